@@ -1,0 +1,191 @@
+//! Decides which events are token events, and builds the [`Reply`] from them.
+
+use std::borrow::Cow;
+
+use super::delta::{Channel, Decode, Delta};
+use super::errors;
+use super::repeat::Pattern;
+use crate::failure::{Failure, FailureKind};
+use crate::record::{Burst, Reply, Stamp, Usage};
+use crate::units::Tokens;
+use crate::wire::sse::Item;
+
+/// Enough of a bad event to recognise it, and to hold the whole of any key that it repeats.
+const QUOTED_BYTES: usize = 8 * 1024;
+/// Room for this many reads is made at once; longer replies grow by doubling.
+const MAX_RESERVED_BURSTS: usize = 256;
+
+pub struct Events {
+    pub reply: Reply,
+    /// The dialect's end marker has come.
+    pub ended: bool,
+    /// The latest item was a token event.
+    pub last_was_token: bool,
+    /// The first line that was no part of an event stream.
+    pub stray: Option<String>,
+    pattern: Pattern,
+    decode: Decode,
+    expected: Tokens,
+}
+
+impl Events {
+    pub fn new(decode: Decode, expected: Tokens) -> Self {
+        Self {
+            reply: Reply::default(),
+            ended: false,
+            last_was_token: false,
+            stray: None,
+            pattern: Pattern::default(),
+            decode,
+            expected,
+        }
+    }
+
+    #[inline]
+    pub fn handle_item(&mut self, item: Item<'_>, stamp: Stamp) -> Result<(), Failure> {
+        if let Item::Event { name: b"" | b"message", data } = item
+            && !self.ended
+            && let Some((channel, text)) = self.pattern.text_of(data)
+        {
+            self.add_text(channel, text, stamp);
+            self.add_token_event(stamp, Tokens::ZERO);
+            return Ok(());
+        }
+        self.handle_any_item(item, stamp)
+    }
+
+    pub(super) fn handle_any_item(&mut self, item: Item<'_>, stamp: Stamp) -> Result<(), Failure> {
+        self.last_was_token = false;
+        match item {
+            _ if self.ended => Ok(()),
+            Item::Stray(line) => {
+                if let Some(message) = errors::in_stray_line(&text(line)) {
+                    return Err(Failure::new(FailureKind::ServerError, message));
+                }
+                self.stray.get_or_insert_with(|| quote(line));
+                Ok(())
+            }
+            Item::Event { name: b"error", data } => {
+                Err(Failure::new(FailureKind::ServerError, errors::message_in(&text(data))))
+            }
+            Item::Event { name, data } => {
+                let data = data.trim_ascii();
+                let is_ping =
+                    !matches!(name, b"" | b"message") && !matches!(data.first(), Some(b'{' | b'['));
+                if is_ping || data.is_empty() {
+                    return Ok(());
+                }
+                let json = text(data);
+                let delta = self.decode(&json, stamp)?;
+                if let Cow::Borrowed(json) = json {
+                    self.pattern.learn(json, &delta);
+                }
+                let is_token = self.is_token_event(&delta);
+                self.apply(delta, is_token, stamp)
+            }
+        }
+    }
+
+    /// Reads a whole JSON reply as one token event.
+    pub fn handle_whole(&mut self, body: &[u8], stamp: Stamp) -> Result<(), Failure> {
+        let json = text(body.trim_ascii());
+        let delta = self.decode(&json, stamp)?;
+        if !delta.has_choice {
+            self.stray = Some(quote(body));
+        }
+        let is_token =
+            !delta.fragments.is_empty() || (delta.has_choice && delta.usage.output.is_some());
+        self.ended = true;
+        self.apply(delta, is_token, stamp)
+    }
+
+    fn decode<'a>(&mut self, json: &'a str, stamp: Stamp) -> Result<Delta<'a>, Failure> {
+        self.reply.first_event.get_or_insert(stamp.at);
+        (self.decode)(json).map_err(|error| {
+            let message = format!("cannot decode an event ({error}): {}", quote(json.as_bytes()));
+            Failure::new(FailureKind::Malformed, message)
+        })
+    }
+
+    fn is_token_event(&self, delta: &Delta<'_>) -> bool {
+        if !delta.fragments.is_empty() {
+            return true;
+        }
+        if !delta.has_choice || self.reply.finish.is_some() {
+            return false;
+        }
+        let is_marker = delta.finish_reason.is_some();
+        let earlier = self.reply.usage;
+        let usage_is_running = earlier.input.is_some() || earlier.output.is_some();
+        match delta.usage.output {
+            None => delta.has_empty_text && !is_marker,
+            Some(count) if usage_is_running => Some(count) > earlier.output,
+            // The first usage of a stream opens a running count only if no token came before it.
+            Some(_) => self.reply.bursts.is_empty() && !is_marker,
+        }
+    }
+
+    fn apply(&mut self, delta: Delta<'_>, is_token: bool, stamp: Stamp) -> Result<(), Failure> {
+        if let Some(message) = delta.error {
+            return Err(Failure::new(FailureKind::ServerError, message));
+        }
+        for fragment in delta.fragments.iter() {
+            self.add_text(fragment.channel, fragment.escaped.as_bytes(), stamp);
+        }
+        if is_token {
+            self.add_token_event(stamp, delta.usage.output.unwrap_or_default());
+        }
+        let reply = &mut self.reply;
+        reply.usage = Usage {
+            input: delta.usage.input.or(reply.usage.input),
+            output: delta.usage.output.or(reply.usage.output),
+            cached: delta.usage.cached.or(reply.usage.cached),
+        };
+        if delta.finish_reason.is_some() && reply.finish.is_none() {
+            (reply.finish, reply.finish_reason) = (Some(stamp), delta.finish_reason);
+        }
+        self.ended |= delta.is_end;
+        Ok(())
+    }
+
+    #[inline]
+    fn add_text(&mut self, channel: Channel, escaped: &[u8], stamp: Stamp) {
+        let reply = &mut self.reply;
+        match channel {
+            Channel::Answer => reply.answer.push(escaped),
+            Channel::Reasoning | Channel::ToolCall => reply.other_text.push(escaped),
+        }
+        if channel == Channel::Reasoning {
+            reply.reasoned = true;
+        } else {
+            reply.first_answer.get_or_insert(stamp.at);
+        }
+    }
+
+    #[inline]
+    fn add_token_event(&mut self, stamp: Stamp, tokens_so_far: Tokens) {
+        self.last_was_token = true;
+        let bursts = &mut self.reply.bursts;
+        match bursts.last_mut() {
+            Some(burst) if burst.stamp.at == stamp.at => {
+                burst.events = burst.events.saturating_add(1);
+                burst.tokens_so_far = tokens_so_far;
+            }
+            _ => {
+                if bursts.is_empty() {
+                    bursts.reserve_exact(self.expected.as_usize().min(MAX_RESERVED_BURSTS));
+                }
+                bursts.push(Burst { stamp, events: 1, tokens_so_far, last_is_exact: false });
+            }
+        }
+    }
+}
+
+/// Invalid UTF-8 becomes U+FFFD, as the event stream standard says.
+fn text(bytes: &[u8]) -> Cow<'_, str> {
+    str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
+}
+
+fn quote(bytes: &[u8]) -> String {
+    text(&bytes[..bytes.len().min(QUOTED_BYTES)]).into_owned()
+}

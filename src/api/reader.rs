@@ -1,0 +1,288 @@
+//! Reads one reply, from socket bytes to a verdict.
+//!
+//! A reply succeeds when it has a finish reason or the end marker, some sign of generation, no
+//! error and no event that cannot be decoded. The first failure stands.
+
+use super::Dialect;
+use super::errors::status_failure;
+use super::events::Events;
+use crate::failure::{Failure, FailureKind};
+use crate::record::{Reply, Stamp};
+use crate::units::{Instant, Tokens};
+use crate::wire::head::{Coding, Head};
+use crate::wire::response::{self, Part};
+use crate::wire::{inflate, sse};
+
+const MAX_EVENT_BYTES: usize = 64 << 20;
+const MAX_REPLY_BYTES: u64 = 4 << 30;
+const MAX_ERROR_BODY_BYTES: usize = 64 << 10;
+
+/// When the bytes of one read came.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Arrival {
+    pub stamp: Stamp,
+    /// The stamp is the kernel's, and belongs to the last byte of the read.
+    pub is_exact: bool,
+}
+
+/// How far a reply has come, which decides how long to wait for more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    /// No token event yet.
+    Waiting,
+    Generating,
+    /// There is a finish reason, and nothing was generated after this instant. Usage may follow.
+    Finished(Instant),
+    /// The outcome has been known since this instant; only the connection is still at stake.
+    Draining(Instant),
+    Over,
+}
+
+enum Content {
+    /// Nothing but white space so far.
+    Unknown,
+    Stream,
+    /// A JSON document, and the arrival of its last byte that is not white space.
+    Whole(Vec<u8>, Arrival),
+    Refusal(u16, Vec<u8>),
+}
+
+pub struct ReplyReader {
+    http: response::Decoder,
+    inflater: Option<Box<inflate::Decoder>>,
+    body: BodyReader,
+    head: Option<Head>,
+    failure: Option<Failure>,
+    draining_since: Option<Instant>,
+    has_surplus: bool,
+}
+
+struct BodyReader {
+    content: Content,
+    sse: sse::Decoder,
+    events: Events,
+    bytes: u64,
+    latest: Stamp,
+}
+
+impl ReplyReader {
+    pub fn new(dialect: &Dialect, expected: Tokens) -> Self {
+        let body = BodyReader {
+            content: Content::Unknown,
+            sse: sse::Decoder::new(MAX_EVENT_BYTES),
+            events: Events::new(dialect.decode, expected),
+            bytes: 0,
+            latest: Stamp::default(),
+        };
+        Self {
+            http: response::Decoder::default(),
+            inflater: None,
+            body,
+            head: None,
+            failure: None,
+            draining_since: None,
+            has_surplus: false,
+        }
+    }
+
+    /// Takes bytes of the reply. Several calls may share one arrival.
+    pub fn handle_bytes(&mut self, mut bytes: &[u8], arrival: Arrival) {
+        if self.failure.is_some() || bytes.is_empty() {
+            return;
+        }
+        self.body.events.reply.first_byte.get_or_insert(arrival.stamp.at);
+        self.body.events.last_was_token = false;
+        self.failure = self.read(&mut bytes, arrival).err();
+        self.has_surplus |= !bytes.is_empty();
+
+        let events = &mut self.body.events;
+        if let Some(burst) = events.reply.bursts.last_mut()
+            && burst.stamp.at == arrival.stamp.at
+        {
+            burst.last_is_exact = arrival.is_exact
+                && events.last_was_token
+                && self.body.sse.is_between_events()
+                && self.http.is_at_body();
+        }
+        if events.ended || matches!(self.body.content, Content::Refusal(..)) {
+            self.draining_since.get_or_insert(arrival.stamp.at);
+        }
+    }
+
+    pub fn stage(&self) -> Stage {
+        let reply = &self.body.events.reply;
+        let last_token = reply.bursts.last().map(|burst| burst.stamp.at);
+        if self.failure.is_some() || self.http.is_done() {
+            Stage::Over
+        } else if let Some(since) = self.draining_since {
+            Stage::Draining(since)
+        } else if let Some(finish) = reply.finish {
+            Stage::Finished(finish.at.max(last_token.unwrap_or_default()))
+        } else if last_token.is_some() {
+            Stage::Generating
+        } else {
+            Stage::Waiting
+        }
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.body.events.reply.first_byte.is_some()
+    }
+
+    pub fn has_tokens(&self) -> bool {
+        !self.body.events.reply.bursts.is_empty()
+    }
+
+    pub fn status(&self) -> Option<u16> {
+        self.head.map(|head| head.status)
+    }
+
+    pub fn ends_at_close(&self) -> bool {
+        self.http.ends_at_close()
+    }
+
+    /// Whether the connection is clean and the server will take another request on it.
+    pub fn leaves_connection_usable(&self) -> bool {
+        self.http.is_done() && !self.has_surplus && self.head.is_some_and(|head| head.keep_alive)
+    }
+
+    /// The reply and its failure, if any. `cut` says why the body did not reach its end.
+    pub fn conclude(mut self, cut: Option<Failure>) -> (Reply, Option<Failure>) {
+        let failure = self.failure.or_else(|| self.body.verdict(cut).err());
+        let mut reply = self.body.events.reply;
+        if !reply.reasoned {
+            reply.first_answer = reply.bursts.first().map(|burst| burst.stamp.at);
+        }
+        (reply, failure)
+    }
+
+    fn read(&mut self, bytes: &mut &[u8], arrival: Arrival) -> Result<(), Failure> {
+        loop {
+            match self.http.decode(bytes) {
+                Ok(None) => return Ok(()),
+                Ok(Some(Part::Head(head))) => self.handle_head(head)?,
+                Ok(Some(Part::Body(mut piece))) => match &mut self.inflater {
+                    None => self.body.handle(piece, arrival)?,
+                    Some(inflater) => {
+                        while let Some(plain) = inflater.decode(&mut piece).map_err(malformed)? {
+                            self.body.handle(plain, arrival)?;
+                        }
+                    }
+                },
+                Err(error @ response::Error::HeadTooLarge) => {
+                    return Err(Failure::new(FailureKind::TooLarge, error));
+                }
+                Err(error) => return Err(malformed(error)),
+            }
+        }
+    }
+
+    fn handle_head(&mut self, head: Head) -> Result<(), Failure> {
+        self.head = Some(head);
+        self.inflater = inflate::Decoder::new(head.coding).map(Box::new);
+        if head.status != 200 {
+            self.body.content = Content::Refusal(head.status, Vec::new());
+        } else if head.coding == Coding::Unsupported {
+            return Err(malformed("the body is compressed in a way other than gzip or deflate"));
+        }
+        Ok(())
+    }
+}
+
+impl BodyReader {
+    #[inline]
+    fn handle(&mut self, mut piece: &[u8], arrival: Arrival) -> Result<(), Failure> {
+        self.bytes += piece.len() as u64;
+        self.latest = arrival.stamp;
+        if self.bytes > MAX_REPLY_BYTES {
+            return Err(too_large("the reply", MAX_REPLY_BYTES));
+        }
+        if !matches!(self.content, Content::Stream) && !self.handle_document(&mut piece, arrival)? {
+            return Ok(());
+        }
+        let oversized = |_| too_large("an event", MAX_EVENT_BYTES as u64);
+        while let Some(item) = self.sse.decode(&mut piece).map_err(oversized)? {
+            self.events.handle_item(item, arrival.stamp)?;
+        }
+        Ok(())
+    }
+
+    /// Collects a body that is no stream. Says whether it turned out to be a stream after all.
+    /// The first byte decides, since servers and proxies mislabel the content type.
+    fn handle_document(&mut self, piece: &mut &[u8], arrival: Arrival) -> Result<bool, Failure> {
+        if matches!(self.content, Content::Unknown) {
+            *piece = piece.trim_ascii_start();
+            match piece.first() {
+                None => {}
+                Some(b'{') => self.content = Content::Whole(Vec::new(), arrival),
+                Some(_) => self.content = Content::Stream,
+            }
+        }
+        match &mut self.content {
+            Content::Whole(body, _) if body.len() + piece.len() > MAX_EVENT_BYTES => {
+                return Err(too_large("the reply", MAX_EVENT_BYTES as u64));
+            }
+            Content::Whole(body, completed) => {
+                body.extend_from_slice(piece);
+                if !piece.trim_ascii().is_empty() {
+                    *completed = arrival;
+                }
+            }
+            Content::Refusal(_, body) => {
+                let room = MAX_ERROR_BODY_BYTES - body.len();
+                body.extend_from_slice(&piece[..piece.len().min(room)]);
+            }
+            Content::Unknown | Content::Stream => {}
+        }
+        Ok(matches!(self.content, Content::Stream))
+    }
+
+    fn verdict(&mut self, cut: Option<Failure>) -> Result<(), Failure> {
+        if let Some(cut) = &cut
+            && cut.kind() == FailureKind::Interrupted
+            && !self.events.ended
+        {
+            return Err(cut.clone());
+        }
+        let remainder = match &self.content {
+            Content::Refusal(status, body) => return Err(status_failure(*status, body)),
+            Content::Unknown => Ok(()),
+            Content::Whole(body, completed) => {
+                let read = self.events.handle_whole(body, completed.stamp);
+                if let Some(burst) = self.events.reply.bursts.last_mut() {
+                    burst.last_is_exact = completed.is_exact;
+                }
+                read
+            }
+            Content::Stream => {
+                let item = self.sse.finish();
+                item.map_or(Ok(()), |item| self.events.handle_item(item, self.latest))
+            }
+        };
+        let (events, reply) = (&self.events, &self.events.reply);
+        let is_finished = events.ended || reply.finish.is_some();
+        let has_output = !reply.bursts.is_empty() || reply.usage.output.is_some();
+        match (remainder, cut, &events.stray) {
+            (Err(failure), ..) if failure.kind() == FailureKind::ServerError => Err(failure),
+            (Ok(()), ..) if is_finished && has_output => Ok(()),
+            (_, Some(cut), _) if !events.ended => Err(cut),
+            (Err(_), ..) if matches!(self.content, Content::Stream) => {
+                Err(Failure::new(FailureKind::Truncated, "the reply ended inside an event"))
+            }
+            (Err(failure), ..) => Err(failure),
+            (_, _, Some(stray)) if !has_output => {
+                Err(malformed(format!("the reply is neither events nor a completion: {stray}")))
+            }
+            _ if is_finished => Err(malformed("the reply finished without generating anything")),
+            _ => Err(Failure::new(FailureKind::Truncated, "the reply ended without finishing")),
+        }
+    }
+}
+
+fn malformed(cause: impl std::fmt::Display) -> Failure {
+    Failure::new(FailureKind::Malformed, cause)
+}
+
+fn too_large(what: &str, limit: u64) -> Failure {
+    Failure::new(FailureKind::TooLarge, format!("{what} is longer than {} MiB", limit >> 20))
+}

@@ -1,0 +1,289 @@
+//! The flags of `tokenwire run`.
+
+use std::path::PathBuf;
+
+use clap::builder::PossibleValuesParser;
+use clap::{Args, ValueEnum};
+use serde_json::{Map, Value};
+
+use super::values::{self, List};
+use crate::api::LimitField;
+use crate::metrics::Metric;
+use crate::units::{Nanos, Tokens};
+use crate::workload::RangeRatio;
+
+#[derive(Args)]
+#[command(allow_negative_numbers = true)]
+pub struct RunFlags {
+    #[command(flatten)]
+    pub server: ServerFlags,
+    #[command(flatten)]
+    pub load: LoadFlags,
+    #[command(flatten)]
+    pub dataset: DatasetFlags,
+    #[command(flatten)]
+    pub request: RequestFlags,
+    #[command(flatten)]
+    pub client: ClientFlags,
+    #[command(flatten)]
+    pub output: OutputFlags,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Server")]
+pub struct ServerFlags {
+    /// The API to speak
+    #[arg(long, default_value = "openai", value_parser = PossibleValuesParser::new(values::backend_names()))]
+    pub backend: String,
+    /// The server's URL, with or without /v1; replaces --host and --port
+    #[arg(long, value_name = "URL")]
+    pub base_url: Option<String>,
+    /// The server's host, over plain HTTP
+    #[arg(long, default_value = "127.0.0.1")]
+    pub host: String,
+    /// The server's port
+    #[arg(long, default_value_t = 8000)]
+    pub port: u16,
+    /// The path to post to [default: the backend's own]
+    #[arg(long, value_name = "PATH")]
+    pub endpoint: Option<String>,
+    /// The model [default: the first that the server lists]
+    #[arg(long, value_name = "NAME")]
+    pub model: Option<String>,
+    /// The name to send, if not the model's
+    #[arg(long, value_name = "NAME")]
+    pub served_model_name: Option<String>,
+    /// The key to send as a bearer token [default: $OPENAI_API_KEY]
+    #[arg(long, value_name = "KEY", allow_hyphen_values = true)]
+    pub api_key: Option<String>,
+    /// Headers for every request
+    #[arg(long, value_name = "NAME=VALUE", num_args = 1..)]
+    pub header: Vec<String>,
+    /// Also trust the certificates in this PEM file
+    #[arg(long, value_name = "FILE")]
+    pub ca_cert: Option<PathBuf>,
+    /// Do not check the server's certificate
+    #[arg(long)]
+    pub insecure: bool,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Load")]
+pub struct LoadFlags {
+    /// How many requests to measure [default: 1000, or no limit with --duration]
+    #[arg(long, value_name = "N", value_parser = values::count)]
+    pub num_prompts: Option<u64>,
+    /// Start requests for this long, then let those in flight finish
+    #[arg(long, value_name = "SECONDS", value_parser = values::seconds)]
+    pub duration: Option<Nanos>,
+    /// Requests per second; inf sends them as fast as the concurrency allows
+    #[arg(long, value_name = "RATE", default_value = "inf", value_parser = values::positive_or_inf)]
+    pub request_rate: f64,
+    /// The gamma shape of the gaps: 1 is Poisson, less is burstier, inf is even
+    #[arg(long, value_name = "SHAPE", default_value = "1", value_parser = values::positive_or_inf)]
+    pub burstiness: f64,
+    /// The most requests in flight
+    #[arg(long, value_name = "N", value_parser = values::size)]
+    pub max_concurrency: Option<usize>,
+    /// Unmeasured requests to send first, with prompts of their own
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub num_warmups: u32,
+    /// Wait up to this long for a small request to succeed; 0 sends none
+    #[arg(long, value_name = "SECONDS", default_value = "0", value_parser = values::seconds_or_zero)]
+    pub ready_check_timeout_sec: Nanos,
+    /// Post to /start_profile before the run and /stop_profile after it
+    #[arg(long)]
+    pub profile: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum DatasetName {
+    Random,
+    Sharegpt,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Dataset")]
+pub struct DatasetFlags {
+    /// Where prompts come from
+    #[arg(long, value_name = "NAME", default_value = "random")]
+    pub dataset_name: DatasetName,
+    /// The dataset's file
+    #[arg(long, value_name = "FILE")]
+    pub dataset_path: Option<PathBuf>,
+    /// A hub name, a folder or a tokenizer.json [default: the model's, if it can be found]
+    #[arg(long, value_name = "NAME")]
+    pub tokenizer: Option<String>,
+    /// Accepted for vLLM's sake; tokenizer.json is always used
+    #[arg(long, value_name = "MODE", default_value = "auto", hide_default_value = true)]
+    pub tokenizer_mode: String,
+    /// Accepted for vLLM's sake; no downloaded code is ever run
+    #[arg(long)]
+    pub trust_remote_code: bool,
+    /// Use no tokenizer
+    #[arg(long)]
+    pub skip_tokenizer_init: bool,
+    /// Accepted for vLLM's sake; these datasets get no template on the client
+    #[arg(long)]
+    pub skip_chat_template: bool,
+    /// Fixes lengths, arrivals and text [default: 0, with fresh random text]
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u64>,
+    /// Repeats the random text of the run that recorded this text_seed
+    #[arg(long, value_name = "N")]
+    pub text_seed: Option<u64>,
+    /// Replaces --random-input-len
+    #[arg(long, value_name = "TOKENS", value_parser = values::tokens_or_zero)]
+    pub input_len: Option<Tokens>,
+    /// Replaces any dataset's output length
+    #[arg(long, value_name = "TOKENS", value_parser = values::tokens)]
+    pub output_len: Option<Tokens>,
+    /// The length of a random prompt
+    #[arg(long, value_name = "TOKENS", default_value = "1024", value_parser = values::tokens_or_zero)]
+    pub random_input_len: Tokens,
+    /// The output limit of a random request
+    #[arg(long, value_name = "TOKENS", default_value = "128", value_parser = values::tokens)]
+    pub random_output_len: Tokens,
+    /// Further tokens that every random prompt starts with
+    #[arg(long, value_name = "TOKENS", default_value = "0", value_parser = values::tokens_or_zero)]
+    pub random_prefix_len: Tokens,
+    /// Draws lengths within this share of their mean; or {"input": A, "output": B}
+    #[arg(long, value_name = "RATIO", default_value = "0", value_parser = values::range_ratio)]
+    pub random_range_ratio: RangeRatio,
+    /// The output limit [default: the length of each row's reply]
+    #[arg(long, value_name = "TOKENS", value_parser = values::tokens)]
+    pub sharegpt_output_len: Option<Tokens>,
+    /// Send fewer requests instead of repeating rows
+    #[arg(long)]
+    pub no_oversample: bool,
+    /// Take rows in the file's order
+    #[arg(long)]
+    pub disable_shuffle: bool,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Request")]
+pub struct RequestFlags {
+    /// Ask for whole replies instead of streams
+    #[arg(long)]
+    pub non_streaming: bool,
+    /// Generate up to the limit [default: on for random, unless the host is OpenAI's or Azure's]
+    #[arg(long, overrides_with = "no_ignore_eos")]
+    pub ignore_eos: bool,
+    /// Never send ignore_eos
+    #[arg(long)]
+    pub no_ignore_eos: bool,
+    /// max_tokens or max_completion_tokens [default: the first, except for chat at OpenAI and Azure]
+    #[arg(long, value_name = "FIELD", value_parser = values::limit_field)]
+    pub max_tokens_field: Option<LimitField>,
+    /// Sent only if given, like the six that follow
+    #[arg(long, value_name = "X", value_parser = values::finite)]
+    pub temperature: Option<f64>,
+    #[arg(long, value_name = "X", value_parser = values::finite)]
+    pub top_p: Option<f64>,
+    #[arg(long, value_name = "N")]
+    pub top_k: Option<i64>,
+    #[arg(long, value_name = "X", value_parser = values::finite)]
+    pub min_p: Option<f64>,
+    #[arg(long, value_name = "X", value_parser = values::finite)]
+    pub frequency_penalty: Option<f64>,
+    #[arg(long, value_name = "X", value_parser = values::finite)]
+    pub presence_penalty: Option<f64>,
+    #[arg(long, value_name = "X", value_parser = values::finite)]
+    pub repetition_penalty: Option<f64>,
+    /// Log-probabilities per token, for completions
+    #[arg(long, value_name = "N")]
+    pub logprobs: Option<u32>,
+    /// Fields to add to the body or replace in it; also --extra-body.KEY VALUE
+    #[arg(long, value_name = "JSON", value_parser = values::json_object)]
+    pub extra_body: Option<Map<String, Value>>,
+    /// x-request-id is this and the request's index [default: bench-<8 hex digits>-]
+    #[arg(long, value_name = "TEXT", value_parser = values::header_safe)]
+    pub request_id_prefix: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum ClockChoice {
+    Kernel,
+    User,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Client")]
+pub struct ClientFlags {
+    /// The most sockets [default: --max-concurrency, or as many as the schedule needs]
+    #[arg(long, value_name = "N", value_parser = values::size)]
+    pub connections: Option<usize>,
+    /// Replace a connection after this many requests, to spread them behind a balancer
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub requests_per_connection: Option<u32>,
+    /// The limit on connecting, TLS included
+    #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = values::seconds)]
+    pub connect_timeout: Nanos,
+    /// The limit on silence [default: 600, but none before the first token]
+    #[arg(long, value_name = "SECONDS", value_parser = values::seconds)]
+    pub idle_timeout: Option<Nanos>,
+    /// The limit on a whole request
+    #[arg(long, value_name = "SECONDS", default_value = "21600", value_parser = values::seconds)]
+    pub timeout: Nanos,
+    /// Send a request again up to this often if its connection fails
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub retries: u16,
+    /// Who stamps arrivals; kernel falls back to user where the system gives no stamps
+    #[arg(long, value_name = "SOURCE", default_value = "kernel")]
+    pub clock: ClockChoice,
+    /// Event loops, which share the pool, the schedule and the concurrency limit
+    #[arg(long, value_name = "N", default_value = "1", value_parser = values::threads)]
+    pub threads: usize,
+    /// Keep each loop on one CPU, and other threads off it: 2,3 or 4-7 [default: the last ones]
+    #[arg(long, value_name = "CPUS", num_args = 0..=1, default_missing_value = "auto", value_parser = values::cpus)]
+    pub pin_cpus: Option<List<usize>>,
+    /// Spin instead of sleeping; costs a core for each loop
+    #[arg(long)]
+    pub busy_poll: bool,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Output")]
+pub struct OutputFlags {
+    /// Any of ttft, tpot, itl, e2el, first_answer, ttft_from_schedule, e2el_from_schedule,
+    /// client_queue_time and e2el_including_client_queue
+    #[arg(long, value_name = "NAMES", default_value = "ttft,tpot,itl")]
+    pub percentile_metrics: String,
+    /// The percentiles to report, separated by commas
+    #[arg(long, value_name = "LIST", default_value = "99", value_parser = values::percentiles)]
+    pub metric_percentiles: List<f64>,
+    /// Also report the requests per second that meet these limits on ttft, tpot and e2el
+    #[arg(long, value_name = "METRIC:MS", num_args = 1.., value_parser = values::goodput_limit)]
+    pub goodput: Vec<(Metric, Nanos)>,
+    /// Write the result as JSON
+    #[arg(long)]
+    pub save_result: bool,
+    /// Add each request's lengths, token gaps, text and error to the saved result
+    #[arg(long)]
+    pub save_detailed: bool,
+    /// Add the result to its file as a new line
+    #[arg(long)]
+    pub append_result: bool,
+    /// The result's folder
+    #[arg(long, value_name = "FOLDER")]
+    pub result_dir: Option<PathBuf>,
+    /// The result's name [default: LABEL-RATEqps-MODEL-DATE.json]
+    #[arg(long, value_name = "FILE")]
+    pub result_filename: Option<PathBuf>,
+    /// Names the result [default: the backend]
+    #[arg(long, value_name = "TEXT")]
+    pub label: Option<String>,
+    /// Further keys for the result
+    #[arg(long, value_name = "KEY=VALUE", num_args = 0.., value_parser = values::key_value)]
+    pub metadata: Vec<(String, String)>,
+    /// Write one JSON line per request as the run goes
+    #[arg(long, value_name = "FILE")]
+    pub records: Option<PathBuf>,
+    /// Show no progress bar
+    #[arg(long)]
+    pub disable_tqdm: bool,
+    /// Exit with status 3 if the self-audit finds the run client-limited
+    #[arg(long)]
+    pub fail_if_client_limited: bool,
+}

@@ -1,0 +1,87 @@
+//! The flags of `tokenwire mock`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::planning::UsageError;
+use super::values;
+use crate::mock::{Fault, Options};
+use crate::units::Nanos;
+
+#[derive(Args)]
+pub struct MockFlags {
+    /// The port on 127.0.0.1; 0 picks a free one
+    #[arg(long, default_value_t = 8000)]
+    port: u16,
+    /// The time from a request's arrival to its first token
+    #[arg(long, value_name = "MS", default_value = "50", value_parser = values::millis)]
+    ttft_ms: Nanos,
+    /// The time from one token to the next
+    #[arg(long, value_name = "MS", default_value = "10", value_parser = values::millis)]
+    itl_ms: Nanos,
+    /// Put several tokens in each event, as speculative decoding does
+    #[arg(long, value_name = "N", default_value = "1", value_parser = values::count)]
+    tokens_per_event: u64,
+    /// Hold events back and send several at once, as a buffering proxy does
+    #[arg(long, value_name = "N", default_value = "1", value_parser = values::count)]
+    events_per_write: u64,
+    /// Never report usage
+    #[arg(long)]
+    no_usage: bool,
+    /// Break a share of the replies, all by default: status-CODE, error-event, malformed,
+    /// truncate, reset or stall
+    #[arg(long, value_name = "KIND[:SHARE]", num_args = 1.., value_parser = fault)]
+    fault: Vec<(Fault, f64)>,
+    /// Close each connection after its reply, without saying so
+    #[arg(long)]
+    close_after_reply: bool,
+    /// Close an idle connection after a random time up to this
+    #[arg(long, value_name = "MS", value_parser = values::millis)]
+    idle_close_ms: Option<Nanos>,
+    /// Decides which replies break, and when connections close
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u64,
+    /// Write one JSON line per reply, with the true send time of each token event
+    #[arg(long, value_name = "FILE")]
+    pub log: Option<PathBuf>,
+}
+
+impl MockFlags {
+    pub fn options(&self) -> Result<Options, UsageError> {
+        if self.fault.iter().map(|(_, share)| share).sum::<f64>() > 1.0 + 1e-9 {
+            return Err(UsageError::FaultShares);
+        }
+        Ok(Options {
+            port: self.port,
+            ttft: self.ttft_ms,
+            itl: self.itl_ms,
+            tokens_per_event: self.tokens_per_event,
+            events_per_write: self.events_per_write,
+            sends_usage: !self.no_usage,
+            faults: self.fault.clone(),
+            closes_after_reply: self.close_after_reply,
+            idle_close: self.idle_close_ms,
+            seed: self.seed,
+        })
+    }
+}
+
+fn fault(text: &str) -> Result<(Fault, f64), String> {
+    let (kind, share) = text.split_once(':').unwrap_or((text, "1"));
+    let status = kind.strip_prefix("status-").and_then(|code| code.parse().ok());
+    let fault =
+        match (kind, status) {
+            (_, Some(code @ 400..600)) => Fault::Status(code),
+            ("error-event", _) => Fault::ErrorEvent,
+            ("malformed", _) => Fault::Malformed,
+            ("truncate", _) => Fault::Truncate,
+            ("reset", _) => Fault::Reset,
+            ("stall", _) => Fault::Stall,
+            _ => return Err(
+                "give status-400 to status-599, error-event, malformed, truncate, reset or stall"
+                    .to_owned(),
+            ),
+        };
+    Ok((fault, values::share(share)?))
+}

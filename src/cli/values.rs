@@ -1,0 +1,138 @@
+//! Parsers for the values of single flags. Each error says what would do.
+
+use std::ops::RangeInclusive;
+
+use serde_json::{Map, Value};
+
+use crate::api::{DIALECTS, LimitField};
+use crate::metrics::Metric;
+use crate::units::{Nanos, Tokens};
+use crate::workload::RangeRatio;
+
+const MAX_TOKENS: u64 = 100_000_000;
+
+type Parsed<T> = Result<T, String>;
+
+fn number_in(text: &str, range: RangeInclusive<f64>, expected: &str) -> Parsed<f64> {
+    text.trim()
+        .parse()
+        .ok()
+        .filter(|number| range.contains(number))
+        .ok_or(format!("give {expected}"))
+}
+
+fn whole_in(text: &str, range: RangeInclusive<u64>) -> Parsed<u64> {
+    let expected = format!("give a whole number from {} to {}", range.start(), range.end());
+    text.trim().parse().ok().filter(|number| range.contains(number)).ok_or(expected)
+}
+
+pub fn finite(text: &str) -> Parsed<f64> {
+    number_in(text, f64::MIN..=f64::MAX, "a number")
+}
+
+pub fn positive_or_inf(text: &str) -> Parsed<f64> {
+    number_in(text, 1e-6..=f64::INFINITY, "a number above zero, or inf")
+}
+
+pub fn share(text: &str) -> Parsed<f64> {
+    number_in(text, 0.0..=1.0, "a share from 0 to 1")
+}
+
+pub fn seconds(text: &str) -> Parsed<Nanos> {
+    number_in(text, 1e-6..=f64::INFINITY, "a number of seconds above zero")
+        .map(Nanos::from_secs_f64)
+}
+
+pub fn seconds_or_zero(text: &str) -> Parsed<Nanos> {
+    number_in(text, 0.0..=f64::INFINITY, "a number of seconds").map(Nanos::from_secs_f64)
+}
+
+pub fn millis(text: &str) -> Parsed<Nanos> {
+    number_in(text, 0.0..=1e12, "a number of milliseconds").map(|ms| Nanos::from_secs_f64(ms / 1e3))
+}
+
+pub fn count(text: &str) -> Parsed<u64> {
+    whole_in(text, 1..=u32::MAX.into())
+}
+
+pub fn size(text: &str) -> Parsed<usize> {
+    count(text).map(|count| count as usize)
+}
+
+pub fn threads(text: &str) -> Parsed<usize> {
+    whole_in(text, 1..=256).map(|count| count as usize)
+}
+
+pub fn tokens(text: &str) -> Parsed<Tokens> {
+    whole_in(text, 1..=MAX_TOKENS).map(Tokens)
+}
+
+pub fn tokens_or_zero(text: &str) -> Parsed<Tokens> {
+    whole_in(text, 0..=MAX_TOKENS).map(Tokens)
+}
+
+pub fn backend_names() -> Vec<&'static str> {
+    let mut names: Vec<_> = DIALECTS.iter().flat_map(|dialect| dialect.names).copied().collect();
+    names.sort_unstable();
+    names
+}
+
+pub fn limit_field(text: &str) -> Parsed<LimitField> {
+    let fields = [LimitField::MaxTokens, LimitField::MaxCompletionTokens];
+    let found = fields.into_iter().find(|field| field.name() == text.replace('-', "_"));
+    found.ok_or("give max_tokens or max_completion_tokens".to_owned())
+}
+
+pub fn json_object(text: &str) -> Parsed<Map<String, Value>> {
+    serde_json::from_str(text)
+        .map_err(|error| format!("{error}; give a JSON object such as '{{\"n\": 1}}'"))
+}
+
+pub fn range_ratio(text: &str) -> Parsed<RangeRatio> {
+    let both = text.trim().parse().ok().map(|ratio| RangeRatio { input: ratio, output: ratio });
+    let is_valid =
+        |ratio: &RangeRatio| [ratio.input, ratio.output].iter().all(|r| (0.0..1.0).contains(r));
+    let expected =
+        r#"give a number from 0 to below 1, or {"input": A, "output": B}; 0 means fixed lengths"#;
+    both.or_else(|| serde_json::from_str(text).ok()).filter(is_valid).ok_or(expected.to_owned())
+}
+
+/// A list that clap takes as one value, so that a repeated flag replaces it.
+#[derive(Clone, Debug)]
+pub struct List<T>(pub Vec<T>);
+
+pub fn percentiles(text: &str) -> Parsed<List<f64>> {
+    let percentile =
+        |text| number_in(text, 0.0..=100.0, "percentiles from 0 to 100, such as 50,99,99.9");
+    text.split(',').map(percentile).collect::<Parsed<_>>().map(List)
+}
+
+pub fn cpus(text: &str) -> Parsed<List<usize>> {
+    let mut cpus = Vec::new();
+    for part in text.split(',').filter(|_| text != "auto") {
+        let (first, last) = part.split_once('-').unwrap_or((part, part));
+        let cpu =
+            |text| whole_in(text, 0..=4095).map_err(|_| "give CPUs such as 2,3 or 4-7".to_owned());
+        let (first, last) = (cpu(first)? as usize, cpu(last)? as usize);
+        cpus.extend(first.min(last)..=first.max(last));
+    }
+    Ok(List(cpus))
+}
+
+pub fn goodput_limit(text: &str) -> Parsed<(Metric, Nanos)> {
+    let limit =
+        text.split_once(':').and_then(|(name, ms)| Some((Metric::named(name)?, millis(ms).ok()?)));
+    let limit =
+        limit.filter(|(metric, _)| [Metric::Ttft, Metric::Tpot, Metric::E2el].contains(metric));
+    limit.ok_or("give ttft:MS, tpot:MS or e2el:MS".to_owned())
+}
+
+pub fn key_value(text: &str) -> Parsed<(String, String)> {
+    let (key, value) = text.split_once('=').ok_or("give KEY=VALUE")?;
+    Ok((key.trim().to_owned(), value.trim().to_owned()))
+}
+
+pub fn header_safe(text: &str) -> Parsed<String> {
+    let is_safe = !text.contains(char::is_control);
+    is_safe.then(|| text.to_owned()).ok_or("give text without control characters".to_owned())
+}

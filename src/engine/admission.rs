@@ -1,0 +1,150 @@
+//! Decides when each request may go. It is handed the time, and does no I/O.
+//!
+//! A request is taken from the intake only once a slot is free for it. So several loops can share
+//! one intake, and none sits on a request that another could send.
+
+use std::collections::VecDeque;
+
+use crossbeam_channel::TryRecvError;
+
+use super::intake::Intake;
+use crate::record::{Request, Sending};
+use crate::units::Instant;
+
+pub struct Admission {
+    /// Absent once no more requests will go.
+    intake: Option<Intake>,
+    next: Option<Request>,
+    capacity: usize,
+    origin: Instant,
+    cutoff: Instant,
+    unused_slots: usize,
+    /// When each of the other free slots was given back, oldest first.
+    freed: VecDeque<Instant>,
+}
+
+impl Admission {
+    pub fn new(intake: Intake, capacity: usize, origin: Instant, cutoff: Instant) -> Self {
+        let (next, freed) = (None, VecDeque::new());
+        Self { intake: Some(intake), next, capacity, origin, cutoff, unused_slots: capacity, freed }
+    }
+
+    pub fn in_flight(&self) -> usize {
+        self.capacity - self.unused_slots - self.freed.len()
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.intake.is_none()
+    }
+
+    pub fn close(&mut self) {
+        (self.intake, self.next) = (None, None);
+    }
+
+    /// At least this many requests are still to go.
+    pub fn remaining(&self) -> usize {
+        self.intake.as_ref().map_or(0, Intake::queued) + usize::from(self.next.is_some())
+    }
+
+    pub fn handle_end(&mut self, at: Instant) {
+        self.freed.push_back(at);
+    }
+
+    /// When the next request is due. `None` if a slot is free but no request is at hand.
+    #[inline]
+    pub fn poll_deadline(&self) -> Option<Instant> {
+        match (&self.next, self.slot_free_since()) {
+            _ if self.is_closed() => Some(Instant::NEVER),
+            (_, None) => Some(Instant::NEVER),
+            (next, _) => next.as_ref().map(|next| self.origin + next.due_after.unwrap_or_default()),
+        }
+    }
+
+    /// The next request, if it may go at `now`.
+    pub fn poll_request(&mut self, now: Instant) -> Option<(Request, Sending)> {
+        let free_since = self.slot_free_since()?;
+        if self.next.is_none() {
+            match self.intake.as_mut()?.take() {
+                Ok(request) => self.next = Some(request),
+                Err(TryRecvError::Empty) => {}
+                Err(TryRecvError::Disconnected) => self.close(),
+            }
+        }
+        let due = self.next.as_ref()?.due_after.map_or(free_since, |after| self.origin + after);
+        let released = due.max(free_since);
+        if released > self.cutoff {
+            self.close();
+        }
+        let request = self.next.take_if(|_| released <= now)?;
+        match self.unused_slots.checked_sub(1) {
+            Some(left) => self.unused_slots = left,
+            None => drop(self.freed.pop_front()),
+        }
+        let (slot_wait, send_lag) = (released - due, now - released);
+        Some((request, Sending { due, slot_wait, send_lag, ..Sending::default() }))
+    }
+
+    #[inline]
+    fn slot_free_since(&self) -> Option<Instant> {
+        if self.unused_slots > 0 { Some(self.origin) } else { self.freed.front().copied() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::intake;
+    use crate::units::Nanos;
+
+    fn at(millis: u64) -> Instant {
+        Instant(Nanos::from_millis(millis))
+    }
+
+    fn admission(due: &[Option<u64>], capacity: usize, cutoff: Instant) -> Admission {
+        let (feeder, intake) = intake(0);
+        feeder.fill(&mut due.iter().zip(0..).map(|(due, index)| Request {
+            index,
+            due_after: due.map(Nanos::from_millis),
+            asked: Default::default(),
+            payload: Default::default(),
+        }));
+        Admission::new(intake, capacity, at(0), cutoff)
+    }
+
+    /// Due time, slot wait and send lag, in milliseconds.
+    fn admit(admission: &mut Admission, now: u64) -> Option<[u64; 3]> {
+        let (_, sent) = admission.poll_request(at(now))?;
+        Some([sent.due.0, sent.slot_wait, sent.send_lag].map(|n| n.0 / 1_000_000))
+    }
+
+    #[test]
+    fn deadlines_neither_slip_nor_skip() {
+        let mut open = admission(&[Some(100), Some(200), Some(300)], 9, Instant::NEVER);
+        assert_eq!(admit(&mut open, 99), None);
+        assert_eq!(open.poll_deadline(), Some(at(100)));
+        assert_eq!(admit(&mut open, 250), Some([100, 0, 150]));
+        assert_eq!(admit(&mut open, 250), Some([200, 0, 50]));
+        assert_eq!(admit(&mut open, 250), None);
+        assert_eq!(open.poll_deadline(), Some(at(300)));
+    }
+
+    #[test]
+    fn waiting_for_a_slot_is_not_send_lag() {
+        let mut limited = admission(&[Some(100), Some(200)], 1, Instant::NEVER);
+        assert!(admit(&mut limited, 100).is_some());
+        assert_eq!(admit(&mut limited, 300), None);
+        limited.handle_end(at(600));
+        assert_eq!(admit(&mut limited, 601), Some([200, 400, 1]));
+    }
+
+    #[test]
+    fn in_a_closed_loop_a_request_is_due_when_its_slot_frees_until_the_cutoff() {
+        let mut closed = admission(&[None; 3], 1, at(700));
+        assert_eq!(admit(&mut closed, 0), Some([0, 0, 0]));
+        closed.handle_end(at(500));
+        assert_eq!(admit(&mut closed, 502), Some([500, 0, 2]));
+        closed.handle_end(at(1000));
+        assert_eq!(admit(&mut closed, 1000), None);
+        assert!(closed.is_closed() && closed.in_flight() == 0);
+    }
+}

@@ -1,0 +1,236 @@
+//! One socket's life: connect, handshake, then one request at a time.
+
+use super::Config;
+use super::job::Job;
+use super::reading::Reading;
+use super::tls::TlsClient;
+use super::transport::{Loss, Transport};
+use crate::api::Stage;
+use crate::failure::{Failure, FailureKind};
+use crate::record::Setup;
+use crate::units::{Instant, Nanos};
+
+/// The most that one socket is written before the others get their turn.
+const WRITE_BYTES: usize = 64 * 1024;
+/// A new connection that waited this long for its first request has sat idle.
+const SAT_IDLE: Nanos = Nanos::from_millis(1);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Link {
+    Connecting,
+    Handshaking,
+    Ready,
+}
+
+/// What the pool must do after a step.
+#[derive(Debug)]
+pub enum Step {
+    Wait,
+    ReadAgain,
+    WriteAgain,
+    Established,
+    /// The reply is over. The connection may or may not be fit for another request.
+    Answered {
+        reusable: bool,
+    },
+    Lost(Failure),
+}
+
+pub struct Connection {
+    pub transport: Transport,
+    pub job: Option<Job>,
+    link: Link,
+    opened_at: Instant,
+    /// When the current stage of the link was reached.
+    reached_at: Instant,
+    setup: Setup,
+    requests: u32,
+    write_error: Option<std::io::Error>,
+}
+
+impl Connection {
+    pub fn open(config: &Config, now: Instant) -> Result<Self, Failure> {
+        let tls = config.tls.as_ref().map(TlsClient::session).transpose()?;
+        let no_address = || Failure::new(FailureKind::Connect, "the host has no address");
+        let address = *config.addresses.first().ok_or_else(no_address)?;
+        let transport = Transport::connect(address, tls, config.policy.kernel_stamps)
+            .map_err(|error| Failure::new(FailureKind::Connect, error))?;
+        Ok(Self {
+            transport,
+            job: None,
+            link: Link::Connecting,
+            opened_at: now,
+            reached_at: now,
+            setup: Setup::default(),
+            requests: 0,
+            write_error: None,
+        })
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.link == Link::Ready
+    }
+
+    pub fn requests(&self) -> u32 {
+        self.requests
+    }
+
+    pub fn is_uploading(&self) -> bool {
+        self.write_error.is_none() && self.job.as_ref().is_some_and(|j| j.sending.upload.is_none())
+    }
+
+    pub fn deadline(&self, config: &Config) -> Instant {
+        let timeouts = &config.policy.timeouts;
+        let job = self.job.as_ref().map_or(Instant::NEVER, |job| job.deadline(timeouts));
+        if self.is_ready() { job } else { job.min(self.opened_at + timeouts.connect) }
+    }
+
+    /// Why [`Connection::deadline`] has passed.
+    pub fn timeout(&self, config: &Config, now: Instant) -> Failure {
+        let timeouts = &config.policy.timeouts;
+        let what = match (self.link, &self.job) {
+            (link, Some(job)) if link == Link::Ready || now >= job.deadline(timeouts) => {
+                return job.timeout(timeouts, now);
+            }
+            (Link::Handshaking, _) => "TLS handshake",
+            _ => "connection",
+        };
+        let message =
+            format!("no {what} within {}; --connect-timeout allows more", timeouts.connect);
+        Failure::new(FailureKind::Connect, message)
+    }
+
+    /// Moves a connection that is not yet ready one step on.
+    pub fn establish(&mut self, reading: &mut Reading) -> Step {
+        if self.link == Link::Connecting {
+            match self.transport.is_connected() {
+                Ok(true) => {}
+                Ok(false) => return Step::Wait,
+                Err(error) => return Step::Lost(Failure::new(FailureKind::Connect, error)),
+            }
+            self.reached_at = reading.refresh_clock();
+            self.setup.connect = self.reached_at - self.opened_at;
+            reading.stats.connect_times.record(self.setup.connect, 1);
+            self.link = Link::Handshaking;
+        }
+        if self.transport.is_encrypted() {
+            let mut step = || {
+                self.transport.read(reading, |_, _| {})?;
+                Ok::<_, Loss>(self.transport.flush()?)
+            };
+            match step() {
+                Err(loss) => {
+                    return Step::Lost(
+                        loss.failure(FailureKind::Connect, "during the TLS handshake"),
+                    );
+                }
+                Ok(flushed) if !flushed || self.transport.is_handshaking() => return Step::Wait,
+                Ok(_) => {}
+            }
+            let now = reading.refresh_clock();
+            let handshake = now - std::mem::replace(&mut self.reached_at, now);
+            self.setup.tls = Some(handshake);
+            reading.stats.handshake_times.record(handshake, 1);
+        }
+        self.link = Link::Ready;
+        Step::Established
+    }
+
+    /// Writes the next part of the request.
+    pub fn write(&mut self, reading: &mut Reading) -> Step {
+        let Some(job) = self.job.as_mut().filter(|job| job.sending.upload.is_none()) else {
+            return Step::Wait;
+        };
+        let (is_first, written_before) = (job.sending.start.is_none(), job.written);
+        let result = upload(&mut self.transport, job);
+        let now = reading.refresh_clock();
+        let start = *job.sending.start.get_or_insert(now);
+        if is_first {
+            job.handle_start(self.reached_at, start);
+            job.may_be_stale = self.requests > 0 || start - self.reached_at >= SAT_IDLE;
+            job.sending.setup = (self.requests == 0).then_some(self.setup);
+            self.requests = self.requests.saturating_add(1);
+            (self.transport.queue.floor, self.transport.queue.empty_at) = (start, start);
+        }
+        if is_first || job.written > written_before {
+            job.active_at = if is_first { start } else { now };
+        }
+        match result {
+            Ok(Upload::Blocked) => Step::Wait,
+            Ok(Upload::Paused) => Step::WriteAgain,
+            Ok(Upload::Done) => {
+                job.sending.upload = Some(now - start);
+                // A close that came with the connection itself will raise no further event.
+                if self.transport.queue.peer_closed { Step::ReadAgain } else { Step::Wait }
+            }
+            // The server may have answered before it closed, and its words say more.
+            Err(error) => {
+                self.write_error = Some(error);
+                self.transport.queue.peer_closed = true;
+                Step::ReadAgain
+            }
+        }
+    }
+
+    #[inline]
+    pub fn read(&mut self, reading: &mut Reading) -> Step {
+        let Some(job) = &mut self.job else { return self.read_while_idle(reading) };
+        let result = self.transport.read(reading, |bytes, arrival| {
+            job.active_at = arrival.stamp.at;
+            job.reader.handle_bytes(bytes, arrival);
+        });
+        let queue = self.transport.queue;
+        if job.reader.stage() == Stage::Over {
+            let is_clean = result.is_ok() && !queue.peer_closed && job.sending.upload.is_some();
+            return Step::Answered { reusable: is_clean && job.reader.leaves_connection_usable() };
+        }
+        let loss = match (result, self.write_error.take_if(|_| !queue.has_backlog)) {
+            (Err(Loss::Closed), None) if job.reader.ends_at_close() => {
+                return Step::Answered { reusable: false };
+            }
+            (_, Some(error)) => Loss::Io(error),
+            (Err(loss), None) => loss,
+            (Ok(()), None) if queue.has_backlog => return Step::ReadAgain,
+            (Ok(()), None) => return Step::Wait,
+        };
+        job.may_be_stale |= self.transport.closed_before_our_write(&loss);
+        let when = if job.reader.has_begun() { "during the reply" } else { "before the reply" };
+        Step::Lost(loss.failure(FailureKind::Truncated, when))
+    }
+
+    /// Only TLS has anything to say between requests; all else means that the server is leaving.
+    fn read_while_idle(&mut self, reading: &mut Reading) -> Step {
+        let mut spoke = false;
+        match self.transport.read(reading, |_, _| spoke = true) {
+            Ok(()) if !spoke && self.transport.queue.has_backlog => Step::ReadAgain,
+            Ok(()) if !spoke => Step::Wait,
+            _ => Step::Lost(Loss::Closed.failure(FailureKind::Truncated, "while it was idle")),
+        }
+    }
+}
+
+enum Upload {
+    Done,
+    /// The socket is full.
+    Blocked,
+    /// Its turn is over.
+    Paused,
+}
+
+fn upload(transport: &mut Transport, job: &mut Job) -> std::io::Result<Upload> {
+    let turn_ends_at = job.written + WRITE_BYTES;
+    loop {
+        let run = job.request.payload.run_at(job.written);
+        if run.is_empty() {
+            return Ok(if transport.flush()? { Upload::Done } else { Upload::Blocked });
+        }
+        if job.written >= turn_ends_at {
+            return Ok(Upload::Paused);
+        }
+        let part = &run[..run.len().min(turn_ends_at - job.written)];
+        match transport.write(part, &mut job.sending.start)? {
+            0 => return Ok(Upload::Blocked),
+            len => job.written += len,
+        }
+    }
+}

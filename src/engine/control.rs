@@ -1,0 +1,61 @@
+//! The reasons to stop early, shared by all loops of a run.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use crate::failure::{Failure, FailureKind};
+use crate::record::Record;
+
+/// If this many requests, the first ones, all fail alike before any token, the run is hopeless.
+pub const OPENING_REQUESTS: u64 = 20;
+
+pub struct Control {
+    interrupt: Arc<AtomicBool>,
+    saw_token: AtomicBool,
+    first_failure: OnceLock<Failure>,
+    alike_failures: AtomicU64,
+    gave_up: AtomicBool,
+}
+
+impl Control {
+    pub fn new(interrupt: Arc<AtomicBool>) -> Self {
+        Self {
+            interrupt,
+            saw_token: AtomicBool::new(false),
+            first_failure: OnceLock::new(),
+            alike_failures: AtomicU64::new(0),
+            gave_up: AtomicBool::new(false),
+        }
+    }
+
+    pub fn is_interrupted(&self) -> bool {
+        self.interrupt.load(Relaxed)
+    }
+
+    /// The failure that made the run hopeless.
+    pub fn gave_up_on(&self) -> Option<&Failure> {
+        self.first_failure.get().filter(|_| self.gave_up.load(Relaxed))
+    }
+
+    pub(super) fn should_stop(&self) -> bool {
+        self.is_interrupted() || self.gave_up.load(Relaxed)
+    }
+
+    #[inline]
+    pub(super) fn handle_token(&self) {
+        if !self.saw_token.load(Relaxed) {
+            self.saw_token.store(true, Relaxed);
+        }
+    }
+
+    pub(super) fn handle_record(&self, record: &Record) {
+        if let Some(failure) = &record.failure
+            && record.index < OPENING_REQUESTS
+            && failure.kind() != FailureKind::Interrupted
+            && self.first_failure.get_or_init(|| failure.clone()).class == failure.class
+            && self.alike_failures.fetch_add(1, Relaxed) + 1 == OPENING_REQUESTS
+        {
+            self.gave_up.store(!self.saw_token.load(Relaxed), Relaxed);
+        }
+    }
+}

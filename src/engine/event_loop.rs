@@ -1,0 +1,308 @@
+//! The loop itself. Closed loop, Poisson arrivals and warm-up differ only in what the intake holds.
+
+use std::io;
+use std::net::SocketAddr;
+
+use crossbeam_channel::Sender;
+use mio::{Events, Poll, Token};
+
+use super::Config;
+use super::admission::Admission;
+use super::control::Control;
+use super::intake::Intake;
+use super::job::Job;
+use super::pool::Pool;
+use crate::failure::{Failure, FailureKind};
+use crate::loop_stats::LoopStats;
+use crate::record::Record;
+use crate::sys;
+use crate::units::{Instant, Nanos};
+
+const TIMER: Token = Token(usize::MAX - 1);
+const MAX_EVENTS: usize = 1024;
+/// While requests are in flight the loop looks up this often. That proves the sockets empty, and
+/// so keeps a stamp's slack small when it is the server that sends several events at once.
+const HEARTBEAT: Nanos = Nanos::from_micros(500);
+/// With nothing in flight it looks up this often, to notice an interrupt.
+const IDLE_BEAT: Nanos = Nanos::from_millis(20);
+/// How long sending, connecting or chores may keep the loop from reading.
+const SLICE: Nanos = Nanos::from_micros(100);
+/// More connections are not attempted at once, to spare the server's accept queue.
+const MAX_PENDING_SPARES: usize = 64;
+/// Connecting ahead ends when no socket has become ready for this long.
+const CONNECT_PATIENCE: Nanos = Nanos::from_secs(3);
+/// No request starts while this many records wait for the aggregator.
+const MAX_WAITING_RECORDS: usize = 65_536;
+
+/// One loop's part in one stretch of requests.
+pub struct Phase<'a> {
+    pub intake: Intake,
+    pub records: Sender<Record>,
+    pub control: &'a Control,
+    /// The most requests in flight, and the most sockets.
+    pub capacity: usize,
+    /// How many sockets to keep connected ahead of need.
+    pub spares: usize,
+    /// Due times count from here.
+    pub origin: Instant,
+    /// No request is released after this.
+    pub cutoff: Instant,
+}
+
+/// One event loop. Its connections outlast a phase, so a warm-up warms them too.
+pub struct Engine {
+    watch: Watch,
+    pool: Pool,
+}
+
+/// The poll, and what its returns prove about the sockets.
+struct Watch {
+    poll: Poll,
+    events: Events,
+    timer: sys::Timer,
+    /// A socket without an event in the latest poll was empty at this instant or later.
+    scanned_at: Instant,
+    /// The same for the poll before.
+    quiet_at: Instant,
+    waited: Nanos,
+}
+
+struct Dispatch<'a> {
+    admission: Admission,
+    records: Sender<Record>,
+    control: &'a Control,
+    is_held: bool,
+}
+
+impl Engine {
+    pub fn new(config: Config) -> io::Result<Self> {
+        let poll = Poll::new()?;
+        let timer = sys::Timer::new(poll.registry(), TIMER)?;
+        let pool = Pool::new(config, poll.registry().try_clone()?);
+        let (events, now) = (Events::with_capacity(MAX_EVENTS), sys::now());
+        let watch =
+            Watch { poll, events, timer, scanned_at: now, quiet_at: now, waited: Nanos::ZERO };
+        Ok(Self { watch, pool })
+    }
+
+    /// Connects to each address in turn until one answers, and keeps that connection. The inner
+    /// error says why none did.
+    pub fn settle_address(
+        &mut self,
+        control: &Control,
+    ) -> io::Result<Result<Option<SocketAddr>, Failure>> {
+        loop {
+            let failure = self.connect_spares(1, Nanos::MAX, control)?;
+            let addresses = &mut self.pool.config.addresses;
+            match failure.as_ref().map(Failure::kind) {
+                Some(FailureKind::Connect) if addresses.len() > 1 => drop(addresses.remove(0)),
+                // A server that hangs up on an unused socket has at least been reached.
+                _ => {
+                    let failure =
+                        failure.filter(|failure| failure.kind() != FailureKind::Truncated);
+                    return Ok(failure.map_or(Ok(addresses.first().copied()), Err));
+                }
+            }
+        }
+    }
+
+    /// Connects sockets until `count` are ready, or the server stops accepting them.
+    pub fn connect_ahead(&mut self, count: usize, control: &Control) -> io::Result<()> {
+        self.connect_spares(count, CONNECT_PATIENCE, control).map(drop)
+    }
+
+    fn connect_spares(
+        &mut self,
+        count: usize,
+        patience: Nanos,
+        control: &Control,
+    ) -> io::Result<Option<Failure>> {
+        let Self { watch, pool } = self;
+        let (mut most_ready, mut progress_at) = (0, pool.reading.refresh_clock());
+        pool.spare_failure = None;
+        loop {
+            while pool.open_count() < count
+                && pool.pending_count() < MAX_PENDING_SPARES
+                && pool.spare_failure.is_none()
+            {
+                pool.open_spare();
+            }
+            let now = pool.reading.refresh_clock();
+            if pool.idle_count() > most_ready {
+                (most_ready, progress_at) = (pool.idle_count(), now);
+            }
+            let is_stuck = pool.spare_failure.is_some() || now >= progress_at + patience;
+            if most_ready >= count || is_stuck || control.should_stop() {
+                return Ok(pool.spare_failure.take());
+            }
+            watch.wait(pool, now + IDLE_BEAT)?;
+            watch.events.iter().for_each(|event| pool.handle_event(event, watch.quiet_at));
+            pool.read_backlog();
+            while pool.do_chores() {}
+            pool.handle_timeouts(watch.scanned_at);
+        }
+    }
+
+    /// Sends the phase's requests, and returns when each has its record.
+    pub fn run(&mut self, phase: Phase<'_>) -> io::Result<LoopStats> {
+        let Phase { intake, records, control, capacity, spares, origin, cutoff } = phase;
+        let admission = Admission::new(intake, capacity, origin, cutoff);
+        let mut dispatch = Dispatch { admission, records, control, is_held: false };
+        self.pool.reading.stats.begin_phase();
+        (self.pool.saw_token, self.watch.waited) = (false, Nanos::ZERO);
+        let began = sys::now();
+        self.watch.scanned_at = Instant::default();
+
+        let outcome = self.turn_until_done(&mut dispatch, capacity, spares, began);
+        self.pool.interrupt();
+        dispatch.file_records(&mut self.pool);
+
+        let mut stats = self.pool.reading.stats.clone();
+        stats.load = 1.0 - self.watch.waited.as_secs_f64() / (sys::now() - began).as_secs_f64();
+        outcome.map(|()| stats)
+    }
+
+    fn turn_until_done(
+        &mut self,
+        dispatch: &mut Dispatch<'_>,
+        capacity: usize,
+        spares: usize,
+        began: Instant,
+    ) -> io::Result<()> {
+        let Self { watch, pool } = self;
+        // The first turn only looks, to find the sockets that were closed since the last phase.
+        let (mut deadline, mut idle_until) = (began, began);
+        loop {
+            let was_watching = dispatch.admission.in_flight() > 0;
+            watch.wait(pool, deadline)?;
+            if was_watching {
+                let unwatched = pool.reading.now - watch.quiet_at.max(idle_until);
+                pool.reading.stats.longest_stall = pool.reading.stats.longest_stall.max(unwatched);
+            } else {
+                idle_until = pool.reading.now;
+            }
+            for event in &watch.events {
+                pool.handle_event(event, watch.quiet_at);
+                // A late read keeps its kernel stamp, but a late send stays late.
+                if was_watching && dispatch.file_records(pool) | dispatch.is_due(pool.reading.now) {
+                    dispatch.send_one(pool);
+                }
+            }
+            pool.read_backlog();
+            pool.handle_timeouts(watch.scanned_at);
+            dispatch.file_records(pool);
+            for_a_slice(pool, Pool::do_chores);
+            for_a_slice(pool, |pool| dispatch.send_one(pool));
+
+            let admission = &dispatch.admission;
+            if dispatch.control.should_stop()
+                || (admission.is_closed() && admission.in_flight() == 0)
+            {
+                return Ok(());
+            }
+            let mut lacks_spares = false;
+            for_a_slice(pool, |pool| {
+                let spare_count = pool.idle_count() + pool.pending_count();
+                lacks_spares = spare_count < spares
+                    && pool.open_count() < capacity
+                    && pool.pending_count() < MAX_PENDING_SPARES
+                    && pool.wants_spares()
+                    && spare_count < admission.remaining();
+                if lacks_spares {
+                    pool.open_spare();
+                }
+                lacks_spares
+            });
+            deadline = if lacks_spares { began } else { dispatch.deadline(pool.reading.now) };
+        }
+    }
+}
+
+/// Repeats `work` while it finds something to do, for one [`SLICE`] at most.
+#[inline]
+fn for_a_slice(pool: &mut Pool, mut work: impl FnMut(&mut Pool) -> bool) {
+    let until = pool.reading.now + SLICE;
+    while work(pool) && pool.reading.refresh_clock() < until {}
+}
+
+impl Watch {
+    fn wait(&mut self, pool: &mut Pool, deadline: Instant) -> io::Result<()> {
+        let before = pool.reading.refresh_clock();
+        let deadline = deadline.min(pool.poll_deadline());
+        let is_spinning = pool.config.policy.busy_poll;
+        let timeout = self.timer.wake_by(if is_spinning { before } else { deadline }, before)?;
+        self.quiet_at = self.scanned_at;
+        match self.poll.poll(&mut self.events, timeout) {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => self.events.clear(),
+            Err(error) => return Err(error),
+            Ok(()) => {
+                let (mut count, mut expired_at) = (0, None);
+                for event in &self.events {
+                    count += 1;
+                    if event.token() == TIMER {
+                        expired_at = self.timer.handle_expiry();
+                    }
+                }
+                // A full list may have left sockets out.
+                if count < MAX_EVENTS {
+                    self.scanned_at = before.max(expired_at.unwrap_or(before));
+                }
+            }
+        }
+        let after = pool.reading.refresh_clock();
+        self.scanned_at = self.scanned_at.min(after);
+        self.waited += after - before;
+        Ok(())
+    }
+}
+
+impl Dispatch<'_> {
+    /// Passes on the finished requests, and says whether there were any.
+    #[inline]
+    fn file_records(&mut self, pool: &mut Pool) -> bool {
+        if pool.saw_token {
+            self.control.handle_token();
+        }
+        let mut any = false;
+        while let Some((record, freed_at)) = pool.poll_record() {
+            any = true;
+            self.control.handle_record(&record);
+            self.admission.handle_end(freed_at);
+            // The receiver outlives the phase.
+            let _ = self.records.send(record);
+            self.is_held = self.records.len() >= MAX_WAITING_RECORDS;
+        }
+        any
+    }
+
+    #[inline]
+    fn is_due(&self, now: Instant) -> bool {
+        self.admission.poll_deadline().is_none_or(|due| due <= now)
+    }
+
+    /// Sends the next request if it may go, and says whether it did.
+    #[inline]
+    fn send_one(&mut self, pool: &mut Pool) -> bool {
+        let now = pool.reading.now;
+        if !self.is_due(now) || pool.is_uploading() || self.control.should_stop() {
+            return false;
+        }
+        if self.is_held {
+            pool.reading.stats.held_for_aggregator = true;
+            self.is_held = self.records.len() >= MAX_WAITING_RECORDS;
+            return false;
+        }
+        let Some((request, sending)) = self.admission.poll_request(now) else { return false };
+        pool.start(Job::new(request, sending, pool.config.dialect, now));
+        true
+    }
+
+    fn deadline(&self, now: Instant) -> Instant {
+        match self.admission.poll_deadline() {
+            Some(due) if !self.is_held => {
+                due.min(now + if self.admission.in_flight() > 0 { HEARTBEAT } else { IDLE_BEAT })
+            }
+            _ => now + HEARTBEAT,
+        }
+    }
+}

@@ -1,0 +1,219 @@
+//! One request on its way: its deadlines, and whether it may go out again. No I/O and no clock.
+
+use super::{Policy, Timeouts};
+use crate::api::{Dialect, ReplyReader, Stage};
+use crate::failure::{Failure, FailureKind};
+use crate::record::{Record, Request, Sending};
+use crate::units::{Instant, Nanos};
+
+/// A connection that ends later than this after the write may have carried real work.
+const REPLAY_WINDOW: Nanos = Nanos::from_secs(1);
+const MAX_REPLAYS: u32 = 3;
+/// How long a body may stay open once its outcome is known.
+const DRAIN_GRACE: Nanos = Nanos::from_secs(2);
+/// How long to wait for usage and the end marker after a finish reason.
+const FINISH_GRACE: Nanos = Nanos::from_secs(10);
+
+pub struct Job {
+    pub reader: ReplyReader,
+    /// When the latest bytes went out or came in.
+    pub active_at: Instant,
+    pub written: usize,
+    /// Its connection had been used or had sat idle, so the server may have been closing it.
+    pub may_be_stale: bool,
+    pub sending: Sending,
+    pub request: Request,
+    admitted: Instant,
+    /// When it began to wait for its present connection.
+    waiting_since: Instant,
+}
+
+/// What becomes of a job that has left its connection.
+#[expect(clippy::large_enum_variant, reason = "moved once; a box would allocate per request")]
+pub enum Fate {
+    /// With the instant at which it gave up its socket.
+    Done(Record, Instant),
+    Again(Job),
+}
+
+impl Job {
+    pub fn new(request: Request, sending: Sending, dialect: &Dialect, now: Instant) -> Self {
+        Self {
+            reader: ReplyReader::new(dialect, request.asked.output),
+            active_at: now,
+            written: 0,
+            may_be_stale: false,
+            sending,
+            request,
+            admitted: now,
+            waiting_since: now,
+        }
+    }
+
+    /// Accounts for the time up to `start`, on a connection that has been ready since `ready_at`.
+    pub fn handle_start(&mut self, ready_at: Instant, start: Instant) {
+        self.sending.socket_wait += ready_at - self.waiting_since;
+        self.sending.send_lag += start - ready_at.max(self.waiting_since);
+    }
+
+    pub fn deadline(&self, timeouts: &Timeouts) -> Instant {
+        let grace = match self.reader.stage() {
+            Stage::Finished(at) => at + FINISH_GRACE,
+            Stage::Draining(since) => since + DRAIN_GRACE,
+            Stage::Waiting | Stage::Generating | Stage::Over => Instant::NEVER,
+        };
+        grace.min(self.active_at + self.idle_limit(timeouts)).min(self.admitted + timeouts.total)
+    }
+
+    /// Why [`Job::deadline`] has passed.
+    pub fn timeout(&self, timeouts: &Timeouts, now: Instant) -> Failure {
+        let message = if now >= self.admitted + timeouts.total {
+            format!("no end within {}; --timeout allows more", timeouts.total)
+        } else if now >= self.active_at + self.idle_limit(timeouts) {
+            format!("nothing came for {}; --idle-timeout allows more", self.idle_limit(timeouts))
+        } else {
+            "the reply finished, but generated nothing and did not end".to_owned()
+        };
+        Failure::new(FailureKind::Timeout, message)
+    }
+
+    fn idle_limit(&self, timeouts: &Timeouts) -> Nanos {
+        match timeouts.idle {
+            _ if self.sending.start.is_none() => Nanos::MAX,
+            Some(limit) => limit,
+            None if self.reader.has_tokens() => Timeouts::IDLE_WHILE_GENERATING,
+            None => Nanos::MAX,
+        }
+    }
+
+    /// Ends the attempt. `cut` says why the reply is not whole, and `open_at` is the last instant
+    /// at which the connection is known to have been open.
+    pub fn conclude(
+        mut self,
+        cut: Option<Failure>,
+        open_at: Instant,
+        now: Instant,
+        dialect: &Dialect,
+        policy: &Policy,
+    ) -> Fate {
+        let is_replay = self.was_stale(cut.as_ref(), open_at);
+        let was_cut = cut.is_some();
+        let (reply, failure) = self.reader.conclude(cut);
+        let was_lost = was_cut
+            && failure.as_ref().is_some_and(|failure| {
+                matches!(failure.kind(), FailureKind::Connect | FailureKind::Truncated)
+            });
+        let sending = &mut self.sending;
+        if sending.start.is_none() {
+            sending.socket_wait += now - self.waiting_since;
+        }
+        if is_replay {
+            sending.replays += 1;
+        } else if was_lost && sending.retries < policy.retries {
+            sending.retries += 1;
+        } else {
+            let freed_at = if was_cut { now } else { self.active_at };
+            let end = if failure.is_some() { freed_at } else { self.active_at };
+            let Request { index, asked, .. } = self.request;
+            let record = Record { index, asked, sending: self.sending, reply, end, failure };
+            return Fate::Done(record, freed_at);
+        }
+        let sending = Sending { start: None, upload: None, setup: None, ..self.sending };
+        Fate::Again(Self {
+            admitted: self.admitted,
+            ..Self::new(self.request, sending, dialect, now)
+        })
+    }
+
+    fn was_stale(&self, cut: Option<&Failure>, open_at: Instant) -> bool {
+        let ended_at = match cut.map(Failure::kind) {
+            Some(FailureKind::Interrupted) => return false,
+            _ if self.reader.status() == Some(408) => self.active_at,
+            Some(FailureKind::Truncated) if !self.reader.has_begun() => open_at,
+            _ => return false,
+        };
+        let Sending { start, upload, replays, .. } = self.sending;
+        let written_at = start.zip(upload).map_or(self.active_at, |(start, upload)| start + upload);
+        self.may_be_stale && ended_at <= written_at + REPLAY_WINDOW && replays < MAX_REPLAYS
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::{Arrival, DIALECTS};
+    use crate::record::{Lengths, Stamp};
+
+    const POLICY: Policy = Policy {
+        timeouts: Timeouts { connect: Nanos::MAX, idle: None, total: Nanos::from_secs(3600) },
+        requests_per_connection: None,
+        retries: 0,
+        kernel_stamps: true,
+        busy_poll: false,
+    };
+    const TOKEN: &str = "HTTP/1.1 200 OK\r\n\r\ndata: {\"choices\":[{\"text\":\"a\"}]}\n\n";
+    const IDLE_408: &str = "HTTP/1.1 408 Request Timeout\r\n\r\n";
+
+    fn at(millis: u64) -> Instant {
+        Instant(Nanos::from_millis(millis))
+    }
+
+    /// A job written at time zero that has received `bytes` at `millis`.
+    fn job(may_be_stale: bool, bytes: &str, millis: u64) -> Job {
+        let asked = Lengths::default();
+        let request = Request { index: 0, due_after: None, asked, payload: Default::default() };
+        let sending =
+            Sending { start: Some(at(0)), upload: Some(Nanos::ZERO), ..Default::default() };
+        let mut job = Job { may_be_stale, ..Job::new(request, sending, DIALECTS[0], at(0)) };
+        if !bytes.is_empty() {
+            let stamp = Stamp { at: at(millis), slack: Nanos::ZERO };
+            job.reader.handle_bytes(bytes.as_bytes(), Arrival { stamp, is_exact: true });
+            job.active_at = at(millis);
+        }
+        job
+    }
+
+    fn lose(job: Job, millis: u64, policy: &Policy) -> Fate {
+        let cut = Failure::new(FailureKind::Truncated, "closed");
+        job.conclude(Some(cut), at(millis), at(millis), DIALECTS[0], policy)
+    }
+
+    #[test]
+    fn only_a_prompt_and_silent_loss_of_a_stale_connection_is_replayed() {
+        for (may_be_stale, bytes, millis, is_replayed) in [
+            (true, "", 5, true),
+            (true, IDLE_408, 5, true),
+            (false, "", 5, false),
+            (false, IDLE_408, 5, false),
+            (true, "", 1500, false),
+            (true, IDLE_408, 1500, false),
+            (true, "H", 5, false),
+        ] {
+            let fate = lose(job(may_be_stale, bytes, millis), millis, &POLICY);
+            let replayed = matches!(fate, Fate::Again(job) if job.sending.replays == 1);
+            assert_eq!(replayed, is_replayed, "{may_be_stale} {bytes:?} {millis}");
+        }
+    }
+
+    #[test]
+    fn retries_are_opt_in_and_bounded() {
+        let policy = Policy { retries: 1, ..POLICY };
+        let Fate::Again(again) = lose(job(false, TOKEN, 5), 9, &policy) else { panic!("no retry") };
+        assert!(!again.reader.has_begun());
+        let Fate::Done(record, _) = lose(again, 20, &policy) else { panic!("a second retry") };
+        assert_eq!((record.sending.retries, record.sending.replays, record.end), (1, 0, at(20)));
+    }
+
+    #[test]
+    fn the_deadline_follows_the_stage() {
+        let finished = format!("{TOKEN}data: {{\"choices\":[{{\"finish_reason\":\"stop\"}}]}}\n\n");
+        let done = format!("{TOKEN}data: [DONE]\n\n");
+        for (bytes, deadline) in
+            [("", 3_600_000), (TOKEN, 600_050), (&finished, 10_050), (&done, 2_050)]
+        {
+            assert_eq!(job(false, bytes, 50).deadline(&POLICY.timeouts), at(deadline));
+        }
+        let strict = Timeouts { idle: Some(Nanos::from_secs(1)), ..POLICY.timeouts };
+        assert_eq!(job(false, "", 0).deadline(&strict), at(1000));
+    }
+}

@@ -1,0 +1,61 @@
+//! The mio loop, its socket pool, TLS, timers and timestamps.
+//!
+//! The loop never blocks on anything but its poll, and every request that it admits leaves it as
+//! exactly one record.
+
+mod admission;
+mod clock;
+mod connection;
+mod control;
+mod event_loop;
+mod intake;
+mod job;
+mod pool;
+mod reading;
+mod tls;
+mod transport;
+
+use std::net::SocketAddr;
+
+pub use clock::StampKeeper;
+pub use control::{Control, OPENING_REQUESTS};
+pub use event_loop::{Engine, Phase};
+pub use intake::intake;
+pub use tls::{TlsClient, Trust, TrustError};
+
+use crate::api::Dialect;
+use crate::units::Nanos;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Timeouts {
+    /// TCP and TLS together.
+    pub connect: Nanos,
+    /// The longest silence. When absent, a request may queue in silence for any time, and only a
+    /// stream that has begun is held to [`Timeouts::IDLE_WHILE_GENERATING`].
+    pub idle: Option<Nanos>,
+    pub total: Nanos,
+}
+
+impl Timeouts {
+    pub const IDLE_WHILE_GENERATING: Nanos = Nanos::from_secs(600);
+}
+
+/// How connections are made and used.
+#[derive(Clone, Copy, Debug)]
+pub struct Policy {
+    pub timeouts: Timeouts,
+    pub requests_per_connection: Option<u32>,
+    /// How often a request may go out again after its connection failed.
+    pub retries: u32,
+    pub kernel_stamps: bool,
+    pub busy_poll: bool,
+}
+
+#[derive(Clone)]
+pub struct Config {
+    /// Tried in order; the first that connects is used for the whole run.
+    pub addresses: Vec<SocketAddr>,
+    pub tls: Option<TlsClient>,
+    pub dialect: &'static Dialect,
+    pub policy: Policy,
+}

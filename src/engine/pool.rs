@@ -1,0 +1,339 @@
+//! The sockets of one loop, and the requests on them.
+//!
+//! Every socket is watched, idle or not. A request holds its socket until the body ends. Reads come
+//! first; uploads and handshakes are chores, done a little at a time between polls.
+
+use std::collections::VecDeque;
+
+use mio::event::Event;
+use mio::{Interest, Registry, Token};
+
+use super::Config;
+use super::connection::{Connection, Step};
+use super::job::{Fate, Job};
+use super::reading::Reading;
+use crate::api::Stage;
+use crate::failure::{Failure, FailureKind};
+use crate::record::Record;
+use crate::units::{Instant, Nanos};
+
+/// A token is a slot number under a serial number, so that none outlives its socket.
+const SLOT_BITS: u32 = 22;
+/// Deadlines are checked no more often than this.
+const SWEEP_SPACING: Nanos = Nanos::from_millis(20);
+/// After a spare socket was refused or dropped unused, no other is opened for this long.
+const SPARE_BACKOFF: Nanos = Nanos::from_millis(100);
+
+pub struct Pool {
+    pub config: Config,
+    pub reading: Reading,
+    /// Some reply has held a token event.
+    pub saw_token: bool,
+    /// Why the latest socket that had no request yet could not be set up.
+    pub spare_failure: Option<Failure>,
+    registry: Registry,
+    slots: Vec<Option<(Token, Connection)>>,
+    free_slots: Vec<usize>,
+    serial: usize,
+    /// Ready sockets: the most recently used first, then unused ones, oldest first. A server with
+    /// a thread per connection serves them in that order.
+    idle: VecDeque<Token>,
+    /// Sockets that are still connecting and have no request.
+    pending: VecDeque<Token>,
+    unread: VecDeque<Token>,
+    uploads: VecDeque<Token>,
+    handshakes: VecDeque<Token>,
+    finished: VecDeque<(Record, Instant)>,
+    next_sweep: Instant,
+    no_spares_until: Instant,
+}
+
+impl Pool {
+    pub fn new(config: Config, registry: Registry) -> Self {
+        Self {
+            config,
+            reading: Reading::new(),
+            saw_token: false,
+            spare_failure: None,
+            registry,
+            slots: Vec::new(),
+            free_slots: Vec::new(),
+            serial: 0,
+            idle: VecDeque::new(),
+            pending: VecDeque::new(),
+            unread: VecDeque::new(),
+            uploads: VecDeque::new(),
+            handshakes: VecDeque::new(),
+            finished: VecDeque::new(),
+            next_sweep: Instant::NEVER,
+            no_spares_until: Instant::default(),
+        }
+    }
+
+    pub fn open_count(&self) -> usize {
+        self.slots.len() - self.free_slots.len()
+    }
+
+    pub fn idle_count(&self) -> usize {
+        self.idle.len()
+    }
+
+    pub fn pending_count(&self) -> usize {
+        self.pending.len()
+    }
+
+    pub fn is_uploading(&self) -> bool {
+        !self.uploads.is_empty()
+    }
+
+    pub fn wants_spares(&self) -> bool {
+        self.reading.now >= self.no_spares_until
+    }
+
+    /// When the pool next needs a turn, events aside.
+    pub fn poll_deadline(&self) -> Instant {
+        let has_work = self.is_uploading()
+            || !(self.unread.is_empty() && self.handshakes.is_empty() && self.finished.is_empty());
+        if has_work { Instant::default() } else { self.next_sweep }
+    }
+
+    /// A finished request, and when its slot became free.
+    pub fn poll_record(&mut self) -> Option<(Record, Instant)> {
+        self.finished.pop_front()
+    }
+
+    pub fn open_spare(&mut self) {
+        match self.open() {
+            Ok(token) => self.pending.push_back(token),
+            Err(failure) => self.note_spare_failure(failure),
+        }
+    }
+
+    /// Puts a request on the best socket there is, or on a new one.
+    pub fn start(&mut self, job: Job) {
+        match self.idle.pop_front().or_else(|| self.pending.pop_front()) {
+            Some(token) => self.attach(token, job),
+            None => self.settle(Fate::Again(job)),
+        }
+    }
+
+    /// `quiet_at` is an instant at which every socket was empty or was about to be drained.
+    #[inline]
+    pub fn handle_event(&mut self, event: &Event, quiet_at: Instant) {
+        let token = event.token();
+        let Some(connection) = find(&mut self.slots, token) else { return };
+        let queue = &mut connection.transport.queue;
+        queue.peer_closed |= event.is_read_closed() || event.is_error();
+        let (has_backlog, has_news) = (queue.has_backlog, event.is_readable() || queue.peer_closed);
+        if !has_backlog {
+            queue.empty_at = queue.empty_at.max(quiet_at);
+        }
+        if !connection.is_ready() {
+            if connection.transport.is_encrypted() {
+                self.handshakes.push_back(token);
+            } else {
+                self.establish(token);
+            }
+            return;
+        }
+        if event.is_writable() && connection.is_uploading() && !self.uploads.contains(&token) {
+            self.uploads.push_back(token);
+        }
+        // A socket with a backlog is already waiting in `unread`.
+        if has_news && !has_backlog {
+            self.read(token);
+        }
+    }
+
+    /// Gives each socket with unread bytes one more read.
+    pub fn read_backlog(&mut self) {
+        for _ in 0..self.unread.len() {
+            if let Some(token) = self.unread.pop_front() {
+                self.read(token);
+            }
+        }
+    }
+
+    /// Takes one step of an upload and one of a handshake, and says whether there was any.
+    pub fn do_chores(&mut self) -> bool {
+        let upload = self.uploads.pop_front().inspect(|&token| self.write(token));
+        let handshake = self.handshakes.pop_front().inspect(|&token| self.establish(token));
+        upload.or(handshake).is_some()
+    }
+
+    /// Ends what was overdue at `watched_at`, the last instant whose events have been handled.
+    pub fn handle_timeouts(&mut self, watched_at: Instant) {
+        if watched_at < self.next_sweep {
+            return;
+        }
+        self.next_sweep = Instant::NEVER;
+        for slot in 0..self.slots.len() {
+            let Some((token, connection)) = &self.slots[slot] else { continue };
+            let deadline = connection.deadline(&self.config);
+            if deadline <= watched_at {
+                self.close(*token, Some(connection.timeout(&self.config, watched_at)));
+            } else {
+                self.next_sweep = self.next_sweep.min(deadline.max(watched_at + SWEEP_SPACING));
+            }
+        }
+    }
+
+    /// Gives up every request in flight.
+    pub fn interrupt(&mut self) {
+        for slot in 0..self.slots.len() {
+            if let Some((token, Connection { job: Some(_), .. })) = &self.slots[slot] {
+                let cut = Failure::new(FailureKind::Interrupted, "the run was stopped");
+                self.close(*token, Some(cut));
+            }
+        }
+    }
+
+    fn open(&mut self) -> Result<Token, Failure> {
+        let now = self.reading.refresh_clock();
+        let mut connection = Connection::open(&self.config, now)?;
+        let slot = self.free_slots.last().copied().unwrap_or(self.slots.len());
+        self.serial = self.serial.wrapping_add(1);
+        let token = Token(self.serial << SLOT_BITS | slot);
+        let interest = Interest::READABLE | Interest::WRITABLE;
+        self.registry
+            .register(&mut connection.transport.socket, token, interest)
+            .map_err(|error| Failure::new(FailureKind::Connect, error))?;
+        self.next_sweep = self.next_sweep.min(connection.deadline(&self.config));
+        match self.free_slots.pop() {
+            Some(slot) => self.slots[slot] = Some((token, connection)),
+            None => self.slots.push(Some((token, connection))),
+        }
+        Ok(token)
+    }
+
+    fn attach(&mut self, token: Token, job: Job) {
+        let Some(connection) = find(&mut self.slots, token) else {
+            return self.settle(Fate::Again(job));
+        };
+        connection.job = Some(job);
+        if connection.is_ready() {
+            self.write(token);
+        } else {
+            self.next_sweep = self.next_sweep.min(connection.deadline(&self.config));
+        }
+    }
+
+    fn establish(&mut self, token: Token) {
+        let Some(connection) = find(&mut self.slots, token) else { return };
+        // A second event for a handshake that the first one completed.
+        if connection.is_ready() {
+            return self.read(token);
+        }
+        let step = connection.establish(&mut self.reading);
+        self.follow(token, step);
+    }
+
+    fn write(&mut self, token: Token) {
+        let Some(connection) = find(&mut self.slots, token) else { return };
+        let step = connection.write(&mut self.reading);
+        self.next_sweep = self.next_sweep.min(connection.deadline(&self.config));
+        self.follow(token, step);
+    }
+
+    #[inline]
+    fn read(&mut self, token: Token) {
+        let Some(connection) = find(&mut self.slots, token) else { return };
+        let stage = |connection: &Connection| connection.job.as_ref().map(|job| job.reader.stage());
+        let was_generating = stage(connection) == Some(Stage::Generating);
+        let step = connection.read(&mut self.reading);
+        // While tokens flow, a deadline only moves later.
+        if !(was_generating && stage(connection) == Some(Stage::Generating)) {
+            self.saw_token |= connection.job.as_ref().is_some_and(|job| job.reader.has_tokens());
+            if matches!(step, Step::Wait | Step::ReadAgain) {
+                self.next_sweep = self.next_sweep.min(connection.deadline(&self.config));
+            }
+        }
+        if !matches!(step, Step::Wait) {
+            self.follow(token, step);
+        }
+    }
+
+    fn follow(&mut self, token: Token, step: Step) {
+        let Some(connection) = find(&mut self.slots, token) else { return };
+        let is_worn_out = Some(connection.requests()) == self.config.policy.requests_per_connection;
+        match step {
+            Step::Wait => {}
+            Step::ReadAgain => self.unread.push_back(token),
+            // Finishing one upload before the next keeps other requests out of its TTFT.
+            Step::WriteAgain => self.uploads.push_front(token),
+            Step::Established if connection.job.is_some() => self.write(token),
+            Step::Established => {
+                let is_closing = connection.transport.queue.peer_closed;
+                self.pending.retain(|pending| *pending != token);
+                self.idle.push_back(token);
+                if is_closing {
+                    self.read(token);
+                }
+            }
+            Step::Answered { reusable: true } if !is_worn_out => {
+                let (job, open_at) = (connection.job.take(), connection.transport.queue.empty_at);
+                match job.map(|job| self.conclude(job, None, open_at)) {
+                    Some(Fate::Done(record, freed_at)) => {
+                        self.idle.push_front(token);
+                        self.finished.push_back((record, freed_at));
+                    }
+                    again => {
+                        self.close(token, None);
+                        again.into_iter().for_each(|fate| self.settle(fate));
+                    }
+                }
+            }
+            Step::Answered { .. } => self.close(token, None),
+            Step::Lost(failure) => self.close(token, Some(failure)),
+        }
+    }
+
+    fn close(&mut self, token: Token, cut: Option<Failure>) {
+        let Some((_, mut connection)) = self.slots[slot_of(token)].take() else { return };
+        self.free_slots.push(slot_of(token));
+        if let Some(job) = connection.job.take() {
+            let open_at = connection.transport.queue.empty_at;
+            drop(connection);
+            self.reading.refresh_clock();
+            let fate = self.conclude(job, cut, open_at);
+            return self.settle(fate);
+        }
+        let list = if connection.is_ready() { &mut self.idle } else { &mut self.pending };
+        list.retain(|listed| *listed != token);
+        if let Some(failure) = cut.filter(|_| connection.requests() == 0) {
+            self.note_spare_failure(failure);
+        }
+    }
+
+    fn conclude(&self, job: Job, cut: Option<Failure>, open_at: Instant) -> Fate {
+        job.conclude(cut, open_at, self.reading.now, self.config.dialect, &self.config.policy)
+    }
+
+    /// Files the record, or sends the request out on a new connection.
+    fn settle(&mut self, mut fate: Fate) {
+        loop {
+            fate = match fate {
+                Fate::Done(record, freed_at) => return self.finished.push_back((record, freed_at)),
+                Fate::Again(job) => match self.open() {
+                    Ok(token) => return self.attach(token, job),
+                    Err(failure) => self.conclude(job, Some(failure), self.reading.now),
+                },
+            };
+        }
+    }
+
+    fn note_spare_failure(&mut self, failure: Failure) {
+        self.no_spares_until = self.reading.now + SPARE_BACKOFF;
+        self.spare_failure = Some(failure);
+    }
+}
+
+fn slot_of(token: Token) -> usize {
+    token.0 & ((1 << SLOT_BITS) - 1)
+}
+
+#[inline]
+fn find(slots: &mut [Option<(Token, Connection)>], token: Token) -> Option<&mut Connection> {
+    let (held, connection) = slots.get_mut(slot_of(token))?.as_mut()?;
+    (*held == token).then_some(connection)
+}

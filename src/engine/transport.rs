@@ -1,0 +1,164 @@
+//! A non-blocking socket, plain or under TLS, that reads with stamps.
+
+use std::io::{self, BufRead, Write};
+use std::net::SocketAddr;
+
+use mio::net::TcpStream;
+use rustls::ClientConnection;
+
+use super::reading::{Queue, Reading};
+use super::tls::TlsClient;
+use crate::api::Arrival;
+use crate::failure::{Failure, FailureKind};
+use crate::sys;
+use crate::units::Instant;
+
+/// How a connection ended.
+#[derive(Debug)]
+pub enum Loss {
+    Closed,
+    Io(io::Error),
+    Tls(rustls::Error),
+}
+
+impl Loss {
+    /// A failure of `kind`, unless TLS itself found the fault.
+    pub fn failure(&self, kind: FailureKind, when: &str) -> Failure {
+        match self {
+            Self::Closed => Failure::new(kind, format!("the server closed the connection {when}")),
+            Self::Io(error) => Failure::new(kind, format!("{error} {when}")),
+            Self::Tls(error) => TlsClient::failure(error),
+        }
+    }
+}
+
+impl From<io::Error> for Loss {
+    fn from(error: io::Error) -> Self {
+        Self::Io(error)
+    }
+}
+
+pub struct Transport {
+    pub socket: TcpStream,
+    pub queue: Queue,
+    tls: Option<Box<ClientConnection>>,
+}
+
+impl Transport {
+    pub fn connect(
+        address: SocketAddr,
+        tls: Option<ClientConnection>,
+        kernel_stamps: bool,
+    ) -> io::Result<Self> {
+        let socket = TcpStream::connect(address)?;
+        // This can fail on a socket that is already refused, which its first event will tell.
+        let _ = socket.set_nodelay(true);
+        if kernel_stamps {
+            sys::enable_stamps(&socket);
+        }
+        Ok(Self { socket, queue: Queue::default(), tls: tls.map(Box::new) })
+    }
+
+    pub fn is_connected(&self) -> io::Result<bool> {
+        if let Some(error) = self.socket.take_error()? {
+            return Err(error);
+        }
+        match self.socket.peer_addr() {
+            Ok(_) => Ok(true),
+            Err(error) if error.kind() == io::ErrorKind::NotConnected => Ok(false),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub fn is_encrypted(&self) -> bool {
+        self.tls.is_some()
+    }
+
+    pub fn is_handshaking(&self) -> bool {
+        self.tls.as_ref().is_some_and(|tls| tls.is_handshaking())
+    }
+
+    /// Whether the peer had closed before our bytes reached it: its FIN came first, then a reset.
+    pub fn closed_before_our_write(&self, loss: &Loss) -> bool {
+        let is_broken_pipe = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
+        matches!(loss, Loss::Io(error) if is_broken_pipe(error))
+            || self.socket.take_error().ok().flatten().as_ref().is_some_and(is_broken_pipe)
+    }
+
+    /// Reads once, or up to the end if the peer has closed, and hands the plain bytes to `sink`.
+    #[inline]
+    pub fn read(
+        &mut self,
+        reading: &mut Reading,
+        mut sink: impl FnMut(&[u8], Arrival),
+    ) -> Result<(), Loss> {
+        while let Some((bytes, arrival)) = reading.read(&self.socket, &mut self.queue)? {
+            match &mut self.tls {
+                _ if bytes.is_empty() => return Err(Loss::Closed),
+                None => sink(bytes, arrival),
+                Some(tls) => decrypt(tls, bytes, |plain| sink(plain, arrival))?,
+            }
+            if self.queue.has_backlog || !self.queue.peer_closed {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes some of `bytes`, or none if the socket is full. If `start` is unset, it is set just
+    /// before the system call, after any encryption.
+    pub fn write(&mut self, bytes: &[u8], start: &mut Option<Instant>) -> io::Result<usize> {
+        if !self.flush()? {
+            start.get_or_insert_with(sys::now);
+            return Ok(0);
+        }
+        let encrypted = self.tls.as_mut().map(|tls| tls.writer().write(bytes)).transpose()?;
+        start.get_or_insert_with(sys::now);
+        match encrypted {
+            Some(len) => self.flush().map(|_| len),
+            None => unless_full(|| self.socket.write(bytes)),
+        }
+    }
+
+    /// Writes what TLS holds back, and says whether all of it went.
+    pub fn flush(&mut self) -> io::Result<bool> {
+        while let Some(tls) = self.tls.as_mut().filter(|tls| tls.wants_write()) {
+            if unless_full(|| tls.write_tls(&mut self.socket))? == 0 {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+}
+
+fn unless_full(mut write: impl FnMut() -> io::Result<usize>) -> io::Result<usize> {
+    loop {
+        match write() {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(0),
+            result => return result,
+        }
+    }
+}
+
+/// Leaves no plain text behind in rustls, since no later event would announce it.
+fn decrypt(
+    tls: &mut ClientConnection,
+    mut bytes: &[u8],
+    mut sink: impl FnMut(&[u8]),
+) -> Result<(), Loss> {
+    while !bytes.is_empty() {
+        let taken = tls.read_tls(&mut bytes)?;
+        let state = tls.process_new_packets();
+        let mut reader = tls.reader();
+        while let Ok(plain @ [_, ..]) = reader.fill_buf() {
+            let len = plain.len();
+            sink(plain);
+            reader.consume(len);
+        }
+        if state.map_err(Loss::Tls)?.peer_has_closed() || taken == 0 {
+            return Err(Loss::Closed);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,127 @@
+//! An HdrHistogram of spans, with ranks read as numpy reads them.
+
+use hdrhistogram::Histogram;
+
+use crate::units::Nanos;
+
+/// Longer spans are recorded as this one.
+const LONGEST: Nanos = Nanos::from_secs(7 * 24 * 3600);
+
+#[derive(Clone, Debug)]
+pub struct SpanHistogram {
+    counts: Histogram<u64>,
+    moments: Moments,
+}
+
+impl SpanHistogram {
+    /// Holds spans to within 0.1%.
+    pub fn fine() -> Self {
+        Self::with_digits(3)
+    }
+
+    /// Holds spans to within 1%, in an eighth of the memory.
+    pub fn coarse() -> Self {
+        Self::with_digits(2)
+    }
+
+    #[expect(clippy::expect_used, reason = "the bounds are constants that the tests exercise")]
+    fn with_digits(digits: u8) -> Self {
+        let counts = Histogram::new_with_max(LONGEST.0, digits).expect("valid bounds");
+        Self { counts, moments: Moments::default() }
+    }
+
+    #[inline]
+    pub fn record(&mut self, span: Nanos, times: u64) {
+        if times > 0 {
+            self.counts.saturating_record_n(span.0, times);
+            self.moments.record(span, times);
+        }
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        // This fails only for a value out of range, and all of these have one range.
+        let _ = self.counts.add(&other.counts);
+        self.moments.add(other.moments);
+    }
+
+    pub fn len(&self) -> u64 {
+        self.counts.len()
+    }
+
+    pub fn moments(&self) -> Moments {
+        self.moments
+    }
+
+    /// The span at `percent`, interpolated between the two nearest ranks.
+    pub fn percentile(&self, percent: f64) -> Option<Nanos> {
+        interpolate(self.len(), percent, |rank| self.at_rank(rank))
+    }
+
+    fn at_rank(&self, rank: u64) -> Option<Nanos> {
+        let mut seen = 0;
+        let bucket = self.counts.iter_recorded().find(|bucket| {
+            seen += bucket.count_at_value();
+            seen > rank
+        })?;
+        Some(Nanos(self.counts.median_equivalent(bucket.value_iterated_to())))
+    }
+}
+
+/// Exact sums, for the mean and the standard deviation.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Moments {
+    count: u64,
+    sum: u128,
+    squares: u128,
+}
+
+impl Moments {
+    #[inline]
+    pub fn record(&mut self, span: Nanos, times: u64) {
+        let sum = u128::from(span.0) * u128::from(times);
+        self.add(Self { count: times, sum, squares: sum.saturating_mul(u128::from(span.0)) });
+    }
+
+    #[inline]
+    fn add(&mut self, other: Self) {
+        self.count += other.count;
+        self.sum = self.sum.saturating_add(other.sum);
+        self.squares = self.squares.saturating_add(other.squares);
+    }
+
+    /// The mean and the population's standard deviation.
+    pub fn mean_and_deviation(self) -> Option<(Nanos, Nanos)> {
+        let count = self.count as f64;
+        let mean = self.sum as f64 / count;
+        let deviation = (self.squares as f64 / count - mean * mean).max(0.0).sqrt();
+        (self.count > 0).then(|| (Nanos(mean.round() as u64), Nanos(deviation.round() as u64)))
+    }
+}
+
+/// The percentile of `len` ordered spans, by linear interpolation between ranks.
+pub fn interpolate(
+    len: u64,
+    percent: f64,
+    at_rank: impl Fn(u64) -> Option<Nanos>,
+) -> Option<Nanos> {
+    let position = len.checked_sub(1)? as f64 * percent / 100.0;
+    let (below, above) = (at_rank(position.floor() as u64)?, at_rank(position.ceil() as u64)?);
+    Some(below + Nanos(((above - below).0 as f64 * position.fract()).round() as u64))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn interpolates_between_ranks_within_a_thousandth() {
+        let mut histogram = SpanHistogram::fine();
+        assert_eq!(histogram.percentile(50.0), None);
+        histogram.record(Nanos::from_millis(10), 3);
+        histogram.record(Nanos::from_millis(110), 1);
+        for (percent, millis) in [(0.0, 10.0), (50.0, 10.0), (90.0, 80.0), (100.0, 110.0)] {
+            let found = histogram.percentile(percent).unwrap().as_millis_f64();
+            assert!((found / millis - 1.0).abs() < 0.001, "p{percent} is {found}");
+        }
+    }
+}

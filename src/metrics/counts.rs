@@ -1,0 +1,109 @@
+//! What is simply counted.
+
+use std::collections::BTreeMap;
+
+use super::figures::{CountSource, Figures};
+use crate::failure::{Failure, FailureClass, FailureKind};
+use crate::record::Record;
+use crate::units::Tokens;
+
+/// Messages often hold a request's own numbers, so only this many are kept for a class.
+const MAX_MESSAGES: usize = 3;
+
+#[derive(Clone, Debug, Default)]
+pub struct FailureGroup {
+    pub count: u64,
+    pub messages: Vec<String>,
+}
+
+/// Requests whose length differed from the one asked for.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Mismatch {
+    pub requests: u64,
+    pub asked: Tokens,
+    pub got: Tokens,
+}
+
+impl Mismatch {
+    fn add(&mut self, asked: Tokens, got: Tokens) {
+        *self =
+            Self { requests: self.requests + 1, asked: self.asked + asked, got: self.got + got };
+    }
+
+    /// The mean lengths asked for and got, if any request differed.
+    pub fn means(&self) -> Option<(f64, f64)> {
+        let mean = |total: Tokens| total.as_f64() / self.requests as f64;
+        (self.requests > 0).then(|| (mean(self.asked), mean(self.got)))
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Counts {
+    pub completed: u64,
+    pub failed: u64,
+    pub interrupted: u64,
+    pub failures: BTreeMap<FailureClass, FailureGroup>,
+    pub replays: u64,
+    pub retries: u64,
+    pub input_tokens: Tokens,
+    pub output_tokens: Tokens,
+    /// Absent unless the server reports them.
+    pub cached_tokens: Option<Tokens>,
+    pub token_events: u64,
+    /// How many requests' output was counted in each way.
+    pub output_sources: BTreeMap<CountSource, u64>,
+    /// Requests whose input the server counted.
+    pub inputs_from_usage: u64,
+    pub input_mismatch: Mismatch,
+    pub output_short: Mismatch,
+    pub output_long: Mismatch,
+    /// Requests whose tokens all came at once.
+    pub without_pace: u64,
+}
+
+impl Counts {
+    pub fn requests(&self) -> u64 {
+        self.completed + self.failed + self.interrupted
+    }
+
+    pub(super) fn add(&mut self, record: &Record, figures: &Figures) {
+        self.replays += u64::from(record.sending.replays);
+        self.retries += u64::from(record.sending.retries);
+        match &record.failure {
+            None => self.add_success(record, figures),
+            Some(failure) if failure.kind() == FailureKind::Interrupted => self.interrupted += 1,
+            Some(failure) => self.add_failure(failure),
+        }
+    }
+
+    fn add_success(&mut self, record: &Record, figures: &Figures) {
+        let (asked, usage) = (record.asked, record.reply.usage);
+        self.completed += 1;
+        self.input_tokens += figures.input;
+        self.output_tokens += figures.output;
+        if let Some(cached) = usage.cached {
+            *self.cached_tokens.get_or_insert_default() += cached;
+        }
+        self.token_events += figures.token_events;
+        *self.output_sources.entry(figures.output_source).or_default() += 1;
+        self.inputs_from_usage += u64::from(usage.input.is_some());
+        self.without_pace += u64::from(figures.hides_its_pace());
+        if figures.input != asked.input {
+            self.input_mismatch.add(asked.input, figures.input);
+        }
+        if figures.output < asked.output {
+            self.output_short.add(asked.output, figures.output);
+        } else if figures.output > asked.output {
+            self.output_long.add(asked.output, figures.output);
+        }
+    }
+
+    fn add_failure(&mut self, failure: &Failure) {
+        self.failed += 1;
+        let group = self.failures.entry(failure.class).or_default();
+        group.count += 1;
+        if group.messages.len() < MAX_MESSAGES && !group.messages.contains(&failure.message) {
+            group.messages.push(failure.message.clone());
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! The figures of one request.
+
+use serde::Serialize;
+
+use super::GoodputLimits;
+use crate::record::{Record, Reply, Stamp};
+use crate::units::{Instant, Nanos, Tokens};
+
+/// Where a count of tokens came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CountSource {
+    Usage,
+    Tokenizer,
+    Events,
+}
+
+/// Counts the tokens of a text, if there is a tokenizer.
+pub type CountTokens<'a> = &'a (dyn Fn(&str) -> Option<Tokens> + Sync);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Figures {
+    pub input: Tokens,
+    pub output: Tokens,
+    pub output_source: CountSource,
+    pub token_events: u64,
+    pub first_byte: Option<Nanos>,
+    pub first_event: Option<Nanos>,
+    pub ttft: Option<Nanos>,
+    pub first_answer: Option<Nanos>,
+    pub e2el: Option<Nanos>,
+    /// The token steps that TPOT is the mean of; zero when it is undefined.
+    pub decode_steps: u32,
+    /// From being due until the start.
+    pub queue_time: Option<Nanos>,
+    /// By how much the true TTFT and E2EL may be shorter.
+    pub ttft_slack: Nanos,
+    pub e2el_slack: Nanos,
+}
+
+impl Figures {
+    pub fn of(record: &Record, count_tokens: CountTokens<'_>) -> Self {
+        let (reply, start) = (&record.reply, record.sending.start);
+        let since_start = |at: Option<Instant>| Some(at? - start?);
+        let (output, output_source) = output_tokens(reply, count_tokens);
+        let last_token = reply.bursts.last().map(|b| Stamp { slack: b.last_slack(), ..b.stamp });
+        let end = last_token.into_iter().chain(reply.finish).max_by_key(|end| (end.at, end.slack));
+        let steps = if reply.bursts.len() > 1 { output - Tokens(1) } else { Tokens::ZERO };
+        Self {
+            input: reply.usage.input.unwrap_or(record.asked.input),
+            output,
+            output_source,
+            token_events: reply.token_events(),
+            first_byte: since_start(reply.first_byte),
+            first_event: since_start(reply.first_event),
+            ttft: since_start(reply.bursts.first().map(|burst| burst.stamp.at)),
+            first_answer: since_start(reply.first_answer),
+            e2el: since_start(end.map(|end| end.at)),
+            decode_steps: u32::try_from(steps.0).unwrap_or(u32::MAX),
+            queue_time: start.map(|start| start - record.sending.due),
+            ttft_slack: reply.bursts.first().map_or(Nanos::ZERO, |burst| burst.first_slack()),
+            e2el_slack: end.map_or(Nanos::ZERO, |end| end.slack),
+        }
+    }
+
+    pub fn tpot(&self) -> Option<Nanos> {
+        tpot(self.ttft, self.e2el, self.decode_steps)
+    }
+
+    /// Several tokens came, but all at once, so nothing is known of their pace.
+    pub fn hides_its_pace(&self) -> bool {
+        self.output > Tokens(1) && self.tpot().is_none()
+    }
+
+    pub fn meets(&self, limits: &GoodputLimits) -> bool {
+        let within = |figure: Option<Nanos>, limit: Option<Nanos>| {
+            limit.is_none_or(|limit| figure.is_some_and(|figure| figure <= limit))
+        };
+        within(self.ttft, limits.ttft)
+            && within(self.e2el, limits.e2el)
+            && (self.output <= Tokens(1) || within(self.tpot(), limits.tpot))
+    }
+}
+
+pub(super) fn tpot(ttft: Option<Nanos>, e2el: Option<Nanos>, steps: u32) -> Option<Nanos> {
+    Some((e2el? - ttft?) / u64::from(steps)).filter(|_| steps > 0)
+}
+
+fn output_tokens(reply: &Reply, count_tokens: CountTokens<'_>) -> (Tokens, CountSource) {
+    if let Some(count) = reply.usage.output {
+        return (count, CountSource::Usage);
+    }
+    match count_tokens(&(reply.other_text.unescape() + &reply.answer.unescape())) {
+        Some(count) if count > Tokens::ZERO => (count, CountSource::Tokenizer),
+        _ => (Tokens(reply.token_events()), CountSource::Events),
+    }
+}

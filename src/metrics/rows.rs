@@ -1,0 +1,121 @@
+//! The little that is kept of each request, in the order of the schedule.
+
+use super::Metric;
+use super::figures::{self, Figures};
+use crate::record::{Burst, Record};
+use crate::units::{Instant, Nanos, Tokens};
+
+/// An optional span in one word.
+#[derive(Clone, Copy, Debug)]
+struct Packed(Nanos);
+
+impl Packed {
+    fn new(span: Option<Nanos>) -> Self {
+        Self(span.unwrap_or(Nanos::MAX))
+    }
+
+    fn get(self) -> Option<Nanos> {
+        Some(self.0).filter(|span| *span != Nanos::MAX)
+    }
+}
+
+/// Six words a request.
+#[derive(Clone, Copy, Debug)]
+pub struct Row {
+    due: Instant,
+    end: Instant,
+    queue_time: Packed,
+    ttft: Packed,
+    e2el: Packed,
+    decode_steps: u32,
+    succeeded: bool,
+}
+
+impl Row {
+    pub(super) fn new(record: &Record, figures: &Figures) -> Self {
+        Self {
+            due: record.sending.due,
+            end: record.end,
+            queue_time: Packed::new(figures.queue_time),
+            ttft: Packed::new(figures.ttft),
+            e2el: Packed::new(figures.e2el),
+            decode_steps: figures.decode_steps,
+            succeeded: record.failure.is_none(),
+        }
+    }
+
+    pub fn start(&self) -> Option<Instant> {
+        Some(self.due + self.queue_time.get()?)
+    }
+
+    pub fn queue_time(&self) -> Option<Nanos> {
+        self.queue_time.get()
+    }
+
+    /// Absent for a failed request, and for a metric that rows do not hold.
+    pub fn sample(&self, metric: Metric) -> Option<Nanos> {
+        let queue_time = self.queue_time.get().filter(|_| self.succeeded)?;
+        let (ttft, e2el) = (self.ttft.get(), self.e2el.get());
+        match metric {
+            Metric::Ttft => ttft,
+            Metric::Tpot => figures::tpot(ttft, e2el, self.decode_steps),
+            Metric::E2el => e2el,
+            Metric::TtftFromSchedule => Some(queue_time + ttft?),
+            Metric::E2elFromSchedule | Metric::E2elIncludingClientQueue => Some(queue_time + e2el?),
+            Metric::ClientQueueTime => Some(queue_time),
+            Metric::Itl | Metric::FirstAnswer => None,
+        }
+    }
+}
+
+/// What a detailed result adds. A failed request has only its input length and its error.
+#[derive(Clone, Debug, Default)]
+pub struct Detail {
+    pub input: Tokens,
+    pub output: Tokens,
+    pub bursts: Vec<Burst>,
+    pub text: String,
+    pub error: String,
+}
+
+/// Items that arrive in any order, each with its place.
+#[derive(Debug)]
+pub struct Ordered<T>(Vec<Option<T>>);
+
+impl<T> Default for Ordered<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<T> Ordered<T> {
+    pub(super) fn insert(&mut self, index: u64, item: T) {
+        let index = index as usize;
+        if self.0.len() <= index {
+            self.0.resize_with(index + 1, || None);
+        }
+        self.0[index] = Some(item);
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        self.0.iter().flatten()
+    }
+}
+
+impl Ordered<Row> {
+    /// The most requests that were on the wire at one instant.
+    pub(super) fn peak_concurrency(&self) -> u64 {
+        let mut starts: Vec<_> = self.iter().filter_map(Row::start).collect();
+        let mut ends: Vec<_> = self.iter().filter_map(|row| row.start().map(|_| row.end)).collect();
+        starts.sort_unstable();
+        ends.sort_unstable();
+        let mut ended = 0;
+        let in_flight = starts.iter().enumerate().map(|(earlier, start)| {
+            while ended < earlier && ends[ended] <= *start {
+                ended += 1;
+            }
+            (earlier + 1 - ended) as u64
+        });
+        in_flight.max().unwrap_or(0)
+    }
+}

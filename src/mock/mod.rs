@@ -1,0 +1,115 @@
+//! A server with known timing and chosen faults. It listens on loopback only.
+
+mod reply;
+mod request;
+mod server;
+
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::thread::{self, JoinHandle};
+
+use crossbeam_channel::Sender;
+use serde::Serialize;
+
+use self::server::Server;
+use crate::units::{Nanos, WallTime};
+
+pub const MODEL: &str = "mock";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    /// Refuses the request with this status.
+    Status(u16),
+    /// The others strike halfway through a reply.
+    ErrorEvent,
+    Malformed,
+    Truncate,
+    Reset,
+    Stall,
+}
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// Zero picks a free one.
+    pub port: u16,
+    pub ttft: Nanos,
+    /// The time from one token to the next.
+    pub itl: Nanos,
+    pub tokens_per_event: u64,
+    pub events_per_write: u64,
+    pub sends_usage: bool,
+    /// Each with the share of requests that it strikes.
+    pub faults: Vec<(Fault, f64)>,
+    pub closes_after_reply: bool,
+    /// An idle connection is closed after a random time up to this.
+    pub idle_close: Option<Nanos>,
+    pub seed: u64,
+}
+
+impl Options {
+    pub fn with_timing(ttft: Nanos, itl: Nanos) -> Self {
+        Self {
+            port: 0,
+            ttft,
+            itl,
+            tokens_per_event: 1,
+            events_per_write: 1,
+            sends_usage: true,
+            faults: Vec::new(),
+            closes_after_reply: false,
+            idle_close: None,
+            seed: 0,
+        }
+    }
+}
+
+/// When a reply's token events were really sent.
+#[derive(Clone, Debug, Serialize)]
+pub struct Truth {
+    pub request_id: Option<String>,
+    /// When the kernel received the request's last byte.
+    pub arrived_unix_ns: WallTime,
+    /// For each token event, the time from then until just before its write.
+    pub sent_after_ns: Vec<Nanos>,
+}
+
+/// A mock on a thread of its own. Dropping this stops it.
+pub struct Mock {
+    pub address: SocketAddr,
+    waker: mio::Waker,
+    thread: Option<JoinHandle<io::Result<()>>>,
+}
+
+impl Mock {
+    /// `log` gets the truth about each reply that was sent whole. `cpus`, if any, pin the thread.
+    pub fn start(
+        options: Options,
+        log: Option<Sender<Truth>>,
+        cpus: Vec<usize>,
+    ) -> io::Result<Self> {
+        let address = SocketAddr::from((Ipv4Addr::LOCALHOST, options.port));
+        let (mut server, waker) = Server::bind(address, options, log)?;
+        let address = server.address()?;
+        let thread = thread::Builder::new().name("mock".to_owned()).spawn(move || {
+            if !cpus.is_empty() {
+                crate::sys::pin_thread(&cpus)?;
+            }
+            server.serve()
+        })?;
+        Ok(Self { address, waker, thread: Some(thread) })
+    }
+
+    /// Blocks for as long as the mock serves.
+    pub fn wait(mut self) -> io::Result<()> {
+        let ended = self.thread.take().map_or(Ok(Ok(())), JoinHandle::join);
+        ended.unwrap_or_else(|cause| std::panic::resume_unwind(cause))
+    }
+}
+
+impl Drop for Mock {
+    fn drop(&mut self) {
+        if let (Ok(()), Some(thread)) = (self.waker.wake(), self.thread.take()) {
+            let _ = thread.join();
+        }
+    }
+}

@@ -1,0 +1,286 @@
+//! The mock's event loop. Every write has an absolute deadline, counted from the request's arrival.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, HashMap};
+use std::io::{self, Write};
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use crossbeam_channel::Sender;
+use mio::net::{TcpListener, TcpStream};
+use mio::{Events, Interest, Poll, Token, Waker};
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
+use socket2::{Domain, SockRef, Socket, Type};
+
+use super::reply::{self, Next, Reply};
+use super::request::{self, Asked};
+use super::{Fault, Options, Truth};
+use crate::sys;
+use crate::units::{Instant, Nanos, WallTime};
+
+const LISTENER: Token = Token(0);
+const TIMER: Token = Token(1);
+const STOP: Token = Token(2);
+/// This many writes are made before the loop reads again.
+const WRITES_PER_TURN: usize = 64;
+
+struct Client {
+    socket: TcpStream,
+    input: Vec<u8>,
+    received_at: WallTime,
+    output: Vec<u8>,
+    reply: Option<Reply>,
+    /// What to do once `output` has left.
+    next: Next,
+    closes: bool,
+    /// The one entry of the timer heap that still counts.
+    alarm: Instant,
+}
+
+pub struct Server {
+    poll: Poll,
+    timer: sys::Timer,
+    listener: TcpListener,
+    clients: HashMap<Token, Client>,
+    last_token: Token,
+    alarms: BinaryHeap<Reverse<(Instant, Token)>>,
+    receiver: sys::Receiver,
+    buffer: Vec<u8>,
+    options: Options,
+    rng: Xoshiro256PlusPlus,
+    log: Option<Sender<Truth>>,
+}
+
+impl Server {
+    pub fn bind(
+        address: SocketAddr,
+        options: Options,
+        log: Option<Sender<Truth>>,
+    ) -> io::Result<(Self, Waker)> {
+        sys::raise_file_limit(1 << 20);
+        // The standard listener's queue is too short for thousands of connections at once.
+        let socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
+        socket.set_reuse_address(true)?;
+        socket.set_nonblocking(true)?;
+        sys::enable_stamps(&socket);
+        socket.bind(&address.into())?;
+        socket.listen(u16::MAX.into())?;
+        let mut listener = TcpListener::from_std(socket.into());
+        let poll = Poll::new()?;
+        poll.registry().register(&mut listener, LISTENER, Interest::READABLE)?;
+        let waker = Waker::new(poll.registry(), STOP)?;
+        let server = Self {
+            timer: sys::Timer::new(poll.registry(), TIMER)?,
+            poll,
+            listener,
+            clients: HashMap::new(),
+            last_token: STOP,
+            alarms: BinaryHeap::new(),
+            receiver: sys::Receiver::new(),
+            buffer: vec![0; 256 << 10],
+            rng: Xoshiro256PlusPlus::seed_from_u64(options.seed),
+            options,
+            log,
+        };
+        Ok((server, waker))
+    }
+
+    pub fn address(&self) -> io::Result<SocketAddr> {
+        self.listener.local_addr()
+    }
+
+    pub fn serve(&mut self) -> io::Result<()> {
+        let mut events = Events::with_capacity(256);
+        loop {
+            let deadline = self.alarms.peek().map_or(Instant::NEVER, |alarm| alarm.0.0);
+            let timeout = self.timer.wake_by(deadline, sys::now())?;
+            match self.poll.poll(&mut events, timeout) {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+                polled => polled?,
+            }
+            for event in &events {
+                match event.token() {
+                    STOP => return Ok(()),
+                    TIMER => drop(self.timer.handle_expiry()),
+                    LISTENER => self.accept()?,
+                    token => {
+                        self.with_client(token, |server, client| server.handle_io(token, client))
+                    }
+                }
+            }
+            let now = sys::now();
+            for _ in 0..WRITES_PER_TURN {
+                let Some(&Reverse((due, token))) = self.alarms.peek().filter(|a| a.0.0 <= now)
+                else {
+                    break;
+                };
+                self.alarms.pop();
+                self.with_client(token, |server, client| server.handle_alarm(token, client, due));
+            }
+        }
+    }
+
+    fn accept(&mut self) -> io::Result<()> {
+        while let Ok((mut socket, _)) = self.listener.accept() {
+            let token = Token(self.last_token.0 + 1);
+            self.last_token = token;
+            // This fails only for a client that has left already.
+            let _ = socket.set_nodelay(true);
+            self.poll.registry().register(
+                &mut socket,
+                token,
+                Interest::READABLE | Interest::WRITABLE,
+            )?;
+            let (input, output, received_at) = Default::default();
+            let (next, alarm) = (Next::Done, Instant::NEVER);
+            self.clients.insert(
+                token,
+                Client {
+                    socket,
+                    input,
+                    received_at,
+                    output,
+                    reply: None,
+                    next,
+                    closes: false,
+                    alarm,
+                },
+            );
+        }
+        Ok(())
+    }
+
+    /// Runs `step`, and closes the connection if that fails.
+    fn with_client(
+        &mut self,
+        token: Token,
+        step: impl FnOnce(&mut Self, &mut Client) -> io::Result<()>,
+    ) {
+        if let Some(mut client) = self.clients.remove(&token)
+            && step(self, &mut client).is_ok()
+        {
+            self.clients.insert(token, client);
+        }
+    }
+
+    fn handle_io(&mut self, token: Token, client: &mut Client) -> io::Result<()> {
+        loop {
+            match self.receiver.receive(&client.socket, &mut self.buffer) {
+                Ok(received) if received.len == 0 => return hang_up(),
+                Ok(received) => {
+                    client.input.extend_from_slice(&self.buffer[..received.len]);
+                    client.received_at = received.stamp.unwrap_or_else(sys::wall_time);
+                }
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    return self.advance(token, client);
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    fn handle_alarm(&mut self, token: Token, client: &mut Client, due: Instant) -> io::Result<()> {
+        if client.alarm != due {
+            return Ok(());
+        }
+        client.alarm = Instant::NEVER;
+        let Some(reply) = &mut client.reply else {
+            return if client.input.is_empty() { hang_up() } else { Ok(()) };
+        };
+        client.next = reply.write_next(&self.options, &mut client.output);
+        if self.log.is_some() {
+            reply.handle_send(sys::wall_time());
+        }
+        self.advance(token, client)
+    }
+
+    /// Writes what is waiting, then does whatever comes next on this connection.
+    fn advance(&mut self, token: Token, client: &mut Client) -> io::Result<()> {
+        while flush(client)? {
+            let alarm = match (client.next, &client.reply) {
+                (Next::Close, _) => return hang_up(),
+                (Next::Reset, _) => {
+                    SockRef::from(&client.socket).set_linger(Some(Duration::ZERO))?;
+                    return hang_up();
+                }
+                (Next::More, Some(reply)) => Some(reply.due(&self.options)),
+                (Next::Stall | Next::More, _) => None,
+                (Next::Done, _) => {
+                    if let (Some(reply), Some(log)) = (client.reply.take(), &self.log) {
+                        let _ = log.send(reply.truth);
+                    }
+                    if client.closes {
+                        return hang_up();
+                    }
+                    if self.begin_reply(client) {
+                        continue;
+                    }
+                    self.options
+                        .idle_close
+                        .map(|most| sys::now() + Nanos(self.rng.random_range(0..=most.0)))
+                }
+            };
+            if let Some(alarm) = alarm.filter(|_| client.alarm == Instant::NEVER) {
+                client.alarm = alarm;
+                self.alarms.push(Reverse((alarm, token)));
+            }
+            break;
+        }
+        Ok(())
+    }
+
+    /// Says whether a whole request was there to answer.
+    fn begin_reply(&mut self, client: &mut Client) -> bool {
+        let Some(request) = request::parse(&client.input) else { return false };
+        client.input = client.input.split_off(request.len);
+        (client.closes, client.alarm) =
+            (request.closes || self.options.closes_after_reply, Instant::NEVER);
+        let out = &mut client.output;
+        match request.asked {
+            Asked::Models => reply::write_json(out, 200, &reply::models_json()),
+            Asked::Nothing => reply::write_json(out, 200, "{}"),
+            Asked::Refused(status, why) => reply::write_json(out, status, &reply::error_json(&why)),
+            Asked::Generation(asked) => match self.draw_fault() {
+                Some(Fault::Status(status)) => {
+                    reply::write_json(
+                        out,
+                        status,
+                        &reply::error_json("the mock refused on purpose"),
+                    );
+                }
+                fault => {
+                    let waited = sys::wall_time().0 - client.received_at.0;
+                    let arrived = (Instant(sys::now().0 - waited), client.received_at);
+                    (client.reply, client.next) =
+                        (Some(Reply::begin(asked, fault, arrived, out)), Next::More);
+                }
+            },
+        }
+        true
+    }
+
+    fn draw_fault(&mut self) -> Option<Fault> {
+        let mut roll: f64 = self.rng.random();
+        self.options.faults.iter().find_map(|&(fault, share)| {
+            roll -= share;
+            (roll < 0.0).then_some(fault)
+        })
+    }
+}
+
+/// Says whether all the output has left.
+fn flush(client: &mut Client) -> io::Result<bool> {
+    while !client.output.is_empty() {
+        match client.socket.write(&client.output) {
+            Ok(len) => drop(client.output.drain(..len)),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(false),
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(true)
+}
+
+fn hang_up() -> io::Result<()> {
+    Err(io::ErrorKind::ConnectionAborted.into())
+}

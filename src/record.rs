@@ -1,0 +1,160 @@
+//! What flows through a run: a [`Request`] into the engine, and one [`Record`] out for each.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::Deserializer as _;
+
+use crate::failure::Failure;
+use crate::units::{Instant, Nanos, Tokens};
+use crate::wire::request::Payload;
+
+/// The lengths that a request asks for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Lengths {
+    pub input: Tokens,
+    pub output: Tokens,
+}
+
+pub struct Request {
+    /// Its place in the schedule, from zero.
+    pub index: u64,
+    /// When it is due, counted from the run's start. Absent in a closed loop.
+    pub due_after: Option<Nanos>,
+    pub asked: Lengths,
+    pub payload: Payload,
+}
+
+/// When some bytes arrived: no later than `at`, and no more than `slack` before it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Stamp {
+    pub at: Instant,
+    pub slack: Nanos,
+}
+
+/// The token events that one read completed. They share its stamp.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Burst {
+    pub stamp: Stamp,
+    pub events: u32,
+    /// The running usage after these events, or zero if the server sends none.
+    pub tokens_so_far: Tokens,
+    /// Whether the last of them closed a kernel-stamped read, so that the stamp is its own.
+    pub last_is_exact: bool,
+}
+
+impl Burst {
+    pub fn uncertain_events(&self) -> u32 {
+        self.events - u32::from(self.last_is_exact)
+    }
+
+    pub fn first_slack(&self) -> Nanos {
+        if self.uncertain_events() == 0 { Nanos::ZERO } else { self.stamp.slack }
+    }
+
+    pub fn last_slack(&self) -> Nanos {
+        if self.last_is_exact { Nanos::ZERO } else { self.stamp.slack }
+    }
+}
+
+/// The server's own counts. Zero counts are placeholders, and read as absent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    pub input: Option<Tokens>,
+    pub output: Option<Tokens>,
+    /// Zero is a real value here.
+    pub cached: Option<Tokens>,
+}
+
+/// Text kept in JSON's escaped form, so that the loop only copies it. A surrogate pair that was
+/// split between two events joins again.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct EscapedText(Vec<u8>);
+
+impl EscapedText {
+    #[inline]
+    pub fn push(&mut self, escaped: &[u8]) {
+        self.0.extend_from_slice(escaped);
+    }
+
+    pub fn unescape(&self) -> String {
+        let quoted = [b"\"", self.0.as_slice(), b"\""].concat();
+        let text = serde_json::Deserializer::from_slice(&quoted).deserialize_bytes(LossyText);
+        text.unwrap_or_else(|_| String::from_utf8_lossy(&self.0).into_owned())
+    }
+}
+
+/// Reads a JSON string through `deserialize_bytes`, which lets lone surrogates pass.
+pub struct LossyText;
+
+impl serde::de::Visitor<'_> for LossyText {
+    type Value = String;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a string")
+    }
+
+    fn visit_bytes<E>(self, bytes: &[u8]) -> Result<String, E> {
+        Ok(String::from_utf8_lossy(bytes).into_owned())
+    }
+}
+
+/// What came back, whole or not.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Reply {
+    pub first_byte: Option<Instant>,
+    pub first_event: Option<Instant>,
+    /// The first token event that was not reasoning.
+    pub first_answer: Option<Instant>,
+    pub bursts: Vec<Burst>,
+    pub finish: Option<Stamp>,
+    pub finish_reason: Option<Cow<'static, str>>,
+    pub usage: Usage,
+    pub answer: EscapedText,
+    /// Reasoning and tool calls.
+    pub other_text: EscapedText,
+    pub reasoned: bool,
+}
+
+impl Reply {
+    pub fn token_events(&self) -> u64 {
+        self.bursts.iter().map(|burst| u64::from(burst.events)).sum()
+    }
+}
+
+/// How long a new connection took.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Setup {
+    pub connect: Nanos,
+    pub tls: Option<Nanos>,
+}
+
+/// How a request got onto the wire.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Sending {
+    pub due: Instant,
+    /// From `due` until the concurrency limit, or else the size of the pool, let it go.
+    pub slot_wait: Nanos,
+    /// Waiting for its socket to connect.
+    pub socket_wait: Nanos,
+    /// The client's own lateness, with a slot and a socket at hand.
+    pub send_lag: Nanos,
+    /// Just before the first byte of the last attempt was written.
+    pub start: Option<Instant>,
+    pub upload: Option<Nanos>,
+    /// Present when this request was the first on its connection.
+    pub setup: Option<Setup>,
+    pub replays: u32,
+    pub retries: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Record {
+    pub index: u64,
+    pub asked: Lengths,
+    pub sending: Sending,
+    pub reply: Reply,
+    /// When the reply's last byte arrived, or the request was given up.
+    pub end: Instant,
+    pub failure: Option<Failure>,
+}

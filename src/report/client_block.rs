@@ -1,0 +1,93 @@
+//! The console's account of the client itself: its connections, its counts and its self-audit.
+
+use super::console::{MISSING, Table, names};
+use crate::metrics::{Audit, Cause, Clock, CountSource, Distribution, Metric};
+use crate::plan::Plan;
+use crate::run::Outcome;
+
+pub(super) fn write(table: &mut Table, plan: &Plan, outcome: &Outcome) {
+    let summary = &outcome.summary;
+    let (counts, audit) = (&summary.counts, &summary.audit);
+    table.row("Connections opened:", summary.connections_opened());
+    table.row("Replays on stale connections:", counts.replays);
+    if plan.policy.retries > 0 {
+        table.row("Retries:", counts.retries);
+    }
+    spread(table, "Connect time", &summary.connect);
+    if plan.target.is_tls {
+        spread(table, "TLS handshake", &summary.tls_handshake);
+    }
+    if audit.socket_waits > 0 {
+        let waits = format_args!("{}, at most {}", audit.socket_waits, audit.longest_socket_wait);
+        table.row("Requests that waited for a socket:", waits);
+    }
+    if plan.load.rate.is_some() {
+        table.number("Request rate achieved (RPS):", summary.achieved_rate);
+    }
+    let is_exact = outcome.facts.tokenizer_id.is_some();
+    table.row("Prompt lengths:", if is_exact { "by the tokenizer" } else { "approximate" });
+    if let Some(cached) = counts.cached_tokens {
+        table.row("Cached input tokens:", cached);
+    }
+    if counts.completed > 0 {
+        let sources = counts.output_sources.keys().map(|source| match source {
+            CountSource::Usage => "server's usage",
+            CountSource::Tokenizer => "tokenizer",
+            CountSource::Events => "token events",
+        });
+        table.row("Output counted by:", sources.collect::<Vec<_>>().join(", "));
+        table.number("Tokens per event:", summary.tokens_per_event());
+    }
+
+    table.title("Self-audit", '-');
+    table.row("Clock source:", if audit.clock == Clock::Kernel { "kernel" } else { "user" });
+    spread(table, "Read delay", &audit.read_delay);
+    spread(table, "Send lag", &audit.send_lag);
+    table.row("Loop load:", format_args!("{:.1}%", audit.loop_load * 100.0));
+    table.row("Longest stall:", audit.longest_stall);
+    let mut uncertain = format!("{} of {}", audit.uncertain_events, counts.token_events);
+    if audit.uncertain_events > 0 {
+        uncertain += &format!(", by at most {}", audit.uncertainty);
+    }
+    table.row("Uncertain stamps:", uncertain);
+    table.line(format_args!("Verdict: {}", verdict(audit, plan)));
+    table.title("", '=');
+}
+
+fn spread(table: &mut Table, name: &str, distribution: &Distribution) {
+    let both = distribution.median.zip(distribution.p99);
+    let value = both.map_or(MISSING.to_owned(), |(median, p99)| format!("{median} / {p99}"));
+    table.row(&format!("{name}, median / P99:"), value);
+}
+
+pub(super) fn verdict(audit: &Audit, plan: &Plan) -> String {
+    let Some(&cause) = audit.causes.first() else {
+        return "the figures describe the server, not the client.".to_owned();
+    };
+    let why = match cause {
+        Cause::Doubt { metric, percent, reported, by } => {
+            let is_from_schedule =
+                matches!(metric, Metric::TtftFromSchedule | Metric::E2elFromSchedule);
+            let late = if is_from_schedule { "sends or reads" } else { "reads" };
+            format!(
+                "late {late} may have moved P{percent} {} ({reported}) by {by}",
+                names(metric).1
+            )
+        }
+        Cause::IdleSlots { share } => {
+            format!("late sends left {:.0}% of the concurrency unused", share * 100.0)
+        }
+        Cause::PoolFull { requests } => format!("{requests} requests waited for a full pool"),
+        Cause::AggregatorBehind => {
+            "requests were held back until their records were counted".to_owned()
+        }
+    };
+    let remedy = match cause {
+        Cause::PoolFull { .. } if plan.load.connections.is_some() => "Raise --connections",
+        Cause::PoolFull { .. } => "Raise `ulimit -n`, or set --max-concurrency",
+        Cause::AggregatorBehind => "Put --records on a faster disk, or try --skip-tokenizer-init",
+        _ if audit.is_loop_busy() => "The loop was busy: try more --threads",
+        _ => "The client was kept from running: try --pin-cpus on a free core, with --busy-poll",
+    };
+    format!("client-limited: {why}. {remedy}.")
+}

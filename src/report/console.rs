@@ -1,0 +1,117 @@
+//! The console report: vLLM's table, then the client's own block, the failures and the notes.
+
+use std::fmt::{self, Display};
+
+use super::{Report, client_block, hint_for, printable};
+use crate::metrics::{Distribution, Metric};
+use crate::units::Nanos;
+
+pub(super) const MISSING: &str = "n/a";
+
+/// Lines in vLLM's layout.
+#[derive(Default)]
+pub(super) struct Table(String);
+
+impl Table {
+    pub fn title(&mut self, title: &str, fill: char) {
+        let padding = 50usize.saturating_sub(title.len());
+        let pad = |width| fill.to_string().repeat(width);
+        self.line(format_args!("{}{title}{}", pad(padding / 2), pad(padding.div_ceil(2))));
+    }
+
+    pub fn row(&mut self, label: &str, value: impl Display) {
+        self.line(format_args!("{label:<40} {:<10}", value.to_string()));
+    }
+
+    pub fn number(&mut self, label: &str, value: Option<f64>) {
+        self.row(label, value.map_or(MISSING.to_owned(), |value| format!("{value:.2}")));
+    }
+
+    pub fn line(&mut self, text: impl Display) {
+        self.0 += &printable(&text.to_string());
+        self.0.push('\n');
+    }
+}
+
+impl Display for Report<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (mut table, summary) = (Table::default(), &self.outcome.summary);
+        self.totals(&mut table);
+        for (metric, distribution) in &summary.latencies {
+            latency(&mut table, *metric, distribution);
+        }
+        table.title("", '=');
+        client_block::write(&mut table, self.plan, self.outcome);
+        for (class, group) in &summary.counts.failures {
+            table.line(format_args!("Failed, {class}: {} requests", group.count));
+            group.messages.iter().for_each(|message| table.line(format_args!("    {message}")));
+            if let Some(hint) = group.messages.iter().find_map(|message| hint_for(*class, message))
+            {
+                table.line(format_args!("    {hint}."));
+            }
+        }
+        self.notes.iter().for_each(|note| table.line(format_args!("Note: {note}")));
+        f.write_str(&table.0)
+    }
+}
+
+impl Report<'_> {
+    fn totals(&self, table: &mut Table) {
+        let (load, summary) = (&self.plan.load, &self.outcome.summary);
+        let counts = &summary.counts;
+        table.title(" Serving Benchmark Result ", '=');
+        table.row("Successful requests:", counts.completed);
+        table.row("Failed requests:", counts.failed);
+        if counts.interrupted > 0 {
+            table.row("Interrupted requests:", counts.interrupted);
+        }
+        if let Some(limit) = load.max_concurrency {
+            table.row("Maximum request concurrency:", limit);
+        }
+        if let Some(rate) = load.rate {
+            table.number("Request rate configured (RPS):", Some(rate.0));
+        }
+        table.number("Benchmark duration (s):", Some(summary.duration.as_secs_f64()));
+        table.row("Total input tokens:", counts.input_tokens);
+        table.row("Total generated tokens:", counts.output_tokens);
+        table.number("Request throughput (req/s):", summary.request_throughput());
+        if summary.good_requests.is_some() {
+            table.number("Request goodput (req/s):", summary.request_goodput());
+        }
+        table.number("Output token throughput (tok/s):", summary.output_throughput());
+        let peak_output = summary.peak_output.map(|tokens| tokens.as_f64());
+        table.number("Peak output token throughput (tok/s):", peak_output);
+        table.number("Peak concurrent requests:", Some(summary.peak_concurrency as f64));
+        table.number("Total token throughput (tok/s):", summary.total_token_throughput());
+    }
+}
+
+/// A metric's block title, and its name in a row.
+pub(super) fn names(metric: Metric) -> (&'static str, &'static str) {
+    match metric {
+        Metric::Ttft => ("Time to First Token", "TTFT"),
+        Metric::FirstAnswer => ("Time to First Answer Token", "First Answer"),
+        Metric::Tpot => ("Time per Output Token (excl. 1st token)", "TPOT"),
+        Metric::Itl => ("Inter-token Latency", "ITL"),
+        Metric::E2el => ("End-to-end Latency", "E2EL"),
+        Metric::TtftFromSchedule => ("Time to First Token from Schedule", "TTFT from Schedule"),
+        Metric::E2elFromSchedule => ("End-to-end Latency from Schedule", "E2EL from Schedule"),
+        Metric::ClientQueueTime => ("Client-side Queueing", "Client Queue Time"),
+        Metric::E2elIncludingClientQueue => {
+            ("Queue-inclusive End-to-end Latency", "E2EL incl. Client Queue")
+        }
+    }
+}
+
+fn latency(table: &mut Table, metric: Metric, distribution: &Distribution) {
+    let (title, name) = names(metric);
+    table.title(title, '-');
+    let mut row = |statistic: &str, value: Option<Nanos>| {
+        table.number(&format!("{statistic} {name} (ms):"), value.map(Nanos::as_millis_f64));
+    };
+    row("Mean", distribution.mean);
+    row("Median", distribution.median);
+    for (percent, value) in &distribution.percentiles {
+        row(&format!("P{percent}"), *value);
+    }
+}

@@ -1,0 +1,167 @@
+//! Words for what the figures show to be amiss, each with the flag to try.
+
+use super::console::names;
+use crate::failure::{FailureClass, FailureKind};
+use crate::metrics::{CountSource, Counts, Summary};
+use crate::plan::Plan;
+use crate::run::{Outcome, Stop};
+
+/// A chat template adds about this many tokens at most, and a server may cache them.
+const TEMPLATE_TOKENS: f64 = 128.0;
+
+pub(super) fn about(plan: &Plan, outcome: &Outcome) -> Vec<String> {
+    let (summary, facts) = (&outcome.summary, &outcome.facts);
+    let (counts, audit) = (&summary.counts, &summary.audit);
+    let mut notes = outcome.notes.clone();
+    let mut note = |applies: bool, text: String| notes.extend(applies.then_some(text));
+
+    let is_interrupted = matches!(outcome.stop, Some(Stop::Interrupted));
+    note(is_interrupted, "The run was interrupted, so these figures are partial.".to_owned());
+    if let Some(due) = facts.requests.filter(|_| plan.load.rate.is_some() && outcome.stop.is_none())
+    {
+        let unsent = due.saturating_sub(counts.requests());
+        note(
+            unsent > 0,
+            format!(
+                "{unsent} scheduled requests were still waiting for a slot when --duration ended, and \
+             were not sent."
+            ),
+        );
+    }
+    if let Some(distinct) = facts.distinct_prompts {
+        note(
+            counts.requests() > distinct,
+            format!(
+                "{distinct} rows were drawn for {} requests, so rows repeat and may hit the server's \
+             cache. --no-oversample sends each once.",
+                counts.requests()
+            ),
+        );
+    }
+    let by_events = counts.output_sources.get(&CountSource::Events).copied().unwrap_or(0);
+    note(
+        by_events > 0,
+        format!(
+            "{by_events} replies had no usage, so their token events were counted as tokens. \
+         --tokenizer counts their text."
+        ),
+    );
+    note(
+        counts.without_pace > 0 && !plan.body.whole_replies,
+        format!(
+            "{} replies came all at once, so they have no TPOT and their TTFT is the whole reply's. \
+         Look for a proxy that buffers.",
+            counts.without_pace
+        ),
+    );
+    note(
+        summary.is_bunched(),
+        format!(
+            "The server or a proxy bunches events: {} of {} came together with the one before, while \
+         the client was watching. ITL shows delivery; TPOT shows the pace.",
+            audit.bunched_events, counts.token_events
+        ),
+    );
+    note(
+        audit.is_loop_saturated() && !plan.policy.busy_poll,
+        format!(
+            "The loop was busy {:.0}% of the time, so the client may bound the throughput. Try more \
+         --threads.",
+            audit.loop_load * 100.0
+        ),
+    );
+    notes.extend(lengths(plan, outcome));
+    notes.extend(cache_use(plan, outcome));
+    notes.extend(weak_figures(summary));
+    notes
+}
+
+fn lengths(plan: &Plan, outcome: &Outcome) -> Vec<String> {
+    let Counts { input_mismatch, output_short, output_long, .. } = outcome.summary.counts;
+    let ignores_eos = plan.body.overrides.get("ignore_eos").is_some_and(|value| *value == true);
+    let input = input_mismatch.means().map(|(asked, got)| {
+        let cause = match outcome.facts.tokenizer_id {
+            _ if plan.dialect.is_templated && (0.0..TEMPLATE_TOKENS).contains(&(got - asked)) => {
+                "The chat template adds tokens"
+            }
+            None => "--tokenizer makes lengths exact",
+            Some(_) if got < asked => "Check --tokenizer, and that the server does not cut long prompts",
+            Some(_) => "Check --tokenizer, and whether the server adds a template",
+        };
+        format!(
+            "For {} prompts of {asked:.0} tokens on average, the server counted {got:.0}; its count is \
+             reported. {cause}.",
+            input_mismatch.requests
+        )
+    });
+    let short = output_short.means().map(|(asked, got)| {
+        let remedy = if ignores_eos {
+            "The server does not honour --ignore-eos, or its context is full"
+        } else {
+            "--ignore-eos asks for the full length"
+        };
+        format!(
+            "{} replies stopped early: {asked:.0} tokens asked for and {got:.0} received, on average. \
+             {remedy}.",
+            output_short.requests
+        )
+    });
+    let long = output_long.means().map(|(asked, got)| {
+        format!(
+            "{} replies ran past their limit: {asked:.0} tokens asked for and {got:.0} received, on \
+             average. Try the other --max-tokens-field.",
+            output_long.requests
+        )
+    });
+    [input, short, long].into_iter().flatten().collect()
+}
+
+fn cache_use(plan: &Plan, outcome: &Outcome) -> Option<String> {
+    let counts = &outcome.summary.counts;
+    let cached = counts.cached_tokens?;
+    // Even unrelated prompts share a start-of-text token, and now and then a first word.
+    let unavoidable = if plan.dialect.is_templated { TEMPLATE_TOKENS / 2.0 } else { 4.0 };
+    let expected = (outcome.facts.shared_prefix.as_f64() + unavoidable) * counts.completed as f64;
+    (cached.as_f64() > expected).then(|| {
+        format!(
+            "The server took {cached} of {} input tokens from its prefix cache, more than the prompts \
+             share on purpose, which lowers TTFT. Change --seed, or leave it out for fresh random text.",
+            counts.input_tokens
+        )
+    })
+}
+
+fn weak_figures(summary: &Summary) -> Option<String> {
+    let weak = summary.latencies.iter().flat_map(|(metric, distribution)| {
+        let describe =
+            |percent| format!("P{percent} {} ({} samples)", names(*metric).1, distribution.samples);
+        distribution.weak_percentiles().map(describe)
+    });
+    let weak = weak.collect::<Vec<_>>().join(", ");
+    (!weak.is_empty())
+        .then(|| format!("Too few samples make these weak: {weak}. Raise --num-prompts."))
+}
+
+/// What to try against a failure, where its own message does not say.
+pub fn hint_for(class: FailureClass, message: &str) -> Option<&'static str> {
+    let mentions = |word| message.contains(word);
+    Some(match (class.kind, class.status) {
+        (FailureKind::Status, Some(400 | 422)) if mentions("ignore_eos") => "Try --no-ignore-eos",
+        (FailureKind::Status, Some(400 | 422))
+            if mentions("max_completion_tokens") && !mentions("context") =>
+        {
+            "Try the other --max-tokens-field"
+        }
+        (FailureKind::Status, Some(400 | 413)) if mentions("context") || mentions("too long") => {
+            "Lower --input-len or --output-len"
+        }
+        (FailureKind::Status, Some(300..=399)) => {
+            "Redirects are not followed: give --base-url the final address"
+        }
+        (FailureKind::Status, Some(401 | 403)) => "Check --api-key or OPENAI_API_KEY",
+        (FailureKind::Status, Some(404 | 405)) => "Check --model, --backend and --endpoint",
+        (FailureKind::Status, Some(429 | 503)) => "Lower --request-rate or --max-concurrency",
+        (FailureKind::Connect, _) => "Check that the server is running",
+        _ => return None,
+    })
+}

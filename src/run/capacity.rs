@@ -1,0 +1,61 @@
+//! How many sockets a run gets, within what the system allows.
+
+use super::RunError;
+use crate::plan::Load;
+use crate::sys;
+
+/// Files kept free for everything but the pool.
+const RESERVED_FILES: usize = 24;
+const FILES_PER_LOOP: usize = 3;
+/// The pool's size when nothing else bounds it: about as many as there can be ports.
+const AMPLE: usize = 60_000;
+/// With a rate, sockets for this many seconds of arrivals are kept ready.
+const SPARE_SECONDS: f64 = 0.1;
+const SPARES: std::ops::RangeInclusive<usize> = 4..=1024;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Capacity {
+    pub sockets: usize,
+    /// How many to connect before the clock starts.
+    pub ahead: usize,
+    /// How many to keep ready during the run.
+    pub spares: usize,
+    /// The pool, and not the user's concurrency limit, bounds the requests in flight.
+    pub is_below_demand: bool,
+}
+
+impl Capacity {
+    /// Raises the limit on open files as far as the run needs.
+    pub fn reserve(load: &Load, requests: Option<u64>, loops: usize) -> Result<Self, RunError> {
+        let most = requests.map(|n| usize::try_from(n.max(load.warmups)).unwrap_or(usize::MAX));
+        let asked =
+            [(load.max_concurrency, "--max-concurrency"), (load.connections, "--connections")];
+        let asked = asked.into_iter().filter_map(|(count, flag)| Some((count?, flag))).min();
+        let wanted = asked.map_or(AMPLE, |(count, _)| count).min(most.unwrap_or(usize::MAX)).max(1);
+
+        let reserved = RESERVED_FILES + FILES_PER_LOOP * loops;
+        let limit = sys::raise_file_limit(wanted.saturating_add(reserved));
+        let ports = sys::local_port_count().unwrap_or(u16::MAX.into());
+        let sockets = wanted.min(limit.saturating_sub(reserved)).min(ports).max(1);
+        match asked {
+            Some((_, flag)) if wanted > ports => {
+                return Err(RunError::PortLimit { wanted, ports, flag });
+            }
+            Some((_, flag)) if wanted > sockets => {
+                return Err(RunError::FileLimit { wanted, limit, flag });
+            }
+            _ => {}
+        }
+        let spares = load.rate.map_or(0, |rate| {
+            ((rate.0 * SPARE_SECONDS).ceil() as usize).clamp(*SPARES.start(), *SPARES.end())
+        });
+        let measured = requests.and_then(|n| usize::try_from(n).ok()).unwrap_or(usize::MAX);
+        Ok(Self {
+            sockets,
+            ahead: if spares > 0 { spares } else { sockets }.min(sockets).min(measured),
+            spares,
+            is_below_demand: asked.map(|(count, _)| count) != load.max_concurrency
+                || asked.is_none(),
+        })
+    }
+}

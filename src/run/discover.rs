@@ -1,0 +1,199 @@
+//! What is asked of the server around a run: its address, its model, its readiness, its profiler.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::sync::Arc;
+
+use http::Method;
+use serde::Deserialize;
+
+use super::loops::Loops;
+use super::{RunError, side};
+use crate::engine::{Config, Control, TlsClient};
+use crate::failure::{Failure, FailureKind};
+use crate::plan::Plan;
+use crate::record::Lengths;
+use crate::sys;
+use crate::units::{Instant, Nanos, Tokens};
+use crate::wire::request::HeadTemplate;
+use crate::workload::{Renderer, Seeds, Words, fillers};
+
+const LOOKUP_PATIENCE: Nanos = Nanos::from_secs(30);
+/// Stopping a profiler writes its whole trace before the server answers.
+const PROFILER_PATIENCE: Nanos = Nanos::from_secs(1800);
+const READY_RETRY: Nanos = Nanos::from_millis(500);
+const PROBE: Lengths = Lengths { input: Tokens(8), output: Tokens(4) };
+
+pub struct Served {
+    /// What requests call the model.
+    pub name: String,
+    /// What names its tokenizer and its results.
+    pub model_id: String,
+}
+
+#[derive(Deserialize)]
+struct ModelList {
+    data: Vec<Model>,
+}
+
+#[derive(Deserialize)]
+struct Model {
+    id: String,
+    root: Option<String>,
+}
+
+pub struct Server<'a> {
+    plan: &'a Plan,
+    tls: Option<TlsClient>,
+    addresses: Vec<SocketAddr>,
+    /// How long the ready check may still take.
+    patience: Option<Nanos>,
+}
+
+impl<'a> Server<'a> {
+    pub fn new(plan: &'a Plan) -> Result<Self, RunError> {
+        let target = &plan.target;
+        let tls = target.is_tls.then(|| TlsClient::new(&target.host, &plan.trust)).transpose()?;
+        Ok(Self { plan, tls, addresses: Vec::new(), patience: plan.load.ready_timeout })
+    }
+
+    pub fn config(&mut self) -> Result<Config, Failure> {
+        let Plan { target, dialect, policy, .. } = self.plan;
+        if self.addresses.is_empty() {
+            let found = (target.host.as_str(), target.port).to_socket_addrs();
+            self.addresses =
+                found.map_err(|error| Failure::new(FailureKind::Connect, error))?.collect();
+        }
+        Ok(Config {
+            addresses: self.addresses.clone(),
+            tls: self.tls.clone(),
+            dialect,
+            policy: *policy,
+        })
+    }
+
+    pub fn find_model(&mut self) -> Result<Served, RunError> {
+        let plan = self.plan;
+        let served = |name: &String, model_id: &String| Served {
+            name: plan.served_model_name.as_ref().unwrap_or(name).clone(),
+            model_id: model_id.clone(),
+        };
+        if let Some(model) = &plan.model {
+            return Ok(served(model, model));
+        }
+        let path = plan.target.usual_path("/v1/models");
+        let model = self.persist(|server, patience| {
+            let body = server.call(&Method::GET, &path, patience.min(LOOKUP_PATIENCE));
+            let first = |body: Vec<u8>| {
+                serde_json::from_slice::<ModelList>(&body).ok()?.data.into_iter().next()
+            };
+            let none = || Failure::new(FailureKind::Malformed, "the reply lists no model");
+            Ok(body.and_then(|body| first(body).ok_or_else(none)))
+        })?;
+        let origin = plan.target.origin();
+        match model {
+            Ok(Model { id, root }) => Ok(served(&id, root.as_ref().unwrap_or(&id))),
+            Err(failure) if matches!(failure.kind(), FailureKind::Connect | FailureKind::Tls) => {
+                Err(RunError::Unreachable { origin, failure })
+            }
+            Err(failure) => Err(RunError::NoModel { origin, failure }),
+        }
+    }
+
+    /// If the user asked for a ready check, sends a small request until one succeeds.
+    pub fn await_generation(&mut self, renderer: &Renderer) -> Result<(), RunError> {
+        if self.patience.is_none() {
+            return Ok(());
+        }
+        let seeds = Seeds { text: !self.plan.seeds.text, ..self.plan.seeds };
+        let mut samples = fillers(Words::of(None)?, PROBE, seeds);
+        let probed = self.persist(|server, patience| {
+            let mut config = match server.config() {
+                Ok(config) => config,
+                Err(failure) => return Ok(Err(failure)),
+            };
+            let timeouts = &mut config.policy.timeouts;
+            (timeouts.connect, timeouts.total) =
+                (timeouts.connect.min(patience), timeouts.total.min(patience));
+            let never = Arc::default();
+            let probe = renderer.labelled("ready").requests(samples.by_ref(), 1, None);
+            Ok(
+                match Loops::connect(
+                    &config,
+                    &server.plan.loops,
+                    1,
+                    &Control::new(Arc::clone(&never)),
+                )? {
+                    Ok(mut loops) => {
+                        loops.send_unmeasured(probe, 1, &never)?.pop().map_or(Ok(()), Err)
+                    }
+                    Err(failure) => Err(failure),
+                },
+            )
+        })?;
+        probed
+            .map_err(|failure| RunError::Unreachable { origin: self.plan.target.origin(), failure })
+    }
+
+    /// Returns a note if the server would not do it.
+    pub fn switch_profiler(&mut self, path: &str) -> Option<String> {
+        let failure =
+            self.call(&Method::POST, &self.plan.target.root_path(path), PROFILER_PATIENCE).err()?;
+        let failure = self.cleaned(failure);
+        Some(format!("{path} failed ({failure}). Start the server with its profiler enabled."))
+    }
+
+    fn call(&mut self, method: &Method, path: &str, patience: Nanos) -> Result<Vec<u8>, Failure> {
+        side::call(
+            &self.config()?,
+            &HeadTemplate::new(method, path, &self.plan.target.headers),
+            patience,
+        )
+    }
+
+    /// Makes one attempt, or under a ready check as many as its time allows. A TLS failure ends it
+    /// at once, since waiting does not mend a certificate.
+    fn persist<T>(
+        &mut self,
+        mut attempt: impl FnMut(&mut Self, Nanos) -> Result<Result<T, Failure>, RunError>,
+    ) -> Result<Result<T, Failure>, RunError> {
+        let deadline = self.patience.map_or(Instant::NEVER, |patience| sys::now() + patience);
+        loop {
+            let result = attempt(self, (deadline - sys::now()).max(READY_RETRY))?;
+            let left = deadline - sys::now();
+            self.patience = self.patience.map(|_| left);
+            match (result.map_err(|failure| self.cleaned(failure)), self.plan.load.ready_timeout) {
+                (Err(failure), Some(waited)) if left == Nanos::ZERO => {
+                    return Err(RunError::NotReady {
+                        origin: self.plan.target.origin(),
+                        waited,
+                        failure,
+                    });
+                }
+                (Err(failure), Some(_)) if failure.kind() != FailureKind::Tls => {
+                    std::thread::sleep(READY_RETRY.min(left).into());
+                }
+                (result, _) => return Ok(result),
+            }
+        }
+    }
+
+    fn cleaned(&self, failure: Failure) -> Failure {
+        Failure { message: self.plan.target.secrets.clean_message(&failure.message), ..failure }
+    }
+}
+
+pub fn remedy(failure: &Failure) -> &'static str {
+    match failure.kind() {
+        FailureKind::Tls => "Check that --base-url names an HTTPS server that you trust",
+        _ => {
+            "Check that the server is running, and --base-url or --host and --port; --ready-check-timeout-sec waits for it"
+        }
+    }
+}
+
+pub fn lookup_remedy(failure: &Failure) -> &'static str {
+    match failure.class.status {
+        Some(401 | 403) => "Give a key with --api-key or OPENAI_API_KEY",
+        _ => "Check --base-url, or name the model with --model",
+    }
+}

@@ -1,0 +1,142 @@
+//! The threads of a stretch of requests: one feeder, the event loops, and one consumer of records.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
+use std::thread::{self, Scope, ScopedJoinHandle};
+use std::{io, panic};
+
+use crossbeam_channel::Receiver;
+
+use crate::engine::{Config, Control, Engine, Phase, intake};
+use crate::failure::{Failure, FailureKind};
+use crate::loop_stats::LoopStats;
+use crate::record::{Record, Request};
+use crate::units::{Instant, Nanos};
+use crate::{plan, sys};
+
+#[derive(Clone, Copy)]
+pub struct Stretch {
+    /// Sockets to connect before the clock starts.
+    pub ahead: usize,
+    pub spares: usize,
+    pub duration: Option<Nanos>,
+}
+
+/// The event loops of a run. They share out the pool, and take turns at one queue of requests.
+pub struct Loops {
+    engines: Vec<Engine>,
+    cpus: Vec<usize>,
+    sockets: usize,
+}
+
+impl Loops {
+    /// Settles the server's address with a first connection. The inner error says why none was made.
+    pub fn connect(
+        config: &Config,
+        plan: &plan::Loops,
+        sockets: usize,
+        control: &Control,
+    ) -> io::Result<Result<Self, Failure>> {
+        let mut first = Engine::new(config.clone())?;
+        let settled = match first.settle_address(control)? {
+            Ok(address) => Config { addresses: address.into_iter().collect(), ..config.clone() },
+            Err(failure) => return Ok(Err(failure)),
+        };
+        let others = (1..plan.count.min(sockets)).map(|_| Engine::new(settled.clone()));
+        let engines = [Ok(first)].into_iter().chain(others).collect::<io::Result<_>>()?;
+        Ok(Ok(Self { engines, cpus: plan.cpus.clone(), sockets }))
+    }
+
+    /// Sends `count` requests as fast as the pool allows, and returns their failures.
+    pub fn send_unmeasured(
+        &mut self,
+        requests: impl Iterator<Item = Request> + Send,
+        count: u64,
+        interrupt: &Arc<AtomicBool>,
+    ) -> io::Result<Vec<Failure>> {
+        let ahead = usize::try_from(count).unwrap_or(usize::MAX).min(self.sockets);
+        let stretch = Stretch { ahead, spares: 0, duration: None };
+        let control = Control::new(Arc::clone(interrupt));
+        let (failures, _, breakdown) = self.run(requests, stretch, &control, |_, records| {
+            let failures = records.iter().filter_map(|record| record.failure);
+            failures.filter(|failure| failure.kind() != FailureKind::Interrupted).collect()
+        })?;
+        breakdown.map_or(Ok(failures), Err)
+    }
+
+    /// Sends `requests` while `consume` takes their records. If a loop breaks down midway, its
+    /// error comes back beside what was measured.
+    pub fn run<T: Send>(
+        &mut self,
+        mut requests: impl Iterator<Item = Request> + Send,
+        stretch: Stretch,
+        control: &Control,
+        consume: impl FnOnce(Instant, &Receiver<Record>) -> T + Send,
+    ) -> io::Result<(T, LoopStats, Option<io::Error>)> {
+        let Self { engines, cpus, sockets } = self;
+        let count = engines.len();
+        let share = |total: usize, nth: usize| total / count + usize::from(nth < total % count);
+        let (feeder, intake) = intake(stretch.ahead);
+        let feeder = feeder.fill(&mut requests).then_some(feeder);
+        for (nth, engine) in engines.iter_mut().enumerate() {
+            engine.connect_ahead(share(stretch.ahead, nth), control)?;
+        }
+        let (sender, records) = crossbeam_channel::unbounded();
+        let origin = &OnceLock::new();
+        let other_cpus: Vec<_> =
+            sys::allowed_cpus().into_iter().filter(|c| !cpus.contains(c)).collect();
+        let other_cpus = if cpus.is_empty() { &[][..] } else { &other_cpus };
+
+        thread::scope(|scope| {
+            if let Some(feeder) = feeder {
+                spawn(scope, "feeder", other_cpus, move || feeder.feed(requests))?;
+            }
+            let consumer =
+                spawn(scope, "aggregator", other_cpus, move || consume(*origin.wait(), &records))?;
+            let start_loop = |(nth, engine): (usize, _)| {
+                let (intake, records) = (intake.clone(), sender.clone());
+                let (capacity, spares) = (share(*sockets, nth), stretch.spares.div_ceil(count));
+                let cpu = cpus.chunks(1).cycle().nth(nth).unwrap_or_default();
+                spawn(scope, "loop", cpu, move || {
+                    let origin = *origin.get_or_init(sys::now);
+                    let cutoff = stretch.duration.map_or(Instant::NEVER, |span| origin + span);
+                    Engine::run(
+                        engine,
+                        Phase { intake, records, control, capacity, spares, origin, cutoff },
+                    )
+                })
+            };
+            let started: Vec<_> = engines.iter_mut().enumerate().map(start_loop).collect();
+            drop((intake, sender));
+            let (mut stats, mut breakdown) = (LoopStats::default(), None);
+            for handle in started {
+                match handle.and_then(join) {
+                    Ok(own) => stats = stats.merged(own),
+                    Err(error) => breakdown = Some(error),
+                }
+            }
+            // The consumer waits for this, and no loop may have come far enough to set it.
+            origin.get_or_init(sys::now);
+            Ok((join(consumer), stats, breakdown))
+        })
+    }
+}
+
+fn spawn<'scope, T: Send + 'scope>(
+    scope: &'scope Scope<'scope, '_>,
+    name: &str,
+    cpus: &'scope [usize],
+    work: impl FnOnce() -> T + Send + 'scope,
+) -> io::Result<ScopedJoinHandle<'scope, T>> {
+    thread::Builder::new().name(name.to_owned()).spawn_scoped(scope, move || {
+        if !cpus.is_empty() {
+            // The CPUs were checked against those allowed when the flags were read.
+            let _ = sys::pin_thread(cpus);
+        }
+        work()
+    })
+}
+
+fn join<T>(handle: ScopedJoinHandle<'_, T>) -> T {
+    handle.join().unwrap_or_else(|cause| panic::resume_unwind(cause))
+}

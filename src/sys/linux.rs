@@ -1,0 +1,102 @@
+//! Linux: `SO_TIMESTAMPNS` and timerfd.
+
+use std::io::{self, IoSliceMut};
+use std::os::fd::{AsFd, AsRawFd};
+use std::time::Duration;
+
+use mio::net::TcpStream;
+use mio::unix::SourceFd;
+use mio::{Interest, Registry, Token};
+use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg, setsockopt, sockopt};
+use nix::sys::time::TimeSpec;
+use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
+use nix::unistd::Pid;
+
+use super::Received;
+use crate::units::{Instant, Nanos, WallTime};
+
+/// Asks the kernel to stamp what `socket` receives, and says whether it agreed.
+pub fn enable_stamps(socket: &impl AsFd) -> bool {
+    setsockopt(socket, sockopt::ReceiveTimestampns, &true).is_ok()
+}
+
+/// Reads sockets along with their receive stamps, reusing one control buffer.
+pub struct Receiver {
+    control: Vec<u8>,
+}
+
+impl Receiver {
+    pub fn new() -> Self {
+        Self { control: nix::cmsg_space!(TimeSpec) }
+    }
+
+    pub fn receive(&mut self, socket: &TcpStream, buffer: &mut [u8]) -> io::Result<Received> {
+        let mut buffers = [IoSliceMut::new(buffer)];
+        let control = Some(self.control.as_mut_slice());
+        let message = recvmsg::<()>(socket.as_raw_fd(), &mut buffers, control, MsgFlags::empty())?;
+        let stamp = match message.cmsgs().ok().and_then(|mut all| all.next()) {
+            Some(ControlMessageOwned::ScmTimestampns(time)) => {
+                Some(WallTime(Duration::from(time).into()))
+            }
+            _ => None,
+        };
+        Ok(Received { len: message.bytes, stamp })
+    }
+}
+
+/// Wakes a poll at an absolute deadline. A poll's own timeout is rounded up to a millisecond.
+pub struct Timer {
+    fd: TimerFd,
+    armed: Instant,
+}
+
+impl Timer {
+    pub fn new(registry: &Registry, token: Token) -> io::Result<Self> {
+        let flags = TimerFlags::TFD_NONBLOCK | TimerFlags::TFD_CLOEXEC;
+        let fd = TimerFd::new(ClockId::CLOCK_MONOTONIC, flags)?;
+        registry.register(&mut SourceFd(&fd.as_fd().as_raw_fd()), token, Interest::READABLE)?;
+        Ok(Self { fd, armed: Instant::NEVER })
+    }
+
+    /// Makes the next poll end by `deadline`, and returns the timeout to give that poll.
+    pub fn wake_by(&mut self, deadline: Instant, now: Instant) -> io::Result<Option<Duration>> {
+        if deadline <= now {
+            return Ok(Some(Duration::ZERO));
+        }
+        // Setting a timerfd also clears its expiry, so it never needs reading.
+        if deadline < self.armed || self.armed <= now {
+            self.armed = deadline.min(now + Nanos::from_secs(3600));
+            let at = Expiration::OneShot(TimeSpec::from_duration(self.armed.0.into()));
+            self.fd.set(at, TimerSetTimeFlags::TFD_TIMER_ABSTIME)?;
+        }
+        Ok(None)
+    }
+
+    /// Notes that the timer's token came up. The poll that said so looked at every socket no
+    /// earlier than the returned instant.
+    pub fn handle_expiry(&mut self) -> Option<Instant> {
+        Some(std::mem::replace(&mut self.armed, Instant::NEVER)).filter(|at| *at != Instant::NEVER)
+    }
+}
+
+/// How many local ports there are for outgoing connections.
+pub fn local_port_count() -> Option<usize> {
+    let range = std::fs::read_to_string("/proc/sys/net/ipv4/ip_local_port_range").ok()?;
+    let mut bounds = range.split_whitespace().map(str::parse::<usize>);
+    let (low, high) = (bounds.next()?.ok()?, bounds.next()?.ok()?);
+    Some(high.checked_sub(low)? + 1)
+}
+
+/// The CPUs that this thread may run on.
+pub fn allowed_cpus() -> Vec<usize> {
+    let allowed = sched_getaffinity(Pid::from_raw(0)).unwrap_or_default();
+    (0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu) == Ok(true)).collect()
+}
+
+/// Keeps this thread on `cpus`.
+pub fn pin_thread(cpus: &[usize]) -> io::Result<()> {
+    let mut set = CpuSet::new();
+    cpus.iter().try_for_each(|&cpu| set.set(cpu))?;
+    Ok(sched_setaffinity(Pid::from_raw(0), &set)?)
+}

@@ -1,0 +1,56 @@
+//! Any Unix: plain reads without stamps, and the poll's own timeout.
+
+use std::io::{self, Read};
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use mio::net::TcpStream;
+use mio::{Registry, Token};
+
+use super::Received;
+use crate::units::Instant;
+
+pub fn enable_stamps(_socket: &impl AsFd) -> bool {
+    false
+}
+
+pub struct Receiver;
+
+impl Receiver {
+    pub fn new() -> Self {
+        Self
+    }
+
+    pub fn receive(&mut self, mut socket: &TcpStream, buffer: &mut [u8]) -> io::Result<Received> {
+        Ok(Received { len: socket.read(buffer)?, stamp: None })
+    }
+}
+
+pub struct Timer;
+
+impl Timer {
+    pub fn new(_registry: &Registry, _token: Token) -> io::Result<Self> {
+        Ok(Self)
+    }
+
+    /// Rounds down to whole milliseconds, so the caller spins through the last one and is on time.
+    pub fn wake_by(&mut self, deadline: Instant, now: Instant) -> io::Result<Option<Duration>> {
+        Ok(Some(Duration::from_millis((deadline - now).as_millis_f64() as u64)))
+    }
+
+    pub fn handle_expiry(&mut self) -> Option<Instant> {
+        None
+    }
+}
+
+pub fn local_port_count() -> Option<usize> {
+    None
+}
+
+pub fn allowed_cpus() -> Vec<usize> {
+    Vec::new()
+}
+
+pub fn pin_thread(_cpus: &[usize]) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
+}

@@ -1,0 +1,82 @@
+//! When each request is due: gamma-distributed gaps, scaled so that request N falls at N / rate.
+
+use rand_distr::{Distribution, Gamma};
+
+use super::{Purpose, Rng, Seeds};
+use crate::units::Nanos;
+
+/// Scaling needs the sum of all gaps. Past this many the sum is its mean to within 0.02%.
+const MAX_SUMMED_GAPS: u64 = 50_000_000;
+
+/// Requests per second: positive and finite.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Rate(pub f64);
+
+impl Rate {
+    /// How many requests fall due within `span`.
+    pub fn requests_in(self, span: Nanos) -> u64 {
+        (self.0 * span.as_secs_f64() + 1e-9) as u64
+    }
+}
+
+#[derive(Clone)]
+pub struct Arrivals {
+    /// Absent for even spacing.
+    gaps: Option<Gamma<f64>>,
+    rng: Rng,
+    elapsed_gaps: f64,
+    seconds_per_gap: f64,
+}
+
+impl Arrivals {
+    pub fn new(rate: Rate, burstiness: f64, count: u64, seeds: Seeds) -> Self {
+        let gaps =
+            Gamma::new(burstiness, burstiness.recip()).ok().filter(|_| burstiness.is_finite());
+        let rng = seeds.rng(Purpose::Arrivals);
+        let mut arrivals = Self { gaps, rng, elapsed_gaps: 0.0, seconds_per_gap: rate.0.recip() };
+        if count <= MAX_SUMMED_GAPS {
+            let mut preview = arrivals.clone();
+            let total: f64 = (0..count).map(|_| preview.gap()).sum();
+            arrivals.seconds_per_gap *= count as f64 / total.max(f64::MIN_POSITIVE.sqrt());
+        }
+        arrivals
+    }
+
+    fn gap(&mut self) -> f64 {
+        self.gaps.map_or(1.0, |gaps| gaps.sample(&mut self.rng))
+    }
+}
+
+impl Iterator for Arrivals {
+    type Item = Nanos;
+
+    fn next(&mut self) -> Option<Nanos> {
+        self.elapsed_gaps += self.gap();
+        Some(Nanos::from_secs_f64(self.elapsed_gaps * self.seconds_per_gap))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SEEDS: Seeds = Seeds { shape: 0, text: 0 };
+
+    #[test]
+    fn the_last_request_falls_at_n_over_rate_and_burstiness_sets_the_spread() {
+        for (burstiness, variation) in [(0.25, 2.0), (1.0, 1.0), (f64::INFINITY, 0.0)] {
+            let due: Vec<_> =
+                Arrivals::new(Rate(200.0), burstiness, 20_000, SEEDS).take(20_000).collect();
+            assert_eq!(due[19_999], Nanos::from_secs(100));
+            let gaps = due.windows(2).map(|pair| (pair[1] - pair[0]).as_millis_f64() / 5.0);
+            let deviation = (gaps.map(|gap| (gap - 1.0).powi(2)).sum::<f64>() / 20_000.0).sqrt();
+            assert!((deviation - variation).abs() < 0.08, "{burstiness}: {deviation}");
+        }
+    }
+
+    #[test]
+    fn the_first_request_waits_too() {
+        let first = Arrivals::new(Rate(10.0), f64::INFINITY, 8, SEEDS).next();
+        assert_eq!(first, Some(Nanos::from_millis(100)));
+    }
+}
