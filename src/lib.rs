@@ -28,7 +28,7 @@ mod workload;
 /// For this crate's own tests, benchmarks and fuzz targets. It may change in any release.
 #[doc(hidden)]
 pub mod unstable {
-    pub use crate::api::{Arrival, Dialect, ReplyReader, Stage};
+    pub use crate::api::{Arrival, DIALECTS, Dialect, ReplyReader, Stage};
     pub use crate::failure::{Failure, FailureKind};
     pub use crate::record::{Reply, Stamp};
     pub use crate::units::{Instant, Nanos, Tokens};

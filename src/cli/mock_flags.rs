@@ -36,7 +36,7 @@ pub struct MockFlags {
     /// Close each connection after its reply, without saying so
     #[arg(long)]
     close_after_reply: bool,
-    /// Close an idle connection after a random time up to this
+    /// After a reply, close an idle connection at a random time up to this
     #[arg(long, value_name = "MS", value_parser = values::millis)]
     idle_close_ms: Option<Nanos>,
     /// Decides which replies break, and when connections close

@@ -104,7 +104,10 @@ impl Pool {
 
     pub fn open_spare(&mut self) {
         match self.open() {
-            Ok(token) => self.pending.push_back(token),
+            Ok(token) => {
+                self.pending.push_back(token);
+                self.establish_early(token);
+            }
             Err(failure) => self.note_spare_failure(failure),
         }
     }
@@ -218,6 +221,14 @@ impl Pool {
         }
     }
 
+    /// A nearby server has accepted by the time `connect` returns. Waiting for the event would add
+    /// a turn of the loop to the connect time.
+    fn establish_early(&mut self, token: Token) {
+        if find(&mut self.slots, token).is_some_and(|c| c.transport.socket.peer_addr().is_ok()) {
+            self.establish(token);
+        }
+    }
+
     fn establish(&mut self, token: Token) {
         let Some(connection) = find(&mut self.slots, token) else { return };
         // A second event for a handshake that the first one completed.
@@ -315,7 +326,10 @@ impl Pool {
             fate = match fate {
                 Fate::Done(record, freed_at) => return self.finished.push_back((record, freed_at)),
                 Fate::Again(job) => match self.open() {
-                    Ok(token) => return self.attach(token, job),
+                    Ok(token) => {
+                        self.attach(token, job);
+                        return self.establish_early(token);
+                    }
                     Err(failure) => self.conclude(job, Some(failure), self.reading.now),
                 },
             };

@@ -1,1 +1,234 @@
+//! Figures from records on a virtual clock. Times are in milliseconds.
 
+use super::*;
+use crate::failure::{Failure, FailureKind};
+use crate::loop_stats::LoopStats;
+use crate::record::{Burst, Record, Stamp};
+use crate::secrets::Secrets;
+use crate::units::{Instant, Tokens};
+
+struct Nobody;
+
+impl Observer for Nobody {
+    fn handle_start(&mut self, _: Instant) {}
+    fn handle_record(&mut self, _: &Record, _: &Figures) {}
+    fn handle_pause(&mut self) {}
+}
+
+fn ms(millis: u64) -> Nanos {
+    Nanos::from_millis(millis)
+}
+
+fn burst(at: u64, events: u32, slack: Nanos) -> Burst {
+    Burst {
+        stamp: Stamp { at: Instant(ms(at)), slack },
+        events,
+        tokens_so_far: Tokens::ZERO,
+        last_is_exact: true,
+    }
+}
+
+/// A request that was due and started at `start`, with one event at each of `after` from then.
+fn request(start: u64, after: impl IntoIterator<Item = u64>, usage: Option<u64>) -> Record {
+    let mut record = Record::default();
+    (record.sending.due, record.sending.start) = (Instant(ms(start)), Some(Instant(ms(start))));
+    record.reply.bursts = after.into_iter().map(|at| burst(start + at, 1, Nanos::ZERO)).collect();
+    record.reply.usage.output = usage.map(Tokens);
+    record.end = record.reply.bursts.last().map_or(Instant(ms(start)), |last| last.stamp.at);
+    record
+}
+
+fn summarise_with(records: Vec<Record>, adjust: impl FnOnce(&mut Setting<'_>)) -> Summary {
+    let goodput = Some(GoodputLimits { tpot: Some(ms(20)), ttft: Some(ms(150)), e2el: None });
+    let metrics = vec![Metric::Ttft, Metric::Tpot, Metric::Itl, Metric::E2el];
+    let mut setting = Setting {
+        selection: &Selection { metrics, percentiles: vec![25.0, 99.0], goodput },
+        count_tokens: &|text| Some(Tokens::of(text.split_whitespace().count())),
+        secrets: &Secrets::default(),
+        is_scheduled: false,
+        first_due: Nanos::ZERO,
+        pool_is_the_limit: false,
+        expects_kernel_stamps: true,
+        keeps_details: false,
+    };
+    adjust(&mut setting);
+    let mut aggregator = Aggregator::new(setting, Instant::default());
+    for (index, record) in (0..).zip(records) {
+        aggregator.add(Record { index, ..record }, &mut Nobody);
+    }
+    aggregator.conclude(&LoopStats::default())
+}
+
+fn summarise(records: Vec<Record>) -> Summary {
+    summarise_with(records, |_| {})
+}
+
+fn latency(summary: &Summary, wanted: Metric) -> &Distribution {
+    &summary.latencies.iter().find(|(metric, _)| *metric == wanted).unwrap().1
+}
+
+#[test]
+fn statistics_are_numpys() {
+    let summary = summarise([10, 20, 40, 130].map(|ttft| request(0, [ttft], Some(1))).into());
+    let ttft = latency(&summary, Metric::Ttft);
+    assert_eq!((ttft.mean, ttft.median), (Some(ms(50)), Some(ms(30))));
+    assert_eq!(ttft.deviation, Some(Nanos(47_434_165)));
+    assert_eq!(
+        ttft.percentiles,
+        [(25.0, Some(Nanos(17_500_000))), (99.0, Some(Nanos(127_300_000)))]
+    );
+    assert_eq!(ttft.weak_percentiles().collect::<Vec<_>>(), [25.0, 99.0]);
+}
+
+#[test]
+fn several_tokens_an_event_show_in_tpot_and_the_peak_but_not_in_the_gaps() {
+    let summary = summarise(vec![request(0, (1..=50).map(|n| n * 40 - 1), Some(200))]);
+    assert_eq!(latency(&summary, Metric::Itl).mean, Some(ms(40)));
+    assert_eq!(latency(&summary, Metric::Tpot).mean, Some(ms(1960) / 199));
+    assert_eq!((summary.tokens_per_event(), summary.peak_output), (Some(4.0), Some(Tokens(100))));
+}
+
+#[test]
+fn running_usage_places_tokens_in_their_second() {
+    let mut record = request(0, [900, 1100, 1200], Some(12));
+    for (burst, so_far) in record.reply.bursts.iter_mut().zip([10, 11, 12]) {
+        burst.tokens_so_far = Tokens(so_far);
+    }
+    assert_eq!(summarise(vec![record]).peak_output, Some(Tokens(10)));
+}
+
+#[test]
+fn e2el_ends_at_the_last_token_or_finish_marker_and_not_at_the_trailer() {
+    for (finish, e2el) in [(None, 100), (Some(120), 120)] {
+        let mut record = request(0, [50, 100], Some(2));
+        record.reply.finish = finish.map(|at| Stamp { at: Instant(ms(at)), slack: Nanos::ZERO });
+        record.end = Instant(ms(300));
+        let summary = summarise(vec![record]);
+        assert_eq!(
+            (latency(&summary, Metric::E2el).mean, summary.duration),
+            (Some(ms(e2el)), ms(300))
+        );
+    }
+}
+
+#[test]
+fn output_is_counted_by_usage_then_text_then_events_and_never_by_the_limit() {
+    for (usage, text, count, source) in [
+        (Some(9), "a b c", 9, CountSource::Usage),
+        (None, "a b c", 3, CountSource::Tokenizer),
+        (None, "", 2, CountSource::Events),
+    ] {
+        let mut record = request(0, [10, 20], usage);
+        record.asked.output = Tokens(200);
+        record.reply.answer.push(text.as_bytes());
+        let counts = summarise(vec![record]).counts;
+        assert_eq!((counts.output_tokens, counts.output_sources[&source]), (Tokens(count), 1));
+        assert_eq!(counts.output_short.means(), Some((200.0, count as f64)));
+    }
+}
+
+#[test]
+fn a_reply_that_came_at_once_has_no_tpot_and_misses_a_tpot_limit() {
+    let mut buffered = request(0, [100], Some(8));
+    buffered.reply.bursts[0].events = 8;
+    for (record, is_good) in [
+        (buffered, false),
+        (request(0, [100], Some(8)), false),
+        (request(0, [100], Some(1)), true),
+        (request(0, [151], Some(1)), false),
+    ] {
+        let summary = summarise(vec![record]);
+        assert_eq!(latency(&summary, Metric::Tpot).mean, None);
+        assert_eq!(summary.good_requests, Some(is_good.into()));
+    }
+}
+
+#[test]
+fn queueing_shows_only_in_the_figures_from_the_schedule() {
+    let queued = (0..8).map(|n| {
+        let mut record = request(100 + n * 500, [500], Some(1));
+        record.sending.due = Instant(ms(100 + n * 100));
+        record.sending.slot_wait = ms(n * 400);
+        record
+    });
+    let summary = summarise_with(queued.collect(), |setting| setting.is_scheduled = true);
+    assert_eq!(latency(&summary, Metric::E2el).mean, Some(ms(500)));
+    assert_eq!(latency(&summary, Metric::E2elFromSchedule).mean, Some(ms(1900)));
+    assert_eq!(summary.peak_concurrency, 1);
+    assert!(!summary.audit.is_client_limited());
+}
+
+#[test]
+fn the_first_answer_is_reported_once_a_reply_reasons() {
+    let mut reasoning = request(0, [100, 900], Some(2));
+    (reasoning.reply.reasoned, reasoning.reply.first_answer) = (true, Some(Instant(ms(900))));
+    let summary = summarise(vec![request(0, [100], Some(1)), reasoning]);
+    assert_eq!(latency(&summary, Metric::Ttft).mean, Some(ms(100)));
+    assert_eq!(latency(&summary, Metric::FirstAnswer).mean, Some(ms(500)));
+}
+
+#[test]
+fn failures_enter_no_figure() {
+    let failed =
+        |kind| Record { failure: Some(Failure::new(kind, "x")), ..request(0, [5, 10], Some(2)) };
+    let summary = summarise(vec![failed(FailureKind::Truncated), failed(FailureKind::Interrupted)]);
+    let counts = &summary.counts;
+    assert_eq!((counts.completed, counts.failed, counts.interrupted), (0, 1, 1));
+    assert_eq!((counts.output_tokens, summary.peak_output), (Tokens::ZERO, None));
+    assert!(
+        summary.latencies.iter().all(|(_, found)| found.mean.is_none() && found.median.is_none())
+    );
+}
+
+/// A stream of 300 events 10 ms apart, of which `merged` were read at once after a stall.
+fn stalled(merged: u32) -> Record {
+    let mut record = request(0, (1..=300).map(|n| n * 10), Some(300));
+    let read_at = 1000 + u64::from(merged) * 10;
+    record
+        .reply
+        .bursts
+        .splice(100..100 + merged as usize, [burst(read_at, merged, ms(read_at - 1000))]);
+    record
+}
+
+#[test]
+fn a_long_stall_limits_the_run_and_a_hiccup_does_not() {
+    let audit = summarise(vec![stalled(30); 16]).audit;
+    assert!(matches!(audit.causes[..], [Cause::Doubt { metric: Metric::Itl, .. }]), "{audit:?}");
+    assert_eq!(
+        (audit.uncertain_events, audit.uncertainty, audit.bunched_events),
+        (29 * 16, ms(300), 0)
+    );
+    assert_eq!(summarise(vec![stalled(2); 16]).audit.causes, []);
+}
+
+#[test]
+fn a_server_that_bunches_is_not_the_clients_fault() {
+    let mut record = request(0, [], Some(100));
+    record.reply.bursts = (1..=25).map(|n| burst(n * 40, 4, Nanos::from_micros(550))).collect();
+    let summary = summarise(vec![record; 16]);
+    assert!(summary.is_bunched() && !summary.audit.is_client_limited());
+}
+
+#[test]
+fn late_sends_and_a_full_pool_limit_the_run() {
+    let waiting = |lag: u64, slot_wait: u64| -> Vec<_> {
+        let delayed = |n: u64| {
+            let mut record = request(n * 100 + lag + slot_wait, [50], Some(1));
+            record.sending.due = Instant(ms(n * 100));
+            (record.sending.send_lag, record.sending.slot_wait) = (ms(lag), ms(slot_wait));
+            record
+        };
+        (1..100).map(delayed).collect()
+    };
+    let causes =
+        |records, adjust: fn(&mut Setting<'_>)| summarise_with(records, adjust).audit.causes;
+    assert!(matches!(causes(waiting(20, 0), |_| {})[..], [Cause::IdleSlots { .. }]));
+    let scheduled = causes(waiting(20, 0), |setting| setting.is_scheduled = true);
+    assert!(matches!(scheduled[0], Cause::Doubt { metric: Metric::TtftFromSchedule, .. }));
+    assert_eq!(
+        causes(waiting(0, 20), |setting| setting.pool_is_the_limit = true),
+        [Cause::PoolFull { requests: 99 }]
+    );
+    assert_eq!(causes(waiting(0, 20), |_| {}), []);
+}

@@ -41,7 +41,7 @@ pub struct Options {
     /// Each with the share of requests that it strikes.
     pub faults: Vec<(Fault, f64)>,
     pub closes_after_reply: bool,
-    /// An idle connection is closed after a random time up to this.
+    /// After a reply, an idle connection is closed after a random time up to this.
     pub idle_close: Option<Nanos>,
     pub seed: u64,
 }

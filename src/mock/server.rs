@@ -34,6 +34,7 @@ struct Client {
     /// What to do once `output` has left.
     next: Next,
     closes: bool,
+    has_asked: bool,
     /// The one entry of the timer heap that still counts.
     alarm: Instant,
 }
@@ -144,6 +145,7 @@ impl Server {
                     reply: None,
                     next,
                     closes: false,
+                    has_asked: false,
                     alarm,
                 },
             );
@@ -218,6 +220,7 @@ impl Server {
                     }
                     self.options
                         .idle_close
+                        .filter(|_| client.has_asked)
                         .map(|most| sys::now() + Nanos(self.rng.random_range(0..=most.0)))
                 }
             };
@@ -234,6 +237,7 @@ impl Server {
     fn begin_reply(&mut self, client: &mut Client) -> bool {
         let Some(request) = request::parse(&client.input) else { return false };
         client.input = client.input.split_off(request.len);
+        client.has_asked = true;
         (client.closes, client.alarm) =
             (request.closes || self.options.closes_after_reply, Instant::NEVER);
         let out = &mut client.output;

@@ -1,0 +1,140 @@
+//! Prompts, tokenizers and dataset files.
+
+use std::io::Write;
+
+use flate2::{Compression, write::GzEncoder};
+use serde_json::{Value, json};
+
+use crate::support::script::{Server, good, send, whole};
+use crate::support::{Client, Ran, run, tokenizer};
+
+fn sent(flags: &str) -> (Vec<String>, Ran) {
+    let server = Server::start(|_| good());
+    let ran = run(&server.url, &format!("--max-concurrency 1 {flags}"));
+    (server.prompts(), ran)
+}
+
+#[test]
+fn random_prompts_have_exactly_the_length_asked_for() {
+    let folder = tokenizer::folder();
+    for (input, prefix) in [(2, 0), (4000, 0), (9000, 50)] {
+        let flags = format!("--input-len {input} --random-prefix-len {prefix} --num-prompts 3");
+        let (prompts, ran) = sent(&format!("--tokenizer {} {flags}", folder.path().display()));
+        assert!(prompts.iter().all(|prompt| tokenizer::count(prompt) == input + prefix));
+        assert_eq!(ran.number("total_input_tokens"), (3 * (input + prefix)) as f64);
+    }
+}
+
+#[test]
+fn text_is_fresh_unless_a_seed_repeats_it() {
+    let (first, ran) = sent("--num-prompts 3 --random-range-ratio 0.5");
+    let (second, again) = sent("--num-prompts 3 --random-range-ratio 0.5");
+    assert!(first != second && ran.list("input_lens") == again.list("input_lens"));
+    let seed = ran.number("tokenwire/text_seed");
+    assert_eq!(
+        sent(&format!("--num-prompts 3 --random-range-ratio 0.5 --text-seed {seed}")).0,
+        first
+    );
+    assert_eq!(sent("--num-prompts 3 --seed 5").0, sent("--num-prompts 3 --seed 5").0);
+}
+
+#[test]
+fn a_hub_tokenizer_is_fetched_once_and_its_token_stays_with_the_hub() {
+    let store = Server::start(|_| whole(200, &tokenizer::json()));
+    let moved = format!(
+        "HTTP/1.1 302 X\r\nlocation: {}/blob\r\nx-repo-commit: abc\r\ncontent-length: 0\r\n\r\n",
+        store.url
+    );
+    let hub = Server::start(move |_| vec![send(&moved)]);
+    let (server, cache) = (Server::start(|_| good()), tempfile::tempdir().unwrap());
+    for (offline, status) in [("1", 1), ("0", 0), ("1", 0)] {
+        let variables =
+            [("HF_ENDPOINT", &*hub.url), ("HF_TOKEN", "t"), ("HF_HUB_OFFLINE", offline)];
+        let client = Client::against(&server.url, "--num-prompts 1 --tokenizer org/name");
+        client
+            .with(|command| command.envs(variables).env("HF_HOME", cache.path()))
+            .finish()
+            .assert_status(status);
+    }
+    let (asked, fetched) = (hub.seen(), store.seen());
+    assert_eq!(
+        (asked.len(), asked[0].line.as_str()),
+        (1, "GET /org/name/resolve/main/tokenizer.json")
+    );
+    assert!(
+        asked[0].headers["authorization"] == "Bearer t"
+            && !fetched[0].headers.contains_key("authorization")
+    );
+    assert!(cache.path().join("hub/models--org--name/snapshots/abc/tokenizer.json").is_file());
+}
+
+fn row(prompt_words: usize, reply_words: usize) -> Value {
+    let words = |count| vec!["ba"; count].join(" ");
+    json!({"conversations": [{"from": "human", "value": words(prompt_words)}, {"from": "gpt", "value": words(reply_words)}]})
+}
+
+fn sharegpt(file: &[u8], flags: &str) -> (Vec<String>, Ran) {
+    let folder = tokenizer::folder();
+    std::fs::write(folder.path().join("rows"), file).unwrap();
+    let folder = folder.path().display();
+    sent(&format!(
+        "--dataset-name sharegpt --dataset-path {folder}/rows --tokenizer {folder} {flags}"
+    ))
+}
+
+#[test]
+fn sharegpt_filters_rows_as_vllm_does_and_says_when_they_repeat() {
+    let lone = json!({"conversations": [{"value": "ba ba ba ba"}]});
+    let rows = json!([
+        row(3, 3),
+        row(2, 9),
+        row(9, 2),
+        lone,
+        row(1024, 9),
+        row(1023, 1023),
+        row(1023, 1024),
+        {}
+    ])
+    .to_string();
+    let (_, ran) = sharegpt(rows.as_bytes(), "--num-prompts 5 --disable-shuffle --no-oversample");
+    ran.assert_says("6 of the 8 rows").assert_says("only 2 requests");
+    let asked =
+        |record: &Value| json!([record["asked_input_tokens"], record["asked_output_tokens"]]);
+    assert_eq!(ran.records().iter().map(asked).collect::<Value>(), json!([[4, 4], [1024, 1024]]));
+    sharegpt(rows.as_bytes(), "--num-prompts 10 --sharegpt-output-len 1")
+        .1
+        .assert_counts(10, 0)
+        .assert_says("4 rows were drawn");
+}
+
+#[test]
+fn sharegpt_reads_the_same_however_it_was_saved() {
+    let rows: Vec<_> = (4..30).map(|words| row(words, 5)).collect();
+    let array = serde_json::to_string_pretty(&rows).unwrap();
+    let lines = rows.iter().map(Value::to_string).collect::<Vec<_>>().join("\r\n\r\n");
+    let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
+    gzip.write_all(array.as_bytes()).unwrap();
+    let expected = sharegpt(array.as_bytes(), "--num-prompts 5").0;
+    assert_eq!(expected.len(), 5);
+    for file in [
+        format!("\u{feff}{lines}\r\n").into_bytes(),
+        format!("\u{feff}{array}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        gzip.finish().unwrap(),
+        array.replace("\"from\"", "\"role\"").replace("\"value\"", "\"content\"").into_bytes(),
+    ] {
+        assert_eq!(sharegpt(&file, "--num-prompts 5").0, expected);
+    }
+}
+
+#[test]
+fn a_broken_dataset_is_named_with_its_line() {
+    for (file, words) in [
+        ("[\n{\"conversations\": [}", "line 2"),
+        ("[]", "none of the 0 rows"),
+        ("a,b\n1,2", "not a ShareGPT"),
+    ] {
+        let (prompts, ran) = sharegpt(file.as_bytes(), "");
+        ran.assert_status(1).assert_says("/rows").assert_says(words);
+        assert!(prompts.is_empty());
+    }
+}

@@ -1,0 +1,76 @@
+//! What goes on the wire for given flags.
+
+use serde_json::json;
+
+use crate::support::Client;
+use crate::support::script::{Seen, Server, good, whole};
+
+fn first_request(path: &str, flags: &str) -> Seen {
+    let server = Server::start(|_| good());
+    let client =
+        Client::against(&format!("{}{path}", server.url), &format!("--num-prompts 1 {flags}"));
+    client.with(|command| command.env("OPENAI_API_KEY", "from-env")).finish().assert_counts(1, 0);
+    server.seen().remove(0)
+}
+
+#[test]
+fn the_endpoint_follows_the_backend_and_the_body_the_endpoint() {
+    for (path, flags, line, key) in [
+        ("", "--backend vllm", "POST /v1/completions", "prompt"),
+        ("/v1", "--backend openai-chat", "POST /v1/chat/completions", "messages"),
+        ("/v1/", "--endpoint /v1/chat/completions", "POST /v1/chat/completions", "messages"),
+        ("/v1/chat/completions", "", "POST /v1/chat/completions", "messages"),
+    ] {
+        let seen = first_request(path, flags);
+        assert!(seen.line == line && seen.body.get(key).is_some(), "{seen:?}");
+    }
+}
+
+#[test]
+fn the_default_chat_body_holds_on_ollama_and_is_plain_for_openai() {
+    let keys = |flags| {
+        let body = first_request("", &format!("--backend openai-chat {flags}")).body;
+        body.as_object().unwrap().keys().cloned().collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!(keys(""), "model messages max_tokens stream stream_options ignore_eos");
+    assert_eq!(
+        keys("--header Host=api.openai.com"),
+        "model messages max_completion_tokens stream stream_options"
+    );
+    assert_eq!(
+        keys("--no-ignore-eos --max-tokens-field max_completion_tokens --non-streaming"),
+        "model messages max_completion_tokens stream"
+    );
+}
+
+#[test]
+fn flags_are_read_as_vllm_reads_them() {
+    let seen = first_request(
+        "",
+        r#"--served_model_name sent --temp=0.5 --top-k -1 --output-len 3 --output-len 7 --trust-remote-code
+           --extra_body {"top_k":9} --extra-body.a.b 1 --header X-A=b=c x-d=e --request-id-prefix id-"#,
+    );
+    let fields =
+        ["model", "temperature", "top_k", "max_tokens", "a"].map(|key| seen.body[key].clone());
+    assert_eq!(json!(fields), json!(["sent", 0.5, 9, 7, {"b": 1}]));
+    let headers =
+        ["x-a", "x-d", "x-request-id", "authorization"].map(|name| seen.headers[name].as_str());
+    assert_eq!(headers, ["b=c", "e", "id-0", "Bearer from-env"]);
+    assert_eq!(first_request("", "--api-key given").headers["authorization"], "Bearer given");
+}
+
+#[test]
+fn a_url_alone_is_enough() {
+    let models = r#"{"data":[{"id":"alias","root":"/models/real"}]}"#;
+    let server =
+        Server::start(
+            |seen| if seen.line == "GET /v1/models" { whole(200, models) } else { good() },
+        );
+    let flags = "--num-prompts 1 --save-result --result-filename result.json";
+    let ran = Client::new(&format!("bench serve --base-url {}/v1 {flags}", server.url)).finish();
+    ran.assert_counts(1, 0).assert_says("approximate").assert_says("token events were counted");
+    assert_eq!(
+        (&server.seen()[1].body["model"], &ran.result["model_id"]),
+        (&json!("alias"), &json!("/models/real"))
+    );
+}

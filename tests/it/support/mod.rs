@@ -1,0 +1,177 @@
+//! Runs the binary and reads what it leaves.
+
+pub mod script;
+pub mod tokenizer;
+
+use std::io::{BufRead, BufReader};
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_tokenwire");
+const SAVING: &str =
+    "--save-result --save-detailed --result-filename result.json --records records.jsonl";
+
+/// One use of the binary, in a folder of its own and without the user's keys or caches.
+pub struct Client {
+    pub folder: TempDir,
+    pub command: Command,
+}
+
+impl Client {
+    /// `words` is split at white space.
+    pub fn new(words: &str) -> Self {
+        Self::of(Command::new(BINARY), words)
+    }
+
+    pub fn of(mut command: Command, words: &str) -> Self {
+        let folder = TempDir::new().unwrap();
+        command
+            .env_clear()
+            .env("HOME", folder.path())
+            .env("HF_HUB_OFFLINE", "1")
+            .current_dir(&folder);
+        command.args(words.split_whitespace()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        Self { folder, command }
+    }
+
+    /// A run of short requests that saves everything. Later `flags` win.
+    pub fn against(url: &str, flags: &str) -> Self {
+        Self::new(&format!(
+            "run --base-url {url} --model mock --random-input-len 8 --random-output-len 4 {SAVING} {flags}"
+        ))
+    }
+
+    pub fn with(mut self, adjust: impl FnOnce(&mut Command) -> &mut Command) -> Self {
+        adjust(&mut self.command);
+        self
+    }
+
+    pub fn start(mut self) -> Running {
+        Running { child: self.command.spawn().unwrap(), folder: self.folder }
+    }
+
+    pub fn finish(self) -> Ran {
+        self.start().finish()
+    }
+}
+
+pub fn run(url: &str, flags: &str) -> Ran {
+    Client::against(url, flags).finish()
+}
+
+pub struct Running {
+    child: Child,
+    folder: TempDir,
+}
+
+impl Running {
+    pub fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.child.id().cast_signed()), signal).unwrap();
+    }
+
+    pub fn await_records(&self, count: usize) {
+        let written = || std::fs::read_to_string(self.folder.path().join("records.jsonl"));
+        let has_enough = (0..3000).any(|_| {
+            std::thread::sleep(std::time::Duration::from_millis(10));
+            written().is_ok_and(|text| text.lines().count() >= count)
+        });
+        assert!(has_enough, "no {count} records in 30 s");
+    }
+
+    pub fn finish(self) -> Ran {
+        let output = self.child.wait_with_output().unwrap();
+        let [stdout, stderr] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        let saved = std::fs::read(self.folder.path().join("result.json"));
+        let result =
+            saved.ok().and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default();
+        Ran { status: output.status.code(), stdout, stderr, result, folder: self.folder }
+    }
+}
+
+#[derive(Debug)]
+pub struct Ran {
+    pub status: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+    /// Null if none was saved.
+    pub result: Value,
+    pub folder: TempDir,
+}
+
+impl Ran {
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// The number at a path such as `tokenwire/replays`.
+    #[track_caller]
+    pub fn number(&self, path: &str) -> f64 {
+        let found = self.result.pointer(&format!("/{path}")).and_then(Value::as_f64);
+        found.unwrap_or_else(|| panic!("no {path}\n{}{}", self.stdout, self.stderr))
+    }
+
+    pub fn list(&self, key: &str) -> &[Value] {
+        self.result[key].as_array().unwrap()
+    }
+
+    pub fn records(&self) -> Vec<Value> {
+        let lines = std::fs::read_to_string(self.path("records.jsonl")).unwrap();
+        lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    #[track_caller]
+    pub fn assert_counts(&self, completed: u32, failed: u32) -> &Self {
+        let counts = (self.number("completed"), self.number("failed"));
+        assert_eq!(counts, (completed.into(), failed.into()), "{}{}", self.stdout, self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn assert_says(&self, words: &str) -> &Self {
+        let said = format!("{}{}", self.stdout, self.stderr);
+        assert!(said.contains(words), "no {words:?} in:\n{said}");
+        self
+    }
+
+    #[track_caller]
+    pub fn assert_status(&self, status: i32) -> &Self {
+        assert_eq!(self.status, Some(status), "{}{}", self.stdout, self.stderr);
+        self
+    }
+}
+
+/// `tokenwire mock` on a free port, until this is dropped.
+pub struct Mock {
+    pub url: String,
+    running: Running,
+}
+
+impl Mock {
+    pub fn start(flags: &str) -> Self {
+        let mut running = Client::new(&format!("mock --port 0 {flags}")).start();
+        let mut line = String::new();
+        BufReader::new(running.child.stdout.take().unwrap()).read_line(&mut line).unwrap();
+        Self { url: line.split_whitespace().last().unwrap().to_owned(), running }
+    }
+
+    pub fn instant(flags: &str) -> Self {
+        Self::start(&format!("--ttft-ms 0 --itl-ms 0 {flags}"))
+    }
+}
+
+impl Drop for Mock {
+    fn drop(&mut self) {
+        self.running.signal(Signal::SIGKILL);
+        self.running.child.wait().unwrap();
+    }
+}
+
+pub fn unused_port() -> u16 {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}

@@ -1,0 +1,98 @@
+//! TLS: trust, stamps and handshake time.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rcgen::{BasicConstraints, CertificateParams, IsCa, KeyPair};
+use rustls::{ServerConfig, ServerConnection, StreamOwned};
+use tempfile::NamedTempFile;
+
+use crate::support::script::{Server, Step, good, good_then, whole};
+use crate::support::{Client, run};
+
+struct TlsServer {
+    url: String,
+    certificate: NamedTempFile,
+    server: Server,
+}
+
+impl TlsServer {
+    /// Its self-signed certificate is marked as a CA's, as OpenSSL's are.
+    fn start(adjust: fn(&mut CertificateParams), handshake_delay: u64, reply: Vec<Step>) -> Self {
+        let mut params = CertificateParams::new(["localhost".to_owned()]).unwrap();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        adjust(&mut params);
+        let key = KeyPair::generate().unwrap();
+        let signed = params.self_signed(&key).unwrap();
+        let certificate = NamedTempFile::new().unwrap();
+        std::fs::write(&certificate, signed.pem()).unwrap();
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let builder =
+            ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+        let builder = builder.unwrap().with_no_client_auth();
+        let config =
+            Arc::new(builder.with_single_cert(vec![signed.der().clone()], key.into()).unwrap());
+        let wrap = move |socket| {
+            std::thread::sleep(Duration::from_millis(handshake_delay));
+            StreamOwned::new(ServerConnection::new(Arc::clone(&config)).unwrap(), socket)
+        };
+        let server = Server::wrapping(wrap, move |seen| match seen.line.as_str() {
+            "GET /v1/models" => whole(200, r#"{"data":[{"id":"found"}]}"#),
+            _ => reply.clone(),
+        });
+        Self { url: format!("https://localhost:{}", server.port), certificate, server }
+    }
+
+    fn trusted(&self, flags: &str) -> String {
+        format!("--ca-cert {} {flags}", self.certificate.path().display())
+    }
+}
+
+#[test]
+fn an_unknown_certificate_is_refused_at_once_with_the_remedies() {
+    let tls = TlsServer::start(|_| {}, 0, good());
+    run(&tls.url, "").assert_status(1).assert_says("--ca-cert").assert_says("--insecure");
+    assert!(tls.server.seen().is_empty());
+    run(&tls.url, "--num-prompts 2 --insecure").assert_counts(2, 0);
+}
+
+#[test]
+fn a_named_certificate_is_trusted_only_for_its_name_and_dates() {
+    let plain = TlsServer::start(|params| params.is_ca = IsCa::NoCa, 0, good());
+    for tls in [plain, TlsServer::start(|_| {}, 0, good())] {
+        let flags = tls.trusted("--num-prompts 2");
+        Client::new(&format!("run --base-url {} {flags}", tls.url)).finish().assert_status(0);
+        assert_eq!(tls.server.seen()[1].body["model"], "found");
+        run(&tls.url.replace("localhost", "127.0.0.1"), &flags)
+            .assert_status(1)
+            .assert_says("not valid for name");
+    }
+    let expired =
+        TlsServer::start(|params| params.not_after = rcgen::date_time_ymd(2001, 1, 1), 0, good());
+    run(&expired.url, &expired.trusted("")).assert_status(1).assert_says("expired");
+}
+
+#[test]
+fn the_handshake_is_timed_apart_even_when_every_request_needs_one() {
+    let tls = TlsServer::start(|_| {}, 400, good_then(&[Step::Close]));
+    let ran = run(&tls.url, &tls.trusted("--num-prompts 3 --max-concurrency 1"));
+    assert!(ran.assert_counts(3, 0).number("median_ttft_ms") < 200.0);
+    assert!(ran.number("median_tls_handshake_ms") > 350.0);
+}
+
+#[test]
+fn long_prompts_pass_and_the_kernel_stamps_the_replies() {
+    let tls = TlsServer::start(|_| {}, 0, good());
+    let ran = run(&tls.url, &tls.trusted("--num-prompts 8 --max-concurrency 2 --input-len 500000"));
+    assert_eq!(ran.assert_counts(8, 0).number("tokenwire/connections_opened"), 2.0);
+    assert!(tls.server.prompts().iter().all(|prompt| prompt.split(' ').count() == 500_000));
+    assert_eq!(ran.result["tokenwire"]["clock"], crate::output::USUAL_CLOCK);
+}
+
+#[test]
+fn a_handshake_that_never_ends_runs_into_the_connect_timeout() {
+    let tls = TlsServer::start(|_| {}, 60_000, good());
+    run(&tls.url, "--connect-timeout 0.3")
+        .assert_status(1)
+        .assert_says("no TLS handshake within 300 ms");
+}
