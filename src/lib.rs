@@ -18,6 +18,7 @@ mod record;
 mod report;
 mod run;
 mod secrets;
+mod study;
 mod sys;
 mod target;
 mod units;

@@ -84,7 +84,7 @@ impl EscapedText {
     }
 }
 
-/// Reads a JSON string through `deserialize_bytes`, which lets lone surrogates pass.
+/// Reads a JSON string through `deserialize_bytes`, so that a lone surrogate becomes U+FFFD.
 pub struct LossyText;
 
 impl serde::de::Visitor<'_> for LossyText {
@@ -94,8 +94,18 @@ impl serde::de::Visitor<'_> for LossyText {
         f.write_str("a string")
     }
 
-    fn visit_bytes<E>(self, bytes: &[u8]) -> Result<String, E> {
-        Ok(String::from_utf8_lossy(bytes).into_owned())
+    fn visit_bytes<E: serde::de::Error>(self, bytes: &[u8]) -> Result<String, E> {
+        let (mut text, mut rest) = (String::with_capacity(bytes.len()), bytes);
+        while let Some(chunk) = rest.utf8_chunks().next() {
+            text += chunk.valid();
+            rest = match &rest[chunk.valid().len()..] {
+                [] => break,
+                [0xED, 0xA0..=0xBF, 0x80..=0xBF, rest @ ..] => rest,
+                _ => return Err(E::custom("the text is not UTF-8 (save the file as UTF-8)")),
+            };
+            text.push(char::REPLACEMENT_CHARACTER);
+        }
+        Ok(text)
     }
 }
 

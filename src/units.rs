@@ -32,6 +32,10 @@ impl Nanos {
         Self((secs * 1e9).round() as u64)
     }
 
+    pub fn distance_to(self, other: Self) -> Self {
+        Self(self.0.abs_diff(other.0))
+    }
+
     pub fn as_secs_f64(self) -> f64 {
         self.0 as f64 / 1e9
     }

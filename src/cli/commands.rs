@@ -98,7 +98,7 @@ fn interrupt_flag() -> io::Result<Arc<AtomicBool>> {
 }
 
 /// Unlike `print!`, this survives a closed pipe.
-fn show(text: impl Display) {
+pub fn show(text: impl Display) {
     let _ = write!(io::stdout(), "{text}");
 }
 

@@ -229,6 +229,12 @@ pub struct ClientFlags {
     /// Send a request again up to this often if its connection fails
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub retries: u16,
+    #[command(flatten)]
+    pub loops: LoopFlags,
+}
+
+#[derive(Args)]
+pub struct LoopFlags {
     /// Who stamps arrivals; kernel falls back to user where the system gives no stamps
     #[arg(long, value_name = "SOURCE", default_value = "kernel")]
     pub clock: ClockChoice,

@@ -1,5 +1,6 @@
 //! The command line: flags to a checked plan, and errors to an exit status.
 
+mod calibrate;
 mod commands;
 mod flags;
 mod mock_flags;
@@ -13,6 +14,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+use self::calibrate::CalibrateFlags;
 use self::flags::RunFlags;
 use self::mock_flags::MockFlags;
 use self::planning::UsageError;
@@ -40,6 +42,8 @@ enum Command {
     Mock(MockFlags),
     /// Benchmark the built-in mock; needs no server and no network
     Demo,
+    /// Measure this machine's timing error at rising loads, against the mock
+    Calibrate(CalibrateFlags),
 }
 
 #[derive(Subcommand)]
@@ -102,6 +106,7 @@ fn dispatch(arguments: impl IntoIterator<Item = OsString>) -> Result<(), Error> 
     match Cli::try_parse_from(spelling::normalise(arguments)?)?.command {
         Command::Run(flags) | Command::Bench(Bench::Serve(flags)) => commands::run(&flags.plan()?),
         Command::Mock(flags) => commands::mock(&flags),
+        Command::Calibrate(flags) => flags.run(),
         Command::Demo => commands::demo(),
     }
 }

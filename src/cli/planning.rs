@@ -4,7 +4,9 @@ use std::env;
 
 use serde_json::{Map, Value};
 
-use super::flags::{ClientFlags, ClockChoice, DatasetFlags, DatasetName, OutputFlags, RunFlags};
+use super::flags::{
+    ClientFlags, ClockChoice, DatasetFlags, DatasetName, LoopFlags, OutputFlags, RunFlags,
+};
 use crate::api::{BodyOptions, Dialect};
 use crate::engine::{Policy, Timeouts, Trust};
 use crate::metrics::{GoodputLimits, Metric, Selection};
@@ -75,7 +77,7 @@ impl RunFlags {
             },
             load: self.load()?,
             policy: self.client.policy(),
-            loops: self.client.loops()?,
+            loops: self.client.loops.loops()?,
             selection: self.output.selection(&mut notes),
             output: self.output.output(&mut notes),
             target,
@@ -232,12 +234,18 @@ impl ClientFlags {
             },
             requests_per_connection: self.requests_per_connection,
             retries: self.retries.into(),
-            kernel_stamps: self.clock == ClockChoice::Kernel,
-            busy_poll: self.busy_poll,
+            kernel_stamps: self.loops.wants_kernel_stamps(),
+            busy_poll: self.loops.busy_poll,
         }
     }
+}
 
-    fn loops(&self) -> Result<Loops, UsageError> {
+impl LoopFlags {
+    pub fn wants_kernel_stamps(&self) -> bool {
+        self.clock == ClockChoice::Kernel
+    }
+
+    pub fn loops(&self) -> Result<Loops, UsageError> {
         let (threads, allowed) = (self.threads, sys::allowed_cpus());
         let cpus: Vec<_> = match &self.pin_cpus {
             None => return Ok(Loops { count: threads, cpus: Vec::new() }),

@@ -75,9 +75,15 @@ impl TlsClient {
                 ". Trust the certificate with --ca-cert FILE, or skip the check with --insecure"
             }
             Error::InvalidMessage(_) => ". If the server speaks plain HTTP, use http:// in its URL",
-            _ => "",
+            _ => ". The server must offer TLS 1.2 or 1.3 without asking for a client certificate",
         };
-        Failure::new(FailureKind::Tls, format!("{error}{remedy}"))
+        let cause = match error {
+            Error::InvalidCertificate(CertificateError::Other(cause)) => {
+                format!("the certificate is self-signed or otherwise unusable ({cause})")
+            }
+            _ => error.to_string(),
+        };
+        Failure::new(FailureKind::Tls, cause + remedy)
     }
 }
 

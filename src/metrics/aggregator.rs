@@ -37,10 +37,10 @@ pub struct Setting<'a> {
 /// Sees each request as it is counted.
 pub trait Observer: Send {
     /// Comes before any record, with the instant from which due times count.
-    fn handle_start(&mut self, origin: Instant);
+    fn handle_start(&mut self, _origin: Instant) {}
     fn handle_record(&mut self, record: &Record, figures: &Figures);
     /// No record is waiting.
-    fn handle_pause(&mut self);
+    fn handle_pause(&mut self) {}
 }
 
 pub struct Aggregator<'a> {

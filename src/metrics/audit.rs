@@ -12,21 +12,25 @@ use super::gaps::Bounds;
 use super::{Metric, Setting};
 use crate::histogram::SpanHistogram;
 use crate::loop_stats::LoopStats;
-use crate::record::Record;
+use crate::record::{Record, Stamp};
 use crate::units::{Instant, Nanos};
 
 const NOTABLE: Nanos = Nanos::from_millis(1);
 const NOTABLE_SHARE: f64 = 0.01;
 /// Slots left empty for less than this, each, are a scheduler's hiccup.
 const NOTABLE_IDLENESS: Nanos = Nanos::from_millis(100);
-/// Events read together within this slack came together: the loop was watching.
-const WATCHED_SLACK: Nanos = Nanos::from_millis(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Clock {
     Kernel,
     User,
+}
+
+impl std::fmt::Display for Clock {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(if *self == Self::Kernel { "kernel" } else { "user" })
+    }
 }
 
 /// Why a run is client-limited.
@@ -59,7 +63,7 @@ pub struct Audit {
     pub uncertain_events: u64,
     /// No uncertain stamp is later than the truth by more than this.
     pub uncertainty: Nanos,
-    /// Token events that came together with the one before while the loop was watching.
+    /// Token events that came together with the one before, after a silence that the loop witnessed.
     pub bunched_events: u64,
     /// Requests that waited for a socket, and the longest such wait.
     pub socket_waits: u64,
@@ -132,10 +136,15 @@ impl Auditor {
         if record.failure.is_some() {
             return;
         }
-        for burst in record.reply.bursts.iter().filter(|burst| burst.uncertain_events() > 0) {
-            self.uncertain_events += u64::from(burst.uncertain_events());
-            self.uncertainty = self.uncertainty.max(burst.stamp.slack);
-            if burst.stamp.slack <= WATCHED_SLACK {
+        let mut previous = sending.start.unwrap_or_default();
+        for burst in &record.reply.bursts {
+            let Stamp { at, slack } = burst.stamp;
+            let silence = at - std::mem::replace(&mut previous, at);
+            if burst.uncertain_events() > 0 {
+                self.uncertain_events += u64::from(burst.uncertain_events());
+                self.uncertainty = self.uncertainty.max(slack);
+            }
+            if slack <= silence / 4 {
                 self.bunched_events += u64::from(burst.events - 1);
             }
         }

@@ -10,9 +10,7 @@ use crate::units::{Instant, Tokens};
 struct Nobody;
 
 impl Observer for Nobody {
-    fn handle_start(&mut self, _: Instant) {}
     fn handle_record(&mut self, _: &Record, _: &Figures) {}
-    fn handle_pause(&mut self) {}
 }
 
 fn ms(millis: u64) -> Nanos {

@@ -1,7 +1,7 @@
 //! The console's account of the client itself: its connections, its counts and its self-audit.
 
 use super::console::{MISSING, Table, names};
-use crate::metrics::{Audit, Cause, Clock, CountSource, Distribution, Metric};
+use crate::metrics::{Audit, Cause, CountSource, Distribution, Metric};
 use crate::plan::Plan;
 use crate::run::Outcome;
 
@@ -40,7 +40,7 @@ pub(super) fn write(table: &mut Table, plan: &Plan, outcome: &Outcome) {
     }
 
     table.title("Self-audit", '-');
-    table.row("Clock source:", if audit.clock == Clock::Kernel { "kernel" } else { "user" });
+    table.row("Clock source:", audit.clock);
     spread(table, "Read delay", &audit.read_delay);
     spread(table, "Send lag", &audit.send_lag);
     table.row("Loop load:", format_args!("{:.1}%", audit.loop_load * 100.0));

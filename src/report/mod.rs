@@ -1,5 +1,6 @@
 //! Console, JSON and record output. Nothing here computes a figure.
 
+pub mod calibration;
 mod client_block;
 mod console;
 mod json;

@@ -49,8 +49,8 @@ pub(super) fn about(plan: &Plan, outcome: &Outcome) -> Vec<String> {
     note(
         counts.without_pace > 0 && !plan.body.whole_replies,
         format!(
-            "{} replies came all at once, so they have no TPOT and their TTFT is the whole reply's. \
-         Look for a proxy that buffers.",
+            "The tokens of {} replies came in one read, so these have no TPOT, and their TTFT is \
+             the whole reply's.",
             counts.without_pace
         ),
     );

@@ -184,9 +184,10 @@ impl<'a> Server<'a> {
 
 pub fn remedy(failure: &Failure) -> &'static str {
     match failure.kind() {
-        FailureKind::Tls => "Check that --base-url names an HTTPS server that you trust",
+        // These carry their own.
+        FailureKind::Tls => "",
         _ => {
-            "Check that the server is running, and --base-url or --host and --port; --ready-check-timeout-sec waits for it"
+            ". Check that the server is running, and --base-url or --host and --port; --ready-check-timeout-sec waits for it"
         }
     }
 }

@@ -27,7 +27,7 @@ use crate::workload::{
 
 #[derive(Debug, thiserror::Error)]
 pub enum RunError {
-    #[error("cannot reach {origin}: {}. {}", .failure.message, discover::remedy(.failure))]
+    #[error("cannot reach {origin}: {}{}", .failure.message, discover::remedy(.failure))]
     Unreachable { origin: String, failure: Failure },
     #[error("cannot find out which model {origin} serves ({failure}). {}", discover::lookup_remedy(.failure))]
     NoModel { origin: String, failure: Failure },

@@ -127,6 +127,15 @@ fn sharegpt_reads_the_same_however_it_was_saved() {
 }
 
 #[test]
+fn a_lone_surrogate_passes_but_another_encoding_does_not() {
+    let file = json!([row(9, 9)]).to_string();
+    let (prompts, _) = sharegpt(file.replacen("ba", r"\ud83d", 1).as_bytes(), "--num-prompts 1");
+    assert!(prompts[0].starts_with("\u{fffd} ba"));
+    let latin1: Vec<_> = file.replacen("ba", "é", 1).chars().map(|c| c as u8).collect();
+    sharegpt(&latin1, "").1.assert_status(1).assert_says("not UTF-8");
+}
+
+#[test]
 fn a_broken_dataset_is_named_with_its_line() {
     for (file, words) in [
         ("[\n{\"conversations\": [}", "line 2"),

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "a helper's panic is a test's failure")]
 
 mod allocations;
+mod audit;
 mod captures;
 mod connections;
 mod datasets;

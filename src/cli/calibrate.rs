@@ -1,0 +1,72 @@
+//! `tokenwire calibrate`.
+
+use std::time::Duration;
+
+use clap::Args;
+
+use super::commands::show;
+use super::flags::LoopFlags;
+use super::{Error, values};
+use crate::mock::{MODEL, Mock, Options};
+use crate::report::calibration as text;
+use crate::study::calibration::{ITL, Ladder, TOKENS, TTFT, calibrate};
+use crate::sys;
+use crate::units::Nanos;
+
+/// The mock logs a reply just after sending it.
+const LOG_PATIENCE: Duration = Duration::from_secs(2);
+
+#[derive(Args)]
+pub struct CalibrateFlags {
+    /// The most streams to try
+    #[arg(long, value_name = "N", default_value = "8192", value_parser = values::size)]
+    max_streams: usize,
+    /// How long each load is held
+    #[arg(long, value_name = "SECONDS", default_value = "2", value_parser = values::seconds)]
+    duration: Nanos,
+    /// The P99 error up to which a load counts as measured faithfully
+    #[arg(long, value_name = "MICROSECONDS", default_value = "100", value_parser = values::count)]
+    tolerance_us: u64,
+    #[command(flatten)]
+    loops: LoopFlags,
+}
+
+impl CalibrateFlags {
+    pub fn run(&self) -> Result<(), Error> {
+        let loops = self.loops.loops()?;
+        // A real server has its own machine; the nearest thing is a core that no loop uses.
+        let mut allowed = sys::allowed_cpus();
+        let mock_cpu = allowed.iter().position(|cpu| !loops.cpus.contains(cpu));
+        let mock_cpu =
+            mock_cpu.filter(|_| allowed.len() > loops.count).map(|at| allowed.remove(at));
+        let (log, truths) = crossbeam_channel::unbounded();
+        let mock =
+            Mock::start(Options::with_timing(TTFT, ITL), Some(log), mock_cpu.into_iter().collect());
+        let mock = mock.map_err(|cause| Error::Mock { port: 0, cause })?;
+        if mock_cpu.is_some() {
+            sys::pin_thread(&allowed).map_err(crate::run::RunError::System)?;
+        }
+
+        let mut plan = super::plan_of(&format!(
+            "--base-url {} --model {MODEL} --skip-tokenizer-init --input-len 16 --output-len {TOKENS}",
+            mock.address
+        ))?;
+        (plan.loops, plan.policy.kernel_stamps, plan.policy.busy_poll) =
+            (loops, self.loops.wants_kernel_stamps(), self.loops.busy_poll);
+        // Both ends of each stream are files of this process.
+        let room = sys::raise_file_limit(self.max_streams * 2 + 128).saturating_sub(128) / 2;
+        let ladder = Ladder {
+            max_streams: self.max_streams.min(room).max(1),
+            step_duration: self.duration,
+            tolerance: Nanos::from_micros(self.tolerance_us),
+        };
+        let send_times = |count| {
+            let logged = (0..count).map_while(|_| truths.recv_timeout(LOG_PATIENCE).ok());
+            logged.filter_map(|truth| Some((truth.request_id?, truth.sent_after_ns))).collect()
+        };
+        show(text::heading());
+        let calibration = calibrate(&plan, ladder, send_times, |step| show(text::step(step)))?;
+        show(text::conclusion(&calibration, ladder));
+        Ok(())
+    }
+}
