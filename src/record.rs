@@ -166,5 +166,7 @@ pub struct Record {
     pub reply: Reply,
     /// When the reply's last byte arrived, or the request was given up.
     pub end: Instant,
+    /// It succeeded, but the server left its body open until the client gave up on the connection.
+    pub lingered: bool,
     pub failure: Option<Failure>,
 }

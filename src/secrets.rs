@@ -2,6 +2,8 @@
 
 /// A shorter secret is removed only where it stands as a word, and only from error messages.
 const DISTINCTIVE_BYTES: usize = 8;
+/// A value such as `1` is a setting, and masking it would only garble the numbers in a message.
+const SHORTEST_BYTES: usize = 3;
 const MAX_MESSAGE_CHARS: usize = 600;
 const MASK: &str = "[redacted]";
 
@@ -13,7 +15,9 @@ impl Secrets {
         // A server that echoes `Bearer KEY` may echo the key alone, or as a JSON string.
         let parts = secret.split([' ', ';', '=']).filter(|part| part.len() >= DISTINCTIVE_BYTES);
         let credential = secret.split_once(' ').map(|(_, credential)| credential.trim());
-        for form in parts.chain(credential).chain([secret]).filter(|form| !form.is_empty()) {
+        for form in
+            parts.chain(credential).chain([secret]).filter(|form| form.len() >= SHORTEST_BYTES)
+        {
             let escaped = form.replace('\\', "\\\\").replace('"', "\\\"");
             self.0.extend([form.to_owned(), escaped.replace('/', "\\/"), escaped]);
         }
@@ -62,12 +66,13 @@ mod tests {
         let mut secrets = Secrets::default();
         secrets.add("Bearer sk-a/b-123456");
         secrets.add("1");
+        secrets.add("ten");
         assert_eq!(
-            secrets.clean_message(r"401: sk-a/b-123456, sk-a\/b-123456, tenant 1"),
-            "401: [redacted], [redacted], tenant [redacted]"
+            secrets.clean_message(r"401: sk-a/b-123456, sk-a\/b-123456, tenant ten of 1"),
+            "401: [redacted], [redacted], tenant [redacted] of 1"
         );
         let straddling = format!("{}sk-a/b-123456", " ".repeat(MAX_MESSAGE_CHARS - 6));
         assert!(secrets.clean_message(&straddling).ends_with("[redac…"));
-        assert_eq!(secrets.clean_text("1 sk-a/b-123456".into()), "1 [redacted]");
+        assert_eq!(secrets.clean_text("ten sk-a/b-123456".into()), "ten [redacted]");
     }
 }

@@ -4,6 +4,7 @@ use bytes::Bytes;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
+use crate::units::Tokens;
 use crate::wire::request::Body;
 
 /// The text of one prompt.
@@ -47,6 +48,14 @@ pub struct BodyOptions {
     pub logprobs: Option<u32>,
     /// `ignore_eos`, sampling flags and `--extra-body`, already merged.
     pub overrides: Map<String, Value>,
+}
+
+impl BodyOptions {
+    /// The output limit that `--extra-body` sets for every request, if it does.
+    pub fn fixed_limit(&self) -> Option<Tokens> {
+        let fields = [LimitField::MaxCompletionTokens, LimitField::MaxTokens];
+        fields.iter().find_map(|field| self.overrides.get(field.name())?.as_u64()).map(Tokens)
+    }
 }
 
 pub(super) struct Fields<'a> {

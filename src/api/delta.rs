@@ -27,6 +27,7 @@ pub struct Delta<'a> {
     pub fragments: Few<Fragment<'a>>,
     /// It has a place for output, filled or not. A usage trailer has none.
     pub has_choice: bool,
+    pub has_role: bool,
     /// A text field is there but empty, and not as part of a role announcement.
     pub has_empty_text: bool,
     pub finish_reason: Option<Cow<'static, str>>,

@@ -27,12 +27,3 @@ fn find_message(value: &Value) -> Option<&str> {
         _ => ["message", "error", "detail"].iter().find_map(|key| find_message(value.get(key)?)),
     }
 }
-
-/// The message of a line that is no event but reports an error: `error: …`, or bare JSON.
-pub(super) fn in_stray_line(line: &str) -> Option<String> {
-    if let Some(error) = line.strip_prefix("error:") {
-        return Some(message_in(error));
-    }
-    let value = serde_json::from_str::<Value>(line).ok()?;
-    value.get("error").filter(|error| !error.is_null()).map(|_| message_in(line))
-}

@@ -21,7 +21,7 @@ pub struct Events {
     pub ended: bool,
     /// The latest item was a token event.
     pub last_was_token: bool,
-    /// The first line that was no part of an event stream.
+    /// The first lines that were no part of an event stream.
     pub stray: Option<String>,
     pattern: Pattern,
     decode: Decode,
@@ -58,13 +58,7 @@ impl Events {
         self.last_was_token = false;
         match item {
             _ if self.ended => Ok(()),
-            Item::Stray(line) => {
-                if let Some(message) = errors::in_stray_line(&text(line)) {
-                    return Err(Failure::new(FailureKind::ServerError, message));
-                }
-                self.stray.get_or_insert_with(|| quote(line));
-                Ok(())
-            }
+            Item::Stray(line) => self.handle_stray(&quote(line)),
             Item::Event { name: b"error", data } => {
                 Err(Failure::new(FailureKind::ServerError, errors::message_in(&text(data))))
             }
@@ -84,6 +78,22 @@ impl Events {
                 self.apply(delta, is_token, stamp)
             }
         }
+    }
+
+    /// Servers also report errors outside any event: as `error: …`, or as bare JSON of one or more lines.
+    fn handle_stray(&mut self, line: &str) -> Result<(), Failure> {
+        let lines = self.stray.get_or_insert_default();
+        let has_room = lines.len() < QUOTED_BYTES;
+        if has_room {
+            lines.extend([line, "\n"]);
+        }
+        let in_json = |json| (self.decode)(json).ok()?.error;
+        let error = (line.strip_prefix("error:").map(errors::message_in))
+            .or_else(|| in_json(line))
+            .or_else(|| {
+                in_json(Some(lines.as_str()).filter(|_| has_room && line.starts_with('}'))?)
+            });
+        error.map_or(Ok(()), |message| Err(Failure::new(FailureKind::ServerError, message)))
     }
 
     /// Reads a whole JSON reply as one token event.
@@ -116,12 +126,13 @@ impl Events {
         }
         let is_marker = delta.finish_reason.is_some();
         let earlier = self.reply.usage;
-        let usage_is_running = earlier.input.is_some() || earlier.output.is_some();
-        match delta.usage.output {
-            None => delta.has_empty_text && !is_marker,
-            Some(count) if usage_is_running => Some(count) > earlier.output,
-            // The first usage of a stream opens a running count only if no token came before it.
-            Some(_) => self.reply.bursts.is_empty() && !is_marker,
+        match (delta.usage.output, self.reply.bursts.last()) {
+            (None, _) => delta.has_empty_text && !is_marker,
+            // Usage is running only if the token before had it too; otherwise it is the total.
+            (count, Some(last)) => last.tokens_so_far > Tokens::ZERO && count > earlier.output,
+            (count, None) => {
+                !delta.has_role && count > earlier.output && (!is_marker || earlier.input.is_some())
+            }
         }
     }
 
@@ -165,6 +176,8 @@ impl Events {
     #[inline]
     fn add_token_event(&mut self, stamp: Stamp, tokens_so_far: Tokens) {
         self.last_was_token = true;
+        // Output after a finish reason belongs to another choice, which has yet to finish.
+        self.reply.finish = None;
         let bursts = &mut self.reply.bursts;
         match bursts.last_mut() {
             Some(burst) if burst.stamp.at == stamp.at => {

@@ -32,6 +32,8 @@ struct Event<'a> {
     usage: Option<Counts>,
     error: Option<&'a RawValue>,
     object: Option<&'a RawValue>,
+    r#type: Option<&'a RawValue>,
+    detail: Option<&'a RawValue>,
 }
 
 #[derive(Deserialize)]
@@ -104,7 +106,9 @@ pub(super) fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
     }
     let event: Event<'_> = serde_json::from_str(data)?;
     delta.error = error_in(event.error);
-    if event.object.and_then(inside_quotes) == Some("error") {
+    let is_flat_error =
+        [event.object, event.r#type].into_iter().flatten().any(|kind| kind.get() == "\"error\"");
+    if is_flat_error || (event.detail.is_some() && event.choices.is_none()) {
         delta.error = Some(message_in(data));
     }
     delta.usage = event.usage.as_ref().map(usage).unwrap_or_default();
@@ -143,6 +147,7 @@ fn add_message<'a>(delta: &mut Delta<'a>, message: &Message<'a>) -> Result<(), s
     });
     let is_empty = add_text(delta, Channel::Reasoning, reasoning, 0)?
         | add_text(delta, Channel::Answer, message.content, 0)?;
+    delta.has_role |= message.role.is_some();
     delta.has_empty_text |= is_empty && message.role.is_none();
     add_text(delta, Channel::Answer, message.refusal, 0)?;
 

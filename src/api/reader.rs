@@ -31,7 +31,7 @@ pub enum Stage {
     /// No token event yet.
     Waiting,
     Generating,
-    /// There is a finish reason, and nothing was generated after this instant. Usage may follow.
+    /// A finish reason came at this instant. Usage may follow.
     Finished(Instant),
     /// The outcome has been known since this instant; only the connection is still at stake.
     Draining(Instant),
@@ -54,6 +54,7 @@ pub struct ReplyReader {
     head: Option<Head>,
     failure: Option<Failure>,
     draining_since: Option<Instant>,
+    is_broken: bool,
     has_surplus: bool,
 }
 
@@ -81,19 +82,23 @@ impl ReplyReader {
             head: None,
             failure: None,
             draining_since: None,
+            is_broken: false,
             has_surplus: false,
         }
     }
 
     /// Takes bytes of the reply. Several calls may share one arrival.
     pub fn handle_bytes(&mut self, mut bytes: &[u8], arrival: Arrival) {
-        if self.failure.is_some() || bytes.is_empty() {
+        if self.is_broken || bytes.is_empty() {
             return;
         }
         self.body.events.reply.first_byte.get_or_insert(arrival.stamp.at);
         self.body.events.last_was_token = false;
-        self.failure = self.read(&mut bytes, arrival).err();
+        let read = self.read(&mut bytes, arrival);
+        self.is_broken = read.is_err();
         self.has_surplus |= !bytes.is_empty();
+        // A fault after the end marker costs only the connection.
+        self.failure = read.err().filter(|_| !self.body.events.ended);
 
         let events = &mut self.body.events;
         if let Some(burst) = events.reply.bursts.last_mut()
@@ -111,14 +116,13 @@ impl ReplyReader {
 
     pub fn stage(&self) -> Stage {
         let reply = &self.body.events.reply;
-        let last_token = reply.bursts.last().map(|burst| burst.stamp.at);
-        if self.failure.is_some() || self.http.is_done() {
+        if self.is_broken || self.http.is_done() {
             Stage::Over
         } else if let Some(since) = self.draining_since {
             Stage::Draining(since)
         } else if let Some(finish) = reply.finish {
-            Stage::Finished(finish.at.max(last_token.unwrap_or_default()))
-        } else if last_token.is_some() {
+            Stage::Finished(finish.at)
+        } else if self.has_tokens() {
             Stage::Generating
         } else {
             Stage::Waiting

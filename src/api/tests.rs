@@ -98,6 +98,8 @@ fn tells_token_events_from_the_rest() {
             vec![2, 4],
         ),
         (vec![using(empty(), 5, 1), using(text("a"), 5, 2)], vec![1, 2]),
+        (vec![using(role(), 5, 1), using(text("a"), 5, 1)], vec![2]),
+        (vec![using(role(), 5, 0), text("a"), using(finishing(empty(), "stop"), 5, 9)], vec![2]),
         // Closing usage is no token, wherever it rides.
         (vec![text("a"), using(finishing(empty(), "stop"), 5, 9)], vec![1]),
         (vec![text("a"), using(text(""), 5, 9)], vec![1]),
@@ -160,7 +162,28 @@ fn each_broken_reply_fails_with_its_kind_and_the_servers_words() {
     let whole = |status, body: &str| {
         format!("HTTP/1.1 {status} X\r\ncontent-length: {}\r\n\r\n{body}", body.len())
     };
+    let then_done = |error: &str| after_token(&format!("{error}\n\n{DONE}"));
     for (bytes, cut, kind, words) in [
+        (
+            then_done(r#"data: {"type":"error","code":"x","message":"died"}"#),
+            None,
+            ServerError,
+            "died",
+        ),
+        (then_done(r#"data: {"detail":"died"}"#), None, ServerError, "died"),
+        (then_done(r#"{"object":"error","message":"died"}"#), None, ServerError, "died"),
+        (
+            then_done("{\n  \"error\": {\n    \"message\": \"died\"\n  }\n}"),
+            None,
+            ServerError,
+            "died",
+        ),
+        (
+            after_token(&(event(&finishing(text(""), "stop")) + &token)),
+            Some(Truncated),
+            Truncated,
+            "cut",
+        ),
         (
             after_token("data: {\"error\":{\"message\":\"died\"}}\n\ndata: [DONE]\n\n"),
             None,
@@ -222,6 +245,13 @@ fn odd_but_complete_replies_succeed() {
         let (reply, failure) = read(&[STREAM_HEAD, &token, &rest], cut);
         assert_eq!((reply.token_events(), failure), (1, None), "{rest}");
     }
+}
+
+#[test]
+fn broken_framing_after_the_end_marker_is_no_failure() {
+    let body = event(&text("a")) + DONE;
+    let head = "HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n";
+    assert_eq!(read(&[head, &format!("{:x}\r\n{body}\r\nzz", body.len())], None).1, None);
 }
 
 #[test]

@@ -211,7 +211,7 @@ pub enum ClockChoice {
 #[derive(Args)]
 #[command(next_help_heading = "Client")]
 pub struct ClientFlags {
-    /// The most sockets [default: --max-concurrency, or as many as the schedule needs]
+    /// The most sockets, without --max-concurrency [default: as many as the schedule needs]
     #[arg(long, value_name = "N", value_parser = values::size)]
     pub connections: Option<usize>,
     /// Replace a connection after this many requests, to spread them behind a balancer

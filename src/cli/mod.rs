@@ -12,6 +12,7 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Parser, Subcommand};
 
 use self::calibrate::CalibrateFlags;
@@ -103,11 +104,24 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
 }
 
 fn dispatch(arguments: impl IntoIterator<Item = OsString>) -> Result<(), Error> {
-    match Cli::try_parse_from(spelling::normalise(arguments)?)?.command {
+    match Cli::try_parse_from(spelling::normalise(arguments)?).map_err(without_stray_word)?.command
+    {
         Command::Run(flags) | Command::Bench(Bench::Serve(flags)) => commands::run(&flags.plan()?),
         Command::Mock(flags) => commands::mock(&flags),
         Command::Calibrate(flags) => flags.run(),
         Command::Demo => commands::demo(),
+    }
+}
+
+/// clap repeats a word that belongs to no flag, and that word may be the second half of a key.
+fn without_stray_word(error: clap::Error) -> Error {
+    match (error.kind(), error.get(ContextKind::InvalidArg)) {
+        (ErrorKind::UnknownArgument, Some(ContextValue::String(word)))
+            if !word.starts_with('-') =>
+        {
+            UsageError::StrayWord.into()
+        }
+        _ => error.into(),
     }
 }
 

@@ -23,6 +23,10 @@ const USUAL_REQUESTS: u64 = 1000;
 pub enum UsageError {
     #[error(transparent)]
     Target(#[from] TargetError),
+    #[error(
+        "an argument belongs to no flag. Quote values that hold spaces; --help lists the flags"
+    )]
+    StrayWord,
     #[error("{0} needs a value")]
     DottedWithoutValue(String),
     #[error(
@@ -75,7 +79,7 @@ impl RunFlags {
                 shape: seed.unwrap_or(0),
                 text: text_seed.or(seed).unwrap_or(fresh_seed),
             },
-            load: self.load()?,
+            load: self.load(&mut notes)?,
             policy: self.client.policy(),
             loops: self.client.loops.loops()?,
             selection: self.output.selection(&mut notes),
@@ -147,7 +151,7 @@ impl RunFlags {
         }
     }
 
-    fn load(&self) -> Result<Load, UsageError> {
+    fn load(&self, notes: &mut Vec<String>) -> Result<Load, UsageError> {
         let flags = &self.load;
         let rate = flags.request_rate.is_finite().then_some(Rate(flags.request_rate));
         match (flags.duration, rate) {
@@ -159,13 +163,18 @@ impl RunFlags {
             }
             _ => {}
         }
+        if flags.max_concurrency.is_some() && self.client.connections.is_some() {
+            notes.push(
+                "--connections has no effect: --max-concurrency sets the pool's size.".to_owned(),
+            );
+        }
         Ok(Load {
             requests: flags.num_prompts.or(flags.duration.is_none().then_some(USUAL_REQUESTS)),
             duration: flags.duration,
             rate,
             burstiness: flags.burstiness,
             max_concurrency: flags.max_concurrency,
-            connections: self.client.connections,
+            connections: self.client.connections.filter(|_| flags.max_concurrency.is_none()),
             warmups: flags.num_warmups.into(),
             ready_timeout: Some(flags.ready_check_timeout_sec).filter(|span| *span > Nanos::ZERO),
             profile: flags.profile,
@@ -255,7 +264,9 @@ impl LoopFlags {
             }
             Some(given) => given.0.clone(),
         };
-        if cpus.len() < threads || !cpus.iter().all(|cpu| allowed.contains(cpu)) {
+        if cpus.iter().take(threads).collect::<std::collections::HashSet<_>>().len() < threads
+            || !cpus.iter().all(|cpu| allowed.contains(cpu))
+        {
             return Err(UsageError::Cpus { threads, allowed });
         }
         Ok(Loops { count: threads, cpus: cpus[..threads].to_vec() })

@@ -56,7 +56,9 @@ impl Admission {
         match (&self.next, self.slot_free_since()) {
             _ if self.is_closed() => Some(Instant::NEVER),
             (_, None) => Some(Instant::NEVER),
-            (next, _) => next.as_ref().map(|next| self.origin + next.due_after.unwrap_or_default()),
+            (next, Some(free)) => {
+                Some(free.max(self.origin + next.as_ref()?.due_after.unwrap_or_default()))
+            }
         }
     }
 

@@ -49,6 +49,10 @@ impl Control {
     }
 
     pub(super) fn handle_record(&self, record: &Record) {
+        // A whole reply shows its tokens only once it has ended.
+        if record.failure.is_none() {
+            self.handle_token();
+        }
         if let Some(failure) = &record.failure
             && record.index < OPENING_REQUESTS
             && failure.kind() != FailureKind::Interrupted

@@ -13,6 +13,10 @@ const MAX_REPLAYS: u32 = 3;
 const DRAIN_GRACE: Nanos = Nanos::from_secs(2);
 /// How long to wait for usage and the end marker after a finish reason.
 const FINISH_GRACE: Nanos = Nanos::from_secs(10);
+/// After a failed connect its slot rests this long, so that a dead server does not make the loop spin.
+const CONNECT_REST: Nanos = Nanos::from_millis(10);
+/// The pause before a first retry. It doubles with each further one, up to 64 times this.
+const RETRY_PAUSE: Nanos = Nanos::from_millis(100);
 
 pub struct Job {
     pub reader: ReplyReader,
@@ -29,11 +33,13 @@ pub struct Job {
 }
 
 /// What becomes of a job that has left its connection.
-#[expect(clippy::large_enum_variant, reason = "moved once; a box would allocate per request")]
 pub enum Fate {
     /// With the instant at which it gave up its socket.
     Done(Record, Instant),
+    /// To go out at once, on a new connection.
     Again(Job),
+    /// To go out at this instant.
+    Later(Job, Instant),
 }
 
 impl Job {
@@ -89,7 +95,7 @@ impl Job {
     /// Ends the attempt. `cut` says why the reply is not whole, and `open_at` is the last instant
     /// at which the connection is known to have been open.
     pub fn conclude(
-        mut self,
+        self,
         cut: Option<Failure>,
         open_at: Instant,
         now: Instant,
@@ -97,32 +103,45 @@ impl Job {
         policy: &Policy,
     ) -> Fate {
         let is_replay = self.was_stale(cut.as_ref(), open_at);
-        let was_cut = cut.is_some();
+        let cut_by = cut.as_ref().map(Failure::kind);
+        let left_at =
+            if cut.is_some() || self.reader.ends_at_close() { now } else { self.active_at };
         let (reply, failure) = self.reader.conclude(cut);
-        let was_lost = was_cut
-            && failure.as_ref().is_some_and(|failure| {
-                matches!(failure.kind(), FailureKind::Connect | FailureKind::Truncated)
-            });
-        let sending = &mut self.sending;
+        let kind = failure.as_ref().map(Failure::kind);
+        let was_lost =
+            cut_by.is_some() && matches!(kind, Some(FailureKind::Connect | FailureKind::Truncated));
+        let mut sending = self.sending;
         if sending.start.is_none() {
             sending.socket_wait += now - self.waiting_since;
         }
-        if is_replay {
-            sending.replays += 1;
-        } else if was_lost && sending.retries < policy.retries {
-            sending.retries += 1;
-        } else {
-            let freed_at = if was_cut { now } else { self.active_at };
-            let end = if failure.is_some() { freed_at } else { self.active_at };
+        let may_retry =
+            sending.retries < policy.retries && now < self.admitted + policy.timeouts.total;
+        let is_retry = was_lost && may_retry;
+        if !is_replay && !is_retry {
             let Request { index, asked, .. } = self.request;
-            let record = Record { index, asked, sending: self.sending, reply, end, failure };
-            return Fate::Done(record, freed_at);
+            let end = if failure.is_some() { left_at } else { self.active_at };
+            let lingered = cut_by == Some(FailureKind::Timeout) && failure.is_none();
+            let rest = if kind == Some(FailureKind::Connect) { CONNECT_REST } else { Nanos::ZERO };
+            return Fate::Done(
+                Record { index, asked, sending, reply, end, lingered, failure },
+                left_at + rest,
+            );
         }
-        let sending = Sending { start: None, upload: None, setup: None, ..self.sending };
-        Fate::Again(Self {
+        let again = |sending, at| Self {
             admitted: self.admitted,
-            ..Self::new(self.request, sending, dialect, now)
-        })
+            ..Self::new(
+                self.request,
+                Sending { start: None, upload: None, setup: None, ..sending },
+                dialect,
+                at,
+            )
+        };
+        if is_replay {
+            return Fate::Again(again(Sending { replays: sending.replays + 1, ..sending }, now));
+        }
+        let at = (now + Nanos(RETRY_PAUSE.0 << sending.retries.min(6)))
+            .min(self.admitted + policy.timeouts.total);
+        Fate::Later(again(Sending { retries: sending.retries + 1, ..sending }, at), at)
     }
 
     fn was_stale(&self, cut: Option<&Failure>, open_at: Instant) -> bool {
@@ -198,10 +217,21 @@ mod tests {
     #[test]
     fn retries_are_opt_in_and_bounded() {
         let policy = Policy { retries: 1, ..POLICY };
-        let Fate::Again(again) = lose(job(false, TOKEN, 5), 9, &policy) else { panic!("no retry") };
-        assert!(!again.reader.has_begun());
-        let Fate::Done(record, _) = lose(again, 20, &policy) else { panic!("a second retry") };
-        assert_eq!((record.sending.retries, record.sending.replays, record.end), (1, 0, at(20)));
+        let Fate::Later(again, when) = lose(job(false, TOKEN, 5), 9, &policy) else {
+            panic!("no retry")
+        };
+        assert!(!again.reader.has_begun() && when == at(109));
+        let Fate::Done(record, _) = lose(again, 120, &policy) else { panic!("a second retry") };
+        assert_eq!((record.sending.retries, record.sending.replays, record.end), (1, 0, at(120)));
+    }
+
+    #[test]
+    fn a_body_that_ends_by_closing_holds_its_slot_until_the_close() {
+        let job = job(false, &format!("{TOKEN}data: [DONE]\n\n"), 5);
+        let fate = job.conclude(None, at(55), at(55), DIALECTS[0], &POLICY);
+        assert!(
+            matches!(fate, Fate::Done(record, freed) if (record.end, freed) == (at(5), at(55)))
+        );
     }
 
     #[test]

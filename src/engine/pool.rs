@@ -3,7 +3,7 @@
 //! Every socket is watched, idle or not. A request holds its socket until the body ends. Reads come
 //! first; uploads and handshakes are chores, done a little at a time between polls.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use mio::event::Event;
 use mio::{Interest, Registry, Token};
@@ -44,6 +44,8 @@ pub struct Pool {
     uploads: VecDeque<Token>,
     handshakes: VecDeque<Token>,
     finished: VecDeque<(Record, Instant)>,
+    /// Requests that wait to be retried, by time and index. They hold a slot but no socket.
+    paused: BTreeMap<(Instant, u64), Job>,
     next_sweep: Instant,
     no_spares_until: Instant,
 }
@@ -65,6 +67,7 @@ impl Pool {
             uploads: VecDeque::new(),
             handshakes: VecDeque::new(),
             finished: VecDeque::new(),
+            paused: BTreeMap::new(),
             next_sweep: Instant::NEVER,
             no_spares_until: Instant::default(),
         }
@@ -94,7 +97,8 @@ impl Pool {
     pub fn poll_deadline(&self) -> Instant {
         let has_work = self.is_uploading()
             || !(self.unread.is_empty() && self.handshakes.is_empty() && self.finished.is_empty());
-        if has_work { Instant::default() } else { self.next_sweep }
+        let next_retry = self.paused.keys().next().map_or(Instant::NEVER, |(at, _)| *at);
+        if has_work { Instant::default() } else { self.next_sweep.min(next_retry) }
     }
 
     /// A finished request, and when its slot became free.
@@ -157,11 +161,13 @@ impl Pool {
         }
     }
 
-    /// Takes one step of an upload and one of a handshake, and says whether there was any.
+    /// Takes one step of an upload, of a handshake and of a retry, and says whether there was any.
     pub fn do_chores(&mut self) -> bool {
+        let due = self.paused.first_entry().filter(|first| first.key().0 <= self.reading.now);
+        let retry = due.map(|entry| entry.remove()).map(|job| self.start(job));
         let upload = self.uploads.pop_front().inspect(|&token| self.write(token));
         let handshake = self.handshakes.pop_front().inspect(|&token| self.establish(token));
-        upload.or(handshake).is_some()
+        upload.or(handshake).is_some() || retry.is_some()
     }
 
     /// Ends what was overdue at `watched_at`, the last instant whose events have been handled.
@@ -183,10 +189,13 @@ impl Pool {
 
     /// Gives up every request in flight.
     pub fn interrupt(&mut self) {
+        let cut = || Some(Failure::new(FailureKind::Interrupted, "the run was stopped"));
+        while let Some((_, job)) = self.paused.pop_first() {
+            self.settle(self.conclude(job, cut(), self.reading.now));
+        }
         for slot in 0..self.slots.len() {
             if let Some((token, Connection { job: Some(_), .. })) = &self.slots[slot] {
-                let cut = Failure::new(FailureKind::Interrupted, "the run was stopped");
-                self.close(*token, Some(cut));
+                self.close(*token, cut());
             }
         }
     }
@@ -320,11 +329,14 @@ impl Pool {
         job.conclude(cut, open_at, self.reading.now, self.config.dialect, &self.config.policy)
     }
 
-    /// Files the record, or sends the request out on a new connection.
+    /// Files the record, or sends the request out again.
     fn settle(&mut self, mut fate: Fate) {
         loop {
             fate = match fate {
                 Fate::Done(record, freed_at) => return self.finished.push_back((record, freed_at)),
+                Fate::Later(job, at) => {
+                    return drop(self.paused.insert((at, job.request.index), job));
+                }
                 Fate::Again(job) => match self.open() {
                     Ok(token) => {
                         self.attach(token, job);

@@ -59,6 +59,8 @@ pub struct Counts {
     pub output_long: Mismatch,
     /// Requests whose tokens all came at once.
     pub without_pace: u64,
+    /// Requests whose body the server left open after it had finished.
+    pub lingered: u64,
 }
 
 impl Counts {
@@ -87,6 +89,7 @@ impl Counts {
         self.token_events += figures.token_events;
         *self.output_sources.entry(figures.output_source).or_default() += 1;
         self.inputs_from_usage += u64::from(usage.input.is_some());
+        self.lingered += u64::from(record.lingered);
         self.without_pace += u64::from(figures.hides_its_pace());
         if figures.input != asked.input {
             self.input_mismatch.add(asked.input, figures.input);

@@ -6,6 +6,8 @@ use super::GoodputLimits;
 use crate::record::{Record, Reply, Stamp};
 use crate::units::{Instant, Nanos, Tokens};
 
+const FASTEST_TOKEN: Nanos = Nanos::from_micros(20);
+
 /// Where a count of tokens came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -45,7 +47,8 @@ impl Figures {
         let (output, output_source) = output_tokens(reply, count_tokens);
         let last_token = reply.bursts.last().map(|b| Stamp { slack: b.last_slack(), ..b.stamp });
         let end = last_token.into_iter().chain(reply.finish).max_by_key(|end| (end.at, end.slack));
-        let steps = if reply.bursts.len() > 1 { output - Tokens(1) } else { Tokens::ZERO };
+        let came_at_once = came_at_once(reply, start.unwrap_or_default());
+        let steps = if came_at_once { Tokens::ZERO } else { output - Tokens(1) };
         Self {
             input: reply.usage.input.unwrap_or(record.asked.input),
             output,
@@ -84,6 +87,16 @@ impl Figures {
 
 pub(super) fn tpot(ttft: Option<Nanos>, e2el: Option<Nanos>, steps: u32) -> Option<Nanos> {
     Some((e2el? - ttft?) / u64::from(steps)).filter(|_| steps > 0)
+}
+
+/// One read, or a buffer flushed in several: many events to a read, faster than any model, after a
+/// far longer wait.
+fn came_at_once(reply: &Reply, start: Instant) -> bool {
+    let [first, .., last] = reply.bursts[..] else { return true };
+    let (events, span) = (reply.token_events(), last.stamp.at - first.stamp.at);
+    events >= 2 * reply.bursts.len() as u64
+        && span / events < FASTEST_TOKEN
+        && span < (first.stamp.at - start) / 10
 }
 
 fn output_tokens(reply: &Reply, count_tokens: CountTokens<'_>) -> (Tokens, CountSource) {

@@ -129,7 +129,10 @@ fn output_is_counted_by_usage_then_text_then_events_and_never_by_the_limit() {
 fn a_reply_that_came_at_once_has_no_tpot_and_misses_a_tpot_limit() {
     let mut buffered = request(0, [100], Some(8));
     buffered.reply.bursts[0].events = 8;
+    let mut flushed = request(0, [], Some(1000));
+    flushed.reply.bursts = vec![burst(100, 600, Nanos::ZERO), burst(101, 400, Nanos::ZERO)];
     for (record, is_good) in [
+        (flushed, false),
         (buffered, false),
         (request(0, [100], Some(8)), false),
         (request(0, [100], Some(1)), true),

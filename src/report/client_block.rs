@@ -86,6 +86,9 @@ pub(super) fn verdict(audit: &Audit, plan: &Plan) -> String {
         Cause::PoolFull { .. } if plan.load.connections.is_some() => "Raise --connections",
         Cause::PoolFull { .. } => "Raise `ulimit -n`, or set --max-concurrency",
         Cause::AggregatorBehind => "Put --records on a faster disk, or try --skip-tokenizer-init",
+        _ if plan.policy.busy_poll && !audit.is_loop_busy() => {
+            "The client was kept from running: try --pin-cpus on a core that nothing else uses"
+        }
         _ if audit.is_loop_busy() => "The loop was busy: try more --threads",
         _ => "The client was kept from running: try --pin-cpus on a free core, with --busy-poll",
     };

@@ -49,9 +49,17 @@ pub(super) fn about(plan: &Plan, outcome: &Outcome) -> Vec<String> {
     note(
         counts.without_pace > 0 && !plan.body.whole_replies,
         format!(
-            "The tokens of {} replies came in one read, so these have no TPOT, and their TTFT is \
+            "The tokens of {} replies came all at once, so these have no TPOT, and their TTFT is \
              the whole reply's.",
             counts.without_pace
+        ),
+    );
+    note(
+        counts.lingered > 0,
+        format!(
+            "The server left {} finished replies open. Each held its slot until the client closed \
+             it, seconds later, which lowers the throughput under --max-concurrency.",
+            counts.lingered
         ),
     );
     note(

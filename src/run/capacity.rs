@@ -20,8 +20,6 @@ pub struct Capacity {
     pub ahead: usize,
     /// How many to keep ready during the run.
     pub spares: usize,
-    /// The pool, and not the user's concurrency limit, bounds the requests in flight.
-    pub is_below_demand: bool,
 }
 
 impl Capacity {
@@ -30,7 +28,7 @@ impl Capacity {
         let most = requests.map(|n| usize::try_from(n.max(load.warmups)).unwrap_or(usize::MAX));
         let asked =
             [(load.max_concurrency, "--max-concurrency"), (load.connections, "--connections")];
-        let asked = asked.into_iter().filter_map(|(count, flag)| Some((count?, flag))).min();
+        let asked = asked.into_iter().find_map(|(count, flag)| Some((count?, flag)));
         let wanted = asked.map_or(AMPLE, |(count, _)| count).min(most.unwrap_or(usize::MAX)).max(1);
 
         let reserved = RESERVED_FILES + FILES_PER_LOOP * loops;
@@ -54,8 +52,6 @@ impl Capacity {
             sockets,
             ahead: if spares > 0 { spares } else { sockets }.min(sockets).min(measured),
             spares,
-            is_below_demand: asked.map(|(count, _)| count) != load.max_concurrency
-                || asked.is_none(),
         })
     }
 }

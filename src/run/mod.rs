@@ -117,8 +117,9 @@ impl<'a> Run<'a> {
         if let Some(distinct) = workload.distinct.filter(|_| !workload.may_repeat)
             && requests.is_none_or(|wanted| wanted > distinct)
         {
-            notes
-                .push(format!("With --no-oversample, the dataset gives only {distinct} requests."));
+            notes.push(format!(
+                "With --no-oversample, the rows drawn give only {distinct} requests."
+            ));
             requests = Some(distinct);
         }
 
@@ -166,7 +167,7 @@ impl<'a> Run<'a> {
             secrets: &plan.target.secrets,
             is_scheduled: load.rate.is_some(),
             first_due: arrivals.clone().and_then(|mut due| due.next()).unwrap_or_default(),
-            pool_is_the_limit: capacity.is_below_demand,
+            pool_is_the_limit: load.max_concurrency.is_none(),
             expects_kernel_stamps: keeper.as_ref().is_some_and(|keeper| keeper.is_stamping),
             keeps_details: plan.output.save.as_ref().is_some_and(|save| save.detailed),
         };
@@ -216,14 +217,16 @@ impl<'a> Run<'a> {
         drop(loops);
         notes.extend(load.profile.then(|| server.switch_profiler("/stop_profile")).flatten());
 
-        let hopeless = control.gave_up_on().map(|failure| {
+        let summary = aggregator.conclude(&stats);
+        let was_cut_short = summary.counts.failed < count;
+        let hopeless = control.gave_up_on().filter(|_| was_cut_short).map(|failure| {
             let message = plan.target.secrets.clean_message(&failure.message);
             Stop::Hopeless(Failure { message, ..failure.clone() })
         });
         let stop = (breakdown.map(|error| Stop::Broken(error.to_string())))
             .or(control.is_interrupted().then_some(Stop::Interrupted))
             .or(hopeless);
-        Ok(Outcome { facts, summary: aggregator.conclude(&stats), stop, notes })
+        Ok(Outcome { facts, summary, stop, notes })
     }
 }
 

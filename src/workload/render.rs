@@ -28,8 +28,9 @@ impl Renderer {
         count: u64,
         mut arrivals: Option<Arrivals>,
     ) -> impl Iterator<Item = Request> + Send {
-        let mut body = Body::default();
-        (0..count).zip(samples).map(move |(index, sample)| {
+        let (mut body, fixed_limit) = (Body::default(), self.options.fixed_limit());
+        (0..count).zip(samples).map(move |(index, mut sample)| {
+            sample.lengths.output = fixed_limit.unwrap_or(sample.lengths.output);
             body.clear();
             self.dialect.write_body(
                 &mut body,

@@ -65,6 +65,7 @@ pub fn load(
     seeds: Seeds,
 ) -> Result<Workload, DatasetError> {
     let path = spec.path.display().to_string();
+    let is_open_ended = wanted.is_none();
     let wanted = usize::try_from(wanted.unwrap_or(OPEN_ENDED_ROWS)).unwrap_or(usize::MAX);
     let mut draw = Draw::new(spec.shuffle.then(|| seeds.rng(Purpose::Rows)));
     let (mut samples, mut tried) = (Vec::new(), 0);
@@ -91,6 +92,10 @@ pub fn load(
     let note = format!(
         "{skipped} of the {tried} rows drawn from {path} were filtered out, as too short or too long."
     );
+    let capped = format!(
+        "Only {OPEN_ENDED_ROWS} rows are drawn for --duration alone; --num-prompts draws more."
+    );
+    let notes = [(skipped > 0, note), (is_open_ended && (tried as u64) < draw.total, capped)];
     let distinct = samples.len() as u64;
     let (mut rng, pool) = (seeds.rng(Purpose::Repeats), samples.clone());
     let repeats =
@@ -100,7 +105,7 @@ pub fn load(
         distinct: Some(distinct),
         may_repeat: spec.oversample,
         shared_prefix: Tokens::ZERO,
-        notes: (skipped > 0).then_some(note).into_iter().collect(),
+        notes: notes.into_iter().filter_map(|(applies, note)| applies.then_some(note)).collect(),
     })
 }
 
