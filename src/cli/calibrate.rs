@@ -54,7 +54,7 @@ impl CalibrateFlags {
         (plan.loops, plan.policy.kernel_stamps, plan.policy.busy_poll) =
             (loops, self.loops.wants_kernel_stamps(), self.loops.busy_poll);
         // Both ends of each stream are files of this process.
-        let room = sys::raise_file_limit(self.max_streams * 2 + 128).saturating_sub(128) / 2;
+        let room = sys::reserve_files(self.max_streams * 2 + 128).saturating_sub(128) / 2;
         let ladder = Ladder {
             max_streams: self.max_streams.min(room).max(1),
             step_duration: self.duration,

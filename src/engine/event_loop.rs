@@ -181,10 +181,13 @@ impl Engine {
             } else {
                 idle_until = pool.reading.now;
             }
+            let sends_until = if was_watching { pool.reading.now + HEARTBEAT } else { began };
             for event in &watch.events {
                 pool.handle_event(event, watch.quiet_at);
-                // A late read keeps its kernel stamp, but a late send stays late.
-                if was_watching && dispatch.file_records(pool) | dispatch.is_due(pool.reading.now) {
+                dispatch.file_records(pool);
+                // A slightly late read keeps its kernel stamp, so a send goes first. In a long turn
+                // reads go first, or the next tokens would land on the unread ones.
+                if pool.reading.now < sends_until {
                     dispatch.send_one(pool);
                 }
             }
@@ -257,22 +260,19 @@ impl Watch {
 }
 
 impl Dispatch<'_> {
-    /// Passes on the finished requests, and says whether there were any.
+    /// Passes on the finished requests.
     #[inline]
-    fn file_records(&mut self, pool: &mut Pool) -> bool {
+    fn file_records(&mut self, pool: &mut Pool) {
         if pool.saw_token {
             self.control.handle_token();
         }
-        let mut any = false;
         while let Some((record, freed_at)) = pool.poll_record() {
-            any = true;
             self.control.handle_record(&record);
             self.admission.handle_end(freed_at);
             // The receiver outlives the phase.
             let _ = self.records.send(record);
             self.is_held = self.records.len() >= MAX_WAITING_RECORDS;
         }
-        any
     }
 
     #[inline]

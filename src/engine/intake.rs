@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use crossbeam_channel::{Receiver, Sender, TryRecvError};
 
 use crate::record::Request;
+use crate::sys::Courtesy;
 
 const SPARE_REQUESTS: usize = 2048;
 const MAX_BYTES: usize = 32 << 20;
@@ -35,7 +36,11 @@ pub struct Feeder {
 impl Feeder {
     /// Fills the queue, and says whether `requests` may have more.
     pub fn fill(&self, requests: &mut impl Iterator<Item = Request>) -> bool {
-        while self.sender.len() < self.max_requests && self.bytes.load(Relaxed) < MAX_BYTES {
+        let mut courtesy = Courtesy::begin();
+        while !self.is_filled_to(1) {
+            if self.is_filled_to(2) {
+                courtesy.give_way();
+            }
             let Some(request) = requests.next() else { return false };
             self.bytes.fetch_add(request.payload.own_bytes(), Relaxed);
             if self.sender.send(request).is_err() {
@@ -43,6 +48,11 @@ impl Feeder {
             }
         }
         true
+    }
+
+    /// Whether the queue is at least one `nth` full.
+    fn is_filled_to(&self, nth: usize) -> bool {
+        self.sender.len() >= self.max_requests / nth || self.bytes.load(Relaxed) >= MAX_BYTES / nth
     }
 
     /// Keeps the queue filled until `requests` ends or every [`Intake`] is gone.

@@ -13,10 +13,13 @@ use super::{Counts, Distribution, Metric, Selection, Summary};
 use crate::loop_stats::LoopStats;
 use crate::record::Record;
 use crate::secrets::Secrets;
+use crate::sys::Courtesy;
 use crate::units::{Instant, Nanos, Tokens};
 
 /// The aggregator sleeps instead of waiting on the channel, so that no send has to wake it.
 const NAP: Duration = Duration::from_millis(5);
+/// With more records waiting, catching up matters more than keeping out of the loop's way.
+const SMALL_BACKLOG: usize = 1024;
 
 /// What the figures depend on besides the records.
 #[derive(Clone, Copy)]
@@ -80,13 +83,22 @@ impl<'a> Aggregator<'a> {
     /// Takes records until every sender is gone.
     pub fn drain(&mut self, records: &Receiver<Record>, observer: &mut dyn Observer) {
         observer.handle_start(self.origin);
+        let mut courtesy = Courtesy::begin();
         loop {
             match records.try_recv() {
-                Ok(record) => self.add(record, observer),
+                Ok(record) => {
+                    self.add(record, observer);
+                    if records.len() < SMALL_BACKLOG {
+                        courtesy.give_way();
+                    }
+                }
                 Err(reason) => {
                     observer.handle_pause();
                     match reason {
-                        TryRecvError::Empty => std::thread::sleep(NAP),
+                        TryRecvError::Empty => {
+                            std::thread::sleep(NAP);
+                            courtesy = Courtesy::begin();
+                        }
                         TryRecvError::Disconnected => return,
                     }
                 }

@@ -1,5 +1,8 @@
 //! The little that is kept of each request, in the order of the schedule.
 
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
 use super::Metric;
 use super::figures::{self, Figures};
 use crate::record::{Burst, Record};
@@ -105,16 +108,18 @@ impl<T> Ordered<T> {
 impl Ordered<Row> {
     /// The most requests that were on the wire at one instant.
     pub(super) fn peak_concurrency(&self) -> u64 {
-        let mut starts: Vec<_> = self.iter().filter_map(Row::start).collect();
-        let mut ends: Vec<_> = self.iter().filter_map(|row| row.start().map(|_| row.end)).collect();
-        starts.sort_unstable();
-        ends.sort_unstable();
-        let mut ended = 0;
-        let in_flight = starts.iter().enumerate().map(|(earlier, start)| {
-            while ended < earlier && ends[ended] <= *start {
-                ended += 1;
+        let row = |at: u32| self.0[at as usize].as_ref();
+        // Sorting positions, and not times, keeps this to half a word a request.
+        let mut by_start: Vec<_> = (0..u32::try_from(self.0.len()).unwrap_or(u32::MAX)).collect();
+        by_start.sort_unstable_by_key(|&at| row(at).and_then(Row::start));
+        let mut ends = BinaryHeap::new();
+        let in_flight = by_start.into_iter().filter_map(|at| {
+            let (start, end) = (row(at)?.start()?, row(at)?.end);
+            while ends.peek().is_some_and(|Reverse(end)| *end <= start) {
+                ends.pop();
             }
-            (earlier + 1 - ended) as u64
+            ends.push(Reverse(end));
+            Some(ends.len() as u64)
         });
         in_flight.max().unwrap_or(0)
     }

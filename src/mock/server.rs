@@ -59,7 +59,7 @@ impl Server {
         options: Options,
         log: Option<Sender<Truth>>,
     ) -> io::Result<(Self, Waker)> {
-        sys::raise_file_limit(1 << 20);
+        sys::reserve_files(1 << 17);
         // The standard listener's queue is too short for thousands of connections at once.
         let socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
         socket.set_reuse_address(true)?;

@@ -32,7 +32,7 @@ impl Capacity {
         let wanted = asked.map_or(AMPLE, |(count, _)| count).min(most.unwrap_or(usize::MAX)).max(1);
 
         let reserved = RESERVED_FILES + FILES_PER_LOOP * loops;
-        let limit = sys::raise_file_limit(wanted.saturating_add(reserved));
+        let limit = sys::reserve_files(wanted.saturating_add(reserved));
         let ports = sys::local_port_count().unwrap_or(u16::MAX.into());
         let sockets = wanted.min(limit.saturating_sub(reserved)).min(ports).max(1);
         match asked {

@@ -13,7 +13,7 @@ use crate::units::{Nanos, Tokens};
 /// The timing that the server must keep.
 pub const TTFT: Nanos = Nanos::from_millis(20);
 pub const ITL: Nanos = Nanos::from_millis(10);
-pub const TOKENS: Tokens = Tokens(20);
+pub const TOKENS: Tokens = Tokens(50);
 const STREAMS: [usize; 10] = [16, 64, 256, 512, 1024, 2048, 4096, 8192, 16_384, 32_768];
 /// A step that delivers less than this share of what it offers has met a limit.
 const KEEPING_UP: f64 = 0.75;

@@ -2,15 +2,18 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::time::{ClockId, clock_gettime};
 
 use crate::units::{Instant, Nanos, WallTime};
 
+mod courtesy;
 #[cfg_attr(all(target_os = "linux", not(feature = "portable")), path = "linux.rs")]
 #[cfg_attr(any(not(target_os = "linux"), feature = "portable"), path = "portable.rs")]
 mod platform;
 
+pub use courtesy::Courtesy;
 pub use platform::{Receiver, Timer, allowed_cpus, enable_stamps, local_port_count, pin_thread};
 
 /// What one read from a socket gave.
@@ -30,8 +33,20 @@ pub fn wall_time() -> WallTime {
     WallTime(SystemTime::now().duration_since(UNIX_EPOCH).map_or(Nanos::ZERO, Nanos::from))
 }
 
-/// Raises the soft limit on open files towards `wanted`, and returns the limit now in force.
-pub fn raise_file_limit(wanted: usize) -> usize {
+/// Makes room for `wanted` open files as far as the system allows, and returns the limit on them.
+pub fn reserve_files(wanted: usize) -> usize {
+    let limit = raise_file_limit(wanted);
+    // Each time Linux doubles a threaded process's table of files, it stalls the caller for some
+    // 20 ms. Taking the highest descriptor once has that happen now, and not in the loop.
+    if let (Ok((pipe, _)), Ok(highest)) =
+        (std::io::pipe(), i32::try_from(wanted.min(limit).saturating_sub(1)))
+    {
+        let _ = fcntl(&pipe, FcntlArg::F_DUPFD_CLOEXEC(highest)).and_then(nix::unistd::close);
+    }
+    limit
+}
+
+fn raise_file_limit(wanted: usize) -> usize {
     let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) else { return wanted };
     let mut target = hard.min(wanted as u64);
     // macOS reports an unlimited hard limit but refuses large values.

@@ -4,9 +4,10 @@
 //! text is a window on one shared run of words, so that it costs no time or memory of its own.
 
 use bytes::Bytes;
-use rand::RngExt;
 use rand::seq::IndexedRandom;
+use rand::{Rng as _, RngExt};
 
+use super::words::MAX_WORD_BYTES;
 use super::{Rng, Words};
 use crate::units::Tokens;
 
@@ -14,38 +15,60 @@ const OWN_WORDS: usize = 4096;
 /// How many different windows of the greatest length there are.
 const WINDOW_STARTS: usize = 1 << 18;
 
+/// A word and then its length. Copying a fixed size is several times faster than copying a word.
+type Slot = [u8; MAX_WORD_BYTES + 1];
+
 pub struct TextMaker {
-    words: Words,
+    openers: Vec<String>,
+    followers: Vec<Slot>,
     rng: Rng,
+    scratch: Vec<u8>,
     shared: Bytes,
     /// Where each shared word begins, and where the last ends.
     shared_offsets: Vec<usize>,
 }
 
 impl TextMaker {
-    pub fn new(words: Words, mut rng: Rng, longest: Tokens) -> Self {
-        let (mut shared, mut shared_offsets) = (Vec::new(), vec![0]);
+    pub fn new(words: Words, rng: Rng, longest: Tokens) -> Self {
+        let slot = |word: &String| {
+            let mut slot = Slot::default();
+            slot.iter_mut().zip(word.bytes()).for_each(|(place, byte)| *place = byte);
+            slot[MAX_WORD_BYTES] = word.len().min(MAX_WORD_BYTES) as u8;
+            slot
+        };
+        let mut maker = Self {
+            followers: words.followers.iter().map(slot).collect(),
+            openers: words.openers,
+            rng,
+            scratch: Vec::new(),
+            shared: Bytes::new(),
+            shared_offsets: vec![0],
+        };
         if longest.as_usize() > OWN_WORDS {
-            for _ in 0..longest.as_usize() + WINDOW_STARTS {
-                push_one_of(&words.followers, &mut rng, &mut shared);
-                shared_offsets.push(shared.len());
-            }
+            let mut shared = Vec::new();
+            maker.push_followers(&mut shared, longest.as_usize() + WINDOW_STARTS, true);
+            maker.shared = shared.into();
         }
-        Self { words, rng, shared: shared.into(), shared_offsets }
+        maker
     }
 
     /// Adds `length` tokens to the text in `runs`.
     pub fn extend(&mut self, runs: &mut Vec<Bytes>, length: Tokens) {
-        let length = length.as_usize();
-        let windowed = length.saturating_sub(OWN_WORDS).min(self.shared_offsets.len() - 1);
-        let mut own = Vec::with_capacity((length - windowed) * 8);
-        for position in 0..length - windowed {
-            let opens = position == 0 && runs.is_empty();
-            let choices = if opens { &self.words.openers } else { &self.words.followers };
-            push_one_of(choices, &mut self.rng, &mut own);
-        }
-        if !own.is_empty() {
-            runs.push(own.into());
+        let windowed =
+            length.as_usize().saturating_sub(OWN_WORDS).min(self.shared_offsets.len() - 1);
+        let mut own = length.as_usize() - windowed;
+        if own > 0 {
+            let mut text = std::mem::take(&mut self.scratch);
+            text.clear();
+            if runs.is_empty() {
+                text.extend(
+                    self.openers.choose(&mut self.rng).into_iter().flat_map(|word| word.bytes()),
+                );
+                own -= 1;
+            }
+            self.push_followers(&mut text, own, false);
+            runs.push(Bytes::copy_from_slice(&text));
+            self.scratch = text;
         }
         if windowed > 0 {
             let first = self.rng.random_range(0..self.shared_offsets.len() - windowed);
@@ -53,8 +76,18 @@ impl TextMaker {
             runs.push(self.shared.slice(offsets[first]..offsets[first + windowed]));
         }
     }
-}
 
-fn push_one_of(words: &[String], rng: &mut Rng, text: &mut Vec<u8>) {
-    text.extend_from_slice(words.choose(rng).map_or(&[], |word| word.as_bytes()));
+    #[inline]
+    fn push_followers(&mut self, text: &mut Vec<u8>, count: usize, notes_offsets: bool) {
+        for _ in 0..count {
+            let choice = (u64::from(self.rng.next_u32()) * self.followers.len() as u64) >> 32;
+            let Some(slot) = self.followers.get(choice as usize) else { return };
+            let end = text.len() + usize::from(slot[MAX_WORD_BYTES]);
+            text.extend_from_slice(slot);
+            text.truncate(end);
+            if notes_offsets {
+                self.shared_offsets.push(end);
+            }
+        }
+    }
 }

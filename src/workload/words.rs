@@ -4,6 +4,8 @@
 use super::tokenizer::{Tokenizer, TokenizerError};
 use crate::units::Tokens;
 
+/// With its leading space.
+pub const MAX_WORD_BYTES: usize = 15;
 const MAX_WORDS: usize = 4096;
 const MAX_OPENER_TRIALS: usize = 2048;
 const MIN_WORDS: usize = 8;
@@ -65,8 +67,10 @@ impl Words {
         separator: &str,
         min_letters: usize,
     ) -> Result<Self, TokenizerError> {
-        let is_word =
-            |word: &str| word.len() >= min_letters && word.bytes().all(|b| b.is_ascii_alphabetic());
+        let is_word = |word: &str| {
+            (min_letters..MAX_WORD_BYTES).contains(&word.len())
+                && word.bytes().all(|b| b.is_ascii_alphabetic())
+        };
         let (mut marked, mut bare) = (Vec::new(), Vec::new());
         for (id, token) in tokenizer.vocabulary() {
             match token.strip_prefix(SPACE_MARKS).or_else(|| token.strip_suffix("</w>")) {
