@@ -95,7 +95,7 @@ impl StampKeeper {
         let mut is_stamping = false;
         for _ in 0..attempts {
             sender.write_all(b".")?;
-            is_stamping = sys::Receiver::new().receive(&socket, &mut [0])?.stamp.is_some();
+            is_stamping = sys::Receiver::new().receive(&socket, &mut [0], false)?.stamp.is_some();
             if is_stamping {
                 break;
             }

@@ -19,7 +19,8 @@ use crate::sys;
 use crate::units::{Instant, Nanos};
 
 const TIMER: Token = Token(usize::MAX - 1);
-const MAX_EVENTS: usize = 1024;
+/// Room for every socket, so that each poll says something about all of them.
+const MAX_EVENTS: usize = 1 << 16;
 /// While requests are in flight the loop looks up this often. That proves the sockets empty, and
 /// so keeps a stamp's slack small when it is the server that sends several events at once.
 const HEARTBEAT: Nanos = Nanos::from_micros(500);

@@ -1,7 +1,7 @@
 //! The sockets of one loop, and the requests on them.
 //!
 //! Every socket is watched, idle or not. A request holds its socket until the body ends. Reads come
-//! first; uploads and handshakes are chores, done a little at a time between polls.
+//! first; uploads, handshakes and retries are chores, done a little at a time between polls.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -43,6 +43,8 @@ pub struct Pool {
     unread: VecDeque<Token>,
     uploads: VecDeque<Token>,
     handshakes: VecDeque<Token>,
+    /// Sockets that still hold bytes that were peeked at.
+    peeked: VecDeque<Token>,
     finished: VecDeque<(Record, Instant)>,
     /// Requests that wait to be retried, by time and index. They hold a slot but no socket.
     paused: BTreeMap<(Instant, u64), Job>,
@@ -66,6 +68,7 @@ impl Pool {
             unread: VecDeque::new(),
             uploads: VecDeque::new(),
             handshakes: VecDeque::new(),
+            peeked: VecDeque::new(),
             finished: VecDeque::new(),
             paused: BTreeMap::new(),
             next_sweep: Instant::NEVER,
@@ -95,8 +98,8 @@ impl Pool {
 
     /// When the pool next needs a turn, events aside.
     pub fn poll_deadline(&self) -> Instant {
-        let has_work = self.is_uploading()
-            || !(self.unread.is_empty() && self.handshakes.is_empty() && self.finished.is_empty());
+        let queues = [&self.unread, &self.uploads, &self.handshakes, &self.peeked];
+        let has_work = !self.finished.is_empty() || queues.iter().any(|queue| !queue.is_empty());
         let next_retry = self.paused.keys().next().map_or(Instant::NEVER, |(at, _)| *at);
         if has_work { Instant::default() } else { self.next_sweep.min(next_retry) }
     }
@@ -161,13 +164,14 @@ impl Pool {
         }
     }
 
-    /// Takes one step of an upload, of a handshake and of a retry, and says whether there was any.
+    /// Takes one step of each kind of chore, and says whether there was any.
     pub fn do_chores(&mut self) -> bool {
         let due = self.paused.first_entry().filter(|first| first.key().0 <= self.reading.now);
         let retry = due.map(|entry| entry.remove()).map(|job| self.start(job));
         let upload = self.uploads.pop_front().inspect(|&token| self.write(token));
         let handshake = self.handshakes.pop_front().inspect(|&token| self.establish(token));
-        upload.or(handshake).is_some() || retry.is_some()
+        let peeked = self.peeked.pop_front().inspect(|&token| self.take_out_peeked(token));
+        upload.or(handshake).or(peeked).is_some() || retry.is_some()
     }
 
     /// Ends what was overdue at `watched_at`, the last instant whose events have been handled.
@@ -260,7 +264,13 @@ impl Pool {
         let Some(connection) = find(&mut self.slots, token) else { return };
         let stage = |connection: &Connection| connection.job.as_ref().map(|job| job.reader.stage());
         let was_generating = stage(connection) == Some(Stage::Generating);
+        let queue = &mut connection.transport.queue;
+        queue.pace = queue.pace.filter(|_| was_generating);
+        let had_peeked = queue.peeked > 0;
         let step = connection.read(&mut self.reading);
+        if !had_peeked && connection.transport.queue.peeked > 0 {
+            self.peeked.push_back(token);
+        }
         // While tokens flow, a deadline only moves later.
         if !(was_generating && stage(connection) == Some(Stage::Generating)) {
             self.saw_token |= connection.job.as_ref().is_some_and(|job| job.reader.has_tokens());
@@ -270,6 +280,15 @@ impl Pool {
         }
         if !matches!(step, Step::Wait) {
             self.follow(token, step);
+        }
+    }
+
+    fn take_out_peeked(&mut self, token: Token) {
+        let Some(connection) = find(&mut self.slots, token) else { return };
+        let queue = &mut connection.transport.queue;
+        if queue.peeked > 0 && !queue.has_backlog {
+            self.reading.delay = Nanos::ZERO;
+            self.read(token);
         }
     }
 
@@ -291,6 +310,10 @@ impl Pool {
                 }
             }
             Step::Answered { reusable: true } if !is_worn_out => {
+                // The reply ended exactly with the buffer, and events wait for the backlog to clear.
+                if connection.transport.queue.has_backlog {
+                    self.unread.push_back(token);
+                }
                 let (job, open_at) = (connection.job.take(), connection.transport.queue.empty_at);
                 match job.map(|job| self.conclude(job, None, open_at)) {
                     Some(Fate::Done(record, freed_at)) => {

@@ -2,6 +2,9 @@
 //!
 //! TCP merges queued segments and keeps the last one's stamp. All that is known of the earlier
 //! bytes is that they came after the socket was last seen empty; that span is the stamp's slack.
+//!
+//! Most of a read's cost is the acknowledgement that it sends. A loop that is about to be overtaken
+//! therefore only peeks, which yields the bytes and their stamp, and takes them out afterwards.
 
 use std::io;
 
@@ -12,10 +15,14 @@ use crate::api::Arrival;
 use crate::loop_stats::LoopStats;
 use crate::record::Stamp;
 use crate::sys;
-use crate::units::Instant;
+use crate::units::{Instant, Nanos};
 
 /// The most that one socket is read before the others get their turn.
 const BUFFER_BYTES: usize = 128 * 1024;
+/// The most that is left in a socket by peeking.
+const PEEK_BYTES: usize = 4 * 1024;
+/// A loop that is less late than this does not peek, however fast the stream.
+const LATE: Nanos = Nanos::from_millis(1);
 
 /// What is known of one socket's receive queue.
 #[derive(Clone, Copy, Debug, Default)]
@@ -28,6 +35,10 @@ pub struct Queue {
     pub has_backlog: bool,
     /// Readiness is edge-triggered, and a close can share its edge with data.
     pub peer_closed: bool,
+    /// The latest gap between two small reads of a stream of tokens.
+    pub pace: Option<Nanos>,
+    /// Bytes that have been handled but are still in the socket.
+    pub peeked: usize,
 }
 
 /// One loop's means of reading, shared by all its sockets.
@@ -37,6 +48,8 @@ pub struct Reading {
     clock: ClockMap,
     /// The latest reading of the clock.
     pub now: Instant,
+    /// How late the latest read was.
+    pub delay: Nanos,
     pub stats: LoopStats,
 }
 
@@ -47,6 +60,7 @@ impl Reading {
             receiver: sys::Receiver::new(),
             clock: ClockMap::new(Pair::read_carefully()),
             now: sys::now(),
+            delay: Nanos::ZERO,
             stats: LoopStats::default(),
         }
     }
@@ -63,9 +77,11 @@ impl Reading {
         socket: &TcpStream,
         queue: &mut Queue,
     ) -> io::Result<Option<(&[u8], Arrival)>> {
-        let before = self.now;
+        let is_late = queue.pace.is_some_and(|pace| self.delay > LATE.max(pace / 2));
+        let peeks = is_late && !queue.peer_closed && queue.peeked < PEEK_BYTES;
+        let buffer = &mut self.buffer[..if peeks { PEEK_BYTES } else { BUFFER_BYTES }];
         let received = loop {
-            match self.receiver.receive(socket, &mut self.buffer) {
+            match self.receiver.receive(socket, buffer, peeks) {
                 Ok(received) => break received,
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
@@ -75,23 +91,63 @@ impl Reading {
                 Err(error) => return Err(error),
             }
         };
-        let now = Pair::read();
-        self.now = now.instant;
+        let (now, empty_at) = (Pair::read(), queue.empty_at);
+        let before = std::mem::replace(&mut self.now, now.instant);
         if received.len == 0 {
             return Ok(Some((&[], Arrival::default())));
         }
-        let stamped = received.stamp.and_then(|stamp| {
-            self.clock.instant_of(stamp, queue.empty_at, now, Pair::read_carefully)
-        });
-        self.stats.count_read(stamped.map(|at| now.instant - at));
-        let at = stamped.unwrap_or(now.instant).max(queue.floor);
-        let stamp = Stamp { at, slack: at - queue.empty_at };
-        queue.floor = at;
-        queue.has_backlog = received.len == self.buffer.len();
+        let fresh = buffer.get(queue.peeked..received.len).unwrap_or_default();
+        queue.peeked = if peeks { received.len } else { queue.peeked.saturating_sub(received.len) };
+        queue.has_backlog = received.len == buffer.len();
         if !queue.has_backlog {
-            queue.empty_at = queue.empty_at.max(before);
+            queue.empty_at = empty_at.max(before);
         }
+        if fresh.is_empty() {
+            // A close may stand behind the bytes that were only now taken out.
+            queue.has_backlog |= queue.peer_closed;
+            return Ok(None);
+        }
+        let stamped = received
+            .stamp
+            .and_then(|stamp| self.clock.instant_of(stamp, empty_at, now, Pair::read_carefully));
+        let delay = stamped.map(|at| now.instant - at);
+        self.stats.count_read(delay);
+        self.delay = delay.unwrap_or_default();
+        let at = stamped.unwrap_or(now.instant).max(queue.floor);
+        queue.pace = (fresh.len() < PEEK_BYTES).then_some(at - queue.floor);
+        queue.floor = at;
         let is_exact = stamped.is_some() && !queue.has_backlog && !queue.peer_closed;
-        Ok(Some((&self.buffer[..received.len], Arrival { stamp, is_exact })))
+        Ok(Some((fresh, Arrival { stamp: Stamp { at, slack: at - empty_at }, is_exact })))
+    }
+}
+
+#[cfg(all(test, target_os = "linux", not(feature = "portable")))]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    #[test]
+    fn each_byte_is_handed_over_once_whether_peeked_at_or_read() {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let mut server = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        server.set_nodelay(true).unwrap();
+        // A blocking socket waits for bytes that are on their way.
+        let socket = TcpStream::from_std(listener.accept().unwrap().0);
+        let (mut reading, mut queue) = (Reading::new(), Queue::default());
+        let long = "x".repeat(PEEK_BYTES);
+        for (text, is_late, left) in
+            [("a", true, 1), ("bc", true, 3), ("d", false, 0), ("e", true, 1), (&long, true, 0)]
+        {
+            server.write_all(text.as_bytes()).unwrap();
+            let mut read = Vec::new();
+            while read.len() < text.len() {
+                (reading.delay, queue.pace) = (Nanos::MAX, is_late.then_some(Nanos::ZERO));
+                read.extend(
+                    reading.read(&socket, &mut queue).unwrap().map_or(&[][..], |got| got.0),
+                );
+            }
+            assert_eq!((read, queue.peeked), (text.as_bytes().to_vec(), left));
+        }
     }
 }

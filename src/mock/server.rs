@@ -168,7 +168,7 @@ impl Server {
 
     fn handle_io(&mut self, token: Token, client: &mut Client) -> io::Result<()> {
         loop {
-            match self.receiver.receive(&client.socket, &mut self.buffer) {
+            match self.receiver.receive(&client.socket, &mut self.buffer, false) {
                 Ok(received) if received.len == 0 => return hang_up(),
                 Ok(received) => {
                     client.input.extend_from_slice(&self.buffer[..received.len]);

@@ -31,10 +31,17 @@ impl Receiver {
         Self { control: nix::cmsg_space!(TimeSpec) }
     }
 
-    pub fn receive(&mut self, socket: &TcpStream, buffer: &mut [u8]) -> io::Result<Received> {
+    /// With `peeks`, the bytes stay in the socket.
+    pub fn receive(
+        &mut self,
+        socket: &TcpStream,
+        buffer: &mut [u8],
+        peeks: bool,
+    ) -> io::Result<Received> {
         let mut buffers = [IoSliceMut::new(buffer)];
         let control = Some(self.control.as_mut_slice());
-        let message = recvmsg::<()>(socket.as_raw_fd(), &mut buffers, control, MsgFlags::empty())?;
+        let flags = if peeks { MsgFlags::MSG_PEEK } else { MsgFlags::empty() };
+        let message = recvmsg::<()>(socket.as_raw_fd(), &mut buffers, control, flags)?;
         let stamp = match message.cmsgs().ok().and_then(|mut all| all.next()) {
             Some(ControlMessageOwned::ScmTimestampns(time)) => {
                 Some(WallTime(Duration::from(time).into()))

@@ -21,8 +21,14 @@ impl Receiver {
         Self
     }
 
-    pub fn receive(&mut self, mut socket: &TcpStream, buffer: &mut [u8]) -> io::Result<Received> {
-        Ok(Received { len: socket.read(buffer)?, stamp: None })
+    pub fn receive(
+        &mut self,
+        mut socket: &TcpStream,
+        buffer: &mut [u8],
+        peeks: bool,
+    ) -> io::Result<Received> {
+        let len = if peeks { socket.peek(buffer)? } else { socket.read(buffer)? };
+        Ok(Received { len, stamp: None })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::support::script::{END, HEAD, Server, Step, TOKEN, event, good, good_then, send};
+use crate::support::script::{END, HEAD, Server, Step, TOKEN, event, good, good_then, send, whole};
 use crate::support::{BINARY, Client, Mock, run};
 
 const IN_TURN: &str = "--num-prompts 4 --max-concurrency 1";
@@ -138,6 +138,14 @@ fn a_reply_longer_than_the_read_buffer_is_read_whole_with_its_close() {
     let server = Server::start(move |_| vec![send(&reply), Step::Close]);
     let ran = run(&server.url, IN_TURN);
     assert!(ran.assert_counts(4, 0).list("generated_texts").iter().all(|read| *read == *text));
+}
+
+#[test]
+fn a_reply_that_exactly_fills_the_read_buffer_leaves_its_connection_working() {
+    let padding =
+        (128 << 10) - "HTTP/1.1 200 X\r\ncontent-length: 131000\r\n\r\n".len() - TOKEN.len();
+    let server = Server::start(move |_| whole(200, &format!("{TOKEN}{}", " ".repeat(padding))));
+    run(&server.url, "--num-prompts 200 --max-concurrency 1 --timeout 5").assert_counts(200, 0);
 }
 
 #[test]
