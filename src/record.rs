@@ -16,6 +16,14 @@ pub struct Lengths {
     pub output: Tokens,
 }
 
+/// A prompt's opening tokens, which other prompts of the run share on purpose.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PrefixUse {
+    pub tokens: Tokens,
+    /// An earlier prompt has sent them, so the server may have them cached.
+    pub is_repeat: bool,
+}
+
 pub struct Request {
     /// Its place in the schedule, from zero.
     pub index: u64,
@@ -109,6 +117,29 @@ impl serde::de::Visitor<'_> for LossyText {
     }
 }
 
+/// The server's own account of a request's time, from when it took the request in.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ServerTimings {
+    pub queue: Option<Nanos>,
+    pub ttft: Option<Nanos>,
+    pub e2el: Option<Nanos>,
+}
+
+/// Audio as it came. It is decoded off the loop.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum AudioData {
+    /// The inside of a JSON string that holds base64.
+    Base64(Vec<u8>),
+    /// This many bytes of 16-bit PCM.
+    Pcm(u64),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct AudioPacket {
+    pub stamp: Stamp,
+    pub data: AudioData,
+}
+
 /// What came back, whole or not.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Reply {
@@ -124,6 +155,8 @@ pub struct Reply {
     /// Reasoning and tool calls.
     pub other_text: EscapedText,
     pub reasoned: bool,
+    pub audio: Vec<AudioPacket>,
+    pub server_timings: ServerTimings,
 }
 
 impl Reply {

@@ -1,25 +1,11 @@
 //! Writes a request's JSON body. The user's own fields replace the dialect's.
 
-use bytes::Bytes;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
+use super::prompt::Prompt;
 use crate::units::Tokens;
 use crate::wire::request::Body;
-
-/// The text of one prompt.
-#[derive(Clone, Debug, Default)]
-pub struct Prompt {
-    /// Runs of text in JSON's escaped form. Long runs are shared with other prompts.
-    pub runs: Vec<Bytes>,
-}
-
-impl Prompt {
-    pub fn from_text(text: &str) -> Self {
-        let quoted = Bytes::from(Value::from(text).to_string());
-        Self { runs: vec![quoted.slice(1..quoted.len() - 1)] }
-    }
-}
 
 /// The body field that carries the output limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,13 +26,15 @@ impl LimitField {
 /// What all bodies of a run share.
 #[derive(Clone, Debug, Default)]
 pub struct BodyOptions {
-    pub model: String,
     pub whole_replies: bool,
     /// The host refuses fields that OpenAI's API does not define.
     pub strict: bool,
     pub limit_field: Option<LimitField>,
     pub logprobs: Option<u32>,
-    /// `ignore_eos`, sampling flags and `--extra-body`, already merged.
+    pub ignore_eos: bool,
+    /// The sampling flags that were given, under the names of OpenAI's and vLLM's APIs.
+    pub sampling: Map<String, Value>,
+    /// `--extra-body`, which wins over all of the above.
     pub overrides: Map<String, Value>,
 }
 
@@ -88,7 +76,9 @@ impl<'a> Fields<'a> {
         if self.default_key(key) {
             self.body.push(before.as_bytes());
             self.body.push(b"\"");
-            prompt.runs.iter().for_each(|run| self.body.push_shared(run));
+            if let Prompt::Text(text) = prompt {
+                text.runs.iter().for_each(|run| self.body.push_shared(run));
+            }
             self.body.push(b"\"");
             self.body.push(after.as_bytes());
         }

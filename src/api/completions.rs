@@ -1,26 +1,29 @@
 //! `/v1/completions`.
 
-use super::body::{Fields, LimitField, Prompt};
-use super::{Dialect, openai};
-use crate::units::Tokens;
+use super::body::{Fields, LimitField};
+use super::{Ask, Dialect, Input, Output, openai};
 
 pub static DIALECT: Dialect = Dialect {
     names: &["openai", "vllm"],
     endpoint: "/v1/completions",
     path_suffix: "completions",
-    is_templated: false,
+    input: Input::Text,
+    output: Output::Text,
+    key_header: None,
+    headers: &[],
+    names_model: true,
     write_fields,
     decode: openai::decode,
 };
 
-fn write_fields(fields: &mut Fields<'_>, prompt: &Prompt, limit: Tokens) {
+fn write_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
     let options = fields.options;
-    fields.value("model", &options.model);
-    fields.prompt("prompt", "", prompt, "");
+    fields.value("model", &ask.model);
+    fields.prompt("prompt", "", ask.prompt, "");
     if !options.strict {
         fields.raw("repetition_penalty", "1.0");
     }
-    openai::write_limit(fields, LimitField::MaxTokens, limit);
+    openai::write_limit(fields, LimitField::MaxTokens, ask.limit);
     fields.value("logprobs", &options.logprobs);
     openai::write_streaming(fields);
 }

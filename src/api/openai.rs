@@ -22,6 +22,10 @@ pub(super) fn write_streaming(fields: &mut Fields<'_>) {
     if streams {
         fields.raw("stream_options", r#"{"include_usage":true}"#);
     }
+    if fields.options.ignore_eos {
+        fields.raw("ignore_eos", "true");
+    }
+    fields.options.sampling.iter().for_each(|(key, value)| fields.value(key, value));
 }
 
 // Strings stay raw: unescaping them would allocate, and is left to another thread.

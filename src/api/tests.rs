@@ -5,7 +5,7 @@ use super::events::Events;
 use super::*;
 use crate::failure::{Failure, FailureKind};
 use crate::record::{Reply, Stamp};
-use crate::units::{Instant, Nanos};
+use crate::units::{Instant, Nanos, Tokens};
 use crate::wire::request::HeadTemplate;
 use crate::wire::sse::Item;
 
@@ -266,8 +266,12 @@ fn a_whole_reply_is_one_token_event_at_its_last_byte() {
 
 fn body(dialect: &Dialect, options: BodyOptions) -> String {
     let mut body = Body::default();
-    let options = BodyOptions { model: "m".into(), ..options };
-    dialect.write_body(&mut body, &options, &Prompt::from_text("a\"b"), Tokens(9));
+    let prompt = &Prompt::Text(Text::new("a\"b"));
+    dialect.write_body(
+        &mut body,
+        &options,
+        &Ask { model: "m", prompt, limit: Tokens(9), fields: None },
+    );
     let request =
         HeadTemplate::new(&http::Method::POST, "/", &Default::default()).render(None, &body);
     String::from_utf8(request.to_vec()).unwrap().split_once("\r\n\r\n").unwrap().1.to_owned()

@@ -6,11 +6,11 @@ use clap::builder::PossibleValuesParser;
 use clap::{Args, ValueEnum};
 use serde_json::{Map, Value};
 
+use super::dataset_flags::DatasetFlags;
 use super::values::{self, List};
 use crate::api::LimitField;
 use crate::metrics::Metric;
-use crate::units::{Nanos, Tokens};
-use crate::workload::RangeRatio;
+use crate::units::Nanos;
 
 #[derive(Args)]
 #[command(allow_negative_numbers = true)]
@@ -94,71 +94,6 @@ pub struct LoadFlags {
     /// Post to /start_profile before the run and /stop_profile after it
     #[arg(long)]
     pub profile: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum DatasetName {
-    Random,
-    Sharegpt,
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Dataset")]
-pub struct DatasetFlags {
-    /// Where prompts come from
-    #[arg(long, value_name = "NAME", default_value = "random")]
-    pub dataset_name: DatasetName,
-    /// The dataset's file
-    #[arg(long, value_name = "FILE")]
-    pub dataset_path: Option<PathBuf>,
-    /// A hub name, a folder or a tokenizer.json [default: the model's, if it can be found]
-    #[arg(long, value_name = "NAME")]
-    pub tokenizer: Option<String>,
-    /// Accepted for vLLM's sake; tokenizer.json is always used
-    #[arg(long, value_name = "MODE", default_value = "auto", hide_default_value = true)]
-    pub tokenizer_mode: String,
-    /// Accepted for vLLM's sake; no downloaded code is ever run
-    #[arg(long)]
-    pub trust_remote_code: bool,
-    /// Use no tokenizer
-    #[arg(long)]
-    pub skip_tokenizer_init: bool,
-    /// Accepted for vLLM's sake; these datasets get no template on the client
-    #[arg(long)]
-    pub skip_chat_template: bool,
-    /// Fixes lengths, arrivals and text [default: 0, with fresh random text]
-    #[arg(long, value_name = "N")]
-    pub seed: Option<u64>,
-    /// Repeats the random text of the run that recorded this text_seed
-    #[arg(long, value_name = "N")]
-    pub text_seed: Option<u64>,
-    /// Replaces --random-input-len
-    #[arg(long, value_name = "TOKENS", value_parser = values::tokens_or_zero)]
-    pub input_len: Option<Tokens>,
-    /// Replaces any dataset's output length
-    #[arg(long, value_name = "TOKENS", value_parser = values::tokens)]
-    pub output_len: Option<Tokens>,
-    /// The length of a random prompt
-    #[arg(long, value_name = "TOKENS", default_value = "1024", value_parser = values::tokens_or_zero)]
-    pub random_input_len: Tokens,
-    /// The output limit of a random request
-    #[arg(long, value_name = "TOKENS", default_value = "128", value_parser = values::tokens)]
-    pub random_output_len: Tokens,
-    /// Further tokens that every random prompt starts with
-    #[arg(long, value_name = "TOKENS", default_value = "0", value_parser = values::tokens_or_zero)]
-    pub random_prefix_len: Tokens,
-    /// Draws lengths within this share of their mean; or {"input": A, "output": B}
-    #[arg(long, value_name = "RATIO", default_value = "0", value_parser = values::range_ratio)]
-    pub random_range_ratio: RangeRatio,
-    /// The output limit [default: the length of each row's reply]
-    #[arg(long, value_name = "TOKENS", value_parser = values::tokens)]
-    pub sharegpt_output_len: Option<Tokens>,
-    /// Send fewer requests instead of repeating rows
-    #[arg(long)]
-    pub no_oversample: bool,
-    /// Take rows in the file's order
-    #[arg(long)]
-    pub disable_shuffle: bool,
 }
 
 #[derive(Args)]

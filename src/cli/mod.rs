@@ -2,6 +2,7 @@
 
 mod calibrate;
 mod commands;
+mod dataset_flags;
 mod flags;
 mod mock_flags;
 mod planning;

@@ -4,9 +4,8 @@ use std::env;
 
 use serde_json::{Map, Value};
 
-use super::flags::{
-    ClientFlags, ClockChoice, DatasetFlags, DatasetName, LoopFlags, OutputFlags, RunFlags,
-};
+use super::dataset_flags::{DatasetFlags, DatasetUsageError};
+use super::flags::{ClientFlags, ClockChoice, LoopFlags, OutputFlags, RunFlags};
 use crate::api::{BodyOptions, Dialect};
 use crate::engine::{Policy, Timeouts, Trust};
 use crate::metrics::{GoodputLimits, Metric, Selection};
@@ -39,14 +38,8 @@ pub enum UsageError {
     UnboundedDuration,
     #[error("no request falls due within --duration at this --request-rate. Raise either")]
     NothingDue,
-    #[error("--dataset-name sharegpt needs --dataset-path FILE")]
-    NoDatasetPath,
-    #[error(
-        "the random dataset reads no file. Add --dataset-name sharegpt, or remove --dataset-path"
-    )]
-    UnusedDatasetPath,
-    #[error("a prompt needs at least one token. Raise --random-input-len or --random-prefix-len")]
-    EmptyPrompt,
+    #[error(transparent)]
+    Dataset(#[from] DatasetUsageError),
     #[error("--pin-cpus is not available on this system. Remove it")]
     NoPinning,
     #[error("--pin-cpus needs a CPU for each of the {threads} --threads, from among {allowed:?}")]
@@ -109,21 +102,18 @@ impl RunFlags {
             Some(given) => target.given_path(given)?,
             None => target.usual_path(target.named_dialect.unwrap_or(chosen).endpoint),
         };
-        match Dialect::serving(path.split('?').next().unwrap_or_default()) {
-            Some(served) if served.path_suffix.ends_with(chosen.path_suffix) => Ok((served, path)),
-            Some(_) => {
-                Err(UsageError::Endpoint { backend: backend.clone(), suffix: chosen.path_suffix })
-            }
-            None => Ok((chosen, path)),
-        }
+        let dialect = chosen.at(path.split('?').next().unwrap_or_default());
+        Ok((
+            dialect.map_err(|suffix| UsageError::Endpoint { backend: backend.clone(), suffix })?,
+            path,
+        ))
     }
 
     fn body(&self, strict: bool, dialect: &Dialect, notes: &mut Vec<String>) -> BodyOptions {
         let flags = &self.request;
-        let by_default = self.dataset.dataset_name == DatasetName::Random && !strict;
+        let by_default = self.dataset.wants_full_length() && !strict;
         let ignores_eos = flags.ignore_eos || (by_default && !flags.no_ignore_eos);
         let given = [
-            ("ignore_eos", ignores_eos.then_some(Value::Bool(true))),
             ("temperature", flags.temperature.map(Value::from)),
             ("top_p", flags.top_p.map(Value::from)),
             ("top_k", flags.top_k.map(Value::from)),
@@ -132,16 +122,17 @@ impl RunFlags {
             ("presence_penalty", flags.presence_penalty.map(Value::from)),
             ("repetition_penalty", flags.repetition_penalty.map(Value::from)),
         ];
-        let mut overrides: Map<_, _> =
+        let sampling: Map<_, _> =
             given.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect();
-        overrides.extend(flags.extra_body.clone().unwrap_or_default());
-        if flags.logprobs.is_some() && dialect.is_templated {
+        let overrides = flags.extra_body.clone().unwrap_or_default();
+        if flags.logprobs.is_some() && dialect.input == crate::api::Input::Messages {
             notes.push(
                 "--logprobs applies only to completions; for chat, use --extra-body.".to_owned(),
             );
         }
         BodyOptions {
-            model: String::new(),
+            ignore_eos: ignores_eos,
+            sampling,
             whole_replies: flags.non_streaming
                 || overrides.get("stream") == Some(&Value::Bool(false)),
             strict,
@@ -179,57 +170,6 @@ impl RunFlags {
             ready_timeout: Some(flags.ready_check_timeout_sec).filter(|span| *span > Nanos::ZERO),
             profile: flags.profile,
         })
-    }
-}
-
-impl DatasetFlags {
-    fn tokenizer(&self, notes: &mut Vec<String>) -> TokenizerChoice {
-        if !["auto", "hf", "slow"].contains(&self.tokenizer_mode.as_str()) {
-            notes.push(format!(
-                "--tokenizer-mode {} is read as hf: tokenizer.json is used.",
-                self.tokenizer_mode
-            ));
-        }
-        match &self.tokenizer {
-            _ if self.skip_tokenizer_init => TokenizerChoice::None,
-            Some(name) => TokenizerChoice::Named(name.clone()),
-            None => TokenizerChoice::OfModel,
-        }
-    }
-
-    fn dataset(&self, notes: &mut Vec<String>) -> Result<Dataset, UsageError> {
-        match (self.dataset_name, &self.dataset_path) {
-            (DatasetName::Random, Some(_)) => Err(UsageError::UnusedDatasetPath),
-            (DatasetName::Random, None) => {
-                let input = self.input_len.unwrap_or(self.random_input_len);
-                if input + self.random_prefix_len == Tokens::ZERO {
-                    return Err(UsageError::EmptyPrompt);
-                }
-                Ok(Dataset::Random(RandomSpec {
-                    mean: Lengths {
-                        input,
-                        output: self.output_len.unwrap_or(self.random_output_len),
-                    },
-                    prefix: self.random_prefix_len,
-                    range_ratio: self.random_range_ratio,
-                }))
-            }
-            (DatasetName::Sharegpt, None) => Err(UsageError::NoDatasetPath),
-            (DatasetName::Sharegpt, Some(path)) => {
-                if self.input_len.is_some() {
-                    notes.push(
-                        "--input-len does not apply to sharegpt, whose rows are sent whole."
-                            .to_owned(),
-                    );
-                }
-                Ok(Dataset::ShareGpt(ShareGptSpec {
-                    path: path.clone(),
-                    output: self.output_len.or(self.sharegpt_output_len),
-                    shuffle: !self.disable_shuffle,
-                    oversample: !self.no_oversample,
-                }))
-            }
-        }
     }
 }
 

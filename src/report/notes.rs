@@ -86,10 +86,10 @@ pub(super) fn about(plan: &Plan, outcome: &Outcome) -> Vec<String> {
 
 fn lengths(plan: &Plan, outcome: &Outcome) -> Vec<String> {
     let Counts { input_mismatch, output_short, output_long, .. } = outcome.summary.counts;
-    let ignores_eos = plan.body.overrides.get("ignore_eos").is_some_and(|value| *value == true);
+    let ignores_eos = plan.body.ignore_eos;
     let input = input_mismatch.means().map(|(asked, got)| {
         let cause = match outcome.facts.tokenizer_id {
-            _ if plan.dialect.is_templated && (0.0..TEMPLATE_TOKENS).contains(&(got - asked)) => {
+            _ if plan.dialect.input == crate::api::Input::Messages && (0.0..TEMPLATE_TOKENS).contains(&(got - asked)) => {
                 "The chat template adds tokens"
             }
             None => "--tokenizer makes lengths exact",
@@ -128,7 +128,8 @@ fn cache_use(plan: &Plan, outcome: &Outcome) -> Option<String> {
     let counts = &outcome.summary.counts;
     let cached = counts.cached_tokens?;
     // Even unrelated prompts share a start-of-text token, and now and then a first word.
-    let unavoidable = if plan.dialect.is_templated { TEMPLATE_TOKENS / 2.0 } else { 4.0 };
+    let unavoidable =
+        if plan.dialect.input == crate::api::Input::Messages { TEMPLATE_TOKENS / 2.0 } else { 4.0 };
     let expected = (outcome.facts.shared_prefix.as_f64() + unavoidable) * counts.completed as f64;
     (cached.as_f64() > expected).then(|| {
         format!(

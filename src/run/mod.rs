@@ -12,7 +12,6 @@ use std::sync::atomic::AtomicBool;
 use self::capacity::Capacity;
 use self::discover::{Served, Server};
 use self::loops::{Loops, Stretch};
-use crate::api::BodyOptions;
 use crate::engine::{Control, StampKeeper, TrustError};
 use crate::failure::Failure;
 use crate::metrics::{Aggregator, Observer, Setting, Summary};
@@ -22,7 +21,8 @@ use crate::sys;
 use crate::units::{Nanos, Tokens};
 use crate::wire::request::HeadTemplate;
 use crate::workload::{
-    Arrivals, DatasetError, Renderer, Tokenizer, TokenizerError, Words, Workload, fillers,
+    Arrivals, DatasetError, Demand, Renderer, Tokenizer, TokenizerError, Wanted, Words, Workload,
+    fillers,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -112,7 +112,12 @@ impl<'a> Run<'a> {
         let mut notes = plan.notes.clone();
         let (tokenizer_id, tokenizer) =
             find_tokenizer(&plan.tokenizer, &model_id, &mut notes)?.unzip();
-        let mut workload = plan.dataset.load(requests, tokenizer.as_ref(), plan.seeds)?;
+        let mut workload = plan.dataset.load(Demand {
+            wanted: requests.map_or(Wanted::OpenEnded, Wanted::Count),
+            tokenizer: tokenizer.as_ref(),
+            seeds: plan.seeds,
+            input: plan.dialect.input,
+        })?;
         notes.append(&mut workload.notes);
         if let Some(distinct) = workload.distinct.filter(|_| !workload.may_repeat)
             && requests.is_none_or(|wanted| wanted > distinct)
@@ -127,7 +132,8 @@ impl<'a> Run<'a> {
         let renderer = Renderer {
             head: HeadTemplate::new(&http::Method::POST, &plan.path, headers),
             dialect: plan.dialect,
-            options: BodyOptions { model: name, ..plan.body.clone() },
+            model: name,
+            options: plan.body.clone(),
             id_prefix: (!headers.contains_key("x-request-id"))
                 .then(|| plan.request_id_prefix.clone()),
         };
@@ -137,7 +143,7 @@ impl<'a> Run<'a> {
             tokenizer_id,
             requests,
             distinct_prompts: workload.distinct,
-            shared_prefix: workload.shared_prefix,
+            shared_prefix: Tokens::ZERO,
             pool_capacity: capacity.sockets,
             notes,
         };

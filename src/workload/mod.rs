@@ -11,7 +11,10 @@ mod text;
 mod tokenizer;
 mod words;
 
+use std::sync::Arc;
+
 use rand::SeedableRng;
+use serde_json::{Map, Value};
 
 pub use arrivals::{Arrivals, Rate};
 pub use random::{RandomSpec, RangeRatio, fillers};
@@ -20,9 +23,9 @@ pub use sharegpt::ShareGptSpec;
 pub use tokenizer::{Tokenizer, TokenizerError};
 pub use words::Words;
 
-use crate::api::Prompt;
-use crate::record::Lengths;
-use crate::units::Tokens;
+use crate::api::{Input, Prompt, Text};
+use crate::record::{Lengths, PrefixUse};
+use crate::units::Nanos;
 
 /// A generator whose output does not change between releases of `rand`.
 type Rng = rand::rngs::Xoshiro256PlusPlus;
@@ -67,6 +70,53 @@ impl Seeds {
 pub struct Sample {
     pub prompt: Prompt,
     pub lengths: Lengths,
+    /// The row's own body fields, such as `tools`.
+    pub fields: Option<Arc<Map<String, Value>>>,
+    /// A trace's own time for it, from the start of the run. It never decreases.
+    pub due_after: Option<Nanos>,
+    pub prefix: Option<PrefixUse>,
+    /// What the user says after each reply, in a conversation.
+    pub later_turns: Vec<Turn>,
+}
+
+impl Sample {
+    pub fn new(prompt: Prompt, lengths: Lengths) -> Self {
+        Self {
+            prompt,
+            lengths,
+            fields: None,
+            due_after: None,
+            prefix: None,
+            later_turns: Vec::new(),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Turn {
+    pub text: Text,
+    /// The input is this turn's own text, without the conversation before it.
+    pub lengths: Lengths,
+}
+
+/// How many samples a run needs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wanted {
+    Count(u64),
+    /// Every row, once.
+    All,
+    /// As many as `--duration` will take.
+    OpenEnded,
+}
+
+/// What a dataset is loaded for.
+#[derive(Clone, Copy)]
+pub struct Demand<'a> {
+    pub wanted: Wanted,
+    pub tokenizer: Option<&'a Tokenizer>,
+    pub seeds: Seeds,
+    /// What the dialect takes. A sample's prompt must be of a kind that it does.
+    pub input: Input,
 }
 
 pub struct Workload {
@@ -75,8 +125,6 @@ pub struct Workload {
     /// How many samples there are before one repeats or they end, if the dataset is finite.
     pub distinct: Option<u64>,
     pub may_repeat: bool,
-    /// How many tokens every prompt shares with the others on purpose.
-    pub shared_prefix: Tokens,
     pub notes: Vec<String>,
 }
 
@@ -100,13 +148,18 @@ impl Dataset {
         }
     }
 
-    /// Prepares `wanted` samples, or an open-ended supply.
-    pub fn load(
-        &self,
-        wanted: Option<u64>,
-        tokenizer: Option<&Tokenizer>,
-        seeds: Seeds,
-    ) -> Result<Workload, DatasetError> {
+    /// Whether its samples carry their own due times.
+    pub fn is_timed(&self) -> bool {
+        false
+    }
+
+    pub fn load(&self, demand: Demand<'_>) -> Result<Workload, DatasetError> {
+        let Demand { wanted, tokenizer, seeds, .. } = demand;
+        let wanted = match wanted {
+            Wanted::Count(count) => Some(count),
+            Wanted::All => Some(u64::MAX),
+            Wanted::OpenEnded => None,
+        };
         match self {
             Self::Random(spec) => Ok(random::load(spec, Words::of(tokenizer)?, seeds)),
             Self::ShareGpt(spec) => sharegpt::load(spec, wanted, tokenizer, seeds),

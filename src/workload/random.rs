@@ -6,7 +6,7 @@ use rand::RngExt;
 
 use super::text::TextMaker;
 use super::{Purpose, Sample, Seeds, Words, Workload};
-use crate::api::Prompt;
+use crate::api::{Prompt, Text};
 use crate::record::Lengths;
 use crate::units::Tokens;
 
@@ -33,22 +33,16 @@ pub fn load(spec: &RandomSpec, words: Words, seeds: Seeds) -> Workload {
     let outputs = around(spec.mean.output, spec.range_ratio.output, 1);
     let mut lengths = seeds.rng(Purpose::Lengths);
     let mut text = TextMaker::new(words, seeds.rng(Purpose::Text), Tokens(*inputs.end()));
-    let mut prefix = Prompt::default();
+    let mut prefix = Text::default();
     text.extend(&mut prefix.runs, prefix_length);
     let samples = std::iter::repeat_with(move || {
         let own = Tokens(lengths.random_range(inputs.clone()));
         let output = Tokens(lengths.random_range(outputs.clone()));
         let mut prompt = prefix.clone();
         text.extend(&mut prompt.runs, own);
-        Sample { prompt, lengths: Lengths { input: specials + prefix_length + own, output } }
+        Sample::new(Prompt::Text(prompt), Lengths { input: specials + prefix_length + own, output })
     });
-    Workload {
-        samples: Box::new(samples),
-        distinct: None,
-        may_repeat: false,
-        shared_prefix: prefix_length,
-        notes: Vec::new(),
-    }
+    Workload { samples: Box::new(samples), distinct: None, may_repeat: false, notes: Vec::new() }
 }
 
 /// Prompts for requests that are not measured. They share no text with the measured ones.
@@ -60,9 +54,9 @@ pub fn fillers(
     let own = (lengths.input - words.added_specials).max(Tokens(1));
     let mut text = TextMaker::new(words, seeds.rng(Purpose::Fillers), own);
     std::iter::repeat_with(move || {
-        let mut prompt = Prompt::default();
+        let mut prompt = Text::default();
         text.extend(&mut prompt.runs, own);
-        Sample { prompt, lengths }
+        Sample::new(Prompt::Text(prompt), lengths)
     })
 }
 
@@ -89,7 +83,18 @@ mod tests {
             range_ratio: RangeRatio { input: ratio, output: ratio },
         };
         let samples = load(&spec, Words::of(None).unwrap(), seeds).samples.take(count);
-        samples.map(|s| (String::from_utf8(s.prompt.runs.concat()).unwrap(), s.lengths)).collect()
+        samples
+            .map(|s| {
+                (
+                    String::from_utf8(match s.prompt {
+                        Prompt::Text(text) => text.runs.concat(),
+                        _ => Vec::new(),
+                    })
+                    .unwrap(),
+                    s.lengths,
+                )
+            })
+            .collect()
     }
 
     #[test]

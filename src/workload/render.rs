@@ -1,7 +1,7 @@
 //! Turns samples into requests that are ready to be written.
 
 use super::{Arrivals, Sample};
-use crate::api::{BodyOptions, Dialect};
+use crate::api::{Ask, BodyOptions, Dialect};
 use crate::record::Request;
 use crate::wire::request::{Body, HeadTemplate};
 
@@ -9,6 +9,7 @@ use crate::wire::request::{Body, HeadTemplate};
 pub struct Renderer {
     pub head: HeadTemplate,
     pub dialect: &'static Dialect,
+    pub model: String,
     pub options: BodyOptions,
     /// Absent when the user sets `x-request-id` as a header.
     pub id_prefix: Option<String>,
@@ -32,15 +33,16 @@ impl Renderer {
         (0..count).zip(samples).map(move |(index, mut sample)| {
             sample.lengths.output = fixed_limit.unwrap_or(sample.lengths.output);
             body.clear();
-            self.dialect.write_body(
-                &mut body,
-                &self.options,
-                &sample.prompt,
-                sample.lengths.output,
-            );
+            let ask = Ask {
+                model: &self.model,
+                prompt: &sample.prompt,
+                limit: sample.lengths.output,
+                fields: sample.fields.as_deref(),
+            };
+            self.dialect.write_body(&mut body, &self.options, &ask);
             Request {
                 index,
-                due_after: arrivals.as_mut().and_then(Iterator::next),
+                due_after: sample.due_after.or_else(|| arrivals.as_mut()?.next()),
                 asked: sample.lengths,
                 payload: self.head.render(self.id_prefix.as_deref().map(|p| (p, index)), &body),
             }

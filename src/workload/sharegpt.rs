@@ -104,7 +104,6 @@ pub fn load(
         samples: Box::new(samples.into_iter().chain(repeats.into_iter().flatten())),
         distinct: Some(distinct),
         may_repeat: spec.oversample,
-        shared_prefix: Tokens::ZERO,
         notes: notes.into_iter().filter_map(|(applies, note)| applies.then_some(note)).collect(),
     })
 }
@@ -125,8 +124,9 @@ fn sample(
     }
     let output = fixed_output.map_or_else(|| count(&reply), Ok)?;
     let passes = (fixed_output.is_some() || output >= SHORTEST) && input + output <= LONGEST_TOTAL;
-    Ok(passes
-        .then(|| Sample { prompt: Prompt::from_text(&prompt), lengths: Lengths { input, output } }))
+    Ok(passes.then(|| {
+        Sample::new(Prompt::Text(crate::api::Text::new(&prompt)), Lengths { input, output })
+    }))
 }
 
 fn read_error(path: &str, error: serde_json::Error) -> DatasetError {

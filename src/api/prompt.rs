@@ -1,0 +1,72 @@
+//! What a request says, in terms that no dialect owns.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde_json::{Map, Value};
+
+use crate::units::Tokens;
+
+/// Text in JSON's escaped form, in runs. Long runs are shared with other texts.
+#[derive(Clone, Debug, Default)]
+pub struct Text {
+    pub runs: Vec<Bytes>,
+}
+
+impl Text {
+    pub fn new(text: &str) -> Self {
+        let quoted = Bytes::from(Value::from(text).to_string());
+        Self { runs: vec![quoted.slice(1..quoted.len() - 1)] }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Message {
+    Text {
+        role: &'static str,
+        text: Text,
+    },
+    /// A whole message in the form of OpenAI's chat API, perhaps with images or tool calls.
+    Json(Arc<Value>),
+}
+
+#[derive(Clone, Debug)]
+pub enum Prompt {
+    /// Every dialect takes this; a chat dialect sends it as one message from the user.
+    Text(Text),
+    /// Only for [`Input::Messages`].
+    Messages(Vec<Message>),
+    /// Only for [`Input::Batch`] and [`Input::Ranking`], whose query comes first.
+    Batch(Vec<Text>),
+}
+
+/// What a dialect takes besides plain text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Input {
+    Text,
+    /// The server applies a chat template.
+    Messages,
+    Batch,
+    Ranking,
+}
+
+/// What a dialect's replies hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Output {
+    Text,
+    /// Whichever of the two the body's `modalities` ask for.
+    TextAndAudio,
+    Audio,
+    /// Embeddings or scores: no tokens, and the latency ends with the body.
+    Numbers,
+}
+
+/// What sets one request's body apart.
+#[derive(Clone, Copy)]
+pub struct Ask<'a> {
+    pub model: &'a str,
+    pub prompt: &'a Prompt,
+    pub limit: Tokens,
+    /// The dataset row's own fields, such as `tools`, in OpenAI's chat form. They win over all others.
+    pub fields: Option<&'a Map<String, Value>>,
+}
