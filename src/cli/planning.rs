@@ -9,12 +9,11 @@ use super::flags::{ClientFlags, ClockChoice, LoopFlags, OutputFlags, RunFlags};
 use crate::api::{BodyOptions, Dialect};
 use crate::engine::{Policy, Timeouts, Trust};
 use crate::metrics::{GoodputLimits, Metric, Selection};
-use crate::plan::{Load, Loops, Output, Plan, Save, TokenizerChoice};
-use crate::record::Lengths;
+use crate::plan::{Load, Loops, Output, Plan, Save};
 use crate::sys;
 use crate::target::{Target, TargetError};
-use crate::units::{Nanos, Tokens};
-use crate::workload::{Dataset, RandomSpec, Rate, Seeds, ShareGptSpec};
+use crate::units::Nanos;
+use crate::workload::{Rate, Seeds};
 
 const USUAL_REQUESTS: u64 = 1000;
 

@@ -1,14 +1,19 @@
 //! Files from the Hugging Face hub, through its usual cache and environment variables.
 
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 use std::{env, fs, io};
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::Value;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
 const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
 const MAX_REDIRECTS: usize = 8;
+const INFO_FILE: &str = "tokenwire-info.json";
+const MAX_INFO_BYTES: u64 = 256 << 20;
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
 
 #[derive(Debug, thiserror::Error)]
 pub enum HubError {
@@ -22,7 +27,11 @@ pub enum HubError {
     Redirects,
     #[error("the hub cannot be reached ({0})")]
     Network(Box<ureq::Error>),
-    #[error("cannot store it in {} ({cause}); HF_HOME chooses another place", folder.display())]
+    #[error("the hub's answer lists no files; check HF_ENDPOINT")]
+    NoListing,
+    #[error("the hub lists the file {0:?}, which would lie outside the cache")]
+    FileName(String),
+    #[error("cannot download it into {} ({cause}); try again, or choose another place with HF_HOME", folder.display())]
     Cache { folder: PathBuf, cause: io::Error },
 }
 
@@ -36,34 +45,89 @@ fn is_plain_name(name: &str) -> bool {
         && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
 }
 
-/// The local path of `file` from the main branch. A cached copy is used without asking the hub.
-pub fn fetch(repository: &str, file: &str) -> Result<PathBuf, HubError> {
-    let folder = cache_folder().join(format!("models--{}", repository.replace('/', "--")));
-    if let Some(path) = cached(&folder, file) {
-        return Ok(path);
-    }
-    if variable("HF_HUB_OFFLINE")
-        .is_some_and(|v| ["1", "on", "yes", "true"].contains(&&*v.to_lowercase()))
-    {
-        return Err(HubError::Offline);
-    }
-    let (commit, body) = download(&format!("/{repository}/resolve/main/{file}"))?;
-    let bytes = body.into_with_config().limit(1 << 30).read_to_vec().map_err(network)?;
-    store(&folder, commit.as_deref(), file, &bytes)
-        .map_err(|cause| HubError::Cache { folder, cause })
+pub struct Repository {
+    /// Its path on the hub.
+    address: String,
+    folder: PathBuf,
 }
 
-fn cached(folder: &Path, file: &str) -> Option<PathBuf> {
-    let snapshots = folder.join("snapshots");
-    let main =
-        fs::read_to_string(folder.join("refs/main")).map(|commit| snapshots.join(commit.trim()));
-    let others = fs::read_dir(&snapshots).ok()?.flatten().map(|entry| entry.path());
-    main.into_iter().chain(others).map(|snapshot| snapshot.join(file)).find(|path| path.is_file())
+impl Repository {
+    pub fn model(name: &str) -> Self {
+        Self::new("models", name, name.to_owned())
+    }
+
+    pub fn dataset(name: &str) -> Self {
+        Self::new("datasets", name, format!("datasets/{name}"))
+    }
+
+    fn new(kind: &str, name: &str, address: String) -> Self {
+        Self {
+            address,
+            folder: cache_folder().join(format!("{kind}--{}", name.replace('/', "--"))),
+        }
+    }
+
+    /// The local path of `file` from the main branch. A cached copy is used without asking the hub.
+    pub fn fetch(&self, file: &str) -> Result<PathBuf, HubError> {
+        if !Path::new(file).components().all(|part| matches!(part, Component::Normal(_))) {
+            return Err(HubError::FileName(file.to_owned()));
+        }
+        if let Some(path) = self.snapshots().map(|s| s.join(file)).find(|path| path.is_file()) {
+            return Ok(path);
+        }
+        let escaped = utf8_percent_encode(file, ESCAPED);
+        let (commit, body) = download(&format!("/{}/resolve/main/{escaped}", self.address))?;
+        let snapshot = self.folder.join("snapshots").join(commit.as_deref().unwrap_or("main"));
+        let path = snapshot.join(file);
+        self.store(&path, body.into_reader())?;
+        // Moving an existing reference would hide the weights cached under it from other programs.
+        let reference = self.folder.join("refs/main");
+        if let Some(commit) = commit.filter(|_| !reference.exists()) {
+            self.store(&reference, commit.as_bytes())?;
+        }
+        Ok(path)
+    }
+
+    /// The hub's description of the repository, which lists its files. It is cached like them.
+    pub fn info(&self) -> Result<Value, HubError> {
+        let path = self.folder.join(INFO_FILE);
+        if let Some(info) = fs::read(&path).ok().and_then(|json| serde_json::from_slice(&json).ok())
+        {
+            return Ok(info);
+        }
+        let (_, body) = download(&format!("/api/{}", self.address))?;
+        let json = body.into_with_config().limit(MAX_INFO_BYTES).read_to_vec().map_err(network)?;
+        let info = serde_json::from_slice::<Value>(&json).ok();
+        let info = info.filter(|info| info["siblings"].is_array()).ok_or(HubError::NoListing)?;
+        self.store(&path, json.as_slice())?;
+        Ok(info)
+    }
+
+    /// The cached revisions, the main branch first.
+    pub fn snapshots(&self) -> impl Iterator<Item = PathBuf> {
+        let snapshots = self.folder.join("snapshots");
+        let main = fs::read_to_string(self.folder.join("refs/main"));
+        let main = main.map(|commit| snapshots.join(commit.trim()));
+        let others = fs::read_dir(&snapshots).into_iter().flatten().flatten();
+        main.into_iter().chain(others.map(|entry| entry.path()))
+    }
+
+    fn store(&self, path: &Path, mut content: impl io::Read) -> Result<(), HubError> {
+        let copy = |out: &mut dyn io::Write| io::copy(&mut content, out).map(drop);
+        fs::create_dir_all(path.parent().unwrap_or(&self.folder))
+            .and_then(|()| crate::atomic_file::replace(path, copy))
+            .map_err(|cause| HubError::Cache { folder: self.folder.clone(), cause })
+    }
 }
 
 /// Follows redirects itself: the commit is named only in the first answer, and the token must
 /// stay with the hub.
 fn download(path: &str) -> Result<(Option<String>, ureq::Body), HubError> {
+    if variable("HF_HUB_OFFLINE")
+        .is_some_and(|v| ["1", "on", "yes", "true"].contains(&&*v.to_lowercase()))
+    {
+        return Err(HubError::Offline);
+    }
     let endpoint = variable("HF_ENDPOINT").unwrap_or_else(|| DEFAULT_ENDPOINT.to_owned());
     let endpoint = endpoint.trim_end_matches('/');
     let (agent, token, hub) = (agent(), token(), origin(endpoint));
@@ -112,23 +176,9 @@ fn agent() -> ureq::Agent {
         .timeout_resolve(Some(Duration::from_secs(5)))
         .timeout_connect(Some(Duration::from_secs(5)))
         .timeout_recv_response(Some(Duration::from_secs(60)))
-        .timeout_global(Some(Duration::from_secs(600)))
+        .timeout_global(Some(Duration::from_secs(3600)))
         .build()
         .into()
-}
-
-fn store(folder: &Path, commit: Option<&str>, file: &str, bytes: &[u8]) -> io::Result<PathBuf> {
-    let snapshot = folder.join("snapshots").join(commit.unwrap_or("main"));
-    fs::create_dir_all(&snapshot)?;
-    let path = snapshot.join(file);
-    crate::atomic_file::replace(&path, |out| out.write_all(bytes))?;
-    // Moving an existing reference would hide the weights cached under it from other programs.
-    let reference = folder.join("refs/main");
-    if let Some(commit) = commit.filter(|_| !reference.exists()) {
-        fs::create_dir_all(folder.join("refs"))?;
-        fs::write(reference, commit)?;
-    }
-    Ok(path)
 }
 
 fn variable(name: &str) -> Option<String> {

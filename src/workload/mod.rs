@@ -1,14 +1,28 @@
 //! What to send and when: datasets, the tokenizer and arrival times.
 
 mod arrivals;
+mod azure_trace;
+mod burstgpt;
+mod chat_template;
+mod custom;
+mod error;
+mod files;
+mod hf;
+mod hf_files;
 mod hub;
-mod input;
+mod images;
+mod pool;
+mod prefix_repetition;
+mod prompts;
 mod random;
 mod render;
-mod rows;
+mod rerank;
 mod sharegpt;
+mod sonnet;
 mod text;
+mod timed_trace;
 mod tokenizer;
+mod trace;
 mod words;
 
 use std::sync::Arc;
@@ -17,10 +31,23 @@ use rand::SeedableRng;
 use serde_json::{Map, Value};
 
 pub use arrivals::{Arrivals, Rate};
-pub use random::{RandomSpec, RangeRatio, fillers};
+pub use burstgpt::BurstGptSpec;
+pub use custom::{CustomSpec, Flavour};
+pub use error::DatasetError;
+pub use hf::HfSpec;
+pub use hf_files::Part;
+pub use images::{Bucket, ImageSpec};
+pub use pool::Order;
+pub use prefix_repetition::PrefixRepetitionSpec;
+pub use prompts::Templating;
+pub use random::{RandomSpec, RangeRatio, TurnSpec, fillers};
 pub use render::Renderer;
+pub use rerank::RerankSpec;
 pub use sharegpt::ShareGptSpec;
+pub use sonnet::SonnetSpec;
+pub use timed_trace::{Labels, TimedTraceSpec};
 pub use tokenizer::{Tokenizer, TokenizerError};
+pub use trace::TraceSpec;
 pub use words::Words;
 
 use crate::api::{Input, Prompt, Text};
@@ -33,7 +60,16 @@ type Rng = rand::rngs::Xoshiro256PlusPlus;
 #[derive(Clone, Debug)]
 pub enum Dataset {
     Random(RandomSpec),
+    RandomImages(RandomSpec, ImageSpec),
+    Rerank(RerankSpec),
+    PrefixRepetition(PrefixRepetitionSpec),
+    Sonnet(SonnetSpec),
     ShareGpt(ShareGptSpec),
+    Custom(CustomSpec),
+    Hf(HfSpec),
+    TimedTrace(TimedTraceSpec),
+    AzureTrace(TraceSpec),
+    BurstGpt(BurstGptSpec),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -53,11 +89,13 @@ enum Purpose {
     Repeats,
     Text,
     Fillers,
+    ImageSizes,
+    Pixels,
 }
 
 impl Seeds {
     fn rng(self, purpose: Purpose) -> Rng {
-        let seed = if matches!(purpose, Purpose::Text | Purpose::Fillers) {
+        let seed = if matches!(purpose, Purpose::Text | Purpose::Fillers | Purpose::Pixels) {
             self.text
         } else {
             self.shape
@@ -128,41 +166,95 @@ pub struct Workload {
     pub notes: Vec<String>,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum DatasetError {
-    #[error("cannot read the dataset {path}: {cause}. Check --dataset-path")]
-    Unreadable { path: String, cause: std::io::Error },
-    #[error("{path} is not {format}: {cause}. {remedy}")]
-    Invalid { path: String, format: &'static str, cause: String, remedy: &'static str },
-    #[error("none of the {rows} rows of {path} is usable: {rule}")]
-    NoRows { path: String, rows: u64, rule: &'static str },
-    #[error(transparent)]
-    Tokenizer(#[from] TokenizerError),
+impl Workload {
+    fn endless(samples: impl Iterator<Item = Sample> + Send + 'static) -> Self {
+        Self { samples: Box::new(samples), distinct: None, may_repeat: false, notes: Vec::new() }
+    }
+}
+
+impl Demand<'_> {
+    fn counter(&self) -> tokenizer::Counter {
+        tokenizer::Counter(self.tokenizer.cloned())
+    }
 }
 
 impl Dataset {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Random(_) => "random",
+            Self::RandomImages(..) => "random-mm",
+            Self::Rerank(_) => "random-rerank",
+            Self::PrefixRepetition(_) => "prefix_repetition",
+            Self::Sonnet(_) => "sonnet",
             Self::ShareGpt(_) => "sharegpt",
+            Self::Custom(spec) => spec.flavour.name(),
+            Self::Hf(_) => "hf",
+            Self::TimedTrace(_) => "timed_trace",
+            Self::AzureTrace(_) => "azure_trace",
+            Self::BurstGpt(_) => "burstgpt",
         }
     }
 
     /// Whether its samples carry their own due times.
     pub fn is_timed(&self) -> bool {
-        false
+        match self {
+            Self::TimedTrace(TimedTraceSpec { trace, .. })
+            | Self::BurstGpt(BurstGptSpec { trace, .. })
+            | Self::AzureTrace(trace) => trace.speed.is_some(),
+            _ => false,
+        }
     }
 
     pub fn load(&self, demand: Demand<'_>) -> Result<Workload, DatasetError> {
-        let Demand { wanted, tokenizer, seeds, .. } = demand;
-        let wanted = match wanted {
-            Wanted::Count(count) => Some(count),
-            Wanted::All => Some(u64::MAX),
-            Wanted::OpenEnded => None,
-        };
-        match self {
-            Self::Random(spec) => Ok(random::load(spec, Words::of(tokenizer)?, seeds)),
-            Self::ShareGpt(spec) => sharegpt::load(spec, wanted, tokenizer, seeds),
+        self.check_carried(demand.input)?;
+        let workload = match self {
+            Self::Random(spec) if demand.input == Input::Ranking => {
+                rerank::load(&RerankSpec { text: spec.clone(), is_reranker: true }, demand)
+            }
+            Self::Random(spec) => random::load(spec, demand),
+            Self::RandomImages(text, spec) => images::load(text, spec, demand),
+            Self::Rerank(spec) => rerank::load(spec, demand),
+            Self::PrefixRepetition(spec) => prefix_repetition::load(spec, demand),
+            Self::Sonnet(spec) => sonnet::load(spec, demand),
+            Self::ShareGpt(spec) => sharegpt::load(spec, demand),
+            Self::Custom(spec) => custom::load(spec, demand),
+            Self::Hf(spec) => hf::load(spec, demand),
+            Self::TimedTrace(spec) => timed_trace::load(spec, demand),
+            Self::AzureTrace(spec) => azure_trace::load(spec, demand),
+            Self::BurstGpt(spec) => burstgpt::load(spec, demand),
+        }?;
+        if demand.wanted == Wanted::All && workload.distinct.is_none() {
+            return Err(DatasetError::Endless(self.name()));
         }
+        Ok(workload)
+    }
+
+    fn check_carried(&self, input: Input) -> Result<(), DatasetError> {
+        let has_turns = matches!(
+            self,
+            Self::Random(RandomSpec { turns: Some(_), .. })
+                | Self::ShareGpt(ShareGptSpec { turns: Some(_), .. })
+        );
+        let (what, remedy) = match (self, input) {
+            (_, Input::Batch | Input::Ranking) if has_turns => {
+                ("conversations", "Use --backend openai-chat, or remove --multi-turn")
+            }
+            (Self::Random(spec), Input::Text | Input::Messages) if spec.batch > 1 => (
+                "several inputs in one request",
+                "Use --backend openai-embeddings, or remove --random-batch-size",
+            ),
+            (Self::RandomImages(..), Input::Text | Input::Batch | Input::Ranking) => {
+                ("the images of random-mm", "Use --backend openai-chat")
+            }
+            (Self::Rerank(_), Input::Text | Input::Messages | Input::Batch) => {
+                ("the query and documents of random-rerank", "Use --backend vllm-rerank")
+            }
+            (Self::Random(_) | Self::Rerank(_) | Self::Custom(_), _) => return Ok(()),
+            (_, Input::Ranking) => {
+                ("a prompt without documents", "Use --dataset-name random-rerank")
+            }
+            _ => return Ok(()),
+        };
+        Err(DatasetError::NotCarried { what, remedy })
     }
 }

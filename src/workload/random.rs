@@ -5,13 +5,13 @@ use std::ops::RangeInclusive;
 use rand::RngExt;
 
 use super::text::TextMaker;
-use super::{Purpose, Sample, Seeds, Words, Workload};
-use crate::api::{Prompt, Text};
-use crate::record::Lengths;
+use super::{DatasetError, Demand, Purpose, Sample, Seeds, Turn, Words, Workload};
+use crate::api::Prompt;
+use crate::record::{Lengths, PrefixUse};
 use crate::units::Tokens;
 
 /// How far lengths may lie from their means, as a share in [0, 1).
-#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Deserialize, serde::Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct RangeRatio {
     pub input: f64,
@@ -24,25 +24,57 @@ pub struct RandomSpec {
     pub mean: Lengths,
     pub prefix: Tokens,
     pub range_ratio: RangeRatio,
+    /// How many inputs one request holds.
+    pub batch: usize,
+    pub turns: Option<TurnSpec>,
 }
 
-pub fn load(spec: &RandomSpec, words: Words, seeds: Seeds) -> Workload {
-    let (specials, prefix_length) = (words.added_specials, spec.prefix);
-    let least_input = u64::from(prefix_length == Tokens::ZERO);
-    let inputs = around(spec.mean.input - specials, spec.range_ratio.input, least_input);
-    let outputs = around(spec.mean.output, spec.range_ratio.output, 1);
+#[derive(Clone, Debug)]
+pub struct TurnSpec {
+    /// The first turn included.
+    pub count: RangeInclusive<usize>,
+    /// The mean length of each turn after the first.
+    pub later_input: Tokens,
+}
+
+pub fn load(spec: &RandomSpec, demand: Demand<'_>) -> Result<Workload, DatasetError> {
+    let (words, seeds, spec) = (Words::of(demand.tokenizer)?, demand.seeds, spec.clone());
+    let (specials, ratio) = (words.added_specials, spec.range_ratio);
+    let inputs = around(spec.mean.input - specials, ratio.input, (spec.prefix.0 == 0).into());
+    let outputs = around(spec.mean.output, ratio.output, 1);
+    let later_mean = spec.turns.as_ref().map_or(Tokens::ZERO, |turns| turns.later_input);
+    let later_inputs = around(later_mean, ratio.input, 1);
     let mut lengths = seeds.rng(Purpose::Lengths);
-    let mut text = TextMaker::new(words, seeds.rng(Purpose::Text), Tokens(*inputs.end()));
-    let mut prefix = Text::default();
-    text.extend(&mut prefix.runs, prefix_length);
-    let samples = std::iter::repeat_with(move || {
-        let own = Tokens(lengths.random_range(inputs.clone()));
+    let longest = Tokens(*inputs.end().max(later_inputs.end()));
+    let mut text = TextMaker::new(words, seeds.rng(Purpose::Text), longest);
+    let prefix = text.fresh(spec.prefix);
+    Ok(Workload::endless((0u64..).map(move |index| {
+        let mut input = Tokens::ZERO;
+        let mut next_text = || {
+            let own = Tokens(lengths.random_range(inputs.clone()));
+            input += specials + spec.prefix + own;
+            text.after(&prefix, own)
+        };
+        let prompt = match spec.batch {
+            1 => Prompt::Text(next_text()),
+            count => Prompt::Batch(std::iter::repeat_with(next_text).take(count).collect()),
+        };
         let output = Tokens(lengths.random_range(outputs.clone()));
-        let mut prompt = prefix.clone();
-        text.extend(&mut prompt.runs, own);
-        Sample::new(Prompt::Text(prompt), Lengths { input: specials + prefix_length + own, output })
-    });
-    Workload { samples: Box::new(samples), distinct: None, may_repeat: false, notes: Vec::new() }
+        let mut sample = Sample::new(prompt, Lengths { input, output });
+        let shared = Tokens(spec.prefix.0.saturating_mul(spec.batch as u64));
+        sample.prefix = prefix_use(shared, index > 0);
+        for _ in 1..spec.turns.as_ref().map_or(1, |t| lengths.random_range(t.count.clone())) {
+            let [input, output] =
+                [&later_inputs, &outputs].map(|range| Tokens(lengths.random_range(range.clone())));
+            let turn = Turn { text: text.fresh(input), lengths: Lengths { input, output } };
+            sample.later_turns.push(turn);
+        }
+        sample
+    })))
+}
+
+pub fn prefix_use(tokens: Tokens, is_repeat: bool) -> Option<PrefixUse> {
+    (tokens > Tokens::ZERO).then_some(PrefixUse { tokens, is_repeat })
 }
 
 /// Prompts for requests that are not measured. They share no text with the measured ones.
@@ -53,14 +85,10 @@ pub fn fillers(
 ) -> impl Iterator<Item = Sample> + Send {
     let own = (lengths.input - words.added_specials).max(Tokens(1));
     let mut text = TextMaker::new(words, seeds.rng(Purpose::Fillers), own);
-    std::iter::repeat_with(move || {
-        let mut prompt = Text::default();
-        text.extend(&mut prompt.runs, own);
-        Sample::new(Prompt::Text(prompt), lengths)
-    })
+    std::iter::repeat_with(move || Sample::new(Prompt::Text(text.fresh(own)), lengths))
 }
 
-fn around(mean: Tokens, ratio: f64, least: u64) -> RangeInclusive<u64> {
+pub fn around(mean: Tokens, ratio: f64, least: u64) -> RangeInclusive<u64> {
     let low = (mean.as_f64() * (1.0 - ratio)).floor() as u64;
     let high = (mean.as_f64() * (1.0 + ratio)).ceil() as u64;
     low.max(least)..=high.max(least)
@@ -69,6 +97,13 @@ fn around(mean: Tokens, ratio: f64, least: u64) -> RangeInclusive<u64> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::api::Input;
+    use crate::workload::Wanted;
+
+    fn text_of(sample: &Sample) -> String {
+        let Prompt::Text(text) = &sample.prompt else { panic!("not text: {sample:?}") };
+        String::from_utf8(text.runs.concat()).unwrap()
+    }
 
     fn draw(
         input: u64,
@@ -81,20 +116,13 @@ mod tests {
             mean: Lengths { input: Tokens(input), output: Tokens(2) },
             prefix: Tokens(prefix),
             range_ratio: RangeRatio { input: ratio, output: ratio },
+            batch: 1,
+            turns: None,
         };
-        let samples = load(&spec, Words::of(None).unwrap(), seeds).samples.take(count);
-        samples
-            .map(|s| {
-                (
-                    String::from_utf8(match s.prompt {
-                        Prompt::Text(text) => text.runs.concat(),
-                        _ => Vec::new(),
-                    })
-                    .unwrap(),
-                    s.lengths,
-                )
-            })
-            .collect()
+        let demand =
+            Demand { wanted: Wanted::OpenEnded, tokenizer: None, seeds, input: Input::Text };
+        let samples = load(&spec, demand).unwrap().samples.take(count);
+        samples.map(|sample| (text_of(&sample), sample.lengths)).collect()
     }
 
     #[test]

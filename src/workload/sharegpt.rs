@@ -1,139 +1,113 @@
 //! The `sharegpt` dataset: a conversation's first turn is the prompt, and its second sets the
-//! output length. Only the rows that are drawn are tokenised.
+//! output length. With `--multi-turn`, each of the human's turns is sent.
 
+use std::convert::identity;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-use rand::seq::IndexedRandom;
-use serde::{Deserialize, Deserializer};
-
-use super::rows::Draw;
-use super::{DatasetError, Purpose, Sample, Seeds, Tokenizer, TokenizerError, Workload};
-use crate::api::Prompt;
-use crate::record::{Lengths, LossyText};
+use super::files::{Row, Source};
+use super::pool::{Order, Pool};
+use super::prompts::{self, has_media};
+use super::tokenizer::Counter;
+use super::{DatasetError, Demand, Sample, Turn, Workload};
+use crate::api::{Prompt, Text};
+use crate::record::Lengths;
 use crate::units::Tokens;
 
+pub const COLUMNS: &[&str] = &["conversations", "conversation", "messages"];
 const SHORTEST: Tokens = Tokens(4);
 const LONGEST_PROMPT: Tokens = Tokens(1024);
 const LONGEST_TOTAL: Tokens = Tokens(2048);
-const RULE: &str = "a row needs \"conversations\" with two turns, a prompt of 4 to 1,024 tokens, \
-    a reply of at least 4, and at most 2,048 in all. --sharegpt-output-len replaces the reply's length";
-/// How many rows a run without a request count draws.
-const OPEN_ENDED_ROWS: u64 = 5_000;
-/// The estimate when there is no tokenizer.
-const BYTES_PER_TOKEN: usize = 4;
+pub const RULE: &str = "a row needs \"conversations\" with two turns, a prompt of 4 to 1,024 tokens, \
+    a reply of at least 4, and at most 2,048 in all. --output-len replaces the reply's length";
+const MULTI_TURN_RULE: &str = "a row needs \"conversations\" with at least --multi-turn-min-turns \
+    answered human turns, each of at most 1,024 tokens, and 2,048 with its reply";
 
 #[derive(Clone, Debug)]
 pub struct ShareGptSpec {
     pub path: PathBuf,
     pub output: Option<Tokens>,
-    pub shuffle: bool,
-    pub oversample: bool,
+    pub order: Order,
+    /// A conversation with fewer turns is left out, and one with more is cut.
+    pub turns: Option<RangeInclusive<usize>>,
 }
 
-#[derive(Deserialize)]
-#[serde(expecting = "a row such as {\"conversations\": […]}")]
-struct Row {
-    #[serde(default, alias = "conversation", alias = "messages", deserialize_with = "first_two")]
-    conversations: Option<[String; 2]>,
-}
-
-#[derive(Deserialize)]
-#[serde(expecting = "a turn such as {\"value\": \"…\"}")]
-struct Turn {
-    #[serde(alias = "content")]
-    value: Option<Text>,
-}
-
-struct Text(String);
-
-impl<'de> Deserialize<'de> for Text {
-    fn deserialize<D: Deserializer<'de>>(text: D) -> Result<Self, D::Error> {
-        text.deserialize_bytes(LossyText).map(Self)
-    }
-}
-
-fn first_two<'de, D: Deserializer<'de>>(turns: D) -> Result<Option<[String; 2]>, D::Error> {
-    let mut turns = Option::<Vec<Turn>>::deserialize(turns)?.into_iter().flatten();
-    let mut next = || Some(turns.next()?.value?.0);
-    Ok(next().zip(next()).map(Into::into))
-}
-
-pub fn load(
-    spec: &ShareGptSpec,
-    wanted: Option<u64>,
-    tokenizer: Option<&Tokenizer>,
-    seeds: Seeds,
-) -> Result<Workload, DatasetError> {
-    let path = spec.path.display().to_string();
-    let is_open_ended = wanted.is_none();
-    let wanted = usize::try_from(wanted.unwrap_or(OPEN_ENDED_ROWS)).unwrap_or(usize::MAX);
-    let mut draw = Draw::new(spec.shuffle.then(|| seeds.rng(Purpose::Rows)));
-    let (mut samples, mut tried) = (Vec::new(), 0);
-    // Enough that one pass over the real file suffices; each further pass draws more.
-    let mut batch = wanted.saturating_mul(2).saturating_add(256);
-    loop {
-        let rows: Vec<Row> = draw.next_rows(&spec.path, batch).map_err(|e| read_error(&path, e))?;
-        let was_the_last = rows.len() < batch;
-        for row in rows {
-            if samples.len() < wanted {
-                tried += 1;
-                samples.extend(sample(row, spec.output, tokenizer)?);
-            }
+pub fn load(spec: &ShareGptSpec, demand: Demand<'_>) -> Result<Workload, DatasetError> {
+    let (source, counter) = (Source::file(&spec.path, COLUMNS), demand.counter());
+    let rule = if spec.turns.is_some() { MULTI_TURN_RULE } else { RULE };
+    let mut had_media = false;
+    let mut pool = Pool::draw(source, spec.order, demand, rule, |row| {
+        had_media |= has_media(row);
+        match &spec.turns {
+            Some(turns) => conversation(row, turns, spec.output, &counter),
+            None => first_exchange(row, spec.output, &counter),
         }
-        if samples.len() == wanted || was_the_last {
+    })?;
+    pool.notes.extend(had_media.then(|| prompts::MEDIA_NOTE.to_owned()));
+    Ok(pool.workload(spec.order, demand, identity))
+}
+
+pub fn first_exchange(
+    row: &Row,
+    fixed_output: Option<Tokens>,
+    counter: &Counter,
+) -> Result<Option<Sample>, DatasetError> {
+    let [(_, prompt), (_, reply), ..] = &turns(row)?[..] else { return Ok(None) };
+    let input = counter.prompt(prompt)?;
+    let output = fixed_output.map_or_else(|| counter.prompt(reply), Ok)?;
+    let lengths = Lengths { input, output };
+    Ok(passes(lengths, fixed_output.is_some())
+        .then(|| Sample::new(Prompt::Text(Text::new(prompt)), lengths)))
+}
+
+/// vLLM's filter.
+pub fn passes(lengths: Lengths, is_output_fixed: bool) -> bool {
+    is_long_enough(lengths, is_output_fixed) && fits(lengths)
+}
+
+pub fn is_long_enough(lengths: Lengths, is_output_fixed: bool) -> bool {
+    lengths.input >= SHORTEST && (is_output_fixed || lengths.output >= SHORTEST)
+}
+
+fn fits(Lengths { input, output }: Lengths) -> bool {
+    input <= LONGEST_PROMPT && input + output <= LONGEST_TOTAL
+}
+
+/// Each turn's role, in OpenAI's terms, and its text.
+fn turns(row: &Row) -> Result<Vec<(String, String)>, DatasetError> {
+    if row.get(COLUMNS).is_none() {
+        return Ok(Vec::new());
+    }
+    let messages = prompts::messages(row, COLUMNS)?;
+    let role =
+        |message: &serde_json::Value| message["role"].as_str().unwrap_or_default().to_owned();
+    Ok(messages.iter().map(|message| (role(message), prompts::text_of(message))).collect())
+}
+
+fn conversation(
+    row: &Row,
+    count: &RangeInclusive<usize>,
+    fixed_output: Option<Tokens>,
+    counter: &Counter,
+) -> Result<Option<Sample>, DatasetError> {
+    let mut sent = Vec::new();
+    for pair in turns(row)?.windows(2) {
+        let [(asker, text), (answerer, reply)] = pair else { continue };
+        if asker != "user" || answerer != "assistant" {
+            continue;
+        }
+        let input = if sent.is_empty() { counter.prompt(text) } else { counter.text(text) }?;
+        let output = fixed_output.map_or_else(|| counter.text(reply), Ok)?;
+        let lengths = Lengths { input, output };
+        if sent.len() == *count.end() || text.is_empty() || output.0 == 0 || !fits(lengths) {
             break;
         }
-        batch = batch.saturating_mul(4);
+        sent.push(Turn { text: Text::new(text), lengths });
     }
-    if samples.is_empty() {
-        return Err(DatasetError::NoRows { path, rows: draw.total, rule: RULE });
-    }
-    let skipped = tried - samples.len();
-    let note = format!(
-        "{skipped} of the {tried} rows drawn from {path} were filtered out, as too short or too long."
-    );
-    let capped = format!(
-        "Only {OPEN_ENDED_ROWS} rows are drawn for --duration alone; --num-prompts draws more."
-    );
-    let notes = [(skipped > 0, note), (is_open_ended && (tried as u64) < draw.total, capped)];
-    let distinct = samples.len() as u64;
-    let (mut rng, pool) = (seeds.rng(Purpose::Repeats), samples.clone());
-    let repeats =
-        spec.oversample.then(|| std::iter::from_fn(move || pool.choose(&mut rng).cloned()));
-    Ok(Workload {
-        samples: Box::new(samples.into_iter().chain(repeats.into_iter().flatten())),
-        distinct: Some(distinct),
-        may_repeat: spec.oversample,
-        notes: notes.into_iter().filter_map(|(applies, note)| applies.then_some(note)).collect(),
-    })
-}
-
-fn sample(
-    row: Row,
-    fixed_output: Option<Tokens>,
-    tokenizer: Option<&Tokenizer>,
-) -> Result<Option<Sample>, TokenizerError> {
-    let Some([prompt, reply]) = row.conversations else { return Ok(None) };
-    let count = |text: &str| match tokenizer {
-        Some(tokenizer) => Ok(tokenizer.count(text)? + tokenizer.added_specials()),
-        None => Ok(Tokens::of(text.len().div_ceil(BYTES_PER_TOKEN))),
-    };
-    let input = count(&prompt)?;
-    if !(SHORTEST..=LONGEST_PROMPT).contains(&input) {
-        return Ok(None);
-    }
-    let output = fixed_output.map_or_else(|| count(&reply), Ok)?;
-    let passes = (fixed_output.is_some() || output >= SHORTEST) && input + output <= LONGEST_TOTAL;
-    Ok(passes.then(|| {
-        Sample::new(Prompt::Text(crate::api::Text::new(&prompt)), Lengths { input, output })
+    let has_enough = count.contains(&sent.len());
+    let mut sent = sent.into_iter();
+    Ok(sent.next().filter(|_| has_enough).map(|first| Sample {
+        later_turns: sent.collect(),
+        ..Sample::new(Prompt::Text(first.text), first.lengths)
     }))
-}
-
-fn read_error(path: &str, error: serde_json::Error) -> DatasetError {
-    let path = path.to_owned();
-    if error.is_io() {
-        return DatasetError::Unreadable { path, cause: error.into() };
-    }
-    let remedy = "Give a JSON array, or JSON Lines, of {\"conversations\": [{\"value\": …}, …]}";
-    DatasetError::Invalid { path, format: "a ShareGPT file", cause: error.to_string(), remedy }
 }

@@ -9,6 +9,7 @@ use rand::{Rng as _, RngExt};
 
 use super::words::MAX_WORD_BYTES;
 use super::{Rng, Words};
+use crate::api::Text;
 use crate::units::Tokens;
 
 const OWN_WORDS: usize = 4096;
@@ -75,6 +76,22 @@ impl TextMaker {
             let offsets = &self.shared_offsets;
             runs.push(self.shared.slice(offsets[first]..offsets[first + windowed]));
         }
+    }
+
+    /// Makes what follows depend on `rng` alone, so that a text can be made again and not kept.
+    pub fn restart(&mut self, rng: Rng) {
+        self.rng = rng;
+    }
+
+    /// `start`, and then `length` more tokens.
+    pub fn after(&mut self, start: &Text, length: Tokens) -> Text {
+        let mut text = start.clone();
+        self.extend(&mut text.runs, length);
+        text
+    }
+
+    pub fn fresh(&mut self, length: Tokens) -> Text {
+        self.after(&Text::default(), length)
     }
 
     #[inline]

@@ -140,10 +140,20 @@ fn a_broken_dataset_is_named_with_its_line() {
     for (file, words) in [
         ("[\n{\"conversations\": [}", "line 2"),
         ("[]", "none of the 0 rows"),
-        ("a,b\n1,2", "not a ShareGPT"),
+        ("a,b\n1,2", "names a column conversations"),
     ] {
         let (prompts, ran) = sharegpt(file.as_bytes(), "");
         ran.assert_status(1).assert_says("/rows").assert_says(words);
         assert!(prompts.is_empty());
     }
+}
+
+#[test]
+fn the_old_dataset_flag_reads_sharegpt_and_says_what_replaces_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("rows.json");
+    std::fs::write(&path, json!([row(9, 9)]).to_string()).unwrap();
+    let (prompts, ran) = sent(&format!("--num-prompts 1 --dataset {}", path.display()));
+    ran.assert_says("deprecated; write --dataset-name sharegpt");
+    assert_eq!(prompts, [["ba"; 9].join(" ")]);
 }

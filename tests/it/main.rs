@@ -7,6 +7,8 @@ mod audit;
 mod captures;
 mod connections;
 mod datasets;
+mod datasets_hub;
+mod datasets_templates;
 mod errors;
 mod load;
 mod output;

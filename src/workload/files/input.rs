@@ -8,6 +8,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
 
 const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
+const START_BYTES: u64 = 1 << 16;
 
 /// The file's text as a stream of UTF-8.
 pub fn open_text(path: &Path) -> io::Result<Box<dyn Read>> {
@@ -17,5 +18,13 @@ pub fn open_text(path: &Path) -> io::Result<Box<dyn Read>> {
     } else {
         Box::new(file)
     };
-    Ok(Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)))
+    let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
+    // The decoder's first read may be short, and callers tell the format from that read.
+    let (mut start, mut rest) = (Vec::new(), text.take(START_BYTES));
+    rest.read_to_end(&mut start)?;
+    Ok(Box::new(io::Cursor::new(start).chain(rest.into_inner())))
+}
+
+pub fn read_text(path: &Path) -> io::Result<String> {
+    io::read_to_string(open_text(path)?)
 }

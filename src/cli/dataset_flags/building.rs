@@ -1,0 +1,267 @@
+//! Makes a dataset from the flags. Each flag is taken as it is used, so any that is left has had no
+//! effect, and can be reported.
+
+use std::mem::take;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+
+use super::groups::{OutputLength, ShapeFlags};
+use super::{DatasetName, DatasetUsageError, images, refused};
+use crate::record::Lengths;
+use crate::units::Tokens;
+use crate::workload::{
+    BurstGptSpec, CustomSpec, Dataset, Flavour, HfSpec, ImageSpec, Labels, Order, Part,
+    PrefixRepetitionSpec, RandomSpec, RerankSpec, ShareGptSpec, SonnetSpec, Templating,
+    TimedTraceSpec, TraceSpec, TurnSpec,
+};
+
+type Built<T> = Result<T, DatasetUsageError>;
+
+const RANDOM_TURNS: usize = 3;
+const FEWEST_ROW_TURNS: usize = 2;
+
+/// The general flag wins over a dataset's own, which is then left over.
+fn either(general: &mut Option<Tokens>, own: &mut Option<Tokens>) -> Option<Tokens> {
+    let chosen = general.take().or(*own);
+    own.take_if(|own| Some(*own) == chosen);
+    chosen
+}
+
+impl ShapeFlags {
+    pub fn take_dataset(&mut self, name: DatasetName, path: Option<&PathBuf>) -> Built<Dataset> {
+        use DatasetName as Name;
+        let file = || path.cloned().ok_or(DatasetUsageError::NoDatasetPath(name));
+        let refuse = |instead| {
+            Err(DatasetUsageError::Refused { what: format!("--dataset-name {name}"), instead })
+        };
+        let dataset = match name {
+            Name::Random | Name::RandomMm | Name::RandomRerank | Name::PrefixRepetition
+                if path.is_some() =>
+            {
+                return Err(DatasetUsageError::UnusedDatasetPath(name));
+            }
+            Name::Random => {
+                let text = self.random_text()?;
+                let turns = self.random_turns(text.mean.input)?;
+                Dataset::Random(RandomSpec { batch: self.batch(), turns, ..text })
+            }
+            Name::RandomMm => Dataset::RandomImages(self.random_text()?, self.images()?),
+            Name::RandomRerank => Dataset::Rerank(RerankSpec {
+                text: RandomSpec { batch: self.batch(), ..self.random_text()? },
+                is_reranker: !take(&mut self.random.no_reranker),
+            }),
+            Name::PrefixRepetition => Dataset::PrefixRepetition(self.prefix_repetition()?),
+            Name::Sonnet => Dataset::Sonnet(self.sonnet(file()?)),
+            Name::Sharegpt => Dataset::ShareGpt(ShareGptSpec {
+                path: file()?,
+                output: either(&mut self.common.output_len, &mut self.rows.sharegpt_output_len),
+                order: self.order(true),
+                turns: self.row_turns()?,
+            }),
+            Name::Custom => Dataset::Custom(self.custom(Flavour::Custom, file()?)),
+            Name::Eb => Dataset::Custom(self.custom(Flavour::Eb, file()?)),
+            Name::EbChat => Dataset::Custom(self.custom(Flavour::EbChat, file()?)),
+            Name::Hf => Dataset::Hf(self.hf(file()?)),
+            Name::TimedTrace => Dataset::TimedTrace(self.timed_trace(file()?)),
+            Name::AzureTrace => Dataset::AzureTrace(self.trace(file()?, true)),
+            Name::Burstgpt => {
+                let trace = self.trace(file()?, false);
+                let in_turn = Order { shuffle: false, oversample: false };
+                let order = if trace.speed.is_some() { in_turn } else { self.order(true) };
+                Dataset::BurstGpt(BurstGptSpec { trace, order })
+            }
+            Name::CustomAudio => return refuse(refused::AUDIO),
+            Name::CustomImage => return refuse(refused::IMAGES),
+            Name::SpecBench | Name::SpeedBench => return refuse(refused::BENCHES),
+        };
+        // The other datasets have no template to skip, which is what this asks for.
+        self.common.skip_chat_template = false;
+        self.hf.no_stream = false;
+        let (flag, others) = match (self.turns.multi_turn, self.trace.self_timed) {
+            (true, _) => ("--multi-turn", "random or sharegpt"),
+            (_, true) => ("--self-timed", "timed_trace, azure_trace or burstgpt"),
+            _ => return Ok(dataset),
+        };
+        Err(DatasetUsageError::OtherDataset { flag, name, others })
+    }
+
+    fn random_text(&mut self) -> Built<RandomSpec> {
+        let Self { common, random, .. } = self;
+        let input =
+            either(&mut common.input_len, &mut random.random_input_len).unwrap_or(Tokens(1024));
+        let output =
+            either(&mut common.output_len, &mut random.random_output_len).unwrap_or(Tokens(128));
+        let prefix = random.random_prefix_len.take().unwrap_or_default();
+        if input + prefix == Tokens::ZERO {
+            return Err(DatasetUsageError::EmptyPrompt(
+                "--random-input-len or --random-prefix-len",
+            ));
+        }
+        let range_ratio = random.random_range_ratio.take().unwrap_or_default();
+        Ok(RandomSpec {
+            mean: Lengths { input, output },
+            prefix,
+            range_ratio,
+            batch: 1,
+            turns: None,
+        })
+    }
+
+    fn batch(&mut self) -> usize {
+        self.random.random_batch_size.take().map_or(1, usize::from)
+    }
+
+    fn images(&mut self) -> Built<ImageSpec> {
+        self.common.enable_multimodal_chat = false;
+        let flags = &mut self.random;
+        let spec = ImageSpec {
+            mean_count: flags.random_mm_base_items_per_request.take().map_or(1, u64::from),
+            range_ratio: flags.random_mm_num_mm_items_range_ratio.take().unwrap_or(0.0),
+            most: flags.random_mm_limit_mm_per_prompt.take().unwrap_or(images::USUAL_LIMIT).into(),
+            buckets: flags.random_mm_bucket_config.take().unwrap_or_default().0,
+        };
+        match *spec.counts().start() {
+            _ if spec.buckets.is_empty() => Err(DatasetUsageError::NoImages),
+            least if least > spec.most => {
+                Err(DatasetUsageError::ImageLimit { least, most: spec.most })
+            }
+            _ => Ok(spec),
+        }
+    }
+
+    /// The fewest and most turns that were asked for. Zero asks for nothing, as in vLLM.
+    fn turn_limits(&mut self) -> Option<[Option<usize>; 2]> {
+        let flags = &mut self.turns;
+        take(&mut flags.multi_turn).then(|| {
+            let limits = [flags.multi_turn_min_turns.take(), flags.multi_turn_max_turns.take()];
+            let limits = limits.map(|limit| limit.filter(|turns| *turns > 0));
+            let exact = flags.multi_turn_num_turns.take_if(|_| limits.contains(&None));
+            limits.map(|limit| limit.or(exact).map(usize::from))
+        })
+    }
+
+    fn random_turns(&mut self, first_input: Tokens) -> Built<Option<TurnSpec>> {
+        let Some([least, most]) = self.turn_limits() else { return Ok(None) };
+        let least = least.unwrap_or(RANDOM_TURNS.min(most.unwrap_or(RANDOM_TURNS)));
+        let count = turn_range(least, most.unwrap_or(RANDOM_TURNS.max(least)))?;
+        let later_input = self.turns.per_turn_input_len.take().filter(|length| length.0 > 0);
+        Ok(Some(TurnSpec { count, later_input: later_input.unwrap_or(first_input) }))
+    }
+
+    fn row_turns(&mut self) -> Built<Option<RangeInclusive<usize>>> {
+        let Some([least, most]) = self.turn_limits() else { return Ok(None) };
+        let most = most.unwrap_or(usize::MAX);
+        turn_range(least.unwrap_or(FEWEST_ROW_TURNS.min(most)), most).map(Some)
+    }
+
+    fn prefix_repetition(&mut self) -> Built<PrefixRepetitionSpec> {
+        let Self { common, prefix: flags, .. } = self;
+        let spec = PrefixRepetitionSpec {
+            prefix: flags.prefix_repetition_prefix_len.take().unwrap_or(Tokens(256)),
+            suffix: flags.prefix_repetition_suffix_len.take().unwrap_or(Tokens(256)),
+            prefixes: flags.prefix_repetition_num_prefixes.take().unwrap_or(10),
+            output: either(&mut common.output_len, &mut flags.prefix_repetition_output_len)
+                .unwrap_or(Tokens(128)),
+        };
+        if spec.prefix + spec.suffix == Tokens::ZERO {
+            return Err(DatasetUsageError::EmptyPrompt("--prefix-repetition-suffix-len"));
+        }
+        Ok(spec)
+    }
+
+    fn sonnet(&mut self, path: PathBuf) -> SonnetSpec {
+        let Self { common, prefix: flags, .. } = self;
+        SonnetSpec {
+            path,
+            lengths: Lengths {
+                input: either(&mut common.input_len, &mut flags.sonnet_input_len)
+                    .unwrap_or(Tokens(550)),
+                output: either(&mut common.output_len, &mut flags.sonnet_output_len)
+                    .unwrap_or(Tokens(150)),
+            },
+            prefix: flags.sonnet_prefix_len.take().unwrap_or(Tokens(200)),
+            templating: self.templating(),
+        }
+    }
+
+    fn templating(&mut self) -> Templating {
+        let variables = self.common.chat_template_kwargs.take().unwrap_or_default();
+        Templating { skip: self.common.skip_chat_template, variables }
+    }
+
+    fn order(&mut self, usually_shuffles: bool) -> Order {
+        let flags = &mut self.rows;
+        let (on, off) = (take(&mut flags.shuffle), take(&mut flags.disable_shuffle));
+        Order {
+            shuffle: on || (usually_shuffles && !off),
+            oversample: !take(&mut flags.no_oversample),
+        }
+    }
+
+    fn custom(&mut self, flavour: Flavour, path: PathBuf) -> CustomSpec {
+        let general = self.common.output_len.take().map(OutputLength::Fixed);
+        let output = match general.or_else(|| self.rows.custom_output_len.take()) {
+            Some(OutputLength::Fixed(length)) => Some(length),
+            None if flavour == Flavour::Custom => Some(Tokens(256)),
+            Some(OutputLength::OfRow) | None => None,
+        };
+        let mut templating = self.templating();
+        // The text of an EB row is a finished prompt.
+        templating.skip |= flavour == Flavour::Eb;
+        CustomSpec {
+            flavour,
+            path,
+            output,
+            order: self.order(flavour == Flavour::Custom),
+            templating,
+        }
+    }
+
+    fn hf(&mut self, path: PathBuf) -> HfSpec {
+        let flags = &mut self.hf;
+        let output = either(&mut self.common.output_len, &mut flags.hf_output_len);
+        HfSpec {
+            location: path.to_string_lossy().into_owned(),
+            name: flags.hf_name.take(),
+            part: Part { subset: flags.hf_subset.take(), split: flags.hf_split.take() },
+            prompt_column: flags.hf_prompt_column.take(),
+            output_column: flags.hf_output_column.take_if(|_| output.is_none()),
+            output,
+            order: self.order(true),
+            templating: self.templating(),
+        }
+    }
+
+    fn trace(&mut self, path: PathBuf, is_usually_timed: bool) -> TraceSpec {
+        let flags = &mut self.trace;
+        let (on, off) = (take(&mut flags.self_timed), take(&mut flags.no_self_timed));
+        let is_timed = on || (is_usually_timed && !off);
+        if is_timed || is_usually_timed {
+            // A trace keeps its order and never repeats, which is what these ask for.
+            (self.rows.disable_shuffle, self.rows.no_oversample) = (false, false);
+        }
+        let speed = is_timed.then(|| flags.time_scale.take().unwrap_or(1.0));
+        TraceSpec { path, speed, output: self.common.output_len.take() }
+    }
+
+    fn timed_trace(&mut self, path: PathBuf) -> TimedTraceSpec {
+        let (trace, flags) = (self.trace(path, true), &mut self.trace);
+        let label =
+            |flag: &mut Option<String>, usual: &str| flag.take().unwrap_or(usual.to_owned());
+        TimedTraceSpec {
+            labels: Labels {
+                time: label(&mut flags.timed_trace_label_timestamp, "timestamp"),
+                input: label(&mut flags.timed_trace_label_input_length, "input_length"),
+                output: label(&mut flags.timed_trace_label_output_length, "output_length"),
+                hashes: label(&mut flags.timed_trace_label_hash_ids, "hash_ids"),
+            },
+            block: flags.timed_trace_chunk_hash_size.take(),
+            unit: flags.timed_trace_sec_multiplier.take_if(|_| trace.speed.is_some()),
+            trace,
+        }
+    }
+}
+
+fn turn_range(least: usize, most: usize) -> Built<RangeInclusive<usize>> {
+    (least <= most).then_some(least..=most).ok_or(DatasetUsageError::Turns { least, most })
+}

@@ -1,0 +1,232 @@
+//! The flags that shape a dataset. None has a default here, so that those given can be told apart.
+
+use clap::Args;
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use super::images::{self, Buckets};
+use crate::cli::values;
+use crate::units::Tokens;
+use crate::workload::RangeRatio;
+
+#[derive(Args, Clone, Serialize)]
+pub struct ShapeFlags {
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub common: CommonFlags,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub random: RandomFlags,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub prefix: PrefixFlags,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub rows: RowFlags,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub hf: HfFlags,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub trace: TraceFlags,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub turns: TurnFlags,
+}
+
+#[derive(Args, Clone, Serialize)]
+#[command(next_help_heading = "Dataset")]
+pub struct CommonFlags {
+    /// Replaces the input length of random and sonnet
+    #[arg(long, value_name = "TOKENS", value_parser = values::tokens_or_zero)]
+    pub input_len: Option<Tokens>,
+    /// Replaces any dataset's output length
+    #[arg(long, value_name = "TOKENS", value_parser = values::tokens)]
+    pub output_len: Option<Tokens>,
+    /// Send completion prompts bare; for chat, only the server applies a template
+    #[arg(long)]
+    pub skip_chat_template: bool,
+    /// Variables for the chat template of custom, EBChat, hf and sonnet
+    #[arg(long, value_name = "JSON", value_parser = values::json_object)]
+    pub chat_template_kwargs: Option<Map<String, Value>>,
+    /// Accepted for vLLM's sake; images always go in chat messages
+    #[arg(long, hide = true)]
+    pub enable_multimodal_chat: bool,
+}
+
+#[derive(Args, Clone, Serialize)]
+#[command(next_help_heading = "Datasets random, random-mm and random-rerank")]
+pub struct RandomFlags {
+    /// The length of a prompt [default: 1024]
+    #[arg(long, value_name = "TOKENS", value_parser = values::tokens_or_zero)]
+    pub random_input_len: Option<Tokens>,
+    /// The output limit [default: 128]
+    #[arg(long, value_name = "TOKENS", value_parser = values::tokens)]
+    pub random_output_len: Option<Tokens>,
+    /// Further tokens that every prompt starts with [default: 0]
+    #[arg(long, value_name = "TOKENS", value_parser = values::tokens_or_zero)]
+    pub random_prefix_len: Option<Tokens>,
+    /// Draws lengths within this share of their mean; or {"input": A, "output": B} [default: 0]
+    #[arg(long, value_name = "RATIO", value_parser = values::range_ratio)]
+    pub random_range_ratio: Option<RangeRatio>,
+    /// Inputs in each embedding request, or documents in each rerank request [default: 1]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    pub random_batch_size: Option<u16>,
+    /// The ranking model embeds each text alone, so each has the whole input length
+    #[arg(long)]
+    pub no_reranker: bool,
+    /// The mean number of images in a request [default: 1]
+    #[arg(long, value_name = "N")]
+    pub random_mm_base_items_per_request: Option<u16>,
+    /// Draws the number of images within this share of its mean [default: 0]
+    #[arg(long, value_name = "RATIO", value_parser = values::share)]
+    pub random_mm_num_mm_items_range_ratio: Option<f64>,
+    /// The most images in a request [default: {"image": 255}]
+    #[arg(long, value_name = "JSON", value_parser = images::limit)]
+    pub random_mm_limit_mm_per_prompt: Option<u16>,
+    /// (height, width, 1) and its weight [default: {(256, 256, 1): 0.5, (720, 1280, 1): 0.5}]
+    #[arg(long, value_name = "SIZES", value_parser = images::buckets)]
+    pub random_mm_bucket_config: Option<Buckets>,
+}
+
+#[derive(Args, Clone, Serialize)]
+#[command(next_help_heading = "Datasets sonnet and prefix_repetition")]
+pub struct PrefixFlags {
+    /// The length of a prompt, its prefix included [default: 550]
+    #[arg(long, value_name = "TOKENS", value_parser = values::tokens)]
+    pub sonnet_input_len: Option<Tokens>,
+    /// The tokens that all prompts share [default: 200]
+    #[arg(long, value_name = "TOKENS", value_parser = values::tokens)]
+    pub sonnet_prefix_len: Option<Tokens>,
+    /// The output limit [default: 150]
+    #[arg(long, value_name = "TOKENS", value_parser = values::tokens)]
+    pub sonnet_output_len: Option<Tokens>,
+    /// The length of each prefix [default: 256]
+    #[arg(long, value_name = "TOKENS", value_parser = values::tokens_or_zero)]
+    pub prefix_repetition_prefix_len: Option<Tokens>,
+    /// A prompt's own tokens, after its prefix [default: 256]
+    #[arg(long, value_name = "TOKENS", value_parser = values::tokens_or_zero)]
+    pub prefix_repetition_suffix_len: Option<Tokens>,
+    /// How many prefixes there are [default: 10]
+    #[arg(long, value_name = "N", value_parser = values::size)]
+    pub prefix_repetition_num_prefixes: Option<usize>,
+    /// The output limit [default: 128]
+    #[arg(long, value_name = "TOKENS", value_parser = values::tokens)]
+    pub prefix_repetition_output_len: Option<Tokens>,
+}
+
+#[derive(Args, Clone, Serialize)]
+#[command(next_help_heading = "Datasets sharegpt, custom, EB and EBChat")]
+pub struct RowFlags {
+    /// The output limit [default: the length of each row's reply]
+    #[arg(long, value_name = "TOKENS", value_parser = values::tokens)]
+    pub sharegpt_output_len: Option<Tokens>,
+    /// The output limit; -1 takes each row's output_tokens [default: 256]
+    #[arg(long, value_name = "TOKENS", value_parser = output_length)]
+    pub custom_output_len: Option<OutputLength>,
+    /// Send fewer requests instead of repeating rows
+    #[arg(long)]
+    pub no_oversample: bool,
+    /// Take rows in the file's order, as EB and EBChat do anyway
+    #[arg(long, overrides_with = "shuffle")]
+    pub disable_shuffle: bool,
+    /// Shuffle the rows of EB and EBChat too
+    #[arg(long)]
+    pub shuffle: bool,
+}
+
+#[derive(Args, Clone, Serialize)]
+#[command(next_help_heading = "Dataset hf")]
+pub struct HfFlags {
+    /// The subset [default: the only one, or the data set's own default]
+    #[arg(long, value_name = "NAME")]
+    pub hf_subset: Option<String>,
+    /// The split [default: the only one, or train]
+    #[arg(long, value_name = "NAME")]
+    pub hf_split: Option<String>,
+    /// The hub name of a local copy, which selects vLLM's rules for it
+    #[arg(long, value_name = "NAME")]
+    pub hf_name: Option<String>,
+    /// The column of prompts or messages [default: the first with a usual name]
+    #[arg(long, value_name = "NAME")]
+    pub hf_prompt_column: Option<String>,
+    /// The column of output limits, or of answers whose length is the limit
+    #[arg(long, value_name = "NAME")]
+    pub hf_output_column: Option<String>,
+    /// The output limit [default: the length of a row's reply, or 256]
+    #[arg(long, value_name = "TOKENS", value_parser = values::tokens)]
+    pub hf_output_len: Option<Tokens>,
+    /// Accepted for vLLM's sake; a split is always downloaded whole
+    #[arg(long, hide = true)]
+    pub no_stream: bool,
+}
+
+#[derive(Args, Clone, Serialize)]
+#[command(next_help_heading = "Datasets timed_trace, azure_trace and burstgpt")]
+pub struct TraceFlags {
+    /// Send each row at its own time [default: on, except for burstgpt]
+    #[arg(long, overrides_with = "no_self_timed")]
+    pub self_timed: bool,
+    /// Use the rows' lengths, but not their times
+    #[arg(long)]
+    pub no_self_timed: bool,
+    /// Play the trace this many times as fast [default: 1]
+    #[arg(long, value_name = "X", value_parser = factor)]
+    pub time_scale: Option<f64>,
+    /// The tokens that one hash stands for [default: what fits the rows, or 16]
+    #[arg(long, value_name = "TOKENS", value_parser = values::tokens)]
+    pub timed_trace_chunk_hash_size: Option<Tokens>,
+    /// The seconds in one of a timestamp [default: 0.001 for Mooncake's traces, or 1]
+    #[arg(long, value_name = "X", value_parser = factor)]
+    pub timed_trace_sec_multiplier: Option<f64>,
+    /// The field of the time [default: timestamp]
+    #[arg(long, value_name = "NAME")]
+    pub timed_trace_label_timestamp: Option<String>,
+    /// The field of the input length [default: input_length]
+    #[arg(long, value_name = "NAME")]
+    pub timed_trace_label_input_length: Option<String>,
+    /// The field of the output length [default: output_length]
+    #[arg(long, value_name = "NAME")]
+    pub timed_trace_label_output_length: Option<String>,
+    /// The field of the hashes [default: hash_ids]
+    #[arg(long, value_name = "NAME")]
+    pub timed_trace_label_hash_ids: Option<String>,
+}
+
+#[derive(Args, Clone, Serialize)]
+#[command(next_help_heading = "Conversations, from random or sharegpt")]
+pub struct TurnFlags {
+    /// Send conversations, each turn with the real replies before it
+    #[arg(long)]
+    pub multi_turn: bool,
+    /// The turns of each conversation [default: 3 for random; a row's own for sharegpt]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    pub multi_turn_num_turns: Option<u16>,
+    /// The fewest turns; shorter rows are left out [default: 2 for sharegpt]
+    #[arg(long, value_name = "N")]
+    pub multi_turn_min_turns: Option<u16>,
+    /// The most turns; longer rows are cut
+    #[arg(long, value_name = "N")]
+    pub multi_turn_max_turns: Option<u16>,
+    /// The length of each random turn after the first [default: the input length]
+    #[arg(long, value_name = "TOKENS", value_parser = values::tokens_or_zero)]
+    pub per_turn_input_len: Option<Tokens>,
+}
+
+#[derive(Clone, Copy, Serialize)]
+pub enum OutputLength {
+    Fixed(Tokens),
+    OfRow,
+}
+
+fn output_length(text: &str) -> Result<OutputLength, String> {
+    if text.trim() == "-1" {
+        return Ok(OutputLength::OfRow);
+    }
+    values::tokens(text).map(OutputLength::Fixed).map_err(|expected| format!("{expected}, or -1"))
+}
+
+fn factor(text: &str) -> Result<f64, &'static str> {
+    let number = text.trim().parse().ok();
+    number.filter(|number| (1e-12..=1e12).contains(number)).ok_or("give a number above zero")
+}

@@ -1,0 +1,187 @@
+//! The flags that choose and shape the dataset.
+
+mod building;
+mod groups;
+mod images;
+mod refused;
+#[cfg(test)]
+mod tests;
+
+use std::path::PathBuf;
+
+use clap::{Args, ValueEnum};
+
+use self::groups::ShapeFlags;
+use self::refused::RefusedFlags;
+use crate::plan::TokenizerChoice;
+use crate::workload::Dataset;
+
+#[derive(Debug, thiserror::Error)]
+pub enum DatasetUsageError {
+    #[error("--dataset-name {0} needs --dataset-path")]
+    NoDatasetPath(DatasetName),
+    #[error(
+        "the {0} dataset reads no file. Give --dataset-name the file's kind, such as sharegpt, or remove --dataset-path"
+    )]
+    UnusedDatasetPath(DatasetName),
+    #[error("a prompt needs at least one token. Raise {0}")]
+    EmptyPrompt(&'static str),
+    #[error("{what} is not supported. {instead}")]
+    Refused { what: String, instead: &'static str },
+    #[error(
+        "{flag} does not work with the {name} dataset. Remove it, or use --dataset-name {others}"
+    )]
+    OtherDataset { flag: &'static str, name: DatasetName, others: &'static str },
+    #[error(
+        "a conversation cannot have at least {least} turns and at most {most}. Set --multi-turn-min-turns and --multi-turn-max-turns"
+    )]
+    Turns { least: usize, most: usize },
+    #[error("no image size has any weight. Check --random-mm-bucket-config")]
+    NoImages,
+    #[error(
+        "each request is to have at least {least} images, but --random-mm-limit-mm-per-prompt allows {most}. Raise it"
+    )]
+    ImageLimit { least: u64, most: u64 },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+#[value(rename_all = "snake_case")]
+pub enum DatasetName {
+    Random,
+    #[value(name = "random-mm", alias = "random_mm")]
+    RandomMm,
+    #[value(name = "random-rerank", alias = "random_rerank")]
+    RandomRerank,
+    #[value(alias = "prefix-repetition")]
+    PrefixRepetition,
+    Sonnet,
+    Sharegpt,
+    Custom,
+    #[value(name = "EB")]
+    Eb,
+    #[value(name = "EBChat")]
+    EbChat,
+    Hf,
+    #[value(alias = "timed-trace")]
+    TimedTrace,
+    #[value(alias = "azure-trace")]
+    AzureTrace,
+    Burstgpt,
+    #[value(hide = true)]
+    CustomAudio,
+    #[value(hide = true)]
+    CustomImage,
+    #[value(hide = true)]
+    SpecBench,
+    #[value(hide = true)]
+    SpeedBench,
+}
+
+impl std::fmt::Display for DatasetName {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.to_possible_value().map_or(Ok(()), |value| f.write_str(value.get_name()))
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Dataset")]
+pub struct DatasetFlags {
+    /// Where prompts come from [default: random]
+    #[arg(long, value_name = "NAME", ignore_case = true)]
+    dataset_name: Option<DatasetName>,
+    /// The dataset's file; for hf, also a folder or a name on the hub
+    #[arg(long, value_name = "PATH")]
+    dataset_path: Option<PathBuf>,
+    /// The old spelling of --dataset-name sharegpt --dataset-path FILE
+    #[arg(long = "dataset", value_name = "FILE", hide = true, conflicts_with = "dataset_path")]
+    old_path: Option<PathBuf>,
+    /// A hub name, a folder or a tokenizer.json [default: the model's, if it can be found]
+    #[arg(long, value_name = "NAME")]
+    tokenizer: Option<String>,
+    /// Accepted for vLLM's sake; tokenizer.json is always used
+    #[arg(long, value_name = "MODE", default_value = "auto", hide_default_value = true)]
+    tokenizer_mode: String,
+    /// Accepted for vLLM's sake; no downloaded code is ever run
+    #[arg(long)]
+    trust_remote_code: bool,
+    /// Use no tokenizer
+    #[arg(long)]
+    skip_tokenizer_init: bool,
+    /// Fixes lengths, arrivals and text [default: 0, with fresh random text]
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u64>,
+    /// Repeats the random text of the run that recorded this text_seed
+    #[arg(long, value_name = "N")]
+    pub text_seed: Option<u64>,
+    #[command(flatten)]
+    shape: ShapeFlags,
+    #[command(flatten)]
+    refused: RefusedFlags,
+}
+
+impl DatasetFlags {
+    pub fn tokenizer(&self, notes: &mut Vec<String>) -> TokenizerChoice {
+        if !["auto", "hf", "slow"].contains(&self.tokenizer_mode.as_str()) {
+            notes.push(format!(
+                "--tokenizer-mode {} is read as hf: tokenizer.json is used.",
+                self.tokenizer_mode
+            ));
+        }
+        match &self.tokenizer {
+            _ if self.skip_tokenizer_init => TokenizerChoice::None,
+            Some(name) => TokenizerChoice::Named(name.clone()),
+            None => TokenizerChoice::OfModel,
+        }
+    }
+
+    pub fn dataset(&self, notes: &mut Vec<String>) -> Result<Dataset, DatasetUsageError> {
+        let name = self.name();
+        self.refused.check()?;
+        if self.old_path.is_some() {
+            notes.push(format!(
+                "--dataset is deprecated; write --dataset-name {name} --dataset-path FILE."
+            ));
+        }
+        let mut flags = self.shape.clone();
+        let dataset =
+            flags.take_dataset(name, self.dataset_path.as_ref().or(self.old_path.as_ref()))?;
+        if self.shape.hf.no_stream {
+            notes.push(
+                "--no-stream is about loading a data set; --non-streaming asks for whole replies."
+                    .to_owned(),
+            );
+        }
+        let unused = given(&flags).join(", ");
+        if !unused.is_empty() {
+            notes.push(format!(
+                "With the {name} dataset and the other flags given, these have no effect: {unused}."
+            ));
+        }
+        Ok(dataset)
+    }
+
+    /// Whether replies should run to their limit unless the user says otherwise.
+    pub fn wants_full_length(&self) -> bool {
+        use DatasetName::{AzureTrace, Burstgpt, Random, RandomMm, TimedTrace};
+        matches!(self.name(), Random | RandomMm | TimedTrace | AzureTrace)
+            || (self.name() == Burstgpt && self.shape.trace.self_timed)
+    }
+
+    /// Whether samples may have later turns.
+    pub fn is_multi_turn(&self) -> bool {
+        self.shape.turns.multi_turn
+    }
+
+    fn name(&self) -> DatasetName {
+        let usual =
+            if self.old_path.is_some() { DatasetName::Sharegpt } else { DatasetName::Random };
+        self.dataset_name.unwrap_or(usual)
+    }
+}
+
+/// The flags of a group that have a value, spelled as on the command line.
+fn given(flags: &impl serde::Serialize) -> Vec<String> {
+    let flags = serde_json::to_value(flags).unwrap_or_default();
+    let set = flags.as_object().into_iter().flatten().filter(|(_, v)| !v.is_null() && **v != false);
+    set.map(|(name, _)| format!("--{}", name.replace('_', "-"))).collect()
+}

@@ -1,0 +1,36 @@
+//! The `burstgpt` dataset: the lengths of its answered GPT-4 requests, drawn at random or replayed.
+
+use super::files::{Row, Source, same_name};
+use super::pool::{Order, Pool};
+use super::trace::{Columns, Trace, TraceSpec, synthetic};
+use super::{DatasetError, Demand, Workload};
+use crate::units::Tokens;
+
+const COLUMNS: Columns<'_> =
+    Columns { time: &["Timestamp"], input: &["Request tokens"], output: &["Response tokens"] };
+const RULE: &str = "a row needs the Model GPT-4, and Response tokens above zero";
+
+#[derive(Clone, Debug)]
+pub struct BurstGptSpec {
+    pub trace: TraceSpec,
+    /// Not used in a replay.
+    pub order: Order,
+}
+
+pub fn load(spec: &BurstGptSpec, demand: Demand<'_>) -> Result<Workload, DatasetError> {
+    let BurstGptSpec { trace, order } = spec;
+    if trace.speed.is_some() {
+        let keep = |row: &Row| Ok(is_used(row)?.then_some(()));
+        return Trace::read(trace, COLUMNS, demand.wanted, RULE, keep)?
+            .replay_lengths(trace, demand);
+    }
+    let pool = Pool::draw(Source::file(&trace.path, COLUMNS.input), *order, demand, RULE, |row| {
+        is_used(row)?.then(|| Ok(trace.to_send(COLUMNS.lengths(row)?))).transpose()
+    })?;
+    let sample = synthetic(pool.items.iter(), demand)?;
+    Ok(pool.workload(*order, demand, sample))
+}
+
+fn is_used(row: &Row) -> Result<bool, DatasetError> {
+    Ok(same_name(row.text(&["Model"])?, "GPT-4") && row.tokens(COLUMNS.output)? > Tokens::ZERO)
+}

@@ -1,0 +1,47 @@
+//! Why a dataset cannot be loaded.
+
+use super::TokenizerError;
+use super::files::Place;
+use super::hub::HubError;
+use crate::units::Tokens;
+
+#[derive(Debug, thiserror::Error)]
+pub enum DatasetError {
+    #[error("cannot read the dataset {path}: {cause}. Check --dataset-path")]
+    Unreadable { path: String, cause: std::io::Error },
+    #[error("{path} is not {format}: {cause}. Check --dataset-path and --dataset-name")]
+    Invalid { path: String, format: &'static str, cause: String },
+    /// The cause ends with its remedy.
+    #[error("{place}: {cause}")]
+    Row { place: Place, cause: String },
+    #[error("none of the {rows} rows of {path} is usable: {rule}")]
+    NoRows { path: String, rows: u64, rule: &'static str },
+    #[error("this backend cannot carry {what}. {remedy}")]
+    NotCarried { what: &'static str, remedy: &'static str },
+    #[error("the {0} dataset has no last row, so --num-prompts must be above zero")]
+    Endless(&'static str),
+    #[error("{flag} is too small. Give at least {least}, which {reason}")]
+    TooShort { flag: &'static str, least: Tokens, reason: &'static str },
+    #[error(
+        "{requests} requests cannot use {prefixes} prefixes. Raise --num-prompts, or lower --prefix-repetition-num-prefixes"
+    )]
+    TooFewRequests { requests: u64, prefixes: usize },
+    #[error("cannot make an image: {0}. Check --random-mm-bucket-config")]
+    Image(String),
+    #[error(
+        "the tokenizer's chat template cannot be applied: {0}. Use a chat backend, or --skip-chat-template"
+    )]
+    Template(String),
+    #[error(
+        "cannot fetch the data set {name}: {cause}. Check --dataset-path, or give a local copy"
+    )]
+    Hub { name: String, cause: HubError },
+    #[error("{name} has {problem}. Choose with --hf-{kind} from: {choices}")]
+    Choice { name: String, problem: String, kind: &'static str, choices: String },
+    #[error("{0} holds no Parquet, JSON or CSV files. Export its rows as one of those")]
+    NoFiles(String),
+    #[error("{name} is not supported, because it needs {needs}. Use --dataset-name {instead}")]
+    Unsupported { name: String, needs: &'static str, instead: &'static str },
+    #[error(transparent)]
+    Tokenizer(#[from] TokenizerError),
+}

@@ -1,0 +1,119 @@
+//! Cuts a JSON array, or JSON Lines, into rows. Every row's syntax is checked, drawn or not.
+
+use std::io::{self, BufRead};
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::de::IgnoredAny;
+
+use super::{NOT_UTF8, Place, Row, Visit, unreadable};
+use crate::workload::DatasetError;
+
+pub fn scan(
+    path: &Arc<Path>,
+    mut text: impl BufRead,
+    visit: Visit<'_>,
+) -> Result<(), DatasetError> {
+    let (mut line, mut is_in_array, mut bytes) = (1, false, Vec::new());
+    while let Some(&next) = text.fill_buf().map_err(|cause| unreadable(path, cause))?.first() {
+        match next {
+            b'{' => {
+                let place = Place::line(path, line);
+                cut_row(&mut text, &mut bytes).map_err(|cause| unreadable(path, cause))?;
+                line += memchr::memchr_iter(b'\n', &bytes).count() as u64;
+                serde_json::from_slice::<IgnoredAny>(&bytes).map_err(|e| broken(&place, &e))?;
+                visit(&|| build(&place, &bytes))?;
+                continue;
+            }
+            b'\n' => line += 1,
+            b'[' if !is_in_array => is_in_array = true,
+            b']' if is_in_array => is_in_array = false,
+            // The last three are a byte-order mark, which joined files have in the middle.
+            b' ' | b'\t' | b'\r' | b',' | 0xEF | 0xBB | 0xBF => {}
+            _ => {
+                return Err(Place::line(path, line).error(format!(
+                    "a row begins with '{}'. Give a JSON array, or JSON Lines, of objects",
+                    next.escape_ascii()
+                )));
+            }
+        }
+        text.consume(1);
+    }
+    if is_in_array {
+        return Err(Place::line(path, line).error("the array never ends. Is the file complete?"));
+    }
+    Ok(())
+}
+
+/// Reads to the bracket that closes the row, or to where the row cannot be valid.
+fn cut_row(text: &mut impl BufRead, row: &mut Vec<u8>) -> io::Result<()> {
+    let (mut depth, mut is_in_string, mut is_escaped) = (0usize, false, false);
+    row.clear();
+    loop {
+        let chunk = text.fill_buf()?;
+        let (mut at, mut is_over) = (0, chunk.is_empty());
+        while !is_over {
+            if is_in_string && !is_escaped {
+                at = memchr::memchr3(b'"', b'\\', b'\n', &chunk[at..])
+                    .map_or(chunk.len(), |n| at + n);
+            }
+            let Some(byte) = chunk.get(at) else { break };
+            at += 1;
+            match byte {
+                _ if is_escaped => is_escaped = false,
+                b'"' => is_in_string = !is_in_string,
+                b'\\' if is_in_string => is_escaped = true,
+                b'\n' if is_in_string => is_over = true,
+                b'{' | b'[' => depth += 1,
+                b'}' | b']' => {
+                    depth = depth.saturating_sub(1);
+                    is_over = depth == 0;
+                }
+                _ => {}
+            }
+        }
+        row.extend_from_slice(&chunk[..at]);
+        text.consume(at);
+        if is_over {
+            return Ok(());
+        }
+    }
+}
+
+fn build(place: &Place, bytes: &[u8]) -> Result<Row, DatasetError> {
+    let json = str::from_utf8(bytes).map_err(|_| place.error(NOT_UTF8))?;
+    let columns = serde_json::from_str(json)
+        .or_else(|_| serde_json::from_str(&without_lone_surrogates(json)))
+        .map_err(|error| broken(place, &error))?;
+    Ok(Row { place: place.clone(), columns, is_from_table: false })
+}
+
+/// Scraped text has halves of emoji, which Python reads and writes without complaint.
+fn without_lone_surrogates(json: &str) -> String {
+    let unit = |text: &str| u16::from_str_radix(text.strip_prefix("\\u")?.get(..4)?, 16).ok();
+    let (mut clean, mut rest) = (String::new(), json);
+    while let Some(at) = rest.find('\\') {
+        clean += &rest[..at];
+        rest = &rest[at..];
+        let (length, is_lone) = match (unit(rest), rest.get(6..).and_then(unit)) {
+            (Some(0xD800..=0xDBFF), Some(0xDC00..=0xDFFF)) => (12, false),
+            (Some(0xD800..=0xDFFF), _) => (6, true),
+            _ => (2, false),
+        };
+        let Some((escape, after)) = rest.split_at_checked(length) else { break };
+        clean += if is_lone { "\u{fffd}" } else { escape };
+        rest = after;
+    }
+    clean + rest
+}
+
+fn broken(row: &Place, error: &serde_json::Error) -> DatasetError {
+    let message = error.to_string();
+    let cause = message.split(" at line ").next().unwrap_or_default();
+    let within = match error.line() as u64 {
+        ..=1 => String::new(),
+        _ if error.is_eof() => String::new(),
+        line => format!(", seen at line {}", row.number + line - 1),
+    };
+    row.error(format!("the row is not valid JSON ({cause}{within}). Mend or remove it"))
+}

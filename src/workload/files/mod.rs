@@ -1,0 +1,73 @@
+//! Reads rows from JSON, JSON Lines, CSV or Parquet, whichever a file's content shows it to be.
+//! Files are streamed, and a row is built only if it is asked for.
+
+mod draw;
+mod input;
+mod json;
+mod moment;
+mod parquet;
+mod row;
+mod table;
+
+use std::io::{self, BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub use draw::Draw;
+pub use input::{open_text, read_text};
+pub use moment::{Moment, offsets};
+pub use row::{Place, Row, field, same_name};
+
+use super::DatasetError;
+
+pub const NOT_UTF8: &str = "the text is not UTF-8. Save the file as UTF-8";
+const BUFFER_BYTES: usize = 1 << 16;
+
+/// Files whose rows follow one another.
+#[derive(Clone, Copy)]
+pub struct Source<'a> {
+    pub paths: &'a [PathBuf],
+    /// A table's header is its first line that has one of these.
+    pub columns: &'a [&'a str],
+}
+
+/// Builds the row that a scan has reached.
+pub type Build<'a> = &'a dyn Fn() -> Result<Row, DatasetError>;
+type Visit<'a> = &'a mut dyn FnMut(Build<'_>) -> Result<(), DatasetError>;
+
+impl<'a> Source<'a> {
+    pub fn file(path: &'a PathBuf, columns: &'a [&'a str]) -> Self {
+        Self { paths: std::slice::from_ref(path), columns }
+    }
+
+    pub fn name(&self) -> String {
+        let first = self.paths.first().map(|path| path.display().to_string()).unwrap_or_default();
+        match self.paths.len() {
+            ..=1 => first,
+            count => format!("{first} and {} more", count - 1),
+        }
+    }
+
+    pub fn scan(&self, visit: Visit<'_>) -> Result<(), DatasetError> {
+        for path in self.paths {
+            let mut text = open_text(path)
+                .map(|text| BufReader::with_capacity(BUFFER_BYTES, text))
+                .map_err(|cause| unreadable(path, cause))?;
+            let start = text.fill_buf().map_err(|cause| unreadable(path, cause))?;
+            let path: Arc<Path> = path.as_path().into();
+            match start.trim_ascii_start() {
+                [b'P', b'A', b'R', b'1', ..] => parquet::scan(&path, visit)?,
+                [] | [b'[' | b'{', ..] => json::scan(&path, text, visit)?,
+                _ => table::scan(&path, text, self.columns, visit)?,
+            }
+        }
+        Ok(())
+    }
+}
+
+pub fn unreadable(path: &Path, cause: io::Error) -> DatasetError {
+    DatasetError::Unreadable { path: path.display().to_string(), cause }
+}
+
+#[cfg(test)]
+mod tests;

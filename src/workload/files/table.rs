@@ -1,0 +1,119 @@
+//! Rows of CSV, with any usual separator and perhaps a title above the header.
+
+use std::io::{self, BufRead, Read};
+use std::path::Path;
+use std::sync::Arc;
+
+use csv::{ByteRecord, ReaderBuilder};
+use serde_json::Value;
+
+use super::{NOT_UTF8, Place, Row, Visit, same_name, unreadable};
+use crate::workload::DatasetError;
+
+const SEPARATORS: [u8; 4] = *b",;\t|";
+const MAX_TITLE_LINES: u64 = 50;
+
+pub fn scan(
+    path: &Arc<Path>,
+    text: impl BufRead,
+    wanted: &[&str],
+    visit: Visit<'_>,
+) -> Result<(), DatasetError> {
+    let mut text = io::BufReader::new(UnixLines { text, was_return: false });
+    let (mut line, mut header_line) = (Vec::new(), 0);
+    let (separator, names) = loop {
+        line.clear();
+        header_line += 1;
+        text.read_until(b'\n', &mut line).map_err(|cause| unreadable(path, cause))?;
+        if let Some(header) = header(&line, wanted) {
+            break header;
+        }
+        if line.is_empty() || header_line > MAX_TITLE_LINES {
+            return Err(DatasetError::Invalid {
+                path: path.display().to_string(),
+                format: "JSON, Parquet or a table that this dataset reads",
+                cause: format!("no line near the top names a column {}", wanted.join(" or ")),
+            });
+        }
+    };
+    // The added line shows whether the last quote was closed: if not, it lands inside a cell.
+    let mut reader = reader(separator, text.chain(END));
+    let mut record = ByteRecord::new();
+    while reader.read_byte_record(&mut record).map_err(|error| unreadable(path, error.into()))? {
+        let inner_lines = memchr::memchr_iter(b'\n', record.as_slice()).count() as u64;
+        let last_line = header_line + reader.position().line() - 1;
+        let place = Place::line(path, last_line.saturating_sub(inner_lines));
+        if record.as_slice().ends_with(END) {
+            let place = Place { number: place.number + 1, ..place };
+            return Err(place.error("a quote is never closed. Mend or remove the row"));
+        }
+        let cells = || record.iter().map(<[u8]>::trim_ascii);
+        let is_header = cells().eq(names.iter().map(|name| name.as_bytes()));
+        if !is_header && !cells().all(|cell| cell.is_empty() || cell == END.trim_ascii()) {
+            visit(&|| build(&place, &names, &record))?;
+        }
+    }
+    Ok(())
+}
+
+const END: &[u8] = b"\n\x1a\n";
+
+fn reader<R: Read>(separator: u8, text: R) -> csv::Reader<R> {
+    ReaderBuilder::new().delimiter(separator).has_headers(false).flexible(true).from_reader(text)
+}
+
+/// The separator and the names, if this line is the header.
+fn header(line: &[u8], wanted: &[&str]) -> Option<(u8, Vec<String>)> {
+    let split = |separator| {
+        let record = reader(separator, line).into_byte_records().next()?.ok()?;
+        let name = |cell| String::from_utf8_lossy(cell).trim().to_owned();
+        let names: Vec<_> = record.iter().map(name).collect();
+        let is_header = names.iter().any(|name| wanted.iter().any(|w| same_name(name, w)));
+        is_header.then_some((separator, names))
+    };
+    SEPARATORS.into_iter().rev().filter_map(split).max_by_key(|(_, names)| names.len())
+}
+
+fn build(place: &Place, names: &[String], record: &ByteRecord) -> Result<Row, DatasetError> {
+    if record.iter().skip(names.len()).any(|cell| !cell.trim_ascii().is_empty()) {
+        return Err(place.error(format!(
+            "the row has {} cells, and the header {}. Quote cells that hold the separator",
+            record.len(),
+            names.len()
+        )));
+    }
+    let mut row =
+        Row { place: place.clone(), columns: serde_json::Map::new(), is_from_table: true };
+    for (name, cell) in names.iter().zip(record).filter(|(name, _)| !name.is_empty()) {
+        let text = str::from_utf8(cell).map_err(|_| place.error(NOT_UTF8))?;
+        let value = if text.trim().is_empty() { Value::Null } else { text.into() };
+        if row.columns.insert(name.clone(), value.clone()).is_some_and(|other| other != value) {
+            return Err(place.error(format!("two columns are named \"{name}\". Rename one")));
+        }
+    }
+    Ok(row)
+}
+
+/// Turns CRLF and CR into LF, so that lines count and cells read the same from any system.
+struct UnixLines<R> {
+    text: R,
+    was_return: bool,
+}
+
+impl<R: Read> Read for UnixLines<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            let (count, mut kept) = (self.text.read(buffer)?, 0);
+            for at in 0..count {
+                let byte = buffer[at];
+                if !(std::mem::replace(&mut self.was_return, byte == b'\r') && byte == b'\n') {
+                    buffer[kept] = if byte == b'\r' { b'\n' } else { byte };
+                    kept += 1;
+                }
+            }
+            if kept > 0 || count == 0 {
+                return Ok(kept);
+            }
+        }
+    }
+}

@@ -1,0 +1,88 @@
+use std::io::Write;
+
+use serde_json::{Value, json};
+
+use super::*;
+
+fn rows(file: &[u8]) -> Result<Vec<Row>, DatasetError> {
+    let mut saved = tempfile::NamedTempFile::new().unwrap();
+    saved.write_all(file).unwrap();
+    let (path, mut rows) = (saved.path().to_owned(), Vec::new());
+    Source::file(&path, &["size"]).scan(&mut |build| build().map(|row| rows.push(row)))?;
+    Ok(rows)
+}
+
+/// Each row's line and size.
+fn sizes(file: &str) -> Result<Vec<(u64, u64)>, String> {
+    let size = |row: &Row| Ok((row.place.number, row.tokens(&["size"])?.0));
+    let sizes = rows(file.as_bytes()).and_then(|rows| rows.iter().map(size).collect());
+    sizes.map_err(|error| error.to_string())
+}
+
+#[test]
+fn every_layout_gives_the_same_rows_with_their_own_lines() {
+    for (file, lines) in [
+        ("a,size\nx,7\ny,1200", [2, 3]),
+        ("\u{feff}My trace\r\n\r\nA; SIZE\r\nx;7,0\r\n\r\n;\r\n\"y\r\nz\";1 200\r\n", [4, 7]),
+        ("a\tSize\rx\t7\ra\tSize\ry\t\"1,200\"\r", [2, 4]),
+        ("\n{\"size\":7}\r\n\r\n{\"Size\":\"1200\"}", [2, 4]),
+        ("[\n{\"a\":\"}\\\"\",\n\"size\":7.0},\n{\"size\":1.2e3}]", [2, 4]),
+    ] {
+        assert_eq!(sizes(file), Ok(vec![(lines[0], 7), (lines[1], 1200)]), "{file}");
+    }
+}
+
+#[test]
+fn a_broken_or_unclear_row_is_named_with_its_line() {
+    for (file, words) in [
+        ("a,size\nx,1\ny,1.200\n", "line 3: \"size\" is \"1.200\""),
+        ("a,size\nx,-1\n", "line 2: \"size\""),
+        ("a,size\nx,1,200\n", "line 2: the row has 3 cells"),
+        ("a,size\nx,1\n\"y,2\nz,3\n", "line 3: a quote is never closed"),
+        ("a,b\n1,2", "names a column size"),
+        ("{\"size\":1}\n{\"size\":2\n{\"size\":3}\n", "line 2: the row is not valid JSON"),
+        ("[{\"size\":1},\n", "the array never ends"),
+        ("PAR1 and no more", "Parquet"),
+    ] {
+        let error = sizes(file).unwrap_err();
+        assert!(error.contains(words), "{file}: {error}");
+    }
+}
+
+fn seconds_between(times: [&str; 2]) -> Result<f64, DatasetError> {
+    let file = Value::from_iter(times.map(|time| json!({"time": time}))).to_string();
+    let moments = rows(file.as_bytes())?.into_iter().map(|row| Moment::of(&row, &["time"]));
+    Ok(offsets(&moments.collect::<Result<Vec<_>, _>>()?)?[1])
+}
+
+#[test]
+fn dates_are_read_in_any_spelling_that_leaves_no_doubt() {
+    for times in [
+        ["2023-11-30 23:59:59.5", "2023-12-01T00:00:01Z"],
+        ["2023-12-01T01:59:59.5+02:00", "2023/12/01 00:00:01 UTC"],
+        ["11/30/2023 11:59:59.5 PM", "12/1/2023 12:00:01 AM"],
+        ["30.11.2023 23:59:59,5", "01.12.2023 00:00:01"],
+        ["30 Nov 2023 23:59:59.5", "December 1st, 2023 0:00:01"],
+        ["01/02/2024 10:00:00", "01/02/2024 10:00:01.5"],
+        ["3", "4,5"],
+    ] {
+        assert_eq!(seconds_between(times).unwrap(), 1.5, "{times:?}");
+    }
+    for (times, words) in [
+        (["01/02/2024 10:00", "01/03/2024 10:00"], "day or month"),
+        (["2024-01-02 10:00", "12"], "mix"),
+        (["1", "soon"], "\"soon\""),
+    ] {
+        assert!(seconds_between(times).unwrap_err().to_string().contains(words), "{times:?}");
+    }
+}
+
+proptest::proptest! {
+    #[test]
+    fn no_text_makes_a_reader_panic(text in r#"(size|[\[\]{}",;:\\\n\r 0-9/.+é-]|\\ud83d|pm){0,40}"#) {
+        for file in [format!("size,b\n{text}"), format!("{{\"size\":{text}")] {
+            proptest::prop_assert!(sizes(&file).err().is_none_or(|error| error.contains("line ")));
+        }
+        proptest::prop_assert!(seconds_between([&text, &text]).ok().is_none_or(|gap| gap == 0.0));
+    }
+}

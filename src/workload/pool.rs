@@ -1,0 +1,92 @@
+//! Draws the rows that a run needs, and repeats them if there are too few. Only the rows that are
+//! drawn are tokenised.
+
+use rand::seq::IndexedRandom;
+
+use super::files::{Draw, Row, Source};
+use super::{DatasetError, Demand, Purpose, Sample, Wanted, Workload};
+
+/// How many rows a run without a request count draws.
+const OPEN_ENDED_ROWS: u64 = 5_000;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Order {
+    pub shuffle: bool,
+    pub oversample: bool,
+}
+
+pub struct Pool<T> {
+    pub items: Vec<T>,
+    pub notes: Vec<String>,
+}
+
+pub fn rows_wanted(wanted: Wanted) -> usize {
+    let count = match wanted {
+        Wanted::Count(count) => count,
+        Wanted::All => u64::MAX,
+        Wanted::OpenEnded => OPEN_ENDED_ROWS,
+    };
+    usize::try_from(count).unwrap_or(usize::MAX)
+}
+
+impl<T: Clone + Send + 'static> Pool<T> {
+    /// `convert` gives nothing for a row that breaks `rule`.
+    pub fn draw(
+        source: Source<'_>,
+        order: Order,
+        demand: Demand<'_>,
+        rule: &'static str,
+        mut convert: impl FnMut(&Row) -> Result<Option<T>, DatasetError>,
+    ) -> Result<Self, DatasetError> {
+        let (path, wanted) = (source.name(), rows_wanted(demand.wanted));
+        let mut draw = Draw::new(order.shuffle.then(|| demand.seeds.rng(Purpose::Rows)));
+        let (mut items, mut tried) = (Vec::new(), 0);
+        // Enough that one pass over the real ShareGPT file suffices; each further pass draws more.
+        let mut batch = wanted.saturating_mul(2).saturating_add(256);
+        loop {
+            let rows = draw.next_rows(source, batch)?;
+            let was_the_last = rows.len() < batch;
+            for row in rows {
+                if items.len() < wanted {
+                    tried += 1;
+                    items.extend(convert(&row)?);
+                }
+            }
+            if items.len() == wanted || was_the_last {
+                break;
+            }
+            batch = batch.saturating_mul(4);
+        }
+        if items.is_empty() {
+            return Err(DatasetError::NoRows { path, rows: draw.total, rule });
+        }
+        let (skipped, mut notes) = (tried - items.len(), Vec::new());
+        if skipped > 0 {
+            notes.push(format!(
+                "{skipped} of the {tried} rows drawn from {path} were filtered out: {rule}."
+            ));
+        }
+        if demand.wanted == Wanted::OpenEnded && (tried as u64) < draw.total {
+            notes.push(format!(
+                "Only {OPEN_ENDED_ROWS} rows are drawn for --duration alone; --num-prompts draws more."
+            ));
+        }
+        Ok(Self { items, notes })
+    }
+
+    /// Each item in turn, and then random ones if `order` allows.
+    pub fn workload(
+        self,
+        order: Order,
+        demand: Demand<'_>,
+        sample: impl FnMut(T) -> Sample + Send + 'static,
+    ) -> Workload {
+        let Self { items, notes } = self;
+        let may_repeat = order.oversample && demand.wanted != Wanted::All;
+        let (distinct, mut rng) = (Some(items.len() as u64), demand.seeds.rng(Purpose::Repeats));
+        let picks = (0usize..).map_while(move |index| {
+            items.get(index).or_else(|| items.choose(&mut rng).filter(|_| may_repeat)).cloned()
+        });
+        Workload { samples: Box::new(picks.map(sample)), distinct, may_repeat, notes }
+    }
+}

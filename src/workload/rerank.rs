@@ -1,0 +1,59 @@
+//! The `random-rerank` dataset: a synthetic query and its documents.
+
+use rand::RngExt;
+
+use super::random::around;
+use super::text::TextMaker;
+use super::{DatasetError, Demand, Purpose, RandomSpec, Sample, Tokenizer, Words, Workload};
+use crate::api::Prompt;
+use crate::record::Lengths;
+use crate::units::Tokens;
+
+#[derive(Clone, Debug)]
+pub struct RerankSpec {
+    pub text: RandomSpec,
+    /// A reranker reads the query again with each document, and the input length is a pair's. An
+    /// embedding model reads each text alone, and the query is one of the batch.
+    pub is_reranker: bool,
+}
+
+pub fn load(spec: &RerankSpec, demand: Demand<'_>) -> Result<Workload, DatasetError> {
+    let RerankSpec { text: RandomSpec { mean, prefix, range_ratio, batch, .. }, is_reranker } =
+        *spec;
+    if prefix > Tokens::ZERO {
+        let (what, remedy) = ("a shared prefix", "Remove --random-prefix-len");
+        return Err(DatasetError::NotCarried { what, remedy });
+    }
+    let words = Words::of(demand.tokenizer)?;
+    let specials = match demand.tokenizer {
+        Some(tokenizer) if is_reranker => Tokenizer::added_pair_specials(tokenizer),
+        _ => words.added_specials,
+    };
+    let least = specials + Tokens(if is_reranker { 2 } else { 1 });
+    if mean.input < least {
+        let (flag, reason) = ("--random-input-len", "leaves a token for each text");
+        return Err(DatasetError::TooShort { flag, least, reason });
+    }
+    let own = mean.input - specials;
+    let query_mean = if is_reranker { Tokens(own.0 / 2) } else { own };
+    let (document_mean, count) =
+        if is_reranker { (own - query_mean, batch) } else { (own, (batch - 1).max(1)) };
+    let [queries, documents] = [query_mean, document_mean].map(|m| around(m, range_ratio.input, 1));
+    let mut rng = demand.seeds.rng(Purpose::Lengths);
+    let mut text = TextMaker::new(words, demand.seeds.rng(Purpose::Text), Tokens(*documents.end()));
+    Ok(Workload::endless(std::iter::repeat_with(move || {
+        let query = Tokens(rng.random_range(queries.clone()));
+        let (mut input, with_each) = if is_reranker {
+            (Tokens::ZERO, query + specials)
+        } else {
+            (query + specials, specials)
+        };
+        let mut texts = vec![text.fresh(query)];
+        for _ in 0..count {
+            let document = Tokens(rng.random_range(documents.clone()));
+            input += with_each + document;
+            texts.push(text.fresh(document));
+        }
+        Sample::new(Prompt::Batch(texts), Lengths { input, output: mean.output })
+    })))
+}
