@@ -39,11 +39,19 @@ pub struct HfSpec {
     pub name: Option<String>,
     pub part: Part,
     pub prompt_column: Option<String>,
-    /// Holds a number of tokens, or a reference answer.
-    pub output_column: Option<String>,
-    pub output: Option<Tokens>,
+    /// Absent when the recipe decides.
+    pub output: Option<HfOutput>,
     pub order: Order,
     pub templating: Templating,
+}
+
+#[derive(Clone, Debug)]
+pub enum HfOutput {
+    Fixed(Tokens),
+    /// A column of token counts.
+    Counts(String),
+    /// A column of texts, whose lengths are the limits.
+    Answers(String),
 }
 
 /// How rows become requests. All but the first follow vLLM's rules for data sets that it knows.
@@ -147,7 +155,7 @@ struct Reader<'a> {
 impl Reader<'_> {
     fn sample(&mut self, recipe: Recipe, row: &Row) -> Result<Option<Sample>, DatasetError> {
         let given = self.given_output(row)?;
-        let length_of = |column| given.map_or_else(|| self.length_in(row, column), Ok);
+        let length_of = |column| given.map_or_else(|| self.answer_length(row, column), Ok);
         let sample = match recipe {
             Recipe::Column => self.by_column(row, given)?,
             Recipe::Conversation => sharegpt::first_exchange(row, given, &self.shaper.counter)?,
@@ -180,23 +188,19 @@ impl Reader<'_> {
     }
 
     fn given_output(&self, row: &Row) -> Result<Option<Tokens>, DatasetError> {
-        match &self.spec.output_column {
-            Some(column) if !row.has_column(column) => Err(row.missing(&[column])),
-            Some(column) => self.length_in(row, column).map(Some),
-            None => Ok(self.spec.output),
-        }
+        let length = |output: &HfOutput| match output {
+            HfOutput::Fixed(length) => Ok(*length),
+            HfOutput::Counts(column) => row.tokens(&[column]),
+            HfOutput::Answers(column) => self.answer_length(row, column),
+        };
+        self.spec.output.as_ref().map(length).transpose()
     }
 
-    /// Only a table, whose cells are all text, has counts that look like answers.
-    fn length_in(&self, row: &Row, column: &str) -> Result<Tokens, DatasetError> {
-        match row.get(&[column]) {
-            None => Ok(Tokens::ZERO),
-            Some(Value::String(_)) if row.is_from_table && row.tokens(&[column]).is_ok() => {
-                row.tokens(&[column])
-            }
-            Some(Value::String(answer)) => Ok(self.shaper.counter.prompt(answer)?),
-            Some(_) => row.tokens(&[column]),
+    fn answer_length(&self, row: &Row, column: &str) -> Result<Tokens, DatasetError> {
+        if row.has_column(column) && row.get(&[column]).is_none() {
+            return Ok(Tokens::ZERO);
         }
+        Ok(self.shaper.counter.prompt(row.text(&[column])?)?)
     }
 
     fn by_column(

@@ -34,7 +34,7 @@ pub use arrivals::{Arrivals, Rate};
 pub use burstgpt::BurstGptSpec;
 pub use custom::{CustomSpec, Flavour};
 pub use error::DatasetError;
-pub use hf::HfSpec;
+pub use hf::{HfOutput, HfSpec};
 pub use hf_files::Part;
 pub use images::{Bucket, ImageSpec};
 pub use pool::Order;

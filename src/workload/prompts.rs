@@ -139,7 +139,7 @@ pub fn messages(row: &Row, names: &[&str]) -> Result<Vec<Value>, DatasetError> {
     let convert = |(index, message): (usize, Value)| {
         let Value::Object(message) = message else { return None };
         let given = field(&message, &["role", "from"]).and_then(Value::as_str);
-        let role = given.map(str::to_lowercase);
+        let role = given.map(|role| role.trim().to_lowercase());
         let role = match role.as_deref() {
             Some("human") => "user",
             Some("gpt" | "chatgpt" | "bing" | "bard" | "bot" | "model") => "assistant",

@@ -21,7 +21,8 @@ const LONGEST_TOTAL: Tokens = Tokens(2048);
 pub const RULE: &str = "a row needs \"conversations\" with two turns, a prompt of 4 to 1,024 tokens, \
     a reply of at least 4, and at most 2,048 in all. --output-len replaces the reply's length";
 const MULTI_TURN_RULE: &str = "a row needs \"conversations\" with at least --multi-turn-min-turns \
-    answered human turns, each of at most 1,024 tokens, and 2,048 with its reply";
+    answered human turns, each of at most 1,024 tokens, and 2,048 with its reply, and no \
+    speaker but the human, the assistant and the system";
 
 #[derive(Clone, Debug)]
 pub struct ShareGptSpec {
@@ -90,8 +91,11 @@ fn conversation(
     fixed_output: Option<Tokens>,
     counter: &Counter,
 ) -> Result<Option<Sample>, DatasetError> {
-    let mut sent = Vec::new();
-    for pair in turns(row)?.windows(2) {
+    let (turns, mut sent) = (turns(row)?, Vec::new());
+    if turns.iter().any(|(role, _)| !["user", "assistant", "system"].contains(&role.as_str())) {
+        return Ok(None);
+    }
+    for pair in turns.windows(2) {
         let [(asker, text), (answerer, reply)] = pair else { continue };
         if asker != "user" || answerer != "assistant" {
             continue;

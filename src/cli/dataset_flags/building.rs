@@ -10,7 +10,7 @@ use super::{DatasetName, DatasetUsageError, images, refused};
 use crate::record::Lengths;
 use crate::units::Tokens;
 use crate::workload::{
-    BurstGptSpec, CustomSpec, Dataset, Flavour, HfSpec, ImageSpec, Labels, Order, Part,
+    BurstGptSpec, CustomSpec, Dataset, Flavour, HfOutput, HfSpec, ImageSpec, Labels, Order, Part,
     PrefixRepetitionSpec, RandomSpec, RerankSpec, ShareGptSpec, SonnetSpec, Templating,
     TimedTraceSpec, TraceSpec, TurnSpec,
 };
@@ -219,13 +219,15 @@ impl ShapeFlags {
 
     fn hf(&mut self, path: PathBuf) -> HfSpec {
         let flags = &mut self.hf;
-        let output = either(&mut self.common.output_len, &mut flags.hf_output_len);
+        let output = either(&mut self.common.output_len, &mut flags.hf_output_len)
+            .map(HfOutput::Fixed)
+            .or_else(|| flags.hf_output_column.take().map(HfOutput::Counts))
+            .or_else(|| flags.hf_answer_column.take().map(HfOutput::Answers));
         HfSpec {
             location: path.to_string_lossy().into_owned(),
             name: flags.hf_name.take(),
             part: Part { subset: flags.hf_subset.take(), split: flags.hf_split.take() },
             prompt_column: flags.hf_prompt_column.take(),
-            output_column: flags.hf_output_column.take_if(|_| output.is_none()),
             output,
             order: self.order(true),
             templating: self.templating(),

@@ -150,9 +150,12 @@ pub struct HfFlags {
     /// The column of prompts or messages [default: the first with a usual name]
     #[arg(long, value_name = "NAME")]
     pub hf_prompt_column: Option<String>,
-    /// The column of output limits, or of answers whose length is the limit
+    /// The column of output limits, in tokens
     #[arg(long, value_name = "NAME")]
     pub hf_output_column: Option<String>,
+    /// The column of answers, whose lengths are the output limits
+    #[arg(long, value_name = "NAME")]
+    pub hf_answer_column: Option<String>,
     /// The output limit [default: the length of a row's reply, or 256]
     #[arg(long, value_name = "TOKENS", value_parser = values::tokens)]
     pub hf_output_len: Option<Tokens>,

@@ -97,6 +97,7 @@ fn what_cannot_work_is_refused_with_its_remedy() {
         ("random-mm --random-mm-bucket-config {(8,8,4):1}", "", "video"),
         ("random-mm --random-mm-bucket-config {(0,8,1):1}", "", "give sizes"),
         ("random-mm --random-mm-limit-mm-per-prompt {'image':0}", "", "allows 0"),
+        ("hf --hf-output-column n", "text,n\na,n/a", "line 2: \"n\" is \"n/a\""),
         ("hf --hf-name Lin-Chen/MMStar", "{}", "random-mm"),
         ("hf", r#"{"q":"a"}"#, r#"--hf-prompt-column one of ["q"]"#),
         (
@@ -157,10 +158,12 @@ fn sharegpt_conversations_keep_the_humans_turns_and_the_replies_lengths() {
     let turn = |from, value| json!({"from": from, "value": value});
     let pairs = [("one", "four"), ("two", "eight ch"), ("three", "a")];
     let turns: Vec<_> =
-        pairs.iter().flat_map(|(q, a)| [turn("human", *q), turn("gpt", *a)]).collect();
-    let file = json!([{"conversations": turns[..3]}, {"conversations": turns}]).to_string();
+        pairs.iter().flat_map(|(q, a)| [turn(" Human", *q), turn("gpt", *a)]).collect();
+    let with_tool = [&turns[..], &[turn("tool", "4")]].concat();
+    let rows = [&turns[..3], &turns, &with_tool].map(|turns| json!({"conversations": turns}));
+    let file = json!(rows).to_string();
     let (samples, notes) = all("sharegpt --multi-turn --multi-turn-max-turns 2", &file);
-    assert!(notes.contains("1 of the 2 rows"));
+    assert!(notes.contains("2 of the 3 rows"));
     assert_eq!((words(&samples[0]), lengths(&samples)), (vec!["one".to_owned()], vec![(1, 1)]));
     let later: Vec<_> =
         samples[0].later_turns.iter().map(|t| (plain(&t.text), t.lengths.output.0)).collect();
@@ -241,7 +244,7 @@ fn hf_rows_are_read_by_column_or_by_vllms_rules() {
         ("", (4, 256)),
         ("--hf-prompt-column turns --hf-output-len 9", (10, 9)),
         ("--hf-output-column limit", (4, 3)),
-        ("--hf-output-column answer", (4, 1)),
+        ("--hf-answer-column answer", (4, 1)),
         ("--hf-prompt-column chat", (4, 10)),
         ("--hf-name AI-MO/NuminaMath-CoT", (4, 10)),
         ("--hf-name mgoin/mlperf-inference-llama2-data", (8, 10)),

@@ -65,7 +65,7 @@ fn number(text: &str) -> Option<f64> {
     let is_unclear = text.split_once(',').is_some_and(|(whole, rest)| {
         rest.len() == 3 && whole.len() <= 3 && !whole.starts_with('0')
     });
-    text.replace(',', ".").parse().ok().filter(|_| !is_unclear)
+    text.replace(',', ".").replace(['\u{a0}', '\u{202f}'], "").parse().ok().filter(|_| !is_unclear)
 }
 
 fn date_time(text: &str, is_day_first: bool) -> Option<i128> {

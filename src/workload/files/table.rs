@@ -28,6 +28,10 @@ pub fn scan(
         if let Some(header) = header(&line, wanted) {
             break header;
         }
+        if line.trim_ascii_start().starts_with(b"{\"") || line.trim_ascii() == b"[" {
+            let cause = "JSON begins here, after other text. Remove the lines above";
+            return Err(Place::line(path, header_line).error(cause));
+        }
         if line.is_empty() || header_line > MAX_TITLE_LINES {
             return Err(DatasetError::Invalid {
                 path: path.display().to_string(),
@@ -36,6 +40,8 @@ pub fn scan(
             });
         }
     };
+    // A prompt's own spaces are kept, unless the header shows that all cells are padded.
+    let is_padded = line.windows(2).any(|pair| pair == [separator, b' ']);
     // The added line shows whether the last quote was closed: if not, it lands inside a cell.
     let mut reader = reader(separator, text.chain(END));
     let mut record = ByteRecord::new();
@@ -50,7 +56,7 @@ pub fn scan(
         let cells = || record.iter().map(<[u8]>::trim_ascii);
         let is_header = cells().eq(names.iter().map(|name| name.as_bytes()));
         if !is_header && !cells().all(|cell| cell.is_empty() || cell == END.trim_ascii()) {
-            visit(&|| build(&place, &names, &record))?;
+            visit(&|| build(&place, &names, &record, is_padded))?;
         }
     }
     Ok(())
@@ -74,7 +80,12 @@ fn header(line: &[u8], wanted: &[&str]) -> Option<(u8, Vec<String>)> {
     SEPARATORS.into_iter().rev().filter_map(split).max_by_key(|(_, names)| names.len())
 }
 
-fn build(place: &Place, names: &[String], record: &ByteRecord) -> Result<Row, DatasetError> {
+fn build(
+    place: &Place,
+    names: &[String],
+    record: &ByteRecord,
+    is_padded: bool,
+) -> Result<Row, DatasetError> {
     if record.iter().skip(names.len()).any(|cell| !cell.trim_ascii().is_empty()) {
         return Err(place.error(format!(
             "the row has {} cells, and the header {}. Quote cells that hold the separator",
@@ -86,6 +97,7 @@ fn build(place: &Place, names: &[String], record: &ByteRecord) -> Result<Row, Da
         Row { place: place.clone(), columns: serde_json::Map::new(), is_from_table: true };
     for (name, cell) in names.iter().zip(record).filter(|(name, _)| !name.is_empty()) {
         let text = str::from_utf8(cell).map_err(|_| place.error(NOT_UTF8))?;
+        let text = if is_padded { text.trim_matches(' ') } else { text };
         let value = if text.trim().is_empty() { Value::Null } else { text.into() };
         if row.columns.insert(name.clone(), value.clone()).is_some_and(|other| other != value) {
             return Err(place.error(format!("two columns are named \"{name}\". Rename one")));

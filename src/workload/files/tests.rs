@@ -42,10 +42,18 @@ fn a_broken_or_unclear_row_is_named_with_its_line() {
         ("a,b\n1,2", "names a column size"),
         ("{\"size\":1}\n{\"size\":2\n{\"size\":3}\n", "line 2: the row is not valid JSON"),
         ("[{\"size\":1},\n", "the array never ends"),
+        ("# rows\n{\"a\":1}", "line 2: JSON begins here"),
         ("PAR1 and no more", "Parquet"),
     ] {
         let error = sizes(file).unwrap_err();
         assert!(error.contains(words), "{file}: {error}");
+    }
+}
+
+#[test]
+fn spaces_in_a_cell_are_kept_unless_the_header_is_padded_too() {
+    for (file, text) in [("size,text\n1, a", " a"), ("size, text\n1, a", "a")] {
+        assert_eq!(rows(file.as_bytes()).unwrap()[0].text(&["text"]).unwrap(), text);
     }
 }
 
