@@ -54,7 +54,7 @@ impl SpanHistogram {
 
     /// The span at `percent`, interpolated between the two nearest ranks.
     pub fn percentile(&self, percent: f64) -> Option<Nanos> {
-        interpolate(self.len(), percent, |rank| self.at_rank(rank))
+        interpolate_spans(self.len(), percent, |rank| self.at_rank(rank))
     }
 
     fn at_rank(&self, rank: u64) -> Option<Nanos> {
@@ -98,15 +98,20 @@ impl Moments {
     }
 }
 
-/// The percentile of `len` ordered spans, by linear interpolation between ranks.
-pub fn interpolate(
+/// The percentile of `len` ordered numbers, by linear interpolation between ranks.
+pub fn interpolate(len: u64, percent: f64, at_rank: impl Fn(u64) -> Option<f64>) -> Option<f64> {
+    let position = len.checked_sub(1)? as f64 * percent / 100.0;
+    let (below, above) = (at_rank(position.floor() as u64)?, at_rank(position.ceil() as u64)?);
+    Some(below + (above - below) * position.fract())
+}
+
+pub fn interpolate_spans(
     len: u64,
     percent: f64,
     at_rank: impl Fn(u64) -> Option<Nanos>,
 ) -> Option<Nanos> {
-    let position = len.checked_sub(1)? as f64 * percent / 100.0;
-    let (below, above) = (at_rank(position.floor() as u64)?, at_rank(position.ceil() as u64)?);
-    Some(below + Nanos(((above - below).0 as f64 * position.fract()).round() as u64))
+    interpolate(len, percent, |rank| Some(at_rank(rank)?.0 as f64))
+        .map(|nanos| Nanos(nanos.round() as u64))
 }
 
 #[cfg(test)]

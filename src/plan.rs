@@ -4,33 +4,39 @@ use std::path::PathBuf;
 
 use crate::api::{BodyOptions, Dialect};
 use crate::engine::{Policy, Trust};
-use crate::metrics::Selection;
+use crate::metrics::{PcmFormat, Selection};
+use crate::secrets::Secrets;
 use crate::target::Target;
 use crate::units::Nanos;
-use crate::workload::{Dataset, Rate, Seeds};
+use crate::workload::{Dataset, Models, Ramp, Rate, Seeds, Wanted};
 
 #[derive(Clone)]
 pub struct Plan {
-    pub target: Target,
+    /// At least one.
+    pub targets: Vec<Target>,
+    /// Of all targets.
+    pub secrets: Secrets,
     pub trust: Trust,
     /// The dialect's name as the user gave it.
     pub backend: String,
     pub dialect: &'static Dialect,
-    /// The endpoint's path and query.
-    pub path: String,
     /// Asked of the server when absent.
     pub model: Option<String>,
     pub served_model_name: Option<String>,
-    /// All but the model's name.
+    /// LoRA adapters, whose names replace the model's.
+    pub adapters: Option<Models>,
     pub body: BodyOptions,
     pub request_id_prefix: String,
     pub tokenizer: TokenizerChoice,
     pub dataset: Dataset,
+    pub is_multi_turn: bool,
     pub seeds: Seeds,
     pub load: Load,
     pub policy: Policy,
     pub loops: Loops,
     pub selection: Selection,
+    /// The format of audio that does not state its own.
+    pub pcm: PcmFormat,
     pub output: Output,
     /// What the user should know about how the flags were read.
     pub notes: Vec<String>,
@@ -46,17 +52,43 @@ pub enum TokenizerChoice {
 
 #[derive(Clone, Debug)]
 pub struct Load {
-    /// Absent when only the duration ends the run.
-    pub requests: Option<u64>,
+    pub wanted: Wanted,
+    /// The flag's value, or its default where that applies.
+    pub num_prompts: Option<i64>,
     pub duration: Option<Nanos>,
-    /// Absent when requests go as fast as the concurrency limit allows.
-    pub rate: Option<Rate>,
+    pub pace: Pace,
     pub burstiness: f64,
     pub max_concurrency: Option<usize>,
     pub connections: Option<usize>,
+    pub think_time: Nanos,
     pub warmups: u64,
     pub ready_timeout: Option<Nanos>,
     pub profile: bool,
+}
+
+/// What decides when requests are due.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Pace {
+    /// They go as fast as the concurrency limit allows.
+    Unpaced,
+    Rate(Rate),
+    Ramp(Ramp),
+    Trace,
+}
+
+impl Pace {
+    pub fn is_scheduled(self) -> bool {
+        self != Self::Unpaced
+    }
+
+    /// The rate, if it is constant.
+    pub fn rate(self) -> Option<Rate> {
+        if let Self::Rate(rate) = self { Some(rate) } else { None }
+    }
+
+    pub fn mean_rate(self) -> Option<Rate> {
+        if let Self::Ramp(ramp) = self { Some(ramp.mean_rate()) } else { self.rate() }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -73,6 +105,7 @@ pub struct Output {
     pub label: Option<String>,
     pub metadata: Vec<(String, String)>,
     pub progress: bool,
+    pub dry_run: bool,
     pub fail_if_client_limited: bool,
 }
 

@@ -24,13 +24,38 @@ pub struct PrefixUse {
     pub is_repeat: bool,
 }
 
+/// What sets a request apart in the figures.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tags {
+    /// The number of its sample. The turns of a conversation share one.
+    pub sample: u64,
+    /// From zero.
+    pub turn: u32,
+    pub target: u8,
+    pub prefix: Option<PrefixUse>,
+    /// How many texts it embeds or ranks.
+    pub sequences: u32,
+}
+
+/// The rest of a conversation.
+pub struct Sequel {
+    /// From the end of the reply until the next turn is due.
+    pub pause: Nanos,
+    /// How many turns are still to come.
+    pub turns: u64,
+    pub render: Box<dyn FnOnce(&Reply) -> Request + Send>,
+}
+
+#[derive(Default)]
 pub struct Request {
     /// Its place in the schedule, from zero.
     pub index: u64,
     /// When it is due, counted from the run's start. Absent in a closed loop.
     pub due_after: Option<Nanos>,
     pub asked: Lengths,
+    pub tags: Tags,
     pub payload: Payload,
+    pub sequel: Option<Sequel>,
 }
 
 /// When some bytes arrived: no later than `at`, and no more than `slack` before it.
@@ -83,6 +108,10 @@ impl EscapedText {
     #[inline]
     pub fn push(&mut self, escaped: &[u8]) {
         self.0.extend_from_slice(escaped);
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
     }
 
     pub fn unescape(&self) -> String {
@@ -195,6 +224,9 @@ pub struct Sending {
 pub struct Record {
     pub index: u64,
     pub asked: Lengths,
+    pub tags: Tags,
+    /// The later turns of its conversation that were given up with it.
+    pub unsent_turns: u64,
     pub sending: Sending,
     pub reply: Reply,
     /// When the reply's last byte arrived, or the request was given up.

@@ -21,6 +21,17 @@ impl Secrets {
             let escaped = form.replace('\\', "\\\\").replace('"', "\\\"");
             self.0.extend([form.to_owned(), escaped.replace('/', "\\/"), escaped]);
         }
+        self.sort();
+    }
+
+    pub fn merged(mut self, other: &Self) -> Self {
+        self.0.extend_from_slice(&other.0);
+        self.sort();
+        self
+    }
+
+    /// Longest first, so that no secret is left in part.
+    fn sort(&mut self) {
         self.0.sort_by(|a, b| b.len().cmp(&a.len()).then_with(|| a.cmp(b)));
         self.0.dedup();
     }

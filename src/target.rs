@@ -47,8 +47,9 @@ pub struct Target {
     pub port: u16,
     pub headers: HeaderMap,
     pub secrets: Secrets,
-    /// The dialect whose endpoint the URL itself named.
-    pub named_dialect: Option<&'static Dialect>,
+    /// The path and query that requests are posted to.
+    pub endpoint: String,
+    login: String,
     authority: String,
     base_path: String,
     query: Option<String>,
@@ -57,8 +58,8 @@ pub struct Target {
 }
 
 impl Target {
-    /// `headers` are `NAME=VALUE`, and win over the key.
-    pub fn new(url: &str, api_key: Option<&str>, headers: &[String]) -> Result<Self, TargetError> {
+    /// Without `endpoint`, the one that the URL names is used, or else the dialect's usual one.
+    pub fn new(url: &str, dialect: &Dialect, endpoint: Option<&str>) -> Result<Self, TargetError> {
         let url = url.trim();
         let url = if url.contains("://") { url.to_owned() } else { format!("http://{url}") };
         let uri: http::Uri = url.parse().map_err(|_| TargetError::Url)?;
@@ -76,7 +77,7 @@ impl Target {
             None => 80,
         };
         let path = uri.path().trim_end_matches('/');
-        let named_dialect = Dialect::serving(path);
+        let named_dialect = Dialect::serving(path).filter(|_| endpoint.is_none());
         let base_path =
             named_dialect.and_then(|d| path.strip_suffix(d.path_suffix)).unwrap_or(path);
         let mut target = Self {
@@ -85,14 +86,20 @@ impl Target {
             port,
             headers: HeaderMap::new(),
             secrets: Secrets::default(),
-            named_dialect,
+            endpoint: String::new(),
+            login: login.to_owned(),
             authority: authority.to_owned(),
             base_path: base_path.trim_end_matches('/').to_owned(),
             query: uri.query().map(str::to_owned),
-            has_version: named_dialect.is_some() || holds_version(path),
+            has_version: named_dialect.is_some_and(|named| named.endpoint.starts_with("/v1/"))
+                || holds_version(path),
         };
         target.hide_query(uri.query().unwrap_or_default());
-        target.set_headers(login, api_key, headers)?;
+        target.endpoint = match endpoint {
+            Some(given) => target.given_path(given)?,
+            None if named_dialect.is_some() => target.join(path, ""),
+            None => target.usual_path(dialect.endpoint),
+        };
         Ok(target)
     }
 
@@ -106,14 +113,20 @@ impl Target {
         self.is_under("openai.com") || self.is_azure()
     }
 
-    /// The request target for one of the usual `/v1/…` paths.
+    pub fn is_anthropics(&self) -> bool {
+        self.is_under("anthropic.com")
+    }
+
+    /// The request target for a dialect's usual path.
     pub fn usual_path(&self, path: &str) -> String {
-        let versionless = path.strip_prefix("/v1").filter(|_| self.has_version);
-        self.join(&self.base_path, versionless.unwrap_or(path))
+        match path.strip_prefix("/v1") {
+            Some(versionless) if self.has_version => self.join(&self.base_path, versionless),
+            _ => self.root_path(path),
+        }
     }
 
     /// The request target for a path that the user gave. Only a doubled `/v1` is undone.
-    pub fn given_path(&mut self, path: &str) -> Result<String, TargetError> {
+    fn given_path(&mut self, path: &str) -> Result<String, TargetError> {
         let path = format!("/{}", path.trim_start_matches('/'));
         let parsed = path.parse::<http::uri::PathAndQuery>().map_err(|_| TargetError::Endpoint)?;
         self.hide_query(parsed.query().unwrap_or_default());
@@ -145,9 +158,10 @@ impl Target {
         }
     }
 
-    fn set_headers(
+    /// `given` are `NAME=VALUE`, and win over all others.
+    pub fn set_headers(
         &mut self,
-        login: &str,
+        dialect: &Dialect,
         key: Option<&str>,
         given: &[String],
     ) -> Result<(), TargetError> {
@@ -159,6 +173,9 @@ impl Target {
             (header::ACCEPT_ENCODING, "identity"),
             (header::CONTENT_TYPE, "application/json"),
         ] {
+            self.headers.insert(name, HeaderValue::from_static(usual));
+        }
+        for &(name, usual) in dialect.headers {
             self.headers.insert(name, HeaderValue::from_static(usual));
         }
         let mut user_headers = HeaderMap::new();
@@ -176,14 +193,19 @@ impl Target {
         self.headers.extend(user_headers.clone());
         if let Some(key) = key.map(str::trim).filter(|key| !key.is_empty()) {
             self.secrets.add(key);
-            self.headers
-                .insert(header::AUTHORIZATION, value(&format!("Bearer {key}"), TargetError::Key)?);
-            if self.is_azure() {
-                self.headers.insert("api-key", value(key, TargetError::Key)?);
+            // Servers that only imitate Anthropic's API look for a bearer token.
+            if dialect.key_header.is_none() || !self.is_anthropics() {
+                self.headers.insert(
+                    header::AUTHORIZATION,
+                    value(&format!("Bearer {key}"), TargetError::Key)?,
+                );
+            }
+            if let Some(name) = dialect.key_header.or(self.is_azure().then_some("api-key")) {
+                self.headers.insert(name, value(key, TargetError::Key)?);
             }
         }
-        if !login.is_empty() {
-            let login = percent_decode_str(login).decode_utf8_lossy();
+        if !self.login.is_empty() {
+            let login = percent_decode_str(&self.login).decode_utf8_lossy().into_owned();
             let basic =
                 format!("Basic {}", base64::engine::general_purpose::STANDARD.encode(&*login));
             self.secrets.add(&basic);
@@ -221,7 +243,13 @@ mod tests {
     use super::*;
 
     fn target(url: &str) -> Target {
-        Target::new(url, Some("sk-test"), &[]).unwrap()
+        with_header(url, "a=b").unwrap()
+    }
+
+    fn with_header(url: &str, header: &str) -> Result<Target, TargetError> {
+        let chat = Dialect::named("openai-chat").unwrap();
+        let mut target = Target::new(url, chat, None)?;
+        target.set_headers(chat, Some("sk-test"), &[header.to_owned()]).map(|()| target)
     }
 
     #[test]
@@ -237,7 +265,7 @@ mod tests {
                 "/openai/deployments/d/chat/completions?api-version=1",
             ),
         ] {
-            assert_eq!(target(url).usual_path("/v1/chat/completions"), path);
+            assert_eq!(target(url).endpoint, path);
         }
     }
 
@@ -274,7 +302,7 @@ mod tests {
 
     #[test]
     fn refuses_bad_addresses_and_headers() {
-        let error = |url, header: &str| Target::new(url, None, &[header.to_owned()]).err();
+        let error = |url, header| with_header(url, header).err();
         assert_eq!(error("ftp://h", "a=b"), Some(TargetError::Scheme));
         assert_eq!(error("http://h:99999", "a=b"), Some(TargetError::Url));
         assert_eq!(error("h", "a: b"), Some(TargetError::HeaderForm(1)));

@@ -12,7 +12,7 @@ use super::Error;
 use super::mock_flags::MockFlags;
 use crate::mock::{self, Mock};
 use crate::plan::Plan;
-use crate::report::{Live, OutputError, Report, ResultFile, printable};
+use crate::report::{Live, OutputError, Report, ResultFile, preview, printable};
 use crate::run::{Run, RunError, Stop};
 use crate::units::Nanos;
 
@@ -22,17 +22,25 @@ const DEMO_FLAGS: &str = "--backend openai-chat --num-prompts 500 --max-concurre
     --input-len 128 --output-len 20 --percentile-metrics ttft,tpot,itl,e2el";
 
 pub fn run(plan: &Plan) -> Result<(), Error> {
+    let prepare = || -> Result<_, Error> {
+        let run = Run::prepare(plan)?;
+        run.facts.notes.iter().for_each(|note| tell(format_args!("Note: {note}")));
+        Ok(run)
+    };
+    if plan.output.dry_run {
+        show(preview::text(plan, &prepare()?.preview()));
+        return Ok(());
+    }
     let result_file = plan.output.save.as_ref().map(ResultFile::reserve).transpose()?;
-    let run = Run::prepare(plan)?;
-    let mut live = Live::new(&plan.output, run.facts.requests)?;
-    run.facts.notes.iter().for_each(|note| tell(format_args!("Note: {note}")));
+    let run = prepare()?;
+    let mut live = Live::new(&plan.output, run.facts.requests.filter(|_| !plan.is_multi_turn))?;
     let outcome = run.execute(&mut live, &interrupt_flag().map_err(RunError::System)?)?;
     let recorded = live.finish();
 
     // The file comes first: a closed or blocked stdout must not cost the result.
     let report = Report::new(plan, &outcome);
     let saved = result_file.map(|file| file.write(&report)).transpose();
-    if !matches!(outcome.stop, Some(Stop::Unreachable(_))) {
+    if !matches!(outcome.stop, Some(Stop::Unreachable { .. })) {
         show(&report);
         if let Ok(Some(path)) = &saved {
             tell(format_args!("Saved the result to {}", path.display()));
@@ -41,8 +49,8 @@ pub fn run(plan: &Plan) -> Result<(), Error> {
     saved.and(recorded)?;
     match outcome.stop {
         Some(Stop::Interrupted) => Err(Error::Interrupted),
-        Some(Stop::Unreachable(failure)) => {
-            Err(RunError::Unreachable { origin: plan.target.origin(), failure }.into())
+        Some(Stop::Unreachable { origin, failure }) => {
+            Err(RunError::Unreachable { origin, failure }.into())
         }
         Some(Stop::Hopeless(failure)) => Err(Error::Hopeless(failure)),
         Some(Stop::Broken(cause)) => Err(Error::Broken(cause)),

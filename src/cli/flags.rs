@@ -35,9 +35,16 @@ pub struct ServerFlags {
     /// The API to speak
     #[arg(long, default_value = "openai", value_parser = PossibleValuesParser::new(values::backend_names()))]
     pub backend: String,
-    /// The server's URL, with or without /v1; replaces --host and --port
-    #[arg(long, value_name = "URL")]
-    pub base_url: Option<String>,
+    /// The server's URL, with or without /v1; replaces --host and --port. Several share the
+    /// requests and the concurrency evenly
+    #[arg(long, value_name = "URL", num_args = 1..)]
+    pub base_url: Vec<String>,
+    /// FastDeploy's way to give several servers
+    #[arg(long, value_name = "HOST:PORT", num_args = 1.., value_delimiter = ',', hide = true)]
+    pub ip_list: Vec<String>,
+    /// vllm-omni's switch; the backend already says all that it does
+    #[arg(long, hide = true)]
+    pub omni: bool,
     /// The server's host, over plain HTTP
     #[arg(long, default_value = "127.0.0.1")]
     pub host: String,
@@ -53,7 +60,13 @@ pub struct ServerFlags {
     /// The name to send, if not the model's
     #[arg(long, value_name = "NAME")]
     pub served_model_name: Option<String>,
-    /// The key to send as a bearer token [default: $OPENAI_API_KEY]
+    /// LoRA adapters, one of which each request names in place of the model
+    #[arg(long, value_name = "NAME", num_args = 1..)]
+    pub lora_modules: Vec<String>,
+    /// How requests get their adapter
+    #[arg(long, value_name = "WAY", default_value = "random")]
+    pub lora_assignment: LoraAssignment,
+    /// The key to send [default: $OPENAI_API_KEY, or $ANTHROPIC_API_KEY for that backend]
     #[arg(long, value_name = "KEY", allow_hyphen_values = true)]
     pub api_key: Option<String>,
     /// Headers for every request
@@ -67,12 +80,26 @@ pub struct ServerFlags {
     pub insecure: bool,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum LoraAssignment {
+    Random,
+    #[value(alias = "round_robin")]
+    RoundRobin,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum RampStrategy {
+    Linear,
+    Exponential,
+}
+
 #[derive(Args)]
 #[command(next_help_heading = "Load")]
 pub struct LoadFlags {
-    /// How many requests to measure [default: 1000, or no limit with --duration]
-    #[arg(long, value_name = "N", value_parser = values::count)]
-    pub num_prompts: Option<u64>,
+    /// How many requests or conversations to measure; 0 takes every row of a file [default: 1000,
+    /// or no limit with --duration]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(i64).range(-1..=i64::from(u32::MAX)))]
+    pub num_prompts: Option<i64>,
     /// Start requests for this long, then let those in flight finish
     #[arg(long, value_name = "SECONDS", value_parser = values::seconds)]
     pub duration: Option<Nanos>,
@@ -82,7 +109,22 @@ pub struct LoadFlags {
     /// The gamma shape of the gaps: 1 is Poisson, less is burstier, inf is even
     #[arg(long, value_name = "SHAPE", default_value = "1", value_parser = values::positive_or_inf)]
     pub burstiness: f64,
-    /// The most requests in flight
+    /// Raise the rate from request to request, in place of --request-rate
+    #[arg(long, value_name = "SHAPE")]
+    pub ramp_up_strategy: Option<RampStrategy>,
+    /// The first request's rate
+    #[arg(long, value_name = "RATE", value_parser = values::rate)]
+    pub ramp_up_start_rps: Option<u64>,
+    /// The last request's rate
+    #[arg(long, value_name = "RATE", value_parser = values::rate)]
+    pub ramp_up_end_rps: Option<u64>,
+    /// Think time between a reply and a conversation's next turn
+    #[arg(long, value_name = "MS", alias = "think-time-ms", value_parser = values::millis)]
+    pub multi_turn_delay_ms: Option<Nanos>,
+    /// The same as --max-concurrency, for conversations
+    #[arg(long, value_name = "N", value_parser = values::size, hide = true)]
+    pub multi_turn_concurrency: Option<usize>,
+    /// The most requests in flight, or conversations under way
     #[arg(long, value_name = "N", value_parser = values::size)]
     pub max_concurrency: Option<usize>,
     /// Unmeasured requests to send first, with prompts of their own
@@ -132,6 +174,12 @@ pub struct RequestFlags {
     /// Fields to add to the body or replace in it; also --extra-body.KEY VALUE
     #[arg(long, value_name = "JSON", value_parser = values::json_object)]
     pub extra_body: Option<Map<String, Value>>,
+    /// A YAML file of further body fields; --extra-body wins over it
+    #[arg(long, value_name = "FILE")]
+    pub hyperparameter_path: Option<PathBuf>,
+    /// The sample rate of raw 16-bit mono audio in replies
+    #[arg(long, value_name = "HZ", default_value_t = 24_000, value_parser = clap::value_parser!(u32).range(1..))]
+    pub audio_sample_rate: u32,
     /// x-request-id is this and the request's index [default: bench-<8 hex digits>-]
     #[arg(long, value_name = "TEXT", value_parser = values::header_safe)]
     pub request_id_prefix: Option<String>,
@@ -187,10 +235,17 @@ pub struct LoopFlags {
 #[derive(Args)]
 #[command(next_help_heading = "Output")]
 pub struct OutputFlags {
-    /// Any of ttft, tpot, itl, e2el, first_answer, ttft_from_schedule, e2el_from_schedule,
-    /// client_queue_time and e2el_including_client_queue
-    #[arg(long, value_name = "NAMES", default_value = "ttft,tpot,itl")]
-    pub percentile_metrics: String,
+    /// Any of ttft, tpot, itl, e2el, first_answer, decode_speed, ttft_from_schedule,
+    /// e2el_from_schedule, client_queue_time and e2el_including_client_queue. Audio and the server's
+    /// own timings are reported whenever replies hold them [default: ttft,tpot,itl]
+    #[arg(long, value_name = "NAMES")]
+    pub percentile_metrics: Option<String>,
+    /// Show the length distributions and the first request, and send nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// The server's version, as the early benchmark_serving.py records it
+    #[arg(long = "version", value_name = "TEXT", hide = true)]
+    pub server_version: Option<String>,
     /// The percentiles to report, separated by commas
     #[arg(long, value_name = "LIST", default_value = "99", value_parser = values::percentiles)]
     pub metric_percentiles: List<f64>,

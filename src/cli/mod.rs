@@ -4,9 +4,12 @@ mod calibrate;
 mod commands;
 mod dataset_flags;
 mod flags;
+mod load_planning;
 mod mock_flags;
 mod planning;
+mod refused;
 mod spelling;
+mod target_planning;
 mod values;
 
 use std::ffi::OsString;
@@ -105,7 +108,9 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
 }
 
 fn dispatch(arguments: impl IntoIterator<Item = OsString>) -> Result<(), Error> {
-    match Cli::try_parse_from(spelling::normalise(arguments)?).map_err(without_stray_word)?.command
+    match Cli::try_parse_from(refused::sift(spelling::normalise(arguments)?)?)
+        .map_err(without_stray_word)?
+        .command
     {
         Command::Run(flags) | Command::Bench(Bench::Serve(flags)) => commands::run(&flags.plan()?),
         Command::Mock(flags) => commands::mock(&flags),

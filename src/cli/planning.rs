@@ -1,21 +1,29 @@
 //! Checks the flags of `run` against each other, and makes the plan.
 
-use std::env;
+use std::collections::HashSet;
+use std::path::PathBuf;
 
-use serde_json::{Map, Value};
+use serde_json::json;
 
 use super::dataset_flags::{DatasetFlags, DatasetUsageError};
-use super::flags::{ClientFlags, ClockChoice, LoopFlags, OutputFlags, RunFlags};
-use crate::api::{BodyOptions, Dialect};
+use super::flags::{ClientFlags, ClockChoice, LoopFlags, LoraAssignment, OutputFlags, RunFlags};
+use super::target_planning::MAX_TARGETS;
+use crate::api::{self, Dialect, Input};
 use crate::engine::{Policy, Timeouts, Trust};
-use crate::metrics::{GoodputLimits, Metric, Selection};
-use crate::plan::{Load, Loops, Output, Plan, Save};
+use crate::metrics::{GoodputLimits, Metric, PcmFormat, Selection};
+use crate::plan::{Loops, Output, Plan, Save};
+use crate::secrets::Secrets;
 use crate::sys;
 use crate::target::{Target, TargetError};
-use crate::units::Nanos;
-use crate::workload::{Rate, Seeds};
+use crate::workload::{Models, Seeds};
 
-const USUAL_REQUESTS: u64 = 1000;
+/// FastDeploy's names for metrics that tokenwire has too.
+const METRIC_ALIASES: [(&str, Metric); 4] = [
+    ("s_ttft", Metric::ServerTtft),
+    ("s_e2el", Metric::ServerE2el),
+    ("res_ttft", Metric::FirstAnswer),
+    ("decode", Metric::DecodeSpeed),
+];
 
 #[derive(Debug, thiserror::Error)]
 pub enum UsageError {
@@ -37,6 +45,36 @@ pub enum UsageError {
     UnboundedDuration,
     #[error("no request falls due within --duration at this --request-rate. Raise either")]
     NothingDue,
+    #[error("{what} is not supported. {instead}")]
+    Refused { what: String, instead: &'static str },
+    #[error(
+        "--backend {backend} has no way to send {flags}. Remove it, or put the server's own field in --extra-body"
+    )]
+    UnusableFlags { flags: String, backend: &'static str },
+    #[error("cannot use --hyperparameter-path {}: {cause}. Give a YAML file of `field: value` lines", path.display())]
+    Hyperparameters { path: PathBuf, cause: String },
+    #[error(
+        "a ramp needs --ramp-up-strategy, --ramp-up-start-rps and a --ramp-up-end-rps that is no lower"
+    )]
+    Ramp,
+    #[error("a ramp sets the rate itself. Remove --request-rate")]
+    RateAndRamp,
+    #[error(
+        "a trace is replayed on its own clock. Use --time-scale to change its pace, or --no-self-timed to set a rate"
+    )]
+    PacedTrace,
+    #[error("--multi-turn needs a backend that takes messages. Try --backend openai-chat")]
+    TurnsWithoutChat,
+    #[error("--multi-turn-delay-ms and --multi-turn-concurrency need --multi-turn")]
+    TurnFlagsAlone,
+    #[error("there are more than {MAX_TARGETS} servers. Give fewer to --base-url")]
+    TooManyTargets,
+    #[error(
+        "each of the {0} servers needs a connection of its own. Raise --max-concurrency or --connections"
+    )]
+    TooFewSockets(usize),
+    #[error("the servers' URLs name endpoints of different kinds. Give each --base-url the same")]
+    MixedEndpoints,
     #[error(transparent)]
     Dataset(#[from] DatasetUsageError),
     #[error("--pin-cpus is not available on this system. Remove it")]
@@ -49,126 +87,68 @@ pub enum UsageError {
 
 impl RunFlags {
     pub fn plan(&self) -> Result<Plan, UsageError> {
-        let server = &self.server;
-        let mut notes = Vec::new();
-        let mut target = self.target()?;
-        let (dialect, path) = self.endpoint(&mut target)?;
-        let fresh_seed = u64::from(rand::random::<u32>());
+        let (server, mut notes) = (&self.server, Vec::new());
+        let (targets, dialect) = server.targets()?;
+        let dataset = self.dataset.dataset(&mut notes)?;
+        let load = self.load.load(dataset.is_timed(), self.client.connections, &mut notes)?;
+        if load.max_concurrency.or(load.connections).is_some_and(|most| most < targets.len()) {
+            return Err(UsageError::TooFewSockets(targets.len()));
+        }
+        let is_strict = targets.iter().any(Target::is_strict);
+        let mut body = self.request.body(dialect, is_strict, self.dataset.wants_full_length())?;
+        // FastDeploy withholds some tokens' text, and only running usage shows them.
+        if dataset.name() == "EBChat"
+            && dialect.names.contains(&"openai-chat")
+            && !is_strict
+            && !body.whole_replies
+        {
+            let running = json!({ "include_usage": true, "continuous_usage_stats": true });
+            body.overrides.entry("stream_options").or_insert(running);
+        }
         let DatasetFlags { seed, text_seed, .. } = self.dataset;
+        let fresh_seed = || u64::from(rand::random::<u32>());
+        let seeds =
+            Seeds { shape: seed.unwrap_or(0), text: text_seed.or(seed).unwrap_or_else(fresh_seed) };
+        let adapters = (!server.lora_modules.is_empty()).then(|| Models {
+            names: server.lora_modules.clone(),
+            seed: (server.lora_assignment == LoraAssignment::Random).then_some(seeds.shape),
+        });
         let id_prefix = || format!("bench-{:08x}-", rand::random::<u32>());
         Ok(Plan {
+            secrets: targets
+                .iter()
+                .fold(Secrets::default(), |all, target| all.merged(&target.secrets)),
+            targets,
             trust: Trust { ca_file: server.ca_cert.clone(), insecure: server.insecure },
             backend: server.backend.clone(),
             dialect,
-            path,
             model: server.model.clone(),
             served_model_name: server.served_model_name.clone(),
-            body: self.body(target.is_strict(), dialect, &mut notes),
+            adapters,
+            body,
             request_id_prefix: self.request.request_id_prefix.clone().unwrap_or_else(id_prefix),
             tokenizer: self.dataset.tokenizer(&mut notes),
-            dataset: self.dataset.dataset(&mut notes)?,
-            seeds: Seeds {
-                shape: seed.unwrap_or(0),
-                text: text_seed.or(seed).unwrap_or(fresh_seed),
-            },
-            load: self.load(&mut notes)?,
+            dataset,
+            is_multi_turn: self.is_multi_turn(dialect)?,
+            seeds,
+            load,
             policy: self.client.policy(),
             loops: self.client.loops.loops()?,
-            selection: self.output.selection(&mut notes),
+            selection: self.output.selection(dialect, &mut notes),
+            pcm: PcmFormat::mono_16_bit(self.request.audio_sample_rate),
             output: self.output.output(&mut notes),
-            target,
             notes,
         })
     }
 
-    fn target(&self) -> Result<Target, TargetError> {
-        let server = &self.server;
-        let url = server.base_url.clone().unwrap_or_else(|| {
-            match server.host.parse::<std::net::Ipv6Addr>() {
-                Ok(address) => format!("[{address}]:{}", server.port),
-                Err(_) => format!("{}:{}", server.host, server.port),
-            }
-        });
-        let key = server.api_key.clone().or_else(|| env::var("OPENAI_API_KEY").ok());
-        Target::new(&url, key.as_deref(), &server.header)
-    }
-
-    /// A chat endpoint selects the chat body, since no other body would be accepted there.
-    fn endpoint(&self, target: &mut Target) -> Result<(&'static Dialect, String), UsageError> {
-        let backend = &self.server.backend;
-        let chosen = Dialect::named(backend).unwrap_or(crate::api::DIALECTS[0]);
-        let path = match &self.server.endpoint {
-            Some(given) => target.given_path(given)?,
-            None => target.usual_path(target.named_dialect.unwrap_or(chosen).endpoint),
-        };
-        let dialect = chosen.at(path.split('?').next().unwrap_or_default());
-        Ok((
-            dialect.map_err(|suffix| UsageError::Endpoint { backend: backend.clone(), suffix })?,
-            path,
-        ))
-    }
-
-    fn body(&self, strict: bool, dialect: &Dialect, notes: &mut Vec<String>) -> BodyOptions {
-        let flags = &self.request;
-        let by_default = self.dataset.wants_full_length() && !strict;
-        let ignores_eos = flags.ignore_eos || (by_default && !flags.no_ignore_eos);
-        let given = [
-            ("temperature", flags.temperature.map(Value::from)),
-            ("top_p", flags.top_p.map(Value::from)),
-            ("top_k", flags.top_k.map(Value::from)),
-            ("min_p", flags.min_p.map(Value::from)),
-            ("frequency_penalty", flags.frequency_penalty.map(Value::from)),
-            ("presence_penalty", flags.presence_penalty.map(Value::from)),
-            ("repetition_penalty", flags.repetition_penalty.map(Value::from)),
-        ];
-        let sampling: Map<_, _> =
-            given.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect();
-        let overrides = flags.extra_body.clone().unwrap_or_default();
-        if flags.logprobs.is_some() && dialect.input == crate::api::Input::Messages {
-            notes.push(
-                "--logprobs applies only to completions; for chat, use --extra-body.".to_owned(),
-            );
+    fn is_multi_turn(&self, dialect: &Dialect) -> Result<bool, UsageError> {
+        let has_turn_flags =
+            self.load.multi_turn_delay_ms.is_some() || self.load.multi_turn_concurrency.is_some();
+        match self.dataset.is_multi_turn() {
+            true if dialect.input != Input::Messages => Err(UsageError::TurnsWithoutChat),
+            false if has_turn_flags => Err(UsageError::TurnFlagsAlone),
+            is_multi_turn => Ok(is_multi_turn),
         }
-        BodyOptions {
-            ignore_eos: ignores_eos,
-            sampling,
-            whole_replies: flags.non_streaming
-                || overrides.get("stream") == Some(&Value::Bool(false)),
-            strict,
-            limit_field: flags.max_tokens_field,
-            logprobs: flags.logprobs,
-            overrides,
-        }
-    }
-
-    fn load(&self, notes: &mut Vec<String>) -> Result<Load, UsageError> {
-        let flags = &self.load;
-        let rate = flags.request_rate.is_finite().then_some(Rate(flags.request_rate));
-        match (flags.duration, rate) {
-            (Some(span), Some(rate)) if rate.requests_in(span) == 0 => {
-                return Err(UsageError::NothingDue);
-            }
-            (Some(_), None) if flags.max_concurrency.is_none() && flags.num_prompts.is_none() => {
-                return Err(UsageError::UnboundedDuration);
-            }
-            _ => {}
-        }
-        if flags.max_concurrency.is_some() && self.client.connections.is_some() {
-            notes.push(
-                "--connections has no effect: --max-concurrency sets the pool's size.".to_owned(),
-            );
-        }
-        Ok(Load {
-            requests: flags.num_prompts.or(flags.duration.is_none().then_some(USUAL_REQUESTS)),
-            duration: flags.duration,
-            rate,
-            burstiness: flags.burstiness,
-            max_concurrency: flags.max_concurrency,
-            connections: self.client.connections.filter(|_| flags.max_concurrency.is_none()),
-            warmups: flags.num_warmups.into(),
-            ready_timeout: Some(flags.ready_check_timeout_sec).filter(|span| *span > Nanos::ZERO),
-            profile: flags.profile,
-        })
     }
 }
 
@@ -203,7 +183,7 @@ impl LoopFlags {
             }
             Some(given) => given.0.clone(),
         };
-        if cpus.iter().take(threads).collect::<std::collections::HashSet<_>>().len() < threads
+        if cpus.iter().take(threads).collect::<HashSet<_>>().len() < threads
             || !cpus.iter().all(|cpu| allowed.contains(cpu))
         {
             return Err(UsageError::Cpus { threads, allowed });
@@ -213,14 +193,21 @@ impl LoopFlags {
 }
 
 impl OutputFlags {
-    fn selection(&self, notes: &mut Vec<String>) -> Selection {
-        let mut metrics = Vec::new();
-        for name in
-            self.percentile_metrics.split(',').map(str::trim).filter(|name| !name.is_empty())
-        {
-            match Metric::named(name) {
+    fn selection(&self, dialect: &Dialect, notes: &mut Vec<String>) -> Selection {
+        let usual = match dialect.output {
+            api::Output::Text | api::Output::TextAndAudio => "ttft,tpot,itl",
+            api::Output::Audio | api::Output::Numbers => "e2el",
+        };
+        let (mut metrics, mut aliases) = (Vec::new(), Vec::new());
+        let names = self.percentile_metrics.as_deref().unwrap_or(usual).split(',').map(str::trim);
+        for name in names.filter(|name| !name.is_empty()) {
+            let alias = METRIC_ALIASES.into_iter().find(|(alias, _)| *alias == name);
+            aliases.extend(alias);
+            match Metric::named(name).or(alias.map(|(_, metric)| metric)) {
                 Some(metric) => metrics.push(metric),
-                None => notes.push(format!("--percentile-metrics has no metric named {name}.")),
+                None => notes.push(format!(
+                    "--percentile-metrics has no metric named {name}; --help lists them."
+                )),
             }
         }
         let limit = |wanted| {
@@ -232,7 +219,7 @@ impl OutputFlags {
             e2el: limit(Metric::E2el),
         };
         let goodput = (!self.goodput.is_empty()).then_some(limits);
-        Selection { metrics, percentiles: self.metric_percentiles.0.clone(), goodput }
+        Selection { metrics, aliases, percentiles: self.metric_percentiles.0.clone(), goodput }
     }
 
     fn output(&self, notes: &mut Vec<String>) -> Output {
@@ -251,7 +238,13 @@ impl OutputFlags {
             save,
             records: self.records.clone(),
             label: self.label.clone(),
-            metadata: self.metadata.clone(),
+            metadata: (self
+                .server_version
+                .iter()
+                .map(|version| ("version".to_owned(), version.clone())))
+            .chain(self.metadata.iter().cloned())
+            .collect(),
+            dry_run: self.dry_run,
             progress: !self.disable_tqdm,
             fail_if_client_limited: self.fail_if_client_limited,
         }

@@ -59,6 +59,10 @@ pub fn size(text: &str) -> Parsed<usize> {
     count(text).map(|count| count as usize)
 }
 
+pub fn rate(text: &str) -> Parsed<u64> {
+    whole_in(text, 1..=1_000_000)
+}
+
 pub fn threads(text: &str) -> Parsed<usize> {
     whole_in(text, 1..=256).map(|count| count as usize)
 }

@@ -103,14 +103,13 @@ mod tests {
     }
 
     fn admission(due: &[Option<u64>], capacity: usize, cutoff: Instant) -> Admission {
-        let (feeder, intake) = intake(0);
+        let (feeder, mut intakes) = intake(0, 1);
         feeder.fill(&mut due.iter().zip(0..).map(|(due, index)| Request {
             index,
             due_after: due.map(Nanos::from_millis),
-            asked: Default::default(),
-            payload: Default::default(),
+            ..Request::default()
         }));
-        Admission::new(intake, capacity, at(0), cutoff)
+        Admission::new(intakes.remove(0), capacity, at(0), cutoff)
     }
 
     /// Due time, slot wait and send lag, in milliseconds.

@@ -10,11 +10,11 @@ use super::Config;
 use super::admission::Admission;
 use super::control::Control;
 use super::intake::Intake;
-use super::job::Job;
+use super::job::{Finished, Job};
 use super::pool::Pool;
 use crate::failure::{Failure, FailureKind};
 use crate::loop_stats::LoopStats;
-use crate::record::Record;
+use crate::record::{Record, Sending, Sequel};
 use crate::sys;
 use crate::units::{Instant, Nanos};
 
@@ -72,6 +72,7 @@ struct Dispatch<'a> {
     admission: Admission,
     records: Sender<Record>,
     control: &'a Control,
+    cutoff: Instant,
     is_held: bool,
 }
 
@@ -148,7 +149,7 @@ impl Engine {
     pub fn run(&mut self, phase: Phase<'_>) -> io::Result<LoopStats> {
         let Phase { intake, records, control, capacity, spares, origin, cutoff } = phase;
         let admission = Admission::new(intake, capacity, origin, cutoff);
-        let mut dispatch = Dispatch { admission, records, control, is_held: false };
+        let mut dispatch = Dispatch { admission, records, control, cutoff, is_held: false };
         self.pool.reading.stats.begin_phase();
         (self.pool.saw_token, self.watch.waited) = (false, Nanos::ZERO);
         let began = sys::now();
@@ -267,9 +268,26 @@ impl Dispatch<'_> {
         if pool.saw_token {
             self.control.handle_token();
         }
-        while let Some((record, freed_at)) = pool.poll_record() {
+        while let Some(Finished { mut record, freed_at, sequel }) = pool.poll_finished() {
             self.control.handle_record(&record);
-            self.admission.handle_end(freed_at);
+            let may_follow = |sequel: &Sequel| {
+                record.failure.is_none()
+                    && freed_at + sequel.pause <= self.cutoff
+                    && !self.control.should_stop()
+            };
+            match sequel {
+                // A conversation keeps its slot from its first turn to its last.
+                Some(sequel) if may_follow(&sequel) => {
+                    let due = freed_at + sequel.pause;
+                    let (request, sending) =
+                        ((sequel.render)(&record.reply), Sending { due, ..Sending::default() });
+                    pool.start_at(Job::new(request, sending, pool.config.dialect, due), due);
+                }
+                _ => {
+                    record.unsent_turns = sequel.map_or(0, |sequel| sequel.turns);
+                    self.admission.handle_end(freed_at);
+                }
+            }
             // The receiver outlives the phase.
             let _ = self.records.send(record);
             self.is_held = self.records.len() >= MAX_WAITING_RECORDS;

@@ -16,18 +16,23 @@ const MAX_BYTES: usize = 32 << 20;
 const WAKE_AFTER_REQUESTS: usize = 64;
 const WAKE_AFTER_BYTES: usize = 256 << 10;
 
-/// A queue that holds `burst` requests for the run's first instant, and some more.
-pub fn intake(burst: usize) -> (Feeder, Intake) {
-    let (sender, requests) = crossbeam_channel::unbounded();
+/// A queue for each of `targets`, which holds `burst` requests for the run's first instant and
+/// some more.
+pub fn intake(burst: usize, targets: usize) -> (Feeder, Vec<Intake>) {
     let (bell, wakes) = crossbeam_channel::bounded(1);
     let bytes = Arc::new(AtomicUsize::new(0));
-    let max_requests = burst.saturating_add(SPARE_REQUESTS);
-    let feeder = Feeder { sender, wakes, bytes: Arc::clone(&bytes), max_requests };
-    (feeder, Intake { requests, bell, bytes, taken_requests: 0, taken_bytes: 0 })
+    let queue = |_| {
+        let (sender, requests) = crossbeam_channel::unbounded();
+        let (bell, bytes) = (bell.clone(), Arc::clone(&bytes));
+        (sender, Intake { requests, bell, bytes, taken_requests: 0, taken_bytes: 0 })
+    };
+    let (senders, intakes) = (0..targets).map(queue).unzip();
+    let max_requests = burst.saturating_add(SPARE_REQUESTS).div_ceil(targets.max(1));
+    (Feeder { senders, wakes, bytes, max_requests }, intakes)
 }
 
 pub struct Feeder {
-    sender: Sender<Request>,
+    senders: Vec<Sender<Request>>,
     wakes: Receiver<()>,
     bytes: Arc<AtomicUsize>,
     max_requests: usize,
@@ -43,16 +48,18 @@ impl Feeder {
             }
             let Some(request) = requests.next() else { return false };
             self.bytes.fetch_add(request.payload.own_bytes(), Relaxed);
-            if self.sender.send(request).is_err() {
+            let sender = self.senders.get(usize::from(request.tags.target));
+            if sender.is_none_or(|sender| sender.send(request).is_err()) {
                 return false;
             }
         }
         true
     }
 
-    /// Whether the queue is at least one `nth` full.
+    /// Whether every queue is at least one `nth` full.
     fn is_filled_to(&self, nth: usize) -> bool {
-        self.sender.len() >= self.max_requests / nth || self.bytes.load(Relaxed) >= MAX_BYTES / nth
+        self.senders.iter().all(|sender| sender.len() >= self.max_requests / nth)
+            || self.bytes.load(Relaxed) >= MAX_BYTES / nth
     }
 
     /// Keeps the queue filled until `requests` ends or every [`Intake`] is gone.
@@ -79,7 +86,7 @@ impl Intake {
             self.taken_requests += 1;
         }
         if request.is_err()
-            || self.taken_requests >= WAKE_AFTER_REQUESTS
+            || self.taken_requests >= WAKE_AFTER_REQUESTS.min(self.requests.len())
             || self.taken_bytes >= WAKE_AFTER_BYTES
         {
             (self.taken_requests, self.taken_bytes) = (0, 0);

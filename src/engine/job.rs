@@ -3,7 +3,7 @@
 use super::{Policy, Timeouts};
 use crate::api::{Dialect, ReplyReader, Stage};
 use crate::failure::{Failure, FailureKind};
-use crate::record::{Record, Request, Sending};
+use crate::record::{Record, Request, Sending, Sequel};
 use crate::units::{Instant, Nanos};
 
 /// A connection that ends later than this after the write may have carried real work.
@@ -32,10 +32,16 @@ pub struct Job {
     waiting_since: Instant,
 }
 
+pub struct Finished {
+    pub record: Record,
+    /// When its slot may be used again.
+    pub freed_at: Instant,
+    pub sequel: Option<Sequel>,
+}
+
 /// What becomes of a job that has left its connection.
 pub enum Fate {
-    /// With the instant at which it gave up its socket.
-    Done(Record, Instant),
+    Done(Finished),
     /// To go out at once, on a new connection.
     Again(Job),
     /// To go out at this instant.
@@ -118,14 +124,22 @@ impl Job {
             sending.retries < policy.retries && now < self.admitted + policy.timeouts.total;
         let is_retry = was_lost && may_retry;
         if !is_replay && !is_retry {
-            let Request { index, asked, .. } = self.request;
+            let Request { index, asked, tags, sequel, .. } = self.request;
             let end = if failure.is_some() { left_at } else { self.active_at };
             let lingered = cut_by == Some(FailureKind::Timeout) && failure.is_none();
             let rest = if kind == Some(FailureKind::Connect) { CONNECT_REST } else { Nanos::ZERO };
-            return Fate::Done(
-                Record { index, asked, sending, reply, end, lingered, failure },
-                left_at + rest,
-            );
+            let record = Record {
+                index,
+                asked,
+                tags,
+                unsent_turns: 0,
+                sending,
+                reply,
+                end,
+                lingered,
+                failure,
+            };
+            return Fate::Done(Finished { record, freed_at: left_at + rest, sequel });
         }
         let again = |sending, at| Self {
             admitted: self.admitted,
@@ -161,7 +175,7 @@ impl Job {
 mod tests {
     use super::*;
     use crate::api::{Arrival, DIALECTS};
-    use crate::record::{Lengths, Stamp};
+    use crate::record::Stamp;
 
     const POLICY: Policy = Policy {
         timeouts: Timeouts { connect: Nanos::MAX, idle: None, total: Nanos::from_secs(3600) },
@@ -179,8 +193,7 @@ mod tests {
 
     /// A job written at time zero that has received `bytes` at `millis`.
     fn job(may_be_stale: bool, bytes: &str, millis: u64) -> Job {
-        let asked = Lengths::default();
-        let request = Request { index: 0, due_after: None, asked, payload: Default::default() };
+        let request = Request::default();
         let sending =
             Sending { start: Some(at(0)), upload: Some(Nanos::ZERO), ..Default::default() };
         let mut job = Job { may_be_stale, ..Job::new(request, sending, DIALECTS[0], at(0)) };
@@ -221,7 +234,9 @@ mod tests {
             panic!("no retry")
         };
         assert!(!again.reader.has_begun() && when == at(109));
-        let Fate::Done(record, _) = lose(again, 120, &policy) else { panic!("a second retry") };
+        let Fate::Done(Finished { record, .. }) = lose(again, 120, &policy) else {
+            panic!("a second retry")
+        };
         assert_eq!((record.sending.retries, record.sending.replays, record.end), (1, 0, at(120)));
     }
 
@@ -230,7 +245,7 @@ mod tests {
         let job = job(false, &format!("{TOKEN}data: [DONE]\n\n"), 5);
         let fate = job.conclude(None, at(55), at(55), DIALECTS[0], &POLICY);
         assert!(
-            matches!(fate, Fate::Done(record, freed) if (record.end, freed) == (at(5), at(55)))
+            matches!(fate, Fate::Done(done) if (done.record.end, done.freed_at) == (at(5), at(55)))
         );
     }
 

@@ -10,11 +10,10 @@ use mio::{Interest, Registry, Token};
 
 use super::Config;
 use super::connection::{Connection, Step};
-use super::job::{Fate, Job};
+use super::job::{Fate, Finished, Job};
 use super::reading::Reading;
 use crate::api::Stage;
 use crate::failure::{Failure, FailureKind};
-use crate::record::Record;
 use crate::units::{Instant, Nanos};
 
 /// A token is a slot number under a serial number, so that none outlives its socket.
@@ -45,8 +44,8 @@ pub struct Pool {
     handshakes: VecDeque<Token>,
     /// Sockets that still hold bytes that were peeked at.
     peeked: VecDeque<Token>,
-    finished: VecDeque<(Record, Instant)>,
-    /// Requests that wait to be retried, by time and index. They hold a slot but no socket.
+    finished: VecDeque<Finished>,
+    /// Retries and later turns, by time and index. They hold a slot but no socket.
     paused: BTreeMap<(Instant, u64), Job>,
     next_sweep: Instant,
     no_spares_until: Instant,
@@ -104,8 +103,7 @@ impl Pool {
         if has_work { Instant::default() } else { self.next_sweep.min(next_retry) }
     }
 
-    /// A finished request, and when its slot became free.
-    pub fn poll_record(&mut self) -> Option<(Record, Instant)> {
+    pub fn poll_finished(&mut self) -> Option<Finished> {
         self.finished.pop_front()
     }
 
@@ -125,6 +123,10 @@ impl Pool {
             Some(token) => self.attach(token, job),
             None => self.settle(Fate::Again(job)),
         }
+    }
+
+    pub fn start_at(&mut self, job: Job, at: Instant) {
+        self.paused.insert((at, job.request.index), job);
     }
 
     /// `quiet_at` is an instant at which every socket was empty or was about to be drained.
@@ -316,9 +318,9 @@ impl Pool {
                 }
                 let (job, open_at) = (connection.job.take(), connection.transport.queue.empty_at);
                 match job.map(|job| self.conclude(job, None, open_at)) {
-                    Some(Fate::Done(record, freed_at)) => {
+                    Some(Fate::Done(finished)) => {
                         self.idle.push_front(token);
-                        self.finished.push_back((record, freed_at));
+                        self.finished.push_back(finished);
                     }
                     again => {
                         self.close(token, None);
@@ -356,10 +358,8 @@ impl Pool {
     fn settle(&mut self, mut fate: Fate) {
         loop {
             fate = match fate {
-                Fate::Done(record, freed_at) => return self.finished.push_back((record, freed_at)),
-                Fate::Later(job, at) => {
-                    return drop(self.paused.insert((at, job.request.index), job));
-                }
+                Fate::Done(finished) => return self.finished.push_back(finished),
+                Fate::Later(job, at) => return self.start_at(job, at),
                 Fate::Again(job) => match self.open() {
                     Ok(token) => {
                         self.attach(token, job);

@@ -4,12 +4,16 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, TryRecvError};
 
+use super::audio::{AudioFigures, PcmFormat};
 use super::audit::Auditor;
+use super::extras::Extras;
 use super::figures::{CountTokens, Figures};
 use super::gaps::Gaps;
+use super::groups::Groups;
 use super::rows::{Detail, Ordered, Row};
 use super::timeline::Timeline;
-use super::{Counts, Distribution, Metric, Selection, Summary};
+use super::{Counts, Distribution, Metric, Modalities, Selection, Summary};
+use crate::failure::{Failure, FailureKind};
 use crate::loop_stats::LoopStats;
 use crate::record::Record;
 use crate::secrets::Secrets;
@@ -27,6 +31,10 @@ pub struct Setting<'a> {
     pub selection: &'a Selection,
     pub count_tokens: CountTokens<'a>,
     pub secrets: &'a Secrets,
+    pub modalities: Modalities,
+    pub pcm: PcmFormat,
+    pub targets: usize,
+    pub is_multi_turn: bool,
     /// Requests are due at set times, and not as slots free.
     pub is_scheduled: bool,
     /// When the first request is due, counted from the origin.
@@ -55,6 +63,8 @@ pub struct Aggregator<'a> {
     gaps: Gaps,
     timeline: Timeline,
     auditor: Auditor,
+    extras: Extras,
+    groups: Groups,
     /// Filled only once some reply has held reasoning.
     first_answers: Vec<Nanos>,
     has_reasoning: bool,
@@ -73,6 +83,8 @@ impl<'a> Aggregator<'a> {
             gaps: Gaps::default(),
             timeline: Timeline::new(origin + setting.first_due),
             auditor: Auditor::new(),
+            extras: Extras::default(),
+            groups: Groups::default(),
             first_answers: Vec::new(),
             has_reasoning: false,
             good_requests: 0,
@@ -108,24 +120,45 @@ impl<'a> Aggregator<'a> {
 
     pub fn add(&mut self, mut record: Record, observer: &mut dyn Observer) {
         let Setting { secrets, count_tokens, selection, .. } = self.setting;
+        let audio = self.check_modalities(&record).unwrap_or_else(|failure| {
+            record.failure.get_or_insert(failure);
+            None
+        });
         if let Some(failure) = &mut record.failure {
             failure.message = secrets.clean_message(&failure.message);
         }
-        let figures = Figures::of(&record, count_tokens);
+        let figures = Figures::of(&record, audio, count_tokens);
         observer.handle_record(&record, &figures);
         self.counts.add(&record, &figures);
         self.auditor.add(&record, &figures, &self.setting, self.origin);
+        self.groups.add(&record, &figures, &self.setting);
         self.last_end = self.last_end.max(record.end);
         if record.failure.is_none() {
             self.gaps.add(&record.reply.bursts);
             self.timeline.add(&record.reply.bursts, figures.token_events, figures.output);
             self.good_requests +=
                 u64::from(selection.goodput.is_some_and(|limits| figures.meets(&limits)));
+            self.extras.add(&record, &figures);
             self.add_first_answer(&record, &figures);
         }
         self.rows.insert(record.index, Row::new(&record, &figures));
         if self.setting.keeps_details {
             self.details.insert(record.index, detail(record, &figures, secrets));
+        }
+    }
+
+    /// Decodes the audio, and fails a reply that lacks a kind of output that was asked for.
+    fn check_modalities(&self, record: &Record) -> Result<Option<AudioFigures>, Failure> {
+        let (asked, reply) = (self.setting.modalities, &record.reply);
+        let audio =
+            AudioFigures::of(reply, record.sending.start.unwrap_or_default(), self.setting.pcm)?;
+        let lacking = |what| {
+            Failure::new(FailureKind::Malformed, format!("{what} was asked for, but none came"))
+        };
+        match audio {
+            None if asked.audio => Err(lacking("audio")),
+            _ if asked.text && reply.bursts.is_empty() => Err(lacking("text")),
+            audio => Ok(audio),
         }
     }
 
@@ -144,13 +177,21 @@ impl<'a> Aggregator<'a> {
     pub fn conclude(self, stats: &LoopStats) -> Summary {
         let (selection, duration) = (self.setting.selection, self.last_end - self.origin);
         let percents = &selection.percentiles;
-        let reported = Metric::ALL.into_iter().filter(|metric| self.reports(*metric));
+        let reported = || Metric::all().filter(|metric| self.reports(*metric));
+        let latencies = reported().filter(|metric| metric.is_latency());
         let latencies: Vec<_> =
-            reported.map(|metric| (metric, self.distribution(metric))).collect();
+            latencies.map(|metric| (metric, self.distribution(metric))).collect();
+        let extras = reported().filter(|metric| !metric.is_latency());
+        let extras =
+            extras.map(|metric| (metric, self.extras.distribution(metric, percents))).collect();
         let starts = || self.rows.iter().filter_map(Row::start);
         let sending =
             starts().max().map(|last| last - self.origin).filter(|span| *span > Nanos::ZERO);
         Summary {
+            origin: self.origin,
+            extras,
+            decode_speed: self.extras.distribution(Metric::DecodeSpeed, percents),
+            groups: self.groups.conclude(&self.rows, &self.setting),
             duration,
             good_requests: selection.goodput.map(|_| self.good_requests),
             achieved_rate: sending.map(|span| starts().count() as f64 / span.as_secs_f64()),
@@ -177,11 +218,12 @@ impl<'a> Aggregator<'a> {
         asked(metric)
             || match metric {
                 Metric::FirstAnswer => self.has_reasoning && asked(Metric::Ttft),
-                Metric::Ttft
-                | Metric::E2el
-                | Metric::TtftFromSchedule
-                | Metric::E2elFromSchedule => self.setting.is_scheduled,
-                _ => false,
+                Metric::Ttft | Metric::TtftFromSchedule => {
+                    self.setting.is_scheduled
+                        && (asked(Metric::Ttft) || self.counts.token_events > 0)
+                }
+                Metric::E2el | Metric::E2elFromSchedule => self.setting.is_scheduled,
+                _ => self.extras.has(metric),
             }
     }
 
@@ -210,7 +252,14 @@ fn detail(record: Record, figures: &Figures, secrets: &Secrets) -> Detail {
             let text = secrets.clean_text(record.reply.answer.unescape());
             let mut bursts = record.reply.bursts;
             bursts.shrink_to_fit();
-            Detail { input, output: figures.output, bursts, text, error: String::new() }
+            Detail {
+                input,
+                output: figures.output,
+                bursts,
+                server_timings: record.reply.server_timings,
+                text,
+                error: String::new(),
+            }
         }
     }
 }

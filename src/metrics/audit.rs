@@ -166,7 +166,7 @@ impl Auditor {
         let steps = u64::from(figures.decode_steps);
         bound(Metric::Ttft, ttft, ttft_slack, Nanos::ZERO);
         bound(Metric::E2el, e2el, e2el_slack, Nanos::ZERO);
-        bound(Metric::Tpot, figures.tpot(), e2el_slack / steps, ttft_slack / steps);
+        bound(Metric::Tpot, figures.tpot, e2el_slack / steps, ttft_slack / steps);
         if let Some((own_wait, queue_time)) = own_wait.zip(figures.queue_time) {
             let from_schedule = |figure: Option<Nanos>| Some(figure? + queue_time);
             bound(

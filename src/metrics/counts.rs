@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::figures::{CountSource, Figures};
 use crate::failure::{Failure, FailureClass, FailureKind};
 use crate::record::Record;
-use crate::units::Tokens;
+use crate::units::{Nanos, Tokens};
 
 /// Messages often hold a request's own numbers, so only this many are kept for a class.
 const MAX_MESSAGES: usize = 3;
@@ -49,6 +49,19 @@ pub struct Counts {
     pub output_tokens: Tokens,
     /// Absent unless the server reports them.
     pub cached_tokens: Option<Tokens>,
+    /// Input tokens in a prefix that was shared on purpose, and those of them that were sent before.
+    pub prefix_tokens: Tokens,
+    pub repeated_prefix_tokens: Tokens,
+    /// The client's own count of the input, which the two above are part of.
+    pub asked_input_tokens: Tokens,
+    /// Texts embedded or ranked.
+    pub sequences: u64,
+    pub audio_duration: Nanos,
+    pub audio_frames: u64,
+    /// Replies whose audio was compressed, so that its duration is unknown.
+    pub compressed_audio: u64,
+    /// Later turns of conversations that ended early.
+    pub unsent_turns: u64,
     pub token_events: u64,
     /// How many requests' output was counted in each way.
     pub output_sources: BTreeMap<CountSource, u64>,
@@ -71,6 +84,7 @@ impl Counts {
     pub(super) fn add(&mut self, record: &Record, figures: &Figures) {
         self.replays += u64::from(record.sending.replays);
         self.retries += u64::from(record.sending.retries);
+        self.unsent_turns += record.unsent_turns;
         match &record.failure {
             None => self.add_success(record, figures),
             Some(failure) if failure.kind() == FailureKind::Interrupted => self.interrupted += 1,
@@ -87,7 +101,22 @@ impl Counts {
             *self.cached_tokens.get_or_insert_default() += cached;
         }
         self.token_events += figures.token_events;
-        *self.output_sources.entry(figures.output_source).or_default() += 1;
+        if figures.output > Tokens::ZERO {
+            *self.output_sources.entry(figures.output_source).or_default() += 1;
+        }
+        self.asked_input_tokens += asked.input;
+        self.sequences += u64::from(record.tags.sequences);
+        if let Some(prefix) = record.tags.prefix {
+            self.prefix_tokens += prefix.tokens;
+            self.repeated_prefix_tokens +=
+                if prefix.is_repeat { prefix.tokens } else { Tokens::ZERO };
+        }
+        if let Some(audio) = figures.audio {
+            let sound = audio.sound.unwrap_or_default();
+            self.audio_duration += sound.duration;
+            self.audio_frames += sound.frames;
+            self.compressed_audio += u64::from(audio.sound.is_none());
+        }
         self.inputs_from_usage += u64::from(usage.input.is_some());
         self.lingered += u64::from(record.lingered);
         self.without_pace += u64::from(figures.hides_its_pace());

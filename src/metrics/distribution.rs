@@ -1,6 +1,6 @@
 //! Mean, spread and percentiles of one latency.
 
-use crate::histogram::{Moments, SpanHistogram, interpolate};
+use crate::histogram::{Moments, SpanHistogram, interpolate, interpolate_spans};
 use crate::units::Nanos;
 
 /// A percentile with fewer samples than this beyond it is weak.
@@ -8,14 +8,14 @@ const FIRM_TAIL: f64 = 5.0;
 
 /// Every figure is absent when there are no samples.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Distribution {
+pub struct Distribution<T = Nanos> {
     pub samples: u64,
-    pub mean: Option<Nanos>,
-    pub deviation: Option<Nanos>,
-    pub median: Option<Nanos>,
+    pub mean: Option<T>,
+    pub deviation: Option<T>,
+    pub median: Option<T>,
     /// Kept for the audit, whichever percentiles were asked for.
-    pub p99: Option<Nanos>,
-    pub percentiles: Vec<(f64, Option<Nanos>)>,
+    pub p99: Option<T>,
+    pub percentiles: Vec<(f64, Option<T>)>,
 }
 
 impl Distribution {
@@ -25,21 +25,53 @@ impl Distribution {
         let mut moments = Moments::default();
         sorted.iter().for_each(|&sample| moments.record(sample, 1));
         let len = sorted.len() as u64;
-        let at = |percent| interpolate(len, percent, |rank| sorted.get(rank as usize).copied());
-        Self::new(len, moments, percents, at)
+        let at =
+            |percent| interpolate_spans(len, percent, |rank| sorted.get(rank as usize).copied());
+        Self::new(len, moments.mean_and_deviation(), percents, at)
     }
 
     pub fn pooled(histogram: &SpanHistogram, percents: &[f64]) -> Self {
-        Self::new(histogram.len(), histogram.moments(), percents, |p| histogram.percentile(p))
+        Self::new(histogram.len(), histogram.moments().mean_and_deviation(), percents, |p| {
+            histogram.percentile(p)
+        })
     }
 
+    pub fn in_millis(&self) -> Distribution<f64> {
+        let millis = |span: Option<Nanos>| span.map(Nanos::as_millis_f64);
+        Distribution {
+            samples: self.samples,
+            mean: millis(self.mean),
+            deviation: millis(self.deviation),
+            median: millis(self.median),
+            p99: millis(self.p99),
+            percentiles: self
+                .percentiles
+                .iter()
+                .map(|&(percent, span)| (percent, millis(span)))
+                .collect(),
+        }
+    }
+}
+
+impl Distribution<f64> {
+    pub fn of_numbers(mut samples: Vec<f64>, percents: &[f64]) -> Self {
+        samples.sort_unstable_by(f64::total_cmp);
+        let (len, count) = (samples.len() as u64, samples.len() as f64);
+        let mean = samples.iter().sum::<f64>() / count;
+        let variance = samples.iter().map(|sample| (sample - mean).powi(2)).sum::<f64>() / count;
+        let at = |percent| interpolate(len, percent, |rank| samples.get(rank as usize).copied());
+        Self::new(len, (len > 0).then_some((mean, variance.sqrt())), percents, at)
+    }
+}
+
+impl<T> Distribution<T> {
     fn new(
         samples: u64,
-        moments: Moments,
+        moments: Option<(T, T)>,
         percents: &[f64],
-        at: impl Fn(f64) -> Option<Nanos>,
+        at: impl Fn(f64) -> Option<T>,
     ) -> Self {
-        let (mean, deviation) = moments.mean_and_deviation().unzip();
+        let (mean, deviation) = moments.unzip();
         let percentiles = percents.iter().map(|&percent| (percent, at(percent))).collect();
         Self { samples, mean, deviation, median: at(50.0), p99: at(99.0), percentiles }
     }

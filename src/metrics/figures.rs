@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use super::GoodputLimits;
+use super::audio::AudioFigures;
 use crate::record::{Record, Reply, Stamp};
 use crate::units::{Instant, Nanos, Tokens};
 
@@ -20,7 +21,7 @@ pub enum CountSource {
 /// Counts the tokens of a text, if there is a tokenizer.
 pub type CountTokens<'a> = &'a (dyn Fn(&str) -> Option<Tokens> + Sync);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Figures {
     pub input: Tokens,
     pub output: Tokens,
@@ -31,6 +32,10 @@ pub struct Figures {
     pub ttft: Option<Nanos>,
     pub first_answer: Option<Nanos>,
     pub e2el: Option<Nanos>,
+    pub tpot: Option<Nanos>,
+    /// Tokens per second after the first read of any.
+    pub decode_speed: Option<f64>,
+    pub audio: Option<AudioFigures>,
     /// The token steps that TPOT is the mean of; zero when it is undefined.
     pub decode_steps: u32,
     /// From being due until the start.
@@ -41,7 +46,7 @@ pub struct Figures {
 }
 
 impl Figures {
-    pub fn of(record: &Record, count_tokens: CountTokens<'_>) -> Self {
+    pub fn of(record: &Record, audio: Option<AudioFigures>, count_tokens: CountTokens<'_>) -> Self {
         let (reply, start) = (&record.reply, record.sending.start);
         let since_start = |at: Option<Instant>| Some(at? - start?);
         let (output, output_source) = output_tokens(reply, count_tokens);
@@ -49,7 +54,19 @@ impl Figures {
         let end = last_token.into_iter().chain(reply.finish).max_by_key(|end| (end.at, end.slack));
         let came_at_once = came_at_once(reply, start.unwrap_or_default());
         let steps = if came_at_once { Tokens::ZERO } else { output - Tokens(1) };
+        let first = reply.bursts.first();
+        let decoding = first
+            .zip(end)
+            .map(|(first, end)| end.at - first.stamp.at)
+            .filter(|_| steps > Tokens::ZERO);
+        let decoded =
+            first.map(|first| output - first.tokens_so_far.max(Tokens(first.events.into())));
+        let speed =
+            decoded.zip(decoding).map(|(tokens, span)| tokens.as_f64() / span.as_secs_f64());
         Self {
+            tpot: decoding.map(|span| span / steps.0),
+            decode_speed: speed.filter(|speed| speed.is_finite() && *speed > 0.0),
+            audio,
             input: reply.usage.input.unwrap_or(record.asked.input),
             output,
             output_source,
@@ -58,7 +75,7 @@ impl Figures {
             first_event: since_start(reply.first_event),
             ttft: since_start(reply.bursts.first().map(|burst| burst.stamp.at)),
             first_answer: since_start(reply.first_answer),
-            e2el: since_start(end.map(|end| end.at)),
+            e2el: since_start(end.map(|end| end.at)).max(audio.map(|audio| audio.end)),
             decode_steps: u32::try_from(steps.0).unwrap_or(u32::MAX),
             queue_time: start.map(|start| start - record.sending.due),
             ttft_slack: reply.bursts.first().map_or(Nanos::ZERO, |burst| burst.first_slack()),
@@ -66,13 +83,9 @@ impl Figures {
         }
     }
 
-    pub fn tpot(&self) -> Option<Nanos> {
-        tpot(self.ttft, self.e2el, self.decode_steps)
-    }
-
     /// Several tokens came, but all at once, so nothing is known of their pace.
     pub fn hides_its_pace(&self) -> bool {
-        self.output > Tokens(1) && self.tpot().is_none()
+        self.output > Tokens(1) && self.tpot.is_none()
     }
 
     pub fn meets(&self, limits: &GoodputLimits) -> bool {
@@ -81,12 +94,8 @@ impl Figures {
         };
         within(self.ttft, limits.ttft)
             && within(self.e2el, limits.e2el)
-            && (self.output <= Tokens(1) || within(self.tpot(), limits.tpot))
+            && (self.output <= Tokens(1) || within(self.tpot, limits.tpot))
     }
-}
-
-pub(super) fn tpot(ttft: Option<Nanos>, e2el: Option<Nanos>, steps: u32) -> Option<Nanos> {
-    Some((e2el? - ttft?) / u64::from(steps)).filter(|_| steps > 0)
 }
 
 /// One read, or a buffer flushed in several: many events to a read, faster than any model, after a

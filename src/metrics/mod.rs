@@ -1,11 +1,15 @@
 //! The aggregator, and every formula. Only successful requests enter a figure.
 
 mod aggregator;
+mod audio;
 mod audit;
 mod counts;
 mod distribution;
+mod extras;
 mod figures;
 mod gaps;
+mod groups;
+mod metric;
 mod rows;
 mod summary;
 #[cfg(test)]
@@ -13,60 +17,23 @@ mod tests;
 mod timeline;
 
 pub use aggregator::{Aggregator, Observer, Setting};
+pub use audio::PcmFormat;
 pub use audit::{Audit, Cause, Clock};
 pub use counts::Counts;
 pub use distribution::Distribution;
 pub use figures::{CountSource, Figures};
 pub use gaps::gaps;
+pub use groups::{Group, GroupKey};
+pub use metric::{Metric, Unit};
 pub use summary::Summary;
 
 use crate::units::Nanos;
 
-/// A latency whose distribution can be reported.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Metric {
-    Ttft,
-    FirstAnswer,
-    Tpot,
-    Itl,
-    E2el,
-    TtftFromSchedule,
-    E2elFromSchedule,
-    ClientQueueTime,
-    E2elIncludingClientQueue,
-}
-
-impl Metric {
-    pub const ALL: [Self; 9] = [
-        Self::Ttft,
-        Self::FirstAnswer,
-        Self::Tpot,
-        Self::Itl,
-        Self::E2el,
-        Self::TtftFromSchedule,
-        Self::E2elFromSchedule,
-        Self::ClientQueueTime,
-        Self::E2elIncludingClientQueue,
-    ];
-
-    /// Its name in flags and JSON keys.
-    pub fn key(self) -> &'static str {
-        match self {
-            Self::Ttft => "ttft",
-            Self::FirstAnswer => "first_answer",
-            Self::Tpot => "tpot",
-            Self::Itl => "itl",
-            Self::E2el => "e2el",
-            Self::TtftFromSchedule => "ttft_from_schedule",
-            Self::E2elFromSchedule => "e2el_from_schedule",
-            Self::ClientQueueTime => "client_queue_time",
-            Self::E2elIncludingClientQueue => "e2el_including_client_queue",
-        }
-    }
-
-    pub fn named(key: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|metric| metric.key() == key)
-    }
+/// What a reply must hold to succeed, beyond what its dialect demands.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Modalities {
+    pub text: bool,
+    pub audio: bool,
 }
 
 /// The limits that a request must meet to count towards goodput.
@@ -81,6 +48,8 @@ pub struct GoodputLimits {
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
     pub metrics: Vec<Metric>,
+    /// Other tools' names that were used for some of them, under which the result repeats them.
+    pub aliases: Vec<(&'static str, Metric)>,
     pub percentiles: Vec<f64>,
     pub goodput: Option<GoodputLimits>,
 }

@@ -4,8 +4,9 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use super::Metric;
-use super::figures::{self, Figures};
-use crate::record::{Burst, Record};
+use super::figures::Figures;
+use super::groups::Membership;
+use crate::record::{Burst, Record, ServerTimings};
 use crate::units::{Instant, Nanos, Tokens};
 
 /// An optional span in one word.
@@ -30,7 +31,9 @@ pub struct Row {
     queue_time: Packed,
     ttft: Packed,
     e2el: Packed,
-    decode_steps: u32,
+    /// In nanoseconds, to seven digits; NaN when it is undefined.
+    tpot: f32,
+    pub(super) membership: Membership,
     succeeded: bool,
 }
 
@@ -42,7 +45,8 @@ impl Row {
             queue_time: Packed::new(figures.queue_time),
             ttft: Packed::new(figures.ttft),
             e2el: Packed::new(figures.e2el),
-            decode_steps: figures.decode_steps,
+            tpot: figures.tpot.map_or(f32::NAN, |tpot| tpot.0 as f32),
+            membership: Membership::of(record.tags),
             succeeded: record.failure.is_none(),
         }
     }
@@ -61,12 +65,12 @@ impl Row {
         let (ttft, e2el) = (self.ttft.get(), self.e2el.get());
         match metric {
             Metric::Ttft => ttft,
-            Metric::Tpot => figures::tpot(ttft, e2el, self.decode_steps),
+            Metric::Tpot => (!self.tpot.is_nan()).then_some(Nanos(self.tpot as u64)),
             Metric::E2el => e2el,
             Metric::TtftFromSchedule => Some(queue_time + ttft?),
             Metric::E2elFromSchedule | Metric::E2elIncludingClientQueue => Some(queue_time + e2el?),
             Metric::ClientQueueTime => Some(queue_time),
-            Metric::Itl | Metric::FirstAnswer => None,
+            _ => None,
         }
     }
 }
@@ -77,6 +81,7 @@ pub struct Detail {
     pub input: Tokens,
     pub output: Tokens,
     pub bursts: Vec<Burst>,
+    pub server_timings: ServerTimings,
     pub text: String,
     pub error: String,
 }

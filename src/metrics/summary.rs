@@ -1,11 +1,14 @@
 //! All that a run found.
 
+use std::collections::BTreeMap;
+
 use super::rows::{Detail, Ordered, Row};
-use super::{Audit, Counts, Distribution, Metric};
-use crate::units::{Nanos, Tokens};
+use super::{Audit, Counts, Distribution, Group, GroupKey, Metric};
+use crate::units::{Instant, Nanos, Tokens};
 
 #[derive(Debug)]
 pub struct Summary {
+    pub origin: Instant,
     pub counts: Counts,
     /// From the schedule's start until the last request ended.
     pub duration: Nanos,
@@ -18,6 +21,10 @@ pub struct Summary {
     pub peak_concurrency: u64,
     /// The latencies to report, in order.
     pub latencies: Vec<(Metric, Distribution)>,
+    /// The other metrics to report, each in its unit.
+    pub extras: Vec<(Metric, Distribution<f64>)>,
+    pub decode_speed: Distribution<f64>,
+    pub groups: BTreeMap<GroupKey, Group>,
     pub connect: Distribution,
     pub tls_handshake: Distribution,
     pub audit: Audit,
@@ -28,19 +35,49 @@ pub struct Summary {
 
 impl Summary {
     pub fn request_throughput(&self) -> Option<f64> {
-        self.per_second(self.counts.completed)
+        self.per_second(self.counts.completed as f64)
     }
 
     pub fn request_goodput(&self) -> Option<f64> {
-        self.per_second(self.good_requests?)
+        self.per_second(self.good_requests? as f64)
     }
 
     pub fn output_throughput(&self) -> Option<f64> {
-        self.per_second(self.counts.output_tokens.0)
+        self.per_second(self.counts.output_tokens.as_f64())
     }
 
     pub fn total_token_throughput(&self) -> Option<f64> {
-        self.per_second((self.counts.input_tokens + self.counts.output_tokens).0)
+        self.per_second((self.counts.input_tokens + self.counts.output_tokens).as_f64())
+    }
+
+    pub fn sequence_throughput(&self) -> Option<f64> {
+        self.per_second(self.counts.sequences as f64)
+    }
+
+    /// Seconds of audio per second.
+    pub fn audio_throughput(&self) -> Option<f64> {
+        self.per_second(self.counts.audio_duration.as_secs_f64())
+    }
+
+    /// The shares of the input that lay in a shared prefix, and in one that had been sent before.
+    pub fn prefix_shares(&self) -> Option<(f64, f64)> {
+        let Counts { prefix_tokens, repeated_prefix_tokens, asked_input_tokens, .. } = self.counts;
+        let share = |tokens: Tokens| tokens.as_f64() / asked_input_tokens.as_f64();
+        (prefix_tokens > Tokens::ZERO)
+            .then(|| (share(prefix_tokens), share(repeated_prefix_tokens)))
+    }
+
+    /// The share of the input that the server took from its cache.
+    pub fn cached_share(&self) -> Option<f64> {
+        Some(self.counts.cached_tokens?.as_f64() / self.counts.input_tokens.as_f64())
+            .filter(|share| share.is_finite())
+    }
+
+    /// Every reported metric in its unit, in order.
+    pub fn distributions(&self) -> impl Iterator<Item = (Metric, Distribution<f64>)> {
+        let latencies =
+            self.latencies.iter().map(|(metric, latency)| (*metric, latency.in_millis()));
+        latencies.chain(self.extras.iter().cloned())
     }
 
     pub fn tokens_per_event(&self) -> Option<f64> {
@@ -57,7 +94,7 @@ impl Summary {
         self.connect.samples
     }
 
-    fn per_second(&self, count: u64) -> Option<f64> {
-        (self.duration > Nanos::ZERO).then(|| count as f64 / self.duration.as_secs_f64())
+    pub fn per_second(&self, amount: f64) -> Option<f64> {
+        (self.duration > Nanos::ZERO).then(|| amount / self.duration.as_secs_f64())
     }
 }

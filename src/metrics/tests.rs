@@ -3,7 +3,7 @@
 use super::*;
 use crate::failure::{Failure, FailureKind};
 use crate::loop_stats::LoopStats;
-use crate::record::{Burst, Record, Stamp};
+use crate::record::{AudioData, AudioPacket, Burst, PrefixUse, Record, Stamp};
 use crate::secrets::Secrets;
 use crate::units::{Instant, Tokens};
 
@@ -40,9 +40,18 @@ fn summarise_with(records: Vec<Record>, adjust: impl FnOnce(&mut Setting<'_>)) -
     let goodput = Some(GoodputLimits { tpot: Some(ms(20)), ttft: Some(ms(150)), e2el: None });
     let metrics = vec![Metric::Ttft, Metric::Tpot, Metric::Itl, Metric::E2el];
     let mut setting = Setting {
-        selection: &Selection { metrics, percentiles: vec![25.0, 99.0], goodput },
+        selection: &Selection {
+            metrics,
+            aliases: Vec::new(),
+            percentiles: vec![25.0, 99.0],
+            goodput,
+        },
         count_tokens: &|text| Some(Tokens::of(text.split_whitespace().count())),
         secrets: &Secrets::default(),
+        modalities: Modalities::default(),
+        pcm: PcmFormat::mono_16_bit(24_000),
+        targets: 1,
+        is_multi_turn: false,
         is_scheduled: false,
         first_due: Nanos::ZERO,
         pool_is_the_limit: false,
@@ -93,6 +102,56 @@ fn running_usage_places_tokens_in_their_second() {
         burst.tokens_so_far = Tokens(so_far);
     }
     assert_eq!(summarise(vec![record]).peak_output, Some(Tokens(10)));
+}
+
+#[test]
+fn decode_speed_leaves_out_all_that_the_first_event_held_and_counts_hidden_tokens() {
+    let mut front_loaded = request(0, [100, 150, 200], Some(20));
+    front_loaded.reply.bursts[0].tokens_so_far = Tokens(10);
+    let hidden = request(0, [100, 200], Some(11));
+    assert_eq!(
+        summarise(vec![front_loaded, hidden]).decode_speed.percentiles,
+        [(25.0, Some(100.0)), (99.0, Some(100.0))]
+    );
+}
+
+#[test]
+fn audio_extends_e2el_but_not_tpot_and_must_come_if_asked_for() {
+    let mut spoken = request(0, [100, 110], Some(2));
+    let stamp = Stamp { at: Instant(ms(500)), slack: Nanos::ZERO };
+    spoken.reply.audio.push(AudioPacket { stamp, data: AudioData::Pcm(48_000) });
+    let silent = request(0, [100, 110], Some(2));
+    let summary = summarise_with(vec![spoken, silent], |setting| setting.modalities.audio = true);
+    assert_eq!((summary.counts.completed, summary.counts.failed), (1, 1));
+    assert_eq!(latency(&summary, Metric::Tpot).mean, Some(ms(10)));
+    assert_eq!(latency(&summary, Metric::E2el).mean, Some(ms(500)));
+    let means: Vec<_> =
+        summary.extras.iter().map(|(metric, found)| (metric.key(), found.mean.unwrap())).collect();
+    assert_eq!(
+        means,
+        [
+            ("audio_ttfp", 500.0),
+            ("audio_rtf", 0.5),
+            ("audio_duration", 1.0),
+            ("audio_underrun", 0.0)
+        ]
+    );
+}
+
+#[test]
+fn first_and_repeated_uses_of_a_prefix_are_told_apart() {
+    let uses = [(false, 400), (true, 20), (true, 40), (true, 60)].map(|(is_repeat, ttft)| {
+        let mut record = request(0, [ttft], Some(1));
+        (record.asked.input, record.tags.prefix) =
+            (Tokens(100), Some(PrefixUse { tokens: Tokens(80), is_repeat }));
+        record
+    });
+    let summary = summarise(uses.into());
+    let ttfts: Vec<_> = summary.groups.values().map(|group| group.latencies[0].1.median).collect();
+    assert_eq!(
+        (ttfts, summary.prefix_shares()),
+        (vec![Some(ms(400)), Some(ms(40))], Some((0.8, 0.6)))
+    );
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The console's account of the client itself: its connections, its counts and its self-audit.
 
-use super::console::{MISSING, Table, names};
+use super::console::{MISSING, Table};
+use super::statistics::names;
 use crate::metrics::{Audit, Cause, CountSource, Distribution, Metric};
 use crate::plan::Plan;
 use crate::run::Outcome;
@@ -14,22 +15,29 @@ pub(super) fn write(table: &mut Table, plan: &Plan, outcome: &Outcome) {
         table.row("Retries:", counts.retries);
     }
     spread(table, "Connect time", &summary.connect);
-    if plan.target.is_tls {
+    if summary.tls_handshake.samples > 0 {
         spread(table, "TLS handshake", &summary.tls_handshake);
     }
     if audit.socket_waits > 0 {
         let waits = format_args!("{}, at most {}", audit.socket_waits, audit.longest_socket_wait);
         table.row("Requests that waited for a socket:", waits);
     }
-    if plan.load.rate.is_some() {
+    if plan.load.pace.is_scheduled() {
         table.number("Request rate achieved (RPS):", summary.achieved_rate);
     }
     let is_exact = outcome.facts.tokenizer_id.is_some();
     table.row("Prompt lengths:", if is_exact { "by the tokenizer" } else { "approximate" });
-    if let Some(cached) = counts.cached_tokens {
-        table.row("Cached input tokens:", cached);
+    let percent = |share: f64| format!("{:.1}%", share * 100.0);
+    if let Some((shared, repeated)) = summary.prefix_shares() {
+        table.row(
+            "Input in a shared prefix:",
+            format_args!("{}, {} repeated", percent(shared), percent(repeated)),
+        );
     }
-    if counts.completed > 0 {
+    if let Some((cached, share)) = counts.cached_tokens.zip(summary.cached_share()) {
+        table.row("Cached input tokens:", format_args!("{cached}, {}", percent(share)));
+    }
+    if !counts.output_sources.is_empty() {
         let sources = counts.output_sources.keys().map(|source| match source {
             CountSource::Usage => "server's usage",
             CountSource::Tokenizer => "tokenizer",
@@ -37,6 +45,7 @@ pub(super) fn write(table: &mut Table, plan: &Plan, outcome: &Outcome) {
         });
         table.row("Output counted by:", sources.collect::<Vec<_>>().join(", "));
         table.number("Tokens per event:", summary.tokens_per_event());
+        table.number("Decode speed, median (tok/s):", summary.decode_speed.median);
     }
 
     table.title("Self-audit", '-');

@@ -2,7 +2,9 @@
 
 use std::fmt::{self, Display};
 
+use super::statistics::{names, unit_endings};
 use super::{Report, client_block, hint_for, printable};
+use crate::api::Output;
 use crate::metrics::{Distribution, Metric};
 use crate::units::Nanos;
 
@@ -27,6 +29,10 @@ impl Table {
         self.row(label, value.map_or(MISSING.to_owned(), |value| format!("{value:.2}")));
     }
 
+    pub fn into_text(self) -> String {
+        self.0
+    }
+
     pub fn line(&mut self, text: impl Display) {
         self.0 += &printable(&text.to_string());
         self.0.push('\n');
@@ -37,10 +43,11 @@ impl Display for Report<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (mut table, summary) = (Table::default(), &self.outcome.summary);
         self.totals(&mut table);
-        for (metric, distribution) in &summary.latencies {
-            latency(&mut table, *metric, distribution);
+        for (metric, distribution) in summary.distributions() {
+            block(&mut table, metric, &distribution);
         }
         table.title("", '=');
+        self.write_groups(&mut table);
         client_block::write(&mut table, self.plan, self.outcome);
         for (class, group) in &summary.counts.failures {
             table.line(format_args!("Failed, {class}: {} requests", group.count));
@@ -68,47 +75,48 @@ impl Report<'_> {
         if let Some(limit) = load.max_concurrency {
             table.row("Maximum request concurrency:", limit);
         }
-        if let Some(rate) = load.rate {
+        if let Some(rate) = load.pace.rate() {
             table.number("Request rate configured (RPS):", Some(rate.0));
         }
         table.number("Benchmark duration (s):", Some(summary.duration.as_secs_f64()));
         table.row("Total input tokens:", counts.input_tokens);
-        table.row("Total generated tokens:", counts.output_tokens);
+        let output = self.plan.dialect.output;
+        let has_tokens = matches!(output, Output::Text | Output::TextAndAudio);
+        if has_tokens {
+            table.row("Total generated tokens:", counts.output_tokens);
+        }
         table.number("Request throughput (req/s):", summary.request_throughput());
+        if output == Output::Numbers {
+            table.number("Input throughput (inputs/s):", summary.sequence_throughput());
+        }
         if summary.good_requests.is_some() {
             table.number("Request goodput (req/s):", summary.request_goodput());
         }
-        table.number("Output token throughput (tok/s):", summary.output_throughput());
-        let peak_output = summary.peak_output.map(|tokens| tokens.as_f64());
-        table.number("Peak output token throughput (tok/s):", peak_output);
-        table.number("Peak concurrent requests:", Some(summary.peak_concurrency as f64));
+        if has_tokens {
+            table.number("Output token throughput (tok/s):", summary.output_throughput());
+            let peak_output = summary.peak_output.map(|tokens| tokens.as_f64());
+            table.number("Peak output token throughput (tok/s):", peak_output);
+        }
+        if output != Output::Numbers {
+            table.number("Peak concurrent requests:", Some(summary.peak_concurrency as f64));
+        }
         table.number("Total token throughput (tok/s):", summary.total_token_throughput());
-    }
-}
-
-/// A metric's block title, and its name in a row.
-pub(super) fn names(metric: Metric) -> (&'static str, &'static str) {
-    match metric {
-        Metric::Ttft => ("Time to First Token", "TTFT"),
-        Metric::FirstAnswer => ("Time to First Answer Token", "First Answer"),
-        Metric::Tpot => ("Time per Output Token (excl. 1st token)", "TPOT"),
-        Metric::Itl => ("Inter-token Latency", "ITL"),
-        Metric::E2el => ("End-to-end Latency", "E2EL"),
-        Metric::TtftFromSchedule => ("Time to First Token from Schedule", "TTFT from Schedule"),
-        Metric::E2elFromSchedule => ("End-to-end Latency from Schedule", "E2EL from Schedule"),
-        Metric::ClientQueueTime => ("Client-side Queueing", "Client Queue Time"),
-        Metric::E2elIncludingClientQueue => {
-            ("Queue-inclusive End-to-end Latency", "E2EL incl. Client Queue")
+        if counts.audio_duration > Nanos::ZERO {
+            table.number(
+                "Total audio duration generated (s):",
+                Some(counts.audio_duration.as_secs_f64()),
+            );
+            table.row("Total audio frames generated:", counts.audio_frames);
+            table.number("Audio throughput (audio s/s):", summary.audio_throughput());
         }
     }
 }
 
-fn latency(table: &mut Table, metric: Metric, distribution: &Distribution) {
-    let (title, name) = names(metric);
+fn block(table: &mut Table, metric: Metric, distribution: &Distribution<f64>) {
+    let ((title, name), (unit, _)) = (names(metric), unit_endings(metric.unit()));
     table.title(title, '-');
-    let mut row = |statistic: &str, value: Option<Nanos>| {
-        table.number(&format!("{statistic} {name} (ms):"), value.map(Nanos::as_millis_f64));
-    };
+    let mut row =
+        |statistic: &str, value| table.number(&format!("{statistic} {name}{unit}:"), value);
     row("Mean", distribution.mean);
     row("Median", distribution.median);
     for (percent, value) in &distribution.percentiles {

@@ -5,8 +5,11 @@ use std::io::{self, Write};
 use serde::{Serialize, Serializer};
 use serde_json::{Map, Value, json};
 
+use super::statistics::{named_statistics, unit_endings};
 use super::{Report, SCHEMA, client_block};
-use crate::metrics::{Audit, Distribution, Metric, Summary, gaps};
+use crate::api::Output;
+use crate::metrics::{Audit, Distribution, GroupKey, Metric, Summary, Unit, gaps};
+use crate::plan::Pace;
 use crate::run::Stop;
 use crate::units::Nanos;
 
@@ -22,6 +25,8 @@ enum Column {
     QueueTimes,
     GeneratedTexts,
     Errors,
+    ServerQueueTimes,
+    ServerTtfts,
 }
 
 /// Each column's key, and whether only a detailed result has it.
@@ -58,15 +63,14 @@ impl<'a> Object<'a> {
         self.put(key, Entry::Value(value.into()));
     }
 
-    fn set_distribution(&mut self, name: &str, distribution: &Distribution) {
-        let Distribution { mean, median, deviation, .. } = *distribution;
-        let named = [("mean", mean), ("median", median), ("std", deviation)]
-            .map(|(s, v)| (s.to_owned(), v));
-        let percentiles =
-            distribution.percentiles.iter().map(|(p, value)| (format!("p{p}"), *value));
-        for (statistic, value) in named.into_iter().chain(percentiles) {
-            self.set(&format!("{statistic}_{name}_ms"), value.map(Nanos::as_millis_f64));
+    fn set_distribution(&mut self, name: &str, unit: Unit, distribution: &Distribution<f64>) {
+        for (statistic, value) in named_statistics(distribution) {
+            self.set(&format!("{statistic}_{name}{}", unit_endings(unit).1), value);
         }
+    }
+
+    fn set_latency(&mut self, name: &str, latency: &Distribution) {
+        self.set_distribution(name, Unit::Millis, &latency.in_millis());
     }
 }
 
@@ -93,6 +97,12 @@ impl Serialize for Entry<'_> {
             }
             Column::QueueTimes => out.collect_seq(rows.map(|row| seconds(row.queue_time()))),
             Column::GeneratedTexts => out.collect_seq(details.map(|detail| &detail.text)),
+            Column::ServerQueueTimes => out.collect_seq(
+                details.map(|detail| detail.server_timings.queue.map(Nanos::as_secs_f64)),
+            ),
+            Column::ServerTtfts => out.collect_seq(
+                details.map(|detail| detail.server_timings.ttft.map(Nanos::as_secs_f64)),
+            ),
             Column::Errors => out.collect_seq(details.map(|detail| &detail.error)),
         }
     }
@@ -102,7 +112,12 @@ impl Report<'_> {
     pub(super) fn write_json(&self, out: &mut dyn Write, detailed: bool) -> io::Result<()> {
         let mut object = Object::default();
         self.set_settings(&mut object);
-        self.set_figures(&mut object, detailed);
+        match self.plan.dialect.output {
+            Output::Numbers => self.set_pooling_totals(&mut object, detailed),
+            _ => self.set_totals(&mut object, detailed),
+        }
+        self.set_metrics(&mut object);
+        self.set_new_figures(&mut object);
         object.set("tokenwire", self.run_facts());
         let entries = object.0.iter().map(|(key, entry)| (key, entry));
         Ok(serde_json::Serializer::new(out).collect_map(entries)?)
@@ -119,17 +134,49 @@ impl Report<'_> {
         object.set("tokenizer_id", facts.tokenizer_id.as_deref());
         object.set(
             "num_prompts",
-            plan.load.requests.unwrap_or(self.outcome.summary.counts.requests()),
+            plan.load.num_prompts.unwrap_or(self.outcome.summary.counts.requests().cast_signed()),
         );
         for (key, value) in &plan.output.metadata {
             object.set(key, value.as_str());
         }
-        object.set("request_rate", finite(plan.load.rate.map_or(f64::INFINITY, |rate| rate.0)));
+        object.set(
+            "request_rate",
+            finite(plan.load.pace.rate().map_or(f64::INFINITY, |rate| rate.0)),
+        );
         object.set("burstiness", finite(plan.load.burstiness));
         object.set("max_concurrency", plan.load.max_concurrency);
+        if let Pace::Ramp(ramp) = plan.load.pace {
+            object.set("ramp_up_strategy", ramp.name());
+            object.set("ramp_up_start_rps", ramp.start);
+            object.set("ramp_up_end_rps", ramp.end);
+        }
     }
 
-    fn set_figures<'a>(&'a self, object: &mut Object<'a>, detailed: bool) {
+    fn set_pooling_totals<'a>(&'a self, object: &mut Object<'a>, detailed: bool) {
+        let summary = &self.outcome.summary;
+        object.set("duration", summary.duration.as_secs_f64());
+        object.set("completed", summary.counts.completed);
+        object.set("failed", summary.counts.failed);
+        object.set("total_input_tokens", summary.counts.input_tokens.0);
+        object.set("total_input_sequences", summary.counts.sequences);
+        object.set("request_throughput", summary.request_throughput());
+        object.set("input_sequence_throughput", summary.sequence_throughput());
+        object.set("total_token_throughput", summary.total_token_throughput());
+        for (key, column, is_detail) in COLUMNS {
+            let applies = matches!(
+                column,
+                Column::InputLens | Column::Latencies | Column::QueueTimes | Column::Errors
+            );
+            if applies && (detailed || !is_detail) {
+                object.put(key, Entry::Column(column, summary));
+            }
+        }
+        if summary.good_requests.is_some() {
+            object.set("request_goodput", summary.request_goodput());
+        }
+    }
+
+    fn set_totals<'a>(&'a self, object: &mut Object<'a>, detailed: bool) {
         let summary = &self.outcome.summary;
         object.set("duration", summary.duration.as_secs_f64());
         object.set("completed", summary.counts.completed);
@@ -148,19 +195,65 @@ impl Report<'_> {
         object.set("max_concurrent_requests", summary.peak_concurrency);
         // Seconds of input audio per second, of which text requests have none.
         object.set("rtfx", 0.0);
-        for (metric, distribution) in &summary.latencies {
-            object.set_distribution(metric.key(), distribution);
+        let has_server_timings =
+            summary.details.iter().any(|detail| detail.server_timings != Default::default());
+        if has_server_timings {
+            object.put("server_queue_times", Entry::Column(Column::ServerQueueTimes, summary));
+            object.put("server_ttfts", Entry::Column(Column::ServerTtfts, summary));
         }
-        if self.plan.load.rate.is_some() {
+        if matches!(self.plan.dialect.output, Output::Audio | Output::TextAndAudio) {
+            object.set("total_audio_duration_s", summary.counts.audio_duration.as_secs_f64());
+            object.set("total_audio_frames", summary.counts.audio_frames);
+            object.set("audio_throughput", summary.audio_throughput());
+        }
+    }
+
+    fn set_metrics(&self, object: &mut Object<'_>) {
+        let changes = self.outcome.rate_changes.iter().map(|(rps, at)| {
+            let at = jiff::Timestamp::from_nanosecond(at.0.0.into()).unwrap_or_default();
+            let local = jiff::tz::TimeZone::system().to_datetime(at);
+            json!({ "rps": rps, "timestamp": format!("{local:.6}") })
+        });
+        if !self.outcome.rate_changes.is_empty() {
+            object.set("rps_change_events", changes.collect::<Value>());
+        }
+        for (metric, distribution) in self.outcome.summary.distributions() {
+            let aliases = self.plan.selection.aliases.iter().filter(|(_, meant)| *meant == metric);
+            for name in [metric.key()].into_iter().chain(aliases.map(|(alias, _)| *alias)) {
+                object.set_distribution(name, metric.unit(), &distribution);
+            }
+        }
+    }
+
+    fn set_new_figures(&self, object: &mut Object<'_>) {
+        let summary = &self.outcome.summary;
+        if self.plan.load.pace.is_scheduled() {
             object.set("achieved_request_rate", summary.achieved_rate);
         }
         object.set("total_cached_tokens", summary.counts.cached_tokens.map(|tokens| tokens.0));
-        object.set("mean_tokens_per_event", summary.tokens_per_event());
-        object.set_distribution("send_lag", &summary.audit.send_lag);
-        object.set_distribution("connect", &summary.connect);
-        if self.plan.target.is_tls {
-            object.set_distribution("tls_handshake", &summary.tls_handshake);
+        object.set("cached_share", summary.cached_share());
+        if let Some((shared, repeated)) = summary.prefix_shares() {
+            object.set("prefix_share", shared);
+            object.set("repeated_prefix_share", repeated);
         }
+        for (is_repeat, name) in [(false, "ttft_first_prefix"), (true, "ttft_repeated_prefix")] {
+            let group = summary.groups.get(&GroupKey::Prefix { is_repeat });
+            if let Some((_, ttft)) = group.and_then(|group| group.latencies.first()) {
+                object.set_latency(name, ttft);
+            }
+        }
+        object.set("mean_tokens_per_event", summary.tokens_per_event());
+        object.set_distribution(
+            Metric::DecodeSpeed.key(),
+            Unit::TokensPerSecond,
+            &summary.decode_speed,
+        );
+        object.set_latency("send_lag", &summary.audit.send_lag);
+        object.set_latency("connect", &summary.connect);
+        if self.plan.targets.iter().any(|target| target.is_tls) {
+            object.set_latency("tls_handshake", &summary.tls_handshake);
+        }
+        self.group_lists().into_iter().for_each(|(key, list)| object.set(&key, list));
     }
 
     fn run_facts(&self) -> Value {
@@ -173,7 +266,7 @@ impl Report<'_> {
             summary.latencies.iter().map(|(metric, d)| (metric.key().to_owned(), d.samples.into()));
         let stopped = self.outcome.stop.as_ref().map(|stop| match stop {
             Stop::Interrupted => "interrupted",
-            Stop::Unreachable(_) => "unreachable",
+            Stop::Unreachable { .. } => "unreachable",
             Stop::Hopeless(_) => "all_failed",
             Stop::Broken(_) => "client_error",
         });
@@ -187,6 +280,7 @@ impl Report<'_> {
             "partial": stopped.is_some(),
             "stopped": stopped,
             "interrupted": counts.interrupted,
+            "unsent_turns": counts.unsent_turns,
             "failures": failures.collect::<Vec<_>>(),
             "dataset": plan.dataset.name(),
             "seed": plan.seeds.shape,

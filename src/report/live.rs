@@ -12,7 +12,7 @@ use crate::metrics::{Figures, Observer};
 use crate::plan::Output;
 use crate::record::Record;
 use crate::sys;
-use crate::units::{Instant, WallTime};
+use crate::units::Instant;
 
 pub struct Live {
     bar: ProgressBar,
@@ -53,7 +53,7 @@ impl Live {
 
 impl Observer for Live {
     fn handle_start(&mut self, origin: Instant) {
-        let wall = WallTime(sys::wall_time().0 - (sys::now() - origin));
+        let wall = sys::wall_time_at(origin);
         self.origin = Origin { instant: origin, wall };
         self.bar.reset_elapsed();
     }

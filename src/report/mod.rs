@@ -3,11 +3,14 @@
 pub mod calibration;
 mod client_block;
 mod console;
+mod groups;
 mod json;
 mod live;
 mod notes;
+pub mod preview;
 mod records;
 mod result_file;
+mod statistics;
 
 use std::io;
 use std::path::PathBuf;

@@ -1,6 +1,7 @@
 //! Words for what the figures show to be amiss, each with the flag to try.
 
-use super::console::names;
+use super::statistics::names;
+use crate::api::Input;
 use crate::failure::{FailureClass, FailureKind};
 use crate::metrics::{CountSource, Counts, Summary};
 use crate::plan::Plan;
@@ -17,7 +18,8 @@ pub(super) fn about(plan: &Plan, outcome: &Outcome) -> Vec<String> {
 
     let is_interrupted = matches!(outcome.stop, Some(Stop::Interrupted));
     note(is_interrupted, "The run was interrupted, so these figures are partial.".to_owned());
-    if let Some(due) = facts.requests.filter(|_| plan.load.rate.is_some() && outcome.stop.is_none())
+    if let Some(due) =
+        facts.requests.filter(|_| plan.load.pace.mean_rate().is_some() && outcome.stop.is_none())
     {
         let unsent = due.saturating_sub(counts.requests());
         note(
@@ -28,13 +30,29 @@ pub(super) fn about(plan: &Plan, outcome: &Outcome) -> Vec<String> {
             ),
         );
     }
+    note(
+        counts.unsent_turns > 0,
+        format!(
+            "{} later turns were not sent, because their conversation failed or the run ended.",
+            counts.unsent_turns
+        ),
+    );
+    note(
+        counts.compressed_audio > 0,
+        format!(
+            "{} replies held compressed audio, whose duration is not read. Ask for wav or pcm with --extra-body.",
+            counts.compressed_audio
+        ),
+    );
     if let Some(distinct) = facts.distinct_prompts {
+        let sent =
+            if plan.is_multi_turn { facts.requests.unwrap_or_default() } else { counts.requests() };
         note(
-            counts.requests() > distinct,
+            sent > distinct,
             format!(
                 "{distinct} rows were drawn for {} requests, so rows repeat and may hit the server's \
              cache. --no-oversample sends each once.",
-                counts.requests()
+                sent
             ),
         );
     }
@@ -89,7 +107,7 @@ fn lengths(plan: &Plan, outcome: &Outcome) -> Vec<String> {
     let ignores_eos = plan.body.ignore_eos;
     let input = input_mismatch.means().map(|(asked, got)| {
         let cause = match outcome.facts.tokenizer_id {
-            _ if plan.dialect.input == crate::api::Input::Messages && (0.0..TEMPLATE_TOKENS).contains(&(got - asked)) => {
+            _ if plan.dialect.input == Input::Messages && (0.0..TEMPLATE_TOKENS).contains(&(got - asked)) => {
                 "The chat template adds tokens"
             }
             None => "--tokenizer makes lengths exact",
@@ -129,8 +147,8 @@ fn cache_use(plan: &Plan, outcome: &Outcome) -> Option<String> {
     let cached = counts.cached_tokens?;
     // Even unrelated prompts share a start-of-text token, and now and then a first word.
     let unavoidable =
-        if plan.dialect.input == crate::api::Input::Messages { TEMPLATE_TOKENS / 2.0 } else { 4.0 };
-    let expected = (outcome.facts.shared_prefix.as_f64() + unavoidable) * counts.completed as f64;
+        if plan.dialect.input == Input::Messages { TEMPLATE_TOKENS / 2.0 } else { 4.0 };
+    let expected = counts.prefix_tokens.as_f64() + unavoidable * counts.completed as f64;
     (cached.as_f64() > expected).then(|| {
         format!(
             "The server took {cached} of {} input tokens from its prefix cache, more than the prompts \

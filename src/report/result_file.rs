@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::{OutputError, Report};
 use crate::atomic_file;
-use crate::plan::Save;
+use crate::plan::{Pace, Save};
 
 const FLAGS: &str = "--result-dir and --result-filename";
 
@@ -62,11 +62,14 @@ fn append(path: &Path, json: impl FnOnce(&mut dyn io::Write) -> io::Result<()>) 
 fn usual_name(report: &Report<'_>) -> String {
     let (plan, model_id) = (report.plan, &report.outcome.facts.model_id);
     let label = plan.output.label.as_ref().unwrap_or(&plan.backend);
-    let rate = plan.load.rate.map_or(f64::INFINITY, |rate| rate.0);
+    let pace = match plan.load.pace {
+        Pace::Ramp(ramp) => format!("ramp-up-{}-{}qps-{}qps", ramp.name(), ramp.start, ramp.end),
+        pace => format!("{:?}qps", pace.rate().map_or(f64::INFINITY, |rate| rate.0)),
+    };
     let concurrency =
         plan.load.max_concurrency.map(|c| format!("-concurrency{c}")).unwrap_or_default();
     let model = model_id.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
     let model = &model[..model.floor_char_boundary(128)];
-    format!("{label}-{rate:?}qps{concurrency}-{model}-{}.json", report.date)
+    format!("{label}-{pace}{concurrency}-{model}-{}.json", report.date)
         .replace(|c: char| c == '/' || c.is_control(), "_")
 }

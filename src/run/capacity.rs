@@ -1,7 +1,7 @@
 //! How many sockets a run gets, within what the system allows.
 
 use super::RunError;
-use crate::plan::Load;
+use crate::plan::{Pace, Plan};
 use crate::sys;
 
 /// Files kept free for everything but the pool.
@@ -12,6 +12,7 @@ const AMPLE: usize = 60_000;
 /// With a rate, sockets for this many seconds of arrivals are kept ready.
 const SPARE_SECONDS: f64 = 0.1;
 const SPARES: std::ops::RangeInclusive<usize> = 4..=1024;
+const TRACE_SPARES: usize = 32;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Capacity {
@@ -24,17 +25,19 @@ pub struct Capacity {
 
 impl Capacity {
     /// Raises the limit on open files as far as the run needs.
-    pub fn reserve(load: &Load, requests: Option<u64>, loops: usize) -> Result<Self, RunError> {
+    pub fn reserve(plan: &Plan, requests: Option<u64>) -> Result<Self, RunError> {
+        let (load, targets) = (&plan.load, plan.targets.len());
         let most = requests.map(|n| usize::try_from(n.max(load.warmups)).unwrap_or(usize::MAX));
         let asked =
             [(load.max_concurrency, "--max-concurrency"), (load.connections, "--connections")];
         let asked = asked.into_iter().find_map(|(count, flag)| Some((count?, flag)));
-        let wanted = asked.map_or(AMPLE, |(count, _)| count).min(most.unwrap_or(usize::MAX)).max(1);
+        let wanted =
+            asked.map_or(AMPLE, |(count, _)| count).min(most.unwrap_or(usize::MAX)).max(targets);
 
-        let reserved = RESERVED_FILES + FILES_PER_LOOP * loops;
+        let reserved = RESERVED_FILES + FILES_PER_LOOP * plan.loops.count.max(targets);
         let limit = sys::reserve_files(wanted.saturating_add(reserved));
         let ports = sys::local_port_count().unwrap_or(u16::MAX.into());
-        let sockets = wanted.min(limit.saturating_sub(reserved)).min(ports).max(1);
+        let sockets = wanted.min(limit.saturating_sub(reserved)).min(ports).max(targets);
         match asked {
             Some((_, flag)) if wanted > ports => {
                 return Err(RunError::PortLimit { wanted, ports, flag });
@@ -44,9 +47,15 @@ impl Capacity {
             }
             _ => {}
         }
-        let spares = load.rate.map_or(0, |rate| {
-            ((rate.0 * SPARE_SECONDS).ceil() as usize).clamp(*SPARES.start(), *SPARES.end())
-        });
+        let for_rate = |rate: f64| {
+            ((rate * SPARE_SECONDS).ceil() as usize).clamp(*SPARES.start(), *SPARES.end())
+        };
+        let spares = match load.pace {
+            Pace::Unpaced => 0,
+            Pace::Rate(rate) => for_rate(rate.0),
+            Pace::Ramp(ramp) => for_rate(ramp.end as f64),
+            Pace::Trace => TRACE_SPARES,
+        };
         let measured = requests.and_then(|n| usize::try_from(n).ok()).unwrap_or(usize::MAX);
         Ok(Self {
             sockets,

@@ -13,6 +13,7 @@ use crate::failure::{Failure, FailureKind};
 use crate::plan::Plan;
 use crate::record::Lengths;
 use crate::sys;
+use crate::target::Target;
 use crate::units::{Instant, Nanos, Tokens};
 use crate::wire::request::HeadTemplate;
 use crate::workload::{Renderer, Seeds, Words, fillers};
@@ -21,6 +22,7 @@ const LOOKUP_PATIENCE: Nanos = Nanos::from_secs(30);
 /// Stopping a profiler writes its whole trace before the server answers.
 const PROFILER_PATIENCE: Nanos = Nanos::from_secs(1800);
 const READY_RETRY: Nanos = Nanos::from_millis(500);
+const UNNAMED: &str = "unknown";
 const PROBE: Lengths = Lengths { input: Tokens(8), output: Tokens(4) };
 
 pub struct Served {
@@ -42,6 +44,7 @@ struct Model {
 }
 
 pub struct Server<'a> {
+    pub target: &'a Target,
     plan: &'a Plan,
     tls: Option<TlsClient>,
     addresses: Vec<SocketAddr>,
@@ -50,14 +53,13 @@ pub struct Server<'a> {
 }
 
 impl<'a> Server<'a> {
-    pub fn new(plan: &'a Plan) -> Result<Self, RunError> {
-        let target = &plan.target;
+    pub fn new(plan: &'a Plan, target: &'a Target) -> Result<Self, RunError> {
         let tls = target.is_tls.then(|| TlsClient::new(&target.host, &plan.trust)).transpose()?;
-        Ok(Self { plan, tls, addresses: Vec::new(), patience: plan.load.ready_timeout })
+        Ok(Self { target, plan, tls, addresses: Vec::new(), patience: plan.load.ready_timeout })
     }
 
     pub fn config(&mut self) -> Result<Config, Failure> {
-        let Plan { target, dialect, policy, .. } = self.plan;
+        let (target, Plan { dialect, policy, .. }) = (self.target, self.plan);
         if self.addresses.is_empty() {
             let found = (target.host.as_str(), target.port).to_socket_addrs();
             self.addresses =
@@ -77,10 +79,11 @@ impl<'a> Server<'a> {
             name: plan.served_model_name.as_ref().unwrap_or(name).clone(),
             model_id: model_id.clone(),
         };
-        if let Some(model) = &plan.model {
-            return Ok(served(model, model));
+        let is_unknowable = plan.output.dry_run || !plan.dialect.names_model;
+        if let Some(model) = plan.model.clone().or(is_unknowable.then(|| UNNAMED.to_owned())) {
+            return Ok(served(&model, &model));
         }
-        let path = plan.target.usual_path("/v1/models");
+        let path = self.target.usual_path("/v1/models");
         let model = self.persist(|server, patience| {
             let body = server.call(&Method::GET, &path, patience.min(LOOKUP_PATIENCE));
             let first = |body: Vec<u8>| {
@@ -89,7 +92,7 @@ impl<'a> Server<'a> {
             let none = || Failure::new(FailureKind::Malformed, "the reply lists no model");
             Ok(body.and_then(|body| first(body).ok_or_else(none)))
         })?;
-        let origin = plan.target.origin();
+        let origin = self.target.origin();
         match model {
             Ok(Model { id, root }) => Ok(served(&id, root.as_ref().unwrap_or(&id))),
             Err(failure) if matches!(failure.kind(), FailureKind::Connect | FailureKind::Tls) => {
@@ -99,13 +102,18 @@ impl<'a> Server<'a> {
         }
     }
 
+    pub fn head(&self) -> HeadTemplate {
+        HeadTemplate::new(&Method::POST, &self.target.endpoint, &self.target.headers)
+    }
+
     /// If the user asked for a ready check, sends a small request until one succeeds.
     pub fn await_generation(&mut self, renderer: &Renderer) -> Result<(), RunError> {
-        if self.patience.is_none() {
+        if self.patience.is_none() || self.plan.output.dry_run {
             return Ok(());
         }
         let seeds = Seeds { text: !self.plan.seeds.text, ..self.plan.seeds };
         let mut samples = fillers(Words::of(None)?, PROBE, seeds);
+        let renderer = Renderer { heads: vec![self.head()], ..renderer.labelled("ready") };
         let probed = self.persist(|server, patience| {
             let mut config = match server.config() {
                 Ok(config) => config,
@@ -115,29 +123,20 @@ impl<'a> Server<'a> {
             (timeouts.connect, timeouts.total) =
                 (timeouts.connect.min(patience), timeouts.total.min(patience));
             let never = Arc::default();
-            let probe = renderer.labelled("ready").requests(samples.by_ref(), 1, None);
-            Ok(
-                match Loops::connect(
-                    &config,
-                    &server.plan.loops,
-                    1,
-                    &Control::new(Arc::clone(&never)),
-                )? {
-                    Ok(mut loops) => {
-                        loops.send_unmeasured(probe, 1, &never)?.pop().map_or(Ok(()), Err)
-                    }
-                    Err(failure) => Err(failure),
-                },
-            )
+            let probe = renderer.clone().requests(samples.by_ref(), 1, None);
+            let control = Control::new(Arc::clone(&never));
+            Ok(match Loops::connect(&[config], &server.plan.loops, 1, &control)? {
+                Ok(mut loops) => loops.send_unmeasured(probe, 1, &never)?.pop().map_or(Ok(()), Err),
+                Err((_, failure)) => Err(failure),
+            })
         })?;
-        probed
-            .map_err(|failure| RunError::Unreachable { origin: self.plan.target.origin(), failure })
+        probed.map_err(|failure| RunError::Unreachable { origin: self.target.origin(), failure })
     }
 
     /// Returns a note if the server would not do it.
     pub fn switch_profiler(&mut self, path: &str) -> Option<String> {
         let failure =
-            self.call(&Method::POST, &self.plan.target.root_path(path), PROFILER_PATIENCE).err()?;
+            self.call(&Method::POST, &self.target.root_path(path), PROFILER_PATIENCE).err()?;
         let failure = self.cleaned(failure);
         Some(format!("{path} failed ({failure}). Start the server with its profiler enabled."))
     }
@@ -145,7 +144,7 @@ impl<'a> Server<'a> {
     fn call(&mut self, method: &Method, path: &str, patience: Nanos) -> Result<Vec<u8>, Failure> {
         side::call(
             &self.config()?,
-            &HeadTemplate::new(method, path, &self.plan.target.headers),
+            &HeadTemplate::new(method, path, &self.target.headers),
             patience,
         )
     }
@@ -164,7 +163,7 @@ impl<'a> Server<'a> {
             match (result.map_err(|failure| self.cleaned(failure)), self.plan.load.ready_timeout) {
                 (Err(failure), Some(waited)) if left == Nanos::ZERO => {
                     return Err(RunError::NotReady {
-                        origin: self.plan.target.origin(),
+                        origin: self.target.origin(),
                         waited,
                         failure,
                     });
@@ -178,7 +177,7 @@ impl<'a> Server<'a> {
     }
 
     fn cleaned(&self, failure: Failure) -> Failure {
-        Failure { message: self.plan.target.secrets.clean_message(&failure.message), ..failure }
+        Failure { message: self.plan.secrets.clean_message(&failure.message), ..failure }
     }
 }
 

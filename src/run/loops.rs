@@ -22,29 +22,59 @@ pub struct Stretch {
     pub duration: Option<Nanos>,
 }
 
-/// The event loops of a run. They share out the pool, and take turns at one queue of requests.
+/// The event loops of a run. Each serves one target. The targets share out the pool, and so do the
+/// loops of a target, which take turns at its queue of requests.
 pub struct Loops {
-    engines: Vec<Engine>,
+    engines: Vec<(Seat, Engine)>,
+    targets: usize,
     cpus: Vec<usize>,
     sockets: usize,
 }
 
+#[derive(Clone, Copy)]
+struct Seat {
+    target: usize,
+    targets: usize,
+    /// Its place among its target's loops.
+    nth: usize,
+    loops: usize,
+}
+
+impl Seat {
+    fn share_of(self, total: usize) -> usize {
+        share(share(total, self.target, self.targets), self.nth, self.loops)
+    }
+}
+
+fn share(total: usize, nth: usize, parts: usize) -> usize {
+    total / parts + usize::from(nth < total % parts)
+}
+
 impl Loops {
-    /// Settles the server's address with a first connection. The inner error says why none was made.
+    /// Settles each server's address with a first connection. The inner error says to which none
+    /// was made, and why.
     pub fn connect(
-        config: &Config,
+        configs: &[Config],
         plan: &plan::Loops,
         sockets: usize,
         control: &Control,
-    ) -> io::Result<Result<Self, Failure>> {
-        let mut first = Engine::new(config.clone())?;
-        let settled = match first.settle_address(control)? {
-            Ok(address) => Config { addresses: address.into_iter().collect(), ..config.clone() },
-            Err(failure) => return Ok(Err(failure)),
-        };
-        let others = (1..plan.count.min(sockets)).map(|_| Engine::new(settled.clone()));
-        let engines = [Ok(first)].into_iter().chain(others).collect::<io::Result<_>>()?;
-        Ok(Ok(Self { engines, cpus: plan.cpus.clone(), sockets }))
+    ) -> io::Result<Result<Self, (usize, Failure)>> {
+        let (targets, mut engines) = (configs.len(), Vec::new());
+        for (target, config) in configs.iter().enumerate() {
+            let mut first = Engine::new(config.clone())?;
+            let settled = match first.settle_address(control)? {
+                Ok(address) => {
+                    Config { addresses: address.into_iter().collect(), ..config.clone() }
+                }
+                Err(failure) => return Ok(Err((target, failure))),
+            };
+            let loops = share(plan.count.min(sockets), target, targets).max(1);
+            let others = (1..loops).map(|_| Engine::new(settled.clone()));
+            for (nth, engine) in [Ok(first)].into_iter().chain(others).enumerate() {
+                engines.push((Seat { target, targets, nth, loops }, engine?));
+            }
+        }
+        Ok(Ok(Self { engines, targets, cpus: plan.cpus.clone(), sockets }))
     }
 
     /// Sends `count` requests as fast as the pool allows, and returns their failures.
@@ -73,13 +103,11 @@ impl Loops {
         control: &Control,
         consume: impl FnOnce(Instant, &Receiver<Record>) -> T + Send,
     ) -> io::Result<(T, LoopStats, Option<io::Error>)> {
-        let Self { engines, cpus, sockets } = self;
-        let count = engines.len();
-        let share = |total: usize, nth: usize| total / count + usize::from(nth < total % count);
-        let (feeder, intake) = intake(stretch.ahead);
+        let Self { engines, targets, cpus, sockets } = self;
+        let (feeder, intakes) = intake(stretch.ahead, *targets);
         let feeder = feeder.fill(&mut requests).then_some(feeder);
-        for (nth, engine) in engines.iter_mut().enumerate() {
-            engine.connect_ahead(share(stretch.ahead, nth), control)?;
+        for (seat, engine) in engines.iter_mut() {
+            engine.connect_ahead(seat.share_of(stretch.ahead), control)?;
         }
         let (sender, records) = crossbeam_channel::unbounded();
         let origin = &OnceLock::new();
@@ -93,9 +121,10 @@ impl Loops {
             }
             let consumer =
                 spawn(scope, "aggregator", other_cpus, move || consume(*origin.wait(), &records))?;
-            let start_loop = |(nth, engine): (usize, _)| {
-                let (intake, records) = (intake.clone(), sender.clone());
-                let (capacity, spares) = (share(*sockets, nth), stretch.spares.div_ceil(count));
+            let start_loop = |(nth, (seat, engine)): (usize, (Seat, _))| {
+                let (intake, records) = (intakes[seat.target].clone(), sender.clone());
+                let capacity = seat.share_of(*sockets);
+                let spares = seat.share_of(stretch.spares).max(stretch.spares.min(1));
                 let cpu = cpus.chunks(1).cycle().nth(nth).unwrap_or_default();
                 spawn(scope, "loop", cpu, move || {
                     let origin = *origin.get_or_init(sys::now);
@@ -106,8 +135,13 @@ impl Loops {
                     )
                 })
             };
-            let started: Vec<_> = engines.iter_mut().enumerate().map(start_loop).collect();
-            drop((intake, sender));
+            let started: Vec<_> = engines
+                .iter_mut()
+                .map(|(seat, engine)| (*seat, engine))
+                .enumerate()
+                .map(start_loop)
+                .collect();
+            drop((intakes, sender));
             let (mut stats, mut breakdown) = (LoopStats::default(), None);
             for handle in started {
                 match handle.and_then(join) {

@@ -3,26 +3,22 @@
 mod capacity;
 mod discover;
 mod loops;
+mod measure;
+mod preview;
 mod side;
 
 use std::io;
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
 use self::capacity::Capacity;
 use self::discover::{Served, Server};
-use self::loops::{Loops, Stretch};
-use crate::engine::{Control, StampKeeper, TrustError};
+pub use self::preview::Preview;
+use crate::engine::TrustError;
 use crate::failure::Failure;
-use crate::metrics::{Aggregator, Observer, Setting, Summary};
-use crate::plan::{Plan, TokenizerChoice};
-use crate::record::{Lengths, Record};
-use crate::sys;
-use crate::units::{Nanos, Tokens};
-use crate::wire::request::HeadTemplate;
+use crate::metrics::Summary;
+use crate::plan::{Pace, Plan, TokenizerChoice};
+use crate::units::{Nanos, WallTime};
 use crate::workload::{
-    Arrivals, DatasetError, Demand, Renderer, Tokenizer, TokenizerError, Wanted, Words, Workload,
-    fillers,
+    Arrivals, DatasetError, Demand, Models, Renderer, Tokenizer, TokenizerError, Wanted, Workload,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -43,6 +39,10 @@ pub enum RunError {
         "{wanted} connections need more local ports than the {ports} that there are. Widen net.ipv4.ip_local_port_range, or lower {flag}"
     )]
     PortLimit { wanted: usize, ports: usize, flag: &'static str },
+    #[error(
+        "the {0} dataset has no end, so it cannot be sent whole. Give --num-prompts a number above zero"
+    )]
+    Endless(&'static str),
     #[error(transparent)]
     Trust(#[from] TrustError),
     #[error(transparent)]
@@ -57,8 +57,11 @@ pub enum RunError {
 #[derive(Clone, Debug)]
 pub enum Stop {
     Interrupted,
-    /// Not one connection could be made.
-    Unreachable(Failure),
+    /// Not one connection could be made to this server.
+    Unreachable {
+        origin: String,
+        failure: Failure,
+    },
     /// The first requests all failed in this way.
     Hopeless(Failure),
     /// A system call of the loop failed.
@@ -71,11 +74,10 @@ pub struct Facts {
     pub model_id: String,
     /// Absent when there is no tokenizer, which makes prompt lengths approximate.
     pub tokenizer_id: Option<String>,
-    /// How many requests there are to send, if that is known.
+    /// How many requests, or conversations, there are to send, if that is known.
     pub requests: Option<u64>,
     /// How many different prompts there are, if they can repeat.
     pub distinct_prompts: Option<u64>,
-    pub shared_prefix: Tokens,
     pub pool_capacity: usize,
     pub notes: Vec<String>,
 }
@@ -84,6 +86,8 @@ pub struct Outcome {
     pub facts: Facts,
     pub summary: Summary,
     pub stop: Option<Stop>,
+    /// When a ramp reached each whole number of requests per second.
+    pub rate_changes: Vec<(u64, WallTime)>,
     /// What went wrong around the measured requests.
     pub notes: Vec<String>,
 }
@@ -92,7 +96,7 @@ pub struct Outcome {
 pub struct Run<'a> {
     pub facts: Facts,
     plan: &'a Plan,
-    server: Server<'a>,
+    servers: Vec<Server<'a>>,
     renderer: Renderer,
     tokenizer: Option<Tokenizer>,
     workload: Workload,
@@ -102,156 +106,70 @@ pub struct Run<'a> {
 impl<'a> Run<'a> {
     /// Does all that can fail for a reason the user must mend, and waits for the server if asked.
     pub fn prepare(plan: &'a Plan) -> Result<Self, RunError> {
-        let load = &plan.load;
-        let by_rate = load.rate.zip(load.duration).map(|(rate, span)| rate.requests_in(span));
-        let mut requests = load.requests.into_iter().chain(by_rate).min();
-        let capacity = Capacity::reserve(load, requests, plan.loops.count)?;
-        let mut server = Server::new(plan)?;
-        let Served { name, model_id } = server.find_model()?;
-
+        let servers = plan.targets.iter().map(|target| Server::new(plan, target));
+        let mut servers = servers.collect::<Result<Vec<_>, _>>()?;
+        let Served { name, model_id } = servers[0].find_model()?;
         let mut notes = plan.notes.clone();
         let (tokenizer_id, tokenizer) =
             find_tokenizer(&plan.tokenizer, &model_id, &mut notes)?.unzip();
         let mut workload = plan.dataset.load(Demand {
-            wanted: requests.map_or(Wanted::OpenEnded, Wanted::Count),
+            wanted: plan.load.wanted,
             tokenizer: tokenizer.as_ref(),
             seeds: plan.seeds,
             input: plan.dialect.input,
         })?;
         notes.append(&mut workload.notes);
-        if let Some(distinct) = workload.distinct.filter(|_| !workload.may_repeat)
-            && requests.is_none_or(|wanted| wanted > distinct)
-        {
-            notes.push(format!(
-                "With --no-oversample, the rows drawn give only {distinct} requests."
-            ));
-            requests = Some(distinct);
-        }
+        let requests = request_count(plan, &workload, &mut notes)?;
+        let capacity = Capacity::reserve(plan, requests)?;
 
-        let headers = &plan.target.headers;
+        let names_its_own_ids =
+            plan.targets.iter().any(|target| target.headers.contains_key("x-request-id"));
         let renderer = Renderer {
-            head: HeadTemplate::new(&http::Method::POST, &plan.path, headers),
+            heads: servers.iter().map(Server::head).collect(),
             dialect: plan.dialect,
-            model: name,
+            models: plan.adapters.clone().unwrap_or(Models { names: vec![name], seed: None }),
             options: plan.body.clone(),
-            id_prefix: (!headers.contains_key("x-request-id"))
-                .then(|| plan.request_id_prefix.clone()),
+            id_prefix: (!names_its_own_ids).then(|| plan.request_id_prefix.clone()),
+            think_time: plan.load.think_time,
         };
-        server.await_generation(&renderer)?;
+        servers.iter_mut().try_for_each(|server| server.await_generation(&renderer))?;
+        let distinct_prompts = workload.distinct.filter(|_| workload.may_repeat);
         let facts = Facts {
             model_id,
             tokenizer_id,
             requests,
-            distinct_prompts: workload.distinct,
-            shared_prefix: Tokens::ZERO,
+            distinct_prompts,
             pool_capacity: capacity.sockets,
             notes,
         };
-        Ok(Self { facts, plan, server, renderer, tokenizer, workload, capacity })
-    }
-
-    /// Warms up and measures. Setting `interrupt` ends the run early, with what it has.
-    pub fn execute(
-        self,
-        observer: &mut dyn Observer,
-        interrupt: &Arc<AtomicBool>,
-    ) -> Result<Outcome, RunError> {
-        let Self { facts, plan, mut server, renderer, tokenizer, workload, capacity } = self;
-        let load = &plan.load;
-        let keeper = plan.policy.kernel_stamps.then(StampKeeper::start).and_then(Result::ok);
-        let (control, mut notes) = (Control::new(Arc::clone(interrupt)), Vec::new());
-        let mut samples = workload.samples.peekable();
-        let first_lengths = samples.peek().map(|sample| sample.lengths).unwrap_or_default();
-        let count = facts.requests.unwrap_or(u64::MAX);
-        let arrivals =
-            load.rate.map(|rate| Arrivals::new(rate, load.burstiness, count, plan.seeds));
-
-        let count_tokens = |text: &str| tokenizer.as_ref()?.count(text).ok();
-        let setting = Setting {
-            selection: &plan.selection,
-            count_tokens: &count_tokens,
-            secrets: &plan.target.secrets,
-            is_scheduled: load.rate.is_some(),
-            first_due: arrivals.clone().and_then(|mut due| due.next()).unwrap_or_default(),
-            pool_is_the_limit: load.max_concurrency.is_none(),
-            expects_kernel_stamps: keeper.as_ref().is_some_and(|keeper| keeper.is_stamping),
-            keeps_details: plan.output.save.as_ref().is_some_and(|save| save.detailed),
-        };
-        // Without a rate or a concurrency limit, every request is due at the start.
-        let is_closed_loop = load.rate.is_none() && load.max_concurrency.is_some();
-        let requests = renderer.clone().requests(samples, count, arrivals).map(|mut request| {
-            request.due_after = request.due_after.or((!is_closed_loop).then_some(Nanos::ZERO));
-            request
-        });
-
-        let reached = match server.config() {
-            Ok(config) => Loops::connect(&config, &plan.loops, capacity.sockets, &control)?,
-            Err(failure) => Err(failure),
-        };
-        let mut loops = match reached {
-            Ok(loops) => loops,
-            Err(failure) => {
-                let summary = unreached(setting, first_lengths, &failure, observer);
-                return Ok(Outcome {
-                    facts,
-                    summary,
-                    stop: Some(Stop::Unreachable(failure)),
-                    notes,
-                });
-            }
-        };
-        if load.warmups > 0 {
-            let words = Words::of(tokenizer.as_ref()).or_else(|_| Words::of(None))?;
-            let samples = fillers(words, first_lengths, plan.seeds);
-            let warmups = renderer.labelled("warmup").requests(samples, load.warmups, None);
-            let failures = loops.send_unmeasured(warmups, load.warmups, interrupt)?;
-            notes.extend(failures.first().map(|first| {
-                let first = plan.target.secrets.clean_message(&first.to_string());
-                format!("{} warm-up requests failed, the first with {first}", failures.len())
-            }));
-        }
-        notes.extend(load.profile.then(|| server.switch_profiler("/start_profile")).flatten());
-
-        let stretch =
-            Stretch { ahead: capacity.ahead, spares: capacity.spares, duration: load.duration };
-        let (aggregator, stats, breakdown) =
-            loops.run(requests, stretch, &control, |origin, records| {
-                let mut aggregator = Aggregator::new(setting, origin);
-                aggregator.drain(records, observer);
-                aggregator
-            })?;
-        drop(loops);
-        notes.extend(load.profile.then(|| server.switch_profiler("/stop_profile")).flatten());
-
-        let summary = aggregator.conclude(&stats);
-        let was_cut_short = summary.counts.failed < count;
-        let hopeless = control.gave_up_on().filter(|_| was_cut_short).map(|failure| {
-            let message = plan.target.secrets.clean_message(&failure.message);
-            Stop::Hopeless(Failure { message, ..failure.clone() })
-        });
-        let stop = (breakdown.map(|error| Stop::Broken(error.to_string())))
-            .or(control.is_interrupted().then_some(Stop::Interrupted))
-            .or(hopeless);
-        Ok(Outcome { facts, summary, stop, notes })
+        Ok(Self { facts, plan, servers, renderer, tokenizer, workload, capacity })
     }
 }
 
-/// The summary of a run whose first request found no server.
-fn unreached(
-    setting: Setting<'_>,
-    asked: Lengths,
-    failure: &Failure,
-    observer: &mut dyn Observer,
-) -> Summary {
-    let now = sys::now();
-    let mut record =
-        Record { asked, end: now, failure: Some(failure.clone()), ..Record::default() };
-    record.sending.due = now;
-    let mut aggregator = Aggregator::new(setting, now);
-    observer.handle_start(now);
-    aggregator.add(record, observer);
-    observer.handle_pause();
-    aggregator.conclude(&Default::default())
+fn request_count(
+    plan: &Plan,
+    workload: &Workload,
+    notes: &mut Vec<String>,
+) -> Result<Option<u64>, RunError> {
+    let most = workload.distinct.filter(|_| !workload.may_repeat);
+    Ok(match (plan.load.wanted, most) {
+        (Wanted::All, _) => Some(workload.distinct.ok_or(RunError::Endless(plan.dataset.name()))?),
+        (Wanted::Count(count), most) if most.is_none_or(|most| count <= most) => Some(count),
+        (_, most) => {
+            notes.extend(most.map(|most| {
+                format!("The dataset gives only {most} requests, and does not repeat.")
+            }));
+            most
+        }
+    })
+}
+
+fn arrivals(plan: &Plan, count: u64) -> Option<Arrivals> {
+    match plan.load.pace {
+        Pace::Rate(rate) => Some(Arrivals::new(rate, plan.load.burstiness, count, plan.seeds)),
+        Pace::Ramp(ramp) => Some(Arrivals::ramping(ramp, plan.load.burstiness, count, plan.seeds)),
+        Pace::Unpaced | Pace::Trace => None,
+    }
 }
 
 fn find_tokenizer(

@@ -9,6 +9,7 @@ use crate::plan::Plan;
 use crate::record::Record;
 use crate::run::{Run, RunError};
 use crate::units::{Nanos, Tokens};
+use crate::workload::Wanted;
 
 /// The timing that the server must keep.
 pub const TTFT: Nanos = Nanos::from_millis(20);
@@ -96,7 +97,7 @@ fn measure(
     let mut plan = base.clone();
     plan.request_id_prefix = format!("{streams}-");
     plan.load.max_concurrency = Some(streams);
-    (plan.load.requests, plan.load.duration) = (None, Some(ladder.step_duration));
+    (plan.load.wanted, plan.load.duration) = (Wanted::OpenEnded, Some(ladder.step_duration));
     let mut measured = Measured::default();
     let summary = Run::prepare(&plan)?.execute(&mut measured, &Arc::default())?.summary;
 

@@ -33,6 +33,11 @@ pub fn wall_time() -> WallTime {
     WallTime(SystemTime::now().duration_since(UNIX_EPOCH).map_or(Nanos::ZERO, Nanos::from))
 }
 
+/// What the realtime clock showed at a past instant.
+pub fn wall_time_at(instant: Instant) -> WallTime {
+    WallTime(wall_time().0 - (now() - instant))
+}
+
 /// Makes room for `wanted` open files as far as the system allows, and returns the limit on them.
 pub fn reserve_files(wanted: usize) -> usize {
     let limit = raise_file_limit(wanted);

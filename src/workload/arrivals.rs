@@ -19,8 +19,45 @@ impl Rate {
     }
 }
 
+/// A rate that rises with the request's index, from `start` to `end` requests per second.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ramp {
+    pub is_exponential: bool,
+    pub start: u64,
+    pub end: u64,
+}
+
+impl Ramp {
+    pub fn name(self) -> &'static str {
+        if self.is_exponential { "exponential" } else { "linear" }
+    }
+
+    pub fn rate_at(self, index: u64, count: u64) -> Rate {
+        let (start, end) = (self.start as f64, self.end as f64);
+        let progress = index as f64 / count.saturating_sub(1).max(1) as f64;
+        Rate(if self.is_exponential {
+            start * (end / start).powf(progress)
+        } else {
+            start + (end - start) * progress
+        })
+    }
+
+    /// Requests over the time that the whole ramp takes.
+    pub fn mean_rate(self) -> Rate {
+        let (start, end) = (self.start as f64, self.end as f64);
+        Rate(match (end / start).ln() {
+            0.0 => start,
+            growth if self.is_exponential => growth / (start.recip() - end.recip()),
+            growth => (end - start) / growth,
+        })
+    }
+}
+
 #[derive(Clone)]
 pub struct Arrivals {
+    /// With the number of requests. Without one, every gap has the same mean.
+    ramp: Option<(Ramp, u64)>,
+    index: u64,
     /// Absent for even spacing.
     gaps: Option<Gamma<f64>>,
     rng: Rng,
@@ -33,7 +70,14 @@ impl Arrivals {
         let gaps =
             Gamma::new(burstiness, burstiness.recip()).ok().filter(|_| burstiness.is_finite());
         let rng = seeds.rng(Purpose::Arrivals);
-        let mut arrivals = Self { gaps, rng, elapsed_gaps: 0.0, seconds_per_gap: rate.0.recip() };
+        let mut arrivals = Self {
+            ramp: None,
+            index: 0,
+            gaps,
+            rng,
+            elapsed_gaps: 0.0,
+            seconds_per_gap: rate.0.recip(),
+        };
         if count <= MAX_SUMMED_GAPS {
             let mut preview = arrivals.clone();
             let total: f64 = (0..count).map(|_| preview.gap()).sum();
@@ -42,8 +86,19 @@ impl Arrivals {
         arrivals
     }
 
+    /// A ramp is not scaled, as in vLLM.
+    pub fn ramping(ramp: Ramp, burstiness: f64, count: u64, seeds: Seeds) -> Self {
+        Self {
+            ramp: Some((ramp, count)),
+            seconds_per_gap: 1.0,
+            ..Self::new(Rate(1.0), burstiness, 0, seeds)
+        }
+    }
+
     fn gap(&mut self) -> f64 {
-        self.gaps.map_or(1.0, |gaps| gaps.sample(&mut self.rng))
+        let rate = self.ramp.map_or(1.0, |(ramp, count)| ramp.rate_at(self.index, count).0);
+        self.index += 1;
+        self.gaps.map_or(1.0, |gaps| gaps.sample(&mut self.rng)) / rate
     }
 }
 
@@ -71,6 +126,17 @@ mod tests {
             let gaps = due.windows(2).map(|pair| (pair[1] - pair[0]).as_millis_f64() / 5.0);
             let deviation = (gaps.map(|gap| (gap - 1.0).powi(2)).sum::<f64>() / 20_000.0).sqrt();
             assert!((deviation - variation).abs() < 0.08, "{burstiness}: {deviation}");
+        }
+    }
+
+    #[test]
+    fn a_ramp_goes_by_index() {
+        for (is_exponential, millis) in [(false, [1000, 1400, 1650]), (true, [1000, 1500, 1750])] {
+            let ramp = Ramp { is_exponential, start: 1, end: 4 };
+            let due: Vec<_> = Arrivals::ramping(ramp, f64::INFINITY, 3, SEEDS).take(3).collect();
+            assert_eq!(due, millis.map(Nanos::from_millis));
+            let end = Arrivals::ramping(ramp, f64::INFINITY, 1000, SEEDS).nth(999).unwrap();
+            assert!(ramp.mean_rate().requests_in(end).abs_diff(1000) <= 2);
         }
     }
 

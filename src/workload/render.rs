@@ -1,18 +1,46 @@
 //! Turns samples into requests that are ready to be written.
 
+use std::sync::Arc;
+
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
+
+use super::conversation::Conversation;
 use super::{Arrivals, Sample};
-use crate::api::{Ask, BodyOptions, Dialect};
-use crate::record::Request;
+use crate::api::{Ask, BodyOptions, Dialect, Input, Output, Prompt};
+use crate::record::{Lengths, Request, Tags};
+use crate::units::{Nanos, Tokens};
 use crate::wire::request::{Body, HeadTemplate};
+
+/// The names that requests give as their model: one, or several LoRA adapters.
+#[derive(Clone, Debug)]
+pub struct Models {
+    pub names: Vec<String>,
+    /// Absent when the names take turns.
+    pub seed: Option<u64>,
+}
+
+impl Models {
+    fn for_sample(&self, sample: u64) -> &str {
+        let count = self.names.len().max(1) as u64;
+        let draw = |seed: u64| {
+            Xoshiro256PlusPlus::seed_from_u64(seed.rotate_left(32) ^ sample).random_range(0..count)
+        };
+        self.names.get(self.seed.map_or(sample % count, draw) as usize).map_or("", String::as_str)
+    }
+}
 
 #[derive(Clone)]
 pub struct Renderer {
-    pub head: HeadTemplate,
+    /// One for each target. Samples go to them in turn.
+    pub heads: Vec<HeadTemplate>,
     pub dialect: &'static Dialect,
-    pub model: String,
+    pub models: Models,
     pub options: BodyOptions,
     /// Absent when the user sets `x-request-id` as a header.
     pub id_prefix: Option<String>,
+    /// The pause between a reply and a conversation's next turn.
+    pub think_time: Nanos,
 }
 
 impl Renderer {
@@ -22,30 +50,62 @@ impl Renderer {
         Self { id_prefix, ..self.clone() }
     }
 
-    /// The first `count` of `samples`, due at `arrivals` or else as slots free.
+    /// The first `count` of `samples`, due at their own times, at `arrivals`, or else as slots free.
     pub fn requests(
         self,
         samples: impl Iterator<Item = Sample> + Send,
         count: u64,
         mut arrivals: Option<Arrivals>,
     ) -> impl Iterator<Item = Request> + Send {
-        let (mut body, fixed_limit) = (Body::default(), self.options.fixed_limit());
-        (0..count).zip(samples).map(move |(index, mut sample)| {
-            sample.lengths.output = fixed_limit.unwrap_or(sample.lengths.output);
-            body.clear();
-            let ask = Ask {
-                model: &self.model,
-                prompt: &sample.prompt,
-                limit: sample.lengths.output,
-                fields: sample.fields.as_deref(),
-            };
-            self.dialect.write_body(&mut body, &self.options, &ask);
-            Request {
-                index,
-                due_after: sample.due_after.or_else(|| arrivals.as_mut()?.next()),
-                asked: sample.lengths,
-                payload: self.head.render(self.id_prefix.as_deref().map(|p| (p, index)), &body),
+        let (renderer, mut body, mut index) = (Arc::new(self), Body::default(), 0);
+        (0..count).zip(samples).map(move |(number, sample)| {
+            let target = (number % renderer.heads.len().max(1) as u64) as u8;
+            let tags = Tags { sample: number, target, prefix: sample.prefix, ..Tags::default() };
+            let mut request = renderer.render(&mut body, index, tags, &sample);
+            request.due_after = sample.due_after.or_else(|| arrivals.as_mut()?.next());
+            // A conversation's turns have consecutive indexes, whenever they are sent.
+            index += 1 + sample.later_turns.len() as u64;
+            if !sample.later_turns.is_empty() {
+                request.sequel = Conversation::new(Arc::clone(&renderer), sample).after(&request);
             }
+            request
         })
+    }
+
+    pub(super) fn render(
+        &self,
+        body: &mut Body,
+        index: u64,
+        tags: Tags,
+        sample: &Sample,
+    ) -> Request {
+        let limit = self.options.fixed_limit().unwrap_or(sample.lengths.output);
+        let model = self.models.for_sample(tags.sample);
+        let ask = Ask { model, prompt: &sample.prompt, limit, fields: sample.fields.as_deref() };
+        body.clear();
+        self.dialect.write_body(body, &self.options, &ask);
+        let has_tokens = matches!(self.dialect.output, Output::Text | Output::TextAndAudio);
+        let sequences = match &sample.prompt {
+            Prompt::Batch(texts) => {
+                texts.len() - usize::from(self.dialect.input == Input::Ranking && !texts.is_empty())
+            }
+            _ => 1,
+        };
+        let id = self.id_prefix.as_deref().map(|prefix| (prefix, index));
+        Request {
+            index,
+            due_after: None,
+            asked: Lengths {
+                output: if has_tokens { limit } else { Tokens::ZERO },
+                ..sample.lengths
+            },
+            tags: Tags { sequences: u32::try_from(sequences).unwrap_or(u32::MAX), ..tags },
+            payload: self
+                .heads
+                .get(usize::from(tags.target))
+                .map(|head| head.render(id, body))
+                .unwrap_or_default(),
+            sequel: None,
+        }
     }
 }

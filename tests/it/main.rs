@@ -5,12 +5,16 @@
 mod allocations;
 mod audit;
 mod captures;
+mod compatibility;
 mod connections;
+mod conversations;
 mod datasets;
 mod datasets_hub;
 mod datasets_templates;
 mod errors;
+mod figures;
 mod load;
+mod mixes;
 mod output;
 mod real_server;
 mod requests;

@@ -1,0 +1,81 @@
+//! Checks the flags that say how much is sent and when.
+
+use super::flags::{LoadFlags, RampStrategy};
+use super::planning::UsageError;
+use crate::plan::{Load, Pace};
+use crate::units::Nanos;
+use crate::workload::{Ramp, Rate, Wanted};
+
+const USUAL_REQUESTS: u64 = 1000;
+
+impl LoadFlags {
+    /// `is_timed` says that the dataset brings its own times.
+    pub fn load(
+        &self,
+        is_timed: bool,
+        connections: Option<usize>,
+        notes: &mut Vec<String>,
+    ) -> Result<Load, UsageError> {
+        let pace = self.pace(is_timed)?;
+        let max_concurrency = self.multi_turn_concurrency.or(self.max_concurrency);
+        let asked = self.num_prompts.map(|count| match u64::try_from(count) {
+            Ok(count @ 1..) => Wanted::Count(count),
+            _ => Wanted::All,
+        });
+        let due = self.duration.zip(pace.mean_rate()).map(|(span, rate)| rate.requests_in(span));
+        let wanted = match (asked, due) {
+            (_, Some(0)) => return Err(UsageError::NothingDue),
+            (Some(Wanted::Count(count)), Some(due)) if matches!(pace, Pace::Rate(_)) => {
+                Wanted::Count(count.min(due))
+            }
+            (Some(asked), _) => asked,
+            (None, Some(due)) => Wanted::Count(due),
+            (None, None) if self.duration.is_none() => Wanted::Count(USUAL_REQUESTS),
+            (None, None) if is_timed => Wanted::All,
+            (None, None) if max_concurrency.is_some() => Wanted::OpenEnded,
+            (None, None) => return Err(UsageError::UnboundedDuration),
+        };
+        if max_concurrency.is_some() && connections.is_some() {
+            notes.push(
+                "--connections has no effect: --max-concurrency sets the pool's size.".to_owned(),
+            );
+        }
+        if self.burstiness != 1.0 && pace.mean_rate().is_none() {
+            notes.push("--burstiness has no effect without --request-rate or a ramp.".to_owned());
+        }
+        Ok(Load {
+            wanted,
+            num_prompts: self
+                .num_prompts
+                .or(self.duration.is_none().then_some(USUAL_REQUESTS.cast_signed())),
+            duration: self.duration,
+            pace,
+            burstiness: self.burstiness,
+            max_concurrency,
+            connections: connections.filter(|_| max_concurrency.is_none()),
+            think_time: self.multi_turn_delay_ms.unwrap_or_default(),
+            warmups: self.num_warmups.into(),
+            ready_timeout: Some(self.ready_check_timeout_sec).filter(|span| *span > Nanos::ZERO),
+            profile: self.profile,
+        })
+    }
+
+    fn pace(&self, is_timed: bool) -> Result<Pace, UsageError> {
+        let rate = self.request_rate.is_finite().then_some(Rate(self.request_rate));
+        let ramp = match (self.ramp_up_strategy, self.ramp_up_start_rps, self.ramp_up_end_rps) {
+            (None, None, None) => None,
+            (Some(strategy), Some(start), Some(end)) if start <= end => {
+                Some(Ramp { is_exponential: strategy == RampStrategy::Exponential, start, end })
+            }
+            _ => return Err(UsageError::Ramp),
+        };
+        match (rate, ramp, is_timed) {
+            (None, None, false) => Ok(Pace::Unpaced),
+            (Some(rate), None, false) => Ok(Pace::Rate(rate)),
+            (None, Some(ramp), false) => Ok(Pace::Ramp(ramp)),
+            (None, None, true) => Ok(Pace::Trace),
+            (.., false) => Err(UsageError::RateAndRamp),
+            (.., true) => Err(UsageError::PacedTrace),
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! Checks the flags that say where requests go and what their bodies hold.
+
+use std::net::Ipv6Addr;
+use std::{env, fs};
+
+use serde_json::{Map, Value, json};
+
+use super::flags::{RequestFlags, ServerFlags};
+use super::planning::UsageError;
+use crate::api::{BodyOptions, DIALECTS, Dialect};
+use crate::target::Target;
+
+pub const MAX_TARGETS: usize = 256;
+
+impl ServerFlags {
+    /// The servers, and the dialect that their endpoint speaks.
+    pub fn targets(&self) -> Result<(Vec<Target>, &'static Dialect), UsageError> {
+        let chosen = Dialect::named(&self.backend).unwrap_or(DIALECTS[0]);
+        let mut urls: Vec<_> = self.base_url.iter().chain(&self.ip_list).cloned().collect();
+        if urls.is_empty() {
+            urls.push(match self.host.parse::<Ipv6Addr>() {
+                Ok(address) => format!("[{address}]:{}", self.port),
+                Err(_) => format!("{}:{}", self.host, self.port),
+            });
+        }
+        if urls.len() > MAX_TARGETS {
+            return Err(UsageError::TooManyTargets);
+        }
+        let (mut targets, mut dialect) = (Vec::new(), None);
+        for url in urls {
+            let mut target = Target::new(&url, chosen, self.endpoint.as_deref())?;
+            let own_key = (chosen.key_header == Some("x-api-key")).then_some("ANTHROPIC_API_KEY");
+            // One vendor's key is not sent to another.
+            let variables =
+                own_key.into_iter().chain((!target.is_anthropics()).then_some("OPENAI_API_KEY"));
+            let key = self
+                .api_key
+                .clone()
+                .or_else(|| variables.filter_map(|name| env::var(name).ok()).next());
+            target.set_headers(chosen, key.as_deref(), &self.header)?;
+            let mismatch = |suffix| UsageError::Endpoint { backend: self.backend.clone(), suffix };
+            let spoken = chosen
+                .at(target.endpoint.split('?').next().unwrap_or_default())
+                .map_err(mismatch)?;
+            if !std::ptr::eq(*dialect.get_or_insert(spoken), spoken) {
+                return Err(UsageError::MixedEndpoints);
+            }
+            targets.push(target);
+        }
+        Ok((targets, dialect.unwrap_or(chosen)))
+    }
+}
+
+impl RequestFlags {
+    /// `wants_full_length` is the dataset's wish, which a strict host would refuse.
+    pub fn body(
+        &self,
+        dialect: &Dialect,
+        strict: bool,
+        wants_full_length: bool,
+    ) -> Result<BodyOptions, UsageError> {
+        let given = [
+            ("temperature", self.temperature.map(Value::from)),
+            ("top_p", self.top_p.map(Value::from)),
+            ("top_k", self.top_k.map(Value::from)),
+            ("min_p", self.min_p.map(Value::from)),
+            ("frequency_penalty", self.frequency_penalty.map(Value::from)),
+            ("presence_penalty", self.presence_penalty.map(Value::from)),
+            ("repetition_penalty", self.repetition_penalty.map(Value::from)),
+        ];
+        let mut overrides = self.hyperparameters()?;
+        overrides.extend(self.extra_body.clone().unwrap_or_default());
+        let options = BodyOptions {
+            ignore_eos: self.ignore_eos || (wants_full_length && !strict && !self.no_ignore_eos),
+            sampling: given
+                .into_iter()
+                .filter_map(|(key, value)| Some((key.to_owned(), value?)))
+                .collect(),
+            whole_replies: self.non_streaming || overrides.get("stream") == Some(&json!(false)),
+            strict,
+            limit_field: self.max_tokens_field,
+            logprobs: self.logprobs,
+            overrides,
+        };
+        match dialect.unusable_flags(&options).join(" or ") {
+            flags if flags.is_empty() => Ok(options),
+            flags => Err(UsageError::UnusableFlags {
+                flags,
+                backend: dialect.names.first().copied().unwrap_or_default(),
+            }),
+        }
+    }
+
+    fn hyperparameters(&self) -> Result<Map<String, Value>, UsageError> {
+        let Some(path) = &self.hyperparameter_path else { return Ok(Map::new()) };
+        let error = |cause: String| UsageError::Hyperparameters { path: path.clone(), cause };
+        let bytes = fs::read(path).map_err(|cause| error(cause.to_string()))?;
+        let text = std::io::read_to_string(encoding_rs_io::DecodeReaderBytes::new(&bytes[..]));
+        let text = text.map_err(|cause| error(cause.to_string()))?;
+        let fields: Option<_> = serde_yaml_ng::from_str(text.trim_start_matches('\u{feff}'))
+            .map_err(|cause| error(cause.to_string()))?;
+        Ok(fields.unwrap_or_default())
+    }
+}

@@ -1,0 +1,79 @@
+//! The quantities whose distribution can be reported, in the order of the report.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Metric {
+    Ttft,
+    FirstAnswer,
+    Tpot,
+    Itl,
+    E2el,
+    TtftFromSchedule,
+    E2elFromSchedule,
+    ClientQueueTime,
+    E2elIncludingClientQueue,
+    DecodeSpeed,
+    ServerQueueTime,
+    ServerTtft,
+    ServerE2el,
+    AudioTtfp,
+    AudioRtf,
+    AudioDuration,
+    AudioUnderrun,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unit {
+    Millis,
+    Seconds,
+    TokensPerSecond,
+    Ratio,
+}
+
+const KEYS: [(Metric, &str); 17] = [
+    (Metric::Ttft, "ttft"),
+    (Metric::FirstAnswer, "first_answer"),
+    (Metric::Tpot, "tpot"),
+    (Metric::Itl, "itl"),
+    (Metric::E2el, "e2el"),
+    (Metric::TtftFromSchedule, "ttft_from_schedule"),
+    (Metric::E2elFromSchedule, "e2el_from_schedule"),
+    (Metric::ClientQueueTime, "client_queue_time"),
+    (Metric::E2elIncludingClientQueue, "e2el_including_client_queue"),
+    (Metric::DecodeSpeed, "decode_speed"),
+    (Metric::ServerQueueTime, "server_queue_time"),
+    (Metric::ServerTtft, "server_ttft"),
+    (Metric::ServerE2el, "server_e2el"),
+    (Metric::AudioTtfp, "audio_ttfp"),
+    (Metric::AudioRtf, "audio_rtf"),
+    (Metric::AudioDuration, "audio_duration"),
+    (Metric::AudioUnderrun, "audio_underrun"),
+];
+
+impl Metric {
+    pub fn all() -> impl Iterator<Item = Self> {
+        KEYS.into_iter().map(|(metric, _)| metric)
+    }
+
+    /// Its name in flags and JSON keys.
+    pub fn key(self) -> &'static str {
+        KEYS.into_iter().find(|(metric, _)| *metric == self).map_or("", |(_, key)| key)
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        KEYS.into_iter().find(|(_, key)| *key == name).map(|(metric, _)| metric)
+    }
+
+    pub fn unit(self) -> Unit {
+        match self {
+            Self::DecodeSpeed => Unit::TokensPerSecond,
+            Self::AudioRtf => Unit::Ratio,
+            Self::AudioDuration | Self::AudioUnderrun => Unit::Seconds,
+            _ => Unit::Millis,
+        }
+    }
+
+    /// Whether the client takes it from its own stamps of tokens, and so keeps it in nanoseconds.
+    pub(super) fn is_latency(self) -> bool {
+        self < Self::DecodeSpeed
+    }
+}

@@ -1,0 +1,48 @@
+//! The names of metrics and their statistics.
+
+use crate::metrics::{Distribution, Metric, Unit};
+
+/// A metric's block title, and its name in a row.
+pub(super) fn names(metric: Metric) -> (&'static str, &'static str) {
+    match metric {
+        Metric::Ttft => ("Time to First Token", "TTFT"),
+        Metric::FirstAnswer => ("Time to First Answer Token", "First Answer"),
+        Metric::Tpot => ("Time per Output Token (excl. 1st token)", "TPOT"),
+        Metric::Itl => ("Inter-token Latency", "ITL"),
+        Metric::E2el => ("End-to-end Latency", "E2EL"),
+        Metric::TtftFromSchedule => ("Time to First Token from Schedule", "TTFT from Schedule"),
+        Metric::E2elFromSchedule => ("End-to-end Latency from Schedule", "E2EL from Schedule"),
+        Metric::ClientQueueTime => ("Client-side Queueing", "Client Queue Time"),
+        Metric::E2elIncludingClientQueue => {
+            ("Queue-inclusive End-to-end Latency", "E2EL incl. Client Queue")
+        }
+        Metric::DecodeSpeed => ("Decode Speed per Request", "Decode Speed"),
+        Metric::ServerQueueTime => ("Queueing, as the Server Reports It", "Server Queue Time"),
+        Metric::ServerTtft => ("First Token, as the Server Reports It", "Server TTFT"),
+        Metric::ServerE2el => ("End-to-end, as the Server Reports It", "Server E2EL"),
+        Metric::AudioTtfp => ("Time to First Audio Packet", "AUDIO_TTFP"),
+        Metric::AudioRtf => ("Real Time Factor", "AUDIO_RTF"),
+        Metric::AudioDuration => ("Audio Duration", "AUDIO_DURATION"),
+        Metric::AudioUnderrun => ("Audio Underrun", "AUDIO_UNDERRUN"),
+    }
+}
+
+/// How a unit ends a row's label, and how it ends a JSON key.
+pub(super) fn unit_endings(unit: Unit) -> (&'static str, &'static str) {
+    match unit {
+        Unit::Millis => (" (ms)", "_ms"),
+        Unit::Seconds => (" (s)", "_s"),
+        Unit::TokensPerSecond => (" (tok/s)", ""),
+        Unit::Ratio => ("", ""),
+    }
+}
+
+/// Each statistic under the word that begins its JSON key.
+pub(super) fn named_statistics(distribution: &Distribution<f64>) -> Vec<(String, Option<f64>)> {
+    let Distribution { mean, median, deviation, .. } = *distribution;
+    let named = [("mean", mean), ("median", median), ("std", deviation)]
+        .map(|(name, value)| (name.to_owned(), value));
+    let percentiles =
+        distribution.percentiles.iter().map(|(percent, value)| (format!("p{percent}"), *value));
+    named.into_iter().chain(percentiles).collect()
+}

@@ -1,0 +1,161 @@
+//! The warm-up and the measured requests.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use super::discover::Server;
+use super::loops::{Loops, Stretch};
+use super::{Outcome, Run, RunError, Stop, arrivals};
+use crate::api::Output;
+use crate::engine::{Control, StampKeeper};
+use crate::failure::Failure;
+use crate::metrics::{Aggregator, Modalities, Observer, Setting, Summary};
+use crate::plan::{Pace, Plan};
+use crate::record::{Lengths, Record};
+use crate::sys;
+use crate::units::{Nanos, WallTime};
+use crate::workload::{Words, fillers};
+
+impl Run<'_> {
+    /// Warms up and measures. Setting `interrupt` ends the run early, with what it has.
+    pub fn execute(
+        self,
+        observer: &mut dyn Observer,
+        interrupt: &Arc<AtomicBool>,
+    ) -> Result<Outcome, RunError> {
+        let Self { facts, plan, mut servers, renderer, tokenizer, workload, capacity } = self;
+        let load = &plan.load;
+        let keeper = plan.policy.kernel_stamps.then(StampKeeper::start).and_then(Result::ok);
+        let (control, mut notes) = (Control::new(Arc::clone(interrupt)), Vec::new());
+        let count = facts.requests.unwrap_or(u64::MAX);
+        // Without a schedule or a concurrency limit, every request is due at the start.
+        let at_once = load.max_concurrency.is_none().then_some(Nanos::ZERO);
+        let requests = renderer.clone().requests(workload.samples, count, arrivals(plan, count));
+        let mut requests = requests
+            .map(|mut request| {
+                request.due_after = request.due_after.or(at_once);
+                request
+            })
+            .peekable();
+        let (first_lengths, first_due) =
+            requests.peek().map(|first| (first.asked, first.due_after)).unwrap_or_default();
+
+        let count_tokens = |text: &str| tokenizer.as_ref()?.count(text).ok();
+        let setting = Setting {
+            selection: &plan.selection,
+            count_tokens: &count_tokens,
+            secrets: &plan.secrets,
+            modalities: modalities(plan),
+            pcm: plan.pcm,
+            targets: plan.targets.len(),
+            is_multi_turn: plan.is_multi_turn,
+            is_scheduled: load.pace.is_scheduled(),
+            first_due: first_due.unwrap_or_default(),
+            pool_is_the_limit: load.max_concurrency.is_none(),
+            expects_kernel_stamps: keeper.as_ref().is_some_and(|keeper| keeper.is_stamping),
+            keeps_details: plan.output.save.as_ref().is_some_and(|save| save.detailed),
+        };
+        let mut loops = match connect(&mut servers, plan, capacity.sockets, &control)? {
+            Ok(loops) => loops,
+            Err((target, failure)) => {
+                let summary = unreached(setting, first_lengths, &failure, observer);
+                let stop =
+                    Some(Stop::Unreachable { origin: plan.targets[target].origin(), failure });
+                return Ok(Outcome { facts, summary, stop, rate_changes: Vec::new(), notes });
+            }
+        };
+        if load.warmups > 0 {
+            let words = Words::of(tokenizer.as_ref()).or_else(|_| Words::of(None))?;
+            let samples = fillers(words, first_lengths, plan.seeds);
+            let warmups = renderer.labelled("warmup").requests(samples, load.warmups, None);
+            let failures = loops.send_unmeasured(warmups, load.warmups, interrupt)?;
+            notes.extend(failures.first().map(|first| {
+                let first = plan.secrets.clean_message(&first.to_string());
+                format!("{} warm-up requests failed, the first with {first}", failures.len())
+            }));
+        }
+        let mut switch_profilers = |path| {
+            let profiled = servers.iter_mut().filter(|_| load.profile);
+            notes.extend(profiled.filter_map(|server| server.switch_profiler(path)));
+        };
+        switch_profilers("/start_profile");
+        let stretch =
+            Stretch { ahead: capacity.ahead, spares: capacity.spares, duration: load.duration };
+        let (aggregator, stats, breakdown) =
+            loops.run(requests, stretch, &control, |origin, records| {
+                let mut aggregator = Aggregator::new(setting, origin);
+                aggregator.drain(records, observer);
+                aggregator
+            })?;
+        drop(loops);
+        switch_profilers("/stop_profile");
+
+        let summary = aggregator.conclude(&stats);
+        let was_cut_short = summary.counts.failed < count;
+        let hopeless = control.gave_up_on().filter(|_| was_cut_short).map(|failure| {
+            let message = plan.secrets.clean_message(&failure.message);
+            Stop::Hopeless(Failure { message, ..failure.clone() })
+        });
+        let stop = (breakdown.map(|error| Stop::Broken(error.to_string())))
+            .or(control.is_interrupted().then_some(Stop::Interrupted))
+            .or(hopeless);
+        let rate_changes = rate_changes(plan, count, &summary);
+        Ok(Outcome { facts, summary, stop, rate_changes, notes })
+    }
+}
+
+fn connect(
+    servers: &mut [Server<'_>],
+    plan: &Plan,
+    sockets: usize,
+    control: &Control,
+) -> std::io::Result<Result<Loops, (usize, Failure)>> {
+    let configs = servers
+        .iter_mut()
+        .enumerate()
+        .map(|(nth, server)| server.config().map_err(|failure| (nth, failure)));
+    match configs.collect::<Result<Vec<_>, _>>() {
+        Ok(configs) => Loops::connect(&configs, &plan.loops, sockets, control),
+        Err(unresolved) => Ok(Err(unresolved)),
+    }
+}
+
+fn modalities(plan: &Plan) -> Modalities {
+    let listed = plan.body.overrides.get("modalities").and_then(|list| list.as_array());
+    let asks_for = |name: &str| listed.is_some_and(|list| list.iter().any(|item| item == name));
+    match plan.dialect.output {
+        Output::TextAndAudio => Modalities { text: asks_for("text"), audio: asks_for("audio") },
+        Output::Audio => Modalities { text: false, audio: true },
+        Output::Text | Output::Numbers => Modalities::default(),
+    }
+}
+
+fn rate_changes(plan: &Plan, count: u64, summary: &Summary) -> Vec<(u64, WallTime)> {
+    let Pace::Ramp(ramp) = plan.load.pace else { return Vec::new() };
+    let mut changes = vec![(ramp.start, sys::wall_time_at(summary.origin))];
+    let schedule = (0..count).zip(arrivals(plan, count).into_iter().flatten());
+    for (index, due) in schedule.take_while(|(_, due)| *due <= summary.duration) {
+        let reached = changes.last().map_or(0, |(rate, _)| *rate) + 1
+            ..=(ramp.rate_at(index, count).0 + 1e-9) as u64;
+        changes.extend(reached.map(|rate| (rate, sys::wall_time_at(summary.origin + due))));
+    }
+    changes
+}
+
+/// The summary of a run whose first request found no server.
+fn unreached(
+    setting: Setting<'_>,
+    asked: Lengths,
+    failure: &Failure,
+    observer: &mut dyn Observer,
+) -> Summary {
+    let now = sys::now();
+    let mut record =
+        Record { asked, end: now, failure: Some(failure.clone()), ..Record::default() };
+    record.sending.due = now;
+    let mut aggregator = Aggregator::new(setting, now);
+    observer.handle_start(now);
+    aggregator.add(record, observer);
+    observer.handle_pause();
+    aggregator.conclude(&Default::default())
+}

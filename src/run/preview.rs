@@ -1,0 +1,44 @@
+//! What a run would send, found without touching the server.
+
+use super::Run;
+use crate::metrics::Distribution;
+use crate::units::Nanos;
+
+/// A run without an end is previewed this far.
+const OPEN_ENDED_SAMPLES: u64 = 1000;
+const PERCENTS: [f64; 3] = [0.0, 99.0, 100.0];
+
+pub struct Preview {
+    /// Conversations count once, by their first turn.
+    pub requests: u64,
+    pub later_turns: u64,
+    /// With the least, the 99th percentile and the most.
+    pub input_lengths: Distribution<f64>,
+    pub output_lengths: Distribution<f64>,
+    pub last_due: Option<Nanos>,
+    pub first_request: Vec<u8>,
+}
+
+impl Run<'_> {
+    pub fn preview(self) -> Preview {
+        let count = self.facts.requests.unwrap_or(OPEN_ENDED_SAMPLES);
+        let arrivals = super::arrivals(self.plan, count);
+        let (mut inputs, mut outputs, mut first_request) = (Vec::new(), Vec::new(), None);
+        let (mut later_turns, mut last_due) = (0, None);
+        for request in self.renderer.requests(self.workload.samples, count, arrivals) {
+            inputs.push(request.asked.input.as_f64());
+            outputs.push(request.asked.output.as_f64());
+            first_request.get_or_insert_with(|| request.payload.to_vec());
+            later_turns += request.sequel.map_or(0, |sequel| sequel.turns);
+            last_due = request.due_after;
+        }
+        Preview {
+            requests: inputs.len() as u64,
+            later_turns,
+            input_lengths: Distribution::of_numbers(inputs, &PERCENTS),
+            output_lengths: Distribution::of_numbers(outputs, &PERCENTS),
+            last_due,
+            first_request: first_request.unwrap_or_default(),
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! A conversation's later turns, each of which carries the server's real earlier replies.
+//!
+//! A turn is rendered on the loop, the moment the reply before it ends. That only copies bytes: the
+//! reply is still in JSON's escaped form.
+
+use std::sync::Arc;
+use std::vec;
+
+use bytes::Bytes;
+
+use super::{Renderer, Sample, Turn};
+use crate::api::{Message, Prompt, Text};
+use crate::record::{Lengths, PrefixUse, Reply, Request, Sequel, Tags};
+use crate::units::Tokens;
+use crate::wire::request::Body;
+
+pub struct Conversation {
+    renderer: Arc<Renderer>,
+    /// The latest request's.
+    sample: Sample,
+    turns: vec::IntoIter<Turn>,
+}
+
+impl Conversation {
+    pub fn new(renderer: Arc<Renderer>, mut sample: Sample) -> Self {
+        let turns = std::mem::take(&mut sample.later_turns).into_iter();
+        Self { renderer, sample, turns }
+    }
+
+    /// What follows `request`, if anything does.
+    pub fn after(mut self, request: &Request) -> Option<Sequel> {
+        let (turn, index, tags) = (self.turns.next()?, request.index + 1, request.tags);
+        Some(Sequel {
+            pause: self.renderer.think_time,
+            turns: 1 + self.turns.len() as u64,
+            render: Box::new(move |reply| self.next_request(reply, turn, index, tags)),
+        })
+    }
+
+    fn next_request(mut self, reply: &Reply, turn: Turn, index: u64, tags: Tags) -> Request {
+        let mut messages = match self.sample.prompt {
+            Prompt::Messages(messages) => messages,
+            Prompt::Text(text) => vec![Message::Text { role: "user", text }],
+            Prompt::Batch(_) => Vec::new(),
+        };
+        let answer = Text { runs: vec![Bytes::copy_from_slice(reply.answer.as_bytes())] };
+        messages.push(Message::Text { role: "assistant", text: answer });
+        messages.push(Message::Text { role: "user", text: turn.text });
+        let history =
+            self.sample.lengths.input + reply.usage.output.unwrap_or(Tokens(reply.token_events()));
+        self.sample.prompt = Prompt::Messages(messages);
+        self.sample.lengths = Lengths { input: history + turn.lengths.input, ..turn.lengths };
+
+        let prefix = Some(PrefixUse { tokens: history, is_repeat: true });
+        let tags = Tags { turn: tags.turn.saturating_add(1), prefix, ..tags };
+        let mut request = self.renderer.render(&mut Body::default(), index, tags, &self.sample);
+        request.sequel = self.after(&request);
+        request
+    }
+}
