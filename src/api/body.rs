@@ -1,9 +1,11 @@
 //! Writes a request's JSON body. The user's own fields replace the dialect's.
 
+use std::borrow::Cow;
+
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::prompt::Prompt;
+use super::prompt::{Message, Prompt, Text};
 use crate::units::Tokens;
 use crate::wire::request::Body;
 
@@ -41,21 +43,58 @@ pub struct BodyOptions {
 impl BodyOptions {
     /// The output limit that `--extra-body` sets for every request, if it does.
     pub fn fixed_limit(&self) -> Option<Tokens> {
+        let named = |dialect: &&super::Dialect| {
+            let name = dialect.vocabulary.limit?;
+            match dialect.vocabulary.group {
+                Some(group) => self.overrides.get(group)?.get(name)?.as_u64(),
+                None => self.overrides.get(name)?.as_u64(),
+            }
+        };
         let fields = [LimitField::MaxCompletionTokens, LimitField::MaxTokens];
-        fields.iter().find_map(|field| self.overrides.get(field.name())?.as_u64()).map(Tokens)
+        let usual = fields.iter().find_map(|field| self.overrides.get(field.name())?.as_u64());
+        super::DIALECTS.iter().find_map(named).or(usual).map(Tokens)
     }
+}
+
+/// One item of a list in a body.
+pub(super) enum Item<'a> {
+    /// A string between two pieces of JSON text.
+    Text(&'a str, &'a Text, &'a str),
+    /// A message whose content is a plain string.
+    Said(&'a str, &'a Text),
+    Json(Cow<'a, Value>),
+}
+
+/// The conversation in `prompt`. `convert` turns one message of OpenAI's chat form into the dialect's.
+pub(super) fn conversation<'a, I: IntoIterator<Item = Cow<'a, Value>>>(
+    prompt: &'a Prompt,
+    convert: impl Fn(&'a Value) -> I,
+) -> Vec<Item<'a>> {
+    let Prompt::Messages(messages) = prompt else {
+        return prompt.texts().iter().map(|text| Item::Said("user", text)).collect();
+    };
+    let mut items = Vec::with_capacity(messages.len());
+    for message in messages {
+        match message {
+            Message::Text { role, text } => items.push(Item::Said(role, text)),
+            Message::Json(message) => items.extend(convert(message).into_iter().map(Item::Json)),
+        }
+    }
+    items
 }
 
 pub(super) struct Fields<'a> {
     body: &'a mut Body,
     pub options: &'a BodyOptions,
+    /// The user's and the dataset's fields, which are written last.
+    chosen: Map<String, Value>,
     is_empty: bool,
 }
 
 impl<'a> Fields<'a> {
-    pub fn open(body: &'a mut Body, options: &'a BodyOptions) -> Self {
+    pub fn open(body: &'a mut Body, options: &'a BodyOptions, chosen: Map<String, Value>) -> Self {
         body.push(b"{");
-        Self { body, options, is_empty: true }
+        Self { body, options, chosen, is_empty: true }
     }
 
     pub fn value(&mut self, key: &str, value: &impl Serialize) {
@@ -71,29 +110,79 @@ impl<'a> Fields<'a> {
         }
     }
 
-    /// A field whose value is the prompt, as a string between two pieces of JSON text.
-    pub fn prompt(&mut self, key: &str, before: &str, prompt: &Prompt, after: &str) {
+    /// A field whose value is the prompt's first text.
+    pub fn prompt(&mut self, key: &str, prompt: &Prompt) {
         if self.default_key(key) {
-            self.body.push(before.as_bytes());
-            self.body.push(b"\"");
-            if let Prompt::Text(text) = prompt {
-                text.runs.iter().for_each(|run| self.body.push_shared(run));
+            self.text(prompt.texts().first().unwrap_or(&Text::default()));
+        }
+    }
+
+    pub fn list<'i>(&mut self, key: &str, items: impl IntoIterator<Item = Item<'i>>) {
+        if !self.default_key(key) {
+            return;
+        }
+        self.body.push(b"[");
+        for (nth, item) in items.into_iter().enumerate() {
+            if nth > 0 {
+                self.body.push(b",");
             }
-            self.body.push(b"\"");
-            self.body.push(after.as_bytes());
+            match item {
+                Item::Text(before, text, after) => {
+                    self.body.push(before.as_bytes());
+                    self.text(text);
+                    self.body.push(after.as_bytes());
+                }
+                Item::Said(role, text) => {
+                    self.body.push(br#"{"role":"#);
+                    self.json(&role);
+                    self.body.push(br#","content":"#);
+                    self.text(text);
+                    self.body.push(b"}");
+                }
+                Item::Json(value) => self.json(&value),
+            }
+        }
+        self.body.push(b"]");
+    }
+
+    /// An object of settings. The user's replace these one by one, so that the limit survives.
+    pub fn group(&mut self, key: &str, mut settings: Value) {
+        if let (Some(usual), Some(Value::Object(chosen))) =
+            (settings.as_object_mut(), self.chosen.get_mut(key))
+        {
+            usual.append(chosen);
+            self.chosen.shift_remove(key);
+        }
+        self.value(key, &settings);
+    }
+
+    pub fn stream(&mut self) {
+        self.value("stream", &!self.options.whole_replies);
+    }
+
+    /// vLLM's field, which other servers have taken up.
+    pub fn ignore_eos(&mut self) {
+        if self.options.ignore_eos {
+            self.raw("ignore_eos", "true");
         }
     }
 
     pub fn close(mut self) {
-        for (key, value) in &self.options.overrides {
-            self.key(key);
-            self.json(value);
+        for (key, value) in std::mem::take(&mut self.chosen) {
+            self.key(&key);
+            self.json(&value);
         }
         self.body.push(b"}");
     }
 
+    fn text(&mut self, text: &Text) {
+        self.body.push(b"\"");
+        text.runs.iter().for_each(|run| self.body.push_shared(run));
+        self.body.push(b"\"");
+    }
+
     fn default_key(&mut self, key: &str) -> bool {
-        let wanted = !self.options.overrides.keys().any(|overridden| overridden == key);
+        let wanted = !self.chosen.keys().any(|chosen| chosen == key);
         if wanted {
             self.key(key);
         }

@@ -1,7 +1,9 @@
 //! `/v1/chat/completions`.
 
-use super::body::{Fields, LimitField};
-use super::{Ask, Dialect, Input, Output, openai};
+use std::borrow::Cow;
+
+use super::body::{Fields, Item, LimitField, conversation};
+use super::{Ask, Dialect, Format, Input, Output, Prompt, openai};
 
 pub static DIALECT: Dialect = Dialect {
     names: &["openai-chat"],
@@ -12,18 +14,29 @@ pub static DIALECT: Dialect = Dialect {
     key_header: None,
     headers: &[],
     names_model: true,
+    siblings: &[],
+    vocabulary: openai::VOCABULARY,
+    format: Format::Events,
     write_fields,
     decode: openai::decode,
 };
 
 fn write_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
-    let options = fields.options;
+    write_question(fields, ask);
+    openai::write_streaming(fields, r#"{"include_usage":true}"#);
+}
+
+pub(super) fn write_question(fields: &mut Fields<'_>, ask: &Ask<'_>) {
     // OpenAI's newer models refuse `max_tokens`, and Ollama ignores its successor.
     let usual =
-        if options.strict { LimitField::MaxCompletionTokens } else { LimitField::MaxTokens };
+        if fields.options.strict { LimitField::MaxCompletionTokens } else { LimitField::MaxTokens };
     fields.value("model", &ask.model);
-    let before = r#"[{"role":"user","content":[{"type":"text","text":"#;
-    fields.prompt("messages", before, ask.prompt, "}]}]");
+    match ask.prompt {
+        Prompt::Text(text) => {
+            let before = r#"{"role":"user","content":[{"type":"text","text":"#;
+            fields.list("messages", [Item::Text(before, text, "}]}")]);
+        }
+        prompt => fields.list("messages", conversation(prompt, |message| [Cow::Borrowed(message)])),
+    }
     openai::write_limit(fields, usual, ask.limit);
-    openai::write_streaming(fields);
 }

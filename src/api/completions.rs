@@ -1,10 +1,11 @@
 //! `/v1/completions`.
 
 use super::body::{Fields, LimitField};
-use super::{Ask, Dialect, Input, Output, openai};
+use super::vocabulary::{Feature, Vocabulary};
+use super::{Ask, Dialect, Format, Input, Output, chat, openai};
 
 pub static DIALECT: Dialect = Dialect {
-    names: &["openai", "vllm"],
+    names: &["openai", "vllm", "lmdeploy", "scalellm"],
     endpoint: "/v1/completions",
     path_suffix: "completions",
     input: Input::Text,
@@ -12,6 +13,17 @@ pub static DIALECT: Dialect = Dialect {
     key_header: None,
     headers: &[],
     names_model: true,
+    siblings: &[&chat::DIALECT],
+    vocabulary: Vocabulary {
+        features: &[
+            Feature::IgnoreEos,
+            Feature::Logprobs,
+            Feature::LimitField,
+            Feature::WholeReplies,
+        ],
+        ..openai::VOCABULARY
+    },
+    format: Format::Events,
     write_fields,
     decode: openai::decode,
 };
@@ -19,11 +31,11 @@ pub static DIALECT: Dialect = Dialect {
 fn write_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
     let options = fields.options;
     fields.value("model", &ask.model);
-    fields.prompt("prompt", "", ask.prompt, "");
+    fields.prompt("prompt", ask.prompt);
     if !options.strict {
         fields.raw("repetition_penalty", "1.0");
     }
     openai::write_limit(fields, LimitField::MaxTokens, ask.limit);
     fields.value("logprobs", &options.logprobs);
-    openai::write_streaming(fields);
+    openai::write_streaming(fields, r#"{"include_usage":true}"#);
 }

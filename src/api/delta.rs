@@ -2,7 +2,8 @@
 
 use std::borrow::Cow;
 
-use crate::record::Usage;
+use crate::record::{ServerTimings, Usage};
+use crate::units::{Nanos, Tokens};
 
 /// Decodes one event, or one whole reply.
 pub type Decode = for<'a> fn(&'a str) -> Result<Delta<'a>, serde_json::Error>;
@@ -35,6 +36,80 @@ pub struct Delta<'a> {
     pub error: Option<String>,
     /// The dialect's end marker.
     pub is_end: bool,
+    /// Text that may repeat the whole answer so far, so that only usage shows what is new.
+    pub restated: Option<&'a str>,
+    /// The insides of strings that hold base64.
+    pub audio: Few<&'a str>,
+    /// Its finish reason is about audio or an image, and does not time the text.
+    pub is_media: bool,
+    /// It holds embeddings or scores.
+    pub has_numbers: bool,
+    pub uncached: Option<Uncached>,
+    pub timings: ServerTimings,
+    /// The server's clock at this event, from when it began on the request.
+    pub elapsed: Option<Nanos>,
+}
+
+/// The prompt's tokens that no cache held, where the server gives no total.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Uncached {
+    pub plain: Option<Tokens>,
+    pub written_to_cache: Option<Tokens>,
+}
+
+impl<'a> Delta<'a> {
+    /// Adds a text field that stands for one step of generation, even if it is empty.
+    pub fn add_text(&mut self, channel: Channel, text: Option<&'a str>) {
+        self.has_choice |= text.is_some();
+        match text {
+            None => {}
+            Some("") => self.has_empty_text = true,
+            Some(escaped) => self.fragments.push(Fragment { channel, escaped }),
+        }
+    }
+
+    pub fn finish(&mut self, reason: &str) {
+        match reason {
+            "" => {}
+            "error" | "abort" => {
+                self.error.get_or_insert_with(|| format!("the finish reason is \"{reason}\""));
+            }
+            "length" => self.finish_reason = Some(Cow::Borrowed("length")),
+            "stop" => self.finish_reason = Some(Cow::Borrowed("stop")),
+            _ => self.finish_reason = Some(reason.chars().take(64).collect()),
+        }
+    }
+
+    /// A finish reason after which nothing more comes.
+    pub fn end(&mut self, reason: &str) {
+        self.finish(if reason.is_empty() { "stop" } else { reason });
+        self.is_end = true;
+    }
+
+    /// Its one piece of text, if it changes nothing else about the reply.
+    pub fn only_fragment(&self) -> Option<&Fragment<'a>> {
+        // Every field is named, so that a new one cannot slip past the fast path.
+        match self {
+            Self {
+                fragments,
+                has_choice: _,
+                has_role: _,
+                has_empty_text: _,
+                finish_reason: None,
+                usage: Usage { input: None, output: None, cached: None },
+                error: None,
+                is_end: false,
+                restated: None,
+                audio,
+                is_media: false,
+                has_numbers: false,
+                uncached: None,
+                timings: ServerTimings { queue: None, ttft: None, e2el: None },
+                elapsed: None,
+            } if audio.is_empty() => fragments.only(),
+            _ => None,
+        }
+    }
 }
 
 /// A list that allocates only from its second item on.

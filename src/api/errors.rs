@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::json::Raw;
 use crate::failure::Failure;
 
 /// The failure for a status other than 200.
@@ -18,6 +19,12 @@ pub fn status_failure(status: u16, body: &[u8]) -> Failure {
 pub(super) fn message_in(text: &str) -> String {
     let value = serde_json::from_str::<Value>(text).ok();
     value.as_ref().and_then(find_message).unwrap_or(text).trim().to_owned()
+}
+
+/// The message in an `error` field, unless it is a placeholder.
+pub(super) fn error_in(field: Raw<'_>) -> Option<String> {
+    let json = field?.get();
+    (!matches!(json, "\"\"" | "{}" | "false")).then(|| message_in(json))
 }
 
 fn find_message(value: &Value) -> Option<&str> {

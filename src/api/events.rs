@@ -2,11 +2,12 @@
 
 use std::borrow::Cow;
 
-use super::delta::{Channel, Decode, Delta};
-use super::errors;
+use super::delta::{Channel, Decode, Delta, Uncached};
 use super::repeat::Pattern;
+use super::restated::Restated;
+use super::{errors, timings};
 use crate::failure::{Failure, FailureKind};
-use crate::record::{Burst, Reply, Stamp, Usage};
+use crate::record::{AudioData, AudioPacket, Burst, Reply, Stamp, Usage};
 use crate::units::Tokens;
 use crate::wire::sse::Item;
 
@@ -23,8 +24,11 @@ pub struct Events {
     pub last_was_token: bool,
     /// The first lines that were no part of an event stream.
     pub stray: Option<String>,
+    has_numbers: bool,
+    restated: Option<Box<Restated>>,
+    uncached: Uncached,
     pattern: Pattern,
-    decode: Decode,
+    pub decode: Decode,
     expected: Tokens,
 }
 
@@ -35,15 +39,36 @@ impl Events {
             ended: false,
             last_was_token: false,
             stray: None,
+            has_numbers: false,
+            restated: None,
+            uncached: Uncached::default(),
             pattern: Pattern::default(),
             decode,
             expected,
         }
     }
 
+    pub fn has_output(&self) -> bool {
+        let reply = &self.reply;
+        !reply.bursts.is_empty()
+            || reply.usage.output.is_some()
+            || self.has_numbers
+            || reply.audio.iter().any(|packet| packet.data != AudioData::Base64(Vec::new()))
+    }
+
+    pub fn into_reply(self) -> Reply {
+        let mut reply = self.reply;
+        reply.answer.push(self.restated.as_deref().map_or(&[], Restated::text));
+        if !reply.reasoned {
+            reply.first_answer = reply.bursts.first().map(|burst| burst.stamp.at);
+        }
+        reply
+    }
+
     #[inline]
     pub fn handle_item(&mut self, item: Item<'_>, stamp: Stamp) -> Result<(), Failure> {
-        if let Item::Event { name: b"" | b"message", data } = item
+        if let Item::Event { name, data } = item
+            && name != b"error"
             && !self.ended
             && let Some((channel, text)) = self.pattern.text_of(data)
         {
@@ -99,12 +124,18 @@ impl Events {
     /// Reads a whole JSON reply as one token event.
     pub fn handle_whole(&mut self, body: &[u8], stamp: Stamp) -> Result<(), Failure> {
         let json = text(body.trim_ascii());
-        let delta = self.decode(&json, stamp)?;
-        if !delta.has_choice {
+        let mut delta = self.decode(&json, stamp)?;
+        if !delta.has_choice && !delta.has_numbers {
             self.stray = Some(quote(body));
         }
-        let is_token =
-            !delta.fragments.is_empty() || (delta.has_choice && delta.usage.output.is_some());
+        let is_token = !delta.fragments.is_empty()
+            || delta.restated.is_some_and(|text| !text.is_empty())
+            || (delta.has_choice && delta.usage.output.is_some() && delta.audio.is_empty());
+        if delta.has_numbers {
+            self.reply.finish = Some(stamp);
+        }
+        // One reading of the server's clock says nothing of its first token.
+        self.reply.server_timings.e2el = delta.elapsed.take();
         self.ended = true;
         self.apply(delta, is_token, stamp)
     }
@@ -121,7 +152,11 @@ impl Events {
         if !delta.fragments.is_empty() {
             return true;
         }
-        if !delta.has_choice || self.reply.finish.is_some() {
+        if let Some(text) = delta.restated {
+            let earlier = self.reply.usage.output;
+            return delta.usage.output.map_or(!text.is_empty(), |count| Some(count) > earlier);
+        }
+        if !delta.has_choice || !delta.audio.is_empty() || self.reply.finish.is_some() {
             return false;
         }
         let is_marker = delta.finish_reason.is_some();
@@ -143,20 +178,56 @@ impl Events {
         for fragment in delta.fragments.iter() {
             self.add_text(fragment.channel, fragment.escaped.as_bytes(), stamp);
         }
+        if let Some(text) = delta.restated {
+            self.restated.get_or_insert_default().push(text.as_bytes());
+        }
+        self.add_timings(&delta, is_token);
         if is_token {
             self.add_token_event(stamp, delta.usage.output.unwrap_or_default());
         }
+        self.add_usage(&delta);
         let reply = &mut self.reply;
-        reply.usage = Usage {
-            input: delta.usage.input.or(reply.usage.input),
-            output: delta.usage.output.or(reply.usage.output),
-            cached: delta.usage.cached.or(reply.usage.cached),
-        };
+        for data in delta.audio.iter() {
+            reply
+                .audio
+                .push(AudioPacket { stamp, data: AudioData::Base64(data.as_bytes().into()) });
+        }
         if delta.finish_reason.is_some() && reply.finish.is_none() {
-            (reply.finish, reply.finish_reason) = (Some(stamp), delta.finish_reason);
+            // A finish reason that waited for the audio would stretch the text's time per token.
+            let last_token = reply.bursts.last().map(|burst| burst.stamp.at);
+            let waited = reply.audio.last().map(|packet| packet.stamp.at) > last_token;
+            reply.finish = Some(stamp).filter(|_| !delta.is_media && !waited);
+            reply.finish_reason = delta.finish_reason;
         }
         self.ended |= delta.is_end;
         Ok(())
+    }
+
+    fn add_usage(&mut self, delta: &Delta<'_>) {
+        let usage = &mut self.reply.usage;
+        *usage = Usage {
+            input: delta.usage.input.or(usage.input),
+            output: delta.usage.output.or(usage.output),
+            cached: delta.usage.cached.or(usage.cached),
+        };
+        if let Some(new) = delta.uncached {
+            let plain = new.plain.or(self.uncached.plain);
+            let written_to_cache = new.written_to_cache.or(self.uncached.written_to_cache);
+            self.uncached = Uncached { plain, written_to_cache };
+            let total = [plain, written_to_cache, usage.cached].into_iter().flatten().sum();
+            usage.input = Some(total).filter(|total| *total > Tokens::ZERO);
+        }
+    }
+
+    fn add_timings(&mut self, delta: &Delta<'_>, is_token: bool) {
+        let mut new = delta.timings;
+        if is_token && self.reply.bursts.is_empty() {
+            new.ttft = new.ttft.or(delta.elapsed);
+        }
+        if is_token || delta.finish_reason.is_some() {
+            new.e2el = new.e2el.or(delta.elapsed);
+        }
+        self.reply.server_timings = timings::latest(new, self.reply.server_timings);
     }
 
     #[inline]

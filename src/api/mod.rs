@@ -1,23 +1,48 @@
 //! Server dialects: a request body out, token events in. Nothing here does I/O or reads a clock.
 
+mod anthropic;
 mod body;
+#[cfg(test)]
+mod body_tests;
 mod chat;
+mod chat_form;
 mod completions;
+mod deepspeed_mii;
 mod delta;
+#[cfg(test)]
+mod dialect_tests;
+mod embeddings;
 mod errors;
 mod events;
+mod json;
+mod llama_cpp;
+mod ollama;
+mod omni;
 mod openai;
+mod pcm;
 mod prompt;
 mod reader;
 mod repeat;
+mod rerank;
+mod responses;
+mod restated;
+mod sglang;
+mod speech;
+mod tensorrt_llm;
 #[cfg(test)]
 mod tests;
+mod tgi;
+mod timings;
+mod vocabulary;
 
 pub use body::{BodyOptions, LimitField};
 pub use errors::status_failure;
 pub use prompt::{Ask, Input, Message, Output, Prompt, Text};
 pub use reader::{Arrival, ReplyReader, Stage};
 
+use std::cmp::Reverse;
+
+use self::vocabulary::Feature;
 use crate::wire::request::Body;
 
 /// One kind of endpoint.
@@ -25,7 +50,7 @@ pub struct Dialect {
     /// The values of `--backend` that select it.
     pub names: &'static [&'static str],
     pub endpoint: &'static str,
-    /// How the paths of its endpoints end.
+    /// How the paths of its endpoints end. Empty if any path will do.
     pub path_suffix: &'static str,
     pub input: Input,
     pub output: Output,
@@ -34,12 +59,46 @@ pub struct Dialect {
     pub headers: &'static [(&'static str, &'static str)],
     /// Whether bodies name the model, so that it must be looked up when the user gives none.
     pub names_model: bool,
+    /// Its other endpoints, which `--endpoint` selects.
+    siblings: &'static [&'static Dialect],
+    vocabulary: vocabulary::Vocabulary,
+    format: Format,
     write_fields: fn(&mut body::Fields<'_>, &Ask<'_>),
     decode: delta::Decode,
 }
 
-/// Longer path suffixes come first.
-pub static DIALECTS: [&Dialect; 2] = [&chat::DIALECT, &completions::DIALECT];
+/// How a reply is framed, and what shows it to be complete.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Format {
+    /// Server-sent events or one JSON document. A finish reason or the end marker completes it.
+    Events,
+    /// The same, but output may follow a finish reason, so only the end marker does.
+    EventsUntilMarker,
+    /// The same, but only the end of the body does.
+    EventsUntilBodyEnds,
+    /// NDJSON, which a finish reason or the end marker completes.
+    Lines,
+    /// Raw audio, up to the end of the body.
+    Pcm,
+}
+
+/// Of two with the same path, the first is the usual one.
+pub static DIALECTS: [&Dialect; 14] = [
+    &chat::DIALECT,
+    &completions::DIALECT,
+    &responses::DIALECT,
+    &anthropic::DIALECT,
+    &ollama::DIALECT,
+    &llama_cpp::DIALECT,
+    &sglang::DIALECT,
+    &tgi::DIALECT,
+    &tensorrt_llm::DIALECT,
+    &deepspeed_mii::DIALECT,
+    &embeddings::DIALECT,
+    &rerank::DIALECT,
+    &omni::DIALECT,
+    &speech::DIALECT,
+];
 
 impl Dialect {
     pub fn named(name: &str) -> Option<&'static Self> {
@@ -47,31 +106,64 @@ impl Dialect {
     }
 
     pub fn serving(path: &str) -> Option<&'static Self> {
-        let path = path.trim_end_matches('/');
-        DIALECTS.iter().copied().find(|dialect| path.ends_with(dialect.path_suffix))
+        best_for(path, DIALECTS.iter().flat_map(|dialect| dialect.family()))
     }
 
     /// The dialect to speak at `path` when `--backend` names this one. The error is how the path
     /// should have ended. A chat endpoint selects the chat body, since no other would be accepted.
     pub fn at(&'static self, path: &str) -> Result<&'static Self, &'static str> {
-        match Self::serving(path) {
-            Some(served) if served.path_suffix.ends_with(self.path_suffix) => Ok(served),
-            Some(_) => Err(self.path_suffix),
-            None => Ok(self),
+        match best_for(path, self.family()) {
+            Some(own) => Ok(own),
+            None if self.path_suffix.is_empty() || Self::serving(path).is_none() => Ok(self),
+            None => Err(self.path_suffix),
         }
     }
 
-    /// The flags behind `options` that this dialect has no way to send.
+    /// The flags behind `options` that this dialect has no way to send. `--ignore-eos` is not among
+    /// them, since datasets ask for it too; see [`Self::can_ignore_eos`].
     pub fn unusable_flags(&self, options: &BodyOptions) -> Vec<String> {
-        (options.logprobs.is_some() && self.input != Input::Text)
-            .then(|| "--logprobs".to_owned())
-            .into_iter()
+        let lacks = |feature| !self.vocabulary.features.contains(&feature);
+        let audio_format = options.overrides.get("response_format");
+        let others = [
+            ("--logprobs", options.logprobs.is_some() && lacks(Feature::Logprobs)),
+            ("--max-tokens-field", options.limit_field.is_some() && lacks(Feature::LimitField)),
+            ("--non-streaming", options.whole_replies && lacks(Feature::WholeReplies)),
+            (
+                "a response_format other than pcm",
+                self.format == Format::Pcm && audio_format.is_some_and(|name| name != "pcm"),
+            ),
+        ];
+        let sampling = options.sampling.keys().filter(|key| self.vocabulary.name_of(key).is_none());
+        (sampling.map(|key| format!("--{}", key.replace('_', "-"))))
+            .chain(others.iter().filter(|(_, unusable)| *unusable).map(|(flag, _)| (*flag).into()))
             .collect()
     }
 
+    /// Whether a body can ask the server to go on past the end-of-sequence token.
+    pub fn can_ignore_eos(&self) -> bool {
+        self.vocabulary.features.contains(&Feature::IgnoreEos)
+    }
+
     pub fn write_body(&self, body: &mut Body, options: &BodyOptions, ask: &Ask<'_>) {
-        let mut fields = body::Fields::open(body, options);
+        let chosen = self.vocabulary.chosen_fields(options, ask.fields);
+        let mut fields = body::Fields::open(body, options, chosen);
         (self.write_fields)(&mut fields, ask);
         fields.close();
     }
+
+    fn family(&'static self) -> impl Iterator<Item = &'static Self> {
+        std::iter::once(self).chain(self.siblings.iter().copied())
+    }
+}
+
+/// The first of those whose suffix matches the most whole segments of `path`.
+fn best_for(
+    path: &str,
+    dialects: impl Iterator<Item = &'static Dialect>,
+) -> Option<&'static Dialect> {
+    let path = path.trim_end_matches('/');
+    let serves = |dialect: &&Dialect| {
+        path.strip_suffix(dialect.path_suffix).is_some_and(|before| before.ends_with('/'))
+    };
+    dialects.filter(serves).min_by_key(|dialect| Reverse(dialect.path_suffix.len()))
 }

@@ -1,34 +1,36 @@
 //! What the completions and chat dialects share: the limit, streaming flags and reply format.
 
-use std::borrow::Cow;
-
 use serde::Deserialize;
 use serde::de::{Error as _, IgnoredAny};
 use serde_json::value::RawValue;
 
 use super::body::{Fields, LimitField};
 use super::delta::{Channel, Delta, Few, Fragment};
-use super::errors::message_in;
+use super::errors::{error_in, message_in};
+use super::json::{self, inside_quotes};
+use super::timings;
+use super::vocabulary::{ALL_SAMPLING, Feature, Vocabulary};
 use crate::record::Usage;
 use crate::units::Tokens;
+
+pub(super) const VOCABULARY: Vocabulary = Vocabulary {
+    same: ALL_SAMPLING,
+    features: &[Feature::IgnoreEos, Feature::LimitField, Feature::WholeReplies],
+    ..Vocabulary::NO_SETTINGS
+};
 
 pub(super) fn write_limit(fields: &mut Fields<'_>, usual: LimitField, limit: Tokens) {
     fields.value(fields.options.limit_field.unwrap_or(usual).name(), &limit);
 }
 
-pub(super) fn write_streaming(fields: &mut Fields<'_>) {
-    let streams = !fields.options.whole_replies;
-    fields.value("stream", &streams);
-    if streams {
-        fields.raw("stream_options", r#"{"include_usage":true}"#);
+pub(super) fn write_streaming(fields: &mut Fields<'_>, stream_options: &str) {
+    fields.stream();
+    if !fields.options.whole_replies {
+        fields.raw("stream_options", stream_options);
     }
-    if fields.options.ignore_eos {
-        fields.raw("ignore_eos", "true");
-    }
-    fields.options.sampling.iter().for_each(|(key, value)| fields.value(key, value));
+    fields.ignore_eos();
 }
 
-// Strings stay raw: unescaping them would allocate, and is left to another thread.
 #[derive(Deserialize)]
 struct Event<'a> {
     #[serde(borrow)]
@@ -38,6 +40,9 @@ struct Event<'a> {
     object: Option<&'a RawValue>,
     r#type: Option<&'a RawValue>,
     detail: Option<&'a RawValue>,
+    modality: Option<&'a RawValue>,
+    timings: Option<&'a RawValue>,
+    metrics: Option<&'a RawValue>,
 }
 
 #[derive(Deserialize)]
@@ -47,6 +52,7 @@ struct Choice<'a> {
     delta: Option<Message<'a>>,
     message: Option<Message<'a>>,
     finish_reason: Option<&'a RawValue>,
+    arrival_time: Option<&'a RawValue>,
     error: Option<&'a RawValue>,
 }
 
@@ -63,6 +69,14 @@ struct Message<'a> {
     reasoning_details: Option<&'a RawValue>,
     tool_calls: Option<Few<ToolCall<'a>>>,
     function_call: Option<Function<'a>>,
+    audio: Option<Audio<'a>>,
+}
+
+#[derive(Deserialize)]
+struct Audio<'a> {
+    #[serde(borrow)]
+    data: Option<&'a RawValue>,
+    transcript: Option<&'a RawValue>,
 }
 
 #[derive(Deserialize)]
@@ -105,19 +119,31 @@ pub(super) fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
         delta.is_end = true;
         return Ok(delta);
     }
-    if !data.starts_with('{') {
-        return Err(serde_json::Error::custom("expected a JSON object"));
-    }
-    let event: Event<'_> = serde_json::from_str(data)?;
+    let event: Event<'_> = json::object(data)?;
     delta.error = error_in(event.error);
     let is_flat_error =
         [event.object, event.r#type].into_iter().flatten().any(|kind| kind.get() == "\"error\"");
     if is_flat_error || (event.detail.is_some() && event.choices.is_none()) {
         delta.error = Some(message_in(data));
     }
-    delta.usage = event.usage.as_ref().map(usage).unwrap_or_default();
+    if event.timings.is_some() || event.metrics.is_some() {
+        delta.timings =
+            timings::latest(timings::of_vllm(event.metrics), timings::of_llama_cpp(event.timings));
+    }
+    let modality = json::word(event.modality);
     for choice in event.choices.iter().flat_map(Few::iter) {
-        add_choice(&mut delta, choice)?;
+        match choice.delta.as_ref() {
+            Some(message) if !matches!(modality, "" | "text") => {
+                add_media(&mut delta, message, modality, choice.finish_reason.is_some());
+            }
+            _ => add_choice(&mut delta, choice)?,
+        }
+        delta.error = delta.error.take().or_else(|| error_in(choice.error));
+        delta.finish(json::word(choice.finish_reason));
+    }
+    // Beside audio, the counts may be those of the model that speaks.
+    if !delta.is_media {
+        delta.usage = event.usage.as_ref().map(usage).unwrap_or_default();
     }
     Ok(delta)
 }
@@ -128,17 +154,19 @@ fn add_choice<'a>(delta: &mut Delta<'a>, choice: &Choice<'a>) -> Result<(), serd
         Some(message) => add_message(delta, message)?,
         None => delta.has_empty_text |= add_text(delta, Channel::Answer, choice.text, 0)?,
     }
-    delta.error = delta.error.take().or_else(|| error_in(choice.error));
-    match choice.finish_reason.and_then(inside_quotes) {
-        None | Some("") => {}
-        Some(reason @ ("error" | "abort")) => {
-            delta.error.get_or_insert_with(|| format!("the finish reason is \"{reason}\""));
-        }
-        Some("length") => delta.finish_reason = Some(Cow::Borrowed("length")),
-        Some("stop") => delta.finish_reason = Some(Cow::Borrowed("stop")),
-        Some(reason) => delta.finish_reason = Some(reason.chars().take(64).collect()),
-    }
+    delta.elapsed = timings::seconds(json::extension(choice.arrival_time));
     Ok(())
+}
+
+/// vllm-omni puts base64 where text would be.
+fn add_media<'a>(delta: &mut Delta<'a>, message: &Message<'a>, modality: &str, is_last: bool) {
+    delta.is_media = true;
+    let places = [message.content, message.audio.as_ref().and_then(|audio| audio.data)];
+    let data = places.into_iter().flatten().filter_map(inside_quotes).max_by_key(|data| data.len());
+    let is_marker = is_last || message.role.is_some();
+    if let Some(data) = data.filter(|data| modality == "audio" && !(data.is_empty() && is_marker)) {
+        delta.audio.push(data);
+    }
 }
 
 fn add_message<'a>(delta: &mut Delta<'a>, message: &Message<'a>) -> Result<(), serde_json::Error> {
@@ -152,7 +180,12 @@ fn add_message<'a>(delta: &mut Delta<'a>, message: &Message<'a>) -> Result<(), s
     let is_empty = add_text(delta, Channel::Reasoning, reasoning, 0)?
         | add_text(delta, Channel::Answer, message.content, 0)?;
     delta.has_role |= message.role.is_some();
-    delta.has_empty_text |= is_empty && message.role.is_none();
+    delta.has_empty_text |= is_empty && message.role.is_none() && message.audio.is_none();
+    if let Some(audio) = &message.audio {
+        let transcript = audio.transcript.filter(|_| delta.fragments.is_empty());
+        add_text(delta, Channel::Answer, transcript, 0)?;
+        json::text(audio.data)?.into_iter().for_each(|data| delta.audio.push(data));
+    }
     add_text(delta, Channel::Answer, message.refusal, 0)?;
 
     let calls = message.tool_calls.iter().flat_map(Few::iter).map(|call| call.function.as_ref());
@@ -188,21 +221,7 @@ fn add_text<'a>(
     Ok(false)
 }
 
-fn inside_quotes(value: &RawValue) -> Option<&str> {
-    value.get().strip_prefix('"')?.strip_suffix('"')
-}
-
-fn error_in(field: Option<&RawValue>) -> Option<String> {
-    let json = field?.get();
-    (!matches!(json, "\"\"" | "{}" | "false")).then(|| message_in(json))
-}
-
 fn usage(counts: &Counts) -> Usage {
-    let tokens = |count: Option<f64>| count.map(|count| Tokens(u64::from(count as u32)));
-    let nonzero = |count| tokens(count).filter(|count| *count > Tokens::ZERO);
-    Usage {
-        input: nonzero(counts.prompt_tokens),
-        output: nonzero(counts.completion_tokens),
-        cached: tokens(counts.prompt_tokens_details.as_ref().and_then(|d| d.cached_tokens)),
-    }
+    let cached = counts.prompt_tokens_details.as_ref().and_then(|details| details.cached_tokens);
+    json::usage(counts.prompt_tokens, counts.completion_tokens, cached)
 }

@@ -40,6 +40,17 @@ pub enum Prompt {
     Batch(Vec<Text>),
 }
 
+impl Prompt {
+    /// Its texts, unless it is a conversation.
+    pub(super) fn texts(&self) -> &[Text] {
+        match self {
+            Self::Text(text) => std::slice::from_ref(text),
+            Self::Batch(texts) => texts,
+            Self::Messages(_) => &[],
+        }
+    }
+}
+
 /// What a dialect takes besides plain text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Input {

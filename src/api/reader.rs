@@ -1,17 +1,19 @@
 //! Reads one reply, from socket bytes to a verdict.
 //!
 //! A reply succeeds when it has a finish reason or the end marker, some sign of generation, no
-//! error and no event that cannot be decoded. The first failure stands.
+//! error and no event that cannot be decoded; [`Format`] has the exceptions. The first failure stands.
 
-use super::Dialect;
 use super::errors::status_failure;
 use super::events::Events;
+use super::pcm::Pcm;
+use super::{Dialect, Format};
 use crate::failure::{Failure, FailureKind};
 use crate::record::{Reply, Stamp};
 use crate::units::{Instant, Tokens};
 use crate::wire::head::{Coding, Head};
 use crate::wire::response::{self, Part};
-use crate::wire::{inflate, sse};
+use crate::wire::sse::Item;
+use crate::wire::{inflate, ndjson, sse};
 
 const MAX_EVENT_BYTES: usize = 64 << 20;
 const MAX_REPLY_BYTES: u64 = 4 << 30;
@@ -42,6 +44,8 @@ enum Content {
     /// Nothing but white space so far.
     Unknown,
     Stream,
+    Lines(ndjson::Decoder),
+    Pcm(Pcm),
     /// A JSON document, and the arrival of its last byte that is not white space.
     Whole(Vec<u8>, Arrival),
     Refusal(u16, Vec<u8>),
@@ -59,6 +63,7 @@ pub struct ReplyReader {
 }
 
 struct BodyReader {
+    format: Format,
     content: Content,
     sse: sse::Decoder,
     events: Events,
@@ -69,7 +74,12 @@ struct BodyReader {
 impl ReplyReader {
     pub fn new(dialect: &Dialect, expected: Tokens) -> Self {
         let body = BodyReader {
-            content: Content::Unknown,
+            format: dialect.format,
+            content: match dialect.format {
+                Format::Lines => Content::Lines(ndjson::Decoder::new(MAX_EVENT_BYTES)),
+                Format::Pcm => Content::Pcm(Pcm::default()),
+                _ => Content::Unknown,
+            },
             sse: sse::Decoder::new(MAX_EVENT_BYTES),
             events: Events::new(dialect.decode, expected),
             bytes: 0,
@@ -106,7 +116,10 @@ impl ReplyReader {
         {
             burst.last_is_exact = arrival.is_exact
                 && events.last_was_token
-                && self.body.sse.is_between_events()
+                && match &self.body.content {
+                    Content::Lines(lines) => lines.is_between_lines(),
+                    _ => self.body.sse.is_between_events(),
+                }
                 && self.http.is_at_body();
         }
         if events.ended || matches!(self.body.content, Content::Refusal(..)) {
@@ -120,7 +133,9 @@ impl ReplyReader {
             Stage::Over
         } else if let Some(since) = self.draining_since {
             Stage::Draining(since)
-        } else if let Some(finish) = reply.finish {
+        } else if let Some(finish) = reply.finish
+            && self.body.format != Format::EventsUntilMarker
+        {
             Stage::Finished(finish.at)
         } else if self.has_tokens() {
             Stage::Generating
@@ -133,8 +148,10 @@ impl ReplyReader {
         self.body.events.reply.first_byte.is_some()
     }
 
+    /// Whether text or audio has begun to come.
     pub fn has_tokens(&self) -> bool {
-        !self.body.events.reply.bursts.is_empty()
+        let reply = &self.body.events.reply;
+        !reply.bursts.is_empty() || !reply.audio.is_empty()
     }
 
     pub fn status(&self) -> Option<u16> {
@@ -153,11 +170,7 @@ impl ReplyReader {
     /// The reply and its failure, if any. `cut` says why the body did not reach its end.
     pub fn conclude(mut self, cut: Option<Failure>) -> (Reply, Option<Failure>) {
         let failure = self.failure.or_else(|| self.body.verdict(cut).err());
-        let mut reply = self.body.events.reply;
-        if !reply.reasoned {
-            reply.first_answer = reply.bursts.first().map(|burst| burst.stamp.at);
-        }
-        (reply, failure)
+        (self.body.events.into_reply(), failure)
     }
 
     fn read(&mut self, bytes: &mut &[u8], arrival: Arrival) -> Result<(), Failure> {
@@ -201,7 +214,7 @@ impl BodyReader {
         if self.bytes > MAX_REPLY_BYTES {
             return Err(too_large("the reply", MAX_REPLY_BYTES));
         }
-        if !matches!(self.content, Content::Stream) && !self.handle_document(&mut piece, arrival)? {
+        if !matches!(self.content, Content::Stream) && !self.handle_other(&mut piece, arrival)? {
             return Ok(());
         }
         let oversized = |_| too_large("an event", MAX_EVENT_BYTES as u64);
@@ -211,9 +224,9 @@ impl BodyReader {
         Ok(())
     }
 
-    /// Collects a body that is no stream. Says whether it turned out to be a stream after all.
+    /// Takes a body that is not server-sent events. Says whether it turned out to be those after all.
     /// The first byte decides, since servers and proxies mislabel the content type.
-    fn handle_document(&mut self, piece: &mut &[u8], arrival: Arrival) -> Result<bool, Failure> {
+    fn handle_other(&mut self, piece: &mut &[u8], arrival: Arrival) -> Result<bool, Failure> {
         if matches!(self.content, Content::Unknown) {
             *piece = piece.trim_ascii_start();
             match piece.first() {
@@ -236,6 +249,13 @@ impl BodyReader {
                 let room = MAX_ERROR_BODY_BYTES - body.len();
                 body.extend_from_slice(&piece[..piece.len().min(room)]);
             }
+            Content::Lines(lines) => {
+                let oversized = |_| too_large("a line", MAX_EVENT_BYTES as u64);
+                while let Some(data) = lines.decode(piece).map_err(oversized)? {
+                    self.events.handle_item(Item::Event { name: b"", data }, arrival.stamp)?;
+                }
+            }
+            Content::Pcm(pcm) => pcm.handle(piece, arrival.stamp, &mut self.events.reply),
             Content::Unknown | Content::Stream => {}
         }
         Ok(matches!(self.content, Content::Stream))
@@ -248,7 +268,7 @@ impl BodyReader {
         {
             return Err(cut.clone());
         }
-        let remainder = match &self.content {
+        let remainder = match &mut self.content {
             Content::Refusal(status, body) => return Err(status_failure(*status, body)),
             Content::Unknown => Ok(()),
             Content::Whole(body, completed) => {
@@ -258,19 +278,31 @@ impl BodyReader {
                 }
                 read
             }
+            Content::Lines(lines) => {
+                let item = lines.finish().map(|data| Item::Event { name: b"", data });
+                item.map_or(Ok(()), |item| self.events.handle_item(item, self.latest))
+            }
+            Content::Pcm(pcm) => {
+                pcm.check(self.events.decode).inspect_err(|_| self.events.reply.audio.clear())
+            }
             Content::Stream => {
                 let item = self.sse.finish();
                 item.map_or(Ok(()), |item| self.events.handle_item(item, self.latest))
             }
         };
         let (events, reply) = (&self.events, &self.events.reply);
-        let is_finished = events.ended || reply.finish.is_some();
-        let has_output = !reply.bursts.is_empty() || reply.usage.output.is_some();
+        let is_finished = events.ended
+            || match self.format {
+                Format::Events | Format::Lines => reply.finish.is_some(),
+                Format::EventsUntilMarker => false,
+                Format::EventsUntilBodyEnds | Format::Pcm => cut.is_none(),
+            };
+        let has_output = events.has_output();
         match (remainder, cut, &events.stray) {
             (Err(failure), ..) if failure.kind() == FailureKind::ServerError => Err(failure),
             (Ok(()), ..) if is_finished && has_output => Ok(()),
             (_, Some(cut), _) if !events.ended => Err(cut),
-            (Err(_), ..) if matches!(self.content, Content::Stream) => {
+            (Err(_), ..) if matches!(self.content, Content::Stream | Content::Lines(_)) => {
                 Err(Failure::new(FailureKind::Truncated, "the reply ended inside an event"))
             }
             (Err(failure), ..) => Err(failure),

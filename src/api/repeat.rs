@@ -2,7 +2,6 @@
 //! then mean the same with other text, so two comparisons stand in for a JSON parse.
 
 use super::delta::{Channel, Delta};
-use crate::record::Usage;
 
 /// A token event with its text cut out.
 #[derive(Debug, Default)]
@@ -16,10 +15,7 @@ pub struct Pattern {
 impl Pattern {
     /// Takes `data` as the pattern if its `delta` is one piece of text and nothing else.
     pub fn learn(&mut self, data: &str, delta: &Delta<'_>) {
-        if let Some(fragment) = delta.fragments.only()
-            && delta.finish_reason.is_none()
-            && delta.error.is_none()
-            && delta.usage == Usage::default()
+        if let Some(fragment) = delta.only_fragment()
             && let Some(first_byte) = fragment.escaped.as_bytes().first()
             && let Some(text_at) = data.as_bytes().element_offset(first_byte)
         {

@@ -1,7 +1,10 @@
 //! A server with known timing and chosen faults. It listens on loopback only.
 
+mod audio;
+mod native;
 mod reply;
 mod request;
+mod route;
 mod server;
 
 use std::io;

@@ -1,15 +1,18 @@
 //! The bytes of the mock's replies, and when each is due.
 
-use serde_json::json;
+use std::io::Write;
+use std::ops::Range;
 
+use serde_json::{Value, json};
+
+use super::native::Script;
 use super::request::Generation;
-use super::{Fault, MODEL, Options, Truth};
-use crate::units::{Instant, Nanos, WallTime};
+use super::route::{Native, Route};
+use super::{Fault, MODEL, Options, Truth, audio};
+use crate::units::{Instant, Nanos, Tokens, WallTime};
 
 /// One token each in the usual vocabularies.
 const WORDS: [&str; 8] = [" the", " river", " runs", " past", " a", " quiet", " town", " and"];
-const STREAM_HEAD: &str =
-    "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n";
 const LAST_CHUNK: &[u8] = b"0\r\n\r\n";
 
 /// What follows a write.
@@ -41,6 +44,10 @@ pub fn write_json(out: &mut Vec<u8>, status: u16, body: &str) {
     out.extend(format!("{head}\r\ncontent-length: {}\r\n\r\n{body}", body.len()).as_bytes());
 }
 
+pub fn words(tokens: Range<u64>) -> String {
+    tokens.map(|n| WORDS[n as usize % WORDS.len()]).collect()
+}
+
 pub fn error_json(message: &str) -> String {
     json!({ "error": { "message": message } }).to_string()
 }
@@ -55,9 +62,10 @@ impl Reply {
         mut asked: Generation,
         fault: Option<Fault>,
         (arrived, wall): (Instant, WallTime),
+        options: &Options,
         out: &mut Vec<u8>,
     ) -> Self {
-        let object = match (asked.is_chat, asked.streams) {
+        let object = match (asked.route == Route::Chat, asked.streams) {
             (false, _) => "text_completion",
             (true, true) => "chat.completion.chunk",
             (true, false) => "chat.completion",
@@ -79,13 +87,7 @@ impl Reply {
             event: String::new(),
         };
         if reply.asked.streams {
-            out.extend(STREAM_HEAD.as_bytes());
-            if reply.asked.is_chat {
-                reply.write_event(
-                    out,
-                    r#""choices":[{"index":0,"delta":{"role":"assistant","content":""}}]"#,
-                );
-            }
+            reply.write_opening(options, out);
         }
         reply
     }
@@ -108,44 +110,136 @@ impl Reply {
         while self.tokens_sent < until {
             let tokens = self.tokens_sent..until.min(self.tokens_sent.saturating_add(per_event));
             if let Some(fault) = self.fault.filter(|_| tokens.end > total / 2) {
-                return self.strike(fault, out);
+                return self.strike(fault, options, out);
             }
             (self.tokens_sent, self.events_sent) = (tokens.end, self.events_sent + 1);
-            let finish = if tokens.end == total { "\"length\"" } else { "null" };
-            let text: String = tokens.map(|n| WORDS[n as usize % WORDS.len()]).collect();
-            let (before, after) = match (self.asked.is_chat, self.asked.streams) {
-                (false, _) => (r#""text":""#, "\""),
-                (true, true) => (r#""delta":{"content":""#, "\"}"),
-                (true, false) => (r#""message":{"role":"assistant","content":""#, "\"}"),
-            };
-            let choices = [
-                r#""choices":[{"index":0,"#,
-                before,
-                &text,
-                after,
-                r#","finish_reason":"#,
-                finish,
-                "}]",
-            ]
-            .concat();
-            if self.asked.streams {
-                self.write_event(out, &choices);
-            } else {
-                let usage =
-                    self.usage(options).map(|usage| format!(",{usage}")).unwrap_or_default();
-                write_json(out, 200, &format!("{},{choices}{usage}}}", self.envelope));
+            match self.asked.route {
+                Route::Speech => self.write_speech(Tokens(tokens.end - tokens.start), out),
+                Route::Native(api) if self.asked.streams => {
+                    self.write_native(out, &self.script(api, options).event(tokens));
+                }
+                Route::Native(api) => {
+                    write_json(out, 200, &self.script(api, options).whole().to_string())
+                }
+                _ if self.asked.streams => self.write_choice(tokens, options, out),
+                _ => self.write_whole_choice(options, out),
             }
         }
         if self.tokens_sent < total {
             return Next::More;
         }
         if self.asked.streams {
-            if let Some(usage) = self.usage(options) {
-                self.write_event(out, &format!(r#""choices":[],{usage}"#));
-            }
-            end_stream(out, "[DONE]");
+            self.write_closing(options, out);
         }
         Next::Done
+    }
+
+    fn write_opening(&mut self, options: &Options, out: &mut Vec<u8>) {
+        let route = self.asked.route;
+        let kind = match route {
+            Route::Speech => "audio/pcm",
+            _ if route.is_ollama() => "application/x-ndjson",
+            _ => "text/event-stream",
+        };
+        write_chunked_head(out, kind);
+        match route {
+            Route::Chat => self.write_event(
+                out,
+                r#""choices":[{"index":0,"delta":{"role":"assistant","content":""}}]"#,
+            ),
+            Route::Native(api) => {
+                let events = self.script(api, options).opening();
+                events.iter().for_each(|event| self.write_native(out, event));
+            }
+            Route::Completions | Route::Speech => {}
+        }
+    }
+
+    fn write_closing(&mut self, options: &Options, out: &mut Vec<u8>) {
+        match self.asked.route {
+            Route::Speech => {}
+            Route::Native(Native::Sglang) => write_data(out, "[DONE]"),
+            Route::Native(api) => {
+                let events = self.script(api, options).closing();
+                events.iter().for_each(|event| self.write_native(out, event));
+            }
+            Route::Completions | Route::Chat => {
+                if let Some(usage) = self.usage(options) {
+                    self.write_event(out, &format!(r#""choices":[]{usage}"#));
+                }
+                write_data(out, "[DONE]");
+            }
+        }
+        out.extend(LAST_CHUNK);
+    }
+
+    fn write_choice(&mut self, tokens: Range<u64>, options: &Options, out: &mut Vec<u8>) {
+        let Generation { route, output, wants_audio, wants_text, wants_running_usage, .. } =
+            self.asked;
+        let finish = if tokens.end == output.0 { "\"length\"" } else { "null" };
+        let (before, after) = match route {
+            Route::Chat => (r#""delta":{"content":""#, "\"}"),
+            _ => (r#""text":""#, "\""),
+        };
+        let choices = |text: &str, finish, rest: &str| {
+            let opening = r#""choices":[{"index":0,"#;
+            [opening, before, text, after, r#","finish_reason":"#, finish, "}]", rest].concat()
+        };
+        if wants_audio {
+            let wav = audio::base64_wav(Tokens(tokens.end - tokens.start));
+            let finish = if wants_text { "null" } else { finish };
+            self.write_event(out, &choices(&wav, finish, r#","modality":"audio""#));
+        }
+        if wants_text {
+            let usage = wants_running_usage.then(|| self.usage(options)).flatten();
+            self.write_event(out, &choices(&words(tokens), finish, &usage.unwrap_or_default()));
+        }
+    }
+
+    fn write_whole_choice(&self, options: &Options, out: &mut Vec<u8>) {
+        let Generation { route, output, wants_audio, wants_text, .. } = self.asked;
+        let text = wants_text.then(|| words(0..output.0));
+        let mut choice = match route {
+            Route::Chat => json!({"index": 0, "message": {"role": "assistant", "content": text}}),
+            _ => json!({"index": 0, "text": text}),
+        };
+        choice["finish_reason"] = "length".into();
+        if wants_audio {
+            choice["message"]["audio"] = json!({"data": audio::base64_wav(output)});
+        }
+        let usage = self.usage(options).unwrap_or_default();
+        write_json(out, 200, &format!(r#"{},"choices":[{choice}]{usage}}}"#, self.envelope));
+    }
+
+    fn write_speech(&self, tokens: Tokens, out: &mut Vec<u8>) {
+        if self.asked.streams {
+            return write_chunk(out, &[&audio::pcm(tokens)]);
+        }
+        write_chunked_head(out, "audio/pcm");
+        write_chunk(out, &[&audio::pcm(tokens)]);
+        out.extend(LAST_CHUNK);
+    }
+
+    fn script(&self, api: Native, options: &Options) -> Script<'_> {
+        let decoding = Nanos(options.itl.0.saturating_mul(self.asked.output.0 - 1));
+        let (ttft, e2el) = (options.ttft, options.ttft + decoding);
+        Script { api, asked: &self.asked, sends_usage: options.sends_usage, ttft, e2el }
+    }
+
+    fn write_native(&self, out: &mut Vec<u8>, event: &Value) {
+        self.write_framed(out, event["type"].as_str(), &event.to_string());
+    }
+
+    fn write_framed(&self, out: &mut Vec<u8>, name: Option<&str>, json: &str) {
+        let data = json.as_bytes();
+        match (self.asked.route, name) {
+            (route, _) if route.is_ollama() => write_chunk(out, &[data, b"\n"]),
+            (Route::Native(Native::Tgi), _) => write_chunk(out, &[b"data:", data, b"\n\n"]),
+            (_, Some(name)) => {
+                write_chunk(out, &[b"event: ", name.as_bytes(), b"\ndata: ", data, b"\n\n"])
+            }
+            (_, None) => write_data(out, json),
+        }
     }
 
     fn tokens_in_next_write(&self, options: &Options) -> u64 {
@@ -154,24 +248,30 @@ impl Reply {
         if self.asked.streams { left.min(per_write) } else { left }
     }
 
+    /// The usage so far, as a further field of an event.
     fn usage(&self, options: &Options) -> Option<String> {
-        let Generation { input, output, wants_usage, .. } = self.asked;
+        let (input, output) = (self.asked.input, Tokens(self.tokens_sent));
         let total = input + output;
-        (wants_usage && options.sends_usage).then(|| {
-            format!(r#""usage":{{"prompt_tokens":{input},"completion_tokens":{output},"total_tokens":{total}}}"#)
+        (self.asked.wants_usage && options.sends_usage).then(|| {
+            format!(r#","usage":{{"prompt_tokens":{input},"completion_tokens":{output},"total_tokens":{total}}}"#)
         })
     }
 
-    fn strike(&self, fault: Fault, out: &mut Vec<u8>) -> Next {
-        let data = match fault {
-            Fault::Truncate => return Next::Close,
-            Fault::Reset => return Next::Reset,
-            Fault::Stall => return Next::Stall,
-            Fault::Malformed => r#"{"choices":[{"te"#.to_owned(),
-            Fault::ErrorEvent | Fault::Status(_) => error_json("the mock failed on purpose"),
+    fn strike(&self, fault: Fault, options: &Options, out: &mut Vec<u8>) -> Next {
+        const MESSAGE: &str = "the mock failed on purpose";
+        let data = match (fault, self.asked.route) {
+            (Fault::Truncate, _) => return Next::Close,
+            (Fault::Reset, _) => return Next::Reset,
+            (Fault::Stall, _) => return Next::Stall,
+            // Raw audio has no way to say that something went wrong.
+            (_, Route::Speech) if self.asked.streams => return Next::Close,
+            (Fault::Malformed, _) => r#"{"choices":[{"te"#.to_owned(),
+            (_, Route::Native(api)) => self.script(api, options).error(MESSAGE).to_string(),
+            (Fault::ErrorEvent | Fault::Status(_), _) => error_json(MESSAGE),
         };
         if self.asked.streams {
-            end_stream(out, &data)
+            self.write_framed(out, None, &data);
+            out.extend(LAST_CHUNK);
         } else {
             write_json(out, 200, &data)
         }
@@ -181,17 +281,22 @@ impl Reply {
     fn write_event(&mut self, out: &mut Vec<u8>, fields: &str) {
         self.event.clear();
         self.event.extend([&self.envelope, ",", fields, "}"]);
-        write_chunk(out, &self.event);
+        write_data(out, &self.event);
     }
 }
 
-fn write_chunk(out: &mut Vec<u8>, data: &str) {
-    use std::io::Write;
-    // Writing to a vector cannot fail.
-    let _ = write!(out, "{:x}\r\ndata: {data}\n\n\r\n", data.len() + "data: \n\n".len());
+fn write_chunked_head(out: &mut Vec<u8>, content_type: &str) {
+    let end = "\r\ntransfer-encoding: chunked\r\n\r\n";
+    out.extend(["HTTP/1.1 200 OK\r\ncontent-type: ", content_type, end].concat().as_bytes());
 }
 
-fn end_stream(out: &mut Vec<u8>, last_data: &str) {
-    write_chunk(out, last_data);
-    out.extend(LAST_CHUNK);
+fn write_data(out: &mut Vec<u8>, data: &str) {
+    write_chunk(out, &[b"data: ", data.as_bytes(), b"\n\n"]);
+}
+
+fn write_chunk(out: &mut Vec<u8>, parts: &[&[u8]]) {
+    // Writing to a vector cannot fail.
+    let _ = write!(out, "{:x}\r\n", parts.iter().map(|part| part.len()).sum::<usize>());
+    parts.iter().for_each(|part| out.extend_from_slice(part));
+    out.extend(b"\r\n");
 }

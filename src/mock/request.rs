@@ -1,8 +1,9 @@
 //! Reads what a client asks of the mock.
 
-use serde::Deserialize;
 use serde_json::Value;
 
+use super::audio::MAX_SPOKEN;
+use super::route::{Native, Route};
 use crate::units::Tokens;
 
 const MAX_REQUEST_BYTES: usize = 256 << 20;
@@ -19,9 +20,14 @@ pub enum Asked {
 
 pub struct Generation {
     pub id: Option<String>,
-    pub is_chat: bool,
+    pub route: Route,
     pub streams: bool,
     pub wants_usage: bool,
+    pub wants_running_usage: bool,
+    pub wants_text: bool,
+    pub wants_audio: bool,
+    /// How many texts there are to embed or rank.
+    pub sequences: usize,
     /// The mock takes each word for a token.
     pub input: Tokens,
     pub output: Tokens,
@@ -32,17 +38,6 @@ pub struct Request {
     /// How many bytes it took.
     pub len: usize,
     pub closes: bool,
-}
-
-#[derive(Deserialize)]
-struct Body {
-    #[serde(default, alias = "messages")]
-    prompt: Value,
-    max_tokens: Option<Tokens>,
-    max_completion_tokens: Option<Tokens>,
-    stream: Option<bool>,
-    #[serde(default)]
-    stream_options: Value,
 }
 
 /// The request at the front of `bytes`, once it is whole.
@@ -76,8 +71,10 @@ pub fn parse(bytes: &[u8]) -> Option<Request> {
     let asked = match (head.method?, head.path?.split('?').next()?) {
         ("GET", "/v1/models") => Asked::Models,
         ("GET", "/health") | ("POST", "/start_profile" | "/stop_profile") => Asked::Nothing,
-        ("POST", "/v1/completions") => generation(body, false, header("x-request-id")),
-        ("POST", "/v1/chat/completions") => generation(body, true, header("x-request-id")),
+        ("POST", path) if Route::at(path, false).is_some() => {
+            let asked = generation(path, body, header("x-request-id"));
+            asked.map_or_else(|why| Asked::Refused(400, why), Asked::Generation)
+        }
         _ => Asked::Refused(404, "no such route".to_owned()),
     };
     let closes = head.version == Some(0)
@@ -85,22 +82,38 @@ pub fn parse(bytes: &[u8]) -> Option<Request> {
     Some(Request { asked, len, closes })
 }
 
-fn generation(body: &[u8], is_chat: bool, id: Option<&str>) -> Asked {
-    let body: Body = match serde_json::from_slice(body) {
-        Ok(body) => body,
-        Err(error) => return Asked::Refused(400, format!("invalid body: {error}")),
+fn generation(path: &str, body: &[u8], id: Option<&str>) -> Result<Generation, String> {
+    let body: Value =
+        serde_json::from_slice(body).map_err(|error| format!("invalid body: {error}"))?;
+    let route = Route::at(path, body.get("inputs").is_some()).ok_or("no such route")?;
+    let (prompt_field, limit_fields) = route.fields();
+    let prompt = body.get(prompt_field).ok_or_else(|| format!("the body has no {prompt_field}"))?;
+    let input = words_in(prompt) + words_in(&body["system"]) + words_in(&body["query"]);
+    let limit =
+        limit_fields.iter().filter_map(|field| body.pointer(field)).find(|it| !it.is_null());
+    let output = match route {
+        Route::Speech => input,
+        Route::Native(Native::Embeddings | Native::Rerank) => Tokens(1),
+        _ => limit.map_or(USUAL_OUTPUT, |limit| Tokens(limit.as_u64().unwrap_or(0))),
     };
-    let output = body.max_completion_tokens.or(body.max_tokens).unwrap_or(USUAL_OUTPUT);
-    if !(Tokens(1)..=MAX_OUTPUT).contains(&output) {
-        return Asked::Refused(400, format!("max_tokens must be from 1 to {MAX_OUTPUT}"));
+    let modalities = body["modalities"].as_array().filter(|_| route == Route::Chat);
+    let lists = |modality: &str| modalities.map(|list| list.iter().any(|it| it == modality));
+    let wants_audio = lists("audio").unwrap_or(route == Route::Speech);
+    let most = if wants_audio { MAX_SPOKEN } else { MAX_OUTPUT };
+    if !(Tokens(1)..=most).contains(&output) {
+        return Err(format!("max_tokens must be from 1 to {most}"));
     }
-    let streams = body.stream.unwrap_or(false);
-    Asked::Generation(Generation {
+    let streams = route.streams(path, body["stream"].as_bool());
+    Ok(Generation {
         id: id.map(str::to_owned),
-        is_chat,
+        route,
         streams,
-        wants_usage: !streams || body.stream_options["include_usage"] == true,
-        input: words_in(&body.prompt),
+        wants_usage: !streams || body["stream_options"]["include_usage"] == true,
+        wants_running_usage: body["stream_options"]["continuous_usage_stats"] == true,
+        wants_text: lists("text").unwrap_or(true) || !wants_audio,
+        wants_audio,
+        sequences: prompt.as_array().map_or(1, Vec::len),
+        input,
         output,
     })
 }

@@ -257,7 +257,7 @@ impl Server {
                     let waited = sys::wall_time().0 - client.received_at.0;
                     let arrived = (Instant(sys::now().0 - waited), client.received_at);
                     (client.reply, client.next) =
-                        (Some(Reply::begin(asked, fault, arrived, out)), Next::More);
+                        (Some(Reply::begin(asked, fault, arrived, &self.options, out)), Next::More);
                 }
             },
         }

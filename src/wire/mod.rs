@@ -1,4 +1,4 @@
-//! Bytes to events: HTTP/1.1 responses, chunked coding, compression and server-sent events.
+//! Bytes to events: HTTP/1.1 responses, chunked coding, compression, server-sent events and NDJSON.
 //!
 //! Nothing here does I/O or reads a clock. Each decoder has a `decode` method that takes what it
 //! can from the front of the input and returns the next piece, or `None` once the input is used
@@ -16,9 +16,12 @@
 pub mod chunked;
 pub mod head;
 pub mod inflate;
+pub mod ndjson;
 pub(crate) mod request;
 pub mod response;
 pub mod sse;
+
+const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
 /// Splits off up to `limit` bytes from the front of `input`.
 fn take_up_to<'a>(input: &mut &'a [u8], limit: u64) -> &'a [u8] {

@@ -3,7 +3,7 @@
 //! Lines end in LF, CRLF or CR, and one leading byte-order mark is dropped. Data stays bytes.
 //! Comments, `id` and `retry` are skipped. An event that arrives whole on one line is not copied.
 
-const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
+use super::BYTE_ORDER_MARK;
 
 /// An event, with the line being read, is longer than the decoder's limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

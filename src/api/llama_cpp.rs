@@ -1,0 +1,73 @@
+//! llama.cpp's own `/completion`.
+
+use serde::Deserialize;
+
+use super::body::Fields;
+use super::delta::{Channel, Delta};
+use super::errors::error_in;
+use super::json::{self, Raw};
+use super::vocabulary::{Feature, Vocabulary};
+use super::{Ask, Dialect, Format, Input, Output, timings};
+
+pub static DIALECT: Dialect = Dialect {
+    names: &["llama.cpp"],
+    endpoint: "/completion",
+    path_suffix: "completion",
+    input: Input::Text,
+    output: Output::Text,
+    key_header: None,
+    headers: &[],
+    names_model: false,
+    siblings: &[],
+    vocabulary: Vocabulary {
+        same: &[
+            "temperature",
+            "top_p",
+            "top_k",
+            "min_p",
+            "frequency_penalty",
+            "presence_penalty",
+            "stop",
+        ],
+        renamed: &[("repetition_penalty", "repeat_penalty")],
+        limit: Some("n_predict"),
+        features: &[Feature::IgnoreEos, Feature::WholeReplies],
+        ..Vocabulary::NO_SETTINGS
+    },
+    format: Format::Events,
+    write_fields,
+    decode,
+};
+
+fn write_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
+    fields.prompt("prompt", ask.prompt);
+    fields.value("n_predict", &ask.limit);
+    fields.stream();
+    fields.ignore_eos();
+}
+
+#[derive(Deserialize)]
+struct Event<'a> {
+    #[serde(borrow)]
+    content: Raw<'a>,
+    stop: Option<bool>,
+    stop_type: Raw<'a>,
+    tokens_evaluated: Option<f64>,
+    tokens_predicted: Option<f64>,
+    timings: Raw<'a>,
+    prompt_progress: Raw<'a>,
+    error: Raw<'a>,
+}
+
+fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
+    let event: Event<'_> = json::object(data)?;
+    let mut delta = Delta { error: error_in(event.error), ..Delta::default() };
+    let is_output = |text: &&str| !text.is_empty() || event.prompt_progress.is_none();
+    delta.add_text(Channel::Answer, json::text(event.content)?.filter(is_output));
+    delta.usage = json::usage(event.tokens_evaluated, event.tokens_predicted, None);
+    delta.timings = timings::of_llama_cpp(event.timings);
+    if event.stop == Some(true) {
+        delta.end(json::word(event.stop_type));
+    }
+    Ok(delta)
+}

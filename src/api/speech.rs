@@ -1,0 +1,33 @@
+//! `/v1/audio/speech`, answered with raw PCM.
+
+use super::body::Fields;
+use super::vocabulary::Vocabulary;
+use super::{Ask, Dialect, Format, Input, Output, openai};
+
+pub static DIALECT: Dialect = Dialect {
+    names: &["openai-audio-speech"],
+    endpoint: "/v1/audio/speech",
+    path_suffix: "audio/speech",
+    input: Input::Text,
+    output: Output::Audio,
+    key_header: None,
+    headers: &[],
+    names_model: true,
+    siblings: &[],
+    vocabulary: Vocabulary::NO_SETTINGS,
+    format: Format::Pcm,
+    write_fields,
+    decode: openai::decode,
+};
+
+fn write_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
+    fields.value("model", &ask.model);
+    fields.prompt("input", ask.prompt);
+    if !fields.options.strict {
+        fields.stream();
+    }
+    if !fields.options.whole_replies {
+        fields.value("stream_format", &"audio");
+    }
+    fields.value("response_format", &"pcm");
+}
