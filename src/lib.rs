@@ -31,6 +31,6 @@ mod workload;
 pub mod unstable {
     pub use crate::api::{Arrival, DIALECTS, Dialect, ReplyReader, Stage};
     pub use crate::failure::{Failure, FailureKind};
-    pub use crate::record::{Reply, Stamp};
+    pub use crate::record::{AudioData, Reply, Stamp};
     pub use crate::units::{Instant, Nanos, Tokens};
 }

@@ -132,7 +132,7 @@ impl Events {
             || delta.restated.is_some_and(|text| !text.is_empty())
             || (delta.has_choice && delta.usage.output.is_some() && delta.audio.is_empty());
         if delta.has_numbers {
-            self.reply.finish = Some(stamp);
+            (self.has_numbers, self.reply.finish) = (true, Some(stamp));
         }
         // One reading of the server's clock says nothing of its first token.
         self.reply.server_timings.e2el = delta.elapsed.take();

@@ -14,14 +14,32 @@ const EMPTY_TOKEN_EVENTS: [(&str, u64); 5] = [
     ("vllm/completions_stream_utf8_cut", 5),
 ];
 
+fn backend_of(capture: &str) -> &'static str {
+    let marks = [
+        ("/chat", "openai-chat"),
+        ("/completions", "openai"),
+        ("/messages", "anthropic"),
+        ("/responses", "openai-responses"),
+        ("ollama/native", "ollama"),
+        ("llama.cpp/native", "llama.cpp"),
+    ];
+    marks.iter().find(|(mark, _)| capture.contains(mark)).unwrap().1
+}
+
 #[test]
 fn every_capture_reads_as_expected_however_it_is_split() {
     let expected = std::fs::read(format!("{FOLDER}/expected.json")).unwrap();
     let cases: Map<String, Value> = serde_json::from_slice(&expected).unwrap();
     assert!(cases.len() > 40);
-    for (name, expected) in cases {
+    for (name, mut expected) in cases {
         let bytes = std::fs::read(format!("{FOLDER}/{name}.http")).unwrap();
-        let dialect = Dialect::named(if name.contains("/chat") { "openai-chat" } else { "openai" });
+        let backend = backend_of(&name);
+        if backend == "anthropic" {
+            // Its `input_tokens` leaves out the cached tokens, which are part of the prompt.
+            let counts = ["prompt_tokens", "cached_tokens"].map(|key| expected[key].as_u64());
+            expected["prompt_tokens"] = counts.into_iter().flatten().sum::<u64>().into();
+        }
+        let dialect = Dialect::named(backend);
         for piece_len in [1, 7, 300, bytes.len()] {
             let mut reader = ReplyReader::new(dialect.unwrap(), Tokens(8));
             bytes

@@ -7,6 +7,7 @@ mod audit;
 mod captures;
 mod connections;
 mod datasets;
+mod dialects;
 mod errors;
 mod load;
 mod output;
