@@ -11,6 +11,7 @@ mod conversations;
 mod datasets;
 mod datasets_hub;
 mod datasets_templates;
+mod dialects;
 mod errors;
 mod figures;
 mod load;
