@@ -154,6 +154,13 @@ pub struct ServerTimings {
     pub e2el: Option<Nanos>,
 }
 
+impl ServerTimings {
+    /// The time to the first token without the queue, which is how vLLM's result has it.
+    pub fn prefill(self) -> Option<Nanos> {
+        Some(self.ttft? - self.queue.unwrap_or_default())
+    }
+}
+
 /// Audio as it came. It is decoded off the loop.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum AudioData {

@@ -47,10 +47,8 @@ pub enum UsageError {
     NothingDue,
     #[error("{what} is not supported. {instead}")]
     Refused { what: String, instead: &'static str },
-    #[error(
-        "--backend {backend} has no way to send {flags}. Remove it, or put the server's own field in --extra-body"
-    )]
-    UnusableFlags { flags: String, backend: &'static str },
+    #[error("--backend {backend} has no way to send {flags}. Remove it, or {instead}")]
+    UnusableFlags { flags: String, backend: &'static str, instead: &'static str },
     #[error("cannot use --hyperparameter-path {}: {cause}. Give a YAML file of `field: value` lines", path.display())]
     Hyperparameters { path: PathBuf, cause: String },
     #[error(
@@ -96,6 +94,12 @@ impl RunFlags {
         }
         let is_strict = targets.iter().any(Target::is_strict);
         let mut body = self.request.body(dialect, is_strict, self.dataset.wants_full_length())?;
+        if self.request.ignore_eos && !dialect.can_ignore_eos() {
+            notes.push(format!(
+                "--ignore-eos has no effect: the {} API has no field for it.",
+                server.backend
+            ));
+        }
         // FastDeploy withholds some tokens' text, and only running usage shows them.
         if dataset.name() == "EBChat"
             && dialect.names.contains(&"openai-chat")

@@ -85,6 +85,10 @@ impl RequestFlags {
         match dialect.unusable_flags(&options).join(" or ") {
             flags if flags.is_empty() => Ok(options),
             flags => Err(UsageError::UnusableFlags {
+                instead: match flags.as_str() {
+                    "--non-streaming" => "give --endpoint the path that ends in /generate",
+                    _ => "put the server's own field in --extra-body",
+                },
                 flags,
                 backend: dialect.names.first().copied().unwrap_or_default(),
             }),

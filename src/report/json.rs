@@ -101,7 +101,7 @@ impl Serialize for Entry<'_> {
                 details.map(|detail| detail.server_timings.queue.map(Nanos::as_secs_f64)),
             ),
             Column::ServerTtfts => out.collect_seq(
-                details.map(|detail| detail.server_timings.ttft.map(Nanos::as_secs_f64)),
+                details.map(|detail| detail.server_timings.prefill().map(Nanos::as_secs_f64)),
             ),
             Column::Errors => out.collect_seq(details.map(|detail| &detail.error)),
         }

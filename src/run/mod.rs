@@ -39,10 +39,6 @@ pub enum RunError {
         "{wanted} connections need more local ports than the {ports} that there are. Widen net.ipv4.ip_local_port_range, or lower {flag}"
     )]
     PortLimit { wanted: usize, ports: usize, flag: &'static str },
-    #[error(
-        "the {0} dataset has no end, so it cannot be sent whole. Give --num-prompts a number above zero"
-    )]
-    Endless(&'static str),
     #[error(transparent)]
     Trust(#[from] TrustError),
     #[error(transparent)]
@@ -119,7 +115,7 @@ impl<'a> Run<'a> {
             input: plan.dialect.input,
         })?;
         notes.append(&mut workload.notes);
-        let requests = request_count(plan, &workload, &mut notes)?;
+        let requests = request_count(plan, &workload, &mut notes);
         let capacity = Capacity::reserve(plan, requests)?;
 
         let names_its_own_ids =
@@ -146,14 +142,10 @@ impl<'a> Run<'a> {
     }
 }
 
-fn request_count(
-    plan: &Plan,
-    workload: &Workload,
-    notes: &mut Vec<String>,
-) -> Result<Option<u64>, RunError> {
+fn request_count(plan: &Plan, workload: &Workload, notes: &mut Vec<String>) -> Option<u64> {
     let most = workload.distinct.filter(|_| !workload.may_repeat);
-    Ok(match (plan.load.wanted, most) {
-        (Wanted::All, _) => Some(workload.distinct.ok_or(RunError::Endless(plan.dataset.name()))?),
+    match (plan.load.wanted, most) {
+        (Wanted::All, _) => workload.distinct,
         (Wanted::Count(count), most) if most.is_none_or(|most| count <= most) => Some(count),
         (_, most) => {
             notes.extend(most.map(|most| {
@@ -161,7 +153,7 @@ fn request_count(
             }));
             most
         }
-    })
+    }
 }
 
 fn arrivals(plan: &Plan, count: u64) -> Option<Arrivals> {

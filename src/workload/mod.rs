@@ -8,6 +8,7 @@ mod conversation;
 mod custom;
 mod error;
 mod files;
+mod hash_list;
 mod hf;
 mod hf_files;
 mod hub;

@@ -7,6 +7,7 @@ use rand::SeedableRng;
 use serde_json::Value;
 
 use super::files::Row;
+use super::hash_list::HashList;
 use super::random::prefix_use;
 use super::text::TextMaker;
 use super::trace::{Columns, Trace, TraceSpec};
@@ -36,8 +37,6 @@ pub struct TimedTraceSpec {
     /// The seconds in one of a timestamp, likewise.
     pub unit: Option<f64>,
 }
-
-type Hashes = Box<[u64]>;
 
 pub fn load(spec: &TimedTraceSpec, demand: Demand<'_>) -> Result<Workload, DatasetError> {
     let Labels { time, input, output, hashes: label } = &spec.labels;
@@ -76,7 +75,7 @@ pub fn load(spec: &TimedTraceSpec, demand: Demand<'_>) -> Result<Workload, Datas
     })
 }
 
-fn hashes(row: &Row, label: &str) -> Result<Hashes, DatasetError> {
+fn hashes(row: &Row, label: &str) -> Result<HashList, DatasetError> {
     // FNV-1a, since the standard hasher may change between releases.
     let digest = |text: &str| {
         let mix = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01B3);
@@ -89,19 +88,17 @@ fn hashes(row: &Row, label: &str) -> Result<Hashes, DatasetError> {
         }
         _ => None,
     };
-    let hashes = row.list(&[label])?.iter().map(hash).collect::<Option<Vec<_>>>();
-    hashes
-        .map(Vec::into_boxed_slice)
-        .ok_or_else(|| row.wrong(&[label], "a list of numbers or texts"))
+    let hashes = row.list(&[label])?.iter().map(hash).collect::<Option<_>>();
+    hashes.ok_or_else(|| row.wrong(&[label], "a list of numbers or texts"))
 }
 
 /// The size given, or else one at which every row has as many hashes as blocks.
-fn block_size(given: Option<Tokens>, trace: &mut Trace<Hashes>) -> Tokens {
+fn block_size(given: Option<Tokens>, trace: &mut Trace<HashList>) -> Tokens {
     let misfits = |block: Tokens| {
         // A last block that is not full may have no hash.
-        let fits = |(lengths, hashes): &&(Lengths, Hashes)| {
+        let fits = |(lengths, hashes): &&(Lengths, HashList)| {
             (lengths.input.0 / block.0..=lengths.input.0.div_ceil(block.0))
-                .contains(&(hashes.len() as u64))
+                .contains(&hashes.count())
         };
         trace.rows.iter().filter(|row| !fits(row)).count()
     };
@@ -123,16 +120,21 @@ fn block_size(given: Option<Tokens>, trace: &mut Trace<Hashes>) -> Tokens {
 }
 
 /// The hashes of each prompt so far, and how many tokens they gave.
-type Sent = BTreeMap<Hashes, Tokens>;
+type Sent = BTreeMap<HashList, Tokens>;
 
 /// The longest start that an earlier prompt had is that of a neighbour in sorted order.
-fn note_sent(sent: &mut Sent, hashes: Hashes, length: Tokens, block: Tokens) -> Option<PrefixUse> {
-    let shared = |(earlier, tokens): (&Hashes, &Tokens)| {
-        let blocks = earlier.iter().zip(&hashes).take_while(|(a, b)| a == b).count();
+fn note_sent(
+    sent: &mut Sent,
+    hashes: HashList,
+    length: Tokens,
+    block: Tokens,
+) -> Option<PrefixUse> {
+    let shared = |(earlier, tokens): (&HashList, &Tokens)| {
+        let blocks = earlier.iter().zip(hashes.iter()).take_while(|(a, b)| a == b).count();
         Tokens(block.0.saturating_mul(blocks as u64)).min(*tokens).min(length)
     };
-    let before = sent.range::<Hashes, _>(..&hashes).next_back();
-    let neighbours = before.into_iter().chain(sent.range::<Hashes, _>(&hashes..).take(2));
+    let before = sent.range::<HashList, _>(..&hashes).next_back();
+    let neighbours = before.into_iter().chain(sent.range::<HashList, _>(&hashes..).take(2));
     let repeated = neighbours.map(shared).max().unwrap_or_default();
     let longest = sent.entry(hashes).or_default();
     *longest = length.max(*longest);

@@ -89,3 +89,11 @@ fn what_is_missing_is_refused_by_name_with_the_nearest_thing() {
     run("http://127.0.0.1:1", "--dry-run --best-of 1 --drop-ratio=0 --version 0.3")
         .assert_status(0);
 }
+
+#[test]
+fn a_flag_that_the_dialect_cannot_send_is_never_dropped_in_silence() {
+    let dry = |flags| run("http://127.0.0.1:1", &format!("--dry-run {flags}"));
+    dry("--backend ollama --ignore-eos").assert_status(0).assert_says("--ignore-eos has no effect");
+    dry("--backend tgi --non-streaming").assert_status(2).assert_says("/generate");
+    dry("--backend tgi --non-streaming --endpoint /generate").assert_status(0);
+}

@@ -52,6 +52,7 @@ fn the_servers_own_timings_stand_beside_ours() {
         [ran.number("median_server_queue_time_ms"), ran.number("server_queue_times/1")],
         [7.0, 0.007]
     );
+    assert_eq!([ran.number("median_server_ttft_ms"), ran.number("server_ttfts/1")], [19.5, 0.0125]);
     ran.assert_says("Median Server TTFT (ms):");
 }
 
