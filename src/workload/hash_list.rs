@@ -26,7 +26,7 @@ impl FromIterator<u64> for HashList {
         let (mut firsts, mut followers, mut next) = (Vec::new(), Vec::<u8>::new(), None);
         for hash in hashes {
             match followers.last_mut() {
-                Some(count @ ..u8::MAX) if next == Some(hash) => *count += 1,
+                Some(count) if *count < u8::MAX && next == Some(hash) => *count += 1,
                 _ => {
                     firsts.push(hash);
                     followers.push(0);
