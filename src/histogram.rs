@@ -41,11 +41,19 @@ impl SpanHistogram {
     pub fn add(&mut self, other: &Self) {
         // This fails only for a value out of range, and all of these have one range.
         let _ = self.counts.add(&other.counts);
-        self.moments.add(other.moments);
+        self.moments = self.moments.joined(other.moments);
     }
 
     pub fn len(&self) -> u64 {
         self.counts.len()
+    }
+
+    pub fn count_up_to(&self, limit: Nanos) -> u64 {
+        self.counts.count_between(0, limit.0)
+    }
+
+    pub fn hdr(&self) -> &Histogram<u64> {
+        &self.counts
     }
 
     pub fn moments(&self) -> Moments {
@@ -76,17 +84,37 @@ pub struct Moments {
 }
 
 impl Moments {
-    #[inline]
-    pub fn record(&mut self, span: Nanos, times: u64) {
-        let sum = u128::from(span.0) * u128::from(times);
-        self.add(Self { count: times, sum, squares: sum.saturating_mul(u128::from(span.0)) });
+    pub fn of(spans: &[Nanos]) -> Self {
+        let mut moments = Self::default();
+        spans.iter().for_each(|&span| moments.record(span, 1));
+        moments
     }
 
     #[inline]
-    fn add(&mut self, other: Self) {
-        self.count += other.count;
-        self.sum = self.sum.saturating_add(other.sum);
-        self.squares = self.squares.saturating_add(other.squares);
+    fn record(&mut self, span: Nanos, times: u64) {
+        let sum = u128::from(span.0) * u128::from(times);
+        *self = self.joined(Self {
+            count: times,
+            sum,
+            squares: sum.saturating_mul(u128::from(span.0)),
+        });
+    }
+
+    #[inline]
+    pub fn joined(self, other: Self) -> Self {
+        Self {
+            count: self.count + other.count,
+            sum: self.sum.saturating_add(other.sum),
+            squares: self.squares.saturating_add(other.squares),
+        }
+    }
+
+    pub fn count(self) -> u64 {
+        self.count
+    }
+
+    pub fn sum(self) -> Nanos {
+        Nanos(u64::try_from(self.sum).unwrap_or(u64::MAX))
     }
 
     /// The mean and the population's standard deviation.

@@ -8,6 +8,7 @@ mod atomic_file;
 #[warn(missing_docs)]
 pub mod cli;
 mod engine;
+mod facts;
 mod failure;
 mod histogram;
 mod loop_stats;
@@ -17,10 +18,12 @@ mod plan;
 mod record;
 mod report;
 mod run;
+mod saved;
 mod secrets;
 mod study;
 mod sys;
 mod target;
+mod text_file;
 mod units;
 #[warn(missing_docs)]
 pub mod wire;

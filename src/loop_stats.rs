@@ -13,7 +13,7 @@ pub struct LoopStats {
     /// From a kernel stamp until its bytes were read.
     pub read_delay: SpanHistogram,
     /// The share of the time spent outside the poll. Of several loops, the busiest.
-    pub load: f64,
+    pub load: Option<f64>,
     /// The longest time for which the sockets of requests in flight went unwatched.
     pub longest_stall: Nanos,
     /// Requests were held back because the aggregator had fallen behind.
@@ -28,7 +28,7 @@ impl Default for LoopStats {
             kernel_stamped_reads: 0,
             user_stamped_reads: 0,
             read_delay: SpanHistogram::coarse(),
-            load: 0.0,
+            load: None,
             longest_stall: Nanos::ZERO,
             held_for_aggregator: false,
         }
@@ -61,7 +61,7 @@ impl LoopStats {
         self.kernel_stamped_reads += other.kernel_stamped_reads;
         self.user_stamped_reads += other.user_stamped_reads;
         self.read_delay.add(&other.read_delay);
-        self.load = self.load.max(other.load);
+        self.load = self.load.into_iter().chain(other.load).reduce(f64::max);
         self.longest_stall = self.longest_stall.max(other.longest_stall);
         self.held_for_aggregator |= other.held_for_aggregator;
         self

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use crate::api::{BodyOptions, Dialect};
 use crate::engine::{Policy, Trust};
-use crate::metrics::{PcmFormat, Selection};
+use crate::metrics::{Assertion, PcmFormat, Selection};
 use crate::secrets::Secrets;
 use crate::target::Target;
 use crate::units::Nanos;
@@ -31,13 +31,18 @@ pub struct Plan {
     pub dataset: Dataset,
     pub is_multi_turn: bool,
     pub seeds: Seeds,
+    pub fresh_text: bool,
     pub load: Load,
     pub policy: Policy,
     pub loops: Loops,
     pub selection: Selection,
     /// The format of audio that does not state its own.
     pub pcm: PcmFormat,
+    /// Where to sample Prometheus metrics: each server with its path.
+    pub server_metrics: Vec<(Target, String)>,
     pub output: Output,
+    /// The command line that gives this plan, without secrets.
+    pub command: Option<String>,
     /// What the user should know about how the flags were read.
     pub notes: Vec<String>,
 }
@@ -67,9 +72,11 @@ pub struct Load {
 }
 
 /// What decides when requests are due.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Pace {
     /// They go as fast as the concurrency limit allows.
+    #[default]
     Unpaced,
     Rate(Rate),
     Ramp(Ramp),
@@ -102,6 +109,9 @@ pub struct Loops {
 pub struct Output {
     pub save: Option<Save>,
     pub records: Option<PathBuf>,
+    pub html: Option<PathBuf>,
+    pub hdr_log: Option<PathBuf>,
+    pub assertions: Vec<Assertion>,
     pub label: Option<String>,
     pub metadata: Vec<(String, String)>,
     pub progress: bool,

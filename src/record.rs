@@ -20,8 +20,14 @@ pub struct Lengths {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PrefixUse {
     pub tokens: Tokens,
-    /// An earlier prompt has sent them, so the server may have them cached.
-    pub is_repeat: bool,
+    /// Those of them that an earlier prompt has sent, so that the server may have them cached.
+    pub repeated: Tokens,
+}
+
+impl PrefixUse {
+    pub fn is_repeat(self) -> bool {
+        self.repeated > Tokens::ZERO
+    }
 }
 
 /// What sets a request apart in the figures.
@@ -97,6 +103,8 @@ pub struct Usage {
     pub output: Option<Tokens>,
     /// Zero is a real value here.
     pub cached: Option<Tokens>,
+    /// The part of the output that was reasoning.
+    pub reasoning: Option<Tokens>,
 }
 
 /// Text kept in JSON's escaped form, so that the loop only copies it. A surrogate pair that was
@@ -196,6 +204,24 @@ pub struct Reply {
 }
 
 impl Reply {
+    /// Reasoning that the usage counts, but that no event carried.
+    pub fn unstreamed_reasoning(&self) -> Tokens {
+        self.usage.reasoning.filter(|_| !self.reasoned).unwrap_or_default()
+    }
+
+    /// About how many tokens the answer has, without reasoning and tool calls.
+    pub fn answer_tokens(&self) -> Tokens {
+        let streamed =
+            self.usage.output.unwrap_or(Tokens(self.token_events())) - self.unstreamed_reasoning();
+        let [answer, other] =
+            [&self.answer, &self.other_text].map(|text| text.as_bytes().len() as u64);
+        if other == 0 {
+            streamed
+        } else {
+            Tokens(streamed.0.saturating_mul(answer) / (answer + other))
+        }
+    }
+
     pub fn token_events(&self) -> u64 {
         self.bursts.iter().map(|burst| u64::from(burst.events)).sum()
     }

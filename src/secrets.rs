@@ -5,7 +5,7 @@ const DISTINCTIVE_BYTES: usize = 8;
 /// A value such as `1` is a setting, and masking it would only garble the numbers in a message.
 const SHORTEST_BYTES: usize = 3;
 const MAX_MESSAGE_CHARS: usize = 600;
-const MASK: &str = "[redacted]";
+pub const MASK: &str = "[redacted]";
 
 #[derive(Clone, Default)]
 pub struct Secrets(Vec<String>);

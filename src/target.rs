@@ -137,6 +137,11 @@ impl Target {
         })
     }
 
+    /// The request target that the URL itself names, if it has a path.
+    pub fn own_path(&self) -> Option<String> {
+        (!self.base_path.is_empty()).then(|| self.join(&self.base_path, ""))
+    }
+
     /// The request target for a path beside `/v1`.
     pub fn root_path(&self, path: &str) -> String {
         self.join(self.base_path.strip_suffix("/v1").unwrap_or(&self.base_path), path)

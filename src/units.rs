@@ -109,6 +109,13 @@ impl Sub for Instant {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct WallTime(pub Nanos);
 
+/// The start of a run's schedule, on both clocks.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Origin {
+    pub instant: Instant,
+    pub wall: WallTime,
+}
+
 /// A number of tokens.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Tokens(pub u64);

@@ -96,7 +96,7 @@ impl<'a> Delta<'a> {
                 has_role: _,
                 has_empty_text: _,
                 finish_reason: None,
-                usage: Usage { input: None, output: None, cached: None },
+                usage: Usage { input: None, output: None, cached: None, reasoning: None },
                 error: None,
                 is_end: false,
                 restated: None,

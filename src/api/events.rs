@@ -209,6 +209,7 @@ impl Events {
             input: delta.usage.input.or(usage.input),
             output: delta.usage.output.or(usage.output),
             cached: delta.usage.cached.or(usage.cached),
+            reasoning: delta.usage.reasoning.or(usage.reasoning),
         };
         if let Some(new) = delta.uncached {
             let plain = new.plain.or(self.uncached.plain);

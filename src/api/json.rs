@@ -48,5 +48,20 @@ pub fn nonzero(count: Option<f64>) -> Option<Tokens> {
 }
 
 pub fn usage(input: Option<f64>, output: Option<f64>, cached: Option<f64>) -> Usage {
-    Usage { input: nonzero(input), output: nonzero(output), cached: tokens(cached) }
+    Usage {
+        input: nonzero(input),
+        output: nonzero(output),
+        cached: tokens(cached),
+        reasoning: None,
+    }
+}
+
+/// The details of the output, in OpenAI's usage.
+#[derive(Deserialize)]
+pub struct OutputCounts {
+    reasoning_tokens: Option<f64>,
+}
+
+pub fn reasoning(details: Option<&OutputCounts>) -> Option<Tokens> {
+    nonzero(details?.reasoning_tokens)
 }

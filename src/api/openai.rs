@@ -106,6 +106,7 @@ struct Counts {
     prompt_tokens: Option<f64>,
     completion_tokens: Option<f64>,
     prompt_tokens_details: Option<CacheCounts>,
+    completion_tokens_details: Option<json::OutputCounts>,
 }
 
 #[derive(Deserialize)]
@@ -223,5 +224,6 @@ fn add_text<'a>(
 
 fn usage(counts: &Counts) -> Usage {
     let cached = counts.prompt_tokens_details.as_ref().and_then(|details| details.cached_tokens);
-    json::usage(counts.prompt_tokens, counts.completion_tokens, cached)
+    let reasoning = json::reasoning(counts.completion_tokens_details.as_ref());
+    Usage { reasoning, ..json::usage(counts.prompt_tokens, counts.completion_tokens, cached) }
 }

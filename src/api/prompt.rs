@@ -62,8 +62,10 @@ pub enum Input {
 }
 
 /// What a dialect's replies hold.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Default, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Output {
+    #[default]
     Text,
     /// Whichever of the two the body's `modalities` ask for.
     TextAndAudio,

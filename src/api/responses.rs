@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::body::{Fields, conversation};
+use super::body::{Fields, Item, conversation};
 use super::chat_form::{self, Part};
 use super::delta::{Channel, Delta, Few};
 use super::errors::{error_in, message_in};
@@ -41,7 +41,14 @@ fn write_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
         Prompt::Text(_) => fields.prompt("input", ask.prompt),
         prompt => {
             let items = conversation(prompt, |message| items(message).into_iter().map(Cow::Owned));
-            fields.list("input", items);
+            // llama.cpp cannot tell what an assistant's item is without its type.
+            let typed = items.into_iter().map(|item| match item {
+                Item::Said("assistant", text) => {
+                    Item::Text(r#"{"type":"message","role":"assistant","content":"#, text, "}")
+                }
+                other => other,
+            });
+            fields.list("input", typed);
         }
     }
     fields.value("max_output_tokens", &ask.limit);
@@ -152,6 +159,7 @@ struct Counts {
     input_tokens: Option<f64>,
     output_tokens: Option<f64>,
     input_tokens_details: Option<CacheCounts>,
+    output_tokens_details: Option<json::OutputCounts>,
 }
 
 #[derive(Deserialize)]
@@ -228,6 +236,7 @@ fn close(delta: &mut Delta<'_>, response: &Response<'_>, announced: &str) {
     if let Some(counts) = &response.usage {
         let cached = counts.input_tokens_details.as_ref().and_then(|details| details.cached_tokens);
         delta.usage = json::usage(counts.input_tokens, counts.output_tokens, cached);
+        delta.usage.reasoning = json::reasoning(counts.output_tokens_details.as_ref());
     }
     let reason =
         json::word(response.incomplete_details.as_ref().and_then(|details| details.reason));

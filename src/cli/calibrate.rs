@@ -1,14 +1,16 @@
 //! `tokenwire calibrate`.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
 
-use super::commands::show;
 use super::flags::LoopFlags;
+use super::terminal::{show, tell_saved};
+use super::words::Words;
 use super::{Error, values};
 use crate::mock::{MODEL, Mock, Options};
-use crate::report::calibration as text;
+use crate::report::{OutputFile, calibration as text};
 use crate::study::calibration::{ITL, Ladder, TOKENS, TTFT, calibrate};
 use crate::sys;
 use crate::units::Nanos;
@@ -27,12 +29,16 @@ pub struct CalibrateFlags {
     /// The P99 error up to which a load counts as measured faithfully
     #[arg(long, value_name = "MICROSECONDS", default_value = "100", value_parser = values::count)]
     tolerance_us: u64,
+    /// Write a page with charts, which needs no network
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
     #[command(flatten)]
     loops: LoopFlags,
 }
 
 impl CalibrateFlags {
     pub fn run(&self) -> Result<(), Error> {
+        let html = OutputFile::for_html(self.html.as_ref())?;
         let loops = self.loops.loops()?;
         // A real server has its own machine; the nearest thing is a core that no loop uses.
         let mut allowed = sys::allowed_cpus();
@@ -47,10 +53,10 @@ impl CalibrateFlags {
             sys::pin_thread(&allowed).map_err(crate::run::RunError::System)?;
         }
 
-        let mut plan = super::plan_of(&format!(
+        let mut plan = Words::parse(&format!(
             "--base-url {} --model {MODEL} --skip-tokenizer-init --input-len 16 --output-len {TOKENS}",
             mock.address
-        ))?;
+        ))?.plan()?;
         (plan.loops, plan.policy.kernel_stamps, plan.policy.busy_poll) =
             (loops, self.loops.wants_kernel_stamps(), self.loops.busy_poll);
         // Both ends of each stream are files of this process.
@@ -67,6 +73,9 @@ impl CalibrateFlags {
         show(text::heading());
         let calibration = calibrate(&plan, ladder, send_times, |step| show(text::step(step)))?;
         show(text::conclusion(&calibration, ladder));
+        if let Some(file) = html {
+            tell_saved("the page", &file.write(|out| text::page(&calibration, ladder).write(out))?);
+        }
         Ok(())
     }
 }

@@ -1,19 +1,20 @@
-//! What each command does with its checked flags.
+//! The commands of one run: `run`, `demo` and `report`.
 
-use std::fmt::Display;
-use std::fs::File;
-use std::io::{self, Write};
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::path::PathBuf;
 
-use signal_hook::consts::{SIGINT, SIGTERM};
+use clap::Args;
 
 use super::Error;
-use super::mock_flags::MockFlags;
+use super::output_flags::{ReportFlags, check_distinct};
+use super::terminal::{interrupt_flag, show, tell_notes, tell_saved};
+use super::words::Words;
+use crate::facts::Facts;
+use crate::metrics::Assertion;
 use crate::mock::{self, Mock};
-use crate::plan::Plan;
-use crate::report::{Live, OutputError, Report, ResultFile, preview, printable};
-use crate::run::{Run, RunError, Stop};
+use crate::plan::{Output, Plan};
+use crate::report::{Live, OutputError, OutputFile, Report, ResultFile, preview};
+use crate::run::{Outcome, Run, RunError, Stop, rebuild};
+use crate::saved::SavedResult;
 use crate::units::Nanos;
 
 const DEMO_TTFT: Nanos = Nanos::from_millis(50);
@@ -21,70 +22,37 @@ const DEMO_ITL: Nanos = Nanos::from_millis(10);
 const DEMO_FLAGS: &str = "--backend openai-chat --num-prompts 500 --max-concurrency 50 \
     --input-len 128 --output-len 20 --percentile-metrics ttft,tpot,itl,e2el";
 
+#[derive(Args)]
+pub struct RecordFlags {
+    /// A file that --records wrote
+    #[arg(value_name = "RECORDS")]
+    path: PathBuf,
+    #[command(flatten)]
+    report: ReportFlags,
+}
+
+/// The files that follow a run, checked before it.
+struct Files<'a> {
+    result: Option<ResultFile<'a>>,
+    html: Option<OutputFile>,
+}
+
 pub fn run(plan: &Plan) -> Result<(), Error> {
-    let prepare = || -> Result<_, Error> {
-        let run = Run::prepare(plan)?;
-        run.facts.notes.iter().for_each(|note| tell(format_args!("Note: {note}")));
-        Ok(run)
-    };
+    let prepare = || Run::prepare(plan).inspect(|run| tell_notes(&run.facts.notes));
     if plan.output.dry_run {
         show(preview::text(plan, &prepare()?.preview()));
         return Ok(());
     }
-    let result_file = plan.output.save.as_ref().map(ResultFile::reserve).transpose()?;
+    let files = Files::reserve(&plan.output)?;
     let run = prepare()?;
     let mut live = Live::new(&plan.output, run.facts.requests.filter(|_| !plan.is_multi_turn))?;
-    let outcome = run.execute(&mut live, &interrupt_flag().map_err(RunError::System)?)?;
-    let recorded = live.finish();
-
-    // The file comes first: a closed or blocked stdout must not cost the result.
-    let report = Report::new(plan, &outcome);
-    let saved = result_file.map(|file| file.write(&report)).transpose();
-    if !matches!(outcome.stop, Some(Stop::Unreachable { .. })) {
-        show(&report);
-        if let Ok(Some(path)) = &saved {
-            tell(format_args!("Saved the result to {}", path.display()));
-        }
-    }
-    saved.and(recorded)?;
-    match outcome.stop {
-        Some(Stop::Interrupted) => Err(Error::Interrupted),
-        Some(Stop::Unreachable { origin, failure }) => {
-            Err(RunError::Unreachable { origin, failure }.into())
-        }
-        Some(Stop::Hopeless(failure)) => Err(Error::Hopeless(failure)),
-        Some(Stop::Broken(cause)) => Err(Error::Broken(cause)),
-        None if outcome.summary.counts.completed == 0 => Err(Error::NoSuccess),
-        None if plan.output.fail_if_client_limited && outcome.summary.audit.is_client_limited() => {
-            Err(Error::ClientLimited)
-        }
-        None => Ok(()),
-    }
+    let outcome = run.execute(&mut live, &interrupt_flag()?)?;
+    let figures = files.deliver(&outcome, live)?;
+    check_stop(&outcome)?;
+    check_figures(&plan.output, &figures)
 }
 
-pub fn mock(flags: &MockFlags) -> Result<(), Error> {
-    let options = flags.options()?;
-    let port = options.port;
-    let log_error = |cause| OutputError::Unwritable {
-        path: flags.log.clone().unwrap_or_default(),
-        cause,
-        flags: "--log",
-    };
-    let log = flags.log.as_ref().map(File::create).transpose().map_err(log_error)?;
-    let (sender, truths) = crossbeam_channel::unbounded();
-    let mock = Mock::start(options, log.as_ref().map(|_| sender), Vec::new());
-    let mock = mock.map_err(|cause| Error::Mock { port, cause })?;
-    show(format_args!("Serving the model \"{}\" at http://{}\n", mock::MODEL, mock.address));
-    if let Some(mut log) = log {
-        for truth in truths {
-            let line = serde_json::to_string(&truth).map_err(io::Error::from);
-            line.and_then(|line| log.write_all((line + "\n").as_bytes())).map_err(log_error)?;
-        }
-    }
-    mock.wait().map_err(|cause| Error::Mock { port, cause })
-}
-
-pub fn demo() -> Result<(), Error> {
+pub fn demo(html: Option<PathBuf>) -> Result<(), Error> {
     let mock = Mock::start(mock::Options::with_timing(DEMO_TTFT, DEMO_ITL), None, Vec::new());
     let mock = mock.map_err(|cause| Error::Mock { port: 0, cause })?;
     let flags = format!("--base-url http://{} {DEMO_FLAGS}", mock.address);
@@ -92,24 +60,96 @@ pub fn demo() -> Result<(), Error> {
         "The mock sends its first token after {DEMO_TTFT}, then one every {DEMO_ITL}.\n\
          $ tokenwire run {flags}\n"
     ));
-    run(&super::plan_of(&flags)?)
+    let mut plan = Words::parse(&flags)?.plan()?;
+    plan.output.html = html;
+    run(&plan)
 }
 
-/// Set by the first Ctrl-C or SIGTERM. A second one ends the process at once.
-fn interrupt_flag() -> io::Result<Arc<AtomicBool>> {
-    let flag = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register_conditional_default(signal, Arc::clone(&flag))?;
-        signal_hook::flag::register(signal, Arc::clone(&flag))?;
+pub fn report(flags: &RecordFlags) -> Result<(), Error> {
+    let mut notes = Vec::new();
+    let output = flags.report.output(&mut notes);
+    check_distinct(&output, [flags.path.as_path()])?;
+    let (files, mut live) = (Files::reserve(&output)?, Live::new(&output, None)?);
+    let adjust = |facts: &mut Facts| {
+        flags.report.select(&mut facts.selection, &mut notes);
+        facts.label = output.label.clone().or(facts.label.take());
+        facts.metadata.extend_from_slice(&output.metadata);
+    };
+    let outcome = rebuild(
+        &flags.path,
+        output.save.as_ref().is_some_and(|save| save.detailed),
+        adjust,
+        &mut live,
+    )?;
+    tell_notes(notes.iter().chain(&outcome.facts.notes));
+    check_figures(&output, &files.deliver(&outcome, live)?)
+}
+
+impl<'a> Files<'a> {
+    fn reserve(output: &'a Output) -> Result<Self, OutputError> {
+        let result = output.save.as_ref().map(ResultFile::reserve).transpose()?;
+        Ok(Self { result, html: OutputFile::for_html(output.html.as_ref())? })
     }
-    Ok(flag)
+
+    /// The files come first, and each is tried: neither a closed stdout nor one's failure costs another.
+    fn deliver(self, outcome: &Outcome, live: Live) -> Result<SavedResult, OutputError> {
+        let (recorded, report) = (live.finish(), Report::new(outcome));
+        let saved = self.result.map(|file| file.write(&report)).transpose();
+        let drawn = self.html.map(|file| file.write(|out| report.page().write(out))).transpose();
+        if !matches!(outcome.stop, Some(Stop::Unreachable { .. })) {
+            show(&report);
+            saved.iter().flatten().for_each(|path| tell_saved("the result", path));
+            drawn.iter().flatten().for_each(|path| tell_saved("the page", path));
+        }
+        saved.and(drawn).and(recorded).map(|()| report.figures())
+    }
 }
 
-/// Unlike `print!`, this survives a closed pipe.
-pub fn show(text: impl Display) {
-    let _ = write!(io::stdout(), "{text}");
+pub fn check_stop(outcome: &Outcome) -> Result<(), Error> {
+    match outcome.stop.clone() {
+        Some(Stop::Interrupted) => Err(Error::Interrupted),
+        Some(Stop::Unreachable { origin, failure }) => {
+            Err(RunError::Unreachable { origin, failure }.into())
+        }
+        Some(Stop::Hopeless(failure)) => Err(Error::Hopeless(failure)),
+        Some(Stop::Broken(cause)) => Err(Error::Broken(cause)),
+        Some(Stop::Decided | Stop::Incomplete) | None => Ok(()),
+    }
 }
 
-fn tell(line: impl Display) {
-    let _ = writeln!(io::stderr(), "{}", printable(&line.to_string()));
+fn check_figures(output: &Output, figures: &SavedResult) -> Result<(), Error> {
+    conclude(
+        output,
+        figures.get("completed") != 0,
+        figures.is_client_limited(),
+        broken(&output.assertions, figures).collect(),
+    )
+}
+
+pub fn conclude(
+    output: &Output,
+    has_success: bool,
+    is_client_limited: bool,
+    broken: Vec<String>,
+) -> Result<(), Error> {
+    if !has_success {
+        Err(Error::NoSuccess)
+    } else if output.fail_if_client_limited && is_client_limited {
+        Err(Error::ClientLimited)
+    } else if broken.is_empty() {
+        Ok(())
+    } else {
+        Err(Error::Unmet(broken))
+    }
+}
+
+pub fn broken(assertions: &[Assertion], figures: &SavedResult) -> impl Iterator<Item = String> {
+    assertions.iter().filter_map(|assertion| {
+        let value = figures.figure(assertion.figure);
+        let found =
+            value.map_or("missing".to_owned(), |value| ((value * 1e3).round() / 1e3).to_string());
+        (!assertion.holds_for(value)).then(|| {
+            format!("{} does not hold, since {} is {found}", assertion.text, assertion.figure.key())
+        })
+    })
 }

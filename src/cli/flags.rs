@@ -7,9 +7,9 @@ use clap::{Args, ValueEnum};
 use serde_json::{Map, Value};
 
 use super::dataset_flags::DatasetFlags;
+use super::output_flags::OutputFlags;
 use super::values::{self, List};
 use crate::api::LimitField;
-use crate::metrics::Metric;
 use crate::units::Nanos;
 
 #[derive(Args)]
@@ -174,7 +174,7 @@ pub struct RequestFlags {
     /// Fields to add to the body or replace in it; also --extra-body.KEY VALUE
     #[arg(long, value_name = "JSON", value_parser = values::json_object)]
     pub extra_body: Option<Map<String, Value>>,
-    /// A YAML file of further body fields; --extra-body wins over it
+    /// A YAML file of further body fields; sampling flags and --extra-body win over it
     #[arg(long, value_name = "FILE")]
     pub hyperparameter_path: Option<PathBuf>,
     /// The sample rate of raw 16-bit mono audio in replies
@@ -230,56 +230,4 @@ pub struct LoopFlags {
     /// Spin instead of sleeping; costs a core for each loop
     #[arg(long)]
     pub busy_poll: bool,
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Output")]
-pub struct OutputFlags {
-    /// Any of ttft, tpot, itl, e2el, first_answer, decode_speed, ttft_from_schedule,
-    /// e2el_from_schedule, client_queue_time and e2el_including_client_queue. Audio and the server's
-    /// own timings are reported whenever replies hold them [default: ttft,tpot,itl]
-    #[arg(long, value_name = "NAMES")]
-    pub percentile_metrics: Option<String>,
-    /// Show the length distributions and the first request, and send nothing
-    #[arg(long)]
-    pub dry_run: bool,
-    /// The server's version, as the early benchmark_serving.py records it
-    #[arg(long = "version", value_name = "TEXT", hide = true)]
-    pub server_version: Option<String>,
-    /// The percentiles to report, separated by commas
-    #[arg(long, value_name = "LIST", default_value = "99", value_parser = values::percentiles)]
-    pub metric_percentiles: List<f64>,
-    /// Also report the requests per second that meet these limits on ttft, tpot and e2el
-    #[arg(long, value_name = "METRIC:MS", num_args = 1.., value_parser = values::goodput_limit)]
-    pub goodput: Vec<(Metric, Nanos)>,
-    /// Write the result as JSON
-    #[arg(long)]
-    pub save_result: bool,
-    /// Add each request's lengths, token gaps, text and error to the saved result
-    #[arg(long)]
-    pub save_detailed: bool,
-    /// Add the result to its file as a new line
-    #[arg(long)]
-    pub append_result: bool,
-    /// The result's folder
-    #[arg(long, value_name = "FOLDER")]
-    pub result_dir: Option<PathBuf>,
-    /// The result's name [default: LABEL-RATEqps-MODEL-DATE.json]
-    #[arg(long, value_name = "FILE")]
-    pub result_filename: Option<PathBuf>,
-    /// Names the result [default: the backend]
-    #[arg(long, value_name = "TEXT")]
-    pub label: Option<String>,
-    /// Further keys for the result
-    #[arg(long, value_name = "KEY=VALUE", num_args = 0.., value_parser = values::key_value)]
-    pub metadata: Vec<(String, String)>,
-    /// Write one JSON line per request as the run goes
-    #[arg(long, value_name = "FILE")]
-    pub records: Option<PathBuf>,
-    /// Show no progress bar
-    #[arg(long)]
-    pub disable_tqdm: bool,
-    /// Exit with status 3 if the self-audit finds the run client-limited
-    #[arg(long)]
-    pub fail_if_client_limited: bool,
 }

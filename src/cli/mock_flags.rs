@@ -1,12 +1,16 @@
-//! The flags of `tokenwire mock`.
+//! `tokenwire mock`.
 
+use std::fs::File;
+use std::io::{self, Write};
 use std::path::PathBuf;
 
 use clap::Args;
 
 use super::planning::UsageError;
-use super::values;
-use crate::mock::{Fault, Options};
+use super::terminal::show;
+use super::{Error, values};
+use crate::mock::{Fault, MODEL, Mock, Options};
+use crate::report::OutputError;
 use crate::units::Nanos;
 
 #[derive(Args)]
@@ -20,6 +24,15 @@ pub struct MockFlags {
     /// The time from one token to the next
     #[arg(long, value_name = "MS", default_value = "10", value_parser = values::millis)]
     itl_ms: Nanos,
+    /// Serve this many requests at once, and queue the others [default: no limit]
+    #[arg(long, value_name = "N", value_parser = values::size)]
+    slots: Option<usize>,
+    /// What each input token that is not cached adds to the time to the first token
+    #[arg(long, value_name = "MS", default_value = "0", value_parser = values::millis)]
+    prefill_ms_per_token: Nanos,
+    /// Remember prompts in blocks of 16 tokens, and report the cached ones
+    #[arg(long)]
+    prefix_cache: bool,
     /// Put several tokens in each event, as speculative decoding does
     #[arg(long, value_name = "N", default_value = "1", value_parser = values::count)]
     tokens_per_event: u64,
@@ -44,11 +57,32 @@ pub struct MockFlags {
     seed: u64,
     /// Write one JSON line per reply, with the true send time of each token event
     #[arg(long, value_name = "FILE")]
-    pub log: Option<PathBuf>,
+    log: Option<PathBuf>,
 }
 
 impl MockFlags {
-    pub fn options(&self) -> Result<Options, UsageError> {
+    pub fn run(&self) -> Result<(), Error> {
+        let (options, port) = (self.options()?, self.port);
+        let log_error = |cause| OutputError::Unwritable {
+            path: self.log.clone().unwrap_or_default(),
+            cause,
+            flags: "--log",
+        };
+        let log = self.log.as_ref().map(File::create).transpose().map_err(log_error)?;
+        let (sender, truths) = crossbeam_channel::unbounded();
+        let mock = Mock::start(options, log.as_ref().map(|_| sender), Vec::new());
+        let mock = mock.map_err(|cause| Error::Mock { port, cause })?;
+        show(format_args!("Serving the model \"{MODEL}\" at http://{}\n", mock.address));
+        if let Some(mut log) = log {
+            for truth in truths {
+                let line = serde_json::to_string(&truth).map_err(io::Error::from);
+                line.and_then(|line| log.write_all((line + "\n").as_bytes())).map_err(log_error)?;
+            }
+        }
+        mock.wait().map_err(|cause| Error::Mock { port, cause })
+    }
+
+    fn options(&self) -> Result<Options, UsageError> {
         if self.fault.iter().map(|(_, share)| share).sum::<f64>() > 1.0 + 1e-9 {
             return Err(UsageError::FaultShares);
         }
@@ -56,6 +90,9 @@ impl MockFlags {
             port: self.port,
             ttft: self.ttft_ms,
             itl: self.itl_ms,
+            slots: self.slots,
+            prefill_per_token: self.prefill_ms_per_token,
+            prefix_cache: self.prefix_cache,
             tokens_per_event: self.tokens_per_event,
             events_per_write: self.events_per_write,
             sends_usage: !self.no_usage,

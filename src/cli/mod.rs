@@ -6,27 +6,37 @@ mod dataset_flags;
 mod flags;
 mod load_planning;
 mod mock_flags;
+mod output_flags;
 mod planning;
 mod refused;
 mod spelling;
+mod studies;
 mod target_planning;
+mod terminal;
 mod values;
+mod words;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::error::{ContextKind, ContextValue, ErrorKind};
-use clap::{Parser, Subcommand};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::calibrate::CalibrateFlags;
+use self::commands::RecordFlags;
 use self::flags::RunFlags;
 use self::mock_flags::MockFlags;
 use self::planning::UsageError;
+use self::studies::{CapacityFlags, CompareFlags, Given, RoundsFlags, SweepFlags};
+use self::words::Words;
 use crate::engine::OPENING_REQUESTS;
 use crate::failure::Failure;
+use crate::metrics::Figure;
 use crate::report::{OutputError, hint_for, printable};
 use crate::run::RunError;
+use crate::saved::ReadError;
 
 /// A benchmark client for LLM inference servers, with kernel-stamped token timing.
 #[derive(Parser)]
@@ -43,10 +53,24 @@ enum Command {
     /// `bench serve` is another spelling of `run`
     #[command(subcommand)]
     Bench(Bench),
-    /// Serve completions and chat on loopback, with chosen timing and faults
+    /// Run lists of loads and lengths, such as --max-concurrency 1,4,16, and find the knee
+    Sweep(SweepFlags),
+    /// Find the highest load at which requests meet the --goodput limits
+    Capacity(CapacityFlags),
+    /// Score a server by rounds of simultaneous requests
+    Rounds(RoundsFlags),
+    /// Set two runs side by side, and say what changed
+    Compare(CompareFlags),
+    /// Rebuild a run's summary from its records
+    Report(RecordFlags),
+    /// Serve every dialect on loopback, with chosen timing and faults
     Mock(MockFlags),
     /// Benchmark the built-in mock; needs no server and no network
-    Demo,
+    Demo {
+        /// Write a page with charts, which needs no network
+        #[arg(long, value_name = "FILE")]
+        html: Option<PathBuf>,
+    },
     /// Measure this machine's timing error at rising loads, against the mock
     Calibrate(CalibrateFlags),
 }
@@ -67,6 +91,14 @@ enum Error {
     Run(#[from] RunError),
     #[error(transparent)]
     Output(#[from] OutputError),
+    #[error(transparent)]
+    Read(#[from] ReadError),
+    #[error("{}", .0.join("; "))]
+    Unmet(Vec<String>),
+    #[error(
+        "{0} is not in both runs, so --max-regression cannot check it. Compare files from --records, or name it in --percentile-metrics and --metric-percentiles"
+    )]
+    NoFigure(Figure),
     #[error(
         "stopped, because the first {OPENING_REQUESTS} requests all failed with {0}. {hint}",
         hint = hint_for(.0.class, &.0.message).unwrap_or("Check the server's log")
@@ -90,6 +122,7 @@ impl Error {
             Self::Flags(error) if !error.use_stderr() => 0,
             Self::Flags(_) | Self::Usage(_) => 2,
             Self::ClientLimited => 3,
+            Self::Unmet(_) => 4,
             Self::Interrupted => 130,
             _ => 1,
         }
@@ -107,15 +140,35 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     ExitCode::from(error.exit_status())
 }
 
+/// The studies take the flags of `run` beside their own.
+fn command() -> clap::Command {
+    let with_run = |study: clap::Command| RunFlags::augment_args(study).args_override_self(true);
+    Cli::command()
+        .mut_subcommand("sweep", |sweep| with_run(sweep).mut_args(SweepFlags::allow_list))
+        .mut_subcommand("capacity", with_run)
+        .mut_subcommand("rounds", with_run)
+}
+
 fn dispatch(arguments: impl IntoIterator<Item = OsString>) -> Result<(), Error> {
-    match Cli::try_parse_from(refused::sift(spelling::normalise(arguments)?)?)
-        .map_err(without_stray_word)?
-        .command
-    {
-        Command::Run(flags) | Command::Bench(Bench::Serve(flags)) => commands::run(&flags.plan()?),
-        Command::Mock(flags) => commands::mock(&flags),
+    let arguments = refused::sift(spelling::normalise(arguments)?)?;
+    let matches = command().try_get_matches_from(arguments).map_err(without_stray_word)?;
+    let innermost = std::iter::successors(Some(&matches), |outer| Some(outer.subcommand()?.1))
+        .last()
+        .unwrap_or(&matches);
+    let given = |name| {
+        let all = command().find_subcommand(name).map(|study| Words::given(study, innermost));
+        Given { name, run: Words::of_run(innermost), all: all.unwrap_or_default() }
+    };
+    match Cli::from_arg_matches(&matches)?.command {
+        Command::Run(_) | Command::Bench(_) => commands::run(&Words::of_run(innermost).plan()?),
+        Command::Sweep(flags) => flags.run(&given("sweep")),
+        Command::Capacity(flags) => flags.run(&given("capacity")),
+        Command::Rounds(flags) => flags.run(&given("rounds")),
+        Command::Compare(flags) => flags.run(),
+        Command::Report(flags) => commands::report(&flags),
+        Command::Mock(flags) => flags.run(),
         Command::Calibrate(flags) => flags.run(),
-        Command::Demo => commands::demo(),
+        Command::Demo { html } => commands::demo(html),
     }
 }
 
@@ -129,16 +182,4 @@ fn without_stray_word(error: clap::Error) -> Error {
         }
         _ => error.into(),
     }
-}
-
-/// The plan for `tokenwire run` with `flags`, none of which holds a space.
-fn plan_of(flags: &str) -> Result<crate::plan::Plan, Error> {
-    #[derive(Parser)]
-    struct OnlyRun {
-        #[command(flatten)]
-        flags: RunFlags,
-    }
-    Ok(OnlyRun::try_parse_from(["run"].into_iter().chain(flags.split_whitespace()))?
-        .flags
-        .plan()?)
 }

@@ -6,24 +6,18 @@ use std::path::PathBuf;
 use serde_json::json;
 
 use super::dataset_flags::{DatasetFlags, DatasetUsageError};
-use super::flags::{ClientFlags, ClockChoice, LoopFlags, LoraAssignment, OutputFlags, RunFlags};
-use super::target_planning::MAX_TARGETS;
+use super::flags::{ClientFlags, ClockChoice, LoopFlags, LoraAssignment, RunFlags};
+use super::output_flags::check_distinct;
+use super::target_planning::{MAX_TARGETS, metrics_sources};
 use crate::api::{self, Dialect, Input};
 use crate::engine::{Policy, Timeouts, Trust};
-use crate::metrics::{GoodputLimits, Metric, PcmFormat, Selection};
-use crate::plan::{Loops, Output, Plan, Save};
+use crate::metrics::{Metric, PcmFormat, Selection};
+use crate::plan::{Loops, Plan};
 use crate::secrets::Secrets;
+use crate::study::sweep::GridError;
 use crate::sys;
 use crate::target::{Target, TargetError};
 use crate::workload::{Models, Seeds};
-
-/// FastDeploy's names for metrics that tokenwire has too.
-const METRIC_ALIASES: [(&str, Metric); 4] = [
-    ("s_ttft", Metric::ServerTtft),
-    ("s_e2el", Metric::ServerE2el),
-    ("res_ttft", Metric::FirstAnswer),
-    ("decode", Metric::DecodeSpeed),
-];
 
 #[derive(Debug, thiserror::Error)]
 pub enum UsageError {
@@ -81,6 +75,18 @@ pub enum UsageError {
     Cpus { threads: usize, allowed: Vec<usize> },
     #[error("the shares of --fault add up to more than 1. Write each as KIND:SHARE")]
     FaultShares,
+    #[error(
+        "--server-metrics is neither a URL nor a path. Write it like http://127.0.0.1:8000/metrics"
+    )]
+    MetricsUrl,
+    #[error(transparent)]
+    Grid(#[from] GridError),
+    #[error("--{flag} does not work with {study}. {instead}")]
+    NotForStudy { flag: &'static str, study: &'static str, instead: &'static str },
+    #[error("capacity needs limits. Give them as in --goodput ttft:200 tpot:30")]
+    NoLimits,
+    #[error("{} is named for two purposes, and one would overwrite the other. Give each a file of its own", .0.display())]
+    SameFile(PathBuf),
 }
 
 impl RunFlags {
@@ -113,14 +119,30 @@ impl RunFlags {
         let fresh_seed = || u64::from(rand::random::<u32>());
         let seeds =
             Seeds { shape: seed.unwrap_or(0), text: text_seed.or(seed).unwrap_or_else(fresh_seed) };
+        if !server.lora_modules.is_empty() && !dialect.names_model {
+            let (flags, instead) =
+                ("--lora-modules".to_owned(), "name one adapter in --extra-body");
+            return Err(UsageError::UnusableFlags {
+                flags,
+                backend: dialect.names.first().copied().unwrap_or_default(),
+                instead,
+            });
+        }
+        notes.extend(body.fixed_limit().map(|limit| format!("The body's own fields set every output limit to {limit}, whatever the dataset says.")));
         let adapters = (!server.lora_modules.is_empty()).then(|| Models {
             names: server.lora_modules.clone(),
             seed: (server.lora_assignment == LoraAssignment::Random).then_some(seeds.shape),
         });
         let id_prefix = || format!("bench-{:08x}-", rand::random::<u32>());
+        let mut selection = usual_selection(dialect);
+        self.output.report.select(&mut selection, &mut notes);
+        let output = self.output.output(&mut notes);
+        check_distinct(&output, self.dataset.path())?;
+        let server_metrics = metrics_sources(self.output.server_metrics.as_deref(), &targets)?;
         Ok(Plan {
             secrets: targets
                 .iter()
+                .chain(server_metrics.iter().map(|(target, _)| target))
                 .fold(Secrets::default(), |all, target| all.merged(&target.secrets)),
             targets,
             trust: Trust { ca_file: server.ca_cert.clone(), insecure: server.insecure },
@@ -135,12 +157,15 @@ impl RunFlags {
             dataset,
             is_multi_turn: self.is_multi_turn(dialect)?,
             seeds,
+            fresh_text: self.dataset.fresh_text,
             load,
             policy: self.client.policy(),
             loops: self.client.loops.loops()?,
-            selection: self.output.selection(dialect, &mut notes),
+            selection,
+            server_metrics,
+            command: None,
             pcm: PcmFormat::mono_16_bit(self.request.audio_sample_rate),
-            output: self.output.output(&mut notes),
+            output,
             notes,
         })
     }
@@ -196,61 +221,12 @@ impl LoopFlags {
     }
 }
 
-impl OutputFlags {
-    fn selection(&self, dialect: &Dialect, notes: &mut Vec<String>) -> Selection {
-        let usual = match dialect.output {
-            api::Output::Text | api::Output::TextAndAudio => "ttft,tpot,itl",
-            api::Output::Audio | api::Output::Numbers => "e2el",
-        };
-        let (mut metrics, mut aliases) = (Vec::new(), Vec::new());
-        let names = self.percentile_metrics.as_deref().unwrap_or(usual).split(',').map(str::trim);
-        for name in names.filter(|name| !name.is_empty()) {
-            let alias = METRIC_ALIASES.into_iter().find(|(alias, _)| *alias == name);
-            aliases.extend(alias);
-            match Metric::named(name).or(alias.map(|(_, metric)| metric)) {
-                Some(metric) => metrics.push(metric),
-                None => notes.push(format!(
-                    "--percentile-metrics has no metric named {name}; --help lists them."
-                )),
-            }
+fn usual_selection(dialect: &Dialect) -> Selection {
+    let metrics = match dialect.output {
+        api::Output::Text | api::Output::TextAndAudio => {
+            vec![Metric::Ttft, Metric::Tpot, Metric::Itl]
         }
-        let limit = |wanted| {
-            self.goodput.iter().rfind(|(metric, _)| *metric == wanted).map(|limit| limit.1)
-        };
-        let limits = GoodputLimits {
-            ttft: limit(Metric::Ttft),
-            tpot: limit(Metric::Tpot),
-            e2el: limit(Metric::E2el),
-        };
-        let goodput = (!self.goodput.is_empty()).then_some(limits);
-        Selection { metrics, aliases, percentiles: self.metric_percentiles.0.clone(), goodput }
-    }
-
-    fn output(&self, notes: &mut Vec<String>) -> Output {
-        let save = (self.save_result || self.append_result).then(|| Save {
-            folder: self.result_dir.clone().unwrap_or_default(),
-            file_name: self.result_filename.clone(),
-            detailed: self.save_detailed,
-            append: self.append_result,
-        });
-        if save.is_none()
-            && (self.save_detailed || self.result_filename.is_some() || self.result_dir.is_some())
-        {
-            notes.push("No result will be saved without --save-result.".to_owned());
-        }
-        Output {
-            save,
-            records: self.records.clone(),
-            label: self.label.clone(),
-            metadata: (self
-                .server_version
-                .iter()
-                .map(|version| ("version".to_owned(), version.clone())))
-            .chain(self.metadata.iter().cloned())
-            .collect(),
-            dry_run: self.dry_run,
-            progress: !self.disable_tqdm,
-            fail_if_client_limited: self.fail_if_client_limited,
-        }
-    }
+        api::Output::Audio | api::Output::Numbers => vec![Metric::E2el],
+    };
+    Selection { metrics, percentiles: vec![99.0], ..Selection::default() }
 }

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use super::planning::UsageError;
 
-const PLOT: &str = "Save each request with --records FILE, and plot that";
+const PLOT: &str = "--html FILE draws a timeline of the requests";
 const EMBEDDINGS: &str = "Use --backend openai-embeddings, for text";
 
 const FLAGS: [(&str, &str); 8] = [
@@ -16,7 +16,7 @@ const FLAGS: [(&str, &str); 8] = [
     ("--plot-timeline", PLOT),
     ("--timeline-itl-thresholds", PLOT),
     ("--plot-dataset-stats", "--dry-run shows the length distributions"),
-    ("--drop-ratio", "Use --num-warmups, or trim the lines of --records FILE"),
+    ("--drop-ratio", "Every summary has a steady-state window, which leaves out both ends"),
     ("--pd-metrics", "The server's own timings are reported whenever replies hold them"),
     ("--best-of", "Use --extra-body '{\"best_of\": N}'"),
 ];

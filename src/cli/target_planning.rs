@@ -1,7 +1,7 @@
 //! Checks the flags that say where requests go and what their bodies hold.
 
+use std::env;
 use std::net::Ipv6Addr;
-use std::{env, fs};
 
 use serde_json::{Map, Value, json};
 
@@ -9,6 +9,7 @@ use super::flags::{RequestFlags, ServerFlags};
 use super::planning::UsageError;
 use crate::api::{BodyOptions, DIALECTS, Dialect};
 use crate::target::Target;
+use crate::text_file;
 
 pub const MAX_TARGETS: usize = 256;
 
@@ -51,6 +52,29 @@ impl ServerFlags {
     }
 }
 
+/// Where `--server-metrics` points. The run's key and headers go only to the run's own servers.
+pub fn metrics_sources(
+    given: Option<&str>,
+    targets: &[Target],
+) -> Result<Vec<(Target, String)>, UsageError> {
+    let Some(given) = given else { return Ok(Vec::new()) };
+    if given.starts_with('/') {
+        given.parse::<http::uri::PathAndQuery>().map_err(|_| UsageError::MetricsUrl)?;
+        return Ok(targets
+            .iter()
+            .map(|target| (target.clone(), target.root_path(given)))
+            .collect());
+    }
+    let mut source =
+        Target::new(given, DIALECTS[0], Some("/")).map_err(|_| UsageError::MetricsUrl)?;
+    source.set_headers(DIALECTS[0], None, &[])?;
+    if let Some(own) = targets.iter().find(|target| target.origin() == source.origin()) {
+        source.headers = own.headers.clone();
+    }
+    let path = source.own_path().unwrap_or_else(|| source.root_path("/metrics"));
+    Ok(vec![(source, path)])
+}
+
 impl RequestFlags {
     /// `wants_full_length` is the dataset's wish, which a strict host would refuse.
     pub fn body(
@@ -69,6 +93,11 @@ impl RequestFlags {
             ("repetition_penalty", self.repetition_penalty.map(Value::from)),
         ];
         let mut overrides = self.hyperparameters()?;
+        // A flag wins over the file, and either goes under the dialect's own name.
+        let given = given.map(|(key, value)| {
+            let from_file = overrides.remove(key);
+            (key, value.or(from_file))
+        });
         overrides.extend(self.extra_body.clone().unwrap_or_default());
         let options = BodyOptions {
             ignore_eos: self.ignore_eos || (wants_full_length && !strict && !self.no_ignore_eos),
@@ -87,6 +116,7 @@ impl RequestFlags {
             flags => Err(UsageError::UnusableFlags {
                 instead: match flags.as_str() {
                     "--non-streaming" => "give --endpoint the path that ends in /generate",
+                    _ if flags.contains("response_format") => "ask for pcm",
                     _ => "put the server's own field in --extra-body",
                 },
                 flags,
@@ -98,11 +128,9 @@ impl RequestFlags {
     fn hyperparameters(&self) -> Result<Map<String, Value>, UsageError> {
         let Some(path) = &self.hyperparameter_path else { return Ok(Map::new()) };
         let error = |cause: String| UsageError::Hyperparameters { path: path.clone(), cause };
-        let bytes = fs::read(path).map_err(|cause| error(cause.to_string()))?;
-        let text = std::io::read_to_string(encoding_rs_io::DecodeReaderBytes::new(&bytes[..]));
-        let text = text.map_err(|cause| error(cause.to_string()))?;
-        let fields: Option<_> = serde_yaml_ng::from_str(text.trim_start_matches('\u{feff}'))
-            .map_err(|cause| error(cause.to_string()))?;
+        let text = text_file::read_text(path).map_err(|cause| error(cause.to_string()))?;
+        let fields: Option<_> =
+            serde_yaml_ng::from_str(&text).map_err(|cause| error(cause.to_string()))?;
         Ok(fields.unwrap_or_default())
     }
 }

@@ -5,7 +5,8 @@ use std::ops::RangeInclusive;
 use serde_json::{Map, Value};
 
 use crate::api::{DIALECTS, LimitField};
-use crate::metrics::Metric;
+use crate::metrics::{Assertion, Figure, Metric, Relation, Unit};
+use crate::study::compare::Tolerance;
 use crate::units::{Nanos, Tokens};
 use crate::workload::RangeRatio;
 
@@ -129,6 +130,59 @@ pub fn goodput_limit(text: &str) -> Parsed<(Metric, Nanos)> {
     let limit =
         limit.filter(|(metric, _)| [Metric::Ttft, Metric::Tpot, Metric::E2el].contains(metric));
     limit.ok_or("give ttft:MS, tpot:MS or e2el:MS".to_owned())
+}
+
+fn figure(name: &str) -> Parsed<Figure> {
+    let expected =
+        "name a figure such as ttft.p99, tpot.median, e2el.mean, output_throughput or failed";
+    Figure::named(name).ok_or(expected.to_owned())
+}
+
+pub fn assertion(text: &str) -> Parsed<Assertion> {
+    use Relation::{Above, AtLeast, AtMost, Below, Equal};
+    let signs =
+        [("<=", AtMost), (">=", AtLeast), ("==", Equal), ("<", Below), (">", Above), ("=", Equal)];
+    let split =
+        signs.into_iter().find_map(|(sign, relation)| Some((text.split_once(sign)?, relation)));
+    let ((name, limit), relation) =
+        split.ok_or("give a limit such as 'ttft.p99<200ms', in quotes")?;
+    let (figure, limit) = (figure(name)?, limit.trim());
+    let number = limit.trim_end_matches(char::is_alphabetic);
+    let own_micros = figure.time_unit().map(|unit| if unit == Unit::Millis { 1e3 } else { 1e6 });
+    let (micros, own_micros) = match (&limit[number.len()..], own_micros) {
+        ("", _) => (1.0, 1.0),
+        ("us" | "µs", Some(own)) => (1.0, own),
+        ("ms", Some(own)) => (1e3, own),
+        ("s", Some(own)) => (1e6, own),
+        (_, Some(_)) => return Err("give the time in us, ms or s".to_owned()),
+        (_, None) => return Err(format!("give {figure} a bare number")),
+    };
+    Ok(Assertion {
+        text: text.to_owned(),
+        figure,
+        relation,
+        limit: finite(number)? * micros / own_micros,
+    })
+}
+
+pub fn tolerance(text: &str) -> Parsed<Tolerance> {
+    let expected = "a figure and a percentage, as in ttft.p99:5%";
+    let (name, percent) = text
+        .trim()
+        .strip_suffix('%')
+        .and_then(|text| text.split_once(':'))
+        .ok_or(format!("give {expected}"))?;
+    Ok(Tolerance {
+        figure: figure(name)?,
+        share: number_in(percent, 0.0..=f64::MAX, expected)? / 100.0,
+    })
+}
+
+/// A number up to 1 is a share, unless it has a percent sign.
+pub fn attainment(text: &str) -> Parsed<f64> {
+    let number =
+        number_in(text.trim().trim_end_matches('%'), 1e-3..=100.0, "a share such as 99% or 0.99")?;
+    Ok(if number > 1.0 || text.contains('%') { number / 100.0 } else { number })
 }
 
 pub fn key_value(text: &str) -> Parsed<(String, String)> {

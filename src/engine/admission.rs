@@ -50,6 +50,14 @@ impl Admission {
         self.freed.push_back(at);
     }
 
+    /// Takes a request's slot out of use, since its conversation would hold it past the cutoff.
+    pub fn retire_slot(&mut self) {
+        self.capacity -= 1;
+        if self.capacity == 0 {
+            self.close();
+        }
+    }
+
     /// When the next request is due. `None` if a slot is free but no request is at hand.
     #[inline]
     pub fn poll_deadline(&self) -> Option<Instant> {

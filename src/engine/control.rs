@@ -15,6 +15,7 @@ pub struct Control {
     first_failure: OnceLock<Failure>,
     alike_failures: AtomicU64,
     gave_up: AtomicBool,
+    is_cut: AtomicBool,
 }
 
 impl Control {
@@ -25,11 +26,21 @@ impl Control {
             first_failure: OnceLock::new(),
             alike_failures: AtomicU64::new(0),
             gave_up: AtomicBool::new(false),
+            is_cut: AtomicBool::new(false),
         }
     }
 
     pub fn is_interrupted(&self) -> bool {
         self.interrupt.load(Relaxed)
+    }
+
+    /// Ends the run, because its outcome is known.
+    pub fn cut(&self) {
+        self.is_cut.store(true, Relaxed);
+    }
+
+    pub fn is_cut(&self) -> bool {
+        self.is_cut.load(Relaxed)
     }
 
     /// The failure that made the run hopeless.
@@ -38,7 +49,7 @@ impl Control {
     }
 
     pub(super) fn should_stop(&self) -> bool {
-        self.is_interrupted() || self.gave_up.load(Relaxed)
+        self.is_interrupted() || self.is_cut() || self.gave_up.load(Relaxed)
     }
 
     #[inline]

@@ -160,7 +160,8 @@ impl Engine {
         dispatch.file_records(&mut self.pool);
 
         let mut stats = self.pool.reading.stats.clone();
-        stats.load = 1.0 - self.watch.waited.as_secs_f64() / (sys::now() - began).as_secs_f64();
+        stats.load =
+            Some(1.0 - self.watch.waited.as_secs_f64() / (sys::now() - began).as_secs_f64());
         outcome.map(|()| stats)
     }
 
@@ -282,6 +283,10 @@ impl Dispatch<'_> {
                     let (request, sending) =
                         ((sequel.render)(&record.reply), Sending { due, ..Sending::default() });
                     pool.start_at(Job::new(request, sending, pool.config.dialect, due), due);
+                }
+                Some(sequel) if record.failure.is_none() => {
+                    record.unsent_turns = sequel.turns;
+                    self.admission.retire_slot();
                 }
                 _ => {
                     record.unsent_turns = sequel.map_or(0, |sequel| sequel.turns);

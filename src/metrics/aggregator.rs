@@ -1,5 +1,6 @@
 //! Folds records into a [`Summary`], on a thread of its own.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, TryRecvError};
@@ -12,13 +13,14 @@ use super::gaps::Gaps;
 use super::groups::Groups;
 use super::rows::{Detail, Ordered, Row};
 use super::timeline::Timeline;
-use super::{Counts, Distribution, Metric, Modalities, Selection, Summary};
+use super::{Counts, Distribution, Metric, Modalities, Samples, Steady, Summary};
+use crate::facts::Facts;
 use crate::failure::{Failure, FailureKind};
 use crate::loop_stats::LoopStats;
 use crate::record::Record;
 use crate::secrets::Secrets;
 use crate::sys::Courtesy;
-use crate::units::{Instant, Nanos, Tokens};
+use crate::units::{Instant, Nanos, Origin, Tokens};
 
 /// The aggregator sleeps instead of waiting on the channel, so that no send has to wake it.
 const NAP: Duration = Duration::from_millis(5);
@@ -28,30 +30,49 @@ const SMALL_BACKLOG: usize = 1024;
 /// What the figures depend on besides the records.
 #[derive(Clone, Copy)]
 pub struct Setting<'a> {
-    pub selection: &'a Selection,
+    pub facts: &'a Facts,
     pub count_tokens: CountTokens<'a>,
     pub secrets: &'a Secrets,
     pub modalities: Modalities,
     pub pcm: PcmFormat,
-    pub targets: usize,
-    pub is_multi_turn: bool,
-    /// Requests are due at set times, and not as slots free.
-    pub is_scheduled: bool,
-    /// When the first request is due, counted from the origin.
-    pub first_due: Nanos,
-    /// Waiting for a slot means waiting for the pool, which is the client's doing.
-    pub pool_is_the_limit: bool,
-    pub expects_kernel_stamps: bool,
     pub keeps_details: bool,
 }
 
 /// Sees each request as it is counted.
 pub trait Observer: Send {
     /// Comes before any record, with the instant from which due times count.
-    fn handle_start(&mut self, _origin: Instant) {}
+    fn handle_start(&mut self, _origin: Origin, _facts: &Facts) {}
     fn handle_record(&mut self, record: &Record, figures: &Figures);
     /// No record is waiting.
     fn handle_pause(&mut self) {}
+    /// Whether the rest of the run could tell it nothing more, so that the run may be cut.
+    fn has_seen_enough(&self) -> bool {
+        false
+    }
+}
+
+impl Observer for () {
+    fn handle_record(&mut self, _: &Record, _: &Figures) {}
+}
+
+pub struct Both<'a>(pub [&'a mut dyn Observer; 2]);
+
+impl Observer for Both<'_> {
+    fn handle_start(&mut self, origin: Origin, facts: &Facts) {
+        self.0.iter_mut().for_each(|observer| observer.handle_start(origin, facts));
+    }
+
+    fn handle_record(&mut self, record: &Record, figures: &Figures) {
+        self.0.iter_mut().for_each(|observer| observer.handle_record(record, figures));
+    }
+
+    fn handle_pause(&mut self) {
+        self.0.iter_mut().for_each(|observer| observer.handle_pause());
+    }
+
+    fn has_seen_enough(&self) -> bool {
+        self.0.iter().any(|observer| observer.has_seen_enough())
+    }
 }
 
 pub struct Aggregator<'a> {
@@ -81,7 +102,7 @@ impl<'a> Aggregator<'a> {
             rows: Ordered::default(),
             details: Ordered::default(),
             gaps: Gaps::default(),
-            timeline: Timeline::new(origin + setting.first_due),
+            timeline: Timeline::new(origin, setting.facts.first_due),
             auditor: Auditor::new(),
             extras: Extras::default(),
             groups: Groups::default(),
@@ -92,14 +113,21 @@ impl<'a> Aggregator<'a> {
         }
     }
 
-    /// Takes records until every sender is gone.
-    pub fn drain(&mut self, records: &Receiver<Record>, observer: &mut dyn Observer) {
-        observer.handle_start(self.origin);
+    /// Takes records until every sender is gone. `cut` is called if the observer has seen enough.
+    pub fn drain(
+        &mut self,
+        records: &Receiver<Record>,
+        observer: &mut dyn Observer,
+        cut: impl Fn(),
+    ) {
         let mut courtesy = Courtesy::begin();
         loop {
             match records.try_recv() {
                 Ok(record) => {
                     self.add(record, observer);
+                    if observer.has_seen_enough() {
+                        cut();
+                    }
                     if records.len() < SMALL_BACKLOG {
                         courtesy.give_way();
                     }
@@ -119,7 +147,7 @@ impl<'a> Aggregator<'a> {
     }
 
     pub fn add(&mut self, mut record: Record, observer: &mut dyn Observer) {
-        let Setting { secrets, count_tokens, selection, .. } = self.setting;
+        let Setting { secrets, count_tokens, .. } = self.setting;
         let audio = self.check_modalities(&record).unwrap_or_else(|failure| {
             record.failure.get_or_insert(failure);
             None
@@ -128,16 +156,23 @@ impl<'a> Aggregator<'a> {
             failure.message = secrets.clean_message(&failure.message);
         }
         let figures = Figures::of(&record, audio, count_tokens);
+        self.add_measured(record, figures, observer);
+    }
+
+    /// Counts a request whose own figures are known already.
+    pub fn add_measured(&mut self, record: Record, figures: Figures, observer: &mut dyn Observer) {
+        let Setting { facts, secrets, .. } = self.setting;
         observer.handle_record(&record, &figures);
         self.counts.add(&record, &figures);
-        self.auditor.add(&record, &figures, &self.setting, self.origin);
-        self.groups.add(&record, &figures, &self.setting);
+        self.auditor.add(&record, &figures, facts, self.origin);
+        self.groups.add(&record, &figures, facts);
         self.last_end = self.last_end.max(record.end);
         if record.failure.is_none() {
             self.gaps.add(&record.reply.bursts);
             self.timeline.add(&record.reply.bursts, figures.token_events, figures.output);
-            self.good_requests +=
-                u64::from(selection.goodput.is_some_and(|limits| figures.meets(&limits)));
+            self.good_requests += u64::from(
+                facts.selection.goodput.is_some_and(|limits| figures.meets(&limits, Nanos::ZERO)),
+            );
             self.extras.add(&record, &figures);
             self.add_first_answer(&record, &figures);
         }
@@ -175,70 +210,84 @@ impl<'a> Aggregator<'a> {
     }
 
     pub fn conclude(self, stats: &LoopStats) -> Summary {
-        let (selection, duration) = (self.setting.selection, self.last_end - self.origin);
-        let percents = &selection.percentiles;
-        let reported = || Metric::all().filter(|metric| self.reports(*metric));
-        let latencies = reported().filter(|metric| metric.is_latency());
-        let latencies: Vec<_> =
-            latencies.map(|metric| (metric, self.distribution(metric))).collect();
-        let extras = reported().filter(|metric| !metric.is_latency());
-        let extras =
-            extras.map(|metric| (metric, self.extras.distribution(metric, percents))).collect();
-        let starts = || self.rows.iter().filter_map(Row::start);
+        let (facts, duration) = (self.setting.facts, self.last_end - self.origin);
+        let percents = &facts.selection.percentiles;
+        let (latencies, extras): (Vec<_>, Vec<_>) = Metric::all()
+            .filter(|metric| self.reports(*metric))
+            .partition(|metric| metric.is_latency());
+        let (gaps, gap_bounds) = self.gaps.conclude();
+        let source = SampleSource {
+            rows: self.rows,
+            gaps,
+            first_answers: self.has_reasoning.then_some(self.first_answers),
+        };
+        let describe = |metric| {
+            let samples = source.samples(metric);
+            let tails = percents.iter().filter_map(|percent| samples.tail(*percent)).collect();
+            ((metric, samples.distribution(percents)), (metric, tails))
+        };
+        let (latencies, tails): (Vec<_>, _) = latencies.into_iter().map(describe).unzip();
+        let starts = || {
+            source.rows.iter().filter(|row| row.membership.is_first_turn()).filter_map(Row::start)
+        };
         let sending =
             starts().max().map(|last| last - self.origin).filter(|span| *span > Nanos::ZERO);
         Summary {
             origin: self.origin,
-            extras,
+            extras: extras
+                .into_iter()
+                .map(|metric| (metric, self.extras.distribution(metric, percents)))
+                .collect(),
             decode_speed: self.extras.distribution(Metric::DecodeSpeed, percents),
-            groups: self.groups.conclude(&self.rows, &self.setting),
+            groups: self.groups.conclude(&source.rows, facts),
+            steady: Steady::of(&source.rows, &self.timeline, self.origin, percents),
             duration,
-            good_requests: selection.goodput.map(|_| self.good_requests),
+            good_requests: facts.selection.goodput.map(|_| self.good_requests),
             achieved_rate: sending.map(|span| starts().count() as f64 / span.as_secs_f64()),
             peak_output: self.timeline.peak(),
-            peak_concurrency: self.rows.peak_concurrency(),
+            peak_concurrency: source.rows.peak_concurrency(),
             connect: Distribution::pooled(&stats.connect_times, percents),
             tls_handshake: Distribution::pooled(&stats.handshake_times, percents),
-            audit: self.auditor.conclude(
-                self.gaps.bounds,
-                &latencies,
-                stats,
-                duration,
-                &self.setting,
-            ),
+            audit: self.auditor.conclude(gap_bounds, &latencies, stats, duration, facts),
             latencies,
+            tails,
             counts: self.counts,
-            rows: self.rows,
+            rows: source.rows,
             details: self.details,
+            gaps: source.gaps,
+            timeline: self.timeline,
         }
     }
 
     fn reports(&self, metric: Metric) -> bool {
-        let asked = |metric| self.setting.selection.metrics.contains(&metric);
+        let facts = self.setting.facts;
+        let asked = |metric| facts.selection.metrics.contains(&metric);
         asked(metric)
             || match metric {
                 Metric::FirstAnswer => self.has_reasoning && asked(Metric::Ttft),
                 Metric::Ttft | Metric::TtftFromSchedule => {
-                    self.setting.is_scheduled
-                        && (asked(Metric::Ttft) || self.counts.token_events > 0)
+                    facts.is_scheduled() && (asked(Metric::Ttft) || self.counts.token_events > 0)
                 }
-                Metric::E2el | Metric::E2elFromSchedule => self.setting.is_scheduled,
+                Metric::E2el | Metric::E2elFromSchedule => facts.is_scheduled(),
                 _ => self.extras.has(metric),
             }
     }
+}
 
-    fn distribution(&self, metric: Metric) -> Distribution {
-        let percents = &self.setting.selection.percentiles;
-        match metric {
-            Metric::Itl => Distribution::pooled(&self.gaps.measured, percents),
-            Metric::FirstAnswer if self.has_reasoning => {
-                Distribution::exact(self.first_answers.iter().copied(), percents)
-            }
-            Metric::FirstAnswer => self.distribution(Metric::Ttft),
-            _ => {
-                Distribution::exact(self.rows.iter().filter_map(|row| row.sample(metric)), percents)
-            }
-        }
+struct SampleSource {
+    rows: Ordered<Row>,
+    gaps: Samples,
+    first_answers: Option<Vec<Nanos>>,
+}
+
+impl SampleSource {
+    fn samples(&self, metric: Metric) -> Cow<'_, Samples> {
+        Cow::Owned(match (metric, &self.first_answers) {
+            (Metric::Itl, _) => return Cow::Borrowed(&self.gaps),
+            (Metric::FirstAnswer, Some(answers)) => Samples::listed(answers.iter().copied()),
+            (Metric::FirstAnswer, None) => self.rows.samples(Metric::Ttft),
+            _ => self.rows.samples(metric),
+        })
     }
 }
 

@@ -6,10 +6,11 @@
 
 use std::collections::BTreeMap;
 
+use super::Metric;
 use super::distribution::Distribution;
 use super::figures::Figures;
 use super::gaps::Bounds;
-use super::{Metric, Setting};
+use crate::facts::Facts;
 use crate::histogram::SpanHistogram;
 use crate::loop_stats::LoopStats;
 use crate::record::{Record, Stamp};
@@ -58,8 +59,9 @@ pub struct Audit {
     pub clock: Clock,
     pub read_delay: Distribution,
     pub send_lag: Distribution,
-    pub loop_load: f64,
-    pub longest_stall: Nanos,
+    /// These two are absent when the run was rebuilt from its records.
+    pub loop_load: Option<f64>,
+    pub longest_stall: Option<Nanos>,
     pub uncertain_events: u64,
     /// No uncertain stamp is later than the truth by more than this.
     pub uncertainty: Nanos,
@@ -78,11 +80,11 @@ impl Audit {
 
     /// Busy enough that its own work, and not the scheduler, is the likely cause of late reads.
     pub fn is_loop_busy(&self) -> bool {
-        self.loop_load > 0.5
+        self.loop_load > Some(0.5)
     }
 
     pub fn is_loop_saturated(&self) -> bool {
-        self.loop_load > 0.9
+        self.loop_load > Some(0.9)
     }
 }
 
@@ -115,15 +117,9 @@ impl Auditor {
         }
     }
 
-    pub fn add(
-        &mut self,
-        record: &Record,
-        figures: &Figures,
-        setting: &Setting<'_>,
-        origin: Instant,
-    ) {
+    pub fn add(&mut self, record: &Record, figures: &Figures, facts: &Facts, origin: Instant) {
         let sending = &record.sending;
-        let pool_wait = if setting.pool_is_the_limit { sending.slot_wait } else { Nanos::ZERO };
+        let pool_wait = if facts.pool_is_the_limit() { sending.slot_wait } else { Nanos::ZERO };
         self.send_lag.record(sending.send_lag, 1);
         self.socket_waits += u64::from(pool_wait + sending.socket_wait > Nanos::ZERO);
         self.longest_socket_wait = self.longest_socket_wait.max(pool_wait + sending.socket_wait);
@@ -148,7 +144,7 @@ impl Auditor {
                 self.bunched_events += u64::from(burst.events - 1);
             }
         }
-        self.add_bounds(figures, setting.is_scheduled.then_some(sending.send_lag + pool_wait));
+        self.add_bounds(figures, facts.is_scheduled().then_some(sending.send_lag + pool_wait));
     }
 
     /// `own_wait` is the client's part of the queue time, when there is a schedule.
@@ -190,7 +186,7 @@ impl Auditor {
         reported: &[(Metric, Distribution)],
         stats: &LoopStats,
         duration: Nanos,
-        setting: &Setting<'_>,
+        facts: &Facts,
     ) -> Audit {
         self.bounds.insert(Metric::Itl, gap_bounds);
         let mut causes = Vec::new();
@@ -205,20 +201,20 @@ impl Auditor {
         }
         let share = self.late_total.as_secs_f64() / self.held_total.as_secs_f64();
         let idleness = Nanos::from_secs_f64(share * duration.as_secs_f64());
-        if !setting.is_scheduled && share > NOTABLE_SHARE && idleness > NOTABLE_IDLENESS {
+        if !facts.is_scheduled() && share > NOTABLE_SHARE && idleness > NOTABLE_IDLENESS {
             causes.push(Cause::IdleSlots { share });
         }
         let is_kernel = match stats.kernel_stamped_reads + stats.user_stamped_reads {
-            0 => setting.expects_kernel_stamps,
+            0 => facts.kernel_stamps,
             _ => stats.kernel_stamped_reads > stats.user_stamped_reads,
         };
-        let percents = &setting.selection.percentiles;
+        let percents = &facts.selection.percentiles;
         Audit {
             clock: if is_kernel { Clock::Kernel } else { Clock::User },
             read_delay: Distribution::pooled(&stats.read_delay, percents),
             send_lag: Distribution::pooled(&self.send_lag, percents),
             loop_load: stats.load,
-            longest_stall: stats.longest_stall,
+            longest_stall: stats.load.map(|_| stats.longest_stall),
             uncertain_events: self.uncertain_events,
             uncertainty: self.uncertainty,
             bunched_events: self.bunched_events,

@@ -72,6 +72,12 @@ pub struct Counts {
     pub output_long: Mismatch,
     /// Requests whose tokens all came at once.
     pub without_pace: u64,
+    /// Requests whose output holds reasoning that was never streamed.
+    pub with_unstreamed_reasoning: u64,
+    /// Requests with markedly more tokens than events, and no running usage to place them.
+    pub with_unplaced_tokens: u64,
+    /// Prompts or conversations that were begun.
+    pub samples: u64,
     /// Requests whose body the server left open after it had finished.
     pub lingered: u64,
 }
@@ -84,6 +90,7 @@ impl Counts {
     pub(super) fn add(&mut self, record: &Record, figures: &Figures) {
         self.replays += u64::from(record.sending.replays);
         self.retries += u64::from(record.sending.retries);
+        self.samples += u64::from(record.tags.turn == 0);
         self.unsent_turns += record.unsent_turns;
         match &record.failure {
             None => self.add_success(record, figures),
@@ -108,8 +115,7 @@ impl Counts {
         self.sequences += u64::from(record.tags.sequences);
         if let Some(prefix) = record.tags.prefix {
             self.prefix_tokens += prefix.tokens;
-            self.repeated_prefix_tokens +=
-                if prefix.is_repeat { prefix.tokens } else { Tokens::ZERO };
+            self.repeated_prefix_tokens += prefix.repeated;
         }
         if let Some(audio) = figures.audio {
             let sound = audio.sound.unwrap_or_default();
@@ -119,7 +125,15 @@ impl Counts {
         }
         self.inputs_from_usage += u64::from(usage.input.is_some());
         self.lingered += u64::from(record.lingered);
-        self.without_pace += u64::from(figures.hides_its_pace());
+        self.without_pace += u64::from(figures.hides_its_pace() && figures.token_events > 0);
+        let hidden = record.reply.unstreamed_reasoning();
+        self.with_unstreamed_reasoning +=
+            u64::from(hidden > Tokens::ZERO && figures.tpot.is_some());
+        let is_running =
+            record.reply.bursts.first().is_some_and(|first| first.tokens_so_far > Tokens::ZERO);
+        let is_crowded =
+            (figures.output - hidden).0 > figures.token_events + figures.token_events / 2;
+        self.with_unplaced_tokens += u64::from(is_crowded && !is_running && figures.tpot.is_some());
         if figures.input != asked.input {
             self.input_mismatch.add(asked.input, figures.input);
         }

@@ -1,6 +1,7 @@
 //! Mean, spread and percentiles of one latency.
 
-use crate::histogram::{Moments, SpanHistogram, interpolate, interpolate_spans};
+use super::Samples;
+use crate::histogram::{SpanHistogram, interpolate};
 use crate::units::Nanos;
 
 /// A percentile with fewer samples than this beyond it is weak.
@@ -20,14 +21,7 @@ pub struct Distribution<T = Nanos> {
 
 impl Distribution {
     pub fn exact(samples: impl Iterator<Item = Nanos>, percents: &[f64]) -> Self {
-        let mut sorted: Vec<_> = samples.collect();
-        sorted.sort_unstable();
-        let mut moments = Moments::default();
-        sorted.iter().for_each(|&sample| moments.record(sample, 1));
-        let len = sorted.len() as u64;
-        let at =
-            |percent| interpolate_spans(len, percent, |rank| sorted.get(rank as usize).copied());
-        Self::new(len, moments.mean_and_deviation(), percents, at)
+        Samples::listed(samples).distribution(percents)
     }
 
     pub fn pooled(histogram: &SpanHistogram, percents: &[f64]) -> Self {
@@ -65,7 +59,7 @@ impl Distribution<f64> {
 }
 
 impl<T> Distribution<T> {
-    fn new(
+    pub(super) fn new(
         samples: u64,
         moments: Option<(T, T)>,
         percents: &[f64],

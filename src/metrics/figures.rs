@@ -1,18 +1,19 @@
 //! The figures of one request.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::GoodputLimits;
 use super::audio::AudioFigures;
-use crate::record::{Record, Reply, Stamp};
+use crate::record::{Burst, Record, Reply, Stamp};
 use crate::units::{Instant, Nanos, Tokens};
 
 const FASTEST_TOKEN: Nanos = Nanos::from_micros(20);
 
 /// Where a count of tokens came from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Default, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum CountSource {
+    #[default]
     Usage,
     Tokenizer,
     Events,
@@ -59,8 +60,9 @@ impl Figures {
             .zip(end)
             .map(|(first, end)| end.at - first.stamp.at)
             .filter(|_| steps > Tokens::ZERO);
-        let decoded =
-            first.map(|first| output - first.tokens_so_far.max(Tokens(first.events.into())));
+        let before_first =
+            |first: &Burst| Tokens(first.events.into()) + reply.unstreamed_reasoning();
+        let decoded = first.map(|first| output - first.tokens_so_far.max(before_first(first)));
         let speed =
             decoded.zip(decoding).map(|(tokens, span)| tokens.as_f64() / span.as_secs_f64());
         Self {
@@ -88,12 +90,13 @@ impl Figures {
         self.output > Tokens(1) && self.tpot.is_none()
     }
 
-    pub fn meets(&self, limits: &GoodputLimits) -> bool {
+    /// `waited` is added to TTFT and E2EL, to count them from an earlier instant than the start.
+    pub fn meets(&self, limits: &GoodputLimits, waited: Nanos) -> bool {
         let within = |figure: Option<Nanos>, limit: Option<Nanos>| {
             limit.is_none_or(|limit| figure.is_some_and(|figure| figure <= limit))
         };
-        within(self.ttft, limits.ttft)
-            && within(self.e2el, limits.e2el)
+        within(self.ttft.map(|ttft| ttft + waited), limits.ttft)
+            && within(self.e2el.map(|e2el| e2el + waited), limits.e2el)
             && (self.output <= Tokens(1) || within(self.tpot, limits.tpot))
     }
 }

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::rows::{Ordered, Row};
-use super::{Distribution, Figures, Metric, Setting};
+use super::{Distribution, Figures, Metric};
+use crate::facts::Facts;
 use crate::failure::FailureKind;
 use crate::record::{Record, Tags};
 use crate::units::Tokens;
@@ -29,14 +30,20 @@ pub struct Membership {
 impl Membership {
     pub fn of(tags: Tags) -> Self {
         let turn = u8::try_from(tags.turn).unwrap_or(u8::MAX);
-        Self { target: tags.target, turn, is_repeat: tags.prefix.map(|prefix| prefix.is_repeat) }
+        Self { target: tags.target, turn, is_repeat: tags.prefix.map(|prefix| prefix.is_repeat()) }
     }
 
-    fn keys(self, setting: &Setting<'_>) -> impl Iterator<Item = GroupKey> + use<> {
+    pub fn is_first_turn(self) -> bool {
+        self.turn == 0
+    }
+
+    fn keys(self, facts: &Facts) -> impl Iterator<Item = GroupKey> + use<> {
         let prefix = self.is_repeat.map(|is_repeat| GroupKey::Prefix { is_repeat });
-        let by_content =
-            if setting.is_multi_turn { Some(GroupKey::Turn(self.turn)) } else { prefix };
-        (setting.targets > 1).then_some(GroupKey::Target(self.target)).into_iter().chain(by_content)
+        let by_content = if facts.is_multi_turn { Some(GroupKey::Turn(self.turn)) } else { prefix };
+        (facts.targets.len() > 1)
+            .then_some(GroupKey::Target(self.target))
+            .into_iter()
+            .chain(by_content)
     }
 }
 
@@ -54,8 +61,8 @@ pub struct Group {
 pub struct Groups(BTreeMap<GroupKey, Group>);
 
 impl Groups {
-    pub fn add(&mut self, record: &Record, figures: &Figures, setting: &Setting<'_>) {
-        for key in Membership::of(record.tags).keys(setting) {
+    pub fn add(&mut self, record: &Record, figures: &Figures, facts: &Facts) {
+        for key in Membership::of(record.tags).keys(facts) {
             let group = self.0.entry(key).or_default();
             if let Some(failure) = &record.failure {
                 group.failed += u64::from(failure.kind() != FailureKind::Interrupted);
@@ -70,17 +77,13 @@ impl Groups {
         }
     }
 
-    pub fn conclude(
-        mut self,
-        rows: &Ordered<Row>,
-        setting: &Setting<'_>,
-    ) -> BTreeMap<GroupKey, Group> {
+    pub fn conclude(mut self, rows: &Ordered<Row>, facts: &Facts) -> BTreeMap<GroupKey, Group> {
         for (key, group) in &mut self.0 {
             let members =
-                || rows.iter().filter(|row| row.membership.keys(setting).any(|own| own == *key));
+                || rows.iter().filter(|row| row.membership.keys(facts).any(|own| own == *key));
             let distribution = |metric| {
                 let samples = members().filter_map(|row| row.sample(metric));
-                (metric, Distribution::exact(samples, &setting.selection.percentiles))
+                (metric, Distribution::exact(samples, &facts.selection.percentiles))
             };
             group.latencies = [Metric::Ttft, Metric::Tpot, Metric::E2el].map(distribution).into();
         }

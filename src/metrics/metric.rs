@@ -1,6 +1,9 @@
 //! The quantities whose distribution can be reported, in the order of the report.
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
+#[serde(rename_all = "snake_case")]
 pub enum Metric {
     Ttft,
     FirstAnswer,
@@ -27,6 +30,17 @@ pub enum Unit {
     Seconds,
     TokensPerSecond,
     Ratio,
+}
+
+impl Unit {
+    /// How it ends a JSON key.
+    pub fn key_ending(self) -> &'static str {
+        match self {
+            Self::Millis => "_ms",
+            Self::Seconds => "_s",
+            Self::TokensPerSecond | Self::Ratio => "",
+        }
+    }
 }
 
 const KEYS: [(Metric, &str); 17] = [
@@ -73,7 +87,7 @@ impl Metric {
     }
 
     /// Whether the client takes it from its own stamps of tokens, and so keeps it in nanoseconds.
-    pub(super) fn is_latency(self) -> bool {
+    pub fn is_latency(self) -> bool {
         self < Self::DecodeSpeed
     }
 }

@@ -3,28 +3,40 @@
 mod aggregator;
 mod audio;
 mod audit;
+mod confidence;
 mod counts;
+mod course;
 mod distribution;
 mod extras;
 mod figures;
 mod gaps;
 mod groups;
 mod metric;
+mod named;
 mod rows;
+mod samples;
+mod server;
+mod steady;
 mod summary;
 #[cfg(test)]
 mod tests;
 mod timeline;
 
-pub use aggregator::{Aggregator, Observer, Setting};
-pub use audio::PcmFormat;
+pub use aggregator::{Aggregator, Both, Observer, Setting};
+pub use audio::{AudioFigures, PcmFormat, Sound};
 pub use audit::{Audit, Cause, Clock};
+pub use confidence::Estimate;
 pub use counts::Counts;
+pub use course::{Moment, RequestSpan};
 pub use distribution::Distribution;
 pub use figures::{CountSource, Figures};
 pub use gaps::gaps;
 pub use groups::{Group, GroupKey};
 pub use metric::{Metric, Unit};
+pub use named::{Assertion, Figure, Relation, Statistic, Total};
+pub use samples::{Samples, Tail, percent_of_nines};
+pub use server::{Gauge, ServerFigures, ServerWatch, Speculation};
+pub use steady::Steady;
 pub use summary::Summary;
 
 use crate::units::Nanos;
@@ -37,19 +49,45 @@ pub struct Modalities {
 }
 
 /// The limits that a request must meet to count towards goodput.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct GoodputLimits {
+    #[serde(rename = "ttft_ns")]
     pub ttft: Option<Nanos>,
+    #[serde(rename = "tpot_ns")]
     pub tpot: Option<Nanos>,
+    #[serde(rename = "e2el_ns")]
     pub e2el: Option<Nanos>,
 }
 
+impl GoodputLimits {
+    /// The least of the limits that a queue counts against.
+    pub fn tightest_wait(&self) -> Option<Nanos> {
+        self.ttft.into_iter().chain(self.e2el).min()
+    }
+}
+
 /// Which figures the user asked for.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
+#[serde(default)]
 pub struct Selection {
     pub metrics: Vec<Metric>,
     /// Other tools' names that were used for some of them, under which the result repeats them.
-    pub aliases: Vec<(&'static str, Metric)>,
+    pub aliases: Vec<(String, Metric)>,
     pub percentiles: Vec<f64>,
     pub goodput: Option<GoodputLimits>,
+}
+
+impl Selection {
+    /// Makes sure that the result will hold `figure`.
+    pub fn include(&mut self, figure: Figure) {
+        let Figure::Of(metric, statistic) = figure else { return };
+        if !self.metrics.contains(&metric) {
+            self.metrics.push(metric);
+        }
+        if let Statistic::Percentile(percent) = statistic
+            && !self.percentiles.contains(&percent)
+        {
+            self.percentiles.push(percent);
+        }
+    }
 }

@@ -3,9 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use super::Metric;
 use super::figures::Figures;
 use super::groups::Membership;
+use super::{Metric, Samples};
+use crate::failure::{Failure, FailureKind};
 use crate::record::{Burst, Record, ServerTimings};
 use crate::units::{Instant, Nanos, Tokens};
 
@@ -34,7 +35,7 @@ pub struct Row {
     /// In nanoseconds, to seven digits; NaN when it is undefined.
     tpot: f32,
     pub(super) membership: Membership,
-    succeeded: bool,
+    failure: Option<FailureKind>,
 }
 
 impl Row {
@@ -47,8 +48,24 @@ impl Row {
             e2el: Packed::new(figures.e2el),
             tpot: figures.tpot.map_or(f32::NAN, |tpot| tpot.0 as f32),
             membership: Membership::of(record.tags),
-            succeeded: record.failure.is_none(),
+            failure: record.failure.as_ref().map(Failure::kind),
         }
+    }
+
+    pub fn succeeded(&self) -> bool {
+        self.failure.is_none()
+    }
+
+    pub fn failed(&self) -> bool {
+        self.failure.is_some_and(|kind| kind != FailureKind::Interrupted)
+    }
+
+    pub fn due(&self) -> Instant {
+        self.due
+    }
+
+    pub fn end(&self) -> Instant {
+        self.end
     }
 
     pub fn start(&self) -> Option<Instant> {
@@ -61,7 +78,7 @@ impl Row {
 
     /// Absent for a failed request, and for a metric that rows do not hold.
     pub fn sample(&self, metric: Metric) -> Option<Nanos> {
-        let queue_time = self.queue_time.get().filter(|_| self.succeeded)?;
+        let queue_time = self.queue_time.get().filter(|_| self.succeeded())?;
         let (ttft, e2el) = (self.ttft.get(), self.e2el.get());
         match metric {
             Metric::Ttft => ttft,
@@ -111,6 +128,10 @@ impl<T> Ordered<T> {
 }
 
 impl Ordered<Row> {
+    pub(super) fn samples(&self, metric: Metric) -> Samples {
+        Samples::listed(self.iter().filter_map(|row| row.sample(metric)))
+    }
+
     /// The most requests that were on the wire at one instant.
     pub(super) fn peak_concurrency(&self) -> u64 {
         let row = |at: u32| self.0[at as usize].as_ref();

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::rows::{Detail, Ordered, Row};
-use super::{Audit, Counts, Distribution, Group, GroupKey, Metric};
+use super::timeline::Timeline;
+use super::{Audit, Counts, Distribution, Group, GroupKey, Metric, Samples, Steady, Tail};
 use crate::units::{Instant, Nanos, Tokens};
 
 #[derive(Debug)]
@@ -21,6 +22,9 @@ pub struct Summary {
     pub peak_concurrency: u64,
     /// The latencies to report, in order.
     pub latencies: Vec<(Metric, Distribution)>,
+    /// The intervals of their percentiles.
+    pub tails: BTreeMap<Metric, Vec<Tail>>,
+    pub steady: Option<Steady>,
     /// The other metrics to report, each in its unit.
     pub extras: Vec<(Metric, Distribution<f64>)>,
     pub decode_speed: Distribution<f64>,
@@ -31,9 +35,16 @@ pub struct Summary {
     pub rows: Ordered<Row>,
     /// Empty unless details were asked for.
     pub details: Ordered<Detail>,
+    pub(super) gaps: Samples,
+    pub(super) timeline: Timeline,
 }
 
 impl Summary {
+    /// Empty for first answers, and for what is no latency.
+    pub fn samples(&self, metric: Metric) -> Samples {
+        if metric == Metric::Itl { self.gaps.clone() } else { self.rows.samples(metric) }
+    }
+
     pub fn request_throughput(&self) -> Option<f64> {
         self.per_second(self.counts.completed as f64)
     }

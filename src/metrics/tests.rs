@@ -1,17 +1,13 @@
 //! Figures from records on a virtual clock. Times are in milliseconds.
 
 use super::*;
+use crate::facts::Facts;
 use crate::failure::{Failure, FailureKind};
 use crate::loop_stats::LoopStats;
+use crate::plan::Pace;
 use crate::record::{AudioData, AudioPacket, Burst, PrefixUse, Record, Stamp};
 use crate::secrets::Secrets;
 use crate::units::{Instant, Tokens};
-
-struct Nobody;
-
-impl Observer for Nobody {
-    fn handle_record(&mut self, _: &Record, _: &Figures) {}
-}
 
 fn ms(millis: u64) -> Nanos {
     Nanos::from_millis(millis)
@@ -36,38 +32,35 @@ fn request(start: u64, after: impl IntoIterator<Item = u64>, usage: Option<u64>)
     record
 }
 
-fn summarise_with(records: Vec<Record>, adjust: impl FnOnce(&mut Setting<'_>)) -> Summary {
+fn summarise_with(
+    records: Vec<Record>,
+    adjust: impl FnOnce(&mut Facts, &mut Modalities),
+) -> Summary {
     let goodput = Some(GoodputLimits { tpot: Some(ms(20)), ttft: Some(ms(150)), e2el: None });
     let metrics = vec![Metric::Ttft, Metric::Tpot, Metric::Itl, Metric::E2el];
-    let mut setting = Setting {
-        selection: &Selection {
-            metrics,
-            aliases: Vec::new(),
-            percentiles: vec![25.0, 99.0],
-            goodput,
-        },
+    let selection =
+        Selection { metrics, aliases: Vec::new(), percentiles: vec![25.0, 99.0], goodput };
+    let mut facts =
+        Facts { selection, max_concurrency: Some(1), kernel_stamps: true, ..Facts::default() };
+    let mut modalities = Modalities::default();
+    adjust(&mut facts, &mut modalities);
+    let setting = Setting {
+        facts: &facts,
         count_tokens: &|text| Some(Tokens::of(text.split_whitespace().count())),
         secrets: &Secrets::default(),
-        modalities: Modalities::default(),
+        modalities,
         pcm: PcmFormat::mono_16_bit(24_000),
-        targets: 1,
-        is_multi_turn: false,
-        is_scheduled: false,
-        first_due: Nanos::ZERO,
-        pool_is_the_limit: false,
-        expects_kernel_stamps: true,
         keeps_details: false,
     };
-    adjust(&mut setting);
     let mut aggregator = Aggregator::new(setting, Instant::default());
     for (index, record) in (0..).zip(records) {
-        aggregator.add(Record { index, ..record }, &mut Nobody);
+        aggregator.add(Record { index, ..record }, &mut ());
     }
     aggregator.conclude(&LoopStats::default())
 }
 
 fn summarise(records: Vec<Record>) -> Summary {
-    summarise_with(records, |_| {})
+    summarise_with(records, |_, _| {})
 }
 
 fn latency(summary: &Summary, wanted: Metric) -> &Distribution {
@@ -121,7 +114,7 @@ fn audio_extends_e2el_but_not_tpot_and_must_come_if_asked_for() {
     let stamp = Stamp { at: Instant(ms(500)), slack: Nanos::ZERO };
     spoken.reply.audio.push(AudioPacket { stamp, data: AudioData::Pcm(48_000) });
     let silent = request(0, [100, 110], Some(2));
-    let summary = summarise_with(vec![spoken, silent], |setting| setting.modalities.audio = true);
+    let summary = summarise_with(vec![spoken, silent], |_, modalities| modalities.audio = true);
     assert_eq!((summary.counts.completed, summary.counts.failed), (1, 1));
     assert_eq!(latency(&summary, Metric::Tpot).mean, Some(ms(10)));
     assert_eq!(latency(&summary, Metric::E2el).mean, Some(ms(500)));
@@ -142,8 +135,13 @@ fn audio_extends_e2el_but_not_tpot_and_must_come_if_asked_for() {
 fn first_and_repeated_uses_of_a_prefix_are_told_apart() {
     let uses = [(false, 400), (true, 20), (true, 40), (true, 60)].map(|(is_repeat, ttft)| {
         let mut record = request(0, [ttft], Some(1));
-        (record.asked.input, record.tags.prefix) =
-            (Tokens(100), Some(PrefixUse { tokens: Tokens(80), is_repeat }));
+        (record.asked.input, record.tags.prefix) = (
+            Tokens(100),
+            Some(PrefixUse {
+                tokens: Tokens(80),
+                repeated: Tokens(if is_repeat { 80 } else { 0 }),
+            }),
+        );
         record
     });
     let summary = summarise(uses.into());
@@ -211,7 +209,7 @@ fn queueing_shows_only_in_the_figures_from_the_schedule() {
         record.sending.slot_wait = ms(n * 400);
         record
     });
-    let summary = summarise_with(queued.collect(), |setting| setting.is_scheduled = true);
+    let summary = summarise_with(queued.collect(), |facts, _| facts.pace = Pace::Trace);
     assert_eq!(latency(&summary, Metric::E2el).mean, Some(ms(500)));
     assert_eq!(latency(&summary, Metric::E2elFromSchedule).mean, Some(ms(1900)));
     assert_eq!(summary.peak_concurrency, 1);
@@ -281,14 +279,63 @@ fn late_sends_and_a_full_pool_limit_the_run() {
         };
         (1..100).map(delayed).collect()
     };
-    let causes =
-        |records, adjust: fn(&mut Setting<'_>)| summarise_with(records, adjust).audit.causes;
-    assert!(matches!(causes(waiting(20, 0), |_| {})[..], [Cause::IdleSlots { .. }]));
-    let scheduled = causes(waiting(20, 0), |setting| setting.is_scheduled = true);
+    let causes = |records, adjust: fn(&mut Facts, &mut Modalities)| {
+        summarise_with(records, adjust).audit.causes
+    };
+    assert!(matches!(causes(waiting(20, 0), |_, _| {})[..], [Cause::IdleSlots { .. }]));
+    let scheduled = causes(waiting(20, 0), |facts, _| facts.pace = Pace::Trace);
     assert!(matches!(scheduled[0], Cause::Doubt { metric: Metric::TtftFromSchedule, .. }));
     assert_eq!(
-        causes(waiting(0, 20), |setting| setting.pool_is_the_limit = true),
+        causes(waiting(0, 20), |facts, _| facts.max_concurrency = None),
         [Cause::PoolFull { requests: 99 }]
     );
-    assert_eq!(causes(waiting(0, 20), |_| {}), []);
+    assert_eq!(causes(waiting(0, 20), |_, _| {}), []);
+}
+
+/// Two slots, each with a request a second of ten tokens; then one straggler of ten seconds.
+fn two_slots_and_a_straggler() -> Vec<Record> {
+    let even = (0..40).map(|nth| request(nth / 2 * 1000, (1..=10).map(|token| token * 100), None));
+    even.chain([request(20_000, [9000, 10_000], None)]).collect()
+}
+
+#[test]
+fn the_steady_window_leaves_out_the_build_up_and_the_drain() {
+    let summary = summarise(two_slots_and_a_straggler());
+    assert_eq!(summary.output_throughput(), Some(402.0 / 30.0));
+    let steady = summary.steady.unwrap();
+    assert!(
+        steady.window.start.distance_to(ms(1000)) < ms(5)
+            && steady.window.end.distance_to(ms(20_000)) < ms(5)
+    );
+    assert!((steady.output_throughput - 20.0).abs() < 0.15, "{steady:?}");
+    assert_eq!((steady.requests, steady.latencies[0].1.p99), (36, Some(ms(100))));
+    assert!(summarise(vec![request(0, [100, 200], None); 9]).steady.is_none());
+}
+
+#[test]
+fn the_course_accounts_for_every_token_and_every_moment_in_flight() {
+    let mut records = two_slots_and_a_straggler();
+    records[40].failure = Some(Failure::new(FailureKind::Truncated, ""));
+    let course = summarise(records).course(30);
+    let step = course[0].at.as_secs_f64() * 2.0;
+    assert!(
+        (course.iter().map(|moment| moment.output_throughput * step).sum::<f64>() - 400.0).abs()
+            < 1e-6
+    );
+    assert!((course[5].in_flight - 2.0).abs() < 1e-9 && (course[29].in_flight - 1.0).abs() < 1e-9);
+    assert_eq!(course.iter().position(|moment| moment.failures_per_second > 0.0), Some(29));
+}
+
+#[test]
+fn a_tail_has_no_upper_bound_until_the_samples_reach_past_it() {
+    let scattered = |count: u64| Samples::listed((0..count).map(|nth| ms(nth * 7919 % count)));
+    assert_eq!(scattered(71).tail(99.0).unwrap().high, None);
+    let firm = scattered(10_000).tail(99.0).unwrap();
+    assert!(
+        (ms(9860)..ms(9890)).contains(&firm.low)
+            && (ms(9910)..ms(9930)).contains(&firm.high.unwrap()),
+        "{firm:?}"
+    );
+    // The same samples, with all the slow ones in one stretch, say far less.
+    assert!(Samples::listed((0..10_000).map(ms)).tail(99.0).unwrap().low < ms(9500));
 }

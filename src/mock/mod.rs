@@ -1,6 +1,7 @@
 //! A server with known timing and chosen faults. It listens on loopback only.
 
 mod audio;
+mod batching;
 mod native;
 mod reply;
 mod request;
@@ -38,6 +39,10 @@ pub struct Options {
     pub ttft: Nanos,
     /// The time from one token to the next.
     pub itl: Nanos,
+    /// How many requests are served at once, if there is a limit.
+    pub slots: Option<usize>,
+    pub prefill_per_token: Nanos,
+    pub prefix_cache: bool,
     pub tokens_per_event: u64,
     pub events_per_write: u64,
     pub sends_usage: bool,
@@ -55,6 +60,9 @@ impl Options {
             port: 0,
             ttft,
             itl,
+            slots: None,
+            prefill_per_token: Nanos::ZERO,
+            prefix_cache: false,
             tokens_per_event: 1,
             events_per_write: 1,
             sends_usage: true,

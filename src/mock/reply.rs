@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use serde_json::{Value, json};
 
+use super::batching::Booking;
 use super::native::Script;
 use super::request::Generation;
 use super::route::{Native, Route};
@@ -29,7 +30,7 @@ pub struct Reply {
     pub truth: Truth,
     asked: Generation,
     fault: Option<Fault>,
-    arrived: Instant,
+    booking: Booking,
     /// The fields that every event begins with.
     envelope: String,
     tokens_sent: u64,
@@ -38,9 +39,13 @@ pub struct Reply {
 }
 
 pub fn write_json(out: &mut Vec<u8>, status: u16, body: &str) {
+    write_whole(out, status, "application/json", body);
+}
+
+pub fn write_whole(out: &mut Vec<u8>, status: u16, content_type: &str, body: &str) {
     let reason = http::StatusCode::from_u16(status).ok().and_then(|code| code.canonical_reason());
     let head =
-        format!("HTTP/1.1 {status} {}\r\ncontent-type: application/json", reason.unwrap_or(""));
+        format!("HTTP/1.1 {status} {}\r\ncontent-type: {content_type}", reason.unwrap_or(""));
     out.extend(format!("{head}\r\ncontent-length: {}\r\n\r\n{body}", body.len()).as_bytes());
 }
 
@@ -61,7 +66,7 @@ impl Reply {
     pub fn begin(
         mut asked: Generation,
         fault: Option<Fault>,
-        (arrived, wall): (Instant, WallTime),
+        (booking, wall): (Booking, WallTime),
         options: &Options,
         out: &mut Vec<u8>,
     ) -> Self {
@@ -74,13 +79,14 @@ impl Reply {
         let envelope = format!(
             r#"{{"id":"mock-{serial}","object":"{object}","created":{created},"model":"{MODEL}""#
         );
+        asked.text = String::new();
         let truth =
             Truth { request_id: asked.id.take(), arrived_unix_ns: wall, sent_after_ns: Vec::new() };
         let mut reply = Self {
             truth,
             asked,
             fault,
-            arrived,
+            booking,
             envelope,
             tokens_sent: 0,
             events_sent: 0,
@@ -95,7 +101,7 @@ impl Reply {
     /// When the last token of the next write is ready.
     pub fn due(&self, options: &Options) -> Instant {
         let last = self.tokens_sent + self.tokens_in_next_write(options) - 1;
-        self.arrived + options.ttft + Nanos(options.itl.0.saturating_mul(last))
+        self.booking.first_token + Nanos(options.itl.0.saturating_mul(last))
     }
 
     /// Notes that the events written so far are about to leave.
@@ -221,8 +227,8 @@ impl Reply {
     }
 
     fn script(&self, api: Native, options: &Options) -> Script<'_> {
-        let decoding = Nanos(options.itl.0.saturating_mul(self.asked.output.0 - 1));
-        let (ttft, e2el) = (options.ttft, options.ttft + decoding);
+        let Booking { arrived, first_token, end, .. } = self.booking;
+        let (ttft, e2el) = (first_token - arrived, end - arrived);
         Script { api, asked: &self.asked, sends_usage: options.sends_usage, ttft, e2el }
     }
 
@@ -253,7 +259,8 @@ impl Reply {
         let (input, output) = (self.asked.input, Tokens(self.tokens_sent));
         let total = input + output;
         (self.asked.wants_usage && options.sends_usage).then(|| {
-            format!(r#","usage":{{"prompt_tokens":{input},"completion_tokens":{output},"total_tokens":{total}}}"#)
+            let cached = self.booking.cached.map(|count| format!(r#","prompt_tokens_details":{{"cached_tokens":{count}}}"#)).unwrap_or_default();
+            format!(r#","usage":{{"prompt_tokens":{input},"completion_tokens":{output},"total_tokens":{total}{cached}}}"#)
         })
     }
 

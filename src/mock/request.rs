@@ -13,6 +13,7 @@ const MAX_OUTPUT: Tokens = Tokens(1 << 24);
 pub enum Asked {
     Generation(Generation),
     Models,
+    Metrics,
     /// A route that only acknowledges.
     Nothing,
     Refused(u16, String),
@@ -28,6 +29,7 @@ pub struct Generation {
     pub wants_audio: bool,
     /// How many texts there are to embed or rank.
     pub sequences: usize,
+    pub text: String,
     /// The mock takes each word for a token.
     pub input: Tokens,
     pub output: Tokens,
@@ -70,6 +72,7 @@ pub fn parse(bytes: &[u8]) -> Option<Request> {
     let body = bytes.get(head_len..len)?;
     let asked = match (head.method?, head.path?.split('?').next()?) {
         ("GET", "/v1/models") => Asked::Models,
+        ("GET", "/metrics") => Asked::Metrics,
         ("GET", "/health") | ("POST", "/start_profile" | "/stop_profile") => Asked::Nothing,
         ("POST", path) if Route::at(path, false).is_some() => {
             let asked = generation(path, body, header("x-request-id"));
@@ -88,7 +91,11 @@ fn generation(path: &str, body: &[u8], id: Option<&str>) -> Result<Generation, S
     let route = Route::at(path, body.get("inputs").is_some()).ok_or("no such route")?;
     let (prompt_field, limit_fields) = route.fields();
     let prompt = body.get(prompt_field).ok_or_else(|| format!("the body has no {prompt_field}"))?;
-    let input = words_in(prompt) + words_in(&body["system"]) + words_in(&body["query"]);
+    let mut text = String::new();
+    [&body["system"], &body["query"], prompt]
+        .into_iter()
+        .for_each(|part| add_words(&mut text, part));
+    let input = Tokens::of(memchr::memchr_iter(b' ', text.as_bytes()).count());
     let limit =
         limit_fields.iter().filter_map(|field| body.pointer(field)).find(|it| !it.is_null());
     let output = match route {
@@ -113,18 +120,21 @@ fn generation(path: &str, body: &[u8], id: Option<&str>) -> Result<Generation, S
         wants_text: lists("text").unwrap_or(true) || !wants_audio,
         wants_audio,
         sequences: prompt.as_array().map_or(1, Vec::len),
+        text,
         input,
         output,
     })
 }
 
-fn words_in(prompt: &Value) -> Tokens {
+/// Ends each word with a space.
+fn add_words(text: &mut String, prompt: &Value) {
     match prompt {
-        Value::String(text) if text.is_empty() => Tokens::ZERO,
-        Value::String(text) => Tokens::of(1 + memchr::memchr_iter(b' ', text.as_bytes()).count()),
-        Value::Number(_) => Tokens(1),
-        Value::Array(parts) => parts.iter().map(words_in).sum(),
-        Value::Object(_) => words_in(&prompt["content"]) + words_in(&prompt["text"]),
-        Value::Null | Value::Bool(_) => Tokens::ZERO,
+        Value::String(words) if !words.is_empty() => text.extend([words, " "]),
+        Value::Number(id) => text.extend([&id.to_string(), " "]),
+        Value::Array(parts) => parts.iter().for_each(|part| add_words(text, part)),
+        Value::Object(_) => {
+            ["content", "text"].iter().for_each(|key| add_words(text, &prompt[key]))
+        }
+        Value::String(_) | Value::Null | Value::Bool(_) => {}
     }
 }

@@ -13,6 +13,7 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use socket2::{Domain, SockRef, Socket, Type};
 
+use super::batching::Batcher;
 use super::reply::{self, Next, Reply};
 use super::request::{self, Asked};
 use super::{Fault, Options, Truth};
@@ -49,6 +50,7 @@ pub struct Server {
     receiver: sys::Receiver,
     buffer: Vec<u8>,
     options: Options,
+    batcher: Batcher,
     rng: Xoshiro256PlusPlus,
     log: Option<Sender<Truth>>,
 }
@@ -82,6 +84,7 @@ impl Server {
             buffer: vec![0; 256 << 10],
             rng: Xoshiro256PlusPlus::seed_from_u64(options.seed),
             options,
+            batcher: Batcher::default(),
             log,
         };
         Ok((server, waker))
@@ -243,6 +246,9 @@ impl Server {
         let out = &mut client.output;
         match request.asked {
             Asked::Models => reply::write_json(out, 200, &reply::models_json()),
+            Asked::Metrics => {
+                reply::write_whole(out, 200, "text/plain", &self.batcher.metrics(sys::now()))
+            }
             Asked::Nothing => reply::write_json(out, 200, "{}"),
             Asked::Refused(status, why) => reply::write_json(out, status, &reply::error_json(&why)),
             Asked::Generation(asked) => match self.draw_fault() {
@@ -255,7 +261,9 @@ impl Server {
                 }
                 fault => {
                     let waited = sys::wall_time().0 - client.received_at.0;
-                    let arrived = (Instant(sys::now().0 - waited), client.received_at);
+                    let booking =
+                        self.batcher.book(&asked, Instant(sys::now().0 - waited), &self.options);
+                    let arrived = (booking, client.received_at);
                     (client.reply, client.next) =
                         (Some(Reply::begin(asked, fault, arrived, &self.options, out)), Next::More);
                 }

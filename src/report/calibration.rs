@@ -1,31 +1,57 @@
-//! The console output of `tokenwire calibrate`.
+//! The output of `tokenwire calibrate`.
 
 use super::console::MISSING;
+use super::html::{Chart, Page, Series};
 use crate::metrics::Distribution;
 use crate::study::calibration::{Calibration, Ceiling, Ladder, Step};
 
+const TITLES: [&str; 7] =
+    ["Streams", "Tokens/s", "TTFT error, µs", "Gap error, µs", "Loop load", "Clock", "Faithful"];
+const INTRO: &str = "Errors against the mock's true send times, as median / P99.";
+
 pub fn heading() -> String {
-    let titles = [
-        "Streams",
-        "Tokens/s",
-        "TTFT error, µs",
-        "Gap error, µs",
-        "Loop load",
-        "Clock",
-        "Faithful",
-    ];
-    let intro = "Errors against the mock's true send times, as median / P99.";
-    format!("{intro}\n{}", line(titles.map(str::to_owned)))
+    format!("{INTRO}\n{}", line(TITLES.map(str::to_owned)))
 }
 
 pub fn step(step: &Step) -> String {
+    line(cells(step))
+}
+
+pub fn page(calibration: &Calibration, ladder: Ladder) -> Page {
+    let series = |name, error: fn(&Step) -> &Distribution| {
+        Series::line(
+            name,
+            calibration
+                .steps
+                .iter()
+                .filter_map(|step| Some((step.rate, error(step).p99?.as_micros_f64()))),
+        )
+    };
+    let errors =
+        vec![series("TTFT", |step| &step.ttft_error), series("gaps", |step| &step.gap_error)];
+    Page {
+        title: "tokenwire calibrate".to_owned(),
+        verdict: conclusion(calibration, ladder),
+        is_client_limited: calibration.faithful_rate.is_none(),
+        notes: vec![INTRO.to_owned()],
+        table: [TITLES.map(str::to_owned)]
+            .into_iter()
+            .chain(calibration.steps.iter().map(cells))
+            .map(Vec::from)
+            .collect(),
+        sections: vec![("Charts", vec![Chart::new("P99 error (µs)", "tokens per second", errors)])],
+        ..Page::default()
+    }
+}
+
+fn cells(step: &Step) -> [String; 7] {
     let error = |error: &Distribution| match error.median.zip(error.p99) {
         Some((median, p99)) => {
             format!("{:.1} / {:.1}", median.as_micros_f64(), p99.as_micros_f64())
         }
         None => MISSING.to_owned(),
     };
-    line([
+    [
         step.streams.to_string(),
         format!("{:.0}", step.rate),
         error(&step.ttft_error),
@@ -33,7 +59,7 @@ pub fn step(step: &Step) -> String {
         format!("{:.0}%", step.loop_load * 100.0),
         step.clock.to_string(),
         if step.is_faithful { "yes" } else { "no" }.to_owned(),
-    ])
+    ]
 }
 
 pub fn conclusion(calibration: &Calibration, ladder: Ladder) -> String {

@@ -1,17 +1,17 @@
 //! The console's account of the client itself: its connections, its counts and its self-audit.
 
-use super::console::{MISSING, Table};
+use super::console::{MISSING, Table, percent};
 use super::statistics::names;
+use crate::facts::Facts;
 use crate::metrics::{Audit, Cause, CountSource, Distribution, Metric};
-use crate::plan::Plan;
 use crate::run::Outcome;
 
-pub(super) fn write(table: &mut Table, plan: &Plan, outcome: &Outcome) {
-    let summary = &outcome.summary;
+pub(super) fn write(table: &mut Table, outcome: &Outcome) {
+    let (summary, facts) = (&outcome.summary, &outcome.facts);
     let (counts, audit) = (&summary.counts, &summary.audit);
     table.row("Connections opened:", summary.connections_opened());
     table.row("Replays on stale connections:", counts.replays);
-    if plan.policy.retries > 0 {
+    if facts.retries > 0 {
         table.row("Retries:", counts.retries);
     }
     spread(table, "Connect time", &summary.connect);
@@ -22,12 +22,11 @@ pub(super) fn write(table: &mut Table, plan: &Plan, outcome: &Outcome) {
         let waits = format_args!("{}, at most {}", audit.socket_waits, audit.longest_socket_wait);
         table.row("Requests that waited for a socket:", waits);
     }
-    if plan.load.pace.is_scheduled() {
+    if facts.pace.is_scheduled() {
         table.number("Request rate achieved (RPS):", summary.achieved_rate);
     }
     let is_exact = outcome.facts.tokenizer_id.is_some();
     table.row("Prompt lengths:", if is_exact { "by the tokenizer" } else { "approximate" });
-    let percent = |share: f64| format!("{:.1}%", share * 100.0);
     if let Some((shared, repeated)) = summary.prefix_shares() {
         table.row(
             "Input in a shared prefix:",
@@ -52,14 +51,17 @@ pub(super) fn write(table: &mut Table, plan: &Plan, outcome: &Outcome) {
     table.row("Clock source:", audit.clock);
     spread(table, "Read delay", &audit.read_delay);
     spread(table, "Send lag", &audit.send_lag);
-    table.row("Loop load:", format_args!("{:.1}%", audit.loop_load * 100.0));
-    table.row("Longest stall:", audit.longest_stall);
+    table.row("Loop load:", audit.loop_load.map_or(MISSING.to_owned(), percent));
+    table.row(
+        "Longest stall:",
+        audit.longest_stall.map_or(MISSING.to_owned(), |stall| stall.to_string()),
+    );
     let mut uncertain = format!("{} of {}", audit.uncertain_events, counts.token_events);
     if audit.uncertain_events > 0 {
         uncertain += &format!(", by at most {}", audit.uncertainty);
     }
     table.row("Uncertain stamps:", uncertain);
-    table.line(format_args!("Verdict: {}", verdict(audit, plan)));
+    table.line(format_args!("Verdict: {}", verdict(audit, facts)));
     table.title("", '=');
 }
 
@@ -69,7 +71,7 @@ fn spread(table: &mut Table, name: &str, distribution: &Distribution) {
     table.row(&format!("{name}, median / P99:"), value);
 }
 
-pub(super) fn verdict(audit: &Audit, plan: &Plan) -> String {
+pub(super) fn verdict(audit: &Audit, facts: &Facts) -> String {
     let Some(&cause) = audit.causes.first() else {
         return "the figures describe the server, not the client.".to_owned();
     };
@@ -92,10 +94,10 @@ pub(super) fn verdict(audit: &Audit, plan: &Plan) -> String {
         }
     };
     let remedy = match cause {
-        Cause::PoolFull { .. } if plan.load.connections.is_some() => "Raise --connections",
+        Cause::PoolFull { .. } if facts.connections.is_some() => "Raise --connections",
         Cause::PoolFull { .. } => "Raise `ulimit -n`, or set --max-concurrency",
         Cause::AggregatorBehind => "Put --records on a faster disk, or try --skip-tokenizer-init",
-        _ if plan.policy.busy_poll && !audit.is_loop_busy() => {
+        _ if facts.busy_poll && !audit.is_loop_busy() => {
             "The client was kept from running: try --pin-cpus on a core that nothing else uses"
         }
         _ if audit.is_loop_busy() => "The loop was busy: try more --threads",

@@ -2,13 +2,17 @@
 
 use std::fmt::{self, Display};
 
-use super::statistics::{names, unit_endings};
+use super::statistics::{label_ending, names};
 use super::{Report, client_block, hint_for, printable};
 use crate::api::Output;
 use crate::metrics::{Distribution, Metric};
 use crate::units::Nanos;
 
 pub(super) const MISSING: &str = "n/a";
+
+pub(super) fn percent(share: f64) -> String {
+    format!("{:.1}%", share * 100.0)
+}
 
 /// Lines in vLLM's layout.
 #[derive(Default)]
@@ -46,9 +50,14 @@ impl Display for Report<'_> {
         for (metric, distribution) in summary.distributions() {
             block(&mut table, metric, &distribution);
         }
+        self.write_speculation(&mut table);
         table.title("", '=');
         self.write_groups(&mut table);
-        client_block::write(&mut table, self.plan, self.outcome);
+        self.write_steady_state(&mut table);
+        self.write_intervals(&mut table);
+        self.write_server(&mut table);
+        table.title("Client", '-');
+        client_block::write(&mut table, self.outcome);
         for (class, group) in &summary.counts.failures {
             table.line(format_args!("Failed, {class}: {} requests", group.count));
             group.messages.iter().for_each(|message| table.line(format_args!("    {message}")));
@@ -64,7 +73,7 @@ impl Display for Report<'_> {
 
 impl Report<'_> {
     fn totals(&self, table: &mut Table) {
-        let (load, summary) = (&self.plan.load, &self.outcome.summary);
+        let (facts, summary) = (self.facts(), &self.outcome.summary);
         let counts = &summary.counts;
         table.title(" Serving Benchmark Result ", '=');
         table.row("Successful requests:", counts.completed);
@@ -72,15 +81,15 @@ impl Report<'_> {
         if counts.interrupted > 0 {
             table.row("Interrupted requests:", counts.interrupted);
         }
-        if let Some(limit) = load.max_concurrency {
+        if let Some(limit) = facts.max_concurrency {
             table.row("Maximum request concurrency:", limit);
         }
-        if let Some(rate) = load.pace.rate() {
+        if let Some(rate) = facts.pace.rate() {
             table.number("Request rate configured (RPS):", Some(rate.0));
         }
         table.number("Benchmark duration (s):", Some(summary.duration.as_secs_f64()));
         table.row("Total input tokens:", counts.input_tokens);
-        let output = self.plan.dialect.output;
+        let output = self.facts().output;
         let has_tokens = matches!(output, Output::Text | Output::TextAndAudio);
         if has_tokens {
             table.row("Total generated tokens:", counts.output_tokens);
@@ -113,7 +122,7 @@ impl Report<'_> {
 }
 
 fn block(table: &mut Table, metric: Metric, distribution: &Distribution<f64>) {
-    let ((title, name), (unit, _)) = (names(metric), unit_endings(metric.unit()));
+    let ((title, name), unit) = (names(metric), label_ending(metric.unit()));
     table.title(title, '-');
     let mut row =
         |statistic: &str, value| table.number(&format!("{statistic} {name}{unit}:"), value);

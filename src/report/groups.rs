@@ -4,19 +4,16 @@ use serde_json::{Map, Value, json};
 
 use super::Report;
 use super::console::{MISSING, Table};
-use super::statistics::named_statistics;
+use super::statistics::add_latencies;
 use crate::metrics::{Group, GroupKey};
 use crate::units::Nanos;
 
 impl Report<'_> {
     fn group_name(&self, key: GroupKey) -> String {
         match key {
-            GroupKey::Target(nth) => self
-                .plan
-                .targets
-                .get(usize::from(nth))
-                .map(|target| target.origin())
-                .unwrap_or_default(),
+            GroupKey::Target(nth) => {
+                self.facts().targets.get(usize::from(nth)).cloned().unwrap_or_default()
+            }
             GroupKey::Turn(nth) => format!("Turn {}", u16::from(nth) + 1),
             GroupKey::Prefix { is_repeat: false } => "First use of a prefix".to_owned(),
             GroupKey::Prefix { is_repeat: true } => "Repeated prefix".to_owned(),
@@ -93,11 +90,7 @@ impl Report<'_> {
             "request_throughput": summary.per_second(group.completed as f64),
             "output_throughput": summary.per_second(group.output_tokens.as_f64()),
         });
-        for (metric, latency) in &group.latencies {
-            for (statistic, value) in named_statistics(&latency.in_millis()) {
-                object[format!("{statistic}_{}_ms", metric.key())] = value.into();
-            }
-        }
+        add_latencies(&mut object, &group.latencies);
         object
     }
 }

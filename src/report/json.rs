@@ -5,12 +5,13 @@ use std::io::{self, Write};
 use serde::{Serialize, Serializer};
 use serde_json::{Map, Value, json};
 
-use super::statistics::{named_statistics, unit_endings};
-use super::{Report, SCHEMA, client_block};
+use super::statistics::named_statistics;
+use super::{Report, client_block, local_time};
 use crate::api::Output;
 use crate::metrics::{Audit, Distribution, GroupKey, Metric, Summary, Unit, gaps};
 use crate::plan::Pace;
 use crate::run::Stop;
+use crate::saved::{SCHEMA, SavedResult};
 use crate::units::Nanos;
 
 /// An array with one item for each request. These are written straight from the summary.
@@ -65,7 +66,7 @@ impl<'a> Object<'a> {
 
     fn set_distribution(&mut self, name: &str, unit: Unit, distribution: &Distribution<f64>) {
         for (statistic, value) in named_statistics(distribution) {
-            self.set(&format!("{statistic}_{name}{}", unit_endings(unit).1), value);
+            self.set(&format!("{statistic}_{name}{}", unit.key_ending()), value);
         }
     }
 
@@ -110,42 +111,53 @@ impl Serialize for Entry<'_> {
 
 impl Report<'_> {
     pub(super) fn write_json(&self, out: &mut dyn Write, detailed: bool) -> io::Result<()> {
+        let object = self.object(detailed);
+        let entries = object.0.iter().map(|(key, entry)| (key, entry));
+        Ok(serde_json::Serializer::new(out).collect_map(entries)?)
+    }
+
+    /// The result without its per-request arrays.
+    pub fn figures(&self) -> SavedResult {
+        let values = self.object(false).0.into_iter().filter_map(|(key, entry)| match entry {
+            Entry::Value(value) => Some((key, value)),
+            Entry::Column(..) => None,
+        });
+        SavedResult(values.collect())
+    }
+
+    fn object(&self, detailed: bool) -> Object<'_> {
         let mut object = Object::default();
         self.set_settings(&mut object);
-        match self.plan.dialect.output {
+        match self.facts().output {
             Output::Numbers => self.set_pooling_totals(&mut object, detailed),
             _ => self.set_totals(&mut object, detailed),
         }
         self.set_metrics(&mut object);
         self.set_new_figures(&mut object);
         object.set("tokenwire", self.run_facts());
-        let entries = object.0.iter().map(|(key, entry)| (key, entry));
-        Ok(serde_json::Serializer::new(out).collect_map(entries)?)
+        object
     }
 
     fn set_settings(&self, object: &mut Object<'_>) {
-        let (plan, facts) = (self.plan, &self.outcome.facts);
-        let finite = |number: f64| if number.is_finite() { json!(number) } else { json!("inf") };
+        let facts = self.facts();
+        let finite = |number: Option<f64>| number.map_or(json!("inf"), Value::from);
         object.set("date", self.date.as_str());
-        object.set("endpoint_type", plan.backend.as_str());
-        object.set("backend", plan.backend.as_str());
-        object.set("label", plan.output.label.as_deref());
+        object.set("endpoint_type", facts.backend.as_str());
+        object.set("backend", facts.backend.as_str());
+        object.set("label", facts.label.as_deref());
         object.set("model_id", facts.model_id.as_str());
         object.set("tokenizer_id", facts.tokenizer_id.as_deref());
         object.set(
             "num_prompts",
-            plan.load.num_prompts.unwrap_or(self.outcome.summary.counts.requests().cast_signed()),
+            facts.num_prompts.unwrap_or(self.outcome.summary.counts.requests().cast_signed()),
         );
-        for (key, value) in &plan.output.metadata {
+        for (key, value) in &facts.metadata {
             object.set(key, value.as_str());
         }
-        object.set(
-            "request_rate",
-            finite(plan.load.pace.rate().map_or(f64::INFINITY, |rate| rate.0)),
-        );
-        object.set("burstiness", finite(plan.load.burstiness));
-        object.set("max_concurrency", plan.load.max_concurrency);
-        if let Pace::Ramp(ramp) = plan.load.pace {
+        object.set("request_rate", finite(facts.pace.rate().map(|rate| rate.0)));
+        object.set("burstiness", finite(facts.burstiness));
+        object.set("max_concurrency", facts.max_concurrency);
+        if let Pace::Ramp(ramp) = facts.pace {
             object.set("ramp_up_strategy", ramp.name());
             object.set("ramp_up_start_rps", ramp.start);
             object.set("ramp_up_end_rps", ramp.end);
@@ -201,7 +213,7 @@ impl Report<'_> {
             object.put("server_queue_times", Entry::Column(Column::ServerQueueTimes, summary));
             object.put("server_ttfts", Entry::Column(Column::ServerTtfts, summary));
         }
-        if matches!(self.plan.dialect.output, Output::Audio | Output::TextAndAudio) {
+        if matches!(self.facts().output, Output::Audio | Output::TextAndAudio) {
             object.set("total_audio_duration_s", summary.counts.audio_duration.as_secs_f64());
             object.set("total_audio_frames", summary.counts.audio_frames);
             object.set("audio_throughput", summary.audio_throughput());
@@ -210,16 +222,17 @@ impl Report<'_> {
 
     fn set_metrics(&self, object: &mut Object<'_>) {
         let changes = self.outcome.rate_changes.iter().map(|(rps, at)| {
-            let at = jiff::Timestamp::from_nanosecond(at.0.0.into()).unwrap_or_default();
-            let local = jiff::tz::TimeZone::system().to_datetime(at);
+            let local = local_time(*at);
             json!({ "rps": rps, "timestamp": format!("{local:.6}") })
         });
         if !self.outcome.rate_changes.is_empty() {
             object.set("rps_change_events", changes.collect::<Value>());
         }
+        self.speculation_keys().into_iter().for_each(|(key, value)| object.set(key, value));
         for (metric, distribution) in self.outcome.summary.distributions() {
-            let aliases = self.plan.selection.aliases.iter().filter(|(_, meant)| *meant == metric);
-            for name in [metric.key()].into_iter().chain(aliases.map(|(alias, _)| *alias)) {
+            let aliases =
+                self.facts().selection.aliases.iter().filter(|(_, meant)| *meant == metric);
+            for name in [metric.key()].into_iter().chain(aliases.map(|(alias, _)| alias.as_str())) {
                 object.set_distribution(name, metric.unit(), &distribution);
             }
         }
@@ -227,7 +240,7 @@ impl Report<'_> {
 
     fn set_new_figures(&self, object: &mut Object<'_>) {
         let summary = &self.outcome.summary;
-        if self.plan.load.pace.is_scheduled() {
+        if self.facts().pace.is_scheduled() {
             object.set("achieved_request_rate", summary.achieved_rate);
         }
         object.set("total_cached_tokens", summary.counts.cached_tokens.map(|tokens| tokens.0));
@@ -250,14 +263,18 @@ impl Report<'_> {
         );
         object.set_latency("send_lag", &summary.audit.send_lag);
         object.set_latency("connect", &summary.connect);
-        if self.plan.targets.iter().any(|target| target.is_tls) {
+        if self.facts().uses_tls() {
             object.set_latency("tls_handshake", &summary.tls_handshake);
         }
         self.group_lists().into_iter().for_each(|(key, list)| object.set(&key, list));
+        object.set("steady_state", self.steady_state_json());
+        if let Some(server) = self.server_json() {
+            object.set("server_metrics", server);
+        }
     }
 
     fn run_facts(&self) -> Value {
-        let (plan, facts, summary) = (self.plan, &self.outcome.facts, &self.outcome.summary);
+        let (facts, summary) = (self.facts(), &self.outcome.summary);
         let counts = &summary.counts;
         let failures = counts.failures.iter().map(|(class, group)| {
             json!({ "kind": class.kind, "status": class.status, "count": group.count, "messages": group.messages })
@@ -269,6 +286,8 @@ impl Report<'_> {
             Stop::Unreachable { .. } => "unreachable",
             Stop::Hopeless(_) => "all_failed",
             Stop::Broken(_) => "client_error",
+            Stop::Decided => "decided",
+            Stop::Incomplete => "incomplete",
         });
         json!({
             "schema": SCHEMA,
@@ -276,24 +295,26 @@ impl Report<'_> {
             "connections_opened": summary.connections_opened(),
             "replays": counts.replays,
             "retries": counts.retries,
-            "version": env!("CARGO_PKG_VERSION"),
+            "version": facts.version,
+            "command": facts.command,
             "partial": stopped.is_some(),
             "stopped": stopped,
             "interrupted": counts.interrupted,
             "unsent_turns": counts.unsent_turns,
             "failures": failures.collect::<Vec<_>>(),
-            "dataset": plan.dataset.name(),
-            "seed": plan.seeds.shape,
-            "text_seed": plan.seeds.text,
+            "dataset": facts.dataset,
+            "seed": facts.seed,
+            "text_seed": facts.text_seed,
             "prompt_lengths": if facts.tokenizer_id.is_some() { "exact" } else { "approximate" },
             "inputs_counted_by_server": counts.inputs_from_usage,
             "outputs_counted_by": counts.output_sources,
             "token_events": counts.token_events,
             "samples": samples.collect::<Map<_, _>>(),
-            "threads": plan.loops.count,
+            "intervals": self.intervals_json(),
+            "threads": facts.threads,
             "pool_capacity": facts.pool_capacity,
             "client_limited": summary.audit.is_client_limited(),
-            "verdict": client_block::verdict(&summary.audit, plan),
+            "verdict": client_block::verdict(&summary.audit, facts),
             "audit": audit(&summary.audit),
             "notes": facts.notes.iter().chain(&self.notes).collect::<Vec<_>>(),
         })

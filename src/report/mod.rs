@@ -1,29 +1,35 @@
-//! Console, JSON and record output. Nothing here computes a figure.
+//! Console, JSON, CSV, HTML and record output. Nothing here computes a figure.
 
 pub mod calibration;
 mod client_block;
 mod console;
+mod files;
+mod findings;
 mod groups;
+mod hdr_log;
+mod html;
 mod json;
 mod live;
 mod notes;
 pub mod preview;
-mod records;
 mod result_file;
+mod server_block;
 mod statistics;
+mod steady_block;
+pub mod studies;
 
 use std::io;
 use std::path::PathBuf;
 
+pub use files::OutputFile;
+pub use findings::Findings;
 pub use live::Live;
 pub use notes::hint_for;
 pub use result_file::ResultFile;
 
-use crate::plan::Plan;
+use crate::facts::Facts;
 use crate::run::Outcome;
-
-/// The version of the result and record formats.
-const SCHEMA: u32 = 1;
+use crate::units::WallTime;
 
 #[derive(Debug, thiserror::Error)]
 pub enum OutputError {
@@ -35,7 +41,6 @@ pub enum OutputError {
 
 /// A finished run, ready to be shown.
 pub struct Report<'a> {
-    plan: &'a Plan,
     outcome: &'a Outcome,
     /// Local time, as vLLM writes it.
     date: String,
@@ -44,10 +49,23 @@ pub struct Report<'a> {
 }
 
 impl<'a> Report<'a> {
-    pub fn new(plan: &'a Plan, outcome: &'a Outcome) -> Self {
-        let date = jiff::ZonedDateTime::now().strftime("%Y%m%d-%H%M%S").to_string();
-        Self { plan, outcome, date, notes: notes::about(plan, outcome) }
+    pub fn new(outcome: &'a Outcome) -> Self {
+        let date = vllm_date(WallTime(outcome.started.0 + outcome.summary.duration));
+        Self { outcome, date, notes: notes::about(outcome) }
     }
+
+    fn facts(&self) -> &'a Facts {
+        &self.outcome.facts
+    }
+}
+
+pub fn vllm_date(at: WallTime) -> String {
+    local_time(at).strftime("%Y%m%d-%H%M%S").to_string()
+}
+
+fn local_time(at: WallTime) -> jiff::civil::DateTime {
+    let at = jiff::Timestamp::from_nanosecond(at.0.0.into()).unwrap_or_default();
+    jiff::tz::TimeZone::system().to_datetime(at)
 }
 
 /// `text` with everything that a terminal would act on spelled out.

@@ -1,35 +1,49 @@
 //! Words for what the figures show to be amiss, each with the flag to try.
 
 use super::statistics::names;
-use crate::api::Input;
 use crate::failure::{FailureClass, FailureKind};
 use crate::metrics::{CountSource, Counts, Summary};
-use crate::plan::Plan;
 use crate::run::{Outcome, Stop};
 
 /// A chat template adds about this many tokens at most, and a server may cache them.
 const TEMPLATE_TOKENS: f64 = 128.0;
 
-pub(super) fn about(plan: &Plan, outcome: &Outcome) -> Vec<String> {
+pub(super) fn about(outcome: &Outcome) -> Vec<String> {
     let (summary, facts) = (&outcome.summary, &outcome.facts);
     let (counts, audit) = (&summary.counts, &summary.audit);
     let mut notes = outcome.notes.clone();
     let mut note = |applies: bool, text: String| notes.extend(applies.then_some(text));
 
-    let is_interrupted = matches!(outcome.stop, Some(Stop::Interrupted));
-    note(is_interrupted, "The run was interrupted, so these figures are partial.".to_owned());
-    if let Some(due) =
-        facts.requests.filter(|_| plan.load.pace.mean_rate().is_some() && outcome.stop.is_none())
-    {
-        let unsent = due.saturating_sub(counts.requests());
-        note(
-            unsent > 0,
-            format!(
-                "{unsent} scheduled requests were still waiting for a slot when --duration ended, and \
-             were not sent."
-            ),
-        );
-    }
+    let cut_short = match outcome.stop {
+        Some(Stop::Interrupted) => "The run was interrupted",
+        Some(Stop::Incomplete) => "Some of the run's requests have no record",
+        Some(Stop::Decided) => "The run was stopped once it had missed its limits",
+        _ => "",
+    };
+    note(!cut_short.is_empty(), format!("{cut_short}, so these figures are partial."));
+    note(
+        outcome.unsent > 0,
+        format!(
+            "{} scheduled requests were still waiting for a slot when --duration ended, and were not sent.",
+            outcome.unsent
+        ),
+    );
+    note(
+        counts.with_unstreamed_reasoning > 0,
+        format!(
+            "{} replies count reasoning that was never streamed. It lies inside their TTFT and makes their TPOT \
+             too low; decode speed leaves it out.",
+            counts.with_unstreamed_reasoning
+        ),
+    );
+    note(
+        counts.with_unplaced_tokens > 0,
+        format!(
+            "{} replies have several tokens an event and no running usage, so decode speed takes their first event \
+             for one token. Ask for continuous_usage_stats in --extra-body, if the server has it.",
+            counts.with_unplaced_tokens
+        ),
+    );
     note(
         counts.unsent_turns > 0,
         format!(
@@ -45,8 +59,7 @@ pub(super) fn about(plan: &Plan, outcome: &Outcome) -> Vec<String> {
         ),
     );
     if let Some(distinct) = facts.distinct_prompts {
-        let sent =
-            if plan.is_multi_turn { facts.requests.unwrap_or_default() } else { counts.requests() };
+        let sent = counts.samples;
         note(
             sent > distinct,
             format!(
@@ -65,7 +78,7 @@ pub(super) fn about(plan: &Plan, outcome: &Outcome) -> Vec<String> {
         ),
     );
     note(
-        counts.without_pace > 0 && !plan.body.whole_replies,
+        counts.without_pace > 0 && !facts.whole_replies,
         format!(
             "The tokens of {} replies came all at once, so these have no TPOT, and their TTFT is \
              the whole reply's.",
@@ -89,25 +102,25 @@ pub(super) fn about(plan: &Plan, outcome: &Outcome) -> Vec<String> {
         ),
     );
     note(
-        audit.is_loop_saturated() && !plan.policy.busy_poll,
+        audit.is_loop_saturated() && !facts.busy_poll,
         format!(
             "The loop was busy {:.0}% of the time, so the client may bound the throughput. Try more \
          --threads.",
-            audit.loop_load * 100.0
+            audit.loop_load.unwrap_or_default() * 100.0
         ),
     );
-    notes.extend(lengths(plan, outcome));
-    notes.extend(cache_use(plan, outcome));
+    notes.extend(lengths(outcome));
+    notes.extend(cache_use(outcome));
     notes.extend(weak_figures(summary));
     notes
 }
 
-fn lengths(plan: &Plan, outcome: &Outcome) -> Vec<String> {
+fn lengths(outcome: &Outcome) -> Vec<String> {
     let Counts { input_mismatch, output_short, output_long, .. } = outcome.summary.counts;
-    let ignores_eos = plan.body.ignore_eos;
+    let facts = &outcome.facts;
     let input = input_mismatch.means().map(|(asked, got)| {
         let cause = match outcome.facts.tokenizer_id {
-            _ if plan.dialect.input == Input::Messages && (0.0..TEMPLATE_TOKENS).contains(&(got - asked)) => {
+            _ if facts.takes_messages && (0.0..TEMPLATE_TOKENS).contains(&(got - asked)) => {
                 "The chat template adds tokens"
             }
             None => "--tokenizer makes lengths exact",
@@ -121,7 +134,7 @@ fn lengths(plan: &Plan, outcome: &Outcome) -> Vec<String> {
         )
     });
     let short = output_short.means().map(|(asked, got)| {
-        let remedy = if ignores_eos {
+        let remedy = if facts.ignore_eos {
             "The server does not honour --ignore-eos, or its context is full"
         } else {
             "--ignore-eos asks for the full length"
@@ -142,17 +155,16 @@ fn lengths(plan: &Plan, outcome: &Outcome) -> Vec<String> {
     [input, short, long].into_iter().flatten().collect()
 }
 
-fn cache_use(plan: &Plan, outcome: &Outcome) -> Option<String> {
+fn cache_use(outcome: &Outcome) -> Option<String> {
     let counts = &outcome.summary.counts;
     let cached = counts.cached_tokens?;
     // Even unrelated prompts share a start-of-text token, and now and then a first word.
-    let unavoidable =
-        if plan.dialect.input == Input::Messages { TEMPLATE_TOKENS / 2.0 } else { 4.0 };
+    let unavoidable = if outcome.facts.takes_messages { TEMPLATE_TOKENS / 2.0 } else { 4.0 };
     let expected = counts.prefix_tokens.as_f64() + unavoidable * counts.completed as f64;
     (cached.as_f64() > expected).then(|| {
         format!(
             "The server took {cached} of {} input tokens from its prefix cache, more than the prompts \
-             share on purpose, which lowers TTFT. Change --seed, or leave it out for fresh random text.",
+             share on purpose, which lowers TTFT. Leave out --seed for fresh random text, or add --fresh-text for text from a file.",
             counts.input_tokens
         )
     })

@@ -1,5 +1,7 @@
 //! The names of metrics and their statistics.
 
+use serde_json::Value;
+
 use crate::metrics::{Distribution, Metric, Unit};
 
 /// A metric's block title, and its name in a row.
@@ -27,13 +29,13 @@ pub(super) fn names(metric: Metric) -> (&'static str, &'static str) {
     }
 }
 
-/// How a unit ends a row's label, and how it ends a JSON key.
-pub(super) fn unit_endings(unit: Unit) -> (&'static str, &'static str) {
+/// How a unit ends a row's label.
+pub(super) fn label_ending(unit: Unit) -> &'static str {
     match unit {
-        Unit::Millis => (" (ms)", "_ms"),
-        Unit::Seconds => (" (s)", "_s"),
-        Unit::TokensPerSecond => (" (tok/s)", ""),
-        Unit::Ratio => ("", ""),
+        Unit::Millis => " (ms)",
+        Unit::Seconds => " (s)",
+        Unit::TokensPerSecond => " (tok/s)",
+        Unit::Ratio => "",
     }
 }
 
@@ -45,4 +47,13 @@ pub(super) fn named_statistics(distribution: &Distribution<f64>) -> Vec<(String,
     let percentiles =
         distribution.percentiles.iter().map(|(percent, value)| (format!("p{percent}"), *value));
     named.into_iter().chain(percentiles).collect()
+}
+
+/// Adds each latency's statistics to `object`, under the keys that a result has for them.
+pub(super) fn add_latencies(object: &mut Value, latencies: &[(Metric, Distribution)]) {
+    for (metric, latency) in latencies {
+        for (statistic, value) in named_statistics(&latency.in_millis()) {
+            object[format!("{statistic}_{}_ms", metric.key())] = value.into();
+        }
+    }
 }

@@ -141,7 +141,12 @@ impl<'a> Server<'a> {
         Some(format!("{path} failed ({failure}). Start the server with its profiler enabled."))
     }
 
-    fn call(&mut self, method: &Method, path: &str, patience: Nanos) -> Result<Vec<u8>, Failure> {
+    pub fn call(
+        &mut self,
+        method: &Method,
+        path: &str,
+        patience: Nanos,
+    ) -> Result<Vec<u8>, Failure> {
         side::call(
             &self.config()?,
             &HeadTemplate::new(method, path, &self.target.headers),
@@ -176,7 +181,7 @@ impl<'a> Server<'a> {
         }
     }
 
-    fn cleaned(&self, failure: Failure) -> Failure {
+    pub fn cleaned(&self, failure: Failure) -> Failure {
         Failure { message: self.plan.secrets.clean_message(&failure.message), ..failure }
     }
 }

@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicBool;
 
 use super::discover::Server;
 use super::loops::{Loops, Stretch};
+use super::sampler::Sampler;
 use super::{Outcome, Run, RunError, Stop, arrivals};
 use crate::api::Output;
 use crate::engine::{Control, StampKeeper};
@@ -13,7 +14,7 @@ use crate::metrics::{Aggregator, Modalities, Observer, Setting, Summary};
 use crate::plan::{Pace, Plan};
 use crate::record::{Lengths, Record};
 use crate::sys;
-use crate::units::{Nanos, WallTime};
+use crate::units::{Instant, Nanos, Origin, WallTime};
 use crate::workload::{Words, fillers};
 
 impl Run<'_> {
@@ -23,7 +24,7 @@ impl Run<'_> {
         observer: &mut dyn Observer,
         interrupt: &Arc<AtomicBool>,
     ) -> Result<Outcome, RunError> {
-        let Self { facts, plan, mut servers, renderer, tokenizer, workload, capacity } = self;
+        let Self { mut facts, plan, mut servers, renderer, tokenizer, workload, capacity } = self;
         let load = &plan.load;
         let keeper = plan.policy.kernel_stamps.then(StampKeeper::start).and_then(Result::ok);
         let (control, mut notes) = (Control::new(Arc::clone(interrupt)), Vec::new());
@@ -40,28 +41,33 @@ impl Run<'_> {
         let (first_lengths, first_due) =
             requests.peek().map(|first| (first.asked, first.due_after)).unwrap_or_default();
 
+        facts.first_due = first_due.unwrap_or_default();
+        facts.kernel_stamps = keeper.as_ref().is_some_and(|keeper| keeper.is_stamping);
         let count_tokens = |text: &str| tokenizer.as_ref()?.count(text).ok();
         let setting = Setting {
-            selection: &plan.selection,
+            facts: &facts,
             count_tokens: &count_tokens,
             secrets: &plan.secrets,
             modalities: modalities(plan),
             pcm: plan.pcm,
-            targets: plan.targets.len(),
-            is_multi_turn: plan.is_multi_turn,
-            is_scheduled: load.pace.is_scheduled(),
-            first_due: first_due.unwrap_or_default(),
-            pool_is_the_limit: load.max_concurrency.is_none(),
-            expects_kernel_stamps: keeper.as_ref().is_some_and(|keeper| keeper.is_stamping),
             keeps_details: plan.output.save.as_ref().is_some_and(|save| save.detailed),
         };
         let mut loops = match connect(&mut servers, plan, capacity.sockets, &control)? {
             Ok(loops) => loops,
             Err((target, failure)) => {
-                let summary = unreached(setting, first_lengths, &failure, observer);
+                let (summary, started) = unreached(setting, first_lengths, &failure, observer);
                 let stop =
                     Some(Stop::Unreachable { origin: plan.targets[target].origin(), failure });
-                return Ok(Outcome { facts, summary, stop, rate_changes: Vec::new(), notes });
+                return Ok(Outcome {
+                    facts,
+                    summary,
+                    started,
+                    stop,
+                    unsent: 0,
+                    server: None,
+                    rate_changes: Vec::new(),
+                    notes,
+                });
             }
         };
         if load.warmups > 0 {
@@ -81,14 +87,18 @@ impl Run<'_> {
         switch_profilers("/start_profile");
         let stretch =
             Stretch { ahead: capacity.ahead, spares: capacity.spares, duration: load.duration };
-        let (aggregator, stats, breakdown) =
+        let sampler = Sampler::begin(plan);
+        let (ran, server) = sampler.during(|| {
             loops.run(requests, stretch, &control, |origin, records| {
-                let mut aggregator = Aggregator::new(setting, origin);
-                aggregator.drain(records, observer);
-                aggregator
-            })?;
+                let (mut aggregator, started) = begin(setting, origin, observer);
+                aggregator.drain(records, observer, || control.cut());
+                (aggregator, started)
+            })
+        });
+        let ((aggregator, started), stats, breakdown) = ran?;
         drop(loops);
         switch_profilers("/stop_profile");
+        notes.extend(server.trouble);
 
         let summary = aggregator.conclude(&stats);
         let was_cut_short = summary.counts.failed < count;
@@ -98,10 +108,36 @@ impl Run<'_> {
         });
         let stop = (breakdown.map(|error| Stop::Broken(error.to_string())))
             .or(control.is_interrupted().then_some(Stop::Interrupted))
-            .or(hopeless);
+            .or(hopeless)
+            .or((control.is_cut() && summary.counts.completed + summary.counts.failed < count)
+                .then_some(Stop::Decided));
+        let unsent = if stop.is_none() {
+            due_in_time(plan, count).saturating_sub(summary.counts.samples)
+        } else {
+            0
+        };
         let rate_changes = rate_changes(plan, count, &summary);
-        Ok(Outcome { facts, summary, stop, rate_changes, notes })
+        Ok(Outcome {
+            facts,
+            summary,
+            started,
+            stop,
+            unsent,
+            server: server.figures,
+            rate_changes,
+            notes,
+        })
     }
+}
+
+fn begin<'a>(
+    setting: Setting<'a>,
+    instant: Instant,
+    observer: &mut dyn Observer,
+) -> (Aggregator<'a>, WallTime) {
+    let wall = sys::wall_time_at(instant);
+    observer.handle_start(Origin { instant, wall }, setting.facts);
+    (Aggregator::new(setting, instant), wall)
 }
 
 fn connect(
@@ -130,6 +166,18 @@ fn modalities(plan: &Plan) -> Modalities {
     }
 }
 
+/// How many of `count` requests a schedule sets within the duration.
+fn due_in_time(plan: &Plan, count: u64) -> u64 {
+    match (plan.load.duration, plan.load.pace) {
+        (None, _) | (_, Pace::Unpaced) => 0,
+        (Some(duration), Pace::Ramp(_)) => (0..count)
+            .zip(arrivals(plan, count).into_iter().flatten())
+            .take_while(|(_, due)| *due <= duration)
+            .count() as u64,
+        (Some(_), Pace::Rate(_) | Pace::Trace) => count,
+    }
+}
+
 fn rate_changes(plan: &Plan, count: u64, summary: &Summary) -> Vec<(u64, WallTime)> {
     let Pace::Ramp(ramp) = plan.load.pace else { return Vec::new() };
     let mut changes = vec![(ramp.start, sys::wall_time_at(summary.origin))];
@@ -148,14 +196,13 @@ fn unreached(
     asked: Lengths,
     failure: &Failure,
     observer: &mut dyn Observer,
-) -> Summary {
+) -> (Summary, WallTime) {
     let now = sys::now();
     let mut record =
         Record { asked, end: now, failure: Some(failure.clone()), ..Record::default() };
     record.sending.due = now;
-    let mut aggregator = Aggregator::new(setting, now);
-    observer.handle_start(now);
+    let (mut aggregator, started) = begin(setting, now, observer);
     aggregator.add(record, observer);
     observer.handle_pause();
-    aggregator.conclude(&Default::default())
+    (aggregator.conclude(&Default::default()), started)
 }

@@ -5,6 +5,8 @@ mod discover;
 mod loops;
 mod measure;
 mod preview;
+mod rebuild;
+mod sampler;
 mod side;
 
 use std::io;
@@ -12,9 +14,12 @@ use std::io;
 use self::capacity::Capacity;
 use self::discover::{Served, Server};
 pub use self::preview::Preview;
+pub use self::rebuild::rebuild;
+use crate::api::Input;
 use crate::engine::TrustError;
+use crate::facts::Facts;
 use crate::failure::Failure;
-use crate::metrics::Summary;
+use crate::metrics::{ServerFigures, Summary};
 use crate::plan::{Pace, Plan, TokenizerChoice};
 use crate::units::{Nanos, WallTime};
 use crate::workload::{
@@ -62,26 +67,20 @@ pub enum Stop {
     Hopeless(Failure),
     /// A system call of the loop failed.
     Broken(String),
-}
-
-/// What a run found out about itself before it began.
-#[derive(Clone, Debug)]
-pub struct Facts {
-    pub model_id: String,
-    /// Absent when there is no tokenizer, which makes prompt lengths approximate.
-    pub tokenizer_id: Option<String>,
-    /// How many requests, or conversations, there are to send, if that is known.
-    pub requests: Option<u64>,
-    /// How many different prompts there are, if they can repeat.
-    pub distinct_prompts: Option<u64>,
-    pub pool_capacity: usize,
-    pub notes: Vec<String>,
+    /// Its observer had seen enough.
+    Decided,
+    /// Its record file lacks some of its requests.
+    Incomplete,
 }
 
 pub struct Outcome {
     pub facts: Facts,
     pub summary: Summary,
+    pub started: WallTime,
     pub stop: Option<Stop>,
+    /// Requests that fell due within the duration, but found no slot.
+    pub unsent: u64,
+    pub server: Option<ServerFigures>,
     /// When a ramp reached each whole number of requests per second.
     pub rate_changes: Vec<(u64, WallTime)>,
     /// What went wrong around the measured requests.
@@ -113,9 +112,16 @@ impl<'a> Run<'a> {
             tokenizer: tokenizer.as_ref(),
             seeds: plan.seeds,
             input: plan.dialect.input,
+            fresh_text: plan.fresh_text,
         })?;
         notes.append(&mut workload.notes);
         let requests = request_count(plan, &workload, &mut notes);
+        if (plan.targets.len() > 1 || plan.adapters.is_some()) && plan.dataset.shares_prefixes() {
+            notes.push(
+                "A prefix counts as repeated even where only another server or adapter has had it."
+                    .to_owned(),
+            );
+        }
         let capacity = Capacity::reserve(plan, requests)?;
 
         let names_its_own_ids =
@@ -137,13 +143,48 @@ impl<'a> Run<'a> {
             distinct_prompts,
             pool_capacity: capacity.sockets,
             notes,
+            ..planned_facts(plan)
         };
         Ok(Self { facts, plan, servers, renderer, tokenizer, workload, capacity })
     }
 }
 
+fn planned_facts(plan: &Plan) -> Facts {
+    let load = &plan.load;
+    Facts {
+        version: env!("CARGO_PKG_VERSION").to_owned(),
+        command: plan.command.clone(),
+        label: plan.output.label.clone(),
+        metadata: plan.output.metadata.clone(),
+        targets: plan.targets.iter().map(|target| target.origin()).collect(),
+        backend: plan.backend.clone(),
+        takes_messages: plan.dialect.input == Input::Messages,
+        output: plan.dialect.output,
+        whole_replies: plan.body.whole_replies,
+        ignore_eos: plan.body.ignore_eos,
+        dataset: plan.dataset.name().to_owned(),
+        is_multi_turn: plan.is_multi_turn,
+        seed: plan.seeds.shape,
+        text_seed: plan.seeds.text,
+        num_prompts: load.num_prompts,
+        pace: load.pace,
+        burstiness: Some(load.burstiness).filter(|shape| shape.is_finite()),
+        duration: load.duration,
+        max_concurrency: load.max_concurrency,
+        connections: load.connections,
+        threads: plan.loops.count,
+        busy_poll: plan.policy.busy_poll,
+        retries: plan.policy.retries,
+        selection: plan.selection.clone(),
+        ..Facts::default()
+    }
+}
+
 fn request_count(plan: &Plan, workload: &Workload, notes: &mut Vec<String>) -> Option<u64> {
     let most = workload.distinct.filter(|_| !workload.may_repeat);
+    if let (Some(duration), Pace::Trace) = (plan.load.duration, plan.load.pace) {
+        return Some(workload.schedule.partition_point(|due| *due <= duration) as u64);
+    }
     match (plan.load.wanted, most) {
         (Wanted::All, _) => workload.distinct,
         (Wanted::Count(count), most) if most.is_none_or(|most| count <= most) => Some(count),

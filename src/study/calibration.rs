@@ -55,6 +55,7 @@ pub struct Calibration {
     /// The highest token rate of a faithful step.
     pub faithful_rate: Option<f64>,
     pub ceiling: Ceiling,
+    pub steps: Vec<Step>,
 }
 
 /// Climbs the ladder with `base`. `send_times` gives the truth about that many latest requests.
@@ -65,6 +66,7 @@ pub fn calibrate(
     mut show: impl FnMut(&Step),
 ) -> Result<Calibration, RunError> {
     let (mut faithful_rate, mut ceiling, mut misses) = (None::<f64>, Ceiling::Streams, 0);
+    let mut steps = Vec::new();
     let loads = STREAMS.into_iter().filter(|streams| *streams < ladder.max_streams);
     for streams in loads.chain([ladder.max_streams]) {
         let step = measure(base, streams, ladder, &mut send_times)?;
@@ -80,12 +82,13 @@ pub fn calibrate(
             (0, true) => Ceiling::Throughput,
             _ => Ceiling::Error,
         };
+        steps.push(step);
         // One miss may be the machine's noise.
         if misses == 2 || is_behind {
             break;
         }
     }
-    Ok(Calibration { faithful_rate, ceiling })
+    Ok(Calibration { faithful_rate, ceiling, steps })
 }
 
 fn measure(
@@ -123,7 +126,7 @@ fn measure(
         is_faithful: is_whole && is_small(&ttft_error) && is_small(&gap_error),
         ttft_error,
         gap_error,
-        loop_load: summary.audit.loop_load,
+        loop_load: summary.audit.loop_load.unwrap_or_default(),
         clock: summary.audit.clock,
     })
 }

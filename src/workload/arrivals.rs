@@ -9,7 +9,7 @@ use crate::units::Nanos;
 const MAX_SUMMED_GAPS: u64 = 50_000_000;
 
 /// Requests per second: positive and finite.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Rate(pub f64);
 
 impl Rate {
@@ -20,7 +20,7 @@ impl Rate {
 }
 
 /// A rate that rises with the request's index, from `start` to `end` requests per second.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Ramp {
     pub is_exponential: bool,
     pub start: u64,

@@ -11,7 +11,6 @@ use bytes::Bytes;
 use super::{Renderer, Sample, Turn};
 use crate::api::{Message, Prompt, Text};
 use crate::record::{Lengths, PrefixUse, Reply, Request, Sequel, Tags};
-use crate::units::Tokens;
 use crate::wire::request::Body;
 
 pub struct Conversation {
@@ -46,12 +45,11 @@ impl Conversation {
         let answer = Text { runs: vec![Bytes::copy_from_slice(reply.answer.as_bytes())] };
         messages.push(Message::Text { role: "assistant", text: answer });
         messages.push(Message::Text { role: "user", text: turn.text });
-        let history =
-            self.sample.lengths.input + reply.usage.output.unwrap_or(Tokens(reply.token_events()));
+        let history = self.sample.lengths.input + reply.answer_tokens();
         self.sample.prompt = Prompt::Messages(messages);
         self.sample.lengths = Lengths { input: history + turn.lengths.input, ..turn.lengths };
 
-        let prefix = Some(PrefixUse { tokens: history, is_repeat: true });
+        let prefix = Some(PrefixUse { tokens: history, repeated: history });
         let tags = Tags { turn: tags.turn.saturating_add(1), prefix, ..tags };
         let mut request = self.renderer.render(&mut Body::default(), index, tags, &self.sample);
         request.sequel = self.after(&request);

@@ -19,6 +19,7 @@ mod prompts;
 mod random;
 mod render;
 mod rerank;
+mod salt;
 mod sharegpt;
 mod sonnet;
 mod text;
@@ -54,7 +55,7 @@ pub use words::Words;
 
 use crate::api::{Input, Prompt, Text};
 use crate::record::{Lengths, PrefixUse};
-use crate::units::Nanos;
+use crate::units::{Nanos, Tokens};
 
 /// A generator whose output does not change between releases of `rand`.
 type Rng = rand::rngs::Xoshiro256PlusPlus;
@@ -157,6 +158,8 @@ pub struct Demand<'a> {
     pub seeds: Seeds,
     /// What the dialect takes. A sample's prompt must be of a kind that it does.
     pub input: Input,
+    /// Text from a file is to be made new to the server.
+    pub fresh_text: bool,
 }
 
 pub struct Workload {
@@ -165,12 +168,20 @@ pub struct Workload {
     /// How many samples there are before one repeats or they end, if the dataset is finite.
     pub distinct: Option<u64>,
     pub may_repeat: bool,
+    /// A trace's own times, in order.
+    pub schedule: Vec<Nanos>,
     pub notes: Vec<String>,
 }
 
 impl Workload {
     fn endless(samples: impl Iterator<Item = Sample> + Send + 'static) -> Self {
-        Self { samples: Box::new(samples), distinct: None, may_repeat: false, notes: Vec::new() }
+        Self {
+            samples: Box::new(samples),
+            distinct: None,
+            may_repeat: false,
+            schedule: Vec::new(),
+            notes: Vec::new(),
+        }
     }
 }
 
@@ -207,6 +218,13 @@ impl Dataset {
         }
     }
 
+    pub fn shares_prefixes(&self) -> bool {
+        match self {
+            Self::Random(spec) | Self::RandomImages(spec, _) => spec.prefix > Tokens::ZERO,
+            _ => matches!(self, Self::PrefixRepetition(_) | Self::Sonnet(_) | Self::TimedTrace(_)),
+        }
+    }
+
     pub fn load(&self, demand: Demand<'_>) -> Result<Workload, DatasetError> {
         self.check_carried(demand.input)?;
         let workload = match self {
@@ -228,7 +246,13 @@ impl Dataset {
         if demand.wanted == Wanted::All && workload.distinct.is_none() {
             return Err(DatasetError::Endless(self.name()));
         }
-        Ok(workload)
+        let is_from_file =
+            matches!(self, Self::Sonnet(_) | Self::ShareGpt(_) | Self::Custom(_) | Self::Hf(_));
+        if demand.fresh_text && is_from_file {
+            salt::salted(workload, demand)
+        } else {
+            Ok(workload)
+        }
     }
 
     fn check_carried(&self, input: Input) -> Result<(), DatasetError> {

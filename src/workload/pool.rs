@@ -87,6 +87,12 @@ impl<T: Clone + Send + 'static> Pool<T> {
         let picks = (0usize..).map_while(move |index| {
             items.get(index).or_else(|| items.choose(&mut rng).filter(|_| may_repeat)).cloned()
         });
-        Workload { samples: Box::new(picks.map(sample)), distinct, may_repeat, notes }
+        Workload {
+            samples: Box::new(picks.map(sample)),
+            distinct,
+            may_repeat,
+            schedule: Vec::new(),
+            notes,
+        }
     }
 }

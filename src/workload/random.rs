@@ -74,7 +74,8 @@ pub fn load(spec: &RandomSpec, demand: Demand<'_>) -> Result<Workload, DatasetEr
 }
 
 pub fn prefix_use(tokens: Tokens, is_repeat: bool) -> Option<PrefixUse> {
-    (tokens > Tokens::ZERO).then_some(PrefixUse { tokens, is_repeat })
+    (tokens > Tokens::ZERO)
+        .then_some(PrefixUse { tokens, repeated: if is_repeat { tokens } else { Tokens::ZERO } })
 }
 
 /// Prompts for requests that are not measured. They share no text with the measured ones.
@@ -119,8 +120,13 @@ mod tests {
             batch: 1,
             turns: None,
         };
-        let demand =
-            Demand { wanted: Wanted::OpenEnded, tokenizer: None, seeds, input: Input::Text };
+        let demand = Demand {
+            wanted: Wanted::OpenEnded,
+            tokenizer: None,
+            seeds,
+            input: Input::Text,
+            fresh_text: false,
+        };
         let samples = load(&spec, demand).unwrap().samples.take(count);
         samples.map(|sample| (text_of(&sample), sample.lengths)).collect()
     }

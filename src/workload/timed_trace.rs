@@ -8,7 +8,6 @@ use serde_json::Value;
 
 use super::files::Row;
 use super::hash_list::HashList;
-use super::random::prefix_use;
 use super::text::TextMaker;
 use super::trace::{Columns, Trace, TraceSpec};
 use super::{DatasetError, Demand, Purpose, Rng, Sample, Words, Workload};
@@ -59,7 +58,8 @@ pub fn load(spec: &TimedTraceSpec, demand: Demand<'_>) -> Result<Workload, Datas
     let (specials, seed) = (words.added_specials, demand.seeds.text);
     let mut unshared = demand.seeds.rng(Purpose::Text);
     let (mut text, mut sent) = (TextMaker::new(words, unshared.clone(), Tokens::ZERO), Sent::new());
-    trace.replay(&spec.trace, unit, move |lengths, hashes| {
+    let shared = shared_starts(&trace.rows, block, specials);
+    trace.zip(shared).replay(&spec.trace, unit, move |lengths, (hashes, shared)| {
         let own = (lengths.input - specials).max(Tokens(1));
         let (mut prompt, mut left) = (Text::default(), own);
         for hash in hashes.iter().take(own.0.div_ceil(block.0) as usize) {
@@ -70,7 +70,9 @@ pub fn load(spec: &TimedTraceSpec, demand: Demand<'_>) -> Result<Workload, Datas
         text.restart(Rng::from_rng(&mut unshared));
         text.extend(&mut prompt.runs, left);
         let prompt = Prompt::Text(Text { runs: vec![prompt.runs.concat().into()] });
-        let prefix = note_sent(&mut sent, hashes, own - left, block);
+        let repeated = note_sent(&mut sent, hashes, own - left, block);
+        let prefix = Some(PrefixUse { tokens: shared.max(repeated), repeated })
+            .filter(|prefix| prefix.tokens > Tokens::ZERO);
         Sample { prefix, ..Sample::new(prompt, Lengths { input: specials + own, ..lengths }) }
     })
 }
@@ -119,24 +121,36 @@ fn block_size(given: Option<Tokens>, trace: &mut Trace<HashList>) -> Tokens {
     block
 }
 
+fn common_start(a: &HashList, b: &HashList, block: Tokens) -> Tokens {
+    let blocks = a.iter().zip(b.iter()).take_while(|(a, b)| a == b).count();
+    Tokens(block.0.saturating_mul(blocks as u64))
+}
+
+/// Each row's longest start that another row has too, which is that of a neighbour in sorted order.
+fn shared_starts(rows: &[(Lengths, HashList)], block: Tokens, specials: Tokens) -> Vec<Tokens> {
+    let (mut order, mut shared): (Vec<_>, _) =
+        ((0..rows.len()).collect(), vec![Tokens::ZERO; rows.len()]);
+    order.sort_unstable_by_key(|nth| (&rows[*nth].1, rows[*nth].0.input));
+    for &[a, b] in order.array_windows() {
+        let common = common_start(&rows[a].1, &rows[b].1, block)
+            .min(rows[a].0.input.min(rows[b].0.input) - specials);
+        (shared[a], shared[b]) = (shared[a].max(common), common);
+    }
+    shared
+}
+
 /// The hashes of each prompt so far, and how many tokens they gave.
 type Sent = BTreeMap<HashList, Tokens>;
 
-/// The longest start that an earlier prompt had is that of a neighbour in sorted order.
-fn note_sent(
-    sent: &mut Sent,
-    hashes: HashList,
-    length: Tokens,
-    block: Tokens,
-) -> Option<PrefixUse> {
+/// Returns the longest start that an earlier prompt had.
+fn note_sent(sent: &mut Sent, hashes: HashList, length: Tokens, block: Tokens) -> Tokens {
     let shared = |(earlier, tokens): (&HashList, &Tokens)| {
-        let blocks = earlier.iter().zip(hashes.iter()).take_while(|(a, b)| a == b).count();
-        Tokens(block.0.saturating_mul(blocks as u64)).min(*tokens).min(length)
+        common_start(earlier, &hashes, block).min(*tokens).min(length)
     };
     let before = sent.range::<HashList, _>(..&hashes).next_back();
     let neighbours = before.into_iter().chain(sent.range::<HashList, _>(&hashes..).take(2));
     let repeated = neighbours.map(shared).max().unwrap_or_default();
     let longest = sent.entry(hashes).or_default();
     *longest = length.max(*longest);
-    prefix_use(repeated, true).or(prefix_use(block.min(length), false))
+    repeated
 }

@@ -120,11 +120,26 @@ impl<T: Send + 'static> Trace<T> {
         if let Some((Some(last), _)) = rows.last() {
             self.notes.push(format!("The trace's last request is due after {last}."));
         }
+        let schedule = rows.iter().filter_map(|(due_after, _)| *due_after).collect();
         let distinct = Some(rows.len() as u64);
         let samples = rows
             .into_iter()
             .map(move |(due_after, (lengths, rest))| Sample { due_after, ..sample(lengths, rest) });
-        Ok(Workload { samples: Box::new(samples), distinct, may_repeat: false, notes: self.notes })
+        Ok(Workload {
+            samples: Box::new(samples),
+            distinct,
+            may_repeat: false,
+            schedule,
+            notes: self.notes,
+        })
+    }
+}
+
+impl<T> Trace<T> {
+    pub fn zip<U>(self, more: Vec<U>) -> Trace<(T, U)> {
+        let rows =
+            self.rows.into_iter().zip(more).map(|((lengths, rest), more)| (lengths, (rest, more)));
+        Trace { rows: rows.collect(), moments: self.moments, notes: self.notes }
     }
 }
 

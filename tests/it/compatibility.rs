@@ -94,6 +94,7 @@ fn what_is_missing_is_refused_by_name_with_the_nearest_thing() {
 fn a_flag_that_the_dialect_cannot_send_is_never_dropped_in_silence() {
     let dry = |flags| run("http://127.0.0.1:1", &format!("--dry-run {flags}"));
     dry("--backend ollama --ignore-eos").assert_status(0).assert_says("--ignore-eos has no effect");
+    dry("--backend sglang --lora-modules a").assert_status(2).assert_says("--lora-modules");
     dry("--backend tgi --non-streaming").assert_status(2).assert_says("/generate");
     dry("--backend tgi --non-streaming --endpoint /generate").assert_status(0);
 }

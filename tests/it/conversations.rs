@@ -86,3 +86,29 @@ fn turns_need_a_chat_backend() {
         .assert_status(2)
         .assert_says("--backend openai-chat");
 }
+
+#[test]
+fn a_conversation_that_would_outlast_the_duration_keeps_its_slot() {
+    let mock = crate::support::Mock::instant("");
+    let flags = "--backend openai-chat --multi-turn --duration 2 --max-concurrency 2 --multi-turn-delay-ms 60000";
+    run(&mock.url, flags).assert_counts(2, 0);
+    let paced = run(&mock.url, &format!("{flags} --request-rate 10 --burstiness inf"));
+    paced.assert_counts(2, 0).assert_says("18 scheduled requests");
+}
+
+#[test]
+fn the_achieved_rate_is_that_of_conversations_and_earlier_answers_are_typed() {
+    let mock = crate::support::Mock::instant("");
+    let ran =
+        run(&mock.url, "--backend openai-chat --multi-turn --num-prompts 5 --request-rate 10");
+    assert!(ran.assert_counts(15, 0).number("achieved_request_rate") <= 10.0);
+    let server = Server::start(|_| {
+        use crate::support::script::whole;
+        whole(200, r#"{"status":"completed","output":[{"content":[{"text":"a"}]}]}"#)
+    });
+    run(&server.url, "--backend openai-responses --multi-turn --num-prompts 1").assert_counts(3, 0);
+    assert_eq!(
+        server.seen()[1].body["input"][1],
+        serde_json::json!({"type": "message", "role": "assistant", "content": "a"})
+    );
+}

@@ -129,3 +129,47 @@ fn a_reply_without_the_audio_that_was_asked_for_fails() {
     omni("text").assert_counts(1, 0);
     omni("text,audio").assert_counts(0, 1).assert_says("audio");
 }
+
+#[test]
+fn reasoning_that_is_never_streamed_is_left_out_of_decode_speed_and_of_the_history() {
+    let server = Server::start(|_| {
+        let token = event(r#"{"choices":[{"delta":{"content":"a"}}]}"#);
+        let usage = r#"{"choices":[],"usage":{"completion_tokens":92,"completion_tokens_details":{"reasoning_tokens":90}}}"#;
+        vec![
+            send(HEAD),
+            token.clone(),
+            Step::Wait(50),
+            token,
+            event(usage),
+            event("[DONE]"),
+            send(END),
+        ]
+    });
+    let ran = run(
+        &server.url,
+        "--backend openai-chat --num-prompts 1 --multi-turn --multi-turn-num-turns 2",
+    );
+    let [first, second] = &ran.assert_says("never streamed").records()[..] else {
+        panic!("{ran:?}")
+    };
+    let decoded =
+        first["decode_speed"].as_f64().unwrap() * first["itl_ns"][0].as_f64().unwrap() / 1e9;
+    assert!((decoded - 1.0).abs() < 1e-6, "{decoded}");
+    assert_eq!(second["prefix_tokens"], 8 + 2);
+}
+
+#[test]
+fn a_traces_prefix_share_is_what_its_rows_have_in_common() {
+    let mock = Mock::instant("");
+    let client = Client::against(&mock.url, "--dataset-name timed_trace --dataset-path trace");
+    let rows = ["1,2,3,4", "1,2,5,6", "7,8,9,10", "1,2,5,11"];
+    let row = |hashes| {
+        format!(r#"{{"timestamp":0,"input_length":64,"output_length":1,"hash_ids":[{hashes}]}}"#)
+    };
+    std::fs::write(client.folder.path().join("trace"), rows.map(row).join("\n")).unwrap();
+    let ran = client.finish();
+    assert_eq!(
+        [ran.number("prefix_share"), ran.number("repeated_prefix_share")],
+        [8.0 / 16.0, 5.0 / 16.0]
+    );
+}

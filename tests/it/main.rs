@@ -5,6 +5,7 @@
 mod allocations;
 mod audit;
 mod captures;
+mod comparing;
 mod compatibility;
 mod connections;
 mod conversations;
@@ -18,6 +19,8 @@ mod load;
 mod mixes;
 mod output;
 mod real_server;
+mod reports;
 mod requests;
+mod studies;
 mod support;
 mod tls;

@@ -7,7 +7,7 @@ mod refused;
 #[cfg(test)]
 mod tests;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
 
@@ -113,6 +113,9 @@ pub struct DatasetFlags {
     /// Repeats the random text of the run that recorded this text_seed
     #[arg(long, value_name = "N")]
     pub text_seed: Option<u64>,
+    /// Open each prompt from a file with the text seed, so that no earlier run has cached it
+    #[arg(long)]
+    pub fresh_text: bool,
     #[command(flatten)]
     shape: ShapeFlags,
     #[command(flatten)]
@@ -170,6 +173,10 @@ impl DatasetFlags {
     /// Whether samples may have later turns.
     pub fn is_multi_turn(&self) -> bool {
         self.shape.turns.multi_turn
+    }
+
+    pub fn path(&self) -> Option<&Path> {
+        self.dataset_path.as_deref().or(self.old_path.as_deref())
     }
 
     fn name(&self) -> DatasetName {

@@ -31,7 +31,13 @@ fn try_load(flags: &str, file: &str, input: Input, wanted: Wanted) -> Loaded {
     let line = Line::try_parse_from(line.split_whitespace()).map_err(|e| e.to_string())?;
     let mut notes = Vec::new();
     let dataset = line.flags.dataset(&mut notes).map_err(|e| e.to_string())?;
-    let demand = Demand { wanted, tokenizer: None, seeds: Seeds { shape: 0, text: 1 }, input };
+    let demand = Demand {
+        wanted,
+        tokenizer: None,
+        seeds: Seeds { shape: 0, text: 1 },
+        input,
+        fresh_text: false,
+    };
     let workload = dataset.load(demand).map_err(|e| e.to_string())?;
     let count = if let Wanted::Count(count) = wanted { count as usize } else { usize::MAX };
     let samples: Vec<_> = workload.samples.take(count).collect();
@@ -134,7 +140,7 @@ fn prefixes_are_used_evenly_and_their_first_uses_are_marked() {
     for sample in &samples {
         let (words, prefix) = (words(sample), sample.prefix.unwrap());
         assert_eq!((words.len(), prefix.tokens.0), (27, 20));
-        assert_eq!(prefix.is_repeat, seen.contains(&words[..20].to_vec()));
+        assert_eq!(prefix.is_repeat(), seen.contains(&words[..20].to_vec()));
         seen.push(words[..20].to_vec());
     }
     assert!(seen.iter().all(|a| (3..=4).contains(&seen.iter().filter(|b| a == *b).count())));
@@ -272,7 +278,7 @@ fn mooncake_rows_share_exactly_their_common_blocks() {
     assert_eq!(texts.iter().map(Vec::len).collect::<Vec<_>>(), [1100, 1200, 600]);
     assert!(texts[0][..1024] == texts[1][..1024] && texts[0][1024..1030] != texts[1][1024..1030]);
     assert_ne!(texts[0][..6], texts[2][..6]);
-    let repeated = |sample: &Sample| sample.prefix.filter(|p| p.is_repeat).map(|p| p.tokens.0);
+    let repeated = |sample: &Sample| sample.prefix.filter(|p| p.is_repeat()).map(|p| p.repeated.0);
     assert_eq!(samples.iter().map(repeated).collect::<Vec<_>>(), [None, Some(1024), None]);
     assert_eq!(
         due_millis(&all("timed_trace --timed-trace-sec-multiplier 1", &file).0)[1],

@@ -2,7 +2,6 @@
 //! Files are streamed, and a row is built only if it is asked for.
 
 mod draw;
-mod input;
 mod json;
 mod moment;
 mod parquet;
@@ -14,11 +13,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use draw::Draw;
-pub use input::{open_text, read_text};
 pub use moment::{Moment, offsets};
 pub use row::{Place, Row, field, same_name};
 
 use super::DatasetError;
+pub use crate::text_file::{open_text, read_text};
 
 pub const NOT_UTF8: &str = "the text is not UTF-8. Save the file as UTF-8";
 const BUFFER_BYTES: usize = 1 << 16;

@@ -39,6 +39,13 @@ impl Client {
         Self { folder, command }
     }
 
+    /// `command` for short requests, with a result. Later `flags` win.
+    pub fn study(command: &str, url: &str, flags: &str) -> Self {
+        Self::new(&format!(
+            "{command} --base-url {url} --model mock --input-len 8 --output-len 4 --result-filename result.json {flags}"
+        ))
+    }
+
     /// A run of short requests that saves everything. Later `flags` win.
     pub fn against(url: &str, flags: &str) -> Self {
         Self::new(&format!(
@@ -75,7 +82,11 @@ impl Running {
     }
 
     pub fn await_records(&self, count: usize) {
-        let written = || std::fs::read_to_string(self.folder.path().join("records.jsonl"));
+        self.await_lines("records.jsonl", count);
+    }
+
+    pub fn await_lines(&self, name: &str, count: usize) {
+        let written = || std::fs::read_to_string(self.folder.path().join(name));
         let has_enough = (0..3000).any(|_| {
             std::thread::sleep(std::time::Duration::from_millis(10));
             written().is_ok_and(|text| text.lines().count() >= count)
@@ -114,6 +125,19 @@ impl Ran {
     pub fn number(&self, path: &str) -> f64 {
         let found = self.result.pointer(&format!("/{path}")).and_then(Value::as_f64);
         found.unwrap_or_else(|| panic!("no {path}\n{}{}", self.stdout, self.stderr))
+    }
+
+    pub fn text(&self, name: &str) -> String {
+        std::fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    /// Another use of the binary, in the folder that this one left.
+    pub fn then(&self, words: &str) -> Self {
+        Client::new(words).with(|command| command.current_dir(self.folder.path())).finish()
+    }
+
+    pub fn json(&self, name: &str) -> Value {
+        serde_json::from_str(&self.text(name)).unwrap()
     }
 
     pub fn list(&self, key: &str) -> &[Value] {

@@ -1,0 +1,219 @@
+//! Runs a study's points as `tokenwire run` would, keeps their results, and writes its findings.
+
+use std::collections::HashSet;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use crate::cli::Error;
+use crate::cli::commands::{broken, check_stop, conclude};
+use crate::cli::terminal::{interrupt_flag, show, tell, tell_notes, tell_saved};
+use crate::cli::words::Words;
+use crate::metrics::{Both, Figure, Metric, Observer, Statistic};
+use crate::plan::{Output, Plan, Save};
+use crate::report::{Findings, Live, OutputFile, Report, ResultFile, studies, vllm_date};
+use crate::run::{Run, Stop};
+use crate::saved::SavedResult;
+use crate::study::{Measured, Point, Runner};
+use crate::sys;
+
+/// These write a file for each point, whose name goes before the extension.
+const FILES_OF_POINTS: [&str; 2] = ["records", "hdr-log"];
+
+pub(super) struct Points {
+    /// Without the flags that name the study's own files.
+    words: Words,
+    output: Output,
+    command: String,
+    html: Option<OutputFile>,
+    /// The JSON and the CSV. Without them no point is kept either.
+    tables: Option<[OutputFile; 2]>,
+    /// Begins the name of each point's file. A point whose file is whole is not run again.
+    pub stamp: String,
+    /// Which figures each result must hold.
+    figures: Vec<Figure>,
+    /// Given by the user, who then wants the same text from the same command.
+    text_seed: Option<u64>,
+    serial: u64,
+    interrupt: Arc<AtomicBool>,
+    told: HashSet<String>,
+    has_success: bool,
+    broken: Vec<String>,
+}
+
+/// A study as the user gave it.
+pub struct Given {
+    pub name: &'static str,
+    /// The flags of `run`.
+    pub run: Words,
+    /// Those and the study's own.
+    pub all: Words,
+}
+
+impl Points {
+    /// `words` is a sample point. Checks every file that the study will write.
+    pub fn open(given: &Given, mut words: Words, always_saves: bool) -> Result<Self, Error> {
+        super::refuse(
+            &words,
+            &["dry-run"],
+            given.name,
+            "Try one of its points with `tokenwire run --dry-run`",
+        )?;
+        let saves =
+            ["save-result", "append-result", "save-detailed", "result-dir", "result-filename"];
+        if always_saves || saves.iter().any(|flag| words.has(flag)) {
+            words.switch_on("save-result");
+        }
+        let plan = words.plan()?;
+        let tables = plan.output.save.as_ref().map(|save| {
+            let json = save
+                .folder
+                .join(save.file_name.clone().unwrap_or(format!("{}.json", given.name).into()));
+            let csv = Some(json.with_extension("csv"))
+                .filter(|csv| *csv != json)
+                .unwrap_or(json.with_added_extension("csv"));
+            Ok::<_, Error>([
+                OutputFile::for_result(json, save.append)?,
+                OutputFile::for_result(csv, false)?,
+            ])
+        });
+        for flag in saves.into_iter().chain(["html"]).filter(|flag| *flag != "save-detailed") {
+            words.take(flag);
+        }
+        words.switch_on("fresh-text");
+        let p99 = |metric| Figure::Of(metric, Statistic::Percentile(99.0));
+        Ok(Self {
+            text_seed: (words.has("seed") || words.has("text-seed")).then_some(plan.seeds.text),
+            words,
+            command: given.all.command(given.name, &plan.secrets),
+            html: OutputFile::for_html(plan.output.html.as_ref())?,
+            tables: tables.transpose()?,
+            stamp: format!("{}-{:04x}", vllm_date(sys::wall_time()), rand::random::<u16>()),
+            figures: if always_saves {
+                [Metric::Ttft, Metric::Tpot, Metric::E2el].map(p99).into()
+            } else {
+                Vec::new()
+            },
+            output: plan.output,
+            serial: 0,
+            interrupt: interrupt_flag()?,
+            told: HashSet::new(),
+            has_success: false,
+            broken: Vec::new(),
+        })
+    }
+
+    /// Where the points' results go.
+    pub fn folder(&self) -> Option<PathBuf> {
+        let [json, _] = self.tables.as_ref()?;
+        Some(json.path.with_file_name(format!("{}-points", json.path.file_stem()?.display())))
+    }
+
+    pub fn plan(&self, point: &Point) -> Result<Plan, Error> {
+        let mut words = self.words.clone();
+        point.settings.iter().for_each(|(flag, value)| words.set(flag, value));
+        if let Some(seed) = self.text_seed {
+            words.set("text-seed", (digest((seed, self.serial)) as u32).to_string());
+        }
+        for flag in FILES_OF_POINTS {
+            if let Some((path, name)) = words.take(flag).zip(point.name.as_ref()) {
+                words.set(flag, with_name(path.as_ref(), name));
+            }
+        }
+        let detailed = words.take("save-detailed").is_some();
+        let mut plan = words.plan()?;
+        let file_name =
+            point.name.as_ref().map(|name| format!("{}-{name}.json", self.stamp).into());
+        plan.output.save = self.folder().filter(|_| file_name.is_some()).map(|folder| Save {
+            folder,
+            file_name,
+            detailed,
+            append: false,
+        });
+        self.figures.iter().for_each(|figure| plan.selection.include(*figure));
+        Ok(plan)
+    }
+
+    /// Writes the findings even if the study `ended` badly.
+    pub fn finish(self, mut findings: Findings, ended: Result<(), Error>) -> Result<(), Error> {
+        if findings.is_empty() {
+            return ended;
+        }
+        (findings.command, findings.is_partial) = (Some(self.command), ended.is_err());
+        findings.keep_notes(|note| !self.told.iter().any(|told| note.ends_with(told)));
+        let tables = self.tables.into_iter().flat_map(|[json, csv]| {
+            [json.write(|out| findings.write_json(out)), csv.write(|out| findings.write_csv(out))]
+        });
+        let written: Vec<_> = tables
+            .chain(self.html.map(|html| html.write(|out| findings.page().write(out))))
+            .collect();
+        show(&findings);
+        written.iter().flatten().for_each(|path| tell_saved("the findings", path));
+        written.into_iter().try_for_each(|file| file.map(drop))?;
+        ended?;
+        conclude(&self.output, self.has_success, findings.is_client_limited(), self.broken)
+    }
+
+    fn run(&mut self, plan: &Plan, observer: &mut dyn Observer) -> Result<Measured, Error> {
+        let file = plan.output.save.as_ref().map(ResultFile::reserve).transpose()?;
+        let run = Run::prepare(plan)?;
+        tell_notes(run.facts.notes.iter().filter(|note| self.told.insert((*note).clone())));
+        let mut live = Live::new(&plan.output, run.facts.requests.filter(|_| !plan.is_multi_turn))?;
+        let outcome = run.execute(&mut Both([&mut live, observer]), &self.interrupt)?;
+        let (recorded, report) = (live.finish(), Report::new(&outcome));
+        let file = file.map(|file| file.write(&report)).transpose()?;
+        recorded?;
+        // A point that the server refuses is a finding, unless it is the first.
+        if !(self.has_success && matches!(outcome.stop, Some(Stop::Hopeless(_)))) {
+            check_stop(&outcome)?;
+        }
+        Ok(Measured { result: report.figures(), file })
+    }
+}
+
+impl Runner for Points {
+    type Error = Error;
+
+    fn measure(&mut self, point: &Point, observer: &mut dyn Observer) -> Result<Measured, Error> {
+        if self.interrupt.load(Relaxed) {
+            return Err(Error::Interrupted);
+        }
+        self.serial += 1;
+        let plan = self.plan(point)?;
+        let earlier = plan.output.save.as_ref().and_then(finished);
+        let when = if earlier.is_some() { ", measured earlier" } else { "" };
+        let measured = earlier.map_or_else(|| self.run(&plan, observer), Ok)?;
+        if let Some(name) = &point.name {
+            let flags = studies::flags(&point.settings);
+            tell(format_args!("{name} ({flags}){when}: {}", studies::progress(&measured.result)));
+            self.has_success |= measured.result.get("completed") != 0;
+            self.broken.extend(
+                broken(&self.output.assertions, &measured.result)
+                    .map(|text| format!("at {name}, {text}")),
+            );
+        }
+        Ok(measured)
+    }
+}
+
+fn finished(save: &Save) -> Option<Measured> {
+    let file = save.folder.join(save.file_name.as_ref()?);
+    let (mut result, _) =
+        SavedResult::read(&file).ok().filter(|(result, _)| result.own("partial") == false)?;
+    result.0.retain(|_, value| !value.is_array());
+    Some(Measured { result, file: Some(file) })
+}
+
+fn with_name(path: &Path, name: &str) -> PathBuf {
+    match path.extension() {
+        _ if path.starts_with("/dev") => path.to_owned(),
+        Some(extension) => path.with_extension(name).with_added_extension(extension),
+        None => path.with_extension(name),
+    }
+}
+
+/// The same in every process of one release.
+pub fn digest(value: impl std::hash::Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
+}

@@ -1,0 +1,173 @@
+//! The flags of `run` that the user gave, in their plain spelling. A study changes some for each of
+//! its points, and a result records them.
+
+use std::ffi::{OsStr, OsString};
+
+use clap::parser::ValueSource;
+use clap::{ArgMatches, CommandFactory, Parser};
+use serde_json::Value;
+
+use super::Error;
+use super::flags::RunFlags;
+use crate::plan::Plan;
+use crate::secrets::{MASK, Secrets};
+
+/// A field of `--extra-body` or `--metadata` whose name holds one of these may be a secret.
+const SECRET_NAMES: [&str; 7] =
+    ["key", "secret", "password", "auth", "credential", "access_token", "api_token"];
+
+#[derive(Parser)]
+#[command(name = "tokenwire run", args_override_self = true)]
+struct OnlyRun {
+    #[command(flatten)]
+    flags: RunFlags,
+}
+
+/// Each flag without its dashes, and its values. A switch has none.
+#[derive(Clone, Debug, Default)]
+pub struct Words(Vec<(String, Vec<OsString>)>);
+
+impl Words {
+    /// Those of `command`'s flags that `matches` has from the command line, in their order.
+    pub fn given(command: &clap::Command, matches: &ArgMatches) -> Self {
+        let mut given: Vec<_> = (command
+            .get_arguments()
+            .filter(|arg| matches.try_contains_id(arg.get_id().as_str()).is_ok()))
+        .filter(|arg| matches.value_source(arg.get_id().as_str()) == Some(ValueSource::CommandLine))
+        .collect();
+        given.sort_by_key(|arg| matches.index_of(arg.get_id().as_str()));
+        let words = given.into_iter().filter_map(|arg| {
+            let values =
+                matches.get_raw(arg.get_id().as_str())?.filter(|_| arg.get_action().takes_values());
+            Some((arg.get_long()?.to_owned(), values.map(OsStr::to_owned).collect()))
+        });
+        Self(words.collect())
+    }
+
+    pub fn of_run(matches: &ArgMatches) -> Self {
+        Self::given(&OnlyRun::command(), matches)
+    }
+
+    /// `flags` is split at white space.
+    pub fn parse(flags: &str) -> Result<Self, Error> {
+        Ok(Self::of_run(
+            &OnlyRun::command()
+                .try_get_matches_from(["run"].into_iter().chain(flags.split_whitespace()))?,
+        ))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &[OsString])> {
+        self.0.iter().map(|(flag, values)| (flag.as_str(), values.as_slice()))
+    }
+
+    pub fn has(&self, flag: &str) -> bool {
+        self.iter().any(|(given, _)| given == flag)
+    }
+
+    /// Removes the flag, and returns its value.
+    pub fn take(&mut self, flag: &str) -> Option<OsString> {
+        let at = self.iter().position(|(given, _)| given == flag)?;
+        Some(self.0.remove(at).1.pop().unwrap_or_default())
+    }
+
+    pub fn set(&mut self, flag: &str, value: impl Into<OsString>) {
+        self.take(flag);
+        self.0.push((flag.to_owned(), vec![value.into()]));
+    }
+
+    pub fn switch_on(&mut self, flag: &str) {
+        self.take(flag);
+        self.0.push((flag.to_owned(), Vec::new()));
+    }
+
+    pub fn plan(&self) -> Result<Plan, Error> {
+        let arguments = self.iter().flat_map(|(flag, values)| {
+            let attached = values.iter().map(move |value| {
+                [format!("--{flag}=").as_ref(), value.as_os_str()].join(OsStr::new(""))
+            });
+            attached.chain(values.is_empty().then(|| format!("--{flag}").into()))
+        });
+        let plan =
+            OnlyRun::try_parse_from(["run".into()].into_iter().chain(arguments))?.flags.plan()?;
+        let mut repeating = self.clone();
+        if !self.has("seed") && !self.has("text-seed") {
+            repeating.set("text-seed", plan.seeds.text.to_string());
+        }
+        Ok(Plan { command: Some(repeating.command("run", &plan.secrets)), ..plan })
+    }
+
+    /// For a shell, and without secrets. The key is left out, so that the environment can give it.
+    pub fn command(&self, name: &str, secrets: &Secrets) -> String {
+        let mut command = format!("tokenwire {name}");
+        for (flag, values) in self.iter().filter(|(flag, _)| *flag != "api-key") {
+            let values: Vec<_> = values
+                .iter()
+                .map(|value| masked(flag, &value.to_string_lossy(), secrets))
+                .collect();
+            let quoted = values.iter().map(|value| shlex::try_quote(value).unwrap_or_default());
+            if values.iter().any(|value| value.starts_with('-')) {
+                command.extend(quoted.map(|value| format!(" --{flag}={value}")));
+            } else {
+                command += &quoted.fold(format!(" --{flag}"), |words, value| words + " " + &value);
+            }
+        }
+        command
+    }
+}
+
+fn masked(flag: &str, value: &str, secrets: &Secrets) -> String {
+    let (name, _) = value.split_once('=').unwrap_or_default();
+    match flag {
+        "header" => format!("{name}={MASK}"),
+        "metadata" if is_secret(name) => format!("{name}={MASK}"),
+        "base-url" | "ip-list" | "host" | "endpoint" | "server-metrics" => masked_url(value),
+        "extra-body" => {
+            let mut body = serde_json::from_str(value).unwrap_or_default();
+            mask_fields(&mut body);
+            secrets.clean_text(body.to_string())
+        }
+        _ => secrets.clean_text(value.to_owned()),
+    }
+}
+
+fn is_secret(name: &str) -> bool {
+    SECRET_NAMES.iter().any(|secret| name.to_lowercase().contains(secret))
+}
+
+fn mask_fields(value: &mut Value) {
+    for (name, field) in value.as_object_mut().into_iter().flatten() {
+        if field.is_string() && is_secret(name) {
+            *field = MASK.into();
+        }
+        mask_fields(field);
+    }
+}
+
+fn masked_url(url: &str) -> String {
+    let (place, query) =
+        url.split_once('?').map_or((url, None), |(place, query)| (place, Some(query)));
+    let (scheme, rest) = place.split_at(place.find("://").map_or(0, |at| at + "://".len()));
+    let login_end = rest.split('/').next().and_then(|authority| authority.rfind('@'));
+    let pair = |pair: &str| match pair.split_once('=') {
+        Some(("api-version", _)) => pair.to_owned(),
+        Some((name, _)) => format!("{name}={MASK}"),
+        None => MASK.to_owned(),
+    };
+    let query =
+        query.map(|query| format!("?{}", query.split('&').map(pair).collect::<Vec<_>>().join("&")));
+    [scheme, &rest[login_end.map_or(0, |at| at + 1)..], &query.unwrap_or_default()].concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_command_repeats_the_run_without_its_secrets() {
+        let flags = r#"--base-url http://me:pw@h/v1?api-version=1&key=k1 --api-key k2 --header a=k3 b=k4 --top-k -1 --seed 3
+            --ignore-eos --no-ignore-eos --extra-body {"n":{"Api_Key":"k5"}} --label it's --goodput ttft:1 tpot:2"#;
+        let command = Words::parse(flags).unwrap().plan().unwrap().command.unwrap();
+        let expected = r#"tokenwire run --base-url http://h/v1?api-version=1&key=[redacted] --header a=[redacted] b=[redacted] --top-k=-1 --seed 3 --no-ignore-eos --extra-body {"n":{"Api_Key":"[redacted]"}} --label it's --goodput ttft:1 tpot:2"#;
+        assert_eq!(shlex::split(&command).unwrap().join(" "), expected);
+    }
+}

@@ -1,0 +1,171 @@
+//! Single figures by name, as in `ttft.p99`, and limits on them.
+
+use std::fmt;
+
+use super::{Metric, Unit};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Statistic {
+    Mean,
+    Median,
+    Percentile(f64),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Total {
+    Completed,
+    Failed,
+    Duration,
+    RequestThroughput,
+    RequestGoodput,
+    OutputThroughput,
+    TokenThroughput,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Figure {
+    Of(Metric, Statistic),
+    Total(Total),
+}
+
+const TOTALS: [(Total, &str); 7] = [
+    (Total::Completed, "completed"),
+    (Total::Failed, "failed"),
+    (Total::Duration, "duration"),
+    (Total::RequestThroughput, "request_throughput"),
+    (Total::RequestGoodput, "request_goodput"),
+    (Total::OutputThroughput, "output_throughput"),
+    (Total::TokenThroughput, "total_token_throughput"),
+];
+
+impl Statistic {
+    fn named(name: &str) -> Option<Self> {
+        match name {
+            "mean" => Some(Self::Mean),
+            "median" => Some(Self::Median),
+            _ => {
+                let percent = name.strip_prefix('p')?.parse().ok();
+                percent.filter(|percent| (0.0..=100.0).contains(percent)).map(Self::Percentile)
+            }
+        }
+    }
+}
+
+impl fmt::Display for Statistic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Mean => f.write_str("mean"),
+            Self::Median => f.write_str("median"),
+            Self::Percentile(percent) => write!(f, "p{percent}"),
+        }
+    }
+}
+
+impl Figure {
+    /// Takes `ttft.p99`, or a key of the result such as `p99_ttft_ms` or `output_throughput`.
+    pub fn named(name: &str) -> Option<Self> {
+        let name = name.trim().to_lowercase();
+        let of = |metric, statistic| {
+            Some(Self::Of(Metric::named(metric)?, Statistic::named(statistic)?))
+        };
+        let total =
+            TOTALS.into_iter().find(|(_, key)| *key == name).map(|(total, _)| Self::Total(total));
+        let dotted = || name.split_once('.').and_then(|(metric, statistic)| of(metric, statistic));
+        let keyed = || {
+            let (statistic, rest) = name.split_once('_')?;
+            of(rest.trim_end_matches("_ms").trim_end_matches("_s"), statistic)
+        };
+        total.or_else(dotted).or_else(keyed)
+    }
+
+    /// Its key in a result.
+    pub fn key(self) -> String {
+        match self {
+            Self::Of(metric, statistic) => {
+                format!("{statistic}_{}{}", metric.key(), metric.unit().key_ending())
+            }
+            Self::Total(_) => self.to_string(),
+        }
+    }
+
+    /// Its unit, if it is a time.
+    pub fn time_unit(self) -> Option<Unit> {
+        match self {
+            Self::Of(metric, _) => {
+                Some(metric.unit()).filter(|unit| matches!(unit, Unit::Millis | Unit::Seconds))
+            }
+            Self::Total(total) => (total == Total::Duration).then_some(Unit::Seconds),
+        }
+    }
+
+    pub fn is_better_when_higher(self) -> bool {
+        match self {
+            Self::Of(metric, _) => metric == Metric::DecodeSpeed,
+            Self::Total(total) => !matches!(total, Total::Failed | Total::Duration),
+        }
+    }
+}
+
+impl fmt::Display for Figure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Of(metric, statistic) => write!(f, "{}.{statistic}", metric.key()),
+            Self::Total(own) => f.write_str(
+                TOTALS.into_iter().find(|(total, _)| total == own).map_or("", |(_, key)| key),
+            ),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Relation {
+    Below,
+    AtMost,
+    Equal,
+    AtLeast,
+    Above,
+}
+
+/// A limit that a run's figure must keep.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Assertion {
+    /// As the user wrote it.
+    pub text: String,
+    pub figure: Figure,
+    pub relation: Relation,
+    /// In the figure's own unit.
+    pub limit: f64,
+}
+
+impl Assertion {
+    /// A figure that does not exist keeps no limit.
+    pub fn holds_for(&self, value: Option<f64>) -> bool {
+        value.is_some_and(|value| match self.relation {
+            Relation::Below => value < self.limit,
+            Relation::AtMost => value <= self.limit,
+            Relation::Equal => value == self.limit,
+            Relation::AtLeast => value >= self.limit,
+            Relation::Above => value > self.limit,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_figure_has_one_key_under_either_name() {
+        for (name, key) in [
+            ("TTFT.p99.9", "p99.9_ttft_ms"),
+            ("e2el_from_schedule.median", "median_e2el_from_schedule_ms"),
+            ("audio_underrun.mean", "mean_audio_underrun_s"),
+            ("decode_speed.p1", "p1_decode_speed"),
+            ("output_throughput", "output_throughput"),
+        ] {
+            assert_eq!(Figure::named(name).map(Figure::key).as_deref(), Some(key));
+            assert_eq!(Figure::named(name), Figure::named(key));
+        }
+        assert_eq!(["ttft", "ttft.p101", "ttft.pnan", ""].map(Figure::named), [None; 4]);
+    }
+}

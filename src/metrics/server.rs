@@ -1,0 +1,269 @@
+//! The server's own account of a run, from samples of its Prometheus metrics.
+
+use std::collections::BTreeMap;
+
+use crate::units::Nanos;
+use crate::wire::prometheus;
+
+/// Ending a name with `_sum` or `_count` selects that part of a histogram.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Series {
+    Waiting,
+    Running,
+    CacheUsage,
+    PrefixQueries,
+    PrefixHits,
+    Preemptions,
+    InputTokens,
+    OutputTokens,
+    Sum(Timing),
+    Count(Timing),
+    Drafts,
+    DraftTokens,
+    Accepted,
+    AcceptedAt(u16),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Timing {
+    Queue,
+    Ttft,
+    E2el,
+}
+
+fn series_of(sample: &prometheus::Sample<'_>) -> Option<Series> {
+    let timing = |name| match name {
+        "vllm:request_queue_time_seconds"
+        | "sglang:queue_time_seconds"
+        | "tgi_request_queue_duration" => Some(Timing::Queue),
+        "vllm:time_to_first_token_seconds" | "sglang:time_to_first_token_seconds" => {
+            Some(Timing::Ttft)
+        }
+        "vllm:e2e_request_latency_seconds"
+        | "sglang:e2e_request_latency_seconds"
+        | "tgi_request_duration" => Some(Timing::E2el),
+        _ => None,
+    };
+    Some(match sample.name {
+        "vllm:num_requests_waiting"
+        | "llamacpp:requests_deferred"
+        | "sglang:num_queue_reqs"
+        | "tgi_queue_size" => Series::Waiting,
+        "vllm:num_requests_running"
+        | "llamacpp:requests_processing"
+        | "sglang:num_running_reqs"
+        | "tgi_batch_current_size" => Series::Running,
+        "vllm:kv_cache_usage_perc" | "vllm:gpu_cache_usage_perc" | "sglang:token_usage" => {
+            Series::CacheUsage
+        }
+        "vllm:prefix_cache_queries_total" => Series::PrefixQueries,
+        "vllm:prefix_cache_hits_total" => Series::PrefixHits,
+        "vllm:num_preemptions_total" => Series::Preemptions,
+        "vllm:prompt_tokens_total"
+        | "llamacpp:prompt_tokens_total"
+        | "sglang:prompt_tokens_total" => Series::InputTokens,
+        "vllm:generation_tokens_total"
+        | "llamacpp:tokens_predicted_total"
+        | "sglang:generation_tokens_total" => Series::OutputTokens,
+        "vllm:spec_decode_num_drafts_total" => Series::Drafts,
+        "vllm:spec_decode_num_draft_tokens_total" => Series::DraftTokens,
+        "vllm:spec_decode_num_accepted_tokens_total" => Series::Accepted,
+        "vllm:spec_decode_num_accepted_tokens_per_pos_total" => {
+            Series::AcceptedAt(sample.label("position")?.parse().ok()?)
+        }
+        name => match name.rsplit_once('_')? {
+            (histogram, "sum") => Series::Sum(timing(histogram)?),
+            (histogram, "count") => Series::Count(timing(histogram)?),
+            _ => return None,
+        },
+    })
+}
+
+type Readings = BTreeMap<Series, f64>;
+
+/// Label sets and servers are added up, except for the cache's usage, where the fullest counts.
+fn join(readings: &mut Readings, series: Series, value: f64) {
+    let held = readings.entry(series).or_default();
+    *held = if series == Series::CacheUsage { held.max(value) } else { *held + value };
+}
+
+fn read(page: &str) -> Readings {
+    let mut readings = Readings::new();
+    for sample in prometheus::samples(page) {
+        series_of(&sample).into_iter().for_each(|series| join(&mut readings, series, sample.value));
+    }
+    readings
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Gauge {
+    pub mean: f64,
+    pub max: f64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Speculation {
+    pub drafts: u64,
+    pub draft_tokens: u64,
+    pub accepted_tokens: u64,
+    pub acceptance_percent: f64,
+    pub acceptance_length: f64,
+    pub accepted_by_position: Vec<f64>,
+}
+
+/// Each figure is absent unless the server has the metrics for it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ServerFigures {
+    /// Taken during the run.
+    pub samples: u64,
+    pub waiting: Option<Gauge>,
+    pub running: Option<Gauge>,
+    pub cache_usage: Option<Gauge>,
+    pub prefix_hit_share: Option<f64>,
+    pub preemptions: Option<u64>,
+    pub input_tokens: Option<u64>,
+    pub output_tokens: Option<u64>,
+    pub mean_queue_time: Option<Nanos>,
+    pub mean_ttft: Option<Nanos>,
+    pub mean_e2el: Option<Nanos>,
+    pub speculation: Option<Speculation>,
+}
+
+/// Is handed one page for each server: before the run, during it and after it.
+pub struct ServerWatch {
+    latest: Vec<Readings>,
+    growth: Readings,
+    gauges: BTreeMap<Series, Gauge>,
+    samples: u64,
+}
+
+impl ServerWatch {
+    /// `None` if no page has a metric that is known here.
+    pub fn begin(pages: &[String]) -> Option<Self> {
+        let latest: Vec<_> = pages.iter().map(|page| read(page)).collect();
+        let is_known = latest.iter().any(|readings| !readings.is_empty());
+        is_known.then(|| Self {
+            latest,
+            growth: Readings::new(),
+            gauges: BTreeMap::new(),
+            samples: 0,
+        })
+    }
+
+    pub fn handle_pages(&mut self, pages: &[String]) {
+        self.count_growth(pages);
+        self.samples += 1;
+        let mut levels = Readings::new();
+        self.latest.iter().flatten().for_each(|(series, value)| join(&mut levels, *series, *value));
+        for (series, level) in levels {
+            let gauge = self.gauges.entry(series).or_default();
+            *gauge = Gauge {
+                mean: gauge.mean + (level - gauge.mean) / self.samples as f64,
+                max: gauge.max.max(level),
+            };
+        }
+    }
+
+    fn count_growth(&mut self, pages: &[String]) {
+        for (latest, page) in self.latest.iter_mut().zip(pages) {
+            for (series, value) in read(page) {
+                let before = latest.insert(series, value).unwrap_or_default();
+                // A counter that fell was restarted from zero.
+                *self.growth.entry(series).or_default() +=
+                    if value < before { value } else { value - before };
+            }
+        }
+    }
+
+    /// Without the `last` pages the counters would be short, and so are left out.
+    pub fn conclude(mut self, last: Option<&[String]>) -> ServerFigures {
+        match last {
+            Some(pages) => self.count_growth(pages),
+            None => self.growth.clear(),
+        }
+        let gauge = |series| self.gauges.get(&series).copied();
+        let count = |series| self.growth.get(&series).map(|growth| growth.round() as u64);
+        let ratio = |of, to| {
+            Some(self.growth.get(&of)? / self.growth.get(&to)?).filter(|ratio| ratio.is_finite())
+        };
+        let mean =
+            |timing| ratio(Series::Sum(timing), Series::Count(timing)).map(Nanos::from_secs_f64);
+        let speculation = || {
+            Some(Speculation {
+                drafts: count(Series::Drafts)?,
+                draft_tokens: count(Series::DraftTokens)?,
+                accepted_tokens: count(Series::Accepted)?,
+                acceptance_percent: 100.0 * ratio(Series::Accepted, Series::DraftTokens)?,
+                acceptance_length: 1.0 + ratio(Series::Accepted, Series::Drafts)?,
+                accepted_by_position: (0..=u16::MAX)
+                    .map_while(|at| ratio(Series::AcceptedAt(at), Series::Drafts))
+                    .collect(),
+            })
+        };
+        ServerFigures {
+            samples: self.samples,
+            waiting: gauge(Series::Waiting),
+            running: gauge(Series::Running),
+            cache_usage: gauge(Series::CacheUsage),
+            prefix_hit_share: ratio(Series::PrefixHits, Series::PrefixQueries),
+            preemptions: count(Series::Preemptions),
+            input_tokens: count(Series::InputTokens),
+            output_tokens: count(Series::OutputTokens),
+            mean_queue_time: mean(Timing::Queue),
+            mean_ttft: mean(Timing::Ttft),
+            mean_e2el: mean(Timing::E2el),
+            speculation: speculation(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn counters_count_from_before_the_run_and_survive_a_restart() {
+        let page = |waiting: u32, tokens: u32| {
+            [format!(
+                "vllm:num_requests_waiting{{engine=\"0\"}} {waiting}\nvllm:num_requests_waiting{{engine=\"1\"}} 1\nvllm:generation_tokens_total {tokens}"
+            )]
+        };
+        let mut watch = ServerWatch::begin(&page(99, 1000)).unwrap();
+        watch.handle_pages(&page(1, 1200));
+        watch.handle_pages(&page(7, 30));
+        let figures = watch.conclude(Some(&page(99, 50)));
+        assert_eq!(
+            (figures.output_tokens, figures.waiting),
+            (Some(250), Some(Gauge { mean: 5.0, max: 8.0 }))
+        );
+        assert_eq!((figures.mean_ttft, figures.running), (None, None));
+        assert_eq!(ServerWatch::begin(&page(0, 0)).unwrap().conclude(None).output_tokens, None);
+    }
+
+    #[test]
+    fn speculation_follows_vllms_formulas() {
+        let names = [
+            "drafts_total",
+            "draft_tokens_total",
+            "accepted_tokens_total",
+            "accepted_tokens_per_pos_total{position=\"0\"}",
+            "accepted_tokens_per_pos_total{position=\"1\"}",
+        ];
+        let page = |counts: [u32; 5]| {
+            [names
+                .iter()
+                .zip(counts)
+                .map(|(name, count)| format!("vllm:spec_decode_num_{name} {count}\n"))
+                .collect()]
+        };
+        let conclude = |last| {
+            ServerWatch::begin(&page([5; 5])).unwrap().conclude(Some(&page(last))).speculation
+        };
+        let found = conclude([15, 25, 20, 14, 11]).unwrap();
+        assert_eq!(
+            (found.acceptance_percent, found.acceptance_length, found.accepted_by_position),
+            (75.0, 2.5, vec![0.9, 0.6])
+        );
+        assert_eq!(conclude([5; 5]), None);
+    }
+}

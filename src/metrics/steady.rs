@@ -1,0 +1,60 @@
+//! The figures of the stretch in which the load was whole: after it had built up, and before it
+//! began to drain.
+
+use std::ops::Range;
+
+use super::rows::{Ordered, Row};
+use super::timeline::Timeline;
+use super::{Distribution, Metric};
+use crate::units::{Instant, Nanos};
+
+#[derive(Clone, Debug)]
+pub struct Steady {
+    /// From the start of the schedule.
+    pub window: Range<Nanos>,
+    /// Successful requests that started in the window. The latencies are theirs.
+    pub requests: u64,
+    pub request_throughput: f64,
+    pub output_throughput: f64,
+    pub latencies: Vec<(Metric, Distribution)>,
+}
+
+impl Steady {
+    /// The window opens one median E2EL after the first start, and closes with the last start.
+    /// There is none unless it is at least that long again.
+    pub(super) fn of(
+        rows: &Ordered<Row>,
+        timeline: &Timeline,
+        origin: Instant,
+        percents: &[f64],
+    ) -> Option<Self> {
+        let lifetime =
+            Distribution::exact(rows.iter().filter_map(|row| row.sample(Metric::E2el)), &[])
+                .median?;
+        let starts = || rows.iter().filter_map(|row| Some(row.start()? - origin));
+        let (opens, closes, slice) =
+            (starts().min()? + lifetime, starts().max()?, timeline.slice().0);
+        let window =
+            Nanos(opens.0.checked_next_multiple_of(slice)?)..Nanos(closes.0 / slice * slice);
+        let seconds =
+            Some(window.end - window.start).filter(|span| *span > lifetime)?.as_secs_f64();
+
+        let successes = || rows.iter().filter(|row| row.succeeded());
+        let begun = || {
+            successes().filter(|row| row.start().is_some_and(|at| window.contains(&(at - origin))))
+        };
+        let latency = |metric| {
+            (metric, Distribution::exact(begun().filter_map(|row| row.sample(metric)), percents))
+        };
+        Some(Self {
+            requests: begun().count() as u64,
+            request_throughput: successes()
+                .filter(|row| window.contains(&(row.end() - origin)))
+                .count() as f64
+                / seconds,
+            output_throughput: timeline.tokens_in(&window).as_f64() / seconds,
+            latencies: [Metric::Ttft, Metric::Tpot, Metric::E2el].map(latency).into(),
+            window,
+        })
+    }
+}

@@ -1,0 +1,129 @@
+//! Decides whether a load is sustained: enough requests meet their limits, counted from the
+//! schedule, and the wait does not keep growing.
+
+use crate::facts::Facts;
+use crate::failure::FailureKind;
+use crate::metrics::{Distribution, Figures, GoodputLimits, Observer};
+use crate::record::Record;
+use crate::units::{Nanos, Origin};
+
+/// How many turns a conversation is taken to have at most, to stop a run early.
+const MANY_TURNS: u64 = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ruling {
+    Met,
+    Missed,
+    /// The limits held, but would not for long.
+    FallsBehind,
+    /// It missed, but the client's own lateness may be why.
+    ClientLate,
+}
+
+#[derive(Default)]
+pub struct Judge {
+    limits: GoodputLimits,
+    /// The share of requests that may miss.
+    allowance: f64,
+    /// The first requests of a closed loop all come at once, and are not judged.
+    opening: u64,
+    expected: u64,
+    judged: u64,
+    missed: u64,
+    /// Those that would have missed with a perfect client too.
+    surely_missed: u64,
+    longest_lag: Nanos,
+    /// Each scheduled request's due time, and its wait from then for its first token.
+    waits: Vec<(Nanos, Nanos)>,
+    is_scheduled: bool,
+}
+
+impl Judge {
+    pub fn new(limits: GoodputLimits, allowance: f64, opening: u64) -> Self {
+        Self { limits, allowance, opening, ..Self::default() }
+    }
+
+    pub fn share_met(&self) -> Option<f64> {
+        (self.judged > 0).then(|| (self.judged - self.missed) as f64 / self.judged as f64)
+    }
+
+    /// `most_slip` is the share by which the server may be slower than the schedule.
+    pub fn ruling(&self, most_slip: f64) -> Ruling {
+        let allowed =
+            self.allowed(if self.has_seen_enough() { self.expected } else { self.judged });
+        // Requests that were held up leave together, and then queue at the server.
+        let stalled = self.limits.tightest_wait().is_some_and(|limit| self.longest_lag > limit / 4);
+        match self.missed > allowed || self.judged == 0 {
+            true if self.missed > 0
+                && (self.surely_missed <= allowed || (stalled && self.is_scheduled)) =>
+            {
+                Ruling::ClientLate
+            }
+            true => Ruling::Missed,
+            false if self.slip() <= Some(most_slip) => Ruling::Met,
+            false
+                if self.longest_lag.as_secs_f64() > self.span().as_secs_f64() * most_slip / 2.0 =>
+            {
+                Ruling::ClientLate
+            }
+            false => Ruling::FallsBehind,
+        }
+    }
+
+    fn allowed(&self, of: u64) -> u64 {
+        (of as f64 * self.allowance + 1e-6) as u64
+    }
+
+    fn span(&self) -> Nanos {
+        let dues = || self.waits.iter().map(|(due, _)| *due);
+        dues().max().unwrap_or_default() - dues().min().unwrap_or_default()
+    }
+
+    /// How fast the median wait grew from the second quarter to the last, in seconds a second.
+    fn slip(&self) -> Option<f64> {
+        let mut waits = self.waits.clone();
+        waits.sort_unstable();
+        let medians = |nth: usize| {
+            let quarter = &waits[nth * waits.len() / 4..(nth + 1) * waits.len() / 4];
+            let wait = Distribution::exact(quarter.iter().map(|(_, wait)| *wait), &[]).median?;
+            Some((quarter.get(quarter.len() / 2)?.0, wait))
+        };
+        let (early, late) = (medians(1)?, medians(3)?);
+        Some((late.1 - early.1).as_secs_f64() / (late.0 - early.0).as_secs_f64())
+            .filter(|slip| slip.is_finite())
+    }
+}
+
+impl Observer for Judge {
+    fn handle_start(&mut self, _: Origin, facts: &Facts) {
+        let turns = if facts.is_multi_turn { MANY_TURNS } else { 1 };
+        self.expected =
+            facts.requests.map_or(u64::MAX, |count| count.saturating_sub(self.opening) * turns);
+        self.is_scheduled = facts.is_scheduled();
+    }
+
+    fn handle_record(&mut self, record: &Record, figures: &Figures) {
+        let was_cut = record
+            .failure
+            .as_ref()
+            .is_some_and(|failure| failure.kind() == FailureKind::Interrupted);
+        if was_cut || record.tags.sample < self.opening {
+            return;
+        }
+        let (waited, lag) = (figures.queue_time.unwrap_or_default(), record.sending.send_lag);
+        let misses =
+            |waited| u64::from(record.failure.is_some() || !figures.meets(&self.limits, waited));
+        let (missed, surely_missed) = (misses(waited), misses(waited - lag));
+        self.judged += 1;
+        self.missed += missed;
+        self.surely_missed += surely_missed;
+        self.longest_lag = self.longest_lag.max(lag);
+        let first_token = figures.ttft.or(figures.e2el).filter(|_| self.is_scheduled);
+        self.waits
+            .extend(first_token.map(|first_token| (record.sending.due.0, waited + first_token)));
+    }
+
+    fn has_seen_enough(&self) -> bool {
+        self.missed > self.allowed(self.expected)
+    }
+}

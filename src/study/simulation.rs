@@ -1,0 +1,187 @@
+//! The studies against simulated servers, on a virtual clock.
+
+use std::convert::Infallible;
+
+use rand::rngs::Xoshiro256PlusPlus as Rng;
+use rand::{RngExt, SeedableRng};
+use rand_distr::{Exp1, StandardNormal};
+use serde_json::{Value, json};
+
+use super::capacity::{Capacity, Goal, Ruling, Search};
+use super::compare::{Change, Side, Verdict};
+use super::{Measured, Point, Runner};
+use crate::facts::Facts;
+use crate::metrics::{Figure, Figures, GoodputLimits, Observer};
+use crate::plan::Pace;
+use crate::record::Record;
+use crate::saved::SavedResult;
+use crate::units::{Instant, Nanos, Origin, Tokens};
+use crate::workload::Rate;
+
+fn result(object: Value) -> SavedResult {
+    SavedResult(object.as_object().unwrap().clone())
+}
+
+/// Serves each request in 100 ms, first come first served, with the first token after 20 ms.
+struct Slots {
+    count: usize,
+    /// The client sends no faster than this.
+    client_rate: f64,
+}
+
+impl Runner for Slots {
+    type Error = Infallible;
+
+    fn measure(
+        &mut self,
+        point: &Point,
+        observer: &mut dyn Observer,
+    ) -> Result<Measured, Infallible> {
+        let setting = |name| {
+            point
+                .settings
+                .iter()
+                .find(|(flag, _)| flag == name)
+                .map(|(_, value)| value.parse::<f64>().unwrap())
+        };
+        let (rate, count) = (setting("request-rate"), setting("num-prompts").unwrap() as usize);
+        let pace = rate.map_or(Pace::Unpaced, |rate| Pace::Rate(Rate(rate)));
+        observer.handle_start(
+            Origin::default(),
+            &Facts { requests: Some(count as u64), pace, ..Facts::default() },
+        );
+        let mut ends = Vec::new();
+        while ends.len() < count && !observer.has_seen_enough() {
+            let nth = ends.len();
+            let end_before =
+                |back: usize| nth.checked_sub(back).map_or(0.0, |earlier| ends[earlier]);
+            let due = rate.map_or_else(
+                || end_before(setting("max-concurrency").unwrap() as usize),
+                |rate| nth as f64 / rate,
+            );
+            let sent = due.max(nth as f64 / self.client_rate);
+            let taken = sent.max(end_before(self.count));
+            let mut record = Record::default();
+            (record.tags.sample, record.sending.due) =
+                (nth as u64, Instant(Nanos::from_secs_f64(due)));
+            record.sending.send_lag = Nanos::from_secs_f64(sent - due);
+            let figures = Figures {
+                output: Tokens(9),
+                ttft: Some(Nanos::from_secs_f64(taken + 0.02 - sent)),
+                tpot: Some(Nanos::from_millis(10)),
+                queue_time: Some(record.sending.send_lag),
+                ..Figures::of(&record, None, &|_| None)
+            };
+            observer.handle_record(&record, &figures);
+            ends.push(taken + 0.1);
+        }
+        Ok(Measured { result: result(json!({ "median_e2el_ms": 100.0 })), file: None })
+    }
+}
+
+fn search(mut server: Slots, search: Search, ttft: Option<u64>, tpot: u64) -> Capacity {
+    let limits = GoodputLimits {
+        ttft: ttft.map(Nanos::from_millis),
+        tpot: Some(Nanos::from_millis(tpot)),
+        e2el: None,
+    };
+    let mut capacity = Capacity::new(Goal { search, limits, attainment: 0.99, ..Goal::default() });
+    capacity.run(&mut server).unwrap();
+    capacity
+}
+
+#[test]
+fn the_bracket_is_within_five_percent_of_slots_over_service_time() {
+    for count in [1, 3, 8, 100] {
+        for ttft in [Some(50), Some(200), Some(60_000), None] {
+            let found = search(Slots { count, client_rate: f64::INFINITY }, Search::Rate, ttft, 30);
+            let [low, high] =
+                [found.low, found.high.unwrap()].map(|rate| rate / (count as f64 * 10.0));
+            assert!(0.95 < low && low < high && high < 1.05, "{count} {ttft:?}: {low} to {high}");
+        }
+    }
+}
+
+#[test]
+fn concurrency_is_found_exactly() {
+    // Up to twice the slots, a request waits for one other at most.
+    let found =
+        search(Slots { count: 6, client_rate: f64::INFINITY }, Search::Concurrency, Some(150), 30);
+    assert_eq!((found.low, found.high), (12.0, Some(13.0)));
+}
+
+#[test]
+fn limits_that_a_lone_request_misses_end_the_search_at_once() {
+    let found = search(Slots { count: 6, client_rate: f64::INFINITY }, Search::Rate, None, 5);
+    assert_eq!((found.low, found.high, found.trials.len()), (0.0, None, 1));
+}
+
+#[test]
+fn a_slow_client_is_not_taken_for_the_servers_capacity() {
+    let found = search(Slots { count: 100, client_rate: 300.0 }, Search::Rate, Some(200), 30);
+    assert!(
+        found.high.is_none() && (found.low / 300.0 - 1.0).abs() < 0.05,
+        "{} {:?}",
+        found.low,
+        found.high
+    );
+    assert!(
+        found.trials.iter().all(|trial| matches!(trial.ruling, Ruling::Met | Ruling::ClientLate))
+    );
+}
+
+/// Latencies that drift together, as those of one batch do.
+fn drifting(rng: &mut Rng) -> Vec<f64> {
+    let mut level: f64 = rng.sample(StandardNormal);
+    let mut next = || {
+        level = 0.9 * level + 0.19_f64.sqrt() * rng.sample::<f64, _>(StandardNormal);
+        0.1 * (0.1 * level).exp()
+    };
+    (0..1000).map(|_| next()).collect()
+}
+
+/// Times in an M/M/1 queue at 70% load: skewed, and strongly correlated.
+fn queueing(rng: &mut Rng) -> Vec<f64> {
+    let mut stay = 0.0_f64;
+    let mut next = || {
+        stay = (stay - rng.sample::<f64, _>(Exp1) / 0.7).max(0.0) + rng.sample::<f64, _>(Exp1);
+        stay
+    };
+    (0..1000).map(|_| next()).collect()
+}
+
+/// The share of pairs of runs in which each figure is called changed.
+fn alarms(latencies: fn(&mut Rng) -> Vec<f64>, shift: f64) -> [f64; 3] {
+    const PAIRS: u32 = 300;
+    let (mut rng, mut alarms) = (Rng::seed_from_u64(5), [0.0; 3]);
+    for _ in 0..PAIRS {
+        let sides = [1.0, shift].map(|factor| {
+            let latencies: Vec<_> =
+                latencies(&mut rng).iter().map(|seconds| seconds * factor).collect();
+            Side {
+                result: result(json!({ "completed": latencies.len(), "latencies": latencies })),
+                summary: None,
+            }
+        });
+        for (name, alarms) in ["e2el.mean", "e2el.median", "e2el.p99"].into_iter().zip(&mut alarms)
+        {
+            let change = Change::of(Figure::named(name).unwrap(), &sides).unwrap();
+            *alarms += f64::from(change.verdict() != Verdict::Same) / f64::from(PAIRS);
+        }
+    }
+    println!("mean, median, P99: {alarms:.3?}");
+    alarms
+}
+
+#[test]
+fn like_runs_seldom_raise_an_alarm_though_their_requests_are_correlated() {
+    for model in [drifting, queueing] {
+        assert!(alarms(model, 1.0).iter().all(|share| *share <= 0.05));
+    }
+}
+
+#[test]
+fn a_shift_of_ten_percent_is_found() {
+    let [mean, median, _] = alarms(drifting, 1.1);
+    assert!(mean > 0.9 && median > 0.9);
+}

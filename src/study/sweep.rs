@@ -1,0 +1,197 @@
+//! A grid of runs: the mean of each figure over its repeats, and the knee of each series.
+
+use std::collections::BTreeMap;
+
+use super::{Measured, Point, Runner, Setting};
+use crate::metrics::{Estimate, Figure, Metric, Statistic, Total};
+
+pub const MAX_CELLS: usize = 10_000;
+/// The flags that set the load. The first of them that varies is the one that has a knee.
+const LOADS: [&str; 2] = ["max-concurrency", "request-rate"];
+/// Past a knee, throughput over latency must fall to this share of its peak.
+const FALL: f64 = 0.95;
+
+/// A flag and its values.
+pub type Axis = (String, Vec<String>);
+
+#[derive(Debug, thiserror::Error)]
+pub enum GridError {
+    #[error(
+        "--paired needs lists of one length, but --{0} has {1} values and --{2} has {3}. Give each as many, or just one"
+    )]
+    Unpaired(String, usize, String, usize),
+    #[error("the lists make more than {MAX_CELLS} points. Shorten them, or add --paired")]
+    TooMany,
+}
+
+#[derive(Default)]
+pub struct Cell {
+    pub settings: Vec<Setting>,
+    pub repeats: Vec<Measured>,
+}
+
+pub struct Sweep {
+    pub cells: Vec<Cell>,
+    /// The flags that have several values.
+    pub varied: Vec<String>,
+    is_paired: bool,
+}
+
+impl Sweep {
+    pub fn new(axes: &[Axis], is_paired: bool) -> Result<Self, GridError> {
+        let lists: Vec<_> = axes.iter().filter(|(_, values)| values.len() > 1).collect();
+        let count = match lists.array_windows().find(|[a, b]| is_paired && a.1.len() != b.1.len()) {
+            Some([a, b]) => {
+                return Err(GridError::Unpaired(a.0.clone(), a.1.len(), b.0.clone(), b.1.len()));
+            }
+            None if is_paired => lists.first().map_or(1, |(_, values)| values.len()),
+            None => lists.iter().fold(1, |count, (_, values)| values.len().saturating_mul(count)),
+        };
+        if count > MAX_CELLS {
+            return Err(GridError::TooMany);
+        }
+        let cell = |nth: usize| {
+            let mut stride = count;
+            let setting = |(flag, values): &Axis| {
+                stride = if is_paired { 1 } else { stride / values.len().max(1) };
+                Some((flag.clone(), values.get((nth / stride).checked_rem(values.len())?)?.clone()))
+            };
+            Cell { settings: axes.iter().filter_map(setting).collect(), repeats: Vec::new() }
+        };
+        let varied = lists.iter().map(|(flag, _)| flag.clone()).collect();
+        Ok(Self { cells: (0..count).map(cell).collect(), varied, is_paired })
+    }
+
+    /// Repeats go round all cells in turn, so that a drift of the server falls on all alike.
+    pub fn run<R: Runner>(&mut self, repeats: u64, runner: &mut R) -> Result<(), R::Error> {
+        for repeat in 1..=repeats {
+            for (cell, nth) in self.cells.iter_mut().zip(1..) {
+                let name = if repeats > 1 {
+                    format!("point-{nth}-repeat-{repeat}")
+                } else {
+                    format!("point-{nth}")
+                };
+                cell.repeats.push(runner.measure(
+                    &Point { name: Some(name), settings: cell.settings.clone() },
+                    &mut (),
+                )?);
+            }
+        }
+        Ok(())
+    }
+
+    /// The measured cells that differ only in load, by rising load, under the settings that they share.
+    pub fn series(&self) -> BTreeMap<Vec<Setting>, Vec<usize>> {
+        let load = LOADS.into_iter().find(|flag| self.varied.iter().any(|varied| varied == flag));
+        let goes_with_load =
+            |flag: &str| Some(flag) == load || (self.is_paired && !flag.ends_with("-len"));
+        let mut series = BTreeMap::<_, Vec<_>>::new();
+        for (nth, cell) in
+            self.cells.iter().enumerate().filter(|(_, cell)| !cell.repeats.is_empty())
+        {
+            let shared = cell.settings.iter().filter(|(flag, _)| {
+                load.is_some() && self.varied.contains(flag) && !goes_with_load(flag)
+            });
+            series.entry(shared.cloned().collect()).or_default().push(nth);
+        }
+        let load_of = |nth: &usize| {
+            self.cells[*nth]
+                .settings
+                .iter()
+                .find(|(flag, _)| Some(flag.as_str()) == load)
+                .and_then(|(_, value)| value.parse().ok())
+                .unwrap_or(0.0)
+        };
+        series
+            .values_mut()
+            .for_each(|cells| cells.sort_by(|a, b| f64::total_cmp(&load_of(a), &load_of(b))));
+        series
+    }
+
+    /// In each series, the cell with the most throughput for its latency, if more load lowers that.
+    pub fn knees(&self) -> Vec<usize> {
+        let knee = |cells: Vec<usize>| {
+            let power = |nth: &usize| self.cells[*nth].power().unwrap_or_default();
+            let best = *cells.iter().max_by(|a, b| power(a).total_cmp(&power(b)))?;
+            (power(cells.last()?) < FALL * power(&best)).then_some(best)
+        };
+        self.series().into_values().filter(|_| self.varies_load()).filter_map(knee).collect()
+    }
+
+    pub fn varies_load(&self) -> bool {
+        self.varied.iter().any(|flag| LOADS.contains(&flag.as_str()))
+    }
+}
+
+impl Cell {
+    pub fn total(&self, figure: Figure) -> f64 {
+        self.values(figure).iter().sum()
+    }
+
+    pub fn mean(&self, figure: Figure) -> Option<f64> {
+        Some(self.total(figure) / self.values(figure).len() as f64).filter(|mean| mean.is_finite())
+    }
+
+    pub fn interval(&self, figure: Figure) -> Option<Estimate> {
+        Estimate::of_repeats(&self.values(figure))
+    }
+
+    /// Counted from the schedule, if there is one.
+    pub fn mean_latency(&self) -> Option<f64> {
+        [Metric::E2elFromSchedule, Metric::E2el]
+            .into_iter()
+            .find_map(|metric| self.mean(Figure::Of(metric, Statistic::Mean)))
+    }
+
+    fn power(&self) -> Option<f64> {
+        Some(self.mean(Figure::Total(Total::RequestThroughput))? / self.mean_latency()?)
+    }
+
+    fn values(&self, figure: Figure) -> Vec<f64> {
+        self.repeats.iter().filter_map(|measured| measured.result.figure(figure)).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::saved::SavedResult;
+
+    fn sweep(axes: &[(&str, &str)], is_paired: bool) -> Result<Sweep, GridError> {
+        let axis = |(flag, values): &(&str, &str)| {
+            ((*flag).to_owned(), values.split(',').map(str::to_owned).collect())
+        };
+        Sweep::new(&axes.iter().map(axis).collect::<Vec<_>>(), is_paired)
+    }
+
+    #[test]
+    fn lists_are_crossed_or_paired() {
+        let cells = |is_paired| {
+            let cells = sweep(&[("a", "1,2"), ("b", "x"), ("c", "3,4")], is_paired).unwrap().cells;
+            cells
+                .into_iter()
+                .map(|cell| cell.settings.into_iter().map(|(_, value)| value).collect())
+                .collect::<Vec<String>>()
+        };
+        assert_eq!(cells(false), ["1x3", "1x4", "2x3", "2x4"]);
+        assert_eq!(cells(true), ["1x3", "2x4"]);
+        assert!(sweep(&[("a", "1,2"), ("b", "1,2,3")], true).is_err());
+    }
+
+    #[test]
+    fn each_series_has_its_knee_where_the_slots_run_out() {
+        let mut sweep =
+            sweep(&[("input-len", "4,2,99"), ("max-concurrency", "8,1,2,4")], false).unwrap();
+        for cell in &mut sweep.cells {
+            let [slots, load] = [0, 1].map(|nth| cell.settings[nth].1.parse::<f64>().unwrap());
+            let result = json!({ "request_throughput": load.min(slots), "mean_e2el_ms": (load / slots).max(1.0) });
+            cell.repeats.push(Measured {
+                result: SavedResult(result.as_object().unwrap().clone()),
+                file: None,
+            });
+        }
+        assert_eq!(sweep.knees(), [6, 3]);
+    }
+}
