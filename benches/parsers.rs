@@ -79,3 +79,21 @@ fn whole_reply_by_comparison(bencher: Bencher) {
 fn whole_reply_by_json_parse(bencher: Bencher) {
     per_event(bencher, &chunks(true), read_reply);
 }
+
+/// Its time must grow in step with its size.
+#[divan::bench(args = [1, 4, 16], sample_count = 10)]
+fn one_event_of_mebibytes_in_pieces_of_64_bytes(bencher: Bencher, mebibytes: usize) {
+    let event =
+        format!("data: {{\"choices\":[{{\"text\":\"{}\"}}]}}\n\n", "x".repeat(mebibytes << 20));
+    let frame =
+        |piece: &[u8]| [format!("{:x}\r\n", piece.len()).as_bytes(), piece, b"\r\n"].concat();
+    let body: Vec<_> = event.as_bytes().chunks(58).flat_map(frame).collect();
+    bencher.bench(|| {
+        let mut reader = ReplyReader::new(DIALECTS[0], Tokens(1));
+        [HEAD]
+            .into_iter()
+            .chain(body.chunks(64))
+            .for_each(|piece| reader.handle_bytes(piece, Arrival::default()));
+        assert!(reader.has_tokens());
+    });
+}

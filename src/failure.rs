@@ -17,6 +17,8 @@ pub enum FailureKind {
     Malformed,
     TooLarge,
     Timeout,
+    /// The client's own system had no port, file or memory for a socket.
+    Client,
     /// Cut by the client because the run was stopped. Counted apart from the failures.
     Interrupted,
 }
@@ -34,6 +36,13 @@ pub struct Failure {
     pub class: FailureClass,
     /// The server's own words where it gave any.
     pub message: String,
+}
+
+impl FailureClass {
+    /// The server said that it is too busy.
+    pub fn is_throttling(self) -> bool {
+        matches!(self.status, Some(429 | 503))
+    }
 }
 
 impl Failure {
@@ -61,6 +70,7 @@ impl fmt::Display for FailureClass {
             FailureKind::Malformed => "malformed",
             FailureKind::TooLarge => "too large",
             FailureKind::Timeout => "timeout",
+            FailureKind::Client => "client",
             FailureKind::Interrupted => "interrupted",
         })?;
         self.status.map_or(Ok(()), |code| write!(f, " {code}"))

@@ -15,6 +15,7 @@ mod loop_stats;
 mod metrics;
 mod mock;
 mod plan;
+mod proxy;
 mod record;
 mod report;
 mod run;
@@ -32,8 +33,9 @@ mod workload;
 /// For this crate's own tests, benchmarks and fuzz targets. It may change in any release.
 #[doc(hidden)]
 pub mod unstable {
-    pub use crate::api::{Arrival, DIALECTS, Dialect, ReplyReader, Stage};
+    pub use crate::api::{Arrival, DIALECTS, Dialect, Limits, ReplyReader, Stage};
     pub use crate::failure::{Failure, FailureKind};
     pub use crate::record::{AudioData, Reply, Stamp};
-    pub use crate::units::{Instant, Nanos, Tokens};
+    pub use crate::units::{ByteCount, Instant, Nanos, Tokens};
+    pub use crate::workload::read_every_way;
 }

@@ -18,6 +18,8 @@ pub struct LoopStats {
     pub longest_stall: Nanos,
     /// Requests were held back because the aggregator had fallen behind.
     pub held_for_aggregator: bool,
+    /// The server was found to close each connection after one reply, unannounced.
+    pub gave_up_reuse: bool,
 }
 
 impl Default for LoopStats {
@@ -31,6 +33,7 @@ impl Default for LoopStats {
             load: None,
             longest_stall: Nanos::ZERO,
             held_for_aggregator: false,
+            gave_up_reuse: false,
         }
     }
 }
@@ -64,6 +67,7 @@ impl LoopStats {
         self.load = self.load.into_iter().chain(other.load).reduce(f64::max);
         self.longest_stall = self.longest_stall.max(other.longest_stall);
         self.held_for_aggregator |= other.held_for_aggregator;
+        self.gave_up_reuse |= other.gave_up_reuse;
         self
     }
 }

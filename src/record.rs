@@ -251,6 +251,8 @@ pub struct Sending {
     pub setup: Option<Setup>,
     pub replays: u32,
     pub retries: u32,
+    /// How many of its attempts got status 429 or 503.
+    pub throttled: u32,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

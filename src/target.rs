@@ -1,11 +1,12 @@
 //! The server under test: its address, its paths and the headers that it is sent.
 
-use base64::Engine as _;
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::percent_decode_str;
 
 use crate::api::Dialect;
+use crate::proxy::{Proxy, ProxyError, basic_authorization};
 use crate::secrets::Secrets;
+use crate::wire::request::HeadTemplate;
 
 const AZURE_DOMAINS: [&str; 6] = [
     "openai.azure.com",
@@ -37,6 +38,8 @@ pub enum TargetError {
         "the API key holds a line break or another control character. Check --api-key and OPENAI_API_KEY"
     )]
     Key,
+    #[error(transparent)]
+    Proxy(#[from] ProxyError),
 }
 
 #[derive(Clone)]
@@ -45,6 +48,7 @@ pub struct Target {
     /// Without brackets, if it is an IPv6 address.
     pub host: String,
     pub port: u16,
+    pub proxy: Option<Proxy>,
     pub headers: HeaderMap,
     pub secrets: Secrets,
     /// The path and query that requests are posted to.
@@ -84,6 +88,7 @@ impl Target {
             is_tls,
             host: host.trim_matches(['[', ']']).to_owned(),
             port,
+            proxy: None,
             headers: HeaderMap::new(),
             secrets: Secrets::default(),
             endpoint: String::new(),
@@ -211,14 +216,37 @@ impl Target {
         }
         if !self.login.is_empty() {
             let login = percent_decode_str(&self.login).decode_utf8_lossy().into_owned();
-            let basic =
-                format!("Basic {}", base64::engine::general_purpose::STANDARD.encode(&*login));
-            self.secrets.add(&basic);
-            self.secrets.add(login.split_once(':').map_or(&login, |(_, password)| password));
+            let basic = self.hide_login(&login);
             self.headers.insert(header::AUTHORIZATION, value(&basic, TargetError::Url)?);
         }
         self.headers.extend(user_headers);
         Ok(())
+    }
+
+    /// Takes the proxy that the environment names. Without TLS, requests go to it as they are.
+    pub fn set_proxy(&mut self) -> Result<(), TargetError> {
+        self.proxy =
+            Proxy::for_server(self.is_tls, &self.host, self.port, |name| std::env::var(name).ok())?;
+        if let Some(login) = self.proxy.as_ref().and_then(|proxy| proxy.login.clone()) {
+            let basic =
+                HeaderValue::try_from(self.hide_login(&login)).ok().filter(|_| !self.is_tls);
+            self.headers.extend(basic.map(|basic| (header::PROXY_AUTHORIZATION, basic)));
+        }
+        Ok(())
+    }
+
+    pub fn head(&self, method: &http::Method, path: &str) -> HeadTemplate {
+        let origin =
+            if self.proxy.is_some() && !self.is_tls { self.origin() } else { String::new() };
+        HeadTemplate::new(method, &(origin + path), &self.headers)
+    }
+
+    /// Returns its header's value.
+    fn hide_login(&mut self, login: &str) -> String {
+        let basic = basic_authorization(login);
+        self.secrets.add(&basic);
+        self.secrets.add(login.split_once(':').map_or(login, |(_, password)| password));
+        basic
     }
 
     fn is_azure(&self) -> bool {

@@ -142,6 +142,27 @@ impl fmt::Display for Tokens {
     }
 }
 
+/// A number of bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ByteCount(pub u64);
+
+impl ByteCount {
+    pub fn as_usize(self) -> usize {
+        usize::try_from(self.0).unwrap_or(usize::MAX)
+    }
+}
+
+impl fmt::Display for ByteCount {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let units = [(30, "GiB"), (20, "MiB"), (10, "KiB")];
+        let (shift, unit) = units
+            .into_iter()
+            .find(|(shift, _)| self.0.trailing_zeros() >= *shift)
+            .unwrap_or((0, "bytes"));
+        write!(f, "{} {unit}", self.0 >> shift)
+    }
+}
+
 macro_rules! saturating_arithmetic {
     ($($quantity:ident),*) => {$(
         impl Add for $quantity {

@@ -325,7 +325,7 @@ proptest! {
         ),
     ) {
         let decode = Dialect::named(backend).unwrap().decode;
-        let [mut fast, mut general] = [(); 2].map(|()| Events::new(decode, Tokens(1)));
+        let [mut fast, mut general] = [(); 2].map(|()| Events::new(decode, Tokens(1), super::Limits::USUAL));
         for (now, (shape, text, name)) in (0..).zip(events) {
             let data = shape.get(shapes).replace('@', TEXTS[text]);
             let item = Item::Event { name: name.as_bytes(), data: data.as_bytes() };

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::delta::{Channel, Decode, Delta, Uncached};
 use super::repeat::Pattern;
 use super::restated::Restated;
-use super::{errors, timings};
+use super::{Limits, errors, timings};
 use crate::failure::{Failure, FailureKind};
 use crate::record::{AudioData, AudioPacket, Burst, Reply, Stamp, Usage};
 use crate::units::Tokens;
@@ -29,11 +29,15 @@ pub struct Events {
     uncached: Uncached,
     pattern: Pattern,
     pub decode: Decode,
+    pub limits: Limits,
+    /// Off only to check the fast path against the general one.
+    pub learns_patterns: bool,
+    token_events: u64,
     expected: Tokens,
 }
 
 impl Events {
-    pub fn new(decode: Decode, expected: Tokens) -> Self {
+    pub fn new(decode: Decode, expected: Tokens, limits: Limits) -> Self {
         Self {
             reply: Reply::default(),
             ended: false,
@@ -44,6 +48,9 @@ impl Events {
             uncached: Uncached::default(),
             pattern: Pattern::default(),
             decode,
+            limits,
+            learns_patterns: true,
+            token_events: 0,
             expected,
         }
     }
@@ -73,8 +80,7 @@ impl Events {
             && let Some((channel, text)) = self.pattern.text_of(data)
         {
             self.add_text(channel, text, stamp);
-            self.add_token_event(stamp, Tokens::ZERO);
-            return Ok(());
+            return self.add_token_event(stamp, Tokens::ZERO);
         }
         self.handle_any_item(item, stamp)
     }
@@ -96,7 +102,9 @@ impl Events {
                 }
                 let json = text(data);
                 let delta = self.decode(&json, stamp)?;
-                if let Cow::Borrowed(json) = json {
+                if let Cow::Borrowed(json) = json
+                    && self.learns_patterns
+                {
                     self.pattern.learn(json, &delta);
                 }
                 let is_token = self.is_token_event(&delta);
@@ -142,6 +150,7 @@ impl Events {
 
     fn decode<'a>(&mut self, json: &'a str, stamp: Stamp) -> Result<Delta<'a>, Failure> {
         self.reply.first_event.get_or_insert(stamp.at);
+        self.limits.check_depth(json.as_bytes())?;
         (self.decode)(json).map_err(|error| {
             let message = format!("cannot decode an event ({error}): {}", quote(json.as_bytes()));
             Failure::new(FailureKind::Malformed, message)
@@ -183,7 +192,7 @@ impl Events {
         }
         self.add_timings(&delta, is_token);
         if is_token {
-            self.add_token_event(stamp, delta.usage.output.unwrap_or_default());
+            self.add_token_event(stamp, delta.usage.output.unwrap_or_default())?;
         }
         self.add_usage(&delta);
         let reply = &mut self.reply;
@@ -246,7 +255,11 @@ impl Events {
     }
 
     #[inline]
-    fn add_token_event(&mut self, stamp: Stamp, tokens_so_far: Tokens) {
+    fn add_token_event(&mut self, stamp: Stamp, tokens_so_far: Tokens) -> Result<(), Failure> {
+        self.token_events += 1;
+        if self.token_events > self.limits.token_events {
+            return Err(self.limits.token_events_failure());
+        }
         self.last_was_token = true;
         // Output after a finish reason belongs to another choice, which has yet to finish.
         self.reply.finish = None;
@@ -263,6 +276,7 @@ impl Events {
                 bursts.push(Burst { stamp, events: 1, tokens_so_far, last_is_exact: false });
             }
         }
+        Ok(())
     }
 }
 

@@ -15,6 +15,7 @@ mod embeddings;
 mod errors;
 mod events;
 mod json;
+mod limits;
 mod llama_cpp;
 mod ollama;
 mod omni;
@@ -37,6 +38,7 @@ mod vocabulary;
 
 pub use body::{BodyOptions, LimitField};
 pub use errors::status_failure;
+pub use limits::Limits;
 pub use prompt::{Ask, Input, Message, Output, Prompt, Text};
 pub use reader::{Arrival, ReplyReader, Stage};
 
@@ -142,6 +144,10 @@ impl Dialect {
     /// Whether a body can ask the server to go on past the end-of-sequence token.
     pub fn can_ignore_eos(&self) -> bool {
         self.vocabulary.features.contains(&Feature::IgnoreEos)
+    }
+
+    pub fn usual_limits(&self) -> Limits {
+        if std::ptr::eq(self, &sglang::DIALECT) { Limits::RESTATING } else { Limits::USUAL }
     }
 
     pub fn write_body(&self, body: &mut Body, options: &BodyOptions, ask: &Ask<'_>) {

@@ -6,17 +6,15 @@
 use super::errors::status_failure;
 use super::events::Events;
 use super::pcm::Pcm;
-use super::{Dialect, Format};
+use super::{Dialect, Format, Limits};
 use crate::failure::{Failure, FailureKind};
 use crate::record::{Reply, Stamp};
 use crate::units::{Instant, Tokens};
-use crate::wire::head::{Coding, Head};
+use crate::wire::head::{Coding, Head, RetryAfter};
 use crate::wire::response::{self, Part};
 use crate::wire::sse::Item;
 use crate::wire::{inflate, ndjson, sse};
 
-const MAX_EVENT_BYTES: usize = 64 << 20;
-const MAX_REPLY_BYTES: u64 = 4 << 30;
 const MAX_ERROR_BODY_BYTES: usize = 64 << 10;
 
 /// When the bytes of one read came.
@@ -56,6 +54,9 @@ pub struct ReplyReader {
     inflater: Option<Box<inflate::Decoder>>,
     body: BodyReader,
     head: Option<Head>,
+    /// How many more bytes may come, and how many may be decompressed.
+    room: usize,
+    inflated_room: usize,
     failure: Option<Failure>,
     draining_since: Option<Instant>,
     is_broken: bool,
@@ -67,26 +68,30 @@ struct BodyReader {
     content: Content,
     sse: sse::Decoder,
     events: Events,
-    bytes: u64,
     latest: Stamp,
 }
 
 impl ReplyReader {
     pub fn new(dialect: &Dialect, expected: Tokens) -> Self {
+        Self::with_limits(dialect, expected, dialect.usual_limits())
+    }
+
+    pub fn with_limits(dialect: &Dialect, expected: Tokens, limits: Limits) -> Self {
         let body = BodyReader {
             format: dialect.format,
             content: match dialect.format {
-                Format::Lines => Content::Lines(ndjson::Decoder::new(MAX_EVENT_BYTES)),
+                Format::Lines => Content::Lines(ndjson::Decoder::new(limits.event.as_usize())),
                 Format::Pcm => Content::Pcm(Pcm::default()),
                 _ => Content::Unknown,
             },
-            sse: sse::Decoder::new(MAX_EVENT_BYTES),
-            events: Events::new(dialect.decode, expected),
-            bytes: 0,
+            sse: sse::Decoder::new(limits.event.as_usize()),
+            events: Events::new(dialect.decode, expected, limits),
             latest: Stamp::default(),
         };
         Self {
-            http: response::Decoder::default(),
+            http: response::Decoder::new(limits.head.as_usize()),
+            room: limits.reply.as_usize(),
+            inflated_room: limits.decompressed.as_usize(),
             inflater: None,
             body,
             head: None,
@@ -97,18 +102,30 @@ impl ReplyReader {
         }
     }
 
+    /// The same reader, but it parses every event as JSON.
+    pub fn without_fast_path(mut self) -> Self {
+        self.body.events.learns_patterns = false;
+        self
+    }
+
     /// Takes bytes of the reply. Several calls may share one arrival.
-    pub fn handle_bytes(&mut self, mut bytes: &[u8], arrival: Arrival) {
+    pub fn handle_bytes(&mut self, bytes: &[u8], arrival: Arrival) {
         if self.is_broken || bytes.is_empty() {
             return;
         }
         self.body.events.reply.first_byte.get_or_insert(arrival.stamp.at);
         self.body.events.last_was_token = false;
-        let read = self.read(&mut bytes, arrival);
+        let (mut bytes, excess) = within(&mut self.room, bytes);
+        let mut read = self.read(&mut bytes, arrival);
+        if excess && read.is_ok() && !self.http.is_done() {
+            read = Err(self.body.events.limits.reply_failure());
+        }
         self.is_broken = read.is_err();
-        self.has_surplus |= !bytes.is_empty();
-        // A fault after the end marker costs only the connection.
-        self.failure = read.err().filter(|_| !self.body.events.ended);
+        self.has_surplus |= excess || !bytes.is_empty();
+        // A fault after the end marker, or in the body of a refusal, costs only the connection.
+        let is_decided =
+            self.body.events.ended || matches!(self.body.content, Content::Refusal(..));
+        self.failure = read.err().filter(|_| !is_decided);
 
         let events = &mut self.body.events;
         if let Some(burst) = events.reply.bursts.last_mut()
@@ -122,7 +139,7 @@ impl ReplyReader {
                 }
                 && self.http.is_at_body();
         }
-        if events.ended || matches!(self.body.content, Content::Refusal(..)) {
+        if is_decided {
             self.draining_since.get_or_insert(arrival.stamp.at);
         }
     }
@@ -158,6 +175,10 @@ impl ReplyReader {
         self.head.map(|head| head.status)
     }
 
+    pub fn retry_after(&self) -> Option<RetryAfter> {
+        self.head?.retry_after
+    }
+
     pub fn ends_at_close(&self) -> bool {
         self.http.ends_at_close()
     }
@@ -182,12 +203,16 @@ impl ReplyReader {
                     None => self.body.handle(piece, arrival)?,
                     Some(inflater) => {
                         while let Some(plain) = inflater.decode(&mut piece).map_err(malformed)? {
+                            let (plain, excess) = within(&mut self.inflated_room, plain);
                             self.body.handle(plain, arrival)?;
+                            if excess {
+                                return Err(self.body.events.limits.decompressed_failure());
+                            }
                         }
                     }
                 },
-                Err(error @ response::Error::HeadTooLarge) => {
-                    return Err(Failure::new(FailureKind::TooLarge, error));
+                Err(response::Error::HeadTooLarge) => {
+                    return Err(self.body.events.limits.head_failure());
                 }
                 Err(error) => return Err(malformed(error)),
             }
@@ -209,16 +234,13 @@ impl ReplyReader {
 impl BodyReader {
     #[inline]
     fn handle(&mut self, mut piece: &[u8], arrival: Arrival) -> Result<(), Failure> {
-        self.bytes += piece.len() as u64;
         self.latest = arrival.stamp;
-        if self.bytes > MAX_REPLY_BYTES {
-            return Err(too_large("the reply", MAX_REPLY_BYTES));
-        }
         if !matches!(self.content, Content::Stream) && !self.handle_other(&mut piece, arrival)? {
             return Ok(());
         }
-        let oversized = |_| too_large("an event", MAX_EVENT_BYTES as u64);
-        while let Some(item) = self.sse.decode(&mut piece).map_err(oversized)? {
+        while let Some(item) =
+            self.sse.decode(&mut piece).map_err(|_| self.events.limits.event_failure())?
+        {
             self.events.handle_item(item, arrival.stamp)?;
         }
         Ok(())
@@ -236,8 +258,10 @@ impl BodyReader {
             }
         }
         match &mut self.content {
-            Content::Whole(body, _) if body.len() + piece.len() > MAX_EVENT_BYTES => {
-                return Err(too_large("the reply", MAX_EVENT_BYTES as u64));
+            Content::Whole(body, _)
+                if body.len() + piece.len() > self.events.limits.event.as_usize() =>
+            {
+                return Err(self.events.limits.event_failure());
             }
             Content::Whole(body, completed) => {
                 body.extend_from_slice(piece);
@@ -250,8 +274,9 @@ impl BodyReader {
                 body.extend_from_slice(&piece[..piece.len().min(room)]);
             }
             Content::Lines(lines) => {
-                let oversized = |_| too_large("a line", MAX_EVENT_BYTES as u64);
-                while let Some(data) = lines.decode(piece).map_err(oversized)? {
+                while let Some(data) =
+                    lines.decode(piece).map_err(|_| self.events.limits.event_failure())?
+                {
                     self.events.handle_item(Item::Event { name: b"", data }, arrival.stamp)?;
                 }
             }
@@ -299,7 +324,11 @@ impl BodyReader {
             };
         let has_output = events.has_output();
         match (remainder, cut, &events.stray) {
-            (Err(failure), ..) if failure.kind() == FailureKind::ServerError => Err(failure),
+            (Err(failure), ..)
+                if matches!(failure.kind(), FailureKind::ServerError | FailureKind::TooLarge) =>
+            {
+                Err(failure)
+            }
             (Ok(()), ..) if is_finished && has_output => Ok(()),
             (_, Some(cut), _) if !events.ended => Err(cut),
             (Err(_), ..) if matches!(self.content, Content::Stream | Content::Lines(_)) => {
@@ -319,6 +348,10 @@ fn malformed(cause: impl std::fmt::Display) -> Failure {
     Failure::new(FailureKind::Malformed, cause)
 }
 
-fn too_large(what: &str, limit: u64) -> Failure {
-    Failure::new(FailureKind::TooLarge, format!("{what} is longer than {} MiB", limit >> 20))
+/// The part of `bytes` that fits in `room`, which it uses up, and whether there was more.
+#[inline]
+fn within<'a>(room: &mut usize, bytes: &'a [u8]) -> (&'a [u8], bool) {
+    let taken = bytes.len().min(*room);
+    *room -= taken;
+    (&bytes[..taken], taken < bytes.len())
 }

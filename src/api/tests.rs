@@ -346,7 +346,7 @@ proptest! {
             1..8,
         ),
     ) {
-        let [mut fast, mut general] = [(); 2].map(|()| Events::new(openai::decode, Tokens(1)));
+        let [mut fast, mut general] = [(); 2].map(|()| Events::new(openai::decode, Tokens(1), super::Limits::USUAL));
         let mut now = 0;
         for (shape, pieces, wait) in events {
             let text: Vec<u8> = pieces.into_iter().flat_map(|piece| PIECES[piece]).copied().collect();

@@ -7,6 +7,7 @@ use clap::{Args, ValueEnum};
 use serde_json::{Map, Value};
 
 use super::dataset_flags::DatasetFlags;
+use super::limit_flags::LimitFlags;
 use super::output_flags::OutputFlags;
 use super::values::{self, List};
 use crate::api::LimitField;
@@ -25,6 +26,8 @@ pub struct RunFlags {
     pub request: RequestFlags,
     #[command(flatten)]
     pub client: ClientFlags,
+    #[command(flatten)]
+    pub limits: LimitFlags,
     #[command(flatten)]
     pub output: OutputFlags,
 }
@@ -209,7 +212,7 @@ pub struct ClientFlags {
     /// The limit on a whole request
     #[arg(long, value_name = "SECONDS", default_value = "21600", value_parser = values::seconds)]
     pub timeout: Nanos,
-    /// Send a request again up to this often if its connection fails
+    /// Send a request again up to this often if its connection fails, or on status 429 or 503
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub retries: u16,
     #[command(flatten)]

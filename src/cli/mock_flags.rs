@@ -55,9 +55,16 @@ pub struct MockFlags {
     /// Decides which replies break, and when connections close
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
-    /// Write one JSON line per reply, with the true send time of each token event
+    /// Send legal but awkward streams: any split, every line ending, pings, multi-line data, huge
+    /// events. --fault adds broken ones
+    #[arg(long, value_name = "SEED", conflicts_with = "seed")]
+    chaos: Option<u64>,
+    /// Write one JSON line per reply: what it should be read as, and when each token event was sent
     #[arg(long, value_name = "FILE")]
     log: Option<PathBuf>,
+    /// Also log the name and data of every event
+    #[arg(long, requires = "log")]
+    log_events: bool,
 }
 
 impl MockFlags {
@@ -99,7 +106,9 @@ impl MockFlags {
             faults: self.fault.clone(),
             closes_after_reply: self.close_after_reply,
             idle_close: self.idle_close_ms,
-            seed: self.seed,
+            seed: self.chaos.unwrap_or(self.seed),
+            is_chaotic: self.chaos.is_some(),
+            logs_events: self.log_events,
         })
     }
 }

@@ -4,6 +4,7 @@ mod calibrate;
 mod commands;
 mod dataset_flags;
 mod flags;
+mod limit_flags;
 mod load_planning;
 mod mock_flags;
 mod output_flags;

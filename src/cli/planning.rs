@@ -9,10 +9,11 @@ use super::dataset_flags::{DatasetFlags, DatasetUsageError};
 use super::flags::{ClientFlags, ClockChoice, LoopFlags, LoraAssignment, RunFlags};
 use super::output_flags::check_distinct;
 use super::target_planning::{MAX_TARGETS, metrics_sources};
-use crate::api::{self, Dialect, Input};
+use crate::api::{self, Dialect, Input, Limits};
 use crate::engine::{Policy, Timeouts, Trust};
 use crate::metrics::{Metric, PcmFormat, Selection};
 use crate::plan::{Loops, Plan};
+use crate::proxy::Proxy;
 use crate::secrets::Secrets;
 use crate::study::sweep::GridError;
 use crate::sys;
@@ -93,6 +94,9 @@ impl RunFlags {
     pub fn plan(&self) -> Result<Plan, UsageError> {
         let (server, mut notes) = (&self.server, Vec::new());
         let (targets, dialect) = server.targets()?;
+        notes.extend(targets.iter().find_map(|target| target.proxy.as_ref()).map(|Proxy { variable, host, port, .. }| {
+            format!("Requests go through the proxy {host}:{port}, from {variable}, and its delay is in every figure. no_proxy exempts a host.")
+        }));
         let dataset = self.dataset.dataset(&mut notes)?;
         let load = self.load.load(dataset.is_timed(), self.client.connections, &mut notes)?;
         if load.max_concurrency.or(load.connections).is_some_and(|most| most < targets.len()) {
@@ -159,7 +163,7 @@ impl RunFlags {
             seeds,
             fresh_text: self.dataset.fresh_text,
             load,
-            policy: self.client.policy(),
+            policy: self.client.policy(self.limits.limits(dialect.usual_limits())),
             loops: self.client.loops.loops()?,
             selection,
             server_metrics,
@@ -182,7 +186,7 @@ impl RunFlags {
 }
 
 impl ClientFlags {
-    fn policy(&self) -> Policy {
+    fn policy(&self, limits: Limits) -> Policy {
         Policy {
             timeouts: Timeouts {
                 connect: self.connect_timeout,
@@ -190,6 +194,7 @@ impl ClientFlags {
                 total: self.timeout,
             },
             requests_per_connection: self.requests_per_connection,
+            limits,
             retries: self.retries.into(),
             kernel_stamps: self.loops.wants_kernel_stamps(),
             busy_poll: self.loops.busy_poll,

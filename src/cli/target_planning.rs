@@ -39,6 +39,7 @@ impl ServerFlags {
                 .clone()
                 .or_else(|| variables.filter_map(|name| env::var(name).ok()).next());
             target.set_headers(chosen, key.as_deref(), &self.header)?;
+            target.set_proxy()?;
             let mismatch = |suffix| UsageError::Endpoint { backend: self.backend.clone(), suffix };
             let spoken = chosen
                 .at(target.endpoint.split('?').next().unwrap_or_default())
@@ -68,6 +69,7 @@ pub fn metrics_sources(
     let mut source =
         Target::new(given, DIALECTS[0], Some("/")).map_err(|_| UsageError::MetricsUrl)?;
     source.set_headers(DIALECTS[0], None, &[])?;
+    source.set_proxy()?;
     if let Some(own) = targets.iter().find(|target| target.origin() == source.origin()) {
         source.headers = own.headers.clone();
     }

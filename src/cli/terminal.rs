@@ -6,24 +6,33 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 
 use crate::report::printable;
 use crate::run::RunError;
+use crate::sys;
 
-/// Set by the first Ctrl-C or SIGTERM. A second one ends the process at once.
+/// Set by the first Ctrl-C or SIGTERM, or by a lost terminal. A second one ends the process at once.
 pub fn interrupt_flag() -> Result<Arc<AtomicBool>, RunError> {
     let flag = Arc::new(AtomicBool::new(false));
     for signal in [SIGINT, SIGTERM] {
         signal_hook::flag::register_conditional_default(signal, Arc::clone(&flag))?;
         signal_hook::flag::register(signal, Arc::clone(&flag))?;
     }
+    if sys::is_hangup_fatal() {
+        signal_hook::flag::register(SIGHUP, Arc::clone(&flag))?;
+    }
+    // A file that outgrows `ulimit -f` then fails as on a full disk, and does not end the process.
+    signal_hook::flag::register(SIGXFSZ, Arc::default())?;
     Ok(flag)
 }
 
-/// Unlike `print!`, this survives a closed pipe.
+/// What a closed or full stdout will not take goes to stderr.
 pub fn show(text: impl Display) {
-    let _ = write!(io::stdout(), "{text}");
+    let (text, mut stdout) = (text.to_string(), io::stdout());
+    if stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()).is_err() {
+        let _ = io::stderr().write_all(text.as_bytes());
+    }
 }
 
 pub fn tell(line: impl Display) {

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 use crate::api::{DIALECTS, LimitField};
 use crate::metrics::{Assertion, Figure, Metric, Relation, Unit};
 use crate::study::compare::Tolerance;
-use crate::units::{Nanos, Tokens};
+use crate::units::{ByteCount, Nanos, Tokens};
 use crate::workload::RangeRatio;
 
 const MAX_TOKENS: u64 = 100_000_000;
@@ -58,6 +58,18 @@ pub fn count(text: &str) -> Parsed<u64> {
 
 pub fn size(text: &str) -> Parsed<usize> {
     count(text).map(|count| count as usize)
+}
+
+pub fn bytes(text: &str) -> Parsed<ByteCount> {
+    let text = text.trim().to_ascii_uppercase();
+    let text = text.strip_suffix("IB").or(text.strip_suffix('B')).unwrap_or(&text);
+    let scaled = [('K', 10), ('M', 20), ('G', 30)]
+        .into_iter()
+        .find_map(|(unit, shift)| Some((text.strip_suffix(unit)?, shift)));
+    let (number, shift) = scaled.unwrap_or((text, 0));
+    let count = whole_in(number, 1..=u64::MAX >> shift)
+        .map_err(|_| "give a size such as 4096, 512K or 2G")?;
+    Ok(ByteCount(count << shift))
 }
 
 pub fn rate(text: &str) -> Parsed<u64> {

@@ -1,14 +1,17 @@
 //! One socket's life: connect, handshake, then one request at a time.
 
-use super::Config;
+use std::io::{self, Write};
+
 use super::job::Job;
 use super::reading::Reading;
 use super::tls::TlsClient;
 use super::transport::{Loss, Transport};
+use super::{Config, Tunnel};
 use crate::api::Stage;
 use crate::failure::{Failure, FailureKind};
 use crate::record::Setup;
 use crate::units::{Instant, Nanos};
+use crate::wire::response;
 
 /// The most that one socket is written before the others get their turn.
 const WRITE_BYTES: usize = 64 * 1024;
@@ -18,6 +21,7 @@ const SAT_IDLE: Nanos = Nanos::from_millis(1);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Link {
     Connecting,
+    Tunnelling,
     Handshaking,
     Ready,
 }
@@ -40,12 +44,14 @@ pub struct Connection {
     pub transport: Transport,
     pub job: Option<Job>,
     link: Link,
+    /// The proxy's answer so far.
+    tunnel: Option<Box<(Tunnel, response::Decoder)>>,
     opened_at: Instant,
     /// When the current stage of the link was reached.
     reached_at: Instant,
     setup: Setup,
     requests: u32,
-    write_error: Option<std::io::Error>,
+    write_error: Option<io::Error>,
 }
 
 impl Connection {
@@ -54,11 +60,15 @@ impl Connection {
         let no_address = || Failure::new(FailureKind::Connect, "the host has no address");
         let address = *config.addresses.first().ok_or_else(no_address)?;
         let transport = Transport::connect(address, tls, config.policy.kernel_stamps)
-            .map_err(|error| Failure::new(FailureKind::Connect, error))?;
+            .map_err(socket_failure)?;
         Ok(Self {
             transport,
             job: None,
             link: Link::Connecting,
+            tunnel: config
+                .tunnel
+                .clone()
+                .map(|tunnel| Box::new((tunnel, response::Decoder::default()))),
             opened_at: now,
             reached_at: now,
             setup: Setup::default(),
@@ -93,6 +103,7 @@ impl Connection {
                 return job.timeout(timeouts, now);
             }
             (Link::Handshaking, _) => "TLS handshake",
+            (Link::Tunnelling, _) => "answer from the proxy",
             _ => "connection",
         };
         let message =
@@ -107,6 +118,22 @@ impl Connection {
                 Ok(true) => {}
                 Ok(false) => return Step::Wait,
                 Err(error) => return Step::Lost(Failure::new(FailureKind::Connect, error)),
+            }
+            self.link = Link::Tunnelling;
+            // A new socket has room for so short a request.
+            if let Some(Err(error)) = self
+                .tunnel
+                .as_ref()
+                .map(|tunnel| self.transport.socket.write_all(&tunnel.0.request))
+            {
+                return Step::Lost(Tunnel::failure(format_args!("is gone ({error})")));
+            }
+        }
+        if self.link == Link::Tunnelling {
+            match self.await_tunnel(reading) {
+                Ok(true) => self.tunnel = None,
+                Ok(false) => return Step::Wait,
+                Err(failure) => return Step::Lost(failure),
             }
             self.reached_at = reading.refresh_clock();
             self.setup.connect = self.reached_at - self.opened_at;
@@ -134,6 +161,19 @@ impl Connection {
         }
         self.link = Link::Ready;
         Step::Established
+    }
+
+    fn await_tunnel(&mut self, reading: &mut Reading) -> Result<bool, Failure> {
+        let Some((_, answer)) = self.tunnel.as_deref_mut() else { return Ok(true) };
+        let gone = |error| Tunnel::failure(format_args!("is gone ({error})"));
+        while let Some((bytes, _)) =
+            reading.read(&self.transport.socket, &mut self.transport.queue).map_err(gone)?
+        {
+            if Tunnel::handle_answer(answer, bytes)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Writes the next part of the request.
@@ -209,6 +249,23 @@ impl Connection {
     }
 }
 
+/// Tells this machine's own shortages from the server's faults.
+pub fn socket_failure(error: io::Error) -> Failure {
+    use nix::errno::Errno::{
+        self, EADDRINUSE, EADDRNOTAVAIL, EMFILE, ENFILE, ENOBUFS, ENOMEM, ENOSPC,
+    };
+    let lacking = match error.raw_os_error().map(Errno::from_raw) {
+        Some(EADDRNOTAVAIL | EADDRINUSE) => "local port",
+        Some(EMFILE | ENFILE | ENOSPC) => "file",
+        Some(ENOBUFS | ENOMEM) => "memory",
+        _ => return Failure::new(FailureKind::Connect, error),
+    };
+    Failure::new(
+        FailureKind::Client,
+        format!("this machine has no {lacking} for another socket: {error}"),
+    )
+}
+
 enum Upload {
     Done,
     /// The socket is full.
@@ -217,7 +274,7 @@ enum Upload {
     Paused,
 }
 
-fn upload(transport: &mut Transport, job: &mut Job) -> std::io::Result<Upload> {
+fn upload(transport: &mut Transport, job: &mut Job) -> io::Result<Upload> {
     let turn_ends_at = job.written + WRITE_BYTES;
     loop {
         let run = job.request.payload.run_at(job.written);

@@ -97,7 +97,9 @@ impl Engine {
             let failure = self.connect_spares(1, Nanos::MAX, control)?;
             let addresses = &mut self.pool.config.addresses;
             match failure.as_ref().map(Failure::kind) {
-                Some(FailureKind::Connect) if addresses.len() > 1 => drop(addresses.remove(0)),
+                Some(FailureKind::Connect | FailureKind::Client) if addresses.len() > 1 => {
+                    addresses.remove(0);
+                }
                 // A server that hangs up on an unused socket has at least been reached.
                 _ => {
                     let failure =
@@ -282,7 +284,10 @@ impl Dispatch<'_> {
                     let due = freed_at + sequel.pause;
                     let (request, sending) =
                         ((sequel.render)(&record.reply), Sending { due, ..Sending::default() });
-                    pool.start_at(Job::new(request, sending, pool.config.dialect, due), due);
+                    pool.start_at(
+                        Job::new(request, sending, pool.config.dialect, &pool.config.policy, due),
+                        due,
+                    );
                 }
                 Some(sequel) if record.failure.is_none() => {
                     record.unsent_turns = sequel.turns;
@@ -317,7 +322,7 @@ impl Dispatch<'_> {
             return false;
         }
         let Some((request, sending)) = self.admission.poll_request(now) else { return false };
-        pool.start(Job::new(request, sending, pool.config.dialect, now));
+        pool.start(Job::new(request, sending, pool.config.dialect, &pool.config.policy, now));
         true
     }
 

@@ -1,10 +1,14 @@
 //! One request on its way: its deadlines, and whether it may go out again. No I/O and no clock.
 
+use std::time::UNIX_EPOCH;
+
+use super::clock::Pair;
 use super::{Policy, Timeouts};
 use crate::api::{Dialect, ReplyReader, Stage};
 use crate::failure::{Failure, FailureKind};
 use crate::record::{Record, Request, Sending, Sequel};
 use crate::units::{Instant, Nanos};
+use crate::wire::head::RetryAfter;
 
 /// A connection that ends later than this after the write may have carried real work.
 const REPLAY_WINDOW: Nanos = Nanos::from_secs(1);
@@ -49,9 +53,15 @@ pub enum Fate {
 }
 
 impl Job {
-    pub fn new(request: Request, sending: Sending, dialect: &Dialect, now: Instant) -> Self {
+    pub fn new(
+        request: Request,
+        sending: Sending,
+        dialect: &Dialect,
+        policy: &Policy,
+        now: Instant,
+    ) -> Self {
         Self {
-            reader: ReplyReader::new(dialect, request.asked.output),
+            reader: ReplyReader::with_limits(dialect, request.asked.output, policy.limits),
             active_at: now,
             written: 0,
             may_be_stale: false,
@@ -104,7 +114,7 @@ impl Job {
         self,
         cut: Option<Failure>,
         open_at: Instant,
-        now: Instant,
+        Pair { instant: now, wall }: Pair,
         dialect: &Dialect,
         policy: &Policy,
     ) -> Fate {
@@ -112,22 +122,32 @@ impl Job {
         let cut_by = cut.as_ref().map(Failure::kind);
         let left_at =
             if cut.is_some() || self.reader.ends_at_close() { now } else { self.active_at };
+        let pause = match self.reader.retry_after() {
+            Some(RetryAfter::Delay(delay)) => delay.into(),
+            Some(RetryAfter::At(at)) => {
+                Nanos::from(at.duration_since(UNIX_EPOCH).unwrap_or_default()) - wall.0
+            }
+            None => Nanos(RETRY_PAUSE.0 << self.sending.retries.min(6)),
+        };
         let (reply, failure) = self.reader.conclude(cut);
         let kind = failure.as_ref().map(Failure::kind);
+        let never_connected = matches!(kind, Some(FailureKind::Connect | FailureKind::Client));
         let was_lost =
-            cut_by.is_some() && matches!(kind, Some(FailureKind::Connect | FailureKind::Truncated));
+            cut_by.is_some() && (never_connected || kind == Some(FailureKind::Truncated));
+        let was_throttled = failure.as_ref().is_some_and(|failure| failure.class.is_throttling());
         let mut sending = self.sending;
+        sending.throttled += u32::from(was_throttled);
         if sending.start.is_none() {
             sending.socket_wait += now - self.waiting_since;
         }
         let may_retry =
-            sending.retries < policy.retries && now < self.admitted + policy.timeouts.total;
-        let is_retry = was_lost && may_retry;
+            sending.retries < policy.retries && now + pause < self.admitted + policy.timeouts.total;
+        let is_retry = (was_lost || was_throttled) && may_retry;
         if !is_replay && !is_retry {
             let Request { index, asked, tags, sequel, .. } = self.request;
             let end = if failure.is_some() { left_at } else { self.active_at };
             let lingered = cut_by == Some(FailureKind::Timeout) && failure.is_none();
-            let rest = if kind == Some(FailureKind::Connect) { CONNECT_REST } else { Nanos::ZERO };
+            let rest = if never_connected { CONNECT_REST } else { Nanos::ZERO };
             let record = Record {
                 index,
                 asked,
@@ -147,14 +167,14 @@ impl Job {
                 self.request,
                 Sending { start: None, upload: None, setup: None, ..sending },
                 dialect,
+                policy,
                 at,
             )
         };
         if is_replay {
             return Fate::Again(again(Sending { replays: sending.replays + 1, ..sending }, now));
         }
-        let at = (now + Nanos(RETRY_PAUSE.0 << sending.retries.min(6)))
-            .min(self.admitted + policy.timeouts.total);
+        let at = now + pause;
         Fate::Later(again(Sending { retries: sending.retries + 1, ..sending }, at), at)
     }
 
@@ -181,6 +201,7 @@ mod tests {
         timeouts: Timeouts { connect: Nanos::MAX, idle: None, total: Nanos::from_secs(3600) },
         requests_per_connection: None,
         retries: 0,
+        limits: crate::api::Limits::USUAL,
         kernel_stamps: true,
         busy_poll: false,
     };
@@ -191,12 +212,17 @@ mod tests {
         Instant(Nanos::from_millis(millis))
     }
 
+    fn pair(millis: u64) -> Pair {
+        Pair { instant: at(millis), wall: crate::units::WallTime(Nanos::from_millis(millis)) }
+    }
+
     /// A job written at time zero that has received `bytes` at `millis`.
     fn job(may_be_stale: bool, bytes: &str, millis: u64) -> Job {
         let request = Request::default();
         let sending =
             Sending { start: Some(at(0)), upload: Some(Nanos::ZERO), ..Default::default() };
-        let mut job = Job { may_be_stale, ..Job::new(request, sending, DIALECTS[0], at(0)) };
+        let mut job =
+            Job { may_be_stale, ..Job::new(request, sending, DIALECTS[0], &POLICY, at(0)) };
         if !bytes.is_empty() {
             let stamp = Stamp { at: at(millis), slack: Nanos::ZERO };
             job.reader.handle_bytes(bytes.as_bytes(), Arrival { stamp, is_exact: true });
@@ -207,7 +233,7 @@ mod tests {
 
     fn lose(job: Job, millis: u64, policy: &Policy) -> Fate {
         let cut = Failure::new(FailureKind::Truncated, "closed");
-        job.conclude(Some(cut), at(millis), at(millis), DIALECTS[0], policy)
+        job.conclude(Some(cut), at(millis), pair(millis), DIALECTS[0], policy)
     }
 
     #[test]
@@ -241,9 +267,38 @@ mod tests {
     }
 
     #[test]
+    fn a_busy_server_is_asked_again_when_it_says_unless_that_is_past_the_timeout() {
+        for (status, header, retries, expected) in [
+            (429, "retry-after: 2", 1, Some(2005)),
+            (503, "retry-after: Thu, 01 Jan 1970 00:00:07 GMT", 1, Some(7000)),
+            (503, "a: b", 1, Some(105)),
+            (429, "retry-after: 3600", 1, None),
+            (429, "retry-after: 2", 0, None),
+            (500, "retry-after: 2", 1, None),
+        ] {
+            let job = job(
+                false,
+                &format!("HTTP/1.1 {status} No\r\n{header}\r\ncontent-length: 0\r\n\r\n"),
+                5,
+            );
+            let again = match job.conclude(
+                None,
+                at(5),
+                pair(5),
+                DIALECTS[0],
+                &Policy { retries, ..POLICY },
+            ) {
+                Fate::Later(job, when) => Some((when, job.sending.due, job.sending.throttled)),
+                _ => None,
+            };
+            assert_eq!(again, expected.map(|millis| (at(millis), at(0), 1)), "{status} {header}");
+        }
+    }
+
+    #[test]
     fn a_body_that_ends_by_closing_holds_its_slot_until_the_close() {
         let job = job(false, &format!("{TOKEN}data: [DONE]\n\n"), 5);
-        let fate = job.conclude(None, at(55), at(55), DIALECTS[0], &POLICY);
+        let fate = job.conclude(None, at(55), pair(55), DIALECTS[0], &POLICY);
         assert!(
             matches!(fate, Fate::Done(done) if (done.record.end, done.freed_at) == (at(5), at(55)))
         );

@@ -12,8 +12,10 @@ mod intake;
 mod job;
 mod pool;
 mod reading;
+mod reuse;
 mod tls;
 mod transport;
+mod tunnel;
 
 use std::net::SocketAddr;
 
@@ -22,8 +24,9 @@ pub use control::{Control, OPENING_REQUESTS};
 pub use event_loop::{Engine, Phase};
 pub use intake::intake;
 pub use tls::{TlsClient, Trust, TrustError};
+pub use tunnel::Tunnel;
 
-use crate::api::Dialect;
+use crate::api::{Dialect, Limits};
 use crate::units::Nanos;
 
 #[derive(Clone, Copy, Debug)]
@@ -45,8 +48,9 @@ impl Timeouts {
 pub struct Policy {
     pub timeouts: Timeouts,
     pub requests_per_connection: Option<u32>,
-    /// How often a request may go out again after its connection failed.
+    /// How often a request may go out again after its connection failed, or the server was too busy.
     pub retries: u32,
+    pub limits: Limits,
     pub kernel_stamps: bool,
     pub busy_poll: bool,
 }
@@ -55,6 +59,8 @@ pub struct Policy {
 pub struct Config {
     /// Tried in order; the first that connects is used for the whole run.
     pub addresses: Vec<SocketAddr>,
+    /// Present when the addresses are those of a proxy that must be asked for a tunnel.
+    pub tunnel: Option<Tunnel>,
     pub tls: Option<TlsClient>,
     pub dialect: &'static Dialect,
     pub policy: Policy,

@@ -4,16 +4,21 @@
 //! first; uploads, handshakes and retries are chores, done a little at a time between polls.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
 
 use mio::event::Event;
 use mio::{Interest, Registry, Token};
+use socket2::SockRef;
 
 use super::Config;
-use super::connection::{Connection, Step};
+use super::clock::Pair;
+use super::connection::{Connection, Step, socket_failure};
 use super::job::{Fate, Finished, Job};
 use super::reading::Reading;
+use super::reuse::Reuse;
 use crate::api::Stage;
 use crate::failure::{Failure, FailureKind};
+use crate::sys;
 use crate::units::{Instant, Nanos};
 
 /// A token is a slot number under a serial number, so that none outlives its socket.
@@ -47,6 +52,7 @@ pub struct Pool {
     finished: VecDeque<Finished>,
     /// Retries and later turns, by time and index. They hold a slot but no socket.
     paused: BTreeMap<(Instant, u64), Job>,
+    reuse: Reuse,
     next_sweep: Instant,
     no_spares_until: Instant,
 }
@@ -70,6 +76,7 @@ impl Pool {
             peeked: VecDeque::new(),
             finished: VecDeque::new(),
             paused: BTreeMap::new(),
+            reuse: Reuse::default(),
             next_sweep: Instant::NEVER,
             no_spares_until: Instant::default(),
         }
@@ -215,7 +222,7 @@ impl Pool {
         let interest = Interest::READABLE | Interest::WRITABLE;
         self.registry
             .register(&mut connection.transport.socket, token, interest)
-            .map_err(|error| Failure::new(FailureKind::Connect, error))?;
+            .map_err(socket_failure)?;
         self.next_sweep = self.next_sweep.min(connection.deadline(&self.config));
         match self.free_slots.pop() {
             Some(slot) => self.slots[slot] = Some((token, connection)),
@@ -311,36 +318,46 @@ impl Pool {
                     self.read(token);
                 }
             }
-            Step::Answered { reusable: true } if !is_worn_out => {
-                // The reply ended exactly with the buffer, and events wait for the backlog to clear.
-                if connection.transport.queue.has_backlog {
-                    self.unread.push_back(token);
-                }
-                let (job, open_at) = (connection.job.take(), connection.transport.queue.empty_at);
-                match job.map(|job| self.conclude(job, None, open_at)) {
-                    Some(Fate::Done(finished)) => {
-                        self.idle.push_front(token);
-                        self.finished.push_back(finished);
-                    }
-                    again => {
-                        self.close(token, None);
-                        again.into_iter().for_each(|fate| self.settle(fate));
-                    }
-                }
-            }
+            Step::Answered { reusable: true } if !is_worn_out => self.release(token),
             Step::Answered { .. } => self.close(token, None),
             Step::Lost(failure) => self.close(token, Some(failure)),
         }
+    }
+
+    /// Ends the request on a connection that looks fit for another.
+    fn release(&mut self, token: Token) {
+        let Some(connection) = find(&mut self.slots, token) else { return };
+        // The reply ended exactly with the buffer, and events wait for the backlog to clear.
+        if connection.transport.queue.has_backlog {
+            self.unread.push_back(token);
+        }
+        let is_trusted = self.reuse.handle_answer(connection.requests());
+        if !is_trusted {
+            // Closing first would keep the local port from use for a minute.
+            let _ = SockRef::from(&connection.transport.socket).set_linger(Some(Duration::ZERO));
+            self.reading.stats.gave_up_reuse = true;
+        }
+        let (job, open_at) = (connection.job.take(), connection.transport.queue.empty_at);
+        let fate = job.map(|job| self.conclude(job, None, open_at));
+        if is_trusted && !matches!(fate, Some(Fate::Again(_))) {
+            self.idle.push_front(token);
+        } else {
+            self.close(token, None);
+        }
+        fate.into_iter().for_each(|fate| self.settle(fate));
     }
 
     fn close(&mut self, token: Token, cut: Option<Failure>) {
         let Some((_, mut connection)) = self.slots[slot_of(token)].take() else { return };
         self.free_slots.push(slot_of(token));
         if let Some(job) = connection.job.take() {
-            let open_at = connection.transport.queue.empty_at;
+            let (open_at, nth) = (connection.transport.queue.empty_at, connection.requests());
             drop(connection);
             self.reading.refresh_clock();
             let fate = self.conclude(job, cut, open_at);
+            if matches!(fate, Fate::Again(_)) {
+                self.reuse.handle_stale(nth);
+            }
             return self.settle(fate);
         }
         let list = if connection.is_ready() { &mut self.idle } else { &mut self.pending };
@@ -351,7 +368,8 @@ impl Pool {
     }
 
     fn conclude(&self, job: Job, cut: Option<Failure>, open_at: Instant) -> Fate {
-        job.conclude(cut, open_at, self.reading.now, self.config.dialect, &self.config.policy)
+        let now = Pair { instant: self.reading.now, wall: sys::wall_time() };
+        job.conclude(cut, open_at, now, self.config.dialect, &self.config.policy)
     }
 
     /// Files the record, or sends the request out again.

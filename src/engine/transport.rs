@@ -17,6 +17,8 @@ use crate::units::Instant;
 #[derive(Debug)]
 pub enum Loss {
     Closed,
+    /// The socket closed under TLS without its notice, so a body that ends there may have been cut.
+    Unannounced,
     Io(io::Error),
     Tls(rustls::Error),
 }
@@ -26,6 +28,9 @@ impl Loss {
     pub fn failure(&self, kind: FailureKind, when: &str) -> Failure {
         match self {
             Self::Closed => Failure::new(kind, format!("the server closed the connection {when}")),
+            Self::Unannounced => {
+                Failure::new(kind, format!("the connection closed without a TLS notice {when}"))
+            }
             Self::Io(error) => Failure::new(kind, format!("{error} {when}")),
             Self::Tls(error) => TlsClient::failure(error),
         }
@@ -94,7 +99,8 @@ impl Transport {
     ) -> Result<(), Loss> {
         while let Some((bytes, arrival)) = reading.read(&self.socket, &mut self.queue)? {
             match &mut self.tls {
-                _ if bytes.is_empty() => return Err(Loss::Closed),
+                None if bytes.is_empty() => return Err(Loss::Closed),
+                Some(_) if bytes.is_empty() => return Err(Loss::Unannounced),
                 None => sink(bytes, arrival),
                 Some(tls) => decrypt(tls, bytes, |plain| sink(plain, arrival))?,
             }

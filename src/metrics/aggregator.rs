@@ -261,14 +261,15 @@ impl<'a> Aggregator<'a> {
 
     fn reports(&self, metric: Metric) -> bool {
         let facts = self.setting.facts;
+        let waits = facts.is_scheduled() || self.counts.retries > 0;
         let asked = |metric| facts.selection.metrics.contains(&metric);
         asked(metric)
             || match metric {
                 Metric::FirstAnswer => self.has_reasoning && asked(Metric::Ttft),
                 Metric::Ttft | Metric::TtftFromSchedule => {
-                    facts.is_scheduled() && (asked(Metric::Ttft) || self.counts.token_events > 0)
+                    waits && (asked(Metric::Ttft) || self.counts.token_events > 0)
                 }
-                Metric::E2el | Metric::E2elFromSchedule => facts.is_scheduled(),
+                Metric::E2el | Metric::E2elFromSchedule => waits,
                 _ => self.extras.has(metric),
             }
     }

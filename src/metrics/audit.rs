@@ -11,6 +11,7 @@ use super::distribution::Distribution;
 use super::figures::Figures;
 use super::gaps::Bounds;
 use crate::facts::Facts;
+use crate::failure::FailureKind;
 use crate::histogram::SpanHistogram;
 use crate::loop_stats::LoopStats;
 use crate::record::{Record, Stamp};
@@ -52,6 +53,9 @@ pub enum Cause {
         requests: u64,
     },
     AggregatorBehind,
+    NoSockets {
+        requests: u64,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -97,6 +101,7 @@ pub(super) struct Auditor {
     socket_waits: u64,
     longest_socket_wait: Nanos,
     pool_waits: u64,
+    without_socket: u64,
     late_total: Nanos,
     held_total: Nanos,
 }
@@ -112,6 +117,7 @@ impl Auditor {
             socket_waits: 0,
             longest_socket_wait: Nanos::ZERO,
             pool_waits: 0,
+            without_socket: 0,
             late_total: Nanos::ZERO,
             held_total: Nanos::ZERO,
         }
@@ -129,7 +135,8 @@ impl Auditor {
         if sending.send_lag > NOTABLE && sending.due > origin {
             self.late_total += sending.send_lag;
         }
-        if record.failure.is_some() {
+        if let Some(failure) = &record.failure {
+            self.without_socket += u64::from(failure.kind() == FailureKind::Client);
             return;
         }
         let mut previous = sending.start.unwrap_or_default();
@@ -190,6 +197,9 @@ impl Auditor {
     ) -> Audit {
         self.bounds.insert(Metric::Itl, gap_bounds);
         let mut causes = Vec::new();
+        if self.without_socket > 0 {
+            causes.push(Cause::NoSockets { requests: self.without_socket });
+        }
         if self.pool_waits as f64 > self.send_lag.len() as f64 * NOTABLE_SHARE {
             causes.push(Cause::PoolFull { requests: self.pool_waits });
         }

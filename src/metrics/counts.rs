@@ -45,6 +45,8 @@ pub struct Counts {
     pub failures: BTreeMap<FailureClass, FailureGroup>,
     pub replays: u64,
     pub retries: u64,
+    /// Attempts that got status 429 or 503, retried or not.
+    pub throttled: u64,
     pub input_tokens: Tokens,
     pub output_tokens: Tokens,
     /// Absent unless the server reports them.
@@ -90,6 +92,7 @@ impl Counts {
     pub(super) fn add(&mut self, record: &Record, figures: &Figures) {
         self.replays += u64::from(record.sending.replays);
         self.retries += u64::from(record.sending.retries);
+        self.throttled += u64::from(record.sending.throttled);
         self.samples += u64::from(record.tags.turn == 0);
         self.unsent_turns += record.unsent_turns;
         match &record.failure {

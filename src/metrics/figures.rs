@@ -50,6 +50,8 @@ impl Figures {
     pub fn of(record: &Record, audio: Option<AudioFigures>, count_tokens: CountTokens<'_>) -> Self {
         let (reply, start) = (&record.reply, record.sending.start);
         let since_start = |at: Option<Instant>| Some(at? - start?);
+        // A failed reply's count enters no figure, and its text may be huge.
+        let count_tokens = if record.failure.is_none() { count_tokens } else { &|_: &str| None };
         let (output, output_source) = output_tokens(reply, count_tokens);
         let last_token = reply.bursts.last().map(|b| Stamp { slack: b.last_slack(), ..b.stamp });
         let end = last_token.into_iter().chain(reply.finish).max_by_key(|end| (end.at, end.slack));

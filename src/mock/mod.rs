@@ -2,6 +2,8 @@
 
 mod audio;
 mod batching;
+mod chaos;
+mod framing;
 mod native;
 mod reply;
 mod request;
@@ -16,7 +18,8 @@ use crossbeam_channel::Sender;
 use serde::Serialize;
 
 use self::server::Server;
-use crate::units::{Nanos, WallTime};
+use crate::failure::FailureClass;
+use crate::units::{Nanos, Tokens, WallTime};
 
 pub const MODEL: &str = "mock";
 
@@ -52,6 +55,9 @@ pub struct Options {
     /// After a reply, an idle connection is closed after a random time up to this.
     pub idle_close: Option<Nanos>,
     pub seed: u64,
+    /// Replies are legal but awkward.
+    pub is_chaotic: bool,
+    pub logs_events: bool,
 }
 
 impl Options {
@@ -70,18 +76,36 @@ impl Options {
             closes_after_reply: false,
             idle_close: None,
             seed: 0,
+            is_chaotic: false,
+            logs_events: false,
         }
     }
 }
 
-/// When a reply's token events were really sent.
-#[derive(Clone, Debug, Serialize)]
+/// What a reply should be read as, and when its token events were really sent.
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Truth {
     pub request_id: Option<String>,
+    /// How the request should fail; absent if it should succeed.
+    pub failure: Option<FailureClass>,
+    /// Up to any fault, as are the two counts.
+    pub text: String,
+    pub token_events: usize,
+    pub output_tokens: Tokens,
+    pub input_tokens: Tokens,
     /// When the kernel received the request's last byte.
     pub arrived_unix_ns: WallTime,
-    /// For each token event, the time from then until just before its write.
+    /// For each token event, the time from then until just before its write began.
     pub sent_after_ns: Vec<Nanos>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub events: Option<Vec<SentEvent>>,
+}
+
+/// As a parser of the event stream should give it.
+#[derive(Clone, Debug, Serialize)]
+pub struct SentEvent {
+    pub event: String,
+    pub data: String,
 }
 
 /// A mock on a thread of its own. Dropping this stops it.
@@ -92,7 +116,7 @@ pub struct Mock {
 }
 
 impl Mock {
-    /// `log` gets the truth about each reply that was sent whole. `cpus`, if any, pin the thread.
+    /// `log` gets the truth about each reply that its client waited out. `cpus`, if any, pin the thread.
     pub fn start(
         options: Options,
         log: Option<Sender<Truth>>,

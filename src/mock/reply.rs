@@ -1,20 +1,22 @@
 //! The bytes of the mock's replies, and when each is due.
 
-use std::io::Write;
 use std::ops::Range;
 
 use serde_json::{Value, json};
 
 use super::batching::Booking;
+use super::chaos::Chaos;
+use super::framing::{Framer, write_json};
 use super::native::Script;
 use super::request::Generation;
 use super::route::{Native, Route};
 use super::{Fault, MODEL, Options, Truth, audio};
+use crate::failure::{FailureClass, FailureKind};
+use crate::record::EscapedText;
 use crate::units::{Instant, Nanos, Tokens, WallTime};
 
 /// One token each in the usual vocabularies.
 const WORDS: [&str; 8] = [" the", " river", " runs", " past", " a", " quiet", " town", " and"];
-const LAST_CHUNK: &[u8] = b"0\r\n\r\n";
 
 /// What follows a write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,7 +29,9 @@ pub enum Next {
 }
 
 pub struct Reply {
-    pub truth: Truth,
+    truth: Truth,
+    framer: Framer,
+    text: EscapedText,
     asked: Generation,
     fault: Option<Fault>,
     booking: Booking,
@@ -36,17 +40,6 @@ pub struct Reply {
     tokens_sent: u64,
     events_sent: usize,
     event: String,
-}
-
-pub fn write_json(out: &mut Vec<u8>, status: u16, body: &str) {
-    write_whole(out, status, "application/json", body);
-}
-
-pub fn write_whole(out: &mut Vec<u8>, status: u16, content_type: &str, body: &str) {
-    let reason = http::StatusCode::from_u16(status).ok().and_then(|code| code.canonical_reason());
-    let head =
-        format!("HTTP/1.1 {status} {}\r\ncontent-type: {content_type}", reason.unwrap_or(""));
-    out.extend(format!("{head}\r\ncontent-length: {}\r\n\r\n{body}", body.len()).as_bytes());
 }
 
 pub fn words(tokens: Range<u64>) -> String {
@@ -67,6 +60,7 @@ impl Reply {
         mut asked: Generation,
         fault: Option<Fault>,
         (booking, wall): (Booking, WallTime),
+        chaos: Option<Chaos>,
         options: &Options,
         out: &mut Vec<u8>,
     ) -> Self {
@@ -80,10 +74,16 @@ impl Reply {
             r#"{{"id":"mock-{serial}","object":"{object}","created":{created},"model":"{MODEL}""#
         );
         asked.text = String::new();
-        let truth =
-            Truth { request_id: asked.id.take(), arrived_unix_ns: wall, sent_after_ns: Vec::new() };
+        let truth = Truth {
+            request_id: asked.id.take(),
+            input_tokens: asked.input,
+            arrived_unix_ns: wall,
+            ..Truth::default()
+        };
         let mut reply = Self {
             truth,
+            framer: Framer { chaos, is_chunked: true, events: options.logs_events.then(Vec::new) },
+            text: EscapedText::default(),
             asked,
             fault,
             booking,
@@ -96,6 +96,21 @@ impl Reply {
             reply.write_opening(options, out);
         }
         reply
+    }
+
+    pub fn chaos(&mut self) -> Option<&mut Chaos> {
+        self.framer.chaos.as_mut()
+    }
+
+    pub fn into_truth(self) -> Truth {
+        let (text, events) = (self.text.unescape(), self.framer.events);
+        Truth {
+            text,
+            events,
+            token_events: self.events_sent,
+            output_tokens: Tokens(self.tokens_sent),
+            ..self.truth
+        }
     }
 
     /// When the last token of the next write is ready.
@@ -119,6 +134,20 @@ impl Reply {
                 return self.strike(fault, options, out);
             }
             (self.tokens_sent, self.events_sent) = (tokens.end, self.events_sent + 1);
+            let is_awkward =
+                matches!(self.asked.route, Route::Completions | Route::Chat) && self.asked.streams;
+            let text = match self.chaos().filter(|_| is_awkward) {
+                Some(chaos) => tokens.clone().map(|_| chaos.token()).collect(),
+                None => words(tokens.clone()),
+            };
+            if self.asked.wants_text
+                && !matches!(
+                    self.asked.route,
+                    Route::Speech | Route::Native(Native::Embeddings | Native::Rerank)
+                )
+            {
+                self.text.push(text.as_bytes());
+            }
             match self.asked.route {
                 Route::Speech => self.write_speech(Tokens(tokens.end - tokens.start), out),
                 Route::Native(api) if self.asked.streams => {
@@ -127,7 +156,7 @@ impl Reply {
                 Route::Native(api) => {
                     write_json(out, 200, &self.script(api, options).whole().to_string())
                 }
-                _ if self.asked.streams => self.write_choice(tokens, options, out),
+                _ if self.asked.streams => self.write_choice(tokens, &text, options, out),
                 _ => self.write_whole_choice(options, out),
             }
         }
@@ -137,7 +166,11 @@ impl Reply {
         if self.asked.streams {
             self.write_closing(options, out);
         }
-        Next::Done
+        self.done()
+    }
+
+    fn done(&self) -> Next {
+        if self.framer.is_chunked { Next::Done } else { Next::Close }
     }
 
     fn write_opening(&mut self, options: &Options, out: &mut Vec<u8>) {
@@ -147,7 +180,11 @@ impl Reply {
             _ if route.is_ollama() => "application/x-ndjson",
             _ => "text/event-stream",
         };
-        write_chunked_head(out, kind);
+        self.framer.begin(
+            out,
+            kind,
+            !matches!(route, Route::Speech | Route::Native(Native::Triton)),
+        );
         match route {
             Route::Chat => self.write_event(
                 out,
@@ -164,7 +201,7 @@ impl Reply {
     fn write_closing(&mut self, options: &Options, out: &mut Vec<u8>) {
         match self.asked.route {
             Route::Speech => {}
-            Route::Native(Native::Sglang) => write_data(out, "[DONE]"),
+            Route::Native(Native::Sglang) => self.write_framed(out, None, "[DONE]"),
             Route::Native(api) => {
                 let events = self.script(api, options).closing();
                 events.iter().for_each(|event| self.write_native(out, event));
@@ -173,13 +210,19 @@ impl Reply {
                 if let Some(usage) = self.usage(options) {
                     self.write_event(out, &format!(r#""choices":[]{usage}"#));
                 }
-                write_data(out, "[DONE]");
+                self.write_framed(out, None, "[DONE]");
             }
         }
-        out.extend(LAST_CHUNK);
+        self.framer.end(out);
     }
 
-    fn write_choice(&mut self, tokens: Range<u64>, options: &Options, out: &mut Vec<u8>) {
+    fn write_choice(
+        &mut self,
+        tokens: Range<u64>,
+        text: &str,
+        options: &Options,
+        out: &mut Vec<u8>,
+    ) {
         let Generation { route, output, wants_audio, wants_text, wants_running_usage, .. } =
             self.asked;
         let finish = if tokens.end == output.0 { "\"length\"" } else { "null" };
@@ -198,7 +241,7 @@ impl Reply {
         }
         if wants_text {
             let usage = wants_running_usage.then(|| self.usage(options)).flatten();
-            self.write_event(out, &choices(&words(tokens), finish, &usage.unwrap_or_default()));
+            self.write_event(out, &choices(text, finish, &usage.unwrap_or_default()));
         }
     }
 
@@ -217,13 +260,13 @@ impl Reply {
         write_json(out, 200, &format!(r#"{},"choices":[{choice}]{usage}}}"#, self.envelope));
     }
 
-    fn write_speech(&self, tokens: Tokens, out: &mut Vec<u8>) {
+    fn write_speech(&mut self, tokens: Tokens, out: &mut Vec<u8>) {
         if self.asked.streams {
-            return write_chunk(out, &[&audio::pcm(tokens)]);
+            return self.framer.bytes(out, &[&audio::pcm(tokens)]);
         }
-        write_chunked_head(out, "audio/pcm");
-        write_chunk(out, &[&audio::pcm(tokens)]);
-        out.extend(LAST_CHUNK);
+        self.framer.begin(out, "audio/pcm", false);
+        self.framer.bytes(out, &[&audio::pcm(tokens)]);
+        self.framer.end(out);
     }
 
     fn script(&self, api: Native, options: &Options) -> Script<'_> {
@@ -232,19 +275,15 @@ impl Reply {
         Script { api, asked: &self.asked, sends_usage: options.sends_usage, ttft, e2el }
     }
 
-    fn write_native(&self, out: &mut Vec<u8>, event: &Value) {
+    fn write_native(&mut self, out: &mut Vec<u8>, event: &Value) {
         self.write_framed(out, event["type"].as_str(), &event.to_string());
     }
 
-    fn write_framed(&self, out: &mut Vec<u8>, name: Option<&str>, json: &str) {
-        let data = json.as_bytes();
-        match (self.asked.route, name) {
-            (route, _) if route.is_ollama() => write_chunk(out, &[data, b"\n"]),
-            (Route::Native(Native::Tgi), _) => write_chunk(out, &[b"data:", data, b"\n\n"]),
-            (_, Some(name)) => {
-                write_chunk(out, &[b"event: ", name.as_bytes(), b"\ndata: ", data, b"\n\n"])
-            }
-            (_, None) => write_data(out, json),
+    fn write_framed(&mut self, out: &mut Vec<u8>, name: Option<&str>, json: &str) {
+        match self.asked.route {
+            route if route.is_ollama() => self.framer.json_line(out, json),
+            Route::Native(Native::Tgi) => self.framer.event(out, None, "data:", json),
+            _ => self.framer.event(out, name, "data: ", json),
         }
     }
 
@@ -264,46 +303,38 @@ impl Reply {
         })
     }
 
-    fn strike(&self, fault: Fault, options: &Options, out: &mut Vec<u8>) -> Next {
+    fn strike(&mut self, fault: Fault, options: &Options, out: &mut Vec<u8>) -> Next {
         const MESSAGE: &str = "the mock failed on purpose";
+        let is_raw_stream = self.asked.route == Route::Speech && self.asked.streams;
+        let kind = match fault {
+            Fault::Stall => FailureKind::Timeout,
+            Fault::Malformed if !is_raw_stream => FailureKind::Malformed,
+            Fault::ErrorEvent | Fault::Status(_) if !is_raw_stream => FailureKind::ServerError,
+            _ => FailureKind::Truncated,
+        };
+        self.truth.failure = Some(FailureClass { kind, status: None });
         let data = match (fault, self.asked.route) {
             (Fault::Truncate, _) => return Next::Close,
             (Fault::Reset, _) => return Next::Reset,
             (Fault::Stall, _) => return Next::Stall,
             // Raw audio has no way to say that something went wrong.
-            (_, Route::Speech) if self.asked.streams => return Next::Close,
+            _ if is_raw_stream => return Next::Close,
             (Fault::Malformed, _) => r#"{"choices":[{"te"#.to_owned(),
             (_, Route::Native(api)) => self.script(api, options).error(MESSAGE).to_string(),
             (Fault::ErrorEvent | Fault::Status(_), _) => error_json(MESSAGE),
         };
         if self.asked.streams {
             self.write_framed(out, None, &data);
-            out.extend(LAST_CHUNK);
+            self.framer.end(out);
         } else {
             write_json(out, 200, &data)
         }
-        Next::Done
+        self.done()
     }
 
     fn write_event(&mut self, out: &mut Vec<u8>, fields: &str) {
         self.event.clear();
         self.event.extend([&self.envelope, ",", fields, "}"]);
-        write_data(out, &self.event);
+        self.framer.event(out, None, "data: ", &self.event);
     }
-}
-
-fn write_chunked_head(out: &mut Vec<u8>, content_type: &str) {
-    let end = "\r\ntransfer-encoding: chunked\r\n\r\n";
-    out.extend(["HTTP/1.1 200 OK\r\ncontent-type: ", content_type, end].concat().as_bytes());
-}
-
-fn write_data(out: &mut Vec<u8>, data: &str) {
-    write_chunk(out, &[b"data: ", data.as_bytes(), b"\n\n"]);
-}
-
-fn write_chunk(out: &mut Vec<u8>, parts: &[&[u8]]) {
-    // Writing to a vector cannot fail.
-    let _ = write!(out, "{:x}\r\n", parts.iter().map(|part| part.len()).sum::<usize>());
-    parts.iter().for_each(|part| out.extend_from_slice(part));
-    out.extend(b"\r\n");
 }

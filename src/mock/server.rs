@@ -14,9 +14,12 @@ use rand::{RngExt, SeedableRng};
 use socket2::{Domain, SockRef, Socket, Type};
 
 use super::batching::Batcher;
+use super::chaos::Chaos;
+use super::framing::{write_json, write_whole};
 use super::reply::{self, Next, Reply};
 use super::request::{self, Asked};
 use super::{Fault, Options, Truth};
+use crate::failure::Failure;
 use crate::sys;
 use crate::units::{Instant, Nanos, WallTime};
 
@@ -25,6 +28,8 @@ const TIMER: Token = Token(1);
 const STOP: Token = Token(2);
 /// This many writes are made before the loop reads again.
 const WRITES_PER_TURN: usize = 64;
+/// Long enough that a nearby client reads the two sides of a split apart.
+const SPLIT_PAUSE: Nanos = Nanos::from_micros(100);
 
 struct Client {
     socket: TcpStream,
@@ -36,6 +41,8 @@ struct Client {
     next: Next,
     closes: bool,
     has_asked: bool,
+    /// The alarm is for the rest of `output`.
+    is_pausing: bool,
     /// The one entry of the timer heap that still counts.
     alarm: Instant,
 }
@@ -149,6 +156,7 @@ impl Server {
                     next,
                     closes: false,
                     has_asked: false,
+                    is_pausing: false,
                     alarm,
                 },
             );
@@ -162,10 +170,18 @@ impl Server {
         token: Token,
         step: impl FnOnce(&mut Self, &mut Client) -> io::Result<()>,
     ) {
-        if let Some(mut client) = self.clients.remove(&token)
-            && step(self, &mut client).is_ok()
-        {
-            self.clients.insert(token, client);
+        let Some(mut client) = self.clients.remove(&token) else { return };
+        match step(self, &mut client) {
+            Ok(()) => drop(self.clients.insert(token, client)),
+            // A client may leave as soon as it has seen a fault, before the last bytes.
+            Err(_) => self.log_if_ended(&mut client),
+        }
+    }
+
+    fn log_if_ended(&self, client: &mut Client) {
+        let ended = client.reply.take_if(|_| client.next != Next::More);
+        if let Some((reply, log)) = ended.zip(self.log.as_ref()) {
+            let _ = log.send(reply.into_truth());
         }
     }
 
@@ -190,6 +206,9 @@ impl Server {
             return Ok(());
         }
         client.alarm = Instant::NEVER;
+        if std::mem::take(&mut client.is_pausing) {
+            return self.advance(token, client);
+        }
         let Some(reply) = &mut client.reply else {
             return if client.input.is_empty() { hang_up() } else { Ok(()) };
         };
@@ -202,7 +221,8 @@ impl Server {
 
     /// Writes what is waiting, then does whatever comes next on this connection.
     fn advance(&mut self, token: Token, client: &mut Client) -> io::Result<()> {
-        while flush(client)? {
+        while !client.is_pausing && self.flush(token, client)? {
+            self.log_if_ended(client);
             let alarm = match (client.next, &client.reply) {
                 (Next::Close, _) => return hang_up(),
                 (Next::Reset, _) => {
@@ -212,9 +232,6 @@ impl Server {
                 (Next::More, Some(reply)) => Some(reply.due(&self.options)),
                 (Next::Stall | Next::More, _) => None,
                 (Next::Done, _) => {
-                    if let (Some(reply), Some(log)) = (client.reply.take(), &self.log) {
-                        let _ = log.send(reply.truth);
-                    }
                     if client.closes {
                         return hang_up();
                     }
@@ -236,6 +253,26 @@ impl Server {
         Ok(())
     }
 
+    /// Says whether all the output has left.
+    fn flush(&mut self, token: Token, client: &mut Client) -> io::Result<bool> {
+        while !client.output.is_empty() {
+            let (mut chaos, len) =
+                (client.reply.as_mut().and_then(Reply::chaos), client.output.len());
+            let piece = chaos.as_mut().map_or(len, |chaos| chaos.piece(len));
+            match client.socket.write(&client.output[..piece]) {
+                Ok(len) => drop(client.output.drain(..len)),
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(false),
+                Err(error) => return Err(error),
+            }
+            if piece < len && chaos.is_some_and(|chaos| chaos.one_in(2)) {
+                (client.is_pausing, client.alarm) = (true, sys::now() + SPLIT_PAUSE);
+                self.alarms.push(Reverse((client.alarm, token)));
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     /// Says whether a whole request was there to answer.
     fn begin_reply(&mut self, client: &mut Client) -> bool {
         let Some(request) = request::parse(&client.input) else { return false };
@@ -245,27 +282,36 @@ impl Server {
             (request.closes || self.options.closes_after_reply, Instant::NEVER);
         let out = &mut client.output;
         match request.asked {
-            Asked::Models => reply::write_json(out, 200, &reply::models_json()),
+            Asked::Models => write_json(out, 200, &reply::models_json()),
             Asked::Metrics => {
-                reply::write_whole(out, 200, "text/plain", &self.batcher.metrics(sys::now()))
+                write_whole(out, 200, "text/plain", &self.batcher.metrics(sys::now()))
             }
-            Asked::Nothing => reply::write_json(out, 200, "{}"),
-            Asked::Refused(status, why) => reply::write_json(out, status, &reply::error_json(&why)),
+            Asked::Nothing => write_json(out, 200, "{}"),
+            Asked::Refused(status, why) => write_json(out, status, &reply::error_json(&why)),
             Asked::Generation(asked) => match self.draw_fault() {
                 Some(Fault::Status(status)) => {
-                    reply::write_json(
-                        out,
-                        status,
-                        &reply::error_json("the mock refused on purpose"),
-                    );
+                    let failure = Some(Failure::status(status, String::new()).class);
+                    let truth = Truth {
+                        request_id: asked.id,
+                        failure,
+                        arrived_unix_ns: client.received_at,
+                        ..Truth::default()
+                    };
+                    if let Some(log) = &self.log {
+                        let _ = log.send(truth);
+                    }
+                    write_json(out, status, &reply::error_json("the mock refused on purpose"));
                 }
                 fault => {
                     let waited = sys::wall_time().0 - client.received_at.0;
                     let booking =
                         self.batcher.book(&asked, Instant(sys::now().0 - waited), &self.options);
                     let arrived = (booking, client.received_at);
-                    (client.reply, client.next) =
-                        (Some(Reply::begin(asked, fault, arrived, &self.options, out)), Next::More);
+                    let chaos = self.options.is_chaotic.then(|| Chaos::new(self.rng.random()));
+                    (client.reply, client.next) = (
+                        Some(Reply::begin(asked, fault, arrived, chaos, &self.options, out)),
+                        Next::More,
+                    );
                 }
             },
         }
@@ -279,18 +325,6 @@ impl Server {
             (roll < 0.0).then_some(fault)
         })
     }
-}
-
-/// Says whether all the output has left.
-fn flush(client: &mut Client) -> io::Result<bool> {
-    while !client.output.is_empty() {
-        match client.socket.write(&client.output) {
-            Ok(len) => drop(client.output.drain(..len)),
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(false),
-            Err(error) => return Err(error),
-        }
-    }
-    Ok(true)
 }
 
 fn hang_up() -> io::Result<()> {

@@ -14,6 +14,9 @@ pub(super) fn write(table: &mut Table, outcome: &Outcome) {
     if facts.retries > 0 {
         table.row("Retries:", counts.retries);
     }
+    if counts.throttled > 0 {
+        table.row("Replies with status 429 or 503:", counts.throttled);
+    }
     spread(table, "Connect time", &summary.connect);
     if summary.tls_handshake.samples > 0 {
         spread(table, "TLS handshake", &summary.tls_handshake);
@@ -88,6 +91,9 @@ pub(super) fn verdict(audit: &Audit, facts: &Facts) -> String {
         Cause::IdleSlots { share } => {
             format!("late sends left {:.0}% of the concurrency unused", share * 100.0)
         }
+        Cause::NoSockets { requests } => {
+            format!("{requests} requests failed because this machine had no socket for them")
+        }
         Cause::PoolFull { requests } => format!("{requests} requests waited for a full pool"),
         Cause::AggregatorBehind => {
             "requests were held back until their records were counted".to_owned()
@@ -96,6 +102,9 @@ pub(super) fn verdict(audit: &Audit, facts: &Facts) -> String {
     let remedy = match cause {
         Cause::PoolFull { .. } if facts.connections.is_some() => "Raise --connections",
         Cause::PoolFull { .. } => "Raise `ulimit -n`, or set --max-concurrency",
+        Cause::NoSockets { .. } => {
+            "Raise `ulimit -n` or net.ipv4.ip_local_port_range, or reuse connections"
+        }
         Cause::AggregatorBehind => "Put --records on a faster disk, or try --skip-tokenizer-init",
         _ if facts.busy_poll && !audit.is_loop_busy() => {
             "The client was kept from running: try --pin-cpus on a core that nothing else uses"

@@ -295,6 +295,7 @@ impl Report<'_> {
             "connections_opened": summary.connections_opened(),
             "replays": counts.replays,
             "retries": counts.retries,
+            "throttled": counts.throttled,
             "version": facts.version,
             "command": facts.command,
             "partial": stopped.is_some(),

@@ -199,7 +199,9 @@ pub fn hint_for(class: FailureClass, message: &str) -> Option<&'static str> {
         }
         (FailureKind::Status, Some(401 | 403)) => "Check --api-key or OPENAI_API_KEY",
         (FailureKind::Status, Some(404 | 405)) => "Check --model, --backend and --endpoint",
-        (FailureKind::Status, Some(429 | 503)) => "Lower --request-rate or --max-concurrency",
+        (FailureKind::Status, Some(429 | 503)) => {
+            "Lower --request-rate or --max-concurrency, or allow --retries"
+        }
         (FailureKind::Connect, _) => "Check that the server is running",
         _ => return None,
     })

@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::loops::Loops;
 use super::{RunError, side};
-use crate::engine::{Config, Control, TlsClient};
+use crate::engine::{Config, Control, TlsClient, Tunnel};
 use crate::failure::{Failure, FailureKind};
 use crate::plan::Plan;
 use crate::record::Lengths;
@@ -61,11 +61,24 @@ impl<'a> Server<'a> {
     pub fn config(&mut self) -> Result<Config, Failure> {
         let (target, Plan { dialect, policy, .. }) = (self.target, self.plan);
         if self.addresses.is_empty() {
-            let found = (target.host.as_str(), target.port).to_socket_addrs();
+            let first_hop = target
+                .proxy
+                .as_ref()
+                .map_or((&target.host, target.port), |proxy| (&proxy.host, proxy.port));
+            let found = (first_hop.0.as_str(), first_hop.1).to_socket_addrs();
             self.addresses =
                 found.map_err(|error| Failure::new(FailureKind::Connect, error))?.collect();
         }
+        let host = if target.host.contains(':') {
+            format!("[{}]", target.host)
+        } else {
+            target.host.clone()
+        };
+        let proxy = target.proxy.as_ref().filter(|_| target.is_tls);
         Ok(Config {
+            tunnel: proxy.map(|proxy| {
+                Tunnel::new(&format!("{host}:{}", target.port), proxy.authorization().as_deref())
+            }),
             addresses: self.addresses.clone(),
             tls: self.tls.clone(),
             dialect,
@@ -103,7 +116,7 @@ impl<'a> Server<'a> {
     }
 
     pub fn head(&self) -> HeadTemplate {
-        HeadTemplate::new(&Method::POST, &self.target.endpoint, &self.target.headers)
+        self.target.head(&Method::POST, &self.target.endpoint)
     }
 
     /// If the user asked for a ready check, sends a small request until one succeeds.
@@ -147,11 +160,7 @@ impl<'a> Server<'a> {
         path: &str,
         patience: Nanos,
     ) -> Result<Vec<u8>, Failure> {
-        side::call(
-            &self.config()?,
-            &HeadTemplate::new(method, path, &self.target.headers),
-            patience,
-        )
+        side::call(&self.config()?, &self.target.head(method, path), patience)
     }
 
     /// Makes one attempt, or under a ready check as many as its time allows. A TLS failure ends it
@@ -190,6 +199,7 @@ pub fn remedy(failure: &Failure) -> &'static str {
     match failure.kind() {
         // These carry their own.
         FailureKind::Tls => "",
+        FailureKind::Client => ". Raise `ulimit -n` or net.ipv4.ip_local_port_range",
         _ => {
             ". Check that the server is running, and --base-url or --host and --port; --ready-check-timeout-sec waits for it"
         }

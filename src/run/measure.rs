@@ -99,6 +99,11 @@ impl Run<'_> {
         drop(loops);
         switch_profilers("/stop_profile");
         notes.extend(server.trouble);
+        notes.extend(stats.gave_up_reuse.then(|| {
+            "The server closes connections after one reply without saying so, so they were not reused. \
+             Connecting is outside TTFT."
+                .to_owned()
+        }));
 
         let summary = aggregator.conclude(&stats);
         let was_cut_short = summary.counts.failed < count;

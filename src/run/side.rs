@@ -6,7 +6,7 @@ use std::net::TcpStream;
 use std::time::Duration;
 
 use crate::api::status_failure;
-use crate::engine::{Config, TlsClient};
+use crate::engine::{Config, TlsClient, Tunnel};
 use crate::failure::{Failure, FailureKind};
 use crate::sys;
 use crate::units::Nanos;
@@ -18,7 +18,10 @@ const MAX_BODY_BYTES: usize = 16 << 20;
 
 /// Sends a request without a body, and returns the body of a reply with status 200.
 pub fn call(config: &Config, head: &HeadTemplate, patience: Nanos) -> Result<Vec<u8>, Failure> {
-    let socket = connect(config, patience)?;
+    let mut socket = connect(config, patience)?;
+    if let Some(tunnel) = &config.tunnel {
+        open_tunnel(&mut socket, tunnel)?;
+    }
     let request = head.render(None, &Body::default()).to_vec();
     match &config.tls {
         None => exchange(socket, &request, patience),
@@ -42,6 +45,18 @@ fn connect(config: &Config, patience: Nanos) -> Result<TcpStream, Failure> {
         }
     }
     Err(Failure::new(FailureKind::Connect, last_error))
+}
+
+fn open_tunnel(socket: &mut TcpStream, tunnel: &Tunnel) -> Result<(), Failure> {
+    let gone = |error: io::Error| Tunnel::failure(format_args!("does not answer ({error})"));
+    socket.write_all(&tunnel.request).map_err(gone)?;
+    let (mut answer, mut buffer) = (response::Decoder::default(), [0; 4096]);
+    loop {
+        let len = socket.read(&mut buffer).map_err(gone)?;
+        if Tunnel::handle_answer(&mut answer, &buffer[..len])? {
+            return Ok(());
+        }
+    }
 }
 
 fn exchange(
@@ -82,6 +97,7 @@ fn exchange(
                 (Part::Body(mut piece), Some(inflater)) => {
                     while let Some(plain) =
                         inflater.decode(&mut piece).map_err(|e| malformed(&e))?
+                        && body.len() <= MAX_BODY_BYTES
                     {
                         body.extend_from_slice(plain);
                     }

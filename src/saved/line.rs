@@ -63,6 +63,7 @@ pub struct Line {
     finish_reason: Option<String>,
     replays: u32,
     retries: u32,
+    throttled: u32,
     input_is_servers: bool,
     sequences: u32,
     /// The running usage after each read, if the server sends one.
@@ -136,6 +137,7 @@ impl Line {
             finish_reason: reply.finish_reason.as_deref().map(str::to_owned),
             replays: sending.replays,
             retries: sending.retries,
+            throttled: sending.throttled,
             input_is_servers: reply.usage.input.is_some(),
             sequences: record.tags.sequences,
             running_tokens: running()
@@ -214,6 +216,7 @@ impl Line {
                 setup: self.connect_ns.map(|connect| Setup { connect, tls: self.tls_ns }),
                 replays: self.replays,
                 retries: self.retries,
+                throttled: self.throttled,
             },
             reply: Reply {
                 bursts,

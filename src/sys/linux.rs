@@ -107,3 +107,12 @@ pub fn pin_thread(cpus: &[usize]) -> io::Result<()> {
     cpus.iter().try_for_each(|&cpu| set.set(cpu))?;
     Ok(sched_setaffinity(Pid::from_raw(0), &set)?)
 }
+
+/// Whether a lost terminal would end the process, as it does unless `nohup` started it.
+pub fn is_hangup_fatal() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored = status
+        .lines()
+        .find_map(|line| u128::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    ignored.is_some_and(|signals| signals & 1 == 0)
+}

@@ -14,7 +14,9 @@ mod courtesy;
 mod platform;
 
 pub use courtesy::Courtesy;
-pub use platform::{Receiver, Timer, allowed_cpus, enable_stamps, local_port_count, pin_thread};
+pub use platform::{
+    Receiver, Timer, allowed_cpus, enable_stamps, is_hangup_fatal, local_port_count, pin_thread,
+};
 
 /// What one read from a socket gave.
 pub struct Received {

@@ -60,3 +60,8 @@ pub fn allowed_cpus() -> Vec<usize> {
 pub fn pin_thread(_cpus: &[usize]) -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())
 }
+
+/// It cannot be told here, and catching the signal would undo `nohup`.
+pub fn is_hangup_fatal() -> bool {
+    false
+}

@@ -1,10 +1,12 @@
 //! The status line and the headers that decide how a response is read (RFC 9112, section 6.3).
 
 use std::mem::MaybeUninit;
+use std::time::{Duration, SystemTime};
 
 use super::response::Error;
 
-const MAX_HEADERS: usize = 256;
+/// A head with more is parsed again, with room on the heap.
+const USUAL_HEADERS: usize = 64;
 
 /// How the end of a body is found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,6 +33,15 @@ pub enum Coding {
     Unsupported,
 }
 
+/// When the server wants to be asked again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RetryAfter {
+    /// After this long. A date is counted from the response's own `Date`.
+    Delay(Duration),
+    /// At this time, when the response has no `Date`.
+    At(SystemTime),
+}
+
 /// What a response's head says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -43,21 +54,32 @@ pub struct Head {
     pub coding: Coding,
     /// Whether the connection may carry another request.
     pub keep_alive: bool,
+    /// `Retry-After`, or OpenAI's `retry-after-ms`, on a status of 400 or above.
+    pub retry_after: Option<RetryAfter>,
 }
 
 impl Head {
     /// Returns the head at the front of `bytes` and its length, or `None` if it is incomplete.
     pub(super) fn parse(bytes: &[u8]) -> Result<Option<(Self, usize)>, Error> {
-        let mut storage = [const { MaybeUninit::uninit() }; MAX_HEADERS];
+        Self::parse_with(bytes, &mut [const { MaybeUninit::uninit() }; USUAL_HEADERS])
+    }
+
+    fn parse_with<'a>(
+        bytes: &'a [u8],
+        storage: &mut [MaybeUninit<httparse::Header<'a>>],
+    ) -> Result<Option<(Self, usize)>, Error> {
+        let room = storage.len();
         let mut response = httparse::Response::new(&mut []);
         let parsed = httparse::ParserConfig::default()
             .allow_spaces_after_header_name_in_responses(true)
             .allow_obsolete_multiline_headers_in_responses(true)
-            .parse_response_with_uninit_headers(&mut response, bytes, &mut storage);
+            .parse_response_with_uninit_headers(&mut response, bytes, storage);
         match parsed {
             Ok(httparse::Status::Complete(len)) => Ok(Some((Self::interpret(&response)?, len))),
             Ok(httparse::Status::Partial) => Ok(None),
-            Err(httparse::Error::TooManyHeaders) => Err(Error::HeadTooLarge),
+            Err(httparse::Error::TooManyHeaders) => {
+                Self::parse_with(bytes, &mut vec![MaybeUninit::uninit(); room * 8])
+            }
             Err(_) => Err(Error::NotHttp),
         }
     }
@@ -80,8 +102,29 @@ impl Head {
             && !says("connection", b"close")
             && (response.version == Some(1) || says("connection", b"keep-alive"));
         let coding = coding(values("content-encoding").chain(values("transfer-encoding")));
-        Ok(Self { status, framing, coding, keep_alive })
+        let retry_after = (status >= 400).then(|| retry_after(response.headers)).flatten();
+        Ok(Self { status, framing, coding, keep_alive, retry_after })
     }
+}
+
+fn retry_after(headers: &[httparse::Header<'_>]) -> Option<RetryAfter> {
+    let text = |name: &str| {
+        str::from_utf8(headers.iter().find(|header| header.name.eq_ignore_ascii_case(name))?.value)
+            .ok()
+    };
+    let span = |name, per_second: f64| {
+        let count = text(name)?.trim().parse().ok().filter(|count: &f64| *count >= 0.0)?;
+        Some(Duration::try_from_secs_f64(count / per_second).unwrap_or(Duration::MAX))
+    };
+    let date = |name| httpdate::parse_http_date(text(name)?).ok();
+    span("retry-after-ms", 1e3).or_else(|| span("retry-after", 1.0)).map(RetryAfter::Delay).or_else(
+        || {
+            let at = date("retry-after")?;
+            Some(date("date").map_or(RetryAfter::At(at), |now| {
+                RetryAfter::Delay(at.duration_since(now).unwrap_or_default())
+            }))
+        },
+    )
 }
 
 fn content_length<'a>(values: impl Iterator<Item = &'a [u8]>) -> Result<Option<u64>, Error> {

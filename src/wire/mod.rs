@@ -2,7 +2,8 @@
 //!
 //! Nothing here does I/O or reads a clock. Each decoder has a `decode` method that takes what it
 //! can from the front of the input and returns the next piece, or `None` once the input is used
-//! up. However the same bytes are split, the same content comes out.
+//! up. However the same bytes are split, the same content comes out. After an error, a
+//! decoder must not be used again. Each buffers no more than a stated limit, and its cost is linear.
 //!
 //! ```
 //! use tokenwire::wire::sse::{Decoder, Item};
@@ -11,6 +12,25 @@
 //! assert_eq!(decoder.decode(&mut &b"data: he"[..]), Ok(None));
 //! let event = Item::Event { name: b"", data: b"hello" };
 //! assert_eq!(decoder.decode(&mut &b"llo\n\n"[..]), Ok(Some(event)));
+//! ```
+//!
+//! The decoders stack. This reads a whole response, whatever its framing:
+//!
+//! ```
+//! use tokenwire::wire::{response, sse};
+//!
+//! let mut input = &b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n9\r\ndata: a\n\n\r\n0\r\n\r\n"[..];
+//! let (mut http, mut events, mut found) = (response::Decoder::default(), sse::Decoder::new(1024), Vec::new());
+//! while let Some(part) = http.decode(&mut input)? {
+//!     let response::Part::Body(mut body) = part else { continue };
+//!     while let Some(item) = events.decode(&mut body)? {
+//!         if let sse::Item::Event { data, .. } = item {
+//!             found.push(data.to_vec());
+//!         }
+//!     }
+//! }
+//! assert!(http.is_done() && found == [b"a"]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
 pub mod chunked;

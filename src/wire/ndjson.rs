@@ -75,6 +75,11 @@ impl Decoder {
         Some(trimmed(&self.line, self.on_first_line)).filter(|line| !line.is_empty())
     }
 
+    /// How many bytes it holds: at most its limit.
+    pub fn buffered_bytes(&self) -> usize {
+        self.line.len()
+    }
+
     /// Whether no part of a further line has been read.
     pub fn is_between_lines(&self) -> bool {
         self.is_lent || self.line.is_empty()

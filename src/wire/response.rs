@@ -5,8 +5,10 @@
 use super::head::{Framing, Head};
 use super::{chunked, take_up_to};
 
-/// The most bytes that the heads of one response may take together.
+/// The most bytes that the heads of one response may take together, by default.
 pub const MAX_HEAD_BYTES: usize = 256 * 1024;
+/// A longer head is parsed only once its end has come, which keeps the cost linear.
+const EAGER_BYTES: usize = 1024;
 
 /// Why bytes are not a valid response.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -15,7 +17,7 @@ pub enum Error {
     /// The status line or a header is invalid, or the server switches protocols.
     #[error("the reply is not HTTP/1.1")]
     NotHttp,
-    /// The head exceeds [`MAX_HEAD_BYTES`] or has too many headers.
+    /// The head exceeds the decoder's limit.
     #[error("the reply's head is too large")]
     HeadTooLarge,
     /// `Content-Length` is no number, or has two values.
@@ -37,7 +39,7 @@ pub enum Part<'a> {
 
 #[derive(Debug)]
 enum State {
-    Head { partial: Vec<u8>, interim_bytes: usize },
+    Head { partial: Vec<u8>, room: usize },
     Counted { remaining: u64 },
     Chunked(chunked::Decoder),
     UntilClose,
@@ -51,11 +53,16 @@ pub struct Decoder {
 
 impl Default for Decoder {
     fn default() -> Self {
-        Self { state: State::Head { partial: Vec::new(), interim_bytes: 0 } }
+        Self::new(MAX_HEAD_BYTES)
     }
 }
 
 impl Decoder {
+    /// A decoder that takes at most `max_head_bytes` of heads, interim ones included.
+    pub fn new(max_head_bytes: usize) -> Self {
+        Self { state: State::Head { partial: Vec::new(), room: max_head_bytes } }
+    }
+
     /// Returns the next part, or `None` when `input` is used up or the response has ended.
     #[inline]
     pub fn decode<'a>(&mut self, input: &mut &'a [u8]) -> Result<Option<Part<'a>>, Error> {
@@ -67,8 +74,8 @@ impl Decoder {
                 *remaining -= body.len() as u64;
                 body
             }
-            State::Head { partial, interim_bytes } => {
-                let Some(head) = final_head(partial, interim_bytes, input)? else {
+            State::Head { partial, room } => {
+                let Some(head) = final_head(partial, room, input)? else {
                     return Ok(None);
                 };
                 self.state = match head.framing {
@@ -108,20 +115,28 @@ impl Decoder {
 
 fn final_head(
     partial: &mut Vec<u8>,
-    interim_bytes: &mut usize,
+    room: &mut usize,
     input: &mut &[u8],
 ) -> Result<Option<Head>, Error> {
-    while !input.is_empty() {
+    while let Some((first, rest)) = input.split_first() {
         let held = partial.len();
-        let fresh = &input[..input.len().min(MAX_HEAD_BYTES - *interim_bytes - held)];
+        let fresh = &input[..input.len().min(*room - held)];
         if fresh.is_empty() {
             return Err(Error::HeadTooLarge);
         }
+        if held == 0 && matches!(first, b'\r' | b'\n') {
+            (*input, *room) = (rest, *room - 1);
+            continue;
+        }
+        // A head that comes whole is not copied.
         let parsed = if held == 0 {
             Head::parse(fresh)?
         } else {
             partial.extend_from_slice(fresh);
-            Head::parse(partial)?
+            let is_worth_parsing = held < EAGER_BYTES
+                || partial.len() == *room
+                || has_blank_line(&partial[held - 2..]);
+            if is_worth_parsing { Head::parse(partial)? } else { None }
         };
         let Some((head, len)) = parsed else {
             if held == 0 {
@@ -133,12 +148,17 @@ fn final_head(
         *input = &input[len.saturating_sub(held)..];
         match head.status {
             101 => return Err(Error::NotHttp),
-            100..200 => *interim_bytes += len,
+            100..200 => *room -= len,
             _ => return Ok(Some(head)),
         }
         partial.clear();
     }
     Ok(None)
+}
+
+fn has_blank_line(bytes: &[u8]) -> bool {
+    memchr::memchr_iter(b'\n', bytes)
+        .any(|at| matches!(bytes[at + 1..], [b'\n', ..] | [b'\r', b'\n', ..]))
 }
 
 #[cfg(test)]
@@ -197,6 +217,43 @@ mod tests {
         {
             let response = format!("HTTP/1.1 200 OK\r\ncontent-encoding: {name}\r\n\r\n");
             assert_eq!(read(response.as_bytes(), 7).unwrap().0.unwrap().coding, coding);
+        }
+    }
+
+    #[test]
+    fn a_long_head_of_many_headers_is_read_at_any_split() {
+        let response = format!(
+            "\r\nHTTP/1.1 200 OK\r\n{}content-length: 2\r\n\r\nhi!",
+            "a: b\r\n".repeat(20_000)
+        );
+        for piece_len in [1, 2, 4096, response.len()] {
+            let (_, body, left) = read(response.as_bytes(), piece_len).unwrap();
+            assert_eq!((body.as_str(), left.as_str()), ("hi", "!"));
+        }
+    }
+
+    #[test]
+    fn reads_each_form_of_retry_after() {
+        use std::time::{Duration, UNIX_EPOCH};
+
+        use crate::wire::head::RetryAfter::{At, Delay};
+        let date = |seconds| format!("Thu, 01 Jan 1970 00:00:{seconds} GMT");
+        for (headers, expected) in [
+            ("Retry-After: 2".to_owned(), Some(Delay(Duration::from_secs(2)))),
+            (
+                "retry-after: 2\r\nretry-after-ms: 250".to_owned(),
+                Some(Delay(Duration::from_millis(250))),
+            ),
+            (
+                format!("retry-after: {}\r\ndate: {}", date(30), date(27)),
+                Some(Delay(Duration::from_secs(3))),
+            ),
+            (format!("retry-after: {}", date(30)), Some(At(UNIX_EPOCH + Duration::from_secs(30)))),
+            ("retry-after: 1e99".to_owned(), Some(Delay(Duration::MAX))),
+            ("retry-after: -1".to_owned(), None),
+        ] {
+            let response = format!("HTTP/1.1 429 No\r\n{headers}\r\n\r\n");
+            assert_eq!(read(response.as_bytes(), 9).unwrap().0.unwrap().retry_after, expected);
         }
     }
 

@@ -96,6 +96,11 @@ impl Decoder {
         self.lent_item()
     }
 
+    /// How many bytes it holds: at most its limit, and as much again for an event's name.
+    pub fn buffered_bytes(&self) -> usize {
+        self.line.len() + self.data.len() + self.name.len()
+    }
+
     /// Whether no part of a further event has been read.
     #[inline]
     pub fn is_between_events(&self) -> bool {

@@ -77,7 +77,7 @@ pub fn load(spec: &TimedTraceSpec, demand: Demand<'_>) -> Result<Workload, Datas
     })
 }
 
-fn hashes(row: &Row, label: &str) -> Result<HashList, DatasetError> {
+pub(super) fn hashes(row: &Row, label: &str) -> Result<HashList, DatasetError> {
     // FNV-1a, since the standard hasher may change between releases.
     let digest = |text: &str| {
         let mix = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01B3);

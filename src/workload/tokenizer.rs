@@ -11,6 +11,9 @@ const FILE_NAME: &str = "tokenizer.json";
 /// The estimate when there is no tokenizer.
 const BYTES_PER_TOKEN: usize = 4;
 
+/// Encoding takes some hundred times a text's size, so a longer one is cut at spaces.
+const MAX_ENCODED_BYTES: usize = 1 << 20;
+
 #[derive(Debug, thiserror::Error)]
 pub enum TokenizerError {
     #[error(
@@ -115,7 +118,14 @@ impl Tokenizer {
 
     /// The number of tokens in `text`, without special tokens.
     pub fn count(&self, text: &str) -> Result<Tokens, TokenizerError> {
-        self.ids(text).map(|ids| Tokens::of(ids.len()))
+        let (mut rest, mut count) = (text, Tokens::ZERO);
+        while !rest.is_empty() {
+            let most = rest.floor_char_boundary(MAX_ENCODED_BYTES);
+            let space = rest[..most].rfind(' ').filter(|at| most < rest.len() && *at > most / 2);
+            let (piece, after) = rest.split_at(space.unwrap_or(most));
+            (rest, count) = (after, count + Tokens::of(self.ids(piece)?.len()));
+        }
+        Ok(count)
     }
 
     pub(super) fn ids(&self, text: &str) -> Result<Vec<u32>, TokenizerError> {

@@ -10,15 +10,19 @@ use tempfile::NamedTempFile;
 use crate::support::script::{Server, Step, good, good_then, whole};
 use crate::support::{Client, run};
 
-struct TlsServer {
+pub struct TlsServer {
     url: String,
     certificate: NamedTempFile,
-    server: Server,
+    pub server: Server,
 }
 
 impl TlsServer {
     /// Its self-signed certificate is marked as a CA's, as OpenSSL's are.
-    fn start(adjust: fn(&mut CertificateParams), handshake_delay: u64, reply: Vec<Step>) -> Self {
+    pub fn start(
+        adjust: fn(&mut CertificateParams),
+        handshake_delay: u64,
+        reply: Vec<Step>,
+    ) -> Self {
         let mut params = CertificateParams::new(["localhost".to_owned()]).unwrap();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         adjust(&mut params);
@@ -95,4 +99,24 @@ fn a_handshake_that_never_ends_runs_into_the_connect_timeout() {
     run(&tls.url, "--connect-timeout 0.3")
         .assert_status(1)
         .assert_says("no TLS handshake within 300 ms");
+}
+
+#[test]
+fn a_close_without_notice_fails_only_a_reply_that_may_have_been_cut() {
+    use crate::support::script::{TOKEN, send};
+    for (backend, body, outcome) in [
+        ("openai", format!("data: {TOKEN}\n\ndata: [DONE]\n\n"), "ok"),
+        ("openai", format!("data: {TOKEN}\n\n"), "truncated"),
+        ("tensorrt-llm", "data: {\"text_output\":\"a\"}\n\n".to_owned(), "truncated"),
+    ] {
+        let tls = TlsServer::start(
+            |_| (),
+            0,
+            vec![send(&format!("HTTP/1.1 200 OK\r\n\r\n{body}")), Step::Close],
+        );
+        assert_eq!(
+            run(&tls.url, &tls.trusted(&format!("--backend {backend} --num-prompts 2"))).outcomes(),
+            [outcome; 2]
+        );
+    }
 }

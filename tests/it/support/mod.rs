@@ -53,6 +53,13 @@ impl Client {
         ))
     }
 
+    /// The same, run by `script`, in which `"$@"` is the command.
+    pub fn in_shell(self, script: &str) -> Self {
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-c", script, "sh", BINARY]).args(self.command.get_args());
+        Self::of(shell, "")
+    }
+
     pub fn with(mut self, adjust: impl FnOnce(&mut Command) -> &mut Command) -> Self {
         adjust(&mut self.command);
         self
@@ -89,7 +96,7 @@ impl Running {
         let written = || std::fs::read_to_string(self.folder.path().join(name));
         let has_enough = (0..3000).any(|_| {
             std::thread::sleep(std::time::Duration::from_millis(10));
-            written().is_ok_and(|text| text.lines().count() >= count)
+            written().is_ok_and(|text| text.matches('\n').count() >= count)
         });
         assert!(has_enough, "no {count} records in 30 s");
     }
@@ -156,6 +163,22 @@ impl Ran {
         self
     }
 
+    /// Each request's kind of failure, or "ok", in the order of the schedule. Each has one record.
+    #[track_caller]
+    pub fn outcomes(&self) -> Vec<String> {
+        let mut records = self.records();
+        records.sort_by_key(|record| record["index"].as_u64());
+        assert!(records.iter().zip(0..).all(|(record, index)| record["index"] == index));
+        assert_eq!(
+            records.len() as f64,
+            self.number("completed") + self.number("failed") + self.number("tokenwire/interrupted")
+        );
+        records
+            .iter()
+            .map(|record| record["error"]["kind"].as_str().unwrap_or("ok").to_owned())
+            .collect()
+    }
+
     #[track_caller]
     pub fn assert_says(&self, words: &str) -> &Self {
         let said = format!("{}{}", self.stdout, self.stderr);
@@ -182,6 +205,13 @@ impl Mock {
         let mut line = String::new();
         BufReader::new(running.child.stdout.take().unwrap()).read_line(&mut line).unwrap();
         Self { url: line.split_whitespace().last().unwrap().to_owned(), running }
+    }
+
+    /// The lines of `--log log`, once there are `count`.
+    pub fn log(&self, count: usize) -> Vec<Value> {
+        self.running.await_lines("log", count);
+        let text = std::fs::read_to_string(self.running.folder.path().join("log")).unwrap();
+        text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
     pub fn instant(flags: &str) -> Self {

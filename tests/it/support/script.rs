@@ -16,6 +16,8 @@ pub const END: &str = "0\r\n\r\n";
 #[derive(Clone)]
 pub enum Step {
     Send(Vec<u8>),
+    /// Until the client leaves.
+    Forever(Vec<u8>),
     Wait(u64),
     Close,
     Reset,
@@ -27,6 +29,14 @@ pub fn send(text: &str) -> Step {
 
 pub fn event(data: &str) -> Step {
     send(&format!("{:x}\r\ndata: {data}\n\n\r\n", data.len() + 8))
+}
+
+pub fn bytes_of(steps: &[Step]) -> Vec<u8> {
+    steps
+        .iter()
+        .flat_map(|step| if let Step::Send(bytes) = step { &bytes[..] } else { &[] })
+        .copied()
+        .collect()
 }
 
 pub fn whole(status: u16, body: &str) -> Vec<Step> {
@@ -125,6 +135,9 @@ fn converse(
                 Step::Send(bytes) => {
                     stream.get_mut().write_all(&bytes).and_then(|()| stream.get_mut().flush())?
                 }
+                Step::Forever(bytes) => loop {
+                    stream.get_mut().write_all(&bytes)?;
+                },
                 Step::Wait(millis) => thread::sleep(Duration::from_millis(millis)),
                 Step::Close => return Ok(()),
                 Step::Reset => {

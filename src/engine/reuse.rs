@@ -1,0 +1,51 @@
+//! Learns that a server closes every connection after one reply without saying so.
+
+/// This many first reuses in a row must have been stale.
+const EVIDENCE: u32 = 3;
+/// Reuse is tried again after this many replies, then twice as many, and so on.
+const FIRST_RECHECK: u64 = 64;
+
+#[derive(Debug, Default)]
+pub struct Reuse {
+    stale_in_a_row: u32,
+    /// Replies since reuse was given up.
+    replies: u64,
+}
+
+impl Reuse {
+    /// `nth` is the request's place on its connection, from one.
+    pub fn handle_stale(&mut self, nth: u32) {
+        self.stale_in_a_row = self.stale_in_a_row.saturating_add(u32::from(nth == 2));
+    }
+
+    /// Says whether the connection should be kept for another request.
+    #[inline]
+    pub fn handle_answer(&mut self, nth: u32) -> bool {
+        if nth > 1 {
+            *self = Self::default();
+        }
+        if self.stale_in_a_row < EVIDENCE {
+            return true;
+        }
+        self.replies += 1;
+        self.replies >= FIRST_RECHECK && self.replies.is_power_of_two()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn gives_up_reuse_but_tries_again_ever_more_rarely() {
+        let mut reuse = Reuse::default();
+        [2, 2, 7, 1].into_iter().for_each(|nth| reuse.handle_stale(nth));
+        assert!(reuse.handle_answer(1));
+        reuse.handle_stale(2);
+        assert_eq!(
+            (1..=1000).filter(|_| reuse.handle_answer(1)).collect::<Vec<_>>(),
+            [64, 128, 256, 512]
+        );
+        assert!(reuse.handle_answer(2) && reuse.handle_answer(1));
+    }
+}

@@ -1,0 +1,154 @@
+//! The proxy that the environment names for a server, if any.
+
+use std::net::IpAddr;
+
+use base64::Engine as _;
+use percent_encoding::percent_decode_str;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Proxy {
+    /// The variable that named it.
+    pub variable: String,
+    pub host: String,
+    pub port: u16,
+    /// `user:password`, if it has one.
+    pub login: Option<String>,
+}
+
+/// The value is not repeated, since it may hold a password.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "{0} is not the URL of a plain HTTP proxy. Write it like http://proxy:3128, or add the host to no_proxy"
+)]
+pub struct ProxyError(String);
+
+impl Proxy {
+    pub fn for_server(
+        is_tls: bool,
+        host: &str,
+        port: u16,
+        variable: impl Fn(&str) -> Option<String>,
+    ) -> Result<Option<Self>, ProxyError> {
+        let either_case = |name: &str| {
+            let mut names = [name.to_owned(), name.to_uppercase()].into_iter();
+            names.find_map(|name| {
+                Some((variable(&name).filter(|value| !value.trim().is_empty())?, name))
+            })
+        };
+        let host = host.trim_end_matches('.').to_ascii_lowercase();
+        let is_exempt = either_case("no_proxy").is_some_and(|(list, _)| {
+            list.split([',', ' ']).any(|entry| covers(entry, &host, port))
+        });
+        let named = either_case(if is_tls { "https_proxy" } else { "http_proxy" })
+            .or_else(|| either_case("all_proxy"));
+        let named = named.filter(|_| !is_exempt && !is_local(&host));
+        named
+            .map(|(url, variable)| Self::parse(url.trim(), &variable).ok_or(ProxyError(variable)))
+            .transpose()
+    }
+
+    pub fn authorization(&self) -> Option<String> {
+        self.login.as_deref().map(basic_authorization)
+    }
+
+    fn parse(url: &str, variable: &str) -> Option<Self> {
+        let (scheme, rest) = url.split_once("://").unwrap_or(("http", url));
+        let (login, place) =
+            rest.rsplit_once('@').map_or((None, rest), |(login, place)| (Some(login), place));
+        let authority: http::uri::Authority = place.trim_end_matches('/').parse().ok()?;
+        let port = authority
+            .as_str()
+            .strip_prefix(authority.host())?
+            .strip_prefix(':')
+            .map_or(Ok(80), str::parse)
+            .ok()?;
+        scheme.eq_ignore_ascii_case("http").then(|| Self {
+            variable: variable.to_owned(),
+            host: authority.host().trim_matches(['[', ']']).to_owned(),
+            port,
+            login: login.map(|login| percent_decode_str(login).decode_utf8_lossy().into_owned()),
+        })
+    }
+}
+
+pub fn basic_authorization(login: &str) -> String {
+    format!("Basic {}", base64::engine::general_purpose::STANDARD.encode(login))
+}
+
+fn is_local(host: &str) -> bool {
+    let address = host.parse().map(|address: IpAddr| address.to_canonical());
+    address.is_ok_and(|address| address.is_loopback() || address.is_unspecified())
+        || covers("localhost", host, 0)
+}
+
+/// An entry of `no_proxy` is `*`, a network, or an address or a domain with or without a port.
+fn covers(entry: &str, host: &str, port: u16) -> bool {
+    let entry = entry.trim().to_ascii_lowercase();
+    let bits = |text: &str| match text.parse().ok()? {
+        IpAddr::V4(address) => Some((u128::from(address.to_bits()), 32_u32)),
+        IpAddr::V6(address) => Some((address.to_bits(), 128)),
+    };
+    if let Some((network, length)) = entry.split_once('/') {
+        return match (bits(network), bits(host), length.parse()) {
+            (Some((network, width)), Some((address, own_width)), Ok(length))
+                if width == own_width =>
+            {
+                (network ^ address).unbounded_shr(width.saturating_sub(length)) == 0
+            }
+            _ => false,
+        };
+    }
+    let name = entry
+        .strip_suffix(&format!(":{port}"))
+        .unwrap_or(&entry)
+        .trim_matches(['[', ']', '*', '.']);
+    let is_under =
+        bits(host).is_none() && host.strip_suffix(name).is_some_and(|before| before.ends_with('.'));
+    entry == "*" || (!name.is_empty() && (name == host || is_under))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn proxy(host: &str, url: &str, no_proxy: &str) -> Result<Option<Proxy>, ProxyError> {
+        let variables = [("HTTPS_PROXY", url), ("http_proxy", "other"), ("no_proxy", no_proxy)];
+        Proxy::for_server(true, host, 443, |name| {
+            variables.iter().find(|(known, _)| *known == name).map(|(_, value)| (*value).to_owned())
+        })
+    }
+
+    #[test]
+    fn loopback_and_listed_hosts_go_direct() {
+        for (host, no_proxy, is_direct) in [
+            ("LocalHost", "", true),
+            ("127.0.0.9", "", true),
+            ("::1", "", true),
+            ("a.corp.test", "x, .corp.test", true),
+            ("corp.test", "*.corp.test:443", true),
+            ("corp.test", "corp.test:80", false),
+            ("notcorp.test", "corp.test,", false),
+            ("192.0.2.7", "192.0.2.0/29", true),
+            ("192.0.2.8", "192.0.2.0/29,2.8", false),
+            ("any.test", "*", true),
+        ] {
+            assert_eq!(
+                proxy(host, "p:1", no_proxy).unwrap().is_none(),
+                is_direct,
+                "{host} {no_proxy}"
+            );
+        }
+    }
+
+    #[test]
+    fn reads_the_login_and_refuses_other_kinds_of_proxy() {
+        let found = proxy("a.test", "http://me:p%40ss@[::1]:3128/", "").unwrap().unwrap();
+        assert_eq!(
+            (found.host.as_str(), found.port, found.login.as_deref()),
+            ("::1", 3128, Some("me:p@ss"))
+        );
+        assert!(
+            proxy("a.test", "socks5://p:1", "").is_err() && proxy("a.test", "p:99999", "").is_err()
+        );
+    }
+}

@@ -1,0 +1,91 @@
+//! The client against the chaos mock's log, and that log against the standard.
+
+use std::io::{Read, Write};
+
+use serde_json::{Value, json};
+
+use crate::properties::models;
+use crate::support::{Mock, run};
+
+const FAULTS: &str =
+    "--fault status-429:0.03 error-event:0.03 malformed:0.03 truncate:0.03 reset:0.03";
+
+#[test]
+fn every_reply_reads_as_the_log_says() {
+    for (backend, count) in [
+        ("openai", 500),
+        ("openai-chat", 500),
+        ("anthropic", 100),
+        ("openai-responses", 100),
+        ("ollama", 100),
+        ("tgi", 100),
+        ("sglang", 100),
+        ("tensorrt-llm", 100),
+    ] {
+        let mock = Mock::instant(&format!("--chaos 11 --log log {FAULTS}"));
+        let ran = run(
+            &mock.url,
+            &format!(
+                "--backend {backend} --num-prompts {count} --max-concurrency 8 --output-len 6 --request-id-prefix="
+            ),
+        );
+        let (log, outcomes) = (mock.log(count), ran.outcomes());
+        assert_eq!(log.len(), count);
+        for truth in log {
+            let index: usize = truth["request_id"].as_str().unwrap().parse().unwrap();
+            assert_eq!(
+                outcomes[index],
+                truth["failure"]["kind"].as_str().unwrap_or("ok"),
+                "{backend} {truth}"
+            );
+            if truth["failure"].is_null() {
+                let events = ran.list("itls")[index].as_array().unwrap().len() + 1;
+                let read = json!([
+                    ran.list("generated_texts")[index],
+                    ran.list("output_lens")[index],
+                    events
+                ]);
+                assert_eq!(
+                    read,
+                    json!([truth["text"], truth["output_tokens"], truth["token_events"]]),
+                    "{backend}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn the_streams_are_awkward_but_legal() {
+    let mock = Mock::instant("--chaos 3 --log log --log-events");
+    let body = r#"{"prompt":"a","max_tokens":40,"stream":true}"#;
+    let fetch = |_| {
+        let mut socket =
+            std::net::TcpStream::connect(mock.url.trim_start_matches("http://")).unwrap();
+        write!(socket, "POST /v1/completions HTTP/1.1\r\nconnection: close\r\ncontent-length: {}\r\n\r\n{body}", body.len()).unwrap();
+        let mut bytes = Vec::new();
+        socket.read_to_end(&mut bytes).unwrap();
+        let find = |from: usize, text: &str| {
+            from + memchr::memmem::find(&bytes[from..], text.as_bytes()).unwrap()
+        };
+        let (head, rest) = bytes.split_at(find(find(0, "HTTP/1.1 200"), "\r\n\r\n") + 4);
+        let mut stream = Vec::new();
+        if head.ends_with(b"close\r\n\r\n") {
+            return rest.to_vec();
+        }
+        assert_eq!(models::chunked(rest, &mut stream), models::Chunked::Ended(0));
+        stream
+    };
+    let streams: Vec<_> = (0..100).map(fetch).collect();
+    for (stream, truth) in streams.iter().zip(mock.log(100)) {
+        let event = |(kind, data): (String, String)| json!({ "event": if kind.is_empty() { "message" } else { &kind }, "data": data });
+        assert_eq!(
+            models::event_stream(stream).into_iter().map(event).collect::<Value>(),
+            truth["events"]
+        );
+    }
+    let all = String::from_utf8(streams.concat()).unwrap();
+    for form in ["\r\r", "\r\n\r\n", "\n\n", ": ping", ",\ndata", "obfuscation", "\u{feff}data"] {
+        assert!(all.contains(form), "{form:?}");
+    }
+}

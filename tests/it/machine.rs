@@ -1,0 +1,93 @@
+//! What the client's own machine can do to a run: signals, full disks and closed pipes.
+
+use nix::sys::signal::Signal;
+
+use crate::support::script::{Server, good};
+use crate::support::{Client, Mock, run};
+
+const LONG_RUN: &str = "--num-prompts 100000 --max-concurrency 4";
+
+#[test]
+fn each_polite_signal_leaves_a_partial_result() {
+    let mock = Mock::start("--ttft-ms 5 --itl-ms 1");
+    for signal in [Signal::SIGINT, Signal::SIGTERM] {
+        let running = Client::against(&mock.url, LONG_RUN).start();
+        running.await_records(10);
+        running.signal(signal);
+        let ran = running.finish();
+        assert_eq!(ran.assert_status(130).result["tokenwire"]["partial"], true);
+        assert!(ran.outcomes().iter().all(|outcome| outcome == "ok" || outcome == "interrupted"));
+    }
+}
+
+#[test]
+fn after_a_kill_every_whole_line_is_reported() {
+    let mock = Mock::instant("");
+    let running = Client::against(&mock.url, LONG_RUN).start();
+    running.await_records(200);
+    running.signal(Signal::SIGKILL);
+    let killed = running.finish();
+    killed
+        .then("report records.jsonl --save-result --result-filename result.json")
+        .assert_status(0);
+    let (lines, result) =
+        (killed.text("records.jsonl").matches("}\n").count(), killed.json("result.json"));
+    assert!(
+        result["completed"].as_u64().unwrap().abs_diff(lines as u64) <= 1
+            && result["tokenwire"]["partial"] == true
+    );
+}
+
+#[test]
+fn an_unwritable_file_is_found_before_anything_is_sent() {
+    let server = Server::start(|_| good());
+    for flag in ["--result-filename", "--records", "--html", "--hdr-log"] {
+        run(&server.url, &format!("{flag} /dev/null/x")).assert_status(1).assert_says(flag);
+    }
+    assert!(server.seen().is_empty());
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn one_full_file_costs_no_other() {
+    let mock = Mock::instant("");
+    run(&mock.url, "--num-prompts 200 --records /dev/full")
+        .assert_status(1)
+        .assert_counts(200, 0)
+        .assert_says("--records");
+    let rescue = tempfile::tempdir().unwrap();
+    let client = Client::against(&mock.url, "--num-prompts 5 --result-filename /dev/full");
+    let ran = client.with(|command| command.env("TMPDIR", rescue.path())).finish();
+    assert_eq!(ran.assert_status(1).assert_says("Successful requests").records().len(), 5);
+    let copy = rescue.path().read_dir().unwrap().next().unwrap().unwrap().path();
+    assert_eq!(
+        ran.assert_says(copy.to_str().unwrap()).json(copy.to_str().unwrap())["completed"],
+        5
+    );
+}
+
+#[test]
+fn a_result_that_does_not_fit_leaves_the_old_one_whole() {
+    let mock = Mock::instant("");
+    let client = Client::against(&mock.url, "--num-prompts 100");
+    let ran = client
+        .in_shell(r#"echo '{"old":1}' > result.json; ulimit -f 8; TMPDIR=. exec "$@""#)
+        .finish();
+    assert_eq!(
+        ran.assert_status(1)
+            .assert_says("Successful requests:                     100")
+            .number("old"),
+        1.0
+    );
+    ran.then("report records.jsonl").assert_status(0).assert_says("partial");
+}
+
+#[test]
+fn the_summary_goes_to_stderr_when_nobody_reads_stdout() {
+    let (mock, (reader, writer)) = (Mock::instant(""), std::io::pipe().unwrap());
+    drop(reader);
+    let ran = Client::against(&mock.url, "--num-prompts 3")
+        .with(|command| command.stdout(writer))
+        .finish();
+    ran.assert_status(0).assert_counts(3, 0).assert_says("Successful requests");
+}

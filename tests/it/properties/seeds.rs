@@ -1,0 +1,103 @@
+//! Inputs to start from: real servers' replies, and small files of each shape.
+
+use std::path::Path;
+
+use tokenwire::unstable::DIALECTS;
+use tokenwire::wire::response::{Decoder, Part};
+
+/// What a mutation inserts.
+pub const WORDS: [&str; 28] = [
+    "\n",
+    "\r",
+    "\r\n",
+    "\n\n",
+    "\u{feff}",
+    "data:",
+    "data: ",
+    "event: error\n",
+    ":",
+    " ",
+    "\"",
+    "\\",
+    "\\ud83d",
+    "{",
+    "}",
+    "[",
+    "]",
+    ",",
+    ";",
+    "0\r\n",
+    "ffffffffffffffff",
+    "null",
+    "-1",
+    "1e999",
+    "data: [DONE]\n\n",
+    "\"error\":\"x\",",
+    "HTTP/1.1 100 C\r\n\r\n",
+    "\u{e9}",
+];
+
+/// Bodies for the dialects that have no capture, and awkward framing.
+const BODIES: [&str; 10] = [
+    "data: {\"text\":\"a\",\"meta_info\":{\"completion_tokens\":1}}\n\ndata: {\"text\":\"ab\",\"meta_info\":{\"completion_tokens\":2,\"finish_reason\":{\"type\":\"length\"}}}\n\n",
+    "data:{\"token\":{\"text\":\"a\"}}\n\ndata:{\"token\":{\"text\":\"b\"}}\n\ndata:{\"token\":{\"text\":\"c\"},\"generated_text\":\"abc\"}\n\n",
+    "data: {\"text_output\":\"a\"}\n\ndata: {\"text_output\":\"b\"}\n\n",
+    "{\"text\":[\"a\"],\"data\":[{\"embedding\":[0.5]}],\"results\":[{\"relevance_score\":1}]}",
+    "data: {\"modality\":\"audio\",\"choices\":[{\"delta\":{\"content\":\"AAAA\"}}]}\n\ndata: [DONE]\n\n",
+    "data: {\"choices\":[{\"delta\":{\"reasoning\":\"a\"}}]}\n\ndata: {\"choices\":[{\"delta\":{\"reasoning\":\"b\"}}]}\n\ndata: [DONE]\n\n",
+    "data: {\"choices\":[{\"delta\":{\"tool_calls\":[{\"function\":{\"arguments\":\"a\"}}]},\"finish_reason\":\"stop\"}]}\n\n",
+    "\u{feff}: ping\r\revent: a\r\ndata\r\ndata:  b\r\n\r\nid: 1\ndata: c\n\n",
+    "\u{feff}{\"a\":1}\r\n\n [2] \n3",
+    "3;a=b\r\nabc\r\n0A \r\n0123456789\r\n0\r\nt: 1\r\n\r\nHTTP",
+];
+
+const FILES: [&str; 6] = [
+    r#"[{"conversations":[{"from":"human","value":"one two three four five"},{"from":"gpt","value":"six seven eight nine ten"},{"from":"human","value":"b"},{"from":"gpt","value":"c"}]}]"#,
+    "{\"prompt\":\"a\",\"output_tokens\":3}\n{\"prompt\":[\"b\",\"c\"],\"output_tokens\":\"1,200\"}\n",
+    r#"{"text":"a","max_dec_len":2,"max_tokens":4,"tools":[],"messages":[{"role":"user","content":[{"type":"text","text":"a"}]}]}"#,
+    "{\"timestamp\":5,\"input_length\":32,\"output_length\":1,\"hash_ids\":[1,\"x\"]}\n",
+    "A title\nTIMESTAMP;ContextTokens\n2024-02-01 10:00:00.5+01:00;12\n2024-02-01T10:00:01Z;\"1 200\"\n",
+    "Timestamp,Request tokens,prompt\n13/02/2024 1:05 PM,3,a\n\"Feb 14, 2024 10:00\",4,b\n",
+];
+
+pub fn seeds(target: &str, captures: &Path) -> Vec<Vec<u8>> {
+    let folders =
+        captures.read_dir().unwrap().flatten().filter_map(|entry| entry.path().read_dir().ok());
+    let mut paths: Vec<_> = folders
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path())
+        .filter(|path| path.extension().is_some_and(|it| it == "http"))
+        .collect();
+    paths.sort();
+    let captured = paths
+        .into_iter()
+        .map(|path| std::fs::read(path).unwrap())
+        .filter(|bytes| bytes.len() < 6000);
+    let made = BODIES.map(|body| format!("HTTP/1.1 200 OK\r\n\r\n{body}").into_bytes());
+    let responses = captured.chain(made);
+    let for_each_dialect =
+        |bytes: Vec<u8>| (0..DIALECTS.len() as u8).map(move |nth| [&[nth], &bytes[..]].concat());
+    match target {
+        "dataset" => FILES.map(Vec::from).into(),
+        "chunked" => responses.map(|bytes| after_head(&bytes).to_vec()).collect(),
+        "reply" => responses.flat_map(for_each_dialect).collect(),
+        "dialect" => responses.map(|bytes| body(&bytes)).flat_map(for_each_dialect).collect(),
+        _ => responses.map(|bytes| body(&bytes)).collect(),
+    }
+}
+
+fn after_head(mut response: &[u8]) -> &[u8] {
+    Decoder::default().decode(&mut response).unwrap();
+    response
+}
+
+fn body(mut response: &[u8]) -> Vec<u8> {
+    let (mut decoder, mut body) = (Decoder::default(), Vec::new());
+    while let Ok(Some(part)) = decoder.decode(&mut response) {
+        if let Part::Body(piece) = part {
+            body.extend(piece);
+        }
+    }
+    body
+}

@@ -1,0 +1,76 @@
+//! Proxies from the environment. The names that end in `.test` exist only inside the proxy here.
+
+use std::io::{self, BufRead, BufReader, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+use crate::support::script::{Server, good, whole};
+use crate::support::{Client, Mock, unused_port};
+use crate::tls::TlsServer;
+
+/// Tunnels every CONNECT to `port` on loopback, and keeps the heads that it was sent.
+fn tunnelling_proxy(port: u16) -> (u16, Arc<Mutex<Vec<String>>>) {
+    let (listener, heads) =
+        (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(Mutex::new(Vec::new())));
+    let found = (listener.local_addr().unwrap().port(), Arc::clone(&heads));
+    thread::spawn(move || {
+        for mut client in listener.incoming().flatten() {
+            let lines = BufReader::new(&client)
+                .lines()
+                .map_while(Result::ok)
+                .take_while(|line| !line.is_empty());
+            heads.lock().unwrap().push(lines.collect::<Vec<_>>().join("|"));
+            let server = TcpStream::connect(("127.0.0.1", port)).unwrap();
+            client.write_all(b"HTTP/1.1 200 Connection established\r\n\r\n").unwrap();
+            for (mut from, mut to) in
+                [(client.try_clone().unwrap(), server.try_clone().unwrap()), (server, client)]
+            {
+                thread::spawn(move || io::copy(&mut from, &mut to));
+            }
+        }
+    });
+    found
+}
+
+#[test]
+fn https_goes_through_a_tunnel_and_the_run_says_so() {
+    let tls = TlsServer::start(|_| (), 0, good());
+    let (port, heads) = tunnelling_proxy(tls.server.port);
+    let flags = "--insecure --num-prompts 6 --max-concurrency 2 --output-len 2 --save-result --result-filename result.json";
+    let ran = Client::new(&format!("run --base-url https://llm.test {flags}"))
+        .with(|command| command.env("https_proxy", format!("http://me:pass-word@127.0.0.1:{port}")))
+        .finish();
+    ran.assert_counts(6, 0).assert_says("through the proxy");
+    let expected = "CONNECT llm.test:443 HTTP/1.1|host: llm.test:443|proxy-authorization: Basic bWU6cGFzcy13b3Jk";
+    assert_eq!(*heads.lock().unwrap(), [expected; 3]);
+    assert!(!format!("{ran:?}").contains("pass-word"));
+    assert!(tls.server.seen().iter().all(|seen| !seen.headers.contains_key("proxy-authorization")));
+}
+
+#[test]
+fn plain_http_is_handed_to_the_proxy_and_a_refused_tunnel_is_named() {
+    let proxy =
+        Server::start(
+            |seen| if seen.line.starts_with("CONNECT") { whole(407, "") } else { good() },
+        );
+    let through = |url| {
+        Client::against(url, "--num-prompts 1")
+            .with(|command| command.env("ALL_PROXY", &proxy.url))
+            .finish()
+    };
+    through("http://llm.test:81").assert_counts(1, 0);
+    assert_eq!(proxy.seen()[0].line, "POST http://llm.test:81/v1/completions");
+    through("https://llm.test")
+        .assert_status(1)
+        .assert_says("the proxy answered CONNECT with status 407");
+}
+
+#[test]
+fn loopback_goes_direct() {
+    let (mock, dead) = (Mock::instant(""), format!("http://127.0.0.1:{}", unused_port()));
+    let ran = Client::against(&mock.url, "--num-prompts 1")
+        .with(|command| command.env("http_proxy", &dead))
+        .finish();
+    assert!(!ran.assert_counts(1, 0).stderr.contains("proxy"));
+}
