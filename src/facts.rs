@@ -8,6 +8,7 @@ use crate::api::Output;
 use crate::metrics::Selection;
 use crate::plan::Pace;
 use crate::units::Nanos;
+use crate::workload::Shard;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -52,6 +53,10 @@ pub struct Facts {
     pub busy_poll: bool,
     pub kernel_stamps: bool,
     pub retries: u32,
+    /// Present when several processes shared the run. `requests` and `pool_capacity` are then its own.
+    pub shard: Option<Shard>,
+    /// The same for all of those.
+    pub workload_digest: Option<String>,
     pub selection: Selection,
     pub notes: Vec<String>,
 }

@@ -1,11 +1,16 @@
 //! A benchmark client for LLM inference servers, with kernel-stamped token timing.
 //!
-//! [`wire`] holds the HTTP and server-sent event parsers, which work without the rest. [`cli`] is
-//! the whole program. `docs/code.md` maps the other modules.
+//! [`Benchmark`] runs one from Rust. [`wire`] holds the HTTP and server-sent event parsers, which
+//! work without the rest, and [`cli`] is the whole program.
+//!
+//! ```
+#![doc = include_str!("../examples/benchmark.rs")]
+//! ```
+
+#![cfg_attr(not(feature = "unstable"), warn(missing_docs))]
 
 mod api;
 mod atomic_file;
-#[warn(missing_docs)]
 pub mod cli;
 mod engine;
 mod facts;
@@ -26,11 +31,13 @@ mod sys;
 mod target;
 mod text_file;
 mod units;
-#[warn(missing_docs)]
 pub mod wire;
 mod workload;
 
+pub use cli::library::{Benchmark, Error, MockServer, Results};
+
 /// For this crate's own tests, benchmarks and fuzz targets. It may change in any release.
+#[cfg(feature = "unstable")]
 #[doc(hidden)]
 pub mod unstable {
     pub use crate::api::{Arrival, DIALECTS, Dialect, Limits, ReplyReader, Stage};

@@ -7,8 +7,8 @@ use crate::engine::{Policy, Trust};
 use crate::metrics::{Assertion, PcmFormat, Selection};
 use crate::secrets::Secrets;
 use crate::target::Target;
-use crate::units::Nanos;
-use crate::workload::{Dataset, Models, Ramp, Rate, Seeds, Wanted};
+use crate::units::{Nanos, WallTime};
+use crate::workload::{Dataset, Models, Ramp, Rate, Seeds, Shard, Slice, Wanted};
 
 #[derive(Clone)]
 pub struct Plan {
@@ -33,6 +33,10 @@ pub struct Plan {
     pub seeds: Seeds,
     pub fresh_text: bool,
     pub load: Load,
+    pub shard: Option<Shard>,
+    /// Tells the processes of one run from those of another.
+    pub workload_digest: Option<String>,
+    pub start_at: Option<WallTime>,
     pub policy: Policy,
     pub loops: Loops,
     pub selection: Selection,
@@ -45,6 +49,14 @@ pub struct Plan {
     pub command: Option<String>,
     /// What the user should know about how the flags were read.
     pub notes: Vec<String>,
+}
+
+impl Plan {
+    pub fn slice(&self) -> Slice {
+        self.shard.map_or(Slice::WHOLE, |shard| {
+            shard.slice(self.targets.len(), self.load.max_concurrency)
+        })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

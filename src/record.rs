@@ -30,11 +30,19 @@ impl PrefixUse {
     }
 }
 
+/// What came before a request in the schedule, but is for other processes to send.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Skipped {
+    pub samples: u64,
+    pub requests: u64,
+}
+
 /// What sets a request apart in the figures.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tags {
     /// The number of its sample. The turns of a conversation share one.
     pub sample: u64,
+    pub skipped: Skipped,
     /// From zero.
     pub turn: u32,
     pub target: u8,

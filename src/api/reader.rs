@@ -72,6 +72,7 @@ struct BodyReader {
 }
 
 impl ReplyReader {
+    #[cfg(feature = "unstable")]
     pub fn new(dialect: &Dialect, expected: Tokens) -> Self {
         Self::with_limits(dialect, expected, dialect.usual_limits())
     }
@@ -103,6 +104,7 @@ impl ReplyReader {
     }
 
     /// The same reader, but it parses every event as JSON.
+    #[cfg(feature = "unstable")]
     pub fn without_fast_path(mut self) -> Self {
         self.body.events.learns_patterns = false;
         self

@@ -5,15 +5,15 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::Error;
-use super::output_flags::{ReportFlags, check_distinct};
+use super::output_flags::{ReportFlags, check_distinct, files_of};
 use super::terminal::{interrupt_flag, show, tell_notes, tell_saved};
 use super::words::Words;
 use crate::facts::Facts;
 use crate::metrics::Assertion;
 use crate::mock::{self, Mock};
 use crate::plan::{Output, Plan};
-use crate::report::{Live, OutputError, OutputFile, Report, ResultFile, preview};
-use crate::run::{Outcome, Run, RunError, Stop, rebuild};
+use crate::report::{Files, Live, OutputError, Report, preview};
+use crate::run::{Outcome, Rendezvous, Run, RunError, Stop, rebuild};
 use crate::saved::SavedResult;
 use crate::units::Nanos;
 
@@ -24,30 +24,25 @@ const DEMO_FLAGS: &str = "--backend openai-chat --num-prompts 500 --max-concurre
 
 #[derive(Args)]
 pub struct RecordFlags {
-    /// A file that --records wrote
+    /// A file that --records wrote, or the folder of a distributed run
     #[arg(value_name = "RECORDS")]
     path: PathBuf,
     #[command(flatten)]
     report: ReportFlags,
 }
 
-/// The files that follow a run, checked before it.
-struct Files<'a> {
-    result: Option<ResultFile<'a>>,
-    html: Option<OutputFile>,
-}
-
-pub fn run(plan: &Plan) -> Result<(), Error> {
+pub fn run(plan: &Plan, rendezvous: Option<Rendezvous>) -> Result<(), Error> {
     let prepare = || Run::prepare(plan).inspect(|run| tell_notes(&run.facts.notes));
     if plan.output.dry_run {
         show(preview::text(plan, &prepare()?.preview()));
         return Ok(());
     }
     let files = Files::reserve(&plan.output)?;
-    let run = prepare()?;
+    let mut run = prepare()?;
+    run.rendezvous = rendezvous;
     let mut live = Live::new(&plan.output, run.facts.requests.filter(|_| !plan.is_multi_turn))?;
     let outcome = run.execute(&mut live, &interrupt_flag()?)?;
-    let figures = files.deliver(&outcome, live)?;
+    let figures = deliver(files, &outcome, live)?;
     check_stop(&outcome)?;
     check_figures(&plan.output, &figures)
 }
@@ -62,13 +57,13 @@ pub fn demo(html: Option<PathBuf>) -> Result<(), Error> {
     ));
     let mut plan = Words::parse(&flags)?.plan()?;
     plan.output.html = html;
-    run(&plan)
+    run(&plan, None)
 }
 
 pub fn report(flags: &RecordFlags) -> Result<(), Error> {
     let mut notes = Vec::new();
     let output = flags.report.output(&mut notes);
-    check_distinct(&output, [flags.path.as_path()])?;
+    check_distinct(&files_of(&output), [flags.path.as_path()])?;
     let (files, mut live) = (Files::reserve(&output)?, Live::new(&output, None)?);
     let adjust = |facts: &mut Facts| {
         flags.report.select(&mut facts.selection, &mut notes);
@@ -82,27 +77,22 @@ pub fn report(flags: &RecordFlags) -> Result<(), Error> {
         &mut live,
     )?;
     tell_notes(notes.iter().chain(&outcome.facts.notes));
-    check_figures(&output, &files.deliver(&outcome, live)?)
+    let figures = deliver(files, &outcome, live)?;
+    if !outcome.flaws.is_empty() {
+        return Err(Error::Shards(outcome.flaws));
+    }
+    check_figures(&output, &figures)
 }
 
-impl<'a> Files<'a> {
-    fn reserve(output: &'a Output) -> Result<Self, OutputError> {
-        let result = output.save.as_ref().map(ResultFile::reserve).transpose()?;
-        Ok(Self { result, html: OutputFile::for_html(output.html.as_ref())? })
+/// The files come first, so that a closed or blocked stdout cannot cost them.
+fn deliver(files: Files<'_>, outcome: &Outcome, live: Live) -> Result<SavedResult, OutputError> {
+    let report = Report::new(outcome);
+    let (written, trouble) = files.write(&report, live);
+    if !matches!(outcome.stop, Some(Stop::Unreachable { .. })) {
+        show(&report);
+        written.iter().for_each(|(what, path)| tell_saved(what, path));
     }
-
-    /// The files come first, and each is tried: neither a closed stdout nor one's failure costs another.
-    fn deliver(self, outcome: &Outcome, live: Live) -> Result<SavedResult, OutputError> {
-        let (recorded, report) = (live.finish(), Report::new(outcome));
-        let saved = self.result.map(|file| file.write(&report)).transpose();
-        let drawn = self.html.map(|file| file.write(|out| report.page().write(out))).transpose();
-        if !matches!(outcome.stop, Some(Stop::Unreachable { .. })) {
-            show(&report);
-            saved.iter().flatten().for_each(|path| tell_saved("the result", path));
-            drawn.iter().flatten().for_each(|path| tell_saved("the page", path));
-        }
-        saved.and(drawn).and(recorded).map(|()| report.figures())
-    }
+    trouble.map(|()| report.figures())
 }
 
 pub fn check_stop(outcome: &Outcome) -> Result<(), Error> {

@@ -7,6 +7,7 @@ use clap::{Args, ValueEnum};
 use serde_json::{Map, Value};
 
 use super::dataset_flags::DatasetFlags;
+use super::distributed::DistributedFlags;
 use super::limit_flags::LimitFlags;
 use super::output_flags::OutputFlags;
 use super::values::{self, List};
@@ -30,6 +31,8 @@ pub struct RunFlags {
     pub limits: LimitFlags,
     #[command(flatten)]
     pub output: OutputFlags,
+    #[command(flatten)]
+    pub machines: DistributedFlags,
 }
 
 #[derive(Args)]

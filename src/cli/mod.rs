@@ -3,7 +3,9 @@
 mod calibrate;
 mod commands;
 mod dataset_flags;
+mod distributed;
 mod flags;
+pub(crate) mod library;
 mod limit_flags;
 mod load_planning;
 mod mock_flags;
@@ -36,7 +38,7 @@ use crate::engine::OPENING_REQUESTS;
 use crate::failure::Failure;
 use crate::metrics::Figure;
 use crate::report::{OutputError, hint_for, printable};
-use crate::run::RunError;
+use crate::run::{MeetingError, RunError};
 use crate::saved::ReadError;
 
 /// A benchmark client for LLM inference servers, with kernel-stamped token timing.
@@ -74,6 +76,8 @@ enum Command {
     },
     /// Measure this machine's timing error at rising loads, against the mock
     Calibrate(CalibrateFlags),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Subcommand)]
@@ -96,6 +100,8 @@ enum Error {
     Read(#[from] ReadError),
     #[error("{}", .0.join("; "))]
     Unmet(Vec<String>),
+    #[error("{}. Put exactly one file for each rank of the run in the folder", .0.join("; "))]
+    Shards(Vec<String>),
     #[error(
         "{0} is not in both runs, so --max-regression cannot check it. Compare files from --records, or name it in --percentile-metrics and --metric-percentiles"
     )]
@@ -124,7 +130,7 @@ impl Error {
             Self::Flags(_) | Self::Usage(_) => 2,
             Self::ClientLimited => 3,
             Self::Unmet(_) => 4,
-            Self::Interrupted => 130,
+            Self::Interrupted | Self::Run(RunError::Meeting(MeetingError::Interrupted)) => 130,
             _ => 1,
         }
     }
@@ -161,7 +167,16 @@ fn dispatch(arguments: impl IntoIterator<Item = OsString>) -> Result<(), Error> 
         Given { name, run: Words::of_run(innermost), all: all.unwrap_or_default() }
     };
     match Cli::from_arg_matches(&matches)?.command {
-        Command::Run(_) | Command::Bench(_) => commands::run(&Words::of_run(innermost).plan()?),
+        Command::Run(flags) | Command::Bench(Bench::Serve(flags)) => {
+            let (plan, rendezvous) = flags.machines.plan(Words::of_run(innermost))?;
+            commands::run(&plan, rendezvous)
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut command(), "tokenwire", &mut script);
+            terminal::show(String::from_utf8_lossy(&script));
+            Ok(())
+        }
         Command::Sweep(flags) => flags.run(&given("sweep")),
         Command::Capacity(flags) => flags.run(&given("capacity")),
         Command::Rounds(flags) => flags.run(&given("rounds")),

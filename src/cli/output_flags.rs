@@ -42,7 +42,7 @@ pub struct OutputFlags {
     server_version: Option<String>,
 }
 
-/// Those that apply to a record file too.
+// These apply to a record file too. clap would show a doc comment as the command's own.
 #[derive(Args)]
 pub struct ReportFlags {
     /// Any of ttft, tpot, itl, e2el, first_answer, decode_speed, ttft_from_schedule,
@@ -164,17 +164,24 @@ impl ReportFlags {
     }
 }
 
-/// Refuses to write one file twice, or over one of `inputs`.
-pub fn check_distinct<'a>(
-    output: &Output,
-    inputs: impl IntoIterator<Item = &'a Path>,
-) -> Result<(), UsageError> {
+/// The files that `output` writes, where their names are known.
+pub fn files_of(output: &Output) -> Vec<PathBuf> {
     let result =
         output.save.as_ref().and_then(|save| Some(save.folder.join(save.file_name.as_ref()?)));
+    [result, output.records.clone(), output.html.clone(), output.hdr_log.clone()]
+        .into_iter()
+        .flatten()
+        .collect()
+}
+
+/// Refuses to write one file twice, or over one of `inputs`.
+pub fn check_distinct<'a>(
+    written: &[PathBuf],
+    inputs: impl IntoIterator<Item = &'a Path>,
+) -> Result<(), UsageError> {
     let identity = |path: &Path| fs::canonicalize(path).or_else(|_| path::absolute(path)).ok();
     let mut seen: HashSet<_> = inputs.into_iter().map(identity).collect();
-    let written = [&result, &output.records, &output.html, &output.hdr_log].into_iter().flatten();
-    let mut files = written.filter(|path| !path.starts_with("/dev"));
+    let mut files = written.iter().filter(|path| !path.starts_with("/dev"));
     files
         .find(|path| !seen.insert(identity(path)))
         .map_or(Ok(()), |path| Err(UsageError::SameFile(path.clone())))

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::dataset_flags::{DatasetFlags, DatasetUsageError};
 use super::flags::{ClientFlags, ClockChoice, LoopFlags, LoraAssignment, RunFlags};
-use super::output_flags::check_distinct;
+use super::output_flags::{check_distinct, files_of};
 use super::target_planning::{MAX_TARGETS, metrics_sources};
 use crate::api::{self, Dialect, Input, Limits};
 use crate::engine::{Policy, Timeouts, Trust};
@@ -18,6 +18,7 @@ use crate::secrets::Secrets;
 use crate::study::sweep::GridError;
 use crate::sys;
 use crate::target::{Target, TargetError};
+use crate::units::Nanos;
 use crate::workload::{Models, Seeds};
 
 #[derive(Debug, thiserror::Error)]
@@ -63,7 +64,7 @@ pub enum UsageError {
     #[error("there are more than {MAX_TARGETS} servers. Give fewer to --base-url")]
     TooManyTargets,
     #[error(
-        "each of the {0} servers needs a connection of its own. Raise --max-concurrency or --connections"
+        "each server needs a connection from each rank. Raise --max-concurrency or --connections to {0}"
     )]
     TooFewSockets(usize),
     #[error("the servers' URLs name endpoints of different kinds. Give each --base-url the same")]
@@ -86,6 +87,16 @@ pub enum UsageError {
     NotForStudy { flag: &'static str, study: &'static str, instead: &'static str },
     #[error("capacity needs limits. Give them as in --goodput ttft:200 tpot:30")]
     NoLimits,
+    #[error(
+        "--distributed found no launcher's rank in the environment. Start it with mpiexec, srun or an Indexed Job, or give --shard I/N"
+    )]
+    NoLauncher,
+    #[error(
+        "{rank_variable} is set, but {size_variables} does not hold a number above it. Set that to the number of ranks, or give --shard I/N"
+    )]
+    WorldSize { rank_variable: &'static str, size_variables: String },
+    #[error("--start-at was {0} ago. Give a time that leaves every rank room to start")]
+    StartPassed(Nanos),
     #[error("{} is named for two purposes, and one would overwrite the other. Give each a file of its own", .0.display())]
     SameFile(PathBuf),
 }
@@ -99,8 +110,10 @@ impl RunFlags {
         }));
         let dataset = self.dataset.dataset(&mut notes)?;
         let load = self.load.load(dataset.is_timed(), self.client.connections, &mut notes)?;
-        if load.max_concurrency.or(load.connections).is_some_and(|most| most < targets.len()) {
-            return Err(UsageError::TooFewSockets(targets.len()));
+        let shard = self.machines.shard()?;
+        let least = targets.len() * shard.map_or(1, |shard| shard.ranks);
+        if load.max_concurrency.or(load.connections).is_some_and(|most| most < least) {
+            return Err(UsageError::TooFewSockets(least));
         }
         let is_strict = targets.iter().any(Target::is_strict);
         let mut body = self.request.body(dialect, is_strict, self.dataset.wants_full_length())?;
@@ -141,7 +154,7 @@ impl RunFlags {
         let mut selection = usual_selection(dialect);
         self.output.report.select(&mut selection, &mut notes);
         let output = self.output.output(&mut notes);
-        check_distinct(&output, self.dataset.path())?;
+        check_distinct(&files_of(&output), self.dataset.path())?;
         let server_metrics = metrics_sources(self.output.server_metrics.as_deref(), &targets)?;
         Ok(Plan {
             secrets: targets
@@ -163,6 +176,9 @@ impl RunFlags {
             seeds,
             fresh_text: self.dataset.fresh_text,
             load,
+            shard,
+            workload_digest: None,
+            start_at: self.machines.start_at,
             policy: self.client.policy(self.limits.limits(dialect.usual_limits())),
             loops: self.client.loops.loops()?,
             selection,

@@ -7,8 +7,8 @@ use serde_json::{Map, Value};
 use crate::api::{DIALECTS, LimitField};
 use crate::metrics::{Assertion, Figure, Metric, Relation, Unit};
 use crate::study::compare::Tolerance;
-use crate::units::{ByteCount, Nanos, Tokens};
-use crate::workload::RangeRatio;
+use crate::units::{ByteCount, Nanos, Tokens, WallTime};
+use crate::workload::{RangeRatio, Shard};
 
 const MAX_TOKENS: u64 = 100_000_000;
 
@@ -195,6 +195,34 @@ pub fn attainment(text: &str) -> Parsed<f64> {
     let number =
         number_in(text.trim().trim_end_matches('%'), 1e-3..=100.0, "a share such as 99% or 0.99")?;
     Ok(if number > 1.0 || text.contains('%') { number / 100.0 } else { number })
+}
+
+pub fn shard(text: &str) -> Parsed<Shard> {
+    let parsed = || {
+        let (rank, ranks) = text.split_once('/')?;
+        Some(Shard {
+            rank: rank.trim().parse().ok()?,
+            ranks: whole_in(ranks, 1..=1 << 20).ok()? as usize,
+        })
+    };
+    parsed()
+        .filter(|shard| shard.rank < shard.ranks)
+        .ok_or("give I/N, with I from 0 to N − 1".to_owned())
+}
+
+pub fn wall_time(text: &str) -> Parsed<WallTime> {
+    let expected = "Unix seconds, or a time with its offset such as 2030-01-31T12:00:00Z";
+    let dated = text
+        .trim()
+        .parse()
+        .ok()
+        .and_then(|at: jiff::Timestamp| u64::try_from(at.as_nanosecond()).ok());
+    dated
+        .map_or_else(
+            || number_in(text, 0.0..=1e10, expected).map(Nanos::from_secs_f64),
+            |nanos| Ok(Nanos(nanos)),
+        )
+        .map(WallTime)
 }
 
 pub fn key_value(text: &str) -> Parsed<(String, String)> {

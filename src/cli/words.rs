@@ -2,19 +2,32 @@
 //! its points, and a result records them.
 
 use std::ffi::{OsStr, OsString};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+use std::path::Path;
 
 use clap::parser::ValueSource;
 use clap::{ArgMatches, CommandFactory, Parser};
 use serde_json::Value;
 
-use super::Error;
 use super::flags::RunFlags;
+use super::{Error, refused, spelling};
 use crate::plan::Plan;
 use crate::secrets::{MASK, Secrets};
 
-/// A field of `--extra-body` or `--metadata` whose name holds one of these may be a secret.
-const SECRET_NAMES: [&str; 7] =
-    ["key", "secret", "password", "auth", "credential", "access_token", "api_token"];
+/// A field of `--extra-body` or `--metadata` whose name has one of these words may be a secret.
+const SECRET_WORDS: [&str; 9] = [
+    "key",
+    "apikey",
+    "token",
+    "secret",
+    "password",
+    "auth",
+    "authorization",
+    "credential",
+    "credentials",
+];
+/// But not one that has any of these too.
+const TOKENIZER_WORDS: [&str; 4] = ["bos", "eos", "pad", "stop"];
 
 #[derive(Parser)]
 #[command(name = "tokenwire run", args_override_self = true)]
@@ -50,9 +63,16 @@ impl Words {
 
     /// `flags` is split at white space.
     pub fn parse(flags: &str) -> Result<Self, Error> {
+        Self::from_arguments(flags.split_whitespace().map(OsString::from))
+    }
+
+    pub fn from_arguments(arguments: impl IntoIterator<Item = OsString>) -> Result<Self, Error> {
+        let arguments =
+            refused::sift(spelling::normalise(["run".into()].into_iter().chain(arguments))?)?;
         Ok(Self::of_run(
             &OnlyRun::command()
-                .try_get_matches_from(["run"].into_iter().chain(flags.split_whitespace()))?,
+                .try_get_matches_from(arguments)
+                .map_err(super::without_stray_word)?,
         ))
     }
 
@@ -75,6 +95,28 @@ impl Words {
         self.0.push((flag.to_owned(), vec![value.into()]));
     }
 
+    pub fn get(&self, flag: &str) -> Option<&OsStr> {
+        self.iter().find(|(given, _)| *given == flag)?.1.last().map(OsString::as_os_str)
+    }
+
+    /// If `flag` names a file, puts `name` before its extension.
+    pub fn add_to_file_name(&mut self, flag: &str, name: &str) {
+        let Some(path) = self.get(flag).map(Path::new).filter(|path| !path.starts_with("/dev"))
+        else {
+            return;
+        };
+        let named =
+            path.with_extension(name).with_added_extension(path.extension().unwrap_or_default());
+        self.set(flag, named);
+    }
+
+    /// The same for the same flags in any order, `ignored` aside, in every process of one release.
+    pub fn digest(&self, ignored: &[&str]) -> u64 {
+        let mut words: Vec<_> = self.iter().filter(|(flag, _)| !ignored.contains(flag)).collect();
+        words.sort();
+        digest(words)
+    }
+
     pub fn switch_on(&mut self, flag: &str) {
         self.take(flag);
         self.0.push((flag.to_owned(), Vec::new()));
@@ -90,6 +132,7 @@ impl Words {
         let plan =
             OnlyRun::try_parse_from(["run".into()].into_iter().chain(arguments))?.flags.plan()?;
         let mut repeating = self.clone();
+        repeating.take("start-at");
         if !self.has("seed") && !self.has("text-seed") {
             repeating.set("text-seed", plan.seeds.text.to_string());
         }
@@ -115,6 +158,10 @@ impl Words {
     }
 }
 
+pub fn digest(value: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
+}
+
 fn masked(flag: &str, value: &str, secrets: &Secrets) -> String {
     let (name, _) = value.split_once('=').unwrap_or_default();
     match flag {
@@ -131,10 +178,20 @@ fn masked(flag: &str, value: &str, secrets: &Secrets) -> String {
 }
 
 fn is_secret(name: &str) -> bool {
-    SECRET_NAMES.iter().any(|secret| name.to_lowercase().contains(secret))
+    let spaced = name
+        .chars()
+        .flat_map(|c| c.is_uppercase().then_some('_').into_iter().chain([c]))
+        .collect::<String>();
+    let has_any = |words: &[&str]| {
+        let mut parts =
+            [name, &spaced].into_iter().flat_map(|name| name.split(|c: char| !c.is_alphanumeric()));
+        parts.any(|part| words.contains(&&*part.to_lowercase()))
+    };
+    has_any(&SECRET_WORDS) && !has_any(&TOKENIZER_WORDS)
 }
 
 fn mask_fields(value: &mut Value) {
+    value.as_array_mut().into_iter().flatten().for_each(mask_fields);
     for (name, field) in value.as_object_mut().into_iter().flatten() {
         if field.is_string() && is_secret(name) {
             *field = MASK.into();
@@ -165,9 +222,9 @@ mod tests {
     #[test]
     fn the_command_repeats_the_run_without_its_secrets() {
         let flags = r#"--base-url http://me:pw@h/v1?api-version=1&key=k1 --api-key k2 --header a=k3 b=k4 --top-k -1 --seed 3
-            --ignore-eos --no-ignore-eos --extra-body {"n":{"Api_Key":"k5"}} --label it's --goodput ttft:1 tpot:2"#;
+            --ignore-eos --no-ignore-eos --extra-body {"n":[{"hfToken":"k5","author":"me"}]} --label it's --goodput ttft:1 tpot:2"#;
         let command = Words::parse(flags).unwrap().plan().unwrap().command.unwrap();
-        let expected = r#"tokenwire run --base-url http://h/v1?api-version=1&key=[redacted] --header a=[redacted] b=[redacted] --top-k=-1 --seed 3 --no-ignore-eos --extra-body {"n":{"Api_Key":"[redacted]"}} --label it's --goodput ttft:1 tpot:2"#;
+        let expected = r#"tokenwire run --base-url http://h/v1?api-version=1&key=[redacted] --header a=[redacted] b=[redacted] --top-k=-1 --seed 3 --no-ignore-eos --extra-body {"n":[{"hfToken":"[redacted]","author":"me"}]} --label it's --goodput ttft:1 tpot:2"#;
         assert_eq!(shlex::split(&command).unwrap().join(" "), expected);
     }
 }

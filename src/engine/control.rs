@@ -65,7 +65,7 @@ impl Control {
             self.handle_token();
         }
         if let Some(failure) = &record.failure
-            && record.tags.sample < OPENING_REQUESTS
+            && record.tags.sample - record.tags.skipped.samples < OPENING_REQUESTS
             && failure.kind() != FailureKind::Interrupted
             && self.first_failure.get_or_init(|| failure.clone()).class == failure.class
             && self.alike_failures.fetch_add(1, Relaxed) + 1 == OPENING_REQUESTS

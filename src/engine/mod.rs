@@ -22,7 +22,7 @@ use std::net::SocketAddr;
 pub use clock::StampKeeper;
 pub use control::{Control, OPENING_REQUESTS};
 pub use event_loop::{Engine, Phase};
-pub use intake::intake;
+pub use intake::{Feeder, Intake, intake};
 pub use tls::{TlsClient, Trust, TrustError};
 pub use tunnel::Tunnel;
 

@@ -176,9 +176,10 @@ impl<'a> Aggregator<'a> {
             self.extras.add(&record, &figures);
             self.add_first_answer(&record, &figures);
         }
-        self.rows.insert(record.index, Row::new(&record, &figures));
+        let place = record.index - record.tags.skipped.requests;
+        self.rows.insert(place, Row::new(&record, &figures));
         if self.setting.keeps_details {
-            self.details.insert(record.index, detail(record, &figures, secrets));
+            self.details.insert(place, detail(record, &figures, secrets));
         }
     }
 

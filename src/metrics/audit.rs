@@ -53,6 +53,8 @@ pub enum Cause {
         requests: u64,
     },
     AggregatorBehind,
+    /// One process of a merged run was client-limited by itself.
+    Rank(usize),
     NoSockets {
         requests: u64,
     },

@@ -6,8 +6,13 @@
 use std::f64::consts::PI;
 use std::ops::Range;
 
-use super::samples::batch_ranges;
+use super::samples::{BATCHES, batch_ranges};
 use crate::units::Nanos;
+
+/// How many standard deviations hold 99% of a normal distribution.
+pub const NORMAL_99: f64 = 2.575_829;
+/// Batches move together if pairing them leaves less than this share of the error.
+const PAIRED: f64 = 0.25;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Level {
@@ -24,7 +29,7 @@ impl Level {
         let freedom = batches.saturating_sub(1).max(1);
         match self {
             Self::Alone => student(0.975, 1.959_964, freedom),
-            Self::Compared => student(0.995, 2.575_829, 2 * freedom),
+            Self::Compared => student(0.995, NORMAL_99, 2 * freedom),
         }
     }
 }
@@ -98,6 +103,42 @@ impl Estimate {
         };
         let batches: Vec<_> = batch_ranges(times.len().saturating_sub(1)).map(batch).collect();
         Self::of_ratio(&batches, Level::Compared)
+    }
+
+    /// A change of `share` between two runs whose batches rise and fall together, as when both
+    /// send a queue the same load. Its error is that of the batches' own changes. `None` for others.
+    pub fn of_paired(share: f64, [a, b]: [&[f64]; 2]) -> Option<Self> {
+        let logs = |values: &[f64]| values.iter().map(|value| value.ln()).collect::<Vec<_>>();
+        let error = |values: &[f64]| {
+            Some(
+                ratio(
+                    &values.iter().map(|&total| Sums { total, weight: 1.0 }).collect::<Vec<_>>(),
+                )?
+                .1,
+            )
+        };
+        let (a, b) = (logs(a), logs(b));
+        let paired = error(&a.iter().zip(&b).map(|(a, b)| b - a).collect::<Vec<_>>())?;
+        let move_together = a.len() == BATCHES
+            && b.len() == BATCHES
+            && paired < PAIRED * error(&a)?.hypot(error(&b)?);
+        let factor = (paired * student(0.995, NORMAL_99, BATCHES - 1)).exp();
+        move_together.then_some(Self {
+            value: share,
+            low: (1.0 + share) / factor - 1.0,
+            high: (1.0 + share) * factor - 1.0,
+        })
+    }
+
+    /// A change's interval, with a further independent error on a log scale.
+    pub fn widened(self, margin: f64) -> Self {
+        let growth = self.value.ln_1p();
+        let side = |end: f64| (end.ln_1p() - growth).hypot(margin);
+        Self {
+            low: (growth - side(self.low)).exp_m1(),
+            high: (growth + side(self.high)).exp_m1(),
+            ..self
+        }
     }
 
     /// The same relative interval around another value.

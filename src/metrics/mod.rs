@@ -25,7 +25,7 @@ mod timeline;
 pub use aggregator::{Aggregator, Both, Observer, Setting};
 pub use audio::{AudioFigures, PcmFormat, Sound};
 pub use audit::{Audit, Cause, Clock};
-pub use confidence::Estimate;
+pub use confidence::{Estimate, NORMAL_99};
 pub use counts::Counts;
 pub use course::{Moment, RequestSpan};
 pub use distribution::Distribution;

@@ -39,6 +39,14 @@ const TOTALS: [(Total, &str); 7] = [
 ];
 
 impl Statistic {
+    pub fn percent(self) -> Option<f64> {
+        match self {
+            Self::Mean => None,
+            Self::Median => Some(50.0),
+            Self::Percentile(percent) => Some(percent),
+        }
+    }
+
     fn named(name: &str) -> Option<Self> {
         match name {
             "mean" => Some(Self::Mean),

@@ -110,6 +110,18 @@ impl Samples {
         Some(Estimate { value, low, high })
     }
 
+    /// The statistic of each batch, in nanoseconds. Pooled samples have none.
+    pub fn of_each_batch(&self, statistic: Statistic) -> Vec<f64> {
+        let Self::Listed(list) = self else { return Vec::new() };
+        let of = |batch: &[Nanos]| match statistic.percent() {
+            Some(percent) => interpolate_spans(batch.len() as u64, percent, |rank| {
+                batch.get(rank as usize).copied()
+            }),
+            None => Some(Moments::of(batch).mean_and_deviation()?.0),
+        };
+        batch_ranges(list.len()).filter_map(|range| Some(of(&list[range])?.0 as f64)).collect()
+    }
+
     /// Bounds the share of samples below the percentile, and reads the bounds back as percentiles.
     /// Also says whether the upper one lies beyond the samples.
     fn bounds(&self, percent: f64, level: Level) -> Option<(Nanos, Nanos, bool)> {

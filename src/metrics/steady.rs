@@ -46,12 +46,15 @@ impl Steady {
         let latency = |metric| {
             (metric, Distribution::exact(begun().filter_map(|row| row.sample(metric)), percents))
         };
+        // Counting ends would let a wave of them at either edge decide.
+        let share_inside = |row: &Row| {
+            let (start, end) = (row.start().unwrap_or(row.end()) - origin, row.end() - origin);
+            (end.min(window.end) - start.max(window.start)).as_secs_f64()
+                / (end - start).max(Nanos(1)).as_secs_f64()
+        };
         Some(Self {
             requests: begun().count() as u64,
-            request_throughput: successes()
-                .filter(|row| window.contains(&(row.end() - origin)))
-                .count() as f64
-                / seconds,
+            request_throughput: successes().map(share_inside).sum::<f64>() / seconds,
             output_throughput: timeline.tokens_in(&window).as_f64() / seconds,
             latencies: [Metric::Ttft, Metric::Tpot, Metric::E2el].map(latency).into(),
             window,

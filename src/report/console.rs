@@ -56,6 +56,7 @@ impl Display for Report<'_> {
         self.write_steady_state(&mut table);
         self.write_intervals(&mut table);
         self.write_server(&mut table);
+        self.write_ranks(&mut table);
         table.title("Client", '-');
         client_block::write(&mut table, self.outcome);
         for (class, group) in &summary.counts.failures {

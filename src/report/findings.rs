@@ -100,7 +100,9 @@ fn cell(row: &Row, key: &str) -> String {
         Value::Bool(is_set) => if *is_set { "yes" } else { "" }.to_owned(),
         Value::String(text) => printable(text),
         Value::Number(number) if number.is_f64() => {
-            format!("{:.2}{}", number.as_f64().unwrap_or_default(), margin.unwrap_or_default())
+            let number = number.as_f64().unwrap_or_default();
+            let decimals = if number != 0.0 && number.abs() < 1.0 { 4 } else { 2 };
+            format!("{number:.decimals$}{}", margin.unwrap_or_default())
         }
         other => other.to_string(),
     }

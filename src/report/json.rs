@@ -314,6 +314,8 @@ impl Report<'_> {
             "intervals": self.intervals_json(),
             "threads": facts.threads,
             "pool_capacity": facts.pool_capacity,
+            "shard": facts.shard,
+            "ranks": self.ranks_json(),
             "client_limited": summary.audit.is_client_limited(),
             "verdict": client_block::verdict(&summary.audit, facts),
             "audit": audit(&summary.audit),
@@ -322,7 +324,7 @@ impl Report<'_> {
     }
 }
 
-fn audit(audit: &Audit) -> Value {
+pub(super) fn audit(audit: &Audit) -> Value {
     json!({
         "median_read_delay_ns": audit.read_delay.median,
         "p99_read_delay_ns": audit.read_delay.p99,

@@ -12,6 +12,7 @@ mod json;
 mod live;
 mod notes;
 pub mod preview;
+mod ranks;
 mod result_file;
 mod server_block;
 mod statistics;
@@ -25,7 +26,7 @@ pub use files::OutputFile;
 pub use findings::Findings;
 pub use live::Live;
 pub use notes::hint_for;
-pub use result_file::ResultFile;
+pub use result_file::Files;
 
 use crate::facts::Facts;
 use crate::run::Outcome;

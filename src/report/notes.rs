@@ -4,6 +4,7 @@ use super::statistics::names;
 use crate::failure::{FailureClass, FailureKind};
 use crate::metrics::{CountSource, Counts, Summary};
 use crate::run::{Outcome, Stop};
+use crate::workload::Shard;
 
 /// A chat template adds about this many tokens at most, and a server may cache them.
 const TEMPLATE_TOKENS: f64 = 128.0;
@@ -12,6 +13,10 @@ pub(super) fn about(outcome: &Outcome) -> Vec<String> {
     let (summary, facts) = (&outcome.summary, &outcome.facts);
     let (counts, audit) = (&summary.counts, &summary.audit);
     let mut notes = outcome.notes.clone();
+    notes.extend(outcome.flaws.iter().map(|flaw| format!("Among the shards, {flaw}.")));
+    notes.extend(facts.shard.map(|Shard { rank, ranks }| {
+        format!("These figures are only rank {rank}'s, of {ranks}. `tokenwire report FOLDER` merges all.")
+    }));
     let mut note = |applies: bool, text: String| notes.extend(applies.then_some(text));
 
     let cut_short = match outcome.stop {

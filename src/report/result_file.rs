@@ -1,26 +1,45 @@
-//! Where the result JSON goes.
+//! The files that follow a run: its result and its page.
 
 use std::path::{Path, PathBuf};
 
-use super::{OutputError, OutputFile, Report};
-use crate::plan::{Pace, Save};
+use super::{Live, OutputError, OutputFile, Report};
+use crate::plan::{Output, Pace, Save};
 
-pub struct ResultFile<'a> {
-    save: &'a Save,
-    file: OutputFile,
+pub struct Files<'a> {
+    result: Option<(&'a Save, OutputFile)>,
+    html: Option<OutputFile>,
 }
 
-impl<'a> ResultFile<'a> {
-    pub fn reserve(save: &'a Save) -> Result<Self, OutputError> {
-        let path = save.folder.join(save.file_name.as_deref().unwrap_or(Path::new("result.json")));
-        Ok(Self { save, file: OutputFile::for_result(path, save.append)? })
+impl<'a> Files<'a> {
+    pub fn reserve(output: &'a Output) -> Result<Self, OutputError> {
+        let result = output.save.as_ref().map(|save| {
+            let path =
+                save.folder.join(save.file_name.as_deref().unwrap_or(Path::new("result.json")));
+            OutputFile::for_result(path, save.append).map(|file| (save, file))
+        });
+        Ok(Self { result: result.transpose()?, html: OutputFile::for_html(output.html.as_ref())? })
     }
 
-    pub fn write(mut self, report: &Report<'_>) -> Result<PathBuf, OutputError> {
-        if self.save.file_name.is_none() {
-            self.file.path.set_file_name(usual_name(report));
-        }
-        self.file.write(|out| report.write_json(out, self.save.detailed))
+    /// Tries every file, `live`'s too. Returns those that were written, the result first, and the first failure.
+    pub fn write(
+        self,
+        report: &Report<'_>,
+        live: Live,
+    ) -> (Vec<(&'static str, PathBuf)>, Result<(), OutputError>) {
+        let recorded = live.finish();
+        let result = self.result.map(|(save, mut file)| {
+            if save.file_name.is_none() {
+                file.path.set_file_name(usual_name(report));
+            }
+            file.write(|out| report.write_json(out, save.detailed))
+        });
+        let page = self.html.map(|file| file.write(|out| report.page().write(out)));
+        let named = [("the result", &result), ("the page", &page)];
+        let written = named
+            .into_iter()
+            .filter_map(|(what, file)| Some((what, file.as_ref()?.as_ref().ok()?.clone())))
+            .collect();
+        (written, result.transpose().and(page.transpose()).and(recorded))
     }
 }
 
@@ -34,6 +53,7 @@ fn usual_name(report: &Report<'_>) -> String {
     let concurrency = facts.max_concurrency.map(|c| format!("-concurrency{c}")).unwrap_or_default();
     let model = facts.model_id.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
     let model = &model[..model.floor_char_boundary(128)];
-    format!("{label}-{pace}{concurrency}-{model}-{}.json", report.date)
+    let rank = facts.shard.map(|shard| format!(".rank-{}", shard.rank)).unwrap_or_default();
+    format!("{label}-{pace}{concurrency}-{model}-{}{rank}.json", report.date)
         .replace(|c: char| c == '/' || c.is_control(), "_")
 }

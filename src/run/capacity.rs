@@ -3,6 +3,7 @@
 use super::RunError;
 use crate::plan::{Pace, Plan};
 use crate::sys;
+use crate::workload::Shard;
 
 /// Files kept free for everything but the pool.
 const RESERVED_FILES: usize = 24;
@@ -27,10 +28,12 @@ impl Capacity {
     /// Raises the limit on open files as far as the run needs.
     pub fn reserve(plan: &Plan, requests: Option<u64>) -> Result<Self, RunError> {
         let (load, targets) = (&plan.load, plan.targets.len());
+        let shard = plan.shard.unwrap_or(Shard::WHOLE);
         let most = requests.map(|n| usize::try_from(n.max(load.warmups)).unwrap_or(usize::MAX));
         let asked =
             [(load.max_concurrency, "--max-concurrency"), (load.connections, "--connections")];
-        let asked = asked.into_iter().find_map(|(count, flag)| Some((count?, flag)));
+        let asked =
+            asked.into_iter().find_map(|(count, flag)| Some((shard.share_of(count?), flag)));
         let wanted =
             asked.map_or(AMPLE, |(count, _)| count).min(most.unwrap_or(usize::MAX)).max(targets);
 
@@ -48,7 +51,8 @@ impl Capacity {
             _ => {}
         }
         let for_rate = |rate: f64| {
-            ((rate * SPARE_SECONDS).ceil() as usize).clamp(*SPARES.start(), *SPARES.end())
+            ((rate / shard.ranks as f64 * SPARE_SECONDS).ceil() as usize)
+                .clamp(*SPARES.start(), *SPARES.end())
         };
         let spares = match load.pace {
             Pace::Unpaced => 0,

@@ -16,7 +16,7 @@ use crate::sys;
 use crate::target::Target;
 use crate::units::{Instant, Nanos, Tokens};
 use crate::wire::request::HeadTemplate;
-use crate::workload::{Renderer, Seeds, Words, fillers};
+use crate::workload::{Renderer, Seeds, Slice, Words, fillers};
 
 const LOOKUP_PATIENCE: Nanos = Nanos::from_secs(30);
 /// Stopping a profiler writes its whole trace before the server answers.
@@ -126,7 +126,11 @@ impl<'a> Server<'a> {
         }
         let seeds = Seeds { text: !self.plan.seeds.text, ..self.plan.seeds };
         let mut samples = fillers(Words::of(None)?, PROBE, seeds);
-        let renderer = Renderer { heads: vec![self.head()], ..renderer.labelled("ready") };
+        let renderer = Renderer {
+            heads: vec![self.head()],
+            slice: Slice::WHOLE,
+            ..renderer.labelled("ready")
+        };
         let probed = self.persist(|server, patience| {
             let mut config = match server.config() {
                 Ok(config) => config,

@@ -7,11 +7,12 @@ use std::{io, panic};
 
 use crossbeam_channel::Receiver;
 
-use crate::engine::{Config, Control, Engine, Phase, intake};
+use crate::engine::{Config, Control, Engine, Feeder, Intake, Phase, intake};
 use crate::failure::{Failure, FailureKind};
 use crate::loop_stats::LoopStats;
 use crate::record::{Record, Request};
 use crate::units::{Instant, Nanos};
+use crate::workload::Shard;
 use crate::{plan, sys};
 
 #[derive(Clone, Copy)]
@@ -20,6 +21,15 @@ pub struct Stretch {
     pub ahead: usize,
     pub spares: usize,
     pub duration: Option<Nanos>,
+}
+
+/// A stretch that is ready to start.
+pub struct Loaded<R> {
+    requests: R,
+    /// Absent when the intakes hold every request.
+    feeder: Option<Feeder>,
+    intakes: Vec<Intake>,
+    stretch: Stretch,
 }
 
 /// The event loops of a run. Each serves one target. The targets share out the pool, and so do the
@@ -47,7 +57,7 @@ impl Seat {
 }
 
 fn share(total: usize, nth: usize, parts: usize) -> usize {
-    total / parts + usize::from(nth < total % parts)
+    Shard { rank: nth, ranks: parts }.share_of(total)
 }
 
 impl Loops {
@@ -87,30 +97,41 @@ impl Loops {
         let ahead = usize::try_from(count).unwrap_or(usize::MAX).min(self.sockets);
         let stretch = Stretch { ahead, spares: 0, duration: None };
         let control = Control::new(Arc::clone(interrupt));
-        let (failures, _, breakdown) = self.run(requests, stretch, &control, |_, records| {
+        let loaded = self.load(requests, stretch, &control)?;
+        let (failures, _, breakdown) = self.run(loaded, None, &control, |_, records| {
             let failures = records.iter().filter_map(|record| record.failure);
             failures.filter(|failure| failure.kind() != FailureKind::Interrupted).collect()
         })?;
         breakdown.map_or(Ok(failures), Err)
     }
 
-    /// Sends `requests` while `consume` takes their records. If a loop breaks down midway, its
-    /// error comes back beside what was measured.
+    /// Renders the first requests, and connects their sockets.
+    pub fn load<R: Iterator<Item = Request>>(
+        &mut self,
+        mut requests: R,
+        stretch: Stretch,
+        control: &Control,
+    ) -> io::Result<Loaded<R>> {
+        let (feeder, intakes) = intake(stretch.ahead, self.targets);
+        let feeder = feeder.fill(&mut requests).then_some(feeder);
+        for (seat, engine) in &mut self.engines {
+            engine.connect_ahead(seat.share_of(stretch.ahead), control)?;
+        }
+        Ok(Loaded { requests, feeder, intakes, stretch })
+    }
+
+    /// Sends the requests, on a schedule that begins at `start` or else now, while `consume` takes
+    /// their records. If a loop breaks down midway, its error comes back beside what was measured.
     pub fn run<T: Send>(
         &mut self,
-        mut requests: impl Iterator<Item = Request> + Send,
-        stretch: Stretch,
+        Loaded { requests, feeder, intakes, stretch }: Loaded<impl Iterator<Item = Request> + Send>,
+        start: Option<Instant>,
         control: &Control,
         consume: impl FnOnce(Instant, &Receiver<Record>) -> T + Send,
     ) -> io::Result<(T, LoopStats, Option<io::Error>)> {
-        let Self { engines, targets, cpus, sockets } = self;
-        let (feeder, intakes) = intake(stretch.ahead, *targets);
-        let feeder = feeder.fill(&mut requests).then_some(feeder);
-        for (seat, engine) in engines.iter_mut() {
-            engine.connect_ahead(seat.share_of(stretch.ahead), control)?;
-        }
+        let Self { engines, cpus, sockets, .. } = self;
         let (sender, records) = crossbeam_channel::unbounded();
-        let origin = &OnceLock::new();
+        let origin = &start.map_or_else(OnceLock::new, OnceLock::from);
         let other_cpus: Vec<_> =
             sys::allowed_cpus().into_iter().filter(|c| !cpus.contains(c)).collect();
         let other_cpus = if cpus.is_empty() { &[][..] } else { &other_cpus };

@@ -17,6 +17,9 @@ use crate::sys;
 use crate::units::{Instant, Nanos, Origin, WallTime};
 use crate::workload::{Words, fillers};
 
+/// The threads are started this long before an agreed start.
+const LEAD: Nanos = Nanos::from_millis(100);
+
 impl Run<'_> {
     /// Warms up and measures. Setting `interrupt` ends the run early, with what it has.
     pub fn execute(
@@ -24,14 +27,26 @@ impl Run<'_> {
         observer: &mut dyn Observer,
         interrupt: &Arc<AtomicBool>,
     ) -> Result<Outcome, RunError> {
-        let Self { mut facts, plan, mut servers, renderer, tokenizer, workload, capacity } = self;
+        let Self {
+            mut facts,
+            plan,
+            mut servers,
+            renderer,
+            tokenizer,
+            workload,
+            capacity,
+            total,
+            mut rendezvous,
+        } = self;
         let load = &plan.load;
         let keeper = plan.policy.kernel_stamps.then(StampKeeper::start).and_then(Result::ok);
         let (control, mut notes) = (Control::new(Arc::clone(interrupt)), Vec::new());
-        let count = facts.requests.unwrap_or(u64::MAX);
+        let (count, own) = (total.unwrap_or(u64::MAX), facts.requests.unwrap_or(u64::MAX));
         // Without a schedule or a concurrency limit, every request is due at the start.
         let at_once = load.max_concurrency.is_none().then_some(Nanos::ZERO);
-        let requests = renderer.clone().requests(workload.samples, count, arrivals(plan, count));
+        let mut samples = workload.samples.peekable();
+        let warmup_lengths = samples.peek().map(|first| first.lengths).unwrap_or_default();
+        let requests = renderer.clone().requests(samples, count, arrivals(plan, count));
         let mut requests = requests
             .map(|mut request| {
                 request.due_after = request.due_after.or(at_once);
@@ -58,21 +73,12 @@ impl Run<'_> {
                 let (summary, started) = unreached(setting, first_lengths, &failure, observer);
                 let stop =
                     Some(Stop::Unreachable { origin: plan.targets[target].origin(), failure });
-                return Ok(Outcome {
-                    facts,
-                    summary,
-                    started,
-                    stop,
-                    unsent: 0,
-                    server: None,
-                    rate_changes: Vec::new(),
-                    notes,
-                });
+                return Ok(Outcome::new(facts, summary, started, stop, notes));
             }
         };
         if load.warmups > 0 {
             let words = Words::of(tokenizer.as_ref()).or_else(|_| Words::of(None))?;
-            let samples = fillers(words, first_lengths, plan.seeds);
+            let samples = fillers(words, warmup_lengths, plan.seeds);
             let warmups = renderer.labelled("warmup").requests(samples, load.warmups, None);
             let failures = loops.send_unmeasured(warmups, load.warmups, interrupt)?;
             notes.extend(failures.first().map(|first| {
@@ -81,19 +87,34 @@ impl Run<'_> {
             }));
         }
         let mut switch_profilers = |path| {
-            let profiled = servers.iter_mut().filter(|_| load.profile);
+            let profiled = servers
+                .iter_mut()
+                .filter(|_| load.profile && plan.shard.is_none_or(|shard| shard.rank == 0));
             notes.extend(profiled.filter_map(|server| server.switch_profiler(path)));
         };
         switch_profilers("/start_profile");
         let stretch =
             Stretch { ahead: capacity.ahead, spares: capacity.spares, duration: load.duration };
+        let requests = loops.load(requests, stretch, &control)?;
+        let agreed = rendezvous
+            .as_mut()
+            .map(|rendezvous| rendezvous.agree_on_start(interrupt))
+            .transpose()?;
+        let agreed = agreed.or(plan.start_at).map(|wall| await_start(wall, &control));
         let sampler = Sampler::begin(plan);
         let (ran, server) = sampler.during(|| {
-            loops.run(requests, stretch, &control, |origin, records| {
-                let (mut aggregator, started) = begin(setting, origin, observer);
-                aggregator.drain(records, observer, || control.cut());
-                (aggregator, started)
-            })
+            loops.run(
+                requests,
+                agreed.map(|origin| origin.instant),
+                &control,
+                |instant, records| {
+                    let origin = agreed
+                        .unwrap_or_else(|| Origin { instant, wall: sys::wall_time_at(instant) });
+                    let mut aggregator = begin(setting, origin, observer);
+                    aggregator.drain(records, observer, || control.cut());
+                    (aggregator, origin.wall)
+                },
+            )
         });
         let ((aggregator, started), stats, breakdown) = ran?;
         drop(loops);
@@ -106,7 +127,7 @@ impl Run<'_> {
         }));
 
         let summary = aggregator.conclude(&stats);
-        let was_cut_short = summary.counts.failed < count;
+        let was_cut_short = summary.counts.failed < own;
         let hopeless = control.gave_up_on().filter(|_| was_cut_short).map(|failure| {
             let message = plan.secrets.clean_message(&failure.message);
             Stop::Hopeless(Failure { message, ..failure.clone() })
@@ -114,35 +135,35 @@ impl Run<'_> {
         let stop = (breakdown.map(|error| Stop::Broken(error.to_string())))
             .or(control.is_interrupted().then_some(Stop::Interrupted))
             .or(hopeless)
-            .or((control.is_cut() && summary.counts.completed + summary.counts.failed < count)
+            .or((control.is_cut() && summary.counts.completed + summary.counts.failed < own)
                 .then_some(Stop::Decided));
         let unsent = if stop.is_none() {
-            due_in_time(plan, count).saturating_sub(summary.counts.samples)
+            plan.slice().count_in(due_in_time(plan, count)).saturating_sub(summary.counts.samples)
         } else {
             0
         };
         let rate_changes = rate_changes(plan, count, &summary);
         Ok(Outcome {
-            facts,
-            summary,
-            started,
-            stop,
             unsent,
             server: server.figures,
             rate_changes,
-            notes,
+            ..Outcome::new(facts, summary, started, stop, notes)
         })
     }
 }
 
-fn begin<'a>(
-    setting: Setting<'a>,
-    instant: Instant,
-    observer: &mut dyn Observer,
-) -> (Aggregator<'a>, WallTime) {
-    let wall = sys::wall_time_at(instant);
-    observer.handle_start(Origin { instant, wall }, setting.facts);
-    (Aggregator::new(setting, instant), wall)
+/// Sleeps until just before `wall`. The loop's own timer does the rest.
+fn await_start(wall: WallTime, control: &Control) -> Origin {
+    while wall.0 - sys::wall_time().0 > LEAD && !control.is_interrupted() {
+        std::thread::sleep((LEAD / 4).into());
+    }
+    let (now, wall_now) = (sys::now(), sys::wall_time());
+    Origin { instant: Instant(now.0 + wall.0 - wall_now.0), wall }
+}
+
+fn begin<'a>(setting: Setting<'a>, origin: Origin, observer: &mut dyn Observer) -> Aggregator<'a> {
+    observer.handle_start(origin, setting.facts);
+    Aggregator::new(setting, origin.instant)
 }
 
 fn connect(
@@ -206,7 +227,8 @@ fn unreached(
     let mut record =
         Record { asked, end: now, failure: Some(failure.clone()), ..Record::default() };
     record.sending.due = now;
-    let (mut aggregator, started) = begin(setting, now, observer);
+    let started = sys::wall_time_at(now);
+    let mut aggregator = begin(setting, Origin { instant: now, wall: started }, observer);
     aggregator.add(record, observer);
     observer.handle_pause();
     (aggregator.conclude(&Default::default()), started)

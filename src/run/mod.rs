@@ -4,8 +4,10 @@ mod capacity;
 mod discover;
 mod loops;
 mod measure;
+mod merge;
 mod preview;
 mod rebuild;
+mod rendezvous;
 mod sampler;
 mod side;
 
@@ -13,8 +15,9 @@ use std::io;
 
 use self::capacity::Capacity;
 use self::discover::{Served, Server};
+pub use self::merge::{Rank, rebuild};
 pub use self::preview::Preview;
-pub use self::rebuild::rebuild;
+pub use self::rendezvous::{MeetingError, Rendezvous};
 use crate::api::Input;
 use crate::engine::TrustError;
 use crate::facts::Facts;
@@ -23,7 +26,8 @@ use crate::metrics::{ServerFigures, Summary};
 use crate::plan::{Pace, Plan, TokenizerChoice};
 use crate::units::{Nanos, WallTime};
 use crate::workload::{
-    Arrivals, DatasetError, Demand, Models, Renderer, Tokenizer, TokenizerError, Wanted, Workload,
+    Arrivals, DatasetError, Demand, Models, Renderer, Shard, Tokenizer, TokenizerError, Wanted,
+    Workload,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -44,6 +48,12 @@ pub enum RunError {
         "{wanted} connections need more local ports than the {ports} that there are. Widen net.ipv4.ip_local_port_range, or lower {flag}"
     )]
     PortLimit { wanted: usize, ports: usize, flag: &'static str },
+    #[error(
+        "{total} requests leave some of the {ranks} ranks none. Raise --num-prompts, or start fewer ranks"
+    )]
+    TooFewRequests { total: u64, ranks: usize },
+    #[error(transparent)]
+    Meeting(#[from] MeetingError),
     #[error(transparent)]
     Trust(#[from] TrustError),
     #[error(transparent)]
@@ -85,6 +95,34 @@ pub struct Outcome {
     pub rate_changes: Vec<(u64, WallTime)>,
     /// What went wrong around the measured requests.
     pub notes: Vec<String>,
+    /// The processes whose records were merged, if there were several.
+    pub ranks: Vec<Rank>,
+    /// Shards that are missing, duplicated or foreign.
+    pub flaws: Vec<String>,
+}
+
+impl Outcome {
+    fn new(
+        facts: Facts,
+        summary: Summary,
+        started: WallTime,
+        stop: Option<Stop>,
+        notes: Vec<String>,
+    ) -> Self {
+        let (rate_changes, ranks, flaws) = Default::default();
+        Self {
+            facts,
+            summary,
+            started,
+            stop,
+            unsent: 0,
+            server: None,
+            rate_changes,
+            notes,
+            ranks,
+            flaws,
+        }
+    }
 }
 
 /// A run whose server is known and whose dataset is loaded.
@@ -96,6 +134,10 @@ pub struct Run<'a> {
     tokenizer: Option<Tokenizer>,
     workload: Workload,
     capacity: Capacity,
+    /// How many samples all processes of the run send together, if that is known.
+    total: Option<u64>,
+    /// Sets the start, when several processes share the run.
+    pub rendezvous: Option<Rendezvous>,
 }
 
 impl<'a> Run<'a> {
@@ -115,7 +157,13 @@ impl<'a> Run<'a> {
             fresh_text: plan.fresh_text,
         })?;
         notes.append(&mut workload.notes);
-        let requests = request_count(plan, &workload, &mut notes);
+        let total = request_count(plan, &workload, &mut notes);
+        let requests = total.map(|total| plan.slice().count_in(total));
+        if let Some((total, Shard { ranks, .. })) = total.zip(plan.shard)
+            && total <= ((ranks - 1) * plan.targets.len()) as u64
+        {
+            return Err(RunError::TooFewRequests { total, ranks });
+        }
         if (plan.targets.len() > 1 || plan.adapters.is_some()) && plan.dataset.shares_prefixes() {
             notes.push(
                 "A prefix counts as repeated even where only another server or adapter has had it."
@@ -133,6 +181,7 @@ impl<'a> Run<'a> {
             options: plan.body.clone(),
             id_prefix: (!names_its_own_ids).then(|| plan.request_id_prefix.clone()),
             think_time: plan.load.think_time,
+            slice: plan.slice(),
         };
         servers.iter_mut().try_for_each(|server| server.await_generation(&renderer))?;
         let distinct_prompts = workload.distinct.filter(|_| workload.may_repeat);
@@ -145,7 +194,17 @@ impl<'a> Run<'a> {
             notes,
             ..planned_facts(plan)
         };
-        Ok(Self { facts, plan, servers, renderer, tokenizer, workload, capacity })
+        Ok(Self {
+            facts,
+            plan,
+            servers,
+            renderer,
+            tokenizer,
+            workload,
+            capacity,
+            total,
+            rendezvous: None,
+        })
     }
 }
 
@@ -155,7 +214,12 @@ fn planned_facts(plan: &Plan) -> Facts {
         version: env!("CARGO_PKG_VERSION").to_owned(),
         command: plan.command.clone(),
         label: plan.output.label.clone(),
-        metadata: plan.output.metadata.clone(),
+        metadata: plan
+            .output
+            .metadata
+            .iter()
+            .map(|(key, value)| (key.clone(), plan.secrets.clean_text(value.clone())))
+            .collect(),
         targets: plan.targets.iter().map(|target| target.origin()).collect(),
         backend: plan.backend.clone(),
         takes_messages: plan.dialect.input == Input::Messages,
@@ -175,6 +239,8 @@ fn planned_facts(plan: &Plan) -> Facts {
         threads: plan.loops.count,
         busy_poll: plan.policy.busy_poll,
         retries: plan.policy.retries,
+        shard: plan.shard,
+        workload_digest: plan.workload_digest.clone(),
         selection: plan.selection.clone(),
         ..Facts::default()
     }

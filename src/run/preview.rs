@@ -21,7 +21,7 @@ pub struct Preview {
 
 impl Run<'_> {
     pub fn preview(self) -> Preview {
-        let count = self.facts.requests.unwrap_or(OPEN_ENDED_SAMPLES);
+        let count = self.total.unwrap_or(OPEN_ENDED_SAMPLES);
         let arrivals = super::arrivals(self.plan, count);
         let (mut inputs, mut outputs, mut first_request) = (Vec::new(), Vec::new(), None);
         let (mut later_turns, mut last_due) = (0, None);

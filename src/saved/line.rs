@@ -7,7 +7,8 @@ use crate::facts::Facts;
 use crate::failure::Failure;
 use crate::metrics::{AudioFigures, CountSource, Figures, Sound, gaps};
 use crate::record::{
-    Burst, Lengths, PrefixUse, Record, Reply, Sending, ServerTimings, Setup, Stamp, Tags, Usage,
+    Burst, Lengths, PrefixUse, Record, Reply, Sending, ServerTimings, Setup, Skipped, Stamp, Tags,
+    Usage,
 };
 use crate::units::{Instant, Nanos, Origin, Tokens, WallTime};
 
@@ -200,6 +201,7 @@ impl Line {
             asked: Lengths { input: self.asked_input_tokens, output: self.asked_output_tokens },
             tags: Tags {
                 sample: self.sample,
+                skipped: Skipped::default(),
                 turn: self.turn.saturating_sub(1),
                 target: self.target,
                 prefix,

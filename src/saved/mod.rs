@@ -1,5 +1,6 @@
 //! Record and result files, as they are read back. Every released format must keep opening here.
 
+mod folder;
 mod line;
 mod records;
 mod result;
@@ -7,6 +8,7 @@ mod result;
 use std::io;
 use std::path::{Path, PathBuf};
 
+pub use folder::Shards;
 pub use line::Line;
 pub use records::{RecordReader, holds_records};
 pub use result::SavedResult;

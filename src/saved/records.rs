@@ -95,8 +95,8 @@ impl RecordReader {
     /// Whether some request before the last one read is missing.
     pub fn has_holes(&self) -> bool {
         // A duration ends each server's share at a different index.
-        let may_skip = self.facts.duration.is_some()
-            && (self.facts.targets.len() > 1 || self.facts.threads > 1);
+        let is_spread = self.facts.targets.len() > 1 || self.facts.threads > 1;
+        let may_skip = self.facts.shard.is_some() || (self.facts.duration.is_some() && is_spread);
         self.lines.ends_mid_line || (!may_skip && self.seen.contains(&false))
     }
 

@@ -26,12 +26,18 @@ impl SavedResult {
         }
         let count = results.len();
         match results.pop() {
-            Some(Value::Object(keys)) if keys.contains_key("completed") => {
+            Some(Value::Object(keys))
+                if keys.get("tokenwire").is_some_and(|own| own["study"].is_string()) =>
+            {
+                Err(bad("it holds a study's findings, whose runs are in the folder beside it"
+                    .to_owned()))
+            }
+            Some(Value::Object(keys)) if keys.get("completed").is_some_and(Value::is_number) => {
                 let result = Self(keys);
                 check_schema(path, result.own("schema").as_u64())?;
                 Ok((result, count))
             }
-            _ => Err(bad("it has no key `completed`".to_owned())),
+            _ => Err(bad("it has no number under `completed`".to_owned())),
         }
     }
 
@@ -93,7 +99,7 @@ impl SavedResult {
                 let steps = self
                     .successes("output_lens")?
                     .into_iter()
-                    .map(|len| len.as_u64().unwrap_or(0).saturating_sub(1));
+                    .map(|len| (len.as_f64().unwrap_or(0.0) as u64).saturating_sub(1));
                 let paced =
                     spans.zip(steps).filter(|(span, steps)| *span > Nanos::ZERO && *steps > 0);
                 paced.map(|(span, steps)| span / steps).collect()
@@ -111,7 +117,8 @@ impl SavedResult {
 
     /// An array's items for the requests that succeeded, if those can be told from the others.
     fn successes(&self, key: &str) -> Option<Vec<&Value>> {
-        let (items, completed) = (self.get(key).as_array()?, self.get("completed").as_u64()?);
+        let (items, completed) =
+            (self.get(key).as_array()?, self.get("completed").as_f64()? as u64);
         let succeeded = |nth: &usize| match self.get("errors")[nth].as_str() {
             _ if items.len() as u64 == completed => true,
             Some(error) => error.is_empty() && self.get("output_lens")[nth] != 0,

@@ -1,26 +1,25 @@
 //! The highest load at which a share of the requests meets its limits.
 //!
-//! Short scouts double the load until one fails. Only full-length trials then set the bracket, which
-//! is halved until it is narrow.
+//! Scouts double the load until one fails. Only full-length trials then set the bracket, which is
+//! halved until it is narrow. Random arrivals miss in rare bursts that only long trials see, so for
+//! those a rough bracket comes first, to make the long ones few.
 
 use super::judge::Judge;
 pub use super::judge::Ruling;
+use super::trial_size::Sizing;
 use super::{Measured, Point, Runner};
 use crate::metrics::{Figure, GoodputLimits, Metric, Statistic};
 use crate::units::Nanos;
 
-/// The search ends when the bracket's ends are within this ratio.
+/// The ratio of a bracket's ends at which a search is over: with even, random and rough trials.
 const NARROW: f64 = 1.025;
+const NARROW_AT_RANDOM: f64 = 1.05;
+const ROUGH: f64 = 1.1;
 const PROBES: u64 = 3;
 const SCOUT_ALLOWANCE: f64 = 0.1;
 /// A server that is slower than the schedule by more than this share falls behind.
 const SLIP: f64 = 0.02;
 const SCOUT_SLIP: f64 = 0.2;
-/// An overload of 2% needs this many wait limits to build up a queue of one.
-const WAIT_LIMITS_PER_TRIAL: f64 = 50.0;
-const TRIAL_SECONDS: (f64, f64) = (5.0, 30.0);
-const SCOUT_SECONDS: (f64, f64) = (1.0, 3.0);
-const LIFETIMES_PER_TRIAL: f64 = 10.0;
 /// Below this many requests in flight, on average, no rate is tried.
 const LEAST_OCCUPANCY: f64 = 0.1;
 const MOST_RATE: f64 = 200_000.0;
@@ -45,6 +44,9 @@ pub struct Goal {
     pub duration: Option<Nanos>,
     /// No concurrency can be lower than this.
     pub servers: usize,
+    pub has_random_arrivals: bool,
+    /// The user has set a limit on silence.
+    pub has_idle_timeout: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,6 +54,7 @@ pub enum Stage {
     /// One request at a time.
     Probe,
     Scout,
+    Rough,
     Full,
 }
 
@@ -63,18 +66,20 @@ pub struct Trial {
     pub measured: Measured,
 }
 
-#[derive(Default)]
-pub struct Capacity {
-    pub goal: Goal,
-    pub trials: Vec<Trial>,
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Bracket {
     /// The highest load that met the goal; zero until one has.
     pub low: f64,
     /// The lowest load that the server is known to miss it at.
     pub high: Option<f64>,
-    /// How long a lone request takes, in seconds.
-    lifetime: f64,
-    /// The server may still be working on requests that were cut.
-    needs_settling: bool,
+}
+
+#[derive(Default)]
+pub struct Capacity {
+    pub goal: Goal,
+    pub trials: Vec<Trial>,
+    /// How long a lone request takes, once that is known.
+    lifetime: Option<Nanos>,
 }
 
 impl Capacity {
@@ -82,51 +87,105 @@ impl Capacity {
         Self { goal, ..Self::default() }
     }
 
-    pub fn run<R: Runner>(&mut self, runner: &mut R) -> Result<(), R::Error> {
-        if self.try_load(Stage::Probe, 1.0, runner)? == Ruling::Missed {
+    /// `show` gets each trial as it ends.
+    pub fn run<R: Runner>(
+        &mut self,
+        runner: &mut R,
+        show: impl Fn(&Trial),
+    ) -> Result<(), R::Error> {
+        let mut attempt = |capacity: &mut Self, stage, load| {
+            let trial = capacity.try_load(stage, load, runner)?;
+            show(&trial);
+            let ruling = trial.ruling;
+            capacity.trials.push(trial);
+            Ok(ruling)
+        };
+        if attempt(self, Stage::Probe, 1.0)? == Ruling::Missed {
             return Ok(());
         }
-        let (least, most) = match self.goal.search {
-            Search::Rate => ((LEAST_OCCUPANCY / self.lifetime).min(MOST_RATE), MOST_RATE),
-            Search::Concurrency => (1.0, MOST_CONCURRENCY),
-        };
-        let usual = if self.goal.search == Search::Rate { self.lifetime.recip() } else { 2.0 };
+        let (least, most) = self.loads();
+        let usual = if self.goal.search == Search::Rate { least / LEAST_OCCUPANCY } else { 2.0 };
         let mut load = self.rounded(self.goal.start.unwrap_or(usual).min(most));
-        while load * 2.0 <= most && self.try_load(Stage::Scout, load, runner)? == Ruling::Met {
+        while load * 2.0 <= most && attempt(self, Stage::Scout, load)? == Ruling::Met {
             load = self.rounded(load * 2.0);
         }
-        let mut ceiling = None;
-        loop {
-            let mut ruling = self.try_load(Stage::Full, load, runner)?;
-            if ruling == Ruling::ClientLate {
-                ruling = self.try_load(Stage::Full, load, runner)?;
-            }
-            match ruling {
-                Ruling::Met => self.low = load,
-                Ruling::ClientLate => ceiling = Some(load),
-                Ruling::Missed | Ruling::FallsBehind => {
-                    (ceiling, self.high) = (Some(load), Some(load))
-                }
-            }
-            load = self.rounded(match ceiling {
-                None => load * 2.0,
-                Some(_) if self.low == 0.0 => load / 2.0,
-                Some(ceiling) if ceiling <= self.low * NARROW => return Ok(()),
-                Some(ceiling) => (self.low * ceiling).sqrt(),
-            });
-            if load <= self.low
-                || ceiling.is_some_and(|ceiling| load >= ceiling)
-                || load > most
-                || (self.low == 0.0 && load < least)
-            {
-                return Ok(());
-            }
+        let (mut step, sizing) = (2.0, self.sizing());
+        if sizing.full(load / 2.0) > sizing.rough(load / 2.0) * 3 / 2 {
+            self.bisect(Stage::Rough, load, step, ROUGH, &mut attempt)?;
+            let rough = self.bracket_of(Stage::Rough);
+            (load, step) =
+                (if rough.low > 0.0 { rough.low } else { rough.high.unwrap_or(load) }, ROUGH);
+        }
+        let narrow = if self.goal.has_random_arrivals { NARROW_AT_RANDOM } else { NARROW };
+        self.bisect(Stage::Full, load, step, narrow, &mut attempt)
+    }
+
+    pub fn bracket(&self) -> Bracket {
+        self.bracket_of(Stage::Full)
+    }
+
+    /// The trial that set the bracket's low end.
+    pub fn best(&self) -> Option<&Trial> {
+        self.trials.iter().rfind(|trial| trial.stage == Stage::Full && trial.ruling == Ruling::Met)
+    }
+
+    fn bracket_of(&self, stage: Stage) -> Bracket {
+        let loads = |rulings: &'static [Ruling]| {
+            self.trials
+                .iter()
+                .filter(move |trial| trial.stage == stage && rulings.contains(&trial.ruling))
+                .map(|trial| trial.load)
+        };
+        Bracket {
+            low: loads(&[Ruling::Met]).fold(0.0, f64::max),
+            high: loads(&[Ruling::Missed, Ruling::FallsBehind]).reduce(f64::min),
         }
     }
 
-    /// The trial that set `low`.
-    pub fn best(&self) -> Option<&Trial> {
-        self.trials.iter().rfind(|trial| trial.stage == Stage::Full && trial.ruling == Ruling::Met)
+    /// Moves from `load` in growing steps until it has both ends, and then halves the bracket.
+    fn bisect<E>(
+        &mut self,
+        stage: Stage,
+        mut load: f64,
+        mut step: f64,
+        narrow: f64,
+        attempt: &mut impl FnMut(&mut Self, Stage, f64) -> Result<Ruling, E>,
+    ) -> Result<(), E> {
+        let ((least, most), mut floor, mut ceiling) = (self.loads(), 0.0, f64::INFINITY);
+        for nth in 0_u32.. {
+            let ruling = match attempt(self, stage, load)? {
+                Ruling::ClientLate => attempt(self, stage, load)?,
+                ruling => ruling,
+            };
+            *if ruling == Ruling::Met { &mut floor } else { &mut ceiling } = load;
+            step = if nth < 2 { step } else { (step * step).min(2.0) };
+            load = self.rounded(match (floor > 0.0, ceiling.is_finite()) {
+                (true, true) => (floor * ceiling).sqrt(),
+                (true, false) => load * step,
+                (false, _) => load / step,
+            });
+            let is_inside =
+                floor < load && load < ceiling && load <= most && (floor > 0.0 || load >= least);
+            if ceiling <= floor * narrow || !is_inside {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn sizing(&self) -> Sizing {
+        Sizing {
+            goal: self.goal,
+            lifetime: self.lifetime.unwrap_or_default().max(Nanos::from_millis(1)),
+        }
+    }
+
+    /// The least and the most that are tried.
+    fn loads(&self) -> (f64, f64) {
+        match self.goal.search {
+            Search::Rate => (LEAST_OCCUPANCY / self.sizing().lifetime.as_secs_f64(), MOST_RATE),
+            Search::Concurrency => (1.0, MOST_CONCURRENCY),
+        }
     }
 
     fn rounded(&self, load: f64) -> f64 {
@@ -136,88 +195,60 @@ impl Capacity {
         }
     }
 
+    fn point(&self, name: Option<String>, load: (&str, f64), count: u64) -> Point {
+        let mut settings = vec![(load.0, load.1.to_string()), ("num-prompts", count.to_string())];
+        if load.0 != "request-rate" {
+            settings.push(("burstiness", "1".to_owned()));
+        }
+        if !self.goal.has_idle_timeout {
+            settings.push((
+                "idle-timeout",
+                self.sizing().silence(self.lifetime.is_some()).as_secs_f64().ceil().to_string(),
+            ));
+        }
+        Point::new(name, &settings)
+    }
+
     fn try_load<R: Runner>(
         &mut self,
         stage: Stage,
         load: f64,
         runner: &mut R,
-    ) -> Result<Ruling, R::Error> {
-        let servers = self.goal.servers.max(1) as u64;
-        let one_by_one = |name, count: u64| {
-            Point::new(
-                name,
-                &[
-                    ("max-concurrency", servers.to_string()),
-                    ("num-prompts", (count * servers).to_string()),
-                    ("burstiness", "1".to_owned()),
-                ],
-            )
-        };
-        if self.needs_settling {
-            runner.measure(&one_by_one(None, 1), &mut ())?;
+    ) -> Result<Trial, R::Error> {
+        let (sizing, servers) = (self.sizing(), self.goal.servers.max(1) as u64);
+        let one_by_one = ("max-concurrency", servers as f64);
+        // The server may still be working on requests that were cut.
+        if self
+            .trials
+            .last()
+            .is_some_and(|last| last.measured.result.own("interrupted").as_u64() > Some(0))
+        {
+            runner.measure(&self.point(None, one_by_one, servers), &mut ())?;
         }
-        let name = Some(format!("trial-{}", self.trials.len() + 1));
-        let (flag, opening) = match self.goal.search {
-            Search::Rate => ("request-rate", 0),
-            Search::Concurrency => ("max-concurrency", load as u64),
+        let (setting, opening) = match self.goal.search {
+            _ if stage == Stage::Probe => (one_by_one, 0),
+            Search::Rate => (("request-rate", load), 0),
+            Search::Concurrency => (("max-concurrency", load), load as u64),
         };
-        let point = |count: u64| {
-            Point::new(
-                name.clone(),
-                &[(flag, load.to_string()), ("num-prompts", (opening + count).to_string())],
-            )
+        let allowance = 1.0 - self.goal.attainment;
+        let (count, allowance, slip) = match stage {
+            Stage::Probe => (PROBES * servers, 1.0 - 1.0 / PROBES as f64, SCOUT_SLIP),
+            Stage::Scout => (sizing.scout(load), allowance.max(SCOUT_ALLOWANCE), SCOUT_SLIP),
+            Stage::Rough => (sizing.rough(load), allowance, SLIP),
+            Stage::Full => (sizing.full(load), allowance, SLIP),
         };
-        let (point, allowance, opening) = match stage {
-            Stage::Probe => (one_by_one(name.clone(), PROBES), 1.0 - 1.0 / PROBES as f64, 0),
-            Stage::Scout => (
-                point(self.scout_size(load)),
-                SCOUT_ALLOWANCE.max(1.0 - self.goal.attainment),
-                opening,
-            ),
-            Stage::Full => (point(self.full_size(load)), 1.0 - self.goal.attainment, opening),
-        };
+        let point =
+            self.point(Some(format!("trial-{}", self.trials.len() + 1)), setting, opening + count);
         let mut judge = Judge::new(self.goal.limits, allowance, opening);
         let measured = runner.measure(&point, &mut judge)?;
-        if stage == Stage::Probe {
-            let millis = measured.result.figure(Figure::Of(Metric::E2el, Statistic::Median));
-            self.lifetime = millis.unwrap_or_default().max(1.0) / 1e3;
-        }
-        self.needs_settling = measured.result.own("interrupted").as_u64() > Some(0);
-        let ruling = judge.ruling(if stage == Stage::Full { SLIP } else { SCOUT_SLIP });
-        self.trials.push(Trial { stage, load, share_met: judge.share_met(), ruling, measured });
-        Ok(ruling)
-    }
-
-    fn scout_size(&self, load: f64) -> u64 {
-        let seconds = (3.0 * self.wait_limit()).clamp(SCOUT_SECONDS.0, SCOUT_SECONDS.1);
-        match self.goal.search {
-            Search::Rate => (load * seconds.max(3.0 * self.lifetime)).max(10.0) as u64,
-            Search::Concurrency => (load * 2.0).max(10.0) as u64,
-        }
-    }
-
-    fn full_size(&self, load: f64) -> u64 {
-        let rate = if self.goal.search == Search::Rate { load } else { load / self.lifetime };
-        let seconds = match self.goal.search {
-            Search::Rate => {
-                (WAIT_LIMITS_PER_TRIAL * self.wait_limit()).clamp(TRIAL_SECONDS.0, TRIAL_SECONDS.1)
-            }
-            Search::Concurrency => 0.0,
-        };
-        let enough_to_miss_one = (1.0 - self.goal.attainment).recip().round().clamp(20.0, 10_000.0);
-        let usual = (rate * seconds.max(LIFETIMES_PER_TRIAL * self.lifetime))
-            .max(if self.goal.attainment < 1.0 { enough_to_miss_one } else { 100.0 });
-        let timed = self.goal.duration.map(|span| (rate * span.as_secs_f64()).ceil() as u64);
-        self.goal
-            .requests
-            .into_iter()
-            .chain(timed)
-            .min()
-            .unwrap_or(usual as u64)
-            .clamp(1, u64::from(u32::MAX) / 2)
-    }
-
-    fn wait_limit(&self) -> f64 {
-        self.goal.limits.tightest_wait().unwrap_or_default().as_secs_f64()
+        let millis = measured.result.figure(Figure::Of(Metric::E2el, Statistic::Median));
+        self.lifetime.get_or_insert(Nanos::from_secs_f64(millis.unwrap_or_default() / 1e3));
+        Ok(Trial {
+            stage,
+            load,
+            share_met: judge.share_met(),
+            ruling: judge.ruling(slip),
+            measured,
+        })
     }
 }

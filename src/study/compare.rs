@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::metrics::{Estimate, Figure, Metric, Samples, Statistic, Summary, Total};
+use crate::metrics::{Estimate, Figure, Metric, NORMAL_99, Samples, Statistic, Summary, Total};
 use crate::saved::SavedResult;
 
 /// A smaller change is called none, however sure it is.
@@ -63,12 +63,10 @@ impl Side {
     }
 
     fn estimate(&self, figure: Figure) -> Option<Estimate> {
-        let is_scheduled = self.result.get("request_rate").is_number()
-            || !self.result.get("achieved_request_rate").is_null();
         let relative = match figure {
             Figure::Of(metric, statistic) => self.samples(metric)?.estimate(statistic)?,
-            Figure::Total(Total::Completed | Total::Failed | Total::RequestGoodput) => return None,
-            Figure::Total(_) if is_scheduled => {
+            Figure::Total(Total::Completed | Total::Failed) => return None,
+            Figure::Total(_) if self.is_scheduled() => {
                 let own = self.summary.as_ref().map(|summary| {
                     summary
                         .rows
@@ -85,6 +83,39 @@ impl Side {
         relative.around(self.value(figure)?)
     }
 
+    fn is_scheduled(&self) -> bool {
+        self.result.get("request_rate").is_number()
+            || !self.result.get("achieved_request_rate").is_null()
+    }
+
+    fn of_each_batch(&self, figure: Figure) -> Option<Vec<f64>> {
+        match figure {
+            Figure::Of(metric, statistic) => Some(self.samples(metric)?.of_each_batch(statistic)),
+            Figure::Total(Total::Completed | Total::Failed) => None,
+            Figure::Total(_) => Some(
+                self.samples(Metric::E2el)
+                    .filter(|_| !self.is_scheduled())?
+                    .of_each_batch(Statistic::Mean),
+            ),
+        }
+    }
+
+    /// The relative variance of a throughput that comes from which requests happened to count.
+    fn chance_in(&self, figure: Figure) -> Option<f64> {
+        let total = |total| self.result.figure(Figure::Total(total));
+        let completed = total(Total::Completed)?;
+        let counted = match figure {
+            Figure::Total(Total::RequestGoodput) => {
+                completed * total(Total::RequestGoodput)? / total(Total::RequestThroughput)?
+            }
+            Figure::Total(
+                Total::RequestThroughput | Total::OutputThroughput | Total::TokenThroughput,
+            ) => completed,
+            _ => return None,
+        };
+        Some((counted.recip() - (completed + total(Total::Failed)?).recip()).max(0.0))
+    }
+
     fn mean_length(&self, total: &str) -> Option<f64> {
         Some(self.result.get(total).as_f64()? / self.result.get("completed").as_f64()?)
             .filter(|mean| mean.is_finite())
@@ -92,9 +123,33 @@ impl Side {
 }
 
 impl Change {
-    pub fn of(figure: Figure, [a, b]: &[Side; 2]) -> Option<Self> {
-        let interval = a.estimate(figure).zip(b.estimate(figure)).and_then(|(a, b)| a.change_to(b));
-        Some(Self { figure, values: [a.value(figure)?, b.value(figure)?], interval })
+    pub fn of(figure: Figure, sides: &[Side; 2]) -> Option<Self> {
+        let [a, b] = sides;
+        let change = Self { figure, values: [a.value(figure)?, b.value(figure)?], interval: None };
+        let paired = || {
+            Estimate::of_paired(
+                change.share(),
+                [&a.of_each_batch(figure)?, &b.of_each_batch(figure)?],
+            )
+        };
+        let apart = a.estimate(figure).zip(b.estimate(figure)).and_then(|(a, b)| a.change_to(b));
+        let chance =
+            NORMAL_99 * sides.iter().filter_map(|side| side.chance_in(figure)).sum::<f64>().sqrt();
+        Some(Self {
+            interval: apart.map(|apart| paired().unwrap_or(apart).widened(chance)),
+            ..change
+        })
+    }
+
+    /// Whether it is more than noise, if that can be told.
+    fn is_real(&self) -> Option<bool> {
+        let [a, b] = self.values;
+        match self.figure {
+            Figure::Total(Total::Completed | Total::Failed) => {
+                Some((a - b).abs() > NORMAL_99 * (a + b).sqrt())
+            }
+            _ => self.interval.map(|found| found.low > 0.0 || found.high < 0.0),
+        }
     }
 
     /// From the first to the second, where 0.1 is 10% more. Infinite for a rise from zero.
@@ -104,10 +159,9 @@ impl Change {
     }
 
     pub fn verdict(&self) -> Verdict {
-        let is_count = matches!(self.figure, Figure::Total(Total::Completed | Total::Failed));
-        match self.interval {
-            None if !is_count => Verdict::Unknown,
-            Some(Estimate { low, high, .. }) if !(low > 0.0 || high < 0.0) => Verdict::Same,
+        match self.is_real() {
+            None => Verdict::Unknown,
+            Some(false) => Verdict::Same,
             _ if self.share().abs() < NEGLIGIBLE => Verdict::Same,
             _ if self.worsening() > 0.0 => Verdict::Worse,
             _ => Verdict::Better,
@@ -116,8 +170,7 @@ impl Change {
 
     /// Whether it got worse by more than `share`, and noise does not account for it.
     pub fn exceeds(&self, share: f64) -> bool {
-        self.worsening() > share
-            && self.interval.is_none_or(|found| found.low > 0.0 || found.high < 0.0)
+        self.worsening() > share && self.is_real() != Some(false)
     }
 
     pub fn worsening(&self) -> f64 {

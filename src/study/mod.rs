@@ -8,6 +8,7 @@ pub mod rounds;
 #[cfg(test)]
 mod simulation;
 pub mod sweep;
+mod trial_size;
 
 use std::path::PathBuf;
 

@@ -7,8 +7,9 @@ use rand::{RngExt, SeedableRng};
 use rand_distr::{Exp1, StandardNormal};
 use serde_json::{Value, json};
 
-use super::capacity::{Capacity, Goal, Ruling, Search};
+use super::capacity::{Bracket, Capacity, Goal, Ruling, Search};
 use super::compare::{Change, Side, Verdict};
+use super::judge::Judge;
 use super::{Measured, Point, Runner};
 use crate::facts::Facts;
 use crate::metrics::{Figure, Figures, GoodputLimits, Observer};
@@ -16,7 +17,7 @@ use crate::plan::Pace;
 use crate::record::Record;
 use crate::saved::SavedResult;
 use crate::units::{Instant, Nanos, Origin, Tokens};
-use crate::workload::Rate;
+use crate::workload::{Arrivals, Rate, Seeds};
 
 fn result(object: Value) -> SavedResult {
     SavedResult(object.as_object().unwrap().clone())
@@ -27,6 +28,7 @@ struct Slots {
     count: usize,
     /// The client sends no faster than this.
     client_rate: f64,
+    is_poisson: bool,
 }
 
 impl Runner for Slots {
@@ -51,14 +53,23 @@ impl Runner for Slots {
             &Facts { requests: Some(count as u64), pace, ..Facts::default() },
         );
         let mut ends = Vec::new();
+        let arrivals = |rate| {
+            Arrivals::new(
+                Rate(rate),
+                if self.is_poisson { 1.0 } else { f64::INFINITY },
+                count as u64,
+                Seeds { shape: 0, text: 0 },
+            )
+        };
+        let mut arrivals = rate.map(arrivals);
         while ends.len() < count && !observer.has_seen_enough() {
             let nth = ends.len();
             let end_before =
                 |back: usize| nth.checked_sub(back).map_or(0.0, |earlier| ends[earlier]);
-            let due = rate.map_or_else(
-                || end_before(setting("max-concurrency").unwrap() as usize),
-                |rate| nth as f64 / rate,
-            );
+            let due = match &mut arrivals {
+                Some(arrivals) => arrivals.next().unwrap().as_secs_f64(),
+                None => end_before(setting("max-concurrency").unwrap() as usize),
+            };
             let sent = due.max(nth as f64 / self.client_rate);
             let taken = sent.max(end_before(self.count));
             let mut record = Record::default();
@@ -85,8 +96,14 @@ fn search(mut server: Slots, search: Search, ttft: Option<u64>, tpot: u64) -> Ca
         tpot: Some(Nanos::from_millis(tpot)),
         e2el: None,
     };
-    let mut capacity = Capacity::new(Goal { search, limits, attainment: 0.99, ..Goal::default() });
-    capacity.run(&mut server).unwrap();
+    let mut capacity = Capacity::new(Goal {
+        search,
+        limits,
+        attainment: 0.99,
+        has_random_arrivals: server.is_poisson,
+        ..Goal::default()
+    });
+    capacity.run(&mut server, |_| ()).unwrap();
     capacity
 }
 
@@ -94,36 +111,78 @@ fn search(mut server: Slots, search: Search, ttft: Option<u64>, tpot: u64) -> Ca
 fn the_bracket_is_within_five_percent_of_slots_over_service_time() {
     for count in [1, 3, 8, 100] {
         for ttft in [Some(50), Some(200), Some(60_000), None] {
-            let found = search(Slots { count, client_rate: f64::INFINITY }, Search::Rate, ttft, 30);
-            let [low, high] =
-                [found.low, found.high.unwrap()].map(|rate| rate / (count as f64 * 10.0));
+            let found = search(
+                Slots { count, client_rate: f64::INFINITY, is_poisson: false },
+                Search::Rate,
+                ttft,
+                30,
+            );
+            let [low, high] = [found.bracket().low, found.bracket().high.unwrap()]
+                .map(|rate| rate / (count as f64 * 10.0));
             assert!(0.95 < low && low < high && high < 1.05, "{count} {ttft:?}: {low} to {high}");
         }
     }
 }
 
 #[test]
+fn under_poisson_arrivals_the_bracket_is_near_the_long_runs_capacity() {
+    let server = || Slots { count: 4, client_rate: f64::INFINITY, is_poisson: true };
+    let Bracket { low, high } = search(server(), Search::Rate, Some(200), 30).bracket();
+    let long_run_meets = |rate: f64| {
+        let mut judge = Judge::new(
+            GoodputLimits { ttft: Some(Nanos::from_millis(200)), ..GoodputLimits::default() },
+            1.0,
+            0,
+        );
+        let point = Point::new(
+            None,
+            &[("request-rate", rate.to_string()), ("num-prompts", "200000".to_owned())],
+        );
+        server().measure(&point, &mut judge).unwrap();
+        judge.share_met() >= Some(0.99)
+    };
+    assert!(
+        long_run_meets(low * 0.95) && !long_run_meets(high.unwrap() * 1.05),
+        "{low} to {high:?}"
+    );
+}
+
+#[test]
 fn concurrency_is_found_exactly() {
     // Up to twice the slots, a request waits for one other at most.
-    let found =
-        search(Slots { count: 6, client_rate: f64::INFINITY }, Search::Concurrency, Some(150), 30);
-    assert_eq!((found.low, found.high), (12.0, Some(13.0)));
+    let found = search(
+        Slots { count: 6, client_rate: f64::INFINITY, is_poisson: false },
+        Search::Concurrency,
+        Some(150),
+        30,
+    );
+    assert_eq!((found.bracket().low, found.bracket().high), (12.0, Some(13.0)));
 }
 
 #[test]
 fn limits_that_a_lone_request_misses_end_the_search_at_once() {
-    let found = search(Slots { count: 6, client_rate: f64::INFINITY }, Search::Rate, None, 5);
-    assert_eq!((found.low, found.high, found.trials.len()), (0.0, None, 1));
+    let found = search(
+        Slots { count: 6, client_rate: f64::INFINITY, is_poisson: false },
+        Search::Rate,
+        None,
+        5,
+    );
+    assert_eq!((found.bracket().low, found.bracket().high, found.trials.len()), (0.0, None, 1));
 }
 
 #[test]
 fn a_slow_client_is_not_taken_for_the_servers_capacity() {
-    let found = search(Slots { count: 100, client_rate: 300.0 }, Search::Rate, Some(200), 30);
+    let found = search(
+        Slots { count: 100, client_rate: 300.0, is_poisson: false },
+        Search::Rate,
+        Some(200),
+        30,
+    );
     assert!(
-        found.high.is_none() && (found.low / 300.0 - 1.0).abs() < 0.05,
+        found.bracket().high.is_none() && (found.bracket().low / 300.0 - 1.0).abs() < 0.05,
         "{} {:?}",
-        found.low,
-        found.high
+        found.bracket().low,
+        found.bracket().high
     );
     assert!(
         found.trials.iter().all(|trial| matches!(trial.ruling, Ruling::Met | Ruling::ClientLate))
@@ -184,4 +243,30 @@ fn like_runs_seldom_raise_an_alarm_though_their_requests_are_correlated() {
 fn a_shift_of_ten_percent_is_found() {
     let [mean, median, _] = alarms(drifting, 1.1);
     assert!(mean > 0.9 && median > 0.9);
+}
+
+#[test]
+fn a_queue_that_grows_alike_in_both_runs_is_no_noise() {
+    let sides = [0.9, 1.0].map(|pace: f64| {
+        let latencies: Vec<_> = (0..500).map(|nth| pace * f64::from(1 + nth / 16)).collect();
+        let object = json!({ "completed": 500, "failed": 0, "latencies": latencies, "output_throughput": pace.recip() });
+        Side { result: result(object), summary: None }
+    });
+    for name in ["e2el.mean", "e2el.median", "e2el.p99", "output_throughput"] {
+        assert!(Change::of(Figure::named(name).unwrap(), &sides).unwrap().exceeds(0.05), "{name}");
+    }
+}
+
+#[test]
+fn failures_that_fall_by_chance_change_nothing() {
+    let verdicts = |failures: [u32; 2]| {
+        let sides = failures.map(|failed| {
+            let completed = 300 - failed;
+            let object = json!({ "completed": completed, "failed": failed, "latencies": vec![1.0; completed as usize], "request_throughput": completed });
+            Side { result: result(object), summary: None }
+        });
+        ["failed", "request_throughput"]
+            .map(|name| Change::of(Figure::named(name).unwrap(), &sides).unwrap().verdict())
+    };
+    assert_eq!([verdicts([98, 77]), verdicts([0, 60])], [[Verdict::Same; 2], [Verdict::Worse; 2]]);
 }

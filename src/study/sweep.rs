@@ -82,7 +82,7 @@ impl Sweep {
 
     /// The measured cells that differ only in load, by rising load, under the settings that they share.
     pub fn series(&self) -> BTreeMap<Vec<Setting>, Vec<usize>> {
-        let load = LOADS.into_iter().find(|flag| self.varied.iter().any(|varied| varied == flag));
+        let load = self.load_flag();
         let goes_with_load =
             |flag: &str| Some(flag) == load || (self.is_paired && !flag.ends_with("-len"));
         let mut series = BTreeMap::<_, Vec<_>>::new();
@@ -94,14 +94,7 @@ impl Sweep {
             });
             series.entry(shared.cloned().collect()).or_default().push(nth);
         }
-        let load_of = |nth: &usize| {
-            self.cells[*nth]
-                .settings
-                .iter()
-                .find(|(flag, _)| Some(flag.as_str()) == load)
-                .and_then(|(_, value)| value.parse().ok())
-                .unwrap_or(0.0)
-        };
+        let load_of = |nth: &usize| self.load_of(*nth).unwrap_or_default();
         series
             .values_mut()
             .for_each(|cells| cells.sort_by(|a, b| f64::total_cmp(&load_of(a), &load_of(b))));
@@ -119,7 +112,16 @@ impl Sweep {
     }
 
     pub fn varies_load(&self) -> bool {
-        self.varied.iter().any(|flag| LOADS.contains(&flag.as_str()))
+        self.load_flag().is_some()
+    }
+
+    pub fn load_of(&self, cell: usize) -> Option<f64> {
+        let load = self.load_flag()?;
+        self.cells.get(cell)?.settings.iter().find(|(flag, _)| flag == load)?.1.parse().ok()
+    }
+
+    fn load_flag(&self) -> Option<&'static str> {
+        LOADS.into_iter().find(|flag| self.varied.iter().any(|varied| varied == flag))
     }
 }
 

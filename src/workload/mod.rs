@@ -15,12 +15,14 @@ mod hub;
 mod images;
 mod pool;
 mod prefix_repetition;
+#[cfg(feature = "unstable")]
 mod probe;
 mod prompts;
 mod random;
 mod render;
 mod rerank;
 mod salt;
+mod shard;
 mod sharegpt;
 mod sonnet;
 mod text;
@@ -43,11 +45,13 @@ pub use hf_files::Part;
 pub use images::{Bucket, ImageSpec};
 pub use pool::Order;
 pub use prefix_repetition::PrefixRepetitionSpec;
+#[cfg(feature = "unstable")]
 pub use probe::read_every_way;
 pub use prompts::Templating;
 pub use random::{RandomSpec, RangeRatio, TurnSpec, fillers};
 pub use render::{Models, Renderer};
 pub use rerank::RerankSpec;
+pub use shard::{Shard, Slice};
 pub use sharegpt::ShareGptSpec;
 pub use sonnet::SonnetSpec;
 pub use timed_trace::{Labels, TimedTraceSpec};

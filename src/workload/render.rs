@@ -6,9 +6,9 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
 use super::conversation::Conversation;
-use super::{Arrivals, Sample};
+use super::{Arrivals, Sample, Slice};
 use crate::api::{Ask, BodyOptions, Dialect, Input, Output, Prompt};
-use crate::record::{Lengths, Request, Tags};
+use crate::record::{Lengths, Request, Skipped, Tags};
 use crate::units::{Nanos, Tokens};
 use crate::wire::request::{Body, HeadTemplate};
 
@@ -41,6 +41,7 @@ pub struct Renderer {
     pub id_prefix: Option<String>,
     /// The pause between a reply and a conversation's next turn.
     pub think_time: Nanos,
+    pub slice: Slice,
 }
 
 impl Renderer {
@@ -50,7 +51,7 @@ impl Renderer {
         Self { id_prefix, ..self.clone() }
     }
 
-    /// The first `count` of `samples`, due at their own times, at `arrivals`, or else as slots free.
+    /// Its slice of the first `count` of `samples`, due at their own times, at `arrivals`, or else as slots free.
     pub fn requests(
         self,
         samples: impl Iterator<Item = Sample> + Send,
@@ -58,17 +59,26 @@ impl Renderer {
         mut arrivals: Option<Arrivals>,
     ) -> impl Iterator<Item = Request> + Send {
         let (renderer, mut body, mut index) = (Arc::new(self), Body::default(), 0);
-        (0..count).zip(samples).map(move |(number, sample)| {
-            let target = (number % renderer.heads.len().max(1) as u64) as u8;
-            let tags = Tags { sample: number, target, prefix: sample.prefix, ..Tags::default() };
-            let mut request = renderer.render(&mut body, index, tags, &sample);
-            request.due_after = sample.due_after.or_else(|| arrivals.as_mut()?.next());
+        let mut skipped = Skipped::default();
+        (0..count).zip(samples).filter_map(move |(number, sample)| {
+            let due_after = sample.due_after.or_else(|| arrivals.as_mut()?.next());
             // A conversation's turns have consecutive indexes, whenever they are sent.
-            index += 1 + sample.later_turns.len() as u64;
+            let (first_index, turns) = (index, 1 + sample.later_turns.len() as u64);
+            index += turns;
+            if !renderer.slice.owns(number) {
+                skipped =
+                    Skipped { samples: skipped.samples + 1, requests: skipped.requests + turns };
+                return None;
+            }
+            let target = (number % renderer.heads.len().max(1) as u64) as u8;
+            let tags =
+                Tags { sample: number, skipped, target, prefix: sample.prefix, ..Tags::default() };
+            let mut request =
+                Request { due_after, ..renderer.render(&mut body, first_index, tags, &sample) };
             if !sample.later_turns.is_empty() {
                 request.sequel = Conversation::new(Arc::clone(&renderer), sample).after(&request);
             }
-            request
+            Some(request)
         })
     }
 

@@ -81,6 +81,7 @@ fn a_bad_study_is_refused_before_anything_is_sent() {
     for (command, flags, remedy) in [
         ("sweep", "--max-concurrency 1,x", "whole number"),
         ("sweep", "--max-concurrency 1,2 --num-prompts 1,2,3 --paired", "one length"),
+        ("sweep", "--dataset-name custom --dataset-path result.csv", "overwrite"),
         ("capacity", "", "--goodput"),
         ("rounds", "--num-prompts 5", "--concurrent"),
     ] {

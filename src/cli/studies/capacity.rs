@@ -4,6 +4,7 @@ use clap::Args;
 
 use super::points::{Given, Points};
 use crate::cli::planning::UsageError;
+use crate::cli::terminal::tell;
 use crate::cli::{Error, values};
 use crate::report::studies;
 use crate::study::capacity::{Capacity, Goal, Search};
@@ -57,9 +58,11 @@ impl CapacityFlags {
             start,
             requests: requests.map(|count| count as u64),
             duration: duration.map(Nanos::from_secs_f64),
+            has_random_arrivals: self.search == Search::Rate && sample.load.burstiness.is_finite(),
+            has_idle_timeout: given.run.has("idle-timeout"),
             servers: sample.targets.len(),
         });
-        let ended = capacity.run(&mut points);
+        let ended = capacity.run(&mut points, |trial| tell(studies::trial_ruling(trial)));
         points.finish(studies::capacity(&capacity), ended)
     }
 }

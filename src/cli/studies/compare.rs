@@ -8,7 +8,6 @@ use crate::cli::output_flags::check_distinct;
 use crate::cli::terminal::{show, tell_saved};
 use crate::cli::{Error, values};
 use crate::metrics::{Figure, Metric, Statistic};
-use crate::plan::{Output, Save};
 use crate::report::{OutputFile, Report, studies};
 use crate::run::rebuild;
 use crate::saved::{SavedResult, holds_records};
@@ -16,7 +15,7 @@ use crate::study::compare::{Change, Side, Tolerance, changes};
 
 #[derive(Args)]
 pub struct CompareFlags {
-    /// The baseline: a result, ours or vLLM's, or records
+    /// The baseline: a result, ours or vLLM's, or a file or folder of records
     a: PathBuf,
     /// The run to judge
     b: PathBuf,
@@ -33,9 +32,8 @@ pub struct CompareFlags {
 
 impl CompareFlags {
     pub fn run(&self) -> Result<(), Error> {
-        let save = Some(Save { file_name: self.json.clone(), ..Save::default() });
         check_distinct(
-            &Output { save, html: self.html.clone(), ..Output::default() },
+            &self.json.iter().chain(&self.html).cloned().collect::<Vec<_>>(),
             [&*self.a, &*self.b],
         )?;
         let json = self.json.clone().map(|path| OutputFile::reserve(path, "--json")).transpose()?;
@@ -74,7 +72,7 @@ impl CompareFlags {
     }
 
     fn read(&self, path: &Path, notes: &mut Vec<String>) -> Result<Side, Error> {
-        if !holds_records(path)? {
+        if !path.is_dir() && !holds_records(path)? {
             let (result, count) = SavedResult::read(path)?;
             notes.extend(
                 (count > 1).then(|| {
@@ -94,7 +92,7 @@ impl CompareFlags {
             |facts| wanted.for_each(|figure| facts.selection.include(figure)),
             &mut (),
         )?;
-        notes.append(&mut outcome.notes);
+        notes.extend(outcome.flaws.drain(..).chain(outcome.notes.drain(..)));
         Ok(Side { result: Report::new(&outcome).figures(), summary: Some(outcome.summary) })
     }
 }

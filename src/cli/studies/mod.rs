@@ -16,7 +16,7 @@ use super::planning::UsageError;
 use super::words::Words;
 
 /// Refuses those of `flags` that were given, since `study` sets them itself.
-fn refuse(
+pub fn refuse(
     words: &Words,
     flags: &[&'static str],
     study: &'static str,

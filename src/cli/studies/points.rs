@@ -1,18 +1,18 @@
 //! Runs a study's points as `tokenwire run` would, keeps their results, and writes its findings.
 
 use std::collections::HashSet;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::cli::Error;
 use crate::cli::commands::{broken, check_stop, conclude};
+use crate::cli::output_flags::check_distinct;
 use crate::cli::terminal::{interrupt_flag, show, tell, tell_notes, tell_saved};
-use crate::cli::words::Words;
+use crate::cli::words::{Words, digest};
 use crate::metrics::{Both, Figure, Metric, Observer, Statistic};
 use crate::plan::{Output, Plan, Save};
-use crate::report::{Findings, Live, OutputFile, Report, ResultFile, studies, vllm_date};
+use crate::report::{Files, Findings, Live, OutputFile, Report, studies, vllm_date};
 use crate::run::{Run, Stop};
 use crate::saved::SavedResult;
 use crate::study::{Measured, Point, Runner};
@@ -60,6 +60,12 @@ impl Points {
             given.name,
             "Try one of its points with `tokenwire run --dry-run`",
         )?;
+        super::refuse(
+            &words,
+            &["distributed", "shard", "start-at"],
+            given.name,
+            "Start `tokenwire run` on each machine, once for each point",
+        )?;
         let saves =
             ["save-result", "append-result", "save-detailed", "result-dir", "result-filename"];
         if always_saves || saves.iter().any(|flag| words.has(flag)) {
@@ -78,6 +84,21 @@ impl Points {
                 OutputFile::for_result(csv, false)?,
             ])
         });
+        let tables = tables.transpose()?;
+        let written: Vec<_> = tables
+            .iter()
+            .flatten()
+            .map(|file| file.path.clone())
+            .chain(plan.output.html.clone())
+            .chain(given.all.get("score-file").map(PathBuf::from))
+            .collect();
+        check_distinct(
+            &written,
+            ["dataset-path", "dataset"]
+                .into_iter()
+                .filter_map(|flag| words.get(flag))
+                .map(Path::new),
+        )?;
         for flag in saves.into_iter().chain(["html"]).filter(|flag| *flag != "save-detailed") {
             words.take(flag);
         }
@@ -88,7 +109,7 @@ impl Points {
             words,
             command: given.all.command(given.name, &plan.secrets),
             html: OutputFile::for_html(plan.output.html.as_ref())?,
-            tables: tables.transpose()?,
+            tables,
             stamp: format!("{}-{:04x}", vllm_date(sys::wall_time()), rand::random::<u16>()),
             figures: if always_saves {
                 [Metric::Ttft, Metric::Tpot, Metric::E2el].map(p99).into()
@@ -104,6 +125,11 @@ impl Points {
         })
     }
 
+    /// Takes up the study of `stamp`. A point that was cut short has had its text cached.
+    pub fn resume(&mut self, stamp: String) {
+        (self.stamp, self.text_seed) = (stamp, None);
+    }
+
     /// Where the points' results go.
     pub fn folder(&self) -> Option<PathBuf> {
         let [json, _] = self.tables.as_ref()?;
@@ -117,8 +143,9 @@ impl Points {
             words.set("text-seed", (digest((seed, self.serial)) as u32).to_string());
         }
         for flag in FILES_OF_POINTS {
-            if let Some((path, name)) = words.take(flag).zip(point.name.as_ref()) {
-                words.set(flag, with_name(path.as_ref(), name));
+            match &point.name {
+                Some(name) => words.add_to_file_name(flag, name),
+                None => drop(words.take(flag)),
             }
         }
         let detailed = words.take("save-detailed").is_some();
@@ -156,19 +183,19 @@ impl Points {
     }
 
     fn run(&mut self, plan: &Plan, observer: &mut dyn Observer) -> Result<Measured, Error> {
-        let file = plan.output.save.as_ref().map(ResultFile::reserve).transpose()?;
+        let files = Files::reserve(&plan.output)?;
         let run = Run::prepare(plan)?;
         tell_notes(run.facts.notes.iter().filter(|note| self.told.insert((*note).clone())));
         let mut live = Live::new(&plan.output, run.facts.requests.filter(|_| !plan.is_multi_turn))?;
         let outcome = run.execute(&mut Both([&mut live, observer]), &self.interrupt)?;
-        let (recorded, report) = (live.finish(), Report::new(&outcome));
-        let file = file.map(|file| file.write(&report)).transpose()?;
-        recorded?;
+        let report = Report::new(&outcome);
+        let (mut written, trouble) = files.write(&report, live);
+        trouble?;
         // A point that the server refuses is a finding, unless it is the first.
         if !(self.has_success && matches!(outcome.stop, Some(Stop::Hopeless(_)))) {
             check_stop(&outcome)?;
         }
-        Ok(Measured { result: report.figures(), file })
+        Ok(Measured { result: report.figures(), file: written.pop().map(|(_, path)| path) })
     }
 }
 
@@ -203,17 +230,4 @@ fn finished(save: &Save) -> Option<Measured> {
         SavedResult::read(&file).ok().filter(|(result, _)| result.own("partial") == false)?;
     result.0.retain(|_, value| !value.is_array());
     Some(Measured { result, file: Some(file) })
-}
-
-fn with_name(path: &Path, name: &str) -> PathBuf {
-    match path.extension() {
-        _ if path.starts_with("/dev") => path.to_owned(),
-        Some(extension) => path.with_extension(name).with_added_extension(extension),
-        None => path.with_extension(name),
-    }
-}
-
-/// The same in every process of one release.
-pub fn digest(value: impl std::hash::Hash) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
 }

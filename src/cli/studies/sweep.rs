@@ -4,7 +4,7 @@ use std::fs;
 
 use clap::{Arg, Args, value_parser};
 
-use super::points::{Given, Points, digest};
+use super::points::{Given, Points};
 use crate::atomic_file;
 use crate::cli::planning::UsageError;
 use crate::cli::terminal::tell;
@@ -65,16 +65,11 @@ impl SweepFlags {
         }
 
         // Only an unfinished sweep is taken up again: after a whole one, the server may have changed.
-        let mut identity = given.all.clone();
-        ["restart", "html", "disable-tqdm", "api-key"]
-            .iter()
-            .for_each(|flag| drop(identity.take(flag)));
-        let mut identity: Vec<_> = identity.iter().collect();
-        identity.sort();
+        let identity = given.all.digest(&["restart", "html", "disable-tqdm", "api-key"]);
         let folder = points.folder().unwrap_or_default();
-        let marker = folder.join(format!("unfinished-{:016x}", digest(identity)));
+        let marker = folder.join(format!("unfinished-{identity:016x}"));
         if let Some(stamp) = fs::read_to_string(&marker).ok().filter(|_| !self.restart) {
-            points.stamp = stamp.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "");
+            points.resume(stamp.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', ""));
             tell(format_args!("Resuming the sweep {}; --restart begins anew.", points.stamp));
         }
         let marked = fs::create_dir_all(folder).and_then(|()| {

@@ -24,11 +24,13 @@ pub struct Series {
     /// Empty if it needs no legend.
     pub name: String,
     pub paths: Vec<Vec<Point>>,
+    /// Numbers to write beside points.
+    pub labels: Vec<(Point, f64)>,
 }
 
 impl Series {
     pub fn line(name: impl Into<String>, points: impl IntoIterator<Item = Point>) -> Self {
-        Self { name: name.into(), paths: vec![points.into_iter().collect()] }
+        Self { name: name.into(), paths: vec![points.into_iter().collect()], labels: Vec::new() }
     }
 }
 
@@ -118,6 +120,10 @@ impl Chart {
             let marked = series.paths.iter().flatten().filter(|_| self.marks_points);
             chart.draw_series(marked.map(|point| Circle::new(*point, 3, colour.filled())))?;
         }
+        let label = |(point, value): &(Point, f64)| {
+            EmptyElement::at(*point) + Text::new(number(*value), (-22, 4), ("sans-serif", 14))
+        };
+        chart.draw_series(self.series.iter().flat_map(|series| &series.labels).map(label))?;
         area.present()
     }
 }

@@ -122,7 +122,11 @@ fn timeline(summary: &Summary) -> Chart {
         let bar = |span: &RequestSpan| {
             Some(ends(span)?.map(|at| (at.as_secs_f64(), span.position as f64 + 1.0)).into())
         };
-        Series { name: name.to_owned(), paths: spans.iter().filter_map(bar).collect() }
+        Series {
+            name: name.to_owned(),
+            paths: spans.iter().filter_map(bar).collect(),
+            labels: Vec::new(),
+        }
     };
     let series = vec![
         series("generating", |span| Some([span.first_token?, span.end])),

@@ -4,12 +4,14 @@ use serde_json::json;
 
 use super::{audit, columns, failures_in, figures_of, remarks, row, titled};
 use crate::report::Findings;
+use crate::report::console::{MISSING, percent};
+use crate::report::findings::Row;
 use crate::report::html::{Chart, Series};
-use crate::study::capacity::{Capacity, Ruling, Search, Stage, Trial};
+use crate::study::capacity::{Bracket, Capacity, Ruling, Search, Stage, Trial};
 use crate::units::Nanos;
 
 pub fn capacity(found: &Capacity) -> Findings {
-    let Capacity { goal, trials, low, high, .. } = found;
+    let (Capacity { goal, trials, .. }, Bracket { low, high }) = (found, &found.bracket());
     let (search, unit, ttft) = match goal.search {
         Search::Rate => ("request_rate", "requests/s", "ttft_from_schedule.p99"),
         Search::Concurrency => ("max_concurrency", "concurrent requests", "ttft.p99"),
@@ -33,7 +35,7 @@ pub fn capacity(found: &Capacity) -> Findings {
         })
     };
     let mut notes = Vec::from_iter(match trials.last() {
-        Some(Trial { stage: Stage::Probe, ruling: Ruling::Missed, .. }) => Some("Even one request at a time misses the limits. Loosen --goodput, or shorten the prompts."),
+        Some(Trial { stage: Stage::Probe, ruling: Ruling::Missed, measured, .. }) if measured.result.get("completed") != 0 => Some("Even one request at a time misses the limits. Loosen --goodput, or shorten the prompts."),
         _ if full().any(|trial| trial.ruling == Ruling::ClientLate && trial.load > *low && high.is_none_or(|high| trial.load < high)) => {
             Some("The client was too late to judge a higher load. Try more --threads, or --distributed runs.")
         }
@@ -94,23 +96,35 @@ pub fn capacity(found: &Capacity) -> Findings {
     }
 }
 
-fn trial_row(trial: &Trial) -> crate::report::findings::Row {
+fn trial_row(trial: &Trial) -> Row {
     let stage = match trial.stage {
         Stage::Probe => "probe",
         Stage::Scout => "scout",
+        Stage::Rough => "rough",
         Stage::Full => "full",
-    };
-    let outcome = match trial.ruling {
-        Ruling::Met => "met",
-        Ruling::Missed => "missed",
-        Ruling::FallsBehind => "falls behind",
-        Ruling::ClientLate => "client late",
     };
     row(json!({
         "stage": stage,
         "load": (trial.stage != Stage::Probe).then_some(trial.load),
         "met_percent": trial.share_met.map(|share| share * 100.0),
-        "outcome": outcome,
+        "outcome": outcome(trial),
         "stopped_early": trial.measured.result.own("partial"),
     }))
+}
+
+fn outcome(trial: &Trial) -> &'static str {
+    match trial.ruling {
+        Ruling::Met => "met",
+        Ruling::Missed => "missed",
+        Ruling::FallsBehind => "falls behind",
+        Ruling::ClientLate => "client late",
+    }
+}
+
+pub fn trial_ruling(trial: &Trial) -> String {
+    format!(
+        "    {}, with {} within the limits",
+        outcome(trial),
+        trial.share_met.map_or(MISSING.to_owned(), percent)
+    )
 }

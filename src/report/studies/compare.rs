@@ -21,7 +21,7 @@ pub fn compare(
         );
     }
     if changes.iter().any(|change| change.verdict() == Verdict::Unknown) {
-        notes.push("A figure without samples has no interval. Compare files from --records or --save-detailed.".to_owned());
+        notes.push("A figure without samples has no interval. Records and --save-detailed hold those of TTFT, TPOT, ITL and E2EL.".to_owned());
     }
     let count = |verdict| changes.iter().filter(|change| change.verdict() == verdict).count();
     let tally = format!(

@@ -9,7 +9,7 @@ use std::collections::HashSet;
 
 use serde_json::{Value, json};
 
-pub use self::capacity::capacity;
+pub use self::capacity::{capacity, trial_ruling};
 pub use self::compare::{compare, regression};
 pub use self::rounds::rounds;
 pub use self::sweep::sweep;

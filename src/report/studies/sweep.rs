@@ -82,7 +82,9 @@ pub fn sweep(sweep: &Sweep) -> Findings {
         audit: audit(results().map(|(_, result)| result)),
         notes: [legend]
             .into_iter()
-            .chain(remarks(results().map(|(cell, result)| (format!("At {}", label(cell)), result))))
+            .chain(remarks(
+                results().map(|(cell, result)| (format!("First at {}", label(cell)), result)),
+            ))
             .collect(),
         charts: latencies[1..].iter().map(|latency| chart(sweep, throughput, *latency)).collect(),
         ..Findings::default()
@@ -119,10 +121,15 @@ fn cell_row(cell: &Cell, is_knee: bool) -> Row {
 
 fn chart(sweep: &Sweep, throughput: Figure, latency: Figure) -> Chart {
     let series = sweep.series().into_iter().map(|(shared, cells)| {
-        let points = cells.into_iter().filter_map(|nth| {
-            sweep.cells[nth].mean(throughput).zip(sweep.cells[nth].mean(latency))
-        });
-        Series::line(flags(&shared), points)
+        let point =
+            |nth: usize| sweep.cells[nth].mean(throughput).zip(sweep.cells[nth].mean(latency));
+        let labels = cells
+            .iter()
+            .filter_map(|nth| point(*nth).zip(sweep.load_of(*nth).filter(|load| load.is_finite())));
+        Series {
+            labels: labels.collect(),
+            ..Series::line(flags(&shared), cells.iter().copied().filter_map(point))
+        }
     });
     let x_title = if throughput == Figure::Total(Total::OutputThroughput) {
         "output tokens per second"

@@ -1,0 +1,14 @@
+#!/bin/sh
+#SBATCH --job-name=tokenwire
+#SBATCH --nodes=4
+#SBATCH --ntasks-per-node=1
+#SBATCH --cpus-per-task=2
+#SBATCH --time=00:20:00
+# From a folder that all nodes share:
+#   sbatch benchmark.sbatch --base-url http://vllm:8000 --request-rate 400 --duration 60
+set -eu
+results="tokenwire-$SLURM_JOB_ID"
+
+# The records of the other ranks are worth merging even if one fails.
+srun tokenwire run --distributed --result-dir "$results" "$@" || true
+tokenwire report "$results" --save-result --result-dir "$results" --html "$results/report.html"

@@ -1,0 +1,134 @@
+//! A benchmark from Rust. It takes the flags of `tokenwire run`, so the two cannot drift apart.
+
+use std::ffi::OsString;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, io};
+
+use super::commands::check_stop;
+use super::studies::refuse;
+use super::words::Words;
+use crate::metrics::Figure;
+use crate::mock::{Mock, Options};
+use crate::report::{Files, Live, Report, printable};
+use crate::run::Run;
+use crate::saved::SavedResult;
+
+const ONLY_FOR_THE_PROGRAM: [&str; 5] =
+    ["dry-run", "assert", "fail-if-client-limited", "distributed", "shard"];
+
+/// One run, described by the flags of `tokenwire run`.
+#[derive(Clone)]
+pub struct Benchmark {
+    arguments: Vec<OsString>,
+}
+
+impl Benchmark {
+    /// A run against the server at `base_url`, with every default.
+    pub fn new(base_url: &str) -> Self {
+        Self { arguments: Vec::new() }.flag("base-url", base_url).switch("disable-tqdm")
+    }
+
+    /// Adds a flag, named without its dashes. One that takes several values is added once for each.
+    #[must_use]
+    pub fn flag(self, name: &str, value: impl fmt::Display) -> Self {
+        self.switch(&format!("{name}={value}"))
+    }
+
+    /// Adds a flag that takes no value.
+    #[must_use]
+    pub fn switch(mut self, name: &str) -> Self {
+        self.arguments.push(format!("--{name}").into());
+        self
+    }
+
+    /// Blocks until the run is over, and writes the files that its flags name. It prints nothing and
+    /// handles no signal, but may raise the process's limit on open files.
+    ///
+    /// # Errors
+    ///
+    /// If a flag is bad, the run cannot start or stops itself, or a file cannot be written. Requests
+    /// that fail are no error: [`Results::failed`] counts them.
+    pub fn run(&self) -> Result<Results, Error> {
+        self.try_run().map_err(Error)
+    }
+
+    fn try_run(&self) -> Result<Results, super::Error> {
+        let words = Words::from_arguments(self.arguments.clone())?;
+        refuse(&words, &ONLY_FOR_THE_PROGRAM, "the library", "Use the tokenwire program")?;
+        let plan = words.plan()?;
+        let (files, run) = (Files::reserve(&plan.output)?, Run::prepare(&plan)?);
+        let mut live = Live::new(&plan.output, None)?;
+        let outcome = run.execute(&mut live, &Arc::default())?;
+        let report = Report::new(&outcome);
+        files.write(&report, live).1?;
+        check_stop(&outcome)?;
+        Ok(Results { figures: report.figures(), summary: report.to_string() })
+    }
+}
+
+/// What a run found. It displays as the summary that the program prints.
+#[derive(Clone, Debug)]
+pub struct Results {
+    figures: SavedResult,
+    summary: String,
+}
+
+impl Results {
+    /// How many requests succeeded.
+    pub fn completed(&self) -> u64 {
+        self.figures.get("completed").as_u64().unwrap_or_default()
+    }
+
+    /// How many failed.
+    pub fn failed(&self) -> u64 {
+        self.figures.get("failed").as_u64().unwrap_or_default()
+    }
+
+    /// A figure such as `ttft.p99`, or any number of the result by its key, in that key's unit.
+    /// Latencies are in milliseconds. `None` if the run has no such figure.
+    pub fn figure(&self, name: &str) -> Option<f64> {
+        Figure::named(name)
+            .map_or_else(|| self.figures.get(name).as_f64(), |figure| self.figures.figure(figure))
+    }
+
+    /// Whether the self-audit found that the client may have moved the figures.
+    pub fn is_client_limited(&self) -> bool {
+        self.figures.is_client_limited()
+    }
+
+    /// The result's JSON, without its per-request arrays.
+    pub fn to_json(&self) -> String {
+        serde_json::Value::Object(self.figures.0.clone()).to_string()
+    }
+}
+
+impl fmt::Display for Results {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.summary)
+    }
+}
+
+/// Why a run gave no results. Its message names the cause and the remedy.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", printable(&.0.to_string()))]
+pub struct Error(super::Error);
+
+/// The built-in mock, on a free port of 127.0.0.1. Dropping it stops it.
+pub struct MockServer(Mock);
+
+impl MockServer {
+    /// Each reply's first token comes after `ttft`, and then one every `itl`.
+    ///
+    /// # Errors
+    ///
+    /// If the system gives it no port or no thread.
+    pub fn start(ttft: Duration, itl: Duration) -> io::Result<Self> {
+        Mock::start(Options::with_timing(ttft.into(), itl.into()), None, Vec::new()).map(Self)
+    }
+
+    /// Its base URL.
+    pub fn url(&self) -> String {
+        format!("http://{}", self.0.address)
+    }
+}

@@ -1,0 +1,174 @@
+//! Several processes as one run.
+
+use std::path::Path;
+use std::process::Command;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use serde_json::Value;
+
+use crate::support::script::{Server, good};
+use crate::support::{BINARY, Client, Mock, Ran};
+
+fn rank_flags(url: &str, folder: &Path, flags: &str) -> String {
+    format!(
+        "run --base-url {url} --model m --input-len 8 --output-len 2 --result-dir {} {flags}",
+        folder.display()
+    )
+}
+
+fn three_ranks(flags: impl Fn(usize) -> String) -> [Ran; 3] {
+    let start = |rank: usize| {
+        let launched = [("SLURM_PROCID", rank.to_string()), ("SLURM_NTASKS", "3".to_owned())];
+        Client::new(&format!("{} --distributed --rendezvous-timeout 60", flags(rank)))
+            .with(|command| command.envs(launched))
+            .start()
+    };
+    [2, 1, 0].map(start).map(|running| running.finish())
+}
+
+fn merged(folder: &Path) -> Ran {
+    Client::new(&format!(
+        "report {} --save-result --save-detailed --result-filename result.json",
+        folder.display()
+    ))
+    .finish()
+}
+
+fn requests(server: &Server) -> Vec<(String, String)> {
+    let mut all: Vec<_> = server
+        .seen()
+        .into_iter()
+        .map(|seen| (seen.headers["x-request-id"].clone(), seen.body.to_string()))
+        .collect();
+    all.sort();
+    all
+}
+
+fn due_times(records: impl Iterator<Item = Value>) -> Vec<(Option<u64>, Option<u64>)> {
+    let mut all: Vec<_> = records
+        .filter(|record| record["turn"] == 1)
+        .map(|record| (record["index"].as_u64(), record["due_ns"].as_u64()))
+        .collect();
+    all.sort();
+    all
+}
+
+#[test]
+fn together_the_ranks_send_what_one_process_would() {
+    let folder = tempfile::tempdir().unwrap();
+    let soon = || (SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs() + 2).to_string();
+    // Each round finds the cards and records of the one before in the folder.
+    for (flags, count, is_timed) in [
+        ("--request-rate 100 --random-range-ratio 0.5 --num-warmups 4", 20, false),
+        ("--request-rate 100 --max-concurrency 4 --backend openai-chat --multi-turn", 60, false),
+        ("--lora-modules a b", 20, true),
+    ] {
+        let (flags, [shared, alone]) =
+            (format!("--num-prompts 20 {flags}"), [(); 2].map(|()| Server::start(|_| good())));
+        let start = if is_timed { format!("--start-at {}", soon()) } else { String::new() };
+        let ranks =
+            three_ranks(|_| rank_flags(&shared.url, folder.path(), &format!("{flags} {start}")));
+        ranks.iter().for_each(|rank| assert!(!rank.assert_status(0).stderr.contains("No result")));
+        let report = merged(folder.path());
+        assert_eq!(
+            report.assert_status(0).assert_counts(count, 0).assert_says("Start skew").result["tokenwire"]
+                ["partial"],
+            false
+        );
+
+        let seed = report.number("tokenwire/text_seed") as u32;
+        let same = format!(
+            "{flags} --text-seed {seed} --request-id-prefix bench-{seed:08x}- --records records.jsonl"
+        );
+        let single = Client::new(&rank_flags(&alone.url, folder.path(), &same)).finish();
+        assert_eq!(requests(&shared), requests(&alone));
+        let texts = [0, 1, 2].map(|rank| {
+            std::fs::read_to_string(folder.path().join(format!("records.rank-{rank}.jsonl")))
+                .unwrap()
+        });
+        let records = || {
+            texts
+                .iter()
+                .flat_map(|text| text.lines())
+                .map(|line| serde_json::from_str::<Value>(line).unwrap())
+        };
+        assert_eq!(due_times(records()), due_times(single.records().into_iter()));
+        let mut ttfts: Vec<_> =
+            records().map(|record| record["ttft_ns"].as_f64().unwrap()).collect();
+        ttfts.sort_by(f64::total_cmp);
+        let median = ttfts[ttfts.len() / 2].midpoint(ttfts[ttfts.len() / 2 - 1]);
+        assert!((report.number("median_ttft_ms") * 1e6 - median).abs() <= 1.0);
+    }
+}
+
+#[test]
+fn concurrency_is_a_total_and_a_bad_set_of_shards_is_named() {
+    let (mock, [folder, other]) = (Mock::start(""), [(); 2].map(|()| tempfile::tempdir().unwrap()));
+    for folder in [&other, &folder] {
+        three_ranks(|_| {
+            rank_flags(&mock.url, folder.path(), "--num-prompts 40 --max-concurrency 4 --seed 1")
+        });
+    }
+    let whole = merged(folder.path());
+    assert!(whole.number("max_concurrent_requests") <= 4.0);
+    assert_eq!(
+        [0, 1, 2].map(|rank| whole.number(&format!("tokenwire/ranks/{rank}/completed"))),
+        [20.0, 10.0, 10.0]
+    );
+
+    let file = |name: &str| folder.path().join(name);
+    std::fs::copy(file("records.rank-1.jsonl"), file("a-second-copy-of-it.jsonl")).unwrap();
+    std::fs::copy(other.path().join("records.rank-2.jsonl"), file("records.rank-2.jsonl")).unwrap();
+    let flawed = merged(folder.path());
+    flawed
+        .assert_status(1)
+        .assert_counts(30, 0)
+        .assert_says("rank 1 is duplicated")
+        .assert_says("rank-2.jsonl is foreign")
+        .assert_says("rank 2 of 3 is missing");
+    assert_eq!(flawed.result["tokenwire"]["partial"], true);
+}
+
+#[test]
+fn no_rank_starts_unless_all_can() {
+    let (server, folder) = (Server::start(|_| good()), tempfile::tempdir().unwrap());
+    let usual = rank_flags(&server.url, folder.path(), "");
+    for (odd, said) in [
+        ("--num-prompts 9", "rank 2 has other flags"),
+        ("--port 1 --records /dev/null/x", "rank 2 gave up"),
+    ] {
+        let [.., leader] =
+            three_ranks(|rank| format!("{usual} {}", if rank == 2 { odd } else { "" }));
+        leader.assert_status(1).assert_says(said);
+    }
+    for (flags, status, said) in [
+        ("--shard 0/2 --rendezvous-timeout 0.2", 1, "ranks [1] were not ready"),
+        ("--distributed", 2, "--shard"),
+        ("--shard 0/3 --max-concurrency 2", 2, "--max-concurrency"),
+        ("--start-at 2020-01-01T00:00:00Z", 2, "ago"),
+    ] {
+        Client::new(&format!("{usual} {flags}")).finish().assert_status(status).assert_says(said);
+    }
+    assert!(server.seen().is_empty());
+}
+
+#[test]
+#[ignore = "needs mpiexec"]
+fn three_ranks_under_mpiexec() {
+    let (mock, folder) = (Mock::start(""), tempfile::tempdir().unwrap());
+    let flags =
+        rank_flags(&mock.url, folder.path(), "--distributed --num-prompts 90 --request-rate 100");
+    let launched = Command::new("mpiexec")
+        .args(["-n", "3", BINARY])
+        .args(flags.split_whitespace())
+        .output()
+        .unwrap();
+    assert!(launched.status.success(), "{launched:?}");
+    assert_eq!(
+        merged(folder.path())
+            .assert_status(0)
+            .assert_counts(90, 0)
+            .number("tokenwire/ranks/2/completed"),
+        30.0
+    );
+}
