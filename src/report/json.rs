@@ -128,6 +128,11 @@ impl Report<'_> {
     fn object(&self, detailed: bool) -> Object<'_> {
         let mut object = Object::default();
         self.set_settings(&mut object);
+        let summary = &self.outcome.summary;
+        object.set("duration", summary.duration.as_secs_f64());
+        object.set("completed", summary.counts.completed);
+        object.set("failed", summary.counts.failed);
+        object.set("total_input_tokens", summary.counts.input_tokens.0);
         match self.facts().output {
             Output::Numbers => self.set_pooling_totals(&mut object, detailed),
             _ => self.set_totals(&mut object, detailed),
@@ -166,10 +171,6 @@ impl Report<'_> {
 
     fn set_pooling_totals<'a>(&'a self, object: &mut Object<'a>, detailed: bool) {
         let summary = &self.outcome.summary;
-        object.set("duration", summary.duration.as_secs_f64());
-        object.set("completed", summary.counts.completed);
-        object.set("failed", summary.counts.failed);
-        object.set("total_input_tokens", summary.counts.input_tokens.0);
         object.set("total_input_sequences", summary.counts.sequences);
         object.set("request_throughput", summary.request_throughput());
         object.set("input_sequence_throughput", summary.sequence_throughput());
@@ -190,10 +191,6 @@ impl Report<'_> {
 
     fn set_totals<'a>(&'a self, object: &mut Object<'a>, detailed: bool) {
         let summary = &self.outcome.summary;
-        object.set("duration", summary.duration.as_secs_f64());
-        object.set("completed", summary.counts.completed);
-        object.set("failed", summary.counts.failed);
-        object.set("total_input_tokens", summary.counts.input_tokens.0);
         object.set("total_output_tokens", summary.counts.output_tokens.0);
         object.set("request_throughput", summary.request_throughput());
         object.set("request_goodput", summary.request_goodput());

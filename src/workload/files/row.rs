@@ -46,10 +46,11 @@ pub struct Row {
 
 /// Case, spaces and punctuation do not tell names apart.
 pub fn same_name(a: &str, b: &str) -> bool {
-    fn letters(name: &str) -> impl Iterator<Item = char> {
-        name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase)
-    }
     letters(a).eq(letters(b))
+}
+
+pub fn letters(name: &str) -> impl Iterator<Item = char> {
+    name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase)
 }
 
 /// The value under the first of `names` that has one.

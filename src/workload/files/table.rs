@@ -7,6 +7,7 @@ use std::sync::Arc;
 use csv::{ByteRecord, ReaderBuilder};
 use serde_json::Value;
 
+use super::row::letters;
 use super::{NOT_UTF8, Place, Row, Visit, same_name, unreadable};
 use crate::workload::DatasetError;
 
@@ -70,6 +71,9 @@ fn reader<R: Read>(separator: u8, text: R) -> csv::Reader<R> {
 
 /// The separator and the names, if this line is the header.
 fn header(line: &[u8], wanted: &[&str]) -> Option<(u8, Vec<String>)> {
+    // Setting up a CSV reader costs far more than this.
+    let all: String = letters(&String::from_utf8_lossy(line)).collect();
+    wanted.iter().find(|name| all.contains(&letters(name).collect::<String>()))?;
     let split = |separator| {
         let record = reader(separator, line).into_byte_records().next()?.ok()?;
         let name = |cell| String::from_utf8_lossy(cell).trim().to_owned();
