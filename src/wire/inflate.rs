@@ -19,6 +19,7 @@ pub struct Decoder {
     /// Absent between members.
     member: Option<Decompress>,
     output: Vec<u8>,
+    is_corrupt: bool,
 }
 
 impl Decoder {
@@ -28,12 +29,14 @@ impl Decoder {
             coding,
             member: None,
             output: vec![0; OUTPUT_BYTES],
+            is_corrupt: false,
         })
     }
 
-    /// Returns the next piece of output, or `None` when `input` is used up.
+    /// Returns the next piece of output, or `None` when `input` is used up. What precedes
+    /// any damage is returned before the error.
     pub fn decode(&mut self, input: &mut &[u8]) -> Result<Option<&[u8]>, Corrupt> {
-        while self.member.is_some() || !input.is_empty() {
+        while !self.is_corrupt && (self.member.is_some() || !input.is_empty()) {
             let member = self.member.get_or_insert_with(|| match self.coding {
                 Coding::Gzip => Decompress::new_gzip(WINDOW_BITS),
                 _ => Decompress::new(true),
@@ -43,7 +46,8 @@ impl Decoder {
             let read = (member.total_in() - read_before) as usize;
             let written = (member.total_out() - written_before) as usize;
             *input = &input[read..];
-            if status.map_err(|_| Corrupt)? == Status::StreamEnd {
+            self.is_corrupt = status.is_err();
+            if matches!(status, Ok(Status::StreamEnd)) {
                 self.member = None;
             }
             if written > 0 {
@@ -53,7 +57,7 @@ impl Decoder {
                 break;
             }
         }
-        Ok(None)
+        if self.is_corrupt { Err(Corrupt) } else { Ok(None) }
     }
 }
 
@@ -86,6 +90,17 @@ mod tests {
         for piece_len in [1, 7, usize::MAX] {
             assert_eq!(inflate(&members, piece_len).unwrap(), text.repeat(2));
         }
+    }
+
+    #[test]
+    fn what_precedes_damage_comes_out_even_from_the_same_piece() {
+        let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
+        encoder.write_all(b"data: [DONE]").unwrap();
+        encoder.flush().unwrap();
+        let damaged = [encoder.get_ref(), &[0xff; 9][..]].concat();
+        let (mut decoder, input) = (Decoder::new(Coding::Gzip).unwrap(), &mut &damaged[..]);
+        assert_eq!(decoder.decode(input), Ok(Some(&b"data: [DONE]"[..])));
+        assert_eq!(decoder.decode(input), Err(Corrupt));
     }
 
     #[test]

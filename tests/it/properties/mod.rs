@@ -130,8 +130,8 @@ fn dialect_of(bytes: &[u8]) -> Option<(&'static Dialect, &[u8])> {
     bytes.split_first().map(|(first, rest)| (DIALECTS[usize::from(*first) % DIALECTS.len()], rest))
 }
 
-/// A whole HTTP response. Of a failure only the fact is compared: where corrupt compression or an
-/// unfinished head is noticed may depend on the split.
+/// A whole HTTP response. Of a failure only the fact is compared: where the damage in
+/// an unfinished head is noticed may depend on the split.
 pub fn reply(bytes: &[u8]) {
     let Some((dialect, bytes)) = dialect_of(bytes) else { return };
     let [tight, loose] = [TIGHT, LOOSE].map(|limits| {
