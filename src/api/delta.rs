@@ -112,6 +112,9 @@ impl<'a> Delta<'a> {
     }
 }
 
+/// An item takes up to a hundred times the memory of its text.
+const MAX_ITEMS: usize = 4096;
+
 /// A list that allocates only from its second item on.
 #[derive(Debug)]
 pub struct Few<T> {
@@ -161,6 +164,9 @@ impl<'de, T: serde::Deserialize<'de>> serde::de::Visitor<'de> for Few<T> {
 
     fn visit_seq<A: serde::de::SeqAccess<'de>>(mut self, mut items: A) -> Result<Self, A::Error> {
         while let Some(item) = items.next_element()? {
+            if self.rest.len() >= MAX_ITEMS {
+                return Err(serde::de::Error::custom("a list is longer than any reply needs"));
+            }
             self.push(item);
         }
         Ok(self)

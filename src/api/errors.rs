@@ -5,6 +5,9 @@ use serde_json::Value;
 use super::json::Raw;
 use crate::failure::Failure;
 
+/// No more of an error is read.
+pub(super) const MAX_ERROR_BYTES: usize = 64 << 10;
+
 /// The failure for a status other than 200.
 pub fn status_failure(status: u16, body: &[u8]) -> Failure {
     let mut message = message_in(&String::from_utf8_lossy(body));
@@ -17,6 +20,7 @@ pub fn status_failure(status: u16, body: &[u8]) -> Failure {
 
 /// The message in a JSON error of any usual shape, or else the text itself.
 pub(super) fn message_in(text: &str) -> String {
+    let text = &text[..text.floor_char_boundary(MAX_ERROR_BYTES)];
     let value = serde_json::from_str::<Value>(text).ok();
     value.as_ref().and_then(find_message).unwrap_or(text).trim().to_owned()
 }

@@ -3,7 +3,7 @@
 //! A reply succeeds when it has a finish reason or the end marker, some sign of generation, no
 //! error and no event that cannot be decoded; [`Format`] has the exceptions. The first failure stands.
 
-use super::errors::status_failure;
+use super::errors::{MAX_ERROR_BYTES, status_failure};
 use super::events::Events;
 use super::pcm::Pcm;
 use super::{Dialect, Format, Limits};
@@ -14,8 +14,6 @@ use crate::wire::head::{Coding, Head, RetryAfter};
 use crate::wire::response::{self, Part};
 use crate::wire::sse::Item;
 use crate::wire::{inflate, ndjson, sse};
-
-const MAX_ERROR_BODY_BYTES: usize = 64 << 10;
 
 /// When the bytes of one read came.
 #[derive(Clone, Copy, Debug, Default)]
@@ -272,7 +270,7 @@ impl BodyReader {
                 }
             }
             Content::Refusal(_, body) => {
-                let room = MAX_ERROR_BODY_BYTES - body.len();
+                let room = MAX_ERROR_BYTES - body.len();
                 body.extend_from_slice(&piece[..piece.len().min(room)]);
             }
             Content::Lines(lines) => {

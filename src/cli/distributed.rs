@@ -94,7 +94,11 @@ impl DistributedFlags {
             .or(of_records)
             .map(PathBuf::from)
             .unwrap_or_default();
-        let workload = words.digest(&LOCAL_FLAGS);
+        let dataset = words.get("dataset-path").map(Path::new).filter(|path| path.is_file());
+        let workload = digest((
+            words.digest(&LOCAL_FLAGS),
+            dataset.and_then(|path| Some(path.metadata().ok()?.len())),
+        ));
         let (rendezvous, seed) = match self.start_at {
             None if !given.output.dry_run => {
                 let (rendezvous, seed) =

@@ -100,7 +100,7 @@ enum Error {
     Read(#[from] ReadError),
     #[error("{}", .0.join("; "))]
     Unmet(Vec<String>),
-    #[error("{}. Put exactly one file for each rank of the run in the folder", .0.join("; "))]
+    #[error("{}. The folder should hold one whole file for each rank of one run", .0.join("; "))]
     Shards(Vec<String>),
     #[error(
         "{0} is not in both runs, so --max-regression cannot check it. Compare files from --records, or name it in --percentile-metrics and --metric-percentiles"

@@ -155,6 +155,9 @@ impl<'a> Aggregator<'a> {
         if let Some(failure) = &mut record.failure {
             failure.message = secrets.clean_message(&failure.message);
         }
+        if let Some(Cow::Owned(reason)) = &mut record.reply.finish_reason {
+            *reason = secrets.clean_message(reason);
+        }
         let figures = Figures::of(&record, audio, count_tokens);
         self.add_measured(record, figures, observer);
     }

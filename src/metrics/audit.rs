@@ -53,6 +53,8 @@ pub enum Cause {
         requests: u64,
     },
     AggregatorBehind,
+    /// The first request left this long after an agreed start.
+    LateStart(Nanos),
     /// One process of a merged run was client-limited by itself.
     Rank(usize),
     NoSockets {
@@ -104,6 +106,8 @@ pub(super) struct Auditor {
     longest_socket_wait: Nanos,
     pool_waits: u64,
     without_socket: u64,
+    /// The least send lag of the requests that were due at the start.
+    opening_lag: Option<Nanos>,
     late_total: Nanos,
     held_total: Nanos,
 }
@@ -120,6 +124,7 @@ impl Auditor {
             longest_socket_wait: Nanos::ZERO,
             pool_waits: 0,
             without_socket: 0,
+            opening_lag: None,
             late_total: Nanos::ZERO,
             held_total: Nanos::ZERO,
         }
@@ -136,6 +141,9 @@ impl Auditor {
         // Requests that are all due at the start can only go one after another.
         if sending.send_lag > NOTABLE && sending.due > origin {
             self.late_total += sending.send_lag;
+        }
+        if sending.due == origin {
+            self.opening_lag = Some(sending.send_lag.min(self.opening_lag.unwrap_or(Nanos::MAX)));
         }
         if let Some(failure) = &record.failure {
             self.without_socket += u64::from(failure.kind() == FailureKind::Client);
@@ -202,6 +210,10 @@ impl Auditor {
         if self.without_socket > 0 {
             causes.push(Cause::NoSockets { requests: self.without_socket });
         }
+        let is_late = |lag: &Nanos| {
+            *lag > NOTABLE_IDLENESS && lag.as_secs_f64() > duration.as_secs_f64() * NOTABLE_SHARE
+        };
+        causes.extend(self.opening_lag.filter(is_late).map(Cause::LateStart));
         if self.pool_waits as f64 > self.send_lag.len() as f64 * NOTABLE_SHARE {
             causes.push(Cause::PoolFull { requests: self.pool_waits });
         }

@@ -50,9 +50,7 @@ impl Figures {
     pub fn of(record: &Record, audio: Option<AudioFigures>, count_tokens: CountTokens<'_>) -> Self {
         let (reply, start) = (&record.reply, record.sending.start);
         let since_start = |at: Option<Instant>| Some(at? - start?);
-        // A failed reply's count enters no figure, and its text may be huge.
-        let count_tokens = if record.failure.is_none() { count_tokens } else { &|_: &str| None };
-        let (output, output_source) = output_tokens(reply, count_tokens);
+        let (output, output_source) = output_tokens(record, count_tokens);
         let last_token = reply.bursts.last().map(|b| Stamp { slack: b.last_slack(), ..b.stamp });
         let end = last_token.into_iter().chain(reply.finish).max_by_key(|end| (end.at, end.slack));
         let came_at_once = came_at_once(reply, start.unwrap_or_default());
@@ -113,11 +111,15 @@ fn came_at_once(reply: &Reply, start: Instant) -> bool {
         && span < (first.stamp.at - start) / 10
 }
 
-fn output_tokens(reply: &Reply, count_tokens: CountTokens<'_>) -> (Tokens, CountSource) {
+fn output_tokens(record: &Record, count_tokens: CountTokens<'_>) -> (Tokens, CountSource) {
+    let reply = &record.reply;
     if let Some(count) = reply.usage.output {
         return (count, CountSource::Usage);
     }
-    match count_tokens(&(reply.other_text.unescape() + &reply.answer.unescape())) {
+    // A failed reply's count enters no figure, and its text may be huge.
+    let text =
+        record.failure.is_none().then(|| reply.other_text.unescape() + &reply.answer.unescape());
+    match text.and_then(|text| count_tokens(&text)) {
         Some(count) if count > Tokens::ZERO => (count, CountSource::Tokenizer),
         _ => (Tokens(reply.token_events()), CountSource::Events),
     }

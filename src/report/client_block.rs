@@ -94,6 +94,7 @@ pub(super) fn verdict(audit: &Audit, facts: &Facts) -> String {
         Cause::NoSockets { requests } => {
             format!("{requests} requests failed because this machine had no socket for them")
         }
+        Cause::LateStart(by) => format!("the first request left {by} after the start"),
         Cause::Rank(rank) => format!("rank {rank} was"),
         Cause::PoolFull { requests } => format!("{requests} requests waited for a full pool"),
         Cause::AggregatorBehind => {
@@ -106,6 +107,7 @@ pub(super) fn verdict(audit: &Audit, facts: &Facts) -> String {
         Cause::NoSockets { .. } => {
             "Raise `ulimit -n` or net.ipv4.ip_local_port_range, or reuse connections"
         }
+        Cause::LateStart(_) => "Give --start-at a later time, or check the clocks",
         Cause::Rank(_) => "Its own verdict says why",
         Cause::AggregatorBehind => "Put --records on a faster disk, or try --skip-tokenizer-init",
         _ if facts.busy_poll && !audit.is_loop_busy() => {

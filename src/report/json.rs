@@ -298,6 +298,7 @@ impl Report<'_> {
             "partial": stopped.is_some(),
             "stopped": stopped,
             "interrupted": counts.interrupted,
+            "unsent": self.outcome.unsent(),
             "unsent_turns": counts.unsent_turns,
             "failures": failures.collect::<Vec<_>>(),
             "dataset": facts.dataset,

@@ -27,10 +27,10 @@ pub(super) fn about(outcome: &Outcome) -> Vec<String> {
     };
     note(!cut_short.is_empty(), format!("{cut_short}, so these figures are partial."));
     note(
-        outcome.unsent > 0,
+        outcome.unsent() > 0,
         format!(
             "{} scheduled requests were still waiting for a slot when --duration ended, and were not sent.",
-            outcome.unsent
+            outcome.unsent()
         ),
     );
     note(

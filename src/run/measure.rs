@@ -70,7 +70,8 @@ impl Run<'_> {
         let mut loops = match connect(&mut servers, plan, capacity.sockets, &control)? {
             Ok(loops) => loops,
             Err((target, failure)) => {
-                let (summary, started) = unreached(setting, first_lengths, &failure, observer);
+                let (summary, started) =
+                    unreached(setting, first_lengths, &failure, plan.start_at, observer);
                 let stop =
                     Some(Stop::Unreachable { origin: plan.targets[target].origin(), failure });
                 return Ok(Outcome::new(facts, summary, started, stop, notes));
@@ -137,14 +138,8 @@ impl Run<'_> {
             .or(hopeless)
             .or((control.is_cut() && summary.counts.completed + summary.counts.failed < own)
                 .then_some(Stop::Decided));
-        let unsent = if stop.is_none() {
-            plan.slice().count_in(due_in_time(plan, count)).saturating_sub(summary.counts.samples)
-        } else {
-            0
-        };
         let rate_changes = rate_changes(plan, count, &summary);
         Ok(Outcome {
-            unsent,
             server: server.figures,
             rate_changes,
             ..Outcome::new(facts, summary, started, stop, notes)
@@ -192,18 +187,6 @@ fn modalities(plan: &Plan) -> Modalities {
     }
 }
 
-/// How many of `count` requests a schedule sets within the duration.
-fn due_in_time(plan: &Plan, count: u64) -> u64 {
-    match (plan.load.duration, plan.load.pace) {
-        (None, _) | (_, Pace::Unpaced) => 0,
-        (Some(duration), Pace::Ramp(_)) => (0..count)
-            .zip(arrivals(plan, count).into_iter().flatten())
-            .take_while(|(_, due)| *due <= duration)
-            .count() as u64,
-        (Some(_), Pace::Rate(_) | Pace::Trace) => count,
-    }
-}
-
 fn rate_changes(plan: &Plan, count: u64, summary: &Summary) -> Vec<(u64, WallTime)> {
     let Pace::Ramp(ramp) = plan.load.pace else { return Vec::new() };
     let mut changes = vec![(ramp.start, sys::wall_time_at(summary.origin))];
@@ -221,13 +204,14 @@ fn unreached(
     setting: Setting<'_>,
     asked: Lengths,
     failure: &Failure,
+    start_at: Option<WallTime>,
     observer: &mut dyn Observer,
 ) -> (Summary, WallTime) {
     let now = sys::now();
     let mut record =
         Record { asked, end: now, failure: Some(failure.clone()), ..Record::default() };
     record.sending.due = now;
-    let started = sys::wall_time_at(now);
+    let started = start_at.unwrap_or_else(|| sys::wall_time_at(now));
     let mut aggregator = begin(setting, Origin { instant: now, wall: started }, observer);
     aggregator.add(record, observer);
     observer.handle_pause();

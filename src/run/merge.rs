@@ -10,6 +10,8 @@ use crate::saved::{ReadError, RecordReader, Shards};
 use crate::sys;
 use crate::units::Nanos;
 
+const MOST_NAMED: usize = 1000;
+
 /// One process's part in a merged run.
 pub struct Rank {
     pub rank: usize,
@@ -35,11 +37,7 @@ pub fn rebuild(
         adjust(&mut facts);
         return count_records(vec![reader], facts, keeps_details, observer);
     }
-    let Shards { files, flaws, is_whole } = Shards::in_folder(path)?;
-    let ranks = files
-        .into_iter()
-        .map(|(shard, file)| read_rank(shard.rank, file))
-        .collect::<Result<Vec<_>, _>>()?;
+    let (ranks, flaws, is_whole) = read_ranks(Shards::in_folder(path)?)?;
     let mut facts = joined(&ranks);
     adjust(&mut facts);
     sys::reserve_files(ranks.len() + 64);
@@ -48,13 +46,46 @@ pub fn rebuild(
     let mut outcome = count_records(readers, facts, keeps_details, observer)?;
     let limited = ranks.iter().filter(|rank| rank.audit.is_client_limited());
     outcome.summary.audit.causes.extend(limited.map(|rank| Cause::Rank(rank.rank)));
-    let is_partial = !is_whole || ranks.iter().any(|rank| rank.is_partial);
-    Ok(Outcome {
-        stop: outcome.stop.or(is_partial.then_some(Stop::Incomplete)),
-        ranks,
-        flaws,
-        ..outcome
-    })
+    let stop = outcome.stop.or((!is_whole).then_some(Stop::Incomplete));
+    Ok(Outcome { stop, ranks, flaws, ..outcome })
+}
+
+/// One sound file for each rank that has one, what is wrong with the others, and whether no request is lacking.
+fn read_ranks(
+    Shards { ranks: count, files, mut flaws }: Shards,
+) -> Result<(Vec<Rank>, Vec<String>, bool), ReadError> {
+    let (mut ranks, mut last_error) = (Vec::<Rank>::new(), None);
+    for (rank, file) in
+        files.into_iter().flat_map(|(rank, files)| files.into_iter().map(move |file| (rank, file)))
+    {
+        if let Some(first) = ranks.last().filter(|last| last.rank == rank) {
+            flaws.push(format!(
+                "rank {rank} is duplicated: {} is left out, since {} holds it",
+                file.display(),
+                first.file.display()
+            ));
+            continue;
+        }
+        match read_rank(rank, file) {
+            Ok(rank) => ranks.push(rank),
+            Err(error) => flaws.push(last_error.insert(error).to_string()),
+        }
+    }
+    if let Some(error) = last_error.filter(|_| ranks.is_empty()) {
+        return Err(error);
+    }
+    let before = flaws.len();
+    let missing =
+        (0..count).filter(|rank| ranks.binary_search_by_key(rank, |found| found.rank).is_err());
+    flaws.extend(missing.take(MOST_NAMED).map(|rank| format!("rank {rank} of {count} is missing")));
+    flaws.extend(
+        ranks
+            .iter()
+            .filter(|rank| rank.is_partial)
+            .map(|rank| format!("rank {} ended early", rank.rank)),
+    );
+    let is_whole = flaws.len() == before;
+    Ok((ranks, flaws, is_whole))
 }
 
 fn read_rank(rank: usize, file: PathBuf) -> Result<Rank, ReadError> {

@@ -88,8 +88,6 @@ pub struct Outcome {
     pub summary: Summary,
     pub started: WallTime,
     pub stop: Option<Stop>,
-    /// Requests that fell due within the duration, but found no slot.
-    pub unsent: u64,
     pub server: Option<ServerFigures>,
     /// When a ramp reached each whole number of requests per second.
     pub rate_changes: Vec<(u64, WallTime)>,
@@ -102,6 +100,12 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    /// Requests that fell due within the duration, but found no slot.
+    pub fn unsent(&self) -> u64 {
+        let due = self.facts.requests.filter(|_| self.facts.is_scheduled() && self.stop.is_none());
+        due.unwrap_or_default().saturating_sub(self.summary.counts.samples)
+    }
+
     fn new(
         facts: Facts,
         summary: Summary,
@@ -110,18 +114,7 @@ impl Outcome {
         notes: Vec<String>,
     ) -> Self {
         let (rate_changes, ranks, flaws) = Default::default();
-        Self {
-            facts,
-            summary,
-            started,
-            stop,
-            unsent: 0,
-            server: None,
-            rate_changes,
-            notes,
-            ranks,
-            flaws,
-        }
+        Self { facts, summary, started, stop, server: None, rate_changes, notes, ranks, flaws }
     }
 }
 
@@ -158,7 +151,7 @@ impl<'a> Run<'a> {
         })?;
         notes.append(&mut workload.notes);
         let total = request_count(plan, &workload, &mut notes);
-        let requests = total.map(|total| plan.slice().count_in(total));
+        let requests = total.map(|total| plan.slice().count_in(due_in_time(plan, total)));
         if let Some((total, Shard { ranks, .. })) = total.zip(plan.shard)
             && total <= ((ranks - 1) * plan.targets.len()) as u64
         {
@@ -261,6 +254,15 @@ fn request_count(plan: &Plan, workload: &Workload, notes: &mut Vec<String>) -> O
             most
         }
     }
+}
+
+/// A ramp is not scaled to fit, so some of its `count` requests may fall due too late.
+fn due_in_time(plan: &Plan, count: u64) -> u64 {
+    let (Some(duration), Pace::Ramp(_)) = (plan.load.duration, plan.load.pace) else {
+        return count;
+    };
+    let schedule = (0..count).zip(arrivals(plan, count).into_iter().flatten());
+    schedule.take_while(|(_, due)| *due <= duration).count() as u64
 }
 
 fn arrivals(plan: &Plan, count: u64) -> Option<Arrivals> {

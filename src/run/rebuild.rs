@@ -41,6 +41,7 @@ pub(super) fn count_records(
         .zip(0..)
         .filter_map(|(head, nth)| Some(Reverse((head.as_ref()?.0.end, nth))))
         .collect();
+    let mut met_cutoff = false;
     while let Some(Reverse((_, nth))) = order.pop() {
         let next = readers[nth].next_request()?;
         order.extend(next.as_ref().map(|(record, _)| Reverse((record.end, nth))));
@@ -49,10 +50,12 @@ pub(super) fn count_records(
             stats.connect_times.record(setup.connect, 1);
             setup.tls.into_iter().for_each(|tls| stats.handshake_times.record(tls, 1));
         }
+        met_cutoff |= record.failure.is_none() && record.unsent_turns > 0;
         aggregator.add_measured(record, figures, observer);
     }
     let summary = aggregator.conclude(&stats);
-    let outlasted = facts.duration.is_some_and(|duration| summary.duration >= duration);
+    let outlasted =
+        facts.duration.is_some_and(|duration| met_cutoff || summary.duration >= duration);
     let is_short = !outlasted
         && facts
             .requests

@@ -29,7 +29,9 @@ pub enum MeetingError {
     Absent { absent: Vec<usize>, waited: Nanos },
     #[error("rank {0} gave up before the start. See its own output")]
     GaveUp(usize),
-    #[error("rank {0} has other flags than this one. Give every rank the same workload")]
+    #[error(
+        "rank {0} has other flags than this one, or a dataset of another size. Give every rank the same workload"
+    )]
     Differs(usize),
     #[error("interrupted while waiting for the other ranks")]
     Interrupted,

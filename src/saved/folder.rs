@@ -1,91 +1,70 @@
 //! The record files in a folder: which are the shards of one run, and which are not.
 
-use std::collections::HashSet;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::{ReadError, RecordReader, holds_records, unreadable};
+use crate::units::Nanos;
 use crate::workload::Shard;
 
-const MOST_NAMED: usize = 1000;
-
+/// The files of one run.
 pub struct Shards {
-    /// By rank.
-    pub files: Vec<(Shard, PathBuf)>,
-    /// Each names a shard that is missing, duplicated or foreign.
+    pub ranks: usize,
+    /// Each rank's files, the most likely to be whole first. One is enough.
+    pub files: BTreeMap<usize, Vec<PathBuf>>,
+    /// Each names a file that is foreign or unreadable.
     pub flaws: Vec<String>,
-    pub is_whole: bool,
 }
 
-struct Found {
-    path: PathBuf,
-    shard: Shard,
-    /// Its start, its workload and its size.
-    run: (u64, Option<String>, usize),
-    bytes: u64,
-}
+/// A run's start, its workload and its number of ranks.
+type Identity = (Nanos, Option<String>, usize);
 
 impl Shards {
-    /// Takes the run that has the most ranks there, or of several such the latest.
+    /// Takes the latest run whose ranks are all there, or else the one that has the most.
     pub fn in_folder(folder: &Path) -> Result<Self, ReadError> {
-        let mut found = Vec::new();
-        for entry in fs::read_dir(folder).map_err(unreadable(folder))? {
-            let path = entry.map_err(unreadable(folder))?.path();
-            if path.is_file() && holds_records(&path)? {
-                let RecordReader { facts, started, .. } = RecordReader::open(&path)?;
-                let shard =
-                    facts.shard.filter(|shard| shard.rank < shard.ranks).unwrap_or(Shard::WHOLE);
-                let bytes = path.metadata().map_err(unreadable(&path))?.len();
-                found.push(Found {
-                    path,
-                    shard,
-                    run: (started.0.0, facts.workload_digest, shard.ranks),
-                    bytes,
-                });
-            }
-        }
-        // Of two copies, the longer is the more likely to be whole.
-        found.sort_by(|a, b| {
-            (a.shard.rank, b.bytes, a.path.as_os_str().len(), &a.path).cmp(&(
-                b.shard.rank,
-                a.bytes,
-                b.path.as_os_str().len(),
-                &b.path,
-            ))
+        let paths = fs::read_dir(folder)
+            .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+        let mut paths: Vec<PathBuf> = paths.map_err(unreadable(folder))?;
+        paths.sort_by_cached_key(|path| {
+            (
+                Reverse(path.metadata().map(|data| data.len()).ok()),
+                path.as_os_str().len(),
+                path.clone(),
+            )
         });
-        let ranks_of = |file: &Found| {
-            found
-                .iter()
-                .filter(|other| other.run == file.run)
-                .map(|other| other.shard.rank)
-                .collect::<HashSet<_>>()
-                .len()
-        };
-        let main = found.iter().max_by_key(|file| (ranks_of(file), &file.run));
-        let main = main.ok_or_else(|| ReadError::NoRecords { path: folder.to_owned() })?;
-
-        let (mut files, mut flaws) = (Vec::<(Shard, PathBuf)>::new(), Vec::new());
-        for Found { path, shard, run, .. } in &found {
-            match files.last().filter(|(last, _)| last == shard) {
-                _ if *run != main.run => flaws.push(format!(
-                    "{} is foreign: it is from another run, and is left out",
-                    path.display()
-                )),
-                Some((_, first)) => flaws.push(format!(
-                    "rank {} is duplicated: {} is left out, since {} holds it",
-                    shard.rank,
-                    path.display(),
-                    first.display()
-                )),
-                None => files.push((*shard, path.clone())),
+        let (mut runs, mut flaws) =
+            (BTreeMap::<Identity, BTreeMap<usize, Vec<PathBuf>>>::new(), Vec::new());
+        for path in
+            paths.into_iter().filter(|path| path.is_file() && holds_records(path).unwrap_or(false))
+        {
+            match RecordReader::open(&path) {
+                Ok(RecordReader { facts, started, .. }) => {
+                    let Shard { rank, ranks } = facts
+                        .shard
+                        .filter(|shard| shard.rank < shard.ranks)
+                        .unwrap_or(Shard::WHOLE);
+                    runs.entry((started.0, facts.workload_digest, ranks))
+                        .or_default()
+                        .entry(rank)
+                        .or_default()
+                        .push(path);
+                }
+                Err(error) => flaws.push(error.to_string()),
             }
         }
-        let ranks = main.shard.ranks;
-        let missing = (0..ranks)
-            .filter(|rank| files.binary_search_by_key(rank, |(shard, _)| shard.rank).is_err());
-        flaws.extend(
-            missing.take(MOST_NAMED).map(|rank| format!("rank {rank} of {ranks} is missing")),
-        );
-        Ok(Self { is_whole: files.len() == ranks, files, flaws })
+        let merit = |((.., ranks), files): &(&Identity, &BTreeMap<_, _>)| {
+            if files.len() == *ranks { usize::MAX } else { files.len() }
+        };
+        let chosen = runs.iter().max_by_key(merit).map(|(identity, _)| identity.clone());
+        let chosen = chosen.and_then(|identity| runs.remove_entry(&identity));
+        let ((.., ranks), files) =
+            chosen.ok_or_else(|| ReadError::NoRecords { path: folder.to_owned() })?;
+        let foreign = runs.into_values().flat_map(BTreeMap::into_values).flatten();
+        flaws.extend(foreign.map(|path| {
+            format!("{} is foreign: it is from another run, and is left out", path.display())
+        }));
+        Ok(Self { ranks, files, flaws })
     }
 }

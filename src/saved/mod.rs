@@ -24,7 +24,7 @@ pub enum ReadError {
     NoRecords { path: PathBuf },
     #[error("{}, line {line}, is no record: {cause}. Give a file that --records wrote, or remove that line", path.display())]
     BadRecord { path: PathBuf, line: u64, cause: String },
-    #[error("{}, line {line}, belongs to another run. Give each run a file of its own", path.display())]
+    #[error("{}, line {line}, belongs to another run or rank. Give each a file of its own", path.display())]
     MixedRuns { path: PathBuf, line: u64 },
     #[error("{} is no result: {cause}. Give a file that --save-result or --records wrote", path.display())]
     BadResult { path: PathBuf, cause: String },

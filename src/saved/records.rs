@@ -14,12 +14,14 @@ use crate::units::WallTime;
 
 /// No more requests than this are ever in flight or missing, so a wilder index is damage.
 const MAX_INDEX_LEAP: u64 = 1 << 25;
+const MAX_LINE_BYTES: u64 = 256 << 20;
 
 pub struct RecordReader {
     pub facts: Facts,
     pub started: WallTime,
     lines: Lines,
     first: Option<Line>,
+    is_described: bool,
     /// By index, whether the request has been read or was given up with its conversation.
     seen: Vec<bool>,
     notes: Vec<String>,
@@ -47,7 +49,8 @@ impl RecordReader {
             lines.next_line()?.ok_or_else(|| ReadError::NoRecords { path: path.to_owned() })?;
         // Sorting or filtering a file can move that line, or drop it.
         let mut described = first.run.take();
-        if described.is_none() && path.is_file() {
+        let is_described = described.is_some();
+        if !is_described && path.is_file() {
             let mut search = Lines::open(path)?;
             while let Some(line) = search.next_line()?.filter(|_| described.is_none()) {
                 described = line.run;
@@ -61,6 +64,7 @@ impl RecordReader {
             started: first.run_unix_ns,
             lines,
             first: Some(first),
+            is_described,
             seen: Vec::new(),
             notes,
         })
@@ -72,7 +76,9 @@ impl RecordReader {
             first => first,
         };
         let Some(line) = line else { return Ok(None) };
-        if line.run_unix_ns != self.started {
+        let is_another_process =
+            line.run.is_some() && std::mem::replace(&mut self.is_described, true);
+        if line.run_unix_ns != self.started || is_another_process {
             return Err(ReadError::MixedRuns {
                 path: self.lines.path.clone(),
                 line: self.lines.number,
@@ -132,10 +138,14 @@ impl Lines {
             |bytes: &[u8]| bytes.iter().all(|byte| byte.is_ascii_whitespace() || *byte == 0);
         loop {
             self.bytes.clear();
-            if self.text.read_until(b'\n', &mut self.bytes).map_err(unreadable(&self.path))? == 0 {
+            let mut text = self.text.by_ref().take(MAX_LINE_BYTES);
+            if text.read_until(b'\n', &mut self.bytes).map_err(unreadable(&self.path))? == 0 {
                 return Ok(None);
             }
             self.number += 1;
+            if text.limit() == 0 {
+                return Err(self.bad("it is too long"));
+            }
             if !is_blank(&self.bytes) {
                 return Ok(Some(&self.bytes));
             }

@@ -117,6 +117,14 @@ fn concurrency_is_a_total_and_a_bad_set_of_shards_is_named() {
     );
 
     let file = |name: &str| folder.path().join(name);
+    let shards =
+        [0, 1, 2].map(|rank| std::fs::read(file(&format!("records.rank-{rank}.jsonl"))).unwrap());
+    std::fs::write(file("stray.gz"), b"\x1f\x8bjunk").unwrap();
+    merged(folder.path()).assert_status(0);
+    std::fs::write(file("all.jsonl"), shards.concat()).unwrap();
+    merged(folder.path()).assert_status(1).assert_counts(40, 0).assert_says("all.jsonl, line 21");
+    std::fs::write(file("records.rank-2.jsonl"), &shards[2][..shards[2].len() - 9]).unwrap();
+    merged(folder.path()).assert_counts(39, 0).assert_says("rank 2 ended early");
     std::fs::copy(file("records.rank-1.jsonl"), file("a-second-copy-of-it.jsonl")).unwrap();
     std::fs::copy(other.path().join("records.rank-2.jsonl"), file("records.rank-2.jsonl")).unwrap();
     let flawed = merged(folder.path());
@@ -127,6 +135,16 @@ fn concurrency_is_a_total_and_a_bad_set_of_shards_is_named() {
         .assert_says("rank-2.jsonl is foreign")
         .assert_says("rank 2 of 3 is missing");
     assert_eq!(flawed.result["tokenwire"]["partial"], true);
+}
+
+#[test]
+fn a_late_start_is_the_clients_doing() {
+    let past = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs() - 2;
+    let ran = crate::support::run(
+        &Mock::start("").url,
+        &format!("--num-prompts 4 --max-concurrency 1 --start-at {past} --fail-if-client-limited"),
+    );
+    ran.assert_status(3).assert_says("after the start");
 }
 
 #[test]

@@ -145,6 +145,14 @@ fn a_server_that_closes_after_every_reply_soon_costs_no_replays() {
 }
 
 #[test]
+fn a_key_that_comes_back_as_a_finish_reason_reaches_no_file() {
+    let reply = r#"{"choices":[{"text":"a","finish_reason":"sk-very-secret"}]}"#;
+    let server = Server::start(|_| crate::support::script::whole(200, reply));
+    let ran = run(&server.url, "--num-prompts 1 --api-key sk-very-secret");
+    assert_eq!(ran.assert_counts(1, 0).records()[0]["finish_reason"], "[redacted]");
+}
+
+#[test]
 fn a_redirect_is_not_followed_so_the_key_stays() {
     let elsewhere = Server::start(|_| good());
     let location = format!(

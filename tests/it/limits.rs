@@ -46,6 +46,18 @@ fn each_default_limit_fails_one_request_with_its_flag_and_the_run_goes_on() {
 }
 
 #[test]
+fn an_event_of_millions_of_items_takes_little_memory() {
+    for (field, outcome) in [("choices", "malformed"), ("error", "server_error")] {
+        let event = format!("data: {{\"{field}\":[{}{{}}]}}\n\n", r#"{"a":1},"#.repeat(2 << 20));
+        let server = Server::start(move |_| vec![send(UNFRAMED), send(&event), Step::Close]);
+        let ran = Client::against(&server.url, "--num-prompts 1")
+            .in_shell(r#"ulimit -d 300000; exec "$@""#)
+            .finish();
+        assert_eq!(ran.outcomes(), [outcome]);
+    }
+}
+
+#[test]
 fn a_flag_moves_its_limit_and_a_huge_event_in_small_pieces_passes() {
     let deep = format!("{}{}", "[".repeat(200), "]".repeat(200));
     let event =

@@ -135,3 +135,22 @@ fn steady_throughput_is_not_raised_by_waves_of_requests_at_its_edges() {
     );
     assert!(ran.number("steady_state/request_throughput") <= 10.0 / 0.24);
 }
+
+#[test]
+fn a_run_that_its_duration_ended_is_whole_and_keeps_its_unsent_requests() {
+    let mock = Mock::start("--ttft-ms 300");
+    for flags in [
+        "--backend openai-chat --multi-turn --max-concurrency 2 --multi-turn-delay-ms 5000",
+        "--ramp-up-strategy linear --ramp-up-start-rps 2 --ramp-up-end-rps 20 --num-prompts 100",
+        "--request-rate 20 --max-concurrency 1",
+    ] {
+        let ran = run(&mock.url, &format!("--duration 1 {flags}"));
+        ran.then("report records.jsonl --save-result --result-filename again.json");
+        let again = &ran.json("again.json")["tokenwire"];
+        assert_eq!(
+            (&again["partial"], &again["unsent"]),
+            (&false.into(), &ran.result["tokenwire"]["unsent"])
+        );
+        assert_eq!(again["unsent"] != 0, flags.contains("--request-rate"));
+    }
+}
