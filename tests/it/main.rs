@@ -30,6 +30,7 @@ mod proxies;
 mod real_server;
 mod reports;
 mod requests;
+mod samples;
 mod studies;
 mod support;
 mod tls;
