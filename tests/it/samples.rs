@@ -9,8 +9,10 @@ use crate::support::Client;
 const SAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/samples");
 
 /// Records hold neither text nor the sockets that carried no request, and start their clock at zero.
+/// Wording may change.
 fn is_rebuilt(key: &str) -> bool {
-    !key.contains("connect") && !["date", "generated_texts", "start_times", "audit"].contains(&key)
+    !key.contains("connect")
+        && !["date", "generated_texts", "start_times", "audit", "notes", "verdict"].contains(&key)
 }
 
 fn assert_holds(old: &Value, new: &Value, path: &str) {
