@@ -71,6 +71,11 @@ pub(super) fn ratio(batches: &[Sums]) -> Option<(f64, f64)> {
     error.is_finite().then_some((ratio, error))
 }
 
+/// The mean of values that weigh the same, and its standard error.
+fn mean(values: &[f64]) -> Option<(f64, f64)> {
+    ratio(&values.iter().map(|&total| Sums { total, weight: 1.0 }).collect::<Vec<_>>())
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Estimate {
     pub value: f64,
@@ -81,9 +86,8 @@ pub struct Estimate {
 impl Estimate {
     /// The mean of independent runs.
     pub fn of_repeats(values: &[f64]) -> Option<Self> {
-        let runs: Vec<_> = values.iter().map(|&total| Sums { total, weight: 1.0 }).collect();
-        let (value, error) = ratio(&runs)?;
-        let margin = error * Level::Alone.reach(runs.len());
+        let (value, error) = mean(values)?;
+        let margin = error * Level::Alone.reach(values.len());
         Some(Self { value, low: value - margin, high: value + margin })
     }
 
@@ -109,14 +113,7 @@ impl Estimate {
     /// send a queue the same load. Its error is that of the batches' own changes. `None` for others.
     pub fn of_paired(share: f64, [a, b]: [&[f64]; 2]) -> Option<Self> {
         let logs = |values: &[f64]| values.iter().map(|value| value.ln()).collect::<Vec<_>>();
-        let error = |values: &[f64]| {
-            Some(
-                ratio(
-                    &values.iter().map(|&total| Sums { total, weight: 1.0 }).collect::<Vec<_>>(),
-                )?
-                .1,
-            )
-        };
+        let error = |values: &[f64]| mean(values).map(|(_, error)| error);
         let (a, b) = (logs(a), logs(b));
         let paired = error(&a.iter().zip(&b).map(|(a, b)| b - a).collect::<Vec<_>>())?;
         let move_together = a.len() == BATCHES

@@ -90,17 +90,13 @@ impl Samples {
 
     /// In milliseconds, for a comparison.
     pub fn estimate(&self, statistic: Statistic) -> Option<Estimate> {
-        let percent = match statistic {
-            Statistic::Median => 50.0,
-            Statistic::Percentile(percent) => percent,
-            Statistic::Mean => {
-                let sums = |moments: Moments| Sums {
-                    total: moments.sum().as_millis_f64(),
-                    weight: moments.count() as f64,
-                };
-                let batches: Vec<_> = self.batch_moments().into_iter().map(sums).collect();
-                return Estimate::of_ratio(&batches, Level::Compared);
-            }
+        let Some(percent) = statistic.percent() else {
+            let sums = |moments: Moments| Sums {
+                total: moments.sum().as_millis_f64(),
+                weight: moments.count() as f64,
+            };
+            let batches: Vec<_> = self.batch_moments().into_iter().map(sums).collect();
+            return Estimate::of_ratio(&batches, Level::Compared);
         };
         let (value, (low, high, is_open)) =
             (self.percentile(percent)?, self.bounds(percent, Level::Compared)?);

@@ -32,6 +32,16 @@ pub enum Search {
     Concurrency,
 }
 
+impl Search {
+    /// The flag of a run that sets this kind of load.
+    pub(crate) fn flag(self) -> &'static str {
+        match self {
+            Self::Rate => "request-rate",
+            Self::Concurrency => "max-concurrency",
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Goal {
     pub search: Search,
@@ -197,7 +207,7 @@ impl Capacity {
 
     fn point(&self, name: Option<String>, load: (&str, f64), count: u64) -> Point {
         let mut settings = vec![(load.0, load.1.to_string()), ("num-prompts", count.to_string())];
-        if load.0 != "request-rate" {
+        if load.0 != Search::Rate.flag() {
             settings.push(("burstiness", "1".to_owned()));
         }
         if !self.goal.has_idle_timeout {
@@ -216,7 +226,7 @@ impl Capacity {
         runner: &mut R,
     ) -> Result<Trial, R::Error> {
         let (sizing, servers) = (self.sizing(), self.goal.servers.max(1) as u64);
-        let one_by_one = ("max-concurrency", servers as f64);
+        let one_by_one = (Search::Concurrency.flag(), servers as f64);
         // The server may still be working on requests that were cut.
         if self
             .trials
@@ -227,8 +237,8 @@ impl Capacity {
         }
         let (setting, opening) = match self.goal.search {
             _ if stage == Stage::Probe => (one_by_one, 0),
-            Search::Rate => (("request-rate", load), 0),
-            Search::Concurrency => (("max-concurrency", load), load as u64),
+            Search::Rate => ((Search::Rate.flag(), load), 0),
+            Search::Concurrency => ((Search::Concurrency.flag(), load), load as u64),
         };
         let allowance = 1.0 - self.goal.attainment;
         let (count, allowance, slip) = match stage {

@@ -40,14 +40,10 @@ impl CapacityFlags {
                 .and_then(|value| value.to_str()?.trim().parse::<f64>().ok())
                 .filter(|value| value.is_finite() && *value > 0.0)
         };
-        let start =
-            number(if self.search == Search::Rate { "request-rate" } else { "max-concurrency" });
+        let start = number(self.search.flag());
         let (requests, duration) = (number("num-prompts"), number("duration"));
         let mut sample = words.clone();
-        sample.set(
-            if self.search == Search::Rate { "request-rate" } else { "max-concurrency" },
-            "256",
-        );
+        sample.set(self.search.flag(), "256");
         let sample = sample.plan()?;
         let limits = sample.selection.goodput.ok_or(UsageError::NoLimits)?;
         let mut points = Points::open(given, words, true)?;
