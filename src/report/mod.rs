@@ -7,6 +7,7 @@ mod files;
 mod findings;
 mod groups;
 mod hdr_log;
+mod hints;
 mod html;
 mod json;
 mod live;
@@ -24,8 +25,8 @@ use std::path::PathBuf;
 
 pub use files::OutputFile;
 pub use findings::Findings;
+pub use hints::hint_for;
 pub use live::Live;
-pub use notes::hint_for;
 pub use result_file::Files;
 
 use crate::facts::Facts;

@@ -1,7 +1,6 @@
 //! Words for what the figures show to be amiss, each with the flag to try.
 
 use super::statistics::names;
-use crate::failure::{FailureClass, FailureKind};
 use crate::metrics::{CountSource, Counts, Summary};
 use crate::run::{Outcome, Stop};
 use crate::workload::Shard;
@@ -184,30 +183,4 @@ fn weak_figures(summary: &Summary) -> Option<String> {
     let weak = weak.collect::<Vec<_>>().join(", ");
     (!weak.is_empty())
         .then(|| format!("Too few samples make these weak: {weak}. Raise --num-prompts."))
-}
-
-/// What to try against a failure, where its own message does not say.
-pub fn hint_for(class: FailureClass, message: &str) -> Option<&'static str> {
-    let mentions = |word| message.contains(word);
-    Some(match (class.kind, class.status) {
-        (FailureKind::Status, Some(400 | 422)) if mentions("ignore_eos") => "Try --no-ignore-eos",
-        (FailureKind::Status, Some(400 | 422))
-            if mentions("max_completion_tokens") && !mentions("context") =>
-        {
-            "Try the other --max-tokens-field"
-        }
-        (FailureKind::Status, Some(400 | 413)) if mentions("context") || mentions("too long") => {
-            "Lower --input-len or --output-len"
-        }
-        (FailureKind::Status, Some(300..=399)) => {
-            "Redirects are not followed: give --base-url the final address"
-        }
-        (FailureKind::Status, Some(401 | 403)) => "Check --api-key or OPENAI_API_KEY",
-        (FailureKind::Status, Some(404 | 405)) => "Check --model, --backend and --endpoint",
-        (FailureKind::Status, Some(429 | 503)) => {
-            "Lower --request-rate or --max-concurrency, or allow --retries"
-        }
-        (FailureKind::Connect, _) => "Check that the server is running",
-        _ => return None,
-    })
 }
