@@ -1,0 +1,1 @@
+//! Command lines and files that were written for related tools.

@@ -1,0 +1,1 @@
+//! Servers that refuse fields which they do not know.

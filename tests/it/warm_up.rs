@@ -1,0 +1,1 @@
+//! What happens between the warm-up and the measured requests.
