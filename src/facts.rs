@@ -47,6 +47,8 @@ pub struct Facts {
     #[serde(rename = "first_due_ns")]
     pub first_due: Nanos,
     pub max_concurrency: Option<usize>,
+    /// The run took over the slots of its warm-up one by one.
+    pub warmup_overlap: bool,
     pub connections: Option<usize>,
     pub pool_capacity: usize,
     pub threads: usize,

@@ -37,6 +37,8 @@ mod timings;
 mod vocabulary;
 
 pub use body::{BodyOptions, LimitField};
+#[allow(unused_imports)]
+pub use chat_form::arguments as tool_arguments;
 pub use errors::status_failure;
 pub use limits::Limits;
 pub use prompt::{Ask, Input, Message, Output, Prompt, Text};

@@ -11,7 +11,7 @@ use super::vocabulary::{ALL_SAMPLING, Feature, Vocabulary};
 use super::{Ask, Dialect, Format, Input, Output, timings};
 
 pub static DIALECT: Dialect = Dialect {
-    names: &["sglang"],
+    names: &["sglang", "sglang-native"],
     endpoint: "/generate",
     path_suffix: "generate",
     input: Input::Text,
