@@ -79,8 +79,16 @@ pub struct Load {
     pub connections: Option<usize>,
     pub think_time: Nanos,
     pub warmups: u64,
+    pub flush: Option<Flush>,
     pub ready_timeout: Option<Nanos>,
     pub profile: bool,
+}
+
+/// The servers' prefix caches are emptied after the warm-up.
+#[derive(Clone, Copy, Debug)]
+pub struct Flush {
+    /// How long a busy server may take to allow it, if the user said.
+    pub patience: Option<Nanos>,
 }
 
 /// What decides when requests are due.
@@ -120,6 +128,8 @@ pub struct Loops {
 #[derive(Clone, Debug, Default)]
 pub struct Output {
     pub save: Option<Save>,
+    /// A file of JSON lines that gets the result too.
+    pub collection: Option<Collection>,
     pub records: Option<PathBuf>,
     pub html: Option<PathBuf>,
     pub hdr_log: Option<PathBuf>,
@@ -129,6 +139,19 @@ pub struct Output {
     pub progress: bool,
     pub dry_run: bool,
     pub fail_if_client_limited: bool,
+}
+
+impl Output {
+    pub fn keeps_details(&self) -> bool {
+        self.save.as_ref().is_some_and(|save| save.detailed)
+            || self.collection.as_ref().is_some_and(|collection| collection.detailed)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Collection {
+    pub path: PathBuf,
+    pub detailed: bool,
 }
 
 #[derive(Clone, Debug, Default)]

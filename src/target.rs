@@ -1,5 +1,7 @@
 //! The server under test: its address, its paths and the headers that it is sent.
 
+use std::net::IpAddr;
+
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::percent_decode_str;
 
@@ -120,6 +122,11 @@ impl Target {
 
     pub fn is_anthropics(&self) -> bool {
         self.is_under("anthropic.com")
+    }
+
+    pub fn is_loopback(&self) -> bool {
+        self.host.eq_ignore_ascii_case("localhost")
+            || self.host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback() || ip.is_unspecified())
     }
 
     /// The request target for a dialect's usual path.

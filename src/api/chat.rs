@@ -6,7 +6,7 @@ use super::body::{Fields, Item, LimitField, conversation};
 use super::{Ask, Dialect, Format, Input, Output, Prompt, openai};
 
 pub static DIALECT: Dialect = Dialect {
-    names: &["openai-chat"],
+    names: &["openai-chat", "sglang-oai-chat", "vllm-chat"],
     endpoint: "/v1/chat/completions",
     path_suffix: "chat/completions",
     input: Input::Messages,

@@ -5,7 +5,7 @@ use super::vocabulary::{Feature, Vocabulary};
 use super::{Ask, Dialect, Format, Input, Output, chat, openai};
 
 pub static DIALECT: Dialect = Dialect {
-    names: &["openai", "vllm", "lmdeploy", "scalellm"],
+    names: &["openai", "vllm", "lmdeploy", "scalellm", "sglang-oai", "openai-comp"],
     endpoint: "/v1/completions",
     path_suffix: "completions",
     input: Input::Text,

@@ -23,7 +23,7 @@ const LAUNCHERS: [(&str, &[&str]); 5] = [
     ("RANK", &["WORLD_SIZE"]),
 ];
 /// The flags that may differ between the ranks of one run.
-const LOCAL_FLAGS: [&str; 24] = [
+const LOCAL_FLAGS: [&str; 25] = [
     "distributed",
     "shard",
     "start-at",
@@ -43,6 +43,7 @@ const LOCAL_FLAGS: [&str; 24] = [
     "result-filename",
     "save-result",
     "save-detailed",
+    "output-file",
     "records",
     "html",
     "hdr-log",
@@ -118,7 +119,7 @@ impl DistributedFlags {
         if !words.has("records") {
             words.set("records", folder.join("records.jsonl"));
         }
-        ["records", "html", "hdr-log", "result-filename"]
+        ["records", "html", "hdr-log", "result-filename", "output-file"]
             .into_iter()
             .for_each(|flag| words.add_to_file_name(flag, &name));
         if !words.has("save-result") && !words.has("append-result") {

@@ -39,7 +39,7 @@ pub struct RunFlags {
 #[command(next_help_heading = "Server")]
 pub struct ServerFlags {
     /// The API to speak
-    #[arg(long, default_value = "openai", value_parser = PossibleValuesParser::new(values::backend_names()))]
+    #[arg(long, alias = "endpoint-type", default_value = "openai", value_parser = PossibleValuesParser::new(values::backend_names()))]
     pub backend: String,
     /// The server's URL, with or without /v1; replaces --host and --port. Several share the
     /// requests and the concurrency evenly
@@ -134,8 +134,14 @@ pub struct LoadFlags {
     #[arg(long, value_name = "N", value_parser = values::size)]
     pub max_concurrency: Option<usize>,
     /// Unmeasured requests to send first, with prompts of their own
-    #[arg(long, value_name = "N", default_value_t = 0)]
+    #[arg(long, alias = "warmup-requests", value_name = "N", default_value_t = 0)]
     pub num_warmups: u32,
+    /// Empty the prefix cache of SGLang, vLLM or llama.cpp after the warm-up
+    #[arg(long)]
+    pub flush_cache: bool,
+    /// How long a busy server may take to allow that [default: 60 for SGLang, 2 for vLLM]
+    #[arg(long, value_name = "SECONDS", value_parser = values::seconds_or_zero, hide = true)]
+    pub flush_cache_timeout: Option<Nanos>,
     /// Wait up to this long for a small request to succeed; 0 sends none
     #[arg(long, value_name = "SECONDS", default_value = "0", value_parser = values::seconds_or_zero)]
     pub ready_check_timeout_sec: Nanos,
@@ -154,7 +160,7 @@ pub struct RequestFlags {
     #[arg(long, overrides_with = "no_ignore_eos")]
     pub ignore_eos: bool,
     /// Never send ignore_eos
-    #[arg(long)]
+    #[arg(long, alias = "disable-ignore-eos")]
     pub no_ignore_eos: bool,
     /// max_tokens or max_completion_tokens [default: the first, except for chat at OpenAI and Azure]
     #[arg(long, value_name = "FIELD", value_parser = values::limit_field)]

@@ -2,7 +2,7 @@
 
 use super::flags::{LoadFlags, RampStrategy};
 use super::planning::UsageError;
-use crate::plan::{Load, Pace};
+use crate::plan::{Flush, Load, Pace};
 use crate::units::Nanos;
 use crate::workload::{Ramp, Rate, Wanted};
 
@@ -43,6 +43,9 @@ impl LoadFlags {
         if self.burstiness != 1.0 && pace.mean_rate().is_none() {
             notes.push("--burstiness has no effect without --request-rate or a ramp.".to_owned());
         }
+        if self.flush_cache_timeout.is_some() && !self.flush_cache {
+            notes.push("--flush-cache-timeout has no effect without --flush-cache.".to_owned());
+        }
         Ok(Load {
             wanted,
             num_prompts: self
@@ -55,6 +58,7 @@ impl LoadFlags {
             connections: connections.filter(|_| max_concurrency.is_none()),
             think_time: self.multi_turn_delay_ms.unwrap_or_default(),
             warmups: self.num_warmups.into(),
+            flush: self.flush_cache.then_some(Flush { patience: self.flush_cache_timeout }),
             ready_timeout: Some(self.ready_check_timeout_sec).filter(|span| *span > Nanos::ZERO),
             profile: self.profile,
         })

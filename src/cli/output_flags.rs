@@ -9,7 +9,7 @@ use clap::Args;
 use super::planning::UsageError;
 use super::values::{self, List};
 use crate::metrics::{Assertion, GoodputLimits, Metric, Selection};
-use crate::plan::{Output, Save};
+use crate::plan::{Collection, Output, Save};
 use crate::units::Nanos;
 
 /// FastDeploy's names for metrics that tokenwire has too.
@@ -28,6 +28,9 @@ pub struct OutputFlags {
     /// Write one JSON line per request as the run goes
     #[arg(long, value_name = "FILE")]
     records: Option<PathBuf>,
+    /// Add the result to this file as one line of JSON, as SGLang does
+    #[arg(long, value_name = "FILE", hide = true)]
+    output_file: Option<PathBuf>,
     /// Sample the server's Prometheus metrics, and set them beside ours [default: its /metrics]
     #[arg(long, value_name = "URL", num_args = 0..=1, default_missing_value = "/metrics")]
     pub server_metrics: Option<String>,
@@ -93,7 +96,9 @@ pub struct ReportFlags {
 
 impl OutputFlags {
     pub fn output(&self, notes: &mut Vec<String>) -> Output {
-        let mut output = self.report.output(notes);
+        let detailed = self.report.save_detailed;
+        let collection = self.output_file.clone().map(|path| Collection { path, detailed });
+        let mut output = self.report.output_with(collection, notes);
         output.metadata.splice(
             ..0,
             self.server_version.clone().map(|version| ("version".to_owned(), version)),
@@ -140,6 +145,10 @@ impl ReportFlags {
     }
 
     pub fn output(&self, notes: &mut Vec<String>) -> Output {
+        self.output_with(None, notes)
+    }
+
+    fn output_with(&self, collection: Option<Collection>, notes: &mut Vec<String>) -> Output {
         let save = (self.save_result || self.append_result).then(|| Save {
             folder: self.result_dir.clone().unwrap_or_default(),
             file_name: self.result_filename.clone(),
@@ -147,12 +156,14 @@ impl ReportFlags {
             append: self.append_result,
         });
         if save.is_none()
+            && collection.is_none()
             && (self.save_detailed || self.result_filename.is_some() || self.result_dir.is_some())
         {
             notes.push("No result will be saved without --save-result.".to_owned());
         }
         Output {
             save,
+            collection,
             html: self.html.clone(),
             hdr_log: self.hdr_log.clone(),
             assertions: self.assert.clone(),
@@ -168,7 +179,8 @@ impl ReportFlags {
 pub fn files_of(output: &Output) -> Vec<PathBuf> {
     let result =
         output.save.as_ref().and_then(|save| Some(save.folder.join(save.file_name.as_ref()?)));
-    [result, output.records.clone(), output.html.clone(), output.hdr_log.clone()]
+    let collection = output.collection.as_ref().map(|collection| collection.path.clone());
+    [result, collection, output.records.clone(), output.html.clone(), output.hdr_log.clone()]
         .into_iter()
         .flatten()
         .collect()

@@ -29,6 +29,10 @@ pub enum UsageError {
         "an argument belongs to no flag. Quote values that hold spaces; --help lists the flags"
     )]
     StrayWord,
+    #[error(
+        "value number {1} of {0} is not a server's address, and belongs to no other flag. Remove it, or write it like http://HOST:PORT"
+    )]
+    StrayAddress(&'static str, usize),
     #[error("{0} needs a value")]
     DottedWithoutValue(String),
     #[error(

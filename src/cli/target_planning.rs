@@ -1,7 +1,7 @@
 //! Checks the flags that say where requests go and what their bodies hold.
 
 use std::env;
-use std::net::Ipv6Addr;
+use std::net::{IpAddr, Ipv6Addr};
 
 use serde_json::{Map, Value, json};
 
@@ -17,6 +17,11 @@ impl ServerFlags {
     /// The servers, and the dialect that their endpoint speaks.
     pub fn targets(&self) -> Result<(Vec<Target>, &'static Dialect), UsageError> {
         let chosen = Dialect::named(&self.backend).unwrap_or(DIALECTS[0]);
+        for (flag, values) in [("--base-url", &self.base_url), ("--ip-list", &self.ip_list)] {
+            if let Some(at) = values.iter().skip(1).position(|value| !is_plainly_address(value)) {
+                return Err(UsageError::StrayAddress(flag, at + 2));
+            }
+        }
         let mut urls: Vec<_> = self.base_url.iter().chain(&self.ip_list).cloned().collect();
         if urls.is_empty() {
             urls.push(match self.host.parse::<Ipv6Addr>() {
@@ -51,6 +56,15 @@ impl ServerFlags {
         }
         Ok((targets, dialect.unwrap_or(chosen)))
     }
+}
+
+/// A list takes every word up to the next flag, and a bare word would be looked up and sent the key.
+fn is_plainly_address(word: &str) -> bool {
+    let authority = word.trim().split(['/', '?']).next().unwrap_or_default();
+    let has_port = |(host, port): (&str, &str)| !host.is_empty() && port.parse::<u16>().is_ok();
+    word.contains("://")
+        || authority.rsplit_once(':').is_some_and(has_port)
+        || authority.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
 }
 
 /// Where `--server-metrics` points. The run's key and headers go only to the run's own servers.

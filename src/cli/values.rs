@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 
+use clap::builder::PossibleValue;
 use serde_json::{Map, Value};
 
 use crate::api::{DIALECTS, LimitField};
@@ -11,6 +12,9 @@ use crate::units::{ByteCount, Nanos, Tokens, WallTime};
 use crate::workload::{RangeRatio, Shard};
 
 const MAX_TOKENS: u64 = 100_000_000;
+/// Other tools' names for backends that are listed already.
+const UNLISTED_BACKENDS: [&str; 5] =
+    ["openai-comp", "sglang-native", "sglang-oai", "sglang-oai-chat", "vllm-chat"];
 
 type Parsed<T> = Result<T, String>;
 
@@ -88,10 +92,11 @@ pub fn tokens_or_zero(text: &str) -> Parsed<Tokens> {
     whole_in(text, 0..=MAX_TOKENS).map(Tokens)
 }
 
-pub fn backend_names() -> Vec<&'static str> {
+pub fn backend_names() -> Vec<PossibleValue> {
     let mut names: Vec<_> = DIALECTS.iter().flat_map(|dialect| dialect.names).copied().collect();
     names.sort_unstable();
-    names
+    let listed = |name| PossibleValue::new(name).hide(UNLISTED_BACKENDS.contains(&name));
+    names.into_iter().map(listed).collect()
 }
 
 pub fn limit_field(text: &str) -> Parsed<LimitField> {

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use super::OutputError;
@@ -21,6 +22,10 @@ impl OutputFile {
 
     pub fn for_result(path: PathBuf, appends: bool) -> Result<Self, OutputError> {
         Self { path, flags: "--result-dir and --result-filename", appends }.checked()
+    }
+
+    pub fn for_collection(path: PathBuf) -> Result<Self, OutputError> {
+        Self { path, flags: "--output-file", appends: true }.checked()
     }
 
     pub fn for_html(path: Option<&PathBuf>) -> Result<Option<Self>, OutputError> {
@@ -68,9 +73,15 @@ impl OutputFile {
 fn append(path: &Path, line: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
     let file = File::options().create(true).append(true).open(path)?;
     let length = file.metadata()?.len();
-    let separator = if length > 0 { "\n" } else { "" };
+    let separator = if length == 0 || ends_a_line(path, length - 1) { "" } else { "\n" };
     let written = atomic_file::write_buffered(&file, |out| {
         out.write_all(separator.as_bytes()).and_then(|()| line(out))
     });
     written.inspect_err(|_| drop(file.set_len(length)))
+}
+
+fn ends_a_line(path: &Path, offset: u64) -> bool {
+    let mut byte = [0];
+    File::open(path).and_then(|file| file.read_exact_at(&mut byte, offset)).is_ok()
+        && byte == *b"\n"
 }

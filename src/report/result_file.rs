@@ -3,10 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use super::{Live, OutputError, OutputFile, Report};
-use crate::plan::{Output, Pace, Save};
+use crate::plan::{Collection, Output, Pace, Save};
 
 pub struct Files<'a> {
     result: Option<(&'a Save, OutputFile)>,
+    collection: Option<(&'a Collection, OutputFile)>,
     html: Option<OutputFile>,
 }
 
@@ -17,10 +18,17 @@ impl<'a> Files<'a> {
                 save.folder.join(save.file_name.as_deref().unwrap_or(Path::new("result.json")));
             OutputFile::for_result(path, save.append).map(|file| (save, file))
         });
-        Ok(Self { result: result.transpose()?, html: OutputFile::for_html(output.html.as_ref())? })
+        let collection = output.collection.as_ref().map(|collection| {
+            OutputFile::for_collection(collection.path.clone()).map(|file| (collection, file))
+        });
+        Ok(Self {
+            result: result.transpose()?,
+            collection: collection.transpose()?,
+            html: OutputFile::for_html(output.html.as_ref())?,
+        })
     }
 
-    /// Tries every file, `live`'s too. Returns those that were written, the result first, and the first failure.
+    /// Tries every file, `live`'s too. Returns those that were written, the page last, and the first failure.
     pub fn write(
         self,
         report: &Report<'_>,
@@ -33,13 +41,19 @@ impl<'a> Files<'a> {
             }
             file.write(|out| report.write_json(out, save.detailed))
         });
+        let line = self.collection.map(|(collection, file)| {
+            file.write(|out| {
+                report.write_json(out, collection.detailed)?;
+                out.write_all(b"\n")
+            })
+        });
         let page = self.html.map(|file| file.write(|out| report.page().write(out)));
-        let named = [("the result", &result), ("the page", &page)];
+        let named = [("the result", &line), ("the result", &result), ("the page", &page)];
         let written = named
             .into_iter()
             .filter_map(|(what, file)| Some((what, file.as_ref()?.as_ref().ok()?.clone())))
             .collect();
-        (written, result.transpose().and(page.transpose()).and(recorded))
+        (written, result.transpose().and(line.transpose()).and(page.transpose()).and(recorded))
     }
 }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use super::discover::Server;
+use super::flush::flush_caches;
 use super::loops::{Loops, Stretch};
 use super::sampler::Sampler;
 use super::{Outcome, Run, RunError, Stop, arrivals};
@@ -65,7 +66,7 @@ impl Run<'_> {
             secrets: &plan.secrets,
             modalities: modalities(plan),
             pcm: plan.pcm,
-            keeps_details: plan.output.save.as_ref().is_some_and(|save| save.detailed),
+            keeps_details: plan.output.keeps_details(),
         };
         let mut loops = match connect(&mut servers, plan, capacity.sockets, &control)? {
             Ok(loops) => loops,
@@ -87,6 +88,7 @@ impl Run<'_> {
                 format!("{} warm-up requests failed, the first with {first}", failures.len())
             }));
         }
+        notes.extend(flush_caches(plan, &mut servers, rendezvous.as_mut(), interrupt)?);
         let mut switch_profilers = |path| {
             let profiled = servers
                 .iter_mut()

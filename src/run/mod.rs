@@ -2,6 +2,7 @@
 
 mod capacity;
 mod discover;
+mod flush;
 mod loops;
 mod measure;
 mod merge;

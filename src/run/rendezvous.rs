@@ -4,6 +4,8 @@
 //! trusts rank 0's card only once that lists its own new nonce, and rank 0 trusts another card only
 //! once that repeats rank 0's.
 
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -43,10 +45,14 @@ struct Card {
     workload: u64,
     /// Rank 0's nonce, which is also the run's seed.
     leader: Option<u64>,
+    /// Set once it has warmed up, if the ranks have to share out their servers.
+    servers: Option<Vec<u64>>,
     is_ready: bool,
     gave_up: bool,
     /// Only rank 0 sets these.
     nonces: Vec<Option<u64>>,
+    /// The lowest rank that has each server.
+    keepers: Option<BTreeMap<u64, usize>>,
     start: Option<WallTime>,
 }
 
@@ -75,6 +81,33 @@ impl Rendezvous {
         own.await_others(&AtomicBool::new(false), |_| true)?;
         let seed = own.card.leader.unwrap_or_default();
         Ok((own, seed))
+    }
+
+    /// Waits until all ranks have warmed up. Returns those of `servers` that no lower rank has.
+    pub(super) fn share_out(
+        &mut self,
+        mut servers: Vec<u64>,
+        interrupt: &AtomicBool,
+    ) -> Result<Vec<u64>, MeetingError> {
+        self.card.servers = Some(servers.clone());
+        self.publish()?;
+        let keepers = if self.shard.rank == 0 {
+            let others = self.await_others(interrupt, |card| card.servers.is_some())?;
+            let mut keepers = BTreeMap::new();
+            for (rank, card) in std::iter::once(&self.card).chain(&others).enumerate() {
+                for server in card.servers.iter().flatten() {
+                    keepers.entry(*server).or_insert(rank);
+                }
+            }
+            self.card.keepers = Some(keepers.clone());
+            self.publish()?;
+            keepers
+        } else {
+            let leader = self.await_others(interrupt, |card| card.keepers.is_some())?.pop();
+            leader.and_then(|card| card.keepers).unwrap_or_default()
+        };
+        servers.retain(|server| keepers.get(server) == Some(&self.shard.rank));
+        Ok(servers)
     }
 
     /// Says that this rank is ready, and waits until all are.
@@ -165,6 +198,11 @@ impl Rendezvous {
         });
         written.map_err(|cause| MeetingError::Unwritable { path, cause })
     }
+}
+
+/// What ranks compare in place of `value`. It is the same in every process of one release.
+pub(super) fn digest(value: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
 }
 
 impl Drop for Rendezvous {

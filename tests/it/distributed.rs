@@ -6,7 +6,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde_json::Value;
 
-use crate::support::script::{Server, good};
+use crate::support::script::{Seen, Server, Step, good, whole};
 use crate::support::{BINARY, Client, Mock, Ran};
 
 fn rank_flags(url: &str, folder: &Path, flags: &str) -> String {
@@ -135,6 +135,26 @@ fn concurrency_is_a_total_and_a_bad_set_of_shards_is_named() {
         .assert_says("rank-2.jsonl is foreign")
         .assert_says("rank 2 of 3 is missing");
     assert_eq!(flawed.result["tokenwire"]["partial"], true);
+}
+
+#[test]
+fn each_server_is_flushed_once_after_every_rank_has_warmed_up() {
+    let script = |seen: &Seen| match seen.headers.get("x-request-id") {
+        None => whole(200, ""),
+        Some(id) if id.ends_with("warmup-1") => [vec![Step::Wait(500)], good()].concat(),
+        Some(_) => good(),
+    };
+    let ([shared, own], folder) = ([script; 2].map(Server::start), tempfile::tempdir().unwrap());
+    let flags =
+        "--num-prompts 3 --num-warmups 6 --max-concurrency 3 --flush-cache --output-file all.jsonl";
+    let [last, ..] = three_ranks(|rank| {
+        rank_flags(if rank == 2 { &own.url } else { &shared.url }, folder.path(), flags)
+    });
+    assert_eq!(last.assert_status(0).json("all.rank-2.jsonl")["completed"], 1);
+    for (server, warmups) in [(shared, 4), (own, 2)] {
+        let flushes = server.seen().into_iter().filter(|seen| seen.line == "POST /flush_cache");
+        assert_eq!(flushes.map(|seen| seen.nth).collect::<Vec<_>>(), [warmups]);
+    }
 }
 
 #[test]

@@ -1,9 +1,9 @@
 //! What goes on the wire for given flags.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::support::Client;
 use crate::support::script::{Seen, Server, good, whole};
+use crate::support::{Client, run};
 
 fn first_request(path: &str, flags: &str) -> Seen {
     let server = Server::start(|_| good());
@@ -19,6 +19,10 @@ fn the_endpoint_follows_the_backend_and_the_body_the_endpoint() {
         ("", "--backend vllm", "POST /v1/completions", "prompt"),
         ("/v1", "--backend openai-chat", "POST /v1/chat/completions", "messages"),
         ("/v1/", "--endpoint /v1/chat/completions", "POST /v1/chat/completions", "messages"),
+        ("", "--backend sglang-oai", "POST /v1/completions", "prompt"),
+        ("", "--endpoint-type openai-comp", "POST /v1/completions", "prompt"),
+        ("", "--backend sglang-oai-chat", "POST /v1/chat/completions", "messages"),
+        ("", "--endpoint_type vllm-chat", "POST /v1/chat/completions", "messages"),
         ("/v1/chat/completions", "", "POST /v1/chat/completions", "messages"),
     ] {
         let seen = first_request(path, flags);
@@ -57,6 +61,45 @@ fn flags_are_read_as_vllm_reads_them() {
         ["x-a", "x-d", "x-request-id", "authorization"].map(|name| seen.headers[name].as_str());
     assert_eq!(headers, ["b=c", "e", "id-0", "Bearer from-env"]);
     assert_eq!(first_request("", "--api-key given").headers["authorization"], "Bearer given");
+}
+
+#[test]
+fn sglangs_names_for_flags_are_taken() {
+    assert_eq!(first_request("", "--disable-ignore-eos").body.get("ignore_eos"), None);
+    assert!(first_request("", "--warmup-requests 1").headers["x-request-id"].contains("warmup"));
+}
+
+#[test]
+fn an_output_file_gains_one_whole_line_for_each_run() {
+    let server = Server::start(|_| good());
+    let first = run(&server.url, "--num-prompts 1 --output-file all.jsonl");
+    first.assert_counts(1, 0);
+    let again = |words: &str| {
+        first.then(&format!("{words} --base-url {} --model m --input-len 8", server.url))
+    };
+    again("run --num-prompts 2 --append-result --result-filename all.jsonl").assert_status(0);
+    again("sweep --num-prompts 3,4 --output-file all.jsonl").assert_status(0);
+    again("run --output-file all.jsonl --records all.jsonl").assert_status(2);
+    let text = first.text("all.jsonl");
+    let lines: Vec<Value> = text.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert_eq!(lines.iter().map(|line| &line["completed"]).collect::<Vec<_>>(), [1, 2, 3, 4]);
+    assert!(text.ends_with("}\n") && lines[0] == first.result);
+}
+
+#[test]
+fn a_word_after_the_url_is_a_server_only_if_it_looks_like_one() {
+    for (words, status) in [
+        ("--base-url first http://second", 0),
+        ("--base-url first:1 second:2/v1 127.0.0.2 [::1]", 0),
+        ("--base-url http://first results.json", 2),
+        ("--base-url http://first out/results.json", 2),
+        ("--base-url http://first http://second llama3:8b", 2),
+        ("--base-url http://first 100", 2),
+        ("--ip-list first:1,second:2 results.json", 2),
+    ] {
+        let ran = Client::new(&format!("run --dry-run --num-prompts 4 {words}")).finish();
+        assert_eq!(ran.assert_status(status).stderr.contains("no other flag"), status == 2);
+    }
 }
 
 #[test]
