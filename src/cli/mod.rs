@@ -5,6 +5,7 @@ mod commands;
 mod dataset_flags;
 mod distributed;
 mod flags;
+mod flavor;
 pub(crate) mod library;
 mod limit_flags;
 mod load_planning;
@@ -12,6 +13,8 @@ mod mock_flags;
 mod output_flags;
 mod planning;
 mod refused;
+mod relatives;
+mod shortening;
 mod spelling;
 mod studies;
 mod target_planning;
@@ -32,6 +35,7 @@ use self::commands::RecordFlags;
 use self::flags::RunFlags;
 use self::mock_flags::MockFlags;
 use self::planning::UsageError;
+use self::spelling::Line;
 use self::studies::{CapacityFlags, CompareFlags, Given, RoundsFlags, SweepFlags};
 use self::words::Words;
 use crate::engine::OPENING_REQUESTS;
@@ -157,18 +161,19 @@ fn command() -> clap::Command {
 }
 
 fn dispatch(arguments: impl IntoIterator<Item = OsString>) -> Result<(), Error> {
-    let arguments = refused::sift(spelling::normalise(arguments)?)?;
+    let Line { arguments, borrowed } = spelling::read(arguments)?;
     let matches = command().try_get_matches_from(arguments).map_err(without_stray_word)?;
     let innermost = std::iter::successors(Some(&matches), |outer| Some(outer.subcommand()?.1))
         .last()
         .unwrap_or(&matches);
+    let of_run = || Words::of_run(innermost, borrowed.clone());
     let given = |name| {
         let all = command().find_subcommand(name).map(|study| Words::given(study, innermost));
-        Given { name, run: Words::of_run(innermost), all: all.unwrap_or_default() }
+        Given { name, run: of_run(), all: all.unwrap_or_default() }
     };
     match Cli::from_arg_matches(&matches)?.command {
         Command::Run(flags) | Command::Bench(Bench::Serve(flags)) => {
-            let (plan, rendezvous) = flags.machines.plan(Words::of_run(innermost))?;
+            let (plan, rendezvous) = flags.machines.plan(of_run())?;
             commands::run(&plan, rendezvous)
         }
         Command::Completions { shell } => {

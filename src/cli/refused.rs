@@ -1,4 +1,4 @@
-//! Flags and backends of related tools that tokenwire does not have, each with the nearest thing.
+//! Flags, backends and datasets of related tools that tokenwire does not have, each with the nearest thing.
 
 use std::ffi::OsString;
 
@@ -6,8 +6,16 @@ use super::planning::UsageError;
 
 const PLOT: &str = "--html FILE draws a timeline of the requests";
 const EMBEDDINGS: &str = "Use --backend openai-embeddings, for text";
+const LOGPROBS: &str = "Use --logprobs for completions, or the server's own field in --extra-body";
+const LORA: &str = "--lora-modules sends each adapter's name as the model, by --lora-assignment";
+const IMAGES: &str = "--dataset-name random-mm sends images, as --random-mm-bucket-config says";
+const TRACE: &str = "--dataset-name timed_trace --dataset-path FILE replays Mooncake's traces";
+const ROWS: &str =
+    "Write the rows as prompts or messages, for --dataset-name custom without --flavor";
+const OTHER_API: &str = "Use --backend openai, if the server has that API too";
 
-const FLAGS: [(&str, &str); 8] = [
+/// A name that ends in a dash stands for all that begin so.
+const FLAGS: &[(&str, &str)] = &[
     (
         "--probe-request-rate",
         "Start a second tokenwire beside this one, with --request-rate and --output-len 1",
@@ -19,6 +27,29 @@ const FLAGS: [(&str, &str); 8] = [
     ("--drop-ratio", "Every summary has a steady-state window, which leaves out both ends"),
     ("--pd-metrics", "The server's own timings are reported whenever replies hold them"),
     ("--best-of", "Use --extra-body '{\"best_of\": N}'"),
+    ("--agentic-max-turns", ROWS),
+    ("--cache-report", "Cached tokens are reported whenever replies count them"),
+    ("--dataset-offset", "Another --seed draws other rows"),
+    ("--dsv4", "Use --backend openai-chat, so that the server applies its own template"),
+    ("--fake-prefill", "Put bootstrap_host and bootstrap_room in --extra-body"),
+    ("--gsp-send-routing-key", "--header sends one key with all requests"),
+    ("--image-", IMAGES),
+    ("--logprob-start-len", LOGPROBS),
+    ("--lora-name", LORA),
+    ("--lora-request-distribution", LORA),
+    ("--lora-zipf-alpha", LORA),
+    ("--mooncake-", TRACE),
+    ("--plot-throughput", PLOT),
+    ("--print-requests", "--dry-run shows the first request, and --records logs each"),
+    ("--profile-", "--profile alone starts and stops the profiler, with the server's settings"),
+    ("--prompt-suffix", "Add the text to the file's prompts"),
+    ("--random-image-", IMAGES),
+    ("--return-logprob", LOGPROBS),
+    ("--return-routed-experts", "Put return_routed_experts in --extra-body"),
+    ("--token-ids-logprob", LOGPROBS),
+    ("--tokenize-prompt", "Remove it: prompts go as text, and their lengths are exact"),
+    ("--top-logprobs-num", LOGPROBS),
+    ("--use-trace-timestamps", TRACE),
 ];
 
 /// The values with which a refused flag asks for nothing.
@@ -30,7 +61,7 @@ const HARMLESS: [&str; 5] = [
     "--best-of=1",
 ];
 
-const BACKENDS: [(&str, &str); 7] = [
+const BACKENDS: &[(&str, &str)] = &[
     (
         "openai-audio",
         "Transcription is not supported; --backend openai-audio-speech measures speech output",
@@ -41,6 +72,24 @@ const BACKENDS: [(&str, &str); 7] = [
     ("infinity-embeddings", "Use --backend openai-embeddings --endpoint /embeddings"),
     ("infinity-embeddings-clip", EMBEDDINGS),
     ("vllm-pooling", EMBEDDINGS),
+    ("sglang-embedding", EMBEDDINGS),
+    ("vllm-embedding", EMBEDDINGS),
+    ("lmdeploy-chat", "Use --backend openai-chat"),
+    ("trt", "Use --backend tensorrt-llm"),
+    ("gserver", OTHER_API),
+    ("truss", OTHER_API),
+];
+
+/// SGLang's. Those of vLLM are refused with their flags, in `dataset_flags`.
+const DATASETS: &[(&str, &str)] = &[
+    ("agentic-trace", ROWS),
+    ("image", IMAGES),
+    ("longbench_v2", ROWS),
+    ("mmmu", IMAGES),
+    ("mooncake", TRACE),
+    ("openai", ROWS),
+    ("random-image", IMAGES),
+    ("speed-bench", ROWS),
 ];
 
 /// Refuses what tokenwire does not have, and drops those flags where they ask for nothing.
@@ -51,15 +100,16 @@ pub fn sift(arguments: Vec<OsString>) -> Result<Vec<OsString>, UsageError> {
         let (flag, attached) =
             text.split_once('=').map_or((text, None), |(flag, value)| (flag, Some(value)));
         let value = attached.or_else(|| arguments.peek()?.to_str()).unwrap_or_default();
+        let by_value = |table: &[(&str, &'static str)]| {
+            let (_, instead) = table.iter().find(|(name, _)| *name == value)?;
+            Some((format!("{flag} {value}"), *instead))
+        };
+        let is_named = |name: &str| name == flag || (name.ends_with('-') && flag.starts_with(name));
         let refusal = match flag {
-            "--backend" => BACKENDS
-                .iter()
-                .find(|(name, _)| *name == value)
-                .map(|(_, instead)| (format!("{flag} {value}"), instead)),
-            _ => FLAGS
-                .iter()
-                .find(|(name, _)| *name == flag)
-                .map(|(_, instead)| (flag.to_owned(), instead)),
+            "--backend" | "--endpoint-type" => by_value(BACKENDS),
+            "--dataset-name" => by_value(DATASETS),
+            _ => (FLAGS.iter().find(|(name, _)| is_named(name)))
+                .map(|(_, instead)| (flag.to_owned(), *instead)),
         };
         match refusal {
             None => kept.push(argument),

@@ -1,4 +1,5 @@
-//! vLLM's ways of spelling a flag: underscores for dashes, and dotted keys into a JSON value.
+//! From the ways in which people spell flags to those that clap knows. vLLM's are underscores for
+//! dashes, and dotted keys into a JSON value.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -6,11 +7,22 @@ use std::ffi::OsString;
 use serde_json::Value;
 
 use super::planning::UsageError;
+use super::relatives::Borrowed;
+use super::{refused, shortening};
+
+pub struct Line {
+    pub arguments: Vec<OsString>,
+    pub borrowed: Borrowed,
+}
+
+pub fn read(arguments: impl IntoIterator<Item = OsString>) -> Result<Line, UsageError> {
+    let mut arguments = refused::sift(shortening::lengthen(normalise(arguments)?))?;
+    let borrowed = Borrowed::find(&mut arguments);
+    Ok(Line { arguments, borrowed })
+}
 
 /// Rewrites `--extra_body.a.b 1` and the like as flags that clap knows.
-pub fn normalise(
-    arguments: impl IntoIterator<Item = OsString>,
-) -> Result<Vec<OsString>, UsageError> {
+fn normalise(arguments: impl IntoIterator<Item = OsString>) -> Result<Vec<OsString>, UsageError> {
     let (mut arguments, mut plain) = (arguments.into_iter(), Vec::<OsString>::new());
     let mut objects = BTreeMap::<String, Value>::new();
     while let Some(argument) = arguments.next() {

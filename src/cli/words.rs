@@ -10,7 +10,9 @@ use clap::{ArgMatches, CommandFactory, Parser};
 use serde_json::Value;
 
 use super::flags::RunFlags;
-use super::{Error, refused, spelling};
+use super::relatives::Borrowed;
+use super::spelling::{self, Line};
+use super::{Error, flavor};
 use crate::plan::Plan;
 use crate::secrets::{MASK, Secrets};
 
@@ -30,15 +32,18 @@ const SECRET_WORDS: [&str; 9] = [
 const TOKENIZER_WORDS: [&str; 4] = ["bos", "eos", "pad", "stop"];
 
 #[derive(Parser)]
-#[command(name = "tokenwire run", args_override_self = true)]
+#[command(name = "tokenwire run", infer_long_args = true, args_override_self = true)]
 struct OnlyRun {
     #[command(flatten)]
     flags: RunFlags,
 }
 
-/// Each flag without its dashes, and its values. A switch has none.
 #[derive(Clone, Debug, Default)]
-pub struct Words(Vec<(String, Vec<OsString>)>);
+pub struct Words {
+    /// Each flag without its dashes, and its values. A switch has none.
+    flags: Vec<(String, Vec<OsString>)>,
+    pub borrowed: Borrowed,
+}
 
 impl Words {
     /// Those of `command`'s flags that `matches` has from the command line, in their order.
@@ -54,11 +59,11 @@ impl Words {
                 matches.get_raw(arg.get_id().as_str())?.filter(|_| arg.get_action().takes_values());
             Some((arg.get_long()?.to_owned(), values.map(OsStr::to_owned).collect()))
         });
-        Self(words.collect())
+        Self { flags: words.collect(), ..Self::default() }
     }
 
-    pub fn of_run(matches: &ArgMatches) -> Self {
-        Self::given(&OnlyRun::command(), matches)
+    pub fn of_run(matches: &ArgMatches, borrowed: Borrowed) -> Self {
+        Self { borrowed, ..Self::given(&OnlyRun::command(), matches) }
     }
 
     /// `flags` is split at white space.
@@ -67,17 +72,14 @@ impl Words {
     }
 
     pub fn from_arguments(arguments: impl IntoIterator<Item = OsString>) -> Result<Self, Error> {
-        let arguments =
-            refused::sift(spelling::normalise(["run".into()].into_iter().chain(arguments))?)?;
-        Ok(Self::of_run(
-            &OnlyRun::command()
-                .try_get_matches_from(arguments)
-                .map_err(super::without_stray_word)?,
-        ))
+        let line = ["tokenwire", "run"].map(OsString::from).into_iter().chain(arguments);
+        let Line { arguments, borrowed } = spelling::read(line)?;
+        let matches = OnlyRun::command().try_get_matches_from(arguments.into_iter().skip(1));
+        Ok(Self::of_run(&matches.map_err(super::without_stray_word)?, borrowed))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &[OsString])> {
-        self.0.iter().map(|(flag, values)| (flag.as_str(), values.as_slice()))
+        self.flags.iter().map(|(flag, values)| (flag.as_str(), values.as_slice()))
     }
 
     pub fn has(&self, flag: &str) -> bool {
@@ -87,12 +89,12 @@ impl Words {
     /// Removes the flag, and returns its value.
     pub fn take(&mut self, flag: &str) -> Option<OsString> {
         let at = self.iter().position(|(given, _)| given == flag)?;
-        Some(self.0.remove(at).1.pop().unwrap_or_default())
+        Some(self.flags.remove(at).1.pop().unwrap_or_default())
     }
 
     pub fn set(&mut self, flag: &str, value: impl Into<OsString>) {
         self.take(flag);
-        self.0.push((flag.to_owned(), vec![value.into()]));
+        self.flags.push((flag.to_owned(), vec![value.into()]));
     }
 
     pub fn get(&self, flag: &str) -> Option<&OsStr> {
@@ -119,23 +121,27 @@ impl Words {
 
     pub fn switch_on(&mut self, flag: &str) {
         self.take(flag);
-        self.0.push((flag.to_owned(), Vec::new()));
+        self.flags.push((flag.to_owned(), Vec::new()));
     }
 
-    pub fn plan(&self) -> Result<Plan, Error> {
+    pub fn flags(&self) -> Result<RunFlags, Error> {
         let arguments = self.iter().flat_map(|(flag, values)| {
             let attached = values.iter().map(move |value| {
                 [format!("--{flag}=").as_ref(), value.as_os_str()].join(OsStr::new(""))
             });
             attached.chain(values.is_empty().then(|| format!("--{flag}").into()))
         });
-        let plan =
-            OnlyRun::try_parse_from(["run".into()].into_iter().chain(arguments))?.flags.plan()?;
+        Ok(OnlyRun::try_parse_from(["run".into()].into_iter().chain(arguments))?.flags)
+    }
+
+    pub fn plan(&self) -> Result<Plan, Error> {
         let mut repeating = self.clone();
-        repeating.take("start-at");
+        // Only the user's own seed repeats text. A flavor's does not.
         if !self.has("seed") && !self.has("text-seed") {
-            repeating.set("text-seed", plan.seeds.text.to_string());
+            repeating.set("text-seed", rand::random::<u32>().to_string());
         }
+        let plan = flavor::plan(&repeating)?;
+        repeating.take("start-at");
         Ok(Plan { command: Some(repeating.command("run", &plan.secrets)), ..plan })
     }
 

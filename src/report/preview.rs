@@ -11,6 +11,7 @@ const PLAIN_HEADERS: [&str; 3] = ["content-type", "content-length", "x-request-i
 pub fn text(plan: &Plan, preview: &Preview) -> String {
     let mut table = Table::default();
     table.title(" Dry Run: Nothing Was Sent ", '=');
+    plan.targets.iter().for_each(|target| table.row("Server:", target.origin()));
     table.row(
         if preview.later_turns > 0 { "Conversations:" } else { "Requests:" },
         preview.requests,

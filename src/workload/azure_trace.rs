@@ -19,7 +19,7 @@ pub fn load(spec: &TraceSpec, demand: Demand<'_>) -> Result<Workload, DatasetErr
             let expected = "a date and time, since this may be seconds or a spreadsheet's days";
             return Err(row.wrong(COLUMNS.time, expected));
         }
-        Ok(Some(()))
+        Ok(Some((COLUMNS.lengths(row)?, ())))
     })?;
     trace.replay_lengths(spec, demand)
 }

@@ -20,7 +20,7 @@ pub struct BurstGptSpec {
 pub fn load(spec: &BurstGptSpec, demand: Demand<'_>) -> Result<Workload, DatasetError> {
     let BurstGptSpec { trace, order } = spec;
     if trace.speed.is_some() {
-        let keep = |row: &Row| Ok(is_used(row)?.then_some(()));
+        let keep = |row: &Row| is_used(row)?.then(|| Ok((COLUMNS.lengths(row)?, ()))).transpose();
         return Trace::read(trace, COLUMNS, demand.wanted, RULE, keep)?
             .replay_lengths(trace, demand);
     }

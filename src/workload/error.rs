@@ -33,6 +33,10 @@ pub enum DatasetError {
     )]
     Template(String),
     #[error(
+        "{0} needs a tokenizer with a chat template, and none was found. Give --tokenizer a hub name or a folder that has one, or remove the flag"
+    )]
+    NoTemplate(&'static str),
+    #[error(
         "cannot fetch the data set {name}: {cause}. Check --dataset-path, or give a local copy"
     )]
     Hub { name: String, cause: HubError },

@@ -10,8 +10,8 @@ use rand::distr::weighted::WeightedIndex;
 use rand::{Rng as _, RngExt};
 use serde_json::{Value, json};
 
-use super::random::{self, RandomSpec, around};
-use super::{DatasetError, Demand, Purpose, Rng, Workload};
+use super::random::{self, RandomSpec};
+use super::{DatasetError, Demand, Purpose, Rng, Spread, Workload};
 use crate::api::{Message, Prompt};
 use crate::units::Tokens;
 
@@ -36,7 +36,7 @@ pub struct ImageSpec {
 impl ImageSpec {
     /// How many images a request may have, before the limit.
     pub fn counts(&self) -> RangeInclusive<u64> {
-        around(Tokens(self.mean_count), self.range_ratio, 0)
+        Spread::Around.range(Tokens(self.mean_count), self.range_ratio, 0)
     }
 }
 
@@ -51,8 +51,8 @@ pub fn load(
     let counts = spec.most.min(*counts.start())..=spec.most.min(*counts.end());
     let [mut shape, mut pixels] =
         [Purpose::ImageSizes, Purpose::Pixels].map(|p| demand.seeds.rng(p));
-    let (buckets, texts) = (spec.buckets.clone(), random::load(text, demand)?.samples);
-    Ok(Workload::endless(texts.map_while(move |mut sample| {
+    let (buckets, texts) = (spec.buckets.clone(), random::load(text, demand)?);
+    let samples = texts.samples.map_while(move |mut sample| {
         let Prompt::Text(text) = &sample.prompt else { return None };
         // Synthetic words need no unescaping.
         let words = String::from_utf8(text.runs.concat()).ok()?;
@@ -67,7 +67,8 @@ pub fn load(
         message["content"] = Value::Array(content);
         sample.prompt = Prompt::Messages(vec![Message::Json(Arc::new(message))]);
         Some(sample)
-    })))
+    });
+    Ok(Workload { samples: Box::new(samples), ..texts })
 }
 
 /// A data URL. Encoding fails only for a side of zero, which the flag refuses.

@@ -19,10 +19,12 @@ mod prefix_repetition;
 mod probe;
 mod prompts;
 mod random;
+mod ranges;
 mod render;
 mod rerank;
 mod salt;
 mod shard;
+mod shared_prefix;
 mod sharegpt;
 mod sonnet;
 mod text;
@@ -30,6 +32,7 @@ mod timed_trace;
 mod tokenizer;
 mod trace;
 mod words;
+mod wrapping;
 
 use std::sync::Arc;
 
@@ -49,16 +52,19 @@ pub use prefix_repetition::PrefixRepetitionSpec;
 pub use probe::read_every_way;
 pub use prompts::Templating;
 pub use random::{RandomSpec, RangeRatio, TurnSpec, fillers};
+pub use ranges::Spread;
 pub use render::{Models, Renderer};
 pub use rerank::RerankSpec;
 pub use shard::{Shard, Slice};
-pub use sharegpt::ShareGptSpec;
+pub use shared_prefix::SharedPrefixSpec;
+pub use sharegpt::{RowFilter, ShareGptSpec};
 pub use sonnet::SonnetSpec;
 pub use timed_trace::{Labels, TimedTraceSpec};
 pub use tokenizer::{Tokenizer, TokenizerError};
 pub use trace::TraceSpec;
 pub use words::Words;
 
+use self::ranges::Ranges;
 use crate::api::{Input, Prompt, Text};
 use crate::record::{Lengths, PrefixUse};
 use crate::units::{Nanos, Tokens};
@@ -72,6 +78,7 @@ pub enum Dataset {
     RandomImages(RandomSpec, ImageSpec),
     Rerank(RerankSpec),
     PrefixRepetition(PrefixRepetitionSpec),
+    SharedPrefix(SharedPrefixSpec),
     Sonnet(SonnetSpec),
     ShareGpt(ShareGptSpec),
     Custom(CustomSpec),
@@ -177,16 +184,18 @@ pub struct Workload {
     /// A trace's own times, in order.
     pub schedule: Vec<Nanos>,
     pub notes: Vec<String>,
+    ranges: Ranges,
 }
 
 impl Workload {
-    fn endless(samples: impl Iterator<Item = Sample> + Send + 'static) -> Self {
+    fn endless(samples: impl Iterator<Item = Sample> + Send + 'static, ranges: Ranges) -> Self {
         Self {
             samples: Box::new(samples),
             distinct: None,
             may_repeat: false,
             schedule: Vec::new(),
             notes: Vec::new(),
+            ranges,
         }
     }
 }
@@ -204,6 +213,7 @@ impl Dataset {
             Self::RandomImages(..) => "random-mm",
             Self::Rerank(_) => "random-rerank",
             Self::PrefixRepetition(_) => "prefix_repetition",
+            Self::SharedPrefix(_) => "generated-shared-prefix",
             Self::Sonnet(_) => "sonnet",
             Self::ShareGpt(_) => "sharegpt",
             Self::Custom(spec) => spec.flavour.name(),
@@ -227,13 +237,14 @@ impl Dataset {
     pub fn shares_prefixes(&self) -> bool {
         match self {
             Self::Random(spec) | Self::RandomImages(spec, _) => spec.prefix > Tokens::ZERO,
+            Self::SharedPrefix(spec) => spec.system_prompt > Tokens::ZERO,
             _ => matches!(self, Self::PrefixRepetition(_) | Self::Sonnet(_) | Self::TimedTrace(_)),
         }
     }
 
     pub fn load(&self, demand: Demand<'_>) -> Result<Workload, DatasetError> {
         self.check_carried(demand.input)?;
-        let workload = match self {
+        let mut workload = match self {
             Self::Random(spec) if demand.input == Input::Ranking => {
                 rerank::load(&RerankSpec { text: spec.clone(), is_reranker: true }, demand)
             }
@@ -241,6 +252,7 @@ impl Dataset {
             Self::RandomImages(text, spec) => images::load(text, spec, demand),
             Self::Rerank(spec) => rerank::load(spec, demand),
             Self::PrefixRepetition(spec) => prefix_repetition::load(spec, demand),
+            Self::SharedPrefix(spec) => shared_prefix::load(spec, demand),
             Self::Sonnet(spec) => sonnet::load(spec, demand),
             Self::ShareGpt(spec) => sharegpt::load(spec, demand),
             Self::Custom(spec) => custom::load(spec, demand),
@@ -255,20 +267,24 @@ impl Dataset {
         let is_from_file =
             matches!(self, Self::Sonnet(_) | Self::ShareGpt(_) | Self::Custom(_) | Self::Hf(_));
         if demand.fresh_text && is_from_file {
-            salt::salted(workload, demand)
-        } else {
-            Ok(workload)
+            workload = salt::salted(workload, demand)?;
         }
+        workload.notes.push(workload.ranges.note(demand.input, self.has_turns()));
+        Ok(workload)
+    }
+
+    fn has_turns(&self) -> bool {
+        matches!(
+            self,
+            Self::Random(RandomSpec { turns: Some(_), .. })
+                | Self::SharedPrefix(SharedPrefixSpec { turns: 2.., .. })
+                | Self::ShareGpt(ShareGptSpec { turns: Some(_), .. })
+        )
     }
 
     fn check_carried(&self, input: Input) -> Result<(), DatasetError> {
-        let has_turns = matches!(
-            self,
-            Self::Random(RandomSpec { turns: Some(_), .. })
-                | Self::ShareGpt(ShareGptSpec { turns: Some(_), .. })
-        );
         let (what, remedy) = match (self, input) {
-            (_, Input::Batch | Input::Ranking) if has_turns => {
+            (_, Input::Batch | Input::Ranking) if self.has_turns() => {
                 ("conversations", "Use --backend openai-chat, or remove --multi-turn")
             }
             (Self::Random(spec), Input::Text | Input::Messages) if spec.batch > 1 => (

@@ -4,6 +4,7 @@
 use rand::seq::IndexedRandom;
 
 use super::files::{Draw, Row, Source};
+use super::ranges::Ranges;
 use super::{DatasetError, Demand, Purpose, Sample, Wanted, Workload};
 
 /// How many rows a run without a request count draws.
@@ -80,8 +81,12 @@ impl<T: Clone + Send + 'static> Pool<T> {
         order: Order,
         demand: Demand<'_>,
         sample: impl FnMut(T) -> Sample + Send + 'static,
-    ) -> Workload {
+    ) -> Workload
+    where
+        for<'a> &'a T: Into<Ranges>,
+    {
         let Self { items, notes } = self;
+        let ranges = Ranges::spanning(items.iter().map(Into::into));
         let may_repeat = order.oversample && demand.wanted != Wanted::All;
         let (distinct, mut rng) = (Some(items.len() as u64), demand.seeds.rng(Purpose::Repeats));
         let picks = (0usize..).map_while(move |index| {
@@ -93,6 +98,7 @@ impl<T: Clone + Send + 'static> Pool<T> {
             may_repeat,
             schedule: Vec::new(),
             notes,
+            ranges,
         }
     }
 }

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use rand::seq::SliceRandom;
 
 use super::random::prefix_use;
+use super::ranges::Ranges;
 use super::text::TextMaker;
 use super::{DatasetError, Demand, Purpose, Sample, Wanted, Words, Workload};
 use crate::api::Prompt;
@@ -41,9 +42,10 @@ pub fn load(spec: &PrefixRepetitionSpec, demand: Demand<'_>) -> Result<Workload,
         choices
     });
     let mut sent = HashMap::new();
-    Ok(Workload::endless(choices.map(move |choice| {
+    let samples = choices.map(move |choice| {
         let shared = prefix_use(prefix, sent.contains_key(&choice));
         let start = sent.entry(choice).or_insert_with(|| text.fresh(prefix));
         Sample { prefix: shared, ..Sample::new(Prompt::Text(text.after(start, suffix)), lengths) }
-    })))
+    });
+    Ok(Workload::endless(samples, Ranges::fixed(lengths)))
 }

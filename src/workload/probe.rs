@@ -4,8 +4,8 @@ use std::path::Path;
 
 use super::files::{Moment, Source, offsets};
 use super::{
-    CustomSpec, Dataset, DatasetError, Demand, Flavour, HfSpec, Order, Part, Seeds, ShareGptSpec,
-    Templating, Wanted, timed_trace,
+    CustomSpec, Dataset, DatasetError, Demand, Flavour, HfSpec, Order, Part, RowFilter, Seeds,
+    ShareGptSpec, Templating, Wanted, timed_trace,
 };
 use crate::api::Input;
 
@@ -13,8 +13,16 @@ use crate::api::Input;
 /// rightly ask for gigabytes.
 pub fn read_every_way(path: &Path) -> Vec<Result<String, String>> {
     let (path, order) = (path.to_owned(), Order { shuffle: false, oversample: false });
-    let sharegpt =
-        |turns| Dataset::ShareGpt(ShareGptSpec { path: path.clone(), output: None, order, turns });
+    let sharegpt = |turns| {
+        Dataset::ShareGpt(ShareGptSpec {
+            path: Some(path.clone()),
+            output: None,
+            order,
+            filter: RowFilter::Vllm,
+            templating: None,
+            turns,
+        })
+    };
     let custom = |flavour| {
         Dataset::Custom(CustomSpec {
             flavour,

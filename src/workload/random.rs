@@ -4,13 +4,15 @@ use std::ops::RangeInclusive;
 
 use rand::RngExt;
 
+use super::ranges::{Ranges, Spread};
 use super::text::TextMaker;
-use super::{DatasetError, Demand, Purpose, Sample, Seeds, Turn, Words, Workload};
+use super::wrapping::{self, Wrapping};
+use super::{DatasetError, Demand, Purpose, Sample, Seeds, Templating, Turn, Words, Workload};
 use crate::api::Prompt;
 use crate::record::{Lengths, PrefixUse};
 use crate::units::Tokens;
 
-/// How far lengths may lie from their means, as a share in [0, 1).
+/// Shares from 0 to 1, to which a [`Spread`] gives their meaning.
 #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Deserialize, serde::Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct RangeRatio {
@@ -20,10 +22,15 @@ pub struct RangeRatio {
 
 #[derive(Clone, Debug)]
 pub struct RandomSpec {
-    /// The input length includes the tokenizer's added special tokens, but not the prefix.
-    pub mean: Lengths,
+    /// The input length leaves out the prefix.
+    pub length: Lengths,
+    /// Whether it includes the special tokens that the tokenizer adds.
+    pub counts_specials: bool,
     pub prefix: Tokens,
     pub range_ratio: RangeRatio,
+    pub spread: Spread,
+    /// Absent when prompts are bare.
+    pub templating: Option<Templating>,
     /// How many inputs one request holds.
     pub batch: usize,
     pub turns: Option<TurnSpec>,
@@ -33,27 +40,59 @@ pub struct RandomSpec {
 pub struct TurnSpec {
     /// The first turn included.
     pub count: RangeInclusive<usize>,
-    /// The mean length of each turn after the first.
+    /// The length of each turn after the first.
     pub later_input: Tokens,
+}
+
+impl RandomSpec {
+    /// The lengths of a prompt's own words. A template's tokens are taken off the input length.
+    fn own_inputs(&self, specials: Tokens, template: Tokens) -> RangeInclusive<u64> {
+        let (length, least) = (self.length.input - template, u64::from(self.prefix.0 == 0));
+        let range = |length| self.spread.range(length, self.range_ratio.input, least);
+        let counted = if self.counts_specials { specials } else { Tokens::ZERO };
+        match self.spread {
+            Spread::Around => range(length - counted),
+            Spread::UpTo => {
+                let (low, high) = range(length).into_inner();
+                let own = |whole: u64| whole.saturating_sub(counted.0).max(least);
+                own(low)..=own(high)
+            }
+        }
+    }
 }
 
 pub fn load(spec: &RandomSpec, demand: Demand<'_>) -> Result<Workload, DatasetError> {
     let (words, seeds, spec) = (Words::of(demand.tokenizer)?, demand.seeds, spec.clone());
-    let (specials, ratio) = (words.added_specials, spec.range_ratio);
-    let inputs = around(spec.mean.input - specials, ratio.input, (spec.prefix.0 == 0).into());
-    let outputs = around(spec.mean.output, ratio.output, 1);
-    let later_mean = spec.turns.as_ref().map_or(Tokens::ZERO, |turns| turns.later_input);
-    let later_inputs = around(later_mean, ratio.input, 1);
+    let (specials, ratio, mut notes) = (words.added_specials, spec.range_ratio, Vec::new());
+    let shaper =
+        wrapping::shaper(spec.templating.as_ref(), "--use-chat-template", demand, &mut notes)?;
+    let word = words.openers.first().map_or("a", String::as_str);
+    let wrapping = shaper.map(|shaper| Wrapping::of(&shaper, word)).transpose()?;
+    let template = wrapping.as_ref().map_or(Tokens::ZERO, |wrapping| wrapping.tokens);
+    if wrapping.is_some() && spec.length.input <= template {
+        let (flag, reason) = ("--random-input-len", "leaves a token beside the chat template");
+        return Err(DatasetError::TooShort { flag, least: template + Tokens(1), reason });
+    }
+    let (inputs, added) = (spec.own_inputs(specials, template), specials + template + spec.prefix);
+    let outputs = spec.spread.range(spec.length.output, ratio.output, 1);
+    let later_length = spec.turns.as_ref().map_or(Tokens::ZERO, |turns| turns.later_input);
+    let later_inputs = spec.spread.range(later_length, ratio.input, 1);
+    let in_batch = |tokens: Tokens| Tokens(tokens.0.saturating_mul(spec.batch as u64));
+    let first = Ranges::new(&inputs, &outputs).map_inputs(|own| in_batch(added + own));
+    let later = spec.turns.as_ref().map(|_| Ranges::new(&later_inputs, &outputs));
+    let (ranges, shared) =
+        (Ranges::spanning(later.into_iter().chain([first])), in_batch(spec.prefix));
     let mut lengths = seeds.rng(Purpose::Lengths);
     let longest = Tokens(*inputs.end().max(later_inputs.end()));
     let mut text = TextMaker::new(words, seeds.rng(Purpose::Text), longest);
     let prefix = text.fresh(spec.prefix);
-    Ok(Workload::endless((0u64..).map(move |index| {
+    let samples = (0u64..).map(move |index| {
         let mut input = Tokens::ZERO;
         let mut next_text = || {
             let own = Tokens(lengths.random_range(inputs.clone()));
-            input += specials + spec.prefix + own;
-            text.after(&prefix, own)
+            input += added + own;
+            let bare = text.after(&prefix, own);
+            wrapping.as_ref().map(|wrapping| wrapping.around(&bare)).unwrap_or(bare)
         };
         let prompt = match spec.batch {
             1 => Prompt::Text(next_text()),
@@ -61,7 +100,6 @@ pub fn load(spec: &RandomSpec, demand: Demand<'_>) -> Result<Workload, DatasetEr
         };
         let output = Tokens(lengths.random_range(outputs.clone()));
         let mut sample = Sample::new(prompt, Lengths { input, output });
-        let shared = Tokens(spec.prefix.0.saturating_mul(spec.batch as u64));
         sample.prefix = prefix_use(shared, index > 0);
         for _ in 1..spec.turns.as_ref().map_or(1, |t| lengths.random_range(t.count.clone())) {
             let [input, output] =
@@ -70,7 +108,8 @@ pub fn load(spec: &RandomSpec, demand: Demand<'_>) -> Result<Workload, DatasetEr
             sample.later_turns.push(turn);
         }
         sample
-    })))
+    });
+    Ok(Workload { notes, ..Workload::endless(samples, ranges) })
 }
 
 pub fn prefix_use(tokens: Tokens, is_repeat: bool) -> Option<PrefixUse> {
@@ -87,12 +126,6 @@ pub fn fillers(
     let own = (lengths.input - words.added_specials).max(Tokens(1));
     let mut text = TextMaker::new(words, seeds.rng(Purpose::Fillers), own);
     std::iter::repeat_with(move || Sample::new(Prompt::Text(text.fresh(own)), lengths))
-}
-
-pub fn around(mean: Tokens, ratio: f64, least: u64) -> RangeInclusive<u64> {
-    let low = (mean.as_f64() * (1.0 - ratio)).floor() as u64;
-    let high = (mean.as_f64() * (1.0 + ratio)).ceil() as u64;
-    low.max(least)..=high.max(least)
 }
 
 #[cfg(test)]
@@ -114,7 +147,10 @@ mod tests {
         count: usize,
     ) -> Vec<(String, Lengths)> {
         let spec = RandomSpec {
-            mean: Lengths { input: Tokens(input), output: Tokens(2) },
+            counts_specials: true,
+            spread: Spread::Around,
+            templating: None,
+            length: Lengths { input: Tokens(input), output: Tokens(2) },
             prefix: Tokens(prefix),
             range_ratio: RangeRatio { input: ratio, output: ratio },
             batch: 1,

@@ -2,7 +2,7 @@
 
 use rand::RngExt;
 
-use super::random::around;
+use super::ranges::Ranges;
 use super::text::TextMaker;
 use super::{DatasetError, Demand, Purpose, RandomSpec, Sample, Tokenizer, Words, Workload};
 use crate::api::Prompt;
@@ -18,8 +18,8 @@ pub struct RerankSpec {
 }
 
 pub fn load(spec: &RerankSpec, demand: Demand<'_>) -> Result<Workload, DatasetError> {
-    let RerankSpec { text: RandomSpec { mean, prefix, range_ratio, batch, .. }, is_reranker } =
-        *spec;
+    let RandomSpec { length: mean, prefix, range_ratio, spread, batch, .. } = spec.text;
+    let is_reranker = spec.is_reranker;
     if prefix > Tokens::ZERO {
         let (what, remedy) = ("a shared prefix", "Remove --random-prefix-len");
         return Err(DatasetError::NotCarried { what, remedy });
@@ -38,22 +38,30 @@ pub fn load(spec: &RerankSpec, demand: Demand<'_>) -> Result<Workload, DatasetEr
     let query_mean = if is_reranker { Tokens(own.0 / 2) } else { own };
     let (document_mean, count) =
         if is_reranker { (own - query_mean, batch) } else { (own, (batch - 1).max(1)) };
-    let [queries, documents] = [query_mean, document_mean].map(|m| around(m, range_ratio.input, 1));
-    let mut rng = demand.seeds.rng(Purpose::Lengths);
-    let mut text = TextMaker::new(words, demand.seeds.rng(Purpose::Text), Tokens(*documents.end()));
-    Ok(Workload::endless(std::iter::repeat_with(move || {
-        let query = Tokens(rng.random_range(queries.clone()));
-        let (mut input, with_each) = if is_reranker {
+    let [queries, documents] =
+        [query_mean, document_mean].map(|m| spread.range(m, range_ratio.input, 1));
+    let total = move |query: Tokens, all_documents: Tokens| {
+        let (once, with_each) = if is_reranker {
             (Tokens::ZERO, query + specials)
         } else {
             (query + specials, specials)
         };
-        let mut texts = vec![text.fresh(query)];
+        let input = once + Tokens(with_each.0.saturating_mul(count as u64)) + all_documents;
+        Lengths { input, output: mean.output }
+    };
+    let [least, most] = [(queries.start(), documents.start()), (queries.end(), documents.end())]
+        .map(|(query, each)| total(Tokens(*query), Tokens(each.saturating_mul(count as u64))));
+    let mut rng = demand.seeds.rng(Purpose::Lengths);
+    let mut text = TextMaker::new(words, demand.seeds.rng(Purpose::Text), Tokens(*documents.end()));
+    let samples = std::iter::repeat_with(move || {
+        let query = Tokens(rng.random_range(queries.clone()));
+        let (mut texts, mut all_documents) = (vec![text.fresh(query)], Tokens::ZERO);
         for _ in 0..count {
             let document = Tokens(rng.random_range(documents.clone()));
-            input += with_each + document;
+            all_documents += document;
             texts.push(text.fresh(document));
         }
-        Sample::new(Prompt::Batch(texts), Lengths { input, output: mean.output })
-    })))
+        Sample::new(Prompt::Batch(texts), total(query, all_documents))
+    });
+    Ok(Workload::endless(samples, Ranges { least, most }))
 }

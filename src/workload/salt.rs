@@ -5,11 +5,15 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{DatasetError, Demand, Sample, Workload};
+use super::{DatasetError, Demand, Sample, Seeds, Workload};
 use crate::api::{Message, Prompt, Text};
 
+pub fn salt(seeds: Seeds) -> String {
+    format!("{:x}\n", seeds.text)
+}
+
 pub fn salted(workload: Workload, demand: Demand<'_>) -> Result<Workload, DatasetError> {
-    let salt = format!("{:x}\n", demand.seeds.text);
+    let salt = salt(demand.seeds);
     let tokens = demand.counter().text(&salt)?;
     let add_salt = move |mut sample: Sample| {
         match &mut sample.prompt {
@@ -28,7 +32,8 @@ pub fn salted(workload: Workload, demand: Demand<'_>) -> Result<Workload, Datase
         sample.lengths.input += tokens;
         sample
     };
-    Ok(Workload { samples: Box::new(workload.samples.map(add_salt)), ..workload })
+    let ranges = workload.ranges.map_inputs(|input| input + tokens);
+    Ok(Workload { samples: Box::new(workload.samples.map(add_salt)), ranges, ..workload })
 }
 
 fn open_text(text: &mut Text, salt: &str) {

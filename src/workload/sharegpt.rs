@@ -1,64 +1,140 @@
-//! The `sharegpt` dataset: a conversation's first turn is the prompt, and its second sets the
+//! The `sharegpt` dataset: the human's first turn is the prompt, and the reply to it sets the
 //! output length. With `--multi-turn`, each of the human's turns is sent.
 
 use std::convert::identity;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
+use serde_json::Map;
+
 use super::files::{Row, Source};
+use super::hub::Repository;
 use super::pool::{Order, Pool};
-use super::prompts::{self, has_media};
+use super::prompts::{self, Shaper, Templating, has_media};
 use super::tokenizer::Counter;
-use super::{DatasetError, Demand, Sample, Turn, Workload};
+use super::{DatasetError, Demand, Sample, Turn, Workload, wrapping};
 use crate::api::{Prompt, Text};
 use crate::record::Lengths;
 use crate::units::Tokens;
 
 pub const COLUMNS: &[&str] = &["conversations", "conversation", "messages"];
+const HUB_NAME: &str = "anon8231489123/ShareGPT_Vicuna_unfiltered";
+const HUB_FILE: &str = "ShareGPT_V3_unfiltered_cleaned_split.json";
 const SHORTEST: Tokens = Tokens(4);
+const SGLANG_SHORTEST: Tokens = Tokens(2);
 const LONGEST_PROMPT: Tokens = Tokens(1024);
 const LONGEST_TOTAL: Tokens = Tokens(2048);
-pub const RULE: &str = "a row needs \"conversations\" with two turns, a prompt of 4 to 1,024 tokens, \
+pub const RULE: &str = "a row needs \"conversations\" with a human's prompt of 4 to 1,024 tokens, \
     a reply of at least 4, and at most 2,048 in all. --output-len replaces the reply's length";
+const SGLANG_RULE: &str = "a row needs \"conversations\" with a human's prompt and a reply of at \
+    least 2 tokens each, which fit any --sharegpt-context-len";
 const MULTI_TURN_RULE: &str = "a row needs \"conversations\" with at least --multi-turn-min-turns \
     answered human turns, each of at most 1,024 tokens, and 2,048 with its reply, and no \
     speaker but the human, the assistant and the system";
 
 #[derive(Clone, Debug)]
 pub struct ShareGptSpec {
-    pub path: PathBuf,
+    /// Absent for the published file, from the hub.
+    pub path: Option<PathBuf>,
     pub output: Option<Tokens>,
     pub order: Order,
+    /// For single exchanges.
+    pub filter: RowFilter,
+    /// Absent when prompts are bare.
+    pub templating: Option<Templating>,
     /// A conversation with fewer turns is left out, and one with more is cut.
     pub turns: Option<RangeInclusive<usize>>,
 }
 
+/// Whose rule says which rows are too short or too long.
+#[derive(Clone, Copy, Debug)]
+pub enum RowFilter {
+    Vllm,
+    /// With the most that a prompt and its reply may have together.
+    Sglang {
+        context: Option<Tokens>,
+    },
+}
+
+impl RowFilter {
+    fn passes(self, lengths: Lengths, is_output_fixed: bool) -> bool {
+        let Lengths { input, output } = lengths;
+        match self {
+            Self::Vllm => passes(lengths, is_output_fixed),
+            Self::Sglang { context } => {
+                input >= SGLANG_SHORTEST
+                    && (is_output_fixed || output >= SGLANG_SHORTEST)
+                    && context.is_none_or(|context| input + output <= context)
+            }
+        }
+    }
+}
+
 pub fn load(spec: &ShareGptSpec, demand: Demand<'_>) -> Result<Workload, DatasetError> {
-    let (source, counter) = (Source::file(&spec.path, COLUMNS), demand.counter());
-    let rule = if spec.turns.is_some() { MULTI_TURN_RULE } else { RULE };
-    let mut had_media = false;
-    let mut pool = Pool::draw(source, spec.order, demand, rule, |row| {
+    let (counter, mut notes, mut had_media) = (demand.counter(), Vec::new(), false);
+    let shaper =
+        wrapping::shaper(spec.templating.as_ref(), "--apply-chat-template", demand, &mut notes)?;
+    let rule = match (&spec.turns, spec.filter) {
+        (Some(_), _) => MULTI_TURN_RULE,
+        (None, RowFilter::Vllm) => RULE,
+        (None, RowFilter::Sglang { .. }) => SGLANG_RULE,
+    };
+    let path = spec.path.clone().map_or_else(published_file, Ok)?;
+    let mut pool = Pool::draw(Source::file(&path, COLUMNS), spec.order, demand, rule, |row| {
         had_media |= has_media(row);
         match &spec.turns {
             Some(turns) => conversation(row, turns, spec.output, &counter),
-            None => first_exchange(row, spec.output, &counter),
+            None => exchange(row, spec.output, spec.filter, shaper.as_ref(), &counter),
         }
     })?;
-    pool.notes.extend(had_media.then(|| prompts::MEDIA_NOTE.to_owned()));
+    notes.extend(had_media.then(|| prompts::MEDIA_NOTE.to_owned()));
+    pool.notes.extend(notes);
     Ok(pool.workload(spec.order, demand, identity))
 }
 
+fn published_file() -> Result<PathBuf, DatasetError> {
+    let fetched = Repository::dataset(HUB_NAME).fetch(HUB_FILE);
+    fetched.map_err(|cause| DatasetError::Hub { name: HUB_NAME.to_owned(), cause })
+}
+
+/// A bare prompt, if the row passes vLLM's filter.
 pub fn first_exchange(
     row: &Row,
     fixed_output: Option<Tokens>,
     counter: &Counter,
 ) -> Result<Option<Sample>, DatasetError> {
-    let [(_, prompt), (_, reply), ..] = &turns(row)?[..] else { return Ok(None) };
+    exchange(row, fixed_output, RowFilter::Vllm, None, counter)
+}
+
+fn exchange(
+    row: &Row,
+    fixed_output: Option<Tokens>,
+    filter: RowFilter,
+    shaper: Option<&Shaper>,
+    counter: &Counter,
+) -> Result<Option<Sample>, DatasetError> {
+    let turns = turns(row)?;
+    let Some((prompt, reply)) = prompt_and_reply(&turns) else { return Ok(None) };
+    let wrapped = shaper.map(|shaper| shaper.wrap(prompt, &Map::new())).transpose()?;
+    let prompt = wrapped.as_deref().unwrap_or(prompt);
     let input = counter.prompt(prompt)?;
     let output = fixed_output.map_or_else(|| counter.prompt(reply), Ok)?;
     let lengths = Lengths { input, output };
-    Ok(passes(lengths, fixed_output.is_some())
+    Ok(filter
+        .passes(lengths, fixed_output.is_some())
         .then(|| Sample::new(Prompt::Text(Text::new(prompt)), lengths)))
+}
+
+/// The human's first turn, and the next by someone who can reply. Where speakers have names of their
+/// own, the first of them is the human.
+fn prompt_and_reply(turns: &[(String, String)]) -> Option<(&str, &str)> {
+    let instructs = |role: &str| ["system", "developer"].contains(&role);
+    let first = |is_human: &dyn Fn(&str) -> bool| turns.iter().position(|(role, _)| is_human(role));
+    let asked = first(&|role| role == "user")
+        .or_else(|| first(&|role| !instructs(role) && role != "assistant"))?;
+    let ((_, prompt), later) = turns.get(asked..)?.split_first()?;
+    let (_, reply) = later.iter().find(|(role, _)| role != "user" && !instructs(role))?;
+    Some((prompt, reply))
 }
 
 /// vLLM's filter.

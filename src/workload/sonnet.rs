@@ -11,6 +11,7 @@ use serde_json::Map;
 use super::files::{NOT_UTF8, Place, open_text, unreadable};
 use super::prompts::{Shaper, Templating};
 use super::random::prefix_use;
+use super::ranges::Ranges;
 use super::tokenizer::Counter;
 use super::{DatasetError, Demand, Purpose, Sample, TokenizerError, Workload};
 use crate::api::{Prompt, Text};
@@ -72,7 +73,7 @@ pub fn load(spec: &SonnetSpec, demand: Demand<'_>) -> Result<Workload, DatasetEr
             ..Sample::new(Prompt::Text(text), Lengths { input: shared + used + closing, output })
         }
     });
-    Ok(Workload { notes: shaper.notes, ..Workload::endless(samples) })
+    Ok(Workload { notes: shaper.notes, ..Workload::endless(samples, Ranges::fixed(spec.lengths)) })
 }
 
 fn read_lines(spec: &SonnetSpec, counter: &Counter) -> Result<Vec<Line>, DatasetError> {

@@ -1,5 +1,6 @@
 //! The `timed_trace` dataset, in Mooncake's form: each hash stands for one block of a prompt. A
-//! block's text follows from its hash and the text seed, so no text is kept.
+//! block's text follows from its hash and the text seed, so no text is kept. AIPerf's rows may leave
+//! out the hashes or the output length, or hold the prompt itself.
 
 use std::collections::BTreeMap;
 
@@ -8,6 +9,7 @@ use serde_json::Value;
 
 use super::files::Row;
 use super::hash_list::HashList;
+use super::salt::salt;
 use super::text::TextMaker;
 use super::trace::{Columns, Trace, TraceSpec};
 use super::{DatasetError, Demand, Purpose, Rng, Sample, Words, Workload};
@@ -17,7 +19,10 @@ use crate::units::Tokens;
 
 const USUAL_BLOCK: Tokens = Tokens(16);
 const MOONCAKE_BLOCK: Tokens = Tokens(512);
-const RULE: &str = "a row needs a timestamp, two lengths and hash ids";
+/// For a row that has no output length.
+const USUAL_OUTPUT: Tokens = Tokens(128);
+const TEXT: &str = "text_input";
+const RULE: &str = "a row needs a timestamp, and an input length or text";
 
 #[derive(Clone, Debug)]
 pub struct Labels {
@@ -37,21 +42,81 @@ pub struct TimedTraceSpec {
     pub unit: Option<f64>,
 }
 
-pub fn load(spec: &TimedTraceSpec, demand: Demand<'_>) -> Result<Workload, DatasetError> {
+/// What a row says of its prompt, besides the length.
+struct Content {
+    /// Empty if the row has none.
+    hashes: HashList,
+    /// The row has the field, if only as an empty list.
+    is_hashed: bool,
+    /// The prompt itself, in place of synthetic text.
+    text: Option<Text>,
+}
+
+fn read(spec: &TimedTraceSpec, demand: Demand<'_>) -> Result<Trace<Content>, DatasetError> {
     let Labels { time, input, output, hashes: label } = &spec.labels;
-    let columns = Columns { time: &[time], input: &[input], output: &[output] };
-    let read = |row: &Row| hashes(row, label).map(Some);
-    let mut trace = Trace::read(&spec.trace, columns, demand.wanted, RULE, read)?;
+    let columns = Columns { time: &[time], input: &[input, TEXT], output: &[output] };
+    let salt = if demand.fresh_text { salt(demand.seeds) } else { String::new() };
+    let (counter, mut unlimited, mut unhashed, mut in_sessions) = (demand.counter(), 0, 0, 0);
+    let mut trace = Trace::read(&spec.trace, columns, demand.wanted, RULE, |row| {
+        row.require(columns.input)?;
+        let limit = row.optional_tokens(columns.output)?;
+        unlimited += u64::from(limit.or(spec.trace.output).is_none());
+        in_sessions += u64::from(row.get(&["session_id", "delay"]).is_some());
+        let is_hashed = row.get(&[label]).is_some();
+        let mut content = Content { hashes: HashList::from_iter([]), is_hashed, text: None };
+        let text = row.get(&[TEXT]).map(|_| row.text(&[TEXT])).transpose()?;
+        let input = if let Some(text) = text.filter(|text| !text.is_empty()) {
+            let text = [&salt, text].concat();
+            content.text = Some(Text::new(&text));
+            counter.prompt(&text)?
+        } else {
+            match is_hashed {
+                true => content.hashes = hashes(row, label)?,
+                false => unhashed += 1,
+            }
+            row.tokens(&[input])?
+        };
+        Ok(Some((Lengths { input, output: limit.unwrap_or(USUAL_OUTPUT) }, content)))
+    })?;
+    let notes = [
+        (
+            unlimited,
+            format!(
+                "no \"{output}\", so they ask for {USUAL_OUTPUT} tokens. --output-len sets every row's limit"
+            ),
+        ),
+        (unhashed, format!("no \"{label}\", so their text is shared with no other row")),
+        (
+            in_sessions,
+            "a \"session_id\" or a \"delay\". Neither is used: each row is sent alone".to_owned(),
+        ),
+    ];
+    let notes = notes.into_iter().filter(|(rows, _)| *rows > 0);
+    trace.notes.extend(notes.map(|(rows, what)| format!("{rows} rows of the trace have {what}.")));
+    Ok(trace)
+}
+
+/// vLLM's traces count seconds, and have hashes in every row. Mooncake's and AIPerf's count
+/// milliseconds.
+fn is_in_milliseconds(trace: &Trace<Content>, block: Tokens) -> bool {
+    let contents = || trace.rows.iter().map(|(_, content)| content);
+    let numbers = || trace.moments.iter().map(|moment| moment.number);
+    let has_text = contents().any(|content| content.text.is_some());
+    let is_mooncake = block == MOONCAKE_BLOCK || !contents().any(|content| content.is_hashed);
+    let fits = |number: f64| has_text || (is_mooncake && number.fract() == 0.0);
+    !trace.moments.is_empty() && numbers().all(|number| number.is_some_and(fits))
+}
+
+pub fn load(spec: &TimedTraceSpec, demand: Demand<'_>) -> Result<Workload, DatasetError> {
+    let mut trace = read(spec, demand)?;
     let block = block_size(spec.block, &mut trace);
-    let is_whole = |number: f64| number.fract() == 0.0;
-    let is_mooncake = block == MOONCAKE_BLOCK
-        && !trace.moments.is_empty()
-        && trace.moments.iter().all(|moment| moment.number.is_some_and(is_whole));
     let unit = spec.unit.or_else(|| {
-        let note = "The trace looks like Mooncake's, so its timestamps are read as milliseconds; \
-            --timed-trace-sec-multiplier 1 reads seconds.";
-        trace.notes.extend(is_mooncake.then(|| note.to_owned()));
-        is_mooncake.then_some(1e-3)
+        let note = "The trace looks like Mooncake's or AIPerf's, so its timestamps are read as \
+            milliseconds; --timed-trace-sec-multiplier 1 reads seconds.";
+        is_in_milliseconds(&trace, block).then(|| {
+            trace.notes.push(note.to_owned());
+            1e-3
+        })
     });
 
     let words = Words::of(demand.tokenizer)?;
@@ -59,7 +124,11 @@ pub fn load(spec: &TimedTraceSpec, demand: Demand<'_>) -> Result<Workload, Datas
     let mut unshared = demand.seeds.rng(Purpose::Text);
     let (mut text, mut sent) = (TextMaker::new(words, unshared.clone(), Tokens::ZERO), Sent::new());
     let shared = shared_starts(&trace.rows, block, specials);
-    trace.zip(shared).replay(&spec.trace, unit, move |lengths, (hashes, shared)| {
+    trace.zip(shared).replay(&spec.trace, unit, move |lengths, (content, shared)| {
+        let hashes = match content {
+            Content { text: Some(text), .. } => return Sample::new(Prompt::Text(text), lengths),
+            Content { hashes, .. } => hashes,
+        };
         let own = (lengths.input - specials).max(Tokens(1));
         let (mut prompt, mut left) = (Text::default(), own);
         for hash in hashes.iter().take(own.0.div_ceil(block.0) as usize) {
@@ -95,12 +164,13 @@ pub(super) fn hashes(row: &Row, label: &str) -> Result<HashList, DatasetError> {
 }
 
 /// The size given, or else one at which every row has as many hashes as blocks.
-fn block_size(given: Option<Tokens>, trace: &mut Trace<HashList>) -> Tokens {
+fn block_size(given: Option<Tokens>, trace: &mut Trace<Content>) -> Tokens {
     let misfits = |block: Tokens| {
         // A last block that is not full may have no hash.
-        let fits = |(lengths, hashes): &&(Lengths, HashList)| {
-            (lengths.input.0 / block.0..=lengths.input.0.div_ceil(block.0))
-                .contains(&hashes.count())
+        let fits = |(lengths, content): &&(Lengths, Content)| {
+            let blocks = lengths.input.0 / block.0..=lengths.input.0.div_ceil(block.0);
+            let count = content.hashes.count();
+            count == 0 || blocks.contains(&count)
         };
         trace.rows.iter().filter(|row| !fits(row)).count()
     };
@@ -127,12 +197,12 @@ fn common_start(a: &HashList, b: &HashList, block: Tokens) -> Tokens {
 }
 
 /// Each row's longest start that another row has too, which is that of a neighbour in sorted order.
-fn shared_starts(rows: &[(Lengths, HashList)], block: Tokens, specials: Tokens) -> Vec<Tokens> {
+fn shared_starts(rows: &[(Lengths, Content)], block: Tokens, specials: Tokens) -> Vec<Tokens> {
     let (mut order, mut shared): (Vec<_>, _) =
         ((0..rows.len()).collect(), vec![Tokens::ZERO; rows.len()]);
-    order.sort_unstable_by_key(|nth| (&rows[*nth].1, rows[*nth].0.input));
+    order.sort_unstable_by_key(|nth| (&rows[*nth].1.hashes, rows[*nth].0.input));
     for &[a, b] in order.array_windows() {
-        let common = common_start(&rows[a].1, &rows[b].1, block)
+        let common = common_start(&rows[a].1.hashes, &rows[b].1.hashes, block)
             .min(rows[a].0.input.min(rows[b].0.input) - specials);
         (shared[a], shared[b]) = (shared[a].max(common), common);
     }

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use super::files::{Moment, Row, Source, offsets};
+use super::ranges::Ranges;
 use super::text::TextMaker;
 use super::{DatasetError, Demand, Purpose, Sample, Wanted, Words, Workload};
 use crate::api::Prompt;
@@ -42,13 +43,13 @@ pub struct Trace<T> {
 }
 
 impl<T: Send + 'static> Trace<T> {
-    /// `more` reads the rest of a row, or gives nothing for one that breaks `rule`.
+    /// `read` gives all of a row but its time, or nothing for one that breaks `rule`.
     pub fn read(
         spec: &TraceSpec,
         columns: Columns<'_>,
         wanted: Wanted,
         rule: &'static str,
-        mut more: impl FnMut(&Row) -> Result<Option<T>, DatasetError>,
+        mut read: impl FnMut(&Row) -> Result<Option<(Lengths, T)>, DatasetError>,
     ) -> Result<Self, DatasetError> {
         let (source, mut trace) = (Source::file(&spec.path, columns.input), Self::empty());
         let (mut total, mut tried, mut raised) = (0, 0, 0);
@@ -59,9 +60,8 @@ impl<T: Send + 'static> Trace<T> {
             }
             tried += 1;
             let row = build()?;
-            let Some(rest) = more(&row)? else { return Ok(()) };
+            let Some((Lengths { input, output }, rest)) = read(&row)? else { return Ok(()) };
             trace.moments.extend(spec.speed.map(|_| Moment::of(&row, columns.time)).transpose()?);
-            let Lengths { input, output } = columns.lengths(&row)?;
             raised += u64::from(input.min(spec.output.unwrap_or(output)) == Tokens::ZERO);
             trace.rows.push((spec.to_send(Lengths { input, output }), rest));
             Ok(())
@@ -113,6 +113,7 @@ impl<T: Send + 'static> Trace<T> {
             }
             _ => 1.0,
         };
+        let ranges = Ranges::spanning(self.rows.iter().map(|(lengths, _)| lengths.into()));
         let times = offsets(&self.moments)?.into_iter();
         let due = times.map(|time| Some(Nanos::from_secs_f64(time * unit / spec.speed?)));
         let mut rows: Vec<_> = due.chain(std::iter::repeat(None)).zip(self.rows).collect();
@@ -131,6 +132,7 @@ impl<T: Send + 'static> Trace<T> {
             may_repeat: false,
             schedule,
             notes: self.notes,
+            ranges,
         })
     }
 }

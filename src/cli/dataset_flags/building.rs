@@ -5,14 +5,15 @@ use std::mem::take;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-use super::groups::{OutputLength, ShapeFlags};
+use super::groups::{GroupDistribution, OutputLength, ShapeFlags};
 use super::{DatasetName, DatasetUsageError, images, refused};
+use crate::cli::flavor::{self, Flavor, Habits};
 use crate::record::Lengths;
 use crate::units::Tokens;
 use crate::workload::{
     BurstGptSpec, CustomSpec, Dataset, Flavour, HfOutput, HfSpec, ImageSpec, Labels, Order, Part,
-    PrefixRepetitionSpec, RandomSpec, RerankSpec, ShareGptSpec, SonnetSpec, Templating,
-    TimedTraceSpec, TraceSpec, TurnSpec,
+    PrefixRepetitionSpec, RandomSpec, RangeRatio, RerankSpec, RowFilter, ShareGptSpec,
+    SharedPrefixSpec, SonnetSpec, Spread, Templating, TimedTraceSpec, TraceSpec, TurnSpec,
 };
 
 type Built<T> = Result<T, DatasetUsageError>;
@@ -28,8 +29,14 @@ fn either(general: &mut Option<Tokens>, own: &mut Option<Tokens>) -> Option<Toke
 }
 
 impl ShapeFlags {
-    pub fn take_dataset(&mut self, name: DatasetName, path: Option<&PathBuf>) -> Built<Dataset> {
+    pub fn take_dataset(
+        &mut self,
+        name: DatasetName,
+        path: Option<&PathBuf>,
+        flavor: Option<Flavor>,
+    ) -> Built<Dataset> {
         use DatasetName as Name;
+        let (habits, is_sglang) = (flavor::habits(flavor), flavor == Some(Flavor::Sglang));
         let file = || path.cloned().ok_or(DatasetUsageError::NoDatasetPath(name));
         let refuse = |instead| {
             Err(DatasetUsageError::Refused { what: format!("--dataset-name {name}"), instead })
@@ -41,23 +48,24 @@ impl ShapeFlags {
                 return Err(DatasetUsageError::UnusedDatasetPath(name));
             }
             Name::Random => {
-                let text = self.random_text()?;
-                let turns = self.random_turns(text.mean.input)?;
-                Dataset::Random(RandomSpec { batch: self.batch(), turns, ..text })
+                let text = self.random_text(habits)?;
+                let turns = self.random_turns(text.length.input)?;
+                let templating =
+                    take(&mut self.random.use_chat_template).then(|| self.templating());
+                Dataset::Random(RandomSpec { batch: self.batch(), turns, templating, ..text })
             }
-            Name::RandomMm => Dataset::RandomImages(self.random_text()?, self.images()?),
+            Name::RandomMm => Dataset::RandomImages(self.random_text(habits)?, self.images()?),
             Name::RandomRerank => Dataset::Rerank(RerankSpec {
-                text: RandomSpec { batch: self.batch(), ..self.random_text()? },
+                text: RandomSpec { batch: self.batch(), ..self.random_text(habits)? },
                 is_reranker: !take(&mut self.random.no_reranker),
             }),
             Name::PrefixRepetition => Dataset::PrefixRepetition(self.prefix_repetition()?),
             Name::Sonnet => Dataset::Sonnet(self.sonnet(file()?)),
-            Name::Sharegpt => Dataset::ShareGpt(ShareGptSpec {
-                path: file()?,
-                output: either(&mut self.common.output_len, &mut self.rows.sharegpt_output_len),
-                order: self.order(true),
-                turns: self.row_turns()?,
-            }),
+            Name::GeneratedSharedPrefix => Dataset::SharedPrefix(self.shared_prefix()?),
+            Name::Sharegpt if is_sglang => Dataset::ShareGpt(self.sharegpt(path.cloned(), true)?),
+            Name::Sharegpt => Dataset::ShareGpt(self.sharegpt(Some(file()?), false)?),
+            // SGLang's custom rows are conversations, read by the same rules.
+            Name::Custom if is_sglang => Dataset::ShareGpt(self.sharegpt(Some(file()?), true)?),
             Name::Custom => Dataset::Custom(self.custom(Flavour::Custom, file()?)),
             Name::Eb => Dataset::Custom(self.custom(Flavour::Eb, file()?)),
             Name::EbChat => Dataset::Custom(self.custom(Flavour::EbChat, file()?)),
@@ -85,23 +93,30 @@ impl ShapeFlags {
         Err(DatasetUsageError::OtherDataset { flag, name, others })
     }
 
-    fn random_text(&mut self) -> Built<RandomSpec> {
+    fn random_text(&mut self, habits: &Habits) -> Built<RandomSpec> {
         let Self { common, random, .. } = self;
         let input =
             either(&mut common.input_len, &mut random.random_input_len).unwrap_or(Tokens(1024));
-        let output =
-            either(&mut common.output_len, &mut random.random_output_len).unwrap_or(Tokens(128));
+        let output = either(&mut common.output_len, &mut random.random_output_len)
+            .unwrap_or(habits.random_output);
         let prefix = random.random_prefix_len.take().unwrap_or_default();
         if input + prefix == Tokens::ZERO {
             return Err(DatasetUsageError::EmptyPrompt(
                 "--random-input-len or --random-prefix-len",
             ));
         }
-        let range_ratio = random.random_range_ratio.take().unwrap_or_default();
+        let usual = RangeRatio { input: habits.range_ratio, output: habits.range_ratio };
+        let range_ratio = random.random_range_ratio.take().unwrap_or(usual);
+        if habits.spread == Spread::Around && range_ratio.input == 1.0 {
+            return Err(DatasetUsageError::WholeRatio);
+        }
         Ok(RandomSpec {
-            mean: Lengths { input, output },
+            length: Lengths { input, output },
+            counts_specials: habits.counts_specials,
             prefix,
             range_ratio,
+            spread: habits.spread,
+            templating: None,
             batch: 1,
             turns: None,
         })
@@ -169,6 +184,56 @@ impl ShapeFlags {
         Ok(spec)
     }
 
+    fn shared_prefix(&mut self) -> Built<SharedPrefixSpec> {
+        let ((groups, prompts_per_group), flags) = (self.gsp.counts(), &mut self.gsp);
+        (flags.gsp_num_groups, flags.gsp_prompts_per_group) = (None, None);
+        let is_zipf = flags.gsp_group_distribution.take() == Some(GroupDistribution::Zipf);
+        let spec = SharedPrefixSpec {
+            groups,
+            prompts_per_group,
+            system_prompt: flags.gsp_system_prompt_len.take().unwrap_or(Tokens(2048)),
+            question: flags.gsp_question_len.take().unwrap_or(Tokens(128)),
+            output: either(&mut self.common.output_len, &mut flags.gsp_output_len)
+                .unwrap_or(Tokens(256)),
+            range_ratio: flags.gsp_range_ratio.take().unwrap_or(1.0),
+            turns: flags.gsp_num_turns.take().unwrap_or(1),
+            is_ordered: take(&mut flags.gsp_ordered),
+            zipf_alpha: flags.gsp_zipf_alpha.take(),
+        };
+        let needs_question = spec.system_prompt == Tokens::ZERO || spec.turns > 1;
+        if needs_question && spec.question == Tokens::ZERO {
+            Err(DatasetUsageError::EmptyPrompt("--gsp-question-len"))
+        } else if is_zipf != spec.zipf_alpha.is_some() {
+            Err(DatasetUsageError::Zipf)
+        } else if spec.prompts() > SharedPrefixSpec::MAX_PROMPTS {
+            Err(DatasetUsageError::TooManyPrompts)
+        } else {
+            Ok(spec)
+        }
+    }
+
+    fn sharegpt(&mut self, path: Option<PathBuf>, is_sglang: bool) -> Built<ShareGptSpec> {
+        let (order, turns) = (self.order(true), self.row_turns()?);
+        let filter = match self.rows.sharegpt_context_len.take_if(|_| turns.is_none()) {
+            None if !is_sglang => RowFilter::Vllm,
+            limit => RowFilter::Sglang { context: limit.filter(|limit| *limit > Tokens::ZERO) },
+        };
+        let templating = take(&mut self.rows.apply_chat_template).then(|| {
+            let mut templating = self.templating();
+            // SGLang leaves the start token to the server.
+            templating.variables.entry("bos_token").or_insert("".into());
+            templating
+        });
+        Ok(ShareGptSpec {
+            path,
+            output: either(&mut self.common.output_len, &mut self.rows.sharegpt_output_len),
+            order: Order { oversample: order.oversample && !is_sglang, ..order },
+            filter,
+            templating,
+            turns,
+        })
+    }
+
     fn sonnet(&mut self, path: PathBuf) -> SonnetSpec {
         let Self { common, prefix: flags, .. } = self;
         SonnetSpec {
@@ -208,6 +273,8 @@ impl ShapeFlags {
         let mut templating = self.templating();
         // The text of an EB row is a finished prompt.
         templating.skip |= flavour == Flavour::Eb;
+        // The others get the template unasked.
+        self.rows.apply_chat_template &= templating.skip;
         CustomSpec {
             flavour,
             path,

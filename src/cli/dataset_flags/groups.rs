@@ -1,6 +1,6 @@
 //! The flags that shape a dataset. None has a default here, so that those given can be told apart.
 
-use clap::Args;
+use clap::{Args, ValueEnum};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
@@ -20,6 +20,9 @@ pub struct ShapeFlags {
     #[command(flatten)]
     #[serde(flatten)]
     pub prefix: PrefixFlags,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub gsp: SharedPrefixFlags,
     #[command(flatten)]
     #[serde(flatten)]
     pub rows: RowFlags,
@@ -66,9 +69,13 @@ pub struct RandomFlags {
     /// Further tokens that every prompt starts with [default: 0]
     #[arg(long, value_name = "TOKENS", value_parser = values::tokens_or_zero)]
     pub random_prefix_len: Option<Tokens>,
-    /// Draws lengths within this share of their mean; or {"input": A, "output": B} [default: 0]
-    #[arg(long, value_name = "RATIO", value_parser = values::range_ratio)]
+    /// Draws lengths within this share of their mean; or {"input": A, "output": B}. With --flavor,
+    /// from this share of the length up to it [default: 0]
+    #[arg(long, value_name = "RATIO", value_parser = range_ratio)]
     pub random_range_ratio: Option<RangeRatio>,
+    /// Wrap completion prompts in the chat template, whose tokens are part of the input length
+    #[arg(long, conflicts_with = "skip_chat_template")]
+    pub use_chat_template: bool,
     /// Inputs in each embedding request, or documents in each rerank request [default: 1]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     pub random_batch_size: Option<u16>,
@@ -115,12 +122,56 @@ pub struct PrefixFlags {
     pub prefix_repetition_output_len: Option<Tokens>,
 }
 
+// Hidden, since those who use them know them from SGLang.
+#[derive(Args, Clone, Serialize)]
+pub struct SharedPrefixFlags {
+    #[arg(long, hide = true, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub gsp_num_groups: Option<u32>,
+    #[arg(long, hide = true, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub gsp_prompts_per_group: Option<u32>,
+    #[arg(long, hide = true, value_name = "TOKENS", value_parser = values::tokens_or_zero)]
+    pub gsp_system_prompt_len: Option<Tokens>,
+    #[arg(long, hide = true, value_name = "TOKENS", value_parser = values::tokens_or_zero)]
+    pub gsp_question_len: Option<Tokens>,
+    #[arg(long, hide = true, value_name = "TOKENS", value_parser = values::tokens)]
+    pub gsp_output_len: Option<Tokens>,
+    #[arg(long, hide = true, value_name = "RATIO", value_parser = values::share)]
+    pub gsp_range_ratio: Option<f64>,
+    #[arg(long, hide = true, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    pub gsp_num_turns: Option<u16>,
+    #[arg(long, hide = true)]
+    pub gsp_ordered: bool,
+    #[arg(long, hide = true, value_name = "SHAPE")]
+    pub gsp_group_distribution: Option<GroupDistribution>,
+    #[arg(long, hide = true, value_name = "X", value_parser = factor)]
+    pub gsp_zipf_alpha: Option<f64>,
+}
+
+impl SharedPrefixFlags {
+    /// The groups, and the prompts of each.
+    pub fn counts(&self) -> (u32, u32) {
+        (self.gsp_num_groups.unwrap_or(64), self.gsp_prompts_per_group.unwrap_or(16))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, ValueEnum)]
+pub enum GroupDistribution {
+    Uniform,
+    Zipf,
+}
+
 #[derive(Args, Clone, Serialize)]
 #[command(next_help_heading = "Datasets sharegpt, custom, EB and EBChat")]
 pub struct RowFlags {
     /// The output limit [default: the length of each row's reply]
     #[arg(long, value_name = "TOKENS", value_parser = values::tokens)]
     pub sharegpt_output_len: Option<Tokens>,
+    /// SGLang's filter in place of vLLM's, with this limit on a prompt and its reply together
+    #[arg(long, value_name = "TOKENS", value_parser = values::tokens_or_zero, hide = true)]
+    pub sharegpt_context_len: Option<Tokens>,
+    /// Wrap sharegpt's completion prompts in the chat template, as SGLang does
+    #[arg(long, hide = true, conflicts_with = "skip_chat_template")]
+    pub apply_chat_template: bool,
     /// The output limit; -1 takes each row's output_tokens [default: 256]
     #[arg(long, value_name = "TOKENS", value_parser = output_length)]
     pub custom_output_len: Option<OutputLength>,
@@ -227,6 +278,14 @@ fn output_length(text: &str) -> Result<OutputLength, String> {
         return Ok(OutputLength::OfRow);
     }
     values::tokens(text).map(OutputLength::Fixed).map_err(|expected| format!("{expected}, or -1"))
+}
+
+/// Whether 1 is allowed depends on the flavor, so that is checked later.
+fn range_ratio(text: &str) -> Result<RangeRatio, String> {
+    if text.trim().parse() == Ok(1.0) {
+        return Ok(RangeRatio { input: 1.0, output: 1.0 });
+    }
+    values::range_ratio(text).map_err(|expected| format!("{expected}. With --flavor, give 0 to 1"))
 }
 
 fn factor(text: &str) -> Result<f64, &'static str> {

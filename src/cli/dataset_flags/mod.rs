@@ -13,8 +13,9 @@ use clap::{Args, ValueEnum};
 
 use self::groups::ShapeFlags;
 use self::refused::RefusedFlags;
+use super::flavor::{self, Flavor, FlavorFlags};
 use crate::plan::TokenizerChoice;
-use crate::workload::Dataset;
+use crate::workload::{Dataset, SharedPrefixSpec};
 
 #[derive(Debug, thiserror::Error)]
 pub enum DatasetUsageError {
@@ -36,6 +37,19 @@ pub enum DatasetUsageError {
         "a conversation cannot have at least {least} turns and at most {most}. Set --multi-turn-min-turns and --multi-turn-max-turns"
     )]
     Turns { least: usize, most: usize },
+    #[error(
+        "--random-range-ratio must be below 1, and 0 means fixed lengths. For a command in which 1 means that, add --flavor sglang or --flavor inferencex"
+    )]
+    WholeRatio,
+    #[error(
+        "--gsp-group-distribution zipf and --gsp-zipf-alpha need each other. Give both or neither"
+    )]
+    Zipf,
+    #[error(
+        "there would be more than {most} prompts. Lower --gsp-num-groups or --gsp-prompts-per-group",
+        most = SharedPrefixSpec::MAX_PROMPTS
+    )]
+    TooManyPrompts,
     #[error("no image size has any weight. Check --random-mm-bucket-config")]
     NoImages,
     #[error(
@@ -47,6 +61,7 @@ pub enum DatasetUsageError {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 #[value(rename_all = "snake_case")]
 pub enum DatasetName {
+    #[value(alias = "random-ids")]
     Random,
     #[value(name = "random-mm", alias = "random_mm")]
     RandomMm,
@@ -54,6 +69,8 @@ pub enum DatasetName {
     RandomRerank,
     #[value(alias = "prefix-repetition")]
     PrefixRepetition,
+    #[value(name = "generated-shared-prefix", alias = "generated_shared_prefix")]
+    GeneratedSharedPrefix,
     Sonnet,
     Sharegpt,
     Custom,
@@ -120,6 +137,8 @@ pub struct DatasetFlags {
     shape: ShapeFlags,
     #[command(flatten)]
     refused: RefusedFlags,
+    #[command(flatten)]
+    pub related: FlavorFlags,
 }
 
 impl DatasetFlags {
@@ -145,16 +164,27 @@ impl DatasetFlags {
                 "--dataset is deprecated; write --dataset-name {name} --dataset-path FILE."
             ));
         }
-        let mut flags = self.shape.clone();
-        let dataset =
-            flags.take_dataset(name, self.dataset_path.as_ref().or(self.old_path.as_ref()))?;
+        let (mut flags, flavor) = (self.shape.clone(), self.related.flavor);
+        let mut path = self.dataset_path.as_ref().or(self.old_path.as_ref());
+        // Scripts for those tools pass one path, whatever the dataset.
+        let reads_none = name == DatasetName::GeneratedSharedPrefix
+            || (name == DatasetName::Random && flavor.is_some());
+        let idle_path = path.take_if(|_| reads_none).map(|_| "--dataset-path".to_owned());
+        let dataset = flags.take_dataset(name, path, flavor)?;
+        if name == DatasetName::Random && flavor == Some(Flavor::Sglang) {
+            notes.push(
+                "Prompts are random words. SGLang's random cuts them from ShareGPT, which can matter \
+                 to speculative decoding and the choice of experts."
+                    .to_owned(),
+            );
+        }
         if self.shape.hf.no_stream {
             notes.push(
                 "--no-stream is about loading a data set; --non-streaming asks for whole replies."
                     .to_owned(),
             );
         }
-        let unused = given(&flags).join(", ");
+        let unused = idle_path.into_iter().chain(given(&flags)).collect::<Vec<_>>().join(", ");
         if !unused.is_empty() {
             notes.push(format!(
                 "With the {name} dataset and the other flags given, these have no effect: {unused}."
@@ -165,14 +195,27 @@ impl DatasetFlags {
 
     /// Whether replies should run to their limit unless the user says otherwise.
     pub fn wants_full_length(&self) -> bool {
-        use DatasetName::{AzureTrace, Burstgpt, Random, RandomMm, TimedTrace};
-        matches!(self.name(), Random | RandomMm | TimedTrace | AzureTrace)
-            || (self.name() == Burstgpt && self.shape.trace.self_timed)
+        use DatasetName::{
+            AzureTrace, Burstgpt, GeneratedSharedPrefix, Random, RandomMm, TimedTrace,
+        };
+        flavor::habits(self.related.flavor).ignores_eos.unwrap_or_else(|| match self.name() {
+            Random | RandomMm | GeneratedSharedPrefix | TimedTrace | AzureTrace => true,
+            name => name == Burstgpt && self.shape.trace.self_timed,
+        })
+    }
+
+    /// The number of requests, if the dataset's own flags set it.
+    pub fn own_count(&self) -> Option<i64> {
+        let (groups, each) = self.shape.gsp.counts();
+        (self.name() == DatasetName::GeneratedSharedPrefix)
+            .then(|| i64::from(groups).saturating_mul(each.into()))
     }
 
     /// Whether samples may have later turns.
     pub fn is_multi_turn(&self) -> bool {
         self.shape.turns.multi_turn
+            || (self.name() == DatasetName::GeneratedSharedPrefix
+                && self.shape.gsp.gsp_num_turns > Some(1))
     }
 
     pub fn path(&self) -> Option<&Path> {

@@ -125,10 +125,15 @@ fn a_flag_without_effect_is_named() {
         "random --input-len 9 --random-input-len 8 --hf-split a --time-scale 2 --per-turn-input-len 5",
     );
     assert!(
-        idle.ends_with("--random-input-len, --hf-split, --time-scale, --per-turn-input-len."),
+        idle.contains(
+            "effect: --random-input-len, --hf-split, --time-scale, --per-turn-input-len."
+        ),
         "{idle}"
     );
-    assert_eq!(notes("random --input-len 9 --random-input-len 9 --skip-chat-template"), "");
+    assert_eq!(
+        notes("random --input-len 9 --random-input-len 9 --skip-chat-template"),
+        "Lengths in tokens: 9 of input, 128 of output."
+    );
 }
 
 #[test]
@@ -209,6 +214,9 @@ fn a_batch_counts_what_the_model_reads() {
         let Prompt::Batch(texts) = &sample.prompt else { panic!("no batch: {sample:?}") };
         let counted: Vec<_> = texts.iter().map(|text| plain(text).split(' ').count()).collect();
         assert_eq!((counted, sample.lengths.input.0), (sizes, total));
+        let flags = format!("{name} --input-len 20 --random-batch-size 3 --random-range-ratio 0.5");
+        let (_, notes) = try_load(&flags, "", input, Wanted::Count(1)).unwrap();
+        assert_eq!(notes, "Lengths in tokens: 30 to 90 of input.", "{name}");
     }
 }
 

@@ -31,6 +31,7 @@ impl CapacityFlags {
             "It sets the load itself",
         )?;
         super::refuse(&words, &["assert"], "capacity", "Give the limits to --goodput")?;
+        super::refuse_own_count(&words, "capacity")?;
         if self.search == Search::Concurrency {
             super::refuse(&words, &["request-rate"], "--search concurrency", "Remove either")?;
         }

@@ -12,8 +12,19 @@ pub use points::Given;
 pub use rounds::RoundsFlags;
 pub use sweep::SweepFlags;
 
+use super::Error;
 use super::planning::UsageError;
 use super::words::Words;
+
+/// For a study that sets the number of requests itself.
+fn refuse_own_count(words: &Words, study: &'static str) -> Result<(), Error> {
+    let instead = "That dataset fixes the number of requests; use prefix_repetition";
+    let flag = "dataset-name generated-shared-prefix";
+    match words.flags()?.dataset.own_count() {
+        Some(_) => Err(UsageError::NotForStudy { flag, study, instead }.into()),
+        None => Ok(()),
+    }
+}
 
 /// Refuses those of `flags` that were given, since `study` sets them itself.
 pub fn refuse(

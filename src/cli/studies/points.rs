@@ -90,6 +90,7 @@ impl Points {
             .flatten()
             .map(|file| file.path.clone())
             .chain(plan.output.html.clone())
+            .chain(given.run.get("output-file").map(PathBuf::from))
             .chain(given.all.get("score-file").map(PathBuf::from))
             .collect();
         check_distinct(
@@ -158,6 +159,7 @@ impl Points {
             detailed,
             append: false,
         });
+        plan.output.collection.iter_mut().for_each(|collection| collection.detailed = detailed);
         self.figures.iter().for_each(|figure| plan.selection.include(*figure));
         Ok(plan)
     }

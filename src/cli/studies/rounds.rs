@@ -38,6 +38,7 @@ impl RoundsFlags {
     pub fn run(&self, given: &Given) -> Result<(), Error> {
         let mut words = given.run.clone();
         super::refuse(&words, &LOADS, "rounds", "Set the load with --rounds and --concurrent")?;
+        super::refuse_own_count(&words, "rounds")?;
         if let Some(path) = self.score_file.as_ref().filter(|path| path.is_file()) {
             let text = text_file::read_text(path).unwrap_or_default();
             if text.trim().parse().is_ok_and(|score: f64| score.is_finite() && score >= 0.0) {

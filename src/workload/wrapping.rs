@@ -1,0 +1,53 @@
+//! A chat template for datasets whose prompts are bare unless the user asks for it.
+
+use serde_json::Map;
+
+use super::prompts::{Shaper, Templating};
+use super::{DatasetError, Demand};
+use crate::api::{Input, Text};
+use crate::units::Tokens;
+
+/// Stands for the user's message while the template is rendered.
+const MARK: &str = "\u{e000}";
+
+/// The shaper that `flag` asks for. There is none where the server applies the template.
+pub fn shaper(
+    templating: Option<&Templating>,
+    flag: &'static str,
+    demand: Demand<'_>,
+    notes: &mut Vec<String>,
+) -> Result<Option<Shaper>, DatasetError> {
+    let Some(templating) = templating else { return Ok(None) };
+    if demand.input != Input::Text {
+        let why = match demand.input {
+            Input::Messages => "the server applies the template to messages",
+            _ => "this backend takes no conversation",
+        };
+        notes.push(format!("{flag} has no effect: {why}."));
+        return Ok(None);
+    }
+    let shaper = Shaper::new(templating, demand)?;
+    shaper.template.is_some().then_some(Some(shaper)).ok_or(DatasetError::NoTemplate(flag))
+}
+
+/// What a template puts around a lone message from the user.
+pub struct Wrapping {
+    head: Text,
+    tail: Text,
+    pub tokens: Tokens,
+}
+
+impl Wrapping {
+    /// `word` is a message of one token.
+    pub fn of(shaper: &Shaper, word: &str) -> Result<Self, DatasetError> {
+        let wrapped = shaper.wrap(MARK, &Map::new())?;
+        let dropped = || DatasetError::Template("it leaves the user's message out".to_owned());
+        let (head, tail) = wrapped.split_once(MARK).ok_or_else(dropped)?;
+        let tokens = shaper.counter.text(&[head, word, tail].concat())? - Tokens(1);
+        Ok(Self { head: Text::new(head), tail: Text::new(tail), tokens })
+    }
+
+    pub fn around(&self, text: &Text) -> Text {
+        Text { runs: [&self.head.runs[..], &text.runs, &self.tail.runs].concat() }
+    }
+}
