@@ -79,6 +79,8 @@ pub struct Load {
     pub connections: Option<usize>,
     pub think_time: Nanos,
     pub warmups: u64,
+    /// The warm-up does not drain. Only in a closed loop of one process.
+    pub warmup_overlap: bool,
     pub flush: Option<Flush>,
     pub ready_timeout: Option<Nanos>,
     pub profile: bool,

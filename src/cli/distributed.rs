@@ -72,6 +72,10 @@ pub struct DistributedFlags {
 }
 
 impl DistributedFlags {
+    pub fn has_set_start(&self) -> bool {
+        self.distributed || self.shard.is_some() || self.start_at.is_some()
+    }
+
     pub fn shard(&self) -> Result<Option<Shard>, UsageError> {
         if let Some(late) =
             self.start_at.map(|at| sys::wall_time().0 - at.0).filter(|late| *late > MOST_LATE)

@@ -136,6 +136,10 @@ pub struct LoadFlags {
     /// Unmeasured requests to send first, with prompts of their own
     #[arg(long, alias = "warmup-requests", value_name = "N", default_value_t = 0)]
     pub num_warmups: u32,
+    /// Hand the warm-up's slots to the measured requests one by one, so that they open without a
+    /// burst. Give at least as many --num-warmups as --max-concurrency
+    #[arg(long)]
+    pub warmup_overlap: bool,
     /// Empty the prefix cache of SGLang, vLLM or llama.cpp after the warm-up
     #[arg(long)]
     pub flush_cache: bool,

@@ -1,12 +1,49 @@
 //! Checks the flags that say how much is sent and when.
 
-use super::flags::{LoadFlags, RampStrategy};
+use super::flags::{LoadFlags, RampStrategy, RunFlags};
 use super::planning::UsageError;
 use crate::plan::{Flush, Load, Pace};
 use crate::units::Nanos;
 use crate::workload::{Ramp, Rate, Wanted};
 
 const USUAL_REQUESTS: u64 = 1000;
+
+impl RunFlags {
+    /// Refuses what needs the pause between warm-up and run, which `--warmup-overlap` takes away.
+    pub fn check_overlap(&self, load: &Load, notes: &mut Vec<String>) -> Result<(), UsageError> {
+        if !load.warmup_overlap {
+            return Ok(());
+        }
+        let clashes = [
+            (
+                load.pace.is_scheduled(),
+                "a rate, a ramp or a trace's own times, which send by the clock and not as slots free",
+            ),
+            (load.flush.is_some(), "--flush-cache, which needs an idle server after the warm-up"),
+            (load.profile, "--profile, whose trace would hold the warm-up"),
+            (
+                self.output.server_metrics.is_some(),
+                "--server-metrics, whose counters would hold the warm-up",
+            ),
+            (
+                self.machines.has_set_start(),
+                "--distributed, --shard or --start-at, which start the run at a set time",
+            ),
+        ];
+        if let Some((_, clash)) = clashes.into_iter().find(|(applies, _)| *applies) {
+            return Err(UsageError::OverlapClash(clash));
+        }
+        let slots = load.max_concurrency.filter(|_| load.warmups > 0);
+        let slots = slots.ok_or(UsageError::NothingToHandOver)? as u64;
+        if load.warmups < slots {
+            notes.push(format!(
+                "The warm-up fills only {} of {slots} slots, so the others open with a burst. Raise --num-warmups to {slots}.",
+                load.warmups
+            ));
+        }
+        Ok(())
+    }
+}
 
 impl LoadFlags {
     /// `is_timed` says that the dataset brings its own times.
@@ -58,6 +95,7 @@ impl LoadFlags {
             connections: connections.filter(|_| max_concurrency.is_none()),
             think_time: self.multi_turn_delay_ms.unwrap_or_default(),
             warmups: self.num_warmups.into(),
+            warmup_overlap: self.warmup_overlap,
             flush: self.flush_cache.then_some(Flush { patience: self.flush_cache_timeout }),
             ready_timeout: Some(self.ready_check_timeout_sec).filter(|span| *span > Nanos::ZERO),
             profile: self.profile,

@@ -45,6 +45,12 @@ pub enum UsageError {
     UnboundedDuration,
     #[error("no request falls due within --duration at this --request-rate. Raise either")]
     NothingDue,
+    #[error("--warmup-overlap does not work with {0}. Remove either")]
+    OverlapClash(&'static str),
+    #[error(
+        "--warmup-overlap needs --max-concurrency and --num-warmups, in `run` or `sweep`. Give both, or remove it"
+    )]
+    NothingToHandOver,
     #[error("{what} is not supported. {instead}")]
     Refused { what: String, instead: &'static str },
     #[error("--backend {backend} has no way to send {flags}. Remove it, or {instead}")]
@@ -114,6 +120,7 @@ impl RunFlags {
         }));
         let dataset = self.dataset.dataset(&mut notes)?;
         let load = self.load.load(dataset.is_timed(), self.client.connections, &mut notes)?;
+        self.check_overlap(&load, &mut notes)?;
         let shard = self.machines.shard()?;
         let least = targets.len() * shard.map_or(1, |shard| shard.ranks);
         if load.max_concurrency.or(load.connections).is_some_and(|most| most < least) {

@@ -7,26 +7,42 @@ use std::collections::VecDeque;
 
 use crossbeam_channel::TryRecvError;
 
+use super::handover::{Handover, is_warm_up};
 use super::intake::Intake;
 use crate::record::{Request, Sending};
 use crate::units::Instant;
 
-pub struct Admission {
+pub struct Admission<'a> {
     /// Absent once no more requests will go.
     intake: Option<Intake>,
     next: Option<Request>,
     capacity: usize,
     origin: Instant,
     cutoff: Instant,
+    /// Present until the first measured request moves the origin and the cutoff.
+    handover: Option<Handover<'a>>,
     unused_slots: usize,
     /// When each of the other free slots was given back, oldest first.
     freed: VecDeque<Instant>,
 }
 
-impl Admission {
+impl<'a> Admission<'a> {
     pub fn new(intake: Intake, capacity: usize, origin: Instant, cutoff: Instant) -> Self {
-        let (next, freed) = (None, VecDeque::new());
-        Self { intake: Some(intake), next, capacity, origin, cutoff, unused_slots: capacity, freed }
+        let (intake, next, handover, freed) = (Some(intake), None, None, VecDeque::new());
+        Self { intake, next, capacity, origin, cutoff, handover, unused_slots: capacity, freed }
+    }
+
+    /// The intake begins with warm-ups, to which no cutoff applies.
+    pub fn after_warm_up(self, handover: Handover<'a>) -> Self {
+        Self { handover: Some(handover), cutoff: Instant::NEVER, ..self }
+    }
+
+    pub fn is_warming_up(&self) -> bool {
+        self.handover.is_some()
+    }
+
+    pub fn cutoff(&self) -> Instant {
+        self.cutoff
     }
 
     pub fn in_flight(&self) -> usize {
@@ -80,7 +96,14 @@ impl Admission {
                 Err(TryRecvError::Disconnected) => self.close(),
             }
         }
-        let due = self.next.as_ref()?.due_after.map_or(free_since, |after| self.origin + after);
+        let &Request { index, due_after, .. } = self.next.as_ref()?;
+        if let Some(Handover { origin, duration }) = self.handover.take_if(|_| !is_warm_up(index)) {
+            self.origin = *origin.get_or_init(|| free_since);
+            self.cutoff = duration.map_or(Instant::NEVER, |span| self.origin + span);
+        }
+        // Another slot may have opened the run a moment after this one freed.
+        let free_since = free_since.max(self.origin);
+        let due = due_after.map_or(free_since, |after| self.origin + after);
         let released = due.max(free_since);
         if released > self.cutoff {
             self.close();
@@ -102,15 +125,17 @@ impl Admission {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::OnceLock;
+
     use super::*;
-    use crate::engine::intake;
+    use crate::engine::{as_warm_up, intake};
     use crate::units::Nanos;
 
     fn at(millis: u64) -> Instant {
         Instant(Nanos::from_millis(millis))
     }
 
-    fn admission(due: &[Option<u64>], capacity: usize, cutoff: Instant) -> Admission {
+    fn admission(due: &[Option<u64>], capacity: usize, cutoff: Instant) -> Admission<'static> {
         let (feeder, mut intakes) = intake(0, 1);
         feeder.fill(&mut due.iter().zip(0..).map(|(due, index)| Request {
             index,
@@ -121,7 +146,7 @@ mod tests {
     }
 
     /// Due time, slot wait and send lag, in milliseconds.
-    fn admit(admission: &mut Admission, now: u64) -> Option<[u64; 3]> {
+    fn admit(admission: &mut Admission<'_>, now: u64) -> Option<[u64; 3]> {
         let (_, sent) = admission.poll_request(at(now))?;
         Some([sent.due.0, sent.slot_wait, sent.send_lag].map(|n| n.0 / 1_000_000))
     }
@@ -135,6 +160,30 @@ mod tests {
         assert_eq!(admit(&mut open, 250), Some([200, 0, 50]));
         assert_eq!(admit(&mut open, 250), None);
         assert_eq!(open.poll_deadline(), Some(at(300)));
+    }
+
+    #[test]
+    fn the_clock_of_all_loops_starts_when_a_warm_up_first_hands_over_its_slot() {
+        let (feeder, intakes) = intake(0, 1);
+        let requests = |count| (0..count).map(|index| Request { index, ..Request::default() });
+        feeder.fill(&mut requests(3).map(as_warm_up).chain(requests(9)));
+        let origin = OnceLock::new();
+        let handover = Handover { origin: &origin, duration: Some(Nanos::from_millis(100)) };
+        let [mut one, mut other] = [(); 2].map(|()| {
+            Admission::new(intakes[0].clone(), 1, at(0), at(100)).after_warm_up(handover)
+        });
+        assert!(admit(&mut one, 0).is_some() && admit(&mut other, 0).is_some());
+        one.handle_end(at(400));
+        assert!(admit(&mut one, 400).is_some() && origin.get().is_none());
+
+        one.handle_end(at(800));
+        assert_eq!((admit(&mut one, 802), origin.get()), (Some([800, 0, 2]), Some(&at(800))));
+        other.handle_end(at(799));
+        assert_eq!(admit(&mut other, 803), Some([800, 0, 3]));
+        other.handle_end(at(890));
+        assert_eq!(admit(&mut other, 890), Some([890, 0, 0]));
+        one.handle_end(at(901));
+        assert!(admit(&mut one, 901).is_none() && one.is_closed());
     }
 
     #[test]

@@ -16,6 +16,8 @@ pub struct Control {
     alike_failures: AtomicU64,
     gave_up: AtomicBool,
     is_cut: AtomicBool,
+    first_warm_up_failure: OnceLock<Failure>,
+    warm_up_failures: AtomicU64,
 }
 
 impl Control {
@@ -27,6 +29,8 @@ impl Control {
             alike_failures: AtomicU64::new(0),
             gave_up: AtomicBool::new(false),
             is_cut: AtomicBool::new(false),
+            first_warm_up_failure: OnceLock::new(),
+            warm_up_failures: AtomicU64::new(0),
         }
     }
 
@@ -46,6 +50,19 @@ impl Control {
     /// The failure that made the run hopeless.
     pub fn gave_up_on(&self) -> Option<&Failure> {
         self.first_failure.get().filter(|_| self.gave_up.load(Relaxed))
+    }
+
+    /// A warm-up that fails never stops the run.
+    pub fn handle_failed_warm_up(&self, failure: Failure) {
+        if failure.kind() != FailureKind::Interrupted {
+            self.warm_up_failures.fetch_add(1, Relaxed);
+            self.first_warm_up_failure.get_or_init(|| failure);
+        }
+    }
+
+    /// How many warm-ups failed, and how the first did.
+    pub fn failed_warm_ups(&self) -> Option<(u64, &Failure)> {
+        Some((self.warm_up_failures.load(Relaxed), self.first_warm_up_failure.get()?))
     }
 
     pub(super) fn should_stop(&self) -> bool {

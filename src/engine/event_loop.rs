@@ -9,6 +9,7 @@ use mio::{Events, Poll, Token};
 use super::Config;
 use super::admission::Admission;
 use super::control::Control;
+use super::handover::{Handover, is_warm_up};
 use super::intake::Intake;
 use super::job::{Finished, Job};
 use super::pool::Pool;
@@ -48,6 +49,8 @@ pub struct Phase<'a> {
     pub origin: Instant,
     /// No request is released after this.
     pub cutoff: Instant,
+    /// Present when the intake begins with warm-ups. It then replaces the two above.
+    pub handover: Option<Handover<'a>>,
 }
 
 /// One event loop. Its connections outlast a phase, so a warm-up warms them too.
@@ -65,14 +68,12 @@ struct Watch {
     scanned_at: Instant,
     /// The same for the poll before.
     quiet_at: Instant,
-    waited: Nanos,
 }
 
 struct Dispatch<'a> {
-    admission: Admission,
+    admission: Admission<'a>,
     records: Sender<Record>,
     control: &'a Control,
-    cutoff: Instant,
     is_held: bool,
 }
 
@@ -82,8 +83,7 @@ impl Engine {
         let timer = sys::Timer::new(poll.registry(), TIMER)?;
         let pool = Pool::new(config, poll.registry().try_clone()?);
         let (events, now) = (Events::with_capacity(MAX_EVENTS), sys::now());
-        let watch =
-            Watch { poll, events, timer, scanned_at: now, quiet_at: now, waited: Nanos::ZERO };
+        let watch = Watch { poll, events, timer, scanned_at: now, quiet_at: now };
         Ok(Self { watch, pool })
     }
 
@@ -149,12 +149,14 @@ impl Engine {
 
     /// Sends the phase's requests, and returns when each has its record.
     pub fn run(&mut self, phase: Phase<'_>) -> io::Result<LoopStats> {
-        let Phase { intake, records, control, capacity, spares, origin, cutoff } = phase;
-        let admission = Admission::new(intake, capacity, origin, cutoff);
-        let mut dispatch = Dispatch { admission, records, control, cutoff, is_held: false };
-        self.pool.reading.stats.begin_phase();
-        (self.pool.saw_token, self.watch.waited) = (false, Nanos::ZERO);
-        let began = sys::now();
+        let Phase { intake, records, control, capacity, spares, origin, cutoff, handover } = phase;
+        let mut admission = Admission::new(intake, capacity, origin, cutoff);
+        if let Some(handover) = handover {
+            admission = admission.after_warm_up(handover);
+        }
+        let mut dispatch = Dispatch { admission, records, control, is_held: false };
+        self.pool.begin_measuring();
+        let began = self.pool.measured_since;
         self.watch.scanned_at = Instant::default();
 
         let outcome = self.turn_until_done(&mut dispatch, capacity, spares, began);
@@ -162,8 +164,8 @@ impl Engine {
         dispatch.file_records(&mut self.pool);
 
         let mut stats = self.pool.reading.stats.clone();
-        stats.load =
-            Some(1.0 - self.watch.waited.as_secs_f64() / (sys::now() - began).as_secs_f64());
+        let span = sys::now() - self.pool.measured_since;
+        stats.load = Some(1.0 - self.pool.waited.as_secs_f64() / span.as_secs_f64());
         outcome.map(|()| stats)
     }
 
@@ -259,7 +261,7 @@ impl Watch {
         }
         let after = pool.reading.refresh_clock();
         self.scanned_at = self.scanned_at.min(after);
-        self.waited += after - before;
+        pool.waited += after - before;
         Ok(())
     }
 }
@@ -272,10 +274,18 @@ impl Dispatch<'_> {
             self.control.handle_token();
         }
         while let Some(Finished { mut record, freed_at, sequel }) = pool.poll_finished() {
+            if is_warm_up(record.index) {
+                record
+                    .failure
+                    .into_iter()
+                    .for_each(|failure| self.control.handle_failed_warm_up(failure));
+                self.admission.handle_end(freed_at);
+                continue;
+            }
             self.control.handle_record(&record);
             let may_follow = |sequel: &Sequel| {
                 record.failure.is_none()
-                    && freed_at + sequel.pause <= self.cutoff
+                    && freed_at + sequel.pause <= self.admission.cutoff()
                     && !self.control.should_stop()
             };
             match sequel {
@@ -321,7 +331,12 @@ impl Dispatch<'_> {
             self.is_held = self.records.len() >= MAX_WAITING_RECORDS;
             return false;
         }
-        let Some((request, sending)) = self.admission.poll_request(now) else { return false };
+        let was_warming_up = self.admission.is_warming_up();
+        let admitted = self.admission.poll_request(now);
+        if was_warming_up && !self.admission.is_warming_up() {
+            pool.begin_measuring();
+        }
+        let Some((request, sending)) = admitted else { return false };
         pool.start(Job::new(request, sending, pool.config.dialect, &pool.config.policy, now));
         true
     }

@@ -1,6 +1,6 @@
 //! The mio loop, its socket pool, TLS, timers and timestamps.
 //!
-//! The loop never blocks on anything but its poll, and every request that it admits leaves it as
+//! The loop never blocks on anything but its poll, and every measured request that it admits leaves it as
 //! exactly one record.
 
 mod admission;
@@ -8,6 +8,7 @@ mod clock;
 mod connection;
 mod control;
 mod event_loop;
+mod handover;
 mod intake;
 mod job;
 mod pool;
@@ -22,6 +23,7 @@ use std::net::SocketAddr;
 pub use clock::StampKeeper;
 pub use control::{Control, OPENING_REQUESTS};
 pub use event_loop::{Engine, Phase};
+pub use handover::{Handover, as_warm_up};
 pub use intake::{Feeder, Intake, intake};
 pub use tls::{TlsClient, Trust, TrustError};
 pub use tunnel::Tunnel;

@@ -13,6 +13,7 @@ use socket2::SockRef;
 use super::Config;
 use super::clock::Pair;
 use super::connection::{Connection, Step, socket_failure};
+use super::handover::is_warm_up;
 use super::job::{Fate, Finished, Job};
 use super::reading::Reading;
 use super::reuse::Reuse;
@@ -31,8 +32,12 @@ const SPARE_BACKOFF: Nanos = Nanos::from_millis(100);
 pub struct Pool {
     pub config: Config,
     pub reading: Reading,
-    /// Some reply has held a token event.
+    /// Some measured reply has held a token event.
     pub saw_token: bool,
+    /// The loop's own figures count from here.
+    pub measured_since: Instant,
+    /// The time spent in the poll since then.
+    pub waited: Nanos,
     /// Why the latest socket that had no request yet could not be set up.
     pub spare_failure: Option<Failure>,
     registry: Registry,
@@ -63,6 +68,8 @@ impl Pool {
             config,
             reading: Reading::new(),
             saw_token: false,
+            measured_since: Instant::default(),
+            waited: Nanos::ZERO,
             spare_failure: None,
             registry,
             slots: Vec::new(),
@@ -80,6 +87,12 @@ impl Pool {
             next_sweep: Instant::NEVER,
             no_spares_until: Instant::default(),
         }
+    }
+
+    /// Forgets what the loop has observed so far, but for its connections.
+    pub fn begin_measuring(&mut self) {
+        self.reading.stats.begin_phase();
+        (self.saw_token, self.measured_since, self.waited) = (false, sys::now(), Nanos::ZERO);
     }
 
     pub fn open_count(&self) -> usize {
@@ -282,7 +295,10 @@ impl Pool {
         }
         // While tokens flow, a deadline only moves later.
         if !(was_generating && stage(connection) == Some(Stage::Generating)) {
-            self.saw_token |= connection.job.as_ref().is_some_and(|job| job.reader.has_tokens());
+            self.saw_token |= connection
+                .job
+                .as_ref()
+                .is_some_and(|job| job.reader.has_tokens() && !is_warm_up(job.request.index));
             if matches!(step, Step::Wait | Step::ReadAgain) {
                 self.next_sweep = self.next_sweep.min(connection.deadline(&self.config));
             }

@@ -60,7 +60,8 @@ impl Capacity {
             Pace::Ramp(ramp) => for_rate(ramp.end as f64),
             Pace::Trace => TRACE_SPARES,
         };
-        let measured = requests.and_then(|n| usize::try_from(n).ok()).unwrap_or(usize::MAX);
+        let measured = requests.filter(|_| !load.warmup_overlap);
+        let measured = measured.and_then(|n| usize::try_from(n).ok()).unwrap_or(usize::MAX);
         Ok(Self {
             sockets,
             ahead: if spares > 0 { spares } else { sockets }.min(sockets).min(measured),

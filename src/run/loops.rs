@@ -7,7 +7,7 @@ use std::{io, panic};
 
 use crossbeam_channel::Receiver;
 
-use crate::engine::{Config, Control, Engine, Feeder, Intake, Phase, intake};
+use crate::engine::{Config, Control, Engine, Feeder, Handover, Intake, Phase, intake};
 use crate::failure::{Failure, FailureKind};
 use crate::loop_stats::LoopStats;
 use crate::record::{Record, Request};
@@ -21,6 +21,8 @@ pub struct Stretch {
     pub ahead: usize,
     pub spares: usize,
     pub duration: Option<Nanos>,
+    /// The first requests are warm-ups, and the clock starts when they hand over a slot.
+    pub opens_with_warm_up: bool,
 }
 
 /// A stretch that is ready to start.
@@ -95,7 +97,7 @@ impl Loops {
         interrupt: &Arc<AtomicBool>,
     ) -> io::Result<Vec<Failure>> {
         let ahead = usize::try_from(count).unwrap_or(usize::MAX).min(self.sockets);
-        let stretch = Stretch { ahead, spares: 0, duration: None };
+        let stretch = Stretch { ahead, spares: 0, duration: None, opens_with_warm_up: false };
         let control = Control::new(Arc::clone(interrupt));
         let loaded = self.load(requests, stretch, &control)?;
         let (failures, _, breakdown) = self.run(loaded, None, &control, |_, records| {
@@ -132,6 +134,8 @@ impl Loops {
         let Self { engines, cpus, sockets, .. } = self;
         let (sender, records) = crossbeam_channel::unbounded();
         let origin = &start.map_or_else(OnceLock::new, OnceLock::from);
+        let handover =
+            stretch.opens_with_warm_up.then_some(Handover { origin, duration: stretch.duration });
         let other_cpus: Vec<_> =
             sys::allowed_cpus().into_iter().filter(|c| !cpus.contains(c)).collect();
         let other_cpus = if cpus.is_empty() { &[][..] } else { &other_cpus };
@@ -148,11 +152,21 @@ impl Loops {
                 let spares = seat.share_of(stretch.spares).max(stretch.spares.min(1));
                 let cpu = cpus.chunks(1).cycle().nth(nth).unwrap_or_default();
                 spawn(scope, "loop", cpu, move || {
-                    let origin = *origin.get_or_init(sys::now);
+                    let origin =
+                        if handover.is_some() { sys::now() } else { *origin.get_or_init(sys::now) };
                     let cutoff = stretch.duration.map_or(Instant::NEVER, |span| origin + span);
                     Engine::run(
                         engine,
-                        Phase { intake, records, control, capacity, spares, origin, cutoff },
+                        Phase {
+                            intake,
+                            records,
+                            control,
+                            capacity,
+                            spares,
+                            origin,
+                            cutoff,
+                            handover,
+                        },
                     )
                 })
             };

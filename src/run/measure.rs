@@ -9,7 +9,7 @@ use super::loops::{Loops, Stretch};
 use super::sampler::Sampler;
 use super::{Outcome, Run, RunError, Stop, arrivals};
 use crate::api::Output;
-use crate::engine::{Control, StampKeeper};
+use crate::engine::{Control, StampKeeper, as_warm_up};
 use crate::failure::Failure;
 use crate::metrics::{Aggregator, Modalities, Observer, Setting, Summary};
 use crate::plan::{Pace, Plan};
@@ -78,15 +78,17 @@ impl Run<'_> {
                 return Ok(Outcome::new(facts, summary, started, stop, notes));
             }
         };
+        let mut overlapping = None;
         if load.warmups > 0 {
             let words = Words::of(tokenizer.as_ref()).or_else(|_| Words::of(None))?;
             let samples = fillers(words, warmup_lengths, plan.seeds);
             let warmups = renderer.labelled("warmup").requests(samples, load.warmups, None);
-            let failures = loops.send_unmeasured(warmups, load.warmups, interrupt)?;
-            notes.extend(failures.first().map(|first| {
-                let first = plan.secrets.clean_message(&first.to_string());
-                format!("{} warm-up requests failed, the first with {first}", failures.len())
-            }));
+            if load.warmup_overlap {
+                overlapping = Some(warmups.map(as_warm_up));
+            } else {
+                let failures = loops.send_unmeasured(warmups, load.warmups, interrupt)?;
+                failures.into_iter().for_each(|failure| control.handle_failed_warm_up(failure));
+            }
         }
         notes.extend(flush_caches(plan, &mut servers, rendezvous.as_mut(), interrupt)?);
         let mut switch_profilers = |path| {
@@ -96,8 +98,13 @@ impl Run<'_> {
             notes.extend(profiled.filter_map(|server| server.switch_profiler(path)));
         };
         switch_profilers("/start_profile");
-        let stretch =
-            Stretch { ahead: capacity.ahead, spares: capacity.spares, duration: load.duration };
+        let stretch = Stretch {
+            ahead: capacity.ahead,
+            spares: capacity.spares,
+            duration: load.duration,
+            opens_with_warm_up: overlapping.is_some(),
+        };
+        let requests = overlapping.into_iter().flatten().chain(requests);
         let requests = loops.load(requests, stretch, &control)?;
         let agreed = rendezvous
             .as_mut()
@@ -122,6 +129,10 @@ impl Run<'_> {
         let ((aggregator, started), stats, breakdown) = ran?;
         drop(loops);
         switch_profilers("/stop_profile");
+        notes.extend(control.failed_warm_ups().map(|(count, first)| {
+            let first = plan.secrets.clean_message(&first.to_string());
+            format!("{count} warm-up requests failed, the first with {first}")
+        }));
         notes.extend(server.trouble);
         notes.extend(stats.gave_up_reuse.then(|| {
             "The server closes connections after one reply without saying so, so they were not reused. \

@@ -229,6 +229,7 @@ fn planned_facts(plan: &Plan) -> Facts {
         burstiness: Some(load.burstiness).filter(|shape| shape.is_finite()),
         duration: load.duration,
         max_concurrency: load.max_concurrency,
+        warmup_overlap: load.warmup_overlap,
         connections: load.connections,
         threads: plan.loops.count,
         busy_poll: plan.policy.busy_poll,

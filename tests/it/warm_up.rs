@@ -1,5 +1,11 @@
 //! What happens between the warm-up and the measured requests.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
+
+use nix::sys::signal::Signal;
+
 use crate::support::script::{Seen, Server, Step, good, whole};
 use crate::support::{Client, run};
 
@@ -93,4 +99,115 @@ fn a_study_flushes_each_server_once_for_each_run_and_tells_of_a_refusal() {
         .assert_says(&format!("The cache of {} was not flushed", unable.url));
     let flushes = willing.seen().into_iter().filter(|seen| seen.line != COMPLETION);
     assert_eq!(flushes.map(|seen| seen.nth).collect::<Vec<_>>(), [0, 3]);
+}
+
+fn warm_up_number(seen: &Seen) -> Option<u64> {
+    seen.headers["x-request-id"].split_once("warmup-")?.1.parse().ok()
+}
+
+#[test]
+fn an_overlapped_warm_up_hands_over_its_slots_one_by_one_and_enters_no_figure() {
+    for (flags, measured) in
+        [("", 8), ("--threads 2", 8), ("--backend openai-chat --multi-turn --num-prompts 4", 12)]
+    {
+        let [in_flight, peak] = [(); 2].map(|()| Arc::new(AtomicUsize::new(0)));
+        let highest = Arc::clone(&peak);
+        // The four slots free after 2, 2.4, 2.8 and 3.2 s.
+        let server = Server::start(move |seen| {
+            highest.fetch_max(in_flight.fetch_add(1, SeqCst) + 1, SeqCst);
+            let millis = warm_up_number(seen).map_or(700, |nth| 2000 + 400 * nth);
+            std::thread::sleep(Duration::from_millis(millis));
+            in_flight.fetch_sub(1, SeqCst);
+            good()
+        });
+        let usual = "--num-prompts 8 --max-concurrency 4 --num-warmups 4 --warmup-overlap";
+        let ran = run(&server.url, &format!("{usual} {flags}"));
+        ran.assert_counts(measured, 0);
+        let measured = measured as usize;
+        assert_eq!((ran.outcomes().len(), server.seen().len()), (measured, measured + 4));
+        assert_eq!(
+            (peak.load(SeqCst), ran.number("total_output_tokens") as usize),
+            (4, 2 * measured)
+        );
+
+        let seconds = |key: &str| {
+            let mut all: Vec<_> =
+                ran.records().iter().map(|record| record[key].as_f64().unwrap() / 1e9).collect();
+            all.sort_by(f64::total_cmp);
+            all
+        };
+        let (due, duration) = (seconds("due_ns"), ran.number("duration"));
+        assert!(due[0] == 0.0 && due[1] > 0.2 && seconds("start_ns")[0] < 1.0, "{due:?}");
+        assert!((duration - seconds("end_ns")[measured - 1]).abs() < 1e-6);
+        assert!((ran.number("request_throughput") * duration - measured as f64).abs() < 1e-6);
+    }
+}
+
+#[test]
+fn a_duration_counts_from_the_first_hand_over() {
+    let server = Server::start(|seen| {
+        [vec![Step::Wait(if warm_up_number(seen).is_some() { 2000 } else { 1000 })], good()]
+            .concat()
+    });
+    let flags = "--duration 1.8 --max-concurrency 2 --num-warmups 2 --warmup-overlap";
+    let ran = run(&format!("{0} {0}", server.url), flags);
+    assert!((2.0..3.5).contains(&ran.assert_counts(4, 0).number("duration")));
+}
+
+#[test]
+fn an_overlapped_warm_up_neither_stops_a_run_nor_keeps_a_hopeless_one_going() {
+    let flags = "--num-prompts 40 --max-concurrency 2 --num-warmups 30 --warmup-overlap";
+    let failing = |fails_warm_ups| {
+        Server::start(move |seen| match warm_up_number(seen) {
+            nth if nth.is_some() == fails_warm_ups => whole(500, "no"),
+            // Its tokens come once the measured run has begun.
+            Some(29) => [vec![Step::Wait(100)], good()].concat(),
+            _ => good(),
+        })
+    };
+    run(&failing(true).url, flags).assert_counts(40, 0).assert_says("30 warm-up requests failed");
+    run(&failing(false).url, flags).assert_status(1).assert_says("first 20 requests all failed");
+}
+
+#[test]
+fn an_interrupt_in_an_overlapped_warm_up_leaves_no_record() {
+    let server = Server::start(|_| vec![Step::Wait(60_000)]);
+    let flags = "--max-concurrency 2 --num-warmups 2 --warmup-overlap";
+    let running = Client::against(&server.url, flags).start();
+    assert!((0..3000).any(|_| {
+        std::thread::sleep(Duration::from_millis(10));
+        server.seen().len() == 2
+    }));
+    running.signal(Signal::SIGINT);
+    assert!(running.finish().assert_status(130).assert_counts(0, 0).records().is_empty());
+}
+
+#[test]
+fn an_overlap_is_refused_where_it_cannot_be_kept() {
+    let server = Server::start(|_| good());
+    let usual = "--max-concurrency 2 --num-warmups 2 --warmup-overlap";
+    for (command, flags, said) in [
+        ("run", "--request-rate 5", "a rate"),
+        ("run", "--flush-cache", "--flush-cache"),
+        ("run", "--profile", "--profile"),
+        ("run", "--server-metrics", "--server-metrics"),
+        ("run", "--shard 0/2", "set time"),
+        ("run", "--num-warmups 0", "--num-warmups"),
+        ("capacity", "--goodput ttft:100", "a rate"),
+        ("capacity", "--goodput ttft:100 --search concurrency", "--warmup-overlap"),
+    ] {
+        let ran = Client::study(command, &server.url, &format!("{usual} {flags}")).finish();
+        ran.assert_status(2).assert_says(said);
+    }
+    Client::study("rounds", &server.url, "--num-warmups 2 --warmup-overlap")
+        .finish()
+        .assert_status(2);
+    assert!(server.seen().is_empty());
+
+    let flags = "--max-concurrency 2,3 --num-prompts 4 --num-warmups 2 --warmup-overlap";
+    Client::study("sweep", &server.url, flags)
+        .finish()
+        .assert_status(0)
+        .assert_says("2 of 3 slots");
+    assert_eq!(server.seen().len(), 12);
 }
