@@ -20,8 +20,9 @@ const LAUNCHERS: [(&str, &[&str]); 5] = [
     ("PMI_RANK", &["PMI_SIZE"]),
     ("SLURM_PROCID", &["SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"]),
     ("JOB_COMPLETION_INDEX", &["JOB_COMPLETIONS", "WORLD_SIZE"]),
-    ("RANK", &["WORLD_SIZE"]),
+    PLAIN_LAUNCHER,
 ];
+const PLAIN_LAUNCHER: (&str, &[&str]) = ("RANK", &["WORLD_SIZE"]);
 /// The flags that may differ between the ranks of one run.
 const LOCAL_FLAGS: [&str; 25] = [
     "distributed",
@@ -137,8 +138,12 @@ impl DistributedFlags {
 }
 
 fn of_launcher(variable: impl Fn(&str) -> Option<String>) -> Result<Shard, UsageError> {
-    let found =
-        LAUNCHERS.into_iter().find_map(|(name, sizes)| Some((name, variable(name)?, sizes)));
+    // torchrun's workers all inherit the rank of whatever started it.
+    let torchrun = variable("TORCHELASTIC_RUN_ID").map(|_| PLAIN_LAUNCHER);
+    let found = torchrun
+        .into_iter()
+        .chain(LAUNCHERS)
+        .find_map(|(name, sizes)| Some((name, variable(name)?, sizes)));
     let (rank_variable, rank, sizes) = found.ok_or(UsageError::NoLauncher)?;
     let ranks = sizes.iter().find_map(|name| variable(name)).unwrap_or_default();
     values::shard(&format!("{rank}/{ranks}"))
@@ -156,6 +161,12 @@ mod tests {
             ("OMPI_COMM_WORLD_RANK=1 OMPI_COMM_WORLD_SIZE=4", Some((1, 4))),
             ("SLURM_PROCID=1 SLURM_NTASKS=8 SLURM_STEP_NUM_TASKS=2", Some((1, 2))),
             ("JOB_COMPLETION_INDEX=0 JOB_COMPLETIONS=5", Some((0, 5))),
+            (
+                "SLURM_PROCID=0 SLURM_NTASKS=1 RANK=2 WORLD_SIZE=4 TORCHELASTIC_RUN_ID=a",
+                Some((2, 4)),
+            ),
+            ("PMI_RANK=0 PMI_SIZE=2 RANK=3 WORLD_SIZE=4 TORCHELASTIC_RUN_ID=a", Some((3, 4))),
+            ("SLURM_PROCID=1 SLURM_NTASKS=2 RANK=0 WORLD_SIZE=4", Some((1, 2))),
             ("JOB_COMPLETION_INDEX=0", None),
             ("RANK=3 WORLD_SIZE=3", None),
             ("", None),

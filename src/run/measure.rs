@@ -34,11 +34,15 @@ impl Run<'_> {
             mut servers,
             renderer,
             tokenizer,
+            fingerprint,
             workload,
             capacity,
             total,
             mut rendezvous,
         } = self;
+        if let Some((rendezvous, fingerprint)) = rendezvous.as_mut().zip(fingerprint) {
+            rendezvous.compare_tokenizers(fingerprint, interrupt)?;
+        }
         let load = &plan.load;
         let keeper = plan.policy.kernel_stamps.then(StampKeeper::start).and_then(Result::ok);
         let (control, mut notes) = (Control::new(Arc::clone(interrupt)), Vec::new());

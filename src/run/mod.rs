@@ -2,6 +2,7 @@
 
 mod capacity;
 mod discover;
+mod fingerprint;
 mod flush;
 mod loops;
 mod measure;
@@ -16,6 +17,7 @@ use std::io;
 
 use self::capacity::Capacity;
 use self::discover::{Served, Server};
+use self::fingerprint::Fingerprint;
 pub use self::merge::{Rank, rebuild};
 pub use self::preview::Preview;
 pub use self::rendezvous::{MeetingError, Rendezvous};
@@ -126,6 +128,8 @@ pub struct Run<'a> {
     servers: Vec<Server<'a>>,
     renderer: Renderer,
     tokenizer: Option<Tokenizer>,
+    /// Of the tokenizer, when several processes share the run.
+    fingerprint: Option<Fingerprint>,
     workload: Workload,
     capacity: Capacity,
     /// How many samples all processes of the run send together, if that is known.
@@ -179,7 +183,12 @@ impl<'a> Run<'a> {
         };
         servers.iter_mut().try_for_each(|server| server.await_generation(&renderer))?;
         let distinct_prompts = workload.distinct.filter(|_| workload.may_repeat);
+        let fingerprint = plan.shard.map(|_| Fingerprint::of(tokenizer.as_ref()));
+        // Ranks that never meet are told apart when their records are merged.
+        let workload_digest = (plan.workload_digest.as_ref())
+            .map(|flags| format!("{:016x}", rendezvous::digest((flags, fingerprint))));
         let facts = Facts {
+            workload_digest,
             model_id,
             tokenizer_id,
             requests,
@@ -194,6 +203,7 @@ impl<'a> Run<'a> {
             servers,
             renderer,
             tokenizer,
+            fingerprint,
             workload,
             capacity,
             total,
@@ -235,7 +245,6 @@ fn planned_facts(plan: &Plan) -> Facts {
         busy_poll: plan.policy.busy_poll,
         retries: plan.policy.retries,
         shard: plan.shard,
-        workload_digest: plan.workload_digest.clone(),
         selection: plan.selection.clone(),
         ..Facts::default()
     }

@@ -13,6 +13,7 @@ use std::{fs, io, thread};
 
 use serde::{Deserialize, Serialize};
 
+use super::fingerprint::Fingerprint;
 use crate::units::{Nanos, WallTime};
 use crate::workload::Shard;
 use crate::{atomic_file, sys};
@@ -35,6 +36,14 @@ pub enum MeetingError {
         "rank {0} has other flags than this one, or a dataset of another size. Give every rank the same workload"
     )]
     Differs(usize),
+    #[error(
+        "rank {0} has another tokenizer than this one. Give every rank the same files with --tokenizer"
+    )]
+    OtherTokenizer(usize),
+    #[error(
+        "rank {without} has no tokenizer, but rank {with} has one. See the first one's output for why, or give every rank --tokenizer"
+    )]
+    LacksTokenizer { without: usize, with: usize },
     #[error("interrupted while waiting for the other ranks")]
     Interrupted,
 }
@@ -45,6 +54,8 @@ struct Card {
     workload: u64,
     /// Rank 0's nonce, which is also the run's seed.
     leader: Option<u64>,
+    /// Set once it has loaded its data.
+    tokenizer: Option<Fingerprint>,
     /// Set once it has warmed up, if the ranks have to share out their servers.
     servers: Option<Vec<u64>>,
     is_ready: bool,
@@ -81,6 +92,17 @@ impl Rendezvous {
         own.await_others(&AtomicBool::new(false), |_| true)?;
         let seed = own.card.leader.unwrap_or_default();
         Ok((own, seed))
+    }
+
+    /// Rank 0 holds its tokenizer against every other, and they hold theirs against its.
+    pub(super) fn compare_tokenizers(
+        &mut self,
+        own: Fingerprint,
+        interrupt: &AtomicBool,
+    ) -> Result<(), MeetingError> {
+        self.card.tokenizer = Some(own);
+        self.publish()?;
+        self.await_others(interrupt, |card| card.tokenizer.is_some()).map(drop)
     }
 
     /// Waits until all ranks have warmed up. Returns those of `servers` that no lower rank has.
@@ -146,13 +168,10 @@ impl Rendezvous {
             self.answer(&cards)?;
             let mut absent = Vec::new();
             for (rank, card) in others.clone().zip(&cards) {
-                match card.as_ref().filter(|card| card.leader == self.card.leader) {
-                    Some(card) if card.workload != self.card.workload => {
-                        return Err(MeetingError::Differs(rank));
-                    }
-                    Some(card) if card.gave_up => return Err(MeetingError::GaveUp(rank)),
-                    Some(card) if has_come(card) => {}
-                    _ => absent.push(rank),
+                let card = card.as_ref().filter(|card| card.leader == self.card.leader);
+                card.map_or(Ok(()), |card| self.check(rank, card))?;
+                if !card.is_some_and(&has_come) {
+                    absent.push(rank);
                 }
             }
             if absent.is_empty() {
@@ -164,6 +183,19 @@ impl Rendezvous {
             }
             thread::sleep(POLL);
         }
+    }
+
+    fn check(&self, rank: usize, card: &Card) -> Result<(), MeetingError> {
+        use Fingerprint::{NoTokenizer, Of};
+        let own = self.shard.rank;
+        Err(match self.card.tokenizer.zip(card.tokenizer) {
+            _ if card.workload != self.card.workload => MeetingError::Differs(rank),
+            Some((Of(ours), Of(theirs))) if ours != theirs => MeetingError::OtherTokenizer(rank),
+            Some((Of(_), NoTokenizer)) => MeetingError::LacksTokenizer { without: rank, with: own },
+            Some((NoTokenizer, Of(_))) => MeetingError::LacksTokenizer { without: own, with: rank },
+            _ if card.gave_up => MeetingError::GaveUp(rank),
+            _ => return Ok(()),
+        })
     }
 
     /// Rank 0 lists the nonces that it has seen; another rank follows a leader that lists its own.

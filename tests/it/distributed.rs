@@ -7,7 +7,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use serde_json::Value;
 
 use crate::support::script::{Seen, Server, Step, good, whole};
-use crate::support::{BINARY, Client, Mock, Ran};
+use crate::support::{BINARY, Client, Mock, Ran, tokenizer};
 
 fn rank_flags(url: &str, folder: &Path, flags: &str) -> String {
     format!(
@@ -188,6 +188,41 @@ fn no_rank_starts_unless_all_can() {
         Client::new(&format!("{usual} {flags}")).finish().assert_status(status).assert_says(said);
     }
     assert!(server.seen().is_empty());
+}
+
+#[test]
+fn ranks_whose_tokenizers_differ_are_no_run() {
+    let (usual, server) = (tokenizer::json(), Server::start(|_| good()));
+    let other = usual.replace("▁ka", "▁ki");
+    // Each rank finds the model's tokenizer in its own folder, or does not.
+    let two_ranks = |second: Option<&str>, flags: &str| {
+        let folder = tempfile::tempdir().unwrap();
+        let running = [(0, Some(usual.as_str())), (1, second)].map(|(rank, json)| {
+            let flags = format!("--num-prompts 2 --shard {rank}/2 {flags}");
+            let client = Client::new(&rank_flags(&server.url, folder.path(), &flags));
+            let model = client.folder.path().join("m");
+            std::fs::create_dir(&model).unwrap();
+            json.inspect(|json| std::fs::write(model.join("tokenizer.json"), json).unwrap());
+            client.start()
+        });
+        (running.map(|running| running.finish()), folder)
+    };
+    for (second, said) in
+        [(Some(other.as_str()), "another tokenizer"), (None, "rank 1 has no tokenizer")]
+    {
+        for rank in two_ranks(second, "").0 {
+            rank.assert_status(1).assert_says(said);
+        }
+    }
+    assert!(server.seen().is_empty());
+    for (second, status) in [(Some(usual.as_str()), 0), (Some(other.as_str()), 1), (None, 1)] {
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs();
+        let (_, folder) = two_ranks(second, &format!("--start-at {now}"));
+        assert_eq!(
+            merged(folder.path()).assert_status(status).stderr.contains("foreign"),
+            status == 1
+        );
+    }
 }
 
 #[test]

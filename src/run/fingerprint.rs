@@ -1,0 +1,26 @@
+//! Tells the ranks' tokenizers apart by what they do, since one name can stand for several.
+
+use serde::{Deserialize, Serialize};
+
+use super::rendezvous::digest;
+use crate::workload::{Tokenizer, Words};
+
+const PROBE: &str = "Unbelievably, the 1234567 TOKENIZERS' counts weren't équivalents.\n\n\tfor (i = 0; i < n; ++i) {}    \
+    Привет, мир! 你好，世界。こんにちは 🦀 <s></s><|im_start|><|eot_id|><think>[INST]";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Fingerprint {
+    NoTokenizer,
+    Of(u64),
+}
+
+impl Fingerprint {
+    /// Covers the words that prompts are made of, the special tokens added, and how text is cut.
+    pub fn of(tokenizer: Option<&Tokenizer>) -> Self {
+        let Some(tokenizer) = tokenizer else { return Self::NoTokenizer };
+        let words = Words::of(Some(tokenizer)).ok();
+        let words = words.map(|words| (words.openers, words.followers, words.added_specials.0));
+        let count = |(end, _)| tokenizer.count(&PROBE[..end]).ok().map(|tokens| tokens.0);
+        Self::Of(digest((words, PROBE.char_indices().map(count).collect::<Vec<_>>())))
+    }
+}
