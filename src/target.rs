@@ -115,9 +115,16 @@ impl Target {
         format!("{}://{}", if self.is_tls { "https" } else { "http" }, self.authority)
     }
 
-    /// Whether the host is OpenAI's or Azure's, which refuse unknown fields.
+    /// Whether the host is known to refuse fields that OpenAI's API lacks.
     pub fn is_strict(&self) -> bool {
-        self.is_under("openai.com") || self.is_azure()
+        self.is_under("openai.com")
+            || self.is_under("generativelanguage.googleapis.com")
+            || self.is_azure()
+            || self.is_mistrals()
+    }
+
+    pub fn is_mistrals(&self) -> bool {
+        self.is_under("mistral.ai")
     }
 
     pub fn is_anthropics(&self) -> bool {

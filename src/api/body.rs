@@ -9,6 +9,16 @@ use super::prompt::{Message, Prompt, Text};
 use crate::units::Tokens;
 use crate::wire::request::Body;
 
+/// Fields that dialects set as other clients do, and that no figure depends on.
+const CUSTOMARY: [&str; 6] = [
+    "repetition_penalty",
+    "truncate_prompt_tokens",
+    "temperature",
+    "top_p",
+    "best_of",
+    "do_sample",
+];
+
 /// The body field that carries the output limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LimitField {
@@ -31,6 +41,10 @@ pub struct BodyOptions {
     pub whole_replies: bool,
     /// The host refuses fields that OpenAI's API does not define.
     pub strict: bool,
+    /// It also refuses `max_completion_tokens` and `stream_options`, which that API gained later.
+    pub has_early_api: bool,
+    /// The user wants no field that was not asked for, unless measuring needs it.
+    pub bare: bool,
     pub limit_field: Option<LimitField>,
     pub logprobs: Option<u32>,
     pub ignore_eos: bool,
@@ -38,9 +52,26 @@ pub struct BodyOptions {
     pub sampling: Map<String, Value>,
     /// `--extra-body`, which wins over all of the above.
     pub overrides: Map<String, Value>,
+    /// Fields and settings that are never sent, whoever sets them.
+    pub withheld: Vec<String>,
 }
 
 impl BodyOptions {
+    pub(super) fn keeps_customs(&self) -> bool {
+        !self.strict && !self.bare
+    }
+
+    fn withholds(&self, key: &str) -> bool {
+        self.withheld.iter().any(|name| name == key)
+    }
+
+    /// Whether a dialect may set `key` of its own accord.
+    fn allows_default(&self, key: &str) -> bool {
+        let is_unwanted = (!self.keeps_customs() && CUSTOMARY.contains(&key))
+            || (self.has_early_api && key == "stream_options");
+        !is_unwanted && !self.withholds(key)
+    }
+
     /// The output limit that `--extra-body` sets for every request, if it does.
     pub fn fixed_limit(&self) -> Option<Tokens> {
         let named = |dialect: &&super::Dialect| {
@@ -92,7 +123,12 @@ pub(super) struct Fields<'a> {
 }
 
 impl<'a> Fields<'a> {
-    pub fn open(body: &'a mut Body, options: &'a BodyOptions, chosen: Map<String, Value>) -> Self {
+    pub fn open(
+        body: &'a mut Body,
+        options: &'a BodyOptions,
+        mut chosen: Map<String, Value>,
+    ) -> Self {
+        chosen.retain(|key, _| !options.withholds(key));
         body.push(b"{");
         Self { body, options, chosen, is_empty: true }
     }
@@ -147,11 +183,13 @@ impl<'a> Fields<'a> {
 
     /// An object of settings. The user's replace these one by one, so that the limit survives.
     pub fn group(&mut self, key: &str, mut settings: Value) {
-        if let (Some(usual), Some(Value::Object(chosen))) =
-            (settings.as_object_mut(), self.chosen.get_mut(key))
-        {
-            usual.append(chosen);
-            self.chosen.shift_remove(key);
+        if let Some(usual) = settings.as_object_mut() {
+            usual.retain(|name, _| self.options.allows_default(name));
+            if let Some(Value::Object(chosen)) = self.chosen.get_mut(key) {
+                chosen.retain(|name, _| !self.options.withholds(name));
+                usual.append(chosen);
+                self.chosen.shift_remove(key);
+            }
         }
         self.value(key, &settings);
     }
@@ -182,7 +220,8 @@ impl<'a> Fields<'a> {
     }
 
     fn default_key(&mut self, key: &str) -> bool {
-        let wanted = !self.chosen.keys().any(|chosen| chosen == key);
+        let wanted =
+            self.options.allows_default(key) && !self.chosen.keys().any(|chosen| chosen == key);
         if wanted {
             self.key(key);
         }

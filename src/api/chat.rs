@@ -28,8 +28,9 @@ fn write_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
 
 pub(super) fn write_question(fields: &mut Fields<'_>, ask: &Ask<'_>) {
     // OpenAI's newer models refuse `max_tokens`, and Ollama ignores its successor.
+    let wants_successor = fields.options.strict && !fields.options.has_early_api;
     let usual =
-        if fields.options.strict { LimitField::MaxCompletionTokens } else { LimitField::MaxTokens };
+        if wants_successor { LimitField::MaxCompletionTokens } else { LimitField::MaxTokens };
     fields.value("model", &ask.model);
     match ask.prompt {
         Prompt::Text(text) => {

@@ -32,10 +32,10 @@ fn write_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
     let options = fields.options;
     fields.value("model", &ask.model);
     fields.prompt("prompt", ask.prompt);
-    if !options.strict {
-        fields.raw("repetition_penalty", "1.0");
-    }
+    fields.raw("repetition_penalty", "1.0");
     openai::write_limit(fields, LimitField::MaxTokens, ask.limit);
-    fields.value("logprobs", &options.logprobs);
+    if options.logprobs.is_some() || options.keeps_customs() {
+        fields.value("logprobs", &options.logprobs);
+    }
     openai::write_streaming(fields, r#"{"include_usage":true}"#);
 }

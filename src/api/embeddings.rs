@@ -33,9 +33,7 @@ fn write_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
         }
         prompt => fields.prompt("input", prompt),
     }
-    if !fields.options.strict {
-        fields.raw("truncate_prompt_tokens", "-1");
-    }
+    fields.raw("truncate_prompt_tokens", "-1");
 }
 
 /// Embeddings, or the results of ranking.

@@ -23,7 +23,10 @@ pub static DIALECT: Dialect = Dialect {
 fn write_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
     fields.value("model", &ask.model);
     fields.prompt("input", ask.prompt);
-    if !fields.options.strict {
+    if fields.options.strict {
+        // OpenAI requires one. Other servers have voices of their own, and a default.
+        fields.value("voice", &"alloy");
+    } else {
         fields.stream();
     }
     if !fields.options.whole_replies {

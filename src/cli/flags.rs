@@ -160,13 +160,13 @@ pub struct RequestFlags {
     /// Ask for whole replies instead of streams
     #[arg(long)]
     pub non_streaming: bool,
-    /// Generate up to the limit [default: on for random, unless the host is OpenAI's or Azure's]
+    /// Generate up to the limit [default: on for random, unless the host is known to refuse it]
     #[arg(long, overrides_with = "no_ignore_eos")]
     pub ignore_eos: bool,
-    /// Never send ignore_eos
+    /// For strict servers: never send ignore_eos, nor an unasked field that measuring does not need
     #[arg(long, alias = "disable-ignore-eos")]
     pub no_ignore_eos: bool,
-    /// max_tokens or max_completion_tokens [default: the first, except for chat at OpenAI and Azure]
+    /// max_tokens or max_completion_tokens [default: the first, except for chat at OpenAI, Azure and Gemini]
     #[arg(long, value_name = "FIELD", value_parser = values::limit_field)]
     pub max_tokens_field: Option<LimitField>,
     /// Sent only if given, like the six that follow
@@ -190,6 +190,9 @@ pub struct RequestFlags {
     /// Fields to add to the body or replace in it; also --extra-body.KEY VALUE
     #[arg(long, value_name = "JSON", value_parser = values::json_object)]
     pub extra_body: Option<Map<String, Value>>,
+    /// Fields to leave out of the body, whoever sets them
+    #[arg(long, value_name = "NAME", num_args = 1.., value_delimiter = ',')]
+    pub without_fields: Vec<String>,
     /// A YAML file of further body fields; sampling flags and --extra-body win over it
     #[arg(long, value_name = "FILE")]
     pub hyperparameter_path: Option<PathBuf>,

@@ -17,7 +17,7 @@ use crate::proxy::Proxy;
 use crate::secrets::Secrets;
 use crate::study::sweep::GridError;
 use crate::sys;
-use crate::target::{Target, TargetError};
+use crate::target::TargetError;
 use crate::units::Nanos;
 use crate::workload::{Models, Seeds};
 
@@ -126,8 +126,7 @@ impl RunFlags {
         if load.max_concurrency.or(load.connections).is_some_and(|most| most < least) {
             return Err(UsageError::TooFewSockets(least));
         }
-        let is_strict = targets.iter().any(Target::is_strict);
-        let mut body = self.request.body(dialect, is_strict, self.dataset.wants_full_length())?;
+        let mut body = self.request.body(dialect, &targets, self.dataset.wants_full_length())?;
         if self.request.ignore_eos && !dialect.can_ignore_eos() {
             notes.push(format!(
                 "--ignore-eos has no effect: the {} API has no field for it.",
@@ -137,7 +136,7 @@ impl RunFlags {
         // FastDeploy withholds some tokens' text, and only running usage shows them.
         if dataset.name() == "EBChat"
             && dialect.names.contains(&"openai-chat")
-            && !is_strict
+            && !body.strict
             && !body.whole_replies
         {
             let running = json!({ "include_usage": true, "continuous_usage_stats": true });

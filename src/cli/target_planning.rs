@@ -96,7 +96,7 @@ impl RequestFlags {
     pub fn body(
         &self,
         dialect: &Dialect,
-        strict: bool,
+        targets: &[Target],
         wants_full_length: bool,
     ) -> Result<BodyOptions, UsageError> {
         let given = [
@@ -115,17 +115,24 @@ impl RequestFlags {
             (key, value.or(from_file))
         });
         overrides.extend(self.extra_body.clone().unwrap_or_default());
+        let strict = targets.iter().any(Target::is_strict);
+        let mut withheld = self.without_fields.clone();
+        withheld.extend(self.no_ignore_eos.then(|| "ignore_eos".to_owned()));
         let options = BodyOptions {
-            ignore_eos: self.ignore_eos || (wants_full_length && !strict && !self.no_ignore_eos),
+            ignore_eos: (self.ignore_eos || (wants_full_length && !strict))
+                && !withheld.iter().any(|name| name == "ignore_eos"),
             sampling: given
                 .into_iter()
                 .filter_map(|(key, value)| Some((key.to_owned(), value?)))
                 .collect(),
             whole_replies: self.non_streaming || overrides.get("stream") == Some(&json!(false)),
             strict,
+            has_early_api: targets.iter().any(Target::is_mistrals),
+            bare: self.no_ignore_eos,
             limit_field: self.max_tokens_field,
             logprobs: self.logprobs,
             overrides,
+            withheld,
         };
         match dialect.unusable_flags(&options).join(" or ") {
             flags if flags.is_empty() => Ok(options),

@@ -1,18 +1,25 @@
 //! What to try against a failure.
 
+mod fields;
+
 use crate::failure::{FailureClass, FailureKind};
 
 /// What to try against a failure, where its own message does not say.
 pub fn hint_for(class: FailureClass, message: &str) -> Option<&'static str> {
+    if let Some(flags) = fields::cure(message).filter(|_| matches!(class.status, Some(400 | 422))) {
+        // Callers take a static hint, and ask for one only a few times in a run.
+        return Some(format!("Try {flags}").leak());
+    }
     let mentions = |word| message.contains(word);
     Some(match (class.kind, class.status) {
-        (FailureKind::Status, Some(400 | 422)) if mentions("ignore_eos") => "Try --no-ignore-eos",
-        (FailureKind::Status, Some(400 | 422))
-            if mentions("max_completion_tokens") && !mentions("context") =>
+        (FailureKind::Status, Some(400))
+            if mentions("max_output_tokens") && mentions("minimum") =>
         {
-            "Try the other --max-tokens-field"
+            "Raise --output-len to 16 or more"
         }
-        (FailureKind::Status, Some(400 | 413)) if mentions("context") || mentions("too long") => {
+        (FailureKind::Status, Some(400 | 413))
+            if mentions("context") || mentions("too long") || mentions("too large") =>
+        {
             "Lower --input-len or --output-len"
         }
         (FailureKind::Status, Some(300..=399)) => {

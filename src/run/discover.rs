@@ -12,6 +12,7 @@ use crate::engine::{Config, Control, TlsClient, Tunnel};
 use crate::failure::{Failure, FailureKind};
 use crate::plan::Plan;
 use crate::record::Lengths;
+use crate::report::hint_for;
 use crate::sys;
 use crate::target::Target;
 use crate::units::{Instant, Nanos, Tokens};
@@ -23,7 +24,8 @@ const LOOKUP_PATIENCE: Nanos = Nanos::from_secs(30);
 const PROFILER_PATIENCE: Nanos = Nanos::from_secs(1800);
 const READY_RETRY: Nanos = Nanos::from_millis(500);
 const UNNAMED: &str = "unknown";
-const PROBE: Lengths = Lengths { input: Tokens(8), output: Tokens(4) };
+/// The Responses API refuses a lower output limit.
+const PROBE: Lengths = Lengths { input: Tokens(8), output: Tokens(16) };
 
 pub struct Served {
     /// What requests call the model.
@@ -208,6 +210,13 @@ pub fn remedy(failure: &Failure) -> &'static str {
             ". Check that the server is running, and --base-url or --host and --port; --ready-check-timeout-sec waits for it"
         }
     }
+}
+
+pub fn ready_remedy(failure: &Failure) -> &'static str {
+    let is_refusal = matches!(failure.class.status, Some(400 | 422));
+    hint_for(failure.class, &failure.message)
+        .filter(|_| is_refusal)
+        .unwrap_or("Check the server, or raise --ready-check-timeout-sec")
 }
 
 pub fn lookup_remedy(failure: &Failure) -> &'static str {

@@ -40,7 +40,7 @@ pub enum RunError {
     #[error("cannot find out which model {origin} serves ({failure}). {}", discover::lookup_remedy(.failure))]
     NoModel { origin: String, failure: Failure },
     #[error(
-        "{origin} was not ready within {waited}; its last failure was {failure}. Check the server, or raise --ready-check-timeout-sec"
+        "{origin} was not ready within {waited}; its last failure was {failure}. {}", discover::ready_remedy(.failure)
     )]
     NotReady { origin: String, waited: Nanos, failure: Failure },
     #[error(
