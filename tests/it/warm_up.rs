@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use nix::sys::signal::Signal;
 
@@ -210,4 +210,13 @@ fn an_overlap_is_refused_where_it_cannot_be_kept() {
         .assert_status(0)
         .assert_says("2 of 3 slots");
     assert_eq!(server.seen().len(), 12);
+}
+
+#[test]
+fn a_late_rank_does_not_flush_under_the_others() {
+    let server = serving(&[("POST /flush_cache", 200, "")]);
+    let past = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs() - 1;
+    run(&server.url, &format!("--num-prompts 2 --flush-cache --shard 1/2 --start-at {past}"))
+        .assert_says("the other ranks had already started");
+    assert_eq!(lines(&server), [COMPLETION]);
 }
