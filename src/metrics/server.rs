@@ -87,12 +87,39 @@ fn join(readings: &mut Readings, series: Series, value: f64) {
     *held = if series == Series::CacheUsage { held.max(value) } else { *held + value };
 }
 
+/// Some servers show a request under several label sets. It is counted once.
 fn read(page: &str) -> Readings {
-    let mut readings = Readings::new();
-    for sample in prometheus::samples(page) {
-        series_of(&sample).into_iter().for_each(|series| join(&mut readings, series, sample.value));
+    let known = |sample| Some((series_of(&sample)?, sample));
+    let samples: Vec<_> = prometheus::samples(page).filter_map(known).collect();
+    let text_stage = samples.iter().filter_map(|(_, sample)| stage_of(sample)).min();
+    let mut by_worker = BTreeMap::<_, f64>::new();
+    for (series, sample) in &samples {
+        let is_later_stage = stage_of(sample) > text_stage;
+        if !is_later_stage && !is_part_of_a_total(sample) {
+            let worker: Vec<_> = sample.labels().filter(|(name, _)| !names_a_shard(name)).collect();
+            let held = by_worker.entry((*series, worker)).or_default();
+            *held = held.max(sample.value);
+        }
     }
+    let mut readings = Readings::new();
+    by_worker.into_iter().for_each(|((series, _), value)| join(&mut readings, series, value));
     readings
+}
+
+/// A request to vllm-omni passes through its stages, of which the first writes the text.
+fn stage_of(sample: &prometheus::Sample<'_>) -> Option<u32> {
+    sample.label("stage").filter(|_| sample.name.starts_with("vllm:"))?.parse().ok()
+}
+
+/// SGLang gives these two for each priority, beside their totals.
+fn is_part_of_a_total(sample: &prometheus::Sample<'_>) -> bool {
+    matches!(sample.name, "sglang:num_running_reqs" | "sglang:num_queue_reqs")
+        && sample.label("priority").is_some()
+}
+
+/// SGLang's ranks that share one copy of the model all report that copy's requests.
+fn names_a_shard(label: &str) -> bool {
+    matches!(label, "tp_rank" | "pp_rank" | "moe_ep_rank")
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -138,16 +165,10 @@ pub struct ServerWatch {
 }
 
 impl ServerWatch {
-    /// `None` if no page has a metric that is known here.
-    pub fn begin(pages: &[String]) -> Option<Self> {
-        let latest: Vec<_> = pages.iter().map(|page| read(page)).collect();
-        let is_known = latest.iter().any(|readings| !readings.is_empty());
-        is_known.then(|| Self {
-            latest,
-            growth: Readings::new(),
-            gauges: BTreeMap::new(),
-            samples: 0,
-        })
+    /// A metric that is not there yet starts from zero: TGI and SGLang set theirs on a request.
+    pub fn begin(pages: &[String]) -> Self {
+        let latest = pages.iter().map(|page| read(page)).collect();
+        Self { latest, growth: Readings::new(), gauges: BTreeMap::new(), samples: 0 }
     }
 
     pub fn handle_pages(&mut self, pages: &[String]) {
@@ -175,11 +196,15 @@ impl ServerWatch {
         }
     }
 
-    /// Without the `last` pages the counters would be short, and so are left out.
-    pub fn conclude(mut self, last: Option<&[String]>) -> ServerFigures {
+    /// Without the `last` pages the counters would be short, and so are left out. `None` if no
+    /// page ever had a metric that is known here.
+    pub fn conclude(mut self, last: Option<&[String]>) -> Option<ServerFigures> {
         match last {
             Some(pages) => self.count_growth(pages),
             None => self.growth.clear(),
+        }
+        if self.latest.iter().all(Readings::is_empty) {
+            return None;
         }
         let gauge = |series| self.gauges.get(&series).copied();
         let count = |series| self.growth.get(&series).map(|growth| growth.round() as u64);
@@ -200,7 +225,7 @@ impl ServerWatch {
                     .collect(),
             })
         };
-        ServerFigures {
+        Some(ServerFigures {
             samples: self.samples,
             waiting: gauge(Series::Waiting),
             running: gauge(Series::Running),
@@ -213,7 +238,7 @@ impl ServerWatch {
             mean_ttft: mean(Timing::Ttft),
             mean_e2el: mean(Timing::E2el),
             speculation: speculation(),
-        }
+        })
     }
 }
 
@@ -228,16 +253,24 @@ mod tests {
                 "vllm:num_requests_waiting{{engine=\"0\"}} {waiting}\nvllm:num_requests_waiting{{engine=\"1\"}} 1\nvllm:generation_tokens_total {tokens}"
             )]
         };
-        let mut watch = ServerWatch::begin(&page(99, 1000)).unwrap();
+        let mut watch = ServerWatch::begin(&page(99, 1000));
         watch.handle_pages(&page(1, 1200));
         watch.handle_pages(&page(7, 30));
-        let figures = watch.conclude(Some(&page(99, 50)));
+        let figures = watch.conclude(Some(&page(99, 50))).unwrap();
         assert_eq!(
             (figures.output_tokens, figures.waiting),
             (Some(250), Some(Gauge { mean: 5.0, max: 8.0 }))
         );
         assert_eq!((figures.mean_ttft, figures.running), (None, None));
-        assert_eq!(ServerWatch::begin(&page(0, 0)).unwrap().conclude(None).output_tokens, None);
+        assert_eq!(ServerWatch::begin(&page(0, 0)).conclude(None).unwrap().output_tokens, None);
+    }
+
+    #[test]
+    fn a_gauge_was_zero_until_it_appeared() {
+        let mut watch = ServerWatch::begin(&[String::new()]);
+        watch.handle_pages(&[String::new()]);
+        watch.handle_pages(&["tgi_queue_size 6".to_owned()]);
+        assert_eq!(watch.conclude(None).unwrap().waiting, Some(Gauge { mean: 3.0, max: 6.0 }));
     }
 
     #[test]
@@ -257,7 +290,7 @@ mod tests {
                 .collect()]
         };
         let conclude = |last| {
-            ServerWatch::begin(&page([5; 5])).unwrap().conclude(Some(&page(last))).speculation
+            ServerWatch::begin(&page([5; 5])).conclude(Some(&page(last))).unwrap().speculation
         };
         let found = conclude([15, 25, 20, 14, 11]).unwrap();
         assert_eq!(

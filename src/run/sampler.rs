@@ -21,6 +21,15 @@ pub struct Sampled {
     pub trouble: Option<String>,
 }
 
+impl Sampled {
+    fn unread(cause: &str) -> Self {
+        let trouble = format!(
+            "The server's metrics were not read: {cause}. Give --server-metrics their URL; llama.cpp needs --metrics."
+        );
+        Self { figures: None, trouble: Some(trouble) }
+    }
+}
+
 pub struct Sampler<'a> {
     sources: Vec<(Server<'a>, &'a str)>,
     /// Absent when nothing is to be sampled.
@@ -38,11 +47,8 @@ impl<'a> Sampler<'a> {
             Ok(sources) => Self { sources, watch: None },
             Err(error) => return Self { sources: Vec::new(), watch: Some(Err(error.to_string())) },
         };
-        let unknown = || "it has no metric of vLLM, llama.cpp, SGLang or TGI".to_owned();
         if !sampler.sources.is_empty() {
-            sampler.watch = Some(
-                sampler.pages().and_then(|pages| ServerWatch::begin(&pages).ok_or_else(unknown)),
-            );
+            sampler.watch = Some(sampler.pages().map(|pages| ServerWatch::begin(&pages)));
         }
         sampler
     }
@@ -51,12 +57,7 @@ impl<'a> Sampler<'a> {
         let watch = match self.watch.take() {
             None => return (run(), Sampled::default()),
             Some(Ok(watch)) => watch,
-            Some(Err(cause)) => {
-                let trouble = format!(
-                    "The server's metrics were not read: {cause}. Give --server-metrics their URL; llama.cpp needs --metrics."
-                );
-                return (run(), Sampled { figures: None, trouble: Some(trouble) });
-            }
+            Some(Err(cause)) => return (run(), Sampled::unread(&cause)),
         };
         let (running, ended) = crossbeam_channel::bounded(0);
         thread::scope(|scope| {
@@ -80,7 +81,11 @@ impl<'a> Sampler<'a> {
             }
         }
         let last = self.pages();
-        let figures = Some(watch.conclude(last.as_deref().ok()));
+        let figures = watch.conclude(last.as_deref().ok());
+        if figures.is_none() {
+            let unknown = "it has no metric of vLLM, llama.cpp, SGLang or TGI";
+            return Sampled::unread(last.err().as_deref().unwrap_or(unknown));
+        }
         let trouble = last
             .err()
             .or(missed)

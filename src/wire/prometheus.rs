@@ -6,14 +6,18 @@ pub struct Sample<'a> {
     pub value: f64,
 }
 
-impl Sample<'_> {
-    /// The value of a label that holds neither a comma nor a quote.
-    pub fn label(&self, name: &str) -> Option<&str> {
-        let quoted = self
-            .labels
-            .split(',')
-            .find_map(|pair| pair.trim().strip_prefix(name)?.strip_prefix('='))?;
-        Some(quoted.trim_matches('"'))
+impl<'a> Sample<'a> {
+    /// Names and values. Escapes in a value are left as they are.
+    pub fn labels(&self) -> impl Iterator<Item = (&'a str, &'a str)> + use<'a> {
+        self.labels.split(unquoted(',')).filter_map(|pair| {
+            let (name, value) = pair.split_once('=')?;
+            Some((name.trim(), value.trim().strip_prefix('"')?.strip_suffix('"')?))
+        })
+    }
+
+    /// To Prometheus an empty label is an absent one.
+    pub fn label(&self, name: &str) -> Option<&'a str> {
+        self.labels().find(|label| label.0 == name && !label.1.is_empty()).map(|label| label.1)
     }
 }
 
@@ -21,7 +25,7 @@ pub fn samples(page: &str) -> impl Iterator<Item = Sample<'_>> {
     page.lines().map(str::trim).filter(|line| !line.starts_with('#')).filter_map(|line| {
         let (name, rest) = line.split_at(line.find(['{', ' ', '\t'])?);
         let (labels, rest) = match rest.trim_start().strip_prefix('{') {
-            Some(inside) => split_at_closing_brace(inside)?,
+            Some(inside) => inside.split_once(unquoted('}'))?,
             None => ("", rest),
         };
         let value =
@@ -30,14 +34,15 @@ pub fn samples(page: &str) -> impl Iterator<Item = Sample<'_>> {
     })
 }
 
-fn split_at_closing_brace(text: &str) -> Option<(&str, &str)> {
+/// Finds `mark` outside quotes, when it is shown a text's characters in order.
+fn unquoted(mark: char) -> impl FnMut(char) -> bool {
     let (mut is_quoted, mut is_escaped) = (false, false);
-    text.split_once(|c| {
+    move |c| {
         let was_escaped = std::mem::take(&mut is_escaped);
         is_escaped = c == '\\' && !was_escaped;
         is_quoted ^= c == '"' && !was_escaped;
-        c == '}' && !is_quoted
-    })
+        c == mark && !is_quoted
+    }
 }
 
 #[cfg(test)]
@@ -51,5 +56,12 @@ mod tests {
             .map(|s| (s.name, s.label("position").map(str::to_owned), s.value))
             .collect();
         assert_eq!(found, [("a:b", None, 1500.0), ("c", Some("2".to_owned()), 4.0)]);
+    }
+
+    #[test]
+    fn a_value_may_hold_commas_and_what_looks_like_a_label() {
+        let sample = samples(r#"a{m="x,stage=\"1\"", stage = "0",p="",} 1"#).next().unwrap();
+        assert_eq!((sample.label("stage"), sample.label("p")), (Some("0"), None));
+        assert_eq!(sample.labels().next(), Some(("m", r#"x,stage=\"1\""#)));
     }
 }

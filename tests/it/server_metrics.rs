@@ -1,1 +1,81 @@
 //! The server's own metrics page.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
+use std::time::Duration;
+
+use crate::support::script::{Server, good, whole};
+use crate::support::{Ran, run};
+
+/// A run against a page that is `before` at first and then `after`. The one request is held until
+/// the page has been sampled.
+fn watched(before: &'static str, after: &'static str) -> Ran {
+    let pages = Arc::new(AtomicUsize::new(0));
+    let server = Server::start(move |seen| {
+        if seen.line == "GET /metrics" {
+            return whole(
+                200,
+                if pages.fetch_add(1, Ordering::SeqCst) == 0 { before } else { after },
+            );
+        }
+        for _ in (0..500).take_while(|_| pages.load(Ordering::SeqCst) < 2) {
+            thread::sleep(Duration::from_millis(10));
+        }
+        good()
+    });
+    run(&server.url, "--num-prompts 1 --server-metrics")
+}
+
+fn figures<const N: usize>(ran: &Ran, names: [&str; N]) -> [f64; N] {
+    names.map(|name| ran.number(&format!("server_metrics/{name}")))
+}
+
+#[test]
+fn sglangs_priorities_are_parts_of_its_gauges_but_all_of_its_counters() {
+    let page = r#"
+        sglang:num_running_reqs{priority="",tp_rank="0"} 5
+        sglang:num_running_reqs{priority="1",tp_rank="0"} 2
+        sglang:num_running_reqs{priority="None",tp_rank="0"} 3
+        sglang:num_queue_reqs{priority="",tp_rank="0"} 4
+        sglang:num_queue_reqs{priority="-1",tp_rank="0"} 4
+        sglang:generation_tokens_total{priority=""} 10
+        sglang:generation_tokens_total{priority="1"} 20"#;
+    let ran = watched("sglang:token_usage 0", page);
+    assert_eq!(figures(&ran, ["max_running", "max_waiting", "output_tokens"]), [5.0, 4.0, 30.0]);
+}
+
+#[test]
+fn sglangs_ranks_count_once_for_each_copy_of_the_model() {
+    let page = r#"
+        sglang:num_running_reqs{dp_rank="0",moe_ep_rank="0",pp_rank="0",tp_rank="0"} 5
+        sglang:num_running_reqs{dp_rank="0",moe_ep_rank="1",pp_rank="0",tp_rank="1"} 5
+        sglang:num_running_reqs{dp_rank="0",moe_ep_rank="0",pp_rank="1",tp_rank="0"} 5
+        sglang:num_running_reqs{dp_rank="1",moe_ep_rank="2",pp_rank="0",tp_rank="2"} 2
+        sglang:num_running_reqs{dp_rank="1",moe_ep_rank="3",pp_rank="0",tp_rank="3"} 2
+        sglang:num_queue_reqs{tp_rank="0"} 3
+        sglang:num_queue_reqs{tp_rank="1"} 3"#;
+    let ran = watched("sglang:token_usage 0", page);
+    assert_eq!(figures(&ran, ["max_running", "max_waiting"]), [7.0, 3.0]);
+}
+
+#[test]
+fn vllm_omni_counts_the_replicas_of_its_text_stage() {
+    let page = r#"
+        vllm:num_requests_running{replica="0",stage="1"} 9
+        vllm:num_requests_running{replica="0",stage="0"} 2
+        vllm:num_requests_running{replica="1",stage="0"} 3
+        vllm:generation_tokens_total{replica="0",stage="0"} 30
+        vllm:generation_tokens_total{replica="1",stage="0"} 40
+        vllm:generation_tokens_total{replica="0",stage="1"} 900"#;
+    let ran = watched(r#"vllm:generation_tokens_total{replica="0",stage="0"} 10"#, page);
+    assert_eq!(figures(&ran, ["max_running", "output_tokens"]), [5.0, 60.0]);
+}
+
+#[test]
+fn a_page_that_starts_empty_is_judged_after_the_run() {
+    let page = "tgi_queue_size 2\ntgi_request_duration_sum 3\ntgi_request_duration_count 2";
+    assert_eq!(figures(&watched("", page), ["max_waiting", "mean_e2el_ms"]), [2.0, 1500.0]);
+    let unknown = watched("", "other 1");
+    assert!(unknown.assert_says("no metric of vLLM").result["server_metrics"].is_null());
+}
