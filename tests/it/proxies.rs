@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 
 use crate::support::script::{Server, good, whole};
-use crate::support::{Client, Mock, unused_port};
+use crate::support::{Client, Mock, tokenizer, unused_port};
 use crate::tls::TlsServer;
 
 /// Tunnels every CONNECT to `port` on loopback, and keeps the heads that it was sent.
@@ -73,4 +73,30 @@ fn loopback_goes_direct() {
         .with(|command| command.env("http_proxy", &dead))
         .finish();
     assert!(!ran.assert_counts(1, 0).stderr.contains("proxy"));
+}
+
+#[test]
+fn the_hub_is_reached_by_the_same_rules() {
+    let (hub, mock) = (Server::start(|_| whole(200, &tokenizer::json())), Mock::instant(""));
+    let (port, heads) = tunnelling_proxy(hub.port);
+    let dead = format!("http://127.0.0.1:{}", unused_port());
+    let run = |endpoint: &str, variables: &[(&str, &str)]| {
+        let hub = [("HF_HUB_OFFLINE", "0"), ("HF_ENDPOINT", endpoint)];
+        Client::against(&mock.url, "--num-prompts 1 --tokenizer org/name")
+            .with(|command| command.envs(hub).envs(variables.iter().copied()))
+            .finish()
+    };
+    let own = format!("http://me:p%40ss@127.0.0.1:{port}");
+    let variables = [("http_proxy", &*own), ("HTTPS_PROXY", &dead), ("ALL_PROXY", &dead)];
+    run("http://hub.test", &variables).assert_counts(1, 0);
+    let head = heads.lock().unwrap()[0].clone();
+    assert!(
+        head.starts_with("CONNECT hub.test:80") && head.ends_with("Basic bWU6cEBzcw=="),
+        "{head}"
+    );
+    run(&hub.url, &[("http_proxy", &dead)]).assert_counts(1, 0);
+    run("http://hub.test", &[("http_proxy", &dead)]).assert_says("through the proxy in http_proxy");
+    run("http://hub.test", &[("all_proxy", &dead.replace("http", "socks5"))])
+        .assert_status(1)
+        .assert_says("all_proxy is not the URL of a plain HTTP proxy");
 }

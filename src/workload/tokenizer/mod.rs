@@ -1,13 +1,20 @@
 //! A Hugging Face tokenizer. No other module knows the `tokenizers` crate.
 
+mod ranked;
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::files::read_text;
-use super::hub::{self, HubError, Repository};
+use super::hub::{self, HubError, Repository, Revision};
 use crate::units::Tokens;
 
-const FILE_NAME: &str = "tokenizer.json";
+/// In order of preference.
+const FILE_NAMES: [&str; 3] = ["tokenizer.json", "tekken.json", "tiktoken.model"];
+const ANY_FILE: &str = "tokenizer.json, tekken.json or tiktoken.model";
+pub(super) const CONFIG_FILE: &str = "tokenizer_config.json";
+pub(super) const TEMPLATE_FILE: &str = "chat_template.jinja";
+pub(super) const TOOL_TEMPLATE_FILE: &str = "additional_chat_templates/tool_use.jinja";
 /// The estimate when there is no tokenizer.
 const BYTES_PER_TOKEN: usize = 4;
 
@@ -17,14 +24,18 @@ const MAX_ENCODED_BYTES: usize = 1 << 20;
 #[derive(Debug, thiserror::Error)]
 pub enum TokenizerError {
     #[error(
-        "there is no {FILE_NAME} at {0}. Give --tokenizer a hub name, a folder that holds one, or the file"
+        "there is no {ANY_FILE} at {0}. Give --tokenizer a hub name, a folder that holds one, or the file"
     )]
     NotFound(String),
     #[error(
         "cannot fetch the tokenizer {name}: {cause}. Check the name, or give --tokenizer a local folder"
     )]
     Hub { name: String, cause: HubError },
-    #[error("{} is not a valid {FILE_NAME}: {cause}. Check --tokenizer", path.display())]
+    #[error(
+        "the hub has no {ANY_FILE} for {0}, and other forms, such as SentencePiece and GGUF, are not read. Check the name, or give --tokenizer a repository or folder that has one"
+    )]
+    NotOnHub(String),
+    #[error("{} is not a valid tokenizer: {cause}. Check --tokenizer", path.display())]
     Invalid { path: PathBuf, cause: String },
     #[error("the tokenizer cannot encode a prompt: {0}. Try another --tokenizer")]
     Encode(String),
@@ -44,7 +55,33 @@ pub struct Tokenizer {
 #[derive(Clone)]
 enum Home {
     Folder(PathBuf),
-    Hub(String),
+    Hub(String, Revision),
+}
+
+impl Home {
+    fn file(&self, file: &str) -> Result<Option<PathBuf>, TokenizerError> {
+        match self {
+            Self::Folder(folder) => Ok(Some(folder.join(file)).filter(|path| path.is_file())),
+            Self::Hub(name, revision) => match revision.fetch(file) {
+                Ok(path) => Ok(Some(path)),
+                Err(cause) if cause.is_absence() => Ok(None),
+                Err(cause) => Err(TokenizerError::Hub { name: name.clone(), cause }),
+            },
+        }
+    }
+}
+
+fn file_in(folder: &Path) -> Option<PathBuf> {
+    FILE_NAMES.into_iter().map(|name| folder.join(name)).find(|path| path.is_file())
+}
+
+fn from_json(json: &str) -> tokenizers::Result<tokenizers::Tokenizer> {
+    // The crate panics on some malformed JSON, which a syntax check rules out.
+    serde_json::from_str::<serde::de::IgnoredAny>(json)?;
+    let mut tokenizer: tokenizers::Tokenizer = json.parse()?;
+    // Either setting would falsify counts.
+    tokenizer.with_padding(None).with_truncation(None)?;
+    Ok(tokenizer)
 }
 
 /// Counts with a tokenizer, or estimates without one.
@@ -71,15 +108,16 @@ impl Tokenizer {
     /// Loads a file, a folder, or a hub repository.
     pub fn load(name: &str) -> Result<Self, TokenizerError> {
         let path = Path::new(name);
-        let file = if path.is_dir() { path.join(FILE_NAME) } else { path.to_owned() };
-        if file.is_file() {
+        if let Some(file) = if path.is_file() { Some(path.to_owned()) } else { file_in(path) } {
             Self::read(&file, Home::Folder(file.with_file_name("")))
         } else if !path.exists() && hub::is_repository_name(name) && !name.ends_with(".json") {
-            let fetched = Repository::model(name).fetch(FILE_NAME);
-            Self::read(
-                &fetched.map_err(|cause| TokenizerError::Hub { name: name.to_owned(), cause })?,
-                Home::Hub(name.to_owned()),
-            )
+            match Repository::model(name)
+                .first_of(&FILE_NAMES, &[CONFIG_FILE, TEMPLATE_FILE, TOOL_TEMPLATE_FILE])
+            {
+                Ok((revision, file)) => Self::read(&file, Home::Hub(name.to_owned(), revision)),
+                Err(HubError::Status(404)) => Err(TokenizerError::NotOnHub(name.to_owned())),
+                Err(cause) => Err(TokenizerError::Hub { name: name.to_owned(), cause }),
+            }
         } else {
             Err(TokenizerError::NotFound(name.to_owned()))
         }
@@ -88,32 +126,29 @@ impl Tokenizer {
     /// Whether a model's name is worth trying as a tokenizer's. A bare name such as `llama3` is
     /// nearly always a server's own alias, and is not sent to the hub.
     pub fn may_exist_for(model: &str) -> bool {
-        Path::new(model).join(FILE_NAME).is_file()
+        file_in(Path::new(model)).is_some()
             || (hub::is_repository_name(model) && model.contains('/'))
     }
 
     fn read(path: &Path, home: Home) -> Result<Self, TokenizerError> {
         let invalid = |cause: String| TokenizerError::Invalid { path: path.to_owned(), cause };
-        let json = read_text(path).map_err(|error| invalid(error.to_string()))?;
-        // The crate panics on some malformed JSON, which a syntax check rules out.
-        serde_json::from_str::<serde::de::IgnoredAny>(&json).map_err(|e| invalid(e.to_string()))?;
-        let mut tokenizer: tokenizers::Tokenizer =
-            json.parse().map_err(|error: tokenizers::Error| invalid(error.to_string()))?;
-        // Either setting would falsify counts.
-        tokenizer.with_padding(None).with_truncation(None).map_err(|e| invalid(e.to_string()))?;
-        Ok(Self { inner: Arc::new(tokenizer), home })
+        let read = |path: &Path| read_text(path).map_err(|error| invalid(error.to_string()));
+        let (name, text) = (path.file_name().unwrap_or_default().to_string_lossy(), read(path)?);
+        let tokenizer = if name.ends_with("tiktoken.model") {
+            let config = home.file(CONFIG_FILE)?.map(|path| read(&path)).transpose()?;
+            ranked::from_tiktoken(&text, config.as_deref())
+        } else if name.contains("tekken") {
+            // A converted copy may have kept the name.
+            ranked::from_tekken(&text).or_else(|error| from_json(&text).map_err(|_| error))
+        } else {
+            from_json(&text)
+        };
+        Ok(Self { inner: Arc::new(tokenizer.map_err(|error| invalid(error.to_string()))?), home })
     }
 
     /// The path of another file from the tokenizer's folder or repository, if there is one.
     pub(super) fn companion(&self, file: &str) -> Result<Option<PathBuf>, TokenizerError> {
-        match &self.home {
-            Home::Folder(folder) => Ok(Some(folder.join(file)).filter(|path| path.is_file())),
-            Home::Hub(name) => match Repository::model(name).fetch(file) {
-                Ok(path) => Ok(Some(path)),
-                Err(HubError::Offline | HubError::Status(404)) => Ok(None),
-                Err(cause) => Err(TokenizerError::Hub { name: name.clone(), cause }),
-            },
-        }
+        self.home.file(file)
     }
 
     /// The number of tokens in `text`, without special tokens.

@@ -1,0 +1,228 @@
+//! Requests to the hub: proxies, redirects, and trying again.
+
+use std::io::{self, ErrorKind};
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, SystemTime};
+
+use http::{HeaderMap, Method, Uri};
+use ureq::tls::{Certificate, RootCerts, TlsConfig};
+
+use super::{HubError, is_plain_name, settings};
+use crate::proxy::Proxy;
+
+const MAX_REDIRECTS: usize = 8;
+const RETRY_WAITS: [Duration; 5] = [seconds(1), seconds(2), seconds(4), seconds(8), seconds(8)];
+/// A little over the window of the hub's rate limits.
+const LONGEST_WAIT: Duration = seconds(310);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Patience {
+    /// One short try, for when the cache can answer instead.
+    Brief,
+    Full,
+}
+
+pub struct Answer {
+    pub commit: Option<String>,
+    /// The hash of the content, which names it in the cache across commits.
+    pub blob: Option<String>,
+    pub body: ureq::Body,
+}
+
+/// Hands the answer to `take`, and starts over if the hub is busy or the transfer breaks.
+pub fn get<T>(
+    path: &str,
+    patience: Patience,
+    mut take: impl FnMut(Answer) -> Result<T, HubError>,
+) -> Result<T, HubError> {
+    if let Some(switch) = settings::offline_switch() {
+        return Err(HubError::Offline(switch));
+    }
+    let agent = agent(patience);
+    let mut waits = RETRY_WAITS.into_iter().filter(|_| patience == Patience::Full);
+    loop {
+        let result = follow(&agent, &Method::GET, path).and_then(&mut take);
+        let wait = match &result {
+            Err(HubError::Busy { wait, .. }) => waits.next().map(|usual| wait.unwrap_or(usual)),
+            Err(HubError::Broken(_)) => waits.next(),
+            // A machine without a network is not kept waiting.
+            _ => None,
+        };
+        match wait.filter(|wait| *wait <= LONGEST_WAIT) {
+            Some(wait) => thread::sleep(wait),
+            None => return result,
+        }
+    }
+}
+
+/// Some mirrors name the commit only in answer to `HEAD`, which is how the hub's own client asks.
+pub fn with_commit(path: &str, answer: Answer) -> Answer {
+    let head = || follow(&agent(Patience::Brief), &Method::HEAD, path).ok();
+    match answer.commit.is_none().then(head).flatten() {
+        Some(head) => Answer { body: answer.body, ..head },
+        None => answer,
+    }
+}
+
+/// Redirects are followed here because only the hub's answers name the commit, the token must stay
+/// with the hub, and each host may have another proxy.
+fn follow(agent: &ureq::Agent, method: &Method, path: &str) -> Result<Answer, HubError> {
+    let (endpoint, token) = (settings::endpoint(), settings::token());
+    let (mut url, mut commit, mut blob) = (format!("{endpoint}{path}"), None, None);
+    for _ in 0..MAX_REDIRECTS {
+        let is_hub = origin(&url) == origin(&endpoint);
+        let response = call(agent, method, &url, token.as_deref().filter(|_| is_hub))?;
+        let header = |name| header(response.headers(), name);
+        let status = response.status().as_u16();
+        commit = commit.or(header("x-repo-commit").filter(|c| is_plain_name(c)).map(str::to_owned));
+        let tag = header("x-linked-etag").or(header("etag").filter(|_| is_hub && status == 200));
+        blob = blob.or(tag.and_then(hash_in));
+        url = match (status, header("location")) {
+            (200, _) => return Ok(Answer { commit, blob, body: response.into_body() }),
+            (300..=399, Some(next)) if next.starts_with('/') => format!("{}{next}", origin(&url)),
+            (300..=399, Some(next)) => next.to_owned(),
+            (401 | 403, _) => return Err(HubError::Denied(status)),
+            (408 | 429 | 500 | 502..=504, _) => {
+                let wait = asked_wait(response.headers(), SystemTime::now());
+                return Err(HubError::Busy { status, wait });
+            }
+            _ => return Err(HubError::Status(status)),
+        };
+    }
+    Err(HubError::Redirects)
+}
+
+fn call(
+    agent: &ureq::Agent,
+    method: &Method,
+    url: &str,
+    token: Option<&str>,
+) -> Result<http::Response<ureq::Body>, HubError> {
+    let proxy = proxy_for(url)?;
+    let failed = |cause| match (network(cause), &proxy) {
+        (HubError::Network(cause), Some(proxy)) => {
+            HubError::Proxied { variable: proxy.variable.clone(), cause }
+        }
+        (error, _) => error,
+    };
+    let mut request = if method == Method::HEAD { agent.head(url) } else { agent.get(url) };
+    if let Some(token) = token {
+        request = request.header("authorization", format!("Bearer {token}"));
+    }
+    let tunnel = proxy.as_ref().map(tunnel).transpose().map_err(failed)?;
+    request.config().proxy(tunnel).build().call().map_err(failed)
+}
+
+fn proxy_for(url: &str) -> Result<Option<Proxy>, HubError> {
+    // The request itself reports a bad URL.
+    let uri: Uri = url.parse().unwrap_or_default();
+    let Some(host) = uri.host() else { return Ok(None) };
+    let is_tls = uri.scheme_str() == Some("https");
+    let port = uri.port_u16().unwrap_or(if is_tls { 443 } else { 80 });
+    Ok(Proxy::for_server(is_tls, host.trim_matches(['[', ']']), port, settings::variable)?)
+}
+
+fn tunnel(proxy: &Proxy) -> Result<ureq::Proxy, ureq::Error> {
+    let Proxy { host, port, login, .. } = proxy;
+    let host = if host.contains(':') { &format!("[{host}]") } else { host };
+    let mut builder = ureq::Proxy::builder(ureq::ProxyProtocol::Http).host(host).port(*port);
+    if let Some(login) = login {
+        let (user, password) = login.split_once(':').unwrap_or((login, ""));
+        builder = builder.username(user).password(password);
+    }
+    builder.build()
+}
+
+fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    headers.get(name)?.to_str().ok()
+}
+
+/// A mirror's own entity tags need not differ between files, so only SHA-1 and SHA-256 count.
+fn hash_in(tag: &str) -> Option<String> {
+    let hash = tag.trim_start_matches("W/").trim_matches('"');
+    let is_hash = matches!(hash.len(), 40 | 64) && hash.bytes().all(|b| b.is_ascii_hexdigit());
+    is_hash.then(|| hash.to_owned())
+}
+
+/// In `RateLimit`, `r` is the requests that remain and `t` the whole seconds until there are more.
+fn asked_wait(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
+    let spent = |limit: &str| {
+        let field = |key| limit.split(';').find_map(|f| f.trim().strip_prefix(key)?.parse().ok());
+        field("t=").filter(|_| field("r=") == Some(0)).map(|t: u64| seconds(t.saturating_add(1)))
+    };
+    let limits = header(headers, "ratelimit").unwrap_or_default();
+    limits.split(',').filter_map(spent).max().or_else(|| {
+        let after = header(headers, "retry-after")?.trim();
+        after.parse().ok().map(seconds).or_else(|| {
+            Some(httpdate::parse_http_date(after).ok()?.duration_since(now).unwrap_or_default())
+        })
+    })
+}
+
+fn origin(url: &str) -> &str {
+    url.match_indices('/').nth(2).map_or(url, |(path_at, _)| &url[..path_at])
+}
+
+pub fn network(error: ureq::Error) -> HubError {
+    match error {
+        ureq::Error::Io(cause) if is_break(&cause) => HubError::Broken(cause),
+        error => HubError::Network(Box::new(error)),
+    }
+}
+
+pub fn is_break(error: &io::Error) -> bool {
+    use ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
+    matches!(error.kind(), BrokenPipe | ConnectionAborted | ConnectionReset | UnexpectedEof)
+}
+
+const fn seconds(count: u64) -> Duration {
+    Duration::from_secs(count)
+}
+
+fn agent(patience: Patience) -> ureq::Agent {
+    let system = rustls_native_certs::load_native_certs().certs;
+    let roots: Vec<_> = system.iter().map(|der| Certificate::from_der(der).to_owned()).collect();
+    let tls = TlsConfig::builder()
+        .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
+        .root_certs(if roots.is_empty() {
+            RootCerts::WebPki
+        } else {
+            RootCerts::new_with_certs(&roots)
+        });
+    ureq::Agent::config_builder()
+        .tls_config(tls.build())
+        .proxy(None)
+        .http_status_as_error(false)
+        .max_redirects(0)
+        .timeout_resolve(Some(seconds(5)))
+        .timeout_connect(Some(seconds(5)))
+        .timeout_recv_response(Some(seconds(if patience == Patience::Brief { 10 } else { 60 })))
+        .timeout_global(Some(seconds(3600)))
+        .build()
+        .into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_spent_rate_limit_says_how_long_to_wait_or_else_retry_after_does() {
+        for (limit, after, expected) in [
+            (r#""api";r=0;t=55"#, "3", Some(56)),
+            (r#""api";r=4;t=55, "resolvers"; r=0; t=9"#, "", Some(10)),
+            (r#""api";r=4;t=55"#, "3", Some(3)),
+            ("", "Thu, 01 Jan 1970 00:01:07 GMT", Some(7)),
+            ("", "Thu, 01 Jan 1970 00:00:07 GMT", Some(0)),
+            ("r=0;t=18446744073709551615", "", Some(u64::MAX)),
+            ("r=0", "soon", None),
+        ] {
+            let mut headers = HeaderMap::new();
+            headers.insert("ratelimit", limit.parse().unwrap());
+            headers.insert("retry-after", after.parse().unwrap());
+            let wait = asked_wait(&headers, SystemTime::UNIX_EPOCH + seconds(60));
+            assert_eq!(wait, expected.map(seconds), "{limit} {after}");
+        }
+    }
+}

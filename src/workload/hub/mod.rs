@@ -1,0 +1,226 @@
+//! Files from the Hugging Face hub. The hub is asked first which commit is current, and all of a
+//! repository's files then come from that one. The cache answers if the hub does not.
+
+mod cache;
+mod client;
+mod settings;
+
+use std::io;
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::Value;
+
+use self::cache::{BRANCH, Cache};
+use self::client::Patience;
+use crate::proxy::ProxyError;
+
+const MAX_INFO_BYTES: u64 = 256 << 20;
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
+
+#[derive(Debug, thiserror::Error)]
+pub enum HubError {
+    #[error("{0} is set")]
+    Offline(&'static str),
+    #[error("it is not cached, and {0}")]
+    Uncached(Arc<HubError>),
+    #[error(
+        "the hub answered {0}; a gated or private repository needs HF_TOKEN, without HF_HUB_DISABLE_IMPLICIT_TOKEN"
+    )]
+    Denied(u16),
+    #[error("the hub answered {0}")]
+    Status(u16),
+    #[error("the hub is busy, and answered {status}; try again later")]
+    Busy { status: u16, wait: Option<Duration> },
+    #[error("the hub's redirects lead nowhere")]
+    Redirects,
+    #[error("the hub cannot be reached ({0})")]
+    Network(Box<ureq::Error>),
+    #[error("the hub cannot be reached through the proxy in {variable} ({cause})")]
+    Proxied { variable: String, cause: Box<ureq::Error> },
+    #[error("the hub's connection broke ({0})")]
+    Broken(io::Error),
+    #[error(transparent)]
+    Proxy(#[from] ProxyError),
+    #[error("the hub's answer lists no files; check HF_ENDPOINT")]
+    NoListing,
+    #[error("the hub lists the file {0:?}, which would lie outside the cache")]
+    FileName(String),
+    #[error("it cannot be downloaded into {} ({cause}); try again, or choose another place with HF_HOME", folder.display())]
+    Cache { folder: PathBuf, cause: io::Error },
+}
+
+impl HubError {
+    /// The file is taken not to exist: the hub says so, or the user vouches for the cache.
+    pub fn is_absence(&self) -> bool {
+        match self {
+            Self::Uncached(cause) => matches!(**cause, Self::Offline(_)),
+            other => matches!(other, Self::Status(404)),
+        }
+    }
+}
+
+pub fn is_repository_name(name: &str) -> bool {
+    name.split('/').count() <= 2 && name.split('/').all(is_plain_name)
+}
+
+/// Safe as one part of a path or URL.
+fn is_plain_name(name: &str) -> bool {
+    name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+}
+
+#[derive(Clone)]
+pub struct Repository {
+    /// Its path on the hub.
+    address: String,
+    cache: Cache,
+}
+
+/// A repository as it stands for one run.
+#[derive(Clone)]
+pub enum Revision {
+    Current { repository: Repository, commit: String },
+    Cached { snapshots: Vec<PathBuf>, cause: Arc<HubError> },
+}
+
+pub enum Listing {
+    /// With the hub's description of the repository, which names its files.
+    Described(Revision, Value),
+    /// The hub did not answer, and only another program has cached these files.
+    Folder(PathBuf, HubError),
+}
+
+impl Repository {
+    pub fn model(name: &str) -> Self {
+        Self::new("models", name, name.to_owned())
+    }
+
+    pub fn dataset(name: &str) -> Self {
+        Self::new("datasets", name, format!("datasets/{name}"))
+    }
+
+    fn new(kind: &str, name: &str, address: String) -> Self {
+        let folder = settings::cache_folder().join(format!("{kind}--{}", name.replace('/', "--")));
+        Self { address, cache: Cache { folder } }
+    }
+
+    /// The local path of `file`, when no other file is needed with it.
+    pub fn fetch(self, file: &str) -> Result<PathBuf, HubError> {
+        Ok(self.first_of(&[file], &[])?.1)
+    }
+
+    /// The local path of the first of `files` that the repository has. Those `companions` that
+    /// are cached are updated with it, so that a later run without the hub still finds them.
+    pub fn first_of(
+        self,
+        files: &[&str],
+        companions: &[&str],
+    ) -> Result<(Revision, PathBuf), HubError> {
+        let mut snapshots = self.cache.snapshots();
+        let cached = snapshots.iter().enumerate().find_map(|(at, snapshot)| {
+            Some((at, files.iter().map(|file| snapshot.join(file)).find(|path| path.is_file())?))
+        });
+        let patience = if cached.is_some() { Patience::Brief } else { Patience::Full };
+        let mut answers = files.iter().map(|file| self.download(None, file, patience));
+        let answer = answers.find(|answer| !matches!(answer, Err(HubError::Status(404))));
+        match (answer.unwrap_or(Err(HubError::Status(404))), cached) {
+            (Ok((commit, path)), _) => {
+                let mut held = companions.iter().filter(|file| {
+                    self.cache.settled(&commit, file).is_none()
+                        && snapshots.iter().any(|snapshot| snapshot.join(file).is_file())
+                });
+                let update = |file| self.download(Some(&commit), file, Patience::Brief);
+                if held.all(|file| update(file).err().is_none_or(|error| error.is_absence())) {
+                    self.cache.remember(&commit, None);
+                }
+                Ok((Revision::Current { repository: self, commit }, path))
+            }
+            (Err(cause), Some((at, path))) => {
+                snapshots[..=at].rotate_right(1);
+                Ok((Revision::Cached { snapshots, cause: Arc::new(cause) }, path))
+            }
+            (Err(cause), None) => Err(uncached(cause)),
+        }
+    }
+
+    pub fn list(self) -> Result<Listing, HubError> {
+        let snapshots = self.cache.snapshots();
+        let patience = if snapshots.is_empty() { Patience::Full } else { Patience::Brief };
+        let cause = match self.describe(patience) {
+            Ok(info) => {
+                let commit = info["sha"].as_str().filter(|sha| is_plain_name(sha));
+                let commit = commit.unwrap_or(BRANCH).to_owned();
+                return Ok(Listing::Described(
+                    Revision::Current { repository: self, commit },
+                    info,
+                ));
+            }
+            Err(cause) => cause,
+        };
+        match (self.cache.info(), snapshots.first()) {
+            (_, None) => Err(uncached(cause)),
+            (None, Some(folder)) => Ok(Listing::Folder(folder.clone(), cause)),
+            (Some(info), Some(_)) => {
+                Ok(Listing::Described(Revision::Cached { snapshots, cause: Arc::new(cause) }, info))
+            }
+        }
+    }
+
+    fn describe(&self, patience: Patience) -> Result<Value, HubError> {
+        client::get(&format!("/api/{}", self.address), patience, |answer| {
+            let json = answer.body.into_with_config().limit(MAX_INFO_BYTES).read_to_vec();
+            let info = serde_json::from_slice::<Value>(&json.map_err(client::network)?).ok();
+            info.filter(|info| info["siblings"].is_array()).ok_or(HubError::NoListing)
+        })
+    }
+
+    /// Returns the commit, which is the main branch's unless one is `pinned`, and the local path.
+    fn download(
+        &self,
+        pinned: Option<&str>,
+        file: &str,
+        patience: Patience,
+    ) -> Result<(String, PathBuf), HubError> {
+        let (revision, escaped) = (pinned.unwrap_or(BRANCH), utf8_percent_encode(file, ESCAPED));
+        let path = format!("/{}/resolve/{revision}/{escaped}", self.address);
+        client::get(&path, patience, |answer| {
+            let answer = if pinned.is_some() { answer } else { client::with_commit(&path, answer) };
+            let commit = pinned.or(answer.commit.as_deref()).unwrap_or(BRANCH).to_owned();
+            self.cache.store(&commit, file, answer).map(|path| (commit, path))
+        })
+    }
+}
+
+impl Revision {
+    /// The local path of `file`.
+    pub fn fetch(&self, file: &str) -> Result<PathBuf, HubError> {
+        if !Path::new(file).components().all(|part| matches!(part, Component::Normal(_))) {
+            return Err(HubError::FileName(file.to_owned()));
+        }
+        match self {
+            Self::Current { repository, commit } => match repository.cache.settled(commit, file) {
+                Some(path) => Ok(path),
+                None => Ok(repository.download(Some(commit), file, Patience::Full)?.1),
+            },
+            Self::Cached { snapshots, cause } => {
+                let found = snapshots.iter().map(|s| s.join(file)).find(|path| path.is_file());
+                found.ok_or_else(|| HubError::Uncached(Arc::clone(cause)))
+            }
+        }
+    }
+
+    /// Keeps `info` for runs without the hub. Called once the files are in, so that an update which
+    /// fails leaves the older commit usable.
+    pub fn remember(&self, info: &Value) {
+        if let Self::Current { repository, commit } = self {
+            repository.cache.remember(commit, Some(info));
+        }
+    }
+}
+
+fn uncached(cause: HubError) -> HubError {
+    if matches!(cause, HubError::Offline(_)) { HubError::Uncached(Arc::new(cause)) } else { cause }
+}
