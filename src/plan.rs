@@ -7,7 +7,7 @@ use crate::engine::{Policy, Trust};
 use crate::metrics::{Assertion, PcmFormat, Selection};
 use crate::secrets::Secrets;
 use crate::target::Target;
-use crate::units::{Nanos, WallTime};
+use crate::units::{Nanos, Tokens, WallTime};
 use crate::workload::{Dataset, Models, Ramp, Rate, Seeds, Shard, Slice, Wanted};
 
 #[derive(Clone)]
@@ -79,6 +79,8 @@ pub struct Load {
     pub connections: Option<usize>,
     pub think_time: Nanos,
     pub warmups: u64,
+    /// The most that a warm-up request asks for.
+    pub warmup_output: Option<Tokens>,
     /// The warm-up does not drain. Only in a closed loop of one process.
     pub warmup_overlap: bool,
     pub flush: Option<Flush>,

@@ -88,9 +88,42 @@ pub struct Burst {
     pub tokens_so_far: Tokens,
     /// Whether the last of them closed a kernel-stamped read, so that the stamp is its own.
     pub last_is_exact: bool,
+    /// It is the first of a further sequence of its reply.
+    pub opens_sequence: bool,
+}
+
+/// The bursts of each sequence of a reply.
+pub fn sequences(bursts: &[Burst]) -> impl Iterator<Item = &[Burst]> {
+    bursts.chunk_by(|_, next| !next.opens_sequence)
+}
+
+/// An event without new text: a hidden token, half a character, a keep-alive or a repeat.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Blank {
+    /// Its place among the events of the reply's bursts.
+    pub position: u64,
+    /// Nothing shows that it was no token.
+    pub may_count: bool,
+}
+
+/// When a reply's first tool call came.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FirstCall {
+    pub begun: Instant,
+    pub last_argument: Instant,
 }
 
 impl Burst {
+    pub fn of_one(stamp: Stamp) -> Self {
+        let (last_is_exact, opens_sequence) = (false, false);
+        Self { stamp, events: 1, tokens_so_far: Tokens::ZERO, last_is_exact, opens_sequence }
+    }
+
+    /// Whether the socket was not seen empty since `before` was read, so that both were one backlog.
+    pub fn waited_with(&self, before: &Self) -> bool {
+        self.stamp.slack >= before.stamp.slack + (self.stamp.at - before.stamp.at)
+    }
+
     pub fn uncertain_events(&self) -> u32 {
         self.events - u32::from(self.last_is_exact)
     }
@@ -124,6 +157,10 @@ impl EscapedText {
     #[inline]
     pub fn push(&mut self, escaped: &[u8]) {
         self.0.extend_from_slice(escaped);
+    }
+
+    pub fn append(&mut self, mut escaped: Vec<u8>) {
+        if self.0.is_empty() { self.0 = escaped } else { self.0.append(&mut escaped) }
     }
 
     pub fn as_bytes(&self) -> &[u8] {
@@ -190,6 +227,14 @@ pub enum AudioData {
 pub struct AudioPacket {
     pub stamp: Stamp,
     pub data: AudioData,
+    pub stated: Option<StatedSound>,
+}
+
+/// What the server says that a packet holds, whatever its encoding.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct StatedSound {
+    pub frames: u64,
+    pub frames_per_second: u32,
 }
 
 /// What came back, whole or not.
@@ -197,30 +242,37 @@ pub struct AudioPacket {
 pub struct Reply {
     pub first_byte: Option<Instant>,
     pub first_event: Option<Instant>,
-    /// The first token event that was not reasoning.
+    /// The first text or tool call that was not reasoning.
     pub first_answer: Option<Instant>,
+    pub first_call: Option<FirstCall>,
+    /// One sequence after the other, each in the order of time.
     pub bursts: Vec<Burst>,
+    /// Those of their events that the aggregator has yet to keep or drop.
+    pub blanks: Vec<Blank>,
     pub finish: Option<Stamp>,
     pub finish_reason: Option<Cow<'static, str>>,
     pub usage: Usage,
     pub answer: EscapedText,
-    /// Reasoning and tool calls.
+    /// Reasoning, tool calls and further sequences.
     pub other_text: EscapedText,
+    /// Some of that was reasoning, or a summary of it.
     pub reasoned: bool,
+    /// Reasoning that the usage counts, but that came only as a summary or not at all.
+    pub unstreamed_reasoning: Tokens,
     pub audio: Vec<AudioPacket>,
     pub server_timings: ServerTimings,
 }
 
 impl Reply {
-    /// Reasoning that the usage counts, but that no event carried.
-    pub fn unstreamed_reasoning(&self) -> Tokens {
-        self.usage.reasoning.filter(|_| !self.reasoned).unwrap_or_default()
+    /// Whether its finish reason says that it reached its output limit.
+    pub fn met_its_limit(&self) -> bool {
+        let reason = self.finish_reason.as_deref().unwrap_or_default();
+        matches!(reason, "length" | "limit" | "max_tokens" | "max_output_tokens")
     }
 
     /// About how many tokens the answer has, without reasoning and tool calls.
     pub fn answer_tokens(&self) -> Tokens {
-        let streamed =
-            self.usage.output.unwrap_or(Tokens(self.token_events())) - self.unstreamed_reasoning();
+        let streamed = self.usage.output.unwrap_or(self.sure_events()) - self.unstreamed_reasoning;
         let [answer, other] =
             [&self.answer, &self.other_text].map(|text| text.as_bytes().len() as u64);
         if other == 0 {
@@ -228,6 +280,26 @@ impl Reply {
         } else {
             Tokens(streamed.0.saturating_mul(answer) / (answer + other))
         }
+    }
+
+    /// How many sequences it has; one at least.
+    pub fn choices(&self) -> u64 {
+        1 + self.bursts.iter().filter(|burst| burst.opens_sequence).count() as u64
+    }
+
+    pub fn first_burst(&self) -> Option<&Burst> {
+        sequences(&self.bursts).filter_map(<[_]>::first).min_by_key(|first| first.stamp.at)
+    }
+
+    /// By how much an event that is stamped `at` this instant may have come earlier.
+    pub fn slack_at(&self, at: Instant) -> Nanos {
+        let read = self.bursts.iter().filter(|burst| burst.stamp.at == at);
+        read.map(Burst::first_slack).max().unwrap_or_default()
+    }
+
+    /// The events that are token events whatever the output count.
+    pub fn sure_events(&self) -> Tokens {
+        Tokens(self.token_events()) - Tokens::of(self.blanks.len())
     }
 
     pub fn token_events(&self) -> u64 {
@@ -277,4 +349,11 @@ pub struct Record {
     /// It succeeded, but the server left its body open until the client gave up on the connection.
     pub lingered: bool,
     pub failure: Option<Failure>,
+}
+
+impl Record {
+    /// Its place among the requests of this process.
+    pub fn place(&self) -> u64 {
+        self.index - self.tags.skipped.requests
+    }
 }

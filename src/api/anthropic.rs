@@ -121,6 +121,7 @@ fn convert(key: &str, value: &Value) -> Option<(&'static str, Value)> {
 struct Event<'a> {
     #[serde(borrow)]
     r#type: Raw<'a>,
+    index: Raw<'a>,
     message: Raw<'a>,
     content: Option<Few<Block<'a>>>,
     content_block: Option<Block<'a>>,
@@ -146,6 +147,7 @@ struct Block<'a> {
 struct Counts {
     input_tokens: Option<f64>,
     output_tokens: Option<f64>,
+    output_tokens_details: Option<json::OutputCounts>,
     cache_read_input_tokens: Option<f64>,
     cache_creation_input_tokens: Option<f64>,
 }
@@ -159,6 +161,7 @@ fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
     let event: Event<'_> = json::object(data)?;
     delta.error = error_in(event.error.or(event.detail));
     add_counts(&mut delta, event.usage.as_ref());
+    let slot = json::index(event.index);
     match json::word(event.r#type) {
         "message_start" => {
             let message: Event<'_> = json::object(event.message.map_or("{}", |inner| inner.get()))?;
@@ -167,18 +170,19 @@ fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
             delta.usage.output = None;
         }
         "content_block_start" => {
-            event.content_block.iter().try_for_each(|block| add_block(&mut delta, block))?;
+            event.content_block.iter().try_for_each(|block| add_block(&mut delta, block, slot))?;
             delta.has_empty_text = false;
         }
         "content_block_delta" => {
-            event.delta.iter().try_for_each(|block| add_block(&mut delta, block))?;
+            event.delta.iter().try_for_each(|block| add_block(&mut delta, block, slot))?;
         }
         "message_delta" => delta.finish(json::word(event.delta.and_then(|new| new.stop_reason))),
         "message_stop" => delta.is_end = true,
         "message" => {
             delta.has_choice = true;
             let mut blocks = event.content.iter().flat_map(Few::iter);
-            blocks.try_for_each(|block| add_block(&mut delta, block))?;
+            blocks.try_for_each(|block| add_block(&mut delta, block, slot))?;
+            delta.is_recap = true;
             delta.finish(json::word(event.stop_reason));
         }
         "error" => delta.error = Some(message_in(data)),
@@ -187,18 +191,24 @@ fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
     Ok(delta)
 }
 
-fn add_block<'a>(delta: &mut Delta<'a>, block: &Block<'a>) -> Result<(), serde_json::Error> {
+fn add_block<'a>(
+    delta: &mut Delta<'a>,
+    block: &Block<'a>,
+    slot: Option<u32>,
+) -> Result<(), serde_json::Error> {
     delta.add_text(Channel::Reasoning, json::text(block.thinking)?);
     delta.add_text(Channel::Answer, json::text(block.text)?);
+    delta.add_text(Channel::ToolName(slot), json::text(block.name)?);
     // A call's arguments open with an empty piece that stands for no token.
-    let call = json::text(block.name.or(block.partial_json))?;
-    delta.add_text(Channel::ToolCall, call.filter(|text| !text.is_empty()));
+    let arguments = json::text(block.partial_json)?.filter(|text| !text.is_empty());
+    delta.add_text(Channel::ToolArguments(slot), arguments);
     Ok(())
 }
 
 fn add_counts(delta: &mut Delta<'_>, counts: Option<&Counts>) {
     let Some(counts) = counts else { return };
     delta.usage = json::usage(None, counts.output_tokens, counts.cache_read_input_tokens);
+    delta.usage.reasoning = json::reasoning(counts.output_tokens_details.as_ref());
     delta.uncached = Some(Uncached {
         plain: json::nonzero(counts.input_tokens),
         written_to_cache: json::tokens(counts.cache_creation_input_tokens),

@@ -13,7 +13,7 @@ fn map(value: Value) -> Map<String, Value> {
 fn text_of(backend: &str, options: &BodyOptions, prompt: &Prompt, row: Value) -> String {
     let mut body = Body::default();
     let ask = Ask { model: "m", prompt, limit: Tokens(9), fields: row.as_object() };
-    Dialect::named(backend).unwrap().write_body(&mut body, options, &ask);
+    dialect(backend).write_body(&mut body, options, &ask);
     let head = HeadTemplate::new(&http::Method::POST, "/", &Default::default());
     let request = String::from_utf8(head.render(None, &body).to_vec()).unwrap();
     request.split_once("\r\n\r\n").unwrap().1.to_owned()
@@ -24,6 +24,12 @@ fn body(backend: &str, options: &BodyOptions, prompt: &Prompt, row: Value) -> Va
     let body: Value = serde_json::from_str(&text).unwrap();
     assert_eq!(body.to_string().len(), text.len(), "a key is repeated in {text}");
     body
+}
+
+/// A backend's name, and perhaps a path after it.
+fn dialect(backend: &str) -> &'static Dialect {
+    let (name, path) = backend.split_once(' ').unwrap_or((backend, ""));
+    Dialect::named(name).unwrap().at(path).unwrap()
 }
 
 fn plain() -> Prompt {
@@ -55,11 +61,31 @@ fn each_dialect_writes_its_own_body() {
         ),
         (
             "tensorrt-llm",
-            json!({"accumulate_tokens": true, "text_input": "p", "temperature": 0.0, "top_p": 1.0, "max_tokens": 9, "min_length": 9, "end_id": 1048576, "stream": true}),
+            json!({
+                "accumulate_tokens": true, "text_input": "p", "temperature": 0.0, "top_p": 1.0, "max_tokens": 9,
+                "exclude_input_in_output": true, "min_length": 9, "min_tokens": 9, "end_id": -1, "stream": true,
+                "sampling_param_max_tokens": 9, "sampling_param_exclude_input_from_output": true,
+                "return_finish_reason": true, "streaming": true,
+            }),
         ),
         (
             "deepspeed-mii",
-            json!({"prompt": "p", "max_tokens": 9, "temperature": 0.01, "top_p": 1.0, "ignore_eos": true}),
+            json!({"model": "m", "prompt": "p", "max_tokens": 9, "temperature": 0.01, "top_p": 1.0}),
+        ),
+        (
+            "deepspeed-mii /generate",
+            json!({"prompt": "p", "max_tokens": 9, "temperature": 0.01, "top_p": 1.0}),
+        ),
+        (
+            "deepspeed-mii /mii/name",
+            json!({"prompts": ["p"], "max_new_tokens": 9, "temperature": 0.01, "top_p": 1.0, "ignore_eos": true}),
+        ),
+        (
+            "tensorrt-llm /v2/models/tensorrt_llm/generate_stream",
+            json!({
+                "text_input": "p", "sampling_param_temperature": 0.0, "sampling_param_max_tokens": 9,
+                "sampling_param_exclude_input_from_output": true, "return_finish_reason": true, "streaming": true,
+            }),
         ),
         ("openai-embeddings", json!({"model": "m", "input": "p", "truncate_prompt_tokens": -1})),
         (
@@ -193,7 +219,7 @@ fn the_path_selects_among_a_backends_endpoints() {
         ("ollama", "/api/generate/", Ok(("ollama", "api/generate"))),
         ("tgi", "/generate", Ok(("tgi", "generate"))),
         ("tensorrt-llm", "/v2/models/x/generate_stream", Ok(("tensorrt-llm", "generate_stream"))),
-        ("deepspeed-mii", "/generate", Ok(("deepspeed-mii", ""))),
+        ("deepspeed-mii", "/generate", Ok(("deepspeed-mii", "generate"))),
         ("anthropic", "/my-responses", Ok(("anthropic", "messages"))),
         ("anthropic", "/v1/responses", Err("messages")),
     ] {

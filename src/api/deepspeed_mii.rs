@@ -2,8 +2,9 @@
 
 use serde::Deserialize;
 
-use super::body::Fields;
+use super::body::{Fields, Item};
 use super::delta::{Channel, Delta, Few};
+use super::errors::error_in;
 use super::json::{self, Raw};
 use super::vocabulary::{Feature, Vocabulary};
 use super::{Ask, Dialect, Format, Input, Output, openai};
@@ -16,12 +17,12 @@ pub static DIALECT: Dialect = Dialect {
     output: Output::Text,
     key_header: None,
     headers: &[],
-    names_model: false,
-    siblings: &[],
+    names_model: true,
+    siblings: &[&GENERATE, &GATEWAY],
     vocabulary: Vocabulary {
         same: &["temperature", "top_p", "top_k"],
         limit: Some("max_tokens"),
-        features: &[Feature::IgnoreEos, Feature::WholeReplies],
+        features: &[Feature::WholeReplies],
         ..Vocabulary::NO_SETTINGS
     },
     format: Format::Events,
@@ -29,12 +30,74 @@ pub static DIALECT: Dialect = Dialect {
     decode,
 };
 
+static GENERATE: Dialect = Dialect {
+    endpoint: "/generate",
+    path_suffix: "generate",
+    names_model: false,
+    siblings: &[],
+    write_fields: write_question,
+    ..DIALECT
+};
+
+/// The only one of the three that can ignore the end of the sequence.
+static GATEWAY: Dialect = Dialect {
+    path_suffix: "mii/*",
+    vocabulary: Vocabulary {
+        limit: Some("max_new_tokens"),
+        features: &[Feature::IgnoreEos, Feature::WholeReplies],
+        ..DIALECT.vocabulary
+    },
+    write_fields: write_gateway_fields,
+    decode: decode_gateway,
+    ..GENERATE
+};
+
 fn write_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
+    fields.value("model", &ask.model);
+    write_question(fields, ask);
+}
+
+fn write_question(fields: &mut Fields<'_>, ask: &Ask<'_>) {
     fields.prompt("prompt", ask.prompt);
     fields.value("max_tokens", &ask.limit);
+    write_sampling(fields);
+}
+
+fn write_gateway_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
+    fields.list("prompts", ask.prompt.texts().iter().map(|text| Item::Text("", text, "")));
+    fields.value("max_new_tokens", &ask.limit);
+    write_sampling(fields);
+    fields.ignore_eos();
+}
+
+fn write_sampling(fields: &mut Fields<'_>) {
     fields.raw("temperature", "0.01");
     fields.raw("top_p", "1.0");
-    fields.ignore_eos();
+}
+
+#[derive(Deserialize)]
+struct Generated<'a> {
+    #[serde(borrow)]
+    generated_text: Raw<'a>,
+    prompt_length: Option<f64>,
+    generated_length: Option<f64>,
+    finish_reason: Raw<'a>,
+    error: Raw<'a>,
+}
+
+fn decode_gateway(data: &str) -> Result<Delta<'_>, serde_json::Error> {
+    if !data.starts_with('[') {
+        return decode(data);
+    }
+    json::each_choice(data, |item| {
+        let generated: Generated<'_> = json::object(item)?;
+        let mut delta = Delta { error: error_in(generated.error), ..Delta::default() };
+        delta.add_text(Channel::Answer, json::text(generated.generated_text)?);
+        delta.usage = json::usage(generated.prompt_length, generated.generated_length, None);
+        delta.counts_its_choice = true;
+        delta.finish(json::word(generated.finish_reason));
+        Ok(delta)
+    })
 }
 
 #[derive(Deserialize)]

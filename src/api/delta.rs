@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::record::{ServerTimings, Usage};
+use crate::record::{ServerTimings, StatedSound, Usage};
 use crate::units::{Nanos, Tokens};
 
 /// Decodes one event, or one whole reply.
@@ -12,8 +12,40 @@ pub type Decode = for<'a> fn(&'a str) -> Result<Delta<'a>, serde_json::Error>;
 pub enum Channel {
     Answer,
     Reasoning,
-    ToolCall,
+    /// Text about reasoning that is not itself sent.
+    Summary,
+    /// Both hold the number of their call, if the server gives one.
+    ToolName(Option<u32>),
+    ToolArguments(Option<u32>),
 }
+
+impl Channel {
+    pub const GROUPS: usize = 3;
+
+    /// Channels of one group make one text.
+    pub fn group(self) -> usize {
+        match self {
+            Self::Answer => 0,
+            Self::Reasoning | Self::Summary => 1,
+            Self::ToolName(_) | Self::ToolArguments(_) => 2,
+        }
+    }
+}
+
+/// The finish reasons with which a server gives up on a request. Any other is a success.
+const GIVING_UP: [&str; 11] = [
+    "error",
+    "abort",
+    "aborted",
+    "cancelled",
+    "canceled",
+    "timeout",
+    "recover_stop",
+    "insufficient_system_resource",
+    "network_error",
+    "function_call_filter",
+    "malformed_function_call",
+];
 
 /// A piece of generated output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +57,10 @@ pub struct Fragment<'a> {
 
 #[derive(Debug, Default)]
 pub struct Delta<'a> {
+    /// Which of the reply's sequences it is about.
+    pub choice: u32,
+    /// What the same event says about further ones.
+    pub others: Vec<Self>,
     pub fragments: Few<Fragment<'a>>,
     /// It has a place for output, filled or not. A usage trailer has none.
     pub has_choice: bool,
@@ -33,13 +69,18 @@ pub struct Delta<'a> {
     pub has_empty_text: bool,
     pub finish_reason: Option<Cow<'static, str>>,
     pub usage: Usage,
+    /// That output count is its sequence's alone.
+    pub counts_its_choice: bool,
     pub error: Option<String>,
     /// The dialect's end marker.
     pub is_end: bool,
-    /// Text that may repeat the whole answer so far, so that only usage shows what is new.
-    pub restated: Option<&'a str>,
+    /// Its text is likely to be all of the text so far.
+    pub is_restating: bool,
+    /// Its text is the whole reply's, and counts only if none came before.
+    pub is_recap: bool,
     /// The insides of strings that hold base64.
     pub audio: Few<&'a str>,
+    pub stated_sound: Option<StatedSound>,
     /// Its finish reason is about audio or an image, and does not time the text.
     pub is_media: bool,
     /// It holds embeddings or scores.
@@ -69,15 +110,26 @@ impl<'a> Delta<'a> {
     }
 
     pub fn finish(&mut self, reason: &str) {
-        match reason {
-            "" => {}
-            "error" | "abort" => {
-                self.error.get_or_insert_with(|| format!("the finish reason is \"{reason}\""));
+        self.finish_reason = Some(match reason {
+            "" => return,
+            "length" => Cow::Borrowed("length"),
+            "stop" => Cow::Borrowed("stop"),
+            _ => {
+                let (kind, _detail) = reason.split_once(':').unwrap_or((reason, ""));
+                let reason: Cow<'_, str> = reason.chars().take(64).collect();
+                if GIVING_UP.iter().any(|known| known.eq_ignore_ascii_case(kind)) {
+                    self.error.get_or_insert_with(|| format!("the finish reason is \"{reason}\""));
+                }
+                reason
             }
-            "length" => self.finish_reason = Some(Cow::Borrowed("length")),
-            "stop" => self.finish_reason = Some(Cow::Borrowed("stop")),
-            _ => self.finish_reason = Some(reason.chars().take(64).collect()),
-        }
+        });
+    }
+
+    /// Where to put the `nth` choice of an event, which is about sequence `index`.
+    pub fn for_choice(&mut self, nth: usize, index: Option<u32>) -> &mut Self {
+        let delta = if nth == 0 { self } else { self.others.push_mut(Self::default()) };
+        delta.choice = index.unwrap_or(nth as u32);
+        delta
     }
 
     /// A finish reason after which nothing more comes.
@@ -86,11 +138,13 @@ impl<'a> Delta<'a> {
         self.is_end = true;
     }
 
-    /// Its one piece of text, if it changes nothing else about the reply.
+    /// Its one piece of text, if it changes nothing else about a reply's first sequence.
     pub fn only_fragment(&self) -> Option<&Fragment<'a>> {
         // Every field is named, so that a new one cannot slip past the fast path.
         match self {
             Self {
+                choice: 0,
+                others,
                 fragments,
                 has_choice: _,
                 has_role: _,
@@ -99,14 +153,17 @@ impl<'a> Delta<'a> {
                 usage: Usage { input: None, output: None, cached: None, reasoning: None },
                 error: None,
                 is_end: false,
-                restated: None,
+                counts_its_choice: _,
+                is_restating: false,
+                is_recap: false,
                 audio,
+                stated_sound: _,
                 is_media: false,
                 has_numbers: false,
                 uncached: None,
                 timings: ServerTimings { queue: None, ttft: None, e2el: None },
                 elapsed: None,
-            } if audio.is_empty() => fragments.only(),
+            } if audio.is_empty() && others.is_empty() => fragments.only(),
             _ => None,
         }
     }

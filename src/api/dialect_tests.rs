@@ -242,6 +242,13 @@ fn a_body_without_the_output_asked_for_fails() {
 }
 
 #[test]
+fn speech_in_mp3_without_a_tag_is_not_raw_audio() {
+    let frame = [&[0xFF, 0xFB, 0x90, 0x00][..], &[0; 413]].concat();
+    let failure = fed("openai-audio-speech", [frame.repeat(3)]).conclude(None).1;
+    assert!(failure.unwrap().message.contains("MP3"));
+}
+
+#[test]
 fn raw_audio_may_begin_like_json_and_has_a_packet_for_each_read() {
     let (reply, failure) =
         fed("openai-audio-speech", [b"{\0 ".into(), vec![0; 5000]]).conclude(None);

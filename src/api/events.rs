@@ -1,31 +1,43 @@
-//! Decides which events are token events, and builds the [`Reply`] from them.
+//! Sorts a stream's events into their sequences, and builds the [`Reply`] from them.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
-use super::delta::{Channel, Decode, Delta, Uncached};
+use super::delta::{Decode, Delta, Few, Uncached};
 use super::repeat::Pattern;
-use super::restated::Restated;
+use super::sequence::{Kind, Sequence, Streamed};
 use super::{Limits, errors, timings};
 use crate::failure::{Failure, FailureKind};
-use crate::record::{AudioData, AudioPacket, Burst, Reply, Stamp, Usage};
-use crate::units::Tokens;
+use crate::record::{AudioData, AudioPacket, Reply, Stamp, Usage};
+use crate::units::{Instant, Tokens};
 use crate::wire::sse::Item;
 
 /// Enough of a bad event to recognise it, and to hold the whole of any key that it repeats.
 const QUOTED_BYTES: usize = 8 * 1024;
-/// Room for this many reads is made at once; longer replies grow by doubling.
-const MAX_RESERVED_BURSTS: usize = 256;
+/// Choices with a higher index share one sequence, which bounds the memory.
+const LAST_CHOICE: u32 = 4095;
+/// Reasoning with fewer bytes than this for each token, and too few events, was only summarised.
+const BYTES_PER_STREAMED_TOKEN: u64 = 3;
 
 pub struct Events {
+    /// Without what the sequences hold, until [`Events::into_reply`].
     pub reply: Reply,
     /// The dialect's end marker has come.
     pub ended: bool,
-    /// The latest item was a token event.
+    /// The latest item was a token event or a blank.
     pub last_was_token: bool,
     /// The first lines that were no part of an event stream.
     pub stray: Option<String>,
+    first: Sequence,
+    others: BTreeMap<u32, Sequence>,
+    /// The choice of the latest token event or blank.
+    latest: u32,
+    /// How many of `others` are yet to finish.
+    unfinished_others: usize,
+    pub has_tokens: bool,
     has_numbers: bool,
-    restated: Option<Box<Restated>>,
+    /// The latest output count was one sequence's alone.
+    counts_by_choice: bool,
     uncached: Uncached,
     pattern: Pattern,
     pub decode: Decode,
@@ -43,8 +55,13 @@ impl Events {
             ended: false,
             last_was_token: false,
             stray: None,
+            first: Sequence::default(),
+            others: BTreeMap::new(),
+            latest: 0,
+            unfinished_others: 0,
+            has_tokens: false,
             has_numbers: false,
-            restated: None,
+            counts_by_choice: false,
             uncached: Uncached::default(),
             pattern: Pattern::default(),
             decode,
@@ -57,18 +74,80 @@ impl Events {
 
     pub fn has_output(&self) -> bool {
         let reply = &self.reply;
-        !reply.bursts.is_empty()
+        self.has_tokens
             || reply.usage.output.is_some()
+            || (self.token_events > 0 && reply.met_its_limit())
             || self.has_numbers
             || reply.audio.iter().any(|packet| packet.data != AudioData::Base64(Vec::new()))
     }
 
-    pub fn into_reply(self) -> Reply {
-        let mut reply = self.reply;
-        reply.answer.push(self.restated.as_deref().map_or(&[], Restated::text));
-        if !reply.reasoned {
-            reply.first_answer = reply.bursts.first().map(|burst| burst.stamp.at);
+    /// When the last sequence finished, once all have.
+    #[inline]
+    pub fn finish(&self) -> Option<Stamp> {
+        let first_is_open = !self.first.is_finished && self.first.span().is_some();
+        self.reply
+            .finish
+            .filter(|_| !(first_is_open || self.unfinished_others > 0) || self.numbers_its_events())
+    }
+
+    /// Some servers put a count of events or blocks where the choice's index belongs. Their choices
+    /// then follow one another, and only the last finishes.
+    fn numbers_its_events(&self) -> bool {
+        let Some((_, last)) = self.others.last_key_value() else { return false };
+        let spans = self.sequences().filter_map(Sequence::span).flat_map(<[_; 2]>::from);
+        last.is_finished
+            && self.first.finish.is_none()
+            && self.unfinished_others == self.others.len() - 1
+            && spans.is_sorted()
+    }
+
+    fn sequences(&self) -> impl Iterator<Item = &Sequence> {
+        [&self.first].into_iter().chain(self.others.values())
+    }
+
+    #[inline]
+    fn sequence(&mut self, choice: u32) -> &mut Sequence {
+        if choice == 0 {
+            return &mut self.first;
         }
+        self.others.entry(choice).or_insert_with(|| {
+            self.unfinished_others += 1;
+            Sequence::default()
+        })
+    }
+
+    /// Says whether the latest event, if it came `at` this instant, has the stamp to itself.
+    #[inline]
+    pub fn mark_exact(&mut self, at: Instant, is_exact: impl FnOnce() -> bool) {
+        self.sequence(self.latest).mark_exact(at, is_exact);
+    }
+
+    pub fn into_reply(mut self) -> Reply {
+        let continues = self.numbers_its_events();
+        let begun =
+            self.sequences().filter(|it| it.finish.is_some() || it.span().is_some()).count();
+        let count = if continues { 1 } else { begun.max(1) as u64 };
+        if self.counts_by_choice && count > 1 {
+            self.reply.usage.output = Some(self.sequences().filter_map(|it| it.counted).sum());
+        }
+        let (mut reply, mut streamed) = (self.reply, Streamed::default());
+        let usage = reply.usage;
+        let part = |tokens: Option<Tokens>| tokens.map(|tokens| Tokens(tokens.0 / count));
+        let share = Usage { output: part(usage.output), reasoning: part(usage.reasoning), ..usage };
+        let has_one_token = usage.output == Some(Tokens(count)) || (count > 1 && self.has_tokens);
+        let mut add = |mut sequence: Sequence| {
+            if has_one_token && !(reply.met_its_limit() && sequence.has_blanks()) {
+                sequence.end_at_once();
+            }
+            let Streamed { events, bytes } = sequence.conclude(&mut reply, share, continues);
+            (streamed.events, streamed.bytes) = (streamed.events + events, streamed.bytes + bytes);
+        };
+        add(self.first);
+        self.others.into_values().for_each(add);
+        let room =
+            (streamed.events + streamed.events / 2).max(streamed.bytes / BYTES_PER_STREAMED_TOKEN);
+        reply.unstreamed_reasoning =
+            usage.reasoning.filter(|tokens| tokens.0 > room).unwrap_or_default();
         reply
     }
 
@@ -79,8 +158,10 @@ impl Events {
             && !self.ended
             && let Some((channel, text)) = self.pattern.text_of(data)
         {
-            self.add_text(channel, text, stamp);
-            return self.add_token_event(stamp, Tokens::ZERO);
+            self.first.add_plain_text(channel, text, stamp.at);
+            self.count_event()?;
+            self.first.add_token_event(stamp, None, self.expected);
+            return Ok(());
         }
         self.handle_any_item(item, stamp)
     }
@@ -89,7 +170,7 @@ impl Events {
         self.last_was_token = false;
         match item {
             _ if self.ended => Ok(()),
-            Item::Stray(line) => self.handle_stray(&quote(line)),
+            Item::Stray(line) => self.handle_stray(line, stamp),
             Item::Event { name: b"error", data } => {
                 Err(Failure::new(FailureKind::ServerError, errors::message_in(&text(data))))
             }
@@ -107,45 +188,49 @@ impl Events {
                 {
                     self.pattern.learn(json, &delta);
                 }
-                let is_token = self.is_token_event(&delta);
-                self.apply(delta, is_token, stamp)
+                self.apply(delta, false, stamp)
             }
         }
     }
 
-    /// Servers also report errors outside any event: as `error: …`, or as bare JSON of one or more lines.
-    fn handle_stray(&mut self, line: &str) -> Result<(), Failure> {
+    /// Servers also send errors and whole replies outside any event: as `error: …`, or as bare JSON of
+    /// one or more lines.
+    fn handle_stray(&mut self, line: &[u8], stamp: Stamp) -> Result<(), Failure> {
+        if let Some(error) = line.strip_prefix(b"error:") {
+            return Err(Failure::new(FailureKind::ServerError, errors::message_in(&quote(error))));
+        }
         let lines = self.stray.get_or_insert_default();
         let has_room = lines.len() < QUOTED_BYTES;
         if has_room {
-            lines.extend([line, "\n"]);
+            lines.extend([&quote(line), "\n"]);
         }
-        let in_json = |json| (self.decode)(json).ok()?.error;
-        let error = (line.strip_prefix("error:").map(errors::message_in))
-            .or_else(|| in_json(line))
-            .or_else(|| {
-                in_json(Some(lines.as_str()).filter(|_| has_room && line.starts_with('}'))?)
-            });
-        error.map_or(Ok(()), |message| Err(Failure::new(FailureKind::ServerError, message)))
+        let json = match line.first() {
+            Some(b'}') if has_room => Cow::Owned(lines.clone()),
+            Some(b'{') => text(line),
+            _ => return Ok(()),
+        };
+        self.limits.check_depth(json.as_bytes())?;
+        let Ok(delta) = (self.decode)(&json) else { return Ok(()) };
+        if delta.has_choice {
+            self.reply.first_event.get_or_insert(stamp.at);
+        }
+        self.apply(delta, false, stamp)
     }
 
-    /// Reads a whole JSON reply as one token event.
+    /// Reads a whole JSON reply as one token event for each sequence.
     pub fn handle_whole(&mut self, body: &[u8], stamp: Stamp) -> Result<(), Failure> {
         let json = text(body.trim_ascii());
         let mut delta = self.decode(&json, stamp)?;
         if !delta.has_choice && !delta.has_numbers {
             self.stray = Some(quote(body));
         }
-        let is_token = !delta.fragments.is_empty()
-            || delta.restated.is_some_and(|text| !text.is_empty())
-            || (delta.has_choice && delta.usage.output.is_some() && delta.audio.is_empty());
         if delta.has_numbers {
             (self.has_numbers, self.reply.finish) = (true, Some(stamp));
         }
         // One reading of the server's clock says nothing of its first token.
         self.reply.server_timings.e2el = delta.elapsed.take();
         self.ended = true;
-        self.apply(delta, is_token, stamp)
+        self.apply(delta, true, stamp)
     }
 
     fn decode<'a>(&mut self, json: &'a str, stamp: Stamp) -> Result<Delta<'a>, Failure> {
@@ -157,62 +242,86 @@ impl Events {
         })
     }
 
-    fn is_token_event(&self, delta: &Delta<'_>) -> bool {
-        if !delta.fragments.is_empty() {
-            return true;
+    fn apply(&mut self, mut delta: Delta<'_>, is_whole: bool, stamp: Stamp) -> Result<(), Failure> {
+        self.apply_choice(&mut delta, is_whole, stamp)?;
+        delta.others.iter_mut().try_for_each(|other| self.apply_choice(other, is_whole, stamp))?;
+        // The fast path is for a reply of one sequence, and looks at no text.
+        if !self.others.is_empty() || self.first.awaits_answer() {
+            self.pattern.forget();
         }
-        if let Some(text) = delta.restated {
-            let earlier = self.reply.usage.output;
-            return delta.usage.output.map_or(!text.is_empty(), |count| Some(count) > earlier);
-        }
-        if !delta.has_choice || !delta.audio.is_empty() || self.reply.finish.is_some() {
-            return false;
-        }
-        let is_marker = delta.finish_reason.is_some();
-        let earlier = self.reply.usage;
-        match (delta.usage.output, self.reply.bursts.last()) {
-            (None, _) => delta.has_empty_text && !is_marker,
-            // Usage is running only if the token before had it too; otherwise it is the total.
-            (count, Some(last)) => last.tokens_so_far > Tokens::ZERO && count > earlier.output,
-            (count, None) => {
-                !delta.has_role && count > earlier.output && (!is_marker || earlier.input.is_some())
-            }
-        }
+        Ok(())
     }
 
-    fn apply(&mut self, delta: Delta<'_>, is_token: bool, stamp: Stamp) -> Result<(), Failure> {
-        if let Some(message) = delta.error {
+    fn apply_choice(
+        &mut self,
+        delta: &mut Delta<'_>,
+        is_whole: bool,
+        stamp: Stamp,
+    ) -> Result<(), Failure> {
+        if let Some(message) = delta.error.take() {
+            self.reply.finish_reason = delta.finish_reason.take();
             return Err(Failure::new(FailureKind::ServerError, message));
         }
-        for fragment in delta.fragments.iter() {
-            self.add_text(fragment.channel, fragment.escaped.as_bytes(), stamp);
+        let (choice, earlier, expected) =
+            (delta.choice.min(LAST_CHOICE), self.reply.usage, self.expected);
+        let sequence = self.sequence(choice);
+        if delta.is_recap && sequence.has_text() {
+            delta.fragments = Few::default();
         }
-        if let Some(text) = delta.restated {
-            self.restated.get_or_insert_default().push(text.as_bytes());
+        let is_counted = delta.has_choice && delta.usage.output.is_some() && delta.audio.is_empty();
+        let kind = match is_whole {
+            true if is_counted || !delta.fragments.is_empty() => Kind::Token,
+            true => Kind::Other,
+            false => sequence.kind_of(delta, earlier),
+        };
+        let was_finished = sequence.is_finished;
+        sequence.add_fragments(delta, kind, stamp.at);
+        self.add_timings(delta, kind == Kind::Token);
+        if kind != Kind::Other {
+            self.count_event()?;
+            self.mark_exact(stamp.at, || false);
+            self.latest = choice;
+            self.has_tokens |= kind == Kind::Token;
         }
-        self.add_timings(&delta, is_token);
-        if is_token {
-            self.add_token_event(stamp, delta.usage.output.unwrap_or_default())?;
-        }
-        self.add_usage(&delta);
-        let reply = &mut self.reply;
+        self.add_usage(delta);
         for data in delta.audio.iter() {
-            reply
-                .audio
-                .push(AudioPacket { stamp, data: AudioData::Base64(data.as_bytes().into()) });
+            let (data, stated) = (AudioData::Base64(data.as_bytes().into()), delta.stated_sound);
+            self.reply.audio.push(AudioPacket { stamp, data, stated });
         }
-        if delta.finish_reason.is_some() && reply.finish.is_none() {
-            // A finish reason that waited for the audio would stretch the text's time per token.
-            let last_token = reply.bursts.last().map(|burst| burst.stamp.at);
-            let waited = reply.audio.last().map(|packet| packet.stamp.at) > last_token;
-            reply.finish = Some(stamp).filter(|_| !delta.is_media && !waited);
-            reply.finish_reason = delta.finish_reason;
+        let last_audio = self.reply.audio.last().map(|packet| packet.stamp.at);
+        let sequence = self.sequence(choice);
+        match kind {
+            Kind::Token => sequence.add_token_event(stamp, delta.usage.output, expected),
+            Kind::Blank => sequence.add_blank(stamp, expected),
+            Kind::Other => {}
         }
+        if delta.has_choice {
+            sequence.counted = delta.usage.output.or(sequence.counted);
+        }
+        let reason = delta.finish_reason.take().filter(|_| !sequence.is_finished);
+        // A finish reason that waited for the audio would stretch the text's time per token.
+        let waited = last_audio > sequence.span().map(|(_, last)| last);
+        let finishes = reason.is_some() && !delta.is_media && !waited;
+        if finishes {
+            (sequence.finish, sequence.is_finished) = (Some(stamp), true);
+        }
+        let is_finished = sequence.is_finished;
+        if choice > 0 {
+            self.unfinished_others += usize::from(was_finished);
+            self.unfinished_others -= usize::from(is_finished);
+        }
+        if finishes {
+            self.reply.finish = Some(stamp);
+        }
+        self.reply.finish_reason = reason.or(self.reply.finish_reason.take());
         self.ended |= delta.is_end;
         Ok(())
     }
 
     fn add_usage(&mut self, delta: &Delta<'_>) {
+        if delta.usage.output.is_some() {
+            self.counts_by_choice = delta.counts_its_choice;
+        }
         let usage = &mut self.reply.usage;
         *usage = Usage {
             input: delta.usage.input.or(usage.input),
@@ -231,7 +340,7 @@ impl Events {
 
     fn add_timings(&mut self, delta: &Delta<'_>, is_token: bool) {
         let mut new = delta.timings;
-        if is_token && self.reply.bursts.is_empty() {
+        if is_token && !self.has_tokens {
             new.ttft = new.ttft.or(delta.elapsed);
         }
         if is_token || delta.finish_reason.is_some() {
@@ -241,41 +350,12 @@ impl Events {
     }
 
     #[inline]
-    fn add_text(&mut self, channel: Channel, escaped: &[u8], stamp: Stamp) {
-        let reply = &mut self.reply;
-        match channel {
-            Channel::Answer => reply.answer.push(escaped),
-            Channel::Reasoning | Channel::ToolCall => reply.other_text.push(escaped),
-        }
-        if channel == Channel::Reasoning {
-            reply.reasoned = true;
-        } else {
-            reply.first_answer.get_or_insert(stamp.at);
-        }
-    }
-
-    #[inline]
-    fn add_token_event(&mut self, stamp: Stamp, tokens_so_far: Tokens) -> Result<(), Failure> {
+    fn count_event(&mut self) -> Result<(), Failure> {
         self.token_events += 1;
         if self.token_events > self.limits.token_events {
             return Err(self.limits.token_events_failure());
         }
         self.last_was_token = true;
-        // Output after a finish reason belongs to another choice, which has yet to finish.
-        self.reply.finish = None;
-        let bursts = &mut self.reply.bursts;
-        match bursts.last_mut() {
-            Some(burst) if burst.stamp.at == stamp.at => {
-                burst.events = burst.events.saturating_add(1);
-                burst.tokens_so_far = tokens_so_far;
-            }
-            _ => {
-                if bursts.is_empty() {
-                    bursts.reserve_exact(self.expected.as_usize().min(MAX_RESERVED_BURSTS));
-                }
-                bursts.push(Burst { stamp, events: 1, tokens_so_far, last_is_exact: false });
-            }
-        }
         Ok(())
     }
 }

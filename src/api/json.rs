@@ -5,6 +5,7 @@ use serde::Deserialize;
 use serde::de::Error as _;
 use serde_json::value::RawValue;
 
+use super::delta::{Decode, Delta, Few};
 use crate::record::Usage;
 use crate::units::Tokens;
 
@@ -16,6 +17,19 @@ pub fn object<'a, T: Deserialize<'a>>(data: &'a str) -> Result<T, serde_json::Er
         return Err(serde_json::Error::custom("expected a JSON object"));
     }
     serde_json::from_str(data)
+}
+
+/// Reads an object with `decode`, or a list that has one for each choice.
+pub fn each_choice(data: &str, decode: Decode) -> Result<Delta<'_>, serde_json::Error> {
+    if !data.starts_with('[') {
+        return decode(data);
+    }
+    let mut all = Delta::default();
+    for (nth, item) in serde_json::from_str::<Few<&RawValue>>(data)?.iter().enumerate() {
+        let place = all.for_choice(nth, None);
+        *place = Delta { choice: place.choice, ..decode(item.get())? };
+    }
+    Ok(all)
 }
 
 /// Reads a field that is no part of the API, so that another shape is no error.
@@ -56,12 +70,31 @@ pub fn usage(input: Option<f64>, output: Option<f64>, cached: Option<f64>) -> Us
     }
 }
 
-/// The details of the output, in OpenAI's usage.
+/// The details of the output, in OpenAI's usage and Anthropic's.
 #[derive(Deserialize)]
 pub struct OutputCounts {
     reasoning_tokens: Option<f64>,
+    thinking_tokens: Option<f64>,
 }
 
 pub fn reasoning(details: Option<&OutputCounts>) -> Option<Tokens> {
-    nonzero(details?.reasoning_tokens)
+    nonzero(details?.reasoning_tokens.or(details?.thinking_tokens))
+}
+
+/// `usage` with its reasoning inside the output, where a server counts it apart or only in `total`.
+pub fn with_all_output(usage: Usage, total: Option<f64>) -> Usage {
+    let output = usage.output.unwrap_or_default();
+    let surplus = usage.input.zip(tokens(total)).map(|(input, total)| total - input - output);
+    let apart = match (usage.reasoning, surplus.filter(|surplus| *surplus > Tokens::ZERO)) {
+        (Some(reasoning), surplus) if surplus == Some(reasoning) || reasoning > output => reasoning,
+        // Some gateways leave cached input out of all but the total.
+        (None, Some(surplus)) if usage.cached != Some(surplus) => surplus,
+        _ => return usage,
+    };
+    Usage { output: Some(output + apart), reasoning: Some(apart), ..usage }
+}
+
+/// The number of a choice or a call.
+pub fn index(field: Raw<'_>) -> Option<u32> {
+    field?.get().parse().ok()
 }

@@ -50,6 +50,7 @@ fn write_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
 struct Event<'a> {
     #[serde(borrow)]
     content: Raw<'a>,
+    index: Raw<'a>,
     stop: Option<bool>,
     stop_type: Raw<'a>,
     tokens_evaluated: Option<f64>,
@@ -60,14 +61,22 @@ struct Event<'a> {
 }
 
 fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
+    json::each_choice(data, decode_choice)
+}
+
+fn decode_choice(data: &str) -> Result<Delta<'_>, serde_json::Error> {
     let event: Event<'_> = json::object(data)?;
     let mut delta = Delta { error: error_in(event.error), ..Delta::default() };
+    (delta.choice, delta.counts_its_choice) = (json::index(event.index).unwrap_or(0), true);
     let is_output = |text: &&str| !text.is_empty() || event.prompt_progress.is_none();
     delta.add_text(Channel::Answer, json::text(event.content)?.filter(is_output));
     delta.usage = json::usage(event.tokens_evaluated, event.tokens_predicted, None);
     delta.timings = timings::of_llama_cpp(event.timings);
     if event.stop == Some(true) {
-        delta.end(json::word(event.stop_type));
+        // Further sequences may follow.
+        delta.finish(
+            Some(json::word(event.stop_type)).filter(|it| !it.is_empty()).unwrap_or("stop"),
+        );
     }
     Ok(delta)
 }

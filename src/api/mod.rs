@@ -11,6 +11,7 @@ mod deepspeed_mii;
 mod delta;
 #[cfg(test)]
 mod dialect_tests;
+mod document;
 mod embeddings;
 mod errors;
 mod events;
@@ -26,21 +27,23 @@ mod reader;
 mod repeat;
 mod rerank;
 mod responses;
-mod restated;
+mod sequence;
 mod sglang;
 mod speech;
 mod tensorrt_llm;
 #[cfg(test)]
 mod tests;
 mod tgi;
+mod think_tags;
 mod timings;
+mod transcript;
 mod vocabulary;
 
 pub use body::{BodyOptions, LimitField};
-#[allow(unused_imports)]
 pub use chat_form::arguments as tool_arguments;
 pub use errors::status_failure;
 pub use limits::Limits;
+pub use pcm::compression_of;
 pub use prompt::{Ask, Input, Message, Output, Prompt, Text};
 pub use reader::{Arrival, ReplyReader, Stage};
 
@@ -54,7 +57,7 @@ pub struct Dialect {
     /// The values of `--backend` that select it.
     pub names: &'static [&'static str],
     pub endpoint: &'static str,
-    /// How the paths of its endpoints end. Empty if any path will do.
+    /// How the paths of its endpoints end. A last `*` is any one segment. Empty if any path will do.
     pub path_suffix: &'static str,
     pub input: Input,
     pub output: Output,
@@ -149,7 +152,8 @@ impl Dialect {
     }
 
     pub fn usual_limits(&self) -> Limits {
-        if std::ptr::eq(self, &sglang::DIALECT) { Limits::RESTATING } else { Limits::USUAL }
+        let restates = [&sglang::DIALECT, &tensorrt_llm::LLM_API].map(|it| std::ptr::eq(self, it));
+        if restates.contains(&true) { Limits::RESTATING } else { Limits::USUAL }
     }
 
     pub fn write_body(&self, body: &mut Body, options: &BodyOptions, ask: &Ask<'_>) {
@@ -171,7 +175,11 @@ fn best_for(
 ) -> Option<&'static Dialect> {
     let path = path.trim_end_matches('/');
     let serves = |dialect: &&Dialect| {
-        path.strip_suffix(dialect.path_suffix).is_some_and(|before| before.ends_with('/'))
+        let (path, suffix) = match dialect.path_suffix.strip_suffix("/*") {
+            Some(folder) => (path.rsplit_once('/').unwrap_or_default().0, folder),
+            None => (path, dialect.path_suffix),
+        };
+        path.strip_suffix(suffix).is_some_and(|before| before.ends_with('/'))
     };
     dialects.filter(serves).min_by_key(|dialect| Reverse(dialect.path_suffix.len()))
 }

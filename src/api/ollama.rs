@@ -162,7 +162,7 @@ fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
         .add_text(Channel::Reasoning, json::text(message.map_or(line.thinking, |it| it.thinking))?);
     delta.add_text(Channel::Answer, json::text(message.map_or(line.response, |it| it.content))?);
     for call in message.iter().flat_map(|message| &message.tool_calls).flat_map(Few::iter) {
-        delta.add_text(Channel::ToolCall, json::text(call.function.name)?);
+        delta.add_text(Channel::ToolName(None), json::text(call.function.name)?);
     }
     if line.done == Some(true) {
         let span = |nanos: Option<f64>| timings::seconds(nanos.map(|nanos| nanos / 1e9));

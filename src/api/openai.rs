@@ -8,9 +8,9 @@ use super::body::{Fields, LimitField};
 use super::delta::{Channel, Delta, Few, Fragment};
 use super::errors::{error_in, message_in};
 use super::json::{self, inside_quotes};
-use super::timings;
 use super::vocabulary::{ALL_SAMPLING, Feature, Vocabulary};
-use crate::record::Usage;
+use super::{think_tags, timings};
+use crate::record::{StatedSound, Usage};
 use crate::units::Tokens;
 
 pub(super) const VOCABULARY: Vocabulary = Vocabulary {
@@ -43,6 +43,30 @@ struct Event<'a> {
     modality: Option<&'a RawValue>,
     timings: Option<&'a RawValue>,
     metrics: Option<&'a RawValue>,
+    x_groq: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+struct Groq<'a> {
+    #[serde(borrow)]
+    error: Option<&'a RawValue>,
+    usage: Option<Counts>,
+}
+
+#[derive(Deserialize)]
+struct Extra {
+    google: Google,
+}
+
+#[derive(Deserialize)]
+struct Google {
+    thought: bool,
+}
+
+#[derive(Deserialize)]
+struct AudioMetadata {
+    frame_count: u64,
+    sample_rate_hz: u32,
 }
 
 #[derive(Deserialize)]
@@ -52,6 +76,9 @@ struct Choice<'a> {
     delta: Option<Message<'a>>,
     message: Option<Message<'a>>,
     finish_reason: Option<&'a RawValue>,
+    index: Option<&'a RawValue>,
+    usage: Option<&'a RawValue>,
+    audio_metadata: Option<&'a RawValue>,
     arrival_time: Option<&'a RawValue>,
     error: Option<&'a RawValue>,
 }
@@ -70,6 +97,7 @@ struct Message<'a> {
     tool_calls: Option<Few<ToolCall<'a>>>,
     function_call: Option<Function<'a>>,
     audio: Option<Audio<'a>>,
+    extra_content: Option<&'a RawValue>,
 }
 
 #[derive(Deserialize)]
@@ -83,6 +111,7 @@ struct Audio<'a> {
 struct ToolCall<'a> {
     #[serde(borrow)]
     function: Option<Function<'a>>,
+    index: Option<&'a RawValue>,
 }
 
 #[derive(Deserialize)]
@@ -105,6 +134,10 @@ struct ContentPart<'a> {
 struct Counts {
     prompt_tokens: Option<f64>,
     completion_tokens: Option<f64>,
+    total_tokens: Option<f64>,
+    reasoning_tokens: Option<f64>,
+    cache_read_input_tokens: Option<f64>,
+    cache_creation_input_tokens: Option<f64>,
     prompt_tokens_details: Option<CacheCounts>,
     completion_tokens_details: Option<json::OutputCounts>,
 }
@@ -121,7 +154,8 @@ pub(super) fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
         return Ok(delta);
     }
     let event: Event<'_> = json::object(data)?;
-    delta.error = error_in(event.error);
+    let groq = json::extension::<Groq<'_>>(event.x_groq);
+    delta.error = error_in(event.error).or_else(|| error_in(groq.as_ref()?.error));
     let is_flat_error =
         [event.object, event.r#type].into_iter().flatten().any(|kind| kind.get() == "\"error\"");
     if is_flat_error || (event.detail.is_some() && event.choices.is_none()) {
@@ -132,28 +166,52 @@ pub(super) fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
             timings::latest(timings::of_vllm(event.metrics), timings::of_llama_cpp(event.timings));
     }
     let modality = json::word(event.modality);
-    for choice in event.choices.iter().flat_map(Few::iter) {
+    for (nth, choice) in event.choices.iter().flat_map(Few::iter).enumerate() {
+        let delta = delta.for_choice(nth, json::index(choice.index));
         match choice.delta.as_ref() {
             Some(message) if !matches!(modality, "" | "text") => {
-                add_media(&mut delta, message, modality, choice.finish_reason.is_some());
+                // Audio has an index of its own, but is no further sequence of text.
+                delta.choice = 0;
+                add_media(delta, message, modality, choice.finish_reason.is_some());
             }
-            _ => add_choice(&mut delta, choice)?,
+            _ => add_choice(delta, choice)?,
         }
+        let stated = json::extension::<AudioMetadata>(choice.audio_metadata);
+        delta.stated_sound = stated
+            .filter(|stated| stated.sample_rate_hz > 0)
+            .map(|it| StatedSound { frames: it.frame_count, frames_per_second: it.sample_rate_hz });
         delta.error = delta.error.take().or_else(|| error_in(choice.error));
         delta.finish(json::word(choice.finish_reason));
     }
+    let counts = event.usage.or(groq.and_then(|groq| groq.usage)).as_ref().map(usage);
     // Beside audio, the counts may be those of the model that speaks.
-    if !delta.is_media {
-        delta.usage = event.usage.as_ref().map(usage).unwrap_or_default();
+    if let Some(counts) = counts.filter(|counts| *counts != Usage::default() && !delta.is_media) {
+        for other in &mut delta.others {
+            other.usage = Usage::default();
+        }
+        (delta.usage, delta.counts_its_choice) = (counts, false);
     }
     Ok(delta)
 }
 
 fn add_choice<'a>(delta: &mut Delta<'a>, choice: &Choice<'a>) -> Result<(), serde_json::Error> {
     delta.has_choice = true;
-    match choice.delta.as_ref().or(choice.message.as_ref()) {
-        Some(message) => add_message(delta, message)?,
-        None => delta.has_empty_text |= add_text(delta, Channel::Answer, choice.text, 0)?,
+    match (&choice.delta, &choice.message) {
+        (None, None) => delta.has_empty_text |= add_text(delta, Channel::Answer, choice.text, 0)?,
+        (None, Some(message)) => {
+            add_message(delta, message)?;
+            delta.is_restating = !delta.fragments.is_empty();
+        }
+        (Some(new), whole) => {
+            add_message(delta, new)?;
+            if let Some(whole) = whole.as_ref().filter(|_| delta.fragments.is_empty()) {
+                add_message(delta, whole)?;
+                delta.is_recap = true;
+            }
+        }
+    }
+    if let Some(counts) = json::extension::<Counts>(choice.usage) {
+        (delta.usage, delta.counts_its_choice) = (usage(&counts), true);
     }
     delta.elapsed = timings::seconds(json::extension(choice.arrival_time));
     Ok(())
@@ -178,8 +236,13 @@ fn add_message<'a>(delta: &mut Delta<'a>, message: &Message<'a>) -> Result<(), s
         "\"\"" | "[]" => other,
         _ => kept,
     });
+    // Gemini marks a summary. In a whole reply the answer follows it, after a closing tag.
+    let is_summary = json::extension::<Extra>(message.extra_content)
+        .is_some_and(|extra| extra.google.thought)
+        && message.content.is_some_and(|text| !think_tags::has_closing_tag(text.get().as_bytes()));
+    let channel = if is_summary { Channel::Summary } else { Channel::Answer };
     let is_empty = add_text(delta, Channel::Reasoning, reasoning, 0)?
-        | add_text(delta, Channel::Answer, message.content, 0)?;
+        | add_text(delta, channel, message.content, 0)?;
     delta.has_role |= message.role.is_some();
     delta.has_empty_text |= is_empty && message.role.is_none() && message.audio.is_none();
     if let Some(audio) = &message.audio {
@@ -189,12 +252,16 @@ fn add_message<'a>(delta: &mut Delta<'a>, message: &Message<'a>) -> Result<(), s
     }
     add_text(delta, Channel::Answer, message.refusal, 0)?;
 
-    let calls = message.tool_calls.iter().flat_map(Few::iter).map(|call| call.function.as_ref());
-    for function in calls.chain(message.function_call.as_ref().map(Some)) {
-        let strings = function.iter().flat_map(|f| [f.name, f.arguments]).flatten();
-        let mut texts = strings.filter_map(inside_quotes).filter(|text| !text.is_empty());
-        for escaped in std::iter::once(texts.next().unwrap_or_default()).chain(texts) {
-            delta.fragments.push(Fragment { channel: Channel::ToolCall, escaped });
+    let calls = message.tool_calls.iter().flat_map(Few::iter);
+    let calls = calls.map(|call| (json::index(call.index), call.function.as_ref()));
+    for (slot, function) in calls.chain(message.function_call.as_ref().map(|it| (None, Some(it)))) {
+        let name = json::word(function.and_then(|function| function.name));
+        let escaped = json::word(function.and_then(|function| function.arguments));
+        if !name.is_empty() {
+            delta.fragments.push(Fragment { channel: Channel::ToolName(slot), escaped: name });
+        }
+        if name.is_empty() || !escaped.is_empty() {
+            delta.fragments.push(Fragment { channel: Channel::ToolArguments(slot), escaped });
         }
     }
     Ok(())
@@ -214,7 +281,10 @@ fn add_text<'a>(
         None if depth > 2 => return Err(serde_json::Error::custom("text is nested too deeply")),
         None => {
             for part in serde_json::from_str::<Few<ContentPart<'_>>>(field.get())?.iter() {
-                add_text(delta, channel, part.text.or(part.summary), depth + 1)?;
+                match part.text {
+                    None => add_text(delta, Channel::Summary, part.summary, depth + 1)?,
+                    text => add_text(delta, channel, text, depth + 1)?,
+                };
                 add_text(delta, Channel::Reasoning, part.thinking, depth + 1)?;
             }
         }
@@ -224,6 +294,13 @@ fn add_text<'a>(
 
 fn usage(counts: &Counts) -> Usage {
     let cached = counts.prompt_tokens_details.as_ref().and_then(|details| details.cached_tokens);
-    let reasoning = json::reasoning(counts.completion_tokens_details.as_ref());
-    Usage { reasoning, ..json::usage(counts.prompt_tokens, counts.completion_tokens, cached) }
+    let reasoning = json::reasoning(counts.completion_tokens_details.as_ref())
+        .or(json::nonzero(counts.reasoning_tokens));
+    let usage = json::usage(counts.prompt_tokens, counts.completion_tokens, cached);
+    // A gateway to Anthropic may count its cache in the total alone.
+    let has_cache_apart = [counts.cache_read_input_tokens, counts.cache_creation_input_tokens]
+        .into_iter()
+        .any(|count| json::nonzero(count).is_some());
+    let total = counts.total_tokens.filter(|_| !has_cache_apart);
+    json::with_all_output(Usage { reasoning, ..usage }, total)
 }

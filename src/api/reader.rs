@@ -3,6 +3,7 @@
 //! A reply succeeds when it has a finish reason or the end marker, some sign of generation, no
 //! error and no event that cannot be decoded; [`Format`] has the exceptions. The first failure stands.
 
+use super::document::Document;
 use super::errors::{MAX_ERROR_BYTES, status_failure};
 use super::events::Events;
 use super::pcm::Pcm;
@@ -42,8 +43,7 @@ enum Content {
     Stream,
     Lines(ndjson::Decoder),
     Pcm(Pcm),
-    /// A JSON document, and the arrival of its last byte that is not white space.
-    Whole(Vec<u8>, Arrival),
+    Whole(Document),
     Refusal(u16, Vec<u8>),
 }
 
@@ -127,30 +127,27 @@ impl ReplyReader {
             self.body.events.ended || matches!(self.body.content, Content::Refusal(..));
         self.failure = read.err().filter(|_| !is_decided);
 
-        let events = &mut self.body.events;
-        if let Some(burst) = events.reply.bursts.last_mut()
-            && burst.stamp.at == arrival.stamp.at
-        {
-            burst.last_is_exact = arrival.is_exact
-                && events.last_was_token
-                && match &self.body.content {
+        let BodyReader { events, content, sse, .. } = &mut self.body;
+        let may_be_exact = arrival.is_exact && events.last_was_token;
+        events.mark_exact(arrival.stamp.at, || {
+            may_be_exact
+                && match content {
                     Content::Lines(lines) => lines.is_between_lines(),
-                    _ => self.body.sse.is_between_events(),
+                    _ => sse.is_between_events(),
                 }
-                && self.http.is_at_body();
-        }
+                && self.http.is_at_body()
+        });
         if is_decided {
             self.draining_since.get_or_insert(arrival.stamp.at);
         }
     }
 
     pub fn stage(&self) -> Stage {
-        let reply = &self.body.events.reply;
         if self.is_broken || self.http.is_done() {
             Stage::Over
         } else if let Some(since) = self.draining_since {
             Stage::Draining(since)
-        } else if let Some(finish) = reply.finish
+        } else if let Some(finish) = self.body.events.finish()
             && self.body.format != Format::EventsUntilMarker
         {
             Stage::Finished(finish.at)
@@ -167,8 +164,7 @@ impl ReplyReader {
 
     /// Whether text or audio has begun to come.
     pub fn has_tokens(&self) -> bool {
-        let reply = &self.body.events.reply;
-        !reply.bursts.is_empty() || !reply.audio.is_empty()
+        self.body.events.has_tokens || !self.body.events.reply.audio.is_empty()
     }
 
     pub fn status(&self) -> Option<u16> {
@@ -253,22 +249,17 @@ impl BodyReader {
             *piece = piece.trim_ascii_start();
             match piece.first() {
                 None => {}
-                Some(b'{') => self.content = Content::Whole(Vec::new(), arrival),
+                Some(b'{' | b'[') => self.content = Content::Whole(Document::default()),
                 Some(_) => self.content = Content::Stream,
             }
         }
         match &mut self.content {
-            Content::Whole(body, _)
-                if body.len() + piece.len() > self.events.limits.event.as_usize() =>
+            Content::Whole(document)
+                if document.len() + piece.len() > self.events.limits.event.as_usize() =>
             {
                 return Err(self.events.limits.event_failure());
             }
-            Content::Whole(body, completed) => {
-                body.extend_from_slice(piece);
-                if !piece.trim_ascii().is_empty() {
-                    *completed = arrival;
-                }
-            }
+            Content::Whole(document) => document.push(piece, arrival),
             Content::Refusal(_, body) => {
                 let room = MAX_ERROR_BYTES - body.len();
                 body.extend_from_slice(&piece[..piece.len().min(room)]);
@@ -286,6 +277,30 @@ impl BodyReader {
         Ok(matches!(self.content, Content::Stream))
     }
 
+    /// Some servers answer a request for a stream with a whole reply, and then end it as a stream.
+    fn read_document(&mut self, document: &Document) -> Result<(), Failure> {
+        let (json, completed, rest) = document.split();
+        let mut rest = rest.peekable();
+        let read = match rest.peek() {
+            None => self.events.handle_whole(json, completed.stamp),
+            Some(_) => {
+                self.events.handle_item(Item::Event { name: b"", data: json }, completed.stamp)
+            }
+        };
+        self.events.mark_exact(completed.stamp.at, || completed.is_exact);
+        if read.is_err() || rest.peek().is_none() {
+            return read;
+        }
+        self.content = Content::Stream;
+        rest.try_for_each(|(piece, arrival)| self.handle(piece, arrival))?;
+        self.finish_stream()
+    }
+
+    fn finish_stream(&mut self) -> Result<(), Failure> {
+        let item = self.sse.finish();
+        item.map_or(Ok(()), |item| self.events.handle_item(item, self.latest))
+    }
+
     fn verdict(&mut self, cut: Option<Failure>) -> Result<(), Failure> {
         if let Some(cut) = &cut
             && cut.kind() == FailureKind::Interrupted
@@ -296,12 +311,9 @@ impl BodyReader {
         let remainder = match &mut self.content {
             Content::Refusal(status, body) => return Err(status_failure(*status, body)),
             Content::Unknown => Ok(()),
-            Content::Whole(body, completed) => {
-                let read = self.events.handle_whole(body, completed.stamp);
-                if let Some(burst) = self.events.reply.bursts.last_mut() {
-                    burst.last_is_exact = completed.is_exact;
-                }
-                read
+            Content::Whole(document) => {
+                let document = std::mem::take(document);
+                self.read_document(&document)
             }
             Content::Lines(lines) => {
                 let item = lines.finish().map(|data| Item::Event { name: b"", data });
@@ -310,15 +322,12 @@ impl BodyReader {
             Content::Pcm(pcm) => {
                 pcm.check(self.events.decode).inspect_err(|_| self.events.reply.audio.clear())
             }
-            Content::Stream => {
-                let item = self.sse.finish();
-                item.map_or(Ok(()), |item| self.events.handle_item(item, self.latest))
-            }
+            Content::Stream => self.finish_stream(),
         };
-        let (events, reply) = (&self.events, &self.events.reply);
+        let events = &self.events;
         let is_finished = events.ended
             || match self.format {
-                Format::Events | Format::Lines => reply.finish.is_some(),
+                Format::Events | Format::Lines => events.finish().is_some(),
                 Format::EventsUntilMarker => false,
                 Format::EventsUntilBodyEnds | Format::Pcm => cut.is_none(),
             };

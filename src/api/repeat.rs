@@ -28,24 +28,29 @@ impl Pattern {
         }
     }
 
+    pub fn forget(&mut self) {
+        self.channel = None;
+    }
+
     /// The text of `data`, if it is the pattern with other non-empty text.
     #[inline]
     pub fn text_of<'a>(&self, data: &'a [u8]) -> Option<(Channel, &'a [u8])> {
         let channel = self.channel?;
         let (before, after) = self.around.split_at(self.text_at);
         let text = data.strip_prefix(before)?.strip_suffix(after)?;
-        (!text.is_empty() && fits_in_a_string(text)).then_some((channel, text))
+        (!text.is_empty() && is_plain_string(text)).then_some((channel, text))
     }
 }
 
-/// Whether `text` is exactly the inside of one JSON string.
+/// Whether `text` is exactly the inside of one JSON string, and cannot end a think tag.
 #[inline]
-fn fits_in_a_string(text: &[u8]) -> bool {
+fn is_plain_string(text: &[u8]) -> bool {
     let (mut rest, mut is_ascii) = (text, true);
     loop {
         rest = match rest {
             [] => return is_ascii || str::from_utf8(text).is_ok(),
             [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', rest @ ..] => rest,
+            [b'>', ..] | [b'\\', b'u', b'0', b'0', b'3', b'e' | b'E', ..] => return false,
             [b'\\', b'u', a, b, c, d, rest @ ..]
                 if [a, b, c, d].iter().all(|digit| digit.is_ascii_hexdigit()) =>
             {

@@ -1,6 +1,10 @@
-//! vLLM's `/v1/rerank`.
+//! `/v1/rerank`, as vLLM and SGLang have it.
+
+use serde::Deserialize;
 
 use super::body::{Fields, Item};
+use super::delta::Delta;
+use super::json;
 use super::vocabulary::Vocabulary;
 use super::{Ask, Dialect, Format, Input, Output, embeddings};
 
@@ -17,7 +21,7 @@ pub static DIALECT: Dialect = Dialect {
     vocabulary: Vocabulary::NO_SETTINGS,
     format: Format::Events,
     write_fields,
-    decode: embeddings::decode,
+    decode,
 };
 
 fn write_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
@@ -29,5 +33,32 @@ fn write_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
     fields.value("model", &ask.model);
     fields.prompt("query", ask.prompt);
     fields.list("documents", documents.iter().map(|text| Item::Text("", text, "")));
-    fields.raw("truncate_prompt_tokens", "-1");
+    if !fields.options.strict {
+        fields.raw("truncate_prompt_tokens", "-1");
+    }
+}
+
+#[derive(Deserialize)]
+struct Ranked {
+    score: Option<f64>,
+    meta_info: Option<MetaInfo>,
+}
+
+#[derive(Deserialize)]
+struct MetaInfo {
+    prompt_tokens: Option<f64>,
+}
+
+/// SGLang answers with a bare list.
+fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
+    if !data.starts_with('[') {
+        return embeddings::decode(data);
+    }
+    let list: Vec<Ranked> = serde_json::from_str(data)?;
+    let input = list.iter().map(|ranked| ranked.meta_info.as_ref()?.prompt_tokens).sum();
+    Ok(Delta {
+        has_numbers: !list.is_empty() && list.iter().all(|ranked| ranked.score.is_some()),
+        usage: json::usage(input, None, None),
+        ..Delta::default()
+    })
 }

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use serde::Deserialize;
+use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use super::body::{Fields, Item, conversation};
@@ -115,6 +116,7 @@ struct Event<'a> {
     r#type: Raw<'a>,
     delta: Raw<'a>,
     item: Raw<'a>,
+    output_index: Raw<'a>,
     response: Raw<'a>,
     error: Raw<'a>,
     timings: Raw<'a>,
@@ -158,6 +160,7 @@ struct OutputPart<'a> {
 struct Counts {
     input_tokens: Option<f64>,
     output_tokens: Option<f64>,
+    total_tokens: Option<f64>,
     input_tokens_details: Option<CacheCounts>,
     output_tokens_details: Option<json::OutputCounts>,
 }
@@ -176,26 +179,32 @@ fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
     let event: Event<'_> = json::object(data)?;
     delta.error = error_in(event.error);
     delta.timings = timings::of_llama_cpp(event.timings);
-    let kind = json::word(event.r#type);
+    let (kind, slot) = (json::word(event.r#type), json::index(event.output_index));
     match kind.strip_prefix("response.").unwrap_or(kind) {
         "output_text.delta" | "refusal.delta" => {
             delta.add_text(Channel::Answer, json::text(event.delta)?);
         }
-        "reasoning_text.delta" | "reasoning_summary_text.delta" | "reasoning.delta" => {
+        "reasoning_text.delta" | "reasoning.delta" => {
             delta.add_text(Channel::Reasoning, json::text(event.delta)?);
+        }
+        "reasoning_summary_text.delta" => {
+            delta.add_text(Channel::Summary, json::text(event.delta)?)
         }
         "function_call_arguments.delta"
         | "custom_tool_call_input.delta"
         | "mcp_call_arguments.delta" => {
-            delta.add_text(Channel::ToolCall, json::text(event.delta)?);
+            delta.add_text(Channel::ToolArguments(slot), json::text(event.delta)?);
         }
         "output_item.added" => {
             let item = json::extension::<OutputItem<'_>>(event.item);
-            delta.add_text(Channel::ToolCall, json::text(item.and_then(|item| item.name))?);
+            delta.add_text(Channel::ToolName(slot), json::text(item.and_then(|item| item.name))?);
         }
-        // These repeat the whole text, which must not be added again.
         status @ ("completed" | "incomplete" | "failed" | "cancelled") => {
-            let response = json::object(event.response.map_or("{}", |inner| inner.get()))?;
+            let response: Response<'_> =
+                json::object(event.response.map_or("{}", |inner| inner.get()))?;
+            // Some servers send the text only here. Where it was streamed, its shape is no matter.
+            delta.is_recap = true;
+            let _ = response.output.map(|output| add_output(&mut delta, output));
             close(&mut delta, &response, status);
         }
         "error" => delta.error = Some(message_in(data)),
@@ -211,16 +220,23 @@ fn add_whole<'a>(delta: &mut Delta<'a>, response: &Response<'a>) -> Result<(), s
         return Ok(());
     };
     delta.has_choice = true;
+    add_output(delta, output)?;
+    close(delta, response, "completed");
+    Ok(())
+}
+
+fn add_output<'a>(delta: &mut Delta<'a>, output: &'a RawValue) -> Result<(), serde_json::Error> {
     for item in serde_json::from_str::<Few<OutputItem<'_>>>(output.get())?.iter() {
         let is_reasoning = json::word(item.r#type) == "reasoning";
         let channel = if is_reasoning { Channel::Reasoning } else { Channel::Answer };
-        for part in item.summary.iter().chain(&item.content).flat_map(Few::iter) {
-            delta.add_text(channel, json::text(part.text.or(part.refusal))?);
+        for (channel, parts) in [(Channel::Summary, &item.summary), (channel, &item.content)] {
+            for part in parts.iter().flat_map(Few::iter) {
+                delta.add_text(channel, json::text(part.text.or(part.refusal))?);
+            }
         }
-        delta.add_text(Channel::ToolCall, json::text(item.name)?);
-        delta.add_text(Channel::ToolCall, item.arguments.and_then(json::inside_quotes));
+        delta.add_text(Channel::ToolName(None), json::text(item.name)?);
+        delta.add_text(Channel::ToolArguments(None), item.arguments.and_then(json::inside_quotes));
     }
-    close(delta, response, "completed");
     Ok(())
 }
 
@@ -237,6 +253,7 @@ fn close(delta: &mut Delta<'_>, response: &Response<'_>, announced: &str) {
         let cached = counts.input_tokens_details.as_ref().and_then(|details| details.cached_tokens);
         delta.usage = json::usage(counts.input_tokens, counts.output_tokens, cached);
         delta.usage.reasoning = json::reasoning(counts.output_tokens_details.as_ref());
+        delta.usage = json::with_all_output(delta.usage, counts.total_tokens);
     }
     let reason =
         json::word(response.incomplete_details.as_ref().and_then(|details| details.reason));

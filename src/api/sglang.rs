@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::body::Fields;
-use super::delta::Delta;
+use super::delta::{Channel, Delta};
 use super::errors::error_in;
 use super::json::{self, Raw};
 use super::vocabulary::{ALL_SAMPLING, Feature, Vocabulary};
@@ -46,6 +46,7 @@ fn write_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
 struct Event<'a> {
     #[serde(borrow)]
     text: Raw<'a>,
+    index: Raw<'a>,
     meta_info: Option<MetaInfo<'a>>,
     error: Raw<'a>,
     detail: Raw<'a>,
@@ -72,11 +73,19 @@ fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
     if data == "[DONE]" {
         return Ok(Delta { is_end: true, ..Delta::default() });
     }
+    json::each_choice(data, decode_choice)
+}
+
+fn decode_choice(data: &str) -> Result<Delta<'_>, serde_json::Error> {
     let event: Event<'_> = json::object(data)?;
     let mut delta = Delta { error: error_in(event.error.or(event.detail)), ..Delta::default() };
     // A server without a tokenizer sends counts but no text.
-    delta.restated = json::text(event.text)?.or(event.meta_info.as_ref().map(|_| ""));
-    delta.has_choice = delta.restated.is_some();
+    delta.add_text(
+        Channel::Answer,
+        json::text(event.text)?.or(event.meta_info.as_ref().map(|_| "")),
+    );
+    delta.choice = json::index(event.index).unwrap_or(0);
+    (delta.is_restating, delta.counts_its_choice) = (true, true);
     let Some(meta) = event.meta_info else { return Ok(delta) };
     delta.usage = json::usage(meta.prompt_tokens, meta.completion_tokens, meta.cached_tokens);
     delta.timings.e2el = timings::seconds(meta.e2e_latency);

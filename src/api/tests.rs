@@ -301,7 +301,9 @@ fn bodies_follow_the_host_and_give_way_to_the_users_fields() {
 }
 
 /// Events with a hole, `@`, for text. Some differ from others only around it.
-const SHAPES: [&str; 9] = [
+const SHAPES: [&str; 11] = [
+    r#"{"choices":[{"index":1,"text":"@"}]}"#,
+    r#"{"choices":[{"message":{"content":"@"}}]}"#,
     r#"{"choices":[{"text":"@","finish_reason":null}],"usage":null}"#,
     r#"{"choices":[{"text":"@","finish_reason":"stop"}],"usage":null}"#,
     r#"{"choices":[{"text":"@"}],"usage":{"prompt_tokens":0,"completion_tokens":0}}"#,
@@ -312,7 +314,11 @@ const SHAPES: [&str; 9] = [
     r#"{"choices":[{"delta":{"tool_calls":[{"function":{"arguments":"@"}}]}}]}"#,
     "[DONE]",
 ];
-const PIECES: [&[u8]; 16] = [
+const PIECES: [&[u8]; 20] = [
+    b"<think>",
+    b"</think",
+    b">",
+    b"\\u003e",
     b"a",
     b" b",
     b"\\n",
@@ -340,7 +346,7 @@ proptest! {
         events in prop::collection::vec(
             (
                 prop::option::weighted(0.2, 0..SHAPES.len()),
-                prop::collection::vec(prop_oneof![6 => 0..8usize, 1 => 8..PIECES.len()], 0..4),
+                prop::collection::vec(prop_oneof![6 => 0..12usize, 1 => 12..PIECES.len()], 0..4),
                 0..2usize,
             ),
             1..8,
@@ -356,10 +362,11 @@ proptest! {
             let (item, stamp) = (Item::Event { name: b"", data: &data }, Stamp { at: at(now), slack: Nanos(1) });
             let outcome = fast.handle_item(item, stamp);
             prop_assert_eq!(&outcome, &general.handle_any_item(item, stamp));
-            prop_assert_eq!((&fast.reply, fast.ended, fast.last_was_token), (&general.reply, general.ended, general.last_was_token));
+            prop_assert_eq!((fast.finish(), fast.ended, fast.last_was_token), (general.finish(), general.ended, general.last_was_token));
             if outcome.is_err() {
                 break;
             }
         }
+        prop_assert_eq!(fast.into_reply(), general.into_reply());
     }
 }

@@ -97,7 +97,10 @@ fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
             delta.fragments.push(Fragment { channel: Channel::Answer, escaped });
             delta.has_choice = true;
         }
-        None => delta.add_text(Channel::Answer, json::text(event.generated_text)?),
+        None => {
+            delta.add_text(Channel::Answer, json::text(event.generated_text)?);
+            delta.is_recap = true;
+        }
     }
     if event.generated_text.is_some() || event.details.is_some() {
         let details = event.details.unwrap_or_default();

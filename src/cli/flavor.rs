@@ -28,6 +28,7 @@ pub struct Habits {
     metrics: &'static [(&'static str, Metric)],
     /// For completions and chat. The bodies of other APIs have their own already.
     temperature: Option<f64>,
+    warmup_output: Option<Tokens>,
     /// Absent when the dataset decides.
     pub ignores_eos: Option<bool>,
     pub random_output: Tokens,
@@ -43,6 +44,7 @@ const VLLM: Habits = Habits {
     backends: &[],
     metrics: &[],
     temperature: None,
+    warmup_output: None,
     ignores_eos: None,
     random_output: Tokens(128),
     range_ratio: 0.0,
@@ -63,6 +65,7 @@ const SGLANG: Habits = Habits {
     metrics: &[("e2e_latency", Metric::E2el)],
     temperature: Some(0.0),
     ignores_eos: Some(true),
+    warmup_output: Some(Tokens(32)),
     random_output: Tokens(1024),
     spread: Spread::UpTo,
     ..VLLM
@@ -154,6 +157,7 @@ pub fn plan(given: &Words) -> Result<Plan, Error> {
     plan.selection.aliases.extend(aliases);
     plan.output.metadata.extend(flags.dataset.related.tag.map(|tag| ("tag".to_owned(), tag)));
     plan.notes.splice(..0, notes);
+    plan.load.warmup_output = habits.warmup_output;
     Ok(plan)
 }
 

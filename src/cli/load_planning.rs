@@ -95,6 +95,7 @@ impl LoadFlags {
             connections: connections.filter(|_| max_concurrency.is_none()),
             think_time: self.multi_turn_delay_ms.unwrap_or_default(),
             warmups: self.num_warmups.into(),
+            warmup_output: None,
             warmup_overlap: self.warmup_overlap,
             flush: self.flush_cache.then_some(Flush { patience: self.flush_cache_timeout }),
             ready_timeout: Some(self.ready_check_timeout_sec).filter(|span| *span > Nanos::ZERO),

@@ -112,7 +112,7 @@ enum Error {
     NoFigure(Figure),
     #[error(
         "stopped, because the first {OPENING_REQUESTS} requests all failed with {0}. {hint}",
-        hint = hint_for(.0.class, &.0.message).unwrap_or("Check the server's log")
+        hint = hint_for(.0.class, &.0.message).unwrap_or("Check the server's log".into())
     )]
     Hopeless(Failure),
     #[error("stopped, because the event loop failed: {0}")]

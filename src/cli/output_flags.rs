@@ -142,6 +142,7 @@ impl ReportFlags {
             });
         }
         self.assert.iter().for_each(|assertion| selection.include(assertion.figure));
+        selection.assertions.clone_from(&self.assert);
     }
 
     pub fn output(&self, notes: &mut Vec<String>) -> Output {

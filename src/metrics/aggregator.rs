@@ -8,9 +8,10 @@ use crossbeam_channel::{Receiver, TryRecvError};
 use super::audio::{AudioFigures, PcmFormat};
 use super::audit::Auditor;
 use super::extras::Extras;
-use super::figures::{CountTokens, Figures};
+use super::figures::Figures;
 use super::gaps::Gaps;
 use super::groups::Groups;
+use super::output::{self, CountTokens};
 use super::rows::{Detail, Ordered, Row};
 use super::timeline::Timeline;
 use super::{Counts, Distribution, Metric, Modalities, Samples, Steady, Summary};
@@ -90,6 +91,7 @@ pub struct Aggregator<'a> {
     first_answers: Vec<Nanos>,
     has_reasoning: bool,
     good_requests: u64,
+    good_requests_from_schedule: u64,
     last_end: Instant,
 }
 
@@ -109,6 +111,7 @@ impl<'a> Aggregator<'a> {
             first_answers: Vec::new(),
             has_reasoning: false,
             good_requests: 0,
+            good_requests_from_schedule: 0,
             last_end: origin,
         }
     }
@@ -158,7 +161,8 @@ impl<'a> Aggregator<'a> {
         if let Some(Cow::Owned(reason)) = &mut record.reply.finish_reason {
             *reason = secrets.clean_message(reason);
         }
-        let figures = Figures::of(&record, audio, count_tokens);
+        let output = output::settle(&mut record, count_tokens);
+        let figures = Figures::of(&record, output, audio);
         self.add_measured(record, figures, observer);
     }
 
@@ -171,15 +175,17 @@ impl<'a> Aggregator<'a> {
         self.groups.add(&record, &figures, facts);
         self.last_end = self.last_end.max(record.end);
         if record.failure.is_none() {
-            self.gaps.add(&record.reply.bursts);
+            self.gaps.add(&record.reply.bursts, record.sending.start.unwrap_or_default());
             self.timeline.add(&record.reply.bursts, figures.token_events, figures.output);
-            self.good_requests += u64::from(
-                facts.selection.goodput.is_some_and(|limits| figures.meets(&limits, Nanos::ZERO)),
-            );
+            if let Some(limits) = &facts.selection.goodput {
+                let waited = figures.queue_time.unwrap_or_default();
+                self.good_requests += u64::from(figures.meets(limits, Nanos::ZERO));
+                self.good_requests_from_schedule += u64::from(figures.meets(limits, waited));
+            }
             self.extras.add(&record, &figures);
             self.add_first_answer(&record, &figures);
         }
-        let place = record.index - record.tags.skipped.requests;
+        let place = record.place();
         self.rows.insert(place, Row::new(&record, &figures));
         if self.setting.keeps_details {
             self.details.insert(place, detail(record, &figures, secrets));
@@ -196,7 +202,7 @@ impl<'a> Aggregator<'a> {
         };
         match audio {
             None if asked.audio => Err(lacking("audio")),
-            _ if asked.text && reply.bursts.is_empty() => Err(lacking("text")),
+            _ if asked.text && reply.sure_events() == Tokens::ZERO => Err(lacking("text")),
             audio => Ok(audio),
         }
     }
@@ -219,6 +225,7 @@ impl<'a> Aggregator<'a> {
         let (latencies, extras): (Vec<_>, Vec<_>) = Metric::all()
             .filter(|metric| self.reports(*metric))
             .partition(|metric| metric.is_latency());
+        let audit = self.auditor.observations(self.gaps.bunched_events, stats, facts);
         let (gaps, gap_bounds) = self.gaps.conclude();
         let source = SampleSource {
             rows: self.rows,
@@ -236,7 +243,7 @@ impl<'a> Aggregator<'a> {
         };
         let sending =
             starts().max().map(|last| last - self.origin).filter(|span| *span > Nanos::ZERO);
-        Summary {
+        let mut summary = Summary {
             origin: self.origin,
             extras: extras
                 .into_iter()
@@ -247,12 +254,16 @@ impl<'a> Aggregator<'a> {
             steady: Steady::of(&source.rows, &self.timeline, self.origin, percents),
             duration,
             good_requests: facts.selection.goodput.map(|_| self.good_requests),
+            good_requests_from_schedule: facts
+                .selection
+                .goodput
+                .map(|_| self.good_requests_from_schedule),
             achieved_rate: sending.map(|span| starts().count() as f64 / span.as_secs_f64()),
             peak_output: self.timeline.peak(),
             peak_concurrency: source.rows.peak_concurrency(),
             connect: Distribution::pooled(&stats.connect_times, percents),
             tls_handshake: Distribution::pooled(&stats.handshake_times, percents),
-            audit: self.auditor.conclude(gap_bounds, &latencies, stats, duration, facts),
+            audit,
             latencies,
             tails,
             counts: self.counts,
@@ -260,7 +271,9 @@ impl<'a> Aggregator<'a> {
             details: self.details,
             gaps: source.gaps,
             timeline: self.timeline,
-        }
+        };
+        self.auditor.judge(&mut summary, &gap_bounds, stats, facts);
+        summary
     }
 
     fn reports(&self, metric: Metric) -> bool {

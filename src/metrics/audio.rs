@@ -3,12 +3,10 @@
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 
+use crate::api::compression_of;
 use crate::failure::{Failure, FailureKind};
 use crate::record::{AudioData, Reply};
 use crate::units::{Instant, Nanos};
-
-/// How ID3-tagged MP3, Ogg and FLAC begin.
-const COMPRESSED: [&[u8]; 3] = [b"ID3", b"OggS", b"fLaC"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PcmFormat {
@@ -28,7 +26,10 @@ pub struct AudioFigures {
     pub ttfp: Nanos,
     /// The end of the audio, from the start.
     pub end: Nanos,
-    /// Absent when the audio is compressed.
+    /// By how much the first packet may have come earlier, and any packet.
+    pub ttfp_slack: Nanos,
+    pub slack: Nanos,
+    /// Absent when the audio is compressed, and the server does not say how long it is.
     pub sound: Option<Sound>,
 }
 
@@ -46,15 +47,14 @@ impl AudioFigures {
         let (Some(first), Some(last)) = (reply.audio.first(), reply.audio.last()) else {
             return Ok(None);
         };
-        let (mut format, mut is_compressed) = (usual, false);
+        let (mut format, mut is_compressed, mut is_timed) = (usual, false, true);
         let (mut seconds, mut frames, mut underrun) = (0.0, 0.0, Nanos::ZERO);
         for packet in &reply.audio {
             let bytes = match &packet.data {
                 AudioData::Pcm(bytes) => *bytes,
                 AudioData::Base64(text) => {
                     let bytes = decode(text)?;
-                    is_compressed |=
-                        frames == 0.0 && COMPRESSED.iter().any(|magic| bytes.starts_with(magic));
+                    is_compressed |= frames == 0.0 && compression_of(&bytes).is_some();
                     // Only the first packet of some streams has a header.
                     let (own_format, samples) = read_wav(&bytes).unwrap_or((format, bytes.len()));
                     format = own_format;
@@ -63,14 +63,23 @@ impl AudioFigures {
             };
             underrun =
                 underrun.max(packet.stamp.at - first.stamp.at - Nanos::from_secs_f64(seconds));
-            let packet_frames = bytes as f64 / f64::from(format.frame_bytes);
+            // A packet without sound may still carry the metadata of the whole.
+            let (packet_frames, frames_per_second) = match packet.stated.filter(|_| bytes > 0) {
+                Some(stated) => (stated.frames as f64, stated.frames_per_second),
+                None => {
+                    is_timed &= !is_compressed || bytes == 0;
+                    (bytes as f64 / f64::from(format.frame_bytes), format.frames_per_second)
+                }
+            };
             frames += packet_frames;
-            seconds += packet_frames / f64::from(format.frames_per_second);
+            seconds += packet_frames / f64::from(frames_per_second);
         }
         let sound =
             Sound { duration: Nanos::from_secs_f64(seconds), frames: frames as u64, underrun };
         let (ttfp, end) = (first.stamp.at - start, last.stamp.at - start);
-        Ok((frames > 0.0).then_some(Self { ttfp, end, sound: (!is_compressed).then_some(sound) }))
+        let slack = reply.audio.iter().map(|packet| packet.stamp.slack).max().unwrap_or_default();
+        let (ttfp_slack, sound) = (first.stamp.slack, is_timed.then_some(sound));
+        Ok((frames > 0.0).then_some(Self { ttfp, end, ttfp_slack, slack, sound }))
     }
 
     /// The time taken for each second of audio.
@@ -121,12 +130,15 @@ mod tests {
     use base64::engine::general_purpose::STANDARD;
 
     use super::*;
+    use crate::api::{Arrival, Dialect, ReplyReader};
     use crate::record::{AudioPacket, Stamp};
+    use crate::units::Tokens;
 
     fn figures(packets: Vec<(u64, AudioData)>) -> Result<Option<AudioFigures>, Failure> {
         let packet = |(at, data)| AudioPacket {
             stamp: Stamp { at: Instant(Nanos::from_millis(at)), slack: Nanos::ZERO },
             data,
+            stated: None,
         };
         let reply = Reply { audio: packets.into_iter().map(packet).collect(), ..Reply::default() };
         AudioFigures::of(&reply, Instant::default(), PcmFormat::mono_16_bit(24_000))
@@ -180,6 +192,38 @@ mod tests {
             audio.sound,
             Some(Sound { duration: Nanos::from_secs(1), frames: 24_000, underrun: Nanos::ZERO })
         );
+    }
+
+    /// Two frames of MPEG-2 Layer III, at 32 kbit/s and 24 kHz.
+    fn bare_mp3() -> Vec<u8> {
+        [&[0xFF, 0xF3, 0x44, 0xC4][..], &[0; 92]].concat().repeat(2)
+    }
+
+    #[test]
+    fn mp3_needs_no_tag_but_a_second_frame() {
+        let sound = |bytes: &[u8]| figures(vec![(1, encoded(bytes))]).unwrap().unwrap().sound;
+        assert_eq!(sound(&bare_mp3()), None);
+        for samples in [[&bare_mp3()[..96], &[0; 96]].concat(), vec![0xFF; 192]] {
+            assert_eq!(sound(&samples).map(|sound| sound.frames), Some(96));
+        }
+    }
+
+    #[test]
+    fn stated_frames_give_the_duration_whatever_the_encoding() {
+        for bytes in [bare_mp3(), vec![0; 48]] {
+            let event = serde_json::json!({"modality": "audio", "choices": [{
+                "delta": {"content": STANDARD.encode(bytes)},
+                "audio_metadata": {"sample_rate_hz": 16_000, "frame_count": 8000, "channels": 2},
+            }]});
+            let mut reader =
+                ReplyReader::new(Dialect::named("openai-chat-omni").unwrap(), Tokens(1));
+            let bytes = format!("HTTP/1.1 200 OK\r\n\r\ndata: {event}\n\n");
+            reader.handle_bytes(bytes.as_bytes(), Arrival::default());
+            let usual = PcmFormat::mono_16_bit(24_000);
+            let audio = AudioFigures::of(&reader.conclude(None).0, Instant::default(), usual);
+            let sound = audio.unwrap().unwrap().sound.unwrap();
+            assert_eq!((sound.duration, sound.frames), (Nanos::from_millis(500), 8000));
+        }
     }
 
     #[test]

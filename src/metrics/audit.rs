@@ -1,24 +1,23 @@
 //! The self-audit: how far the client itself may have moved the figures.
 //!
-//! Every sample has a least and a most that it can truly have been. A run is client-limited when a
-//! median or p99 of those lies more than 1% and more than a millisecond from the reported one, or
-//! when the client offered markedly less load than was asked for.
+//! A run is client-limited when a reported figure is in [doubt](super::doubt), or when the client
+//! offered markedly less load than was asked for.
 
-use std::collections::BTreeMap;
-
-use super::Metric;
-use super::distribution::Distribution;
-use super::figures::Figures;
+use super::doubt::{Doubts, NOTABLE, NOTABLE_SHARE, Scope};
 use super::gaps::Bounds;
+use super::{Aspect, Distribution, Figures, Metric, Summary};
 use crate::facts::Facts;
 use crate::failure::FailureKind;
 use crate::histogram::SpanHistogram;
 use crate::loop_stats::LoopStats;
-use crate::record::{Record, Stamp};
-use crate::units::{Instant, Nanos};
+use crate::record::Record;
+use crate::units::{Instant, Nanos, Tokens};
 
-const NOTABLE: Nanos = Nanos::from_millis(1);
-const NOTABLE_SHARE: f64 = 0.01;
+/// Requests that are due at once can only go one after another, each in about this long.
+const ONE_SEND: Nanos = Nanos::from_micros(50);
+/// The peak is one second's count, which a token more or less at either end changes.
+const PEAK_SHARE: f64 = 0.05;
+const PEAK_TOKENS: Tokens = Tokens(2);
 /// Slots left empty for less than this, each, are a scheduler's hiccup.
 const NOTABLE_IDLENESS: Nanos = Nanos::from_millis(100);
 
@@ -38,12 +37,26 @@ impl std::fmt::Display for Clock {
 /// Why a run is client-limited.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Cause {
-    /// Late reads, or for a figure from the schedule late sends, leave a percentile in doubt.
+    /// Late reads, or for a figure from the schedule late sends, leave a statistic in doubt.
     Doubt {
+        scope: Scope,
         metric: Metric,
-        percent: f64,
+        aspect: Aspect,
         reported: Nanos,
         by: Nanos,
+    },
+    /// They leave it open whether this many requests met the goodput limits.
+    Goodput {
+        requests: u64,
+    },
+    /// Late reads may have crowded this many tokens into the fullest second.
+    Peak {
+        by: Tokens,
+    },
+    /// The requests that were due at the start left over this long a time.
+    SlowBurst {
+        requests: u64,
+        took: Nanos,
     },
     /// Slots stood empty for this share of the time while the client was late to fill them.
     IdleSlots {
@@ -64,6 +77,8 @@ pub enum Cause {
 
 #[derive(Clone, Debug)]
 pub struct Audit {
+    /// Some request succeeded.
+    pub has_figures: bool,
     pub clock: Clock,
     pub read_delay: Distribution,
     pub send_lag: Distribution,
@@ -97,17 +112,17 @@ impl Audit {
 }
 
 pub(super) struct Auditor {
-    bounds: BTreeMap<Metric, Bounds>,
+    doubts: Doubts,
     send_lag: SpanHistogram,
     uncertain_events: u64,
     uncertainty: Nanos,
-    bunched_events: u64,
     socket_waits: u64,
     longest_socket_wait: Nanos,
     pool_waits: u64,
     without_socket: u64,
-    /// The least send lag of the requests that were due at the start.
-    opening_lag: Option<Nanos>,
+    /// How many requests were due at the start, and their least and greatest send lag.
+    opening_requests: u64,
+    opening_lags: Option<(Nanos, Nanos)>,
     late_total: Nanos,
     held_total: Nanos,
 }
@@ -115,16 +130,16 @@ pub(super) struct Auditor {
 impl Auditor {
     pub fn new() -> Self {
         Self {
-            bounds: BTreeMap::new(),
+            doubts: Doubts::default(),
             send_lag: SpanHistogram::fine(),
             uncertain_events: 0,
             uncertainty: Nanos::ZERO,
-            bunched_events: 0,
             socket_waits: 0,
             longest_socket_wait: Nanos::ZERO,
             pool_waits: 0,
             without_socket: 0,
-            opening_lag: None,
+            opening_requests: 0,
+            opening_lags: None,
             late_total: Nanos::ZERO,
             held_total: Nanos::ZERO,
         }
@@ -138,102 +153,37 @@ impl Auditor {
         self.longest_socket_wait = self.longest_socket_wait.max(pool_wait + sending.socket_wait);
         self.pool_waits += u64::from(pool_wait > NOTABLE);
         self.held_total += record.end - (sending.due + sending.slot_wait);
-        // Requests that are all due at the start can only go one after another.
+        // The opening burst is judged apart.
         if sending.send_lag > NOTABLE && sending.due > origin {
             self.late_total += sending.send_lag;
         }
         if sending.due == origin {
-            self.opening_lag = Some(sending.send_lag.min(self.opening_lag.unwrap_or(Nanos::MAX)));
+            let (least, most) = self.opening_lags.unwrap_or((Nanos::MAX, Nanos::ZERO));
+            self.opening_lags = Some((least.min(sending.send_lag), most.max(sending.send_lag)));
+            self.opening_requests += 1;
         }
         if let Some(failure) = &record.failure {
             self.without_socket += u64::from(failure.kind() == FailureKind::Client);
             return;
         }
-        let mut previous = sending.start.unwrap_or_default();
-        for burst in &record.reply.bursts {
-            let Stamp { at, slack } = burst.stamp;
-            let silence = at - std::mem::replace(&mut previous, at);
-            if burst.uncertain_events() > 0 {
-                self.uncertain_events += u64::from(burst.uncertain_events());
-                self.uncertainty = self.uncertainty.max(slack);
-            }
-            if slack <= silence / 4 {
-                self.bunched_events += u64::from(burst.events - 1);
-            }
+        for burst in record.reply.bursts.iter().filter(|burst| burst.uncertain_events() > 0) {
+            self.uncertain_events += u64::from(burst.uncertain_events());
+            self.uncertainty = self.uncertainty.max(burst.stamp.slack);
         }
-        self.add_bounds(figures, facts.is_scheduled().then_some(sending.send_lag + pool_wait));
+        let own_wait =
+            if facts.is_scheduled() { sending.send_lag + pool_wait } else { Nanos::ZERO };
+        self.doubts.add(record, figures, own_wait, facts);
     }
 
-    /// `own_wait` is the client's part of the queue time, when there is a schedule.
-    fn add_bounds(&mut self, figures: &Figures, own_wait: Option<Nanos>) {
-        let mut bound = |metric, measured: Option<Nanos>, below, above| {
-            if let Some(measured) = measured {
-                self.bounds.entry(metric).or_default().record(
-                    measured - below,
-                    measured + above,
-                    1,
-                );
-            }
-        };
-        let Figures { ttft, e2el, ttft_slack, e2el_slack, .. } = *figures;
-        let steps = u64::from(figures.decode_steps);
-        bound(Metric::Ttft, ttft, ttft_slack, Nanos::ZERO);
-        bound(Metric::E2el, e2el, e2el_slack, Nanos::ZERO);
-        bound(Metric::Tpot, figures.tpot, e2el_slack / steps, ttft_slack / steps);
-        if let Some((own_wait, queue_time)) = own_wait.zip(figures.queue_time) {
-            let from_schedule = |figure: Option<Nanos>| Some(figure? + queue_time);
-            bound(
-                Metric::TtftFromSchedule,
-                from_schedule(ttft),
-                ttft_slack + own_wait,
-                Nanos::ZERO,
-            );
-            bound(
-                Metric::E2elFromSchedule,
-                from_schedule(e2el),
-                e2el_slack + own_wait,
-                Nanos::ZERO,
-            );
-        }
-    }
-
-    pub fn conclude(
-        mut self,
-        gap_bounds: Bounds,
-        reported: &[(Metric, Distribution)],
-        stats: &LoopStats,
-        duration: Nanos,
-        facts: &Facts,
-    ) -> Audit {
-        self.bounds.insert(Metric::Itl, gap_bounds);
-        let mut causes = Vec::new();
-        if self.without_socket > 0 {
-            causes.push(Cause::NoSockets { requests: self.without_socket });
-        }
-        let is_late = |lag: &Nanos| {
-            *lag > NOTABLE_IDLENESS && lag.as_secs_f64() > duration.as_secs_f64() * NOTABLE_SHARE
-        };
-        causes.extend(self.opening_lag.filter(is_late).map(Cause::LateStart));
-        if self.pool_waits as f64 > self.send_lag.len() as f64 * NOTABLE_SHARE {
-            causes.push(Cause::PoolFull { requests: self.pool_waits });
-        }
-        if stats.held_for_aggregator {
-            causes.push(Cause::AggregatorBehind);
-        }
-        for (metric, distribution) in reported {
-            causes.extend(self.bounds.get(metric).and_then(|b| doubt(*metric, distribution, b)));
-        }
-        let share = self.late_total.as_secs_f64() / self.held_total.as_secs_f64();
-        let idleness = Nanos::from_secs_f64(share * duration.as_secs_f64());
-        if !facts.is_scheduled() && share > NOTABLE_SHARE && idleness > NOTABLE_IDLENESS {
-            causes.push(Cause::IdleSlots { share });
-        }
+    /// What it observed, without the causes.
+    pub fn observations(&self, bunched_events: u64, stats: &LoopStats, facts: &Facts) -> Audit {
         let is_kernel = match stats.kernel_stamped_reads + stats.user_stamped_reads {
             0 => facts.kernel_stamps,
             _ => stats.kernel_stamped_reads > stats.user_stamped_reads,
         };
         let percents = &facts.selection.percentiles;
         Audit {
+            has_figures: false,
             clock: if is_kernel { Clock::Kernel } else { Clock::User },
             read_delay: Distribution::pooled(&stats.read_delay, percents),
             send_lag: Distribution::pooled(&self.send_lag, percents),
@@ -241,23 +191,53 @@ impl Auditor {
             longest_stall: stats.load.map(|_| stats.longest_stall),
             uncertain_events: self.uncertain_events,
             uncertainty: self.uncertainty,
-            bunched_events: self.bunched_events,
+            bunched_events,
             socket_waits: self.socket_waits,
             longest_socket_wait: self.longest_socket_wait,
-            causes,
+            causes: Vec::new(),
         }
     }
-}
 
-fn doubt(metric: Metric, distribution: &Distribution, bounds: &Bounds) -> Option<Cause> {
-    [(50.0, distribution.median), (99.0, distribution.p99)].into_iter().find_map(
-        |(percent, reported)| {
-            let reported = reported?;
-            let (low, high) = (bounds.low.percentile(percent)?, bounds.high.percentile(percent)?);
-            let by = (reported - low).max(high - reported);
-            let is_notable =
-                by > NOTABLE && by.as_secs_f64() > reported.as_secs_f64() * NOTABLE_SHARE;
-            is_notable.then_some(Cause::Doubt { metric, percent, reported, by })
-        },
-    )
+    /// Gives `summary` its verdict.
+    pub fn judge(self, summary: &mut Summary, gaps: &Bounds, stats: &LoopStats, facts: &Facts) {
+        let mut causes = Vec::new();
+        if self.without_socket > 0 {
+            causes.push(Cause::NoSockets { requests: self.without_socket });
+        }
+        summary.audit.has_figures = summary.counts.completed > 0;
+        if summary.audit.has_figures {
+            causes.extend(self.opening_causes(summary.duration).into_iter().flatten());
+            if self.pool_waits as f64 > self.send_lag.len() as f64 * NOTABLE_SHARE {
+                causes.push(Cause::PoolFull { requests: self.pool_waits });
+            }
+            causes.extend(stats.held_for_aggregator.then_some(Cause::AggregatorBehind));
+            causes.extend(self.doubts.conclude(summary, gaps, facts));
+            let share = self.late_total.as_secs_f64() / self.held_total.as_secs_f64();
+            let idleness = Nanos::from_secs_f64(share * summary.duration.as_secs_f64());
+            if !facts.is_scheduled() && share > NOTABLE_SHARE && idleness > NOTABLE_IDLENESS {
+                causes.push(Cause::IdleSlots { share });
+            }
+            let peak = summary.peak_output.unwrap_or_default();
+            let by = peak - summary.timeline.least_peak().unwrap_or_default();
+            if by > PEAK_TOKENS && by.as_f64() > peak.as_f64() * PEAK_SHARE {
+                causes.push(Cause::Peak { by });
+            }
+        }
+        summary.audit.causes = causes;
+    }
+
+    fn opening_causes(&self, duration: Nanos) -> [Option<Cause>; 2] {
+        let (first, last) = self.opening_lags.unwrap_or_default();
+        let (requests, took) = (self.opening_requests, last - first);
+        let is_much_of_the_run =
+            |span: Nanos| span.as_secs_f64() > duration.as_secs_f64() * NOTABLE_SHARE;
+        let is_slow = took > NOTABLE_IDLENESS + Nanos(ONE_SEND.0.saturating_mul(requests))
+            && (is_much_of_the_run(took)
+                || requests as f64 > self.send_lag.len() as f64 * NOTABLE_SHARE);
+        [
+            (first > NOTABLE_IDLENESS && is_much_of_the_run(first))
+                .then_some(Cause::LateStart(first)),
+            is_slow.then_some(Cause::SlowBurst { requests, took }),
+        ]
+    }
 }

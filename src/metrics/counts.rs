@@ -2,13 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use super::figures::{CountSource, Figures};
+use super::{CountSource, CrossCheck, Figures};
 use crate::failure::{Failure, FailureClass, FailureKind};
 use crate::record::Record;
 use crate::units::{Nanos, Tokens};
 
 /// Messages often hold a request's own numbers, so only this many are kept for a class.
 const MAX_MESSAGES: usize = 3;
+/// Further finish reasons are counted together.
+const MAX_REASONS: usize = 32;
 
 #[derive(Clone, Debug, Default)]
 pub struct FailureGroup {
@@ -74,10 +76,9 @@ pub struct Counts {
     pub output_long: Mismatch,
     /// Requests whose tokens all came at once.
     pub without_pace: u64,
-    /// Requests whose output holds reasoning that was never streamed.
-    pub with_unstreamed_reasoning: u64,
-    /// Requests with markedly more tokens than events, and no running usage to place them.
-    pub with_unplaced_tokens: u64,
+    pub cross_check: CrossCheck,
+    /// Of every success, and of the failures that had one.
+    pub finish_reasons: BTreeMap<String, u64>,
     /// Prompts or conversations that were begun.
     pub samples: u64,
     /// Requests whose body the server left open after it had finished.
@@ -85,6 +86,8 @@ pub struct Counts {
 }
 
 impl Counts {
+    pub const NO_REASON: &str = "none";
+
     pub fn requests(&self) -> u64 {
         self.completed + self.failed + self.interrupted
     }
@@ -95,10 +98,27 @@ impl Counts {
         self.throttled += u64::from(record.sending.throttled);
         self.samples += u64::from(record.tags.turn == 0);
         self.unsent_turns += record.unsent_turns;
+        match record.reply.finish_reason.as_deref() {
+            None if record.failure.is_some() => {}
+            reason => self.add_reason(reason.unwrap_or(Self::NO_REASON)),
+        }
         match &record.failure {
             None => self.add_success(record, figures),
             Some(failure) if failure.kind() == FailureKind::Interrupted => self.interrupted += 1,
             Some(failure) => self.add_failure(failure),
+        }
+    }
+
+    fn add_reason(&mut self, reason: &str) {
+        let has_room = self.finish_reasons.len() < MAX_REASONS;
+        match self.finish_reasons.get_mut(reason) {
+            Some(count) => *count += 1,
+            None => {
+                *self
+                    .finish_reasons
+                    .entry(if has_room { reason } else { "other" }.to_owned())
+                    .or_default() += 1
+            }
         }
     }
 
@@ -129,21 +149,16 @@ impl Counts {
         self.inputs_from_usage += u64::from(usage.input.is_some());
         self.lingered += u64::from(record.lingered);
         self.without_pace += u64::from(figures.hides_its_pace() && figures.token_events > 0);
-        let hidden = record.reply.unstreamed_reasoning();
-        self.with_unstreamed_reasoning +=
-            u64::from(hidden > Tokens::ZERO && figures.tpot.is_some());
-        let is_running =
-            record.reply.bursts.first().is_some_and(|first| first.tokens_so_far > Tokens::ZERO);
-        let is_crowded =
-            (figures.output - hidden).0 > figures.token_events + figures.token_events / 2;
-        self.with_unplaced_tokens += u64::from(is_crowded && !is_running && figures.tpot.is_some());
+        self.cross_check.add(&record.reply, figures);
         if figures.input != asked.input {
             self.input_mismatch.add(asked.input, figures.input);
         }
-        if figures.output < asked.output {
-            self.output_short.add(asked.output, figures.output);
-        } else if figures.output > asked.output {
-            self.output_long.add(asked.output, figures.output);
+        let limit = Tokens(asked.output.0.saturating_mul(record.reply.choices()));
+        // Some servers' limit leaves out the reasoning that they do not stream.
+        if figures.output < limit {
+            self.output_short.add(limit, figures.output);
+        } else if figures.output - record.reply.unstreamed_reasoning > limit {
+            self.output_long.add(limit, figures.output);
         }
     }
 

@@ -20,6 +20,8 @@ impl Extras {
         let (server, audio) = (record.reply.server_timings, figures.audio);
         let sound = audio.and_then(|audio| audio.sound);
         for (metric, sample) in [
+            (Metric::FirstToolCall, figures.first_tool_call.map(Nanos::as_millis_f64)),
+            (Metric::LastToolArgument, figures.last_tool_argument.map(Nanos::as_millis_f64)),
             (Metric::ServerQueueTime, server.queue.map(Nanos::as_millis_f64)),
             (Metric::ServerTtft, server.ttft.map(Nanos::as_millis_f64)),
             (Metric::ServerE2el, server.e2el.map(Nanos::as_millis_f64)),

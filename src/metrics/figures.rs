@@ -1,26 +1,14 @@
 //! The figures of one request.
 
-use serde::{Deserialize, Serialize};
-
 use super::GoodputLimits;
 use super::audio::AudioFigures;
-use crate::record::{Burst, Record, Reply, Stamp};
+use super::output::CountSource;
+use crate::record::{Burst, Record, Reply, Stamp, sequences};
 use crate::units::{Instant, Nanos, Tokens};
 
 const FASTEST_TOKEN: Nanos = Nanos::from_micros(20);
-
-/// Where a count of tokens came from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Default, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum CountSource {
-    #[default]
-    Usage,
-    Tokenizer,
-    Events,
-}
-
-/// Counts the tokens of a text, if there is a tokenizer.
-pub type CountTokens<'a> = &'a (dyn Fn(&str) -> Option<Tokens> + Sync);
+/// The same where events were waiting to be read, so that the client set their pace.
+const FASTEST_WAITING_TOKEN: Nanos = Nanos::from_millis(1);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Figures {
@@ -28,17 +16,23 @@ pub struct Figures {
     pub output: Tokens,
     pub output_source: CountSource,
     pub token_events: u64,
+    /// Of all the text that came, as it was escaped. Older records lack it.
+    pub text_bytes: Option<u64>,
     pub first_byte: Option<Nanos>,
     pub first_event: Option<Nanos>,
     pub ttft: Option<Nanos>,
+    /// The first token event had no text, and came markedly before the first that had.
+    pub opens_blank: bool,
     pub first_answer: Option<Nanos>,
+    pub first_tool_call: Option<Nanos>,
+    pub last_tool_argument: Option<Nanos>,
     pub e2el: Option<Nanos>,
     pub tpot: Option<Nanos>,
     /// Tokens per second after the first read of any.
     pub decode_speed: Option<f64>,
     pub audio: Option<AudioFigures>,
-    /// The token steps that TPOT is the mean of; zero when it is undefined.
-    pub decode_steps: u32,
+    /// The token steps that TPOT is the mean of, or would be if it were defined.
+    pub decode_steps: Tokens,
     /// From being due until the start.
     pub queue_time: Option<Nanos>,
     /// By how much the true TTFT and E2EL may be shorter.
@@ -47,47 +41,61 @@ pub struct Figures {
 }
 
 impl Figures {
-    pub fn of(record: &Record, audio: Option<AudioFigures>, count_tokens: CountTokens<'_>) -> Self {
+    pub fn of(
+        record: &Record,
+        (output, output_source): (Tokens, CountSource),
+        audio: Option<AudioFigures>,
+    ) -> Self {
         let (reply, start) = (&record.reply, record.sending.start);
         let since_start = |at: Option<Instant>| Some(at? - start?);
-        let (output, output_source) = output_tokens(record, count_tokens);
-        let last_token = reply.bursts.last().map(|b| Stamp { slack: b.last_slack(), ..b.stamp });
-        let end = last_token.into_iter().chain(reply.finish).max_by_key(|end| (end.at, end.slack));
-        let came_at_once = came_at_once(reply, start.unwrap_or_default());
-        let steps = if came_at_once { Tokens::ZERO } else { output - Tokens(1) };
-        let first = reply.bursts.first();
-        let decoding = first
-            .zip(end)
-            .map(|(first, end)| end.at - first.stamp.at)
-            .filter(|_| steps > Tokens::ZERO);
-        let before_first =
-            |first: &Burst| Tokens(first.events.into()) + reply.unstreamed_reasoning();
-        let decoded = first.map(|first| output - first.tokens_so_far.max(before_first(first)));
-        let speed =
-            decoded.zip(decoding).map(|(tokens, span)| tokens.as_f64() / span.as_secs_f64());
+        let last_tokens = sequences(&reply.bursts)
+            .filter_map(<[_]>::last)
+            .map(|last| Stamp { slack: last.last_slack(), ..last.stamp });
+        let text_end = last_tokens.chain(reply.finish).max_by_key(|end| (end.at, end.slack));
+        let end = text_end.into_iter().chain(reply.audio.last().map(|packet| packet.stamp));
+        let end = end.max_by_key(|end| (end.at, end.slack));
+        let first = reply.first_burst();
+        let ttft = since_start(first.map(|first| first.stamp.at));
+        let first_text = since_start(reply.first_answer);
+        let decode_steps = Self::decode_steps(reply, output);
+        let decoding = text_end
+            .and_then(|end| decoding(reply, start.unwrap_or_default(), end.at))
+            .filter(|_| decode_steps > Tokens::ZERO);
+        let speed = decoding.map(|(span, before)| (output - before).as_f64() / span.as_secs_f64());
+        let text_bytes = reply.answer.as_bytes().len() + reply.other_text.as_bytes().len();
         Self {
-            tpot: decoding.map(|span| span / steps.0),
+            tpot: decoding.map(|(span, _)| span / decode_steps.0),
             decode_speed: speed.filter(|speed| speed.is_finite() && *speed > 0.0),
             audio,
             input: reply.usage.input.unwrap_or(record.asked.input),
             output,
             output_source,
             token_events: reply.token_events(),
+            text_bytes: Some(text_bytes as u64),
             first_byte: since_start(reply.first_byte),
             first_event: since_start(reply.first_event),
-            ttft: since_start(reply.bursts.first().map(|burst| burst.stamp.at)),
-            first_answer: since_start(reply.first_answer),
-            e2el: since_start(end.map(|end| end.at)).max(audio.map(|audio| audio.end)),
-            decode_steps: u32::try_from(steps.0).unwrap_or(u32::MAX),
+            ttft,
+            opens_blank: !reply.reasoned
+                && ttft.zip(first_text).is_some_and(|(ttft, text)| text - ttft > text / 4),
+            first_answer: if reply.reasoned { first_text } else { ttft },
+            first_tool_call: since_start(reply.first_call.map(|call| call.begun)),
+            last_tool_argument: since_start(reply.first_call.map(|call| call.last_argument)),
+            e2el: since_start(end.map(|end| end.at)),
+            decode_steps,
             queue_time: start.map(|start| start - record.sending.due),
-            ttft_slack: reply.bursts.first().map_or(Nanos::ZERO, |burst| burst.first_slack()),
+            ttft_slack: first.map_or(Nanos::ZERO, Burst::first_slack),
             e2el_slack: end.map_or(Nanos::ZERO, |end| end.slack),
         }
     }
 
+    /// Each streamed token but the first of its sequence.
+    pub fn decode_steps(reply: &Reply, output: Tokens) -> Tokens {
+        output - reply.unstreamed_reasoning - Tokens(reply.choices())
+    }
+
     /// Several tokens came, but all at once, so nothing is known of their pace.
     pub fn hides_its_pace(&self) -> bool {
-        self.output > Tokens(1) && self.tpot.is_none()
+        self.decode_steps > Tokens::ZERO && self.tpot.is_none()
     }
 
     /// `waited` is added to TTFT and E2EL, to count them from an earlier instant than the start.
@@ -95,32 +103,44 @@ impl Figures {
         let within = |figure: Option<Nanos>, limit: Option<Nanos>| {
             limit.is_none_or(|limit| figure.is_some_and(|figure| figure <= limit))
         };
+        let has_no_pace = self.decode_steps == Tokens::ZERO && self.token_events > 0;
         within(self.ttft.map(|ttft| ttft + waited), limits.ttft)
             && within(self.e2el.map(|e2el| e2el + waited), limits.e2el)
-            && (self.output <= Tokens(1) || within(self.tpot, limits.tpot))
+            && (self.output <= Tokens(1) || has_no_pace || within(self.tpot, limits.tpot))
     }
+}
+
+/// The time that the sequences spent decoding, all added up, and the tokens that came before it.
+/// Reasoning that was not streamed has no times, so decoding then begins with the answer.
+fn decoding(reply: &Reply, start: Instant, end: Instant) -> Option<(Nanos, Tokens)> {
+    let hidden = reply.unstreamed_reasoning;
+    let from = if hidden > Tokens::ZERO && reply.reasoned { reply.first_answer? } else { start };
+    let is_alone = reply.choices() == 1;
+    let (mut span, mut before) = (Nanos::ZERO, hidden);
+    for sequence in sequences(&reply.bursts) {
+        let timed = &sequence[sequence.partition_point(|burst| burst.stamp.at < from)..];
+        let (Some(first), Some(last)) = (timed.first(), timed.last()) else { continue };
+        before += Tokens(first.events.into());
+        if is_alone {
+            before = before.max(first.tokens_so_far);
+        }
+        if !came_at_once(timed, start) {
+            span += if is_alone { end } else { last.stamp.at } - first.stamp.at;
+        }
+    }
+    (span > Nanos::ZERO).then_some((span, before))
 }
 
 /// One read, or a buffer flushed in several: many events to a read, faster than any model, after a
 /// far longer wait.
-fn came_at_once(reply: &Reply, start: Instant) -> bool {
-    let [first, .., last] = reply.bursts[..] else { return true };
-    let (events, span) = (reply.token_events(), last.stamp.at - first.stamp.at);
-    events >= 2 * reply.bursts.len() as u64
-        && span / events < FASTEST_TOKEN
-        && span < (first.stamp.at - start) / 10
-}
-
-fn output_tokens(record: &Record, count_tokens: CountTokens<'_>) -> (Tokens, CountSource) {
-    let reply = &record.reply;
-    if let Some(count) = reply.usage.output {
-        return (count, CountSource::Usage);
+fn came_at_once(bursts: &[Burst], start: Instant) -> bool {
+    let [first, second, ..] = bursts else { return true };
+    let span = bursts.last().unwrap_or(second).stamp.at - first.stamp.at;
+    if span >= (first.stamp.at - start) / 10 {
+        return false;
     }
-    // A failed reply's count enters no figure, and its text may be huge.
-    let text =
-        record.failure.is_none().then(|| reply.other_text.unescape() + &reply.answer.unescape());
-    match text.and_then(|text| count_tokens(&text)) {
-        Some(count) if count > Tokens::ZERO => (count, CountSource::Tokenizer),
-        _ => (Tokens(reply.token_events()), CountSource::Events),
-    }
+    let events: u64 = bursts.iter().map(|burst| u64::from(burst.events)).sum();
+    let had_backlog = bursts.array_windows().any(|[before, burst]| burst.waited_with(before));
+    events >= 2 * bursts.len() as u64
+        && span / events < if had_backlog { FASTEST_WAITING_TOKEN } else { FASTEST_TOKEN }
 }

@@ -1,40 +1,61 @@
 //! The gaps between token events, and how far uncertain stamps may have moved them.
 
-use super::Samples;
+use super::{Distribution, Samples};
 use crate::histogram::SpanHistogram;
-use crate::record::Burst;
-use crate::units::Nanos;
+use crate::record::{Burst, sequences};
+use crate::units::{Instant, Nanos};
 
 /// At this many, neighbouring batches are joined.
 const MOST_BATCHES: usize = 14;
+/// A client that looks away for longer than this may take a stream's backlog for a flush.
+const LONGEST_LOOK_AWAY: Nanos = Nanos::from_millis(20);
+/// Reading a full buffer of events takes less than this.
+const ONE_READ: Nanos = Nanos::from_millis(2);
 
-/// Each gap between consecutive token events.
+/// Each gap between consecutive token events of one sequence.
 pub fn gaps(bursts: &[Burst]) -> impl Iterator<Item = Nanos> {
     let before = std::iter::once(None).chain(bursts.iter().map(Some));
     bursts.iter().zip(before).flat_map(|(burst, before)| {
-        let leading = before.map(|before| burst.stamp.at - before.stamp.at);
+        let leading =
+            before.filter(|_| !burst.opens_sequence).map(|before| burst.stamp.at - before.stamp.at);
         leading.into_iter().chain((1..burst.events).map(|_| Nanos::ZERO))
     })
 }
 
-/// The least and the most that each sample of a figure can truly have been. Its true percentiles
+/// The least and the most that each gap can truly have been. The true percentiles
 /// lie between those of the two.
 pub struct Bounds {
-    pub low: SpanHistogram,
-    pub high: SpanHistogram,
+    low: SpanHistogram,
+    high: SpanHistogram,
+    /// A sequence's gaps add up to its span, so only its two ends can move their sum.
+    sum_below: Nanos,
+    sum_above: Nanos,
 }
 
 impl Default for Bounds {
     fn default() -> Self {
-        Self { low: SpanHistogram::fine(), high: SpanHistogram::fine() }
+        Self {
+            low: SpanHistogram::fine(),
+            high: SpanHistogram::fine(),
+            sum_below: Nanos::ZERO,
+            sum_above: Nanos::ZERO,
+        }
     }
 }
 
 impl Bounds {
     #[inline]
-    pub fn record(&mut self, low: Nanos, high: Nanos, times: u64) {
+    fn record(&mut self, low: Nanos, high: Nanos, times: u64) {
         self.low.record(low, times);
         self.high.record(high, times);
+    }
+
+    /// Those of the least and of the most.
+    pub fn distributions(&self, reported: &Distribution, percents: &[f64]) -> [Distribution; 2] {
+        let least_mean = reported.mean.map(|mean| mean - self.sum_below / reported.samples);
+        let most_mean = reported.mean.map(|mean| mean + self.sum_above / reported.samples);
+        [(&self.low, least_mean), (&self.high, most_mean)]
+            .map(|(gaps, mean)| Distribution { mean, ..Distribution::pooled(gaps, percents) })
     }
 }
 
@@ -44,7 +65,9 @@ pub struct Gaps {
     filled: Vec<SpanHistogram>,
     replies: u64,
     replies_per_batch: u64,
-    pub bounds: Bounds,
+    bounds: Bounds,
+    /// Token events that a server or proxy sent together with the one before.
+    pub bunched_events: u64,
 }
 
 impl Default for Gaps {
@@ -55,6 +78,7 @@ impl Default for Gaps {
             replies: 0,
             replies_per_batch: 1,
             bounds: Bounds::default(),
+            bunched_events: 0,
         }
     }
 }
@@ -69,8 +93,8 @@ impl Gaps {
         (Samples::pooled(self.filled), self.bounds)
     }
 
-    pub fn add(&mut self, bursts: &[Burst]) {
-        self.record(bursts);
+    pub fn add(&mut self, bursts: &[Burst], start: Instant) {
+        sequences(bursts).for_each(|sequence| self.record(sequence, start));
         self.replies += 1;
         if self.replies.is_multiple_of(self.replies_per_batch) {
             self.filled.push(std::mem::replace(&mut self.filling, SpanHistogram::fine()));
@@ -84,22 +108,49 @@ impl Gaps {
         }
     }
 
-    fn record(&mut self, bursts: &[Burst]) {
-        for [before, burst] in bursts.array_windows() {
-            let gap = burst.stamp.at - before.stamp.at;
-            self.filling.record(gap, 1);
-            self.bounds.record(gap - burst.first_slack(), gap + before.last_slack(), 1);
-        }
-        for burst in bursts.iter().filter(|burst| burst.events > 1) {
-            let inner = u64::from(burst.events - 1);
+    /// A flush is many events after a silence that the loop witnessed. When one is too large for a
+    /// single read, the later reads are late by the time that reading takes, which hides no gap.
+    fn record(&mut self, sequence: &[Burst], start: Instant) {
+        let (mut before, mut is_in_flush) = (None::<&Burst>, false);
+        for burst in sequence {
+            let (slack, inner) = (burst.stamp.slack, u64::from(burst.events - 1));
+            let gap = burst.stamp.at - before.map_or(start, |before| before.stamp.at);
+            let is_witnessed = slack <= gap / 4;
+            let continues_flush = is_in_flush && before.is_some_and(|it| burst.waited_with(it));
+            if let Some(before) = before {
+                self.filling.record(gap, 1);
+                match continues_flush {
+                    true => {
+                        self.bounds.record(if gap < ONE_READ { gap } else { Nanos::ZERO }, gap, 1)
+                    }
+                    false => {
+                        self.bounds.record(gap - burst.first_slack(), gap + before.last_slack(), 1)
+                    }
+                }
+            }
+            is_in_flush = inner > 0
+                && ((is_witnessed && slack <= LONGEST_LOOK_AWAY)
+                    || (is_in_flush && gap <= LONGEST_LOOK_AWAY));
+            before = Some(burst);
+            if inner == 0 {
+                continue;
+            }
             self.filling.record(Nanos::ZERO, inner);
+            self.bunched_events += if is_witnessed || continues_flush { inner } else { 0 };
             // These gaps add up to the slack at most, so the nth longest is at most an nth of it.
-            let mut nth = 1;
+            let (slack, mut nth) =
+                (if continues_flush && is_in_flush { Nanos::ZERO } else { slack }, 1);
             while nth <= inner {
                 let alike = nth.div_ceil(4).min(inner + 1 - nth);
-                self.bounds.record(Nanos::ZERO, burst.stamp.slack / nth, alike);
+                self.bounds.record(Nanos::ZERO, slack / nth, alike);
                 nth += alike;
             }
+        }
+        if let (Some(first), Some(last)) = (sequence.first(), sequence.last())
+            && (sequence.len() > 1 || first.events > 1)
+        {
+            self.bounds.sum_below += last.last_slack();
+            self.bounds.sum_above += first.first_slack();
         }
     }
 }

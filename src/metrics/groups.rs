@@ -37,6 +37,10 @@ impl Membership {
         self.turn == 0
     }
 
+    pub fn is_in(self, group: GroupKey, facts: &Facts) -> bool {
+        self.keys(facts).any(|own| own == group)
+    }
+
     fn keys(self, facts: &Facts) -> impl Iterator<Item = GroupKey> + use<> {
         let prefix = self.is_repeat.map(|is_repeat| GroupKey::Prefix { is_repeat });
         let by_content = if facts.is_multi_turn { Some(GroupKey::Turn(self.turn)) } else { prefix };
@@ -79,8 +83,7 @@ impl Groups {
 
     pub fn conclude(mut self, rows: &Ordered<Row>, facts: &Facts) -> BTreeMap<GroupKey, Group> {
         for (key, group) in &mut self.0 {
-            let members =
-                || rows.iter().filter(|row| row.membership.keys(facts).any(|own| own == *key));
+            let members = || rows.iter().filter(|row| row.membership.is_in(*key, facts));
             let distribution = |metric| {
                 let samples = members().filter_map(|row| row.sample(metric));
                 (metric, Distribution::exact(samples, &facts.selection.percentiles))

@@ -15,6 +15,8 @@ pub enum Metric {
     ClientQueueTime,
     E2elIncludingClientQueue,
     DecodeSpeed,
+    FirstToolCall,
+    LastToolArgument,
     ServerQueueTime,
     ServerTtft,
     ServerE2el,
@@ -43,7 +45,7 @@ impl Unit {
     }
 }
 
-const KEYS: [(Metric, &str); 17] = [
+const KEYS: [(Metric, &str); 19] = [
     (Metric::Ttft, "ttft"),
     (Metric::FirstAnswer, "first_answer"),
     (Metric::Tpot, "tpot"),
@@ -54,6 +56,8 @@ const KEYS: [(Metric, &str); 17] = [
     (Metric::ClientQueueTime, "client_queue_time"),
     (Metric::E2elIncludingClientQueue, "e2el_including_client_queue"),
     (Metric::DecodeSpeed, "decode_speed"),
+    (Metric::FirstToolCall, "first_tool_call"),
+    (Metric::LastToolArgument, "last_tool_argument"),
     (Metric::ServerQueueTime, "server_queue_time"),
     (Metric::ServerTtft, "server_ttft"),
     (Metric::ServerE2el, "server_e2el"),
@@ -86,7 +90,7 @@ impl Metric {
         }
     }
 
-    /// Whether the client takes it from its own stamps of tokens, and so keeps it in nanoseconds.
+    /// Whether it is one of the latencies that are kept in nanoseconds, and have intervals.
     pub fn is_latency(self) -> bool {
         self < Self::DecodeSpeed
     }

@@ -6,13 +6,18 @@ mod audit;
 mod confidence;
 mod counts;
 mod course;
+mod cross_check;
 mod distribution;
+mod doubt;
 mod extras;
 mod figures;
 mod gaps;
 mod groups;
 mod metric;
 mod named;
+mod output;
+#[cfg(test)]
+mod reply_tests;
 mod rows;
 mod samples;
 mod server;
@@ -28,12 +33,15 @@ pub use audit::{Audit, Cause, Clock};
 pub use confidence::{Estimate, NORMAL_99};
 pub use counts::Counts;
 pub use course::{Moment, RequestSpan};
+pub use cross_check::{CrossCheck, Discord};
 pub use distribution::Distribution;
-pub use figures::{CountSource, Figures};
+pub use doubt::Scope;
+pub use figures::Figures;
 pub use gaps::gaps;
 pub use groups::{Group, GroupKey};
 pub use metric::{Metric, Unit};
-pub use named::{Assertion, Figure, Relation, Statistic, Total};
+pub use named::{Aspect, Assertion, Figure, Relation, Statistic, Total};
+pub use output::CountSource;
 pub use samples::{Samples, Tail, percent_of_nines};
 pub use server::{Gauge, ServerFigures, ServerWatch, Speculation};
 pub use steady::Steady;
@@ -75,16 +83,21 @@ pub struct Selection {
     pub aliases: Vec<(String, Metric)>,
     pub percentiles: Vec<f64>,
     pub goodput: Option<GoodputLimits>,
+    /// They belong to a command, and so are not kept with the records.
+    #[serde(skip)]
+    pub assertions: Vec<Assertion>,
 }
 
 impl Selection {
     /// Makes sure that the result will hold `figure`.
     pub fn include(&mut self, figure: Figure) {
-        let Figure::Of(metric, statistic) = figure else { return };
-        if !self.metrics.contains(&metric) {
-            self.metrics.push(metric);
-        }
-        if let Statistic::Percentile(percent) = statistic
+        let (metric, aspect) = match figure {
+            Figure::Of(metric, statistic) => (Some(metric), Aspect::Of(statistic)),
+            Figure::Spread(name, aspect) => (Metric::named(name), aspect),
+            Figure::Total(_) | Figure::Plain(_) => return,
+        };
+        self.metrics.extend(metric.filter(|metric| !self.metrics.contains(metric)));
+        if let Aspect::Of(Statistic::Percentile(percent)) = aspect
             && !self.percentiles.contains(&percent)
         {
             self.percentiles.push(percent);

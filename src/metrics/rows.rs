@@ -122,6 +122,14 @@ impl<T> Ordered<T> {
         self.0[index] = Some(item);
     }
 
+    pub(super) fn get(&self, place: u64) -> Option<&T> {
+        self.0.get(place as usize)?.as_ref()
+    }
+
+    pub(super) fn with_places(&self) -> impl Iterator<Item = (u64, &T)> {
+        (0..).zip(&self.0).filter_map(|(place, item)| Some((place, item.as_ref()?)))
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &T> {
         self.0.iter().flatten()
     }

@@ -40,9 +40,7 @@ impl Steady {
             Some(window.end - window.start).filter(|span| *span > lifetime)?.as_secs_f64();
 
         let successes = || rows.iter().filter(|row| row.succeeded());
-        let begun = || {
-            successes().filter(|row| row.start().is_some_and(|at| window.contains(&(at - origin))))
-        };
+        let begun = || successes().filter(|row| begins_in(&window, row, origin));
         let latency = |metric| {
             (metric, Distribution::exact(begun().filter_map(|row| row.sample(metric)), percents))
         };
@@ -60,4 +58,12 @@ impl Steady {
             window,
         })
     }
+
+    pub(super) fn holds(&self, row: &Row, origin: Instant) -> bool {
+        begins_in(&self.window, row, origin)
+    }
+}
+
+fn begins_in(window: &Range<Nanos>, row: &Row, origin: Instant) -> bool {
+    row.start().is_some_and(|at| window.contains(&(at - origin)))
 }

@@ -15,6 +15,8 @@ pub struct Summary {
     pub duration: Nanos,
     /// Requests that met the goodput limits, if there are any.
     pub good_requests: Option<u64>,
+    /// The same, with TTFT and E2EL counted from when each was due.
+    pub good_requests_from_schedule: Option<u64>,
     /// Requests started per second, up to the last start.
     pub achieved_rate: Option<f64>,
     /// The most output tokens that arrived in one second.
@@ -51,6 +53,10 @@ impl Summary {
 
     pub fn request_goodput(&self) -> Option<f64> {
         self.per_second(self.good_requests? as f64)
+    }
+
+    pub fn request_goodput_from_schedule(&self) -> Option<f64> {
+        self.per_second(self.good_requests_from_schedule? as f64)
     }
 
     pub fn output_throughput(&self) -> Option<f64> {

@@ -9,17 +9,12 @@ use crate::record::{AudioData, AudioPacket, Burst, PrefixUse, Record, Stamp};
 use crate::secrets::Secrets;
 use crate::units::{Instant, Tokens};
 
-fn ms(millis: u64) -> Nanos {
+pub(super) fn ms(millis: u64) -> Nanos {
     Nanos::from_millis(millis)
 }
 
 fn burst(at: u64, events: u32, slack: Nanos) -> Burst {
-    Burst {
-        stamp: Stamp { at: Instant(ms(at)), slack },
-        events,
-        tokens_so_far: Tokens::ZERO,
-        last_is_exact: true,
-    }
+    Burst { events, last_is_exact: true, ..Burst::of_one(Stamp { at: Instant(ms(at)), slack }) }
 }
 
 /// A request that was due and started at `start`, with one event at each of `after` from then.
@@ -32,14 +27,14 @@ fn request(start: u64, after: impl IntoIterator<Item = u64>, usage: Option<u64>)
     record
 }
 
-fn summarise_with(
+pub(super) fn summarise_with(
     records: Vec<Record>,
     adjust: impl FnOnce(&mut Facts, &mut Modalities),
 ) -> Summary {
     let goodput = Some(GoodputLimits { tpot: Some(ms(20)), ttft: Some(ms(150)), e2el: None });
     let metrics = vec![Metric::Ttft, Metric::Tpot, Metric::Itl, Metric::E2el];
     let selection =
-        Selection { metrics, aliases: Vec::new(), percentiles: vec![25.0, 99.0], goodput };
+        Selection { metrics, percentiles: vec![25.0, 99.0], goodput, ..Selection::default() };
     let mut facts =
         Facts { selection, max_concurrency: Some(1), kernel_stamps: true, ..Facts::default() };
     let mut modalities = Modalities::default();
@@ -59,11 +54,11 @@ fn summarise_with(
     aggregator.conclude(&LoopStats::default())
 }
 
-fn summarise(records: Vec<Record>) -> Summary {
+pub(super) fn summarise(records: Vec<Record>) -> Summary {
     summarise_with(records, |_, _| {})
 }
 
-fn latency(summary: &Summary, wanted: Metric) -> &Distribution {
+pub(super) fn latency(summary: &Summary, wanted: Metric) -> &Distribution {
     &summary.latencies.iter().find(|(metric, _)| *metric == wanted).unwrap().1
 }
 
@@ -112,7 +107,7 @@ fn decode_speed_leaves_out_all_that_the_first_event_held_and_counts_hidden_token
 fn audio_extends_e2el_but_not_tpot_and_must_come_if_asked_for() {
     let mut spoken = request(0, [100, 110], Some(2));
     let stamp = Stamp { at: Instant(ms(500)), slack: Nanos::ZERO };
-    spoken.reply.audio.push(AudioPacket { stamp, data: AudioData::Pcm(48_000) });
+    spoken.reply.audio.push(AudioPacket { stamp, data: AudioData::Pcm(48_000), stated: None });
     let silent = request(0, [100, 110], Some(2));
     let summary = summarise_with(vec![spoken, silent], |_, modalities| modalities.audio = true);
     assert_eq!((summary.counts.completed, summary.counts.failed), (1, 1));
@@ -290,6 +285,119 @@ fn late_sends_and_a_full_pool_limit_the_run() {
         [Cause::PoolFull { requests: 99 }]
     );
     assert_eq!(causes(waiting(0, 20), |_, _| {}), []);
+}
+
+#[test]
+fn the_mean_and_every_reported_percentile_are_audited() {
+    let run = |late: u64, percentiles: Vec<f64>| {
+        let mut records = vec![request(0, [100], Some(1)); 300];
+        records[0].reply.bursts =
+            vec![Burst { last_is_exact: false, ..burst(100 + late, 1, ms(late)) }];
+        let adjust = |facts: &mut Facts, _: &mut _| {
+            (facts.selection.percentiles, facts.selection.goodput) = (percentiles, None);
+        };
+        summarise_with(records, adjust).audit.causes.into_iter().find_map(|cause| match cause {
+            Cause::Doubt { metric: Metric::Ttft, aspect, .. } => Some(aspect),
+            _ => None,
+        })
+    };
+    assert_eq!(run(50, vec![99.0]), None);
+    assert_eq!(run(50, vec![99.9]), Some(Aspect::Of(Statistic::Percentile(99.9))));
+    assert_eq!(run(250, vec![99.0]), Some(Aspect::Deviation));
+    assert_eq!(run(900, vec![99.0]), Some(Aspect::Of(Statistic::Mean)));
+}
+
+#[test]
+fn parts_of_the_run_goodput_and_the_first_answer_are_audited() {
+    let causes = |spoil: fn(&mut Record), adjust: fn(&mut Facts, &mut Modalities)| {
+        let mut records = vec![request(0, [100, 140], Some(2)); 300];
+        records[..4].iter_mut().for_each(spoil);
+        summarise_with(records, adjust).audit.causes
+    };
+    fn late_first(record: &mut Record) {
+        record.reply.bursts[0] = Burst { last_is_exact: false, ..burst(100, 1, ms(30)) };
+        record.tags.turn = 1;
+    }
+    fn only_median(facts: &mut Facts, _: &mut Modalities) {
+        facts.selection = Selection { metrics: vec![Metric::Ttft], ..Selection::default() };
+    }
+    assert_eq!(causes(late_first, only_median), []);
+    let by_turn = causes(late_first, |facts, modalities| {
+        only_median(facts, modalities);
+        facts.is_multi_turn = true;
+    });
+    assert!(matches!(by_turn[..], [Cause::Doubt { scope: Scope::Group(GroupKey::Turn(1)), .. }]));
+    let limited = causes(late_first, |facts, modalities| {
+        only_median(facts, modalities);
+        facts.selection.goodput = Some(GoodputLimits { ttft: Some(ms(90)), ..Default::default() });
+    });
+    assert_eq!(limited, [Cause::Goodput { requests: 4 }]);
+    let late_answer = |record: &mut Record| {
+        record.reply.bursts[1] = Burst { last_is_exact: false, ..burst(140, 1, ms(30)) };
+        (record.reply.reasoned, record.reply.first_answer) = (true, Some(Instant(ms(140))));
+    };
+    assert!(matches!(
+        causes(late_answer, only_median)[..],
+        [Cause::Doubt { metric: Metric::FirstAnswer, .. }]
+    ));
+}
+
+#[test]
+fn a_stall_across_the_turn_of_a_second_puts_the_peak_in_doubt() {
+    let mut record = request(0, (1..=3000).map(|n| n * 10), Some(3000));
+    record.reply.bursts.splice(80..110, [burst(1100, 30, ms(300))]);
+    let summary = summarise_with(vec![record], |facts, _| facts.selection = Selection::default());
+    assert_eq!(summary.audit.causes, [Cause::Peak { by: Tokens(19) }]);
+}
+
+#[test]
+fn a_flush_that_takes_many_reads_is_not_the_clients_fault_unless_it_looked_away() {
+    let flushed = |looked_away: Nanos| {
+        let mut record = request(0, [], Some(2000));
+        let read = |nth| burst(3000 + nth, 20, looked_away + ms(nth));
+        record.reply.bursts = (0..100).map(read).collect();
+        summarise(vec![record])
+    };
+    let watched = flushed(Nanos::from_micros(500));
+    assert_eq!((&watched.audit.causes[..], watched.counts.without_pace), (&[][..], 1));
+    assert!(watched.is_bunched() && flushed(ms(500)).audit.is_client_limited());
+}
+
+#[test]
+fn requests_that_are_due_at_once_must_leave_at_once() {
+    let causes = |micros_each: u64| {
+        let sent = |nth: u64| {
+            let mut record = request(nth * micros_each / 1000, [3000], Some(1));
+            (record.sending.due, record.sending.send_lag) =
+                (Instant::default(), Nanos::from_micros(nth * micros_each));
+            record
+        };
+        summarise((0..=300).map(sent).collect()).audit.causes
+    };
+    assert_eq!(causes(100), []);
+    assert_eq!(causes(10_000), [Cause::SlowBurst { requests: 301, took: ms(3000) }]);
+}
+
+#[test]
+fn a_run_without_a_success_neither_vouches_nor_blames() {
+    let failed = |nth: u64| {
+        let mut record = request(nth * 1000 + 500, [], None);
+        (record.sending.due, record.sending.send_lag) = (Instant(ms(nth * 1000)), ms(500));
+        Record { failure: Some(Failure::status(500, String::new())), ..record }
+    };
+    let audit = summarise((0..4).map(failed).collect()).audit;
+    assert!(!audit.has_figures && !audit.is_client_limited());
+}
+
+#[test]
+fn goodput_from_the_schedule_counts_the_wait() {
+    let queued = |nth: u64| {
+        let mut record = request(nth * 40, [100], Some(1));
+        (record.sending.due, record.sending.slot_wait) = (Instant::default(), ms(nth * 40));
+        record
+    };
+    let summary = summarise((0..5).map(queued).collect());
+    assert_eq!((summary.good_requests, summary.good_requests_from_schedule), (Some(5), Some(2)));
 }
 
 /// Two slots, each with a request a second of ten tokens; then one straggler of ten seconds.

@@ -114,7 +114,11 @@ impl Script<'_> {
                 json!({"generated_text": text, "details": details})
             }
             Native::Triton => self.event(0..output.0),
-            Native::Mii => json!({"text": [text]}),
+            Native::Mii => {
+                let counts = json!({"prompt_length": input, "generated_length": output});
+                json!([self
+                    .counted(json!({"generated_text": text, "finish_reason": "length"}), counts)])
+            }
             Native::Embeddings => {
                 let entry = |index| json!({"index": index, "embedding": EMBEDDING});
                 let data: Value = (0..sequences).map(entry).collect();

@@ -61,8 +61,10 @@ impl Route {
             Self::Native(Native::LlamaCpp) => ("prompt", &["/n_predict"]),
             Self::Native(Native::Sglang) => ("text", &["/sampling_params/max_new_tokens"]),
             Self::Native(Native::Tgi) => ("inputs", &["/parameters/max_new_tokens"]),
-            Self::Native(Native::Triton) => ("text_input", &["/max_tokens"]),
-            Self::Native(Native::Mii) => ("prompt", &["/max_tokens"]),
+            Self::Native(Native::Triton) => {
+                ("text_input", &["/max_tokens", "/sampling_param_max_tokens"])
+            }
+            Self::Native(Native::Mii) => ("prompts", &["/max_new_tokens"]),
             Self::Native(Native::Rerank) => ("documents", &[]),
         }
     }

@@ -32,7 +32,7 @@ pub fn page(calibration: &Calibration, ladder: Ladder) -> Page {
     Page {
         title: "tokenwire calibrate".to_owned(),
         verdict: conclusion(calibration, ladder),
-        is_client_limited: calibration.faithful_rate.is_none(),
+        is_vouched_for: calibration.faithful_rate.is_some(),
         notes: vec![INTRO.to_owned()],
         table: [TITLES.map(str::to_owned)]
             .into_iter()

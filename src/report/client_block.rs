@@ -3,8 +3,13 @@
 use super::console::{MISSING, Table, percent};
 use super::statistics::names;
 use crate::facts::Facts;
-use crate::metrics::{Audit, Cause, CountSource, Distribution, Metric};
+use crate::metrics::{
+    Aspect, Audit, Cause, CountSource, Counts, Distribution, GroupKey, Metric, Scope, Statistic,
+};
 use crate::run::Outcome;
+
+pub(super) const CLEAN: &str = "the figures describe the server, not the client.";
+pub(super) const NO_SUCCESS: &str = "no request succeeded, so there are no figures to vouch for.";
 
 pub(super) fn write(table: &mut Table, outcome: &Outcome) {
     let (summary, facts) = (&outcome.summary, &outcome.facts);
@@ -49,6 +54,11 @@ pub(super) fn write(table: &mut Table, outcome: &Outcome) {
         table.number("Tokens per event:", summary.tokens_per_event());
         table.number("Decode speed, median (tok/s):", summary.decode_speed.median);
     }
+    if counts.finish_reasons.keys().any(|reason| reason != Counts::NO_REASON) {
+        let reasons =
+            counts.finish_reasons.iter().map(|(reason, count)| format!("{reason} {count}"));
+        table.row("Finish reasons:", reasons.collect::<Vec<_>>().join(", "));
+    }
 
     table.title("Self-audit", '-');
     table.row("Clock source:", audit.clock);
@@ -76,17 +86,43 @@ fn spread(table: &mut Table, name: &str, distribution: &Distribution) {
 
 pub(super) fn verdict(audit: &Audit, facts: &Facts) -> String {
     let Some(&cause) = audit.causes.first() else {
-        return "the figures describe the server, not the client.".to_owned();
+        return if audit.has_figures { CLEAN } else { NO_SUCCESS }.to_owned();
     };
     let why = match cause {
-        Cause::Doubt { metric, percent, reported, by } => {
+        Cause::Doubt { scope, metric, aspect, reported, by } => {
             let is_from_schedule =
                 matches!(metric, Metric::TtftFromSchedule | Metric::E2elFromSchedule);
             let late = if is_from_schedule { "sends or reads" } else { "reads" };
+            let aspect = match aspect {
+                Aspect::Of(Statistic::Mean) => "mean".to_owned(),
+                Aspect::Of(Statistic::Median) => "P50".to_owned(),
+                Aspect::Of(Statistic::Percentile(percent)) => format!("P{percent}"),
+                Aspect::Deviation => "the deviation of".to_owned(),
+            };
+            let scope = match scope {
+                Scope::Run => String::new(),
+                Scope::Steady => " in the steady state".to_owned(),
+                Scope::Group(GroupKey::Target(nth)) => format!(" of server {}", u32::from(nth) + 1),
+                Scope::Group(GroupKey::Turn(nth)) => format!(" of turn {}", u32::from(nth) + 1),
+                Scope::Group(GroupKey::Prefix { is_repeat }) => {
+                    format!(" of {} prefixes", if is_repeat { "repeated" } else { "new" })
+                }
+            };
             format!(
-                "late {late} may have moved P{percent} {} ({reported}) by {by}",
+                "late {late} may have moved {aspect} {}{scope} ({reported}) by {by}",
                 names(metric).1
             )
+        }
+        Cause::Goodput { requests } => {
+            format!(
+                "late sends or reads may have moved {requests} requests across the goodput limits"
+            )
+        }
+        Cause::Peak { by } => {
+            format!("late reads may have raised the peak throughput by {by} tokens")
+        }
+        Cause::SlowBurst { requests, took } => {
+            format!("{requests} requests were due at once, but sending them took {took}")
         }
         Cause::IdleSlots { share } => {
             format!("late sends left {:.0}% of the concurrency unused", share * 100.0)
@@ -108,6 +144,9 @@ pub(super) fn verdict(audit: &Audit, facts: &Facts) -> String {
             "Raise `ulimit -n` or net.ipv4.ip_local_port_range, or reuse connections"
         }
         Cause::LateStart(_) => "Give --start-at a later time, or check the clocks",
+        Cause::SlowBurst { .. } => {
+            "Set a --max-concurrency or --request-rate that the client can keep, or share the run among more machines"
+        }
         Cause::Rank(_) => "Its own verdict says why",
         Cause::AggregatorBehind => "Put --records on a faster disk, or try --skip-tokenizer-init",
         _ if facts.busy_poll && !audit.is_loop_busy() => {

@@ -58,6 +58,9 @@ impl Display for Report<'_> {
         self.write_server(&mut table);
         self.write_ranks(&mut table);
         table.title("Client", '-');
+        if summary.good_requests_from_schedule != summary.good_requests {
+            table.number("Goodput from schedule (req/s):", summary.request_goodput_from_schedule());
+        }
         client_block::write(&mut table, self.outcome);
         for (class, group) in &summary.counts.failures {
             table.line(format_args!("Failed, {class}: {} requests", group.count));

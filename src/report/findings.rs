@@ -5,12 +5,21 @@ use std::io::{self, Write};
 
 use serde_json::{Map, Value, json};
 
+use super::client_block::{CLEAN, NO_SUCCESS};
 use super::console::MISSING;
 use super::html::Chart;
 use super::printable;
 use crate::saved::SCHEMA;
 
 pub type Row = Map<String, Value>;
+
+/// What the self-audits of a study's runs found.
+#[derive(Clone, Copy, Default)]
+pub struct Audits {
+    pub runs: usize,
+    pub client_limited: usize,
+    pub without_success: usize,
+}
 
 #[derive(Default)]
 pub struct Findings {
@@ -24,8 +33,7 @@ pub struct Findings {
     pub(super) rows_key: &'static str,
     pub(super) headlines: Vec<(String, String)>,
     pub(super) top_level: Row,
-    /// How many of its runs were client-limited, of how many.
-    pub(super) audit: (usize, usize),
+    pub(super) audit: Audits,
     pub(super) warnings: Vec<String>,
     pub(super) notes: Vec<String>,
     pub(super) charts: Vec<Chart>,
@@ -42,16 +50,25 @@ impl Findings {
     }
 
     pub fn is_client_limited(&self) -> bool {
-        self.audit.0 > 0
+        self.audit.client_limited > 0
+    }
+
+    pub(super) fn is_vouched_for(&self) -> bool {
+        !self.is_client_limited() && self.audit.without_success < self.audit.runs
     }
 
     pub(super) fn verdict(&self) -> String {
-        match self.audit {
-            (_, 0) => "no run has a self-audit.".to_owned(),
-            (0, _) => "the figures describe the server, not the client.".to_owned(),
-            (limited, all) => {
-                format!("client-limited in {limited} of {all} runs; the result of each says why.")
-            }
+        let Audits { runs, client_limited, without_success } = self.audit;
+        match (client_limited, without_success) {
+            _ if runs == 0 => "no run has a self-audit.".to_owned(),
+            (0, 0) => CLEAN.to_owned(),
+            (0, _) if without_success == runs => NO_SUCCESS.to_owned(),
+            (0, _) => format!(
+                "no request succeeded in {without_success} of {runs} runs. In the others, {CLEAN}"
+            ),
+            _ => format!(
+                "client-limited in {client_limited} of {runs} runs; the result of each says why."
+            ),
         }
     }
 

@@ -2,16 +2,17 @@
 
 mod fields;
 
+use std::borrow::Cow;
+
 use crate::failure::{FailureClass, FailureKind};
 
 /// What to try against a failure, where its own message does not say.
-pub fn hint_for(class: FailureClass, message: &str) -> Option<&'static str> {
+pub fn hint_for(class: FailureClass, message: &str) -> Option<Cow<'static, str>> {
     if let Some(flags) = fields::cure(message).filter(|_| matches!(class.status, Some(400 | 422))) {
-        // Callers take a static hint, and ask for one only a few times in a run.
-        return Some(format!("Try {flags}").leak());
+        return Some(format!("Try {flags}").into());
     }
     let mentions = |word| message.contains(word);
-    Some(match (class.kind, class.status) {
+    Some(Cow::Borrowed(match (class.kind, class.status) {
         (FailureKind::Status, Some(400))
             if mentions("max_output_tokens") && mentions("minimum") =>
         {
@@ -32,5 +33,5 @@ pub fn hint_for(class: FailureClass, message: &str) -> Option<&'static str> {
         }
         (FailureKind::Connect, _) => "Check that the server is running",
         _ => return None,
-    })
+    }))
 }

@@ -240,6 +240,7 @@ impl Report<'_> {
         if self.facts().pace.is_scheduled() {
             object.set("achieved_request_rate", summary.achieved_rate);
         }
+        object.set("request_goodput_from_schedule", summary.request_goodput_from_schedule());
         object.set("total_cached_tokens", summary.counts.cached_tokens.map(|tokens| tokens.0));
         object.set("cached_share", summary.cached_share());
         if let Some((shared, repeated)) = summary.prefix_shares() {
@@ -308,6 +309,8 @@ impl Report<'_> {
             "inputs_counted_by_server": counts.inputs_from_usage,
             "outputs_counted_by": counts.output_sources,
             "token_events": counts.token_events,
+            "finish_reasons": counts.finish_reasons,
+            "cross_check": counts.cross_check,
             "samples": samples.collect::<Map<_, _>>(),
             "intervals": self.intervals_json(),
             "threads": facts.threads,

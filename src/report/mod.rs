@@ -14,6 +14,7 @@ mod live;
 mod notes;
 pub mod preview;
 mod ranks;
+mod reply_notes;
 mod result_file;
 mod server_block;
 mod statistics;
@@ -53,7 +54,12 @@ pub struct Report<'a> {
 impl<'a> Report<'a> {
     pub fn new(outcome: &'a Outcome) -> Self {
         let date = vllm_date(WallTime(outcome.started.0 + outcome.summary.duration));
-        Self { outcome, date, notes: notes::about(outcome) }
+        let mut report = Self { outcome, date, notes: notes::about(outcome) };
+        let assertions = &outcome.facts.selection.assertions;
+        if !assertions.is_empty() {
+            report.notes.extend(notes::about_waits(assertions, &report.figures()));
+        }
+        report
     }
 
     fn facts(&self) -> &'a Facts {

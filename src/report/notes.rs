@@ -1,8 +1,10 @@
 //! Words for what the figures show to be amiss, each with the flag to try.
 
+use super::reply_notes;
 use super::statistics::names;
-use crate::metrics::{CountSource, Counts, Summary};
+use crate::metrics::{Assertion, CountSource, Counts, Summary};
 use crate::run::{Outcome, Stop};
+use crate::saved::SavedResult;
 use crate::workload::Shard;
 
 /// A chat template adds about this many tokens at most, and a server may cache them.
@@ -30,22 +32,6 @@ pub(super) fn about(outcome: &Outcome) -> Vec<String> {
         format!(
             "{} scheduled requests were still waiting for a slot when --duration ended, and were not sent.",
             outcome.unsent()
-        ),
-    );
-    note(
-        counts.with_unstreamed_reasoning > 0,
-        format!(
-            "{} replies count reasoning that was never streamed. It lies inside their TTFT and makes their TPOT \
-             too low; decode speed leaves it out.",
-            counts.with_unstreamed_reasoning
-        ),
-    );
-    note(
-        counts.with_unplaced_tokens > 0,
-        format!(
-            "{} replies have several tokens an event and no running usage, so decode speed takes their first event \
-             for one token. Ask for continuous_usage_stats in --extra-body, if the server has it.",
-            counts.with_unplaced_tokens
         ),
     );
     note(
@@ -113,10 +99,30 @@ pub(super) fn about(outcome: &Outcome) -> Vec<String> {
             audit.loop_load.unwrap_or_default() * 100.0
         ),
     );
+    notes.extend(reply_notes::about(&counts.cross_check));
     notes.extend(lengths(outcome));
     notes.extend(cache_use(outcome));
     notes.extend(weak_figures(summary));
     notes
+}
+
+/// Limits that hold, but would not with the wait before sending inside their figure.
+pub(super) fn about_waits(assertions: &[Assertion], figures: &SavedResult) -> Vec<String> {
+    let note = |assertion: &Assertion| {
+        let whole = assertion.figure.counted_from_schedule()?;
+        let value = figures.figure(whole)?;
+        let hides = assertion.holds_for(figures.figure(assertion.figure))
+            && !assertion.holds_for(Some(value));
+        hides.then(|| {
+            format!(
+                "--assert {} holds only because the wait before sending is left out: {} is {value:.2}. \
+                 Assert {whole} to count it.",
+                assertion.text,
+                whole.key()
+            )
+        })
+    };
+    assertions.iter().filter_map(note).collect()
 }
 
 fn lengths(outcome: &Outcome) -> Vec<String> {

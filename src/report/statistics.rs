@@ -19,6 +19,8 @@ pub(super) fn names(metric: Metric) -> (&'static str, &'static str) {
             ("Queue-inclusive End-to-end Latency", "E2EL incl. Client Queue")
         }
         Metric::DecodeSpeed => ("Decode Speed per Request", "Decode Speed"),
+        Metric::FirstToolCall => ("Time to First Tool Call", "First Tool Call"),
+        Metric::LastToolArgument => ("Time to That Call's Last Argument", "Last Tool Argument"),
         Metric::ServerQueueTime => ("Queueing, as the Server Reports It", "Server Queue Time"),
         Metric::ServerTtft => ("First Token, as the Server Reports It", "Server TTFT"),
         Metric::ServerE2el => ("End-to-end, as the Server Reports It", "Server E2EL"),

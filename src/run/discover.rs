@@ -1,5 +1,6 @@
 //! What is asked of the server around a run: its address, its model, its readiness, its profiler.
 
+use std::borrow::Cow;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 
@@ -212,11 +213,11 @@ pub fn remedy(failure: &Failure) -> &'static str {
     }
 }
 
-pub fn ready_remedy(failure: &Failure) -> &'static str {
+pub fn ready_remedy(failure: &Failure) -> Cow<'static, str> {
     let is_refusal = matches!(failure.class.status, Some(400 | 422));
     hint_for(failure.class, &failure.message)
         .filter(|_| is_refusal)
-        .unwrap_or("Check the server, or raise --ready-check-timeout-sec")
+        .unwrap_or("Check the server, or raise --ready-check-timeout-sec".into())
 }
 
 pub fn lookup_remedy(failure: &Failure) -> &'static str {

@@ -50,7 +50,9 @@ impl Run<'_> {
         // Without a schedule or a concurrency limit, every request is due at the start.
         let at_once = load.max_concurrency.is_none().then_some(Nanos::ZERO);
         let mut samples = workload.samples.peekable();
-        let warmup_lengths = samples.peek().map(|first| first.lengths).unwrap_or_default();
+        let mut warmup_lengths = samples.peek().map(|first| first.lengths).unwrap_or_default();
+        warmup_lengths.output =
+            warmup_lengths.output.min(load.warmup_output.unwrap_or(warmup_lengths.output));
         let requests = renderer.clone().requests(samples, count, arrivals(plan, count));
         let mut requests = requests
             .map(|mut request| {

@@ -1,5 +1,7 @@
 //! One line of a record file. Times are integer nanoseconds; `docs/formats.md` has each field.
 
+use std::borrow::Cow;
+
 use serde::{Deserialize, Serialize};
 
 use super::SCHEMA;
@@ -74,6 +76,17 @@ pub struct Line {
     audio_frames: Option<u64>,
     lingered: bool,
     unsent_turns: u64,
+    /// Each sequence's first token event: its position, and its time from the start. Only with several.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    choices: Option<Vec<(u64, Nanos)>>,
+    first_tool_call_ns: Option<Nanos>,
+    last_tool_argument_ns: Option<Nanos>,
+    unstreamed_reasoning_tokens: Option<Tokens>,
+    text_bytes: Option<u64>,
+    #[serde(default)]
+    opened_by_empty_event: bool,
+    /// Of the first packet, and the most of any.
+    audio_uncertainty_ns: Option<(Nanos, Nanos)>,
     /// Only the file's first line has it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub run: Option<Box<Facts>>,
@@ -84,10 +97,16 @@ impl Line {
         let (sending, reply) = (&record.sending, &record.reply);
         let sound = figures.audio.and_then(|audio| audio.sound);
         let running = || reply.bursts.iter().map(|burst| burst.tokens_so_far);
-        let mut position = 0;
-        let uncertain = reply.bursts.iter().filter_map(|burst| {
-            let first = position;
-            position += u64::from(burst.events);
+        let placed = || {
+            reply.bursts.iter().scan(0, |position, burst| {
+                Some((std::mem::replace(position, *position + u64::from(burst.events)), burst))
+            })
+        };
+        let choices =
+            placed().filter(|(position, burst)| *position == 0 || burst.opens_sequence).map(
+                |(position, burst)| (position, burst.stamp.at - sending.start.unwrap_or_default()),
+            );
+        let uncertain = placed().filter_map(|(first, burst)| {
             Some((first, burst.uncertain_events(), burst.stamp.slack))
                 .filter(|(_, count, _)| *count > 0)
         });
@@ -149,15 +168,22 @@ impl Line {
             audio_frames: sound.map(|sound| sound.frames),
             lingered: record.lingered,
             unsent_turns: record.unsent_turns,
+            choices: (reply.choices() > 1).then(|| choices.collect()),
+            first_tool_call_ns: figures.first_tool_call,
+            last_tool_argument_ns: figures.last_tool_argument,
+            unstreamed_reasoning_tokens: Some(reply.unstreamed_reasoning),
+            text_bytes: figures.text_bytes,
+            opened_by_empty_event: figures.opens_blank,
+            audio_uncertainty_ns: figures.audio.map(|audio| (audio.ttfp_slack, audio.slack)),
             run: None,
         }
     }
 
     /// The request as it was counted, but for its text, on a clock that starts with the run.
     /// The error says why no run can have written it.
-    pub(super) fn restore(self) -> Result<(Record, Figures), &'static str> {
+    pub fn restore(self) -> Result<(Record, Figures), &'static str> {
         let bursts = self.bursts();
-        let last_token = bursts.last().map_or(Nanos::ZERO, |last| last.stamp.at.0);
+        let last_token = bursts.iter().map(|burst| burst.stamp.at.0).max().unwrap_or_default();
         if self.ok == self.error.is_some() {
             return Err("`ok` contradicts `error`");
         }
@@ -169,7 +195,28 @@ impl Line {
             frames: self.audio_frames.unwrap_or_default(),
             underrun: self.audio_underrun_ns.unwrap_or_default(),
         });
-        let steps = self.tpot_ns.map_or(Tokens::ZERO, |_| self.output_tokens - Tokens(1));
+        let unstreamed_reasoning = (self.unstreamed_reasoning_tokens)
+            .or(self.reasoning_tokens.filter(|_| !self.reasoned))
+            .unwrap_or_default();
+        let reply = Reply {
+            bursts,
+            finish_reason: self.finish_reason.map(Cow::Owned),
+            usage: Usage {
+                input: self.input_is_servers.then_some(self.input_tokens),
+                output: None,
+                cached: self.cached_tokens,
+                reasoning: self.reasoning_tokens,
+            },
+            reasoned: self.reasoned,
+            unstreamed_reasoning,
+            server_timings: ServerTimings {
+                queue: self.server_queue_ns,
+                ttft: self.server_ttft_ns,
+                e2el: self.server_e2el_ns,
+            },
+            ..Reply::default()
+        };
+        let (ttfp_slack, slack) = self.audio_uncertainty_ns.unwrap_or_default();
         let figures = Figures {
             input: self.input_tokens,
             output: self.output_tokens,
@@ -178,18 +225,24 @@ impl Line {
             first_byte: self.first_byte_ns,
             first_event: self.first_event_ns,
             ttft: self.ttft_ns,
+            text_bytes: self.text_bytes,
+            opens_blank: self.opened_by_empty_event,
             first_answer: self.first_answer_ns,
+            first_tool_call: self.first_tool_call_ns,
+            last_tool_argument: self.last_tool_argument_ns,
             e2el: self.e2el_ns,
             tpot: self.tpot_ns,
             decode_speed: self.decode_speed,
             audio: self.audio_ttfp_ns.zip(self.audio_end_ns).map(|(ttfp, end)| AudioFigures {
                 ttfp,
                 end,
+                ttfp_slack,
+                slack,
                 sound,
             }),
-            decode_steps: u32::try_from(steps.0).unwrap_or(u32::MAX),
+            decode_steps: Figures::decode_steps(&reply, self.output_tokens),
             queue_time: self.start_ns.map(|start| start - self.due_ns),
-            ttft_slack: bursts.first().map_or(Nanos::ZERO, Burst::first_slack),
+            ttft_slack: reply.first_burst().map_or(Nanos::ZERO, Burst::first_slack),
             e2el_slack: self.e2el_uncertainty_ns,
         };
         let prefix = self
@@ -220,22 +273,7 @@ impl Line {
                 retries: self.retries,
                 throttled: self.throttled,
             },
-            reply: Reply {
-                bursts,
-                usage: Usage {
-                    input: self.input_is_servers.then_some(self.input_tokens),
-                    output: None,
-                    cached: self.cached_tokens,
-                    reasoning: self.reasoning_tokens,
-                },
-                reasoned: self.reasoned,
-                server_timings: ServerTimings {
-                    queue: self.server_queue_ns,
-                    ttft: self.server_ttft_ns,
-                    e2el: self.server_e2el_ns,
-                },
-                ..Reply::default()
-            },
+            reply,
             end: Instant(self.end_ns),
             lingered: self.lingered,
             failure: self.error,
@@ -245,20 +283,31 @@ impl Line {
 
     /// A read is a run of uncertain events and perhaps one exact event, or one exact event alone.
     fn bursts(&self) -> Vec<Burst> {
-        let Some(mut at) =
-            self.start_ns.zip(self.ttft_ns).map(|(start, ttft)| Instant(start + ttft))
-        else {
+        let Some((start, ttft)) = self.start_ns.map(Instant).zip(self.ttft_ns) else {
             return Vec::new();
         };
         let (mut uncertain, mut running) =
             (self.uncertain.iter().peekable(), self.running_tokens.iter().flatten());
-        let (mut bursts, mut owed) = (Vec::<Burst>::new(), 0);
-        for (position, gap) in (0..).zip([Nanos::ZERO].iter().chain(&self.itl_ns)) {
-            at = at + *gap;
+        let alone = [(0, ttft)];
+        let mut choices = self.choices.as_deref().unwrap_or(&alone).iter().peekable();
+        let (mut bursts, mut owed, mut gaps, mut at) =
+            (Vec::<Burst>::new(), 0, self.itl_ns.iter(), start);
+        for position in 0.. {
+            let gap = match choices.next_if(|(first, _)| *first == position) {
+                Some((_, after)) => {
+                    at = start + *after;
+                    None
+                }
+                None => {
+                    let Some(&gap) = gaps.next() else { break };
+                    at = at + gap;
+                    Some(gap)
+                }
+            };
             let opens = uncertain.next_if(|(first, ..)| *first == position);
             match bursts
                 .last_mut()
-                .filter(|last| opens.is_none() && *gap == Nanos::ZERO && !last.last_is_exact)
+                .filter(|last| opens.is_none() && gap == Some(Nanos::ZERO) && !last.last_is_exact)
             {
                 Some(last) => {
                     (last.events, last.last_is_exact) = (last.events.saturating_add(1), owed == 0);
@@ -274,6 +323,7 @@ impl Line {
                         events: 1,
                         tokens_so_far,
                         last_is_exact: opens.is_none(),
+                        opens_sequence: gap.is_none() && position > 0,
                     });
                 }
             }

@@ -58,14 +58,16 @@ impl Side {
     fn value(&self, figure: Figure) -> Option<f64> {
         self.result.figure(figure).or_else(|| match figure {
             Figure::Of(metric, statistic) => Some(self.samples(metric)?.estimate(statistic)?.value),
-            Figure::Total(_) => None,
+            _ => None,
         })
     }
 
     fn estimate(&self, figure: Figure) -> Option<Estimate> {
         let relative = match figure {
             Figure::Of(metric, statistic) => self.samples(metric)?.estimate(statistic)?,
-            Figure::Total(Total::Completed | Total::Failed) => return None,
+            Figure::Total(Total::Completed | Total::Failed)
+            | Figure::Spread(..)
+            | Figure::Plain(_) => return None,
             Figure::Total(_) if self.is_scheduled() => {
                 let own = self.summary.as_ref().map(|summary| {
                     summary
@@ -91,7 +93,9 @@ impl Side {
     fn of_each_batch(&self, figure: Figure) -> Option<Vec<f64>> {
         match figure {
             Figure::Of(metric, statistic) => Some(self.samples(metric)?.of_each_batch(statistic)),
-            Figure::Total(Total::Completed | Total::Failed) => None,
+            Figure::Total(Total::Completed | Total::Failed)
+            | Figure::Spread(..)
+            | Figure::Plain(_) => None,
             Figure::Total(_) => Some(
                 self.samples(Metric::E2el)
                     .filter(|_| !self.is_scheduled())?

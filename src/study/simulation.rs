@@ -77,11 +77,10 @@ impl Runner for Slots {
                 (nth as u64, Instant(Nanos::from_secs_f64(due)));
             record.sending.send_lag = Nanos::from_secs_f64(sent - due);
             let figures = Figures {
-                output: Tokens(9),
                 ttft: Some(Nanos::from_secs_f64(taken + 0.02 - sent)),
                 tpot: Some(Nanos::from_millis(10)),
                 queue_time: Some(record.sending.send_lag),
-                ..Figures::of(&record, None, &|_| None)
+                ..Figures::of(&record, (Tokens(9), Default::default()), None)
             };
             observer.handle_record(&record, &figures);
             ends.push(taken + 0.1);

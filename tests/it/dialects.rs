@@ -49,7 +49,7 @@ fn every_text_dialect_reads_the_mocks_words_and_counts() {
             assert_eq!(ran.list("generated_texts"), [" the river runs past"; 2], "{backend}");
             assert_eq!(ran.list("itls")[0].as_array().unwrap().len(), events - 1, "{backend}");
             // These report no usage, and the run has no tokenizer.
-            let has_usage = !backend.contains("tensorrt") && !backend.contains("/mii/");
+            let has_usage = !backend.contains("tensorrt");
             assert_eq!(
                 ran.list("output_lens"),
                 [if has_usage { 4 } else { events }; 2],

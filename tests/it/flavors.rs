@@ -134,6 +134,8 @@ fn sglangs_command_warms_up_once_and_its_saved_command_repeats_it() {
     assert_eq!(ran.number("p95_e2e_latency_ms"), ran.number("p95_e2el_ms"));
     assert_eq!((&ran.result["tag"], ran.list("input_lens").len()), (&json!("night"), 4));
     assert_eq!(server.seen()[4].body["temperature"], 1);
+    let limits = [0, 1].map(|nth| server.seen()[nth].body["max_tokens"].as_u64().unwrap());
+    assert!(limits[0] == 32 && limits[1] > 32, "{limits:?}");
     let command = ran.result["tokenwire"]["command"].as_str().unwrap();
     assert!(!command.contains("k9"), "{command}");
     let again = shlex::split(command).unwrap();

@@ -149,6 +149,9 @@ impl Points {
                 None => drop(words.take(flag)),
             }
         }
+        if point.name.is_none() {
+            words.take("output-file");
+        }
         let detailed = words.take("save-detailed").is_some();
         let mut plan = words.plan()?;
         let file_name =

@@ -16,7 +16,7 @@ const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
 pub struct Page {
     pub(super) title: String,
     pub(super) verdict: String,
-    pub(super) is_client_limited: bool,
+    pub(super) is_vouched_for: bool,
     pub(super) headlines: Vec<(String, String)>,
     /// The first row holds the titles.
     pub(super) table: Vec<Vec<String>>,
@@ -32,7 +32,7 @@ impl Findings {
         Page {
             title: format!("tokenwire {}", self.kind),
             verdict: self.verdict(),
-            is_client_limited: self.is_client_limited(),
+            is_vouched_for: self.is_vouched_for(),
             headlines: self.headlines.clone(),
             table: self.table(),
             sections: vec![("Charts", self.charts.clone())],
@@ -50,8 +50,7 @@ impl Findings {
 
 impl Page {
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
-        let (title, tone) =
-            (escape(&self.title), if self.is_client_limited { "bad" } else { "good" });
+        let (title, tone) = (escape(&self.title), if self.is_vouched_for { "good" } else { "bad" });
         writeln!(out, "<!doctype html>\n<html lang=\"en\"><head><meta charset=\"utf-8\">")?;
         writeln!(out, "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">")?;
         writeln!(out, "<meta http-equiv=\"Content-Security-Policy\" content=\"{POLICY}\">")?;

@@ -27,7 +27,7 @@ impl Report<'_> {
                 self.date
             ),
             verdict: client_block::verdict(&summary.audit, facts),
-            is_client_limited: summary.audit.is_client_limited(),
+            is_vouched_for: summary.audit.has_figures && !summary.audit.is_client_limited(),
             headlines: headlines(summary),
             table: table(summary, &facts.selection.percentiles),
             sections: vec![

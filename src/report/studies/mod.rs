@@ -13,7 +13,7 @@ pub use self::capacity::{capacity, trial_ruling};
 pub use self::compare::{compare, regression};
 pub use self::rounds::rounds;
 pub use self::sweep::sweep;
-use super::findings::Row;
+use super::findings::{Audits, Row};
 use super::statistics::names;
 use crate::metrics::{Figure, Statistic, Total};
 use crate::saved::SavedResult;
@@ -55,6 +55,7 @@ fn column(figure: Figure) -> (String, String) {
         Figure::Total(Total::RequestGoodput) => "Good req/s".to_owned(),
         Figure::Total(Total::OutputThroughput) => "Tok/s".to_owned(),
         Figure::Total(Total::TokenThroughput) => "Total tok/s".to_owned(),
+        Figure::Spread(..) | Figure::Plain(_) => figure.to_string(),
     };
     (figure.key(), title.replace(" from Schedule", "*"))
 }
@@ -74,11 +75,12 @@ fn figures_of(measured: &Measured) -> Row {
     all
 }
 
-/// How many are client-limited, of how many.
-fn audit<'a>(results: impl Iterator<Item = &'a SavedResult>) -> (usize, usize) {
+fn audit<'a>(results: impl Iterator<Item = &'a SavedResult>) -> Audits {
     let audited = results.filter(|result| result.own("client_limited").is_boolean());
-    audited.fold((0, 0), |(limited, all), result| {
-        (limited + usize::from(result.is_client_limited()), all + 1)
+    audited.fold(Audits::default(), |audits, result| Audits {
+        runs: audits.runs + 1,
+        client_limited: audits.client_limited + usize::from(result.is_client_limited()),
+        without_success: audits.without_success + usize::from(result.get("completed") == 0),
     })
 }
 

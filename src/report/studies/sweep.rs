@@ -97,7 +97,7 @@ fn cell_row(cell: &Cell, is_knee: bool) -> Row {
     let mut all: Row =
         cell.settings.iter().map(|(flag, value)| (flag.replace('-', "_"), number(value))).collect();
     let results = || cell.repeats.iter().map(|run| &run.result);
-    all.extend(row(json!({ "repeats": cell.repeats.len(), "knee": is_knee, "client_limited": audit(results()).0 > 0 })));
+    all.extend(row(json!({ "repeats": cell.repeats.len(), "knee": is_knee, "client_limited": audit(results()).client_limited > 0 })));
     for figure in results().flat_map(|result| result.0.keys()).filter_map(|key| Figure::named(key))
     {
         let key = figure.key();

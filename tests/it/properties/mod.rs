@@ -162,6 +162,10 @@ pub fn dialect(bytes: &[u8]) {
     assert!(reply.answer.unescape().len() <= 3 * body.len());
     assert!(failure.is_none_or(|failure| failure.kind() != FailureKind::Status));
 
+    // Each blank is one event of the reply, so that dropping it leaves the others whole.
+    assert!(reply.blanks.is_sorted_by(|before, blank| before.position < blank.position));
+    assert!(reply.blanks.last().is_none_or(|last| last.position < reply.token_events()));
+
     // Framing changes nothing.
     let mut framed = b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n".to_vec();
     for piece in body.chunks(1 + body.len() % 37).chain([&[][..]]) {

@@ -6,7 +6,13 @@ use tokenwire::unstable::DIALECTS;
 use tokenwire::wire::response::{Decoder, Part};
 
 /// What a mutation inserts.
-pub const WORDS: [&str; 28] = [
+pub const WORDS: [&str; 34] = [
+    "<think>",
+    "</think>",
+    "\\u003e",
+    "\"index\":1,",
+    "\"usage\":{\"completion_tokens\":3},",
+    "\"finish_reason\":\"stop\",",
     "\n",
     "\r",
     "\r\n",
@@ -38,7 +44,13 @@ pub const WORDS: [&str; 28] = [
 ];
 
 /// Bodies for the dialects that have no capture, and awkward framing.
-const BODIES: [&str; 10] = [
+const BODIES: [&str; 16] = [
+    "data: {\"choices\":[{\"text\":\"\"}]}\n\ndata: {\"choices\":[{\"text\":\"<think>a</th\"}]}\n\ndata: {\"choices\":[{\"text\":\"ink> \"}]}\n\ndata: {\"choices\":[{\"text\":\"b\"}]}\n\ndata: [DONE]\n\n",
+    "data: {\"choices\":[{\"text\":\"a\"}]}\n\ndata: {\"choices\":[{\"text\":\"a b\"}]}\n\ndata: {\"choices\":[{\"text\":\"a b\"}],\"usage\":{\"prompt_tokens\":1,\"completion_tokens\":2,\"total_tokens\":9}}\n\ndata: [DONE]\n\n",
+    "data: {\"choices\":[{\"index\":1,\"text\":\"a\"},{\"index\":0,\"text\":\"\"}]}\n\ndata: {\"choices\":[{\"index\":1,\"finish_reason\":\"stop\",\"usage\":{\"completion_tokens\":2}}]}\n\ndata: [DONE]\n\n",
+    "{\"choices\":[{\"message\":{\"content\":\"a\"}}]}\n\ndata: [DONE]\n\n",
+    "[{\"generated_text\":\"a\",\"generated_length\":1,\"score\":1,\"text\":\"a\",\"content\":\"a\"},{\"text\":\"b\",\"score\":0}]",
+    "data: {\"text_output\":[\"a\",\"b\"],\"finish_reason\":[\"None\",\"stop\"]}\n\n",
     "data: {\"text\":\"a\",\"meta_info\":{\"completion_tokens\":1}}\n\ndata: {\"text\":\"ab\",\"meta_info\":{\"completion_tokens\":2,\"finish_reason\":{\"type\":\"length\"}}}\n\n",
     "data:{\"token\":{\"text\":\"a\"}}\n\ndata:{\"token\":{\"text\":\"b\"}}\n\ndata:{\"token\":{\"text\":\"c\"},\"generated_text\":\"abc\"}\n\n",
     "data: {\"text_output\":\"a\"}\n\ndata: {\"text_output\":\"b\"}\n\n",

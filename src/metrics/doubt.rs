@@ -1,0 +1,255 @@
+//! How far uncertain stamps and late sends may have moved each reported figure.
+//!
+//! Every sample has a least and a most that it can truly have been, and a figure's true value lies
+//! between the figures of those.
+
+use std::collections::BTreeMap;
+
+use super::gaps::Bounds;
+use super::groups::GroupKey;
+use super::rows::{Ordered, Row};
+use super::{Aspect, Cause, Distribution, Figures, GoodputLimits, Metric, Statistic, Summary};
+use crate::facts::Facts;
+use crate::record::Record;
+use crate::units::{Nanos, Tokens};
+
+pub(super) const NOTABLE: Nanos = Nanos::from_millis(1);
+pub(super) const NOTABLE_SHARE: f64 = 0.01;
+/// The unit of a slight leeway.
+const SLIGHT_STEP: Nanos = Nanos::from_micros(4);
+/// A few samples decide a deviation, so it is held to this share of itself and the mean.
+const DEVIATION_SHARE: f64 = 0.1;
+
+/// The requests that a figure is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    Run,
+    Steady,
+    Group(GroupKey),
+}
+
+/// By how much a request's true figures may differ.
+#[derive(Clone, Copy, Debug, Default)]
+struct Leeway {
+    ttft: Nanos,
+    e2el: Nanos,
+    tpot_below: Nanos,
+    tpot_above: Nanos,
+    /// The client's part of the queue time, when there is a schedule.
+    own_wait: Nanos,
+}
+
+impl Leeway {
+    /// Downwards, then upwards.
+    fn of(self, metric: Metric) -> (Nanos, Nanos) {
+        match metric {
+            Metric::Ttft => (self.ttft, Nanos::ZERO),
+            Metric::E2el | Metric::E2elIncludingClientQueue => (self.e2el, Nanos::ZERO),
+            Metric::TtftFromSchedule => (self.ttft + self.own_wait, Nanos::ZERO),
+            Metric::E2elFromSchedule => (self.e2el + self.own_wait, Nanos::ZERO),
+            Metric::Tpot => (self.tpot_below, self.tpot_above),
+            _ => (Nanos::ZERO, Nanos::ZERO),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Doubts {
+    /// By place, the requests that are in doubt by more than [`NOTABLE`].
+    leeways: BTreeMap<u64, Leeway>,
+    /// The same for the others, which are nearly all: TTFT, E2EL and the wait, each in a byte.
+    slight: Ordered<[u8; 3]>,
+    /// The figures that rows do not hold: each sample, and by how much it may be too long.
+    listed: BTreeMap<Metric, Vec<(Nanos, Nanos)>>,
+    /// Requests that may lie on the other side of the goodput limits.
+    borderline: u64,
+}
+
+impl Doubts {
+    /// Takes a request that succeeded.
+    pub fn add(&mut self, record: &Record, figures: &Figures, own_wait: Nanos, facts: &Facts) {
+        let (reply, start) = (&record.reply, record.sending.start.unwrap_or_default());
+        let with_slack =
+            |span: Option<Nanos>| span.map(|span| (span, reply.slack_at(start + span)));
+        let answer = with_slack(figures.first_answer.filter(|_| reply.reasoned));
+        let audio = figures.audio;
+        for (metric, sample) in [
+            (Metric::FirstAnswer, answer),
+            (Metric::FirstToolCall, with_slack(figures.first_tool_call)),
+            (Metric::LastToolArgument, with_slack(figures.last_tool_argument)),
+            (Metric::AudioTtfp, audio.map(|audio| (audio.ttfp, audio.ttfp_slack))),
+            (Metric::AudioUnderrun, audio.and_then(|it| Some((it.sound?.underrun, it.slack)))),
+        ] {
+            if let Some(sample) = sample {
+                self.listed.entry(metric).or_default().push(sample);
+            }
+        }
+        let decoding_slack = answer
+            .filter(|_| reply.unstreamed_reasoning > Tokens::ZERO)
+            .map_or(figures.ttft_slack, |(_, slack)| slack);
+        if figures.ttft_slack.max(figures.e2el_slack).max(decoding_slack) + own_wait <= NOTABLE {
+            let steps = [figures.ttft_slack, figures.e2el_slack, own_wait]
+                .map(|it| (it.0 / SLIGHT_STEP.0) as u8);
+            return self.slight.insert(record.place(), steps);
+        }
+        let steps = figures.decode_steps.0 / reply.choices();
+        let leeway = Leeway {
+            ttft: figures.ttft_slack,
+            e2el: figures.e2el_slack,
+            tpot_below: figures.e2el_slack / steps,
+            tpot_above: decoding_slack / steps,
+            own_wait,
+        };
+        self.leeways.insert(record.place(), leeway);
+        let limits = facts.selection.goodput;
+        self.borderline += u64::from(limits.is_some_and(|it| is_borderline(figures, leeway, &it)));
+    }
+
+    pub fn conclude(self, summary: &Summary, gaps: &Bounds, facts: &Facts) -> Vec<Cause> {
+        let percents = &facts.selection.percentiles;
+        let is_reported = |metric| {
+            summary.latencies.iter().any(|(own, _)| *own == metric)
+                || summary.extras.iter().any(|(own, _)| *own == metric)
+        };
+        let mut causes = Vec::new();
+        for (metric, reported) in &summary.latencies {
+            let bounds = match metric {
+                Metric::Itl => Some(gaps.distributions(reported, percents)),
+                _ => self.bounds(summary, *metric, percents, |_| true),
+            };
+            causes.extend(bounds.and_then(|bounds| doubt(Scope::Run, *metric, reported, &bounds)));
+        }
+        for (metric, samples) in self.listed.iter().filter(|(metric, _)| is_reported(**metric)) {
+            let reported = Distribution::exact(samples.iter().map(|(span, _)| *span), percents);
+            let least = samples.iter().map(|(span, slack)| *span - *slack);
+            let bounds = [Distribution::exact(least, percents), reported.clone()];
+            causes.extend(doubt(Scope::Run, *metric, &reported, &bounds));
+        }
+        if self.leeways.is_empty() {
+            return causes;
+        }
+        // These two are a latency over a count, so they are in doubt as far as that latency is.
+        for (metric, latency) in
+            [(Metric::DecodeSpeed, Metric::Tpot), (Metric::AudioRtf, Metric::E2el)]
+        {
+            let is_inverse = metric == Metric::DecodeSpeed;
+            let mirrored = |percent: f64| if is_inverse { 100.0 - percent } else { percent };
+            let percents: Vec<_> = match is_reported(metric) {
+                true => percents.iter().copied().map(mirrored).collect(),
+                // Every summary has the median decode speed.
+                false if is_inverse => Vec::new(),
+                false => continue,
+            };
+            let mut reported = summary.rows.samples(latency).distribution(&percents);
+            reported.mean = reported.mean.filter(|_| is_reported(metric));
+            reported.deviation = None;
+            let bounds = self.bounds(summary, latency, &percents, |_| true);
+            causes.extend(bounds.and_then(|bounds| doubt(Scope::Run, latency, &reported, &bounds)));
+        }
+        let steady = summary.steady.iter().map(|steady| (Scope::Steady, &steady.latencies));
+        let groups = summary.groups.iter().map(|(key, it)| (Scope::Group(*key), &it.latencies));
+        for (scope, latencies) in steady.chain(groups) {
+            let is_member = |row: &Row| match (scope, &summary.steady) {
+                (Scope::Group(key), _) => row.membership.is_in(key, facts),
+                (_, steady) => steady.as_ref().is_some_and(|it| it.holds(row, summary.origin)),
+            };
+            for (metric, reported) in latencies.iter().filter(|(metric, _)| is_reported(*metric)) {
+                let bounds = self.bounds(summary, *metric, percents, is_member);
+                causes.extend(bounds.and_then(|bounds| doubt(scope, *metric, reported, &bounds)));
+            }
+        }
+        let good = summary.good_requests.unwrap_or_default();
+        if self.borderline as f64 > good as f64 * NOTABLE_SHARE {
+            causes.push(Cause::Goodput { requests: self.borderline });
+        }
+        causes
+    }
+
+    fn leeway_at(&self, place: u64) -> Leeway {
+        self.leeways.get(&place).copied().unwrap_or_else(|| {
+            let steps = self.slight.get(place).copied().unwrap_or_default();
+            let [ttft, e2el, own_wait] = steps.map(|steps| Nanos(u64::from(steps) * SLIGHT_STEP.0));
+            Leeway { ttft, e2el, own_wait, ..Leeway::default() }
+        })
+    }
+
+    /// The distributions of the least and of the most, unless no sample can move them notably.
+    fn bounds(
+        &self,
+        summary: &Summary,
+        metric: Metric,
+        percents: &[f64],
+        is_member: impl Fn(&Row) -> bool,
+    ) -> Option<[Distribution; 2]> {
+        self.leeways
+            .values()
+            .find(|leeway| leeway.of(metric).0.max(leeway.of(metric).1) > NOTABLE)?;
+        let samples = || {
+            summary.rows.with_places().filter(|(_, row)| is_member(row)).filter_map(
+                |(place, row)| {
+                    let (below, above) = self.leeway_at(place).of(metric);
+                    row.sample(metric).map(|sample| (sample - below, sample + above))
+                },
+            )
+        };
+        Some([
+            Distribution::exact(samples().map(|(least, _)| least), percents),
+            Distribution::exact(samples().map(|(_, most)| most), percents),
+        ])
+    }
+}
+
+fn is_borderline(figures: &Figures, leeway: Leeway, limits: &GoodputLimits) -> bool {
+    let best = Figures {
+        ttft: figures.ttft.map(|ttft| ttft - leeway.ttft),
+        e2el: figures.e2el.map(|e2el| e2el - leeway.e2el),
+        tpot: figures.tpot.map(|tpot| tpot - leeway.tpot_below),
+        ..*figures
+    };
+    let worst = Figures { tpot: figures.tpot.map(|tpot| tpot + leeway.tpot_above), ..*figures };
+    let waited = figures.queue_time.unwrap_or_default();
+    best.meets(limits, Nanos::ZERO) != worst.meets(limits, Nanos::ZERO)
+        || best.meets(limits, waited - leeway.own_wait) != worst.meets(limits, waited)
+}
+
+/// The first statistic of `reported` that may be off by more than a millisecond and its share.
+fn doubt(
+    scope: Scope,
+    metric: Metric,
+    reported: &Distribution,
+    [least, most]: &[Distribution; 2],
+) -> Option<Cause> {
+    let cause = |aspect, reported: Nanos, by: Nanos, allowed: f64| {
+        (by > NOTABLE && by.as_secs_f64() > allowed).then_some(Cause::Doubt {
+            scope,
+            metric,
+            aspect,
+            reported,
+            by,
+        })
+    };
+    // The console has the steady state's P99 whichever percentiles were asked for.
+    let p99 = |all: &Distribution| all.p99.filter(|_| scope == Scope::Steady);
+    let statistics = |all: &Distribution| {
+        let percentiles =
+            all.percentiles.iter().map(|(at, span)| (Statistic::Percentile(*at), *span));
+        let others = [(Statistic::Percentile(99.0), p99(all)), (Statistic::Mean, all.mean)];
+        [(Statistic::Median, all.median)]
+            .into_iter()
+            .chain(percentiles)
+            .chain(others)
+            .collect::<Vec<_>>()
+    };
+    let bounds = statistics(least).into_iter().zip(statistics(most));
+    let mut all = statistics(reported).into_iter().zip(bounds);
+    all.find_map(|((statistic, reported), ((_, least), (_, most)))| {
+        let reported = reported?;
+        let by = (reported - least?).max(most? - reported);
+        cause(Aspect::Of(statistic), reported, by, reported.as_secs_f64() * NOTABLE_SHARE)
+    })
+    .or_else(|| {
+        let (deviation, mean) = (reported.deviation?, reported.mean?);
+        let allowed = (deviation + mean).as_secs_f64() * DEVIATION_SHARE;
+        cause(Aspect::Deviation, deviation, deviation - least.deviation?, allowed)
+    })
+}
