@@ -127,6 +127,10 @@ impl Tokens {
         Self(count as u64)
     }
 
+    pub fn is_nearer(self, to: Self, than: Self) -> bool {
+        self.0.abs_diff(to.0) < self.0.abs_diff(than.0)
+    }
+
     pub fn as_usize(self) -> usize {
         usize::try_from(self.0).unwrap_or(usize::MAX)
     }

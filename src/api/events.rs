@@ -32,6 +32,8 @@ pub struct Events {
     others: BTreeMap<u32, Sequence>,
     /// The choice of the latest token event or blank.
     latest: u32,
+    /// The choice that the latest event finished, which a usage trailer may be about.
+    just_finished: Option<u32>,
     /// How many of `others` are yet to finish.
     unfinished_others: usize,
     pub has_tokens: bool,
@@ -58,6 +60,7 @@ impl Events {
             first: Sequence::default(),
             others: BTreeMap::new(),
             latest: 0,
+            just_finished: None,
             unfinished_others: 0,
             has_tokens: false,
             has_numbers: false,
@@ -127,8 +130,11 @@ impl Events {
         let begun =
             self.sequences().filter(|it| it.finish.is_some() || it.span().is_some()).count();
         let count = if continues { 1 } else { begun.max(1) as u64 };
-        if self.counts_by_choice && count > 1 {
-            self.reply.usage.output = Some(self.sequences().filter_map(|it| it.counted).sum());
+        if let Some(last) = self.reply.usage.output.filter(|_| count > 1) {
+            // llama.cpp gives each choice's count where the total belongs.
+            let sum = self.sequences().filter_map(|it| it.counted).sum();
+            let is_sum = self.counts_by_choice || Tokens(self.token_events).is_nearer(sum, last);
+            self.reply.usage.output = Some(if is_sum { sum } else { last });
         }
         let (mut reply, mut streamed) = (self.reply, Streamed::default());
         let usage = reply.usage;
@@ -158,6 +164,7 @@ impl Events {
             && !self.ended
             && let Some((channel, text)) = self.pattern.text_of(data)
         {
+            self.just_finished = None;
             self.first.add_plain_text(channel, text, stamp.at);
             self.count_event()?;
             self.first.add_token_event(stamp, None, self.expected);
@@ -264,6 +271,10 @@ impl Events {
         }
         let (choice, earlier, expected) =
             (delta.choice.min(LAST_CHOICE), self.reply.usage, self.expected);
+        if let Some(finished) = self.just_finished.take().filter(|_| !delta.has_choice) {
+            let sequence = self.sequence(finished);
+            sequence.counted = delta.usage.output.or(sequence.counted);
+        }
         let sequence = self.sequence(choice);
         if delta.is_recap && sequence.has_text() {
             delta.fragments = Few::default();
@@ -311,7 +322,7 @@ impl Events {
             self.unfinished_others -= usize::from(is_finished);
         }
         if finishes {
-            self.reply.finish = Some(stamp);
+            (self.reply.finish, self.just_finished) = (Some(stamp), Some(choice));
         }
         self.reply.finish_reason = reason.or(self.reply.finish_reason.take());
         self.ended |= delta.is_end;

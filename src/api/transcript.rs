@@ -131,7 +131,7 @@ impl Transcript {
             return self.growths >= LIKELY_GROWTHS;
         };
         let joined = rough_tokens(&self.text).max(Tokens(self.pieces));
-        is_nearer(tokens, rough_tokens(self.tail(0)), joined)
+        tokens.is_nearer(rough_tokens(self.tail(0)), joined)
     }
 
     fn ends_with_all_again(&self, tokens: Option<Tokens>) -> bool {
@@ -146,14 +146,10 @@ impl Transcript {
         let repeated = rough_tokens(before).max(Tokens(earlier));
         let once = repeated + (rough_tokens(latest) - rough_tokens(before));
         match tokens {
-            Some(tokens) => is_nearer(tokens, once, once + repeated),
+            Some(tokens) => tokens.is_nearer(once, once + repeated),
             None => earlier > 1 && rough_tokens(latest) > Tokens(1) && !is_repetitive(before),
         }
     }
-}
-
-fn is_nearer(count: Tokens, to: Tokens, than: Tokens) -> bool {
-    count.0.abs_diff(to.0) < count.0.abs_diff(than.0)
 }
 
 fn without_half_characters(mut text: &[u8]) -> &[u8] {

@@ -28,7 +28,15 @@ pub(super) fn settle(record: &mut Record, count_tokens: CountTokens<'_>) -> (Tok
         |reply: &Reply| succeeded.then(|| reply.other_text.unescape() + &reply.answer.unescape());
     let sure = reply.sure_events();
     let (output, source) = match reply.usage.output {
-        Some(count) => (count, CountSource::Usage),
+        Some(count) => {
+            // In a whole reply of several choices, llama.cpp counts only the first.
+            let all = Tokens(count.0.saturating_mul(reply.choices()));
+            let in_text = (all > count).then(|| count_tokens(&text(reply)?)).flatten();
+            match in_text.filter(|in_text| in_text.is_nearer(all, count)) {
+                Some(in_text) => (in_text, CountSource::Tokenizer),
+                None => (count, CountSource::Usage),
+            }
+        }
         None => match text(reply).and_then(|text| count_tokens(&text)) {
             Some(count) if count > Tokens::ZERO => (count, CountSource::Tokenizer),
             _ if sure == Tokens::ZERO && reply.met_its_limit() => {

@@ -295,6 +295,23 @@ fn native_dialects_have_choices_too_and_count_each_apart() {
 }
 
 #[test]
+fn a_usage_that_is_one_choices_alone_is_not_taken_for_the_total() {
+    let second = |event| with(event, "index", 1);
+    let tokens = [say("a"), second(say(" X")), say(" b"), finish("length")];
+    let rest = [second(say(" Y")), second(finish("length"))];
+    for (first, last) in [(2, 2), (3, 4)] {
+        let reply = chat(&[&tokens[..], &[usage(first)], &rest, &[usage(last)]].concat());
+        assert_eq!(
+            (reply.figures.output, reply.figures.output_source),
+            (Tokens(4), CountSource::Usage)
+        );
+    }
+    let whole = json!({"choices": [{"text": " a b"}, {"text": " X Y "}], "usage": {"completion_tokens": 2}});
+    let figures = Read::of(Dialect::named("openai").unwrap(), [whole.to_string()]).figures;
+    assert_eq!((figures.output, figures.output_source), (Tokens(4), CountSource::Tokenizer));
+}
+
+#[test]
 fn an_index_that_counts_events_makes_no_choices() {
     let events =
         [with(say("a"), "index", 1), with(say(" b"), "index", 2), with(finish("stop"), "index", 3)];
