@@ -10,27 +10,18 @@
 #![cfg_attr(not(feature = "unstable"), warn(missing_docs))]
 
 mod api;
-mod atomic_file;
 pub mod cli;
+mod cluster;
 mod engine;
-mod facts;
-mod failure;
-mod histogram;
-mod loop_stats;
+mod formats;
 mod metrics;
 mod mock;
-mod plan;
-mod proxy;
-mod record;
-mod report;
+mod model;
+mod net;
 mod run;
-mod saved;
-mod secrets;
+mod spec;
 mod study;
 mod sys;
-mod target;
-mod text_file;
-mod units;
 pub mod wire;
 mod workload;
 
@@ -41,8 +32,8 @@ pub use cli::library::{Benchmark, Error, MockServer, Results};
 #[doc(hidden)]
 pub mod unstable {
     pub use crate::api::{Arrival, DIALECTS, Dialect, Limits, ReplyReader, Stage};
-    pub use crate::failure::{Failure, FailureKind};
-    pub use crate::record::{AudioData, Reply, Stamp};
-    pub use crate::units::{ByteCount, Instant, Nanos, Tokens};
+    pub use crate::model::{
+        AudioData, ByteCount, Failure, FailureKind, Instant, Nanos, Reply, Stamp, Tokens,
+    };
     pub use crate::workload::read_every_way;
 }

@@ -11,7 +11,8 @@ use super::delta::{Channel, Delta, Few, Uncached};
 use super::errors::{error_in, message_in};
 use super::json::{self, Raw};
 use super::vocabulary::Vocabulary;
-use super::{Ask, Dialect, Format, Input, Output};
+use super::{Ask, Dialect, Format, Input};
+use crate::model::Output;
 
 pub static DIALECT: Dialect = Dialect {
     names: &["anthropic"],

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::prompt::{Message, Prompt, Text};
-use crate::units::Tokens;
+use crate::model::Tokens;
 use crate::wire::request::Body;
 
 /// Fields that dialects set as other clients do, and that no figure depends on.

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use serde_json::{Map, Value, json};
 
 use super::*;
-use crate::units::Tokens;
+use crate::model::Tokens;
 use crate::wire::request::HeadTemplate;
 
 fn map(value: Value) -> Map<String, Value> {

@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 
 use super::body::{Fields, Item, LimitField, conversation};
-use super::{Ask, Dialect, Format, Input, Output, Prompt, openai};
+use super::{Ask, Dialect, Format, Input, Prompt, openai};
+use crate::model::Output;
 
 pub static DIALECT: Dialect = Dialect {
     names: &["openai-chat", "sglang-oai-chat", "vllm-chat"],

@@ -2,7 +2,8 @@
 
 use super::body::{Fields, LimitField};
 use super::vocabulary::{Feature, Vocabulary};
-use super::{Ask, Dialect, Format, Input, Output, chat, openai};
+use super::{Ask, Dialect, Format, Input, chat, openai};
+use crate::model::Output;
 
 pub static DIALECT: Dialect = Dialect {
     names: &["openai", "vllm", "lmdeploy", "scalellm", "sglang-oai", "openai-comp"],

@@ -2,8 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::record::{ServerTimings, StatedSound, Usage};
-use crate::units::{Nanos, Tokens};
+use crate::model::{Nanos, ServerTimings, StatedSound, Tokens, Usage};
 
 /// Decodes one event, or one whole reply.
 pub type Decode = for<'a> fn(&'a str) -> Result<Delta<'a>, serde_json::Error>;

@@ -2,9 +2,9 @@ use proptest::prelude::*;
 
 use super::events::Events;
 use super::*;
-use crate::failure::{Failure, FailureKind};
-use crate::record::{AudioData, Reply, ServerTimings, Stamp};
-use crate::units::{Instant, Nanos, Tokens};
+use crate::model::{
+    AudioData, Failure, FailureKind, Instant, Nanos, Reply, ServerTimings, Stamp, Tokens,
+};
 use crate::wire::sse::Item;
 
 fn stamp(millis: u64) -> Stamp {

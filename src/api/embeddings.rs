@@ -7,7 +7,8 @@ use super::delta::Delta;
 use super::errors::{error_in, message_in};
 use super::json::{self, Raw};
 use super::vocabulary::Vocabulary;
-use super::{Ask, Dialect, Format, Input, Output, Prompt};
+use super::{Ask, Dialect, Format, Input, Prompt};
+use crate::model::Output;
 
 pub static DIALECT: Dialect = Dialect {
     names: &["openai-embeddings"],

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::json::Raw;
-use crate::failure::Failure;
+use crate::model::Failure;
 
 /// No more of an error is read.
 pub(super) const MAX_ERROR_BYTES: usize = 64 << 10;

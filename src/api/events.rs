@@ -7,9 +7,9 @@ use super::delta::{Decode, Delta, Few, Uncached};
 use super::repeat::Pattern;
 use super::sequence::{Kind, Sequence, Streamed};
 use super::{Limits, errors, timings};
-use crate::failure::{Failure, FailureKind};
-use crate::record::{AudioData, AudioPacket, Reply, Stamp, Usage};
-use crate::units::{Instant, Tokens};
+use crate::model::{
+    AudioData, AudioPacket, Failure, FailureKind, Instant, Reply, Stamp, Tokens, Usage,
+};
 use crate::wire::sse::Item;
 
 /// Enough of a bad event to recognise it, and to hold the whole of any key that it repeats.

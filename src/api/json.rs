@@ -6,8 +6,7 @@ use serde::de::Error as _;
 use serde_json::value::RawValue;
 
 use super::delta::{Decode, Delta, Few};
-use crate::record::Usage;
-use crate::units::Tokens;
+use crate::model::{Tokens, Usage};
 
 pub type Raw<'a> = Option<&'a RawValue>;
 

@@ -1,7 +1,6 @@
 //! How much of a reply is taken. Past a limit the request fails, and the message names its flag.
 
-use crate::failure::{Failure, FailureKind};
-use crate::units::ByteCount;
+use crate::model::{ByteCount, Failure, FailureKind};
 use crate::wire::response::MAX_HEAD_BYTES;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

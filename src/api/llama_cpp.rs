@@ -7,7 +7,8 @@ use super::delta::{Channel, Delta};
 use super::errors::error_in;
 use super::json::{self, Raw};
 use super::vocabulary::{Feature, Vocabulary};
-use super::{Ask, Dialect, Format, Input, Output, timings};
+use super::{Ask, Dialect, Format, Input, timings};
+use crate::model::Output;
 
 pub static DIALECT: Dialect = Dialect {
     names: &["llama.cpp"],

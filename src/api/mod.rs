@@ -44,12 +44,13 @@ pub use chat_form::arguments as tool_arguments;
 pub use errors::status_failure;
 pub use limits::Limits;
 pub use pcm::compression_of;
-pub use prompt::{Ask, Input, Message, Output, Prompt, Text};
+pub use prompt::{Ask, Input, Message, Prompt, Text};
 pub use reader::{Arrival, ReplyReader, Stage};
 
 use std::cmp::Reverse;
 
 use self::vocabulary::Feature;
+use crate::model::Output;
 use crate::wire::request::Body;
 
 /// One kind of endpoint.

@@ -11,8 +11,8 @@ use super::delta::{Channel, Delta, Few};
 use super::errors::error_in;
 use super::json::{self, Raw};
 use super::vocabulary::Vocabulary;
-use super::{Ask, Dialect, Format, Input, Output, timings};
-use crate::record::ServerTimings;
+use super::{Ask, Dialect, Format, Input, timings};
+use crate::model::{Output, ServerTimings};
 
 pub static DIALECT: Dialect = Dialect {
     names: &["ollama"],

@@ -1,7 +1,8 @@
 //! vllm-omni's chat endpoint, whose events carry text or base64 audio.
 
 use super::body::Fields;
-use super::{Ask, Dialect, Format, Input, Output, chat, openai};
+use super::{Ask, Dialect, Format, Input, chat, openai};
+use crate::model::Output;
 
 pub static DIALECT: Dialect = Dialect {
     names: &["openai-chat-omni"],

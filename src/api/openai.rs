@@ -10,8 +10,7 @@ use super::errors::{error_in, message_in};
 use super::json::{self, inside_quotes};
 use super::vocabulary::{ALL_SAMPLING, Feature, Vocabulary};
 use super::{think_tags, timings};
-use crate::record::{StatedSound, Usage};
-use crate::units::Tokens;
+use crate::model::{StatedSound, Tokens, Usage};
 
 pub(super) const VOCABULARY: Vocabulary = Vocabulary {
     same: ALL_SAMPLING,

@@ -1,8 +1,7 @@
 //! Counts the bytes of a body that is raw audio, and checks that it is nothing else.
 
 use super::delta::Decode;
-use crate::failure::{Failure, FailureKind};
-use crate::record::{AudioData, AudioPacket, Reply, Stamp};
+use crate::model::{AudioData, AudioPacket, Failure, FailureKind, Reply, Stamp};
 
 const OPENING_BYTES: usize = 2048;
 /// Text shorter than this could well be samples.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde_json::{Map, Value};
 
-use crate::units::Tokens;
+use crate::model::Tokens;
 
 /// Text in JSON's escaped form, in runs. Long runs are shared with other texts.
 #[derive(Clone, Debug, Default)]
@@ -59,19 +59,6 @@ pub enum Input {
     Messages,
     Batch,
     Ranking,
-}
-
-/// What a dialect's replies hold.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Default, serde::Serialize, serde::Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Output {
-    #[default]
-    Text,
-    /// Whichever of the two the body's `modalities` ask for.
-    TextAndAudio,
-    Audio,
-    /// Embeddings or scores: no tokens, and the latency ends with the body.
-    Numbers,
 }
 
 /// What sets one request's body apart.

@@ -8,9 +8,7 @@ use super::errors::{MAX_ERROR_BYTES, status_failure};
 use super::events::Events;
 use super::pcm::Pcm;
 use super::{Dialect, Format, Limits};
-use crate::failure::{Failure, FailureKind};
-use crate::record::{Reply, Stamp};
-use crate::units::{Instant, Tokens};
+use crate::model::{Failure, FailureKind, Instant, Outcome, Reply, Stamp, Tokens};
 use crate::wire::head::{Coding, Head, RetryAfter};
 use crate::wire::response::{self, Part};
 use crate::wire::sse::Item;
@@ -190,6 +188,15 @@ impl ReplyReader {
         (self.body.events.into_reply(), failure)
     }
 
+    /// The reply as far as it came. Its outcome is `otherwise` unless the server had decided it.
+    pub fn give_up(self, otherwise: Outcome) -> (Reply, Outcome) {
+        if self.failure.is_none() && !self.body.events.ended {
+            return (self.body.events.into_reply(), otherwise);
+        }
+        let (reply, failure) = self.conclude(None);
+        (reply, failure.into())
+    }
+
     fn read(&mut self, bytes: &mut &[u8], arrival: Arrival) -> Result<(), Failure> {
         loop {
             match self.http.decode(bytes) {
@@ -302,12 +309,6 @@ impl BodyReader {
     }
 
     fn verdict(&mut self, cut: Option<Failure>) -> Result<(), Failure> {
-        if let Some(cut) = &cut
-            && cut.kind() == FailureKind::Interrupted
-            && !self.events.ended
-        {
-            return Err(cut.clone());
-        }
         let remainder = match &mut self.content {
             Content::Refusal(status, body) => return Err(status_failure(*status, body)),
             Content::Unknown => Ok(()),

@@ -4,9 +4,9 @@ use serde::Deserialize;
 
 use super::body::{Fields, Item};
 use super::delta::Delta;
-use super::json;
 use super::vocabulary::Vocabulary;
-use super::{Ask, Dialect, Format, Input, Output, embeddings};
+use super::{Ask, Dialect, Format, Input, embeddings, json};
+use crate::model::Output;
 
 pub static DIALECT: Dialect = Dialect {
     names: &["vllm-rerank"],

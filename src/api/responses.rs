@@ -12,7 +12,8 @@ use super::delta::{Channel, Delta, Few};
 use super::errors::{error_in, message_in};
 use super::json::{self, Raw};
 use super::vocabulary::{ALL_SAMPLING, Feature, Vocabulary};
-use super::{Ask, Dialect, Format, Input, Output, Prompt, timings};
+use super::{Ask, Dialect, Format, Input, Prompt, timings};
+use crate::model::Output;
 
 pub static DIALECT: Dialect = Dialect {
     names: &["openai-responses"],

@@ -3,8 +3,7 @@
 use super::delta::{Channel, Delta, Fragment};
 use super::think_tags::{TAG_BYTES, Thought};
 use super::transcript::Transcript;
-use crate::record::{Blank, Burst, FirstCall, Reply, Stamp, Usage};
-use crate::units::{Instant, Tokens};
+use crate::model::{Blank, Burst, FirstCall, Instant, Reply, Stamp, Tokens, Usage};
 
 /// Room for this many reads is made at once; longer replies grow by doubling.
 const MAX_RESERVED_BURSTS: usize = 256;

@@ -2,7 +2,8 @@
 
 use super::body::Fields;
 use super::vocabulary::Vocabulary;
-use super::{Ask, Dialect, Format, Input, Output, openai};
+use super::{Ask, Dialect, Format, Input, openai};
+use crate::model::Output;
 
 pub static DIALECT: Dialect = Dialect {
     names: &["openai-audio-speech"],

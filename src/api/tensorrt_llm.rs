@@ -7,7 +7,8 @@ use super::delta::{Channel, Delta, Few};
 use super::errors::error_in;
 use super::json::{self, Raw};
 use super::vocabulary::{Feature, Vocabulary};
-use super::{Ask, Dialect, Format, Input, Output};
+use super::{Ask, Dialect, Format, Input};
+use crate::model::Output;
 
 pub static DIALECT: Dialect = Dialect {
     names: &["tensorrt-llm"],

@@ -3,9 +3,7 @@ use serde_json::{Value, json};
 
 use super::events::Events;
 use super::*;
-use crate::failure::{Failure, FailureKind};
-use crate::record::{Reply, Stamp};
-use crate::units::{Instant, Nanos, Tokens};
+use crate::model::{Failure, FailureKind, Instant, Nanos, Reply, Stamp, Tokens};
 use crate::wire::request::HeadTemplate;
 use crate::wire::sse::Item;
 
@@ -210,7 +208,6 @@ fn each_broken_reply_fails_with_its_kind_and_the_servers_words() {
         (after_token("data: {\"choi"), None, Truncated, "inside an event"),
         (after_token(""), None, Truncated, "without finishing"),
         (after_token(""), Some(Timeout), Timeout, "cut"),
-        (after_token(&event(&finishing(text(""), "stop"))), Some(Interrupted), Interrupted, "cut"),
         (format!("{STREAM_HEAD}{DONE}"), None, Malformed, "without generating"),
         (whole(200, ""), None, Truncated, "without finishing"),
         (whole(200, "<html>Sign in</html>"), None, Malformed, "Sign in"),

@@ -1,7 +1,7 @@
 //! Reasoning that a server leaves in the answer's text, between tags. The text is still in JSON's
 //! escaped form, in which any character of a tag may be spelled out.
 
-use crate::units::Instant;
+use crate::model::Instant;
 
 /// Some templates end the prompt with the first opening tag, so that only its closing one comes.
 const TAGS: [(&str, &str); 3] =

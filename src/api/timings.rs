@@ -3,8 +3,7 @@
 use serde::Deserialize;
 
 use super::json::{Raw, extension};
-use crate::record::ServerTimings;
-use crate::units::Nanos;
+use crate::model::{Nanos, ServerTimings};
 
 /// Anything longer is a date, not a span.
 const MAX_SECONDS: f64 = 1e7;

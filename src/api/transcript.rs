@@ -4,8 +4,7 @@
 //! it whole again at the end. Nothing in an event says which, and a model may repeat itself, so the
 //! pieces are kept as they came until the text settles it, or else the usage does.
 
-use crate::record::Blank;
-use crate::units::Tokens;
+use crate::model::{Blank, Tokens};
 
 /// So many pieces in a row do not each grow out of the last by chance.
 const LIKELY_GROWTHS: u8 = 4;

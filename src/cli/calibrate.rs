@@ -9,11 +9,12 @@ use super::flags::LoopFlags;
 use super::terminal::{show, tell_saved};
 use super::words::Words;
 use super::{Error, values};
+use crate::formats::OutputFile;
 use crate::mock::{MODEL, Mock, Options};
-use crate::report::{OutputFile, calibration as text};
+use crate::model::Nanos;
 use crate::study::calibration::{ITL, Ladder, TOKENS, TTFT, calibrate};
+use crate::study::findings::calibration as text;
 use crate::sys;
-use crate::units::Nanos;
 
 /// The mock logs a reply just after sending it.
 const LOG_PATIENCE: Duration = Duration::from_secs(2);

@@ -8,14 +8,15 @@ use super::Error;
 use super::output_flags::{ReportFlags, check_distinct, files_of};
 use super::terminal::{interrupt_flag, show, tell_notes, tell_saved};
 use super::words::Words;
-use crate::facts::Facts;
-use crate::metrics::Assertion;
+use crate::cluster::{Rendezvous, rebuild};
+use crate::formats::saved::SavedResult;
+use crate::formats::{Files, Live, OutputError, Report};
+use crate::metrics::{RunResult, Stop};
 use crate::mock::{self, Mock};
-use crate::plan::{Output, Plan};
-use crate::report::{Files, Live, OutputError, Report, preview};
-use crate::run::{Outcome, Rendezvous, Run, RunError, Stop, rebuild};
-use crate::saved::SavedResult;
-use crate::units::Nanos;
+use crate::model::{Assertion, Facts, Nanos};
+use crate::run::plan::Plan;
+use crate::run::{Run, RunError, preview_text};
+use crate::spec::Output;
 
 const DEMO_TTFT: Nanos = Nanos::from_millis(50);
 const DEMO_ITL: Nanos = Nanos::from_millis(10);
@@ -34,12 +35,12 @@ pub struct RecordFlags {
 pub fn run(plan: &Plan, rendezvous: Option<Rendezvous>) -> Result<(), Error> {
     let prepare = || Run::prepare(plan).inspect(|run| tell_notes(&run.facts.notes));
     if plan.output.dry_run {
-        show(preview::text(plan, &prepare()?.preview()));
+        show(preview_text::text(plan, &prepare()?.preview()));
         return Ok(());
     }
     let files = Files::reserve(&plan.output)?;
     let mut run = prepare()?;
-    run.rendezvous = rendezvous;
+    run.rendezvous = rendezvous.map(|peers| Box::new(peers) as _);
     let mut live = Live::new(&plan.output, run.facts.requests.filter(|_| !plan.is_multi_turn))?;
     let outcome = run.execute(&mut live, &interrupt_flag()?)?;
     let figures = deliver(files, &outcome, live)?;
@@ -76,7 +77,8 @@ pub fn report(flags: &RecordFlags) -> Result<(), Error> {
         adjust,
         &mut live,
     )?;
-    tell_notes(notes.iter().chain(&outcome.facts.notes));
+    tell_notes(&notes);
+    tell_notes(&outcome.facts.notes);
     let figures = deliver(files, &outcome, live)?;
     if !outcome.flaws.is_empty() {
         return Err(Error::Shards(outcome.flaws));
@@ -85,7 +87,7 @@ pub fn report(flags: &RecordFlags) -> Result<(), Error> {
 }
 
 /// The files come first, so that a closed or blocked stdout cannot cost them.
-fn deliver(files: Files<'_>, outcome: &Outcome, live: Live) -> Result<SavedResult, OutputError> {
+fn deliver(files: Files<'_>, outcome: &RunResult, live: Live) -> Result<SavedResult, OutputError> {
     let report = Report::new(outcome);
     let (written, trouble) = files.write(&report, live);
     if !matches!(outcome.stop, Some(Stop::Unreachable { .. })) {
@@ -95,7 +97,7 @@ fn deliver(files: Files<'_>, outcome: &Outcome, live: Live) -> Result<SavedResul
     trouble.map(|()| report.figures())
 }
 
-pub fn check_stop(outcome: &Outcome) -> Result<(), Error> {
+pub fn check_stop(outcome: &RunResult) -> Result<(), Error> {
     match outcome.stop.clone() {
         Some(Stop::Interrupted) => Err(Error::Interrupted),
         Some(Stop::Unreachable { origin, failure }) => {

@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 
 use super::planning::UsageError;
-use super::words::{Words, digest};
+use super::words::Words;
 use super::{Error, values};
-use crate::plan::Plan;
-use crate::run::{Rendezvous, RunError};
+use crate::cluster::Rendezvous;
+use crate::model::digest;
+use crate::model::{Nanos, Shard, WallTime};
+use crate::run::RunError;
+use crate::run::plan::Plan;
 use crate::sys;
-use crate::units::{Nanos, WallTime};
-use crate::workload::Shard;
 
 /// Each launcher's variables for the rank and the world size. MPI comes first, since it may run
 /// inside the others.

@@ -12,7 +12,7 @@ use super::limit_flags::LimitFlags;
 use super::output_flags::OutputFlags;
 use super::values::{self, List};
 use crate::api::LimitField;
-use crate::units::Nanos;
+use crate::model::Nanos;
 
 #[derive(Args)]
 #[command(allow_negative_numbers = true)]

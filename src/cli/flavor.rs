@@ -5,9 +5,8 @@ use clap::{Args, ValueEnum};
 use super::Error;
 use super::words::Words;
 use crate::api::Dialect;
-use crate::metrics::Metric;
-use crate::plan::Plan;
-use crate::units::Tokens;
+use crate::model::{Metric, Tokens};
+use crate::run::plan::Plan;
 use crate::workload::Spread;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -156,7 +155,7 @@ pub fn plan(given: &Words) -> Result<Plan, Error> {
     let aliases = habits.metrics.iter().map(|(name, metric)| ((*name).to_owned(), *metric));
     plan.selection.aliases.extend(aliases);
     plan.output.metadata.extend(flags.dataset.related.tag.map(|tag| ("tag".to_owned(), tag)));
-    plan.notes.splice(..0, notes);
+    plan.notes.splice(..0, notes.into_iter().map(Into::into));
     plan.load.warmup_output = habits.warmup_output;
     Ok(plan)
 }

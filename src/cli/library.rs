@@ -8,11 +8,11 @@ use std::{fmt, io};
 use super::commands::check_stop;
 use super::studies::refuse;
 use super::words::Words;
-use crate::metrics::Figure;
+use crate::formats::saved::SavedResult;
+use crate::formats::{Files, Live, Report, printable};
 use crate::mock::{Mock, Options};
-use crate::report::{Files, Live, Report, printable};
+use crate::model::Figure;
 use crate::run::Run;
-use crate::saved::SavedResult;
 
 const ONLY_FOR_THE_PROGRAM: [&str; 5] =
     ["dry-run", "assert", "fail-if-client-limited", "distributed", "shard"];

@@ -4,7 +4,7 @@ use clap::Args;
 
 use super::values;
 use crate::api::Limits;
-use crate::units::ByteCount;
+use crate::model::ByteCount;
 
 #[derive(Args)]
 #[command(next_help_heading = "Limits on a reply")]

@@ -2,9 +2,9 @@
 
 use super::flags::{LoadFlags, RampStrategy, RunFlags};
 use super::planning::UsageError;
-use crate::plan::{Flush, Load, Pace};
-use crate::units::Nanos;
-use crate::workload::{Ramp, Rate, Wanted};
+use crate::model::{Nanos, Pace, Ramp, Rate};
+use crate::run::plan::{Flush, Load};
+use crate::workload::Wanted;
 
 const USUAL_REQUESTS: u64 = 1000;
 

@@ -9,9 +9,9 @@ use clap::Args;
 use super::planning::UsageError;
 use super::terminal::show;
 use super::{Error, values};
+use crate::formats::OutputError;
 use crate::mock::{Fault, MODEL, Mock, Options};
-use crate::report::OutputError;
-use crate::units::Nanos;
+use crate::model::Nanos;
 
 #[derive(Args)]
 pub struct MockFlags {

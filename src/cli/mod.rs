@@ -39,11 +39,11 @@ use self::spelling::Line;
 use self::studies::{CapacityFlags, CompareFlags, Given, RoundsFlags, SweepFlags};
 use self::words::Words;
 use crate::engine::OPENING_REQUESTS;
-use crate::failure::Failure;
-use crate::metrics::Figure;
-use crate::report::{OutputError, hint_for, printable};
-use crate::run::{MeetingError, RunError};
-use crate::saved::ReadError;
+use crate::formats::saved::ReadError;
+use crate::formats::{OutputError, hint_for, printable};
+use crate::model::{Failure, Figure};
+use crate::run::MeetingError;
+use crate::run::RunError;
 
 /// A benchmark client for LLM inference servers, with kernel-stamped token timing.
 #[derive(Parser)]

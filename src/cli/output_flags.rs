@@ -8,9 +8,8 @@ use clap::Args;
 
 use super::planning::UsageError;
 use super::values::{self, List};
-use crate::metrics::{Assertion, GoodputLimits, Metric, Selection};
-use crate::plan::{Collection, Output, Save};
-use crate::units::Nanos;
+use crate::model::{Assertion, FlagNote, GoodputLimits, Metric, Nanos, Selection};
+use crate::spec::{Collection, Output, Save};
 
 /// FastDeploy's names for metrics that tokenwire has too.
 const METRIC_ALIASES: [(&str, Metric); 4] = [
@@ -160,7 +159,7 @@ impl ReportFlags {
             && collection.is_none()
             && (self.save_detailed || self.result_filename.is_some() || self.result_dir.is_some())
         {
-            notes.push("No result will be saved without --save-result.".to_owned());
+            notes.push(FlagNote::NothingSaved.to_string());
         }
         Output {
             save,

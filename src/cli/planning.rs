@@ -9,16 +9,14 @@ use super::dataset_flags::{DatasetFlags, DatasetUsageError};
 use super::flags::{ClientFlags, ClockChoice, LoopFlags, LoraAssignment, RunFlags};
 use super::output_flags::{check_distinct, files_of};
 use super::target_planning::{MAX_TARGETS, metrics_sources};
-use crate::api::{self, Dialect, Input, Limits};
-use crate::engine::{Policy, Timeouts, Trust};
-use crate::metrics::{Metric, PcmFormat, Selection};
-use crate::plan::{Loops, Plan};
-use crate::proxy::Proxy;
-use crate::secrets::Secrets;
+use crate::api::{Dialect, Input, Limits};
+use crate::engine::{Policy, Timeouts};
+use crate::metrics::PcmFormat;
+use crate::model::{Metric, Nanos, Output, Selection};
+use crate::net::{Proxy, Secrets, TargetError, Trust};
+use crate::run::plan::{Loops, Plan};
 use crate::study::sweep::GridError;
 use crate::sys;
-use crate::target::TargetError;
-use crate::units::Nanos;
 use crate::workload::{Models, Seeds};
 
 #[derive(Debug, thiserror::Error)]
@@ -196,7 +194,7 @@ impl RunFlags {
             command: None,
             pcm: PcmFormat::mono_16_bit(self.request.audio_sample_rate),
             output,
-            notes,
+            notes: notes.into_iter().map(Into::into).collect(),
         })
     }
 
@@ -254,10 +252,10 @@ impl LoopFlags {
 
 fn usual_selection(dialect: &Dialect) -> Selection {
     let metrics = match dialect.output {
-        api::Output::Text | api::Output::TextAndAudio => {
+        Output::Text | Output::TextAndAudio => {
             vec![Metric::Ttft, Metric::Tpot, Metric::Itl]
         }
-        api::Output::Audio | api::Output::Numbers => vec![Metric::E2el],
+        Output::Audio | Output::Numbers => vec![Metric::E2el],
     };
     Selection { metrics, percentiles: vec![99.0], ..Selection::default() }
 }

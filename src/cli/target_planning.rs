@@ -8,8 +8,8 @@ use serde_json::{Map, Value, json};
 use super::flags::{RequestFlags, ServerFlags};
 use super::planning::UsageError;
 use crate::api::{BodyOptions, DIALECTS, Dialect};
-use crate::target::Target;
-use crate::text_file;
+use crate::net::Target;
+use crate::sys::text_file;
 
 pub const MAX_TARGETS: usize = 256;
 

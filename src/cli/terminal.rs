@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicBool;
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 
-use crate::report::printable;
+use crate::formats::printable;
 use crate::run::RunError;
 use crate::sys;
 
@@ -39,7 +39,7 @@ pub fn tell(line: impl Display) {
     let _ = writeln!(io::stderr(), "{}", printable(&line.to_string()));
 }
 
-pub fn tell_notes<'a>(notes: impl IntoIterator<Item = &'a String>) {
+pub fn tell_notes(notes: impl IntoIterator<Item = impl Display>) {
     notes.into_iter().for_each(|note| tell(format_args!("Note: {note}")));
 }
 

@@ -6,10 +6,11 @@ use clap::builder::PossibleValue;
 use serde_json::{Map, Value};
 
 use crate::api::{DIALECTS, LimitField};
-use crate::metrics::{Assertion, Figure, Metric, Relation, Unit};
+use crate::model::{
+    Assertion, ByteCount, Figure, Metric, Nanos, Relation, Shard, Tokens, Unit, WallTime,
+};
 use crate::study::compare::Tolerance;
-use crate::units::{ByteCount, Nanos, Tokens, WallTime};
-use crate::workload::{RangeRatio, Shard};
+use crate::workload::RangeRatio;
 
 const MAX_TOKENS: u64 = 100_000_000;
 /// Other tools' names for backends that are listed already.

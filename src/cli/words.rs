@@ -2,7 +2,6 @@
 //! its points, and a result records them.
 
 use std::ffi::{OsStr, OsString};
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::path::Path;
 
 use clap::parser::ValueSource;
@@ -13,8 +12,9 @@ use super::flags::RunFlags;
 use super::relatives::Borrowed;
 use super::spelling::{self, Line};
 use super::{Error, flavor};
-use crate::plan::Plan;
-use crate::secrets::{MASK, Secrets};
+use crate::model::digest;
+use crate::net::{MASK, Secrets};
+use crate::run::plan::Plan;
 
 /// A field of `--extra-body` or `--metadata` whose name has one of these words may be a secret.
 const SECRET_WORDS: [&str; 9] = [
@@ -162,10 +162,6 @@ impl Words {
         }
         command
     }
-}
-
-pub fn digest(value: impl Hash) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
 }
 
 fn masked(flag: &str, value: &str, secrets: &Secrets) -> String {

@@ -9,8 +9,8 @@ use crossbeam_channel::TryRecvError;
 
 use super::handover::{Handover, is_warm_up};
 use super::intake::Intake;
-use crate::record::{Request, Sending};
-use crate::units::Instant;
+use crate::model::{Instant, Sending};
+use crate::workload::Request;
 
 pub struct Admission<'a> {
     /// Absent once no more requests will go.
@@ -129,7 +129,7 @@ mod tests {
 
     use super::*;
     use crate::engine::{as_warm_up, intake};
-    use crate::units::Nanos;
+    use crate::model::Nanos;
 
     fn at(millis: u64) -> Instant {
         Instant(Nanos::from_millis(millis))

@@ -7,8 +7,8 @@ use std::io::{self, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::time::Duration;
 
+use crate::model::{Instant, Nanos, WallTime};
 use crate::sys;
-use crate::units::{Instant, Nanos, WallTime};
 
 /// Smaller changes of the offset are the noise of reading two clocks in turn.
 const STEP: Nanos = Nanos::from_micros(5);

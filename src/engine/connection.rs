@@ -2,15 +2,14 @@
 
 use std::io::{self, Write};
 
+use super::Config;
 use super::job::Job;
 use super::reading::Reading;
-use super::tls::TlsClient;
 use super::transport::{Loss, Transport};
-use super::{Config, Tunnel};
 use crate::api::Stage;
-use crate::failure::{Failure, FailureKind};
-use crate::record::Setup;
-use crate::units::{Instant, Nanos};
+use crate::model::{Failure, FailureKind, Instant, Nanos, Setup};
+use crate::net::TlsClient;
+use crate::net::Tunnel;
 use crate::wire::response;
 
 /// The most that one socket is written before the others get their turn.
@@ -56,9 +55,9 @@ pub struct Connection {
 
 impl Connection {
     pub fn open(config: &Config, now: Instant) -> Result<Self, Failure> {
-        let tls = config.tls.as_ref().map(TlsClient::session).transpose()?;
+        let tls = config.route.tls.as_ref().map(TlsClient::session).transpose()?;
         let no_address = || Failure::new(FailureKind::Connect, "the host has no address");
-        let address = *config.addresses.first().ok_or_else(no_address)?;
+        let address = *config.route.addresses.first().ok_or_else(no_address)?;
         let transport = Transport::connect(address, tls, config.policy.kernel_stamps)
             .map_err(socket_failure)?;
         Ok(Self {
@@ -66,6 +65,7 @@ impl Connection {
             job: None,
             link: Link::Connecting,
             tunnel: config
+                .route
                 .tunnel
                 .clone()
                 .map(|tunnel| Box::new((tunnel, response::Decoder::default()))),

@@ -3,8 +3,7 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use crate::failure::{Failure, FailureKind};
-use crate::record::Record;
+use crate::model::{Failure, Record};
 
 /// If this many requests, the first ones, all fail alike before any token, the run is hopeless.
 pub const OPENING_REQUESTS: u64 = 20;
@@ -54,10 +53,8 @@ impl Control {
 
     /// A warm-up that fails never stops the run.
     pub fn handle_failed_warm_up(&self, failure: Failure) {
-        if failure.kind() != FailureKind::Interrupted {
-            self.warm_up_failures.fetch_add(1, Relaxed);
-            self.first_warm_up_failure.get_or_init(|| failure);
-        }
+        self.warm_up_failures.fetch_add(1, Relaxed);
+        self.first_warm_up_failure.get_or_init(|| failure);
     }
 
     /// How many warm-ups failed, and how the first did.
@@ -78,12 +75,11 @@ impl Control {
 
     pub(super) fn handle_record(&self, record: &Record) {
         // A whole reply shows its tokens only once it has ended.
-        if record.failure.is_none() {
+        if record.outcome.is_success() {
             self.handle_token();
         }
-        if let Some(failure) = &record.failure
+        if let Some(failure) = record.outcome.failure()
             && record.tags.sample - record.tags.skipped.samples < OPENING_REQUESTS
-            && failure.kind() != FailureKind::Interrupted
             && self.first_failure.get_or_init(|| failure.clone()).class == failure.class
             && self.alike_failures.fetch_add(1, Relaxed) + 1 == OPENING_REQUESTS
         {

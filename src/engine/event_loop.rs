@@ -13,11 +13,9 @@ use super::handover::{Handover, is_warm_up};
 use super::intake::Intake;
 use super::job::{Finished, Job};
 use super::pool::Pool;
-use crate::failure::{Failure, FailureKind};
-use crate::loop_stats::LoopStats;
-use crate::record::{Record, Sending, Sequel};
+use crate::model::{Failure, FailureKind, Instant, LoopStats, Nanos, Outcome, Record, Sending};
 use crate::sys;
-use crate::units::{Instant, Nanos};
+use crate::workload::Sequel;
 
 const TIMER: Token = Token(usize::MAX - 1);
 /// Room for every socket, so that each poll says something about all of them.
@@ -95,7 +93,7 @@ impl Engine {
     ) -> io::Result<Result<Option<SocketAddr>, Failure>> {
         loop {
             let failure = self.connect_spares(1, Nanos::MAX, control)?;
-            let addresses = &mut self.pool.config.addresses;
+            let addresses = &mut self.pool.config.route.addresses;
             match failure.as_ref().map(Failure::kind) {
                 Some(FailureKind::Connect | FailureKind::Client) if addresses.len() > 1 => {
                     addresses.remove(0);
@@ -160,7 +158,8 @@ impl Engine {
         self.watch.scanned_at = Instant::default();
 
         let outcome = self.turn_until_done(&mut dispatch, capacity, spares, began);
-        self.pool.interrupt();
+        let is_users = dispatch.control.is_interrupted();
+        self.pool.give_up(if is_users { &Outcome::Interrupted } else { &Outcome::Cancelled });
         dispatch.file_records(&mut self.pool);
 
         let mut stats = self.pool.reading.stats.clone();
@@ -276,7 +275,8 @@ impl Dispatch<'_> {
         while let Some(Finished { mut record, freed_at, sequel }) = pool.poll_finished() {
             if is_warm_up(record.index) {
                 record
-                    .failure
+                    .outcome
+                    .into_failure()
                     .into_iter()
                     .for_each(|failure| self.control.handle_failed_warm_up(failure));
                 self.admission.handle_end(freed_at);
@@ -284,7 +284,7 @@ impl Dispatch<'_> {
             }
             self.control.handle_record(&record);
             let may_follow = |sequel: &Sequel| {
-                record.failure.is_none()
+                record.outcome.is_success()
                     && freed_at + sequel.pause <= self.admission.cutoff()
                     && !self.control.should_stop()
             };
@@ -299,7 +299,7 @@ impl Dispatch<'_> {
                         due,
                     );
                 }
-                Some(sequel) if record.failure.is_none() => {
+                Some(sequel) if record.outcome.is_success() => {
                     record.unsent_turns = sequel.turns;
                     self.admission.retire_slot();
                 }

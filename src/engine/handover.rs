@@ -4,8 +4,8 @@
 
 use std::sync::OnceLock;
 
-use crate::record::Request;
-use crate::units::{Instant, Nanos};
+use crate::model::{Instant, Nanos};
+use crate::workload::Request;
 
 /// Warm-ups take their indexes from here up, since the pool tells requests apart by index.
 const FIRST_WARM_UP: u64 = 1 << 63;

@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crossbeam_channel::{Receiver, Sender, TryRecvError};
 
-use crate::record::Request;
 use crate::sys::Courtesy;
+use crate::workload::Request;
 
 const SPARE_REQUESTS: usize = 2048;
 const MAX_BYTES: usize = 32 << 20;

@@ -5,10 +5,9 @@ use std::time::UNIX_EPOCH;
 use super::clock::Pair;
 use super::{Policy, Timeouts};
 use crate::api::{Dialect, ReplyReader, Stage};
-use crate::failure::{Failure, FailureKind};
-use crate::record::{Record, Request, Sending, Sequel};
-use crate::units::{Instant, Nanos};
+use crate::model::{Failure, FailureKind, Instant, Nanos, Outcome, Record, Sending};
 use crate::wire::head::RetryAfter;
+use crate::workload::{Request, Sequel};
 
 /// A connection that ends later than this after the write may have carried real work.
 const REPLAY_WINDOW: Nanos = Nanos::from_secs(1);
@@ -157,7 +156,7 @@ impl Job {
                 reply,
                 end,
                 lingered,
-                failure,
+                outcome: failure.into(),
             };
             return Fate::Done(Finished { record, freed_at: left_at + rest, sequel });
         }
@@ -178,9 +177,22 @@ impl Job {
         Fate::Later(again(Sending { retries: sending.retries + 1, ..sending }, at), at)
     }
 
+    /// Ends it for good, because the run stops.
+    pub fn give_up(self, why: Outcome, now: Instant) -> Finished {
+        let (reply, outcome) = self.reader.give_up(why);
+        let mut sending = self.sending;
+        if sending.start.is_none() {
+            sending.socket_wait += now - self.waiting_since;
+        }
+        let Request { index, asked, tags, sequel, .. } = self.request;
+        let end = if outcome.is_success() { self.active_at } else { now };
+        let record =
+            Record { index, asked, tags, sending, reply, end, outcome, ..Record::default() };
+        Finished { record, freed_at: now, sequel }
+    }
+
     fn was_stale(&self, cut: Option<&Failure>, open_at: Instant) -> bool {
         let ended_at = match cut.map(Failure::kind) {
-            Some(FailureKind::Interrupted) => return false,
             _ if self.reader.status() == Some(408) => self.active_at,
             Some(FailureKind::Truncated) if !self.reader.has_begun() => open_at,
             _ => return false,
@@ -195,7 +207,7 @@ impl Job {
 mod tests {
     use super::*;
     use crate::api::{Arrival, DIALECTS};
-    use crate::record::Stamp;
+    use crate::model::Stamp;
 
     const POLICY: Policy = Policy {
         timeouts: Timeouts { connect: Nanos::MAX, idle: None, total: Nanos::from_secs(3600) },
@@ -213,7 +225,7 @@ mod tests {
     }
 
     fn pair(millis: u64) -> Pair {
-        Pair { instant: at(millis), wall: crate::units::WallTime(Nanos::from_millis(millis)) }
+        Pair { instant: at(millis), wall: crate::model::WallTime(Nanos::from_millis(millis)) }
     }
 
     /// A job written at time zero that has received `bytes` at `millis`.

@@ -14,22 +14,17 @@ mod job;
 mod pool;
 mod reading;
 mod reuse;
-mod tls;
 mod transport;
-mod tunnel;
-
-use std::net::SocketAddr;
 
 pub use clock::StampKeeper;
 pub use control::{Control, OPENING_REQUESTS};
 pub use event_loop::{Engine, Phase};
 pub use handover::{Handover, as_warm_up};
 pub use intake::{Feeder, Intake, intake};
-pub use tls::{TlsClient, Trust, TrustError};
-pub use tunnel::Tunnel;
 
 use crate::api::{Dialect, Limits};
-use crate::units::Nanos;
+use crate::model::Nanos;
+use crate::net::Route;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Timeouts {
@@ -59,11 +54,7 @@ pub struct Policy {
 
 #[derive(Clone)]
 pub struct Config {
-    /// Tried in order; the first that connects is used for the whole run.
-    pub addresses: Vec<SocketAddr>,
-    /// Present when the addresses are those of a proxy that must be asked for a tunnel.
-    pub tunnel: Option<Tunnel>,
-    pub tls: Option<TlsClient>,
+    pub route: Route,
     pub dialect: &'static Dialect,
     pub policy: Policy,
 }

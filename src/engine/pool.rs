@@ -18,9 +18,8 @@ use super::job::{Fate, Finished, Job};
 use super::reading::Reading;
 use super::reuse::Reuse;
 use crate::api::Stage;
-use crate::failure::{Failure, FailureKind};
+use crate::model::{Failure, Instant, Nanos, Outcome};
 use crate::sys;
-use crate::units::{Instant, Nanos};
 
 /// A token is a slot number under a serial number, so that none outlives its socket.
 const SLOT_BITS: u32 = 22;
@@ -214,16 +213,16 @@ impl Pool {
     }
 
     /// Gives up every request in flight.
-    pub fn interrupt(&mut self) {
-        let cut = || Some(Failure::new(FailureKind::Interrupted, "the run was stopped"));
-        while let Some((_, job)) = self.paused.pop_first() {
-            self.settle(self.conclude(job, cut(), self.reading.now));
-        }
-        for slot in 0..self.slots.len() {
-            if let Some((token, Connection { job: Some(_), .. })) = &self.slots[slot] {
-                self.close(*token, cut());
+    pub fn give_up(&mut self, why: &Outcome) {
+        let now = self.reading.refresh_clock();
+        let mut jobs = Vec::from_iter(std::mem::take(&mut self.paused).into_values());
+        for (slot, held) in self.slots.iter_mut().enumerate() {
+            if let Some((_, busy)) = held.take_if(|(_, connection)| connection.job.is_some()) {
+                self.free_slots.push(slot);
+                jobs.extend(busy.job);
             }
         }
+        self.finished.extend(jobs.into_iter().map(|job| job.give_up(why.clone(), now)));
     }
 
     fn open(&mut self) -> Result<Token, Failure> {

@@ -12,10 +12,8 @@ use mio::net::TcpStream;
 
 use super::clock::{ClockMap, Pair};
 use crate::api::Arrival;
-use crate::loop_stats::LoopStats;
-use crate::record::Stamp;
+use crate::model::{Instant, LoopStats, Nanos, Stamp};
 use crate::sys;
-use crate::units::{Instant, Nanos};
 
 /// The most that one socket is read before the others get their turn.
 const BUFFER_BYTES: usize = 128 * 1024;

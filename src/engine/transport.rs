@@ -7,11 +7,10 @@ use mio::net::TcpStream;
 use rustls::ClientConnection;
 
 use super::reading::{Queue, Reading};
-use super::tls::TlsClient;
 use crate::api::Arrival;
-use crate::failure::{Failure, FailureKind};
+use crate::model::{Failure, FailureKind, Instant};
+use crate::net::TlsClient;
 use crate::sys;
-use crate::units::Instant;
 
 /// How a connection ended.
 #[derive(Debug)]

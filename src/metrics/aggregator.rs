@@ -14,14 +14,12 @@ use super::groups::Groups;
 use super::output::{self, CountTokens};
 use super::rows::{Detail, Ordered, Row};
 use super::timeline::Timeline;
-use super::{Counts, Distribution, Metric, Modalities, Samples, Steady, Summary};
-use crate::facts::Facts;
-use crate::failure::{Failure, FailureKind};
-use crate::loop_stats::LoopStats;
-use crate::record::Record;
-use crate::secrets::Secrets;
+use super::{Counts, Distribution, Modalities, Samples, Steady, Summary};
+use crate::model::{
+    Facts, Failure, FailureKind, Instant, LoopStats, Metric, Nanos, Origin, Outcome, Record, Tokens,
+};
+use crate::net::Secrets;
 use crate::sys::Courtesy;
-use crate::units::{Instant, Nanos, Origin, Tokens};
 
 /// The aggregator sleeps instead of waiting on the channel, so that no send has to wake it.
 const NAP: Duration = Duration::from_millis(5);
@@ -152,10 +150,12 @@ impl<'a> Aggregator<'a> {
     pub fn add(&mut self, mut record: Record, observer: &mut dyn Observer) {
         let Setting { secrets, count_tokens, .. } = self.setting;
         let audio = self.check_modalities(&record).unwrap_or_else(|failure| {
-            record.failure.get_or_insert(failure);
+            if record.outcome.is_success() {
+                record.outcome = Outcome::Failure(failure);
+            }
             None
         });
-        if let Some(failure) = &mut record.failure {
+        if let Outcome::Failure(failure) = &mut record.outcome {
             failure.message = secrets.clean_message(&failure.message);
         }
         if let Some(Cow::Owned(reason)) = &mut record.reply.finish_reason {
@@ -174,7 +174,7 @@ impl<'a> Aggregator<'a> {
         self.auditor.add(&record, &figures, facts, self.origin);
         self.groups.add(&record, &figures, facts);
         self.last_end = self.last_end.max(record.end);
-        if record.failure.is_none() {
+        if record.outcome.is_success() {
             self.gaps.add(&record.reply.bursts, record.sending.start.unwrap_or_default());
             self.timeline.add(&record.reply.bursts, figures.token_events, figures.output);
             if let Some(limits) = &facts.selection.goodput {
@@ -311,11 +311,13 @@ impl SampleSource {
 
 fn detail(record: Record, figures: &Figures, secrets: &Secrets) -> Detail {
     let input = figures.input;
-    match record.failure {
-        Some(failure) => {
-            Detail { input, output: Tokens::ZERO, error: failure.to_string(), ..Detail::default() }
+    let without_reply = |error| Detail { input, output: Tokens::ZERO, error, ..Detail::default() };
+    match record.outcome {
+        Outcome::Failure(failure) => without_reply(failure.to_string()),
+        Outcome::Interrupted | Outcome::Cancelled => {
+            without_reply("interrupted: the run was stopped".to_owned())
         }
-        None => {
+        Outcome::Success => {
             let text = secrets.clean_text(record.reply.answer.unescape());
             let mut bursts = record.reply.bursts;
             bursts.shrink_to_fit();

@@ -4,9 +4,7 @@ use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 
 use crate::api::compression_of;
-use crate::failure::{Failure, FailureKind};
-use crate::record::{AudioData, Reply};
-use crate::units::{Instant, Nanos};
+use crate::model::{AudioData, Failure, FailureKind, Instant, Nanos, Reply};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PcmFormat {
@@ -131,8 +129,7 @@ mod tests {
 
     use super::*;
     use crate::api::{Arrival, Dialect, ReplyReader};
-    use crate::record::{AudioPacket, Stamp};
-    use crate::units::Tokens;
+    use crate::model::{AudioPacket, Stamp, Tokens};
 
     fn figures(packets: Vec<(u64, AudioData)>) -> Result<Option<AudioFigures>, Failure> {
         let packet = |(at, data)| AudioPacket {

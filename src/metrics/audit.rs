@@ -5,13 +5,9 @@
 
 use super::doubt::{Doubts, NOTABLE, NOTABLE_SHARE, Scope};
 use super::gaps::Bounds;
-use super::{Aspect, Distribution, Figures, Metric, Summary};
-use crate::facts::Facts;
-use crate::failure::FailureKind;
-use crate::histogram::SpanHistogram;
-use crate::loop_stats::LoopStats;
-use crate::record::Record;
-use crate::units::{Instant, Nanos, Tokens};
+use super::{Distribution, Figures, Summary};
+use crate::model::histogram::SpanHistogram;
+use crate::model::{Aspect, Facts, FailureKind, Instant, LoopStats, Metric, Nanos, Record, Tokens};
 
 /// Requests that are due at once can only go one after another, each in about this long.
 const ONE_SEND: Nanos = Nanos::from_micros(50);
@@ -162,8 +158,9 @@ impl Auditor {
             self.opening_lags = Some((least.min(sending.send_lag), most.max(sending.send_lag)));
             self.opening_requests += 1;
         }
-        if let Some(failure) = &record.failure {
-            self.without_socket += u64::from(failure.kind() == FailureKind::Client);
+        if !record.outcome.is_success() {
+            let kind = record.outcome.failure().map(|failure| failure.kind());
+            self.without_socket += u64::from(kind == Some(FailureKind::Client));
             return;
         }
         for burst in record.reply.bursts.iter().filter(|burst| burst.uncertain_events() > 0) {

@@ -7,7 +7,7 @@ use std::f64::consts::PI;
 use std::ops::Range;
 
 use super::samples::{BATCHES, batch_ranges};
-use crate::units::Nanos;
+use crate::model::Nanos;
 
 /// How many standard deviations hold 99% of a normal distribution.
 pub const NORMAL_99: f64 = 2.575_829;

@@ -3,9 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{CountSource, CrossCheck, Figures};
-use crate::failure::{Failure, FailureClass, FailureKind};
-use crate::record::Record;
-use crate::units::{Nanos, Tokens};
+use crate::model::{Failure, FailureClass, Nanos, Outcome, Record, Tokens};
 
 /// Messages often hold a request's own numbers, so only this many are kept for a class.
 const MAX_MESSAGES: usize = 3;
@@ -99,13 +97,13 @@ impl Counts {
         self.samples += u64::from(record.tags.turn == 0);
         self.unsent_turns += record.unsent_turns;
         match record.reply.finish_reason.as_deref() {
-            None if record.failure.is_some() => {}
+            None if !record.outcome.is_success() => {}
             reason => self.add_reason(reason.unwrap_or(Self::NO_REASON)),
         }
-        match &record.failure {
-            None => self.add_success(record, figures),
-            Some(failure) if failure.kind() == FailureKind::Interrupted => self.interrupted += 1,
-            Some(failure) => self.add_failure(failure),
+        match &record.outcome {
+            Outcome::Success => self.add_success(record, figures),
+            Outcome::Interrupted | Outcome::Cancelled => self.interrupted += 1,
+            Outcome::Failure(failure) => self.add_failure(failure),
         }
     }
 

@@ -1,7 +1,7 @@
 //! How a run went over time, at a size that does not grow with its length.
 
-use super::{Metric, Summary};
-use crate::units::{Instant, Nanos};
+use super::Summary;
+use crate::model::{Instant, Metric, Nanos};
 
 /// One step of the run.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

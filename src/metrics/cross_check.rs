@@ -1,8 +1,7 @@
 //! Holds each reply's events against the server's count of its tokens.
 
 use super::{CountSource, Figures};
-use crate::record::Reply;
-use crate::units::Tokens;
+use crate::model::{Reply, Tokens};
 
 /// A tool call may open with events for its id and its type, which are no tokens.
 const CALL_EVENTS: u64 = 2;

@@ -1,8 +1,8 @@
 //! Mean, spread and percentiles of one latency.
 
 use super::Samples;
-use crate::histogram::{SpanHistogram, interpolate};
-use crate::units::Nanos;
+use crate::model::Nanos;
+use crate::model::histogram::{SpanHistogram, interpolate};
 
 /// A percentile with fewer samples than this beyond it is weak.
 const FIRM_TAIL: f64 = 5.0;

@@ -8,10 +8,8 @@ use std::collections::BTreeMap;
 use super::gaps::Bounds;
 use super::groups::GroupKey;
 use super::rows::{Ordered, Row};
-use super::{Aspect, Cause, Distribution, Figures, GoodputLimits, Metric, Statistic, Summary};
-use crate::facts::Facts;
-use crate::record::Record;
-use crate::units::{Nanos, Tokens};
+use super::{Cause, Distribution, Figures, Summary};
+use crate::model::{Aspect, Facts, GoodputLimits, Metric, Nanos, Record, Statistic, Tokens};
 
 pub(super) const NOTABLE: Nanos = Nanos::from_millis(1);
 pub(super) const NOTABLE_SHARE: f64 = 0.01;

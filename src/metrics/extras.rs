@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{Distribution, Figures, Metric};
-use crate::record::Record;
-use crate::units::Nanos;
+use super::{Distribution, Figures};
+use crate::model::{Metric, Nanos, Record};
 
 #[derive(Default)]
 pub struct Extras {

@@ -1,10 +1,8 @@
 //! The figures of one request.
 
-use super::GoodputLimits;
 use super::audio::AudioFigures;
 use super::output::CountSource;
-use crate::record::{Burst, Record, Reply, Stamp, sequences};
-use crate::units::{Instant, Nanos, Tokens};
+use crate::model::{Burst, GoodputLimits, Instant, Nanos, Record, Reply, Stamp, Tokens, sequences};
 
 const FASTEST_TOKEN: Nanos = Nanos::from_micros(20);
 /// The same where events were waiting to be read, so that the client set their pace.

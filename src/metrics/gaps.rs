@@ -1,9 +1,8 @@
 //! The gaps between token events, and how far uncertain stamps may have moved them.
 
 use super::{Distribution, Samples};
-use crate::histogram::SpanHistogram;
-use crate::record::{Burst, sequences};
-use crate::units::{Instant, Nanos};
+use crate::model::histogram::SpanHistogram;
+use crate::model::{Burst, Instant, Nanos, sequences};
 
 /// At this many, neighbouring batches are joined.
 const MOST_BATCHES: usize = 14;

@@ -3,11 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::rows::{Ordered, Row};
-use super::{Distribution, Figures, Metric};
-use crate::facts::Facts;
-use crate::failure::FailureKind;
-use crate::record::{Record, Tags};
-use crate::units::Tokens;
+use super::{Distribution, Figures};
+use crate::model::{Facts, Metric, Record, Tags, Tokens};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum GroupKey {
@@ -68,8 +65,8 @@ impl Groups {
     pub fn add(&mut self, record: &Record, figures: &Figures, facts: &Facts) {
         for key in Membership::of(record.tags).keys(facts) {
             let group = self.0.entry(key).or_default();
-            if let Some(failure) = &record.failure {
-                group.failed += u64::from(failure.kind() != FailureKind::Interrupted);
+            if !record.outcome.is_success() {
+                group.failed += u64::from(!record.outcome.was_given_up());
                 continue;
             }
             group.completed += 1;

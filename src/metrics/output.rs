@@ -4,8 +4,7 @@ use std::cmp::Reverse;
 
 use serde::{Deserialize, Serialize};
 
-use crate::record::{Burst, Record, Reply, sequences};
-use crate::units::{Instant, Nanos, Tokens};
+use crate::model::{Burst, Instant, Nanos, Record, Reply, Tokens, sequences};
 
 /// Where a count of tokens came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Default, Serialize, Deserialize)]
@@ -22,7 +21,7 @@ pub type CountTokens<'a> = &'a (dyn Fn(&str) -> Option<Tokens> + Sync);
 
 /// Counts the output, and leaves only token events in the reply's bursts.
 pub(super) fn settle(record: &mut Record, count_tokens: CountTokens<'_>) -> (Tokens, CountSource) {
-    let (reply, succeeded) = (&mut record.reply, record.failure.is_none());
+    let (reply, succeeded) = (&mut record.reply, record.outcome.is_success());
     // A failed reply's count enters no figure, and its text may be huge.
     let text =
         |reply: &Reply| succeeded.then(|| reply.other_text.unescape() + &reply.answer.unescape());

@@ -5,10 +5,8 @@ use serde_json::{Value, json};
 use super::tests::{ms, summarise};
 use super::*;
 use crate::api::{Arrival, Dialect, ReplyReader};
-use crate::failure::FailureKind;
-use crate::record::{Record, Stamp};
-use crate::saved::Line;
-use crate::units::{Instant, Origin, Tokens};
+use crate::formats::saved::Line;
+use crate::model::{FailureKind, Instant, Nanos, Origin, Record, Stamp, Tokens};
 
 struct Read {
     record: Record,
@@ -24,7 +22,7 @@ impl Read {
             reader.handle_bytes(piece.as_bytes(), Arrival { stamp, is_exact: true });
         }
         let (reply, failure) = reader.conclude(None);
-        let mut record = Record { reply, failure, ..Record::default() };
+        let mut record = Record { reply, outcome: failure.into(), ..Record::default() };
         (record.sending.start, record.asked.output) = (Some(Instant::default()), Tokens(8));
         // A token for each word, and three for a rocket.
         let count = |text: &str| {
@@ -37,7 +35,7 @@ impl Read {
     /// Which events were token events.
     #[track_caller]
     fn tokens(&self) -> Vec<u64> {
-        assert_eq!(self.record.failure, None);
+        assert_eq!(self.record.outcome.failure().cloned(), None);
         self.record.reply.bursts.iter().map(|burst| burst.stamp.at.0.0 / 10_000_000).collect()
     }
 
@@ -153,7 +151,7 @@ fn without_usage_the_text_says_how_many_empty_events_count() {
     assert_eq!(chat(&[say(""), say(""), say("a"), finish("stop")]).tokens(), [3]);
     assert_eq!(chat(&[say(""), say(""), say(""), say("🚀"), finish("stop")]).tokens(), [2, 3, 4]);
     assert_eq!(chat(&[say(""), say(""), finish("length")]).tokens(), [1, 2]);
-    let idle = chat(&[say(""), say(""), finish("stop")]).record.failure;
+    let idle = chat(&[say(""), say(""), finish("stop")]).record.outcome.failure().cloned();
     assert_eq!(idle.map(|failure| failure.kind()), Some(FailureKind::Malformed));
 }
 
@@ -270,7 +268,10 @@ fn each_choice_has_its_own_gaps_and_pace_in_the_records_too() {
     assert_eq!((&*reply.answer(), figures.decode_speed), ("a b", Some(50.0)));
 
     let cut = read("openai-chat", &[&turns[..], &[finish("stop")]].concat());
-    assert_eq!(cut.record.failure.map(|failure| failure.kind()), Some(FailureKind::Truncated));
+    assert_eq!(
+        cut.record.outcome.failure().cloned().map(|failure| failure.kind()),
+        Some(FailureKind::Truncated)
+    );
     let pair = |a, b| json!({"choices": [{"index": 0, "text": a}, {"index": 1, "text": b}]});
     let together = chat(&[pair("a", "X"), pair(" b", " Y"), usage(4)]);
     assert_eq!((together.tokens(), together.figures.tpot), (vec![1, 2, 1, 2], Some(ms(10))));
@@ -433,7 +434,7 @@ fn a_whole_reply_inside_a_stream_is_one_token_event_when_it_came() {
     }
     let failed =
         Read::of(Dialect::named("openai-chat").unwrap(), [line, sse(&json!({"error": "died"}))]);
-    assert_eq!(failed.record.failure.unwrap().message, "died");
+    assert_eq!(failed.record.outcome.failure().cloned().unwrap().message, "died");
 
     let output = json!([{"type": "message", "content": [{"text": "a b"}]}]);
     let closing = json!({"type": "response.completed", "response": {"output": output}});
@@ -460,13 +461,19 @@ fn a_server_that_gave_up_has_failed_and_requests_are_counted_by_reason() {
     let reply = |reason| chat(&[say("a"), finish(reason)]).record;
     for reason in gave_up {
         let triton = read("tensorrt-llm", &[json!({"text_output": "a", "finish_reason": reason})]);
-        for failure in [reply(reason).failure.unwrap(), triton.record.failure.unwrap()] {
+        for failure in [
+            reply(reason).outcome.failure().cloned().unwrap(),
+            triton.record.outcome.failure().cloned().unwrap(),
+        ] {
             assert!(failure.kind() == FailureKind::ServerError && failure.message.contains(reason));
         }
     }
     let groq =
         json!({"choices": [{"finish_reason": "stop"}], "x_groq": {"error": "over_capacity"}});
-    assert_eq!(chat(&[say("a"), groq]).record.failure.unwrap().message, "over_capacity");
+    assert_eq!(
+        chat(&[say("a"), groq]).record.outcome.failure().cloned().unwrap().message,
+        "over_capacity"
+    );
 
     let counts = summarise(["stop", "stop", "novel", "timeout", ""].map(reply).into()).counts;
     let expected = json!({"none": 1, "novel": 1, "stop": 2, "timeout": 1});
@@ -559,6 +566,9 @@ fn tritons_llm_api_restates_its_text_and_miis_gateway_and_sglangs_ranking_are_li
 
     let ranked = |list: Value| Read::of(at("vllm-rerank", "/v1/rerank"), [list.to_string()]).record;
     let good = ranked(json!([{"score": 0.9, "index": 0, "meta_info": {"prompt_tokens": 7}}]));
-    assert_eq!((good.failure, good.reply.usage.input), (None, Some(Tokens(7))));
-    assert!(ranked(json!([])).failure.is_some() && ranked(json!([{"index": 0}])).failure.is_some());
+    assert_eq!((good.outcome.failure().cloned(), good.reply.usage.input), (None, Some(Tokens(7))));
+    assert!(
+        ranked(json!([])).outcome.failure().cloned().is_some()
+            && ranked(json!([{"index": 0}])).outcome.failure().cloned().is_some()
+    );
 }

@@ -3,12 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
+use super::Samples;
 use super::figures::Figures;
 use super::groups::Membership;
-use super::{Metric, Samples};
-use crate::failure::{Failure, FailureKind};
-use crate::record::{Burst, Record, ServerTimings};
-use crate::units::{Instant, Nanos, Tokens};
+use crate::model::{Burst, Instant, Metric, Nanos, Record, ServerTimings, Tokens};
 
 /// An optional span in one word.
 #[derive(Clone, Copy, Debug)]
@@ -35,7 +33,8 @@ pub struct Row {
     /// In nanoseconds, to seven digits; NaN when it is undefined.
     tpot: f32,
     pub(super) membership: Membership,
-    failure: Option<FailureKind>,
+    /// Absent when the client gave it up.
+    is_success: Option<bool>,
 }
 
 impl Row {
@@ -48,16 +47,16 @@ impl Row {
             e2el: Packed::new(figures.e2el),
             tpot: figures.tpot.map_or(f32::NAN, |tpot| tpot.0 as f32),
             membership: Membership::of(record.tags),
-            failure: record.failure.as_ref().map(Failure::kind),
+            is_success: (!record.outcome.was_given_up()).then(|| record.outcome.is_success()),
         }
     }
 
     pub fn succeeded(&self) -> bool {
-        self.failure.is_none()
+        self.is_success == Some(true)
     }
 
     pub fn failed(&self) -> bool {
-        self.failure.is_some_and(|kind| kind != FailureKind::Interrupted)
+        self.is_success == Some(false)
     }
 
     pub fn due(&self) -> Instant {

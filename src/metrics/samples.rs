@@ -1,9 +1,9 @@
 //! The samples of one latency, in batches that follow the order of the run.
 
+use super::Distribution;
 use super::confidence::{Estimate, Level, Sums, ratio};
-use super::{Distribution, Statistic};
-use crate::histogram::{Moments, SpanHistogram, interpolate_spans};
-use crate::units::Nanos;
+use crate::model::histogram::{Moments, SpanHistogram, interpolate_spans};
+use crate::model::{Nanos, Statistic};
 
 /// Fewer would cost power; more would be too short to be independent.
 pub(super) const BATCHES: usize = 10;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::units::Nanos;
+use crate::model::Nanos;
 use crate::wire::prometheus;
 
 /// Ending a name with `_sum` or `_count` selects that part of a histogram.

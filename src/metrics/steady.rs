@@ -3,10 +3,10 @@
 
 use std::ops::Range;
 
+use super::Distribution;
 use super::rows::{Ordered, Row};
 use super::timeline::Timeline;
-use super::{Distribution, Metric};
-use crate::units::{Instant, Nanos};
+use crate::model::{Instant, Metric, Nanos};
 
 #[derive(Clone, Debug)]
 pub struct Steady {

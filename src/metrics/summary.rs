@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::rows::{Detail, Ordered, Row};
 use super::timeline::Timeline;
-use super::{Audit, Counts, Distribution, Group, GroupKey, Metric, Samples, Steady, Tail};
-use crate::units::{Instant, Nanos, Tokens};
+use super::{Audit, Counts, Distribution, Group, GroupKey, Samples, Steady, Tail};
+use crate::model::{Instant, Metric, Nanos, Tokens};
 
 #[derive(Debug)]
 pub struct Summary {

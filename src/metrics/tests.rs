@@ -1,13 +1,12 @@
 //! Figures from records on a virtual clock. Times are in milliseconds.
 
 use super::*;
-use crate::facts::Facts;
-use crate::failure::{Failure, FailureKind};
-use crate::loop_stats::LoopStats;
-use crate::plan::Pace;
-use crate::record::{AudioData, AudioPacket, Burst, PrefixUse, Record, Stamp};
-use crate::secrets::Secrets;
-use crate::units::{Instant, Tokens};
+use crate::model::{Aspect, GoodputLimits, Metric, Nanos, Outcome, Selection, Statistic};
+use crate::model::{
+    AudioData, AudioPacket, Burst, Facts, Failure, FailureKind, Instant, LoopStats, Pace,
+    PrefixUse, Record, Stamp, Tokens,
+};
+use crate::net::Secrets;
 
 pub(super) fn ms(millis: u64) -> Nanos {
     Nanos::from_millis(millis)
@@ -222,9 +221,11 @@ fn the_first_answer_is_reported_once_a_reply_reasons() {
 
 #[test]
 fn failures_enter_no_figure() {
-    let failed =
-        |kind| Record { failure: Some(Failure::new(kind, "x")), ..request(0, [5, 10], Some(2)) };
-    let summary = summarise(vec![failed(FailureKind::Truncated), failed(FailureKind::Interrupted)]);
+    let failed = |outcome| Record { outcome, ..request(0, [5, 10], Some(2)) };
+    let summary = summarise(vec![
+        failed(Outcome::Failure(Failure::new(FailureKind::Truncated, "x"))),
+        failed(Outcome::Interrupted),
+    ]);
     let counts = &summary.counts;
     assert_eq!((counts.completed, counts.failed, counts.interrupted), (0, 1, 1));
     assert_eq!((counts.output_tokens, summary.peak_output), (Tokens::ZERO, None));
@@ -383,7 +384,7 @@ fn a_run_without_a_success_neither_vouches_nor_blames() {
     let failed = |nth: u64| {
         let mut record = request(nth * 1000 + 500, [], None);
         (record.sending.due, record.sending.send_lag) = (Instant(ms(nth * 1000)), ms(500));
-        Record { failure: Some(Failure::status(500, String::new())), ..record }
+        Record { outcome: Outcome::Failure(Failure::status(500, String::new())), ..record }
     };
     let audit = summarise((0..4).map(failed).collect()).audit;
     assert!(!audit.has_figures && !audit.is_client_limited());
@@ -423,7 +424,7 @@ fn the_steady_window_leaves_out_the_build_up_and_the_drain() {
 #[test]
 fn the_course_accounts_for_every_token_and_every_moment_in_flight() {
     let mut records = two_slots_and_a_straggler();
-    records[40].failure = Some(Failure::new(FailureKind::Truncated, ""));
+    records[40].outcome = Outcome::Failure(Failure::new(FailureKind::Truncated, ""));
     let course = summarise(records).course(30);
     let step = course[0].at.as_secs_f64() * 2.0;
     assert!(

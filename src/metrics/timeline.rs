@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use crate::record::{Burst, sequences};
-use crate::units::{Instant, Nanos, Tokens};
+use crate::model::{Burst, Instant, Nanos, Tokens, sequences};
 
 const SECOND: Nanos = Nanos::from_secs(1);
 /// A slice begins about a millisecond wide, and doubles whenever the run outgrows this many.

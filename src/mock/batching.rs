@@ -8,7 +8,7 @@ use std::hash::{DefaultHasher, Hasher};
 
 use super::Options;
 use super::request::Generation;
-use crate::units::{Instant, Nanos, Tokens};
+use crate::model::{Instant, Nanos, Tokens};
 
 const BLOCK_TOKENS: usize = 16;
 /// A fuller cache is emptied.

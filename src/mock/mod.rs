@@ -18,8 +18,7 @@ use crossbeam_channel::Sender;
 use serde::Serialize;
 
 use self::server::Server;
-use crate::failure::FailureClass;
-use crate::units::{Nanos, Tokens, WallTime};
+use crate::model::{FailureClass, Nanos, Tokens, WallTime};
 
 pub const MODEL: &str = "mock";
 

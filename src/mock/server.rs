@@ -19,9 +19,8 @@ use super::framing::{write_json, write_whole};
 use super::reply::{self, Next, Reply};
 use super::request::{self, Asked};
 use super::{Fault, Options, Truth};
-use crate::failure::Failure;
+use crate::model::{Failure, Instant, Nanos, WallTime};
 use crate::sys;
-use crate::units::{Instant, Nanos, WallTime};
 
 const LISTENER: Token = Token(0);
 const TIMER: Token = Token(1);

@@ -1,9 +1,9 @@
 //! How many sockets a run gets, within what the system allows.
 
 use super::RunError;
-use crate::plan::{Pace, Plan};
+use crate::model::{Pace, Shard};
+use crate::run::plan::Plan;
 use crate::sys;
-use crate::workload::Shard;
 
 /// Files kept free for everything but the pool.
 const RESERVED_FILES: usize = 24;

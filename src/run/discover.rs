@@ -7,18 +7,16 @@ use std::sync::Arc;
 use http::Method;
 use serde::Deserialize;
 
+use super::RunError;
 use super::loops::Loops;
-use super::{RunError, side};
-use crate::engine::{Config, Control, TlsClient, Tunnel};
-use crate::failure::{Failure, FailureKind};
-use crate::plan::Plan;
-use crate::record::Lengths;
-use crate::report::hint_for;
+use crate::engine::{Config, Control};
+use crate::formats::hint_for;
+use crate::model::{Failure, FailureKind, Instant, Lengths, Nanos, Slice, Tokens};
+use crate::net::{Route, Target, TlsClient, Tunnel};
+use crate::run::plan::Plan;
 use crate::sys;
-use crate::target::Target;
-use crate::units::{Instant, Nanos, Tokens};
 use crate::wire::request::HeadTemplate;
-use crate::workload::{Renderer, Seeds, Slice, Words, fillers};
+use crate::workload::{Renderer, Seeds, Words, fillers};
 
 const LOOKUP_PATIENCE: Nanos = Nanos::from_secs(30);
 /// Stopping a profiler writes its whole trace before the server answers.
@@ -78,15 +76,14 @@ impl<'a> Server<'a> {
             target.host.clone()
         };
         let proxy = target.proxy.as_ref().filter(|_| target.is_tls);
-        Ok(Config {
+        let route = Route {
             tunnel: proxy.map(|proxy| {
                 Tunnel::new(&format!("{host}:{}", target.port), proxy.authorization().as_deref())
             }),
             addresses: self.addresses.clone(),
             tls: self.tls.clone(),
-            dialect,
-            policy: *policy,
-        })
+        };
+        Ok(Config { route, dialect, policy: *policy })
     }
 
     pub fn find_model(&mut self) -> Result<Served, RunError> {
@@ -167,7 +164,8 @@ impl<'a> Server<'a> {
         path: &str,
         patience: Nanos,
     ) -> Result<Vec<u8>, Failure> {
-        side::call(&self.config()?, &self.target.head(method, path), patience)
+        let head = self.target.head(method, path);
+        self.config()?.route.call(&head, self.plan.policy.timeouts.connect, patience)
     }
 
     /// Makes one attempt, or under a ready check as many as its time allows. A TLS failure ends it

@@ -7,12 +7,12 @@ use http::Method;
 use serde_json::Value;
 
 use super::discover::Server;
-use super::rendezvous::{MeetingError, Rendezvous, digest};
-use crate::failure::Failure;
-use crate::plan::Plan;
+use super::{MeetingError, Peers};
+use crate::model::digest;
+use crate::model::{Failure, Nanos};
+use crate::net::Target;
+use crate::run::plan::Plan;
 use crate::sys;
-use crate::target::Target;
-use crate::units::Nanos;
 
 const USUAL_PATIENCE: Nanos = Nanos::from_secs(60);
 /// vLLM cannot be asked to wait. It frees the warm-up's blocks within a few steps.
@@ -41,7 +41,7 @@ enum Refusal {
 pub fn flush_caches(
     plan: &Plan,
     servers: &mut [Server<'_>],
-    rendezvous: Option<&mut Rendezvous>,
+    rendezvous: Option<&mut Box<dyn Peers>>,
     interrupt: &AtomicBool,
 ) -> Result<Vec<String>, MeetingError> {
     let Some(flush) = plan.load.flush else { return Ok(Vec::new()) };

@@ -7,13 +7,12 @@ use std::{io, panic};
 
 use crossbeam_channel::Receiver;
 
+use super::plan;
 use crate::engine::{Config, Control, Engine, Feeder, Handover, Intake, Phase, intake};
-use crate::failure::{Failure, FailureKind};
-use crate::loop_stats::LoopStats;
-use crate::record::{Record, Request};
-use crate::units::{Instant, Nanos};
-use crate::workload::Shard;
-use crate::{plan, sys};
+use crate::model::{Failure, Instant, LoopStats, Nanos, Record, Shard};
+use crate::net::Route;
+use crate::sys;
+use crate::workload::Request;
 
 #[derive(Clone, Copy)]
 pub struct Stretch {
@@ -76,7 +75,9 @@ impl Loops {
             let mut first = Engine::new(config.clone())?;
             let settled = match first.settle_address(control)? {
                 Ok(address) => {
-                    Config { addresses: address.into_iter().collect(), ..config.clone() }
+                    let route =
+                        Route { addresses: address.into_iter().collect(), ..config.route.clone() };
+                    Config { route, ..config.clone() }
                 }
                 Err(failure) => return Ok(Err((target, failure))),
             };
@@ -101,8 +102,7 @@ impl Loops {
         let control = Control::new(Arc::clone(interrupt));
         let loaded = self.load(requests, stretch, &control)?;
         let (failures, _, breakdown) = self.run(loaded, None, &control, |_, records| {
-            let failures = records.iter().filter_map(|record| record.failure);
-            failures.filter(|failure| failure.kind() != FailureKind::Interrupted).collect()
+            records.iter().filter_map(|record| record.outcome.into_failure()).collect()
         })?;
         breakdown.map_or(Ok(failures), Err)
     }

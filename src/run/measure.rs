@@ -7,15 +7,14 @@ use super::discover::Server;
 use super::flush::flush_caches;
 use super::loops::{Loops, Stretch};
 use super::sampler::Sampler;
-use super::{Outcome, Run, RunError, Stop, arrivals};
-use crate::api::Output;
+use super::{Run, RunError, arrivals};
 use crate::engine::{Control, StampKeeper, as_warm_up};
-use crate::failure::Failure;
-use crate::metrics::{Aggregator, Modalities, Observer, Setting, Summary};
-use crate::plan::{Pace, Plan};
-use crate::record::{Lengths, Record};
+use crate::metrics::{Aggregator, Modalities, Observer, RunResult, Setting, Stop, Summary};
+use crate::model::{
+    Failure, Instant, Lengths, Nanos, Note, Origin, Outcome, Output, Pace, Record, WallTime,
+};
+use crate::run::plan::Plan;
 use crate::sys;
-use crate::units::{Instant, Nanos, Origin, WallTime};
 use crate::workload::{Words, fillers};
 
 /// The threads are started this long before an agreed start.
@@ -27,7 +26,7 @@ impl Run<'_> {
         self,
         observer: &mut dyn Observer,
         interrupt: &Arc<AtomicBool>,
-    ) -> Result<Outcome, RunError> {
+    ) -> Result<RunResult, RunError> {
         let Self {
             mut facts,
             plan,
@@ -81,7 +80,13 @@ impl Run<'_> {
                     unreached(setting, first_lengths, &failure, plan.start_at, observer);
                 let stop =
                     Some(Stop::Unreachable { origin: plan.targets[target].origin(), failure });
-                return Ok(Outcome::new(facts, summary, started, stop, notes));
+                return Ok(RunResult::new(
+                    facts,
+                    summary,
+                    started,
+                    stop,
+                    notes.into_iter().map(Note::from).collect(),
+                ));
             }
         };
         let mut overlapping = None;
@@ -158,10 +163,16 @@ impl Run<'_> {
             .or((control.is_cut() && summary.counts.completed + summary.counts.failed < own)
                 .then_some(Stop::Decided));
         let rate_changes = rate_changes(plan, count, &summary);
-        Ok(Outcome {
+        Ok(RunResult {
             server: server.figures,
             rate_changes,
-            ..Outcome::new(facts, summary, started, stop, notes)
+            ..RunResult::new(
+                facts,
+                summary,
+                started,
+                stop,
+                notes.into_iter().map(Note::from).collect(),
+            )
         })
     }
 }
@@ -228,7 +239,7 @@ fn unreached(
 ) -> (Summary, WallTime) {
     let now = sys::now();
     let mut record =
-        Record { asked, end: now, failure: Some(failure.clone()), ..Record::default() };
+        Record { asked, end: now, outcome: Outcome::Failure(failure.clone()), ..Record::default() };
     record.sending.due = now;
     let started = start_at.unwrap_or_else(|| sys::wall_time_at(now));
     let mut aggregator = begin(setting, Origin { instant: now, wall: started }, observer);

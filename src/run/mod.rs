@@ -6,31 +6,28 @@ mod fingerprint;
 mod flush;
 mod loops;
 mod measure;
-mod merge;
+mod peers;
+pub mod plan;
 mod preview;
+pub mod preview_text;
 mod rebuild;
-mod rendezvous;
 mod sampler;
-mod side;
 
 use std::io;
 
 use self::capacity::Capacity;
 use self::discover::{Served, Server};
-use self::fingerprint::Fingerprint;
-pub use self::merge::{Rank, rebuild};
+pub use self::fingerprint::Fingerprint;
+pub use self::peers::{MeetingError, Peers};
 pub use self::preview::Preview;
-pub use self::rendezvous::{MeetingError, Rendezvous};
+pub use self::rebuild::count_records;
 use crate::api::Input;
-use crate::engine::TrustError;
-use crate::facts::Facts;
-use crate::failure::Failure;
-use crate::metrics::{ServerFigures, Summary};
-use crate::plan::{Pace, Plan, TokenizerChoice};
-use crate::units::{Nanos, WallTime};
+use crate::model::{Facts, Failure, Nanos, Pace, Shard};
+use crate::model::{Note, digest};
+use crate::net::TrustError;
+use crate::run::plan::{Plan, TokenizerChoice};
 use crate::workload::{
-    Arrivals, DatasetError, Demand, Models, Renderer, Shard, Tokenizer, TokenizerError, Wanted,
-    Workload,
+    Arrivals, DatasetError, Demand, Models, Renderer, Tokenizer, TokenizerError, Wanted, Workload,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -67,60 +64,6 @@ pub enum RunError {
     System(#[from] io::Error),
 }
 
-/// Why a run did not send all that it should have.
-#[derive(Clone, Debug)]
-pub enum Stop {
-    Interrupted,
-    /// Not one connection could be made to this server.
-    Unreachable {
-        origin: String,
-        failure: Failure,
-    },
-    /// The first requests all failed in this way.
-    Hopeless(Failure),
-    /// A system call of the loop failed.
-    Broken(String),
-    /// Its observer had seen enough.
-    Decided,
-    /// Its record file lacks some of its requests.
-    Incomplete,
-}
-
-pub struct Outcome {
-    pub facts: Facts,
-    pub summary: Summary,
-    pub started: WallTime,
-    pub stop: Option<Stop>,
-    pub server: Option<ServerFigures>,
-    /// When a ramp reached each whole number of requests per second.
-    pub rate_changes: Vec<(u64, WallTime)>,
-    /// What went wrong around the measured requests.
-    pub notes: Vec<String>,
-    /// The processes whose records were merged, if there were several.
-    pub ranks: Vec<Rank>,
-    /// Shards that are missing, duplicated or foreign.
-    pub flaws: Vec<String>,
-}
-
-impl Outcome {
-    /// Requests that fell due within the duration, but found no slot.
-    pub fn unsent(&self) -> u64 {
-        let due = self.facts.requests.filter(|_| self.facts.is_scheduled() && self.stop.is_none());
-        due.unwrap_or_default().saturating_sub(self.summary.counts.samples)
-    }
-
-    fn new(
-        facts: Facts,
-        summary: Summary,
-        started: WallTime,
-        stop: Option<Stop>,
-        notes: Vec<String>,
-    ) -> Self {
-        let (rate_changes, ranks, flaws) = Default::default();
-        Self { facts, summary, started, stop, server: None, rate_changes, notes, ranks, flaws }
-    }
-}
-
 /// A run whose server is known and whose dataset is loaded.
 pub struct Run<'a> {
     pub facts: Facts,
@@ -135,7 +78,7 @@ pub struct Run<'a> {
     /// How many samples all processes of the run send together, if that is known.
     total: Option<u64>,
     /// Sets the start, when several processes share the run.
-    pub rendezvous: Option<Rendezvous>,
+    pub rendezvous: Option<Box<dyn Peers>>,
 }
 
 impl<'a> Run<'a> {
@@ -154,7 +97,7 @@ impl<'a> Run<'a> {
             input: plan.dialect.input,
             fresh_text: plan.fresh_text,
         })?;
-        notes.append(&mut workload.notes);
+        notes.extend(workload.notes.drain(..).map(Note::from));
         let total = request_count(plan, &workload, &mut notes);
         let requests = total.map(|total| plan.slice().count_in(due_in_time(plan, total)));
         if let Some((total, Shard { ranks, .. })) = total.zip(plan.shard)
@@ -165,7 +108,8 @@ impl<'a> Run<'a> {
         if (plan.targets.len() > 1 || plan.adapters.is_some()) && plan.dataset.shares_prefixes() {
             notes.push(
                 "A prefix counts as repeated even where only another server or adapter has had it."
-                    .to_owned(),
+                    .to_owned()
+                    .into(),
             );
         }
         let capacity = Capacity::reserve(plan, requests)?;
@@ -186,7 +130,7 @@ impl<'a> Run<'a> {
         let fingerprint = plan.shard.map(|_| Fingerprint::of(tokenizer.as_ref()));
         // Ranks that never meet are told apart when their records are merged.
         let workload_digest = (plan.workload_digest.as_ref())
-            .map(|flags| format!("{:016x}", rendezvous::digest((flags, fingerprint))));
+            .map(|flags| format!("{:016x}", digest((flags, fingerprint))));
         let facts = Facts {
             workload_digest,
             model_id,
@@ -250,7 +194,7 @@ fn planned_facts(plan: &Plan) -> Facts {
     }
 }
 
-fn request_count(plan: &Plan, workload: &Workload, notes: &mut Vec<String>) -> Option<u64> {
+fn request_count(plan: &Plan, workload: &Workload, notes: &mut Vec<Note>) -> Option<u64> {
     let most = workload.distinct.filter(|_| !workload.may_repeat);
     if let (Some(duration), Pace::Trace) = (plan.load.duration, plan.load.pace) {
         return Some(workload.schedule.partition_point(|due| *due <= duration) as u64);
@@ -260,7 +204,7 @@ fn request_count(plan: &Plan, workload: &Workload, notes: &mut Vec<String>) -> O
         (Wanted::Count(count), most) if most.is_none_or(|most| count <= most) => Some(count),
         (_, most) => {
             notes.extend(most.map(|most| {
-                format!("The dataset gives only {most} requests, and does not repeat.")
+                format!("The dataset gives only {most} requests, and does not repeat.").into()
             }));
             most
         }
@@ -287,7 +231,7 @@ fn arrivals(plan: &Plan, count: u64) -> Option<Arrivals> {
 fn find_tokenizer(
     choice: &TokenizerChoice,
     model: &str,
-    notes: &mut Vec<String>,
+    notes: &mut Vec<Note>,
 ) -> Result<Option<(String, Tokenizer)>, TokenizerError> {
     let load =
         |name: &str| Tokenizer::load(name).map(|tokenizer| Some((name.to_owned(), tokenizer)));
@@ -302,6 +246,6 @@ fn find_tokenizer(
     notes.push(format!(
         "There is no tokenizer, so prompt lengths are approximate and counts come from the server's \
          usage; --tokenizer makes lengths exact.{why}"
-    ));
+    ).into());
     Ok(None)
 }

@@ -2,7 +2,7 @@
 
 use super::Run;
 use crate::metrics::Distribution;
-use crate::units::Nanos;
+use crate::model::Nanos;
 
 /// A run without an end is previewed this far.
 const OPEN_ENDED_SAMPLES: u64 = 1000;

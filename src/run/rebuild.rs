@@ -3,21 +3,18 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use super::{Outcome, Stop};
-use crate::facts::Facts;
-use crate::loop_stats::LoopStats;
-use crate::metrics::{Aggregator, Modalities, Observer, PcmFormat, Setting};
-use crate::saved::{ReadError, RecordReader};
-use crate::secrets::Secrets;
-use crate::units::{Instant, Origin};
+use crate::formats::saved::{ReadError, RecordReader};
+use crate::metrics::{Aggregator, Modalities, Observer, PcmFormat, RunResult, Setting, Stop};
+use crate::model::{Facts, Instant, LoopStats, Note, Origin};
+use crate::net::Secrets;
 
 /// `readers` are of one run. Their records are taken in the order in which the requests ended.
-pub(super) fn count_records(
+pub fn count_records(
     mut readers: Vec<RecordReader>,
     facts: Facts,
     keeps_details: bool,
     observer: &mut dyn Observer,
-) -> Result<Outcome, ReadError> {
+) -> Result<RunResult, ReadError> {
     // What only a live run needs has been applied to the records already.
     let setting = Setting {
         facts: &facts,
@@ -50,7 +47,7 @@ pub(super) fn count_records(
             stats.connect_times.record(setup.connect, 1);
             setup.tls.into_iter().for_each(|tls| stats.handshake_times.record(tls, 1));
         }
-        met_cutoff |= record.failure.is_none() && record.unsent_turns > 0;
+        met_cutoff |= record.outcome.is_success() && record.unsent_turns > 0;
         aggregator.add_measured(record, figures, observer);
     }
     let summary = aggregator.conclude(&stats);
@@ -64,6 +61,6 @@ pub(super) fn count_records(
     let stop = (summary.counts.interrupted > 0)
         .then_some(Stop::Interrupted)
         .or(is_incomplete.then_some(Stop::Incomplete));
-    let notes = readers.into_iter().flat_map(RecordReader::into_notes).collect();
-    Ok(Outcome::new(facts, summary, origin.wall, stop, notes))
+    let notes = readers.into_iter().flat_map(RecordReader::into_notes).map(Note::from).collect();
+    Ok(RunResult::new(facts, summary, origin.wall, stop, notes))
 }

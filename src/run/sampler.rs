@@ -8,8 +8,8 @@ use http::Method;
 
 use super::discover::Server;
 use crate::metrics::{ServerFigures, ServerWatch};
-use crate::plan::Plan;
-use crate::units::Nanos;
+use crate::model::Nanos;
+use crate::run::plan::Plan;
 
 const PERIOD: Duration = Duration::from_millis(500);
 const PATIENCE: Nanos = Nanos::from_secs(10);

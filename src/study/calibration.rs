@@ -3,12 +3,11 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use crate::histogram::SpanHistogram;
 use crate::metrics::{Clock, Distribution, Figures, Observer, gaps};
-use crate::plan::Plan;
-use crate::record::Record;
+use crate::model::histogram::SpanHistogram;
+use crate::model::{Nanos, Record, Tokens};
+use crate::run::plan::Plan;
 use crate::run::{Run, RunError};
-use crate::units::{Nanos, Tokens};
 use crate::workload::Wanted;
 
 /// The timing that the server must keep.
@@ -137,7 +136,7 @@ struct Measured(Vec<(u64, Nanos, Vec<Nanos>)>);
 
 impl Observer for Measured {
     fn handle_record(&mut self, record: &Record, figures: &Figures) {
-        if let Some(ttft) = figures.ttft.filter(|_| record.failure.is_none()) {
+        if let Some(ttft) = figures.ttft.filter(|_| record.outcome.is_success()) {
             self.0.push((record.index, ttft, gaps(&record.reply.bursts).collect()));
         }
     }

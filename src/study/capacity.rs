@@ -8,8 +8,7 @@ use super::judge::Judge;
 pub use super::judge::Ruling;
 use super::trial_size::Sizing;
 use super::{Measured, Point, Runner};
-use crate::metrics::{Figure, GoodputLimits, Metric, Statistic};
-use crate::units::Nanos;
+use crate::model::{Figure, GoodputLimits, Metric, Nanos, Statistic};
 
 /// The ratio of a bracket's ends at which a search is over: with even, random and rough trials.
 const NARROW: f64 = 1.025;
@@ -25,7 +24,7 @@ const LEAST_OCCUPANCY: f64 = 0.1;
 const MOST_RATE: f64 = 200_000.0;
 const MOST_CONCURRENCY: f64 = 16_384.0;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Search {
     #[default]
     Rate,

@@ -2,8 +2,9 @@
 
 use serde_json::Value;
 
-use crate::metrics::{Estimate, Figure, Metric, NORMAL_99, Samples, Statistic, Summary, Total};
-use crate::saved::SavedResult;
+use crate::formats::saved::SavedResult;
+use crate::metrics::{Estimate, NORMAL_99, Samples, Summary};
+use crate::model::{Figure, Metric, Statistic, Total};
 
 /// A smaller change is called none, however sure it is.
 const NEGLIGIBLE: f64 = 0.01;

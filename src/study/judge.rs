@@ -1,11 +1,8 @@
 //! Decides whether a load is sustained: enough requests meet their limits, counted from the
 //! schedule, and the wait does not keep growing.
 
-use crate::facts::Facts;
-use crate::failure::FailureKind;
-use crate::metrics::{Distribution, Figures, GoodputLimits, Observer};
-use crate::record::Record;
-use crate::units::{Nanos, Origin};
+use crate::metrics::{Distribution, Figures, Observer};
+use crate::model::{Facts, GoodputLimits, Nanos, Origin, Record};
 
 /// How many turns a conversation is taken to have at most, to stop a run early.
 const MANY_TURNS: u64 = 16;
@@ -103,16 +100,13 @@ impl Observer for Judge {
     }
 
     fn handle_record(&mut self, record: &Record, figures: &Figures) {
-        let was_cut = record
-            .failure
-            .as_ref()
-            .is_some_and(|failure| failure.kind() == FailureKind::Interrupted);
-        if was_cut || record.tags.sample < self.opening {
+        if record.outcome.was_given_up() || record.tags.sample < self.opening {
             return;
         }
         let (waited, lag) = (figures.queue_time.unwrap_or_default(), record.sending.send_lag);
-        let misses =
-            |waited| u64::from(record.failure.is_some() || !figures.meets(&self.limits, waited));
+        let misses = |waited| {
+            u64::from(!record.outcome.is_success() || !figures.meets(&self.limits, waited))
+        };
         let (missed, surely_missed) = (misses(waited), misses(waited - lag));
         self.judged += 1;
         self.missed += missed;

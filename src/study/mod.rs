@@ -3,6 +3,7 @@
 pub mod calibration;
 pub mod capacity;
 pub mod compare;
+pub mod findings;
 mod judge;
 pub mod rounds;
 #[cfg(test)]
@@ -12,8 +13,8 @@ mod trial_size;
 
 use std::path::PathBuf;
 
+use crate::formats::saved::SavedResult;
 use crate::metrics::Observer;
-use crate::saved::SavedResult;
 
 /// A flag of `run`, without its dashes, and its value.
 pub type Setting = (String, String);

@@ -1,7 +1,7 @@
 //! The start-up score of a fleet's worker: rounds of simultaneous requests, after one warm-up.
 
 use super::{Measured, Point, Runner};
-use crate::metrics::{Figure, Total};
+use crate::model::{Figure, Total};
 
 #[derive(Default)]
 pub struct Rounds(pub Vec<Measured>);

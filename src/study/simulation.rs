@@ -11,13 +11,12 @@ use super::capacity::{Bracket, Capacity, Goal, Ruling, Search};
 use super::compare::{Change, Side, Verdict};
 use super::judge::Judge;
 use super::{Measured, Point, Runner};
-use crate::facts::Facts;
-use crate::metrics::{Figure, Figures, GoodputLimits, Observer};
-use crate::plan::Pace;
-use crate::record::Record;
-use crate::saved::SavedResult;
-use crate::units::{Instant, Nanos, Origin, Tokens};
-use crate::workload::{Arrivals, Rate, Seeds};
+use crate::formats::saved::SavedResult;
+use crate::metrics::{Figures, Observer};
+use crate::model::{
+    Facts, Figure, GoodputLimits, Instant, Nanos, Origin, Pace, Rate, Record, Tokens,
+};
+use crate::workload::{Arrivals, Seeds};
 
 fn result(object: Value) -> SavedResult {
     SavedResult(object.as_object().unwrap().clone())

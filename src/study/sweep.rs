@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::{Measured, Point, Runner, Setting};
-use crate::metrics::{Estimate, Figure, Metric, Statistic, Total};
+use crate::metrics::Estimate;
+use crate::model::{Figure, Metric, Statistic, Total};
 
 pub const MAX_CELLS: usize = 10_000;
 /// The flags that set the load. The first of them that varies is the one that has a knee.
@@ -159,7 +160,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::saved::SavedResult;
+    use crate::formats::saved::SavedResult;
 
     fn sweep(axes: &[(&str, &str)], is_paired: bool) -> Result<Sweep, GridError> {
         let axis = |(flag, values): &(&str, &str)| {

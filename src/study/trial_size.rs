@@ -1,7 +1,7 @@
 //! How many requests each kind of trial of a capacity search needs.
 
 use super::capacity::{Goal, Search};
-use crate::units::Nanos;
+use crate::model::Nanos;
 
 const SCOUT_SECONDS: (f64, f64) = (1.0, 3.0);
 /// An overload of 2% needs this many wait limits to build up a queue of one.

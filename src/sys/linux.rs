@@ -14,7 +14,7 @@ use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFl
 use nix::unistd::Pid;
 
 use super::Received;
-use crate::units::{Instant, Nanos, WallTime};
+use crate::model::{Instant, Nanos, WallTime};
 
 /// Asks the kernel to stamp what `socket` receives, and says whether it agreed.
 pub fn enable_stamps(socket: &impl AsFd) -> bool {

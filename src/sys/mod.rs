@@ -6,12 +6,14 @@ use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::time::{ClockId, clock_gettime};
 
-use crate::units::{Instant, Nanos, WallTime};
+use crate::model::{Instant, Nanos, WallTime};
 
+pub mod atomic_file;
 mod courtesy;
 #[cfg_attr(all(target_os = "linux", not(feature = "portable")), path = "linux.rs")]
 #[cfg_attr(any(not(target_os = "linux"), feature = "portable"), path = "portable.rs")]
 mod platform;
+pub mod text_file;
 
 pub use courtesy::Courtesy;
 pub use platform::{

@@ -8,7 +8,7 @@ use mio::net::TcpStream;
 use mio::{Registry, Token};
 
 use super::Received;
-use crate::units::Instant;
+use crate::model::Instant;
 
 pub fn enable_stamps(_socket: &impl AsFd) -> bool {
     false

@@ -4,7 +4,7 @@ use super::files::{Row, Source, same_name};
 use super::pool::{Order, Pool};
 use super::trace::{Columns, Trace, TraceSpec, synthetic};
 use super::{DatasetError, Demand, Workload};
-use crate::units::Tokens;
+use crate::model::Tokens;
 
 const COLUMNS: Columns<'_> =
     Columns { time: &["Timestamp"], input: &["Request tokens"], output: &["Response tokens"] };

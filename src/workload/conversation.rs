@@ -8,9 +8,9 @@ use std::vec;
 
 use bytes::Bytes;
 
-use super::{Renderer, Sample, Turn};
+use super::{Renderer, Request, Sample, Sequel, Turn};
 use crate::api::{Message, Prompt, Text};
-use crate::record::{Lengths, PrefixUse, Reply, Request, Sequel, Tags};
+use crate::model::{Lengths, PrefixUse, Reply, Tags};
 use crate::wire::request::Body;
 
 pub struct Conversation {

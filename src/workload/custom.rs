@@ -11,8 +11,7 @@ use super::pool::{Order, Pool};
 use super::prompts::{self, Shaper, Templating};
 use super::{DatasetError, Demand, Sample, Workload};
 use crate::api::{Input, Prompt, Text};
-use crate::record::Lengths;
-use crate::units::Tokens;
+use crate::model::{Lengths, Tokens};
 
 const COLUMNS: &[&str] = &["prompt", "text", "messages", "conversations"];
 const TEXT: &[&str] = &["prompt", "text"];

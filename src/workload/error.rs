@@ -3,7 +3,7 @@
 use super::TokenizerError;
 use super::files::Place;
 use super::hub::HubError;
-use crate::units::Tokens;
+use crate::model::Tokens;
 
 #[derive(Debug, thiserror::Error)]
 pub enum DatasetError {

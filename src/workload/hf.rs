@@ -10,8 +10,7 @@ use super::hf_files::{self, Part};
 use super::pool::{Order, Pool};
 use super::prompts::{self, Shaper, Templating, has_media};
 use super::{DatasetError, Demand, Sample, Workload, sharegpt};
-use crate::record::Lengths;
-use crate::units::Tokens;
+use crate::model::{Lengths, Tokens};
 
 /// The first of these that a row has is its prompt, unless the user names a column.
 const USUAL_COLUMNS: &[&str] = &[

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::random::{self, RandomSpec};
 use super::{DatasetError, Demand, Purpose, Rng, Spread, Workload};
 use crate::api::{Message, Prompt};
-use crate::units::Tokens;
+use crate::model::Tokens;
 
 /// Pillow's default, which vLLM's images have.
 const QUALITY: u8 = 75;

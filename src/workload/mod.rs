@@ -21,9 +21,9 @@ mod prompts;
 mod random;
 mod ranges;
 mod render;
+mod request;
 mod rerank;
 mod salt;
-mod shard;
 mod shared_prefix;
 mod sharegpt;
 mod sonnet;
@@ -39,7 +39,7 @@ use std::sync::Arc;
 use rand::SeedableRng;
 use serde_json::{Map, Value};
 
-pub use arrivals::{Arrivals, Ramp, Rate};
+pub use arrivals::Arrivals;
 pub use burstgpt::BurstGptSpec;
 pub use custom::{CustomSpec, Flavour};
 pub use error::DatasetError;
@@ -54,8 +54,8 @@ pub use prompts::Templating;
 pub use random::{RandomSpec, RangeRatio, TurnSpec, fillers};
 pub use ranges::Spread;
 pub use render::{Models, Renderer};
+pub use request::{Request, Sequel};
 pub use rerank::RerankSpec;
-pub use shard::{Shard, Slice};
 pub use shared_prefix::SharedPrefixSpec;
 pub use sharegpt::{RowFilter, ShareGptSpec};
 pub use sonnet::SonnetSpec;
@@ -66,8 +66,7 @@ pub use words::Words;
 
 use self::ranges::Ranges;
 use crate::api::{Input, Prompt, Text};
-use crate::record::{Lengths, PrefixUse};
-use crate::units::{Nanos, Tokens};
+use crate::model::{Lengths, Nanos, PrefixUse, Tokens};
 
 /// A generator whose output does not change between releases of `rand`.
 type Rng = rand::rngs::Xoshiro256PlusPlus;

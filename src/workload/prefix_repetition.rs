@@ -9,8 +9,7 @@ use super::ranges::Ranges;
 use super::text::TextMaker;
 use super::{DatasetError, Demand, Purpose, Sample, Wanted, Words, Workload};
 use crate::api::Prompt;
-use crate::record::Lengths;
-use crate::units::Tokens;
+use crate::model::{Lengths, Tokens};
 
 /// Uses of each prefix that are shuffled together, in a longer run or one of unknown length.
 const USES_AT_ONCE: u64 = 1000;

@@ -10,8 +10,7 @@ use super::files::{Row, field, same_name};
 use super::tokenizer::Counter;
 use super::{DatasetError, Demand, Sample};
 use crate::api::{Input, Message, Prompt, Text};
-use crate::record::Lengths;
-use crate::units::Tokens;
+use crate::model::{Lengths, Tokens};
 
 pub const MEDIA_NOTE: &str = "Some rows name images, video or audio; only their text is sent.";
 const KWARGS: &str = "chat_template_kwargs";

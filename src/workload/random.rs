@@ -9,8 +9,7 @@ use super::text::TextMaker;
 use super::wrapping::{self, Wrapping};
 use super::{DatasetError, Demand, Purpose, Sample, Seeds, Templating, Turn, Words, Workload};
 use crate::api::Prompt;
-use crate::record::{Lengths, PrefixUse};
-use crate::units::Tokens;
+use crate::model::{Lengths, PrefixUse, Tokens};
 
 /// Shares from 0 to 1, to which a [`Spread`] gives their meaning.
 #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Deserialize, serde::Serialize)]

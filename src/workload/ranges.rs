@@ -5,8 +5,7 @@ use std::ops::RangeInclusive;
 
 use super::Sample;
 use crate::api::Input;
-use crate::record::Lengths;
-use crate::units::Tokens;
+use crate::model::{Lengths, Tokens};
 
 /// What a ratio R makes of a length L.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

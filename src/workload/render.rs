@@ -6,10 +6,9 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
 use super::conversation::Conversation;
-use super::{Arrivals, Sample, Slice};
-use crate::api::{Ask, BodyOptions, Dialect, Input, Output, Prompt};
-use crate::record::{Lengths, Request, Skipped, Tags};
-use crate::units::{Nanos, Tokens};
+use super::{Arrivals, Request, Sample};
+use crate::api::{Ask, BodyOptions, Dialect, Input, Prompt};
+use crate::model::{Lengths, Nanos, Output, Skipped, Slice, Tags, Tokens};
 use crate::wire::request::{Body, HeadTemplate};
 
 /// The names that requests give as their model: one, or several LoRA adapters.

@@ -6,8 +6,7 @@ use super::ranges::Ranges;
 use super::text::TextMaker;
 use super::{DatasetError, Demand, Purpose, RandomSpec, Sample, Tokenizer, Words, Workload};
 use crate::api::Prompt;
-use crate::record::Lengths;
-use crate::units::Tokens;
+use crate::model::{Lengths, Tokens};
 
 #[derive(Clone, Debug)]
 pub struct RerankSpec {

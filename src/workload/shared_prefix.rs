@@ -12,8 +12,7 @@ use super::ranges::{Ranges, Spread};
 use super::text::TextMaker;
 use super::{DatasetError, Demand, Purpose, Rng, Sample, Turn, Words, Workload};
 use crate::api::Prompt;
-use crate::record::Lengths;
-use crate::units::Tokens;
+use crate::model::{Lengths, Tokens};
 
 #[derive(Clone, Debug)]
 pub struct SharedPrefixSpec {

@@ -14,8 +14,7 @@ use super::prompts::{self, Shaper, Templating, has_media};
 use super::tokenizer::Counter;
 use super::{DatasetError, Demand, Sample, Turn, Workload, wrapping};
 use crate::api::{Prompt, Text};
-use crate::record::Lengths;
-use crate::units::Tokens;
+use crate::model::{Lengths, Tokens};
 
 pub const COLUMNS: &[&str] = &["conversations", "conversation", "messages"];
 const HUB_NAME: &str = "anon8231489123/ShareGPT_Vicuna_unfiltered";

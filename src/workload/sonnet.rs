@@ -15,8 +15,7 @@ use super::ranges::Ranges;
 use super::tokenizer::Counter;
 use super::{DatasetError, Demand, Purpose, Sample, TokenizerError, Workload};
 use crate::api::{Prompt, Text};
-use crate::record::Lengths;
-use crate::units::Tokens;
+use crate::model::{Lengths, Tokens};
 
 const INSTRUCTION: &str = "Recite as much of the text below as you can:\n";
 /// Stands for the prompt while the chat template is applied.

@@ -10,7 +10,7 @@ use rand::{Rng as _, RngExt};
 use super::words::MAX_WORD_BYTES;
 use super::{Rng, Words};
 use crate::api::Text;
-use crate::units::Tokens;
+use crate::model::Tokens;
 
 const OWN_WORDS: usize = 4096;
 /// How many different windows of the greatest length there are.

@@ -14,8 +14,7 @@ use super::text::TextMaker;
 use super::trace::{Columns, Trace, TraceSpec};
 use super::{DatasetError, Demand, Purpose, Rng, Sample, Words, Workload};
 use crate::api::{Prompt, Text};
-use crate::record::{Lengths, PrefixUse};
-use crate::units::Tokens;
+use crate::model::{Lengths, PrefixUse, Tokens};
 
 const USUAL_BLOCK: Tokens = Tokens(16);
 const MOONCAKE_BLOCK: Tokens = Tokens(512);

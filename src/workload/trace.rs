@@ -7,8 +7,7 @@ use super::ranges::Ranges;
 use super::text::TextMaker;
 use super::{DatasetError, Demand, Purpose, Sample, Wanted, Words, Workload};
 use crate::api::Prompt;
-use crate::record::Lengths;
-use crate::units::{Nanos, Tokens};
+use crate::model::{Lengths, Nanos, Tokens};
 
 /// No trace in seconds reaches this; time since 1970 in milliseconds does.
 const EPOCH_MILLIS: f64 = 1e11;

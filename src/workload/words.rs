@@ -2,7 +2,7 @@
 //! construction. They are ASCII letters, so they need no escaping in JSON.
 
 use super::tokenizer::{Tokenizer, TokenizerError};
-use crate::units::Tokens;
+use crate::model::Tokens;
 
 /// With its leading space.
 pub const MAX_WORD_BYTES: usize = 15;

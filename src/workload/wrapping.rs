@@ -5,7 +5,7 @@ use serde_json::Map;
 use super::prompts::{Shaper, Templating};
 use super::{DatasetError, Demand};
 use crate::api::{Input, Text};
-use crate::units::Tokens;
+use crate::model::Tokens;
 
 /// Stands for the user's message while the template is rendered.
 const MARK: &str = "\u{e000}";

@@ -20,6 +20,7 @@ mod faults;
 mod figures;
 mod flavors;
 mod fuzzing;
+mod layout;
 mod library;
 mod limits;
 mod load;

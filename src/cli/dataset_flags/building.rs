@@ -8,8 +8,7 @@ use std::path::PathBuf;
 use super::groups::{GroupDistribution, OutputLength, ShapeFlags};
 use super::{DatasetName, DatasetUsageError, images, refused};
 use crate::cli::flavor::{self, Flavor, Habits};
-use crate::record::Lengths;
-use crate::units::Tokens;
+use crate::model::{Lengths, Tokens};
 use crate::workload::{
     BurstGptSpec, CustomSpec, Dataset, Flavour, HfOutput, HfSpec, ImageSpec, Labels, Order, Part,
     PrefixRepetitionSpec, RandomSpec, RangeRatio, RerankSpec, RowFilter, ShareGptSpec,

@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use super::images::{self, Buckets};
 use crate::cli::values;
-use crate::units::Tokens;
+use crate::model::Tokens;
 use crate::workload::RangeRatio;
 
 #[derive(Args, Clone, Serialize)]

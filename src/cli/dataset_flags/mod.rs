@@ -14,7 +14,7 @@ use clap::{Args, ValueEnum};
 use self::groups::ShapeFlags;
 use self::refused::RefusedFlags;
 use super::flavor::{self, Flavor, FlavorFlags};
-use crate::plan::TokenizerChoice;
+use crate::run::plan::TokenizerChoice;
 use crate::workload::{Dataset, SharedPrefixSpec};
 
 #[derive(Debug, thiserror::Error)]

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::api::{Input, Message, Prompt, Text};
-use crate::units::Nanos;
+use crate::model::Nanos;
 use crate::workload::{Demand, Sample, Seeds, Wanted};
 
 #[derive(Parser)]

@@ -1,20 +1,21 @@
 //! `tokenwire capacity`.
 
 use clap::Args;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use super::points::{Given, Points};
 use crate::cli::planning::UsageError;
 use crate::cli::terminal::tell;
 use crate::cli::{Error, values};
-use crate::report::studies;
+use crate::model::Nanos;
 use crate::study::capacity::{Capacity, Goal, Search};
-use crate::units::Nanos;
+use crate::study::findings;
 
 #[derive(Args)]
 #[command(next_help_heading = "Capacity")]
 pub struct CapacityFlags {
     /// What to raise. --request-rate or --max-concurrency then says where to start
-    #[arg(long, value_name = "LOAD", default_value = "rate")]
+    #[arg(long, value_name = "LOAD", default_value = "rate", value_parser = PossibleValuesParser::new(["rate", "concurrency"]).map(|name| if name == "rate" { Search::Rate } else { Search::Concurrency }))]
     search: Search,
     /// The share of requests that must meet the --goodput limits
     #[arg(long, value_name = "SHARE", default_value = "99%", value_parser = values::attainment)]
@@ -59,7 +60,7 @@ impl CapacityFlags {
             has_idle_timeout: given.run.has("idle-timeout"),
             servers: sample.targets.len(),
         });
-        let ended = capacity.run(&mut points, |trial| tell(studies::trial_ruling(trial)));
-        points.finish(studies::capacity(&capacity), ended)
+        let ended = capacity.run(&mut points, |trial| tell(findings::trial_ruling(trial)));
+        points.finish(findings::capacity(&capacity), ended)
     }
 }

@@ -7,11 +7,12 @@ use clap::Args;
 use crate::cli::output_flags::check_distinct;
 use crate::cli::terminal::{show, tell_saved};
 use crate::cli::{Error, values};
-use crate::metrics::{Figure, Metric, Statistic};
-use crate::report::{OutputFile, Report, studies};
-use crate::run::rebuild;
-use crate::saved::{SavedResult, holds_records};
+use crate::cluster::rebuild;
+use crate::formats::saved::{SavedResult, holds_records};
+use crate::formats::{OutputFile, Report};
+use crate::model::{Figure, Metric, Statistic};
 use crate::study::compare::{Change, Side, Tolerance, changes};
+use crate::study::findings;
 
 #[derive(Args)]
 pub struct CompareFlags {
@@ -45,16 +46,16 @@ impl CompareFlags {
             let change =
                 Change::of(tolerance.figure, &sides).ok_or(Error::NoFigure(tolerance.figure))?;
             if change.exceeds(tolerance.share) {
-                regressions.push(studies::regression(&change, *tolerance));
+                regressions.push(findings::regression(&change, *tolerance));
             } else if change.worsening() > tolerance.share {
                 notes.push(format!(
                     "{}, but within the noise. Longer runs would tell.",
-                    studies::regression(&change, *tolerance)
+                    findings::regression(&change, *tolerance)
                 ));
             }
         }
         let changes = changes(&sides, self.max_regression.iter().map(|tolerance| tolerance.figure));
-        let findings = studies::compare(
+        let findings = findings::compare(
             &sides,
             [&self.a, &self.b].map(|path| path.display().to_string()),
             &changes,
@@ -92,7 +93,7 @@ impl CompareFlags {
             |facts| wanted.for_each(|figure| facts.selection.include(figure)),
             &mut (),
         )?;
-        notes.extend(outcome.flaws.drain(..).chain(outcome.notes.drain(..)));
+        notes.extend(outcome.flaws.drain(..).chain(outcome.notes.iter().map(ToString::to_string)));
         Ok(Side { result: Report::new(&outcome).figures(), summary: Some(outcome.summary) })
     }
 }

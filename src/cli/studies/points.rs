@@ -9,13 +9,16 @@ use crate::cli::Error;
 use crate::cli::commands::{broken, check_stop, conclude};
 use crate::cli::output_flags::check_distinct;
 use crate::cli::terminal::{interrupt_flag, show, tell, tell_notes, tell_saved};
-use crate::cli::words::{Words, digest};
-use crate::metrics::{Both, Figure, Metric, Observer, Statistic};
-use crate::plan::{Output, Plan, Save};
-use crate::report::{Files, Findings, Live, OutputFile, Report, studies, vllm_date};
-use crate::run::{Run, Stop};
-use crate::saved::SavedResult;
-use crate::study::{Measured, Point, Runner};
+use crate::cli::words::Words;
+use crate::formats::saved::SavedResult;
+use crate::formats::{Files, Findings, Live, OutputFile, Report, vllm_date};
+use crate::metrics::{Both, Observer, Stop};
+use crate::model::digest;
+use crate::model::{Figure, Metric, Statistic};
+use crate::run::Run;
+use crate::run::plan::Plan;
+use crate::spec::{Output, Save};
+use crate::study::{Measured, Point, Runner, findings};
 use crate::sys;
 
 /// These write a file for each point, whose name goes before the extension.
@@ -190,7 +193,7 @@ impl Points {
     fn run(&mut self, plan: &Plan, observer: &mut dyn Observer) -> Result<Measured, Error> {
         let files = Files::reserve(&plan.output)?;
         let run = Run::prepare(plan)?;
-        tell_notes(run.facts.notes.iter().filter(|note| self.told.insert((*note).clone())));
+        tell_notes(run.facts.notes.iter().filter(|note| self.told.insert(note.to_string())));
         let mut live = Live::new(&plan.output, run.facts.requests.filter(|_| !plan.is_multi_turn))?;
         let outcome = run.execute(&mut Both([&mut live, observer]), &self.interrupt)?;
         let report = Report::new(&outcome);
@@ -217,8 +220,8 @@ impl Runner for Points {
         let when = if earlier.is_some() { ", measured earlier" } else { "" };
         let measured = earlier.map_or_else(|| self.run(&plan, observer), Ok)?;
         if let Some(name) = &point.name {
-            let flags = studies::flags(&point.settings);
-            tell(format_args!("{name} ({flags}){when}: {}", studies::progress(&measured.result)));
+            let flags = findings::flags(&point.settings);
+            tell(format_args!("{name} ({flags}){when}: {}", findings::progress(&measured.result)));
             self.has_success |= measured.result.get("completed") != 0;
             self.broken.extend(
                 broken(&self.output.assertions, &measured.result)

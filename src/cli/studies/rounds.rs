@@ -7,9 +7,10 @@ use clap::Args;
 use super::points::{Given, Points};
 use crate::cli::terminal::{show, tell, tell_saved};
 use crate::cli::{Error, values};
-use crate::report::{OutputFile, studies};
+use crate::formats::OutputFile;
+use crate::study::findings;
 use crate::study::rounds::Rounds;
-use crate::text_file;
+use crate::sys::text_file;
 
 const LOADS: [&str; 6] = [
     "num-prompts",
@@ -61,7 +62,7 @@ impl RoundsFlags {
         }
         let (mut points, mut rounds) = (Points::open(given, words, false)?, Rounds::default());
         let ended = rounds.run(self.rounds, self.concurrent, warmups, &mut points);
-        let finished = points.finish(studies::rounds(&rounds), ended);
+        let finished = points.finish(findings::rounds(&rounds), ended);
         // A score that was cut short, or that broke a limit, would stand for good.
         let is_sound = matches!(finished, Ok(()) | Err(Error::Output(_)))
             && rounds.0.len() as u64 == self.rounds;

@@ -5,13 +5,14 @@ use std::fs;
 use clap::{Arg, Args, value_parser};
 
 use super::points::{Given, Points};
-use crate::atomic_file;
 use crate::cli::planning::UsageError;
 use crate::cli::terminal::tell;
 use crate::cli::{Error, values};
-use crate::report::{OutputError, studies};
+use crate::formats::OutputError;
 use crate::study::Point;
+use crate::study::findings;
 use crate::study::sweep::{Axis, Sweep};
+use crate::sys::atomic_file;
 
 #[derive(Args)]
 #[command(next_help_heading = "Sweep")]
@@ -87,6 +88,6 @@ impl SweepFlags {
                 flags: "--result-dir",
             })?)
         });
-        points.finish(studies::sweep(&sweep), ended)
+        points.finish(findings::sweep(&sweep), ended)
     }
 }

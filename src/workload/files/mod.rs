@@ -17,7 +17,7 @@ pub use moment::{Moment, offsets};
 pub use row::{Place, Row, field, same_name};
 
 use super::DatasetError;
-pub use crate::text_file::{open_text, read_text};
+pub use crate::sys::text_file::{open_text, read_text};
 
 pub const NOT_UTF8: &str = "the text is not UTF-8. Save the file as UTF-8";
 const BUFFER_BYTES: usize = 1 << 16;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
-use crate::units::Tokens;
+use crate::model::Tokens;
 use crate::workload::DatasetError;
 
 const MAX_TOKENS: f64 = 1e8;

@@ -89,7 +89,8 @@ impl Cache {
 
     fn write(&self, path: &Path, mut content: impl io::Read) -> Result<(), HubError> {
         let copy = |out: &mut dyn io::Write| io::copy(&mut content, out).map(drop);
-        let written = self.make_room(path).and_then(|()| crate::atomic_file::replace(path, copy));
+        let written =
+            self.make_room(path).and_then(|()| crate::sys::atomic_file::replace(path, copy));
         written.map_err(|cause| self.failed(cause))
     }
 

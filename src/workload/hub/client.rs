@@ -9,7 +9,7 @@ use http::{HeaderMap, Method, Uri};
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
 use super::{HubError, is_plain_name, settings};
-use crate::proxy::Proxy;
+use crate::net::Proxy;
 
 const MAX_REDIRECTS: usize = 8;
 const RETRY_WAITS: [Duration; 5] = [seconds(1), seconds(2), seconds(4), seconds(8), seconds(8)];

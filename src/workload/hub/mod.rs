@@ -15,7 +15,7 @@ use serde_json::Value;
 
 use self::cache::{BRANCH, Cache};
 use self::client::Patience;
-use crate::proxy::ProxyError;
+use crate::net::ProxyError;
 
 const MAX_INFO_BYTES: u64 = 256 << 20;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::files::read_text;
 use super::hub::{self, HubError, Repository, Revision};
-use crate::units::Tokens;
+use crate::model::Tokens;
 
 /// In order of preference.
 const FILE_NAMES: [&str; 3] = ["tokenizer.json", "tekken.json", "tiktoken.model"];

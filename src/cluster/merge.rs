@@ -1,0 +1,104 @@
+//! A run's outcome from its record file, or from the folder of its shards' files.
+
+use std::path::{Path, PathBuf};
+
+use crate::formats::saved::{ReadError, RecordReader, Shards};
+use crate::metrics::{Cause, Observer, Rank, RunResult, Stop};
+use crate::model::Facts;
+use crate::run::count_records;
+use crate::sys;
+
+const MOST_NAMED: usize = 1000;
+
+/// `adjust` may change what is to be reported.
+pub fn rebuild(
+    path: &Path,
+    keeps_details: bool,
+    adjust: impl FnOnce(&mut Facts),
+    observer: &mut dyn Observer,
+) -> Result<RunResult, ReadError> {
+    if !path.is_dir() {
+        let reader = RecordReader::open(path)?;
+        let mut facts = reader.facts.clone();
+        adjust(&mut facts);
+        return count_records(vec![reader], facts, keeps_details, observer);
+    }
+    let (ranks, flaws, is_whole) = read_ranks(Shards::in_folder(path)?)?;
+    let mut facts = joined(&ranks);
+    adjust(&mut facts);
+    sys::reserve_files(ranks.len() + 64);
+    let readers =
+        ranks.iter().map(|rank| RecordReader::open(&rank.file)).collect::<Result<_, _>>()?;
+    let mut outcome = count_records(readers, facts, keeps_details, observer)?;
+    let limited = ranks.iter().filter(|rank| rank.audit.is_client_limited());
+    outcome.summary.audit.causes.extend(limited.map(|rank| Cause::Rank(rank.rank)));
+    let stop = outcome.stop.or((!is_whole).then_some(Stop::Incomplete));
+    Ok(RunResult { stop, ranks, flaws, ..outcome })
+}
+
+/// One sound file for each rank that has one, what is wrong with the others, and whether no request is lacking.
+fn read_ranks(
+    Shards { ranks: count, files, mut flaws }: Shards,
+) -> Result<(Vec<Rank>, Vec<String>, bool), ReadError> {
+    let (mut ranks, mut last_error) = (Vec::<Rank>::new(), None);
+    for (rank, file) in
+        files.into_iter().flat_map(|(rank, files)| files.into_iter().map(move |file| (rank, file)))
+    {
+        if let Some(first) = ranks.last().filter(|last| last.rank == rank) {
+            flaws.push(format!(
+                "rank {rank} is duplicated: {} is left out, since {} holds it",
+                file.display(),
+                first.file.display()
+            ));
+            continue;
+        }
+        match read_rank(rank, file) {
+            Ok(rank) => ranks.push(rank),
+            Err(error) => flaws.push(last_error.insert(error).to_string()),
+        }
+    }
+    if let Some(error) = last_error.filter(|_| ranks.is_empty()) {
+        return Err(error);
+    }
+    let before = flaws.len();
+    let missing =
+        (0..count).filter(|rank| ranks.binary_search_by_key(rank, |found| found.rank).is_err());
+    flaws.extend(missing.take(MOST_NAMED).map(|rank| format!("rank {rank} of {count} is missing")));
+    flaws.extend(
+        ranks
+            .iter()
+            .filter(|rank| rank.is_partial)
+            .map(|rank| format!("rank {} ended early", rank.rank)),
+    );
+    let is_whole = flaws.len() == before;
+    Ok((ranks, flaws, is_whole))
+}
+
+fn read_rank(rank: usize, file: PathBuf) -> Result<Rank, ReadError> {
+    let RunResult { facts, summary, stop, .. } = rebuild(&file, false, |_| (), &mut ())?;
+    let start_skew = summary.rows.iter().find_map(|row| row.queue_time());
+    Ok(Rank {
+        rank,
+        file,
+        facts,
+        counts: summary.counts,
+        audit: summary.audit,
+        start_skew,
+        is_partial: stop.is_some(),
+    })
+}
+
+fn joined(ranks: &[Rank]) -> Facts {
+    let all = || ranks.iter().map(|rank| &rank.facts);
+    Facts {
+        shard: None,
+        requests: all()
+            .map(|facts| facts.requests)
+            .try_fold(0, |sum: u64, own| Some(sum.saturating_add(own?))),
+        first_due: all().map(|facts| facts.first_due).min().unwrap_or_default(),
+        pool_capacity: all().map(|facts| facts.pool_capacity).fold(0, usize::saturating_add),
+        threads: all().map(|facts| facts.threads).fold(0, usize::saturating_add),
+        kernel_stamps: all().all(|facts| facts.kernel_stamps),
+        ..all().next().cloned().unwrap_or_default()
+    }
+}

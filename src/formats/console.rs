@@ -1,0 +1,137 @@
+//! The console report: vLLM's table, then the client's own block, the failures and the notes.
+
+use std::fmt::{self, Display};
+
+use super::statistics::{label_ending, names};
+use super::{Report, client_block, hint_for, printable};
+use crate::metrics::Distribution;
+use crate::model::{Metric, Nanos, Output};
+
+pub const MISSING: &str = "n/a";
+
+pub fn percent(share: f64) -> String {
+    format!("{:.1}%", share * 100.0)
+}
+
+/// Lines in vLLM's layout.
+#[derive(Default)]
+pub struct Table(String);
+
+impl Table {
+    pub fn title(&mut self, title: &str, fill: char) {
+        let padding = 50usize.saturating_sub(title.len());
+        let pad = |width| fill.to_string().repeat(width);
+        self.line(format_args!("{}{title}{}", pad(padding / 2), pad(padding.div_ceil(2))));
+    }
+
+    pub fn row(&mut self, label: &str, value: impl Display) {
+        self.line(format_args!("{label:<40} {:<10}", value.to_string()));
+    }
+
+    pub fn number(&mut self, label: &str, value: Option<f64>) {
+        self.row(label, value.map_or(MISSING.to_owned(), |value| format!("{value:.2}")));
+    }
+
+    pub fn into_text(self) -> String {
+        self.0
+    }
+
+    pub fn line(&mut self, text: impl Display) {
+        self.0 += &printable(&text.to_string());
+        self.0.push('\n');
+    }
+}
+
+impl Display for Report<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (mut table, summary) = (Table::default(), &self.outcome.summary);
+        self.totals(&mut table);
+        for (metric, distribution) in summary.distributions() {
+            block(&mut table, metric, &distribution);
+        }
+        self.write_speculation(&mut table);
+        table.title("", '=');
+        self.write_groups(&mut table);
+        self.write_steady_state(&mut table);
+        self.write_intervals(&mut table);
+        self.write_server(&mut table);
+        self.write_ranks(&mut table);
+        table.title("Client", '-');
+        if summary.good_requests_from_schedule != summary.good_requests {
+            table.number("Goodput from schedule (req/s):", summary.request_goodput_from_schedule());
+        }
+        client_block::write(&mut table, self.outcome);
+        for (class, group) in &summary.counts.failures {
+            table.line(format_args!("Failed, {class}: {} requests", group.count));
+            group.messages.iter().for_each(|message| table.line(format_args!("    {message}")));
+            if let Some(hint) = group.messages.iter().find_map(|message| hint_for(*class, message))
+            {
+                table.line(format_args!("    {hint}."));
+            }
+        }
+        self.notes.iter().for_each(|note| table.line(format_args!("Note: {note}")));
+        f.write_str(&table.0)
+    }
+}
+
+impl Report<'_> {
+    fn totals(&self, table: &mut Table) {
+        let (facts, summary) = (self.facts(), &self.outcome.summary);
+        let counts = &summary.counts;
+        table.title(" Serving Benchmark Result ", '=');
+        table.row("Successful requests:", counts.completed);
+        table.row("Failed requests:", counts.failed);
+        if counts.interrupted > 0 {
+            table.row("Interrupted requests:", counts.interrupted);
+        }
+        if let Some(limit) = facts.max_concurrency {
+            table.row("Maximum request concurrency:", limit);
+        }
+        if let Some(rate) = facts.pace.rate() {
+            table.number("Request rate configured (RPS):", Some(rate.0));
+        }
+        table.number("Benchmark duration (s):", Some(summary.duration.as_secs_f64()));
+        table.row("Total input tokens:", counts.input_tokens);
+        let output = self.facts().output;
+        let has_tokens = matches!(output, Output::Text | Output::TextAndAudio);
+        if has_tokens {
+            table.row("Total generated tokens:", counts.output_tokens);
+        }
+        table.number("Request throughput (req/s):", summary.request_throughput());
+        if output == Output::Numbers {
+            table.number("Input throughput (inputs/s):", summary.sequence_throughput());
+        }
+        if summary.good_requests.is_some() {
+            table.number("Request goodput (req/s):", summary.request_goodput());
+        }
+        if has_tokens {
+            table.number("Output token throughput (tok/s):", summary.output_throughput());
+            let peak_output = summary.peak_output.map(|tokens| tokens.as_f64());
+            table.number("Peak output token throughput (tok/s):", peak_output);
+        }
+        if output != Output::Numbers {
+            table.number("Peak concurrent requests:", Some(summary.peak_concurrency as f64));
+        }
+        table.number("Total token throughput (tok/s):", summary.total_token_throughput());
+        if counts.audio_duration > Nanos::ZERO {
+            table.number(
+                "Total audio duration generated (s):",
+                Some(counts.audio_duration.as_secs_f64()),
+            );
+            table.row("Total audio frames generated:", counts.audio_frames);
+            table.number("Audio throughput (audio s/s):", summary.audio_throughput());
+        }
+    }
+}
+
+fn block(table: &mut Table, metric: Metric, distribution: &Distribution<f64>) {
+    let ((title, name), unit) = (names(metric), label_ending(metric.unit()));
+    table.title(title, '-');
+    let mut row =
+        |statistic: &str, value| table.number(&format!("{statistic} {name}{unit}:"), value);
+    row("Mean", distribution.mean);
+    row("Median", distribution.median);
+    for (percent, value) in &distribution.percentiles {
+        row(&format!("P{percent}"), *value);
+    }
+}

@@ -1,0 +1,37 @@
+//! What to try against a failure.
+
+mod fields;
+
+use std::borrow::Cow;
+
+use crate::model::{FailureClass, FailureKind};
+
+/// What to try against a failure, where its own message does not say.
+pub fn hint_for(class: FailureClass, message: &str) -> Option<Cow<'static, str>> {
+    if let Some(flags) = fields::cure(message).filter(|_| matches!(class.status, Some(400 | 422))) {
+        return Some(format!("Try {flags}").into());
+    }
+    let mentions = |word| message.contains(word);
+    Some(Cow::Borrowed(match (class.kind, class.status) {
+        (FailureKind::Status, Some(400))
+            if mentions("max_output_tokens") && mentions("minimum") =>
+        {
+            "Raise --output-len to 16 or more"
+        }
+        (FailureKind::Status, Some(400 | 413))
+            if mentions("context") || mentions("too long") || mentions("too large") =>
+        {
+            "Lower --input-len or --output-len"
+        }
+        (FailureKind::Status, Some(300..=399)) => {
+            "Redirects are not followed: give --base-url the final address"
+        }
+        (FailureKind::Status, Some(401 | 403)) => "Check --api-key or OPENAI_API_KEY",
+        (FailureKind::Status, Some(404 | 405)) => "Check --model, --backend and --endpoint",
+        (FailureKind::Status, Some(429 | 503)) => {
+            "Lower --request-rate or --max-concurrency, or allow --retries"
+        }
+        (FailureKind::Connect, _) => "Check that the server is running",
+        _ => return None,
+    }))
+}

@@ -1,0 +1,177 @@
+//! Reads a record file, one request at a time.
+
+use std::io::{BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use super::{Line, ReadError, check_schema, unreadable};
+use crate::metrics::Figures;
+use crate::model::{Facts, Metric, Record, Selection, WallTime};
+use crate::sys::text_file;
+
+/// No more requests than this are ever in flight or missing, so a wilder index is damage.
+const MAX_INDEX_LEAP: u64 = 1 << 25;
+const MAX_LINE_BYTES: u64 = 256 << 20;
+
+pub struct RecordReader {
+    pub facts: Facts,
+    pub started: WallTime,
+    lines: Lines,
+    first: Option<Line>,
+    is_described: bool,
+    /// By index, whether the request has been read or was given up with its conversation.
+    seen: Vec<bool>,
+    notes: Vec<String>,
+}
+
+struct Lines {
+    path: PathBuf,
+    text: BufReader<Box<dyn Read>>,
+    number: u64,
+    bytes: Vec<u8>,
+    ends_mid_line: bool,
+}
+
+/// Whether the file is one of records, and not a result.
+pub fn holds_records(path: &Path) -> Result<bool, ReadError> {
+    let mut lines = Lines::open(path)?;
+    let first = lines.next_text()?.and_then(|text| serde_json::from_slice::<Value>(text).ok());
+    Ok(first.is_some_and(|first| first.get("run_unix_ns").is_some()))
+}
+
+impl RecordReader {
+    pub fn open(path: &Path) -> Result<Self, ReadError> {
+        let mut lines = Lines::open(path)?;
+        let mut first =
+            lines.next_line()?.ok_or_else(|| ReadError::NoRecords { path: path.to_owned() })?;
+        // Sorting or filtering a file can move that line, or drop it.
+        let mut described = first.run.take();
+        let is_described = described.is_some();
+        if !is_described && path.is_file() {
+            let mut search = Lines::open(path)?;
+            while let Some(line) = search.next_line()?.filter(|_| described.is_none()) {
+                described = line.run;
+            }
+        }
+        let lacking = "The line that describes the run is missing, so its settings are unknown.";
+        let notes = described.is_none().then(|| lacking.to_owned()).into_iter().collect();
+        let facts = described.map_or_else(unknown_run, |facts| *facts);
+        Ok(Self {
+            facts,
+            started: first.run_unix_ns,
+            lines,
+            first: Some(first),
+            is_described,
+            seen: Vec::new(),
+            notes,
+        })
+    }
+
+    pub fn next_request(&mut self) -> Result<Option<(Record, Figures)>, ReadError> {
+        let line = match self.first.take() {
+            None => self.lines.next_line()?,
+            first => first,
+        };
+        let Some(line) = line else { return Ok(None) };
+        let is_another_process =
+            line.run.is_some() && std::mem::replace(&mut self.is_described, true);
+        if line.run_unix_ns != self.started || is_another_process {
+            return Err(ReadError::MixedRuns {
+                path: self.lines.path.clone(),
+                line: self.lines.number,
+            });
+        }
+        let (record, figures) = line.restore().map_err(|cause| self.lines.bad(cause))?;
+        let last = record.index.saturating_add(record.unsent_turns);
+        if last > self.seen.len() as u64 + MAX_INDEX_LEAP {
+            return Err(self.lines.bad("its index is far beyond the others"));
+        }
+        let indexes = record.index as usize..=last as usize;
+        self.seen.resize(self.seen.len().max(last as usize + 1), false);
+        if self.seen[indexes.clone()].contains(&true) {
+            return Err(self.lines.bad("an earlier line has the same index"));
+        }
+        self.seen[indexes].fill(true);
+        Ok(Some((record, figures)))
+    }
+
+    /// Whether some request before the last one read is missing.
+    pub fn has_holes(&self) -> bool {
+        // A duration ends each server's share at a different index.
+        let is_spread = self.facts.targets.len() > 1 || self.facts.threads > 1;
+        let may_skip = self.facts.shard.is_some() || (self.facts.duration.is_some() && is_spread);
+        self.lines.ends_mid_line || (!may_skip && self.seen.contains(&false))
+    }
+
+    pub fn into_notes(mut self) -> Vec<String> {
+        let Lines { path, number, ends_mid_line, .. } = self.lines;
+        self.notes.extend(ends_mid_line.then(|| {
+            format!("{} ends in the middle of line {number}, which is left out.", path.display())
+        }));
+        self.notes
+    }
+}
+
+fn unknown_run() -> Facts {
+    let metrics = vec![Metric::Ttft, Metric::Tpot, Metric::Itl, Metric::E2el];
+    Facts {
+        selection: Selection { metrics, percentiles: vec![99.0], ..Selection::default() },
+        ..Facts::default()
+    }
+}
+
+impl Lines {
+    fn open(path: &Path) -> Result<Self, ReadError> {
+        let text = BufReader::with_capacity(
+            64 << 10,
+            text_file::open_text(path).map_err(unreadable(path))?,
+        );
+        Ok(Self { path: path.to_owned(), text, number: 0, bytes: Vec::new(), ends_mid_line: false })
+    }
+
+    fn next_text(&mut self) -> Result<Option<&[u8]>, ReadError> {
+        // A crash can leave zeros where the last lines were to be.
+        let is_blank =
+            |bytes: &[u8]| bytes.iter().all(|byte| byte.is_ascii_whitespace() || *byte == 0);
+        loop {
+            self.bytes.clear();
+            let mut text = self.text.by_ref().take(MAX_LINE_BYTES);
+            if text.read_until(b'\n', &mut self.bytes).map_err(unreadable(&self.path))? == 0 {
+                return Ok(None);
+            }
+            self.number += 1;
+            if text.limit() == 0 {
+                return Err(self.bad("it is too long"));
+            }
+            if !is_blank(&self.bytes) {
+                return Ok(Some(&self.bytes));
+            }
+        }
+    }
+
+    fn next_line(&mut self) -> Result<Option<Line>, ReadError> {
+        if self.next_text()?.is_none() {
+            return Ok(None);
+        }
+        let error = match serde_json::from_slice::<Line>(&self.bytes) {
+            Ok(line) => {
+                return check_schema(&self.path, Some(line.schema.into())).map(|()| Some(line));
+            }
+            Err(error) => error,
+        };
+        match serde_json::from_slice::<Value>(&self.bytes) {
+            Ok(object) => check_schema(&self.path, object["schema"].as_u64())?,
+            Err(_) if !self.bytes.ends_with(b"\n") => {
+                self.ends_mid_line = true;
+                return Ok(None);
+            }
+            Err(_) => {}
+        }
+        Err(self.bad(error.to_string().split(" at line ").next().unwrap_or_default()))
+    }
+
+    fn bad(&self, cause: &str) -> ReadError {
+        ReadError::BadRecord { path: self.path.clone(), line: self.number, cause: cause.to_owned() }
+    }
+}

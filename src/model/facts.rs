@@ -1,0 +1,89 @@
+//! What a run was: all that its figures and its report depend on, besides the records.
+//!
+//! The first line of a record file holds this, so its fields are part of that format.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Nanos, Note, Pace, Selection, Shard};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Facts {
+    /// Of the program that measured.
+    pub version: String,
+    /// Repeats the run. It holds no secret.
+    pub command: Option<String>,
+    pub label: Option<String>,
+    pub metadata: Vec<(String, String)>,
+    pub targets: Vec<String>,
+    pub backend: String,
+    pub takes_messages: bool,
+    pub output: Output,
+    pub whole_replies: bool,
+    pub ignore_eos: bool,
+    pub model_id: String,
+    /// Absent when there is no tokenizer, which makes prompt lengths approximate.
+    pub tokenizer_id: Option<String>,
+    pub dataset: String,
+    pub is_multi_turn: bool,
+    pub seed: u64,
+    pub text_seed: u64,
+    /// The flag's value, or its default where that applies.
+    pub num_prompts: Option<i64>,
+    /// How many requests, or conversations, there are to send, if that is known.
+    pub requests: Option<u64>,
+    /// How many different prompts there are, if they can repeat.
+    pub distinct_prompts: Option<u64>,
+    pub pace: Pace,
+    /// Absent for even spacing.
+    pub burstiness: Option<f64>,
+    #[serde(rename = "duration_ns")]
+    pub duration: Option<Nanos>,
+    /// When the first request is due, counted from the start of the schedule.
+    #[serde(rename = "first_due_ns")]
+    pub first_due: Nanos,
+    pub max_concurrency: Option<usize>,
+    /// The run took over the slots of its warm-up one by one.
+    pub warmup_overlap: bool,
+    pub connections: Option<usize>,
+    pub pool_capacity: usize,
+    pub threads: usize,
+    pub busy_poll: bool,
+    pub kernel_stamps: bool,
+    pub retries: u32,
+    /// Present when several processes shared the run. `requests` and `pool_capacity` are then its own.
+    pub shard: Option<Shard>,
+    /// The same for all of those.
+    pub workload_digest: Option<String>,
+    pub selection: Selection,
+    pub notes: Vec<Note>,
+}
+
+impl Facts {
+    /// Requests are due at set times, and not as slots free.
+    pub fn is_scheduled(&self) -> bool {
+        self.pace.is_scheduled()
+    }
+
+    /// Waiting for a slot means waiting for the pool, which is the client's doing.
+    pub fn pool_is_the_limit(&self) -> bool {
+        self.max_concurrency.is_none()
+    }
+
+    pub fn uses_tls(&self) -> bool {
+        self.targets.iter().any(|origin| origin.starts_with("https:"))
+    }
+}
+
+/// What a dialect's replies hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Default, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Output {
+    #[default]
+    Text,
+    /// Whichever of the two the body's `modalities` ask for.
+    TextAndAudio,
+    Audio,
+    /// Embeddings or scores: no tokens, and the latency ends with the body.
+    Numbers,
+}

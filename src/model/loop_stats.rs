@@ -1,0 +1,73 @@
+//! What an event loop observed about itself.
+
+use super::Nanos;
+use crate::model::histogram::SpanHistogram;
+
+#[derive(Clone, Debug)]
+pub struct LoopStats {
+    /// One entry for each connection opened, in this phase or before it.
+    pub connect_times: SpanHistogram,
+    pub handshake_times: SpanHistogram,
+    pub kernel_stamped_reads: u64,
+    pub user_stamped_reads: u64,
+    /// From a kernel stamp until its bytes were read.
+    pub read_delay: SpanHistogram,
+    /// The share of the time spent outside the poll. Of several loops, the busiest.
+    pub load: Option<f64>,
+    /// The longest time for which the sockets of requests in flight went unwatched.
+    pub longest_stall: Nanos,
+    /// Requests were held back because the aggregator had fallen behind.
+    pub held_for_aggregator: bool,
+    /// The server was found to close each connection after one reply, unannounced.
+    pub gave_up_reuse: bool,
+}
+
+impl Default for LoopStats {
+    fn default() -> Self {
+        Self {
+            connect_times: SpanHistogram::fine(),
+            handshake_times: SpanHistogram::fine(),
+            kernel_stamped_reads: 0,
+            user_stamped_reads: 0,
+            read_delay: SpanHistogram::coarse(),
+            load: None,
+            longest_stall: Nanos::ZERO,
+            held_for_aggregator: false,
+            gave_up_reuse: false,
+        }
+    }
+}
+
+impl LoopStats {
+    /// Forgets everything but the connections.
+    pub fn begin_phase(&mut self) {
+        (self.kernel_stamped_reads, self.user_stamped_reads) = (0, 0);
+        self.read_delay = SpanHistogram::coarse();
+        (self.longest_stall, self.held_for_aggregator) = (Nanos::ZERO, false);
+    }
+
+    /// Counts a read; it has a delay only if the kernel stamped it.
+    #[inline]
+    pub fn count_read(&mut self, delay: Option<Nanos>) {
+        match delay {
+            Some(delay) => {
+                self.kernel_stamped_reads += 1;
+                self.read_delay.record(delay, 1);
+            }
+            None => self.user_stamped_reads += 1,
+        }
+    }
+
+    pub fn merged(mut self, other: Self) -> Self {
+        self.connect_times.add(&other.connect_times);
+        self.handshake_times.add(&other.handshake_times);
+        self.kernel_stamped_reads += other.kernel_stamped_reads;
+        self.user_stamped_reads += other.user_stamped_reads;
+        self.read_delay.add(&other.read_delay);
+        self.load = self.load.into_iter().chain(other.load).reduce(f64::max);
+        self.longest_stall = self.longest_stall.max(other.longest_stall);
+        self.held_for_aggregator |= other.held_for_aggregator;
+        self.gave_up_reuse |= other.gave_up_reuse;
+        self
+    }
+}

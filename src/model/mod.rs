@@ -1,0 +1,30 @@
+//! The words that all parts share. Nothing here does I/O.
+
+mod digest;
+mod facts;
+mod failure;
+mod figure;
+pub mod histogram;
+mod loop_stats;
+mod metric;
+mod note;
+mod outcome;
+mod pace;
+mod record;
+mod selection;
+mod shard;
+mod units;
+
+pub use digest::digest;
+pub use facts::{Facts, Output};
+pub use failure::{Failure, FailureClass, FailureKind};
+pub use figure::{Aspect, Assertion, Figure, Relation, Statistic, Total};
+pub use loop_stats::LoopStats;
+pub use metric::{Metric, Unit};
+pub use note::*;
+pub use outcome::Outcome;
+pub use pace::{Pace, Ramp, Rate};
+pub use record::*;
+pub use selection::{GoodputLimits, Selection};
+pub use shard::{Shard, Slice};
+pub use units::*;

@@ -1,0 +1,336 @@
+//! What the engine gives out: one [`Record`] for each request.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::Deserializer as _;
+
+use super::{Instant, Nanos, Outcome, Tokens};
+
+/// The lengths that a request asks for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Lengths {
+    pub input: Tokens,
+    pub output: Tokens,
+}
+
+/// A prompt's opening tokens, which other prompts of the run share on purpose.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PrefixUse {
+    pub tokens: Tokens,
+    /// Those of them that an earlier prompt has sent, so that the server may have them cached.
+    pub repeated: Tokens,
+}
+
+impl PrefixUse {
+    pub fn is_repeat(self) -> bool {
+        self.repeated > Tokens::ZERO
+    }
+}
+
+/// What came before a request in the schedule, but is for other processes to send.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Skipped {
+    pub samples: u64,
+    pub requests: u64,
+}
+
+/// What sets a request apart in the figures.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tags {
+    /// The number of its sample. The turns of a conversation share one.
+    pub sample: u64,
+    pub skipped: Skipped,
+    /// From zero.
+    pub turn: u32,
+    pub target: u8,
+    pub prefix: Option<PrefixUse>,
+    /// How many texts it embeds or ranks.
+    pub sequences: u32,
+}
+
+/// When some bytes arrived: no later than `at`, and no more than `slack` before it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Stamp {
+    pub at: Instant,
+    pub slack: Nanos,
+}
+
+/// The token events that one read completed. They share its stamp.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Burst {
+    pub stamp: Stamp,
+    pub events: u32,
+    /// The running usage after these events, or zero if the server sends none.
+    pub tokens_so_far: Tokens,
+    /// Whether the last of them closed a kernel-stamped read, so that the stamp is its own.
+    pub last_is_exact: bool,
+    /// It is the first of a further sequence of its reply.
+    pub opens_sequence: bool,
+}
+
+/// The bursts of each sequence of a reply.
+pub fn sequences(bursts: &[Burst]) -> impl Iterator<Item = &[Burst]> {
+    bursts.chunk_by(|_, next| !next.opens_sequence)
+}
+
+/// An event without new text: a hidden token, half a character, a keep-alive or a repeat.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Blank {
+    /// Its place among the events of the reply's bursts.
+    pub position: u64,
+    /// Nothing shows that it was no token.
+    pub may_count: bool,
+}
+
+/// When a reply's first tool call came.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FirstCall {
+    pub begun: Instant,
+    pub last_argument: Instant,
+}
+
+impl Burst {
+    pub fn of_one(stamp: Stamp) -> Self {
+        let (last_is_exact, opens_sequence) = (false, false);
+        Self { stamp, events: 1, tokens_so_far: Tokens::ZERO, last_is_exact, opens_sequence }
+    }
+
+    /// Whether the socket was not seen empty since `before` was read, so that both were one backlog.
+    pub fn waited_with(&self, before: &Self) -> bool {
+        self.stamp.slack >= before.stamp.slack + (self.stamp.at - before.stamp.at)
+    }
+
+    pub fn uncertain_events(&self) -> u32 {
+        self.events - u32::from(self.last_is_exact)
+    }
+
+    pub fn first_slack(&self) -> Nanos {
+        if self.uncertain_events() == 0 { Nanos::ZERO } else { self.stamp.slack }
+    }
+
+    pub fn last_slack(&self) -> Nanos {
+        if self.last_is_exact { Nanos::ZERO } else { self.stamp.slack }
+    }
+}
+
+/// The server's own counts. Zero counts are placeholders, and read as absent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    pub input: Option<Tokens>,
+    pub output: Option<Tokens>,
+    /// Zero is a real value here.
+    pub cached: Option<Tokens>,
+    /// The part of the output that was reasoning.
+    pub reasoning: Option<Tokens>,
+}
+
+/// Text kept in JSON's escaped form, so that the loop only copies it. A surrogate pair that was
+/// split between two events joins again.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct EscapedText(Vec<u8>);
+
+impl EscapedText {
+    #[inline]
+    pub fn push(&mut self, escaped: &[u8]) {
+        self.0.extend_from_slice(escaped);
+    }
+
+    pub fn append(&mut self, mut escaped: Vec<u8>) {
+        if self.0.is_empty() { self.0 = escaped } else { self.0.append(&mut escaped) }
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    pub fn unescape(&self) -> String {
+        let quoted = [b"\"", self.0.as_slice(), b"\""].concat();
+        let text = serde_json::Deserializer::from_slice(&quoted).deserialize_bytes(LossyText);
+        text.unwrap_or_else(|_| String::from_utf8_lossy(&self.0).into_owned())
+    }
+}
+
+/// Reads a JSON string through `deserialize_bytes`, so that a lone surrogate becomes U+FFFD.
+pub struct LossyText;
+
+impl serde::de::Visitor<'_> for LossyText {
+    type Value = String;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a string")
+    }
+
+    fn visit_bytes<E: serde::de::Error>(self, bytes: &[u8]) -> Result<String, E> {
+        let (mut text, mut rest) = (String::with_capacity(bytes.len()), bytes);
+        while let Some(chunk) = rest.utf8_chunks().next() {
+            text += chunk.valid();
+            rest = match &rest[chunk.valid().len()..] {
+                [] => break,
+                [0xED, 0xA0..=0xBF, 0x80..=0xBF, rest @ ..] => rest,
+                _ => return Err(E::custom("the text is not UTF-8 (save the file as UTF-8)")),
+            };
+            text.push(char::REPLACEMENT_CHARACTER);
+        }
+        Ok(text)
+    }
+}
+
+/// The server's own account of a request's time, from when it took the request in.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ServerTimings {
+    pub queue: Option<Nanos>,
+    pub ttft: Option<Nanos>,
+    pub e2el: Option<Nanos>,
+}
+
+impl ServerTimings {
+    /// The time to the first token without the queue, which is how vLLM's result has it.
+    pub fn prefill(self) -> Option<Nanos> {
+        Some(self.ttft? - self.queue.unwrap_or_default())
+    }
+}
+
+/// Audio as it came. It is decoded off the loop.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum AudioData {
+    /// The inside of a JSON string that holds base64.
+    Base64(Vec<u8>),
+    /// This many bytes of 16-bit PCM.
+    Pcm(u64),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct AudioPacket {
+    pub stamp: Stamp,
+    pub data: AudioData,
+    pub stated: Option<StatedSound>,
+}
+
+/// What the server says that a packet holds, whatever its encoding.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct StatedSound {
+    pub frames: u64,
+    pub frames_per_second: u32,
+}
+
+/// What came back, whole or not.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Reply {
+    pub first_byte: Option<Instant>,
+    pub first_event: Option<Instant>,
+    /// The first text or tool call that was not reasoning.
+    pub first_answer: Option<Instant>,
+    pub first_call: Option<FirstCall>,
+    /// One sequence after the other, each in the order of time.
+    pub bursts: Vec<Burst>,
+    /// Those of their events that the aggregator has yet to keep or drop.
+    pub blanks: Vec<Blank>,
+    pub finish: Option<Stamp>,
+    pub finish_reason: Option<Cow<'static, str>>,
+    pub usage: Usage,
+    pub answer: EscapedText,
+    /// Reasoning, tool calls and further sequences.
+    pub other_text: EscapedText,
+    /// Some of that was reasoning, or a summary of it.
+    pub reasoned: bool,
+    /// Reasoning that the usage counts, but that came only as a summary or not at all.
+    pub unstreamed_reasoning: Tokens,
+    pub audio: Vec<AudioPacket>,
+    pub server_timings: ServerTimings,
+}
+
+impl Reply {
+    /// Whether its finish reason says that it reached its output limit.
+    pub fn met_its_limit(&self) -> bool {
+        let reason = self.finish_reason.as_deref().unwrap_or_default();
+        matches!(reason, "length" | "limit" | "max_tokens" | "max_output_tokens")
+    }
+
+    /// About how many tokens the answer has, without reasoning and tool calls.
+    pub fn answer_tokens(&self) -> Tokens {
+        let streamed = self.usage.output.unwrap_or(self.sure_events()) - self.unstreamed_reasoning;
+        let [answer, other] =
+            [&self.answer, &self.other_text].map(|text| text.as_bytes().len() as u64);
+        if other == 0 {
+            streamed
+        } else {
+            Tokens(streamed.0.saturating_mul(answer) / (answer + other))
+        }
+    }
+
+    /// How many sequences it has; one at least.
+    pub fn choices(&self) -> u64 {
+        1 + self.bursts.iter().filter(|burst| burst.opens_sequence).count() as u64
+    }
+
+    pub fn first_burst(&self) -> Option<&Burst> {
+        sequences(&self.bursts).filter_map(<[_]>::first).min_by_key(|first| first.stamp.at)
+    }
+
+    /// By how much an event that is stamped `at` this instant may have come earlier.
+    pub fn slack_at(&self, at: Instant) -> Nanos {
+        let read = self.bursts.iter().filter(|burst| burst.stamp.at == at);
+        read.map(Burst::first_slack).max().unwrap_or_default()
+    }
+
+    /// The events that are token events whatever the output count.
+    pub fn sure_events(&self) -> Tokens {
+        Tokens(self.token_events()) - Tokens::of(self.blanks.len())
+    }
+
+    pub fn token_events(&self) -> u64 {
+        self.bursts.iter().map(|burst| u64::from(burst.events)).sum()
+    }
+}
+
+/// How long a new connection took.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Setup {
+    pub connect: Nanos,
+    pub tls: Option<Nanos>,
+}
+
+/// How a request got onto the wire.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Sending {
+    pub due: Instant,
+    /// From `due` until the concurrency limit, or else the size of the pool, let it go.
+    pub slot_wait: Nanos,
+    /// Waiting for its socket to connect.
+    pub socket_wait: Nanos,
+    /// The client's own lateness, with a slot and a socket at hand.
+    pub send_lag: Nanos,
+    /// Just before the first byte of the last attempt was written.
+    pub start: Option<Instant>,
+    pub upload: Option<Nanos>,
+    /// Present when this request was the first on its connection.
+    pub setup: Option<Setup>,
+    pub replays: u32,
+    pub retries: u32,
+    /// How many of its attempts got status 429 or 503.
+    pub throttled: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Record {
+    pub index: u64,
+    pub asked: Lengths,
+    pub tags: Tags,
+    /// The later turns of its conversation that were given up with it.
+    pub unsent_turns: u64,
+    pub sending: Sending,
+    pub reply: Reply,
+    /// When the reply's last byte arrived, or the request was given up.
+    pub end: Instant,
+    /// It succeeded, but the server left its body open until the client gave up on the connection.
+    pub lingered: bool,
+    pub outcome: Outcome,
+}
+
+impl Record {
+    /// Its place among the requests of this process.
+    pub fn place(&self) -> u64 {
+        self.index - self.tags.skipped.requests
+    }
+}

@@ -1,0 +1,52 @@
+//! Which figures a run reports, and the limits that it is held to.
+
+use super::{Aspect, Assertion, Figure, Metric, Nanos, Statistic};
+
+/// The limits that a request must meet to count towards goodput.
+#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
+pub struct GoodputLimits {
+    #[serde(rename = "ttft_ns")]
+    pub ttft: Option<Nanos>,
+    #[serde(rename = "tpot_ns")]
+    pub tpot: Option<Nanos>,
+    #[serde(rename = "e2el_ns")]
+    pub e2el: Option<Nanos>,
+}
+
+impl GoodputLimits {
+    /// The least of the limits that a queue counts against.
+    pub fn tightest_wait(&self) -> Option<Nanos> {
+        self.ttft.into_iter().chain(self.e2el).min()
+    }
+}
+
+/// Which figures the user asked for.
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
+#[serde(default)]
+pub struct Selection {
+    pub metrics: Vec<Metric>,
+    /// Other tools' names that were used for some of them, under which the result repeats them.
+    pub aliases: Vec<(String, Metric)>,
+    pub percentiles: Vec<f64>,
+    pub goodput: Option<GoodputLimits>,
+    /// They belong to a command, and so are not kept with the records.
+    #[serde(skip)]
+    pub assertions: Vec<Assertion>,
+}
+
+impl Selection {
+    /// Makes sure that the result will hold `figure`.
+    pub fn include(&mut self, figure: Figure) {
+        let (metric, aspect) = match figure {
+            Figure::Of(metric, statistic) => (Some(metric), Aspect::Of(statistic)),
+            Figure::Spread(name, aspect) => (Metric::named(name), aspect),
+            Figure::Total(_) | Figure::Plain(_) => return,
+        };
+        self.metrics.extend(metric.filter(|metric| !self.metrics.contains(metric)));
+        if let Aspect::Of(Statistic::Percentile(percent)) = aspect
+            && !self.percentiles.contains(&percent)
+        {
+            self.percentiles.push(percent);
+        }
+    }
+}

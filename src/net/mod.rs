@@ -1,0 +1,15 @@
+//! How a server is reached: URLs, proxies, TLS, secrets, and calls that are not measured.
+
+mod proxy;
+mod route;
+mod secrets;
+mod target;
+mod tls;
+mod tunnel;
+
+pub use proxy::{Proxy, ProxyError};
+pub use route::Route;
+pub use secrets::{MASK, Secrets};
+pub use target::{Target, TargetError};
+pub use tls::{TlsClient, Trust, TrustError};
+pub use tunnel::Tunnel;

@@ -1,0 +1,358 @@
+//! The server under test: its address, its paths and the headers that it is sent.
+
+use std::net::IpAddr;
+
+use http::header::{self, HeaderMap, HeaderName, HeaderValue};
+use percent_encoding::percent_decode_str;
+
+use super::{Proxy, ProxyError, Secrets};
+use crate::api::Dialect;
+use crate::net::proxy::basic_authorization;
+use crate::wire::request::HeadTemplate;
+
+const AZURE_DOMAINS: [&str; 6] = [
+    "openai.azure.com",
+    "openai.azure.us",
+    "openai.azure.cn",
+    "cognitiveservices.azure.com",
+    "services.ai.azure.com",
+    "api.cognitive.microsoft.com",
+];
+
+// No message repeats a URL or a header, since either may hold a key.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum TargetError {
+    #[error(
+        "the server's address is not a valid URL. Write it like --base-url http://127.0.0.1:8000"
+    )]
+    Url,
+    #[error("--base-url must start with http:// or https://")]
+    Scheme,
+    #[error("--endpoint is not a valid path. Write it like /v1/completions")]
+    Endpoint,
+    #[error("--header value number {0} is not NAME=VALUE. Quote a value that holds spaces")]
+    HeaderForm(usize),
+    #[error("--header value number {0} holds a line break or another control character. Remove it")]
+    HeaderValue(usize),
+    #[error("--header cannot set {0}, which tokenwire works out for each request. Remove it")]
+    HeaderReserved(HeaderName),
+    #[error(
+        "the API key holds a line break or another control character. Check --api-key and OPENAI_API_KEY"
+    )]
+    Key,
+    #[error(transparent)]
+    Proxy(#[from] ProxyError),
+}
+
+#[derive(Clone)]
+pub struct Target {
+    pub is_tls: bool,
+    /// Without brackets, if it is an IPv6 address.
+    pub host: String,
+    pub port: u16,
+    pub proxy: Option<Proxy>,
+    pub headers: HeaderMap,
+    pub secrets: Secrets,
+    /// The path and query that requests are posted to.
+    pub endpoint: String,
+    login: String,
+    authority: String,
+    base_path: String,
+    query: Option<String>,
+    /// The URL went on past its base, so it shows whether the server's paths hold a version.
+    has_version: bool,
+}
+
+impl Target {
+    /// Without `endpoint`, the one that the URL names is used, or else the dialect's usual one.
+    pub fn new(url: &str, dialect: &Dialect, endpoint: Option<&str>) -> Result<Self, TargetError> {
+        let url = url.trim();
+        let url = if url.contains("://") { url.to_owned() } else { format!("http://{url}") };
+        let uri: http::Uri = url.parse().map_err(|_| TargetError::Url)?;
+        let is_tls = match uri.scheme_str() {
+            Some("http") => false,
+            Some("https") => true,
+            _ => return Err(TargetError::Scheme),
+        };
+        let authority = uri.authority().ok_or(TargetError::Url)?.as_str();
+        let (login, authority) = authority.rsplit_once('@').unwrap_or(("", authority));
+        let host = uri.host().filter(|host| !host.is_empty()).ok_or(TargetError::Url)?;
+        let port = match authority.strip_prefix(host).and_then(|rest| rest.strip_prefix(':')) {
+            Some(digits) => digits.parse().map_err(|_| TargetError::Url)?,
+            None if is_tls => 443,
+            None => 80,
+        };
+        let path = uri.path().trim_end_matches('/');
+        let named_dialect = Dialect::serving(path).filter(|_| endpoint.is_none());
+        let base_path =
+            named_dialect.and_then(|d| path.strip_suffix(d.path_suffix)).unwrap_or(path);
+        let mut target = Self {
+            is_tls,
+            host: host.trim_matches(['[', ']']).to_owned(),
+            port,
+            proxy: None,
+            headers: HeaderMap::new(),
+            secrets: Secrets::default(),
+            endpoint: String::new(),
+            login: login.to_owned(),
+            authority: authority.to_owned(),
+            base_path: base_path.trim_end_matches('/').to_owned(),
+            query: uri.query().map(str::to_owned),
+            has_version: named_dialect.is_some_and(|named| named.endpoint.starts_with("/v1/"))
+                || holds_version(path),
+        };
+        target.hide_query(uri.query().unwrap_or_default());
+        target.endpoint = match endpoint {
+            Some(given) => target.given_path(given)?,
+            None if named_dialect.is_some() => target.join(path, ""),
+            None => target.usual_path(dialect.endpoint),
+        };
+        Ok(target)
+    }
+
+    /// Scheme, host and port: the part of the URL that is safe to show.
+    pub fn origin(&self) -> String {
+        format!("{}://{}", if self.is_tls { "https" } else { "http" }, self.authority)
+    }
+
+    /// Whether the host is known to refuse fields that OpenAI's API lacks.
+    pub fn is_strict(&self) -> bool {
+        self.is_under("openai.com")
+            || self.is_under("generativelanguage.googleapis.com")
+            || self.is_azure()
+            || self.is_mistrals()
+    }
+
+    pub fn is_mistrals(&self) -> bool {
+        self.is_under("mistral.ai")
+    }
+
+    pub fn is_anthropics(&self) -> bool {
+        self.is_under("anthropic.com")
+    }
+
+    pub fn is_loopback(&self) -> bool {
+        self.host.eq_ignore_ascii_case("localhost")
+            || self.host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback() || ip.is_unspecified())
+    }
+
+    /// The request target for a dialect's usual path.
+    pub fn usual_path(&self, path: &str) -> String {
+        match path.strip_prefix("/v1") {
+            Some(versionless) if self.has_version => self.join(&self.base_path, versionless),
+            _ => self.root_path(path),
+        }
+    }
+
+    /// The request target for a path that the user gave. Only a doubled `/v1` is undone.
+    fn given_path(&mut self, path: &str) -> Result<String, TargetError> {
+        let path = format!("/{}", path.trim_start_matches('/'));
+        let parsed = path.parse::<http::uri::PathAndQuery>().map_err(|_| TargetError::Endpoint)?;
+        self.hide_query(parsed.query().unwrap_or_default());
+        Ok(if path.starts_with("/v1/") {
+            self.root_path(&path)
+        } else {
+            self.join(&self.base_path, &path)
+        })
+    }
+
+    /// The request target that the URL itself names, if it has a path.
+    pub fn own_path(&self) -> Option<String> {
+        (!self.base_path.is_empty()).then(|| self.join(&self.base_path, ""))
+    }
+
+    /// The request target for a path beside `/v1`.
+    pub fn root_path(&self, path: &str) -> String {
+        self.join(self.base_path.strip_suffix("/v1").unwrap_or(&self.base_path), path)
+    }
+
+    fn join(&self, base: &str, path: &str) -> String {
+        match &self.query {
+            None => format!("{base}{path}"),
+            Some(query) => {
+                format!("{base}{path}{}{query}", if path.contains('?') { '&' } else { '?' })
+            }
+        }
+    }
+
+    fn hide_query(&mut self, query: &str) {
+        let pairs = query.split('&').filter_map(|pair| pair.split_once('='));
+        for (_, value) in pairs.filter(|(name, _)| *name != "api-version") {
+            self.secrets.add(value);
+        }
+    }
+
+    /// `given` are `NAME=VALUE`, and win over all others.
+    pub fn set_headers(
+        &mut self,
+        dialect: &Dialect,
+        key: Option<&str>,
+        given: &[String],
+    ) -> Result<(), TargetError> {
+        let value = |text: &str, error| HeaderValue::from_bytes(text.as_bytes()).map_err(|_| error);
+        self.headers.insert(header::HOST, value(&self.authority, TargetError::Url)?);
+        for (name, usual) in [
+            (header::USER_AGENT, concat!("tokenwire/", env!("CARGO_PKG_VERSION"))),
+            (header::ACCEPT, "*/*"),
+            (header::ACCEPT_ENCODING, "identity"),
+            (header::CONTENT_TYPE, "application/json"),
+        ] {
+            self.headers.insert(name, HeaderValue::from_static(usual));
+        }
+        for &(name, usual) in dialect.headers {
+            self.headers.insert(name, HeaderValue::from_static(usual));
+        }
+        let mut user_headers = HeaderMap::new();
+        for (header, number) in given.iter().zip(1..) {
+            let (name, text) = header.split_once('=').ok_or(TargetError::HeaderForm(number))?;
+            let name: HeaderName =
+                name.trim().parse().map_err(|_| TargetError::HeaderForm(number))?;
+            if [header::CONTENT_LENGTH, header::TRANSFER_ENCODING].contains(&name) {
+                return Err(TargetError::HeaderReserved(name));
+            }
+            self.secrets.add(text.trim());
+            user_headers.insert(name, value(text.trim(), TargetError::HeaderValue(number))?);
+        }
+        // First for the sake of `Host`, which decides how the key is sent; then again to win.
+        self.headers.extend(user_headers.clone());
+        if let Some(key) = key.map(str::trim).filter(|key| !key.is_empty()) {
+            self.secrets.add(key);
+            // Servers that only imitate Anthropic's API look for a bearer token.
+            if dialect.key_header.is_none() || !self.is_anthropics() {
+                self.headers.insert(
+                    header::AUTHORIZATION,
+                    value(&format!("Bearer {key}"), TargetError::Key)?,
+                );
+            }
+            if let Some(name) = dialect.key_header.or(self.is_azure().then_some("api-key")) {
+                self.headers.insert(name, value(key, TargetError::Key)?);
+            }
+        }
+        if !self.login.is_empty() {
+            let login = percent_decode_str(&self.login).decode_utf8_lossy().into_owned();
+            let basic = self.hide_login(&login);
+            self.headers.insert(header::AUTHORIZATION, value(&basic, TargetError::Url)?);
+        }
+        self.headers.extend(user_headers);
+        Ok(())
+    }
+
+    /// Takes the proxy that the environment names. Without TLS, requests go to it as they are.
+    pub fn set_proxy(&mut self) -> Result<(), TargetError> {
+        self.proxy =
+            Proxy::for_server(self.is_tls, &self.host, self.port, |name| std::env::var(name).ok())?;
+        if let Some(login) = self.proxy.as_ref().and_then(|proxy| proxy.login.clone()) {
+            let basic =
+                HeaderValue::try_from(self.hide_login(&login)).ok().filter(|_| !self.is_tls);
+            self.headers.extend(basic.map(|basic| (header::PROXY_AUTHORIZATION, basic)));
+        }
+        Ok(())
+    }
+
+    pub fn head(&self, method: &http::Method, path: &str) -> HeadTemplate {
+        let origin =
+            if self.proxy.is_some() && !self.is_tls { self.origin() } else { String::new() };
+        HeadTemplate::new(method, &(origin + path), &self.headers)
+    }
+
+    /// Returns its header's value.
+    fn hide_login(&mut self, login: &str) -> String {
+        let basic = basic_authorization(login);
+        self.secrets.add(&basic);
+        self.secrets.add(login.split_once(':').map_or(login, |(_, password)| password));
+        basic
+    }
+
+    fn is_azure(&self) -> bool {
+        AZURE_DOMAINS.iter().any(|domain| self.is_under(domain))
+    }
+
+    /// Goes by the `Host` header, which is what the server sees through a tunnel.
+    fn is_under(&self, domain: &str) -> bool {
+        let named = self.headers.get(header::HOST).and_then(|host| host.to_str().ok());
+        let host = named.and_then(|host| host.split(':').next()).unwrap_or(&self.host);
+        format!(".{}", host.trim_end_matches('.').to_ascii_lowercase())
+            .ends_with(&format!(".{domain}"))
+    }
+}
+
+/// Whether `path` already says which version of the API it means: `/v1`, `/v1beta/openai`, or an
+/// Azure deployment.
+fn holds_version(path: &str) -> bool {
+    let last = path.trim_end_matches("/openai").rsplit('/').next().unwrap_or_default();
+    let is_version =
+        last.strip_prefix('v').is_some_and(|n| n.starts_with(|c: char| c.is_ascii_digit()));
+    is_version || path.contains("/openai/deployments/")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn target(url: &str) -> Target {
+        with_header(url, "a=b").unwrap()
+    }
+
+    fn with_header(url: &str, header: &str) -> Result<Target, TargetError> {
+        let chat = Dialect::named("openai-chat").unwrap();
+        let mut target = Target::new(url, chat, None)?;
+        target.set_headers(chat, Some("sk-test"), &[header.to_owned()]).map(|()| target)
+    }
+
+    #[test]
+    fn joins_the_usual_endpoint() {
+        for (url, path) in [
+            ("localhost:8000", "/v1/chat/completions"),
+            ("http://h/v1/", "/v1/chat/completions"),
+            ("http://h/llm", "/llm/v1/chat/completions"),
+            ("http://h/v1/chat/completions", "/v1/chat/completions"),
+            ("https://h/v1beta/openai/", "/v1beta/openai/chat/completions"),
+            (
+                "https://h/openai/deployments/d?api-version=1",
+                "/openai/deployments/d/chat/completions?api-version=1",
+            ),
+        ] {
+            assert_eq!(target(url).endpoint, path);
+        }
+    }
+
+    #[test]
+    fn appends_a_given_endpoint() {
+        for (url, given, path) in [
+            ("http://h/v1", "/v1/completions", "/v1/completions"),
+            ("http://h/v1", "completions", "/v1/completions"),
+            ("http://h/a?b=1", "/c/completions?d=2", "/a/c/completions?d=2&b=1"),
+        ] {
+            assert_eq!(target(url).given_path(given).unwrap(), path);
+        }
+        assert_eq!(target("h").given_path("/a b\r\n"), Err(TargetError::Endpoint));
+    }
+
+    #[test]
+    fn knows_the_strict_hosts() {
+        assert!(target("https://API.openai.com/v1").is_strict());
+        assert!(!target("https://notopenai.com").is_strict());
+        assert!(!target("https://api.openai.com.example").is_strict());
+        let azure = target("https://mine.openai.azure.com:443");
+        assert!(azure.is_strict());
+        assert_eq!(azure.headers["api-key"], "sk-test");
+    }
+
+    #[test]
+    fn a_login_becomes_a_header_and_is_not_shown() {
+        let target = target("http://me:p%40ss@[::1]:81/?key=abcdefgh");
+        assert_eq!((target.host.as_str(), target.port), ("::1", 81));
+        assert_eq!(target.origin(), "http://[::1]:81");
+        assert_eq!(target.headers["authorization"], "Basic bWU6cEBzcw==");
+        assert_eq!(target.secrets.clean_message("p@ss abcdefgh"), "[redacted] [redacted]");
+    }
+
+    #[test]
+    fn refuses_bad_addresses_and_headers() {
+        let error = |url, header| with_header(url, header).err();
+        assert_eq!(error("ftp://h", "a=b"), Some(TargetError::Scheme));
+        assert_eq!(error("http://h:99999", "a=b"), Some(TargetError::Url));
+        assert_eq!(error("h", "a: b"), Some(TargetError::HeaderForm(1)));
+        assert_eq!(error("h", "a=b\r\nc: d"), Some(TargetError::HeaderValue(1)));
+    }
+}

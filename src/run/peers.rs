@@ -1,0 +1,53 @@
+//! The other processes of a shared run, as far as the run's sequence needs them.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
+
+use super::Fingerprint;
+use crate::model::{Nanos, WallTime};
+
+pub trait Peers {
+    /// Fails unless all have the same tokenizer.
+    fn compare_tokenizers(
+        &mut self,
+        own: Fingerprint,
+        interrupt: &AtomicBool,
+    ) -> Result<(), MeetingError>;
+
+    /// Waits until all ranks have warmed up. Returns those of `servers` that no lower rank has.
+    fn share_out(
+        &mut self,
+        servers: Vec<u64>,
+        interrupt: &AtomicBool,
+    ) -> Result<Vec<u64>, MeetingError>;
+
+    /// Says that this rank is ready, and waits until all are.
+    fn agree_on_start(&mut self, interrupt: &AtomicBool) -> Result<WallTime, MeetingError>;
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum MeetingError {
+    #[error("cannot write {}: {cause}. Give --result-dir a folder that all ranks share, or use --start-at", path.display())]
+    Unwritable { path: PathBuf, cause: io::Error },
+    #[error(
+        "ranks {absent:?} were not ready within {waited}. Check that they run and share --result-dir, or raise --rendezvous-timeout"
+    )]
+    Absent { absent: Vec<usize>, waited: Nanos },
+    #[error("rank {0} gave up before the start. See its own output")]
+    GaveUp(usize),
+    #[error(
+        "rank {0} has other flags than this one, or a dataset of another size. Give every rank the same workload"
+    )]
+    Differs(usize),
+    #[error(
+        "rank {0} has another tokenizer than this one. Give every rank the same files with --tokenizer"
+    )]
+    OtherTokenizer(usize),
+    #[error(
+        "rank {without} has no tokenizer, but rank {with} has one. See the first one's output for why, or give every rank --tokenizer"
+    )]
+    LacksTokenizer { without: usize, with: usize },
+    #[error("interrupted while waiting for the other ranks")]
+    Interrupted,
+}

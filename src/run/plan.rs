@@ -1,0 +1,101 @@
+//! Everything that one run needs to know, already checked.
+
+use crate::api::{BodyOptions, Dialect};
+use crate::engine::Policy;
+use crate::metrics::PcmFormat;
+use crate::model::{Nanos, Note, Pace, Selection, Shard, Slice, Tokens, WallTime};
+use crate::net::{Secrets, Target, Trust};
+use crate::spec::Output;
+use crate::workload::{Dataset, Models, Seeds, Wanted};
+
+#[derive(Clone)]
+pub struct Plan {
+    /// At least one.
+    pub targets: Vec<Target>,
+    /// Of all targets.
+    pub secrets: Secrets,
+    pub trust: Trust,
+    /// The dialect's name as the user gave it.
+    pub backend: String,
+    pub dialect: &'static Dialect,
+    /// Asked of the server when absent.
+    pub model: Option<String>,
+    pub served_model_name: Option<String>,
+    /// LoRA adapters, whose names replace the model's.
+    pub adapters: Option<Models>,
+    pub body: BodyOptions,
+    pub request_id_prefix: String,
+    pub tokenizer: TokenizerChoice,
+    pub dataset: Dataset,
+    pub is_multi_turn: bool,
+    pub seeds: Seeds,
+    pub fresh_text: bool,
+    pub load: Load,
+    pub shard: Option<Shard>,
+    /// Tells the processes of one run from those of another.
+    pub workload_digest: Option<String>,
+    pub start_at: Option<WallTime>,
+    pub policy: Policy,
+    pub loops: Loops,
+    pub selection: Selection,
+    /// The format of audio that does not state its own.
+    pub pcm: PcmFormat,
+    /// Where to sample Prometheus metrics: each server with its path.
+    pub server_metrics: Vec<(Target, String)>,
+    pub output: Output,
+    /// The command line that gives this plan, without secrets.
+    pub command: Option<String>,
+    /// What the user should know about how the flags were read.
+    pub notes: Vec<Note>,
+}
+
+impl Plan {
+    pub fn slice(&self) -> Slice {
+        self.shard.map_or(Slice::WHOLE, |shard| {
+            shard.slice(self.targets.len(), self.load.max_concurrency)
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum TokenizerChoice {
+    Named(String),
+    /// The model's, if it can be found.
+    OfModel,
+    None,
+}
+
+#[derive(Clone, Debug)]
+pub struct Load {
+    pub wanted: Wanted,
+    /// The flag's value, or its default where that applies.
+    pub num_prompts: Option<i64>,
+    pub duration: Option<Nanos>,
+    pub pace: Pace,
+    pub burstiness: f64,
+    pub max_concurrency: Option<usize>,
+    pub connections: Option<usize>,
+    pub think_time: Nanos,
+    pub warmups: u64,
+    /// The most that a warm-up request asks for.
+    pub warmup_output: Option<Tokens>,
+    /// The warm-up does not drain. Only in a closed loop of one process.
+    pub warmup_overlap: bool,
+    pub flush: Option<Flush>,
+    pub ready_timeout: Option<Nanos>,
+    pub profile: bool,
+}
+
+/// The servers' prefix caches are emptied after the warm-up.
+#[derive(Clone, Copy, Debug)]
+pub struct Flush {
+    /// How long a busy server may take to allow it, if the user said.
+    pub patience: Option<Nanos>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Loops {
+    pub count: usize,
+    /// The CPU of each loop, in turn; empty when they are not pinned.
+    pub cpus: Vec<usize>,
+}

@@ -1,0 +1,57 @@
+//! The console output of `--dry-run`.
+
+use super::Preview;
+use crate::formats::console::Table;
+use crate::run::plan::Plan;
+
+const SHOWN_BODY_CHARS: usize = 8000;
+/// The values of other headers may be secret.
+const PLAIN_HEADERS: [&str; 3] = ["content-type", "content-length", "x-request-id"];
+
+pub fn text(plan: &Plan, preview: &Preview) -> String {
+    let mut table = Table::default();
+    table.title(" Dry Run: Nothing Was Sent ", '=');
+    plan.targets.iter().for_each(|target| table.row("Server:", target.origin()));
+    table.row(
+        if preview.later_turns > 0 { "Conversations:" } else { "Requests:" },
+        preview.requests,
+    );
+    if preview.later_turns > 0 {
+        table.row("Later turns, not counted below:", preview.later_turns);
+    }
+    if let Some(last_due) = preview.last_due {
+        table.number("Last request due (s):", Some(last_due.as_secs_f64()));
+    }
+    for (name, lengths) in [("input", &preview.input_lengths), ("output", &preview.output_lengths)]
+    {
+        let extremes =
+            ["Min", "P99", "Max"].into_iter().zip(lengths.percentiles.iter().map(|p| p.1));
+        for (statistic, value) in
+            [("Mean", lengths.mean), ("Median", lengths.median)].into_iter().chain(extremes)
+        {
+            table.number(&format!("{statistic} {name} length (tokens):"), value);
+        }
+    }
+
+    table.title("First Request", '-');
+    let request = String::from_utf8_lossy(&preview.first_request);
+    let (head, body) = request.split_once("\r\n\r\n").unwrap_or_default();
+    let mut lines = head.lines();
+    table.line(plan.secrets.clean_message(lines.next().unwrap_or_default()));
+    for (name, value) in lines.filter_map(|line| line.split_once(": ")) {
+        table.line(format_args!(
+            "{name}: {}",
+            if PLAIN_HEADERS.contains(&name) { value } else { "…" }
+        ));
+    }
+    table.line("");
+    let body = plan.secrets.clean_text(body.to_owned());
+    match body.char_indices().nth(SHOWN_BODY_CHARS) {
+        None => table.line(&body),
+        Some((cut, _)) => {
+            let tail = body.floor_char_boundary(body.len() - 400).max(cut);
+            table.line(format_args!("{} … {}", &body[..cut], &body[tail..]));
+        }
+    }
+    table.into_text()
+}

@@ -1,0 +1,130 @@
+//! The findings of `tokenwire capacity`.
+
+use serde_json::json;
+
+use super::{audit, columns, failures_in, figures_of, remarks, row, titled};
+use crate::formats::Findings;
+use crate::formats::console::{MISSING, percent};
+use crate::formats::findings::Row;
+use crate::formats::html::{Chart, Series};
+use crate::model::Nanos;
+use crate::study::capacity::{Bracket, Capacity, Ruling, Search, Stage, Trial};
+
+pub fn capacity(found: &Capacity) -> Findings {
+    let (Capacity { goal, trials, .. }, Bracket { low, high }) = (found, &found.bracket());
+    let (search, unit, ttft) = match goal.search {
+        Search::Rate => ("request_rate", "requests/s", "ttft_from_schedule.p99"),
+        Search::Concurrency => ("max_concurrency", "concurrent requests", "ttft.p99"),
+    };
+    let limits =
+        [("ttft", goal.limits.ttft), ("tpot", goal.limits.tpot), ("e2el", goal.limits.e2el)];
+    let within: Vec<_> = limits
+        .iter()
+        .filter_map(|(name, limit)| Some(format!("{} {}", name.to_uppercase(), (*limit)?)))
+        .collect();
+    let bracket = match high {
+        None if *low == 0.0 => "none found".to_owned(),
+        None => format!("at least {low} {unit}"),
+        Some(high) if *low == 0.0 => format!("below {high} {unit}"),
+        Some(high) => format!("{low} to {high} {unit}"),
+    };
+    let full = || trials.iter().filter(|trial| trial.stage == Stage::Full);
+    let bounding = || {
+        full().filter(|trial| {
+            trial.load == *low || Some(trial.load) == *high || (high.is_none() && trial.load > *low)
+        })
+    };
+    let mut notes = Vec::from_iter(match trials.last() {
+        Some(Trial { stage: Stage::Probe, ruling: Ruling::Missed, measured, .. }) if measured.result.get("completed") != 0 => Some("Even one request at a time misses the limits. Loosen --goodput, or shorten the prompts."),
+        _ if full().any(|trial| trial.ruling == Ruling::ClientLate && trial.load > *low && high.is_none_or(|high| trial.load < high)) => {
+            Some("The client was too late to judge a higher load. Try more --threads, or --distributed runs.")
+        }
+        _ => None,
+    }.map(str::to_owned));
+    notes.push(
+        "Latencies are in ms; * counts from the schedule. Only full trials set the bracket."
+            .to_owned(),
+    );
+    notes.extend(trials.iter().rev().flat_map(|trial| failures_in(&trial.measured.result)).take(1));
+    notes.extend(remarks(
+        found.best().map(|best| (format!("At {low} {unit}"), &best.measured.result)).into_iter(),
+    ));
+    let mut points: Vec<_> =
+        full().filter_map(|trial| Some((trial.load, trial.share_met? * 100.0))).collect();
+    points.sort_by(|a, b| a.0.total_cmp(&b.0));
+    Findings {
+        kind: "capacity",
+        columns: (titled(&[("stage", "Stage"), ("load", "Load")]).into_iter())
+            .chain(columns(&["completed", "failed", "output_throughput", ttft, "tpot.p99"]))
+            .chain(titled(&[
+                ("met_percent", "Met %"),
+                ("outcome", "RunResult"),
+                ("client_limited", "Client-limited"),
+            ]))
+            .collect(),
+        rows: trials
+            .iter()
+            .map(|trial| trial_row(trial).into_iter().chain(figures_of(&trial.measured)).collect())
+            .collect(),
+        rows_key: "trials",
+        headlines: vec![
+            ("Capacity".to_owned(), bracket),
+            (
+                "Goal".to_owned(),
+                format!("{}% within {}", (goal.attainment * 1e6).round() / 1e4, within.join(", ")),
+            ),
+        ],
+        top_level: row(json!({
+            "capacity_low": low,
+            "capacity_high": high,
+            "capacity_of": search,
+            "attainment": goal.attainment,
+            "limits_ms": serde_json::Map::from_iter(limits.map(|(name, limit)| (name.to_owned(), json!(limit.map(Nanos::as_millis_f64))))),
+        })),
+        audit: audit(
+            bounding()
+                .chain(trials.first().filter(|_| trials.len() == 1))
+                .map(|trial| &trial.measured.result),
+        ),
+        notes,
+        charts: vec![Chart::new(
+            "Requests within the limits (%)",
+            unit,
+            vec![Series::line("", points)],
+        )],
+        ..Findings::default()
+    }
+}
+
+fn trial_row(trial: &Trial) -> Row {
+    let stage = match trial.stage {
+        Stage::Probe => "probe",
+        Stage::Scout => "scout",
+        Stage::Rough => "rough",
+        Stage::Full => "full",
+    };
+    row(json!({
+        "stage": stage,
+        "load": (trial.stage != Stage::Probe).then_some(trial.load),
+        "met_percent": trial.share_met.map(|share| share * 100.0),
+        "outcome": outcome(trial),
+        "stopped_early": trial.measured.result.own("partial"),
+    }))
+}
+
+fn outcome(trial: &Trial) -> &'static str {
+    match trial.ruling {
+        Ruling::Met => "met",
+        Ruling::Missed => "missed",
+        Ruling::FallsBehind => "falls behind",
+        Ruling::ClientLate => "client late",
+    }
+}
+
+pub fn trial_ruling(trial: &Trial) -> String {
+    format!(
+        "    {}, with {} within the limits",
+        outcome(trial),
+        trial.share_met.map_or(MISSING.to_owned(), percent)
+    )
+}

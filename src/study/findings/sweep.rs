@@ -1,0 +1,140 @@
+//! The findings of `tokenwire sweep`.
+
+use serde_json::{Value, json};
+
+use super::{audit, column, flags, remarks, row, titled};
+use crate::formats::Findings;
+use crate::formats::findings::Row;
+use crate::formats::html::{Chart, Series};
+use crate::model::{Figure, Metric, Statistic, Total};
+use crate::study::sweep::{Cell, Sweep};
+
+pub fn sweep(sweep: &Sweep) -> Findings {
+    let knees = sweep.knees();
+    let measured = || sweep.cells.iter().enumerate().filter(|(_, cell)| !cell.repeats.is_empty());
+    let results = || {
+        sweep.cells.iter().flat_map(|cell| cell.repeats.iter().map(move |run| (cell, &run.result)))
+    };
+    let label = |cell: &Cell| {
+        flags(
+            &cell
+                .settings
+                .iter()
+                .filter(|(flag, _)| sweep.varied.contains(flag))
+                .cloned()
+                .collect::<Vec<_>>(),
+        )
+    };
+    let has = |figure| measured().any(|(_, cell)| cell.mean(figure).is_some());
+    let ttft = if has(Figure::Of(Metric::TtftFromSchedule, Statistic::Median)) {
+        Metric::TtftFromSchedule
+    } else {
+        Metric::Ttft
+    };
+    let e2el = if has(Figure::Of(Metric::E2elFromSchedule, Statistic::Median)) {
+        Metric::E2elFromSchedule
+    } else {
+        Metric::E2el
+    };
+    let (median, p99) = (Statistic::Median, Statistic::Percentile(99.0));
+    let totals = [
+        Total::Completed,
+        Total::Failed,
+        Total::RequestThroughput,
+        Total::RequestGoodput,
+        Total::OutputThroughput,
+    ];
+    let latencies = [(ttft, median), (ttft, p99), (Metric::Tpot, median), (e2el, median)]
+        .map(|(metric, statistic)| Figure::Of(metric, statistic));
+    let shown =
+        totals.map(Figure::Total).into_iter().chain(latencies).filter(|figure| has(*figure));
+
+    let mut headlines: Vec<_> =
+        knees.iter().map(|nth| ("Knee".to_owned(), label(&sweep.cells[*nth]))).collect();
+    if knees.is_empty() && sweep.varies_load() {
+        headlines.push(("Knee".to_owned(), "none within these loads".to_owned()));
+    }
+    let throughput = Figure::Total(if has(Figure::Total(Total::OutputThroughput)) {
+        Total::OutputThroughput
+    } else {
+        Total::RequestThroughput
+    });
+    let highest = measured().filter_map(|(_, cell)| cell.mean(throughput)).reduce(f64::max);
+    headlines.extend(highest.map(|highest| {
+        (format!("Highest {}", column(throughput).1.to_lowercase()), format!("{highest:.2}"))
+    }));
+    let mut legend = "Latencies are in ms.".to_owned();
+    legend += if e2el == Metric::E2el { "" } else { " * counts from the schedule." };
+    legend += if measured().any(|(_, cell)| cell.repeats.len() > 1) {
+        " Figures are means over the repeats, ± their 95% interval."
+    } else {
+        ""
+    };
+    Findings {
+        kind: "sweep",
+        columns: (sweep.varied.iter().map(|flag| (flag.replace('-', "_"), flag.clone())))
+            .chain(shown.map(column))
+            .chain(titled(&[("client_limited", "Client-limited"), ("knee", "Knee")]))
+            .collect(),
+        rows: measured().map(|(nth, cell)| cell_row(cell, knees.contains(&nth))).collect(),
+        rows_key: "points",
+        headlines,
+        audit: audit(results().map(|(_, result)| result)),
+        notes: [legend]
+            .into_iter()
+            .chain(remarks(
+                results().map(|(cell, result)| (format!("First at {}", label(cell)), result)),
+            ))
+            .collect(),
+        charts: latencies[1..].iter().map(|latency| chart(sweep, throughput, *latency)).collect(),
+        ..Findings::default()
+    }
+}
+
+fn cell_row(cell: &Cell, is_knee: bool) -> Row {
+    let number =
+        |text: &String| serde_json::from_str(text).unwrap_or_else(|_| Value::from(text.as_str()));
+    let mut all: Row =
+        cell.settings.iter().map(|(flag, value)| (flag.replace('-', "_"), number(value))).collect();
+    let results = || cell.repeats.iter().map(|run| &run.result);
+    all.extend(row(json!({ "repeats": cell.repeats.len(), "knee": is_knee, "client_limited": audit(results()).client_limited > 0 })));
+    for figure in results().flat_map(|result| result.0.keys()).filter_map(|key| Figure::named(key))
+    {
+        let key = figure.key();
+        if matches!(figure, Figure::Total(Total::Completed | Total::Failed)) {
+            all.insert(key, json!(cell.total(figure) as u64));
+            continue;
+        }
+        all.insert(key.clone(), json!(cell.mean(figure)));
+        if let Some(interval) = cell.interval(figure) {
+            all.extend([
+                (format!("{key}_low"), json!(interval.low)),
+                (format!("{key}_high"), json!(interval.high)),
+            ]);
+        }
+    }
+    let files = cell.repeats.iter().filter_map(|run| Some(run.file.as_ref()?.to_string_lossy()));
+    let label = results().next().map(|result| result.get("label"));
+    all.extend(row(json!({ "label": label, "result_files": files.collect::<Vec<_>>() })));
+    all
+}
+
+fn chart(sweep: &Sweep, throughput: Figure, latency: Figure) -> Chart {
+    let series = sweep.series().into_iter().map(|(shared, cells)| {
+        let point =
+            |nth: usize| sweep.cells[nth].mean(throughput).zip(sweep.cells[nth].mean(latency));
+        let labels = cells
+            .iter()
+            .filter_map(|nth| point(*nth).zip(sweep.load_of(*nth).filter(|load| load.is_finite())));
+        Series {
+            labels: labels.collect(),
+            ..Series::line(flags(&shared), cells.iter().copied().filter_map(point))
+        }
+    });
+    let x_title = if throughput == Figure::Total(Total::OutputThroughput) {
+        "output tokens per second"
+    } else {
+        "requests per second"
+    };
+    Chart::new(format!("{} (ms) against throughput", column(latency).1), x_title, series.collect())
+}
