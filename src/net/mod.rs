@@ -6,6 +6,7 @@ mod secrets;
 mod target;
 mod tls;
 mod tunnel;
+mod url;
 
 pub use proxy::{Proxy, ProxyError};
 pub use route::Route;
@@ -13,3 +14,4 @@ pub use secrets::{MASK, Secrets};
 pub use target::{Target, TargetError};
 pub use tls::{TlsClient, Trust, TrustError};
 pub use tunnel::Tunnel;
+pub use url::{Url, masked_url};

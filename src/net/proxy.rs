@@ -3,7 +3,8 @@
 use std::net::IpAddr;
 
 use base64::Engine as _;
-use percent_encoding::percent_decode_str;
+
+use super::url::{Url, host_and_port};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Proxy {
@@ -43,7 +44,7 @@ impl Proxy {
             .or_else(|| either_case("all_proxy"));
         let named = named.filter(|_| !is_exempt && !is_local(&host));
         named
-            .map(|(url, variable)| Self::parse(url.trim(), &variable).ok_or(ProxyError(variable)))
+            .map(|(url, variable)| Self::parse(&url, &variable).ok_or(ProxyError(variable)))
             .transpose()
     }
 
@@ -52,22 +53,9 @@ impl Proxy {
     }
 
     fn parse(url: &str, variable: &str) -> Option<Self> {
-        let (scheme, rest) = url.split_once("://").unwrap_or(("http", url));
-        let (login, place) =
-            rest.rsplit_once('@').map_or((None, rest), |(login, place)| (Some(login), place));
-        let authority: http::uri::Authority = place.trim_end_matches('/').parse().ok()?;
-        let port = authority
-            .as_str()
-            .strip_prefix(authority.host())?
-            .strip_prefix(':')
-            .map_or(Ok(80), str::parse)
-            .ok()?;
-        scheme.eq_ignore_ascii_case("http").then(|| Self {
-            variable: variable.to_owned(),
-            host: authority.host().trim_matches(['[', ']']).to_owned(),
-            port,
-            login: login.map(|login| percent_decode_str(login).decode_utf8_lossy().into_owned()),
-        })
+        let Url { host, port, login, .. } =
+            Url::parse_origin(url).ok().filter(|url| !url.is_tls)?;
+        Some(Self { variable: variable.to_owned(), host, port, login })
     }
 }
 
@@ -98,13 +86,14 @@ fn covers(entry: &str, host: &str, port: u16) -> bool {
             _ => false,
         };
     }
-    let name = entry
-        .strip_suffix(&format!(":{port}"))
-        .unwrap_or(&entry)
-        .trim_matches(['[', ']', '*', '.']);
-    let is_under =
-        bits(host).is_none() && host.strip_suffix(name).is_some_and(|before| before.ends_with('.'));
-    entry == "*" || (!name.is_empty() && (name == host || is_under))
+    // An IPv6 address may come without its brackets.
+    let place = entry.trim_start_matches(['*', '.']);
+    let (name, own_port) = host_and_port(place).unwrap_or((place.to_owned(), None));
+    let is_named = match bits(host) {
+        Some(address) => bits(&name) == Some(address),
+        None => format!(".{host}").ends_with(&format!(".{}", name.trim_end_matches('.'))),
+    };
+    entry == "*" || (is_named && own_port.is_none_or(|own| own == port))
 }
 
 #[cfg(test)]
@@ -130,6 +119,9 @@ mod tests {
             ("notcorp.test", "corp.test,", false),
             ("192.0.2.7", "192.0.2.0/29", true),
             ("192.0.2.8", "192.0.2.0/29,2.8", false),
+            ("2001:db8::1", "2001:DB8:0::1", true),
+            ("2001:db8::1", "[2001:db8::1]:443", true),
+            ("2001:db8::1", "[2001:db8::1]:80", false),
             ("any.test", "*", true),
         ] {
             assert_eq!(
@@ -147,6 +139,8 @@ mod tests {
             (found.host.as_str(), found.port, found.login.as_deref()),
             ("::1", 3128, Some("me:p@ss"))
         );
+        let unescaped = proxy("a.test", "me:1/#?@@p", "").unwrap().unwrap();
+        assert_eq!((unescaped.port, unescaped.login.as_deref()), (80, Some("me:1/#?@")));
         assert!(
             proxy("a.test", "socks5://p:1", "").is_err() && proxy("a.test", "p:99999", "").is_err()
         );

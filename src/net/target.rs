@@ -3,8 +3,8 @@
 use std::net::IpAddr;
 
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
-use percent_encoding::percent_decode_str;
 
+use super::url::{PUBLIC_FIELD, Url, UrlError};
 use super::{Proxy, ProxyError, Secrets};
 use crate::api::Dialect;
 use crate::net::proxy::basic_authorization;
@@ -55,7 +55,7 @@ pub struct Target {
     pub secrets: Secrets,
     /// The path and query that requests are posted to.
     pub endpoint: String,
-    login: String,
+    login: Option<String>,
     authority: String,
     base_path: String,
     query: Option<String>,
@@ -66,42 +66,30 @@ pub struct Target {
 impl Target {
     /// Without `endpoint`, the one that the URL names is used, or else the dialect's usual one.
     pub fn new(url: &str, dialect: &Dialect, endpoint: Option<&str>) -> Result<Self, TargetError> {
-        let url = url.trim();
-        let url = if url.contains("://") { url.to_owned() } else { format!("http://{url}") };
-        let uri: http::Uri = url.parse().map_err(|_| TargetError::Url)?;
-        let is_tls = match uri.scheme_str() {
-            Some("http") => false,
-            Some("https") => true,
-            _ => return Err(TargetError::Scheme),
-        };
-        let authority = uri.authority().ok_or(TargetError::Url)?.as_str();
-        let (login, authority) = authority.rsplit_once('@').unwrap_or(("", authority));
-        let host = uri.host().filter(|host| !host.is_empty()).ok_or(TargetError::Url)?;
-        let port = match authority.strip_prefix(host).and_then(|rest| rest.strip_prefix(':')) {
-            Some(digits) => digits.parse().map_err(|_| TargetError::Url)?,
-            None if is_tls => 443,
-            None => 80,
-        };
-        let path = uri.path().trim_end_matches('/');
+        let url = Url::parse(url).map_err(|error| match error {
+            UrlError::Malformed => TargetError::Url,
+            UrlError::Scheme => TargetError::Scheme,
+        })?;
+        let path = url.path().trim_end_matches('/');
         let named_dialect = Dialect::serving(path).filter(|_| endpoint.is_none());
         let base_path =
             named_dialect.and_then(|d| path.strip_suffix(d.path_suffix)).unwrap_or(path);
         let mut target = Self {
-            is_tls,
-            host: host.trim_matches(['[', ']']).to_owned(),
-            port,
+            is_tls: url.is_tls,
+            host: url.host.clone(),
+            port: url.port,
             proxy: None,
             headers: HeaderMap::new(),
             secrets: Secrets::default(),
             endpoint: String::new(),
-            login: login.to_owned(),
-            authority: authority.to_owned(),
+            login: url.login.clone().filter(|login| !login.is_empty()),
+            authority: url.place.clone(),
             base_path: base_path.trim_end_matches('/').to_owned(),
-            query: uri.query().map(str::to_owned),
+            query: url.query().map(str::to_owned),
             has_version: named_dialect.is_some_and(|named| named.endpoint.starts_with("/v1/"))
                 || holds_version(path),
         };
-        target.hide_query(uri.query().unwrap_or_default());
+        target.hide_query(url.query().unwrap_or_default());
         target.endpoint = match endpoint {
             Some(given) => target.given_path(given)?,
             None if named_dialect.is_some() => target.join(path, ""),
@@ -177,7 +165,7 @@ impl Target {
 
     fn hide_query(&mut self, query: &str) {
         let pairs = query.split('&').filter_map(|pair| pair.split_once('='));
-        for (_, value) in pairs.filter(|(name, _)| *name != "api-version") {
+        for (_, value) in pairs.filter(|(name, _)| *name != PUBLIC_FIELD) {
             self.secrets.add(value);
         }
     }
@@ -228,8 +216,7 @@ impl Target {
                 self.headers.insert(name, value(key, TargetError::Key)?);
             }
         }
-        if !self.login.is_empty() {
-            let login = percent_decode_str(&self.login).decode_utf8_lossy().into_owned();
+        if let Some(login) = self.login.clone() {
             let basic = self.hide_login(&login);
             self.headers.insert(header::AUTHORIZATION, value(&basic, TargetError::Url)?);
         }

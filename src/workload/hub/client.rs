@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, SystemTime};
 
-use http::{HeaderMap, Method, Uri};
+use http::{HeaderMap, Method};
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
 use super::{HubError, is_plain_name, settings};
-use crate::net::Proxy;
+use crate::net::{Proxy, Url, masked_url};
 
 const MAX_REDIRECTS: usize = 8;
 const RETRY_WAITS: [Duration; 5] = [seconds(1), seconds(2), seconds(4), seconds(8), seconds(8)];
@@ -50,7 +50,10 @@ pub fn get<T>(
             _ => None,
         };
         match wait.filter(|wait| *wait <= LONGEST_WAIT) {
-            Some(wait) => thread::sleep(wait),
+            Some(wait) => {
+                log::debug!("asking the hub for {path} again in {wait:?}");
+                thread::sleep(wait);
+            }
             None => return result,
         }
     }
@@ -70,18 +73,21 @@ pub fn with_commit(path: &str, answer: Answer) -> Answer {
 fn follow(agent: &ureq::Agent, method: &Method, path: &str) -> Result<Answer, HubError> {
     let (endpoint, token) = (settings::endpoint(), settings::token());
     let (mut url, mut commit, mut blob) = (format!("{endpoint}{path}"), None, None);
+    let hub = Url::parse(&endpoint).map_err(|_| HubError::Endpoint)?;
     for _ in 0..MAX_REDIRECTS {
-        let is_hub = origin(&url) == origin(&endpoint);
-        let response = call(agent, method, &url, token.as_deref().filter(|_| is_hub))?;
+        let at = Url::parse(&url).map_err(|_| HubError::Redirects)?;
+        let is_hub = at.has_origin_of(&hub);
+        let proxy = Proxy::for_server(at.is_tls, &at.host, at.port, settings::variable)?;
+        let response = call(agent, method, &url, proxy, token.as_deref().filter(|_| is_hub))?;
         let header = |name| header(response.headers(), name);
         let status = response.status().as_u16();
+        log::debug!("{method} {} gave status {status}", masked_url(&url));
         commit = commit.or(header("x-repo-commit").filter(|c| is_plain_name(c)).map(str::to_owned));
         let tag = header("x-linked-etag").or(header("etag").filter(|_| is_hub && status == 200));
         blob = blob.or(tag.and_then(hash_in));
         url = match (status, header("location")) {
             (200, _) => return Ok(Answer { commit, blob, body: response.into_body() }),
-            (300..=399, Some(next)) if next.starts_with('/') => format!("{}{next}", origin(&url)),
-            (300..=399, Some(next)) => next.to_owned(),
+            (300..=399, Some(next)) => at.follow(next),
             (401 | 403, _) => return Err(HubError::Denied(status)),
             (408 | 429 | 500 | 502..=504, _) => {
                 let wait = asked_wait(response.headers(), SystemTime::now());
@@ -97,9 +103,9 @@ fn call(
     agent: &ureq::Agent,
     method: &Method,
     url: &str,
+    proxy: Option<Proxy>,
     token: Option<&str>,
 ) -> Result<http::Response<ureq::Body>, HubError> {
-    let proxy = proxy_for(url)?;
     let failed = |cause| match (network(cause), &proxy) {
         (HubError::Network(cause), Some(proxy)) => {
             HubError::Proxied { variable: proxy.variable.clone(), cause }
@@ -112,15 +118,6 @@ fn call(
     }
     let tunnel = proxy.as_ref().map(tunnel).transpose().map_err(failed)?;
     request.config().proxy(tunnel).build().call().map_err(failed)
-}
-
-fn proxy_for(url: &str) -> Result<Option<Proxy>, HubError> {
-    // The request itself reports a bad URL.
-    let uri: Uri = url.parse().unwrap_or_default();
-    let Some(host) = uri.host() else { return Ok(None) };
-    let is_tls = uri.scheme_str() == Some("https");
-    let port = uri.port_u16().unwrap_or(if is_tls { 443 } else { 80 });
-    Ok(Proxy::for_server(is_tls, host.trim_matches(['[', ']']), port, settings::variable)?)
 }
 
 fn tunnel(proxy: &Proxy) -> Result<ureq::Proxy, ureq::Error> {
@@ -158,10 +155,6 @@ fn asked_wait(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
             Some(httpdate::parse_http_date(after).ok()?.duration_since(now).unwrap_or_default())
         })
     })
-}
-
-fn origin(url: &str) -> &str {
-    url.match_indices('/').nth(2).map_or(url, |(path_at, _)| &url[..path_at])
 }
 
 pub fn network(error: ureq::Error) -> HubError {

@@ -34,6 +34,8 @@ pub enum HubError {
     Status(u16),
     #[error("the hub is busy, and answered {status}; try again later")]
     Busy { status: u16, wait: Option<Duration> },
+    #[error("HF_ENDPOINT is not a valid URL; write it like https://huggingface.co")]
+    Endpoint,
     #[error("the hub's redirects lead nowhere")]
     Redirects,
     #[error("the hub cannot be reached ({0})")]
