@@ -4,11 +4,10 @@
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashSet};
-use std::hash::{DefaultHasher, Hasher};
 
 use super::Options;
 use super::request::Generation;
-use crate::model::{Instant, Nanos, Tokens};
+use crate::model::{Instant, Nanos, Tokens, digest};
 
 const BLOCK_TOKENS: usize = 16;
 /// A fuller cache is emptied.
@@ -121,10 +120,10 @@ impl Batcher {
         if self.blocks.len() > MAX_BLOCKS {
             self.blocks.clear();
         }
-        let (mut so_far, mut hits) = (DefaultHasher::new(), 0);
+        let (mut so_far, mut hits) = (0_u64, 0);
         for (word, count) in text.split_inclusive(' ').zip(1..) {
-            so_far.write(word.as_bytes());
-            if count % BLOCK_TOKENS == 0 && !self.blocks.insert(so_far.finish()) {
+            so_far = digest((so_far, word));
+            if count % BLOCK_TOKENS == 0 && !self.blocks.insert(so_far) {
                 hits = count;
             }
         }

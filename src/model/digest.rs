@@ -1,11 +1,58 @@
-//! A hash with a fixed definition, so that no new compiler changes what a seed gives.
+//! A hash with a fixed definition, so that no compiler or platform changes what a seed gives.
 
 use std::hash::{Hash, Hasher};
 
 use twox_hash::XxHash64;
 
+/// XXH64 of the value's parts. Give a list of numbers wider than a byte as tuples, since the
+/// standard library hashes such a list as it lies in memory.
 pub fn digest(value: impl Hash) -> u64 {
-    let mut hasher = XxHash64::with_seed(0);
+    let mut hasher = Portable(XxHash64::with_seed(0));
     value.hash(&mut hasher);
     hasher.finish()
+}
+
+/// Takes numbers in little-endian order, and sizes as 64 bits.
+struct Portable(XxHash64);
+
+impl Hasher for Portable {
+    fn finish(&self) -> u64 {
+        self.0.finish()
+    }
+
+    fn write(&mut self, bytes: &[u8]) {
+        self.0.write(bytes);
+    }
+
+    fn write_u16(&mut self, number: u16) {
+        self.write(&number.to_le_bytes());
+    }
+
+    fn write_u32(&mut self, number: u32) {
+        self.write(&number.to_le_bytes());
+    }
+
+    fn write_u64(&mut self, number: u64) {
+        self.write(&number.to_le_bytes());
+    }
+
+    fn write_u128(&mut self, number: u128) {
+        self.write(&number.to_le_bytes());
+    }
+
+    fn write_usize(&mut self, size: usize) {
+        self.write_u64(size as u64);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_is_hashed_as_the_same_bytes_everywhere() {
+        assert_eq!(digest(()), 0xEF46_DB37_51D8_E999);
+        let bytes = b"\x07\0\0\0\x02\0\0\0\0\0\0\0\x01\0\0\0\0\0\0\0ab\xff";
+        assert_eq!(digest((7_u32, 2_usize, Some("ab"))), XxHash64::oneshot(0, bytes));
+    }
 }
