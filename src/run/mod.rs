@@ -97,7 +97,7 @@ impl<'a> Run<'a> {
             input: plan.dialect.input,
             fresh_text: plan.fresh_text,
         })?;
-        notes.extend(workload.notes.drain(..).map(Note::from));
+        notes.extend(workload.take_notes());
         let total = request_count(plan, &workload, &mut notes);
         let requests = total.map(|total| plan.slice().count_in(due_in_time(plan, total)));
         if let Some((total, Shard { ranks, .. })) = total.zip(plan.shard)

@@ -11,7 +11,7 @@ use super::pool::{Order, Pool};
 use super::prompts::{self, Shaper, Templating};
 use super::{DatasetError, Demand, Sample, Workload};
 use crate::api::{Input, Prompt, Text};
-use crate::model::{Lengths, Tokens};
+use crate::model::{Lengths, Tokens, WorkloadNote};
 
 const COLUMNS: &[&str] = &["prompt", "text", "messages", "conversations"];
 const TEXT: &[&str] = &["prompt", "text"];
@@ -77,12 +77,11 @@ pub fn load(spec: &CustomSpec, demand: Demand<'_>) -> Result<Workload, DatasetEr
     pool.notes.extend(shaper.notes);
     if unused.iter().any(|name| OUTPUT.contains(&name.as_str())) && spec.flavour == Flavour::Custom
     {
-        pool.notes
-            .push("The rows' own output lengths count only with --custom-output-len -1.".into());
+        pool.notes.push(WorkloadNote::RowOutputLengthsUnused);
     }
     if !unused.is_empty() {
-        let names = unused.into_iter().take(20).collect::<Vec<_>>().join(", ");
-        pool.notes.push(format!("These fields of the rows are not used: {names}."));
+        let names = unused.into_iter().take(20).collect();
+        pool.notes.push(WorkloadNote::RowFieldsUnused { names });
     }
     Ok(pool.workload(spec.order, demand, identity))
 }

@@ -10,7 +10,7 @@ use super::hf_files::{self, Part};
 use super::pool::{Order, Pool};
 use super::prompts::{self, Shaper, Templating, has_media};
 use super::{DatasetError, Demand, Sample, Workload, sharegpt};
-use crate::model::{Lengths, Tokens};
+use crate::model::{Lengths, Tokens, WorkloadNote};
 
 /// The first of these that a row has is its prompt, unless the user names a column.
 const USUAL_COLUMNS: &[&str] = &[
@@ -133,12 +133,10 @@ pub fn load(spec: &HfSpec, demand: Demand<'_>) -> Result<Workload, DatasetError>
         reader.sample(recipe, row)
     })?;
     if spec.prompt_column.is_none() && !reader.used.is_empty() {
-        let used = Vec::from_iter(reader.used).join("\" or \"");
-        notes.push(format!(
-            "Prompts come from the column \"{used}\"; --hf-prompt-column names another."
-        ));
+        let names = reader.used.into_iter().map(str::to_owned).collect();
+        notes.push(WorkloadNote::PromptColumn { names });
     }
-    notes.extend(had_media.then(|| prompts::MEDIA_NOTE.to_owned()));
+    notes.extend(had_media.then_some(WorkloadNote::MediaNotSent));
     pool.notes.extend(notes.into_iter().chain(reader.shaper.notes));
     Ok(pool.workload(spec.order, demand, identity))
 }

@@ -66,7 +66,7 @@ pub use words::Words;
 
 use self::ranges::Ranges;
 use crate::api::{Input, Prompt, Text};
-use crate::model::{Lengths, Nanos, PrefixUse, Tokens};
+use crate::model::{Lengths, Nanos, Note, PrefixUse, Tokens, WorkloadNote};
 
 /// A generator whose output does not change between releases of `rand`.
 type Rng = rand::rngs::Xoshiro256PlusPlus;
@@ -182,17 +182,26 @@ pub struct Workload {
     pub may_repeat: bool,
     /// A trace's own times, in order.
     pub schedule: Vec<Nanos>,
+    noted: Vec<WorkloadNote>,
+    /// The notes in words.
+    #[cfg(test)]
     pub notes: Vec<String>,
     ranges: Ranges,
 }
 
 impl Workload {
+    pub fn take_notes(&mut self) -> Vec<Note> {
+        self.noted.drain(..).map(Note::from).collect()
+    }
+
     fn endless(samples: impl Iterator<Item = Sample> + Send + 'static, ranges: Ranges) -> Self {
         Self {
             samples: Box::new(samples),
             distinct: None,
             may_repeat: false,
             schedule: Vec::new(),
+            noted: Vec::new(),
+            #[cfg(test)]
             notes: Vec::new(),
             ranges,
         }
@@ -268,7 +277,9 @@ impl Dataset {
         if demand.fresh_text && is_from_file {
             workload = salt::salted(workload, demand)?;
         }
-        workload.notes.push(workload.ranges.note(demand.input, self.has_turns()));
+        workload.noted.push(workload.ranges.note(demand.input, self.has_turns()));
+        #[cfg(test)]
+        workload.notes.extend(workload.noted.iter().map(ToString::to_string));
         Ok(workload)
     }
 

@@ -6,6 +6,7 @@ use rand::seq::IndexedRandom;
 use super::files::{Draw, Row, Source};
 use super::ranges::Ranges;
 use super::{DatasetError, Demand, Purpose, Sample, Wanted, Workload};
+use crate::model::WorkloadNote;
 
 /// How many rows a run without a request count draws.
 const OPEN_ENDED_ROWS: u64 = 5_000;
@@ -18,7 +19,7 @@ pub struct Order {
 
 pub struct Pool<T> {
     pub items: Vec<T>,
-    pub notes: Vec<String>,
+    pub notes: Vec<WorkloadNote>,
 }
 
 pub fn rows_wanted(wanted: Wanted) -> usize {
@@ -61,16 +62,12 @@ impl<T: Clone + Send + 'static> Pool<T> {
         if items.is_empty() {
             return Err(DatasetError::NoRows { path, rows: draw.total, rule });
         }
-        let (skipped, mut notes) = (tried - items.len(), Vec::new());
+        let (skipped, mut notes) = (tried - items.len() as u64, Vec::new());
         if skipped > 0 {
-            notes.push(format!(
-                "{skipped} of the {tried} rows drawn from {path} were filtered out: {rule}."
-            ));
+            notes.push(WorkloadNote::RowsFiltered { skipped, tried, are_first: false, path, rule });
         }
-        if demand.wanted == Wanted::OpenEnded && (tried as u64) < draw.total {
-            notes.push(format!(
-                "Only {OPEN_ENDED_ROWS} rows are drawn for --duration alone; --num-prompts draws more."
-            ));
+        if demand.wanted == Wanted::OpenEnded && tried < draw.total {
+            notes.push(WorkloadNote::RowsCapped { rows: OPEN_ENDED_ROWS });
         }
         Ok(Self { items, notes })
     }
@@ -93,12 +90,10 @@ impl<T: Clone + Send + 'static> Pool<T> {
             items.get(index).or_else(|| items.choose(&mut rng).filter(|_| may_repeat)).cloned()
         });
         Workload {
-            samples: Box::new(picks.map(sample)),
             distinct,
             may_repeat,
-            schedule: Vec::new(),
-            notes,
-            ranges,
+            noted: notes,
+            ..Workload::endless(picks.map(sample), ranges)
         }
     }
 }

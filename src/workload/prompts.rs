@@ -10,9 +10,8 @@ use super::files::{Row, field, same_name};
 use super::tokenizer::Counter;
 use super::{DatasetError, Demand, Sample};
 use crate::api::{Input, Message, Prompt, Text};
-use crate::model::{Lengths, Tokens};
+use crate::model::{Lengths, Tokens, WorkloadNote};
 
-pub const MEDIA_NOTE: &str = "Some rows name images, video or audio; only their text is sent.";
 const KWARGS: &str = "chat_template_kwargs";
 
 #[derive(Clone, Debug, Default)]
@@ -26,7 +25,7 @@ pub struct Shaper {
     pub counter: Counter,
     pub template: Option<ChatTemplate>,
     variables: Map<String, Value>,
-    pub notes: Vec<String>,
+    pub notes: Vec<WorkloadNote>,
 }
 
 impl Shaper {
@@ -37,17 +36,14 @@ impl Shaper {
         let template = tokenizer.map(ChatTemplate::of).transpose()?.flatten();
         let mut notes = Vec::new();
         if is_needed && template.is_none() {
-            notes.push("No tokenizer with a chat template was found, so prompts are sent bare.");
+            notes.push(WorkloadNote::NoChatTemplate);
         }
         if !variables.is_empty() && template.is_none() {
             notes.push(match input {
-                Input::Messages => {
-                    "The server applies the chat template, so --chat-template-kwargs is sent to it."
-                }
-                _ => "--chat-template-kwargs has no effect, since no chat template is applied.",
+                Input::Messages => WorkloadNote::TemplateKwargsSentToServer,
+                _ => WorkloadNote::TemplateKwargsUnused,
             });
         }
-        let notes = notes.into_iter().map(str::to_owned).collect();
         Ok(Self { input, counter: demand.counter(), template, variables, notes })
     }
 

@@ -108,7 +108,7 @@ pub fn load(spec: &RandomSpec, demand: Demand<'_>) -> Result<Workload, DatasetEr
         }
         sample
     });
-    Ok(Workload { notes, ..Workload::endless(samples, ranges) })
+    Ok(Workload { noted: notes, ..Workload::endless(samples, ranges) })
 }
 
 pub fn prefix_use(tokens: Tokens, is_repeat: bool) -> Option<PrefixUse> {

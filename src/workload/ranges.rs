@@ -1,11 +1,11 @@
-//! The ranges that lengths are drawn from, and the sentence that states them. Tools disagree on what
+//! The ranges that lengths are drawn from, and the note that states them. Tools disagree on what
 //! a range ratio means, so every run says what it made of it.
 
 use std::ops::RangeInclusive;
 
 use super::Sample;
 use crate::api::Input;
-use crate::model::{Lengths, Tokens};
+use crate::model::{Lengths, Tokens, WorkloadNote};
 
 /// What a ratio R makes of a length L.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -68,19 +68,12 @@ impl Ranges {
         Self { least, most }
     }
 
-    pub fn note(self, input: Input, has_turns: bool) -> String {
-        let span = |least: Tokens, most: Tokens| match least == most {
-            true => least.to_string(),
-            false => format!("{least} to {most}"),
-        };
-        let inputs = span(self.least.input, self.most.input);
-        let outputs = span(self.least.output, self.most.output);
-        match input {
-            Input::Batch | Input::Ranking => format!("Lengths in tokens: {inputs} of input."),
-            _ if has_turns => format!(
-                "Lengths in tokens: {inputs} of new input in each turn, {outputs} of output."
-            ),
-            _ => format!("Lengths in tokens: {inputs} of input, {outputs} of output."),
+    pub fn note(self, input: Input, has_turns: bool) -> WorkloadNote {
+        let generates = matches!(input, Input::Text | Input::Messages);
+        WorkloadNote::Lengths {
+            input: self.least.input..=self.most.input,
+            output: generates.then_some(self.least.output..=self.most.output),
+            has_turns,
         }
     }
 }

@@ -14,7 +14,7 @@ use super::prompts::{self, Shaper, Templating, has_media};
 use super::tokenizer::Counter;
 use super::{DatasetError, Demand, Sample, Turn, Workload, wrapping};
 use crate::api::{Prompt, Text};
-use crate::model::{Lengths, Tokens};
+use crate::model::{Lengths, Tokens, WorkloadNote};
 
 pub const COLUMNS: &[&str] = &["conversations", "conversation", "messages"];
 const HUB_NAME: &str = "anon8231489123/ShareGPT_Vicuna_unfiltered";
@@ -86,7 +86,7 @@ pub fn load(spec: &ShareGptSpec, demand: Demand<'_>) -> Result<Workload, Dataset
             None => exchange(row, spec.output, spec.filter, shaper.as_ref(), &counter),
         }
     })?;
-    notes.extend(had_media.then(|| prompts::MEDIA_NOTE.to_owned()));
+    notes.extend(had_media.then_some(WorkloadNote::MediaNotSent));
     pool.notes.extend(notes);
     Ok(pool.workload(spec.order, demand, identity))
 }

@@ -14,7 +14,7 @@ use super::text::TextMaker;
 use super::trace::{Columns, Trace, TraceSpec};
 use super::{DatasetError, Demand, Purpose, Rng, Sample, Words, Workload};
 use crate::api::{Prompt, Text};
-use crate::model::{Lengths, PrefixUse, Tokens};
+use crate::model::{Lengths, PrefixUse, Tokens, WorkloadNote};
 
 const USUAL_BLOCK: Tokens = Tokens(16);
 const MOONCAKE_BLOCK: Tokens = Tokens(512);
@@ -78,20 +78,16 @@ fn read(spec: &TimedTraceSpec, demand: Demand<'_>) -> Result<Trace<Content>, Dat
         Ok(Some((Lengths { input, output: limit.unwrap_or(USUAL_OUTPUT) }, content)))
     })?;
     let notes = [
-        (
-            unlimited,
-            format!(
-                "no \"{output}\", so they ask for {USUAL_OUTPUT} tokens. --output-len sets every row's limit"
-            ),
-        ),
-        (unhashed, format!("no \"{label}\", so their text is shared with no other row")),
-        (
-            in_sessions,
-            "a \"session_id\" or a \"delay\". Neither is used: each row is sent alone".to_owned(),
-        ),
+        (unlimited > 0).then(|| WorkloadNote::TraceWithoutOutputLengths {
+            rows: unlimited,
+            column: output.clone(),
+            asked: USUAL_OUTPUT,
+        }),
+        (unhashed > 0)
+            .then(|| WorkloadNote::TraceWithoutHashes { rows: unhashed, column: label.clone() }),
+        (in_sessions > 0).then_some(WorkloadNote::TraceSessionsUnused { rows: in_sessions }),
     ];
-    let notes = notes.into_iter().filter(|(rows, _)| *rows > 0);
-    trace.notes.extend(notes.map(|(rows, what)| format!("{rows} rows of the trace have {what}.")));
+    trace.notes.extend(notes.into_iter().flatten());
     Ok(trace)
 }
 
@@ -110,10 +106,8 @@ pub fn load(spec: &TimedTraceSpec, demand: Demand<'_>) -> Result<Workload, Datas
     let mut trace = read(spec, demand)?;
     let block = block_size(spec.block, &mut trace);
     let unit = spec.unit.or_else(|| {
-        let note = "The trace looks like Mooncake's or AIPerf's, so its timestamps are read as \
-            milliseconds; --timed-trace-sec-multiplier 1 reads seconds.";
         is_in_milliseconds(&trace, block).then(|| {
-            trace.notes.push(note.to_owned());
+            trace.notes.push(WorkloadNote::TraceInMilliseconds);
             1e-3
         })
     });
@@ -177,15 +171,10 @@ fn block_size(given: Option<Tokens>, trace: &mut Trace<Content>) -> Tokens {
     let block = given.or_else(|| sizes.min_by_key(|size| misfits(*size))).unwrap_or(USUAL_BLOCK);
     let misfits = misfits(block);
     if given.is_none() && block != USUAL_BLOCK {
-        trace.notes.push(format!(
-            "The trace has one hash for every {block} tokens, so that is taken as --timed-trace-chunk-hash-size."
-        ));
+        trace.notes.push(WorkloadNote::TraceBlockSize { block });
     }
     if misfits > 0 {
-        trace.notes.push(format!(
-            "{misfits} rows do not have one hash for every {block} tokens. They keep their lengths, \
-             but text without a hash is not shared. Check --timed-trace-chunk-hash-size."
-        ));
+        trace.notes.push(WorkloadNote::TraceHashesMisfit { rows: misfits, block });
     }
     block
 }

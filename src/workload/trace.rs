@@ -7,7 +7,7 @@ use super::ranges::Ranges;
 use super::text::TextMaker;
 use super::{DatasetError, Demand, Purpose, Sample, Wanted, Words, Workload};
 use crate::api::Prompt;
-use crate::model::{Lengths, Nanos, Tokens};
+use crate::model::{Lengths, Nanos, Tokens, WorkloadNote};
 
 /// No trace in seconds reaches this; time since 1970 in milliseconds does.
 const EPOCH_MILLIS: f64 = 1e11;
@@ -38,7 +38,7 @@ pub struct Trace<T> {
     pub rows: Vec<(Lengths, T)>,
     /// Empty when the timestamps are not used.
     pub moments: Vec<Moment>,
-    pub notes: Vec<String>,
+    pub notes: Vec<WorkloadNote>,
 }
 
 impl<T: Send + 'static> Trace<T> {
@@ -70,25 +70,17 @@ impl<T: Send + 'static> Trace<T> {
             return Err(DatasetError::NoRows { path, rows: total, rule });
         }
         let notes = [
-            (
-                tried < total,
-                format!(
-                    "Only the first {tried} of the trace's {total} rows are used; --num-prompts 0 takes all."
-                ),
-            ),
-            (
-                skipped > 0,
-                format!("{skipped} of the first {tried} rows of {path} were filtered out: {rule}."),
-            ),
-            (
-                raised > 0,
-                format!(
-                    "{raised} rows of the trace have a length of zero, which is sent as one token."
-                ),
-            ),
+            (tried < total).then_some(WorkloadNote::TraceCutShort { used: tried, total }),
+            (skipped > 0).then_some(WorkloadNote::RowsFiltered {
+                skipped,
+                tried,
+                are_first: true,
+                path,
+                rule,
+            }),
+            (raised > 0).then_some(WorkloadNote::TraceZeroLengths { rows: raised }),
         ];
-        trace.notes =
-            notes.into_iter().filter_map(|(applies, note)| applies.then_some(note)).collect();
+        trace.notes.extend(notes.into_iter().flatten());
         Ok(trace)
     }
 
@@ -107,7 +99,7 @@ impl<T: Send + 'static> Trace<T> {
         let unit = match (self.moments.first().and_then(|moment| moment.number), unit) {
             (Some(_), Some(unit)) => unit,
             (Some(EPOCH_MILLIS..), None) => {
-                self.notes.push("The timestamps are read as milliseconds since 1970.".to_owned());
+                self.notes.push(WorkloadNote::TraceInEpochMilliseconds);
                 1e-3
             }
             _ => 1.0,
@@ -118,21 +110,14 @@ impl<T: Send + 'static> Trace<T> {
         let mut rows: Vec<_> = due.chain(std::iter::repeat(None)).zip(self.rows).collect();
         rows.sort_by_key(|(due_after, _)| *due_after);
         if let Some((Some(last), _)) = rows.last() {
-            self.notes.push(format!("The trace's last request is due after {last}."));
+            self.notes.push(WorkloadNote::TraceSpan { last_due: *last });
         }
         let schedule = rows.iter().filter_map(|(due_after, _)| *due_after).collect();
         let distinct = Some(rows.len() as u64);
         let samples = rows
             .into_iter()
             .map(move |(due_after, (lengths, rest))| Sample { due_after, ..sample(lengths, rest) });
-        Ok(Workload {
-            samples: Box::new(samples),
-            distinct,
-            may_repeat: false,
-            schedule,
-            notes: self.notes,
-            ranges,
-        })
+        Ok(Workload { distinct, schedule, noted: self.notes, ..Workload::endless(samples, ranges) })
     }
 }
 

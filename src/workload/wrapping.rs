@@ -5,7 +5,7 @@ use serde_json::Map;
 use super::prompts::{Shaper, Templating};
 use super::{DatasetError, Demand};
 use crate::api::{Input, Text};
-use crate::model::Tokens;
+use crate::model::{Tokens, WorkloadNote};
 
 /// Stands for the user's message while the template is rendered.
 const MARK: &str = "\u{e000}";
@@ -15,15 +15,12 @@ pub fn shaper(
     templating: Option<&Templating>,
     flag: &'static str,
     demand: Demand<'_>,
-    notes: &mut Vec<String>,
+    notes: &mut Vec<WorkloadNote>,
 ) -> Result<Option<Shaper>, DatasetError> {
     let Some(templating) = templating else { return Ok(None) };
     if demand.input != Input::Text {
-        let why = match demand.input {
-            Input::Messages => "the server applies the template to messages",
-            _ => "this backend takes no conversation",
-        };
-        notes.push(format!("{flag} has no effect: {why}."));
+        let server_applies_it = demand.input == Input::Messages;
+        notes.push(WorkloadNote::TemplateFlagUnused { flag, server_applies_it });
         return Ok(None);
     }
     let shaper = Shaper::new(templating, demand)?;

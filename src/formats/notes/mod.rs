@@ -1,6 +1,7 @@
 //! Words for what the figures show to be amiss, each with the flag to try.
 
 mod flags;
+mod workload;
 
 use std::fmt;
 
@@ -20,6 +21,7 @@ impl fmt::Display for Note {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Flag(note) => note.fmt(f),
+            Self::Workload(note) => note.fmt(f),
             Self::Recorded(text) => f.write_str(text),
         }
     }

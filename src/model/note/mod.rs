@@ -1,12 +1,15 @@
 //! What a user should know about a run. A note is a kind and its figures; `formats` has the words.
 
 mod flags;
+mod workload;
 
 pub use flags::FlagNote;
+pub use workload::WorkloadNote;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Note {
     Flag(FlagNote),
+    Workload(WorkloadNote),
     /// One that was read from a file, in the words of the release that wrote it.
     Recorded(String),
 }
@@ -14,6 +17,12 @@ pub enum Note {
 impl From<FlagNote> for Note {
     fn from(note: FlagNote) -> Self {
         Self::Flag(note)
+    }
+}
+
+impl From<WorkloadNote> for Note {
+    fn from(note: WorkloadNote) -> Self {
+        Self::Workload(note)
     }
 }
 

@@ -7,6 +7,7 @@ use globset::GlobBuilder;
 use serde_json::Value;
 
 use super::Part;
+use crate::model::WorkloadNote;
 use crate::workload::DatasetError;
 
 /// A data set may hold its rows in several formats. The first that it has is read.
@@ -40,7 +41,7 @@ pub fn choose<'a>(
     mut names: Vec<&'a str>,
     card: &Value,
     part: &Part,
-) -> Result<(Vec<&'a str>, Vec<String>), DatasetError> {
+) -> Result<(Vec<&'a str>, Vec<WorkloadNote>), DatasetError> {
     let is_rows = |name: &str| !NOT_ROWS.contains(&name.rsplit('/').next().unwrap_or(name));
     names.retain(|name| format_of(name).is_some() && !is_hidden(name) && is_rows(name));
     if names.is_empty() {
@@ -70,7 +71,7 @@ pub fn choose<'a>(
 struct Choice<'a> {
     location: &'a str,
     part: &'a Part,
-    notes: Vec<String>,
+    notes: Vec<WorkloadNote>,
 }
 
 impl Choice<'_> {
@@ -113,8 +114,8 @@ impl Choice<'_> {
             }
         }
         if let Some(first) = unplaced.first() {
-            let count = unplaced.len();
-            self.notes.push(format!("Files in no split are left out: {count}, such as {first}."));
+            let (count, first) = (unplaced.len(), (*first).to_owned());
+            self.notes.push(WorkloadNote::FilesInNoSplit { count, first });
         }
         self.split(splits)
     }
@@ -153,7 +154,7 @@ impl Choice<'_> {
         given: Option<&str>,
         usual: &[&str],
     ) -> Result<T, DatasetError> {
-        let choices = Vec::from_iter(present.keys().map(String::as_str)).join(", ");
+        let choices = Vec::from_iter(present.keys().cloned());
         let (found, problem) = match given {
             Some(name) => (present.remove_entry(name), format!("no {kind} {name}")),
             None if present.len() == 1 => (present.pop_first(), String::new()),
@@ -163,12 +164,11 @@ impl Choice<'_> {
             ),
         };
         let Some((name, found)) = found else {
-            let name = self.location.to_owned();
+            let (name, choices) = (self.location.to_owned(), choices.join(", "));
             return Err(DatasetError::Choice { name, problem, kind, choices });
         };
         if given.is_none() && !present.is_empty() {
-            self.notes
-                .push(format!("The {kind} {name} is used; --hf-{kind} chooses from {choices}."));
+            self.notes.push(WorkloadNote::PartChosen { kind, name, choices });
         }
         Ok(found)
     }

@@ -9,6 +9,7 @@ use self::layout::{choose, format_of, is_hidden, items};
 use super::DatasetError;
 use super::files::{read_text, unreadable};
 use super::hub::{self, HubError, Listing, Repository, Revision};
+use crate::model::WorkloadNote;
 
 /// Also ends a loop of links.
 const MAX_DEPTH: usize = 6;
@@ -20,27 +21,32 @@ pub struct Part {
 }
 
 /// Local paths, downloaded if need be, and notes on what was chosen.
-pub fn find(location: &str, part: &Part) -> Result<(Vec<PathBuf>, Vec<String>), DatasetError> {
+type Found = Result<(Vec<PathBuf>, Vec<WorkloadNote>), DatasetError>;
+
+pub fn find(location: &str, part: &Part) -> Found {
     let path = Path::new(location);
     if path.is_dir() {
         return in_folder(path, location, part);
     }
     if path.exists() || !hub::is_repository_name(location) || format_of(location).is_some() {
         fs::metadata(path).map_err(|cause| unreadable(path, cause))?;
-        let note = "--hf-subset and --hf-split have no effect, since --dataset-path is one file.";
-        let notes = part.subset.as_ref().or(part.split.as_ref()).map(|_| note.to_owned());
+        let notes =
+            part.subset.as_ref().or(part.split.as_ref()).map(|_| WorkloadNote::PartFlagsUnused);
         return Ok((vec![path.to_owned()], Vec::from_iter(notes)));
     }
     on_hub(location, part)
 }
 
-fn on_hub(location: &str, part: &Part) -> Result<(Vec<PathBuf>, Vec<String>), DatasetError> {
+fn on_hub(location: &str, part: &Part) -> Found {
     let failed = |cause| DatasetError::Hub { name: location.to_owned(), cause };
     let (revision, info) = match Repository::dataset(location).list().map_err(failed)? {
         Listing::Described(revision, info) => (revision, info),
         Listing::Folder(cached, cause) => {
             let (paths, mut notes) = in_folder(&cached, location, part)?;
-            notes.push(format!("Only the cached files of {location} are read, since {cause}."));
+            notes.push(WorkloadNote::OnlyCachedFilesRead {
+                name: location.to_owned(),
+                cause: cause.to_string(),
+            });
             return Ok((paths, notes));
         }
     };
@@ -52,16 +58,15 @@ fn on_hub(location: &str, part: &Part) -> Result<(Vec<PathBuf>, Vec<String>), Da
     if let Revision::Cached { cause, .. } = revision
         && !matches!(*cause, HubError::Offline(_))
     {
-        notes.push(format!("The cached copy of {location} is read, since {cause}."));
+        notes.push(WorkloadNote::CachedCopyRead {
+            name: location.to_owned(),
+            cause: cause.to_string(),
+        });
     }
     Ok((paths, notes))
 }
 
-fn in_folder(
-    folder: &Path,
-    location: &str,
-    part: &Part,
-) -> Result<(Vec<PathBuf>, Vec<String>), DatasetError> {
+fn in_folder(folder: &Path, location: &str, part: &Part) -> Found {
     let mut names = Vec::new();
     list(folder, "", &mut names)?;
     let readme = read_text(&folder.join("README.md")).unwrap_or_default();

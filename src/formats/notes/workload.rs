@@ -1,0 +1,129 @@
+//! Words for what a dataset made of its flags and files.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+
+use crate::model::{Tokens, WorkloadNote};
+
+impl fmt::Display for WorkloadNote {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Lengths { input, output, has_turns } => {
+                let what = if *has_turns { "new input in each turn" } else { "input" };
+                write!(f, "Lengths in tokens: {} of {what}", span(input))?;
+                output.iter().try_for_each(|output| write!(f, ", {} of output", span(output)))?;
+                f.write_str(".")
+            }
+            Self::NoChatTemplate => f.write_str(
+                "No tokenizer with a chat template was found, so prompts are sent bare.",
+            ),
+            Self::TemplateKwargsSentToServer => f.write_str(
+                "The server applies the chat template, so --chat-template-kwargs is sent to it.",
+            ),
+            Self::TemplateKwargsUnused => f.write_str(
+                "--chat-template-kwargs has no effect, since no chat template is applied.",
+            ),
+            Self::TemplateFlagUnused { flag, server_applies_it: true } => {
+                write!(f, "{flag} has no effect: the server applies the template to messages.")
+            }
+            Self::TemplateFlagUnused { flag, .. } => {
+                write!(f, "{flag} has no effect: this backend takes no conversation.")
+            }
+            Self::RowsFiltered { skipped, tried, are_first, path, rule } => {
+                let rows = match are_first {
+                    true => format!("first {tried} rows of"),
+                    false => format!("{tried} rows drawn from"),
+                };
+                write!(f, "{skipped} of the {rows} {path} were filtered out: {rule}.")
+            }
+            Self::RowsCapped { rows } => write!(
+                f,
+                "Only {rows} rows are drawn for --duration alone; --num-prompts draws more."
+            ),
+            Self::RowFieldsUnused { names } => {
+                write!(f, "These fields of the rows are not used: {}.", names.join(", "))
+            }
+            Self::RowOutputLengthsUnused => {
+                f.write_str("The rows' own output lengths count only with --custom-output-len -1.")
+            }
+            Self::MediaNotSent => {
+                f.write_str("Some rows name images, video or audio; only their text is sent.")
+            }
+            Self::PromptColumn { names } => write!(
+                f,
+                "Prompts come from the column \"{}\"; --hf-prompt-column names another.",
+                names.join("\" or \"")
+            ),
+            Self::PartChosen { kind, name, choices } => write!(
+                f,
+                "The {kind} {name} is used; --hf-{kind} chooses from {}.",
+                choices.join(", ")
+            ),
+            Self::PartFlagsUnused => f.write_str(
+                "--hf-subset and --hf-split have no effect, since --dataset-path is one file.",
+            ),
+            Self::FilesInNoSplit { count, first } => {
+                write!(f, "Files in no split are left out: {count}, such as {first}.")
+            }
+            Self::FilesInOtherFormats { count, first, read } => write!(
+                f,
+                "Only the {read} files are read. Those in other formats are left out: {count}, such as {first}."
+            ),
+            Self::CachedCopyRead { name, cause } => {
+                write!(f, "The cached copy of {name} is read, since {cause}.")
+            }
+            Self::OnlyCachedFilesRead { name, cause } => {
+                write!(f, "Only the cached files of {name} are read, since {cause}.")
+            }
+            Self::TraceCutShort { used, total } => write!(
+                f,
+                "Only the first {used} of the trace's {total} rows are used; --num-prompts 0 takes all."
+            ),
+            Self::TraceZeroLengths { rows } => write!(
+                f,
+                "{rows} rows of the trace have a length of zero, which is sent as one token."
+            ),
+            Self::TraceWithoutOutputLengths { rows, column, asked } => write!(
+                f,
+                "{rows} rows of the trace have no \"{column}\", so they ask for {asked} tokens. \
+                 --output-len sets every row's limit."
+            ),
+            Self::TraceWithoutHashes { rows, column } => write!(
+                f,
+                "{rows} rows of the trace have no \"{column}\", so their text is shared with no other row."
+            ),
+            Self::TraceSessionsUnused { rows } => write!(
+                f,
+                "{rows} rows of the trace have a \"session_id\" or a \"delay\". Neither is used: \
+                 each row is sent alone."
+            ),
+            Self::TraceInMilliseconds => f.write_str(
+                "The trace looks like Mooncake's or AIPerf's, so its timestamps are read as \
+                 milliseconds; --timed-trace-sec-multiplier 1 reads seconds.",
+            ),
+            Self::TraceInEpochMilliseconds => {
+                f.write_str("The timestamps are read as milliseconds since 1970.")
+            }
+            Self::TraceBlockSize { block } => write!(
+                f,
+                "The trace has one hash for every {block} tokens, so that is taken as \
+                 --timed-trace-chunk-hash-size."
+            ),
+            Self::TraceHashesMisfit { rows, block } => write!(
+                f,
+                "{rows} rows do not have one hash for every {block} tokens. They keep their lengths, \
+                 but text without a hash is not shared. Check --timed-trace-chunk-hash-size."
+            ),
+            Self::TraceSpan { last_due } => {
+                write!(f, "The trace's last request is due after {last_due}.")
+            }
+        }
+    }
+}
+
+fn span(range: &RangeInclusive<Tokens>) -> String {
+    match (range.start(), range.end()) {
+        (least, most) if least == most => least.to_string(),
+        (least, most) => format!("{least} to {most}"),
+    }
+}

@@ -1,0 +1,101 @@
+//! Notes on what a dataset made of its flags and files.
+
+use std::ops::RangeInclusive;
+
+use crate::model::{Nanos, Tokens};
+
+#[derive(Clone, Debug, PartialEq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum WorkloadNote {
+    /// Requests that generate nothing have no `output`. A conversation's input is each turn's own.
+    Lengths {
+        input: RangeInclusive<Tokens>,
+        output: Option<RangeInclusive<Tokens>>,
+        has_turns: bool,
+    },
+
+    NoChatTemplate,
+    TemplateKwargsSentToServer,
+    TemplateKwargsUnused,
+    TemplateFlagUnused {
+        flag: &'static str,
+        server_applies_it: bool,
+    },
+
+    /// `rule` is the dataset's own, which it also gives when no row is usable.
+    RowsFiltered {
+        skipped: u64,
+        tried: u64,
+        are_first: bool,
+        path: String,
+        rule: &'static str,
+    },
+    RowsCapped {
+        rows: u64,
+    },
+    RowFieldsUnused {
+        names: Vec<String>,
+    },
+    RowOutputLengthsUnused,
+    MediaNotSent,
+    PromptColumn {
+        names: Vec<String>,
+    },
+
+    /// `kind` is "subset" or "split".
+    PartChosen {
+        kind: &'static str,
+        name: String,
+        choices: Vec<String>,
+    },
+    PartFlagsUnused,
+    FilesInNoSplit {
+        count: usize,
+        first: String,
+    },
+    FilesInOtherFormats {
+        count: usize,
+        first: String,
+        read: &'static str,
+    },
+    CachedCopyRead {
+        name: String,
+        cause: String,
+    },
+    OnlyCachedFilesRead {
+        name: String,
+        cause: String,
+    },
+
+    TraceCutShort {
+        used: u64,
+        total: u64,
+    },
+    TraceZeroLengths {
+        rows: u64,
+    },
+    TraceWithoutOutputLengths {
+        rows: u64,
+        column: String,
+        asked: Tokens,
+    },
+    TraceWithoutHashes {
+        rows: u64,
+        column: String,
+    },
+    TraceSessionsUnused {
+        rows: u64,
+    },
+    TraceInMilliseconds,
+    TraceInEpochMilliseconds,
+    TraceBlockSize {
+        block: Tokens,
+    },
+    TraceHashesMisfit {
+        rows: usize,
+        block: Tokens,
+    },
+    TraceSpan {
+        last_due: Nanos,
+    },
+}
