@@ -139,7 +139,10 @@ struct Block<'a> {
     #[serde(borrow)]
     text: Raw<'a>,
     thinking: Raw<'a>,
+    r#type: Raw<'a>,
+    id: Raw<'a>,
     name: Raw<'a>,
+    input: Raw<'a>,
     partial_json: Raw<'a>,
     stop_reason: Raw<'a>,
 }
@@ -199,10 +202,10 @@ fn add_block<'a>(
 ) -> Result<(), serde_json::Error> {
     delta.add_text(Channel::Reasoning, json::text(block.thinking)?);
     delta.add_text(Channel::Answer, json::text(block.text)?);
-    delta.add_text(Channel::ToolName(slot), json::text(block.name)?);
-    // A call's arguments open with an empty piece that stands for no token.
-    let arguments = json::text(block.partial_json)?.filter(|text| !text.is_empty());
-    delta.add_text(Channel::ToolArguments(slot), arguments);
+    delta.reasons |= matches!(json::word(block.r#type), "thinking" | "redacted_thinking");
+    // A call's arguments open with an empty piece, which stands for no token.
+    json::text(block.partial_json)?;
+    delta.add_call(slot, block.name.and(block.id), block.name, block.partial_json.or(block.input));
     Ok(())
 }
 

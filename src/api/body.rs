@@ -61,7 +61,7 @@ impl BodyOptions {
         !self.strict && !self.bare
     }
 
-    fn withholds(&self, key: &str) -> bool {
+    pub(super) fn withholds(&self, key: &str) -> bool {
         self.withheld.iter().any(|name| name == key)
     }
 

@@ -37,6 +37,25 @@ fn plain() -> Prompt {
 }
 
 #[test]
+fn a_body_says_how_many_choices_it_asks_for() {
+    for (backend, overrides, row, withheld, choices) in [
+        ("openai-chat", json!({"n": 2}), Value::Null, "", 2),
+        ("openai", json!({"n": 2}), json!({"n": 3}), "", 3),
+        ("openai", json!({"n": 2}), Value::Null, "n", 1),
+        ("llama.cpp", json!({"n_cmpl": 2}), Value::Null, "", 2),
+        ("sglang", json!({"sampling_params": {"n": 2}}), Value::Null, "", 2),
+        ("sglang", json!({"n": 2}), Value::Null, "", 1),
+        ("anthropic", json!({"n": 2}), Value::Null, "", 1),
+    ] {
+        let (overrides, withheld) = (map(overrides), vec![withheld.into()]);
+        let options = BodyOptions { overrides, withheld, ..BodyOptions::default() };
+        let ask = Ask { model: "m", prompt: &plain(), limit: Tokens(9), fields: row.as_object() };
+        let asked = dialect(backend).write_body(&mut Body::default(), &options, &ask);
+        assert_eq!(asked, Choices(choices), "{backend}");
+    }
+}
+
+#[test]
 fn each_dialect_writes_its_own_body() {
     let options = BodyOptions { ignore_eos: true, ..Default::default() };
     let said = json!([{"role": "user", "content": "p"}]);

@@ -2,6 +2,9 @@
 
 use std::borrow::Cow;
 
+use serde_json::value::RawValue;
+
+use super::json::{self, Raw};
 use crate::model::{Nanos, ServerTimings, StatedSound, Tokens, Usage};
 
 /// Decodes one event, or one whole reply.
@@ -13,9 +16,19 @@ pub enum Channel {
     Reasoning,
     /// Text about reasoning that is not itself sent.
     Summary,
-    /// Both hold the number of their call, if the server gives one.
-    ToolName(Option<u32>),
-    ToolArguments(Option<u32>),
+    /// With the number of its tool call, if the server gives one.
+    Call(CallPart, Option<u32>),
+}
+
+/// An event holds a call's parts in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum CallPart {
+    /// It tells calls apart, but is not generated.
+    Id,
+    Name,
+    Arguments,
+    /// Arguments as a JSON value, and not inside a string.
+    Object,
 }
 
 impl Channel {
@@ -26,7 +39,7 @@ impl Channel {
         match self {
             Self::Answer => 0,
             Self::Reasoning | Self::Summary => 1,
-            Self::ToolName(_) | Self::ToolArguments(_) => 2,
+            Self::Call(..) => 2,
         }
     }
 }
@@ -75,8 +88,10 @@ pub struct Delta<'a> {
     pub is_end: bool,
     /// Its text is likely to be all of the text so far.
     pub is_restating: bool,
-    /// Its text is the whole reply's, and counts only if none came before.
+    /// Its texts and calls are whole, and each counts only if it has not come before.
     pub is_recap: bool,
+    /// It shows that the model reasons, whether or not it has any of that.
+    pub reasons: bool,
     /// The insides of strings that hold base64.
     pub audio: Few<&'a str>,
     pub stated_sound: Option<StatedSound>,
@@ -105,6 +120,23 @@ impl<'a> Delta<'a> {
             None => {}
             Some("") => self.has_empty_text = true,
             Some(escaped) => self.fragments.push(Fragment { channel, escaped }),
+        }
+    }
+
+    /// Adds what an event has of a tool call. Some servers send one with nothing in it.
+    pub fn add_call(&mut self, slot: Option<u32>, id: Raw<'a>, name: Raw<'a>, arguments: Raw<'a>) {
+        let (id, name) = (json::word(id), json::word(name));
+        let arguments = match arguments.map(RawValue::get) {
+            Some(object) if object.starts_with('{') && object != "{}" => (CallPart::Object, object),
+            _ => (CallPart::Arguments, json::word(arguments)),
+        };
+        // An id that comes with every piece of the arguments would keep them off the fast path.
+        let id = if name.is_empty() && !arguments.1.is_empty() { "" } else { id };
+        for (part, escaped) in [(CallPart::Id, id), (CallPart::Name, name), arguments] {
+            if !escaped.is_empty() {
+                self.has_choice = true;
+                self.fragments.push(Fragment { channel: Channel::Call(part, slot), escaped });
+            }
         }
     }
 
@@ -155,6 +187,7 @@ impl<'a> Delta<'a> {
                 counts_its_choice: _,
                 is_restating: false,
                 is_recap: false,
+                reasons: _,
                 audio,
                 stated_sound: _,
                 is_media: false,

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::json::Raw;
-use crate::model::Failure;
+use crate::model::{Failure, FailureKind};
 
 /// No more of an error is read.
 pub(super) const MAX_ERROR_BYTES: usize = 64 << 10;
@@ -35,6 +35,14 @@ pub(super) fn message_in(text: &str) -> String {
 pub(super) fn error_in(field: Raw<'_>) -> Option<String> {
     let json = field?.get();
     (!matches!(json, "\"\"" | "{}" | "false")).then(|| message_in(json))
+}
+
+/// The error in an event that cannot be decoded for some other field's sake.
+pub(super) fn stated_in(json: &str) -> Option<Failure> {
+    let event: Value = serde_json::from_str(json).ok().filter(|_| json.len() <= MAX_ERROR_BYTES)?;
+    let places = ["/error", "/x_groq/error", "/response/error", "/choices/0/error"];
+    let message = places.iter().find_map(|place| find_message(event.pointer(place)?))?;
+    Some(Failure::new(FailureKind::ServerError, message))
 }
 
 fn find_message(value: &Value) -> Option<String> {

@@ -3,10 +3,10 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use super::delta::{Decode, Delta, Few, Uncached};
+use super::delta::{Channel, Decode, Delta, Uncached};
 use super::repeat::Pattern;
 use super::sequence::{Kind, Sequence, Streamed};
-use super::{Limits, errors, timings};
+use super::{Choices, Limits, errors, timings};
 use crate::model::{
     AudioData, AudioPacket, Failure, FailureKind, Instant, Reply, Stamp, Tokens, Usage,
 };
@@ -18,6 +18,16 @@ const QUOTED_BYTES: usize = 8 * 1024;
 const LAST_CHOICE: u32 = 4095;
 /// Reasoning with fewer bytes than this for each token, and too few events, was only summarised.
 const BYTES_PER_STREAMED_TOKEN: u64 = 3;
+
+/// What the latest output count is known to be of.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Counting {
+    Unknown,
+    /// It came without a choice.
+    Trailer,
+    /// The dialect says so, or a count has fallen from one sequence to the next.
+    OneChoice,
+}
 
 pub struct Events {
     /// Without what the sequences hold, until [`Events::into_reply`].
@@ -32,14 +42,14 @@ pub struct Events {
     others: BTreeMap<u32, Sequence>,
     /// The choice of the latest token event or blank.
     latest: u32,
-    /// The choice that the latest event finished, which a usage trailer may be about.
-    just_finished: Option<u32>,
+    pub asked: Choices,
+    /// How many output counts came without a choice, and their sum.
+    trailers: (u64, Tokens),
     /// How many of `others` are yet to finish.
     unfinished_others: usize,
     pub has_tokens: bool,
     has_numbers: bool,
-    /// The latest output count was one sequence's alone.
-    counts_by_choice: bool,
+    counting: Counting,
     uncached: Uncached,
     pattern: Pattern,
     pub decode: Decode,
@@ -60,11 +70,12 @@ impl Events {
             first: Sequence::default(),
             others: BTreeMap::new(),
             latest: 0,
-            just_finished: None,
+            asked: Choices::default(),
+            trailers: (0, Tokens::ZERO),
             unfinished_others: 0,
             has_tokens: false,
             has_numbers: false,
-            counts_by_choice: false,
+            counting: Counting::Unknown,
             uncached: Uncached::default(),
             pattern: Pattern::default(),
             decode,
@@ -88,9 +99,35 @@ impl Events {
     #[inline]
     pub fn finish(&self) -> Option<Stamp> {
         let first_is_open = !self.first.is_finished && self.first.span().is_some();
-        self.reply
-            .finish
-            .filter(|_| !(first_is_open || self.unfinished_others > 0) || self.numbers_its_events())
+        let is_open = first_is_open || self.unfinished_others > 0 || self.lacks_choices();
+        self.reply.finish.filter(|_| !is_open || self.numbers_its_events())
+    }
+
+    #[inline]
+    fn lacks_choices(&self) -> bool {
+        self.asked.0 > 1 && self.begun() < self.asked.0.min(LAST_CHOICE + 1) as usize
+    }
+
+    #[inline]
+    fn begun(&self) -> usize {
+        usize::from(self.first.has_begun()) + self.others.len()
+    }
+
+    /// Fails a reply that has fewer whole choices than were asked for. Some servers give no finish
+    /// reasons at all, but none gives them to only some choices.
+    pub fn check_choices(&self) -> Result<(), Failure> {
+        let (asked, begun) = (self.asked.0, self.begun());
+        let finished = self.sequences().filter(|it| it.finish.is_some()).count();
+        let message = if self.lacks_choices() {
+            format!(
+                "only {begun} of the {asked} choices that were asked for came; ask for one if the server ignores `n`"
+            )
+        } else if asked > 1 && (1..begun).contains(&finished) {
+            format!("only {finished} of the reply's {begun} choices finished")
+        } else {
+            return Ok(());
+        };
+        Err(Failure::new(FailureKind::Truncated, message))
     }
 
     /// Some servers put a count of events or blocks where the choice's index belongs. Their choices
@@ -98,7 +135,8 @@ impl Events {
     fn numbers_its_events(&self) -> bool {
         let Some((_, last)) = self.others.last_key_value() else { return false };
         let spans = self.sequences().filter_map(Sequence::span).flat_map(<[_; 2]>::from);
-        last.is_finished
+        self.asked.0 <= 1
+            && last.is_finished
             && self.first.finish.is_none()
             && self.unfinished_others == self.others.len() - 1
             && spans.is_sorted()
@@ -125,16 +163,31 @@ impl Events {
         self.sequence(self.latest).mark_exact(at, is_exact);
     }
 
+    /// The output of `count` sequences, whose `last` count may be the total or one sequence's.
+    fn total_output(&self, last: Tokens, count: u64) -> Tokens {
+        let sum = match (self.counting, self.trailers) {
+            // llama.cpp ends each choice with a trailer of its own.
+            (Counting::Trailer, (trailers, sum)) if trailers == count => sum,
+            (Counting::Trailer, _) => return last,
+            _ => self.sequences().filter_map(|it| it.counted).sum(),
+        };
+        // Hidden tokens fall on every sequence, and keep-alives on one.
+        let blanks = || self.sequences().map(Sequence::blanks);
+        let events =
+            self.token_events - blanks().sum::<u64>() + count * blanks().min().unwrap_or(0);
+        let is_one_limit = self.reply.met_its_limit() && last == self.expected;
+        let is_sum = self.counting == Counting::OneChoice
+            || (is_one_limit && events != last.0)
+            || Tokens(events).is_nearer(sum, last);
+        if is_sum { sum.max(last) } else { last }
+    }
+
     pub fn into_reply(mut self) -> Reply {
         let continues = self.numbers_its_events();
-        let begun =
-            self.sequences().filter(|it| it.finish.is_some() || it.span().is_some()).count();
+        let begun = self.sequences().filter(|it| it.has_begun()).count();
         let count = if continues { 1 } else { begun.max(1) as u64 };
         if let Some(last) = self.reply.usage.output.filter(|_| count > 1) {
-            // llama.cpp gives each choice's count where the total belongs.
-            let sum = self.sequences().filter_map(|it| it.counted).sum();
-            let is_sum = self.counts_by_choice || Tokens(self.token_events).is_nearer(sum, last);
-            self.reply.usage.output = Some(if is_sum { sum } else { last });
+            self.reply.usage.output = Some(self.total_output(last, count));
         }
         let (mut reply, mut streamed) = (self.reply, Streamed::default());
         let usage = reply.usage;
@@ -142,10 +195,15 @@ impl Events {
         let share = Usage { output: part(usage.output), reasoning: part(usage.reasoning), ..usage };
         let has_one_token = usage.output == Some(Tokens(count)) || (count > 1 && self.has_tokens);
         let mut add = |mut sequence: Sequence| {
-            if has_one_token && !(reply.met_its_limit() && sequence.has_blanks()) {
+            if has_one_token && !(reply.met_its_limit() && sequence.blanks() > 0) {
                 sequence.end_at_once();
             }
-            let Streamed { events, bytes } = sequence.conclude(&mut reply, share, continues);
+            let has_events = sequence.span().is_some();
+            let (Streamed { events, bytes }, times) =
+                sequence.conclude(&mut reply, share, continues);
+            if count > 1 && has_events {
+                reply.choice_times.push(times);
+            }
             (streamed.events, streamed.bytes) = (streamed.events + events, streamed.bytes + bytes);
         };
         add(self.first);
@@ -164,7 +222,6 @@ impl Events {
             && !self.ended
             && let Some((channel, text)) = self.pattern.text_of(data)
         {
-            self.just_finished = None;
             self.first.add_plain_text(channel, text, stamp.at);
             self.count_event()?;
             self.first.add_token_event(stamp, None, self.expected);
@@ -217,7 +274,9 @@ impl Events {
             _ => return Ok(()),
         };
         self.limits.check_depth(json.as_bytes())?;
-        let Ok(delta) = (self.decode)(&json) else { return Ok(()) };
+        let Ok(delta) = (self.decode)(&json) else {
+            return errors::stated_in(&json).map_or(Ok(()), Err);
+        };
         if delta.has_choice {
             self.reply.first_event.get_or_insert(stamp.at);
         }
@@ -245,7 +304,7 @@ impl Events {
         self.limits.check_depth(json.as_bytes())?;
         (self.decode)(json).map_err(|error| {
             let message = format!("cannot decode an event ({error}): {}", quote(json.as_bytes()));
-            Failure::new(FailureKind::Malformed, message)
+            errors::stated_in(json).unwrap_or_else(|| Failure::new(FailureKind::Malformed, message))
         })
     }
 
@@ -253,7 +312,8 @@ impl Events {
         self.apply_choice(&mut delta, is_whole, stamp)?;
         delta.others.iter_mut().try_for_each(|other| self.apply_choice(other, is_whole, stamp))?;
         // The fast path is for a reply of one sequence, and looks at no text.
-        if !self.others.is_empty() || self.first.awaits_answer() {
+        let hides_answer = self.pattern.is_of(Channel::Answer) && self.first.awaits_answer();
+        if !self.others.is_empty() || hides_answer {
             self.pattern.forget();
         }
         Ok(())
@@ -271,14 +331,9 @@ impl Events {
         }
         let (choice, earlier, expected) =
             (delta.choice.min(LAST_CHOICE), self.reply.usage, self.expected);
-        if let Some(finished) = self.just_finished.take().filter(|_| !delta.has_choice) {
-            let sequence = self.sequence(finished);
-            sequence.counted = delta.usage.output.or(sequence.counted);
-        }
+        self.reply.reasoning_bytes = self.reply.reasoning_bytes.or(delta.reasons.then_some(0));
         let sequence = self.sequence(choice);
-        if delta.is_recap && sequence.has_text() {
-            delta.fragments = Few::default();
-        }
+        sequence.keep_new(delta, stamp.at);
         let is_counted = delta.has_choice && delta.usage.output.is_some() && delta.audio.is_empty();
         let kind = match is_whole {
             true if is_counted || !delta.fragments.is_empty() => Kind::Token,
@@ -322,7 +377,7 @@ impl Events {
             self.unfinished_others -= usize::from(is_finished);
         }
         if finishes {
-            (self.reply.finish, self.just_finished) = (Some(stamp), Some(choice));
+            self.reply.finish = Some(stamp);
         }
         self.reply.finish_reason = reason.or(self.reply.finish_reason.take());
         self.ended |= delta.is_end;
@@ -330,8 +385,20 @@ impl Events {
     }
 
     fn add_usage(&mut self, delta: &Delta<'_>) {
-        if delta.usage.output.is_some() {
-            self.counts_by_choice = delta.counts_its_choice;
+        if let Some(count) = delta.usage.output {
+            let has_fallen = !self.others.is_empty() && Some(count) < self.reply.usage.output;
+            self.counting = if delta.counts_its_choice {
+                Counting::OneChoice
+            } else if !delta.has_choice {
+                self.trailers = (self.trailers.0 + 1, self.trailers.1 + count);
+                Counting::Trailer
+            } else if has_fallen
+                || (self.counting == Counting::OneChoice && delta.finish_reason.is_none())
+            {
+                Counting::OneChoice
+            } else {
+                Counting::Unknown
+            };
         }
         let usage = &mut self.reply.usage;
         *usage = Usage {

@@ -33,6 +33,7 @@ pub static DIALECT: Dialect = Dialect {
         renamed: &[("repetition_penalty", "repeat_penalty")],
         limit: Some("n_predict"),
         features: &[Feature::IgnoreEos, Feature::WholeReplies],
+        choices: &["n_cmpl", "n"],
         ..Vocabulary::NO_SETTINGS
     },
     format: Format::Events,

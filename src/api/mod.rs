@@ -4,6 +4,7 @@ mod anthropic;
 mod body;
 #[cfg(test)]
 mod body_tests;
+mod calls;
 mod chat;
 mod chat_form;
 mod completions;
@@ -73,6 +74,16 @@ pub struct Dialect {
     format: Format,
     write_fields: fn(&mut body::Fields<'_>, &Ask<'_>),
     decode: delta::Decode,
+}
+
+/// How many choices a request asks for. Its reply is whole only with all of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Choices(pub u32);
+
+impl Default for Choices {
+    fn default() -> Self {
+        Self(1)
+    }
 }
 
 /// How a reply is framed, and what shows it to be complete.
@@ -157,11 +168,13 @@ impl Dialect {
         if restates.contains(&true) { Limits::RESTATING } else { Limits::USUAL }
     }
 
-    pub fn write_body(&self, body: &mut Body, options: &BodyOptions, ask: &Ask<'_>) {
+    pub fn write_body(&self, body: &mut Body, options: &BodyOptions, ask: &Ask<'_>) -> Choices {
         let chosen = self.vocabulary.chosen_fields(options, ask.fields);
+        let choices = self.vocabulary.choices_in(options, &chosen);
         let mut fields = body::Fields::open(body, options, chosen);
         (self.write_fields)(&mut fields, ask);
         fields.close();
+        choices
     }
 
     fn family(&'static self) -> impl Iterator<Item = &'static Self> {

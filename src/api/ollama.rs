@@ -145,13 +145,15 @@ struct Message<'a> {
 #[derive(Deserialize)]
 struct ToolCall<'a> {
     #[serde(borrow)]
-    function: Function<'a>,
+    function: Option<Function<'a>>,
+    id: Raw<'a>,
 }
 
 #[derive(Deserialize)]
 struct Function<'a> {
     #[serde(borrow)]
     name: Raw<'a>,
+    arguments: Raw<'a>,
 }
 
 fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
@@ -162,7 +164,9 @@ fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
         .add_text(Channel::Reasoning, json::text(message.map_or(line.thinking, |it| it.thinking))?);
     delta.add_text(Channel::Answer, json::text(message.map_or(line.response, |it| it.content))?);
     for call in message.iter().flat_map(|message| &message.tool_calls).flat_map(Few::iter) {
-        delta.add_text(Channel::ToolName(None), json::text(call.function.name)?);
+        if let Some(function) = &call.function {
+            delta.add_call(None, call.id, function.name, function.arguments);
+        }
     }
     if line.done == Some(true) {
         let span = |nanos: Option<f64>| timings::seconds(nanos.map(|nanos| nanos / 1e9));

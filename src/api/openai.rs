@@ -14,6 +14,7 @@ use crate::model::{StatedSound, Tokens, Usage};
 
 pub(super) const VOCABULARY: Vocabulary = Vocabulary {
     same: ALL_SAMPLING,
+    choices: &["n"],
     features: &[Feature::IgnoreEos, Feature::LimitField, Feature::WholeReplies],
     ..Vocabulary::NO_SETTINGS
 };
@@ -49,7 +50,7 @@ struct Event<'a> {
 struct Groq<'a> {
     #[serde(borrow)]
     error: Option<&'a RawValue>,
-    usage: Option<Counts>,
+    usage: Option<&'a RawValue>,
 }
 
 #[derive(Deserialize)]
@@ -110,6 +111,7 @@ struct Audio<'a> {
 struct ToolCall<'a> {
     #[serde(borrow)]
     function: Option<Function<'a>>,
+    id: Option<&'a RawValue>,
     index: Option<&'a RawValue>,
 }
 
@@ -182,7 +184,7 @@ pub(super) fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
         delta.error = delta.error.take().or_else(|| error_in(choice.error));
         delta.finish(json::word(choice.finish_reason));
     }
-    let counts = event.usage.or(groq.and_then(|groq| groq.usage)).as_ref().map(usage);
+    let counts = event.usage.or_else(|| json::extension(groq?.usage)).as_ref().map(usage);
     // Beside audio, the counts may be those of the model that speaks.
     if let Some(counts) = counts.filter(|counts| *counts != Usage::default() && !delta.is_media) {
         for other in &mut delta.others {
@@ -252,16 +254,12 @@ fn add_message<'a>(delta: &mut Delta<'a>, message: &Message<'a>) -> Result<(), s
     add_text(delta, Channel::Answer, message.refusal, 0)?;
 
     let calls = message.tool_calls.iter().flat_map(Few::iter);
-    let calls = calls.map(|call| (json::index(call.index), call.function.as_ref()));
-    for (slot, function) in calls.chain(message.function_call.as_ref().map(|it| (None, Some(it)))) {
-        let name = json::word(function.and_then(|function| function.name));
-        let escaped = json::word(function.and_then(|function| function.arguments));
-        if !name.is_empty() {
-            delta.fragments.push(Fragment { channel: Channel::ToolName(slot), escaped: name });
-        }
-        if name.is_empty() || !escaped.is_empty() {
-            delta.fragments.push(Fragment { channel: Channel::ToolArguments(slot), escaped });
-        }
+    let calls = calls.map(|call| (json::index(call.index), call.id, call.function.as_ref()));
+    let lone = message.function_call.as_ref().map(|function| (None, None, Some(function)));
+    for (slot, id, function) in calls.chain(lone) {
+        let (name, arguments) = function.map_or((None, None), |it| (it.name, it.arguments));
+        delta.add_call(slot, id, name, arguments);
+        delta.has_empty_text |= !delta.has_role && delta.fragments.is_empty();
     }
     Ok(())
 }

@@ -7,7 +7,7 @@ use super::document::Document;
 use super::errors::{MAX_ERROR_BYTES, status_failure};
 use super::events::Events;
 use super::pcm::Pcm;
-use super::{Dialect, Format, Limits};
+use super::{Choices, Dialect, Format, Limits};
 use crate::model::{Failure, FailureKind, Instant, Outcome, Reply, Stamp, Tokens};
 use crate::wire::head::{Coding, Head, RetryAfter};
 use crate::wire::response::{self, Part};
@@ -97,6 +97,12 @@ impl ReplyReader {
             is_broken: false,
             has_surplus: false,
         }
+    }
+
+    /// The same reader, for a request that asked for these `choices`.
+    pub fn expecting(mut self, choices: Choices) -> Self {
+        self.body.events.asked = choices;
+        self
     }
 
     /// The same reader, but it parses every event as JSON.
@@ -339,7 +345,7 @@ impl BodyReader {
             {
                 Err(failure)
             }
-            (Ok(()), ..) if is_finished && has_output => Ok(()),
+            (Ok(()), ..) if is_finished && has_output => events.check_choices(),
             (_, Some(cut), _) if !events.ended => Err(cut),
             (Err(_), ..) if matches!(self.content, Content::Stream | Content::Lines(_)) => {
                 Err(Failure::new(FailureKind::Truncated, "the reply ended inside an event"))
@@ -349,6 +355,7 @@ impl BodyReader {
                 Err(malformed(format!("the reply is neither events nor a completion: {stray}")))
             }
             _ if is_finished => Err(malformed("the reply finished without generating anything")),
+            _ if has_output && let Err(failure) = events.check_choices() => Err(failure),
             _ => Err(Failure::new(FailureKind::Truncated, "the reply ended without finishing")),
         }
     }

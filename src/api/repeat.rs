@@ -1,7 +1,7 @@
 //! The fast path. Most events of a stream differ from an earlier one only inside one string, and
 //! then mean the same with other text, so two comparisons stand in for a JSON parse.
 
-use super::delta::{Channel, Delta};
+use super::delta::{CallPart, Channel, Delta};
 
 /// A token event with its text cut out.
 #[derive(Debug, Default)]
@@ -16,6 +16,7 @@ impl Pattern {
     /// Takes `data` as the pattern if its `delta` is one piece of text and nothing else.
     pub fn learn(&mut self, data: &str, delta: &Delta<'_>) {
         if let Some(fragment) = delta.only_fragment()
+            && !matches!(fragment.channel, Channel::Call(part, _) if part != CallPart::Arguments)
             && let Some(first_byte) = fragment.escaped.as_bytes().first()
             && let Some(text_at) = data.as_bytes().element_offset(first_byte)
         {
@@ -26,6 +27,10 @@ impl Pattern {
             self.text_at = text_at;
             self.channel = Some(fragment.channel);
         }
+    }
+
+    pub fn is_of(&self, channel: Channel) -> bool {
+        self.channel == Some(channel)
     }
 
     pub fn forget(&mut self) {

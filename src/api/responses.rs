@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 
 use super::body::{Fields, Item, conversation};
 use super::chat_form::{self, Part};
-use super::delta::{Channel, Delta, Few};
+use super::delta::{CallPart, Channel, Delta, Few};
 use super::errors::{error_in, message_in};
 use super::json::{self, Raw};
 use super::vocabulary::{ALL_SAMPLING, Feature, Vocabulary};
@@ -116,6 +116,10 @@ struct Event<'a> {
     #[serde(borrow)]
     r#type: Raw<'a>,
     delta: Raw<'a>,
+    text: Raw<'a>,
+    refusal: Raw<'a>,
+    arguments: Raw<'a>,
+    input: Raw<'a>,
     item: Raw<'a>,
     output_index: Raw<'a>,
     response: Raw<'a>,
@@ -146,8 +150,10 @@ struct OutputItem<'a> {
     r#type: Raw<'a>,
     content: Option<Few<OutputPart<'a>>>,
     summary: Option<Few<OutputPart<'a>>>,
+    call_id: Raw<'a>,
     name: Raw<'a>,
     arguments: Raw<'a>,
+    input: Raw<'a>,
 }
 
 #[derive(Deserialize)]
@@ -194,11 +200,31 @@ fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
         "function_call_arguments.delta"
         | "custom_tool_call_input.delta"
         | "mcp_call_arguments.delta" => {
-            delta.add_text(Channel::ToolArguments(slot), json::text(event.delta)?);
+            delta.add_text(Channel::Call(CallPart::Arguments, slot), json::text(event.delta)?);
         }
         "output_item.added" => {
-            let item = json::extension::<OutputItem<'_>>(event.item);
-            delta.add_text(Channel::ToolName(slot), json::text(item.and_then(|item| item.name))?);
+            if let Some(item) = json::extension::<OutputItem<'_>>(event.item) {
+                delta.reasons = json::word(item.r#type) == "reasoning";
+                // Any arguments here come again, in pieces or when they are done.
+                delta.add_call(slot, item.name.and(item.call_id), item.name, None);
+            }
+        }
+        // Some servers send a text or a call only when it is done.
+        kind if let Some(part) = kind.strip_suffix(".done") => {
+            let text = event.text.or(event.refusal).and_then(json::inside_quotes);
+            match part {
+                "output_text" | "refusal" => delta.add_text(Channel::Answer, text),
+                "reasoning_text" | "reasoning" => delta.add_text(Channel::Reasoning, text),
+                "reasoning_summary_text" => delta.add_text(Channel::Summary, text),
+                "function_call_arguments" | "custom_tool_call_input" | "mcp_call_arguments" => {
+                    delta.add_call(slot, None, None, event.arguments.or(event.input));
+                }
+                "output_item" if let Some(item) = json::extension(event.item) => {
+                    let _ = add_item(&mut delta, &item, slot);
+                }
+                _ => {}
+            }
+            (delta.is_recap, delta.has_empty_text) = (true, false);
         }
         status @ ("completed" | "incomplete" | "failed" | "cancelled") => {
             let response: Response<'_> =
@@ -227,17 +253,24 @@ fn add_whole<'a>(delta: &mut Delta<'a>, response: &Response<'a>) -> Result<(), s
 }
 
 fn add_output<'a>(delta: &mut Delta<'a>, output: &'a RawValue) -> Result<(), serde_json::Error> {
-    for item in serde_json::from_str::<Few<OutputItem<'_>>>(output.get())?.iter() {
-        let is_reasoning = json::word(item.r#type) == "reasoning";
-        let channel = if is_reasoning { Channel::Reasoning } else { Channel::Answer };
-        for (channel, parts) in [(Channel::Summary, &item.summary), (channel, &item.content)] {
-            for part in parts.iter().flat_map(Few::iter) {
-                delta.add_text(channel, json::text(part.text.or(part.refusal))?);
-            }
+    let items = serde_json::from_str::<Few<OutputItem<'_>>>(output.get())?;
+    items.iter().try_for_each(|item| add_item(delta, item, None))
+}
+
+fn add_item<'a>(
+    delta: &mut Delta<'a>,
+    item: &OutputItem<'a>,
+    slot: Option<u32>,
+) -> Result<(), serde_json::Error> {
+    let is_reasoning = json::word(item.r#type) == "reasoning";
+    let channel = if is_reasoning { Channel::Reasoning } else { Channel::Answer };
+    delta.reasons |= is_reasoning;
+    for (channel, parts) in [(Channel::Summary, &item.summary), (channel, &item.content)] {
+        for part in parts.iter().flat_map(Few::iter) {
+            delta.add_text(channel, json::text(part.text.or(part.refusal))?);
         }
-        delta.add_text(Channel::ToolName(None), json::text(item.name)?);
-        delta.add_text(Channel::ToolArguments(None), item.arguments.and_then(json::inside_quotes));
     }
+    delta.add_call(slot, item.name.and(item.call_id), item.name, item.arguments.or(item.input));
     Ok(())
 }
 

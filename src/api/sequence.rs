@@ -1,12 +1,17 @@
 //! One choice of a reply: which of its events are token events, and what they held.
 
-use super::delta::{Channel, Delta, Fragment};
-use super::think_tags::{TAG_BYTES, Thought};
+use memchr::memmem;
+
+use super::calls::{Calls, Form};
+use super::delta::{CallPart, Channel, Delta, Few, Fragment};
+use super::think_tags::{TAG_BYTES, Thoughts, after_space};
 use super::transcript::Transcript;
-use crate::model::{Blank, Burst, FirstCall, Instant, Reply, Stamp, Tokens, Usage};
+use crate::model::{Blank, Burst, ChoiceTimes, Instant, Reply, Stamp, Tokens, Usage};
 
 /// Room for this many reads is made at once; longer replies grow by doubling.
 const MAX_RESERVED_BURSTS: usize = 256;
+/// A text that comes only in recaps may do so in this many parts, each of which is searched for.
+const MOST_RECAPS: u64 = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -23,8 +28,11 @@ pub struct Sequence {
     events: u64,
     blanks: Vec<Blank>,
     answer: Transcript,
+    /// The first of the answer that was not white space.
     first_text: Option<Instant>,
-    thought: Thought,
+    /// How many pieces of the answer, and of the reasoning, came in recaps.
+    recaps: [u64; 2],
+    thoughts: Thoughts,
     aside: Option<Box<Aside>>,
     /// The latest output count that came with one of its events.
     pub counted: Option<Tokens>,
@@ -40,10 +48,8 @@ pub struct Sequence {
 struct Aside {
     reasoning: Transcript,
     is_summary: bool,
-    calls: Transcript,
-    first_call: Option<FirstCall>,
-    first_slot: Option<u32>,
-    has_later_call: bool,
+    calls: Calls,
+    call_text: Transcript,
 }
 
 /// How much reasoning came as it was generated.
@@ -58,12 +64,13 @@ impl Sequence {
         self.events > self.blanks.len() as u64
     }
 
-    pub fn has_blanks(&self) -> bool {
-        !self.blanks.is_empty()
+    pub fn blanks(&self) -> u64 {
+        self.blanks.len() as u64
     }
 
-    pub fn has_text(&self) -> bool {
-        self.answer.pieces() > 0 || self.aside.is_some()
+    #[inline]
+    pub fn has_begun(&self) -> bool {
+        self.finish.is_some() || self.events > 0
     }
 
     /// When its first event came, and its last.
@@ -71,9 +78,9 @@ impl Sequence {
         Some((self.bursts.first()?.stamp.at, self.bursts.last()?.stamp.at))
     }
 
-    /// Whether its next text must be looked at, whatever that holds.
+    /// Whether its next piece of the answer must be looked at, whatever that holds.
     pub fn awaits_answer(&self) -> bool {
-        self.thought == Thought::Closed
+        self.first_text.is_none() || self.thoughts.await_answer()
     }
 
     #[inline]
@@ -81,6 +88,53 @@ impl Sequence {
         if let Some(burst) = self.bursts.last_mut().filter(|burst| burst.stamp.at == at) {
             burst.last_is_exact = is_exact();
         }
+    }
+
+    /// Follows the calls in `delta`, and takes out of it whatever has come before.
+    #[inline]
+    pub fn keep_new(&mut self, delta: &mut Delta<'_>, at: Instant) {
+        let is_of_call = |fragment: &Fragment<'_>| matches!(fragment.channel, Channel::Call(..));
+        let has_calls = delta.fragments.iter().any(is_of_call);
+        if !has_calls && !delta.is_recap {
+            return;
+        }
+        let (mut new, mut recapped) = (Few::default(), [false; 2]);
+        for fragment in delta.fragments.iter().filter(|fragment| !is_of_call(fragment)) {
+            if !delta.is_recap || self.lacks(fragment) {
+                recapped[fragment.channel.group()] = delta.is_recap;
+                new.push(*fragment);
+            }
+        }
+        self.recaps = [0, 1].map(|group| self.recaps[group] + u64::from(recapped[group]));
+        if has_calls {
+            let form = match (delta.is_recap || delta.is_restating, &delta.finish_reason) {
+                (false, _) => Form::Pieces,
+                (true, None) => Form::WholeCalls,
+                (true, Some(_)) => Form::AllCalls,
+            };
+            self.aside.get_or_insert_default().calls.add(&delta.fragments, form, at, &mut new);
+        }
+        delta.fragments = new;
+    }
+
+    /// Whether a text in a recap is news. Reasoning that follows its answer is not output any more.
+    fn lacks(&self, fragment: &Fragment<'_>) -> bool {
+        let reasoning = self.aside.as_ref().map(|aside| &aside.reasoning);
+        let has_called = self.aside.as_ref().is_some_and(|aside| aside.calls.first.is_some());
+        let (pieces, is_awaited) = match fragment.channel {
+            Channel::Answer => (self.first_text.map_or(0, |_| self.answer.pieces()), true),
+            _ => {
+                (reasoning.map_or(0, Transcript::pieces), self.first_text.is_none() && !has_called)
+            }
+        };
+        let recaps = self.recaps[fragment.channel.group()];
+        // Some servers stream as reasoning what they then call the answer.
+        let mut texts = reasoning.into_iter().chain([&self.answer]).map(Transcript::text);
+        let (whole, is_first) = (fragment.escaped.as_bytes(), recaps == 0);
+        let has_it = |text: &[u8]| {
+            if is_first { text == whole } else { memmem::find(text, whole).is_some() }
+        };
+        is_awaited && pieces <= recaps && recaps < MOST_RECAPS && !texts.any(has_it)
     }
 
     /// `earlier` is the reply's usage before this event.
@@ -109,9 +163,24 @@ impl Sequence {
             // Of an event with several channels, the last one is where new text would be.
             let decides = kind == Kind::Token && !is_proven && Some(channel.group()) == last;
             let position = decides.then_some(self.events);
-            let transcript = self.transcript(channel, !escaped.is_empty(), at);
+            let quoted;
+            let text = match channel {
+                Channel::Call(CallPart::Id, _) => continue,
+                Channel::Call(CallPart::Object, _) => {
+                    quoted = serde_json::Value::from(escaped).to_string();
+                    &quoted[1..quoted.len() - 1]
+                }
+                _ => escaped,
+            };
+            if channel == Channel::Answer
+                && self.first_text.is_none()
+                && !after_space(text.as_bytes()).is_empty()
+            {
+                self.first_text = Some(at);
+            }
+            let transcript = self.transcript(channel);
             transcript.expects_restating |= delta.is_restating;
-            match escaped.as_bytes() {
+            match text.as_bytes() {
                 [] => continue,
                 more if begun[channel.group()] => transcript.extend(more),
                 piece => transcript.push(piece, position),
@@ -119,24 +188,31 @@ impl Sequence {
             begun[channel.group()] = true;
         }
         if begun[Channel::Answer.group()] {
-            self.thought.watch(self.answer.tail(TAG_BYTES), self.answer.tail(0), at, self.events);
+            self.thoughts.watch(self.answer.tail(TAG_BYTES), self.answer.tail(0), at, self.events);
         }
     }
 
-    /// The same for an event that is one piece of text, with no end of a tag in it.
+    /// The same for an event that is one more piece of text, with no end of a tag in it.
     #[inline]
     pub fn add_plain_text(&mut self, channel: Channel, piece: &[u8], at: Instant) {
         let position = Some(self.events);
-        self.transcript(channel, true, at).push(piece, position);
+        if let Channel::Call(_, slot) = channel {
+            self.aside.get_or_insert_default().calls.add_arguments(slot, piece, at);
+        }
+        self.transcript(channel).push(piece, position);
     }
 
     #[inline]
-    fn transcript(&mut self, channel: Channel, has_text: bool, at: Instant) -> &mut Transcript {
+    fn transcript(&mut self, channel: Channel) -> &mut Transcript {
         if channel == Channel::Answer {
-            self.first_text.get_or_insert(at);
             return &mut self.answer;
         }
-        self.aside.get_or_insert_default().transcript(channel, has_text, at)
+        let aside = self.aside.get_or_insert_default();
+        aside.is_summary |= channel == Channel::Summary;
+        match channel {
+            Channel::Call(..) => &mut aside.call_text,
+            _ => &mut aside.reasoning,
+        }
     }
 
     /// `count` is the output count that came with it.
@@ -179,36 +255,42 @@ impl Sequence {
 
     /// Adds it to `reply`. `share` is its part of the usage. Only a reply's first sequence, or one
     /// that `continues` it, gives the answer.
-    pub fn conclude(mut self, reply: &mut Reply, share: Usage, continues: bool) -> Streamed {
+    pub fn conclude(
+        mut self,
+        reply: &mut Reply,
+        share: Usage,
+        continues: bool,
+    ) -> (Streamed, ChoiceTimes) {
         if self.is_running {
             self.blanks.iter_mut().for_each(|blank| blank.may_count = false);
         }
         let aside = self.aside.map_or_else(Aside::default, |aside| *aside);
         let [answered, reasoned, called] =
-            [&self.answer, &aside.reasoning, &aside.calls].map(|text| Tokens(text.pieces()));
+            [&self.answer, &aside.reasoning, &aside.call_text].map(|text| Tokens(text.pieces()));
         let thought_tokens = share.reasoning.unwrap_or(reasoned);
         let rest = |others: Tokens| share.output.map(|output| output - others);
         let blanks = &mut self.blanks;
         let mut answer = self.answer.conclude(rest(thought_tokens + called), blanks);
         let mut reasoning =
             aside.reasoning.conclude(share.reasoning.or(rest(answered + called)), blanks);
-        let calls = aside.calls.conclude(rest(thought_tokens + answered), blanks);
+        let calls = aside.call_text.conclude(rest(thought_tokens + answered), blanks);
 
         let (mut first_text, mut streamed_events) = (self.first_text, reasoned.0);
-        let tagged = self.thought.reasoning_in(&answer, !reasoning.is_empty());
+        let (tagged, answered) = self.thoughts.reasoning_in(&answer, !reasoning.is_empty());
         if tagged > 0 {
             reasoning.extend(answer.drain(..tagged));
-            (first_text, streamed_events) = match self.thought {
-                Thought::Answered(at, position) => (Some(at), position),
-                _ => (None, self.events),
-            };
+            (first_text, streamed_events) =
+                answered.map_or((None, self.events), |(at, position)| (Some(at), position));
         }
-        reply.reasoned |= !reasoning.is_empty();
-        let first_call = aside.first_call.map(|call| call.begun);
-        reply.first_answer =
-            [reply.first_answer, first_text, first_call].into_iter().flatten().min();
+        if !reasoning.is_empty() {
+            reply.reasoned = true;
+            *reply.reasoning_bytes.get_or_insert(0) += reasoning.len() as u64;
+        }
+        let first_call = aside.calls.first;
+        let first_answer = first_text.into_iter().chain(first_call.map(|call| call.begun)).min();
+        reply.first_answer = reply.first_answer.into_iter().chain(first_answer).min();
         reply.first_call =
-            reply.first_call.into_iter().chain(aside.first_call).min_by_key(|call| call.begun);
+            reply.first_call.into_iter().chain(first_call).min_by_key(|call| call.begun);
         reply.other_text.push(&reasoning);
         reply.other_text.push(&calls);
         let is_first = reply.bursts.is_empty();
@@ -225,34 +307,10 @@ impl Sequence {
             first.opens_sequence = !continues;
             reply.bursts.append(&mut self.bursts);
         }
-        match aside.is_summary {
+        let streamed = match aside.is_summary {
             true => Streamed::default(),
             false => Streamed { events: streamed_events, bytes: reasoning.len() as u64 },
-        }
-    }
-}
-
-impl Aside {
-    fn transcript(&mut self, channel: Channel, has_text: bool, at: Instant) -> &mut Transcript {
-        let (Channel::ToolName(slot) | Channel::ToolArguments(slot)) = channel else {
-            self.is_summary |= channel == Channel::Summary;
-            return &mut self.reasoning;
         };
-        match &mut self.first_call {
-            None => {
-                (self.first_call, self.first_slot) =
-                    (Some(FirstCall { begun: at, last_argument: at }), slot);
-            }
-            Some(call) => {
-                // Where calls have no numbers, a name opens the next.
-                self.has_later_call |=
-                    channel == Channel::ToolName(None) && self.calls.pieces() > 0;
-                if has_text && !self.has_later_call && slot.is_none_or(|_| slot == self.first_slot)
-                {
-                    call.last_argument = at;
-                }
-            }
-        }
-        &mut self.calls
+        (streamed, ChoiceTimes { first_answer, finish: self.finish.map(|finish| finish.at) })
     }
 }

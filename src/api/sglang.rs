@@ -27,6 +27,7 @@ pub static DIALECT: Dialect = Dialect {
         renamed: &[("stop", "stop"), ("seed", "sampling_seed")],
         limit: Some("max_new_tokens"),
         features: &[Feature::IgnoreEos, Feature::WholeReplies],
+        choices: &["n"],
         ..Vocabulary::NO_SETTINGS
     },
     format: Format::Events,

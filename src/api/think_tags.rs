@@ -11,7 +11,7 @@ pub const TAG_BYTES: usize = 66;
 
 /// Watches for the first text after a closing tag.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Thought {
+enum Thought {
     #[default]
     Unclosed,
     Closed,
@@ -19,42 +19,68 @@ pub enum Thought {
     Answered(Instant, u64),
 }
 
-impl Thought {
-    /// `tail` is the latest `piece` with the [`TAG_BYTES`] before it.
-    pub fn watch(&mut self, tail: &[u8], piece: &[u8], at: Instant, position: u64) {
-        let after = match (*self, after_closing_tags(tail)) {
-            (Self::Answered(..), _) | (Self::Unclosed, None) => return,
-            (_, after) => after.unwrap_or(piece),
-        };
-        *self =
-            if after_space(after).is_empty() { Self::Closed } else { Self::Answered(at, position) };
+/// One for each tag, since reasoning may speak of the others.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Thoughts([Thought; TAGS.len()]);
+
+impl Thoughts {
+    pub fn await_answer(&self) -> bool {
+        self.0.contains(&Thought::Closed)
     }
 
-    /// How much of the start of a whole `text` is reasoning. A server that has sent reasoning apart
-    /// has taken out what an unopened tag would close.
-    pub fn reasoning_in(self, text: &[u8], came_apart: bool) -> usize {
+    /// `tail` is the latest `piece` with the [`TAG_BYTES`] before it.
+    pub fn watch(&mut self, tail: &[u8], piece: &[u8], at: Instant, position: u64) {
+        for (thought, after) in self.0.iter_mut().zip(after_closing_tags(tail)) {
+            let after = match (*thought, after) {
+                (Thought::Answered(..), _) | (Thought::Unclosed, None) => continue,
+                (_, after) => after_space(after.unwrap_or(piece)),
+            };
+            *thought =
+                if after.is_empty() { Thought::Closed } else { Thought::Answered(at, position) };
+        }
+    }
+
+    /// How much of the start of a whole `text` is reasoning, and when and after how many events the
+    /// answer followed. A server that has sent reasoning apart has taken out what an unopened tag
+    /// would close.
+    pub fn reasoning_in(self, text: &[u8], came_apart: bool) -> (usize, Option<(Instant, u64)>) {
         let opening = after_space(text);
-        let opened = TAGS.iter().find_map(|(open, close)| Some((strip(opening, open)?, close)));
-        let answer = match opened {
-            Some((inside, close)) => after_first(inside, close).or(Some(&[])),
-            None if self == Self::Unclosed => None,
-            None => TAGS.iter().find_map(|(_, close)| strip(opening, close)).or_else(|| {
-                let (open, close) = TAGS[0];
-                let answer = after_first(text, close).filter(|_| !came_apart)?;
-                after_first(&text[..text.len() - answer.len()], open).is_none().then_some(answer)
-            }),
+        let tagged = TAGS.iter().zip(self.0).find_map(|((open, close), thought)| {
+            let inside = strip(opening, open).map(|it| after_first(it, close).unwrap_or_default());
+            Some((inside.or_else(|| strip(opening, close))?, thought))
+        });
+        let lone = || {
+            let ((open, close), thought) = (TAGS[0], self.0[0]);
+            if came_apart || thought == Thought::Unclosed {
+                return None;
+            }
+            let answer = after_first(text, close)?;
+            after_first(&text[..text.len() - answer.len()], open)
+                .is_none()
+                .then_some((answer, thought))
         };
-        answer.map_or(0, |answer| text.len() - after_space(answer).len())
+        let Some((answer, thought)) = tagged.or_else(lone) else { return (0, None) };
+        let answered = match thought {
+            Thought::Answered(at, position) => Some((at, position)),
+            Thought::Unclosed | Thought::Closed => None,
+        };
+        (text.len() - after_space(answer).len(), answered)
     }
 }
 
 pub fn has_closing_tag(text: &[u8]) -> bool {
-    after_closing_tags(text).is_some()
+    after_closing_tags(text).iter().any(Option::is_some)
 }
 
-/// What follows the last closing tag.
-fn after_closing_tags(text: &[u8]) -> Option<&[u8]> {
-    starts(text).rev().find_map(|rest| TAGS.iter().find_map(|(_, close)| strip(rest, close)))
+/// What follows the last of each closing tag.
+fn after_closing_tags(text: &[u8]) -> [Option<&[u8]>; TAGS.len()] {
+    let mut found = [None; TAGS.len()];
+    for rest in starts(text).filter(|rest| strip(rest, "</").is_some()) {
+        for (after, (_, close)) in found.iter_mut().zip(TAGS) {
+            *after = strip(rest, close).or(*after);
+        }
+    }
+    found
 }
 
 fn after_first<'a>(text: &'a [u8], tag: &str) -> Option<&'a [u8]> {
@@ -62,7 +88,7 @@ fn after_first<'a>(text: &'a [u8], tag: &str) -> Option<&'a [u8]> {
 }
 
 /// The text from each place at which a tag may begin.
-fn starts(text: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
+fn starts(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     memchr::memchr2_iter(b'<', b'\\', text).map(|at| &text[at..])
 }
 
@@ -73,7 +99,7 @@ fn strip<'a>(text: &'a [u8], tag: &str) -> Option<&'a [u8]> {
     })
 }
 
-fn after_space(mut text: &[u8]) -> &[u8] {
+pub fn after_space(mut text: &[u8]) -> &[u8] {
     while let Some((_, rest)) = first_ascii(text).filter(|(byte, _)| byte.is_ascii_whitespace()) {
         text = rest;
     }

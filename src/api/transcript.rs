@@ -4,6 +4,7 @@
 //! it whole again at the end. Nothing in an event says which, and a model may repeat itself, so the
 //! pieces are kept as they came until the text settles it, or else the usage does.
 
+use super::think_tags::after_space;
 use crate::model::{Blank, Tokens};
 
 /// So many pieces in a row do not each grow out of the last by chance.
@@ -57,6 +58,11 @@ impl Transcript {
         self.pieces
     }
 
+    /// All pieces as they came, but for those that have certainly come again.
+    pub fn text(&self) -> &[u8] {
+        &self.text
+    }
+
     /// The latest piece, after up to `context` bytes of what came before it.
     pub fn tail(&self, context: usize) -> &[u8] {
         &self.text[self.latest_at.saturating_sub(context)..]
@@ -76,9 +82,13 @@ impl Transcript {
         // A reply of like tokens that ends with all of them is a chain too, with one growth.
         let may_end_again = !is_cumulative || (self.growths < 2 && !self.expects_restating);
         if may_end_again && self.ends_with_all_again(tokens) {
-            let adds_nothing = self.text.len() == 2 * self.latest_at;
-            let repeat = self.latest_position.filter(|_| adds_nothing);
-            blanks.extend(repeat.map(|position| Blank { position, may_count: false }));
+            let (before, latest) = self.text.split_at(self.latest_at);
+            if latest.len() <= before.len() && trimmed(latest).len() == trimmed(before).len() {
+                let repeat = |position| Blank { position, may_count: false };
+                blanks.extend(self.latest_position.map(repeat));
+                self.text.truncate(self.latest_at);
+                return self.text;
+            }
         } else if is_cumulative {
             let blank = |&position| Blank { position, may_count: true };
             blanks.extend(self.unchanged.iter().map(blank));
@@ -99,7 +109,10 @@ impl Transcript {
             LIKELY_GROWTHS.. => &previous[..previous.len() / 2],
             _ => without_half_characters(previous),
         };
-        if latest == previous {
+        // The last of them may have lost the white space around it.
+        let is_trimmed = self.growths > 0 && !latest.starts_with(firm);
+        let firm = if is_trimmed { after_space(firm) } else { firm };
+        if latest == previous || (self.growths > 0 && latest == trimmed(previous)) {
             self.is_incremental =
                 self.growths == 0 && self.pieces >= MOST_OPENING_REPEATS && !self.expects_restating;
             self.unchanged.extend(self.latest_position);
@@ -117,6 +130,9 @@ impl Transcript {
     fn is_plainly_cumulative(&self) -> bool {
         match self.growths {
             CERTAIN_GROWTHS.. => true,
+            // Like pieces are hidden tokens, or else a server that does not restate after all.
+            // The second of only two is most often the end of the sequence.
+            0 => self.expects_restating && self.pieces == 2,
             _ if self.expects_restating => true,
             3.. => !is_repetitive(&self.text),
             // Three words may each begin with the last.
@@ -126,8 +142,8 @@ impl Transcript {
     }
 
     fn is_cumulative_by_count(&self, tokens: Option<Tokens>) -> bool {
-        let Some(tokens) = tokens.filter(|_| self.growths > 0) else {
-            return self.growths >= LIKELY_GROWTHS;
+        let Some(tokens) = tokens.filter(|_| self.growths > 0 || self.expects_restating) else {
+            return self.growths >= LIKELY_GROWTHS || self.expects_restating;
         };
         let joined = rough_tokens(&self.text).max(Tokens(self.pieces));
         tokens.is_nearer(rough_tokens(self.tail(0)), joined)
@@ -136,7 +152,11 @@ impl Transcript {
     fn ends_with_all_again(&self, tokens: Option<Tokens>) -> bool {
         let (before, latest) = self.text.split_at(self.latest_at);
         let earlier = self.pieces - 1;
-        if !latest.starts_with(before) {
+        // Some servers strip the whole text.
+        let core = trimmed(before);
+        if !latest.starts_with(before)
+            && (core.is_empty() || !after_space(latest).starts_with(core))
+        {
             return false;
         }
         if self.expects_restating || earlier >= CERTAIN_PIECES {
@@ -149,6 +169,15 @@ impl Transcript {
             None => earlier > 1 && rough_tokens(latest) > Tokens(1) && !is_repetitive(before),
         }
     }
+}
+
+/// `text` without the white space around it.
+fn trimmed(text: &[u8]) -> &[u8] {
+    let mut text = after_space(text);
+    while let [rest @ .., b' '] | [rest @ .., b'\\', b'n' | b'r' | b't'] = text {
+        text = rest;
+    }
+    text
 }
 
 fn without_half_characters(mut text: &[u8]) -> &[u8] {

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use super::BodyOptions;
+use super::{BodyOptions, Choices};
 
 /// Something that a flag asks for, and only some dialects can send.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,6 +26,8 @@ pub struct Vocabulary {
     pub renamed: &'static [(&'static str, &'static str)],
     /// The setting for the output limit, unless it is OpenAI's.
     pub limit: Option<&'static str>,
+    /// The settings that ask for several choices. The first that is sent counts.
+    pub choices: &'static [&'static str],
     pub convert: Convert,
     pub features: &'static [Feature],
 }
@@ -46,6 +48,7 @@ impl Vocabulary {
         same: &[],
         renamed: &[],
         limit: None,
+        choices: &[],
         convert: |_, _| None,
         features: &[Feature::WholeReplies],
     };
@@ -70,6 +73,18 @@ impl Vocabulary {
         options.overrides.iter().for_each(|(key, value)| self.set(&mut chosen, key, value.clone()));
         row.into_iter().flatten().for_each(|(key, value)| self.translate(&mut chosen, key, value));
         chosen
+    }
+
+    /// How many choices a body with these `chosen` fields asks for.
+    pub fn choices_in(&self, options: &BodyOptions, chosen: &Map<String, Value>) -> Choices {
+        let sent = |name: &&str| {
+            let value = match self.group {
+                Some(group) => chosen.get(group).filter(|_| !options.withholds(group))?.get(name),
+                None => chosen.get(*name),
+            };
+            value.filter(|_| !options.withholds(name))?.as_f64()
+        };
+        Choices(self.choices.iter().find_map(sent).map_or(1, |count| count as u32))
     }
 
     /// A field without a counterpart goes as it is, for the server to take or refuse.

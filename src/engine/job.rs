@@ -60,7 +60,8 @@ impl Job {
         now: Instant,
     ) -> Self {
         Self {
-            reader: ReplyReader::with_limits(dialect, request.asked.output, policy.limits),
+            reader: ReplyReader::with_limits(dialect, request.asked.output, policy.limits)
+                .expecting(request.choices),
             active_at: now,
             written: 0,
             may_be_stale: false,

@@ -16,8 +16,9 @@ pub(super) fn about(check: &CrossCheck) -> impl Iterator<Item = String> {
         0 => "",
         _ => {
             " Without running usage, decode speed takes the first event for one token, and peak \
-             throughput spreads tokens evenly. Ask for continuous_usage_stats in --extra-body, if the \
-             server has it."
+             throughput spreads tokens evenly; and if some of the tokens were reasoning that the server \
+             withheld, TPOT and decode speed are too fast. Ask for continuous_usage_stats in --extra-body, \
+             if the server has it."
         }
     };
     [
@@ -30,7 +31,7 @@ pub(super) fn about(check: &CrossCheck) -> impl Iterator<Item = String> {
         }),
         note(check.more_tokens_than_text, &|events, tokens, _| {
             format!(
-                "have a usage of {tokens} tokens, more than the text of their {events} events can hold. The rest \
+                "have a usage of {tokens} tokens, far more than the text of their {events} events has. The rest \
                  was withheld, as reasoning often is, or the usage is wrong. Output tokens and their throughput \
                  include it; TTFT and ITL do not, and TPOT and decode speed may be far too fast."
             )
@@ -38,7 +39,7 @@ pub(super) fn about(check: &CrossCheck) -> impl Iterator<Item = String> {
         note(check.packed, &|_, _, each| {
             format!(
                 "have several tokens an event, {each:.1} on average, so ITL is the gap between events and not \
-                 between tokens; TPOT counts tokens.{remedy}"
+                 between tokens.{remedy}"
             )
         }),
         note(check.unstreamed_reasoning, &|_, tokens, _| {
@@ -46,6 +47,12 @@ pub(super) fn about(check: &CrossCheck) -> impl Iterator<Item = String> {
                 "count {tokens} tokens of reasoning that was never streamed, or only summarised. Output tokens \
                  and their throughput include them; TPOT and decode speed are those of the answer."
             )
+        }),
+        note(check.estimated_reasoning, &|_, _, _| {
+            "do not say how many of their tokens were reasoning, so all that their answer's text does not \
+             account for was taken for it. Their TPOT and decode speed are estimates, as good as --tokenizer \
+             fits the model."
+                .to_owned()
         }),
         note(check.opened_by_empty_event, &|_, _, _| {
             "have their TTFT at an empty event, which the output count needs for a hidden token. If it was a \

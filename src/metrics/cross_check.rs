@@ -1,5 +1,6 @@
 //! Holds each reply's events against the server's count of its tokens.
 
+use super::output::CALL_FRAME;
 use super::{CountSource, Figures};
 use crate::model::{Reply, Tokens};
 
@@ -18,13 +19,15 @@ pub struct Discord {
 pub struct CrossCheck {
     /// Each event holds a token at least, so one of the two is wrong.
     pub more_events_than_tokens: Discord,
-    /// Each token holds a byte at least, so some were withheld or never made.
+    /// The text has far fewer tokens, so some were withheld or never made.
     pub more_tokens_than_text: Discord,
     /// Events hold several tokens each.
     pub packed: Discord,
     /// Those of them without a running usage to say which tokens came when.
     pub packed_without_running_usage: Discord,
     pub unstreamed_reasoning: Discord,
+    /// Those of them whose usage does not say how much that was, so that their text had to.
+    pub estimated_reasoning: Discord,
     /// Their TTFT is that of an empty event, which the output count needed.
     pub opened_by_empty_event: Discord,
 }
@@ -43,13 +46,14 @@ impl CrossCheck {
         // The end of a sequence is a token without an event or text, and so are a few others.
         let visible = streamed.0.saturating_sub(reply.choices());
         let is_packed = visible > events + events / 10;
+        let frame = figures.first_tool_call.map_or(0, |_| CALL_FRAME.0);
+        // Each token holds a byte at least.
+        let outgrows_bytes = is_packed
+            && figures.audio.is_none()
+            && figures.text_bytes.is_some_and(|bytes| visible > bytes + events + frame);
         if is_usage && events > figures.output.0 + spare_events {
             count(&mut self.more_events_than_tokens, figures.output);
-        } else if is_usage
-            && is_packed
-            && figures.audio.is_none()
-            && figures.text_bytes.is_some_and(|bytes| visible > bytes + events)
-        {
+        } else if is_usage && (outgrows_bytes || reply.has_tokens_beyond_text) {
             count(&mut self.more_tokens_than_text, streamed);
         } else if is_packed && figures.tpot.is_some() {
             count(&mut self.packed, streamed);
@@ -59,6 +63,9 @@ impl CrossCheck {
         }
         if hidden > Tokens::ZERO {
             count(&mut self.unstreamed_reasoning, hidden);
+            if reply.usage.reasoning.is_none() {
+                count(&mut self.estimated_reasoning, hidden);
+            }
         }
         if figures.opens_blank {
             count(&mut self.opened_by_empty_event, figures.output);

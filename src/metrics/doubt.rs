@@ -9,7 +9,9 @@ use super::gaps::Bounds;
 use super::groups::GroupKey;
 use super::rows::{Ordered, Row};
 use super::{Cause, Distribution, Figures, Summary};
-use crate::model::{Aspect, Facts, GoodputLimits, Metric, Nanos, Record, Statistic, Tokens};
+use crate::model::{
+    Aspect, Burst, Facts, GoodputLimits, Metric, Nanos, Record, Statistic, Tokens, sequences,
+};
 
 pub(super) const NOTABLE: Nanos = Nanos::from_millis(1);
 pub(super) const NOTABLE_SHARE: f64 = 0.01;
@@ -59,6 +61,8 @@ pub(super) struct Doubts {
     slight: Ordered<[u8; 3]>,
     /// The figures that rows do not hold: each sample, and by how much it may be too long.
     listed: BTreeMap<Metric, Vec<(Nanos, Nanos)>>,
+    /// The same by place for the first answers of replies that reasoned. Any other is the TTFT.
+    answers: BTreeMap<u64, Option<(Nanos, Nanos)>>,
     /// Requests that may lie on the other side of the goodput limits.
     borderline: u64,
 }
@@ -70,9 +74,11 @@ impl Doubts {
         let with_slack =
             |span: Option<Nanos>| span.map(|span| (span, reply.slack_at(start + span)));
         let answer = with_slack(figures.first_answer.filter(|_| reply.reasoned));
+        if reply.reasoned {
+            self.answers.insert(record.place(), answer);
+        }
         let audio = figures.audio;
         for (metric, sample) in [
-            (Metric::FirstAnswer, answer),
             (Metric::FirstToolCall, with_slack(figures.first_tool_call)),
             (Metric::LastToolArgument, with_slack(figures.last_tool_argument)),
             (Metric::AudioTtfp, audio.map(|audio| (audio.ttfp, audio.ttfp_slack))),
@@ -82,10 +88,18 @@ impl Doubts {
                 self.listed.entry(metric).or_default().push(sample);
             }
         }
+        // TPOT spans every sequence, not only the first to begin and the last to end.
+        let of_ends = |slack_of: fn(&[Burst]) -> Option<Nanos>| {
+            sequences(&reply.bursts).filter_map(slack_of).max().unwrap_or_default()
+        };
         let decoding_slack = answer
             .filter(|_| reply.unstreamed_reasoning > Tokens::ZERO)
-            .map_or(figures.ttft_slack, |(_, slack)| slack);
-        if figures.ttft_slack.max(figures.e2el_slack).max(decoding_slack) + own_wait <= NOTABLE {
+            .map_or_else(|| of_ends(|it| Some(it.first()?.first_slack())), |(_, slack)| slack);
+        let ending_slack = match reply.choices() {
+            1 => figures.e2el_slack,
+            _ => figures.e2el_slack.max(of_ends(|it| Some(it.last()?.last_slack()))),
+        };
+        if figures.ttft_slack.max(ending_slack).max(decoding_slack) + own_wait <= NOTABLE {
             let steps = [figures.ttft_slack, figures.e2el_slack, own_wait]
                 .map(|it| (it.0 / SLIGHT_STEP.0) as u8);
             return self.slight.insert(record.place(), steps);
@@ -94,7 +108,7 @@ impl Doubts {
         let leeway = Leeway {
             ttft: figures.ttft_slack,
             e2el: figures.e2el_slack,
-            tpot_below: figures.e2el_slack / steps,
+            tpot_below: ending_slack / steps,
             tpot_above: decoding_slack / steps,
             own_wait,
         };
@@ -113,6 +127,7 @@ impl Doubts {
         for (metric, reported) in &summary.latencies {
             let bounds = match metric {
                 Metric::Itl => Some(gaps.distributions(reported, percents)),
+                Metric::FirstAnswer => Some(self.first_answer_bounds(summary, reported, percents)),
                 _ => self.bounds(summary, *metric, percents, |_| true),
             };
             causes.extend(bounds.and_then(|bounds| doubt(Scope::Run, *metric, reported, &bounds)));
@@ -151,7 +166,7 @@ impl Doubts {
                 (Scope::Group(key), _) => row.membership.is_in(key, facts),
                 (_, steady) => steady.as_ref().is_some_and(|it| it.holds(row, summary.origin)),
             };
-            for (metric, reported) in latencies.iter().filter(|(metric, _)| is_reported(*metric)) {
+            for (metric, reported) in latencies {
                 let bounds = self.bounds(summary, *metric, percents, is_member);
                 causes.extend(bounds.and_then(|bounds| doubt(scope, *metric, reported, &bounds)));
             }
@@ -169,6 +184,22 @@ impl Doubts {
             let [ttft, e2el, own_wait] = steps.map(|steps| Nanos(u64::from(steps) * SLIGHT_STEP.0));
             Leeway { ttft, e2el, own_wait, ..Leeway::default() }
         })
+    }
+
+    fn first_answer_bounds(
+        &self,
+        summary: &Summary,
+        reported: &Distribution,
+        percents: &[f64],
+    ) -> [Distribution; 2] {
+        let least = summary.rows.with_places().filter_map(|(place, row)| {
+            let (span, slack) = match self.answers.get(&place) {
+                Some(answer) => (*answer)?,
+                None => (row.sample(Metric::Ttft)?, self.leeway_at(place).ttft),
+            };
+            Some(span - slack)
+        });
+        [Distribution::exact(least, percents), reported.clone()]
     }
 
     /// The distributions of the least and of the most, unless no sample can move them notably.

@@ -2,11 +2,15 @@
 
 use super::audio::AudioFigures;
 use super::output::CountSource;
-use crate::model::{Burst, GoodputLimits, Instant, Nanos, Record, Reply, Stamp, Tokens, sequences};
+use crate::model::{
+    Burst, ChoiceTimes, GoodputLimits, Instant, Nanos, Record, Reply, Stamp, Tokens, sequences,
+};
 
 const FASTEST_TOKEN: Nanos = Nanos::from_micros(20);
 /// The same where events were waiting to be read, so that the client set their pace.
 const FASTEST_WAITING_TOKEN: Nanos = Nanos::from_millis(1);
+/// A finish reason that comes after more reads of another sequence than this was held back.
+const READS_BEFORE_A_FINISH: usize = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Figures {
@@ -54,7 +58,7 @@ impl Figures {
         let end = end.max_by_key(|end| (end.at, end.slack));
         let first = reply.first_burst();
         let ttft = since_start(first.map(|first| first.stamp.at));
-        let first_text = since_start(reply.first_answer);
+        let first_sure = since_start(reply.first_sure_event);
         let decode_steps = Self::decode_steps(reply, output);
         let decoding = text_end
             .and_then(|end| decoding(reply, start.unwrap_or_default(), end.at))
@@ -73,9 +77,8 @@ impl Figures {
             first_byte: since_start(reply.first_byte),
             first_event: since_start(reply.first_event),
             ttft,
-            opens_blank: !reply.reasoned
-                && ttft.zip(first_text).is_some_and(|(ttft, text)| text - ttft > text / 4),
-            first_answer: if reply.reasoned { first_text } else { ttft },
+            opens_blank: ttft.zip(first_sure).is_some_and(|(ttft, sure)| sure - ttft > sure / 4),
+            first_answer: if reply.reasoned { since_start(reply.first_answer) } else { ttft },
             first_tool_call: since_start(reply.first_call.map(|call| call.begun)),
             last_tool_argument: since_start(reply.first_call.map(|call| call.last_argument)),
             e2el: since_start(end.map(|end| end.at)),
@@ -112,21 +115,29 @@ impl Figures {
 /// Reasoning that was not streamed has no times, so decoding then begins with the answer.
 fn decoding(reply: &Reply, start: Instant, end: Instant) -> Option<(Nanos, Tokens)> {
     let hidden = reply.unstreamed_reasoning;
-    let from = if hidden > Tokens::ZERO && reply.reasoned { reply.first_answer? } else { start };
+    let whole = ChoiceTimes { first_answer: reply.first_answer, finish: Some(end) };
+    let longest = sequences(&reply.bursts).max_by_key(|it| it.last().map(|last| last.stamp.at))?;
+    let reads_before = |at: Instant| longest.partition_point(|burst| burst.stamp.at <= at);
     let is_alone = reply.choices() == 1;
-    let (mut span, mut before) = (Nanos::ZERO, hidden);
-    for sequence in sequences(&reply.bursts) {
+    let (mut span, mut before, mut counted) = (Nanos::ZERO, hidden, Tokens::ZERO);
+    for (nth, sequence) in sequences(&reply.bursts).enumerate() {
+        let own = if is_alone { Some(&whole) } else { reply.choice_times.get(nth) };
+        let own = own.copied().unwrap_or_default();
+        let from =
+            if hidden > Tokens::ZERO && reply.reasoned { own.first_answer } else { Some(start) };
+        let Some(from) = from else { continue };
         let timed = &sequence[sequence.partition_point(|burst| burst.stamp.at < from)..];
         let (Some(first), Some(last)) = (timed.first(), timed.last()) else { continue };
         before += Tokens(first.events.into());
-        if is_alone {
-            before = before.max(first.tokens_so_far);
-        }
+        counted += first.tokens_so_far;
         if !came_at_once(timed, start) {
-            span += if is_alone { end } else { last.stamp.at } - first.stamp.at;
+            let last = last.stamp.at;
+            let is_prompt =
+                |at: &Instant| reads_before(*at) <= reads_before(last) + READS_BEFORE_A_FINISH;
+            span += own.finish.filter(is_prompt).map_or(last, |at| at.max(last)) - first.stamp.at;
         }
     }
-    (span > Nanos::ZERO).then_some((span, before))
+    (span > Nanos::ZERO).then_some((span, before.max(counted)))
 }
 
 /// One read, or a buffer flushed in several: many events to a read, faster than any model, after a

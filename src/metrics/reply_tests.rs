@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::tests::{ms, summarise};
 use super::*;
-use crate::api::{Arrival, Dialect, ReplyReader};
+use crate::api::{Arrival, Choices, Dialect, ReplyReader};
 use crate::formats::saved::Line;
 use crate::model::{FailureKind, Instant, Nanos, Origin, Record, Stamp, Tokens};
 
@@ -15,7 +15,11 @@ struct Read {
 
 impl Read {
     fn of(dialect: &Dialect, pieces: impl IntoIterator<Item = String>) -> Self {
-        let mut reader = ReplyReader::new(dialect, Tokens(8));
+        Self::of_choices(1, dialect, pieces)
+    }
+
+    fn of_choices(asked: u32, dialect: &Dialect, pieces: impl IntoIterator<Item = String>) -> Self {
+        let mut reader = ReplyReader::new(dialect, Tokens(8)).expecting(Choices(asked));
         for (nth, piece) in (0..).zip(["HTTP/1.1 200 OK\r\n\r\n".into()].into_iter().chain(pieces))
         {
             let stamp = Stamp { at: Instant(ms(10 * nth)), slack: Nanos(1) };
@@ -47,6 +51,21 @@ impl Read {
         let mut check = CrossCheck::default();
         check.add(&self.record.reply, &self.figures);
         check
+    }
+
+    /// The kinds that the cross-check finds, in the run and in its records alike.
+    #[track_caller]
+    fn findings(&self) -> Vec<String> {
+        let line = Line::new(&self.record, &self.figures, Origin::default());
+        let (record, figures) = line.restore().unwrap();
+        assert_eq!(Self { record, figures }.cross_check(), self.cross_check());
+        let check = json!(self.cross_check());
+        let kinds = check.as_object().unwrap().iter().filter(|(_, found)| found["requests"] == 1);
+        kinds.map(|(kind, _)| kind.clone()).collect()
+    }
+
+    fn call_times(&self) -> Option<(Nanos, Nanos)> {
+        self.figures.first_tool_call.zip(self.figures.last_tool_argument)
     }
 }
 
@@ -180,6 +199,10 @@ fn text_that_is_sent_again_counts_once_and_a_model_may_repeat_itself() {
         (&["你", "你好", "你好吗"], 3, "你好吗", 3),
         (&[" ha", " ha ha", " ha ha ha"], 3, " ha ha ha", 3),
         (&[" ha", " ha", " ha ha"], 2, " ha ha", 2),
+        (&[" The", " quick", " fox\n", "The quick fox"], 3, " The quick fox\n", 3),
+        (&[" The", " quick", "The quick fox"], 3, "The quick fox", 3),
+        (&[" a", " a b", " a b c", "a b c"], 3, "a b c", 3),
+        (&[" a", "and"], 2, " aand", 2),
         (&long, 39, long[38], 39),
         // The same texts, with a usage that says that all of them are new.
         (&[" ha", " ha ha", " ha ha ha"], 6, " ha ha ha ha ha ha", 3),
@@ -229,6 +252,9 @@ fn reasoning_between_tags_is_reasoning_however_the_tags_are_cut_or_spelled() {
             Some(4),
         ),
         (&["<think>", "hm", " so"], "", None),
+        (&["<think>", "</thought>", " so", "</think>", "Yes"], "Yes", Some(5)),
+        (&["<thought>", "</think>", " so", "</thought>", "Yes"], "Yes", Some(5)),
+        (&["hm", "</thinking>", " so", "</think>", "Yes"], "Yes", Some(5)),
         (&["Write", " <think>", " and", " </think>", "."], "Write <think> and </think>.", Some(1)),
         (&["<", "b>", "x"], "<b>x", Some(1)),
     ] {
@@ -252,9 +278,8 @@ fn reasoning_between_tags_is_reasoning_however_the_tags_are_cut_or_spelled() {
 
 #[test]
 fn each_choice_has_its_own_gaps_and_pace_in_the_records_too() {
-    let second = |event| with(event, "index", 1);
     let turns = [second(say("X")), say("a"), second(say(" Y")), say(" b"), second(say(" Z"))];
-    let reply = chat(&[&turns[..], &[finish("stop"), second(finish("stop")), usage(5)]].concat());
+    let reply = chat(&[&turns[..], &[finish("stop"), second(finish("stop")), usage(7)]].concat());
     let line = Line::new(&reply.record, &reply.figures, Origin::default());
     let (restored, figures) = line.restore().unwrap();
     assert_eq!(figures, reply.figures);
@@ -297,7 +322,6 @@ fn native_dialects_have_choices_too_and_count_each_apart() {
 
 #[test]
 fn a_usage_that_is_one_choices_alone_is_not_taken_for_the_total() {
-    let second = |event| with(event, "index", 1);
     let tokens = [say("a"), second(say(" X")), say(" b"), finish("length")];
     let rest = [second(say(" Y")), second(finish("length"))];
     for (first, last) in [(2, 2), (3, 4)] {
@@ -535,11 +559,7 @@ fn the_first_tool_call_is_timed_to_its_own_last_argument() {
 
 #[test]
 fn events_and_usage_are_held_against_each_other() {
-    let found = |texts: &[&str], tokens| {
-        let check = json!(spoken("openai", texts, false, tokens).cross_check());
-        let kinds = check.as_object().unwrap().iter().filter(|(_, found)| found["requests"] == 1);
-        kinds.map(|(kind, _)| kind.clone()).collect::<Vec<_>>()
-    };
+    let found = |texts: &[&str], tokens| spoken("openai", texts, false, tokens).findings();
     let words = ["One", " two", " three", " four"];
     assert!(found(&words, 4).is_empty() && found(&words, 5).is_empty());
     assert_eq!(found(&words, 2), ["more_events_than_tokens"]);
@@ -571,4 +591,259 @@ fn tritons_llm_api_restates_its_text_and_miis_gateway_and_sglangs_ranking_are_li
         ranked(json!([])).outcome.failure().cloned().is_some()
             && ranked(json!([{"index": 0}])).outcome.failure().cloned().is_some()
     );
+}
+
+fn think(text: &str) -> Value {
+    delta(json!({"reasoning_content": text}))
+}
+
+fn typed(kind: &str, mut fields: Value) -> Value {
+    fields["type"] = format!("response.{kind}").into();
+    fields
+}
+
+fn completed(tokens: u64, output: Value) -> Value {
+    typed("completed", json!({"response": {"output": output, "usage": {"output_tokens": tokens}}}))
+}
+
+#[test]
+fn an_empty_event_before_reasoning_or_a_call_puts_ttft_in_doubt() {
+    let call = delta(json!({"tool_calls": [{"function": {"name": "f"}}]}));
+    for first in [think("x"), say("<think>x</think>"), call] {
+        let reply = chat(&[say(""), first, say(" a"), finish("length"), usage(3)]);
+        assert_eq!(reply.findings(), ["opened_by_empty_event"]);
+    }
+    let prompt = chat(&[think("x"), say(""), say(" a"), finish("length"), usage(3)]);
+    assert!(prompt.findings().is_empty());
+}
+
+#[test]
+fn white_space_is_no_first_answer() {
+    let texts = [say("\n"), say("\n"), think("x"), think(" y"), say("\n\n"), say("a"), say(" b")];
+    assert_eq!(chat(&texts).figures.first_answer, Some(ms(60)));
+    assert_eq!(chat(&[say("\n"), say("a")]).figures.first_answer, Some(ms(10)));
+}
+
+#[test]
+fn a_call_with_nothing_in_it_is_neither_a_token_nor_a_call() {
+    let nothing = json!({"name": "", "arguments": ""});
+    for fields in [
+        json!({"role": "assistant", "function_call": nothing}),
+        json!({"role": "assistant", "tool_calls": [{"id": "", "type": "", "function": nothing}]}),
+        json!({"tool_calls": [{"index": 0}]}),
+    ] {
+        let reply = chat(&[delta(fields), say("a"), finish("length"), usage(1)]);
+        assert_eq!((reply.tokens(), reply.call_times()), (vec![2], None));
+    }
+}
+
+#[test]
+fn reasoning_that_the_usage_does_not_split_off_is_estimated_or_in_doubt() {
+    let words: Vec<_> = (0..5).map(|nth| format!(" word{nth}")).collect();
+    let anthropic = |first: Value| {
+        let text = |word| json!({"type": "content_block_delta", "delta": {"text": word}});
+        let last = json!({"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": {"output_tokens": 60}});
+        read("anthropic", &[vec![first], words.iter().map(text).collect(), vec![last]].concat())
+    };
+    let responses = |first: Value| {
+        let text = |word| typed("output_text.delta", json!({"delta": word}));
+        let events =
+            [vec![first], words.iter().map(text).collect(), vec![completed(60, json!([]))]];
+        read("openai-responses", &events.concat())
+    };
+    let summary = "Plan the answer step by step. ".repeat(3);
+    for reply in [
+        anthropic(json!({"type": "content_block_delta", "delta": {"thinking": summary}})),
+        anthropic(
+            json!({"type": "content_block_start", "content_block": {"type": "redacted_thinking"}}),
+        ),
+        responses(typed("reasoning_summary_text.delta", json!({"delta": summary}))),
+        responses(typed("output_item.added", json!({"item": {"type": "reasoning"}}))),
+    ] {
+        assert_eq!((reply.figures.output, reply.figures.decode_speed), (Tokens(60), Some(80.0)));
+        assert_eq!(reply.findings(), ["unstreamed_reasoning", "estimated_reasoning"]);
+    }
+    let unexplained = spoken("openai-chat", &[" elephant", " giraffe", " crocodile"], false, 24);
+    assert_eq!(unexplained.findings(), ["more_tokens_than_text"]);
+    let streamed =
+        anthropic(json!({"type": "content_block_delta", "delta": {"thinking": "hm ".repeat(50)}}));
+    assert_eq!(streamed.findings(), ["packed", "packed_without_running_usage"]);
+}
+
+fn two_choices(events: &[Value]) -> Read {
+    Read::of_choices(2, Dialect::named("openai-chat").unwrap(), events.iter().map(sse))
+}
+
+fn second(event: Value) -> Value {
+    with(event, "index", 1)
+}
+
+#[test]
+fn a_reply_needs_every_choice_that_was_asked_for() {
+    let done = || json!("[DONE]");
+    for (events, words) in [
+        (vec![say("a"), finish("stop")], "only 1 of the 2 choices"),
+        (vec![say("a"), finish("stop"), done()], "only 1 of the 2 choices"),
+        (vec![say("a"), second(say("X")), second(finish("stop"))], "only 1 of the reply's 2"),
+        (vec![say("a"), second(say("X")), finish("stop"), done()], "only 1 of the reply's 2"),
+    ] {
+        let failure = two_choices(&events).record.outcome.failure().cloned().unwrap();
+        assert!(failure.kind() == FailureKind::Truncated && failure.message.contains(words));
+    }
+    let in_turn = [say("a"), finish("stop"), second(say("X")), second(finish("stop"))];
+    assert_eq!(two_choices(&in_turn).tokens(), [1, 3]);
+}
+
+#[test]
+fn a_total_usage_stands_against_keep_alives_and_a_foreign_tokenizer() {
+    let rockets = [say("🚀"), second(say("🚀")), say(" 🚀"), second(say(" 🚀"))];
+    let reply =
+        two_choices(&[&rockets[..], &[finish("stop"), second(finish("stop")), usage(4)]].concat());
+    assert_eq!(
+        (reply.figures.output, reply.figures.output_source),
+        (Tokens(4), CountSource::Usage)
+    );
+
+    let counted = |mut event: Value, tokens: u64| {
+        event["usage"] = json!({"completion_tokens": tokens});
+        event
+    };
+    let running = [say("a"), second(say("X")), finish("stop"), second(finish("stop"))];
+    let running = running.map(|event| counted(event, 1));
+    for trailer in [&[usage(2)][..], &[]] {
+        let reply = two_choices(&[&vec![say(""); 6][..], &running, trailer].concat());
+        assert_eq!((reply.figures.output, reply.tokens()), (Tokens(2), vec![7, 8]));
+    }
+    // llama.cpp, with most tokens hidden.
+    let hidden = [
+        say("a"),
+        second(say("X")),
+        finish("length"),
+        usage(8),
+        second(finish("length")),
+        usage(8),
+    ];
+    assert_eq!(two_choices(&hidden).figures.output, Tokens(16));
+}
+
+#[test]
+fn the_same_pace_gives_the_same_figures_with_any_number_of_choices() {
+    let pace = |choices: u64, each: u64, is_running: bool| {
+        let step = |nth: u64| {
+            let choice = |index| {
+                let mut choice = match nth {
+                    4 => json!({"index": index, "finish_reason": "stop"}),
+                    _ => json!({"index": index, "text": format!(" w{nth}").repeat(each as usize)}),
+                };
+                if is_running {
+                    choice["usage"] = json!({"completion_tokens": (nth * each).min(3 * each + 1)});
+                }
+                choice
+            };
+            json!({"choices": (0..choices).map(choice).collect::<Vec<_>>()})
+        };
+        let figures =
+            chat(&[step(1), step(2), step(3), step(4), usage(choices * (3 * each + 1))]).figures;
+        (figures.tpot, figures.decode_speed.map(f64::round))
+    };
+    assert_eq!([pace(1, 1, false), pace(3, 1, false)], [(Some(ms(10)), Some(100.0)); 2]);
+    assert_eq!(pace(2, 3, true), pace(1, 3, true));
+
+    // A finish reason that is held back until all are done does not stretch a short choice.
+    let long = [" X", " Y", " Z"].map(|text| second(say(text)));
+    let last = with(second(say(" !")), "finish_reason", "stop");
+    let reply = two_choices(
+        &[&[say("a"), say(" b")], &long[..], &[last, finish("stop"), usage(6)]].concat(),
+    );
+    assert_eq!(reply.figures.tpot, Some(ms(10)));
+}
+
+#[test]
+fn a_call_ends_where_another_begins_or_it_is_sent_again() {
+    let call = |id: &str, name: &str, arguments: &str| {
+        let function = json!({"name": name, "arguments": arguments});
+        delta(json!({"tool_calls": [{"index": 0, "id": id, "function": function}]}))
+    };
+    for (id, later, events) in [
+        ("a", call("b", "f", "{}"), 4),
+        ("", call("", "g", "{}"), 4),
+        ("a", call("a", "f", "{1}"), 3),
+        ("", call("", "f", "{1}"), 3),
+    ] {
+        let reply = chat(&[call(id, "f", ""), call("", "", "{1"), call("", "", "}"), later]);
+        assert_eq!((reply.call_times(), reply.tokens().len()), (Some((ms(10), ms(30))), events));
+    }
+    let always_named = chat(&[call("a", "f", "{1"), call("b", "f", "}")]);
+    assert_eq!(always_named.call_times(), Some((ms(10), ms(20))));
+    let without_arguments = chat(&[call("a", "f", ""), call("b", "f", ""), call("", "", "{}")]);
+    assert_eq!(without_arguments.call_times(), Some((ms(10), ms(10))));
+}
+
+#[test]
+fn what_comes_only_when_it_is_done_counts_then_and_once() {
+    let call = json!({"type": "function_call", "name": "f", "arguments": "{1}"});
+    let message = json!({"type": "message", "content": [{"text": "a b"}]});
+    let added = typed("output_item.added", json!({"output_index": 0, "item": {"name": "f"}}));
+    let closing = [
+        typed("function_call_arguments.done", json!({"output_index": 0, "arguments": "{1}"})),
+        typed("output_item.done", json!({"output_index": 0, "item": call})),
+        completed(2, json!([call])),
+    ];
+    let summary = typed("reasoning_summary_text.delta", json!({"delta": "Plan"}));
+    let after = |first: &Value, rest: &[Value]| {
+        read("openai-responses", &[std::slice::from_ref(first), rest].concat())
+    };
+    for skipped in 0..3 {
+        let reply = after(&added, &closing[skipped..]);
+        assert_eq!((reply.tokens(), reply.call_times()), (vec![1, 2], Some((ms(10), ms(20)))));
+    }
+    assert_eq!(after(&summary, &closing[2..]).call_times(), Some((ms(20), ms(20))));
+    let closing = [
+        typed("output_text.done", json!({"text": "a b"})),
+        typed("output_item.done", json!({"item": message})),
+        completed(3, json!([message])),
+    ];
+    for skipped in 0..3 {
+        let reply = after(&summary, &closing[skipped..]);
+        let found = (reply.tokens(), reply.answer(), reply.figures.first_answer);
+        assert_eq!(found, (vec![1, 2], "a b".into(), Some(ms(20))));
+    }
+}
+
+#[test]
+fn arguments_that_are_an_object_are_text_too() {
+    let function = json!({"name": "f", "arguments": {"text": "a \"b\" ".repeat(30)}});
+    let last = json!({"done": true, "eval_count": 80});
+    let reply =
+        read("ollama", &[json!({"message": {"tool_calls": [{"function": function}]}}), last]);
+    assert!(reply.findings().is_empty());
+    assert_eq!(reply.record.reply.other_text.unescape(), format!("f{}", function["arguments"]));
+}
+
+#[test]
+fn sglang_may_send_only_what_is_new_even_if_the_model_repeats_itself() {
+    let answer = |texts: &[&str]| {
+        let event = |(count, text)| {
+            let finish = (count == texts.len()).then_some("stop");
+            json!({"text": text, "meta_info": {"completion_tokens": count, "finish_reason": finish}})
+        };
+        read("sglang", &(1..).zip(texts).map(event).collect::<Vec<_>>()).answer()
+    };
+    assert_eq!(answer(&[" ha"; 6]), " ha".repeat(6));
+    assert_eq!(answer(&["Yes", "Yes"]), "Yes");
+    assert_eq!(answer(&["Yes", "Yes!", "Yes!", "Yes!", "Yes!"]), "Yes!");
+}
+
+#[test]
+fn an_error_is_not_lost_with_a_field_that_cannot_be_read() {
+    let usage = json!({"prompt_tokens": "1"});
+    for last in [
+        sse(&json!({"choices": [], "x_groq": {"error": "busy", "usage": usage}})),
+        sse(&json!({"error": "busy", "usage": usage})),
+        format!("{}\n\n", json!({"error": "busy", "usage": usage})),
+    ] {
+        let pieces = [sse(&say("a")), last, sse(&json!("[DONE]"))];
+        let reply = Read::of(Dialect::named("openai-chat").unwrap(), pieces);
+        assert_eq!(reply.record.outcome.failure().unwrap().message, "busy");
+    }
 }

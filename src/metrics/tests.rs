@@ -327,12 +327,33 @@ fn parts_of_the_run_goodput_and_the_first_answer_are_audited() {
         only_median(facts, modalities);
         facts.is_multi_turn = true;
     });
-    assert!(matches!(by_turn[..], [Cause::Doubt { scope: Scope::Group(GroupKey::Turn(1)), .. }]));
+    assert!(matches!(
+        by_turn[..],
+        [Cause::Doubt { scope: Scope::Group(GroupKey::Turn(1)), .. }, ..]
+    ));
     let limited = causes(late_first, |facts, modalities| {
         only_median(facts, modalities);
         facts.selection.goodput = Some(GoodputLimits { ttft: Some(ms(90)), ..Default::default() });
     });
     assert_eq!(limited, [Cause::Goodput { requests: 4 }]);
+    let only_answers = |facts: &mut Facts, _: &mut Modalities| {
+        let metrics = vec![Metric::FirstAnswer];
+        facts.selection = Selection { metrics, percentiles: vec![0.5], ..Selection::default() };
+    };
+    assert!(matches!(
+        causes(late_first, only_answers)[..],
+        [Cause::Doubt { metric: Metric::FirstAnswer, .. }]
+    ));
+    // A group shows its E2EL whichever metrics were asked for.
+    let late_last = |record: &mut Record| {
+        record.reply.bursts[1] = Burst { last_is_exact: false, ..burst(140, 1, ms(30)) };
+        record.tags.turn = 1;
+    };
+    let by_turn = causes(late_last, |facts, modalities| {
+        only_median(facts, modalities);
+        facts.is_multi_turn = true;
+    });
+    assert!(matches!(by_turn[..], [.., Cause::Doubt { metric: Metric::E2el, .. }]), "{by_turn:?}");
     let late_answer = |record: &mut Record| {
         record.reply.bursts[1] = Burst { last_is_exact: false, ..burst(140, 1, ms(30)) };
         (record.reply.reasoned, record.reply.first_answer) = (true, Some(Instant(ms(140))));
@@ -341,6 +362,15 @@ fn parts_of_the_run_goodput_and_the_first_answer_are_audited() {
         causes(late_answer, only_median)[..],
         [Cause::Doubt { metric: Metric::FirstAnswer, .. }]
     ));
+}
+
+#[test]
+fn a_late_read_in_any_choice_puts_tpot_in_doubt() {
+    let mut record = request(0, [100, 140], Some(4));
+    let late = Burst { last_is_exact: false, opens_sequence: true, ..burst(130, 1, ms(30)) };
+    record.reply.bursts.extend([late, burst(140, 1, Nanos::ZERO)]);
+    let causes = summarise(vec![record; 16]).audit.causes;
+    assert!(causes.iter().any(|cause| matches!(cause, Cause::Doubt { metric: Metric::Tpot, .. })));
 }
 
 #[test]

@@ -90,6 +90,13 @@ pub struct FirstCall {
     pub last_argument: Instant,
 }
 
+/// What one of several sequences has of its own, besides its bursts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ChoiceTimes {
+    pub first_answer: Option<Instant>,
+    pub finish: Option<Instant>,
+}
+
 impl Burst {
     pub fn of_one(stamp: Stamp) -> Self {
         let (last_is_exact, opens_sequence) = (false, false);
@@ -219,13 +226,17 @@ pub struct StatedSound {
 pub struct Reply {
     pub first_byte: Option<Instant>,
     pub first_event: Option<Instant>,
-    /// The first text or tool call that was not reasoning.
+    /// The first event that was a token for sure. Only set where blanks came too.
+    pub first_sure_event: Option<Instant>,
+    /// The first text or tool call that was neither reasoning nor white space.
     pub first_answer: Option<Instant>,
     pub first_call: Option<FirstCall>,
     /// One sequence after the other, each in the order of time.
     pub bursts: Vec<Burst>,
     /// Those of their events that the aggregator has yet to keep or drop.
     pub blanks: Vec<Blank>,
+    /// One for each sequence, if there are several.
+    pub choice_times: Vec<ChoiceTimes>,
     pub finish: Option<Stamp>,
     pub finish_reason: Option<Cow<'static, str>>,
     pub usage: Usage,
@@ -234,8 +245,12 @@ pub struct Reply {
     pub other_text: EscapedText,
     /// Some of that was reasoning, or a summary of it.
     pub reasoned: bool,
+    /// How much of it. Zero where the server only announced that the model reasons.
+    pub reasoning_bytes: Option<u64>,
     /// Reasoning that the usage counts, but that came only as a summary or not at all.
     pub unstreamed_reasoning: Tokens,
+    /// Even without that, the usage counts far more tokens than the text has.
+    pub has_tokens_beyond_text: bool,
     pub audio: Vec<AudioPacket>,
     pub server_timings: ServerTimings,
 }

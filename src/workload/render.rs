@@ -92,7 +92,7 @@ impl Renderer {
         let model = self.models.for_sample(tags.sample);
         let ask = Ask { model, prompt: &sample.prompt, limit, fields: sample.fields.as_deref() };
         body.clear();
-        self.dialect.write_body(body, &self.options, &ask);
+        let choices = self.dialect.write_body(body, &self.options, &ask);
         let has_tokens = matches!(self.dialect.output, Output::Text | Output::TextAndAudio);
         let sequences = match &sample.prompt {
             Prompt::Batch(texts) => {
@@ -108,6 +108,7 @@ impl Renderer {
                 output: if has_tokens { limit } else { Tokens::ZERO },
                 ..sample.lengths
             },
+            choices,
             tags: Tags { sequences: u32::try_from(sequences).unwrap_or(u32::MAX), ..tags },
             payload: self
                 .heads

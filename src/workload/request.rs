@@ -1,5 +1,6 @@
 //! What the workload hands to the engine.
 
+use crate::api::Choices;
 use crate::model::{Lengths, Nanos, Reply, Tags};
 use crate::wire::request::Payload;
 
@@ -19,6 +20,7 @@ pub struct Request {
     /// When it is due, counted from the run's start. Absent in a closed loop.
     pub due_after: Option<Nanos>,
     pub asked: Lengths,
+    pub choices: Choices,
     pub tags: Tags,
     pub payload: Payload,
     pub sequel: Option<Sequel>,

@@ -84,6 +84,8 @@ pub struct Line {
     text_bytes: Option<u64>,
     #[serde(default)]
     opened_by_empty_event: bool,
+    #[serde(default)]
+    more_tokens_than_text: bool,
     /// Of the first packet, and the most of any.
     audio_uncertainty_ns: Option<(Nanos, Nanos)>,
     /// Only the file's first line has it.
@@ -173,6 +175,7 @@ impl Line {
             unstreamed_reasoning_tokens: Some(reply.unstreamed_reasoning),
             text_bytes: figures.text_bytes,
             opened_by_empty_event: figures.opens_blank,
+            more_tokens_than_text: reply.has_tokens_beyond_text,
             audio_uncertainty_ns: figures.audio.map(|audio| (audio.ttfp_slack, audio.slack)),
             run: None,
         }
@@ -208,6 +211,7 @@ impl Line {
             },
             reasoned: self.reasoned,
             unstreamed_reasoning,
+            has_tokens_beyond_text: self.more_tokens_than_text,
             server_timings: ServerTimings {
                 queue: self.server_queue_ns,
                 ttft: self.server_ttft_ns,
