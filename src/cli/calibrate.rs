@@ -9,7 +9,7 @@ use super::flags::LoopFlags;
 use super::terminal::{show, tell_saved};
 use super::words::Words;
 use super::{Error, values};
-use crate::formats::OutputFile;
+use crate::formats::Paths;
 use crate::mock::{MODEL, Mock, Options};
 use crate::model::Nanos;
 use crate::study::calibration::{ITL, Ladder, TOKENS, TTFT, calibrate};
@@ -39,7 +39,7 @@ pub struct CalibrateFlags {
 
 impl CalibrateFlags {
     pub fn run(&self) -> Result<(), Error> {
-        let html = OutputFile::for_html(self.html.as_ref())?;
+        let html = Paths::default().claim_given(self.html.as_ref(), "--html")?;
         let loops = self.loops.loops()?;
         // A real server has its own machine; the nearest thing is a core that no loop uses.
         let mut allowed = sys::allowed_cpus();

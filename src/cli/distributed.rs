@@ -108,8 +108,10 @@ impl DistributedFlags {
         ));
         let (rendezvous, seed) = match self.start_at {
             None if !given.output.dry_run => {
+                crate::run::check_paths(&given, &Default::default())?;
+                let interrupt = super::terminal::interrupt_flag()?;
                 let (rendezvous, seed) =
-                    Rendezvous::join(&folder, shard, workload, self.rendezvous_timeout)
+                    Rendezvous::join(&folder, shard, workload, self.rendezvous_timeout, &interrupt)
                         .map_err(RunError::from)?;
                 (Some(rendezvous), seed as u32)
             }

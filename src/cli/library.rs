@@ -1,18 +1,16 @@
 //! A benchmark from Rust. It takes the flags of `tokenwire run`, so the two cannot drift apart.
 
 use std::ffi::OsString;
-use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
-use super::commands::check_stop;
 use super::studies::refuse;
 use super::words::Words;
 use crate::formats::saved::SavedResult;
-use crate::formats::{Files, Live, Report, printable};
+use crate::formats::{Report, printable};
 use crate::mock::{Mock, Options};
 use crate::model::Figure;
-use crate::run::Run;
+use crate::run::{Caller, run};
 
 const ONLY_FOR_THE_PROGRAM: [&str; 5] =
     ["dry-run", "assert", "fail-if-client-limited", "distributed", "shard"];
@@ -56,14 +54,10 @@ impl Benchmark {
     fn try_run(&self) -> Result<Results, super::Error> {
         let words = Words::from_arguments(self.arguments.clone())?;
         refuse(&words, &ONLY_FOR_THE_PROGRAM, "the library", "Use the tokenwire program")?;
-        let plan = words.plan()?;
-        let (files, run) = (Files::reserve(&plan.output)?, Run::prepare(&plan)?);
-        let mut live = Live::new(&plan.output, None)?;
-        let outcome = run.execute(&mut live, &Arc::default())?;
-        let report = Report::new(&outcome);
-        files.write(&report, live).1?;
-        check_stop(&outcome)?;
-        Ok(Results { figures: report.figures(), summary: report.to_string() })
+        let finished = run(&words.plan()?, Caller::default())?;
+        finished.check_stop()?;
+        let summary = Report::new(&finished.result).to_string();
+        Ok(Results { figures: finished.figures, summary })
     }
 }
 

@@ -38,11 +38,10 @@ use self::planning::UsageError;
 use self::spelling::Line;
 use self::studies::{CapacityFlags, CompareFlags, Given, RoundsFlags, SweepFlags};
 use self::words::Words;
-use crate::engine::OPENING_REQUESTS;
+use crate::cluster::ReportError;
 use crate::formats::saved::ReadError;
-use crate::formats::{OutputError, hint_for, printable};
-use crate::model::{Failure, Figure};
-use crate::run::MeetingError;
+use crate::formats::{OutputError, printable};
+use crate::model::Figure;
 use crate::run::RunError;
 
 /// A benchmark client for LLM inference servers, with kernel-stamped token timing.
@@ -104,25 +103,12 @@ enum Error {
     Read(#[from] ReadError),
     #[error("{}", .0.join("; "))]
     Unmet(Vec<String>),
-    #[error("{}. The folder should hold one whole file for each rank of one run", .0.join("; "))]
-    Shards(Vec<String>),
+    #[error(transparent)]
+    Report(#[from] ReportError),
     #[error(
         "{0} is not in both runs, so --max-regression cannot check it. Compare files from --records, or name it in --percentile-metrics and --metric-percentiles"
     )]
     NoFigure(Figure),
-    #[error(
-        "stopped, because the first {OPENING_REQUESTS} requests all failed with {0}. {hint}",
-        hint = hint_for(.0.class, &.0.message).unwrap_or("Check the server's log".into())
-    )]
-    Hopeless(Failure),
-    #[error("stopped, because the event loop failed: {0}")]
-    Broken(String),
-    #[error("no request succeeded; the failures are listed above")]
-    NoSuccess,
-    #[error("interrupted")]
-    Interrupted,
-    #[error("the run was client-limited, and --fail-if-client-limited is set")]
-    ClientLimited,
     #[error("the mock cannot serve on port {port}: {cause}. Choose another with --port")]
     Mock { port: u16, cause: io::Error },
 }
@@ -132,9 +118,15 @@ impl Error {
         match self {
             Self::Flags(error) if !error.use_stderr() => 0,
             Self::Flags(_) | Self::Usage(_) => 2,
-            Self::ClientLimited => 3,
             Self::Unmet(_) => 4,
-            Self::Interrupted | Self::Run(RunError::Meeting(MeetingError::Interrupted)) => 130,
+            Self::Run(error) | Self::Report(ReportError::Run(error)) => match error {
+                _ if error.is_interrupt() => 130,
+                RunError::Output(error) if error.is_clash() => 2,
+                RunError::ClientLimited => 3,
+                RunError::Unmet(_) => 4,
+                _ => 1,
+            },
+            Self::Output(error) if error.is_clash() => 2,
             _ => 1,
         }
     }

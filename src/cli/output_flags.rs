@@ -1,12 +1,9 @@
 //! The flags that say what is reported, and where.
 
-use std::collections::HashSet;
-use std::fs;
-use std::path::{self, Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::Args;
 
-use super::planning::UsageError;
 use super::values::{self, List};
 use crate::model::{Assertion, FlagNote, GoodputLimits, Metric, Nanos, Selection};
 use crate::spec::{Collection, Output, Save};
@@ -173,28 +170,4 @@ impl ReportFlags {
             ..Output::default()
         }
     }
-}
-
-/// The files that `output` writes, where their names are known.
-pub fn files_of(output: &Output) -> Vec<PathBuf> {
-    let result =
-        output.save.as_ref().and_then(|save| Some(save.folder.join(save.file_name.as_ref()?)));
-    let collection = output.collection.as_ref().map(|collection| collection.path.clone());
-    [result, collection, output.records.clone(), output.html.clone(), output.hdr_log.clone()]
-        .into_iter()
-        .flatten()
-        .collect()
-}
-
-/// Refuses to write one file twice, or over one of `inputs`.
-pub fn check_distinct<'a>(
-    written: &[PathBuf],
-    inputs: impl IntoIterator<Item = &'a Path>,
-) -> Result<(), UsageError> {
-    let identity = |path: &Path| fs::canonicalize(path).or_else(|_| path::absolute(path)).ok();
-    let mut seen: HashSet<_> = inputs.into_iter().map(identity).collect();
-    let mut files = written.iter().filter(|path| !path.starts_with("/dev"));
-    files
-        .find(|path| !seen.insert(identity(path)))
-        .map_or(Ok(()), |path| Err(UsageError::SameFile(path.clone())))
 }

@@ -7,7 +7,6 @@ use serde_json::json;
 
 use super::dataset_flags::{DatasetFlags, DatasetUsageError};
 use super::flags::{ClientFlags, ClockChoice, LoopFlags, LoraAssignment, RunFlags};
-use super::output_flags::{check_distinct, files_of};
 use super::target_planning::{MAX_TARGETS, metrics_sources};
 use crate::api::{Dialect, Input, Limits};
 use crate::engine::{Policy, Timeouts};
@@ -105,8 +104,6 @@ pub enum UsageError {
     WorldSize { rank_variable: &'static str, size_variables: String },
     #[error("--start-at was {0} ago. Give a time that leaves every rank room to start")]
     StartPassed(Nanos),
-    #[error("{} is named for two purposes, and one would overwrite the other. Give each a file of its own", .0.display())]
-    SameFile(PathBuf),
 }
 
 impl RunFlags {
@@ -162,7 +159,7 @@ impl RunFlags {
         let mut selection = usual_selection(dialect);
         self.output.report.select(&mut selection, &mut notes);
         let output = self.output.output(&mut notes);
-        check_distinct(&files_of(&output), self.dataset.path())?;
+        let inputs = [self.dataset.path(), self.request.hyperparameter_path.as_deref()];
         let server_metrics = metrics_sources(self.output.server_metrics.as_deref(), &targets)?;
         Ok(Plan {
             secrets: targets
@@ -193,6 +190,7 @@ impl RunFlags {
             server_metrics,
             command: None,
             pcm: PcmFormat::mono_16_bit(self.request.audio_sample_rate),
+            inputs: inputs.into_iter().flatten().map(PathBuf::from).collect(),
             output,
             notes: notes.into_iter().map(Into::into).collect(),
         })

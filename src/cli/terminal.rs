@@ -2,19 +2,46 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
-use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 
-use crate::formats::printable;
-use crate::run::RunError;
+use crate::formats::{Content, Report, Saved, Written, printable};
+use crate::model::{Nanos, Note};
+use crate::run::{Listener, RunError};
 use crate::sys;
+use crate::sys::errand::Errand;
+
+/// After an interrupt, a blocked stdout is waited for this long.
+const GRACE: Nanos = Nanos::from_secs(1);
+
+static INTERRUPT: OnceLock<Arc<AtomicBool>> = OnceLock::new();
+
+/// Prints all that a run has to tell.
+pub struct Terminal;
+
+impl Listener for Terminal {
+    fn handle_note(&mut self, note: &Note) {
+        tell_notes([note]);
+    }
+
+    fn handle_summary(&mut self, report: &Report<'_>) {
+        show(report);
+    }
+
+    fn handle_saved(&mut self, file: &Saved) {
+        let what = if file.content == Content::Page { "the page" } else { "the result" };
+        tell(format_args!("Saved {what} to {}", file.path.display()));
+    }
+}
 
 /// Set by the first Ctrl-C or SIGTERM, or by a lost terminal. A second one ends the process at once.
 pub fn interrupt_flag() -> Result<Arc<AtomicBool>, RunError> {
-    let flag = Arc::new(AtomicBool::new(false));
+    if let Some(flag) = INTERRUPT.get() {
+        return Ok(Arc::clone(flag));
+    }
+    let flag = Arc::clone(INTERRUPT.get_or_init(Arc::default));
     for signal in [SIGINT, SIGTERM] {
         signal_hook::flag::register_conditional_default(signal, Arc::clone(&flag))?;
         signal_hook::flag::register(signal, Arc::clone(&flag))?;
@@ -29,9 +56,16 @@ pub fn interrupt_flag() -> Result<Arc<AtomicBool>, RunError> {
 
 /// What a closed or full stdout will not take goes to stderr.
 pub fn show(text: impl Display) {
-    let (text, mut stdout) = (text.to_string(), io::stdout());
-    if stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()).is_err() {
-        let _ = io::stderr().write_all(text.as_bytes());
+    let text: Arc<str> = text.to_string().into();
+    let print = move || {
+        let mut stdout = io::stdout();
+        if stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()).is_err() {
+            let _ = io::stderr().write_all(text.as_bytes());
+        }
+    };
+    match INTERRUPT.get().map(|flag| (flag, Errand::start("stdout", print.clone()))) {
+        Some((flag, Ok(printing))) => _ = printing.wait(flag, GRACE),
+        _ => print(),
     }
 }
 
@@ -43,6 +77,9 @@ pub fn tell_notes(notes: impl IntoIterator<Item = impl Display>) {
     notes.into_iter().for_each(|note| tell(format_args!("Note: {note}")));
 }
 
-pub fn tell_saved(what: &str, path: &Path) {
+pub fn tell_saved(what: &str, Written { path, moved_aside }: &Written) {
+    if let Some(aside) = moved_aside {
+        tell(format_args!("Moved the earlier {} to {}", path.display(), aside.display()));
+    }
     tell(format_args!("Saved {what} to {}", path.display()));
 }

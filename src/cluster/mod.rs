@@ -2,6 +2,8 @@
 
 mod merge;
 mod rendezvous;
+mod report;
 
 pub use merge::rebuild;
 pub use rendezvous::Rendezvous;
+pub use report::{ReportError, record_files, report};

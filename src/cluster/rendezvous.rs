@@ -54,14 +54,16 @@ impl Rendezvous {
         shard: Shard,
         workload: u64,
         patience: Nanos,
+        interrupt: &AtomicBool,
     ) -> Result<(Self, u64), MeetingError> {
+        log::debug!("joining as rank {} of {}", shard.rank, shard.ranks);
         let nonce = rand::random();
         let card =
             Card { nonce, workload, leader: (shard.rank == 0).then_some(nonce), ..Card::default() };
         let mut own =
             Self { folder: results.join(".rendezvous"), shard, patience, card, has_started: false };
         own.publish()?;
-        own.await_others(&AtomicBool::new(false), |_| true)?;
+        own.await_others(interrupt, |_| true)?;
         let seed = own.card.leader.unwrap_or_default();
         Ok((own, seed))
     }
@@ -145,7 +147,6 @@ impl Rendezvous {
     }
 }
 
-/// What ranks compare in place of `value`. It is the same in every process of one release.
 impl Peers for Rendezvous {
     /// Rank 0 holds its tokenizer against every other, and they hold theirs against its.
     fn compare_tokenizers(

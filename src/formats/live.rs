@@ -1,12 +1,12 @@
 //! What is written while a run goes on: the progress bar, the record file and the histogram log.
 
-use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
 
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::OutputError;
+use super::growing_file::GrowingFile;
 use super::hdr_log::HdrLog;
 use crate::formats::saved::Line;
 use crate::metrics::{Figures, Observer};
@@ -24,21 +24,25 @@ pub struct Live {
     failed: u64,
 }
 
-struct GrowingFile {
-    path: PathBuf,
-    flags: &'static str,
-    /// After the first error nothing more is written, so that the file has no hole.
-    out: io::Result<BufWriter<File>>,
-}
-
 impl Live {
+    pub(super) fn open(output: &Output, interrupt: &AtomicBool) -> Result<Self, OutputError> {
+        let open = |path: &Option<PathBuf>, flag| {
+            path.as_ref().map(|path| GrowingFile::open(path, flag, interrupt)).transpose()
+        };
+        Ok(Self {
+            bar: ProgressBar::hidden(),
+            records: open(&output.records, "--records")?,
+            histograms: open(&output.hdr_log, "--hdr-log")?.map(|file| (file, HdrLog::default())),
+            origin: Origin::default(),
+            facts: None,
+            ended: 0,
+            failed: 0,
+        })
+    }
+
     /// `requests` is how many there will be, if that is known.
-    pub fn new(output: &Output, requests: Option<u64>) -> Result<Self, OutputError> {
-        let records = GrowingFile::create(output.records.as_ref(), "--records")?;
-        let histograms = GrowingFile::create(output.hdr_log.as_ref(), "--hdr-log")?
-            .map(|file| (file, HdrLog::default()));
+    pub fn show_progress(&mut self, requests: Option<u64>) {
         let (bar, layout) = match requests {
-            _ if !output.progress => (ProgressBar::hidden(), ""),
             Some(total) => {
                 (ProgressBar::new(total), "{wide_bar} {pos}/{len} [{elapsed}<{eta}] {msg}")
             }
@@ -47,26 +51,27 @@ impl Live {
         bar.set_style(
             ProgressStyle::with_template(layout).unwrap_or_else(|_| ProgressStyle::default_bar()),
         );
-        Ok(Self {
-            bar,
-            records,
-            histograms,
-            origin: Origin::default(),
-            facts: None,
-            ended: 0,
-            failed: 0,
-        })
+        self.bar = bar;
     }
 
-    pub fn finish(self) -> Result<(), OutputError> {
+    /// For a run that will send nothing, and so should not cost an earlier one its files.
+    pub fn spare_earlier_run(&mut self) {
+        self.records.take_if(|file| file.holds_earlier_run());
+        self.histograms.take_if(|(file, _)| file.holds_earlier_run());
+    }
+
+    pub(super) fn finish(self, interrupt: &AtomicBool) -> Result<(), OutputError> {
         self.bar.finish_and_clear();
         let histograms = self.histograms.map(|(mut file, mut log)| {
             file.attempt(|out| log.close_interval(out));
             file
         });
-        let finished =
-            [self.records, histograms].map(|file| file.map_or(Ok(()), GrowingFile::finish));
-        finished.into_iter().collect()
+        let finish = |file: Option<GrowingFile>| file.map_or(Ok(()), |file| file.finish(interrupt));
+        [self.records, histograms].map(finish).into_iter().collect()
+    }
+
+    fn files(&mut self) -> impl Iterator<Item = &mut GrowingFile> {
+        self.records.iter_mut().chain(self.histograms.as_mut().map(|(file, _)| file))
     }
 }
 
@@ -74,6 +79,7 @@ impl Observer for Live {
     fn handle_start(&mut self, origin: Origin, facts: &Facts) {
         (self.origin, self.facts) = (origin, Some(Box::new(facts.clone())));
         self.bar.reset_elapsed();
+        self.files().for_each(GrowingFile::begin);
         if let Some((file, _)) = &mut self.histograms {
             file.attempt(|out| HdrLog::write_heading(out, origin.wall));
         }
@@ -97,41 +103,12 @@ impl Observer for Live {
     }
 
     fn handle_pause(&mut self) {
-        for file in self.records.iter_mut().chain(self.histograms.as_mut().map(|(file, _)| file)) {
-            file.attempt(Write::flush);
-        }
+        self.files().for_each(|file| file.attempt(|out| out.flush()));
         if !self.bar.is_hidden() {
             if self.failed > 0 {
                 self.bar.set_message(format!("{} failed", self.failed));
             }
             self.bar.set_position(self.ended);
-        }
-    }
-}
-
-impl GrowingFile {
-    fn create(path: Option<&PathBuf>, flags: &'static str) -> Result<Option<Self>, OutputError> {
-        let Some(path) = path.cloned() else { return Ok(None) };
-        match path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| File::create(&path)) {
-            Ok(file) => {
-                Ok(Some(Self { path, flags, out: Ok(BufWriter::with_capacity(64 << 10, file)) }))
-            }
-            Err(cause) => Err(OutputError::Unwritable { path, cause, flags }),
-        }
-    }
-
-    fn finish(self) -> Result<(), OutputError> {
-        let Self { path, flags, out } = self;
-        out.and_then(|mut out| out.flush()).map_err(|cause| OutputError::Unwritable {
-            path,
-            cause,
-            flags,
-        })
-    }
-
-    fn attempt(&mut self, write: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>) {
-        if let Ok(Err(error)) = self.out.as_mut().map(write) {
-            self.out = Err(error);
         }
     }
 }

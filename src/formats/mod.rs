@@ -5,38 +5,63 @@ pub mod console;
 mod files;
 pub mod findings;
 mod groups;
+mod growing_file;
 mod hdr_log;
 mod hints;
 pub mod html;
 mod json;
 mod live;
 mod notes;
+mod paths;
 mod ranks;
 mod reply_notes;
 mod result_file;
 pub mod saved;
 mod server_block;
+mod spool;
 pub mod statistics;
 mod steady_block;
 
 use std::io;
 use std::path::PathBuf;
 
-pub use files::OutputFile;
+pub use files::{Earlier, OutputFile, Written};
 pub use findings::Findings;
 pub use hints::hint_for;
 pub use live::Live;
-pub use result_file::Files;
+pub use paths::Paths;
+pub use result_file::{Content, Files, Saved};
 
 use crate::metrics::RunResult;
 use crate::model::{Facts, WallTime};
 
+const RESULT_FLAGS: &str = "--result-dir and --result-filename";
+
 #[derive(Debug, thiserror::Error)]
 pub enum OutputError {
+    #[error(
+        "{} is named for two purposes{}, and one would overwrite the other. Give each a file of its own",
+        path.display(),
+        if path == other { String::new() } else { format!(" (see {})", other.display()) }
+    )]
+    Clash { path: PathBuf, other: PathBuf },
+    #[error("another run is writing {}. Wait for it, or change {flags}", path.display())]
+    InUse { path: PathBuf, flags: &'static str },
+    #[error("interrupted while waiting for a pipe's reader")]
+    Interrupted,
+    #[error("cannot write {}: {cause}. What its reader missed is in {}", path.display(), rescue.display())]
+    Undelivered { path: PathBuf, cause: io::Error, rescue: PathBuf },
     #[error("cannot write {}: {cause}. Check {flags}", path.display())]
     Unwritable { path: PathBuf, cause: io::Error, flags: &'static str },
     #[error("cannot write {}: {cause}. The result is in {} instead", path.display(), rescue.display())]
     Rescued { path: PathBuf, cause: io::Error, rescue: PathBuf },
+}
+
+impl OutputError {
+    /// The paths that were given cannot go together, which is a fault of usage.
+    pub fn is_clash(&self) -> bool {
+        matches!(self, Self::Clash { .. } | Self::InUse { .. })
+    }
 }
 
 /// A finished run, ready to be shown.

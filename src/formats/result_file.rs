@@ -1,61 +1,112 @@
-//! The files that follow a run: its result and its page.
+//! All the files of one run, from their claim until they are written.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
-use super::{Live, OutputError, OutputFile, Report};
+use super::{Earlier, Live, OutputError, OutputFile, Paths, RESULT_FLAGS, Report};
 use crate::model::Pace;
-use crate::spec::{Collection, Output, Save};
+use crate::spec::{Output, Save};
+
+/// What a file that follows a run holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Content {
+    /// The result, as one line among those of other runs.
+    Line,
+    Result,
+    Page,
+}
+
+#[derive(Clone, Debug)]
+pub struct Saved {
+    pub content: Content,
+    pub path: PathBuf,
+}
 
 pub struct Files<'a> {
-    result: Option<(&'a Save, OutputFile)>,
-    collection: Option<(&'a Collection, OutputFile)>,
-    html: Option<OutputFile>,
+    pub live: Live,
+    output: &'a Output,
+    whole: Vec<(Content, OutputFile)>,
+    interrupt: Arc<AtomicBool>,
 }
 
 impl<'a> Files<'a> {
-    pub fn reserve(output: &'a Output) -> Result<Self, OutputError> {
-        let result = output.save.as_ref().map(|save| {
-            let path =
-                save.folder.join(save.file_name.as_deref().unwrap_or(Path::new("result.json")));
-            OutputFile::for_result(path, save.append).map(|file| (save, file))
-        });
-        let collection = output.collection.as_ref().map(|collection| {
-            OutputFile::for_collection(collection.path.clone()).map(|file| (collection, file))
-        });
-        Ok(Self {
-            result: result.transpose()?,
-            collection: collection.transpose()?,
-            html: OutputFile::for_html(output.html.as_ref())?,
-        })
+    /// Refuses a clash among the files whose names are known, and touches nothing.
+    pub fn check(output: &Output, paths: &mut Paths) -> Result<(), OutputError> {
+        let result = output.save.as_ref().and_then(given_name);
+        let line = output.collection.as_ref().map(|collection| collection.path.clone());
+        let named = [&result, &line, &output.records, &output.html, &output.hdr_log];
+        named.into_iter().flatten().try_for_each(|path| paths.add_output(path))
     }
 
-    /// Tries every file, `live`'s too. Returns those that were written, the page last, and the first failure.
-    pub fn write(
-        self,
-        report: &Report<'_>,
-        live: Live,
-    ) -> (Vec<(&'static str, PathBuf)>, Result<(), OutputError>) {
-        let recorded = live.finish();
-        let result = self.result.map(|(save, mut file)| {
-            if save.file_name.is_none() {
+    /// Makes sure that all can be written. No file loses its content yet.
+    pub fn claim(output: &'a Output, mut paths: Paths) -> Result<Self, OutputError> {
+        Self::check(output, &mut paths)?;
+        let interrupt = paths.interrupt;
+        let line = (output.collection.as_ref())
+            .map(|line| (Content::Line, line.path.clone(), "--output-file", Earlier::AppendedTo));
+        let result = output.save.as_ref().map(|save| {
+            let earlier = match save.file_name {
+                _ if save.append => Earlier::AppendedTo,
+                Some(_) => Earlier::Replaced,
+                None => Earlier::Kept,
+            };
+            // The usual name holds the time of the end.
+            let path = given_name(save).unwrap_or_else(|| save.folder.join(".result.json"));
+            (Content::Result, path, RESULT_FLAGS, earlier)
+        });
+        let page =
+            output.html.clone().map(|path| (Content::Page, path, "--html", Earlier::Replaced));
+        let whole =
+            [line, result, page].into_iter().flatten().map(|(content, path, flags, earlier)| {
+                Ok((content, OutputFile::reserve(path, flags, earlier, &interrupt)?))
+            });
+        let whole = whole.collect::<Result<_, OutputError>>()?;
+        Ok(Self { live: Live::open(output, &interrupt)?, output, whole, interrupt })
+    }
+
+    /// Tries every file, and pipes last, since they may block. Returns those that were written,
+    /// and the first failure.
+    pub fn write(self, report: &Report<'_>) -> (Vec<Saved>, Result<(), OutputError>) {
+        let Self { live, output, whole, interrupt } = self;
+        let (mut saved, mut trouble) = (Vec::new(), None);
+        let mut write = |(content, file)| match write(content, file, output, report) {
+            Ok(path) => saved.push(Saved { content, path }),
+            Err(error) => _ = trouble.get_or_insert(error),
+        };
+        let (pipes, files): (Vec<_>, _) = whole.into_iter().partition(|(_, file)| file.is_stream());
+        files.into_iter().for_each(&mut write);
+        let grown = live.finish(&interrupt);
+        pipes.into_iter().for_each(write);
+        (saved, trouble.map_or(grown, Err))
+    }
+}
+
+fn write(
+    content: Content,
+    mut file: OutputFile,
+    output: &Output,
+    report: &Report<'_>,
+) -> Result<PathBuf, OutputError> {
+    let written = match content {
+        Content::Line => file.write(|out| {
+            report.write_json(out, output.collection.as_ref().is_some_and(|line| line.detailed))?;
+            out.write_all(b"\n")
+        }),
+        Content::Result => {
+            let save = output.save.as_ref();
+            if save.and_then(given_name).is_none() {
                 file.path.set_file_name(usual_name(report));
             }
-            file.write(|out| report.write_json(out, save.detailed))
-        });
-        let line = self.collection.map(|(collection, file)| {
-            file.write(|out| {
-                report.write_json(out, collection.detailed)?;
-                out.write_all(b"\n")
-            })
-        });
-        let page = self.html.map(|file| file.write(|out| report.page().write(out)));
-        let named = [("the result", &line), ("the result", &result), ("the page", &page)];
-        let written = named
-            .into_iter()
-            .filter_map(|(what, file)| Some((what, file.as_ref()?.as_ref().ok()?.clone())))
-            .collect();
-        (written, result.transpose().and(line.transpose()).and(page.transpose()).and(recorded))
-    }
+            file.write(|out| report.write_json(out, save.is_some_and(|save| save.detailed)))
+        }
+        Content::Page => file.write(|out| report.page().write(out)),
+    };
+    written.map(|written| written.path)
+}
+
+fn given_name(save: &Save) -> Option<PathBuf> {
+    Some(save.folder.join(save.file_name.as_ref()?))
 }
 
 fn usual_name(report: &Report<'_>) -> String {

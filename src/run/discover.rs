@@ -1,8 +1,10 @@
-//! What is asked of the server around a run: its address, its model, its readiness, its profiler.
+//! What is asked of the server around a run: its address, its model, its readiness.
+//! An interrupt ends each of these waits.
 
 use std::borrow::Cow;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use http::Method;
 use serde::Deserialize;
@@ -12,15 +14,14 @@ use super::loops::Loops;
 use crate::engine::{Config, Control};
 use crate::formats::hint_for;
 use crate::model::{Failure, FailureKind, Instant, Lengths, Nanos, Slice, Tokens};
-use crate::net::{Route, Target, TlsClient, Tunnel};
+use crate::net::{Route, Secrets, Target, TlsClient, Tunnel};
 use crate::run::plan::Plan;
 use crate::sys;
+use crate::sys::errand::Errand;
 use crate::wire::request::HeadTemplate;
 use crate::workload::{Renderer, Seeds, Words, fillers};
 
 const LOOKUP_PATIENCE: Nanos = Nanos::from_secs(30);
-/// Stopping a profiler writes its whole trace before the server answers.
-const PROFILER_PATIENCE: Nanos = Nanos::from_secs(1800);
 const READY_RETRY: Nanos = Nanos::from_millis(500);
 const UNNAMED: &str = "unknown";
 /// The Responses API refuses a lower output limit.
@@ -44,9 +45,29 @@ struct Model {
     root: Option<String>,
 }
 
+pub type Answer = Result<Vec<u8>, Failure>;
+
+/// A request without a body, which any thread can make.
+pub struct Call {
+    route: Route,
+    head: HeadTemplate,
+    connect_limit: Nanos,
+    patience: Nanos,
+    secrets: Secrets,
+}
+
+impl Call {
+    /// Blocks. A failure's message has no secret.
+    pub fn make(&self) -> Answer {
+        let answer = self.route.call(&self.head, self.connect_limit, self.patience);
+        answer.map_err(|failure| cleaned(failure, &self.secrets))
+    }
+}
+
 pub struct Server<'a> {
     pub target: &'a Target,
     plan: &'a Plan,
+    interrupt: &'a Arc<AtomicBool>,
     tls: Option<TlsClient>,
     addresses: Vec<SocketAddr>,
     /// How long the ready check may still take.
@@ -54,9 +75,20 @@ pub struct Server<'a> {
 }
 
 impl<'a> Server<'a> {
-    pub fn new(plan: &'a Plan, target: &'a Target) -> Result<Self, RunError> {
+    pub fn new(
+        plan: &'a Plan,
+        target: &'a Target,
+        interrupt: &'a Arc<AtomicBool>,
+    ) -> Result<Self, RunError> {
         let tls = target.is_tls.then(|| TlsClient::new(&target.host, &plan.trust)).transpose()?;
-        Ok(Self { target, plan, tls, addresses: Vec::new(), patience: plan.load.ready_timeout })
+        Ok(Self {
+            target,
+            plan,
+            interrupt,
+            tls,
+            addresses: Vec::new(),
+            patience: plan.load.ready_timeout,
+        })
     }
 
     pub fn config(&mut self) -> Result<Config, Failure> {
@@ -66,9 +98,11 @@ impl<'a> Server<'a> {
                 .proxy
                 .as_ref()
                 .map_or((&target.host, target.port), |proxy| (&proxy.host, proxy.port));
-            let found = (first_hop.0.as_str(), first_hop.1).to_socket_addrs();
-            self.addresses =
-                found.map_err(|error| Failure::new(FailureKind::Connect, error))?.collect();
+            let first_hop = (first_hop.0.clone(), first_hop.1);
+            self.addresses = self.unless_interrupted(move || {
+                let found = first_hop.to_socket_addrs().map(Iterator::collect);
+                found.map_err(|error| Failure::new(FailureKind::Connect, error))
+            })?;
         }
         let host = if target.host.contains(':') {
             format!("[{}]", target.host)
@@ -124,6 +158,7 @@ impl<'a> Server<'a> {
         if self.patience.is_none() || self.plan.output.dry_run {
             return Ok(());
         }
+        log::debug!("waiting until the server is ready");
         let seeds = Seeds { text: !self.plan.seeds.text, ..self.plan.seeds };
         let mut samples = fillers(Words::of(None)?, PROBE, seeds);
         let renderer = Renderer {
@@ -139,33 +174,51 @@ impl<'a> Server<'a> {
             let timeouts = &mut config.policy.timeouts;
             (timeouts.connect, timeouts.total) =
                 (timeouts.connect.min(patience), timeouts.total.min(patience));
-            let never = Arc::default();
             let probe = renderer.clone().requests(samples.by_ref(), 1, None);
-            let control = Control::new(Arc::clone(&never));
+            let control = Control::new(Arc::clone(server.interrupt));
             Ok(match Loops::connect(&[config], &server.plan.loops, 1, &control)? {
-                Ok(mut loops) => loops.send_unmeasured(probe, 1, &never)?.pop().map_or(Ok(()), Err),
+                Ok(mut loops) => {
+                    loops.send_unmeasured(probe, 1, server.interrupt)?.pop().map_or(Ok(()), Err)
+                }
                 Err((_, failure)) => Err(failure),
             })
         })?;
         probed.map_err(|failure| RunError::Unreachable { origin: self.target.origin(), failure })
     }
 
-    /// Returns a note if the server would not do it.
-    pub fn switch_profiler(&mut self, path: &str) -> Option<String> {
-        let failure =
-            self.call(&Method::POST, &self.target.root_path(path), PROFILER_PATIENCE).err()?;
-        let failure = self.cleaned(failure);
-        Some(format!("{path} failed ({failure}). Start the server with its profiler enabled."))
-    }
-
-    pub fn call(
+    pub fn plan_call(
         &mut self,
         method: &Method,
         path: &str,
         patience: Nanos,
-    ) -> Result<Vec<u8>, Failure> {
-        let head = self.target.head(method, path);
-        self.config()?.route.call(&head, self.plan.policy.timeouts.connect, patience)
+    ) -> Result<Call, Failure> {
+        Ok(Call {
+            route: self.config()?.route,
+            head: self.target.head(method, path),
+            connect_limit: self.plan.policy.timeouts.connect,
+            patience,
+            secrets: self.plan.secrets.clone(),
+        })
+    }
+
+    pub fn call(&mut self, method: &Method, path: &str, patience: Nanos) -> Answer {
+        let call = self.plan_call(method, path, patience)?;
+        self.unless_interrupted(move || call.make())
+    }
+
+    pub fn is_interrupted(&self) -> bool {
+        self.interrupt.load(Relaxed)
+    }
+
+    /// An interrupt comes back as a failure, so callers ask [`Self::is_interrupted`] before they tell one.
+    fn unless_interrupted<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Result<T, Failure> + Send + 'static,
+    ) -> Result<T, Failure> {
+        let errand = Errand::start("call", work);
+        let errand = errand.map_err(|error| Failure::new(FailureKind::Client, error))?;
+        let done = errand.wait(self.interrupt, Nanos::ZERO);
+        done.unwrap_or_else(|| Err(Failure::new(FailureKind::Client, "interrupted")))
     }
 
     /// Makes one attempt, or under a ready check as many as its time allows. A TLS failure ends it
@@ -177,9 +230,15 @@ impl<'a> Server<'a> {
         let deadline = self.patience.map_or(Instant::NEVER, |patience| sys::now() + patience);
         loop {
             let result = attempt(self, (deadline - sys::now()).max(READY_RETRY))?;
+            if self.is_interrupted() {
+                return Err(RunError::Interrupted);
+            }
             let left = deadline - sys::now();
             self.patience = self.patience.map(|_| left);
-            match (result.map_err(|failure| self.cleaned(failure)), self.plan.load.ready_timeout) {
+            match (
+                result.map_err(|failure| cleaned(failure, &self.plan.secrets)),
+                self.plan.load.ready_timeout,
+            ) {
                 (Err(failure), Some(waited)) if left == Nanos::ZERO => {
                     return Err(RunError::NotReady {
                         origin: self.target.origin(),
@@ -194,10 +253,10 @@ impl<'a> Server<'a> {
             }
         }
     }
+}
 
-    pub fn cleaned(&self, failure: Failure) -> Failure {
-        Failure { message: self.plan.secrets.clean_message(&failure.message), ..failure }
-    }
+pub fn cleaned(failure: Failure, secrets: &Secrets) -> Failure {
+    Failure { message: secrets.clean_message(&failure.message), ..failure }
 }
 
 pub fn remedy(failure: &Failure) -> &'static str {

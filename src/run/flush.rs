@@ -9,8 +9,8 @@ use serde_json::Value;
 use super::discover::Server;
 use super::{MeetingError, Peers};
 use crate::model::digest;
-use crate::model::{Failure, Nanos};
-use crate::net::Target;
+use crate::model::{FlushRefusal as Refusal, Nanos, RunNote};
+use crate::net::{Secrets, Target};
 use crate::run::plan::Plan;
 use crate::sys;
 
@@ -20,22 +20,7 @@ const VLLM_PATIENCE: Nanos = Nanos::from_secs(2);
 const VLLM_RETRY: Nanos = Nanos::from_millis(250);
 /// The time for the flush itself, once the server is idle.
 const ANSWER_PATIENCE: Nanos = Nanos::from_secs(30);
-
-#[derive(Debug, thiserror::Error)]
-enum Refusal {
-    #[error(
-        "it has no /flush_cache, /reset_prefix_cache or /slots. vLLM needs VLLM_SERVER_DEV_MODE=1; restart any other server"
-    )]
-    NoReset,
-    #[error("{path} gave {failure}")]
-    Failed { path: String, failure: Failure },
-    #[error(
-        "{0} answered \"success\": false, so requests still hold it. Stop other clients, or raise --flush-cache-timeout"
-    )]
-    Held(String),
-    #[error("the other ranks had already started. Give a later --start-at")]
-    TooLate,
-}
+const QUOTED_CHARS: usize = 80;
 
 /// Does what `--flush-cache` asks. Returns a note for each server that kept its cache.
 pub fn flush_caches(
@@ -43,7 +28,7 @@ pub fn flush_caches(
     servers: &mut [Server<'_>],
     rendezvous: Option<&mut Box<dyn Peers>>,
     interrupt: &AtomicBool,
-) -> Result<Vec<String>, MeetingError> {
+) -> Result<Vec<RunNote>, MeetingError> {
     let Some(flush) = plan.load.flush else { return Ok(Vec::new()) };
     let identities: Vec<_> = plan.targets.iter().map(|target| identity(target, plan)).collect();
     let mut pending = match rendezvous {
@@ -56,15 +41,15 @@ pub fn flush_caches(
             continue;
         }
         pending.retain(|other| *other != identity);
+        log::debug!("flushing a cache");
         let origin = server.target.origin();
         let flushed = match plan.shard.and(plan.start_at) {
             Some(start) if start.0 <= sys::wall_time().0 => Err(Refusal::TooLate),
-            _ => Flusher { server, patience: flush.patience, interrupt }.flush(),
+            _ => Flusher { server, patience: flush.patience, interrupt, secrets: &plan.secrets }
+                .flush(),
         };
-        notes.extend(flushed.err().map(|refusal| {
-            let refusal = refusal.to_string();
-            format!("The cache of {origin} was not flushed: {}.", refusal.trim_end_matches('.'))
-        }));
+        let refusal = flushed.err().filter(|_| !interrupt.load(Relaxed));
+        notes.extend(refusal.map(|refusal| RunNote::CacheNotFlushed { origin, refusal }));
     }
     Ok(notes)
 }
@@ -82,15 +67,23 @@ struct Flusher<'a, 'b> {
     server: &'a mut Server<'b>,
     patience: Option<Nanos>,
     interrupt: &'a AtomicBool,
+    secrets: &'a Secrets,
 }
 
 impl Flusher<'_, '_> {
     fn flush(mut self) -> Result<(), Refusal> {
         let ways = [Self::flush_sglang, Self::flush_vllm, Self::flush_llama_cpp];
-        let mut answers = ways.into_iter().map(|way| way(&mut self));
-        answers
-            .find(|answer| !matches!(answer, Err(Refusal::NoReset)))
-            .unwrap_or(Err(Refusal::NoReset))
+        let mut unconfirmed = None;
+        for way in ways {
+            match way(&mut self) {
+                Err(Refusal::NoReset) => {}
+                Err(refusal @ Refusal::Unconfirmed { .. }) => {
+                    _ = unconfirmed.get_or_insert(refusal)
+                }
+                answer => return answer,
+            }
+        }
+        Err(unconfirmed.unwrap_or(Refusal::NoReset))
     }
 
     /// The first try has no query, which routers and older versions may not know.
@@ -110,7 +103,9 @@ impl Flusher<'_, '_> {
         let deadline = sys::now() + self.patience.unwrap_or(VLLM_PATIENCE);
         loop {
             match self.post("/reset_prefix_cache", Nanos::ZERO) {
-                Err(Refusal::Held(_)) if sys::now() < deadline && !self.interrupt.load(Relaxed) => {
+                Err(Refusal::Held { .. })
+                    if sys::now() < deadline && !self.interrupt.load(Relaxed) =>
+                {
                     std::thread::sleep(VLLM_RETRY.into());
                 }
                 answer => return answer,
@@ -138,20 +133,89 @@ impl Flusher<'_, '_> {
     /// The server may take `wait` to fall idle.
     fn post(&mut self, path: &str, wait: Nanos) -> Result<(), Refusal> {
         let whole_path = self.server.target.root_path(path);
-        let is_declined = |body: &[u8]| {
-            serde_json::from_slice(body).is_ok_and(|answer: Value| answer["success"] == false)
-        };
+        let path = path.to_owned();
         match self.server.call(&Method::POST, &whole_path, wait + ANSWER_PATIENCE) {
-            Ok(body) if is_declined(&body) => Err(Refusal::Held(path.to_owned())),
-            Ok(_) => Ok(()),
+            Ok(body) => read_answer(path, &String::from_utf8_lossy(&body), self.secrets),
             Err(failure) => match failure.class.status {
-                Some(200..300) => Ok(()),
+                Some(204) => Ok(()),
+                Some(206 | 207) => Err(Refusal::Partial { path }),
+                Some(200..300) => Err(Refusal::Unconfirmed { path, answer: failure.to_string() }),
                 Some(404 | 405) => Err(Refusal::NoReset),
-                _ => Err(Refusal::Failed {
-                    path: path.to_owned(),
-                    failure: self.server.cleaned(failure),
-                }),
+                _ => Err(Refusal::Failed { path, failure }),
             },
         }
+    }
+}
+
+/// Status 200 alone proves nothing: web front ends and some servers give it for every path.
+/// SGLang says "Cache flushed.", its router and llama.cpp send JSON, and vLLM JSON or nothing.
+fn read_answer(path: String, body: &str, secrets: &Secrets) -> Result<(), Refusal> {
+    let is_confirmed = match serde_json::from_str(body) {
+        Ok(Value::Object(fields)) => {
+            let has = |name| fields.get(name).is_some_and(is_something);
+            let word = |name| fields.get(name).and_then(Value::as_str).map(str::to_lowercase);
+            let status = word("status");
+            if fields.get("success") == Some(&Value::Bool(false)) && !has("error") {
+                return Err(Refusal::Held { path });
+            } else if has("failed") || status.as_ref().is_some_and(|it| it.contains("partial")) {
+                return Err(Refusal::Partial { path });
+            }
+            let confirms = |name| word(name).is_some_and(|text| is_confirmation(&text));
+            let is_denied =
+                has("error") || has("errors") || (status.is_some() && !confirms("status"));
+            let is_affirmed = has("success")
+                || fields.contains_key("n_erased")
+                || ["status", "message"].into_iter().any(confirms);
+            !is_denied && (is_affirmed || fields.is_empty())
+        }
+        Ok(Value::String(text)) => is_confirmation(&text),
+        Ok(Value::Null | Value::Bool(true)) => true,
+        _ => body.trim().is_empty() || is_confirmation(body),
+    };
+    let answer = || secrets.clean_message(body.trim()).chars().take(QUOTED_CHARS).collect();
+    if is_confirmed { Ok(()) } else { Err(Refusal::Unconfirmed { path, answer: answer() }) }
+}
+
+fn is_something(value: &Value) -> bool {
+    let is_empty = value.as_array().is_some_and(Vec::is_empty) || *value == "" || *value == 0;
+    !(value.is_null() || *value == false || is_empty)
+}
+
+fn is_confirmation(text: &str) -> bool {
+    let text = text.trim().to_lowercase();
+    ["ok", "success", "flushed"].contains(&text.trim_end_matches('.'))
+        || ["cache flushed", "successfully "].iter().any(|start| text.starts_with(start))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_answer_that_confirms_it_is_a_flush() {
+        let read = |body| read_answer(String::new(), body, &Secrets::default());
+        for body in [
+            "",
+            "{}",
+            "Cache flushed.\nPlease check backend logs for more details.",
+            r#"{"success":true}"#,
+            r#"{"id_slot":0,"n_erased":0}"#,
+            r#"{"status":"success","failed":[],"error":null}"#,
+        ] {
+            assert_eq!(read(body), Ok(()), "{body}");
+        }
+        for body in [
+            "<html>Cache flushed</html>",
+            "Welcome",
+            "[]",
+            r#"{"error":"Unexpected endpoint or method."}"#,
+            r#"{"object":"error","message":"no"}"#,
+            r#"{"detail":"Not Found"}"#,
+            r#"{"status":"error"}"#,
+        ] {
+            assert!(matches!(read(body), Err(Refusal::Unconfirmed { .. })), "{body}");
+        }
+        assert!(matches!(read(r#"{"status":"partial_success"}"#), Err(Refusal::Partial { .. })));
+        assert!(matches!(read(r#"{"success":false}"#), Err(Refusal::Held { .. })));
     }
 }

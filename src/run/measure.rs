@@ -3,55 +3,50 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use super::discover::Server;
+use super::discover::{Server, cleaned};
 use super::flush::flush_caches;
 use super::loops::{Loops, Stretch};
+use super::plan::Plan;
+use super::prepare::Prepared;
+use super::profiler::Profilers;
 use super::sampler::Sampler;
-use super::{Run, RunError, arrivals};
+use super::schedule::{arrivals, rate_changes};
+use super::{Peers, RunError};
 use crate::engine::{Control, StampKeeper, as_warm_up};
-use crate::metrics::{Aggregator, Modalities, Observer, RunResult, Setting, Stop, Summary};
+use crate::formats::Live;
+use crate::metrics::{Aggregator, Both, Modalities, Observer, RunResult, Setting, Stop, Summary};
 use crate::model::{
-    Failure, Instant, Lengths, Nanos, Note, Origin, Outcome, Output, Pace, Record, WallTime,
+    Failure, Instant, Lengths, Nanos, Note, Origin, Outcome, Output, Record, RunNote, WallTime,
 };
-use crate::run::plan::Plan;
 use crate::sys;
-use crate::workload::{Words, fillers};
+use crate::workload::{Renderer, Request, Tokenizer, Words, fillers};
 
 /// The threads are started this long before an agreed start.
 const LEAD: Nanos = Nanos::from_millis(100);
 
-impl Run<'_> {
+impl Prepared<'_> {
     /// Warms up and measures. Setting `interrupt` ends the run early, with what it has.
-    pub fn execute(
+    pub fn measure(
         self,
+        live: &mut Live,
         observer: &mut dyn Observer,
+        mut peers: Option<Box<dyn Peers>>,
+        profilers: &mut Profilers<'_>,
         interrupt: &Arc<AtomicBool>,
     ) -> Result<RunResult, RunError> {
-        let Self {
-            mut facts,
-            plan,
-            mut servers,
-            renderer,
-            tokenizer,
-            fingerprint,
-            workload,
-            capacity,
-            total,
-            mut rendezvous,
-        } = self;
-        if let Some((rendezvous, fingerprint)) = rendezvous.as_mut().zip(fingerprint) {
-            rendezvous.compare_tokenizers(fingerprint, interrupt)?;
+        let Self { mut facts, plan, mut servers, renderer, tokenizer, workload, capacity, .. } =
+            self;
+        if let Some((peers, fingerprint)) = peers.as_mut().zip(self.fingerprint) {
+            peers.compare_tokenizers(fingerprint, interrupt)?;
         }
         let load = &plan.load;
         let keeper = plan.policy.kernel_stamps.then(StampKeeper::start).and_then(Result::ok);
         let (control, mut notes) = (Control::new(Arc::clone(interrupt)), Vec::new());
-        let (count, own) = (total.unwrap_or(u64::MAX), facts.requests.unwrap_or(u64::MAX));
+        let count = self.total.unwrap_or(u64::MAX);
         // Without a schedule or a concurrency limit, every request is due at the start.
         let at_once = load.max_concurrency.is_none().then_some(Nanos::ZERO);
         let mut samples = workload.samples.peekable();
-        let mut warmup_lengths = samples.peek().map(|first| first.lengths).unwrap_or_default();
-        warmup_lengths.output =
-            warmup_lengths.output.min(load.warmup_output.unwrap_or(warmup_lengths.output));
+        let usual_lengths = samples.peek().map(|first| first.lengths).unwrap_or_default();
         let requests = renderer.clone().requests(samples, count, arrivals(plan, count));
         let mut requests = requests
             .map(|mut request| {
@@ -73,108 +68,103 @@ impl Run<'_> {
             pcm: plan.pcm,
             keeps_details: plan.output.keeps_details(),
         };
+        log::debug!("connecting to {} servers", servers.len());
         let mut loops = match connect(&mut servers, plan, capacity.sockets, &control)? {
             Ok(loops) => loops,
+            Err(_) if control.is_interrupted() => return Err(RunError::Interrupted),
             Err((target, failure)) => {
+                live.spare_earlier_run();
+                let observer = &mut Both([live, observer]);
                 let (summary, started) =
                     unreached(setting, first_lengths, &failure, plan.start_at, observer);
-                let stop =
-                    Some(Stop::Unreachable { origin: plan.targets[target].origin(), failure });
-                return Ok(RunResult::new(
-                    facts,
-                    summary,
-                    started,
-                    stop,
-                    notes.into_iter().map(Note::from).collect(),
-                ));
+                let stop = Stop::Unreachable { origin: plan.targets[target].origin(), failure };
+                return Ok(RunResult::new(facts, summary, started, Some(stop), Vec::new()));
             }
         };
-        let mut overlapping = None;
-        if load.warmups > 0 {
-            let words = Words::of(tokenizer.as_ref()).or_else(|_| Words::of(None))?;
-            let samples = fillers(words, warmup_lengths, plan.seeds);
-            let warmups = renderer.labelled("warmup").requests(samples, load.warmups, None);
-            if load.warmup_overlap {
-                overlapping = Some(warmups.map(as_warm_up));
-            } else {
-                let failures = loops.send_unmeasured(warmups, load.warmups, interrupt)?;
-                failures.into_iter().for_each(|failure| control.handle_failed_warm_up(failure));
-            }
+        let mut warm_ups = warm_ups(plan, &renderer, tokenizer.as_ref(), usual_lengths)?;
+        if let Some(warm_ups) = warm_ups.take_if(|_| !load.warmup_overlap) {
+            log::debug!("warming up with {} requests", load.warmups);
+            let failures = loops.send_unmeasured(warm_ups, load.warmups, interrupt)?;
+            failures.into_iter().for_each(|failure| control.handle_failed_warm_up(failure));
         }
-        notes.extend(flush_caches(plan, &mut servers, rendezvous.as_mut(), interrupt)?);
-        let mut switch_profilers = |path| {
-            let profiled = servers
-                .iter_mut()
-                .filter(|_| load.profile && plan.shard.is_none_or(|shard| shard.rank == 0));
-            notes.extend(profiled.filter_map(|server| server.switch_profiler(path)));
-        };
-        switch_profilers("/start_profile");
+        notes.extend(flush_caches(plan, &mut servers, peers.as_mut(), interrupt)?);
+        profilers.start(&mut servers);
         let stretch = Stretch {
             ahead: capacity.ahead,
             spares: capacity.spares,
             duration: load.duration,
-            opens_with_warm_up: overlapping.is_some(),
+            opens_with_warm_up: warm_ups.is_some(),
         };
-        let requests = overlapping.into_iter().flatten().chain(requests);
+        let requests = warm_ups.into_iter().flatten().map(as_warm_up).chain(requests);
         let requests = loops.load(requests, stretch, &control)?;
-        let agreed = rendezvous
-            .as_mut()
-            .map(|rendezvous| rendezvous.agree_on_start(interrupt))
-            .transpose()?;
+        let agreed = peers.as_mut().map(|peers| peers.agree_on_start(interrupt)).transpose()?;
         let agreed = agreed.or(plan.start_at).map(|wall| await_start(wall, &control));
-        let sampler = Sampler::begin(plan);
-        let (ran, server) = sampler.during(|| {
-            loops.run(
-                requests,
-                agreed.map(|origin| origin.instant),
-                &control,
-                |instant, records| {
-                    let origin = agreed
-                        .unwrap_or_else(|| Origin { instant, wall: sys::wall_time_at(instant) });
-                    let mut aggregator = begin(setting, origin, observer);
-                    aggregator.drain(records, observer, || control.cut());
-                    (aggregator, origin.wall)
-                },
-            )
+        let sampler = Sampler::begin(plan, interrupt).unwrap_or_else(|trouble| {
+            notes.push(RunNote::ServerMetricsUnread(trouble));
+            None
         });
-        let ((aggregator, started), stats, breakdown) = ran?;
+        if control.is_interrupted() {
+            live.spare_earlier_run();
+        }
+
+        log::debug!("measuring");
+        let observer = &mut Both([live, observer]);
+        let start = agreed.map(|origin| origin.instant);
+        let ((aggregator, origin), stats, breakdown) =
+            loops.run(requests, start, &control, |instant, records| {
+                let origin =
+                    agreed.unwrap_or_else(|| Origin { instant, wall: sys::wall_time_at(instant) });
+                let mut aggregator = begin(setting, origin, observer);
+                aggregator.drain(records, observer, || control.cut());
+                (aggregator, origin)
+            })?;
+        let server = sampler.and_then(|sampler| sampler.end(interrupt, &mut notes));
         drop(loops);
-        switch_profilers("/stop_profile");
-        notes.extend(control.failed_warm_ups().map(|(count, first)| {
-            let first = plan.secrets.clean_message(&first.to_string());
-            format!("{count} warm-up requests failed, the first with {first}")
+        profilers.stop();
+        notes.extend(control.failed_warm_ups().map(|(requests, first)| RunNote::WarmUpFailed {
+            requests,
+            first: cleaned(first.clone(), &plan.secrets),
         }));
-        notes.extend(server.trouble);
-        notes.extend(stats.gave_up_reuse.then(|| {
-            "The server closes connections after one reply without saying so, so they were not reused. \
-             Connecting is outside TTFT."
-                .to_owned()
-        }));
+        notes.extend(stats.gave_up_reuse.then_some(RunNote::ConnectionsNotReused));
 
         let summary = aggregator.conclude(&stats);
-        let was_cut_short = summary.counts.failed < own;
-        let hopeless = control.gave_up_on().filter(|_| was_cut_short).map(|failure| {
-            let message = plan.secrets.clean_message(&failure.message);
-            Stop::Hopeless(Failure { message, ..failure.clone() })
-        });
         let stop = (breakdown.map(|error| Stop::Broken(error.to_string())))
-            .or(control.is_interrupted().then_some(Stop::Interrupted))
-            .or(hopeless)
-            .or((control.is_cut() && summary.counts.completed + summary.counts.failed < own)
-                .then_some(Stop::Decided));
-        let rate_changes = rate_changes(plan, count, &summary);
+            .or_else(|| stop(&control, &summary, facts.requests, plan));
+        let rate_changes = rate_changes(plan, count, origin, summary.duration);
+        let notes = notes.into_iter().map(Note::from).collect();
         Ok(RunResult {
-            server: server.figures,
+            server,
             rate_changes,
-            ..RunResult::new(
-                facts,
-                summary,
-                started,
-                stop,
-                notes.into_iter().map(Note::from).collect(),
-            )
+            ..RunResult::new(facts, summary, origin.wall, stop, notes)
         })
     }
+}
+
+/// Requests of fresh text that are as long as `like`.
+fn warm_ups(
+    plan: &Plan,
+    renderer: &Renderer,
+    tokenizer: Option<&Tokenizer>,
+    like: Lengths,
+) -> Result<Option<impl Iterator<Item = Request> + Send + use<>>, RunError> {
+    let load = &plan.load;
+    if load.warmups == 0 {
+        return Ok(None);
+    }
+    let output = load.warmup_output.map_or(like.output, |most| most.min(like.output));
+    let words = Words::of(tokenizer).or_else(|_| Words::of(None))?;
+    let samples = fillers(words, Lengths { output, ..like }, plan.seeds);
+    Ok(Some(renderer.labelled("warmup").requests(samples, load.warmups, None)))
+}
+
+/// Why fewer than `requests` were sent, if they were.
+fn stop(control: &Control, summary: &Summary, requests: Option<u64>, plan: &Plan) -> Option<Stop> {
+    let (counts, requests) = (&summary.counts, requests.unwrap_or(u64::MAX));
+    let hopeless = control.gave_up_on().filter(|_| counts.failed < requests);
+    let is_decided = control.is_cut() && counts.completed + counts.failed < requests;
+    (control.is_interrupted().then_some(Stop::Interrupted))
+        .or(hopeless.map(|failure| Stop::Hopeless(cleaned(failure.clone(), &plan.secrets))))
+        .or(is_decided.then_some(Stop::Decided))
 }
 
 /// Sleeps until just before `wall`. The loop's own timer does the rest.
@@ -215,18 +205,6 @@ fn modalities(plan: &Plan) -> Modalities {
         Output::Audio => Modalities { text: false, audio: true },
         Output::Text | Output::Numbers => Modalities::default(),
     }
-}
-
-fn rate_changes(plan: &Plan, count: u64, summary: &Summary) -> Vec<(u64, WallTime)> {
-    let Pace::Ramp(ramp) = plan.load.pace else { return Vec::new() };
-    let mut changes = vec![(ramp.start, sys::wall_time_at(summary.origin))];
-    let schedule = (0..count).zip(arrivals(plan, count).into_iter().flatten());
-    for (index, due) in schedule.take_while(|(_, due)| *due <= summary.duration) {
-        let reached = changes.last().map_or(0, |(rate, _)| *rate) + 1
-            ..=(ramp.rate_at(index, count).0 + 1e-9) as u64;
-        changes.extend(reached.map(|rate| (rate, sys::wall_time_at(summary.origin + due))));
-    }
-    changes
 }
 
 /// The summary of a run whose first request found no server.

@@ -1,5 +1,7 @@
 //! Everything that one run needs to know, already checked.
 
+use std::path::PathBuf;
+
 use crate::api::{BodyOptions, Dialect};
 use crate::engine::Policy;
 use crate::metrics::PcmFormat;
@@ -42,6 +44,9 @@ pub struct Plan {
     pub pcm: PcmFormat,
     /// Where to sample Prometheus metrics: each server with its path.
     pub server_metrics: Vec<(Target, String)>,
+    /// Files and folders that no output may overwrite, such as the dataset and a config file.
+    /// The run adds its tokenizer's files and its certificates.
+    pub inputs: Vec<PathBuf>,
     pub output: Output,
     /// The command line that gives this plan, without secrets.
     pub command: Option<String>,

@@ -1,6 +1,9 @@
 //! What a run would send, found without touching the server.
 
-use super::Run;
+use super::plan::Plan;
+use super::prepare::Prepared;
+use super::{Listener, RunError, check_paths};
+use crate::formats::Paths;
 use crate::metrics::Distribution;
 use crate::model::Nanos;
 
@@ -19,10 +22,19 @@ pub struct Preview {
     pub first_request: Vec<u8>,
 }
 
-impl Run<'_> {
-    pub fn preview(self) -> Preview {
+/// What `--dry-run` shows. It refuses what a run would, and writes no file.
+pub fn preview(plan: &Plan, listener: &mut dyn Listener) -> Result<Preview, RunError> {
+    check_paths(plan, &Paths::default())?;
+    let never = std::sync::Arc::default();
+    let prepared = Prepared::new(plan, &never)?;
+    prepared.facts.notes.iter().for_each(|note| listener.handle_note(note));
+    Ok(prepared.preview())
+}
+
+impl Prepared<'_> {
+    fn preview(self) -> Preview {
         let count = self.total.unwrap_or(OPEN_ENDED_SAMPLES);
-        let arrivals = super::arrivals(self.plan, count);
+        let arrivals = super::schedule::arrivals(self.plan, count);
         let (mut inputs, mut outputs, mut first_request) = (Vec::new(), Vec::new(), None);
         let (mut later_turns, mut last_due) = (0, None);
         for request in self.renderer.requests(self.workload.samples, count, arrivals) {

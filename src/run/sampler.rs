@@ -1,109 +1,111 @@
 //! Samples the servers' Prometheus metrics on a thread of its own, while a run goes on.
+//! Trouble with them never costs the run, and holds up its result only briefly.
 
-use std::thread;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use crossbeam_channel::{Receiver, RecvTimeoutError};
+use crossbeam_channel::{RecvTimeoutError, Sender};
 use http::Method;
 
-use super::discover::Server;
+use super::discover::{Call, Server};
+use super::plan::Plan;
 use crate::metrics::{ServerFigures, ServerWatch};
-use crate::model::Nanos;
-use crate::run::plan::Plan;
+use crate::model::{MetricsTrouble, Nanos, RunNote};
+use crate::sys;
+use crate::sys::errand::{Errand, interrupted_for};
 
 const PERIOD: Duration = Duration::from_millis(500);
 const PATIENCE: Nanos = Nanos::from_secs(10);
+/// The result waits this long for the last sample, and less after an interrupt.
+const LAST_PATIENCE: Nanos = Nanos::from_secs(3);
+const GRACE: Nanos = Nanos::from_millis(500);
 
-/// Trouble with the metrics never costs the run.
-#[derive(Default)]
-pub struct Sampled {
-    pub figures: Option<ServerFigures>,
-    pub trouble: Option<String>,
+/// Each server's origin, and the call for its page.
+type Sources = Arc<Vec<(String, Call)>>;
+type Pages = Result<Vec<String>, MetricsTrouble>;
+
+pub struct Sampler {
+    sources: Sources,
+    /// Taken at the end, so that a sample still on its way changes nothing.
+    samples: Arc<Mutex<Option<Samples>>>,
+    /// Dropping it ends the thread.
+    running: Sender<()>,
 }
 
-impl Sampled {
-    fn unread(cause: &str) -> Self {
-        let trouble = format!(
-            "The server's metrics were not read: {cause}. Give --server-metrics their URL; llama.cpp needs --metrics."
-        );
-        Self { figures: None, trouble: Some(trouble) }
-    }
+struct Samples {
+    watch: ServerWatch,
+    missed: Option<MetricsTrouble>,
 }
 
-pub struct Sampler<'a> {
-    sources: Vec<(Server<'a>, &'a str)>,
-    /// Absent when nothing is to be sampled.
-    watch: Option<Result<ServerWatch, String>>,
-}
-
-impl<'a> Sampler<'a> {
-    /// Reads the counters as they stand before the run.
-    pub fn begin(plan: &'a Plan) -> Self {
-        let sources = plan
-            .server_metrics
-            .iter()
-            .map(|(target, path)| Server::new(plan, target).map(|server| (server, path.as_str())));
-        let mut sampler = match sources.collect() {
-            Ok(sources) => Self { sources, watch: None },
-            Err(error) => return Self { sources: Vec::new(), watch: Some(Err(error.to_string())) },
-        };
-        if !sampler.sources.is_empty() {
-            sampler.watch = Some(sampler.pages().map(|pages| ServerWatch::begin(&pages)));
+impl Sampler {
+    /// Reads the counters as they stand before the run, if any are wanted.
+    pub fn begin(plan: &Plan, interrupt: &Arc<AtomicBool>) -> Result<Option<Self>, MetricsTrouble> {
+        let sources = plan.server_metrics.iter().map(|(target, path)| {
+            let mut server = Server::new(plan, target, interrupt).map_err(local)?;
+            match server.plan_call(&Method::GET, path, PATIENCE) {
+                Ok(call) => Ok((target.origin(), call)),
+                Err(failure) => Err(MetricsTrouble::Failed { origin: target.origin(), failure }),
+            }
+        });
+        let sources: Sources = Arc::new(sources.collect::<Result<_, _>>()?);
+        if sources.is_empty() {
+            return Ok(None);
         }
-        sampler
-    }
-
-    pub fn during<T>(mut self, run: impl FnOnce() -> T) -> (T, Sampled) {
-        let watch = match self.watch.take() {
-            None => return (run(), Sampled::default()),
-            Some(Ok(watch)) => watch,
-            Some(Err(cause)) => return (run(), Sampled::unread(&cause)),
-        };
+        let Some(first) = ask(&sources)?.wait(interrupt, Nanos::ZERO) else { return Ok(None) };
+        let samples = Samples { watch: ServerWatch::begin(&first?), missed: None };
+        let samples = Arc::new(Mutex::new(Some(samples)));
         let (running, ended) = crossbeam_channel::bounded(0);
-        thread::scope(|scope| {
-            let sampling = thread::Builder::new()
-                .name("sampler".to_owned())
-                .spawn_scoped(scope, move || self.sample(watch, &ended));
-            let ran = run();
-            drop(running);
-            let sampled = sampling.ok().and_then(|thread| thread.join().ok());
-            let trouble = || Some("The thread for the server's metrics failed.".to_owned());
-            (ran, sampled.unwrap_or_else(|| Sampled { figures: None, trouble: trouble() }))
-        })
-    }
-
-    fn sample(mut self, mut watch: ServerWatch, ended: &Receiver<()>) -> Sampled {
-        let mut missed = None;
-        while ended.recv_timeout(PERIOD) == Err(RecvTimeoutError::Timeout) {
-            match self.pages() {
-                Ok(pages) => watch.handle_pages(&pages),
-                Err(cause) => missed = Some(cause),
-            }
-        }
-        let last = self.pages();
-        let figures = watch.conclude(last.as_deref().ok());
-        if figures.is_none() {
-            let unknown = "it has no metric of vLLM, llama.cpp, SGLang or TGI";
-            return Sampled::unread(last.err().as_deref().unwrap_or(unknown));
-        }
-        let trouble = last
-            .err()
-            .or(missed)
-            .map(|cause| format!("Some samples of the server's metrics are missing: {cause}."));
-        Sampled { figures, trouble }
-    }
-
-    fn pages(&mut self) -> Result<Vec<String>, String> {
-        let page = |(server, path): &mut (Server<'_>, &str)| match server.call(
-            &Method::GET,
-            path,
-            PATIENCE,
-        ) {
-            Ok(body) => Ok(String::from_utf8_lossy(&body).into_owned()),
-            Err(failure) => {
-                Err(format!("{} gave {}", server.target.origin(), server.cleaned(failure)))
+        let sampler =
+            Self { sources: Arc::clone(&sources), samples: Arc::clone(&samples), running };
+        let sample = move || {
+            while ended.recv_timeout(PERIOD) == Err(RecvTimeoutError::Timeout) {
+                let pages = pages(&sources);
+                if let Ok(Some(samples)) = samples.lock().as_deref_mut() {
+                    match pages {
+                        Ok(pages) => samples.watch.handle_pages(&pages),
+                        Err(trouble) => samples.missed = Some(trouble),
+                    }
+                }
             }
         };
-        self.sources.iter_mut().map(page).collect()
+        Errand::start("sampler", sample).map_err(local)?;
+        Ok(Some(sampler))
     }
+
+    pub fn end(self, interrupt: &AtomicBool, notes: &mut Vec<RunNote>) -> Option<ServerFigures> {
+        drop(self.running);
+        let Samples { watch, missed } = self.samples.lock().ok()?.take()?;
+        let (deadline, mut is_hurried) =
+            (sys::now() + LAST_PATIENCE, interrupted_for(interrupt, GRACE));
+        let last = ask(&self.sources).and_then(|errand| {
+            let pages = errand.wait_until(|| is_hurried() || sys::now() >= deadline);
+            pages.unwrap_or(Err(MetricsTrouble::LastSampleLate))
+        });
+        let figures = watch.conclude(last.as_deref().ok());
+        notes.extend(match figures {
+            Some(_) => last.err().or(missed).map(RunNote::ServerMetricsIncomplete),
+            None => Some(RunNote::ServerMetricsUnread(
+                last.err().unwrap_or(MetricsTrouble::NoKnownMetric),
+            )),
+        });
+        figures
+    }
+}
+
+fn ask(sources: &Sources) -> Result<Errand<Pages>, MetricsTrouble> {
+    let sources = Arc::clone(sources);
+    Errand::start("sampler", move || pages(&sources)).map_err(local)
+}
+
+fn pages(sources: &Sources) -> Pages {
+    let page = |(origin, call): &(String, Call)| match call.make() {
+        Ok(body) => Ok(String::from_utf8_lossy(&body).into_owned()),
+        Err(failure) => Err(MetricsTrouble::Failed { origin: origin.clone(), failure }),
+    };
+    sources.iter().map(page).collect()
+}
+
+fn local(cause: impl ToString) -> MetricsTrouble {
+    MetricsTrouble::Local { cause: cause.to_string() }
 }

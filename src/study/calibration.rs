@@ -1,13 +1,12 @@
 //! This machine's timing error at rising loads, against a server that knows its true send times.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use crate::metrics::{Clock, Distribution, Figures, Observer, gaps};
 use crate::model::histogram::SpanHistogram;
 use crate::model::{Nanos, Record, Tokens};
 use crate::run::plan::Plan;
-use crate::run::{Run, RunError};
+use crate::run::{Caller, RunError, run};
 use crate::workload::Wanted;
 
 /// The timing that the server must keep.
@@ -101,7 +100,8 @@ fn measure(
     plan.load.max_concurrency = Some(streams);
     (plan.load.wanted, plan.load.duration) = (Wanted::OpenEnded, Some(ladder.step_duration));
     let mut measured = Measured::default();
-    let summary = Run::prepare(&plan)?.execute(&mut measured, &Arc::default())?.summary;
+    let caller = Caller { observer: Some(&mut measured), ..Caller::default() };
+    let summary = run(&plan, caller)?.result.summary;
 
     let truth = send_times(summary.counts.completed);
     let (mut ttft_error, mut gap_error) = (SpanHistogram::fine(), SpanHistogram::fine());

@@ -10,6 +10,7 @@ use crate::model::{Instant, Nanos, WallTime};
 
 pub mod atomic_file;
 mod courtesy;
+pub mod errand;
 #[cfg_attr(all(target_os = "linux", not(feature = "portable")), path = "linux.rs")]
 #[cfg_attr(any(not(target_os = "linux"), feature = "portable"), path = "portable.rs")]
 mod platform;

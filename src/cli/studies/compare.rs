@@ -4,12 +4,11 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 
-use crate::cli::output_flags::check_distinct;
 use crate::cli::terminal::{show, tell_saved};
 use crate::cli::{Error, values};
-use crate::cluster::rebuild;
+use crate::cluster::{rebuild, record_files};
 use crate::formats::saved::{SavedResult, holds_records};
-use crate::formats::{OutputFile, Report};
+use crate::formats::{Paths, Report};
 use crate::model::{Figure, Metric, Statistic};
 use crate::study::compare::{Change, Side, Tolerance, changes};
 use crate::study::findings;
@@ -33,12 +32,10 @@ pub struct CompareFlags {
 
 impl CompareFlags {
     pub fn run(&self) -> Result<(), Error> {
-        check_distinct(
-            &self.json.iter().chain(&self.html).cloned().collect::<Vec<_>>(),
-            [&*self.a, &*self.b],
-        )?;
-        let json = self.json.clone().map(|path| OutputFile::reserve(path, "--json")).transpose()?;
-        let html = OutputFile::for_html(self.html.as_ref())?;
+        let mut paths =
+            Paths::default().reading(record_files(&self.a)).reading(record_files(&self.b));
+        let json = paths.claim_given(self.json.as_ref(), "--json")?;
+        let html = paths.claim_given(self.html.as_ref(), "--html")?;
         let mut notes = Vec::new();
         let sides = [self.read(&self.a, &mut notes)?, self.read(&self.b, &mut notes)?];
         let mut regressions = Vec::new();

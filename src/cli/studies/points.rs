@@ -1,22 +1,20 @@
 //! Runs a study's points as `tokenwire run` would, keeps their results, and writes its findings.
 
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::cli::Error;
-use crate::cli::commands::{broken, check_stop, conclude};
-use crate::cli::output_flags::check_distinct;
 use crate::cli::terminal::{interrupt_flag, show, tell, tell_notes, tell_saved};
 use crate::cli::words::Words;
 use crate::formats::saved::SavedResult;
-use crate::formats::{Files, Findings, Live, OutputFile, Report, vllm_date};
-use crate::metrics::{Both, Observer, Stop};
+use crate::formats::{Earlier, Findings, OutputFile, Paths, vllm_date};
+use crate::metrics::{Observer, Stop};
 use crate::model::digest;
-use crate::model::{Figure, Metric, Statistic};
-use crate::run::Run;
+use crate::model::{Figure, Metric, Note, Statistic};
 use crate::run::plan::Plan;
+use crate::run::{self, Caller, Listener, RunError, Verdict};
 use crate::spec::{Output, Save};
 use crate::study::{Measured, Point, Runner, findings};
 use crate::sys;
@@ -40,9 +38,19 @@ pub(super) struct Points {
     text_seed: Option<u64>,
     serial: u64,
     interrupt: Arc<AtomicBool>,
-    told: HashSet<String>,
-    has_success: bool,
-    broken: Vec<String>,
+    pub paths: Paths,
+    told: Told,
+    verdict: Verdict,
+}
+
+/// Tells each note once.
+#[derive(Default)]
+struct Told(HashSet<String>);
+
+impl Listener for Told {
+    fn handle_note(&mut self, note: &Note) {
+        tell_notes(self.0.insert(note.to_string()).then_some(note));
+    }
 }
 
 /// A study as the user gave it.
@@ -75,6 +83,8 @@ impl Points {
             words.switch_on("save-result");
         }
         let plan = words.plan()?;
+        let interrupt = interrupt_flag()?;
+        let mut paths = Paths::new(&interrupt).reading(run::inputs(&plan));
         let tables = plan.output.save.as_ref().map(|save| {
             let json = save
                 .folder
@@ -82,27 +92,21 @@ impl Points {
             let csv = Some(json.with_extension("csv"))
                 .filter(|csv| *csv != json)
                 .unwrap_or(json.with_added_extension("csv"));
+            let earlier =
+                if save.file_name.is_some() { Earlier::Replaced } else { Earlier::MovedAside };
             Ok::<_, Error>([
-                OutputFile::for_result(json, save.append)?,
-                OutputFile::for_result(csv, false)?,
+                paths
+                    .claim_result(json, if save.append { Earlier::AppendedTo } else { earlier })?,
+                paths.claim_result(csv, earlier)?,
             ])
         });
         let tables = tables.transpose()?;
-        let written: Vec<_> = tables
+        let html = paths.claim_given(plan.output.html.as_ref(), "--html")?;
+        // The points write this one, and the first of them may not be kept.
+        plan.output
+            .collection
             .iter()
-            .flatten()
-            .map(|file| file.path.clone())
-            .chain(plan.output.html.clone())
-            .chain(given.run.get("output-file").map(PathBuf::from))
-            .chain(given.all.get("score-file").map(PathBuf::from))
-            .collect();
-        check_distinct(
-            &written,
-            ["dataset-path", "dataset"]
-                .into_iter()
-                .filter_map(|flag| words.get(flag))
-                .map(Path::new),
-        )?;
+            .try_for_each(|lines| paths.clone().add_output(&lines.path))?;
         for flag in saves.into_iter().chain(["html"]).filter(|flag| *flag != "save-detailed") {
             words.take(flag);
         }
@@ -112,7 +116,7 @@ impl Points {
             text_seed: (words.has("seed") || words.has("text-seed")).then_some(plan.seeds.text),
             words,
             command: given.all.command(given.name, &plan.secrets),
-            html: OutputFile::for_html(plan.output.html.as_ref())?,
+            html,
             tables,
             stamp: format!("{}-{:04x}", vllm_date(sys::wall_time()), rand::random::<u16>()),
             figures: if always_saves {
@@ -122,10 +126,10 @@ impl Points {
             },
             output: plan.output,
             serial: 0,
-            interrupt: interrupt_flag()?,
-            told: HashSet::new(),
-            has_success: false,
-            broken: Vec::new(),
+            interrupt,
+            paths,
+            told: Told::default(),
+            verdict: Verdict::default(),
         })
     }
 
@@ -176,7 +180,7 @@ impl Points {
             return ended;
         }
         (findings.command, findings.is_partial) = (Some(self.command), ended.is_err());
-        findings.keep_notes(|note| !self.told.iter().any(|told| note.ends_with(told)));
+        findings.keep_notes(|note| !self.told.0.iter().any(|told| note.ends_with(told)));
         let tables = self.tables.into_iter().flat_map(|[json, csv]| {
             [json.write(|out| findings.write_json(out)), csv.write(|out| findings.write_csv(out))]
         });
@@ -187,23 +191,24 @@ impl Points {
         written.iter().flatten().for_each(|path| tell_saved("the findings", path));
         written.into_iter().try_for_each(|file| file.map(drop))?;
         ended?;
-        conclude(&self.output, self.has_success, findings.is_client_limited(), self.broken)
+        let is_client_limited = findings.is_client_limited();
+        Ok(Verdict { is_client_limited, ..self.verdict }.conclude(&self.output)?)
     }
 
     fn run(&mut self, plan: &Plan, observer: &mut dyn Observer) -> Result<Measured, Error> {
-        let files = Files::reserve(&plan.output)?;
-        let run = Run::prepare(plan)?;
-        tell_notes(run.facts.notes.iter().filter(|note| self.told.insert(note.to_string())));
-        let mut live = Live::new(&plan.output, run.facts.requests.filter(|_| !plan.is_multi_turn))?;
-        let outcome = run.execute(&mut Both([&mut live, observer]), &self.interrupt)?;
-        let report = Report::new(&outcome);
-        let (mut written, trouble) = files.write(&report, live);
-        trouble?;
+        let caller = Caller {
+            interrupt: Arc::clone(&self.interrupt),
+            listener: Some(&mut self.told),
+            observer: Some(observer),
+            peers: None,
+            paths: Some(&self.paths),
+        };
+        let finished = run::run(plan, caller)?;
         // A point that the server refuses is a finding, unless it is the first.
-        if !(self.has_success && matches!(outcome.stop, Some(Stop::Hopeless(_)))) {
-            check_stop(&outcome)?;
+        if !(self.verdict.has_success && matches!(finished.result.stop, Some(Stop::Hopeless(_)))) {
+            finished.check_stop()?;
         }
-        Ok(Measured { result: report.figures(), file: written.pop().map(|(_, path)| path) })
+        Ok(Measured { file: finished.result_file().map(PathBuf::from), result: finished.figures })
     }
 }
 
@@ -212,7 +217,7 @@ impl Runner for Points {
 
     fn measure(&mut self, point: &Point, observer: &mut dyn Observer) -> Result<Measured, Error> {
         if self.interrupt.load(Relaxed) {
-            return Err(Error::Interrupted);
+            return Err(RunError::Interrupted.into());
         }
         self.serial += 1;
         let plan = self.plan(point)?;
@@ -222,11 +227,7 @@ impl Runner for Points {
         if let Some(name) = &point.name {
             let flags = findings::flags(&point.settings);
             tell(format_args!("{name} ({flags}){when}: {}", findings::progress(&measured.result)));
-            self.has_success |= measured.result.get("completed") != 0;
-            self.broken.extend(
-                broken(&self.output.assertions, &measured.result)
-                    .map(|text| format!("at {name}, {text}")),
-            );
+            self.verdict.add(&measured.result, &self.output.assertions, Some(name));
         }
         Ok(measured)
     }

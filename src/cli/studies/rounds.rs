@@ -7,7 +7,6 @@ use clap::Args;
 use super::points::{Given, Points};
 use crate::cli::terminal::{show, tell, tell_saved};
 use crate::cli::{Error, values};
-use crate::formats::OutputFile;
 use crate::study::findings;
 use crate::study::rounds::Rounds;
 use crate::sys::text_file;
@@ -49,11 +48,6 @@ impl RoundsFlags {
             }
             tell(format_args!("Note: {} holds no score, and will be replaced.", path.display()));
         }
-        let file = self
-            .score_file
-            .clone()
-            .map(|path| OutputFile::reserve(path, "--score-file"))
-            .transpose()?;
         let warmups =
             words.take("num-warmups").and_then(|count| count.to_str()?.parse().ok()).unwrap_or(1);
         // A round is too small for a tail.
@@ -61,6 +55,7 @@ impl RoundsFlags {
             words.set("metric-percentiles", "100");
         }
         let (mut points, mut rounds) = (Points::open(given, words, false)?, Rounds::default());
+        let file = points.paths.claim_given(self.score_file.as_ref(), "--score-file")?;
         let ended = rounds.run(self.rounds, self.concurrent, warmups, &mut points);
         let finished = points.finish(findings::rounds(&rounds), ended);
         // A score that was cut short, or that broke a limit, would stand for good.

@@ -1,6 +1,7 @@
 //! Words for what the figures show to be amiss, each with the flag to try.
 
 mod flags;
+mod run;
 mod workload;
 
 use std::fmt;
@@ -22,6 +23,7 @@ impl fmt::Display for Note {
         match self {
             Self::Flag(note) => note.fmt(f),
             Self::Workload(note) => note.fmt(f),
+            Self::Run(note) => note.fmt(f),
             Self::Recorded(text) => f.write_str(text),
         }
     }

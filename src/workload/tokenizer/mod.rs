@@ -123,6 +123,15 @@ impl Tokenizer {
         }
     }
 
+    /// The files that loading `name` may read, if it is a path.
+    pub fn local_files(name: &str) -> Vec<PathBuf> {
+        let path = Path::new(name);
+        let file = if path.is_file() { Some(path.to_owned()) } else { file_in(path) };
+        let Some(file) = file else { return Vec::new() };
+        let companions = [CONFIG_FILE, TEMPLATE_FILE, TOOL_TEMPLATE_FILE];
+        companions.map(|name| file.with_file_name(name)).into_iter().chain([file]).collect()
+    }
+
     /// Whether a model's name is worth trying as a tokenizer's. A bare name such as `llama3` is
     /// nearly always a server's own alias, and is not sent to the hub.
     pub fn may_exist_for(model: &str) -> bool {

@@ -1,0 +1,59 @@
+//! What `tokenwire report` does: rebuilds a run from its records, and saves it as a run would.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::rebuild;
+use crate::formats::saved::{ReadError, holds_records};
+use crate::formats::{Files, OutputError, Paths};
+use crate::model::Facts;
+use crate::run::{Finished, Listener, RunError, Verdict, save};
+use crate::spec::Output;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReportError {
+    #[error(transparent)]
+    Read(#[from] ReadError),
+    /// A file that cannot be written, or a verdict.
+    #[error(transparent)]
+    Run(#[from] RunError),
+    #[error("{}. The folder should hold one whole file for each rank of one run", .0.join("; "))]
+    Shards(Vec<String>),
+}
+
+impl From<OutputError> for ReportError {
+    fn from(error: OutputError) -> Self {
+        Self::Run(error.into())
+    }
+}
+
+/// `adjust` may change what is to be reported. Flawed shards and a bad verdict are errors, but only
+/// once all is saved and told.
+pub fn report(
+    records: &Path,
+    output: &Output,
+    adjust: impl FnOnce(&mut Facts),
+    listener: &mut dyn Listener,
+) -> Result<Finished, ReportError> {
+    let mut files = Files::claim(output, Paths::default().reading(record_files(records)))?;
+    let adjust = |facts: &mut Facts| {
+        facts.label = output.label.clone().or(facts.label.take());
+        facts.metadata.extend_from_slice(&output.metadata);
+        adjust(facts);
+    };
+    let result = rebuild(records, output.keeps_details(), adjust, &mut files.live)?;
+    result.facts.notes.iter().for_each(|note| listener.handle_note(note));
+    let finished = save(files, result, listener)?;
+    if !finished.result.flaws.is_empty() {
+        return Err(ReportError::Shards(finished.result.flaws));
+    }
+    Verdict::of(&finished.figures, &output.assertions).conclude(output)?;
+    Ok(finished)
+}
+
+/// The files that [`rebuild`] reads for `path`. A folder's other files may be overwritten.
+pub fn record_files(path: &Path) -> Vec<PathBuf> {
+    let Ok(entries) = fs::read_dir(path) else { return vec![path.to_owned()] };
+    let paths = entries.flatten().map(|entry| entry.path());
+    paths.filter(|path| path.is_file() && holds_records(path).unwrap_or(false)).collect()
+}

@@ -1,0 +1,99 @@
+//! Words for what happened around the measured requests.
+
+use std::fmt;
+
+use crate::model::{FlushRefusal, MetricsTrouble, RunNote};
+
+impl fmt::Display for RunNote {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const ENABLE: &str = "Start the server with its profiler enabled.";
+        match self {
+            Self::NoTokenizer { cause } => {
+                f.write_str(
+                    "There is no tokenizer, so prompt lengths are approximate and counts come from \
+                     the server's usage; --tokenizer makes lengths exact.",
+                )?;
+                cause
+                    .iter()
+                    .try_for_each(|why| write!(f, " The model's own could not be used: {why}."))
+            }
+            Self::DatasetTooSmall { requests } => {
+                write!(f, "The dataset gives only {requests} requests, and does not repeat.")
+            }
+            Self::PrefixesCountedAcrossServers => f.write_str(
+                "A prefix counts as repeated even where only another server or adapter has had it.",
+            ),
+            Self::WarmUpFailed { requests, first } => {
+                write!(f, "{requests} warm-up requests failed, the first with {first}")
+            }
+            Self::CacheNotFlushed { origin, refusal } => {
+                let refusal = refusal.to_string();
+                write!(
+                    f,
+                    "The cache of {origin} was not flushed: {}.",
+                    refusal.trim_end_matches('.')
+                )
+            }
+            Self::ProfilerNotStarted(failure) => {
+                write!(f, "/start_profile failed ({failure}). {ENABLE}")
+            }
+            Self::ProfilerNotStopped(failure) => {
+                write!(f, "/stop_profile failed ({failure}). {ENABLE}")
+            }
+            Self::ProfilerStillStopping { origin } => write!(
+                f,
+                "{origin} has not answered /stop_profile yet. Check that its profiler has stopped."
+            ),
+            Self::ServerMetricsUnread(trouble) => write!(
+                f,
+                "The server's metrics were not read: {trouble}. Give --server-metrics their URL; llama.cpp needs --metrics."
+            ),
+            Self::ServerMetricsIncomplete(trouble) => {
+                write!(f, "Some samples of the server's metrics are missing: {trouble}.")
+            }
+            Self::ConnectionsNotReused => f.write_str(
+                "The server closes connections after one reply without saying so, so they were not \
+                 reused. Connecting is outside TTFT.",
+            ),
+        }
+    }
+}
+
+impl fmt::Display for FlushRefusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const REMEDY: &str = "vLLM needs VLLM_SERVER_DEV_MODE=1; restart any other server";
+        match self {
+            Self::NoReset => {
+                write!(f, "it has no /flush_cache, /reset_prefix_cache or /slots. {REMEDY}")
+            }
+            Self::Unconfirmed { path, answer } => {
+                write!(f, "{path} answered {answer:?}, and no other way worked. {REMEDY}")
+            }
+            Self::Partial { path } => write!(
+                f,
+                "{path} reached only some of its workers. See the router's log for the others"
+            ),
+            Self::Failed { path, failure } => write!(f, "{path} gave {failure}"),
+            Self::Held { path } => write!(
+                f,
+                "{path} answered \"success\": false, so requests still hold it. Stop other clients, or raise --flush-cache-timeout"
+            ),
+            Self::TooLate => {
+                f.write_str("the other ranks had already started. Give a later --start-at")
+            }
+        }
+    }
+}
+
+impl fmt::Display for MetricsTrouble {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Failed { origin, failure } => write!(f, "{origin} gave {failure}"),
+            Self::NoKnownMetric => {
+                f.write_str("it has no metric of vLLM, llama.cpp, SGLang or TGI")
+            }
+            Self::LastSampleLate => f.write_str("the last one did not come in time for the result"),
+            Self::Local { cause } => f.write_str(cause),
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! Notes on what happened around the measured requests.
+
+use crate::model::Failure;
+
+#[derive(Clone, Debug, PartialEq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum RunNote {
+    /// With why the model's own could not be used, if it was tried.
+    NoTokenizer {
+        cause: Option<String>,
+    },
+    DatasetTooSmall {
+        requests: u64,
+    },
+    PrefixesCountedAcrossServers,
+    WarmUpFailed {
+        requests: u64,
+        first: Failure,
+    },
+    CacheNotFlushed {
+        origin: String,
+        refusal: FlushRefusal,
+    },
+    ProfilerNotStarted(Failure),
+    ProfilerNotStopped(Failure),
+    /// The run was interrupted before the server had answered.
+    ProfilerStillStopping {
+        origin: String,
+    },
+    ServerMetricsUnread(MetricsTrouble),
+    ServerMetricsIncomplete(MetricsTrouble),
+    ConnectionsNotReused,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum FlushRefusal {
+    NoReset,
+    /// The path answers, but as a page for every path does, or with an error.
+    Unconfirmed {
+        path: String,
+        answer: String,
+    },
+    /// Only some of the workers behind a router were flushed.
+    Partial {
+        path: String,
+    },
+    Failed {
+        path: String,
+        failure: Failure,
+    },
+    Held {
+        path: String,
+    },
+    TooLate,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum MetricsTrouble {
+    Failed {
+        origin: String,
+        failure: Failure,
+    },
+    NoKnownMetric,
+    LastSampleLate,
+    /// This machine had no TLS settings or no thread for it.
+    Local {
+        cause: String,
+    },
+}
