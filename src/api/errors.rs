@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::json::Raw;
+use super::refusal::with_objections_first;
 use crate::model::{Failure, FailureKind};
 
 /// No more of an error is read.
@@ -16,6 +17,9 @@ pub fn status_failure(status: u16, body: &[u8]) -> Failure {
     if message.is_empty() {
         let known = http::StatusCode::from_u16(status).ok().and_then(|s| s.canonical_reason());
         message = known.unwrap_or("no reason given").to_owned();
+    }
+    if matches!(status, 400 | 422) {
+        message = with_objections_first(message);
     }
     Failure::status(status, message)
 }
@@ -55,23 +59,59 @@ fn find_message(value: &Value) -> Option<String> {
             messages.join("; ")
         }
         _ => {
-            let keys = ["message", "error", "detail", "errors"];
-            let message = keys.iter().find_map(|key| find_message(value.get(key)?))?;
-            match ["param", "field"].iter().find_map(|key| value.get(key)?.as_str()) {
-                Some(field) if !message.contains(field) => format!("{field}: {message}"),
-                _ => message,
-            }
+            // A `detail` is the message itself, unless it is a list.
+            let detail = value.get("detail");
+            let words = ["message", "error", "msg", "description"].map(|key| value.get(key));
+            let own = words
+                .into_iter()
+                .chain([detail.filter(|it| !it.is_array())])
+                .flatten()
+                .find_map(find_message);
+            let own = own.map(|own| match field_in(value) {
+                Some(field) if !own.contains(&field) => format!("{field}: {own}"),
+                _ => own,
+            });
+            let lists = ["details", "errors", "issues", "violations", "fieldViolations"]
+                .map(|key| value.get(key));
+            let listed = lists
+                .into_iter()
+                .chain([detail.filter(|it| it.is_array())])
+                .flatten()
+                .filter_map(find_message);
+            let mut messages: Vec<_> = own.into_iter().chain(listed).collect();
+            messages.dedup();
+            messages.join("; ")
         }
     };
     Some(message).filter(|message| !message.is_empty())
 }
 
+/// The field that an error is about, given as a name or as a path.
+fn field_in(error: &Value) -> Option<String> {
+    ["param", "field", "path"].iter().find_map(|key| match error.get(key)? {
+        // Some frameworks give the URL's path under that name.
+        Value::String(name) => Some(name.clone()).filter(|name| !name.starts_with('/')),
+        Value::Array(path) => path.first()?.as_str().map(str::to_owned),
+        _ => None,
+    })
+}
+
 /// Pydantic's errors, in JSON or as Python prints them, as `field, field: complaint`. They repeat
 /// their input, which would push later fields out of a message of readable length.
 fn validation_errors(text: &str) -> Option<String> {
-    let entries = text.split(r#""loc":"#).flat_map(|part| part.split("'loc':")).skip(1);
+    let split = |text, [json, python]: [&'static str; 2]| {
+        str::split(text, json).flat_map(move |part| part.split(python))
+    };
+    let parts: Vec<_> = split(text, [r#""loc":"#, "'loc':"]).collect();
+    let messages = |part| split(part, [r#""msg":"#, "'msg':"]).skip(1);
+    // All entries have their keys in one order.
+    let is_msg_first = parts.last().is_some_and(|last| messages(last).next().is_none());
+    let entries = parts.array_windows().filter_map(|[before, entry]| {
+        let quoted = if is_msg_first { messages(before).last() } else { messages(entry).next() };
+        validation_error(entry, quoted?.trim_start())
+    });
     let mut complaints = Vec::<(String, Vec<String>)>::new();
-    for (path, complaint) in entries.filter_map(validation_error).take(MAX_LISTED) {
+    for (path, complaint) in entries.take(MAX_LISTED) {
         match complaints.iter_mut().find(|(known, _)| *known == complaint) {
             Some((_, paths)) if paths.contains(&path) => {}
             Some((_, paths)) => paths.push(path),
@@ -83,12 +123,11 @@ fn validation_errors(text: &str) -> Option<String> {
     Some(lines.collect::<Vec<_>>().join("; ")).filter(|message| !message.is_empty())
 }
 
-/// `entry` begins with the value of `loc`.
-fn validation_error(entry: &str) -> Option<(String, String)> {
-    let (place, rest) = entry.trim_start().strip_prefix(['[', '('])?.split_once([']', ')'])?;
+/// `entry` begins with the value of `loc`, and `quoted` with that of `msg`.
+fn validation_error(entry: &str, quoted: &str) -> Option<(String, String)> {
+    let (place, _) = entry.trim_start().strip_prefix(['[', '('])?.split_once([']', ')'])?;
     let segments = place.split(',').map(|segment| segment.trim().trim_matches(['"', '\'']));
     let path = segments.filter(|segment| !segment.is_empty()).collect::<Vec<_>>().join(".");
-    let quoted = rest.split_once(r#""msg":"#).or_else(|| rest.split_once("'msg':"))?.1.trim_start();
     let complaint = match quoted.strip_prefix('\'') {
         Some(rest) => rest.split_once('\'')?.0.to_owned(),
         None => serde_json::Deserializer::from_str(quoted).into_iter().next()?.ok()?,
@@ -114,6 +153,12 @@ mod tests {
             ),
             (r#"{"error":{"message":"Unknown","param":"a"}}"#, "a: Unknown"),
             (r#"{"errors":[{"message":"No a","param":"a"},"No b"]}"#, "No a; No b"),
+            (r#"{"detail":[{"msg":"No","loc":["a"]},{"msg":"Bad","loc":["b"]}]}"#, "a: No; b: Bad"),
+            (
+                r#"{"error":{"message":"Invalid","details":[{"field":"top_k","message":"No"}]}}"#,
+                "Invalid; top_k: No",
+            ),
+            (r#"{"error":{"issues":[{"path":["a",0],"message":"No"}]},"path":"/v1"}"#, "a: No"),
             (r#"{"error":"'loc': (cut"}"#, "'loc': (cut"),
         ] {
             assert_eq!(message_in(body), message);

@@ -25,6 +25,7 @@ mod openai;
 mod pcm;
 mod prompt;
 mod reader;
+mod refusal;
 mod repeat;
 mod rerank;
 mod responses;
@@ -47,6 +48,7 @@ pub use limits::Limits;
 pub use pcm::compression_of;
 pub use prompt::{Ask, Input, Message, Prompt, Text};
 pub use reader::{Arrival, ReplyReader, Stage};
+pub use refusal::{LIMIT_FIELDS, Objection, objections};
 
 use std::cmp::Reverse;
 

@@ -54,6 +54,12 @@ struct Groq<'a> {
 }
 
 #[derive(Deserialize)]
+struct Typed<'a> {
+    #[serde(borrow)]
+    r#type: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
 struct Extra {
     google: Google,
 }
@@ -182,7 +188,7 @@ pub(super) fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
             .filter(|stated| stated.sample_rate_hz > 0)
             .map(|it| StatedSound { frames: it.frame_count, frames_per_second: it.sample_rate_hz });
         delta.error = delta.error.take().or_else(|| error_in(choice.error));
-        delta.finish(json::word(choice.finish_reason));
+        delta.finish(finish_reason(choice.finish_reason));
     }
     let counts = event.usage.or_else(|| json::extension(groq?.usage)).as_ref().map(usage);
     // Beside audio, the counts may be those of the model that speaks.
@@ -193,6 +199,15 @@ pub(super) fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
         (delta.usage, delta.counts_its_choice) = (counts, false);
     }
     Ok(delta)
+}
+
+/// SGLang's own form is an object, and some gateways spell out a null.
+fn finish_reason(field: json::Raw<'_>) -> &str {
+    let object = field.filter(|field| field.get().starts_with('{'));
+    match json::word(json::extension::<Typed<'_>>(object).map_or(field, |it| it.r#type)) {
+        "null" => "",
+        reason => reason,
+    }
 }
 
 fn add_choice<'a>(delta: &mut Delta<'a>, choice: &Choice<'a>) -> Result<(), serde_json::Error> {

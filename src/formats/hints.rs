@@ -8,16 +8,11 @@ use crate::model::{FailureClass, FailureKind};
 
 /// What to try against a failure, where its own message does not say.
 pub fn hint_for(class: FailureClass, message: &str) -> Option<Cow<'static, str>> {
-    if let Some(flags) = fields::cure(message).filter(|_| matches!(class.status, Some(400 | 422))) {
-        return Some(format!("Try {flags}").into());
+    if let Some(cure) = fields::cure(message).filter(|_| matches!(class.status, Some(400 | 422))) {
+        return Some(cure.into());
     }
     let mentions = |word| message.contains(word);
     Some(Cow::Borrowed(match (class.kind, class.status) {
-        (FailureKind::Status, Some(400))
-            if mentions("max_output_tokens") && mentions("minimum") =>
-        {
-            "Raise --output-len to 16 or more"
-        }
         (FailureKind::Status, Some(400 | 413))
             if mentions("context") || mentions("too long") || mentions("too large") =>
         {

@@ -492,6 +492,9 @@ fn a_server_that_gave_up_has_failed_and_requests_are_counted_by_reason() {
             assert!(failure.kind() == FailureKind::ServerError && failure.message.contains(reason));
         }
     }
+    let as_object = chat(&[say("a"), with(finish(""), "finish_reason", json!({"type": "abort"}))]);
+    let cut = read("openai-chat", &[with(say("a"), "finish_reason", "null")]);
+    assert!(!as_object.record.outcome.is_success() && !cut.record.outcome.is_success());
     let groq =
         json!({"choices": [{"finish_reason": "stop"}], "x_groq": {"error": "over_capacity"}});
     assert_eq!(

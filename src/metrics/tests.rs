@@ -338,7 +338,8 @@ fn parts_of_the_run_goodput_and_the_first_answer_are_audited() {
     assert_eq!(limited, [Cause::Goodput { requests: 4 }]);
     let only_answers = |facts: &mut Facts, _: &mut Modalities| {
         let metrics = vec![Metric::FirstAnswer];
-        facts.selection = Selection { metrics, percentiles: vec![0.5], ..Selection::default() };
+        facts.selection =
+            Selection { metrics, percentiles: vec![0.5, 99.5], ..Selection::default() };
     };
     assert!(matches!(
         causes(late_first, only_answers)[..],
@@ -359,7 +360,7 @@ fn parts_of_the_run_goodput_and_the_first_answer_are_audited() {
         (record.reply.reasoned, record.reply.first_answer) = (true, Some(Instant(ms(140))));
     };
     assert!(matches!(
-        causes(late_answer, only_median)[..],
+        causes(late_answer, only_answers)[..],
         [Cause::Doubt { metric: Metric::FirstAnswer, .. }]
     ));
 }

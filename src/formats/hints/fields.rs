@@ -1,160 +1,53 @@
-//! The flags that cure a refusal which names fields of the body.
+//! What cures a refusal which names fields of the body.
 
-/// Fields that a run can do without, whatever the server has against them.
-const OPTIONAL: [&str; 21] = [
-    "ignore_eos",
-    "min_length",
-    "min_tokens",
-    "end_id",
-    "stream_options",
-    "truncate_prompt_tokens",
-    "accumulate_tokens",
-    "stream_format",
-    "store",
-    "logprobs",
-    "best_of",
-    "do_sample",
-    "temperature",
-    "top_p",
-    "top_k",
-    "min_p",
-    "frequency_penalty",
-    "presence_penalty",
-    "repetition_penalty",
-    "repeat_penalty",
-    "seed",
-];
-/// Fields that it cannot do without, and words of the error itself.
-const NEVER_ADVISED: [&str; 18] = [
-    "model",
-    "prompt",
-    "messages",
-    "input",
-    "inputs",
-    "text",
-    "text_input",
-    "query",
-    "documents",
-    "content",
-    "role",
-    "type",
-    "message",
-    "detail",
-    "param",
-    "code",
-    "status",
-    "extra_forbidden",
-];
-/// A path to a field may begin with these.
-const CONTAINERS: [&str; 4] = ["body", "parameters", "options", "sampling_params"];
-const REFUSING: [&str; 11] = [
-    "unknown",
-    "unexpected",
-    "unrecogni",
-    "unsupported",
-    "unused",
-    "not support",
-    "not permitted",
-    "not allowed",
-    "forbidden",
-    "should not exist",
-    "deprecated",
-];
-const MISSING: [&str; 3] = ["missing", "field required", "is required"];
-const OF_FIELDS: [&str; 7] = ["field", "param", "argument", "key", "propert", "inputs", "option"];
-/// What follows these is what the server would take.
-const SUGGESTING: [&str; 7] =
-    [", expected", ". use ", ", use ", "did you mean", ". allowed", ". supported", ". valid"];
-const QUOTES: [char; 4] = ['\'', '"', '`', '\\'];
+use crate::api::{LIMIT_FIELDS, Objection, objections};
 
+/// Whole sentences, of which the last ends with any flags, so that they can be copied.
 pub fn cure(message: &str) -> Option<String> {
-    let (mut refused, mut missing) = (Vec::new(), Vec::new());
-    let (is_refusal, is_of_fields) = (has_any(message, &REFUSING), has_any(message, &OF_FIELDS));
-    for complaint in message.split(['\n', ';']).map(without_suggestion) {
-        let is_missing = has_any(complaint, &MISSING);
-        for (name, stands_out) in names(complaint) {
-            let is_compound = name.contains('_');
-            let is_field = match name {
-                "max_tokens" | "max_completion_tokens" => is_refusal,
-                _ if OPTIONAL.contains(&name) => stands_out || is_compound || is_refusal,
-                _ => stands_out && (is_refusal || is_missing) && (is_of_fields || is_compound),
-            };
-            let list = if is_missing { &mut missing } else { &mut refused };
-            if is_field && !list.contains(&name) {
-                list.push(name);
-            }
-        }
+    let all = objections(message);
+    let with =
+        |wanted| all.iter().filter(move |(_, found)| *found == wanted).map(|(name, _)| *name);
+    let mut sentences = Vec::new();
+    if with(Objection::TooHigh).next().is_some() {
+        let counts_input = ["context", "input", "prompt"].iter().any(|word| message.contains(word));
+        sentences.push(format!(
+            "Lower {}--output-len",
+            if counts_input { "--input-len or " } else { "" }
+        ));
     }
-    let additions = missing.iter().map(|name| {
-        format!("--extra-body.{name} {}", if *name == "voice" { "alloy" } else { "VALUE" })
-    });
-    let flags: Vec<_> = removals(&refused).into_iter().chain(additions).collect();
-    (!flags.is_empty()).then(|| flags.join(" "))
-}
-
-/// Many servers name one field at a time, so all that were sent unasked go with the first. Any field
-/// may also be the user's or the dataset's, which only `--without-fields` removes.
-fn removals(refused: &[&str]) -> Option<String> {
-    let mut flags = refused.first().map(|_| "--no-ignore-eos".to_owned())?;
-    let other_limit = |name: &str| match name {
-        "max_tokens" => Some("max_completion_tokens"),
-        "max_completion_tokens" => Some("max_tokens"),
-        _ => None,
-    };
-    if let Some(other) = refused.iter().find_map(|name| other_limit(name)) {
-        flags += &format!(" --max-tokens-field {other}");
+    sentences.extend(with(Objection::TooLow).next().map(|name| match name {
+        "max_output_tokens" => "Raise --output-len to 16 or more".to_owned(),
+        _ => "Raise --output-len".to_owned(),
+    }));
+    let mut removed: Vec<_> = with(Objection::Refused).collect();
+    let must_not_stream =
+        removed.contains(&"stream") || with(Objection::MustBeOff).next().is_some();
+    let mut flags = Vec::new();
+    // Many servers name one field at a time, so all that were sent unasked go with the first.
+    if must_not_stream || !removed.is_empty() {
+        flags.push("--no-ignore-eos".to_owned());
     }
-    if refused.contains(&"stream") {
-        flags += " --non-streaming";
+    // A body has only one of these, so a message with both names the refused one first.
+    let names = ["max_tokens", "max_completion_tokens"];
+    if let Some(refused) = removed.iter().find(|name| names.contains(name)) {
+        flags.push(format!("--max-tokens-field {}", names[usize::from(*refused == names[0])]));
     }
-    let rest = refused.iter().filter(|name| **name != "ignore_eos" && other_limit(name).is_none());
-    let rest: Vec<_> = rest.copied().collect();
-    if !rest.is_empty() {
-        flags += &format!(" --without-fields {}", rest.join(" "));
+    flags.extend(must_not_stream.then(|| "--non-streaming".to_owned()));
+    removed.retain(|name| *name != "ignore_eos" && !names.contains(name));
+    if let Some(limit) = removed.iter().find(|name| LIMIT_FIELDS.contains(name)) {
+        sentences.push(format!(
+            "Without {limit} the replies have no limit, and --output-len has no effect"
+        ));
     }
-    Some(flags)
-}
-
-fn has_any(text: &str, phrases: &[&str]) -> bool {
-    let text = text.to_ascii_lowercase();
-    phrases.iter().any(|phrase| text.contains(phrase))
-}
-
-fn without_suggestion(complaint: &str) -> &str {
-    let lower = complaint.to_ascii_lowercase();
-    let end = SUGGESTING.iter().filter_map(|phrase| lower.find(phrase)).min();
-    &complaint[..end.unwrap_or(complaint.len())]
-}
-
-/// Each word that could name a field, and whether it is in quotes or in a list of its own.
-fn names(complaint: &str) -> Vec<(&str, bool)> {
-    let is_of_path = |c: char| c.is_alphanumeric() || matches!(c, '_' | '.' | '-' | '/');
-    let (mut found, mut previous) = (Vec::new(), "");
-    for part in complaint.split(':') {
-        let is_list = part.split(',').all(|item| item.split_whitespace().count() == 1);
-        let mut is_quoted = false;
-        for piece in part.split_inclusive(|c| !is_of_path(c)) {
-            let path = piece.trim_end_matches(|c| !is_of_path(c));
-            let stands_out = is_list || (is_quoted && piece.ends_with(QUOTES));
-            is_quoted = piece.ends_with(QUOTES);
-            // A model's name is quoted like a field's.
-            if !path.is_empty() && std::mem::replace(&mut previous, path) != "model" {
-                found.extend(field_of(path).map(|name| (name, stands_out)));
-            }
-        }
+    // Any field may also be the user's or the dataset's, which only this removes.
+    if !removed.is_empty() {
+        flags.push(format!("--without-fields {}", removed.join(" ")));
     }
-    found
-}
-
-/// The field that holds `path`, such as `stream_options` for `body.stream_options.include_usage`.
-fn field_of(path: &str) -> Option<&str> {
-    let name = path.split('.').find(|segment| !CONTAINERS.contains(segment))?;
-    if matches!(name, "include_usage" | "continuous_usage_stats") {
-        return Some("stream_options");
-    }
-    let is_name = name.starts_with(|c: char| c.is_ascii_lowercase())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-    (is_name && !NEVER_ADVISED.contains(&name) && !name.ends_with("error")).then_some(name)
+    flags.extend(with(Objection::Missing).map(|name| {
+        format!("--extra-body.{name} {}", if name == "voice" { "alloy" } else { "VALUE" })
+    }));
+    sentences.extend((!flags.is_empty()).then(|| format!("Try {}", flags.join(" "))));
+    (!sentences.is_empty()).then(|| sentences.join(". "))
 }
 
 #[cfg(test)]
@@ -165,6 +58,29 @@ mod tests {
     fn only_the_fields_at_fault_are_named() {
         for (message, flags) in [
             ("ignore_eos is no use here", ""),
+            (r#"json: unknown field "ignore_eos""#, ""),
+            (r#"decoder: unknown field "mine""#, " --without-fields mine"),
+            ("Unknown parameter 'ignore_eos': it is missing from the schema", ""),
+            ("#: extraneous key [mine] is not permitted", " --without-fields mine"),
+            ("unknown fields [mine, yours]", " --without-fields mine yours"),
+            ("parameter my_own is not supported", " --without-fields my_own"),
+            (
+                "Extra inputs are not permitted, field: 'mine', value: 'low'",
+                " --without-fields mine",
+            ),
+            (
+                "mine\n Extra inputs are not permitted [type=x_y, input_value='low']",
+                " --without-fields mine",
+            ),
+            (
+                "no such parameters: ['mine'] are unsupported. To drop these, set\n`drop_params: true`",
+                " --without-fields mine",
+            ),
+            ("Unsupported value: 'stream' does not support true", " --non-streaming"),
+            ("stream: Your organization must be verified", " --non-streaming"),
+            ("Streaming is not supported", " --non-streaming"),
+            ("Unknown parameter: 'stream'", " --non-streaming --without-fields stream"),
+            ("logprobs is not supported with streaming", " --without-fields logprobs"),
             (
                 "stream_options.include_usage: Extra inputs are not permitted",
                 " --without-fields stream_options",
@@ -189,14 +105,47 @@ mod tests {
                 " --without-fields mine --extra-body.voice alloy",
             ),
         ] {
-            assert_eq!(cure(message), Some(format!("--no-ignore-eos{flags}")), "{message}");
+            assert_eq!(cure(message), Some(format!("Try --no-ignore-eos{flags}")), "{message}");
         }
+    }
+
+    #[test]
+    fn a_limit_out_of_range_is_not_renamed_and_none_goes_unsaid() {
+        for (message, advice) in [
+            ("max_tokens above 2 is not allowed", "Lower --output-len"),
+            ("'max_tokens' is too large for the context", "Lower --input-len or --output-len"),
+            ("max_tokens must be greater than 4", "Raise --output-len"),
+            (
+                "'max_output_tokens': integer below minimum value",
+                "Raise --output-len to 16 or more",
+            ),
+            (
+                "Unsupported parameter: max_output_tokens",
+                "Without max_output_tokens the replies have no limit, and --output-len has no effect. \
+                 Try --no-ignore-eos --without-fields max_output_tokens",
+            ),
+        ] {
+            assert_eq!(cure(message).as_deref(), Some(advice), "{message}");
+        }
+    }
+
+    #[test]
+    fn the_advice_outlasts_the_cut_of_a_long_message() {
+        let complaint = |name| {
+            format!("{name}\n  Extra inputs are not permitted\n  {}\n", "See it. ".repeat(30))
+        };
+        let body = ["top_k", "min_p", "mine", "stream_options"].map(complaint).concat();
+        let failure = crate::api::status_failure(400, body.as_bytes());
+        let cut = crate::net::Secrets::default().clean_message(&failure.message);
+        let advice = "Try --no-ignore-eos --without-fields top_k min_p mine stream_options";
+        assert!(cut.len() < body.len());
+        assert_eq!(cure(&cut).as_deref(), Some(advice));
     }
 
     #[test]
     fn other_refusals_get_no_such_advice() {
         for message in [
-            "'max_tokens' or 'max_completion_tokens' is too large for the context",
+            "upstream said: the stream of tokens broke",
             "The model `small_one` is not supported",
             "messages.0.user.name: Extra inputs are not permitted",
             "messages: Field required",
