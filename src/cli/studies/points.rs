@@ -83,6 +83,7 @@ impl Points {
             words.switch_on("save-result");
         }
         let plan = words.plan()?;
+        run::check_paths(&plan, &Paths::default())?;
         let interrupt = interrupt_flag()?;
         let mut paths = Paths::new(&interrupt).reading(run::inputs(&plan));
         let tables = plan.output.save.as_ref().map(|save| {
