@@ -9,8 +9,11 @@ use crossbeam_channel::TryRecvError;
 
 use super::handover::{Handover, is_warm_up};
 use super::intake::Intake;
-use crate::model::{Instant, Sending};
+use crate::model::{Instant, Nanos, Sending};
 use crate::workload::Request;
+
+/// A request that a jammed intake made later than this has changed the load.
+const NOTABLE_LAG: Nanos = Nanos::from_millis(10);
 
 pub struct Admission<'a> {
     /// Absent once no more requests will go.
@@ -24,12 +27,27 @@ pub struct Admission<'a> {
     unused_slots: usize,
     /// When each of the other free slots was given back, oldest first.
     freed: VecDeque<Instant>,
+    /// The latest instant at which a slot was free, and a jam had left the intake empty.
+    jammed_at: Option<Instant>,
+    /// A request left late for that reason.
+    pub was_starved: bool,
 }
 
 impl<'a> Admission<'a> {
     pub fn new(intake: Intake, capacity: usize, origin: Instant, cutoff: Instant) -> Self {
         let (intake, next, handover, freed) = (Some(intake), None, None, VecDeque::new());
-        Self { intake, next, capacity, origin, cutoff, handover, unused_slots: capacity, freed }
+        Self {
+            intake,
+            next,
+            capacity,
+            origin,
+            cutoff,
+            handover,
+            unused_slots: capacity,
+            freed,
+            jammed_at: None,
+            was_starved: false,
+        }
     }
 
     /// The intake begins with warm-ups, to which no cutoff applies.
@@ -63,11 +81,13 @@ impl<'a> Admission<'a> {
     }
 
     pub fn handle_end(&mut self, at: Instant) {
+        debug_assert!(self.in_flight() > 0, "a slot is given back twice");
         self.freed.push_back(at);
     }
 
     /// Takes a request's slot out of use, since its conversation would hold it past the cutoff.
     pub fn retire_slot(&mut self) {
+        debug_assert!(self.in_flight() > 0, "a free slot is retired");
         self.capacity -= 1;
         if self.capacity == 0 {
             self.close();
@@ -90,8 +110,10 @@ impl<'a> Admission<'a> {
     pub fn poll_request(&mut self, now: Instant) -> Option<(Request, Sending)> {
         let free_since = self.slot_free_since()?;
         if self.next.is_none() {
-            match self.intake.as_mut()?.take() {
+            let intake = self.intake.as_mut()?;
+            match intake.take() {
                 Ok(request) => self.next = Some(request),
+                Err(TryRecvError::Empty) if intake.is_jammed() => self.jammed_at = Some(now),
                 Err(TryRecvError::Empty) => {}
                 Err(TryRecvError::Disconnected) => self.close(),
             }
@@ -113,6 +135,7 @@ impl<'a> Admission<'a> {
             Some(left) => self.unused_slots = left,
             None => drop(self.freed.pop_front()),
         }
+        self.was_starved |= self.jammed_at.is_some_and(|at| at - released > NOTABLE_LAG);
         let (slot_wait, send_lag) = (released - due, now - released);
         Some((request, Sending { due, slot_wait, send_lag, ..Sending::default() }))
     }
@@ -129,7 +152,6 @@ mod tests {
 
     use super::*;
     use crate::engine::{as_warm_up, intake};
-    use crate::model::Nanos;
 
     fn at(millis: u64) -> Instant {
         Instant(Nanos::from_millis(millis))

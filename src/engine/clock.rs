@@ -3,12 +3,8 @@
 //! The two clocks are slewed together, so their offset changes only when the realtime clock is
 //! stepped. A stamp that may have been taken before a step is not used.
 
-use std::io::{self, Write};
-use std::net::{Ipv4Addr, TcpListener, TcpStream};
-use std::time::Duration;
-
 use crate::model::{Instant, Nanos, WallTime};
-use crate::sys;
+use crate::sys::Host;
 
 /// Smaller changes of the offset are the noise of reading two clocks in turn.
 const STEP: Nanos = Nanos::from_micros(5);
@@ -21,18 +17,20 @@ pub struct Pair {
 }
 
 impl Pair {
-    pub fn read() -> Self {
-        Self { instant: sys::now(), wall: sys::wall_time() }
+    #[inline]
+    pub fn read(host: &impl Host) -> Self {
+        Self { instant: host.now(), wall: host.wall_time() }
     }
 
     /// The tightest of several readings, so that one preemption does not count.
-    pub fn read_carefully() -> Self {
+    pub fn read_carefully(host: &impl Host) -> Self {
         let attempt = |_| {
-            let Self { instant, wall } = Self::read();
-            let width = sys::now() - instant;
+            let Self { instant, wall } = Self::read(host);
+            let width = host.now() - instant;
             (width, Self { instant: instant + width / 2, wall })
         };
-        (0..8).map(attempt).min_by_key(|(width, _)| *width).map_or_else(Self::read, |best| best.1)
+        let best = (0..8).map(attempt).min_by_key(|(width, _)| *width);
+        best.map_or_else(|| Self::read(host), |(_, pair)| pair)
     }
 
     fn offset(self) -> u64 {
@@ -72,36 +70,6 @@ impl ClockMap {
 
     fn disagrees_with(&self, pair: Pair) -> bool {
         pair.offset().wrapping_sub(self.offset).cast_signed().unsigned_abs() > STEP.0
-    }
-}
-
-/// Keeps the kernel's stamping switched on. Linux switches it on a moment after the first socket
-/// asks, and off when the last one closes, so without this a run's first reads would lack stamps.
-pub struct StampKeeper {
-    pub is_stamping: bool,
-    _socket: mio::net::TcpStream,
-}
-
-impl StampKeeper {
-    /// Waits briefly for stamps to appear on a private loopback connection.
-    pub fn start() -> io::Result<Self> {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-        let mut sender = TcpStream::connect(listener.local_addr()?)?;
-        sender.set_nodelay(true)?;
-        let socket = listener.accept()?.0;
-        socket.set_read_timeout(Some(Duration::from_millis(100)))?;
-        let socket = mio::net::TcpStream::from_std(socket);
-        let attempts = if sys::enable_stamps(&socket) { 50 } else { 0 };
-        let mut is_stamping = false;
-        for _ in 0..attempts {
-            sender.write_all(b".")?;
-            is_stamping = sys::Receiver::new().receive(&socket, &mut [0], false)?.stamp.is_some();
-            if is_stamping {
-                break;
-            }
-            std::thread::sleep(Duration::from_millis(1));
-        }
-        Ok(Self { is_stamping, _socket: socket })
     }
 }
 

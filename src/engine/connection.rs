@@ -2,14 +2,16 @@
 
 use std::io::{self, Write};
 
+use mio::Token;
+
 use super::Config;
 use super::job::Job;
 use super::reading::Reading;
 use super::transport::{Loss, Transport};
 use crate::api::Stage;
 use crate::model::{Failure, FailureKind, Instant, Nanos, Setup};
-use crate::net::TlsClient;
-use crate::net::Tunnel;
+use crate::net::{TlsClient, Tunnel};
+use crate::sys::Host;
 use crate::wire::response;
 
 /// The most that one socket is written before the others get their turn.
@@ -39,8 +41,8 @@ pub enum Step {
     Lost(Failure),
 }
 
-pub struct Connection {
-    pub transport: Transport,
+pub struct Connection<H: Host> {
+    pub transport: Transport<H>,
     pub job: Option<Job>,
     link: Link,
     /// The proxy's answer so far.
@@ -53,15 +55,20 @@ pub struct Connection {
     write_error: Option<io::Error>,
 }
 
-impl Connection {
-    pub fn open(config: &Config, now: Instant) -> Result<Self, Failure> {
+impl<H: Host> Connection<H> {
+    pub fn open(
+        config: &Config,
+        host: &mut H,
+        token: Token,
+        now: Instant,
+    ) -> Result<Self, Failure> {
         let tls = config.route.tls.as_ref().map(TlsClient::session).transpose()?;
         let no_address = || Failure::new(FailureKind::Connect, "the host has no address");
         let address = *config.route.addresses.first().ok_or_else(no_address)?;
-        let transport = Transport::connect(address, tls, config.policy.kernel_stamps)
-            .map_err(socket_failure)?;
+        let socket =
+            host.connect(address, token, config.policy.kernel_stamps).map_err(socket_failure)?;
         Ok(Self {
-            transport,
+            transport: Transport::new(socket, tls),
             job: None,
             link: Link::Connecting,
             tunnel: config
@@ -112,9 +119,9 @@ impl Connection {
     }
 
     /// Moves a connection that is not yet ready one step on.
-    pub fn establish(&mut self, reading: &mut Reading) -> Step {
+    pub fn establish(&mut self, reading: &mut Reading<H>) -> Step {
         if self.link == Link::Connecting {
-            match self.transport.is_connected() {
+            match self.transport.is_connected(&reading.host) {
                 Ok(true) => {}
                 Ok(false) => return Step::Wait,
                 Err(error) => return Step::Lost(Failure::new(FailureKind::Connect, error)),
@@ -163,7 +170,7 @@ impl Connection {
         Step::Established
     }
 
-    fn await_tunnel(&mut self, reading: &mut Reading) -> Result<bool, Failure> {
+    fn await_tunnel(&mut self, reading: &mut Reading<H>) -> Result<bool, Failure> {
         let Some((_, answer)) = self.tunnel.as_deref_mut() else { return Ok(true) };
         let gone = |error| Tunnel::failure(format_args!("is gone ({error})"));
         while let Some((bytes, _)) =
@@ -177,15 +184,16 @@ impl Connection {
     }
 
     /// Writes the next part of the request.
-    pub fn write(&mut self, reading: &mut Reading) -> Step {
+    pub fn write(&mut self, reading: &mut Reading<H>) -> Step {
         let Some(job) = self.job.as_mut().filter(|job| job.sending.upload.is_none()) else {
             return Step::Wait;
         };
         let (is_first, written_before) = (job.sending.start.is_none(), job.written);
-        let result = upload(&mut self.transport, job);
+        let result = upload(&mut self.transport, &reading.host, job);
         let now = reading.refresh_clock();
         let start = *job.sending.start.get_or_insert(now);
         if is_first {
+            debug_assert!(start >= job.sending.due, "a request starts before it is due");
             job.handle_start(self.reached_at, start);
             job.may_be_stale = self.requests > 0 || start - self.reached_at >= SAT_IDLE;
             job.sending.setup = (self.requests == 0).then_some(self.setup);
@@ -213,7 +221,7 @@ impl Connection {
     }
 
     #[inline]
-    pub fn read(&mut self, reading: &mut Reading) -> Step {
+    pub fn read(&mut self, reading: &mut Reading<H>) -> Step {
         let Some(job) = &mut self.job else { return self.read_while_idle(reading) };
         let result = self.transport.read(reading, |bytes, arrival| {
             job.active_at = arrival.stamp.at;
@@ -233,13 +241,13 @@ impl Connection {
             (Ok(()), None) if queue.has_backlog => return Step::ReadAgain,
             (Ok(()), None) => return Step::Wait,
         };
-        job.may_be_stale |= self.transport.closed_before_our_write(&loss);
+        job.may_be_stale |= self.transport.closed_before_our_write(&reading.host, &loss);
         let when = if job.reader.has_begun() { "during the reply" } else { "before the reply" };
         Step::Lost(loss.failure(FailureKind::Truncated, when))
     }
 
     /// Only TLS has anything to say between requests; all else means that the server is leaving.
-    fn read_while_idle(&mut self, reading: &mut Reading) -> Step {
+    fn read_while_idle(&mut self, reading: &mut Reading<H>) -> Step {
         let mut spoke = false;
         match self.transport.read(reading, |_, _| spoke = true) {
             Ok(()) if !spoke && self.transport.queue.has_backlog => Step::ReadAgain,
@@ -250,7 +258,7 @@ impl Connection {
 }
 
 /// Tells this machine's own shortages from the server's faults.
-pub fn socket_failure(error: io::Error) -> Failure {
+fn socket_failure(error: io::Error) -> Failure {
     use nix::errno::Errno::{
         self, EADDRINUSE, EADDRNOTAVAIL, EMFILE, ENFILE, ENOBUFS, ENOMEM, ENOSPC,
     };
@@ -274,7 +282,7 @@ enum Upload {
     Paused,
 }
 
-fn upload(transport: &mut Transport, job: &mut Job) -> io::Result<Upload> {
+fn upload<H: Host>(transport: &mut Transport<H>, host: &H, job: &mut Job) -> io::Result<Upload> {
     let turn_ends_at = job.written + WRITE_BYTES;
     loop {
         let run = job.request.payload.run_at(job.written);
@@ -285,7 +293,7 @@ fn upload(transport: &mut Transport, job: &mut Job) -> io::Result<Upload> {
             return Ok(Upload::Paused);
         }
         let part = &run[..run.len().min(turn_ends_at - job.written)];
-        match transport.write(part, &mut job.sending.start)? {
+        match transport.write(host, part, &mut job.sending.start)? {
             0 => return Ok(Upload::Blocked),
             len => job.written += len,
         }

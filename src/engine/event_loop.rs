@@ -4,7 +4,6 @@ use std::io;
 use std::net::SocketAddr;
 
 use crossbeam_channel::Sender;
-use mio::{Events, Poll, Token};
 
 use super::Config;
 use super::admission::Admission;
@@ -14,12 +13,9 @@ use super::intake::Intake;
 use super::job::{Finished, Job};
 use super::pool::Pool;
 use crate::model::{Failure, FailureKind, Instant, LoopStats, Nanos, Outcome, Record, Sending};
-use crate::sys;
+use crate::sys::{Host, MAX_EVENTS, Os, Readiness};
 use crate::workload::Sequel;
 
-const TIMER: Token = Token(usize::MAX - 1);
-/// Room for every socket, so that each poll says something about all of them.
-const MAX_EVENTS: usize = 1 << 16;
 /// While requests are in flight the loop looks up this often. That proves the sockets empty, and
 /// so keeps a stamp's slack small when it is the server that sends several events at once.
 const HEARTBEAT: Nanos = Nanos::from_micros(500);
@@ -52,16 +48,14 @@ pub struct Phase<'a> {
 }
 
 /// One event loop. Its connections outlast a phase, so a warm-up warms them too.
-pub struct Engine {
+pub struct Engine<H: Host = Os> {
     watch: Watch,
-    pool: Pool,
+    pool: Pool<H>,
 }
 
-/// The poll, and what its returns prove about the sockets.
+/// The latest poll, and what it proves about the sockets.
 struct Watch {
-    poll: Poll,
-    events: Events,
-    timer: sys::Timer,
+    events: Vec<Readiness>,
     /// A socket without an event in the latest poll was empty at this instant or later.
     scanned_at: Instant,
     /// The same for the poll before.
@@ -77,12 +71,15 @@ struct Dispatch<'a> {
 
 impl Engine {
     pub fn new(config: Config) -> io::Result<Self> {
-        let poll = Poll::new()?;
-        let timer = sys::Timer::new(poll.registry(), TIMER)?;
-        let pool = Pool::new(config, poll.registry().try_clone()?);
-        let (events, now) = (Events::with_capacity(MAX_EVENTS), sys::now());
-        let watch = Watch { poll, events, timer, scanned_at: now, quiet_at: now };
-        Ok(Self { watch, pool })
+        Ok(Self::on(Os::new()?, config))
+    }
+}
+
+impl<H: Host> Engine<H> {
+    pub fn on(host: H, config: Config) -> Self {
+        let (events, now) = (Vec::with_capacity(MAX_EVENTS), host.now());
+        let watch = Watch { events, scanned_at: now, quiet_at: now };
+        Self { watch, pool: Pool::new(config, host) }
     }
 
     /// Connects to each address in turn until one answers, and keeps that connection. The inner
@@ -96,7 +93,8 @@ impl Engine {
             let addresses = &mut self.pool.config.route.addresses;
             match failure.as_ref().map(Failure::kind) {
                 Some(FailureKind::Connect | FailureKind::Client) if addresses.len() > 1 => {
-                    addresses.remove(0);
+                    let refused = addresses.remove(0);
+                    log::debug!("no connection to {refused}; trying the next address");
                 }
                 // A server that hangs up on an unused socket has at least been reached.
                 _ => {
@@ -135,10 +133,11 @@ impl Engine {
             }
             let is_stuck = pool.spare_failure.is_some() || now >= progress_at + patience;
             if most_ready >= count || is_stuck || control.should_stop() {
+                log::debug!("{most_ready} of {count} sockets are connected ahead");
                 return Ok(pool.spare_failure.take());
             }
             watch.wait(pool, now + IDLE_BEAT)?;
-            watch.events.iter().for_each(|event| pool.handle_event(event, watch.quiet_at));
+            watch.events.iter().for_each(|&event| pool.handle_event(event, watch.quiet_at));
             pool.read_backlog();
             while pool.do_chores() {}
             pool.handle_timeouts(watch.scanned_at);
@@ -153,17 +152,23 @@ impl Engine {
             admission = admission.after_warm_up(handover);
         }
         let mut dispatch = Dispatch { admission, records, control, is_held: false };
+        log::debug!("a phase begins, with {capacity} slots and {} sockets", self.pool.open_count());
         self.pool.begin_measuring();
         let began = self.pool.measured_since;
         self.watch.scanned_at = Instant::default();
 
         let outcome = self.turn_until_done(&mut dispatch, capacity, spares, began);
+        let in_flight = dispatch.admission.in_flight();
+        debug_assert_eq!(self.pool.count_requests(), in_flight, "a request is lost or doubled");
+        log::debug!("the phase ends, with {in_flight} requests in flight");
         let is_users = dispatch.control.is_interrupted();
         self.pool.give_up(if is_users { &Outcome::Interrupted } else { &Outcome::Cancelled });
         dispatch.file_records(&mut self.pool);
+        debug_assert_eq!((self.pool.count_requests(), dispatch.admission.in_flight()), (0, 0));
 
         let mut stats = self.pool.reading.stats.clone();
-        let span = sys::now() - self.pool.measured_since;
+        stats.held_for_slow_server = dispatch.admission.was_starved;
+        let span = self.pool.reading.refresh_clock() - self.pool.measured_since;
         stats.load = Some(1.0 - self.pool.waited.as_secs_f64() / span.as_secs_f64());
         outcome.map(|()| stats)
     }
@@ -188,7 +193,7 @@ impl Engine {
                 idle_until = pool.reading.now;
             }
             let sends_until = if was_watching { pool.reading.now + HEARTBEAT } else { began };
-            for event in &watch.events {
+            for &event in &watch.events {
                 pool.handle_event(event, watch.quiet_at);
                 dispatch.file_records(pool);
                 // A slightly late read keeps its kernel stamp, so a send goes first. In a long turn
@@ -203,6 +208,7 @@ impl Engine {
             for_a_slice(pool, Pool::do_chores);
             for_a_slice(pool, |pool| dispatch.send_one(pool));
 
+            debug_assert!(pool.open_count() <= capacity, "the pool is past its capacity");
             let admission = &dispatch.admission;
             if dispatch.control.should_stop()
                 || (admission.is_closed() && admission.in_flight() == 0)
@@ -229,37 +235,20 @@ impl Engine {
 
 /// Repeats `work` while it finds something to do, for one [`SLICE`] at most.
 #[inline]
-fn for_a_slice(pool: &mut Pool, mut work: impl FnMut(&mut Pool) -> bool) {
+fn for_a_slice<H: Host>(pool: &mut Pool<H>, mut work: impl FnMut(&mut Pool<H>) -> bool) {
     let until = pool.reading.now + SLICE;
     while work(pool) && pool.reading.refresh_clock() < until {}
 }
 
 impl Watch {
-    fn wait(&mut self, pool: &mut Pool, deadline: Instant) -> io::Result<()> {
+    fn wait(&mut self, pool: &mut Pool<impl Host>, deadline: Instant) -> io::Result<()> {
         let before = pool.reading.refresh_clock();
-        let deadline = deadline.min(pool.poll_deadline());
         let is_spinning = pool.config.policy.busy_poll;
-        let timeout = self.timer.wake_by(if is_spinning { before } else { deadline }, before)?;
-        self.quiet_at = self.scanned_at;
-        match self.poll.poll(&mut self.events, timeout) {
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => self.events.clear(),
-            Err(error) => return Err(error),
-            Ok(()) => {
-                let (mut count, mut expired_at) = (0, None);
-                for event in &self.events {
-                    count += 1;
-                    if event.token() == TIMER {
-                        expired_at = self.timer.handle_expiry();
-                    }
-                }
-                // A full list may have left sockets out.
-                if count < MAX_EVENTS {
-                    self.scanned_at = before.max(expired_at.unwrap_or(before));
-                }
-            }
-        }
+        let deadline = if is_spinning { before } else { deadline.min(pool.poll_deadline()) };
+        let scanned_at = pool.reading.host.wait(&mut self.events, deadline, before)?;
         let after = pool.reading.refresh_clock();
-        self.scanned_at = self.scanned_at.min(after);
+        self.quiet_at = self.scanned_at;
+        self.scanned_at = scanned_at.unwrap_or(self.scanned_at).min(after);
         pool.waited += after - before;
         Ok(())
     }
@@ -268,7 +257,7 @@ impl Watch {
 impl Dispatch<'_> {
     /// Passes on the finished requests.
     #[inline]
-    fn file_records(&mut self, pool: &mut Pool) {
+    fn file_records(&mut self, pool: &mut Pool<impl Host>) {
         if pool.saw_token {
             self.control.handle_token();
         }
@@ -321,7 +310,7 @@ impl Dispatch<'_> {
 
     /// Sends the next request if it may go, and says whether it did.
     #[inline]
-    fn send_one(&mut self, pool: &mut Pool) -> bool {
+    fn send_one(&mut self, pool: &mut Pool<impl Host>) -> bool {
         let now = pool.reading.now;
         if !self.is_due(now) || pool.is_uploading() || self.control.should_stop() {
             return false;
@@ -334,6 +323,7 @@ impl Dispatch<'_> {
         let was_warming_up = self.admission.is_warming_up();
         let admitted = self.admission.poll_request(now);
         if was_warming_up && !self.admission.is_warming_up() {
+            log::debug!("the warm-up hands over its first slot");
             pool.begin_measuring();
         }
         let Some((request, sending)) = admitted else { return false };

@@ -2,6 +2,7 @@
 //!
 //! The run's clock starts when a slot first goes to a measured request. No warm-up leaves a record.
 
+use std::fmt;
 use std::sync::OnceLock;
 
 use crate::model::{Instant, Nanos};
@@ -17,6 +18,16 @@ pub fn as_warm_up(request: Request) -> Request {
 #[inline]
 pub(super) fn is_warm_up(index: u64) -> bool {
     index >= FIRST_WARM_UP
+}
+
+/// A request's index as a log shows it.
+pub(super) struct Named(pub u64);
+
+impl fmt::Display for Named {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let what = if is_warm_up(self.0) { "warm-up" } else { "request" };
+        write!(f, "{what} {}", self.0 & !FIRST_WARM_UP)
+    }
 }
 
 /// Shared by all loops of a run.

@@ -3,6 +3,7 @@
 use std::time::UNIX_EPOCH;
 
 use super::clock::Pair;
+use super::handover::Named;
 use super::{Policy, Timeouts};
 use crate::api::{Dialect, ReplyReader, Stage};
 use crate::model::{Failure, FailureKind, Instant, Nanos, Outcome, Record, Sending};
@@ -145,6 +146,9 @@ impl Job {
         let is_retry = (was_lost || was_throttled) && may_retry;
         if !is_replay && !is_retry {
             let Request { index, asked, tags, sequel, .. } = self.request;
+            if let Some(failure) = failure.as_ref().filter(|_| never_connected) {
+                log::debug!("{} got no connection: {}", Named(index), failure.class);
+            }
             let end = if failure.is_some() { left_at } else { self.active_at };
             let lingered = cut_by == Some(FailureKind::Timeout) && failure.is_none();
             let rest = if never_connected { CONNECT_REST } else { Nanos::ZERO };
@@ -161,6 +165,7 @@ impl Job {
             };
             return Fate::Done(Finished { record, freed_at: left_at + rest, sequel });
         }
+        let name = Named(self.request.index);
         let again = |sending, at| Self {
             admitted: self.admitted,
             ..Self::new(
@@ -172,7 +177,11 @@ impl Job {
             )
         };
         if is_replay {
+            log::debug!("{name} met a stale connection, and goes out again");
             return Fate::Again(again(Sending { replays: sending.replays + 1, ..sending }, now));
+        }
+        if let Some(failure) = failure {
+            log::debug!("{name} is retried in {pause}, after: {}", failure.class);
         }
         let at = now + pause;
         Fate::Later(again(Sending { retries: sending.retries + 1, ..sending }, at), at)

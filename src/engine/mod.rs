@@ -1,7 +1,17 @@
-//! The mio loop, its socket pool, TLS, timers and timestamps.
+//! The event loop, its socket pool, TLS, timers and timestamps.
 //!
-//! The loop never blocks on anything but its poll, and every measured request that it admits leaves it as
-//! exactly one record.
+//! Sockets, the poll and the clocks come only from a [`Host`](crate::sys::Host), and the loop blocks
+//! on nothing but that host's wait. A debug build asserts these invariants:
+//!
+//! - A request holds one slot from its admission to its end, and a conversation until its last turn
+//!   ends. No slot is given back twice, and a phase ends with none held.
+//! - A request in flight is in one place: on a socket, paused, or finished and about to be filed. So
+//!   every measured request that is admitted leaves as exactly one record.
+//! - A socket carries one request at a time, and one without a request is listed as idle or pending.
+//! - Neither the requests in flight nor the sockets outnumber the phase's capacity.
+//! - No request starts before it is due, and no stamp lies in the future.
+//!
+//! Logs name a failure only by its class, since its message may hold a server's words.
 
 mod admission;
 mod clock;
@@ -16,7 +26,6 @@ mod reading;
 mod reuse;
 mod transport;
 
-pub use clock::StampKeeper;
 pub use control::{Control, OPENING_REQUESTS};
 pub use event_loop::{Engine, Phase};
 pub use handover::{Handover, as_warm_up};
@@ -25,6 +34,7 @@ pub use intake::{Feeder, Intake, intake};
 use crate::api::{Dialect, Limits};
 use crate::model::Nanos;
 use crate::net::Route;
+pub use crate::sys::StampKeeper;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Timeouts {

@@ -4,22 +4,19 @@
 //! first; uploads, handshakes and retries are chores, done a little at a time between polls.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::time::Duration;
 
-use mio::event::Event;
-use mio::{Interest, Registry, Token};
-use socket2::SockRef;
+use mio::Token;
 
 use super::Config;
 use super::clock::Pair;
-use super::connection::{Connection, Step, socket_failure};
+use super::connection::{Connection, Step};
 use super::handover::is_warm_up;
 use super::job::{Fate, Finished, Job};
 use super::reading::Reading;
 use super::reuse::Reuse;
 use crate::api::Stage;
 use crate::model::{Failure, Instant, Nanos, Outcome};
-use crate::sys;
+use crate::sys::{Host, Readiness};
 
 /// A token is a slot number under a serial number, so that none outlives its socket.
 const SLOT_BITS: u32 = 22;
@@ -28,9 +25,12 @@ const SWEEP_SPACING: Nanos = Nanos::from_millis(20);
 /// After a spare socket was refused or dropped unused, no other is opened for this long.
 const SPARE_BACKOFF: Nanos = Nanos::from_millis(100);
 
-pub struct Pool {
+/// A socket, under the token of its news.
+type Slot<H> = Option<(Token, Connection<H>)>;
+
+pub struct Pool<H: Host> {
     pub config: Config,
-    pub reading: Reading,
+    pub reading: Reading<H>,
     /// Some measured reply has held a token event.
     pub saw_token: bool,
     /// The loop's own figures count from here.
@@ -39,8 +39,7 @@ pub struct Pool {
     pub waited: Nanos,
     /// Why the latest socket that had no request yet could not be set up.
     pub spare_failure: Option<Failure>,
-    registry: Registry,
-    slots: Vec<Option<(Token, Connection)>>,
+    slots: Vec<Slot<H>>,
     free_slots: Vec<usize>,
     serial: usize,
     /// Ready sockets: the most recently used first, then unused ones, oldest first. A server with
@@ -61,16 +60,15 @@ pub struct Pool {
     no_spares_until: Instant,
 }
 
-impl Pool {
-    pub fn new(config: Config, registry: Registry) -> Self {
+impl<H: Host> Pool<H> {
+    pub fn new(config: Config, host: H) -> Self {
         Self {
             config,
-            reading: Reading::new(),
+            reading: Reading::new(host),
             saw_token: false,
             measured_since: Instant::default(),
             waited: Nanos::ZERO,
             spare_failure: None,
-            registry,
             slots: Vec::new(),
             free_slots: Vec::new(),
             serial: 0,
@@ -91,7 +89,8 @@ impl Pool {
     /// Forgets what the loop has observed so far, but for its connections.
     pub fn begin_measuring(&mut self) {
         self.reading.stats.begin_phase();
-        (self.saw_token, self.measured_since, self.waited) = (false, sys::now(), Nanos::ZERO);
+        (self.saw_token, self.measured_since, self.waited) =
+            (false, self.reading.host.now(), Nanos::ZERO);
     }
 
     pub fn open_count(&self) -> usize {
@@ -104,6 +103,14 @@ impl Pool {
 
     pub fn pending_count(&self) -> usize {
         self.pending.len()
+    }
+
+    /// The requests that it holds. This looks at every socket, so it is only for assertions.
+    pub fn count_requests(&self) -> usize {
+        let busy = self.slots.iter().flatten().filter(|(_, held)| held.job.is_some()).count();
+        let listed = self.idle.len() + self.pending.len();
+        debug_assert_eq!(busy + listed, self.open_count(), "a socket is neither busy nor listed");
+        busy + self.paused.len() + self.finished.len()
     }
 
     pub fn is_uploading(&self) -> bool {
@@ -145,17 +152,18 @@ impl Pool {
     }
 
     pub fn start_at(&mut self, job: Job, at: Instant) {
-        self.paused.insert((at, job.request.index), job);
+        let displaced = self.paused.insert((at, job.request.index), job);
+        debug_assert!(displaced.is_none(), "two requests share an index");
     }
 
     /// `quiet_at` is an instant at which every socket was empty or was about to be drained.
     #[inline]
-    pub fn handle_event(&mut self, event: &Event, quiet_at: Instant) {
-        let token = event.token();
+    pub fn handle_event(&mut self, event: Readiness, quiet_at: Instant) {
+        let token = event.token;
         let Some(connection) = find(&mut self.slots, token) else { return };
         let queue = &mut connection.transport.queue;
-        queue.peer_closed |= event.is_read_closed() || event.is_error();
-        let (has_backlog, has_news) = (queue.has_backlog, event.is_readable() || queue.peer_closed);
+        queue.peer_closed |= event.is_closed;
+        let (has_backlog, has_news) = (queue.has_backlog, event.is_readable || queue.peer_closed);
         if !has_backlog {
             queue.empty_at = queue.empty_at.max(quiet_at);
         }
@@ -167,7 +175,7 @@ impl Pool {
             }
             return;
         }
-        if event.is_writable() && connection.is_uploading() && !self.uploads.contains(&token) {
+        if event.is_writable && connection.is_uploading() && !self.uploads.contains(&token) {
             self.uploads.push_back(token);
         }
         // A socket with a backlog is already waiting in `unread`.
@@ -227,14 +235,10 @@ impl Pool {
 
     fn open(&mut self) -> Result<Token, Failure> {
         let now = self.reading.refresh_clock();
-        let mut connection = Connection::open(&self.config, now)?;
         let slot = self.free_slots.last().copied().unwrap_or(self.slots.len());
         self.serial = self.serial.wrapping_add(1);
         let token = Token(self.serial << SLOT_BITS | slot);
-        let interest = Interest::READABLE | Interest::WRITABLE;
-        self.registry
-            .register(&mut connection.transport.socket, token, interest)
-            .map_err(socket_failure)?;
+        let connection = Connection::open(&self.config, &mut self.reading.host, token, now)?;
         self.next_sweep = self.next_sweep.min(connection.deadline(&self.config));
         match self.free_slots.pop() {
             Some(slot) => self.slots[slot] = Some((token, connection)),
@@ -247,6 +251,7 @@ impl Pool {
         let Some(connection) = find(&mut self.slots, token) else {
             return self.settle(Fate::Again(job));
         };
+        debug_assert!(connection.job.is_none(), "a socket carries two requests");
         connection.job = Some(job);
         if connection.is_ready() {
             self.write(token);
@@ -258,7 +263,8 @@ impl Pool {
     /// A nearby server has accepted by the time `connect` returns. Waiting for the event would add
     /// a turn of the loop to the connect time.
     fn establish_early(&mut self, token: Token) {
-        if find(&mut self.slots, token).is_some_and(|c| c.transport.socket.peer_addr().is_ok()) {
+        let Some(connection) = find(&mut self.slots, token) else { return };
+        if matches!(self.reading.host.is_connected(&connection.transport.socket), Ok(true)) {
             self.establish(token);
         }
     }
@@ -283,7 +289,8 @@ impl Pool {
     #[inline]
     fn read(&mut self, token: Token) {
         let Some(connection) = find(&mut self.slots, token) else { return };
-        let stage = |connection: &Connection| connection.job.as_ref().map(|job| job.reader.stage());
+        let stage =
+            |connection: &Connection<H>| connection.job.as_ref().map(|job| job.reader.stage());
         let was_generating = stage(connection) == Some(Stage::Generating);
         let queue = &mut connection.transport.queue;
         queue.pace = queue.pace.filter(|_| was_generating);
@@ -349,8 +356,10 @@ impl Pool {
         let is_trusted = self.reuse.handle_answer(connection.requests());
         if !is_trusted {
             // Closing first would keep the local port from use for a minute.
-            let _ = SockRef::from(&connection.transport.socket).set_linger(Some(Duration::ZERO));
-            self.reading.stats.gave_up_reuse = true;
+            self.reading.host.reset_on_close(&connection.transport.socket);
+            if !std::mem::replace(&mut self.reading.stats.gave_up_reuse, true) {
+                log::debug!("giving up reuse: the server closes connections after one reply");
+            }
         }
         let (job, open_at) = (connection.job.take(), connection.transport.queue.empty_at);
         let fate = job.map(|job| self.conclude(job, None, open_at));
@@ -383,7 +392,7 @@ impl Pool {
     }
 
     fn conclude(&self, job: Job, cut: Option<Failure>, open_at: Instant) -> Fate {
-        let now = Pair { instant: self.reading.now, wall: sys::wall_time() };
+        let now = Pair { instant: self.reading.now, wall: self.reading.host.wall_time() };
         job.conclude(cut, open_at, now, self.config.dialect, &self.config.policy)
     }
 
@@ -405,6 +414,7 @@ impl Pool {
     }
 
     fn note_spare_failure(&mut self, failure: Failure) {
+        log::debug!("a connection made ahead of need was lost: {}", failure.class);
         self.no_spares_until = self.reading.now + SPARE_BACKOFF;
         self.spare_failure = Some(failure);
     }
@@ -415,7 +425,7 @@ fn slot_of(token: Token) -> usize {
 }
 
 #[inline]
-fn find(slots: &mut [Option<(Token, Connection)>], token: Token) -> Option<&mut Connection> {
+fn find<H: Host>(slots: &mut [Slot<H>], token: Token) -> Option<&mut Connection<H>> {
     let (held, connection) = slots.get_mut(slot_of(token))?.as_mut()?;
     (*held == token).then_some(connection)
 }

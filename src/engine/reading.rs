@@ -8,12 +8,10 @@
 
 use std::io;
 
-use mio::net::TcpStream;
-
 use super::clock::{ClockMap, Pair};
 use crate::api::Arrival;
 use crate::model::{Instant, LoopStats, Nanos, Stamp};
-use crate::sys;
+use crate::sys::Host;
 
 /// The most that one socket is read before the others get their turn.
 const BUFFER_BYTES: usize = 128 * 1024;
@@ -40,9 +38,9 @@ pub struct Queue {
 }
 
 /// One loop's means of reading, shared by all its sockets.
-pub struct Reading {
+pub struct Reading<H> {
+    pub host: H,
     buffer: Vec<u8>,
-    receiver: sys::Receiver,
     clock: ClockMap,
     /// The latest reading of the clock.
     pub now: Instant,
@@ -51,20 +49,21 @@ pub struct Reading {
     pub stats: LoopStats,
 }
 
-impl Reading {
-    pub fn new() -> Self {
+impl<H: Host> Reading<H> {
+    pub fn new(host: H) -> Self {
         Self {
             buffer: vec![0; BUFFER_BYTES],
-            receiver: sys::Receiver::new(),
-            clock: ClockMap::new(Pair::read_carefully()),
-            now: sys::now(),
+            clock: ClockMap::new(Pair::read_carefully(&host)),
+            now: host.now(),
             delay: Nanos::ZERO,
             stats: LoopStats::default(),
+            host,
         }
     }
 
+    #[inline]
     pub fn refresh_clock(&mut self) -> Instant {
-        self.now = sys::now();
+        self.now = self.host.now();
         self.now
     }
 
@@ -72,14 +71,14 @@ impl Reading {
     #[inline]
     pub fn read(
         &mut self,
-        socket: &TcpStream,
+        socket: &H::Socket,
         queue: &mut Queue,
     ) -> io::Result<Option<(&[u8], Arrival)>> {
         let is_late = queue.pace.is_some_and(|pace| self.delay > LATE.max(pace / 2));
         let peeks = is_late && !queue.peer_closed && queue.peeked < PEEK_BYTES;
         let buffer = &mut self.buffer[..if peeks { PEEK_BYTES } else { BUFFER_BYTES }];
         let received = loop {
-            match self.receiver.receive(socket, buffer, peeks) {
+            match self.host.receive(socket, buffer, peeks) {
                 Ok(received) => break received,
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
@@ -89,7 +88,7 @@ impl Reading {
                 Err(error) => return Err(error),
             }
         };
-        let (now, empty_at) = (Pair::read(), queue.empty_at);
+        let (now, empty_at) = (Pair::read(&self.host), queue.empty_at);
         let before = std::mem::replace(&mut self.now, now.instant);
         if received.len == 0 {
             return Ok(Some((&[], Arrival::default())));
@@ -105,14 +104,15 @@ impl Reading {
             queue.has_backlog |= queue.peer_closed;
             return Ok(None);
         }
-        let stamped = received
-            .stamp
-            .and_then(|stamp| self.clock.instant_of(stamp, empty_at, now, Pair::read_carefully));
+        let stamped = received.stamp.and_then(|stamp| {
+            self.clock.instant_of(stamp, empty_at, now, || Pair::read_carefully(&self.host))
+        });
         let delay = stamped.map(|at| now.instant - at);
         self.stats.count_read(delay);
         self.delay = delay.unwrap_or_default();
         let at = stamped.unwrap_or(now.instant).max(queue.floor);
         queue.pace = (fresh.len() < PEEK_BYTES).then_some(at - queue.floor);
+        debug_assert!(at <= now.instant, "a stamp lies in the future");
         queue.floor = at;
         let is_exact = stamped.is_some() && !queue.has_backlog && !queue.peer_closed;
         Ok(Some((fresh, Arrival { stamp: Stamp { at, slack: at - empty_at }, is_exact })))
@@ -123,7 +123,10 @@ impl Reading {
 mod tests {
     use std::io::Write;
 
+    use mio::net::TcpStream;
+
     use super::*;
+    use crate::sys::Os;
 
     #[test]
     fn each_byte_is_handed_over_once_whether_peeked_at_or_read() {
@@ -132,7 +135,7 @@ mod tests {
         server.set_nodelay(true).unwrap();
         // A blocking socket waits for bytes that are on their way.
         let socket = TcpStream::from_std(listener.accept().unwrap().0);
-        let (mut reading, mut queue) = (Reading::new(), Queue::default());
+        let (mut reading, mut queue) = (Reading::new(Os::new().unwrap()), Queue::default());
         let long = "x".repeat(PEEK_BYTES);
         for (text, is_late, left) in
             [("a", true, 1), ("bc", true, 3), ("d", false, 0), ("e", true, 1), (&long, true, 0)]

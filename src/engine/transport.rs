@@ -1,16 +1,14 @@
 //! A non-blocking socket, plain or under TLS, that reads with stamps.
 
 use std::io::{self, BufRead, Write};
-use std::net::SocketAddr;
 
-use mio::net::TcpStream;
 use rustls::ClientConnection;
 
 use super::reading::{Queue, Reading};
 use crate::api::Arrival;
 use crate::model::{Failure, FailureKind, Instant};
 use crate::net::TlsClient;
-use crate::sys;
+use crate::sys::Host;
 
 /// How a connection ended.
 #[derive(Debug)]
@@ -42,36 +40,19 @@ impl From<io::Error> for Loss {
     }
 }
 
-pub struct Transport {
-    pub socket: TcpStream,
+pub struct Transport<H: Host> {
+    pub socket: H::Socket,
     pub queue: Queue,
     tls: Option<Box<ClientConnection>>,
 }
 
-impl Transport {
-    pub fn connect(
-        address: SocketAddr,
-        tls: Option<ClientConnection>,
-        kernel_stamps: bool,
-    ) -> io::Result<Self> {
-        let socket = TcpStream::connect(address)?;
-        // This can fail on a socket that is already refused, which its first event will tell.
-        let _ = socket.set_nodelay(true);
-        if kernel_stamps {
-            sys::enable_stamps(&socket);
-        }
-        Ok(Self { socket, queue: Queue::default(), tls: tls.map(Box::new) })
+impl<H: Host> Transport<H> {
+    pub fn new(socket: H::Socket, tls: Option<ClientConnection>) -> Self {
+        Self { socket, queue: Queue::default(), tls: tls.map(Box::new) }
     }
 
-    pub fn is_connected(&self) -> io::Result<bool> {
-        if let Some(error) = self.socket.take_error()? {
-            return Err(error);
-        }
-        match self.socket.peer_addr() {
-            Ok(_) => Ok(true),
-            Err(error) if error.kind() == io::ErrorKind::NotConnected => Ok(false),
-            Err(error) => Err(error),
-        }
+    pub fn is_connected(&self, host: &H) -> io::Result<bool> {
+        host.take_error(&self.socket)?.map_or_else(|| host.is_connected(&self.socket), Err)
     }
 
     pub fn is_encrypted(&self) -> bool {
@@ -83,17 +64,17 @@ impl Transport {
     }
 
     /// Whether the peer had closed before our bytes reached it: its FIN came first, then a reset.
-    pub fn closed_before_our_write(&self, loss: &Loss) -> bool {
+    pub fn closed_before_our_write(&self, host: &H, loss: &Loss) -> bool {
         let is_broken_pipe = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
         matches!(loss, Loss::Io(error) if is_broken_pipe(error))
-            || self.socket.take_error().ok().flatten().as_ref().is_some_and(is_broken_pipe)
+            || host.take_error(&self.socket).ok().flatten().as_ref().is_some_and(is_broken_pipe)
     }
 
     /// Reads once, or up to the end if the peer has closed, and hands the plain bytes to `sink`.
     #[inline]
     pub fn read(
         &mut self,
-        reading: &mut Reading,
+        reading: &mut Reading<H>,
         mut sink: impl FnMut(&[u8], Arrival),
     ) -> Result<(), Loss> {
         while let Some((bytes, arrival)) = reading.read(&self.socket, &mut self.queue)? {
@@ -112,13 +93,18 @@ impl Transport {
 
     /// Takes some of `bytes`, or none if the socket is full. If `start` is unset, it is set just
     /// before the system call, after any encryption.
-    pub fn write(&mut self, bytes: &[u8], start: &mut Option<Instant>) -> io::Result<usize> {
+    pub fn write(
+        &mut self,
+        host: &H,
+        bytes: &[u8],
+        start: &mut Option<Instant>,
+    ) -> io::Result<usize> {
         if !self.flush()? {
-            start.get_or_insert_with(sys::now);
+            start.get_or_insert_with(|| host.now());
             return Ok(0);
         }
         let encrypted = self.tls.as_mut().map(|tls| tls.writer().write(bytes)).transpose()?;
-        start.get_or_insert_with(sys::now);
+        start.get_or_insert_with(|| host.now());
         match encrypted {
             Some(len) => self.flush().map(|_| len),
             None => unless_full(|| self.socket.write(bytes)),

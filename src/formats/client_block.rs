@@ -130,6 +130,9 @@ pub(super) fn verdict(audit: &Audit, facts: &Facts) -> String {
         Cause::LateStart(by) => format!("the first request left {by} after the start"),
         Cause::Rank(rank) => format!("rank {rank} was"),
         Cause::PoolFull { requests } => format!("{requests} requests waited for a full pool"),
+        Cause::SlowServer => {
+            "a server got its requests late, because a slower one's backlog filled the memory for prompts".to_owned()
+        }
         Cause::AggregatorBehind => {
             "requests were held back until their records were counted".to_owned()
         }
@@ -145,6 +148,7 @@ pub(super) fn verdict(audit: &Audit, facts: &Facts) -> String {
             "Set a --max-concurrency or --request-rate that the client can keep, or share the run among more machines"
         }
         Cause::Rank(_) => "Its own verdict says why",
+        Cause::SlowServer => "Give each server a run of its own, or lower the load",
         Cause::AggregatorBehind => "Put --records on a faster disk, or try --skip-tokenizer-init",
         _ if facts.busy_poll && !audit.is_loop_busy() => {
             "The client was kept from running: try --pin-cpus on a core that nothing else uses"

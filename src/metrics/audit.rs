@@ -62,6 +62,8 @@ pub enum Cause {
         requests: u64,
     },
     AggregatorBehind,
+    /// One server's backlog filled the memory, so another's requests could not be made in time.
+    SlowServer,
     /// The first request left this long after an agreed start.
     LateStart(Nanos),
     /// One process of a merged run was client-limited by itself.
@@ -208,6 +210,7 @@ impl Auditor {
                 causes.push(Cause::PoolFull { requests: self.pool_waits });
             }
             causes.extend(stats.held_for_aggregator.then_some(Cause::AggregatorBehind));
+            causes.extend(stats.held_for_slow_server.then_some(Cause::SlowServer));
             causes.extend(self.doubts.conclude(summary, gaps, facts));
             let share = self.late_total.as_secs_f64() / self.held_total.as_secs_f64();
             let idleness = Nanos::from_secs_f64(share * summary.duration.as_secs_f64());

@@ -18,6 +18,8 @@ pub struct LoopStats {
     pub longest_stall: Nanos,
     /// Requests were held back because the aggregator had fallen behind.
     pub held_for_aggregator: bool,
+    /// Requests left late because those that waited for another server had filled the memory.
+    pub held_for_slow_server: bool,
     /// The server was found to close each connection after one reply, unannounced.
     pub gave_up_reuse: bool,
 }
@@ -33,6 +35,7 @@ impl Default for LoopStats {
             load: None,
             longest_stall: Nanos::ZERO,
             held_for_aggregator: false,
+            held_for_slow_server: false,
             gave_up_reuse: false,
         }
     }
@@ -44,6 +47,7 @@ impl LoopStats {
         (self.kernel_stamped_reads, self.user_stamped_reads) = (0, 0);
         self.read_delay = SpanHistogram::coarse();
         (self.longest_stall, self.held_for_aggregator) = (Nanos::ZERO, false);
+        self.held_for_slow_server = false;
     }
 
     /// Counts a read; it has a delay only if the kernel stamped it.
@@ -67,6 +71,7 @@ impl LoopStats {
         self.load = self.load.into_iter().chain(other.load).reduce(f64::max);
         self.longest_stall = self.longest_stall.max(other.longest_stall);
         self.held_for_aggregator |= other.held_for_aggregator;
+        self.held_for_slow_server |= other.held_for_slow_server;
         self.gave_up_reuse |= other.gave_up_reuse;
         self
     }

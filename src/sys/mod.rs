@@ -11,15 +11,19 @@ use crate::model::{Instant, Nanos, WallTime};
 pub mod atomic_file;
 mod courtesy;
 pub mod errand;
+mod host;
 #[cfg_attr(all(target_os = "linux", not(feature = "portable")), path = "linux.rs")]
 #[cfg_attr(any(not(target_os = "linux"), feature = "portable"), path = "portable.rs")]
 mod platform;
+mod stamp_keeper;
 pub mod text_file;
 
 pub use courtesy::Courtesy;
+pub use host::{Host, MAX_EVENTS, Os, Readiness};
 pub use platform::{
     Receiver, Timer, allowed_cpus, enable_stamps, is_hangup_fatal, local_port_count, pin_thread,
 };
+pub use stamp_keeper::StampKeeper;
 
 /// What one read from a socket gave.
 pub struct Received {

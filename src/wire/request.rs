@@ -96,9 +96,9 @@ impl Payload {
         self.0.own.get(own_from + offset..).unwrap_or_default()
     }
 
-    /// The memory that this request holds by itself.
+    /// The memory that this request holds by itself, with the runs that nothing else shares.
     pub fn own_bytes(&self) -> usize {
-        self.0.own.len()
+        self.0.own.len() + unshared_bytes(self.0.shared.iter().map(|(_, run)| run))
     }
 
     pub fn to_vec(&self) -> Vec<u8> {
@@ -108,6 +108,11 @@ impl Payload {
         }
         bytes
     }
+}
+
+/// The length of those of `runs` that have no other owner.
+pub fn unshared_bytes<'a>(runs: impl Iterator<Item = &'a Bytes>) -> usize {
+    runs.filter(|run| run.is_unique()).map(Bytes::len).sum()
 }
 
 #[cfg(test)]
@@ -128,5 +133,11 @@ mod tests {
         let head = "POST /p HTTP/1.1\r\nx-request-id: id-7\r\ncontent-length: 32771\r\n\r\n";
         assert_eq!(payload.to_vec(), format!("{head}<{}y>", "x".repeat(32_768)).into_bytes());
         assert_eq!(payload.own_bytes(), head.len() + 3);
+
+        body.clear();
+        body.push_shared(&Bytes::from("z".repeat(SHARE_FROM_BYTES)));
+        let alone = template.render(None, &body);
+        body.clear();
+        assert_eq!(alone.own_bytes(), alone.to_vec().len());
     }
 }

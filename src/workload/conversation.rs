@@ -11,7 +11,7 @@ use bytes::Bytes;
 use super::{Renderer, Request, Sample, Sequel, Turn};
 use crate::api::{Message, Prompt, Text};
 use crate::model::{Lengths, PrefixUse, Reply, Tags};
-use crate::wire::request::Body;
+use crate::wire::request::{Body, unshared_bytes};
 
 pub struct Conversation {
     renderer: Arc<Renderer>,
@@ -28,10 +28,12 @@ impl Conversation {
 
     /// What follows `request`, if anything does.
     pub fn after(mut self, request: &Request) -> Option<Sequel> {
+        let own_bytes = unshared_bytes(self.turns.as_slice().iter().flat_map(|t| &t.text.runs));
         let (turn, index, tags) = (self.turns.next()?, request.index + 1, request.tags);
         Some(Sequel {
             pause: self.renderer.think_time,
             turns: 1 + self.turns.len() as u64,
+            own_bytes,
             render: Box::new(move |reply| self.next_request(reply, turn, index, tags)),
         })
     }

@@ -74,6 +74,8 @@ impl Renderer {
                 Tags { sample: number, skipped, target, prefix: sample.prefix, ..Tags::default() };
             let mut request =
                 Request { due_after, ..renderer.render(&mut body, first_index, tags, &sample) };
+            // A run that the body still held would seem shared, and not count as the request's.
+            body.clear();
             if !sample.later_turns.is_empty() {
                 request.sequel = Conversation::new(Arc::clone(&renderer), sample).after(&request);
             }

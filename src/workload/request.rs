@@ -10,6 +10,8 @@ pub struct Sequel {
     pub pause: Nanos,
     /// How many turns are still to come.
     pub turns: u64,
+    /// The memory that their text takes.
+    pub own_bytes: usize,
     pub render: Box<dyn FnOnce(&Reply) -> Request + Send>,
 }
 
@@ -24,4 +26,12 @@ pub struct Request {
     pub tags: Tags,
     pub payload: Payload,
     pub sequel: Option<Sequel>,
+}
+
+impl Request {
+    /// The memory that dropping it would free.
+    pub fn own_bytes(&self) -> usize {
+        let later = self.sequel.as_ref().map_or(0, |sequel| sequel.own_bytes);
+        size_of::<Self>() + self.payload.own_bytes() + later
+    }
 }

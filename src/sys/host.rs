@@ -1,0 +1,176 @@
+//! The seam under the engine: its clocks, its sockets and its poll.
+//!
+//! [`Os`] is the real thing. The engine is generic over [`Host`], so its tests can put virtual time
+//! and scripted peers in that place.
+
+use std::io::{self, Write};
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use mio::net::TcpStream;
+use mio::{Events, Interest, Poll, Token};
+use socket2::SockRef;
+
+use super::Received;
+use super::platform::{Receiver, Timer, enable_stamps};
+use crate::model::{Instant, WallTime};
+
+const TIMER: Token = Token(usize::MAX - 1);
+/// Room for every socket, so that each poll says something about all of them.
+pub const MAX_EVENTS: usize = 1 << 16;
+
+/// News of one socket. It is given once for each change, however long that goes unhandled.
+#[derive(Clone, Copy, Debug)]
+pub struct Readiness {
+    pub token: Token,
+    pub is_readable: bool,
+    pub is_writable: bool,
+    /// The peer has closed, or the connection has failed.
+    pub is_closed: bool,
+}
+
+/// What one event loop needs of the machine. Only [`Host::wait`] may block.
+pub trait Host {
+    /// Dropping it closes the connection.
+    type Socket: Write;
+
+    fn now(&self) -> Instant;
+
+    fn wall_time(&self) -> WallTime;
+
+    /// Begins to connect, and watches the socket under `token`.
+    fn connect(
+        &mut self,
+        address: SocketAddr,
+        token: Token,
+        kernel_stamps: bool,
+    ) -> io::Result<Self::Socket>;
+
+    fn is_connected(&self, socket: &Self::Socket) -> io::Result<bool>;
+
+    /// The error that no read or write has reported yet.
+    fn take_error(&self, socket: &Self::Socket) -> io::Result<Option<io::Error>>;
+
+    /// With `peeks`, the bytes stay in the socket.
+    fn receive(
+        &mut self,
+        socket: &Self::Socket,
+        buffer: &mut [u8],
+        peeks: bool,
+    ) -> io::Result<Received>;
+
+    /// Makes its close a reset, which frees the local port at once.
+    fn reset_on_close(&self, socket: &Self::Socket);
+
+    /// Waits for news until `deadline` at the latest, and replaces `news` with it. Returns an
+    /// instant, `now` or later, up to which the other sockets had none, if that is known.
+    fn wait(
+        &mut self,
+        news: &mut Vec<Readiness>,
+        deadline: Instant,
+        now: Instant,
+    ) -> io::Result<Option<Instant>>;
+}
+
+pub struct Os {
+    poll: Poll,
+    events: Events,
+    timer: Timer,
+    receiver: Receiver,
+}
+
+impl Os {
+    pub fn new() -> io::Result<Self> {
+        let poll = Poll::new()?;
+        let timer = Timer::new(poll.registry(), TIMER)?;
+        let events = Events::with_capacity(MAX_EVENTS);
+        Ok(Self { poll, events, timer, receiver: Receiver::new() })
+    }
+}
+
+impl Host for Os {
+    type Socket = TcpStream;
+
+    #[inline]
+    fn now(&self) -> Instant {
+        super::now()
+    }
+
+    #[inline]
+    fn wall_time(&self) -> WallTime {
+        super::wall_time()
+    }
+
+    fn connect(
+        &mut self,
+        address: SocketAddr,
+        token: Token,
+        kernel_stamps: bool,
+    ) -> io::Result<TcpStream> {
+        let mut socket = TcpStream::connect(address)?;
+        // This can fail on a socket that is already refused, which its first event will tell.
+        let _ = socket.set_nodelay(true);
+        if kernel_stamps {
+            enable_stamps(&socket);
+        }
+        let interest = Interest::READABLE | Interest::WRITABLE;
+        self.poll.registry().register(&mut socket, token, interest)?;
+        Ok(socket)
+    }
+
+    fn is_connected(&self, socket: &TcpStream) -> io::Result<bool> {
+        match socket.peer_addr() {
+            Ok(_) => Ok(true),
+            Err(error) if error.kind() == io::ErrorKind::NotConnected => Ok(false),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn take_error(&self, socket: &TcpStream) -> io::Result<Option<io::Error>> {
+        socket.take_error()
+    }
+
+    #[inline]
+    fn receive(
+        &mut self,
+        socket: &TcpStream,
+        buffer: &mut [u8],
+        peeks: bool,
+    ) -> io::Result<Received> {
+        self.receiver.receive(socket, buffer, peeks)
+    }
+
+    fn reset_on_close(&self, socket: &TcpStream) {
+        let _ = SockRef::from(socket).set_linger(Some(Duration::ZERO));
+    }
+
+    #[inline]
+    fn wait(
+        &mut self,
+        news: &mut Vec<Readiness>,
+        deadline: Instant,
+        now: Instant,
+    ) -> io::Result<Option<Instant>> {
+        news.clear();
+        let timeout = self.timer.wake_by(deadline, now)?;
+        match self.poll.poll(&mut self.events, timeout) {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => return Ok(None),
+            polled => polled?,
+        }
+        let (mut count, mut scanned_at) = (0, now);
+        for event in &self.events {
+            count += 1;
+            match event.token() {
+                TIMER => scanned_at = now.max(self.timer.handle_expiry().unwrap_or(now)),
+                token => news.push(Readiness {
+                    token,
+                    is_readable: event.is_readable(),
+                    is_writable: event.is_writable(),
+                    is_closed: event.is_read_closed() || event.is_error(),
+                }),
+            }
+        }
+        // A full list may have left sockets out.
+        Ok((count < MAX_EVENTS).then_some(scanned_at))
+    }
+}
