@@ -18,6 +18,7 @@ mod distributed;
 mod errors;
 mod faults;
 mod figures;
+mod files;
 mod flavors;
 mod fuzzing;
 mod layout;
