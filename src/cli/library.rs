@@ -6,10 +6,10 @@ use std::{fmt, io};
 
 use super::studies::refuse;
 use super::words::Words;
-use crate::formats::saved::SavedResult;
 use crate::formats::{Report, printable};
 use crate::mock::{Mock, Options};
 use crate::model::Figure;
+use crate::model::RunResult;
 use crate::run::{Caller, run};
 
 const ONLY_FOR_THE_PROGRAM: [&str; 5] =
@@ -57,43 +57,43 @@ impl Benchmark {
         let finished = run(&words.plan()?, Caller::default())?;
         finished.check_stop()?;
         let summary = Report::new(&finished.result).to_string();
-        Ok(Results { figures: finished.figures, summary })
+        Ok(Results { result: finished.result.without_requests(), summary })
     }
 }
 
 /// What a run found. It displays as the summary that the program prints.
 #[derive(Clone, Debug)]
 pub struct Results {
-    figures: SavedResult,
+    result: RunResult,
     summary: String,
 }
 
 impl Results {
     /// How many requests succeeded.
     pub fn completed(&self) -> u64 {
-        self.figures.get("completed").as_u64().unwrap_or_default()
+        self.result.counts().completed
     }
 
     /// How many failed.
     pub fn failed(&self) -> u64 {
-        self.figures.get("failed").as_u64().unwrap_or_default()
+        self.result.counts().failed
     }
 
     /// A figure such as `ttft.p99`, or any number of the result by its key, in that key's unit.
     /// Latencies are in milliseconds. `None` if the run has no such figure.
     pub fn figure(&self, name: &str) -> Option<f64> {
-        Figure::named(name)
-            .map_or_else(|| self.figures.get(name).as_f64(), |figure| self.figures.figure(figure))
+        let by_key = || Report::new(&self.result).brief_json().get(name)?.as_f64();
+        Figure::named(name).map_or_else(by_key, |figure| self.result.figure(figure))
     }
 
     /// Whether the self-audit found that the client may have moved the figures.
     pub fn is_client_limited(&self) -> bool {
-        self.figures.is_client_limited()
+        self.result.is_client_limited()
     }
 
     /// The result's JSON, without its per-request arrays.
     pub fn to_json(&self) -> String {
-        serde_json::Value::Object(self.figures.0.clone()).to_string()
+        serde_json::Value::Object(Report::new(&self.result).brief_json()).to_string()
     }
 }
 

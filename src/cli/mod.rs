@@ -39,10 +39,10 @@ use self::spelling::Line;
 use self::studies::{CapacityFlags, CompareFlags, Given, RoundsFlags, SweepFlags};
 use self::words::Words;
 use crate::cluster::ReportError;
-use crate::formats::saved::ReadError;
+use crate::formats::ReadError;
 use crate::formats::{OutputError, printable};
-use crate::model::Figure;
 use crate::run::RunError;
+use crate::study::compare::CompareError;
 
 /// A benchmark client for LLM inference servers, with kernel-stamped token timing.
 #[derive(Parser)]
@@ -105,10 +105,8 @@ enum Error {
     Unmet(Vec<String>),
     #[error(transparent)]
     Report(#[from] ReportError),
-    #[error(
-        "{0} is not in both runs, so --max-regression cannot check it. Compare files from --records, or name it in --percentile-metrics and --metric-percentiles"
-    )]
-    NoFigure(Figure),
+    #[error(transparent)]
+    Compare(#[from] CompareError),
     #[error("the mock cannot serve on port {port}: {cause}. Choose another with --port")]
     Mock { port: u16, cause: io::Error },
 }

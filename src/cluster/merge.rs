@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::formats::saved::{ReadError, RecordReader, Shards};
-use crate::metrics::{Cause, Observer, Rank, RunResult, Stop};
-use crate::model::Facts;
+use crate::formats::{ReadError, RecordReader, Shards};
+use crate::metrics::Observer;
+use crate::model::{Cause, Facts, Rank, RunResult, Stop};
 use crate::run::count_records;
 use crate::sys;
 

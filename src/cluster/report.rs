@@ -4,8 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::rebuild;
-use crate::formats::saved::{ReadError, holds_records};
 use crate::formats::{Files, OutputError, Paths};
+use crate::formats::{ReadError, holds_records};
 use crate::model::Facts;
 use crate::run::{Finished, Listener, RunError, Verdict, save};
 use crate::spec::Output;
@@ -47,7 +47,7 @@ pub fn report(
     if !finished.result.flaws.is_empty() {
         return Err(ReportError::Shards(finished.result.flaws));
     }
-    Verdict::of(&finished.figures, &output.assertions).conclude(output)?;
+    Verdict::of(&finished.result, &output.assertions).conclude(output)?;
     Ok(finished)
 }
 

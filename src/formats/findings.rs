@@ -1,15 +1,14 @@
 //! What a study found, in one form for the console, CSV, JSON and HTML.
 
-use std::fmt::{self, Display};
-use std::io::{self, Write};
+use std::fmt;
 
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
-use super::client_block::{CLEAN, NO_SUCCESS};
 use super::console::MISSING;
 use super::html::Chart;
 use super::printable;
-use crate::formats::saved::SCHEMA;
+use super::verdict::{CLEAN, NO_SUCCESS};
+use crate::model::Note;
 
 pub type Row = Map<String, Value>;
 
@@ -19,6 +18,25 @@ pub struct Audits {
     pub runs: usize,
     pub client_limited: usize,
     pub without_success: usize,
+}
+
+/// A note, and the run of a study that it is about, if it is about one.
+pub struct Remark {
+    pub run: Option<String>,
+    pub note: Note,
+}
+
+impl<N: Into<Note>> From<N> for Remark {
+    fn from(note: N) -> Self {
+        Self { run: None, note: note.into() }
+    }
+}
+
+impl fmt::Display for Remark {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.run.iter().try_for_each(|run| write!(f, "{run}: "))?;
+        self.note.fmt(f)
+    }
 }
 
 #[derive(Default)]
@@ -35,7 +53,7 @@ pub struct Findings {
     pub top_level: Row,
     pub audit: Audits,
     pub warnings: Vec<String>,
-    pub notes: Vec<String>,
+    pub notes: Vec<Remark>,
     pub charts: Vec<Chart>,
     pub is_partial: bool,
 }
@@ -46,7 +64,7 @@ impl Findings {
     }
 
     pub fn keep_notes(&mut self, is_wanted: impl Fn(&String) -> bool) {
-        self.notes.retain(is_wanted);
+        self.notes.retain(|remark| is_wanted(&remark.to_string()));
     }
 
     pub fn is_client_limited(&self) -> bool {
@@ -78,34 +96,6 @@ impl Findings {
         let cells = |row| self.columns.iter().map(|(key, _)| cell(row, key)).collect();
         [titles].into_iter().chain(self.rows.iter().map(cells)).collect()
     }
-
-    pub fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
-        let mut object = self.top_level.clone();
-        object.insert(self.rows_key.to_owned(), json!(self.rows));
-        let own = json!({
-            "schema": SCHEMA,
-            "version": env!("CARGO_PKG_VERSION"),
-            "study": self.kind,
-            "command": self.command,
-            "partial": self.is_partial,
-            "client_limited": self.is_client_limited(),
-            "verdict": self.verdict(),
-            "notes": self.notes,
-        });
-        object.insert("tokenwire".to_owned(), own);
-        Ok(serde_json::to_writer(out, &object)?)
-    }
-
-    pub fn write_csv(&self, out: &mut dyn Write) -> io::Result<()> {
-        let all: Row =
-            self.rows.iter().flat_map(Row::keys).map(|key| (key.clone(), Value::Null)).collect();
-        let mut csv = csv::Writer::from_writer(out);
-        csv.write_record(all.keys())?;
-        for row in &self.rows {
-            csv.write_record(all.keys().map(|key| csv_cell(row.get(key).unwrap_or(&Value::Null))))?;
-        }
-        csv.flush()
-    }
 }
 
 fn cell(row: &Row, key: &str) -> String {
@@ -122,58 +112,5 @@ fn cell(row: &Row, key: &str) -> String {
             format!("{number:.decimals$}{}", margin.unwrap_or_default())
         }
         other => other.to_string(),
-    }
-}
-
-/// A spreadsheet would run text that begins like a formula.
-fn csv_cell(value: &Value) -> String {
-    match value {
-        Value::Null => String::new(),
-        Value::String(text) if text.trim_start().starts_with(['=', '+', '-', '@']) => {
-            format!("'{}", printable(text))
-        }
-        Value::String(text) => printable(text),
-        other => other.to_string(),
-    }
-}
-
-impl Display for Findings {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let table = self.table();
-        let width =
-            |column: usize| table.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-        let widths: Vec<_> = (0..self.columns.len()).map(width).collect();
-        for row in &table {
-            let cells: Vec<_> =
-                row.iter().zip(&widths).map(|(cell, width)| format!("{cell:>width$}")).collect();
-            writeln!(f, "{}", cells.join("  ").trim_end())?;
-        }
-        writeln!(f)?;
-        self.headlines
-            .iter()
-            .try_for_each(|(name, value)| writeln!(f, "{name}: {}", printable(value)))?;
-        writeln!(f, "Verdict: {}", self.verdict())?;
-        self.warnings.iter().try_for_each(|text| writeln!(f, "Warning: {}", printable(text)))?;
-        self.notes.iter().try_for_each(|note| writeln!(f, "Note: {}", printable(note)))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn text_stays_text_in_csv_and_numbers_stay_numbers() {
-        let row = json!({ "a": " =1+1", "b": "x,\"y\"\n\u{1b}", "c": -1.5, "d": null });
-        let findings = Findings {
-            rows: row.as_object().cloned().into_iter().collect(),
-            ..Findings::default()
-        };
-        let mut csv = Vec::new();
-        findings.write_csv(&mut csv).unwrap();
-        assert_eq!(
-            str::from_utf8(&csv).unwrap(),
-            "a,b,c,d\n' =1+1,\"x,\"\"y\"\" \\u{1b}\",-1.5,\n"
-        );
     }
 }

@@ -8,7 +8,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::OutputError;
 use super::growing_file::GrowingFile;
 use super::hdr_log::HdrLog;
-use crate::formats::saved::Line;
+use crate::formats::Line;
 use crate::metrics::{Figures, Observer};
 use crate::model::{Facts, Origin, Record};
 use crate::spec::Output;

@@ -1,26 +1,24 @@
-//! Console, JSON, CSV, HTML and record output. Nothing here computes a figure.
+//! One writer for each format, with its reader beside it. Nothing here computes a figure.
 
-mod client_block;
 pub mod console;
+mod csv;
 mod files;
 pub mod findings;
-mod groups;
+mod findings_json;
 mod growing_file;
 mod hdr_log;
 mod hints;
 pub mod html;
-mod json;
 mod live;
+pub mod names;
 mod notes;
 mod paths;
-mod ranks;
-mod reply_notes;
+mod read_error;
+mod records;
 mod result_file;
-pub mod saved;
-mod server_block;
+mod result_json;
 mod spool;
-pub mod statistics;
-mod steady_block;
+mod verdict;
 
 use std::io;
 use std::path::PathBuf;
@@ -30,10 +28,15 @@ pub use findings::Findings;
 pub use hints::hint_for;
 pub use live::Live;
 pub use paths::Paths;
+pub use read_error::ReadError;
+pub use records::{Line, RecordReader, Shards, holds_records};
 pub use result_file::{Content, Files, Saved};
+pub use result_json::{figure_value, read_result};
 
-use crate::metrics::RunResult;
-use crate::model::{Facts, WallTime};
+use crate::model::{Facts, GroupKey, RunResult, WallTime};
+
+/// The version of the result and record formats.
+const SCHEMA: u32 = 1;
 
 const RESULT_FLAGS: &str = "--result-dir and --result-filename";
 
@@ -64,24 +67,28 @@ impl OutputError {
     }
 }
 
-/// A finished run, ready to be shown.
+/// A run that was measured or rebuilt from records, ready to be shown.
 pub struct Report<'a> {
     outcome: &'a RunResult,
     /// Local time, as vLLM writes it.
     date: String,
-    /// What the figures call for the user to know.
-    notes: Vec<String>,
 }
 
 impl<'a> Report<'a> {
     pub fn new(outcome: &'a RunResult) -> Self {
         let date = vllm_date(WallTime(outcome.started.0 + outcome.summary.duration));
-        let mut report = Self { outcome, date, notes: notes::about(outcome) };
-        let assertions = &outcome.facts.selection.assertions;
-        if !assertions.is_empty() {
-            report.notes.extend(notes::about_waits(assertions, &report.figures()));
+        Self { outcome, date }
+    }
+
+    fn group_name(&self, key: GroupKey) -> String {
+        match key {
+            GroupKey::Target(nth) => {
+                self.facts().targets.get(usize::from(nth)).cloned().unwrap_or_default()
+            }
+            GroupKey::Turn(nth) => format!("Turn {}", u16::from(nth) + 1),
+            GroupKey::Prefix { is_repeat: false } => "First use of a prefix".to_owned(),
+            GroupKey::Prefix { is_repeat: true } => "Repeated prefix".to_owned(),
         }
-        report
     }
 
     fn facts(&self) -> &'a Facts {

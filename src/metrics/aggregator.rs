@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, TryRecvError};
 
+use super::Modalities;
 use super::audio::{AudioFigures, PcmFormat};
 use super::audit::Auditor;
 use super::extras::Extras;
@@ -12,11 +13,10 @@ use super::figures::Figures;
 use super::gaps::Gaps;
 use super::groups::Groups;
 use super::output::{self, CountTokens};
-use super::rows::{Detail, Ordered, Row};
 use super::timeline::Timeline;
-use super::{Counts, Distribution, Modalities, Samples, Steady, Summary};
 use crate::model::{
-    Facts, Failure, FailureKind, Instant, LoopStats, Metric, Nanos, Origin, Outcome, Record, Tokens,
+    Counts, Detail, Distribution, Facts, Failure, FailureKind, Instant, LoopStats, Metric, Nanos,
+    Ordered, Origin, Outcome, Record, Row, Samples, Steady, Summary, Tokens,
 };
 use crate::net::Secrets;
 use crate::sys::Courtesy;
@@ -270,9 +270,11 @@ impl<'a> Aggregator<'a> {
             rows: source.rows,
             details: self.details,
             gaps: source.gaps,
-            timeline: self.timeline,
+            ..Summary::default()
         };
-        self.auditor.judge(&mut summary, &gap_bounds, stats, facts);
+        summary.course = summary.course_by(&self.timeline);
+        summary.figures = summary.reported_figures(facts);
+        self.auditor.judge(&mut summary, &gap_bounds, &self.timeline, stats, facts);
         summary
     }
 

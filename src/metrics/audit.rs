@@ -3,11 +3,15 @@
 //! A run is client-limited when a reported figure is in [doubt](super::doubt), or when the client
 //! offered markedly less load than was asked for.
 
-use super::doubt::{Doubts, NOTABLE, NOTABLE_SHARE, Scope};
+use super::Figures;
+use super::doubt::{Doubts, NOTABLE, NOTABLE_SHARE};
 use super::gaps::Bounds;
-use super::{Distribution, Figures, Summary};
+use super::timeline::Timeline;
 use crate::model::histogram::SpanHistogram;
-use crate::model::{Aspect, Facts, FailureKind, Instant, LoopStats, Metric, Nanos, Record, Tokens};
+use crate::model::{
+    Audit, Cause, Clock, Distribution, Facts, FailureKind, Instant, LoopStats, Nanos, Record,
+    Summary, Tokens,
+};
 
 /// Requests that are due at once can only go one after another, each in about this long.
 const ONE_SEND: Nanos = Nanos::from_micros(50);
@@ -16,98 +20,6 @@ const PEAK_SHARE: f64 = 0.05;
 const PEAK_TOKENS: Tokens = Tokens(2);
 /// Slots left empty for less than this, each, are a scheduler's hiccup.
 const NOTABLE_IDLENESS: Nanos = Nanos::from_millis(100);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Clock {
-    Kernel,
-    User,
-}
-
-impl std::fmt::Display for Clock {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(if *self == Self::Kernel { "kernel" } else { "user" })
-    }
-}
-
-/// Why a run is client-limited.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Cause {
-    /// Late reads, or for a figure from the schedule late sends, leave a statistic in doubt.
-    Doubt {
-        scope: Scope,
-        metric: Metric,
-        aspect: Aspect,
-        reported: Nanos,
-        by: Nanos,
-    },
-    /// They leave it open whether this many requests met the goodput limits.
-    Goodput {
-        requests: u64,
-    },
-    /// Late reads may have crowded this many tokens into the fullest second.
-    Peak {
-        by: Tokens,
-    },
-    /// The requests that were due at the start left over this long a time.
-    SlowBurst {
-        requests: u64,
-        took: Nanos,
-    },
-    /// Slots stood empty for this share of the time while the client was late to fill them.
-    IdleSlots {
-        share: f64,
-    },
-    PoolFull {
-        requests: u64,
-    },
-    AggregatorBehind,
-    /// One server's backlog filled the memory, so another's requests could not be made in time.
-    SlowServer,
-    /// The first request left this long after an agreed start.
-    LateStart(Nanos),
-    /// One process of a merged run was client-limited by itself.
-    Rank(usize),
-    NoSockets {
-        requests: u64,
-    },
-}
-
-#[derive(Clone, Debug)]
-pub struct Audit {
-    /// Some request succeeded.
-    pub has_figures: bool,
-    pub clock: Clock,
-    pub read_delay: Distribution,
-    pub send_lag: Distribution,
-    /// These two are absent when the run was rebuilt from its records.
-    pub loop_load: Option<f64>,
-    pub longest_stall: Option<Nanos>,
-    pub uncertain_events: u64,
-    /// No uncertain stamp is later than the truth by more than this.
-    pub uncertainty: Nanos,
-    /// Token events that came together with the one before, after a silence that the loop witnessed.
-    pub bunched_events: u64,
-    /// Requests that waited for a socket, and the longest such wait.
-    pub socket_waits: u64,
-    pub longest_socket_wait: Nanos,
-    pub causes: Vec<Cause>,
-}
-
-impl Audit {
-    pub fn is_client_limited(&self) -> bool {
-        !self.causes.is_empty()
-    }
-
-    /// Busy enough that its own work, and not the scheduler, is the likely cause of late reads.
-    pub fn is_loop_busy(&self) -> bool {
-        self.loop_load > Some(0.5)
-    }
-
-    pub fn is_loop_saturated(&self) -> bool {
-        self.loop_load > Some(0.9)
-    }
-}
 
 pub(super) struct Auditor {
     doubts: Doubts,
@@ -198,7 +110,14 @@ impl Auditor {
     }
 
     /// Gives `summary` its verdict.
-    pub fn judge(self, summary: &mut Summary, gaps: &Bounds, stats: &LoopStats, facts: &Facts) {
+    pub fn judge(
+        self,
+        summary: &mut Summary,
+        gaps: &Bounds,
+        timeline: &Timeline,
+        stats: &LoopStats,
+        facts: &Facts,
+    ) {
         let mut causes = Vec::new();
         if self.without_socket > 0 {
             causes.push(Cause::NoSockets { requests: self.without_socket });
@@ -218,7 +137,7 @@ impl Auditor {
                 causes.push(Cause::IdleSlots { share });
             }
             let peak = summary.peak_output.unwrap_or_default();
-            let by = peak - summary.timeline.least_peak().unwrap_or_default();
+            let by = peak - timeline.least_peak().unwrap_or_default();
             if by > PEAK_TOKENS && by.as_f64() > peak.as_f64() * PEAK_SHARE {
                 causes.push(Cause::Peak { by });
             }

@@ -1,95 +1,33 @@
-//! What is simply counted.
+//! Counts each request.
 
-use std::collections::BTreeMap;
-
-use super::{CountSource, CrossCheck, Figures};
-use crate::model::{Failure, FailureClass, Nanos, Outcome, Record, Tokens};
+use super::Figures;
+use crate::model::{Counts, Discord, Failure, Mismatch, Outcome, Record, Tokens};
 
 /// Messages often hold a request's own numbers, so only this many are kept for a class.
 const MAX_MESSAGES: usize = 3;
 /// Further finish reasons are counted together.
 const MAX_REASONS: usize = 32;
 
-#[derive(Clone, Debug, Default)]
-pub struct FailureGroup {
-    pub count: u64,
-    pub messages: Vec<String>,
-}
-
-/// Requests whose length differed from the one asked for.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Mismatch {
-    pub requests: u64,
-    pub asked: Tokens,
-    pub got: Tokens,
+impl Discord {
+    pub fn tokens_per_event(self) -> f64 {
+        self.tokens.as_f64() / self.token_events as f64
+    }
 }
 
 impl Mismatch {
+    /// The mean lengths asked for and got.
+    pub fn means(&self) -> (f64, f64) {
+        let mean = |total: Tokens| total.as_f64() / self.requests as f64;
+        (mean(self.asked), mean(self.got))
+    }
+
     fn add(&mut self, asked: Tokens, got: Tokens) {
         *self =
             Self { requests: self.requests + 1, asked: self.asked + asked, got: self.got + got };
     }
-
-    /// The mean lengths asked for and got, if any request differed.
-    pub fn means(&self) -> Option<(f64, f64)> {
-        let mean = |total: Tokens| total.as_f64() / self.requests as f64;
-        (self.requests > 0).then(|| (mean(self.asked), mean(self.got)))
-    }
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Counts {
-    pub completed: u64,
-    pub failed: u64,
-    pub interrupted: u64,
-    pub failures: BTreeMap<FailureClass, FailureGroup>,
-    pub replays: u64,
-    pub retries: u64,
-    /// Attempts that got status 429 or 503, retried or not.
-    pub throttled: u64,
-    pub input_tokens: Tokens,
-    pub output_tokens: Tokens,
-    /// Absent unless the server reports them.
-    pub cached_tokens: Option<Tokens>,
-    /// Input tokens in a prefix that was shared on purpose, and those of them that were sent before.
-    pub prefix_tokens: Tokens,
-    pub repeated_prefix_tokens: Tokens,
-    /// The client's own count of the input, which the two above are part of.
-    pub asked_input_tokens: Tokens,
-    /// Texts embedded or ranked.
-    pub sequences: u64,
-    pub audio_duration: Nanos,
-    pub audio_frames: u64,
-    /// Replies whose audio was compressed, so that its duration is unknown.
-    pub compressed_audio: u64,
-    /// Later turns of conversations that ended early.
-    pub unsent_turns: u64,
-    pub token_events: u64,
-    /// How many requests' output was counted in each way.
-    pub output_sources: BTreeMap<CountSource, u64>,
-    /// Requests whose input the server counted.
-    pub inputs_from_usage: u64,
-    pub input_mismatch: Mismatch,
-    pub output_short: Mismatch,
-    pub output_long: Mismatch,
-    /// Requests whose tokens all came at once.
-    pub without_pace: u64,
-    pub cross_check: CrossCheck,
-    /// Of every success, and of the failures that had one.
-    pub finish_reasons: BTreeMap<String, u64>,
-    /// Prompts or conversations that were begun.
-    pub samples: u64,
-    /// Requests whose body the server left open after it had finished.
-    pub lingered: u64,
 }
 
 impl Counts {
-    pub const NO_REASON: &str = "none";
-
-    pub fn requests(&self) -> u64 {
-        self.completed + self.failed + self.interrupted
-    }
-
     pub(super) fn add(&mut self, record: &Record, figures: &Figures) {
         self.replays += u64::from(record.sending.replays);
         self.retries += u64::from(record.sending.retries);

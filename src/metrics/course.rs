@@ -1,18 +1,10 @@
 //! How a run went over time, at a size that does not grow with its length.
 
-use super::Summary;
-use crate::model::{Instant, Metric, Nanos};
+use super::timeline::Timeline;
+use crate::model::{Instant, Metric, Moment, Nanos, Summary};
 
-/// One step of the run.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Moment {
-    /// Its middle, from the start of the schedule.
-    pub at: Nanos,
-    pub output_throughput: f64,
-    /// The mean over the step.
-    pub in_flight: f64,
-    pub failures_per_second: f64,
-}
+const MOST_STEPS: u64 = 120;
+const REQUESTS_PER_STEP: u64 = 4;
 
 /// One request's times, from the start of the schedule.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -27,11 +19,11 @@ pub struct RequestSpan {
 }
 
 impl Summary {
-    /// The run in at most `steps` equal steps; the last may be shorter.
-    pub fn course(&self, steps: u64) -> Vec<Moment> {
-        let slice = self.timeline.slice().0;
-        let step =
-            self.duration.0.div_ceil(steps.max(1)).div_ceil(slice).max(1).saturating_mul(slice);
+    /// The run in equal steps; the last may be shorter.
+    pub(super) fn course_by(&self, timeline: &Timeline) -> Vec<Moment> {
+        let steps = (self.counts.requests() / REQUESTS_PER_STEP).clamp(10, MOST_STEPS);
+        let slice = timeline.slice().0;
+        let step = self.duration.0.div_ceil(steps).div_ceil(slice).max(1).saturating_mul(slice);
         let count = self.duration.0.div_ceil(step) as usize;
         let step_of =
             |at: Instant| (((at - self.origin).0 / step) as usize).min(count.saturating_sub(1));
@@ -58,8 +50,7 @@ impl Summary {
             standing += whole[nth];
             Moment {
                 at: bounds(nth).start + width / 2,
-                output_throughput: self.timeline.tokens_in(&bounds(nth)).as_f64()
-                    / width.as_secs_f64(),
+                output_throughput: timeline.tokens_in(&bounds(nth)).as_f64() / width.as_secs_f64(),
                 in_flight,
                 failures_per_second: failures[nth] / width.as_secs_f64(),
             }

@@ -1,23 +1,10 @@
 //! Mean, spread and percentiles of one latency.
 
-use super::Samples;
-use crate::model::Nanos;
 use crate::model::histogram::{SpanHistogram, interpolate};
+use crate::model::{Aspect, Distribution, Figure, Nanos, Samples, Series, Statistic};
 
 /// A percentile with fewer samples than this beyond it is weak.
 const FIRM_TAIL: f64 = 5.0;
-
-/// Every figure is absent when there are no samples.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Distribution<T = Nanos> {
-    pub samples: u64,
-    pub mean: Option<T>,
-    pub deviation: Option<T>,
-    pub median: Option<T>,
-    /// Kept for the audit, whichever percentiles were asked for.
-    pub p99: Option<T>,
-    pub percentiles: Vec<(f64, Option<T>)>,
-}
 
 impl Distribution {
     pub fn exact(samples: impl Iterator<Item = Nanos>, percents: &[f64]) -> Self {
@@ -48,6 +35,18 @@ impl Distribution {
 }
 
 impl Distribution<f64> {
+    /// Each of its statistics, as a figure of `series`.
+    pub fn figures(&self, series: Series) -> impl Iterator<Item = (Figure, Option<f64>)> {
+        let named = [
+            (Aspect::Of(Statistic::Mean), self.mean),
+            (Aspect::Of(Statistic::Median), self.median),
+            (Aspect::Deviation, self.deviation),
+        ];
+        let percentile = |&(percent, value)| (Aspect::Of(Statistic::Percentile(percent)), value);
+        let all = named.into_iter().chain(self.percentiles.iter().map(percentile));
+        all.map(move |(aspect, value)| (Figure::new(series, aspect), value))
+    }
+
     pub fn of_numbers(mut samples: Vec<f64>, percents: &[f64]) -> Self {
         samples.sort_unstable_by(f64::total_cmp);
         let (len, count) = (samples.len() as u64, samples.len() as f64);

@@ -5,12 +5,11 @@
 
 use std::collections::BTreeMap;
 
+use super::Figures;
 use super::gaps::Bounds;
-use super::groups::GroupKey;
-use super::rows::{Ordered, Row};
-use super::{Cause, Distribution, Figures, Summary};
 use crate::model::{
-    Aspect, Burst, Facts, GoodputLimits, Metric, Nanos, Record, Statistic, Tokens, sequences,
+    Aspect, Burst, Cause, Distribution, Facts, GoodputLimits, Metric, Nanos, Ordered, Record, Row,
+    Scope, Statistic, Summary, Tokens, sequences,
 };
 
 pub(super) const NOTABLE: Nanos = Nanos::from_millis(1);
@@ -19,14 +18,6 @@ pub(super) const NOTABLE_SHARE: f64 = 0.01;
 const SLIGHT_STEP: Nanos = Nanos::from_micros(4);
 /// A few samples decide a deviation, so it is held to this share of itself and the mean.
 const DEVIATION_SHARE: f64 = 0.1;
-
-/// The requests that a figure is about.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Scope {
-    Run,
-    Steady,
-    Group(GroupKey),
-}
 
 /// By how much a request's true figures may differ.
 #[derive(Clone, Copy, Debug, Default)]

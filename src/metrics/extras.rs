@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{Distribution, Figures};
-use crate::model::{Metric, Nanos, Record};
+use super::Figures;
+use crate::model::{Distribution, Metric, Nanos, Record};
 
 #[derive(Default)]
 pub struct Extras {

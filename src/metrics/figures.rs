@@ -1,9 +1,9 @@
 //! The figures of one request.
 
 use super::audio::AudioFigures;
-use super::output::CountSource;
 use crate::model::{
-    Burst, ChoiceTimes, GoodputLimits, Instant, Nanos, Record, Reply, Stamp, Tokens, sequences,
+    Burst, ChoiceTimes, CountSource, GoodputLimits, Instant, Nanos, Record, Reply, Stamp, Tokens,
+    sequences,
 };
 
 const FASTEST_TOKEN: Nanos = Nanos::from_micros(20);

@@ -1,8 +1,7 @@
 //! The gaps between token events, and how far uncertain stamps may have moved them.
 
-use super::{Distribution, Samples};
 use crate::model::histogram::SpanHistogram;
-use crate::model::{Burst, Instant, Nanos, sequences};
+use crate::model::{Burst, Distribution, Instant, Nanos, Samples, sequences};
 
 /// At this many, neighbouring batches are joined.
 const MOST_BATCHES: usize = 14;

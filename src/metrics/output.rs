@@ -2,9 +2,7 @@
 
 use std::cmp::Reverse;
 
-use serde::{Deserialize, Serialize};
-
-use crate::model::{Burst, Instant, Nanos, Record, Reply, Tokens, sequences};
+use crate::model::{Burst, CountSource, Instant, Nanos, Record, Reply, Tokens, sequences};
 
 /// Few tokens are shorter than this on average, and most are at least the second.
 const LEAST_BYTES_PER_TOKEN: u64 = 3;
@@ -13,16 +11,6 @@ const USUAL_BYTES_PER_TOKEN: u64 = 4;
 const MARKS: Tokens = Tokens(8);
 /// So is its frame around a tool call.
 pub(super) const CALL_FRAME: Tokens = Tokens(32);
-
-/// Where a count of tokens came from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Default, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum CountSource {
-    #[default]
-    Usage,
-    Tokenizer,
-    Events,
-}
 
 /// Counts the tokens of a text, if there is a tokenizer.
 pub type CountTokens<'a> = &'a (dyn Fn(&str) -> Option<Tokens> + Sync);

@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 use super::tests::{ms, summarise};
 use super::*;
 use crate::api::{Arrival, Choices, Dialect, ReplyReader};
-use crate::formats::saved::Line;
+use crate::formats::Line;
+use crate::model::{CountSource, CrossCheck};
 use crate::model::{FailureKind, Instant, Nanos, Origin, Record, Stamp, Tokens};
 
 struct Read {

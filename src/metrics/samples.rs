@@ -1,31 +1,11 @@
 //! The samples of one latency, in batches that follow the order of the run.
 
-use super::Distribution;
 use super::confidence::{Estimate, Level, Sums, ratio};
 use crate::model::histogram::{Moments, SpanHistogram, interpolate_spans};
-use crate::model::{Nanos, Statistic};
+use crate::model::{Distribution, Nanos, Samples, Statistic, Tail};
 
 /// Fewer would cost power; more would be too short to be independent.
 pub(super) const BATCHES: usize = 10;
-
-#[derive(Clone, Debug)]
-pub enum Samples {
-    /// Each of its batches is sorted.
-    Listed(Vec<Nanos>),
-    Pooled {
-        batches: Vec<SpanHistogram>,
-        all: SpanHistogram,
-    },
-}
-
-/// A percentile's 95% interval.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Tail {
-    pub percent: f64,
-    pub low: Nanos,
-    /// Absent when there are too few samples to bound it.
-    pub high: Option<Nanos>,
-}
 
 pub fn percent_of_nines(nines: f64) -> f64 {
     100.0 - 100.0 * 0.1_f64.powf(nines)
@@ -39,7 +19,10 @@ pub(super) fn batch_ranges(len: usize) -> impl Iterator<Item = std::ops::Range<u
 
 impl Samples {
     pub fn listed(in_order: impl Iterator<Item = Nanos>) -> Self {
-        let mut list: Vec<_> = in_order.collect();
+        Self::of_list(in_order.collect())
+    }
+
+    pub(super) fn of_list(mut list: Vec<Nanos>) -> Self {
         batch_ranges(list.len()).for_each(|range| list[range].sort_unstable());
         Self::Listed(list)
     }
@@ -65,6 +48,10 @@ impl Samples {
             }
             Self::Pooled { all, .. } => all.percentile(percent),
         }
+    }
+
+    pub fn statistic(&self, statistic: Statistic) -> Option<Nanos> {
+        statistic.percent().map_or_else(|| self.distribution(&[]).mean, |at| self.percentile(at))
     }
 
     pub fn distribution(&self, percents: &[f64]) -> Distribution {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::Nanos;
+use crate::model::{Gauge, Nanos, ServerFigures, Speculation};
 use crate::wire::prometheus;
 
 /// Ending a name with `_sum` or `_count` selects that part of a histogram.
@@ -120,40 +120,6 @@ fn is_part_of_a_total(sample: &prometheus::Sample<'_>) -> bool {
 /// SGLang's ranks that share one copy of the model all report that copy's requests.
 fn names_a_shard(label: &str) -> bool {
     matches!(label, "tp_rank" | "pp_rank" | "moe_ep_rank")
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Gauge {
-    pub mean: f64,
-    pub max: f64,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Speculation {
-    pub drafts: u64,
-    pub draft_tokens: u64,
-    pub accepted_tokens: u64,
-    pub acceptance_percent: f64,
-    pub acceptance_length: f64,
-    pub accepted_by_position: Vec<f64>,
-}
-
-/// Each figure is absent unless the server has the metrics for it.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct ServerFigures {
-    /// Taken during the run.
-    pub samples: u64,
-    pub waiting: Option<Gauge>,
-    pub running: Option<Gauge>,
-    pub cache_usage: Option<Gauge>,
-    pub prefix_hit_share: Option<f64>,
-    pub preemptions: Option<u64>,
-    pub input_tokens: Option<u64>,
-    pub output_tokens: Option<u64>,
-    pub mean_queue_time: Option<Nanos>,
-    pub mean_ttft: Option<Nanos>,
-    pub mean_e2el: Option<Nanos>,
-    pub speculation: Option<Speculation>,
 }
 
 /// Is handed one page for each server: before the run, during it and after it.

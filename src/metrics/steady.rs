@@ -3,21 +3,8 @@
 
 use std::ops::Range;
 
-use super::Distribution;
-use super::rows::{Ordered, Row};
 use super::timeline::Timeline;
-use crate::model::{Instant, Metric, Nanos};
-
-#[derive(Clone, Debug)]
-pub struct Steady {
-    /// From the start of the schedule.
-    pub window: Range<Nanos>,
-    /// Successful requests that started in the window. The latencies are theirs.
-    pub requests: u64,
-    pub request_throughput: f64,
-    pub output_throughput: f64,
-    pub latencies: Vec<(Metric, Distribution)>,
-}
+use crate::model::{Distribution, Instant, Metric, Nanos, Ordered, Row, Steady};
 
 impl Steady {
     /// The window opens one median E2EL after the first start, and closes with the last start.

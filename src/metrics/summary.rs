@@ -1,50 +1,113 @@
-//! All that a run found.
+//! The figures that follow from a summary's counts, and the list of all that a run reports.
 
-use std::collections::BTreeMap;
+use std::borrow::Cow;
 
-use super::rows::{Detail, Ordered, Row};
-use super::timeline::Timeline;
-use super::{Audit, Counts, Distribution, Group, GroupKey, Samples, Steady, Tail};
-use crate::model::{Instant, Metric, Nanos, Tokens};
-
-#[derive(Debug)]
-pub struct Summary {
-    pub origin: Instant,
-    pub counts: Counts,
-    /// From the schedule's start until the last request ended.
-    pub duration: Nanos,
-    /// Requests that met the goodput limits, if there are any.
-    pub good_requests: Option<u64>,
-    /// The same, with TTFT and E2EL counted from when each was due.
-    pub good_requests_from_schedule: Option<u64>,
-    /// Requests started per second, up to the last start.
-    pub achieved_rate: Option<f64>,
-    /// The most output tokens that arrived in one second.
-    pub peak_output: Option<Tokens>,
-    pub peak_concurrency: u64,
-    /// The latencies to report, in order.
-    pub latencies: Vec<(Metric, Distribution)>,
-    /// The intervals of their percentiles.
-    pub tails: BTreeMap<Metric, Vec<Tail>>,
-    pub steady: Option<Steady>,
-    /// The other metrics to report, each in its unit.
-    pub extras: Vec<(Metric, Distribution<f64>)>,
-    pub decode_speed: Distribution<f64>,
-    pub groups: BTreeMap<GroupKey, Group>,
-    pub connect: Distribution,
-    pub tls_handshake: Distribution,
-    pub audit: Audit,
-    pub rows: Ordered<Row>,
-    /// Empty unless details were asked for.
-    pub details: Ordered<Detail>,
-    pub(super) gaps: Samples,
-    pub(super) timeline: Timeline,
-}
+use crate::model::{
+    Counts, Distribution, Facts, Figure, GroupKey, Metric, Nanos, Output, Samples, Series, Summary,
+    Tail, Tokens, Total,
+};
 
 impl Summary {
+    /// In the order of vLLM's result, and then those that it lacks.
+    pub(super) fn reported_figures(&self, facts: &Facts) -> Vec<(Figure, Option<f64>)> {
+        let total = |(total, value)| (Figure::Total(total), value);
+        let mut figures: Vec<_> = self.vllm_totals(facts).into_iter().map(total).collect();
+        for (metric, distribution) in self.distributions() {
+            figures.extend(distribution.figures(Series::Metric(metric)));
+        }
+        figures.extend(self.own_totals(facts).into_iter().map(total));
+        for (is_repeat, series) in
+            [(false, Series::TtftFirstPrefix), (true, Series::TtftRepeatedPrefix)]
+        {
+            let group = self.groups.get(&GroupKey::Prefix { is_repeat });
+            if let Some((_, ttft)) = group.and_then(|group| group.latencies.first()) {
+                figures.extend(ttft.in_millis().figures(series));
+            }
+        }
+        figures.push(total((Total::MeanTokensPerEvent, self.tokens_per_event())));
+        if self.extras.iter().all(|(metric, _)| *metric != Metric::DecodeSpeed) {
+            figures.extend(self.decode_speed.figures(Series::Metric(Metric::DecodeSpeed)));
+        }
+        figures.extend(self.audit.send_lag.in_millis().figures(Series::SendLag));
+        figures.extend(self.connect.in_millis().figures(Series::Connect));
+        if facts.uses_tls() {
+            figures.extend(self.tls_handshake.in_millis().figures(Series::TlsHandshake));
+        }
+        figures.shrink_to_fit();
+        figures
+    }
+
+    fn vllm_totals(&self, facts: &Facts) -> Vec<(Total, Option<f64>)> {
+        let counts = &self.counts;
+        let mut totals = vec![
+            (Total::Duration, Some(self.duration.as_secs_f64())),
+            (Total::Completed, Some(counts.completed as f64)),
+            (Total::Failed, Some(counts.failed as f64)),
+            (Total::InputTokens, Some(counts.input_tokens.as_f64())),
+        ];
+        let requests = (Total::RequestThroughput, self.request_throughput());
+        let goodput = (Total::RequestGoodput, self.request_goodput());
+        let tokens = (Total::TokenThroughput, self.total_token_throughput());
+        if facts.output == Output::Numbers {
+            totals.extend([
+                (Total::InputSequences, Some(counts.sequences as f64)),
+                requests,
+                (Total::InputSequenceThroughput, self.sequence_throughput()),
+                tokens,
+            ]);
+            totals.extend(self.good_requests.map(|_| goodput));
+            return totals;
+        }
+        totals.extend([
+            (Total::OutputTokens, Some(counts.output_tokens.as_f64())),
+            requests,
+            goodput,
+            (Total::OutputThroughput, self.output_throughput()),
+            tokens,
+            (Total::PeakOutput, self.peak_output.map(Tokens::as_f64)),
+            (Total::PeakConcurrency, Some(self.peak_concurrency as f64)),
+            // Seconds of input audio per second, of which text requests have none.
+            (Total::Rtfx, Some(0.0)),
+        ]);
+        if matches!(facts.output, Output::Audio | Output::TextAndAudio) {
+            totals.extend([
+                (Total::AudioDuration, Some(counts.audio_duration.as_secs_f64())),
+                (Total::AudioFrames, Some(counts.audio_frames as f64)),
+                (Total::AudioThroughput, self.audio_throughput()),
+            ]);
+        }
+        totals
+    }
+
+    fn own_totals(&self, facts: &Facts) -> Vec<(Total, Option<f64>)> {
+        let achieved = (Total::AchievedRequestRate, self.achieved_rate);
+        let mut totals = Vec::from_iter(facts.is_scheduled().then_some(achieved));
+        totals.extend([
+            (Total::RequestGoodputFromSchedule, self.request_goodput_from_schedule()),
+            (Total::CachedTokens, self.counts.cached_tokens.map(Tokens::as_f64)),
+            (Total::CachedShare, self.cached_share()),
+        ]);
+        if let Some((shared, repeated)) = self.prefix_shares() {
+            totals.extend([
+                (Total::PrefixShare, Some(shared)),
+                (Total::RepeatedPrefixShare, Some(repeated)),
+            ]);
+        }
+        totals
+    }
+
     /// Empty for first answers, and for what is no latency.
-    pub fn samples(&self, metric: Metric) -> Samples {
-        if metric == Metric::Itl { self.gaps.clone() } else { self.rows.samples(metric) }
+    pub fn samples(&self, metric: Metric) -> Cow<'_, Samples> {
+        match metric {
+            Metric::Itl => Cow::Borrowed(&self.gaps),
+            _ => Cow::Owned(self.rows.samples(metric)),
+        }
+    }
+
+    /// When each successful request ended, where that is known.
+    pub fn ends(&self) -> Vec<Nanos> {
+        let ends = self.rows.iter().filter(|row| row.succeeded()).map(|row| row.end.0);
+        ends.filter(|end| *end > Nanos::ZERO).collect()
     }
 
     pub fn request_throughput(&self) -> Option<f64> {
@@ -95,6 +158,17 @@ impl Summary {
         let latencies =
             self.latencies.iter().map(|(metric, latency)| (*metric, latency.in_millis()));
         latencies.chain(self.extras.iter().cloned())
+    }
+
+    /// Each percentile's interval, with its metric and that metric's number of samples.
+    pub fn intervals(&self) -> impl Iterator<Item = (Metric, u64, Tail)> {
+        self.latencies.iter().flat_map(|(metric, latency)| {
+            self.tails
+                .get(metric)
+                .into_iter()
+                .flatten()
+                .map(|tail| (*metric, latency.samples, *tail))
+        })
     }
 
     pub fn tokens_per_event(&self) -> Option<f64> {

@@ -6,6 +6,7 @@ use crate::model::{
     AudioData, AudioPacket, Burst, Facts, Failure, FailureKind, Instant, LoopStats, Pace,
     PrefixUse, Record, Stamp, Tokens,
 };
+use crate::model::{Cause, CountSource, Distribution, GroupKey, Samples, Scope, Summary};
 use crate::net::Secrets;
 
 pub(super) fn ms(millis: u64) -> Nanos {
@@ -172,7 +173,7 @@ fn output_is_counted_by_usage_then_text_then_events_and_never_by_the_limit() {
         record.reply.answer.push(text.as_bytes());
         let counts = summarise(vec![record]).counts;
         assert_eq!((counts.output_tokens, counts.output_sources[&source]), (Tokens(count), 1));
-        assert_eq!(counts.output_short.means(), Some((200.0, count as f64)));
+        assert_eq!(counts.output_short.means(), (200.0, count as f64));
     }
 }
 
@@ -456,14 +457,14 @@ fn the_steady_window_leaves_out_the_build_up_and_the_drain() {
 fn the_course_accounts_for_every_token_and_every_moment_in_flight() {
     let mut records = two_slots_and_a_straggler();
     records[40].outcome = Outcome::Failure(Failure::new(FailureKind::Truncated, ""));
-    let course = summarise(records).course(30);
+    let course = summarise(records).course;
     let step = course[0].at.as_secs_f64() * 2.0;
     assert!(
         (course.iter().map(|moment| moment.output_throughput * step).sum::<f64>() - 400.0).abs()
             < 1e-6
     );
-    assert!((course[5].in_flight - 2.0).abs() < 1e-9 && (course[29].in_flight - 1.0).abs() < 1e-9);
-    assert_eq!(course.iter().position(|moment| moment.failures_per_second > 0.0), Some(29));
+    assert!((course[5].in_flight - 2.0).abs() < 1e-9 && (course[9].in_flight - 1.0).abs() < 1e-9);
+    assert_eq!(course.iter().position(|moment| moment.failures_per_second > 0.0), Some(9));
 }
 
 #[test]

@@ -18,7 +18,9 @@ pub enum Aspect {
     Deviation,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A figure that is no statistic of a distribution.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "snake_case")]
 pub enum Total {
     Completed,
     Failed,
@@ -26,57 +28,74 @@ pub enum Total {
     RequestThroughput,
     RequestGoodput,
     OutputThroughput,
+    #[strum(serialize = "total_token_throughput")]
     TokenThroughput,
+    #[strum(serialize = "total_input_tokens")]
+    InputTokens,
+    #[strum(serialize = "total_output_tokens")]
+    OutputTokens,
+    RequestGoodputFromSchedule,
+    #[strum(serialize = "max_output_tokens_per_s")]
+    PeakOutput,
+    #[strum(serialize = "max_concurrent_requests")]
+    PeakConcurrency,
+    Rtfx,
+    #[strum(serialize = "total_input_sequences")]
+    InputSequences,
+    InputSequenceThroughput,
+    #[strum(serialize = "total_audio_duration_s")]
+    AudioDuration,
+    #[strum(serialize = "total_audio_frames")]
+    AudioFrames,
+    AudioThroughput,
+    AchievedRequestRate,
+    #[strum(serialize = "total_cached_tokens")]
+    CachedTokens,
+    CachedShare,
+    PrefixShare,
+    RepeatedPrefixShare,
+    MeanTokensPerEvent,
+    SpecDecodeAcceptanceRate,
+    SpecDecodeAcceptanceLength,
+    SpecDecodeNumDrafts,
+    SpecDecodeDraftTokens,
+    SpecDecodeAcceptedTokens,
+}
+
+/// Anything that has a distribution.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::EnumString)]
+#[strum(serialize_all = "snake_case")]
+pub enum Series {
+    SendLag,
+    Connect,
+    TlsHandshake,
+    TtftFirstPrefix,
+    TtftRepeatedPrefix,
+    #[strum(disabled)]
+    Metric(Metric),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Figure {
     Of(Metric, Statistic),
     Total(Total),
-    /// A metric's deviation, or any aspect of one of the [`OTHER_LATENCIES`]. It has no samples.
-    Spread(&'static str, Aspect),
-    /// One of the [`PLAIN`] figures, which have none either.
-    Plain(&'static str),
+    /// A metric's deviation, or any aspect of another series. It has no samples.
+    Spread(Series, Aspect),
 }
 
-const OTHER_LATENCIES: [&str; 5] =
-    ["send_lag", "connect", "tls_handshake", "ttft_first_prefix", "ttft_repeated_prefix"];
+impl Series {
+    fn named(name: &str) -> Option<Self> {
+        Metric::named(name).map(Self::Metric).or_else(|| name.parse().ok())
+    }
 
-/// The rest of a result's top level. More is better in each.
-const PLAIN: [&str; 22] = [
-    "total_input_tokens",
-    "total_output_tokens",
-    "request_goodput_from_schedule",
-    "max_output_tokens_per_s",
-    "max_concurrent_requests",
-    "rtfx",
-    "total_input_sequences",
-    "input_sequence_throughput",
-    "total_audio_duration_s",
-    "total_audio_frames",
-    "audio_throughput",
-    "achieved_request_rate",
-    "total_cached_tokens",
-    "cached_share",
-    "prefix_share",
-    "repeated_prefix_share",
-    "mean_tokens_per_event",
-    "spec_decode_acceptance_rate",
-    "spec_decode_acceptance_length",
-    "spec_decode_num_drafts",
-    "spec_decode_draft_tokens",
-    "spec_decode_accepted_tokens",
-];
+    fn name(self) -> &'static str {
+        if let Self::Metric(metric) = self { metric.key() } else { self.into() }
+    }
 
-const TOTALS: [(Total, &str); 7] = [
-    (Total::Completed, "completed"),
-    (Total::Failed, "failed"),
-    (Total::Duration, "duration"),
-    (Total::RequestThroughput, "request_throughput"),
-    (Total::RequestGoodput, "request_goodput"),
-    (Total::OutputThroughput, "output_throughput"),
-    (Total::TokenThroughput, "total_token_throughput"),
-];
+    fn unit(self) -> Unit {
+        if let Self::Metric(metric) = self { metric.unit() } else { Unit::Millis }
+    }
+}
 
 impl Statistic {
     pub fn percent(self) -> Option<f64> {
@@ -119,51 +138,88 @@ impl fmt::Display for Aspect {
 }
 
 impl Figure {
+    pub fn new(series: Series, aspect: Aspect) -> Self {
+        match (series, aspect) {
+            (Series::Metric(metric), Aspect::Of(statistic)) => Self::Of(metric, statistic),
+            _ => Self::Spread(series, aspect),
+        }
+    }
+
     /// Takes `ttft.p99`, or a key of the result such as `p99_ttft_ms` or `output_throughput`.
+    /// A key may leave out its unit, but not name another.
     pub fn named(name: &str) -> Option<Self> {
         let name = name.trim().to_lowercase();
-        let of = |name, aspect| {
+        let of = |series, aspect| {
             let aspect = match aspect {
                 "std" => Aspect::Deviation,
                 statistic => Aspect::Of(Statistic::named(statistic)?),
             };
-            Some(match (Metric::named(name), aspect) {
-                (Some(metric), Aspect::Of(statistic)) => Self::Of(metric, statistic),
-                (Some(metric), _) => Self::Spread(metric.key(), aspect),
-                _ => Self::Spread(OTHER_LATENCIES.into_iter().find(|own| *own == name)?, aspect),
-            })
+            Some(Self::new(series, aspect))
         };
-        let plain = || PLAIN.into_iter().find(|key| *key == name).map(Self::Plain);
-        let total =
-            TOTALS.into_iter().find(|(_, key)| *key == name).map(|(total, _)| Self::Total(total));
-        let dotted = || name.split_once('.').and_then(|(metric, statistic)| of(metric, statistic));
+        let dotted =
+            || name.split_once('.').and_then(|(it, aspect)| of(Series::named(it)?, aspect));
         let keyed = || {
-            let (statistic, rest) = name.split_once('_')?;
-            of(rest.trim_end_matches("_ms").trim_end_matches("_s"), statistic)
+            let (aspect, rest) = name.split_once('_')?;
+            let with_unit = || {
+                let (name, ending) = rest.split_at(rest.rfind('_')?);
+                Series::named(name).filter(|series| series.unit().key_ending() == ending)
+            };
+            of(Series::named(rest).or_else(with_unit)?, aspect)
         };
-        total.or_else(plain).or_else(dotted).or_else(keyed)
+        name.parse().ok().map(Self::Total).or_else(dotted).or_else(keyed)
+    }
+
+    /// The distribution that it describes, and in what way.
+    pub fn parts(self) -> Option<(Series, Aspect)> {
+        match self {
+            Self::Of(metric, statistic) => Some((Series::Metric(metric), Aspect::Of(statistic))),
+            Self::Spread(series, aspect) => Some((series, aspect)),
+            Self::Total(_) => None,
+        }
+    }
+
+    pub fn metric(self) -> Option<Metric> {
+        if let (Series::Metric(metric), _) = self.parts()? { Some(metric) } else { None }
     }
 
     /// Its key in a result.
     pub fn key(self) -> String {
-        match self {
-            Self::Of(metric, statistic) => {
-                format!("{statistic}_{}{}", metric.key(), metric.unit().key_ending())
+        match self.parts() {
+            Some((series, aspect)) => {
+                format!("{aspect}_{}{}", series.name(), series.unit().key_ending())
             }
-            Self::Spread(name, aspect) => format!("{aspect}_{name}{}", unit_of(name).key_ending()),
-            Self::Total(_) | Self::Plain(_) => self.to_string(),
+            None => self.to_string(),
         }
     }
 
     /// Its unit, if it is a time.
     pub fn time_unit(self) -> Option<Unit> {
         let unit = match self {
-            Self::Of(metric, _) => metric.unit(),
-            Self::Spread(name, _) => unit_of(name),
-            Self::Total(Total::Duration) | Self::Plain("total_audio_duration_s") => Unit::Seconds,
-            Self::Total(_) | Self::Plain(_) => return None,
+            Self::Total(Total::Duration | Total::AudioDuration) => Unit::Seconds,
+            _ => self.parts()?.0.unit(),
         };
         Some(unit).filter(|unit| matches!(unit, Unit::Millis | Unit::Seconds))
+    }
+
+    /// Whether its values are whole numbers.
+    pub fn is_count(self) -> bool {
+        use Total::*;
+        matches!(
+            self,
+            Self::Total(
+                Completed
+                    | Failed
+                    | InputTokens
+                    | OutputTokens
+                    | CachedTokens
+                    | PeakConcurrency
+                    | InputSequences
+                    | AudioFrames
+                    | SpecDecodeNumDrafts
+                    | SpecDecodeDraftTokens
+                    | SpecDecodeAcceptedTokens
+            )
+        )
     }
 
     /// The same figure with the wait before sending inside it.
@@ -175,7 +231,9 @@ impl Figure {
             Self::Of(Metric::E2el, statistic) => {
                 Some(Self::Of(Metric::E2elFromSchedule, statistic))
             }
-            Self::Total(Total::RequestGoodput) => Self::named("request_goodput_from_schedule"),
+            Self::Total(Total::RequestGoodput) => {
+                Some(Self::Total(Total::RequestGoodputFromSchedule))
+            }
             _ => None,
         }
     }
@@ -185,24 +243,16 @@ impl Figure {
             Self::Of(metric, _) => metric == Metric::DecodeSpeed,
             Self::Total(total) => !matches!(total, Total::Failed | Total::Duration),
             Self::Spread(..) => false,
-            Self::Plain(_) => true,
         }
     }
-}
-
-fn unit_of(distribution: &str) -> Unit {
-    Metric::named(distribution).map_or(Unit::Millis, Metric::unit)
 }
 
 impl fmt::Display for Figure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Of(metric, statistic) => write!(f, "{}.{statistic}", metric.key()),
-            Self::Spread(name, aspect) => write!(f, "{name}.{aspect}"),
-            Self::Plain(key) => f.write_str(key),
-            Self::Total(own) => f.write_str(
-                TOTALS.into_iter().find(|(total, _)| total == own).map_or("", |(_, key)| key),
-            ),
+            Self::Spread(series, aspect) => write!(f, "{}.{aspect}", series.name()),
+            Self::Total(total) => total.fmt(f),
         }
     }
 }
@@ -260,5 +310,23 @@ mod tests {
             assert_eq!(Figure::named(name), Figure::named(key));
         }
         assert_eq!(["ttft", "ttft.p101", "ttft.pnan", ""].map(Figure::named), [None; 4]);
+    }
+
+    #[test]
+    fn a_key_with_another_unit_names_nothing() {
+        for key in [
+            "mean_ttft_s",
+            "p99_e2el_us",
+            "std_send_lag_s",
+            "mean_audio_duration_ms",
+            "mean_decode_speed_ms",
+            "mean_audio_rtf_s",
+            "mean_ttft_s_ms",
+            "mean_ttft_ms_ms",
+            "duration_ms",
+        ] {
+            assert_eq!(Figure::named(key), None, "{key}");
+        }
+        assert_eq!(Figure::named("mean_ttft"), Some(Figure::Of(Metric::Ttft, Statistic::Mean)));
     }
 }

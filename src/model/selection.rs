@@ -37,12 +37,8 @@ pub struct Selection {
 impl Selection {
     /// Makes sure that the result will hold `figure`.
     pub fn include(&mut self, figure: Figure) {
-        let (metric, aspect) = match figure {
-            Figure::Of(metric, statistic) => (Some(metric), Aspect::Of(statistic)),
-            Figure::Spread(name, aspect) => (Metric::named(name), aspect),
-            Figure::Total(_) | Figure::Plain(_) => return,
-        };
-        self.metrics.extend(metric.filter(|metric| !self.metrics.contains(metric)));
+        let Some((_, aspect)) = figure.parts() else { return };
+        self.metrics.extend(figure.metric().filter(|metric| !self.metrics.contains(metric)));
         if let Aspect::Of(Statistic::Percentile(percent)) = aspect
             && !self.percentiles.contains(&percent)
         {

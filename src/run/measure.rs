@@ -14,9 +14,10 @@ use super::schedule::{arrivals, rate_changes};
 use super::{Peers, RunError};
 use crate::engine::{Control, StampKeeper, as_warm_up};
 use crate::formats::Live;
-use crate::metrics::{Aggregator, Both, Modalities, Observer, RunResult, Setting, Stop, Summary};
+use crate::metrics::{Aggregator, Both, Modalities, Observer, Setting};
 use crate::model::{
-    Failure, Instant, Lengths, Nanos, Note, Origin, Outcome, Output, Record, RunNote, WallTime,
+    Failure, Instant, Lengths, Nanos, Note, Origin, Outcome, Output, Record, RunNote, RunResult,
+    Stop, Summary, WallTime,
 };
 use crate::sys;
 use crate::workload::{Renderer, Request, Tokenizer, Words, fillers};

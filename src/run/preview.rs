@@ -4,8 +4,7 @@ use super::plan::Plan;
 use super::prepare::Prepared;
 use super::{Listener, RunError, check_paths};
 use crate::formats::Paths;
-use crate::metrics::Distribution;
-use crate::model::Nanos;
+use crate::model::{Distribution, Nanos};
 
 /// A run without an end is previewed this far.
 const OPEN_ENDED_SAMPLES: u64 = 1000;

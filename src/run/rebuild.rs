@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use crate::formats::saved::{ReadError, RecordReader};
-use crate::metrics::{Aggregator, Modalities, Observer, PcmFormat, RunResult, Setting, Stop};
-use crate::model::{Facts, Instant, LoopStats, Note, Origin};
+use crate::formats::{ReadError, RecordReader};
+use crate::metrics::{Aggregator, Modalities, Observer, PcmFormat, Setting};
+use crate::model::{Facts, Instant, LoopStats, Origin, RunResult, Stop};
 use crate::net::Secrets;
 
 /// `readers` are of one run. Their records are taken in the order in which the requests ended.
@@ -61,6 +61,6 @@ pub fn count_records(
     let stop = (summary.counts.interrupted > 0)
         .then_some(Stop::Interrupted)
         .or(is_incomplete.then_some(Stop::Incomplete));
-    let notes = readers.into_iter().flat_map(RecordReader::into_notes).map(Note::from).collect();
+    let notes = readers.into_iter().flat_map(RecordReader::into_notes).collect();
     Ok(RunResult::new(facts, summary, origin.wall, stop, notes))
 }

@@ -10,8 +10,8 @@ use http::Method;
 
 use super::discover::{Call, Server};
 use super::plan::Plan;
-use crate::metrics::{ServerFigures, ServerWatch};
-use crate::model::{MetricsTrouble, Nanos, RunNote};
+use crate::metrics::ServerWatch;
+use crate::model::{MetricsTrouble, Nanos, RunNote, ServerFigures};
 use crate::sys;
 use crate::sys::errand::{Errand, interrupted_for};
 

@@ -8,10 +8,9 @@ use super::plan::{Plan, TokenizerChoice};
 use super::prepare::Prepared;
 use super::profiler::Profilers;
 use super::{Peers, RunError};
-use crate::formats::saved::SavedResult;
 use crate::formats::{Content, Files, OutputError, Paths, Report, Saved};
-use crate::metrics::{Observer, RunResult, Stop};
-use crate::model::Note;
+use crate::metrics::Observer;
+use crate::model::{Note, RunResult, Stop};
 use crate::workload::Tokenizer;
 
 /// Is told what a user should see, when they should see it. `()` hears nothing.
@@ -41,7 +40,6 @@ pub struct Caller<'a> {
 /// A run that has been saved. It may have stopped early; [`Finished::check`] tells.
 pub struct Finished {
     pub result: RunResult,
-    pub figures: SavedResult,
     pub files: Vec<Saved>,
 }
 
@@ -96,8 +94,7 @@ pub fn save(
         listener.handle_summary(&report);
         files.iter().for_each(|file| listener.handle_saved(file));
     }
-    let figures = trouble.map(|()| report.figures())?;
-    Ok(Finished { result, figures, files })
+    trouble.map(|()| Finished { result, files })
 }
 
 /// Refuses what [`run`] would refuse as a clash of files, beside `claimed`, and touches nothing.

@@ -3,9 +3,7 @@
 use std::fmt;
 
 use super::{Finished, RunError};
-use crate::formats::saved::SavedResult;
-use crate::metrics::Stop;
-use crate::model::Assertion;
+use crate::model::{Assertion, RunResult, Stop};
 use crate::spec::Output;
 
 /// An `--assert` that does not hold.
@@ -25,18 +23,17 @@ pub struct Verdict {
 }
 
 impl Verdict {
-    pub fn of(figures: &SavedResult, assertions: &[Assertion]) -> Self {
-        let mut verdict =
-            Self { is_client_limited: figures.is_client_limited(), ..Self::default() };
-        verdict.add(figures, assertions, None);
+    pub fn of(result: &RunResult, assertions: &[Assertion]) -> Self {
+        let mut verdict = Self { is_client_limited: result.is_client_limited(), ..Self::default() };
+        verdict.add(result, assertions, None);
         verdict
     }
 
     /// Which points make a study client-limited is for the study to say.
-    pub fn add(&mut self, figures: &SavedResult, assertions: &[Assertion], point: Option<&str>) {
-        self.has_success |= figures.get("completed") != 0;
+    pub fn add(&mut self, result: &RunResult, assertions: &[Assertion], point: Option<&str>) {
+        self.has_success |= result.has_success();
         self.breaches.extend(assertions.iter().filter_map(|assertion| {
-            let (found, point) = (figures.figure(assertion.figure), point.map(str::to_owned));
+            let (found, point) = (result.figure(assertion.figure), point.map(str::to_owned));
             (!assertion.holds_for(found)).then(|| Breach {
                 assertion: assertion.clone(),
                 found,
@@ -75,7 +72,7 @@ impl Finished {
     /// Its stop, and then its verdict.
     pub fn check(&self, output: &Output) -> Result<(), RunError> {
         self.check_stop()?;
-        Verdict::of(&self.figures, &output.assertions).conclude(output)
+        Verdict::of(&self.result, &output.assertions).conclude(output)
     }
 }
 

@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use crate::metrics::{Clock, Distribution, Figures, Observer, gaps};
+use crate::metrics::{Figures, Observer, gaps};
 use crate::model::histogram::SpanHistogram;
-use crate::model::{Nanos, Record, Tokens};
+use crate::model::{Clock, Distribution, Nanos, Record, Tokens};
 use crate::run::plan::Plan;
 use crate::run::{Caller, RunError, run};
 use crate::workload::Wanted;

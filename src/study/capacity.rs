@@ -227,11 +227,7 @@ impl Capacity {
         let (sizing, servers) = (self.sizing(), self.goal.servers.max(1) as u64);
         let one_by_one = (Search::Concurrency.flag(), servers as f64);
         // The server may still be working on requests that were cut.
-        if self
-            .trials
-            .last()
-            .is_some_and(|last| last.measured.result.own("interrupted").as_u64() > Some(0))
-        {
+        if self.trials.last().is_some_and(|last| last.measured.result.counts().interrupted > 0) {
             runner.measure(&self.point(None, one_by_one, servers), &mut ())?;
         }
         let (setting, opening) = match self.goal.search {

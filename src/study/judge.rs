@@ -1,8 +1,8 @@
 //! Decides whether a load is sustained: enough requests meet their limits, counted from the
 //! schedule, and the wait does not keep growing.
 
-use crate::metrics::{Distribution, Figures, Observer};
-use crate::model::{Facts, GoodputLimits, Nanos, Origin, Record};
+use crate::metrics::{Figures, Observer};
+use crate::model::{Distribution, Facts, GoodputLimits, Nanos, Origin, Record};
 
 /// How many turns a conversation is taken to have at most, to stop a run early.
 const MANY_TURNS: u64 = 16;

@@ -13,8 +13,8 @@ mod trial_size;
 
 use std::path::PathBuf;
 
-use crate::formats::saved::SavedResult;
 use crate::metrics::Observer;
+use crate::model::RunResult;
 
 /// A flag of `run`, without its dashes, and its value.
 pub type Setting = (String, String);
@@ -36,7 +36,7 @@ impl Point {
 
 #[derive(Clone, Debug, Default)]
 pub struct Measured {
-    pub result: SavedResult,
+    pub result: RunResult,
     pub file: Option<PathBuf>,
 }
 

@@ -2,25 +2,15 @@
 
 use std::convert::Infallible;
 
-use rand::rngs::Xoshiro256PlusPlus as Rng;
-use rand::{RngExt, SeedableRng};
-use rand_distr::{Exp1, StandardNormal};
-use serde_json::{Value, json};
-
 use super::capacity::{Bracket, Capacity, Goal, Ruling, Search};
-use super::compare::{Change, Side, Verdict};
 use super::judge::Judge;
 use super::{Measured, Point, Runner};
-use crate::formats::saved::SavedResult;
 use crate::metrics::{Figures, Observer};
 use crate::model::{
-    Facts, Figure, GoodputLimits, Instant, Nanos, Origin, Pace, Rate, Record, Tokens,
+    Facts, Figure, GoodputLimits, Instant, Metric, Nanos, Origin, Pace, Rate, Record, Statistic,
+    Tokens,
 };
 use crate::workload::{Arrivals, Seeds};
-
-fn result(object: Value) -> SavedResult {
-    SavedResult(object.as_object().unwrap().clone())
-}
 
 /// Serves each request in 100 ms, first come first served, with the first token after 20 ms.
 struct Slots {
@@ -84,7 +74,10 @@ impl Runner for Slots {
             observer.handle_record(&record, &figures);
             ends.push(taken + 0.1);
         }
-        Ok(Measured { result: result(json!({ "median_e2el_ms": 100.0 })), file: None })
+        let mut measured = Measured::default();
+        measured.result.summary.figures =
+            vec![(Figure::Of(Metric::E2el, Statistic::Median), Some(100.0))];
+        Ok(measured)
     }
 }
 
@@ -185,86 +178,4 @@ fn a_slow_client_is_not_taken_for_the_servers_capacity() {
     assert!(
         found.trials.iter().all(|trial| matches!(trial.ruling, Ruling::Met | Ruling::ClientLate))
     );
-}
-
-/// Latencies that drift together, as those of one batch do.
-fn drifting(rng: &mut Rng) -> Vec<f64> {
-    let mut level: f64 = rng.sample(StandardNormal);
-    let mut next = || {
-        level = 0.9 * level + 0.19_f64.sqrt() * rng.sample::<f64, _>(StandardNormal);
-        0.1 * (0.1 * level).exp()
-    };
-    (0..1000).map(|_| next()).collect()
-}
-
-/// Times in an M/M/1 queue at 70% load: skewed, and strongly correlated.
-fn queueing(rng: &mut Rng) -> Vec<f64> {
-    let mut stay = 0.0_f64;
-    let mut next = || {
-        stay = (stay - rng.sample::<f64, _>(Exp1) / 0.7).max(0.0) + rng.sample::<f64, _>(Exp1);
-        stay
-    };
-    (0..1000).map(|_| next()).collect()
-}
-
-/// The share of pairs of runs in which each figure is called changed.
-fn alarms(latencies: fn(&mut Rng) -> Vec<f64>, shift: f64) -> [f64; 3] {
-    const PAIRS: u32 = 300;
-    let (mut rng, mut alarms) = (Rng::seed_from_u64(5), [0.0; 3]);
-    for _ in 0..PAIRS {
-        let sides = [1.0, shift].map(|factor| {
-            let latencies: Vec<_> =
-                latencies(&mut rng).iter().map(|seconds| seconds * factor).collect();
-            Side {
-                result: result(json!({ "completed": latencies.len(), "latencies": latencies })),
-                summary: None,
-            }
-        });
-        for (name, alarms) in ["e2el.mean", "e2el.median", "e2el.p99"].into_iter().zip(&mut alarms)
-        {
-            let change = Change::of(Figure::named(name).unwrap(), &sides).unwrap();
-            *alarms += f64::from(change.verdict() != Verdict::Same) / f64::from(PAIRS);
-        }
-    }
-    println!("mean, median, P99: {alarms:.3?}");
-    alarms
-}
-
-#[test]
-fn like_runs_seldom_raise_an_alarm_though_their_requests_are_correlated() {
-    for model in [drifting, queueing] {
-        assert!(alarms(model, 1.0).iter().all(|share| *share <= 0.05));
-    }
-}
-
-#[test]
-fn a_shift_of_ten_percent_is_found() {
-    let [mean, median, _] = alarms(drifting, 1.1);
-    assert!(mean > 0.9 && median > 0.9);
-}
-
-#[test]
-fn a_queue_that_grows_alike_in_both_runs_is_no_noise() {
-    let sides = [0.9, 1.0].map(|pace: f64| {
-        let latencies: Vec<_> = (0..500).map(|nth| pace * f64::from(1 + nth / 16)).collect();
-        let object = json!({ "completed": 500, "failed": 0, "latencies": latencies, "output_throughput": pace.recip() });
-        Side { result: result(object), summary: None }
-    });
-    for name in ["e2el.mean", "e2el.median", "e2el.p99", "output_throughput"] {
-        assert!(Change::of(Figure::named(name).unwrap(), &sides).unwrap().exceeds(0.05), "{name}");
-    }
-}
-
-#[test]
-fn failures_that_fall_by_chance_change_nothing() {
-    let verdicts = |failures: [u32; 2]| {
-        let sides = failures.map(|failed| {
-            let completed = 300 - failed;
-            let object = json!({ "completed": completed, "failed": failed, "latencies": vec![1.0; completed as usize], "request_throughput": completed });
-            Side { result: result(object), summary: None }
-        });
-        ["failed", "request_throughput"]
-            .map(|name| Change::of(Figure::named(name).unwrap(), &sides).unwrap().verdict())
-    };
-    assert_eq!([verdicts([98, 77]), verdicts([0, 60])], [[Verdict::Same; 2], [Verdict::Worse; 2]]);
 }

@@ -157,10 +157,7 @@ impl Cell {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
-    use crate::formats::saved::SavedResult;
 
     fn sweep(axes: &[(&str, &str)], is_paired: bool) -> Result<Sweep, GridError> {
         let axis = |(flag, values): &(&str, &str)| {
@@ -189,11 +186,12 @@ mod tests {
             sweep(&[("input-len", "4,2,99"), ("max-concurrency", "8,1,2,4")], false).unwrap();
         for cell in &mut sweep.cells {
             let [slots, load] = [0, 1].map(|nth| cell.settings[nth].1.parse::<f64>().unwrap());
-            let result = json!({ "request_throughput": load.min(slots), "mean_e2el_ms": (load / slots).max(1.0) });
-            cell.repeats.push(Measured {
-                result: SavedResult(result.as_object().unwrap().clone()),
-                file: None,
-            });
+            let mut measured = Measured::default();
+            measured.result.summary.figures = vec![
+                (Figure::Total(Total::RequestThroughput), Some(load.min(slots))),
+                (Figure::Of(Metric::E2el, Statistic::Mean), Some((load / slots).max(1.0))),
+            ];
+            cell.repeats.push(measured);
         }
         assert_eq!(sweep.knees(), [6, 3]);
     }

@@ -1,16 +1,14 @@
 //! `tokenwire compare`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::Args;
 
 use crate::cli::terminal::{show, tell_saved};
 use crate::cli::{Error, values};
-use crate::cluster::{rebuild, record_files};
-use crate::formats::saved::{SavedResult, holds_records};
-use crate::formats::{Paths, Report};
-use crate::model::{Figure, Metric, Statistic};
-use crate::study::compare::{Change, Side, Tolerance, changes};
+use crate::cluster::record_files;
+use crate::formats::Paths;
+use crate::study::compare::{Comparison, Tolerance};
 use crate::study::findings;
 
 #[derive(Args)]
@@ -36,28 +34,9 @@ impl CompareFlags {
             Paths::default().reading(record_files(&self.a)).reading(record_files(&self.b));
         let json = paths.claim_given(self.json.as_ref(), "--json")?;
         let html = paths.claim_given(self.html.as_ref(), "--html")?;
-        let mut notes = Vec::new();
-        let sides = [self.read(&self.a, &mut notes)?, self.read(&self.b, &mut notes)?];
-        let mut regressions = Vec::new();
-        for tolerance in &self.max_regression {
-            let change =
-                Change::of(tolerance.figure, &sides).ok_or(Error::NoFigure(tolerance.figure))?;
-            if change.exceeds(tolerance.share) {
-                regressions.push(findings::regression(&change, *tolerance));
-            } else if change.worsening() > tolerance.share {
-                notes.push(format!(
-                    "{}, but within the noise. Longer runs would tell.",
-                    findings::regression(&change, *tolerance)
-                ));
-            }
-        }
-        let changes = changes(&sides, self.max_regression.iter().map(|tolerance| tolerance.figure));
-        let findings = findings::compare(
-            &sides,
-            [&self.a, &self.b].map(|path| path.display().to_string()),
-            &changes,
-            notes,
-        );
+        let paths = [&*self.a, &*self.b];
+        let comparison = Comparison::read(paths, &self.max_regression)?;
+        let findings = findings::compare(&comparison, paths.map(|path| path.display().to_string()));
         show(&findings);
         let written = [
             json.map(|file| file.write(|out| findings.write_json(out))),
@@ -66,31 +45,7 @@ impl CompareFlags {
         for path in written.into_iter().flatten() {
             tell_saved("the comparison", &path?);
         }
-        if regressions.is_empty() { Ok(()) } else { Err(Error::Unmet(regressions)) }
-    }
-
-    fn read(&self, path: &Path, notes: &mut Vec<String>) -> Result<Side, Error> {
-        if !path.is_dir() && !holds_records(path)? {
-            let (result, count) = SavedResult::read(path)?;
-            notes.extend(
-                (count > 1).then(|| {
-                    format!("{} holds {count} results; the last is used.", path.display())
-                }),
-            );
-            return Ok(Side { result, summary: None });
-        }
-        let wanted = self
-            .max_regression
-            .iter()
-            .map(|tolerance| tolerance.figure)
-            .chain([Figure::Of(Metric::E2el, Statistic::Mean)]);
-        let mut outcome = rebuild(
-            path,
-            false,
-            |facts| wanted.for_each(|figure| facts.selection.include(figure)),
-            &mut (),
-        )?;
-        notes.extend(outcome.flaws.drain(..).chain(outcome.notes.iter().map(ToString::to_string)));
-        Ok(Side { result: Report::new(&outcome).figures(), summary: Some(outcome.summary) })
+        let objections: Vec<_> = comparison.objections.iter().map(findings::objection).collect();
+        if objections.is_empty() { Ok(()) } else { Err(Error::Unmet(objections)) }
     }
 }

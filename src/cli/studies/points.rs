@@ -8,11 +8,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use crate::cli::Error;
 use crate::cli::terminal::{interrupt_flag, show, tell, tell_notes, tell_saved};
 use crate::cli::words::Words;
-use crate::formats::saved::SavedResult;
-use crate::formats::{Earlier, Findings, OutputFile, Paths, vllm_date};
-use crate::metrics::{Observer, Stop};
-use crate::model::digest;
+use crate::formats::{Earlier, Findings, OutputFile, Paths, read_result, vllm_date};
+use crate::metrics::Observer;
 use crate::model::{Figure, Metric, Note, Statistic};
+use crate::model::{Stop, digest};
 use crate::run::plan::Plan;
 use crate::run::{self, Caller, Listener, RunError, Verdict};
 use crate::spec::{Output, Save};
@@ -209,7 +208,10 @@ impl Points {
         if !(self.verdict.has_success && matches!(finished.result.stop, Some(Stop::Hopeless(_)))) {
             finished.check_stop()?;
         }
-        Ok(Measured { file: finished.result_file().map(PathBuf::from), result: finished.figures })
+        Ok(Measured {
+            file: finished.result_file().map(PathBuf::from),
+            result: finished.result.without_requests(),
+        })
     }
 }
 
@@ -236,8 +238,7 @@ impl Runner for Points {
 
 fn finished(save: &Save) -> Option<Measured> {
     let file = save.folder.join(save.file_name.as_ref()?);
-    let (mut result, _) =
-        SavedResult::read(&file).ok().filter(|(result, _)| result.own("partial") == false)?;
-    result.0.retain(|_, value| !value.is_array());
+    let (result, _) = read_result(&file).ok().filter(|(result, _)| !result.is_partial())?;
+    let result = result.without_requests();
     Some(Measured { result, file: Some(file) })
 }

@@ -40,7 +40,7 @@ impl Findings {
                 .warnings
                 .iter()
                 .map(|text| format!("Warning: {text}"))
-                .chain(self.notes.clone())
+                .chain(self.notes.iter().map(ToString::to_string))
                 .collect(),
             command: self.command.clone(),
             console: String::new(),

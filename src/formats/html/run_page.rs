@@ -3,13 +3,11 @@
 use super::chart::number;
 use super::{Chart, Page, Series};
 use crate::formats::console::MISSING;
-use crate::formats::statistics::{label_ending, names};
-use crate::formats::{Report, client_block};
-use crate::metrics::{Moment, RequestSpan, Summary, percent_of_nines};
-use crate::model::{Metric, Nanos};
+use crate::formats::names::{label_ending, names};
+use crate::formats::{Report, verdict};
+use crate::metrics::{RequestSpan, percent_of_nines};
+use crate::model::{Metric, Moment, Nanos, Summary};
 
-const STEPS: u64 = 120;
-const REQUESTS_PER_STEP: u64 = 4;
 const DRAWN_REQUESTS: usize = 200;
 const SECONDS: &str = "seconds";
 
@@ -26,7 +24,7 @@ impl Report<'_> {
                 facts.model_id,
                 self.date
             ),
-            verdict: client_block::verdict(&summary.audit, facts),
+            verdict: verdict::verdict(&summary.audit, facts),
             is_vouched_for: summary.audit.has_figures && !summary.audit.is_client_limited(),
             headlines: headlines(summary),
             table: table(summary, &facts.selection.percentiles),
@@ -36,7 +34,7 @@ impl Report<'_> {
                 ("Request timeline", vec![timeline(summary)]),
             ],
             notes: failures
-                .chain(facts.notes.iter().map(ToString::to_string).chain(self.notes.clone()))
+                .chain(self.outcome.all_notes().iter().map(ToString::to_string))
                 .collect(),
             command: facts.command.clone(),
             console: self.to_string(),
@@ -106,9 +104,8 @@ fn tails(summary: &Summary) -> Vec<Chart> {
 }
 
 fn course(summary: &Summary) -> Vec<Chart> {
-    let moments = summary.course((summary.counts.requests() / REQUESTS_PER_STEP).clamp(10, STEPS));
     let chart = |title, value: fn(&Moment) -> f64| {
-        let points = moments.iter().map(|moment| (moment.at.as_secs_f64(), value(moment)));
+        let points = summary.course.iter().map(|moment| (moment.at.as_secs_f64(), value(moment)));
         Chart::new(title, SECONDS, vec![Series::line("", points)])
     };
     vec![

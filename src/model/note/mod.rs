@@ -1,10 +1,16 @@
 //! What a user should know about a run. A note is a kind and its figures; `formats` has the words.
 
+mod figures;
+mod findings;
 mod flags;
+mod reading;
 mod run;
 mod workload;
 
+pub use figures::{FigureNote, LengthCause};
+pub use findings::FindingNote;
 pub use flags::FlagNote;
+pub use reading::ReadNote;
 pub use run::{FlushRefusal, MetricsTrouble, RunNote};
 pub use workload::WorkloadNote;
 
@@ -13,8 +19,52 @@ pub enum Note {
     Flag(FlagNote),
     Workload(WorkloadNote),
     Run(RunNote),
+    Figure(FigureNote),
+    Finding(FindingNote),
+    Read(ReadNote),
     /// One that was read from a file, in the words of the release that wrote it.
-    Recorded(String),
+    Recorded {
+        kind: String,
+        text: String,
+    },
+}
+
+impl Note {
+    /// One from a file that names no kinds.
+    pub fn recorded(text: String) -> Self {
+        Self::Recorded { kind: "recorded".to_owned(), text }
+    }
+
+    /// What programs know it by.
+    pub fn kind(&self) -> &str {
+        match self {
+            Self::Flag(note) => <&str>::from(note),
+            Self::Workload(note) => <&str>::from(note),
+            Self::Run(note) => <&str>::from(note),
+            Self::Figure(note) => <&str>::from(note),
+            Self::Finding(note) => <&str>::from(note),
+            Self::Read(note) => <&str>::from(note),
+            Self::Recorded { kind, .. } => kind,
+        }
+    }
+}
+
+impl From<FigureNote> for Note {
+    fn from(note: FigureNote) -> Self {
+        Self::Figure(note)
+    }
+}
+
+impl From<FindingNote> for Note {
+    fn from(note: FindingNote) -> Self {
+        Self::Finding(note)
+    }
+}
+
+impl From<ReadNote> for Note {
+    fn from(note: ReadNote) -> Self {
+        Self::Read(note)
+    }
 }
 
 impl From<FlagNote> for Note {
@@ -37,6 +87,6 @@ impl From<RunNote> for Note {
 
 impl From<String> for Note {
     fn from(text: String) -> Self {
-        Self::Recorded(text)
+        Self::recorded(text)
     }
 }

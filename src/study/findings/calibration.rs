@@ -2,7 +2,7 @@
 
 use crate::formats::console::MISSING;
 use crate::formats::html::{Chart, Page, Series};
-use crate::metrics::Distribution;
+use crate::model::Distribution;
 use crate::study::calibration::{Calibration, Ceiling, Ladder, Step};
 
 const TITLES: [&str; 7] =

@@ -5,9 +5,9 @@ use serde_json::json;
 use super::{audit, columns, failures_in, figures_of, remarks, row, titled};
 use crate::formats::Findings;
 use crate::formats::console::{MISSING, percent};
-use crate::formats::findings::Row;
+use crate::formats::findings::{Remark, Row};
 use crate::formats::html::{Chart, Series};
-use crate::model::Nanos;
+use crate::model::{FindingNote, Nanos};
 use crate::study::capacity::{Bracket, Capacity, Ruling, Search, Stage, Trial};
 
 pub fn capacity(found: &Capacity) -> Findings {
@@ -34,20 +34,30 @@ pub fn capacity(found: &Capacity) -> Findings {
             trial.load == *low || Some(trial.load) == *high || (high.is_none() && trial.load > *low)
         })
     };
-    let mut notes = Vec::from_iter(match trials.last() {
-        Some(Trial { stage: Stage::Probe, ruling: Ruling::Missed, measured, .. }) if measured.result.get("completed") != 0 => Some("Even one request at a time misses the limits. Loosen --goodput, or shorten the prompts."),
-        _ if full().any(|trial| trial.ruling == Ruling::ClientLate && trial.load > *low && high.is_none_or(|high| trial.load < high)) => {
-            Some("The client was too late to judge a higher load. Try more --threads, or --distributed runs.")
+    let is_late_within = |trial: &Trial| {
+        trial.ruling == Ruling::ClientLate
+            && trial.load > *low
+            && high.is_none_or(|high| trial.load < high)
+    };
+    let obstacle = match trials.last() {
+        Some(Trial { stage: Stage::Probe, ruling: Ruling::Missed, measured, .. })
+            if measured.result.has_success() =>
+        {
+            Some(FindingNote::OneRequestMisses)
         }
-        _ => None,
-    }.map(str::to_owned));
-    notes.push(
-        "Latencies are in ms; * counts from the schedule. Only full trials set the bracket."
-            .to_owned(),
-    );
-    notes.extend(trials.iter().rev().flat_map(|trial| failures_in(&trial.measured.result)).take(1));
+        _ => full().any(is_late_within).then_some(FindingNote::ClientTooLate),
+    };
+    let mut notes: Vec<Remark> =
+        obstacle.into_iter().chain([FindingNote::CapacityLegend]).map(Remark::from).collect();
+    let is_best = |trial| found.best().is_some_and(|best| std::ptr::eq(best, trial));
+    for (trial, nth) in trials.iter().zip(1..).filter(|(trial, _)| !is_best(*trial)) {
+        let remark =
+            |note: FindingNote| Remark { run: Some(format!("Trial {nth}")), note: note.into() };
+        notes.extend(failures_in(&trial.measured.result).map(remark));
+    }
     notes.extend(remarks(
-        found.best().map(|best| (format!("At {low} {unit}"), &best.measured.result)).into_iter(),
+        ["At"; 2],
+        found.best().map(|best| (format!("{low} {unit}"), &best.measured.result)).into_iter(),
     ));
     let mut points: Vec<_> =
         full().filter_map(|trial| Some((trial.load, trial.share_met? * 100.0))).collect();
@@ -58,7 +68,7 @@ pub fn capacity(found: &Capacity) -> Findings {
             .chain(columns(&["completed", "failed", "output_throughput", ttft, "tpot.p99"]))
             .chain(titled(&[
                 ("met_percent", "Met %"),
-                ("outcome", "RunResult"),
+                ("outcome", "Outcome"),
                 ("client_limited", "Client-limited"),
             ]))
             .collect(),
@@ -108,7 +118,7 @@ fn trial_row(trial: &Trial) -> Row {
         "load": (trial.stage != Stage::Probe).then_some(trial.load),
         "met_percent": trial.share_met.map(|share| share * 100.0),
         "outcome": outcome(trial),
-        "stopped_early": trial.measured.result.own("partial"),
+        "stopped_early": trial.measured.result.is_partial(),
     }))
 }
 

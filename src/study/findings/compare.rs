@@ -4,25 +4,23 @@ use serde_json::json;
 
 use super::{audit, row, titled};
 use crate::formats::Findings;
-use crate::formats::findings::Row;
-use crate::study::compare::{Change, Difference, Side, Tolerance, Verdict, differences};
+use crate::formats::findings::{Remark, Row};
+use crate::formats::names::{regression, signed};
+use crate::study::compare::{
+    Change, Comparison, Difference, Flattery, Objection, Verdict, differences,
+};
 
-pub fn compare(
-    sides: &[Side; 2],
-    names: [String; 2],
-    changes: &[Change],
-    mut notes: Vec<String>,
-) -> Findings {
-    let mut warnings: Vec<_> = differences(sides).iter().map(warning).collect();
-    for (side, letter) in sides.iter().zip(["A", "B"]) {
-        warnings.extend(
-            (side.result.own("partial") == true)
-                .then(|| format!("run {letter} ended early, so its figures are partial.")),
-        );
+const LETTERS: [&str; 2] = ["A", "B"];
+
+pub fn compare(comparison: &Comparison, names: [String; 2]) -> Findings {
+    let Comparison { runs, changes, flatteries, notes, .. } = comparison;
+    let mut warnings: Vec<_> = differences(runs).iter().map(warning).collect();
+    for (_, letter) in runs.iter().zip(LETTERS).filter(|(run, _)| run.is_partial()) {
+        warnings.push(format!("run {letter} ended early, so its figures are partial."));
     }
-    if changes.iter().any(|change| change.verdict() == Verdict::Unknown) {
-        notes.push("A figure without samples has no interval. Records and --save-detailed hold those of TTFT, TPOT, ITL and E2EL.".to_owned());
-    }
+    // The others have their warnings above.
+    let failures = flatteries.iter().filter(|found| matches!(found, Flattery::Failures(_)));
+    warnings.extend(failures.map(|found| format!("{}.", flattery(found))));
     let count = |verdict| changes.iter().filter(|change| change.verdict() == verdict).count();
     let tally = format!(
         "{} better, {} worse, {} no clear change, {} unknown",
@@ -46,24 +44,35 @@ pub fn compare(
         rows_key: "changes",
         top_level: row(json!({ "a": a, "b": b, "warnings": warnings })),
         headlines: vec![("A".to_owned(), a), ("B".to_owned(), b), ("Figures".to_owned(), tally)],
-        audit: audit(sides.iter().map(|side| &side.result)),
+        audit: audit(runs.iter()),
         warnings,
-        notes,
+        notes: notes.iter().cloned().map(Remark::from).collect(),
         ..Findings::default()
     }
 }
 
-pub fn regression(change: &Change, tolerance: Tolerance) -> String {
-    format!(
-        "{} changed by {}, past the {}% allowed",
-        change.figure,
-        signed(change.share()),
-        (tolerance.share * 1e6).round() / 1e4
-    )
+pub fn objection(objection: &Objection) -> String {
+    match objection {
+        Objection::Regression { figure, change, allowed } => regression(*figure, *change, *allowed),
+        Objection::Flattered(found) => flattery(found),
+        Objection::NoSuccess { side } => format!("no request of run {} succeeded", LETTERS[*side]),
+    }
 }
 
-fn signed(share: f64) -> String {
-    format!("{:+.1}%", share * 100.0)
+fn flattery(flattery: &Flattery) -> String {
+    let cause = match flattery {
+        Flattery::Failures([(failed_a, all_a), (failed_b, all_b)]) => {
+            format!("{failed_b} of B's {all_b} requests failed, against {failed_a} of A's {all_a}")
+        }
+        Flattery::EndedEarly => "run B ended early".to_owned(),
+        Flattery::ShorterOutputs([a, b]) => {
+            format!("B's replies have {b:.1} tokens on average, against {a:.1}")
+        }
+        Flattery::ShorterInputs([a, b]) => {
+            format!("B's prompts have {b:.1} tokens on average, against {a:.1}")
+        }
+    };
+    format!("{cause}, so B may only look fast")
 }
 
 fn change_row(change: &Change) -> Row {
@@ -78,23 +87,19 @@ fn change_row(change: &Change) -> Row {
         "a": change.values[0],
         "b": change.values[1],
         "change": signed(change.share()),
-        "interval": change.interval.map(|found| format!("{} to {}", signed(found.low), signed(found.high))),
+        "interval": change.interval.ok().map(|found| format!("{} to {}", signed(found.low), signed(found.high))),
         "change_share": change.share(),
-        "change_share_low": change.interval.map(|found| found.low),
-        "change_share_high": change.interval.map(|found| found.high),
+        "change_share_low": change.interval.ok().map(|found| found.low),
+        "change_share_high": change.interval.ok().map(|found| found.high),
         "verdict": verdict,
     }))
 }
 
-fn warning(difference: &Difference) -> String {
-    match difference {
-        Difference::Workload { what, values: [a, b] } => {
-            format!("the workloads differ in {what}: {a} against {b}.")
-        }
-        Difference::Tool { what, values: [a, b] } => {
-            format!(
-                "the measuring tools differ in {what}: {a} against {b}. Part of a change may be theirs."
-            )
-        }
+fn warning(Difference { is_of_tools, what, values: [a, b] }: &Difference) -> String {
+    match is_of_tools {
+        true => format!(
+            "the measuring tools differ in {what}: {a} against {b}. Part of a change may be theirs."
+        ),
+        false => format!("the workloads differ in {what}: {a} against {b}."),
     }
 }

@@ -6,18 +6,18 @@ mod compare;
 mod rounds;
 mod sweep;
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use serde_json::{Value, json};
 
 pub use self::capacity::{capacity, trial_ruling};
-pub use self::compare::{compare, regression};
+pub use self::compare::{compare, objection};
 pub use self::rounds::rounds;
 pub use self::sweep::sweep;
-use crate::formats::findings::{Audits, Row};
-use crate::formats::saved::SavedResult;
-use crate::formats::statistics::names;
-use crate::model::{Figure, Statistic, Total};
+use crate::formats::figure_value;
+use crate::formats::findings::{Audits, Remark, Row};
+use crate::formats::names::names;
+use crate::model::{Figure, FindingNote, RunResult, Statistic, Total};
 use crate::study::{Measured, Setting};
 
 pub fn flags(settings: &[Setting]) -> String {
@@ -25,12 +25,12 @@ pub fn flags(settings: &[Setting]) -> String {
 }
 
 /// One line on a point that has just been measured.
-pub fn progress(result: &SavedResult) -> String {
+pub fn progress(result: &RunResult) -> String {
     let rate = result.figure(Figure::Total(Total::RequestThroughput)).unwrap_or_default();
     format!(
         "{} succeeded and {} failed, at {rate:.2} requests/s",
-        result.get("completed"),
-        result.get("failed")
+        result.counts().completed,
+        result.counts().failed
     )
 }
 
@@ -56,7 +56,7 @@ fn column(figure: Figure) -> (String, String) {
         Figure::Total(Total::RequestGoodput) => "Good req/s".to_owned(),
         Figure::Total(Total::OutputThroughput) => "Tok/s".to_owned(),
         Figure::Total(Total::TokenThroughput) => "Total tok/s".to_owned(),
-        Figure::Spread(..) | Figure::Plain(_) => figure.to_string(),
+        _ => figure.to_string(),
     };
     (figure.key(), title.replace(" from Schedule", "*"))
 }
@@ -67,8 +67,8 @@ fn columns(names: &[&str]) -> impl Iterator<Item = (String, String)> {
 
 /// A run's figures, with its verdict and its file.
 fn figures_of(measured: &Measured) -> Row {
-    let figures = measured.result.0.iter().filter(|(key, _)| Figure::named(key).is_some());
-    let mut all: Row = figures.map(|(key, value)| (key.clone(), value.clone())).collect();
+    let entry = |(figure, value): (Figure, _)| (figure.key(), figure_value(figure, value));
+    let mut all: Row = measured.result.figures().map(entry).collect();
     let file = measured.file.as_ref().map(|path| path.to_string_lossy());
     all.extend(row(
         json!({ "client_limited": measured.result.is_client_limited(), "result_file": file }),
@@ -76,35 +76,79 @@ fn figures_of(measured: &Measured) -> Row {
     all
 }
 
-fn audit<'a>(results: impl Iterator<Item = &'a SavedResult>) -> Audits {
-    let audited = results.filter(|result| result.own("client_limited").is_boolean());
+fn audit<'a>(results: impl Iterator<Item = &'a RunResult>) -> Audits {
+    let audited = results.filter(|result| result.audit().is_some());
     audited.fold(Audits::default(), |audits, result| Audits {
         runs: audits.runs + 1,
         client_limited: audits.client_limited + usize::from(result.is_client_limited()),
-        without_success: audits.without_success + usize::from(result.get("completed") == 0),
+        without_success: audits.without_success + usize::from(!result.has_success()),
     })
 }
 
-fn failures_in(result: &SavedResult) -> impl Iterator<Item = String> {
-    result.own("failures").as_array().into_iter().flatten().map(|group| {
-        let [kind, message] =
-            [&group["kind"], &group["messages"][0]].map(|text| text.as_str().unwrap_or_default());
-        let status =
-            group["status"].as_u64().map(|status| format!(" {status}")).unwrap_or_default();
-        format!("{} requests failed with {kind}{status}: {message}", group["count"])
+fn failures_in(result: &RunResult) -> impl Iterator<Item = FindingNote> {
+    result.counts().failures.iter().map(|(class, group)| FindingNote::FailedRequests {
+        class: *class,
+        requests: group.count,
+        messages: group.messages.clone(),
     })
 }
 
-/// The failures and notes of labelled runs. Of those that differ only in their numbers, the first stands.
-fn remarks<'a>(runs: impl Iterator<Item = (String, &'a SavedResult)>) -> Vec<String> {
-    let (mut seen, mut remarks) = (HashSet::new(), Vec::new());
+/// Each failure of each labelled run, and the first note on each topic. `leads` go before the label
+/// of a failure and of a note.
+fn remarks<'a>(
+    leads: [&str; 2],
+    runs: impl Iterator<Item = (String, &'a RunResult)>,
+) -> Vec<Remark> {
+    let (mut topics, mut causes, mut remarks) = (HashSet::new(), BTreeSet::new(), Vec::new());
     for (label, result) in runs {
-        let notes = result.own("notes").as_array().into_iter().flatten().filter_map(Value::as_str);
-        let all = failures_in(result).chain(notes.map(str::to_owned));
-        let new = all.filter(|text| {
-            seen.insert(text.chars().filter(|c| c.is_alphabetic()).take(30).collect::<String>())
-        });
-        remarks.extend(new.map(|text| format!("{label}: {text}")));
+        let remark = |lead: &str, note| Remark { run: Some(format!("{lead} {label}")), note };
+        for ((class, group), note) in result.counts().failures.iter().zip(failures_in(result)) {
+            // The repeats of a point share its label.
+            let is_new = causes.insert((label.clone(), class, &group.messages));
+            remarks.extend(is_new.then(|| remark(leads[0], note.into())));
+        }
+        let notes = result.all_notes().into_iter().filter(|note| topics.insert(note.topic()));
+        remarks.extend(notes.map(|note| remark(leads[1], note)));
     }
     remarks
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Failure, FailureGroup, FigureNote, Note};
+
+    #[test]
+    fn notes_merge_by_kind_and_subject_and_no_cause_of_failure_is_lost() {
+        let run = |replies, flag: &str, message: &str| {
+            let text = format!("{flag} is ignored for {replies} requests.");
+            let ignored = Note::Recorded { kind: "ignored_flag".to_owned(), text };
+            let notes = vec![FigureNote::NoUsage { replies }.into(), ignored];
+            let mut result = RunResult { notes, ..RunResult::default() };
+            let Failure { class, message } = Failure::status(500, message.to_owned());
+            result
+                .summary
+                .counts
+                .failures
+                .insert(class, FailureGroup { count: 1, messages: vec![message] });
+            result
+        };
+        let runs = [
+            ("a", run(1, "--top-k", "x")),
+            ("a", run(2, "--top-k", "x")),
+            ("b", run(3, "--top-p", "y")),
+        ];
+        let found =
+            remarks(["At", "First at"], runs.iter().map(|(label, run)| (label.to_string(), run)));
+        let found: Vec<_> =
+            found.iter().map(|it| (it.run.as_deref().unwrap(), it.note.kind())).collect();
+        let expected = [
+            ("At a", "failed_requests"),
+            ("First at a", "no_usage"),
+            ("First at a", "ignored_flag"),
+            ("At b", "failed_requests"),
+            ("First at b", "ignored_flag"),
+        ];
+        assert_eq!(found, expected);
+    }
 }

@@ -33,7 +33,10 @@ pub fn rounds(rounds: &Rounds) -> Findings {
             json!({ "mean_output_throughput": rounds.mean(), "max_output_throughput": rounds.best() }),
         ),
         audit: audit(rounds.0.iter().map(|round| &round.result)),
-        notes: remarks(numbered().map(|(round, nth)| (format!("Round {nth}"), &round.result))),
+        notes: remarks(
+            ["Round"; 2],
+            numbered().map(|(round, nth)| (nth.to_string(), &round.result)),
+        ),
         charts: vec![Chart::new(
             "Output tokens per second",
             "round",

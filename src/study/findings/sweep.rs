@@ -6,7 +6,7 @@ use super::{audit, column, flags, remarks, row, titled};
 use crate::formats::Findings;
 use crate::formats::findings::Row;
 use crate::formats::html::{Chart, Series};
-use crate::model::{Figure, Metric, Statistic, Total};
+use crate::model::{Figure, FindingNote, Metric, Statistic, Total};
 use crate::study::sweep::{Cell, Sweep};
 
 pub fn sweep(sweep: &Sweep) -> Findings {
@@ -63,12 +63,9 @@ pub fn sweep(sweep: &Sweep) -> Findings {
     headlines.extend(highest.map(|highest| {
         (format!("Highest {}", column(throughput).1.to_lowercase()), format!("{highest:.2}"))
     }));
-    let mut legend = "Latencies are in ms.".to_owned();
-    legend += if e2el == Metric::E2el { "" } else { " * counts from the schedule." };
-    legend += if measured().any(|(_, cell)| cell.repeats.len() > 1) {
-        " Figures are means over the repeats, ± their 95% interval."
-    } else {
-        ""
+    let legend = FindingNote::SweepLegend {
+        counts_from_schedule: e2el != Metric::E2el,
+        has_repeats: measured().any(|(_, cell)| cell.repeats.len() > 1),
     };
     Findings {
         kind: "sweep",
@@ -80,10 +77,11 @@ pub fn sweep(sweep: &Sweep) -> Findings {
         rows_key: "points",
         headlines,
         audit: audit(results().map(|(_, result)| result)),
-        notes: [legend]
+        notes: [legend.into()]
             .into_iter()
             .chain(remarks(
-                results().map(|(cell, result)| (format!("First at {}", label(cell)), result)),
+                ["At", "First at"],
+                results().map(|(cell, result)| (label(cell), result)),
             ))
             .collect(),
         charts: latencies[1..].iter().map(|latency| chart(sweep, throughput, *latency)).collect(),
@@ -98,8 +96,7 @@ fn cell_row(cell: &Cell, is_knee: bool) -> Row {
         cell.settings.iter().map(|(flag, value)| (flag.replace('-', "_"), number(value))).collect();
     let results = || cell.repeats.iter().map(|run| &run.result);
     all.extend(row(json!({ "repeats": cell.repeats.len(), "knee": is_knee, "client_limited": audit(results()).client_limited > 0 })));
-    for figure in results().flat_map(|result| result.0.keys()).filter_map(|key| Figure::named(key))
-    {
+    for (figure, _) in results().flat_map(|result| result.figures()) {
         let key = figure.key();
         if matches!(figure, Figure::Total(Total::Completed | Total::Failed)) {
             all.insert(key, json!(cell.total(figure) as u64));
@@ -114,7 +111,7 @@ fn cell_row(cell: &Cell, is_knee: bool) -> Row {
         }
     }
     let files = cell.repeats.iter().filter_map(|run| Some(run.file.as_ref()?.to_string_lossy()));
-    let label = results().next().map(|result| result.get("label"));
+    let label = results().next().map(|result| &result.facts.label);
     all.extend(row(json!({ "label": label, "result_files": files.collect::<Vec<_>>() })));
     all
 }

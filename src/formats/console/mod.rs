@@ -1,11 +1,17 @@
 //! The console report: vLLM's table, then the client's own block, the failures and the notes.
 
+mod client;
+mod findings;
+mod groups;
+mod ranks;
+mod server;
+mod steady;
+
 use std::fmt::{self, Display};
 
-use super::statistics::{label_ending, names};
-use super::{Report, client_block, hint_for, printable};
-use crate::metrics::Distribution;
-use crate::model::{Metric, Nanos, Output};
+use super::names::{label_ending, names};
+use super::{Report, hint_for, printable};
+use crate::model::{Distribution, Metric, Nanos, Output};
 
 pub const MISSING: &str = "n/a";
 
@@ -60,7 +66,7 @@ impl Display for Report<'_> {
         if summary.good_requests_from_schedule != summary.good_requests {
             table.number("Goodput from schedule (req/s):", summary.request_goodput_from_schedule());
         }
-        client_block::write(&mut table, self.outcome);
+        client::write(&mut table, self.outcome);
         for (class, group) in &summary.counts.failures {
             table.line(format_args!("Failed, {class}: {} requests", group.count));
             group.messages.iter().for_each(|message| table.line(format_args!("    {message}")));
@@ -69,7 +75,7 @@ impl Display for Report<'_> {
                 table.line(format_args!("    {hint}."));
             }
         }
-        self.notes.iter().for_each(|note| table.line(format_args!("Note: {note}")));
+        self.outcome.later_notes().iter().for_each(|note| table.line(format_args!("Note: {note}")));
         f.write_str(&table.0)
     }
 }

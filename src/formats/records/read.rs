@@ -5,9 +5,11 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::{Line, ReadError, check_schema, unreadable};
+use super::Line;
+use crate::formats::read_error::{ReadError, check_schema, unreadable};
+use crate::formats::result_json::first_key_among;
 use crate::metrics::Figures;
-use crate::model::{Facts, Metric, Record, Selection, WallTime};
+use crate::model::{Facts, Metric, Note, ReadNote, Record, Selection, WallTime};
 use crate::sys::text_file;
 
 /// No more requests than this are ever in flight or missing, so a wilder index is damage.
@@ -22,7 +24,7 @@ pub struct RecordReader {
     is_described: bool,
     /// By index, whether the request has been read or was given up with its conversation.
     seen: Vec<bool>,
-    notes: Vec<String>,
+    notes: Vec<Note>,
 }
 
 struct Lines {
@@ -35,9 +37,8 @@ struct Lines {
 
 /// Whether the file is one of records, and not a result.
 pub fn holds_records(path: &Path) -> Result<bool, ReadError> {
-    let mut lines = Lines::open(path)?;
-    let first = lines.next_text()?.and_then(|text| serde_json::from_slice::<Value>(text).ok());
-    Ok(first.is_some_and(|first| first.get("run_unix_ns").is_some()))
+    let text = text_file::open_text(path).map_err(unreadable(path))?;
+    Ok(first_key_among(text, &["run_unix_ns", "completed"]).is_some_and(|key| key != "completed"))
 }
 
 impl RecordReader {
@@ -54,8 +55,7 @@ impl RecordReader {
                 described = line.run;
             }
         }
-        let lacking = "The line that describes the run is missing, so its settings are unknown.";
-        let notes = described.is_none().then(|| lacking.to_owned()).into_iter().collect();
+        let notes = Vec::from_iter(described.is_none().then(|| ReadNote::UnknownSettings.into()));
         let facts = described.map_or_else(unknown_run, |facts| *facts);
         Ok(Self {
             facts,
@@ -104,11 +104,9 @@ impl RecordReader {
         self.lines.ends_mid_line || (!may_skip && self.seen.contains(&false))
     }
 
-    pub fn into_notes(mut self) -> Vec<String> {
+    pub fn into_notes(mut self) -> Vec<Note> {
         let Lines { path, number, ends_mid_line, .. } = self.lines;
-        self.notes.extend(ends_mid_line.then(|| {
-            format!("{} ends in the middle of line {number}, which is left out.", path.display())
-        }));
+        self.notes.extend(ends_mid_line.then(|| ReadNote::CutLine { path, line: number }.into()));
         self.notes
     }
 }

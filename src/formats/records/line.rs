@@ -4,14 +4,14 @@ use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 
-use super::SCHEMA;
 use super::fault::Fault;
-use crate::metrics::{AudioFigures, CountSource, Figures, Sound, gaps};
-use crate::model::Outcome;
+use crate::formats::SCHEMA;
+use crate::metrics::{AudioFigures, Figures, Sound, gaps};
 use crate::model::{
     Burst, Facts, Instant, Lengths, Nanos, Origin, PrefixUse, Record, Reply, Sending,
     ServerTimings, Setup, Skipped, Stamp, Tags, Tokens, Usage, WallTime,
 };
+use crate::model::{CountSource, Outcome};
 
 const LONGEST_RUN: Nanos = Nanos::from_secs(366 * 24 * 3600);
 
@@ -89,7 +89,7 @@ pub struct Line {
     /// Of the first packet, and the most of any.
     audio_uncertainty_ns: Option<(Nanos, Nanos)>,
     /// Only the file's first line has it.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, with = "super::run", skip_serializing_if = "Option::is_none")]
     pub run: Option<Box<Facts>>,
 }
 

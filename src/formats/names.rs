@@ -1,9 +1,6 @@
-//! The names of metrics and their statistics.
+//! The names of metrics and changes.
 
-use serde_json::Value;
-
-use crate::metrics::Distribution;
-use crate::model::{Metric, Unit};
+use crate::model::{Figure, Metric, Unit};
 
 /// A metric's block title, and its name in a row.
 pub fn names(metric: Metric) -> (&'static str, &'static str) {
@@ -42,21 +39,11 @@ pub fn label_ending(unit: Unit) -> &'static str {
     }
 }
 
-/// Each statistic under the word that begins its JSON key.
-pub fn named_statistics(distribution: &Distribution<f64>) -> Vec<(String, Option<f64>)> {
-    let Distribution { mean, median, deviation, .. } = *distribution;
-    let named = [("mean", mean), ("median", median), ("std", deviation)]
-        .map(|(name, value)| (name.to_owned(), value));
-    let percentiles =
-        distribution.percentiles.iter().map(|(percent, value)| (format!("p{percent}"), *value));
-    named.into_iter().chain(percentiles).collect()
+pub fn signed(share: f64) -> String {
+    format!("{:+.1}%", share * 100.0)
 }
 
-/// Adds each latency's statistics to `object`, under the keys that a result has for them.
-pub fn add_latencies(object: &mut Value, latencies: &[(Metric, Distribution)]) {
-    for (metric, latency) in latencies {
-        for (statistic, value) in named_statistics(&latency.in_millis()) {
-            object[format!("{statistic}_{}_ms", metric.key())] = value.into();
-        }
-    }
+pub fn regression(figure: Figure, change: f64, allowed: f64) -> String {
+    let allowed = (allowed * 1e6).round() / 1e4;
+    format!("{figure} changed by {}, past the {allowed}% allowed", signed(change))
 }

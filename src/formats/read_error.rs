@@ -1,21 +1,9 @@
-//! Record and result files, as they are read back. Every released format must keep opening here.
-
-mod fault;
-mod folder;
-mod line;
-mod records;
-mod result;
+//! Why a record or result file cannot be read.
 
 use std::io;
 use std::path::{Path, PathBuf};
 
-pub use folder::Shards;
-pub use line::Line;
-pub use records::{RecordReader, holds_records};
-pub use result::SavedResult;
-
-/// The version of the result and record formats.
-pub const SCHEMA: u32 = 1;
+use super::SCHEMA;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
@@ -33,11 +21,11 @@ pub enum ReadError {
     TooNew { path: PathBuf, schema: u64 },
 }
 
-fn unreadable(path: &Path) -> impl Fn(io::Error) -> ReadError {
+pub(super) fn unreadable(path: &Path) -> impl Fn(io::Error) -> ReadError {
     |cause| ReadError::Unreadable { path: path.to_owned(), cause }
 }
 
-fn check_schema(path: &Path, schema: Option<u64>) -> Result<(), ReadError> {
+pub(super) fn check_schema(path: &Path, schema: Option<u64>) -> Result<(), ReadError> {
     match schema {
         Some(schema) if schema > SCHEMA.into() => {
             Err(ReadError::TooNew { path: path.to_owned(), schema })

@@ -1,11 +1,8 @@
 //! The server's own metrics, beside the client's figures.
 
-use serde_json::{Value, json};
-
-use super::Report;
-use super::console::{MISSING, Table, percent};
-use crate::metrics::{Gauge, Speculation};
-use crate::model::{Metric, Nanos};
+use super::{MISSING, Table, percent};
+use crate::formats::Report;
+use crate::model::{Gauge, Metric, Nanos};
 
 impl Report<'_> {
     pub(super) fn write_server(&self, table: &mut Table) {
@@ -45,31 +42,8 @@ impl Report<'_> {
         );
     }
 
-    pub(super) fn server_json(&self) -> Option<Value> {
-        let server = self.outcome.server.as_ref()?;
-        let mut object = json!({
-            "samples": server.samples,
-            "prefix_hit_share": server.prefix_hit_share,
-            "preemptions": server.preemptions,
-            "input_tokens": server.input_tokens,
-            "output_tokens": server.output_tokens,
-            "mean_queue_time_ms": server.mean_queue_time.map(Nanos::as_millis_f64),
-            "mean_ttft_ms": server.mean_ttft.map(Nanos::as_millis_f64),
-            "mean_e2el_ms": server.mean_e2el.map(Nanos::as_millis_f64),
-        });
-        for (name, gauge) in [
-            ("waiting", server.waiting),
-            ("running", server.running),
-            ("cache_usage", server.cache_usage),
-        ] {
-            object[format!("mean_{name}")] = gauge.map(|gauge| gauge.mean).into();
-            object[format!("max_{name}")] = gauge.map(|gauge| gauge.max).into();
-        }
-        Some(object)
-    }
-
     pub(super) fn write_speculation(&self, table: &mut Table) {
-        let Some(found) = self.speculation() else { return };
+        let Some(found) = self.outcome.speculation() else { return };
         table.title("Speculative Decoding", '-');
         table.number("Acceptance rate (%):", Some(found.acceptance_percent));
         table.number("Acceptance length:", Some(found.acceptance_length));
@@ -80,21 +54,5 @@ impl Report<'_> {
         for (position, share) in found.accepted_by_position.iter().enumerate() {
             table.number(&format!("  Position {position}:"), Some(share * 100.0));
         }
-    }
-
-    pub(super) fn speculation_keys(&self) -> Vec<(&'static str, Value)> {
-        let Some(found) = self.speculation() else { return Vec::new() };
-        vec![
-            ("spec_decode_acceptance_rate", json!(found.acceptance_percent)),
-            ("spec_decode_acceptance_length", json!(found.acceptance_length)),
-            ("spec_decode_num_drafts", json!(found.drafts)),
-            ("spec_decode_draft_tokens", json!(found.draft_tokens)),
-            ("spec_decode_accepted_tokens", json!(found.accepted_tokens)),
-            ("spec_decode_per_position_acceptance_rates", json!(found.accepted_by_position)),
-        ]
-    }
-
-    fn speculation(&self) -> Option<&Speculation> {
-        self.outcome.server.as_ref()?.speculation.as_ref()
     }
 }

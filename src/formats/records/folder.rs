@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::{ReadError, RecordReader, holds_records, unreadable};
+use super::{RecordReader, holds_records};
+use crate::formats::read_error::{ReadError, unreadable};
 use crate::model::{Nanos, Shard};
 
 /// The files of one run.

@@ -1,0 +1,78 @@
+//! The console's account of the client itself: its connections, its counts and its self-audit.
+
+use super::{MISSING, Table, percent};
+use crate::formats::verdict::verdict;
+use crate::model::{CountSource, Counts, Distribution, RunResult};
+
+pub(super) fn write(table: &mut Table, outcome: &RunResult) {
+    let (summary, facts) = (&outcome.summary, &outcome.facts);
+    let (counts, audit) = (&summary.counts, &summary.audit);
+    table.row("Connections opened:", summary.connections_opened());
+    table.row("Replays on stale connections:", counts.replays);
+    if facts.retries > 0 {
+        table.row("Retries:", counts.retries);
+    }
+    if counts.throttled > 0 {
+        table.row("Replies with status 429 or 503:", counts.throttled);
+    }
+    spread(table, "Connect time", &summary.connect);
+    if summary.tls_handshake.samples > 0 {
+        spread(table, "TLS handshake", &summary.tls_handshake);
+    }
+    if audit.socket_waits > 0 {
+        let waits = format_args!("{}, at most {}", audit.socket_waits, audit.longest_socket_wait);
+        table.row("Requests that waited for a socket:", waits);
+    }
+    if facts.pace.is_scheduled() {
+        table.number("Request rate achieved (RPS):", summary.achieved_rate);
+    }
+    let is_exact = outcome.facts.tokenizer_id.is_some();
+    table.row("Prompt lengths:", if is_exact { "by the tokenizer" } else { "approximate" });
+    if let Some((shared, repeated)) = summary.prefix_shares() {
+        table.row(
+            "Input in a shared prefix:",
+            format_args!("{}, {} repeated", percent(shared), percent(repeated)),
+        );
+    }
+    if let Some((cached, share)) = counts.cached_tokens.zip(summary.cached_share()) {
+        table.row("Cached input tokens:", format_args!("{cached}, {}", percent(share)));
+    }
+    if !counts.output_sources.is_empty() {
+        let sources = counts.output_sources.keys().map(|source| match source {
+            CountSource::Usage => "server's usage",
+            CountSource::Tokenizer => "tokenizer",
+            CountSource::Events => "token events",
+        });
+        table.row("Output counted by:", sources.collect::<Vec<_>>().join(", "));
+        table.number("Tokens per event:", summary.tokens_per_event());
+        table.number("Decode speed, median (tok/s):", summary.decode_speed.median);
+    }
+    if counts.finish_reasons.keys().any(|reason| reason != Counts::NO_REASON) {
+        let reasons =
+            counts.finish_reasons.iter().map(|(reason, count)| format!("{reason} {count}"));
+        table.row("Finish reasons:", reasons.collect::<Vec<_>>().join(", "));
+    }
+
+    table.title("Self-audit", '-');
+    table.row("Clock source:", audit.clock);
+    spread(table, "Read delay", &audit.read_delay);
+    spread(table, "Send lag", &audit.send_lag);
+    table.row("Loop load:", audit.loop_load.map_or(MISSING.to_owned(), percent));
+    table.row(
+        "Longest stall:",
+        audit.longest_stall.map_or(MISSING.to_owned(), |stall| stall.to_string()),
+    );
+    let mut uncertain = format!("{} of {}", audit.uncertain_events, counts.token_events);
+    if audit.uncertain_events > 0 {
+        uncertain += &format!(", by at most {}", audit.uncertainty);
+    }
+    table.row("Uncertain stamps:", uncertain);
+    table.line(format_args!("Verdict: {}", verdict(audit, facts)));
+    table.title("", '=');
+}
+
+fn spread(table: &mut Table, name: &str, distribution: &Distribution) {
+    let both = distribution.median.zip(distribution.p99);
+    let value = both.map_or(MISSING.to_owned(), |(median, p99)| format!("{median} / {p99}"));
+    table.row(&format!("{name}, median / P99:"), value);
+}

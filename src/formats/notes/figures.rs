@@ -1,0 +1,183 @@
+//! Words for what the figures show to be amiss, each with the flag to try.
+
+use std::fmt;
+
+use crate::formats::names::names;
+use crate::model::{Discord, FigureNote, LengthCause, Shard};
+
+const PARTIAL: &str = "so these figures are partial.";
+
+impl fmt::Display for FigureNote {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::OneRank(Shard { rank, ranks }) => write!(
+                f,
+                "These figures are only rank {rank}'s, of {ranks}. `tokenwire report FOLDER` merges all."
+            ),
+            Self::Interrupted => write!(f, "The run was interrupted, {PARTIAL}"),
+            Self::MissingRecords => {
+                write!(f, "Some of the run's requests have no record, {PARTIAL}")
+            }
+            Self::StoppedOnceMissed => {
+                write!(f, "The run was stopped once it had missed its limits, {PARTIAL}")
+            }
+            Self::UnsentRequests { requests } => write!(
+                f,
+                "{requests} scheduled requests were still waiting for a slot when --duration ended, \
+                 and were not sent."
+            ),
+            Self::UnsentTurns { turns } => write!(
+                f,
+                "{turns} later turns were not sent, because their conversation failed or the run ended."
+            ),
+            Self::CompressedAudio { replies } => write!(
+                f,
+                "{replies} replies held compressed audio, whose duration is not read. Ask for wav or \
+                 pcm with --extra-body."
+            ),
+            Self::RepeatedRows { rows, requests } => write!(
+                f,
+                "{rows} rows were drawn for {requests} requests, so rows repeat and may hit the \
+                 server's cache. --no-oversample sends each once."
+            ),
+            Self::NoUsage { replies } => write!(
+                f,
+                "{replies} replies had no usage, so their token events were counted as tokens. \
+                 --tokenizer counts their text."
+            ),
+            Self::TokensAtOnce { replies } => write!(
+                f,
+                "The tokens of {replies} replies came all at once, so these have no TPOT, and their \
+                 TTFT is the whole reply's."
+            ),
+            Self::RepliesLeftOpen { replies } => write!(
+                f,
+                "The server left {replies} finished replies open. Each held its slot until the client \
+                 closed it, seconds later, which lowers the throughput under --max-concurrency."
+            ),
+            Self::BunchedEvents { bunched, events } => write!(
+                f,
+                "The server or a proxy bunches events: {bunched} of {events} came together with the \
+                 one before, while the client was watching. ITL shows delivery; TPOT shows the pace."
+            ),
+            Self::BusyLoop { load } => write!(
+                f,
+                "The loop was busy {:.0}% of the time, so the client may bound the throughput. Try \
+                 more --threads.",
+                load * 100.0
+            ),
+            Self::MoreEventsThanTokens(Discord { requests, token_events, tokens }) => write!(
+                f,
+                "{requests} replies had {token_events} token events, but their usage counts only \
+                 {tokens} tokens; both cannot be right. If the usage is wrong, output tokens, their \
+                 throughput and decode speed are too low, and TPOT too high. If events split tokens, \
+                 ITL is too low."
+            ),
+            Self::MoreTokensThanText(Discord { requests, token_events, tokens }) => write!(
+                f,
+                "{requests} replies have a usage of {tokens} tokens, far more than the text of their \
+                 {token_events} events has. The rest was withheld, as reasoning often is, or the \
+                 usage is wrong. Output tokens and their throughput include it; TTFT and ITL do not, \
+                 and TPOT and decode speed may be far too fast."
+            ),
+            Self::PackedEvents { replies, has_running_usage } => {
+                let remedy = " Without running usage, decode speed takes the first event for one \
+                    token, and peak throughput spreads tokens evenly; and if some of the tokens were \
+                    reasoning that the server withheld, TPOT and decode speed are too fast. Ask for \
+                    continuous_usage_stats in --extra-body, if the server has it.";
+                write!(
+                    f,
+                    "{} replies have several tokens an event, {:.1} on average, so ITL is the gap \
+                     between events and not between tokens.{}",
+                    replies.requests,
+                    replies.tokens_per_event(),
+                    if *has_running_usage { "" } else { remedy }
+                )
+            }
+            Self::UnstreamedReasoning(Discord { requests, tokens, .. }) => write!(
+                f,
+                "{requests} replies count {tokens} tokens of reasoning that was never streamed, or \
+                 only summarised. Output tokens and their throughput include them; TPOT and decode \
+                 speed are those of the answer."
+            ),
+            Self::EstimatedReasoning(Discord { requests, .. }) => write!(
+                f,
+                "{requests} replies do not say how many of their tokens were reasoning, so all that \
+                 their answer's text does not account for was taken for it. Their TPOT and decode \
+                 speed are estimates, as good as --tokenizer fits the model."
+            ),
+            Self::OpenedByEmptyEvent(Discord { requests, .. }) => write!(
+                f,
+                "{requests} replies have their TTFT at an empty event, which the output count needs \
+                 for a hidden token. If it was a keep-alive, TTFT is too low and TPOT too high."
+            ),
+            Self::InputLengthDiffers { lengths, cause } => {
+                let (prompts, (asked, got)) = (lengths.requests, lengths.means());
+                write!(
+                    f,
+                    "For {prompts} prompts of {asked:.0} tokens on average, the server counted \
+                     {got:.0}; its count is reported. {}.",
+                    remedy(*cause)
+                )
+            }
+            Self::ShortReplies { lengths, ignore_eos } => {
+                let (replies, (asked, got)) = (lengths.requests, lengths.means());
+                let remedy = match ignore_eos {
+                    true => "The server does not honour --ignore-eos, or its context is full",
+                    false => "--ignore-eos asks for the full length",
+                };
+                write!(
+                    f,
+                    "{replies} replies stopped early: {asked:.0} tokens asked for and {got:.0} \
+                     received, on average. {remedy}."
+                )
+            }
+            Self::LongReplies(lengths) => {
+                let (replies, (asked, got)) = (lengths.requests, lengths.means());
+                write!(
+                    f,
+                    "{replies} replies ran past their limit: {asked:.0} tokens asked for and {got:.0} \
+                     received, on average. Try the other --max-tokens-field."
+                )
+            }
+            Self::CacheHits { cached, input } => write!(
+                f,
+                "The server took {cached} of {input} input tokens from its prefix cache, more than \
+                 the prompts share on purpose, which lowers TTFT. Leave out --seed for fresh random \
+                 text, or add --fresh-text for text from a file."
+            ),
+            Self::WeakPercentiles(weak) => {
+                let weak = weak.iter().map(|(metric, percent, samples)| {
+                    format!("P{percent} {} ({samples} samples)", names(*metric).1)
+                });
+                let weak = weak.collect::<Vec<_>>().join(", ");
+                write!(f, "Too few samples make these weak: {weak}. Raise --num-prompts.")
+            }
+            Self::AssertOmitsWait { assertion, whole, value } => write!(
+                f,
+                "--assert {assertion} holds only because the wait before sending is left out: {} is \
+                 {value:.2}. Assert {whole} to count it.",
+                whole.key()
+            ),
+            Self::AssertOmitsQueue { assertion, wait, value } => write!(
+                f,
+                "--assert {assertion} holds only because the wait before sending is left out: {} is \
+                 {value:.2}. Assert {wait} too, to bound it.",
+                wait.key()
+            ),
+        }
+    }
+}
+
+fn remedy(cause: LengthCause) -> &'static str {
+    match cause {
+        LengthCause::ChatTemplate => "The chat template adds tokens",
+        LengthCause::NoTokenizer => "--tokenizer makes lengths exact",
+        LengthCause::ServerCountsFewer => {
+            "Check --tokenizer, and that the server does not cut long prompts"
+        }
+        LengthCause::ServerCountsMore => {
+            "Check --tokenizer, and whether the server adds a template"
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! Words for the notes of studies.
+
+use std::fmt;
+
+use crate::formats::names::regression;
+use crate::model::FindingNote;
+
+impl fmt::Display for FindingNote {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::SweepLegend { counts_from_schedule, has_repeats } => {
+                let schedule = if *counts_from_schedule { " * counts from the schedule." } else { "" };
+                let means = " Figures are means over the repeats, ± their 95% interval.";
+                write!(f, "Latencies are in ms.{schedule}{}", if *has_repeats { means } else { "" })
+            }
+            Self::CapacityLegend => f.write_str(
+                "Latencies are in ms; * counts from the schedule. Only full trials set the bracket."),
+            Self::OneRequestMisses => f.write_str(
+                "Even one request at a time misses the limits. Loosen --goodput, or shorten the prompts."),
+            Self::ClientTooLate => f.write_str(
+                "The client was too late to judge a higher load. Try more --threads, or --distributed runs."),
+            Self::FailedRequests { class, requests, messages } => {
+                let status = class.status.map(|status| format!(" {status}")).unwrap_or_default();
+                let (kind, messages) = (<&str>::from(class.kind), messages.join(" | "));
+                write!(f, "{requests} requests failed with {kind}{status}: {messages}")
+            }
+            Self::NoSamples => f.write_str(
+                "A figure without samples has no interval. Records and --save-detailed hold those of \
+                 TTFT, TPOT, ITL and E2EL."),
+            Self::FewSamples => f.write_str(
+                "An interval needs 10 requests, and a sample beyond its percentile: 100 for P99. Raise \
+                 --num-prompts."),
+            Self::AddedFigureInDoubt { path } => write!(f,
+                "The client may have moved a figure that is shown here, but that the run of {} did not \
+                 report. `tokenwire report` with --percentile-metrics says by how much.", path.display()),
+            Self::WithinNoise { figure, change, allowed } => write!(f,
+                "{}, but within the noise. Longer runs would tell.", regression(*figure, *change, *allowed)),
+        }
+    }
+}

@@ -1,0 +1,27 @@
+//! The first line's `run`: the facts, with the kinds of their notes beside the words.
+
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::Value;
+
+use crate::formats::notes::with_kinds;
+use crate::model::{Facts, Note};
+
+#[derive(Serialize)]
+struct Run<'a> {
+    #[serde(flatten)]
+    facts: &'a Facts,
+    note_kinds: Vec<&'a str>,
+}
+
+pub fn serialize<S: Serializer>(facts: &Option<Box<Facts>>, out: S) -> Result<S::Ok, S::Error> {
+    let run = |facts| Run { facts, note_kinds: facts.notes.iter().map(Note::kind).collect() };
+    facts.as_deref().map(run).serialize(out)
+}
+
+pub fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Box<Facts>>, D::Error> {
+    let Some(run) = Option::<Value>::deserialize(input)? else { return Ok(None) };
+    let mut facts = Box::<Facts>::deserialize(&run).map_err(D::Error::custom)?;
+    facts.notes = with_kinds(facts.notes, Vec::deserialize(&run["note_kinds"]).unwrap_or_default());
+    Ok(Some(facts))
+}

@@ -1,0 +1,151 @@
+//! Reads a result: ours of any release, vLLM's or SGLang's.
+
+use std::io::Read;
+use std::path::Path;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::stop_name;
+use super::stream::{Document, Documents, finite};
+use crate::formats::ReadError;
+use crate::formats::notes::with_kinds;
+use crate::formats::read_error::{check_schema, unreadable};
+use crate::model::{
+    Cause, Facts, Failure, FailureClass, FailureGroup, FailureKind, Figure, Nanos, Note, Pace,
+    Ramp, Rate, RunResult, Source, Stop, Tokens, Total,
+};
+use crate::sys::text_file;
+
+/// The file's last result, and how many it holds.
+pub fn read_result(path: &Path) -> Result<(RunResult, usize), ReadError> {
+    read_text(text_file::open_text(path).map_err(unreadable(path))?, path)
+}
+
+pub(super) fn read_text(text: impl Read, path: &Path) -> Result<(RunResult, usize), ReadError> {
+    let bad = |cause: &str| ReadError::BadResult { path: path.to_owned(), cause: cause.to_owned() };
+    let Documents { last: Document { keys, columns }, count } =
+        Documents::read(text).map_err(|error| match error.is_io() {
+            true => unreadable(path)(error.into()),
+            false => bad(&error.to_string()),
+        })?;
+    let keys = Value::Object(keys);
+    let own = &keys["tokenwire"];
+    if own["study"].is_string() {
+        return Err(bad("it holds a study's findings, whose runs are in the folder beside it"));
+    }
+    let completed =
+        whole(&keys["completed"]).ok_or_else(|| bad("it has no number under `completed`"))?;
+    check_schema(path, own["schema"].as_u64())?;
+
+    let source =
+        if own["client_limited"].is_boolean() { Source::OwnResult } else { Source::ForeignResult };
+    let mut result = RunResult { source, facts: facts(&keys), ..RunResult::default() };
+    result.summary.figures = figures(&keys);
+    result.summary.duration =
+        Nanos::from_secs_f64(result.total(Total::Duration).unwrap_or_default());
+    let tokens = |total| Tokens(result.total(total).unwrap_or_default() as u64);
+    let totals = (tokens(Total::InputTokens), tokens(Total::OutputTokens));
+    let counts = &mut result.summary.counts;
+    (counts.completed, (counts.input_tokens, counts.output_tokens)) = (completed, totals);
+    // SGLang, and vLLM in older releases, do not count their failures.
+    let sent = whole(&keys["num_prompts"]).unwrap_or(columns.requests() as u64);
+    counts.failed = whole(&keys["failed"]).unwrap_or(sent.saturating_sub(completed));
+    add_own(&mut result, own);
+    columns.add_to(&mut result.summary);
+    Ok((result, count))
+}
+
+/// A count. No run has more of anything, and a few of these can be added up.
+fn whole(value: &Value) -> Option<u64> {
+    finite(value).map(|count| count.min(1e18) as u64)
+}
+
+fn typed<'a, T: Deserialize<'a> + Default>(value: &'a Value) -> T {
+    T::deserialize(value).unwrap_or_default()
+}
+
+fn figures(keys: &Value) -> Vec<(Figure, Option<f64>)> {
+    let is_ours = !keys["tokenwire"].is_null();
+    let mut figures = Vec::new();
+    for (key, value) in
+        keys.as_object().into_iter().flatten().filter(|(_, value)| !value.is_string())
+    {
+        let key = match key.as_str() {
+            _ if is_ours => key.clone(),
+            // SGLang's names.
+            "total_throughput" => Total::TokenThroughput.to_string(),
+            _ => key.replace("_e2e_latency_", "_e2el_"),
+        };
+        let is_new =
+            |figure: &Figure| figure.key() == key && figures.iter().all(|(own, _)| own != figure);
+        let Some(figure) = Figure::named(&key).filter(is_new) else { continue };
+        // Other tools write 0 for a figure without samples.
+        let is_real = |value: &f64| is_ours || *value != 0.0 || !matches!(figure, Figure::Of(..));
+        figures.push((figure, finite(value).filter(is_real)));
+    }
+    figures
+}
+
+fn facts(keys: &Value) -> Facts {
+    let own = &keys["tokenwire"];
+    let ramp = whole(&keys["ramp_up_start_rps"]).zip(whole(&keys["ramp_up_end_rps"]));
+    let pace = match (ramp, finite(&keys["request_rate"])) {
+        (Some((start, end)), _) => Pace::Ramp(Ramp {
+            is_exponential: keys["ramp_up_strategy"] == "exponential",
+            start,
+            end,
+        }),
+        (_, Some(rate)) if rate > 0.0 => Pace::Rate(Rate(rate)),
+        _ if keys.get("achieved_request_rate").is_some() => Pace::Trace,
+        _ => Pace::Unpaced,
+    };
+    Facts {
+        version: typed(&own["version"]),
+        command: typed(&own["command"]),
+        label: typed(&keys["label"]),
+        backend: typed(&keys["backend"]),
+        model_id: typed(&keys["model_id"]),
+        tokenizer_id: typed(&keys["tokenizer_id"]),
+        dataset: typed(&own["dataset"]),
+        seed: typed(&own["seed"]),
+        text_seed: typed(&own["text_seed"]),
+        num_prompts: typed(&keys["num_prompts"]),
+        pace,
+        // A tool without the setting sends as a Poisson process.
+        burstiness: keys.get("burstiness").map_or(Some(1.0), finite),
+        max_concurrency: whole(&keys["max_concurrency"]).map(|limit| limit as usize),
+        pool_capacity: typed(&own["pool_capacity"]),
+        threads: typed(&own["threads"]),
+        shard: typed(&own["shard"]),
+        ..Facts::default()
+    }
+}
+
+/// Adds what only tokenwire records.
+fn add_own(result: &mut RunResult, own: &Value) {
+    let (counts, audit) = (&mut result.summary.counts, &mut result.summary.audit);
+    counts.interrupted = whole(&own["interrupted"]).unwrap_or_default();
+    for group in own["failures"].as_array().into_iter().flatten() {
+        let count = whole(&group["count"]).unwrap_or_default();
+        let failures = FailureGroup { count, messages: typed(&group["messages"]) };
+        counts.failures.extend(FailureClass::deserialize(group).map(|class| (class, failures)));
+    }
+    (audit.has_figures, audit.clock) = (counts.completed > 0, typed(&own["clock"]));
+    audit.causes.extend((own["client_limited"] == true).then_some(Cause::Recorded));
+    result.notes = with_kinds(typed::<Vec<Note>>(&own["notes"]), typed(&own["note_kinds"]));
+
+    let commonest = counts.failures.iter().max_by_key(|(_, group)| group.count);
+    let failure = commonest.map_or(Failure::new(FailureKind::Connect, ""), |(class, group)| {
+        Failure { class: *class, message: group.messages.first().cloned().unwrap_or_default() }
+    });
+    let stops = [
+        Stop::Interrupted,
+        Stop::Unreachable { origin: String::new(), failure: failure.clone() },
+        Stop::Hopeless(failure),
+        Stop::Broken(String::new()),
+        Stop::Decided,
+    ];
+    let named = stops.into_iter().find(|stop| own["stopped"] == stop_name(stop));
+    result.stop = named.or((own["partial"] == true).then_some(Stop::Incomplete));
+}

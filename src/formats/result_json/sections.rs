@@ -1,0 +1,181 @@
+//! The objects and lists inside the result JSON.
+
+use serde_json::{Map, Value, json};
+
+use super::stop_name;
+use crate::formats::verdict::verdict;
+use crate::formats::{Report, SCHEMA};
+use crate::model::{
+    Audit, Distribution, Figure, Group, GroupKey, Metric, Nanos, Note, Rank, Series, Statistic,
+    Tail,
+};
+
+impl Report<'_> {
+    pub(super) fn run_facts(&self) -> Value {
+        let (facts, summary) = (self.facts(), &self.outcome.summary);
+        let counts = &summary.counts;
+        let failures = counts.failures.iter().map(|(class, group)| {
+            json!({ "kind": class.kind, "status": class.status, "count": group.count, "messages": group.messages })
+        });
+        let samples =
+            summary.latencies.iter().map(|(metric, d)| (metric.key().to_owned(), d.samples.into()));
+        let (stopped, notes) =
+            (self.outcome.stop.as_ref().map(stop_name), self.outcome.all_notes());
+        json!({
+            "schema": SCHEMA,
+            "clock": summary.audit.clock,
+            "connections_opened": summary.connections_opened(),
+            "replays": counts.replays,
+            "retries": counts.retries,
+            "throttled": counts.throttled,
+            "version": facts.version,
+            "command": facts.command,
+            "partial": stopped.is_some(),
+            "stopped": stopped,
+            "interrupted": counts.interrupted,
+            "unsent": self.outcome.unsent(),
+            "unsent_turns": counts.unsent_turns,
+            "failures": failures.collect::<Vec<_>>(),
+            "dataset": facts.dataset,
+            "seed": facts.seed,
+            "text_seed": facts.text_seed,
+            "prompt_lengths": if facts.tokenizer_id.is_some() { "exact" } else { "approximate" },
+            "inputs_counted_by_server": counts.inputs_from_usage,
+            "outputs_counted_by": counts.output_sources,
+            "token_events": counts.token_events,
+            "finish_reasons": counts.finish_reasons,
+            "cross_check": counts.cross_check,
+            "samples": samples.collect::<Map<_, _>>(),
+            "intervals": self.intervals_json(),
+            "threads": facts.threads,
+            "pool_capacity": facts.pool_capacity,
+            "shard": facts.shard,
+            "ranks": self.ranks_json(),
+            "client_limited": summary.audit.is_client_limited(),
+            "verdict": verdict(&summary.audit, facts),
+            "audit": audit(&summary.audit),
+            "notes": notes,
+            "note_kinds": notes.iter().map(Note::kind).collect::<Vec<_>>(),
+        })
+    }
+
+    /// The result's `per_target`, `per_turn` and `per_prefix_use` lists, where there are any.
+    pub(super) fn group_lists(&self) -> Map<String, Value> {
+        let mut lists = Map::new();
+        for (&key, group) in &self.outcome.summary.groups {
+            let (list, identity) = match key {
+                GroupKey::Target(_) => ("per_target", ("target", json!(self.group_name(key)))),
+                GroupKey::Turn(nth) => ("per_turn", ("turn", json!(u16::from(nth) + 1))),
+                GroupKey::Prefix { is_repeat } => {
+                    ("per_prefix_use", ("use", json!(if is_repeat { "repeated" } else { "first" })))
+                }
+            };
+            if let Value::Array(items) = lists.entry(list).or_insert(json!([])) {
+                items.push(self.group_json(identity, group));
+            }
+        }
+        lists
+    }
+
+    fn group_json(&self, (name, identity): (&str, Value), group: &Group) -> Value {
+        let summary = &self.outcome.summary;
+        let mut object = json!({
+            name: identity,
+            "completed": group.completed,
+            "failed": group.failed,
+            "total_input_tokens": group.input_tokens,
+            "total_output_tokens": group.output_tokens,
+            "total_cached_tokens": group.cached_tokens,
+            "request_throughput": summary.per_second(group.completed as f64),
+            "output_throughput": summary.per_second(group.output_tokens.as_f64()),
+        });
+        add_latencies(&mut object, &group.latencies);
+        object
+    }
+
+    pub(super) fn steady_state_json(&self) -> Value {
+        let Some(steady) = &self.outcome.summary.steady else { return Value::Null };
+        let mut object = json!({
+            "start_s": steady.window.start.as_secs_f64(),
+            "end_s": steady.window.end.as_secs_f64(),
+            "completed": steady.requests,
+            "request_throughput": steady.request_throughput,
+            "output_throughput": steady.output_throughput,
+        });
+        add_latencies(&mut object, &steady.latencies);
+        object
+    }
+
+    fn intervals_json(&self) -> Map<String, Value> {
+        let interval = |(metric, _, tail): (Metric, u64, Tail)| {
+            let key = Figure::Of(metric, Statistic::Percentile(tail.percent)).key();
+            (key, json!([tail.low.as_millis_f64(), tail.high.map(Nanos::as_millis_f64)]))
+        };
+        self.outcome.summary.intervals().map(interval).collect()
+    }
+
+    pub(super) fn server_json(&self) -> Option<Value> {
+        let server = self.outcome.server.as_ref()?;
+        let mut object = json!({
+            "samples": server.samples,
+            "prefix_hit_share": server.prefix_hit_share,
+            "preemptions": server.preemptions,
+            "input_tokens": server.input_tokens,
+            "output_tokens": server.output_tokens,
+            "mean_queue_time_ms": server.mean_queue_time.map(Nanos::as_millis_f64),
+            "mean_ttft_ms": server.mean_ttft.map(Nanos::as_millis_f64),
+            "mean_e2el_ms": server.mean_e2el.map(Nanos::as_millis_f64),
+        });
+        for (name, gauge) in [
+            ("waiting", server.waiting),
+            ("running", server.running),
+            ("cache_usage", server.cache_usage),
+        ] {
+            object[format!("mean_{name}")] = gauge.map(|gauge| gauge.mean).into();
+            object[format!("max_{name}")] = gauge.map(|gauge| gauge.max).into();
+        }
+        Some(object)
+    }
+
+    fn ranks_json(&self) -> Value {
+        let of = |rank: &Rank| {
+            json!({
+                "rank": rank.rank,
+                "file": rank.file.to_string_lossy(),
+                "completed": rank.counts.completed,
+                "failed": rank.counts.failed,
+                "start_skew_ns": rank.start_skew,
+                "partial": rank.is_partial,
+                "clock": rank.audit.clock,
+                "client_limited": rank.audit.is_client_limited(),
+                "verdict": verdict(&rank.audit, &rank.facts),
+                "audit": audit(&rank.audit),
+            })
+        };
+        self.outcome.ranks.iter().map(of).collect()
+    }
+}
+
+fn audit(audit: &Audit) -> Value {
+    json!({
+        "median_read_delay_ns": audit.read_delay.median,
+        "p99_read_delay_ns": audit.read_delay.p99,
+        "median_send_lag_ns": audit.send_lag.median,
+        "p99_send_lag_ns": audit.send_lag.p99,
+        "loop_load": audit.loop_load,
+        "longest_stall_ns": audit.longest_stall,
+        "uncertain_events": audit.uncertain_events,
+        "uncertainty_ns": audit.uncertainty,
+        "bunched_events": audit.bunched_events,
+        "socket_waits": audit.socket_waits,
+        "longest_socket_wait_ns": audit.longest_socket_wait,
+    })
+}
+
+fn add_latencies(object: &mut Value, latencies: &[(Metric, Distribution)]) {
+    for (metric, latency) in latencies {
+        for (figure, value) in latency.in_millis().figures(Series::Metric(*metric)) {
+            object[figure.key()] = value.into();
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! Notes on what a run's figures show.
+
+use crate::model::{Discord, Figure, Metric, Mismatch, Shard, Tokens};
+
+#[derive(Clone, Debug, PartialEq, strum::IntoStaticStr, strum::VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub enum FigureNote {
+    OneRank(Shard),
+    Interrupted,
+    MissingRecords,
+    StoppedOnceMissed,
+    UnsentRequests {
+        requests: u64,
+    },
+    UnsentTurns {
+        turns: u64,
+    },
+    CompressedAudio {
+        replies: u64,
+    },
+    RepeatedRows {
+        rows: u64,
+        requests: u64,
+    },
+    NoUsage {
+        replies: u64,
+    },
+    TokensAtOnce {
+        replies: u64,
+    },
+    RepliesLeftOpen {
+        replies: u64,
+    },
+    BunchedEvents {
+        bunched: u64,
+        events: u64,
+    },
+    BusyLoop {
+        load: f64,
+    },
+    MoreEventsThanTokens(Discord),
+    MoreTokensThanText(Discord),
+    PackedEvents {
+        replies: Discord,
+        has_running_usage: bool,
+    },
+    UnstreamedReasoning(Discord),
+    EstimatedReasoning(Discord),
+    OpenedByEmptyEvent(Discord),
+    InputLengthDiffers {
+        lengths: Mismatch,
+        cause: LengthCause,
+    },
+    ShortReplies {
+        lengths: Mismatch,
+        ignore_eos: bool,
+    },
+    LongReplies(Mismatch),
+    CacheHits {
+        cached: Tokens,
+        input: Tokens,
+    },
+    /// Each with its percent and its number of samples.
+    WeakPercentiles(Vec<(Metric, f64, u64)>),
+    /// A limit holds, but would not for `whole`, which has the wait before sending inside it.
+    AssertOmitsWait {
+        assertion: String,
+        whole: Figure,
+        value: f64,
+    },
+    /// The same for a figure that has no such twin: it would not hold with this much added.
+    AssertOmitsQueue {
+        assertion: String,
+        wait: Figure,
+        value: f64,
+    },
+}
+
+/// Why the server's count of the input is likely to differ from the client's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LengthCause {
+    ChatTemplate,
+    NoTokenizer,
+    ServerCountsFewer,
+    ServerCountsMore,
+}

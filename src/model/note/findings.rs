@@ -1,0 +1,33 @@
+//! Notes on a study's findings.
+
+use std::path::PathBuf;
+
+use crate::model::{FailureClass, Figure};
+
+#[derive(Clone, Debug, PartialEq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum FindingNote {
+    SweepLegend {
+        counts_from_schedule: bool,
+        has_repeats: bool,
+    },
+    CapacityLegend,
+    OneRequestMisses,
+    ClientTooLate,
+    /// `messages` are the first few that differ.
+    FailedRequests {
+        class: FailureClass,
+        requests: u64,
+        messages: Vec<String>,
+    },
+    NoSamples,
+    FewSamples,
+    AddedFigureInDoubt {
+        path: PathBuf,
+    },
+    WithinNoise {
+        figure: Figure,
+        change: f64,
+        allowed: f64,
+    },
+}

@@ -1,0 +1,12 @@
+//! Notes on the record and result files that were read.
+
+use std::path::PathBuf;
+
+#[derive(Clone, Debug, PartialEq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum ReadNote {
+    UnknownSettings,
+    CutLine { path: PathBuf, line: u64 },
+    SeveralResults { path: PathBuf, count: usize },
+    FlawedShard(String),
+}
