@@ -152,8 +152,7 @@ impl RequestFlags {
         let Some(path) = &self.hyperparameter_path else { return Ok(Map::new()) };
         let error = |cause: String| UsageError::Hyperparameters { path: path.clone(), cause };
         let text = text_file::read_text(path).map_err(|cause| error(cause.to_string()))?;
-        let fields: Option<_> =
-            serde_yaml_ng::from_str(&text).map_err(|cause| error(cause.to_string()))?;
+        let fields: Option<_> = text_file::parse_yaml(&text).map_err(error)?;
         Ok(fields.unwrap_or_default())
     }
 }

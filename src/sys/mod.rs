@@ -12,6 +12,7 @@ pub mod atomic_file;
 mod courtesy;
 pub mod errand;
 mod host;
+mod memory;
 #[cfg_attr(all(target_os = "linux", not(feature = "portable")), path = "linux.rs")]
 #[cfg_attr(any(not(target_os = "linux"), feature = "portable"), path = "portable.rs")]
 mod platform;
@@ -20,6 +21,7 @@ pub mod text_file;
 
 pub use courtesy::Courtesy;
 pub use host::{Host, MAX_EVENTS, Os, Readiness};
+pub use memory::{MemoryLimit, free_memory};
 pub use platform::{
     Receiver, Timer, allowed_cpus, enable_stamps, is_hangup_fatal, local_port_count, pin_thread,
 };

@@ -28,3 +28,16 @@ pub fn open_text(path: &Path) -> io::Result<Box<dyn Read>> {
 pub fn read_text(path: &Path) -> io::Result<String> {
     io::read_to_string(open_text(path)?)
 }
+
+/// Words such as `no` and `2023_10` stay text. Of a repeated key the last counts, as in Python.
+pub fn parse_yaml<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, String> {
+    let options = serde_saphyr::options! {
+        strict_booleans: true,
+        leading_zero_numbers_as_strings: true,
+        allow_numeric_underscores: false,
+        non_finite_float_policy: serde_saphyr::NonFiniteFloatPolicy::AsString,
+        duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins,
+        with_snippet: false,
+    };
+    serde_saphyr::from_str_with_options(text, options).map_err(|error| error.to_string())
+}

@@ -9,7 +9,8 @@ use serde_json::{Map, Value};
 use super::files::{Row, Source, same_name};
 use super::pool::{Order, Pool};
 use super::prompts::{self, Shaper, Templating};
-use super::{DatasetError, Demand, Sample, Workload};
+use super::room::Largest;
+use super::{DatasetError, Demand, Sample, Words, Workload};
 use crate::api::{Input, Prompt, Text};
 use crate::model::{Lengths, Tokens, WorkloadNote};
 
@@ -74,6 +75,12 @@ pub fn load(spec: &CustomSpec, demand: Demand<'_>) -> Result<Workload, DatasetEr
             let fields = sent.iter().filter_map(|&name| Some((name.to_owned(), field(row, name)?)));
             sample(row, fields.collect(), spec, &shaper, demand.input)
         })?;
+    if demand.tokenizer.is_none() {
+        // A warm-up is as long as a row says that it is.
+        let longest =
+            pool.items.iter().map(|sample| sample.lengths.input).max().unwrap_or_default();
+        Largest::of(&Words::of(None)?).with(1, longest).check("Remove the longest rows")?;
+    }
     pool.notes.extend(shaper.notes);
     if unused.iter().any(|name| OUTPUT.contains(&name.as_str())) && spec.flavour == Flavour::Custom
     {

@@ -3,6 +3,7 @@
 use super::TokenizerError;
 use super::files::Place;
 use super::hub::HubError;
+use super::room::Shortage;
 use crate::model::Tokens;
 
 #[derive(Debug, thiserror::Error)]
@@ -26,6 +27,12 @@ pub enum DatasetError {
         "{requests} requests cannot use {prefixes} prefixes. Raise --num-prompts, or lower --prefix-repetition-num-prefixes"
     )]
     TooFewRequests { requests: u64, prefixes: usize },
+    #[error("{what} needs {shortage}. {remedy}, or give tokenwire more memory")]
+    TooLarge { what: String, shortage: Shortage, remedy: &'static str },
+    #[error(
+        "the card that opens {path} is not valid YAML: {cause}. Mend it, or give one file as --dataset-path"
+    )]
+    Card { path: String, cause: String },
     #[error("cannot make an image: {0}. Check --random-mm-bucket-config")]
     Image(String),
     #[error(

@@ -11,12 +11,17 @@ use rand::{Rng as _, RngExt};
 use serde_json::{Value, json};
 
 use super::random::{self, RandomSpec};
-use super::{DatasetError, Demand, Purpose, Rng, Spread, Workload};
+use super::room::{self, COPIES};
+use super::{DatasetError, Demand, Purpose, Rng, Spread, Words, Workload};
 use crate::api::{Message, Prompt};
 use crate::model::Tokens;
 
 /// Pillow's default, which vLLM's images have.
 const QUALITY: u8 = 75;
+/// Of noise at that quality, in base64.
+const URL_BYTES_PER_PIXEL: f64 = 0.85;
+/// A JPEG's tables, and the JSON around it.
+const BYTES_PER_IMAGE: f64 = 1500.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
 pub struct Bucket {
@@ -52,6 +57,16 @@ pub fn load(
     let [mut shape, mut pixels] =
         [Purpose::ImageSizes, Purpose::Pixels].map(|p| demand.seeds.rng(p));
     let (buckets, texts) = (spec.buckets.clone(), random::load(text, demand)?);
+    let drawn = buckets.iter().filter(|bucket| bucket.weight > 0.0 && *counts.end() > 0);
+    let area = drawn.map(|size| f64::from(size.height) * f64::from(size.width)).fold(0.0, f64::max);
+    let (count, tokens) = (*counts.end(), texts.ranges.most.input);
+    let request = count as f64 * (area * URL_BYTES_PER_PIXEL + BYTES_PER_IMAGE)
+        + tokens.as_f64() * Words::of(demand.tokenizer)?.mean_bytes();
+    room::check(
+        request * COPIES + area * 3.0,
+        format_args!("{} and {count} images of {area} pixels", room::prompts(tokens.as_f64())),
+        "Lower --random-mm-base-items-per-request, the sizes in --random-mm-bucket-config, or --random-input-len",
+    )?;
     let samples = texts.samples.map_while(move |mut sample| {
         let Prompt::Text(text) = &sample.prompt else { return None };
         // Synthetic words need no unescaping.

@@ -23,6 +23,7 @@ mod ranges;
 mod render;
 mod request;
 mod rerank;
+mod room;
 mod salt;
 mod shared_prefix;
 mod sharegpt;
@@ -214,22 +215,47 @@ impl Demand<'_> {
     }
 }
 
+/// Where a dataset's text comes from. Only a file's is the same on every run.
+#[derive(PartialEq)]
+enum TextSource {
+    Synthetic,
+    File,
+}
+
+type Loaded = Result<Workload, DatasetError>;
+type Load<'a> = Box<dyn Fn(Demand<'_>) -> Loaded + 'a>;
+
 impl Dataset {
-    pub fn name(&self) -> &'static str {
-        match self {
-            Self::Random(_) => "random",
-            Self::RandomImages(..) => "random-mm",
-            Self::Rerank(_) => "random-rerank",
-            Self::PrefixRepetition(_) => "prefix_repetition",
-            Self::SharedPrefix(_) => "generated-shared-prefix",
-            Self::Sonnet(_) => "sonnet",
-            Self::ShareGpt(_) => "sharegpt",
-            Self::Custom(spec) => spec.flavour.name(),
-            Self::Hf(_) => "hf",
-            Self::TimedTrace(_) => "timed_trace",
-            Self::AzureTrace(_) => "azure_trace",
-            Self::BurstGpt(_) => "burstgpt",
+    /// The table of datasets.
+    fn entry(&self) -> (&'static str, TextSource, Load<'_>) {
+        use TextSource::{File, Synthetic};
+        fn by<S>(load: fn(&S, Demand<'_>) -> Loaded, spec: &S) -> Load<'_> {
+            Box::new(move |demand| load(spec, demand))
         }
+        match self {
+            Self::Random(spec) => ("random", Synthetic, by(random::load, spec)),
+            Self::RandomImages(text, spec) => {
+                ("random-mm", Synthetic, Box::new(|demand| images::load(text, spec, demand)))
+            }
+            Self::Rerank(spec) => ("random-rerank", Synthetic, by(rerank::load, spec)),
+            Self::PrefixRepetition(spec) => {
+                ("prefix_repetition", Synthetic, by(prefix_repetition::load, spec))
+            }
+            Self::SharedPrefix(spec) => {
+                ("generated-shared-prefix", Synthetic, by(shared_prefix::load, spec))
+            }
+            Self::Sonnet(spec) => ("sonnet", File, by(sonnet::load, spec)),
+            Self::ShareGpt(spec) => ("sharegpt", File, by(sharegpt::load, spec)),
+            Self::Custom(spec) => (spec.flavour.name(), File, by(custom::load, spec)),
+            Self::Hf(spec) => ("hf", File, by(hf::load, spec)),
+            Self::TimedTrace(spec) => ("timed_trace", Synthetic, by(timed_trace::load, spec)),
+            Self::AzureTrace(spec) => ("azure_trace", Synthetic, by(azure_trace::load, spec)),
+            Self::BurstGpt(spec) => ("burstgpt", Synthetic, by(burstgpt::load, spec)),
+        }
+    }
+
+    pub fn name(&self) -> &'static str {
+        self.entry().0
     }
 
     /// Whether its samples carry their own due times.
@@ -251,30 +277,14 @@ impl Dataset {
     }
 
     pub fn load(&self, demand: Demand<'_>) -> Result<Workload, DatasetError> {
+        let (name, text, load) = self.entry();
+        log::debug!("loading the {name} dataset for {:?}", demand.wanted);
         self.check_carried(demand.input)?;
-        let mut workload = match self {
-            Self::Random(spec) if demand.input == Input::Ranking => {
-                rerank::load(&RerankSpec { text: spec.clone(), is_reranker: true }, demand)
-            }
-            Self::Random(spec) => random::load(spec, demand),
-            Self::RandomImages(text, spec) => images::load(text, spec, demand),
-            Self::Rerank(spec) => rerank::load(spec, demand),
-            Self::PrefixRepetition(spec) => prefix_repetition::load(spec, demand),
-            Self::SharedPrefix(spec) => shared_prefix::load(spec, demand),
-            Self::Sonnet(spec) => sonnet::load(spec, demand),
-            Self::ShareGpt(spec) => sharegpt::load(spec, demand),
-            Self::Custom(spec) => custom::load(spec, demand),
-            Self::Hf(spec) => hf::load(spec, demand),
-            Self::TimedTrace(spec) => timed_trace::load(spec, demand),
-            Self::AzureTrace(spec) => azure_trace::load(spec, demand),
-            Self::BurstGpt(spec) => burstgpt::load(spec, demand),
-        }?;
+        let mut workload = load(demand)?;
         if demand.wanted == Wanted::All && workload.distinct.is_none() {
-            return Err(DatasetError::Endless(self.name()));
+            return Err(DatasetError::Endless(name));
         }
-        let is_from_file =
-            matches!(self, Self::Sonnet(_) | Self::ShareGpt(_) | Self::Custom(_) | Self::Hf(_));
-        if demand.fresh_text && is_from_file {
+        if demand.fresh_text && text == TextSource::File {
             workload = salt::salted(workload, demand)?;
         }
         workload.noted.push(workload.ranges.note(demand.input, self.has_turns()));

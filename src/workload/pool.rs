@@ -3,7 +3,7 @@
 
 use rand::seq::IndexedRandom;
 
-use super::files::{Draw, Row, Source};
+use super::files::{Draw, Drawn, Row, Source};
 use super::ranges::Ranges;
 use super::{DatasetError, Demand, Purpose, Sample, Wanted, Workload};
 use crate::model::WorkloadNote;
@@ -41,32 +41,17 @@ impl<T: Clone + Send + 'static> Pool<T> {
         mut convert: impl FnMut(&Row) -> Result<Option<T>, DatasetError>,
     ) -> Result<Self, DatasetError> {
         let (path, wanted) = (source.name(), rows_wanted(demand.wanted));
-        let mut draw = Draw::new(order.shuffle.then(|| demand.seeds.rng(Purpose::Rows)));
-        let (mut items, mut tried) = (Vec::new(), 0);
-        // Enough that one pass over the real ShareGPT file suffices; each further pass draws more.
-        let mut batch = wanted.saturating_mul(2).saturating_add(256);
-        loop {
-            let rows = draw.next_rows(source, batch)?;
-            let was_the_last = rows.len() < batch;
-            for row in rows {
-                if items.len() < wanted {
-                    tried += 1;
-                    items.extend(convert(&row)?);
-                }
-            }
-            if items.len() == wanted || was_the_last {
-                break;
-            }
-            batch = batch.saturating_mul(4);
-        }
+        let shuffle = order.shuffle.then(|| demand.seeds.rng(Purpose::Rows));
+        let Drawn { items, tried, total } = Draw { source, shuffle, wanted }.items(&mut convert)?;
+        log::debug!("drew {} of the {total} rows of {path}, having tried {tried}", items.len());
         if items.is_empty() {
-            return Err(DatasetError::NoRows { path, rows: draw.total, rule });
+            return Err(DatasetError::NoRows { path, rows: total, rule });
         }
         let (skipped, mut notes) = (tried - items.len() as u64, Vec::new());
         if skipped > 0 {
             notes.push(WorkloadNote::RowsFiltered { skipped, tried, are_first: false, path, rule });
         }
-        if demand.wanted == Wanted::OpenEnded && tried < draw.total {
+        if demand.wanted == Wanted::OpenEnded && tried < total {
             notes.push(WorkloadNote::RowsCapped { rows: OPEN_ENDED_ROWS });
         }
         Ok(Self { items, notes })

@@ -6,6 +6,7 @@ use rand::seq::SliceRandom;
 
 use super::random::prefix_use;
 use super::ranges::Ranges;
+use super::room::Largest;
 use super::text::TextMaker;
 use super::{DatasetError, Demand, Purpose, Sample, Wanted, Words, Workload};
 use crate::api::Prompt;
@@ -31,6 +32,11 @@ pub fn load(spec: &PrefixRepetitionSpec, demand: Demand<'_>) -> Result<Workload,
     }
     let words = Words::of(demand.tokenizer)?;
     let lengths = Lengths { input: words.added_specials + prefix + suffix, output };
+    Largest::of(&words)
+        .with(1, prefix)
+        .with(1, suffix)
+        .keeping(prefixes, prefix)
+        .check("Lower --prefix-repetition-prefix-len, -suffix-len or -num-prefixes")?;
     let mut text = TextMaker::new(words, demand.seeds.rng(Purpose::Text), prefix.max(suffix));
     let at_once = USES_AT_ONCE.saturating_mul(prefixes as u64).min(MAX_AT_ONCE);
     let mut rng = demand.seeds.rng(Purpose::Rows);

@@ -5,10 +5,14 @@ use std::ops::RangeInclusive;
 use rand::RngExt;
 
 use super::ranges::{Ranges, Spread};
+use super::room::Largest;
 use super::text::TextMaker;
 use super::wrapping::{self, Wrapping};
-use super::{DatasetError, Demand, Purpose, Sample, Seeds, Templating, Turn, Words, Workload};
-use crate::api::Prompt;
+use super::{
+    DatasetError, Demand, Purpose, RerankSpec, Sample, Seeds, Templating, Turn, Words, Workload,
+    rerank,
+};
+use crate::api::{Input, Prompt};
 use crate::model::{Lengths, PrefixUse, Tokens};
 
 /// Shares from 0 to 1, to which a [`Spread`] gives their meaning.
@@ -61,6 +65,9 @@ impl RandomSpec {
 }
 
 pub fn load(spec: &RandomSpec, demand: Demand<'_>) -> Result<Workload, DatasetError> {
+    if demand.input == Input::Ranking {
+        return rerank::load(&RerankSpec { text: spec.clone(), is_reranker: true }, demand);
+    }
     let (words, seeds, spec) = (Words::of(demand.tokenizer)?, demand.seeds, spec.clone());
     let (specials, ratio, mut notes) = (words.added_specials, spec.range_ratio, Vec::new());
     let shaper =
@@ -83,6 +90,20 @@ pub fn load(spec: &RandomSpec, demand: Demand<'_>) -> Result<Workload, DatasetEr
         (Ranges::spanning(later.into_iter().chain([first])), in_batch(spec.prefix));
     let mut lengths = seeds.rng(Purpose::Lengths);
     let longest = Tokens(*inputs.end().max(later_inputs.end()));
+    let later_turns = spec.turns.as_ref().map_or(0, |turns| turns.count.end().saturating_sub(1));
+    // A prefix that is longer than the shared run has words of its own for the rest.
+    let own_prefix_bytes = (spec.prefix - longest).as_f64() * words.mean_bytes() * 2.0;
+    Largest::of(&words)
+        .with(spec.batch, spec.prefix)
+        .with(spec.batch, Tokens(*inputs.end()))
+        .with(later_turns, Tokens(*later_inputs.end()))
+        .beside(own_prefix_bytes)
+        .check(match (later_turns, spec.batch, spec.prefix > longest) {
+            (1.., ..) => "Lower the input lengths or the number of turns",
+            (_, 2.., _) => "Lower --random-input-len or --random-batch-size",
+            (.., true) => "Lower --random-prefix-len",
+            _ => "Lower --random-input-len",
+        })?;
     let mut text = TextMaker::new(words, seeds.rng(Purpose::Text), longest);
     let prefix = text.fresh(spec.prefix);
     let samples = (0u64..).map(move |index| {
@@ -130,7 +151,6 @@ pub fn fillers(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::api::Input;
     use crate::workload::Wanted;
 
     fn text_of(sample: &Sample) -> String {

@@ -3,6 +3,7 @@
 use rand::RngExt;
 
 use super::ranges::Ranges;
+use super::room::Largest;
 use super::text::TextMaker;
 use super::{DatasetError, Demand, Purpose, RandomSpec, Sample, Tokenizer, Words, Workload};
 use crate::api::Prompt;
@@ -50,6 +51,9 @@ pub fn load(spec: &RerankSpec, demand: Demand<'_>) -> Result<Workload, DatasetEr
     };
     let [least, most] = [(queries.start(), documents.start()), (queries.end(), documents.end())]
         .map(|(query, each)| total(Tokens(*query), Tokens(each.saturating_mul(count as u64))));
+    Largest::of(&words)
+        .with(count + 1, Tokens(*documents.end()))
+        .check("Lower --random-input-len or --random-batch-size")?;
     let mut rng = demand.seeds.rng(Purpose::Lengths);
     let mut text = TextMaker::new(words, demand.seeds.rng(Purpose::Text), Tokens(*documents.end()));
     let samples = std::iter::repeat_with(move || {

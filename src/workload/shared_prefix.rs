@@ -9,6 +9,7 @@ use rand::seq::SliceRandom;
 
 use super::random::prefix_use;
 use super::ranges::{Ranges, Spread};
+use super::room::Largest;
 use super::text::TextMaker;
 use super::{DatasetError, Demand, Purpose, Rng, Sample, Turn, Words, Workload};
 use crate::api::Prompt;
@@ -62,6 +63,9 @@ pub fn load(spec: &SharedPrefixSpec, demand: Demand<'_>) -> Result<Workload, Dat
     let first = Ranges::new(&whole, &outputs).map_inputs(|input| input + specials);
     let later = (turns > 1).then(|| Ranges::new(&questions, &outputs));
     let longest = spec.system_prompt.max(spec.question);
+    Largest::of(&words).with(1, spec.system_prompt).with(turns.into(), spec.question).keeping(spec.groups as usize, spec.system_prompt)
+        .beside(spec.prompts() as f64 * size_of::<usize>() as f64)
+        .check("Lower --gsp-system-prompt-len, --gsp-question-len, --gsp-num-groups or --gsp-num-turns")?;
     let mut text = TextMaker::new(words, demand.seeds.rng(Purpose::Text), longest);
     let (mut rng, mut sent) = (demand.seeds.rng(Purpose::Lengths), HashMap::new());
     let samples = spec.order(demand.seeds.rng(Purpose::Rows)).into_iter().map(move |group| {

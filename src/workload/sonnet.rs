@@ -13,7 +13,7 @@ use super::prompts::{Shaper, Templating};
 use super::random::prefix_use;
 use super::ranges::Ranges;
 use super::tokenizer::Counter;
-use super::{DatasetError, Demand, Purpose, Sample, TokenizerError, Workload};
+use super::{DatasetError, Demand, Purpose, Sample, TokenizerError, Workload, room};
 use crate::api::{Prompt, Text};
 use crate::model::{Lengths, Tokens};
 
@@ -58,6 +58,14 @@ pub fn load(spec: &SonnetSpec, demand: Demand<'_>) -> Result<Workload, DatasetEr
         return Err(DatasetError::TooShort { flag, least, reason });
     }
     let lines = read_lines(spec, &counter)?;
+    let sum = |size: fn(&Line) -> f64| lines.iter().map(size).sum::<f64>();
+    let token_bytes = sum(|line| line.text.len() as f64 + 2.0) / sum(|line| line.tokens.as_f64());
+    let tokens = spec.lengths.input.as_f64();
+    room::check(
+        tokens * token_bytes * room::COPIES,
+        room::prompts(tokens),
+        "Lower --sonnet-input-len",
+    )?;
     let (first_lines, used) = fill(lines.iter().cycle(), spec.prefix - opening, &counter);
     let (prefix, shared) = (Text::new(&(head + &first_lines)), opening + used);
     let (room, output) = (spec.lengths.input - shared - closing, spec.lengths.output);

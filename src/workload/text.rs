@@ -12,9 +12,11 @@ use super::{Rng, Words};
 use crate::api::Text;
 use crate::model::Tokens;
 
-const OWN_WORDS: usize = 4096;
+pub const OWN_WORDS: usize = 4096;
 /// How many different windows of the greatest length there are.
 const WINDOW_STARTS: usize = 1 << 18;
+/// A mark for every word would take more memory than the words.
+const WORDS_PER_MARK: usize = 256;
 
 /// A word and then its length. Copying a fixed size is several times faster than copying a word.
 type Slot = [u8; MAX_WORD_BYTES + 1];
@@ -25,8 +27,10 @@ pub struct TextMaker {
     rng: Rng,
     scratch: Vec<u8>,
     shared: Bytes,
-    /// Where each shared word begins, and where the last ends.
-    shared_offsets: Vec<usize>,
+    /// Of each shared word.
+    lengths: Vec<u8>,
+    /// Where each group of shared words ends.
+    marks: Vec<usize>,
 }
 
 impl TextMaker {
@@ -37,17 +41,25 @@ impl TextMaker {
             slot[MAX_WORD_BYTES] = word.len().min(MAX_WORD_BYTES) as u8;
             slot
         };
+        let (word_bytes, count) =
+            (words.mean_bytes(), longest.as_usize().saturating_add(WINDOW_STARTS));
         let mut maker = Self {
             followers: words.followers.iter().map(slot).collect(),
             openers: words.openers,
             rng,
             scratch: Vec::new(),
             shared: Bytes::new(),
-            shared_offsets: vec![0],
+            lengths: Vec::new(),
+            marks: Vec::new(),
         };
         if longest.as_usize() > OWN_WORDS {
-            let mut shared = Vec::new();
-            maker.push_followers(&mut shared, longest.as_usize() + WINDOW_STARTS, true);
+            // Growing would double it.
+            let mut shared = Vec::with_capacity((count as f64 * word_bytes * 1.01) as usize);
+            maker.lengths.reserve_exact(count);
+            for first in (0..count).step_by(WORDS_PER_MARK) {
+                maker.push_followers(&mut shared, WORDS_PER_MARK.min(count - first), true);
+                maker.marks.push(shared.len());
+            }
             maker.shared = shared.into();
         }
         maker
@@ -55,8 +67,7 @@ impl TextMaker {
 
     /// Adds `length` tokens to the text in `runs`.
     pub fn extend(&mut self, runs: &mut Vec<Bytes>, length: Tokens) {
-        let windowed =
-            length.as_usize().saturating_sub(OWN_WORDS).min(self.shared_offsets.len() - 1);
+        let windowed = length.as_usize().saturating_sub(OWN_WORDS).min(self.lengths.len());
         let mut own = length.as_usize() - windowed;
         if own > 0 {
             let mut text = std::mem::take(&mut self.scratch);
@@ -72,10 +83,16 @@ impl TextMaker {
             self.scratch = text;
         }
         if windowed > 0 {
-            let first = self.rng.random_range(0..self.shared_offsets.len() - windowed);
-            let offsets = &self.shared_offsets;
-            runs.push(self.shared.slice(offsets[first]..offsets[first + windowed]));
+            let first = self.rng.random_range(0..self.lengths.len() + 1 - windowed);
+            runs.push(self.shared.slice(self.offset(first)..self.offset(first + windowed)));
         }
+    }
+
+    /// Where a shared word begins.
+    fn offset(&self, word: usize) -> usize {
+        let group = word / WORDS_PER_MARK;
+        let before = self.lengths[group * WORDS_PER_MARK..word].iter().copied().map(usize::from);
+        self.marks[..group].last().unwrap_or(&0) + before.sum::<usize>()
     }
 
     /// Makes what follows depend on `rng` alone, so that a text can be made again and not kept.
@@ -95,15 +112,15 @@ impl TextMaker {
     }
 
     #[inline]
-    fn push_followers(&mut self, text: &mut Vec<u8>, count: usize, notes_offsets: bool) {
+    fn push_followers(&mut self, text: &mut Vec<u8>, count: usize, is_shared: bool) {
         for _ in 0..count {
             let choice = (u64::from(self.rng.next_u32()) * self.followers.len() as u64) >> 32;
             let Some(slot) = self.followers.get(choice as usize) else { return };
             let end = text.len() + usize::from(slot[MAX_WORD_BYTES]);
             text.extend_from_slice(slot);
             text.truncate(end);
-            if notes_offsets {
-                self.shared_offsets.push(end);
+            if is_shared {
+                self.lengths.push(slot[MAX_WORD_BYTES]);
             }
         }
     }

@@ -9,9 +9,10 @@ use serde_json::Value;
 
 use super::files::Row;
 use super::hash_list::HashList;
+use super::room::{self, COPIES, PART_BYTES};
 use super::salt::salt;
 use super::text::TextMaker;
-use super::trace::{Columns, Trace, TraceSpec};
+use super::trace::{Columns, REMOVE_LONGEST, Trace, TraceSpec};
 use super::{DatasetError, Demand, Purpose, Rng, Sample, Words, Workload};
 use crate::api::{Prompt, Text};
 use crate::model::{Lengths, PrefixUse, Tokens, WorkloadNote};
@@ -113,6 +114,13 @@ pub fn load(spec: &TimedTraceSpec, demand: Demand<'_>) -> Result<Workload, Datas
     });
 
     let words = Words::of(demand.tokenizer)?;
+    let (word_bytes, rows) = (words.mean_bytes(), trace.rows.iter());
+    let needs = rows.filter(|(_, content)| content.text.is_none()).map(|(lengths, content)| {
+        let tokens = lengths.input.as_f64();
+        (tokens * word_bytes * COPIES + content.hashes.count() as f64 * PART_BYTES, tokens)
+    });
+    let (need, tokens) = needs.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or_default();
+    room::check(need, room::prompts(tokens), REMOVE_LONGEST)?;
     let (specials, seed) = (words.added_specials, demand.seeds.text);
     let mut unshared = demand.seeds.rng(Purpose::Text);
     let (mut text, mut sent) = (TextMaker::new(words, unshared.clone(), Tokens::ZERO), Sent::new());

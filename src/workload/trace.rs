@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use super::files::{Moment, Row, Source, offsets};
 use super::ranges::Ranges;
+use super::room::{Growth, Largest};
 use super::text::TextMaker;
 use super::{DatasetError, Demand, Purpose, Sample, Wanted, Words, Workload};
 use crate::api::Prompt;
@@ -11,6 +12,7 @@ use crate::model::{Lengths, Nanos, Tokens, WorkloadNote};
 
 /// No trace in seconds reaches this; time since 1970 in milliseconds does.
 const EPOCH_MILLIS: f64 = 1e11;
+pub const REMOVE_LONGEST: &str = "Remove the trace's longest rows";
 
 #[derive(Clone, Debug)]
 pub struct TraceSpec {
@@ -52,6 +54,7 @@ impl<T: Send + 'static> Trace<T> {
     ) -> Result<Self, DatasetError> {
         let (source, mut trace) = (Source::file(&spec.path, columns.input), Self::empty());
         let (mut total, mut tried, mut raised) = (0, 0, 0);
+        let (mut growth, entry_bytes) = (Growth::default(), size_of::<(Moment, Lengths, T)>());
         source.scan(&mut |build| {
             total += 1;
             if wanted == Wanted::Count(trace.rows.len() as u64) {
@@ -63,7 +66,7 @@ impl<T: Send + 'static> Trace<T> {
             trace.moments.extend(spec.speed.map(|_| Moment::of(&row, columns.time)).transpose()?);
             raised += u64::from(input.min(spec.output.unwrap_or(output)) == Tokens::ZERO);
             trace.rows.push((spec.to_send(Lengths { input, output }), rest));
-            Ok(())
+            growth.add(row.bytes(), trace.rows.len(), entry_bytes)
         })?;
         let (path, skipped) = (source.name(), tried - trace.rows.len() as u64);
         if trace.rows.is_empty() {
@@ -156,8 +159,9 @@ pub fn synthetic<'a>(
 ) -> Result<Box<dyn FnMut(Lengths) -> Sample + Send>, DatasetError> {
     let words = Words::of(demand.tokenizer)?;
     let (specials, longest) = (words.added_specials, all.map(|lengths| lengths.input).max());
-    let mut text =
-        TextMaker::new(words, demand.seeds.rng(Purpose::Text), longest.unwrap_or_default());
+    let longest = longest.unwrap_or_default();
+    Largest::of(&words).with(1, longest).check(REMOVE_LONGEST)?;
+    let mut text = TextMaker::new(words, demand.seeds.rng(Purpose::Text), longest);
     Ok(Box::new(move |lengths| {
         let own = (lengths.input - specials).max(Tokens(1));
         Sample::new(Prompt::Text(text.fresh(own)), Lengths { input: specials + own, ..lengths })

@@ -52,14 +52,23 @@ impl Words {
                 added_specials: Tokens::ZERO,
             });
         };
+        if let Some(known) = tokenizer.known_words().get() {
+            return Ok(known.clone());
+        }
         // A vocabulary of single characters has no words, but its letters can be joined as they are.
         for (separator, min_letters) in [(" ", 2), (" ", 1), ("", 1)] {
             let words = Self::search(tokenizer, separator, min_letters)?;
             if words.followers.len() >= MIN_WORDS && words.pass_spot_check(tokenizer)? {
-                return Ok(words);
+                log::debug!("the tokenizer has {} words that stay whole", words.followers.len());
+                return Ok(tokenizer.known_words().get_or_init(|| words).clone());
             }
         }
         Err(TokenizerError::NoWords)
+    }
+
+    pub(super) fn mean_bytes(&self) -> f64 {
+        self.followers.iter().map(String::len).sum::<usize>() as f64
+            / self.followers.len().max(1) as f64
     }
 
     fn search(

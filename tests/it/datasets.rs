@@ -157,3 +157,75 @@ fn the_old_dataset_flag_reads_sharegpt_and_says_what_replaces_it() {
     ran.assert_says("deprecated; write --dataset-name sharegpt");
     assert_eq!(prompts, [["ba"; 9].join(" ")]);
 }
+
+/// How many requests a run sends under `ulimit`'s `limit`. An empty `file` is not given.
+#[cfg(target_os = "linux")]
+fn within(limit: &str, flags: &str, file: &str) -> (usize, Ran) {
+    let (server, rows) = (Server::start(|_| good()), tempfile::NamedTempFile::new().unwrap());
+    std::fs::write(&rows, file).unwrap();
+    let path = if file.is_empty() {
+        String::new()
+    } else {
+        format!("--dataset-path {}", rows.path().display())
+    };
+    let words = format!(
+        "run --base-url {} --model m --num-prompts 2 --dataset-name {flags} {path}",
+        server.url
+    );
+    let ran = Client::new(&words).in_shell(&format!("ulimit {limit}; exec \"$@\"")).finish();
+    (server.seen().len(), ran)
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn what_is_too_large_for_the_memory_is_refused_and_what_is_merely_long_is_sent() {
+    const GIB: &str = "-v 1048576";
+    let list = format!("{{\"prompt\": \"a\", \"b\": [{}0]}}", "0,".repeat(4_000_000));
+    for (flags, file, remedy) in [
+        ("random --input-len 100000000", "", "Lower --random-input-len"),
+        ("random --random-prefix-len 100000000", "", "Lower --random-prefix-len"),
+        ("random --backend openai-embeddings --random-batch-size 60000", "", "--random-batch-size"),
+        ("random --backend openai-chat --multi-turn --multi-turn-num-turns 60000", "", "turns"),
+        (
+            "random-rerank --backend vllm-rerank --random-batch-size 60000",
+            "",
+            "--random-batch-size",
+        ),
+        (
+            "random-mm --backend openai-chat --random-mm-bucket-config {(16000,16000,1):1}",
+            "",
+            "sizes",
+        ),
+        (
+            "prefix_repetition --prefix-repetition-num-prefixes 1 --prefix-repetition-suffix-len 100000000",
+            "",
+            "-suffix-len",
+        ),
+        ("generated-shared-prefix --gsp-num-groups 1000000", "", "--gsp-num-groups"),
+        ("sonnet --input-len 100000000", "Some words", "Lower --sonnet-input-len"),
+        ("timed_trace", r#"{"timestamp": 0, "input_length": 1e8}"#, "longest rows"),
+        ("azure_trace", "TIMESTAMP,ContextTokens,GeneratedTokens\n0,100000000,1", "longest rows"),
+        ("custom", &list, "line 1: a row of"),
+    ] {
+        let (requests, ran) = within(GIB, flags, file);
+        ran.assert_status(1).assert_says("ulimit -v").assert_says(remedy);
+        assert_eq!(requests, 0);
+    }
+    let table = format!("prompt\n\"{}\"\n", "a\n".repeat(10_000_000));
+    within("-d 100000", "custom", &table).1.assert_status(1).assert_says("line 2: a row of");
+    within("-d 200000", "random --input-len 50000000", "").1.assert_says("ulimit -d");
+    let (requests, ran) = within(GIB, "random --input-len 1000000", "");
+    ran.assert_status(0);
+    assert_eq!(requests, 2);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn rare_usable_rows_are_found_without_holding_the_others() {
+    let row = |model| format!("0,{model},5,2\n");
+    let rows = [row("ChatGPT").repeat(200_000), row("GPT-4")].concat();
+    let file = format!("Timestamp,Model,Request tokens,Response tokens\n{rows}");
+    let (requests, ran) = within("-d 70000", "burstgpt", &file);
+    ran.assert_status(0).assert_says("200000 of the 200001 rows");
+    assert_eq!(requests, 2);
+}

@@ -1,12 +1,12 @@
 //! Cuts a JSON array, or JSON Lines, into rows. Every row's syntax is checked, drawn or not.
 
-use std::io::{self, BufRead};
+use std::io::{self, BufRead, Read};
 use std::path::Path;
 use std::sync::Arc;
 
 use serde::de::IgnoredAny;
 
-use super::{NOT_UTF8, Place, Row, Visit, unreadable};
+use super::{NOT_UTF8, Place, Row, Visit, check_row, longest_row, unreadable};
 use crate::workload::DatasetError;
 
 pub fn scan(
@@ -15,14 +15,21 @@ pub fn scan(
     visit: Visit<'_>,
 ) -> Result<(), DatasetError> {
     let (mut line, mut is_in_array, mut bytes) = (1, false, Vec::new());
+    let longest = longest_row();
     while let Some(&next) = text.fill_buf().map_err(|cause| unreadable(path, cause))?.first() {
         match next {
             b'{' => {
                 let place = Place::line(path, line);
-                cut_row(&mut text, &mut bytes).map_err(|cause| unreadable(path, cause))?;
+                let values = cut_row(&mut text.by_ref().take(longest as u64), &mut bytes);
+                let values = values.map_err(|cause| unreadable(path, cause))?;
+                if bytes.len() == longest {
+                    check_row(&place, longest, values)?;
+                }
                 line += memchr::memchr_iter(b'\n', &bytes).count() as u64;
                 serde_json::from_slice::<IgnoredAny>(&bytes).map_err(|e| broken(&place, &e))?;
-                visit(&|| build(&place, &bytes))?;
+                visit(&|| {
+                    check_row(&place, bytes.len(), values).and_then(|()| build(&place, &bytes))
+                })?;
                 continue;
             }
             b'\n' => line += 1,
@@ -45,9 +52,11 @@ pub fn scan(
     Ok(())
 }
 
-/// Reads to the bracket that closes the row, or to where the row cannot be valid.
-fn cut_row(text: &mut impl BufRead, row: &mut Vec<u8>) -> io::Result<()> {
+/// Reads to the bracket that closes the row, or to where the row cannot be valid. Gives about how
+/// many values it has.
+fn cut_row(text: &mut impl BufRead, row: &mut Vec<u8>) -> io::Result<usize> {
     let (mut depth, mut is_in_string, mut is_escaped) = (0usize, false, false);
+    let mut values = 0;
     row.clear();
     loop {
         let chunk = text.fill_buf()?;
@@ -64,6 +73,7 @@ fn cut_row(text: &mut impl BufRead, row: &mut Vec<u8>) -> io::Result<()> {
                 b'"' => is_in_string = !is_in_string,
                 b'\\' if is_in_string => is_escaped = true,
                 b'\n' if is_in_string => is_over = true,
+                b',' | b':' => values += 1,
                 b'{' | b'[' => depth += 1,
                 b'}' | b']' => {
                     depth = depth.saturating_sub(1);
@@ -75,7 +85,7 @@ fn cut_row(text: &mut impl BufRead, row: &mut Vec<u8>) -> io::Result<()> {
         row.extend_from_slice(&chunk[..at]);
         text.consume(at);
         if is_over {
-            return Ok(());
+            return Ok(values);
         }
     }
 }

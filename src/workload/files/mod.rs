@@ -12,14 +12,16 @@ use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use draw::Draw;
+pub use draw::{Draw, Drawn};
 pub use moment::{Moment, offsets};
 pub use row::{Place, Row, field, same_name};
 
-use super::DatasetError;
+use super::{DatasetError, room};
 pub use crate::sys::text_file::{open_text, read_text};
 
 pub const NOT_UTF8: &str = "the text is not UTF-8. Save the file as UTF-8";
+/// A row's text is copied as it is parsed, wrapped, escaped and sent.
+const ROW_COPIES: f64 = 10.0;
 const BUFFER_BYTES: usize = 1 << 16;
 
 /// Files whose rows follow one another.
@@ -49,6 +51,7 @@ impl<'a> Source<'a> {
 
     pub fn scan(&self, visit: Visit<'_>) -> Result<(), DatasetError> {
         for path in self.paths {
+            log::debug!("reading rows from {}", path.display());
             let mut text = open_text(path)
                 .map(|text| BufReader::with_capacity(BUFFER_BYTES, text))
                 .map_err(|cause| unreadable(path, cause))?;
@@ -62,6 +65,17 @@ impl<'a> Source<'a> {
         }
         Ok(())
     }
+}
+
+/// A reader stops here, past what [`check_row`] allows, and well short of all memory.
+fn longest_row() -> usize {
+    (room::most() / ROW_COPIES * 1.25) as usize
+}
+
+fn check_row(place: &Place, bytes: usize, values: usize) -> Result<(), DatasetError> {
+    let what = format_args!("{place}: a row of at least {bytes} bytes");
+    let need = bytes as f64 * ROW_COPIES + values as f64 * 2.0 * room::PART_BYTES;
+    room::check(need, what, "Mend or remove the row")
 }
 
 pub fn unreadable(path: &Path, cause: io::Error) -> DatasetError {

@@ -11,17 +11,32 @@ use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::schema::types::Type;
 use serde_json::Value;
 
-use super::{Place, Row, Visit, unreadable};
+use super::{Place, Row, Visit, check_row, unreadable};
 use crate::workload::DatasetError;
+
+/// Each row that is read ahead keeps its whole page in memory.
+const ROWS_AT_ONCE: usize = 16;
 
 pub fn scan(path: &Arc<Path>, visit: Visit<'_>) -> Result<(), DatasetError> {
     let file = File::open(path).map_err(|cause| unreadable(path, cause))?;
     let reader = guarded(path, || SerializedFileReader::new(file))?;
     let schema = reader.metadata().file_metadata().schema();
-    let (read, unread) = schema.get_fields().iter().cloned().partition(|column| is_plain(column));
+    let (read, unread): (Vec<_>, Vec<_>) =
+        schema.get_fields().iter().cloned().partition(|column| is_plain(column));
+    let place = |number| Place { path: path.clone(), unit: "row", number };
+    // The crate unpacks a row before its size can be seen, so each group's mean is checked first.
+    let mut first = 1_u64;
+    for group in reader.metadata().row_groups() {
+        let is_read = |name: &String| read.iter().any(|column| column.name() == name);
+        let columns =
+            group.columns().iter().filter(|c| c.column_path().parts().first().is_some_and(is_read));
+        let bytes: f64 = columns.map(|column| column.uncompressed_size() as f64).sum();
+        check_row(&place(first), (bytes / group.num_rows().max(1) as f64) as usize, 0)?;
+        first = first.saturating_add_signed(group.num_rows());
+    }
     let mut rows = guarded(path, || {
         let projection = Type::group_type_builder(schema.name()).with_fields(read).build()?;
-        reader.get_row_iter(Some(projection))
+        Ok(reader.get_row_iter(Some(projection))?.with_batch_size(ROWS_AT_ONCE))
     })?;
     let mut number = 0;
     while let Some(row) = guarded(path, || rows.next().transpose())? {
@@ -29,8 +44,12 @@ pub fn scan(path: &Arc<Path>, visit: Visit<'_>) -> Result<(), DatasetError> {
         visit(&|| {
             let read = row.get_column_iter().map(|(name, v)| (name.clone(), v.to_json_value()));
             let unread = unread.iter().map(|column| (column.name().to_owned(), Value::Null));
-            let place = Place { path: path.clone(), unit: "row", number };
-            Ok(Row { place, columns: read.chain(unread).collect(), is_from_table: false })
+            let row = Row {
+                place: place(number),
+                columns: read.chain(unread).collect(),
+                is_from_table: false,
+            };
+            check_row(&row.place, row.bytes(), 0).map(|()| row)
         })?;
     }
     Ok(())

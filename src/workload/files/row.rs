@@ -61,7 +61,26 @@ pub fn field<'a>(object: &'a Map<String, Value>, names: &[&str]) -> Option<&'a V
     })
 }
 
+fn bytes_of(value: &Value) -> usize {
+    size_of::<Value>()
+        + match value {
+            Value::String(text) => text.len(),
+            Value::Array(list) => list.iter().map(bytes_of).sum(),
+            Value::Object(fields) => bytes_of_fields(fields),
+            _ => 0,
+        }
+}
+
+fn bytes_of_fields(fields: &Map<String, Value>) -> usize {
+    fields.iter().map(|(name, value)| size_of::<Value>() + name.len() + bytes_of(value)).sum()
+}
+
 impl Row {
+    /// About how much memory it holds.
+    pub fn bytes(&self) -> usize {
+        size_of::<Self>() + bytes_of_fields(&self.columns)
+    }
+
     pub fn get(&self, names: &[&str]) -> Option<&Value> {
         field(&self.columns, names)
     }

@@ -8,7 +8,7 @@ use csv::{ByteRecord, ReaderBuilder};
 use serde_json::Value;
 
 use super::row::letters;
-use super::{NOT_UTF8, Place, Row, Visit, same_name, unreadable};
+use super::{NOT_UTF8, Place, Row, Visit, check_row, longest_row, same_name, unreadable};
 use crate::workload::DatasetError;
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
@@ -20,12 +20,14 @@ pub fn scan(
     wanted: &[&str],
     visit: Visit<'_>,
 ) -> Result<(), DatasetError> {
-    let mut text = io::BufReader::new(UnixLines { text, was_return: false });
+    let longest = longest_row();
+    let mut text = io::BufReader::new(UnixLines { text, was_return: false }).take(longest as u64);
     let (mut line, mut header_line) = (Vec::new(), 0);
     let (separator, names) = loop {
         line.clear();
         header_line += 1;
         text.read_until(b'\n', &mut line).map_err(|cause| unreadable(path, cause))?;
+        check_row(&Place::line(path, header_line), line.len(), 0)?;
         if let Some(header) = header(&line, wanted) {
             break header;
         }
@@ -44,14 +46,23 @@ pub fn scan(
     // A prompt's own spaces are kept, unless the header shows that all cells are padded.
     let is_padded = line.windows(2).any(|pair| pair == [separator, b' ']);
     // The added line shows whether the last quote was closed: if not, it lands inside a cell.
-    let mut reader = reader(separator, text.chain(END));
+    let mut reader = format(separator).from_reader(text.chain(END));
+    // Otherwise the crate keeps two copies of the first row.
+    reader.set_byte_headers(ByteRecord::new());
     let mut record = ByteRecord::new();
     while reader.read_byte_record(&mut record).map_err(|error| unreadable(path, error.into()))? {
         let inner_lines = memchr::memchr_iter(b'\n', record.as_slice()).count() as u64;
         let last_line = header_line + reader.position().line() - 1;
-        let place = Place::line(path, last_line.saturating_sub(inner_lines));
-        if record.as_slice().ends_with(END) {
-            let place = Place { number: place.number + 1, ..place };
+        let is_unclosed = record.as_slice().ends_with(END);
+        let place =
+            Place::line(path, last_line.saturating_sub(inner_lines) + u64::from(is_unclosed));
+        let (text, _) = reader.get_mut().get_mut();
+        if text.limit() == 0 {
+            check_row(&place, longest, record.len())?;
+            return Err(place.error("the row is too long. Mend or remove it"));
+        }
+        text.set_limit(longest as u64);
+        if is_unclosed {
             return Err(place.error("a quote is never closed. Mend or remove the row"));
         }
         let cells = || record.iter().map(<[u8]>::trim_ascii);
@@ -65,8 +76,10 @@ pub fn scan(
 
 const END: &[u8] = b"\n\x1a\n";
 
-fn reader<R: Read>(separator: u8, text: R) -> csv::Reader<R> {
-    ReaderBuilder::new().delimiter(separator).has_headers(false).flexible(true).from_reader(text)
+fn format(separator: u8) -> ReaderBuilder {
+    let mut format = ReaderBuilder::new();
+    format.delimiter(separator).flexible(true);
+    format
 }
 
 /// The separator and the names, if this line is the header.
@@ -75,7 +88,7 @@ fn header(line: &[u8], wanted: &[&str]) -> Option<(u8, Vec<String>)> {
     let all: String = letters(&String::from_utf8_lossy(line)).collect();
     wanted.iter().find(|name| all.contains(&letters(name).collect::<String>()))?;
     let split = |separator| {
-        let record = reader(separator, line).into_byte_records().next()?.ok()?;
+        let record = format(separator).from_reader(line).byte_headers().ok()?.clone();
         let name = |cell| String::from_utf8_lossy(cell).trim().to_owned();
         let names: Vec<_> = record.iter().map(name).collect();
         let is_header = names.iter().any(|name| wanted.iter().any(|w| same_name(name, w)));
@@ -90,6 +103,7 @@ fn build(
     record: &ByteRecord,
     is_padded: bool,
 ) -> Result<Row, DatasetError> {
+    check_row(place, record.as_slice().len(), record.len())?;
     if record.iter().skip(names.len()).any(|cell| !cell.trim_ascii().is_empty()) {
         return Err(place.error(format!(
             "the row has {} cells, and the header {}. Quote cells that hold the separator",

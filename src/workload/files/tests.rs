@@ -85,6 +85,45 @@ fn dates_are_read_in_any_spelling_that_leaves_no_doubt() {
     }
 }
 
+/// The sizes of up to `wanted` usable rows of 3,000, how many were tried, and how many converted.
+fn draw(
+    wanted: usize,
+    padding: usize,
+    usable: fn(u64) -> Result<bool, ()>,
+) -> Option<(Vec<u64>, u64, u64)> {
+    let mut saved = tempfile::NamedTempFile::new().unwrap();
+    let rows = (0..3000).map(|size| {
+        format!(
+            "{{\"size\":{size},\"a\":\"{}\"}}",
+            " ".repeat(if size % 8 == 0 { padding } else { 0 })
+        )
+    });
+    saved.write_all(String::from_iter(rows).as_bytes()).unwrap();
+    let (path, mut converted) = (saved.path().to_owned(), 0);
+    let shuffle = Some(rand::SeedableRng::seed_from_u64(1));
+    let drawn = Draw { source: Source::file(&path, &[]), shuffle, wanted }.items(&mut |row| {
+        let size = row.tokens(&["size"])?.0;
+        converted += 1;
+        Ok(usable(size).map_err(|()| row.place.error("broken"))?.then_some(size))
+    });
+    drawn.ok().map(|drawn| (drawn.items, drawn.tried, converted))
+}
+
+#[test]
+fn the_rows_drawn_are_the_first_usable_ones_of_one_order_however_rare_or_large() {
+    let (order, ..) = draw(usize::MAX, 0, |_| Ok(true)).unwrap();
+    assert_eq!(draw(5, 0, |_| Ok(true)), Some((order[..5].to_vec(), 5, 5)));
+    let rare = || order.iter().copied().zip(1..).filter(|(size, _)| size % 100 == 0);
+    for (wanted, padding) in [(1, 0), (10, 0), (10, 200_000), (30, 0), (31, 0)] {
+        let (sizes, tried, _) = draw(wanted, padding, |size| Ok(size % 100 == 0)).unwrap();
+        assert_eq!(sizes, Vec::from_iter(rare().take(wanted).map(|(size, _)| size)));
+        assert_eq!(tried, rare().nth(wanted - 1).map_or(3000, |(_, place)| place));
+    }
+    let before = rare().position(|(size, _)| size == 0).unwrap();
+    let broken = |size| if size == 0 { Err(()) } else { Ok(size % 100 == 0) };
+    assert!(draw(before, 0, broken).is_some() && draw(before + 1, 0, broken).is_none());
+}
+
 proptest::proptest! {
     #[test]
     fn no_text_makes_a_reader_panic(text in r#"(size|[\[\]{}",;:\\\n\r 0-9/.+é-]|\\ud83d|pm){0,40}"#) {

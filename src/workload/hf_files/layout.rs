@@ -10,8 +10,19 @@ use super::Part;
 use crate::model::WorkloadNote;
 use crate::workload::DatasetError;
 
-/// A data set may hold its rows in several formats. The first that it has is read.
-const FORMATS: [&str; 5] = [".parquet", ".jsonl", ".json", ".csv", ".tsv"];
+/// Each ending and its format. Of endings that are equally common, the first decides.
+const FORMATS: [(&str, &str); 6] = [
+    (".parquet", "Parquet"),
+    (".jsonl", "JSON"),
+    (".json", "JSON"),
+    (".csv", "CSV"),
+    (".tsv", "CSV"),
+    (".ndjson", "JSON"),
+];
+/// Only gzip is read, but a file in another is one of the rows' files, and must not go unnoticed.
+const COMPRESSIONS: [&str; 6] = [".gz", ".zst", ".zstd", ".bz2", ".xz", ".lz4"];
+/// The library takes rows from these too.
+const UNREAD: [&str; 5] = [".arrow", ".txt", ".xml", ".tar", ".zip"];
 const NOT_ROWS: [&str; 5] =
     ["dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json", "config.json"];
 const SPLIT_WORDS: [(&str, &[&str]); 3] = [
@@ -31,8 +42,12 @@ pub fn is_hidden(name: &str) -> bool {
 
 /// Its place in [`FORMATS`].
 pub fn format_of(name: &str) -> Option<usize> {
+    FORMATS.iter().position(|(ending, _)| has_ending(name, ending))
+}
+
+fn has_ending(name: &str, ending: &str) -> bool {
     let name = name.to_lowercase();
-    FORMATS.iter().position(|format| name.trim_end_matches(".gz").ends_with(format))
+    COMPRESSIONS.iter().find_map(|end| name.strip_suffix(end)).unwrap_or(&name).ends_with(ending)
 }
 
 /// The names of the chosen files, and notes on the choice.
@@ -43,11 +58,14 @@ pub fn choose<'a>(
     part: &Part,
 ) -> Result<(Vec<&'a str>, Vec<WorkloadNote>), DatasetError> {
     let is_rows = |name: &str| !NOT_ROWS.contains(&name.rsplit('/').next().unwrap_or(name));
-    names.retain(|name| format_of(name).is_some() && !is_hidden(name) && is_rows(name));
+    names.retain(|name| !is_hidden(name) && is_rows(name));
+    let mut unread = names.clone();
+    unread.retain(|name| UNREAD.iter().any(|ending| has_ending(name, ending)));
+    names.retain(|name| format_of(name).is_some());
     if names.is_empty() {
         return Err(DatasetError::NoFiles(location.to_owned()));
     }
-    let mut choice = Choice { location, part, notes: Vec::new() };
+    let mut choice = Choice { location, part, named: BTreeSet::new(), notes: Vec::new() };
     let (folder, entries) = match items(&card["configs"]) {
         [] => (choice.folder(&names)?, &[][..]),
         configs => {
@@ -59,25 +77,51 @@ pub fn choose<'a>(
     if files.is_empty() {
         return Err(choice.unmatched(&[&folder]));
     }
-    let mut chosen = match entries {
+    let chosen = match entries {
         [] => choice.by_names(&files)?,
         entries => choice.by_card(&files, entries)?,
     };
-    let format = chosen.iter().filter_map(|name| format_of(name)).min();
-    chosen.retain(|name| format_of(name) == format);
-    Ok((Vec::from_iter(chosen), choice.notes))
+    let unread = within(&unread, &folder).into_iter().map(|(name, _)| name).collect();
+    Ok((choice.in_one_format(chosen, unread), choice.notes))
 }
 
 struct Choice<'a> {
     location: &'a str,
     part: &'a Part,
+    /// Files that the card names outright, which are read whatever their format.
+    named: BTreeSet<String>,
     notes: Vec<WorkloadNote>,
 }
 
 impl Choice<'_> {
+    /// The most common ending decides. Files that cannot be read are named unless they are the fewer.
+    fn in_one_format<'a>(
+        &mut self,
+        names: BTreeSet<&'a str>,
+        unread: Vec<&'a str>,
+    ) -> Vec<&'a str> {
+        let count = |at: &usize| names.iter().filter(|name| format_of(name) == Some(*at)).count();
+        let read = FORMATS[(0..FORMATS.len()).rev().max_by_key(count).unwrap_or_default()].1;
+        let is_read = |name: &&str| {
+            self.named.contains(*name) || format_of(name).is_some_and(|at| FORMATS[at].1 == read)
+        };
+        let (chosen, mut others): (Vec<_>, Vec<_>) = names.into_iter().partition(is_read);
+        if unread.len() >= chosen.len() {
+            others.extend(unread);
+        }
+        if let Some(first) = others.iter().min() {
+            let (count, first) = (others.len(), (*first).to_owned());
+            self.notes.push(WorkloadNote::FilesInOtherFormats { count, first, read });
+        }
+        chosen
+    }
+
     fn config<'c>(&mut self, configs: &'c [Value]) -> Result<&'c Value, DatasetError> {
         let name = |config: &Value| label(&config["config_name"], DEFAULT_SUBSET);
-        let marked = configs.iter().find(|config| config["default"] == true).map(name);
+        let marked = configs
+            .iter()
+            .find(|config| config["default"] == true || config["default"] == "yes")
+            .map(name);
         let usual = [marked.as_deref().unwrap_or(DEFAULT_SUBSET), "main"];
         let subsets = configs.iter().map(|config| (name(config), config)).collect();
         self.pick("subset", subsets, self.part.subset.as_deref(), &usual)
@@ -135,8 +179,9 @@ impl Choice<'_> {
         for pattern in &patterns {
             let found = matching(pattern, files).map_err(|error| self.belied(error.to_string()))?;
             // A glob may come up empty beside others, but a file that is named must be there.
-            if found.is_empty() && !pattern.contains(['*', '?', '[']) {
-                return Err(self.unmatched(&[pattern]));
+            if !pattern.contains(['*', '?', '[']) {
+                let name = found.first().ok_or_else(|| self.unmatched(&[pattern]))?;
+                self.named.insert((*name).to_owned());
             }
             chosen.extend(found);
         }
@@ -306,6 +351,28 @@ mod tests {
         assert_eq!(chosen(names, &card, Some("2024"), None), "x/y/train-1.jsonl");
         assert!(chosen(names, &card, Some("gone"), None).contains(r#"matches ["z"]"#));
         assert!(chosen("data.arrow", &card, None, None).contains("no Parquet"));
+    }
+
+    #[test]
+    fn the_most_common_format_is_read_with_what_the_card_names_and_the_rest_is_noted() {
+        let listing = |files| json!({"configs": [{"data_files": files}]});
+        for (names, card, expected, left_out) in [
+            ("a.jsonl b.json", listing(json!(["a.jsonl", "b.json"])), "a.jsonl b.json", ""),
+            ("a.jsonl b.csv", listing(json!(["a.jsonl", "b.csv"])), "a.jsonl b.csv", ""),
+            ("a.jsonl b.csv", listing(json!("*")), "a.jsonl", "b.csv"),
+            ("a.csv b.csv c.tsv stats.json", Value::Null, "a.csv b.csv c.tsv", "stats.json"),
+            ("a.json a.parquet", Value::Null, "a.parquet", "a.json"),
+            ("a.jsonl b.jsonl.zst c.ndjson x.txt", Value::Null, "a.jsonl b.jsonl.zst c.ndjson", ""),
+            ("a.arrow b.arrow stats.json", Value::Null, "stats.json", "a.arrow"),
+        ] {
+            let names = names.split(' ').collect();
+            let (chosen, notes) = choose("set", names, &card, &Part::default()).unwrap();
+            let noted = match &notes[..] {
+                [WorkloadNote::FilesInOtherFormats { first, .. }] => first,
+                _ => "",
+            };
+            assert_eq!((&*chosen.join(" "), noted), (expected, left_out));
+        }
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! Finds the files of one split of a data set, on the hub or in a local copy.
 
+mod card;
 mod layout;
 
 use std::fs;
@@ -7,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use self::layout::{choose, format_of, is_hidden, items};
 use super::DatasetError;
-use super::files::{read_text, unreadable};
+use super::files::unreadable;
 use super::hub::{self, HubError, Listing, Repository, Revision};
 use crate::model::WorkloadNote;
 
@@ -69,9 +70,7 @@ fn on_hub(location: &str, part: &Part) -> Found {
 fn in_folder(folder: &Path, location: &str, part: &Part) -> Found {
     let mut names = Vec::new();
     list(folder, "", &mut names)?;
-    let readme = read_text(&folder.join("README.md")).unwrap_or_default();
-    let header = readme.strip_prefix("---").and_then(|rest| rest.split("\n---").next());
-    let card = header.and_then(|yaml| serde_yaml_ng::from_str(yaml).ok()).unwrap_or_default();
+    let card = card::read(folder)?;
     let (chosen, notes) =
         choose(location, names.iter().map(String::as_str).collect(), &card, part)?;
     Ok((chosen.into_iter().map(|name| folder.join(name)).collect(), notes))

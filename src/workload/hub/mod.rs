@@ -191,7 +191,9 @@ impl Repository {
         client::get(&path, patience, |answer| {
             let answer = if pinned.is_some() { answer } else { client::with_commit(&path, answer) };
             let commit = pinned.or(answer.commit.as_deref()).unwrap_or(BRANCH).to_owned();
-            self.cache.store(&commit, file, answer).map(|path| (commit, path))
+            let path = self.cache.store(&commit, file, answer)?;
+            log::debug!("{file} of {} is at {}", self.address, path.display());
+            Ok((commit, path))
         })
     }
 }

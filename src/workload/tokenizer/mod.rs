@@ -1,13 +1,16 @@
 //! A Hugging Face tokenizer. No other module knows the `tokenizers` crate.
 
+mod loaded;
 mod ranked;
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use self::loaded::Loaded;
+use super::Words;
 use super::files::read_text;
 use super::hub::{self, HubError, Repository, Revision};
-use crate::model::Tokens;
+use crate::model::{Tokens, digest};
 
 /// In order of preference.
 const FILE_NAMES: [&str; 3] = ["tokenizer.json", "tekken.json", "tiktoken.model"];
@@ -47,7 +50,7 @@ pub enum TokenizerError {
 
 #[derive(Clone)]
 pub struct Tokenizer {
-    inner: Arc<tokenizers::Tokenizer>,
+    loaded: Arc<Loaded>,
     home: Home,
 }
 
@@ -143,16 +146,25 @@ impl Tokenizer {
         let invalid = |cause: String| TokenizerError::Invalid { path: path.to_owned(), cause };
         let read = |path: &Path| read_text(path).map_err(|error| invalid(error.to_string()));
         let (name, text) = (path.file_name().unwrap_or_default().to_string_lossy(), read(path)?);
-        let tokenizer = if name.ends_with("tiktoken.model") {
-            let config = home.file(CONFIG_FILE)?.map(|path| read(&path)).transpose()?;
-            ranked::from_tiktoken(&text, config.as_deref())
-        } else if name.contains("tekken") {
-            // A converted copy may have kept the name.
-            ranked::from_tekken(&text).or_else(|error| from_json(&text).map_err(|_| error))
-        } else {
-            from_json(&text)
-        };
-        Ok(Self { inner: Arc::new(tokenizer.map_err(|error| invalid(error.to_string()))?), home })
+        let (is_tiktoken, is_tekken) = (name.ends_with("tiktoken.model"), name.contains("tekken"));
+        let config = if is_tiktoken { home.file(CONFIG_FILE)? } else { None };
+        let config = config.map(|path| read(&path)).transpose()?;
+        let loaded = loaded::shared(path, digest((&text, &config, is_tiktoken, is_tekken)), || {
+            if is_tiktoken {
+                ranked::from_tiktoken(&text, config.as_deref())
+            } else if is_tekken {
+                // A converted copy may have kept the name.
+                ranked::from_tekken(&text).or_else(|error| from_json(&text).map_err(|_| error))
+            } else {
+                from_json(&text)
+            }
+        });
+        Ok(Self { loaded: loaded.map_err(|error| invalid(error.to_string()))?, home })
+    }
+
+    /// Its words, once they have been found.
+    pub(super) fn known_words(&self) -> &OnceLock<Words> {
+        &self.loaded.words
     }
 
     /// The path of another file from the tokenizer's folder or repository, if there is one.
@@ -173,7 +185,7 @@ impl Tokenizer {
     }
 
     pub(super) fn ids(&self, text: &str) -> Result<Vec<u32>, TokenizerError> {
-        let encoding = self.inner.encode_fast(text, false);
+        let encoding = self.loaded.tokenizer.encode_fast(text, false);
         Ok(encoding.map_err(|error| TokenizerError::Encode(error.to_string()))?.get_ids().to_vec())
     }
 
@@ -189,14 +201,16 @@ impl Tokenizer {
 
     fn specials(&self, is_pair: bool) -> Tokens {
         use tokenizers::PostProcessor;
-        Tokens::of(self.inner.get_post_processor().map_or(0, |post| post.added_tokens(is_pair)))
+        Tokens::of(
+            self.loaded.tokenizer.get_post_processor().map_or(0, |post| post.added_tokens(is_pair)),
+        )
     }
 
     /// The vocabulary in the order of its ids, which puts common tokens first.
     pub(super) fn vocabulary(&self) -> impl Iterator<Item = (u32, String)> {
-        let added = self.inner.get_added_tokens_decoder();
-        (0..self.inner.get_vocab_size(false) as u32)
+        let added = self.loaded.tokenizer.get_added_tokens_decoder();
+        (0..self.loaded.tokenizer.get_vocab_size(false) as u32)
             .filter(move |id| !added.contains_key(id))
-            .filter_map(|id| Some((id, self.inner.id_to_token(id)?)))
+            .filter_map(|id| Some((id, self.loaded.tokenizer.id_to_token(id)?)))
     }
 }

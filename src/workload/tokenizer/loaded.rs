@@ -1,0 +1,69 @@
+//! The tokenizers that this process has built. Building one takes long, and the crate never gives
+//! back all of its memory, so runs share one for as long as its files' content is the same.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use crate::workload::Words;
+
+const MOST_KEPT: usize = 8;
+
+/// The latest used comes last.
+static KEPT: Mutex<Vec<Arc<Loaded>>> = Mutex::new(Vec::new());
+
+pub struct Loaded {
+    pub tokenizer: tokenizers::Tokenizer,
+    pub words: OnceLock<Words>,
+    path: PathBuf,
+    content: u64,
+}
+
+/// `content` is a digest of all that `build` reads.
+pub fn shared(
+    path: &Path,
+    content: u64,
+    build: impl FnOnce() -> tokenizers::Result<tokenizers::Tokenizer>,
+) -> tokenizers::Result<Arc<Loaded>> {
+    let mut kept = KEPT.lock().unwrap_or_else(PoisonError::into_inner);
+    let found = kept.iter().find(|loaded| loaded.content == content).cloned();
+    kept.retain(|loaded| loaded.content != content && loaded.path != path);
+    let loaded = match found {
+        Some(loaded) => loaded,
+        None => {
+            log::debug!("loading the tokenizer {}", path.display());
+            let (tokenizer, words) = (build()?, OnceLock::new());
+            Arc::new(Loaded { tokenizer, words, path: path.to_owned(), content })
+        }
+    };
+    if kept.len() == MOST_KEPT {
+        kept.remove(0);
+    }
+    kept.push(Arc::clone(&loaded));
+    Ok(loaded)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+    use crate::model::Tokens;
+    use crate::workload::Tokenizer;
+
+    #[test]
+    fn runs_share_a_tokenizer_until_its_file_changes_even_at_the_same_size_and_time() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let load = |merge: &str| {
+            let vocabulary = r#"{"a": 0, "b": 1, "ab": 2, "ba": 3}"#;
+            let json = format!(
+                r#"{{"model": {{"type": "BPE", "vocab": {vocabulary}, "merges": ["{merge}"]}}}}"#
+            );
+            fs::write(file.path(), json).unwrap();
+            file.as_file().set_modified(std::time::UNIX_EPOCH).unwrap();
+            Tokenizer::load(file.path().to_str().unwrap()).unwrap()
+        };
+        let [first, again, changed] = ["a b", "a b", "b a"].map(load);
+        assert!(Arc::ptr_eq(&first.loaded, &again.loaded));
+        assert_eq!([again, changed].map(|t| t.count("ab").unwrap()), [Tokens(1), Tokens(2)]);
+    }
+}
