@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::formats::{ReadError, RecordReader, Shards};
 use crate::metrics::Observer;
-use crate::model::{Cause, Facts, Rank, RunResult, Stop};
+use crate::model::{Cause, Facts, Rank, RunResult, ShardFlaw, Stop};
 use crate::run::count_records;
 use crate::sys;
 
@@ -23,7 +23,8 @@ pub fn rebuild(
         adjust(&mut facts);
         return count_records(vec![reader], facts, keeps_details, observer);
     }
-    let (ranks, flaws, is_whole) = read_ranks(Shards::in_folder(path)?)?;
+    let (ranks, flaws) = read_ranks(Shards::in_folder(path)?)?;
+    log::debug!("merging {} ranks, with {} flaws", ranks.len(), flaws.len());
     let mut facts = joined(&ranks);
     adjust(&mut facts);
     sys::reserve_files(ranks.len() + 64);
@@ -32,46 +33,39 @@ pub fn rebuild(
     let mut outcome = count_records(readers, facts, keeps_details, observer)?;
     let limited = ranks.iter().filter(|rank| rank.audit.is_client_limited());
     outcome.summary.audit.causes.extend(limited.map(|rank| Cause::Rank(rank.rank)));
-    let stop = outcome.stop.or((!is_whole).then_some(Stop::Incomplete));
+    let stop =
+        outcome.stop.or(flaws.iter().any(ShardFlaw::loses_requests).then_some(Stop::Incomplete));
     Ok(RunResult { stop, ranks, flaws, ..outcome })
 }
 
-/// One sound file for each rank that has one, what is wrong with the others, and whether no request is lacking.
+/// One sound file for each rank that has one, and what is wrong with the others.
 fn read_ranks(
     Shards { ranks: count, files, mut flaws }: Shards,
-) -> Result<(Vec<Rank>, Vec<String>, bool), ReadError> {
+) -> Result<(Vec<Rank>, Vec<ShardFlaw>), ReadError> {
     let (mut ranks, mut last_error) = (Vec::<Rank>::new(), None);
     for (rank, file) in
         files.into_iter().flat_map(|(rank, files)| files.into_iter().map(move |file| (rank, file)))
     {
         if let Some(first) = ranks.last().filter(|last| last.rank == rank) {
-            flaws.push(format!(
-                "rank {rank} is duplicated: {} is left out, since {} holds it",
-                file.display(),
-                first.file.display()
-            ));
+            flaws.push(ShardFlaw::Duplicated { rank, left_out: file, used: first.file.clone() });
             continue;
         }
         match read_rank(rank, file) {
             Ok(rank) => ranks.push(rank),
-            Err(error) => flaws.push(last_error.insert(error).to_string()),
+            Err(error) => {
+                flaws.push(ShardFlaw::Unreadable { cause: last_error.insert(error).to_string() })
+            }
         }
     }
     if let Some(error) = last_error.filter(|_| ranks.is_empty()) {
         return Err(error);
     }
-    let before = flaws.len();
     let missing =
         (0..count).filter(|rank| ranks.binary_search_by_key(rank, |found| found.rank).is_err());
-    flaws.extend(missing.take(MOST_NAMED).map(|rank| format!("rank {rank} of {count} is missing")));
-    flaws.extend(
-        ranks
-            .iter()
-            .filter(|rank| rank.is_partial)
-            .map(|rank| format!("rank {} ended early", rank.rank)),
-    );
-    let is_whole = flaws.len() == before;
-    Ok((ranks, flaws, is_whole))
+    flaws.extend(missing.take(MOST_NAMED).map(|rank| ShardFlaw::Missing { rank, ranks: count }));
+    let partial = ranks.iter().filter(|rank| rank.is_partial);
+    flaws.extend(partial.map(|rank| ShardFlaw::EndedEarly { rank: rank.rank }));
+    Ok((ranks, flaws))
 }
 
 fn read_rank(rank: usize, file: PathBuf) -> Result<Rank, ReadError> {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::rebuild;
 use crate::formats::{Files, OutputError, Paths};
 use crate::formats::{ReadError, holds_records};
-use crate::model::Facts;
+use crate::model::{Facts, ShardFlaw};
 use crate::run::{Finished, Listener, RunError, Verdict, save};
 use crate::spec::Output;
 
@@ -17,8 +17,8 @@ pub enum ReportError {
     /// A file that cannot be written, or a verdict.
     #[error(transparent)]
     Run(#[from] RunError),
-    #[error("{}. The folder should hold one whole file for each rank of one run", .0.join("; "))]
-    Shards(Vec<String>),
+    #[error("{}. The folder should hold one whole file for each rank of one run", .0.iter().map(ShardFlaw::to_string).collect::<Vec<_>>().join("; "))]
+    Shards(Vec<ShardFlaw>),
 }
 
 impl From<OutputError> for ReportError {

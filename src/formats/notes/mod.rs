@@ -5,6 +5,7 @@ mod findings;
 mod flags;
 mod reading;
 mod run;
+mod shard_flaw;
 mod workload;
 
 use std::fmt;

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::{RecordReader, holds_records};
 use crate::formats::read_error::{ReadError, unreadable};
-use crate::model::{Nanos, Shard};
+use crate::model::{Nanos, Shard, ShardFlaw};
 
 /// The files of one run.
 pub struct Shards {
@@ -15,7 +15,7 @@ pub struct Shards {
     /// Each rank's files, the most likely to be whole first. One is enough.
     pub files: BTreeMap<usize, Vec<PathBuf>>,
     /// Each names a file that is foreign or unreadable.
-    pub flaws: Vec<String>,
+    pub flaws: Vec<ShardFlaw>,
 }
 
 /// A run's start, its workload and its number of ranks.
@@ -51,7 +51,7 @@ impl Shards {
                         .or_default()
                         .push(path);
                 }
-                Err(error) => flaws.push(error.to_string()),
+                Err(error) => flaws.push(ShardFlaw::Unreadable { cause: error.to_string() }),
             }
         }
         let merit = |((.., ranks), files): &(&Identity, &BTreeMap<_, _>)| {
@@ -62,9 +62,7 @@ impl Shards {
         let ((.., ranks), files) =
             chosen.ok_or_else(|| ReadError::NoRecords { path: folder.to_owned() })?;
         let foreign = runs.into_values().flat_map(BTreeMap::into_values).flatten();
-        flaws.extend(foreign.map(|path| {
-            format!("{} is foreign: it is from another run, and is left out", path.display())
-        }));
+        flaws.extend(foreign.map(|file| ShardFlaw::Foreign { file }));
         Ok(Self { ranks, files, flaws })
     }
 }

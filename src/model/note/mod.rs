@@ -5,6 +5,7 @@ mod findings;
 mod flags;
 mod reading;
 mod run;
+mod shard_flaw;
 mod workload;
 
 pub use figures::{FigureNote, LengthCause};
@@ -12,6 +13,7 @@ pub use findings::FindingNote;
 pub use flags::FlagNote;
 pub use reading::ReadNote;
 pub use run::{FlushRefusal, MetricsTrouble, RunNote};
+pub use shard_flaw::ShardFlaw;
 pub use workload::WorkloadNote;
 
 #[derive(Clone, Debug, PartialEq)]

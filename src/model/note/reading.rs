@@ -2,11 +2,13 @@
 
 use std::path::PathBuf;
 
+use super::ShardFlaw;
+
 #[derive(Clone, Debug, PartialEq, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum ReadNote {
     UnknownSettings,
     CutLine { path: PathBuf, line: u64 },
     SeveralResults { path: PathBuf, count: usize },
-    FlawedShard(String),
+    FlawedShard(ShardFlaw),
 }

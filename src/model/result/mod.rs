@@ -18,7 +18,7 @@ pub use rows::{Detail, Ordered, Packed, Row};
 pub use server::{Gauge, ServerFigures, Speculation};
 pub use summary::{Moment, Steady, Summary};
 
-use super::{Facts, Failure, Figure, Nanos, Note, Statistic, Total, WallTime};
+use super::{Facts, Failure, Figure, Nanos, Note, ShardFlaw, Statistic, Total, WallTime};
 
 #[derive(Clone, Debug, Default)]
 pub struct RunResult {
@@ -35,7 +35,7 @@ pub struct RunResult {
     /// The processes whose records were merged, if there were several.
     pub ranks: Vec<Rank>,
     /// Shards that are missing, duplicated or foreign.
-    pub flaws: Vec<String>,
+    pub flaws: Vec<ShardFlaw>,
 }
 
 /// Where a result's figures come from.
