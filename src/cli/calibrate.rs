@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use clap::Args;
 
-use super::flags::LoopFlags;
+use super::Error;
 use super::terminal::{show, tell_saved};
-use super::words::Words;
-use super::{Error, values};
 use crate::formats::Paths;
 use crate::mock::{MODEL, Mock, Options};
-use crate::model::Nanos;
+use crate::model::{Nanos, Tokens};
+use crate::run::plan::Plan;
+use crate::spec::{RunSpec, values};
 use crate::study::calibration::{ITL, Ladder, TOKENS, TTFT, calibrate};
 use crate::study::findings::calibration as text;
 use crate::sys;
@@ -33,14 +33,13 @@ pub struct CalibrateFlags {
     /// Write a page with charts, which needs no network
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
-    #[command(flatten)]
-    loops: LoopFlags,
 }
 
 impl CalibrateFlags {
-    pub fn run(&self) -> Result<(), Error> {
+    /// `spec` has the settings of the loops.
+    pub fn run(&self, mut spec: RunSpec) -> Result<(), Error> {
         let html = Paths::default().claim_given(self.html.as_ref(), "--html")?;
-        let loops = self.loops.loops()?;
+        let loops = spec.loops.plan()?;
         // A real server has its own machine; the nearest thing is a core that no loop uses.
         let mut allowed = sys::allowed_cpus();
         let mock_cpu = allowed.iter().position(|cpu| !loops.cpus.contains(cpu));
@@ -54,12 +53,15 @@ impl CalibrateFlags {
             sys::pin_thread(&allowed).map_err(crate::run::RunError::System)?;
         }
 
-        let mut plan = Words::parse(&format!(
-            "--base-url {} --model {MODEL} --skip-tokenizer-init --input-len 16 --output-len {TOKENS}",
-            mock.address
-        ))?.plan()?;
-        (plan.loops, plan.policy.kernel_stamps, plan.policy.busy_poll) =
-            (loops, self.loops.wants_kernel_stamps(), self.loops.busy_poll);
+        (spec.server.base_url, spec.server.model) =
+            (vec![mock.address.to_string()], Some(MODEL.to_owned()));
+        (spec.shape.common.input_len, spec.shape.common.output_len) =
+            (Some(Tokens(16)), Some(TOKENS));
+        spec.source.skip_tokenizer_init = true;
+        spec.recording.disable_tqdm = true;
+        // They were chosen before the mock took its core.
+        spec.loops.pin_cpus = None;
+        let plan = Plan { loops, ..Plan::new(&spec)? };
         // Both ends of each stream are files of this process.
         let room = sys::reserve_files(self.max_streams * 2 + 128).saturating_sub(128) / 2;
         let ladder = Ladder {

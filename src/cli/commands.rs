@@ -1,45 +1,43 @@
-//! The commands of one run: `run`, `demo` and `report`.
+//! The commands that a spec describes.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use clap::Args;
-
-use super::Error;
-use super::output_flags::ReportFlags;
 use super::terminal::{Terminal, interrupt_flag, show, tell_notes};
-use super::words::Words;
-use crate::cluster::{self, Rendezvous};
+use super::{Error, spec_of};
+use crate::cluster;
 use crate::mock::{self, Mock};
 use crate::model::{Facts, Nanos};
-use crate::run::plan::Plan;
+use crate::run::plan::{Plan, redaction};
 use crate::run::{self, Caller, preview_text};
+use crate::spec::{Command, RunSpec};
+use crate::study::Study;
 
 const DEMO_TTFT: Nanos = Nanos::from_millis(50);
 const DEMO_ITL: Nanos = Nanos::from_millis(10);
 const DEMO_FLAGS: &str = "--backend openai-chat --num-prompts 500 --max-concurrency 50 \
     --input-len 128 --output-len 20 --percentile-metrics ttft,tpot,itl,e2el";
 
-#[derive(Args)]
-pub struct RecordFlags {
-    /// A file that --records wrote, or the folder of a distributed run
-    #[arg(value_name = "RECORDS")]
-    path: PathBuf,
-    #[command(flatten)]
-    report: ReportFlags,
-}
-
-pub fn run(plan: &Plan, rendezvous: Option<Rendezvous>) -> Result<(), Error> {
+pub fn run(spec: &RunSpec) -> Result<(), Error> {
+    let interrupt = interrupt_flag()?;
+    let (plan, rendezvous) = cluster::launch(spec, &interrupt)?;
     if plan.output.dry_run {
-        show(preview_text::text(plan, &run::preview(plan, &mut Terminal)?));
+        show(preview_text::text(&plan, &run::preview(&plan, &interrupt, &mut Terminal)?));
         return Ok(());
     }
-    let caller = Caller {
-        interrupt: interrupt_flag()?,
-        listener: Some(&mut Terminal),
-        peers: rendezvous.map(|peers| Box::new(peers) as _),
-        ..Caller::default()
-    };
-    Ok(run::run(plan, caller)?.check(&plan.output)?)
+    let peers = rendezvous.map(|peers| Box::new(peers) as _);
+    let caller = Caller { interrupt, listener: Some(&mut Terminal), peers, ..Caller::default() };
+    Ok(run::run(&plan, caller)?.check(&plan.output)?)
+}
+
+pub fn study(command: Command, spec: &RunSpec) -> Result<(), Error> {
+    Ok(Study::new(command, spec)?.conduct(&interrupt_flag()?, &Terminal)?)
+}
+
+pub fn print_config(command: Command, spec: &RunSpec) -> Result<(), Error> {
+    let plan =
+        if command == Command::Run { Plan::new(spec)? } else { Study::new(command, spec)?.sample };
+    show(redaction::config_file(spec, &plan.secrets));
+    Ok(())
 }
 
 pub fn demo(html: Option<PathBuf>) -> Result<(), Error> {
@@ -50,18 +48,18 @@ pub fn demo(html: Option<PathBuf>) -> Result<(), Error> {
         "The mock sends its first token after {DEMO_TTFT}, then one every {DEMO_ITL}.\n\
          $ tokenwire run {flags}\n"
     ));
-    let mut plan = Words::parse(&flags)?.plan()?;
-    plan.output.html = html;
-    run(&plan, None)
+    let mut spec = spec_of(flags.split_whitespace().map(Into::into))?;
+    spec.report.html = html;
+    run(&spec)
 }
 
-pub fn report(flags: &RecordFlags) -> Result<(), Error> {
+pub fn report(records: &Path, RunSpec { report, .. }: &RunSpec) -> Result<(), Error> {
     let mut notes = Vec::new();
-    let output = flags.report.output(&mut notes);
+    let output = report.output(None, &mut notes);
     let adjust = |facts: &mut Facts| {
-        flags.report.select(&mut facts.selection, &mut notes);
+        report.select(&mut facts.selection, &mut notes);
         tell_notes(&notes);
     };
-    cluster::report(&flags.path, &output, adjust, &mut Terminal)?;
+    cluster::report(records, &output, adjust, &mut Terminal)?;
     Ok(())
 }

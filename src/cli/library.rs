@@ -4,12 +4,11 @@ use std::ffi::OsString;
 use std::time::Duration;
 use std::{fmt, io};
 
-use super::studies::refuse;
-use super::words::Words;
+use super::{UsageError, spec_of};
 use crate::formats::{Report, printable};
 use crate::mock::{Mock, Options};
-use crate::model::Figure;
-use crate::model::RunResult;
+use crate::model::{Figure, RunResult};
+use crate::run::plan::Plan;
 use crate::run::{Caller, run};
 
 const ONLY_FOR_THE_PROGRAM: [&str; 5] =
@@ -52,9 +51,13 @@ impl Benchmark {
     }
 
     fn try_run(&self) -> Result<Results, super::Error> {
-        let words = Words::from_arguments(self.arguments.clone())?;
-        refuse(&words, &ONLY_FOR_THE_PROGRAM, "the library", "Use the tokenwire program")?;
-        let finished = run(&words.plan()?, Caller::default())?;
+        let spec = spec_of(self.arguments.clone())?;
+        let given = spec.given();
+        if let Some(flag) = ONLY_FOR_THE_PROGRAM.into_iter().find(|flag| given.contains_key(*flag))
+        {
+            return Err(UsageError::OnlyForTheProgram(flag).into());
+        }
+        let finished = run(&Plan::new(&spec)?, Caller::default())?;
         finished.check_stop()?;
         let summary = Report::new(&finished.result).to_string();
         Ok(Results { result: finished.result.without_requests(), summary })

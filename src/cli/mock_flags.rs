@@ -6,12 +6,12 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::planning::UsageError;
 use super::terminal::show;
-use super::{Error, values};
+use super::{Error, UsageError};
 use crate::formats::OutputError;
 use crate::mock::{Fault, MODEL, Mock, Options};
 use crate::model::Nanos;
+use crate::spec::values;
 
 #[derive(Args)]
 pub struct MockFlags {

@@ -3,7 +3,7 @@
 
 use std::ffi::OsString;
 
-use super::relatives;
+use crate::spec::relatives;
 
 /// Blocks of commands, a colon, and the flags that they were released with. Never add to a block: a
 /// later release's flags are a further, lower rank in [`lengthen`].
@@ -47,7 +47,8 @@ mod tests {
     use clap::{Arg, ArgAction, Command};
 
     use super::*;
-    use crate::cli::{command, spelling};
+    use crate::cli::command;
+    use crate::spec::refused;
 
     const COMMANDS: [&str; 10] = [
         "run",
@@ -65,8 +66,9 @@ mod tests {
     /// What clap is given for `flag`, without its dashes.
     fn passed_on(path: &str, flag: &str) -> String {
         let line = format!("tokenwire {path} --{flag}");
-        let read = spelling::read(line.split(' ').map(OsString::from)).unwrap();
-        read.arguments.last().unwrap().to_str().unwrap()[2..].to_owned()
+        lengthen(line.split(' ').map(OsString::from).collect()).last().unwrap().to_str().unwrap()
+            [2..]
+            .to_owned()
     }
 
     fn flags_today(path: &str) -> Vec<String> {
@@ -92,7 +94,11 @@ mod tests {
                 .args(flags.iter().map(switch));
             let mut taken = 0;
             for flag in &flags {
-                assert!(today.iter().any(|name| name == flag), "{path} has lost --{flag}");
+                let is_refused = refused::is_idle(&format!("--{flag}"), "").is_err();
+                assert!(
+                    is_refused || today.iter().any(|name| name == flag),
+                    "{path} has lost --{flag}"
+                );
                 for start in (1..=flag.len()).map(|end| &flag[..end]) {
                     let matches = then.try_get_matches_from_mut(["then", &format!("--{start}")]);
                     if matches.is_ok_and(|matches| matches.get_flag(flag)) {
@@ -118,7 +124,7 @@ mod tests {
             ("endp=/a=b", "endpoint=/a=b"),
             ("endpoint-t", "endpoint-type"),
             ("warmup", "warmup-requests"),
-            ("extra-req", "extra-body"),
+            ("extra-req", "extra-request-body"),
             ("random-", "random-"),
         ] {
             assert_eq!(passed_on("run", given), meant);

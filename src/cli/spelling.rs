@@ -6,95 +6,119 @@ use std::ffi::OsString;
 
 use serde_json::Value;
 
-use super::planning::UsageError;
-use super::relatives::Borrowed;
-use super::{refused, shortening};
+use super::{UsageError, shortening};
+use crate::spec::refused;
+use crate::spec::relatives::Borrowed;
 
-pub struct Line {
-    pub arguments: Vec<OsString>,
+/// What the spelling says that clap would not keep.
+#[derive(Default)]
+pub struct Spelled {
     pub borrowed: Borrowed,
+    /// By flag, without its dashes.
+    pub dotted: BTreeMap<String, Vec<Field>>,
 }
 
-pub fn read(arguments: impl IntoIterator<Item = OsString>) -> Result<Line, UsageError> {
-    let mut arguments = refused::sift(shortening::lengthen(normalise(arguments)?))?;
-    let borrowed = Borrowed::find(&mut arguments);
-    Ok(Line { arguments, borrowed })
+/// The `a.b` and the `1` of `--extra-body.a.b 1`.
+pub struct Field {
+    path: String,
+    text: String,
 }
 
-/// Rewrites `--extra_body.a.b 1` and the like as flags that clap knows.
-fn normalise(arguments: impl IntoIterator<Item = OsString>) -> Result<Vec<OsString>, UsageError> {
-    let (mut arguments, mut plain) = (arguments.into_iter(), Vec::<OsString>::new());
-    let mut objects = BTreeMap::<String, Value>::new();
+/// `arguments` opens with the program's name.
+pub fn read(
+    arguments: impl IntoIterator<Item = OsString>,
+) -> Result<(Vec<OsString>, Spelled), UsageError> {
+    let (arguments, mut fields) = normalise(arguments)?;
+    let mut arguments = shortening::lengthen(arguments).into_iter().enumerate().peekable();
+    let (mut kept, mut spelled) = (Vec::new(), Spelled::default());
+    while let Some((nth, argument)) = arguments.next() {
+        let text = argument.to_str().unwrap_or_default();
+        let (flag, attached) =
+            text.split_once('=').map_or((text, None), |(flag, value)| (flag, Some(value)));
+        let value = attached.or_else(|| arguments.peek()?.1.to_str()).unwrap_or_default();
+        spelled.borrowed.notice(flag, value);
+        if refused::is_idle(flag, value)? {
+            arguments.next_if(|_| attached.is_none());
+        } else if let Some(field) = fields.remove(&nth) {
+            spelled.dotted.entry(flag.trim_start_matches('-').to_owned()).or_default().push(field);
+        } else {
+            kept.push(argument);
+        }
+    }
+    Ok((kept, spelled))
+}
+
+/// A dotted flag leaves its bare name among the arguments, and its field under that one's place.
+fn normalise(
+    arguments: impl IntoIterator<Item = OsString>,
+) -> Result<(Vec<OsString>, BTreeMap<usize, Field>), UsageError> {
+    let (mut arguments, mut plain, mut fields) =
+        (arguments.into_iter(), Vec::new(), BTreeMap::new());
     while let Some(argument) = arguments.next() {
         let Some(flag) = argument.to_str().filter(|text| text.starts_with("--")) else {
             plain.push(argument);
             continue;
         };
-        let (name, value) =
-            flag.split_once('=').map_or((flag, None), |(name, value)| (name, Some(value)));
+        let (name, attached) = flag.split_at(flag.find('=').unwrap_or(flag.len()));
         let Some((name, path)) = name.split_once('.') else {
-            let value = value.map(|value| format!("={value}")).unwrap_or_default();
-            plain.push((name.replace('_', "-") + &value).into());
+            plain.push((name.replace('_', "-") + attached).into());
             continue;
         };
         let name = name.replace('_', "-");
-        let value = value.map(str::to_owned).or_else(|| arguments.next()?.into_string().ok());
-        let value =
-            value.ok_or_else(|| UsageError::DottedWithoutValue(format!("{name}.{path}")))?;
-        let given = last_value(&plain, &name).and_then(|json| serde_json::from_str(json).ok());
-        set(objects.entry(name).or_insert(given.unwrap_or_default()), path, &value);
+        let text = attached.strip_prefix('=').map(str::to_owned);
+        let text = text.or_else(|| arguments.next()?.into_string().ok());
+        let text = text.ok_or_else(|| UsageError::DottedWithoutValue(format!("{name}.{path}")))?;
+        fields.insert(plain.len(), Field { path: path.to_owned(), text });
+        plain.push(name.into());
     }
-    plain.extend(objects.into_iter().map(|(name, object)| format!("{name}={object}").into()));
-    Ok(plain)
+    Ok((plain, fields))
 }
 
-fn last_value<'a>(arguments: &'a [OsString], name: &str) -> Option<&'a str> {
-    (0..arguments.len()).rev().find_map(|at| match arguments[at].to_str()?.strip_prefix(name)? {
-        "" => arguments.get(at + 1)?.to_str(),
-        rest => rest.strip_prefix('='),
-    })
-}
-
-/// A path that ends in `+` adds the comma-separated items to a list.
-fn set(mut place: &mut Value, path: &str, text: &str) {
-    let parse = |text: &str| serde_json::from_str(text).unwrap_or_else(|_| Value::from(text));
-    for key in path.trim_end_matches('+').split('.') {
-        if !place.is_object() {
-            *place = Value::Null;
+impl Field {
+    /// A path that ends in `+` adds the comma-separated items to a list.
+    pub fn put_in(&self, mut place: &mut Value) {
+        let Self { path, text } = self;
+        let parse = |text: &str| serde_json::from_str(text).unwrap_or_else(|_| Value::from(text));
+        for key in path.trim_end_matches('+').split('.') {
+            if !place.is_object() {
+                *place = Value::Null;
+            }
+            place = &mut place[key];
         }
-        place = &mut place[key];
+        *place = match place.take() {
+            _ if !path.ends_with('+') => parse(text),
+            Value::Array(items) => items.into_iter().chain(text.split(',').map(parse)).collect(),
+            _ => text.split(',').map(parse).collect(),
+        };
     }
-    *place = match place.take() {
-        _ if !path.ends_with('+') => parse(text),
-        Value::Array(items) => items.into_iter().chain(text.split(',').map(parse)).collect(),
-        _ => text.split(',').map(parse).collect(),
-    };
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use serde_json::{Value, json};
 
-    fn normalised(line: &str) -> String {
-        let arguments = normalise(line.split(' ').map(OsString::from)).unwrap();
-        arguments.join(" ".as_ref()).into_string().unwrap()
+    use crate::cli::spec_of;
+
+    fn given(line: &str) -> Value {
+        spec_of(line.split(' ').map(Into::into)).unwrap().given().into()
     }
 
     #[test]
     fn only_flag_names_lose_their_underscores() {
         assert_eq!(
-            normalised("--num_prompts 1_0 --base_url=a_b.c"),
-            "--num-prompts 1_0 --base-url=a_b.c"
+            given("--served_model_name 1_0 --base_url=a_b.c"),
+            json!({ "served-model-name": "1_0", "base-url": ["a_b.c"] })
         );
     }
 
     #[test]
-    fn dotted_keys_add_to_the_object_given_before() {
-        assert_eq!(
-            normalised(
-                r#"--extra-body {"a":1} --extra_body.b_c.d true --extra-body.k+=x,2 --extra-body.k+ y"#
-            ),
-            r#"--extra-body {"a":1} --extra-body={"a":1,"b_c":{"d":true},"k":["x",2,"y"]}"#
-        );
+    fn dotted_keys_add_to_the_object_under_any_of_its_names() {
+        for whole in ["--extra-body", "--extra-request-body", "--extra-b"] {
+            let dotted = "--extra_body.b_c.d true --extra-body.k+=x,2 --extra-body.k+ y";
+            assert_eq!(
+                given(&format!(r#"{whole} {{"a":1}} {dotted}"#))["extra-body"],
+                json!({ "a": 1, "b_c": { "d": true }, "k": ["x", 2, "y"] })
+            );
+        }
     }
 }

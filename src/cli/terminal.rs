@@ -10,6 +10,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use crate::formats::{Content, Report, Saved, Written, printable};
 use crate::model::{Nanos, Note};
 use crate::run::{Listener, RunError};
+use crate::study::Audience;
 use crate::sys;
 use crate::sys::errand::Errand;
 
@@ -33,6 +34,24 @@ impl Listener for Terminal {
     fn handle_saved(&mut self, file: &Saved) {
         let what = if file.content == Content::Page { "the page" } else { "the result" };
         tell(format_args!("Saved {what} to {}", file.path.display()));
+    }
+}
+
+impl Audience for Terminal {
+    fn handle_progress(&self, line: &dyn Display) {
+        tell(line);
+    }
+
+    fn handle_note(&self, note: &Note) {
+        tell_notes([note]);
+    }
+
+    fn handle_answer(&self, text: &dyn Display) {
+        show(text);
+    }
+
+    fn handle_saved(&self, what: &str, file: &Written) {
+        tell_saved(what, file);
     }
 }
 
@@ -82,4 +101,18 @@ pub fn tell_saved(what: &str, Written { path, moved_aside }: &Written) {
         tell(format_args!("Moved the earlier {} to {}", path.display(), aside.display()));
     }
     tell(format_args!("Saved {what} to {}", path.display()));
+}
+
+/// Silent unless `RUST_LOG` asks. Other crates stay silent, since their logs may hold a key.
+pub fn start_logging() {
+    let mut logger = env_logger::Builder::from_env(env_logger::Env::new().default_filter_or("off"));
+    logger.format(|out, line| match line.target().starts_with(env!("CARGO_CRATE_NAME")) {
+        true => {
+            let (now, text) = (jiff::Timestamp::now(), printable(&line.args().to_string()));
+            writeln!(out, "[{now:.6} {} {}] {text}", line.level(), line.target())
+        }
+        false => Ok(()),
+    });
+    // A program that embeds this one may have a logger already.
+    let _ = logger.try_init();
 }

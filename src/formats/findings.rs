@@ -44,6 +44,7 @@ pub struct Findings {
     /// The command's name.
     pub kind: &'static str,
     pub command: Option<String>,
+    pub spec: Option<crate::spec::Given>,
     /// The keys of the rows that people are shown, each with its title.
     pub columns: Vec<(String, String)>,
     pub rows: Vec<Row>,

@@ -15,6 +15,7 @@ impl Findings {
             "version": env!("CARGO_PKG_VERSION"),
             "study": self.kind,
             "command": self.command,
+            "spec": self.spec,
             "partial": self.is_partial,
             "client_limited": self.is_client_limited(),
             "verdict": self.verdict(),

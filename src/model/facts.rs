@@ -13,6 +13,8 @@ pub struct Facts {
     pub version: String,
     /// Repeats the run. It holds no secret.
     pub command: Option<String>,
+    /// The same, as a config file would have it.
+    pub spec: Option<serde_json::Map<String, serde_json::Value>>,
     pub label: Option<String>,
     pub metadata: Vec<(String, String)>,
     pub targets: Vec<String>,

@@ -74,6 +74,11 @@ pub struct Server<'a> {
     patience: Option<Nanos>,
 }
 
+/// The model that a run of `plan` would measure.
+pub fn served(plan: &Plan, interrupt: &Arc<AtomicBool>) -> Result<Served, RunError> {
+    Server::new(plan, &plan.targets[0], interrupt)?.find_model()
+}
+
 impl<'a> Server<'a> {
     pub fn new(
         plan: &'a Plan,

@@ -20,6 +20,7 @@ mod schedule;
 mod sequence;
 mod verdict;
 
+pub use self::discover::{Served, served};
 pub use self::error::RunError;
 pub use self::fingerprint::Fingerprint;
 pub use self::peers::{MeetingError, Peers};

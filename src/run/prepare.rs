@@ -10,6 +10,7 @@ use super::schedule::{due_in_time, request_count};
 use super::{Fingerprint, RunError};
 use crate::api::Input;
 use crate::model::{Facts, Nanos, Note, RunNote, Shard, digest};
+use crate::spec::{Command, command_line};
 use crate::sys::errand::Errand;
 use crate::workload::{Demand, Models, Renderer, Tokenizer, TokenizerError, Workload};
 
@@ -104,7 +105,8 @@ fn planned_facts(plan: &Plan) -> Facts {
     let load = &plan.load;
     Facts {
         version: env!("CARGO_PKG_VERSION").to_owned(),
-        command: plan.command.clone(),
+        command: Some(command_line(Command::Run, &plan.given)),
+        spec: Some(plan.given.clone()),
         label: plan.output.label.clone(),
         metadata: plan
             .output

@@ -1,5 +1,8 @@
 //! What a run would send, found without touching the server.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
 use super::plan::Plan;
 use super::prepare::Prepared;
 use super::{Listener, RunError, check_paths};
@@ -22,10 +25,13 @@ pub struct Preview {
 }
 
 /// What `--dry-run` shows. It refuses what a run would, and writes no file.
-pub fn preview(plan: &Plan, listener: &mut dyn Listener) -> Result<Preview, RunError> {
+pub fn preview(
+    plan: &Plan,
+    interrupt: &Arc<AtomicBool>,
+    listener: &mut dyn Listener,
+) -> Result<Preview, RunError> {
     check_paths(plan, &Paths::default())?;
-    let never = std::sync::Arc::default();
-    let prepared = Prepared::new(plan, &never)?;
+    let prepared = Prepared::new(plan, interrupt)?;
     prepared.facts.notes.iter().for_each(|note| listener.handle_note(note));
     Ok(prepared.preview())
 }

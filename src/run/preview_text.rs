@@ -1,8 +1,10 @@
 //! The console output of `--dry-run`.
 
+use serde_json::Value;
+
 use super::Preview;
 use crate::formats::console::Table;
-use crate::run::plan::Plan;
+use crate::run::plan::{Plan, redaction};
 
 const SHOWN_BODY_CHARS: usize = 8000;
 /// The values of other headers may be secret.
@@ -45,7 +47,12 @@ pub fn text(plan: &Plan, preview: &Preview) -> String {
         ));
     }
     table.line("");
-    let body = plan.secrets.clean_text(body.to_owned());
+    let masked = serde_json::from_str(body).ok().and_then(|whole: Value| {
+        let mut masked = whole.clone();
+        redaction::mask_fields(&mut masked);
+        (masked != whole).then(|| masked.to_string())
+    });
+    let body = plan.secrets.clean_text(masked.unwrap_or(body.to_owned()));
     match body.char_indices().nth(SHOWN_BODY_CHARS) {
         None => table.line(&body),
         Some((cut, _)) => {

@@ -6,9 +6,10 @@
 
 use super::judge::Judge;
 pub use super::judge::Ruling;
-use super::trial_size::Sizing;
+use super::trial_size::{Lone, Sizing};
 use super::{Measured, Point, Runner};
-use crate::model::{Figure, GoodputLimits, Metric, Nanos, Statistic};
+use crate::model::{Figure, GoodputLimits, Metric, Nanos, Statistic, Total};
+use crate::spec::{RunSpec, Search};
 
 /// The ratio of a bracket's ends at which a search is over: with even, random and rough trials.
 const NARROW: f64 = 1.025;
@@ -24,23 +25,6 @@ const LEAST_OCCUPANCY: f64 = 0.1;
 const MOST_RATE: f64 = 200_000.0;
 const MOST_CONCURRENCY: f64 = 16_384.0;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Search {
-    #[default]
-    Rate,
-    Concurrency,
-}
-
-impl Search {
-    /// The flag of a run that sets this kind of load.
-    pub(crate) fn flag(self) -> &'static str {
-        match self {
-            Self::Rate => "request-rate",
-            Self::Concurrency => "max-concurrency",
-        }
-    }
-}
-
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Goal {
     pub search: Search,
@@ -54,8 +38,8 @@ pub struct Goal {
     /// No concurrency can be lower than this.
     pub servers: usize,
     pub has_random_arrivals: bool,
-    /// The user has set a limit on silence.
-    pub has_idle_timeout: bool,
+    /// No conversation has more turns than this. Absent for single requests.
+    pub most_turns: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -87,13 +71,15 @@ pub struct Bracket {
 pub struct Capacity {
     pub goal: Goal,
     pub trials: Vec<Trial>,
-    /// How long a lone request takes, once that is known.
-    lifetime: Option<Nanos>,
+    /// What all trials share.
+    base: RunSpec,
+    /// Known once the probe has run.
+    lone: Option<Lone>,
 }
 
 impl Capacity {
-    pub fn new(goal: Goal) -> Self {
-        Self { goal, ..Self::default() }
+    pub fn new(goal: Goal, base: RunSpec) -> Self {
+        Self { goal, base, ..Self::default() }
     }
 
     /// `show` gets each trial as it ends.
@@ -183,9 +169,11 @@ impl Capacity {
     }
 
     fn sizing(&self) -> Sizing {
+        let Lone { lifetime, turns } = self.lone.unwrap_or_default();
         Sizing {
             goal: self.goal,
-            lifetime: self.lifetime.unwrap_or_default().max(Nanos::from_millis(1)),
+            lifetime: lifetime.max(Nanos::from_millis(1)),
+            turns: turns.max(1.0),
         }
     }
 
@@ -204,18 +192,17 @@ impl Capacity {
         }
     }
 
-    fn point(&self, name: Option<String>, load: (&str, f64), count: u64) -> Point {
-        let mut settings = vec![(load.0, load.1.to_string()), ("num-prompts", count.to_string())];
-        if load.0 != Search::Rate.flag() {
-            settings.push(("burstiness", "1".to_owned()));
+    fn point(&self, name: Option<String>, (kind, load): (Search, f64), count: u64) -> Point {
+        let mut spec = self.base.clone();
+        spec.load.num_prompts = Some(count.min(u32::MAX.into()).cast_signed());
+        match kind {
+            Search::Rate => spec.load.request_rate = Some(load),
+            Search::Concurrency => {
+                (spec.load.max_concurrency, spec.load.burstiness) = (Some(load as usize), None);
+            }
         }
-        if !self.goal.has_idle_timeout {
-            settings.push((
-                "idle-timeout",
-                self.sizing().silence(self.lifetime.is_some()).as_secs_f64().ceil().to_string(),
-            ));
-        }
-        Point::new(name, &settings)
+        spec.client.idle_timeout.get_or_insert(self.sizing().silence(self.lone.is_some()));
+        Point { name, spec }
     }
 
     fn try_load<R: Runner>(
@@ -225,15 +212,15 @@ impl Capacity {
         runner: &mut R,
     ) -> Result<Trial, R::Error> {
         let (sizing, servers) = (self.sizing(), self.goal.servers.max(1) as u64);
-        let one_by_one = (Search::Concurrency.flag(), servers as f64);
+        let one_by_one = (Search::Concurrency, servers as f64);
         // The server may still be working on requests that were cut.
         if self.trials.last().is_some_and(|last| last.measured.result.counts().interrupted > 0) {
             runner.measure(&self.point(None, one_by_one, servers), &mut ())?;
         }
         let (setting, opening) = match self.goal.search {
             _ if stage == Stage::Probe => (one_by_one, 0),
-            Search::Rate => ((Search::Rate.flag(), load), 0),
-            Search::Concurrency => ((Search::Concurrency.flag(), load), load as u64),
+            Search::Rate => ((Search::Rate, load), 0),
+            Search::Concurrency => ((Search::Concurrency, load), load as u64),
         };
         let allowance = 1.0 - self.goal.attainment;
         let (count, allowance, slip) = match stage {
@@ -244,10 +231,20 @@ impl Capacity {
         };
         let point =
             self.point(Some(format!("trial-{}", self.trials.len() + 1)), setting, opening + count);
-        let mut judge = Judge::new(self.goal.limits, allowance, opening);
+        let mut judge =
+            Judge::new(self.goal.limits, allowance, opening, self.goal.most_turns.unwrap_or(1));
         let measured = runner.measure(&point, &mut judge)?;
-        let millis = measured.result.figure(Figure::Of(Metric::E2el, Statistic::Median));
-        self.lifetime.get_or_insert(Nanos::from_secs_f64(millis.unwrap_or_default() / 1e3));
+        let figure = |figure| measured.result.figure(figure).unwrap_or_default();
+        self.lone.get_or_insert(match self.goal.most_turns {
+            None => {
+                let millis = figure(Figure::Of(Metric::E2el, Statistic::Median));
+                Lone { lifetime: Nanos::from_secs_f64(millis / 1e3), turns: 1.0 }
+            }
+            Some(_) => Lone {
+                lifetime: Nanos::from_secs_f64(figure(Figure::Total(Total::Duration))) / PROBES,
+                turns: figure(Figure::Total(Total::Completed)) / count as f64,
+            },
+        });
         Ok(Trial {
             stage,
             load,

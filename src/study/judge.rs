@@ -4,9 +4,6 @@
 use crate::metrics::{Figures, Observer};
 use crate::model::{Distribution, Facts, GoodputLimits, Nanos, Origin, Record};
 
-/// How many turns a conversation is taken to have at most, to stop a run early.
-const MANY_TURNS: u64 = 16;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ruling {
     Met,
@@ -24,6 +21,8 @@ pub struct Judge {
     allowance: f64,
     /// The first requests of a closed loop all come at once, and are not judged.
     opening: u64,
+    most_turns: u64,
+    /// No more requests than this will be judged.
     expected: u64,
     judged: u64,
     missed: u64,
@@ -36,8 +35,8 @@ pub struct Judge {
 }
 
 impl Judge {
-    pub fn new(limits: GoodputLimits, allowance: f64, opening: u64) -> Self {
-        Self { limits, allowance, opening, ..Self::default() }
+    pub fn new(limits: GoodputLimits, allowance: f64, opening: u64, most_turns: u64) -> Self {
+        Self { limits, allowance, opening, most_turns, ..Self::default() }
     }
 
     pub fn share_met(&self) -> Option<f64> {
@@ -93,9 +92,8 @@ impl Judge {
 
 impl Observer for Judge {
     fn handle_start(&mut self, _: Origin, facts: &Facts) {
-        let turns = if facts.is_multi_turn { MANY_TURNS } else { 1 };
-        self.expected =
-            facts.requests.map_or(u64::MAX, |count| count.saturating_sub(self.opening) * turns);
+        let judged = facts.requests.map_or(u64::MAX, |count| count.saturating_sub(self.opening));
+        self.expected = judged.saturating_mul(self.most_turns);
         self.is_scheduled = facts.is_scheduled();
     }
 
@@ -108,9 +106,11 @@ impl Observer for Judge {
             u64::from(!record.outcome.is_success() || !figures.meets(&self.limits, waited))
         };
         let (missed, surely_missed) = (misses(waited), misses(waited - lag));
-        self.judged += 1;
-        self.missed += missed;
-        self.surely_missed += surely_missed;
+        // Otherwise a conversation that is refused at once would weigh less than one that is served.
+        let lost = if record.outcome.is_success() { 0 } else { record.unsent_turns };
+        self.judged += 1 + lost;
+        self.missed += missed + lost;
+        self.surely_missed += surely_missed + lost;
         self.longest_lag = self.longest_lag.max(lag);
         let first_token = figures.ttft.or(figures.e2el).filter(|_| self.is_scheduled);
         self.waits

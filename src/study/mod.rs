@@ -3,35 +3,67 @@
 pub mod calibration;
 pub mod capacity;
 pub mod compare;
+mod conduct;
 pub mod findings;
 mod judge;
+mod marker;
+mod points;
 pub mod rounds;
 #[cfg(test)]
 mod simulation;
 pub mod sweep;
 mod trial_size;
 
+use std::fmt::Display;
 use std::path::PathBuf;
 
+pub use self::conduct::Study;
+use self::sweep::GridError;
+use crate::formats::{OutputError, Written};
 use crate::metrics::Observer;
-use crate::model::RunResult;
+use crate::model::{Note, RunResult};
+use crate::run::RunError;
+use crate::run::plan::PlanError;
+use crate::spec::{Command, RunSpec, SpecError};
 
-/// A flag of `run`, without its dashes, and its value.
+#[derive(Debug, thiserror::Error)]
+pub enum StudyError {
+    #[error("--{flag} does not work with {command}. {instead}")]
+    Clash { flag: &'static str, command: Command, instead: &'static str },
+    #[error("capacity needs limits. Give them as in --goodput ttft:200 tpot:30")]
+    NoLimits,
+    #[error(transparent)]
+    Grid(#[from] GridError),
+    #[error(transparent)]
+    Spec(#[from] SpecError),
+    #[error(transparent)]
+    Plan(#[from] PlanError),
+    #[error(transparent)]
+    Output(#[from] OutputError),
+    #[error(transparent)]
+    Run(#[from] RunError),
+    #[error(
+        "the server went from the model {before} to {now}, so the study ends here. Start it again"
+    )]
+    OtherModel { before: String, now: String },
+}
+
+/// Is told what a user should see, when they should see it.
+pub trait Audience {
+    fn handle_progress(&self, line: &dyn Display);
+    fn handle_note(&self, note: &Note);
+    fn handle_answer(&self, text: &dyn Display);
+    fn handle_saved(&self, what: &str, file: &Written);
+}
+
+/// The name of a setting, and its value.
 pub type Setting = (String, String);
 
-/// One run of a study: the study's own flags, with these settings.
-#[derive(Clone, Debug, Default)]
+/// One run of a study.
 pub struct Point {
     /// Unique in its study. A point without one is not kept.
     pub name: Option<String>,
-    pub settings: Vec<Setting>,
-}
-
-impl Point {
-    fn new(name: Option<String>, settings: &[(&str, String)]) -> Self {
-        let settings = settings.iter().map(|(flag, value)| ((*flag).to_owned(), value.clone()));
-        Self { name, settings: settings.collect() }
-    }
+    pub spec: RunSpec,
 }
 
 #[derive(Clone, Debug, Default)]

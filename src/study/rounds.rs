@@ -2,30 +2,23 @@
 
 use super::{Measured, Point, Runner};
 use crate::model::{Figure, Total};
+use crate::spec::RunSpec;
 
 #[derive(Default)]
 pub struct Rounds(pub Vec<Measured>);
 
 impl Rounds {
-    pub fn run<R: Runner>(
-        &mut self,
-        rounds: u64,
-        concurrent: u64,
-        warmups: u64,
-        runner: &mut R,
-    ) -> Result<(), R::Error> {
-        for round in 1..=rounds {
-            let warmups = if round == 1 { warmups } else { 0 };
-            let settings = [
-                ("num-prompts", concurrent),
-                ("max-concurrency", concurrent),
-                ("num-warmups", warmups),
-            ];
-            let point = Point::new(
-                Some(format!("round-{round}")),
-                &settings.map(|(flag, count)| (flag, count.to_string())),
+    pub fn run<R: Runner>(&mut self, base: &RunSpec, runner: &mut R) -> Result<(), R::Error> {
+        let concurrent = base.study.rounds.concurrent.unwrap_or(10);
+        for round in 1..=base.study.rounds.rounds.unwrap_or(3) {
+            let mut spec = base.clone();
+            spec.load.num_prompts = Some(concurrent.cast_signed());
+            spec.load.max_concurrency = Some(concurrent as usize);
+            spec.load.num_warmups =
+                Some(if round == 1 { base.load.num_warmups.unwrap_or(1) } else { 0 });
+            self.0.push(
+                runner.measure(&Point { name: Some(format!("round-{round}")), spec }, &mut ())?,
             );
-            self.0.push(runner.measure(&point, &mut ())?);
         }
         Ok(())
     }

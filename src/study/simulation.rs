@@ -2,14 +2,15 @@
 
 use std::convert::Infallible;
 
-use super::capacity::{Bracket, Capacity, Goal, Ruling, Search};
+use super::capacity::{Bracket, Capacity, Goal, Ruling};
 use super::judge::Judge;
 use super::{Measured, Point, Runner};
 use crate::metrics::{Figures, Observer};
 use crate::model::{
-    Facts, Figure, GoodputLimits, Instant, Metric, Nanos, Origin, Pace, Rate, Record, Statistic,
-    Tokens,
+    Facts, Failure, Figure, GoodputLimits, Instant, Metric, Nanos, Origin, Outcome, Pace, Rate,
+    Record, Statistic, Tokens,
 };
+use crate::spec::{RunSpec, Search};
 use crate::workload::{Arrivals, Seeds};
 
 /// Serves each request in 100 ms, first come first served, with the first token after 20 ms.
@@ -28,14 +29,8 @@ impl Runner for Slots {
         point: &Point,
         observer: &mut dyn Observer,
     ) -> Result<Measured, Infallible> {
-        let setting = |name| {
-            point
-                .settings
-                .iter()
-                .find(|(flag, _)| flag == name)
-                .map(|(_, value)| value.parse::<f64>().unwrap())
-        };
-        let (rate, count) = (setting("request-rate"), setting("num-prompts").unwrap() as usize);
+        let load = &point.spec.load;
+        let (rate, count) = (load.request_rate, load.num_prompts.unwrap() as usize);
         let pace = rate.map_or(Pace::Unpaced, |rate| Pace::Rate(Rate(rate)));
         observer.handle_start(
             Origin::default(),
@@ -57,7 +52,7 @@ impl Runner for Slots {
                 |back: usize| nth.checked_sub(back).map_or(0.0, |earlier| ends[earlier]);
             let due = match &mut arrivals {
                 Some(arrivals) => arrivals.next().unwrap().as_secs_f64(),
-                None => end_before(setting("max-concurrency").unwrap() as usize),
+                None => end_before(load.max_concurrency.unwrap()),
             };
             let sent = due.max(nth as f64 / self.client_rate);
             let taken = sent.max(end_before(self.count));
@@ -87,13 +82,16 @@ fn search(mut server: Slots, search: Search, ttft: Option<u64>, tpot: u64) -> Ca
         tpot: Some(Nanos::from_millis(tpot)),
         e2el: None,
     };
-    let mut capacity = Capacity::new(Goal {
-        search,
-        limits,
-        attainment: 0.99,
-        has_random_arrivals: server.is_poisson,
-        ..Goal::default()
-    });
+    let mut capacity = Capacity::new(
+        Goal {
+            search,
+            limits,
+            attainment: 0.99,
+            has_random_arrivals: server.is_poisson,
+            ..Goal::default()
+        },
+        RunSpec::default(),
+    );
     capacity.run(&mut server, |_| ()).unwrap();
     capacity
 }
@@ -124,11 +122,10 @@ fn under_poisson_arrivals_the_bracket_is_near_the_long_runs_capacity() {
             GoodputLimits { ttft: Some(Nanos::from_millis(200)), ..GoodputLimits::default() },
             1.0,
             0,
+            1,
         );
-        let point = Point::new(
-            None,
-            &[("request-rate", rate.to_string()), ("num-prompts", "200000".to_owned())],
-        );
+        let mut point = Point { name: None, spec: RunSpec::default() };
+        (point.spec.load.request_rate, point.spec.load.num_prompts) = (Some(rate), Some(200_000));
         server().measure(&point, &mut judge).unwrap();
         judge.share_met() >= Some(0.99)
     };
@@ -178,4 +175,39 @@ fn a_slow_client_is_not_taken_for_the_servers_capacity() {
     assert!(
         found.trials.iter().all(|trial| matches!(trial.ruling, Ruling::Met | Ruling::ClientLate))
     );
+}
+
+/// Judges four conversations of 48 turns, with a goal of 90%. `turn` ends a conversation by failing.
+fn judge_conversations(turn: impl Fn(u64, u32) -> Option<Nanos>) -> (Ruling, u64) {
+    let limits = GoodputLimits { ttft: Some(Nanos::from_millis(200)), ..GoodputLimits::default() };
+    let (mut judge, mut sent) = (Judge::new(limits, 0.1, 0, 48), 0);
+    judge.handle_start(Origin::default(), &Facts { requests: Some(4), ..Facts::default() });
+    for sample in 0..4 {
+        for nth in 0..48 {
+            let (mut record, ttft) = (Record::default(), turn(sample, nth));
+            (record.tags.sample, record.tags.turn) = (sample, nth);
+            if ttft.is_none() {
+                record.outcome = Outcome::Failure(Failure::status(503, String::new()));
+                record.unsent_turns = u64::from(47 - nth);
+            }
+            let figures = Figures::of(&record, (Tokens(9), Default::default()), None);
+            judge.handle_record(&record, &Figures { ttft, ..figures });
+            sent += 1;
+            if judge.has_seen_enough() {
+                return (judge.ruling(0.02), sent);
+            } else if ttft.is_none() {
+                break;
+            }
+        }
+    }
+    (judge.ruling(0.02), sent)
+}
+
+#[test]
+fn long_conversations_are_judged_by_all_their_turns() {
+    let late_now_and_then =
+        |_, turn| Some(Nanos::from_millis(if turn % 16 == 0 { 400 } else { 9 }));
+    assert_eq!(judge_conversations(late_now_and_then), (Ruling::Met, 192));
+    let refuses_the_last = |sample, _| (sample < 3).then_some(Nanos::from_millis(9));
+    assert_eq!(judge_conversations(refuses_the_last), (Ruling::Missed, 145));
 }

@@ -5,15 +5,13 @@ use std::collections::BTreeMap;
 use super::{Measured, Point, Runner, Setting};
 use crate::metrics::Estimate;
 use crate::model::{Figure, Metric, Statistic, Total};
+use crate::spec::{Axis, Command, RunSpec, SpecError};
 
 pub const MAX_CELLS: usize = 10_000;
 /// The flags that set the load. The first of them that varies is the one that has a knee.
 const LOADS: [&str; 2] = ["max-concurrency", "request-rate"];
 /// Past a knee, throughput over latency must fall to this share of its peak.
 const FALL: f64 = 0.95;
-
-/// A flag and its values.
-pub type Axis = (String, Vec<String>);
 
 #[derive(Debug, thiserror::Error)]
 pub enum GridError {
@@ -64,7 +62,12 @@ impl Sweep {
     }
 
     /// Repeats go round all cells in turn, so that a drift of the server falls on all alike.
-    pub fn run<R: Runner>(&mut self, repeats: u64, runner: &mut R) -> Result<(), R::Error> {
+    pub fn run<R: Runner<Error: From<SpecError>>>(
+        &mut self,
+        base: &RunSpec,
+        runner: &mut R,
+    ) -> Result<(), R::Error> {
+        let repeats = base.study.sweep.repeat.unwrap_or(1);
         for repeat in 1..=repeats {
             for (cell, nth) in self.cells.iter_mut().zip(1..) {
                 let name = if repeats > 1 {
@@ -72,10 +75,8 @@ impl Sweep {
                 } else {
                     format!("point-{nth}")
                 };
-                cell.repeats.push(runner.measure(
-                    &Point { name: Some(name), settings: cell.settings.clone() },
-                    &mut (),
-                )?);
+                let point = Point { name: Some(name), spec: cell.spec(base)? };
+                cell.repeats.push(runner.measure(&point, &mut ())?);
             }
         }
         Ok(())
@@ -127,6 +128,14 @@ impl Sweep {
 }
 
 impl Cell {
+    pub fn spec(&self, base: &RunSpec) -> Result<RunSpec, SpecError> {
+        let mut spec = base.clone();
+        for (name, value) in &self.settings {
+            spec.add(Command::Sweep.setting(name)?, value.as_ref())?;
+        }
+        Ok(spec)
+    }
+
     pub fn total(&self, figure: Figure) -> f64 {
         self.values(figure).iter().sum()
     }

@@ -1,7 +1,8 @@
 //! How many requests each kind of trial of a capacity search needs.
 
-use super::capacity::{Goal, Search};
+use super::capacity::Goal;
 use crate::model::Nanos;
+use crate::spec::Search;
 
 const SCOUT_SECONDS: (f64, f64) = (1.0, 3.0);
 /// An overload of 2% needs this many wait limits to build up a queue of one.
@@ -12,11 +13,20 @@ const LIFETIMES: f64 = 10.0;
 const MISSES: f64 = 30.0;
 const LONGEST_SECONDS: f64 = 90.0;
 
+/// A request, or a whole conversation, on an idle server.
+#[derive(Clone, Copy, Default)]
+pub struct Lone {
+    pub lifetime: Nanos,
+    pub turns: f64,
+}
+
+/// Its counts are of conversations, if the dataset has those.
 #[derive(Clone, Copy)]
 pub struct Sizing {
     pub goal: Goal,
-    /// How long a lone request takes.
+    /// As in [`Lone`].
     pub lifetime: Nanos,
+    pub turns: f64,
 }
 
 impl Sizing {
@@ -52,7 +62,8 @@ impl Sizing {
         let longest =
             [limits.ttft, limits.tpot, limits.e2el].into_iter().flatten().max().unwrap_or_default();
         let least = Nanos::from_secs(if is_lifetime_known { 10 } else { 120 });
-        Nanos(longest.0.max(self.lifetime.0).saturating_mul(10)).max(least)
+        let slowest = longest.as_secs_f64().max(self.lifetime.as_secs_f64() / self.turns);
+        Nanos::from_secs_f64((10.0 * slowest).ceil()).max(least)
     }
 
     /// The user's own size.
@@ -73,7 +84,8 @@ impl Sizing {
 
     fn requests_per_miss(self) -> f64 {
         let count = (1.0 - self.goal.attainment).recip().round();
-        if count.is_finite() { count.clamp(20.0, 10_000.0) } else { 100.0 }
+        let requests = if count.is_finite() { count.clamp(20.0, 10_000.0) } else { 100.0 };
+        (requests / self.turns).ceil()
     }
 
     fn wait_limit(self) -> f64 {

@@ -15,6 +15,7 @@ use super::room::{self, COPIES};
 use super::{DatasetError, Demand, Purpose, Rng, Spread, Words, Workload};
 use crate::api::{Message, Prompt};
 use crate::model::Tokens;
+use crate::spec::Bucket;
 
 /// Pillow's default, which vLLM's images have.
 const QUALITY: u8 = 75;
@@ -22,13 +23,6 @@ const QUALITY: u8 = 75;
 const URL_BYTES_PER_PIXEL: f64 = 0.85;
 /// A JPEG's tables, and the JSON around it.
 const BYTES_PER_IMAGE: f64 = 1500.0;
-
-#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
-pub struct Bucket {
-    pub height: u16,
-    pub width: u16,
-    pub weight: f64,
-}
 
 #[derive(Clone, Debug)]
 pub struct ImageSpec {

@@ -46,13 +46,13 @@ pub use custom::{CustomSpec, Flavour};
 pub use error::DatasetError;
 pub use hf::{HfOutput, HfSpec};
 pub use hf_files::Part;
-pub use images::{Bucket, ImageSpec};
+pub use images::ImageSpec;
 pub use pool::Order;
 pub use prefix_repetition::PrefixRepetitionSpec;
 #[cfg(feature = "unstable")]
 pub use probe::read_every_way;
 pub use prompts::Templating;
-pub use random::{RandomSpec, RangeRatio, TurnSpec, fillers};
+pub use random::{RandomSpec, TurnSpec, fillers};
 pub use ranges::Spread;
 pub use render::{Models, Renderer};
 pub use request::{Request, Sequel};
@@ -293,13 +293,20 @@ impl Dataset {
         Ok(workload)
     }
 
+    /// No conversation is longer. Absent for single requests.
+    pub fn most_turns(&self) -> Option<u64> {
+        match self {
+            Self::Random(spec) => Some(*spec.turns.as_ref()?.count.end() as u64),
+            Self::SharedPrefix(SharedPrefixSpec { turns: turns @ 2.., .. }) => {
+                Some((*turns).into())
+            }
+            Self::ShareGpt(spec) => Some(*spec.turns.as_ref()?.end() as u64),
+            _ => None,
+        }
+    }
+
     fn has_turns(&self) -> bool {
-        matches!(
-            self,
-            Self::Random(RandomSpec { turns: Some(_), .. })
-                | Self::SharedPrefix(SharedPrefixSpec { turns: 2.., .. })
-                | Self::ShareGpt(ShareGptSpec { turns: Some(_), .. })
-        )
+        self.most_turns().is_some()
     }
 
     fn check_carried(&self, input: Input) -> Result<(), DatasetError> {

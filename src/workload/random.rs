@@ -14,14 +14,7 @@ use super::{
 };
 use crate::api::{Input, Prompt};
 use crate::model::{Lengths, PrefixUse, Tokens};
-
-/// Shares from 0 to 1, to which a [`Spread`] gives their meaning.
-#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Deserialize, serde::Serialize)]
-#[serde(deny_unknown_fields)]
-pub struct RangeRatio {
-    pub input: f64,
-    pub output: f64,
-}
+use crate::spec::values::RangeRatio;
 
 #[derive(Clone, Debug)]
 pub struct RandomSpec {

@@ -208,7 +208,8 @@ fn what_a_relative_has_alone_is_refused_by_name() {
         ("--dsv4", "openai-chat"),
     ] {
         let ran = dry(&format!("--flavor sglang {flags}"));
-        ran.assert_status(2).assert_says(&format!("{flags} is not supported")).assert_says(instead);
+        let name = flags.rsplit(' ').next().unwrap();
+        ran.assert_status(2).assert_says(&format!("{name} is not supported")).assert_says(instead);
     }
 }
 

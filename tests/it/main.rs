@@ -8,6 +8,7 @@ mod captures;
 mod chaos;
 mod comparing;
 mod compatibility;
+mod config;
 mod connections;
 mod conversations;
 mod datasets;

@@ -95,6 +95,7 @@ fn a_word_after_the_url_is_a_server_only_if_it_looks_like_one() {
         ("--base-url http://first out/results.json", 2),
         ("--base-url http://first http://second llama3:8b", 2),
         ("--base-url http://first 100", 2),
+        ("--base-url http://first ttft:200", 2),
         ("--ip-list first:1,second:2 results.json", 2),
     ] {
         let ran = Client::new(&format!("run --dry-run --num-prompts 4 {words}")).finish();

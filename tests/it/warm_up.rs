@@ -193,7 +193,7 @@ fn an_overlap_is_refused_where_it_cannot_be_kept() {
         ("run", "--server-metrics", "--server-metrics"),
         ("run", "--shard 0/2", "set time"),
         ("run", "--num-warmups 0", "--num-warmups"),
-        ("capacity", "--goodput ttft:100", "a rate"),
+        ("capacity", "--goodput ttft:100", "--warmup-overlap"),
         ("capacity", "--goodput ttft:100 --search concurrency", "--warmup-overlap"),
     ] {
         let ran = Client::study(command, &server.url, &format!("{usual} {flags}")).finish();

@@ -2,12 +2,87 @@
 
 use std::fmt;
 
-use crate::model::FlagNote;
+use crate::model::{FlagNote, Tool};
 
 impl fmt::Display for FlagNote {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::NothingSaved => f.write_str("No result will be saved without --save-result."),
+            Self::UnknownMetric { name } => {
+                write!(f, "--percentile-metrics has no metric named {name}; --help lists them.")
+            }
+            Self::Proxied { host, port, variable } => write!(
+                f,
+                "Requests go through the proxy {host}:{port}, from {variable}, and its delay is in \
+                 every figure. no_proxy exempts a host."
+            ),
+            Self::IgnoreEosUnsupported { backend } => {
+                write!(f, "--ignore-eos has no effect: the {backend} API has no field for it.")
+            }
+            Self::FixedOutputLimit(limit) => write!(
+                f,
+                "The body's own fields set every output limit to {limit}, whatever the dataset says."
+            ),
+            Self::NoOutputLimit => f.write_str(
+                "--without-fields removes the output limit, so replies are as long as the server \
+                 makes them. Give its own field in --extra-body.",
+            ),
+            Self::ConnectionsUnused => {
+                f.write_str("--connections has no effect: --max-concurrency sets the pool's size.")
+            }
+            Self::BurstinessUnused => {
+                f.write_str("--burstiness has no effect without --request-rate or a ramp.")
+            }
+            Self::FlushTimeoutUnused => {
+                f.write_str("--flush-cache-timeout has no effect without --flush-cache.")
+            }
+            Self::NumPromptsUnused { count } => write!(
+                f,
+                "--num-prompts has no effect: --gsp-num-groups times --gsp-prompts-per-group is {count}."
+            ),
+            Self::DatasetFlagsUnused { dataset, flags } => write!(
+                f,
+                "With the {dataset} dataset and the other flags given, these have no effect: {}.",
+                flags.join(", ")
+            ),
+            Self::WarmUpTooSmall { warmups, slots } => write!(
+                f,
+                "The warm-up fills only {warmups} of {slots} slots, so the others open with a burst. \
+                 Raise --num-warmups to {slots}."
+            ),
+            Self::TokenizerModeIgnored { mode } => {
+                write!(f, "--tokenizer-mode {mode} is read as hf: tokenizer.json is used.")
+            }
+            Self::DeprecatedDatasetFlag { dataset } => write!(
+                f,
+                "--dataset is deprecated; write --dataset-name {dataset} --dataset-path FILE."
+            ),
+            Self::NoStreamIsForDatasets => f.write_str(
+                "--no-stream is about loading a data set; --non-streaming asks for whole replies.",
+            ),
+            Self::OtherToolsFlags { tool, flags } => {
+                let (origin, remedy) = match tool {
+                    Tool::Sglang => ("SGLang", "--flavor sglang gives them SGLang's"),
+                    Tool::InferenceX => ("InferenceX", "--flavor inferencex gives them InferenceX's"),
+                    Tool::OldVllm => {
+                        ("older vLLM", "--flavor inferencex reads the ratio as vLLM did up to 0.9.0")
+                    }
+                };
+                write!(
+                    f,
+                    "This command has {} from {origin}, but its other flags, such as \
+                     --random-range-ratio, have the meanings and defaults of today's vLLM. {remedy}.",
+                    flags.join(", ")
+                )
+            }
+            Self::OtherEndpointThanSglangs => f.write_str(
+                "Requests go to /v1/completions, which any server has. SGLang's benchmark sends the \
+                 same load to /generate, as --backend sglang does.",
+            ),
+            Self::OtherTextThanSglangs => f.write_str(
+                "Prompts are random words. SGLang's random cuts them from ShareGPT, which can matter \
+                 to speculative decoding and the choice of experts.",
+            ),
         }
     }
 }

@@ -103,6 +103,7 @@ fn facts(keys: &Value) -> Facts {
     Facts {
         version: typed(&own["version"]),
         command: typed(&own["command"]),
+        spec: typed(&own["spec"]),
         label: typed(&keys["label"]),
         backend: typed(&keys["backend"]),
         model_id: typed(&keys["model_id"]),

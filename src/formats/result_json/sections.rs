@@ -30,6 +30,7 @@ impl Report<'_> {
             "throttled": counts.throttled,
             "version": facts.version,
             "command": facts.command,
+            "spec": facts.spec,
             "partial": stopped.is_some(),
             "stopped": stopped,
             "interrupted": counts.interrupted,

@@ -1,7 +1,34 @@
 //! Notes on how the settings were read.
 
+use crate::model::Tokens;
+
 #[derive(Clone, Debug, PartialEq, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum FlagNote {
     NothingSaved,
+    UnknownMetric { name: String },
+    Proxied { host: String, port: u16, variable: String },
+    IgnoreEosUnsupported { backend: String },
+    FixedOutputLimit(Tokens),
+    NoOutputLimit,
+    ConnectionsUnused,
+    BurstinessUnused,
+    FlushTimeoutUnused,
+    NumPromptsUnused { count: i64 },
+    DatasetFlagsUnused { dataset: String, flags: Vec<String> },
+    WarmUpTooSmall { warmups: u64, slots: u64 },
+    TokenizerModeIgnored { mode: String },
+    DeprecatedDatasetFlag { dataset: String },
+    NoStreamIsForDatasets,
+    OtherToolsFlags { tool: Tool, flags: Vec<String> },
+    OtherEndpointThanSglangs,
+    OtherTextThanSglangs,
+}
+
+/// A related benchmark tool.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tool {
+    Sglang,
+    InferenceX,
+    OldVllm,
 }

@@ -10,7 +10,7 @@ mod workload;
 
 pub use figures::{FigureNote, LengthCause};
 pub use findings::FindingNote;
-pub use flags::FlagNote;
+pub use flags::{FlagNote, Tool};
 pub use reading::ReadNote;
 pub use run::{FlushRefusal, MetricsTrouble, RunNote};
 pub use shard_flaw::ShardFlaw;

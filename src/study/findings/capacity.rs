@@ -8,7 +8,8 @@ use crate::formats::console::{MISSING, percent};
 use crate::formats::findings::{Remark, Row};
 use crate::formats::html::{Chart, Series};
 use crate::model::{FindingNote, Nanos};
-use crate::study::capacity::{Bracket, Capacity, Ruling, Search, Stage, Trial};
+use crate::spec::Search;
+use crate::study::capacity::{Bracket, Capacity, Ruling, Stage, Trial};
 
 pub fn capacity(found: &Capacity) -> Findings {
     let (Capacity { goal, trials, .. }, Bracket { low, high }) = (found, &found.bracket());

@@ -3,20 +3,12 @@
 use std::collections::HashSet;
 
 use base64::Engine;
-use clap::Parser;
 use serde_json::{Value, json};
 
-use super::*;
 use crate::api::{Input, Message, Prompt, Text};
+use crate::cli::spec_of;
 use crate::model::Nanos;
 use crate::workload::{Demand, Sample, Seeds, Wanted};
-
-#[derive(Parser)]
-#[command(allow_negative_numbers = true, args_override_self = true)]
-struct Line {
-    #[command(flatten)]
-    flags: DatasetFlags,
-}
 
 type Loaded = Result<(Vec<Sample>, String), String>;
 
@@ -27,10 +19,10 @@ fn try_load(flags: &str, file: &str, input: Input, wanted: Wanted) -> Loaded {
     std::fs::write(&path, file).unwrap();
     let path =
         if file.is_empty() { String::new() } else { format!("--dataset-path {}", path.display()) };
-    let line = format!("run --dataset-name {flags} {path}");
-    let line = Line::try_parse_from(line.split_whitespace()).map_err(|e| e.to_string())?;
+    let line = format!("--dataset-name {flags} {path}");
+    let spec = spec_of(line.split_whitespace().map(Into::into)).map_err(|e| e.to_string())?;
     let mut notes = Vec::new();
-    let dataset = line.flags.dataset(&mut notes).map_err(|e| e.to_string())?;
+    let dataset = spec.dataset(&mut notes).map_err(|e| e.to_string())?;
     let demand = Demand {
         wanted,
         tokenizer: None,
@@ -42,7 +34,9 @@ fn try_load(flags: &str, file: &str, input: Input, wanted: Wanted) -> Loaded {
     let count = if let Wanted::Count(count) = wanted { count as usize } else { usize::MAX };
     let samples: Vec<_> = workload.samples.take(count).collect();
     assert!(samples.iter().all(|sample| sample.due_after.is_some() == dataset.is_timed()));
-    Ok((samples, [notes, workload.notes].concat().join("\n")))
+    let notes =
+        notes.iter().map(ToString::to_string).chain(workload.notes.iter().map(ToString::to_string));
+    Ok((samples, notes.collect::<Vec<_>>().join("\n")))
 }
 
 fn all(flags: &str, file: &str) -> (Vec<Sample>, String) {

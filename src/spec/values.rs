@@ -1,23 +1,23 @@
-//! Parsers for the values of single flags. Each error says what would do.
+//! Parsers for the values of single settings. Each error says what would do.
 
 use std::ops::RangeInclusive;
+use std::str::FromStr;
 
-use clap::builder::PossibleValue;
 use serde_json::{Map, Value};
+use strum::VariantNames;
 
-use crate::api::{DIALECTS, LimitField};
+use super::{DatasetName, refused};
+use crate::api::{DIALECTS, Dialect, LimitField};
 use crate::model::{
     Assertion, ByteCount, Figure, Metric, Nanos, Relation, Shard, Tokens, Unit, WallTime,
 };
-use crate::study::compare::Tolerance;
-use crate::workload::RangeRatio;
 
 const MAX_TOKENS: u64 = 100_000_000;
 /// Other tools' names for backends that are listed already.
 const UNLISTED_BACKENDS: [&str; 5] =
     ["openai-comp", "sglang-native", "sglang-oai", "sglang-oai-chat", "vllm-chat"];
 
-type Parsed<T> = Result<T, String>;
+pub type Parsed<T> = Result<T, String>;
 
 fn number_in(text: &str, range: RangeInclusive<f64>, expected: &str) -> Parsed<f64> {
     text.trim()
@@ -93,11 +93,75 @@ pub fn tokens_or_zero(text: &str) -> Parsed<Tokens> {
     whole_in(text, 0..=MAX_TOKENS).map(Tokens)
 }
 
-pub fn backend_names() -> Vec<PossibleValue> {
-    let mut names: Vec<_> = DIALECTS.iter().flat_map(|dialect| dialect.names).copied().collect();
+pub fn plain<T: for<'a> From<&'a str>>(text: &str) -> Parsed<T> {
+    Ok(text.into())
+}
+
+pub fn switch(text: &str) -> Parsed<bool> {
+    text.parse().map_err(|_| "give true or false".to_owned())
+}
+
+pub fn whole<T: FromStr<Err = std::num::ParseIntError>>(text: &str) -> Parsed<T> {
+    text.trim().parse().map_err(|cause| format!("{cause}; give a whole number"))
+}
+
+pub fn at_least_one<T: TryFrom<u64>>(text: &str) -> Parsed<T> {
+    count(text)?.try_into().map_err(|_| "give a smaller number".to_owned())
+}
+
+/// vLLM takes -1 for 0, which is every row.
+pub fn prompts(text: &str) -> Parsed<i64> {
+    if text.trim() == "-1" {
+        Ok(-1)
+    } else {
+        whole_in(text, 0..=u32::MAX.into()).map(u64::cast_signed)
+    }
+}
+
+pub fn factor(text: &str) -> Parsed<f64> {
+    number_in(text, 1e-12..=1e12, "a number above zero")
+}
+
+/// A span that is given in milliseconds.
+#[derive(Clone, Copy)]
+pub struct Millis(pub Nanos);
+
+pub fn in_millis(text: &str) -> Parsed<Millis> {
+    millis(text).map(Millis)
+}
+
+#[derive(Clone, Copy)]
+pub enum OutputLength {
+    Fixed(Tokens),
+    OfRow,
+}
+
+pub fn output_length(text: &str) -> Parsed<OutputLength> {
+    if text.trim() == "-1" {
+        return Ok(OutputLength::OfRow);
+    }
+    tokens(text).map(OutputLength::Fixed).map_err(|expected| format!("{expected}, or -1"))
+}
+
+pub fn choice<T: FromStr + VariantNames>(text: &str) -> Parsed<T> {
+    text.parse().map_err(|_| format!("give one of {}", T::VARIANTS.join(", ")))
+}
+
+pub fn dataset(text: &str) -> Parsed<DatasetName> {
+    choice(text).map_err(|expected| refused::dataset(text).unwrap_or(expected))
+}
+
+pub fn listed_backends() -> Vec<&'static str> {
+    let names = DIALECTS.iter().flat_map(|dialect| dialect.names).copied();
+    let mut names: Vec<_> = names.filter(|name| !UNLISTED_BACKENDS.contains(name)).collect();
     names.sort_unstable();
-    let listed = |name| PossibleValue::new(name).hide(UNLISTED_BACKENDS.contains(&name));
-    names.into_iter().map(listed).collect()
+    names
+}
+
+pub fn backend(text: &str) -> Parsed<String> {
+    let expected = || format!("give one of {}", listed_backends().join(", "));
+    let found = Dialect::named(text).map(|_| text.to_owned());
+    found.ok_or_else(|| refused::backend(text).unwrap_or_else(expected))
 }
 
 pub fn limit_field(text: &str) -> Parsed<LimitField> {
@@ -111,16 +175,26 @@ pub fn json_object(text: &str) -> Parsed<Map<String, Value>> {
         .map_err(|error| format!("{error}; give a JSON object such as '{{\"n\": 1}}'"))
 }
 
+/// Shares from 0 to 1, to which the flavor gives their meaning.
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Deserialize, serde::Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct RangeRatio {
+    pub input: f64,
+    pub output: f64,
+}
+
+/// Whether 1 is allowed depends on the flavor, so that is checked later.
 pub fn range_ratio(text: &str) -> Parsed<RangeRatio> {
     let both = text.trim().parse().ok().map(|ratio| RangeRatio { input: ratio, output: ratio });
     let is_valid =
         |ratio: &RangeRatio| [ratio.input, ratio.output].iter().all(|r| (0.0..1.0).contains(r));
-    let expected =
-        r#"give a number from 0 to below 1, or {"input": A, "output": B}; 0 means fixed lengths"#;
-    both.or_else(|| serde_json::from_str(text).ok()).filter(is_valid).ok_or(expected.to_owned())
+    let expected = r#"give a number from 0 to below 1, or {"input": A, "output": B}; 0 means fixed lengths. With --flavor, give 0 to 1"#;
+    let is_whole = |ratio: &RangeRatio| (ratio.input, ratio.output) == (1.0, 1.0);
+    let ratio = both.or_else(|| serde_json::from_str(text).ok());
+    ratio.filter(|ratio| is_valid(ratio) || is_whole(ratio)).ok_or(expected.to_owned())
 }
 
-/// A list that clap takes as one value, so that a repeated flag replaces it.
+/// A list that is given as one value, so that a repeated flag replaces it.
 #[derive(Clone, Debug)]
 pub struct List<T>(pub Vec<T>);
 
@@ -183,17 +257,12 @@ pub fn assertion(text: &str) -> Parsed<Assertion> {
     })
 }
 
-pub fn tolerance(text: &str) -> Parsed<Tolerance> {
+/// A figure, and the share by which it may get worse.
+pub fn tolerance(text: &str) -> Parsed<(Figure, f64)> {
     let expected = "a figure and a percentage, as in ttft.p99:5%";
-    let (name, percent) = text
-        .trim()
-        .strip_suffix('%')
-        .and_then(|text| text.split_once(':'))
-        .ok_or(format!("give {expected}"))?;
-    Ok(Tolerance {
-        figure: figure(name)?,
-        share: number_in(percent, 0.0..=f64::MAX, expected)? / 100.0,
-    })
+    let parts = text.trim().strip_suffix('%').and_then(|text| text.split_once(':'));
+    let (name, percent) = parts.ok_or(format!("give {expected}"))?;
+    Ok((figure(name)?, number_in(percent, 0.0..=f64::MAX, expected)? / 100.0))
 }
 
 /// A number up to 1 is a share, unless it has a percent sign.

@@ -4,10 +4,11 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use crate::cli::terminal::{show, tell_saved};
-use crate::cli::{Error, values};
+use super::Error;
+use super::terminal::{show, tell_saved};
 use crate::cluster::record_files;
 use crate::formats::Paths;
+use crate::spec::values;
 use crate::study::compare::{Comparison, Tolerance};
 use crate::study::findings;
 
@@ -18,7 +19,7 @@ pub struct CompareFlags {
     /// The run to judge
     b: PathBuf,
     /// Exit with status 4 if B is worse by more than this, beyond the noise: ttft.p99:5%
-    #[arg(long, value_name = "FIGURE:PERCENT", value_delimiter = ',', num_args = 1.., value_parser = values::tolerance)]
+    #[arg(long, value_name = "FIGURE:PERCENT", value_delimiter = ',', num_args = 1.., value_parser = |text: &str| values::tolerance(text).map(|(figure, share)| Tolerance { figure, share }))]
     max_regression: Vec<Tolerance>,
     /// Write the comparison as JSON
     #[arg(long, value_name = "FILE")]

@@ -2,12 +2,25 @@
 
 use std::path::PathBuf;
 
+mod dataset;
+#[cfg(test)]
+mod dataset_tests;
+mod error;
+mod flavor;
+mod load;
+mod making;
+mod output;
+pub mod redaction;
+mod shape;
+mod target;
+
+pub use self::error::PlanError;
 use crate::api::{BodyOptions, Dialect};
 use crate::engine::Policy;
 use crate::metrics::PcmFormat;
 use crate::model::{Nanos, Note, Pace, Selection, Shard, Slice, Tokens, WallTime};
 use crate::net::{Secrets, Target, Trust};
-use crate::spec::Output;
+use crate::spec::{Given, Output};
 use crate::workload::{Dataset, Models, Seeds, Wanted};
 
 #[derive(Clone)]
@@ -48,8 +61,8 @@ pub struct Plan {
     /// The run adds its tokenizer's files and its certificates.
     pub inputs: Vec<PathBuf>,
     pub output: Output,
-    /// The command line that gives this plan, without secrets.
-    pub command: Option<String>,
+    /// The settings that give this plan again, with secrets masked.
+    pub given: Given,
     /// What the user should know about how the flags were read.
     pub notes: Vec<Note>,
 }

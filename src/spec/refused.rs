@@ -1,8 +1,6 @@
 //! Flags, backends and datasets of related tools that tokenwire does not have, each with the nearest thing.
 
-use std::ffi::OsString;
-
-use super::planning::UsageError;
+use super::SpecError;
 
 const PLOT: &str = "--html FILE draws a timeline of the requests";
 const EMBEDDINGS: &str = "Use --backend openai-embeddings, for text";
@@ -12,6 +10,12 @@ const IMAGES: &str = "--dataset-name random-mm sends images, as --random-mm-buck
 const TRACE: &str = "--dataset-name timed_trace --dataset-path FILE replays Mooncake's traces";
 const ROWS: &str =
     "Write the rows as prompts or messages, for --dataset-name custom without --flavor";
+const AUDIO: &str =
+    "Audio goes only as parts of \"messages\", with --dataset-name custom and a chat backend";
+const OWN_IMAGES: &str =
+    "Put image_url parts in \"messages\" for --dataset-name custom, or use random-mm";
+const BENCHES: &str = "--dataset-name hf --dataset-path FILE reads such rows, with --hf-output-len; \
+    filter the file for one category";
 const OTHER_API: &str = "Use --backend openai, if the server has that API too";
 
 /// A name that ends in a dash stands for all that begin so.
@@ -27,6 +31,13 @@ const FLAGS: &[(&str, &str)] = &[
     ("--drop-ratio", "Every summary has a steady-state window, which leaves out both ends"),
     ("--pd-metrics", "The server's own timings are reported whenever replies hold them"),
     ("--best-of", "Use --extra-body '{\"best_of\": N}'"),
+    ("--custom-ensure-client-side-data", OWN_IMAGES),
+    ("--spec-bench-", BENCHES),
+    ("--speed-bench-", BENCHES),
+    ("--asr-", AUDIO),
+    ("--blazedit-", "Write the rows that you want as prompts, for --dataset-name custom"),
+    ("--bfcl-", "Write the rows that you want with messages and tools, for --dataset-name custom"),
+    ("--multi-turn-prefix-", "--random-prefix-len gives all conversations a shared start"),
     ("--agentic-max-turns", ROWS),
     ("--cache-report", "Cached tokens are reported whenever replies count them"),
     ("--dataset-offset", "Another --seed draws other rows"),
@@ -80,44 +91,40 @@ const BACKENDS: &[(&str, &str)] = &[
     ("truss", OTHER_API),
 ];
 
-/// SGLang's. Those of vLLM are refused with their flags, in `dataset_flags`.
 const DATASETS: &[(&str, &str)] = &[
     ("agentic-trace", ROWS),
+    ("custom_audio", AUDIO),
+    ("custom_image", OWN_IMAGES),
     ("image", IMAGES),
     ("longbench_v2", ROWS),
     ("mmmu", IMAGES),
     ("mooncake", TRACE),
     ("openai", ROWS),
     ("random-image", IMAGES),
+    ("spec_bench", BENCHES),
+    ("speed_bench", BENCHES),
     ("speed-bench", ROWS),
 ];
 
-/// Refuses what tokenwire does not have, and drops those flags where they ask for nothing.
-pub fn sift(arguments: Vec<OsString>) -> Result<Vec<OsString>, UsageError> {
-    let (mut arguments, mut kept) = (arguments.into_iter().peekable(), Vec::new());
-    while let Some(argument) = arguments.next() {
-        let text = argument.to_str().unwrap_or_default();
-        let (flag, attached) =
-            text.split_once('=').map_or((text, None), |(flag, value)| (flag, Some(value)));
-        let value = attached.or_else(|| arguments.peek()?.to_str()).unwrap_or_default();
-        let by_value = |table: &[(&str, &'static str)]| {
-            let (_, instead) = table.iter().find(|(name, _)| *name == value)?;
-            Some((format!("{flag} {value}"), *instead))
-        };
-        let is_named = |name: &str| name == flag || (name.ends_with('-') && flag.starts_with(name));
-        let refusal = match flag {
-            "--backend" | "--endpoint-type" => by_value(BACKENDS),
-            "--dataset-name" => by_value(DATASETS),
-            _ => (FLAGS.iter().find(|(name, _)| is_named(name)))
-                .map(|(_, instead)| (flag.to_owned(), *instead)),
-        };
-        match refusal {
-            None => kept.push(argument),
-            Some(_) if HARMLESS.contains(&&*format!("{flag}={value}")) => {
-                drop(arguments.next_if(|_| attached.is_none()))
-            }
-            Some((what, instead)) => return Err(UsageError::Refused { what, instead }),
-        }
+/// Refuses a flag that tokenwire does not have, unless it asks for nothing and can be dropped.
+pub fn is_idle(flag: &str, value: &str) -> Result<bool, SpecError> {
+    let is_named = |name: &str| name == flag || (name.ends_with('-') && flag.starts_with(name));
+    match FLAGS.iter().find(|(name, _)| is_named(name)) {
+        None => Ok(false),
+        Some(_) if HARMLESS.contains(&&*format!("{flag}={value}")) => Ok(true),
+        Some((_, instead)) => Err(SpecError::Refused { what: flag.to_owned(), instead }),
     }
-    Ok(kept)
+}
+
+pub(super) fn backend(name: &str) -> Option<String> {
+    refusal(BACKENDS, name)
+}
+
+pub(super) fn dataset(name: &str) -> Option<String> {
+    refusal(DATASETS, name)
+}
+
+fn refusal(table: &[(&str, &str)], name: &str) -> Option<String> {
+    let (_, instead) = table.iter().find(|(own, _)| *own == name)?;
+    Some(format!("{name} is not supported. {instead}"))
 }

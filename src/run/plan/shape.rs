@@ -5,14 +5,15 @@ use std::mem::take;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-use super::groups::{GroupDistribution, OutputLength, ShapeFlags};
-use super::{DatasetName, DatasetUsageError, images, refused};
-use crate::cli::flavor::{self, Flavor, Habits};
+use super::dataset::DatasetUsageError;
+use super::flavor::{self, Habits};
 use crate::model::{Lengths, Tokens};
+use crate::spec::values::{OutputLength, RangeRatio};
+use crate::spec::{DatasetName, Flavor, GroupDistribution, Shape, SharedPrefixShape};
 use crate::workload::{
     BurstGptSpec, CustomSpec, Dataset, Flavour, HfOutput, HfSpec, ImageSpec, Labels, Order, Part,
-    PrefixRepetitionSpec, RandomSpec, RangeRatio, RerankSpec, RowFilter, ShareGptSpec,
-    SharedPrefixSpec, SonnetSpec, Spread, Templating, TimedTraceSpec, TraceSpec, TurnSpec,
+    PrefixRepetitionSpec, RandomSpec, RerankSpec, RowFilter, ShareGptSpec, SharedPrefixSpec,
+    SonnetSpec, Spread, Templating, TimedTraceSpec, TraceSpec, TurnSpec,
 };
 
 type Built<T> = Result<T, DatasetUsageError>;
@@ -27,8 +28,15 @@ fn either(general: &mut Option<Tokens>, own: &mut Option<Tokens>) -> Option<Toke
     chosen
 }
 
-impl ShapeFlags {
-    pub fn take_dataset(
+impl SharedPrefixShape {
+    /// The groups, and the prompts of each.
+    pub(super) fn counts(&self) -> (u32, u32) {
+        (self.gsp_num_groups.unwrap_or(64), self.gsp_prompts_per_group.unwrap_or(16))
+    }
+}
+
+impl Shape {
+    pub(super) fn take_dataset(
         &mut self,
         name: DatasetName,
         path: Option<&PathBuf>,
@@ -37,9 +45,6 @@ impl ShapeFlags {
         use DatasetName as Name;
         let (habits, is_sglang) = (flavor::habits(flavor), flavor == Some(Flavor::Sglang));
         let file = || path.cloned().ok_or(DatasetUsageError::NoDatasetPath(name));
-        let refuse = |instead| {
-            Err(DatasetUsageError::Refused { what: format!("--dataset-name {name}"), instead })
-        };
         let dataset = match name {
             Name::Random | Name::RandomMm | Name::RandomRerank | Name::PrefixRepetition
                 if path.is_some() =>
@@ -77,9 +82,6 @@ impl ShapeFlags {
                 let order = if trace.speed.is_some() { in_turn } else { self.order(true) };
                 Dataset::BurstGpt(BurstGptSpec { trace, order })
             }
-            Name::CustomAudio => return refuse(refused::AUDIO),
-            Name::CustomImage => return refuse(refused::IMAGES),
-            Name::SpecBench | Name::SpeedBench => return refuse(refused::BENCHES),
         };
         // The other datasets have no template to skip, which is what this asks for.
         self.common.skip_chat_template = false;
@@ -131,7 +133,7 @@ impl ShapeFlags {
         let spec = ImageSpec {
             mean_count: flags.random_mm_base_items_per_request.take().map_or(1, u64::from),
             range_ratio: flags.random_mm_num_mm_items_range_ratio.take().unwrap_or(0.0),
-            most: flags.random_mm_limit_mm_per_prompt.take().unwrap_or(images::USUAL_LIMIT).into(),
+            most: flags.random_mm_limit_mm_per_prompt.take().unwrap_or(255).into(),
             buckets: flags.random_mm_bucket_config.take().unwrap_or_default().0,
         };
         match *spec.counts().start() {

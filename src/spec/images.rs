@@ -1,18 +1,33 @@
 //! The values of the `random-mm` flags, which vLLM writes as Python literals.
 
-use crate::cli::values;
-use crate::workload::Bucket;
+use std::fmt;
+
+use super::values;
 
 const MAX_SIDE: u16 = 16_384;
-pub const USUAL_LIMIT: u16 = 255;
 
-#[derive(Clone, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Bucket {
+    pub height: u16,
+    pub width: u16,
+    pub weight: f64,
+}
+
+#[derive(Clone)]
 pub struct Buckets(pub Vec<Bucket>);
 
 impl Default for Buckets {
     fn default() -> Self {
         let sizes = [(256, 256), (720, 1280)];
         Self(sizes.map(|(height, width)| Bucket { height, width, weight: 0.5 }).into())
+    }
+}
+
+impl fmt::Display for Buckets {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let entry =
+            |Bucket { height, width, weight }: &Bucket| format!("({height}, {width}, 1): {weight}");
+        write!(f, "{{{}}}", self.0.iter().map(entry).collect::<Vec<_>>().join(", "))
     }
 }
 
@@ -55,6 +70,9 @@ fn bucket(entry: &str) -> Option<(Bucket, u16)> {
 
 /// Limits on other media need no heed, since none is sent.
 pub fn limit(text: &str) -> Result<u16, String> {
+    if let Ok(most) = text.trim().parse() {
+        return Ok(most);
+    }
     let limits = values::json_object(&text.replace('\'', "\"")).ok();
     let limit = limits.and_then(|limits| limits.get("image")?.as_u64()?.try_into().ok());
     limit.ok_or_else(|| r#"give the most images in a request, such as '{"image": 3}'"#.to_owned())

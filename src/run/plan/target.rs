@@ -1,36 +1,40 @@
-//! Checks the flags that say where requests go and what their bodies hold.
+//! Checks the settings that say where requests go and what their bodies hold.
 
 use std::env;
 use std::net::{IpAddr, Ipv6Addr};
 
 use serde_json::{Map, Value, json};
 
-use super::flags::{RequestFlags, ServerFlags};
-use super::planning::UsageError;
+use super::PlanError;
 use crate::api::{BodyOptions, DIALECTS, Dialect};
+use crate::model::Metric;
 use crate::net::Target;
+use crate::spec;
 use crate::sys::text_file;
 
 pub const MAX_TARGETS: usize = 256;
 
-impl ServerFlags {
+impl spec::Server {
     /// The servers, and the dialect that their endpoint speaks.
-    pub fn targets(&self) -> Result<(Vec<Target>, &'static Dialect), UsageError> {
-        let chosen = Dialect::named(&self.backend).unwrap_or(DIALECTS[0]);
+    pub(super) fn targets(&self) -> Result<(Vec<Target>, &'static Dialect), PlanError> {
+        let backend = self.backend.clone().unwrap_or_default();
+        let chosen = Dialect::named(&backend).unwrap_or(DIALECTS[0]);
         for (flag, values) in [("--base-url", &self.base_url), ("--ip-list", &self.ip_list)] {
             if let Some(at) = values.iter().skip(1).position(|value| !is_plainly_address(value)) {
-                return Err(UsageError::StrayAddress(flag, at + 2));
+                return Err(PlanError::StrayAddress(flag, at + 2));
             }
         }
         let mut urls: Vec<_> = self.base_url.iter().chain(&self.ip_list).cloned().collect();
         if urls.is_empty() {
-            urls.push(match self.host.parse::<Ipv6Addr>() {
-                Ok(address) => format!("[{address}]:{}", self.port),
-                Err(_) => format!("{}:{}", self.host, self.port),
+            let (host, port) =
+                (self.host.as_deref().unwrap_or("127.0.0.1"), self.port.unwrap_or_default());
+            urls.push(match host.parse::<Ipv6Addr>() {
+                Ok(address) => format!("[{address}]:{port}"),
+                Err(_) => format!("{host}:{port}"),
             });
         }
         if urls.len() > MAX_TARGETS {
-            return Err(UsageError::TooManyTargets);
+            return Err(PlanError::TooManyTargets);
         }
         let (mut targets, mut dialect) = (Vec::new(), None);
         for url in urls {
@@ -45,12 +49,12 @@ impl ServerFlags {
                 .or_else(|| variables.filter_map(|name| env::var(name).ok()).next());
             target.set_headers(chosen, key.as_deref(), &self.header)?;
             target.set_proxy()?;
-            let mismatch = |suffix| UsageError::Endpoint { backend: self.backend.clone(), suffix };
+            let mismatch = |suffix| PlanError::Endpoint { backend: backend.clone(), suffix };
             let spoken = chosen
                 .at(target.endpoint.split('?').next().unwrap_or_default())
                 .map_err(mismatch)?;
             if !std::ptr::eq(*dialect.get_or_insert(spoken), spoken) {
-                return Err(UsageError::MixedEndpoints);
+                return Err(PlanError::MixedEndpoints);
             }
             targets.push(target);
         }
@@ -61,7 +65,10 @@ impl ServerFlags {
 /// A list takes every word up to the next flag, and a bare word would be looked up and sent the key.
 fn is_plainly_address(word: &str) -> bool {
     let authority = word.trim().split(['/', '?']).next().unwrap_or_default();
-    let has_port = |(host, port): (&str, &str)| !host.is_empty() && port.parse::<u16>().is_ok();
+    // A limit such as `ttft:200` has strayed from `--goodput`.
+    let has_port = |(host, port): (&str, &str)| {
+        !host.is_empty() && Metric::named(host).is_none() && port.parse::<u16>().is_ok()
+    };
     word.contains("://")
         || authority.rsplit_once(':').is_some_and(has_port)
         || authority.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
@@ -71,17 +78,17 @@ fn is_plainly_address(word: &str) -> bool {
 pub fn metrics_sources(
     given: Option<&str>,
     targets: &[Target],
-) -> Result<Vec<(Target, String)>, UsageError> {
+) -> Result<Vec<(Target, String)>, PlanError> {
     let Some(given) = given else { return Ok(Vec::new()) };
     if given.starts_with('/') {
-        given.parse::<http::uri::PathAndQuery>().map_err(|_| UsageError::MetricsUrl)?;
+        given.parse::<http::uri::PathAndQuery>().map_err(|_| PlanError::MetricsUrl)?;
         return Ok(targets
             .iter()
             .map(|target| (target.clone(), target.root_path(given)))
             .collect());
     }
     let mut source =
-        Target::new(given, DIALECTS[0], Some("/")).map_err(|_| UsageError::MetricsUrl)?;
+        Target::new(given, DIALECTS[0], Some("/")).map_err(|_| PlanError::MetricsUrl)?;
     source.set_headers(DIALECTS[0], None, &[])?;
     source.set_proxy()?;
     if let Some(own) = targets.iter().find(|target| target.origin() == source.origin()) {
@@ -91,14 +98,14 @@ pub fn metrics_sources(
     Ok(vec![(source, path)])
 }
 
-impl RequestFlags {
+impl spec::Body {
     /// `wants_full_length` is the dataset's wish, which a strict host would refuse.
-    pub fn body(
+    pub(super) fn options(
         &self,
         dialect: &Dialect,
         targets: &[Target],
         wants_full_length: bool,
-    ) -> Result<BodyOptions, UsageError> {
+    ) -> Result<BodyOptions, PlanError> {
         let given = [
             ("temperature", self.temperature.map(Value::from)),
             ("top_p", self.top_p.map(Value::from)),
@@ -117,7 +124,8 @@ impl RequestFlags {
         overrides.extend(self.extra_body.clone().unwrap_or_default());
         let strict = targets.iter().any(Target::is_strict);
         let mut withheld = self.without_fields.clone();
-        withheld.extend(self.no_ignore_eos.then(|| "ignore_eos".to_owned()));
+        let keeps_eos = self.no_ignore_eos || self.disable_ignore_eos;
+        withheld.extend(keeps_eos.then(|| "ignore_eos".to_owned()));
         let options = BodyOptions {
             ignore_eos: (self.ignore_eos || (wants_full_length && !strict))
                 && !withheld.iter().any(|name| name == "ignore_eos"),
@@ -136,7 +144,7 @@ impl RequestFlags {
         };
         match dialect.unusable_flags(&options).join(" or ") {
             flags if flags.is_empty() => Ok(options),
-            flags => Err(UsageError::UnusableFlags {
+            flags => Err(PlanError::UnusableFlags {
                 instead: match flags.as_str() {
                     "--non-streaming" => "give --endpoint the path that ends in /generate",
                     _ if flags.contains("response_format") => "ask for pcm",
@@ -148,9 +156,9 @@ impl RequestFlags {
         }
     }
 
-    fn hyperparameters(&self) -> Result<Map<String, Value>, UsageError> {
+    fn hyperparameters(&self) -> Result<Map<String, Value>, PlanError> {
         let Some(path) = &self.hyperparameter_path else { return Ok(Map::new()) };
-        let error = |cause: String| UsageError::Hyperparameters { path: path.clone(), cause };
+        let error = |cause: String| PlanError::Hyperparameters { path: path.clone(), cause };
         let text = text_file::read_text(path).map_err(|cause| error(cause.to_string()))?;
         let fields: Option<_> = text_file::parse_yaml(&text).map_err(error)?;
         Ok(fields.unwrap_or_default())

@@ -1,0 +1,229 @@
+//! Runs a study's points as `tokenwire run` would, keeps their results, and writes its findings.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use super::{Audience, Measured, Point, Runner, StudyError, findings};
+use crate::formats::{Earlier, Findings, OutputFile, Paths, read_result, vllm_date};
+use crate::metrics::Observer;
+use crate::model::{Figure, Metric, Note, Statistic, Stop, digest};
+use crate::run::plan::{Plan, redaction};
+use crate::run::{self, Caller, Listener, RunError, Verdict};
+use crate::spec::{self, Command, Given, Output, RunSpec, Save, with_label};
+use crate::sys;
+
+pub struct Points<'a> {
+    command: Command,
+    /// The whole study's settings, with secrets masked.
+    pub given: Given,
+    /// What its points share, to name them by the rest.
+    shared: Given,
+    output: Output,
+    html: Option<OutputFile>,
+    /// The JSON and the CSV. Without them no point is kept either.
+    tables: Option<[OutputFile; 2]>,
+    /// Begins the name of each point's file. A point whose file is whole is not run again.
+    pub stamp: String,
+    /// That of every point, once it is known.
+    pub model_id: Option<String>,
+    /// Given by the user, who then wants the same text from the same command.
+    text_seed: Option<u64>,
+    serial: u64,
+    interrupt: Arc<AtomicBool>,
+    pub paths: Paths,
+    told: Told<'a>,
+    verdict: Verdict,
+}
+
+/// Tells each note once.
+struct Told<'a> {
+    audience: &'a dyn Audience,
+    notes: HashSet<String>,
+}
+
+impl Listener for Told<'_> {
+    fn handle_note(&mut self, note: &Note) {
+        if self.notes.insert(note.to_string()) {
+            self.audience.handle_note(note);
+        }
+    }
+}
+
+impl<'a> Points<'a> {
+    /// Claims every file that the study will write. `sample` is the plan of any point.
+    pub fn open(
+        command: Command,
+        [given, base]: [&RunSpec; 2],
+        sample: &Plan,
+        interrupt: &Arc<AtomicBool>,
+        audience: &'a dyn Audience,
+    ) -> Result<Self, StudyError> {
+        run::check_paths(sample, &Paths::default())?;
+        let (output, mut paths) =
+            (&sample.output, Paths::new(interrupt).reading(run::inputs(sample)));
+        let tables = output.save.as_ref().map(|save| {
+            let json = save
+                .folder
+                .join(save.file_name.clone().unwrap_or(format!("{command}.json").into()));
+            let csv = Some(json.with_extension("csv"))
+                .filter(|csv| *csv != json)
+                .unwrap_or(json.with_added_extension("csv"));
+            let earlier =
+                if save.file_name.is_some() { Earlier::Replaced } else { Earlier::MovedAside };
+            let json = paths
+                .claim_result(json, if save.append { Earlier::AppendedTo } else { earlier })?;
+            Ok::<_, StudyError>([json, paths.claim_result(csv, earlier)?])
+        });
+        let tables = tables.transpose()?;
+        let html = paths.claim_given(output.html.as_ref(), "--html")?;
+        // The points write this one, and the first of them may not be kept.
+        output.collection.iter().try_for_each(|lines| paths.clone().add_output(&lines.path))?;
+        let mut shared = base.given();
+        shared.retain(|name, _| given.study.axes.iter().all(|(axis, _)| axis != name));
+        Ok(Self {
+            command,
+            given: redaction::masked(given.given(), &sample.secrets),
+            shared,
+            output: output.clone(),
+            html,
+            tables,
+            stamp: format!("{}-{:04x}", vllm_date(sys::wall_time()), rand::random::<u16>()),
+            model_id: None,
+            text_seed: given.has_own_seed().then_some(sample.seeds.text),
+            serial: 0,
+            interrupt: Arc::clone(interrupt),
+            paths,
+            told: Told { audience, notes: HashSet::new() },
+            verdict: Verdict::default(),
+        })
+    }
+
+    /// Takes up the study of `stamp`. A point that was cut short has had its text cached.
+    pub fn resume(&mut self, stamp: String) {
+        (self.stamp, self.text_seed) = (stamp, None);
+    }
+
+    /// Where the points' results go.
+    pub fn folder(&self) -> Option<PathBuf> {
+        let [json, _] = self.tables.as_ref()?;
+        Some(json.path.with_file_name(format!("{}-points", json.path.file_stem()?.display())))
+    }
+
+    fn plan(&self, Point { name, spec }: &Point) -> Result<Plan, StudyError> {
+        let mut spec = RunSpec { study: spec::Study::default(), ..spec.clone() };
+        spec.source.fresh_text = true;
+        if let Some(seed) = self.text_seed {
+            spec.source.text_seed = Some(u64::from(digest((seed, self.serial)) as u32));
+        }
+        let (report, recording) = (&mut spec.report, &mut spec.recording);
+        for file in [&mut recording.records, &mut report.hdr_log] {
+            *file = file.as_ref().zip(name.as_ref()).map(|(path, name)| with_label(path, name));
+        }
+        recording.output_file.take_if(|_| name.is_none());
+        // These name the study's own files.
+        (report.result_dir, report.result_filename, report.html) = (None, None, None);
+        (report.save_result, report.append_result) = (false, false);
+        let detailed = std::mem::take(&mut report.save_detailed);
+
+        let mut plan = Plan::new(&spec)?;
+        plan.output.save = self.folder().zip(name.as_ref()).map(|(folder, name)| {
+            let file_name = Some(format!("{}-{name}.json", self.stamp).into());
+            Save { folder, file_name, detailed, append: false }
+        });
+        plan.output.collection.iter_mut().for_each(|collection| collection.detailed = detailed);
+        if self.command != Command::Rounds {
+            for metric in [Metric::Ttft, Metric::Tpot, Metric::E2el] {
+                plan.selection.include(Figure::Of(metric, Statistic::Percentile(99.0)));
+            }
+        }
+        Ok(plan)
+    }
+
+    /// Writes the findings even if the study `ended` badly.
+    pub fn finish(
+        self,
+        mut findings: Findings,
+        ended: Result<(), StudyError>,
+    ) -> Result<(), StudyError> {
+        if findings.is_empty() {
+            return ended;
+        }
+        findings.command = Some(spec::command_line(self.command, &self.given));
+        (findings.spec, findings.is_partial) = (Some(self.given), ended.is_err());
+        findings.keep_notes(|note| !self.told.notes.iter().any(|told| note.ends_with(told)));
+        let tables = self.tables.into_iter().flat_map(|[json, csv]| {
+            [json.write(|out| findings.write_json(out)), csv.write(|out| findings.write_csv(out))]
+        });
+        let written: Vec<_> = tables
+            .chain(self.html.map(|html| html.write(|out| findings.page().write(out))))
+            .collect();
+        let audience = self.told.audience;
+        audience.handle_answer(&findings);
+        written.iter().flatten().for_each(|file| audience.handle_saved("the findings", file));
+        written.into_iter().try_for_each(|file| file.map(drop))?;
+        ended?;
+        let is_client_limited = findings.is_client_limited();
+        Ok(Verdict { is_client_limited, ..self.verdict }.conclude(&self.output)?)
+    }
+
+    fn run(&mut self, plan: &Plan, observer: &mut dyn Observer) -> Result<Measured, StudyError> {
+        let caller = Caller {
+            interrupt: Arc::clone(&self.interrupt),
+            listener: Some(&mut self.told),
+            observer: Some(observer),
+            peers: None,
+            paths: Some(&self.paths),
+        };
+        let finished = run::run(plan, caller)?;
+        // A point that the server refuses is a finding, unless it is the first.
+        if !(self.verdict.has_success && matches!(finished.result.stop, Some(Stop::Hopeless(_)))) {
+            finished.check_stop()?;
+        }
+        let now = &finished.result.facts.model_id;
+        if self.model_id.get_or_insert_with(|| now.clone()) != now {
+            let before = self.model_id.clone().unwrap_or_default();
+            return Err(StudyError::OtherModel { before, now: now.clone() });
+        }
+        Ok(Measured {
+            file: finished.result_file().map(PathBuf::from),
+            result: finished.result.without_requests(),
+        })
+    }
+
+    /// The point's result, if an interrupted study has left it whole.
+    fn measured_earlier(&self, save: &Save) -> Option<Measured> {
+        let file = save.folder.join(save.file_name.as_ref()?);
+        let result = read_result(&file).ok()?.0.without_requests();
+        (!result.is_partial() && self.model_id.as_ref() == Some(&result.facts.model_id))
+            .then_some(Measured { result, file: Some(file) })
+    }
+}
+
+impl Runner for Points<'_> {
+    type Error = StudyError;
+
+    fn measure(
+        &mut self,
+        point: &Point,
+        observer: &mut dyn Observer,
+    ) -> Result<Measured, StudyError> {
+        if self.interrupt.load(Relaxed) {
+            return Err(RunError::Interrupted.into());
+        }
+        self.serial += 1;
+        let plan = self.plan(point)?;
+        let earlier = plan.output.save.as_ref().and_then(|save| self.measured_earlier(save));
+        let when = if earlier.is_some() { ", measured earlier" } else { "" };
+        let measured = earlier.map_or_else(|| self.run(&plan, observer), Ok)?;
+        if let Some(name) = &point.name {
+            let mut own = RunSpec { study: spec::Study::default(), ..point.spec.clone() }.given();
+            own.retain(|name, value| self.shared.get(name) != Some(value));
+            let (flags, progress) = (spec::flags(&own), findings::progress(&measured.result));
+            self.told.audience.handle_progress(&format_args!("{name} ({flags}){when}: {progress}"));
+            self.verdict.add(&measured.result, &self.output.assertions, Some(name));
+        }
+        Ok(measured)
+    }
+}
