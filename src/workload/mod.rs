@@ -183,16 +183,13 @@ pub struct Workload {
     pub may_repeat: bool,
     /// A trace's own times, in order.
     pub schedule: Vec<Nanos>,
-    noted: Vec<WorkloadNote>,
-    /// The notes in words.
-    #[cfg(test)]
-    pub notes: Vec<String>,
+    pub notes: Vec<WorkloadNote>,
     ranges: Ranges,
 }
 
 impl Workload {
     pub fn take_notes(&mut self) -> Vec<Note> {
-        self.noted.drain(..).map(Note::from).collect()
+        self.notes.drain(..).map(Note::from).collect()
     }
 
     fn endless(samples: impl Iterator<Item = Sample> + Send + 'static, ranges: Ranges) -> Self {
@@ -201,8 +198,6 @@ impl Workload {
             distinct: None,
             may_repeat: false,
             schedule: Vec::new(),
-            noted: Vec::new(),
-            #[cfg(test)]
             notes: Vec::new(),
             ranges,
         }
@@ -287,9 +282,7 @@ impl Dataset {
         if demand.fresh_text && text == TextSource::File {
             workload = salt::salted(workload, demand)?;
         }
-        workload.noted.push(workload.ranges.note(demand.input, self.has_turns()));
-        #[cfg(test)]
-        workload.notes.extend(workload.noted.iter().map(ToString::to_string));
+        workload.notes.push(workload.ranges.note(demand.input, self.has_turns()));
         Ok(workload)
     }
 

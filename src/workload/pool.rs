@@ -74,11 +74,6 @@ impl<T: Clone + Send + 'static> Pool<T> {
         let picks = (0usize..).map_while(move |index| {
             items.get(index).or_else(|| items.choose(&mut rng).filter(|_| may_repeat)).cloned()
         });
-        Workload {
-            distinct,
-            may_repeat,
-            noted: notes,
-            ..Workload::endless(picks.map(sample), ranges)
-        }
+        Workload { distinct, may_repeat, notes, ..Workload::endless(picks.map(sample), ranges) }
     }
 }

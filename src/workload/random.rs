@@ -122,7 +122,7 @@ pub fn load(spec: &RandomSpec, demand: Demand<'_>) -> Result<Workload, DatasetEr
         }
         sample
     });
-    Ok(Workload { noted: notes, ..Workload::endless(samples, ranges) })
+    Ok(Workload { notes, ..Workload::endless(samples, ranges) })
 }
 
 pub fn prefix_use(tokens: Tokens, is_repeat: bool) -> Option<PrefixUse> {

@@ -80,7 +80,7 @@ pub fn load(spec: &SonnetSpec, demand: Demand<'_>) -> Result<Workload, DatasetEr
             ..Sample::new(Prompt::Text(text), Lengths { input: shared + used + closing, output })
         }
     });
-    Ok(Workload { noted: shaper.notes, ..Workload::endless(samples, Ranges::fixed(spec.lengths)) })
+    Ok(Workload { notes: shaper.notes, ..Workload::endless(samples, Ranges::fixed(spec.lengths)) })
 }
 
 fn read_lines(spec: &SonnetSpec, counter: &Counter) -> Result<Vec<Line>, DatasetError> {

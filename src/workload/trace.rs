@@ -120,7 +120,7 @@ impl<T: Send + 'static> Trace<T> {
         let samples = rows
             .into_iter()
             .map(move |(due_after, (lengths, rest))| Sample { due_after, ..sample(lengths, rest) });
-        Ok(Workload { distinct, schedule, noted: self.notes, ..Workload::endless(samples, ranges) })
+        Ok(Workload { distinct, schedule, notes: self.notes, ..Workload::endless(samples, ranges) })
     }
 }
 
