@@ -68,7 +68,13 @@ fn find_message(value: &Value) -> Option<String> {
                 .flatten()
                 .find_map(find_message);
             let own = own.map(|own| match field_in(value) {
-                Some(field) if !own.contains(&field) => format!("{field}: {own}"),
+                // A sentence may have "stream" as a plain word.
+                Some(field)
+                    if !own.contains(&field)
+                        || (field == "stream" && !own.contains("'stream'")) =>
+                {
+                    format!("{field}: {own}")
+                }
                 _ => own,
             });
             let lists = ["details", "errors", "issues", "violations", "fieldViolations"]
@@ -153,6 +159,7 @@ mod tests {
             ),
             (r#"{"error":{"message":"Unknown","param":"a"}}"#, "a: Unknown"),
             (r#"{"errors":[{"message":"No a","param":"a"},"No b"]}"#, "No a; No b"),
+            (r#"{"message":"Verify to stream","param":"stream"}"#, "stream: Verify to stream"),
             (r#"{"detail":[{"msg":"No","loc":["a"]},{"msg":"Bad","loc":["b"]}]}"#, "a: No; b: Bad"),
             (
                 r#"{"error":{"message":"Invalid","details":[{"field":"top_k","message":"No"}]}}"#,

@@ -56,7 +56,7 @@ const OPTIONAL: [&str; 21] = [
 const NEEDED: &str =
     "model prompt prompts messages input inputs text text_input query documents content role";
 /// What errors say of themselves, and values.
-const ERROR_WORDS: &str = "type message msg loc ctx url path detail details errors issues reason code status \
+const ERROR_WORDS: &str = "type message msg loc ctx url path detail errors issues reason code status \
     success name field fields key keys param parameter value request json http https warning invalid \
     true false null none extra_forbidden";
 const ERROR_CODES: [&str; 5] =

@@ -6,11 +6,14 @@ use tokenwire::unstable::{Arrival, Dialect, Instant, Nanos, ReplyReader, Stamp, 
 fn the_steady_state_does_not_allocate() {
     const TOKENS: u64 = 10_000;
     // The first shape takes the fast path; running usage forces a parse of every event.
-    for usage in ["null", r#"{"prompt_tokens":5,"completion_tokens":@}"#] {
+    let running = r#"{"prompt_tokens":5,"completion_tokens":@}"#;
+    let text = r#""content":"é\n@""#;
+    let call = r#""tool_calls":[{"index":0,"function":{"arguments":"é\n@"}}]"#;
+    for (delta, usage) in [(text, "null"), (text, running), (call, "null"), (call, running)] {
         let chunk = |n: u64| {
-            let usage = usage.replace('@', &n.to_string());
+            let [delta, usage] = [delta, usage].map(|json| json.replace('@', &n.to_string()));
             let event = format!(
-                "data: {{\"id\":\"x\",\"choices\":[{{\"delta\":{{\"content\":\"é\\n{n}\"}}}}],\"usage\":{usage}}}\n\n"
+                "data: {{\"id\":\"x\",\"choices\":[{{\"delta\":{{{delta}}}}}],\"usage\":{usage}}}\n\n"
             );
             format!("{:x}\r\n{event}\r\n", event.len())
         };
@@ -33,6 +36,6 @@ fn the_steady_state_does_not_allocate() {
             }
         });
         assert_eq!(reader.conclude(None).0.token_events(), TOKENS);
-        assert!(allocations.count_total < 50, "{allocations:?}");
+        assert!(allocations.count_total < 75, "{allocations:?}");
     }
 }

@@ -25,6 +25,14 @@ fn tool_calls_reasons_and_a_usage_that_cannot_be_right_are_reported_and_rebuilt(
 }
 
 #[test]
+fn a_server_that_ignores_n_fails_with_the_remedy() {
+    let last = json!({"choices": [{"finish_reason": "stop"}]}).to_string();
+    let server = Server::start(move |_| vec![send(HEAD), event(TOKEN), event(&last), send(END)]);
+    let ran = run(&server.url, "--num-prompts 2 --extra-body.n 2");
+    ran.assert_counts(0, 2).assert_says("only 1 of the 2 choices");
+}
+
+#[test]
 fn a_run_or_a_study_without_a_success_vouches_for_nothing() {
     let server = Server::start(|_| whole(500, "died"));
     let study = Client::study("sweep", &server.url, "--num-prompts 2 --max-concurrency 1,2");

@@ -72,7 +72,7 @@ impl Display for Report<'_> {
             group.messages.iter().for_each(|message| table.line(format_args!("    {message}")));
             if let Some(hint) = group.messages.iter().find_map(|message| hint_for(*class, message))
             {
-                table.line(format_args!("    {hint}."));
+                hint.split(". ").for_each(|sentence| table.line(format_args!("    {sentence}.")));
             }
         }
         self.outcome.later_notes().iter().for_each(|note| table.line(format_args!("Note: {note}")));

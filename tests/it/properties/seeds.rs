@@ -44,7 +44,10 @@ pub const WORDS: [&str; 34] = [
 ];
 
 /// Bodies for the dialects that have no capture, and awkward framing.
-const BODIES: [&str; 16] = [
+const BODIES: [&str; 19] = [
+    "data: {\"choices\":[{\"delta\":{\"tool_calls\":[{\"id\":\"a\",\"function\":{\"name\":\"f\"}}]}}]}\n\ndata: {\"choices\":[{\"delta\":{\"tool_calls\":[{\"function\":{\"arguments\":\"{\"}}]}}]}\n\ndata: {\"choices\":[{\"delta\":{\"tool_calls\":[{\"function\":{\"arguments\":\"}\"}}]}}]}\n\ndata: {\"choices\":[{\"delta\":{\"tool_calls\":[{\"id\":\"b\",\"function\":{\"name\":\"f\",\"arguments\":{\"a\":1}}}]}}]}\n\ndata: {\"choices\":[{\"delta\":{\"tool_calls\":[{\"function\":{\"arguments\":\"}\"}}]}}]}\n\n",
+    "data: {\"type\":\"output_item.added\",\"item\":{\"name\":\"f\"}}\n\ndata: {\"type\":\"function_call_arguments.delta\",\"delta\":\"{\"}\n\ndata: {\"type\":\"output_item.done\",\"item\":{\"name\":\"f\",\"arguments\":\"{a}\"}}\n\ndata: {\"type\":\"output_text.done\",\"text\":\"a\"}\n\ndata: {\"type\":\"completed\",\"response\":{\"output\":[{\"name\":\"f\",\"arguments\":\"{a}\"},{\"name\":\"f\",\"arguments\":\"{a}\"}]}}\n\n",
+    "data: {\"choices\":[{\"delta\":{\"content\":\" \"}}]}\n\ndata: {\"choices\":[{\"delta\":{\"content\":\"\\n\"}}]}\n\ndata: {\"choices\":[{\"delta\":{\"reasoning\":\"x\"}}]}\n\ndata: {\"choices\":[{\"delta\":{\"content\":\"a\"}}]}\n\ndata: {\"choices\":[{\"delta\":{\"content\":\" b\"}}]}\n\ndata: {\"choices\":[{\"delta\":{\"content\":\"a b\"}}]}\n\n",
     "data: {\"choices\":[{\"text\":\"\"}]}\n\ndata: {\"choices\":[{\"text\":\"<think>a</th\"}]}\n\ndata: {\"choices\":[{\"text\":\"ink> \"}]}\n\ndata: {\"choices\":[{\"text\":\"b\"}]}\n\ndata: [DONE]\n\n",
     "data: {\"choices\":[{\"text\":\"a\"}]}\n\ndata: {\"choices\":[{\"text\":\"a b\"}]}\n\ndata: {\"choices\":[{\"text\":\"a b\"}],\"usage\":{\"prompt_tokens\":1,\"completion_tokens\":2,\"total_tokens\":9}}\n\ndata: [DONE]\n\n",
     "data: {\"choices\":[{\"index\":1,\"text\":\"a\"},{\"index\":0,\"text\":\"\"}]}\n\ndata: {\"choices\":[{\"index\":1,\"finish_reason\":\"stop\",\"usage\":{\"completion_tokens\":2}}]}\n\ndata: [DONE]\n\n",
