@@ -1,6 +1,6 @@
 //! A benchmark client for LLM inference servers, with kernel-stamped token timing.
 //!
-//! [`Benchmark`] runs one from Rust. [`wire`] holds the HTTP and server-sent event parsers, which
+//! A [`RunSpec`] runs one from Rust. [`wire`] holds the HTTP and server-sent event parsers, which
 //! work without the rest, and [`cli`] is the whole program.
 //!
 //! ```
@@ -25,7 +25,9 @@ mod sys;
 pub mod wire;
 mod workload;
 
-pub use cli::library::{Benchmark, Error, MockServer, Results};
+pub use cli::library::{
+    Benchmark, Error, Latency, MockServer, Note, Results, RunResult, RunSpec, Statistic,
+};
 
 /// For this crate's own tests, benchmarks and fuzz targets. It may change in any release.
 #[cfg(feature = "unstable")]

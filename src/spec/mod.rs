@@ -59,7 +59,7 @@ pub struct RunSpec {
 /// Each setting's name with its value, as a config file has them.
 pub type Given = Map<String, Value>;
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum SpecError {
     #[error("invalid value{} for --{name}: {expected}", value.as_ref().map(|value| format!(" '{value}'")).unwrap_or_default())]
     Value { name: &'static str, value: Option<String>, expected: String },

@@ -115,7 +115,10 @@ fn a_second_study_moves_the_first_ones_files_aside() {
     second.assert_status(0).assert_says("Moved the earlier sweep.csv to sweep-2");
     let aside = names_in(first.folder.path(), "sweep-2");
     assert!(before.iter().all(|old| aside.iter().any(|name| first.text(name) == *old)));
-    assert!(first.text("sweep.json").contains("--max-concurrency 3,4"));
+    assert_eq!(
+        first.json("sweep.json")["tokenwire"]["spec"]["max-concurrency"].to_string(),
+        "[3,4]"
+    );
 }
 
 #[test]

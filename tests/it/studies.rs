@@ -75,6 +75,40 @@ fn an_interrupted_sweep_resumes_but_a_finished_one_does_not() {
     assert_eq!(server.seen().len(), 4 + 3 + 5);
 }
 
+/// Lists the model `name(nth)`, and stalls the request with an output limit of 3 while it is `alpha`.
+fn changing_server(name: impl Fn(usize) -> &'static str + Send + Sync + 'static) -> Server {
+    Server::start(move |seen| match name(seen.nth as usize) {
+        id if seen.line.contains("/v1/models") => {
+            whole(200, &json!({ "data": [{ "id": id }] }).to_string())
+        }
+        "alpha" if seen.body["max_tokens"] == 3 => vec![Step::Wait(60_000)],
+        _ => good(),
+    })
+}
+
+#[test]
+fn a_sweep_never_joins_the_points_of_two_models() {
+    let flags = |server: &Server| {
+        format!("sweep --base-url {} --num-prompts 1 --output-len 2,3", server.url)
+    };
+    // The sweep asks for the model, and then each point does before its request.
+    let server = changing_server(|nth| if nth < 5 { "alpha" } else { "beta" });
+    let running = Client::new(&flags(&server)).start();
+    while server.seen().len() < 5 {
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
+    running.signal(Signal::SIGINT);
+    let cut = running.finish();
+    let again = cut.assert_status(130).then(&flags(&server));
+    assert!(!again.assert_status(0).stderr.contains("measured earlier"));
+    assert_eq!(server.seen().len(), 10);
+
+    let server = changing_server(|nth| if nth < 3 { "alpha" } else { "beta" });
+    let ran = Client::new(&flags(&server)).finish();
+    ran.assert_status(1).assert_says("from the model alpha to beta");
+    assert_eq!(ran.json("sweep.json")["points"].as_array().unwrap().len(), 1);
+}
+
 #[test]
 fn a_bad_study_is_refused_before_anything_is_sent() {
     let server = Server::start(|_| good());

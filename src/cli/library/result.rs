@@ -1,0 +1,130 @@
+//! A run's result, as Rust callers see it.
+
+use std::fmt;
+use std::time::Duration;
+
+use crate::formats::Report;
+use crate::model::{self, Figure, Metric, Nanos, Total};
+
+/// What [`Benchmark::run`](crate::Benchmark::run) gives.
+pub type Results = RunResult;
+
+/// A time that is measured for each request or token.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Latency {
+    /// The time to the first token.
+    Ttft,
+    /// The time for each output token after the first.
+    Tpot,
+    /// The gap between two token events.
+    Itl,
+    /// The time for a whole request.
+    E2el,
+}
+
+/// One number about a latency's samples.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Statistic {
+    /// The mean.
+    Mean,
+    /// The median.
+    Median,
+    /// From 0 to 100.
+    Percentile(f64),
+}
+
+/// Something to know about a run.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Note {
+    /// As under `note_kinds` in the result's JSON.
+    pub kind: String,
+    /// Its words, which may change between releases.
+    pub text: String,
+}
+
+/// What a run found. It displays as the summary that the program prints.
+#[derive(Clone, Debug)]
+pub struct RunResult {
+    result: model::RunResult,
+    summary: String,
+}
+
+impl RunResult {
+    pub(super) fn of(result: model::RunResult) -> Self {
+        let summary = Report::new(&result).to_string();
+        Self { result: result.without_requests(), summary }
+    }
+
+    /// How many requests succeeded.
+    pub fn completed(&self) -> u64 {
+        self.result.counts().completed
+    }
+
+    /// How many failed.
+    pub fn failed(&self) -> u64 {
+        self.result.counts().failed
+    }
+
+    /// From the schedule's start until the last request ended.
+    pub fn duration(&self) -> Duration {
+        self.result.summary.duration.into()
+    }
+
+    /// Successful requests per second.
+    pub fn request_throughput(&self) -> Option<f64> {
+        self.result.total(Total::RequestThroughput)
+    }
+
+    /// Output tokens per second.
+    pub fn output_throughput(&self) -> Option<f64> {
+        self.result.total(Total::OutputThroughput)
+    }
+
+    /// `None` if it has no samples, or was not among the run's metrics and percentiles.
+    pub fn latency(&self, latency: Latency, statistic: Statistic) -> Option<Duration> {
+        let metric = match latency {
+            Latency::Ttft => Metric::Ttft,
+            Latency::Tpot => Metric::Tpot,
+            Latency::Itl => Metric::Itl,
+            Latency::E2el => Metric::E2el,
+        };
+        let statistic = match statistic {
+            Statistic::Mean => model::Statistic::Mean,
+            Statistic::Median => model::Statistic::Median,
+            Statistic::Percentile(percent) => model::Statistic::Percentile(percent),
+        };
+        Some(Nanos::from_secs_f64(self.result.figure(Figure::Of(metric, statistic))? / 1e3).into())
+    }
+
+    /// What the reader of these figures should know.
+    pub fn notes(&self) -> Vec<Note> {
+        let notes = self.result.all_notes().into_iter();
+        notes.map(|note| Note { kind: note.kind().to_owned(), text: note.to_string() }).collect()
+    }
+
+    /// A figure such as `ttft.p99`, or any number of the result by its key, in that key's unit.
+    /// Latencies are in milliseconds. `None` if the run has no such figure.
+    pub fn figure(&self, name: &str) -> Option<f64> {
+        let by_key = || Report::new(&self.result).brief_json().get(name)?.as_f64();
+        Figure::named(name).map_or_else(by_key, |figure| self.result.figure(figure))
+    }
+
+    /// Whether the self-audit found that the client may have moved the figures.
+    pub fn is_client_limited(&self) -> bool {
+        self.result.is_client_limited()
+    }
+
+    /// The result's JSON, without its per-request arrays.
+    pub fn to_json(&self) -> String {
+        serde_json::Value::Object(Report::new(&self.result).brief_json()).to_string()
+    }
+}
+
+impl fmt::Display for RunResult {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.summary)
+    }
+}
