@@ -71,7 +71,13 @@ impl<'a> Admission<'a> {
         self.intake.is_none()
     }
 
-    pub fn close(&mut self) {
+    /// Lets nothing more go, not even a conversation's next turn.
+    pub fn stop(&mut self) {
+        self.cutoff = Instant::default();
+        self.close();
+    }
+
+    fn close(&mut self) {
         (self.intake, self.next) = (None, None);
     }
 
@@ -82,7 +88,9 @@ impl<'a> Admission<'a> {
 
     pub fn handle_end(&mut self, at: Instant) {
         debug_assert!(self.in_flight() > 0, "a slot is given back twice");
-        self.freed.push_back(at);
+        // Ends come nearly in order, but a slot that rests after a failed connect is free later.
+        let later = self.freed.iter().rev().take_while(|freed| **freed > at).count();
+        self.freed.insert(self.freed.len() - later, at);
     }
 
     /// Takes a request's slot out of use, since its conversation would hold it past the cutoff.

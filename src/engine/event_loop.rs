@@ -161,6 +161,7 @@ impl<H: Host> Engine<H> {
         let in_flight = dispatch.admission.in_flight();
         debug_assert_eq!(self.pool.count_requests(), in_flight, "a request is lost or doubled");
         log::debug!("the phase ends, with {in_flight} requests in flight");
+        dispatch.admission.stop();
         let is_users = dispatch.control.is_interrupted();
         self.pool.give_up(if is_users { &Outcome::Interrupted } else { &Outcome::Cancelled });
         dispatch.file_records(&mut self.pool);

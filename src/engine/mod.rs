@@ -24,6 +24,8 @@ mod job;
 mod pool;
 mod reading;
 mod reuse;
+#[cfg(test)]
+mod tests;
 mod transport;
 
 pub use control::{Control, OPENING_REQUESTS};

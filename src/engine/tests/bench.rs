@@ -1,0 +1,245 @@
+//! Runs one phase in a [`World`], and checks what must hold of every run.
+
+use std::cell::RefCell;
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::sync::OnceLock;
+
+use super::script::{Peer, Seen, Step};
+use super::world::{Incident, Link, Virtual, World};
+use crate::api::{DIALECTS, Limits};
+use crate::engine::{Config, Control, Engine, Handover, Phase, Policy, Timeouts, intake};
+use crate::model::{FailureKind, Instant, LoopStats, Nanos, Outcome, Record, Tags};
+use crate::net::Route;
+use crate::wire::request::{Body, HeadTemplate};
+use crate::workload::{Request, Sequel};
+
+pub struct Bench {
+    pub world: World,
+    pub config: Config,
+    pub slots: usize,
+    /// Sockets to connect before the clock starts.
+    pub ahead: usize,
+    pub spares: usize,
+    pub duration: Option<Nanos>,
+    pub opens_with_warm_up: bool,
+    /// The loop serves the first. Nothing takes a second one's requests.
+    pub targets: usize,
+    incidents: Vec<(u64, Incident)>,
+}
+
+pub struct Ran {
+    /// In the order of their indexes.
+    pub records: Vec<Record>,
+    /// Absent if the loop broke down.
+    pub stats: Option<LoopStats>,
+    pub control: Rc<Control>,
+    pub origin: Instant,
+    pub seen: Vec<Seen>,
+    pub links: Vec<Link>,
+    pub peeks: usize,
+}
+
+pub fn ms(millis: u64) -> Nanos {
+    Nanos::from_millis(millis)
+}
+
+/// To the nearest millisecond.
+pub fn millis(span: Nanos) -> u64 {
+    span.as_millis_f64().round() as u64
+}
+
+pub fn address(port: u16) -> SocketAddr {
+    ([127, 0, 0, 1], port).into()
+}
+
+pub fn request(index: u64, text: &[u8]) -> Request {
+    let (head, mut body) =
+        (HeadTemplate::new(&http::Method::POST, "/", &Default::default()), Body::default());
+    body.push(text);
+    let tags = Tags { sample: index, ..Tags::default() };
+    Request { index, tags, payload: head.render(Some(("", index)), &body), ..Request::default() }
+}
+
+/// Requests that go as slots free.
+pub fn unpaced(count: u64) -> impl Iterator<Item = Request> {
+    (0..count).map(|index| request(index, b"{}"))
+}
+
+/// Requests that are due `gap` milliseconds apart, the first after one gap.
+pub fn paced(count: u64, gap: u64) -> impl Iterator<Item = Request> {
+    unpaced(count)
+        .map(move |request| Request { due_after: Some(ms(gap * (request.index + 1))), ..request })
+}
+
+/// Makes a conversation of `first`. Each later turn's body is the answer before it.
+pub fn with_turns(mut first: Request, later: u64, pause: u64) -> Request {
+    let (index, tags) = (first.index + 1, Tags { turn: first.tags.turn + 1, ..first.tags });
+    first.sequel = (later > 0).then(|| Sequel {
+        pause: ms(pause),
+        turns: later,
+        own_bytes: 0,
+        render: Box::new(move |reply| {
+            with_turns(
+                Request { tags, ..request(index, reply.answer.as_bytes()) },
+                later - 1,
+                pause,
+            )
+        }),
+    });
+    first
+}
+
+/// Conversations of three turns.
+pub fn conversations(count: u64, pause: u64) -> impl Iterator<Item = Request> {
+    (0..count).map(move |nth| with_turns(request(3 * nth, b"{}"), 2, pause))
+}
+
+impl Bench {
+    pub fn new(slots: usize, server: impl FnMut(&Seen) -> Vec<Step> + 'static) -> Self {
+        let policy = Policy {
+            timeouts: Timeouts { connect: ms(1000), idle: None, total: ms(60_000) },
+            requests_per_connection: None,
+            retries: 0,
+            limits: Limits::USUAL,
+            kernel_stamps: true,
+            busy_poll: false,
+        };
+        let route = Route { addresses: vec![address(1)], tunnel: None, tls: None };
+        Self {
+            world: World::new(Box::new(server)),
+            config: Config { route, dialect: DIALECTS[0], policy },
+            slots,
+            ahead: slots,
+            spares: 0,
+            duration: None,
+            opens_with_warm_up: false,
+            targets: 1,
+            incidents: Vec::new(),
+        }
+    }
+
+    pub fn with(mut self, change: impl FnOnce(&mut Self)) -> Self {
+        change(&mut self);
+        self
+    }
+
+    pub fn policy(self, change: impl FnOnce(&mut Policy)) -> Self {
+        self.with(|bench| change(&mut bench.config.policy))
+    }
+
+    /// `peer` is given each connection's number.
+    pub fn peers(self, mut peer: impl FnMut(usize) -> Peer + 'static) -> Self {
+        self.with(|bench| bench.world.peers = Box::new(move |nth, _| peer(nth)))
+    }
+
+    pub fn at(self, millis: u64, incident: Incident) -> Self {
+        self.with(|bench| bench.incidents.push((millis, incident)))
+    }
+
+    pub fn into_engine(self) -> (Engine<Virtual>, Rc<Control>) {
+        let control = Rc::clone(&self.world.control);
+        (Engine::on(Virtual(Rc::new(RefCell::new(self.world))), self.config), control)
+    }
+
+    pub fn run(self, mut requests: impl Iterator<Item = Request> + 'static) -> Ran {
+        let (control, world) = (Rc::clone(&self.world.control), Rc::new(RefCell::new(self.world)));
+        let mut engine = Engine::on(Virtual(Rc::clone(&world)), self.config);
+        engine.connect_ahead(self.ahead, &control).unwrap();
+
+        let (feeder, mut intakes) = intake(self.ahead, self.targets);
+        let start = {
+            let mut world = world.borrow_mut();
+            world.other_target = intakes.drain(1..).next();
+            world.feed = Some(Box::new(move || feeder.fill(&mut requests)));
+            let start = world.now + ms(2);
+            for (millis, incident) in self.incidents {
+                world.plan_incident(start + ms(millis), incident);
+            }
+            world.pass_until(start);
+            start
+        };
+        let (origin, (sender, records)) = (OnceLock::new(), crossbeam_channel::unbounded());
+        let handover = Handover { origin: &origin, duration: self.duration };
+        let mut phase = |intake, handover| {
+            engine.run(Phase {
+                intake,
+                records: sender.clone(),
+                control: &control,
+                capacity: self.slots,
+                spares: self.spares,
+                origin: start,
+                cutoff: self.duration.map_or(Instant::NEVER, |span| start + span),
+                handover,
+            })
+        };
+        let stats = phase(intakes.remove(0), self.opens_with_warm_up.then_some(handover)).ok();
+        let mut records = Vec::from_iter(records.try_iter());
+        records.sort_by_key(|record| record.index);
+
+        // An empty phase shows whether the last one left anything behind.
+        let empty = intake(0, 1).1.remove(0);
+        let _ = phase(empty, None);
+        let leaked = world.borrow().links.iter().position(Link::is_leaked);
+        assert_eq!(leaked, None, "a socket has leaked");
+        assert!(world.borrow().most_open <= self.slots, "there were more sockets than slots");
+        assert!(records.is_sorted_by(|a, b| a.index < b.index), "a request has two records");
+        drop(engine);
+        let World { seen, links, peeks, .. } = Rc::into_inner(world).unwrap().into_inner();
+        let origin = origin.get().copied().unwrap_or(start);
+        Ran { records, stats, control, origin, seen, links, peeks }
+    }
+}
+
+impl Ran {
+    pub fn each<T>(&self, figure: impl Fn(&Record) -> T) -> Vec<T> {
+        self.records.iter().map(figure).collect()
+    }
+
+    /// An instant of each record, in milliseconds from the origin.
+    pub fn times(&self, instant: impl Fn(&Record) -> Instant) -> Vec<u64> {
+        self.each(|record| millis(instant(record) - self.origin))
+    }
+
+    pub fn starts(&self) -> Vec<u64> {
+        self.times(|record| record.sending.start.unwrap())
+    }
+
+    pub fn ends(&self) -> Vec<u64> {
+        self.times(|record| record.end)
+    }
+
+    /// "ok", a failure's class, or how it was given up.
+    pub fn outcomes(&self) -> Vec<String> {
+        self.each(|record| match &record.outcome {
+            Outcome::Success => "ok".to_owned(),
+            Outcome::Failure(failure) => failure.class.to_string(),
+            Outcome::Interrupted => "interrupted".to_owned(),
+            Outcome::Cancelled => "cancelled".to_owned(),
+        })
+    }
+
+    #[track_caller]
+    pub fn assert_ok(&self, count: usize) -> &Self {
+        assert_eq!(self.outcomes(), vec!["ok"; count]);
+        self
+    }
+
+    #[track_caller]
+    pub fn assert_failed(&self, nth: usize, kind: FailureKind, words: &str) -> &Self {
+        let failure = self.records[nth].outcome.failure();
+        assert!(
+            failure.is_some_and(|f| f.kind() == kind && f.message.contains(words)),
+            "{failure:?}"
+        );
+        self
+    }
+
+    pub fn replays(&self) -> u32 {
+        self.each(|record| record.sending.replays).iter().sum()
+    }
+
+    pub fn stats(&self) -> &LoopStats {
+        self.stats.as_ref().unwrap()
+    }
+}

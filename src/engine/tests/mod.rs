@@ -1,0 +1,14 @@
+//! The real loop, pool and connection, on virtual time and against scripted peers.
+//!
+//! [`script`] says what a peer does, [`world`] is the machine and the network, and [`bench`] runs a
+//! phase there and checks what must hold of every run.
+
+mod bench;
+mod connections;
+mod faults;
+mod load;
+mod property;
+mod script;
+mod stamps;
+mod stopping;
+mod world;

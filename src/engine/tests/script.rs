@@ -1,0 +1,111 @@
+//! What a scripted peer does with a connection, and with each request on it.
+
+use crate::model::{Instant, Nanos};
+
+pub const HEAD: &str = "HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n";
+pub const END: &str = "0\r\n\r\n";
+pub const FINISH: &str = r#"{"choices":[{"finish_reason":"stop"}]}"#;
+
+/// A request that arrives whole ends the steps that were still to come on its connection.
+#[derive(Clone, Debug)]
+pub enum Step {
+    Send(Vec<u8>),
+    /// A token event, whose text is the request's index and a space.
+    Token,
+    /// The end marker.
+    Done,
+    /// For this many milliseconds.
+    Wait(u64),
+    Close,
+    Reset,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Accept {
+    /// After this many milliseconds.
+    After(u64),
+    Refuse,
+    Never,
+    /// The client's own machine has no file for the socket.
+    NoFile,
+}
+
+/// The far end of one connection.
+#[derive(Clone, Debug)]
+pub struct Peer {
+    pub accept: Accept,
+    /// How many bytes may be written that it has not read.
+    pub window: usize,
+    /// How long it leaves bytes unread.
+    pub read_pause: Nanos,
+    /// What it does from the moment that it accepts.
+    pub opening: Vec<Step>,
+}
+
+impl Default for Peer {
+    fn default() -> Self {
+        Self {
+            accept: Accept::After(0),
+            window: 1 << 20,
+            read_pause: Nanos::ZERO,
+            opening: Vec::new(),
+        }
+    }
+}
+
+impl From<Accept> for Peer {
+    fn from(accept: Accept) -> Self {
+        Self { accept, ..Self::default() }
+    }
+}
+
+/// A request as a peer got it.
+#[derive(Clone, Debug, Default)]
+pub struct Seen {
+    pub bytes: Vec<u8>,
+    pub index: u64,
+    /// Its place among all that arrived, from zero.
+    pub nth: usize,
+    pub connection: usize,
+    pub is_reuse: bool,
+    /// When each [`Step::Token`] of its reply reached the client's machine.
+    pub tokens: Vec<Instant>,
+    /// The client has read its [`Step::Done`].
+    pub is_heard_out: bool,
+}
+
+pub fn send(text: &str) -> Step {
+    Step::Send(text.into())
+}
+
+pub fn chunk(data: &str) -> String {
+    format!("{:x}\r\ndata: {data}\n\n\r\n", data.len() + 8)
+}
+
+pub fn token(text: &str) -> String {
+    format!(r#"{{"choices":[{{"text":"{text}"}}]}}"#)
+}
+
+/// `head` is a status, and perhaps headers.
+pub fn whole(head: &str, body: &str) -> Vec<Step> {
+    vec![send(&format!("HTTP/1.1 {head}\r\ncontent-length: {}\r\n\r\n{body}", body.len()))]
+}
+
+/// A good reply of two tokens that takes `millis`, the second half of it between them.
+pub fn lasting(millis: u64) -> Vec<Step> {
+    let (first, second) = (Step::Wait(millis / 2), Step::Wait(millis - millis / 2));
+    vec![first, send(HEAD), Step::Token, second, Step::Token, Step::Done, send(END)]
+}
+
+pub fn good() -> Vec<Step> {
+    lasting(10)
+}
+
+pub fn good_then(more: &[Step]) -> Vec<Step> {
+    [&good(), more].concat()
+}
+
+/// A head and one token, and then `more`.
+pub fn begun(more: &[Step]) -> Vec<Step> {
+    [&[send(HEAD), Step::Token], more].concat()
+}

@@ -1,0 +1,435 @@
+//! A machine and a network on virtual time, with as much of Linux's TCP as the engine relies on:
+//! news that comes once, a bounded window, one stamp for all unread bytes, and the reset that
+//! answers a write to a closed socket.
+//!
+//! Time passes only in a system call: a microsecond in each, and as long as it takes in the poll.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, VecDeque};
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use mio::Token;
+
+use super::script::{Accept, Peer, Seen, Step, chunk, token};
+use crate::engine::{Control, Intake};
+use crate::model::{Instant, Nanos, WallTime};
+use crate::sys::{Host, Readiness, Received};
+
+const SYSTEM_CALL: Nanos = Nanos::from_micros(1);
+/// A loop that polls more often than this is taken never to end.
+const MAX_POLLS: u32 = 1_000_000;
+
+/// Something that happens to the client.
+#[derive(Clone, Copy, Debug)]
+pub enum Incident {
+    Interrupt,
+    /// The run's result is known.
+    Cut,
+    /// The process does not run for this many milliseconds.
+    Stall(u64),
+    PollFails,
+    /// The realtime clock jumps ahead by this many milliseconds.
+    ClockStep(u64),
+    /// The loops of [`World::other_target`] end.
+    OtherTargetEnds,
+}
+
+enum Happening {
+    Incident(Incident),
+    Answered(usize),
+    /// The peer reads these bytes.
+    Read(usize, Vec<u8>),
+    /// The peer takes a step, unless its connection has had a request since the one named.
+    Act(usize, Option<usize>, Step),
+    /// What that step sent reaches the client.
+    Arrive(usize, Option<usize>, Step),
+}
+
+/// One connection. The peer's side comes first, then the client's.
+#[derive(Default)]
+pub struct Link {
+    peer: Peer,
+    request: Vec<u8>,
+    /// The latest request, as a place in [`World::seen`].
+    serving: Option<usize>,
+    peer_has_closed: bool,
+
+    token: usize,
+    pub is_open: bool,
+    is_connected: bool,
+    has_news: bool,
+    unread: VecDeque<u8>,
+    stamp: Option<WallTime>,
+    wants_stamps: bool,
+    /// The request whose end marker is unread, and how many unread bytes reach to its end.
+    marker: Option<(usize, usize)>,
+    in_window: usize,
+    was_full: bool,
+    got_close: bool,
+    is_broken: bool,
+    error: Option<ErrorKind>,
+    awaits_answer: bool,
+    pub resets_on_close: bool,
+}
+
+impl Link {
+    /// The client holds it, though it is of no more use.
+    pub fn is_leaked(&self) -> bool {
+        let has_ended = self.got_close || self.is_broken;
+        self.is_open && (self.awaits_answer || (has_ended && !self.has_news))
+    }
+}
+
+pub type Server = Box<dyn FnMut(&Seen) -> Vec<Step>>;
+
+pub struct World {
+    pub now: Instant,
+    /// One way.
+    pub latency: Nanos,
+    /// A poll that has nothing to tell sleeps at least this long, so that hours pass quickly.
+    pub timer_slack: Nanos,
+    /// The peer of the nth connection, to this address.
+    pub peers: Box<dyn FnMut(usize, SocketAddr) -> Peer>,
+    /// The feeder thread's work. It is done before each poll, until it says that there is no more.
+    pub feed: Option<Box<dyn FnMut() -> bool>>,
+    pub other_target: Option<Intake>,
+    pub control: Rc<Control>,
+    pub links: Vec<Link>,
+    pub seen: Vec<Seen>,
+    pub most_open: usize,
+    pub peeks: usize,
+    server: Server,
+    agenda: BTreeMap<(Instant, usize), Happening>,
+    planned: usize,
+    interrupt: Arc<AtomicBool>,
+    wall_offset: Nanos,
+    stalled_until: Instant,
+    poll_fails: bool,
+    polls: u32,
+    with_news: Vec<usize>,
+}
+
+impl World {
+    pub fn new(server: Server) -> Self {
+        let interrupt = Arc::default();
+        Self {
+            now: Instant(Nanos::from_secs(1)),
+            latency: Nanos::from_micros(5),
+            timer_slack: Nanos::ZERO,
+            peers: Box::new(|_, _| Peer::default()),
+            feed: None,
+            other_target: None,
+            control: Rc::new(Control::new(Arc::clone(&interrupt))),
+            links: Vec::new(),
+            seen: Vec::new(),
+            most_open: 0,
+            peeks: 0,
+            server,
+            agenda: BTreeMap::new(),
+            planned: 0,
+            interrupt,
+            wall_offset: Nanos::from_secs(1_700_000_000),
+            stalled_until: Instant::default(),
+            poll_fails: false,
+            polls: 0,
+            with_news: Vec::new(),
+        }
+    }
+
+    pub fn plan_incident(&mut self, at: Instant, incident: Incident) {
+        self.plan(at, Happening::Incident(incident));
+    }
+
+    /// Lets all happen that is due until `end`, or until the end of a stall that begins by then.
+    pub fn pass_until(&mut self, end: Instant) {
+        while let Some(next) =
+            self.agenda.first_entry().filter(|next| next.key().0 <= end.max(self.stalled_until))
+        {
+            self.now = self.now.max(next.key().0);
+            let happening = next.remove();
+            self.happen(happening);
+        }
+        self.now = self.now.max(end).max(self.stalled_until);
+    }
+
+    fn system_call(&mut self) -> &mut Self {
+        self.pass_until(self.now + SYSTEM_CALL);
+        self
+    }
+
+    fn plan(&mut self, at: Instant, happening: Happening) {
+        self.planned += 1;
+        self.agenda.insert((at, self.planned), happening);
+    }
+
+    fn play(&mut self, id: usize, steps: Vec<Step>) {
+        let (mut at, serving) = (self.now, self.links[id].serving);
+        for step in steps {
+            match step {
+                Step::Wait(millis) => at = at + Nanos::from_millis(millis),
+                step => self.plan(at, Happening::Act(id, serving, step)),
+            }
+        }
+    }
+
+    fn announce(&mut self, id: usize) {
+        if !std::mem::replace(&mut self.links[id].has_news, true) {
+            self.with_news.push(id);
+        }
+    }
+
+    fn happen(&mut self, happening: Happening) {
+        match happening {
+            Happening::Incident(Incident::Interrupt) => self.interrupt.store(true, Relaxed),
+            Happening::Incident(Incident::Cut) => self.control.cut(),
+            Happening::Incident(Incident::Stall(millis)) => {
+                self.stalled_until = self.stalled_until.max(self.now + Nanos::from_millis(millis));
+            }
+            Happening::Incident(Incident::PollFails) => self.poll_fails = true,
+            Happening::Incident(Incident::ClockStep(millis)) => {
+                self.wall_offset += Nanos::from_millis(millis);
+            }
+            Happening::Incident(Incident::OtherTargetEnds) => self.other_target = None,
+            Happening::Answered(id) => self.answer(id),
+            Happening::Read(id, bytes) => self.read_as_peer(id, &bytes),
+            Happening::Act(id, serving, step) => {
+                let link = &mut self.links[id];
+                if link.serving == serving && !link.peer_has_closed {
+                    link.peer_has_closed = matches!(step, Step::Close | Step::Reset);
+                    self.plan(self.now + self.latency, Happening::Arrive(id, serving, step));
+                }
+            }
+            Happening::Arrive(id, serving, step) => self.arrive(id, serving, step),
+        }
+    }
+
+    fn answer(&mut self, id: usize) {
+        let link = &mut self.links[id];
+        link.is_connected = matches!(link.peer.accept, Accept::After(_));
+        if link.is_connected {
+            let opening = link.peer.opening.clone();
+            self.play(id, opening);
+        } else {
+            (link.is_broken, link.error) = (true, Some(ErrorKind::ConnectionRefused));
+        }
+        self.announce(id);
+    }
+
+    fn read_as_peer(&mut self, id: usize, bytes: &[u8]) {
+        let link = &mut self.links[id];
+        if link.peer_has_closed {
+            return self.plan(self.now + self.latency, Happening::Arrive(id, None, Step::Reset));
+        }
+        link.in_window -= bytes.len();
+        link.request.extend_from_slice(bytes);
+        if let Some(index) = index_if_whole(&link.request) {
+            let (nth, bytes) = (self.seen.len(), std::mem::take(&mut link.request));
+            let is_reuse = link.serving.replace(nth).is_some();
+            let seen = Seen { bytes, index, nth, connection: id, is_reuse, ..Seen::default() };
+            let steps = (self.server)(&seen);
+            self.seen.push(seen);
+            self.play(id, steps);
+        }
+        if std::mem::take(&mut self.links[id].was_full) {
+            self.announce(id);
+        }
+    }
+
+    fn arrive(&mut self, id: usize, serving: Option<usize>, step: Step) {
+        let link = &mut self.links[id];
+        if !link.is_open || link.is_broken {
+            return;
+        }
+        let had = link.unread.len();
+        match (step, serving) {
+            (Step::Send(bytes), _) => link.unread.extend(bytes),
+            (Step::Token, Some(nth)) => {
+                link.unread.extend(chunk(&token(&format!("{} ", self.seen[nth].index))).bytes());
+                self.seen[nth].tokens.push(self.now);
+            }
+            (Step::Done, Some(nth)) => {
+                link.unread.extend(chunk("[DONE]").bytes());
+                link.marker = Some((nth, link.unread.len() - "\n\n\r\n".len()));
+            }
+            (Step::Close, _) => link.got_close = true,
+            (Step::Reset, _) => {
+                let error =
+                    if link.got_close { ErrorKind::BrokenPipe } else { ErrorKind::ConnectionReset };
+                (link.is_broken, link.error) = (true, Some(error));
+            }
+            (step, _) => panic!("{step:?} needs a request"),
+        }
+        if link.unread.len() > had {
+            link.stamp = link.wants_stamps.then_some(WallTime(self.now.0 + self.wall_offset));
+            link.awaits_answer = false;
+        }
+        self.announce(id);
+    }
+
+    fn take_news(&mut self, news: &mut Vec<Readiness>) {
+        for id in self.with_news.drain(..) {
+            let link = &mut self.links[id];
+            link.has_news = false;
+            let is_closed = link.got_close || link.is_broken;
+            news.extend(link.is_open.then_some(Readiness {
+                token: Token(link.token),
+                is_readable: is_closed || !link.unread.is_empty(),
+                is_writable: is_closed || link.in_window < link.peer.window,
+                is_closed,
+            }));
+        }
+    }
+}
+
+/// The index of a request that has all its bytes. One that names none has index zero.
+fn index_if_whole(request: &[u8]) -> Option<u64> {
+    let head_len = memchr::memmem::find(request, b"\r\n\r\n")? + 4;
+    let head = str::from_utf8(&request[..head_len]).unwrap();
+    let number = |name: &str| -> u64 {
+        head.lines().find_map(|line| line.strip_prefix(name)?.parse().ok()).unwrap_or(0)
+    };
+    let len = head_len + number("content-length: ") as usize;
+    assert!(request.len() <= len, "more was written than one request");
+    (request.len() == len).then(|| number("x-request-id: "))
+}
+
+/// The engine's view of a [`World`].
+#[derive(Clone)]
+pub struct Virtual(pub Rc<RefCell<World>>);
+
+pub struct Socket {
+    world: Rc<RefCell<World>>,
+    id: usize,
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        self.world.borrow_mut().links[self.id].is_open = false;
+    }
+}
+
+impl io::Write for Socket {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let mut world = self.world.borrow_mut();
+        let link = &mut world.system_call().links[self.id];
+        if link.is_broken {
+            return Err(link.error.take().unwrap_or(ErrorKind::BrokenPipe).into());
+        }
+        assert!(link.is_connected, "a socket was written before it connected");
+        let len = bytes.len().min(link.peer.window - link.in_window);
+        link.was_full |= len < bytes.len();
+        if len == 0 {
+            return Err(ErrorKind::WouldBlock.into());
+        }
+        link.in_window += len;
+        link.awaits_answer = true;
+        let pause = link.peer.read_pause;
+        let at = world.now + world.latency + pause;
+        world.plan(at, Happening::Read(self.id, bytes[..len].to_vec()));
+        Ok(len)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Host for Virtual {
+    type Socket = Socket;
+
+    fn now(&self) -> Instant {
+        self.0.borrow().now
+    }
+
+    fn wall_time(&self) -> WallTime {
+        WallTime(self.now().0 + self.0.borrow().wall_offset)
+    }
+
+    fn connect(&mut self, to: SocketAddr, token: Token, wants_stamps: bool) -> io::Result<Socket> {
+        let mut world = self.0.borrow_mut();
+        let id = world.system_call().links.len();
+        let peer = (world.peers)(id, to);
+        let (accept, now) = (peer.accept, world.now);
+        let is_open = !matches!(accept, Accept::NoFile);
+        world.links.push(Link { peer, token: token.0, is_open, wants_stamps, ..Link::default() });
+        match accept {
+            Accept::After(0) | Accept::Refuse => world.answer(id),
+            Accept::After(millis) => {
+                world.plan(now + Nanos::from_millis(millis), Happening::Answered(id))
+            }
+            Accept::Never => {}
+            Accept::NoFile => return Err(nix::errno::Errno::EMFILE.into()),
+        }
+        world.most_open = world.most_open.max(world.links.iter().filter(|l| l.is_open).count());
+        Ok(Socket { world: Rc::clone(&self.0), id })
+    }
+
+    fn is_connected(&self, socket: &Socket) -> io::Result<bool> {
+        let link = &self.0.borrow().links[socket.id];
+        Ok(link.is_connected && !link.is_broken)
+    }
+
+    fn take_error(&self, socket: &Socket) -> io::Result<Option<io::Error>> {
+        Ok(self.0.borrow_mut().links[socket.id].error.take().map(io::Error::from))
+    }
+
+    fn receive(&mut self, socket: &Socket, buffer: &mut [u8], peeks: bool) -> io::Result<Received> {
+        let mut world = self.0.borrow_mut();
+        let World { links, seen, peeks: peek_count, .. } = world.system_call();
+        let link = &mut links[socket.id];
+        let len = buffer.len().min(link.unread.len());
+        if len == 0 && !link.got_close {
+            match link.error.take() {
+                Some(error) => return Err(error.into()),
+                None if link.is_broken => {}
+                None => return Err(ErrorKind::WouldBlock.into()),
+            }
+        }
+        buffer[..len].copy_from_slice(&link.unread.make_contiguous()[..len]);
+        if let Some((nth, _)) = link.marker.take_if(|(_, end)| *end <= len) {
+            seen[nth].is_heard_out = true;
+        }
+        if peeks {
+            *peek_count += 1;
+        } else {
+            link.unread.drain(..len);
+            link.marker.iter_mut().for_each(|(_, end)| *end -= len);
+        }
+        Ok(Received { len, stamp: link.stamp })
+    }
+
+    fn reset_on_close(&self, socket: &Socket) {
+        self.0.borrow_mut().links[socket.id].resets_on_close = true;
+    }
+
+    fn wait(
+        &mut self,
+        news: &mut Vec<Readiness>,
+        deadline: Instant,
+        now: Instant,
+    ) -> io::Result<Option<Instant>> {
+        let mut world = self.0.borrow_mut();
+        world.polls += 1;
+        assert!(world.polls < MAX_POLLS, "the loop does not end");
+        world.feed.take_if(|feed| !feed());
+        if std::mem::take(&mut world.system_call().poll_fails) {
+            return Err(io::Error::other("the poll failed"));
+        }
+        news.clear();
+        let deadline = if deadline > now { deadline.max(now + world.timer_slack) } else { now };
+        loop {
+            world.take_news(news);
+            if world.now >= deadline {
+                return Ok(Some(deadline));
+            } else if !news.is_empty() {
+                return Ok(Some(now));
+            }
+            let next = world.agenda.keys().next().map_or(deadline, |(at, _)| deadline.min(*at));
+            world.pass_until(next);
+        }
+    }
+}
