@@ -36,7 +36,6 @@ pub use intake::{Feeder, Intake, intake};
 use crate::api::{Dialect, Limits};
 use crate::model::Nanos;
 use crate::net::Route;
-pub use crate::sys::StampKeeper;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Timeouts {

@@ -353,22 +353,30 @@ impl<H: Host> Pool<H> {
         if connection.transport.queue.has_backlog {
             self.unread.push_back(token);
         }
-        let is_trusted = self.reuse.handle_answer(connection.requests());
-        if !is_trusted {
-            // Closing first would keep the local port from use for a minute.
-            self.reading.host.reset_on_close(&connection.transport.socket);
-            if !std::mem::replace(&mut self.reading.stats.gave_up_reuse, true) {
-                log::debug!("giving up reuse: the server closes connections after one reply");
-            }
-        }
-        let (job, open_at) = (connection.job.take(), connection.transport.queue.empty_at);
+        let (job, nth) = (connection.job.take(), connection.requests());
+        let open_at = connection.transport.queue.empty_at;
         let fate = job.map(|job| self.conclude(job, None, open_at));
-        if is_trusted && !matches!(fate, Some(Fate::Again(_))) {
+        // A 408 is a whole reply, but one that says that the connection was stale.
+        if matches!(fate, Some(Fate::Again(_))) {
+            self.reuse.handle_stale(nth);
+            self.close(token, None);
+        } else if self.reuse.handle_answer(nth) {
             self.idle.push_front(token);
         } else {
-            self.close(token, None);
+            self.close_distrusted(token);
         }
         fate.into_iter().for_each(|fate| self.settle(fate));
+    }
+
+    fn close_distrusted(&mut self, token: Token) {
+        if !std::mem::replace(&mut self.reading.stats.gave_up_reuse, true) {
+            log::debug!("giving up reuse: the server closes connections after one reply");
+        }
+        if let Some(connection) = find(&mut self.slots, token) {
+            // Closing first would keep the local port from use for a minute.
+            self.reading.host.reset_on_close(&connection.transport.socket);
+        }
+        self.close(token, None);
     }
 
     fn close(&mut self, token: Token, cut: Option<Failure>) {

@@ -12,7 +12,7 @@ use super::profiler::Profilers;
 use super::sampler::Sampler;
 use super::schedule::{arrivals, rate_changes};
 use super::{Peers, RunError};
-use crate::engine::{Control, StampKeeper, as_warm_up};
+use crate::engine::{Control, as_warm_up};
 use crate::formats::Live;
 use crate::metrics::{Aggregator, Both, Modalities, Observer, Setting};
 use crate::model::{
@@ -41,7 +41,7 @@ impl Prepared<'_> {
             peers.compare_tokenizers(fingerprint, interrupt)?;
         }
         let load = &plan.load;
-        let keeper = plan.policy.kernel_stamps.then(StampKeeper::start).and_then(Result::ok);
+        let keeper = plan.policy.kernel_stamps.then(sys::StampKeeper::start).and_then(Result::ok);
         let (control, mut notes) = (Control::new(Arc::clone(interrupt)), Vec::new());
         let count = self.total.unwrap_or(u64::MAX);
         // Without a schedule or a concurrency limit, every request is due at the start.

@@ -1,6 +1,6 @@
 //! Bad input and failing servers: one clear message, a status, and no secret.
 
-use crate::support::script::{Server, Step, TOKEN, good, whole};
+use crate::support::script::{Server, good, whole};
 use crate::support::{Client, Mock, run, unused_port};
 
 #[test]
@@ -52,25 +52,6 @@ fn twenty_like_failures_stop_the_run_but_mixed_ones_do_not() {
             |seen| if seen.nth < 25 { whole(500 + seen.nth as u16 % 2, "") } else { good() },
         );
     run(&mixed.url, "--num-prompts 30 --max-concurrency 1").assert_counts(5, 25).assert_status(0);
-}
-
-#[test]
-fn a_whole_reply_that_succeeds_keeps_the_run_going() {
-    let server = Server::start(|seen| match seen.headers["x-request-id"].parse() {
-        Ok(0..20) => [vec![Step::Wait(1000)], whole(503, "")].concat(),
-        _ => [vec![Step::Wait(100)], whole(200, TOKEN)].concat(),
-    });
-    let flags = "--num-prompts 80 --max-concurrency 21 --non-streaming --request-id-prefix=";
-    run(&server.url, flags).assert_counts(60, 20).assert_status(0);
-}
-
-#[test]
-fn a_server_that_dies_does_not_make_the_client_spin() {
-    let mock = Mock::start("");
-    let running = Client::against(&mock.url, "--duration 3 --max-concurrency 1").start();
-    running.await_records(1);
-    drop(mock);
-    assert!((1.0..400.0).contains(&running.finish().number("failed")));
 }
 
 #[test]

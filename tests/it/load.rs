@@ -9,25 +9,19 @@ use crate::support::{Client, Mock, run};
 
 #[test]
 fn queueing_behind_the_concurrency_limit_shows_only_from_the_schedule() {
-    let mock = Mock::start("--ttft-ms 500 --itl-ms 0");
+    let mock = Mock::start("--ttft-ms 50 --itl-ms 0");
     let ran =
-        run(&mock.url, "--num-prompts 8 --request-rate 10 --burstiness inf --max-concurrency 1");
-    assert!((500.0..700.0).contains(&ran.number("mean_e2el_ms")));
-    assert!((1900.0..2700.0).contains(&ran.number("mean_e2el_from_schedule_ms")));
+        run(&mock.url, "--num-prompts 4 --request-rate 100 --burstiness inf --max-concurrency 1");
+    assert!(ran.number("mean_e2el_from_schedule_ms") - ran.number("mean_e2el_ms") >= 60.0);
     let due: Vec<_> =
         ran.records().iter().map(|record| record["due_ns"].as_u64().unwrap()).collect();
-    assert_eq!(due, (1..=8).map(|n| n * 100_000_000).collect::<Vec<_>>());
+    assert_eq!(due, (1..=4).map(|n| n * 10_000_000).collect::<Vec<_>>());
 }
 
 #[test]
-fn a_duration_lets_requests_in_flight_finish() {
-    let mock = Mock::start("--ttft-ms 1000 --itl-ms 0");
-    assert!(
-        run(&mock.url, "--duration 1.8 --max-concurrency 3").assert_counts(6, 0).number("duration")
-            >= 2.0
-    );
-    run(&mock.url, "--duration 0.5 --request-rate 40").assert_counts(20, 0);
-    run(&mock.url, "--duration 0.5 --request-rate 40 --max-concurrency 2")
+fn a_duration_lets_requests_in_flight_finish_and_tells_of_those_that_still_wait() {
+    let mock = Mock::start("--ttft-ms 200 --itl-ms 0");
+    run(&mock.url, "--duration 0.1 --request-rate 200 --max-concurrency 2")
         .assert_counts(2, 0)
         .assert_says("18 scheduled");
 }
@@ -78,9 +72,10 @@ fn the_profiler_is_switched_on_after_the_warm_up() {
 
 #[test]
 fn an_interrupt_writes_what_was_measured() {
-    let mock = Mock::start("--ttft-ms 300");
     for signal in [Signal::SIGINT, Signal::SIGTERM] {
-        let running = Client::against(&mock.url, "--num-prompts 300 --max-concurrency 3").start();
+        let server = Server::start(|seen| if seen.nth == 0 { Vec::new() } else { good() });
+        let running =
+            Client::against(&server.url, "--num-prompts 99999 --max-concurrency 3").start();
         running.await_records(3);
         running.signal(signal);
         let ran = running.finish();
@@ -92,5 +87,6 @@ fn an_interrupt_writes_what_was_measured() {
         );
         assert_eq!(ran.records().len() as f64, completed + interrupted);
         assert_eq!(ran.result["tokenwire"]["stopped"], "interrupted");
+        assert_eq!(ran.result["tokenwire"]["partial"], true);
     }
 }

@@ -1,24 +1,11 @@
-//! What the client's own machine can do to a run: signals, full disks and closed pipes.
+//! What the client's own machine can do to a run: kills, full disks, closed pipes and memory.
 
 use nix::sys::signal::Signal;
 
-use crate::support::script::{Server, good};
+use crate::support::script::{Server, Step, good};
 use crate::support::{Client, Mock, run};
 
 const LONG_RUN: &str = "--num-prompts 100000 --max-concurrency 4";
-
-#[test]
-fn each_polite_signal_leaves_a_partial_result() {
-    let mock = Mock::start("--ttft-ms 5 --itl-ms 1");
-    for signal in [Signal::SIGINT, Signal::SIGTERM] {
-        let running = Client::against(&mock.url, LONG_RUN).start();
-        running.await_records(10);
-        running.signal(signal);
-        let ran = running.finish();
-        assert_eq!(ran.assert_status(130).result["tokenwire"]["partial"], true);
-        assert!(ran.outcomes().iter().all(|outcome| outcome == "ok" || outcome == "interrupted"));
-    }
-}
 
 #[test]
 fn after_a_kill_every_whole_line_is_reported() {
@@ -90,4 +77,23 @@ fn the_summary_goes_to_stderr_when_nobody_reads_stdout() {
         .with(|command| command.stdout(writer))
         .finish();
     ran.assert_status(0).assert_counts(3, 0).assert_says("Successful requests");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn long_prompts_and_later_turns_that_wait_for_a_slot_do_not_fill_the_memory() {
+    let server = Server::start(|_| [vec![Step::Wait(20)], good()].concat());
+    for flags in [
+        "--dataset-name sonnet --dataset-path lines.txt --sonnet-input-len 100000",
+        "--backend openai-chat --multi-turn --multi-turn-num-turns 30 --random-input-len 4000",
+    ] {
+        let flags = format!("--duration 0.01 --max-concurrency 1 {flags}");
+        let script = r#"yes 'a long line of words, to be drawn again and again' | head -9 > lines.txt
+            ulimit -d 250000; exec "$@""#;
+        Client::against(&server.url, &flags)
+            .in_shell(script)
+            .finish()
+            .assert_status(0)
+            .assert_counts(1, 0);
+    }
 }

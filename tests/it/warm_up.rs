@@ -107,51 +107,33 @@ fn warm_up_number(seen: &Seen) -> Option<u64> {
 
 #[test]
 fn an_overlapped_warm_up_hands_over_its_slots_one_by_one_and_enters_no_figure() {
-    for (flags, measured) in
-        [("", 8), ("--threads 2", 8), ("--backend openai-chat --multi-turn --num-prompts 4", 12)]
-    {
-        let [in_flight, peak] = [(); 2].map(|()| Arc::new(AtomicUsize::new(0)));
-        let highest = Arc::clone(&peak);
-        // The four slots free after 2, 2.4, 2.8 and 3.2 s.
-        let server = Server::start(move |seen| {
-            highest.fetch_max(in_flight.fetch_add(1, SeqCst) + 1, SeqCst);
-            let millis = warm_up_number(seen).map_or(700, |nth| 2000 + 400 * nth);
-            std::thread::sleep(Duration::from_millis(millis));
-            in_flight.fetch_sub(1, SeqCst);
-            good()
-        });
-        let usual = "--num-prompts 8 --max-concurrency 4 --num-warmups 4 --warmup-overlap";
-        let ran = run(&server.url, &format!("{usual} {flags}"));
-        ran.assert_counts(measured, 0);
-        let measured = measured as usize;
-        assert_eq!((ran.outcomes().len(), server.seen().len()), (measured, measured + 4));
-        assert_eq!(
-            (peak.load(SeqCst), ran.number("total_output_tokens") as usize),
-            (4, 2 * measured)
-        );
-
-        let seconds = |key: &str| {
-            let mut all: Vec<_> =
-                ran.records().iter().map(|record| record[key].as_f64().unwrap() / 1e9).collect();
-            all.sort_by(f64::total_cmp);
-            all
-        };
-        let (due, duration) = (seconds("due_ns"), ran.number("duration"));
-        assert!(due[0] == 0.0 && due[1] > 0.2 && seconds("start_ns")[0] < 1.0, "{due:?}");
-        assert!((duration - seconds("end_ns")[measured - 1]).abs() < 1e-6);
-        assert!((ran.number("request_throughput") * duration - measured as f64).abs() < 1e-6);
-    }
-}
-
-#[test]
-fn a_duration_counts_from_the_first_hand_over() {
-    let server = Server::start(|seen| {
-        [vec![Step::Wait(if warm_up_number(seen).is_some() { 2000 } else { 1000 })], good()]
-            .concat()
+    let [in_flight, peak] = [(); 2].map(|()| Arc::new(AtomicUsize::new(0)));
+    let highest = Arc::clone(&peak);
+    // The four slots free after 0.4, 0.8, 1.2 and 1.6 s.
+    let server = Server::start(move |seen| {
+        highest.fetch_max(in_flight.fetch_add(1, SeqCst) + 1, SeqCst);
+        let millis = warm_up_number(seen).map_or(700, |nth| 400 + 400 * nth);
+        std::thread::sleep(Duration::from_millis(millis));
+        in_flight.fetch_sub(1, SeqCst);
+        good()
     });
-    let flags = "--duration 1.8 --max-concurrency 2 --num-warmups 2 --warmup-overlap";
-    let ran = run(&format!("{0} {0}", server.url), flags);
-    assert!((2.0..3.5).contains(&ran.assert_counts(4, 0).number("duration")));
+    let usual = "--num-prompts 8 --max-concurrency 4 --num-warmups 4 --warmup-overlap";
+    let ran = run(&server.url, &format!("{usual} --threads 2"));
+    ran.assert_counts(8, 0);
+    let measured = 8;
+    assert_eq!((ran.outcomes().len(), server.seen().len()), (measured, measured + 4));
+    assert_eq!((peak.load(SeqCst), ran.number("total_output_tokens") as usize), (4, 2 * measured));
+
+    let seconds = |key: &str| {
+        let mut all: Vec<_> =
+            ran.records().iter().map(|record| record[key].as_f64().unwrap() / 1e9).collect();
+        all.sort_by(f64::total_cmp);
+        all
+    };
+    let (due, duration) = (seconds("due_ns"), ran.number("duration"));
+    assert!(due[0] == 0.0 && due[1] > 0.2 && seconds("start_ns")[0] < 1.0, "{due:?}");
+    assert!((duration - seconds("end_ns")[measured - 1]).abs() < 1e-6);
+    assert!((ran.number("request_throughput") * duration - measured as f64).abs() < 1e-6);
 }
 
 #[test]

@@ -2,9 +2,13 @@
 
 use super::bench::{Bench, address, millis, ms, paced, request, unpaced};
 use super::script::Step::{Close, Done, Reset, Token, Wait};
-use super::script::{Accept, END, Peer, begun, good, good_then, lasting, send, token, whole};
+use super::script::{Accept, END, Peer, Step, begun, good, good_then, lasting, send, token, whole};
 use crate::model::{FailureKind, Nanos};
 use crate::net::Tunnel;
+
+fn stale_endings() -> [Step; 3] {
+    [Close, Reset, whole("408 Request Timeout", "").remove(0)]
+}
 
 #[test]
 fn each_slot_keeps_one_connection() {
@@ -15,7 +19,7 @@ fn each_slot_keeps_one_connection() {
 
 #[test]
 fn a_stale_connection_is_replayed_outside_the_plain_figures() {
-    for ending in [Close, Reset, whole("408 Request Timeout", "").remove(0)] {
+    for ending in stale_endings() {
         let stale = vec![Wait(300), ending];
         let ran = Bench::new(1, move |seen| if seen.is_reuse { stale.clone() } else { good() })
             .run(unpaced(3));
@@ -35,7 +39,7 @@ fn a_close_that_crosses_the_request_on_the_wire_is_replayed() {
 
 #[test]
 fn a_close_that_comes_while_idle_costs_no_replay() {
-    for ending in [Close, Reset, whole("408 Request Timeout", "").remove(0)] {
+    for ending in stale_endings() {
         let ran = Bench::new(1, move |_| good_then(&[Wait(5), ending.clone()])).run(paced(4, 50));
         assert_eq!((ran.assert_ok(4).replays(), ran.links.len()), (0, 4));
     }
@@ -58,11 +62,14 @@ fn a_server_that_always_hangs_up_is_not_replayed_for_ever() {
 #[test]
 fn a_server_that_closes_after_every_reply_soon_costs_no_replays() {
     // It closes only once the next request has come, so that every reuse is a replay.
-    let ran =
-        Bench::new(1, |seen| if seen.is_reuse { vec![Close] } else { good() }).run(unpaced(300));
-    // Three show it, and it is tried again after 64, 128 and 256 replies.
-    assert_eq!((ran.assert_ok(300).replays(), ran.stats().gave_up_reuse), (6, true));
-    assert_eq!(ran.links.iter().filter(|link| link.resets_on_close).count(), 294);
+    for ending in stale_endings() {
+        let ran =
+            Bench::new(1, move |seen| if seen.is_reuse { vec![ending.clone()] } else { good() })
+                .run(unpaced(300));
+        // Three show it, and it is tried again after 64, 128 and 256 replies.
+        assert_eq!((ran.assert_ok(300).replays(), ran.stats().gave_up_reuse), (6, true));
+        assert_eq!(ran.links.iter().filter(|link| link.resets_on_close).count(), 294);
+    }
 
     let prompt = Bench::new(4, |_| good_then(&[Close])).run(unpaced(100));
     assert_eq!((prompt.assert_ok(100).replays(), prompt.stats().gave_up_reuse), (0, false));

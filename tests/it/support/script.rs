@@ -31,14 +31,6 @@ pub fn event(data: &str) -> Step {
     send(&format!("{:x}\r\ndata: {data}\n\n\r\n", data.len() + 8))
 }
 
-pub fn bytes_of(steps: &[Step]) -> Vec<u8> {
-    steps
-        .iter()
-        .flat_map(|step| if let Step::Send(bytes) = step { &bytes[..] } else { &[] })
-        .copied()
-        .collect()
-}
-
 pub fn whole(status: u16, body: &str) -> Vec<Step> {
     vec![send(&format!("HTTP/1.1 {status} X\r\ncontent-length: {}\r\n\r\n{body}", body.len()))]
 }
