@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 
-use crate::formats::{Content, Report, Saved, Written, printable};
+use crate::formats::{Report, Saved, Written, printable};
 use crate::model::{Nanos, Note};
 use crate::run::{Listener, RunError};
 use crate::study::Audience;
@@ -32,7 +32,7 @@ impl Listener for Terminal {
     }
 
     fn handle_saved(&mut self, file: &Saved) {
-        let what = if file.content == Content::Page { "the page" } else { "the result" };
+        let what = file.content.name();
         tell(format_args!("Saved {what} to {}", file.path.display()));
     }
 }

@@ -272,6 +272,8 @@ impl Dispatch<'_> {
                 self.admission.handle_end(freed_at);
                 continue;
             }
+            record.sending.holdups.aggregator = pool.reading.stats.held_for_aggregator;
+            record.sending.holdups.slow_server = self.admission.was_starved;
             self.control.handle_record(&record);
             let may_follow = |sequel: &Sequel| {
                 record.outcome.is_success()

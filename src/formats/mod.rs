@@ -2,6 +2,7 @@
 
 pub mod console;
 mod csv;
+mod exports;
 mod files;
 pub mod findings;
 mod findings_json;

@@ -4,17 +4,24 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use super::exports::{EXPORTS, Export};
 use super::{Earlier, Live, OutputError, OutputFile, Paths, RESULT_FLAGS, Report};
 use crate::model::Pace;
 use crate::spec::{Output, Save};
 
 /// What a file that follows a run holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Content {
     /// The result, as one line among those of other runs.
     Line,
     Result,
-    Page,
+    Export(&'static Export),
+}
+
+impl Content {
+    pub fn name(self) -> &'static str {
+        if let Self::Export(export) = self { export.name } else { "the result" }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -35,8 +42,9 @@ impl<'a> Files<'a> {
     pub fn check(output: &Output, paths: &mut Paths) -> Result<(), OutputError> {
         let result = output.save.as_ref().and_then(given_name);
         let line = output.collection.as_ref().map(|collection| collection.path.clone());
-        let named = [&result, &line, &output.records, &output.html, &output.hdr_log];
-        named.into_iter().flatten().try_for_each(|path| paths.add_output(path))
+        let named = [&result, &line, &output.records, &output.hdr_log];
+        let exports = EXPORTS.map(|export| (export.path)(output));
+        named.into_iter().chain(&exports).flatten().try_for_each(|path| paths.add_output(path))
     }
 
     /// Makes sure that all can be written. No file loses its content yet.
@@ -55,12 +63,14 @@ impl<'a> Files<'a> {
             let path = given_name(save).unwrap_or_else(|| save.folder.join(".result.json"));
             (Content::Result, path, RESULT_FLAGS, earlier)
         });
-        let page =
-            output.html.clone().map(|path| (Content::Page, path, "--html", Earlier::Replaced));
-        let whole =
-            [line, result, page].into_iter().flatten().map(|(content, path, flags, earlier)| {
+        let exports = EXPORTS.iter().filter_map(|export| {
+            Some((Content::Export(export), (export.path)(output)?, export.flag, Earlier::Replaced))
+        });
+        let whole = [line, result].into_iter().flatten().chain(exports).map(
+            |(content, path, flags, earlier)| {
                 Ok((content, OutputFile::reserve(path, flags, earlier, &interrupt)?))
-            });
+            },
+        );
         let whole = whole.collect::<Result<_, OutputError>>()?;
         Ok(Self { live: Live::open(output, &interrupt)?, output, whole, interrupt })
     }
@@ -100,7 +110,7 @@ fn write(
             }
             file.write(|out| report.write_json(out, save.is_some_and(|save| save.detailed)))
         }
-        Content::Page => file.write(|out| report.page().write(out)),
+        Content::Export(export) => file.write(|out| (export.write)(report, out)),
     };
     written.map(|written| written.path)
 }

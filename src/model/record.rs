@@ -325,6 +325,15 @@ pub struct Sending {
     pub retries: u32,
     /// How many of its attempts got status 429 or 503.
     pub throttled: u32,
+    pub holdups: Holdups,
+}
+
+/// For what a request's loop had held requests back by the time that it ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(default)]
+pub struct Holdups {
+    pub aggregator: bool,
+    pub slow_server: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -47,6 +47,8 @@ pub fn count_records(
             stats.connect_times.record(setup.connect, 1);
             setup.tls.into_iter().for_each(|tls| stats.handshake_times.record(tls, 1));
         }
+        stats.held_for_aggregator |= record.sending.holdups.aggregator;
+        stats.held_for_slow_server |= record.sending.holdups.slow_server;
         met_cutoff |= record.outcome.is_success() && record.unsent_turns > 0;
         aggregator.add_measured(record, figures, observer);
     }

@@ -225,8 +225,8 @@ pub fn goodput_limit(text: &str) -> Parsed<(Metric, Nanos)> {
 }
 
 fn figure(name: &str) -> Parsed<Figure> {
-    let expected =
-        "name a figure such as ttft.p99, tpot.median, e2el.mean, output_throughput or failed";
+    let expected = "name a figure such as ttft.p99, tpot.median, e2el.mean, output_throughput or failed, \
+        or a result's key with its own unit, such as mean_ttft_ms";
     Figure::named(name).ok_or(expected.to_owned())
 }
 

@@ -1,6 +1,6 @@
 //! `tokenwire compare` and `--assert`.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::support::{Client, Mock, run};
 
@@ -68,4 +68,51 @@ fn assertions_set_the_exit_status_after_the_result_is_saved() {
         .assert_status(4)
         .assert_says("missing");
     run(&mock.url, "--assert failed<2ms").assert_status(2);
+    run(&mock.url, "--assert mean_ttft_s<20").assert_status(2);
+}
+
+#[test]
+fn a_run_that_fails_its_requests_does_not_pass_the_gate() {
+    let ran = run(&Mock::instant("").url, "--num-prompts 1");
+    for (name, completed, ttft) in [("a.json", 200, 400), ("b.json", 150, 20)] {
+        let result = json!({ "num_prompts": 200, "completed": completed, "p99_ttft_ms": ttft });
+        std::fs::write(ran.path(name), result.to_string()).unwrap();
+    }
+    let said = "50 of B's 200 requests failed, against 0 of A's 200";
+    ran.then("compare a.json b.json").assert_status(0).assert_says(said);
+    ran.then("compare a.json b.json --max-regression ttft.p99:5%").assert_status(4);
+}
+
+#[test]
+fn rebuilt_runs_are_client_limited_just_if_the_run_was() {
+    let ran = run(&Mock::instant("--ttft-ms 50").url, "--num-prompts 1 --output-len 1");
+    let verdicts = |edit: &dyn Fn(&mut Value)| {
+        let mut record = ran.records()[0].clone();
+        (record["uncertain"], record["send_lag_ns"]) = (json!([]), json!(0));
+        edit(&mut record);
+        std::fs::write(ran.path("edited.jsonl"), format!("{record}\n")).unwrap();
+        ran.then("report edited.jsonl --save-result --result-filename r.json").assert_status(0);
+        ran.then("compare edited.jsonl edited.jsonl --json c.json").assert_status(0);
+        let [report, compared] =
+            ["r.json", "c.json"].map(|name| ran.json(name)["tokenwire"].clone());
+        assert_eq!(report["client_limited"], compared["client_limited"]);
+        (compared["client_limited"] == true, compared["note_kinds"][0] == "added_figure_in_doubt")
+    };
+    // The run does not report E2EL, which the comparison adds.
+    let late_end = |record: &mut Value| record["e2el_uncertainty_ns"] = json!(40_000_000);
+    assert_eq!(verdicts(&late_end), (false, true));
+    assert_eq!(
+        verdicts(&|record| record["held_for"] = json!({ "slow_server": true })),
+        (true, false)
+    );
+}
+
+#[test]
+fn a_limit_on_the_first_answer_that_omits_the_queue_gets_a_note() {
+    let flags =
+        "--num-prompts 40 --request-rate 1000 --max-concurrency 1 --assert first_answer.median<1s";
+    let ran = run(&Mock::instant("--ttft-ms 80").url, flags);
+    let own = &ran.assert_status(0).result["tokenwire"];
+    let [notes, kinds] = ["notes", "note_kinds"].map(|key| own[key].as_array().unwrap());
+    assert_eq!((notes.len(), kinds.last()), (kinds.len(), Some(&json!("assert_omits_queue"))));
 }

@@ -4,8 +4,6 @@ use std::io;
 
 use plotters::prelude::*;
 
-use super::escape;
-
 const COLOURS: [RGBColor; 6] = [
     RGBColor(0, 114, 178),
     RGBColor(213, 94, 0),
@@ -45,6 +43,14 @@ pub struct Chart {
     pub series: Vec<Series>,
 }
 
+#[derive(serde::Serialize)]
+pub(super) struct Drawn<'a> {
+    title: &'a str,
+    /// Each series' name and colour.
+    legend: Vec<(&'a str, String)>,
+    svg: String,
+}
+
 impl Chart {
     pub fn new(title: impl Into<String>, x_title: &'static str, series: Vec<Series>) -> Self {
         let marks_points =
@@ -61,7 +67,7 @@ impl Chart {
     }
 
     /// `None` if there is nothing to draw.
-    pub(super) fn figure(&self) -> Option<io::Result<String>> {
+    pub(super) fn drawn(&self) -> Option<io::Result<Drawn<'_>>> {
         let points = self.series.iter().flat_map(|series| &series.paths).flatten().copied();
         let extent =
             points.reduce(|(x, y), (other_x, other_y)| (x.max(other_x), y.max(other_y)))?;
@@ -70,20 +76,12 @@ impl Chart {
             .iter()
             .zip(COLOURS.iter().cycle())
             .filter(|(series, _)| !series.name.is_empty());
-        let legend: String = named
-            .map(|(series, RGBColor(r, g, b))| {
-                format!("<span style=\"color:rgb({r},{g},{b})\">■ {}</span>", escape(&series.name))
-            })
-            .collect();
+        let legend =
+            named.map(|(series, RGBColor(r, g, b))| (&*series.name, format!("rgb({r},{g},{b})")));
         let mut svg = String::new();
         let drawn =
             self.draw(&mut svg, extent).map_err(|error| io::Error::other(error.to_string()));
-        Some(drawn.map(|()| {
-            format!(
-                "<figure><figcaption><b>{}</b>{legend}</figcaption>{svg}</figure>",
-                escape(&self.title)
-            )
-        }))
+        Some(drawn.map(|()| Drawn { title: &self.title, legend: legend.collect(), svg }))
     }
 
     fn draw(

@@ -5,14 +5,17 @@ mod run_page;
 
 use std::io::{self, Write};
 
+use minijinja::value::Serde;
+use minijinja::{Environment, context, escape_formatter};
+
 pub use chart::{Chart, Series};
 
 use super::{Findings, printable};
 
 const STYLE: &str = include_str!("style.css");
-const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
+const TEMPLATE: &str = include_str!("page.html");
 
-#[derive(Default)]
+#[derive(Default, serde::Serialize)]
 pub struct Page {
     pub title: String,
     pub verdict: String,
@@ -21,9 +24,11 @@ pub struct Page {
     /// The first row holds the titles.
     pub table: Vec<Vec<String>>,
     /// Each row of charts, under its heading.
+    #[serde(skip)]
     pub sections: Vec<(&'static str, Vec<Chart>)>,
     pub notes: Vec<String>,
     pub command: Option<String>,
+    #[serde(skip)]
     pub console: String,
 }
 
@@ -50,55 +55,56 @@ impl Findings {
 
 impl Page {
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
-        let (title, tone) = (escape(&self.title), if self.is_vouched_for { "good" } else { "bad" });
-        writeln!(out, "<!doctype html>\n<html lang=\"en\"><head><meta charset=\"utf-8\">")?;
-        writeln!(out, "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">")?;
-        writeln!(out, "<meta http-equiv=\"Content-Security-Policy\" content=\"{POLICY}\">")?;
-        writeln!(
-            out,
-            "<title>{title}</title><style>{STYLE}</style></head><body><h1>{title}</h1><dl>"
-        )?;
-        for (name, value) in &self.headlines {
-            writeln!(out, "<div><dt>{}</dt><dd>{}</dd></div>", escape(name), escape(value))?;
-        }
-        writeln!(out, "</dl><p class=\"{tone}\"><b>Verdict:</b> {}</p>", escape(&self.verdict))?;
-        for note in &self.notes {
-            writeln!(out, "<p class=\"note\">{}</p>", escape(note))?;
-        }
-        writeln!(out, "<div class=\"wide\"><table>")?;
-        for (nth, row) in self.table.iter().enumerate() {
-            let tag = if nth == 0 { "th" } else { "td" };
-            let cells: String =
-                row.iter().map(|cell| format!("<{tag}>{}</{tag}>", escape(cell))).collect();
-            writeln!(out, "<tr>{cells}</tr>")?;
-        }
-        writeln!(out, "</table></div>")?;
+        let mut sections = Vec::new();
         for (heading, charts) in &self.sections {
-            let figures =
-                charts.iter().filter_map(Chart::figure).collect::<io::Result<String>>()?;
-            if !figures.is_empty() {
-                writeln!(out, "<h2>{heading}</h2><section>{figures}</section>")?;
-            }
+            let drawn: io::Result<Vec<_>> = charts.iter().filter_map(Chart::drawn).collect();
+            sections.push((heading, drawn?));
         }
-        if let Some(command) = &self.command {
-            writeln!(out, "<h2>Command</h2><pre>{}</pre>", escape(command))?;
-        }
-        if !self.console.is_empty() {
-            let lines: Vec<_> = self.console.lines().map(escape).collect();
-            writeln!(
-                out,
-                "<details><summary>All figures</summary><pre>{}</pre></details>",
-                lines.join("\n")
-            )?;
-        }
-        writeln!(out, "</body></html>")
+        let context = context! {
+            page => Serde(self),
+            sections => Serde(&sections),
+            console => Serde(self.console.lines().collect::<Vec<_>>()),
+            style => STYLE,
+        };
+        // The name's ending turns the escaping on.
+        let page = environment().render_named_str("page.html", TEMPLATE, context);
+        writeln!(out, "{}", page.map_err(io::Error::other)?)
     }
 }
 
-fn escape(text: &str) -> String {
-    printable(text)
-        .replace('&', "&amp;")
-        .replace('<', "&lt;")
-        .replace('>', "&gt;")
-        .replace('"', "&quot;")
+/// Escaping leaves control characters alone, so these are spelled out first.
+fn environment() -> Environment<'static> {
+    let mut environment = Environment::new();
+    environment.set_formatter(|out, state, value| {
+        let text = value.as_str().filter(|_| !value.is_safe()).map(|text| printable(text).into());
+        escape_formatter(out, state, text.as_ref().unwrap_or(value))
+    });
+    environment
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_text_stays_text() {
+        let text = || "<x>\"{{ 1 }}\u{1b}".to_owned();
+        let chart = Chart::new(text(), "seconds", vec![Series::line(text(), [(1.0, 1.0)])]);
+        let page = Page {
+            title: text(),
+            verdict: text(),
+            is_vouched_for: false,
+            headlines: vec![(text(), text())],
+            table: vec![vec![text()]; 2],
+            sections: vec![("Drawn", vec![chart]), ("Empty", Vec::new())],
+            notes: vec![text()],
+            command: Some(text()),
+            console: text(),
+        };
+        let mut html = Vec::new();
+        page.write(&mut html).unwrap();
+        let html = String::from_utf8(html).unwrap();
+        assert_eq!(html.matches("&lt;x&gt;&quot;{{ 1 }}\\u{1b}").count(), 12, "{html}");
+        assert!(html.contains("<svg") && !html.contains("<x>") && !html.contains("Empty"));
+    }
 }

@@ -8,7 +8,7 @@ use super::fault::Fault;
 use crate::formats::SCHEMA;
 use crate::metrics::{AudioFigures, Figures, Sound, gaps};
 use crate::model::{
-    Burst, Facts, Instant, Lengths, Nanos, Origin, PrefixUse, Record, Reply, Sending,
+    Burst, Facts, Holdups, Instant, Lengths, Nanos, Origin, PrefixUse, Record, Reply, Sending,
     ServerTimings, Setup, Skipped, Stamp, Tags, Tokens, Usage, WallTime,
 };
 use crate::model::{CountSource, Outcome};
@@ -88,6 +88,8 @@ pub struct Line {
     more_tokens_than_text: bool,
     /// Of the first packet, and the most of any.
     audio_uncertainty_ns: Option<(Nanos, Nanos)>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    held_for: Option<Holdups>,
     /// Only the file's first line has it.
     #[serde(default, with = "super::run", skip_serializing_if = "Option::is_none")]
     pub run: Option<Box<Facts>>,
@@ -177,6 +179,7 @@ impl Line {
             opened_by_empty_event: figures.opens_blank,
             more_tokens_than_text: reply.has_tokens_beyond_text,
             audio_uncertainty_ns: figures.audio.map(|audio| (audio.ttfp_slack, audio.slack)),
+            held_for: Some(sending.holdups).filter(|holdups| *holdups != Holdups::default()),
             run: None,
         }
     }
@@ -275,6 +278,7 @@ impl Line {
                 replays: self.replays,
                 retries: self.retries,
                 throttled: self.throttled,
+                holdups: self.held_for.unwrap_or_default(),
             },
             reply,
             end: Instant(self.end_ns),

@@ -25,3 +25,23 @@ pub fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Box<Fac
     facts.notes = with_kinds(facts.notes, Vec::deserialize(&run["note_kinds"]).unwrap_or_default());
     Ok(Some(facts))
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::model::ReadNote;
+
+    #[test]
+    fn a_note_keeps_its_words_and_its_kind() {
+        let note = Note::from(ReadNote::UnknownSettings);
+        let facts = Box::new(Facts { notes: vec![note.clone()], ..Facts::default() });
+        let written = serialize(&Some(facts), serde_json::value::Serializer).unwrap();
+        let released = json!({ "notes": written["notes"] });
+        for (run, kind) in [(written, "unknown_settings"), (released, "recorded")] {
+            let read = &deserialize(run).unwrap().unwrap().notes[0];
+            assert_eq!((read.to_string(), read.kind()), (note.to_string(), kind));
+        }
+    }
+}

@@ -1,0 +1,29 @@
+//! The formats that a flag writes to a file of its own, once the run is over.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use super::Report;
+use crate::spec::Output;
+
+pub const EXPORTS: [Export; 1] = [Export {
+    flag: "--html",
+    name: "the page",
+    path: |output| output.html.clone(),
+    write: |report, out| report.page().write(out),
+}];
+
+#[derive(Debug)]
+pub struct Export {
+    pub flag: &'static str,
+    /// As in "Saved the page".
+    pub name: &'static str,
+    pub path: fn(&Output) -> Option<PathBuf>,
+    pub write: fn(&Report<'_>, &mut dyn Write) -> io::Result<()>,
+}
+
+impl PartialEq for Export {
+    fn eq(&self, other: &Self) -> bool {
+        self.flag == other.flag
+    }
+}
