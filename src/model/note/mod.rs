@@ -86,9 +86,3 @@ impl From<RunNote> for Note {
         Self::Run(note)
     }
 }
-
-impl From<String> for Note {
-    fn from(text: String) -> Self {
-        Self::recorded(text)
-    }
-}
