@@ -43,7 +43,8 @@ pub(super) fn error_in(field: Raw<'_>) -> Option<String> {
 
 /// The error in an event that cannot be decoded for some other field's sake.
 pub(super) fn stated_in(json: &str) -> Option<Failure> {
-    let event: Value = serde_json::from_str(json).ok().filter(|_| json.len() <= MAX_ERROR_BYTES)?;
+    let json = Some(json).filter(|json| json.len() <= MAX_ERROR_BYTES)?;
+    let event: Value = serde_json::from_str(json).ok()?;
     let places = ["/error", "/x_groq/error", "/response/error", "/choices/0/error"];
     let message = places.iter().find_map(|place| find_message(event.pointer(place)?))?;
     Some(Failure::new(FailureKind::ServerError, message))
