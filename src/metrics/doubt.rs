@@ -18,6 +18,8 @@ pub(super) const NOTABLE_SHARE: f64 = 0.01;
 const SLIGHT_STEP: Nanos = Nanos::from_micros(4);
 /// A few samples decide a deviation, so it is held to this share of itself and the mean.
 const DEVIATION_SHARE: f64 = 0.1;
+/// A part of the run also shows latencies that nobody asked for. They are held to this share.
+const UNASKED_SHARE: f64 = 0.1;
 
 /// By how much a request's true figures may differ.
 #[derive(Clone, Copy, Debug, Default)]
@@ -121,13 +123,13 @@ impl Doubts {
                 Metric::FirstAnswer => Some(self.first_answer_bounds(summary, reported, percents)),
                 _ => self.bounds(summary, *metric, percents, |_| true),
             };
-            causes.extend(bounds.and_then(|bounds| doubt(Scope::Run, *metric, reported, &bounds)));
+            causes.extend(bounds.and_then(|bounds| doubt(*metric, reported, &bounds)));
         }
         for (metric, samples) in self.listed.iter().filter(|(metric, _)| is_reported(**metric)) {
             let reported = Distribution::exact(samples.iter().map(|(span, _)| *span), percents);
             let least = samples.iter().map(|(span, slack)| *span - *slack);
             let bounds = [Distribution::exact(least, percents), reported.clone()];
-            causes.extend(doubt(Scope::Run, *metric, &reported, &bounds));
+            causes.extend(doubt(*metric, &reported, &bounds));
         }
         if self.leeways.is_empty() {
             return causes;
@@ -148,7 +150,7 @@ impl Doubts {
             reported.mean = reported.mean.filter(|_| is_reported(metric));
             reported.deviation = None;
             let bounds = self.bounds(summary, latency, &percents, |_| true);
-            causes.extend(bounds.and_then(|bounds| doubt(Scope::Run, latency, &reported, &bounds)));
+            causes.extend(bounds.and_then(|bounds| doubt(latency, &reported, &bounds)));
         }
         let steady = summary.steady.iter().map(|steady| (Scope::Steady, &steady.latencies));
         let groups = summary.groups.iter().map(|(key, it)| (Scope::Group(*key), &it.latencies));
@@ -159,7 +161,10 @@ impl Doubts {
             };
             for (metric, reported) in latencies {
                 let bounds = self.bounds(summary, *metric, percents, is_member);
-                causes.extend(bounds.and_then(|bounds| doubt(scope, *metric, reported, &bounds)));
+                let share = if is_reported(*metric) { NOTABLE_SHARE } else { UNASKED_SHARE };
+                causes.extend(
+                    bounds.and_then(|it| doubt_beyond(share, scope, *metric, reported, &it)),
+                );
             }
         }
         let good = summary.good_requests.unwrap_or_default();
@@ -232,8 +237,13 @@ fn is_borderline(figures: &Figures, leeway: Leeway, limits: &GoodputLimits) -> b
         || best.meets(limits, waited - leeway.own_wait) != worst.meets(limits, waited)
 }
 
-/// The first statistic of `reported` that may be off by more than a millisecond and its share.
-fn doubt(
+fn doubt(metric: Metric, reported: &Distribution, bounds: &[Distribution; 2]) -> Option<Cause> {
+    doubt_beyond(NOTABLE_SHARE, Scope::Run, metric, reported, bounds)
+}
+
+/// The first statistic of `reported` that may be off by more than a millisecond and its `share`.
+fn doubt_beyond(
+    share: f64,
     scope: Scope,
     metric: Metric,
     reported: &Distribution,
@@ -265,7 +275,7 @@ fn doubt(
     all.find_map(|((statistic, reported), ((_, least), (_, most)))| {
         let reported = reported?;
         let by = (reported - least?).max(most? - reported);
-        cause(Aspect::Of(statistic), reported, by, reported.as_secs_f64() * NOTABLE_SHARE)
+        cause(Aspect::Of(statistic), reported, by, reported.as_secs_f64() * share)
     })
     .or_else(|| {
         let (deviation, mean) = (reported.deviation?, reported.mean?);
