@@ -77,7 +77,7 @@ fn an_interrupted_sweep_resumes_but_a_finished_one_does_not() {
 
 /// Lists the model `name(nth)`, and stalls the request with an output limit of 3 while it is `alpha`.
 fn changing_server(name: impl Fn(usize) -> &'static str + Send + Sync + 'static) -> Server {
-    Server::start(move |seen| match name(seen.nth as usize) {
+    Server::start(move |seen| match name(seen.nth) {
         id if seen.line.contains("/v1/models") => {
             whole(200, &json!({ "data": [{ "id": id }] }).to_string())
         }
