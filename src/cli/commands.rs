@@ -18,13 +18,12 @@ const DEMO_FLAGS: &str = "--backend openai-chat --num-prompts 500 --max-concurre
     --input-len 128 --output-len 20 --percentile-metrics ttft,tpot,itl,e2el";
 
 pub fn run(spec: &RunSpec) -> Result<(), Error> {
-    let interrupt = interrupt_flag()?;
-    let (plan, rendezvous) = cluster::launch(spec, &interrupt)?;
+    let (plan, rendezvous) = cluster::launch(spec, interrupt_flag)?;
     if plan.output.dry_run {
-        show(preview_text::text(&plan, &run::preview(&plan, &interrupt, &mut Terminal)?));
+        show(preview_text::text(&plan, &run::preview(&plan, &mut Terminal)?));
         return Ok(());
     }
-    let peers = rendezvous.map(|peers| Box::new(peers) as _);
+    let (interrupt, peers) = (interrupt_flag()?, rendezvous.map(|peers| Box::new(peers) as _));
     let caller = Caller { interrupt, listener: Some(&mut Terminal), peers, ..Caller::default() };
     Ok(run::run(&plan, caller)?.check(&plan.output)?)
 }

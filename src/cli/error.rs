@@ -87,7 +87,7 @@ impl Error {
                 }
             }
             Self::Unmet(_) => UNMET,
-            Self::Study(StudyError::OtherModel { .. })
+            Self::Study(StudyError::OtherModel { .. } | StudyError::Running(_))
             | Self::Read(_)
             | Self::Report(_)
             | Self::Compare(_)

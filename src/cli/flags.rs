@@ -83,6 +83,7 @@ pub fn read(
     let mut given: Vec<_> =
         command.settings().filter(|own| matches.value_source(&own.name) == from_user).collect();
     given.sort_by_key(|setting| matches.index_of(&setting.name));
+    spec.yield_to(&given)?;
     for setting in given {
         spec.set(
             command,

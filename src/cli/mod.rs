@@ -12,7 +12,6 @@ mod spelling;
 mod terminal;
 
 use std::ffi::OsString;
-use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -26,7 +25,6 @@ use self::error::UsageError;
 use self::flags::{ConfigFlags, with_settings};
 use self::mock_flags::MockFlags;
 use self::spelling::Spelled;
-use crate::formats::printable;
 use crate::spec::{self, RunSpec};
 
 /// A benchmark client for LLM inference servers, with kernel-stamped token timing.
@@ -83,10 +81,10 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     terminal::start_logging();
     let Err(error) = dispatch(arguments) else { return ExitCode::SUCCESS };
     // With stderr closed, the exit status is all that can be said.
-    let _ = match &error {
-        Error::Flags(error) => error.print(),
-        _ => writeln!(io::stderr(), "error: {}.", printable(&error.to_string())),
-    };
+    match &error {
+        Error::Flags(error) => _ = error.print(),
+        _ => terminal::tell(format_args!("error: {error}.")),
+    }
     ExitCode::from(error.exit_status())
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
@@ -14,7 +14,7 @@ use crate::study::Audience;
 use crate::sys;
 use crate::sys::errand::Errand;
 
-/// After an interrupt, a blocked stdout is waited for this long.
+/// After an interrupt, a blocked stream is waited for this long.
 const GRACE: Nanos = Nanos::from_secs(1);
 
 static INTERRUPT: OnceLock<Arc<AtomicBool>> = OnceLock::new();
@@ -75,21 +75,33 @@ pub fn interrupt_flag() -> Result<Arc<AtomicBool>, RunError> {
 
 /// What a closed or full stdout will not take goes to stderr.
 pub fn show(text: impl Display) {
+    static IS_BLOCKED: AtomicBool = AtomicBool::new(false);
     let text: Arc<str> = text.to_string().into();
-    let print = move || {
+    print_patiently(&IS_BLOCKED, move || {
         let mut stdout = io::stdout();
         if stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()).is_err() {
             let _ = io::stderr().write_all(text.as_bytes());
         }
-    };
-    match INTERRUPT.get().map(|flag| (flag, Errand::start("stdout", print.clone()))) {
-        Some((flag, Ok(printing))) => _ = printing.wait(flag, GRACE),
-        _ => print(),
-    }
+    });
 }
 
 pub fn tell(line: impl Display) {
-    let _ = writeln!(io::stderr(), "{}", printable(&line.to_string()));
+    static IS_BLOCKED: AtomicBool = AtomicBool::new(false);
+    let line: Arc<str> = printable(&line.to_string()).into();
+    print_patiently(&IS_BLOCKED, move || _ = writeln!(io::stderr(), "{line}"));
+}
+
+/// An interrupt gives up a stream that takes nothing, for good.
+fn print_patiently(is_blocked: &AtomicBool, print: impl Fn() + Clone + Send + 'static) {
+    if is_blocked.load(Relaxed) {
+        return;
+    }
+    match INTERRUPT.get().map(|flag| (flag, Errand::start("print", print.clone()))) {
+        Some((flag, Ok(printing))) => {
+            is_blocked.store(printing.wait(flag, GRACE).is_none(), Relaxed)
+        }
+        _ => print(),
+    }
 }
 
 pub fn tell_notes(notes: impl IntoIterator<Item = impl Display>) {

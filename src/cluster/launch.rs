@@ -68,7 +68,7 @@ pub enum LaunchError {
 /// The plan of this process. A rank without `--start-at` first waits for the others.
 pub fn launch(
     given: &RunSpec,
-    interrupt: &Arc<AtomicBool>,
+    catch_interrupts: impl FnOnce() -> Result<Arc<AtomicBool>, RunError>,
 ) -> Result<(Plan, Option<Rendezvous>), LaunchError> {
     let (mut spec, machines) = (given.clone(), &given.machines);
     if machines.distributed && machines.shard.is_none() {
@@ -84,7 +84,8 @@ pub fn launch(
         None if !plain.output.dry_run => {
             run::check_paths(&plain, &Default::default()).map_err(RunError::from)?;
             let patience = machines.rendezvous_timeout.unwrap_or(Nanos::from_secs(600));
-            let joined = Rendezvous::join(&folder, shard, workload, patience, interrupt);
+            let joined =
+                Rendezvous::join(&folder, shard, workload, patience, &*catch_interrupts()?);
             let (rendezvous, seed) = joined.map_err(RunError::from)?;
             (Some(rendezvous), seed as u32)
         }

@@ -3,25 +3,24 @@
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 
-use indicatif::{ProgressBar, ProgressStyle};
-
 use super::OutputError;
 use super::growing_file::GrowingFile;
 use super::hdr_log::HdrLog;
+use super::progress::Progress;
 use crate::formats::Line;
 use crate::metrics::{Figures, Observer};
 use crate::model::{Facts, Origin, Record};
 use crate::spec::Output;
 
 pub struct Live {
-    bar: ProgressBar,
+    /// With the number of requests, until the run starts.
+    wants_progress: Option<Option<u64>>,
+    progress: Option<Progress>,
     records: Option<GrowingFile>,
     histograms: Option<(GrowingFile, HdrLog)>,
     origin: Origin,
     /// Until the first line has taken them.
     facts: Option<Box<Facts>>,
-    ended: u64,
-    failed: u64,
 }
 
 impl Live {
@@ -30,28 +29,18 @@ impl Live {
             path.as_ref().map(|path| GrowingFile::open(path, flag, interrupt)).transpose()
         };
         Ok(Self {
-            bar: ProgressBar::hidden(),
+            wants_progress: None,
+            progress: None,
             records: open(&output.records, "--records")?,
             histograms: open(&output.hdr_log, "--hdr-log")?.map(|file| (file, HdrLog::default())),
             origin: Origin::default(),
             facts: None,
-            ended: 0,
-            failed: 0,
         })
     }
 
     /// `requests` is how many there will be, if that is known.
     pub fn show_progress(&mut self, requests: Option<u64>) {
-        let (bar, layout) = match requests {
-            Some(total) => {
-                (ProgressBar::new(total), "{wide_bar} {pos}/{len} [{elapsed}<{eta}] {msg}")
-            }
-            None => (ProgressBar::no_length(), "{spinner} {pos} requests [{elapsed}] {msg}"),
-        };
-        bar.set_style(
-            ProgressStyle::with_template(layout).unwrap_or_else(|_| ProgressStyle::default_bar()),
-        );
-        self.bar = bar;
+        self.wants_progress = Some(requests);
     }
 
     /// For a run that will send nothing, and so should not cost an earlier one its files.
@@ -61,7 +50,7 @@ impl Live {
     }
 
     pub(super) fn finish(self, interrupt: &AtomicBool) -> Result<(), OutputError> {
-        self.bar.finish_and_clear();
+        self.progress.into_iter().for_each(Progress::clear);
         let histograms = self.histograms.map(|(mut file, mut log)| {
             file.attempt(|out| log.close_interval(out));
             file
@@ -78,7 +67,7 @@ impl Live {
 impl Observer for Live {
     fn handle_start(&mut self, origin: Origin, facts: &Facts) {
         (self.origin, self.facts) = (origin, Some(Box::new(facts.clone())));
-        self.bar.reset_elapsed();
+        self.progress = self.wants_progress.take().and_then(Progress::show);
         self.files().for_each(GrowingFile::begin);
         if let Some((file, _)) = &mut self.histograms {
             file.attempt(|out| HdrLog::write_heading(out, origin.wall));
@@ -86,8 +75,7 @@ impl Observer for Live {
     }
 
     fn handle_record(&mut self, record: &Record, figures: &Figures) {
-        self.ended += 1;
-        self.failed += u64::from(!record.outcome.is_success());
+        self.progress.iter().for_each(|progress| progress.count(record.outcome.is_success()));
         if let Some(file) = &mut self.records {
             let mut line = Line::new(record, figures, self.origin);
             line.run = self.facts.take();
@@ -104,11 +92,5 @@ impl Observer for Live {
 
     fn handle_pause(&mut self) {
         self.files().for_each(|file| file.attempt(|out| out.flush()));
-        if !self.bar.is_hidden() {
-            if self.failed > 0 {
-                self.bar.set_message(format!("{} failed", self.failed));
-            }
-            self.bar.set_position(self.ended);
-        }
     }
 }

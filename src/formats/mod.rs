@@ -14,6 +14,7 @@ mod live;
 pub mod names;
 mod notes;
 mod paths;
+mod progress;
 mod read_error;
 mod records;
 mod result_file;

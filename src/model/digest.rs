@@ -2,18 +2,18 @@
 
 use std::hash::{Hash, Hasher};
 
-use twox_hash::XxHash64;
+use siphasher::sip::SipHasher13;
 
-/// XXH64 of the value's parts. Give a list of numbers wider than a byte as tuples, since the
+/// SipHash-1-3, with a key of zeros, of the value's parts. Give a list of numbers wider than a byte as tuples, since the
 /// standard library hashes such a list as it lies in memory.
 pub fn digest(value: impl Hash) -> u64 {
-    let mut hasher = Portable(XxHash64::with_seed(0));
+    let mut hasher = Portable(SipHasher13::new());
     value.hash(&mut hasher);
     hasher.finish()
 }
 
 /// Takes numbers in little-endian order, and sizes as 64 bits.
-struct Portable(XxHash64);
+struct Portable(SipHasher13);
 
 impl Hasher for Portable {
     fn finish(&self) -> u64 {
@@ -51,8 +51,8 @@ mod tests {
 
     #[test]
     fn a_value_is_hashed_as_the_same_bytes_everywhere() {
-        assert_eq!(digest(()), 0xEF46_DB37_51D8_E999);
+        assert_eq!(digest(()), 0xD1FB_A762_150C_532C);
         let bytes = b"\x07\0\0\0\x02\0\0\0\0\0\0\0\x01\0\0\0\0\0\0\0ab\xff";
-        assert_eq!(digest((7_u32, 2_usize, Some("ab"))), XxHash64::oneshot(0, bytes));
+        assert_eq!(digest((7_u32, 2_usize, Some("ab"))), SipHasher13::new().hash(bytes));
     }
 }

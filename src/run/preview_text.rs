@@ -18,6 +18,9 @@ pub fn text(plan: &Plan, preview: &Preview) -> String {
         if preview.later_turns > 0 { "Conversations:" } else { "Requests:" },
         preview.requests,
     );
+    if preview.is_cut {
+        table.line("Those are only the first; the run sends more.");
+    }
     if preview.later_turns > 0 {
         table.row("Later turns, not counted below:", preview.later_turns);
     }

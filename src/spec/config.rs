@@ -15,8 +15,9 @@ const MAX_BYTES: u64 = 16 << 20;
 /// No name on the hub ends so.
 const FILE_ENDINGS: [&str; 7] = [".json", ".jsonl", ".csv", ".tsv", ".txt", ".parquet", ".gz"];
 
-/// The names of the values that have commas in them, and of those that may be JSON.
+/// The names of the values that have commas in them, that are text, and that may be JSON.
 const LISTS: [&str; 3] = ["LIST", "NAMES", "CPUS"];
+const TEXTS: [&str; 4] = ["TEXT", "NAME", "KEY=VALUE", "NAME=VALUE"];
 const TABLES: [&str; 3] = ["JSON", "RATIO", "SIZES"];
 
 impl RunSpec {
@@ -48,7 +49,8 @@ impl RunSpec {
             let line = 1 + before.filter(|byte| **byte == b'\n').count();
             SpecError::Unreadable(format!("line {line}: {}", error.message()))
         })?;
-        let mut keys = HashMap::new();
+        self.yield_to(&Vec::from_iter(table.keys().filter_map(|key| command.setting(key).ok())))?;
+        let (earlier, mut keys) = (self.given(), HashMap::new());
         for (key, value) in &table {
             let flag = format!("--{}", key.replace('_', "-"));
             if refused::is_idle(&flag, &text_of(value))? {
@@ -62,8 +64,13 @@ impl RunSpec {
             if let Some(other) = keys.insert(&setting.name, key).or(twin.map(|(other, _)| other)) {
                 return Err(SpecError::Twice(other.clone(), key.clone()));
             }
-            let texts =
-                texts(setting, value)?.into_iter().map(|text| placed(setting, &text, folder));
+            let texts = match (earlier.get(&setting.name), value) {
+                (Some(fields), Value::Table(_)) if setting.value_name == "JSON" => {
+                    vec![merged(fields.clone(), json_of(value)).to_string()]
+                }
+                _ => texts(setting, value)?,
+            };
+            let texts = texts.iter().map(|text| placed(setting, text, folder));
             self.set(command, setting, &texts.collect::<Vec<_>>())?;
             if value.as_bool() != Some(false) {
                 self.borrowed.notice(&flag, &text_of(value));
@@ -80,8 +87,20 @@ impl RunSpec {
 /// The values that its flag would be given.
 fn texts(setting: &'static Setting, value: &Value) -> Result<Vec<String>, SpecError> {
     let items = || value.as_array().into_iter().flatten().map(text_of).collect::<Vec<_>>();
+    let refuse = |expected: &str| {
+        Err(SpecError::Value { name: &setting.name, value: None, expected: expected.to_owned() })
+    };
+    // `1.10` would become `1.1`.
+    let is_text = TEXTS.contains(&setting.value_name);
+    let pairs = value.as_table().into_iter().flat_map(Table::values);
+    if is_text && pairs.chain([value]).any(Value::is_float) {
+        return refuse("put it in quotes");
+    }
     Ok(match (value, setting.bare, setting.pairs) {
         (Value::Boolean(is_on), Some(bare), _) => Vec::from_iter(is_on.then(|| bare.to_owned())),
+        (Value::Boolean(_), ..) if setting.arity != Arity::Switch => {
+            return refuse("give a value, or remove the key; it is no switch");
+        }
         (Value::Table(pairs), _, Some(joint)) => {
             pairs.iter().map(|(key, value)| [key, joint, &text_of(value)].concat()).collect()
         }
@@ -93,11 +112,19 @@ fn texts(setting: &'static Setting, value: &Value) -> Result<Vec<String>, SpecEr
         }
         (Value::Table(_), ..) if TABLES.contains(&setting.value_name) => vec![text_of(value)],
         (Value::Array(_) | Value::Table(_), ..) => {
-            let expected = "give one value, not a list or a table".to_owned();
-            return Err(SpecError::Value { name: &setting.name, value: None, expected });
+            return refuse("give one value, not a list or a table");
         }
         _ => vec![text_of(value)],
     })
+}
+
+fn merged(earlier: Json, later: Json) -> Json {
+    let (Json::Object(mut fields), Json::Object(changes)) = (earlier, &later) else { return later };
+    for (name, change) in changes {
+        let field = fields.entry(name).or_insert(Json::Null);
+        *field = merged(field.take(), change.clone());
+    }
+    fields.into()
 }
 
 fn text_of(value: &Value) -> String {
@@ -119,12 +146,14 @@ fn json_of(value: &Value) -> Json {
 
 /// `text` as it is meant in `folder`.
 fn placed(setting: &Setting, text: &str, folder: &Path) -> PathBuf {
-    let path = folder.join(&*shellexpand::tilde_with_context(text, || std::env::var("HOME").ok()));
+    let whole = shellexpand::tilde_with_context(text, || std::env::var("HOME").ok());
+    let path = folder.join(&*whole);
     let may_be_on_hub = !text.starts_with(['.', '/', '~'])
         && text.matches('/').count() < 2
         && !FILE_ENDINGS.iter().any(|ending| text.ends_with(ending));
     match setting.place {
         Place::Anywhere => text.into(),
+        Place::AmongResults => (*whole).into(),
         _ if text.is_empty() => text.into(),
         Place::PathOrHubName if may_be_on_hub && !path.exists() => text.into(),
         Place::Path | Place::PathOrHubName => path,
@@ -140,11 +169,7 @@ pub fn write(given: &Given, folder: &Path) -> String {
             Some((setting, text)) => {
                 placed(setting, text, folder).to_string_lossy().as_ref().into()
             }
-            // TOML has no null, and no whole number past 63 bits.
-            None => Value::try_from(json)
-                .ok()
-                .filter(|value| json_of(value) == *json)
-                .unwrap_or_else(|| json.to_string().into()),
+            None => toml_of(json),
         };
         table.insert(name.clone(), value);
     }
@@ -152,4 +177,15 @@ pub fn write(given: &Given, folder: &Path) -> String {
         table.entry("result-dir").or_insert(folder.to_string_lossy().as_ref().into());
     }
     table.to_string()
+}
+
+/// TOML has no null, and no whole number past 63 bits, so a value with either is written as text.
+fn toml_of(json: &Json) -> Value {
+    match json {
+        Json::Array(items) => Value::Array(items.iter().map(toml_of).collect()),
+        _ => Value::try_from(json)
+            .ok()
+            .filter(|value| json_of(value) == *json)
+            .unwrap_or_else(|| json.to_string().into()),
+    }
 }

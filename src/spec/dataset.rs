@@ -51,7 +51,7 @@ settings! {
         /// The old spelling of --dataset-name sharegpt --dataset-path FILE
         dataset: Option<PathBuf> = "FILE" values::plain, hidden();
         /// A hub name, a folder or a tokenizer.json [default: the model's, if it can be found]
-        tokenizer: Option<String> = "NAME" values::plain, place(Place::PathOrHubName);
+        tokenizer: Option<String> = "NAME" values::plain, place(Place::PathOrHubName), rival("skip-tokenizer-init");
         /// Accepted for vLLM's sake; tokenizer.json is always used
         tokenizer_mode: Option<String> = "MODE" values::plain;
         /// Accepted for vLLM's sake; no downloaded code is ever run

@@ -68,12 +68,14 @@ fn bucket(entry: &str) -> Option<(Bucket, u16)> {
     Some((Bucket { height, width, weight }, frames))
 }
 
+#[derive(Clone, Copy)]
+pub struct MostImages(pub u16);
+
 /// Limits on other media need no heed, since none is sent.
-pub fn limit(text: &str) -> Result<u16, String> {
-    if let Ok(most) = text.trim().parse() {
-        return Ok(most);
-    }
+pub fn limit(text: &str) -> Result<MostImages, String> {
     let limits = values::json_object(&text.replace('\'', "\"")).ok();
     let limit = limits.and_then(|limits| limits.get("image")?.as_u64()?.try_into().ok());
-    limit.ok_or_else(|| r#"give the most images in a request, such as '{"image": 3}'"#.to_owned())
+    limit
+        .map(MostImages)
+        .ok_or_else(|| r#"give the most images in a request, such as '{"image": 3}'"#.to_owned())
 }

@@ -73,6 +73,8 @@ pub enum SpecError {
     Twice(String, String),
     #[error("--{0} does not work with --{1}. Remove either")]
     Clash(&'static str, &'static str),
+    #[error("--{0} cannot change a config file's base-url. Give --base-url")]
+    PartOfUrl(&'static str),
     #[error("{0}. Give a TOML file of `flag-name = value` lines, as --print-config writes")]
     Unreadable(String),
     #[error("in {}: {cause}", path.display())]
@@ -178,12 +180,28 @@ impl RunSpec {
         Ok(())
     }
 
+    /// Makes way for a further source, such as the flags after a file, that gives `settings`.
+    pub fn yield_to(&mut self, settings: &[&Setting]) -> Result<(), SpecError> {
+        let gives = |name: &str| settings.iter().any(|setting| setting.name == name);
+        let has_url = !self.server.base_url.is_empty() && !gives("base-url");
+        if let Some(part) = ["host", "port"].into_iter().find(|part| has_url && gives(part)) {
+            return Err(SpecError::PartOfUrl(part));
+        }
+        let is_rival = |other: &&Setting| settings.iter().any(|own| own.rival == Some(&other.name));
+        all_settings().filter(is_rival).for_each(|rival| (rival.access.clear)(self));
+        Ok(())
+    }
+
     /// Adds to a list, and replaces any other value.
     pub fn add(&mut self, setting: &'static Setting, text: &OsStr) -> Result<(), SpecError> {
         (setting.access.put)(self, text).map_err(|expected| {
             let value = (!setting.is_secret).then(|| text.to_string_lossy().into_owned());
             SpecError::Value { name: &setting.name, value, expected }
         })?;
+        let denial = all_settings().find(|other| setting.denial == Some(&other.name));
+        if let Some(denial) = denial.filter(|_| text == "false") {
+            return self.add(denial, "true".as_ref());
+        }
         let opposes = |a: &Setting, b: &Setting| a.opposite == Some(&b.name);
         if setting.arity == Arity::Switch && (setting.access.written)(self).is_some() {
             let others =

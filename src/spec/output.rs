@@ -29,7 +29,7 @@ settings! {
         /// The result's folder
         result_dir: Option<PathBuf> = "FOLDER" values::plain;
         /// The result's name [default: LABEL-RATEqps-MODEL-DATE.json, or a study's own name]
-        result_filename: Option<PathBuf> = "FILE" values::plain, place(Place::Anywhere);
+        result_filename: Option<PathBuf> = "FILE" values::plain, place(Place::AmongResults);
         /// Names the result [default: the backend]
         label: Option<String> = "TEXT" values::plain;
         /// Further keys for the result

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value};
 use strum::{Display, EnumString, VariantNames};
 
-use super::images::{self, Buckets};
+use super::images::{self, Buckets, MostImages};
 use super::table::settings;
 use super::values::{self, OutputLength, RangeRatio};
 use crate::model::Tokens;
@@ -62,7 +62,7 @@ settings! {
         /// Draws the number of images within this share of its mean [default: 0]
         random_mm_num_mm_items_range_ratio: Option<f64> = "RATIO" values::share;
         /// The most images in a request [default: {"image": 255}]
-        random_mm_limit_mm_per_prompt: Option<u16> = "JSON" images::limit;
+        random_mm_limit_mm_per_prompt: Option<MostImages> = "JSON" images::limit;
         /// (height, width, 1) and its weight [default: {(256, 256, 1): 0.5, (720, 1280, 1): 0.5}]
         random_mm_bucket_config: Option<Buckets> = "SIZES" images::buckets;
     }
@@ -111,7 +111,7 @@ settings! {
         /// Take rows in the file's order, as EB and EBChat do anyway
         disable_shuffle: bool, opposite("shuffle");
         /// Shuffle the rows of EB and EBChat too
-        shuffle: bool;
+        shuffle: bool, denial("disable-shuffle");
     }
 
     HfShape in shape.hf, "Dataset hf" {
@@ -135,7 +135,7 @@ settings! {
 
     TraceShape in shape.trace, "Datasets timed_trace, azure_trace and burstgpt" {
         /// Send each row at its own time [default: on, except for burstgpt]
-        self_timed: bool, opposite("no-self-timed");
+        self_timed: bool, opposite("no-self-timed"), denial("no-self-timed");
         /// Use the rows' lengths, but not their times
         no_self_timed: bool;
         /// Play the trace this many times as fast [default: 1]

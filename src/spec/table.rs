@@ -21,6 +21,10 @@ pub struct Setting {
     pub bare: Option<&'static str>,
     /// A switch that it turns off, and that turns it off.
     pub opposite: Option<&'static str>,
+    /// The switch that `false` turns on, where its absence may mean either.
+    pub denial: Option<&'static str>,
+    /// A setting that would win over it. A later source that gives only this one clears that.
+    pub rival: Option<&'static str>,
     /// What joins the keys and values of a table to make its items.
     pub pairs: Option<&'static str>,
     pub place: Place,
@@ -49,6 +53,8 @@ pub enum Arity {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Place {
     Anywhere,
+    /// Relative to `result-dir`.
+    AmongResults,
     Path,
     PathOrHubName,
 }
@@ -61,8 +67,18 @@ impl Setting {
         value_name: &'static str,
         access: Access,
     ) -> Self {
-        let (alias, choices, bare, opposite, pairs, is_hidden, is_separated, is_secret) =
-            Default::default();
+        let (
+            alias,
+            choices,
+            bare,
+            opposite,
+            denial,
+            rival,
+            pairs,
+            is_hidden,
+            is_separated,
+            is_secret,
+        ) = Default::default();
         let (name, help) = (field.replace('_', "-"), help.trim());
         let (arity, place) = (H::ARITY, H::Item::PLACE);
         Self {
@@ -75,6 +91,8 @@ impl Setting {
             choices,
             bare,
             opposite,
+            denial,
+            rival,
             pairs,
             place,
             is_hidden,
@@ -98,6 +116,14 @@ impl Setting {
 
     pub(super) fn opposite(self, name: &'static str) -> Self {
         Self { opposite: Some(name), ..self }
+    }
+
+    pub(super) fn denial(self, name: &'static str) -> Self {
+        Self { denial: Some(name), ..self }
+    }
+
+    pub(super) fn rival(self, name: &'static str) -> Self {
+        Self { rival: Some(name), ..self }
     }
 
     pub(super) fn pairs(self, joint: &'static str) -> Self {

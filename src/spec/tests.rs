@@ -115,6 +115,9 @@ fn a_bad_file_is_told_its_fault_without_its_secrets() {
         ("seed = 1\napi-key = sk-SECRET", "line 2"),
         ("extra-body = '{\"key\": SECRET}'", "JSON object"),
         ("label = ['a', 'b']", "one value"),
+        ("records = false", "no switch"),
+        ("label = 1.10", "quotes"),
+        ("metadata.version = 1.10", "quotes"),
         ("[model]\nname = 'a'", "one value"),
     ] {
         let error = from_toml(Command::Run, text, "").unwrap_err();
@@ -127,4 +130,22 @@ fn a_sweeps_lists_keep_their_order() {
     let given =
         from_toml(Command::Sweep, "output-len = [3, 1]\nmax-concurrency = '4, 2'", "").unwrap();
     assert_eq!(given.to_string(), r#"{"output-len":[3,1],"max-concurrency":[4,2]}"#);
+}
+
+#[test]
+fn false_turns_off_what_a_dataset_would_turn_on() {
+    let given =
+        from_toml(Command::Run, "ignore-eos = false\nself-timed = false\ninsecure = false", "");
+    assert_eq!(given, Ok(json!({ "disable-ignore-eos": true, "no-self-timed": true })));
+}
+
+#[test]
+fn a_later_file_adds_to_a_table_and_is_not_overruled_by_an_earlier_one() {
+    let mut spec = RunSpec::default();
+    let mut read = |text| spec.read_toml(Command::Run, text, Path::new(""));
+    read("base-url = 'h'\nmulti-turn-concurrency = 9\nextra-body.a = { b = 1, c = 1 }").unwrap();
+    read("max-concurrency = 2\nextra-body.a.c = 2").unwrap();
+    assert!(read("port = 1").unwrap_err().to_string().contains("Give --base-url"));
+    let expected = json!({ "base-url": ["h"], "max-concurrency": 2, "extra-body": { "a": { "b": 1, "c": 2 } } });
+    assert_eq!(Value::from(spec.given()), expected);
 }

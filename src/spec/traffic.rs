@@ -28,14 +28,14 @@ pub enum RampStrategy {
 settings! {
     Server in server, "Server" {
         /// The API to speak [default: openai]
-        backend: Option<String> = "BACKEND" values::backend, choices(&values::listed_backends());
+        backend: Option<String> = "BACKEND" values::backend, choices(&values::listed_backends()), rival("endpoint-type");
         /// Older vLLM's --backend, which wins over that one
         endpoint_type: Option<String> = "BACKEND" values::backend, hidden();
         /// The server's URL, with or without /v1; replaces --host and --port. Several share the
         /// requests and the concurrency evenly
-        base_url: Vec<String> = "URL" values::plain;
+        base_url: Vec<String> = "URL" values::plain, rival("ip-list");
         /// FastDeploy's way to give several servers
-        ip_list: Vec<String> = "HOST:PORT" values::plain, separated(), hidden();
+        ip_list: Vec<String> = "HOST:PORT" values::plain, rival("base-url"), separated(), hidden();
         /// vllm-omni's switch; the backend already says all that it does
         omni: bool, hidden();
         /// The server's host, over plain HTTP [default: 127.0.0.1]
@@ -83,7 +83,7 @@ settings! {
         /// The same as --max-concurrency, for conversations
         multi_turn_concurrency: Option<usize> = "N" values::size, hidden();
         /// The most requests in flight, or conversations under way
-        max_concurrency: Option<usize> = "N" values::size;
+        max_concurrency: Option<usize> = "N" values::size, rival("multi-turn-concurrency");
         /// Unmeasured requests to send first, with prompts of their own [default: 0]
         num_warmups: Option<u32> = "N" values::whole, alias("warmup-requests");
         /// Hand the warm-up's slots to the measured requests one by one, so that they open without a
@@ -103,7 +103,7 @@ settings! {
         /// Ask for whole replies instead of streams
         non_streaming: bool, alias("disable-stream");
         /// Generate up to the limit [default: on for random, unless the host is known to refuse it]
-        ignore_eos: bool, opposite("no-ignore-eos");
+        ignore_eos: bool, opposite("no-ignore-eos"), denial("disable-ignore-eos");
         /// For strict servers: never send ignore_eos, nor an unasked field that measuring does not need
         no_ignore_eos: bool;
         /// SGLang's way to write --without-fields ignore_eos

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde_json::{Map, Value, json};
 
-use super::images::Buckets;
+use super::images::{Buckets, MostImages};
 use super::table::Place;
 use super::values::{List, Millis, OutputLength, Parsed, RangeRatio};
 use super::{
@@ -61,6 +61,7 @@ written! {
     Nanos => |span| if *span == Nanos::MAX { "inf".into() } else { plain_number(span.as_secs_f64()) };
     Millis => |Millis(span)| plain_number(span.as_millis_f64());
     WallTime => |at| jiff::Timestamp::from_nanosecond(at.0.0.into()).unwrap_or_default().to_string();
+    MostImages => |most| json!({ "image": most.0 });
     ByteCount => |size| size.0;
     Shard => |Shard { rank, ranks }| format!("{rank}/{ranks}");
     LimitField => |field| field.name();

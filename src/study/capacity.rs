@@ -245,12 +245,13 @@ impl Capacity {
                 turns: figure(Figure::Total(Total::Completed)) / count as f64,
             },
         });
-        Ok(Trial {
-            stage,
-            load,
-            share_met: judge.share_met(),
-            ruling: judge.ruling(slip),
-            measured,
-        })
+        let is_short = |rows: u64| rows < opening + count.min(sizing.scout(load));
+        let ran_out = stage != Stage::Probe && measured.result.facts.requests.is_some_and(is_short);
+        let ruling = match judge.ruling(slip) {
+            Ruling::Missed if judge.share_met().is_some() => Ruling::Missed,
+            _ if ran_out => Ruling::TooFewRows,
+            ruling => ruling,
+        };
+        Ok(Trial { stage, load, share_met: judge.share_met(), ruling, measured })
     }
 }

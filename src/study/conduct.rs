@@ -61,6 +61,10 @@ impl Study {
             }
         }
         let sample = Plan::new(&sample)?;
+        if command != Command::Sweep && sample.dataset.is_timed() {
+            let instead = "It sets the load itself; add --no-self-timed";
+            return Err(StudyError::Clash { flag: "self-timed", command, instead });
+        }
         let kind = match command {
             Command::Capacity => Kind::Capacity(goal(given, search, &sample)?),
             Command::Rounds => Kind::Rounds,
@@ -86,8 +90,7 @@ impl Study {
             Kind::Sweep(mut sweep) => {
                 let mut points = open()?;
                 let served = run::served(&sample, interrupt)?;
-                let marker =
-                    Marker::set(&mut points, &sample, served, given.study.sweep.restart, audience)?;
+                let marker = Marker::set(&mut points, &given, &sample, served, audience)?;
                 let ended = sweep.run(&base, &mut points).and_then(|()| marker.remove());
                 points.finish(findings::sweep(&sweep), ended)
             }

@@ -12,6 +12,8 @@ pub enum Ruling {
     FallsBehind,
     /// It missed, but the client's own lateness may be why.
     ClientLate,
+    /// The dataset ran out before the load could be judged.
+    TooFewRows,
 }
 
 #[derive(Default)]

@@ -1,8 +1,11 @@
 //! The file that marks a sweep as unfinished. Only such a sweep is taken up again: after a whole one,
 //! the server may have changed.
 
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
+use std::time::SystemTime;
 
 use super::points::Points;
 use super::{Audience, StudyError};
@@ -10,55 +13,73 @@ use crate::formats::OutputError;
 use crate::model::digest;
 use crate::run::plan::Plan;
 use crate::run::{self, Served};
-use crate::sys::atomic_file;
+use crate::spec::RunSpec;
 
+/// Folders are followed this deep, which ends a loop of links.
+const DEEPEST: u32 = 4;
 /// The settings that change no point.
-const INCIDENTAL: [&str; 3] = ["restart", "html", "disable-tqdm"];
+const INCIDENTAL: [&str; 4] = ["api-key", "restart", "html", "disable-tqdm"];
 
-pub struct Marker(PathBuf);
+pub struct Marker {
+    path: PathBuf,
+    /// Tells a sweep that is running from one that was interrupted.
+    _locked: File,
+}
 
 impl Marker {
     /// Resumes `points` if the same settings, files and release were interrupted on the same model.
     pub fn set(
         points: &mut Points<'_>,
+        spec: &RunSpec,
         sample: &Plan,
         Served { name, model_id }: Served,
-        restarts: bool,
         audience: &dyn Audience,
     ) -> Result<Self, StudyError> {
-        let settings = points.given.iter().filter(|(name, _)| !INCIDENTAL.contains(&&***name));
+        let given = spec.given();
+        let settings = given.iter().filter(|(name, _)| !INCIDENTAL.contains(&&***name));
         let settings: Vec<_> = settings.map(|(name, value)| (name, value.to_string())).collect();
-        let files: Vec<_> = run::inputs(sample).iter().map(|path| content(path)).collect();
+        let files: Vec<_> =
+            run::inputs(sample).iter().flat_map(|path| versions(path, DEEPEST)).collect();
         let identity = digest((settings, files, name, &model_id, env!("CARGO_PKG_VERSION")));
         points.model_id = Some(model_id);
 
         let folder = points.folder().unwrap_or_default();
-        let marker = Self(folder.join(format!("unfinished-{identity:016x}")));
-        if let Some(stamp) = fs::read_to_string(&marker.0).ok().filter(|_| !restarts) {
+        let path = folder.join(format!("unfinished-{identity:016x}"));
+        let open = || File::options().read(true).append(true).create(true).open(&path);
+        let file = fs::create_dir_all(folder).and_then(|()| open()).map_err(unwritable(&path))?;
+        if let Err(TryLockError::WouldBlock) = file.try_lock() {
+            return Err(StudyError::Running(path));
+        }
+        let stamp = io::read_to_string(&file).unwrap_or_default();
+        if !stamp.is_empty() && !spec.study.sweep.restart {
             points.resume(stamp.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', ""));
             let stamp = &points.stamp;
             audience.handle_progress(&format_args!(
                 "Resuming the sweep {stamp}; --restart begins anew."
             ));
         }
-        let marked = fs::create_dir_all(folder).and_then(|()| {
-            atomic_file::replace(&marker.0, |out| out.write_all(points.stamp.as_bytes()))
-        });
-        marked.map_err(|cause| marker.unwritable(cause))?;
-        Ok(marker)
+        let written = file.set_len(0).and_then(|()| file.write_all_at(points.stamp.as_bytes(), 0));
+        written.map_err(unwritable(&path))?;
+        Ok(Self { path, _locked: file })
     }
 
     pub fn remove(self) -> Result<(), StudyError> {
-        fs::remove_file(&self.0).map_err(|cause| self.unwritable(cause))
-    }
-
-    fn unwritable(&self, cause: io::Error) -> StudyError {
-        OutputError::Unwritable { path: self.0.clone(), cause, flags: "--result-dir" }.into()
+        fs::remove_file(&self.path).map_err(unwritable(&self.path))
     }
 }
 
-/// Changes when a file does. A folder is left out, since the sweep may write into it.
-fn content(path: &Path) -> Option<(u64, std::time::SystemTime)> {
-    let file = path.metadata().ok().filter(fs::Metadata::is_file)?;
-    Some((file.len(), file.modified().ok()?))
+fn unwritable(path: &Path) -> impl Fn(io::Error) -> StudyError {
+    |cause| OutputError::Unwritable { path: path.to_owned(), cause, flags: "--result-dir" }.into()
+}
+
+/// Changes when the file does, or one in the folder.
+fn versions(path: &Path, depth: u32) -> Vec<(u64, Option<SystemTime>)> {
+    let Ok(entries) = fs::read_dir(path) else {
+        let file = path.metadata().ok().filter(fs::Metadata::is_file);
+        return Vec::from_iter(file.map(|file| (file.len(), file.modified().ok())));
+    };
+    let inner = entries.flatten().filter(|_| depth > 0);
+    let mut all: Vec<_> = inner.flat_map(|entry| versions(&entry.path(), depth - 1)).collect();
+    all.sort();
+    all
 }

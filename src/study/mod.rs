@@ -32,6 +32,8 @@ pub enum StudyError {
     Clash { flag: &'static str, command: Command, instead: &'static str },
     #[error("capacity needs limits. Give them as in --goodput ttft:200 tpot:30")]
     NoLimits,
+    #[error("the same sweep is running, and holds {}. Wait for it, or give another --result-dir", .0.display())]
+    Running(PathBuf),
     #[error(transparent)]
     Grid(#[from] GridError),
     #[error(transparent)]

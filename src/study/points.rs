@@ -72,9 +72,14 @@ impl<'a> Points<'a> {
                 .unwrap_or(json.with_added_extension("csv"));
             let earlier =
                 if save.file_name.is_some() { Earlier::Replaced } else { Earlier::MovedAside };
+            // The user named only the JSON, so the CSV is ours only beside one.
+            let is_ours = json.exists() && !save.append;
             let json = paths
                 .claim_result(json, if save.append { Earlier::AppendedTo } else { earlier })?;
-            Ok::<_, StudyError>([json, paths.claim_result(csv, earlier)?])
+            Ok::<_, StudyError>([
+                json,
+                paths.claim_result(csv, if is_ours { earlier } else { Earlier::MovedAside })?,
+            ])
         });
         let tables = tables.transpose()?;
         let html = paths.claim_given(output.html.as_ref(), "--html")?;

@@ -155,8 +155,12 @@ impl Cell {
             .find_map(|metric| self.mean(Figure::Of(metric, Statistic::Mean)))
     }
 
+    /// A server that sheds load keeps its latency low, so failures count against it.
     fn power(&self) -> Option<f64> {
-        Some(self.mean(Figure::Total(Total::RequestThroughput))? / self.mean_latency()?)
+        let [completed, failed] =
+            [Total::Completed, Total::Failed].map(|it| self.total(Figure::Total(it)));
+        let served = if failed > 0.0 { completed / (completed + failed) } else { 1.0 };
+        Some(served * self.mean(Figure::Total(Total::RequestThroughput))? / self.mean_latency()?)
     }
 
     fn values(&self, figure: Figure) -> Vec<f64> {
@@ -203,5 +207,11 @@ mod tests {
             cell.repeats.push(measured);
         }
         assert_eq!(sweep.knees(), [6, 3]);
+        let shedding = &mut sweep.cells[8].repeats[0].result.summary.figures;
+        shedding.extend([
+            (Figure::Total(Total::Completed), Some(1.0)),
+            (Figure::Total(Total::Failed), Some(3.0)),
+        ]);
+        assert_eq!(sweep.knees(), [6, 3, 11]);
     }
 }

@@ -84,7 +84,7 @@ fn secrets_among_the_settings_reach_the_server_and_no_output() {
     });
     let url = format!("{}?api-version=1&key=SECRET-1", server.url.replace("//", "//me:SECRET-2@"));
     let flags = r#"--num-prompts 1 --api-key SECRET-3 --header x-team=SECRET-4 --metadata hfToken=SECRET-5 author=me
-        --extra-body {"auth":{"v":["SECRET-6"]},"api_key":"SECRET7","seed":4} --html page.html"#;
+        --extra-body {"auth":{"v":["SECRET-6"]},"api_key":"SECRET7","seed":4} --chat-template-kwargs {"bearer":"SECRET-8"} --html page.html"#;
     let [printed, dry, sent] =
         ["--print-config", "--dry-run", ""].map(|mode| run(&url, &format!("{flags} {mode}")));
     assert_eq!(bodies(&server)[0]["api_key"], "SECRET7");
@@ -101,6 +101,15 @@ fn secrets_among_the_settings_reach_the_server_and_no_output() {
         json!([file["base-url"], file["metadata"], file["extra-body"], file.get("header")]),
         json!([[format!("{}?api-version=1", server.url)], ["author=me"], { "auth": {}, "seed": 4 }, null])
     );
+}
+
+#[test]
+fn what_only_resembles_a_secret_stays_in_a_printed_file() {
+    let body = json!({ "prompt_cache_key": "a", "properties": { "key": { "type": "string" } } });
+    let flags = format!("--header x-model=llama-3-8b --model llama-3-8b --extra-body {body}");
+    let file: toml::Table =
+        Client::new(&format!("run --print-config {flags}")).finish().stdout.parse().unwrap();
+    assert_eq!(json!([file["model"], file["extra-body"]]), json!(["llama-3-8b", body]));
 }
 
 #[test]

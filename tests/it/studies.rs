@@ -110,6 +110,67 @@ fn a_sweep_never_joins_the_points_of_two_models() {
 }
 
 #[test]
+fn only_the_same_sweep_on_the_same_files_resumes_and_not_while_it_runs() {
+    let server =
+        Server::start(|seen| if seen.nth == 1 { vec![Step::Wait(60_000)] } else { good() });
+    let flags = |route| {
+        format!(
+            "sweep --base-url {} --model m --num-prompts 1 --output-len 2,3 --dataset-name hf \
+             --dataset-path set --header x-route={route}",
+            server.url
+        )
+    };
+    let client = Client::new(&flags("blue"));
+    let (folder, rows) =
+        (client.folder.path().to_owned(), client.folder.path().join("set/train.jsonl"));
+    std::fs::create_dir(folder.join("set")).unwrap();
+    std::fs::write(&rows, r#"{"prompt":"one"}"#).unwrap();
+    let running = client.start();
+    while server.seen().len() < 2 {
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
+    let twin = Client::new(&flags("blue")).with(|command| command.current_dir(&folder)).finish();
+    running.signal(Signal::SIGINT);
+    let cut = running.finish();
+    twin.assert_status(1).assert_says("the same sweep is running");
+    cut.then(&flags("green")).assert_status(0);
+    std::fs::write(&rows, r#"{"prompt":"another"}"#).unwrap();
+    cut.then(&flags("blue")).assert_status(0);
+    assert_eq!(server.seen().len(), 2 + 2 + 2);
+}
+
+#[test]
+fn a_short_file_is_not_taken_for_the_servers_capacity() {
+    let server = Server::start(|_| good());
+    let flags = "--search concurrency --goodput ttft:60000 --dataset-name custom --dataset-path rows --no-oversample";
+    let client = Client::study("capacity", &server.url, flags);
+    std::fs::write(client.folder.path().join("rows"), "{\"prompt\":\"a\"}\n".repeat(20)).unwrap();
+    std::fs::write(client.folder.path().join("result.csv"), "mine").unwrap();
+    let ran = client.finish();
+    ran.assert_says("at least 6 concurrent")
+        .assert_says("too few rows")
+        .assert_says("Moved the earlier result.csv");
+    assert!(ran.result["capacity_high"].is_null());
+}
+
+#[test]
+fn one_interrupt_ends_a_study_whose_stderr_is_blocked() {
+    let server = Server::start(|_| good());
+    let (_unread, mut full) = std::os::unix::net::UnixStream::pair().unwrap();
+    full.set_nonblocking(true).unwrap();
+    while std::io::Write::write(&mut full, &[0; 1024]).is_ok() {}
+    full.set_nonblocking(false).unwrap();
+    let client = Client::study("sweep", &server.url, "--num-prompts 1");
+    let points = client.folder.path().join("result-points");
+    let running = client.with(|command| command.stderr(std::os::fd::OwnedFd::from(full))).start();
+    while !points.exists() {
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
+    running.signal(Signal::SIGINT);
+    running.finish().assert_status(130);
+}
+
+#[test]
 fn a_bad_study_is_refused_before_anything_is_sent() {
     let server = Server::start(|_| good());
     for (command, flags, remedy) in [
@@ -117,6 +178,7 @@ fn a_bad_study_is_refused_before_anything_is_sent() {
         ("sweep", "--max-concurrency 1,2 --num-prompts 1,2,3 --paired", "one length"),
         ("sweep", "--dataset-name custom --dataset-path result.csv", "overwrite"),
         ("capacity", "", "--goodput"),
+        ("rounds", "--dataset-name azure_trace --dataset-path t.csv", "--no-self-timed"),
         ("rounds", "--num-prompts 5", "--concurrent"),
     ] {
         Client::study(command, &server.url, flags).finish().assert_status(2).assert_says(remedy);

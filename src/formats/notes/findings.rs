@@ -19,6 +19,8 @@ impl fmt::Display for FindingNote {
                 "Even one request at a time misses the limits. Loosen --goodput, or shorten the prompts."),
             Self::ClientTooLate => f.write_str(
                 "The client was too late to judge a higher load. Try more --threads, or --distributed runs."),
+            Self::DatasetTooShort => f.write_str(
+                "The dataset has too few rows to judge a higher load. Give more, or let them repeat."),
             Self::FailedRequests { class, requests, messages } => {
                 let status = class.status.map(|status| format!(" {status}")).unwrap_or_default();
                 let (kind, messages) = (<&str>::from(class.kind), messages.join(" | "));

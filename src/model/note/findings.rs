@@ -14,6 +14,7 @@ pub enum FindingNote {
     CapacityLegend,
     OneRequestMisses,
     ClientTooLate,
+    DatasetTooShort,
     /// `messages` are the first few that differ.
     FailedRequests {
         class: FailureClass,

@@ -85,6 +85,8 @@ impl Plan {
         let mut secrets = (targets.iter().chain(server_metrics.iter().map(|(target, _)| target)))
             .fold(Secrets::default(), |all, target| all.merged(&target.secrets));
         redaction::add_secret_fields(&body.overrides, &output.metadata, &mut secrets);
+        let variables = spec.shape.common.chat_template_kwargs.clone().unwrap_or_default();
+        redaction::add_secret_fields(&variables, &[], &mut secrets);
         let id_prefix = || format!("bench-{:08x}-", rand::random::<u32>());
         Ok(Self {
             secrets,

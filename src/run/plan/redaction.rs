@@ -1,13 +1,20 @@
 //! The secrets in a spec, and the spec without them.
 
+use std::path::Path;
+
 use serde_json::{Map, Value};
 
 use crate::net::{MASK, Secrets, masked_url};
 use crate::spec::{Given, RunSpec, config};
 
 /// A field of `--extra-body` or `--metadata` whose name has one of these words may be a secret.
-const SECRET_WORDS: [&str; 13] = [
+const SECRET_WORDS: [&str; 18] = [
     "key",
+    "accesstoken",
+    "authtoken",
+    "secretkey",
+    "bearer",
+    "jwt",
     "keys",
     "secrets",
     "passwd",
@@ -22,8 +29,12 @@ const SECRET_WORDS: [&str; 13] = [
     "credentials",
 ];
 /// But not one that has any of these too.
-const TOKENIZER_WORDS: [&str; 4] = ["bos", "eos", "pad", "stop"];
+const HARMLESS_WORDS: [&str; 5] = ["bos", "eos", "pad", "stop", "cache"];
+const JSON: [&str; 2] = ["extra-body", "chat-template-kwargs"];
+/// A secret that is repeated in these is masked. A model or a path may be named like a header's value.
+const FREE_TEXTS: [&str; 3] = ["metadata", "tag", "request-id-prefix"];
 
+const SCHEMA_TYPES: [&str; 6] = ["string", "number", "integer", "boolean", "object", "array"];
 const URLS: [&str; 5] = ["base-url", "ip-list", "host", "endpoint", "server-metrics"];
 
 /// A server may repeat any of the body's fields in an error.
@@ -45,7 +56,7 @@ pub fn mask_fields(body: &mut Value) {
 pub fn masked(mut given: Given, secrets: &Secrets) -> Given {
     given.shift_remove("api-key");
     for (setting, value) in &mut given {
-        if setting == "extra-body" {
+        if JSON.contains(&setting.as_str()) {
             mask_fields(value);
         }
         visit_texts(value, &mut |text| {
@@ -54,7 +65,10 @@ pub fn masked(mut given: Given, secrets: &Secrets) -> Given {
                 "header" => format!("{name}={MASK}"),
                 "metadata" if is_secret(name) => format!("{name}={MASK}"),
                 url if URLS.contains(&url) => masked_url(text),
-                _ => secrets.clean_text(std::mem::take(text)),
+                free if FREE_TEXTS.contains(&free) || JSON.contains(&free) => {
+                    secrets.clean_text(std::mem::take(text))
+                }
+                _ => return,
             }
         });
     }
@@ -98,7 +112,11 @@ fn visit_secrets(value: &mut Value, is_inside: bool, visit: &mut impl FnMut(&mut
         }
         Value::Object(fields) => {
             for (name, field) in fields {
-                visit_secrets(field, is_inside || is_secret(name), visit);
+                // A schema describes a field of that name, and holds no value of it.
+                let is_schema = field.get("type").is_some_and(|kind| {
+                    kind.is_array() || SCHEMA_TYPES.iter().any(|known| kind == known)
+                });
+                visit_secrets(field, is_inside || (is_secret(name) && !is_schema), visit);
             }
         }
         _ => {}
@@ -115,13 +133,16 @@ fn is_secret(name: &str) -> bool {
             [name, &spaced].into_iter().flat_map(|name| name.split(|c: char| !c.is_alphanumeric()));
         parts.any(|part| words.contains(&&*part.to_lowercase()))
     };
-    has_any(&SECRET_WORDS) && !has_any(&TOKENIZER_WORDS)
+    has_any(&SECRET_WORDS) && !has_any(&HARMLESS_WORDS)
 }
 
 /// What `--print-config` prints: a file without secrets that repeats the requests of `spec`.
 pub fn config_file(spec: &RunSpec, secrets: &Secrets) -> String {
     let mut repeating = spec.clone();
     repeating.fix_text_seed(rand::random());
+    // The model's name is sent as it is, so it cannot be made a whole path.
+    let own_files = spec.server.model.clone().filter(|model| Path::new(model).exists());
+    repeating.source.tokenizer = spec.source.tokenizer.clone().or(own_files);
     let whole = repeating.given();
     let shown = without_masks(masked(whole.clone(), secrets));
     let changed = whole.iter().filter(|(name, value)| shown.get(*name) != Some(value));

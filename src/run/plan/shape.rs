@@ -133,7 +133,7 @@ impl Shape {
         let spec = ImageSpec {
             mean_count: flags.random_mm_base_items_per_request.take().map_or(1, u64::from),
             range_ratio: flags.random_mm_num_mm_items_range_ratio.take().unwrap_or(0.0),
-            most: flags.random_mm_limit_mm_per_prompt.take().unwrap_or(255).into(),
+            most: flags.random_mm_limit_mm_per_prompt.take().map_or(255, |most| most.0.into()),
             buckets: flags.random_mm_bucket_config.take().unwrap_or_default().0,
         };
         match *spec.counts().start() {

@@ -88,7 +88,9 @@ pub fn flatteries(runs: &[RunResult; 2], figure: Figure) -> Vec<Flattery> {
     let count_alike = runs[0].audit().is_some() == runs[1].audit().is_some();
     let is_speed = !figure.is_count();
     let all = [
-        more_failures(runs, figure).filter(|_| is_speed),
+        more_failures(runs, figure).filter(|_| {
+            is_speed || matches!(figure, Figure::Total(Total::Completed | Total::Failed))
+        }),
         runs[1].is_partial().then_some(Flattery::EndedEarly),
         shorter(Total::OutputTokens)
             .filter(|_| spans_the_reply(figure))

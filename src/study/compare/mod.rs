@@ -103,9 +103,10 @@ impl Comparison {
             return Ok(());
         }
         // Whoever sets a tolerance for these has said how many failures will do.
-        let judges_failures = tolerances
-            .iter()
-            .any(|it| matches!(it.figure, Figure::Total(Total::Completed | Total::Failed)));
+        let allows_failures = tolerances.iter().any(|tolerance| {
+            let counted = self.changes.iter().find(|change| change.figure == tolerance.figure);
+            counted.is_some_and(|it| it.counts_requests() && it.worsening() <= tolerance.share)
+        });
         for &Tolerance { figure, share: allowed } in tolerances {
             let found = self.changes.iter().find(|change| change.figure == figure);
             let found = found.ok_or(CompareError::NoFigure(figure))?;
@@ -118,7 +119,7 @@ impl Comparison {
                 self.notes.push(FindingNote::WithinNoise { figure, change, allowed }.into());
             }
             let mut voiding = flatteries(&self.runs, figure);
-            voiding.retain(|it| !(judges_failures && matches!(it, Flattery::Failures(_))));
+            voiding.retain(|it| !(allows_failures && matches!(it, Flattery::Failures(_))));
             add_new(&mut self.objections, voiding.into_iter().map(Objection::Flattered));
         }
         Ok(())

@@ -81,7 +81,12 @@ fn a_run_that_is_fast_because_it_failed_does_not_pass() {
     ] {
         assert_eq!(passes(failures, &["e2el.p99"]), is_passed, "{failures:?}");
     }
-    assert!(!passes([0, 2], &["e2el.p99.9"]) && passes([0, 2], &["e2el.p99.9", "failed"]));
+    assert!(!passes([0, 2], &["e2el.p99.9"]) && passes([0, 2], &["e2el.p99.9", "completed"]));
+    // A tolerance for the counts excuses only as many failures as it allows.
+    for names in [&["e2el.mean", "completed"][..], &["completed"]] {
+        assert!(!passes([0, 70], names), "{names:?}");
+    }
+    assert!(!passes([0, 2], &["e2el.p99.9", "failed"]));
 }
 
 #[test]

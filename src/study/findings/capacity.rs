@@ -46,6 +46,9 @@ pub fn capacity(found: &Capacity) -> Findings {
         {
             Some(FindingNote::OneRequestMisses)
         }
+        _ if high.is_none() && full().any(|trial| trial.ruling == Ruling::TooFewRows) => {
+            Some(FindingNote::DatasetTooShort)
+        }
         _ => full().any(is_late_within).then_some(FindingNote::ClientTooLate),
     };
     let mut notes: Vec<Remark> =
@@ -129,6 +132,7 @@ fn outcome(trial: &Trial) -> &'static str {
         Ruling::Missed => "missed",
         Ruling::FallsBehind => "falls behind",
         Ruling::ClientLate => "client late",
+        Ruling::TooFewRows => "too few rows",
     }
 }
 
