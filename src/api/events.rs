@@ -16,6 +16,8 @@ use crate::wire::sse::Item;
 const QUOTED_BYTES: usize = 8 * 1024;
 /// Choices with a higher index share one sequence, which bounds the memory.
 const LAST_CHOICE: u32 = 4095;
+/// A reply may end on any of its last few events, since the end of a sequence is not always one.
+const LAST_EVENTS: u64 = 2;
 /// Reasoning with fewer bytes than this for each token, and too few events, was only summarised.
 const BYTES_PER_STREAMED_TOKEN: u64 = 3;
 
@@ -161,6 +163,19 @@ impl Events {
     #[inline]
     pub fn mark_exact(&mut self, at: Instant, is_exact: impl FnOnce() -> bool) {
         self.sequence(self.latest).mark_exact(at, is_exact);
+    }
+
+    #[inline]
+    pub fn is_near_its_limit(&self) -> bool {
+        let limit = self.expected.0.saturating_mul(self.asked.0.max(1).into());
+        self.token_events.abs_diff(limit) <= LAST_EVENTS
+    }
+
+    /// Whether the latest token event has a stamp of its own. Audio never has.
+    #[inline]
+    pub fn latest_came_alone(&self) -> bool {
+        let sequence = self.others.get(&self.latest).unwrap_or(&self.first);
+        self.reply.audio.is_empty() && sequence.latest_came_alone()
     }
 
     /// The output of `count` sequences, whose `last` count may be the total or one sequence's.

@@ -47,7 +47,7 @@ pub use errors::status_failure;
 pub use limits::Limits;
 pub use pcm::compression_of;
 pub use prompt::{Ask, Input, Message, Prompt, Text};
-pub use reader::{Arrival, ReplyReader, Stage};
+pub use reader::{Arrival, Outlook, ReplyReader, Stage};
 pub use refusal::{LIMIT_FIELDS, Objection, objections};
 
 use std::cmp::Reverse;

@@ -14,11 +14,11 @@ use crate::wire::response::{self, Part};
 use crate::wire::sse::Item;
 use crate::wire::{inflate, ndjson, sse};
 
-/// When the bytes of one read came.
+/// When some bytes came.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Arrival {
     pub stamp: Stamp,
-    /// The stamp is the kernel's, and belongs to the last byte of the read.
+    /// The stamp is the kernel's, and belongs to the last of the bytes.
     pub is_exact: bool,
 }
 
@@ -33,6 +33,17 @@ pub enum Stage {
     /// The outcome has been known since this instant; only the connection is still at stake.
     Draining(Instant),
     Over,
+}
+
+/// Whether a reply's next events are likely to come one at a time, each with a stamp of its own.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Outlook {
+    /// It has yet to begin, or is about to reach its limit. There, events often come together.
+    #[default]
+    AtAnEnd,
+    Steady,
+    /// Its latest read held several events, or ended it early.
+    Unsteady,
 }
 
 enum Content {
@@ -159,6 +170,17 @@ impl ReplyReader {
             Stage::Generating
         } else {
             Stage::Waiting
+        }
+    }
+
+    #[inline]
+    pub fn outlook(&self) -> Outlook {
+        let events = &self.body.events;
+        match self.stage() {
+            Stage::Waiting => Outlook::AtAnEnd,
+            _ if events.is_near_its_limit() => Outlook::AtAnEnd,
+            Stage::Generating if events.latest_came_alone() => Outlook::Steady,
+            _ => Outlook::Unsteady,
         }
     }
 

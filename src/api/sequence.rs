@@ -90,6 +90,11 @@ impl Sequence {
         }
     }
 
+    #[inline]
+    pub fn latest_came_alone(&self) -> bool {
+        self.bursts.last().is_some_and(|burst| burst.uncertain_events() == 0)
+    }
+
     /// Follows the calls in `delta`, and takes out of it whatever has come before.
     #[inline]
     pub fn keep_new(&mut self, delta: &mut Delta<'_>, at: Instant) {

@@ -4,15 +4,16 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
+use crossbeam_channel::Receiver;
 
 use super::Error;
 use super::terminal::{show, tell_saved};
 use crate::formats::Paths;
-use crate::mock::{MODEL, Mock, Options};
+use crate::mock::{MODEL, Mock, Options, Truth};
 use crate::model::{Nanos, Tokens};
 use crate::run::plan::Plan;
 use crate::spec::{RunSpec, values};
-use crate::study::calibration::{ITL, Ladder, TOKENS, TTFT, calibrate};
+use crate::study::calibration::{Ladder, Load, Rig, SendTimes, TTFT, calibrate};
 use crate::study::findings::calibration as text;
 use crate::sys;
 
@@ -45,23 +46,16 @@ impl CalibrateFlags {
         let mock_cpu = allowed.iter().position(|cpu| !loops.cpus.contains(cpu));
         let mock_cpu =
             mock_cpu.filter(|_| allowed.len() > loops.count).map(|at| allowed.remove(at));
-        let (log, truths) = crossbeam_channel::unbounded();
-        let mock =
-            Mock::start(Options::with_timing(TTFT, ITL), Some(log), mock_cpu.into_iter().collect());
-        let mock = mock.map_err(|cause| Error::Mock { port: 0, cause })?;
         if mock_cpu.is_some() {
             sys::pin_thread(&allowed).map_err(crate::run::RunError::System)?;
         }
 
-        (spec.server.base_url, spec.server.model) =
-            (vec![mock.address.to_string()], Some(MODEL.to_owned()));
-        (spec.shape.common.input_len, spec.shape.common.output_len) =
-            (Some(Tokens(16)), Some(TOKENS));
+        spec.server.model = Some(MODEL.to_owned());
+        spec.shape.common.input_len = Some(Tokens(16));
         spec.source.skip_tokenizer_init = true;
         spec.recording.disable_tqdm = true;
         // They were chosen before the mock took its core.
         spec.loops.pin_cpus = None;
-        let plan = Plan { loops, ..Plan::new(&spec)? };
         // Both ends of each stream are files of this process.
         let room = sys::reserve_files(self.max_streams * 2 + 128).saturating_sub(128) / 2;
         let ladder = Ladder {
@@ -69,16 +63,42 @@ impl CalibrateFlags {
             step_duration: self.duration,
             tolerance: Nanos::from_micros(self.tolerance_us),
         };
-        let send_times = |count| {
-            let logged = (0..count).map_while(|_| truths.recv_timeout(LOG_PATIENCE).ok());
-            logged.filter_map(|truth| Some((truth.request_id?, truth.sent_after_ns))).collect()
+        let start = |load: Load| {
+            let (log, truths) = crossbeam_channel::unbounded();
+            let options = Options {
+                events_per_write: load.per_write,
+                ..Options::with_timing(TTFT, load.itl())
+            };
+            let mock = Mock::start(options, Some(log), mock_cpu.into_iter().collect());
+            let mock = mock.map_err(|cause| Error::Mock { port: 0, cause })?;
+            spec.server.base_url = vec![mock.address.to_string()];
+            spec.shape.common.output_len = Some(load.tokens());
+            let plan = Plan { loops: loops.clone(), ..Plan::new(&spec)? };
+            Ok::<_, Error>(MockRig { plan, truths, _mock: mock })
         };
         show(text::heading());
-        let calibration = calibrate(&plan, ladder, send_times, |step| show(text::step(step)))?;
+        let calibration = calibrate(ladder, start, |step| show(text::step(step)))?;
         show(text::conclusion(&calibration, ladder));
         if let Some(file) = html {
             tell_saved("the page", &file.write(|out| text::page(&calibration, ladder).write(out))?);
         }
         Ok(())
+    }
+}
+
+struct MockRig {
+    plan: Plan,
+    truths: Receiver<Truth>,
+    _mock: Mock,
+}
+
+impl Rig for MockRig {
+    fn plan(&self) -> Plan {
+        self.plan.clone()
+    }
+
+    fn send_times(&self, count: u64) -> SendTimes {
+        let logged = (0..count).map_while(|_| self.truths.recv_timeout(LOG_PATIENCE).ok());
+        logged.filter_map(|truth| Some((truth.request_id?, truth.sent_after_ns))).collect()
     }
 }

@@ -32,7 +32,11 @@ pub fn rebuild(
         ranks.iter().map(|rank| RecordReader::open(&rank.file)).collect::<Result<_, _>>()?;
     let mut outcome = count_records(readers, facts, keeps_details, observer)?;
     let limited = ranks.iter().filter(|rank| rank.audit.is_client_limited());
-    outcome.summary.audit.causes.extend(limited.map(|rank| Cause::Rank(rank.rank)));
+    outcome
+        .summary
+        .audit
+        .causes
+        .extend(limited.map(|rank| Cause::Rank(rank.rank, rank.audit.harm())));
     let stop =
         outcome.stop.or(flaws.iter().any(ShardFlaw::loses_requests).then_some(Stop::Incomplete));
     Ok(RunResult { stop, ranks, flaws, ..outcome })
@@ -93,6 +97,7 @@ fn joined(ranks: &[Rank]) -> Facts {
         pool_capacity: all().map(|facts| facts.pool_capacity).fold(0, usize::saturating_add),
         threads: all().map(|facts| facts.threads).fold(0, usize::saturating_add),
         kernel_stamps: all().all(|facts| facts.kernel_stamps),
+        packet_stamps: all().all(|facts| facts.packet_stamps),
         ..all().next().cloned().unwrap_or_default()
     }
 }

@@ -8,14 +8,13 @@ use super::Config;
 use super::job::Job;
 use super::reading::Reading;
 use super::transport::{Loss, Transport};
-use crate::api::Stage;
+use super::upload::{Upload, upload};
+use crate::api::{Outlook, Stage};
 use crate::model::{Failure, FailureKind, Instant, Nanos, Setup};
 use crate::net::{TlsClient, Tunnel};
 use crate::sys::Host;
 use crate::wire::response;
 
-/// The most that one socket is written before the others get their turn.
-const WRITE_BYTES: usize = 64 * 1024;
 /// A new connection that waited this long for its first request has sat idle.
 const SAT_IDLE: Nanos = Nanos::from_millis(1);
 
@@ -58,17 +57,16 @@ pub struct Connection<H: Host> {
 impl<H: Host> Connection<H> {
     pub fn open(
         config: &Config,
-        host: &mut H,
+        reading: &mut Reading<H>,
         token: Token,
         now: Instant,
     ) -> Result<Self, Failure> {
         let tls = config.route.tls.as_ref().map(TlsClient::session).transpose()?;
         let no_address = || Failure::new(FailureKind::Connect, "the host has no address");
         let address = *config.route.addresses.first().ok_or_else(no_address)?;
-        let socket =
-            host.connect(address, token, config.policy.kernel_stamps).map_err(socket_failure)?;
+        let (socket, queue) = reading.connect(address, token).map_err(socket_failure)?;
         Ok(Self {
-            transport: Transport::new(socket, tls),
+            transport: Transport::new(socket, queue, tls),
             job: None,
             link: Link::Connecting,
             tunnel: config
@@ -90,6 +88,20 @@ impl<H: Host> Connection<H> {
 
     pub fn requests(&self) -> u32 {
         self.requests
+    }
+
+    /// Takes its request off it, with what the network did to that.
+    pub fn take_job(&mut self, reading: &mut Reading<H>) -> Option<Job> {
+        let (mut job, passage) = (self.job.take()?, &mut self.transport.queue.passage);
+        reading.vigil.handle_end(job.outlook);
+        passage.handle_state(reading.host.tcp_state(&self.transport.socket), reading.now);
+        job.network = passage.conclude();
+        Some(job)
+    }
+
+    /// Its socket has had news since `quiet_at`, and has room for more of the request.
+    pub fn handle_room(&mut self, quiet_at: Instant) {
+        self.job.iter_mut().for_each(|job| job.writable_since = job.writable_since.max(quiet_at));
     }
 
     pub fn is_uploading(&self) -> bool {
@@ -173,10 +185,10 @@ impl<H: Host> Connection<H> {
     fn await_tunnel(&mut self, reading: &mut Reading<H>) -> Result<bool, Failure> {
         let Some((_, answer)) = self.tunnel.as_deref_mut() else { return Ok(true) };
         let gone = |error| Tunnel::failure(format_args!("is gone ({error})"));
-        while let Some((bytes, _)) =
+        while let Some(pieces) =
             reading.read(&self.transport.socket, &mut self.transport.queue).map_err(gone)?
         {
-            if Tunnel::handle_answer(answer, bytes)? {
+            if Tunnel::handle_answer(answer, pieces.bytes())? {
                 return Ok(true);
             }
         }
@@ -189,8 +201,8 @@ impl<H: Host> Connection<H> {
             return Step::Wait;
         };
         let (is_first, written_before) = (job.sending.start.is_none(), job.written);
-        let result = upload(&mut self.transport, &reading.host, job);
-        let now = reading.refresh_clock();
+        let (result, now) = upload(&mut self.transport, &reading.host, job);
+        reading.now = now;
         let start = *job.sending.start.get_or_insert(now);
         if is_first {
             debug_assert!(start >= job.sending.due, "a request starts before it is due");
@@ -198,7 +210,9 @@ impl<H: Host> Connection<H> {
             job.may_be_stale = self.requests > 0 || start - self.reached_at >= SAT_IDLE;
             job.sending.setup = (self.requests == 0).then_some(self.setup);
             self.requests = self.requests.saturating_add(1);
-            (self.transport.queue.floor, self.transport.queue.empty_at) = (start, start);
+            let queue = &mut self.transport.queue;
+            (queue.floor, queue.empty_at) = (start, start);
+            queue.passage.handle_request();
         }
         if is_first || job.written > written_before {
             job.active_at = if is_first { start } else { now };
@@ -208,6 +222,9 @@ impl<H: Host> Connection<H> {
             Ok(Upload::Paused) => Step::WriteAgain,
             Ok(Upload::Done) => {
                 job.sending.upload = Some(now - start);
+                if reading.quick_ack {
+                    reading.host.acknowledge(&self.transport.socket);
+                }
                 // A close that came with the connection itself will raise no further event.
                 if self.transport.queue.peer_closed { Step::ReadAgain } else { Step::Wait }
             }
@@ -223,11 +240,16 @@ impl<H: Host> Connection<H> {
     #[inline]
     pub fn read(&mut self, reading: &mut Reading<H>) -> Step {
         let Some(job) = &mut self.job else { return self.read_while_idle(reading) };
+        let mut slack = None;
         let result = self.transport.read(reading, |bytes, arrival| {
-            job.active_at = arrival.stamp.at;
+            (job.active_at, slack) = (arrival.stamp.at, Some(arrival.stamp.slack));
             job.reader.handle_bytes(bytes, arrival);
         });
-        let queue = self.transport.queue;
+        if let Some(slack) = slack {
+            let outlook = if slack == Nanos::ZERO { Outlook::Steady } else { job.reader.outlook() };
+            reading.vigil.handle_read(std::mem::replace(&mut job.outlook, outlook), outlook);
+        }
+        let queue = &self.transport.queue;
         if job.reader.stage() == Stage::Over {
             let is_clean = result.is_ok() && !queue.peer_closed && job.sending.upload.is_some();
             return Step::Answered { reusable: is_clean && job.reader.leaves_connection_usable() };
@@ -272,30 +294,4 @@ fn socket_failure(error: io::Error) -> Failure {
         FailureKind::Client,
         format!("this machine has no {lacking} for another socket: {error}"),
     )
-}
-
-enum Upload {
-    Done,
-    /// The socket is full.
-    Blocked,
-    /// Its turn is over.
-    Paused,
-}
-
-fn upload<H: Host>(transport: &mut Transport<H>, host: &H, job: &mut Job) -> io::Result<Upload> {
-    let turn_ends_at = job.written + WRITE_BYTES;
-    loop {
-        let run = job.request.payload.run_at(job.written);
-        if run.is_empty() {
-            return Ok(if transport.flush()? { Upload::Done } else { Upload::Blocked });
-        }
-        if job.written >= turn_ends_at {
-            return Ok(Upload::Paused);
-        }
-        let part = &run[..run.len().min(turn_ends_at - job.written)];
-        match transport.write(host, part, &mut job.sending.start)? {
-            0 => return Ok(Upload::Blocked),
-            len => job.written += len,
-        }
-    }
 }

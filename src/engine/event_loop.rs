@@ -12,14 +12,12 @@ use super::handover::{Handover, is_warm_up};
 use super::intake::Intake;
 use super::job::{Finished, Job};
 use super::pool::Pool;
+use super::vigil::HEARTBEAT;
 use crate::model::{Failure, FailureKind, Instant, LoopStats, Nanos, Outcome, Record, Sending};
-use crate::sys::{Host, MAX_EVENTS, Os, Readiness};
+use crate::sys::{Host, MAX_EVENTS, Os, Readiness, Ring};
 use crate::workload::Sequel;
 
-/// While requests are in flight the loop looks up this often. That proves the sockets empty, and
-/// so keeps a stamp's slack small when it is the server that sends several events at once.
-const HEARTBEAT: Nanos = Nanos::from_micros(500);
-/// With nothing in flight it looks up this often, to notice an interrupt.
+/// With nothing in flight the loop looks up this often, to notice an interrupt.
 const IDLE_BEAT: Nanos = Nanos::from_millis(20);
 /// How long sending, connecting or chores may keep the loop from reading.
 const SLICE: Nanos = Nanos::from_micros(100);
@@ -60,6 +58,8 @@ struct Watch {
     scanned_at: Instant,
     /// The same for the poll before.
     quiet_at: Instant,
+    /// When the latest poll began.
+    waiting_since: Instant,
 }
 
 struct Dispatch<'a> {
@@ -70,15 +70,16 @@ struct Dispatch<'a> {
 }
 
 impl Engine {
-    pub fn new(config: Config) -> io::Result<Self> {
-        Ok(Self::on(Os::new()?, config))
+    /// With a `ring`, stamps come from its packets.
+    pub fn new(config: Config, ring: Option<Ring>) -> io::Result<Self> {
+        Ok(Self::on(Os::new(ring)?, config))
     }
 }
 
 impl<H: Host> Engine<H> {
     pub fn on(host: H, config: Config) -> Self {
         let (events, now) = (Vec::with_capacity(MAX_EVENTS), host.now());
-        let watch = Watch { events, scanned_at: now, quiet_at: now };
+        let watch = Watch { events, scanned_at: now, quiet_at: now, waiting_since: now };
         Self { watch, pool: Pool::new(config, host) }
     }
 
@@ -188,6 +189,13 @@ impl<H: Host> Engine<H> {
             let was_watching = dispatch.admission.in_flight() > 0;
             watch.wait(pool, deadline)?;
             if was_watching {
+                // A rest that the loop chose is no stall.
+                if pool.reading.vigil.is_resting() {
+                    let stats = &mut pool.reading.stats;
+                    let unwatched = watch.waiting_since - watch.quiet_at.max(idle_until);
+                    stats.longest_stall = stats.longest_stall.max(unwatched);
+                    idle_until = pool.reading.now.min(deadline.max(watch.waiting_since));
+                }
                 let unwatched = pool.reading.now - watch.quiet_at.max(idle_until);
                 pool.reading.stats.longest_stall = pool.reading.stats.longest_stall.max(unwatched);
             } else {
@@ -229,7 +237,7 @@ impl<H: Host> Engine<H> {
                 }
                 lacks_spares
             });
-            deadline = if lacks_spares { began } else { dispatch.deadline(pool.reading.now) };
+            deadline = if lacks_spares { began } else { dispatch.deadline(pool) };
         }
     }
 }
@@ -243,7 +251,9 @@ fn for_a_slice<H: Host>(pool: &mut Pool<H>, mut work: impl FnMut(&mut Pool<H>) -
 
 impl Watch {
     fn wait(&mut self, pool: &mut Pool<impl Host>, deadline: Instant) -> io::Result<()> {
+        pool.reading.drain_tap();
         let before = pool.reading.refresh_clock();
+        self.waiting_since = before;
         let is_spinning = pool.config.policy.busy_poll;
         let deadline = if is_spinning { before } else { deadline.min(pool.poll_deadline()) };
         let scanned_at = pool.reading.host.wait(&mut self.events, deadline, before)?;
@@ -334,10 +344,11 @@ impl Dispatch<'_> {
         true
     }
 
-    fn deadline(&self, now: Instant) -> Instant {
+    fn deadline(&self, pool: &mut Pool<impl Host>) -> Instant {
+        let (now, beat) = (pool.reading.now, pool.beat());
         match self.admission.poll_deadline() {
             Some(due) if !self.is_held => {
-                due.min(now + if self.admission.in_flight() > 0 { HEARTBEAT } else { IDLE_BEAT })
+                due.min(now + if self.admission.in_flight() > 0 { beat } else { IDLE_BEAT })
             }
             _ => now + HEARTBEAT,
         }

@@ -5,8 +5,8 @@ use std::time::UNIX_EPOCH;
 use super::clock::Pair;
 use super::handover::Named;
 use super::{Policy, Timeouts};
-use crate::api::{Dialect, ReplyReader, Stage};
-use crate::model::{Failure, FailureKind, Instant, Nanos, Outcome, Record, Sending};
+use crate::api::{Dialect, Outlook, ReplyReader, Stage};
+use crate::model::{Failure, FailureKind, Instant, Nanos, Network, Outcome, Record, Sending};
 use crate::wire::head::RetryAfter;
 use crate::workload::{Request, Sequel};
 
@@ -26,7 +26,11 @@ pub struct Job {
     pub reader: ReplyReader,
     /// When the latest bytes went out or came in.
     pub active_at: Instant,
+    pub outlook: Outlook,
     pub written: usize,
+    /// Since when more of the request could have been written.
+    pub writable_since: Instant,
+    pub network: Network,
     /// Its connection had been used or had sat idle, so the server may have been closing it.
     pub may_be_stale: bool,
     pub sending: Sending,
@@ -64,7 +68,10 @@ impl Job {
             reader: ReplyReader::with_limits(dialect, request.asked.output, policy.limits)
                 .expecting(request.choices),
             active_at: now,
+            outlook: Outlook::default(),
             written: 0,
+            writable_since: now,
+            network: Network::default(),
             may_be_stale: false,
             sending,
             request,
@@ -158,6 +165,7 @@ impl Job {
                 tags,
                 unsent_turns: 0,
                 sending,
+                network: self.network,
                 reply,
                 end,
                 lingered,
@@ -170,7 +178,13 @@ impl Job {
             admitted: self.admitted,
             ..Self::new(
                 self.request,
-                Sending { start: None, upload: None, setup: None, ..sending },
+                Sending {
+                    start: None,
+                    upload: None,
+                    upload_lag: Nanos::ZERO,
+                    setup: None,
+                    ..sending
+                },
                 dialect,
                 policy,
                 at,
@@ -196,8 +210,17 @@ impl Job {
         }
         let Request { index, asked, tags, sequel, .. } = self.request;
         let end = if outcome.is_success() { self.active_at } else { now };
-        let record =
-            Record { index, asked, tags, sending, reply, end, outcome, ..Record::default() };
+        let record = Record {
+            index,
+            asked,
+            tags,
+            sending,
+            network: self.network,
+            reply,
+            end,
+            outcome,
+            ..Record::default()
+        };
         Finished { record, freed_at: now, sequel }
     }
 
@@ -221,11 +244,7 @@ mod tests {
 
     const POLICY: Policy = Policy {
         timeouts: Timeouts { connect: Nanos::MAX, idle: None, total: Nanos::from_secs(3600) },
-        requests_per_connection: None,
-        retries: 0,
-        limits: crate::api::Limits::USUAL,
-        kernel_stamps: true,
-        busy_poll: false,
+        ..crate::engine::tests::POLICY
     };
     const TOKEN: &str = "HTTP/1.1 200 OK\r\n\r\ndata: {\"choices\":[{\"text\":\"a\"}]}\n\n";
     const IDLE_408: &str = "HTTP/1.1 408 Request Timeout\r\n\r\n";

@@ -21,12 +21,17 @@ mod event_loop;
 mod handover;
 mod intake;
 mod job;
+mod join;
+mod passage;
 mod pool;
 mod reading;
 mod reuse;
+mod tap;
 #[cfg(test)]
 mod tests;
 mod transport;
+mod upload;
+mod vigil;
 
 pub use control::{Control, OPENING_REQUESTS};
 pub use event_loop::{Engine, Phase};
@@ -34,7 +39,7 @@ pub use handover::{Handover, as_warm_up};
 pub use intake::{Feeder, Intake, intake};
 
 use crate::api::{Dialect, Limits};
-use crate::model::Nanos;
+use crate::model::{Clock, Nanos};
 use crate::net::Route;
 
 #[derive(Clone, Copy, Debug)]
@@ -59,7 +64,8 @@ pub struct Policy {
     /// How often a request may go out again after its connection failed, or the server was too busy.
     pub retries: u32,
     pub limits: Limits,
-    pub kernel_stamps: bool,
+    pub clock: Clock,
+    pub quick_ack: bool,
     pub busy_poll: bool,
 }
 

@@ -63,8 +63,8 @@ pub struct Pool<H: Host> {
 impl<H: Host> Pool<H> {
     pub fn new(config: Config, host: H) -> Self {
         Self {
+            reading: Reading::new(host, &config.policy),
             config,
-            reading: Reading::new(host),
             saw_token: false,
             measured_since: Instant::default(),
             waited: Nanos::ZERO,
@@ -111,6 +111,12 @@ impl<H: Host> Pool<H> {
         let listed = self.idle.len() + self.pending.len();
         debug_assert_eq!(busy + listed, self.open_count(), "a socket is neither busy nor listed");
         busy + self.paused.len() + self.finished.len()
+    }
+
+    /// How long the loop may leave silent sockets unwatched.
+    #[inline]
+    pub fn beat(&mut self) -> Nanos {
+        self.reading.vigil.beat(self.open_count() - self.idle.len() - self.pending.len())
     }
 
     pub fn is_uploading(&self) -> bool {
@@ -176,6 +182,7 @@ impl<H: Host> Pool<H> {
             return;
         }
         if event.is_writable && connection.is_uploading() && !self.uploads.contains(&token) {
+            connection.handle_room(quiet_at);
             self.uploads.push_back(token);
         }
         // A socket with a backlog is already waiting in `unread`.
@@ -225,9 +232,10 @@ impl<H: Host> Pool<H> {
         let now = self.reading.refresh_clock();
         let mut jobs = Vec::from_iter(std::mem::take(&mut self.paused).into_values());
         for (slot, held) in self.slots.iter_mut().enumerate() {
-            if let Some((_, busy)) = held.take_if(|(_, connection)| connection.job.is_some()) {
+            if let Some((_, mut busy)) = held.take_if(|(_, connection)| connection.job.is_some()) {
                 self.free_slots.push(slot);
-                jobs.extend(busy.job);
+                jobs.extend(busy.take_job(&mut self.reading));
+                self.reading.forget(&busy.transport.queue);
             }
         }
         self.finished.extend(jobs.into_iter().map(|job| job.give_up(why.clone(), now)));
@@ -238,7 +246,7 @@ impl<H: Host> Pool<H> {
         let slot = self.free_slots.last().copied().unwrap_or(self.slots.len());
         self.serial = self.serial.wrapping_add(1);
         let token = Token(self.serial << SLOT_BITS | slot);
-        let connection = Connection::open(&self.config, &mut self.reading.host, token, now)?;
+        let connection = Connection::open(&self.config, &mut self.reading, token, now)?;
         self.next_sweep = self.next_sweep.min(connection.deadline(&self.config));
         match self.free_slots.pop() {
             Some(slot) => self.slots[slot] = Some((token, connection)),
@@ -353,7 +361,7 @@ impl<H: Host> Pool<H> {
         if connection.transport.queue.has_backlog {
             self.unread.push_back(token);
         }
-        let (job, nth) = (connection.job.take(), connection.requests());
+        let (job, nth) = (connection.take_job(&mut self.reading), connection.requests());
         let open_at = connection.transport.queue.empty_at;
         let fate = job.map(|job| self.conclude(job, None, open_at));
         // A 408 is a whole reply, but one that says that the connection was stale.
@@ -382,7 +390,8 @@ impl<H: Host> Pool<H> {
     fn close(&mut self, token: Token, cut: Option<Failure>) {
         let Some((_, mut connection)) = self.slots[slot_of(token)].take() else { return };
         self.free_slots.push(slot_of(token));
-        if let Some(job) = connection.job.take() {
+        self.reading.forget(&connection.transport.queue);
+        if let Some(job) = connection.take_job(&mut self.reading) {
             let (open_at, nth) = (connection.transport.queue.empty_at, connection.requests());
             drop(connection);
             self.reading.refresh_clock();

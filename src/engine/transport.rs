@@ -47,8 +47,8 @@ pub struct Transport<H: Host> {
 }
 
 impl<H: Host> Transport<H> {
-    pub fn new(socket: H::Socket, tls: Option<ClientConnection>) -> Self {
-        Self { socket, queue: Queue::default(), tls: tls.map(Box::new) }
+    pub fn new(socket: H::Socket, queue: Queue, tls: Option<ClientConnection>) -> Self {
+        Self { socket, queue, tls: tls.map(Box::new) }
     }
 
     pub fn is_connected(&self, host: &H) -> io::Result<bool> {
@@ -77,12 +77,15 @@ impl<H: Host> Transport<H> {
         reading: &mut Reading<H>,
         mut sink: impl FnMut(&[u8], Arrival),
     ) -> Result<(), Loss> {
-        while let Some((bytes, arrival)) = reading.read(&self.socket, &mut self.queue)? {
+        while let Some(pieces) = reading.read(&self.socket, &mut self.queue)? {
             match &mut self.tls {
-                None if bytes.is_empty() => return Err(Loss::Closed),
-                Some(_) if bytes.is_empty() => return Err(Loss::Unannounced),
-                None => sink(bytes, arrival),
-                Some(tls) => decrypt(tls, bytes, |plain| sink(plain, arrival))?,
+                None if pieces.bytes().is_empty() => return Err(Loss::Closed),
+                Some(_) if pieces.bytes().is_empty() => return Err(Loss::Unannounced),
+                None => pieces.iter().for_each(|(bytes, arrival)| sink(bytes, arrival)),
+                // A record is given out with the piece that completes it, and so gets its time.
+                Some(tls) => pieces.iter().try_for_each(|(bytes, arrival)| {
+                    decrypt(tls, bytes, |plain| sink(plain, arrival))
+                })?,
             }
             if self.queue.has_backlog || !self.queue.peer_closed {
                 break;

@@ -1,7 +1,7 @@
 //! The self-audit's verdict in words, with the flag to try.
 
 use super::names::names;
-use crate::model::{Aspect, Audit, Cause, Facts, GroupKey, Metric, Scope, Statistic};
+use crate::model::{Aspect, Audit, Cause, Facts, GroupKey, Harm, Lateness, Scope, Statistic};
 
 pub(super) const CLEAN: &str = "the figures describe the server, not the client.";
 pub(super) const NO_SUCCESS: &str = "no request succeeded, so there are no figures to vouch for.";
@@ -10,11 +10,26 @@ pub(super) fn verdict(audit: &Audit, facts: &Facts) -> String {
     let Some(&cause) = audit.causes.first() else {
         return if audit.has_figures { CLEAN } else { NO_SUCCESS }.to_owned();
     };
-    let why = match cause {
-        Cause::Doubt { scope, metric, aspect, reported, by } => {
-            let is_from_schedule =
-                matches!(metric, Metric::TtftFromSchedule | Metric::E2elFromSchedule);
-            let late = if is_from_schedule { "sends or reads" } else { "reads" };
+    let claims = match audit.harm() {
+        _ if !audit.has_figures || cause == Cause::Recorded => "",
+        Harm { to_figures: false, .. } => " The figures are exact, but the load was not as asked.",
+        Harm { to_load: false, .. } => " The load was as asked, but the figures are not exact.",
+        Harm { .. } => " The figures are not exact, and the load was not as asked.",
+    };
+    format!("client-limited: {}.{claims} {}.", why(cause), remedy(cause, audit, facts))
+}
+
+fn words_for(late: Lateness) -> &'static str {
+    match late {
+        Lateness::Reads => "late reads",
+        Lateness::Uploads => "stalls during uploads",
+        Lateness::Sends => "late sends",
+    }
+}
+
+fn why(cause: Cause) -> String {
+    match cause {
+        Cause::Doubt { late, scope, metric, aspect, reported, by } => {
             let aspect = match aspect {
                 Aspect::Of(Statistic::Mean) => "mean".to_owned(),
                 Aspect::Of(Statistic::Median) => "P50".to_owned(),
@@ -31,14 +46,15 @@ pub(super) fn verdict(audit: &Audit, facts: &Facts) -> String {
                 }
             };
             format!(
-                "late {late} may have moved {aspect} {}{scope} ({reported}) by {by}",
-                names(metric).1
+                "{} may have moved {aspect} {}{scope} ({reported}) by {by}",
+words_for(late),                names(metric).1
             )
         }
-        Cause::Goodput { requests } => {
-            format!(
-                "late sends or reads may have moved {requests} requests across the goodput limits"
-            )
+        Cause::Goodput { late, requests } => {
+            format!("{} may have moved {requests} requests across the goodput limits", words_for(late))
+        }
+        Cause::HeldAcks { reads } => {
+            format!("the server waits for ACKs, and late reads held up its tokens {reads} times")
         }
         Cause::Peak { by } => {
             format!("late reads may have raised the peak throughput by {by} tokens")
@@ -54,7 +70,7 @@ pub(super) fn verdict(audit: &Audit, facts: &Facts) -> String {
         }
         Cause::LateStart(by) => format!("the first request left {by} after the start"),
         Cause::Recorded => "its result says so".to_owned(),
-        Cause::Rank(rank) => format!("rank {rank} was"),
+        Cause::Rank(rank, _) => format!("rank {rank} was"),
         Cause::PoolFull { requests } => format!("{requests} requests waited for a full pool"),
         Cause::SlowServer => {
             "a server got its requests late, because a slower one's backlog filled the memory for prompts".to_owned()
@@ -62,7 +78,10 @@ pub(super) fn verdict(audit: &Audit, facts: &Facts) -> String {
         Cause::AggregatorBehind => {
             "requests were held back until their records were counted".to_owned()
         }
-    };
+    }
+}
+
+fn remedy(cause: Cause, audit: &Audit, facts: &Facts) -> String {
     let remedy = match cause {
         Cause::PoolFull { .. } if facts.connections.is_some() => "Raise --connections",
         Cause::PoolFull { .. } => "Raise `ulimit -n`, or set --max-concurrency",
@@ -70,11 +89,16 @@ pub(super) fn verdict(audit: &Audit, facts: &Facts) -> String {
             "Raise `ulimit -n` or net.ipv4.ip_local_port_range, or reuse connections"
         }
         Cause::LateStart(_) => "Give --start-at a later time, or check the clocks",
+        Cause::Rank(..) | Cause::Recorded => "Its own verdict says why",
+        Cause::SlowServer => "Give each server a run of its own, or lower the load",
+        Cause::HeldAcks { .. } => "Set TCP_NODELAY in the server, or give the client a free core",
+        _ if let Some(limit) = audit.throttling() => &format!(
+            "The container's CPU limit of {:.2} cores held the client for {}: try a higher one",
+            limit.cores, limit.throttled
+        ),
         Cause::SlowBurst { .. } => {
             "Set a --max-concurrency or --request-rate that the client can keep, or share the run among more machines"
         }
-        Cause::Rank(_) | Cause::Recorded => "Its own verdict says why",
-        Cause::SlowServer => "Give each server a run of its own, or lower the load",
         Cause::AggregatorBehind => "Put --records on a faster disk, or try --skip-tokenizer-init",
         _ if facts.busy_poll && !audit.is_loop_busy() => {
             "The client was kept from running: try --pin-cpus on a core that nothing else uses"
@@ -82,5 +106,6 @@ pub(super) fn verdict(audit: &Audit, facts: &Facts) -> String {
         _ if audit.is_loop_busy() => "The loop was busy: try more --threads",
         _ => "The client was kept from running: try --pin-cpus on a free core, with --busy-poll",
     };
-    format!("client-limited: {why}. {remedy}.")
+    let packets_help = cause.lateness() == Some(Lateness::Reads) && !facts.packet_stamps;
+    format!("{remedy}{}", if packets_help { ", or --clock packet" } else { "" })
 }

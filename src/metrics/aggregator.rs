@@ -12,17 +12,19 @@ use super::extras::Extras;
 use super::figures::Figures;
 use super::gaps::Gaps;
 use super::groups::Groups;
+use super::network::NetworkWatch;
 use super::output::{self, CountTokens};
 use super::timeline::Timeline;
 use crate::model::{
     Counts, Detail, Distribution, Facts, Failure, FailureKind, Instant, LoopStats, Metric, Nanos,
-    Ordered, Origin, Outcome, Record, Row, Samples, Steady, Summary, Tokens,
+    Ordered, Origin, Outcome, Record, Row, Samples, Statistic, Steady, Summary, Tokens,
 };
 use crate::net::Secrets;
 use crate::sys::Courtesy;
 
 /// The aggregator sleeps instead of waiting on the channel, so that no send has to wake it.
-const NAP: Duration = Duration::from_millis(5);
+/// Each nap that finds nothing doubles the next.
+const NAPS: (Duration, Duration) = (Duration::from_millis(5), Duration::from_millis(80));
 /// With more records waiting, catching up matters more than keeping out of the loop's way.
 const SMALL_BACKLOG: usize = 1024;
 
@@ -83,6 +85,7 @@ pub struct Aggregator<'a> {
     gaps: Gaps,
     timeline: Timeline,
     auditor: Auditor,
+    network: NetworkWatch,
     extras: Extras,
     groups: Groups,
     /// Filled only once some reply has held reasoning.
@@ -104,6 +107,7 @@ impl<'a> Aggregator<'a> {
             gaps: Gaps::default(),
             timeline: Timeline::new(origin, setting.facts.first_due),
             auditor: Auditor::new(),
+            network: NetworkWatch::new(),
             extras: Extras::default(),
             groups: Groups::default(),
             first_answers: Vec::new(),
@@ -114,17 +118,18 @@ impl<'a> Aggregator<'a> {
         }
     }
 
-    /// Takes records until every sender is gone. `cut` is called if the observer has seen enough.
+    /// Takes records until every sender is gone, which it sees at once if its thread is unparked. `cut` is called if the observer has seen enough.
     pub fn drain(
         &mut self,
         records: &Receiver<Record>,
         observer: &mut dyn Observer,
         cut: impl Fn(),
     ) {
-        let mut courtesy = Courtesy::begin();
+        let (mut courtesy, mut nap) = (Courtesy::begin(), NAPS.0);
         loop {
             match records.try_recv() {
                 Ok(record) => {
+                    nap = NAPS.0;
                     self.add(record, observer);
                     if observer.has_seen_enough() {
                         cut();
@@ -137,8 +142,8 @@ impl<'a> Aggregator<'a> {
                     observer.handle_pause();
                     match reason {
                         TryRecvError::Empty => {
-                            std::thread::sleep(NAP);
-                            courtesy = Courtesy::begin();
+                            std::thread::park_timeout(nap);
+                            (courtesy, nap) = (Courtesy::begin(), NAPS.1.min(nap * 2));
                         }
                         TryRecvError::Disconnected => return,
                     }
@@ -172,6 +177,7 @@ impl<'a> Aggregator<'a> {
         observer.handle_record(&record, &figures);
         self.counts.add(&record, &figures);
         self.auditor.add(&record, &figures, facts, self.origin);
+        self.network.add(&record, figures.first_byte);
         self.groups.add(&record, &figures, facts);
         self.last_end = self.last_end.max(record.end);
         if record.outcome.is_success() {
@@ -225,7 +231,9 @@ impl<'a> Aggregator<'a> {
         let (latencies, extras): (Vec<_>, Vec<_>) = Metric::all()
             .filter(|metric| self.reports(*metric))
             .partition(|metric| metric.is_latency());
-        let audit = self.auditor.observations(self.gaps.bunched_events, stats, facts);
+        let median_ttft = self.rows.samples(Metric::Ttft).statistic(Statistic::Median);
+        let network = self.network.conclude(median_ttft, facts);
+        let audit = self.auditor.observations(self.gaps.bunched_events, &network, stats, facts);
         let (gaps, gap_bounds) = self.gaps.conclude();
         let source = SampleSource {
             rows: self.rows,
@@ -263,6 +271,7 @@ impl<'a> Aggregator<'a> {
             peak_concurrency: source.rows.peak_concurrency(),
             connect: Distribution::pooled(&stats.connect_times, percents),
             tls_handshake: Distribution::pooled(&stats.handshake_times, percents),
+            network,
             audit,
             latencies,
             tails,

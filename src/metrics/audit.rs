@@ -9,8 +9,8 @@ use super::gaps::Bounds;
 use super::timeline::Timeline;
 use crate::model::histogram::SpanHistogram;
 use crate::model::{
-    Audit, Cause, Clock, Distribution, Facts, FailureKind, Instant, LoopStats, Nanos, Record,
-    Summary, Tokens,
+    Audit, Cause, Clock, Distribution, Facts, FailureKind, Instant, LoopStats, Nanos,
+    NetworkFigures, Record, Summary, Tokens,
 };
 
 /// Requests that are due at once can only go one after another, each in about this long.
@@ -18,12 +18,15 @@ const ONE_SEND: Nanos = Nanos::from_micros(50);
 /// The peak is one second's count, which a token more or less at either end changes.
 const PEAK_SHARE: f64 = 0.05;
 const PEAK_TOKENS: Tokens = Tokens(2);
+/// Each read that the server held back lengthens one gap, and shortens at least one more.
+const HELD_SHARE: f64 = NOTABLE_SHARE / 2.0;
 /// Slots left empty for less than this, each, are a scheduler's hiccup.
 const NOTABLE_IDLENESS: Nanos = Nanos::from_millis(100);
 
 pub(super) struct Auditor {
     doubts: Doubts,
     send_lag: SpanHistogram,
+    longest_upload_lag: Nanos,
     uncertain_events: u64,
     uncertainty: Nanos,
     socket_waits: u64,
@@ -42,6 +45,7 @@ impl Auditor {
         Self {
             doubts: Doubts::default(),
             send_lag: SpanHistogram::fine(),
+            longest_upload_lag: Nanos::ZERO,
             uncertain_events: 0,
             uncertainty: Nanos::ZERO,
             socket_waits: 0,
@@ -77,6 +81,7 @@ impl Auditor {
             self.without_socket += u64::from(kind == Some(FailureKind::Client));
             return;
         }
+        self.longest_upload_lag = self.longest_upload_lag.max(sending.upload_lag);
         for burst in record.reply.bursts.iter().filter(|burst| burst.uncertain_events() > 0) {
             self.uncertain_events += u64::from(burst.uncertain_events());
             self.uncertainty = self.uncertainty.max(burst.stamp.slack);
@@ -87,7 +92,13 @@ impl Auditor {
     }
 
     /// What it observed, without the causes.
-    pub fn observations(&self, bunched_events: u64, stats: &LoopStats, facts: &Facts) -> Audit {
+    pub fn observations(
+        &self,
+        bunched_events: u64,
+        network: &NetworkFigures,
+        stats: &LoopStats,
+        facts: &Facts,
+    ) -> Audit {
         let is_kernel = match stats.kernel_stamped_reads + stats.user_stamped_reads {
             0 => facts.kernel_stamps,
             _ => stats.kernel_stamped_reads > stats.user_stamped_reads,
@@ -95,7 +106,13 @@ impl Auditor {
         let percents = &facts.selection.percentiles;
         Audit {
             has_figures: false,
-            clock: if is_kernel { Clock::Kernel } else { Clock::User },
+            clock: match (facts.packet_stamps, is_kernel) {
+                (true, _) if network.missed_reads <= network.reads / 2 => Clock::Packet,
+                (_, true) => Clock::Kernel,
+                (_, false) => Clock::User,
+            },
+            longest_upload_lag: self.longest_upload_lag,
+            cpu_limit: stats.cpu_limit,
             read_delay: Distribution::pooled(&stats.read_delay, percents),
             send_lag: Distribution::pooled(&self.send_lag, percents),
             loop_load: stats.load,
@@ -130,6 +147,10 @@ impl Auditor {
             }
             causes.extend(stats.held_for_aggregator.then_some(Cause::AggregatorBehind));
             causes.extend(stats.held_for_slow_server.then_some(Cause::SlowServer));
+            let NetworkFigures { held_reads, reads, .. } = summary.network;
+            if held_reads as f64 > reads as f64 * HELD_SHARE {
+                causes.push(Cause::HeldAcks { reads: held_reads });
+            }
             causes.extend(self.doubts.conclude(summary, gaps, facts));
             let share = self.late_total.as_secs_f64() / self.held_total.as_secs_f64();
             let idleness = Nanos::from_secs_f64(share * summary.duration.as_secs_f64());

@@ -1,4 +1,4 @@
-//! How far uncertain stamps and late sends may have moved each reported figure.
+//! How far uncertain stamps, stalled uploads and late sends may have moved each reported figure.
 //!
 //! Every sample has a least and a most that it can truly have been, and a figure's true value lies
 //! between the figures of those.
@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use super::Figures;
 use super::gaps::Bounds;
 use crate::model::{
-    Aspect, Burst, Cause, Distribution, Facts, GoodputLimits, Metric, Nanos, Ordered, Record, Row,
-    Scope, Statistic, Summary, Tokens, sequences,
+    Aspect, Burst, Cause, Distribution, Facts, GoodputLimits, Lateness, Metric, Nanos, Ordered,
+    Record, Row, Scope, Statistic, Summary, Tokens, sequences,
 };
 
 pub(super) const NOTABLE: Nanos = Nanos::from_millis(1);
@@ -56,16 +56,22 @@ pub(super) struct Doubts {
     listed: BTreeMap<Metric, Vec<(Nanos, Nanos)>>,
     /// The same by place for the first answers of replies that reasoned. Any other is the TTFT.
     answers: BTreeMap<u64, Option<(Nanos, Nanos)>>,
-    /// Requests that may lie on the other side of the goodput limits.
+    /// Requests that may lie on the other side of the goodput limits, and those of them that may even
+    /// if each had been sent on time.
     borderline: u64,
+    borderline_if_punctual: u64,
+    /// The notable leeway of all requests' ends that comes from reads, and from uploads.
+    by_reads: Nanos,
+    by_uploads: Nanos,
 }
 
 impl Doubts {
     /// Takes a request that succeeded.
     pub fn add(&mut self, record: &Record, figures: &Figures, own_wait: Nanos, facts: &Facts) {
         let (reply, start) = (&record.reply, record.sending.start.unwrap_or_default());
+        let lag = record.sending.upload_lag;
         let with_slack =
-            |span: Option<Nanos>| span.map(|span| (span, reply.slack_at(start + span)));
+            |span: Option<Nanos>| span.map(|span| (span, reply.slack_at(start + span) + lag));
         let answer = with_slack(figures.first_answer.filter(|_| reply.reasoned));
         if reply.reasoned {
             self.answers.insert(record.place(), answer);
@@ -74,7 +80,7 @@ impl Doubts {
         for (metric, sample) in [
             (Metric::FirstToolCall, with_slack(figures.first_tool_call)),
             (Metric::LastToolArgument, with_slack(figures.last_tool_argument)),
-            (Metric::AudioTtfp, audio.map(|audio| (audio.ttfp, audio.ttfp_slack))),
+            (Metric::AudioTtfp, audio.map(|audio| (audio.ttfp, audio.ttfp_slack + lag))),
             (Metric::AudioUnderrun, audio.and_then(|it| Some((it.sound?.underrun, it.slack)))),
         ] {
             if let Some(sample) = sample {
@@ -85,29 +91,48 @@ impl Doubts {
         let of_ends = |slack_of: fn(&[Burst]) -> Option<Nanos>| {
             sequences(&reply.bursts).filter_map(slack_of).max().unwrap_or_default()
         };
-        let decoding_slack = answer
-            .filter(|_| reply.unstreamed_reasoning > Tokens::ZERO)
-            .map_or_else(|| of_ends(|it| Some(it.first()?.first_slack())), |(_, slack)| slack);
+        let decoding_slack =
+            answer.filter(|_| reply.unstreamed_reasoning > Tokens::ZERO).map_or_else(
+                || of_ends(|it| Some(it.first()?.first_slack())),
+                |(_, slack)| slack - lag,
+            );
         let ending_slack = match reply.choices() {
             1 => figures.e2el_slack,
             _ => figures.e2el_slack.max(of_ends(|it| Some(it.last()?.last_slack()))),
         };
-        if figures.ttft_slack.max(ending_slack).max(decoding_slack) + own_wait <= NOTABLE {
-            let steps = [figures.ttft_slack, figures.e2el_slack, own_wait]
-                .map(|it| (it.0 / SLIGHT_STEP.0) as u8);
+        let (ttft, e2el) = (figures.ttft_slack + lag, figures.e2el_slack + lag);
+        let slack = figures.ttft_slack.max(ending_slack).max(decoding_slack);
+        if slack + lag + own_wait <= NOTABLE {
+            let steps = [ttft, e2el, own_wait].map(|it| (it.0 / SLIGHT_STEP.0) as u8);
             return self.slight.insert(record.place(), steps);
         }
         let steps = figures.decode_steps.0 / reply.choices();
         let leeway = Leeway {
-            ttft: figures.ttft_slack,
-            e2el: figures.e2el_slack,
+            ttft,
+            e2el,
             tpot_below: ending_slack / steps,
             tpot_above: decoding_slack / steps,
             own_wait,
         };
         self.leeways.insert(record.place(), leeway);
-        let limits = facts.selection.goodput;
-        self.borderline += u64::from(limits.is_some_and(|it| is_borderline(figures, leeway, &it)));
+        self.by_reads += slack;
+        self.by_uploads += lag;
+        if let Some(limits) = &facts.selection.goodput {
+            let punctual = Leeway { own_wait: Nanos::ZERO, ..leeway };
+            self.borderline += u64::from(is_borderline(figures, leeway, limits));
+            self.borderline_if_punctual += u64::from(is_borderline(figures, punctual, limits));
+        }
+    }
+
+    /// What is most to blame for a doubt of `metric`.
+    fn lateness(&self, metric: Metric) -> Lateness {
+        match metric {
+            // Their twins from the start are reported too, and show any doubt that is not the wait's.
+            Metric::TtftFromSchedule | Metric::E2elFromSchedule => Lateness::Sends,
+            Metric::Tpot | Metric::Itl | Metric::AudioUnderrun => Lateness::Reads,
+            _ if self.by_uploads > self.by_reads => Lateness::Uploads,
+            _ => Lateness::Reads,
+        }
     }
 
     pub fn conclude(self, summary: &Summary, gaps: &Bounds, facts: &Facts) -> Vec<Cause> {
@@ -115,6 +140,9 @@ impl Doubts {
         let is_reported = |metric| {
             summary.latencies.iter().any(|(own, _)| *own == metric)
                 || summary.extras.iter().any(|(own, _)| *own == metric)
+        };
+        let doubt = |metric, reported: &Distribution, bounds: &[Distribution; 2]| {
+            self.doubt_beyond(NOTABLE_SHARE, Scope::Run, metric, reported, bounds)
         };
         let mut causes = Vec::new();
         for (metric, reported) in &summary.latencies {
@@ -163,13 +191,18 @@ impl Doubts {
                 let bounds = self.bounds(summary, *metric, percents, is_member);
                 let share = if is_reported(*metric) { NOTABLE_SHARE } else { UNASKED_SHARE };
                 causes.extend(
-                    bounds.and_then(|it| doubt_beyond(share, scope, *metric, reported, &it)),
+                    bounds.and_then(|it| self.doubt_beyond(share, scope, *metric, reported, &it)),
                 );
             }
         }
         let good = summary.good_requests.unwrap_or_default();
-        if self.borderline as f64 > good as f64 * NOTABLE_SHARE {
-            causes.push(Cause::Goodput { requests: self.borderline });
+        let is_notable = |requests: u64| requests as f64 > good as f64 * NOTABLE_SHARE;
+        if is_notable(self.borderline) {
+            let late = match is_notable(self.borderline_if_punctual) {
+                true => self.lateness(Metric::Ttft),
+                false => Lateness::Sends,
+            };
+            causes.push(Cause::Goodput { late, requests: self.borderline });
         }
         causes
     }
@@ -222,6 +255,51 @@ impl Doubts {
             Distribution::exact(samples().map(|(_, most)| most), percents),
         ])
     }
+
+    /// The first statistic of `reported` that may be off by more than a millisecond and its `share`.
+    fn doubt_beyond(
+        &self,
+        share: f64,
+        scope: Scope,
+        metric: Metric,
+        reported: &Distribution,
+        [least, most]: &[Distribution; 2],
+    ) -> Option<Cause> {
+        let cause = |aspect, reported: Nanos, by: Nanos, allowed: f64| {
+            (by > NOTABLE && by.as_secs_f64() > allowed).then_some(Cause::Doubt {
+                late: self.lateness(metric),
+                scope,
+                metric,
+                aspect,
+                reported,
+                by,
+            })
+        };
+        // The console has the steady state's P99 whichever percentiles were asked for.
+        let p99 = |all: &Distribution| all.p99.filter(|_| scope == Scope::Steady);
+        let statistics = |all: &Distribution| {
+            let percentiles =
+                all.percentiles.iter().map(|(at, span)| (Statistic::Percentile(*at), *span));
+            let others = [(Statistic::Percentile(99.0), p99(all)), (Statistic::Mean, all.mean)];
+            [(Statistic::Median, all.median)]
+                .into_iter()
+                .chain(percentiles)
+                .chain(others)
+                .collect::<Vec<_>>()
+        };
+        let bounds = statistics(least).into_iter().zip(statistics(most));
+        let mut all = statistics(reported).into_iter().zip(bounds);
+        all.find_map(|((statistic, reported), ((_, least), (_, most)))| {
+            let reported = reported?;
+            let by = (reported - least?).max(most? - reported);
+            cause(Aspect::Of(statistic), reported, by, reported.as_secs_f64() * share)
+        })
+        .or_else(|| {
+            let (deviation, mean) = (reported.deviation?, reported.mean?);
+            let allowed = (deviation + mean).as_secs_f64() * DEVIATION_SHARE;
+            cause(Aspect::Deviation, deviation, deviation - least.deviation?, allowed)
+        })
+    }
 }
 
 fn is_borderline(figures: &Figures, leeway: Leeway, limits: &GoodputLimits) -> bool {
@@ -235,51 +313,4 @@ fn is_borderline(figures: &Figures, leeway: Leeway, limits: &GoodputLimits) -> b
     let waited = figures.queue_time.unwrap_or_default();
     best.meets(limits, Nanos::ZERO) != worst.meets(limits, Nanos::ZERO)
         || best.meets(limits, waited - leeway.own_wait) != worst.meets(limits, waited)
-}
-
-fn doubt(metric: Metric, reported: &Distribution, bounds: &[Distribution; 2]) -> Option<Cause> {
-    doubt_beyond(NOTABLE_SHARE, Scope::Run, metric, reported, bounds)
-}
-
-/// The first statistic of `reported` that may be off by more than a millisecond and its `share`.
-fn doubt_beyond(
-    share: f64,
-    scope: Scope,
-    metric: Metric,
-    reported: &Distribution,
-    [least, most]: &[Distribution; 2],
-) -> Option<Cause> {
-    let cause = |aspect, reported: Nanos, by: Nanos, allowed: f64| {
-        (by > NOTABLE && by.as_secs_f64() > allowed).then_some(Cause::Doubt {
-            scope,
-            metric,
-            aspect,
-            reported,
-            by,
-        })
-    };
-    // The console has the steady state's P99 whichever percentiles were asked for.
-    let p99 = |all: &Distribution| all.p99.filter(|_| scope == Scope::Steady);
-    let statistics = |all: &Distribution| {
-        let percentiles =
-            all.percentiles.iter().map(|(at, span)| (Statistic::Percentile(*at), *span));
-        let others = [(Statistic::Percentile(99.0), p99(all)), (Statistic::Mean, all.mean)];
-        [(Statistic::Median, all.median)]
-            .into_iter()
-            .chain(percentiles)
-            .chain(others)
-            .collect::<Vec<_>>()
-    };
-    let bounds = statistics(least).into_iter().zip(statistics(most));
-    let mut all = statistics(reported).into_iter().zip(bounds);
-    all.find_map(|((statistic, reported), ((_, least), (_, most)))| {
-        let reported = reported?;
-        let by = (reported - least?).max(most? - reported);
-        cause(Aspect::Of(statistic), reported, by, reported.as_secs_f64() * share)
-    })
-    .or_else(|| {
-        let (deviation, mean) = (reported.deviation?, reported.mean?);
-        let allowed = (deviation + mean).as_secs_f64() * DEVIATION_SHARE;
-        cause(Aspect::Deviation, deviation, deviation - least.deviation?, allowed)
-    })
 }

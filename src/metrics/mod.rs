@@ -14,6 +14,9 @@ mod extras;
 mod figures;
 mod gaps;
 mod groups;
+mod network;
+#[cfg(test)]
+mod network_tests;
 mod notes;
 mod output;
 #[cfg(test)]

@@ -1,12 +1,17 @@
 //! Decides which notes a result calls for.
 
 use crate::model::{
-    Assertion, CountSource, CrossCheck, Discord, Figure, FigureNote, LengthCause, Metric, Mismatch,
-    Note, ReadNote, RunResult, Source, Stop,
+    Assertion, CountSource, CrossCheck, Discord, Figure, FigureNote, Lateness, LengthCause, Metric,
+    Mismatch, Nanos, NetworkFigures, Note, ReadNote, RunResult, Source, Stop,
 };
 
 /// A chat template adds about this many tokens at most, and a server may cache them.
 const TEMPLATE_TOKENS: f64 = 128.0;
+
+/// A round trip is named when it is longer than this, and more than this share of TTFT.
+const LONG_ROUND_TRIP: (Nanos, f64) = (Nanos::from_millis(1), 0.05);
+/// Fewer missed reads than one in so many are named only when they have left a figure in doubt.
+const MISSED_ONE_IN: u64 = 100;
 
 impl RunResult {
     /// Those from before the run, and then [`Self::later_notes`].
@@ -21,6 +26,8 @@ impl RunResult {
         if self.source == Source::Records {
             notes.extend(self.flaws.iter().cloned().map(ReadNote::FlawedShard).map(Note::from));
             let found = (self.on_requests().into_iter())
+                .chain(self.on_stamps())
+                .chain(self.on_network())
                 .chain(on_events(&self.counts().cross_check))
                 .chain(self.on_lengths())
                 .chain([self.on_cache_use(), self.on_weak_percentiles()])
@@ -58,6 +65,35 @@ impl RunResult {
                 events: counts.token_events,
             }),
             audit.loop_load.filter(|_| is_saturated).map(|load| BusyLoop { load }),
+        ]
+    }
+
+    fn on_stamps(&self) -> [Option<FigureNote>; 3] {
+        let (audit, network) = (&self.summary.audit, &self.summary.network);
+        let read_late = audit.causes.iter().any(|it| it.lateness() == Some(Lateness::Reads));
+        let (missed, reads) = (network.missed_reads, network.reads);
+        [
+            (read_late && !self.facts.packet_stamps).then_some(FigureNote::MergedReads),
+            (missed > if read_late { 0 } else { reads / MISSED_ONE_IN })
+                .then_some(FigureNote::MissedPackets { missed, reads }),
+            audit.throttling().filter(|_| audit.is_client_limited()).map(FigureNote::CpuThrottled),
+        ]
+    }
+
+    fn on_network(&self) -> [Option<FigureNote>; 3] {
+        let NetworkFigures {
+            resent, out_of_order, share_of_ttft, ack_waits, ref round_trip, ..
+        } = self.summary.network;
+        let long = (round_trip.median.zip(share_of_ttft))
+            .filter(|(span, share)| *span > LONG_ROUND_TRIP.0 && *share > LONG_ROUND_TRIP.1);
+        [
+            long.map(|(round_trip, share_of_ttft)| FigureNote::LongRoundTrip {
+                round_trip,
+                share_of_ttft,
+            }),
+            (resent + out_of_order > 0)
+                .then_some(FigureNote::Retransmissions { resent, out_of_order }),
+            ack_waits.map(FigureNote::Nagle),
         ]
     }
 

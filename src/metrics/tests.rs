@@ -6,19 +6,23 @@ use crate::model::{
     AudioData, AudioPacket, Burst, Facts, Failure, FailureKind, Instant, LoopStats, Pace,
     PrefixUse, Record, Stamp, Tokens,
 };
-use crate::model::{Cause, CountSource, Distribution, GroupKey, Samples, Scope, Summary};
+use crate::model::{Cause, CountSource, Distribution, GroupKey, Lateness, Samples, Scope, Summary};
 use crate::net::Secrets;
 
 pub(super) fn ms(millis: u64) -> Nanos {
     Nanos::from_millis(millis)
 }
 
-fn burst(at: u64, events: u32, slack: Nanos) -> Burst {
+pub(super) fn burst(at: u64, events: u32, slack: Nanos) -> Burst {
     Burst { events, last_is_exact: true, ..Burst::of_one(Stamp { at: Instant(ms(at)), slack }) }
 }
 
 /// A request that was due and started at `start`, with one event at each of `after` from then.
-fn request(start: u64, after: impl IntoIterator<Item = u64>, usage: Option<u64>) -> Record {
+pub(super) fn request(
+    start: u64,
+    after: impl IntoIterator<Item = u64>,
+    usage: Option<u64>,
+) -> Record {
     let mut record = Record::default();
     (record.sending.due, record.sending.start) = (Instant(ms(start)), Some(Instant(ms(start))));
     record.reply.bursts = after.into_iter().map(|at| burst(start + at, 1, Nanos::ZERO)).collect();
@@ -236,7 +240,7 @@ fn failures_enter_no_figure() {
 }
 
 /// A stream of 300 events 10 ms apart, of which `merged` were read at once after a stall.
-fn stalled(merged: u32) -> Record {
+pub(super) fn stalled(merged: u32) -> Record {
     let mut record = request(0, (1..=300).map(|n| n * 10), Some(300));
     let read_at = 1000 + u64::from(merged) * 10;
     record
@@ -336,7 +340,7 @@ fn parts_of_the_run_goodput_and_the_first_answer_are_audited() {
         only_median(facts, modalities);
         facts.selection.goodput = Some(GoodputLimits { ttft: Some(ms(90)), ..Default::default() });
     });
-    assert_eq!(limited, [Cause::Goodput { requests: 4 }]);
+    assert_eq!(limited, [Cause::Goodput { late: Lateness::Reads, requests: 4 }]);
     let only_answers = |facts: &mut Facts, _: &mut Modalities| {
         let metrics = vec![Metric::FirstAnswer];
         facts.selection =

@@ -52,6 +52,8 @@ pub struct Facts {
     pub threads: usize,
     pub busy_poll: bool,
     pub kernel_stamps: bool,
+    pub packet_stamps: bool,
+    pub quick_ack: bool,
     pub retries: u32,
     /// Present when several processes shared the run. `requests` and `pool_capacity` are then its own.
     pub shard: Option<Shard>,

@@ -22,6 +22,21 @@ pub struct LoopStats {
     pub held_for_slow_server: bool,
     /// The server was found to close each connection after one reply, unannounced.
     pub gave_up_reuse: bool,
+    pub cpu_limit: Option<CpuLimit>,
+}
+
+/// What a container allows the process.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct CpuLimit {
+    pub cores: f64,
+    /// How long the limit has kept the container from running, added up over its CPUs.
+    pub throttled: Nanos,
+}
+
+impl CpuLimit {
+    pub fn since(self, earlier: Self) -> Self {
+        Self { throttled: self.throttled - earlier.throttled, ..self }
+    }
 }
 
 impl Default for LoopStats {
@@ -37,6 +52,7 @@ impl Default for LoopStats {
             held_for_aggregator: false,
             held_for_slow_server: false,
             gave_up_reuse: false,
+            cpu_limit: None,
         }
     }
 }

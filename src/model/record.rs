@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::Deserializer as _;
 
-use super::{Instant, Nanos, Outcome, Tokens};
+use super::{Instant, Nanos, Network, Outcome, Tokens};
 
 /// The lengths that a request asks for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -56,14 +56,14 @@ pub struct Stamp {
     pub slack: Nanos,
 }
 
-/// The token events that one read completed. They share its stamp.
+/// The token events that one read completed, or with the packet clock one segment. They share its stamp.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Burst {
     pub stamp: Stamp,
     pub events: u32,
     /// The running usage after these events, or zero if the server sends none.
     pub tokens_so_far: Tokens,
-    /// Whether the last of them closed a kernel-stamped read, so that the stamp is its own.
+    /// Whether the last of them closed kernel-stamped bytes, so that the stamp is its own.
     pub last_is_exact: bool,
     /// It is the first of a further sequence of its reply.
     pub opens_sequence: bool,
@@ -108,8 +108,13 @@ impl Burst {
         self.stamp.slack >= before.stamp.slack + (self.stamp.at - before.stamp.at)
     }
 
-    pub fn uncertain_events(&self) -> u32 {
+    /// The events whose stamp is that of later bytes.
+    pub fn inner_events(&self) -> u32 {
         self.events - u32::from(self.last_is_exact)
+    }
+
+    pub fn uncertain_events(&self) -> u32 {
+        if self.stamp.slack == Nanos::ZERO { 0 } else { self.inner_events() }
     }
 
     pub fn first_slack(&self) -> Nanos {
@@ -319,6 +324,8 @@ pub struct Sending {
     /// Just before the first byte of the last attempt was written.
     pub start: Option<Instant>,
     pub upload: Option<Nanos>,
+    /// At most this much of the upload was the connection waiting for the client.
+    pub upload_lag: Nanos,
     /// Present when this request was the first on its connection.
     pub setup: Option<Setup>,
     pub replays: u32,
@@ -344,6 +351,7 @@ pub struct Record {
     /// The later turns of its conversation that were given up with it.
     pub unsent_turns: u64,
     pub sending: Sending,
+    pub network: Network,
     pub reply: Reply,
     /// When the reply's last byte arrived, or the request was given up.
     pub end: Instant,

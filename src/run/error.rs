@@ -31,6 +31,8 @@ pub enum RunError {
         "{total} requests leave some of the {ranks} ranks none. Raise --num-prompts, or start fewer ranks"
     )]
     TooFewRequests { total: u64, ranks: usize },
+    #[error("--clock packet {}. Or leave the flag out", packet_clock_trouble(.0))]
+    NoPacketClock(io::Error),
     #[error(transparent)]
     Meeting(#[from] MeetingError),
     #[error(transparent)]
@@ -58,6 +60,16 @@ pub enum RunError {
     ClientLimited,
     #[error("{}", .0.iter().map(Breach::to_string).collect::<Vec<_>>().join("; "))]
     Unmet(Vec<Breach>),
+}
+
+fn packet_clock_trouble(cause: &io::Error) -> String {
+    match cause.kind() {
+        io::ErrorKind::PermissionDenied => "needs the capability CAP_NET_RAW. Grant it with `sudo setcap \
+            cap_net_raw+ep $(command -v tokenwire)`; in Docker, run as root with `--cap-add NET_RAW`; in \
+            Kubernetes, run as root with `NET_RAW` in the container's `securityContext.capabilities.add`"
+            .to_owned(),
+        _ => format!("needs Linux's packet ring, which is not to be had here ({cause}). Use another machine"),
+    }
 }
 
 impl RunError {

@@ -9,7 +9,7 @@ use crossbeam_channel::Receiver;
 
 use super::plan;
 use crate::engine::{Config, Control, Engine, Feeder, Handover, Intake, Phase, intake};
-use crate::model::{Failure, Instant, LoopStats, Nanos, Record, Shard};
+use crate::model::{Clock, Failure, Instant, LoopStats, Nanos, Record, Shard};
 use crate::net::Route;
 use crate::sys;
 use crate::workload::Request;
@@ -72,7 +72,12 @@ impl Loops {
     ) -> io::Result<Result<Self, (usize, Failure)>> {
         let (targets, mut engines) = (configs.len(), Vec::new());
         for (target, config) in configs.iter().enumerate() {
-            let mut first = Engine::new(config.clone())?;
+            // Every loop's ring shows the segments of all that share its server.
+            let ring = || {
+                let is_wanted = config.policy.clock == Clock::Packet;
+                is_wanted.then(|| sys::Ring::open(share(sockets, target, targets))).transpose()
+            };
+            let mut first = Engine::new(config.clone(), ring()?)?;
             let settled = match first.settle_address(control)? {
                 Ok(address) => {
                     let route =
@@ -82,7 +87,7 @@ impl Loops {
                 Err(failure) => return Ok(Err((target, failure))),
             };
             let loops = share(plan.count.min(sockets), target, targets).max(1);
-            let others = (1..loops).map(|_| Engine::new(settled.clone()));
+            let others = (1..loops).map(|_| Engine::new(settled.clone(), ring()?));
             for (nth, engine) in [Ok(first)].into_iter().chain(others).enumerate() {
                 engines.push((Seat { target, targets, nth, loops }, engine?));
             }
@@ -139,6 +144,7 @@ impl Loops {
         let other_cpus: Vec<_> =
             sys::allowed_cpus().into_iter().filter(|c| !cpus.contains(c)).collect();
         let other_cpus = if cpus.is_empty() { &[][..] } else { &other_cpus };
+        let cpu_limit = sys::cpu_limit();
 
         thread::scope(|scope| {
             if let Some(feeder) = feeder {
@@ -186,6 +192,8 @@ impl Loops {
             }
             // The consumer waits for this, and no loop may have come far enough to set it.
             origin.get_or_init(sys::now);
+            consumer.thread().unpark();
+            stats.cpu_limit = sys::cpu_limit().zip(cpu_limit).map(|(now, then)| now.since(then));
             Ok((join(consumer), stats, breakdown))
         })
     }

@@ -16,8 +16,8 @@ use crate::engine::{Control, as_warm_up};
 use crate::formats::Live;
 use crate::metrics::{Aggregator, Both, Modalities, Observer, Setting};
 use crate::model::{
-    Failure, Instant, Lengths, Nanos, Note, Origin, Outcome, Output, Record, RunNote, RunResult,
-    Stop, Summary, WallTime,
+    Clock, Failure, Instant, Lengths, Nanos, Note, Origin, Outcome, Output, Record, RunNote,
+    RunResult, Stop, Summary, WallTime,
 };
 use crate::sys;
 use crate::workload::{Renderer, Request, Tokenizer, Words, fillers};
@@ -41,7 +41,8 @@ impl Prepared<'_> {
             peers.compare_tokenizers(fingerprint, interrupt)?;
         }
         let load = &plan.load;
-        let keeper = plan.policy.kernel_stamps.then(sys::StampKeeper::start).and_then(Result::ok);
+        let keeper =
+            (plan.policy.clock != Clock::User).then(sys::StampKeeper::start).and_then(Result::ok);
         let (control, mut notes) = (Control::new(Arc::clone(interrupt)), Vec::new());
         let count = self.total.unwrap_or(u64::MAX);
         // Without a schedule or a concurrency limit, every request is due at the start.

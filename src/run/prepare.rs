@@ -9,8 +9,9 @@ use super::plan::{Plan, TokenizerChoice};
 use super::schedule::{due_in_time, request_count};
 use super::{Fingerprint, RunError};
 use crate::api::Input;
-use crate::model::{Facts, Nanos, Note, RunNote, Shard, digest};
+use crate::model::{Clock, Facts, Nanos, Note, RunNote, Shard, digest};
 use crate::spec::{Command, command_line};
+use crate::sys::Ring;
 use crate::sys::errand::Errand;
 use crate::workload::{Demand, Models, Renderer, Tokenizer, TokenizerError, Workload};
 
@@ -37,6 +38,9 @@ struct Data {
 
 impl<'a> Prepared<'a> {
     pub fn new(plan: &'a Plan, interrupt: &'a Arc<AtomicBool>) -> Result<Self, RunError> {
+        if plan.policy.clock == Clock::Packet {
+            Ring::open(0).map_err(RunError::NoPacketClock)?;
+        }
         let servers = plan.targets.iter().map(|target| Server::new(plan, target, interrupt));
         let mut servers = servers.collect::<Result<Vec<_>, _>>()?;
         log::debug!("finding the model");
@@ -133,6 +137,8 @@ fn planned_facts(plan: &Plan) -> Facts {
         connections: load.connections,
         threads: plan.loops.count,
         busy_poll: plan.policy.busy_poll,
+        packet_stamps: plan.policy.clock == Clock::Packet,
+        quick_ack: plan.policy.quick_ack,
         retries: plan.policy.retries,
         shard: plan.shard,
         selection: plan.selection.clone(),

@@ -10,6 +10,7 @@ use crate::model::{ByteCount, Nanos, Shard, WallTime};
 #[strum(serialize_all = "kebab-case")]
 pub enum ClockChoice {
     Kernel,
+    Packet,
     User,
 }
 
@@ -27,10 +28,13 @@ settings! {
         timeout: Option<Nanos> = "SECONDS" values::seconds;
         /// Send a request again up to this often if its connection fails, or on status 429 or 503 [default: 0]
         retries: Option<u16> = "N" values::whole;
+        /// Acknowledge at once, to see whether the server waits for that (Nagle's algorithm). Linux only
+        quick_ack: bool;
     }
 
     Loops in loops, "Client" {
-        /// Who stamps arrivals; kernel falls back to user where the system gives no stamps [default: kernel]
+        /// Who stamps arrivals. packet stays exact when the client stalls, and needs CAP_NET_RAW; kernel falls
+        /// back to user where the system gives no stamps [default: kernel]
         clock: Option<ClockChoice> = "SOURCE" values::choice, choices(ClockChoice::VARIANTS);
         /// Event loops, which share the pool, the schedule and the concurrency limit [default: 1]
         threads: Option<usize> = "N" values::threads;

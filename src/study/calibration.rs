@@ -11,11 +11,17 @@ use crate::workload::Wanted;
 
 /// The timing that the server must keep.
 pub const TTFT: Nanos = Nanos::from_millis(20);
-pub const ITL: Nanos = Nanos::from_millis(10);
-pub const TOKENS: Tokens = Tokens(50);
+const WRITE_GAP: Nanos = Nanos::from_millis(10);
+const WRITES: u64 = 50;
 const STREAMS: [usize; 10] = [16, 64, 256, 512, 1024, 2048, 4096, 8192, 16_384, 32_768];
+/// A write costs the server as much as a read costs the client, so only with several token events in
+/// each can one core outrun another.
+const PER_WRITE: [u64; 7] = [4, 16, 32, 48, 64, 96, 128];
+const PACKED_STREAMS: usize = 256;
 /// A step that delivers less than this share of what it offers has met a limit.
 const KEEPING_UP: f64 = 0.75;
+/// A loop with this load is what holds the rate down.
+const BUSY: f64 = 0.85;
 
 /// By request id, the time from a request's arrival until each of its token events was sent.
 pub type SendTimes = HashMap<String, Vec<Nanos>>;
@@ -28,9 +34,40 @@ pub struct Ladder {
     pub tolerance: Nanos,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub struct Load {
+    pub streams: usize,
+    /// Token events in each of the server's writes.
+    pub per_write: u64,
+}
+
+impl Load {
+    pub fn itl(self) -> Nanos {
+        WRITE_GAP / self.per_write
+    }
+
+    pub fn tokens(self) -> Tokens {
+        Tokens(WRITES * self.per_write)
+    }
+
+    /// In tokens per second.
+    fn offered(self) -> f64 {
+        let cycle = TTFT.as_secs_f64() + self.itl().as_secs_f64() * (self.tokens().as_f64() - 1.0);
+        self.streams as f64 * self.tokens().as_f64() / cycle
+    }
+}
+
+/// A server that keeps one load's timing.
+pub trait Rig {
+    fn plan(&self) -> Plan;
+
+    /// The truth about that many requests.
+    fn send_times(&self, count: u64) -> SendTimes;
+}
+
 #[derive(Clone, Debug)]
 pub struct Step {
-    pub streams: usize,
+    pub load: Load,
     /// Token events per second.
     pub rate: f64,
     pub ttft_error: Distribution,
@@ -44,39 +81,55 @@ pub struct Step {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ceiling {
     Error,
+    /// The client's loop has no time left.
+    Client,
     /// The server, or the machine that it shares with the client, delivers no more.
     Throughput,
-    Streams,
+    /// There was no higher load to try.
+    Ladder,
 }
 
-pub struct Calibration {
-    /// The highest token rate of a faithful step.
-    pub faithful_rate: Option<f64>,
+pub struct Climb {
+    /// The faithful step with the highest token rate.
+    pub best: Option<Step>,
     pub ceiling: Ceiling,
     pub steps: Vec<Step>,
 }
 
-/// Climbs the ladder with `base`. `send_times` gives the truth about that many latest requests.
-pub fn calibrate(
-    base: &Plan,
+pub struct Calibration {
+    /// More and more streams, with one token in a write.
+    pub single: Climb,
+    /// Then more and more tokens in a write.
+    pub packed: Climb,
+}
+
+pub fn calibrate<R: Rig, E: From<RunError>>(
     ladder: Ladder,
-    mut send_times: impl FnMut(u64) -> SendTimes,
+    mut start: impl FnMut(Load) -> Result<R, E>,
     mut show: impl FnMut(&Step),
-) -> Result<Calibration, RunError> {
-    let (mut faithful_rate, mut ceiling, mut misses) = (None::<f64>, Ceiling::Streams, 0);
-    let mut steps = Vec::new();
-    let loads = STREAMS.into_iter().filter(|streams| *streams < ladder.max_streams);
-    for streams in loads.chain([ladder.max_streams]) {
-        let step = measure(base, streams, ladder, &mut send_times)?;
-        show(&step);
-        if step.is_faithful {
-            faithful_rate = Some(faithful_rate.unwrap_or_default().max(step.rate));
-        }
+) -> Result<Calibration, E> {
+    let mut step = |load| Ok::<_, E>(measure(&start(load)?, load, ladder).inspect(&mut show)?);
+    let fewer = STREAMS.into_iter().filter(|streams| *streams < ladder.max_streams);
+    let loads = fewer.chain([ladder.max_streams]).map(|streams| Load { streams, per_write: 1 });
+    let single = climb(loads, &mut step)?;
+    let streams = single.best.as_ref().map(|best| best.load.streams.min(PACKED_STREAMS));
+    let loads =
+        PER_WRITE.into_iter().filter_map(|per_write| Some(Load { streams: streams?, per_write }));
+    Ok(Calibration { packed: climb(loads, step)?, single })
+}
+
+fn climb<E>(
+    loads: impl Iterator<Item = Load>,
+    mut measure: impl FnMut(Load) -> Result<Step, E>,
+) -> Result<Climb, E> {
+    let (mut steps, mut ceiling, mut misses) = (Vec::new(), Ceiling::Ladder, 0);
+    for load in loads {
+        let step = measure(load)?;
         misses = if step.is_faithful { 0 } else { misses + 1 };
-        let cycle = TTFT.as_secs_f64() + ITL.as_secs_f64() * (TOKENS.as_f64() - 1.0);
-        let is_behind = step.rate < KEEPING_UP * streams as f64 * TOKENS.as_f64() / cycle;
+        let is_behind = step.rate < KEEPING_UP * load.offered();
         ceiling = match (misses, is_behind) {
-            (0, false) => Ceiling::Streams,
+            (0, false) => Ceiling::Ladder,
+            (0, true) if step.loop_load > BUSY => Ceiling::Client,
             (0, true) => Ceiling::Throughput,
             _ => Ceiling::Error,
         };
@@ -86,32 +139,31 @@ pub fn calibrate(
             break;
         }
     }
-    Ok(Calibration { faithful_rate, ceiling, steps })
+    let faithful = steps.iter().filter(|step| step.is_faithful);
+    Ok(Climb { best: faithful.max_by(|a, b| a.rate.total_cmp(&b.rate)).cloned(), ceiling, steps })
 }
 
-fn measure(
-    base: &Plan,
-    streams: usize,
-    ladder: Ladder,
-    send_times: impl FnOnce(u64) -> SendTimes,
-) -> Result<Step, RunError> {
-    let mut plan = base.clone();
-    plan.request_id_prefix = format!("{streams}-");
-    plan.load.max_concurrency = Some(streams);
+fn measure(rig: &impl Rig, load: Load, ladder: Ladder) -> Result<Step, RunError> {
+    let mut plan = rig.plan();
+    plan.request_id_prefix = String::new();
+    plan.load.max_concurrency = Some(load.streams);
     (plan.load.wanted, plan.load.duration) = (Wanted::OpenEnded, Some(ladder.step_duration));
     let mut measured = Measured::default();
     let caller = Caller { observer: Some(&mut measured), ..Caller::default() };
     let summary = run(&plan, caller)?.result.summary;
 
-    let truth = send_times(summary.counts.completed);
+    let truth = rig.send_times(summary.counts.completed);
     let (mut ttft_error, mut gap_error) = (SpanHistogram::fine(), SpanHistogram::fine());
     let mut is_whole = summary.counts.failed == 0;
     for (index, ttft, gaps) in measured.0 {
-        match truth.get(&format!("{streams}-{index}")).filter(|sent| sent.len() == gaps.len() + 1) {
+        match truth.get(&index.to_string()).filter(|sent| sent.len() == gaps.len() + 1) {
             Some(sent) => {
                 ttft_error.record(ttft.distance_to(sent[0]), 1);
                 for (gap, [before, after]) in gaps.into_iter().zip(sent.array_windows()) {
-                    gap_error.record(gap.distance_to(*after - *before), 1);
+                    // The gaps inside a write would drown out the others.
+                    if after != before || gap != Nanos::ZERO {
+                        gap_error.record(gap.distance_to(*after - *before), 1);
+                    }
                 }
             }
             None => is_whole = false,
@@ -120,7 +172,7 @@ fn measure(
     let [ttft_error, gap_error] = [ttft_error, gap_error].map(|e| Distribution::pooled(&e, &[]));
     let is_small = |error: &Distribution| error.p99.is_some_and(|p99| p99 <= ladder.tolerance);
     Ok(Step {
-        streams,
+        load,
         rate: summary.output_throughput().unwrap_or_default(),
         is_faithful: is_whole && is_small(&ttft_error) && is_small(&gap_error),
         ttft_error,

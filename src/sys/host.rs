@@ -11,8 +11,8 @@ use mio::net::TcpStream;
 use mio::{Events, Interest, Poll, Token};
 use socket2::SockRef;
 
-use super::Received;
-use super::platform::{Receiver, Timer, enable_stamps};
+use super::platform::{Receiver, Ring, Timer, acknowledge, enable_stamps, tcp_state};
+use super::{Received, Segment, TcpState};
 use crate::model::{Instant, WallTime};
 
 const TIMER: Token = Token(usize::MAX - 1);
@@ -59,6 +59,20 @@ pub trait Host {
         peeks: bool,
     ) -> io::Result<Received>;
 
+    fn local_address(&self, socket: &Self::Socket) -> io::Result<SocketAddr>;
+
+    fn tcp_state(&self, socket: &Self::Socket) -> Option<TcpState>;
+
+    /// Has what it has received, and what it receives next, acknowledged without delay.
+    fn acknowledge(&self, socket: &Self::Socket);
+
+    /// Whether [`Host::next_segment`] shows any.
+    fn shows_segments(&self) -> bool;
+
+    /// The oldest segment not yet shown, of those from the address that was last connected to. They
+    /// may be for other sockets than this host's, and some may be missing.
+    fn next_segment(&mut self) -> Option<Segment>;
+
     /// Makes its close a reset, which frees the local port at once.
     fn reset_on_close(&self, socket: &Self::Socket);
 
@@ -77,14 +91,15 @@ pub struct Os {
     events: Events,
     timer: Timer,
     receiver: Receiver,
+    ring: Option<Ring>,
 }
 
 impl Os {
-    pub fn new() -> io::Result<Self> {
+    pub fn new(ring: Option<Ring>) -> io::Result<Self> {
         let poll = Poll::new()?;
         let timer = Timer::new(poll.registry(), TIMER)?;
         let events = Events::with_capacity(MAX_EVENTS);
-        Ok(Self { poll, events, timer, receiver: Receiver::new() })
+        Ok(Self { poll, events, timer, receiver: Receiver::new(), ring })
     }
 }
 
@@ -107,6 +122,7 @@ impl Host for Os {
         token: Token,
         kernel_stamps: bool,
     ) -> io::Result<TcpStream> {
+        self.ring.iter_mut().try_for_each(|ring| ring.aim(address))?;
         let mut socket = TcpStream::connect(address)?;
         // This can fail on a socket that is already refused, which its first event will tell.
         let _ = socket.set_nodelay(true);
@@ -138,6 +154,27 @@ impl Host for Os {
         peeks: bool,
     ) -> io::Result<Received> {
         self.receiver.receive(socket, buffer, peeks)
+    }
+
+    fn local_address(&self, socket: &TcpStream) -> io::Result<SocketAddr> {
+        socket.local_addr()
+    }
+
+    fn tcp_state(&self, socket: &TcpStream) -> Option<TcpState> {
+        tcp_state(socket)
+    }
+
+    fn acknowledge(&self, socket: &TcpStream) {
+        acknowledge(socket);
+    }
+
+    fn shows_segments(&self) -> bool {
+        self.ring.is_some()
+    }
+
+    #[inline]
+    fn next_segment(&mut self) -> Option<Segment> {
+        self.ring.as_mut()?.next_segment()
     }
 
     fn reset_on_close(&self, socket: &TcpStream) {

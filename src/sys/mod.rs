@@ -9,22 +9,27 @@ use nix::time::{ClockId, clock_gettime};
 use crate::model::{Instant, Nanos, WallTime};
 
 pub mod atomic_file;
+mod cgroup;
 mod courtesy;
 pub mod errand;
 mod host;
 mod memory;
-#[cfg_attr(all(target_os = "linux", not(feature = "portable")), path = "linux.rs")]
+#[cfg_attr(all(target_os = "linux", not(feature = "portable")), path = "linux/mod.rs")]
 #[cfg_attr(any(not(target_os = "linux"), feature = "portable"), path = "portable.rs")]
 mod platform;
+mod segment;
 mod stamp_keeper;
 pub mod text_file;
 
+pub use cgroup::cpu_limit;
 pub use courtesy::Courtesy;
 pub use host::{Host, MAX_EVENTS, Os, Readiness};
 pub use memory::{MemoryLimit, free_memory};
 pub use platform::{
-    Receiver, Timer, allowed_cpus, enable_stamps, is_hangup_fatal, local_port_count, pin_thread,
+    Receiver, Ring, Timer, allowed_cpus, enable_stamps, is_hangup_fatal, local_port_count,
+    pin_thread,
 };
+pub use segment::Segment;
 pub use stamp_keeper::StampKeeper;
 
 /// What one read from a socket gave.
@@ -32,6 +37,20 @@ pub struct Received {
     pub len: usize,
     /// When the kernel took in the last of these bytes, if it says.
     pub stamp: Option<WallTime>,
+}
+
+/// TCP's own account of a connection so far.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct TcpState {
+    /// The shortest that it has seen.
+    pub round_trip: Option<Nanos>,
+    /// Segments that it sent again, and segments that reached it ahead of a missing one.
+    pub resent: u32,
+    pub out_of_order: u32,
+    /// Some of what was written is still waiting to leave.
+    pub has_unsent: bool,
+    /// The least and the most time that can have passed since it last sent data.
+    pub since_sending: (Nanos, Nanos),
 }
 
 pub fn now() -> Instant {

@@ -1,17 +1,40 @@
 //! Any Unix: plain reads without stamps, and the poll's own timeout.
 
 use std::io::{self, Read};
+use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::time::Duration;
 
 use mio::net::TcpStream;
 use mio::{Registry, Token};
 
-use super::Received;
+use super::{Received, Segment, TcpState};
 use crate::model::Instant;
 
 pub fn enable_stamps(_socket: &impl AsFd) -> bool {
     false
+}
+
+pub fn acknowledge(_socket: &TcpStream) {}
+
+pub fn tcp_state(_socket: &TcpStream) -> Option<TcpState> {
+    None
+}
+
+pub enum Ring {}
+
+impl Ring {
+    pub fn open(_streams: usize) -> io::Result<Self> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    pub fn aim(&mut self, _server: SocketAddr) -> io::Result<()> {
+        match *self {}
+    }
+
+    pub fn next_segment(&mut self) -> Option<Segment> {
+        match *self {}
+    }
 }
 
 pub struct Receiver;

@@ -76,6 +76,7 @@ fn calibration_holds_each_load_against_the_tolerance() {
         |flags| Client::new(&format!("calibrate --max-streams 20 --duration 0.3 {flags}")).finish();
     let lenient = calibrate("--tolerance-us 5000000");
     lenient.assert_status(0).assert_says("Highest token rate measured faithfully");
+    lenient.assert_says("tokens in each write");
     assert!(
         lenient.stdout.lines().any(|line| line.trim().starts_with("16 ") && line.ends_with("yes"))
     );

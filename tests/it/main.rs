@@ -28,6 +28,8 @@ mod limits;
 mod load;
 mod machine;
 mod mixes;
+#[cfg(all(target_os = "linux", not(feature = "portable")))]
+mod network;
 mod output;
 mod properties;
 mod proxies;

@@ -10,7 +10,7 @@ use crate::support::{Client, Mock, tokenizer, unused_port};
 use crate::tls::TlsServer;
 
 /// Tunnels every CONNECT to `port` on loopback, and keeps the heads that it was sent.
-fn tunnelling_proxy(port: u16) -> (u16, Arc<Mutex<Vec<String>>>) {
+pub fn tunnelling_proxy(port: u16) -> (u16, Arc<Mutex<Vec<String>>>) {
     let (listener, heads) =
         (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(Mutex::new(Vec::new())));
     let found = (listener.local_addr().unwrap().port(), Arc::clone(&heads));
@@ -22,6 +22,7 @@ fn tunnelling_proxy(port: u16) -> (u16, Arc<Mutex<Vec<String>>>) {
                 .take_while(|line| !line.is_empty());
             heads.lock().unwrap().push(lines.collect::<Vec<_>>().join("|"));
             let server = TcpStream::connect(("127.0.0.1", port)).unwrap();
+            client.set_nodelay(true).unwrap();
             client.write_all(b"HTTP/1.1 200 Connection established\r\n\r\n").unwrap();
             for (mut from, mut to) in
                 [(client.try_clone().unwrap(), server.try_clone().unwrap()), (server, client)]

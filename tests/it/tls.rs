@@ -11,7 +11,7 @@ use crate::support::script::{Server, Step, good, good_then, whole};
 use crate::support::{Client, run};
 
 pub struct TlsServer {
-    url: String,
+    pub url: String,
     certificate: NamedTempFile,
     pub server: Server,
 }

@@ -5,14 +5,25 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::OnceLock;
 
+use super::ring::Ring;
 use super::script::{Peer, Seen, Step};
 use super::world::{Incident, Link, Virtual, World};
 use crate::api::{DIALECTS, Limits};
 use crate::engine::{Config, Control, Engine, Handover, Phase, Policy, Timeouts, intake};
-use crate::model::{FailureKind, Instant, LoopStats, Nanos, Outcome, Record, Tags};
+use crate::model::{Clock, FailureKind, Instant, LoopStats, Nanos, Outcome, Record, Tags};
 use crate::net::Route;
 use crate::wire::request::{Body, HeadTemplate};
 use crate::workload::{Request, Sequel};
+
+pub const POLICY: Policy = Policy {
+    timeouts: Timeouts { connect: ms(1000), idle: None, total: ms(60_000) },
+    requests_per_connection: None,
+    retries: 0,
+    limits: Limits::USUAL,
+    clock: Clock::Kernel,
+    quick_ack: false,
+    busy_poll: false,
+};
 
 pub struct Bench {
     pub world: World,
@@ -38,9 +49,10 @@ pub struct Ran {
     pub seen: Vec<Seen>,
     pub links: Vec<Link>,
     pub peeks: usize,
+    pub polls: u32,
 }
 
-pub fn ms(millis: u64) -> Nanos {
+pub const fn ms(millis: u64) -> Nanos {
     Nanos::from_millis(millis)
 }
 
@@ -97,18 +109,10 @@ pub fn conversations(count: u64, pause: u64) -> impl Iterator<Item = Request> {
 
 impl Bench {
     pub fn new(slots: usize, server: impl FnMut(&Seen) -> Vec<Step> + 'static) -> Self {
-        let policy = Policy {
-            timeouts: Timeouts { connect: ms(1000), idle: None, total: ms(60_000) },
-            requests_per_connection: None,
-            retries: 0,
-            limits: Limits::USUAL,
-            kernel_stamps: true,
-            busy_poll: false,
-        };
         let route = Route { addresses: vec![address(1)], tunnel: None, tls: None };
         Self {
             world: World::new(Box::new(server)),
-            config: Config { route, dialect: DIALECTS[0], policy },
+            config: Config { route, dialect: DIALECTS[0], policy: POLICY },
             slots,
             ahead: slots,
             spares: 0,
@@ -131,6 +135,12 @@ impl Bench {
     /// `peer` is given each connection's number.
     pub fn peers(self, mut peer: impl FnMut(usize) -> Peer + 'static) -> Self {
         self.with(|bench| bench.world.peers = Box::new(move |nth, _| peer(nth)))
+    }
+
+    /// The packet clock, with room for so many segments.
+    pub fn with_ring(self, frames: usize) -> Self {
+        self.with(|bench| bench.world.ring = Ring::with_room(frames))
+            .policy(|it| it.clock = Clock::Packet)
     }
 
     pub fn at(self, millis: u64, incident: Incident) -> Self {
@@ -185,9 +195,9 @@ impl Bench {
         assert!(world.borrow().most_open <= self.slots, "there were more sockets than slots");
         assert!(records.is_sorted_by(|a, b| a.index < b.index), "a request has two records");
         drop(engine);
-        let World { seen, links, peeks, .. } = Rc::into_inner(world).unwrap().into_inner();
+        let World { seen, links, peeks, polls, .. } = Rc::into_inner(world).unwrap().into_inner();
         let origin = origin.get().copied().unwrap_or(start);
-        Ran { records, stats, control, origin, seen, links, peeks }
+        Ran { records, stats, control, origin, seen, links, peeks, polls }
     }
 }
 

@@ -6,9 +6,14 @@
 mod bench;
 mod connections;
 mod faults;
+mod join;
 mod load;
+mod network;
 mod property;
+mod ring;
 mod script;
 mod stamps;
 mod stopping;
 mod world;
+
+pub use bench::POLICY;

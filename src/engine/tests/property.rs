@@ -8,7 +8,7 @@ use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
 use super::bench::{Bench, Ran, ms, request, with_turns};
-use super::script::Step::{Close, Done, Reset, Token, Wait};
+use super::script::Step::{Close, Done, Lose, Reset, Token, Wait};
 use super::script::{Accept, END, HEAD, Peer, Step, send, whole};
 use super::world::Incident;
 use crate::model::{Instant, Nanos, Record};
@@ -30,6 +30,8 @@ struct Case {
     requests_per_connection: Option<u32>,
     idle_timeout: Option<u64>,
     latency: Nanos,
+    /// The room in the packet ring, if there is one.
+    frames: Option<usize>,
     /// Each one's size, later turns and pause between turns.
     samples: Vec<(usize, u64, u64)>,
     /// These two are used in turn, and again from the start.
@@ -45,13 +47,14 @@ fn endings() -> impl Strategy<Value = Vec<Step>> {
 }
 
 fn replies() -> impl Strategy<Value = Vec<Step>> {
-    let stream = |gaps: Vec<u64>| {
-        let tokens = gaps.into_iter().flat_map(|gap| [Wait(gap), Token]);
+    let stream = |gaps: Vec<(u64, Option<u64>)>| {
+        let tokens =
+            gaps.into_iter().flat_map(|(gap, loss)| [Wait(gap), loss.map_or(Wait(0), Lose), Token]);
         [send(HEAD)].into_iter().chain(tokens).chain([Wait(1), Done, send(END)]).collect::<Vec<_>>()
     };
-    let streams = move || vec(0..15u64, 1..6).prop_map(stream);
+    let streams = move || vec((0..15u64, option::weighted(0.1, 1..40u64)), 1..6).prop_map(stream);
     let cut =
-        (streams(), 0..14usize).prop_map(|(steps, kept)| steps.into_iter().take(kept).collect());
+        (streams(), 0..19usize).prop_map(|(steps, kept)| steps.into_iter().take(kept).collect());
     let refusals = select(vec!["500 No", "429 No\r\nretry-after-ms: 20", "503 No"])
         .prop_map(|head| whole(head, "no"));
     let reply = prop_oneof![5 => streams(), 2 => cut, 1 => refusals, 1 => Just(vec![send("what?\r\n\r\n")])];
@@ -87,13 +90,14 @@ prop_compose! {
         (retries, requests_per_connection) in (0..3u32, option::weighted(0.2, 1..4u32)),
         idle_timeout in option::of(10..60u64),
         latency in select(vec![Nanos::from_micros(5), Nanos::from_micros(700), ms(4)]),
+        frames in option::of(select(vec![1, 3, 10, 1000])),
         samples in vec((select(vec![2, 2, 2, 300, 70_000]), 0..BLOCK - 1, 0..30u64), 1..14),
         (peers, replies) in (vec(peers(), 1..8), vec(replies(), 1..10)),
         incidents in vec(incidents(), 0..4),
     ) -> Case {
         Case {
             slots, ahead, spares, gap, duration, retries, requests_per_connection, idle_timeout,
-            latency, samples, peers, replies, incidents,
+            latency, frames, samples, peers, replies, incidents,
         }
     }
 }
@@ -106,6 +110,7 @@ impl Case {
                 .peers(move |nth| peers[nth % peers.len()].clone());
         (bench.ahead, bench.spares) = (self.ahead.min(self.slots), self.spares);
         (bench.duration, bench.world.latency) = (self.duration.map(ms), self.latency);
+        let mut bench = self.frames.into_iter().fold(bench, Bench::with_ring);
         let policy = &mut bench.config.policy;
         (policy.retries, policy.requests_per_connection) =
             (self.retries, self.requests_per_connection);
@@ -129,6 +134,10 @@ impl Case {
             _ => Nanos::ZERO,
         };
         self.incidents.iter().map(stall).sum()
+    }
+
+    fn steps_the_clock(&self) -> bool {
+        self.incidents.iter().any(|(_, incident)| matches!(incident, Incident::ClockStep(_)))
     }
 
     fn may_end_early(&self) -> bool {
@@ -186,12 +195,19 @@ fn assert_the_record_is_true(case: &Case, ran: &Ran, record: &Record) {
     assert_eq!(heard.len(), usize::from(record.outcome.is_success()), "{record:?}");
     let Some(truth) = heard.first().map(|seen| &seen.tokens) else { return };
     assert_eq!(record.reply.answer.unescape(), format!("{} ", record.index).repeat(truth.len()));
+    // A socket's stamp of bytes that are read this soon is believed, though they may have waited.
+    let sees_all = case.frames == Some(1000) && !case.steps_the_clock();
+    let unseen = if record.network.out_of_order > 0 && !sees_all { ms(1) } else { Nanos::ZERO };
     let mut truth = truth.iter();
     for burst in &record.reply.bursts {
         for (nth, came) in (1..=burst.events).zip(&mut truth) {
             let slack = if nth == burst.events { burst.last_slack() } else { burst.stamp.slack };
             assert!(
-                *came <= burst.stamp.at && burst.stamp.at - *came <= slack,
+                *came <= burst.stamp.at + unseen && burst.stamp.at - *came <= slack,
+                "{came:?} {burst:?}"
+            );
+            assert!(
+                !sees_all || (*came, slack) == (burst.stamp.at, Nanos::ZERO),
                 "{came:?} {burst:?}"
             );
         }

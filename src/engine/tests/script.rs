@@ -16,6 +16,8 @@ pub enum Step {
     Done,
     /// For this many milliseconds.
     Wait(u64),
+    /// The next bytes are lost, and come again after this many milliseconds.
+    Lose(u64),
     Close,
     Reset,
 }

@@ -4,9 +4,10 @@ use super::bench::{Bench, Ran, millis, ms, unpaced};
 use super::script::Step::{Done, Token, Wait};
 use super::script::{END, HEAD, good, send};
 use super::world::Incident;
+use crate::model::Clock;
 
 /// A token every `gap` milliseconds.
-fn streaming(tokens: usize, gap: u64) -> Bench {
+pub fn streaming(tokens: usize, gap: u64) -> Bench {
     Bench::new(1, move |_| {
         let stream = std::iter::repeat_n([Wait(gap), Token], tokens).flatten();
         [send(HEAD)].into_iter().chain(stream).chain([Wait(gap), Done, send(END)]).collect()
@@ -14,7 +15,7 @@ fn streaming(tokens: usize, gap: u64) -> Bench {
 }
 
 /// Each read of the first reply: its time, its tokens, and how much earlier the first may have come.
-fn bursts(ran: &Ran) -> Vec<(u64, u32, u64)> {
+pub fn bursts(ran: &Ran) -> Vec<(u64, u32, u64)> {
     let bursts = ran.records[0].reply.bursts.iter();
     bursts.map(|b| (millis(b.stamp.at - ran.origin), b.events, millis(b.first_slack()))).collect()
 }
@@ -48,7 +49,7 @@ fn tokens_that_the_server_sends_together_have_little_slack() {
 
 #[test]
 fn without_kernel_stamps_a_token_is_as_late_as_its_read_and_says_so() {
-    let bench = streaming(2, 100).policy(|policy| policy.kernel_stamps = false);
+    let bench = streaming(2, 100).policy(|policy| policy.clock = Clock::User);
     let ran = bench.at(190, Incident::Stall(60)).run(unpaced(1));
     assert!(matches!(bursts(&ran)[..], [(100, 1, 0..=1), (250, 1, 60..=61)]), "{:?}", bursts(&ran));
     assert_eq!(ran.stats().kernel_stamped_reads, 0);

@@ -1,6 +1,6 @@
 //! A machine and a network on virtual time, with as much of Linux's TCP as the engine relies on:
-//! news that comes once, a bounded window, one stamp for all unread bytes, and the reset that
-//! answers a write to a closed socket.
+//! news that comes once, a bounded window, one stamp for all unread bytes, segments that wait behind a
+//! lost one, and the reset that answers a write to a closed socket.
 //!
 //! Time passes only in a system call: a microsecond in each, and as long as it takes in the poll.
 
@@ -14,10 +14,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use mio::Token;
 
+use super::bench::address;
+use super::ring::Ring;
 use super::script::{Accept, Peer, Seen, Step, chunk, token};
 use crate::engine::{Control, Intake};
 use crate::model::{Instant, Nanos, WallTime};
-use crate::sys::{Host, Readiness, Received};
+use crate::sys::{Host, Readiness, Received, Segment, TcpState};
 
 const SYSTEM_CALL: Nanos = Nanos::from_micros(1);
 /// A loop that polls more often than this is taken never to end.
@@ -47,6 +49,17 @@ enum Happening {
     Act(usize, Option<usize>, Step),
     /// What that step sent reaches the client.
     Arrive(usize, Option<usize>, Step),
+    /// So does the second copy of a lost segment.
+    Resent(usize),
+}
+
+/// The bytes of one step.
+struct Data {
+    bytes: Vec<u8>,
+    step: Step,
+    serving: Option<usize>,
+    sequence: u32,
+    stamp: WallTime,
 }
 
 /// One connection. The peer's side comes first, then the client's.
@@ -57,7 +70,16 @@ pub struct Link {
     /// The latest request, as a place in [`World::seen`].
     serving: Option<usize>,
     peer_has_closed: bool,
+    sequence: u32,
+    loses_next: Option<Nanos>,
 
+    port: u16,
+    /// A lost segment, and those that wait behind it.
+    held: Vec<Data>,
+    resent_at: Instant,
+    out_of_order: u32,
+    /// When bytes last left for the peer.
+    sent_at: Instant,
     token: usize,
     pub is_open: bool,
     is_connected: bool,
@@ -102,6 +124,8 @@ pub struct World {
     pub seen: Vec<Seen>,
     pub most_open: usize,
     pub peeks: usize,
+    pub polls: u32,
+    pub ring: Ring,
     server: Server,
     agenda: BTreeMap<(Instant, usize), Happening>,
     planned: usize,
@@ -109,7 +133,6 @@ pub struct World {
     wall_offset: Nanos,
     stalled_until: Instant,
     poll_fails: bool,
-    polls: u32,
     with_news: Vec<usize>,
 }
 
@@ -128,6 +151,7 @@ impl World {
             seen: Vec::new(),
             most_open: 0,
             peeks: 0,
+            ring: Ring::default(),
             server,
             agenda: BTreeMap::new(),
             planned: 0,
@@ -204,6 +228,12 @@ impl World {
                 }
             }
             Happening::Arrive(id, serving, step) => self.arrive(id, serving, step),
+            Happening::Resent(id) => {
+                let mut held = std::mem::take(&mut self.links[id].held);
+                held[0].stamp = self.wall_time();
+                self.show(id, held[0].sequence, held[0].bytes.len());
+                held.into_iter().for_each(|data| self.deliver(id, data));
+            }
         }
     }
 
@@ -211,7 +241,8 @@ impl World {
         let link = &mut self.links[id];
         link.is_connected = matches!(link.peer.accept, Accept::After(_));
         if link.is_connected {
-            let opening = link.peer.opening.clone();
+            let (opening, sequence) = (link.peer.opening.clone(), link.sequence);
+            self.show(id, sequence.wrapping_sub(1), 0);
             self.play(id, opening);
         } else {
             (link.is_broken, link.error) = (true, Some(ErrorKind::ConnectionRefused));
@@ -225,6 +256,7 @@ impl World {
             return self.plan(self.now + self.latency, Happening::Arrive(id, None, Step::Reset));
         }
         link.in_window -= bytes.len();
+        link.sent_at = link.sent_at.max(Instant(self.now.0 - self.latency));
         link.request.extend_from_slice(bytes);
         if let Some(index) = index_if_whole(&link.request) {
             let (nth, bytes) = (self.seen.len(), std::mem::take(&mut link.request));
@@ -244,30 +276,79 @@ impl World {
         if !link.is_open || link.is_broken {
             return;
         }
-        let had = link.unread.len();
-        match (step, serving) {
-            (Step::Send(bytes), _) => link.unread.extend(bytes),
-            (Step::Token, Some(nth)) => {
-                link.unread.extend(chunk(&token(&format!("{} ", self.seen[nth].index))).bytes());
-                self.seen[nth].tokens.push(self.now);
+        let bytes = match (&step, serving) {
+            (Step::Send(bytes), _) => bytes.clone(),
+            (Step::Token, Some(nth)) => chunk(&token(&format!("{} ", self.seen[nth].index))).into(),
+            (Step::Done, Some(_)) => chunk("[DONE]").into(),
+            (Step::Lose(millis), _) => return link.loses_next = Some(Nanos::from_millis(*millis)),
+            (Step::Close, _) if !link.held.is_empty() => {
+                let at = link.resent_at;
+                return self.plan(at, Happening::Arrive(id, serving, step));
             }
-            (Step::Done, Some(nth)) => {
-                link.unread.extend(chunk("[DONE]").bytes());
-                link.marker = Some((nth, link.unread.len() - "\n\n\r\n".len()));
+            (Step::Close, _) => {
+                link.got_close = true;
+                return self.announce(id);
             }
-            (Step::Close, _) => link.got_close = true,
             (Step::Reset, _) => {
                 let error =
                     if link.got_close { ErrorKind::BrokenPipe } else { ErrorKind::ConnectionReset };
                 (link.is_broken, link.error) = (true, Some(error));
+                return self.announce(id);
             }
             (step, _) => panic!("{step:?} needs a request"),
+        };
+        let (sequence, len) = (link.sequence, bytes.len());
+        link.sequence = sequence.wrapping_add(len as u32);
+        let data = Data { bytes, step, serving, sequence, stamp: self.wall_time() };
+        let link = &mut self.links[id];
+        match (link.loses_next.take(), link.held.is_empty()) {
+            (None, true) => self.deliver(id, data),
+            (Some(delay), true) => {
+                link.held.push(data);
+                link.resent_at = self.now + delay;
+                return self.plan(self.now + delay, Happening::Resent(id));
+            }
+            (_, false) => {
+                link.held.push(data);
+                link.out_of_order += 1;
+            }
         }
-        if link.unread.len() > had {
-            link.stamp = link.wants_stamps.then_some(WallTime(self.now.0 + self.wall_offset));
-            link.awaits_answer = false;
+        self.show(id, sequence, len);
+    }
+
+    /// Only a connection's opening has no bytes.
+    fn show(&mut self, id: usize, sequence: u32, len: usize) {
+        let (link, at) = (&self.links[id], self.wall_time());
+        if link.is_open {
+            self.ring.show(Segment {
+                to: address(link.port),
+                sequence,
+                len: len as u32,
+                opens: len == 0,
+                at,
+            });
         }
+    }
+
+    fn deliver(&mut self, id: usize, Data { bytes, step, serving, stamp, .. }: Data) {
+        let link = &mut self.links[id];
+        if !link.is_open || link.is_broken {
+            return;
+        }
+        link.unread.extend(bytes);
+        match (step, serving) {
+            (Step::Token, Some(nth)) => self.seen[nth].tokens.push(self.now),
+            (Step::Done, Some(nth)) => {
+                link.marker = Some((nth, link.unread.len() - "\n\n\r\n".len()))
+            }
+            _ => {}
+        }
+        (link.stamp, link.awaits_answer) = (link.wants_stamps.then_some(stamp), false);
         self.announce(id);
+    }
+
+    fn wall_time(&self) -> WallTime {
+        WallTime(self.now.0 + self.wall_offset)
     }
 
     fn take_news(&mut self, news: &mut Vec<Readiness>) {
@@ -328,6 +409,7 @@ impl io::Write for Socket {
         link.in_window += len;
         link.awaits_answer = true;
         let pause = link.peer.read_pause;
+        world.links[self.id].sent_at = world.now;
         let at = world.now + world.latency + pause;
         world.plan(at, Happening::Read(self.id, bytes[..len].to_vec()));
         Ok(len)
@@ -346,7 +428,7 @@ impl Host for Virtual {
     }
 
     fn wall_time(&self) -> WallTime {
-        WallTime(self.now().0 + self.0.borrow().wall_offset)
+        self.0.borrow().wall_time()
     }
 
     fn connect(&mut self, to: SocketAddr, token: Token, wants_stamps: bool) -> io::Result<Socket> {
@@ -355,7 +437,19 @@ impl Host for Virtual {
         let peer = (world.peers)(id, to);
         let (accept, now) = (peer.accept, world.now);
         let is_open = !matches!(accept, Accept::NoFile);
-        world.links.push(Link { peer, token: token.0, is_open, wants_stamps, ..Link::default() });
+        // Ports are used again as soon as they can be, and every stream wraps early.
+        let is_free =
+            |port: &u16| !world.links.iter().any(|link| link.is_open && link.port == *port);
+        let (port, sequence) = ((1..).find(is_free).unwrap(), u32::MAX - 70 * id as u32);
+        world.links.push(Link {
+            peer,
+            token: token.0,
+            is_open,
+            wants_stamps,
+            port,
+            sequence,
+            ..Link::default()
+        });
         match accept {
             Accept::After(0) | Accept::Refuse => world.answer(id),
             Accept::After(millis) => {
@@ -400,6 +494,32 @@ impl Host for Virtual {
             link.marker.iter_mut().for_each(|(_, end)| *end -= len);
         }
         Ok(Received { len, stamp: link.stamp })
+    }
+
+    fn local_address(&self, socket: &Socket) -> io::Result<SocketAddr> {
+        Ok(address(self.0.borrow().links[socket.id].port))
+    }
+
+    fn tcp_state(&self, socket: &Socket) -> Option<TcpState> {
+        let world = self.0.borrow();
+        let link = &world.links[socket.id];
+        Some(TcpState {
+            round_trip: Some(world.latency + world.latency),
+            resent: 0,
+            out_of_order: link.out_of_order,
+            has_unsent: link.in_window > 0 && link.peer.read_pause > Nanos::ZERO,
+            since_sending: (world.now - link.sent_at, world.now - link.sent_at),
+        })
+    }
+
+    fn acknowledge(&self, _: &Socket) {}
+
+    fn shows_segments(&self) -> bool {
+        self.0.borrow().ring.exists()
+    }
+
+    fn next_segment(&mut self) -> Option<Segment> {
+        self.0.borrow_mut().ring.take()
     }
 
     fn reset_on_close(&self, socket: &Socket) {

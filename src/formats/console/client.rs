@@ -19,6 +19,11 @@ pub(super) fn write(table: &mut Table, outcome: &RunResult) {
     if summary.tls_handshake.samples > 0 {
         spread(table, "TLS handshake", &summary.tls_handshake);
     }
+    let network = &summary.network;
+    if let Some(round_trip) = network.round_trip.median {
+        let share = network.share_of_ttft.map(|share| format!(", {} of TTFT", percent(share)));
+        table.row("Round trip, median:", format_args!("{round_trip}{}", share.unwrap_or_default()));
+    }
     if audit.socket_waits > 0 {
         let waits = format_args!("{}, at most {}", audit.socket_waits, audit.longest_socket_wait);
         table.row("Requests that waited for a socket:", waits);

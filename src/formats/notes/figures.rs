@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::formats::names::names;
-use crate::model::{Discord, FigureNote, LengthCause, Shard};
+use crate::model::{AckWaits, CpuLimit, Discord, FigureNote, LengthCause, Shard};
 
 const PARTIAL: &str = "so these figures are partial.";
 
@@ -65,6 +65,39 @@ impl fmt::Display for FigureNote {
                 "The loop was busy {:.0}% of the time, so the client may bound the throughput. Try \
                  more --threads.",
                 load * 100.0
+            ),
+            Self::MergedReads => f.write_str(
+                "Events that waited in a socket were read together, and only the last kept its time. \
+                 --clock packet keeps the time of each, however late the client reads.",
+            ),
+            Self::MissedPackets { missed, reads } => write!(
+                f,
+                "--clock packet did not see the packets of {missed} of {reads} reads, which have socket \
+                 stamps instead. A long stall overflows its ring: give the client more CPU. If it saw \
+                 none, this machine rewrites the server's address: use the real one."
+            ),
+            Self::CpuThrottled(CpuLimit { cores, throttled }) => write!(
+                f,
+                "The container's CPU limit of {cores:.2} cores kept it from running for {throttled}. \
+                 Raise --cpus in Docker, or resources.limits.cpu in Kubernetes."
+            ),
+            Self::LongRoundTrip { round_trip, share_of_ttft } => write!(
+                f,
+                "The network's round trip of {round_trip} is {:.0}% of the median TTFT, and a long \
+                 prompt may take several. Run nearer to the server to leave it out.",
+                share_of_ttft * 100.0
+            ),
+            Self::Retransmissions { resent, out_of_order } => write!(
+                f,
+                "Segments were lost or late: {resent} were retransmitted to the server, and \
+                 {out_of_order} of the server's had to wait for an earlier one. Those waits are inside \
+                 the figures."
+            ),
+            Self::Nagle(AckWaits { replies, mean }) => write!(
+                f,
+                "{replies} replies paused for {mean} after their first bytes, as when a server with \
+                 Nagle's algorithm on waits for a delayed ACK. Its users wait too, so that is inside \
+                 TTFT or the first gap. If --quick-ack removes it, set TCP_NODELAY in the server or proxy."
             ),
             Self::MoreEventsThanTokens(Discord { requests, token_events, tokens }) => write!(
                 f,

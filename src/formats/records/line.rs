@@ -8,8 +8,8 @@ use super::fault::Fault;
 use crate::formats::SCHEMA;
 use crate::metrics::{AudioFigures, Figures, Sound, gaps};
 use crate::model::{
-    Burst, Facts, Holdups, Instant, Lengths, Nanos, Origin, PrefixUse, Record, Reply, Sending,
-    ServerTimings, Setup, Skipped, Stamp, Tags, Tokens, Usage, WallTime,
+    Burst, Facts, Holdups, Instant, Lengths, Nanos, Network, Origin, PrefixUse, Record, Reply,
+    Sending, ServerTimings, Setup, Skipped, Stamp, Tags, Tokens, Usage, WallTime,
 };
 use crate::model::{CountSource, Outcome};
 
@@ -90,6 +90,10 @@ pub struct Line {
     audio_uncertainty_ns: Option<(Nanos, Nanos)>,
     #[serde(skip_serializing_if = "Option::is_none")]
     held_for: Option<Holdups>,
+    #[serde(default)]
+    upload_lag_ns: Nanos,
+    #[serde(default)]
+    network: Network,
     /// Only the file's first line has it.
     #[serde(default, with = "super::run", skip_serializing_if = "Option::is_none")]
     pub run: Option<Box<Facts>>,
@@ -110,8 +114,9 @@ impl Line {
                 |(position, burst)| (position, burst.stamp.at - sending.start.unwrap_or_default()),
             );
         let uncertain = placed().filter_map(|(first, burst)| {
-            Some((first, burst.uncertain_events(), burst.stamp.slack))
-                .filter(|(_, count, _)| *count > 0)
+            // Events of one segment are listed with a bound of zero, which keeps them together.
+            (burst.uncertain_events() > 0 || burst.events > 1)
+                .then(|| (first, burst.inner_events(), burst.stamp.slack))
         });
         Self {
             schema: SCHEMA,
@@ -180,6 +185,8 @@ impl Line {
             more_tokens_than_text: reply.has_tokens_beyond_text,
             audio_uncertainty_ns: figures.audio.map(|audio| (audio.ttfp_slack, audio.slack)),
             held_for: Some(sending.holdups).filter(|holdups| *holdups != Holdups::default()),
+            upload_lag_ns: sending.upload_lag,
+            network: record.network,
             run: None,
         }
     }
@@ -274,12 +281,14 @@ impl Line {
                 send_lag: self.send_lag_ns,
                 start: self.start_ns.map(Instant),
                 upload: self.upload_ns,
+                upload_lag: self.upload_lag_ns,
                 setup: self.connect_ns.map(|connect| Setup { connect, tls: self.tls_ns }),
                 replays: self.replays,
                 retries: self.retries,
                 throttled: self.throttled,
                 holdups: self.held_for.unwrap_or_default(),
             },
+            network: self.network,
             reply,
             end: Instant(self.end_ns),
             lingered: self.lingered,

@@ -6,8 +6,8 @@ use super::stop_name;
 use crate::formats::verdict::verdict;
 use crate::formats::{Report, SCHEMA};
 use crate::model::{
-    Audit, Distribution, Figure, Group, GroupKey, Metric, Nanos, Note, Rank, Series, Statistic,
-    Tail,
+    Audit, Distribution, Figure, Group, GroupKey, Metric, Nanos, NetworkFigures, Note, Rank,
+    Series, Statistic, Tail,
 };
 
 impl Report<'_> {
@@ -53,8 +53,11 @@ impl Report<'_> {
             "shard": facts.shard,
             "ranks": self.ranks_json(),
             "client_limited": summary.audit.is_client_limited(),
+            "figures_exact": summary.audit.has_figures && !summary.audit.harm().to_figures,
+            "load_as_asked": !summary.audit.harm().to_load,
             "verdict": verdict(&summary.audit, facts),
             "audit": audit(&summary.audit),
+            "network": network(&summary.network),
             "notes": notes,
             "note_kinds": notes.iter().map(Note::kind).collect::<Vec<_>>(),
         })
@@ -170,6 +173,23 @@ fn audit(audit: &Audit) -> Value {
         "bunched_events": audit.bunched_events,
         "socket_waits": audit.socket_waits,
         "longest_socket_wait_ns": audit.longest_socket_wait,
+        "longest_upload_lag_ns": audit.longest_upload_lag,
+        "cpu_limit_cores": audit.cpu_limit.map(|limit| limit.cores),
+        "cpu_throttled_ns": audit.cpu_limit.map(|limit| limit.throttled),
+    })
+}
+
+fn network(network: &NetworkFigures) -> Value {
+    json!({
+        "median_round_trip_ns": network.round_trip.median,
+        "p99_round_trip_ns": network.round_trip.p99,
+        "round_trip_share_of_ttft": network.share_of_ttft,
+        "retransmitted_segments": network.resent,
+        "out_of_order_segments": network.out_of_order,
+        "reads": network.reads,
+        "missed_reads": network.missed_reads,
+        "held_reads": network.held_reads,
+        "delayed_ack_waits": network.ack_waits.map_or(0, |waits| waits.replies),
     })
 }
 

@@ -1,6 +1,6 @@
 //! Notes on what a run's figures show.
 
-use crate::model::{Discord, Figure, Metric, Mismatch, Shard, Tokens};
+use crate::model::{AckWaits, CpuLimit, Discord, Figure, Metric, Mismatch, Nanos, Shard, Tokens};
 
 #[derive(Clone, Debug, PartialEq, strum::IntoStaticStr, strum::VariantNames)]
 #[strum(serialize_all = "snake_case")]
@@ -38,6 +38,22 @@ pub enum FigureNote {
     BusyLoop {
         load: f64,
     },
+    /// Late reads have left figures in doubt that the packet clock would have exactly.
+    MergedReads,
+    MissedPackets {
+        missed: u64,
+        reads: u64,
+    },
+    CpuThrottled(CpuLimit),
+    LongRoundTrip {
+        round_trip: Nanos,
+        share_of_ttft: f64,
+    },
+    Retransmissions {
+        resent: u64,
+        out_of_order: u64,
+    },
+    Nagle(AckWaits),
     MoreEventsThanTokens(Discord),
     MoreTokensThanText(Discord),
     PackedEvents {

@@ -1,20 +1,36 @@
 //! What the self-audit found.
 
 use super::{Distribution, GroupKey};
-use crate::model::{Aspect, Metric, Nanos, Tokens};
+use crate::model::{Aspect, CpuLimit, Metric, Nanos, Tokens};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize, strum::Display,
+)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Clock {
+    Packet,
     Kernel,
     #[default]
     User,
 }
 
-impl std::fmt::Display for Clock {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(if *self == Self::Kernel { "kernel" } else { "user" })
-    }
+/// In what the client was late.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lateness {
+    Reads,
+    Uploads,
+    /// Only the figures from the schedule have the wait for a send inside them.
+    Sends,
+}
+
+/// Which of a run's two claims does not hold.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Harm {
+    /// That its figures are the server's own times.
+    pub to_figures: bool,
+    /// That the server got the load that was asked for.
+    pub to_load: bool,
 }
 
 /// The requests that a figure is about.
@@ -28,21 +44,27 @@ pub enum Scope {
 /// Why a run is client-limited.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Cause {
-    /// Late reads, or for a figure from the schedule late sends, leave a statistic in doubt.
+    /// The client's lateness leaves a statistic in doubt.
     Doubt {
+        late: Lateness,
         scope: Scope,
         metric: Metric,
         aspect: Aspect,
         reported: Nanos,
         by: Nanos,
     },
-    /// They leave it open whether this many requests met the goodput limits.
+    /// It leaves it open whether this many requests met the goodput limits.
     Goodput {
+        late: Lateness,
         requests: u64,
     },
     /// Late reads may have crowded this many tokens into the fullest second.
     Peak {
         by: Tokens,
+    },
+    /// The server kept the bytes of this many reads until a late read had acknowledged earlier ones.
+    HeldAcks {
+        reads: u64,
     },
     /// The requests that were due at the start left over this long a time.
     SlowBurst {
@@ -62,12 +84,32 @@ pub enum Cause {
     /// The first request left this long after an agreed start.
     LateStart(Nanos),
     /// One process of a merged run was client-limited by itself.
-    Rank(usize),
+    Rank(usize, Harm),
     NoSockets {
         requests: u64,
     },
     /// The result that was read says so.
     Recorded,
+}
+
+impl Cause {
+    pub fn lateness(self) -> Option<Lateness> {
+        match self {
+            Self::Doubt { late, .. } | Self::Goodput { late, .. } => Some(late),
+            Self::Peak { .. } => Some(Lateness::Reads),
+            _ => None,
+        }
+    }
+
+    pub fn harm(self) -> Harm {
+        let to_figures = match self {
+            Self::Rank(_, harm) => return harm,
+            Self::Recorded => return Harm { to_figures: true, to_load: true },
+            Self::HeldAcks { .. } => true,
+            _ => self.lateness().is_some_and(|late| late != Lateness::Sends),
+        };
+        Harm { to_figures, to_load: !to_figures }
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -77,7 +119,10 @@ pub struct Audit {
     pub clock: Clock,
     pub read_delay: Distribution,
     pub send_lag: Distribution,
-    /// These two are absent when the run was rebuilt from its records.
+    /// The most that the client can have added to one upload.
+    pub longest_upload_lag: Nanos,
+    /// These three are absent when the run was rebuilt from its records.
+    pub cpu_limit: Option<CpuLimit>,
     pub loop_load: Option<f64>,
     pub longest_stall: Option<Nanos>,
     pub uncertain_events: u64,
@@ -94,6 +139,20 @@ pub struct Audit {
 impl Audit {
     pub fn is_client_limited(&self) -> bool {
         !self.causes.is_empty()
+    }
+
+    pub fn harm(&self) -> Harm {
+        let harms = || self.causes.iter().map(|cause| cause.harm());
+        Harm {
+            to_figures: harms().any(|harm| harm.to_figures),
+            to_load: harms().any(|harm| harm.to_load),
+        }
+    }
+
+    /// The container's limit, if it held the client for long enough to explain its longest stall.
+    pub fn throttling(&self) -> Option<CpuLimit> {
+        let stall = self.longest_stall?;
+        self.cpu_limit.filter(|limit| limit.throttled > stall / 2)
     }
 
     /// Busy enough that its own work, and not the scheduler, is the likely cause of late reads.

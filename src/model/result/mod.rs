@@ -4,16 +4,18 @@ mod audit;
 mod counts;
 mod distribution;
 mod groups;
+mod network;
 mod rows;
 mod server;
 mod summary;
 
 use std::path::PathBuf;
 
-pub use audit::{Audit, Cause, Clock, Scope};
+pub use audit::{Audit, Cause, Clock, Harm, Lateness, Scope};
 pub use counts::*;
 pub use distribution::{Distribution, Samples, Tail};
 pub use groups::{Group, GroupKey, Membership};
+pub use network::{AckWaits, NetworkFigures};
 pub use rows::{Detail, Ordered, Packed, Row};
 pub use server::{Gauge, ServerFigures, Speculation};
 pub use summary::{Moment, Steady, Summary};

@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::{Audit, Counts, Detail, Distribution, Group, GroupKey, Ordered, Row, Samples, Tail};
+use super::{
+    Audit, Counts, Detail, Distribution, Group, GroupKey, NetworkFigures, Ordered, Row, Samples,
+    Tail,
+};
 use crate::model::{Figure, Instant, Metric, Nanos, Tokens};
 
 /// Read from a result file, it has the figures, the main counts, the verdict and any samples.
@@ -35,6 +38,7 @@ pub struct Summary {
     pub groups: BTreeMap<GroupKey, Group>,
     pub connect: Distribution,
     pub tls_handshake: Distribution,
+    pub network: NetworkFigures,
     pub audit: Audit,
     pub rows: Ordered<Row>,
     /// Empty unless details were asked for.

@@ -10,7 +10,7 @@ use super::{Loops, Plan, PlanError, redaction};
 use crate::api::{Ask, BodyOptions, Dialect, Input, Limits, Prompt, Text};
 use crate::engine::{Policy, Timeouts};
 use crate::metrics::PcmFormat;
-use crate::model::{FlagNote, Metric, Nanos, Note, Output, Selection, Tokens};
+use crate::model::{Clock, FlagNote, Metric, Nanos, Note, Output, Selection, Tokens};
 use crate::net::{Proxy, Secrets, Trust};
 use crate::spec::{self, ClockChoice, LoraAssignment, RunSpec};
 use crate::sys;
@@ -176,7 +176,12 @@ fn policy(RunSpec { client, loops, limits, .. }: &RunSpec, usual: Limits) -> Pol
             json_depth: limits.max_json_depth.unwrap_or(usual.json_depth),
         },
         retries: client.retries.unwrap_or(0).into(),
-        kernel_stamps: loops.clock != Some(ClockChoice::User),
+        clock: match loops.clock {
+            Some(ClockChoice::Packet) => Clock::Packet,
+            Some(ClockChoice::Kernel) | None => Clock::Kernel,
+            Some(ClockChoice::User) => Clock::User,
+        },
+        quick_ack: client.quick_ack,
         busy_poll: loops.busy_poll,
     }
 }

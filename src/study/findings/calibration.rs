@@ -2,11 +2,19 @@
 
 use crate::formats::console::MISSING;
 use crate::formats::html::{Chart, Page, Series};
-use crate::model::Distribution;
-use crate::study::calibration::{Calibration, Ceiling, Ladder, Step};
+use crate::model::{Clock, Distribution};
+use crate::study::calibration::{Calibration, Ceiling, Climb, Ladder, Step};
 
-const TITLES: [&str; 7] =
-    ["Streams", "Tokens/s", "TTFT error, µs", "Gap error, µs", "Loop load", "Clock", "Faithful"];
+const TITLES: [&str; 8] = [
+    "Streams",
+    "Per write",
+    "Tokens/s",
+    "TTFT error, µs",
+    "Gap error, µs",
+    "Loop load",
+    "Clock",
+    "Faithful",
+];
 const INTRO: &str = "Errors against the mock's true send times, as median / P99.";
 
 pub fn heading() -> String {
@@ -18,13 +26,11 @@ pub fn step(step: &Step) -> String {
 }
 
 pub fn page(calibration: &Calibration, ladder: Ladder) -> Page {
+    let steps = || calibration.single.steps.iter().chain(&calibration.packed.steps);
     let series = |name, error: fn(&Step) -> &Distribution| {
         Series::line(
             name,
-            calibration
-                .steps
-                .iter()
-                .filter_map(|step| Some((step.rate, error(step).p99?.as_micros_f64()))),
+            steps().filter_map(|step| Some((step.rate, error(step).p99?.as_micros_f64()))),
         )
     };
     let errors =
@@ -32,11 +38,11 @@ pub fn page(calibration: &Calibration, ladder: Ladder) -> Page {
     Page {
         title: "tokenwire calibrate".to_owned(),
         verdict: conclusion(calibration, ladder),
-        is_vouched_for: calibration.faithful_rate.is_some(),
+        is_vouched_for: calibration.single.best.is_some(),
         notes: vec![INTRO.to_owned()],
         table: [TITLES.map(str::to_owned)]
             .into_iter()
-            .chain(calibration.steps.iter().map(cells))
+            .chain(steps().map(cells))
             .map(Vec::from)
             .collect(),
         sections: vec![("Charts", vec![Chart::new("P99 error (µs)", "tokens per second", errors)])],
@@ -44,7 +50,7 @@ pub fn page(calibration: &Calibration, ladder: Ladder) -> Page {
     }
 }
 
-fn cells(step: &Step) -> [String; 7] {
+fn cells(step: &Step) -> [String; 8] {
     let error = |error: &Distribution| match error.median.zip(error.p99) {
         Some((median, p99)) => {
             format!("{:.1} / {:.1}", median.as_micros_f64(), p99.as_micros_f64())
@@ -52,7 +58,8 @@ fn cells(step: &Step) -> [String; 7] {
         None => MISSING.to_owned(),
     };
     [
-        step.streams.to_string(),
+        step.load.streams.to_string(),
+        step.load.per_write.to_string(),
         format!("{:.0}", step.rate),
         error(&step.ttft_error),
         error(&step.gap_error),
@@ -64,22 +71,40 @@ fn cells(step: &Step) -> [String; 7] {
 
 pub fn conclusion(calibration: &Calibration, ladder: Ladder) -> String {
     let within = format!("P99 error within {}", ladder.tolerance);
-    let Some(rate) = calibration.faithful_rate else {
+    let Some(best) = &calibration.single.best else {
         return format!(
             "No load was measured with {within}. Stop other work on this machine, try --pin-cpus \
              with --busy-poll, or raise --tolerance-us.\n"
         );
     };
-    let beyond = match calibration.ceiling {
-        Ceiling::Error => "Beyond it the error grows; --threads may raise it",
+    let single = format!(
+        "Highest token rate measured faithfully ({within}): {:.0} tokens/s.\n{}.\n",
+        best.rate,
+        beyond(&calibration.single)
+    );
+    let packed = calibration.packed.best.as_ref().map(|Step { load, rate, .. }| {
+        let beyond = beyond(&calibration.packed);
+        format!("With {} tokens in each write: {rate:.0} tokens/s.\n{beyond}.\n", load.per_write)
+    });
+    single + &packed.unwrap_or_default()
+}
+
+fn beyond(climb: &Climb) -> &'static str {
+    match climb.ceiling {
+        Ceiling::Error if climb.steps.iter().all(|step| step.clock == Clock::Packet) => {
+            "Beyond it the error grows; --threads may raise it"
+        }
+        Ceiling::Error => "Beyond it the error grows; --clock packet or --threads may raise it",
+        Ceiling::Client => "The loop reads no more; --threads may raise it",
         Ceiling::Throughput => {
             "The mock delivers no more here, so the client's own limit may be higher"
         }
-        Ceiling::Streams => "--max-streams ended the climb, so the limit may be higher",
-    };
-    format!("Highest token rate measured faithfully ({within}): {rate:.0} tokens/s.\n{beyond}.\n")
+        Ceiling::Ladder => "--max-streams ended the climb, so the limit may be higher",
+    }
 }
 
-fn line([streams, rate, ttft, gap, load, clock, faithful]: [String; 7]) -> String {
-    format!("{streams:>7} {rate:>10} {ttft:>18} {gap:>18} {load:>10} {clock:>7} {faithful:>9}\n")
+fn line([streams, per_write, rate, ttft, gap, load, clock, faithful]: [String; 8]) -> String {
+    format!(
+        "{streams:>7} {per_write:>9} {rate:>9} {ttft:>17} {gap:>17} {load:>9} {clock:>7} {faithful:>9}\n"
+    )
 }

@@ -73,8 +73,15 @@ impl Server {
         wrap: impl Fn(TcpStream) -> S + Send + Sync + 'static,
         script: impl Fn(&Seen) -> Vec<Step> + Send + Sync + 'static,
     ) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let port = listener.local_addr().unwrap().port();
+        Self::on(TcpListener::bind("127.0.0.1:0").unwrap(), wrap, script)
+    }
+
+    pub fn on<S: Read + Write>(
+        listener: TcpListener,
+        wrap: impl Fn(TcpStream) -> S + Send + Sync + 'static,
+        script: impl Fn(&Seen) -> Vec<Step> + Send + Sync + 'static,
+    ) -> Self {
+        let address = listener.local_addr().unwrap();
         let seen = Arc::new(Mutex::new(Vec::new()));
         let shared = Arc::new((wrap, script, Arc::clone(&seen)));
         thread::spawn(move || {
@@ -87,7 +94,7 @@ impl Server {
                 });
             }
         });
-        Self { url: format!("http://127.0.0.1:{port}"), port, seen }
+        Self { url: format!("http://{address}"), port: address.port(), seen }
     }
 
     pub fn seen(&self) -> Vec<Seen> {

@@ -1,4 +1,8 @@
-//! Linux: `SO_TIMESTAMPNS` and timerfd.
+//! Linux: `SO_TIMESTAMPNS`, timerfd, the packet ring and `TCP_INFO`.
+
+mod filter;
+mod ring;
+mod tcp_info;
 
 use std::io::{self, IoSliceMut};
 use std::os::fd::{AsFd, AsRawFd};
@@ -13,12 +17,19 @@ use nix::sys::time::TimeSpec;
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 use nix::unistd::Pid;
 
+pub use self::ring::Ring;
+pub use self::tcp_info::tcp_state;
 use super::Received;
 use crate::model::{Instant, Nanos, WallTime};
 
 /// Asks the kernel to stamp what `socket` receives, and says whether it agreed.
 pub fn enable_stamps(socket: &impl AsFd) -> bool {
     setsockopt(socket, sockopt::ReceiveTimestampns, &true).is_ok()
+}
+
+/// Sends any acknowledgement that TCP holds back, and has it delay none until the next write.
+pub fn acknowledge(socket: &TcpStream) {
+    let _ = socket2::SockRef::from(socket).set_tcp_quickack(true);
 }
 
 /// Reads sockets along with their receive stamps, reusing one control buffer.

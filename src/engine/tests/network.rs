@@ -1,0 +1,99 @@
+//! The packet clock, losses, stalled uploads, and how often the loop looks.
+
+use super::bench::{Bench, Ran, millis, ms, request, unpaced};
+use super::script::Step::{Done, Lose, Token, Wait};
+use super::script::{END, HEAD, Peer, good, send};
+use super::stamps::{bursts, streaming};
+use super::world::Incident::Stall;
+use crate::model::Nanos;
+
+fn each_at(times: &[u64]) -> Vec<(u64, u32, u64)> {
+    times.iter().map(|at| (*at, 1, 0)).collect()
+}
+
+#[test]
+fn packets_keep_the_time_of_each_token_through_a_stall() {
+    let ran = streaming(5, 100).with_ring(100).at(150, Stall(900)).run(unpaced(1));
+    assert_eq!(bursts(ran.assert_ok(1)), each_at(&[100, 200, 300, 400, 500]));
+    assert_eq!((ran.ends(), ran.records[0].network.missed_reads), (vec![600], 0));
+}
+
+#[test]
+fn tokens_that_a_full_ring_missed_have_the_sockets_stamp_and_later_ones_their_own_again() {
+    let ran = streaming(7, 100).with_ring(2).at(150, Stall(470)).run(unpaced(1));
+    let got = bursts(ran.assert_ok(1));
+    assert_eq!(got[..3], each_at(&[100, 200, 300]));
+    assert!(matches!(got[3..], [(600, 3, 300..), (700, 1, 0)]), "{got:?}");
+    assert_eq!(ran.records[0].network.missed_reads, 1);
+}
+
+/// Tokens at 100, 200, 300 and 1,000 ms, of which the second is lost until 890.
+fn lossy() -> Bench {
+    let early = [Wait(100), Token, Wait(100), Lose(690), Token, Wait(100), Token];
+    Bench::new(1, move |_| {
+        [&[send(HEAD)], &early[..], &[Wait(700), Token, Wait(1), Done, send(END)]].concat()
+    })
+}
+
+#[test]
+fn tokens_behind_a_lost_segment_come_with_its_second_copy() {
+    for bench in [lossy(), lossy().with_ring(100), lossy().with_ring(100).at(50, Stall(2000))] {
+        let ran = bench.run(unpaced(1));
+        let got = bursts(ran.assert_ok(1));
+        assert!(matches!(got[..], [(100, 1, 0), (890, 2, 0..=1), (1000, 1, 0)]), "{got:?}");
+        assert_eq!(ran.records[0].network.out_of_order, 1);
+    }
+}
+
+#[test]
+fn a_loss_during_a_stall_leaves_socket_stamps_uncertain() {
+    let ran = lossy().at(150, Stall(800)).run(unpaced(1));
+    assert!(matches!(bursts(&ran)[1], (950, 2, 800..=801)), "{:?}", bursts(&ran));
+    assert_eq!(ran.records[0].reply.bursts[1].uncertain_events(), 2);
+}
+
+/// An upload in ten windows, each of which the server takes `pause` milliseconds to read.
+fn uploading(pause: u64, stall: u64) -> Ran {
+    let peer = move |_| Peer { window: 10_000, read_pause: ms(pause), ..Peer::default() };
+    let bench = Bench::new(1, |_| good()).peers(peer).at(15, Stall(stall));
+    bench.run([request(0, &[b'x'; 95_000])].into_iter())
+}
+
+#[test]
+fn a_stall_in_an_upload_counts_for_as_long_as_the_connection_had_nothing_to_send() {
+    for (pause, stall, lag) in [(10, 0, 0), (10, 300, 295), (400, 300, 0)] {
+        let (sending, unstalled) =
+            (uploading(pause, stall).records[0].sending, uploading(pause, 0));
+        let added = sending.upload.unwrap() - unstalled.records[0].sending.upload.unwrap();
+        assert_eq!((millis(sending.upload_lag), millis(added)), (lag, lag), "{pause} {stall}");
+    }
+}
+
+#[test]
+fn each_request_has_its_connections_round_trip() {
+    let ran = Bench::new(1, |_| good()).with(|bench| bench.world.latency = ms(4)).run(unpaced(2));
+    assert_eq!(ran.each(|record| record.network.round_trip), [Some(ms(8)); 2]);
+}
+
+#[test]
+fn the_loop_rests_once_tokens_have_long_come_alone_and_calls_that_no_stall() {
+    let [short, long] = [300, 1300].map(|tokens| streaming(tokens, 5).run(unpaced(1)));
+    assert!(long.polls - short.polls <= 1100, "{} {}", long.polls, short.polls);
+    assert!(long.stats().longest_stall < Nanos::from_micros(1100));
+    assert!(long.records[0].reply.bursts.iter().all(|burst| burst.uncertain_events() == 0));
+}
+
+#[test]
+fn a_stall_of_a_resting_loop_is_still_seen_and_bounded() {
+    let ran = streaming(400, 5).at(1502, Stall(100)).run(unpaced(1));
+    assert!((90..=103).contains(&millis(ran.stats().longest_stall)));
+    assert!(matches!(bursts(&ran)[300], (1600, 20, 98..=106)), "{:?}", bursts(&ran)[300]);
+}
+
+#[test]
+fn a_server_that_sends_tokens_in_pairs_is_watched_closely() {
+    let pairs = std::iter::repeat_n([Wait(7), Token, Token], 400).flatten();
+    let steps = Vec::from_iter([send(HEAD)].into_iter().chain(pairs).chain([Done, send(END)]));
+    let ran = Bench::new(1, move |_| steps.clone()).run(unpaced(1));
+    assert!(bursts(&ran).iter().all(|(_, events, slack)| *events == 2 && *slack <= 1));
+}

@@ -1,0 +1,92 @@
+//! The program by which the kernel picks packets for the [ring](super::Ring), in classic BPF.
+//!
+//! It passes a TCP segment that came to this machine from one address and port, if that opens a
+//! connection or holds data, and of it only the headers up to TCP's flags.
+
+use std::net::{IpAddr, SocketAddr};
+
+use nix::libc::{
+    BPF_A, BPF_ABS, BPF_ADD, BPF_ALU, BPF_AND, BPF_B, BPF_H, BPF_IMM, BPF_IND, BPF_JEQ, BPF_JGT,
+    BPF_JMP, BPF_JSET, BPF_LD, BPF_LDX, BPF_LEN, BPF_MEM, BPF_MISC, BPF_MSH, BPF_RET, BPF_RSH,
+    BPF_ST, BPF_TAX, BPF_TXA, BPF_W, BPF_X, ETH_P_IP, ETH_P_IPV6, IPPROTO_TCP, PACKET_HOST,
+    SKF_AD_OFF, SKF_AD_PKTTYPE, SKF_AD_PROTOCOL,
+};
+use socket2::SockFilter;
+
+use crate::sys::segment::{IPV6_HEADER_BYTES, SYN, TCP_FLAGS_AT, TCP_LENGTH_AT};
+
+const DROP: SockFilter = step(BPF_RET, 0);
+pub const NOTHING: [SockFilter; 1] = [DROP];
+/// The flag for more fragments, and a fragment's offset.
+const FRAGMENT_BITS: u32 = 0x3fff;
+
+const fn step(code: u32, operand: u32) -> SockFilter {
+    SockFilter::new(code as u16, 0, 0, operand)
+}
+
+/// Skips so many steps if the test holds.
+const fn skip(steps: u8, test: u32, operand: u32) -> SockFilter {
+    SockFilter::new((BPF_JMP | test) as u16, steps, 0, operand)
+}
+
+/// Drops the packet unless `first` gives `value`.
+fn require(first: SockFilter, value: u32) -> [SockFilter; 3] {
+    [first, skip(1, BPF_JEQ, value), DROP]
+}
+
+pub fn from(server: SocketAddr) -> Vec<SockFilter> {
+    let load = |size: u32, at: u32| step(BPF_LD | size | BPF_ABS, at);
+    let known = |fact: i32| load(BPF_W, (SKF_AD_OFF + fact).cast_unsigned());
+    let of_tcp = |size: u32, at: usize| step(BPF_LD | size | BPF_IND, at as u32);
+    let mut program = Vec::from(require(known(SKF_AD_PKTTYPE), PACKET_HOST.into()));
+    // Either branch leaves the length of the IP header in X.
+    match answering(server.ip()) {
+        IpAddr::V4(address) => {
+            program.extend(require(known(SKF_AD_PROTOCOL), ETH_P_IP as u32));
+            program.extend(require(load(BPF_W, 12), address.to_bits()));
+            program.extend(require(load(BPF_B, 9), IPPROTO_TCP as u32));
+            program.push(load(BPF_H, 6));
+            program.extend(require(step(BPF_ALU | BPF_AND, FRAGMENT_BITS), 0));
+            program.push(step(BPF_LDX | BPF_B | BPF_MSH, 0));
+        }
+        IpAddr::V6(address) => {
+            program.extend(require(known(SKF_AD_PROTOCOL), ETH_P_IPV6 as u32));
+            for (word, at) in address.octets().as_chunks().0.iter().zip((8..).step_by(4)) {
+                program.extend(require(load(BPF_W, at), u32::from_be_bytes(*word)));
+            }
+            program.extend(require(load(BPF_B, 6), IPPROTO_TCP as u32));
+            program.push(step(BPF_LDX | BPF_IMM, IPV6_HEADER_BYTES));
+        }
+    }
+    program.extend(require(of_tcp(BPF_H, 0), server.port().into()));
+    let unless_it_has_data = [
+        of_tcp(BPF_B, TCP_LENGTH_AT),
+        step(BPF_ALU | BPF_AND, 0xf0),
+        step(BPF_ALU | BPF_RSH, 2),
+        step(BPF_ALU | BPF_ADD | BPF_X, 0),
+        step(BPF_MISC | BPF_TAX, 0),
+        step(BPF_LD | BPF_LEN, 0),
+        skip(1, BPF_JGT | BPF_X, 0),
+        DROP,
+    ];
+    program.extend([
+        step(BPF_MISC | BPF_TXA, 0),
+        step(BPF_ALU | BPF_ADD, TCP_FLAGS_AT as u32 + 1),
+        step(BPF_ST, 0),
+        of_tcp(BPF_B, TCP_FLAGS_AT),
+        skip(unless_it_has_data.len() as u8, BPF_JSET, SYN.into()),
+    ]);
+    program.extend(unless_it_has_data);
+    // The value returned is how many bytes to keep.
+    program.extend([step(BPF_LD | BPF_MEM, 0), step(BPF_RET | BPF_A, 0)]);
+    program
+}
+
+/// The address from which the answers come, when `address` is connected to.
+fn answering(address: IpAddr) -> IpAddr {
+    match address.to_canonical() {
+        IpAddr::V4(any) if any.is_unspecified() => std::net::Ipv4Addr::LOCALHOST.into(),
+        IpAddr::V6(any) if any.is_unspecified() => std::net::Ipv6Addr::LOCALHOST.into(),
+        address => address,
+    }
+}

@@ -1,0 +1,194 @@
+//! A packet socket's receive ring, which shows the headers of one server's segments as they arrive.
+//!
+//! The kernel fills a frame before TCP gets the segment, and hands each over by itself, so bytes that
+//! can be read have their frame already. When the ring is full, segments pass without one.
+
+#![allow(unsafe_code, reason = "no crate wraps a packet ring of single frames with a filter")]
+
+use std::io;
+use std::mem::offset_of;
+use std::net::SocketAddr;
+use std::os::fd::AsRawFd;
+use std::ptr::{self, NonNull};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use nix::errno::Errno;
+use nix::libc::{self, c_int, socklen_t, tpacket2_hdr};
+use socket2::{Domain, Socket, Type};
+
+use super::filter;
+use crate::model::{Nanos, WallTime};
+use crate::sys::Segment;
+
+/// The kernel's own 80 bytes, and the headers up to TCP's flags.
+const FRAME_BYTES: usize = 144;
+/// A whole number of pages on any machine.
+const BLOCK_BYTES: usize = 64 << 10;
+const FRAMES_PER_BLOCK: usize = BLOCK_BYTES / FRAME_BYTES;
+/// A stream of 100 tokens a second fills its share in 2.5 s.
+const FRAMES_PER_STREAM: usize = 256;
+/// From 4 to 32 MiB.
+const BLOCKS: (usize, usize) = (64, 512);
+
+pub struct Ring {
+    socket: Socket,
+    memory: NonNull<u8>,
+    blocks: usize,
+    next: usize,
+    server: Option<SocketAddr>,
+}
+
+// SAFETY: the mapping belongs to the ring alone, and to no thread in particular.
+unsafe impl Send for Ring {}
+
+impl Ring {
+    /// A ring with room for a stall of so many `streams`. It shows nothing until it is aimed.
+    pub fn open(streams: usize) -> io::Result<Self> {
+        // Without a protocol the socket receives nothing, so no packet comes ahead of the filter.
+        let socket = Socket::new(Domain::PACKET, Type::DGRAM, None)?;
+        socket.attach_filter(&filter::NOTHING)?;
+        // This only saves a copy of each packet sent; before Linux 4.20 the filter drops those.
+        let _ = set_option(&socket, libc::PACKET_IGNORE_OUTGOING, &(1 as c_int));
+        set_option(&socket, libc::PACKET_VERSION, &(libc::tpacket_versions::TPACKET_V2 as c_int))?;
+        let blocks = (streams.saturating_mul(FRAMES_PER_STREAM) / FRAMES_PER_BLOCK)
+            .clamp(BLOCKS.0, BLOCKS.1);
+        let shape = libc::tpacket_req {
+            tp_block_size: BLOCK_BYTES as u32,
+            tp_block_nr: blocks as u32,
+            tp_frame_size: FRAME_BYTES as u32,
+            tp_frame_nr: (blocks * FRAMES_PER_BLOCK) as u32,
+        };
+        set_option(&socket, libc::PACKET_RX_RING, &shape)?;
+        let (len, access) = (blocks * BLOCK_BYTES, libc::PROT_READ | libc::PROT_WRITE);
+        // SAFETY: the kernel chooses the address, so no other mapping is replaced.
+        let memory = unsafe {
+            libc::mmap(ptr::null_mut(), len, access, libc::MAP_SHARED, socket.as_raw_fd(), 0)
+        };
+        let memory = NonNull::new(memory.cast()).filter(|_| memory != libc::MAP_FAILED);
+        let memory = memory.ok_or_else(io::Error::last_os_error)?;
+        let ring = Self { socket, memory, blocks, next: 0, server: None };
+        ring.bind().map(|()| ring)
+    }
+
+    /// Shows `server`'s segments from now on, and no other's.
+    pub fn aim(&mut self, server: SocketAddr) -> io::Result<()> {
+        if self.server != Some(server) {
+            self.socket.attach_filter(&filter::from(server))?;
+            self.server = Some(server);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn next_segment(&mut self) -> Option<Segment> {
+        loop {
+            if let Some(segment) = segment_in(&self.take_frame()?) {
+                return Some(segment);
+            }
+        }
+    }
+
+    #[inline]
+    fn take_frame(&mut self) -> Option<[u8; FRAME_BYTES]> {
+        let (block, nth) = (self.next / FRAMES_PER_BLOCK, self.next % FRAMES_PER_BLOCK);
+        // SAFETY: `next` is below the number of frames, so the frame lies in the mapping. It is
+        // aligned to 16 bytes, and opens with the status word that both sides access atomically.
+        let (frame, status) = unsafe {
+            let frame = self.memory.add(block * BLOCK_BYTES + nth * FRAME_BYTES);
+            (frame, AtomicU32::from_ptr(frame.cast().as_ptr()))
+        };
+        if status.load(Acquire) & libc::TP_STATUS_USER == 0 {
+            return None;
+        }
+        // SAFETY: the kernel leaves a frame alone until its status gives it back.
+        let copy = unsafe { frame.cast::<[u8; FRAME_BYTES]>().read() };
+        status.store(libc::TP_STATUS_KERNEL, Release);
+        self.next = (self.next + 1) % (self.blocks * FRAMES_PER_BLOCK);
+        Some(copy)
+    }
+
+    /// Every device, and every protocol: only such a socket gets a packet before IP does.
+    fn bind(&self) -> io::Result<()> {
+        let address = libc::sockaddr_ll {
+            sll_family: libc::AF_PACKET as u16,
+            sll_protocol: (libc::ETH_P_ALL as u16).to_be(),
+            sll_ifindex: 0,
+            sll_hatype: 0,
+            sll_pkttype: 0,
+            sll_halen: 0,
+            sll_addr: [0; 8],
+        };
+        let (fd, len) = (self.socket.as_raw_fd(), size_of_val(&address) as socklen_t);
+        // SAFETY: the pointer and the length are those of `address`.
+        Errno::result(unsafe { libc::bind(fd, ptr::from_ref(&address).cast(), len) })?;
+        Ok(())
+    }
+}
+
+impl Drop for Ring {
+    fn drop(&mut self) {
+        // SAFETY: this is the mapping that `open` made, and no reference into it outlives a call.
+        unsafe { libc::munmap(self.memory.as_ptr().cast(), self.blocks * BLOCK_BYTES) };
+    }
+}
+
+fn set_option<T>(socket: &Socket, name: c_int, value: &T) -> io::Result<()> {
+    let (pointer, len) = (ptr::from_ref(value).cast(), size_of::<T>() as socklen_t);
+    // SAFETY: the pointer and the length are those of `value`, which the kernel only reads.
+    let set = unsafe { libc::setsockopt(socket.as_raw_fd(), libc::SOL_PACKET, name, pointer, len) };
+    Errno::result(set)?;
+    Ok(())
+}
+
+#[inline]
+fn segment_in(frame: &[u8]) -> Option<Segment> {
+    let word = |at: usize| Some(u32::from_ne_bytes(*frame.get(at..)?.first_chunk()?));
+    let headers_at = frame.get(offset_of!(tpacket2_hdr, tp_net)..)?.first_chunk()?;
+    let headers = frame.get(usize::from(u16::from_ne_bytes(*headers_at))..)?;
+    let headers = headers.get(..word(offset_of!(tpacket2_hdr, tp_snaplen))? as usize)?;
+    let seconds = Nanos::from_secs(word(offset_of!(tpacket2_hdr, tp_sec))?.into());
+    let at = WallTime(seconds + Nanos(word(offset_of!(tpacket2_hdr, tp_nsec))?.into()));
+    Segment::parse(headers, word(offset_of!(tpacket2_hdr, tp_len))?, at)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Read, Write};
+    use std::net::{TcpListener, TcpStream};
+
+    use super::*;
+
+    /// A connection to `server` on which it has sent `bytes`, and they have been read.
+    fn converse(server: &TcpListener, bytes: &[u8]) -> SocketAddr {
+        let mut client = TcpStream::connect(server.local_addr().unwrap()).unwrap();
+        client.write_all(b"a question").unwrap();
+        let mut accepted = server.accept().unwrap().0;
+        accepted.read_exact(&mut [0; 10]).unwrap();
+        accepted.write_all(bytes).unwrap();
+        client.read_exact(&mut vec![0; bytes.len()]).unwrap();
+        client.local_addr().unwrap()
+    }
+
+    #[test]
+    #[ignore = "needs CAP_NET_RAW"]
+    fn with_packets_the_kernel_passes_only_the_headers_of_what_one_server_sends() {
+        for host in ["127.0.0.1", "::1"] {
+            let Ok(server) = TcpListener::bind((host, 0)) else { continue };
+            let port = server.local_addr().unwrap().port();
+            let others = [(host, 0), ("127.0.0.2", port)].map(|at| TcpListener::bind(at).unwrap());
+            let mut ring = Ring::open(1).unwrap();
+            converse(&server, b"before it is aimed");
+            ring.aim(server.local_addr().unwrap()).unwrap();
+            others.iter().for_each(|other| _ = converse(other, b"another server's"));
+            let client = converse(&server, &[b'#'; 500]);
+
+            let frames = Vec::from_iter(std::iter::from_fn(|| ring.take_frame()));
+            assert!(!frames.concat().windows(4).any(|bytes| bytes == b"####"));
+            let segments = Vec::from_iter(frames.iter().map(|frame| segment_in(frame).unwrap()));
+            let [opening, data, ..] = segments[..] else { panic!("{segments:?}") };
+            assert!(opening.opens && segments.iter().all(|segment| segment.to == client));
+            assert_eq!((data.sequence.wrapping_sub(opening.sequence), data.len), (1, 500));
+        }
+    }
+}

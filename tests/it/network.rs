@@ -1,0 +1,104 @@
+//! The packet clock, and what TCP says of a run. Tests named `with_packets` need `CAP_NET_RAW`.
+
+use std::net::{TcpListener, TcpStream};
+use std::thread::sleep;
+use std::time::Duration;
+
+use nix::sys::signal::Signal;
+use socket2::{Domain, Socket, Type};
+
+use crate::proxies::tunnelling_proxy;
+use crate::support::script::{END, HEAD, Server, Step, TOKEN, event, good, send};
+use crate::support::{Client, Mock, Ran, run};
+use crate::tls::TlsServer;
+
+/// A head at once, and then a token after each of these milliseconds.
+fn stream(gaps: &[u64]) -> Vec<Step> {
+    let tokens = gaps.iter().flat_map(|gap| [Step::Wait(*gap), event(TOKEN)]);
+    [send(HEAD)].into_iter().chain(tokens).chain([event("[DONE]"), send(END)]).collect()
+}
+
+/// Four replies of `stream(&[300; 4])`, all of whose tokens come while the client is stopped.
+fn stopped_throughout(client: Client, server: &Server) -> Ran {
+    let flags = "--num-prompts 4 --threads 2 --clock packet --insecure".split(' ');
+    let running = client.with(|command| command.args(flags)).start();
+    assert!((0..3000).any(|_| {
+        sleep(Duration::from_millis(10));
+        server.seen().len() == 4
+    }));
+    running.signal(Signal::SIGSTOP);
+    sleep(Duration::from_millis(2500));
+    running.signal(Signal::SIGCONT);
+    running.finish()
+}
+
+#[track_caller]
+fn assert_exact(ran: &Ran) {
+    let own = &ran.assert_counts(4, 0).result["tokenwire"];
+    assert!(own["clock"] == "packet" && own["audit"]["uncertain_events"] == 0, "{own}");
+    assert!(own["network"]["missed_reads"] == 0, "{own}");
+    assert!(ran.number("tokenwire/audit/longest_stall_ns") > 2e9);
+    let gaps = ran.list("itls").iter().flat_map(|gaps| gaps.as_array().unwrap());
+    let gaps = Vec::from_iter(gaps.map(|gap| gap.as_f64().unwrap()));
+    assert!(gaps.len() == 12 && gaps.iter().all(|gap| (0.1..1.0).contains(gap)), "{gaps:?}");
+    let rebuilt = ran.then("report records.jsonl --save-result --result-filename again.json");
+    rebuilt.assert_status(0);
+    for key in ["clock", "network", "verdict"] {
+        assert_eq!(ran.json("again.json")["tokenwire"][key], own[key]);
+    }
+}
+
+#[test]
+#[ignore = "needs CAP_NET_RAW"]
+fn with_packets_a_stopped_client_has_each_tokens_time_on_ipv4_and_ipv6() {
+    for listener in ["127.0.0.1:0", "[::1]:0"].into_iter().flat_map(TcpListener::bind) {
+        let server = Server::on(listener, |socket| socket, |_| stream(&[300; 4]));
+        assert_exact(&stopped_throughout(Client::against(&server.url, ""), &server));
+    }
+}
+
+#[test]
+#[ignore = "needs CAP_NET_RAW"]
+fn with_packets_it_has_them_under_tls_and_through_a_tunnel() {
+    let [direct, behind] = [(); 2].map(|()| TlsServer::start(|_| {}, 0, stream(&[300; 4])));
+    assert_exact(&stopped_throughout(Client::against(&direct.url, ""), &direct.server));
+    let proxy = format!("http://127.0.0.1:{}", tunnelling_proxy(behind.server.port).0);
+    let client = Client::against("https://llm.test", "").with(|it| it.env("https_proxy", proxy));
+    assert_exact(&stopped_throughout(client, &behind.server));
+}
+
+#[test]
+#[ignore = "needs CAP_NET_RAW"]
+fn with_packets_a_connection_for_each_request_misses_none() {
+    let mock = Mock::instant("");
+    let flags =
+        "--num-prompts 3000 --max-concurrency 16 --requests-per-connection 1 --clock packet";
+    let ran = run(&mock.url, flags);
+    assert_eq!(ran.assert_counts(3000, 0).number("tokenwire/network/missed_reads"), 0.0);
+    assert_eq!(ran.result["tokenwire"]["clock"], "packet");
+}
+
+#[test]
+fn the_packet_clock_is_refused_without_its_capability_before_any_request() {
+    let server = Server::start(|_| good());
+    let mut client = Client::against(&server.url, "--clock packet");
+    if Socket::new(Domain::PACKET, Type::DGRAM, None).is_ok() {
+        client =
+            client.in_shell(r#"exec setpriv --bounding-set -net_raw --inh-caps -net_raw "$@""#);
+    }
+    let ran = client.finish();
+    ran.assert_status(1).assert_says("setcap").assert_says("Docker").assert_says("Kubernetes");
+    assert!(server.seen().is_empty());
+}
+
+#[test]
+fn a_server_that_waits_for_acks_is_slower_without_quick_ones() {
+    let with_nagle = |socket: TcpStream| socket.set_nodelay(false).map(|()| socket).unwrap();
+    let server = Server::wrapping(with_nagle, |_| stream(&[3; 20]));
+    let median_ttft = |flags| {
+        let ran = run(&server.url, &format!("--num-prompts 15 --max-concurrency 1 {flags}"));
+        assert!(ran.assert_counts(15, 0).number("tokenwire/network/median_round_trip_ns") > 0.0);
+        ran.number("median_ttft_ms")
+    };
+    assert!(median_ttft("") > 39.0 && median_ttft("--quick-ack") < 35.0);
+}
