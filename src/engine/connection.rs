@@ -179,6 +179,7 @@ impl<H: Host> Connection<H> {
             reading.stats.handshake_times.record(handshake, 1);
         }
         self.link = Link::Ready;
+        self.transport.queue.passage.handle_opening(reading.host.tcp_state(&self.transport.socket));
         Step::Established
     }
 
@@ -213,6 +214,7 @@ impl<H: Host> Connection<H> {
             let queue = &mut self.transport.queue;
             (queue.floor, queue.empty_at) = (start, start);
             queue.passage.handle_request();
+            queue.window.handle_request(start);
         }
         if is_first || job.written > written_before {
             job.active_at = if is_first { start } else { now };

@@ -112,9 +112,9 @@ impl Join {
     #[inline]
     fn stamp(&mut self, Span { first, last, .. }: Span, witness: Witness) -> Option<Stamp> {
         let was_too_early = |at: Instant| at + TRANSIT < witness.empty_at;
-        let (earliest, latest) = match (was_too_early(first), witness.stamp == Some(last)) {
-            (true, true) => (last, last),
-            (false, false) if !witness.met_a_gap => (first, first),
+        let (earliest, latest) = match (was_too_early(first), witness.stamp) {
+            (true, Some(stamp)) if stamp == last => (last, last),
+            (false, Some(stamp)) if stamp == first && !witness.met_a_gap => (first, first),
             _ => (first, last),
         };
         let latest = latest.max(self.ready.1);

@@ -32,6 +32,7 @@ mod tests;
 mod transport;
 mod upload;
 mod vigil;
+mod window;
 
 pub use control::{Control, OPENING_REQUESTS};
 pub use event_loop::{Engine, Phase};

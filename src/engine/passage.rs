@@ -19,7 +19,8 @@ pub struct Passage {
     state: Option<TcpState>,
     /// The latest instant at which more segments were found to have come out of order.
     gap_seen_at: Option<Instant>,
-    read_late_at: Option<Instant>,
+    /// When a late read was made, and how many segments it is known to have held.
+    late_read: Option<(Instant, u32)>,
 }
 
 impl Passage {
@@ -35,8 +36,13 @@ impl Passage {
         }
     }
 
-    pub fn has_state(&self) -> bool {
-        self.state.is_some()
+    /// The connection is ready. What it took to open it is no part of a request.
+    pub fn handle_opening(&mut self, state: Option<TcpState>) {
+        *self = Self { state, ..Self::default() };
+    }
+
+    pub fn state(&self) -> Option<&TcpState> {
+        self.state.as_ref()
     }
 
     /// Whether bytes that came `at` this instant may have waited behind a gap. TCP's account must be
@@ -49,19 +55,23 @@ impl Passage {
     }
 
     /// A read has taken out bytes that had waited for long.
-    pub fn handle_late_read(&mut self, now: Instant) {
-        self.read_late_at = Some(now);
+    pub fn handle_late_read(&mut self, now: Instant, segments: usize) {
+        self.late_read = Some((now, segments.max(1).try_into().unwrap_or(u32::MAX)));
     }
 
     /// `at` is when the first bytes of a read came.
     #[inline]
     pub fn handle_arrival(&mut self, at: Instant) {
         self.counts.reads = self.counts.reads.saturating_add(1);
-        let Some(read_at) = self.read_late_at.take() else { return };
+        let Some((read_at, segments)) = self.late_read.take() else { return };
         let round_trip = self.state.and_then(|state| state.round_trip).unwrap_or_default();
         let (opens_at, width) = (read_at + round_trip, ECHO_SPREAD + ECHO_SPREAD + round_trip / 8);
         match (at + ECHO_SPREAD).0.0.checked_sub(opens_at.0.0).map(|after| after / width.0) {
-            Some(0) => self.counts.echoes = self.counts.echoes.saturating_add(1),
+            Some(0) => {
+                let Network { echoes, echoed_segments, .. } = &mut self.counts;
+                *echoes = echoes.saturating_add(1);
+                *echoed_segments = echoed_segments.saturating_add(segments);
+            }
             Some(1) => self.counts.chance_echoes = self.counts.chance_echoes.saturating_add(1),
             _ => {}
         }
@@ -69,7 +79,7 @@ impl Passage {
 
     /// What comes next is an answer, and no echo.
     pub fn handle_request(&mut self) {
-        self.read_late_at = None;
+        self.late_read = None;
     }
 
     /// Ends a request, and gives its counts.

@@ -3,7 +3,7 @@
 //! Every socket is watched, idle or not. A request holds its socket until the body ends. Reads come
 //! first; uploads, handshakes and retries are chores, done a little at a time between polls.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use mio::Token;
 
@@ -49,6 +49,8 @@ pub struct Pool<H: Host> {
     pending: VecDeque<Token>,
     unread: VecDeque<Token>,
     uploads: VecDeque<Token>,
+    /// Sockets whose upload has been blocked, and may still be under way.
+    blocked: BTreeSet<Token>,
     handshakes: VecDeque<Token>,
     /// Sockets that still hold bytes that were peeked at.
     peeked: VecDeque<Token>,
@@ -76,6 +78,7 @@ impl<H: Host> Pool<H> {
             pending: VecDeque::new(),
             unread: VecDeque::new(),
             uploads: VecDeque::new(),
+            blocked: BTreeSet::new(),
             handshakes: VecDeque::new(),
             peeked: VecDeque::new(),
             finished: VecDeque::new(),
@@ -116,7 +119,13 @@ impl<H: Host> Pool<H> {
     /// How long the loop may leave silent sockets unwatched.
     #[inline]
     pub fn beat(&mut self) -> Nanos {
-        self.reading.vigil.beat(self.open_count() - self.idle.len() - self.pending.len())
+        while let Some(&token) = self.blocked.first()
+            && !find(&mut self.slots, token).is_some_and(|held| held.is_uploading())
+        {
+            self.blocked.pop_first();
+        }
+        let requests = self.open_count() - self.idle.len() - self.pending.len();
+        self.reading.vigil.beat(requests, !self.blocked.is_empty())
     }
 
     pub fn is_uploading(&self) -> bool {
@@ -290,6 +299,9 @@ impl<H: Host> Pool<H> {
     fn write(&mut self, token: Token) {
         let Some(connection) = find(&mut self.slots, token) else { return };
         let step = connection.write(&mut self.reading);
+        if matches!(step, Step::Wait) && connection.is_uploading() {
+            self.blocked.insert(token);
+        }
         self.next_sweep = self.next_sweep.min(connection.deadline(&self.config));
         self.follow(token, step);
     }

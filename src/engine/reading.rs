@@ -18,6 +18,7 @@ use super::join::Witness;
 use super::passage::Passage;
 use super::tap::{FlowId, Tap};
 use super::vigil::Vigil;
+use super::window::Window;
 use crate::api::Arrival;
 use crate::model::{Clock, Instant, LoopStats, Nanos, Stamp};
 use crate::sys::Host;
@@ -27,7 +28,7 @@ const BUFFER_BYTES: usize = 128 * 1024;
 /// The most that is left in a socket by peeking.
 const PEEK_BYTES: usize = 4 * 1024;
 /// A read that is less late than this can hide no notable wait, and is no reason to peek.
-const LATE: Nanos = Nanos::from_millis(1);
+pub const LATE: Nanos = Nanos::from_millis(1);
 
 /// What is known of one socket's receive queue.
 #[derive(Clone, Copy, Debug, Default)]
@@ -46,6 +47,7 @@ pub struct Queue {
     pub peeked: usize,
     pub flow: Option<FlowId>,
     pub passage: Passage,
+    pub window: Window,
 }
 
 /// The bytes of one read, in runs that came together.
@@ -170,6 +172,7 @@ impl<H: Host> Reading<H> {
             queue.empty_at = empty_at.max(before);
         }
         let mut came_at = queue.floor;
+        self.ends.clear();
         if !fresh.is_empty() {
             let stamp = received.stamp.and_then(|stamp| {
                 self.clock.instant_of(stamp, empty_at, now, || Pair::read_carefully(&self.host))
@@ -188,11 +191,12 @@ impl<H: Host> Reading<H> {
             queue.pace = (fresh.len() < PEEK_BYTES).then_some(queue.floor - floor);
             came_at = queue.floor;
         }
-        if !peeks && received.len < PEEK_BYTES && now.instant - came_at > LATE {
-            if !queue.passage.has_state() {
-                queue.passage.handle_state(self.host.tcp_state(socket), now.instant);
+        if !peeks && now.instant - came_at > LATE {
+            queue.window.handle_read(received.len, before..now.instant, queue.passage.state());
+            // Without packets, a large read is more likely a flush than a stream of tokens.
+            if self.tap.is_some() || received.len < PEEK_BYTES {
+                queue.passage.handle_late_read(now.instant, self.ends.len());
             }
-            queue.passage.handle_late_read(now.instant);
         }
         if fresh.is_empty() {
             // A close may stand behind the bytes that were only now taken out.
@@ -213,12 +217,11 @@ impl<H: Host> Reading<H> {
         now: Pair,
     ) {
         let Self { host, ends, clock, .. } = self;
-        let Queue { floor, passage, .. } = queue;
+        let Queue { floor, passage, window, .. } = queue;
         let may_have_waited = |host: &H, passage: &mut Passage, at| {
             passage.handle_state(host.tcp_state(socket), now.instant);
             passage.may_have_waited(at, witness.empty_at)
         };
-        ends.clear();
         if let Some(tap) = &mut self.tap {
             tap.drain(host, clock, now);
             if let Some(join) = queue.flow.and_then(|flow| tap.join(flow)) {
@@ -245,6 +248,13 @@ impl<H: Host> Reading<H> {
             // Only a packet proves that bytes came together, so some slack always remains.
             let slack = (at - witness.empty_at).max(Nanos(1));
             ends.push((len, Arrival { stamp: Stamp { at, slack }, is_exact }));
+        }
+        let mut start = 0;
+        for (end, Arrival { stamp, is_exact }) in ends.iter_mut() {
+            let len = *end - std::mem::replace(&mut start, *end);
+            if let Some(kept_since) = window.handle_bytes(len, stamp.at) {
+                (stamp.slack, *is_exact) = (stamp.slack.max(stamp.at - kept_since), false);
+            }
         }
         debug_assert!(*floor <= host.now(), "a stamp lies in the future");
         passage.handle_arrival(ends.first().map_or(*floor, |(_, first)| first.stamp.at));

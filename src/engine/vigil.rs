@@ -54,12 +54,14 @@ impl Vigil {
         self.steady -= usize::from(outlook == Outlook::Steady);
     }
 
-    /// How long the loop may sleep, with so many requests on its sockets.
+    /// How long the loop may sleep, with so many requests on its sockets. No packet tells when a
+    /// blocked upload got room, so only a look bounds that.
     #[inline]
-    pub fn beat(&mut self, requests: usize) -> Nanos {
+    pub fn beat(&mut self, requests: usize, awaits_room: bool) -> Nanos {
         debug_assert!(self.steady <= requests, "a reply has ended unnoticed");
-        self.is_resting =
-            self.calm_reads >= self.needed_reads && (self.has_packets || self.steady == requests);
+        self.is_resting = !awaits_room
+            && self.calm_reads >= self.needed_reads
+            && (self.has_packets || self.steady == requests);
         if self.is_resting { RESTING_BEAT } else { HEARTBEAT }
     }
 

@@ -92,8 +92,8 @@ fn remedy(cause: Cause, audit: &Audit, facts: &Facts) -> String {
         Cause::Rank(..) | Cause::Recorded => "Its own verdict says why",
         Cause::SlowServer => "Give each server a run of its own, or lower the load",
         Cause::HeldAcks { .. } => "Set TCP_NODELAY in the server, or give the client a free core",
-        _ if let Some(limit) = audit.throttling() => &format!(
-            "The container's CPU limit of {:.2} cores held the client for {}: try a higher one",
+        _ if let Some(limit) = audit.throttling(cause) => &format!(
+            "The container's CPU limit of {:.2} cores held the client for {} in all: try a higher one",
             limit.cores, limit.throttled
         ),
         Cause::SlowBurst { .. } => {

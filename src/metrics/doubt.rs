@@ -63,6 +63,8 @@ pub(super) struct Doubts {
     /// The notable leeway of all requests' ends that comes from reads, and from uploads.
     by_reads: Nanos,
     by_uploads: Nanos,
+    /// Some request was sent notably late.
+    has_late_sends: bool,
 }
 
 impl Doubts {
@@ -117,6 +119,7 @@ impl Doubts {
         self.leeways.insert(record.place(), leeway);
         self.by_reads += slack;
         self.by_uploads += lag;
+        self.has_late_sends |= own_wait > NOTABLE;
         if let Some(limits) = &facts.selection.goodput {
             let punctual = Leeway { own_wait: Nanos::ZERO, ..leeway };
             self.borderline += u64::from(is_borderline(figures, leeway, limits));
@@ -128,7 +131,9 @@ impl Doubts {
     fn lateness(&self, metric: Metric) -> Lateness {
         match metric {
             // Their twins from the start are reported too, and show any doubt that is not the wait's.
-            Metric::TtftFromSchedule | Metric::E2elFromSchedule => Lateness::Sends,
+            Metric::TtftFromSchedule | Metric::E2elFromSchedule if self.has_late_sends => {
+                Lateness::Sends
+            }
             Metric::Tpot | Metric::Itl | Metric::AudioUnderrun => Lateness::Reads,
             _ if self.by_uploads > self.by_reads => Lateness::Uploads,
             _ => Lateness::Reads,

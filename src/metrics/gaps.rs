@@ -127,6 +127,7 @@ impl Gaps {
                 }
             }
             is_in_flush = inner > 0
+                && slack > Nanos::ZERO
                 && ((is_witnessed && slack <= LONGEST_LOOK_AWAY)
                     || (is_in_flush && gap <= LONGEST_LOOK_AWAY));
             before = Some(burst);

@@ -22,11 +22,13 @@ pub(super) struct NetworkWatch {
     round_trips: SpanHistogram,
     sums: NetworkFigures,
     echoes: u64,
+    echoed_segments: u64,
     chance_echoes: u64,
     replies: u64,
     /// Replies that waited as long as a delayed acknowledgement takes, and how long in all.
     waits: u64,
     waited: Nanos,
+    waits_on_new: u64,
     /// Those of them whose tokens had piled up meanwhile.
     piled: u64,
     /// Replies that waited far less, on a new connection and on a used one.
@@ -40,10 +42,12 @@ impl NetworkWatch {
             round_trips: SpanHistogram::fine(),
             sums: NetworkFigures::default(),
             echoes: 0,
+            echoed_segments: 0,
             chance_echoes: 0,
             replies: 0,
             waits: 0,
             waited: Nanos::ZERO,
+            waits_on_new: 0,
             piled: 0,
             quick_on_new: 0,
             quick_on_used: 0,
@@ -58,6 +62,7 @@ impl NetworkWatch {
         sums.missed_reads += u64::from(network.missed_reads);
         if record.outcome.is_success() {
             self.echoes += u64::from(network.echoes);
+            self.echoed_segments += u64::from(network.echoed_segments);
             self.chance_echoes += u64::from(network.chance_echoes);
             network.round_trip.into_iter().for_each(|span| self.round_trips.record(span, 1));
             self.replies += 1;
@@ -70,14 +75,15 @@ impl NetworkWatch {
         let nth = bursts.iter().position(|burst| burst.stamp.at > began + AT_ONCE)?;
         let round_trip = record.network.round_trip.unwrap_or_default();
         let wait = bursts[nth].stamp.at - began - round_trip;
+        let is_new = record.sending.setup.is_some();
         if DELAYED_ACK.contains(&wait) {
+            self.waits_on_new += u64::from(is_new);
             (self.waits, self.waited) = (self.waits + 1, self.waited + wait);
             // A late read merges events too, but its slack is as long as they took to come.
             let is_witnessed = bursts[nth].stamp.slack < wait / 4;
             let is_piled = bursts.get(nth + 1).is_some_and(|next| next.events < bursts[nth].events);
             self.piled += u64::from(is_witnessed && is_piled && nth + 2 < bursts.len());
         } else if wait < DELAYED_ACK.start - DELAYED_ACK.start / 4 {
-            let is_new = record.sending.setup.is_some();
             *(if is_new { &mut self.quick_on_new } else { &mut self.quick_on_used }) += 1;
         }
         Some(())
@@ -88,7 +94,8 @@ impl NetworkWatch {
         let share =
             |(round_trip, ttft): (Nanos, Nanos)| round_trip.as_secs_f64() / ttft.as_secs_f64();
         let is_echoing = self.echoes > (self.chance_echoes + 1) * BEYOND_CHANCE;
-        let spares_new = self.quick_on_new > 0 && self.quick_on_used * NOTABLE_ONE_IN < self.waits;
+        let spares_new = self.quick_on_new > self.waits_on_new
+            && self.quick_on_used * NOTABLE_ONE_IN < self.waits - self.waits_on_new;
         let is_nagle = !facts.quick_ack
             && self.waits * NOTABLE_ONE_IN >= self.replies
             && (self.piled * 2 > self.waits || spares_new);
@@ -99,7 +106,13 @@ impl NetworkWatch {
                 .map(share)
                 .filter(|it| it.is_finite()),
             round_trip,
-            held_reads: if is_echoing { self.echoes - self.chance_echoes } else { 0 },
+            held_reads: match is_echoing {
+                true => {
+                    self.echoed_segments.saturating_mul(self.echoes - self.chance_echoes)
+                        / self.echoes
+                }
+                false => 0,
+            },
             ack_waits: is_nagle
                 .then(|| AckWaits { replies: self.waits, mean: self.waited / self.waits }),
             ..self.sums

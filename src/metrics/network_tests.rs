@@ -2,7 +2,8 @@
 
 use super::tests::{burst, ms, request, stalled, summarise, summarise_with};
 use crate::model::{
-    AckWaits, Cause, Clock, Harm, Instant, Lateness, Nanos, Network, Record, Setup,
+    AckWaits, Cause, Clock, CpuLimit, Harm, Instant, Lateness, Metric, Nanos, Network, Pace,
+    Record, Setup,
 };
 
 const TO_FIGURES: Harm = Harm { to_figures: true, to_load: false };
@@ -58,12 +59,14 @@ fn the_round_trip_is_set_against_the_median_ttft() {
 
 #[test]
 fn a_server_whose_tokens_echo_late_reads_limits_the_run_and_chance_does_not() {
-    let causes = |echoes, chance_echoes| {
-        let network = Network { reads: 300, echoes, chance_echoes, ..Network::default() };
+    let causes = |echoes, echoed_segments, chance_echoes| {
+        let network =
+            Network { reads: 300, echoes, echoed_segments, chance_echoes, ..Network::default() };
         summarise(vec![Record { network, ..stalled(1) }; 4]).audit.causes
     };
-    assert_eq!(causes(30, 1), [Cause::HeldAcks { reads: 116 }]);
-    assert_eq!([causes(30, 25), causes(1, 0)], [[], []]);
+    assert_eq!(causes(30, 30, 1), [Cause::HeldAcks { reads: 116 }]);
+    assert_eq!(causes(2, 50, 0), [Cause::HeldAcks { reads: 200 }]);
+    assert_eq!([causes(30, 30, 25), causes(1, 25, 0)], [[], []]);
 }
 
 /// The head comes at once, then so many `events` at `first`, and then one every 5 ms.
@@ -87,4 +90,45 @@ fn a_wait_for_an_ack_is_told_from_a_prefill_of_the_same_length() {
     assert_eq!(waits(paused(43, 1, true), paused(43, 1, false), false), None);
     assert_eq!(waits(paused(6, 1, true), paused(70, 8, false), false), None);
     assert_eq!(waits(paused(6, 1, true), paused(43, 8, false), true), None);
+}
+
+#[test]
+fn one_quick_reply_among_new_connections_that_wait_alike_is_no_sign_of_nagle() {
+    for later in [paused(43, 1, true), paused(43, 1, false)] {
+        let records = [vec![paused(25, 1, true)], vec![paused(43, 1, true); 4], vec![later; 15]];
+        assert_eq!(summarise(records.concat()).network.ack_waits, None);
+    }
+}
+
+#[test]
+fn late_reads_of_punctual_requests_do_not_harm_the_load() {
+    let mut record = request(0, [500, 510], Some(2));
+    record.reply.bursts[0] = burst(500, 3, ms(400));
+    let audit = summarise_with(vec![record; 16], |facts, _| {
+        facts.selection.metrics = vec![Metric::Ttft, Metric::TtftFromSchedule];
+        facts.pace = Pace::Trace;
+    })
+    .audit;
+    let from_schedule =
+        |it: &Cause| matches!(it, Cause::Doubt { metric: Metric::TtftFromSchedule, .. });
+    assert!(audit.causes.iter().any(from_schedule), "{:?}", audit.causes);
+    assert_eq!(audit.harm(), TO_FIGURES);
+}
+
+#[test]
+fn an_exact_segment_of_several_events_excuses_no_uncertain_ones_after_it() {
+    let mut record = request(0, [100], None);
+    record.reply.bursts = vec![burst(100, 2, Nanos::ZERO), burst(118, 3, ms(18))];
+    assert_eq!(summarise(vec![record; 16]).audit.harm(), TO_FIGURES);
+}
+
+#[test]
+fn a_cpu_limit_is_named_only_for_what_a_stall_can_cause() {
+    let limit = CpuLimit { cores: 0.5, throttled: ms(300) };
+    let mut audit = summarise(vec![stalled(30); 16]).audit;
+    (audit.cpu_limit, audit.longest_stall) = (Some(limit), Some(ms(80)));
+    assert_eq!(audit.throttling(audit.causes[0]), Some(limit));
+    assert_eq!(audit.throttling(Cause::AggregatorBehind), None);
+    audit.longest_stall = Some(ms(900));
+    assert_eq!(audit.throttling(audit.causes[0]), None);
 }

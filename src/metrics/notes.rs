@@ -76,7 +76,7 @@ impl RunResult {
             (read_late && !self.facts.packet_stamps).then_some(FigureNote::MergedReads),
             (missed > if read_late { 0 } else { reads / MISSED_ONE_IN })
                 .then_some(FigureNote::MissedPackets { missed, reads }),
-            audit.throttling().filter(|_| audit.is_client_limited()).map(FigureNote::CpuThrottled),
+            audit.causes.iter().find_map(|it| audit.throttling(*it)).map(FigureNote::CpuThrottled),
         ]
     }
 

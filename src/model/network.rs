@@ -20,6 +20,8 @@ pub struct Network {
     pub missed_reads: u32,
     /// Reads whose bytes came a round trip after a late read had acknowledged the ones before.
     pub echoes: u32,
-    /// How many came in as long a stretch just after that, which is what chance gives.
+    /// The segments of those late reads, each of which the server may have kept in the same way.
+    pub echoed_segments: u32,
+    /// How many echoes came in as long a stretch just after that, which is what chance gives.
     pub chance_echoes: u32,
 }

@@ -45,8 +45,10 @@ fn take(join: &mut Join, len: usize, witness: Witness) -> Vec<Option<Stamp>> {
     stamps
 }
 
-/// For each byte that is read: when it and all before it had come, and what the join says.
-fn play(opening: u32, acts: &[Act]) -> Vec<(Instant, Option<Stamp>)> {
+/// For each byte that is read: when it and all before it had come, and what the join says. Then,
+/// whether any byte came twice before it was read.
+fn play(opening: u32, acts: &[Act]) -> (Vec<(Instant, Option<Stamp>)>, bool) {
+    let mut has_copies = false;
     let (mut join, mut came, mut read) = (Join::default(), [None; STREAM], Vec::new());
     join.handle_opening(opening);
     for (act, now) in acts.iter().zip((10..).step_by(10).map(at)) {
@@ -55,6 +57,8 @@ fn play(opening: u32, acts: &[Act]) -> Vec<(Instant, Option<Stamp>)> {
             Act::Segment { offset, len, is_shown } => {
                 let start = whole.saturating_add_signed(offset).min(STREAM);
                 let bytes = &mut came[start..STREAM.min(start + len)];
+                has_copies |=
+                    bytes.iter().skip(read.len().saturating_sub(start)).any(Option::is_some);
                 bytes.iter_mut().for_each(|at| *at = at.or(Some(now)));
                 if is_shown {
                     let sequence = opening.wrapping_add(1 + start as u32);
@@ -71,7 +75,7 @@ fn play(opening: u32, acts: &[Act]) -> Vec<(Instant, Option<Stamp>)> {
             }
         }
     }
-    read
+    (read, has_copies)
 }
 
 proptest! {
@@ -79,8 +83,11 @@ proptest! {
 
     #[test]
     fn each_byte_has_the_time_when_it_and_all_before_it_had_come(opening in openings(), acts in acts(1.0)) {
-        for (came, stamp) in play(opening, &acts) {
-            prop_assert_eq!(stamp, Some(Stamp { at: came, slack: Nanos::ZERO }));
+        let (read, has_copies) = play(opening, &acts);
+        for (came, stamp) in read {
+            let Stamp { at, slack } = stamp.unwrap();
+            prop_assert!(came <= at && at - came == slack);
+            prop_assert!(has_copies || slack == Nanos::ZERO);
         }
     }
 
@@ -95,7 +102,7 @@ proptest! {
                 *offset = 0;
             }
         }
-        for (came, stamp) in play(opening, &acts) {
+        for (came, stamp) in play(opening, &acts).0 {
             let is_shown = matches!(acts[came.0.0 as usize / 10_000_000 - 1], Act::Segment { is_shown: true, .. });
             prop_assert!(stamp.is_none_or(|stamp| stamp.at == came && is_shown));
         }
@@ -123,6 +130,7 @@ fn a_copy_that_this_machine_dropped_gives_way_to_the_one_that_the_socket_took() 
         // A stalled client cannot always tell which copy counted.
         (witness(0, 210, false), span(10, 210)),
         (witness(0, 300, true), span(10, 210)),
+        (witness(0, 300, false), span(10, 210)),
         (witness(250, 300, false), None),
     ] {
         let mut join = opened(&[(0, 1, 10), (0, 1, 210)]);

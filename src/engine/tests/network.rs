@@ -97,3 +97,39 @@ fn a_server_that_sends_tokens_in_pairs_is_watched_closely() {
     let ran = Bench::new(1, move |_| steps.clone()).run(unpaced(1));
     assert!(bursts(&ran).iter().all(|(_, events, slack)| *events == 2 && *slack <= 1));
 }
+
+#[test]
+fn tokens_that_a_full_window_kept_at_the_server_are_uncertain_on_either_clock() {
+    for (ring, latency) in [(0, 0), (1000, 0), (1000, 2)] {
+        let mut bench = streaming(60, 10)
+            .peers(|_| Peer { receive_window: 800, ..Peer::default() })
+            .with(|bench| bench.world.latency += ms(latency))
+            .at(55, Stall(450));
+        if ring > 0 {
+            bench = bench.with_ring(ring);
+        }
+        let ran = bench.run(unpaced(1));
+        let all = &ran.assert_ok(1).records[0].reply.bursts;
+        let events = all.iter().flat_map(|it| std::iter::repeat_n(it, it.events as usize));
+        for (burst, sent) in events.zip((1..).map(|nth| 10 * nth + 2 * latency)) {
+            let at = millis(burst.stamp.at - ran.origin);
+            let earliest = at - millis(burst.first_slack());
+            assert!((earliest..=at).contains(&sent), "{sent}: {:?}", bursts(&ran));
+            assert!(sent < 520 || earliest == at, "{sent}: {:?}", bursts(&ran));
+        }
+    }
+}
+
+#[test]
+fn a_blocked_upload_keeps_the_loop_from_resting() {
+    let peer = |_| Peer { window: 10_000, read_pause: ms(9), ..Peer::default() };
+    let bench = Bench::new(1, |_| good()).peers(peer).with_ring(100);
+    let ran = bench.run([request(0, &[b'x'; 95_000])].into_iter());
+    assert!(ran.assert_ok(1).polls > 150, "{}", ran.polls);
+}
+
+#[test]
+fn a_connect_that_was_sent_again_is_no_retransmission_of_a_request() {
+    let bench = Bench::new(1, |_| good()).peers(|_| Peer { lost_openings: 2, ..Peer::default() });
+    assert_eq!(bench.run(unpaced(1)).records[0].network.resent, 0);
+}

@@ -70,7 +70,13 @@ fn peers() -> impl Strategy<Value = Peer> {
     let read_pause = select(vec![Nanos::ZERO, Nanos::ZERO, Nanos::ZERO, ms(1), ms(3), Nanos::MAX]);
     let opening = prop_oneof![3 => Just(Vec::new()), 1 => endings()];
     (accept, select(vec![40, 4000, 1 << 20]), read_pause, opening).prop_map(
-        |(accept, window, read_pause, opening)| Peer { accept, window, read_pause, opening },
+        |(accept, window, read_pause, opening)| Peer {
+            accept,
+            window,
+            read_pause,
+            opening,
+            ..Peer::default()
+        },
     )
 }
 

@@ -38,6 +38,10 @@ pub struct Peer {
     pub accept: Accept,
     /// How many bytes may be written that it has not read.
     pub window: usize,
+    /// How many bytes it may send that the client has not read.
+    pub receive_window: usize,
+    /// How many times its answer to the connect had to be asked for again.
+    pub lost_openings: u32,
     /// How long it leaves bytes unread.
     pub read_pause: Nanos,
     /// What it does from the moment that it accepts.
@@ -49,6 +53,8 @@ impl Default for Peer {
         Self {
             accept: Accept::After(0),
             window: 1 << 20,
+            receive_window: usize::MAX,
+            lost_openings: 0,
             read_pause: Nanos::ZERO,
             opening: Vec::new(),
         }

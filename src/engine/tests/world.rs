@@ -51,6 +51,8 @@ enum Happening {
     Arrive(usize, Option<usize>, Step),
     /// So does the second copy of a lost segment.
     Resent(usize),
+    /// And what the peer had kept for lack of room.
+    Released(usize),
 }
 
 /// The bytes of one step.
@@ -72,6 +74,7 @@ pub struct Link {
     peer_has_closed: bool,
     sequence: u32,
     loses_next: Option<Nanos>,
+    kept: VecDeque<(Option<usize>, Step)>,
 
     port: u16,
     /// A lost segment, and those that wait behind it.
@@ -227,7 +230,19 @@ impl World {
                     self.plan(self.now + self.latency, Happening::Arrive(id, serving, step));
                 }
             }
-            Happening::Arrive(id, serving, step) => self.arrive(id, serving, step),
+            Happening::Arrive(id, serving, step) => {
+                let link = &mut self.links[id];
+                if link.kept.is_empty() && link.unread.len() < link.peer.receive_window {
+                    self.arrive(id, serving, step);
+                } else {
+                    link.kept.push_back((serving, step));
+                }
+            }
+            Happening::Released(id) => {
+                for (serving, step) in std::mem::take(&mut self.links[id].kept) {
+                    self.happen(Happening::Arrive(id, serving, step));
+                }
+            }
             Happening::Resent(id) => {
                 let mut held = std::mem::take(&mut self.links[id].held);
                 held[0].stamp = self.wall_time();
@@ -493,7 +508,12 @@ impl Host for Virtual {
             link.unread.drain(..len);
             link.marker.iter_mut().for_each(|(_, end)| *end -= len);
         }
-        Ok(Received { len, stamp: link.stamp })
+        let received = Received { len, stamp: link.stamp };
+        if !peeks && !link.kept.is_empty() {
+            let at = world.now + world.latency + world.latency;
+            world.plan(at, Happening::Released(socket.id));
+        }
+        Ok(received)
     }
 
     fn local_address(&self, socket: &Socket) -> io::Result<SocketAddr> {
@@ -505,7 +525,8 @@ impl Host for Virtual {
         let link = &world.links[socket.id];
         Some(TcpState {
             round_trip: Some(world.latency + world.latency),
-            resent: 0,
+            resent: link.peer.lost_openings,
+            receive_window: link.peer.receive_window,
             out_of_order: link.out_of_order,
             has_unsent: link.in_window > 0 && link.peer.read_pause > Nanos::ZERO,
             since_sending: (world.now - link.sent_at, world.now - link.sent_at),

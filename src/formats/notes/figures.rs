@@ -74,12 +74,13 @@ impl fmt::Display for FigureNote {
                 f,
                 "--clock packet did not see the packets of {missed} of {reads} reads, which have socket \
                  stamps instead. A long stall overflows its ring: give the client more CPU. If it saw \
-                 none, this machine rewrites the server's address: use the real one."
+                 none, this machine may rewrite the server's address: use the real one. Nor does it see \
+                 fragments, or IPv6 with extension headers."
             ),
             Self::CpuThrottled(CpuLimit { cores, throttled }) => write!(
                 f,
-                "The container's CPU limit of {cores:.2} cores kept it from running for {throttled}. \
-                 Raise --cpus in Docker, or resources.limits.cpu in Kubernetes."
+                "The container's CPU limit of {cores:.2} cores kept it from running for {throttled}, \
+                 summed over CPUs. Raise --cpus in Docker, or resources.limits.cpu in Kubernetes."
             ),
             Self::LongRoundTrip { round_trip, share_of_ttft } => write!(
                 f,

@@ -149,9 +149,13 @@ impl Audit {
         }
     }
 
-    /// The container's limit, if it held the client for long enough to explain its longest stall.
-    pub fn throttling(&self) -> Option<CpuLimit> {
-        let stall = self.longest_stall?;
+    /// The container's limit, if it held the client for long enough to explain `cause`.
+    pub fn throttling(&self, cause: Cause) -> Option<CpuLimit> {
+        let stall = match cause {
+            Cause::SlowBurst { took, .. } => took,
+            Cause::IdleSlots { .. } | Cause::HeldAcks { .. } => self.longest_stall?,
+            _ => cause.lateness().and(self.longest_stall)?,
+        };
         self.cpu_limit.filter(|limit| limit.throttled > stall / 2)
     }
 
