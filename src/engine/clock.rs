@@ -17,15 +17,18 @@ pub struct Pair {
 }
 
 impl Pair {
+    /// The wall clock comes first, so that a stall between the two never makes a stamp that it has
+    /// passed seem to lie after `instant`.
     #[inline]
     pub fn read(host: &impl Host) -> Self {
-        Self { instant: host.now(), wall: host.wall_time() }
+        let wall = host.wall_time();
+        Self { instant: host.now(), wall }
     }
 
     /// The tightest of several readings, so that one preemption does not count.
     pub fn read_carefully(host: &impl Host) -> Self {
         let attempt = |_| {
-            let Self { instant, wall } = Self::read(host);
+            let (instant, wall) = (host.now(), host.wall_time());
             let width = host.now() - instant;
             (width, Self { instant: instant + width / 2, wall })
         };

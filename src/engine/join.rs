@@ -42,6 +42,8 @@ pub struct Witness {
     pub stamp: Option<Instant>,
     /// TCP has had to wait for a missing segment.
     pub met_a_gap: bool,
+    /// How many segments with data have reached TCP on this connection.
+    pub received: Option<u32>,
 }
 
 #[derive(Debug, Default)]
@@ -51,6 +53,12 @@ pub struct Join {
     /// In the order of the stream, and none overlaps another.
     spans: VecDeque<Span>,
     has_copies: bool,
+    /// How many segments with data the ring has shown, and how many more that was than TCP had
+    /// received when it was last asked.
+    shown: u32,
+    surplus: u32,
+    /// The two counts have parted since there last were no unread bytes.
+    may_have_dropped: bool,
     /// The earliest and the latest that the last byte taken can have become readable.
     ready: (Instant, Instant),
 }
@@ -69,6 +77,7 @@ impl Join {
     #[inline]
     pub fn handle_segment(&mut self, sequence: u32, len: u32, at: Instant) {
         let First::Is(first) = self.first else { return };
+        self.shown = self.shown.wrapping_add((len > 0).into());
         let ahead = sequence.wrapping_sub(first).wrapping_sub(self.taken as u32).cast_signed();
         let place = |ahead: i64| self.taken + ahead.max(0).cast_unsigned();
         let (start, end) = (place(ahead.into()), place(i64::from(ahead) + i64::from(len)));
@@ -82,7 +91,7 @@ impl Join {
         }
     }
 
-    /// Whether some unread bytes have come twice. Only then does [`Witness::met_a_gap`] matter.
+    /// Whether some unread bytes have come twice. Only then does TCP's account matter.
     pub fn has_copies(&self) -> bool {
         self.has_copies
     }
@@ -92,6 +101,11 @@ impl Join {
     #[inline]
     pub fn take(&mut self, len: usize, witness: Witness, mut piece: impl FnMut(usize, Stamp)) {
         let (start, end) = (self.taken, self.taken + len as u64);
+        if self.has_copies {
+            let surplus = witness.received.map(|received| self.shown.wrapping_sub(received));
+            self.may_have_dropped |= surplus != Some(self.surplus);
+            self.surplus = surplus.unwrap_or(self.surplus);
+        }
         let mut known = start;
         while let Some(&span) = self.spans.front().filter(|span| span.start < end) {
             if let Some(stamp) = (span.start == known).then(|| self.stamp(span, witness)).flatten()
@@ -106,15 +120,17 @@ impl Join {
         }
         self.taken = end;
         self.has_copies &= !self.spans.is_empty();
+        self.may_have_dropped &= self.has_copies;
     }
 
     /// Absent if the socket was still empty after every copy that was seen.
     #[inline]
     fn stamp(&mut self, Span { first, last, .. }: Span, witness: Witness) -> Option<Stamp> {
         let was_too_early = |at: Instant| at + TRANSIT < witness.empty_at;
-        let (earliest, latest) = match (was_too_early(first), witness.stamp) {
-            (true, Some(stamp)) if stamp == last => (last, last),
-            (false, Some(stamp)) if stamp == first && !witness.met_a_gap => (first, first),
+        let took_first = witness.stamp == Some(first) || !self.may_have_dropped;
+        let (earliest, latest) = match was_too_early(first) {
+            true if witness.stamp == Some(last) => (last, last),
+            false if took_first && !witness.met_a_gap => (first, first),
             _ => (first, last),
         };
         let latest = latest.max(self.ready.1);

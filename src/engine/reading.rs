@@ -185,7 +185,7 @@ impl<H: Host> Reading<H> {
                 socket,
                 queue,
                 fresh.len(),
-                Witness { empty_at, stamp, met_a_gap: false },
+                Witness { empty_at, stamp, ..Witness::default() },
                 now,
             );
             queue.pace = (fresh.len() < PEEK_BYTES).then_some(queue.floor - floor);
@@ -227,7 +227,9 @@ impl<H: Host> Reading<H> {
             if let Some(join) = queue.flow.and_then(|flow| tap.join(flow)) {
                 let met_a_gap =
                     join.has_copies() && may_have_waited(host, passage, witness.empty_at);
-                join.take(len, Witness { met_a_gap, ..witness }, |end, Stamp { at, slack }| {
+                let received = passage.state().map(|state| state.received);
+                let witness = Witness { met_a_gap, received, ..witness };
+                join.take(len, witness, |end, Stamp { at, slack }| {
                     // Bytes that were missed may have been given a later time than these have.
                     let stamp = Stamp { at: at.max(*floor), slack: slack + (*floor - at) };
                     *floor = stamp.at;

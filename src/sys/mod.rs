@@ -47,6 +47,8 @@ pub struct TcpState {
     /// Segments that it sent again, and segments that reached it ahead of a missing one.
     pub resent: u32,
     pub out_of_order: u32,
+    /// Segments with data that reached it, copies included.
+    pub received: u32,
     /// The most bytes that it offers to take unread.
     pub receive_window: usize,
     /// Some of what was written is still waiting to leave.

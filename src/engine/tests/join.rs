@@ -123,6 +123,7 @@ fn a_copy_that_this_machine_dropped_gives_way_to_the_one_that_the_socket_took() 
         empty_at: at(empty),
         stamp: Some(at(stamp)),
         met_a_gap,
+        received: Some(1),
     };
     for (witness, expected) in [
         (witness(0, 10, false), span(10, 10)),
@@ -132,6 +133,9 @@ fn a_copy_that_this_machine_dropped_gives_way_to_the_one_that_the_socket_took() 
         (witness(0, 300, true), span(10, 210)),
         (witness(0, 300, false), span(10, 210)),
         (witness(250, 300, false), None),
+        // TCP has had both.
+        (Witness { received: Some(2), ..witness(0, 300, false) }, span(10, 10)),
+        (Witness { received: None, ..witness(0, 300, false) }, span(10, 210)),
     ] {
         let mut join = opened(&[(0, 1, 10), (0, 1, 210)]);
         assert_eq!(take(&mut join, 1, witness), [expected], "{witness:?}");

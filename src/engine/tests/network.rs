@@ -1,10 +1,10 @@
 //! The packet clock, losses, stalled uploads, and how often the loop looks.
 
 use super::bench::{Bench, Ran, millis, ms, request, unpaced};
-use super::script::Step::{Done, Lose, Token, Wait};
+use super::script::Step::{Done, Lose, Repeat, Token, Wait};
 use super::script::{END, HEAD, Peer, good, send};
 use super::stamps::{bursts, streaming};
-use super::world::Incident::Stall;
+use super::world::Incident::{Stall, StallAfterReadings};
 use crate::model::Nanos;
 
 fn each_at(times: &[u64]) -> Vec<(u64, u32, u64)> {
@@ -16,6 +16,15 @@ fn packets_keep_the_time_of_each_token_through_a_stall() {
     let ran = streaming(5, 100).with_ring(100).at(150, Stall(900)).run(unpaced(1));
     assert_eq!(bursts(ran.assert_ok(1)), each_at(&[100, 200, 300, 400, 500]));
     assert_eq!((ran.ends(), ran.records[0].network.missed_reads), (vec![600], 0));
+}
+
+#[test]
+fn a_stall_may_fall_between_any_two_readings_of_the_clocks() {
+    for readings in 0..40 {
+        let bench = streaming(5, 100).with_ring(100).at(199, StallAfterReadings(readings, 250));
+        let ran = bench.run(unpaced(1));
+        assert_eq!(bursts(ran.assert_ok(1)), each_at(&[100, 200, 300, 400, 500]), "{readings}");
+    }
 }
 
 #[test]
@@ -42,6 +51,20 @@ fn tokens_behind_a_lost_segment_come_with_its_second_copy() {
         let got = bursts(ran.assert_ok(1));
         assert!(matches!(got[..], [(100, 1, 0), (890, 2, 0..=1), (1000, 1, 0)]), "{got:?}");
         assert_eq!(ran.records[0].network.out_of_order, 1);
+    }
+}
+
+#[test]
+fn a_copy_that_comes_during_a_stall_is_in_doubt_only_if_tcp_lacks_a_segment() {
+    let needless = [Token, Wait(10), Repeat, Wait(90)];
+    let needed = [Lose(10), Token, Wait(50), Wait(50)];
+    for (middle, expected) in [(needless, (100, 1, 0)), (needed, (110, 1, 10))] {
+        let end = [Token, Wait(1), Done, send(END)];
+        let steps = [&[send(HEAD), Wait(100)], &middle[..], &end[..]].concat();
+        let bench = Bench::new(1, move |_| steps.clone())
+            .peers(|_| Peer { is_lost_here: true, ..Peer::default() });
+        let ran = bench.with_ring(100).at(50, Stall(900)).run(unpaced(1));
+        assert_eq!(bursts(ran.assert_ok(1)), [expected, (200, 1, 0)]);
     }
 }
 

@@ -18,6 +18,8 @@ pub enum Step {
     Wait(u64),
     /// The next bytes are lost, and come again after this many milliseconds.
     Lose(u64),
+    /// Sends its latest segment again, though that has arrived.
+    Repeat,
     Close,
     Reset,
 }
@@ -42,6 +44,8 @@ pub struct Peer {
     pub receive_window: usize,
     /// How many times its answer to the connect had to be asked for again.
     pub lost_openings: u32,
+    /// What is lost of its segments is dropped on the client's machine, after the ring has seen it.
+    pub is_lost_here: bool,
     /// How long it leaves bytes unread.
     pub read_pause: Nanos,
     /// What it does from the moment that it accepts.
@@ -55,6 +59,7 @@ impl Default for Peer {
             window: 1 << 20,
             receive_window: usize::MAX,
             lost_openings: 0,
+            is_lost_here: false,
             read_pause: Nanos::ZERO,
             opening: Vec::new(),
         }

@@ -33,6 +33,8 @@ pub enum Incident {
     Cut,
     /// The process does not run for this many milliseconds.
     Stall(u64),
+    /// The same, right after so many more readings of either clock.
+    StallAfterReadings(u32, u64),
     PollFails,
     /// The realtime clock jumps ahead by this many milliseconds.
     ClockStep(u64),
@@ -73,6 +75,7 @@ pub struct Link {
     serving: Option<usize>,
     peer_has_closed: bool,
     sequence: u32,
+    latest_len: usize,
     loses_next: Option<Nanos>,
     kept: VecDeque<(Option<usize>, Step)>,
 
@@ -81,6 +84,7 @@ pub struct Link {
     held: Vec<Data>,
     resent_at: Instant,
     out_of_order: u32,
+    received: u32,
     /// When bytes last left for the peer.
     sent_at: Instant,
     token: usize,
@@ -135,6 +139,7 @@ pub struct World {
     interrupt: Arc<AtomicBool>,
     wall_offset: Nanos,
     stalled_until: Instant,
+    coming_stall: Option<(u32, u64)>,
     poll_fails: bool,
     with_news: Vec<usize>,
 }
@@ -161,6 +166,7 @@ impl World {
             interrupt,
             wall_offset: Nanos::from_secs(1_700_000_000),
             stalled_until: Instant::default(),
+            coming_stall: None,
             poll_fails: false,
             polls: 0,
             with_news: Vec::new(),
@@ -186,6 +192,15 @@ impl World {
     fn system_call(&mut self) -> &mut Self {
         self.pass_until(self.now + SYSTEM_CALL);
         self
+    }
+
+    fn read_clock<T>(&mut self, read: impl FnOnce(&Self) -> T) -> T {
+        let reading = read(self);
+        match self.coming_stall.take() {
+            Some((0, millis)) => self.pass_until(self.now + Nanos::from_millis(millis)),
+            later => self.coming_stall = later.map(|(readings, millis)| (readings - 1, millis)),
+        }
+        reading
     }
 
     fn plan(&mut self, at: Instant, happening: Happening) {
@@ -215,6 +230,9 @@ impl World {
             Happening::Incident(Incident::Cut) => self.control.cut(),
             Happening::Incident(Incident::Stall(millis)) => {
                 self.stalled_until = self.stalled_until.max(self.now + Nanos::from_millis(millis));
+            }
+            Happening::Incident(Incident::StallAfterReadings(readings, millis)) => {
+                self.coming_stall = Some((readings, millis));
             }
             Happening::Incident(Incident::PollFails) => self.poll_fails = true,
             Happening::Incident(Incident::ClockStep(millis)) => {
@@ -296,6 +314,10 @@ impl World {
             (Step::Token, Some(nth)) => chunk(&token(&format!("{} ", self.seen[nth].index))).into(),
             (Step::Done, Some(_)) => chunk("[DONE]").into(),
             (Step::Lose(millis), _) => return link.loses_next = Some(Nanos::from_millis(*millis)),
+            (Step::Repeat, _) => {
+                let (sequence, len) = (link.sequence, link.latest_len);
+                return self.show(id, sequence.wrapping_sub(len as u32), len);
+            }
             (Step::Close, _) if !link.held.is_empty() => {
                 let at = link.resent_at;
                 return self.plan(at, Happening::Arrive(id, serving, step));
@@ -313,7 +335,7 @@ impl World {
             (step, _) => panic!("{step:?} needs a request"),
         };
         let (sequence, len) = (link.sequence, bytes.len());
-        link.sequence = sequence.wrapping_add(len as u32);
+        (link.sequence, link.latest_len) = (sequence.wrapping_add(len as u32), len);
         let data = Data { bytes, step, serving, sequence, stamp: self.wall_time() };
         let link = &mut self.links[id];
         match (link.loses_next.take(), link.held.is_empty()) {
@@ -321,6 +343,10 @@ impl World {
             (Some(delay), true) => {
                 link.held.push(data);
                 link.resent_at = self.now + delay;
+                if link.peer.is_lost_here {
+                    self.show(id, sequence, len);
+                    self.links[id].received -= 1;
+                }
                 return self.plan(self.now + delay, Happening::Resent(id));
             }
             (_, false) => {
@@ -333,6 +359,7 @@ impl World {
 
     /// Only a connection's opening has no bytes.
     fn show(&mut self, id: usize, sequence: u32, len: usize) {
+        self.links[id].received += u32::from(len > 0);
         let (link, at) = (&self.links[id], self.wall_time());
         if link.is_open {
             self.ring.show(Segment {
@@ -439,11 +466,11 @@ impl Host for Virtual {
     type Socket = Socket;
 
     fn now(&self) -> Instant {
-        self.0.borrow().now
+        self.0.borrow_mut().read_clock(|world| world.now)
     }
 
     fn wall_time(&self) -> WallTime {
-        self.0.borrow().wall_time()
+        self.0.borrow_mut().read_clock(World::wall_time)
     }
 
     fn connect(&mut self, to: SocketAddr, token: Token, wants_stamps: bool) -> io::Result<Socket> {
@@ -528,6 +555,7 @@ impl Host for Virtual {
             resent: link.peer.lost_openings,
             receive_window: link.peer.receive_window,
             out_of_order: link.out_of_order,
+            received: link.received,
             has_unsent: link.in_window > 0 && link.peer.read_pause > Nanos::ZERO,
             since_sending: (world.now - link.sent_at, world.now - link.sent_at),
         })

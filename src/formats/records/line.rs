@@ -113,11 +113,10 @@ impl Line {
             placed().filter(|(position, burst)| *position == 0 || burst.opens_sequence).map(
                 |(position, burst)| (position, burst.stamp.at - sending.start.unwrap_or_default()),
             );
-        let uncertain = placed().filter_map(|(first, burst)| {
-            // Events of one segment are listed with a bound of zero, which keeps them together.
-            (burst.uncertain_events() > 0 || burst.events > 1)
-                .then(|| (first, burst.inner_events(), burst.stamp.slack))
-        });
+        // Events of one segment are listed with a bound of zero, which keeps them together.
+        let uncertain = placed()
+            .filter(|(_, burst)| burst.uncertain_events() > 0 || burst.events > 1)
+            .map(|(first, burst)| (first, burst.inner_events(), burst.stamp.slack));
         Self {
             schema: SCHEMA,
             run_unix_ns: origin.wall,
