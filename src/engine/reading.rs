@@ -254,7 +254,7 @@ impl<H: Host> Reading<H> {
         let mut start = 0;
         for (end, Arrival { stamp, is_exact }) in ends.iter_mut() {
             let len = *end - std::mem::replace(&mut start, *end);
-            if let Some(kept_since) = window.handle_bytes(len, stamp.at) {
+            if let Some(kept_since) = window.handle_bytes(len, stamp.at, witness.empty_at) {
                 (stamp.slack, *is_exact) = (stamp.slack.max(stamp.at - kept_since), false);
             }
         }
