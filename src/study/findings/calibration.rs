@@ -99,6 +99,9 @@ fn beyond(climb: &Climb) -> &'static str {
         Ceiling::Throughput => {
             "The mock delivers no more here, so the client's own limit may be higher"
         }
+        Ceiling::Ladder if climb.steps.iter().any(|step| step.load.per_write > 1) => {
+            "That was the highest load, so the limit may be higher"
+        }
         Ceiling::Ladder => "--max-streams ended the climb, so the limit may be higher",
     }
 }

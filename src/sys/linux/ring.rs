@@ -26,8 +26,8 @@ const FRAME_BYTES: usize = 144;
 /// A whole number of pages on any machine.
 const BLOCK_BYTES: usize = 64 << 10;
 const FRAMES_PER_BLOCK: usize = BLOCK_BYTES / FRAME_BYTES;
-/// A stream of 100 tokens a second fills its share in 2.5 s.
-const FRAMES_PER_STREAM: usize = 256;
+/// A stream of 100 tokens a second fills its share in 1.3 s.
+const FRAMES_PER_STREAM: usize = 128;
 /// From 4 to 32 MiB.
 const BLOCKS: (usize, usize) = (64, 512);
 
