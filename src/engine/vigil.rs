@@ -13,6 +13,12 @@ const RESTING_BEAT: Nanos = Nanos::from_millis(10);
 /// After so many reads, one wide bound is less than a hundredth of the gaps.
 const CALM_READS: u64 = 200;
 const CAUTION: u64 = 8;
+/// Waking costs more than a read, and packets keep the times of events that gather meanwhile.
+pub const NAP: Nanos = Nanos::from_micros(200);
+/// A nap may delay the end of a reply, and so the next request. With so many requests, and so long
+/// since one ended, they last too long for that to count.
+const NAP_REQUESTS: usize = 128;
+const NAP_AFTER_END: Nanos = Nanos::from_millis(1);
 
 pub struct Vigil {
     /// How many replies are [`Outlook::Steady`].
@@ -63,6 +69,17 @@ impl Vigil {
             && self.calm_reads >= self.needed_reads
             && (self.has_packets || self.steady == requests);
         if self.is_resting { RESTING_BEAT } else { HEARTBEAT }
+    }
+
+    /// Whether to let events gather for a [`NAP`], after a poll that had news when it had `waited`
+    /// so long.
+    #[inline]
+    pub fn may_nap(&self, waited: Nanos, since_an_end: Nanos) -> bool {
+        self.has_packets
+            && self.is_resting
+            && self.steady >= NAP_REQUESTS
+            && waited < NAP
+            && since_an_end >= NAP_AFTER_END
     }
 
     pub fn is_resting(&self) -> bool {

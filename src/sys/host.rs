@@ -13,7 +13,7 @@ use socket2::SockRef;
 
 use super::platform::{Receiver, Ring, Timer, acknowledge, enable_stamps, tcp_state};
 use super::{Received, Segment, TcpState};
-use crate::model::{Instant, WallTime};
+use crate::model::{Instant, Nanos, WallTime};
 
 const TIMER: Token = Token(usize::MAX - 1);
 /// Room for every socket, so that each poll says something about all of them.
@@ -75,6 +75,9 @@ pub trait Host {
 
     /// Makes its close a reset, which frees the local port at once.
     fn reset_on_close(&self, socket: &Self::Socket);
+
+    /// Sleeps through any news.
+    fn nap(&mut self, span: Nanos);
 
     /// Waits for news until `deadline` at the latest, and replaces `news` with it. Returns an
     /// instant, `now` or later, up to which the other sockets had none, if that is known.
@@ -179,6 +182,10 @@ impl Host for Os {
 
     fn reset_on_close(&self, socket: &TcpStream) {
         let _ = SockRef::from(socket).set_linger(Some(Duration::ZERO));
+    }
+
+    fn nap(&mut self, span: Nanos) {
+        std::thread::sleep(span.into());
     }
 
     #[inline]

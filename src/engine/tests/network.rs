@@ -6,6 +6,7 @@ use super::script::{END, HEAD, Peer, good, send};
 use super::stamps::{bursts, streaming};
 use super::world::Incident::{Stall, StallAfterReadings};
 use crate::model::Nanos;
+use crate::workload::Request;
 
 fn each_at(times: &[u64]) -> Vec<(u64, u32, u64)> {
     times.iter().map(|at| (*at, 1, 0)).collect()
@@ -155,4 +156,21 @@ fn a_blocked_upload_keeps_the_loop_from_resting() {
 fn a_connect_that_was_sent_again_is_no_retransmission_of_a_request() {
     let bench = Bench::new(1, |_| good()).peers(|_| Peer { lost_openings: 2, ..Peer::default() });
     assert_eq!(bench.run(unpaced(1)).records[0].network.resent, 0);
+}
+
+#[test]
+fn with_a_ring_many_streams_are_read_in_few_turns_and_lose_no_time() {
+    let run = |ring| {
+        let stream = std::iter::repeat_n([Wait(20), Token], 20).flatten();
+        let steps = Vec::from_iter([send(HEAD)].into_iter().chain(stream).chain([Done, send(END)]));
+        let due = |index| Some(Nanos::from_micros(50 * index));
+        let requests = unpaced(400).map(move |it| Request { due_after: due(it.index), ..it });
+        Bench::new(400, move |_| steps.clone()).with_ring(ring).run(requests)
+    };
+    let (sockets, packets) = (run(0), run(10_000));
+    assert!(packets.polls < sockets.polls / 2, "{} of {}", packets.polls, sockets.polls);
+    for (record, seen) in packets.assert_ok(400).records.iter().zip(&packets.seen) {
+        assert_eq!(Vec::from_iter(record.reply.bursts.iter().map(|it| it.stamp.at)), seen.tokens);
+        assert!(record.sending.start.unwrap() - record.sending.due < Nanos::from_micros(100));
+    }
 }

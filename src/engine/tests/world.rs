@@ -575,6 +575,12 @@ impl Host for Virtual {
         self.0.borrow_mut().links[socket.id].resets_on_close = true;
     }
 
+    fn nap(&mut self, span: Nanos) {
+        let mut world = self.0.borrow_mut();
+        let end = world.now + span;
+        world.pass_until(end);
+    }
+
     fn wait(
         &mut self,
         news: &mut Vec<Readiness>,
