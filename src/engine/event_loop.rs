@@ -60,8 +60,6 @@ struct Watch {
     quiet_at: Instant,
     /// When the latest poll began.
     waiting_since: Instant,
-    /// How long it took to have news, after any nap.
-    news_after: Option<Nanos>,
 }
 
 struct Dispatch<'a> {
@@ -69,8 +67,6 @@ struct Dispatch<'a> {
     records: Sender<Record>,
     control: &'a Control,
     is_held: bool,
-    /// When a request last ended.
-    ended_at: Instant,
 }
 
 impl Engine {
@@ -83,8 +79,7 @@ impl Engine {
 impl<H: Host> Engine<H> {
     pub fn on(host: H, config: Config) -> Self {
         let (events, now) = (Vec::with_capacity(MAX_EVENTS), host.now());
-        let watch =
-            Watch { events, scanned_at: now, quiet_at: now, waiting_since: now, news_after: None };
+        let watch = Watch { events, scanned_at: now, quiet_at: now, waiting_since: now };
         Self { watch, pool: Pool::new(config, host) }
     }
 
@@ -142,7 +137,7 @@ impl<H: Host> Engine<H> {
                 log::debug!("{most_ready} of {count} sockets are connected ahead");
                 return Ok(pool.spare_failure.take());
             }
-            watch.wait(pool, now + IDLE_BEAT, now)?;
+            watch.wait(pool, now + IDLE_BEAT)?;
             watch.events.iter().for_each(|&event| pool.handle_event(event, watch.quiet_at));
             pool.read_backlog();
             while pool.do_chores() {}
@@ -157,10 +152,10 @@ impl<H: Host> Engine<H> {
         if let Some(handover) = handover {
             admission = admission.after_warm_up(handover);
         }
-        let mut dispatch =
-            Dispatch { admission, records, control, is_held: false, ended_at: origin };
+        let mut dispatch = Dispatch { admission, records, control, is_held: false };
         log::debug!("a phase begins, with {capacity} slots and {} sockets", self.pool.open_count());
         self.pool.begin_measuring();
+        self.pool.reading.vigil.put_off_naps(origin);
         let began = self.pool.measured_since;
         self.watch.scanned_at = Instant::default();
 
@@ -193,7 +188,7 @@ impl<H: Host> Engine<H> {
         let (mut deadline, mut idle_until) = (began, began);
         loop {
             let was_watching = dispatch.admission.in_flight() > 0;
-            watch.wait(pool, deadline, dispatch.ended_at)?;
+            watch.wait(pool, deadline)?;
             if was_watching {
                 // A rest that the loop chose is no stall.
                 if pool.reading.vigil.is_resting() {
@@ -256,28 +251,21 @@ fn for_a_slice<H: Host>(pool: &mut Pool<H>, mut work: impl FnMut(&mut Pool<H>) -
 }
 
 impl Watch {
-    /// `ended_at` is when a request last ended.
-    fn wait(
-        &mut self,
-        pool: &mut Pool<impl Host>,
-        deadline: Instant,
-        ended_at: Instant,
-    ) -> io::Result<()> {
+    fn wait(&mut self, pool: &mut Pool<impl Host>, deadline: Instant) -> io::Result<()> {
         pool.reading.drain_tap();
         let before = pool.reading.refresh_clock();
         self.waiting_since = before;
         let is_spinning = pool.config.policy.busy_poll;
         let deadline = if is_spinning { before } else { deadline.min(pool.poll_deadline()) };
         let has_time = deadline > before + HEARTBEAT && pool.pending_count() == 0;
-        let is_dense = |waited| pool.reading.vigil.may_nap(waited, before - ended_at);
-        if has_time && self.news_after.is_some_and(is_dense) {
+        if has_time && pool.reading.vigil.may_nap(before) {
             pool.reading.host.nap(NAP);
             pool.reading.refresh_clock();
         }
         let polled_at = pool.reading.now;
         let scanned_at = pool.reading.host.wait(&mut self.events, deadline, polled_at)?;
         let after = pool.reading.refresh_clock();
-        self.news_after = (!self.events.is_empty()).then(|| after - polled_at);
+        pool.reading.vigil.handle_poll(!self.events.is_empty(), after - polled_at);
         self.quiet_at = self.scanned_at;
         self.scanned_at = scanned_at.unwrap_or(self.scanned_at).min(after);
         pool.waited += after - before;
@@ -293,7 +281,7 @@ impl Dispatch<'_> {
             self.control.handle_token();
         }
         while let Some(Finished { mut record, freed_at, sequel }) = pool.poll_finished() {
-            self.ended_at = pool.reading.now;
+            pool.reading.vigil.put_off_naps(pool.reading.now);
             if is_warm_up(record.index) {
                 record
                     .outcome

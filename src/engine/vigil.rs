@@ -6,7 +6,7 @@
 //! only wider, and each time that it has, the calm must last far longer before the next rest.
 
 use crate::api::Outlook;
-use crate::model::Nanos;
+use crate::model::{Instant, Nanos};
 
 pub const HEARTBEAT: Nanos = Nanos::from_micros(500);
 const RESTING_BEAT: Nanos = Nanos::from_millis(10);
@@ -28,12 +28,23 @@ pub struct Vigil {
     /// Packets give the events of a reply's two ends their own stamps too.
     has_packets: bool,
     is_resting: bool,
+    /// The latest poll had news sooner than a nap would have ended.
+    is_news_dense: bool,
+    naps_from: Instant,
 }
 
 impl Vigil {
     pub fn new(has_packets: bool) -> Self {
         let calm_reads = if has_packets { CALM_READS } else { 0 };
-        Self { steady: 0, calm_reads, needed_reads: CALM_READS, has_packets, is_resting: false }
+        Self {
+            steady: 0,
+            calm_reads,
+            needed_reads: CALM_READS,
+            has_packets,
+            is_resting: false,
+            is_news_dense: false,
+            naps_from: Instant::default(),
+        }
     }
 
     /// A read has changed a reply's outlook.
@@ -71,15 +82,25 @@ impl Vigil {
         if self.is_resting { RESTING_BEAT } else { HEARTBEAT }
     }
 
-    /// Whether to let events gather for a [`NAP`], after a poll that had news when it had `waited`
-    /// so long.
     #[inline]
-    pub fn may_nap(&self, waited: Nanos, since_an_end: Nanos) -> bool {
+    pub fn handle_poll(&mut self, has_news: bool, waited: Nanos) {
+        self.is_news_dense = has_news && waited < NAP;
+    }
+
+    /// A request has ended or a phase begins, so more sends may follow.
+    #[inline]
+    pub fn put_off_naps(&mut self, from: Instant) {
+        self.naps_from = from + NAP_AFTER_END;
+    }
+
+    /// Whether to let events gather for a [`NAP`].
+    #[inline]
+    pub fn may_nap(&self, now: Instant) -> bool {
         self.has_packets
             && self.is_resting
             && self.steady >= NAP_REQUESTS
-            && waited < NAP
-            && since_an_end >= NAP_AFTER_END
+            && self.is_news_dense
+            && now >= self.naps_from
     }
 
     pub fn is_resting(&self) -> bool {
