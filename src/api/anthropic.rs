@@ -58,7 +58,7 @@ fn write_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
         fields.list("system", system);
     }
     fields.list("messages", messages);
-    fields.value("max_tokens", &ask.limit);
+    fields.value("max_tokens", &ask.required_limit());
     fields.stream();
 }
 

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::prompt::{Message, Prompt, Text};
+use super::prompt::{Ask, Message, Prompt, Text};
 use crate::model::Tokens;
 use crate::wire::request::Body;
 
@@ -119,6 +119,8 @@ pub(super) struct Fields<'a> {
     pub options: &'a BodyOptions,
     /// The user's and the dataset's fields, which are written last.
     chosen: Map<String, Value>,
+    /// Never without a limit, since then nothing would end the reply.
+    pub ignores_eos: bool,
     is_empty: bool,
 }
 
@@ -127,15 +129,24 @@ impl<'a> Fields<'a> {
         body: &'a mut Body,
         options: &'a BodyOptions,
         mut chosen: Map<String, Value>,
+        ask: &Ask<'_>,
     ) -> Self {
         chosen.retain(|key, _| !options.withholds(key));
         body.push(b"{");
-        Self { body, options, chosen, is_empty: true }
+        let ignores_eos = options.ignore_eos && ask.optional_limit().is_some();
+        Self { body, options, chosen, ignores_eos, is_empty: true }
     }
 
     pub fn value(&mut self, key: &str, value: &impl Serialize) {
         if self.default_key(key) {
             self.json(value);
+        }
+    }
+
+    /// The output limit, if there is one.
+    pub fn limit(&mut self, key: &str, ask: &Ask<'_>) {
+        if let Some(limit) = ask.optional_limit() {
+            self.value(key, &limit);
         }
     }
 
@@ -182,9 +193,10 @@ impl<'a> Fields<'a> {
     }
 
     /// An object of settings. The user's replace these one by one, so that the limit survives.
+    /// A null among `settings` is left out.
     pub fn group(&mut self, key: &str, mut settings: Value) {
         if let Some(usual) = settings.as_object_mut() {
-            usual.retain(|name, _| self.options.allows_default(name));
+            usual.retain(|name, value| !value.is_null() && self.options.allows_default(name));
             if let Some(Value::Object(chosen)) = self.chosen.get_mut(key) {
                 chosen.retain(|name, _| !self.options.withholds(name));
                 usual.append(chosen);
@@ -200,7 +212,7 @@ impl<'a> Fields<'a> {
 
     /// vLLM's field, which other servers have taken up.
     pub fn ignore_eos(&mut self) {
-        if self.options.ignore_eos {
+        if self.ignores_eos {
             self.raw("ignore_eos", "true");
         }
     }

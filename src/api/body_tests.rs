@@ -246,3 +246,22 @@ fn the_path_selects_among_a_backends_endpoints() {
         assert_eq!(spoken.map(|dialect| (dialect.names[0], dialect.path_suffix)), expected);
     }
 }
+
+#[test]
+fn a_limit_of_zero_is_left_out_unless_the_api_needs_one() {
+    let options = BodyOptions { ignore_eos: true, ..BodyOptions::default() };
+    let head = HeadTemplate::new(&http::Method::POST, "/", &Default::default());
+    let all = DIALECTS.iter().flat_map(|dialect| dialect.family());
+    for dialect in all.filter(|dialect| dialect.output == Output::Text) {
+        let mut body = Body::default();
+        let ask = Ask { model: "m", prompt: &plain(), limit: Tokens::ZERO, fields: None };
+        dialect.write_body(&mut body, &options, &ask);
+        let text = String::from_utf8(head.render(None, &body).to_vec()).unwrap();
+        let needs_one = ["anthropic", "sglang", "/v2/models"]
+            .iter()
+            .any(|it| dialect.names.contains(it) || dialect.endpoint.starts_with(it));
+        let names_one = ["max_", "_predict"].iter().any(|name| text.contains(name));
+        assert_eq!((names_one, text.contains(":4096")), (needs_one, needs_one), "{text}");
+        assert!(!text.contains(r#""ignore_eos":true"#) && !text.contains("min_tokens"), "{text}");
+    }
+}

@@ -40,5 +40,5 @@ pub(super) fn write_question(fields: &mut Fields<'_>, ask: &Ask<'_>) {
         }
         prompt => fields.list("messages", conversation(prompt, |message| [Cow::Borrowed(message)])),
     }
-    openai::write_limit(fields, usual, ask.limit);
+    openai::write_limit(fields, usual, ask);
 }

@@ -34,7 +34,7 @@ fn write_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
     fields.value("model", &ask.model);
     fields.prompt("prompt", ask.prompt);
     fields.raw("repetition_penalty", "1.0");
-    openai::write_limit(fields, LimitField::MaxTokens, ask.limit);
+    openai::write_limit(fields, LimitField::MaxTokens, ask);
     if options.logprobs.is_some() || options.keeps_customs() {
         fields.value("logprobs", &options.logprobs);
     }

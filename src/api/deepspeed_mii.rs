@@ -60,13 +60,13 @@ fn write_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
 
 fn write_question(fields: &mut Fields<'_>, ask: &Ask<'_>) {
     fields.prompt("prompt", ask.prompt);
-    fields.value("max_tokens", &ask.limit);
+    fields.limit("max_tokens", ask);
     write_sampling(fields);
 }
 
 fn write_gateway_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
     fields.list("prompts", ask.prompt.texts().iter().map(|text| Item::Text("", text, "")));
-    fields.value("max_new_tokens", &ask.limit);
+    fields.limit("max_new_tokens", ask);
     write_sampling(fields);
     fields.ignore_eos();
 }

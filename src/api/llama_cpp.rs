@@ -43,7 +43,7 @@ pub static DIALECT: Dialect = Dialect {
 
 fn write_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
     fields.prompt("prompt", ask.prompt);
-    fields.value("n_predict", &ask.limit);
+    fields.limit("n_predict", ask);
     fields.stream();
     fields.ignore_eos();
 }

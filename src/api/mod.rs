@@ -173,7 +173,7 @@ impl Dialect {
     pub fn write_body(&self, body: &mut Body, options: &BodyOptions, ask: &Ask<'_>) -> Choices {
         let chosen = self.vocabulary.chosen_fields(options, ask.fields);
         let choices = self.vocabulary.choices_in(options, &chosen);
-        let mut fields = body::Fields::open(body, options, chosen);
+        let mut fields = body::Fields::open(body, options, chosen, ask);
         (self.write_fields)(&mut fields, ask);
         fields.close();
         choices

@@ -69,7 +69,7 @@ fn write_generate_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
 
 fn write_settings(fields: &mut Fields<'_>, ask: &Ask<'_>) {
     fields.value("model", &ask.model);
-    fields.group("options", json!({"num_predict": ask.limit}));
+    fields.group("options", json!({"num_predict": ask.optional_limit()}));
     fields.stream();
 }
 

@@ -9,8 +9,8 @@ use super::delta::{Channel, Delta, Few, Fragment};
 use super::errors::{error_in, message_in};
 use super::json::{self, inside_quotes};
 use super::vocabulary::{ALL_SAMPLING, Feature, Vocabulary};
-use super::{think_tags, timings};
-use crate::model::{StatedSound, Tokens, Usage};
+use super::{Ask, think_tags, timings};
+use crate::model::{StatedSound, Usage};
 
 pub(super) const VOCABULARY: Vocabulary = Vocabulary {
     same: ALL_SAMPLING,
@@ -19,8 +19,8 @@ pub(super) const VOCABULARY: Vocabulary = Vocabulary {
     ..Vocabulary::NO_SETTINGS
 };
 
-pub(super) fn write_limit(fields: &mut Fields<'_>, usual: LimitField, limit: Tokens) {
-    fields.value(fields.options.limit_field.unwrap_or(usual).name(), &limit);
+pub(super) fn write_limit(fields: &mut Fields<'_>, usual: LimitField, ask: &Ask<'_>) {
+    fields.limit(fields.options.limit_field.unwrap_or(usual).name(), ask);
 }
 
 pub(super) fn write_streaming(fields: &mut Fields<'_>, stream_options: &str) {

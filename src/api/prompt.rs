@@ -7,6 +7,9 @@ use serde_json::{Map, Value};
 
 use crate::model::Tokens;
 
+/// Stands in for no limit where an API requires one. Every model of Anthropic's allows this much.
+const STAND_IN_LIMIT: Tokens = Tokens(4096);
+
 /// Text in JSON's escaped form, in runs. Long runs are shared with other texts.
 #[derive(Clone, Debug, Default)]
 pub struct Text {
@@ -66,7 +69,18 @@ pub enum Input {
 pub struct Ask<'a> {
     pub model: &'a str,
     pub prompt: &'a Prompt,
+    /// Zero asks for none.
     pub limit: Tokens,
     /// The dataset row's own fields, such as `tools`, in OpenAI's chat form. They win over all others.
     pub fields: Option<&'a Map<String, Value>>,
+}
+
+impl Ask<'_> {
+    pub(super) fn optional_limit(&self) -> Option<Tokens> {
+        Some(self.limit).filter(|limit| *limit > Tokens::ZERO)
+    }
+
+    pub(super) fn required_limit(&self) -> Tokens {
+        self.optional_limit().unwrap_or(STAND_IN_LIMIT)
+    }
 }

@@ -53,7 +53,7 @@ fn write_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
             fields.list("input", typed);
         }
     }
-    fields.value("max_output_tokens", &ask.limit);
+    fields.limit("max_output_tokens", ask);
     fields.stream();
     fields.raw("store", "false");
     fields.ignore_eos();

@@ -36,10 +36,10 @@ pub static DIALECT: Dialect = Dialect {
 };
 
 fn write_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
-    let ignores_eos = fields.options.ignore_eos;
+    let ignores_eos = fields.ignores_eos;
     fields.prompt("text", ask.prompt);
-    let settings =
-        json!({"temperature": 0.0, "max_new_tokens": ask.limit, "ignore_eos": ignores_eos});
+    // Without a limit, SGLang would stop at 128 tokens.
+    let settings = json!({"temperature": 0.0, "max_new_tokens": ask.required_limit(), "ignore_eos": ignores_eos});
     fields.group("sampling_params", settings);
     fields.stream();
 }

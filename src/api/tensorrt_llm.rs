@@ -96,10 +96,10 @@ fn write_question(fields: &mut Fields<'_>, ask: &Ask<'_>) {
     fields.prompt("text_input", ask.prompt);
     fields.raw("temperature", "0.0");
     fields.raw("top_p", "1.0");
-    fields.value("max_tokens", &ask.limit);
+    fields.value("max_tokens", &ask.required_limit());
     fields.raw("exclude_input_in_output", "true");
     write_llm_api_settings(fields, ask);
-    if fields.options.ignore_eos {
+    if fields.ignores_eos {
         fields.value("min_length", &ask.limit);
         fields.value("min_tokens", &ask.limit);
         fields.raw("end_id", "-1");
@@ -114,7 +114,7 @@ fn write_llm_api_fields(fields: &mut Fields<'_>, ask: &Ask<'_>, streams: bool) {
 }
 
 fn write_llm_api_settings(fields: &mut Fields<'_>, ask: &Ask<'_>) {
-    fields.value("sampling_param_max_tokens", &ask.limit);
+    fields.value("sampling_param_max_tokens", &ask.required_limit());
     fields.raw("sampling_param_exclude_input_from_output", "true");
     fields.raw("return_finish_reason", "true");
 }

@@ -54,7 +54,7 @@ fn write_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
     // The token counts come only with `details`.
     let settings = json!({
         "best_of": 1,
-        "max_new_tokens": ask.limit,
+        "max_new_tokens": ask.optional_limit(),
         "do_sample": true,
         "temperature": 0.01,
         "top_p": 0.99,

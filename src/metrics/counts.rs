@@ -89,6 +89,9 @@ impl Counts {
         if figures.input != asked.input {
             self.input_mismatch.add(asked.input, figures.input);
         }
+        if asked.output == Tokens::ZERO {
+            return;
+        }
         let limit = Tokens(asked.output.0.saturating_mul(record.reply.choices()));
         // Some servers' limit leaves out the reasoning that they do not stream.
         if figures.output < limit {

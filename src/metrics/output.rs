@@ -36,7 +36,11 @@ pub(super) fn settle(record: &mut Record, count_tokens: CountTokens<'_>) -> (Tok
         None => match text(reply).and_then(|text| count_tokens(&text)) {
             Some(count) if count > Tokens::ZERO => (count, CountSource::Tokenizer),
             _ if sure == Tokens::ZERO && reply.met_its_limit() => {
-                (Tokens::of(reply.blanks.len()).min(record.asked.output), CountSource::Events)
+                let (blanks, limit) = (Tokens::of(reply.blanks.len()), record.asked.output);
+                (
+                    if limit == Tokens::ZERO { blanks } else { blanks.min(limit) },
+                    CountSource::Events,
+                )
             }
             _ => (sure, CountSource::Events),
         },

@@ -11,6 +11,7 @@ use super::{Instant, Nanos, Network, Outcome, Tokens};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Lengths {
     pub input: Tokens,
+    /// Zero sets no limit.
     pub output: Tokens,
 }
 

@@ -17,13 +17,15 @@ use crate::formats::Live;
 use crate::metrics::{Aggregator, Both, Modalities, Observer, Setting};
 use crate::model::{
     Clock, Failure, Instant, Lengths, Nanos, Note, Origin, Outcome, Output, Record, RunNote,
-    RunResult, Stop, Summary, WallTime,
+    RunResult, Stop, Summary, Tokens, WallTime,
 };
 use crate::sys;
 use crate::workload::{Renderer, Request, Tokenizer, Words, fillers};
 
 /// The threads are started this long before an agreed start.
 const LEAD: Nanos = Nanos::from_millis(100);
+/// For warm-ups beside requests without a limit: a reply to random words may never end.
+const WARM_UP_LIMIT: Tokens = Tokens(128);
 
 impl Prepared<'_> {
     /// Warms up and measures. Setting `interrupt` ends the run early, with what it has.
@@ -153,7 +155,8 @@ fn warm_ups(
     if load.warmups == 0 {
         return Ok(None);
     }
-    let output = load.warmup_output.map_or(like.output, |most| most.min(like.output));
+    let limit = if like.output == Tokens::ZERO { WARM_UP_LIMIT } else { like.output };
+    let output = load.warmup_output.map_or(limit, |most| most.min(limit));
     let words = Words::of(tokenizer).or_else(|_| Words::of(None))?;
     let samples = fillers(words, Lengths { output, ..like }, plan.seeds);
     Ok(Some(renderer.labelled("warmup").requests(samples, load.warmups, None)))

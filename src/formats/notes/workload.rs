@@ -11,7 +11,12 @@ impl fmt::Display for WorkloadNote {
             Self::Lengths { input, output, has_turns } => {
                 let what = if *has_turns { "new input in each turn" } else { "input" };
                 write!(f, "Lengths in tokens: {} of {what}", span(input))?;
-                output.iter().try_for_each(|output| write!(f, ", {} of output", span(output)))?;
+                match output.as_ref().map(|output| (output, output.start().0, output.end().0)) {
+                    None => {}
+                    Some((_, _, 0)) => f.write_str(", and no limit on output")?,
+                    Some((_, 0, most)) => write!(f, ", up to {most} of output or no limit")?,
+                    Some((output, ..)) => write!(f, ", {} of output", span(output))?,
+                }
                 f.write_str(".")
             }
             Self::NoChatTemplate => f.write_str(
