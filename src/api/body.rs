@@ -6,6 +6,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::prompt::{Ask, Message, Prompt, Text};
+use super::recorded;
 use crate::model::Tokens;
 use crate::wire::request::Body;
 
@@ -121,6 +122,7 @@ pub(super) struct Fields<'a> {
     chosen: Map<String, Value>,
     /// Never without a limit, since then nothing would end the reply.
     pub ignores_eos: bool,
+    prompt: &'a Prompt,
     is_empty: bool,
 }
 
@@ -129,12 +131,12 @@ impl<'a> Fields<'a> {
         body: &'a mut Body,
         options: &'a BodyOptions,
         mut chosen: Map<String, Value>,
-        ask: &Ask<'_>,
+        ask: &Ask<'a>,
     ) -> Self {
         chosen.retain(|key, _| !options.withholds(key));
         body.push(b"{");
         let ignores_eos = options.ignore_eos && ask.optional_limit().is_some();
-        Self { body, options, chosen, ignores_eos, is_empty: true }
+        Self { body, options, chosen, ignores_eos, prompt: ask.prompt, is_empty: true }
     }
 
     pub fn value(&mut self, key: &str, value: &impl Serialize) {
@@ -232,8 +234,9 @@ impl<'a> Fields<'a> {
     }
 
     fn default_key(&mut self, key: &str) -> bool {
-        let wanted =
-            self.options.allows_default(key) && !self.chosen.keys().any(|chosen| chosen == key);
+        let wanted = self.options.allows_default(key)
+            && !self.chosen.keys().any(|chosen| chosen == key)
+            && !matches!(self.prompt, Prompt::Recorded(body) if !recorded::may_add(body, key));
         if wanted {
             self.key(key);
         }

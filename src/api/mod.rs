@@ -25,6 +25,7 @@ mod openai;
 mod pcm;
 mod prompt;
 mod reader;
+mod recorded;
 mod refusal;
 mod repeat;
 mod rerank;
@@ -48,6 +49,7 @@ pub use limits::Limits;
 pub use pcm::compression_of;
 pub use prompt::{Ask, Input, Message, Prompt, Text};
 pub use reader::{Arrival, Outlook, ReplyReader, Stage};
+pub use recorded::{RECORDED_LIMITS, recorded_inputs, recorded_limit};
 pub use refusal::{LIMIT_FIELDS, Objection, objections};
 
 use std::cmp::Reverse;
@@ -171,8 +173,14 @@ impl Dialect {
     }
 
     pub fn write_body(&self, body: &mut Body, options: &BodyOptions, ask: &Ask<'_>) -> Choices {
-        let chosen = self.vocabulary.chosen_fields(options, ask.fields);
-        let choices = self.vocabulary.choices_in(options, &chosen);
+        let mut chosen = self.vocabulary.chosen_fields(options, ask.fields);
+        if let Prompt::Recorded(recorded) = ask.prompt {
+            recorded::lay_over(&mut chosen, recorded, self, options, ask);
+        }
+        let mut choices = self.vocabulary.choices_in(options, &chosen);
+        if self.input == Input::Text {
+            choices.0 = choices.0.saturating_mul(ask.prompt.sequences(self.input));
+        }
         let mut fields = body::Fields::open(body, options, chosen, ask);
         (self.write_fields)(&mut fields, ask);
         fields.close();

@@ -41,16 +41,28 @@ pub enum Prompt {
     Messages(Vec<Message>),
     /// Only for [`Input::Batch`] and [`Input::Ranking`], whose query comes first.
     Batch(Vec<Text>),
+    /// A whole body in the dialect's own terms. Only for OpenAI's dialects.
+    Recorded(Arc<Map<String, Value>>),
 }
 
 impl Prompt {
-    /// Its texts, unless it is a conversation.
+    /// Its texts, if they are all that it has.
     pub(super) fn texts(&self) -> &[Text] {
         match self {
             Self::Text(text) => std::slice::from_ref(text),
             Self::Batch(texts) => texts,
-            Self::Messages(_) => &[],
+            Self::Messages(_) | Self::Recorded(_) => &[],
         }
+    }
+
+    /// How many texts a dialect that takes `input` is to continue, embed or rank.
+    pub fn sequences(&self, input: Input) -> u32 {
+        let count = match self {
+            Self::Batch(texts) => texts.len().saturating_sub(usize::from(input == Input::Ranking)),
+            Self::Recorded(body) => super::recorded::sequences(body, input),
+            _ => 1,
+        };
+        u32::try_from(count).unwrap_or(u32::MAX)
     }
 }
 

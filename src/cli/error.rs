@@ -88,6 +88,7 @@ impl Error {
             }
             Self::Unmet(_) => UNMET,
             Self::Study(StudyError::OtherModel { .. } | StudyError::Running(_))
+            | Self::Plan(PlanError::Rows(_))
             | Self::Read(_)
             | Self::Report(_)
             | Self::Compare(_)

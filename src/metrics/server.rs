@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::{Gauge, Nanos, ServerFigures, Speculation};
+use crate::model::{Drafts, Gauge, Nanos, ServerFigures, Speculation, Total};
 use crate::wire::prometheus;
 
 /// Ending a name with `_sum` or `_count` selects that part of a histogram.
@@ -22,6 +22,18 @@ enum Series {
     DraftTokens,
     Accepted,
     AcceptedAt(u16),
+    /// Steps of speculative decoding, each of which gives one token or more.
+    Verifications,
+    /// The sum over the workers, and the number of those that have drafted; the others show zero.
+    Recent(Acceptance),
+    Workers(Acceptance),
+}
+
+/// SGLang's gauges of its latest steps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Acceptance {
+    Rate,
+    Length,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -71,6 +83,9 @@ fn series_of(sample: &prometheus::Sample<'_>) -> Option<Series> {
         "vllm:spec_decode_num_accepted_tokens_per_pos_total" => {
             Series::AcceptedAt(sample.label("position")?.parse().ok()?)
         }
+        "sglang:spec_verify_calls_total" => Series::Verifications,
+        "sglang:spec_accept_rate" => Series::Recent(Acceptance::Rate),
+        "sglang:spec_accept_length" => Series::Recent(Acceptance::Length),
         name => match name.rsplit_once('_')? {
             (histogram, "sum") => Series::Sum(timing(histogram)?),
             (histogram, "count") => Series::Count(timing(histogram)?),
@@ -102,8 +117,19 @@ fn read(page: &str) -> Readings {
         }
     }
     let mut readings = Readings::new();
-    by_worker.into_iter().for_each(|((series, _), value)| join(&mut readings, series, value));
+    for ((series, _), value) in by_worker {
+        join(&mut readings, series, value);
+        if let Series::Recent(gauge) = series
+            && value > 0.0
+        {
+            join(&mut readings, Series::Workers(gauge), 1.0);
+        }
+    }
     readings
+}
+
+fn mean_of_workers(readings: &Readings, gauge: Acceptance) -> Option<f64> {
+    Some(readings.get(&Series::Recent(gauge))? / readings.get(&Series::Workers(gauge))?)
 }
 
 /// A request to vllm-omni passes through its stages, of which the first writes the text.
@@ -127,6 +153,8 @@ pub struct ServerWatch {
     latest: Vec<Readings>,
     growth: Readings,
     gauges: BTreeMap<Series, Gauge>,
+    /// The sum and the number of readings that were new. A gauge keeps its last while nothing runs.
+    fresh: BTreeMap<Acceptance, (f64, f64)>,
     samples: u64,
 }
 
@@ -134,7 +162,8 @@ impl ServerWatch {
     /// A metric that is not there yet starts from zero: TGI and SGLang set theirs on a request.
     pub fn begin(pages: &[String]) -> Self {
         let latest = pages.iter().map(|page| read(page)).collect();
-        Self { latest, growth: Readings::new(), gauges: BTreeMap::new(), samples: 0 }
+        let (growth, gauges, fresh) = Default::default();
+        Self { latest, growth, gauges, fresh, samples: 0 }
     }
 
     pub fn handle_pages(&mut self, pages: &[String]) {
@@ -153,7 +182,15 @@ impl ServerWatch {
 
     fn count_growth(&mut self, pages: &[String]) {
         for (latest, page) in self.latest.iter_mut().zip(pages) {
-            for (series, value) in read(page) {
+            let readings = read(page);
+            for gauge in [Acceptance::Rate, Acceptance::Length] {
+                let [old, new] = [&*latest, &readings].map(|it| mean_of_workers(it, gauge));
+                if let Some(new) = new.filter(|_| new != old) {
+                    let (sum, count) = self.fresh.entry(gauge).or_default();
+                    (*sum, *count) = (*sum + new, *count + 1.0);
+                }
+            }
+            for (series, value) in readings {
                 let before = latest.insert(series, value).unwrap_or_default();
                 // A counter that fell was restarted from zero.
                 *self.growth.entry(series).or_default() +=
@@ -173,38 +210,75 @@ impl ServerWatch {
             return None;
         }
         let gauge = |series| self.gauges.get(&series).copied();
-        let count = |series| self.growth.get(&series).map(|growth| growth.round() as u64);
-        let ratio = |of, to| {
-            Some(self.growth.get(&of)? / self.growth.get(&to)?).filter(|ratio| ratio.is_finite())
-        };
-        let mean =
-            |timing| ratio(Series::Sum(timing), Series::Count(timing)).map(Nanos::from_secs_f64);
-        let speculation = || {
-            Some(Speculation {
-                drafts: count(Series::Drafts)?,
-                draft_tokens: count(Series::DraftTokens)?,
-                accepted_tokens: count(Series::Accepted)?,
-                acceptance_percent: 100.0 * ratio(Series::Accepted, Series::DraftTokens)?,
-                acceptance_length: 1.0 + ratio(Series::Accepted, Series::Drafts)?,
-                accepted_by_position: (0..=u16::MAX)
-                    .map_while(|at| ratio(Series::AcceptedAt(at), Series::Drafts))
-                    .collect(),
-            })
+        let count = |series| self.count(series);
+        let mean = |timing| {
+            self.ratio(Series::Sum(timing), Series::Count(timing)).map(Nanos::from_secs_f64)
         };
         Some(ServerFigures {
             samples: self.samples,
             waiting: gauge(Series::Waiting),
             running: gauge(Series::Running),
             cache_usage: gauge(Series::CacheUsage),
-            prefix_hit_share: ratio(Series::PrefixHits, Series::PrefixQueries),
+            prefix_hit_share: self.ratio(Series::PrefixHits, Series::PrefixQueries),
             preemptions: count(Series::Preemptions),
             input_tokens: count(Series::InputTokens),
             output_tokens: count(Series::OutputTokens),
             mean_queue_time: mean(Timing::Queue),
             mean_ttft: mean(Timing::Ttft),
             mean_e2el: mean(Timing::E2el),
-            speculation: speculation(),
+            speculation: self.vllms_speculation().or_else(|| self.sglangs_speculation()),
         })
+    }
+
+    fn count(&self, series: Series) -> Option<u64> {
+        self.growth.get(&series).map(|growth| growth.round() as u64)
+    }
+
+    fn ratio(&self, of: Series, to: Series) -> Option<f64> {
+        Some(self.growth.get(&of)? / self.growth.get(&to)?).filter(|ratio| ratio.is_finite())
+    }
+
+    fn vllms_speculation(&self) -> Option<Speculation> {
+        Some(Speculation {
+            acceptance_percent: Some(100.0 * self.ratio(Series::Accepted, Series::DraftTokens)?),
+            acceptance_length: 1.0 + self.ratio(Series::Accepted, Series::Drafts)?,
+            drafts: Some(Drafts {
+                count: self.count(Series::Drafts)?,
+                tokens: self.count(Series::DraftTokens)?,
+                accepted_tokens: self.count(Series::Accepted)?,
+                accepted_by_position: (0..=u16::MAX)
+                    .map_while(|at| self.ratio(Series::AcceptedAt(at), Series::Drafts))
+                    .collect(),
+            }),
+            approximate: Vec::new(),
+        })
+    }
+
+    /// SGLang's own length of a request is its output over its verifications.
+    fn sglangs_speculation(&self) -> Option<Speculation> {
+        let counted = self.ratio(Series::OutputTokens, Series::Verifications);
+        let rate = self.typical(Acceptance::Rate);
+        let approximate = [
+            rate.map(|_| Total::SpecDecodeAcceptanceRate),
+            counted.is_none().then_some(Total::SpecDecodeAcceptanceLength),
+        ];
+        Some(Speculation {
+            acceptance_percent: rate.map(|share| 100.0 * share),
+            acceptance_length: counted.or_else(|| self.typical(Acceptance::Length))?,
+            drafts: None,
+            approximate: approximate.into_iter().flatten().collect(),
+        })
+    }
+
+    /// A gauge that never moved is taken as it stands, unless the counter shows that nothing was drafted.
+    fn typical(&self, gauge: Acceptance) -> Option<f64> {
+        let standing = || {
+            let levels = self.latest.iter().filter_map(|it| mean_of_workers(it, gauge));
+            let levels = levels.filter(|_| self.count(Series::Verifications) != Some(0));
+            levels.fold((0.0, 0.0), |(sum, count), level| (sum + level, count + 1.0))
+        };
+        let (sum, count) = self.fresh.get(&gauge).copied().unwrap_or_else(standing);
+        Some(sum / count).filter(|mean| mean.is_finite())
     }
 }
 
@@ -260,9 +334,37 @@ mod tests {
         };
         let found = conclude([15, 25, 20, 14, 11]).unwrap();
         assert_eq!(
-            (found.acceptance_percent, found.acceptance_length, found.accepted_by_position),
-            (75.0, 2.5, vec![0.9, 0.6])
+            (
+                found.acceptance_percent,
+                found.acceptance_length,
+                found.drafts.unwrap().accepted_by_position
+            ),
+            (Some(75.0), 2.5, vec![0.9, 0.6])
         );
         assert_eq!(conclude([5; 5]), None);
+    }
+
+    #[test]
+    fn sglangs_gauges_count_once_for_each_new_reading_of_the_workers_that_draft() {
+        let page = |rate: f64, more: &str| {
+            let gauges = |rank: u8, rate: f64| {
+                format!(
+                    "sglang:spec_accept_rate{{dp_rank=\"{rank}\"}} {rate}\nsglang:spec_accept_length{{dp_rank=\"{rank}\"}} {}\n",
+                    4.0 * rate
+                )
+            };
+            [gauges(0, rate) + &gauges(1, rate) + &gauges(2, 0.0) + more]
+        };
+        let conclude = |counters: &str| {
+            let mut watch = ServerWatch::begin(&page(1.0, ""));
+            [1.0, 0.25, 0.25, 0.25].iter().for_each(|rate| watch.handle_pages(&page(*rate, "")));
+            let found = watch.conclude(Some(&page(0.75, counters))).unwrap().speculation.unwrap();
+            (found.acceptance_percent, found.acceptance_length, found.approximate.len())
+        };
+        assert_eq!(conclude(""), (Some(50.0), 2.0, 2));
+        let counters = "sglang:generation_tokens_total 90\nsglang:spec_verify_calls_total 40";
+        assert_eq!(conclude(counters), (Some(50.0), 2.25, 1));
+        let idle = page(0.5, counters);
+        assert_eq!(ServerWatch::begin(&idle).conclude(Some(&idle)).unwrap().speculation, None);
     }
 }

@@ -103,8 +103,8 @@ impl Prepared<'_> {
         let requests = loops.load(requests, stretch, &control)?;
         let agreed = peers.as_mut().map(|peers| peers.agree_on_start(interrupt)).transpose()?;
         let agreed = agreed.or(plan.start_at).map(|wall| await_start(wall, &control));
-        let sampler = Sampler::begin(plan, interrupt).unwrap_or_else(|trouble| {
-            notes.push(RunNote::ServerMetricsUnread(trouble));
+        let sampler = Sampler::begin(plan, interrupt).unwrap_or_else(|note| {
+            notes.push(note);
             None
         });
         if control.is_interrupted() {

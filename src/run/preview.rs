@@ -44,7 +44,7 @@ impl Prepared<'_> {
             self.renderer.requests(self.workload.samples, count.min(MOST_SAMPLES), arrivals)
         {
             inputs.push(request.asked.input.as_f64());
-            outputs.push(request.asked.output.as_f64());
+            outputs.extend(Some(request.asked.output.as_f64()).filter(|limit| *limit > 0.0));
             first_request.get_or_insert_with(|| request.payload.to_vec());
             later_turns += request.sequel.map_or(0, |sequel| sequel.turns);
             last_due = request.due_after;

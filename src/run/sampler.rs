@@ -11,7 +11,7 @@ use http::Method;
 use super::discover::{Call, Server};
 use super::plan::Plan;
 use crate::metrics::ServerWatch;
-use crate::model::{MetricsTrouble, Nanos, RunNote, ServerFigures};
+use crate::model::{MetricsTrouble, Nanos, RunNote, ServerFigures, Total};
 use crate::sys;
 use crate::sys::errand::{Errand, interrupted_for};
 
@@ -31,6 +31,7 @@ pub struct Sampler {
     samples: Arc<Mutex<Option<Samples>>>,
     /// Dropping it ends the thread.
     running: Sender<()>,
+    is_implied: bool,
 }
 
 struct Samples {
@@ -40,7 +41,14 @@ struct Samples {
 
 impl Sampler {
     /// Reads the counters as they stand before the run, if any are wanted.
-    pub fn begin(plan: &Plan, interrupt: &Arc<AtomicBool>) -> Result<Option<Self>, MetricsTrouble> {
+    pub fn begin(plan: &Plan, interrupt: &Arc<AtomicBool>) -> Result<Option<Self>, RunNote> {
+        Self::start(plan, interrupt).map_err(|trouble| match plan.server_metrics_are_implied {
+            true => RunNote::NoAcceptance(Some(trouble)),
+            false => RunNote::ServerMetricsUnread(trouble),
+        })
+    }
+
+    fn start(plan: &Plan, interrupt: &Arc<AtomicBool>) -> Result<Option<Self>, MetricsTrouble> {
         let sources = plan.server_metrics.iter().map(|(target, path)| {
             let mut server = Server::new(plan, target, interrupt).map_err(local)?;
             match server.plan_call(&Method::GET, path, PATIENCE) {
@@ -56,8 +64,12 @@ impl Sampler {
         let samples = Samples { watch: ServerWatch::begin(&first?), missed: None };
         let samples = Arc::new(Mutex::new(Some(samples)));
         let (running, ended) = crossbeam_channel::bounded(0);
-        let sampler =
-            Self { sources: Arc::clone(&sources), samples: Arc::clone(&samples), running };
+        let sampler = Self {
+            sources: Arc::clone(&sources),
+            samples: Arc::clone(&samples),
+            running,
+            is_implied: plan.server_metrics_are_implied,
+        };
         let sample = move || {
             while ended.recv_timeout(PERIOD) == Err(RecvTimeoutError::Timeout) {
                 let pages = pages(&sources);
@@ -83,7 +95,17 @@ impl Sampler {
             pages.unwrap_or(Err(MetricsTrouble::LastSampleLate))
         });
         let figures = watch.conclude(last.as_deref().ok());
+        let speculation = figures.as_ref().and_then(|figures| figures.speculation.as_ref());
+        notes.extend(speculation.and_then(|found| match found.approximate.len() {
+            0 => None,
+            _ => Some(RunNote::ApproximateAcceptance {
+                length_too: found.approximate.contains(&Total::SpecDecodeAcceptanceLength),
+            }),
+        }));
         notes.extend(match figures {
+            _ if self.is_implied && speculation.is_none() => {
+                Some(RunNote::NoAcceptance(last.err()))
+            }
             Some(_) => last.err().or(missed).map(RunNote::ServerMetricsIncomplete),
             None => Some(RunNote::ServerMetricsUnread(
                 last.err().unwrap_or(MetricsTrouble::NoKnownMetric),

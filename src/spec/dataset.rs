@@ -27,6 +27,11 @@ pub enum DatasetName {
     Eb,
     #[strum(to_string = "EBChat")]
     EbChat,
+    #[strum(to_string = "openai_batch", serialize = "openai-batch")]
+    OpenAiBatch,
+    #[strum(to_string = "spec_bench", serialize = "spec-bench")]
+    SpecBench,
+    SpeedBench,
     Hf,
     #[strum(to_string = "timed_trace", serialize = "timed-trace")]
     TimedTrace,

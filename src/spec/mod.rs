@@ -109,6 +109,7 @@ static TABLE: LazyLock<Vec<(&[Command], Vec<Setting>)>> = LazyLock::new(|| {
         (RUNS, PrefixShape::settings()),
         (RUNS, SharedPrefixShape::settings()),
         (RUNS, RowShape::settings()),
+        (RUNS, QuestionShape::settings()),
         (RUNS, HfShape::settings()),
         (RUNS, TraceShape::settings()),
         (RUNS, TurnShape::settings()),

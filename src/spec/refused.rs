@@ -14,8 +14,6 @@ const AUDIO: &str =
     "Audio goes only as parts of \"messages\", with --dataset-name custom and a chat backend";
 const OWN_IMAGES: &str =
     "Put image_url parts in \"messages\" for --dataset-name custom, or use random-mm";
-const BENCHES: &str = "--dataset-name hf --dataset-path FILE reads such rows, with --hf-output-len; \
-    filter the file for one category";
 const OTHER_API: &str = "Use --backend openai, if the server has that API too";
 
 /// A name that ends in a dash stands for all that begin so.
@@ -32,8 +30,6 @@ const FLAGS: &[(&str, &str)] = &[
     ("--pd-metrics", "The server's own timings are reported whenever replies hold them"),
     ("--best-of", "Use --extra-body '{\"best_of\": N}'"),
     ("--custom-ensure-client-side-data", OWN_IMAGES),
-    ("--spec-bench-", BENCHES),
-    ("--speed-bench-", BENCHES),
     ("--asr-", AUDIO),
     ("--blazedit-", "Write the rows that you want as prompts, for --dataset-name custom"),
     ("--bfcl-", "Write the rows that you want with messages and tools, for --dataset-name custom"),
@@ -101,9 +97,7 @@ const DATASETS: &[(&str, &str)] = &[
     ("mooncake", TRACE),
     ("openai", ROWS),
     ("random-image", IMAGES),
-    ("spec_bench", BENCHES),
-    ("speed_bench", BENCHES),
-    ("speed-bench", ROWS),
+    ("speed-bench", "--dataset-name speed_bench reads the same rows, by vLLM's rules"),
 ];
 
 /// Refuses a flag that tokenwire does not have, unless it asks for nothing and can be dropped.

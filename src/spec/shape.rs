@@ -15,6 +15,7 @@ pub struct Shape {
     pub prefix: PrefixShape,
     pub gsp: SharedPrefixShape,
     pub rows: RowShape,
+    pub questions: QuestionShape,
     pub hf: HfShape,
     pub trace: TraceShape,
     pub turns: TurnShape,
@@ -112,6 +113,17 @@ settings! {
         disable_shuffle: bool, opposite("shuffle");
         /// Shuffle the rows of EB and EBChat too
         shuffle: bool, denial("disable-shuffle");
+    }
+
+    QuestionShape in shape.questions, "Datasets spec_bench and speed_bench" {
+        /// Use only the rows of this category [default: all]
+        spec_bench_category: Option<String> = "NAME" values::plain;
+        spec_bench_output_len: Option<Tokens> = "TOKENS" values::tokens, hidden();
+        /// The file to read in a folder, without .jsonl, such as throughput_8k [default: qualitative]
+        speed_bench_dataset_subset: Option<String> = "NAME" values::plain;
+        /// Use only the rows of this category [default: all]
+        speed_bench_category: Option<String> = "NAME" values::plain;
+        speed_bench_output_len: Option<Tokens> = "TOKENS" values::tokens, hidden();
     }
 
     HfShape in shape.hf, "Dataset hf" {

@@ -42,7 +42,7 @@ impl Conversation {
         let mut messages = match self.sample.prompt {
             Prompt::Messages(messages) => messages,
             Prompt::Text(text) => vec![Message::Text { role: "user", text }],
-            Prompt::Batch(_) => Vec::new(),
+            _ => Vec::new(),
         };
         let answer = Text { runs: vec![Bytes::copy_from_slice(reply.answer.as_bytes())] };
         messages.push(Message::Text { role: "assistant", text: answer });

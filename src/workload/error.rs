@@ -17,6 +17,8 @@ pub enum DatasetError {
     Row { place: Place, cause: String },
     #[error("none of the {rows} rows of {path} is usable: {rule}")]
     NoRows { path: String, rows: u64, rule: &'static str },
+    #[error("no row of {path} has the category {wanted}. Give {flag} one of: {choices}")]
+    NoCategory { path: String, wanted: String, flag: String, choices: String },
     #[error("this backend cannot carry {what}. {remedy}")]
     NotCarried { what: &'static str, remedy: &'static str },
     #[error("the {0} dataset has no last row, so --num-prompts must be above zero")]

@@ -13,6 +13,7 @@ mod hf;
 mod hf_files;
 mod hub;
 mod images;
+mod openai_batch;
 mod pool;
 mod prefix_repetition;
 #[cfg(feature = "unstable")]
@@ -28,6 +29,7 @@ mod salt;
 mod shared_prefix;
 mod sharegpt;
 mod sonnet;
+mod spec_bench;
 mod text;
 mod timed_trace;
 mod tokenizer;
@@ -47,6 +49,7 @@ pub use error::DatasetError;
 pub use hf::{HfOutput, HfSpec};
 pub use hf_files::Part;
 pub use images::ImageSpec;
+pub use openai_batch::{BatchOpening, BatchSpec};
 pub use pool::Order;
 pub use prefix_repetition::PrefixRepetitionSpec;
 #[cfg(feature = "unstable")]
@@ -60,6 +63,7 @@ pub use rerank::RerankSpec;
 pub use shared_prefix::SharedPrefixSpec;
 pub use sharegpt::{RowFilter, ShareGptSpec};
 pub use sonnet::SonnetSpec;
+pub use spec_bench::SpecBenchSpec;
 pub use timed_trace::{Labels, TimedTraceSpec};
 pub use tokenizer::{Tokenizer, TokenizerError};
 pub use trace::TraceSpec;
@@ -82,6 +86,8 @@ pub enum Dataset {
     Sonnet(SonnetSpec),
     ShareGpt(ShareGptSpec),
     Custom(CustomSpec),
+    OpenAiBatch(BatchSpec),
+    SpecBench(SpecBenchSpec),
     Hf(HfSpec),
     TimedTrace(TimedTraceSpec),
     AzureTrace(TraceSpec),
@@ -242,6 +248,8 @@ impl Dataset {
             Self::Sonnet(spec) => ("sonnet", File, by(sonnet::load, spec)),
             Self::ShareGpt(spec) => ("sharegpt", File, by(sharegpt::load, spec)),
             Self::Custom(spec) => (spec.flavour.name(), File, by(custom::load, spec)),
+            Self::OpenAiBatch(spec) => ("openai_batch", File, by(openai_batch::load, spec)),
+            Self::SpecBench(spec) => (spec.name, File, by(spec_bench::load, spec)),
             Self::Hf(spec) => ("hf", File, by(hf::load, spec)),
             Self::TimedTrace(spec) => ("timed_trace", Synthetic, by(timed_trace::load, spec)),
             Self::AzureTrace(spec) => ("azure_trace", Synthetic, by(azure_trace::load, spec)),

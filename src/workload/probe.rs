@@ -4,10 +4,11 @@ use std::path::Path;
 
 use super::files::{Moment, Source, offsets};
 use super::{
-    CustomSpec, Dataset, DatasetError, Demand, Flavour, HfSpec, Order, Part, RowFilter, Seeds,
-    ShareGptSpec, Templating, Wanted, timed_trace,
+    BatchSpec, CustomSpec, Dataset, DatasetError, Demand, Flavour, HfSpec, Order, Part, RowFilter,
+    Seeds, ShareGptSpec, SpecBenchSpec, Templating, Wanted, timed_trace,
 };
 use crate::api::Input;
+use crate::model::Tokens;
 
 /// What each reader makes of the file, as text. The prompts of traces are not made, since a row may
 /// rightly ask for gigabytes.
@@ -41,6 +42,19 @@ pub fn read_every_way(path: &Path) -> Vec<Result<String, String>> {
         order,
         templating: Templating::default(),
     });
+    let batch = |endpoint| {
+        let path = path.clone();
+        Dataset::OpenAiBatch(BatchSpec { path, endpoint, keeps_models: true, output: None, order })
+    };
+    let questions = Dataset::SpecBench(SpecBenchSpec {
+        name: "spec_bench",
+        path: path.clone(),
+        subset: None,
+        category: None,
+        output: Tokens(1),
+        order,
+        templating: Templating::default(),
+    });
     let samples = |(dataset, input): (Dataset, Input)| {
         let demand = Demand {
             wanted: Wanted::All,
@@ -58,6 +72,9 @@ pub fn read_every_way(path: &Path) -> Vec<Result<String, String>> {
         (custom(Flavour::Eb), Input::Text),
         (custom(Flavour::EbChat), Input::Messages),
         (hf, Input::Text),
+        (batch("/v1/chat/completions"), Input::Messages),
+        (batch("/v1/completions"), Input::Text),
+        (questions, Input::Text),
     ];
     let all = datasets.into_iter().map(samples).chain([as_trace(&path)]);
     all.map(|read| read.map_err(|error| error.to_string())).collect()

@@ -7,7 +7,7 @@ use rand::{RngExt, SeedableRng};
 
 use super::conversation::Conversation;
 use super::{Arrivals, Request, Sample};
-use crate::api::{Ask, BodyOptions, Dialect, Input, Prompt};
+use crate::api::{Ask, BodyOptions, Dialect};
 use crate::model::{Lengths, Nanos, Output, Skipped, Slice, Tags, Tokens};
 use crate::wire::request::{Body, HeadTemplate};
 
@@ -96,12 +96,6 @@ impl Renderer {
         body.clear();
         let choices = self.dialect.write_body(body, &self.options, &ask);
         let has_tokens = matches!(self.dialect.output, Output::Text | Output::TextAndAudio);
-        let sequences = match &sample.prompt {
-            Prompt::Batch(texts) => {
-                texts.len() - usize::from(self.dialect.input == Input::Ranking && !texts.is_empty())
-            }
-            _ => 1,
-        };
         let id = self.id_prefix.as_deref().map(|prefix| (prefix, index));
         Request {
             index,
@@ -111,7 +105,7 @@ impl Renderer {
                 ..sample.lengths
             },
             choices,
-            tags: Tags { sequences: u32::try_from(sequences).unwrap_or(u32::MAX), ..tags },
+            tags: Tags { sequences: sample.prompt.sequences(self.dialect.input), ..tags },
             payload: self
                 .heads
                 .get(usize::from(tags.target))

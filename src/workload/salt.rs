@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::{DatasetError, Demand, Sample, Seeds, Workload};
 use crate::api::{Message, Prompt, Text};
@@ -15,6 +15,7 @@ pub fn salt(seeds: Seeds) -> String {
 pub fn salted(workload: Workload, demand: Demand<'_>) -> Result<Workload, DatasetError> {
     let salt = salt(demand.seeds);
     let tokens = demand.counter().text(&salt)?;
+    let seed = demand.seeds.text;
     let add_salt = move |mut sample: Sample| {
         match &mut sample.prompt {
             Prompt::Text(text) => open_text(text, &salt),
@@ -28,6 +29,7 @@ pub fn salted(workload: Workload, demand: Demand<'_>) -> Result<Workload, Datase
                 }
                 None => {}
             },
+            Prompt::Recorded(body) => open_body(Arc::make_mut(body), &salt, seed),
         }
         sample.lengths.input += tokens;
         sample
@@ -45,5 +47,35 @@ fn open_content(content: &mut Value, salt: &str) {
         Value::String(text) => text.insert_str(0, salt),
         Value::Array(parts) => parts.insert(0, json!({ "type": "text", "text": salt })),
         _ => *content = salt.into(),
+    }
+}
+
+/// Opens whatever a server reads first of an OpenAI request.
+fn open_body(body: &mut Map<String, Value>, salt: &str, seed: u64) {
+    let is_given = |name: &&str| body.get(*name).is_some_and(|value| !value.is_null());
+    let name = ["messages", "instructions", "input", "prompt"].into_iter().find(is_given);
+    let Some(field) = name.and_then(|name| body.get_mut(name)) else { return };
+    let Some(first) = field.get_mut(0).filter(|first| first.is_object()) else {
+        return open_inputs(field, salt, seed);
+    };
+    let kind = if first["role"] == "assistant" { "output_text" } else { "input_text" };
+    match first.get_mut("content") {
+        Some(Value::Array(parts)) if name == Some("input") => {
+            parts.insert(0, json!({ "type": kind, "text": salt }));
+        }
+        Some(content) => open_content(content, salt),
+        None => {}
+    }
+}
+
+fn open_inputs(inputs: &mut Value, salt: &str, seed: u64) {
+    match inputs {
+        Value::String(text) => text.insert_str(0, salt),
+        // Every vocabulary has the first 256 ids.
+        Value::Array(ids) if ids.first().is_some_and(Value::is_number) => {
+            ids.splice(..0, seed.to_le_bytes().map(Value::from));
+        }
+        Value::Array(several) => several.iter_mut().for_each(|one| open_inputs(one, salt, seed)),
+        _ => {}
     }
 }

@@ -30,6 +30,7 @@ mod machine;
 mod mixes;
 #[cfg(all(target_os = "linux", not(feature = "portable")))]
 mod network;
+mod openai_batch;
 mod output;
 mod properties;
 mod proxies;
@@ -39,6 +40,7 @@ mod reports;
 mod requests;
 mod samples;
 mod server_metrics;
+mod spec_bench;
 mod strict;
 mod studies;
 mod support;

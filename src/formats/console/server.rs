@@ -2,7 +2,7 @@
 
 use super::{MISSING, Table, percent};
 use crate::formats::Report;
-use crate::model::{Gauge, Metric, Nanos};
+use crate::model::{Gauge, Metric, Nanos, Total};
 
 impl Report<'_> {
     pub(super) fn write_server(&self, table: &mut Table) {
@@ -45,13 +45,20 @@ impl Report<'_> {
     pub(super) fn write_speculation(&self, table: &mut Table) {
         let Some(found) = self.outcome.speculation() else { return };
         table.title("Speculative Decoding", '-');
-        table.number("Acceptance rate (%):", Some(found.acceptance_percent));
-        table.number("Acceptance length:", Some(found.acceptance_length));
-        table.row("Drafts:", found.drafts);
-        table.row("Draft tokens:", found.draft_tokens);
-        table.row("Accepted tokens:", found.accepted_tokens);
+        let label = |name: &str, total| match found.approximate.contains(&total) {
+            true => format!("{name}, approximate:"),
+            false => format!("{name}:"),
+        };
+        let rate = label("Acceptance rate (%)", Total::SpecDecodeAcceptanceRate);
+        table.number(&rate, found.acceptance_percent);
+        let length = label("Acceptance length", Total::SpecDecodeAcceptanceLength);
+        table.number(&length, Some(found.acceptance_length));
+        let Some(drafts) = &found.drafts else { return };
+        table.row("Drafts:", drafts.count);
+        table.row("Draft tokens:", drafts.tokens);
+        table.row("Accepted tokens:", drafts.accepted_tokens);
         table.line("Per-position acceptance (%):");
-        for (position, share) in found.accepted_by_position.iter().enumerate() {
+        for (position, share) in drafts.accepted_by_position.iter().enumerate() {
             table.number(&format!("  Position {position}:"), Some(share * 100.0));
         }
     }

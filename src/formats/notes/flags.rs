@@ -27,6 +27,13 @@ impl fmt::Display for FlagNote {
                 "--without-fields removes the output limit, so replies are as long as the server \
                  makes them. Give its own field in --extra-body.",
             ),
+            Self::AcceptanceNotRead { is_hosted: true } => {
+                f.write_str("There is no acceptance rate, since this host has no metrics page.")
+            }
+            Self::AcceptanceNotRead { .. } => f.write_str(
+                "There is no acceptance rate, since with --warmup-overlap the server's counters \
+                 would hold the warm-up.",
+            ),
             Self::ConnectionsUnused => {
                 f.write_str("--connections has no effect: --max-concurrency sets the pool's size.")
             }

@@ -51,6 +51,20 @@ impl fmt::Display for RunNote {
             Self::ServerMetricsIncomplete(trouble) => {
                 write!(f, "Some samples of the server's metrics are missing: {trouble}.")
             }
+            Self::NoAcceptance(None) => f.write_str(
+                "There is no acceptance rate, since the server's metrics show no speculative decoding.",
+            ),
+            Self::NoAcceptance(Some(trouble)) => write!(
+                f,
+                "There is no acceptance rate, since the server's metrics were not read: {trouble}. \
+                 --server-metrics takes their URL; SGLang needs --enable-metrics."
+            ),
+            Self::ApproximateAcceptance { length_too } => write!(
+                f,
+                "The acceptance {} approximate: SGLang's gauges show only its latest steps, and \
+                 this is the mean of their readings.",
+                if *length_too { "rate and length are" } else { "rate is" }
+            ),
             Self::ConnectionsNotReused => f.write_str(
                 "The server closes connections after one reply without saying so, so they were not \
                  reused. Connecting is outside TTFT.",

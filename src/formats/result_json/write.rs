@@ -177,8 +177,17 @@ impl Report<'_> {
                 object.put("server_queue_times", Entry::Column(Column::ServerQueueTimes, summary));
                 object.put("server_ttfts", Entry::Column(Column::ServerTtfts, summary));
             }
+            Total::SpecDecodeAcceptanceLength => {
+                let approximate =
+                    self.outcome.speculation().into_iter().flat_map(|it| &it.approximate);
+                let keys: Vec<_> = approximate.map(|total| Figure::Total(*total).key()).collect();
+                if !keys.is_empty() {
+                    object.set("spec_decode_approximate", keys);
+                }
+            }
             Total::SpecDecodeAcceptedTokens => {
-                let shares = self.outcome.speculation().map(|found| &found.accepted_by_position);
+                let drafts = self.outcome.speculation().and_then(|found| found.drafts.as_ref());
+                let shares = drafts.map(|drafts| &drafts.accepted_by_position);
                 object.set("spec_decode_per_position_acceptance_rates", json!(shares));
             }
             _ => {}

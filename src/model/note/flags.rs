@@ -11,6 +11,7 @@ pub enum FlagNote {
     IgnoreEosUnsupported { backend: String },
     FixedOutputLimit(Tokens),
     NoOutputLimit,
+    AcceptanceNotRead { is_hosted: bool },
     ConnectionsUnused,
     BurstinessUnused,
     FlushTimeoutUnused,

@@ -29,6 +29,12 @@ pub enum RunNote {
     },
     ServerMetricsUnread(MetricsTrouble),
     ServerMetricsIncomplete(MetricsTrouble),
+    /// The dataset is one for speculative decoding. Without trouble, the metrics show no drafts.
+    NoAcceptance(Option<MetricsTrouble>),
+    /// The rate comes from gauges, and perhaps the length too.
+    ApproximateAcceptance {
+        length_too: bool,
+    },
     ConnectionsNotReused,
 }
 

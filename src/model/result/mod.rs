@@ -17,7 +17,7 @@ pub use distribution::{Distribution, Samples, Tail};
 pub use groups::{Group, GroupKey, Membership};
 pub use network::{AckWaits, NetworkFigures};
 pub use rows::{Detail, Ordered, Packed, Row};
-pub use server::{Gauge, ServerFigures, Speculation};
+pub use server::{Drafts, Gauge, ServerFigures, Speculation};
 pub use summary::{Moment, Steady, Summary};
 
 use super::{Facts, Failure, Figure, Nanos, Note, ShardFlaw, Statistic, Total, WallTime};

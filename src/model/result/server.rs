@@ -28,22 +28,33 @@ pub struct Gauge {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Speculation {
-    pub drafts: u64,
-    pub draft_tokens: u64,
-    pub accepted_tokens: u64,
-    pub acceptance_percent: f64,
+    pub acceptance_percent: Option<f64>,
     pub acceptance_length: f64,
+    /// Only vLLM counts these.
+    pub drafts: Option<Drafts>,
+    /// Those of its figures that are means of a gauge's readings.
+    pub approximate: Vec<Total>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Drafts {
+    pub count: u64,
+    pub tokens: u64,
+    pub accepted_tokens: u64,
     pub accepted_by_position: Vec<f64>,
 }
 
 impl Speculation {
-    pub fn totals(&self) -> [(Total, f64); 5] {
-        [
-            (Total::SpecDecodeAcceptanceRate, self.acceptance_percent),
-            (Total::SpecDecodeAcceptanceLength, self.acceptance_length),
-            (Total::SpecDecodeNumDrafts, self.drafts as f64),
-            (Total::SpecDecodeDraftTokens, self.draft_tokens as f64),
-            (Total::SpecDecodeAcceptedTokens, self.accepted_tokens as f64),
-        ]
+    pub fn totals(&self) -> impl Iterator<Item = (Total, f64)> {
+        let rate = self.acceptance_percent.map(|rate| (Total::SpecDecodeAcceptanceRate, rate));
+        let counts = self.drafts.iter().flat_map(|drafts| {
+            [
+                (Total::SpecDecodeNumDrafts, drafts.count as f64),
+                (Total::SpecDecodeDraftTokens, drafts.tokens as f64),
+                (Total::SpecDecodeAcceptedTokens, drafts.accepted_tokens as f64),
+            ]
+        });
+        let length = (Total::SpecDecodeAcceptanceLength, self.acceptance_length);
+        rate.into_iter().chain([length]).chain(counts)
     }
 }

@@ -92,7 +92,7 @@ impl RunSpec {
         let reads_none = name == DatasetName::GeneratedSharedPrefix
             || (name == DatasetName::Random && flavor.is_some());
         left.source.dataset_path = path.take_if(|_| reads_none).cloned();
-        let dataset = left.shape.take_dataset(name, path, flavor)?;
+        let dataset = left.shape.take_dataset(name, path, flavor, &self.server)?;
         if name == DatasetName::Random && flavor == Some(Flavor::Sglang) {
             notes.push(FlagNote::OtherTextThanSglangs);
         }

@@ -7,6 +7,7 @@ use super::target::MAX_TARGETS;
 use crate::model::Nanos;
 use crate::net::TargetError;
 use crate::spec::SpecError;
+use crate::workload::DatasetError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum PlanError {
@@ -60,6 +61,12 @@ pub enum PlanError {
     MixedEndpoints,
     #[error(transparent)]
     Dataset(#[from] DatasetUsageError),
+    #[error(transparent)]
+    Rows(#[from] DatasetError),
+    #[error(
+        "--dataset-path is a pipe, so its url cannot be read ahead. Give --backend, or save the log as a file"
+    )]
+    PipedLog,
     #[error("--pin-cpus is not available on this system. Remove it")]
     NoPinning,
     #[error("--pin-cpus needs a CPU for each of the {threads} --threads, from among {allowed:?}")]

@@ -16,7 +16,10 @@ impl RunSpec {
         habits: &Habits,
         notes: &mut Vec<FlagNote>,
     ) -> Result<Load, PlanError> {
-        let load = self.load.plan(is_timed, self.client.connections, notes)?;
+        let mut load = self.load.plan(is_timed, self.client.connections, notes)?;
+        if self.sends_each_row_once() {
+            (load.wanted, load.num_prompts) = (Wanted::All, None);
+        }
         self.check_overlap(&load, notes)?;
         Ok(Load { warmup_output: habits.warmup_output, ..load })
     }

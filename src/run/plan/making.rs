@@ -15,7 +15,7 @@ use crate::net::{Proxy, Secrets, Trust};
 use crate::spec::{self, ClockChoice, LoraAssignment, RunSpec};
 use crate::sys;
 use crate::wire::request::{Body, HeadTemplate};
-use crate::workload::{Models, Seeds};
+use crate::workload::{Dataset, Models, Seeds};
 
 /// A later start would send so much of the schedule at once that it could not be measured.
 const MOST_LATE: Nanos = Nanos::from_secs(30);
@@ -26,8 +26,11 @@ impl Plan {
         let mut repeating = given.clone();
         repeating.fix_text_seed(rand::random());
         let (habits, mut notes) = (flavor::habits(given.related.flavor), Vec::new());
-        let (spec, backend) = habits.applied_to(&repeating, &mut notes);
+        let mut filled = repeating.clone();
+        let datasets_model = filled.fill_implied()?;
+        let (spec, backend) = habits.applied_to(&filled, &mut notes);
         let mut plan = Self::of_settled(&spec, backend, habits, notes)?;
+        plan.model = plan.model.or(datasets_model);
         repeating.machines.start_at = None;
         plan.given = redaction::masked(repeating.given(), &plan.secrets);
         Ok(plan)
@@ -81,7 +84,9 @@ impl Plan {
         spec.report.select(&mut selection, &mut notes);
         selection.aliases.extend(habits.aliases());
         let output = spec.output(&mut notes);
-        let server_metrics = metrics_sources(spec.recording.server_metrics.as_deref(), &targets)?;
+        let implied_metrics = implied_metrics(spec, &dataset, body.strict, &mut notes);
+        let metrics = spec.recording.server_metrics.as_deref().or(implied_metrics);
+        let server_metrics = metrics_sources(metrics, &targets)?;
         let mut secrets = (targets.iter().chain(server_metrics.iter().map(|(target, _)| target)))
             .fold(Secrets::default(), |all, target| all.merged(&target.secrets));
         redaction::add_secret_fields(&body.overrides, &output.metadata, &mut secrets);
@@ -112,6 +117,7 @@ impl Plan {
             loops: spec.loops.plan()?,
             selection,
             server_metrics,
+            server_metrics_are_implied: implied_metrics.is_some(),
             given: spec::Given::new(),
             pcm: PcmFormat::mono_16_bit(spec.body.audio_sample_rate.unwrap_or(24_000)),
             inputs: spec.inputs(),
@@ -132,6 +138,23 @@ impl RunSpec {
             self.source.text_seed = Some(seed.into());
         }
     }
+}
+
+/// The sets for speculative decoding are run for the sake of the server's counters.
+fn implied_metrics(
+    spec: &RunSpec,
+    dataset: &Dataset,
+    is_hosted: bool,
+    notes: &mut Vec<FlagNote>,
+) -> Option<&'static str> {
+    if !matches!(dataset, Dataset::SpecBench(_)) || spec.recording.server_metrics.is_some() {
+        return None;
+    }
+    if is_hosted || spec.load.warmup_overlap {
+        notes.push(FlagNote::AcceptanceNotRead { is_hosted });
+        return None;
+    }
+    Some("/metrics")
 }
 
 fn is_multi_turn(spec: &RunSpec, dialect: &Dialect) -> Result<bool, PlanError> {

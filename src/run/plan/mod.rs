@@ -7,6 +7,7 @@ mod dataset;
 mod dataset_tests;
 mod error;
 mod flavor;
+mod implied;
 mod load;
 mod making;
 mod output;
@@ -57,6 +58,8 @@ pub struct Plan {
     pub pcm: PcmFormat,
     /// Where to sample Prometheus metrics: each server with its path.
     pub server_metrics: Vec<(Target, String)>,
+    /// The dataset asked for them, for the acceptance of drafts, and the user did not.
+    pub server_metrics_are_implied: bool,
     /// Files and folders that no output may overwrite, such as the dataset and a config file.
     /// The run adds its tokenizer's files and its certificates.
     pub inputs: Vec<PathBuf>,

@@ -8,8 +8,10 @@ use std::path::PathBuf;
 use super::dataset::DatasetUsageError;
 use super::flavor::{self, Habits};
 use crate::model::{Lengths, Tokens};
+use crate::spec::Server;
 use crate::spec::values::{OutputLength, RangeRatio};
 use crate::spec::{DatasetName, Flavor, GroupDistribution, Shape, SharedPrefixShape};
+use crate::workload::{BatchSpec, SpecBenchSpec};
 use crate::workload::{
     BurstGptSpec, CustomSpec, Dataset, Flavour, HfOutput, HfSpec, ImageSpec, Labels, Order, Part,
     PrefixRepetitionSpec, RandomSpec, RerankSpec, RowFilter, ShareGptSpec, SharedPrefixSpec,
@@ -41,6 +43,7 @@ impl Shape {
         name: DatasetName,
         path: Option<&PathBuf>,
         flavor: Option<Flavor>,
+        server: &Server,
     ) -> Built<Dataset> {
         use DatasetName as Name;
         let (habits, is_sglang) = (flavor::habits(flavor), flavor == Some(Flavor::Sglang));
@@ -73,6 +76,9 @@ impl Shape {
             Name::Custom => Dataset::Custom(self.custom(Flavour::Custom, file()?)),
             Name::Eb => Dataset::Custom(self.custom(Flavour::Eb, file()?)),
             Name::EbChat => Dataset::Custom(self.custom(Flavour::EbChat, file()?)),
+            Name::OpenAiBatch => Dataset::OpenAiBatch(self.openai_batch(file()?, server)),
+            Name::SpecBench => Dataset::SpecBench(self.spec_bench(file()?)),
+            Name::SpeedBench => Dataset::SpecBench(self.speed_bench(file()?)),
             Name::Hf => Dataset::Hf(self.hf(file()?)),
             Name::TimedTrace => Dataset::TimedTrace(self.timed_trace(file()?)),
             Name::AzureTrace => Dataset::AzureTrace(self.trace(file()?, true)),
@@ -282,6 +288,45 @@ impl Shape {
             output,
             order: self.order(flavour == Flavour::Custom),
             templating,
+        }
+    }
+
+    fn openai_batch(&mut self, path: PathBuf, server: &Server) -> BatchSpec {
+        BatchSpec {
+            path,
+            endpoint: server.dialect().endpoint,
+            keeps_models: !server.names_model(),
+            output: self.common.output_len.take(),
+            order: self.order(false),
+        }
+    }
+
+    fn spec_bench(&mut self, path: PathBuf) -> SpecBenchSpec {
+        let Self { common, questions: flags, .. } = self;
+        SpecBenchSpec {
+            name: "spec_bench",
+            path,
+            subset: None,
+            category: flags.spec_bench_category.take(),
+            output: either(&mut common.output_len, &mut flags.spec_bench_output_len)
+                .unwrap_or(Tokens(256)),
+            order: self.order(true),
+            templating: self.templating(),
+        }
+    }
+
+    fn speed_bench(&mut self, path: PathBuf) -> SpecBenchSpec {
+        let Self { common, questions: flags, .. } = self;
+        let subset = flags.speed_bench_dataset_subset.take_if(|_| !path.is_file());
+        SpecBenchSpec {
+            name: "speed_bench",
+            path,
+            subset: subset.or(Some("qualitative".to_owned())),
+            category: flags.speed_bench_category.take(),
+            output: either(&mut common.output_len, &mut flags.speed_bench_output_len)
+                .unwrap_or(Tokens(4096)),
+            order: self.order(true),
+            templating: self.templating(),
         }
     }
 

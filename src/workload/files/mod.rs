@@ -49,6 +49,16 @@ impl<'a> Source<'a> {
         }
     }
 
+    /// Reads no further than that row.
+    pub fn first_row(&self) -> Result<Option<Row>, DatasetError> {
+        let mut first = None;
+        let scanned = self.scan(&mut |build| {
+            // Only an error ends a scan early.
+            Err(first.insert(build()?).place.error(""))
+        });
+        first.map_or(scanned.map(|()| None), |row| Ok(Some(row)))
+    }
+
     pub fn scan(&self, visit: Visit<'_>) -> Result<(), DatasetError> {
         for path in self.paths {
             log::debug!("reading rows from {}", path.display());

@@ -1,0 +1,140 @@
+//! A log of whole requests, in the form of the input of OpenAI's batch API.
+
+use std::convert::identity;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde_json::{Map, Value};
+
+use super::files::{Row, Source};
+use super::pool::{Order, Pool};
+use super::tokenizer::Counter;
+use super::{DatasetError, Demand, Sample, Workload, prompts};
+use crate::api::{Dialect, Input, Prompt, RECORDED_LIMITS, recorded_inputs, recorded_limit};
+use crate::model::{Lengths, Tokens};
+
+const URL: &[&str] = &["url"];
+const BODY: &[&str] = &["body"];
+const METHOD: &[&str] = &["method"];
+const RULE: &str = "a row needs a url and a body";
+/// The endpoints whose requests can be sent again, each with the field that holds the prompt.
+const ENDPOINTS: [(&str, &str); 4] = [
+    ("/v1/chat/completions", "messages"),
+    ("/v1/completions", "prompt"),
+    ("/v1/responses", "input"),
+    ("/v1/embeddings", "input"),
+];
+
+#[derive(Clone, Debug)]
+pub struct BatchSpec {
+    pub path: PathBuf,
+    /// The usual endpoint of the run's dialect. Every row must be for it.
+    pub endpoint: &'static str,
+    /// False when the user has named the model.
+    pub keeps_models: bool,
+    /// Replaces each row's own limit.
+    pub output: Option<Tokens>,
+    pub order: Order,
+}
+
+/// What a log's first row says of the run.
+pub struct BatchOpening {
+    pub dialect: &'static Dialect,
+    pub model: Option<String>,
+}
+
+impl BatchOpening {
+    pub fn of(path: &PathBuf) -> Result<Self, DatasetError> {
+        let source = Source::file(path, URL);
+        let none = || DatasetError::NoRows { path: source.name(), rows: 0, rule: RULE };
+        let row = source.first_row()?.ok_or_else(none)?;
+        let model = body_of(&row)?.get("model").and_then(Value::as_str).map(str::to_owned);
+        Ok(Self { dialect: endpoint_of(&row)?.0, model })
+    }
+}
+
+pub fn load(spec: &BatchSpec, demand: Demand<'_>) -> Result<Workload, DatasetError> {
+    let counter = demand.counter();
+    let pool = Pool::draw(Source::file(&spec.path, URL), spec.order, demand, RULE, |row| {
+        sample(row, spec, &counter).map(Some)
+    })?;
+    Ok(pool.workload(spec.order, demand, identity))
+}
+
+fn sample(row: &Row, spec: &BatchSpec, counter: &Counter) -> Result<Sample, DatasetError> {
+    let (dialect, prompt_field) = endpoint_of(row)?;
+    if dialect.endpoint != spec.endpoint {
+        return Err(row.place.error(format!(
+            "the row is for {}, but the run sends to {}. Give a file whose rows all have one url, \
+             and a --backend and --endpoint that agree with it, or neither",
+            dialect.endpoint, spec.endpoint
+        )));
+    }
+    let is_post = |method: &str| method.trim().eq_ignore_ascii_case("post");
+    if row.get(METHOD).is_some_and(|method| !method.as_str().is_some_and(is_post)) {
+        return Err(row.wrong(METHOD, "POST"));
+    }
+    let mut body = body_of(row)?;
+    if !spec.keeps_models || !body.get("model").is_some_and(Value::is_string) {
+        body.shift_remove("model");
+    }
+    let is_unclear =
+        |name: &&str| body.get(*name).is_some_and(|it| !it.is_number() && !it.is_null());
+    if let Some(name) = RECORDED_LIMITS.into_iter().find(is_unclear) {
+        return Err(row
+            .place
+            .error(format!("the body's \"{name}\" is no number. Mend or remove it")));
+    }
+    let Some(input) = count(&body, prompt_field, dialect.input, counter)? else {
+        return Err(row.place.error(format!(
+            "the body has no usable \"{prompt_field}\", which {} needs. Mend or remove the row",
+            dialect.endpoint
+        )));
+    };
+    let output = spec.output.unwrap_or(recorded_limit(&body));
+    Ok(Sample::new(Prompt::Recorded(Arc::new(body)), Lengths { input, output }))
+}
+
+fn endpoint_of(row: &Row) -> Result<(&'static Dialect, &'static str), DatasetError> {
+    let path = row.text(URL)?.split('?').next().unwrap_or_default().trim();
+    let known = Dialect::serving(&format!("/{path}")).and_then(|dialect| {
+        let (_, field) = ENDPOINTS.iter().find(|(endpoint, _)| *endpoint == dialect.endpoint)?;
+        Some((dialect, *field))
+    });
+    let listed = || ENDPOINTS.map(|(endpoint, _)| endpoint).join(", ");
+    known.ok_or_else(|| row.wrong(URL, &format!("one of {}", listed())))
+}
+
+/// A table holds it as JSON text.
+fn body_of(row: &Row) -> Result<Map<String, Value>, DatasetError> {
+    let body = match row.require(BODY)? {
+        Value::String(json) => serde_json::from_str(json).ok(),
+        other => other.as_object().cloned(),
+    };
+    body.ok_or_else(|| row.wrong(BODY, "the request as a JSON object"))
+}
+
+/// The tokens of the text in `field`. Absent if that holds no prompt.
+fn count(
+    body: &Map<String, Value>,
+    field: &str,
+    input: Input,
+    counter: &Counter,
+) -> Result<Option<Tokens>, DatasetError> {
+    let prompts = body.get(field).map_or(&[][..], recorded_inputs);
+    let mut total = match body.get("instructions").and_then(Value::as_str) {
+        Some(instructions) => counter.text(instructions)?,
+        None => Tokens::ZERO,
+    };
+    for prompt in prompts {
+        total += match (prompt, input) {
+            (Value::Object(_), Input::Messages) => counter.text(&prompts::text_of(prompt))?,
+            (Value::String(text), _) if field != "messages" => counter.prompt(text)?,
+            (Value::Array(ids), Input::Text | Input::Batch) if ids.iter().all(Value::is_u64) => {
+                Tokens::of(ids.len())
+            }
+            _ => return Ok(None),
+        };
+    }
+    Ok((!prompts.is_empty()).then_some(total))
+}
