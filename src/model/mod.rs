@@ -14,6 +14,7 @@ mod pace;
 mod record;
 mod result;
 mod selection;
+mod sequence_distribution;
 mod shard;
 mod units;
 
@@ -30,5 +31,6 @@ pub use pace::{Pace, Ramp, Rate};
 pub use record::*;
 pub use result::*;
 pub use selection::{GoodputLimits, Selection};
+pub use sequence_distribution::{LengthLaw, LengthPair, SequenceDistribution};
 pub use shard::{Shard, Slice};
 pub use units::*;

@@ -10,6 +10,7 @@ mod images;
 mod output;
 pub mod refused;
 pub mod relatives;
+mod sequence_distribution;
 mod shape;
 mod study;
 mod table;

@@ -4,9 +4,10 @@ use serde_json::{Map, Value};
 use strum::{Display, EnumString, VariantNames};
 
 use super::images::{self, Buckets, MostImages};
+use super::sequence_distribution;
 use super::table::settings;
 use super::values::{self, OutputLength, RangeRatio};
-use crate::model::Tokens;
+use crate::model::{SequenceDistribution, Tokens};
 
 #[derive(Clone, Default)]
 pub struct Shape {
@@ -44,14 +45,20 @@ settings! {
 
     RandomShape in shape.random, "Datasets random, random-mm and random-rerank" {
         /// The length of a prompt [default: 1024]
-        random_input_len: Option<Tokens> = "TOKENS" values::tokens_or_zero;
+        random_input_len: Option<Tokens> = "TOKENS" values::tokens_or_zero, alias("isl");
         /// The output limit [default: 128]
-        random_output_len: Option<Tokens> = "TOKENS" values::tokens;
+        random_output_len: Option<Tokens> = "TOKENS" values::tokens, alias("osl");
         /// Further tokens that every prompt starts with [default: 0]
         random_prefix_len: Option<Tokens> = "TOKENS" values::tokens_or_zero;
         /// Draws lengths within this share of their mean; or {"input": A, "output": B}. With --flavor,
         /// from this share of the length up to it [default: 0]
         random_range_ratio: Option<RangeRatio> = "RATIO" values::range_ratio;
+        /// Draws lengths from INPUT,OUTPUT:WEIGHT pairs, as in '256,128:70;4096,512:30'. A length may be
+        /// MEAN|STDDEV, or MEAN|STDDEV|lognormal
+        sequence_distribution: Option<SequenceDistribution> = "PAIRS" sequence_distribution::parse, alias("seq-dist");
+        /// AIPerf's way to write one pair of normal lengths
+        isl_stddev: Option<f64> = "TOKENS" sequence_distribution::deviation, hidden();
+        osl_stddev: Option<f64> = "TOKENS" sequence_distribution::deviation, hidden();
         /// Wrap completion prompts in the chat template, whose tokens are part of the input length
         use_chat_template: bool;
         /// Inputs in each embedding request, or documents in each rerank request [default: 1]

@@ -13,6 +13,7 @@ mod hf;
 mod hf_files;
 mod hub;
 mod images;
+mod length_draw;
 mod openai_batch;
 mod pool;
 mod prefix_repetition;
@@ -71,7 +72,7 @@ pub use words::Words;
 
 use self::ranges::Ranges;
 use crate::api::{Input, Prompt, Text};
-use crate::model::{Lengths, Nanos, Note, PrefixUse, Tokens, WorkloadNote};
+use crate::model::{Lengths, Nanos, Note, PrefixUse, SequenceDistribution, Tokens, WorkloadNote};
 
 /// A generator whose output does not change between releases of `rand`.
 type Rng = rand::rngs::Xoshiro256PlusPlus;
@@ -290,7 +291,11 @@ impl Dataset {
         if demand.fresh_text && text == TextSource::File {
             workload = salt::salted(workload, demand)?;
         }
-        workload.notes.push(workload.ranges.note(demand.input, self.has_turns()));
+        workload.notes.push(workload.ranges.note(
+            demand.input,
+            self.has_turns(),
+            self.distribution(),
+        ));
         Ok(workload)
     }
 
@@ -302,6 +307,13 @@ impl Dataset {
                 Some((*turns).into())
             }
             Self::ShareGpt(spec) => Some(*spec.turns.as_ref()?.end() as u64),
+            _ => None,
+        }
+    }
+
+    fn distribution(&self) -> Option<SequenceDistribution> {
+        match self {
+            Self::Random(spec) | Self::RandomImages(spec, _) => spec.distribution.clone(),
             _ => None,
         }
     }
@@ -319,6 +331,9 @@ impl Dataset {
                 "several inputs in one request",
                 "Use --backend openai-embeddings, or remove --random-batch-size",
             ),
+            (Self::Random(spec), Input::Ranking) if spec.distribution.is_some() => {
+                ("lengths from a distribution", "Use --random-range-ratio")
+            }
             (Self::RandomImages(..), Input::Text | Input::Batch | Input::Ranking) => {
                 ("the images of random-mm", "Use --backend openai-chat")
             }

@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 
 use rand::RngExt;
 
+use super::length_draw::LengthDraw;
 use super::ranges::{Ranges, Spread};
 use super::room::Largest;
 use super::text::TextMaker;
@@ -13,7 +14,7 @@ use super::{
     rerank,
 };
 use crate::api::{Input, Prompt};
-use crate::model::{Lengths, PrefixUse, Tokens};
+use crate::model::{Lengths, PrefixUse, SequenceDistribution, Tokens};
 use crate::spec::values::RangeRatio;
 
 #[derive(Clone, Debug)]
@@ -25,6 +26,8 @@ pub struct RandomSpec {
     pub prefix: Tokens,
     pub range_ratio: RangeRatio,
     pub spread: Spread,
+    /// Replaces the length and the ratio.
+    pub distribution: Option<SequenceDistribution>,
     /// Absent when prompts are bare.
     pub templating: Option<Templating>,
     /// How many inputs one request holds.
@@ -36,8 +39,8 @@ pub struct RandomSpec {
 pub struct TurnSpec {
     /// The first turn included.
     pub count: RangeInclusive<usize>,
-    /// The length of each turn after the first.
-    pub later_input: Tokens,
+    /// The length of each turn after the first, unless it is as the first's.
+    pub later_input: Option<Tokens>,
 }
 
 impl RandomSpec {
@@ -68,14 +71,29 @@ pub fn load(spec: &RandomSpec, demand: Demand<'_>) -> Result<Workload, DatasetEr
     let word = words.openers.first().map_or("a", String::as_str);
     let wrapping = shaper.map(|shaper| Wrapping::of(&shaper, word)).transpose()?;
     let template = wrapping.as_ref().map_or(Tokens::ZERO, |wrapping| wrapping.tokens);
-    if wrapping.is_some() && spec.length.input <= template {
+    let draw = spec.distribution.as_ref().and_then(LengthDraw::new);
+    if wrapping.is_some() && draw.is_none() && spec.length.input <= template {
         let (flag, reason) = ("--random-input-len", "leaves a token beside the chat template");
         return Err(DatasetError::TooShort { flag, least: template + Tokens(1), reason });
     }
-    let (inputs, added) = (spec.own_inputs(specials, template), specials + template + spec.prefix);
-    let outputs = spec.spread.range(spec.length.output, ratio.output, 1);
-    let later_length = spec.turns.as_ref().map_or(Tokens::ZERO, |turns| turns.later_input);
-    let later_inputs = spec.spread.range(later_length, ratio.input, 1);
+    let added = specials + template + spec.prefix;
+    let counted = template + if spec.counts_specials { specials } else { Tokens::ZERO };
+    let own_part = move |whole: Tokens| (whole - counted).max(Tokens(1));
+    let drawn = draw.as_ref().map(LengthDraw::ranges);
+    let (inputs, outputs) = match drawn {
+        Some(Ranges { least, most }) => {
+            (own_part(least.input).0..=own_part(most.input).0, least.output.0..=most.output.0)
+        }
+        None => (
+            spec.own_inputs(specials, template),
+            spec.spread.range(spec.length.output, ratio.output, 1),
+        ),
+    };
+    let later_length = spec.turns.as_ref().map_or(Some(Tokens::ZERO), |turns| turns.later_input);
+    let later_inputs = match (later_length, drawn) {
+        (None, Some(Ranges { least, most })) => least.input.0..=most.input.0,
+        _ => spec.spread.range(later_length.unwrap_or(spec.length.input), ratio.input, 1),
+    };
     let in_batch = |tokens: Tokens| Tokens(tokens.0.saturating_mul(spec.batch as u64));
     let first = Ranges::new(&inputs, &outputs).map_inputs(|own| in_batch(added + own));
     let later = spec.turns.as_ref().map(|_| Ranges::new(&later_inputs, &outputs));
@@ -95,14 +113,21 @@ pub fn load(spec: &RandomSpec, demand: Demand<'_>) -> Result<Workload, DatasetEr
             (1.., ..) => "Lower the input lengths or the number of turns",
             (_, 2.., _) => "Lower --random-input-len or --random-batch-size",
             (.., true) => "Lower --random-prefix-len",
+            _ if draw.is_some() => "Lower the input lengths or their deviations",
             _ => "Lower --random-input-len",
         })?;
     let mut text = TextMaker::new(words, seeds.rng(Purpose::Text), longest);
     let prefix = text.fresh(spec.prefix);
     let samples = (0u64..).map(move |index| {
-        let mut input = Tokens::ZERO;
+        let (mut input, mut paired_output) = (Tokens::ZERO, None);
         let mut next_text = || {
-            let own = Tokens(lengths.random_range(inputs.clone()));
+            let own = match draw.as_ref().map(|draw| draw.next(&mut lengths)) {
+                Some(pair) => {
+                    paired_output = Some(pair.output);
+                    own_part(pair.input)
+                }
+                None => Tokens(lengths.random_range(inputs.clone())),
+            };
             input += added + own;
             let bare = text.after(&prefix, own);
             wrapping.as_ref().map(|wrapping| wrapping.around(&bare)).unwrap_or(bare)
@@ -111,12 +136,15 @@ pub fn load(spec: &RandomSpec, demand: Demand<'_>) -> Result<Workload, DatasetEr
             1 => Prompt::Text(next_text()),
             count => Prompt::Batch(std::iter::repeat_with(next_text).take(count).collect()),
         };
-        let output = Tokens(lengths.random_range(outputs.clone()));
+        let output = paired_output.unwrap_or_else(|| Tokens(lengths.random_range(outputs.clone())));
         let mut sample = Sample::new(prompt, Lengths { input, output });
         sample.prefix = prefix_use(shared, index > 0);
         for _ in 1..spec.turns.as_ref().map_or(1, |t| lengths.random_range(t.count.clone())) {
-            let [input, output] =
-                [&later_inputs, &outputs].map(|range| Tokens(lengths.random_range(range.clone())));
+            let [input, output] = match draw.as_ref().map(|draw| draw.next(&mut lengths)) {
+                Some(pair) => [later_length.unwrap_or(pair.input), pair.output],
+                None => [&later_inputs, &outputs]
+                    .map(|range| Tokens(lengths.random_range(range.clone()))),
+            };
             let turn = Turn { text: text.fresh(input), lengths: Lengths { input, output } };
             sample.later_turns.push(turn);
         }
@@ -161,6 +189,7 @@ mod tests {
         let spec = RandomSpec {
             counts_specials: true,
             spread: Spread::Around,
+            distribution: None,
             templating: None,
             length: Lengths { input: Tokens(input), output: Tokens(2) },
             prefix: Tokens(prefix),

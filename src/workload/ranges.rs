@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use super::Sample;
 use crate::api::Input;
-use crate::model::{Lengths, Tokens, WorkloadNote};
+use crate::model::{Lengths, SequenceDistribution, Tokens, WorkloadNote};
 
 /// What a ratio R makes of a length L.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -68,12 +68,18 @@ impl Ranges {
         Self { least, most }
     }
 
-    pub fn note(self, input: Input, has_turns: bool) -> WorkloadNote {
+    pub fn note(
+        self,
+        input: Input,
+        has_turns: bool,
+        drawn_from: Option<SequenceDistribution>,
+    ) -> WorkloadNote {
         let generates = matches!(input, Input::Text | Input::Messages);
         WorkloadNote::Lengths {
             input: self.least.input..=self.most.input,
             output: generates.then_some(self.least.output..=self.most.output),
             has_turns,
+            drawn_from,
         }
     }
 }

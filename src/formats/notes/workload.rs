@@ -3,12 +3,12 @@
 use std::fmt;
 use std::ops::RangeInclusive;
 
-use crate::model::{Tokens, WorkloadNote};
+use crate::model::{LengthLaw, LengthPair, SequenceDistribution, Tokens, WorkloadNote};
 
 impl fmt::Display for WorkloadNote {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Lengths { input, output, has_turns } => {
+            Self::Lengths { input, output, has_turns, drawn_from } => {
                 let what = if *has_turns { "new input in each turn" } else { "input" };
                 write!(f, "Lengths in tokens: {} of {what}", span(input))?;
                 match output.as_ref().map(|output| (output, output.start().0, output.end().0)) {
@@ -17,7 +17,10 @@ impl fmt::Display for WorkloadNote {
                     Some((_, 0, most)) => write!(f, ", up to {most} of output or no limit")?,
                     Some((output, ..)) => write!(f, ", {} of output", span(output))?,
                 }
-                f.write_str(".")
+                f.write_str(".")?;
+                drawn_from
+                    .iter()
+                    .try_for_each(|all| write!(f, " They are drawn as {}.", pairs(all)))
             }
             Self::NoChatTemplate => f.write_str(
                 "No tokenizer with a chat template was found, so prompts are sent bare.",
@@ -131,4 +134,19 @@ fn span(range: &RangeInclusive<Tokens>) -> String {
         (least, most) if least == most => least.to_string(),
         (least, most) => format!("{least} to {most}"),
     }
+}
+
+fn pairs(SequenceDistribution(pairs): &SequenceDistribution) -> String {
+    let law = |LengthLaw { mean, deviation, is_log_normal }| match is_log_normal {
+        _ if deviation == 0.0 => mean.to_string(),
+        true => format!("{mean} ± {deviation} (log-normal)"),
+        false => format!("{mean} ± {deviation} (normal)"),
+    };
+    let total: f64 = pairs.iter().map(|pair| pair.weight).sum();
+    let pair = |LengthPair { input, output, weight }: &LengthPair| {
+        let lengths = format!("{} in and {} out", law(*input), law(*output));
+        let percent = (1e4 * weight / total).round() / 100.0;
+        if pairs.len() == 1 { lengths } else { format!("{lengths} for {percent}%") }
+    };
+    pairs.iter().map(pair).collect::<Vec<_>>().join("; ")
 }

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use crate::model::{Nanos, Tokens};
+use crate::model::{Nanos, SequenceDistribution, Tokens};
 
 #[derive(Clone, Debug, PartialEq, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
@@ -12,6 +12,7 @@ pub enum WorkloadNote {
         input: RangeInclusive<Tokens>,
         output: Option<RangeInclusive<Tokens>>,
         has_turns: bool,
+        drawn_from: Option<SequenceDistribution>,
     },
 
     NoChatTemplate,

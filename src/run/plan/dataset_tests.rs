@@ -317,3 +317,47 @@ fn burstgpt_draws_or_replays_its_answered_gpt4_rows() {
     );
     assert_eq!(due_millis(&all("burstgpt --self-timed --time-scale 2", file).0), [0.0, 1500.0]);
 }
+
+fn drawn(flags: &str) -> (Vec<(u64, u64)>, String) {
+    let loaded = try_load(&format!("random {flags}"), "", Input::Messages, Wanted::Count(4000));
+    loaded.map(|(samples, notes)| (lengths(&samples), notes)).unwrap()
+}
+
+#[test]
+fn pairs_stay_together_and_come_by_their_weights() {
+    let (all, notes) = drawn("--seq-dist 5,50:3;40,4:1 --random-prefix-len 2 --input-len 9");
+    let share = |pair| all.iter().filter(|own| **own == pair).count() as f64 / 4000.0;
+    assert!((share((7, 50)) - 0.75).abs() < 0.03 && share((7, 50)) + share((42, 4)) > 0.9999);
+    assert!(notes.contains("7 to 42 of input, 4 to 50 of output"), "{notes}");
+    assert!(notes.contains("5 in and 50 out for 75%; 40 in and 4 out for 25%"), "{notes}");
+    assert!(notes.contains("no effect: --input-len."), "{notes}");
+}
+
+#[test]
+fn drawn_lengths_have_their_mean_and_deviation_within_bounded_tails() {
+    let (all, notes) = drawn("--sequence-distribution 100|10,200|100|lognormal");
+    let figures = |mut values: Vec<u64>| {
+        values.sort_unstable();
+        let mean = values.iter().sum::<u64>() as f64 / 4000.0;
+        let variance = values.iter().map(|it| (*it as f64 - mean).powi(2)).sum::<f64>() / 4000.0;
+        [mean, variance.sqrt(), values[2000] as f64, values[0] as f64, values[3999] as f64]
+    };
+    let (inputs, outputs) = all.iter().copied().unzip();
+    let expected = [[100.0, 10.0, 100.0, 70.0, 130.0], [200.0, 100.0, 179.0, 43.0, 738.0]];
+    for (got, expected) in [figures(inputs), figures(outputs)].into_iter().zip(expected) {
+        assert!(got.iter().zip(expected).all(|(a, b)| (a / b - 1.0).abs() < 0.05), "{got:?}");
+    }
+    assert!(notes.contains("70 to 130 of input, 43 to 738 of output"), "{notes}");
+    assert_eq!(drawn("--isl 9 --isl-stddev 20 --osl 3").0, drawn("--seq-dist 9|20,3").0);
+}
+
+#[test]
+fn each_turn_draws_a_pair_of_its_own() {
+    let later = |flags: &str| -> HashSet<_> {
+        let flags = format!("random --multi-turn --seq-dist 5,6;7,8 {flags}");
+        let turns = first(20, &flags, Input::Messages).into_iter().flat_map(|it| it.later_turns);
+        turns.map(|turn| (turn.lengths.input.0, turn.lengths.output.0)).collect()
+    };
+    assert_eq!(later(""), [(5, 6), (7, 8)].into());
+    assert_eq!(later("--per-turn-input-len 2"), [(2, 6), (2, 8)].into());
+}

@@ -113,6 +113,11 @@ impl Habits {
         (spec, backend)
     }
 
+    /// The range ratio that leaves a length as it is.
+    pub fn fixed_ratio(&self) -> f64 {
+        if self.spread == Spread::UpTo { 1.0 } else { 0.0 }
+    }
+
     pub fn temperature_for(&self, dialect: &Dialect) -> Option<f64> {
         self.temperature.filter(|_| dialect.path_suffix.ends_with("completions"))
     }

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use super::dataset::DatasetUsageError;
 use super::flavor::{self, Habits};
-use crate::model::{Lengths, Tokens};
+use crate::model::{LengthLaw, LengthPair, Lengths, SequenceDistribution, Tokens};
 use crate::spec::Server;
 use crate::spec::values::{OutputLength, RangeRatio};
 use crate::spec::{DatasetName, Flavor, GroupDistribution, Shape, SharedPrefixShape};
@@ -55,13 +55,13 @@ impl Shape {
                 return Err(DatasetUsageError::UnusedDatasetPath(name));
             }
             Name::Random => {
-                let text = self.random_text(habits)?;
-                let turns = self.random_turns(text.length.input)?;
+                let text = self.distributed_text(habits)?;
+                let turns = self.random_turns()?;
                 let templating =
                     take(&mut self.random.use_chat_template).then(|| self.templating());
                 Dataset::Random(RandomSpec { batch: self.batch(), turns, templating, ..text })
             }
-            Name::RandomMm => Dataset::RandomImages(self.random_text(habits)?, self.images()?),
+            Name::RandomMm => Dataset::RandomImages(self.distributed_text(habits)?, self.images()?),
             Name::RandomRerank => Dataset::Rerank(RerankSpec {
                 text: RandomSpec { batch: self.batch(), ..self.random_text(habits)? },
                 is_reranker: !take(&mut self.random.no_reranker),
@@ -123,10 +123,36 @@ impl Shape {
             prefix,
             range_ratio,
             spread: habits.spread,
+            distribution: None,
             templating: None,
             batch: 1,
             turns: None,
         })
+    }
+
+    /// A distribution wins over the flags that it replaces, which are then left over.
+    fn distributed_text(&mut self, habits: &Habits) -> Built<RandomSpec> {
+        let flags = &mut self.random;
+        let range_ratio = RangeRatio { input: habits.fixed_ratio(), output: habits.fixed_ratio() };
+        if let distribution @ Some(_) = flags.sequence_distribution.take() {
+            let mut rest = Self::default();
+            rest.random.random_prefix_len = flags.random_prefix_len.take();
+            return Ok(RandomSpec { distribution, range_ratio, ..rest.random_text(habits)? });
+        }
+        let deviations = [flags.isl_stddev.take(), flags.osl_stddev.take()];
+        if deviations == [None; 2] {
+            return self.random_text(habits);
+        }
+        let unused_ratio = flags.random_range_ratio.take();
+        let text = self.random_text(habits)?;
+        self.random.random_range_ratio = unused_ratio;
+        let [input, output] = deviations.map(Option::unwrap_or_default);
+        let pair = LengthPair {
+            input: LengthLaw::normal(text.length.input, input),
+            output: LengthLaw::normal(text.length.output, output),
+            weight: 1.0,
+        };
+        Ok(RandomSpec { distribution: Some(SequenceDistribution(vec![pair])), range_ratio, ..text })
     }
 
     fn batch(&mut self) -> usize {
@@ -162,12 +188,12 @@ impl Shape {
         })
     }
 
-    fn random_turns(&mut self, first_input: Tokens) -> Built<Option<TurnSpec>> {
+    fn random_turns(&mut self) -> Built<Option<TurnSpec>> {
         let Some([least, most]) = self.turn_limits() else { return Ok(None) };
         let least = least.unwrap_or(RANDOM_TURNS.min(most.unwrap_or(RANDOM_TURNS)));
         let count = turn_range(least, most.unwrap_or(RANDOM_TURNS.max(least)))?;
         let later_input = self.turns.per_turn_input_len.take().filter(|length| length.0 > 0);
-        Ok(Some(TurnSpec { count, later_input: later_input.unwrap_or(first_input) }))
+        Ok(Some(TurnSpec { count, later_input }))
     }
 
     fn row_turns(&mut self) -> Built<Option<RangeInclusive<usize>>> {
