@@ -1,4 +1,4 @@
-//! Writes a request's JSON body. The user's own fields replace the dialect's.
+//! Writes a request's body, as JSON or as a form. The user's own fields replace the dialect's.
 
 use std::borrow::Cow;
 
@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::prompt::{Ask, Message, Prompt, Text};
-use super::recorded;
+use super::{form, recorded};
 use crate::model::Tokens;
 use crate::wire::request::Body;
 
@@ -134,13 +134,19 @@ impl<'a> Fields<'a> {
         ask: &Ask<'a>,
     ) -> Self {
         chosen.retain(|key, _| !options.withholds(key));
-        body.push(b"{");
+        if !matches!(ask.prompt, Prompt::Audio(_)) {
+            body.push(b"{");
+        }
         let ignores_eos = options.ignore_eos && ask.optional_limit().is_some();
         Self { body, options, chosen, ignores_eos, prompt: ask.prompt, is_empty: true }
     }
 
     pub fn value(&mut self, key: &str, value: &impl Serialize) {
-        if self.default_key(key) {
+        if self.is_form() {
+            if self.takes_default(key) {
+                form::write_field(self.body, key, &serde_json::to_value(value).unwrap_or_default());
+            }
+        } else if self.default_key(key) {
             self.json(value);
         }
     }
@@ -220,6 +226,11 @@ impl<'a> Fields<'a> {
     }
 
     pub fn close(mut self) {
+        if let Prompt::Audio(clip) = self.prompt {
+            self.chosen.iter().for_each(|(key, value)| form::write_field(self.body, key, value));
+            form::write_file(self.body, "file", clip);
+            return form::close(self.body);
+        }
         for (key, value) in std::mem::take(&mut self.chosen) {
             self.key(&key);
             self.json(&value);
@@ -233,10 +244,19 @@ impl<'a> Fields<'a> {
         self.body.push(b"\"");
     }
 
-    fn default_key(&mut self, key: &str) -> bool {
-        let wanted = self.options.allows_default(key)
+    /// A form takes only plain values.
+    fn is_form(&self) -> bool {
+        matches!(self.prompt, Prompt::Audio(_))
+    }
+
+    fn takes_default(&self, key: &str) -> bool {
+        self.options.allows_default(key)
             && !self.chosen.keys().any(|chosen| chosen == key)
-            && !matches!(self.prompt, Prompt::Recorded(body) if !recorded::may_add(body, key));
+            && !matches!(self.prompt, Prompt::Recorded(body) if !recorded::may_add(body, key))
+    }
+
+    fn default_key(&mut self, key: &str) -> bool {
+        let wanted = self.takes_default(key);
         if wanted {
             self.key(key);
         }

@@ -252,7 +252,9 @@ fn a_limit_of_zero_is_left_out_unless_the_api_needs_one() {
     let options = BodyOptions { ignore_eos: true, ..BodyOptions::default() };
     let head = HeadTemplate::new(&http::Method::POST, "/", &Default::default());
     let all = DIALECTS.iter().flat_map(|dialect| dialect.family());
-    for dialect in all.filter(|dialect| dialect.output == Output::Text) {
+    for dialect in
+        all.filter(|dialect| dialect.output == Output::Text && dialect.input != Input::Audio)
+    {
         let mut body = Body::default();
         let ask = Ask { model: "m", prompt: &plain(), limit: Tokens::ZERO, fields: None };
         dialect.write_body(&mut body, &options, &ask);
@@ -264,4 +266,32 @@ fn a_limit_of_zero_is_left_out_unless_the_api_needs_one() {
         assert_eq!((names_one, text.contains(":4096")), (needs_one, needs_one), "{text}");
         assert!(!text.contains(r#""ignore_eos":true"#) && !text.contains("min_tokens"), "{text}");
     }
+}
+
+#[test]
+fn a_transcription_is_a_form_with_the_users_fields_and_the_file() {
+    let length = crate::model::ClipLength::nearest(crate::model::Nanos::from_secs(1));
+    let clip = Prompt::Audio(Clip { wav: "RIFF".into(), length });
+    let overrides = map(json!({"language": "de", "a\"b": [1, "x"], "none": null}));
+    let options = BodyOptions { overrides, ..BodyOptions::default() };
+    let delimiter = format!("--{}", form::CONTENT_TYPE.split_once('=').unwrap().1);
+    let form = text_of("openai-audio", &options, &clip, Value::Null);
+    let parts: Vec<_> = form
+        .split(&delimiter)
+        .map(|it| it.replace("\r\nContent-Disposition: form-data; name=", ""))
+        .collect();
+    let field = |(name, value)| format!("\"{name}\"\r\n\r\n{value}\r\n");
+    let fields = [
+        ("model", "m"),
+        ("stream", "true"),
+        ("max_completion_tokens", "9"),
+        ("stream_include_usage", "true"),
+        ("stream_continuous_usage_stats", "true"),
+        ("language", "de"),
+        ("a%22b[]", "1"),
+        ("a%22b[]", "x"),
+    ];
+    assert_eq!(parts[1..9], fields.map(field));
+    let file = "\"file\"; filename=\"audio.wav\"\r\nContent-Type: audio/wav\r\n\r\nRIFF\r\n";
+    assert_eq!([&parts[..1], &parts[9..]].concat(), ["", file, "--\r\n"]);
 }

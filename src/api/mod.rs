@@ -16,6 +16,7 @@ mod document;
 mod embeddings;
 mod errors;
 mod events;
+mod form;
 mod json;
 mod limits;
 mod llama_cpp;
@@ -40,6 +41,7 @@ mod tgi;
 mod think_tags;
 mod timings;
 mod transcript;
+mod transcription;
 mod vocabulary;
 
 pub use body::{BodyOptions, LimitField};
@@ -47,7 +49,7 @@ pub use chat_form::arguments as tool_arguments;
 pub use errors::status_failure;
 pub use limits::Limits;
 pub use pcm::compression_of;
-pub use prompt::{Ask, Input, Message, Prompt, Text};
+pub use prompt::{Ask, Clip, Input, Message, Prompt, Text};
 pub use reader::{Arrival, Outlook, ReplyReader, Stage};
 pub use recorded::{RECORDED_LIMITS, recorded_inputs, recorded_limit};
 pub use refusal::{LIMIT_FIELDS, Objection, objections};
@@ -106,7 +108,7 @@ enum Format {
 }
 
 /// Of two with the same path, the first is the usual one.
-pub static DIALECTS: [&Dialect; 14] = [
+pub static DIALECTS: [&Dialect; 15] = [
     &chat::DIALECT,
     &completions::DIALECT,
     &responses::DIALECT,
@@ -121,6 +123,7 @@ pub static DIALECTS: [&Dialect; 14] = [
     &rerank::DIALECT,
     &omni::DIALECT,
     &speech::DIALECT,
+    &transcription::DIALECT,
 ];
 
 impl Dialect {
@@ -150,6 +153,12 @@ impl Dialect {
         let others = [
             ("--logprobs", options.logprobs.is_some() && lacks(Feature::Logprobs)),
             ("--max-tokens-field", options.limit_field.is_some() && lacks(Feature::LimitField)),
+            (
+                "a response_format other than json",
+                self.input == Input::Audio
+                    && audio_format
+                        .is_some_and(|name| !name.as_str().is_some_and(|it| it.ends_with("json"))),
+            ),
             ("--non-streaming", options.whole_replies && lacks(Feature::WholeReplies)),
             (
                 "a response_format other than pcm",

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde_json::{Map, Value};
 
-use crate::model::Tokens;
+use crate::model::{ClipLength, Tokens};
 
 /// Stands in for no limit where an API requires one. Every model of Anthropic's allows this much.
 const STAND_IN_LIMIT: Tokens = Tokens(4096);
@@ -33,14 +33,23 @@ pub enum Message {
     Json(Arc<Value>),
 }
 
+/// A whole WAV file.
+#[derive(Clone, Debug)]
+pub struct Clip {
+    pub wav: Bytes,
+    pub length: ClipLength,
+}
+
 #[derive(Clone, Debug)]
 pub enum Prompt {
-    /// Every dialect takes this; a chat dialect sends it as one message from the user.
+    /// Every dialect that reads text takes this; a chat dialect sends it as one message from the user.
     Text(Text),
     /// Only for [`Input::Messages`].
     Messages(Vec<Message>),
     /// Only for [`Input::Batch`] and [`Input::Ranking`], whose query comes first.
     Batch(Vec<Text>),
+    /// Only for [`Input::Audio`].
+    Audio(Clip),
     /// A whole body in the dialect's own terms. Only for OpenAI's dialects.
     Recorded(Arc<Map<String, Value>>),
 }
@@ -51,8 +60,12 @@ impl Prompt {
         match self {
             Self::Text(text) => std::slice::from_ref(text),
             Self::Batch(texts) => texts,
-            Self::Messages(_) | Self::Recorded(_) => &[],
+            Self::Messages(_) | Self::Recorded(_) | Self::Audio(_) => &[],
         }
+    }
+
+    pub fn clip_length(&self) -> Option<ClipLength> {
+        if let Self::Audio(clip) = self { Some(clip.length) } else { None }
     }
 
     /// How many texts a dialect that takes `input` is to continue, embed or rank.
@@ -74,6 +87,8 @@ pub enum Input {
     Messages,
     Batch,
     Ranking,
+    /// A file in a multipart form, and no text.
+    Audio,
 }
 
 /// What sets one request's body apart.

@@ -1,7 +1,9 @@
 //! Counts each request.
 
 use super::Figures;
-use crate::model::{Counts, Discord, Failure, Mismatch, Outcome, Record, Tokens};
+use crate::model::{
+    ClipLength, Counts, Discord, Failure, Mismatch, Nanos, Outcome, Record, Tokens,
+};
 
 /// Messages often hold a request's own numbers, so only this many are kept for a class.
 const MAX_MESSAGES: usize = 3;
@@ -72,6 +74,7 @@ impl Counts {
         }
         self.asked_input_tokens += asked.input;
         self.sequences += u64::from(record.tags.sequences);
+        self.input_audio += record.tags.clip.map_or(Nanos::ZERO, ClipLength::span);
         if let Some(prefix) = record.tags.prefix {
             self.prefix_tokens += prefix.tokens;
             self.repeated_prefix_tokens += prefix.repeated;
@@ -86,17 +89,20 @@ impl Counts {
         self.lingered += u64::from(record.lingered);
         self.without_pace += u64::from(figures.hides_its_pace() && figures.token_events > 0);
         self.cross_check.add(&record.reply, figures);
-        if figures.input != asked.input {
+        // Only the server knows how many tokens audio makes.
+        if figures.input != asked.input && record.tags.clip.is_none() {
             self.input_mismatch.add(asked.input, figures.input);
         }
         if asked.output == Tokens::ZERO {
             return;
         }
         let limit = Tokens(asked.output.0.saturating_mul(record.reply.choices()));
+        // Long audio is cut into pieces, each of which may reach the limit.
+        let is_in_pieces = record.tags.clip.is_some();
         // Some servers' limit leaves out the reasoning that they do not stream.
         if figures.output < limit {
             self.output_short.add(limit, figures.output);
-        } else if figures.output - record.reply.unstreamed_reasoning > limit {
+        } else if figures.output - record.reply.unstreamed_reasoning > limit && !is_in_pieces {
             self.output_long.add(limit, figures.output);
         }
     }

@@ -66,8 +66,7 @@ impl Summary {
             tokens,
             (Total::PeakOutput, self.peak_output.map(Tokens::as_f64)),
             (Total::PeakConcurrency, Some(self.peak_concurrency as f64)),
-            // Seconds of input audio per second, of which text requests have none.
-            (Total::Rtfx, Some(0.0)),
+            (Total::Rtfx, Some(self.rtfx())),
         ]);
         if matches!(facts.output, Output::Audio | Output::TextAndAudio) {
             totals.extend([
@@ -132,6 +131,11 @@ impl Summary {
 
     pub fn sequence_throughput(&self) -> Option<f64> {
         self.per_second(self.counts.sequences as f64)
+    }
+
+    /// Seconds of input audio per second, of which text requests have none.
+    pub fn rtfx(&self) -> f64 {
+        self.per_second(self.counts.input_audio.as_secs_f64()).unwrap_or_default()
     }
 
     /// Seconds of audio per second.

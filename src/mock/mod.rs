@@ -3,6 +3,7 @@
 mod audio;
 mod batching;
 mod chaos;
+mod form;
 mod framing;
 mod native;
 mod reply;

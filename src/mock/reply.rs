@@ -16,6 +16,9 @@ use crate::model::{EscapedText, FailureClass, FailureKind, Instant, Nanos, Token
 /// One token each in the usual vocabularies.
 const WORDS: [&str; 8] = [" the", " river", " runs", " past", " a", " quiet", " town", " and"];
 
+/// Longer audio is transcribed in pieces, each with a finish reason.
+const PIECE_SECONDS: u64 = 30;
+
 /// What follows a write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Next {
@@ -63,6 +66,7 @@ impl Reply {
         out: &mut Vec<u8>,
     ) -> Self {
         let object = match (asked.route == Route::Chat, asked.streams) {
+            _ if asked.route == Route::Transcription => "transcription.chunk",
             (false, _) => "text_completion",
             (true, true) => "chat.completion.chunk",
             (true, false) => "chat.completion",
@@ -155,6 +159,7 @@ impl Reply {
                     write_json(out, 200, &self.script(api, options).whole().to_string())
                 }
                 _ if self.asked.streams => self.write_choice(tokens, &text, options, out),
+                Route::Transcription => write_json(out, 200, &json!({ "text": text }).to_string()),
                 _ => self.write_whole_choice(options, out),
             }
         }
@@ -192,7 +197,7 @@ impl Reply {
                 let events = self.script(api, options).opening();
                 events.iter().for_each(|event| self.write_native(out, event));
             }
-            Route::Completions | Route::Speech => {}
+            Route::Completions | Route::Speech | Route::Transcription => {}
         }
     }
 
@@ -204,7 +209,7 @@ impl Reply {
                 let events = self.script(api, options).closing();
                 events.iter().for_each(|event| self.write_native(out, event));
             }
-            Route::Completions | Route::Chat => {
+            Route::Completions | Route::Chat | Route::Transcription => {
                 if let Some(usage) = self.usage(options) {
                     self.write_event(out, &format!(r#""choices":[]{usage}"#));
                 }
@@ -223,9 +228,16 @@ impl Reply {
     ) {
         let Generation { route, output, wants_audio, wants_text, wants_running_usage, .. } =
             self.asked;
-        let finish = if tokens.end == output.0 { "\"length\"" } else { "null" };
+        let pieces = self.asked.input.0.div_ceil(PIECE_SECONDS).max(1);
+        let ends_piece =
+            route == Route::Transcription && tokens.end.is_multiple_of(output.0.div_ceil(pieces));
+        let finish = match (tokens.end == output.0, ends_piece) {
+            (true, _) => "\"length\"",
+            (_, true) => "\"stop\"",
+            _ => "null",
+        };
         let (before, after) = match route {
-            Route::Chat => (r#""delta":{"content":""#, "\"}"),
+            Route::Chat | Route::Transcription => (r#""delta":{"content":""#, "\"}"),
             _ => (r#""text":""#, "\""),
         };
         let choices = |text: &str, finish, rest: &str| {

@@ -75,7 +75,11 @@ pub fn parse(bytes: &[u8]) -> Option<Request> {
         ("GET", "/metrics") => Asked::Metrics,
         ("GET", "/health") | ("POST", "/start_profile" | "/stop_profile") => Asked::Nothing,
         ("POST", path) if Route::at(path, false).is_some() => {
-            let asked = generation(path, body, header("x-request-id"));
+            let body = match Route::at(path, false) {
+                Some(Route::Transcription) => super::form::as_json(body, header("content-type")),
+                _ => serde_json::from_slice(body).map_err(|error| format!("invalid body: {error}")),
+            };
+            let asked = body.and_then(|body| generation(path, &body, header("x-request-id")));
             asked.map_or_else(|why| Asked::Refused(400, why), Asked::Generation)
         }
         _ => Asked::Refused(404, "no such route".to_owned()),
@@ -85,9 +89,7 @@ pub fn parse(bytes: &[u8]) -> Option<Request> {
     Some(Request { asked, len, closes })
 }
 
-fn generation(path: &str, body: &[u8], id: Option<&str>) -> Result<Generation, String> {
-    let body: Value =
-        serde_json::from_slice(body).map_err(|error| format!("invalid body: {error}"))?;
+fn generation(path: &str, body: &Value, id: Option<&str>) -> Result<Generation, String> {
     let route = Route::at(path, body.get("inputs").is_some()).ok_or("no such route")?;
     let (prompt_field, limit_fields) = route.fields();
     let prompt = body.get(prompt_field).ok_or_else(|| format!("the body has no {prompt_field}"))?;

@@ -5,6 +5,7 @@ pub enum Route {
     Completions,
     Chat,
     Speech,
+    Transcription,
     Native(Native),
 }
 
@@ -32,6 +33,9 @@ impl Route {
             "/v1/completions" => return Some(Self::Completions),
             "/v1/chat/completions" => return Some(Self::Chat),
             "/v1/audio/speech" => return Some(Self::Speech),
+            "/v1/audio/transcriptions" | "/v1/audio/translations" => {
+                return Some(Self::Transcription);
+            }
             "/v1/responses" => Native::Responses,
             "/v1/messages" => Native::Anthropic,
             "/api/chat" => Native::OllamaChat,
@@ -52,6 +56,7 @@ impl Route {
         const OPENAI_LIMITS: &[&str] = &["/max_completion_tokens", "/max_tokens"];
         match self {
             Self::Completions => ("prompt", OPENAI_LIMITS),
+            Self::Transcription => ("file", OPENAI_LIMITS),
             Self::Chat => ("messages", OPENAI_LIMITS),
             Self::Speech | Self::Native(Native::Embeddings) => ("input", &[]),
             Self::Native(Native::Responses) => ("input", &["/max_output_tokens"]),

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::num::NonZeroU32;
 
 use serde::Deserializer as _;
 
@@ -36,6 +37,20 @@ pub struct Skipped {
     pub requests: u64,
 }
 
+/// How long the audio in a request is, in whole milliseconds, which keeps [`Tags`] small.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ClipLength(NonZeroU32);
+
+impl ClipLength {
+    pub fn nearest(span: Nanos) -> Self {
+        Self(NonZeroU32::new(span.as_millis_f64().round() as u32).unwrap_or(NonZeroU32::MIN))
+    }
+
+    pub fn span(self) -> Nanos {
+        Nanos::from_millis(self.0.get().into())
+    }
+}
+
 /// What sets a request apart in the figures.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tags {
@@ -48,6 +63,8 @@ pub struct Tags {
     pub prefix: Option<PrefixUse>,
     /// How many texts it embeds or ranks.
     pub sequences: u32,
+    /// The audio that it has transcribed.
+    pub clip: Option<ClipLength>,
 }
 
 /// When some bytes arrived: no later than `at`, and no more than `slack` before it.

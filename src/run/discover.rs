@@ -11,21 +11,23 @@ use serde::Deserialize;
 
 use super::RunError;
 use super::loops::Loops;
+use crate::api::Input;
 use crate::engine::{Config, Control};
 use crate::formats::hint_for;
-use crate::model::{Failure, FailureKind, Instant, Lengths, Nanos, Slice, Tokens};
+use crate::model::{ClipLength, Failure, FailureKind, Instant, Lengths, Nanos, Slice, Tokens};
 use crate::net::{Route, Secrets, Target, TlsClient, Tunnel};
 use crate::run::plan::Plan;
 use crate::sys;
 use crate::sys::errand::Errand;
 use crate::wire::request::HeadTemplate;
-use crate::workload::{Renderer, Seeds, Words, fillers};
+use crate::workload::{Renderer, Seeds, Words, fillers, with_clips};
 
 const LOOKUP_PATIENCE: Nanos = Nanos::from_secs(30);
 const READY_RETRY: Nanos = Nanos::from_millis(500);
 const UNNAMED: &str = "unknown";
 /// The Responses API refuses a lower output limit.
 const PROBE: Lengths = Lengths { input: Tokens(8), output: Tokens(16) };
+const PROBE_CLIP: Nanos = Nanos::from_secs(1);
 
 pub struct Served {
     /// What requests call the model.
@@ -165,7 +167,9 @@ impl<'a> Server<'a> {
         }
         log::debug!("waiting until the server is ready");
         let seeds = Seeds { text: !self.plan.seeds.text, ..self.plan.seeds };
-        let mut samples = fillers(Words::of(None)?, PROBE, seeds);
+        let clip =
+            (self.plan.dialect.input == Input::Audio).then(|| ClipLength::nearest(PROBE_CLIP));
+        let mut samples = with_clips(fillers(Words::of(None)?, PROBE, seeds), clip, seeds);
         let renderer = Renderer {
             heads: vec![self.head()],
             slice: Slice::WHOLE,

@@ -16,11 +16,11 @@ use crate::engine::{Control, as_warm_up};
 use crate::formats::Live;
 use crate::metrics::{Aggregator, Both, Modalities, Observer, Setting};
 use crate::model::{
-    Clock, Failure, Instant, Lengths, Nanos, Note, Origin, Outcome, Output, Record, RunNote,
-    RunResult, Stop, Summary, Tokens, WallTime,
+    ClipLength, Clock, Failure, Instant, Lengths, Nanos, Note, Origin, Outcome, Output, Record,
+    RunNote, RunResult, Stop, Summary, Tokens, WallTime,
 };
 use crate::sys;
-use crate::workload::{Renderer, Request, Tokenizer, Words, fillers};
+use crate::workload::{Renderer, Request, Tokenizer, Words, fillers, with_clips};
 
 /// The threads are started this long before an agreed start.
 const LEAD: Nanos = Nanos::from_millis(100);
@@ -51,6 +51,7 @@ impl Prepared<'_> {
         let at_once = load.max_concurrency.is_none().then_some(Nanos::ZERO);
         let mut samples = workload.samples.peekable();
         let usual_lengths = samples.peek().map(|first| first.lengths).unwrap_or_default();
+        let usual_clip = samples.peek().and_then(|first| first.prompt.clip_length());
         let requests = renderer.clone().requests(samples, count, arrivals(plan, count));
         let mut requests = requests
             .map(|mut request| {
@@ -85,7 +86,8 @@ impl Prepared<'_> {
                 return Ok(RunResult::new(facts, summary, started, Some(stop), Vec::new()));
             }
         };
-        let mut warm_ups = warm_ups(plan, &renderer, tokenizer.as_ref(), usual_lengths)?;
+        let mut warm_ups =
+            warm_ups(plan, &renderer, tokenizer.as_ref(), usual_lengths, usual_clip)?;
         if let Some(warm_ups) = warm_ups.take_if(|_| !load.warmup_overlap) {
             log::debug!("warming up with {} requests", load.warmups);
             let failures = loops.send_unmeasured(warm_ups, load.warmups, interrupt)?;
@@ -144,12 +146,13 @@ impl Prepared<'_> {
     }
 }
 
-/// Requests of fresh text that are as long as `like`.
+/// Requests of fresh text that are as long as `like`, or of fresh audio as long as `clip`.
 fn warm_ups(
     plan: &Plan,
     renderer: &Renderer,
     tokenizer: Option<&Tokenizer>,
     like: Lengths,
+    clip: Option<ClipLength>,
 ) -> Result<Option<impl Iterator<Item = Request> + Send + use<>>, RunError> {
     let load = &plan.load;
     if load.warmups == 0 {
@@ -158,7 +161,8 @@ fn warm_ups(
     let limit = if like.output == Tokens::ZERO { WARM_UP_LIMIT } else { like.output };
     let output = load.warmup_output.map_or(limit, |most| most.min(limit));
     let words = Words::of(tokenizer).or_else(|_| Words::of(None))?;
-    let samples = fillers(words, Lengths { output, ..like }, plan.seeds);
+    let samples =
+        with_clips(fillers(words, Lengths { output, ..like }, plan.seeds), clip, plan.seeds);
     Ok(Some(renderer.labelled("warmup").requests(samples, load.warmups, None)))
 }
 

@@ -1,8 +1,10 @@
 //! The console output of `--dry-run`.
 
+use memchr::memmem;
 use serde_json::Value;
 
 use super::Preview;
+use crate::api::Input;
 use crate::formats::console::Table;
 use crate::run::plan::{Plan, redaction};
 
@@ -39,7 +41,7 @@ pub fn text(plan: &Plan, preview: &Preview) -> String {
     }
 
     table.title("First Request", '-');
-    let request = String::from_utf8_lossy(&preview.first_request);
+    let request = without_audio(&preview.first_request);
     let (head, body) = request.split_once("\r\n\r\n").unwrap_or_default();
     let mut lines = head.lines();
     table.line(plan.secrets.clean_message(lines.next().unwrap_or_default()));
@@ -56,6 +58,10 @@ pub fn text(plan: &Plan, preview: &Preview) -> String {
         (masked != whole).then(|| masked.to_string())
     });
     let body = plan.secrets.clean_text(masked.unwrap_or(body.to_owned()));
+    if plan.dialect.input == Input::Audio {
+        body.lines().for_each(|line| table.line(line));
+        return table.into_text();
+    }
     match body.char_indices().nth(SHOWN_BODY_CHARS) {
         None => table.line(&body),
         Some((cut, _)) => {
@@ -64,4 +70,22 @@ pub fn text(plan: &Plan, preview: &Preview) -> String {
         }
     }
     table.into_text()
+}
+
+/// The request as text. A form's file is its last part, and is shown by its size.
+fn without_audio(request: &[u8]) -> String {
+    const FILE_HEAD: &[u8] = b"Content-Type: audio/wav\r\n\r\n";
+    let start = memmem::find(request, FILE_HEAD).map(|at| at + FILE_HEAD.len());
+    let text = String::from_utf8_lossy;
+    match start.zip(memmem::rfind(request, b"\r\n--")).filter(|(start, end)| start <= end) {
+        Some((start, end)) => {
+            format!(
+                "{}({} bytes of WAV){}",
+                text(&request[..start]),
+                end - start,
+                text(&request[end..])
+            )
+        }
+        None => text(request).into_owned(),
+    }
 }

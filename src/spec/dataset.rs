@@ -20,6 +20,10 @@ pub enum DatasetName {
     PrefixRepetition,
     #[strum(to_string = "generated-shared-prefix", serialize = "generated_shared_prefix")]
     GeneratedSharedPrefix,
+    #[strum(to_string = "random-audio", serialize = "random_audio")]
+    RandomAudio,
+    #[strum(to_string = "custom_audio", serialize = "custom-audio")]
+    CustomAudio,
     Sonnet,
     Sharegpt,
     Custom,
@@ -51,7 +55,7 @@ settings! {
     Source in source, "Dataset" {
         /// Where prompts come from [default: random]
         dataset_name: Option<DatasetName> = "NAME" values::dataset, choices(DatasetName::VARIANTS);
-        /// The dataset's file; for hf, also a folder or a name on the hub
+        /// The dataset's file; for hf, audio and speed_bench also a folder, and for hf a name on the hub
         dataset_path: Option<PathBuf> = "PATH" values::plain, place(Place::PathOrHubName);
         /// The old spelling of --dataset-name sharegpt --dataset-path FILE
         dataset: Option<PathBuf> = "FILE" values::plain, hidden();

@@ -111,6 +111,7 @@ static TABLE: LazyLock<Vec<(&[Command], Vec<Setting>)>> = LazyLock::new(|| {
         (RUNS, SharedPrefixShape::settings()),
         (RUNS, RowShape::settings()),
         (RUNS, QuestionShape::settings()),
+        (RUNS, AudioShape::settings()),
         (RUNS, HfShape::settings()),
         (RUNS, TraceShape::settings()),
         (RUNS, TurnShape::settings()),

@@ -10,8 +10,6 @@ const IMAGES: &str = "--dataset-name random-mm sends images, as --random-mm-buck
 const TRACE: &str = "--dataset-name timed_trace --dataset-path FILE replays Mooncake's traces";
 const ROWS: &str =
     "Write the rows as prompts or messages, for --dataset-name custom without --flavor";
-const AUDIO: &str =
-    "Audio goes only as parts of \"messages\", with --dataset-name custom and a chat backend";
 const OWN_IMAGES: &str =
     "Put image_url parts in \"messages\" for --dataset-name custom, or use random-mm";
 const OTHER_API: &str = "Use --backend openai, if the server has that API too";
@@ -30,7 +28,6 @@ const FLAGS: &[(&str, &str)] = &[
     ("--pd-metrics", "The server's own timings are reported whenever replies hold them"),
     ("--best-of", "Use --extra-body '{\"best_of\": N}'"),
     ("--custom-ensure-client-side-data", OWN_IMAGES),
-    ("--asr-", AUDIO),
     ("--blazedit-", "Write the rows that you want as prompts, for --dataset-name custom"),
     ("--bfcl-", "Write the rows that you want with messages and tools, for --dataset-name custom"),
     ("--multi-turn-prefix-", "--random-prefix-len gives all conversations a shared start"),
@@ -69,10 +66,6 @@ const HARMLESS: [&str; 5] = [
 ];
 
 const BACKENDS: &[(&str, &str)] = &[
-    (
-        "openai-audio",
-        "Transcription is not supported; --backend openai-audio-speech measures speech output",
-    ),
     ("openai-embeddings-chat", EMBEDDINGS),
     ("openai-embeddings-clip", EMBEDDINGS),
     ("openai-embeddings-vlm2vec", EMBEDDINGS),
@@ -89,7 +82,6 @@ const BACKENDS: &[(&str, &str)] = &[
 
 const DATASETS: &[(&str, &str)] = &[
     ("agentic-trace", ROWS),
-    ("custom_audio", AUDIO),
     ("custom_image", OWN_IMAGES),
     ("image", IMAGES),
     ("longbench_v2", ROWS),

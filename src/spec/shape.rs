@@ -7,7 +7,7 @@ use super::images::{self, Buckets, MostImages};
 use super::sequence_distribution;
 use super::table::settings;
 use super::values::{self, OutputLength, RangeRatio};
-use crate::model::{SequenceDistribution, Tokens};
+use crate::model::{Nanos, SequenceDistribution, Tokens};
 
 #[derive(Clone, Default)]
 pub struct Shape {
@@ -17,6 +17,7 @@ pub struct Shape {
     pub gsp: SharedPrefixShape,
     pub rows: RowShape,
     pub questions: QuestionShape,
+    pub audio: AudioShape,
     pub hf: HfShape,
     pub trace: TraceShape,
     pub turns: TurnShape,
@@ -131,6 +132,15 @@ settings! {
         /// Use only the rows of this category [default: all]
         speed_bench_category: Option<String> = "NAME" values::plain;
         speed_bench_output_len: Option<Tokens> = "TOKENS" values::tokens, hidden();
+    }
+
+    AudioShape in shape.audio, "Datasets random-audio and custom_audio" {
+        /// The length of a generated clip [default: 10]
+        random_audio_len_sec: Option<Nanos> = "SECONDS" values::clip_seconds;
+        /// Leave out files that are shorter
+        asr_min_audio_len_sec: Option<Nanos> = "SECONDS" values::seconds_or_zero;
+        /// Leave out files that are longer
+        asr_max_audio_len_sec: Option<Nanos> = "SECONDS" values::seconds;
     }
 
     HfShape in shape.hf, "Dataset hf" {

@@ -53,6 +53,11 @@ pub fn seconds_or_zero(text: &str) -> Parsed<Nanos> {
     number_in(text, 0.0..=f64::INFINITY, "a number of seconds").map(Nanos::from_secs_f64)
 }
 
+pub fn clip_seconds(text: &str) -> Parsed<Nanos> {
+    number_in(text, 0.01..=36_000.0, "a number of seconds from 0.01 to 36000")
+        .map(Nanos::from_secs_f64)
+}
+
 pub fn millis(text: &str) -> Parsed<Nanos> {
     number_in(text, 0.0..=1e12, "a number of milliseconds").map(|ms| Nanos::from_secs_f64(ms / 1e3))
 }
@@ -130,7 +135,7 @@ pub fn in_millis(text: &str) -> Parsed<Millis> {
     millis(text).map(Millis)
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub enum OutputLength {
     Fixed(Tokens),
     OfRow,

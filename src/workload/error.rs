@@ -4,6 +4,7 @@ use super::TokenizerError;
 use super::files::Place;
 use super::hub::HubError;
 use super::room::Shortage;
+use super::wav::WavError;
 use crate::model::Tokens;
 
 #[derive(Debug, thiserror::Error)]
@@ -35,6 +36,10 @@ pub enum DatasetError {
         "the card that opens {path} is not valid YAML: {cause}. Mend it, or give one file as --dataset-path"
     )]
     Card { path: String, cause: String },
+    #[error("cannot use {path}: {cause}")]
+    Wav { path: String, cause: WavError },
+    #[error("{0} holds no .wav files. Convert its audio, or give a file of rows as --dataset-path")]
+    NoWavFiles(String),
     #[error("cannot make an image: {0}. Check --random-mm-bucket-config")]
     Image(String),
     #[error(

@@ -85,7 +85,7 @@ const UNSUPPORTED: [(&str, &str, &str); 8] = [
         "its tools converted",
         "custom, whose rows may have tools",
     ),
-    ("openslr/librispeech_asr", "audio input", "random, for text"),
+    ("openslr/librispeech_asr", "audio input", "custom_audio, with its clips as WAV files"),
     ("vdaita/edit_", "vLLM's own prompt", "custom, with the prompts written out"),
     ("zed-industries/zeta", "vLLM's own prompt", "custom, with the prompts written out"),
 ];

@@ -6,6 +6,7 @@ mod burstgpt;
 mod chat_template;
 mod conversation;
 mod custom;
+mod custom_audio;
 mod error;
 mod files;
 mod hash_list;
@@ -21,6 +22,7 @@ mod prefix_repetition;
 mod probe;
 mod prompts;
 mod random;
+mod random_audio;
 mod ranges;
 mod render;
 mod request;
@@ -35,6 +37,7 @@ mod text;
 mod timed_trace;
 mod tokenizer;
 mod trace;
+mod wav;
 mod words;
 mod wrapping;
 
@@ -46,6 +49,7 @@ use serde_json::{Map, Value};
 pub use arrivals::Arrivals;
 pub use burstgpt::BurstGptSpec;
 pub use custom::{CustomSpec, Flavour};
+pub use custom_audio::CustomAudioSpec;
 pub use error::DatasetError;
 pub use hf::{HfOutput, HfSpec};
 pub use hf_files::Part;
@@ -57,6 +61,7 @@ pub use prefix_repetition::PrefixRepetitionSpec;
 pub use probe::read_every_way;
 pub use prompts::Templating;
 pub use random::{RandomSpec, TurnSpec, fillers};
+pub use random_audio::{RandomAudioSpec, with_clips};
 pub use ranges::Spread;
 pub use render::{Models, Renderer};
 pub use request::{Request, Sequel};
@@ -81,6 +86,8 @@ type Rng = rand::rngs::Xoshiro256PlusPlus;
 pub enum Dataset {
     Random(RandomSpec),
     RandomImages(RandomSpec, ImageSpec),
+    RandomAudio(RandomAudioSpec),
+    CustomAudio(CustomAudioSpec),
     Rerank(RerankSpec),
     PrefixRepetition(PrefixRepetitionSpec),
     SharedPrefix(SharedPrefixSpec),
@@ -222,6 +229,8 @@ impl Demand<'_> {
 enum TextSource {
     Synthetic,
     File,
+    /// Files without text, which nothing can make new.
+    Audio,
 }
 
 type Loaded = Result<Workload, DatasetError>;
@@ -230,7 +239,7 @@ type Load<'a> = Box<dyn Fn(Demand<'_>) -> Loaded + 'a>;
 impl Dataset {
     /// The table of datasets.
     fn entry(&self) -> (&'static str, TextSource, Load<'_>) {
-        use TextSource::{File, Synthetic};
+        use TextSource::{Audio, File, Synthetic};
         fn by<S>(load: fn(&S, Demand<'_>) -> Loaded, spec: &S) -> Load<'_> {
             Box::new(move |demand| load(spec, demand))
         }
@@ -239,6 +248,8 @@ impl Dataset {
             Self::RandomImages(text, spec) => {
                 ("random-mm", Synthetic, Box::new(|demand| images::load(text, spec, demand)))
             }
+            Self::RandomAudio(spec) => ("random-audio", Synthetic, by(random_audio::load, spec)),
+            Self::CustomAudio(spec) => ("custom_audio", Audio, by(custom_audio::load, spec)),
             Self::Rerank(spec) => ("random-rerank", Synthetic, by(rerank::load, spec)),
             Self::PrefixRepetition(spec) => {
                 ("prefix_repetition", Synthetic, by(prefix_repetition::load, spec))
@@ -324,6 +335,11 @@ impl Dataset {
 
     fn check_carried(&self, input: Input) -> Result<(), DatasetError> {
         let (what, remedy) = match (self, input) {
+            (Self::RandomAudio(_) | Self::CustomAudio(_), Input::Audio) => return Ok(()),
+            (Self::RandomAudio(_) | Self::CustomAudio(_), _) => {
+                ("audio files", "Use --backend openai-audio")
+            }
+            (_, Input::Audio) => ("text", "Use --dataset-name random-audio or custom_audio"),
             (_, Input::Batch | Input::Ranking) if self.has_turns() => {
                 ("conversations", "Use --backend openai-chat, or remove --multi-turn")
             }

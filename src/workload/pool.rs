@@ -42,7 +42,15 @@ impl<T: Clone + Send + 'static> Pool<T> {
     ) -> Result<Self, DatasetError> {
         let (path, wanted) = (source.name(), rows_wanted(demand.wanted));
         let shuffle = order.shuffle.then(|| demand.seeds.rng(Purpose::Rows));
-        let Drawn { items, tried, total } = Draw { source, shuffle, wanted }.items(&mut convert)?;
+        Self::of(Draw { source, shuffle, wanted }.items(&mut convert)?, path, demand, rule)
+    }
+
+    pub fn of(
+        Drawn { items, tried, total }: Drawn<T>,
+        path: String,
+        demand: Demand<'_>,
+        rule: &'static str,
+    ) -> Result<Self, DatasetError> {
         log::debug!("drew {} of the {total} rows of {path}, having tried {tried}", items.len());
         if items.is_empty() {
             return Err(DatasetError::NoRows { path, rows: total, rule });

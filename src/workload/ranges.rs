@@ -74,7 +74,7 @@ impl Ranges {
         has_turns: bool,
         drawn_from: Option<SequenceDistribution>,
     ) -> WorkloadNote {
-        let generates = matches!(input, Input::Text | Input::Messages);
+        let generates = matches!(input, Input::Text | Input::Messages | Input::Audio);
         WorkloadNote::Lengths {
             input: self.least.input..=self.most.input,
             output: generates.then_some(self.least.output..=self.most.output),

@@ -105,7 +105,11 @@ impl Renderer {
                 ..sample.lengths
             },
             choices,
-            tags: Tags { sequences: sample.prompt.sequences(self.dialect.input), ..tags },
+            tags: Tags {
+                clip: sample.prompt.clip_length(),
+                sequences: sample.prompt.sequences(self.dialect.input),
+                ..tags
+            },
             payload: self
                 .heads
                 .get(usize::from(tags.target))

@@ -29,6 +29,7 @@ pub fn salted(workload: Workload, demand: Demand<'_>) -> Result<Workload, Datase
                 }
                 None => {}
             },
+            Prompt::Audio(_) => {}
             Prompt::Recorded(body) => open_body(Arc::make_mut(body), &salt, seed),
         }
         sample.lengths.input += tokens;

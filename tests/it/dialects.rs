@@ -84,7 +84,8 @@ fn every_dialect_fails_with_the_kind_of_the_mocks_fault() {
         ("truncate", FailureKind::Truncated),
     ] {
         let mock = Mock::instant(&format!("--fault {fault}"));
-        for dialect in DIALECTS {
+        // A transcription is no JSON; `transcription.rs` has its faults.
+        for dialect in DIALECTS.into_iter().filter(|it| it.names != ["openai-audio"]) {
             for stream in [true, false] {
                 let backend = dialect.names[0];
                 let mut body = json!({"stream": stream});

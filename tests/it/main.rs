@@ -45,4 +45,5 @@ mod strict;
 mod studies;
 mod support;
 mod tls;
+mod transcription;
 mod warm_up;

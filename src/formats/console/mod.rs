@@ -118,6 +118,9 @@ impl Report<'_> {
         if output != Output::Numbers {
             table.number("Peak concurrent requests:", Some(summary.peak_concurrency as f64));
         }
+        if counts.input_audio > Nanos::ZERO {
+            table.number("RTFx (Inverse Real-Time Factor):", Some(summary.rtfx()));
+        }
         table.number("Total token throughput (tok/s):", summary.total_token_throughput());
         if counts.audio_duration > Nanos::ZERO {
             table.number(

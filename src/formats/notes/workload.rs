@@ -3,14 +3,17 @@
 use std::fmt;
 use std::ops::RangeInclusive;
 
-use crate::model::{LengthLaw, LengthPair, SequenceDistribution, Tokens, WorkloadNote};
+use crate::model::{LengthLaw, LengthPair, SequenceDistribution, WorkloadNote};
 
 impl fmt::Display for WorkloadNote {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Lengths { input, output, has_turns, drawn_from } => {
                 let what = if *has_turns { "new input in each turn" } else { "input" };
-                write!(f, "Lengths in tokens: {} of {what}", span(input))?;
+                match input.end().0 {
+                    0 => f.write_str("Lengths in tokens: no text as input")?,
+                    _ => write!(f, "Lengths in tokens: {} of {what}", span(input))?,
+                }
                 match output.as_ref().map(|output| (output, output.start().0, output.end().0)) {
                     None => {}
                     Some((_, _, 0)) => f.write_str(", and no limit on output")?,
@@ -22,6 +25,13 @@ impl fmt::Display for WorkloadNote {
                     .iter()
                     .try_for_each(|all| write!(f, " They are drawn as {}.", pairs(all)))
             }
+            Self::Clips { spans, are_noise: false } => write!(f, "The clips last {}.", span(spans)),
+            Self::Clips { spans, .. } => write!(
+                f,
+                "The clips are {} of noise, for which a model may write far fewer or more tokens \
+                 than for speech. --dataset-path takes WAV files.",
+                span(spans)
+            ),
             Self::NoChatTemplate => f.write_str(
                 "No tokenizer with a chat template was found, so prompts are sent bare.",
             ),
@@ -129,7 +139,7 @@ impl fmt::Display for WorkloadNote {
     }
 }
 
-fn span(range: &RangeInclusive<Tokens>) -> String {
+fn span<T: fmt::Display + PartialEq>(range: &RangeInclusive<T>) -> String {
     match (range.start(), range.end()) {
         (least, most) if least == most => least.to_string(),
         (least, most) => format!("{least} to {most}"),

@@ -8,8 +8,8 @@ use super::fault::Fault;
 use crate::formats::SCHEMA;
 use crate::metrics::{AudioFigures, Figures, Sound, gaps};
 use crate::model::{
-    Burst, Facts, Holdups, Instant, Lengths, Nanos, Network, Origin, PrefixUse, Record, Reply,
-    Sending, ServerTimings, Setup, Skipped, Stamp, Tags, Tokens, Usage, WallTime,
+    Burst, ClipLength, Facts, Holdups, Instant, Lengths, Nanos, Network, Origin, PrefixUse, Record,
+    Reply, Sending, ServerTimings, Setup, Skipped, Stamp, Tags, Tokens, Usage, WallTime,
 };
 use crate::model::{CountSource, Outcome};
 
@@ -94,6 +94,8 @@ pub struct Line {
     upload_lag_ns: Nanos,
     #[serde(default)]
     network: Network,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    input_audio_ns: Option<Nanos>,
     /// Only the file's first line has it.
     #[serde(default, with = "super::run", skip_serializing_if = "Option::is_none")]
     pub run: Option<Box<Facts>>,
@@ -186,6 +188,7 @@ impl Line {
             held_for: Some(sending.holdups).filter(|holdups| *holdups != Holdups::default()),
             upload_lag_ns: sending.upload_lag,
             network: record.network,
+            input_audio_ns: record.tags.clip.map(ClipLength::span),
             run: None,
         }
     }
@@ -271,6 +274,7 @@ impl Line {
                 target: self.target,
                 prefix,
                 sequences: self.sequences,
+                clip: self.input_audio_ns.map(ClipLength::nearest),
             },
             unsent_turns: self.unsent_turns,
             sending: Sending {

@@ -15,6 +15,11 @@ pub enum WorkloadNote {
         drawn_from: Option<SequenceDistribution>,
     },
 
+    Clips {
+        spans: RangeInclusive<Nanos>,
+        are_noise: bool,
+    },
+
     NoChatTemplate,
     TemplateKwargsSentToServer,
     TemplateKwargsUnused,

@@ -27,6 +27,8 @@ pub struct Counts {
     pub asked_input_tokens: Tokens,
     /// Texts embedded or ranked.
     pub sequences: u64,
+    /// Of the requests that had audio transcribed.
+    pub input_audio: Nanos,
     pub audio_duration: Nanos,
     pub audio_frames: u64,
     /// Replies whose audio was compressed, so that its duration is unknown.

@@ -85,7 +85,7 @@ fn what_cannot_work_is_refused_with_its_remedy() {
         ("prefix_repetition", "", "4 requests cannot use 10"),
         ("spec_bench", r#"{"turns":[1]}"#, "line 1: \"turns\" is [1]"),
         ("random --bfcl-categories a b", "", "--bfcl-categories is not supported"),
-        ("random --asr-max-audio-len-sec 3", "", "--asr-max-audio-len-sec is not supported"),
+        ("random-audio", "", "--backend openai-audio"),
         ("random --blazedit-min-distance 0", "", "--dataset-name custom"),
         (
             "speed_bench --speed-bench-category c",
@@ -360,4 +360,17 @@ fn each_turn_draws_a_pair_of_its_own() {
     };
     assert_eq!(later(""), [(5, 6), (7, 8)].into());
     assert_eq!(later("--per-turn-input-len 2"), [(2, 6), (2, 8)].into());
+}
+
+#[test]
+fn generated_clips_have_their_length_and_differ_throughout() {
+    let wav = |sample: Sample| match sample.prompt {
+        Prompt::Audio(clip) => clip.wav,
+        other => panic!("no audio: {other:?}"),
+    };
+    let clips = first(3, "random-audio --random-audio-len-sec 0.25", Input::Audio);
+    let clips: Vec<_> = clips.into_iter().map(wav).collect();
+    assert!(clips.iter().all(|wav| hound::WavReader::new(&wav[..]).unwrap().duration() == 4000));
+    let blocks: HashSet<_> = clips.iter().flat_map(|wav| wav[44..].chunks(100)).collect();
+    assert_eq!(blocks.len(), 3 * 80);
 }

@@ -1,7 +1,7 @@
 //! Settings that follow from others: a dataset may bring its backend, and a backend its dataset.
 
 use super::PlanError;
-use crate::api::{DIALECTS, Dialect};
+use crate::api::{DIALECTS, Dialect, Input};
 use crate::spec::{self, DatasetName, RunSpec};
 use crate::workload::BatchOpening;
 
@@ -20,6 +20,18 @@ impl RunSpec {
                 let BatchOpening { dialect, model } = BatchOpening::of(path)?;
                 server.imply(dialect);
                 Ok(model.filter(|_| server.served_model_name.is_none()))
+            }
+            (Some(DatasetName::RandomAudio | DatasetName::CustomAudio), _) => {
+                Dialect::named("openai-audio")
+                    .into_iter()
+                    .for_each(|dialect| server.imply(dialect));
+                Ok(None)
+            }
+            (None | Some(DatasetName::Random), path) if server.dialect().input == Input::Audio => {
+                let name =
+                    path.as_ref().map_or(DatasetName::RandomAudio, |_| DatasetName::CustomAudio);
+                source.dataset_name = Some(name);
+                Ok(None)
             }
             _ => Ok(None),
         }

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 
 use super::dataset::DatasetUsageError;
 use super::flavor::{self, Habits};
+use crate::model::{ClipLength, Nanos};
 use crate::model::{LengthLaw, LengthPair, Lengths, SequenceDistribution, Tokens};
 use crate::spec::Server;
 use crate::spec::values::{OutputLength, RangeRatio};
@@ -17,6 +18,7 @@ use crate::workload::{
     PrefixRepetitionSpec, RandomSpec, RerankSpec, RowFilter, ShareGptSpec, SharedPrefixSpec,
     SonnetSpec, Spread, Templating, TimedTraceSpec, TraceSpec, TurnSpec,
 };
+use crate::workload::{CustomAudioSpec, RandomAudioSpec};
 
 type Built<T> = Result<T, DatasetUsageError>;
 
@@ -79,6 +81,11 @@ impl Shape {
             Name::OpenAiBatch => Dataset::OpenAiBatch(self.openai_batch(file()?, server)),
             Name::SpecBench => Dataset::SpecBench(self.spec_bench(file()?)),
             Name::SpeedBench => Dataset::SpecBench(self.speed_bench(file()?)),
+            Name::RandomAudio if path.is_some() => {
+                return Err(DatasetUsageError::UnusedDatasetPath(name));
+            }
+            Name::RandomAudio => Dataset::RandomAudio(self.random_audio()),
+            Name::CustomAudio => Dataset::CustomAudio(self.custom_audio(file()?)),
             Name::Hf => Dataset::Hf(self.hf(file()?)),
             Name::TimedTrace => Dataset::TimedTrace(self.timed_trace(file()?)),
             Name::AzureTrace => Dataset::AzureTrace(self.trace(file()?, true)),
@@ -353,6 +360,26 @@ impl Shape {
                 .unwrap_or(Tokens(4096)),
             order: self.order(true),
             templating: self.templating(),
+        }
+    }
+
+    fn random_audio(&mut self) -> RandomAudioSpec {
+        let span = self.audio.random_audio_len_sec.take().unwrap_or(Nanos::from_secs(10));
+        RandomAudioSpec {
+            length: ClipLength::nearest(span),
+            output: either(&mut self.common.output_len, &mut self.random.random_output_len)
+                .unwrap_or(Tokens(128)),
+        }
+    }
+
+    fn custom_audio(&mut self, path: PathBuf) -> CustomAudioSpec {
+        let least = self.audio.asr_min_audio_len_sec.take().unwrap_or_default();
+        let general = self.common.output_len.take().map(OutputLength::Fixed);
+        CustomAudioSpec {
+            path,
+            spans: least..=self.audio.asr_max_audio_len_sec.take().unwrap_or(Nanos::MAX),
+            output: general.or_else(|| self.rows.custom_output_len.take()),
+            order: self.order(true),
         }
     }
 

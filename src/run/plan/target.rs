@@ -147,6 +147,7 @@ impl spec::Body {
             flags => Err(PlanError::UnusableFlags {
                 instead: match flags.as_str() {
                     "--non-streaming" => "give --endpoint the path that ends in /generate",
+                    _ if flags.contains("other than json") => "ask for json",
                     _ if flags.contains("response_format") => "ask for pcm",
                     _ => "put the server's own field in --extra-body",
                 },
