@@ -89,6 +89,8 @@ impl Error {
             Self::Unmet(_) => UNMET,
             Self::Study(StudyError::OtherModel { .. } | StudyError::Running(_))
             | Self::Plan(PlanError::Rows(_))
+            | Self::Launch(LaunchError::Plan(PlanError::Rows(_)))
+            | Self::Study(StudyError::Plan(PlanError::Rows(_)))
             | Self::Read(_)
             | Self::Report(_)
             | Self::Compare(_)

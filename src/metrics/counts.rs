@@ -89,20 +89,21 @@ impl Counts {
         self.lingered += u64::from(record.lingered);
         self.without_pace += u64::from(figures.hides_its_pace() && figures.token_events > 0);
         self.cross_check.add(&record.reply, figures);
-        // Only the server knows how many tokens audio makes.
-        if figures.input != asked.input && record.tags.clip.is_none() {
+        // The audio decides both lengths of a transcription, and each piece of it has the whole limit.
+        if record.tags.clip.is_some() {
+            return;
+        }
+        if figures.input != asked.input {
             self.input_mismatch.add(asked.input, figures.input);
         }
         if asked.output == Tokens::ZERO {
             return;
         }
         let limit = Tokens(asked.output.0.saturating_mul(record.reply.choices()));
-        // Long audio is cut into pieces, each of which may reach the limit.
-        let is_in_pieces = record.tags.clip.is_some();
         // Some servers' limit leaves out the reasoning that they do not stream.
         if figures.output < limit {
             self.output_short.add(limit, figures.output);
-        } else if figures.output - record.reply.unstreamed_reasoning > limit && !is_in_pieces {
+        } else if figures.output - record.reply.unstreamed_reasoning > limit {
             self.output_long.add(limit, figures.output);
         }
     }

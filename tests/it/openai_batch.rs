@@ -115,5 +115,6 @@ fn a_row_that_cannot_be_sent_is_named_before_any_request() {
         ran.assert_status(1).assert_says(&format!("log.jsonl, {words}"));
         assert!(seen.is_empty());
     }
+    sent(&[("/v1/images", json!({}))], "").1.assert_status(1).assert_says("log.jsonl, line 1");
     sent(&[good], "--backend vllm --endpoint /x/chat/completions").1.assert_counts(1, 0);
 }
