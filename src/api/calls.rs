@@ -4,7 +4,7 @@
 //! some repeat the name with each piece, and some send a call whole again when it is complete.
 
 use super::delta::{CallPart, Channel, Few, Fragment};
-use crate::model::{FirstCall, Instant};
+use crate::model::{EscapedText, FirstCall, Instant, ToolCall};
 
 /// Further calls are not told apart, which bounds the search among them.
 const MOST_CALLS: usize = 128;
@@ -24,6 +24,7 @@ struct Call {
     id: String,
     name: String,
     arguments: Vec<u8>,
+    is_object: bool,
     /// How many events held them.
     pieces: u64,
 }
@@ -79,6 +80,16 @@ impl Calls {
         }
     }
 
+    pub fn into_list(self) -> Vec<ToolCall> {
+        let whole = |call: Call| {
+            let [id, name, arguments] =
+                [call.id.into_bytes(), call.name.into_bytes(), call.arguments]
+                    .map(EscapedText::from);
+            ToolCall { id, name, arguments, is_object: call.is_object }
+        };
+        self.all.into_iter().map(whole).collect()
+    }
+
     fn add_piece(&mut self, known: Option<usize>, piece: &Piece<'_>, at: Instant) {
         self.first.get_or_insert(FirstCall { begun: at, last_argument: at });
         if known.is_none() && self.all.len() < MOST_CALLS {
@@ -93,6 +104,7 @@ impl Calls {
             call.name += piece.name;
         }
         if let Some(arguments) = piece.arguments {
+            call.is_object = matches!(arguments.channel, Channel::Call(CallPart::Object, _));
             self.extend(place, arguments.escaped.as_bytes(), at);
         }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde_json::{Map, Value};
 
-use crate::model::{ClipLength, Tokens};
+use crate::model::{ClipLength, EscapedText, Tokens};
 
 /// Stands in for no limit where an API requires one. Every model of Anthropic's allows this much.
 const STAND_IN_LIMIT: Tokens = Tokens(4096);
@@ -20,6 +20,12 @@ impl Text {
     pub fn new(text: &str) -> Self {
         let quoted = Bytes::from(Value::from(text).to_string());
         Self { runs: vec![quoted.slice(1..quoted.len() - 1)] }
+    }
+
+    pub fn plain(&self) -> String {
+        let mut text = EscapedText::default();
+        self.runs.iter().for_each(|run| text.push(run));
+        text.unescape()
     }
 }
 

@@ -299,6 +299,9 @@ impl Sequence {
         reply.other_text.push(&reasoning);
         reply.other_text.push(&calls);
         let is_first = reply.bursts.is_empty();
+        if is_first && first_call.is_some() {
+            reply.calls = aside.calls.into_list();
+        }
         if is_first || continues { &mut reply.answer } else { &mut reply.other_text }
             .append(answer);
 

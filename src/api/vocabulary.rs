@@ -71,7 +71,12 @@ impl Vocabulary {
         let mut chosen = Map::new();
         options.sampling.iter().for_each(|(key, value)| self.translate(&mut chosen, key, value));
         options.overrides.iter().for_each(|(key, value)| self.set(&mut chosen, key, value.clone()));
-        row.into_iter().flatten().for_each(|(key, value)| self.translate(&mut chosen, key, value));
+        // A strict host refuses the field, so it is not turned off where it was never on.
+        let is_idle = |(key, value): &(&String, &Value)| {
+            *key == "ignore_eos" && **value == false && options.strict && !options.ignore_eos
+        };
+        let row = row.into_iter().flatten().filter(|field| !is_idle(field));
+        row.for_each(|(key, value)| self.translate(&mut chosen, key, value));
         chosen
     }
 

@@ -71,7 +71,7 @@ impl<'a> Admission<'a> {
         self.intake.is_none()
     }
 
-    /// Lets nothing more go, not even a conversation's next turn.
+    /// Lets nothing more go, not even a session's next request.
     pub fn stop(&mut self) {
         self.cutoff = Instant::default();
         self.close();
@@ -93,7 +93,7 @@ impl<'a> Admission<'a> {
         self.freed.insert(self.freed.len() - later, at);
     }
 
-    /// Takes a request's slot out of use, since its conversation would hold it past the cutoff.
+    /// Takes a slot out of use, since its session would hold it past the cutoff.
     pub fn retire_slot(&mut self) {
         debug_assert!(self.in_flight() > 0, "a free slot is retired");
         self.capacity -= 1;

@@ -7,34 +7,37 @@ use crossbeam_channel::Sender;
 
 use super::Config;
 use super::admission::Admission;
+use super::agenda::Agenda;
 use super::control::Control;
-use super::handover::{Handover, is_warm_up};
+use super::dispatch::{Dispatch, IDLE_BEAT};
+use super::handover::Handover;
 use super::intake::Intake;
-use super::job::{Finished, Job};
 use super::pool::Pool;
 use super::vigil::{HEARTBEAT, NAP};
-use crate::model::{Failure, FailureKind, Instant, LoopStats, Nanos, Outcome, Record, Sending};
+use crate::model::{Failure, FailureKind, Instant, LoopStats, Nanos, Record};
 use crate::sys::{Host, MAX_EVENTS, Os, Readiness, Ring};
-use crate::workload::Sequel;
+use crate::workload::session::Orders;
 
-/// With nothing in flight the loop looks up this often, to notice an interrupt.
-const IDLE_BEAT: Nanos = Nanos::from_millis(20);
 /// How long sending, connecting or chores may keep the loop from reading.
 const SLICE: Nanos = Nanos::from_micros(100);
 /// More connections are not attempted at once, to spare the server's accept queue.
 const MAX_PENDING_SPARES: usize = 64;
 /// Connecting ahead ends when no socket has become ready for this long.
 const CONNECT_PATIENCE: Nanos = Nanos::from_secs(3);
-/// No request starts while this many records wait for the aggregator.
-const MAX_WAITING_RECORDS: usize = 65_536;
 
 /// One loop's part in one stretch of requests.
 pub struct Phase<'a> {
     pub intake: Intake,
     pub records: Sender<Record>,
     pub control: &'a Control,
-    /// The most requests in flight, and the most sockets.
-    pub capacity: usize,
+    /// The most requests or sessions under way.
+    pub slots: usize,
+    /// No fewer than the slots. Sub-agents take the rest.
+    pub sockets: usize,
+    /// Where sessions' long requests are made.
+    pub orders: Orders,
+    /// With nothing in flight, sessions wait no longer than this.
+    pub longest_idle: Option<Nanos>,
     /// How many sockets to keep connected ahead of need.
     pub spares: usize,
     /// Due times count from here.
@@ -60,13 +63,6 @@ struct Watch {
     quiet_at: Instant,
     /// When the latest poll began.
     waiting_since: Instant,
-}
-
-struct Dispatch<'a> {
-    admission: Admission<'a>,
-    records: Sender<Record>,
-    control: &'a Control,
-    is_held: bool,
 }
 
 impl Engine {
@@ -147,27 +143,21 @@ impl<H: Host> Engine<H> {
 
     /// Sends the phase's requests, and returns when each has its record.
     pub fn run(&mut self, phase: Phase<'_>) -> io::Result<LoopStats> {
-        let Phase { intake, records, control, capacity, spares, origin, cutoff, handover } = phase;
-        let mut admission = Admission::new(intake, capacity, origin, cutoff);
-        if let Some(handover) = handover {
+        let Phase { intake, slots, sockets, spares, origin, cutoff, .. } = phase;
+        let mut admission = Admission::new(intake, slots, origin, cutoff);
+        if let Some(handover) = phase.handover {
             admission = admission.after_warm_up(handover);
         }
-        let mut dispatch = Dispatch { admission, records, control, is_held: false };
-        log::debug!("a phase begins, with {capacity} slots and {} sockets", self.pool.open_count());
+        let agenda = Agenda::new(phase.orders, phase.longest_idle);
+        let mut dispatch = Dispatch::new(admission, agenda, phase.records, phase.control, sockets);
+        log::debug!("a phase begins, with {slots} slots and {} sockets", self.pool.open_count());
         self.pool.begin_measuring();
         self.pool.reading.vigil.put_off_naps(origin);
         let began = self.pool.measured_since;
         self.watch.scanned_at = Instant::default();
 
-        let outcome = self.turn_until_done(&mut dispatch, capacity, spares, began);
-        let in_flight = dispatch.admission.in_flight();
-        debug_assert_eq!(self.pool.count_requests(), in_flight, "a request is lost or doubled");
-        log::debug!("the phase ends, with {in_flight} requests in flight");
-        dispatch.admission.stop();
-        let is_users = dispatch.control.is_interrupted();
-        self.pool.give_up(if is_users { &Outcome::Interrupted } else { &Outcome::Cancelled });
-        dispatch.file_records(&mut self.pool);
-        debug_assert_eq!((self.pool.count_requests(), dispatch.admission.in_flight()), (0, 0));
+        let outcome = self.turn_until_done(&mut dispatch, sockets, spares, began);
+        dispatch.end(&mut self.pool);
 
         let mut stats = self.pool.reading.stats.clone();
         stats.held_for_slow_server = dispatch.admission.was_starved;
@@ -179,7 +169,7 @@ impl<H: Host> Engine<H> {
     fn turn_until_done(
         &mut self,
         dispatch: &mut Dispatch<'_>,
-        capacity: usize,
+        sockets: usize,
         spares: usize,
         began: Instant,
     ) -> io::Result<()> {
@@ -215,10 +205,11 @@ impl<H: Host> Engine<H> {
             pool.read_backlog();
             pool.handle_timeouts(watch.scanned_at);
             dispatch.file_records(pool);
+            dispatch.tend_sessions(pool.reading.now);
             for_a_slice(pool, Pool::do_chores);
             for_a_slice(pool, |pool| dispatch.send_one(pool));
 
-            debug_assert!(pool.open_count() <= capacity, "the pool is past its capacity");
+            debug_assert!(pool.open_count() <= sockets, "the pool is past its capacity");
             let admission = &dispatch.admission;
             if dispatch.control.should_stop()
                 || (admission.is_closed() && admission.in_flight() == 0)
@@ -229,7 +220,7 @@ impl<H: Host> Engine<H> {
             for_a_slice(pool, |pool| {
                 let spare_count = pool.idle_count() + pool.pending_count();
                 lacks_spares = spare_count < spares
-                    && pool.open_count() < capacity
+                    && pool.open_count() < sockets
                     && pool.pending_count() < MAX_PENDING_SPARES
                     && pool.wants_spares()
                     && spare_count < admission.remaining();
@@ -270,96 +261,5 @@ impl Watch {
         self.scanned_at = scanned_at.unwrap_or(self.scanned_at).min(after);
         pool.waited += after - before;
         Ok(())
-    }
-}
-
-impl Dispatch<'_> {
-    /// Passes on the finished requests.
-    #[inline]
-    fn file_records(&mut self, pool: &mut Pool<impl Host>) {
-        if pool.saw_token {
-            self.control.handle_token();
-        }
-        while let Some(Finished { mut record, freed_at, sequel }) = pool.poll_finished() {
-            pool.reading.vigil.put_off_naps(pool.reading.now);
-            if is_warm_up(record.index) {
-                record
-                    .outcome
-                    .into_failure()
-                    .into_iter()
-                    .for_each(|failure| self.control.handle_failed_warm_up(failure));
-                self.admission.handle_end(freed_at);
-                continue;
-            }
-            record.sending.holdups.aggregator = pool.reading.stats.held_for_aggregator;
-            record.sending.holdups.slow_server = self.admission.was_starved;
-            self.control.handle_record(&record);
-            let may_follow = |sequel: &Sequel| {
-                record.outcome.is_success()
-                    && freed_at + sequel.pause <= self.admission.cutoff()
-                    && !self.control.should_stop()
-            };
-            match sequel {
-                // A conversation keeps its slot from its first turn to its last.
-                Some(sequel) if may_follow(&sequel) => {
-                    let due = freed_at + sequel.pause;
-                    let (request, sending) =
-                        ((sequel.render)(&record.reply), Sending { due, ..Sending::default() });
-                    pool.start_at(
-                        Job::new(request, sending, pool.config.dialect, &pool.config.policy, due),
-                        due,
-                    );
-                }
-                Some(sequel) if record.outcome.is_success() => {
-                    record.unsent_turns = sequel.turns;
-                    self.admission.retire_slot();
-                }
-                _ => {
-                    record.unsent_turns = sequel.map_or(0, |sequel| sequel.turns);
-                    self.admission.handle_end(freed_at);
-                }
-            }
-            // The receiver outlives the phase.
-            let _ = self.records.send(record);
-            self.is_held = self.records.len() >= MAX_WAITING_RECORDS;
-        }
-    }
-
-    #[inline]
-    fn is_due(&self, now: Instant) -> bool {
-        self.admission.poll_deadline().is_none_or(|due| due <= now)
-    }
-
-    /// Sends the next request if it may go, and says whether it did.
-    #[inline]
-    fn send_one(&mut self, pool: &mut Pool<impl Host>) -> bool {
-        let now = pool.reading.now;
-        if !self.is_due(now) || pool.is_uploading() || self.control.should_stop() {
-            return false;
-        }
-        if self.is_held {
-            pool.reading.stats.held_for_aggregator = true;
-            self.is_held = self.records.len() >= MAX_WAITING_RECORDS;
-            return false;
-        }
-        let was_warming_up = self.admission.is_warming_up();
-        let admitted = self.admission.poll_request(now);
-        if was_warming_up && !self.admission.is_warming_up() {
-            log::debug!("the warm-up hands over its first slot");
-            pool.begin_measuring();
-        }
-        let Some((request, sending)) = admitted else { return false };
-        pool.start(Job::new(request, sending, pool.config.dialect, &pool.config.policy, now));
-        true
-    }
-
-    fn deadline(&self, pool: &mut Pool<impl Host>) -> Instant {
-        let (now, beat) = (pool.reading.now, pool.beat());
-        match self.admission.poll_deadline() {
-            Some(due) if !self.is_held => {
-                due.min(now + if self.admission.in_flight() > 0 { beat } else { IDLE_BEAT })
-            }
-            _ => now + HEARTBEAT,
-        }
     }
 }

@@ -159,21 +159,17 @@ impl Intake {
 #[cfg(test)]
 pub(super) mod tests {
     use super::*;
-    use crate::model::{Nanos, Tags};
-    use crate::workload::Sequel;
+    use crate::model::Tags;
+    use crate::wire::request::{Body, HeadTemplate};
 
-    /// Endless requests for `targets` in turn, each of which claims to hold `mib` MiB.
+    /// Endless requests for `targets` in turn, each of which holds `mib` MiB that it never touches.
     pub fn heavy(mib: usize, targets: u64) -> impl Iterator<Item = Request> {
-        (0..).map(move |index| Request {
-            index,
-            tags: Tags { target: (index % targets) as u8, ..Tags::default() },
-            sequel: Some(Sequel {
-                pause: Nanos::ZERO,
-                turns: 1,
-                own_bytes: mib << 20,
-                render: Box::new(|_| Request::default()),
-            }),
-            ..Request::default()
+        let head = HeadTemplate::new(&http::Method::POST, "/", &Default::default());
+        (0..).map(move |index| {
+            let mut body = Body::default();
+            body.push_shared(&vec![0; mib << 20].into());
+            let tags = Tags { target: (index % targets) as u8, ..Tags::default() };
+            Request { index, tags, payload: head.render(None, &body), ..Request::default() }
         })
     }
 

@@ -8,7 +8,7 @@ use super::{Policy, Timeouts};
 use crate::api::{Dialect, Outlook, ReplyReader, Stage};
 use crate::model::{Failure, FailureKind, Instant, Nanos, Network, Outcome, Record, Sending};
 use crate::wire::head::RetryAfter;
-use crate::workload::{Request, Sequel};
+use crate::workload::Request;
 
 /// A connection that ends later than this after the write may have carried real work.
 const REPLAY_WINDOW: Nanos = Nanos::from_secs(1);
@@ -44,7 +44,6 @@ pub struct Finished {
     pub record: Record,
     /// When its slot may be used again.
     pub freed_at: Instant,
-    pub sequel: Option<Sequel>,
 }
 
 /// What becomes of a job that has left its connection.
@@ -93,6 +92,11 @@ impl Job {
             Stage::Waiting | Stage::Generating | Stage::Over => Instant::NEVER,
         };
         grace.min(self.active_at + self.idle_limit(timeouts)).min(self.admitted + timeouts.total)
+    }
+
+    /// When it is to be closed on purpose, once that is known.
+    pub fn cancel_at(&self) -> Option<Instant> {
+        Some(self.sending.start? + self.sending.upload? + self.request.cancel_after?)
     }
 
     /// Why [`Job::deadline`] has passed.
@@ -152,7 +156,7 @@ impl Job {
             sending.retries < policy.retries && now + pause < self.admitted + policy.timeouts.total;
         let is_retry = (was_lost || was_throttled) && may_retry;
         if !is_replay && !is_retry {
-            let Request { index, asked, tags, sequel, .. } = self.request;
+            let Request { index, asked, tags, session_id, .. } = self.request;
             if let Some(failure) = failure.as_ref().filter(|_| never_connected) {
                 log::debug!("{} got no connection: {}", Named(index), failure.class);
             }
@@ -163,6 +167,7 @@ impl Job {
                 index,
                 asked,
                 tags,
+                session_id,
                 unsent_turns: 0,
                 sending,
                 network: self.network,
@@ -171,7 +176,7 @@ impl Job {
                 lingered,
                 outcome: failure.into(),
             };
-            return Fate::Done(Finished { record, freed_at: left_at + rest, sequel });
+            return Fate::Done(Finished { record, freed_at: left_at + rest });
         }
         let name = Named(self.request.index);
         let again = |sending, at| Self {
@@ -201,19 +206,20 @@ impl Job {
         Fate::Later(again(Sending { retries: sending.retries + 1, ..sending }, at), at)
     }
 
-    /// Ends it for good, because the run stops.
+    /// Ends it for good, because the run stops or because it is cancelled.
     pub fn give_up(self, why: Outcome, now: Instant) -> Finished {
         let (reply, outcome) = self.reader.give_up(why);
         let mut sending = self.sending;
         if sending.start.is_none() {
             sending.socket_wait += now - self.waiting_since;
         }
-        let Request { index, asked, tags, sequel, .. } = self.request;
+        let Request { index, asked, tags, session_id, .. } = self.request;
         let end = if outcome.is_success() { self.active_at } else { now };
         let record = Record {
             index,
             asked,
             tags,
+            session_id,
             sending,
             network: self.network,
             reply,
@@ -221,7 +227,7 @@ impl Job {
             outcome,
             ..Record::default()
         };
-        Finished { record, freed_at: now, sequel }
+        Finished { record, freed_at: now }
     }
 
     fn was_stale(&self, cut: Option<&Failure>, open_at: Instant) -> bool {

@@ -3,20 +3,23 @@
 //! Sockets, the poll and the clocks come only from a [`Host`](crate::sys::Host), and the loop blocks
 //! on nothing but that host's wait. A debug build asserts these invariants:
 //!
-//! - A request holds one slot from its admission to its end, and a conversation until its last turn
+//! - A request holds one slot from its admission to its end, and a session until its last request
 //!   ends. No slot is given back twice, and a phase ends with none held.
-//! - A request in flight is in one place: on a socket, paused, or finished and about to be filed. So
-//!   every measured request that is admitted leaves as exactly one record.
+//! - A request is in one place: on the agenda, on a socket, paused, or finished and about to be filed.
+//!   So every measured request that is admitted leaves as exactly one record, and each other request of
+//!   its session as one record or as unsent.
 //! - A socket carries one request at a time, and one without a request is listed as idle or pending.
-//! - Neither the requests in flight nor the sockets outnumber the phase's capacity.
+//! - Neither the slots that are held nor the sockets outnumber what the phase allows.
 //! - No request starts before it is due, and no stamp lies in the future.
 //!
 //! Logs name a failure only by its class, since its message may hold a server's words.
 
 mod admission;
+mod agenda;
 mod clock;
 mod connection;
 mod control;
+mod dispatch;
 mod event_loop;
 mod handover;
 mod intake;

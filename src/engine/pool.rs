@@ -55,8 +55,10 @@ pub struct Pool<H: Host> {
     /// Sockets that still hold bytes that were peeked at.
     peeked: VecDeque<Token>,
     finished: VecDeque<Finished>,
-    /// Retries and later turns, by time and index. They hold a slot but no socket.
+    /// Retries, by time and index. They hold a slot but no socket.
     paused: BTreeMap<(Instant, u64), Job>,
+    /// When the request on a socket is to be cancelled, if it is still there.
+    cancellations: BTreeSet<(Instant, Token)>,
     reuse: Reuse,
     next_sweep: Instant,
     no_spares_until: Instant,
@@ -83,6 +85,7 @@ impl<H: Host> Pool<H> {
             peeked: VecDeque::new(),
             finished: VecDeque::new(),
             paused: BTreeMap::new(),
+            cancellations: BTreeSet::new(),
             reuse: Reuse::default(),
             next_sweep: Instant::NEVER,
             no_spares_until: Instant::default(),
@@ -141,7 +144,8 @@ impl<H: Host> Pool<H> {
         let queues = [&self.unread, &self.uploads, &self.handshakes, &self.peeked];
         let has_work = !self.finished.is_empty() || queues.iter().any(|queue| !queue.is_empty());
         let next_retry = self.paused.keys().next().map_or(Instant::NEVER, |(at, _)| *at);
-        if has_work { Instant::default() } else { self.next_sweep.min(next_retry) }
+        let next_cancel = self.cancellations.first().map_or(Instant::NEVER, |(at, _)| *at);
+        if has_work { Instant::default() } else { self.next_sweep.min(next_retry).min(next_cancel) }
     }
 
     pub fn poll_finished(&mut self) -> Option<Finished> {
@@ -166,7 +170,7 @@ impl<H: Host> Pool<H> {
         }
     }
 
-    pub fn start_at(&mut self, job: Job, at: Instant) {
+    fn start_at(&mut self, job: Job, at: Instant) {
         let displaced = self.paused.insert((at, job.request.index), job);
         debug_assert!(displaced.is_none(), "two requests share an index");
     }
@@ -221,6 +225,10 @@ impl<H: Host> Pool<H> {
 
     /// Ends what was overdue at `watched_at`, the last instant whose events have been handled.
     pub fn handle_timeouts(&mut self, watched_at: Instant) {
+        while let Some(&(at, token)) = self.cancellations.first().filter(|it| it.0 <= watched_at) {
+            self.cancellations.pop_first();
+            self.cancel(token, at);
+        }
         if watched_at < self.next_sweep {
             return;
         }
@@ -248,6 +256,18 @@ impl<H: Host> Pool<H> {
             }
         }
         self.finished.extend(jobs.into_iter().map(|job| job.give_up(why.clone(), now)));
+    }
+
+    /// A reply that has finished keeps its socket for its last events.
+    fn cancel(&mut self, token: Token, at: Instant) {
+        let is_meant = |job: &Job| {
+            job.cancel_at() == Some(at)
+                && matches!(job.reader.stage(), Stage::Waiting | Stage::Generating)
+        };
+        let held = find(&mut self.slots, token).filter(|it| it.job.as_ref().is_some_and(is_meant));
+        let Some(job) = held.and_then(|held| held.take_job(&mut self.reading)) else { return };
+        self.close(token, None);
+        self.finished.push_back(job.give_up(Outcome::Cancelled, self.reading.refresh_clock()));
     }
 
     fn open(&mut self) -> Result<Token, Failure> {
@@ -299,6 +319,9 @@ impl<H: Host> Pool<H> {
     fn write(&mut self, token: Token) {
         let Some(connection) = find(&mut self.slots, token) else { return };
         let step = connection.write(&mut self.reading);
+        if let Some(at) = connection.job.as_ref().and_then(Job::cancel_at) {
+            self.cancellations.insert((at, token));
+        }
         if matches!(step, Step::Wait) && connection.is_uploading() {
             self.blocked.insert(token);
         }

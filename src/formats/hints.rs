@@ -11,13 +11,8 @@ pub fn hint_for(class: FailureClass, message: &str) -> Option<Cow<'static, str>>
     if let Some(cure) = fields::cure(message).filter(|_| matches!(class.status, Some(400 | 422))) {
         return Some(cure.into());
     }
-    let mentions = |word| message.contains(word);
     Some(Cow::Borrowed(match (class.kind, class.status) {
-        (FailureKind::Status, Some(400 | 413))
-            if mentions("context") || mentions("too long") || mentions("too large") =>
-        {
-            "Lower --input-len or --output-len"
-        }
+        _ if class.is_overflow(message) => "Lower --input-len or --output-len",
         (FailureKind::Status, Some(300..=399)) => {
             "Redirects are not followed: give --base-url the final address"
         }

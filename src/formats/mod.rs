@@ -87,6 +87,16 @@ impl<'a> Report<'a> {
             GroupKey::Target(nth) => {
                 self.facts().targets.get(usize::from(nth)).cloned().unwrap_or_default()
             }
+            GroupKey::Class(nth) => self
+                .facts()
+                .classes
+                .get(usize::from(nth))
+                .map(|it| it.name.clone())
+                .unwrap_or_default(),
+            GroupKey::Agent { is_sub: false } => "Parents".to_owned(),
+            GroupKey::Agent { is_sub: true } => "Sub-agents".to_owned(),
+            GroupKey::Context(band) => format!("Input up to {}", band.lengths().end()),
+            GroupKey::NewInput(band) => format!("New input up to {}", band.lengths().end()),
             GroupKey::Turn(nth) => format!("Turn {}", u16::from(nth) + 1),
             GroupKey::Prefix { is_repeat: false } => "First use of a prefix".to_owned(),
             GroupKey::Prefix { is_repeat: true } => "Repeated prefix".to_owned(),

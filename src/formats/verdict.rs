@@ -40,6 +40,16 @@ fn why(cause: Cause) -> String {
                 Scope::Run => String::new(),
                 Scope::Steady => " in the steady state".to_owned(),
                 Scope::Group(GroupKey::Target(nth)) => format!(" of server {}", u32::from(nth) + 1),
+                Scope::Group(GroupKey::Class(nth)) => format!(" of class {}", u32::from(nth) + 1),
+                Scope::Group(GroupKey::Agent { is_sub }) => {
+                    format!(" of the {}", if is_sub { "sub-agents" } else { "parents" })
+                }
+                Scope::Group(GroupKey::Context(band)) => {
+                    format!(" of inputs up to {} tokens", band.lengths().end())
+                }
+                Scope::Group(GroupKey::NewInput(band)) => {
+                    format!(" of new inputs up to {} tokens", band.lengths().end())
+                }
                 Scope::Group(GroupKey::Turn(nth)) => format!(" of turn {}", u32::from(nth) + 1),
                 Scope::Group(GroupKey::Prefix { is_repeat }) => {
                     format!(" of {} prefixes", if is_repeat { "repeated" } else { "new" })

@@ -14,6 +14,7 @@ use super::gaps::Gaps;
 use super::groups::Groups;
 use super::network::NetworkWatch;
 use super::output::{self, CountTokens};
+use super::sessions::Sessions;
 use super::timeline::Timeline;
 use crate::model::{
     Counts, Detail, Distribution, Facts, Failure, FailureKind, Instant, LoopStats, Metric, Nanos,
@@ -88,6 +89,7 @@ pub struct Aggregator<'a> {
     network: NetworkWatch,
     extras: Extras,
     groups: Groups,
+    sessions: Sessions,
     /// Filled only once some reply has held reasoning.
     first_answers: Vec<Nanos>,
     has_reasoning: bool,
@@ -110,6 +112,7 @@ impl<'a> Aggregator<'a> {
             network: NetworkWatch::new(),
             extras: Extras::default(),
             groups: Groups::default(),
+            sessions: Sessions::default(),
             first_answers: Vec::new(),
             has_reasoning: false,
             good_requests: 0,
@@ -178,16 +181,18 @@ impl<'a> Aggregator<'a> {
         self.counts.add(&record, &figures);
         self.auditor.add(&record, &figures, facts, self.origin);
         self.network.add(&record, figures.first_byte);
-        self.groups.add(&record, &figures, facts);
+        let limits = facts.limits_of(record.tags.class);
+        let meets =
+            |waited| limits.map(|it| record.outcome.is_success() && figures.meets(&it, waited));
+        let (is_good, waited) = (meets(Nanos::ZERO), figures.queue_time.unwrap_or_default());
+        self.good_requests += u64::from(is_good == Some(true));
+        self.good_requests_from_schedule += u64::from(meets(waited) == Some(true));
+        self.groups.add(&record, &figures, is_good, facts);
+        self.sessions.add(&record);
         self.last_end = self.last_end.max(record.end);
         if record.outcome.is_success() {
             self.gaps.add(&record.reply.bursts, record.sending.start.unwrap_or_default());
             self.timeline.add(&record.reply.bursts, figures.token_events, figures.output);
-            if let Some(limits) = &facts.selection.goodput {
-                let waited = figures.queue_time.unwrap_or_default();
-                self.good_requests += u64::from(figures.meets(limits, Nanos::ZERO));
-                self.good_requests_from_schedule += u64::from(figures.meets(limits, waited));
-            }
             self.extras.add(&record, &figures);
             self.add_first_answer(&record, &figures);
         }
@@ -225,8 +230,10 @@ impl<'a> Aggregator<'a> {
         }
     }
 
-    pub fn conclude(self, stats: &LoopStats) -> Summary {
+    pub fn conclude(mut self, stats: &LoopStats) -> Summary {
         let (facts, duration) = (self.setting.facts, self.last_end - self.origin);
+        // Where timers may jump, a request is given up only at the end, with no record left to say so.
+        self.counts.unsent_turns += facts.longest_idle.map_or(0, |_| self.sessions.awaited());
         let percents = &facts.selection.percentiles;
         let (latencies, extras): (Vec<_>, Vec<_>) = Metric::all()
             .filter(|metric| self.reports(*metric))
@@ -246,9 +253,8 @@ impl<'a> Aggregator<'a> {
             ((metric, samples.distribution(percents)), (metric, tails))
         };
         let (latencies, tails): (Vec<_>, _) = latencies.into_iter().map(describe).unzip();
-        let starts = || {
-            source.rows.iter().filter(|row| row.membership.is_first_turn()).filter_map(Row::start)
-        };
+        let starts =
+            || source.rows.iter().filter(|row| row.membership.opens_sample).filter_map(Row::start);
         let sending =
             starts().max().map(|last| last - self.origin).filter(|span| *span > Nanos::ZERO);
         let mut summary = Summary {
@@ -261,11 +267,11 @@ impl<'a> Aggregator<'a> {
             groups: self.groups.conclude(&source.rows, facts),
             steady: Steady::of(&source.rows, &self.timeline, self.origin, percents),
             duration,
-            good_requests: facts.selection.goodput.map(|_| self.good_requests),
+            good_requests: facts.has_limits().then_some(self.good_requests),
             good_requests_from_schedule: facts
-                .selection
-                .goodput
-                .map(|_| self.good_requests_from_schedule),
+                .has_limits()
+                .then_some(self.good_requests_from_schedule),
+            sessions: self.sessions.conclude(percents),
             achieved_rate: sending.map(|span| starts().count() as f64 / span.as_secs_f64()),
             peak_output: self.timeline.peak(),
             peak_concurrency: source.rows.peak_concurrency(),
@@ -325,9 +331,10 @@ fn detail(record: Record, figures: &Figures, secrets: &Secrets) -> Detail {
     let without_reply = |error| Detail { input, output: Tokens::ZERO, error, ..Detail::default() };
     match record.outcome {
         Outcome::Failure(failure) => without_reply(failure.to_string()),
-        Outcome::Interrupted | Outcome::Cancelled => {
+        Outcome::Interrupted | Outcome::Cut => {
             without_reply("interrupted: the run was stopped".to_owned())
         }
+        Outcome::Cancelled => without_reply("cancelled: closed by --cancel-share".to_owned()),
         Outcome::Success => {
             let text = secrets.clean_text(record.reply.answer.unescape());
             let mut bursts = record.reply.bursts;

@@ -34,7 +34,7 @@ impl Counts {
         self.replays += u64::from(record.sending.replays);
         self.retries += u64::from(record.sending.retries);
         self.throttled += u64::from(record.sending.throttled);
-        self.samples += u64::from(record.tags.turn == 0);
+        self.samples += u64::from(record.tags.opens_sample());
         self.unsent_turns += record.unsent_turns;
         match record.reply.finish_reason.as_deref() {
             None if !record.outcome.is_success() => {}
@@ -42,7 +42,8 @@ impl Counts {
         }
         match &record.outcome {
             Outcome::Success => self.add_success(record, figures),
-            Outcome::Interrupted | Outcome::Cancelled => self.interrupted += 1,
+            Outcome::Interrupted | Outcome::Cut => self.interrupted += 1,
+            Outcome::Cancelled => self.cancelled += 1,
             Outcome::Failure(failure) => self.add_failure(failure),
         }
     }
@@ -110,6 +111,7 @@ impl Counts {
 
     fn add_failure(&mut self, failure: &Failure) {
         self.failed += 1;
+        self.overflows += u64::from(failure.is_overflow());
         let group = self.failures.entry(failure.class).or_default();
         group.count += 1;
         if group.messages.len() < MAX_MESSAGES && !group.messages.contains(&failure.message) {

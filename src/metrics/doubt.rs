@@ -120,7 +120,7 @@ impl Doubts {
         self.by_reads += slack;
         self.by_uploads += lag;
         self.has_late_sends |= own_wait > NOTABLE;
-        if let Some(limits) = &facts.selection.goodput {
+        if let Some(limits) = &facts.limits_of(record.tags.class) {
             let punctual = Leeway { own_wait: Nanos::ZERO, ..leeway };
             self.borderline += u64::from(is_borderline(figures, leeway, limits));
             self.borderline_if_punctual += u64::from(is_borderline(figures, punctual, limits));

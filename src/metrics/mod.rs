@@ -24,6 +24,7 @@ mod reply_tests;
 mod rows;
 mod samples;
 mod server;
+mod sessions;
 mod steady;
 mod summary;
 #[cfg(test)]

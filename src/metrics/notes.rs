@@ -53,6 +53,10 @@ impl RunResult {
             },
             any(self.unsent()).map(|requests| UnsentRequests { requests }),
             any(counts.unsent_turns).map(|turns| UnsentTurns { turns }),
+            any(counts.overflows).filter(|_| facts.replays_sessions).map(|requests| {
+                let voids_agentx = facts.scenario.is_some() && requests * 100 > counts.requests();
+                SessionsOverflow { requests, voids_agentx }
+            }),
             any(counts.compressed_audio).map(|replies| CompressedAudio { replies }),
             repeated.map(|rows| RepeatedRows { rows, requests: counts.samples }),
             counts.output_sources.get(&CountSource::Events).map(|&replies| NoUsage { replies }),

@@ -15,7 +15,7 @@ impl Row {
             ttft: Packed::new(figures.ttft),
             e2el: Packed::new(figures.e2el),
             tpot: figures.tpot.map_or(f32::NAN, |tpot| tpot.0 as f32),
-            membership: Membership::of(record.tags),
+            membership: Membership::of(record),
             is_success: (!record.outcome.was_given_up()).then(|| record.outcome.is_success()),
         }
     }

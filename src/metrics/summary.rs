@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 
 use crate::model::{
-    Counts, Distribution, Facts, Figure, GroupKey, Metric, Nanos, Output, Samples, Series, Summary,
-    Tail, Tokens, Total,
+    Counts, Distribution, Facts, Figure, GroupKey, Metric, Nanos, Output, Samples, Series,
+    SessionFigures, Summary, Tail, Tokens, Total,
 };
 
 impl Summary {
@@ -23,6 +23,12 @@ impl Summary {
             if let Some((_, ttft)) = group.and_then(|group| group.latencies.first()) {
                 figures.extend(ttft.in_millis().figures(series));
             }
+        }
+        if let Some(SessionFigures { begun, time, active_time }) = &self.sessions {
+            let counts = [(Total::Sessions, *begun), (Total::CompletedSessions, time.samples)];
+            figures.extend(counts.map(|(name, count)| total((name, Some(count as f64)))));
+            figures.extend(time.in_millis().figures(Series::SessionTime));
+            figures.extend(active_time.in_millis().figures(Series::SessionActiveTime));
         }
         figures.push(total((Total::MeanTokensPerEvent, self.tokens_per_event())));
         if self.extras.iter().all(|(metric, _)| *metric != Metric::DecodeSpeed) {
@@ -85,6 +91,7 @@ impl Summary {
             (Total::RequestGoodputFromSchedule, self.request_goodput_from_schedule()),
             (Total::CachedTokens, self.counts.cached_tokens.map(Tokens::as_f64)),
             (Total::CachedShare, self.cached_share()),
+            (Total::IdealCachedShare, self.ideal_cached_share(facts)),
         ]);
         if let Some((shared, repeated)) = self.prefix_shares() {
             totals.extend([
@@ -149,6 +156,15 @@ impl Summary {
         let share = |tokens: Tokens| tokens.as_f64() / asked_input_tokens.as_f64();
         (prefix_tokens > Tokens::ZERO)
             .then(|| (share(prefix_tokens), share(repeated_prefix_tokens)))
+    }
+
+    /// The share of the input that a prefix cache without bounds would have held, where the dataset
+    /// knows what it repeats.
+    pub fn ideal_cached_share(&self, facts: &Facts) -> Option<f64> {
+        let Counts { prefix_tokens, repeated_prefix_tokens, asked_input_tokens, .. } = self.counts;
+        let is_known = facts.is_multi_turn || prefix_tokens > Tokens::ZERO;
+        Some(repeated_prefix_tokens.as_f64() / asked_input_tokens.as_f64())
+            .filter(|share| is_known && share.is_finite())
     }
 
     /// The share of the input that the server took from its cache.

@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Nanos, Note, Pace, Selection, Shard};
+use super::{GoodputLimits, Nanos, Note, Pace, Selection, Shard};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -27,12 +27,24 @@ pub struct Facts {
     /// Absent when there is no tokenizer, which makes prompt lengths approximate.
     pub tokenizer_id: Option<String>,
     pub dataset: String,
+    /// Samples may be conversations or other sessions.
     pub is_multi_turn: bool,
+    /// Those are recorded ones.
+    pub replays_sessions: bool,
+    /// No sample has more requests.
+    pub most_requests: u64,
+    /// The preset whose rules it was played by.
+    pub scenario: Option<String>,
+    /// With nothing in flight, sessions waited no longer than this.
+    #[serde(rename = "longest_idle_ns")]
+    pub longest_idle: Option<Nanos>,
+    /// Empty unless the workload is a mix.
+    pub classes: Vec<Class>,
     pub seed: u64,
     pub text_seed: u64,
     /// The flag's value, or its default where that applies.
     pub num_prompts: Option<i64>,
-    /// How many requests, or conversations, there are to send, if that is known.
+    /// How many requests, or sessions, there are to send, if that is known.
     pub requests: Option<u64>,
     /// How many different prompts there are, if they can repeat.
     pub distinct_prompts: Option<u64>,
@@ -63,7 +75,28 @@ pub struct Facts {
     pub notes: Vec<Note>,
 }
 
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Class {
+    pub name: String,
+    pub weight: f64,
+    pub dataset: String,
+    pub model_id: String,
+    /// Absent where the run's limits hold.
+    pub goodput: Option<GoodputLimits>,
+}
+
 impl Facts {
+    /// The goodput limits of a class's requests. Where only other classes have any, it has no limit to miss.
+    pub fn limits_of(&self, class: u8) -> Option<GoodputLimits> {
+        let own = self.classes.get(usize::from(class)).and_then(|class| class.goodput);
+        own.or(self.selection.goodput).or_else(|| self.has_limits().then(GoodputLimits::default))
+    }
+
+    pub fn has_limits(&self) -> bool {
+        self.selection.goodput.is_some() || self.classes.iter().any(|class| class.goodput.is_some())
+    }
+
     /// Requests are due at set times, and not as slots free.
     pub fn is_scheduled(&self) -> bool {
         self.pace.is_scheduled()

@@ -40,6 +40,11 @@ pub struct Failure {
 }
 
 impl FailureClass {
+    pub fn is_overflow(self, message: &str) -> bool {
+        let is_named = ["context", "too long", "too large"].iter().any(|it| message.contains(it));
+        self.kind == FailureKind::Status && matches!(self.status, Some(400 | 413)) && is_named
+    }
+
     /// The server said that it is too busy.
     pub fn is_throttling(self) -> bool {
         matches!(self.status, Some(429 | 503))
@@ -47,6 +52,11 @@ impl FailureClass {
 }
 
 impl Failure {
+    /// Whether the server found the request too long for its model.
+    pub fn is_overflow(&self) -> bool {
+        self.class.is_overflow(&self.message)
+    }
+
     pub fn new(kind: FailureKind, message: impl fmt::Display) -> Self {
         Self { class: FailureClass { kind, status: None }, message: message.to_string() }
     }

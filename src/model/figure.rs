@@ -52,8 +52,12 @@ pub enum Total {
     #[strum(serialize = "total_cached_tokens")]
     CachedTokens,
     CachedShare,
+    IdealCachedShare,
     PrefixShare,
     RepeatedPrefixShare,
+    #[strum(serialize = "total_sessions")]
+    Sessions,
+    CompletedSessions,
     MeanTokensPerEvent,
     SpecDecodeAcceptanceRate,
     SpecDecodeAcceptanceLength,
@@ -71,6 +75,8 @@ pub enum Series {
     TlsHandshake,
     TtftFirstPrefix,
     TtftRepeatedPrefix,
+    SessionTime,
+    SessionActiveTime,
     #[strum(disabled)]
     Metric(Metric),
 }
@@ -209,6 +215,8 @@ impl Figure {
             Self::Total(
                 Completed
                     | Failed
+                    | Sessions
+                    | CompletedSessions
                     | InputTokens
                     | OutputTokens
                     | CachedTokens

@@ -19,7 +19,7 @@ mod shard;
 mod units;
 
 pub use digest::digest;
-pub use facts::{Facts, Output};
+pub use facts::{Class, Facts, Output};
 pub use failure::{Failure, FailureClass, FailureKind};
 pub use figure::{Aspect, Assertion, Figure, Relation, Series, Statistic, Total};
 pub use loop_stats::{CpuLimit, LoopStats};

@@ -10,6 +10,8 @@ pub enum Outcome {
     /// The user stopped the run while it was in flight.
     Interrupted,
     /// The run stopped itself while it was in flight, because its result was known.
+    Cut,
+    /// It was closed on purpose, as by a user who presses stop.
     Cancelled,
 }
 
@@ -20,7 +22,7 @@ impl Outcome {
 
     /// The client ended it, so it says nothing about the server.
     pub fn was_given_up(&self) -> bool {
-        matches!(self, Self::Interrupted | Self::Cancelled)
+        matches!(self, Self::Interrupted | Self::Cut | Self::Cancelled)
     }
 
     pub fn failure(&self) -> Option<&Failure> {

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::num::NonZeroU32;
+use std::sync::Arc;
 
 use serde::Deserializer as _;
 
@@ -51,20 +52,42 @@ impl ClipLength {
     }
 }
 
+/// A request's place in its session. The session's requests have consecutive indexes, step by step.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct InSession {
+    /// From zero.
+    pub step: u32,
+    pub steps: u32,
+    /// Zero for the session's own agent.
+    pub agent: u32,
+    /// The step that started its sub-agent.
+    pub parent: Option<u32>,
+}
+
 /// What sets a request apart in the figures.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tags {
-    /// The number of its sample. The turns of a conversation share one.
+    /// The number of its sample. The requests of a session share one.
     pub sample: u64,
     pub skipped: Skipped,
-    /// From zero.
+    /// Among its agent's requests, from zero.
     pub turn: u32,
+    pub session: Option<InSession>,
     pub target: u8,
+    /// Its place among a mix's classes.
+    pub class: u8,
     pub prefix: Option<PrefixUse>,
     /// How many texts it embeds or ranks.
     pub sequences: u32,
     /// The audio that it has transcribed.
     pub clip: Option<ClipLength>,
+}
+
+impl Tags {
+    /// Whether it is its sample's first request.
+    pub fn opens_sample(&self) -> bool {
+        self.session.map_or(self.turn, |place| place.step) == 0
+    }
 }
 
 /// When some bytes arrived: no later than `at`, and no more than `slack` before it.
@@ -106,6 +129,25 @@ pub struct Blank {
 pub struct FirstCall {
     pub begun: Instant,
     pub last_argument: Instant,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ToolCall {
+    pub id: EscapedText,
+    pub name: EscapedText,
+    pub arguments: EscapedText,
+    /// The arguments came as a JSON value, and so are not escaped.
+    pub is_object: bool,
+}
+
+impl ToolCall {
+    /// As JSON text.
+    pub fn arguments(&self) -> String {
+        match self.is_object {
+            true => String::from_utf8_lossy(self.arguments.as_bytes()).into_owned(),
+            false => self.arguments.unescape(),
+        }
+    }
 }
 
 /// What one of several sequences has of its own, besides its bursts.
@@ -159,6 +201,12 @@ pub struct Usage {
 /// split between two events joins again.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct EscapedText(Vec<u8>);
+
+impl From<Vec<u8>> for EscapedText {
+    fn from(escaped: Vec<u8>) -> Self {
+        Self(escaped)
+    }
+}
 
 impl EscapedText {
     #[inline]
@@ -254,6 +302,8 @@ pub struct Reply {
     /// The first text or tool call that was neither reasoning nor white space.
     pub first_answer: Option<Instant>,
     pub first_call: Option<FirstCall>,
+    /// Those of its first sequence.
+    pub calls: Vec<ToolCall>,
     /// One sequence after the other, each in the order of time.
     pub bursts: Vec<Burst>,
     /// Those of their events that the aggregator has yet to keep or drop.
@@ -366,7 +416,9 @@ pub struct Record {
     pub index: u64,
     pub asked: Lengths,
     pub tags: Tags,
-    /// The later turns of its conversation that were given up with it.
+    /// What its session is known by, if it is in one or has sent the session header.
+    pub session_id: Option<Arc<str>>,
+    /// The requests of its session that were given up with it.
     pub unsent_turns: u64,
     pub sending: Sending,
     pub network: Network,
@@ -379,6 +431,12 @@ pub struct Record {
 }
 
 impl Record {
+    /// The index of its sample's first request.
+    pub fn first_of_sample(&self) -> u64 {
+        let step = self.tags.session.map_or(self.tags.turn, |place| place.step);
+        self.index.saturating_sub(step.into())
+    }
+
     /// Its place among the requests of this process.
     pub fn place(&self) -> u64 {
         self.index - self.tags.skipped.requests

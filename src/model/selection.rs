@@ -14,6 +14,13 @@ pub struct GoodputLimits {
 }
 
 impl GoodputLimits {
+    /// What every request that meets either meets.
+    pub fn loosest(self, other: Self) -> Self {
+        let looser = |own: Option<Nanos>, other: Option<Nanos>| Some(own?.max(other?));
+        let (ttft, tpot) = (looser(self.ttft, other.ttft), looser(self.tpot, other.tpot));
+        Self { ttft, tpot, e2el: looser(self.e2el, other.e2el) }
+    }
+
     /// The least of the limits that a queue counts against.
     pub fn tightest_wait(&self) -> Option<Nanos> {
         self.ttft.into_iter().chain(self.e2el).min()

@@ -17,6 +17,9 @@ const TRACE_SPARES: usize = 32;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Capacity {
+    /// The most requests or sessions under way.
+    pub slots: usize,
+    /// More than the slots where sessions have several requests in flight.
     pub sockets: usize,
     /// How many to connect before the clock starts.
     pub ahead: usize,
@@ -25,8 +28,10 @@ pub struct Capacity {
 }
 
 impl Capacity {
-    /// Raises the limit on open files as far as the run needs.
-    pub fn reserve(plan: &Plan, requests: Option<u64>) -> Result<Self, RunError> {
+    pub const ONE: Self = Self { slots: 1, sockets: 1, ahead: 1, spares: 0 };
+
+    /// Raises the limit on open files as far as the run needs. A sample has up to `width` requests in flight.
+    pub fn reserve(plan: &Plan, requests: Option<u64>, width: usize) -> Result<Self, RunError> {
         let (load, targets) = (&plan.load, plan.targets.len());
         let shard = plan.shard.unwrap_or(Shard::WHOLE);
         let most = requests.map(|n| usize::try_from(n.max(load.warmups)).unwrap_or(usize::MAX));
@@ -38,14 +43,20 @@ impl Capacity {
             asked.map_or(AMPLE, |(count, _)| count).min(most.unwrap_or(usize::MAX)).max(targets);
 
         let reserved = RESERVED_FILES + FILES_PER_LOOP * plan.loops.count.max(targets);
-        let limit = sys::reserve_files(wanted.saturating_add(reserved));
+        let widest = match load.connections.map(|count| shard.share_of(count)) {
+            Some(count) => wanted.saturating_mul(width).min(count),
+            None => wanted.saturating_mul(width).min(AMPLE),
+        };
+        let limit = sys::reserve_files(widest.max(wanted).saturating_add(reserved));
         let ports = sys::local_port_count().unwrap_or(u16::MAX.into());
-        let sockets = wanted.min(limit.saturating_sub(reserved)).min(ports).max(targets);
+        let allowed =
+            |count: usize| count.min(limit.saturating_sub(reserved)).min(ports).max(targets);
+        let (slots, sockets) = (allowed(wanted), allowed(widest.max(wanted)));
         match asked {
             Some((_, flag)) if wanted > ports => {
                 return Err(RunError::PortLimit { wanted, ports, flag });
             }
-            Some((_, flag)) if wanted > sockets => {
+            Some((_, flag)) if wanted > slots => {
                 return Err(RunError::FileLimit { wanted, limit, flag });
             }
             _ => {}
@@ -63,8 +74,9 @@ impl Capacity {
         let measured = requests.filter(|_| !load.warmup_overlap);
         let measured = measured.and_then(|n| usize::try_from(n).ok()).unwrap_or(usize::MAX);
         Ok(Self {
+            slots,
             sockets,
-            ahead: if spares > 0 { spares } else { sockets }.min(sockets).min(measured),
+            ahead: if spares > 0 { spares } else { slots }.min(slots).min(measured),
             spares,
         })
     }

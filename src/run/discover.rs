@@ -10,6 +10,7 @@ use http::Method;
 use serde::Deserialize;
 
 use super::RunError;
+use super::capacity::Capacity;
 use super::loops::Loops;
 use crate::api::Input;
 use crate::engine::{Config, Control};
@@ -185,7 +186,7 @@ impl<'a> Server<'a> {
                 (timeouts.connect.min(patience), timeouts.total.min(patience));
             let probe = renderer.clone().requests(samples.by_ref(), 1, None);
             let control = Control::new(Arc::clone(server.interrupt));
-            Ok(match Loops::connect(&[config], &server.plan.loops, 1, &control)? {
+            Ok(match Loops::connect(&[config], &server.plan.loops, Capacity::ONE, &control)? {
                 Ok(mut loops) => {
                     loops.send_unmeasured(probe, 1, server.interrupt)?.pop().map_or(Ok(()), Err)
                 }

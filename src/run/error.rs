@@ -41,6 +41,12 @@ pub enum RunError {
     Tokenizer(#[from] TokenizerError),
     #[error(transparent)]
     Dataset(#[from] DatasetError),
+    #[error("in the class {name:?}: {cause}")]
+    InClass { name: String, cause: Box<Self> },
+    #[error(
+        "its share is {needed} samples, but its dataset has only {rows}. Lower --num-prompts or its weight, or let its rows repeat"
+    )]
+    ClassTooSmall { rows: u64, needed: u64 },
     #[error("the event loop cannot work: {0}")]
     System(#[from] io::Error),
     #[error(transparent)]

@@ -1,4 +1,4 @@
-//! The threads of a stretch of requests: one feeder, the event loops, and one consumer of records.
+//! The threads of a stretch of requests: one feeder, one builder, the event loops, and one consumer of records.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
@@ -7,12 +7,14 @@ use std::{io, panic};
 
 use crossbeam_channel::Receiver;
 
+use super::capacity::Capacity;
 use super::plan;
 use crate::engine::{Config, Control, Engine, Feeder, Handover, Intake, Phase, intake};
 use crate::model::{Clock, Failure, Instant, LoopStats, Nanos, Record, Shard};
 use crate::net::Route;
 use crate::sys;
 use crate::workload::Request;
+use crate::workload::session::builder;
 
 #[derive(Clone, Copy)]
 pub struct Stretch {
@@ -20,6 +22,7 @@ pub struct Stretch {
     pub ahead: usize,
     pub spares: usize,
     pub duration: Option<Nanos>,
+    pub longest_idle: Option<Nanos>,
     /// The first requests are warm-ups, and the clock starts when they hand over a slot.
     pub opens_with_warm_up: bool,
 }
@@ -39,6 +42,7 @@ pub struct Loops {
     engines: Vec<(Seat, Engine)>,
     targets: usize,
     cpus: Vec<usize>,
+    slots: usize,
     sockets: usize,
 }
 
@@ -67,7 +71,7 @@ impl Loops {
     pub fn connect(
         configs: &[Config],
         plan: &plan::Loops,
-        sockets: usize,
+        Capacity { slots, sockets, .. }: Capacity,
         control: &Control,
     ) -> io::Result<Result<Self, (usize, Failure)>> {
         let (targets, mut engines) = (configs.len(), Vec::new());
@@ -86,13 +90,13 @@ impl Loops {
                 }
                 Err(failure) => return Ok(Err((target, failure))),
             };
-            let loops = share(plan.count.min(sockets), target, targets).max(1);
+            let loops = share(plan.count.min(slots), target, targets).max(1);
             let others = (1..loops).map(|_| Engine::new(settled.clone(), ring()?));
             for (nth, engine) in [Ok(first)].into_iter().chain(others).enumerate() {
                 engines.push((Seat { target, targets, nth, loops }, engine?));
             }
         }
-        Ok(Ok(Self { engines, targets, cpus: plan.cpus.clone(), sockets }))
+        Ok(Ok(Self { engines, targets, cpus: plan.cpus.clone(), slots, sockets }))
     }
 
     /// Sends `count` requests as fast as the pool allows, and returns their failures.
@@ -102,8 +106,14 @@ impl Loops {
         count: u64,
         interrupt: &Arc<AtomicBool>,
     ) -> io::Result<Vec<Failure>> {
-        let ahead = usize::try_from(count).unwrap_or(usize::MAX).min(self.sockets);
-        let stretch = Stretch { ahead, spares: 0, duration: None, opens_with_warm_up: false };
+        let ahead = usize::try_from(count).unwrap_or(usize::MAX).min(self.slots);
+        let stretch = Stretch {
+            ahead,
+            spares: 0,
+            duration: None,
+            longest_idle: None,
+            opens_with_warm_up: false,
+        };
         let control = Control::new(Arc::clone(interrupt));
         let loaded = self.load(requests, stretch, &control)?;
         let (failures, _, breakdown) = self.run(loaded, None, &control, |_, records| {
@@ -136,7 +146,8 @@ impl Loops {
         control: &Control,
         consume: impl FnOnce(Instant, &Receiver<Record>) -> T + Send,
     ) -> io::Result<(T, LoopStats, Option<io::Error>)> {
-        let Self { engines, cpus, sockets, .. } = self;
+        let Self { engines, cpus, slots, sockets, .. } = self;
+        let (builder, orders) = builder();
         let (sender, records) = crossbeam_channel::unbounded();
         let origin = &start.map_or_else(OnceLock::new, OnceLock::from);
         let handover =
@@ -150,11 +161,15 @@ impl Loops {
             if let Some(feeder) = feeder {
                 spawn(scope, "feeder", other_cpus, move || feeder.feed(requests))?;
             }
+            spawn(scope, "builder", other_cpus, move || builder.serve())?;
+            let orders = orders;
             let consumer =
                 spawn(scope, "aggregator", other_cpus, move || consume(*origin.wait(), &records))?;
             let start_loop = |(nth, (seat, engine)): (usize, (Seat, _))| {
                 let (intake, records) = (intakes[seat.target].clone(), sender.clone());
-                let capacity = seat.share_of(*sockets);
+                let (own_slots, orders) = (seat.share_of(*slots), orders.another());
+                // Sockets go with the slots, whose sessions need them.
+                let sockets = (own_slots as u128 * *sockets as u128 / *slots as u128) as usize;
                 let spares = seat.share_of(stretch.spares).max(stretch.spares.min(1));
                 let cpu = cpus.chunks(1).cycle().nth(nth).unwrap_or_default();
                 spawn(scope, "loop", cpu, move || {
@@ -167,7 +182,10 @@ impl Loops {
                             intake,
                             records,
                             control,
-                            capacity,
+                            slots: own_slots,
+                            sockets,
+                            orders,
+                            longest_idle: stretch.longest_idle,
                             spares,
                             origin,
                             cutoff,
@@ -182,7 +200,7 @@ impl Loops {
                 .enumerate()
                 .map(start_loop)
                 .collect();
-            drop((intakes, sender));
+            drop((intakes, sender, orders));
             let (mut stats, mut breakdown) = (LoopStats::default(), None);
             for handle in started {
                 match handle.and_then(join) {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use super::capacity::Capacity;
 use super::discover::{Server, cleaned};
 use super::flush::flush_caches;
 use super::loops::{Loops, Stretch};
@@ -49,7 +50,10 @@ impl Prepared<'_> {
         let count = self.total.unwrap_or(u64::MAX);
         // Without a schedule or a concurrency limit, every request is due at the start.
         let at_once = load.max_concurrency.is_none().then_some(Nanos::ZERO);
-        let mut samples = workload.samples.peekable();
+        let mut samples = workload.samples;
+        let primed = Vec::from_iter(samples.by_ref().take(workload.primed.min(count) as usize));
+        let primers = renderer.primers(&primed);
+        let mut samples = primed.into_iter().chain(samples).peekable();
         let usual_lengths = samples.peek().map(|first| first.lengths).unwrap_or_default();
         let usual_clip = samples.peek().and_then(|first| first.prompt.clip_length());
         let requests = renderer.clone().requests(samples, count, arrivals(plan, count));
@@ -74,7 +78,7 @@ impl Prepared<'_> {
             keeps_details: plan.output.keeps_details(),
         };
         log::debug!("connecting to {} servers", servers.len());
-        let mut loops = match connect(&mut servers, plan, capacity.sockets, &control)? {
+        let mut loops = match connect(&mut servers, plan, capacity, &control)? {
             Ok(loops) => loops,
             Err(_) if control.is_interrupted() => return Err(RunError::Interrupted),
             Err((target, failure)) => {
@@ -94,11 +98,17 @@ impl Prepared<'_> {
             failures.into_iter().for_each(|failure| control.handle_failed_warm_up(failure));
         }
         notes.extend(flush_caches(plan, &mut servers, peers.as_mut(), interrupt)?);
+        if let count @ 1.. = primers.len() as u64 {
+            log::debug!("priming the cache with {count} requests");
+            let failures = loops.send_unmeasured(primers, count, interrupt)?;
+            failures.into_iter().for_each(|failure| control.handle_failed_warm_up(failure));
+        }
         profilers.start(&mut servers);
         let stretch = Stretch {
             ahead: capacity.ahead,
             spares: capacity.spares,
             duration: load.duration,
+            longest_idle: load.longest_idle,
             opens_with_warm_up: warm_ups.is_some(),
         };
         let requests = warm_ups.into_iter().flatten().map(as_warm_up).chain(requests);
@@ -170,7 +180,8 @@ fn warm_ups(
 fn stop(control: &Control, summary: &Summary, requests: Option<u64>, plan: &Plan) -> Option<Stop> {
     let (counts, requests) = (&summary.counts, requests.unwrap_or(u64::MAX));
     let hopeless = control.gave_up_on().filter(|_| counts.failed < requests);
-    let is_decided = control.is_cut() && counts.completed + counts.failed < requests;
+    let is_decided =
+        control.is_cut() && counts.completed + counts.failed + counts.cancelled < requests;
     (control.is_interrupted().then_some(Stop::Interrupted))
         .or(hopeless.map(|failure| Stop::Hopeless(cleaned(failure.clone(), &plan.secrets))))
         .or(is_decided.then_some(Stop::Decided))
@@ -193,7 +204,7 @@ fn begin<'a>(setting: Setting<'a>, origin: Origin, observer: &mut dyn Observer) 
 fn connect(
     servers: &mut [Server<'_>],
     plan: &Plan,
-    sockets: usize,
+    capacity: Capacity,
     control: &Control,
 ) -> std::io::Result<Result<Loops, (usize, Failure)>> {
     let configs = servers
@@ -201,7 +212,7 @@ fn connect(
         .enumerate()
         .map(|(nth, server)| server.config().map_err(|failure| (nth, failure)));
     match configs.collect::<Result<Vec<_>, _>>() {
-        Ok(configs) => Loops::connect(&configs, &plan.loops, sockets, control),
+        Ok(configs) => Loops::connect(&configs, &plan.loops, capacity, control),
         Err(unresolved) => Ok(Err(unresolved)),
     }
 }

@@ -2,6 +2,7 @@
 //! metrics. It prints nothing.
 
 mod capacity;
+mod data;
 mod discover;
 mod error;
 mod fingerprint;

@@ -3,17 +3,20 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use http::Method;
+
 use super::capacity::Capacity;
+use super::data::Data;
 use super::discover::{Served, Server};
-use super::plan::{Plan, TokenizerChoice};
+use super::plan::{self, Plan};
 use super::schedule::{due_in_time, request_count};
 use super::{Fingerprint, RunError};
 use crate::api::Input;
-use crate::model::{Clock, Facts, Nanos, Note, RunNote, Shard, digest};
+use crate::model::{Class, Clock, Facts, Nanos, RunNote, Shard, digest};
 use crate::spec::{Command, command_line};
 use crate::sys::Ring;
 use crate::sys::errand::Errand;
-use crate::workload::{Demand, Models, Renderer, Tokenizer, TokenizerError, Workload};
+use crate::workload::{Cancelling, Dataset, Models, Renderer, Tokenizer, Workload};
 
 /// A run whose server is known and whose dataset is loaded.
 pub struct Prepared<'a> {
@@ -30,12 +33,6 @@ pub struct Prepared<'a> {
     pub total: Option<u64>,
 }
 
-struct Data {
-    tokenizer: Option<(String, Tokenizer)>,
-    workload: Workload,
-    notes: Vec<Note>,
-}
-
 impl<'a> Prepared<'a> {
     pub fn new(plan: &'a Plan, interrupt: &'a Arc<AtomicBool>) -> Result<Self, RunError> {
         if plan.policy.clock == Clock::Packet {
@@ -47,7 +44,7 @@ impl<'a> Prepared<'a> {
         let Served { name, model_id } = servers[0].find_model()?;
         // Downloads and parsers look at no flag, so an interrupt leaves them behind.
         let (own_plan, model) = (plan.clone(), model_id.clone());
-        let loading = Errand::start("load", move || load(&own_plan, &model))?;
+        let loading = Errand::start("load", move || Data::load(&own_plan, &model))?;
         let Data { tokenizer, workload, mut notes } =
             loading.wait(interrupt, Nanos::ZERO).ok_or(RunError::Interrupted)??;
         let (tokenizer_id, tokenizer) = tokenizer.unzip();
@@ -58,31 +55,31 @@ impl<'a> Prepared<'a> {
         {
             return Err(RunError::TooFewRequests { total, ranks });
         }
-        if (plan.targets.len() > 1 || plan.adapters.is_some()) && plan.dataset.shares_prefixes() {
+        if (plan.targets.len() > 1 || plan.adapters.is_some())
+            && plan.datasets().any(|dataset| dataset.shares_prefixes() && !workload.renews_text)
+        {
             notes.push(RunNote::PrefixesCountedAcrossServers.into());
         }
-        let capacity = Capacity::reserve(plan, requests)?;
+        let capacity = Capacity::reserve(plan, requests, workload.width)?;
         log::debug!("planned {requests:?} requests, with {capacity:?}");
 
-        let names_its_own_ids =
-            plan.targets.iter().any(|target| target.headers.contains_key("x-request-id"));
-        let renderer = Renderer {
-            heads: servers.iter().map(Server::head).collect(),
-            dialect: plan.dialect,
-            models: plan.adapters.clone().unwrap_or(Models { names: vec![name], seed: None }),
-            options: plan.body.clone(),
-            id_prefix: (!names_its_own_ids).then(|| plan.request_id_prefix.clone()),
-            think_time: plan.load.think_time,
-            slice: plan.slice(),
-        };
+        let renderer = renderer(plan, plan, &name);
         servers.iter_mut().try_for_each(|server| server.await_generation(&renderer))?;
-        let distinct_prompts = workload.distinct.filter(|_| workload.may_repeat);
+        let distinct_prompts =
+            workload.distinct.filter(|_| workload.may_repeat && !workload.renews_text);
         let fingerprint = plan.shard.map(|_| Fingerprint::of(tokenizer.as_ref()));
         // Ranks that never meet are told apart when their records are merged.
         let workload_digest = (plan.workload_digest.as_ref())
             .map(|flags| format!("{:016x}", digest((flags, fingerprint))));
+        // A file whose rows all stand alone has plain requests.
+        let replays = plan.datasets().any(Dataset::replays_sessions);
+        let replays_sessions = replays && workload.most_requests > 1;
         let facts = Facts {
             workload_digest,
+            is_multi_turn: replays_sessions || (plan.is_multi_turn && !replays),
+            replays_sessions,
+            most_requests: workload.most_requests,
+            classes: plan.classes.iter().map(|class| class_facts(class, &model_id)).collect(),
             model_id,
             tokenizer_id,
             requests,
@@ -124,8 +121,9 @@ fn planned_facts(plan: &Plan) -> Facts {
         output: plan.dialect.output,
         whole_replies: plan.body.whole_replies,
         ignore_eos: plan.body.ignore_eos,
-        dataset: plan.dataset.name().to_owned(),
-        is_multi_turn: plan.is_multi_turn,
+        dataset: if plan.classes.is_empty() { plan.dataset.name() } else { "mix" }.to_owned(),
+        scenario: plan.scenario.map(|scenario| scenario.to_string()),
+        longest_idle: load.longest_idle,
         seed: plan.seeds.shape,
         text_seed: plan.seeds.text,
         num_prompts: load.num_prompts,
@@ -146,37 +144,38 @@ fn planned_facts(plan: &Plan) -> Facts {
     }
 }
 
-fn load(plan: &Plan, model: &str) -> Result<Data, RunError> {
-    let mut notes = plan.notes.clone();
-    log::debug!("loading the tokenizer");
-    let tokenizer = find_tokenizer(&plan.tokenizer, model, &mut notes)?;
-    log::debug!("loading the dataset {}", plan.dataset.name());
-    let mut workload = plan.dataset.load(Demand {
-        wanted: plan.load.wanted,
-        tokenizer: tokenizer.as_ref().map(|(_, tokenizer)| tokenizer),
-        seeds: plan.seeds,
-        input: plan.dialect.input,
-        fresh_text: plan.fresh_text,
-    })?;
-    notes.extend(workload.take_notes());
-    Ok(Data { tokenizer, workload, notes })
+/// `served` is the run's model, which a class that names none sends too.
+fn renderer(plan: &Plan, run: &Plan, served: &str) -> Renderer {
+    let names_its_own_ids =
+        plan.targets.iter().any(|target| target.headers.contains_key("x-request-id"));
+    let own_name = plan.served_model_name.as_ref().or(plan.model.as_ref());
+    let names = vec![own_name.map_or(served, String::as_str).to_owned()];
+    let cancelling = |(share, after)| Cancelling { share, after, seed: plan.seeds.shape };
+    Renderer {
+        heads: plan
+            .targets
+            .iter()
+            .map(|target| target.head(&Method::POST, &target.endpoint))
+            .collect(),
+        dialect: plan.dialect,
+        models: plan.adapters.clone().unwrap_or(Models { names, seed: None }),
+        options: plan.body.clone(),
+        id_prefix: (!names_its_own_ids).then(|| run.request_id_prefix.clone()),
+        think_time: plan.load.think_time,
+        slice: run.slice(),
+        session_header: plan.session_header.clone(),
+        session_prefix: run.request_id_prefix.clone(),
+        cancelling: plan.load.cancel.map(cancelling),
+        classes: plan.classes.iter().map(|class| renderer(&class.plan, run, served)).collect(),
+    }
 }
 
-fn find_tokenizer(
-    choice: &TokenizerChoice,
-    model: &str,
-    notes: &mut Vec<Note>,
-) -> Result<Option<(String, Tokenizer)>, TokenizerError> {
-    let load =
-        |name: &str| Tokenizer::load(name).map(|tokenizer| Some((name.to_owned(), tokenizer)));
-    let cause = match choice {
-        TokenizerChoice::Named(name) => return load(name),
-        TokenizerChoice::OfModel if Tokenizer::may_exist_for(model) => match load(model) {
-            Err(error) => Some(error.to_string()),
-            found => return found,
-        },
-        TokenizerChoice::OfModel | TokenizerChoice::None => None,
-    };
-    notes.push(RunNote::NoTokenizer { cause }.into());
-    Ok(None)
+fn class_facts(class: &plan::Class, usual_model: &str) -> Class {
+    Class {
+        name: class.name.clone(),
+        weight: class.weight,
+        dataset: class.plan.dataset.name().to_owned(),
+        model_id: class.plan.model.clone().unwrap_or(usual_model.to_owned()),
+        goodput: class.plan.selection.goodput,
+    }
 }

@@ -1,23 +1,33 @@
 //! What a run would send, found without touching the server.
 
+use std::collections::HashSet;
+
 use super::plan::Plan;
 use super::prepare::Prepared;
 use super::{Listener, RunError, check_paths};
 use crate::formats::Paths;
-use crate::model::{Distribution, Nanos};
+use crate::model::{Distribution, Lengths, Nanos, Tokens};
+use crate::workload::Request;
 
 /// A run without an end is previewed this far.
 const OPEN_ENDED_SAMPLES: u64 = 1000;
 /// No more than these are drawn for the lengths.
-const MOST_SAMPLES: u64 = 1_000_000;
+const MOST_REQUESTS: u64 = 1_000_000;
 const PERCENTS: [f64; 3] = [0.0, 99.0, 100.0];
 
+#[derive(Default)]
 pub struct Preview {
-    /// Conversations count once, by their first turn.
     pub requests: u64,
     /// There are more, which were not drawn.
     pub is_cut: bool,
-    pub later_turns: u64,
+    pub sessions: u64,
+    pub sub_agents: u64,
+    /// How many samples each class of a mix has.
+    pub of_classes: Vec<u64>,
+    /// A live reply in a prompt counts as long as it is expected to be.
+    pub totals: Lengths,
+    /// The input that an unbounded prefix cache would hold.
+    pub repeated: Tokens,
     /// With the least, the 99th percentile and the most.
     pub input_lengths: Distribution<f64>,
     pub output_lengths: Distribution<f64>,
@@ -38,25 +48,46 @@ impl Prepared<'_> {
     fn preview(self) -> Preview {
         let count = self.total.unwrap_or(OPEN_ENDED_SAMPLES);
         let arrivals = super::schedule::arrivals(self.plan, count);
-        let (mut inputs, mut outputs, mut first_request) = (Vec::new(), Vec::new(), None);
-        let (mut later_turns, mut last_due) = (0, None);
-        for request in
-            self.renderer.requests(self.workload.samples, count.min(MOST_SAMPLES), arrivals)
+        let (mut inputs, mut outputs) = (Vec::new(), Vec::new());
+        let mut preview =
+            Preview { of_classes: vec![0; self.plan.classes.len()], ..Preview::default() };
+        let mut requests = self.renderer.requests(self.workload.samples, count, arrivals);
+        while preview.requests < MOST_REQUESTS
+            && let Some(request) = requests.next()
         {
-            inputs.push(request.asked.input.as_f64());
-            outputs.extend(Some(request.asked.output.as_f64()).filter(|limit| *limit > 0.0));
-            first_request.get_or_insert_with(|| request.payload.to_vec());
-            later_turns += request.sequel.map_or(0, |sequel| sequel.turns);
-            last_due = request.due_after;
+            if preview.requests == 0 {
+                preview.first_request = request.payload.to_vec();
+            }
+            for (lengths, repeated) in preview.add_sample(&request) {
+                inputs.push(lengths.input.as_f64());
+                outputs.extend(Some(lengths.output.as_f64()).filter(|limit| *limit > 0.0));
+                preview.totals.input += lengths.input;
+                preview.totals.output += lengths.output;
+                preview.repeated += repeated;
+                preview.requests += 1;
+            }
         }
         Preview {
-            requests: inputs.len() as u64,
-            is_cut: count > MOST_SAMPLES,
-            later_turns,
+            is_cut: self.total.is_none() || requests.next().is_some(),
             input_lengths: Distribution::of_numbers(inputs, &PERCENTS),
             output_lengths: Distribution::of_numbers(outputs, &PERCENTS),
-            last_due,
-            first_request: first_request.unwrap_or_default(),
+            ..preview
         }
+    }
+}
+
+impl Preview {
+    /// Gives the lengths and the repeated input of each request of the sample that `first` opens.
+    fn add_sample(&mut self, first: &Request) -> Vec<(Lengths, Tokens)> {
+        self.last_due = first.due_after;
+        self.of_classes.iter_mut().nth(first.tags.class.into()).into_iter().for_each(|it| *it += 1);
+        let mut all = vec![(first.asked, first.tags.prefix.map_or(Tokens::ZERO, |it| it.repeated))];
+        if let Some(script) = first.session.as_ref().map(|session| session.script()) {
+            let agents = HashSet::<_>::from_iter(script.steps.iter().map(|step| step.agent));
+            self.sessions += 1;
+            self.sub_agents += agents.into_iter().filter(|agent| *agent > 0).count() as u64;
+            all.extend(script.expected_lengths().into_iter().skip(1));
+        }
+        all
     }
 }

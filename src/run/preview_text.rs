@@ -5,7 +5,8 @@ use serde_json::Value;
 
 use super::Preview;
 use crate::api::Input;
-use crate::formats::console::Table;
+use crate::formats::console::{Table, percent};
+use crate::model::Tokens;
 use crate::run::plan::{Plan, redaction};
 
 const SHOWN_BODY_CHARS: usize = 8000;
@@ -16,15 +17,24 @@ pub fn text(plan: &Plan, preview: &Preview) -> String {
     let mut table = Table::default();
     table.title(" Dry Run: Nothing Was Sent ", '=');
     plan.targets.iter().for_each(|target| table.row("Server:", target.origin()));
-    table.row(
-        if preview.later_turns > 0 { "Conversations:" } else { "Requests:" },
-        preview.requests,
-    );
-    if preview.is_cut {
-        table.line("Those are only the first; the run sends more.");
+    if preview.sessions > 0 {
+        table.row("Sessions:", preview.sessions);
     }
-    if preview.later_turns > 0 {
-        table.row("Later turns, not counted below:", preview.later_turns);
+    if preview.sub_agents > 0 {
+        table.row("Sub-agents:", preview.sub_agents);
+    }
+    table.row("Requests:", preview.requests);
+    if preview.is_cut {
+        table.line("Those are only the first; the run may send more.");
+    }
+    for (class, count) in plan.classes.iter().zip(&preview.of_classes) {
+        table.row(&format!("Drawn from the class {}:", class.name), count);
+    }
+    table.row("Total input tokens:", preview.totals.input);
+    table.row("Total output tokens:", preview.totals.output);
+    if preview.sessions > 0 || preview.repeated > Tokens::ZERO {
+        let share = preview.repeated.as_f64() / preview.totals.input.as_f64().max(1.0);
+        table.row("Ideal cached share:", percent(share));
     }
     if let Some(last_due) = preview.last_due {
         table.number("Last request due (s):", Some(last_due.as_secs_f64()));
@@ -46,10 +56,9 @@ pub fn text(plan: &Plan, preview: &Preview) -> String {
     let mut lines = head.lines();
     table.line(plan.secrets.clean_message(lines.next().unwrap_or_default()));
     for (name, value) in lines.filter_map(|line| line.split_once(": ")) {
-        table.line(format_args!(
-            "{name}: {}",
-            if PLAIN_HEADERS.contains(&name) { value } else { "…" }
-        ));
+        let is_plain =
+            PLAIN_HEADERS.contains(&name) || plan.session_header.as_deref() == Some(name);
+        table.line(format_args!("{name}: {}", if is_plain { value } else { "…" }));
     }
     table.line("");
     let masked = serde_json::from_str(body).ok().and_then(|whole: Value| {

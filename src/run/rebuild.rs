@@ -53,8 +53,8 @@ pub fn count_records(
         aggregator.add_measured(record, figures, observer);
     }
     let summary = aggregator.conclude(&stats);
-    let outlasted =
-        facts.duration.is_some_and(|duration| met_cutoff || summary.duration >= duration);
+    let reached = summary.duration + facts.longest_idle.unwrap_or_default();
+    let outlasted = facts.duration.is_some_and(|duration| met_cutoff || reached >= duration);
     let is_short = !outlasted
         && facts
             .requests

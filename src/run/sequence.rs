@@ -62,7 +62,7 @@ pub fn run(plan: &Plan, caller: Caller<'_>) -> Result<Finished, RunError> {
     let prepared = Prepared::new(plan, &interrupt)?;
     prepared.facts.notes.iter().for_each(|note| listener.handle_note(note));
     if plan.output.progress {
-        files.live.show_progress(prepared.facts.requests.filter(|_| !plan.is_multi_turn));
+        files.live.show_progress(prepared.facts.requests.filter(|_| !prepared.facts.is_multi_turn));
     }
 
     let mut profilers = Profilers::new(plan, &interrupt);
@@ -110,5 +110,12 @@ pub fn inputs(plan: &Plan) -> Vec<PathBuf> {
         TokenizerChoice::None => None,
     };
     let tokenizer = tokenizer.into_iter().flat_map(|name| Tokenizer::local_files(name));
-    plan.inputs.iter().chain(&plan.trust.ca_file).cloned().chain(tokenizer).collect()
+    let of_classes = plan.classes.iter().flat_map(|class| inputs(&class.plan));
+    plan.inputs
+        .iter()
+        .chain(&plan.trust.ca_file)
+        .cloned()
+        .chain(tokenizer)
+        .chain(of_classes)
+        .collect()
 }

@@ -11,6 +11,7 @@ use super::table::Place;
 use super::{Arity, Command, Given, RunSpec, Setting, SpecError, all_settings, refused};
 use crate::sys::text_file;
 
+pub const CLASS: &str = "class";
 const MAX_BYTES: u64 = 16 << 20;
 /// No name on the hub ends so.
 const FILE_ENDINGS: [&str; 7] = [".json", ".jsonl", ".csv", ".tsv", ".txt", ".parquet", ".gz"];
@@ -49,9 +50,18 @@ impl RunSpec {
             let line = 1 + before.filter(|byte| **byte == b'\n').count();
             SpecError::Unreadable(format!("line {line}: {}", error.message()))
         })?;
+        self.read_table(command, &table, folder)
+    }
+
+    pub(super) fn read_table(
+        &mut self,
+        command: Command,
+        table: &Table,
+        folder: &Path,
+    ) -> Result<(), SpecError> {
         self.yield_to(&Vec::from_iter(table.keys().filter_map(|key| command.setting(key).ok())))?;
         let (earlier, mut keys) = (self.given(), HashMap::new());
-        for (key, value) in &table {
+        for (key, value) in table {
             let flag = format!("--{}", key.replace('_', "-"));
             if refused::is_idle(&flag, &text_of(value))? {
                 continue;
@@ -68,6 +78,7 @@ impl RunSpec {
                 (Some(fields), Value::Table(_)) if setting.value_name == "JSON" => {
                     vec![merged(fields.clone(), json_of(value)).to_string()]
                 }
+                _ if setting.name == CLASS => class_texts(setting, value, folder)?,
                 _ => texts(setting, value)?,
             };
             let texts = texts.iter().map(|text| placed(setting, text, folder));
@@ -118,7 +129,41 @@ fn texts(setting: &'static Setting, value: &Value) -> Result<Vec<String>, SpecEr
     })
 }
 
-fn merged(earlier: Json, later: Json) -> Json {
+/// Each `[[class]]` as its flag takes it, with the paths in it as they are meant in `folder`.
+fn class_texts(
+    setting: &'static Setting,
+    value: &Value,
+    folder: &Path,
+) -> Result<Vec<String>, SpecError> {
+    let classes = value.as_array().filter(|classes| classes.iter().all(Value::is_table));
+    let expected = "write each class as a [[class]] table".to_owned();
+    let classes = classes.ok_or(SpecError::Value { name: &setting.name, value: None, expected })?;
+    let text = |class: &Value| {
+        let Json::Object(keys) = json_of(class) else { return String::new() };
+        Json::from(with_paths_in(&keys, folder)).to_string()
+    };
+    Ok(classes.iter().map(text).collect())
+}
+
+fn with_paths_in(given: &Given, folder: &Path) -> Given {
+    let whole = |(name, json): (&String, &Json)| {
+        let setting = all_settings().find(|setting| setting.name == name.replace('_', "-"));
+        let json = match (setting, json) {
+            (Some(setting), Json::String(text)) => {
+                placed(setting, text, folder).to_string_lossy().as_ref().into()
+            }
+            (_, Json::Array(classes)) if name == CLASS => {
+                let tables = classes.iter().filter_map(Json::as_object);
+                tables.map(|class| with_paths_in(class, folder)).collect()
+            }
+            _ => json.clone(),
+        };
+        (name.clone(), json)
+    };
+    given.iter().map(whole).collect()
+}
+
+pub(super) fn merged(earlier: Json, later: Json) -> Json {
     let (Json::Object(mut fields), Json::Object(changes)) = (earlier, &later) else { return later };
     for (name, change) in changes {
         let field = fields.entry(name).or_insert(Json::Null);
@@ -162,17 +207,7 @@ fn placed(setting: &Setting, text: &str, folder: &Path) -> PathBuf {
 
 /// A file that may be saved anywhere: paths that were relative to `folder` are written whole.
 pub fn write(given: &Given, folder: &Path) -> String {
-    let mut table = Table::new();
-    for (name, json) in given {
-        let setting = all_settings().find(|setting| setting.name == *name);
-        let value = match setting.zip(json.as_str()) {
-            Some((setting, text)) => {
-                placed(setting, text, folder).to_string_lossy().as_ref().into()
-            }
-            None => toml_of(json),
-        };
-        table.insert(name.clone(), value);
-    }
+    let mut table = table_of(&with_paths_in(given, folder));
     if given.contains_key("result-filename") && folder != "" {
         table.entry("result-dir").or_insert(folder.to_string_lossy().as_ref().into());
     }
@@ -182,10 +217,19 @@ pub fn write(given: &Given, folder: &Path) -> String {
 /// TOML has no null, and no whole number past 63 bits, so a value with either is written as text.
 fn toml_of(json: &Json) -> Value {
     match json {
-        Json::Array(items) => Value::Array(items.iter().map(toml_of).collect()),
+        Json::Array(items) => Value::Array(items.iter().map(item_of).collect()),
         _ => Value::try_from(json)
             .ok()
             .filter(|value| json_of(value) == *json)
             .unwrap_or_else(|| json.to_string().into()),
     }
+}
+
+/// An object in a list is a class, whose keys are written one by one.
+fn item_of(json: &Json) -> Value {
+    json.as_object().map_or_else(|| toml_of(json), |class| table_of(class).into())
+}
+
+pub(super) fn table_of(given: &Given) -> Table {
+    given.iter().map(|(name, json)| (name.clone(), toml_of(json))).collect()
 }

@@ -42,6 +42,22 @@ pub enum DatasetName {
     #[strum(to_string = "azure_trace", serialize = "azure-trace")]
     AzureTrace,
     Burstgpt,
+    #[strum(to_string = "weka_trace", serialize = "weka-trace")]
+    WekaTrace,
+    #[strum(to_string = "mlperf_agentic", serialize = "mlperf-agentic")]
+    MlperfAgentic,
+    #[strum(to_string = "otel_trace", serialize = "otel-trace")]
+    OtelTrace,
+    #[strum(to_string = "single_turn", serialize = "single-turn")]
+    SingleTurn,
+    #[strum(to_string = "multi_turn", serialize = "multi-turn")]
+    MultiTurn,
+    #[strum(to_string = "random_pool", serialize = "random-pool")]
+    RandomPool,
+    #[strum(to_string = "mooncake_trace", serialize = "mooncake-trace")]
+    MooncakeTrace,
+    #[strum(to_string = "dag_jsonl", serialize = "dag-jsonl")]
+    DagJsonl,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, VariantNames)]

@@ -3,6 +3,7 @@
 //! A spec holds only what was given, each value checked by itself. `run::plan` adds the defaults
 //! and checks the values against each other.
 
+mod class;
 mod client;
 pub mod config;
 mod dataset;
@@ -26,6 +27,7 @@ use std::sync::LazyLock;
 
 use serde_json::{Map, Value};
 
+pub use self::class::{Class, Classes};
 pub use self::client::{Client, ClockChoice, Loops, Machines, ReplyLimits};
 pub use self::dataset::{DatasetName, Flavor, Related, Source};
 pub use self::images::Bucket;
@@ -42,6 +44,7 @@ pub struct RunSpec {
     pub load: Load,
     pub source: Source,
     pub shape: Shape,
+    pub mix: Classes,
     pub related: Related,
     pub body: Body,
     pub client: Client,
@@ -78,6 +81,8 @@ pub enum SpecError {
     PartOfUrl(&'static str),
     #[error("{0}. Give a TOML file of `flag-name = value` lines, as --print-config writes")]
     Unreadable(String),
+    #[error("`{0}` holds for the whole run. Move it above the first [[class]]")]
+    NotOfClass(String),
     #[error("in {}: {cause}", path.display())]
     InFile { path: PathBuf, cause: Box<Self> },
 }
@@ -115,6 +120,8 @@ static TABLE: LazyLock<Vec<(&[Command], Vec<Setting>)>> = LazyLock::new(|| {
         (RUNS, HfShape::settings()),
         (RUNS, TraceShape::settings()),
         (RUNS, TurnShape::settings()),
+        (RUNS, SessionShape::settings()),
+        (RUNS, Classes::settings()),
         (RUNS, Related::settings()),
         (RUNS, Body::settings()),
         (RUNS, Client::settings()),
@@ -230,7 +237,8 @@ impl RunSpec {
     pub fn inputs(&self) -> Vec<PathBuf> {
         let Self { source, body, .. } = self;
         let named = [&source.dataset_path, &source.dataset, &body.hyperparameter_path];
-        named.into_iter().flatten().chain(&self.files).cloned().collect()
+        let of_classes = self.mix.class.iter().flat_map(|class| class.own.inputs());
+        named.into_iter().flatten().chain(&self.files).cloned().chain(of_classes).collect()
     }
 }
 

@@ -12,6 +12,8 @@ const ROWS: &str =
     "Write the rows as prompts or messages, for --dataset-name custom without --flavor";
 const OWN_IMAGES: &str =
     "Put image_url parts in \"messages\" for --dataset-name custom, or use random-mm";
+const AGENTS: &str =
+    "--dataset-name weka_trace, mlperf_agentic or dag_jsonl replays agents' sessions";
 const OTHER_API: &str = "Use --backend openai, if the server has that API too";
 
 /// A name that ends in a dash stands for all that begin so.
@@ -31,12 +33,16 @@ const FLAGS: &[(&str, &str)] = &[
     ("--blazedit-", "Write the rows that you want as prompts, for --dataset-name custom"),
     ("--bfcl-", "Write the rows that you want with messages and tools, for --dataset-name custom"),
     ("--multi-turn-prefix-", "--random-prefix-len gives all conversations a shared start"),
-    ("--agentic-max-turns", ROWS),
+    ("--agentic-max-turns", AGENTS),
+    (
+        "--warmup-requests-per-lane",
+        "--scenario agentx primes each lane with its last earlier request",
+    ),
     ("--cache-report", "Cached tokens are reported whenever replies count them"),
     ("--dataset-offset", "Another --seed draws other rows"),
     ("--dsv4", "Use --backend openai-chat, so that the server applies its own template"),
     ("--fake-prefill", "Put bootstrap_host and bootstrap_room in --extra-body"),
-    ("--gsp-send-routing-key", "--header sends one key with all requests"),
+    ("--gsp-send-routing-key", "--session-header sends a key for each conversation"),
     ("--image-", IMAGES),
     ("--logprob-start-len", LOGPROBS),
     ("--lora-name", LORA),
@@ -81,7 +87,7 @@ const BACKENDS: &[(&str, &str)] = &[
 ];
 
 const DATASETS: &[(&str, &str)] = &[
-    ("agentic-trace", ROWS),
+    ("agentic-trace", AGENTS),
     ("custom_image", OWN_IMAGES),
     ("image", IMAGES),
     ("longbench_v2", ROWS),

@@ -21,6 +21,7 @@ pub struct Shape {
     pub hf: HfShape,
     pub trace: TraceShape,
     pub turns: TurnShape,
+    pub sessions: SessionShape,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, VariantNames)]
@@ -28,6 +29,13 @@ pub struct Shape {
 pub enum GroupDistribution {
     Uniform,
     Zipf,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, VariantNames)]
+#[strum(ascii_case_insensitive)]
+pub enum Scenario {
+    #[strum(to_string = "agentx", serialize = "inferencex-agentx-mvp")]
+    AgentX,
 }
 
 settings! {
@@ -167,7 +175,7 @@ settings! {
         self_timed: bool, opposite("no-self-timed"), denial("no-self-timed");
         /// Use the rows' lengths, but not their times
         no_self_timed: bool;
-        /// Play the trace this many times as fast [default: 1]
+        /// Play the trace, or the pauses of sessions, this many times as fast [default: 1]
         time_scale: Option<f64> = "X" values::factor;
         /// The tokens that one hash stands for [default: what fits the rows, or 16]
         timed_trace_chunk_hash_size: Option<Tokens> = "TOKENS" values::tokens;
@@ -181,6 +189,29 @@ settings! {
         timed_trace_label_output_length: Option<String> = "NAME" values::plain;
         /// The field of the hashes [default: hash_ids]
         timed_trace_label_hash_ids: Option<String> = "NAME" values::plain;
+    }
+
+    SessionShape in shape.sessions, "Datasets of agent sessions" {
+        /// Leave out each session that has a longer request, its output included
+        max_context_length: Option<Tokens> = "TOKENS" values::tokens;
+        /// Multiply weka_trace's lengths by this, to fit a smaller model
+        length_scale: Option<f64> = "X" values::length_scale;
+        /// Shorten a session's recorded gaps to this [default: none, but 15 for otel_trace]
+        trace_idle_gap_cap_seconds: Option<Nanos> = "SECONDS" values::seconds_or_zero;
+        /// With nothing at all in flight, wait no longer than this [default: none, but 10 for agentx]
+        system_idle_gap_cap_seconds: Option<Nanos> = "SECONDS" values::seconds_or_zero, hidden();
+        /// Make no pauses within sessions
+        ignore_trace_delays: bool;
+        /// Pause for weka_trace's think_time, and not for the gap between its requests
+        use_think_time_only: bool, hidden();
+        /// Send mlperf_agentic's system prompts as they are
+        disable_salt: bool, hidden();
+        /// Play weka_trace by AgentX's rules, in --max-concurrency lanes
+        scenario: Option<Scenario> = "NAME" values::choice, choices(Scenario::VARIANTS);
+        /// The share of its trace's time at which a lane starts, at the least [default: 0]
+        trajectory_start_min_ratio: Option<f64> = "RATIO" values::share, hidden();
+        /// And at the most [default: 1]
+        trajectory_start_max_ratio: Option<f64> = "RATIO" values::share, hidden();
     }
 
     TurnShape in shape.turns, "Conversations, from random or sharegpt" {

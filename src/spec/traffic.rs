@@ -56,6 +56,8 @@ settings! {
         api_key: Option<String> = "KEY" values::plain, secret();
         /// Headers for every request
         header: Vec<String> = "NAME=VALUE" values::plain, pairs("=");
+        /// Send each session's id in this header, so that a router can keep it on one replica
+        session_header: Option<String> = "NAME" values::header_name;
         /// Also trust the certificates in this PEM file
         ca_cert: Option<PathBuf> = "FILE" values::plain;
         /// Do not check the server's certificate
@@ -63,8 +65,8 @@ settings! {
     }
 
     Load in load, "Load" {
-        /// How many requests or conversations to measure; 0 takes every row of a file [default: 1000,
-        /// or no limit with --duration]
+        /// How many requests, conversations or sessions to measure; 0 takes every row of a file
+        /// [default: 1000, each of a file's sessions, or no limit with --duration]
         num_prompts: Option<i64> = "N" values::prompts;
         /// Start requests for this long, then let those in flight finish
         duration: Option<Nanos> = "SECONDS" values::seconds;
@@ -82,8 +84,12 @@ settings! {
         multi_turn_delay_ms: Option<Millis> = "MS" values::in_millis, alias("think-time-ms");
         /// The same as --max-concurrency, for conversations
         multi_turn_concurrency: Option<usize> = "N" values::size, hidden();
-        /// The most requests in flight, or conversations under way
+        /// The most requests in flight, or conversations or sessions under way
         max_concurrency: Option<usize> = "N" values::size, rival("multi-turn-concurrency");
+        /// Close this share of the requests early, as users who press stop do
+        cancel_share: Option<f64> = "SHARE" values::share;
+        /// How long after such a request is sent [default: 0]
+        cancel_after_ms: Option<Millis> = "MS" values::in_millis;
         /// Unmeasured requests to send first, with prompts of their own [default: 0]
         num_warmups: Option<u32> = "N" values::whole, alias("warmup-requests");
         /// Hand the warm-up's slots to the measured requests one by one, so that they open without a

@@ -127,6 +127,21 @@ pub fn factor(text: &str) -> Parsed<f64> {
     number_in(text, 1e-12..=1e12, "a number above zero")
 }
 
+pub fn length_scale(text: &str) -> Parsed<f64> {
+    number_in(text, 1e-6..=1e3, "a number above zero, and up to 1000")
+}
+
+/// A header that the user may add.
+pub fn header_name(text: &str) -> Parsed<String> {
+    let name: http::HeaderName =
+        text.trim().parse().map_err(|_| "give a header's name, such as X-Session-ID")?;
+    match name.as_str() {
+        "host" | "content-length" | "content-type" | "transfer-encoding" | "connection"
+        | "authorization" | "x-request-id" => Err("give a header that has no other use".to_owned()),
+        _ => Ok(text.trim().to_owned()),
+    }
+}
+
 /// A span that is given in milliseconds.
 #[derive(Clone, Copy)]
 pub struct Millis(pub Nanos);

@@ -9,7 +9,8 @@ use super::images::{Buckets, MostImages};
 use super::table::Place;
 use super::values::{List, Millis, OutputLength, Parsed, RangeRatio};
 use super::{
-    ClockChoice, DatasetName, Flavor, GroupDistribution, LoraAssignment, RampStrategy, Search,
+    ClockChoice, DatasetName, Flavor, GroupDistribution, LoraAssignment, RampStrategy, Scenario,
+    Search,
 };
 use crate::api::LimitField;
 use crate::model::{Assertion, ByteCount, Metric, Nanos, Shard, Tokens, WallTime};
@@ -55,7 +56,7 @@ macro_rules! written {
 
 written! {
     bool, u16, u32, u64, usize, i64, String, Tokens, RangeRatio, Map<String, Value> => |value| value;
-    ClockChoice, DatasetName, Flavor, GroupDistribution, LoraAssignment, RampStrategy, Search, Buckets
+    ClockChoice, DatasetName, Flavor, GroupDistribution, LoraAssignment, RampStrategy, Scenario, Search, Buckets
         => |value| value.to_string();
     f64 => |number| plain_number(*number);
     Nanos => |span| if *span == Nanos::MAX { "inf".into() } else { plain_number(span.as_secs_f64()) };

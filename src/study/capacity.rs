@@ -28,6 +28,7 @@ const MOST_CONCURRENCY: f64 = 16_384.0;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Goal {
     pub search: Search,
+    /// In a mix, the loosest of its classes'.
     pub limits: GoodputLimits,
     /// The share of requests that must meet them.
     pub attainment: f64,
@@ -38,8 +39,10 @@ pub struct Goal {
     /// No concurrency can be lower than this.
     pub servers: usize,
     pub has_random_arrivals: bool,
-    /// No conversation has more turns than this. Absent for single requests.
-    pub most_turns: Option<u64>,
+    /// Samples may be conversations or other sessions.
+    pub has_sessions: bool,
+    /// In a mix, the share of the samples that its rarest class has.
+    pub rarest_share: Option<f64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -231,16 +234,15 @@ impl Capacity {
         };
         let point =
             self.point(Some(format!("trial-{}", self.trials.len() + 1)), setting, opening + count);
-        let mut judge =
-            Judge::new(self.goal.limits, allowance, opening, self.goal.most_turns.unwrap_or(1));
+        let mut judge = Judge::new(self.goal.limits, allowance, opening);
         let measured = runner.measure(&point, &mut judge)?;
         let figure = |figure| measured.result.figure(figure).unwrap_or_default();
-        self.lone.get_or_insert(match self.goal.most_turns {
-            None => {
+        self.lone.get_or_insert(match self.goal.has_sessions {
+            false => {
                 let millis = figure(Figure::Of(Metric::E2el, Statistic::Median));
                 Lone { lifetime: Nanos::from_secs_f64(millis / 1e3), turns: 1.0 }
             }
-            Some(_) => Lone {
+            true => Lone {
                 lifetime: Nanos::from_secs_f64(figure(Figure::Total(Total::Duration))) / PROBES,
                 turns: figure(Figure::Total(Total::Completed)) / count as f64,
             },

@@ -10,7 +10,7 @@ use super::points::Points;
 use super::rounds::Rounds;
 use super::sweep::Sweep;
 use super::{Audience, StudyError, findings};
-use crate::model::Nanos;
+use crate::model::{GoodputLimits, Nanos};
 use crate::run;
 use crate::run::plan::Plan;
 use crate::spec::values::List;
@@ -144,6 +144,11 @@ fn refuse_clashes(command: Command, spec: &RunSpec) -> Result<(), StudyError> {
         (sets_load && load.ramp_up_strategy.is_some(), "ramp-up-strategy", own_load),
         (sets_load && load.multi_turn_concurrency.is_some(), "multi-turn-concurrency", own_load),
         (sets_load && load.warmup_overlap, "warmup-overlap", "It is for `run` and `sweep`"),
+        (
+            sets_load && spec.shape.sessions.scenario.is_some(),
+            "scenario",
+            "It is for `run` and `sweep`",
+        ),
         (is_capacity && !spec.report.assert.is_empty(), "assert", "Give the limits to --goodput"),
         (
             raises_concurrency && load.request_rate.is_some(),
@@ -162,9 +167,12 @@ fn refuse_clashes(command: Command, spec: &RunSpec) -> Result<(), StudyError> {
 
 fn goal(given: &RunSpec, search: Search, sample: &Plan) -> Result<Goal, StudyError> {
     let load = &given.load;
+    let weights = || sample.classes.iter().map(|class| class.weight);
+    let of_classes = sample.classes.iter().filter_map(|class| class.plan.selection.goodput);
+    let limits = of_classes.reduce(GoodputLimits::loosest).or(sample.selection.goodput);
     Ok(Goal {
         search,
-        limits: sample.selection.goodput.ok_or(StudyError::NoLimits)?,
+        limits: limits.ok_or(StudyError::NoLimits)?,
         attainment: given.study.capacity.attainment.unwrap_or(0.99),
         start: match search {
             Search::Rate => load.request_rate.filter(|rate| rate.is_finite()),
@@ -173,7 +181,8 @@ fn goal(given: &RunSpec, search: Search, sample: &Plan) -> Result<Goal, StudyErr
         requests: load.num_prompts.filter(|count| *count > 0).map(i64::cast_unsigned),
         duration: load.duration.filter(|span| *span < Nanos::MAX),
         has_random_arrivals: search == Search::Rate && sample.load.burstiness.is_finite(),
-        most_turns: sample.dataset.most_turns(),
+        rarest_share: weights().reduce(f64::min).map(|least| least / weights().sum::<f64>()),
+        has_sessions: sample.is_multi_turn,
         servers: sample.targets.len(),
     })
 }

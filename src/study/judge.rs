@@ -2,7 +2,7 @@
 //! schedule, and the wait does not keep growing.
 
 use crate::metrics::{Figures, Observer};
-use crate::model::{Distribution, Facts, GoodputLimits, Nanos, Origin, Record};
+use crate::model::{Class, Distribution, Facts, GoodputLimits, Nanos, Origin, Record};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ruling {
@@ -18,53 +18,64 @@ pub enum Ruling {
 
 #[derive(Default)]
 pub struct Judge {
+    /// For a run without classes. A mix's classes have their own.
     limits: GoodputLimits,
-    /// The share of requests that may miss.
+    /// The share of each class's requests that may miss.
     allowance: f64,
     /// The first requests of a closed loop all come at once, and are not judged.
     opening: u64,
-    most_turns: u64,
-    /// No more requests than this will be judged.
-    expected: u64,
-    judged: u64,
-    missed: u64,
-    /// Those that would have missed with a perfect client too.
-    surely_missed: u64,
+    /// One for each class.
+    tallies: Vec<Tally>,
     longest_lag: Nanos,
     /// Each scheduled request's due time, and its wait from then for its first token.
     waits: Vec<(Nanos, Nanos)>,
     is_scheduled: bool,
 }
 
+#[derive(Default)]
+struct Tally {
+    limits: GoodputLimits,
+    /// No more requests than this will be judged.
+    expected: u64,
+    judged: u64,
+    missed: u64,
+    /// Those that would have missed with a perfect client too.
+    surely_missed: u64,
+}
+
 impl Judge {
-    pub fn new(limits: GoodputLimits, allowance: f64, opening: u64, most_turns: u64) -> Self {
-        Self { limits, allowance, opening, most_turns, ..Self::default() }
+    pub fn new(limits: GoodputLimits, allowance: f64, opening: u64) -> Self {
+        Self { limits, allowance, opening, ..Self::default() }
     }
 
+    /// Of the class that fared worst.
     pub fn share_met(&self) -> Option<f64> {
-        (self.judged > 0).then(|| (self.judged - self.missed) as f64 / self.judged as f64)
+        let judged = self.tallies.iter().filter(|tally| tally.judged > 0);
+        judged.map(|it| (it.judged - it.missed) as f64 / it.judged as f64).min_by(f64::total_cmp)
     }
 
     /// `most_slip` is the share by which the server may be slower than the schedule.
     pub fn ruling(&self, most_slip: f64) -> Ruling {
-        let allowed =
-            self.allowed(if self.has_seen_enough() { self.expected } else { self.judged });
-        // Requests that were held up leave together, and then queue at the server.
-        let stalled = self.limits.tightest_wait().is_some_and(|limit| self.longest_lag > limit / 4);
-        match self.missed > allowed || self.judged == 0 {
-            true if self.missed > 0
-                && (self.surely_missed <= allowed || (stalled && self.is_scheduled)) =>
+        // A run that was cut short is judged by the classes that had already missed for good.
+        let is_cut = self.has_seen_enough();
+        let allowed = |it: &Tally| self.allowed(if is_cut { it.expected } else { it.judged });
+        let is_clients = |tally: &Tally| {
+            // Requests that were held up leave together, and then queue at the server.
+            let stalled = tally.limits.tightest_wait().is_some_and(|it| self.longest_lag > it / 4);
+            tally.surely_missed <= allowed(tally) || (stalled && self.is_scheduled)
+        };
+        let mut missing = self.tallies.iter().filter(|it| it.missed > allowed(it)).peekable();
+        match missing.peek().copied() {
+            Some(_) if missing.all(is_clients) => Ruling::ClientLate,
+            Some(_) => Ruling::Missed,
+            None if self.share_met().is_none() => Ruling::Missed,
+            None if self.slip() <= Some(most_slip) => Ruling::Met,
+            None if self.longest_lag.as_secs_f64()
+                > self.span().as_secs_f64() * most_slip / 2.0 =>
             {
                 Ruling::ClientLate
             }
-            true => Ruling::Missed,
-            false if self.slip() <= Some(most_slip) => Ruling::Met,
-            false
-                if self.longest_lag.as_secs_f64() > self.span().as_secs_f64() * most_slip / 2.0 =>
-            {
-                Ruling::ClientLate
-            }
-            false => Ruling::FallsBehind,
+            None => Ruling::FallsBehind,
         }
     }
 
@@ -95,7 +106,20 @@ impl Judge {
 impl Observer for Judge {
     fn handle_start(&mut self, _: Origin, facts: &Facts) {
         let judged = facts.requests.map_or(u64::MAX, |count| count.saturating_sub(self.opening));
-        self.expected = judged.saturating_mul(self.most_turns);
+        let weights: f64 = facts.classes.iter().map(|class| class.weight).sum();
+        let tally = |limits, samples: u64| Tally {
+            limits,
+            expected: samples.saturating_mul(facts.most_requests.max(1)),
+            ..Tally::default()
+        };
+        let of_class = |(class, nth): (&Class, u8)| {
+            let share = (judged as f64 * class.weight / weights) as u64;
+            // A class has its share of any stretch, to within a sample or so at either end.
+            let most = share.saturating_add(2 * facts.classes.len() as u64).min(judged);
+            tally(facts.limits_of(nth).unwrap_or_default(), most)
+        };
+        self.tallies = facts.classes.iter().zip(0..).map(of_class).collect();
+        self.tallies.extend(facts.classes.is_empty().then(|| tally(self.limits, judged)));
         self.is_scheduled = facts.is_scheduled();
     }
 
@@ -103,16 +127,17 @@ impl Observer for Judge {
         if record.outcome.was_given_up() || record.tags.sample < self.opening {
             return;
         }
+        let Some(tally) = self.tallies.get_mut(usize::from(record.tags.class)) else { return };
         let (waited, lag) = (figures.queue_time.unwrap_or_default(), record.sending.send_lag);
         let misses = |waited| {
-            u64::from(!record.outcome.is_success() || !figures.meets(&self.limits, waited))
+            u64::from(!record.outcome.is_success() || !figures.meets(&tally.limits, waited))
         };
         let (missed, surely_missed) = (misses(waited), misses(waited - lag));
         // Otherwise a conversation that is refused at once would weigh less than one that is served.
         let lost = if record.outcome.is_success() { 0 } else { record.unsent_turns };
-        self.judged += 1 + lost;
-        self.missed += missed + lost;
-        self.surely_missed += surely_missed + lost;
+        tally.judged += 1 + lost;
+        tally.missed += missed + lost;
+        tally.surely_missed += surely_missed + lost;
         self.longest_lag = self.longest_lag.max(lag);
         let first_token = figures.ttft.or(figures.e2el).filter(|_| self.is_scheduled);
         self.waits
@@ -120,6 +145,6 @@ impl Observer for Judge {
     }
 
     fn has_seen_enough(&self) -> bool {
-        self.missed > self.allowed(self.expected)
+        self.tallies.iter().any(|tally| tally.missed > self.allowed(tally.expected))
     }
 }

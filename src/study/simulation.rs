@@ -122,7 +122,6 @@ fn under_poisson_arrivals_the_bracket_is_near_the_long_runs_capacity() {
             GoodputLimits { ttft: Some(Nanos::from_millis(200)), ..GoodputLimits::default() },
             1.0,
             0,
-            1,
         );
         let mut point = Point { name: None, spec: RunSpec::default() };
         (point.spec.load.request_rate, point.spec.load.num_prompts) = (Some(rate), Some(200_000));
@@ -180,8 +179,11 @@ fn a_slow_client_is_not_taken_for_the_servers_capacity() {
 /// Judges four conversations of 48 turns, with a goal of 90%. `turn` ends a conversation by failing.
 fn judge_conversations(turn: impl Fn(u64, u32) -> Option<Nanos>) -> (Ruling, u64) {
     let limits = GoodputLimits { ttft: Some(Nanos::from_millis(200)), ..GoodputLimits::default() };
-    let (mut judge, mut sent) = (Judge::new(limits, 0.1, 0, 48), 0);
-    judge.handle_start(Origin::default(), &Facts { requests: Some(4), ..Facts::default() });
+    let (mut judge, mut sent) = (Judge::new(limits, 0.1, 0), 0);
+    judge.handle_start(
+        Origin::default(),
+        &Facts { requests: Some(4), most_requests: 48, ..Facts::default() },
+    );
     for sample in 0..4 {
         for nth in 0..48 {
             let (mut record, ttft) = (Record::default(), turn(sample, nth));

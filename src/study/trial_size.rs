@@ -20,7 +20,7 @@ pub struct Lone {
     pub turns: f64,
 }
 
-/// Its counts are of conversations, if the dataset has those.
+/// Its counts are of sessions, if the dataset has those.
 #[derive(Clone, Copy)]
 pub struct Sizing {
     pub goal: Goal,
@@ -85,6 +85,8 @@ impl Sizing {
     fn requests_per_miss(self) -> f64 {
         let count = (1.0 - self.goal.attainment).recip().round();
         let requests = if count.is_finite() { count.clamp(20.0, 10_000.0) } else { 100.0 };
+        // Each class is judged by itself.
+        let requests = (requests / self.goal.rarest_share.unwrap_or(1.0)).min(10_000.0);
         (requests / self.turns).ceil()
     }
 

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use bytes::Bytes;
 
 /// Shared text shorter than this is copied, so that a small request is one write.
-const SHARE_FROM_BYTES: usize = 16 * 1024;
+pub const SHARE_FROM_BYTES: usize = 16 * 1024;
 
 /// A body under construction: own bytes, with shared runs to be spliced in at given offsets.
 #[derive(Default)]
@@ -59,6 +59,11 @@ impl HeadTemplate {
             head.extend([name.as_str().as_bytes(), b": ", value.as_bytes(), b"\r\n"].concat());
         }
         Self(head)
+    }
+
+    /// The same with one more header, which must be valid.
+    pub fn with(&self, name: &str, value: &str) -> Self {
+        Self([&self.0, name.as_bytes(), b": ", value.as_bytes(), b"\r\n"].concat())
     }
 
     /// The whole request. `id` is a prefix, valid in a header, and the number that follows it.

@@ -2,8 +2,9 @@
 //! consecutive numbers, and a long trace fits in little memory.
 
 use std::cmp::Ordering;
+use std::ops::Range;
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct HashList {
     firsts: Box<[u64]>,
     /// How many consecutive hashes follow each of `firsts`.
@@ -12,12 +13,51 @@ pub struct HashList {
 
 impl HashList {
     pub fn iter(&self) -> impl Iterator<Item = u64> {
-        let runs = self.firsts.iter().zip(&self.followers);
-        runs.flat_map(|(first, followers)| *first..=first + u64::from(*followers))
+        self.runs().flat_map(|(first, followers)| first..=first + u64::from(followers))
     }
 
     pub fn count(&self) -> u64 {
         self.followers.iter().map(|followers| 1 + u64::from(*followers)).sum()
+    }
+
+    pub fn bytes(&self) -> usize {
+        size_of_val(&*self.firsts) + self.followers.len()
+    }
+
+    /// How many hashes both begin with.
+    pub fn common_count(&self, other: &Self) -> u64 {
+        let mut count = 0;
+        // Equal starts are cut into runs alike.
+        for ((first, own), (other_first, others)) in self.runs().zip(other.runs()) {
+            count += if first == other_first { 1 + u64::from(own.min(others)) } else { 0 };
+            if (first, own) != (other_first, others) {
+                break;
+            }
+        }
+        count
+    }
+
+    fn runs(&self) -> impl Iterator<Item = (u64, u8)> {
+        self.firsts.iter().copied().zip(self.followers.iter().copied())
+    }
+
+    pub fn slice(&self, places: Range<u64>) -> Self {
+        let mut before = 0;
+        let runs = self.runs().flat_map(|(first, followers)| {
+            let (from, count) = (before, 1 + u64::from(followers));
+            before += count;
+            let within = |place: u64| place.saturating_sub(from).min(count);
+            (within(places.start)..within(places.end)).map(move |nth| first + nth)
+        });
+        runs.collect()
+    }
+
+    pub fn get(&self, mut place: u64) -> Option<u64> {
+        self.runs().find_map(|(first, followers)| {
+            let within = (place <= followers.into()).then(|| first + place);
+            place = place.saturating_sub(1 + u64::from(followers));
+            within
+        })
     }
 }
 
@@ -40,7 +80,8 @@ impl FromIterator<u64> for HashList {
 
 impl Ord for HashList {
     fn cmp(&self, other: &Self) -> Ordering {
-        self.iter().cmp(other.iter())
+        let common = self.common_count(other);
+        self.get(common).cmp(&other.get(common))
     }
 }
 
@@ -60,5 +101,21 @@ mod tests {
         let list: HashList = hashes.iter().copied().collect();
         assert_eq!((list.iter().collect::<Vec<_>>(), list.count()), (hashes, 604));
         assert_eq!(list.firsts.len(), 6);
+    }
+
+    #[test]
+    fn lists_compare_as_their_hashes_do() {
+        let ends: [&[u64]; 4] = [&[], &[0], &[256], &[900, 901]];
+        let lists = [0, 1, 255, 256, 257, 600]
+            .map(|count| ends.map(|end| Vec::from_iter((0..count).chain(end.iter().copied()))));
+        for (a, b) in
+            lists.iter().flatten().flat_map(|a| lists.iter().flatten().map(move |b| (a, b)))
+        {
+            let [x, y] = [a, b].map(|hashes| HashList::from_iter(hashes.iter().copied()));
+            let common = a.iter().zip(b).take_while(|(a, b)| a == b).count() as u64;
+            assert_eq!((x.common_count(&y), x.cmp(&y)), (common, a.cmp(b)));
+            let rest = x.slice(common..u64::MAX);
+            assert_eq!(Vec::from_iter(rest.iter()), a[common as usize..]);
+        }
     }
 }

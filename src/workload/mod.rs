@@ -1,10 +1,11 @@
 //! What to send and when: datasets, the tokenizer and arrival times.
 
+mod aiperf;
 mod arrivals;
 mod azure_trace;
 mod burstgpt;
+mod cancelling;
 mod chat_template;
-mod conversation;
 mod custom;
 mod custom_audio;
 mod error;
@@ -15,7 +16,10 @@ mod hf_files;
 mod hub;
 mod images;
 mod length_draw;
+mod mix;
+mod mlperf_agentic;
 mod openai_batch;
+mod otel;
 mod pool;
 mod prefix_repetition;
 #[cfg(feature = "unstable")]
@@ -24,13 +28,16 @@ mod prompts;
 mod random;
 mod random_audio;
 mod ranges;
+mod recorded;
 mod render;
 mod request;
 mod rerank;
 mod room;
 mod salt;
+pub mod session;
 mod shared_prefix;
 mod sharegpt;
+mod shelf;
 mod sonnet;
 mod spec_bench;
 mod text;
@@ -38,6 +45,7 @@ mod timed_trace;
 mod tokenizer;
 mod trace;
 mod wav;
+mod weka;
 mod words;
 mod wrapping;
 
@@ -46,14 +54,18 @@ use std::sync::Arc;
 use rand::SeedableRng;
 use serde_json::{Map, Value};
 
+pub use aiperf::{AiperfSpec, Layout, first_row_has};
 pub use arrivals::Arrivals;
 pub use burstgpt::BurstGptSpec;
+pub use cancelling::Cancelling;
 pub use custom::{CustomSpec, Flavour};
 pub use custom_audio::CustomAudioSpec;
 pub use error::DatasetError;
 pub use hf::{HfOutput, HfSpec};
 pub use hf_files::Part;
 pub use images::ImageSpec;
+pub use mix::Mix;
+pub use mlperf_agentic::MlperfSpec;
 pub use openai_batch::{BatchOpening, BatchSpec};
 pub use pool::Order;
 pub use prefix_repetition::PrefixRepetitionSpec;
@@ -63,21 +75,26 @@ pub use prompts::Templating;
 pub use random::{RandomSpec, TurnSpec, fillers};
 pub use random_audio::{RandomAudioSpec, with_clips};
 pub use ranges::Spread;
-pub use render::{Models, Renderer};
-pub use request::{Request, Sequel};
+pub use render::{Label, Models, Renderer};
+pub use request::Request;
 pub use rerank::RerankSpec;
 pub use shared_prefix::SharedPrefixSpec;
 pub use sharegpt::{RowFilter, ShareGptSpec};
+pub use shelf::{Pauses, ReplaySpec};
 pub use sonnet::SonnetSpec;
 pub use spec_bench::SpecBenchSpec;
 pub use timed_trace::{Labels, TimedTraceSpec};
 pub use tokenizer::{Tokenizer, TokenizerError};
 pub use trace::TraceSpec;
+pub use weka::{AgentX, WekaSpec};
 pub use words::Words;
 
 use self::ranges::Ranges;
+use self::session::{Script, Session};
 use crate::api::{Input, Prompt, Text};
-use crate::model::{Lengths, Nanos, Note, PrefixUse, SequenceDistribution, Tokens, WorkloadNote};
+use crate::model::{
+    Lengths, Nanos, Note, PrefixUse, SequenceDistribution, Tokens, WorkloadNote, digest,
+};
 
 /// A generator whose output does not change between releases of `rand`.
 type Rng = rand::rngs::Xoshiro256PlusPlus;
@@ -100,6 +117,10 @@ pub enum Dataset {
     TimedTrace(TimedTraceSpec),
     AzureTrace(TraceSpec),
     BurstGpt(BurstGptSpec),
+    Weka(WekaSpec),
+    Mlperf(MlperfSpec),
+    Otel(ReplaySpec),
+    Aiperf(AiperfSpec),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -124,6 +145,11 @@ enum Purpose {
 }
 
 impl Seeds {
+    /// Those of a mix's `nth` class, so that no two draw alike.
+    pub fn of_class(self, nth: usize) -> Self {
+        Self { shape: digest((self.shape, nth)), text: digest((self.text, nth)) }
+    }
+
     fn rng(self, purpose: Purpose) -> Rng {
         let seed = if matches!(purpose, Purpose::Text | Purpose::Fillers | Purpose::Pixels) {
             self.text
@@ -145,6 +171,10 @@ pub struct Sample {
     pub prefix: Option<PrefixUse>,
     /// What the user says after each reply, in a conversation.
     pub later_turns: Vec<Turn>,
+    /// A whole session, which stands in place of the prompt. The lengths are its first request's.
+    pub script: Option<Box<Script>>,
+    /// Its place among a mix's classes.
+    pub class: u8,
 }
 
 impl Sample {
@@ -156,7 +186,22 @@ impl Sample {
             due_after: None,
             prefix: None,
             later_turns: Vec::new(),
+            script: None,
+            class: 0,
         }
+    }
+
+    pub fn playing(script: Script) -> Self {
+        let lengths = script.steps.first().map(|first| Lengths {
+            input: first.overhead + first.parts.iter().map(session::Part::tokens).sum(),
+            output: first.output,
+        });
+        let sample = Self::new(Prompt::Text(Text::default()), lengths.unwrap_or_default());
+        Self { script: Some(Box::new(script)), ..sample }
+    }
+
+    fn request_count(&self) -> u64 {
+        self.script.as_ref().map_or(1 + self.later_turns.len(), |script| script.steps.len()) as u64
     }
 }
 
@@ -195,8 +240,15 @@ pub struct Workload {
     /// How many samples there are before one repeats or they end, if the dataset is finite.
     pub distinct: Option<u64>,
     pub may_repeat: bool,
+    /// A sample that comes again has other text.
+    pub renews_text: bool,
+    /// So many of the first samples may have primers.
+    pub primed: u64,
     /// A trace's own times, in order.
     pub schedule: Vec<Nanos>,
+    /// The most requests of one sample, and the most of them that are in flight at once.
+    pub most_requests: u64,
+    pub width: usize,
     pub notes: Vec<WorkloadNote>,
     ranges: Ranges,
 }
@@ -211,7 +263,11 @@ impl Workload {
             samples: Box::new(samples),
             distinct: None,
             may_repeat: false,
+            renews_text: false,
+            primed: 0,
             schedule: Vec::new(),
+            most_requests: 1,
+            width: 1,
             notes: Vec::new(),
             ranges,
         }
@@ -266,6 +322,10 @@ impl Dataset {
             Self::TimedTrace(spec) => ("timed_trace", Synthetic, by(timed_trace::load, spec)),
             Self::AzureTrace(spec) => ("azure_trace", Synthetic, by(azure_trace::load, spec)),
             Self::BurstGpt(spec) => ("burstgpt", Synthetic, by(burstgpt::load, spec)),
+            Self::Weka(spec) => ("weka_trace", Synthetic, by(weka::load, spec)),
+            Self::Mlperf(spec) => ("mlperf_agentic", File, by(mlperf_agentic::load, spec)),
+            Self::Otel(spec) => ("otel_trace", File, by(otel::load, spec)),
+            Self::Aiperf(spec) => (spec.layout.name(), File, by(aiperf::load, spec)),
         }
     }
 
@@ -279,14 +339,36 @@ impl Dataset {
             Self::TimedTrace(TimedTraceSpec { trace, .. })
             | Self::BurstGpt(BurstGptSpec { trace, .. })
             | Self::AzureTrace(trace) => trace.speed.is_some(),
+            Self::Aiperf(spec) => spec.is_timed,
             _ => false,
         }
+    }
+
+    /// Whether its samples are scripts from a file.
+    pub fn replays_sessions(&self) -> bool {
+        matches!(self, Self::Weka(_) | Self::Mlperf(_) | Self::Otel(_) | Self::Aiperf(_))
+    }
+
+    /// Whether a run without a count sends each of its samples once.
+    pub fn plays_once(&self) -> bool {
+        matches!(self, Self::OpenAiBatch(_))
+            || (self.replays_sessions() && self.layout() != Some(Layout::RandomPool))
+    }
+
+    fn layout(&self) -> Option<Layout> {
+        if let Self::Aiperf(spec) = self { Some(spec.layout) } else { None }
+    }
+
+    /// The header that its own tool sends each session's id in.
+    pub fn usual_session_header(&self) -> Option<&'static str> {
+        matches!(self, Self::Mlperf(_)).then_some("X-Session-ID")
     }
 
     pub fn shares_prefixes(&self) -> bool {
         match self {
             Self::Random(spec) | Self::RandomImages(spec, _) => spec.prefix > Tokens::ZERO,
             Self::SharedPrefix(spec) => spec.system_prompt > Tokens::ZERO,
+            _ if self.replays_sessions() => true,
             _ => matches!(self, Self::PrefixRepetition(_) | Self::Sonnet(_) | Self::TimedTrace(_)),
         }
     }
@@ -302,6 +384,7 @@ impl Dataset {
         if demand.fresh_text && text == TextSource::File {
             workload = salt::salted(workload, demand)?;
         }
+        workload.most_requests = self.most_turns().unwrap_or(workload.most_requests);
         workload.notes.push(workload.ranges.note(
             demand.input,
             self.has_turns(),
@@ -311,7 +394,7 @@ impl Dataset {
     }
 
     /// No conversation is longer. Absent for single requests.
-    pub fn most_turns(&self) -> Option<u64> {
+    fn most_turns(&self) -> Option<u64> {
         match self {
             Self::Random(spec) => Some(*spec.turns.as_ref()?.count.end() as u64),
             Self::SharedPrefix(SharedPrefixSpec { turns: turns @ 2.., .. }) => {
@@ -334,6 +417,7 @@ impl Dataset {
     }
 
     fn check_carried(&self, input: Input) -> Result<(), DatasetError> {
+        use Layout::{Dag, MultiTurn, RandomPool, SingleTurn};
         let (what, remedy) = match (self, input) {
             (Self::RandomAudio(_) | Self::CustomAudio(_), Input::Audio) => return Ok(()),
             (Self::RandomAudio(_) | Self::CustomAudio(_), _) => {
@@ -342,6 +426,18 @@ impl Dataset {
             (_, Input::Audio) => ("text", "Use --dataset-name random-audio or custom_audio"),
             (_, Input::Batch | Input::Ranking) if self.has_turns() => {
                 ("conversations", "Use --backend openai-chat, or remove --multi-turn")
+            }
+            (_, Input::Batch) if matches!(self.layout(), Some(SingleTurn | RandomPool)) => {
+                return Ok(());
+            }
+            (
+                Self::Mlperf(_)
+                | Self::Otel(_)
+                | Self::Aiperf(AiperfSpec { layout: MultiTurn | Dag, .. }),
+                Input::Text,
+            ) => ("sessions of messages", "Use --backend openai-chat"),
+            (_, Input::Batch | Input::Ranking) if self.replays_sessions() => {
+                ("sessions", "Use --backend openai-chat")
             }
             (Self::Random(spec), Input::Text | Input::Messages) if spec.batch > 1 => (
                 "several inputs in one request",

@@ -1,17 +1,19 @@
 //! A log of whole requests, in the form of the input of OpenAI's batch API.
 
-use std::convert::identity;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::files::{Row, Source};
 use super::pool::{Order, Pool};
+use super::session::{IdealCache, Part, Script, Step};
 use super::tokenizer::Counter;
 use super::{DatasetError, Demand, Sample, Workload, prompts};
-use crate::api::{Dialect, Input, Prompt, RECORDED_LIMITS, recorded_inputs, recorded_limit};
-use crate::model::{Lengths, Tokens};
+use crate::api::{
+    Dialect, Input, Message, Prompt, RECORDED_LIMITS, recorded_inputs, recorded_limit,
+};
+use crate::model::{Lengths, PrefixUse, Tokens};
 
 const URL: &[&str] = &["url"];
 const BODY: &[&str] = &["body"];
@@ -58,7 +60,33 @@ pub fn load(spec: &BatchSpec, demand: Demand<'_>) -> Result<Workload, DatasetErr
     let pool = Pool::draw(Source::file(&spec.path, URL), spec.order, demand, RULE, |row| {
         sample(row, spec, &counter).map(Some)
     })?;
-    Ok(pool.workload(spec.order, demand, identity))
+    let mut cache = IdealCache::default();
+    let generates = demand.input != Input::Batch;
+    Ok(pool.workload(spec.order, demand, move |sample| {
+        let repeated = generates.then(|| repeated(&mut cache, &sample)).flatten();
+        Sample { prefix: repeated.map(|tokens| PrefixUse { tokens, repeated: tokens }), ..sample }
+    }))
+}
+
+/// What a cache without bounds would hold of the prompt. Its messages share its tokens by their bytes.
+fn repeated(cache: &mut IdealCache, sample: &Sample) -> Option<Tokens> {
+    let Prompt::Recorded(body) = &sample.prompt else { return None };
+    let fields = ["instructions", "messages", "prompt", "input"].map(|name| body.get(name));
+    let messages = fields.into_iter().flatten().flat_map(recorded_inputs).map(|item| match item {
+        Value::Object(_) => item.clone(),
+        Value::String(text) => json!({ "content": text }),
+        ids => json!({ "content": ids.to_string() }),
+    });
+    let messages = Vec::from_iter(messages.map(|it| (prompts::text_of(&it).len() as f64, it)));
+    let per_byte = sample.lengths.input.as_f64() / messages.iter().map(|it| it.0).sum::<f64>();
+    let part = |(bytes, message): (f64, Value)| {
+        Part::Said(Message::Json(Arc::new(message)), Tokens((bytes * per_byte).round() as u64))
+    };
+    let parts = messages.into_iter().map(part).collect();
+    let steps = vec![Step { parts, fields: Some(Arc::clone(body)), ..Step::default() }];
+    let (_, repeated) =
+        cache.marked(Script { steps, ..Script::default() }).expected_lengths().pop()?;
+    Some(repeated.min(sample.lengths.input)).filter(|tokens| *tokens > Tokens::ZERO)
 }
 
 fn sample(row: &Row, spec: &BatchSpec, counter: &Counter) -> Result<Sample, DatasetError> {

@@ -2,14 +2,18 @@
 
 use std::sync::Arc;
 
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
-use super::conversation::Conversation;
-use super::{Arrivals, Request, Sample};
+use super::session::{Play, Script, Session};
+use super::{Arrivals, Cancelling, Request, Sample};
 use crate::api::{Ask, BodyOptions, Dialect};
 use crate::model::{Lengths, Nanos, Output, Skipped, Slice, Tags, Tokens};
 use crate::wire::request::{Body, HeadTemplate};
+
+/// A session's name comes from a file, and goes into a header.
+const NOT_IN_IDS: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
 
 /// The names that requests give as their model: one, or several LoRA adapters.
 #[derive(Clone, Debug)]
@@ -41,55 +45,134 @@ pub struct Renderer {
     /// The pause between a reply and a conversation's next turn.
     pub think_time: Nanos,
     pub slice: Slice,
+    /// The name of the header that carries a session's id.
+    pub session_header: Option<String>,
+    /// A session without a name has this and its number for an id.
+    pub session_prefix: String,
+    pub cancelling: Option<Cancelling>,
+    /// Those of a mix's classes, which render in its place.
+    pub classes: Vec<Renderer>,
+}
+
+/// What tells a request from all others.
+#[derive(Clone, Default)]
+pub struct Label {
+    pub index: u64,
+    pub tags: Tags,
+    pub session_id: Option<Arc<str>>,
 }
 
 impl Renderer {
-    /// The same, with request ids that say `purpose`.
+    /// One with no server and no options.
+    #[cfg(test)]
+    pub fn plain(dialect: &'static Dialect) -> Self {
+        let (heads, options, id_prefix, think_time, session_header, session_prefix, classes) =
+            Default::default();
+        let (models, slice) = (Models { names: Vec::new(), seed: None }, Slice::WHOLE);
+        Self {
+            heads,
+            dialect,
+            models,
+            options,
+            id_prefix,
+            think_time,
+            slice,
+            session_header,
+            session_prefix,
+            cancelling: None,
+            classes,
+        }
+    }
+
+    /// For requests that are not measured, with request ids that say `purpose`.
     pub fn labelled(&self, purpose: &str) -> Self {
-        let id_prefix = self.id_prefix.as_ref().map(|prefix| format!("{prefix}{purpose}-"));
-        Self { id_prefix, ..self.clone() }
+        let relabel = |own: &Self| Self {
+            id_prefix: own.id_prefix.as_ref().map(|prefix| format!("{prefix}{purpose}-")),
+            session_prefix: format!("{}{purpose}-", own.session_prefix),
+            cancelling: None,
+            ..own.clone()
+        };
+        relabel(self.classes.first().unwrap_or(self))
     }
 
     /// Its slice of the first `count` of `samples`, due at their own times, at `arrivals`, or else as slots free.
     pub fn requests(
-        self,
+        mut self,
         samples: impl Iterator<Item = Sample> + Send,
         count: u64,
         mut arrivals: Option<Arrivals>,
     ) -> impl Iterator<Item = Request> + Send {
-        let (renderer, mut body, mut index) = (Arc::new(self), Body::default(), 0);
+        let classes = Vec::from_iter(std::mem::take(&mut self.classes).into_iter().map(Arc::new));
+        let (usual, mut body, mut index) = (Arc::new(self), Body::default(), 0);
         let mut skipped = Skipped::default();
         (0..count).zip(samples).filter_map(move |(number, sample)| {
             let due_after = sample.due_after.or_else(|| arrivals.as_mut()?.next());
-            // A conversation's turns have consecutive indexes, whenever they are sent.
-            let (first_index, turns) = (index, 1 + sample.later_turns.len() as u64);
-            index += turns;
-            if !renderer.slice.owns(number) {
+            let (first_index, steps) = (index, sample.request_count());
+            index += steps;
+            if !usual.slice.owns(number) {
                 skipped =
-                    Skipped { samples: skipped.samples + 1, requests: skipped.requests + turns };
+                    Skipped { samples: skipped.samples + 1, requests: skipped.requests + steps };
                 return None;
             }
-            let target = (number % renderer.heads.len().max(1) as u64) as u8;
-            let tags =
-                Tags { sample: number, skipped, target, prefix: sample.prefix, ..Tags::default() };
-            let mut request =
-                Request { due_after, ..renderer.render(&mut body, first_index, tags, &sample) };
-            // A run that the body still held would seem shared, and not count as the request's.
-            body.clear();
-            if !sample.later_turns.is_empty() {
-                request.sequel = Conversation::new(Arc::clone(&renderer), sample).after(&request);
-            }
-            Some(request)
+            let renderer = classes.get(usize::from(sample.class)).unwrap_or(&usual);
+            let mut label = renderer.label(first_index, number, &sample);
+            label.tags.skipped = skipped;
+            Some(Request { due_after, ..renderer.open(&mut body, label, sample) })
         })
     }
 
-    pub(super) fn render(
+    /// The primers of a run's first samples, each for its session's server and under its id.
+    pub fn primers(
         &self,
-        body: &mut Body,
-        index: u64,
-        tags: Tags,
-        sample: &Sample,
-    ) -> Request {
+        samples: &[Sample],
+    ) -> impl ExactSizeIterator<Item = Request> + Send + use<> {
+        let (renderer, mut plays) = (Arc::new(self.labelled("primer")), Vec::new());
+        for (number, sample) in (0..).zip(samples).filter(|(number, _)| self.slice.owns(*number)) {
+            let Some(script) = &sample.script else { continue };
+            for step in &script.primers {
+                let (steps, blocks) = (vec![step.clone()], script.blocks.clone());
+                let (script, label) = (
+                    Script { steps, blocks, ..Script::default() },
+                    self.label(plays.len() as u64, number, sample),
+                );
+                plays.push(Play::new(Arc::clone(&renderer), script, label));
+            }
+        }
+        plays.into_iter().map(|play| play.request(0, &mut Body::default()))
+    }
+
+    fn label(&self, index: u64, number: u64, sample: &Sample) -> Label {
+        let target = (number % self.heads.len().max(1) as u64) as u8;
+        let (prefix, class) = (sample.prefix, sample.class);
+        let is_session = sample.request_count() > 1;
+        let session_id = match sample.script.as_ref().and_then(|script| script.name.as_ref()) {
+            Some(name) => Some(utf8_percent_encode(name, NOT_IN_IDS).to_string()),
+            None => (is_session || self.session_header.is_some())
+                .then(|| format!("{}session-{number}", self.session_prefix)),
+        };
+        let tags = Tags { sample: number, target, class, prefix, ..Tags::default() };
+        Label { index, tags, session_id: session_id.map(Arc::from) }
+    }
+
+    /// A sample's first request, with the session that it opens.
+    fn open(self: &Arc<Self>, body: &mut Body, label: Label, sample: Sample) -> Request {
+        let script = match sample {
+            Sample { script: Some(script), .. } => *script,
+            _ if !sample.later_turns.is_empty() => Script::of_conversation(sample, self.think_time),
+            _ => {
+                let request = self.render(body, label, &sample);
+                // A run that the body still held would seem shared, and not count as the request's.
+                body.clear();
+                return request;
+            }
+        };
+        let play = Play::new(Arc::clone(self), script, label);
+        let first = play.request(0, body);
+        Request { session: first.tags.session.map(|_| Box::new(Session::new(play))), ..first }
+    }
+
+    pub(super) fn render(&self, body: &mut Body, label: Label, sample: &Sample) -> Request {
+        let Label { index, tags, session_id } = label;
         let limit = self.options.fixed_limit().unwrap_or(sample.lengths.output);
         let model = self.models.for_sample(tags.sample);
         let ask = Ask { model, prompt: &sample.prompt, limit, fields: sample.fields.as_deref() };
@@ -97,6 +180,12 @@ impl Renderer {
         let choices = self.dialect.write_body(body, &self.options, &ask);
         let has_tokens = matches!(self.dialect.output, Output::Text | Output::TextAndAudio);
         let id = self.id_prefix.as_deref().map(|prefix| (prefix, index));
+        let payload = self.heads.get(usize::from(tags.target)).map(|head| {
+            match self.session_header.as_ref().zip(session_id.as_ref()) {
+                Some((name, session)) => head.with(name, session).render(id, body),
+                None => head.render(id, body),
+            }
+        });
         Request {
             index,
             due_after: None,
@@ -110,12 +199,10 @@ impl Renderer {
                 sequences: sample.prompt.sequences(self.dialect.input),
                 ..tags
             },
-            payload: self
-                .heads
-                .get(usize::from(tags.target))
-                .map(|head| head.render(id, body))
-                .unwrap_or_default(),
-            sequel: None,
+            session_id,
+            payload: payload.unwrap_or_default(),
+            cancel_after: self.cancelling.and_then(|cancelling| cancelling.for_request(index)),
+            session: None,
         }
     }
 }

@@ -1,19 +1,11 @@
 //! What the workload hands to the engine.
 
-use crate::api::Choices;
-use crate::model::{Lengths, Nanos, Reply, Tags};
-use crate::wire::request::Payload;
+use std::sync::Arc;
 
-/// The rest of a conversation.
-pub struct Sequel {
-    /// From the end of the reply until the next turn is due.
-    pub pause: Nanos,
-    /// How many turns are still to come.
-    pub turns: u64,
-    /// The memory that their text takes.
-    pub own_bytes: usize,
-    pub render: Box<dyn FnOnce(&Reply) -> Request + Send>,
-}
+use super::Session;
+use crate::api::Choices;
+use crate::model::{Lengths, Nanos, Tags};
+use crate::wire::request::Payload;
 
 #[derive(Default)]
 pub struct Request {
@@ -24,14 +16,18 @@ pub struct Request {
     pub asked: Lengths,
     pub choices: Choices,
     pub tags: Tags,
+    pub session_id: Option<Arc<str>>,
     pub payload: Payload,
-    pub sequel: Option<Sequel>,
+    /// Its connection is closed this long after its last byte is written, unless it has ended.
+    pub cancel_after: Option<Nanos>,
+    /// The session that it opens, if that has more to it than this request.
+    pub session: Option<Box<Session>>,
 }
 
 impl Request {
     /// The memory that dropping it would free.
     pub fn own_bytes(&self) -> usize {
-        let later = self.sequel.as_ref().map_or(0, |sequel| sequel.own_bytes);
+        let later = self.session.as_ref().map_or(0, |session| session.own_bytes());
         size_of::<Self>() + self.payload.own_bytes() + later
     }
 }

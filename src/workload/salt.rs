@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
 
+use super::session::Part;
 use super::{DatasetError, Demand, Sample, Seeds, Workload};
 use crate::api::{Message, Prompt, Text};
 
@@ -22,21 +23,31 @@ pub fn salted(workload: Workload, demand: Demand<'_>) -> Result<Workload, Datase
             Prompt::Batch(texts) => {
                 texts.iter_mut().take(1).for_each(|text| open_text(text, &salt))
             }
-            Prompt::Messages(messages) => match messages.first_mut() {
-                Some(Message::Text { text, .. }) => open_text(text, &salt),
-                Some(Message::Json(message)) => {
-                    open_content(&mut Arc::make_mut(message)["content"], &salt)
-                }
-                None => {}
-            },
             Prompt::Audio(_) => {}
             Prompt::Recorded(body) => open_body(Arc::make_mut(body), &salt, seed),
+            Prompt::Messages(messages) => {
+                messages.iter_mut().take(1).for_each(|message| open_message(message, &salt))
+            }
+        }
+        let steps = sample.script.iter_mut().flat_map(|script| &mut script.steps);
+        for step in steps.filter(|step| step.context.is_none()) {
+            if let Some(Part::Said(message, length)) = step.parts.first_mut() {
+                open_message(message, &salt);
+                *length += tokens;
+            }
         }
         sample.lengths.input += tokens;
         sample
     };
     let ranges = workload.ranges.map_inputs(|input| input + tokens);
     Ok(Workload { samples: Box::new(workload.samples.map(add_salt)), ranges, ..workload })
+}
+
+fn open_message(message: &mut Message, salt: &str) {
+    match message {
+        Message::Text { text, .. } => open_text(text, salt),
+        Message::Json(message) => open_content(&mut Arc::make_mut(message)["content"], salt),
+    }
 }
 
 fn open_text(text: &mut Text, salt: &str) {

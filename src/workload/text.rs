@@ -18,12 +18,38 @@ const WINDOW_STARTS: usize = 1 << 18;
 /// A mark for every word would take more memory than the words.
 const WORDS_PER_MARK: usize = 256;
 
-/// A word and then its length. Copying a fixed size is several times faster than copying a word.
-type Slot = [u8; MAX_WORD_BYTES + 1];
+/// Each is a word and then its length. Copying a fixed size is several times faster than copying a word.
+#[derive(Debug)]
+pub struct Slots(Vec<[u8; MAX_WORD_BYTES + 1]>);
+
+impl Slots {
+    pub fn of(words: &[String]) -> Self {
+        let slot = |word: &String| {
+            let mut slot = [0; MAX_WORD_BYTES + 1];
+            slot.iter_mut().zip(word.bytes()).for_each(|(place, byte)| *place = byte);
+            slot[MAX_WORD_BYTES] = word.len().min(MAX_WORD_BYTES) as u8;
+            slot
+        };
+        Self(words.iter().map(slot).collect())
+    }
+
+    /// Adds `count` random words to `text`, and tells the length of each.
+    #[inline]
+    pub fn draw(&self, rng: &mut Rng, count: usize, text: &mut Vec<u8>, mut tell: impl FnMut(u8)) {
+        for _ in 0..count {
+            let choice = (u64::from(rng.next_u32()) * self.0.len() as u64) >> 32;
+            let Some(slot) = self.0.get(choice as usize) else { return };
+            let end = text.len() + usize::from(slot[MAX_WORD_BYTES]);
+            text.extend_from_slice(slot);
+            text.truncate(end);
+            tell(slot[MAX_WORD_BYTES]);
+        }
+    }
+}
 
 pub struct TextMaker {
     openers: Vec<String>,
-    followers: Vec<Slot>,
+    followers: Slots,
     rng: Rng,
     scratch: Vec<u8>,
     shared: Bytes,
@@ -35,16 +61,10 @@ pub struct TextMaker {
 
 impl TextMaker {
     pub fn new(words: Words, rng: Rng, longest: Tokens) -> Self {
-        let slot = |word: &String| {
-            let mut slot = Slot::default();
-            slot.iter_mut().zip(word.bytes()).for_each(|(place, byte)| *place = byte);
-            slot[MAX_WORD_BYTES] = word.len().min(MAX_WORD_BYTES) as u8;
-            slot
-        };
         let (word_bytes, count) =
             (words.mean_bytes(), longest.as_usize().saturating_add(WINDOW_STARTS));
         let mut maker = Self {
-            followers: words.followers.iter().map(slot).collect(),
+            followers: Slots::of(&words.followers),
             openers: words.openers,
             rng,
             scratch: Vec::new(),
@@ -57,7 +77,9 @@ impl TextMaker {
             let mut shared = Vec::with_capacity((count as f64 * word_bytes * 1.01) as usize);
             maker.lengths.reserve_exact(count);
             for first in (0..count).step_by(WORDS_PER_MARK) {
-                maker.push_followers(&mut shared, WORDS_PER_MARK.min(count - first), true);
+                let (count, tell) =
+                    (WORDS_PER_MARK.min(count - first), |len| maker.lengths.push(len));
+                maker.followers.draw(&mut maker.rng, count, &mut shared, tell);
                 maker.marks.push(shared.len());
             }
             maker.shared = shared.into();
@@ -78,7 +100,7 @@ impl TextMaker {
                 );
                 own -= 1;
             }
-            self.push_followers(&mut text, own, false);
+            self.followers.draw(&mut self.rng, own, &mut text, |_| ());
             runs.push(Bytes::copy_from_slice(&text));
             self.scratch = text;
         }
@@ -109,19 +131,5 @@ impl TextMaker {
 
     pub fn fresh(&mut self, length: Tokens) -> Text {
         self.after(&Text::default(), length)
-    }
-
-    #[inline]
-    fn push_followers(&mut self, text: &mut Vec<u8>, count: usize, is_shared: bool) {
-        for _ in 0..count {
-            let choice = (u64::from(self.rng.next_u32()) * self.followers.len() as u64) >> 32;
-            let Some(slot) = self.followers.get(choice as usize) else { return };
-            let end = text.len() + usize::from(slot[MAX_WORD_BYTES]);
-            text.extend_from_slice(slot);
-            text.truncate(end);
-            if is_shared {
-                self.lengths.push(slot[MAX_WORD_BYTES]);
-            }
-        }
     }
 }

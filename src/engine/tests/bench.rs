@@ -6,14 +6,15 @@ use std::rc::Rc;
 use std::sync::OnceLock;
 
 use super::ring::Ring;
-use super::script::{Peer, Seen, Step};
+use super::script::{self, Peer, Seen};
 use super::world::{Incident, Link, Virtual, World};
 use crate::api::{DIALECTS, Limits};
 use crate::engine::{Config, Control, Engine, Handover, Phase, Policy, Timeouts, intake};
-use crate::model::{Clock, FailureKind, Instant, LoopStats, Nanos, Outcome, Record, Tags};
+use crate::model::{Clock, FailureKind, Instant, LoopStats, Nanos, Outcome, Record, Tags, Tokens};
 use crate::net::Route;
 use crate::wire::request::{Body, HeadTemplate};
-use crate::workload::{Request, Sequel};
+use crate::workload::session::{Gate, Part, Play, Quote, Script, Session, Step, builder};
+use crate::workload::{Label, Renderer, Request};
 
 pub const POLICY: Policy = Policy {
     timeouts: Timeouts { connect: ms(1000), idle: None, total: ms(60_000) },
@@ -29,6 +30,11 @@ pub struct Bench {
     pub world: World,
     pub config: Config,
     pub slots: usize,
+    /// The slots, unless this is more.
+    pub sockets: usize,
+    pub longest_idle: Option<Nanos>,
+    /// The builder makes one request in every so many turns of the loop.
+    pub builder_turns: u32,
     /// Sockets to connect before the clock starts.
     pub ahead: usize,
     pub spares: usize,
@@ -84,22 +90,32 @@ pub fn paced(count: u64, gap: u64) -> impl Iterator<Item = Request> {
         .map(move |request| Request { due_after: Some(ms(gap * (request.index + 1))), ..request })
 }
 
-/// Makes a conversation of `first`. Each later turn's body is the answer before it.
-pub fn with_turns(mut first: Request, later: u64, pause: u64) -> Request {
-    let (index, tags) = (first.index + 1, Tags { turn: first.tags.turn + 1, ..first.tags });
-    first.sequel = (later > 0).then(|| Sequel {
-        pause: ms(pause),
-        turns: later,
-        own_bytes: 0,
-        render: Box::new(move |reply| {
-            with_turns(
-                Request { tags, ..request(index, reply.answer.as_bytes()) },
-                later - 1,
-                pause,
-            )
-        }),
-    });
-    first
+/// Makes `first` the opening of a session. The other steps' requests are chat bodies.
+pub fn opening(first: Request, steps: Vec<Step>) -> Request {
+    let renderer = Renderer {
+        heads: vec![HeadTemplate::new(&http::Method::POST, "/", &Default::default())],
+        id_prefix: Some(String::new()),
+        ..Renderer::plain(DIALECTS[0])
+    };
+    let label = Label { index: first.index, tags: first.tags, session_id: None };
+    let play = Play::new(
+        renderer.into(),
+        Script { steps, name: Some(String::new()), ..Script::default() },
+        label,
+    );
+    let tags = play.unmade_request(0).tags;
+    Request { tags, session: Some(Box::new(Session::new(play))), ..first }
+}
+
+/// Makes a conversation of `first`. Each later turn's one message is the answer before it.
+pub fn with_turns(first: Request, later: u64, pause: u64) -> Request {
+    let turn = |before: usize| Step {
+        gate: Gate::after(before, ms(pause)),
+        parts: vec![Part::Reply(Quote { step: before, tokens: Tokens::ZERO, calls: None })],
+        ..Step::default()
+    };
+    let steps = [Step::default()].into_iter().chain((0..later as usize).map(turn));
+    if later == 0 { first } else { opening(first, steps.collect()) }
 }
 
 /// Conversations of three turns.
@@ -108,12 +124,15 @@ pub fn conversations(count: u64, pause: u64) -> impl Iterator<Item = Request> {
 }
 
 impl Bench {
-    pub fn new(slots: usize, server: impl FnMut(&Seen) -> Vec<Step> + 'static) -> Self {
+    pub fn new(slots: usize, server: impl FnMut(&Seen) -> Vec<script::Step> + 'static) -> Self {
         let route = Route { addresses: vec![address(1)], tunnel: None, tls: None };
         Self {
             world: World::new(Box::new(server)),
             config: Config { route, dialect: DIALECTS[0], policy: POLICY },
             slots,
+            sockets: 0,
+            longest_idle: None,
+            builder_turns: 1,
             ahead: slots,
             spares: 0,
             duration: None,
@@ -158,10 +177,18 @@ impl Bench {
         engine.connect_ahead(self.ahead, &control).unwrap();
 
         let (feeder, mut intakes) = intake(self.ahead, self.targets);
+        let ((mut builder, orders), sockets) = (builder(), self.sockets.max(self.slots));
         let start = {
             let mut world = world.borrow_mut();
             world.other_target = intakes.drain(1..).next();
-            world.feed = Some(Box::new(move || feeder.fill(&mut requests)));
+            let (mut feeder, mut turns) = (Some(feeder), (0..self.builder_turns).cycle());
+            world.feed = Some(Box::new(move || {
+                feeder.take_if(|feeder| !feeder.fill(&mut requests));
+                if turns.next() == Some(0) {
+                    builder.make_one();
+                }
+                true
+            }));
             let start = world.now + ms(2);
             for (millis, incident) in self.incidents {
                 world.plan_incident(start + ms(millis), incident);
@@ -176,7 +203,10 @@ impl Bench {
                 intake,
                 records: sender.clone(),
                 control: &control,
-                capacity: self.slots,
+                slots: self.slots,
+                sockets,
+                orders: orders.another(),
+                longest_idle: self.longest_idle,
                 spares: self.spares,
                 origin: start,
                 cutoff: self.duration.map_or(Instant::NEVER, |span| start + span),
@@ -192,7 +222,7 @@ impl Bench {
         let _ = phase(empty, None);
         let leaked = world.borrow().links.iter().position(Link::is_leaked);
         assert_eq!(leaked, None, "a socket has leaked");
-        assert!(world.borrow().most_open <= self.slots, "there were more sockets than slots");
+        assert!(world.borrow().most_open <= sockets, "there were too many sockets");
         assert!(records.is_sorted_by(|a, b| a.index < b.index), "a request has two records");
         drop(engine);
         let World { seen, links, peeks, polls, .. } = Rc::into_inner(world).unwrap().into_inner();
@@ -225,6 +255,7 @@ impl Ran {
             Outcome::Success => "ok".to_owned(),
             Outcome::Failure(failure) => failure.class.to_string(),
             Outcome::Interrupted => "interrupted".to_owned(),
+            Outcome::Cut => "cut".to_owned(),
             Outcome::Cancelled => "cancelled".to_owned(),
         })
     }

@@ -51,7 +51,9 @@ fn a_conversation_holds_its_slot_while_it_thinks_and_carries_each_answer_on() {
     let ran = Bench::new(1, |_| good()).run(conversations(2, 400));
     assert_eq!(ran.assert_ok(6).starts(), [0, 410, 820, 830, 1240, 1650]);
     assert_eq!(ran.records[1].sending.due - ran.records[0].end, ms(400));
-    assert!(ran.seen[4].bytes.ends_with(b"\r\n3 3 "));
+    assert!(
+        String::from_utf8_lossy(&ran.seen[4].bytes).contains(r#""assistant","content":"3 3 ""#)
+    );
 }
 
 #[test]

@@ -12,6 +12,7 @@ mod network;
 mod property;
 mod ring;
 mod script;
+mod sessions;
 mod stamps;
 mod stopping;
 mod world;

@@ -55,7 +55,7 @@ fn every_turn_of_a_conversation_is_accounted_for_however_the_run_ends() {
 }
 
 #[test]
-fn a_run_whose_first_requests_all_fail_alike_cancels_the_rest() {
+fn a_run_whose_first_requests_all_fail_alike_cuts_the_rest() {
     let bench = Bench::new(2, |seen| {
         if seen.index == 20 {
             Vec::new()
@@ -64,7 +64,7 @@ fn a_run_whose_first_requests_all_fail_alike_cancels_the_rest() {
         }
     });
     let ran = bench.run(unpaced(99));
-    assert_eq!(ran.outcomes(), [vec!["status 500"; 20], vec!["cancelled"]].concat());
+    assert_eq!(ran.outcomes(), [vec!["status 500"; 20], vec!["cut"]].concat());
     assert!(ran.control.gave_up_on().is_some());
 }
 

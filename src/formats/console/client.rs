@@ -33,11 +33,14 @@ pub(super) fn write(table: &mut Table, outcome: &RunResult) {
     }
     let is_exact = outcome.facts.tokenizer_id.is_some();
     table.row("Prompt lengths:", if is_exact { "by the tokenizer" } else { "approximate" });
-    if let Some((shared, repeated)) = summary.prefix_shares() {
+    if let Some((shared, repeated)) = summary.prefix_shares().filter(|_| !facts.is_multi_turn) {
         table.row(
             "Input in a shared prefix:",
             format_args!("{}, {} repeated", percent(shared), percent(repeated)),
         );
+    }
+    if let Some(share) = summary.ideal_cached_share(facts) {
+        table.row("Ideal cached share:", percent(share));
     }
     if let Some((cached, share)) = counts.cached_tokens.zip(summary.cached_share()) {
         table.row("Cached input tokens:", format_args!("{cached}, {}", percent(share)));

@@ -56,6 +56,7 @@ impl Display for Report<'_> {
             block(&mut table, metric, &distribution);
         }
         self.write_speculation(&mut table);
+        self.write_sessions(&mut table);
         table.title("", '=');
         self.write_groups(&mut table);
         self.write_steady_state(&mut table);
@@ -89,6 +90,9 @@ impl Report<'_> {
         table.row("Failed requests:", counts.failed);
         if counts.interrupted > 0 {
             table.row("Interrupted requests:", counts.interrupted);
+        }
+        if counts.cancelled > 0 {
+            table.row("Cancelled requests:", counts.cancelled);
         }
         if let Some(limit) = facts.max_concurrency {
             table.row("Maximum request concurrency:", limit);

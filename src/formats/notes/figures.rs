@@ -28,7 +28,13 @@ impl fmt::Display for FigureNote {
             ),
             Self::UnsentTurns { turns } => write!(
                 f,
-                "{turns} later turns were not sent, because their conversation failed or the run ended."
+                "{turns} later turns were not sent, because one that they follow failed or was cancelled, or the run ended."
+            ),
+            Self::SessionsOverflow { requests, voids_agentx } => write!(
+                f,
+                "{requests} requests were too long for the model{}. --max-context-length leaves such \
+                 sessions out; give it the model's limit less some room for the chat template.",
+                if *voids_agentx { ", which is over the 1% that AgentX accepts" } else { "" }
             ),
             Self::CompressedAudio { replies } => write!(
                 f,

@@ -40,6 +40,10 @@ impl fmt::Display for FlagNote {
             Self::BurstinessUnused => {
                 f.write_str("--burstiness has no effect without --request-rate or a ramp.")
             }
+            Self::CancelDelayUnused => f.write_str("--cancel-after-ms has no effect without --cancel-share."),
+            Self::ShortOfAgentX { least } => {
+                write!(f, "AgentX accepts only runs with a --duration of at least {least}.")
+            }
             Self::FlushTimeoutUnused => {
                 f.write_str("--flush-cache-timeout has no effect without --flush-cache.")
             }

@@ -32,6 +32,11 @@ impl fmt::Display for WorkloadNote {
                  than for speech. --dataset-path takes WAV files.",
                 span(spans)
             ),
+            Self::InClass { name, note } => write!(f, "Class {name}: {note}"),
+            Self::RowsRepeat { rows, needed } => write!(
+                f,
+                "{rows} rows serve for {needed} samples, so the server may have the repeats cached."
+            ),
             Self::NoChatTemplate => f.write_str(
                 "No tokenizer with a chat template was found, so prompts are sent bare.",
             ),
@@ -114,6 +119,18 @@ impl fmt::Display for WorkloadNote {
                 f,
                 "{rows} rows of the trace have a \"session_id\" or a \"delay\". Neither is used: \
                  each row is sent alone."
+            ),
+            Self::SubAgentsWithoutParent { count } => write!(
+                f,
+                "{count} sub-agents are left out, since no request of their trace comes before them."
+            ),
+            Self::SpansWithoutMessages { count } => write!(
+                f,
+                "{count} chat spans are left out, since they have no gen_ai.input.messages."
+            ),
+            Self::TurnsAfterFork { turns } => write!(
+                f,
+                "{turns} turns are left out, since a fork ends their conversation unless it is in the background."
             ),
             Self::TraceInMilliseconds => f.write_str(
                 "The trace looks like Mooncake's or AIPerf's, so its timestamps are read as \

@@ -9,15 +9,16 @@ pub struct Fault {
     kind: Kind,
     status: Option<u16>,
     message: String,
-    /// Schema 1 has one kind for all requests that the client gave up.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    cancelled: bool,
+    /// It was the run that stopped itself. Schema 1 has one kind for that and for the user's interrupt.
+    #[serde(rename = "cancelled", default, skip_serializing_if = "std::ops::Not::not")]
+    is_cut: bool,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Kind {
     Interrupted,
+    Cancelled,
     #[serde(untagged)]
     Failure(FailureKind),
 }
@@ -29,21 +30,20 @@ impl Fault {
             Outcome::Failure(Failure { class, message }) => {
                 (Kind::Failure(class.kind), class.status, message.as_str())
             }
-            Outcome::Interrupted | Outcome::Cancelled => {
-                (Kind::Interrupted, None, "the run was stopped")
-            }
+            Outcome::Interrupted | Outcome::Cut => (Kind::Interrupted, None, "the run was stopped"),
+            Outcome::Cancelled => (Kind::Cancelled, None, "closed by --cancel-share"),
         };
-        let cancelled = *outcome == Outcome::Cancelled;
-        Some(Self { kind, status, message: message.to_owned(), cancelled })
+        Some(Self { kind, status, message: message.to_owned(), is_cut: *outcome == Outcome::Cut })
     }
 
     pub fn into_outcome(self) -> Outcome {
-        let Self { kind, status, message, cancelled } = self;
+        let Self { kind, status, message, is_cut } = self;
         match kind {
             Kind::Failure(kind) => {
                 Outcome::Failure(Failure { class: FailureClass { kind, status }, message })
             }
-            Kind::Interrupted if cancelled => Outcome::Cancelled,
+            Kind::Cancelled => Outcome::Cancelled,
+            Kind::Interrupted if is_cut => Outcome::Cut,
             Kind::Interrupted => Outcome::Interrupted,
         }
     }

@@ -8,8 +8,9 @@ use super::fault::Fault;
 use crate::formats::SCHEMA;
 use crate::metrics::{AudioFigures, Figures, Sound, gaps};
 use crate::model::{
-    Burst, ClipLength, Facts, Holdups, Instant, Lengths, Nanos, Network, Origin, PrefixUse, Record,
-    Reply, Sending, ServerTimings, Setup, Skipped, Stamp, Tags, Tokens, Usage, WallTime,
+    Burst, ClipLength, Facts, Holdups, InSession, Instant, Lengths, Nanos, Network, Origin,
+    PrefixUse, Record, Reply, Sending, ServerTimings, Setup, Skipped, Stamp, Tags, Tokens, Usage,
+    WallTime,
 };
 use crate::model::{CountSource, Outcome};
 
@@ -23,6 +24,20 @@ pub struct Line {
     index: u64,
     sample: u64,
     turn: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    session: Option<String>,
+    /// This and the next three are only in a session. It counts from one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    step: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    steps: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    agent: Option<u32>,
+    /// The index of the request that started its sub-agent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    parent: Option<Option<u64>>,
+    #[serde(default)]
+    class: u8,
     target: u8,
     ok: bool,
     error: Option<Fault>,
@@ -103,7 +118,7 @@ pub struct Line {
 
 impl Line {
     pub fn new(record: &Record, figures: &Figures, origin: Origin) -> Self {
-        let (sending, reply) = (&record.sending, &record.reply);
+        let (sending, reply, place) = (&record.sending, &record.reply, record.tags.session);
         let sound = figures.audio.and_then(|audio| audio.sound);
         let running = || reply.bursts.iter().map(|burst| burst.tokens_so_far);
         let placed = || {
@@ -125,6 +140,12 @@ impl Line {
             index: record.index,
             sample: record.tags.sample,
             turn: record.tags.turn.saturating_add(1),
+            session: record.session_id.as_deref().map(str::to_owned),
+            step: place.map(|place| place.step + 1),
+            steps: place.map(|place| place.steps),
+            agent: place.map(|place| place.agent),
+            parent: place.map(|place| Some(record.first_of_sample() + u64::from(place.parent?))),
+            class: record.tags.class,
             target: record.tags.target,
             ok: record.outcome.is_success(),
             error: Fault::of(&record.outcome),
@@ -196,7 +217,7 @@ impl Line {
     /// The request as it was counted, but for its text, on a clock that starts with the run.
     /// The error says why no run can have written it.
     pub fn restore(self) -> Result<(Record, Figures), &'static str> {
-        let bursts = self.bursts();
+        let (bursts, session) = (self.bursts(), self.place_in_session()?);
         let last_token = bursts.iter().map(|burst| burst.stamp.at.0).max().unwrap_or_default();
         if self.ok == self.error.is_some() {
             return Err("`ok` contradicts `error`");
@@ -271,11 +292,14 @@ impl Line {
                 sample: self.sample,
                 skipped: Skipped::default(),
                 turn: self.turn.saturating_sub(1),
+                session,
                 target: self.target,
+                class: self.class,
                 prefix,
                 sequences: self.sequences,
                 clip: self.input_audio_ns.map(ClipLength::nearest),
             },
+            session_id: self.session.map(Into::into),
             unsent_turns: self.unsent_turns,
             sending: Sending {
                 due: Instant(self.due_ns),
@@ -298,6 +322,16 @@ impl Line {
             outcome: self.error.map_or(Outcome::Success, Fault::into_outcome),
         };
         Ok((record, figures))
+    }
+
+    fn place_in_session(&self) -> Result<Option<InSession>, &'static str> {
+        let Some((step, steps)) = self.step.zip(self.steps) else { return Ok(None) };
+        let step = step.checked_sub(1).filter(|step| *step < steps && self.index >= (*step).into());
+        let step = step.ok_or("`step` contradicts `steps` or `index`")?;
+        let parent = self.parent.flatten().and_then(|parent| {
+            u32::try_from(parent.checked_sub(self.index - u64::from(step))?).ok()
+        });
+        Ok(Some(InSession { step, steps, agent: self.agent.unwrap_or(0), parent }))
     }
 
     /// A read is a run of uncertain events and perhaps one exact event, or one exact event alone.

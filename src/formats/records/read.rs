@@ -24,6 +24,8 @@ pub struct RecordReader {
     is_described: bool,
     /// By index, whether the request has been read or was given up with its conversation.
     seen: Vec<bool>,
+    /// So many more were given up in sessions, whose records do not say which.
+    unsent_somewhere: u64,
     notes: Vec<Note>,
 }
 
@@ -64,6 +66,7 @@ impl RecordReader {
             first: Some(first),
             is_described,
             seen: Vec::new(),
+            unsent_somewhere: 0,
             notes,
         })
     }
@@ -83,11 +86,16 @@ impl RecordReader {
             });
         }
         let (record, figures) = line.restore().map_err(|cause| self.lines.bad(cause))?;
-        let last = record.index.saturating_add(record.unsent_turns);
-        if last > self.seen.len() as u64 + MAX_INDEX_LEAP {
+        let following = if record.tags.session.is_some() { 0 } else { record.unsent_turns };
+        let indexes = record.index as usize..=record.index.saturating_add(following) as usize;
+        let last = match record.tags.session {
+            Some(place) => record.first_of_sample() + u64::from(place.steps) - 1,
+            None => record.index.saturating_add(following),
+        };
+        if last > self.seen.len() as u64 + MAX_INDEX_LEAP || record.unsent_turns > last {
             return Err(self.lines.bad("its index is far beyond the others"));
         }
-        let indexes = record.index as usize..=last as usize;
+        self.unsent_somewhere += record.unsent_turns - following;
         self.seen.resize(self.seen.len().max(last as usize + 1), false);
         if self.seen[indexes.clone()].contains(&true) {
             return Err(self.lines.bad("an earlier line has the same index"));
@@ -100,8 +108,11 @@ impl RecordReader {
     pub fn has_holes(&self) -> bool {
         // A duration ends each server's share at a different index.
         let is_spread = self.facts.targets.len() > 1 || self.facts.threads > 1;
+        // And where timers may jump, the last records do not know what will be left unsent.
+        let is_spread = is_spread || self.facts.longest_idle.is_some();
+        let unseen = self.seen.iter().filter(|is_seen| !**is_seen).count() as u64;
         let may_skip = self.facts.shard.is_some() || (self.facts.duration.is_some() && is_spread);
-        self.lines.ends_mid_line || (!may_skip && self.seen.contains(&false))
+        self.lines.ends_mid_line || (!may_skip && unseen > self.unsent_somewhere)
     }
 
     pub fn into_notes(mut self) -> Vec<Note> {

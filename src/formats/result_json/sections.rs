@@ -6,8 +6,8 @@ use super::stop_name;
 use crate::formats::verdict::verdict;
 use crate::formats::{Report, SCHEMA};
 use crate::model::{
-    Audit, Distribution, Figure, Group, GroupKey, Metric, Nanos, NetworkFigures, Note, Rank,
-    Series, Statistic, Tail,
+    Audit, Band, Class, Distribution, Figure, Group, GroupKey, Metric, Nanos, NetworkFigures, Note,
+    Rank, Series, Statistic, Tail,
 };
 
 impl Report<'_> {
@@ -34,6 +34,7 @@ impl Report<'_> {
             "partial": stopped.is_some(),
             "stopped": stopped,
             "interrupted": counts.interrupted,
+            "cancelled": counts.cancelled,
             "unsent": self.outcome.unsent(),
             "unsent_turns": counts.unsent_turns,
             "failures": failures.collect::<Vec<_>>(),
@@ -63,17 +64,11 @@ impl Report<'_> {
         })
     }
 
-    /// The result's `per_target`, `per_turn` and `per_prefix_use` lists, where there are any.
+    /// The result's `per_…` lists, where there are any.
     pub(super) fn group_lists(&self) -> Map<String, Value> {
         let mut lists = Map::new();
         for (&key, group) in &self.outcome.summary.groups {
-            let (list, identity) = match key {
-                GroupKey::Target(_) => ("per_target", ("target", json!(self.group_name(key)))),
-                GroupKey::Turn(nth) => ("per_turn", ("turn", json!(u16::from(nth) + 1))),
-                GroupKey::Prefix { is_repeat } => {
-                    ("per_prefix_use", ("use", json!(if is_repeat { "repeated" } else { "first" })))
-                }
-            };
+            let (list, identity) = self.group_identity(key);
             if let Value::Array(items) = lists.entry(list).or_insert(json!([])) {
                 items.push(self.group_json(identity, group));
             }
@@ -81,18 +76,46 @@ impl Report<'_> {
         lists
     }
 
-    fn group_json(&self, (name, identity): (&str, Value), group: &Group) -> Value {
-        let summary = &self.outcome.summary;
-        let mut object = json!({
-            name: identity,
-            "completed": group.completed,
-            "failed": group.failed,
-            "total_input_tokens": group.input_tokens,
-            "total_output_tokens": group.output_tokens,
-            "total_cached_tokens": group.cached_tokens,
-            "request_throughput": summary.per_second(group.completed as f64),
-            "output_throughput": summary.per_second(group.output_tokens.as_f64()),
-        });
+    /// A group's list, and the keys that tell it from the others there.
+    fn group_identity(&self, key: GroupKey) -> (&'static str, Value) {
+        let of_band = |band: Band| json!({ "min_tokens": band.lengths().start(), "max_tokens": band.lengths().end() });
+        match key {
+            GroupKey::Target(_) => ("per_target", json!({ "target": self.group_name(key) })),
+            GroupKey::Class(nth) => {
+                let class = self.facts().classes.get(usize::from(nth)).cloned().unwrap_or_default();
+                let Class { name, weight, dataset, model_id, .. } = class;
+                (
+                    "per_class",
+                    json!({ "class": name, "weight": weight, "dataset": dataset, "model_id": model_id }),
+                )
+            }
+            GroupKey::Agent { is_sub } => {
+                ("per_agent", json!({ "agent": if is_sub { "sub_agent" } else { "parent" } }))
+            }
+            GroupKey::Turn(nth) => ("per_turn", json!({ "turn": u16::from(nth) + 1 })),
+            GroupKey::Context(band) => ("per_context_length", of_band(band)),
+            GroupKey::NewInput(band) => ("per_new_tokens", of_band(band)),
+            GroupKey::Prefix { is_repeat } => {
+                ("per_prefix_use", json!({ "use": if is_repeat { "repeated" } else { "first" } }))
+            }
+        }
+    }
+
+    fn group_json(&self, mut object: Value, group: &Group) -> Value {
+        let per_second = |count: u64| json!(self.outcome.summary.per_second(count as f64));
+        for (key, value) in [
+            ("completed", json!(group.completed)),
+            ("failed", json!(group.failed)),
+            ("cancelled", json!(group.cancelled)),
+            ("total_input_tokens", json!(group.input_tokens)),
+            ("total_output_tokens", json!(group.output_tokens)),
+            ("total_cached_tokens", json!(group.cached_tokens)),
+            ("request_throughput", per_second(group.completed)),
+            ("request_goodput", group.good.map(per_second).into()),
+            ("output_throughput", per_second(group.output_tokens.0)),
+        ] {
+            object[key] = value;
+        }
         add_latencies(&mut object, &group.latencies);
         object
     }

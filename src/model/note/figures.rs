@@ -15,6 +15,11 @@ pub enum FigureNote {
     UnsentTurns {
         turns: u64,
     },
+    SessionsOverflow {
+        requests: u64,
+        /// They are more than one in a hundred of a run by its rules.
+        voids_agentx: bool,
+    },
     CompressedAudio {
         replies: u64,
     },

@@ -1,6 +1,6 @@
 //! Notes on how the settings were read.
 
-use crate::model::Tokens;
+use crate::model::{Nanos, Tokens};
 
 #[derive(Clone, Debug, PartialEq, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
@@ -15,6 +15,8 @@ pub enum FlagNote {
     ConnectionsUnused,
     BurstinessUnused,
     FlushTimeoutUnused,
+    CancelDelayUnused,
+    ShortOfAgentX { least: Nanos },
     NumPromptsUnused { count: i64 },
     DatasetFlagsUnused { dataset: String, flags: Vec<String> },
     WarmUpTooSmall { warmups: u64, slots: u64 },

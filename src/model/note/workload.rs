@@ -20,6 +20,15 @@ pub enum WorkloadNote {
         are_noise: bool,
     },
 
+    InClass {
+        name: String,
+        note: Box<Self>,
+    },
+    RowsRepeat {
+        rows: u64,
+        needed: u64,
+    },
+
     NoChatTemplate,
     TemplateKwargsSentToServer,
     TemplateKwargsUnused,
@@ -91,6 +100,15 @@ pub enum WorkloadNote {
     },
     TraceSessionsUnused {
         rows: u64,
+    },
+    SubAgentsWithoutParent {
+        count: u64,
+    },
+    SpansWithoutMessages {
+        count: u64,
+    },
+    TurnsAfterFork {
+        turns: usize,
     },
     TraceInMilliseconds,
     TraceInEpochMilliseconds,

@@ -11,7 +11,11 @@ pub struct Counts {
     pub completed: u64,
     pub failed: u64,
     pub interrupted: u64,
+    /// Closed on purpose.
+    pub cancelled: u64,
     pub failures: BTreeMap<FailureClass, FailureGroup>,
+    /// Those of the failed that were too long for the model.
+    pub overflows: u64,
     pub replays: u64,
     pub retries: u64,
     /// Attempts that got status 429 or 503, retried or not.
@@ -33,7 +37,7 @@ pub struct Counts {
     pub audio_frames: u64,
     /// Replies whose audio was compressed, so that its duration is unknown.
     pub compressed_audio: u64,
-    /// Later turns of conversations that ended early.
+    /// Requests of sessions that ended early.
     pub unsent_turns: u64,
     pub token_events: u64,
     /// How many requests' output was counted in each way.
@@ -58,7 +62,7 @@ impl Counts {
     pub const NO_REASON: &str = "none";
 
     pub fn requests(&self) -> u64 {
-        self.completed + self.failed + self.interrupted
+        self.completed + self.failed + self.interrupted + self.cancelled
     }
 }
 

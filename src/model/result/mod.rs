@@ -14,7 +14,7 @@ use std::path::PathBuf;
 pub use audit::{Audit, Cause, Clock, Harm, Lateness, Scope};
 pub use counts::*;
 pub use distribution::{Distribution, Samples, Tail};
-pub use groups::{Group, GroupKey, Membership};
+pub use groups::{Band, Group, GroupKey, Membership, SessionFigures};
 pub use network::{AckWaits, NetworkFigures};
 pub use rows::{Detail, Ordered, Packed, Row};
 pub use server::{Drafts, Gauge, ServerFigures, Speculation};
@@ -111,9 +111,11 @@ impl RunResult {
         self.server.as_ref()?.speculation.as_ref()
     }
 
-    /// The flag's value, or else how many requests there were.
+    /// The flag's value, or else how many requests or replayed sessions there were.
     pub fn num_prompts(&self) -> i64 {
-        self.facts.num_prompts.unwrap_or(self.counts().requests().cast_signed())
+        let counts = self.counts();
+        let sent = if self.facts.replays_sessions { counts.samples } else { counts.requests() };
+        self.facts.num_prompts.unwrap_or(sent.cast_signed())
     }
 
     /// Requests that fell due within the duration, but found no slot.

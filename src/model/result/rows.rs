@@ -17,7 +17,7 @@ impl Packed {
     }
 }
 
-/// Six words a request.
+/// Seven words a request.
 #[derive(Clone, Copy, Debug)]
 pub struct Row {
     pub due: Instant,

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::{
     Audit, Counts, Detail, Distribution, Group, GroupKey, NetworkFigures, Ordered, Row, Samples,
-    Tail,
+    SessionFigures, Tail,
 };
 use crate::model::{Figure, Instant, Metric, Nanos, Tokens};
 
@@ -36,6 +36,7 @@ pub struct Summary {
     pub extras: Vec<(Metric, Distribution<f64>)>,
     pub decode_speed: Distribution<f64>,
     pub groups: BTreeMap<GroupKey, Group>,
+    pub sessions: Option<SessionFigures>,
     pub connect: Distribution,
     pub tls_handshake: Distribution,
     pub network: NetworkFigures,

@@ -3,7 +3,7 @@
 use super::{PlanError, TokenizerChoice, flavor};
 use crate::model::FlagNote;
 use crate::spec::{DatasetName, Flavor, RunSpec, Source, SpecError};
-use crate::workload::{Dataset, SharedPrefixSpec};
+use crate::workload::{Dataset, SharedPrefixSpec, first_row_has};
 
 #[derive(Debug, thiserror::Error)]
 pub enum DatasetUsageError {
@@ -36,6 +36,10 @@ pub enum DatasetUsageError {
         most = SharedPrefixSpec::MAX_PROMPTS
     )]
     TooManyPrompts,
+    #[error("--scenario agentx plays a fixed number of lanes. Give it as --max-concurrency")]
+    NoLanes,
+    #[error("--trajectory-start-min-ratio is above --trajectory-start-max-ratio. Swap them")]
+    Starts,
     #[error("no image size has any weight. Check --random-mm-bucket-config")]
     NoImages,
     #[error(
@@ -92,7 +96,7 @@ impl RunSpec {
         let reads_none = name == DatasetName::GeneratedSharedPrefix
             || (name == DatasetName::Random && flavor.is_some());
         left.source.dataset_path = path.take_if(|_| reads_none).cloned();
-        let dataset = left.shape.take_dataset(name, path, flavor, &self.server)?;
+        let dataset = left.shape.take_dataset(name, path, self)?;
         if name == DatasetName::Random && flavor == Some(Flavor::Sglang) {
             notes.push(FlagNote::OtherTextThanSglangs);
         }
@@ -107,11 +111,23 @@ impl RunSpec {
     /// Whether replies should run to their limit unless the user says otherwise.
     pub(super) fn wants_full_length(&self) -> bool {
         use DatasetName::{
-            AzureTrace, Burstgpt, GeneratedSharedPrefix, Random, RandomMm, TimedTrace,
+            AzureTrace, Burstgpt, GeneratedSharedPrefix, MooncakeTrace, OtelTrace, Random,
+            RandomMm, TimedTrace, WekaTrace,
         };
         flavor::habits(self.related.flavor).ignores_eos.unwrap_or_else(|| {
             match self.source.name() {
-                Random | RandomMm | GeneratedSharedPrefix | TimedTrace | AzureTrace => true,
+                Random
+                | RandomMm
+                | GeneratedSharedPrefix
+                | TimedTrace
+                | AzureTrace
+                | WekaTrace
+                | OtelTrace => true,
+                // Its other kinds of row are a user's own requests.
+                MooncakeTrace => {
+                    let path = self.source.dataset_path.as_deref();
+                    path.and_then(|path| first_row_has(path, "input_length")) != Some(false)
+                }
                 name => name == Burstgpt && self.shape.trace.self_timed,
             }
         })

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use super::dataset::DatasetUsageError;
+use super::mix::MAX_CLASSES;
 use super::target::MAX_TARGETS;
 use crate::model::Nanos;
 use crate::net::TargetError;
@@ -51,6 +52,18 @@ pub enum PlanError {
     TurnsWithoutChat,
     #[error("--multi-turn-delay-ms and --multi-turn-concurrency need --multi-turn")]
     TurnFlagsAlone,
+    #[error("{0} is both the --session-header and a header of every request. Remove either")]
+    SessionHeaderTaken(String),
+    #[error("in the class {name:?}: {cause}")]
+    InClass { name: String, cause: Box<Self> },
+    #[error("two classes are named {0:?}. Give each its own name")]
+    ClassTwice(String),
+    #[error("there are more than {MAX_CLASSES} classes. Merge some")]
+    TooManyClasses,
+    #[error("its dataset needs another endpoint than the run's. Give the run that --backend")]
+    ClassBackend,
+    #[error("{0} does not work with classes, whose weights choose each request. Remove it")]
+    NotInMix(&'static str),
     #[error("there are more than {MAX_TARGETS} servers. Give fewer to --base-url")]
     TooManyTargets,
     #[error(

@@ -8,6 +8,17 @@ use crate::workload::BatchOpening;
 impl RunSpec {
     /// Fills those in, and gives the model that the dataset names, if it does.
     pub(super) fn fill_implied(&mut self) -> Result<Option<String>, PlanError> {
+        use DatasetName::{DagJsonl, MlperfAgentic, MultiTurn, OtelTrace};
+        // All classes go to one endpoint, which is that of the first that needs a certain one.
+        for class in &self.mix.class {
+            let mut own = class.laid_over(self)?;
+            // What is wrong with a class is reported when it is planned, under its name.
+            let _ = own.fill_implied();
+            self.server.backend = own.server.backend;
+        }
+        if !self.mix.class.is_empty() {
+            return Ok(None);
+        }
         let (source, server) = (&mut self.source, &mut self.server);
         match (source.dataset_name, &source.dataset_path) {
             // Looking into a pipe would use it up.
@@ -20,6 +31,10 @@ impl RunSpec {
                 let BatchOpening { dialect, model } = BatchOpening::of(path)?;
                 server.imply(dialect);
                 Ok(model.filter(|_| server.served_model_name.is_none()))
+            }
+            (Some(MlperfAgentic | OtelTrace | MultiTurn | DagJsonl), _) => {
+                server.imply(DIALECTS[0]);
+                Ok(None)
             }
             (Some(DatasetName::RandomAudio | DatasetName::CustomAudio), _) => {
                 Dialect::named("openai-audio")
@@ -35,13 +50,6 @@ impl RunSpec {
             }
             _ => Ok(None),
         }
-    }
-
-    /// A log is sent once, unless the user says how much to send.
-    pub(super) fn sends_each_row_once(&self) -> bool {
-        self.source.dataset_name == Some(DatasetName::OpenAiBatch)
-            && self.load.num_prompts.is_none()
-            && self.load.duration.is_none()
     }
 }
 

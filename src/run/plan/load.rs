@@ -1,27 +1,30 @@
 //! Checks the settings that say how much is sent and when.
 
 use super::flavor::Habits;
+use super::sessions::AGENTX_LEAST_DURATION;
 use super::{Flush, Load, PlanError};
 use crate::model::{FlagNote, Nanos, Pace, Ramp, Rate};
 use crate::spec::{self, RampStrategy, RunSpec};
-use crate::workload::Wanted;
+use crate::workload::{Dataset, Wanted};
 
 const USUAL_REQUESTS: u64 = 1000;
 
 impl RunSpec {
-    /// `is_timed` says that the dataset brings its own times.
     pub(super) fn load(
         &self,
-        is_timed: bool,
+        dataset: &Dataset,
         habits: &Habits,
         notes: &mut Vec<FlagNote>,
     ) -> Result<Load, PlanError> {
-        let mut load = self.load.plan(is_timed, self.client.connections, notes)?;
-        if self.sends_each_row_once() {
-            (load.wanted, load.num_prompts) = (Wanted::All, None);
-        }
+        let load = self.load.plan(dataset, self.client.connections, notes)?;
         self.check_overlap(&load, notes)?;
-        Ok(Load { warmup_output: habits.warmup_output, ..load })
+        let sessions = &self.shape.sessions;
+        if sessions.scenario.is_some() && load.duration < Some(AGENTX_LEAST_DURATION) {
+            notes.push(FlagNote::ShortOfAgentX { least: AGENTX_LEAST_DURATION });
+        }
+        let longest_idle =
+            sessions.system_idle_gap_cap_seconds.filter(|_| dataset.replays_sessions());
+        Ok(Load { warmup_output: habits.warmup_output, longest_idle, ..load })
     }
 
     /// Refuses what needs the pause between warm-up and run, which `--warmup-overlap` takes away.
@@ -35,6 +38,7 @@ impl RunSpec {
                 "a rate, a ramp or a trace's own times, which send by the clock and not as slots free",
             ),
             (load.flush.is_some(), "--flush-cache, which needs an idle server after the warm-up"),
+            (self.shape.sessions.scenario.is_some(), "--scenario, which has a warm-up of its own"),
             (load.profile, "--profile, whose trace would hold the warm-up"),
             (
                 self.recording.server_metrics.is_some(),
@@ -60,10 +64,11 @@ impl RunSpec {
 impl spec::Load {
     fn plan(
         &self,
-        is_timed: bool,
+        dataset: &Dataset,
         connections: Option<usize>,
         notes: &mut Vec<FlagNote>,
     ) -> Result<Load, PlanError> {
+        let (is_timed, plays_once) = (dataset.is_timed(), dataset.plays_once());
         let (pace, burstiness) = (self.pace(is_timed)?, self.burstiness.unwrap_or(1.0));
         let max_concurrency = self.multi_turn_concurrency.or(self.max_concurrency);
         let asked = self.num_prompts.map(|count| match u64::try_from(count) {
@@ -78,6 +83,7 @@ impl spec::Load {
             }
             (Some(asked), _) => asked,
             (None, Some(due)) => Wanted::Count(due),
+            (None, None) if self.duration.is_none() && plays_once => Wanted::All,
             (None, None) if self.duration.is_none() => Wanted::Count(USUAL_REQUESTS),
             (None, None) if is_timed => Wanted::All,
             (None, None) if max_concurrency.is_some() => Wanted::OpenEnded,
@@ -87,19 +93,27 @@ impl spec::Load {
             (max_concurrency.and(connections).is_some(), FlagNote::ConnectionsUnused),
             (burstiness != 1.0 && pace.mean_rate().is_none(), FlagNote::BurstinessUnused),
             (self.flush_cache_timeout.is_some() && !self.flush_cache, FlagNote::FlushTimeoutUnused),
+            (
+                self.cancel_after_ms.is_some() && self.cancel_share.is_none(),
+                FlagNote::CancelDelayUnused,
+            ),
         ];
         notes.extend(unused.into_iter().filter_map(|(applies, note)| applies.then_some(note)));
         Ok(Load {
             wanted,
             num_prompts: self
                 .num_prompts
-                .or(self.duration.is_none().then_some(USUAL_REQUESTS.cast_signed())),
+                .or((self.duration.is_none() && !plays_once)
+                    .then_some(USUAL_REQUESTS.cast_signed())),
             duration: self.duration,
             pace,
             burstiness,
             max_concurrency,
             connections: connections.filter(|_| max_concurrency.is_none()),
             think_time: self.multi_turn_delay_ms.map_or(Nanos::ZERO, |delay| delay.0),
+            longest_idle: None,
+            cancel: (self.cancel_share.filter(|share| *share > 0.0))
+                .map(|share| (share, self.cancel_after_ms.map_or(Nanos::ZERO, |after| after.0))),
             warmups: self.num_warmups.unwrap_or(0).into(),
             warmup_output: None,
             warmup_overlap: self.warmup_overlap,

@@ -6,8 +6,8 @@ use serde_json::json;
 
 use super::flavor::{self, Habits};
 use super::target::metrics_sources;
-use super::{Loops, Plan, PlanError, redaction};
-use crate::api::{Ask, BodyOptions, Dialect, Input, Limits, Prompt, Text};
+use super::{Loops, Plan, PlanError, mix, redaction};
+use crate::api::{Ask, BodyOptions, Dialect, Input, LimitField, Limits, Prompt, Text};
 use crate::engine::{Policy, Timeouts};
 use crate::metrics::PcmFormat;
 use crate::model::{Clock, FlagNote, Metric, Nanos, Note, Output, Selection, Tokens};
@@ -28,8 +28,12 @@ impl Plan {
         let (habits, mut notes) = (flavor::habits(given.related.flavor), Vec::new());
         let mut filled = repeating.clone();
         let datasets_model = filled.fill_implied()?;
-        let (spec, backend) = habits.applied_to(&filled, &mut notes);
-        let mut plan = Self::of_settled(&spec, backend, habits, notes)?;
+        let (mut spec, backend) = habits.applied_to(&filled, &mut notes);
+        spec.apply_scenario();
+        let plan_of =
+            |spec: &RunSpec| Self::of_settled(spec, backend.clone(), habits, notes.clone());
+        let mut plan =
+            if spec.mix.class.is_empty() { plan_of(&spec) } else { mix::plan(&spec, plan_of) }?;
         plan.model = plan.model.or(datasets_model);
         repeating.machines.start_at = None;
         plan.given = redaction::masked(repeating.given(), &plan.secrets);
@@ -51,7 +55,7 @@ impl Plan {
             variable,
         }));
         let dataset = spec.dataset(&mut notes)?;
-        let load = spec.load(dataset.is_timed(), habits, &mut notes)?;
+        let load = spec.load(&dataset, habits, &mut notes)?;
         let lateness = machines.start_at.map(|at| sys::wall_time().0 - at.0);
         if let Some(late) = lateness.filter(|late| *late > MOST_LATE) {
             return Err(PlanError::StartPassed(late));
@@ -73,6 +77,9 @@ impl Plan {
             let running = json!({ "include_usage": true, "continuous_usage_stats": true });
             body.overrides.entry("stream_options").or_insert(running);
         }
+        if matches!(dataset, Dataset::Mlperf(_)) && !body.has_early_api {
+            body.limit_field.get_or_insert(LimitField::MaxCompletionTokens);
+        }
         if let Some(temperature) = habits.temperature_for(dialect) {
             body.sampling.entry("temperature").or_insert(temperature.into());
         }
@@ -92,6 +99,12 @@ impl Plan {
         redaction::add_secret_fields(&body.overrides, &output.metadata, &mut secrets);
         let variables = spec.shape.common.chat_template_kwargs.clone().unwrap_or_default();
         redaction::add_secret_fields(&variables, &[], &mut secrets);
+        let is_taken = |name: &str| targets.iter().any(|target| target.headers.contains_key(name));
+        if let Some(name) = server.session_header.clone().filter(|name| is_taken(name)) {
+            return Err(PlanError::SessionHeaderTaken(name));
+        }
+        let usual_header = dataset.usual_session_header().filter(|name| !is_taken(name));
+        let session_header = server.session_header.clone().or(usual_header.map(str::to_owned));
         let id_prefix = || format!("bench-{:08x}-", rand::random::<u32>());
         Ok(Self {
             secrets,
@@ -105,8 +118,11 @@ impl Plan {
             body,
             request_id_prefix: spec.body.request_id_prefix.clone().unwrap_or_else(id_prefix),
             tokenizer: spec.source.tokenizer(&mut notes),
+            is_multi_turn: is_multi_turn(spec, dialect)? || dataset.replays_sessions(),
             dataset,
-            is_multi_turn: is_multi_turn(spec, dialect)?,
+            classes: Vec::new(),
+            session_header,
+            scenario: spec.shape.sessions.scenario,
             seeds,
             fresh_text: spec.source.fresh_text,
             load,

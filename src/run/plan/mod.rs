@@ -10,8 +10,10 @@ mod flavor;
 mod implied;
 mod load;
 mod making;
+mod mix;
 mod output;
 pub mod redaction;
+mod sessions;
 mod shape;
 mod target;
 
@@ -21,7 +23,7 @@ use crate::engine::Policy;
 use crate::metrics::PcmFormat;
 use crate::model::{Nanos, Note, Pace, Selection, Shard, Slice, Tokens, WallTime};
 use crate::net::{Secrets, Target, Trust};
-use crate::spec::{Given, Output};
+use crate::spec::{Given, Output, Scenario};
 use crate::workload::{Dataset, Models, Seeds, Wanted};
 
 #[derive(Clone)]
@@ -42,8 +44,14 @@ pub struct Plan {
     pub body: BodyOptions,
     pub request_id_prefix: String,
     pub tokenizer: TokenizerChoice,
+    /// Unused in a mix.
     pub dataset: Dataset,
+    /// Empty unless the workload is a mix.
+    pub classes: Vec<Class>,
+    /// Samples may be conversations or other sessions.
     pub is_multi_turn: bool,
+    pub session_header: Option<String>,
+    pub scenario: Option<Scenario>,
     pub seeds: Seeds,
     pub fresh_text: bool,
     pub load: Load,
@@ -70,7 +78,21 @@ pub struct Plan {
     pub notes: Vec<Note>,
 }
 
+#[derive(Clone)]
+pub struct Class {
+    pub name: String,
+    pub weight: f64,
+    /// Of a run of it alone. The mix's own load, servers and outputs hold in place of this one's.
+    pub plan: Plan,
+}
+
 impl Plan {
+    /// Its own, or its classes'.
+    pub fn datasets(&self) -> impl Iterator<Item = &Dataset> {
+        let own = self.classes.is_empty().then_some(&self.dataset);
+        own.into_iter().chain(self.classes.iter().map(|class| &class.plan.dataset))
+    }
+
     pub fn slice(&self) -> Slice {
         self.shard.map_or(Slice::WHOLE, |shard| {
             shard.slice(self.targets.len(), self.load.max_concurrency)
@@ -97,6 +119,10 @@ pub struct Load {
     pub max_concurrency: Option<usize>,
     pub connections: Option<usize>,
     pub think_time: Nanos,
+    /// With nothing in flight, sessions wait no longer than this.
+    pub longest_idle: Option<Nanos>,
+    /// The share of requests that are closed early, and how long after they are sent.
+    pub cancel: Option<(f64, Nanos)>,
     pub warmups: u64,
     /// The most that a warm-up request asks for.
     pub warmup_output: Option<Tokens>,

@@ -5,6 +5,7 @@ use std::path::Path;
 use serde_json::{Map, Value};
 
 use crate::net::{MASK, Secrets, masked_url};
+use crate::spec::config::CLASS;
 use crate::spec::{Given, RunSpec, config};
 
 /// A field of `--extra-body` or `--metadata` whose name has one of these words may be a secret.
@@ -56,6 +57,11 @@ pub fn mask_fields(body: &mut Value) {
 pub fn masked(mut given: Given, secrets: &Secrets) -> Given {
     given.shift_remove("api-key");
     for (setting, value) in &mut given {
+        if let (CLASS, Value::Array(classes)) = (setting.as_str(), &mut *value) {
+            for class in classes.iter_mut().filter_map(Value::as_object_mut) {
+                *class = masked(std::mem::take(class), secrets);
+            }
+        }
         if JSON.contains(&setting.as_str()) {
             mask_fields(value);
         }

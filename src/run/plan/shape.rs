@@ -7,18 +7,19 @@ use std::path::PathBuf;
 
 use super::dataset::DatasetUsageError;
 use super::flavor::{self, Habits};
-use crate::model::{ClipLength, Nanos};
-use crate::model::{LengthLaw, LengthPair, Lengths, SequenceDistribution, Tokens};
-use crate::spec::Server;
-use crate::spec::values::{OutputLength, RangeRatio};
-use crate::spec::{DatasetName, Flavor, GroupDistribution, Shape, SharedPrefixShape};
-use crate::workload::{BatchSpec, SpecBenchSpec};
-use crate::workload::{
-    BurstGptSpec, CustomSpec, Dataset, Flavour, HfOutput, HfSpec, ImageSpec, Labels, Order, Part,
-    PrefixRepetitionSpec, RandomSpec, RerankSpec, RowFilter, ShareGptSpec, SharedPrefixSpec,
-    SonnetSpec, Spread, Templating, TimedTraceSpec, TraceSpec, TurnSpec,
+use crate::model::{
+    ClipLength, LengthLaw, LengthPair, Lengths, Nanos, SequenceDistribution, Tokens,
 };
-use crate::workload::{CustomAudioSpec, RandomAudioSpec};
+use crate::spec::values::{OutputLength, RangeRatio};
+use crate::spec::{
+    DatasetName, Flavor, GroupDistribution, RunSpec, Server, Shape, SharedPrefixShape,
+};
+use crate::workload::{
+    BatchSpec, BurstGptSpec, CustomAudioSpec, CustomSpec, Dataset, Flavour, HfOutput, HfSpec,
+    ImageSpec, Labels, Layout, Order, Part, PrefixRepetitionSpec, RandomAudioSpec, RandomSpec,
+    RerankSpec, RowFilter, ShareGptSpec, SharedPrefixSpec, SonnetSpec, SpecBenchSpec, Spread,
+    Templating, TimedTraceSpec, TraceSpec, TurnSpec,
+};
 
 type Built<T> = Result<T, DatasetUsageError>;
 
@@ -44,10 +45,11 @@ impl Shape {
         &mut self,
         name: DatasetName,
         path: Option<&PathBuf>,
-        flavor: Option<Flavor>,
-        server: &Server,
+        run: &RunSpec,
     ) -> Built<Dataset> {
         use DatasetName as Name;
+        let (flavor, server, concurrency) =
+            (run.related.flavor, &run.server, run.load.max_concurrency);
         let (habits, is_sglang) = (flavor::habits(flavor), flavor == Some(Flavor::Sglang));
         let file = || path.cloned().ok_or(DatasetUsageError::NoDatasetPath(name));
         let dataset = match name {
@@ -89,6 +91,14 @@ impl Shape {
             Name::Hf => Dataset::Hf(self.hf(file()?)),
             Name::TimedTrace => Dataset::TimedTrace(self.timed_trace(file()?)),
             Name::AzureTrace => Dataset::AzureTrace(self.trace(file()?, true)),
+            Name::WekaTrace => Dataset::Weka(self.weka(file()?, concurrency)?),
+            Name::MlperfAgentic => Dataset::Mlperf(self.mlperf(file()?)),
+            Name::OtelTrace => Dataset::Otel(self.otel(file()?)),
+            Name::SingleTurn => Dataset::Aiperf(self.aiperf(Layout::SingleTurn, file()?)),
+            Name::MultiTurn => Dataset::Aiperf(self.aiperf(Layout::MultiTurn, file()?)),
+            Name::RandomPool => Dataset::Aiperf(self.aiperf(Layout::RandomPool, file()?)),
+            Name::MooncakeTrace => Dataset::Aiperf(self.aiperf(Layout::Mooncake, file()?)),
+            Name::DagJsonl => Dataset::Aiperf(self.aiperf(Layout::Dag, file()?)),
             Name::Burstgpt => {
                 let trace = self.trace(file()?, false);
                 let in_turn = Order { shuffle: false, oversample: false };
@@ -100,8 +110,9 @@ impl Shape {
         self.common.skip_chat_template = false;
         self.hf.no_stream = false;
         let (flag, others) = match (self.turns.multi_turn, self.trace.self_timed) {
+            _ if self.sessions.scenario.is_some() => ("--scenario", "weka_trace"),
             (true, _) => ("--multi-turn", "random or sharegpt"),
-            (_, true) => ("--self-timed", "timed_trace, azure_trace or burstgpt"),
+            (_, true) => ("--self-timed", "timed_trace, azure_trace, burstgpt or mooncake_trace"),
             _ => return Ok(dataset),
         };
         Err(DatasetUsageError::OtherDataset { flag, name, others })

@@ -23,6 +23,9 @@ pub fn capacity(found: &Capacity) -> Findings {
         .iter()
         .filter_map(|(name, limit)| Some(format!("{} {}", name.to_uppercase(), (*limit)?)))
         .collect();
+    let is_mix = goal.rarest_share.is_some();
+    let within = if is_mix { "each class's own limits".to_owned() } else { within.join(", ") };
+    let limits = limits.map(|(name, limit)| (name, limit.filter(|_| !is_mix)));
     let bracket = match high {
         None if *low == 0.0 => "none found".to_owned(),
         None => format!("at least {low} {unit}"),
@@ -85,7 +88,7 @@ pub fn capacity(found: &Capacity) -> Findings {
             ("Capacity".to_owned(), bracket),
             (
                 "Goal".to_owned(),
-                format!("{}% within {}", (goal.attainment * 1e6).round() / 1e4, within.join(", ")),
+                format!("{}% within {within}", (goal.attainment * 1e6).round() / 1e4),
             ),
         ],
         top_level: row(json!({

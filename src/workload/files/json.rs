@@ -4,16 +4,27 @@ use std::io::{self, BufRead, Read};
 use std::path::Path;
 use std::sync::Arc;
 
-use serde::de::IgnoredAny;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::{NOT_UTF8, Place, Row, Visit, check_row, longest_row, unreadable};
 use crate::workload::DatasetError;
 
-pub fn scan(
+pub fn scan(path: &Arc<Path>, text: impl BufRead, visit: Visit<'_>) -> Result<(), DatasetError> {
+    let visit_row = |place: &Place, bytes: &[u8], values| {
+        serde_json::from_slice::<IgnoredAny>(bytes).map_err(|error| broken(place, &error))?;
+        visit(&|| check_row(place, bytes.len(), values).and_then(|()| build(place, bytes)))?;
+        Ok(true)
+    };
+    cut_rows(path, text, visit_row).map(drop)
+}
+
+/// Gives `visit` each row's text and about how many values it has, while that wants more. Says whether
+/// it still does.
+pub fn cut_rows(
     path: &Arc<Path>,
     mut text: impl BufRead,
-    visit: Visit<'_>,
-) -> Result<(), DatasetError> {
+    mut visit: impl FnMut(&Place, &[u8], usize) -> Result<bool, DatasetError>,
+) -> Result<bool, DatasetError> {
     let (mut line, mut is_in_array, mut bytes) = (1, false, Vec::new());
     let longest = longest_row();
     while let Some(&next) = text.fill_buf().map_err(|cause| unreadable(path, cause))?.first() {
@@ -26,10 +37,9 @@ pub fn scan(
                     check_row(&place, longest, values)?;
                 }
                 line += memchr::memchr_iter(b'\n', &bytes).count() as u64;
-                serde_json::from_slice::<IgnoredAny>(&bytes).map_err(|e| broken(&place, &e))?;
-                visit(&|| {
-                    check_row(&place, bytes.len(), values).and_then(|()| build(&place, &bytes))
-                })?;
+                if !visit(&place, &bytes, values)? {
+                    return Ok(false);
+                }
                 continue;
             }
             b'\n' => line += 1,
@@ -49,7 +59,7 @@ pub fn scan(
     if is_in_array {
         return Err(Place::line(path, line).error("the array never ends. Is the file complete?"));
     }
-    Ok(())
+    Ok(true)
 }
 
 /// Reads to the bracket that closes the row, or to where the row cannot be valid. Gives about how
@@ -115,6 +125,23 @@ fn without_lone_surrogates(json: &str) -> String {
         rest = after;
     }
     clean + rest
+}
+
+impl Place {
+    /// Reads the row that begins here as `T`, which is `what`.
+    pub fn parse<T: DeserializeOwned>(&self, json: &[u8], what: &str) -> Result<T, DatasetError> {
+        serde_json::from_slice(json).map_err(|error| match error.is_data() {
+            true => {
+                let (message, line) = (error.to_string(), self.number + error.line() as u64 - 1);
+                let cause = message.split(" at line ").next().unwrap_or_default();
+                self.error(format!(
+                    "the row is not {what} ({cause:.200}, at line {line}, column {}). Mend it, or check --dataset-name",
+                    error.column()
+                ))
+            }
+            false => broken(self, &error),
+        })
+    }
 }
 
 fn broken(row: &Place, error: &serde_json::Error) -> DatasetError {

@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 pub use draw::{Draw, Drawn};
 pub use moment::{Moment, offsets};
-pub use row::{Place, Row, field, same_name};
+pub use row::{Place, Row, bytes_of, field, same_name};
 
 use super::{DatasetError, room};
 pub use crate::sys::text_file::{open_text, read_text};
@@ -61,10 +61,7 @@ impl<'a> Source<'a> {
 
     pub fn scan(&self, visit: Visit<'_>) -> Result<(), DatasetError> {
         for path in self.paths {
-            log::debug!("reading rows from {}", path.display());
-            let mut text = open_text(path)
-                .map(|text| BufReader::with_capacity(BUFFER_BYTES, text))
-                .map_err(|cause| unreadable(path, cause))?;
+            let mut text = open(path)?;
             let start = text.fill_buf().map_err(|cause| unreadable(path, cause))?;
             let path: Arc<Path> = path.as_path().into();
             match start.trim_ascii_start() {
@@ -75,6 +72,47 @@ impl<'a> Source<'a> {
         }
         Ok(())
     }
+
+    /// For rows of JSON that are too large to build as values: `visit` gets each one's text, unchecked,
+    /// and says whether it wants more.
+    pub fn scan_json(
+        &self,
+        visit: &mut dyn FnMut(&Place, &[u8]) -> Result<bool, DatasetError>,
+    ) -> Result<(), DatasetError> {
+        for path in self.paths {
+            let checked = |place: &Place, json: &[u8], _| {
+                check_row(place, json.len(), 0).and_then(|()| visit(place, json))
+            };
+            if !json::cut_rows(&path.as_path().into(), open(path)?, checked)? {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn open(path: &Path) -> Result<impl BufRead, DatasetError> {
+    log::debug!("reading rows from {}", path.display());
+    let text = open_text(path).map_err(|cause| unreadable(path, cause))?;
+    Ok(BufReader::with_capacity(BUFFER_BYTES, text))
+}
+
+/// The JSON files at the top of a folder, by name. Hidden ones, such as macOS leaves, do not count.
+pub fn json_files_in(folder: &Path) -> Result<Vec<PathBuf>, DatasetError> {
+    let entries = std::fs::read_dir(folder).and_then(Iterator::collect::<io::Result<Vec<_>>>);
+    let is_json = |entry: &std::fs::DirEntry| {
+        let name = entry.file_name().to_string_lossy().to_lowercase();
+        let name = name.trim_end_matches(".gz");
+        !name.starts_with('.') && [".json", ".jsonl", ".ndjson"].iter().any(|it| name.ends_with(it))
+    };
+    let entries = entries.map_err(|cause| unreadable(folder, cause))?;
+    let mut paths = Vec::from_iter(entries.into_iter().filter(is_json).map(|entry| entry.path()));
+    paths.sort();
+    if paths.is_empty() {
+        let cause = io::Error::other("the folder holds no .json or .jsonl file");
+        return Err(unreadable(folder, cause));
+    }
+    Ok(paths)
 }
 
 /// A reader stops here, past what [`check_row`] allows, and well short of all memory.

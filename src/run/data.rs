@@ -1,0 +1,89 @@
+//! Loads a plan's tokenizer and its dataset, or those of each class of a mix.
+
+use super::RunError;
+use super::plan::{Plan, TokenizerChoice};
+use crate::model::{Note, RunNote, WorkloadNote};
+use crate::workload::{Demand, Mix, Tokenizer, TokenizerError, Wanted, Workload};
+
+pub struct Data {
+    pub tokenizer: Option<(String, Tokenizer)>,
+    pub workload: Workload,
+    pub notes: Vec<Note>,
+}
+
+impl Data {
+    pub fn load(plan: &Plan, model: &str) -> Result<Self, RunError> {
+        let mut notes = plan.notes.clone();
+        log::debug!("loading the tokenizer");
+        let tokenizer = find_tokenizer(&plan.tokenizer, model, &mut notes)?;
+        let usual = tokenizer.as_ref().map(|(_, tokenizer)| tokenizer);
+        let mut workload = match plan.classes.is_empty() {
+            true => workload(plan, plan.load.wanted, usual)?,
+            false => mixed(plan, usual)?,
+        };
+        notes.extend(workload.take_notes());
+        Ok(Self { tokenizer, workload, notes })
+    }
+}
+
+fn workload(
+    plan: &Plan,
+    wanted: Wanted,
+    tokenizer: Option<&Tokenizer>,
+) -> Result<Workload, RunError> {
+    log::debug!("loading the dataset {}", plan.dataset.name());
+    let (seeds, input, fresh_text) = (plan.seeds, plan.dialect.input, plan.fresh_text);
+    Ok(plan.dataset.load(Demand { wanted, tokenizer, seeds, input, fresh_text })?)
+}
+
+fn mixed(plan: &Plan, usual: Option<&Tokenizer>) -> Result<Workload, RunError> {
+    let mix = Mix::new(plan.classes.iter().map(|class| class.weight), plan.seeds);
+    let (mut workloads, mut notes) = (Vec::new(), Vec::new());
+    for (class, wanted) in plan.classes.iter().zip(mix.demands(plan.load.wanted)) {
+        let name = &class.name;
+        let in_class = |cause| RunError::InClass { name: name.clone(), cause: Box::new(cause) };
+        let own = match &class.plan.tokenizer {
+            choice if *choice == plan.tokenizer => usual.cloned(),
+            TokenizerChoice::Named(own) => {
+                Some(Tokenizer::load(own).map_err(|it| in_class(it.into()))?)
+            }
+            TokenizerChoice::OfModel | TokenizerChoice::None => None,
+        };
+        let mut workload = workload(&class.plan, wanted, own.as_ref()).map_err(in_class)?;
+        let rows = workload.distinct.unwrap_or(u64::MAX);
+        if let Wanted::Count(needed) = wanted
+            && needed > rows
+        {
+            if !workload.may_repeat {
+                return Err(in_class(RunError::ClassTooSmall { rows, needed }));
+            }
+            let repeats = WorkloadNote::RowsRepeat { rows, needed };
+            workload.notes.extend((!workload.renews_text).then_some(repeats));
+        }
+        let named = |note| WorkloadNote::InClass { name: name.clone(), note: Box::new(note) };
+        notes.extend(workload.notes.drain(..).map(named));
+        workloads.push(workload);
+    }
+    let mut workload = mix.of(workloads);
+    workload.notes = notes;
+    Ok(workload)
+}
+
+fn find_tokenizer(
+    choice: &TokenizerChoice,
+    model: &str,
+    notes: &mut Vec<Note>,
+) -> Result<Option<(String, Tokenizer)>, TokenizerError> {
+    let load =
+        |name: &str| Tokenizer::load(name).map(|tokenizer| Some((name.to_owned(), tokenizer)));
+    let cause = match choice {
+        TokenizerChoice::Named(name) => return load(name),
+        TokenizerChoice::OfModel if Tokenizer::may_exist_for(model) => match load(model) {
+            Err(error) => Some(error.to_string()),
+            found => return found,
+        },
+        TokenizerChoice::OfModel | TokenizerChoice::None => None,
+    };
+    notes.push(RunNote::NoTokenizer { cause }.into());
+    Ok(None)
+}

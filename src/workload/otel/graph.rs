@@ -1,0 +1,156 @@
+//! Finds what each of a session's calls depends on, and where the live replies belong in its prompt.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use super::call::{Call, Messages, Recorded, Role};
+use crate::workload::session::{CallPlace, Context, Cue, Gate, Part, Quote, Script, Step};
+use crate::workload::shelf::ReplaySpec;
+
+pub fn script(
+    name: Option<String>,
+    mut calls: Vec<Call>,
+    messages: &Messages,
+    spec: &ReplaySpec,
+) -> Script {
+    calls.sort_by_key(|call| call.start);
+    let mut graph = Graph { calls: &calls, messages: &messages.all, ..Graph::default() };
+    for nth in 0..calls.len() {
+        let step = graph.step(nth, spec);
+        graph.steps.push(step);
+    }
+    Script { name, steps: graph.steps, ends_at_failure: true, ..Script::default() }
+}
+
+#[derive(Default)]
+struct Graph<'a> {
+    /// In the order of their starts.
+    calls: &'a [Call],
+    messages: &'a [Recorded],
+    steps: Vec<Step>,
+    /// By step: whether it waits for each earlier one, directly or not.
+    ancestors: Vec<Vec<bool>>,
+    /// By message: how many calls it has been held against, and those whose reply it holds.
+    sources: HashMap<usize, (usize, Vec<usize>)>,
+    /// The recorded prompts as a tree: a node and a message give the next node, and the steps through it.
+    prompts: HashMap<(usize, usize), (usize, Vec<usize>)>,
+    /// Each agent's latest step.
+    agents: Vec<usize>,
+}
+
+impl Graph<'_> {
+    fn step(&mut self, nth: usize, spec: &ReplaySpec) -> Step {
+        let (call, predecessors) = (&self.calls[nth], self.predecessors(nth));
+        let ended = predecessors.iter().map(|earlier| self.calls[*earlier].end).max();
+        let delay = spec.pauses.of(call.start - ended.unwrap_or(self.calls[0].start));
+        let gate = Gate { after: self.cues(nth, &predecessors), delay, ..Gate::default() };
+        let context = self.context(nth);
+        let kept = context.map_or(0, |context| context.parts);
+        let parts = call.messages[kept..].iter().map(|place| self.part(nth, *place)).collect();
+        let limit = spec.output.unwrap_or(call.limit);
+        let step = Step { gate, context, ..Step::saying(parts, limit, call.extras.clone()) };
+        self.of_its_agent(nth, step, predecessors.last().copied())
+    }
+
+    /// The calls whose reply it holds, and the one that started last of those that had ended.
+    fn predecessors(&mut self, nth: usize) -> BTreeSet<usize> {
+        let (call, calls) = (&self.calls[nth], self.calls);
+        let mut found =
+            BTreeSet::from_iter(calls[..nth].iter().rposition(|it| it.end <= call.start));
+        for place in &call.messages {
+            let (tried, sources) = self.sources.entry(*place).or_default();
+            let role = &self.messages[*place].role;
+            sources.extend((*tried..nth).filter(|earlier| holds(role, &calls[*earlier])));
+            *tried = nth;
+            found.extend(&*sources);
+        }
+        found
+    }
+
+    /// Leaves out the predecessors that another of them waits for.
+    fn cues(&mut self, nth: usize, predecessors: &BTreeSet<usize>) -> Vec<Cue> {
+        let (mut ancestors, mut cues) = (vec![false; nth], Vec::new());
+        for &earlier in predecessors.iter().rev() {
+            if !std::mem::replace(&mut ancestors[earlier], true) {
+                cues.push(Cue::End(earlier));
+                ancestors
+                    .iter_mut()
+                    .zip(&self.ancestors[earlier])
+                    .for_each(|(own, its)| *own |= its);
+            }
+        }
+        self.ancestors.push(ancestors);
+        cues
+    }
+
+    /// The ancestor that shares the most leading messages. Those go as it sent them.
+    fn context(&mut self, nth: usize) -> Option<Context> {
+        let (mut node, mut context) = (0, None);
+        for (place, parts) in self.calls[nth].messages.iter().zip(1..) {
+            let new = self.prompts.len() + 1;
+            let (next, steps) = self.prompts.entry((node, *place)).or_insert((new, Vec::new()));
+            let ancestor = steps.iter().rfind(|step| self.ancestors[nth][**step]);
+            context = ancestor.map(|&step| Context { step, parts }).or(context);
+            steps.push(nth);
+            node = *next;
+        }
+        context
+    }
+
+    fn part(&self, nth: usize, place: usize) -> Part {
+        let recorded = &self.messages[place];
+        let sources = self.sources.get(&place).into_iter().flat_map(|(_, sources)| sources);
+        let mut sources =
+            sources.rev().filter(|step| **step < nth).map(|step| (*step, &self.calls[*step]));
+        let (tokens, json) = (recorded.part.tokens(), recorded.json().map(Arc::clone));
+        let live = match &recorded.role {
+            Role::Assistant { text, call_ids } => {
+                let is_its = |it: &Call| {
+                    *call_ids == it.call_ids && (!call_ids.is_empty() || it.reply == *text)
+                };
+                let calls = json.filter(|_| !call_ids.is_empty());
+                sources
+                    .find(|(_, it)| is_its(it))
+                    .map(|(step, _)| Part::Reply(Quote { step, tokens, calls }))
+            }
+            Role::Tool { call_id } => sources.find_map(|(step, it)| {
+                let (nth, among) =
+                    (it.call_ids.iter().position(|id| id == call_id)?, it.call_ids.len());
+                Some(Part::ToolResult {
+                    message: json.clone()?,
+                    tokens,
+                    call: CallPlace { step, nth, among },
+                })
+            }),
+            Role::Other => None,
+        };
+        live.unwrap_or_else(|| recorded.part.clone())
+    }
+
+    /// A call goes on for the agent whose latest call it waits for and opens like. Any other begins a
+    /// sub-agent.
+    fn of_its_agent(&mut self, nth: usize, step: Step, parent: Option<usize>) -> Step {
+        let opening = |step: usize| self.calls[step].messages.first();
+        let goes_on =
+            |latest: &usize| self.ancestors[nth][*latest] && opening(*latest) == opening(nth);
+        let Some(agent) = self.agents.iter().position(goes_on) else {
+            self.agents.push(nth);
+            return Step { agent: self.agents.len() as u32 - 1, parent, ..step };
+        };
+        let before = &self.steps[std::mem::replace(&mut self.agents[agent], nth)];
+        Step { agent: before.agent, turn: before.turn + 1, parent: before.parent, ..step }
+    }
+}
+
+/// Whether a message holds a call's reply, or answers one of its tool calls.
+fn holds(role: &Role, call: &Call) -> bool {
+    match role {
+        Role::Assistant { text, call_ids } => {
+            (!call.reply.is_empty() && text.contains(&call.reply))
+                || (!call.call_ids.is_empty()
+                    && call.call_ids.iter().all(|id| call_ids.contains(id)))
+        }
+        Role::Tool { call_id } => call.call_ids.contains(call_id),
+        Role::Other => false,
+    }
+}

@@ -1,0 +1,155 @@
+//! Reads spans from either form: a session's `spans` with plain attributes, or OTLP's JSON.
+
+use serde_json::{Map, Value};
+
+use crate::model::Nanos;
+use crate::workload::DatasetError;
+use crate::workload::files::{Place, Row, field};
+
+/// Spans with the same key are one session.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct SessionKey {
+    /// Of the row that holds the whole session, in the plain form.
+    row: Option<u64>,
+    pub name: Option<String>,
+}
+
+pub struct Span {
+    pub place: Place,
+    pub session: SessionKey,
+    pub id: Option<String>,
+    name: String,
+    /// As the file has them.
+    times: [Value; 2],
+    attributes: Map<String, Value>,
+}
+
+/// The spans of the `nth` row.
+pub fn of(mut row: Row, nth: u64) -> Result<Vec<Span>, DatasetError> {
+    let name = row.get(&["trace_id"]).map(|_| row.name(&["trace_id"])).transpose()?;
+    if row.get(&["spans"]).is_some() {
+        let session = SessionKey { row: Some(nth), name };
+        let spans = take_rows(&mut row, "spans")?.into_iter();
+        return spans.map(|span| Span::new(span, |_, _| session.clone())).collect();
+    }
+    // A collector's file may hold metrics and logs too.
+    if row.get(&["resourceSpans", "resourceMetrics", "resourceLogs"]).is_none() {
+        return Err(row.missing(&["spans", "resourceSpans"]));
+    }
+    let mut rows = vec![row];
+    for level in ["resourceSpans", "scopeSpans", "spans"] {
+        let inner = rows.iter_mut().map(|row| take_rows(row, level));
+        rows = inner.collect::<Result<Vec<_>, _>>()?.into_iter().flatten().collect();
+    }
+    let session = |span: &Row, attributes: &Map<String, Value>| {
+        let name = attributes.get("gen_ai.conversation.id").or(span.get(&["traceId"]));
+        SessionKey { row: None, name: name.and_then(Value::as_str).map(str::to_owned) }
+    };
+    rows.into_iter().map(|span| Span::new(span, session)).collect()
+}
+
+/// Moves them out, since a row may be a whole file.
+fn take_rows(row: &mut Row, name: &str) -> Result<Vec<Row>, DatasetError> {
+    match row.columns.get_mut(name).and_then(Value::as_array_mut).map(std::mem::take) {
+        Some(items) => items.into_iter().map(|item| row.inner(name, item)).collect(),
+        None => row.inner_rows(name),
+    }
+}
+
+impl Span {
+    fn new(
+        mut span: Row,
+        session: impl Fn(&Row, &Map<String, Value>) -> SessionKey,
+    ) -> Result<Self, DatasetError> {
+        let attributes = match span.columns.shift_remove("attributes") {
+            Some(Value::Object(attributes)) => attributes,
+            Some(Value::Array(pairs)) => plain_pairs(pairs),
+            _ => Map::new(),
+        };
+        let text = |name| span.get(&[name]).and_then(Value::as_str).map(str::to_owned);
+        let times = [["start_time", "startTimeUnixNano"], ["end_time", "endTimeUnixNano"]];
+        Ok(Self {
+            session: session(&span, &attributes),
+            id: text("span_id"),
+            name: text("name").unwrap_or_default(),
+            times: times.map(|names| span.get(&names).cloned().unwrap_or_default()),
+            attributes,
+            place: span.place,
+        })
+    }
+
+    pub fn is_chat(&self) -> bool {
+        self.get("operation.name").is_some_and(|name| name == "chat")
+            || self.name.starts_with("chat ")
+    }
+
+    /// The attribute `gen_ai.NAME`.
+    pub fn get(&self, name: &str) -> Option<&Value> {
+        field(&self.attributes, &[&format!("gen_ai.{name}")])
+    }
+
+    /// An attribute that is a list, or JSON text of one.
+    pub fn list(&self, name: &str) -> Result<Option<Vec<Value>>, DatasetError> {
+        let list = |value: &Value| match value {
+            Value::String(json) => serde_json::from_str(json).ok(),
+            other => other.as_array().cloned(),
+        };
+        let wrong = || {
+            self.error(&format!(
+                "gen_ai.{name} is not a JSON list. If the tracer cut it short, raise its limit on attributes"
+            ))
+        };
+        self.get(name).map(|value| list(value).ok_or_else(wrong)).transpose()
+    }
+
+    /// Its start and its end, since 1970.
+    pub fn times(&self) -> Result<[Nanos; 2], DatasetError> {
+        let expected =
+            "lacks a start or an end time. Give each in ISO 8601, or in nanoseconds since 1970";
+        match self.times.each_ref().map(instant) {
+            [Some(start), Some(end)] if start <= end => Ok([start, end]),
+            [Some(_), Some(_)] => Err(self.error("it ends before it starts. Mend or remove it")),
+            _ => Err(self.error(&format!("it {expected}"))),
+        }
+    }
+
+    pub fn error(&self, cause: &str) -> DatasetError {
+        let name = self.id.as_ref().unwrap_or(&self.name);
+        self.place
+            .error(format!("in the span {:?}, {cause}", format_args!("{name:.80}").to_string()))
+    }
+}
+
+fn instant(time: &Value) -> Option<Nanos> {
+    let dated = |text: &str| {
+        let in_utc = || format!("{text}Z").parse();
+        let at = text.parse().or_else(|_| in_utc()).ok()?;
+        u64::try_from(jiff::Timestamp::as_nanosecond(at)).ok()
+    };
+    let of_text = |text: &str| text.parse().ok().or_else(|| dated(text));
+    let rounded = || time.as_f64().filter(|nanos| *nanos >= 0.0).map(|nanos| nanos as u64);
+    time.as_u64().or_else(|| of_text(time.as_str()?.trim())).or_else(rounded).map(Nanos)
+}
+
+fn plain_pairs(pairs: Vec<Value>) -> Map<String, Value> {
+    let pair = |mut pair: Value| {
+        let value = plain(pair.get_mut("value")?.take());
+        Some((pair["key"].as_str()?.to_owned(), value))
+    };
+    pairs.into_iter().filter_map(pair).collect()
+}
+
+/// An OTLP value without the name of its type.
+fn plain(typed: Value) -> Value {
+    let Value::Object(typed) = typed else { return typed };
+    let Some((kind, mut value)) = typed.into_iter().next() else { return Value::Null };
+    let mut items = || value.get_mut("values").and_then(Value::as_array_mut).map(std::mem::take);
+    match kind.replace('_', "").to_lowercase().as_str() {
+        "arrayvalue" => items().into_iter().flatten().map(plain).collect(),
+        "kvlistvalue" => plain_pairs(items().unwrap_or_default()).into(),
+        "intvalue" => {
+            value.as_str().and_then(|it| it.parse::<i64>().ok()).map_or(value, Value::from)
+        }
+        _ => value,
+    }
+}

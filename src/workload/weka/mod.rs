@@ -1,0 +1,132 @@
+//! The `weka_trace` dataset: recorded agent sessions with lengths and block hashes, but no text.
+//!
+//! A trace is kept as a few numbers for each request. Its script is made when it is played, and each
+//! prompt's text only when that is due.
+
+mod chains;
+mod graph;
+mod prompts;
+mod start;
+mod trace;
+
+use std::ops::RangeInclusive;
+
+use rand::RngExt;
+
+use self::prompts::Style;
+use self::start::Start;
+use self::trace::Trace;
+use super::files::{self, Source};
+use super::hf_files::{self, Part};
+use super::room::{self, COPIES};
+use super::session::{BlockText, Script};
+use super::shelf::{Playing, ReplaySpec, Shelf};
+use super::tokenizer::Counter;
+use super::{DatasetError, Demand, Purpose, Sample, Words, Workload};
+use crate::api::Text;
+use crate::model::{Tokens, WorkloadNote, digest};
+
+#[derive(Clone, Debug)]
+pub struct WekaSpec {
+    pub replay: ReplaySpec,
+    /// Of a data set on the hub.
+    pub part: Part,
+    /// Multiplies all lengths, by way of the block size.
+    pub length_scale: f64,
+    pub uses_think_time: bool,
+    pub agentx: Option<AgentX>,
+}
+
+/// The rules of InferenceX's AgentX benchmark.
+#[derive(Clone, Debug)]
+pub struct AgentX {
+    /// So many sessions begin in their middle, at a share of their time from `starts`.
+    pub lanes: u64,
+    pub starts: RangeInclusive<f64>,
+}
+
+struct Player {
+    spec: WekaSpec,
+    text: BlockText,
+    specials: Tokens,
+    counter: Counter,
+    text_seed: u64,
+}
+
+pub fn load(spec: &WekaSpec, demand: Demand<'_>) -> Result<Workload, DatasetError> {
+    let (path, words) = (&spec.replay.path, Words::of(demand.tokenizer)?);
+    let (paths, notes) = match path.is_dir() {
+        true => (files::json_files_in(path)?, Vec::new()),
+        false => hf_files::find(&path.to_string_lossy(), &spec.part)?,
+    };
+    let player = Player {
+        spec: spec.clone(),
+        text: BlockText::new(&words),
+        specials: words.added_specials,
+        counter: demand.counter(),
+        text_seed: demand.seeds.text,
+    };
+    let (mut shelf, mut orphans) = (Shelf::new(&spec.replay, demand), 0);
+    Source { paths: &paths, columns: &[] }.scan_json(&mut |place, json| {
+        let trace = Trace::read(place, json)?;
+        let script = player.script(&trace, Playing { number: 0, place: 0, pass: 0 }, None);
+        let longest = script.expected_lengths().iter().map(|it| it.0.input).max();
+        let (tokens, bytes) = (longest.unwrap_or_default().as_f64(), trace.bytes());
+        if spec.replay.context_limit.is_none_or(|limit| tokens <= limit.as_f64()) {
+            let what = format_args!("{place}: {}", room::prompts(tokens));
+            room::check(tokens * words.mean_bytes() * COPIES, what, "Set --max-context-length")?;
+        }
+        orphans += trace.orphans;
+        shelf.offer(script, bytes, |_| trace)?;
+        Ok(!shelf.is_full())
+    })?;
+    shelf.notes.extend(notes);
+    shelf
+        .notes
+        .extend((orphans > 0).then_some(WorkloadNote::SubAgentsWithoutParent { count: orphans }));
+    let mut rng = demand.seeds.rng(Purpose::Rows);
+    let workload = shelf.workload(move |trace, playing| {
+        let opening = player.spec.agentx.as_ref().filter(|rules| playing.number < rules.lanes);
+        let start = opening.map(|rules| rng.random_range(rules.starts.clone()));
+        Sample::playing(player.script(trace, playing, start))
+    })?;
+    let primed = spec.agentx.as_ref().map_or(0, |rules| rules.lanes);
+    Ok(Workload { renews_text: true, primed, ..workload })
+}
+
+impl Player {
+    /// `start` is the share of the trace's time that is skipped.
+    fn script(&self, trace: &Trace, playing: Playing, start: Option<f64>) -> Script {
+        let block = Tokens(((trace.block.as_f64() * self.spec.length_scale).round() as u64).max(1));
+        // AgentX plays a trace's own text again, and marks each playing after its system prompt.
+        let is_marked = self.spec.agentx.is_some();
+        let marker = is_marked.then(|| {
+            let text = format!("[rid:{:012x}]\n\n", digest((self.text_seed, playing.number)) >> 16);
+            (Text::new(&text), self.counter.text(&text).unwrap_or_default())
+        });
+        let style = Style {
+            recorded_block: trace.block,
+            block,
+            specials: self.specials,
+            marker,
+            is_known: is_marked && playing.pass > 0,
+            output: self.spec.replay.output,
+        };
+        let mut nodes = graph::nodes(trace, &self.spec);
+        style.write_prompts(&mut nodes);
+        let start = start.map(|share| Start::new(&nodes, share));
+        let sent = start.as_ref().map_or_else(|| (0..nodes.len()).collect(), Start::sent);
+        style.mark_repeats(&mut nodes, sent);
+        let own = if is_marked { playing.place as u64 } else { playing.number };
+        let whole = Script {
+            name: Some(trace.name.clone().unwrap_or_else(|| format!("trace-{}", playing.place))),
+            steps: nodes.into_iter().map(|node| node.step).collect(),
+            blocks: Some(self.text.keyed(digest((self.text_seed, own)), block)),
+            ..Script::default()
+        };
+        match start {
+            Some(start) => start.cut(whole),
+            None => whole,
+        }
+    }
+}
