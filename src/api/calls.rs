@@ -74,8 +74,15 @@ impl Calls {
 
     /// The same for an event that is only more arguments.
     #[inline]
-    pub fn add_arguments(&mut self, slot: Option<u32>, arguments: &[u8], at: Instant) {
+    pub fn add_arguments(
+        &mut self,
+        part: CallPart,
+        slot: Option<u32>,
+        arguments: &[u8],
+        at: Instant,
+    ) {
         if let Some(known) = self.latest_in(slot) {
+            self.all[known].is_object = part == CallPart::Object;
             self.extend(known, arguments, at);
         }
     }

@@ -201,8 +201,8 @@ impl Sequence {
     #[inline]
     pub fn add_plain_text(&mut self, channel: Channel, piece: &[u8], at: Instant) {
         let position = Some(self.events);
-        if let Channel::Call(_, slot) = channel {
-            self.aside.get_or_insert_default().calls.add_arguments(slot, piece, at);
+        if let Channel::Call(part, slot) = channel {
+            self.aside.get_or_insert_default().calls.add_arguments(part, slot, piece, at);
         }
         self.transcript(channel).push(piece, position);
     }

@@ -13,7 +13,7 @@ fn from_toml(command: Command, text: &str, folder: &str) -> Result<Value, String
 }
 
 /// Between them, values for every setting.
-const SAMPLES: [&str; 20] = [
+const SAMPLES: [&str; 21] = [
     "true",
     "7",
     "0.25",
@@ -34,6 +34,7 @@ const SAMPLES: [&str; 20] = [
     r#"{"a":null,"b":[1,{"c":"\n\""}],"image":3}"#,
     r#"{"input":0.1,"output":0.2}"#,
     "{(8, 9, 1): 0.5}",
+    r#"{"name":"a b","weight":0.5,"shuffle":false,"header":{"x":"y"},"extra-body":{"a":null},"goodput":["ttft:5"]}"#,
 ];
 
 #[test]

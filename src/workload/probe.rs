@@ -3,12 +3,15 @@
 use std::path::Path;
 
 use super::files::{Moment, Source, offsets};
+use super::session::{Play, Script, Session};
 use super::{
-    BatchSpec, CustomSpec, Dataset, DatasetError, Demand, Flavour, HfSpec, Order, Part, RowFilter,
-    Seeds, ShareGptSpec, SpecBenchSpec, Templating, Wanted, timed_trace,
+    AgentX, AiperfSpec, BatchSpec, CustomSpec, Dataset, DatasetError, Demand, Flavour, HfSpec,
+    Label, Layout, MlperfSpec, Order, Part, Pauses, Renderer, ReplaySpec, RowFilter, Seeds,
+    ShareGptSpec, SpecBenchSpec, Templating, Wanted, WekaSpec, timed_trace,
 };
-use crate::api::Input;
-use crate::model::Tokens;
+use crate::api::{DIALECTS, Input};
+use crate::model::{Instant, Lengths, Nanos, Reply, Tokens};
+use crate::wire::request::Body;
 
 /// What each reader makes of the file, as text. The prompts of traces are not made, since a row may
 /// rightly ask for gigabytes.
@@ -56,14 +59,10 @@ pub fn read_every_way(path: &Path) -> Vec<Result<String, String>> {
         templating: Templating::default(),
     });
     let samples = |(dataset, input): (Dataset, Input)| {
-        let demand = Demand {
-            wanted: Wanted::All,
-            tokenizer: None,
-            seeds: Seeds { shape: 0, text: 0 },
-            input,
-            fresh_text: true,
-        };
-        Ok(format!("{:?}", dataset.load(demand)?.samples.take(64).collect::<Vec<_>>()))
+        Ok(format!(
+            "{:?}",
+            dataset.load(demand(Wanted::All, input))?.samples.take(64).collect::<Vec<_>>()
+        ))
     };
     let datasets = [
         (sharegpt(None), Input::Text),
@@ -76,8 +75,66 @@ pub fn read_every_way(path: &Path) -> Vec<Result<String, String>> {
         (batch("/v1/completions"), Input::Text),
         (questions, Input::Text),
     ];
-    let all = datasets.into_iter().map(samples).chain([as_trace(&path)]);
+    let all = datasets.into_iter().map(samples).chain([as_trace(&path)]).chain(as_sessions(&path));
     all.map(|read| read.map_err(|error| error.to_string())).collect()
+}
+
+fn demand(wanted: Wanted, input: Input) -> Demand<'static> {
+    Demand { wanted, tokenizer: None, seeds: Seeds { shape: 0, text: 0 }, input, fresh_text: true }
+}
+
+fn as_sessions(path: &Path) -> impl Iterator<Item = Result<String, DatasetError>> {
+    let pauses = Pauses { speed: 2.0, longest: Some(Nanos::from_secs(9)) };
+    let replay = ReplaySpec {
+        path: path.to_owned(),
+        pauses,
+        context_limit: None,
+        output: None,
+        may_repeat: true,
+    };
+    let weka = [None, Some(AgentX { lanes: 3, starts: 0.0..=1.0 })].map(|agentx| {
+        let (replay, part) = (replay.clone(), Part::default());
+        Dataset::Weka(WekaSpec { replay, part, length_scale: 0.5, uses_think_time: false, agentx })
+    });
+    let layouts =
+        [Layout::SingleTurn, Layout::MultiTurn, Layout::RandomPool, Layout::Mooncake, Layout::Dag];
+    let aiperf = layouts.map(|layout| {
+        Dataset::Aiperf(AiperfSpec {
+            layout,
+            replay: replay.clone(),
+            is_timed: false,
+            block: Tokens(4),
+        })
+    });
+    let others =
+        [Dataset::Otel(replay.clone()), Dataset::Mlperf(MlperfSpec { replay, is_salted: true })];
+    weka.into_iter().chain(aiperf).chain(others).map(|dataset| {
+        let samples = dataset.load(demand(Wanted::Count(4), Input::Messages))?.samples.take(4);
+        Ok(format!(
+            "{:?}",
+            Vec::from_iter(samples.filter_map(|it| it.script).map(|it| played(*it)))
+        ))
+    })
+}
+
+/// Plays a script against a server that answers at once, and gives each request's time and lengths.
+fn played(script: Script) -> Vec<(Instant, Lengths)> {
+    let (steps, renderer) = (script.steps.len(), Renderer::plain(DIALECTS[0]).into());
+    let mut session = Session::new(Play::new(renderer, script, Label::default()));
+    let (mut next, mut sent) = (Some((0, session.begin(Instant::default()))), Vec::new());
+    while let Some((step, due)) = next {
+        let play = session.play();
+        let request = match play.is_quick(step) {
+            true => play.request(step, &mut Body::default()),
+            false => play.unmade_request(step),
+        };
+        sent.push((due, request.asked));
+        session.handle_start(step, due);
+        session.handle_end(step, Some(&Reply::default()), due);
+        next = session.poll_due();
+    }
+    assert!(session.is_over() && sent.len() == steps, "a step never became due");
+    sent
 }
 
 fn as_trace(path: &Path) -> Result<String, DatasetError> {

@@ -64,7 +64,7 @@ pub struct Label {
 
 impl Renderer {
     /// One with no server and no options.
-    #[cfg(test)]
+    #[cfg(any(test, feature = "unstable"))]
     pub fn plain(dialect: &'static Dialect) -> Self {
         let (heads, options, id_prefix, think_time, session_header, session_prefix, classes) =
             Default::default();

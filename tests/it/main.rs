@@ -2,10 +2,13 @@
 
 #![allow(clippy::unwrap_used, reason = "a helper's panic is a test's failure")]
 
+mod agent_files;
+mod agent_traces;
 mod allocations;
 mod audit;
 mod captures;
 mod chaos;
+mod classes;
 mod comparing;
 mod compatibility;
 mod config;

@@ -21,7 +21,12 @@ fn assert_holds(old: &Value, new: &Value, path: &str) {
             let kept = fields.iter().filter(|(key, _)| is_rebuilt(key));
             kept.for_each(|(key, field)| assert_holds(field, &new[key], &format!("{path}/{key}")));
         }
-        None => assert_eq!(old, new, "{path}"),
+        None => match (old.as_array(), new.as_array()) {
+            (Some(old), Some(new)) if old.len() == new.len() => {
+                old.iter().zip(new).for_each(|(old, new)| assert_holds(old, new, path));
+            }
+            _ => assert_eq!(old, new, "{path}"),
+        },
     }
 }
 

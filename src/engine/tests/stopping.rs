@@ -7,7 +7,7 @@ use super::world::Incident;
 
 #[test]
 fn what_is_in_flight_is_given_up_unless_its_reply_had_ended() {
-    for (incident, why) in [(Incident::Interrupt, "interrupted"), (Incident::Cut, "cancelled")] {
+    for (incident, why) in [(Incident::Interrupt, "interrupted"), (Incident::Cut, "cut")] {
         let ran = Bench::new(6, |seen| match seen.index {
             0 => begun(&[Wait(5), Done]),
             1 => begun(&[send(&chunk(FINISH))]),

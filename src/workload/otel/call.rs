@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde_json::{Map, Value, json};
 
 use super::spans::Span;
+use crate::api::Message;
 use crate::model::{Nanos, Tokens, digest};
 use crate::workload::DatasetError;
 use crate::workload::prompts::text_of;
@@ -36,6 +37,7 @@ pub struct Recorded {
 }
 
 pub enum Role {
+    System,
     Assistant { text: String, call_ids: Vec<String> },
     Tool { call_id: String },
     Other,
@@ -70,6 +72,7 @@ impl Messages {
                 Role::Assistant { text: text_of(&message), call_ids: call_ids(&message) }
             }
             (Some("tool"), Some(id)) => Role::Tool { call_id: id.to_owned() },
+            (Some("system" | "developer"), _) => Role::System,
             _ => Role::Other,
         };
         self.new_bytes += 2 * json.len();
@@ -89,11 +92,7 @@ impl Messages {
 
 impl Recorded {
     pub fn json(&self) -> Option<&Arc<Value>> {
-        if let Part::Said(crate::api::Message::Json(message), _) = &self.part {
-            Some(message)
-        } else {
-            None
-        }
+        if let Part::Said(Message::Json(message), _) = &self.part { Some(message) } else { None }
     }
 }
 

@@ -122,17 +122,25 @@ impl Graph<'_> {
                     call: CallPlace { step, nth, among },
                 })
             }),
-            Role::Other => None,
+            Role::System | Role::Other => None,
         };
         live.unwrap_or_else(|| recorded.part.clone())
     }
 
-    /// A call goes on for the agent whose latest call it waits for and opens like. Any other begins a
+    /// A call goes on for an agent whose latest call it waits for, if both open with the same message. So
+    /// does one that ran alone, if neither has a system prompt to tell them apart. Any other begins a
     /// sub-agent.
     fn of_its_agent(&mut self, nth: usize, step: Step, parent: Option<usize>) -> Step {
-        let opening = |step: usize| self.calls[step].messages.first();
-        let goes_on =
-            |latest: &usize| self.ancestors[nth][*latest] && opening(*latest) == opening(nth);
+        let (call, opening) = (&self.calls[nth], |step: usize| self.calls[step].messages.first());
+        let is_bare =
+            |step| opening(step).is_some_and(|it| !matches!(self.messages[*it].role, Role::System));
+        let overlaps = |other: &&Call| other.start < call.end && call.start < other.end;
+        let ran_alone = self.calls.iter().filter(overlaps).count() <= 1;
+        let goes_on = |latest: &usize| {
+            let is_alike =
+                opening(*latest) == opening(nth) || (ran_alone && is_bare(*latest) && is_bare(nth));
+            self.ancestors[nth][*latest] && is_alike
+        };
         let Some(agent) = self.agents.iter().position(goes_on) else {
             self.agents.push(nth);
             return Step { agent: self.agents.len() as u32 - 1, parent, ..step };
@@ -151,6 +159,6 @@ fn holds(role: &Role, call: &Call) -> bool {
                     && call.call_ids.iter().all(|id| call_ids.contains(id)))
         }
         Role::Tool { call_id } => call.call_ids.contains(call_id),
-        Role::Other => false,
+        Role::System | Role::Other => false,
     }
 }

@@ -66,7 +66,13 @@ const BODIES: [&str; 19] = [
     "3;a=b\r\nabc\r\n0A \r\n0123456789\r\n0\r\nt: 1\r\n\r\nHTTP",
 ];
 
-const FILES: [&str; 6] = [
+const FILES: [&str; 12] = [
+    r#"{"id":"t","block_size":2,"system_tokens":2,"requests":[{"t":0,"in":5,"out":2,"api_time":1,"hash_ids":[1,2]},{"type":"subagent","t":0.5,"duration_ms":3000,"requests":[{"t":0,"in":4,"out":1,"hash_ids":[7,8]},{"t":2,"in":9,"out":1,"hash_ids":[7,8,9]}]},{"t":3,"in":6,"out":3,"hash_ids":[1,5,6]},{"t":4,"in":8,"out":0,"hash_ids":[1,2,3,4]}]}"#,
+    r#"{"conversation_id":"a","turn":1,"role":"user","content":"a","system":"s"}{"conversation_id":"a","turn":2,"role":"assistant","tool_calls":[{"id":"c"}]}{"conversation_id":"a","turn":3,"role":"tool","tool_results":[{"tool_call_id":"c","content":"r"}],"delay_seconds":1}"#,
+    r#"{"spans":[{"span_id":"1","name":"chat m","start_time":1,"end_time":2,"attributes":{"gen_ai.input.messages":[{"role":"user","content":"a"}],"gen_ai.output.messages":[{"role":"assistant","parts":[{"type":"tool_call","id":"c"}]}]}},{"span_id":"2","name":"chat m","start_time":3,"end_time":4,"attributes":{"gen_ai.input.messages":[{"role":"user","content":"a"},{"role":"assistant","tool_calls":[{"id":"c"}]},{"role":"tool","tool_call_id":"c"}]}}]}"#,
+    r#"{"session_id":"a","pre_session_spawns":["b"],"turns":[{"messages":[{"content":"a"}],"spawns":[{"children":["b"],"join_at":1}]},{"messages":[{"content":"b"}],"forks":["b"],"delay":5}]}{"session_id":"b","turns":[{"messages":[{"content":"c"}]}]}"#,
+    r#"{"session_id":"a","turns":[{"role":"system","text":"s"},{"texts":["a","b"],"delay":1},{"text":"c","audio":"wav,AA=="}]}"#,
+    r#"{"session_id":"a","text":"a","input_length":9,"hash_ids":[1,2,3]}{"session_id":"a","text":"b","text_input":"b","delay":2,"extra":{"max_tokens":3}}"#,
     r#"[{"conversations":[{"from":"human","value":"one two three four five"},{"from":"gpt","value":"six seven eight nine ten"},{"from":"human","value":"b"},{"from":"gpt","value":"c"}]}]"#,
     "{\"prompt\":\"a\",\"output_tokens\":3}\n{\"prompt\":[\"b\",\"c\"],\"output_tokens\":\"1,200\"}\n",
     r#"{"text":"a","max_dec_len":2,"max_tokens":4,"tools":[],"messages":[{"role":"user","content":[{"type":"text","text":"a"}]}]}"#,

@@ -60,6 +60,11 @@ impl Client {
         Self::of(shell, "")
     }
 
+    pub fn with_file(self, name: &str, text: &str) -> Self {
+        std::fs::write(self.folder.path().join(name), text).unwrap();
+        self
+    }
+
     pub fn with(mut self, adjust: impl FnOnce(&mut Command) -> &mut Command) -> Self {
         adjust(&mut self.command);
         self
@@ -76,6 +81,15 @@ impl Client {
 
 pub fn run(url: &str, flags: &str) -> Ran {
     Client::against(url, flags).finish()
+}
+
+/// A run of the dataset `name` on a file of `rows` that saves everything.
+pub fn replay(url: &str, name: &str, rows: &[Value], flags: &str) -> Ran {
+    let words = format!(
+        "run --base-url {url} --model mock --dataset-name {name} --dataset-path rows.jsonl {SAVING} {flags}"
+    );
+    let lines: String = rows.iter().map(|row| format!("{row}\n")).collect();
+    Client::new(&words).with_file("rows.jsonl", &lines).finish()
 }
 
 pub struct Running {
@@ -154,6 +168,20 @@ impl Ran {
     pub fn records(&self) -> Vec<Value> {
         let lines = std::fs::read_to_string(self.path("records.jsonl")).unwrap();
         lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    /// One field of each record, in the order of the schedule.
+    pub fn column(&self, name: &str) -> Value {
+        let mut records = self.records();
+        records.sort_by_key(|record| record["index"].as_u64());
+        records.iter().map(|record| record[name].clone()).collect()
+    }
+
+    /// From the end of one request until another was due, in milliseconds. Neither depends on the machine.
+    pub fn pause(&self, after: usize, before: usize) -> i64 {
+        let [end, due] = [("end_ns", after), ("due_ns", before)]
+            .map(|(name, nth)| self.column(name)[nth].as_f64().unwrap());
+        ((due - end) / 1e6).round() as i64
     }
 
     #[track_caller]

@@ -147,3 +147,37 @@ fn converse(
     }
     Ok(())
 }
+
+/// A chat reply of one event.
+pub fn saying(delta: &Value) -> Vec<Step> {
+    let choice = serde_json::json!({ "choices": [{ "delta": delta, "finish_reason": "stop" }] });
+    vec![send(HEAD), event(&choice.to_string()), event("[DONE]"), send(END)]
+}
+
+impl Seen {
+    /// Its index in the run, from its id.
+    pub fn index(&self) -> usize {
+        self.headers["x-request-id"].rsplit('-').next().unwrap().parse().unwrap()
+    }
+
+    /// One field of each message.
+    pub fn each(&self, field: &str) -> Vec<&str> {
+        let messages = self.body["messages"].as_array().unwrap();
+        messages.iter().map(|message| message[field].as_str().unwrap_or("-")).collect()
+    }
+}
+
+impl Server {
+    /// Its reply to each request is "reply" and the request's index.
+    pub fn numbering() -> Self {
+        Self::start(|seen| {
+            saying(&serde_json::json!({ "content": format!("reply {}", seen.index()) }))
+        })
+    }
+
+    pub fn by_index(&self) -> Vec<Seen> {
+        let mut seen = self.seen();
+        seen.sort_by_key(Seen::index);
+        seen
+    }
+}
