@@ -46,7 +46,7 @@ fn words(text: &str) -> Vec<&str> {
 fn a_trace_keeps_its_lengths_its_pauses_and_its_sub_agent() {
     let server = Server::start(|_| good());
     let ran = weka(&server.url, &[agent()], "--session-header X-Session");
-    ran.assert_counts(6, 0).assert_says("Ideal cached share:");
+    ran.assert_counts(6, 0).assert_says("Ideal cached share:").assert_says("hit is 54.2% of the");
     let seen = server.by_index();
     let prompts = Vec::from_iter(seen.iter().map(|it| words(it.body["prompt"].as_str().unwrap())));
     assert_eq!(Vec::from_iter(prompts.iter().map(Vec::len)), [18, 34, 14, 30, 50, 58]);

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::RangeInclusive;
 
+use crate::formats::console::percent;
 use crate::model::{LengthLaw, LengthPair, SequenceDistribution, WorkloadNote};
 
 impl fmt::Display for WorkloadNote {
@@ -119,6 +120,12 @@ impl fmt::Display for WorkloadNote {
                 f,
                 "{rows} rows of the trace have a \"session_id\" or a \"delay\". Neither is used: \
                  each row is sent alone."
+            ),
+            Self::BlocksRepeated { repeated, blocks } => write!(
+                f,
+                "The best possible cache hit is {} of the traces' whole blocks. The ideal cached share \
+                 is of all input, with each prompt's last, partial block.",
+                percent(*repeated as f64 / *blocks as f64)
             ),
             Self::SubAgentsWithoutParent { count } => write!(
                 f,

@@ -101,6 +101,10 @@ pub enum WorkloadNote {
     TraceSessionsUnused {
         rows: u64,
     },
+    BlocksRepeated {
+        repeated: u64,
+        blocks: u64,
+    },
     SubAgentsWithoutParent {
         count: u64,
     },

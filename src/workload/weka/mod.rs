@@ -66,7 +66,8 @@ pub fn load(spec: &WekaSpec, demand: Demand<'_>) -> Result<Workload, DatasetErro
         counter: demand.counter(),
         text_seed: demand.seeds.text,
     };
-    let (mut shelf, mut orphans) = (Shelf::new(&spec.replay, demand), 0);
+    let mut shelf = Shelf::new(&spec.replay, demand);
+    let (mut orphans, mut blocks, mut repeated) = (0, 0, 0);
     Source { paths: &paths, columns: &[] }.scan_json(&mut |place, json| {
         let trace = Trace::read(place, json)?;
         let script = player.script(&trace, Playing { number: 0, place: 0, pass: 0 }, None);
@@ -76,11 +77,20 @@ pub fn load(spec: &WekaSpec, demand: Demand<'_>) -> Result<Workload, DatasetErro
             let what = format_args!("{place}: {}", room::prompts(tokens));
             room::check(tokens * words.mean_bytes() * COPIES, what, "Set --max-context-length")?;
         }
-        orphans += trace.orphans;
-        shelf.offer(script, bytes, |_| trace)?;
+        shelf.offer(script, bytes, |script| {
+            let sent = script.steps.iter().map(|step| step.repeated.tokens).sum::<Tokens>();
+            repeated += sent.0 / player.block(&trace).0;
+            blocks += trace.calls().map(|call| call.whole_blocks(trace.block)).sum::<u64>();
+            orphans += trace.orphans;
+            trace
+        })?;
         Ok(!shelf.is_full())
     })?;
     shelf.notes.extend(notes);
+    let is_played_whole = spec.agentx.is_none() && blocks > 0;
+    shelf
+        .notes
+        .extend(is_played_whole.then_some(WorkloadNote::BlocksRepeated { repeated, blocks }));
     shelf
         .notes
         .extend((orphans > 0).then_some(WorkloadNote::SubAgentsWithoutParent { count: orphans }));
@@ -95,9 +105,13 @@ pub fn load(spec: &WekaSpec, demand: Demand<'_>) -> Result<Workload, DatasetErro
 }
 
 impl Player {
+    fn block(&self, trace: &Trace) -> Tokens {
+        Tokens(((trace.block.as_f64() * self.spec.length_scale).round() as u64).max(1))
+    }
+
     /// `start` is the share of the trace's time that is skipped.
     fn script(&self, trace: &Trace, playing: Playing, start: Option<f64>) -> Script {
-        let block = Tokens(((trace.block.as_f64() * self.spec.length_scale).round() as u64).max(1));
+        let block = self.block(trace);
         // AgentX plays a trace's own text again, and marks each playing after its system prompt.
         let is_marked = self.spec.agentx.is_some();
         let marker = is_marked.then(|| {

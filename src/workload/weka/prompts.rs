@@ -128,7 +128,7 @@ impl Style {
     }
 
     fn whole_blocks(&self, node: &Node<'_>) -> u64 {
-        node.call.hashes.count().min(node.call.input.0 / self.recorded_block.0)
+        node.call.whole_blocks(self.recorded_block)
     }
 
     fn system_blocks(&self, node: &Node<'_>) -> u64 {

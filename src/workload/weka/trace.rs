@@ -58,6 +58,10 @@ pub struct Call {
 }
 
 impl Call {
+    pub fn whole_blocks(&self, block: Tokens) -> u64 {
+        self.hashes.count().min(self.input.0 / block.0)
+    }
+
     pub fn end(&self) -> Nanos {
         self.start + self.took
     }
