@@ -96,6 +96,8 @@ pub struct Aggregator<'a> {
     good_requests: u64,
     good_requests_from_schedule: u64,
     last_end: Instant,
+    /// Some session would have gone on after the duration.
+    met_cutoff: bool,
 }
 
 impl<'a> Aggregator<'a> {
@@ -118,6 +120,7 @@ impl<'a> Aggregator<'a> {
             good_requests: 0,
             good_requests_from_schedule: 0,
             last_end: origin,
+            met_cutoff: false,
         }
     }
 
@@ -191,6 +194,7 @@ impl<'a> Aggregator<'a> {
         self.sessions.add(&record);
         self.last_end = self.last_end.max(record.end);
         if record.outcome.is_success() {
+            self.met_cutoff |= record.unsent_turns > 0;
             self.gaps.add(&record.reply.bursts, record.sending.start.unwrap_or_default());
             self.timeline.add(&record.reply.bursts, figures.token_events, figures.output);
             self.extras.add(&record, &figures);
@@ -231,7 +235,7 @@ impl<'a> Aggregator<'a> {
     }
 
     pub fn conclude(mut self, stats: &LoopStats) -> Summary {
-        let (facts, duration) = (self.setting.facts, self.last_end - self.origin);
+        let (facts, duration) = (self.setting.facts, self.duration());
         // Where timers may jump, a request is given up only at the end, with no record left to say so.
         self.counts.unsent_turns += facts.longest_idle.map_or(0, |_| self.sessions.awaited());
         let percents = &facts.selection.percentiles;
@@ -291,6 +295,17 @@ impl<'a> Aggregator<'a> {
         summary.figures = summary.reported_figures(facts);
         self.auditor.judge(&mut summary, &gap_bounds, &self.timeline, stats, facts);
         summary
+    }
+
+    /// The loop does not sit out the pauses that reach past the cutoff, but they are part of the run.
+    fn duration(&self) -> Nanos {
+        let (facts, worked) = (self.setting.facts, self.last_end - self.origin);
+        let sleeps_on = |asked: &Nanos| {
+            let may_jump = facts.longest_idle.is_some_and(|idle| worked + idle >= *asked);
+            self.met_cutoff || (may_jump && self.sessions.awaited() > 0)
+        };
+        let asked = facts.duration.filter(|asked| self.counts.interrupted == 0 && sleeps_on(asked));
+        worked.max(asked.unwrap_or_default())
     }
 
     fn reports(&self, metric: Metric) -> bool {

@@ -162,7 +162,7 @@ impl Summary {
     /// knows what it repeats.
     pub fn ideal_cached_share(&self, facts: &Facts) -> Option<f64> {
         let Counts { prefix_tokens, repeated_prefix_tokens, asked_input_tokens, .. } = self.counts;
-        let is_known = facts.is_multi_turn || prefix_tokens > Tokens::ZERO;
+        let is_known = facts.is_multi_turn || facts.knows_repeats || prefix_tokens > Tokens::ZERO;
         Some(repeated_prefix_tokens.as_f64() / asked_input_tokens.as_f64())
             .filter(|share| is_known && share.is_finite())
     }

@@ -31,6 +31,8 @@ pub struct Facts {
     pub is_multi_turn: bool,
     /// Those are recorded ones.
     pub replays_sessions: bool,
+    /// The dataset says what each prompt repeats, so that no repeat means none.
+    pub knows_repeats: bool,
     /// No sample has more requests.
     pub most_requests: u64,
     /// The preset whose rules it was played by.

@@ -60,7 +60,7 @@ pub enum RunError {
     Hopeless(Failure),
     #[error("stopped, because the event loop failed: {0}")]
     Broken(String),
-    #[error("no request succeeded; the failures are listed above")]
+    #[error("no request succeeded; any failures are listed above")]
     NoSuccess,
     #[error("the run was client-limited, and --fail-if-client-limited is set")]
     ClientLimited,

@@ -78,6 +78,7 @@ impl<'a> Prepared<'a> {
             workload_digest,
             is_multi_turn: replays_sessions || (plan.is_multi_turn && !replays),
             replays_sessions,
+            knows_repeats: plan.datasets().all(Dataset::knows_repeats),
             most_requests: workload.most_requests,
             classes: plan.classes.iter().map(|class| class_facts(class, &model_id)).collect(),
             model_id,
@@ -176,6 +177,6 @@ fn class_facts(class: &plan::Class, usual_model: &str) -> Class {
         weight: class.weight,
         dataset: class.plan.dataset.name().to_owned(),
         model_id: class.plan.model.clone().unwrap_or(usual_model.to_owned()),
-        goodput: class.plan.selection.goodput,
+        goodput: class.plan.selection.goodput.filter(|_| class.has_own_limits),
     }
 }

@@ -80,7 +80,9 @@ impl Preview {
     /// Gives the lengths and the repeated input of each request of the sample that `first` opens.
     fn add_sample(&mut self, first: &Request) -> Vec<(Lengths, Tokens)> {
         self.last_due = first.due_after;
-        self.of_classes.iter_mut().nth(first.tags.class.into()).into_iter().for_each(|it| *it += 1);
+        if let Some(count) = self.of_classes.get_mut(usize::from(first.tags.class)) {
+            *count += 1;
+        }
         let mut all = vec![(first.asked, first.tags.prefix.map_or(Tokens::ZERO, |it| it.repeated))];
         if let Some(script) = first.session.as_ref().map(|session| session.script()) {
             let agents = HashSet::<_>::from_iter(script.steps.iter().map(|step| step.agent));

@@ -38,7 +38,6 @@ pub fn count_records(
         .zip(0..)
         .filter_map(|(head, nth)| Some(Reverse((head.as_ref()?.0.end, nth))))
         .collect();
-    let mut met_cutoff = false;
     while let Some(Reverse((_, nth))) = order.pop() {
         let next = readers[nth].next_request()?;
         order.extend(next.as_ref().map(|(record, _)| Reverse((record.end, nth))));
@@ -49,12 +48,10 @@ pub fn count_records(
         }
         stats.held_for_aggregator |= record.sending.holdups.aggregator;
         stats.held_for_slow_server |= record.sending.holdups.slow_server;
-        met_cutoff |= record.outcome.is_success() && record.unsent_turns > 0;
         aggregator.add_measured(record, figures, observer);
     }
     let summary = aggregator.conclude(&stats);
-    let reached = summary.duration + facts.longest_idle.unwrap_or_default();
-    let outlasted = facts.duration.is_some_and(|duration| met_cutoff || reached >= duration);
+    let outlasted = facts.duration.is_some_and(|duration| summary.duration >= duration);
     let is_short = !outlasted
         && facts
             .requests

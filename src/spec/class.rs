@@ -81,6 +81,8 @@ impl Class {
         spec.shape.common.input_len.take_if(|_| gives("input-len"));
         spec.shape.common.output_len.take_if(|_| gives("output-len"));
         spec.server.served_model_name.take_if(|_| own.server.model.is_some());
+        spec.shape.random.sequence_distribution.take_if(|_| gives("input-len"));
+        spec.server.lora_modules.retain(|_| own.server.model.is_none());
         spec.read_table(Command::Run, &table_of(&self.keys), Path::new(""))?;
         spec.server.header = [&run.server.header[..], &own.server.header].concat();
         if let (Some(usual), Some(own)) = (&run.body.extra_body, &own.body.extra_body) {

@@ -2,7 +2,10 @@
 //! schedule, and the wait does not keep growing.
 
 use crate::metrics::{Figures, Observer};
-use crate::model::{Class, Distribution, Facts, GoodputLimits, Nanos, Origin, Record};
+use crate::model::{Class, Distribution, Facts, GoodputLimits, Nanos, Origin, Outcome, Record};
+
+/// A class with so many cancelled requests, and no other, cannot be said to meet anything.
+const MOST_UNDECIDED: u64 = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ruling {
@@ -41,6 +44,8 @@ struct Tally {
     missed: u64,
     /// Those that would have missed with a perfect client too.
     surely_missed: u64,
+    /// Cancelled before they had missed.
+    undecided: u64,
 }
 
 impl Judge {
@@ -64,11 +69,14 @@ impl Judge {
             let stalled = tally.limits.tightest_wait().is_some_and(|it| self.longest_lag > it / 4);
             tally.surely_missed <= allowed(tally) || (stalled && self.is_scheduled)
         };
+        let is_unknown = |tally: &Tally| tally.judged == 0 && tally.undecided >= MOST_UNDECIDED;
         let mut missing = self.tallies.iter().filter(|it| it.missed > allowed(it)).peekable();
         match missing.peek().copied() {
             Some(_) if missing.all(is_clients) => Ruling::ClientLate,
             Some(_) => Ruling::Missed,
-            None if self.share_met().is_none() => Ruling::Missed,
+            None if self.share_met().is_none() || self.tallies.iter().any(is_unknown) => {
+                Ruling::Missed
+            }
             None if self.slip() <= Some(most_slip) => Ruling::Met,
             None if self.longest_lag.as_secs_f64()
                 > self.span().as_secs_f64() * most_slip / 2.0 =>
@@ -124,17 +132,30 @@ impl Observer for Judge {
     }
 
     fn handle_record(&mut self, record: &Record, figures: &Figures) {
-        if record.outcome.was_given_up() || record.tags.sample < self.opening {
+        let is_cancelled = record.outcome == Outcome::Cancelled;
+        if (record.outcome.was_given_up() && !is_cancelled) || record.tags.sample < self.opening {
             return;
         }
         let Some(tally) = self.tallies.get_mut(usize::from(record.tags.class)) else { return };
         let (waited, lag) = (figures.queue_time.unwrap_or_default(), record.sending.send_lag);
         let misses = |waited| {
+            if is_cancelled {
+                let lasted = waited + (record.end - record.sending.start.unwrap_or(record.end));
+                let first_token = figures.ttft.map_or(lasted, |ttft| waited + ttft);
+                let is_past = |limit: Option<Nanos>, span| limit.is_some_and(|limit| span > limit);
+                return u64::from(
+                    is_past(tally.limits.ttft, first_token) || is_past(tally.limits.e2el, lasted),
+                );
+            }
             u64::from(!record.outcome.is_success() || !figures.meets(&tally.limits, waited))
         };
         let (missed, surely_missed) = (misses(waited), misses(waited - lag));
+        if is_cancelled && missed == 0 {
+            tally.undecided += 1;
+            return;
+        }
         // Otherwise a conversation that is refused at once would weigh less than one that is served.
-        let lost = if record.outcome.is_success() { 0 } else { record.unsent_turns };
+        let lost = record.outcome.failure().map_or(0, |_| record.unsent_turns);
         tally.judged += 1 + lost;
         tally.missed += missed + lost;
         tally.surely_missed += surely_missed + lost;

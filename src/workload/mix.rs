@@ -43,6 +43,9 @@ impl Mix {
             let class = self.deal();
             let mut sample = classes.get_mut(class)?.samples.next()?;
             sample.class = class as u8;
+            // Two classes may play the same file.
+            let name = sample.script.as_mut().and_then(|script| script.name.as_mut());
+            name.into_iter().for_each(|name| *name += &format!("__class_{class}"));
             Some(sample)
         });
         Workload { most_requests, width, ..Workload::endless(samples.fuse(), ranges) }

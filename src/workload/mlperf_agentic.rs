@@ -20,6 +20,8 @@ const USUAL_LIMIT: Tokens = Tokens(1024);
 pub struct MlperfSpec {
     pub replay: ReplaySpec,
     pub is_salted: bool,
+    /// False when the user has named the model.
+    pub keeps_models: bool,
 }
 
 /// A conversation as far as it has been read.
@@ -111,7 +113,11 @@ impl Conversation {
         if let Some(tools) = row.get(&["tools"]).map(|_| row.list(&["tools"])).transpose()? {
             fields.extend((!tools.is_empty()).then(|| ("tools".to_owned(), tools.into())));
         }
-        fields.extend(row.get(&["model"]).map(|model| ("model".to_owned(), model.clone())));
+        fields.extend(
+            row.get(&["model"])
+                .filter(|_| spec.keeps_models)
+                .map(|model| ("model".to_owned(), model.clone())),
+        );
         Ok(Self {
             rows: 0,
             bytes: 0,

@@ -349,6 +349,10 @@ impl Dataset {
         matches!(self, Self::Weka(_) | Self::Mlperf(_) | Self::Otel(_) | Self::Aiperf(_))
     }
 
+    pub fn knows_repeats(&self) -> bool {
+        self.replays_sessions() || matches!(self, Self::OpenAiBatch(_))
+    }
+
     /// Whether a run without a count sends each of its samples once.
     pub fn plays_once(&self) -> bool {
         matches!(self, Self::OpenAiBatch(_))

@@ -78,12 +78,15 @@ fn repeated(cache: &mut IdealCache, sample: &Sample) -> Option<Tokens> {
         ids => json!({ "content": ids.to_string() }),
     });
     let messages = Vec::from_iter(messages.map(|it| (prompts::text_of(&it).len() as f64, it)));
-    let per_byte = sample.lengths.input.as_f64() / messages.iter().map(|it| it.0).sum::<f64>();
+    let tool_bytes = body.get("tools").map_or(0, |tools| tools.to_string().len()) as f64;
+    let per_byte =
+        sample.lengths.input.as_f64() / (tool_bytes + messages.iter().map(|it| it.0).sum::<f64>());
+    let overhead = Tokens((tool_bytes * per_byte).round() as u64);
     let part = |(bytes, message): (f64, Value)| {
         Part::Said(Message::Json(Arc::new(message)), Tokens((bytes * per_byte).round() as u64))
     };
     let parts = messages.into_iter().map(part).collect();
-    let steps = vec![Step { parts, fields: Some(Arc::clone(body)), ..Step::default() }];
+    let steps = vec![Step { parts, overhead, fields: Some(Arc::clone(body)), ..Step::default() }];
     let (_, repeated) =
         cache.marked(Script { steps, ..Script::default() }).expected_lengths().pop()?;
     Some(repeated.min(sample.lengths.input)).filter(|tokens| *tokens > Tokens::ZERO)
@@ -154,6 +157,9 @@ fn count(
         Some(instructions) => counter.text(instructions)?,
         None => Tokens::ZERO,
     };
+    if let Some(tools) = body.get("tools").filter(|tools| tools.is_array()) {
+        total += counter.text(&tools.to_string())?;
+    }
     for prompt in prompts {
         total += match (prompt, input) {
             (Value::Object(_), Input::Messages) => counter.text(&prompts::text_of(prompt))?,

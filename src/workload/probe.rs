@@ -106,8 +106,10 @@ fn as_sessions(path: &Path) -> impl Iterator<Item = Result<String, DatasetError>
             block: Tokens(4),
         })
     });
-    let others =
-        [Dataset::Otel(replay.clone()), Dataset::Mlperf(MlperfSpec { replay, is_salted: true })];
+    let others = [
+        Dataset::Otel(replay.clone()),
+        Dataset::Mlperf(MlperfSpec { replay, is_salted: true, keeps_models: true }),
+    ];
     weka.into_iter().chain(aiperf).chain(others).map(|dataset| {
         let samples = dataset.load(demand(Wanted::Count(4), Input::Messages))?.samples.take(4);
         Ok(format!(

@@ -61,6 +61,7 @@ pub struct Shelf<T> {
     ranges: Option<Ranges>,
     most_requests: usize,
     width: usize,
+    names_models: bool,
     growth: Growth,
     pub notes: Vec<WorkloadNote>,
 }
@@ -69,7 +70,18 @@ impl<T: Send + 'static> Shelf<T> {
     pub fn new(spec: &ReplaySpec, demand: Demand<'_>) -> Self {
         let (kept, too_long, ranges, most_requests, width, growth, notes) = Default::default();
         let (spec, wanted) = (spec.clone(), demand.wanted);
-        Self { spec, wanted, kept, too_long, ranges, most_requests, width, growth, notes }
+        Self {
+            spec,
+            wanted,
+            kept,
+            too_long,
+            ranges,
+            most_requests,
+            width,
+            names_models: false,
+            growth,
+            notes,
+        }
     }
 
     /// Whether the run needs no more.
@@ -94,6 +106,13 @@ impl<T: Send + 'static> Shelf<T> {
         self.ranges = Some(Ranges::spanning(ranges));
         self.most_requests = self.most_requests.max(script.steps.len());
         self.width = self.width.max(script.width());
+        let fields = script.steps.iter().filter_map(|step| step.fields.as_ref());
+        let mut models = fields.filter_map(|fields| fields.get("model")?.as_str());
+        if let Some(name) =
+            models.next().filter(|_| !std::mem::replace(&mut self.names_models, true))
+        {
+            self.notes.push(WorkloadNote::RowsNameModels { first: format!("{name:.80}") });
+        }
         self.kept.push(keep(script));
         self.growth.add(bytes, self.kept.len(), size_of::<T>())
     }

@@ -20,7 +20,7 @@ fn mlperf(id: &str) -> Vec<Value> {
     let results =
         json!([{"tool_call_id": "a", "content": "one"}, {"tool_call_id": "b", "content": "two"}]);
     let rows = [
-        json!({"role": "user", "content": "Fix it", "system": "Be brief", "tools": [{"type": "function"}]}),
+        json!({"role": "user", "content": "Fix it", "system": "Be brief", "model": "recorded", "tools": [{"type": "function"}]}),
         json!({"role": "assistant", "reasoning_content": "Hm", "tool_calls": [call("a"), call("b")]}),
         json!({"role": "tool", "tool_results": results, "delay_seconds": 0.04}),
         json!({"role": "assistant", "content": "Done"}),
@@ -48,6 +48,7 @@ fn mlperf_sends_the_recorded_history_with_tools_salts_and_delays() {
             && body["max_completion_tokens"] == 1024
             && body["ignore_eos"].is_null()
     );
+    assert_eq!(body["model"], "mock");
     // The digests are those of Python's hashlib.
     let systems = [0, 2, 4].map(|nth| seen[nth].each("content")[0].replace("\n\n", " "));
     assert_eq!(
@@ -265,6 +266,8 @@ fn mooncake_sessions_start_at_their_times_and_add_to_the_live_history() {
             && seen[3].body["seed"] == 4
             && seen[3].body["stream"] == true
     );
+    replay(NOWHERE, "mooncake_trace", &rows[2..], "--dry-run --backend openai-chat")
+        .assert_says("not used: timestamp");
     let mixed = [rows[0].clone(), json!({"session_id": "s", "messages": said(&[("user", "Hi")])})];
     assert_refused("mooncake_trace", &mixed, "line 2: the session mixes");
 }
@@ -324,4 +327,45 @@ fn a_cycle_a_missing_child_and_a_boundless_graph_are_refused_by_row() {
         &Vec::from_iter(doubling.chain([spawning("40", &[])])),
         "more than 100000 requests",
     );
+}
+
+#[test]
+fn a_log_of_requests_has_an_ideal_share_that_counts_its_tools() {
+    let row = |text: &str| {
+        let tools =
+            json!([{"type": "function", "function": {"description": "word ".repeat(1000)}}]);
+        json!({"url": "/v1/chat/completions", "body": {"messages": said(&[("user", text)]), "tools": tools}})
+    };
+    let server = Server::numbering();
+    let share =
+        |rows: &[Value]| replay(&server.url, "openai_batch", rows, "").number("ideal_cached_share");
+    assert_eq!(share(&[row("a")]), 0.0);
+    assert!((0.49..0.5).contains(&share(&[row("aaaa aaaa"), row("bbbb bbbb")])));
+}
+
+#[test]
+fn of_two_equal_replies_a_span_gets_the_one_to_its_own_question() {
+    let spans = [
+        span("1", [0, 100], &said(&[("user", "Left")]), "OK"),
+        span("2", [10, 100], &said(&[("user", "Right")]), "OK"),
+        span(
+            "3",
+            [100, 200],
+            &said(&[("user", "Left"), ("assistant", "OK"), ("user", "More")]),
+            "OK",
+        ),
+    ];
+    let server = Server::numbering();
+    replay(&server.url, "otel_trace", &[json!({"spans": spans})], "").assert_counts(3, 0);
+    assert_eq!(server.by_index()[2].each("content"), ["Left", "reply 0", "More"]);
+}
+
+#[test]
+fn a_cap_shortens_the_gaps_between_a_sessions_timestamps() {
+    let rows =
+        [0, 60_000, 60_100].map(|at| json!({"session_id": "s", "text": "a", "timestamp": at}));
+    let ran =
+        replay(&Server::numbering().url, "single_turn", &rows, "--trace-idle-gap-cap-seconds 0.5");
+    let due = ran.assert_counts(3, 0).column("due_ns")[2].as_u64().unwrap();
+    assert!((600_000_000..30_000_000_000).contains(&due), "{due}");
 }

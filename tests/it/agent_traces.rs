@@ -1,5 +1,7 @@
 //! Weka's traces of agents, and the figures of sessions.
 
+#![allow(clippy::single_range_in_vec_init, reason = "a prompt is a list of runs of hashes")]
+
 use std::collections::HashSet;
 use std::ops::Range;
 
@@ -244,13 +246,14 @@ fn agentx_starts_midway_after_a_primer_and_marks_each_playing() {
 fn a_run_by_duration_ends_though_its_sessions_would_sleep_on() {
     let (mock, sleepy) =
         (Mock::instant(""), trace(&[call(0.0, 1.0, &[0..2]), call(1e6, 1.0, &[0..3])]));
-    for (flags, unsent) in [("", 2.0), ("--system-idle-gap-cap-seconds 30", 2.0)] {
+    for flags in ["", "--system-idle-gap-cap-seconds 30"] {
         let ran = weka(
             &mock.url,
             std::slice::from_ref(&sleepy),
             &format!("--duration 20 --max-concurrency 2 {flags}"),
         );
-        assert_eq!(ran.assert_counts(2, 0).number("tokenwire/unsent_turns"), unsent);
+        assert_eq!(ran.assert_counts(2, 0).number("tokenwire/unsent_turns"), 2.0);
+        assert_eq!([ran.number("duration"), ran.number("request_throughput")], [20.0, 0.1]);
         ran.then("report records.jsonl --save-result --result-filename again.json");
         assert_eq!(ran.json("again.json")["tokenwire"]["partial"], false, "{flags}");
     }
@@ -278,4 +281,20 @@ fn a_folder_gives_its_traces_and_a_fault_names_its_place() {
     ] {
         dry(&pretty.replace(from, to)).assert_status(1).assert_says(words);
     }
+}
+
+#[test]
+fn a_fork_keeps_the_roles_of_the_blocks_that_it_shares() {
+    let fork = trace(&[
+        call(0.0, 1.0, &[0..4]),
+        call(2.0, 9.0, &[0..9]),
+        call(3.0, 1.0, &[0..8, 30..32]),
+        call(20.0, 1.0, &[0..12]),
+    ]);
+    let server = Server::numbering();
+    let ran = weka(&server.url, &[fork], "--backend openai-chat");
+    assert_eq!(ran.assert_counts(4, 0).column("agent"), json!([0, 0, 1, 0]));
+    let seen = server.by_index();
+    assert_eq!(seen[2].each("role"), ["system", "user", "assistant", "user"]);
+    assert_eq!(seen[1].each("content")[..3], seen[2].each("content")[..3]);
 }

@@ -141,3 +141,38 @@ fn cancelled_requests_are_neither_completed_nor_failed() {
     let own = &ran.json("again.json")["tokenwire"];
     assert_eq!(json!([own["cancelled"], own["interrupted"], own["partial"]]), json!([6, 0, false]));
 }
+
+#[test]
+fn two_classes_on_one_file_share_no_prompt_and_no_id_and_a_report_may_change_the_runs_limits() {
+    let config = "model = \"m\"\ndataset-name = \"multi_turn\"\ndataset-path = \"rows.jsonl\"\n[[class]]\nname = \"a\"\n[[class]]\nname = \"b\"";
+    let server = Server::numbering();
+    let flags = "--num-prompts 2 --session-header x-s --goodput e2el:0 --records records.jsonl";
+    let ran = Client::new(&format!("run --config mix.toml --base-url {} {flags}", server.url))
+        .with_file("mix.toml", config)
+        .with_file("rows.jsonl", r#"{"session_id": "s", "turns": [{"text": "Hi"}]}"#)
+        .finish();
+    let seen = server.seen();
+    assert!(seen[0].headers["x-s"] != seen[1].headers["x-s"] && seen[0].body != seen[1].body);
+    ran.then(
+        "report records.jsonl --goodput e2el:60000 --save-result --result-filename again.json",
+    );
+    assert!(ran.json("again.json")["per_class"][1]["request_goodput"].as_f64() > Some(0.0));
+}
+
+#[test]
+fn capacity_takes_no_class_for_met_whose_requests_were_all_cancelled() {
+    let server = slow_for_other();
+    for limit in ["ttft:5", "e2el:9000"] {
+        let config = MIX.replace(
+            "goodput = [\"ttft:20\"]",
+            &format!("goodput = [\"{limit}\"]\ncancel-share = 1\ncancel-after-ms = 10"),
+        );
+        let ran = mixed(
+            "capacity",
+            &server.url,
+            &config,
+            "--search concurrency --num-prompts 48 --attainment 60%",
+        );
+        assert_eq!(ran.number("capacity_low"), 0.0, "{limit}");
+    }
+}

@@ -43,7 +43,7 @@ impl fmt::Display for FigureNote {
             ),
             Self::RepeatedRows { rows, requests } => write!(
                 f,
-                "{rows} rows were drawn for {requests} requests, so rows repeat and may hit the \
+                "{rows} rows were drawn for {requests} requests or sessions, so rows repeat and may hit the \
                  server's cache. --no-oversample sends each once."
             ),
             Self::NoUsage { replies } => write!(

@@ -34,6 +34,10 @@ impl fmt::Display for WorkloadNote {
                 span(spans)
             ),
             Self::InClass { name, note } => write!(f, "Class {name}: {note}"),
+            Self::RowsNameModels { first } => write!(
+                f,
+                "Some rows name a model, such as {first}, which is sent in place of the run's."
+            ),
             Self::RowsRepeat { rows, needed } => write!(
                 f,
                 "{rows} rows serve for {needed} samples, so the server may have the repeats cached."
@@ -119,7 +123,7 @@ impl fmt::Display for WorkloadNote {
             Self::TraceSessionsUnused { rows } => write!(
                 f,
                 "{rows} rows of the trace have a \"session_id\" or a \"delay\". Neither is used: \
-                 each row is sent alone."
+                 each row is sent alone. --dataset-name mooncake_trace follows them."
             ),
             Self::BlocksRepeated { repeated, blocks } => write!(
                 f,

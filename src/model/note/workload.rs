@@ -24,6 +24,9 @@ pub enum WorkloadNote {
         name: String,
         note: Box<Self>,
     },
+    RowsNameModels {
+        first: String,
+    },
     RowsRepeat {
         rows: u64,
         needed: u64,

@@ -28,19 +28,28 @@ pub fn plan(
     if spec.shape.trace.self_timed || spec.shape.sessions.scenario.is_some() {
         return Err(PlanError::NotInMix("--self-timed or --scenario"));
     }
+    let mut paths = HashSet::new();
     for (nth, class) in given.iter().enumerate() {
         let in_class =
             |cause| PlanError::InClass { name: class.name.clone(), cause: Box::new(cause) };
-        let mut plan = own_spec(class, spec).and_then(|own| plan_of(&own)).map_err(in_class)?;
+        let own = own_spec(class, spec).map_err(in_class)?;
+        let (mut plan, own_path) = (plan_of(&own).map_err(in_class)?, own.source.dataset_path);
         if !std::ptr::eq(plan.dialect, run.dialect) {
             return Err(in_class(PlanError::ClassBackend));
         }
         if !class.own.has_own_seed() {
             plan.seeds = plan.seeds.of_class(nth);
         }
+        // Each class knows only of its own repeats, and none may warm the cache for another.
+        plan.fresh_text |= own_path.is_some() && !paths.insert(own_path);
         run.secrets = std::mem::take(&mut run.secrets).merged(&plan.secrets);
         run.is_multi_turn |= plan.is_multi_turn;
-        run.classes.push(Class { name: class.name.clone(), weight: class.weight, plan });
+        run.classes.push(Class {
+            name: class.name.clone(),
+            weight: class.weight,
+            has_own_limits: !class.own.report.goodput.is_empty(),
+            plan,
+        });
     }
     let notes = notes_of(&run.classes, given);
     notes
@@ -57,6 +66,11 @@ fn without_dataset(spec: &RunSpec) -> RunSpec {
     (run.source.dataset_name, run.source.dataset_path, run.source.dataset) = (None, None, None);
     run.load.multi_turn_delay_ms = None;
     run.load.max_concurrency = run.load.multi_turn_concurrency.take().or(run.load.max_concurrency);
+    // What is asked of the server before the run is asked as the first class would.
+    if let Some(first) = spec.mix.class.first().map(|first| &first.own.server) {
+        run.server.api_key = run.server.api_key.or(first.api_key.clone());
+        run.server.header.splice(..0, first.header.clone());
+    }
     // A server need not list its models if no class relies on that.
     if spec.server.model.is_none() && spec.mix.class.iter().all(|it| it.own.server.model.is_some())
     {

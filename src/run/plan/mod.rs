@@ -82,6 +82,8 @@ pub struct Plan {
 pub struct Class {
     pub name: String,
     pub weight: f64,
+    /// Its plan has the run's goodput limits otherwise.
+    pub has_own_limits: bool,
     /// Of a run of it alone. The mix's own load, servers and outputs hold in place of this one's.
     pub plan: Plan,
 }

@@ -30,9 +30,10 @@ impl RunSpec {
 }
 
 impl Shape {
-    pub(super) fn mlperf(&mut self, path: PathBuf) -> MlperfSpec {
+    pub(super) fn mlperf(&mut self, path: PathBuf, keeps_models: bool) -> MlperfSpec {
         MlperfSpec {
             replay: self.replay(path, None),
+            keeps_models,
             is_salted: !take(&mut self.sessions.disable_salt),
         }
     }

@@ -92,7 +92,7 @@ impl Shape {
             Name::TimedTrace => Dataset::TimedTrace(self.timed_trace(file()?)),
             Name::AzureTrace => Dataset::AzureTrace(self.trace(file()?, true)),
             Name::WekaTrace => Dataset::Weka(self.weka(file()?, concurrency)?),
-            Name::MlperfAgentic => Dataset::Mlperf(self.mlperf(file()?)),
+            Name::MlperfAgentic => Dataset::Mlperf(self.mlperf(file()?, !server.names_model())),
             Name::OtelTrace => Dataset::Otel(self.otel(file()?)),
             Name::SingleTurn => Dataset::Aiperf(self.aiperf(Layout::SingleTurn, file()?)),
             Name::MultiTurn => Dataset::Aiperf(self.aiperf(Layout::MultiTurn, file()?)),

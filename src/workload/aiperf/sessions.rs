@@ -18,8 +18,7 @@ use crate::workload::{
 };
 
 const ID: &[&str] = &["session_id"];
-const OF_ANY_TURN: &[&str] =
-    &["session_id", "type", "output_length", "extra", "timestamp", "delay"];
+const OF_ANY_TURN: &[&str] = &["session_id", "type", "output_length", "extra", "delay"];
 const OF_MOONCAKE: [&str; 4] = ["input_length", "text_input", "messages", "payload"];
 
 /// A session as far as it has been read.
@@ -28,6 +27,8 @@ struct Chain {
     history: History,
     /// Of its first turn. Only in a timed run.
     timestamp: Option<Nanos>,
+    /// The latest of its turns' timestamps.
+    latest: Nanos,
     /// A system prompt, until a turn follows it.
     unsent: Vec<Part>,
 }
@@ -103,7 +104,13 @@ impl Reader<'_> {
         if known.is_none() {
             self.places.extend(name.clone().map(|name| (name, place)));
             let script = Script { name, ..Script::default() };
-            self.chains.push(Chain { script, history, timestamp: None, unsent: Vec::new() });
+            self.chains.push(Chain {
+                script,
+                history,
+                timestamp: None,
+                latest: Nanos::ZERO,
+                unsent: Vec::new(),
+            });
         }
         if self.chains[place].history != history {
             return Err(row.place.error(
@@ -129,19 +136,20 @@ impl Reader<'_> {
         unused: &mut Unused,
     ) -> Result<(), DatasetError> {
         self.turns += 1;
+        let timing: &[&str] = if self.spec.is_timed { &["timestamp"] } else { &[] };
         let role = row.get(&["role"]).map_or(Ok("user"), |_| row.text(&["role"]))?;
         let (mut parts, fields) = if self.spec.layout == Layout::Mooncake {
-            unused.notice(row, &[OF_ANY_TURN, &OF_MOONCAKE, &["hash_ids", "tools"]]);
+            unused.notice(row, &[OF_ANY_TURN, timing, &OF_MOONCAKE, &["hash_ids", "tools"]]);
             self.mooncake_turn(row)?
         } else {
-            unused.notice(row, &[OF_ANY_TURN, FIELDS, &["role"]]);
+            unused.notice(row, &[OF_ANY_TURN, timing, FIELDS, &["role"]]);
             let content = Content::of(row, self.input)?;
             let media = content.media.iter().map(bytes_of).sum();
             self.growth.add(media, self.turns as usize, 0)?;
             (content.parts(role, &self.scribe, self.input)?, Map::new())
         };
         self.growth.add(row.bytes(), self.turns as usize, size_of::<Step>())?;
-        let (Chain { script: Script { steps, .. }, history, timestamp, unsent }, replay) =
+        let (Chain { script: Script { steps, .. }, history, timestamp, latest, unsent }, replay) =
             (&mut self.chains[place], &self.spec.replay);
         if role == "system" && steps.is_empty() && self.spec.layout == Layout::MultiTurn {
             unsent.append(&mut parts);
@@ -157,7 +165,7 @@ impl Reader<'_> {
                     .place
                     .error("the session has no timestamp. Add one, or --no-self-timed"));
             }
-            *timestamp = own_time;
+            (*timestamp, *latest) = (own_time, own_time.unwrap_or_default());
             steps.push(step);
             return Ok(());
         };
@@ -166,8 +174,9 @@ impl Reader<'_> {
                 .place
                 .error("a later turn holds the replies before it. Use --backend openai-chat"));
         }
-        let since_first = own_time.zip(*timestamp).map(|(own, first)| own - first);
-        step.gate.not_before = replay.pauses.scaled(since_first.unwrap_or_default());
+        let gap =
+            own_time.map_or(Nanos::ZERO, |own| own - std::mem::replace(latest, own.max(*latest)));
+        step.gate.not_before = steps[before].gate.not_before + replay.pauses.of(gap);
         let delay = replay.pauses.of(row.span("delay", MILLISECOND)?.unwrap_or_default());
         steps.push(step.following(steps, before, delay, *history));
         Ok(())

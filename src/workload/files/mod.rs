@@ -28,7 +28,7 @@ const BUFFER_BYTES: usize = 1 << 16;
 #[derive(Clone, Copy)]
 pub struct Source<'a> {
     pub paths: &'a [PathBuf],
-    /// A table's header is its first line that has one of these.
+    /// A table's header is its first line that has one of these. Without any, no table is read.
     pub columns: &'a [&'a str],
 }
 
@@ -67,6 +67,7 @@ impl<'a> Source<'a> {
             match start.trim_ascii_start() {
                 [b'P', b'A', b'R', b'1', ..] => parquet::scan(&path, visit)?,
                 [] | [b'[' | b'{', ..] => json::scan(&path, text, visit)?,
+                _ if self.columns.is_empty() => json::scan(&path, text, visit)?,
                 _ => table::scan(&path, text, self.columns, visit)?,
             }
         }
@@ -77,7 +78,7 @@ impl<'a> Source<'a> {
     /// and says whether it wants more.
     pub fn scan_json(
         &self,
-        visit: &mut dyn FnMut(&Place, &[u8]) -> Result<bool, DatasetError>,
+        visit: &mut impl FnMut(&Place, &[u8]) -> Result<bool, DatasetError>,
     ) -> Result<(), DatasetError> {
         for path in self.paths {
             let checked = |place: &Place, json: &[u8], _| {

@@ -46,7 +46,11 @@ impl Graph<'_> {
         let gate = Gate { after: self.cues(nth, &predecessors), delay, ..Gate::default() };
         let context = self.context(nth);
         let kept = context.map_or(0, |context| context.parts);
-        let parts = call.messages[kept..].iter().map(|place| self.part(nth, *place)).collect();
+        // Several calls may have had the same reply. The one that follows a whole prompt is to that prompt.
+        let asker =
+            |at| context.filter(|it| at == it.parts && at == self.calls[it.step].messages.len());
+        let part = |at| self.part(nth, call.messages[at], asker(at).map(|it| it.step));
+        let parts = (kept..call.messages.len()).map(part).collect();
         let limit = spec.output.unwrap_or(call.limit);
         let step = Step { gate, context, ..Step::saying(parts, limit, call.extras.clone()) };
         self.of_its_agent(nth, step, predecessors.last().copied())
@@ -97,11 +101,14 @@ impl Graph<'_> {
         context
     }
 
-    fn part(&self, nth: usize, place: usize) -> Part {
+    fn part(&self, nth: usize, place: usize, asker: Option<usize>) -> Part {
         let recorded = &self.messages[place];
         let sources = self.sources.get(&place).into_iter().flat_map(|(_, sources)| sources);
-        let mut sources =
-            sources.rev().filter(|step| **step < nth).map(|step| (*step, &self.calls[*step]));
+        let mut sources = asker
+            .iter()
+            .chain(sources.rev())
+            .filter(|step| **step < nth)
+            .map(|step| (*step, &self.calls[*step]));
         let (tokens, json) = (recorded.part.tokens(), recorded.json().map(Arc::clone));
         let live = match &recorded.role {
             Role::Assistant { text, call_ids } => {

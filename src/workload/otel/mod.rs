@@ -33,7 +33,7 @@ pub fn load(spec: &ReplaySpec, demand: Demand<'_>) -> Result<Workload, DatasetEr
         ..Gathered::new(Scribe::new(demand))
     };
     let mut rows = 0;
-    Source { paths: &paths, columns: &["spans"] }.scan(&mut |build| {
+    Source { paths: &paths, columns: &[] }.scan(&mut |build| {
         let row = build()?;
         rows += 1;
         spans::of(row, rows)?.into_iter().try_for_each(|span| gathered.add(span))

@@ -1,6 +1,7 @@
 //! Tells apart the agents whose requests one list holds, by what their prompts begin with.
 
 use std::cmp::Reverse;
+use std::collections::VecDeque;
 
 use super::trace::Call;
 use crate::model::Nanos;
@@ -9,6 +10,8 @@ use crate::model::Nanos;
 pub const LEEWAY: Nanos = Nanos::from_micros(1);
 /// A fork that comes later than this, and keeps under half of the prompt, is another conversation.
 const LONGEST_SEAM: Nanos = Nanos::from_secs(3600);
+/// Only so many of the latest agents are tried, which keeps the time linear.
+const MOST_RECENT: usize = 256;
 
 #[derive(Default)]
 struct Chain {
@@ -21,13 +24,16 @@ struct Chain {
 
 /// Each agent's requests, as places in `calls`. The list's own agent comes first.
 pub fn chains(calls: &[Call]) -> Vec<Vec<usize>> {
-    let mut chains = vec![Chain::default()];
+    let (mut chains, mut recent) = (vec![Chain::default()], VecDeque::from([0]));
     for (nth, call) in calls.iter().enumerate() {
         let has_evidence = call.hashes.count() > 0 && !(nth == 0 && is_preamble(calls));
         let own = match chains[0].tail {
-            Some(_) if has_evidence => continued_or_forked(&mut chains, calls, call),
+            Some(_) if has_evidence => continued_or_forked(&mut chains, &recent, calls, call),
             _ => 0,
         };
+        recent.retain(|chain| *chain != own);
+        recent.push_front(own);
+        recent.truncate(MOST_RECENT);
         let chain = &mut chains[own];
         chain.calls.push(nth);
         if has_evidence {
@@ -53,9 +59,14 @@ fn is_preamble(calls: &[Call]) -> bool {
     rest.iter().all(|other| other.hashes.common_count(&first.hashes) == 0)
 }
 
-fn continued_or_forked(chains: &mut Vec<Chain>, calls: &[Call], call: &Call) -> usize {
-    let tails = chains.iter().enumerate().filter_map(|(nth, chain)| {
-        let tail = &calls[chain.tail?];
+fn continued_or_forked(
+    chains: &mut Vec<Chain>,
+    recent: &VecDeque<usize>,
+    calls: &[Call],
+    call: &Call,
+) -> usize {
+    let tails = recent.iter().filter_map(|&nth| {
+        let tail = &calls[chains[nth].tail?];
         let kept = Some(tail.hashes.common_count(&call.hashes)).filter(|kept| *kept > 0)?;
         let length = tail.hashes.count();
         Some((kept == length && may_follow(tail, call), kept, length, Reverse(nth)))

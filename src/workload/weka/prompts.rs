@@ -12,6 +12,8 @@ use crate::workload::session::{Context, Part, Span};
 const SYSTEM: &str = "system";
 const USER: &str = "user";
 const ASSISTANT: &str = "assistant";
+/// So many of the latest agents are searched for the one that a new agent forked from.
+const MOST_SOURCES: usize = 64;
 
 /// How a playing turns recorded lengths into text.
 pub struct Style {
@@ -33,16 +35,28 @@ type Segment = (&'static str, u64);
 impl Style {
     /// Gives each node its prompt and its output limit.
     pub fn write_prompts(&self, nodes: &mut [Node<'_>]) {
-        // By agent, those of its latest request.
-        let mut latest = Vec::<Vec<Segment>>::new();
+        // By agent: its latest node, and that one's segments.
+        let mut latest = Vec::<(usize, Vec<Segment>)>::new();
         for nth in 0..nodes.len() {
             let (node, agent) = (&nodes[nth], nodes[nth].step.agent as usize);
-            latest.resize_with(latest.len().max(agent + 1), Vec::new);
-            let before = node.before.map(|before| &nodes[before]);
-            let segments = &mut latest[agent];
-            let kept = self.advance(segments, node, before);
+            // A new agent's blocks keep the roles that they have where it takes them from.
+            let shared = |(other, _): &&(usize, _)| {
+                nodes[*other].call.hashes.common_count(&node.call.hashes)
+            };
+            let recent = latest.iter().rev().take(MOST_SOURCES).chain(latest.first());
+            let (source, mut segments) = match node.before {
+                Some(before) => (Some(before), std::mem::take(&mut latest[agent].1)),
+                None => recent
+                    .max_by_key(shared)
+                    .cloned()
+                    .map_or_else(Default::default, |it| (Some(it.0), it.1)),
+            };
+            let kept = self.advance(&mut segments, node, source.map(|source| &nodes[source]));
+            let kept = node.before.map_or(0, |_| kept);
             let parts =
-                (kept..segments.len()).map(|at| self.part(node, nth, segments, at)).collect();
+                (kept..segments.len()).map(|at| self.part(node, nth, &segments, at)).collect();
+            latest.resize_with(latest.len().max(agent + 1), Default::default);
+            latest[agent] = (nth, segments);
             let context =
                 node.before.filter(|_| kept > 0).map(|step| Context { step, parts: kept });
             let (overhead, output) = (self.specials, self.scaled(node.call.output).max(Tokens(1)));
@@ -92,6 +106,7 @@ impl Style {
 
         let has_user = segments.iter().take(2).any(|(role, _)| *role == USER);
         let (role, end) = match before.filter(|_| has_user) {
+            Some(_) if node.before.is_none() => (USER, whole),
             Some(before) => {
                 (ASSISTANT, common + before.call.output.0.div_ceil(self.recorded_block.0))
             }

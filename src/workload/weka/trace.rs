@@ -11,7 +11,6 @@ use crate::workload::DatasetError;
 use crate::workload::files::Place;
 use crate::workload::hash_list::HashList;
 
-/// Telling agents apart takes time in the square of this.
 const MOST_REQUESTS: usize = 50_000;
 const MOST_TOKENS: f64 = 1e8;
 /// Some 300 years, as far as a span reaches.
