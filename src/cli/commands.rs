@@ -5,12 +5,14 @@ use std::path::{Path, PathBuf};
 use super::terminal::{Terminal, interrupt_flag, show, tell_notes};
 use super::{Error, spec_of};
 use crate::cluster;
+use crate::formats::Explained;
 use crate::mock::{self, Mock};
-use crate::model::{Facts, Nanos};
+use crate::model::{Facts, Nanos, RunResult};
 use crate::run::plan::{Plan, redaction};
 use crate::run::{self, Caller, preview_text};
 use crate::spec::{Command, RunSpec};
 use crate::study::Study;
+use crate::study::explain::{self, Collector};
 
 const DEMO_TTFT: Nanos = Nanos::from_millis(50);
 const DEMO_ITL: Nanos = Nanos::from_millis(10);
@@ -24,8 +26,24 @@ pub fn run(spec: &RunSpec) -> Result<(), Error> {
         return Ok(());
     }
     let (interrupt, peers) = (interrupt_flag()?, rendezvous.map(|peers| Box::new(peers) as _));
-    let caller = Caller { interrupt, listener: Some(&mut Terminal), peers, ..Caller::default() };
-    Ok(run::run(&plan, caller)?.check(&plan.output)?)
+    let mut collector = Collector::with_room(explain::EVENTS_AFTER_A_RUN);
+    let (listener, observer) = (Some(&mut Terminal as _), Some(&mut collector as _));
+    let finished = run::run(&plan, Caller { interrupt, listener, observer, peers, paths: None })?;
+    tell_first_finding(collector, &finished.result);
+    Ok(finished.check(&plan.output)?)
+}
+
+fn tell_first_finding(collector: Collector, run: &RunResult) {
+    // One rank cannot tell the others' prompts from pauses.
+    let Some(explanation) = collector.explain(&run.summary).filter(|_| run.facts.shard.is_none())
+    else {
+        return;
+    };
+    if let Some(finding) = (Explained { explanation: &explanation, run }).first_finding() {
+        show(format_args!(
+            "Finding: {finding}. `tokenwire explain` on the --records file says more.\n"
+        ));
+    }
 }
 
 pub fn study(command: Command, spec: &RunSpec) -> Result<(), Error> {

@@ -5,12 +5,14 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use clap::Args;
+use crossbeam_channel::{never, select, unbounded};
+use serde::Serialize;
 
 use super::terminal::show;
 use super::{Error, UsageError};
-use crate::formats::OutputError;
-use crate::mock::{Fault, MODEL, Mock, Options};
-use crate::model::Nanos;
+use crate::formats::{OutputError, Paths};
+use crate::mock::{Fault, MODEL, Mock, Options, Stepping};
+use crate::model::{Nanos, Tokens};
 use crate::spec::values;
 
 #[derive(Args)]
@@ -27,9 +29,14 @@ pub struct MockFlags {
     /// Serve this many requests at once, and queue the others [default: no limit]
     #[arg(long, value_name = "N", value_parser = values::size)]
     slots: Option<usize>,
-    /// What each input token that is not cached adds to the time to the first token
+    /// What each input token that is not cached adds to the time to the first token, or to a step
     #[arg(long, value_name = "MS", default_value = "0", value_parser = values::millis)]
     prefill_ms_per_token: Nanos,
+    #[command(flatten)]
+    steps: StepFlags,
+    /// Leave Nagle's algorithm on, so that small writes wait for acknowledgements
+    #[arg(long)]
+    nagle: bool,
     /// Remember prompts in blocks of 16 tokens, and report the cached ones
     #[arg(long)]
     prefix_cache: bool,
@@ -67,26 +74,91 @@ pub struct MockFlags {
     log_events: bool,
 }
 
+#[derive(Args)]
+struct StepFlags {
+    /// Batch as a real engine does: each step gives every stream a token, and takes at least this
+    #[arg(long, value_name = "MS", conflicts_with_all = ["ttft_ms", "itl_ms"], value_parser = values::millis)]
+    step_ms: Option<Nanos>,
+    /// What each stream adds to a step
+    #[arg(long, value_name = "MS", default_value = "0.05", requires = "step_ms", value_parser = values::millis)]
+    stream_ms: Nanos,
+    /// The most prompt tokens in a step [default: no limit]
+    #[arg(long, value_name = "N", requires = "step_ms", value_parser = values::count)]
+    batch_tokens: Option<u64>,
+    /// Stop all steps for this long, as a garbage collector does
+    #[arg(long, value_name = "MS", default_value = "0", requires = "step_ms", value_parser = values::millis)]
+    pause_ms: Nanos,
+    /// How often to pause
+    #[arg(long, value_name = "MS", default_value = "2000", requires = "pause_ms", value_parser = values::millis)]
+    pause_every_ms: Nanos,
+    /// What writing a token takes, one after another
+    #[arg(long, value_name = "MS", default_value = "0", requires = "step_ms", value_parser = values::millis)]
+    write_ms: Nanos,
+    /// Write one JSON line for each step
+    #[arg(long, value_name = "FILE", requires = "step_ms")]
+    step_log: Option<PathBuf>,
+}
+
+/// A file of JSON lines, if its flag was given.
+struct Log(Option<(File, PathBuf)>, &'static str);
+
+impl Log {
+    fn create(path: Option<&PathBuf>, flags: &'static str) -> Result<Self, OutputError> {
+        let create = |path: &PathBuf| match File::create(path) {
+            Ok(file) => Ok((file, path.clone())),
+            Err(cause) => Err(OutputError::Unwritable { path: path.clone(), cause, flags }),
+        };
+        Ok(Self(path.map(create).transpose()?, flags))
+    }
+
+    fn add(&mut self, row: &impl Serialize) -> Result<(), OutputError> {
+        let Self(Some((file, path)), flags) = self else { return Ok(()) };
+        let line = serde_json::to_string(row).map_err(io::Error::from);
+        let written = line.and_then(|line| file.write_all((line + "\n").as_bytes()));
+        written.map_err(|cause| OutputError::Unwritable { path: path.clone(), cause, flags })
+    }
+}
+
 impl MockFlags {
     pub fn run(&self) -> Result<(), Error> {
-        let (options, port) = (self.options()?, self.port);
-        let log_error = |cause| OutputError::Unwritable {
-            path: self.log.clone().unwrap_or_default(),
-            cause,
-            flags: "--log",
-        };
-        let log = self.log.as_ref().map(File::create).transpose().map_err(log_error)?;
-        let (sender, truths) = crossbeam_channel::unbounded();
-        let mock = Mock::start(options, log.as_ref().map(|_| sender), Vec::new());
+        let (mut options, port) = (self.options()?, self.port);
+        let mut paths = Paths::default();
+        self.log.iter().chain(&self.steps.step_log).try_for_each(|path| paths.add_output(path))?;
+        let mut reply_log = Log::create(self.log.as_ref(), "--log")?;
+        let mut step_log = Log::create(self.steps.step_log.as_ref(), "--step-log")?;
+        let ((to_replies, replies), (to_steps, steps)) = (unbounded(), unbounded());
+        options.step_log = Some(to_steps);
+        let mock = Mock::start(options, self.log.as_ref().map(|_| to_replies), Vec::new());
         let mock = mock.map_err(|cause| Error::Mock { port, cause })?;
         show(format_args!("Serving the model \"{MODEL}\" at http://{}\n", mock.address));
-        if let Some(mut log) = log {
-            for truth in truths {
-                let line = serde_json::to_string(&truth).map_err(io::Error::from);
-                line.and_then(|line| log.write_all((line + "\n").as_bytes())).map_err(log_error)?;
+        let replies = if self.log.is_some() { replies } else { never() };
+        loop {
+            select! {
+                recv(replies) -> reply => match reply {
+                    Ok(reply) => reply_log.add(&reply)?,
+                    Err(_) => break,
+                },
+                recv(steps) -> step => match step {
+                    Ok(step) => step_log.add(&step)?,
+                    Err(_) => break,
+                },
             }
         }
         mock.wait().map_err(|cause| Error::Mock { port, cause })
+    }
+
+    fn stepping(&self) -> Option<Stepping> {
+        let flags = &self.steps;
+        Some(Stepping {
+            step: flags.step_ms?,
+            per_stream: flags.stream_ms,
+            per_prompt_token: self.prefill_ms_per_token,
+            batch_tokens: flags.batch_tokens.map(Tokens),
+            slots: self.slots,
+            pause: flags.pause_ms,
+            pause_every: flags.pause_every_ms,
+            per_write: flags.write_ms,
+        })
     }
 
     fn options(&self) -> Result<Options, UsageError> {
@@ -99,6 +171,9 @@ impl MockFlags {
             itl: self.itl_ms,
             slots: self.slots,
             prefill_per_token: self.prefill_ms_per_token,
+            stepping: self.stepping(),
+            step_log: None,
+            has_nagle: self.nagle,
             prefix_cache: self.prefix_cache,
             tokens_per_event: self.tokens_per_event,
             events_per_write: self.events_per_write,

@@ -4,6 +4,7 @@ mod calibrate;
 mod commands;
 mod compare;
 mod error;
+mod explain;
 mod flags;
 pub(crate) mod library;
 mod mock_flags;
@@ -22,6 +23,7 @@ use self::calibrate::CalibrateFlags;
 use self::compare::CompareFlags;
 pub(crate) use self::error::Error;
 use self::error::UsageError;
+use self::explain::ExplainFlags;
 use self::flags::{ConfigFlags, with_settings};
 use self::mock_flags::MockFlags;
 use self::spelling::Spelled;
@@ -50,6 +52,8 @@ enum Command {
     Rounds(ConfigFlags),
     /// Set two runs side by side, and say what changed
     Compare(CompareFlags),
+    /// Say why the server was slow, from a run's records
+    Explain(ExplainFlags),
     /// Rebuild a run's summary from its records
     Report {
         /// A file that --records wrote, or the folder of a distributed run
@@ -136,6 +140,7 @@ fn dispatch(arguments: impl IntoIterator<Item = OsString>) -> Result<(), Error> 
             return flags.run(flags::read(Calibrate, &[], &matches, spelled)?);
         }
         (Command::Compare(flags), _) => return flags.run(),
+        (Command::Explain(flags), _) => return flags.run(),
         (Command::Mock(flags), _) => return flags.run(),
         (Command::Demo { html }, _) => return commands::demo(html),
         (Command::Completions { shell }, _) => {

@@ -2,6 +2,7 @@
 
 pub mod console;
 mod csv;
+mod explanation;
 mod exports;
 mod files;
 pub mod findings;
@@ -25,6 +26,7 @@ mod verdict;
 use std::io;
 use std::path::PathBuf;
 
+pub use explanation::Explained;
 pub use files::{Earlier, OutputFile, Written};
 pub use findings::Findings;
 pub use hints::hint_for;

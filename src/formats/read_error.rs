@@ -19,6 +19,8 @@ pub enum ReadError {
     BadResult { path: PathBuf, cause: String },
     #[error("{} has schema {schema}, and this release reads up to {SCHEMA}. Upgrade tokenwire", path.display())]
     TooNew { path: PathBuf, schema: u64 },
+    #[error("{} has over {most} token events, which is too many to explain. Give its first lines, cut with `head`", path.display())]
+    TooManyEvents { path: PathBuf, most: usize },
 }
 
 pub(super) fn unreadable(path: &Path) -> impl Fn(io::Error) -> ReadError {

@@ -38,6 +38,7 @@ pub use confidence::{Estimate, NORMAL_99};
 pub use course::RequestSpan;
 pub use figures::Figures;
 pub use gaps::gaps;
+pub use network::DELAYED_ACK;
 pub use samples::percent_of_nines;
 pub use server::ServerWatch;
 

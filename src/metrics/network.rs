@@ -10,7 +10,7 @@ use crate::model::histogram::SpanHistogram;
 use crate::model::{AckWaits, Distribution, Facts, Nanos, NetworkFigures, Record};
 
 /// The timer counts in ticks of up to 10 ms.
-const DELAYED_ACK: Range<Nanos> = Nanos::from_millis(39)..Nanos::from_millis(52);
+pub const DELAYED_ACK: Range<Nanos> = Nanos::from_millis(39)..Nanos::from_millis(52);
 /// Bytes that follow the first ones within this time may have been written with them.
 const AT_ONCE: Nanos = Nanos::from_millis(1);
 /// Waits are named when at least one reply in so many has one.
@@ -31,6 +31,8 @@ pub(super) struct NetworkWatch {
     waits_on_new: u64,
     /// Those of them whose tokens had piled up meanwhile.
     piled: u64,
+    /// Those whose next token took a whole gap, so that the first was not held.
+    on_pace: u64,
     /// Replies that waited far less, on a new connection and on a used one.
     quick_on_new: u64,
     quick_on_used: u64,
@@ -49,6 +51,7 @@ impl NetworkWatch {
             waited: Nanos::ZERO,
             waits_on_new: 0,
             piled: 0,
+            on_pace: 0,
             quick_on_new: 0,
             quick_on_used: 0,
         }
@@ -83,6 +86,12 @@ impl NetworkWatch {
             let is_witnessed = bursts[nth].stamp.slack < wait / 4;
             let is_piled = bursts.get(nth + 1).is_some_and(|next| next.events < bursts[nth].events);
             self.piled += u64::from(is_witnessed && is_piled && nth + 2 < bursts.len());
+            if let Some([first, second, third]) = bursts[nth..].first_chunk() {
+                let (gap, next_gap) =
+                    (second.stamp.at - first.stamp.at, third.stamp.at - second.stamp.at);
+                self.on_pace +=
+                    u64::from(first.events == 1 && gap.distance_to(next_gap) < next_gap / 10);
+            }
         } else if wait < DELAYED_ACK.start - DELAYED_ACK.start / 4 {
             *(if is_new { &mut self.quick_on_new } else { &mut self.quick_on_used }) += 1;
         }
@@ -95,7 +104,8 @@ impl NetworkWatch {
             |(round_trip, ttft): (Nanos, Nanos)| round_trip.as_secs_f64() / ttft.as_secs_f64();
         let is_echoing = self.echoes > (self.chance_echoes + 1) * BEYOND_CHANCE;
         let spares_new = self.quick_on_new > self.waits_on_new
-            && self.quick_on_used * NOTABLE_ONE_IN < self.waits - self.waits_on_new;
+            && self.quick_on_used * NOTABLE_ONE_IN < self.waits - self.waits_on_new
+            && self.on_pace * 2 <= self.waits;
         let is_nagle = !facts.quick_ack
             && self.waits * NOTABLE_ONE_IN >= self.replies
             && (self.piled * 2 > self.waits || spares_new);

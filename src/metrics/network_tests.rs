@@ -86,7 +86,10 @@ fn a_wait_for_an_ack_is_told_from_a_prefill_of_the_same_length() {
     };
     let found = Some(AckWaits { replies: 19, mean: ms(42) });
     assert_eq!(waits(paused(6, 1, false), paused(43, 8, false), false), found);
-    assert_eq!(waits(paused(25, 1, true), paused(43, 1, false), false), found);
+    assert_eq!(waits(paused(25, 1, true), paused(43, 1, false), false), None);
+    let mut overtaken = paused(43, 1, false);
+    overtaken.reply.bursts[1].stamp.at = Instant(ms(45));
+    assert_eq!(waits(paused(25, 1, true), overtaken, false), found);
     assert_eq!(waits(paused(43, 1, true), paused(43, 1, false), false), None);
     assert_eq!(waits(paused(6, 1, true), paused(70, 8, false), false), None);
     assert_eq!(waits(paused(6, 1, true), paused(43, 8, false), true), None);

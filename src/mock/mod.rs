@@ -10,6 +10,7 @@ mod reply;
 mod request;
 mod route;
 mod server;
+mod stepping;
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -19,6 +20,9 @@ use crossbeam_channel::Sender;
 use serde::Serialize;
 
 use self::server::Server;
+#[cfg(test)]
+pub use self::stepping::Engine;
+pub use self::stepping::{StepTruth, Stepping};
 use crate::model::{FailureClass, Nanos, Tokens, WallTime};
 
 pub const MODEL: &str = "mock";
@@ -45,6 +49,10 @@ pub struct Options {
     /// How many requests are served at once, if there is a limit.
     pub slots: Option<usize>,
     pub prefill_per_token: Nanos,
+    /// If present, steps decide when tokens are ready, in place of the times above.
+    pub stepping: Option<Stepping>,
+    pub step_log: Option<Sender<StepTruth>>,
+    pub has_nagle: bool,
     pub prefix_cache: bool,
     pub tokens_per_event: u64,
     pub events_per_write: u64,
@@ -68,6 +76,9 @@ impl Options {
             itl,
             slots: None,
             prefill_per_token: Nanos::ZERO,
+            stepping: None,
+            step_log: None,
+            has_nagle: false,
             prefix_cache: false,
             tokens_per_event: 1,
             events_per_write: 1,

@@ -1,5 +1,6 @@
 //! The bytes of the mock's replies, and when each is due.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 
 use serde_json::{Value, json};
@@ -36,6 +37,8 @@ pub struct Reply {
     asked: Generation,
     fault: Option<Fault>,
     booking: Booking,
+    /// When each unsent token that a step has made may be written.
+    made: VecDeque<Instant>,
     /// The fields that every event begins with.
     envelope: String,
     tokens_sent: u64,
@@ -89,6 +92,7 @@ impl Reply {
             asked,
             fault,
             booking,
+            made: VecDeque::new(),
             envelope,
             tokens_sent: 0,
             events_sent: 0,
@@ -115,10 +119,22 @@ impl Reply {
         }
     }
 
-    /// When the last token of the next write is ready.
-    pub fn due(&self, options: &Options) -> Instant {
-        let last = self.tokens_sent + self.tokens_in_next_write(options) - 1;
-        self.booking.first_token + Nanos(options.itl.0.saturating_mul(last))
+    /// When the last token of the next write is ready. Absent if no step has made it yet.
+    pub fn due(&self, options: &Options) -> Option<Instant> {
+        let later = self.tokens_in_next_write(options) - 1;
+        let since_first = Nanos(options.itl.0.saturating_mul(self.tokens_sent + later));
+        match options.stepping {
+            Some(_) => self.made.get(later as usize).copied(),
+            None => Some(self.booking.first_token + since_first),
+        }
+    }
+
+    pub fn handle_token(&mut self, ready: Instant) {
+        if self.tokens_sent == 0 && self.made.is_empty() {
+            self.booking.first_token = ready;
+        }
+        self.booking.end = ready;
+        self.made.push_back(ready);
     }
 
     /// Notes that the events written so far are about to leave.
@@ -129,6 +145,7 @@ impl Reply {
     pub fn write_next(&mut self, options: &Options, out: &mut Vec<u8>) -> Next {
         let total = self.asked.output.0;
         let until = self.tokens_sent + self.tokens_in_next_write(options);
+        self.made.drain(..self.made.len().min((until - self.tokens_sent) as usize));
         let per_event = if self.asked.streams { options.tokens_per_event } else { total };
         while self.tokens_sent < until {
             let tokens = self.tokens_sent..until.min(self.tokens_sent.saturating_add(per_event));

@@ -18,6 +18,7 @@ use super::chaos::Chaos;
 use super::framing::{write_json, write_whole};
 use super::reply::{self, Next, Reply};
 use super::request::{self, Asked};
+use super::stepping::{Engine, StepTruth};
 use super::{Fault, Options, Truth};
 use crate::model::{Failure, Instant, Nanos, WallTime};
 use crate::sys;
@@ -57,6 +58,7 @@ pub struct Server {
     buffer: Vec<u8>,
     options: Options,
     batcher: Batcher,
+    engine: Option<Engine<Token>>,
     rng: Xoshiro256PlusPlus,
     log: Option<Sender<Truth>>,
 }
@@ -89,6 +91,7 @@ impl Server {
             receiver: sys::Receiver::new(),
             buffer: vec![0; 256 << 10],
             rng: Xoshiro256PlusPlus::seed_from_u64(options.seed),
+            engine: options.stepping.map(Engine::new),
             options,
             batcher: Batcher::default(),
             log,
@@ -104,6 +107,7 @@ impl Server {
         let mut events = Events::with_capacity(256);
         loop {
             let deadline = self.alarms.peek().map_or(Instant::NEVER, |alarm| alarm.0.0);
+            let deadline = self.engine.iter().map(Engine::step_end).fold(deadline, Instant::min);
             let timeout = self.timer.wake_by(deadline, sys::now())?;
             match self.poll.poll(&mut events, timeout) {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
@@ -120,6 +124,7 @@ impl Server {
                 }
             }
             let now = sys::now();
+            self.end_step(now);
             for _ in 0..WRITES_PER_TURN {
                 let Some(&Reverse((due, token))) = self.alarms.peek().filter(|a| a.0.0 <= now)
                 else {
@@ -131,12 +136,27 @@ impl Server {
         }
     }
 
+    fn end_step(&mut self, now: Instant) {
+        let Some((truth, tokens)) = self.engine.as_mut().and_then(|it| it.end_step(now)) else {
+            return;
+        };
+        if let Some(log) = &self.options.step_log {
+            let _ = log.send(StepTruth { unix_ns: sys::wall_time(), ..truth });
+        }
+        for (token, ready) in tokens {
+            self.with_client(token, |server, client| {
+                client.reply.iter_mut().for_each(|reply| reply.handle_token(ready));
+                server.advance(token, client)
+            });
+        }
+    }
+
     fn accept(&mut self) -> io::Result<()> {
         while let Ok((mut socket, _)) = self.listener.accept() {
             let token = Token(self.last_token.0 + 1);
             self.last_token = token;
             // This fails only for a client that has left already.
-            let _ = socket.set_nodelay(true);
+            let _ = socket.set_nodelay(!self.options.has_nagle);
             self.poll.registry().register(
                 &mut socket,
                 token,
@@ -173,7 +193,10 @@ impl Server {
         match step(self, &mut client) {
             Ok(()) => drop(self.clients.insert(token, client)),
             // A client may leave as soon as it has seen a fault, before the last bytes.
-            Err(_) => self.log_if_ended(&mut client),
+            Err(_) => {
+                self.log_if_ended(&mut client);
+                self.engine.iter_mut().for_each(|engine| engine.abort(token));
+            }
         }
     }
 
@@ -228,13 +251,13 @@ impl Server {
                     SockRef::from(&client.socket).set_linger(Some(Duration::ZERO))?;
                     return hang_up();
                 }
-                (Next::More, Some(reply)) => Some(reply.due(&self.options)),
+                (Next::More, Some(reply)) => reply.due(&self.options),
                 (Next::Stall | Next::More, _) => None,
                 (Next::Done, _) => {
                     if client.closes {
                         return hang_up();
                     }
-                    if self.begin_reply(client) {
+                    if self.begin_reply(token, client) {
                         continue;
                     }
                     self.options
@@ -273,7 +296,7 @@ impl Server {
     }
 
     /// Says whether a whole request was there to answer.
-    fn begin_reply(&mut self, client: &mut Client) -> bool {
+    fn begin_reply(&mut self, token: Token, client: &mut Client) -> bool {
         let Some(request) = request::parse(&client.input) else { return false };
         client.input = client.input.split_off(request.len);
         client.has_asked = true;
@@ -282,6 +305,9 @@ impl Server {
         let out = &mut client.output;
         match request.asked {
             Asked::Models => write_json(out, 200, &reply::models_json()),
+            Asked::Metrics if self.engine.is_some() => {
+                write_json(out, 404, &reply::error_json("a mock with steps has no metrics"))
+            }
             Asked::Metrics => {
                 write_whole(out, 200, "text/plain", &self.batcher.metrics(sys::now()))
             }
@@ -305,6 +331,12 @@ impl Server {
                     let waited = sys::wall_time().0 - client.received_at.0;
                     let booking =
                         self.batcher.book(&asked, Instant(sys::now().0 - waited), &self.options);
+                    if let Some(engine) = &mut self.engine {
+                        // A fault may have ended the reply before.
+                        engine.abort(token);
+                        let prompt = asked.input - booking.cached.unwrap_or_default();
+                        engine.submit(token, prompt, asked.output, sys::now());
+                    }
                     let arrived = (booking, client.received_at);
                     let chaos = self.options.is_chaotic.then(|| Chaos::new(self.rng.random()));
                     (client.reply, client.next) = (

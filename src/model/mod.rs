@@ -1,6 +1,7 @@
 //! The words that all parts share. Nothing here does I/O.
 
 mod digest;
+mod explanation;
 mod facts;
 mod failure;
 mod figure;
@@ -19,6 +20,7 @@ mod shard;
 mod units;
 
 pub use digest::digest;
+pub use explanation::*;
 pub use facts::{Class, Facts, Output};
 pub use failure::{Failure, FailureClass, FailureKind};
 pub use figure::{Aspect, Assertion, Figure, Relation, Series, Statistic, Total};

@@ -36,6 +36,15 @@ impl Nanos {
         Self(self.0.abs_diff(other.0))
     }
 
+    pub fn times(self, factor: f64) -> Self {
+        Self((self.0 as f64 * factor).round() as u64)
+    }
+
+    /// Zero if `whole` is.
+    pub fn share_of(self, whole: Self) -> f64 {
+        if whole == Self::ZERO { 0.0 } else { self.0 as f64 / whole.0 as f64 }
+    }
+
     pub fn as_secs_f64(self) -> f64 {
         self.0 as f64 / 1e9
     }

@@ -4,6 +4,7 @@ pub mod calibration;
 pub mod capacity;
 pub mod compare;
 mod conduct;
+pub mod explain;
 pub mod findings;
 mod judge;
 mod marker;

@@ -20,6 +20,7 @@ mod datasets_templates;
 mod dialects;
 mod distributed;
 mod errors;
+mod explaining;
 mod faults;
 mod figures;
 mod files;

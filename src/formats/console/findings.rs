@@ -2,19 +2,12 @@
 
 use std::fmt::{self, Display};
 
+use super::Grid;
 use crate::formats::{Findings, printable};
 
 impl Display for Findings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let table = self.table();
-        let width =
-            |column: usize| table.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-        let widths: Vec<_> = (0..self.columns.len()).map(width).collect();
-        for row in &table {
-            let cells: Vec<_> =
-                row.iter().zip(&widths).map(|(cell, width)| format!("{cell:>width$}")).collect();
-            writeln!(f, "{}", cells.join("  ").trim_end())?;
-        }
+        Grid(&self.table()).fmt(f)?;
         writeln!(f)?;
         self.headlines
             .iter()

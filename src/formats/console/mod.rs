@@ -15,6 +15,22 @@ use crate::model::{Distribution, Metric, Nanos, Output};
 
 pub const MISSING: &str = "n/a";
 
+/// Rows of cells, set flush right.
+pub struct Grid<'a>(pub &'a [Vec<String>]);
+
+impl Display for Grid<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let width = |column: usize| {
+            self.0.iter().filter_map(|row| Some(row.get(column)?.chars().count())).max()
+        };
+        let widths = Vec::from_iter((0..).map_while(width));
+        self.0.iter().try_for_each(|row| {
+            let cells = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:>width$}"));
+            writeln!(f, "{}", Vec::from_iter(cells).join("  ").trim_end())
+        })
+    }
+}
+
 pub fn percent(share: f64) -> String {
     format!("{:.1}%", share * 100.0)
 }

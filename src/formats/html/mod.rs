@@ -8,7 +8,7 @@ use std::io::{self, Write};
 use minijinja::value::Serde;
 use minijinja::{Environment, context, escape_formatter};
 
-pub use chart::{Chart, Series};
+pub use chart::{Chart, Look, Series};
 
 use super::{Findings, printable};
 
@@ -27,9 +27,26 @@ pub struct Page {
     #[serde(skip)]
     pub sections: Vec<(&'static str, Vec<Chart>)>,
     pub notes: Vec<String>,
+    pub cards: Vec<Card>,
+    pub bars: Vec<Bar>,
     pub command: Option<String>,
     #[serde(skip)]
     pub console: String,
+}
+
+/// A statement, with named lines below it.
+#[derive(serde::Serialize)]
+pub struct Card {
+    pub title: String,
+    pub rows: Vec<(&'static str, String)>,
+}
+
+/// The parts of a whole, side by side.
+#[derive(serde::Serialize)]
+pub struct Bar {
+    pub title: &'static str,
+    /// Each one's name, which the style sheet gives a colour, and its share as a number and in words.
+    pub parts: Vec<(&'static str, f64, String)>,
 }
 
 impl Findings {
@@ -48,7 +65,7 @@ impl Findings {
                 .chain(self.notes.iter().map(ToString::to_string))
                 .collect(),
             command: self.command.clone(),
-            console: String::new(),
+            ..Page::default()
         }
     }
 }
@@ -98,13 +115,15 @@ mod tests {
             table: vec![vec![text()]; 2],
             sections: vec![("Drawn", vec![chart]), ("Empty", Vec::new())],
             notes: vec![text()],
+            cards: vec![Card { title: text(), rows: vec![("Name", text())] }],
+            bars: vec![Bar { title: "Time", parts: vec![("queue", 0.5, text())] }],
             command: Some(text()),
             console: text(),
         };
         let mut html = Vec::new();
         page.write(&mut html).unwrap();
         let html = String::from_utf8(html).unwrap();
-        assert_eq!(html.matches("&lt;x&gt;&quot;{{ 1 }}\\u{1b}").count(), 12, "{html}");
+        assert_eq!(html.matches("&lt;x&gt;&quot;{{ 1 }}\\u{1b}").count(), 15, "{html}");
         assert!(html.contains("<svg") && !html.contains("<x>") && !html.contains("Empty"));
     }
 }

@@ -1,7 +1,7 @@
 //! The page of one run. Its size does not grow with the number of requests.
 
 use super::chart::number;
-use super::{Chart, Page, Series};
+use super::{Chart, Look, Page, Series};
 use crate::formats::console::MISSING;
 use crate::formats::names::{label_ending, names};
 use crate::formats::{Report, verdict};
@@ -38,6 +38,7 @@ impl Report<'_> {
                 .collect(),
             command: facts.command.clone(),
             console: self.to_string(),
+            ..Page::default()
         }
     }
 }
@@ -119,13 +120,9 @@ fn timeline(summary: &Summary) -> Chart {
     let spans = summary.request_spans(DRAWN_REQUESTS);
     let series = |name: &str, ends: fn(&RequestSpan) -> Option<[Nanos; 2]>| {
         let bar = |span: &RequestSpan| {
-            Some(ends(span)?.map(|at| (at.as_secs_f64(), span.position as f64 + 1.0)).into())
+            Some(ends(span)?.map(|at| (at.as_secs_f64(), span.position as f64 + 1.0)))
         };
-        Series {
-            name: name.to_owned(),
-            paths: spans.iter().filter_map(bar).collect(),
-            labels: Vec::new(),
-        }
+        Series::of(name, Look::Line, spans.iter().filter_map(bar))
     };
     let series = vec![
         series("generating", |span| Some([span.first_token?, span.end])),

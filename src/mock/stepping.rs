@@ -1,0 +1,141 @@
+//! The mock's model of a batching engine. Each step gives every running stream one token, and takes
+//! longer for each stream and each token of a prompt in it. It is told the time, and reads no clock.
+
+use std::collections::VecDeque;
+
+use serde::Serialize;
+
+use crate::model::{Instant, Nanos, Tokens, WallTime};
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Stepping {
+    /// What any step takes, and what each of its streams and prompt tokens adds.
+    pub step: Nanos,
+    pub per_stream: Nanos,
+    pub per_prompt_token: Nanos,
+    /// The most prompt tokens in a step, and the most streams.
+    pub batch_tokens: Option<Tokens>,
+    pub slots: Option<usize>,
+    /// Everything stops for so long, so often.
+    pub pause: Nanos,
+    pub pause_every: Nanos,
+    /// What the one writer of all streams takes for a token.
+    pub per_write: Nanos,
+}
+
+/// What a step did.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct StepTruth {
+    /// Its end, for whoever has a clock to fill in.
+    pub unix_ns: WallTime,
+    pub tokens: usize,
+    pub first_tokens: usize,
+    pub prefill_tokens: Tokens,
+    pub pause_ns: Nanos,
+}
+
+struct Sequence<Id> {
+    id: Id,
+    prompt_left: Tokens,
+    output: Tokens,
+    made: Tokens,
+}
+
+pub struct Engine<Id> {
+    rules: Stepping,
+    waiting: VecDeque<Sequence<Id>>,
+    running: Vec<Sequence<Id>>,
+    /// The step under way, and its end.
+    current: Option<(StepTruth, Instant)>,
+    next_pause: Option<Instant>,
+    writer_free: Instant,
+}
+
+impl<Id: Copy + PartialEq> Engine<Id> {
+    pub fn new(rules: Stepping) -> Self {
+        let (waiting, running, writer_free) = Default::default();
+        Self { rules, waiting, running, current: None, next_pause: None, writer_free }
+    }
+
+    pub fn submit(&mut self, id: Id, prompt: Tokens, output: Tokens, now: Instant) {
+        self.waiting.push_back(Sequence { id, prompt_left: prompt, output, made: Tokens::ZERO });
+        if self.current.is_none() {
+            self.begin_step(now);
+        }
+    }
+
+    pub fn abort(&mut self, id: Id) {
+        self.waiting.retain(|it| it.id != id);
+        self.running.retain(|it| it.id != id);
+    }
+
+    pub fn step_end(&self) -> Instant {
+        self.current.map_or(Instant::NEVER, |(_, end)| end)
+    }
+
+    /// Ends the step if it is due. Gives each of its tokens' streams, with the time when it may be written.
+    pub fn end_step(&mut self, now: Instant) -> Option<(StepTruth, Vec<(Id, Instant)>)> {
+        let (mut truth, _) = self.current.take_if(|(_, end)| *end <= now)?;
+        let mut tokens = Vec::new();
+        for sequence in self.running.iter_mut().filter(|it| it.prompt_left == Tokens::ZERO) {
+            truth.first_tokens += usize::from(sequence.made == Tokens::ZERO);
+            sequence.made += Tokens(1);
+            self.writer_free = self.writer_free.max(now) + self.rules.per_write;
+            tokens.push((sequence.id, self.writer_free));
+        }
+        truth.tokens = tokens.len();
+        self.running.retain(|it| it.made < it.output);
+        self.begin_step(now);
+        Some((truth, tokens))
+    }
+
+    fn begin_step(&mut self, now: Instant) {
+        let rules = self.rules;
+        let room = rules.slots.map_or(usize::MAX, |slots| slots.saturating_sub(self.running.len()));
+        self.running.extend(self.waiting.drain(..room.min(self.waiting.len())));
+        if self.running.is_empty() {
+            return;
+        }
+        let mut truth = StepTruth::default();
+        for sequence in &mut self.running {
+            let left =
+                rules.batch_tokens.map_or(sequence.prompt_left, |most| most - truth.prefill_tokens);
+            let taken = sequence.prompt_left.min(left);
+            sequence.prompt_left = sequence.prompt_left - taken;
+            truth.prefill_tokens += taken;
+        }
+        if now >= *self.next_pause.get_or_insert(now + rules.pause_every) {
+            (truth.pause_ns, self.next_pause) = (rules.pause, Some(now + rules.pause_every));
+        }
+        let work = rules.per_stream.times(self.running.len() as f64)
+            + rules.per_prompt_token.times(truth.prefill_tokens.as_f64());
+        self.current = Some((truth, now + rules.step + truth.pause_ns + work));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_prompt_is_prefilled_in_chunks_and_the_rest_wait_for_slots() {
+        let ms = Nanos::from_millis;
+        let mut engine = Engine::new(Stepping {
+            step: ms(10),
+            per_stream: ms(1),
+            per_prompt_token: ms(2),
+            batch_tokens: Some(Tokens(4)),
+            slots: Some(2),
+            ..Stepping::default()
+        });
+        for (id, prompt, output) in [('a', 1, 3), ('b', 6, 1), ('c', 0, 1)] {
+            engine.submit(id, Tokens(prompt), Tokens(output), Instant::default());
+        }
+        assert!(engine.end_step(Instant(ms(12))).is_none());
+        let steps = (0..4).filter_map(|_| engine.end_step(engine.step_end()));
+        let tokens = Vec::from_iter(steps.flat_map(|(_, tokens)| tokens));
+        let expected = [('a', 13), ('a', 33), ('a', 49), ('b', 49), ('c', 60)];
+        assert_eq!(tokens, expected.map(|(id, at)| (id, Instant(ms(at)))));
+        assert_eq!(engine.step_end(), Instant::NEVER);
+    }
+}

@@ -1,0 +1,130 @@
+//! What keeps tokens back between the engine and the stamp: an awaited acknowledgement, a proxy's
+//! buffer, the network, or the client itself.
+
+use super::quantile::{longest, median, quantile};
+use crate::metrics::DELAYED_ACK;
+use crate::model::{Delivery, Nanos, Sign, Stream};
+
+/// Events that come closer than this were ready together.
+const AT_ONCE: Nanos = Nanos::from_micros(250);
+/// A shorter hold, or a shorter doubt of a stamp, costs nobody anything.
+const LEAST_HOLD: Nanos = Nanos::from_millis(5);
+const LEAST_DOUBT: Nanos = Nanos::from_millis(1);
+const LEAST_ACK_WAITS: usize = 3;
+/// A stream's pace is taken from so many gaps.
+const PACE_GAPS: usize = 8;
+/// Speculative decoding sends up to so many events at once, but not every time.
+const SPECULATED_EVENTS: f64 = 4.0;
+
+/// Whether the client looked away for much of the `wait` before a delivery.
+pub fn is_uncertain(wait: Nanos, delivery: Delivery) -> bool {
+    delivery.slack() > LEAST_DOUBT.max(wait / 2)
+}
+
+pub struct AckWait {
+    /// From the reply's head to the delivery.
+    pub wait: Sign,
+    /// The delivery's place, and for how long its first event was ready.
+    pub nth: usize,
+    pub held: Nanos,
+}
+
+/// Present if a stream's first tokens were held until its head's delayed acknowledgement was due.
+pub fn ack_wait(stream: &Stream) -> Option<AckWait> {
+    early_hold(stream).filter(|it| DELAYED_ACK.contains(&it.wait.span))
+}
+
+/// Whether holds end when an acknowledgement is due far more often than at other times.
+pub fn has_nagle(streams: &[Stream]) -> bool {
+    let held = streams.iter().filter_map(ack_wait).count();
+    let others = streams.iter().filter_map(early_hold).count() - held;
+    held >= LEAST_ACK_WAITS.max(streams.len() / 20) && held > 3 * others
+}
+
+/// What was held shows by the next event, which comes sooner than the stream's pace allows.
+fn early_hold(stream: &Stream) -> Option<AckWait> {
+    let nth = stream.deliveries.iter().position(|it| it.at - stream.first_byte > LEAST_DOUBT)?;
+    let [pile, next] = *stream.deliveries[nth..].first_chunk()?;
+    let later =
+        stream.waits().skip(nth + 2).take(PACE_GAPS).map(|(wait, it)| wait / it.events.into());
+    let pace = quantile(later, 0.25)?;
+    let held =
+        pace.times(f64::from(pile.events) + f64::from(next.events) - 1.0) - (next.at - pile.at);
+    let span = pile.at - stream.first_byte - stream.round_trip.unwrap_or_default();
+    let is_seen = held > LEAST_DOUBT.max(pace / 10) && pile.slack() < span / 4;
+    // A proxy's piles go on.
+    let is_over = next.events == 1 || next.events < pile.events;
+    let wait = Sign { at: stream.first_byte, span, request: Some(stream.index) };
+    (is_seen && is_over).then_some(AckWait { wait, nth, held: held.min(span) })
+}
+
+pub struct Piles {
+    pub events_at_once: f64,
+    pub median_hold: Nanos,
+    /// Neither speculation nor a server that simply is that fast would look the same.
+    pub is_plain: bool,
+    /// By stream, how long its first token was held.
+    pub delays: Vec<Nanos>,
+    pub signs: Vec<Sign>,
+}
+
+/// Present if most events came in piles, each after a silence that the client witnessed.
+pub fn piles(streams: &[Stream]) -> Option<Piles> {
+    let (mut all, mut piled, mut groups, mut whole) = (0, 0, 0, 0);
+    let (mut holds, mut delays, mut signs) = (Vec::new(), Vec::new(), Vec::new());
+    for stream in streams {
+        let (mut before, from) = (stream.start, holds.len());
+        for group in stream.deliveries.chunk_by(|a, b| b.at - a.at < AT_ONCE) {
+            let events: u64 = group.iter().map(|delivery| u64::from(delivery.events)).sum();
+            let wait = group[0].at - std::mem::replace(&mut before, group[group.len() - 1].at);
+            (all, groups) = (all + events, groups + 1);
+            if events > 1 && wait >= LEAST_HOLD && !is_uncertain(wait, group[0]) {
+                piled += events;
+                holds.push(wait.times(1.0 - 1.0 / events as f64));
+                whole += u64::from(group.len() == stream.deliveries.len());
+            }
+        }
+        // The first hold has the true TTFT in it, so a later one is the better measure.
+        let own = &holds[from..];
+        let delay =
+            median(own.iter().skip(1).copied()).or(own.first().copied()).unwrap_or_default();
+        delays.push(delay.min(stream.ttft()));
+        signs.push(Sign { at: stream.first() - delay, span: delay, request: Some(stream.index) });
+    }
+    let events_at_once = piled as f64 / holds.len() as f64;
+    let is_regular = holds.len() * 10 >= groups * 9;
+    let is_large = events_at_once >= SPECULATED_EVENTS;
+    (piled * 2 > all && (is_large || is_regular)).then(|| Piles {
+        events_at_once,
+        is_plain: is_large && whole * 2 < holds.len() as u64,
+        median_hold: median(holds).unwrap_or_default(),
+        delays,
+        signs: longest(signs),
+    })
+}
+
+/// The usual one. An older record has only the time that connecting took, the least of which is near it.
+pub fn round_trip(streams: &[Stream]) -> Nanos {
+    let connects = || streams.iter().filter_map(|stream| stream.connect).min();
+    median(streams.iter().filter_map(|stream| stream.round_trip))
+        .or_else(connects)
+        .unwrap_or_default()
+}
+
+/// The longest of a stream's gaps beyond its `pace`, one for each segment that it lost.
+pub fn repairs(stream: &Stream, pace: Nanos) -> Vec<Sign> {
+    let late = stream
+        .waits()
+        .skip(1)
+        .filter(|(wait, _)| stream.lost_segments > 0 && *wait > pace.times(1.5));
+    let sign = |(wait, delivery): (Nanos, Delivery)| Sign {
+        at: delivery.at - wait + pace,
+        span: wait - pace,
+        request: Some(stream.index),
+    };
+    // What was sent meanwhile arrives with the repair, which a slow step would not bring.
+    let mut signs = Vec::from_iter(late.filter(|(_, delivery)| delivery.events > 1).map(sign));
+    signs.sort_unstable_by_key(|sign| std::cmp::Reverse(sign.span));
+    signs.truncate(stream.lost_segments as usize);
+    signs
+}

@@ -1,0 +1,81 @@
+//! Says why a server was slow, from the times at which its tokens arrived. `docs/explain.md` has the method.
+
+mod cache;
+mod collector;
+mod findings;
+mod holds;
+mod inquiry;
+mod ledger;
+mod pacing;
+mod pauses;
+mod prefill;
+mod quantile;
+mod queue;
+mod rounds;
+#[cfg(test)]
+mod simulation_tests;
+#[cfg(test)]
+mod tests;
+mod usual;
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::path::Path;
+
+pub use self::collector::Collector;
+use self::inquiry::Inquiry;
+use crate::cluster;
+use crate::formats::ReadError;
+use crate::model::{Evidence, Explanation, RunResult, ServerWork, Stream, Summary};
+
+/// A file with more would take over 4 GiB.
+const MOST_EVENTS: usize = 100_000_000;
+/// So many are explained in well under a second.
+pub const EVENTS_AFTER_A_RUN: usize = 1_000_000;
+
+/// Of a record file, or of the folder of a distributed run.
+pub fn read(records: &Path) -> Result<(RunResult, Explanation), ReadError> {
+    let mut collector = Collector::with_room(MOST_EVENTS);
+    let run = cluster::rebuild(records, false, |_| (), &mut collector)?.without_requests();
+    let too_many = || ReadError::TooManyEvents { path: records.to_owned(), most: MOST_EVENTS };
+    let explanation = collector.explain(&run.summary).ok_or_else(too_many)?;
+    Ok((run, explanation))
+}
+
+impl Collector {
+    /// `summary` is of the records that it has seen. Absent if it had no room for them.
+    pub fn explain(self, summary: &Summary) -> Option<Explanation> {
+        self.room?;
+        let mut explanation = Explanation { started: self.origin.wall, ..Explanation::default() };
+        for (target, mut streams) in self.streams {
+            streams.sort_unstable_by_key(|stream| (stream.start, stream.index, stream.sequence));
+            give_slots(&mut streams);
+            let inquiry = Inquiry::of(&streams, summary);
+            let account = inquiry.account();
+            explanation.findings.extend(findings::of(&inquiry, &account, target));
+            let Inquiry { steps, pauses, .. } = inquiry;
+            explanation.servers.push(ServerWork { target, streams, steps, pauses, account });
+        }
+        // A late send takes nobody's time, but the load was not the one that was asked for.
+        explanation.findings.sort_by_key(|finding| match finding.evidence {
+            Evidence::Client { send_lag, .. } => Reverse(finding.spent.total() + send_lag),
+            _ => Reverse(finding.spent.total()),
+        });
+        Some(explanation)
+    }
+}
+
+/// Each takes the lowest that is free at its start.
+fn give_slots(streams: &mut [Stream]) {
+    let (mut taken, mut free) = (BinaryHeap::new(), BinaryHeap::new());
+    for stream in streams {
+        while let Some(&Reverse((_, slot))) =
+            taken.peek().filter(|Reverse((end, _))| *end <= stream.start)
+        {
+            taken.pop();
+            free.push(Reverse(slot));
+        }
+        stream.slot = free.pop().map_or(taken.len() as u32, |Reverse(slot)| slot);
+        taken.push(Reverse((stream.last(), stream.slot)));
+    }
+}
