@@ -27,6 +27,9 @@ pub struct CompareFlags {
     /// Write the comparison as a page, which needs no network
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
+    /// Write the comparison as Markdown, for a pull request
+    #[arg(long, value_name = "FILE")]
+    markdown: Option<PathBuf>,
 }
 
 impl CompareFlags {
@@ -35,6 +38,7 @@ impl CompareFlags {
             Paths::default().reading(record_files(&self.a)).reading(record_files(&self.b));
         let json = paths.claim_given(self.json.as_ref(), "--json")?;
         let html = paths.claim_given(self.html.as_ref(), "--html")?;
+        let markdown = paths.claim_given(self.markdown.as_ref(), "--markdown")?;
         let paths = [&*self.a, &*self.b];
         let comparison = Comparison::read(paths, &self.max_regression)?;
         let findings = findings::compare(&comparison, paths.map(|path| path.display().to_string()));
@@ -42,6 +46,7 @@ impl CompareFlags {
         let written = [
             json.map(|file| file.write(|out| findings.write_json(out))),
             html.map(|file| file.write(|out| findings.page().write(out))),
+            markdown.map(|file| file.write(|out| findings.page().write_markdown(out))),
         ];
         for path in written.into_iter().flatten() {
             tell_saved("the comparison", &path?);

@@ -31,6 +31,8 @@ pub enum UsageError {
     NoJson(String),
     #[error("the shares of --fault add up to more than 1. Write each as KIND:SHARE")]
     FaultShares,
+    #[error("--{flag} has {values} values for {files} files. Give one for all, or one for each")]
+    NotForEachFile { flag: &'static str, values: usize, files: usize },
     #[error("--{0} does not work with the library. Use the tokenwire program")]
     OnlyForTheProgram(&'static str),
 }

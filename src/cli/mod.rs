@@ -1,6 +1,8 @@
 //! The command line: flags to a spec, and errors to an exit status.
 
+mod brief_help;
 mod calibrate;
+mod chart;
 mod commands;
 mod compare;
 mod error;
@@ -20,6 +22,7 @@ use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::calibrate::CalibrateFlags;
+use self::chart::ChartFlags;
 use self::compare::CompareFlags;
 pub(crate) use self::error::Error;
 use self::error::UsageError;
@@ -52,6 +55,8 @@ enum Command {
     Rounds(ConfigFlags),
     /// Set two runs side by side, and say what changed
     Compare(CompareFlags),
+    /// Draw several configurations on one chart, and say which serves the most within limits
+    Chart(ChartFlags),
     /// Say why the server was slow, from a run's records
     Explain(ExplainFlags),
     /// Rebuild a run's summary from its records
@@ -93,13 +98,19 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
 }
 
 fn command() -> clap::Command {
+    command_with(|full, _| full)
+}
+
+/// `adjust` gets each subcommand that a spec describes.
+fn command_with(adjust: fn(clap::Command, spec::Command) -> clap::Command) -> clap::Command {
+    let whole = |base, own| adjust(with_settings(base, own), own);
     let root = <spec::Command as strum::VariantArray>::VARIANTS
         .iter()
         .fold(Cli::command(), |root, own| {
-            root.mut_subcommand(own.to_string(), |base| with_settings(base, *own))
+            root.mut_subcommand(own.to_string(), |base| whole(base, *own))
         });
     root.mut_subcommand("bench", |bench| {
-        bench.mut_subcommand("serve", |serve| with_settings(serve, spec::Command::Run))
+        bench.mut_subcommand("serve", |serve| whole(serve, spec::Command::Run))
     })
 }
 
@@ -108,7 +119,9 @@ fn parse(
     arguments: impl IntoIterator<Item = OsString>,
 ) -> Result<(Command, ArgMatches, Spelled), Error> {
     let (arguments, spelled) = spelling::read(arguments)?;
-    let matches = command().try_get_matches_from(arguments).map_err(without_stray_word)?;
+    let is_brief = arguments.iter().any(|word| word == "-h");
+    let command = if is_brief { command_with(brief_help::shortened) } else { command() };
+    let matches = command.try_get_matches_from(arguments).map_err(without_stray_word)?;
     let innermost =
         std::iter::successors(Some(&matches), |outer| Some(outer.subcommand()?.1)).last();
     Ok((Cli::from_arg_matches(&matches)?.command, innermost.cloned().unwrap_or_default(), spelled))
@@ -140,6 +153,7 @@ fn dispatch(arguments: impl IntoIterator<Item = OsString>) -> Result<(), Error> 
             return flags.run(flags::read(Calibrate, &[], &matches, spelled)?);
         }
         (Command::Compare(flags), _) => return flags.run(),
+        (Command::Chart(flags), _) => return flags.run(),
         (Command::Explain(flags), _) => return flags.run(),
         (Command::Mock(flags), _) => return flags.run(),
         (Command::Demo { html }, _) => return commands::demo(html),

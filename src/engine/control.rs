@@ -9,6 +9,8 @@ use crate::model::{Failure, Record};
 pub const OPENING_REQUESTS: u64 = 20;
 
 pub struct Control {
+    /// The requests that all loops have under way, for showing.
+    pub in_flight: Arc<AtomicU64>,
     interrupt: Arc<AtomicBool>,
     saw_token: AtomicBool,
     first_failure: OnceLock<Failure>,
@@ -22,6 +24,7 @@ pub struct Control {
 impl Control {
     pub fn new(interrupt: Arc<AtomicBool>) -> Self {
         Self {
+            in_flight: Arc::default(),
             interrupt,
             saw_token: AtomicBool::new(false),
             first_failure: OnceLock::new(),

@@ -1,5 +1,7 @@
 //! Hands the pool each request that may go, and passes on the records of those that have ended.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use crossbeam_channel::Sender;
 
 use super::admission::Admission;
@@ -59,6 +61,7 @@ impl<'a> Dispatch<'a> {
     fn file(&mut self, Finished { mut record, freed_at }: Finished, pool: &mut Pool<impl Host>) {
         pool.reading.vigil.put_off_naps(pool.reading.now);
         (self.sent, self.active_at) = (self.sent - 1, self.active_at.max(freed_at));
+        self.control.in_flight.fetch_sub(1, Relaxed);
         if is_warm_up(record.index) {
             let failure = record.outcome.into_failure();
             failure.into_iter().for_each(|failure| self.control.handle_failed_warm_up(failure));
@@ -139,8 +142,13 @@ impl<'a> Dispatch<'a> {
 
     fn start(&mut self, pool: &mut Pool<impl Host>, request: Request, sending: Sending) {
         let since = sending.due + sending.slot_wait + sending.send_lag;
-        self.sent += 1;
+        self.count_sent();
         pool.start(Job::new(request, sending, pool.config.dialect, &pool.config.policy, since));
+    }
+
+    fn count_sent(&mut self) {
+        self.sent += 1;
+        self.control.in_flight.fetch_add(1, Relaxed);
     }
 
     pub fn deadline(&self, pool: &mut Pool<impl Host>) -> Instant {
@@ -169,7 +177,7 @@ impl<'a> Dispatch<'a> {
         let now = pool.reading.now;
         for (request, sending) in self.agenda.stop() {
             let job = Job::new(request, sending, pool.config.dialect, &pool.config.policy, now);
-            self.sent += 1;
+            self.count_sent();
             self.file(job.give_up(why.clone(), now), pool);
         }
         self.file_records(pool);

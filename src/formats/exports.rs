@@ -6,12 +6,20 @@ use std::path::PathBuf;
 use super::Report;
 use crate::spec::Output;
 
-pub const EXPORTS: [Export; 1] = [Export {
-    flag: "--html",
-    name: "the page",
-    path: |output| output.html.clone(),
-    write: |report, out| report.page().write(out),
-}];
+pub const EXPORTS: [Export; 2] = [
+    Export {
+        flag: "--html",
+        name: "the page",
+        path: |output| output.html.clone(),
+        write: |report, out| report.page().write(out),
+    },
+    Export {
+        flag: "--markdown",
+        name: "the Markdown",
+        path: |output| output.markdown.clone(),
+        write: |report, out| report.page().write_markdown(out),
+    },
+];
 
 #[derive(Debug)]
 pub struct Export {

@@ -6,6 +6,7 @@ use serde_json::{Map, Value};
 
 use super::console::MISSING;
 use super::html::Chart;
+use super::names::amount;
 use super::printable;
 use super::verdict::{CLEAN, NO_SUCCESS};
 use crate::model::Note;
@@ -55,6 +56,8 @@ pub struct Findings {
     pub audit: Audits,
     pub warnings: Vec<String>,
     pub notes: Vec<Remark>,
+    /// They come before the table.
+    pub lead_charts: Vec<Chart>,
     pub charts: Vec<Chart>,
     pub is_partial: bool,
 }
@@ -108,9 +111,7 @@ fn cell(row: &Row, key: &str) -> String {
         Value::Bool(is_set) => if *is_set { "yes" } else { "" }.to_owned(),
         Value::String(text) => printable(text),
         Value::Number(number) if number.is_f64() => {
-            let number = number.as_f64().unwrap_or_default();
-            let decimals = if number != 0.0 && number.abs() < 1.0 { 4 } else { 2 };
-            format!("{number:.decimals$}{}", margin.unwrap_or_default())
+            amount(number.as_f64().unwrap_or_default()) + &margin.unwrap_or_default()
         }
         other => other.to_string(),
     }

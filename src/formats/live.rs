@@ -6,15 +6,15 @@ use std::sync::atomic::AtomicBool;
 use super::OutputError;
 use super::growing_file::GrowingFile;
 use super::hdr_log::HdrLog;
-use super::progress::Progress;
+use super::progress::{Expected, Progress};
 use crate::formats::Line;
 use crate::metrics::{Figures, Observer};
 use crate::model::{Facts, Origin, Record};
 use crate::spec::Output;
 
 pub struct Live {
-    /// With the number of requests, until the run starts.
-    wants_progress: Option<Option<u64>>,
+    /// Until the run starts.
+    wants_progress: Option<Expected>,
     progress: Option<Progress>,
     records: Option<GrowingFile>,
     histograms: Option<(GrowingFile, HdrLog)>,
@@ -38,9 +38,8 @@ impl Live {
         })
     }
 
-    /// `requests` is how many there will be, if that is known.
-    pub fn show_progress(&mut self, requests: Option<u64>) {
-        self.wants_progress = Some(requests);
+    pub fn show_progress(&mut self, expected: Expected) {
+        self.wants_progress = Some(expected);
     }
 
     /// For a run that will send nothing, and so should not cost an earlier one its files.
@@ -75,7 +74,7 @@ impl Observer for Live {
     }
 
     fn handle_record(&mut self, record: &Record, figures: &Figures) {
-        self.progress.iter().for_each(|progress| progress.count(record.outcome.is_success()));
+        self.progress.iter().for_each(|progress| progress.count(record, figures));
         if let Some(file) = &mut self.records {
             let mut line = Line::new(record, figures, self.origin);
             line.run = self.facts.take();

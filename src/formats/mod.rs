@@ -12,6 +12,7 @@ mod hdr_log;
 mod hints;
 pub mod html;
 mod live;
+mod markdown;
 pub mod names;
 mod notes;
 mod paths;
@@ -32,10 +33,11 @@ pub use findings::Findings;
 pub use hints::hint_for;
 pub use live::Live;
 pub use paths::Paths;
+pub use progress::Expected;
 pub use read_error::ReadError;
 pub use records::{Line, RecordReader, Shards, holds_records};
 pub use result_file::{Content, Files, Saved};
-pub use result_json::{figure_value, read_result};
+pub use result_json::{StoredPoint, figure_value, read_points, read_result};
 
 use crate::model::{Facts, GroupKey, RunResult, WallTime};
 
@@ -76,12 +78,19 @@ pub struct Report<'a> {
     outcome: &'a RunResult,
     /// Local time, as vLLM writes it.
     date: String,
+    is_verbose: bool,
 }
 
 impl<'a> Report<'a> {
     pub fn new(outcome: &'a RunResult) -> Self {
         let date = vllm_date(WallTime(outcome.started.0 + outcome.summary.duration));
-        Self { outcome, date }
+        Self { outcome, date, is_verbose: false }
+    }
+
+    /// Whether its text is to have all that is known, and not only what needs attention.
+    #[must_use]
+    pub fn with_audit(&self, is_verbose: bool) -> Self {
+        Self { is_verbose, date: self.date.clone(), ..*self }
     }
 
     fn group_name(&self, key: GroupKey) -> String {

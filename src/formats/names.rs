@@ -1,6 +1,14 @@
 //! The names of metrics and changes.
 
-use crate::model::{Figure, Metric, Unit};
+use crate::model::{Figure, GoodputLimits, Metric, Total, Unit};
+
+/// The figures of speed and cost that people are shown, each with its name and its title in a table.
+pub const COSTS: [(Total, &str, &str); 4] = [
+    (Total::OutputThroughputPerUser, "Output tokens/s per user", "Tok/s/user"),
+    (Total::OutputThroughputPerGpu, "Output tokens/s per GPU", "Tok/s/GPU"),
+    (Total::CostPerMillionOutputTokens, "Cost per million output tokens", "Cost/Mtok"),
+    (Total::JoulesPerOutputToken, "Joules per output token", "J/tok"),
+];
 
 /// A metric's block title, and its name in a row.
 pub fn names(metric: Metric) -> (&'static str, &'static str) {
@@ -37,6 +45,19 @@ pub fn label_ending(unit: Unit) -> &'static str {
         Unit::TokensPerSecond => " (tok/s)",
         Unit::Ratio => "",
     }
+}
+
+pub fn amount(number: f64) -> String {
+    let decimals = if number != 0.0 && number.abs() < 1.0 { 4 } else { 2 };
+    format!("{number:.decimals$}")
+}
+
+/// As in "TTFT 200 ms, TPOT 30 ms".
+pub fn limits(limits: GoodputLimits) -> String {
+    let name = |metric| if metric == Metric::Itl { "longest gap" } else { names(metric).1 };
+    let given =
+        limits.all().filter_map(|(metric, limit)| Some(format!("{} {}", name(metric), limit?)));
+    Vec::from_iter(given).join(", ")
 }
 
 pub fn signed(share: f64) -> String {

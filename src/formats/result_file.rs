@@ -75,6 +75,10 @@ impl<'a> Files<'a> {
         Ok(Self { live: Live::open(output, &interrupt)?, output, whole, interrupt })
     }
 
+    pub fn is_verbose(&self) -> bool {
+        self.output.verbose
+    }
+
     /// Tries every file, and pipes last, since they may block. Returns those that were written,
     /// and the first failure.
     pub fn write(self, report: &Report<'_>) -> (Vec<Saved>, Result<(), OutputError>) {

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use super::Figures;
-use super::gaps::Bounds;
+use super::gaps::{Bounds, longest_gap_bounds};
 use crate::model::{
     Aspect, Burst, Cause, Distribution, Facts, GoodputLimits, Lateness, Metric, Nanos, Ordered,
     Record, Row, Scope, Statistic, Summary, Tokens, sequences,
@@ -104,7 +104,13 @@ impl Doubts {
         };
         let (ttft, e2el) = (figures.ttft_slack + lag, figures.e2el_slack + lag);
         let slack = figures.ttft_slack.max(ending_slack).max(decoding_slack);
-        if slack + lag + own_wait <= NOTABLE {
+        let limits = facts.limits_of(record.tags.class);
+        let gap = match limits.and_then(|limits| limits.itl) {
+            Some(_) => longest_gap_bounds(&reply.bursts),
+            None => [figures.longest_gap; 2],
+        };
+        let gap_slack = gap[1].unwrap_or_default() - gap[0].unwrap_or_default();
+        if slack.max(gap_slack) + lag + own_wait <= NOTABLE {
             let steps = [ttft, e2el, own_wait].map(|it| (it.0 / SLIGHT_STEP.0) as u8);
             return self.slight.insert(record.place(), steps);
         }
@@ -120,10 +126,10 @@ impl Doubts {
         self.by_reads += slack;
         self.by_uploads += lag;
         self.has_late_sends |= own_wait > NOTABLE;
-        if let Some(limits) = &facts.limits_of(record.tags.class) {
+        if let Some(limits) = &limits {
             let punctual = Leeway { own_wait: Nanos::ZERO, ..leeway };
-            self.borderline += u64::from(is_borderline(figures, leeway, limits));
-            self.borderline_if_punctual += u64::from(is_borderline(figures, punctual, limits));
+            self.borderline += u64::from(is_borderline(figures, leeway, gap, limits));
+            self.borderline_if_punctual += u64::from(is_borderline(figures, punctual, gap, limits));
         }
     }
 
@@ -307,14 +313,24 @@ impl Doubts {
     }
 }
 
-fn is_borderline(figures: &Figures, leeway: Leeway, limits: &GoodputLimits) -> bool {
+fn is_borderline(
+    figures: &Figures,
+    leeway: Leeway,
+    [least_gap, most_gap]: [Option<Nanos>; 2],
+    limits: &GoodputLimits,
+) -> bool {
     let best = Figures {
         ttft: figures.ttft.map(|ttft| ttft - leeway.ttft),
         e2el: figures.e2el.map(|e2el| e2el - leeway.e2el),
         tpot: figures.tpot.map(|tpot| tpot - leeway.tpot_below),
+        longest_gap: least_gap,
         ..*figures
     };
-    let worst = Figures { tpot: figures.tpot.map(|tpot| tpot + leeway.tpot_above), ..*figures };
+    let worst = Figures {
+        tpot: figures.tpot.map(|tpot| tpot + leeway.tpot_above),
+        longest_gap: most_gap,
+        ..*figures
+    };
     let waited = figures.queue_time.unwrap_or_default();
     best.meets(limits, Nanos::ZERO) != worst.meets(limits, Nanos::ZERO)
         || best.meets(limits, waited - leeway.own_wait) != worst.meets(limits, waited)

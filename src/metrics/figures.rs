@@ -30,6 +30,7 @@ pub struct Figures {
     pub last_tool_argument: Option<Nanos>,
     pub e2el: Option<Nanos>,
     pub tpot: Option<Nanos>,
+    pub longest_gap: Option<Nanos>,
     /// Tokens per second after the first read of any.
     pub decode_speed: Option<f64>,
     pub audio: Option<AudioFigures>,
@@ -67,6 +68,7 @@ impl Figures {
         let text_bytes = reply.answer.as_bytes().len() + reply.other_text.as_bytes().len();
         Self {
             tpot: decoding.map(|(span, _)| span / decode_steps.0),
+            longest_gap: super::longest_gap(&reply.bursts),
             decode_speed: speed.filter(|speed| speed.is_finite() && *speed > 0.0),
             audio,
             input: reply.usage.input.unwrap_or(record.asked.input),
@@ -105,9 +107,10 @@ impl Figures {
             limit.is_none_or(|limit| figure.is_some_and(|figure| figure <= limit))
         };
         let has_no_pace = self.decode_steps == Tokens::ZERO && self.token_events > 0;
+        let keeps_pace = within(self.tpot, limits.tpot) && within(self.longest_gap, limits.itl);
         within(self.ttft.map(|ttft| ttft + waited), limits.ttft)
             && within(self.e2el.map(|e2el| e2el + waited), limits.e2el)
-            && (self.output <= Tokens(1) || has_no_pace || within(self.tpot, limits.tpot))
+            && (self.output <= Tokens(1) || has_no_pace || keeps_pace)
     }
 }
 

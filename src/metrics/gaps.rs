@@ -20,6 +20,25 @@ pub fn gaps(bursts: &[Burst]) -> impl Iterator<Item = Nanos> {
     })
 }
 
+fn neighbours(bursts: &[Burst]) -> impl Iterator<Item = &[Burst; 2]> {
+    bursts.array_windows().filter(|[_, after]| !after.opens_sequence)
+}
+
+/// Absent if no sequence came in more than one read.
+pub fn longest_gap(bursts: &[Burst]) -> Option<Nanos> {
+    neighbours(bursts).map(|[before, after]| after.stamp.at - before.stamp.at).max()
+}
+
+/// The least and the most that the longest gap can truly have been.
+pub(super) fn longest_gap_bounds(bursts: &[Burst]) -> [Option<Nanos>; 2] {
+    let gaps = || {
+        neighbours(bursts).map(|[before, after]| (before, after, after.stamp.at - before.stamp.at))
+    };
+    let within = bursts.iter().filter(|it| it.events > 1).map(Burst::first_slack);
+    let most = gaps().map(|(before, _, gap)| gap + before.last_slack()).chain(within).max();
+    [gaps().map(|(_, after, gap)| gap - after.first_slack()).max(), most]
+}
+
 /// The least and the most that each gap can truly have been. The true percentiles
 /// lie between those of the two.
 pub struct Bounds {

@@ -39,6 +39,13 @@ impl Summary {
         if facts.uses_tls() {
             figures.extend(self.tls_handshake.in_millis().figures(Series::TlsHandshake));
         }
+        let tpot = self.latencies.iter().find(|(metric, _)| *metric == Metric::Tpot);
+        let speed = tpot.map(|(_, tpot)| super::speed_per_user(tpot.median?.as_millis_f64()));
+        figures.extend(speed.map(|speed| total((Total::OutputThroughputPerUser, speed))));
+        // One rank has only a share of the tokens that the GPUs made.
+        if facts.shard.is_none() {
+            figures.extend(super::cost_figures(facts.selection.hardware, self.token_rates()));
+        }
         figures.shrink_to_fit();
         figures
     }
@@ -194,6 +201,10 @@ impl Summary {
     pub fn tokens_per_event(&self) -> Option<f64> {
         let events = self.counts.token_events;
         (events > 0).then(|| self.counts.output_tokens.as_f64() / events as f64)
+    }
+
+    pub fn has_several_tokens_per_event(&self) -> bool {
+        self.tokens_per_event().is_some_and(|tokens| tokens >= 1.5)
     }
 
     /// Whether a notable share of token events reached the client together with another.

@@ -35,7 +35,8 @@ pub(super) fn summarise_with(
     records: Vec<Record>,
     adjust: impl FnOnce(&mut Facts, &mut Modalities),
 ) -> Summary {
-    let goodput = Some(GoodputLimits { tpot: Some(ms(20)), ttft: Some(ms(150)), e2el: None });
+    let goodput =
+        Some(GoodputLimits { tpot: Some(ms(20)), ttft: Some(ms(150)), ..Default::default() });
     let metrics = vec![Metric::Ttft, Metric::Tpot, Metric::Itl, Metric::E2el];
     let selection =
         Selection { metrics, percentiles: vec![25.0, 99.0], goodput, ..Selection::default() };
@@ -483,4 +484,42 @@ fn a_tail_has_no_upper_bound_until_the_samples_reach_past_it() {
     );
     // The same samples, with all the slow ones in one stretch, say far less.
     assert!(Samples::listed((0..10_000).map(ms)).tail(99.0).unwrap().low < ms(9500));
+}
+
+#[test]
+fn a_limit_on_gaps_fails_a_stream_that_froze_and_doubts_one_that_was_read_late() {
+    let judged = |record: Record| {
+        let summary = summarise_with(vec![record], |facts, _| {
+            facts.selection.metrics.clear();
+            facts.selection.goodput = GoodputLimits::of(&[(Metric::Itl, ms(50))]);
+        });
+        (summary.good_requests, summary.audit.is_client_limited())
+    };
+    assert_eq!(judged(request(0, [900, 950, 1000], Some(3))), (Some(1), false));
+    assert_eq!(judged(request(0, [900, 901, 952, 953], Some(4))), (Some(0), false));
+    assert_eq!(judged(request(0, [900], Some(1))), (Some(1), false));
+    assert_eq!(judged(request(0, [900], Some(30))), (Some(0), false));
+    let mut late = request(0, [900, 910, 990, 1000], None);
+    late.reply.bursts[2] = burst(990, 8, ms(75));
+    assert_eq!(judged(late), (Some(0), true));
+}
+
+#[test]
+fn gpus_money_and_energy_are_charged_to_each_kind_of_token() {
+    let mut summary = Summary { duration: ms(10_000), ..Summary::default() };
+    (summary.counts.input_tokens, summary.counts.output_tokens) = (Tokens(30_000), Tokens(10_000));
+    summary.figures = super::cost_figures(
+        crate::model::Hardware { gpus: Some(4), hour_price: Some(1.8) },
+        summary.token_rates(),
+    );
+    summary.add_energy(Some(crate::model::Energy { gpus: 4, watts: 1200.0, cover: 1.0 }));
+    let shown =
+        summary.figures.iter().map(|(figure, value)| format!("{figure} {:.3}", value.unwrap()));
+    assert_eq!(
+        Vec::from_iter(shown).join(", "),
+        "gpus 4.000, output_throughput_per_gpu 250.000, input_throughput_per_gpu 750.000, \
+         total_throughput_per_gpu 1000.000, gpu_hour_price 1.800, cost_per_million_output_tokens 2.000, \
+         cost_per_million_input_tokens 0.667, cost_per_million_total_tokens 0.500, gpu_watts 1200.000, \
+         joules_per_output_token 1.200, joules_per_input_token 0.400, joules_per_total_token 0.300"
+    );
 }

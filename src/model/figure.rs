@@ -19,7 +19,7 @@ pub enum Aspect {
 }
 
 /// A figure that is no statistic of a distribution.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, strum::Display, strum::EnumString)]
 #[strum(serialize_all = "snake_case")]
 pub enum Total {
     Completed,
@@ -59,6 +59,20 @@ pub enum Total {
     Sessions,
     CompletedSessions,
     MeanTokensPerEvent,
+    OutputThroughputPerUser,
+    Gpus,
+    OutputThroughputPerGpu,
+    InputThroughputPerGpu,
+    #[strum(serialize = "total_throughput_per_gpu")]
+    TokenThroughputPerGpu,
+    GpuHourPrice,
+    CostPerMillionOutputTokens,
+    CostPerMillionInputTokens,
+    CostPerMillionTotalTokens,
+    GpuWatts,
+    JoulesPerOutputToken,
+    JoulesPerInputToken,
+    JoulesPerTotalToken,
     SpecDecodeAcceptanceRate,
     SpecDecodeAcceptanceLength,
     SpecDecodeNumDrafts,
@@ -215,6 +229,7 @@ impl Figure {
             Self::Total(
                 Completed
                     | Failed
+                    | Gpus
                     | Sessions
                     | CompletedSessions
                     | InputTokens
@@ -228,6 +243,11 @@ impl Figure {
                     | SpecDecodeAcceptedTokens
             )
         )
+    }
+
+    /// Whether it sets tokens against users, GPUs, money or energy.
+    pub fn is_of_cost(self) -> bool {
+        matches!(self, Self::Total(total) if (Total::OutputThroughputPerUser..=Total::JoulesPerTotalToken).contains(&total))
     }
 
     /// The same figure with the wait before sending inside it.
@@ -247,9 +267,23 @@ impl Figure {
     }
 
     pub fn is_better_when_higher(self) -> bool {
+        use Total::*;
         match self {
             Self::Of(metric, _) => metric == Metric::DecodeSpeed,
-            Self::Total(total) => !matches!(total, Total::Failed | Total::Duration),
+            Self::Total(total) => !matches!(
+                total,
+                Failed
+                    | Duration
+                    | Gpus
+                    | GpuHourPrice
+                    | CostPerMillionOutputTokens
+                    | CostPerMillionInputTokens
+                    | CostPerMillionTotalTokens
+                    | GpuWatts
+                    | JoulesPerOutputToken
+                    | JoulesPerInputToken
+                    | JoulesPerTotalToken
+            ),
             Self::Spread(..) => false,
         }
     }

@@ -8,13 +8,14 @@ use super::discover::{Server, cleaned};
 use super::flush::flush_caches;
 use super::loops::{Loops, Stretch};
 use super::plan::Plan;
+use super::power::PowerMeter;
 use super::prepare::Prepared;
 use super::profiler::Profilers;
 use super::sampler::Sampler;
 use super::schedule::{arrivals, rate_changes};
 use super::{Peers, RunError};
 use crate::engine::{Control, as_warm_up};
-use crate::formats::Live;
+use crate::formats::{Expected, Live};
 use crate::metrics::{Aggregator, Both, Modalities, Observer, Setting};
 use crate::model::{
     ClipLength, Clock, Failure, Instant, Lengths, Nanos, Note, Origin, Outcome, Output, Record,
@@ -47,6 +48,13 @@ impl Prepared<'_> {
         let keeper =
             (plan.policy.clock != Clock::User).then(sys::StampKeeper::start).and_then(Result::ok);
         let (control, mut notes) = (Control::new(Arc::clone(interrupt)), Vec::new());
+        if plan.output.progress {
+            live.show_progress(Expected {
+                point: plan.output.point.clone(),
+                requests: facts.requests.filter(|_| !facts.is_multi_turn),
+                in_flight: Arc::clone(&control.in_flight),
+            });
+        }
         let count = self.total.unwrap_or(u64::MAX);
         // Without a schedule or a concurrency limit, every request is due at the start.
         let at_once = load.max_concurrency.is_none().then_some(Nanos::ZERO);
@@ -113,6 +121,11 @@ impl Prepared<'_> {
         };
         let requests = warm_ups.into_iter().flatten().map(as_warm_up).chain(requests);
         let requests = loops.load(requests, stretch, &control)?;
+        let meter = (!plan.gpu_metrics.is_empty()).then(|| {
+            PowerMeter::begin(plan, interrupt)
+                .map_err(|it| notes.push(RunNote::EnergyUnread(it)))
+                .ok()
+        });
         let agreed = peers.as_mut().map(|peers| peers.agree_on_start(interrupt)).transpose()?;
         let agreed = agreed.or(plan.start_at).map(|wall| await_start(wall, &control));
         let sampler = Sampler::begin(plan, interrupt).unwrap_or_else(|note| {
@@ -143,7 +156,11 @@ impl Prepared<'_> {
         }));
         notes.extend(stats.gave_up_reuse.then_some(RunNote::ConnectionsNotReused));
 
-        let summary = aggregator.conclude(&stats);
+        let mut summary = aggregator.conclude(&stats);
+        if let Some(meter) = meter {
+            let run = origin.instant..origin.instant + summary.duration;
+            summary.add_energy(meter.and_then(|meter| meter.end(plan, &run, &mut notes)));
+        }
         let stop = (breakdown.map(|error| Stop::Broken(error.to_string())))
             .or_else(|| stop(&control, &summary, facts.requests, plan));
         let rate_changes = rate_changes(plan, count, origin, summary.duration);

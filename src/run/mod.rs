@@ -11,6 +11,7 @@ mod loops;
 mod measure;
 mod peers;
 pub mod plan;
+mod power;
 mod prepare;
 mod preview;
 pub mod preview_text;

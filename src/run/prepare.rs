@@ -12,7 +12,7 @@ use super::plan::{self, Plan};
 use super::schedule::{due_in_time, request_count};
 use super::{Fingerprint, RunError};
 use crate::api::Input;
-use crate::model::{Class, Clock, Facts, Nanos, RunNote, Shard, digest};
+use crate::model::{Class, Clock, Facts, Nanos, Note, RunNote, Shard, WorkloadNote, digest};
 use crate::spec::{Command, command_line};
 use crate::sys::Ring;
 use crate::sys::errand::Errand;
@@ -60,6 +60,7 @@ impl<'a> Prepared<'a> {
         {
             notes.push(RunNote::PrefixesCountedAcrossServers.into());
         }
+        notes.extend(usual_load(plan, total, &notes).map(Note::from));
         let capacity = Capacity::reserve(plan, requests, workload.width)?;
         log::debug!("planned {requests:?} requests, with {capacity:?}");
 
@@ -101,6 +102,22 @@ impl<'a> Prepared<'a> {
             total,
         })
     }
+}
+
+/// A newcomer's first command gives no load, and may not expect the default.
+fn usual_load(plan: &Plan, total: Option<u64>, notes: &[Note]) -> Option<RunNote> {
+    let load = &plan.load;
+    let is_limited =
+        load.pace.is_scheduled() || load.max_concurrency.or(load.connections).is_some();
+    let input = notes.iter().find_map(|note| match note {
+        Note::Workload(WorkloadNote::Lengths { input, .. }) => {
+            Some(*input.end()).filter(|it| it == input.start())
+        }
+        _ => None,
+    });
+    let requests = total
+        .filter(|count| *count > 1 && !is_limited && !plan.given.contains_key("num-prompts"))?;
+    Some(RunNote::UsualLoad { requests, input })
 }
 
 fn planned_facts(plan: &Plan) -> Facts {

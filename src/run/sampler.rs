@@ -12,6 +12,7 @@ use super::discover::{Call, Server};
 use super::plan::Plan;
 use crate::metrics::ServerWatch;
 use crate::model::{MetricsTrouble, Nanos, RunNote, ServerFigures, Total};
+use crate::net::Target;
 use crate::sys;
 use crate::sys::errand::{Errand, interrupted_for};
 
@@ -21,7 +22,6 @@ const PATIENCE: Nanos = Nanos::from_secs(10);
 const LAST_PATIENCE: Nanos = Nanos::from_secs(3);
 const GRACE: Nanos = Nanos::from_millis(500);
 
-/// Each server's origin, and the call for its page.
 type Sources = Arc<Vec<(String, Call)>>;
 type Pages = Result<Vec<String>, MetricsTrouble>;
 
@@ -49,14 +49,7 @@ impl Sampler {
     }
 
     fn start(plan: &Plan, interrupt: &Arc<AtomicBool>) -> Result<Option<Self>, MetricsTrouble> {
-        let sources = plan.server_metrics.iter().map(|(target, path)| {
-            let mut server = Server::new(plan, target, interrupt).map_err(local)?;
-            match server.plan_call(&Method::GET, path, PATIENCE) {
-                Ok(call) => Ok((target.origin(), call)),
-                Err(failure) => Err(MetricsTrouble::Failed { origin: target.origin(), failure }),
-            }
-        });
-        let sources: Sources = Arc::new(sources.collect::<Result<_, _>>()?);
+        let sources: Sources = Arc::new(plan_calls(plan, &plan.server_metrics, interrupt)?);
         if sources.is_empty() {
             return Ok(None);
         }
@@ -115,6 +108,22 @@ impl Sampler {
     }
 }
 
+/// Each source's origin, and the call for its page.
+pub(super) fn plan_calls(
+    plan: &Plan,
+    sources: &[(Target, String)],
+    interrupt: &Arc<AtomicBool>,
+) -> Result<Vec<(String, Call)>, MetricsTrouble> {
+    let call = |(target, path): &(Target, String)| {
+        let mut server = Server::new(plan, target, interrupt).map_err(local)?;
+        match server.plan_call(&Method::GET, path, PATIENCE) {
+            Ok(call) => Ok((target.origin(), call)),
+            Err(failure) => Err(MetricsTrouble::Failed { origin: target.origin(), failure }),
+        }
+    };
+    sources.iter().map(call).collect()
+}
+
 fn ask(sources: &Sources) -> Result<Errand<Pages>, MetricsTrouble> {
     let sources = Arc::clone(sources);
     Errand::start("sampler", move || pages(&sources)).map_err(local)
@@ -128,6 +137,6 @@ fn pages(sources: &Sources) -> Pages {
     sources.iter().map(page).collect()
 }
 
-fn local(cause: impl ToString) -> MetricsTrouble {
+pub(super) fn local(cause: impl ToString) -> MetricsTrouble {
     MetricsTrouble::Local { cause: cause.to_string() }
 }

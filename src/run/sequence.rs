@@ -61,9 +61,6 @@ pub fn run(plan: &Plan, caller: Caller<'_>) -> Result<Finished, RunError> {
     let mut files = Files::claim(&plan.output, paths.reading(inputs(plan)))?;
     let prepared = Prepared::new(plan, &interrupt)?;
     prepared.facts.notes.iter().for_each(|note| listener.handle_note(note));
-    if plan.output.progress {
-        files.live.show_progress(prepared.facts.requests.filter(|_| !prepared.facts.is_multi_turn));
-    }
 
     let mut profilers = Profilers::new(plan, &interrupt);
     let measured = prepared.measure(&mut files.live, observer, peers, &mut profilers, &interrupt);
@@ -88,7 +85,7 @@ pub fn save(
     listener: &mut dyn Listener,
 ) -> Result<Finished, OutputError> {
     log::debug!("saving the result");
-    let report = Report::new(&result);
+    let report = Report::new(&result).with_audit(files.is_verbose());
     let (files, trouble) = files.write(&report);
     if !matches!(result.stop, Some(Stop::Unreachable { .. })) {
         listener.handle_summary(&report);

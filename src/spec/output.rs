@@ -14,7 +14,7 @@ settings! {
         percentile_metrics: Option<String> = "NAMES" values::plain;
         /// The percentiles to report, separated by commas [default: 99]
         metric_percentiles: Option<List<f64>> = "LIST" values::percentiles;
-        /// Also report the requests per second that meet these limits on ttft, tpot and e2el
+        /// Also report the requests per second that meet these limits on ttft, tpot, e2el and itl, which is a request's longest gap
         goodput: Vec<(Metric, Nanos)> = "METRIC:MS" values::goodput_limit, pairs(":");
         /// Exit with status 4 unless these hold: 'ttft.p99<200ms' 'output_throughput>=500' failed=0
         assert: Vec<Assertion> = "LIMIT" values::assertion;
@@ -36,6 +36,14 @@ settings! {
         metadata: Vec<(String, String)> = "KEY=VALUE" values::key_value, pairs("="), may_be_empty();
         /// Write a page with charts, which needs no network
         html: Option<PathBuf> = "FILE" values::plain;
+        /// Write the main figures as Markdown, for a pull request
+        markdown: Option<PathBuf> = "FILE" values::plain;
+        /// Also print the steady state, the intervals, the connections and the whole self-audit
+        verbose: bool;
+        /// How many GPUs the servers use in all, for the throughput of each
+        gpus: Option<u32> = "N" values::at_least_one;
+        /// What one GPU costs for an hour, for the cost of a million tokens
+        gpu_hour_price: Option<f64> = "PRICE" values::price;
         /// Write HdrHistogram's interval log of the latencies
         hdr_log: Option<PathBuf> = "FILE" values::plain;
     }
@@ -47,9 +55,13 @@ settings! {
         output_file: Option<PathBuf> = "FILE" values::plain, hidden();
         /// Sample the server's Prometheus metrics, and set them beside ours [default: its /metrics]
         server_metrics: Option<String> = "URL" values::plain, bare("/metrics");
+        /// Read the GPUs' energy from DCGM exporters, such as http://host:9400
+        gpu_metrics: Vec<String> = "URL" values::plain;
+        /// The GPUs of those exporters that count, by index or UUID [default: all]
+        gpu_ids: Vec<String> = "IDS" values::plain, separated(), hidden();
         /// Show the length distributions and the first request, and send nothing
         dry_run: bool;
-        /// Show no progress bar
+        /// Show no live figures
         disable_tqdm: bool;
         /// The server's version, as the early benchmark_serving.py records it
         version: Option<String> = "TEXT" values::plain, hidden();
@@ -63,11 +75,15 @@ pub struct Output {
     pub collection: Option<Collection>,
     pub records: Option<PathBuf>,
     pub html: Option<PathBuf>,
+    pub markdown: Option<PathBuf>,
     pub hdr_log: Option<PathBuf>,
     pub assertions: Vec<Assertion>,
     pub label: Option<String>,
     pub metadata: Vec<(String, String)>,
     pub progress: bool,
+    /// The run's name in a study.
+    pub point: Option<String>,
+    pub verbose: bool,
     pub dry_run: bool,
     pub fail_if_client_limited: bool,
 }

@@ -9,7 +9,8 @@ use strum::VariantNames;
 use super::{DatasetName, refused};
 use crate::api::{DIALECTS, Dialect, LimitField};
 use crate::model::{
-    Assertion, ByteCount, Figure, Metric, Nanos, Relation, Shard, Tokens, Unit, WallTime,
+    Assertion, ByteCount, Figure, GoodputLimits, Metric, Nanos, Relation, Shard, Tokens, Unit,
+    WallTime,
 };
 
 const MAX_TOKENS: u64 = 100_000_000;
@@ -38,6 +39,11 @@ pub fn finite(text: &str) -> Parsed<f64> {
 
 pub fn positive_or_inf(text: &str) -> Parsed<f64> {
     number_in(text, 1e-6..=f64::INFINITY, "a number above zero, or inf")
+}
+
+pub fn price(text: &str) -> Parsed<f64> {
+    let price = finite(text).ok().filter(|price| (0.0..=1e12).contains(price));
+    price.ok_or("give a price without a currency, such as 2.50".to_owned())
 }
 
 pub fn share(text: &str) -> Parsed<f64> {
@@ -239,9 +245,8 @@ pub fn cpus(text: &str) -> Parsed<List<usize>> {
 pub fn goodput_limit(text: &str) -> Parsed<(Metric, Nanos)> {
     let limit =
         text.split_once(':').and_then(|(name, ms)| Some((Metric::named(name)?, millis(ms).ok()?)));
-    let limit =
-        limit.filter(|(metric, _)| [Metric::Ttft, Metric::Tpot, Metric::E2el].contains(metric));
-    limit.ok_or("give ttft:MS, tpot:MS or e2el:MS".to_owned())
+    let limit = limit.filter(|(metric, _)| GoodputLimits::METRICS.contains(metric));
+    limit.ok_or("give ttft:MS, tpot:MS, itl:MS or e2el:MS".to_owned())
 }
 
 fn figure(name: &str) -> Parsed<Figure> {

@@ -16,6 +16,8 @@ const NARROW: f64 = 1.025;
 const NARROW_AT_RANDOM: f64 = 1.05;
 const ROUGH: f64 = 1.1;
 const PROBES: u64 = 3;
+const FIRST_CONCURRENCY: f64 = 2.0;
+const SHOWN_SCOUTS: u32 = 5;
 const SCOUT_ALLOWANCE: f64 = 0.1;
 /// A server that is slower than the schedule by more than this share falls behind.
 const SLIP: f64 = 0.02;
@@ -102,7 +104,11 @@ impl Capacity {
             return Ok(());
         }
         let (least, most) = self.loads();
-        let usual = if self.goal.search == Search::Rate { least / LEAST_OCCUPANCY } else { 2.0 };
+        let usual = if self.goal.search == Search::Rate {
+            least / LEAST_OCCUPANCY
+        } else {
+            FIRST_CONCURRENCY
+        };
         let mut load = self.rounded(self.goal.start.unwrap_or(usual).min(most));
         while load * 2.0 <= most && attempt(self, Stage::Scout, load)? == Ruling::Met {
             load = self.rounded(load * 2.0);
@@ -116,6 +122,33 @@ impl Capacity {
         }
         let narrow = if self.goal.has_random_arrivals { NARROW_AT_RANDOM } else { NARROW };
         self.bisect(Stage::Full, load, step, narrow, &mut attempt)
+    }
+
+    /// The probe, and the first scouts if their loads do not depend on it. It may lengthen them.
+    pub fn opening(&self) -> Vec<Point> {
+        let (search, servers) = (self.goal.search, self.goal.servers.max(1) as u64);
+        let probe = self.point(
+            Some("probe".to_owned()),
+            (Search::Concurrency, servers as f64),
+            PROBES * servers,
+        );
+        let first =
+            self.goal.start.or((search == Search::Concurrency).then_some(FIRST_CONCURRENCY));
+        let loads = std::iter::successors(first.map(|it| self.rounded(it)), |load| {
+            Some(self.rounded(load * 2.0))
+        });
+        let scouts = loads
+            .take_while(|load| load * 2.0 <= self.loads().1)
+            .zip(1..=SHOWN_SCOUTS)
+            .map(|(load, nth)| {
+                let opening = if search == Search::Concurrency { load as u64 } else { 0 };
+                self.point(
+                    Some(format!("scout-{nth}")),
+                    (search, load),
+                    opening + self.sizing().scout(load),
+                )
+            });
+        [probe].into_iter().chain(scouts).collect()
     }
 
     pub fn bracket(&self) -> Bracket {

@@ -8,8 +8,8 @@ use super::capacity::{Capacity, Goal};
 use super::marker::Marker;
 use super::points::Points;
 use super::rounds::Rounds;
-use super::sweep::Sweep;
-use super::{Audience, StudyError, findings};
+use super::sweep::{MAX_CELLS, Sweep};
+use super::{Audience, StudyError, findings, preview};
 use crate::model::{GoodputLimits, Nanos};
 use crate::run;
 use crate::run::plan::Plan;
@@ -79,11 +79,26 @@ impl Study {
         Ok(Self { command, given: given.clone(), base, sample, kind })
     }
 
+    fn preview(self, audience: &dyn Audience) -> Result<(), StudyError> {
+        let (base, repeats) = (&self.base, self.base.study.sweep.repeat.unwrap_or(1));
+        let (points, outlook) = match self.kind {
+            Kind::Sweep(sweep) => (sweep.points(base)?, None),
+            Kind::Rounds => (Rounds::points(base).take(MAX_CELLS).collect(), None),
+            Kind::Capacity(goal) => {
+                (Capacity::new(goal, base.clone()).opening(), Some(findings::outlook(&goal)))
+            }
+        };
+        preview::show(&points, repeats, outlook.as_deref(), base, audience)
+    }
+
     pub fn conduct(
         self,
         interrupt: &Arc<AtomicBool>,
         audience: &dyn Audience,
     ) -> Result<(), StudyError> {
+        if self.given.recording.dry_run {
+            return self.preview(audience);
+        }
         let Self { command, given, base, sample, kind } = self;
         let open = || Points::open(command, [&given, &base], &sample, interrupt, audience);
         match kind {
@@ -133,7 +148,6 @@ fn refuse_clashes(command: Command, spec: &RunSpec) -> Result<(), StudyError> {
     let sets_load = is_capacity || is_rounds;
     let raises_concurrency = spec.study.capacity.search == Some(Search::Concurrency);
     let clashes = [
-        (spec.recording.dry_run, "dry-run", "Try one of its points with `tokenwire run --dry-run`"),
         (machines.distributed, "distributed", elsewhere),
         (machines.shard.is_some(), "shard", elsewhere),
         (machines.start_at.is_some(), "start-at", elsewhere),

@@ -144,7 +144,9 @@ impl Observer for Judge {
                 let first_token = figures.ttft.map_or(lasted, |ttft| waited + ttft);
                 let is_past = |limit: Option<Nanos>, span| limit.is_some_and(|limit| span > limit);
                 return u64::from(
-                    is_past(tally.limits.ttft, first_token) || is_past(tally.limits.e2el, lasted),
+                    is_past(tally.limits.ttft, first_token)
+                        || is_past(tally.limits.e2el, lasted)
+                        || is_past(tally.limits.itl, figures.longest_gap.unwrap_or_default()),
                 );
             }
             u64::from(!record.outcome.is_success() || !figures.meets(&tally.limits, waited))

@@ -18,7 +18,7 @@ use crate::spec::RunSpec;
 /// Folders are followed this deep, which ends a loop of links.
 const DEEPEST: u32 = 4;
 /// The settings that change no point.
-const INCIDENTAL: [&str; 4] = ["api-key", "restart", "html", "disable-tqdm"];
+const INCIDENTAL: [&str; 6] = ["api-key", "restart", "html", "markdown", "verbose", "disable-tqdm"];
 
 pub struct Marker {
     path: PathBuf,

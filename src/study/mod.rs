@@ -2,6 +2,7 @@
 
 pub mod calibration;
 pub mod capacity;
+pub mod chart;
 pub mod compare;
 mod conduct;
 pub mod explain;
@@ -9,6 +10,7 @@ pub mod findings;
 mod judge;
 mod marker;
 mod points;
+mod preview;
 pub mod rounds;
 #[cfg(test)]
 mod simulation;

@@ -18,10 +18,10 @@ pub struct Points<'a> {
     command: Command,
     /// The whole study's settings, with secrets masked.
     pub given: Given,
-    /// What its points share, to name them by the rest.
     shared: Given,
     output: Output,
     html: Option<OutputFile>,
+    markdown: Option<OutputFile>,
     /// The JSON and the CSV. Without them no point is kept either.
     tables: Option<[OutputFile; 2]>,
     /// Begins the name of each point's file. A point whose file is whole is not run again.
@@ -38,9 +38,15 @@ pub struct Points<'a> {
 }
 
 /// Tells each note once.
-struct Told<'a> {
+pub(super) struct Told<'a> {
     audience: &'a dyn Audience,
     notes: HashSet<String>,
+}
+
+impl<'a> Told<'a> {
+    pub fn to(audience: &'a dyn Audience) -> Self {
+        Self { audience, notes: HashSet::new() }
+    }
 }
 
 impl Listener for Told<'_> {
@@ -83,16 +89,16 @@ impl<'a> Points<'a> {
         });
         let tables = tables.transpose()?;
         let html = paths.claim_given(output.html.as_ref(), "--html")?;
+        let markdown = paths.claim_given(output.markdown.as_ref(), "--markdown")?;
         // The points write this one, and the first of them may not be kept.
         output.collection.iter().try_for_each(|lines| paths.clone().add_output(&lines.path))?;
-        let mut shared = base.given();
-        shared.retain(|name, _| given.study.axes.iter().all(|(axis, _)| axis != name));
         Ok(Self {
             command,
             given: redaction::masked(given.given(), &sample.secrets),
-            shared,
+            shared: shared_settings(base),
             output: output.clone(),
             html,
+            markdown,
             tables,
             stamp: format!("{}-{:04x}", vllm_date(sys::wall_time()), rand::random::<u16>()),
             model_id: None,
@@ -100,7 +106,7 @@ impl<'a> Points<'a> {
             serial: 0,
             interrupt: Arc::clone(interrupt),
             paths,
-            told: Told { audience, notes: HashSet::new() },
+            told: Told::to(audience),
             verdict: Verdict::default(),
         })
     }
@@ -129,7 +135,7 @@ impl<'a> Points<'a> {
         recording.output_file.take_if(|_| name.is_none());
         // These name the study's own files.
         (report.result_dir, report.result_filename, report.html) = (None, None, None);
-        (report.save_result, report.append_result) = (false, false);
+        (report.markdown, report.save_result, report.append_result) = (None, false, false);
         let detailed = std::mem::take(&mut report.save_detailed);
 
         let mut plan = Plan::new(&spec)?;
@@ -137,6 +143,7 @@ impl<'a> Points<'a> {
             let file_name = Some(format!("{}-{name}.json", self.stamp).into());
             Save { folder, file_name, detailed, append: false }
         });
+        plan.output.point.clone_from(name);
         plan.output.collection.iter_mut().for_each(|collection| collection.detailed = detailed);
         if self.command != Command::Rounds {
             for metric in [Metric::Ttft, Metric::Tpot, Metric::E2el] {
@@ -163,6 +170,7 @@ impl<'a> Points<'a> {
         });
         let written: Vec<_> = tables
             .chain(self.html.map(|html| html.write(|out| findings.page().write(out))))
+            .chain(self.markdown.map(|it| it.write(|out| findings.page().write_markdown(out))))
             .collect();
         let audience = self.told.audience;
         audience.handle_answer(&findings);
@@ -223,12 +231,24 @@ impl Runner for Points<'_> {
         let when = if earlier.is_some() { ", measured earlier" } else { "" };
         let measured = earlier.map_or_else(|| self.run(&plan, observer), Ok)?;
         if let Some(name) = &point.name {
-            let mut own = RunSpec { study: spec::Study::default(), ..point.spec.clone() }.given();
-            own.retain(|name, value| self.shared.get(name) != Some(value));
-            let (flags, progress) = (spec::flags(&own), findings::progress(&measured.result));
+            let (flags, progress) =
+                (own_flags(point, &self.shared), findings::progress(&measured.result));
             self.told.audience.handle_progress(&format_args!("{name} ({flags}){when}: {progress}"));
             self.verdict.add(&measured.result, &self.output.assertions, Some(name));
         }
         Ok(measured)
     }
+}
+
+/// What all points share, to name each by the rest.
+pub(super) fn shared_settings(base: &RunSpec) -> Given {
+    let mut shared = base.given();
+    shared.retain(|name, _| base.study.axes.iter().all(|(axis, _)| axis != name));
+    shared
+}
+
+pub(super) fn own_flags(point: &Point, shared: &Given) -> String {
+    let mut own = RunSpec { study: spec::Study::default(), ..point.spec.clone() }.given();
+    own.retain(|name, value| shared.get(name) != Some(value));
+    spec::flags(&own)
 }

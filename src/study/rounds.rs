@@ -8,17 +8,21 @@ use crate::spec::RunSpec;
 pub struct Rounds(pub Vec<Measured>);
 
 impl Rounds {
-    pub fn run<R: Runner>(&mut self, base: &RunSpec, runner: &mut R) -> Result<(), R::Error> {
+    pub fn points(base: &RunSpec) -> impl Iterator<Item = Point> {
         let concurrent = base.study.rounds.concurrent.unwrap_or(10);
-        for round in 1..=base.study.rounds.rounds.unwrap_or(3) {
+        (1..=base.study.rounds.rounds.unwrap_or(3)).map(move |round| {
             let mut spec = base.clone();
             spec.load.num_prompts = Some(concurrent.cast_signed());
             spec.load.max_concurrency = Some(concurrent as usize);
             spec.load.num_warmups =
                 Some(if round == 1 { base.load.num_warmups.unwrap_or(1) } else { 0 });
-            self.0.push(
-                runner.measure(&Point { name: Some(format!("round-{round}")), spec }, &mut ())?,
-            );
+            Point { name: Some(format!("round-{round}")), spec }
+        })
+    }
+
+    pub fn run<R: Runner>(&mut self, base: &RunSpec, runner: &mut R) -> Result<(), R::Error> {
+        for point in Self::points(base) {
+            self.0.push(runner.measure(&point, &mut ())?);
         }
         Ok(())
     }

@@ -78,6 +78,7 @@ impl Runner for Slots {
 
 fn search(mut server: Slots, search: Search, ttft: Option<u64>, tpot: u64) -> Capacity {
     let limits = GoodputLimits {
+        itl: None,
         ttft: ttft.map(Nanos::from_millis),
         tpot: Some(Nanos::from_millis(tpot)),
         e2el: None,

@@ -61,6 +61,14 @@ impl Sweep {
         Ok(Self { cells: (0..count).map(cell).collect(), varied, is_paired })
     }
 
+    /// One for each cell.
+    pub fn points(&self, base: &RunSpec) -> Result<Vec<Point>, SpecError> {
+        let point = |(cell, nth): (&Cell, u64)| {
+            Ok(Point { name: Some(format!("point-{nth}")), spec: cell.spec(base)? })
+        };
+        self.cells.iter().zip(1..).map(point).collect()
+    }
+
     /// Repeats go round all cells in turn, so that a drift of the server falls on all alike.
     pub fn run<R: Runner<Error: From<SpecError>>>(
         &mut self,

@@ -59,8 +59,7 @@ impl Sizing {
     /// A silence far past every limit, after which a stalled request need not be waited for.
     pub fn silence(self, is_lifetime_known: bool) -> Nanos {
         let limits = self.goal.limits;
-        let longest =
-            [limits.ttft, limits.tpot, limits.e2el].into_iter().flatten().max().unwrap_or_default();
+        let longest = limits.all().filter_map(|(_, limit)| limit).max().unwrap_or_default();
         let least = Nanos::from_secs(if is_lifetime_known { 10 } else { 120 });
         let slowest = longest.as_secs_f64().max(self.lifetime.as_secs_f64() / self.turns);
         Nanos::from_secs_f64((10.0 * slowest).ceil()).max(least)

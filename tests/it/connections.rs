@@ -91,7 +91,10 @@ fn the_file_limit_is_raised_or_the_run_is_refused() {
     {
         let mut shell = Command::new("/bin/sh");
         shell.args(["-c", &format!("ulimit {limit} 64 && exec \"$0\" \"$@\""), BINARY]);
-        let flags = format!("run --base-url {} --num-prompts 200 --max-concurrency 100", mock.url);
+        let flags = format!(
+            "run --base-url {} --num-prompts 200 --max-concurrency 100 --verbose",
+            mock.url
+        );
         Client::of(shell, &flags).finish().assert_status(status).assert_says(words);
     }
 }

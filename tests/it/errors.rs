@@ -11,7 +11,7 @@ fn bad_flags_are_refused_with_a_remedy_before_anything_is_sent() {
         ("--request-rate nan", 2, "above zero"),
         ("--random-range-ratio 1", 2, "below 1"),
         ("--metric-percentiles 50,101", 2, "from 0 to 100"),
-        ("--goodput itl:5", 2, "ttft:MS"),
+        ("--goodput tps:5", 2, "ttft:MS"),
         ("--extra-body [1]", 2, "JSON object"),
         ("--backend tcp", 2, "openai-chat"),
         ("--duration 5", 2, "--request-rate or --max-concurrency"),

@@ -93,7 +93,7 @@ fn a_run_ends_with_its_first_finding_and_its_records_give_the_same() {
     let explained = ran.then("explain records.jsonl");
     explained
         .assert_says(last["Finding: ".len()..].split(". `").next().unwrap())
-        .assert_says("full at 3 streams");
+        .assert_says("full at a batch of 3.");
 }
 
 #[test]

@@ -1,20 +1,50 @@
 //! The console's account of the client itself: its connections, its counts and its self-audit.
 
 use super::{MISSING, Table, percent};
-use crate::formats::verdict::verdict;
 use crate::model::{CountSource, Counts, Distribution, RunResult};
 
-pub(super) fn write(table: &mut Table, outcome: &RunResult) {
-    let (summary, facts) = (&outcome.summary, &outcome.facts);
+const USUAL_FINISHES: [&str; 6] =
+    [Counts::NO_REASON, "stop", "length", "tool_calls", "end_turn", "max_tokens"];
+
+/// What a reader of the table above should not miss.
+pub(super) fn write_notable(table: &mut Table, RunResult { summary, facts, .. }: &RunResult) {
     let (counts, audit) = (&summary.counts, &summary.audit);
-    table.row("Connections opened:", summary.connections_opened());
-    table.row("Replays on stale connections:", counts.replays);
-    if facts.retries > 0 {
+    if summary.good_requests_from_schedule != summary.good_requests {
+        table.number("Goodput from schedule (req/s):", summary.request_goodput_from_schedule());
+    }
+    if counts.retries > 0 {
         table.row("Retries:", counts.retries);
     }
     if counts.throttled > 0 {
         table.row("Replies with status 429 or 503:", counts.throttled);
     }
+    if audit.socket_waits > 0 {
+        let waits = format_args!("{}, at most {}", audit.socket_waits, audit.longest_socket_wait);
+        table.row("Requests that waited for a socket:", waits);
+    }
+    if facts.pace.is_scheduled() {
+        table.number("Request rate achieved (RPS):", summary.achieved_rate);
+    }
+    if let Some(share) = summary.ideal_cached_share(facts) {
+        table.row("Ideal cached share:", percent(share));
+    }
+    if let Some((cached, share)) = counts
+        .cached_tokens
+        .zip(summary.cached_share())
+        .filter(|(cached, _)| cached.0 > 0 || summary.ideal_cached_share(facts).is_some())
+    {
+        table.row("Cached input tokens:", format_args!("{cached}, {}", percent(share)));
+    }
+    if has_odd_finish(counts) {
+        finish_reasons(table, counts);
+    }
+}
+
+pub(super) fn write_audit(table: &mut Table, outcome: &RunResult) {
+    let (summary, facts) = (&outcome.summary, &outcome.facts);
+    let (counts, audit) = (&summary.counts, &summary.audit);
+    table.row("Connections opened:", summary.connections_opened());
+    table.row("Replays on stale connections:", counts.replays);
     spread(table, "Connect time", &summary.connect);
     if summary.tls_handshake.samples > 0 {
         spread(table, "TLS handshake", &summary.tls_handshake);
@@ -24,13 +54,6 @@ pub(super) fn write(table: &mut Table, outcome: &RunResult) {
         let share = network.share_of_ttft.map(|share| format!(", {} of TTFT", percent(share)));
         table.row("Round trip, median:", format_args!("{round_trip}{}", share.unwrap_or_default()));
     }
-    if audit.socket_waits > 0 {
-        let waits = format_args!("{}, at most {}", audit.socket_waits, audit.longest_socket_wait);
-        table.row("Requests that waited for a socket:", waits);
-    }
-    if facts.pace.is_scheduled() {
-        table.number("Request rate achieved (RPS):", summary.achieved_rate);
-    }
     let is_exact = outcome.facts.tokenizer_id.is_some();
     table.row("Prompt lengths:", if is_exact { "by the tokenizer" } else { "approximate" });
     if let Some((shared, repeated)) = summary.prefix_shares().filter(|_| !facts.is_multi_turn) {
@@ -38,12 +61,6 @@ pub(super) fn write(table: &mut Table, outcome: &RunResult) {
             "Input in a shared prefix:",
             format_args!("{}, {} repeated", percent(shared), percent(repeated)),
         );
-    }
-    if let Some(share) = summary.ideal_cached_share(facts) {
-        table.row("Ideal cached share:", percent(share));
-    }
-    if let Some((cached, share)) = counts.cached_tokens.zip(summary.cached_share()) {
-        table.row("Cached input tokens:", format_args!("{cached}, {}", percent(share)));
     }
     if !counts.output_sources.is_empty() {
         let sources = counts.output_sources.keys().map(|source| match source {
@@ -55,10 +72,8 @@ pub(super) fn write(table: &mut Table, outcome: &RunResult) {
         table.number("Tokens per event:", summary.tokens_per_event());
         table.number("Decode speed, median (tok/s):", summary.decode_speed.median);
     }
-    if counts.finish_reasons.keys().any(|reason| reason != Counts::NO_REASON) {
-        let reasons =
-            counts.finish_reasons.iter().map(|(reason, count)| format!("{reason} {count}"));
-        table.row("Finish reasons:", reasons.collect::<Vec<_>>().join(", "));
+    if !has_odd_finish(counts) && counts.finish_reasons.keys().any(|it| it != Counts::NO_REASON) {
+        finish_reasons(table, counts);
     }
 
     table.title("Self-audit", '-');
@@ -75,8 +90,15 @@ pub(super) fn write(table: &mut Table, outcome: &RunResult) {
         uncertain += &format!(", by at most {}", audit.uncertainty);
     }
     table.row("Uncertain stamps:", uncertain);
-    table.line(format_args!("Verdict: {}", verdict(audit, facts)));
-    table.title("", '=');
+}
+
+fn has_odd_finish(counts: &Counts) -> bool {
+    counts.finish_reasons.keys().any(|reason| !USUAL_FINISHES.contains(&&**reason))
+}
+
+fn finish_reasons(table: &mut Table, counts: &Counts) {
+    let reasons = counts.finish_reasons.iter().map(|(reason, count)| format!("{reason} {count}"));
+    table.row("Finish reasons:", reasons.collect::<Vec<_>>().join(", "));
 }
 
 fn spread(table: &mut Table, name: &str, distribution: &Distribution) {

@@ -1,6 +1,7 @@
-//! The console report: vLLM's table, then the client's own block, the failures and the notes.
+//! The console report: vLLM's table, then what needs attention, the verdict, the failures and the notes.
 
 mod client;
+mod cost;
 mod findings;
 mod groups;
 mod ranks;
@@ -10,6 +11,7 @@ mod steady;
 use std::fmt::{self, Display};
 
 use super::names::{label_ending, names};
+use super::verdict::verdict;
 use super::{Report, hint_for, printable};
 use crate::model::{Distribution, Metric, Nanos, Output};
 
@@ -75,15 +77,21 @@ impl Display for Report<'_> {
         self.write_sessions(&mut table);
         table.title("", '=');
         self.write_groups(&mut table);
-        self.write_steady_state(&mut table);
-        self.write_intervals(&mut table);
+        if self.is_verbose {
+            self.write_steady_state(&mut table);
+            self.write_intervals(&mut table);
+        }
         self.write_server(&mut table);
         self.write_ranks(&mut table);
-        table.title("Client", '-');
-        if summary.good_requests_from_schedule != summary.good_requests {
-            table.number("Goodput from schedule (req/s):", summary.request_goodput_from_schedule());
+        if self.is_verbose {
+            table.title("Client", '-');
         }
-        client::write(&mut table, self.outcome);
+        self.write_costs(&mut table);
+        client::write_notable(&mut table, self.outcome);
+        if self.is_verbose {
+            client::write_audit(&mut table, self.outcome);
+        }
+        table.line(format_args!("Verdict: {}", verdict(&summary.audit, self.facts())));
         for (class, group) in &summary.counts.failures {
             table.line(format_args!("Failed, {class}: {} requests", group.count));
             group.messages.iter().for_each(|message| table.line(format_args!("    {message}")));

@@ -49,8 +49,19 @@ impl Explained<'_> {
             let count = counts.failed;
             format!("{count} requests failed. The time of those that got no token is left out")
         });
+        let has_steps = self.servers().iter().any(|server| server.steps.is_ok());
+        let skipping = (has_steps && run.summary.has_several_tokens_per_event()).then(|| {
+            "events have several tokens each. If that comes from a stream interval and not from \
+             speculation, each step here is several of the server's"
+                .to_owned()
+        });
         let reading = run.notes.iter().map(ToString::to_string);
         let flaws = run.flaws.iter().map(ToString::to_string);
-        [of_one_rank, partial, failed].into_iter().flatten().chain(reading).chain(flaws).collect()
+        [of_one_rank, partial, failed, skipping]
+            .into_iter()
+            .flatten()
+            .chain(reading)
+            .chain(flaws)
+            .collect()
     }
 }

@@ -45,7 +45,7 @@ pub fn evidence(evidence: &Evidence) -> String {
              The longest took {longest}, where a usual step takes {usual}."
         ),
         Evidence::Queue { full_at, requests, median_wait } => format!(
-            "The server is full at {full_at} streams. {requests} requests began only when another had ended, \
+            "The server is full at a batch of {full_at}. {requests} requests began only when another had ended, \
              after a median of {median_wait}."
         ),
         Evidence::Pause { count, median, period } => {
@@ -109,12 +109,17 @@ pub fn steps(steps: &Result<Steps, NoSteps>) -> String {
 
 pub fn no_steps(reason: NoSteps) -> String {
     match reason {
-        NoSteps::TooFewTogether => "Too few streams ran together to show a common clock.",
+        NoSteps::TooFewTogether => {
+            "Too few streams ran together, or too briefly, to show a common clock."
+        }
         NoSteps::OwnTime => "The streams keep their own time.",
         NoSteps::SeveralEngines(count) => {
             return format!(
                 "This address seems to hide about {count} engines; try each one's own."
             );
+        }
+        NoSteps::SeveralTokensPerEvent => {
+            "Each event has several tokens, so a stream may skip steps."
         }
         NoSteps::WriterBehind => "The pace of the tokens is their writer's.",
         NoSteps::Buffered => "The events come in piles.",

@@ -83,18 +83,18 @@ pub struct Chart {
 
 #[derive(serde::Serialize)]
 pub(super) struct Drawn<'a> {
-    pub title: &'a str,
-    pub legend: Vec<Key<'a>>,
-    pub svg: String,
+    title: &'a str,
+    legend: Vec<Key<'a>>,
+    svg: String,
     /// It stays so wide on a narrow screen, and scrolls.
     is_wide: bool,
 }
 
 #[derive(serde::Serialize)]
-pub(super) struct Key<'a> {
-    pub name: &'a str,
-    pub sign: char,
-    pub colour: String,
+struct Key<'a> {
+    name: &'a str,
+    sign: char,
+    colour: String,
 }
 
 impl Chart {

@@ -13,6 +13,7 @@ pub use chart::{Chart, Look, Series};
 use super::{Findings, printable};
 
 const STYLE: &str = include_str!("style.css");
+const PICTURE: &str = include_str!("picture.svg");
 const TEMPLATE: &str = include_str!("page.html");
 
 #[derive(Default, serde::Serialize)]
@@ -23,6 +24,9 @@ pub struct Page {
     pub headlines: Vec<(String, String)>,
     /// The first row holds the titles.
     pub table: Vec<Vec<String>>,
+    /// They come before the table.
+    #[serde(skip)]
+    pub lead_charts: Vec<Chart>,
     /// Each row of charts, under its heading.
     #[serde(skip)]
     pub sections: Vec<(&'static str, Vec<Chart>)>,
@@ -50,6 +54,16 @@ pub struct Bar {
 }
 
 impl Findings {
+    /// The first chart, with its title and its legend.
+    pub fn write_svg(&self, out: &mut dyn Write) -> io::Result<()> {
+        let drawn = self.lead_charts.first().and_then(|chart| Some((chart.drawn()?, chart.size)));
+        let (chart, (width, height)) =
+            drawn.ok_or_else(|| io::Error::other("no point has the figures to draw"))?;
+        let context = context! { chart => Serde(&chart?), width, height };
+        let picture = environment().render_named_str("picture.xml", PICTURE, context);
+        writeln!(out, "{}", picture.map_err(io::Error::other)?)
+    }
+
     pub fn page(&self) -> Page {
         Page {
             title: format!("tokenwire {}", self.kind),
@@ -57,6 +71,7 @@ impl Findings {
             is_vouched_for: self.is_vouched_for(),
             headlines: self.headlines.clone(),
             table: self.table(),
+            lead_charts: self.lead_charts.clone(),
             sections: vec![("Charts", self.charts.clone())],
             notes: self
                 .warnings
@@ -72,13 +87,14 @@ impl Findings {
 
 impl Page {
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
-        let mut sections = Vec::new();
-        for (heading, charts) in &self.sections {
-            let drawn: io::Result<Vec<_>> = charts.iter().filter_map(Chart::drawn).collect();
-            sections.push((heading, drawn?));
-        }
+        let drawn = |charts| {
+            <[Chart]>::iter(charts).filter_map(Chart::drawn).collect::<io::Result<Vec<_>>>()
+        };
+        let sections = self.sections.iter().map(|(heading, charts)| Ok((heading, drawn(charts)?)));
+        let sections: Vec<_> = sections.collect::<io::Result<_>>()?;
         let context = context! {
             page => Serde(self),
+            lead => Serde(&drawn(&self.lead_charts)?),
             sections => Serde(&sections),
             console => Serde(self.console.lines().collect::<Vec<_>>()),
             style => STYLE,
@@ -113,6 +129,7 @@ mod tests {
             is_vouched_for: false,
             headlines: vec![(text(), text())],
             table: vec![vec![text()]; 2],
+            lead_charts: vec![chart.clone()],
             sections: vec![("Drawn", vec![chart]), ("Empty", Vec::new())],
             notes: vec![text()],
             cards: vec![Card { title: text(), rows: vec![("Name", text())] }],
@@ -123,7 +140,7 @@ mod tests {
         let mut html = Vec::new();
         page.write(&mut html).unwrap();
         let html = String::from_utf8(html).unwrap();
-        assert_eq!(html.matches("&lt;x&gt;&quot;{{ 1 }}\\u{1b}").count(), 15, "{html}");
+        assert_eq!(html.matches("&lt;x&gt;&quot;{{ 1 }}\\u{1b}").count(), 17, "{html}");
         assert!(html.contains("<svg") && !html.contains("<x>") && !html.contains("Empty"));
     }
 }

@@ -26,7 +26,10 @@ impl Report<'_> {
             ),
             verdict: verdict::verdict(&summary.audit, facts),
             is_vouched_for: summary.audit.has_figures && !summary.audit.is_client_limited(),
-            headlines: headlines(summary),
+            headlines: headlines(summary)
+                .into_iter()
+                .chain(self.costs().map(|(name, value)| (name.to_owned(), value)))
+                .collect(),
             table: table(summary, &facts.selection.percentiles),
             sections: vec![
                 ("Latency by percentile", tails(summary)),
@@ -37,7 +40,7 @@ impl Report<'_> {
                 .chain(self.outcome.all_notes().iter().map(ToString::to_string))
                 .collect(),
             command: facts.command.clone(),
-            console: self.to_string(),
+            console: self.with_audit(true).to_string(),
             ..Page::default()
         }
     }
@@ -56,6 +59,9 @@ fn headlines(summary: &Summary) -> Vec<(String, String)> {
         ("Requests/s".to_owned(), shown(summary.request_throughput())),
         ("Output tokens/s".to_owned(), shown(summary.output_throughput())),
     ];
+    headlines.extend(
+        summary.request_goodput().map(|it| ("Good requests/s".to_owned(), shown(Some(it)))),
+    );
     for metric in [Metric::Ttft, Metric::Tpot, Metric::E2el] {
         let latency = summary.samples(metric).distribution(&[]).in_millis();
         let both =

@@ -34,6 +34,8 @@ impl fmt::Display for FlagNote {
                 "There is no acceptance rate, since with --warmup-overlap the server's counters \
                  would hold the warm-up.",
             ),
+            Self::PriceWithoutGpus => f.write_str("There will be no cost, since --gpu-hour-price needs --gpus too."),
+            Self::GpuMetricsOfOneRank => f.write_str("--gpu-metrics has no effect, since one rank has only a share of the tokens."),
             Self::ConnectionsUnused => {
                 f.write_str("--connections has no effect: --max-concurrency sets the pool's size.")
             }

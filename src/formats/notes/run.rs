@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::model::{FlushRefusal, MetricsTrouble, RunNote};
+use crate::model::{EnergyTrouble, FlushRefusal, MetricsTrouble, RunNote};
 
 impl fmt::Display for RunNote {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -65,6 +65,18 @@ impl fmt::Display for RunNote {
                  this is the mean of their readings.",
                 if *length_too { "rate and length are" } else { "rate is" }
             ),
+            Self::UsualLoad { requests, input } => {
+                let length = input.map(|input| format!(" of {input} tokens")).unwrap_or_default();
+                write!(f, "All {requests} prompts{length} will be sent at once. --max-concurrency or \
+                     --request-rate paces them, and --num-prompts sets how many.")
+            }
+            Self::EnergyUnread(trouble) => write!(f, "There is no energy figure, since {trouble}. Check --gpu-metrics."),
+            Self::NoEnergy(lack) => write!(f, "There is no energy figure, since {lack}."),
+            Self::EnergyOfAPart { cover } => write!(f,
+                "The GPUs' power was measured over {:.0}% of the run, and taken to hold for the rest.", cover * 100.0),
+            Self::OtherGpus { shown, given } => write!(f,
+                "The energy is that of the {shown} GPUs that --gpu-metrics shows, but --gpus is {given}. \
+                 --gpu-ids picks some, and --gpu-metrics takes an exporter for each machine."),
             Self::ConnectionsNotReused => f.write_str(
                 "The server closes connections after one reply without saying so, so they were not \
                  reused. Connecting is outside TTFT.",
@@ -109,5 +121,18 @@ impl fmt::Display for MetricsTrouble {
             Self::LastSampleLate => f.write_str("the last one did not come in time for the result"),
             Self::Local { cause } => f.write_str(cause),
         }
+    }
+}
+
+impl fmt::Display for EnergyTrouble {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::NoGpu => "--gpu-metrics showed no GPU's energy or power. Check its URL, and any --gpu-ids",
+            Self::Blank => "the exporter has only blank values for a GPU. --gpu-ids picks the others",
+            Self::TooFewReadings => {
+                "the run was too short for the exporter's refresh. Make it four times as long as that \
+                 and at least 2 s, or start dcgm-exporter with -c 1000"
+            }
+        })
     }
 }

@@ -268,6 +268,7 @@ impl Line {
             last_tool_argument: self.last_tool_argument_ns,
             e2el: self.e2el_ns,
             tpot: self.tpot_ns,
+            longest_gap: crate::metrics::longest_gap(&reply.bursts),
             decode_speed: self.decode_speed,
             audio: self.audio_ttfp_ns.zip(self.audio_end_ns).map(|(ttfp, end)| AudioFigures {
                 ttfp,

@@ -1,6 +1,7 @@
 //! The result JSON: vLLM's keys in vLLM's order, then new figures, then the `tokenwire` object.
 //! The files of every release must keep opening.
 
+mod points;
 mod read;
 mod sections;
 mod stream;
@@ -8,6 +9,7 @@ mod stream;
 mod tests;
 mod write;
 
+pub use points::{StoredPoint, read_points};
 pub use read::read_result;
 pub(super) use stream::first_key_among;
 pub use write::figure_value;

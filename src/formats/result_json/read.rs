@@ -12,9 +12,10 @@ use crate::formats::ReadError;
 use crate::formats::notes::with_kinds;
 use crate::formats::read_error::{check_schema, unreadable};
 use crate::model::{
-    Cause, Facts, Failure, FailureClass, FailureGroup, FailureKind, Figure, Nanos, Note, Pace,
-    Ramp, Rate, RunResult, Source, Stop, Tokens, Total,
+    Cause, Facts, Failure, FailureClass, FailureGroup, FailureKind, Figure, GoodputLimits, Nanos,
+    Note, Pace, Ramp, Rate, RunResult, Selection, Source, Stop, Tokens, Total,
 };
+use crate::spec::values;
 use crate::sys::text_file;
 
 /// The file's last result, and how many it holds.
@@ -23,25 +24,45 @@ pub fn read_result(path: &Path) -> Result<(RunResult, usize), ReadError> {
 }
 
 pub(super) fn read_text(text: impl Read, path: &Path) -> Result<(RunResult, usize), ReadError> {
-    let bad = |cause: &str| ReadError::BadResult { path: path.to_owned(), cause: cause.to_owned() };
-    let Documents { last: Document { keys, columns }, count } =
-        Documents::read(text).map_err(|error| match error.is_io() {
-            true => unreadable(path)(error.into()),
-            false => bad(&error.to_string()),
-        })?;
+    let Documents { last: Document { keys, columns }, count, .. } = documents(text, path, false)?;
     let keys = Value::Object(keys);
-    let own = &keys["tokenwire"];
-    if own["study"].is_string() {
-        return Err(bad("it holds a study's findings, whose runs are in the folder beside it"));
+    if keys["tokenwire"]["study"].is_string() {
+        return Err(bad_result(
+            path,
+            "it holds a study's findings, whose runs are in the folder beside it",
+        ));
     }
-    let completed =
-        whole(&keys["completed"]).ok_or_else(|| bad("it has no number under `completed`"))?;
+    let mut result = result_of(&keys, columns.requests() as u64, path)?;
+    columns.add_to(&mut result.summary);
+    Ok((result, count))
+}
+
+pub(super) fn bad_result(path: &Path, cause: &str) -> ReadError {
+    ReadError::BadResult { path: path.to_owned(), cause: cause.to_owned() }
+}
+
+pub(super) fn documents(
+    text: impl Read,
+    path: &Path,
+    keeps_earlier: bool,
+) -> Result<Documents, ReadError> {
+    Documents::read(text, keeps_earlier).map_err(|error| match error.is_io() {
+        true => unreadable(path)(error.into()),
+        false => bad_result(path, &error.to_string()),
+    })
+}
+
+/// `listed` is the number of requests in its arrays.
+pub(super) fn result_of(keys: &Value, listed: u64, path: &Path) -> Result<RunResult, ReadError> {
+    let own = &keys["tokenwire"];
+    let completed = whole(&keys["completed"])
+        .ok_or_else(|| bad_result(path, "it has no number under `completed`"))?;
     check_schema(path, own["schema"].as_u64())?;
 
     let source =
         if own["client_limited"].is_boolean() { Source::OwnResult } else { Source::ForeignResult };
-    let mut result = RunResult { source, facts: facts(&keys), ..RunResult::default() };
-    result.summary.figures = figures(&keys);
+    let mut result = RunResult { source, facts: facts(keys), ..RunResult::default() };
+    result.summary.figures = figures(keys);
     result.summary.duration =
         Nanos::from_secs_f64(result.total(Total::Duration).unwrap_or_default());
     let tokens = |total| Tokens(result.total(total).unwrap_or_default() as u64);
@@ -49,15 +70,14 @@ pub(super) fn read_text(text: impl Read, path: &Path) -> Result<(RunResult, usiz
     let counts = &mut result.summary.counts;
     (counts.completed, (counts.input_tokens, counts.output_tokens)) = (completed, totals);
     // SGLang, and vLLM in older releases, do not count their failures.
-    let sent = whole(&keys["num_prompts"]).unwrap_or(columns.requests() as u64);
+    let sent = whole(&keys["num_prompts"]).unwrap_or(listed);
     counts.failed = whole(&keys["failed"]).unwrap_or(sent.saturating_sub(completed));
     add_own(&mut result, own);
-    columns.add_to(&mut result.summary);
-    Ok((result, count))
+    Ok(result)
 }
 
 /// A count. No run has more of anything, and a few of these can be added up.
-fn whole(value: &Value) -> Option<u64> {
+pub(super) fn whole(value: &Value) -> Option<u64> {
     finite(value).map(|count| count.min(1e18) as u64)
 }
 
@@ -100,7 +120,11 @@ fn facts(keys: &Value) -> Facts {
         _ if keys.get("achieved_request_rate").is_some() => Pace::Trace,
         _ => Pace::Unpaced,
     };
+    let limits = own["spec"]["goodput"].as_array().into_iter().flatten();
+    let limits =
+        Vec::from_iter(limits.filter_map(|limit| values::goodput_limit(limit.as_str()?).ok()));
     Facts {
+        selection: Selection { goodput: GoodputLimits::of(&limits), ..Selection::default() },
         version: typed(&own["version"]),
         command: typed(&own["command"]),
         spec: typed(&own["spec"]),

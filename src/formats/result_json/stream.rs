@@ -12,7 +12,7 @@ use crate::model::{Nanos, Tokens};
 /// Stands in for Python's `Infinity`.
 const INFINITE: &[u8] = b"1e308";
 
-/// One result: its arrays, and `tokenwire` and all keys that hold a single value.
+/// One result: its arrays, `tokenwire`, a study's rows, and all keys that hold a single value.
 #[derive(Default)]
 pub struct Document {
     pub keys: Map<String, Value>,
@@ -24,11 +24,15 @@ pub struct Document {
 pub struct Documents {
     pub last: Document,
     pub count: usize,
+    /// The keys of those before it, if they were asked for.
+    pub earlier: Vec<Map<String, Value>>,
+    keeps_earlier: bool,
 }
 
 impl Documents {
-    pub fn read(text: impl Read) -> serde_json::Result<Self> {
-        let (mut json, mut documents) = (deserializer(text), Self::default());
+    pub fn read(text: impl Read, keeps_earlier: bool) -> serde_json::Result<Self> {
+        let (mut json, mut documents) =
+            (deserializer(text), Self { keeps_earlier, ..Self::default() });
         // At anything but the end, `end` fails and consumes nothing.
         while let Err(error) = json.end() {
             if error.is_io() {
@@ -40,7 +44,9 @@ impl Documents {
     }
 
     fn begin(&mut self) -> &mut Document {
-        *self = Self { last: Document::default(), count: self.count + 1 };
+        let Document { keys, .. } = std::mem::take(&mut self.last);
+        self.earlier.extend((self.keeps_earlier && self.count > 0).then_some(keys));
+        self.count += 1;
         &mut self.last
     }
 }
@@ -105,7 +111,7 @@ impl<'de> Sink<'de> for &mut Documents {
                     columns.has_error.push(item.as_str().is_some_and(|error| !error.is_empty()));
                 })?,
                 "itls" => entries.next_value_seed(Any(Gaps(columns)))?,
-                "tokenwire" => drop(keys.insert(key, entries.next_value()?)),
+                "tokenwire" | "points" | "trials" => drop(keys.insert(key, entries.next_value()?)),
                 _ => entries.next_value_seed(Any(keys.entry(key).or_insert(Value::Null)))?,
             }
         }

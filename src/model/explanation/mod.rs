@@ -33,11 +33,13 @@ pub struct ServerWork {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum NoSteps {
-    /// Too few steps had two streams in them to show that they move together.
+    /// Too few streams ran together, or too briefly, to show that they move together.
     TooFewTogether,
     OwnTime,
     /// Groups of streams each move together. About so many take turns.
     SeveralEngines(u32),
+    /// Groups take turns, but each stream may just be sending at every few steps.
+    SeveralTokensPerEvent,
     /// Tokens leave at the pace of their writer, which hides the engine's.
     WriterBehind,
     Buffered,

@@ -12,6 +12,10 @@ pub enum FindingNote {
         has_repeats: bool,
     },
     CapacityLegend,
+    ChartLegend {
+        has_limits: bool,
+    },
+    ChartWithoutGpus,
     OneRequestMisses,
     ClientTooLate,
     DatasetTooShort,

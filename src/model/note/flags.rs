@@ -12,6 +12,8 @@ pub enum FlagNote {
     FixedOutputLimit(Tokens),
     NoOutputLimit,
     AcceptanceNotRead { is_hosted: bool },
+    PriceWithoutGpus,
+    GpuMetricsOfOneRank,
     ConnectionsUnused,
     BurstinessUnused,
     FlushTimeoutUnused,

@@ -1,6 +1,6 @@
 //! Notes on what happened around the measured requests.
 
-use crate::model::Failure;
+use crate::model::{EnergyTrouble, Failure, Tokens};
 
 #[derive(Clone, Debug, PartialEq, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
@@ -36,6 +36,20 @@ pub enum RunNote {
         length_too: bool,
     },
     ConnectionsNotReused,
+    /// Nothing that was given limits the load.
+    UsualLoad {
+        requests: u64,
+        input: Option<Tokens>,
+    },
+    EnergyUnread(MetricsTrouble),
+    NoEnergy(EnergyTrouble),
+    EnergyOfAPart {
+        cover: f64,
+    },
+    OtherGpus {
+        shown: usize,
+        given: u32,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq)]

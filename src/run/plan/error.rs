@@ -88,6 +88,8 @@ pub enum PlanError {
         "--server-metrics is neither a URL nor a path. Write it like http://127.0.0.1:8000/metrics"
     )]
     MetricsUrl,
+    #[error("--gpu-metrics takes the URL of a DCGM exporter, such as http://host:9400/metrics")]
+    GpuMetricsUrl,
     #[error("--start-at was {0} ago. Give a time that leaves every rank room to start")]
     StartPassed(Nanos),
 }

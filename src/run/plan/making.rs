@@ -11,7 +11,7 @@ use crate::api::{Ask, BodyOptions, Dialect, Input, LimitField, Limits, Prompt, T
 use crate::engine::{Policy, Timeouts};
 use crate::metrics::PcmFormat;
 use crate::model::{Clock, FlagNote, Metric, Nanos, Note, Output, Selection, Tokens};
-use crate::net::{Proxy, Secrets, Trust};
+use crate::net::{Proxy, Secrets, Target, Trust};
 use crate::spec::{self, ClockChoice, LoraAssignment, RunSpec};
 use crate::sys;
 use crate::wire::request::{Body, HeadTemplate};
@@ -94,7 +94,9 @@ impl Plan {
         let implied_metrics = implied_metrics(spec, &dataset, body.strict, &mut notes);
         let metrics = spec.recording.server_metrics.as_deref().or(implied_metrics);
         let server_metrics = metrics_sources(metrics, &targets)?;
-        let mut secrets = (targets.iter().chain(server_metrics.iter().map(|(target, _)| target)))
+        let gpu_metrics = gpu_sources(spec, &targets, &mut notes)?;
+        let sources = server_metrics.iter().chain(&gpu_metrics).map(|(target, _)| target);
+        let mut secrets = (targets.iter().chain(sources))
             .fold(Secrets::default(), |all, target| all.merged(&target.secrets));
         redaction::add_secret_fields(&body.overrides, &output.metadata, &mut secrets);
         let variables = spec.shape.common.chat_template_kwargs.clone().unwrap_or_default();
@@ -133,6 +135,8 @@ impl Plan {
             loops: spec.loops.plan()?,
             selection,
             server_metrics,
+            gpu_metrics,
+            gpu_ids: spec.recording.gpu_ids.clone(),
             server_metrics_are_implied: implied_metrics.is_some(),
             given: spec::Given::new(),
             pcm: PcmFormat::mono_16_bit(spec.body.audio_sample_rate.unwrap_or(24_000)),
@@ -171,6 +175,28 @@ fn implied_metrics(
         return None;
     }
     Some("/metrics")
+}
+
+fn gpu_sources(
+    spec: &RunSpec,
+    targets: &[Target],
+    notes: &mut Vec<FlagNote>,
+) -> Result<Vec<(Target, String)>, PlanError> {
+    let mut urls = spec.recording.gpu_metrics.clone();
+    if spec.machines.shard.is_some() && !std::mem::take(&mut urls).is_empty() {
+        notes.push(FlagNote::GpuMetricsOfOneRank);
+    }
+    let mut sources = Vec::<(Target, String)>::new();
+    for url in urls {
+        let source = metrics_sources(Some(&url), targets).ok().filter(|_| !url.starts_with('/'));
+        // One that was given twice would double the energy.
+        let is_new = |(new, path): &(Target, String)| {
+            !sources.iter().any(|it| it.0.origin() == new.origin() && it.1 == *path)
+        };
+        let source = source.ok_or(PlanError::GpuMetricsUrl)?.pop().filter(is_new);
+        sources.extend(source);
+    }
+    Ok(sources)
 }
 
 fn is_multi_turn(spec: &RunSpec, dialect: &Dialect) -> Result<bool, PlanError> {

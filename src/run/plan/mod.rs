@@ -68,6 +68,9 @@ pub struct Plan {
     pub server_metrics: Vec<(Target, String)>,
     /// The dataset asked for them, for the acceptance of drafts, and the user did not.
     pub server_metrics_are_implied: bool,
+    /// The same for DCGM exporters, and the GPUs of theirs that count, if not all.
+    pub gpu_metrics: Vec<(Target, String)>,
+    pub gpu_ids: Vec<String>,
     /// Files and folders that no output may overwrite, such as the dataset and a config file.
     /// The run adds its tokenizer's files and its certificates.
     pub inputs: Vec<PathBuf>,

@@ -1,6 +1,6 @@
 //! What is reported, and where.
 
-use crate::model::{FlagNote, GoodputLimits, Metric, Selection};
+use crate::model::{FlagNote, GoodputLimits, Hardware, Metric, Selection};
 use crate::spec::values::List;
 use crate::spec::{Collection, Output, Reporting, RunSpec, Save};
 
@@ -46,16 +46,12 @@ impl Reporting {
         if let Some(List(percentiles)) = &self.metric_percentiles {
             selection.percentiles.clone_from(percentiles);
         }
-        let limit = |wanted| {
-            self.goodput.iter().rfind(|(metric, _)| *metric == wanted).map(|limit| limit.1)
-        };
-        if !self.goodput.is_empty() {
-            selection.goodput = Some(GoodputLimits {
-                ttft: limit(Metric::Ttft),
-                tpot: limit(Metric::Tpot),
-                e2el: limit(Metric::E2el),
-            });
-        }
+        selection.goodput = GoodputLimits::of(&self.goodput).or(selection.goodput);
+        selection.hardware =
+            Hardware { gpus: self.gpus, hour_price: self.gpu_hour_price }.or(selection.hardware);
+        let Hardware { gpus, hour_price } = selection.hardware;
+        notes
+            .extend((hour_price.is_some() && gpus.is_none()).then_some(FlagNote::PriceWithoutGpus));
         self.assert.iter().for_each(|assertion| selection.include(assertion.figure));
         selection.assertions.clone_from(&self.assert);
     }
@@ -77,6 +73,8 @@ impl Reporting {
             save,
             collection,
             html: self.html.clone(),
+            markdown: self.markdown.clone(),
+            verbose: self.verbose,
             hdr_log: self.hdr_log.clone(),
             assertions: self.assert.clone(),
             label: self.label.clone(),

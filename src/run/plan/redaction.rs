@@ -36,7 +36,8 @@ const JSON: [&str; 2] = ["extra-body", "chat-template-kwargs"];
 const FREE_TEXTS: [&str; 3] = ["metadata", "tag", "request-id-prefix"];
 
 const SCHEMA_TYPES: [&str; 6] = ["string", "number", "integer", "boolean", "object", "array"];
-const URLS: [&str; 5] = ["base-url", "ip-list", "host", "endpoint", "server-metrics"];
+const URLS: [&str; 6] =
+    ["base-url", "ip-list", "host", "endpoint", "server-metrics", "gpu-metrics"];
 
 /// A server may repeat any of the body's fields in an error.
 pub fn add_secret_fields(

@@ -17,8 +17,15 @@ use crate::model::{
     Facts, Figure, FindingNote, Metric, Note, ReadNote, RunResult, Statistic, Total,
 };
 
-const TOTALS: [Total; 4] =
-    [Total::RequestThroughput, Total::RequestGoodput, Total::OutputThroughput, Total::Failed];
+const TOTALS: [Total; 7] = [
+    Total::RequestThroughput,
+    Total::RequestGoodput,
+    Total::OutputThroughput,
+    Total::Failed,
+    Total::OutputThroughputPerGpu,
+    Total::CostPerMillionOutputTokens,
+    Total::JoulesPerOutputToken,
+];
 
 /// By what share a figure may get worse.
 #[derive(Clone, Copy, Debug)]

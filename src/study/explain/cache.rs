@@ -124,7 +124,10 @@ pub fn misses(streams: &[Stream], cost: &Cost) -> Option<Misses> {
     let repeats = || streams.iter().filter(|it| it.repeated >= LEAST_MISS && it.start >= served);
     // A wait's fixed part makes a hit look like part of a miss.
     let least_share = if cost.is_from_steps { 0.5 } else { 0.85 };
-    let inferred = cost.repeat_share.filter(|share| *share >= least_share).unwrap_or(0.0);
+    let inferred = cost
+        .repeat_share
+        .filter(|share| *share >= least_share && !cost.is_upper_bound)
+        .unwrap_or(0.0);
     let missed = |stream: &Stream| match stream.cached {
         Some(cached) => {
             Some(stream.repeated - cached).filter(|it| *it >= LEAST_MISS).unwrap_or_default()

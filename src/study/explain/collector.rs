@@ -1,6 +1,7 @@
 //! Keeps each request's arrival times as its record passes by.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use crate::metrics::{Figures, Observer};
 use crate::model::{Burst, Delivery, Facts, Nanos, Origin, Record, Stream, Tokens, sequences};
@@ -8,17 +9,29 @@ use crate::model::{Burst, Delivery, Facts, Nanos, Origin, Record, Stream, Tokens
 /// A stream costs as much to explain as so many deliveries.
 const STREAM_COST: usize = 8;
 
+/// A request that was given up before its first token.
+pub struct Leaver {
+    pub lifetime: Range<Nanos>,
+    pub input: Tokens,
+}
+
 pub struct Collector {
     pub(super) origin: Origin,
     /// By target.
     pub(super) streams: BTreeMap<u8, Vec<Stream>>,
+    pub(super) leavers: BTreeMap<u8, Vec<Leaver>>,
     /// How many more deliveries it may keep. Absent once there were more, and all have been dropped.
     pub(super) room: Option<usize>,
 }
 
 impl Collector {
     pub fn with_room(deliveries: usize) -> Self {
-        Self { origin: Origin::default(), streams: BTreeMap::new(), room: Some(deliveries) }
+        Self {
+            origin: Origin::default(),
+            streams: BTreeMap::new(),
+            leavers: BTreeMap::new(),
+            room: Some(deliveries),
+        }
     }
 }
 
@@ -35,6 +48,12 @@ impl Observer for Collector {
         }
         let Some(start) = record.sending.start else { return };
         let (origin, network) = (self.origin.instant, &record.network);
+        let was_refused = record.outcome.failure().is_some_and(|it| it.class.status.is_some());
+        if record.reply.bursts.is_empty() && !was_refused {
+            let leaver =
+                Leaver { lifetime: start - origin..record.end - origin, input: figures.input };
+            return self.leavers.entry(record.tags.target).or_default().push(leaver);
+        }
         let delivery = |burst: &Burst| {
             Delivery::new(burst.stamp.at - origin, burst.events, burst.first_slack())
         };

@@ -51,7 +51,7 @@ fn early_hold(stream: &Stream) -> Option<AckWait> {
     let held =
         pace.times(f64::from(pile.events) + f64::from(next.events) - 1.0) - (next.at - pile.at);
     let span = pile.at - stream.first_byte - stream.round_trip.unwrap_or_default();
-    let is_seen = held > LEAST_DOUBT.max(pace / 10) && pile.slack() < span / 4;
+    let is_seen = held > LEAST_DOUBT.max(pace / 20) && pile.slack() < span / 4;
     // A proxy's piles go on.
     let is_over = next.events == 1 || next.events < pile.events;
     let wait = Sign { at: stream.first_byte, span, request: Some(stream.index) };

@@ -1,16 +1,17 @@
-//! All that one server's streams show, and where their time went by that.
+//! All that one server's streams show.
 
 use super::cache::{self, Cost, Misses, Observation};
-use super::holds::{self, AckWait, Piles};
-use super::ledger::{Entry, Stretches, rebook};
+use super::collector::Leaver;
+use super::holds::{self, Piles};
+use super::ledger::Stretches;
 use super::pacing::{self, Writer};
 use super::pauses;
 use super::prefill::{self, Joined};
-use super::quantile::{median, quantile, weighted_median};
+use super::quantile::{median, weighted_median};
 use super::queue::{self, Queue};
 use super::rounds::Rounds;
 use super::usual::Usual;
-use crate::model::{Account, Nanos, NoSteps, Sign, Slowness, Step, Steps, Stream, Summary, Use};
+use crate::model::{Nanos, NoSteps, Sign, Step, Steps, Stream, Summary};
 
 /// With this share of the events uncertain, their times say nothing of the server.
 const BLINDING: f64 = 0.3;
@@ -31,15 +32,15 @@ pub struct Inquiry<'a> {
     pub queue: Option<Queue>,
     pub misses: Option<Misses>,
     pub round_trip: Nanos,
-    cost: Cost,
-    prefills: Stretches,
+    pub cost: Cost,
+    pub prefills: Stretches,
     /// The time that steps take without prefill and pauses, as far as it is usual.
-    usual: Stretches,
+    pub usual: Stretches,
 }
 
 impl<'a> Inquiry<'a> {
     /// `streams` are in the order of their starts.
-    pub fn of(streams: &'a [Stream], summary: &Summary) -> Self {
+    pub fn of(streams: &'a [Stream], leavers: &[Leaver], summary: &Summary) -> Self {
         let waits = || streams.iter().flat_map(Stream::waits);
         let events = waits().map(|(_, it)| f64::from(it.events)).sum::<f64>();
         let uncertain = waits().filter(|(wait, it)| holds::is_uncertain(*wait, *it));
@@ -66,12 +67,18 @@ impl<'a> Inquiry<'a> {
             usual: Stretches::default(),
         };
         if inquiry.uncertain_share < BLINDING {
-            inquiry.look_at_the_server();
+            inquiry.look_at_the_server(leavers);
+        }
+        // One engine whose streams each send at every nth step looks the same.
+        if matches!(inquiry.steps, Err(NoSteps::SeveralEngines(_)))
+            && summary.has_several_tokens_per_event()
+        {
+            inquiry.steps = Err(NoSteps::SeveralTokensPerEvent);
         }
         inquiry
     }
 
-    fn look_at_the_server(&mut self) {
+    fn look_at_the_server(&mut self, leavers: &[Leaver]) {
         let streams = self.streams;
         self.piles = holds::piles(streams).filter(|_| !self.has_nagle);
         if self.piles.is_some() {
@@ -81,9 +88,9 @@ impl<'a> Inquiry<'a> {
         let is_held = |stream: &Stream| {
             stream.deliveries[0].events > 1 || (self.has_nagle && holds::ack_wait(stream).is_some())
         };
-        let rounds = Rounds::of(streams, is_held);
+        let rounds = Rounds::of(streams, self.pace, is_held);
         match pacing::check(&rounds, streams) {
-            Ok(()) => self.read_steps(rounds),
+            Ok(()) => self.read_steps(rounds, leavers),
             Err((reason, writer)) => {
                 (self.steps, self.writer) = (Err(reason), writer);
                 self.pauses = pauses::silences(&rounds, streams, self.pace);
@@ -95,15 +102,16 @@ impl<'a> Inquiry<'a> {
         self.misses = cache::misses(streams, &self.cost);
     }
 
-    fn read_steps(&mut self, Rounds { mut steps, first_steps, .. }: Rounds) {
+    fn read_steps(&mut self, Rounds { mut steps, first_steps, .. }: Rounds, leavers: &[Leaver]) {
         let (usual, joined) = (
             Usual::of(&steps, self.streams, &first_steps),
             Joined::new(self.streams, &first_steps),
         );
         self.cost = Cost::of_steps(&prefill::episodes(&steps, &usual, &joined));
         prefill::share_out(&mut steps, &usual, &joined, &self.cost);
+        prefill::blame_leavers(&mut steps, leavers, &self.cost);
         prefill::drop_unwitnessed_pauses(&mut steps);
-        prefill::count_silent_chunks(&mut steps, &usual, &joined, &self.cost);
+        let chunk = prefill::count_silent_chunks(&mut steps, &usual, &joined, &self.cost);
         let stretch = |at, span| Sign { at, span, request: None };
         let paused = steps.iter().filter(|step| step.pause > Nanos::ZERO);
         self.pauses = paused.map(|step| stretch(step.began, step.pause)).collect();
@@ -116,7 +124,7 @@ impl<'a> Inquiry<'a> {
         }));
         let queue = queue::find(self.streams, |stream| self.own_prompt(stream));
         self.queue = queue.filter(|queue| !self.is_behind_prompts(queue, &steps));
-        self.steps = Ok(summary(steps, usual, &self.cost));
+        self.steps = Ok(summary(steps, usual, &self.cost, chunk));
     }
 
     /// Requests wait too when every step's room for prompts is taken, however many slots are free.
@@ -135,110 +143,44 @@ impl<'a> Inquiry<'a> {
 
     /// Without steps, only the waits for first tokens tell of prompts and slots.
     fn read_waits(&mut self) {
-        self.queue = queue::find(self.streams, |_| Nanos::ZERO);
+        // Long prompts would pass for waiters, so their cost is taken out first.
+        self.cost = self.cost_by_waits();
+        let own = |it: &Stream| {
+            if self.cost.is_upper_bound() { Nanos::ZERO } else { self.own_prompt(it) }
+        };
+        self.queue = queue::find(self.streams, own);
+        self.cost = self.cost_by_waits();
+    }
+
+    fn cost_by_waits(&self) -> Cost {
         let observation = |(nth, stream): (usize, &Stream)| {
             let mut own = Observation::default();
             own.add(stream);
             own.took = stream.ttft() - self.queued(nth) - self.round_trip;
             own
         };
-        self.cost =
-            Cost::of_waits(&Vec::from_iter(self.streams.iter().enumerate().map(observation)));
+        Cost::of_waits(&Vec::from_iter(self.streams.iter().enumerate().map(observation)))
     }
 
-    fn queued(&self, nth: usize) -> Nanos {
+    pub fn queued(&self, nth: usize) -> Nanos {
         self.queue.as_ref().map_or(Nanos::ZERO, |queue| queue.waits[nth])
     }
 
-    fn own_prompt(&self, stream: &Stream) -> Nanos {
+    pub fn own_prompt(&self, stream: &Stream) -> Nanos {
         self.cost.of(self.cost.work(stream))
-    }
-
-    pub fn account(&self) -> Account {
-        let (mut account, pauses) =
-            (Account::default(), Stretches::of(self.pauses.iter().copied()));
-        // What a request takes while the writer keeps up.
-        let quickest =
-            |of: fn(&Stream) -> Option<Nanos>| quantile(self.streams.iter().filter_map(of), 0.02);
-        let least_ttft = self.streams.iter().map(Stream::ttft).min().unwrap_or_default();
-        let least_pace = quickest(|it| {
-            Some((it.last() - it.first()) / it.events().checked_sub(1).filter(|n| *n > 0)?)
-        });
-        for (nth, stream) in self.streams.iter().enumerate() {
-            let (mut entry, gaps) =
-                (Entry::open(&mut account, stream), stream.events().saturating_sub(1) as f64);
-            self.book_holds(&mut entry, nth, stream);
-            let (admitted, first, last) =
-                (stream.start + self.queued(nth), stream.first(), stream.last());
-            entry.ttft(Use::Lost(Slowness::Queue), self.queued(nth));
-            entry.ttft(Use::Lost(Slowness::Pause), pauses.within(admitted, first));
-            entry.gaps(Use::Lost(Slowness::Pause), pauses.within(first, last));
-            if let Ok(steps) = &self.steps {
-                self.book_steps(&mut entry, stream, admitted, steps);
-            } else if self.writer.is_some() {
-                entry.ttft(Use::UsualPace, least_ttft);
-                entry.gaps(Use::UsualPace, least_pace.unwrap_or_default().times(gaps));
-                entry.ttft(Use::Lost(Slowness::FrontEnd), Nanos::MAX);
-                entry.gaps(Use::Lost(Slowness::FrontEnd), Nanos::MAX);
-            } else {
-                let is_known = !self.cost.is_upper_bound() || self.misses.is_some();
-                entry.ttft(
-                    Use::OwnPrompt,
-                    if is_known { self.own_prompt(stream) } else { Nanos::ZERO },
-                );
-                entry.gaps(Use::UsualPace, self.pace.times(gaps));
-            }
-            entry.close();
-        }
-        if let Some(Misses { share_of_work, .. }) = self.misses {
-            for from in [Use::OwnPrompt, Use::Lost(Slowness::Prefill)] {
-                rebook(&mut account, from, Use::Lost(Slowness::CacheMiss), share_of_work);
-            }
-        }
-        account
-    }
-
-    fn book_holds(&self, entry: &mut Entry<'_>, nth: usize, stream: &Stream) {
-        let mut doubts = stream.waits().map(|(wait, it)| {
-            if holds::is_uncertain(wait, it) { it.slack().min(wait) } else { Nanos::ZERO }
-        });
-        entry.ttft(Use::Lost(Slowness::Client), doubts.next().unwrap_or_default());
-        entry.gaps(Use::Lost(Slowness::Client), doubts.sum());
-        entry.ttft(Use::Lost(Slowness::Network), stream.round_trip.unwrap_or(self.round_trip));
-        entry.gaps(
-            Use::Lost(Slowness::Network),
-            holds::repairs(stream, self.pace).iter().map(|it| it.span).sum(),
-        );
-        if let Some(piles) = &self.piles {
-            entry.ttft(Use::Lost(Slowness::Buffering), piles.delays[nth]);
-        }
-        match holds::ack_wait(stream).filter(|_| self.has_nagle) {
-            Some(AckWait { nth: 0, held, .. }) => entry.ttft(Use::Lost(Slowness::Nagle), held),
-            Some(AckWait { held, .. }) => entry.gaps(Use::Lost(Slowness::Nagle), held),
-            None => {}
-        }
-    }
-
-    fn book_steps(&self, entry: &mut Entry<'_>, stream: &Stream, admitted: Nanos, steps: &Steps) {
-        // A step's time ends with its first event. The rest of the way is the writer's.
-        let step_end = |at| steps.ended_by(at).map_or(at, |nth| steps.all[nth].ended);
-        let (first, last) = (step_end(stream.first()).max(admitted), step_end(stream.last()));
-        let [at_first, at_last] = [stream.first() - first, stream.last() - last];
-        entry.ttft(Use::Lost(Slowness::FrontEnd), at_first);
-        entry.gaps(Use::Lost(Slowness::FrontEnd), at_last - at_first);
-        let prefill = self.prefills.within(admitted, first);
-        let own = prefill.min(self.own_prompt(stream));
-        entry.ttft(Use::OwnPrompt, own);
-        entry.ttft(Use::Lost(Slowness::Prefill), prefill - own);
-        entry.ttft(Use::UsualPace, self.usual.within(admitted, first));
-        entry.gaps(Use::Lost(Slowness::Prefill), self.prefills.within(first, last));
-        entry.gaps(Use::UsualPace, self.usual.within(first, last));
     }
 }
 
-fn summary(all: Vec<Step>, usual: Usual, cost: &Cost) -> Steps {
+fn summary(all: Vec<Step>, usual: Usual, cost: &Cost, chunk: Option<Nanos>) -> Steps {
     let each = all.iter().flat_map(|step| {
-        std::iter::repeat_n(step.duration() / step.count.into(), step.count as usize)
+        let even = step.duration() / step.count.into();
+        // All but the last of a prompt's chunks are full.
+        let full = chunk
+            .filter(|_| step.waiting == 0 && step.firsts > 0)
+            .map(|it| it + usual.time(step.streams));
+        let (earlier, count) = (full.unwrap_or(even), step.count.saturating_sub(1));
+        std::iter::repeat_n(earlier, count as usize)
+            .chain([step.duration() - earlier.times(count.into())])
     });
     let writing =
         all.windows(2).filter(|pair| pair[1].waiting > 0 && pair[0].streams > 1).map(|pair| {

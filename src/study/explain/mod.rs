@@ -1,5 +1,6 @@
 //! Says why a server was slow, from the times at which its tokens arrived. `docs/explain.md` has the method.
 
+mod account;
 mod cache;
 mod collector;
 mod findings;
@@ -50,7 +51,11 @@ impl Collector {
         for (target, mut streams) in self.streams {
             streams.sort_unstable_by_key(|stream| (stream.start, stream.index, stream.sequence));
             give_slots(&mut streams);
-            let inquiry = Inquiry::of(&streams, summary);
+            let inquiry = Inquiry::of(
+                &streams,
+                self.leavers.get(&target).map_or(&[], Vec::as_slice),
+                summary,
+            );
             let account = inquiry.account();
             explanation.findings.extend(findings::of(&inquiry, &account, target));
             let Inquiry { steps, pauses, .. } = inquiry;

@@ -18,6 +18,8 @@ const LEAST_DISPERSION: f64 = 0.35;
 const MOST_SAMPLES: usize = 50_000;
 /// Windows have up to so many gaps.
 const WINDOWS: (usize, usize) = (3, 32);
+/// With fewer, a common clock may well not show.
+const FEW_ROUNDS: usize = 64;
 /// With fewer, chance moves a scatter more.
 const MANY_ROUNDS: usize = 200;
 /// A timer's own scatter is no drift.
@@ -39,9 +41,10 @@ pub fn check(rounds: &Rounds, streams: &[Stream]) -> Result<(), (NoSteps, Option
     }
     let weight = |nth: &usize| f64::from(rounds.steps[*nth].streams - 1);
     let bunched: f64 = shared.iter().filter(|nth| is_bunch(rounds, **nth)).map(weight).sum();
-    let is_bunched = bunched >= BUNCHED_SHARE * shared.iter().map(weight).sum::<f64>();
+    let is_bunched = bunched >= BUNCHED_SHARE * shared.iter().map(weight).sum::<f64>()
+        && !is_split(rounds, &shared);
     let drifts = drift_together(rounds, streams);
-    if is_bunched && (drifts || draws_joiners_in(rounds, streams)) {
+    if is_bunched && (drifts || draws_joiners_in(rounds, streams) || stalls_for_joiners(rounds)) {
         return Ok(());
     }
     let writer = busy_writer(rounds)
@@ -49,6 +52,9 @@ pub fn check(rounds: &Rounds, streams: &[Stream]) -> Result<(), (NoSteps, Option
     Err(match (writer, engines(rounds, &shared)) {
         (Some(_), _) => (NoSteps::WriterBehind, writer),
         (None, count @ 2..) if drifts && !is_bunched => (NoSteps::SeveralEngines(count), None),
+        _ if is_bunched && (shared.len() < FEW_ROUNDS || window(streams) < WINDOWS.0) => {
+            (NoSteps::TooFewTogether, None)
+        }
         _ => (NoSteps::OwnTime, None),
     })
 }
@@ -62,34 +68,68 @@ fn is_bunch(rounds: &Rounds, nth: usize) -> bool {
     gaps(rounds.events_of(nth)).all(|gap| gap < silence / 2)
 }
 
+/// Whether rounds break before the same stream time after time, as those of two engines do even while
+/// their steps end near each other. A busy machine breaks them anywhere.
+fn is_split(rounds: &Rounds, shared: &[usize]) -> bool {
+    let within = median(gaps(&rounds.events)).unwrap_or_default();
+    let after_break = |nth: &usize| {
+        let pairs = rounds.events_of(*nth).array_windows().map(|[a, b]| (b.at - a.at, b.stream));
+        let least = within.times(8.0).max(rounds.steps[*nth].duration() / 10);
+        pairs.max().filter(|(gap, _)| *gap > least).map(|(_, stream)| stream)
+    };
+    let breaks = Vec::from_iter(shared.iter().map(after_break));
+    breaks.array_windows().filter(|[a, b]| a.is_some() && a == b).count() * 3 >= breaks.len()
+}
+
 /// Whether requests that start at any phase of a step get their first token with the others' next.
 fn draws_joiners_in(rounds: &Rounds, streams: &[Stream]) -> bool {
     let steps = &rounds.steps;
     let joiner = |(stream, first): (&Stream, &usize)| {
-        let joined = steps.get(*first).filter(|step| step.streams > step.firsts)?;
+        let joined = steps.get(*first).filter(|step| step.waiting > 0 && step.count == 1)?;
         let during = steps.get(steps.partition_point(|step| step.ended <= stream.start))?;
-        (*first > 0 && is_bunch(rounds, *first) && during.waiting > 0 && joined.count == 1).then(
-            || {
-                let phase = TAU * (during.ended - stream.start).share_of(during.duration());
-                (phase, stream.ttft(), during.duration())
-            },
-        )
+        // A few streams of their own time often pass for a loose bunch.
+        let is_drawn_in = joined.streams > joined.firsts
+            && gaps(rounds.events_of(*first)).all(|gap| gap < joined.duration() / 10);
+        let phase = TAU * (during.ended - stream.start).share_of(during.duration());
+        (during.waiting > 0).then_some((phase, stream.ttft(), during.duration(), is_drawn_in))
     };
     let joiners = Vec::from_iter(streams.iter().zip(&rounds.first_steps).filter_map(joiner));
+    let drawn_in = joiners.iter().filter(|it| it.3).count();
     let [x, y] = [f64::cos, f64::sin].map(|of| joiners.iter().map(|it| of(it.0)).sum::<f64>());
     // Waiting for a step's end makes the waits differ. Equal ones only happened to end together.
     let [short, long] =
         [0.1, 0.9].map(|share| quantile(joiners.iter().map(|it| it.1), share).unwrap_or_default());
-    joiners.len() >= LEAST_JOINERS
+    drawn_in >= LEAST_JOINERS.max((BUNCHED_SHARE * joiners.len() as f64) as usize)
         && 1.0 - x.hypot(y) / joiners.len() as f64 >= LEAST_DISPERSION
         && median(joiners.iter().map(|it| it.2)).is_some_and(|step| long - short > step / 3)
+}
+
+/// Whether first tokens often end a long wait of all the other streams, which these do not make up for.
+fn stalls_for_joiners(Rounds { steps, .. }: &Rounds) -> bool {
+    let witnessed =
+        || steps.array_windows().filter(|[step, _]| step.waiting > 0 && step.count == 1);
+    let usual = quantile(witnessed().map(|[step, _]| step.duration()), 0.25).unwrap_or_default();
+    let stalls = witnessed().filter(|[step, next]| {
+        let is_whole = step.streams - step.firsts == step.waiting;
+        step.firsts > 0
+            && is_whole
+            && step.duration() > usual + usual
+            && next.count == 1
+            && next.duration() > usual.times(0.9)
+    });
+    let joins = witnessed().filter(|[step, _]| step.firsts > 0).count();
+    stalls.count() >= LEAST_JOINERS.max(joins / 3)
+}
+
+fn window(streams: &[Stream]) -> usize {
+    let length = median(streams.iter().map(|stream| stream.deliveries.len())).unwrap_or(0);
+    (length.saturating_sub(1) / 2).min(WINDOWS.1)
 }
 
 /// Whether what one step gains or loses stays so for good, and for neighbouring streams alike. A stream
 /// with deadlines of its own makes up for it, and one that sleeps by itself drifts by itself.
 fn drift_together(Rounds { events, steps, .. }: &Rounds, streams: &[Stream]) -> bool {
-    let length = median(streams.iter().map(|stream| stream.deliveries.len())).unwrap_or(0);
-    let window = (length.saturating_sub(1) / 2).min(WINDOWS.1);
+    let window = window(streams);
     let span = |event: &Event, gaps: usize| {
         let own =
             streams[event.stream as usize].deliveries.get(event.nth as usize..)?.get(..=gaps)?;

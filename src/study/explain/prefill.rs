@@ -7,6 +7,7 @@
 use std::collections::BinaryHeap;
 
 use super::cache::{Cost, Observation};
+use super::collector::Leaver;
 use super::pauses::{is_alike, is_pause};
 use super::quantile::{median, quantile, scatter};
 use super::usual::Usual;
@@ -15,6 +16,8 @@ use crate::model::{Nanos, Step, Stream, Tokens};
 /// Where every step has a prompt in it, the cost is judged over so many that give first tokens.
 const LONGEST_EPISODE: usize = 8;
 const LEAST_CHUNKS: usize = 3;
+/// A request that left lays claim to so many steps from its start.
+const LEAVERS_STEPS: usize = 64;
 /// A prompt may cost this many times what its length says.
 const LEEWAY: f64 = 2.0;
 /// And cost is not linear, so only what is this many times beyond that is something else.
@@ -28,6 +31,11 @@ pub fn episodes(steps: &[Step], usual: &Usual, joined: &Joined<'_>) -> Vec<Obser
         if firsts.is_empty() {
             let is_chunk = usual.is_long(step) && joined.is_awaited(nth, step);
             open.took = if is_chunk { open.took + usual.excess(step) } else { Nanos::ZERO };
+            continue;
+        }
+        // Several steps in one say too little of any.
+        if step.count > 1 {
+            (open, first_steps) = Default::default();
             continue;
         }
         open.took += usual.excess(step);
@@ -98,22 +106,23 @@ pub fn drop_unwitnessed_pauses(steps: &mut [Step]) {
 }
 
 /// With no stream decoding, a prompt's earlier chunks send nothing. If the chunks that do show are all
-/// of one length, that says how many there were.
-pub fn count_silent_chunks(steps: &mut [Step], usual: &Usual, joined: &Joined<'_>, cost: &Cost) {
+/// of one length, that says how many there were. Gives that length.
+pub fn count_silent_chunks(
+    steps: &mut [Step],
+    usual: &Usual,
+    joined: &Joined<'_>,
+    cost: &Cost,
+) -> Option<Nanos> {
     let chunks = steps
         .iter()
         .filter(|step| step.firsts == 0 && step.count == 1 && step.prefill > Nanos::ZERO);
     let chunks = Vec::from_iter(chunks.map(|step| step.prefill));
-    let (Some(chunk), Some(scatter)) =
-        (median(chunks.iter().copied()), scatter(chunks.iter().copied()))
-    else {
-        return;
-    };
+    let (chunk, scatter) = (median(chunks.iter().copied())?, scatter(chunks.iter().copied())?);
     let seen = steps.iter().filter(|step| step.waiting > 0).map(|step| step.prefill);
     let is_the_most = quantile(seen.filter(|it| *it > Nanos::ZERO), 0.9)
         .is_some_and(|most| is_alike(most, chunk));
     if chunks.len() < LEAST_CHUNKS || scatter > chunk / 10 || !is_the_most {
-        return;
+        return None;
     }
     for (nth, step) in
         steps.iter_mut().enumerate().filter(|(_, it)| it.waiting == 0 && it.count == 1)
@@ -125,6 +134,22 @@ pub fn count_silent_chunks(steps: &mut [Step], usual: &Usual, joined: &Joined<'_
         if count > 1.0 && count <= own.share_of(chunk) + 1.5 {
             step.count = count as u32;
             step.prefill = step.prefill.min(usual.excess(step));
+        }
+    }
+    Some(chunk)
+}
+
+/// A request that left before its first token may have been prefilled all the same.
+pub fn blame_leavers(steps: &mut [Step], leavers: &[Leaver], cost: &Cost) {
+    for Leaver { lifetime, input } in leavers {
+        let from = steps.partition_point(|step| step.ended <= lifetime.start);
+        let until = steps.partition_point(|step| step.began < lifetime.end);
+        let mut claim = cost.of(*input).times(LEEWAY);
+        for step in steps[from..until.max(from)].iter_mut().take(LEAVERS_STEPS) {
+            if step.pause <= claim || cost.per_token.is_none() {
+                claim = claim - step.pause;
+                step.prefill += std::mem::take(&mut step.pause);
+            }
         }
     }
 }

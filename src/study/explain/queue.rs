@@ -15,7 +15,7 @@ const BORNE_OUT: f64 = 0.5;
 
 pub struct Queue {
     pub slots: u32,
-    /// Many requests began with just so many running. If not, memory may be the limit.
+    /// Many requests ran with just so many others. If not, memory may be the limit.
     pub is_sharp: bool,
     /// By stream.
     pub waits: Vec<Nanos>,
@@ -27,9 +27,18 @@ pub fn find(streams: &[Stream], own: impl Fn(&Stream) -> Nanos) -> Option<Queue>
     let mut lasts = Vec::from_iter(streams.iter().map(Stream::last));
     firsts.sort_unstable();
     lasts.sort_unstable();
-    let running =
-        |(begun, at): (usize, &Nanos)| begun + 1 - lasts.partition_point(|last| last < at);
-    let running = Vec::from_iter(firsts.iter().enumerate().map(running));
+    // In the middle of its reply and between two steps, when few others begin or end.
+    let running = |stream: &Stream| {
+        let [before, after] =
+            stream.deliveries[(stream.deliveries.len() - 1) / 2..].first_chunk()?;
+        let at = before.at + (after.at - before.at) / 2;
+        Some(
+            firsts.partition_point(|first| *first <= at) - lasts.partition_point(|last| *last < at),
+        )
+    };
+    // A reply that came at once does not show when it ran.
+    let running = Some(Vec::from_iter(streams.iter().filter_map(running)))
+        .filter(|it| it.len() * 2 > streams.len())?;
     let (top, middle) = (quantile(running.iter().copied(), 1.0)?, median(running.iter().copied())?);
     let [most, usual] = [top, middle].map(|slots| with_slots(streams, slots, &own));
     let total =
@@ -52,17 +61,17 @@ fn with_slots(streams: &[Stream], slots: usize, own: impl Fn(&Stream) -> Nanos) 
         ends.push(Reverse(stream.last()));
         predicted[nth] = freed.map_or(Nanos::ZERO, |Reverse(at)| at - stream.start);
     }
-    let beyond_own = |waits: bool| {
-        let all =
-            streams.iter().zip(&predicted).filter(move |(_, wait)| (**wait > Nanos::ZERO) == waits);
-        all.map(|(stream, _)| stream.ttft() - own(stream))
+    let beyond_own = |is_among: &dyn Fn(Nanos) -> bool| {
+        let all = streams.iter().zip(&predicted).filter(|(_, wait)| is_among(**wait));
+        Vec::from_iter(all.map(|(stream, _)| stream.ttft() - own(stream)))
     };
-    let (free, queued) = (median(beyond_own(false))?, median(beyond_own(true))?);
+    let free = median(beyond_own(&|wait| wait == Nanos::ZERO))?;
+    let queued = beyond_own(&|wait| wait > free);
     let wait = |(stream, wait): (&Stream, &Nanos)| (stream.ttft() - own(stream) - free).min(*wait);
     let waits = Vec::from_iter(streams.iter().zip(&predicted).map(wait));
     let [found, expected] = [&waits, &predicted].map(|all| all.iter().copied().sum::<Nanos>());
-    let is_real = beyond_own(true).count() >= LEAST_WAITERS
-        && queued > free.times(1.5)
+    let is_real = queued.len() >= LEAST_WAITERS
+        && median(queued)? > free.times(1.5)
         && found > expected.times(BORNE_OUT);
     is_real.then_some(Queue { slots: slots as u32, is_sharp: false, waits })
 }

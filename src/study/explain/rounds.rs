@@ -30,8 +30,8 @@ pub struct Rounds {
 }
 
 impl Rounds {
-    /// `is_held` says of a stream that its first delivery came later than its step.
-    pub fn of(streams: &[Stream], is_held: impl Fn(&Stream) -> bool) -> Self {
+    /// `pace` is the usual gap. `is_held` says of a stream that its first delivery came later than its step.
+    pub fn of(streams: &[Stream], pace: Nanos, is_held: impl Fn(&Stream) -> bool) -> Self {
         let is_held = Vec::from_iter(streams.iter().map(is_held));
         let mut events = Vec::with_capacity(streams.iter().map(|it| it.deliveries.len()).sum());
         for ((own, stream), is_held) in streams.iter().zip(0..).zip(&is_held) {
@@ -44,7 +44,7 @@ impl Rounds {
         let mut rounds =
             Self { events, steps: Vec::with_capacity(ends.len()), ends, first_steps: Vec::new() };
         rounds.describe(streams);
-        rounds.place_streams(streams, &is_held);
+        rounds.place_streams(streams, pace, &is_held);
         rounds
     }
 
@@ -76,7 +76,7 @@ impl Rounds {
         }
     }
 
-    fn place_streams(&mut self, streams: &[Stream], is_held: &[bool]) {
+    fn place_streams(&mut self, streams: &[Stream], pace: Nanos, is_held: &[bool]) {
         let mut spans = vec![None::<(usize, usize)>; streams.len()];
         for step in 0..self.ends.len() {
             for event in &self.events[self.range(step)] {
@@ -91,7 +91,7 @@ impl Rounds {
             // The steps that made held tokens show only if other streams were in them.
             let made = if *is_held { stream.deliveries[0].events as usize } else { 0 };
             let shown = made.min(seen.saturating_sub(by(stream.start)));
-            hidden.iter_mut().skip(seen).take(1).for_each(|it| *it = (made - shown).max(*it));
+            hidden.iter_mut().skip(seen).take(1).for_each(|it| *it = made.max(*it));
             self.first_steps.push(seen - shown);
             if seen < last {
                 changes[seen + 1] += 1;
@@ -101,7 +101,11 @@ impl Rounds {
         let mut waiting = 0;
         for ((step, change), hidden) in self.steps.iter_mut().zip(changes).zip(hidden) {
             waiting += change;
-            (step.waiting, step.count) = (waiting as u32, step.count.saturating_add(hidden as u32));
+            step.waiting = waiting as u32;
+            if waiting == 0 && hidden > 0 {
+                let by_time = step.duration().share_of(pace).round() as u32;
+                step.count = by_time.clamp(1, step.count.saturating_add(hidden as u32).max(1));
+            }
         }
     }
 }
@@ -113,9 +117,11 @@ fn cut(events: &[Event], streams: &[Stream]) -> Vec<u32> {
     let (mut ends, mut latest_round) = (Vec::new(), vec![usize::MAX; streams.len()]);
     let (mut place, mut has_later_token) = (0, false);
     for cluster in events.chunk_by(|a, b| b.at - a.at <= silence) {
-        let is_in_round = |event: &Event| latest_round[event.stream as usize] == ends.len();
-        let mut opens =
-            place > 0 && !(has_later_token && is_late_part(cluster, is_in_round, streams));
+        let round_of = |event: &Event| latest_round[event.stream as usize];
+        let is_in_round = |event: &Event| round_of(event) == ends.len();
+        let was_running = round_of(&cluster[0]) != usize::MAX;
+        let mut opens = place > 0
+            && !(has_later_token && is_late_part(cluster, was_running, is_in_round, streams));
         for event in cluster {
             if std::mem::take(&mut opens) || latest_round[event.stream as usize] == ends.len() {
                 ends.push(place);
@@ -132,12 +138,13 @@ fn cut(events: &[Event], streams: &[Stream]) -> Vec<u32> {
 /// Whether events after a silence open with the rest of the round before it, as when a writer was held up.
 fn is_late_part(
     cluster: &[Event],
+    was_running: bool,
     is_in_round: impl Fn(&Event) -> bool,
     streams: &[Stream],
 ) -> bool {
     let (first, last) = (cluster[0], cluster[cluster.len() - 1]);
     let next = streams[first.stream as usize].deliveries.get(first.nth as usize + 1);
     let comes_again = next.is_some_and(|next| next.at <= last.at);
-    let is_only_the_rest = || !cluster.iter().any(&is_in_round) && first.nth > 0;
+    let is_only_the_rest = || !cluster.iter().any(&is_in_round) && was_running;
     !is_in_round(&first) && (comes_again || is_only_the_rest())
 }

@@ -33,18 +33,29 @@ pub struct Load {
     pub concurrency: usize,
     /// The mean time between arrivals, if they do not wait for slots.
     pub spacing: Option<Nanos>,
-    /// Each length is drawn from half of this to one and a half.
     pub input: u64,
     pub output: u64,
+    /// Each length may differ from those by this share.
+    pub spread: f64,
     pub seed: u64,
 }
 
-pub const LOAD: Load =
-    Load { requests: 120, concurrency: 16, spacing: None, input: 16, output: 48, seed: 0 };
+pub const LOAD: Load = Load {
+    requests: 120,
+    concurrency: 16,
+    spacing: None,
+    input: 16,
+    output: 48,
+    spread: 0.5,
+    seed: 0,
+};
+
+/// A step, with its end.
+type Logged = (Nanos, StepTruth);
 
 pub struct Simulated {
     pub streams: Vec<Stream>,
-    pub log: Vec<(Nanos, StepTruth)>,
+    pub log: Vec<Logged>,
 }
 
 /// The engine wakes a little late each time, as a real one does.
@@ -63,8 +74,9 @@ pub fn simulate(rules: Stepping, load: Load) -> Simulated {
         if let Some(start) =
             starts.pop_front_if(|start| *start < end).filter(|_| streams.len() < load.requests)
         {
-            let [input, output] =
-                [load.input, load.output].map(|it| Tokens(rng.random_range(it / 2..=it * 3 / 2)));
+            let [input, output] = [load.input, load.output].map(|it| {
+                Tokens((it as f64 * (1.0 + load.spread * rng.random_range(-1.0..1.0))) as u64)
+            });
             engine.submit(streams.len(), input, output, Instant(start));
             let (index, first_byte) = (streams.len() as u64, start + us(100));
             streams.push(Stream {
@@ -98,7 +110,7 @@ impl Simulated {
 
     /// The share of the decoding streams' time that prompts took.
     pub fn prefill_share(&self, rules: Stepping) -> f64 {
-        let weighted = |of: &dyn Fn(&[(Nanos, StepTruth)]) -> Nanos| {
+        let weighted = |of: &dyn Fn(&[Logged]) -> Nanos| {
             let decoding = |it: &StepTruth| (it.tokens - it.first_tokens) as f64;
             self.log.windows(2).map(|pair| of(pair).times(decoding(&pair[1].1))).sum::<Nanos>()
         };

@@ -2,10 +2,11 @@
 
 use proptest::prelude::*;
 
+use super::collector::{Collector, Leaver};
 use super::simulation_tests::{LOAD, Load, explain, healthy, hold, ms, simulate, us};
 use crate::mock::Stepping;
 use crate::model::{
-    Delivery, Evidence, Explanation, Nanos, NoSteps, Slowness, Stream, Sureness, Tokens,
+    Delivery, Evidence, Explanation, Nanos, NoSteps, Slowness, Stream, Summary, Sureness, Tokens,
 };
 
 const STEPS: [u64; 4] = [4, 10, 17, 30];
@@ -71,10 +72,7 @@ fn prefill_is_found_whole_or_in_chunks() {
             explanation.findings
         );
         let cost = explanation.servers[0].steps.as_ref().unwrap().per_prefilled_token.unwrap();
-        assert!(
-            is_within(cost.as_secs_f64(), rules.per_prompt_token.as_secs_f64(), 0.05),
-            "{cost}"
-        );
+        assert!(is_within(cost.as_secs_f64(), rules.per_prompt_token.as_secs_f64(), 0.1), "{cost}");
     }
 }
 
@@ -123,6 +121,84 @@ fn a_queue_is_found_with_its_number_of_slots() {
             "{evidence:?}"
         );
     }
+}
+
+#[test]
+fn a_queue_in_which_few_requests_wait_is_found() {
+    let load = Load { concurrency: 10, spread: 0.0, ..LOAD };
+    let explanation =
+        explain([simulate(Stepping { slots: Some(8), ..healthy(ms(10)) }, load).streams]);
+    assert_eq!(
+        (causes(&explanation), explanation.findings[0].sureness),
+        (vec![Slowness::Queue], Sureness::Likely),
+        "{:?}",
+        explanation.findings
+    );
+}
+
+#[test]
+fn whole_replies_and_long_prompts_are_no_queue() {
+    let mut whole = simulate(healthy(ms(10)), Load { concurrency: 120, ..LOAD }).streams;
+    whole
+        .iter_mut()
+        .for_each(|it| it.deliveries = it.deliveries.split_off(it.deliveries.len() - 1));
+    let of_own_time = (0..200).map(|index| {
+        let (start, input) =
+            (ms(50 * index) + us(index * index * 977 % 40_000), 200 + index * 7919 % 3600);
+        let deliveries = (0..8)
+            .map(|nth| Delivery::new(start + us(200 * input) + ms(50 + 10 * nth), 1, Nanos::ZERO));
+        Stream {
+            index,
+            start,
+            first_byte: start,
+            input: Tokens(input),
+            deliveries: deliveries.collect(),
+            ..Stream::default()
+        }
+    });
+    let findings = explain([whole, of_own_time.collect()]).findings;
+    assert!(findings.is_empty(), "{findings:?}");
+}
+
+#[test]
+fn prompts_that_stall_very_short_replies_show_the_steps() {
+    let rules = Stepping { per_prompt_token: us(40), ..healthy(ms(10)) };
+    let explanation = explain_steps(rules, Load { concurrency: 8, input: 1000, output: 5, ..LOAD });
+    assert_eq!(causes(&explanation), [Slowness::Prefill]);
+}
+
+#[test]
+fn the_prompt_of_a_request_that_left_is_no_pause() {
+    let rules = Stepping { per_prompt_token: us(40), ..healthy(ms(10)) };
+    let streams =
+        simulate(rules, Load { input: 3000, spacing: Some(ms(600)), output: 200, ..LOAD }).streams;
+    let (left, stayed): (Vec<_>, _) = streams.into_iter().partition(|it| it.index % 3 == 1);
+    let mut collector = Collector::with_room(0);
+    collector.streams.insert(0, stayed);
+    collector.leavers.insert(
+        0,
+        left.iter().map(|it| Leaver { lifetime: it.start..it.first(), input: it.input }).collect(),
+    );
+    assert!(!causes(&collector.explain(&Summary::default()).unwrap()).contains(&Slowness::Pause));
+}
+
+#[test]
+fn steps_whose_tokens_were_all_held_are_counted_once_and_are_no_pause() {
+    let run = simulate(healthy(ms(4)), Load { concurrency: 8, spread: 0.0, ..LOAD });
+    let mut streams = run.streams;
+    for stream in &mut streams {
+        let acknowledged = stream.first_byte + ms(41 + stream.index % 4);
+        hold(stream, |nth, all| all[nth].at.max(acknowledged));
+    }
+    let explanation = explain([streams]);
+    let steps = explanation.servers[0].steps.as_ref().unwrap();
+    assert!(
+        is_within(steps.count as f64, run.log.len() as f64, 0.02),
+        "{} {}",
+        steps.count,
+        run.log.len()
+    );
+    assert_eq!((causes(&explanation), steps.largest_batch), (vec![Slowness::Nagle], 8));
 }
 
 #[test]

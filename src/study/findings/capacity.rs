@@ -1,15 +1,15 @@
 //! The findings of `tokenwire capacity`.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::{audit, columns, failures_in, figures_of, remarks, row, titled};
-use crate::formats::Findings;
+use super::{audit, columns, costs, failures_in, figures_of, remarks, row, subject, titled};
 use crate::formats::console::{MISSING, percent};
 use crate::formats::findings::{Remark, Row};
 use crate::formats::html::{Chart, Series};
-use crate::model::{FindingNote, Nanos};
+use crate::formats::{Findings, figure_value, names};
+use crate::model::{FindingNote, Nanos, RunResult};
 use crate::spec::Search;
-use crate::study::capacity::{Bracket, Capacity, Ruling, Stage, Trial};
+use crate::study::capacity::{Bracket, Capacity, Goal, Ruling, Stage, Trial};
 
 pub fn capacity(found: &Capacity) -> Findings {
     let (Capacity { goal, trials, .. }, Bracket { low, high }) = (found, &found.bracket());
@@ -17,15 +17,11 @@ pub fn capacity(found: &Capacity) -> Findings {
         Search::Rate => ("request_rate", "requests/s", "ttft_from_schedule.p99"),
         Search::Concurrency => ("max_concurrency", "concurrent requests", "ttft.p99"),
     };
-    let limits =
-        [("ttft", goal.limits.ttft), ("tpot", goal.limits.tpot), ("e2el", goal.limits.e2el)];
-    let within: Vec<_> = limits
-        .iter()
-        .filter_map(|(name, limit)| Some(format!("{} {}", name.to_uppercase(), (*limit)?)))
-        .collect();
     let is_mix = goal.rarest_share.is_some();
-    let within = if is_mix { "each class's own limits".to_owned() } else { within.join(", ") };
-    let limits = limits.map(|(name, limit)| (name, limit.filter(|_| !is_mix)));
+    let within =
+        if is_mix { "each class's own limits".to_owned() } else { names::limits(goal.limits) };
+    let limits = goal.limits.all().map(|(metric, limit)| (metric.key(), limit.filter(|_| !is_mix)));
+    let best = found.best().map(|best| &best.measured.result);
     let bracket = match high {
         None if *low == 0.0 => "none found".to_owned(),
         None => format!("at least {low} {unit}"),
@@ -90,14 +86,14 @@ pub fn capacity(found: &Capacity) -> Findings {
                 "Goal".to_owned(),
                 format!("{}% within {within}", (goal.attainment * 1e6).round() / 1e4),
             ),
-        ],
+        ].into_iter().chain(best.into_iter().flat_map(|best| costs(best, "at capacity"))).collect(),
         top_level: row(json!({
             "capacity_low": low,
             "capacity_high": high,
             "capacity_of": search,
             "attainment": goal.attainment,
             "limits_ms": serde_json::Map::from_iter(limits.map(|(name, limit)| (name.to_owned(), json!(limit.map(Nanos::as_millis_f64))))),
-        })),
+        })).into_iter().chain(subject(trials.iter().map(|it| &it.measured.result))).chain(best.into_iter().flat_map(cost_row)).collect(),
         audit: audit(
             bounding()
                 .chain(trials.first().filter(|_| trials.len() == 1))
@@ -111,6 +107,26 @@ pub fn capacity(found: &Capacity) -> Findings {
         )],
         ..Findings::default()
     }
+}
+
+/// The figures of speed and cost that a run has.
+fn cost_row(result: &RunResult) -> impl Iterator<Item = (String, Value)> {
+    let own = result.figures().filter(|(figure, _)| figure.is_of_cost());
+    own.map(|(figure, value)| (figure.key(), figure_value(figure, value)))
+}
+
+/// What a dry run cannot show.
+pub fn outlook(goal: &Goal) -> String {
+    let first = match (goal.search, goal.start) {
+        (Search::Rate, None) => {
+            "The first scout's rate keeps one request in flight at the probe's latency; --request-rate sets it. "
+        }
+        _ => "",
+    };
+    format!(
+        "{first}Scouts double the load until one misses the limits, and are longer if requests are slow. \
+        Longer trials then narrow the bracket; --num-prompts or --duration bounds each of those."
+    )
 }
 
 fn trial_row(trial: &Trial) -> Row {

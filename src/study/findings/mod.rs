@@ -2,6 +2,7 @@
 
 pub mod calibration;
 mod capacity;
+mod chart;
 mod compare;
 mod rounds;
 mod sweep;
@@ -10,13 +11,14 @@ use std::collections::{BTreeSet, HashSet};
 
 use serde_json::{Value, json};
 
-pub use self::capacity::{capacity, trial_ruling};
+pub use self::capacity::{capacity, outlook, trial_ruling};
+pub use self::chart::chart;
 pub use self::compare::{compare, objection};
 pub use self::rounds::rounds;
 pub use self::sweep::sweep;
 use crate::formats::figure_value;
 use crate::formats::findings::{Audits, Remark, Row};
-use crate::formats::names::names;
+use crate::formats::names::{COSTS, amount, names};
 use crate::model::{Figure, FindingNote, RunResult, Statistic, Total};
 use crate::study::{Measured, Setting};
 
@@ -32,6 +34,20 @@ pub fn progress(result: &RunResult) -> String {
         result.counts().completed,
         result.counts().failed
     )
+}
+
+/// Headlines of a run's speed and cost. `at` ends each one's name.
+fn costs(result: &RunResult, at: &str) -> Vec<(String, String)> {
+    let headline = |(total, name, _)| Some((format!("{name} {at}"), amount(result.total(total)?)));
+    COSTS.into_iter().filter_map(headline).collect()
+}
+
+/// What all runs of a study were of, so that a chart can tell whether two studies are alike.
+fn subject<'a>(mut results: impl Iterator<Item = &'a RunResult>) -> Row {
+    let facts = results.next().map(|first| &first.facts);
+    row(json!(facts.map(
+        |it| json!({ "model_id": it.model_id, "backend": it.backend, "dataset": it.dataset })
+    )))
 }
 
 fn row(object: Value) -> Row {
@@ -56,7 +72,10 @@ fn column(figure: Figure) -> (String, String) {
         Figure::Total(Total::RequestGoodput) => "Good req/s".to_owned(),
         Figure::Total(Total::OutputThroughput) => "Tok/s".to_owned(),
         Figure::Total(Total::TokenThroughput) => "Total tok/s".to_owned(),
-        _ => figure.to_string(),
+        _ => COSTS
+            .iter()
+            .find(|it| Figure::Total(it.0) == figure)
+            .map_or(figure.to_string(), |it| it.2.to_owned()),
     };
     (figure.key(), title.replace(" from Schedule", "*"))
 }

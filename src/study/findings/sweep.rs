@@ -2,10 +2,11 @@
 
 use serde_json::{Value, json};
 
-use super::{audit, column, flags, remarks, row, titled};
+use super::{audit, column, flags, remarks, row, subject, titled};
 use crate::formats::Findings;
 use crate::formats::findings::Row;
 use crate::formats::html::{Chart, Series};
+use crate::formats::names::COSTS;
 use crate::model::{Figure, FindingNote, Metric, Statistic, Total};
 use crate::study::sweep::{Cell, Sweep};
 
@@ -46,8 +47,12 @@ pub fn sweep(sweep: &Sweep) -> Findings {
     ];
     let latencies = [(ttft, median), (ttft, p99), (Metric::Tpot, median), (e2el, median)]
         .map(|(metric, statistic)| Figure::Of(metric, statistic));
-    let shown =
-        totals.map(Figure::Total).into_iter().chain(latencies).filter(|figure| has(*figure));
+    let shown = totals
+        .into_iter()
+        .chain(COSTS.map(|it| it.0))
+        .map(Figure::Total)
+        .chain(latencies)
+        .filter(|figure| has(*figure));
 
     let mut headlines: Vec<_> =
         knees.iter().map(|nth| ("Knee".to_owned(), label(&sweep.cells[*nth]))).collect();
@@ -75,6 +80,7 @@ pub fn sweep(sweep: &Sweep) -> Findings {
             .collect(),
         rows: measured().map(|(nth, cell)| cell_row(cell, knees.contains(&nth))).collect(),
         rows_key: "points",
+        top_level: subject(results().map(|(_, result)| result)),
         headlines,
         audit: audit(results().map(|(_, result)| result)),
         notes: [legend.into()]

@@ -1,0 +1,66 @@
+//! What `-h` shows of the commands that send requests: one screen. `--help` has the rest.
+
+use clap::Arg;
+
+use crate::spec::Command;
+
+const COMMON: [(&str, &str); 18] = [
+    ("base-url", "The server [default: http://127.0.0.1:8000]"),
+    ("backend", "openai (default), openai-chat, ollama and more"),
+    ("model", "[default: the first that the server lists]"),
+    ("tokenizer", "A hub name or a path [default: the model's]"),
+    ("api-key", "[default: $OPENAI_API_KEY]"),
+    ("num-prompts", "How many requests to send [default: 1000]"),
+    ("duration", "Send for this long instead"),
+    ("max-concurrency", "The most in flight [default: all at once]"),
+    ("request-rate", "Requests per second, at random times"),
+    ("dataset-name", "random (default), sharegpt, weka_trace and more"),
+    ("dataset-path", "The dataset's file"),
+    ("input-len", "Tokens in each prompt [default: 1024]"),
+    ("output-len", "Tokens in each reply [default: 128]"),
+    ("goodput", "Limits on ttft, tpot, itl and e2el: ttft:500"),
+    ("save-result", "Write the result as JSON"),
+    ("records", "Write a line per request, for `explain`"),
+    ("html", "Write a page with charts"),
+    ("dry-run", "Show what would be sent, and send nothing"),
+];
+const OF_STUDIES: [(&str, &str); 5] = [
+    ("repeat", "Run each point this often, for intervals"),
+    ("search", "Raise the rate (default) or the concurrency"),
+    ("attainment", "The share that must meet the limits [default: 99%]"),
+    ("rounds", "How many rounds to measure [default: 3]"),
+    ("concurrent", "The requests of each round [default: 10]"),
+];
+
+pub fn shortened(full: clap::Command, command: Command) -> clap::Command {
+    let examples: &[&str] = match command {
+        Command::Run => &[
+            "--num-prompts 200 --max-concurrency 16",
+            "--request-rate 5 --duration 60 --html r.html",
+            "--max-concurrency 16 --records r.jsonl",
+        ],
+        Command::Sweep => &["--max-concurrency 1,8,64 --duration 30"],
+        Command::Capacity => &["--goodput ttft:500 tpot:50"],
+        Command::Rounds => &["--concurrent 16"],
+        Command::Report | Command::Calibrate => return full,
+    };
+    let examples =
+        examples.iter().map(|flags| format!("  tokenwire {command} --base-url URL {flags}\n"));
+    let ending = format!("Examples:\n{}\n--help lists every flag.", String::from_iter(examples));
+    let briefly = |flag: Arg| {
+        let takes_values = flag.get_action().takes_values();
+        // The dots of a sweep's lists would push every text to a line of its own.
+        let is_list = flag.get_value_names().is_some_and(|names| names == ["LIST"]);
+        let flag = if is_list { flag.num_args(1) } else { flag };
+        let mut shown = OF_STUDIES.iter().chain(&COMMON).enumerate();
+        match shown.find(|(_, (name, _))| flag.get_id() == name) {
+            Some((nth, (_, help))) => flag
+                .help(help)
+                .help_heading(None)
+                .display_order(nth)
+                .hide_possible_values(takes_values),
+            None => flag.hide(true),
+        }
+    };
+    full.mut_args(briefly).after_help(ending)
+}

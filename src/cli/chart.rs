@@ -1,0 +1,100 @@
+//! `tokenwire chart`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::terminal::{show, tell_saved};
+use super::{Error, UsageError};
+use crate::cluster::record_files;
+use crate::formats::Paths;
+use crate::model::{GoodputLimits, Hardware, Metric, Nanos};
+use crate::spec::values;
+use crate::study::chart::{Lines, Source};
+use crate::study::findings;
+
+#[derive(Args)]
+pub struct ChartFlags {
+    /// What `sweep` or `capacity` saved, results of ours or vLLM's, or records. Points with one label make a line
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// Give it once for each file [default: the run's own --label, or the file's name]
+    #[arg(long, value_name = "TEXT")]
+    label: Vec<String>,
+    /// Say which configuration serves the most with 99% of requests within each: ttft:500 tpot:50
+    #[arg(long, value_name = "METRIC:MS", num_args = 1.., value_parser = values::goodput_limit)]
+    goodput: Vec<(Metric, Nanos)>,
+    /// One number for all files, or one for each: 1,2,8 [default: each run's own]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = values::at_least_one::<u32>)]
+    gpus: Vec<u32>,
+    /// One price for all files, or one for each [default: each run's own]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = values::price)]
+    gpu_hour_price: Vec<f64>,
+    /// Write a page with the charts, which needs no network
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// Write the table and the choice as Markdown, for a pull request
+    #[arg(long, value_name = "FILE")]
+    markdown: Option<PathBuf>,
+    /// Write throughput against speed per user as a picture
+    #[arg(long, value_name = "FILE")]
+    svg: Option<PathBuf>,
+    /// Write a row for each point, with all its figures
+    #[arg(long, value_name = "FILE")]
+    csv: Option<PathBuf>,
+    /// Write those rows and the choice as JSON
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+}
+
+impl ChartFlags {
+    pub fn run(&self) -> Result<(), Error> {
+        let sources = self.sources()?;
+        let mut paths = Paths::default().reading(self.files.iter().flat_map(|it| record_files(it)));
+        let html = paths.claim_given(self.html.as_ref(), "--html")?;
+        let markdown = paths.claim_given(self.markdown.as_ref(), "--markdown")?;
+        let svg = paths.claim_given(self.svg.as_ref(), "--svg")?;
+        let csv = paths.claim_given(self.csv.as_ref(), "--csv")?;
+        let json = paths.claim_given(self.json.as_ref(), "--json")?;
+        let found = findings::chart(&Lines::read(&sources, GoodputLimits::of(&self.goodput))?);
+        let written = [
+            html.map(|file| file.write(|out| found.page().write(out))),
+            markdown.map(|file| file.write(|out| found.page().write_markdown(out))),
+            svg.map(|file| file.write(|out| found.write_svg(out))),
+            csv.map(|file| file.write(|out| found.write_csv(out))),
+            json.map(|file| file.write(|out| found.write_json(out))),
+        ];
+        show(&found);
+        for file in written.into_iter().flatten() {
+            tell_saved("the chart", &file?);
+        }
+        Ok(())
+    }
+
+    fn sources(&self) -> Result<Vec<Source>, UsageError> {
+        let files = self.files.len();
+        let counts = [
+            ("label", self.label.len()),
+            ("gpus", self.gpus.len()),
+            ("gpu-hour-price", self.gpu_hour_price.len()),
+        ];
+        if let Some((flag, values)) =
+            counts.into_iter().find(|(_, count)| *count > 1 && *count != files)
+        {
+            return Err(UsageError::NotForEachFile { flag, values, files });
+        }
+        let source = |(nth, path): (usize, &PathBuf)| Source {
+            path: path.clone(),
+            label: own_or_only(&self.label, nth),
+            hardware: Hardware {
+                gpus: own_or_only(&self.gpus, nth),
+                hour_price: own_or_only(&self.gpu_hour_price, nth),
+            },
+        };
+        Ok(self.files.iter().enumerate().map(source).collect())
+    }
+}
+
+fn own_or_only<T: Clone>(values: &[T], nth: usize) -> Option<T> {
+    values.get(nth).or(values.first()).cloned()
+}

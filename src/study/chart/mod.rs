@@ -1,0 +1,200 @@
+//! Several configurations of a server, each a line of points at rising load.
+
+mod choice;
+mod point;
+#[cfg(test)]
+mod tests;
+
+use std::path::{Path, PathBuf};
+
+pub use self::choice::{Choice, Doubt};
+pub use self::point::{Fit, Point};
+use super::Setting;
+use crate::cluster::rebuild;
+use crate::formats::{ReadError, StoredPoint, holds_records, read_points};
+use crate::model::{Facts, Figure, GoodputLimits, Hardware, Statistic, Tokens};
+
+/// Mean lengths that differ by more than this share make another workload.
+const LIKE_LENGTHS: f64 = 0.05;
+
+/// A file, and what the user says of it.
+pub struct Source {
+    pub path: PathBuf,
+    pub label: Option<String>,
+    pub hardware: Hardware,
+}
+
+pub struct Line {
+    pub label: String,
+    /// What tells it from other lines of that label.
+    pub settings: Vec<Setting>,
+    /// At least one, by rising load.
+    pub points: Vec<Point>,
+}
+
+pub struct Lines {
+    pub all: Vec<Line>,
+    pub limits: Option<GoodputLimits>,
+}
+
+/// What differs between the work of two lines.
+#[derive(Debug, PartialEq)]
+pub struct Mismatch {
+    pub what: &'static str,
+    /// It moves the throughput by itself.
+    pub is_decisive: bool,
+    /// Each line's place, and its value.
+    pub sides: [(usize, String); 2],
+}
+
+impl Lines {
+    pub fn read(sources: &[Source], limits: Option<GoodputLimits>) -> Result<Self, ReadError> {
+        let mut labelled = Vec::new();
+        for source @ Source { path, label, hardware } in sources {
+            let is_ambiguous = sources
+                .iter()
+                .any(|it| it.path != *path && it.path.file_stem() == path.file_stem());
+            let name = path.file_stem().filter(|_| !is_ambiguous).unwrap_or(path.as_os_str());
+            for stored in read_file(&source.path, limits)? {
+                let own = stored.result.facts.label.clone().filter(|label| !label.is_empty());
+                let label = label.clone().or(own).unwrap_or_else(|| name.display().to_string());
+                labelled.push((label, Point::new(stored, *hardware)));
+            }
+        }
+        Ok(Self::of(labelled, limits))
+    }
+
+    /// Points of one label that differ only in load make a line.
+    fn of(labelled: Vec<(String, Point)>, limits: Option<GoodputLimits>) -> Self {
+        let by_label = grouped(labelled.into_iter());
+        let lines = by_label.into_iter().flat_map(|(label, points)| {
+            let varies =
+                |setting: &Setting| points.iter().any(|it| !it.settings().contains(setting));
+            let is_closed = points.iter().any(|it| it.concurrency() != points[0].concurrency());
+            let tells_apart = |it: &Setting| (is_closed || it.0 != point::RATE) && varies(it);
+            let keys = Vec::from_iter(
+                points
+                    .iter()
+                    .map(|it| Vec::from_iter(it.settings().into_iter().filter(tells_apart))),
+            );
+            grouped(keys.into_iter().zip(points)).into_iter().map(move |(settings, mut points)| {
+                points.sort_by(|a, b| {
+                    a.load_order().partial_cmp(&b.load_order()).unwrap_or(std::cmp::Ordering::Equal)
+                });
+                Line { label: label.clone(), settings, points }
+            })
+        });
+        Self { all: lines.collect(), limits }
+    }
+
+    pub fn points(&self) -> impl Iterator<Item = &Point> {
+        self.all.iter().flat_map(|line| &line.points)
+    }
+
+    pub fn is_per_gpu(&self) -> bool {
+        self.points().all(|point| point.hardware.gpus.is_some())
+    }
+
+    /// What a point's output throughput is divided by. All lines must be in one unit.
+    pub fn divisor(&self) -> impl Fn(&Point) -> f64 + use<> {
+        let is_per_gpu = self.is_per_gpu();
+        move |point| point.hardware.gpus.filter(|_| is_per_gpu).map_or(1.0, f64::from)
+    }
+
+    /// The places that no other beats in both speed per user and throughput, fastest first. Failures flatter.
+    pub fn front(&self) -> Vec<(f64, f64)> {
+        let divisor = self.divisor();
+        let mut places = Vec::from_iter(
+            self.points().filter(|it| !it.is_failing()).filter_map(|it| it.place(divisor(it))),
+        );
+        places.sort_by(|a, b| b.0.total_cmp(&a.0).then(b.1.total_cmp(&a.1)));
+        places.dedup_by(|slower, faster| slower.1 <= faster.1);
+        places
+    }
+
+    /// For each aspect, the first line that differs from the first that states it.
+    pub fn mismatches(&self) -> Vec<Mismatch> {
+        let text = |of: fn(&Facts) -> &String| {
+            let value = |line: &Line| {
+                Some(of(&line.points[0].result.facts).clone()).filter(|it| !it.is_empty())
+            };
+            self.differing(value, String::ne, |text| format!("{text:?}"))
+        };
+        let length = |of: fn(&Point) -> Tokens| {
+            let is_other = |a: &f64, b: &f64| (a - b).abs() > LIKE_LENGTHS * a.max(*b);
+            self.differing(|line| line.mean_length(of), is_other, |mean| format!("{mean:.1}"))
+        };
+        let kind = |of: fn(&Point) -> &'static str| {
+            self.differing(|it| Some(of(&it.points[0])), <&str>::ne, |it| (*it).to_owned())
+        };
+        let all = [
+            ("mean input length", true, length(|it| it.result.counts().input_tokens)),
+            ("mean output length", true, length(|it| it.result.counts().output_tokens)),
+            ("dataset", true, text(|facts| &facts.dataset)),
+            ("model", false, text(|facts| &facts.model_id)),
+            ("backend", false, text(|facts| &facts.backend)),
+            (
+                "kind of load",
+                false,
+                kind(|it| if it.rate().is_some() { "a rate" } else { "a closed loop" }),
+            ),
+            (
+                "measuring tool",
+                false,
+                kind(|it| it.result.audit().map_or("another", |_| "tokenwire")),
+            ),
+        ];
+        all.into_iter()
+            .filter_map(|(what, is_decisive, sides)| {
+                Some(Mismatch { what, is_decisive, sides: sides? })
+            })
+            .collect()
+    }
+
+    fn differing<T>(
+        &self,
+        value: impl Fn(&Line) -> Option<T>,
+        is_other: impl Fn(&T, &T) -> bool,
+        shown: impl Fn(&T) -> String,
+    ) -> Option<[(usize, String); 2]> {
+        let mut values =
+            self.all.iter().enumerate().filter_map(|(nth, line)| Some((nth, value(line)?)));
+        let first = values.next()?;
+        let other = values.find(|(_, value)| is_other(&first.1, value))?;
+        Some([first, other].map(|(nth, value)| (nth, shown(&value))))
+    }
+}
+
+impl Line {
+    fn mean_length(&self, of: fn(&Point) -> Tokens) -> Option<f64> {
+        let completed: f64 = self.points.iter().map(|it| it.result.counts().completed as f64).sum();
+        Some(self.points.iter().map(of).sum::<Tokens>().as_f64() / completed)
+            .filter(|mean| mean.is_normal())
+    }
+}
+
+/// In the order of each key's first value.
+fn grouped<K: Clone + Ord, V>(all: impl Iterator<Item = (K, V)>) -> Vec<(K, Vec<V>)> {
+    let (mut places, mut groups) = (std::collections::BTreeMap::new(), Vec::<(K, Vec<V>)>::new());
+    for (key, value) in all {
+        let place = *places.entry(key.clone()).or_insert(groups.len());
+        groups.extend((place == groups.len()).then(|| (key, Vec::new())));
+        groups[place].1.push(value);
+    }
+    groups
+}
+
+/// Records can be judged by any limits.
+fn read_file(path: &Path, limits: Option<GoodputLimits>) -> Result<Vec<StoredPoint>, ReadError> {
+    if !path.is_dir() && !holds_records(path)? {
+        return read_points(path);
+    }
+    let widen = |facts: &mut Facts| {
+        facts.selection.goodput = limits.or(facts.selection.goodput);
+        for metric in GoodputLimits::METRICS {
+            facts.selection.include(Figure::Of(metric, Statistic::Percentile(99.0)));
+        }
+    };
+    let result = rebuild(path, false, widen, &mut ())?.without_requests();
+    Ok(vec![StoredPoint { result, ..StoredPoint::default() }])
+}
