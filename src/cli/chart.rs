@@ -18,7 +18,7 @@ pub struct ChartFlags {
     /// What `sweep` or `capacity` saved, results of ours or vLLM's, or records. Points with one label make a line
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// Give it once for each file [default: the run's own --label, or the file's name]
+    /// One name for all files, or one for each: a,b [default: the run's own --label, or the file's name]
     #[arg(long, value_name = "TEXT")]
     label: Vec<String>,
     /// Say which configuration serves the most with 99% of requests within each: ttft:500 tpot:50
@@ -73,6 +73,12 @@ impl ChartFlags {
 
     fn sources(&self) -> Result<Vec<Source>, UsageError> {
         let files = self.files.len();
+        let labels = match &self.label[..] {
+            [list] if list.split(',').count() == files => {
+                list.split(',').map(|it| it.trim().to_owned()).collect()
+            }
+            labels => labels.to_vec(),
+        };
         let counts = [
             ("label", self.label.len()),
             ("gpus", self.gpus.len()),
@@ -85,7 +91,7 @@ impl ChartFlags {
         }
         let source = |(nth, path): (usize, &PathBuf)| Source {
             path: path.clone(),
-            label: own_or_only(&self.label, nth),
+            label: own_or_only(&labels, nth),
             hardware: Hardware {
                 gpus: own_or_only(&self.gpus, nth),
                 hour_price: own_or_only(&self.gpu_hour_price, nth),

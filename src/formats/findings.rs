@@ -17,6 +17,8 @@ pub type Row = Map<String, Value>;
 #[derive(Clone, Copy, Default)]
 pub struct Audits {
     pub runs: usize,
+    /// Results of other tools, which are not among the runs.
+    pub unaudited: usize,
     pub client_limited: usize,
     pub without_success: usize,
 }
@@ -80,9 +82,12 @@ impl Findings {
     }
 
     pub fn verdict(&self) -> String {
-        let Audits { runs, client_limited, without_success } = self.audit;
+        let Audits { runs, unaudited, client_limited, without_success } = self.audit;
         match (client_limited, without_success) {
             _ if runs == 0 => "no run has a self-audit.".to_owned(),
+            (0, 0) if unaudited > 0 => {
+                format!("another tool's results have no self-audit. In ours, {CLEAN}")
+            }
             (0, 0) => CLEAN.to_owned(),
             (0, _) if without_success == runs => NO_SUCCESS.to_owned(),
             (0, _) => format!(

@@ -134,8 +134,9 @@ pub fn printable(text: &str) -> String {
     for c in text.chars() {
         match c {
             '\n' | '\r' | '\t' => safe.push(' '),
-            // The last two ranges reverse the direction of text.
-            '\0'..='\x1f'
+            // XML cannot hold the first of these, and the last two ranges reverse the direction of text.
+            '\u{fffe}'..='\u{ffff}'
+            | '\0'..='\x1f'
             | '\x7f'..='\u{9f}'
             | '\u{202a}'..='\u{202e}'
             | '\u{2066}'..='\u{2069}' => {

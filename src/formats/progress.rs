@@ -119,8 +119,12 @@ impl Screen {
         let [ttft, tpot, longest] =
             [ttft, tpot, longest_gap].map(|it| it.map_or(MISSING.to_owned(), |it| it.to_string()));
         let in_flight = self.expected.in_flight.load(Relaxed);
-        format!(
-            "{in_flight} in flight, {failed} failed, {output_throughput:.0} tok/s, TTFT {ttft}, gaps {tpot} (max {longest})"
-        )
+        let counts = format!("{in_flight} in flight, {failed} failed");
+        match *output_throughput > 0.0 {
+            true => format!(
+                "{counts}, {output_throughput:.0} tok/s, TTFT {ttft}, TPOT {tpot}, max gap {longest}"
+            ),
+            false => format!("{counts}; speeds come as replies end"),
+        }
     }
 }

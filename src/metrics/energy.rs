@@ -3,7 +3,7 @@
 //! An exporter repeats its last reading until it takes the next, by default for 30 s. So a value says
 //! something only at the moment when it changes. The mean power between such moments stands for the run.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use crate::model::{Energy, EnergyTrouble, Instant, Nanos};
@@ -24,12 +24,17 @@ const MOST_DOUBT: (f64, Nanos) = (0.03, Nanos::from_millis(300));
 pub struct EnergyWatch {
     /// The values of the `gpu` or `UUID` label that count. Empty for all.
     wanted: Vec<String>,
-    /// By exporter and labels.
-    gpus: BTreeMap<(usize, String), Gpu>,
+    /// By UUID, or else by exporter and labels.
+    gpus: BTreeMap<(Option<usize>, String), Gpu>,
+    /// The exporters that showed any, and those of `wanted` that were among them.
+    answered: BTreeSet<usize>,
+    found: BTreeSet<String>,
 }
 
 #[derive(Default)]
 struct Gpu {
+    /// The first that showed it. Another's readings would be of other moments.
+    exporter: usize,
     counter: Readings,
     gauge: Readings,
 }
@@ -57,13 +62,21 @@ impl EnergyWatch {
         for sample in prometheus::samples(page).filter(|it| [COUNTER, GAUGE].contains(&it.name)) {
             let labels =
                 ["gpu", "UUID", "Hostname"].map(|name| sample.label(name).unwrap_or_default());
-            if !self.wanted.is_empty() && !self.wanted.iter().any(|it| labels[..2].contains(&&**it))
-            {
+            let names = Vec::from_iter(
+                self.wanted.iter().filter(|it| labels[..2].contains(&&***it)).cloned(),
+            );
+            if names.is_empty() && !self.wanted.is_empty() {
                 continue;
             }
+            self.found.extend(names);
+            self.answered.insert(exporter);
             // A GPU has a line for each of its pods and MIG slices, all with the whole board's value.
-            let gpu = self.gpus.entry((exporter, labels.join(" "))).or_default();
+            let key = sample
+                .label("UUID")
+                .map_or((Some(exporter), labels.join(" ")), |id| (None, id.to_owned()));
+            let gpu = self.gpus.entry(key).or_insert(Gpu { exporter, ..Gpu::default() });
             match sample.name {
+                _ if gpu.exporter != exporter => {}
                 COUNTER if REAL_MILLIJOULES.contains(&sample.value) => {
                     gpu.counter.add(at, sample.value)
                 }
@@ -79,11 +92,12 @@ impl EnergyWatch {
         exporters: usize,
         run: &Range<Instant>,
     ) -> Result<Energy, EnergyTrouble> {
-        if !(0..exporters).all(|nth| self.gpus.keys().any(|(own, _)| *own == nth)) {
+        if self.answered.len() < exporters || self.wanted.iter().any(|id| !self.found.contains(id))
+        {
             return Err(EnergyTrouble::NoGpu);
         }
         let (duration, mut watts, mut cover) = (run.end - run.start, 0.0, 1.0_f64);
-        for Gpu { counter, gauge } in self.gpus.values() {
+        for Gpu { counter, gauge, .. } in self.gpus.values() {
             counter.last.or(gauge.last).ok_or(EnergyTrouble::Blank)?;
             let is_enough = |(_, span): &(f64, Nanos)| {
                 *span >= duration.times(LEAST_COVER.0).max(LEAST_COVER.1)
@@ -114,9 +128,13 @@ impl Readings {
         self.last = Some((at, value));
     }
 
-    /// The joules that a counter gained, and over how long. It falls when the driver is loaded again.
+    /// The joules that a counter gained, and over how long. It falls when the driver is loaded
+    /// again, and leaps after a false reading.
     fn counted(&self, run: &Range<Instant>) -> (f64, Nanos) {
-        let rises = self.changes.chunk_by(|before, after| after.value > before.value);
+        let rises = self.changes.chunk_by(|before, after| {
+            let longest = after.at - before.at + before.doubt + after.doubt;
+            REAL_WATTS.contains(&((after.value - before.value) / 1e3 / longest.as_secs_f64()))
+        });
         sum(rises.filter_map(|rise| {
             let mut timed = rise.iter().filter(|it| it.is_timed_within(run));
             let (first, last) = (timed.next()?, timed.next_back()?);
@@ -157,7 +175,12 @@ mod tests {
         page: impl Fn(f64) -> String,
     ) -> Result<u64, EnergyTrouble> {
         let at = |ms| Instant(Nanos::from_millis(ms));
-        let mut watch = EnergyWatch::of(["0", "GPU-b"].map(str::to_owned).into());
+        let mut watch = EnergyWatch::of(Vec::from_iter(
+            ["0", "GPU-b"]
+                .into_iter()
+                .filter(|id| page(0.0).contains(&format!("\"{id}\"")))
+                .map(str::to_owned),
+        ));
         for ms in (9_950..10_000 + seconds * 1000).step_by(100) {
             watch.handle_page(0, &page((ms - ms % refresh_ms) as f64 / 1e3), at(ms));
         }
@@ -190,9 +213,27 @@ mod tests {
     }
 
     #[test]
+    fn a_gpu_that_two_exporters_show_counts_once_and_one_that_none_shows_is_missed() {
+        let found = |wanted: &[&str]| {
+            let mut watch = EnergyWatch::of(wanted.iter().map(|it| (*it).to_owned()).collect());
+            let at = |tenths: u64| Instant(Nanos::from_millis(100 * tenths));
+            for (tenths, exporter) in (0..100).flat_map(|tenths| [(tenths, 0), (tenths, 1)]) {
+                watch.handle_page(
+                    exporter,
+                    &counter(r#"UUID="a""#, 9.0 + 30.0 * tenths as f64),
+                    at(tenths),
+                );
+            }
+            watch.conclude(2, &(at(0)..at(100))).map(|it| it.watts.round())
+        };
+        assert_eq!([found(&[]), found(&["a", "b"])], [Ok(300.0), Err(EnergyTrouble::NoGpu)]);
+    }
+
+    #[test]
     fn a_reset_a_blank_and_an_outage_cost_only_their_own_time() {
         let page = |t: f64| match t {
             13.0..14.0 => counter(r#"gpu="0""#, 9.223_372_036_854_776e15),
+            15.0..15.5 => counter(r#"gpu="0""#, 7.0),
             20.0..23.0 => String::new(),
             ..17.0 => counter(r#"gpu="0""#, 5e6 + 200.0 * t),
             _ => counter(r#"gpu="0""#, 200.0 * (t - 16.9)),

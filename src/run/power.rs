@@ -1,5 +1,6 @@
 //! Reads DCGM exporters while a run goes on, each on a thread of its own. The result never waits for them.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
@@ -17,10 +18,10 @@ const PERIODS: (Nanos, Nanos) = (Nanos::from_millis(100), Nanos::from_secs(1));
 /// With less of the run measured, a note says so.
 const GOOD_COVER: f64 = 0.8;
 
-#[derive(Default)]
 struct Readings {
     watch: EnergyWatch,
-    trouble: Option<MetricsTrouble>,
+    /// Of the exporters whose last page did not come.
+    troubles: BTreeMap<usize, MetricsTrouble>,
 }
 
 pub struct PowerMeter {
@@ -32,7 +33,7 @@ pub struct PowerMeter {
 impl PowerMeter {
     pub fn begin(plan: &Plan, interrupt: &Arc<AtomicBool>) -> Result<Self, MetricsTrouble> {
         let watch = EnergyWatch::of(plan.gpu_ids.clone());
-        let readings = Arc::new(Mutex::new(Readings { watch, trouble: None }));
+        let readings = Arc::new(Mutex::new(Readings { watch, troubles: BTreeMap::new() }));
         let (running, ended) = crossbeam_channel::bounded(0);
         for (nth, (origin, call)) in
             plan_calls(plan, &plan.gpu_metrics, interrupt)?.into_iter().enumerate()
@@ -42,11 +43,14 @@ impl PowerMeter {
                 let (page, now) = (call.make(), sys::now());
                 match (page, readings.lock().as_deref_mut()) {
                     (Ok(page), Ok(all)) => {
-                        all.watch.handle_page(nth, &String::from_utf8_lossy(&page), now)
+                        all.troubles.remove(&nth);
+                        all.watch.handle_page(nth, &String::from_utf8_lossy(&page), now);
                     }
                     (Err(failure), Ok(all)) => {
-                        all.trouble =
-                            Some(MetricsTrouble::Failed { origin: origin.clone(), failure })
+                        all.troubles.insert(
+                            nth,
+                            MetricsTrouble::Failed { origin: origin.clone(), failure },
+                        );
                     }
                     (_, Err(_)) => return,
                 }
@@ -69,7 +73,12 @@ impl PowerMeter {
         let readings = self.readings.lock().ok()?;
         let energy = readings.watch.conclude(plan.gpu_metrics.len(), run).map_err(|lack| {
             notes.push(
-                readings.trouble.clone().map_or(RunNote::NoEnergy(lack), RunNote::EnergyUnread),
+                readings
+                    .troubles
+                    .values()
+                    .next()
+                    .cloned()
+                    .map_or(RunNote::NoEnergy(lack), RunNote::EnergyUnread),
             );
         });
         let energy @ Energy { gpus: shown, cover, .. } = energy.ok()?;

@@ -115,6 +115,7 @@ fn usual_load(plan: &Plan, total: Option<u64>, notes: &[Note]) -> Option<RunNote
         }
         _ => None,
     });
+    let total = total.filter(|_| !plan.is_multi_turn);
     let requests = total
         .filter(|count| *count > 1 && !is_limited && !plan.given.contains_key("num-prompts"))?;
     Some(RunNote::UsualLoad { requests, input })

@@ -38,7 +38,7 @@ settings! {
         html: Option<PathBuf> = "FILE" values::plain;
         /// Write the main figures as Markdown, for a pull request
         markdown: Option<PathBuf> = "FILE" values::plain;
-        /// Also print the steady state, the intervals, the connections and the whole self-audit
+        /// For one run, also print the steady state, the intervals, the connections and the whole self-audit
         verbose: bool;
         /// How many GPUs the servers use in all, for the throughput of each
         gpus: Option<u32> = "N" values::at_least_one;
@@ -58,7 +58,7 @@ settings! {
         /// Read the GPUs' energy from DCGM exporters, such as http://host:9400
         gpu_metrics: Vec<String> = "URL" values::plain;
         /// The GPUs of those exporters that count, by index or UUID [default: all]
-        gpu_ids: Vec<String> = "IDS" values::plain, separated(), hidden();
+        gpu_ids: Vec<String> = "IDS" values::plain, separated();
         /// Show the length distributions and the first request, and send nothing
         dry_run: bool;
         /// Show no live figures

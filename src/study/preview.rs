@@ -42,7 +42,7 @@ pub fn show(
         ),
         None => writeln!(
             text,
-            "{runs} runs, with {} requests in all.",
+            "{runs} runs, with {} requests in all, besides any warm-ups.",
             requests.saturating_mul(repeats)
         ),
     };

@@ -49,7 +49,7 @@ fn without_a_terminal_progress_is_a_plain_line() {
     let start =
         |flags| Client::study("sweep", &mock.url, &format!("--num-prompts 3 {flags}")).start();
     let [told, silent] = ["", "--disable-tqdm"].map(start).map(|running| running.finish());
-    told.assert_says(" s: 0 of 3 ended, 3 in flight, 0 failed, 0 tok/s").assert_says("\npoint-1 ");
+    told.assert_says(" s: 0 of 3 ended, 3 in flight, 0 failed; speeds").assert_says("\npoint-1 ");
     assert!(!silent.stderr.contains("in flight") && !told.stderr.contains('\u{1b}'));
 }
 

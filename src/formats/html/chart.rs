@@ -60,7 +60,9 @@ impl Series {
         look: Look,
         paths: impl IntoIterator<Item = P>,
     ) -> Self {
-        let paths = paths.into_iter().map(Vec::from_iter).collect();
+        let can_be_drawn = |(x, y): &Point| [x, y].iter().all(|it| (0.0..1e18).contains(*it));
+        let paths =
+            paths.into_iter().map(|path| path.into_iter().filter(can_be_drawn).collect()).collect();
         Self { name: name.into(), look, paths, labels: Vec::new() }
     }
 

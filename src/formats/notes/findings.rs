@@ -14,13 +14,14 @@ impl fmt::Display for FindingNote {
                 write!(f, "Latencies are in ms.{schedule}{}", if *has_repeats { means } else { "" })
             }
             Self::CapacityLegend => f.write_str(
-                "Latencies are in ms; * counts from the schedule. Only full trials set the bracket."),
-            Self::ChartLegend { has_limits } => {
+                "Latencies are in ms; * counts from the schedule. Only full trials set the bracket, and the verdict is of those at its ends."),
+            Self::ChartLegend { has_limits, has_rates } => {
                 let rule = " A point meets the limits if 99% of its requests succeeded, and each P99 is within its limit.";
-                write!(f, "Latencies are in ms; * counts from the schedule. Speed per user is 1000 / median TPOT.{}",
+                write!(f, "Latencies are in ms{}. Speed per user is 1000 / median TPOT.{}",
+                    if *has_rates { "; * counts from the schedule" } else { "" },
                     if *has_limits { rule } else { "" })
             }
-            Self::ChartWithoutGpus => f.write_str("Throughput is each server's whole. --gpus makes it per GPU."),
+            Self::ChartWithoutGpus => f.write_str("Throughput is each server's whole. --gpus makes it per GPU, and a cost needs that too."),
             Self::OneRequestMisses => f.write_str(
                 "Even one request at a time misses the limits. Loosen --goodput, or shorten the prompts."),
             Self::ClientTooLate => f.write_str(

@@ -127,11 +127,11 @@ impl fmt::Display for MetricsTrouble {
 impl fmt::Display for EnergyTrouble {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::NoGpu => "--gpu-metrics showed no GPU's energy or power. Check its URL, and any --gpu-ids",
+            Self::NoGpu => "an exporter did not answer, or lacked the GPUs' energy and power. Check --gpu-metrics, and any --gpu-ids",
             Self::Blank => "the exporter has only blank values for a GPU. --gpu-ids picks the others",
             Self::TooFewReadings => {
-                "the run was too short for the exporter's refresh. Make it four times as long as that \
-                 and at least 2 s, or start dcgm-exporter with -c 1000"
+                "the run was too short for the exporter's refresh or its slow answers, or its readings never \
+                 changed. Run for four refreshes and at least 2 s, or start dcgm-exporter with -c 1000"
             }
         })
     }

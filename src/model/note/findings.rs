@@ -14,6 +14,7 @@ pub enum FindingNote {
     CapacityLegend,
     ChartLegend {
         has_limits: bool,
+        has_rates: bool,
     },
     ChartWithoutGpus,
     OneRequestMisses,

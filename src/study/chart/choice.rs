@@ -8,8 +8,11 @@ use crate::model::GoodputLimits;
 
 /// Without repeats, throughputs this near are taken for the same.
 const NOISE: f64 = 0.03;
+/// So many times the load must bring more throughput, unless the server is full.
+const TELLING_RISE: f64 = 1.3;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Doubt {
     OtherWork,
     /// Only some of the lines have a number of GPUs.
@@ -18,6 +21,7 @@ pub enum Doubt {
     WithinNoise(usize),
     LoadsTooFarApart(usize),
     NotPushed(usize),
+    ClientLimited(usize),
     Unjudged(usize),
 }
 
@@ -43,7 +47,11 @@ impl Lines {
             self.all.iter().enumerate().filter_map(|(nth, line)| Some((nth, self.best(line)?.1)));
         let leader = bests.max_by(|a, b| served(a.1).total_cmp(&served(b.1)));
         let doubt = match leader {
-            None => self.all.iter().position(|line| line.has_unjudged(limits)).map(Doubt::Unjudged),
+            None => self
+                .all
+                .iter()
+                .enumerate()
+                .find_map(|(nth, line)| Some(Doubt::about(nth, line.unjudged(limits).next()?))),
             _ if self.mismatches().iter().any(|it| it.is_decisive) => Some(Doubt::OtherWork),
             _ if !self.is_per_gpu() && self.points().any(|it| it.hardware.gpus.is_some()) => {
                 Some(Doubt::OtherUnits)
@@ -72,35 +80,49 @@ impl Lines {
         if best.is_some_and(|(_, point)| reaches(point)) {
             return Some(Doubt::WithinNoise(rival));
         }
-        if line.points.iter().any(|it| it.fit(limits) == Fit::Unknown && reaches(it)) {
-            return Some(Doubt::Unjudged(rival));
+        if let Some(point) = line.unjudged(limits).find(|it| reaches(it)) {
+            return Some(Doubt::about(rival, point));
         }
-        // More load makes no user faster, and such a line lies below the leader's wherever both are known.
-        let speed = |point: &Point| point.place(1.0).map(|(speed, _)| speed);
-        let is_slower = |point| {
-            speed(point).zip(speed(leader)).is_some_and(|(own, its)| own * (1.0 + NOISE) < its)
-        };
         let above = &line.points[best.map_or(0, |(nth, _)| nth + 1)..];
-        match above.iter().find(|it| it.fit(limits) == Fit::Missed) {
-            Some(missed) => (reaches(missed) && !is_slower(best.map_or(missed, |it| it.1)))
-                .then_some(Doubt::LoadsTooFarApart(rival)),
-            None if line.is_saturated() || line.points.last().is_some_and(is_slower) => None,
-            None if line.has_unjudged(limits) => Some(Doubt::Unjudged(rival)),
-            None => Some(Doubt::NotPushed(rival)),
+        let Some(missed) = above.iter().find(|it| it.fit(limits) == Fit::Missed) else {
+            let doubt = line.unjudged(limits).next().map(|point| Doubt::about(rival, point));
+            return (!line.is_saturated()).then(|| doubt.unwrap_or(Doubt::NotPushed(rival)));
+        };
+        let may_reach = match best {
+            // A collapse says nothing of the loads before it, but throughput grows no faster than load.
+            Some((_, best))
+                if missed.is_failing()
+                    || missed.throughput() < best.throughput() * (1.0 - NOISE) =>
+            {
+                bounds(best)[1] * missed.load_over(best) >= bounds(leader)[0]
+            }
+            None if missed.concurrency() == Some(1.0) => false,
+            _ => reaches(missed),
+        };
+        may_reach.then_some(Doubt::LoadsTooFarApart(rival))
+    }
+}
+
+impl Doubt {
+    fn about(line: usize, unjudged: &Point) -> Self {
+        if unjudged.result.is_client_limited() {
+            Self::ClientLimited(line)
+        } else {
+            Self::Unjudged(line)
         }
     }
 }
 
 impl Line {
-    fn has_unjudged(&self, limits: GoodputLimits) -> bool {
-        self.points.iter().any(|point| point.fit(limits) == Fit::Unknown)
+    fn unjudged(&self, limits: GoodputLimits) -> impl Iterator<Item = &Point> {
+        self.points.iter().filter(move |point| point.fit(limits) == Fit::Unknown)
     }
 
     /// Whether its last rise in load brought no more throughput.
     fn is_saturated(&self) -> bool {
         self.points.last_chunk().is_some_and(|[before, last]| {
             let is_sound =
-                last.load_order() != before.load_order() && !last.result.is_client_limited();
+                last.load_over(before) >= TELLING_RISE && !last.result.is_client_limited();
             is_sound && last.throughput() < before.throughput() * (1.0 + 2.0 * NOISE)
         })
     }

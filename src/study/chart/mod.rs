@@ -1,6 +1,7 @@
 //! Several configurations of a server, each a line of points at rising load.
 
 mod choice;
+mod mismatch;
 mod point;
 #[cfg(test)]
 mod tests;
@@ -8,14 +9,12 @@ mod tests;
 use std::path::{Path, PathBuf};
 
 pub use self::choice::{Choice, Doubt};
+pub use self::mismatch::Mismatch;
 pub use self::point::{Fit, Point};
 use super::Setting;
 use crate::cluster::rebuild;
 use crate::formats::{ReadError, StoredPoint, holds_records, read_points};
-use crate::model::{Facts, Figure, GoodputLimits, Hardware, Statistic, Tokens};
-
-/// Mean lengths that differ by more than this share make another workload.
-const LIKE_LENGTHS: f64 = 0.05;
+use crate::model::{Facts, Figure, GoodputLimits, Hardware, Statistic};
 
 /// A file, and what the user says of it.
 pub struct Source {
@@ -35,16 +34,6 @@ pub struct Line {
 pub struct Lines {
     pub all: Vec<Line>,
     pub limits: Option<GoodputLimits>,
-}
-
-/// What differs between the work of two lines.
-#[derive(Debug, PartialEq)]
-pub struct Mismatch {
-    pub what: &'static str,
-    /// It moves the throughput by itself.
-    pub is_decisive: bool,
-    /// Each line's place, and its value.
-    pub sides: [(usize, String); 2],
 }
 
 impl Lines {
@@ -110,66 +99,6 @@ impl Lines {
         places.sort_by(|a, b| b.0.total_cmp(&a.0).then(b.1.total_cmp(&a.1)));
         places.dedup_by(|slower, faster| slower.1 <= faster.1);
         places
-    }
-
-    /// For each aspect, the first line that differs from the first that states it.
-    pub fn mismatches(&self) -> Vec<Mismatch> {
-        let text = |of: fn(&Facts) -> &String| {
-            let value = |line: &Line| {
-                Some(of(&line.points[0].result.facts).clone()).filter(|it| !it.is_empty())
-            };
-            self.differing(value, String::ne, |text| format!("{text:?}"))
-        };
-        let length = |of: fn(&Point) -> Tokens| {
-            let is_other = |a: &f64, b: &f64| (a - b).abs() > LIKE_LENGTHS * a.max(*b);
-            self.differing(|line| line.mean_length(of), is_other, |mean| format!("{mean:.1}"))
-        };
-        let kind = |of: fn(&Point) -> &'static str| {
-            self.differing(|it| Some(of(&it.points[0])), <&str>::ne, |it| (*it).to_owned())
-        };
-        let all = [
-            ("mean input length", true, length(|it| it.result.counts().input_tokens)),
-            ("mean output length", true, length(|it| it.result.counts().output_tokens)),
-            ("dataset", true, text(|facts| &facts.dataset)),
-            ("model", false, text(|facts| &facts.model_id)),
-            ("backend", false, text(|facts| &facts.backend)),
-            (
-                "kind of load",
-                false,
-                kind(|it| if it.rate().is_some() { "a rate" } else { "a closed loop" }),
-            ),
-            (
-                "measuring tool",
-                false,
-                kind(|it| it.result.audit().map_or("another", |_| "tokenwire")),
-            ),
-        ];
-        all.into_iter()
-            .filter_map(|(what, is_decisive, sides)| {
-                Some(Mismatch { what, is_decisive, sides: sides? })
-            })
-            .collect()
-    }
-
-    fn differing<T>(
-        &self,
-        value: impl Fn(&Line) -> Option<T>,
-        is_other: impl Fn(&T, &T) -> bool,
-        shown: impl Fn(&T) -> String,
-    ) -> Option<[(usize, String); 2]> {
-        let mut values =
-            self.all.iter().enumerate().filter_map(|(nth, line)| Some((nth, value(line)?)));
-        let first = values.next()?;
-        let other = values.find(|(_, value)| is_other(&first.1, value))?;
-        Some([first, other].map(|(nth, value)| (nth, shown(&value))))
-    }
-}
-
-impl Line {
-    fn mean_length(&self, of: fn(&Point) -> Tokens) -> Option<f64> {
-        let completed: f64 = self.points.iter().map(|it| it.result.counts().completed as f64).sum();
-        Some(self.points.iter().map(of).sum::<Tokens>().as_f64() / completed)
-            .filter(|mean| mean.is_normal())
     }
 }
 

@@ -61,6 +61,12 @@ impl Point {
         [self.concurrency(), self.rate()].map(|load| load.unwrap_or(f64::INFINITY))
     }
 
+    /// How many times the load of `lower` it has.
+    pub(super) fn load_over(&self, lower: &Self) -> f64 {
+        let pairs = self.load_order().into_iter().zip(lower.load_order());
+        pairs.filter(|(own, lower)| own > lower).map(|(own, lower)| own / lower).product()
+    }
+
     /// All but the concurrency.
     pub(super) fn settings(&self) -> Vec<Setting> {
         let rate = self.rate().map(|rate| (RATE.to_owned(), rate.to_string()));
@@ -96,7 +102,7 @@ impl Point {
         let (result, served) = (&self.result, self.percent_served());
         match by_percentiles.chain((served < ATTAINMENT).then_some(Fit::Missed)).max() {
             Some(Fit::Missed) if result.is_client_limited() => Fit::Unknown,
-            Some(Fit::Met) if result.is_partial() => Fit::Unknown,
+            Some(Fit::Met) if result.is_partial() || self.throughput() <= 0.0 => Fit::Unknown,
             fit => fit.unwrap_or(Fit::Met),
         }
     }

@@ -1,5 +1,5 @@
 use super::*;
-use crate::model::{Cause, Metric, Nanos, RunResult, Total};
+use crate::model::{Cause, Metric, Nanos, RunResult, Tokens, Total};
 
 /// Its concurrency, output throughput, median TPOT and P99 TTFT.
 type Figures = (usize, f64, f64, f64);
@@ -46,10 +46,13 @@ fn decided(lines: &Lines) -> (Option<usize>, Option<Doubt>) {
 
 #[test]
 fn a_leader_wins_only_if_no_other_load_could_change_that() {
-    let cases: [(&[Figures], _); 8] = [
+    let cases: [(&[Figures], _); 11] = [
         (&[(8, 500.0, 12.0, 50.0), (16, 700.0, 12.0, 500.0)], None),
         (&[(8, 500.0, 12.0, 50.0), (16, 510.0, 12.0, 80.0)], None),
-        (&[(8, 500.0, 30.0, 50.0)], None),
+        (&[(8, 500.0, 30.0, 50.0)], Some(Doubt::NotPushed(1))),
+        (&[(4, 400.0, 10.0, 50.0), (5, 416.0, 10.0, 50.0)], Some(Doubt::NotPushed(1))),
+        (&[(4, 400.0, 10.0, 50.0), (256, 90.0, 99.0, 900.0)], Some(Doubt::LoadsTooFarApart(1))),
+        (&[(4, 400.0, 10.0, 50.0), (8, 90.0, 99.0, 900.0)], None),
         (&[(1, 50.0, 12.0, 500.0)], None),
         (&[(16, 990.0, 12.0, 50.0)], Some(Doubt::WithinNoise(1))),
         (&[(8, 500.0, 11.0, 50.0), (64, 2000.0, 20.0, 500.0)], Some(Doubt::LoadsTooFarApart(1))),
@@ -79,8 +82,21 @@ fn other_work_wide_intervals_and_a_limited_client_leave_it_open() {
     assert_eq!(doubt(slow, |it| it.interval = Some([500.0, 1100.0])), Some(Doubt::WithinNoise(1)));
     assert_eq!(
         doubt(late, |it| it.result.summary.audit.causes.push(Cause::Recorded)),
-        Some(Doubt::Unjudged(1))
+        Some(Doubt::ClientLimited(1))
     );
+}
+
+#[test]
+fn lengths_differ_within_a_line_too_but_not_by_chance() {
+    let differs = |inputs: [u64; 2]| {
+        let point = |input| {
+            let mut point = stored((1, 100.0, 10.0, 20.0));
+            point.result.summary.counts.input_tokens = Tokens(input);
+            ("a".to_owned(), Point::new(point, Hardware::default()))
+        };
+        !Lines::of(inputs.map(point).into(), None).mismatches().is_empty()
+    };
+    assert_eq!([[5000, 5500], [5010, 5520], [5010, 9020]].map(differs), [true, false, true]);
 }
 
 #[test]

@@ -34,11 +34,20 @@ pub fn ack_wait(stream: &Stream) -> Option<AckWait> {
     early_hold(stream).filter(|it| DELAYED_ACK.contains(&it.wait.span))
 }
 
-/// Whether holds end when an acknowledgement is due far more often than at other times.
+/// Whether holds end when an acknowledgement is due far more often than at other times. A writer's
+/// hiccup holds tokens too, but only a few of those that come then, or all at one moment.
 pub fn has_nagle(streams: &[Stream]) -> bool {
-    let held = streams.iter().filter_map(ack_wait).count();
-    let others = streams.iter().filter_map(early_hold).count() - held;
-    held >= LEAST_ACK_WAITS.max(streams.len() / 20) && held > 3 * others
+    let ends =
+        Vec::from_iter(streams.iter().filter_map(ack_wait).map(|it| it.wait.at + it.wait.span));
+    let others = streams.iter().filter_map(early_hold).count() - ends.len();
+    let came_then = streams.iter().filter(|it| DELAYED_ACK.contains(&(it.first() - it.first_byte)));
+    let recurs = ends.iter().any(|end| end.distance_to(ends[0]) > DELAYED_ACK.start);
+    recurs
+        && ends.len()
+            >= LEAST_ACK_WAITS
+                .max(streams.len() / 20)
+                .max(3 * others + 1)
+                .max(came_then.count() / 6)
 }
 
 /// What was held shows by the next event, which comes sooner than the stream's pace allows.

@@ -247,6 +247,11 @@ fn a_wait_for_an_acknowledgement_is_found() {
 #[test]
 fn a_first_token_that_takes_as_long_as_an_acknowledgement_is_no_such_wait() {
     assert_eq!(causes(&explain_steps(healthy(ms(20)), LOAD)), []);
+    let mut streams = simulate(healthy(ms(20)), LOAD).streams;
+    for stream in streams.iter_mut().skip(16).step_by(12) {
+        hold(stream, |nth, all| all[nth].at + if nth == 0 { ms(3) } else { Nanos::ZERO });
+    }
+    assert_eq!(causes(&explain([streams])), []);
 }
 
 #[test]

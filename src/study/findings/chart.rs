@@ -7,7 +7,7 @@ use crate::formats::findings::Row;
 use crate::formats::html::{Chart, Look, Series};
 use crate::formats::names::{self, COSTS, amount};
 use crate::formats::{Findings, figure_value};
-use crate::model::{Figure, FindingNote, Metric, Statistic, Total};
+use crate::model::{Figure, FindingNote, GoodputLimits, Metric, Statistic, Total};
 use crate::study::chart::{Choice, Doubt, Line, Lines, Mismatch, Point};
 
 const P99: Statistic = Statistic::Percentile(99.0);
@@ -38,8 +38,16 @@ pub fn chart(lines: &Lines) -> Findings {
         lines.all.iter().flat_map(|line| line.points.iter().map(|it| point_row(line, it))),
     );
     let totals = [Total::Failed, Total::OutputThroughput].into_iter().chain(COSTS.map(|it| it.0));
-    let asked = |metric| metric != Metric::E2el || lines.limits.is_some_and(|it| it.e2el.is_some());
-    let tails = LATENCIES.into_iter().filter(|it| asked(*it)).map(|metric| Figure::Of(metric, P99));
+    let is_limited = |metric| {
+        lines.limits.is_some_and(|it| it.all().any(|(own, limit)| own == metric && limit.is_some()))
+    };
+    let totals = totals
+        .chain(is_limited(Metric::Itl).then_some(Total::RequestThroughput))
+        .chain(is_limited(Metric::Itl).then_some(Total::RequestGoodput));
+    let tails = GoodputLimits::METRICS
+        .into_iter()
+        .filter(|it| LATENCIES[..2].contains(it) || is_limited(*it))
+        .map(|metric| Figure::Of(metric, P99));
     let tails = tails.flat_map(|figure| [figure].into_iter().chain(figure.counted_from_schedule()));
     let columns = titled(&[
         ("label", "Configuration"),
@@ -60,7 +68,10 @@ pub fn chart(lines: &Lines) -> Findings {
     let mut top_level = row(json!({ "warnings": warnings }));
     top_level.extend(choice.iter().flat_map(|choice| choice_row(lines, choice)));
     let lacks_gpus = (!lines.is_per_gpu()).then_some(FindingNote::ChartWithoutGpus);
-    let legend = FindingNote::ChartLegend { has_limits: lines.limits.is_some() };
+    let legend = FindingNote::ChartLegend {
+        has_limits: lines.limits.is_some(),
+        has_rates: lines.points().any(|it| it.rate().is_some()),
+    };
     Findings {
         kind: "chart",
         columns: columns.filter(has_values).collect(),
@@ -95,7 +106,9 @@ fn warning(lines: &Lines, Mismatch { what, sides, .. }: &Mismatch) -> String {
 fn choice_row(lines: &Lines, choice: &Choice<'_>) -> Row {
     let leader = choice.leader.map(|(nth, _)| name(&lines.all[nth]));
     let best: Value = json!(leader.as_ref().filter(|_| choice.doubt.is_none()));
-    row(json!({ "best": best, "leader": leader, "choice": sentence(lines, choice) }))
+    row(
+        json!({ "best": best, "leader": leader, "doubt": choice.doubt.map(<&str>::from), "choice": sentence(lines, choice) }),
+    )
 }
 
 fn headlines(lines: &Lines, choice: &Choice<'_>) -> [(String, String); 2] {
@@ -107,14 +120,24 @@ fn sentence(lines: &Lines, Choice { leader, doubt }: &Choice<'_>) -> String {
     let named = |nth: usize| name(&lines.all[nth]);
     let why = doubt.map(|doubt| match doubt {
         Doubt::OtherWork => "the workloads differ".to_owned(),
-        Doubt::OtherUnits => "only some files have a number of GPUs; give --gpus for each".to_owned(),
-        Doubt::WithinNoise(nth) => format!("{} is within the noise of the leader; add `sweep --repeat`", named(nth)),
-        Doubt::LoadsTooFarApart(nth) => format!("{} may serve more between two of its loads; try `capacity`", named(nth)),
-        Doubt::NotPushed(nth) => format!("{} was not pushed to the limits; raise its load", named(nth)),
-        Doubt::Unjudged(nth) => format!(
-            "{} has points that are client-limited, or lack the figures; run it with this --goodput",
-            named(nth)
-        ),
+        Doubt::OtherUnits => {
+            "only some files have a number of GPUs; give --gpus for each".to_owned()
+        }
+        Doubt::WithinNoise(nth) => {
+            format!("{} is within the noise of the leader; add `sweep --repeat`", named(nth))
+        }
+        Doubt::LoadsTooFarApart(nth) => {
+            format!("{} may serve more between two of its loads; try `capacity`", named(nth))
+        }
+        Doubt::NotPushed(nth) => {
+            format!("{} was not pushed to the limits; raise its load", named(nth))
+        }
+        Doubt::ClientLimited(nth) => {
+            format!("{} has client-limited points; their verdicts say what to try", named(nth))
+        }
+        Doubt::Unjudged(nth) => {
+            format!("{} lacks the figures; run it with this --goodput", named(nth))
+        }
     });
     match (leader.map(|(nth, point)| (named(nth), served(lines, point))), why) {
         (Some((name, served)), None) => {
@@ -132,7 +155,7 @@ fn served(lines: &Lines, point: &Point) -> String {
     let unit = if lines.is_per_gpu() { " per GPU" } else { "" };
     let loads = [
         point.concurrency().map(|it| format!(" at concurrency {it}")),
-        point.rate().map(|it| format!(" at {it} requests/s")),
+        point.rate().map(|it| format!(" with {it} requests/s offered")),
     ];
     let costs = [
         (Total::CostPerMillionOutputTokens, "per million output tokens"),

@@ -96,11 +96,14 @@ fn figures_of(measured: &Measured) -> Row {
 }
 
 fn audit<'a>(results: impl Iterator<Item = &'a RunResult>) -> Audits {
-    let audited = results.filter(|result| result.audit().is_some());
-    audited.fold(Audits::default(), |audits, result| Audits {
-        runs: audits.runs + 1,
-        client_limited: audits.client_limited + usize::from(result.is_client_limited()),
-        without_success: audits.without_success + usize::from(!result.has_success()),
+    results.fold(Audits::default(), |audits, result| match result.audit() {
+        None => Audits { unaudited: audits.unaudited + 1, ..audits },
+        Some(audit) => Audits {
+            runs: audits.runs + 1,
+            client_limited: audits.client_limited + usize::from(audit.is_client_limited()),
+            without_success: audits.without_success + usize::from(!result.has_success()),
+            ..audits
+        },
     })
 }
 
