@@ -6,8 +6,8 @@ use std::ops::Range;
 use crate::metrics::{Figures, Observer};
 use crate::model::{Burst, Delivery, Facts, Nanos, Origin, Record, Stream, Tokens, sequences};
 
-/// A stream costs as much to explain as so many deliveries.
-const STREAM_COST: usize = 8;
+/// A stream takes as much time and memory as so many deliveries.
+const STREAM_COST: usize = 32;
 
 /// A request that was given up before its first token.
 pub struct Leaver {
