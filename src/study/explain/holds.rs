@@ -1,7 +1,7 @@
 //! What keeps tokens back between the engine and the stamp: an awaited acknowledgement, a proxy's
 //! buffer, the network, or the client itself.
 
-use super::quantile::{longest, median, quantile};
+use super::quantile::{longest, median};
 use crate::metrics::DELAYED_ACK;
 use crate::model::{Delivery, Nanos, Sign, Stream};
 
@@ -56,7 +56,8 @@ fn early_hold(stream: &Stream) -> Option<AckWait> {
     let [pile, next] = *stream.deliveries[nth..].first_chunk()?;
     let later =
         stream.waits().skip(nth + 2).take(PACE_GAPS).map(|(wait, it)| wait / it.events.into());
-    let pace = quantile(later, 0.25)?;
+    // Prompts may lengthen most of them.
+    let pace = later.min()?;
     let held =
         pace.times(f64::from(pile.events) + f64::from(next.events) - 1.0) - (next.at - pile.at);
     let span = pile.at - stream.first_byte - stream.round_trip.unwrap_or_default();

@@ -255,6 +255,19 @@ fn a_first_token_that_takes_as_long_as_an_acknowledgement_is_no_such_wait() {
 }
 
 #[test]
+fn a_usual_step_before_steps_with_prompts_shows_no_held_token() {
+    for seed in 0..40 {
+        let rules = Stepping { per_prompt_token: us(40), ..healthy(ms(16)) };
+        let load = Load { concurrency: 32, input: 300, output: 40, requests: 96, seed, ..LOAD };
+        assert_eq!(
+            causes(&explain([simulate(rules, load).streams])),
+            [Slowness::Prefill],
+            "{seed}"
+        );
+    }
+}
+
+#[test]
 fn a_proxy_that_holds_events_is_found() {
     for pile in [6, 1000] {
         let mut streams = simulate(healthy(ms(10)), LOAD).streams;
