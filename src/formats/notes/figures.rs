@@ -191,7 +191,7 @@ impl fmt::Display for FigureNote {
                     format!("P{percent} {} ({samples} samples)", names(*metric).1)
                 });
                 let weak = weak.collect::<Vec<_>>().join(", ");
-                write!(f, "Too few samples make these weak: {weak}. Raise --num-prompts.")
+                write!(f, "Too few samples make these weak: {weak}. Raise --num-prompts or --duration.")
             }
             Self::AssertOmitsWait { assertion, whole, value } => write!(
                 f,
