@@ -35,10 +35,10 @@ pub fn run(spec: &RunSpec) -> Result<(), Error> {
 
 fn tell_first_finding(collector: Collector, run: &RunResult) {
     // One rank cannot tell the others' prompts from pauses.
-    let Some(explanation) = collector.explain(&run.summary).filter(|_| run.facts.shard.is_none())
-    else {
+    if run.facts.shard.is_some() {
         return;
-    };
+    }
+    let Some(explanation) = collector.explain(&run.summary) else { return };
     if let Some(finding) = (Explained { explanation: &explanation, run }).first_finding() {
         show(format_args!(
             "Finding: {finding}. `tokenwire explain` on the --records file says more.\n"

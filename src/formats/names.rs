@@ -1,6 +1,6 @@
 //! The names of metrics and changes.
 
-use crate::model::{Figure, GoodputLimits, Metric, Total, Unit};
+use crate::model::{Figure, GoodputLimits, Metric, RunResult, Total, Unit};
 
 /// The figures of speed and cost that people are shown, each with its name and its title in a table.
 pub const COSTS: [(Total, &str, &str); 4] = [
@@ -50,6 +50,11 @@ pub fn label_ending(unit: Unit) -> &'static str {
 pub fn amount(number: f64) -> String {
     let decimals = if number != 0.0 && number.abs() < 1.0 { 4 } else { 2 };
     format!("{number:.decimals$}")
+}
+
+/// Each of [`COSTS`] that a run has, under its name.
+pub fn costs(result: &RunResult) -> impl Iterator<Item = (&'static str, String)> {
+    COSTS.into_iter().filter_map(|(total, name, _)| Some((name, amount(result.total(total)?))))
 }
 
 /// As in "TTFT 200 ms, TPOT 30 ms".

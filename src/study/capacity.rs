@@ -126,12 +126,12 @@ impl Capacity {
 
     /// The probe, and the first scouts if their loads do not depend on it. It may lengthen them.
     pub fn opening(&self) -> Vec<Point> {
-        let (search, servers) = (self.goal.search, self.goal.servers.max(1) as u64);
-        let probe = self.point(
-            Some("probe".to_owned()),
-            (Search::Concurrency, servers as f64),
-            PROBES * servers,
-        );
+        let search = self.goal.search;
+        let point = |name, stage, load| {
+            let (setting, opening, count) = self.size_of(stage, load);
+            self.point(Some(name), setting, opening + count)
+        };
+        let probe = point("probe".to_owned(), Stage::Probe, 1.0);
         let first =
             self.goal.start.or((search == Search::Concurrency).then_some(FIRST_CONCURRENCY));
         let loads = std::iter::successors(first.map(|it| self.rounded(it)), |load| {
@@ -140,14 +140,7 @@ impl Capacity {
         let scouts = loads
             .take_while(|load| load * 2.0 <= self.loads().1)
             .zip(1..=SHOWN_SCOUTS)
-            .map(|(load, nth)| {
-                let opening = if search == Search::Concurrency { load as u64 } else { 0 };
-                self.point(
-                    Some(format!("scout-{nth}")),
-                    (search, load),
-                    opening + self.sizing().scout(load),
-                )
-            });
+            .map(|(load, nth)| point(format!("scout-{nth}"), Stage::Scout, load));
         [probe].into_iter().chain(scouts).collect()
     }
 
@@ -241,6 +234,19 @@ impl Capacity {
         Point { name, spec }
     }
 
+    /// A trial's setting, the requests that open it, and those that are judged.
+    fn size_of(&self, stage: Stage, load: f64) -> ((Search, f64), u64, u64) {
+        let (sizing, servers) = (self.sizing(), self.goal.servers.max(1) as u64);
+        let count = match stage {
+            Stage::Probe => return ((Search::Concurrency, servers as f64), 0, PROBES * servers),
+            Stage::Scout => sizing.scout(load),
+            Stage::Rough => sizing.rough(load),
+            Stage::Full => sizing.full(load),
+        };
+        let opening = if self.goal.search == Search::Concurrency { load as u64 } else { 0 };
+        ((self.goal.search, load), opening, count)
+    }
+
     fn try_load<R: Runner>(
         &mut self,
         stage: Stage,
@@ -253,17 +259,12 @@ impl Capacity {
         if self.trials.last().is_some_and(|last| last.measured.result.counts().interrupted > 0) {
             runner.measure(&self.point(None, one_by_one, servers), &mut ())?;
         }
-        let (setting, opening) = match self.goal.search {
-            _ if stage == Stage::Probe => (one_by_one, 0),
-            Search::Rate => ((Search::Rate, load), 0),
-            Search::Concurrency => ((Search::Concurrency, load), load as u64),
-        };
+        let (setting, opening, count) = self.size_of(stage, load);
         let allowance = 1.0 - self.goal.attainment;
-        let (count, allowance, slip) = match stage {
-            Stage::Probe => (PROBES * servers, 1.0 - 1.0 / PROBES as f64, SCOUT_SLIP),
-            Stage::Scout => (sizing.scout(load), allowance.max(SCOUT_ALLOWANCE), SCOUT_SLIP),
-            Stage::Rough => (sizing.rough(load), allowance, SLIP),
-            Stage::Full => (sizing.full(load), allowance, SLIP),
+        let (allowance, slip) = match stage {
+            Stage::Probe => (1.0 - 1.0 / PROBES as f64, SCOUT_SLIP),
+            Stage::Scout => (allowance.max(SCOUT_ALLOWANCE), SCOUT_SLIP),
+            Stage::Rough | Stage::Full => (allowance, SLIP),
         };
         let point =
             self.point(Some(format!("trial-{}", self.trials.len() + 1)), setting, opening + count);

@@ -123,7 +123,7 @@ impl<'a> Points<'a> {
     }
 
     fn plan(&self, Point { name, spec }: &Point) -> Result<Plan, StudyError> {
-        let mut spec = RunSpec { study: spec::Study::default(), ..spec.clone() };
+        let mut spec = as_one_run(spec);
         spec.source.fresh_text = true;
         if let Some(seed) = self.text_seed {
             spec.source.text_seed = Some(u64::from(digest((seed, self.serial)) as u32));
@@ -240,6 +240,10 @@ impl Runner for Points<'_> {
     }
 }
 
+pub(super) fn as_one_run(spec: &RunSpec) -> RunSpec {
+    RunSpec { study: spec::Study::default(), ..spec.clone() }
+}
+
 /// What all points share, to name each by the rest.
 pub(super) fn shared_settings(base: &RunSpec) -> Given {
     let mut shared = base.given();
@@ -248,7 +252,7 @@ pub(super) fn shared_settings(base: &RunSpec) -> Given {
 }
 
 pub(super) fn own_flags(point: &Point, shared: &Given) -> String {
-    let mut own = RunSpec { study: spec::Study::default(), ..point.spec.clone() }.given();
+    let mut own = as_one_run(&point.spec).given();
     own.retain(|name, value| shared.get(name) != Some(value));
     spec::flags(&own)
 }

@@ -2,12 +2,12 @@
 
 use std::fmt::Write;
 
-use super::points::{Told, own_flags, shared_settings};
+use super::points::{Told, as_one_run, own_flags, shared_settings};
 use super::{Audience, Point, StudyError};
 use crate::formats::console::Grid;
 use crate::run::plan::Plan;
 use crate::run::{self, preview_text};
-use crate::spec::{self, RunSpec};
+use crate::spec::RunSpec;
 
 /// Each of `points` is run `repeats` times. `outlook` says what cannot be known yet.
 pub fn show(
@@ -22,7 +22,7 @@ pub fn show(
     let mut table = vec![Vec::from(titles.map(str::to_owned))];
     let (mut requests, mut is_cut, mut first) = (0_u64, false, None);
     for point in points {
-        let plan = Plan::new(&RunSpec { study: spec::Study::default(), ..point.spec.clone() })?;
+        let plan = Plan::new(&as_one_run(&point.spec))?;
         let preview = run::preview(&plan, &mut told)?;
         let counts = [preview.requests, preview.totals.input.0, preview.totals.output.0];
         let counts =

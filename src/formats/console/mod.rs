@@ -1,7 +1,6 @@
 //! The console report: vLLM's table, then what needs attention, the verdict, the failures and the notes.
 
 mod client;
-mod cost;
 mod findings;
 mod groups;
 mod ranks;
@@ -10,7 +9,7 @@ mod steady;
 
 use std::fmt::{self, Display};
 
-use super::names::{label_ending, names};
+use super::names::{costs, label_ending, names};
 use super::verdict::verdict;
 use super::{Report, hint_for, printable};
 use crate::model::{Distribution, Metric, Nanos, Output};
@@ -86,7 +85,7 @@ impl Display for Report<'_> {
         if self.is_verbose {
             table.title("Client", '-');
         }
-        self.write_costs(&mut table);
+        costs(self.outcome).for_each(|(name, value)| table.row(&format!("{name}:"), value));
         client::write_notable(&mut table, self.outcome);
         if self.is_verbose {
             client::write_audit(&mut table, self.outcome);

@@ -18,9 +18,6 @@ impl Explained<'_> {
     pub fn page(&self) -> Page {
         let (findings, facts) = (&self.explanation.findings, &self.run.facts);
         let drawn = || self.servers().iter().take(SERVERS);
-        let steps = |it: &ServerWork| {
-            format!("Steps{}: {}", self.of_server(it.target), words::steps(&it.steps))
-        };
         let card = |(finding, rank)| Card {
             title: format!("{rank}. {}", self.claim(finding)),
             rows: Self::details(finding),
@@ -34,7 +31,7 @@ impl Explained<'_> {
             ),
             verdict: self.first_finding().map_or(self.without_findings().to_owned(), |it| it + "."),
             is_vouched_for: findings.is_empty() && !self.servers().is_empty(),
-            notes: self.servers().iter().map(steps).chain(self.notes()).collect(),
+            notes: self.servers().iter().map(|it| self.steps_of(it)).chain(self.notes()).collect(),
             cards: findings.iter().zip(1..).map(card).collect(),
             bars: [("Time to the first token", Phase::Ttft), ("Time between tokens", Phase::Gaps)]
                 .map(|(title, phase)| self.bar(title, phase))

@@ -6,7 +6,7 @@ use super::advice::advice;
 use super::{Explained, LEAST_SHARE, words};
 use crate::formats::console::{Grid, percent};
 use crate::formats::printable;
-use crate::model::{BatchTime, Finding, Phase, Steps, Use};
+use crate::model::{BatchTime, Finding, Phase, ServerWork, Steps, Use};
 
 /// The table of step times has the commonest sizes.
 const SHOWN_SIZES: usize = 6;
@@ -19,6 +19,10 @@ impl Explained<'_> {
 
     pub(super) fn claim(&self, finding: &Finding) -> String {
         words::claim(finding, &self.of_server(finding.target))
+    }
+
+    pub(super) fn steps_of(&self, server: &ServerWork) -> String {
+        format!("Steps{}: {}", self.of_server(server.target), words::steps(&server.steps))
     }
 
     pub(super) fn without_findings(&self) -> &'static str {
@@ -71,7 +75,7 @@ fn batch_table(steps: &Steps) -> Vec<Vec<String>> {
 impl Display for Explained<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for server in self.servers() {
-            writeln!(f, "Steps{}: {}", self.of_server(server.target), words::steps(&server.steps))?;
+            writeln!(f, "{}", self.steps_of(server))?;
             server.steps.iter().try_for_each(|steps| Grid(&batch_table(steps)).fmt(f))?;
             writeln!(f)?;
         }

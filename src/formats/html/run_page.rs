@@ -3,7 +3,7 @@
 use super::chart::number;
 use super::{Chart, Look, Page, Series};
 use crate::formats::console::MISSING;
-use crate::formats::names::{label_ending, names};
+use crate::formats::names::{costs, label_ending, names};
 use crate::formats::{Report, verdict};
 use crate::metrics::{RequestSpan, percent_of_nines};
 use crate::model::{Metric, Moment, Nanos, Summary};
@@ -28,7 +28,7 @@ impl Report<'_> {
             is_vouched_for: summary.audit.has_figures && !summary.audit.is_client_limited(),
             headlines: headlines(summary)
                 .into_iter()
-                .chain(self.costs().map(|(name, value)| (name.to_owned(), value)))
+                .chain(costs(self.outcome).map(|(name, value)| (name.to_owned(), value)))
                 .collect(),
             table: table(summary, &facts.selection.percentiles),
             sections: vec![

@@ -68,7 +68,7 @@ impl Inquiry<'_> {
         if let Some(piles) = &self.piles {
             entry.ttft(Use::Lost(Slowness::Buffering), piles.delays[nth]);
         }
-        match holds::ack_wait(stream).filter(|_| self.has_nagle) {
+        match self.ack_wait(stream) {
             Some(AckWait { nth: 0, held, .. }) => entry.ttft(Use::Lost(Slowness::Nagle), held),
             Some(AckWait { held, .. }) => entry.gaps(Use::Lost(Slowness::Nagle), held),
             None => {}
@@ -80,7 +80,7 @@ impl Inquiry<'_> {
         let step_end = |at| steps.ended_by(at).map_or(at, |nth| steps.all[nth].ended);
         let (first, last) = (step_end(stream.first()).max(admitted), step_end(stream.last()));
         let [at_first, at_last] = [stream.first() - first, stream.last() - last];
-        let was_held = self.has_nagle && holds::ack_wait(stream).is_some();
+        let was_held = self.ack_wait(stream).is_some();
         entry.ttft(Use::Lost(Slowness::FrontEnd), if was_held { Nanos::ZERO } else { at_first });
         entry.gaps(Use::Lost(Slowness::FrontEnd), at_last - at_first);
         let prefill = self.prefills.within(admitted, first);

@@ -139,8 +139,8 @@ fn front_end(inquiry: &Inquiry<'_>, _: &Account) -> Option<Found> {
 }
 
 fn nagle(inquiry: &Inquiry<'_>, _: &Account) -> Option<Found> {
-    let held = || inquiry.streams.iter().filter(|_| inquiry.has_nagle).filter_map(holds::ack_wait);
-    let signs = Vec::from_iter(held().map(|it| it.wait));
+    let held = inquiry.streams.iter().filter_map(|stream| inquiry.ack_wait(stream));
+    let signs = Vec::from_iter(held.map(|it| it.wait));
     let evidence = Evidence::Nagle {
         replies: signs.len() as u64,
         median_wait: median(signs.iter().map(|it| it.span))?,

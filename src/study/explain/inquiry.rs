@@ -2,7 +2,7 @@
 
 use super::cache::{self, Cost, Misses, Observation};
 use super::collector::Leaver;
-use super::holds::{self, Piles};
+use super::holds::{self, AckWait, Piles};
 use super::ledger::Stretches;
 use super::pacing::{self, Writer};
 use super::pauses;
@@ -24,7 +24,7 @@ pub struct Inquiry<'a> {
     /// The usual time from one event of a stream to its next.
     pub pace: Nanos,
     pub uncertain_share: f64,
-    pub has_nagle: bool,
+    has_nagle: bool,
     pub is_load_doubted: bool,
     pub piles: Option<Piles>,
     pub writer: Option<Writer>,
@@ -85,9 +85,8 @@ impl<'a> Inquiry<'a> {
             self.steps = Err(NoSteps::Buffered);
             return;
         }
-        let is_held = |stream: &Stream| {
-            stream.deliveries[0].events > 1 || (self.has_nagle && holds::ack_wait(stream).is_some())
-        };
+        let is_held =
+            |stream: &Stream| stream.deliveries[0].events > 1 || self.ack_wait(stream).is_some();
         let rounds = Rounds::of(streams, self.pace, is_held);
         match pacing::check(&rounds, streams) {
             Ok(()) => self.read_steps(rounds, leavers),
@@ -160,6 +159,11 @@ impl<'a> Inquiry<'a> {
             own
         };
         Cost::of_waits(&Vec::from_iter(self.streams.iter().enumerate().map(observation)))
+    }
+
+    /// A hold of that length is chance, unless the server has Nagle's algorithm on.
+    pub fn ack_wait(&self, stream: &Stream) -> Option<AckWait> {
+        self.has_nagle.then(|| holds::ack_wait(stream))?
     }
 
     pub fn queued(&self, nth: usize) -> Nanos {

@@ -1,6 +1,6 @@
 //! Stretches in which every stream stood still, and their period.
 
-use super::quantile::{median, quantile, weighted_median};
+use super::quantile::{median, quantile, sorted, weighted_median};
 use super::rounds::{Event, Rounds};
 use crate::model::{Nanos, Sign, Stream};
 
@@ -30,10 +30,7 @@ pub fn recur(pauses: &[Sign]) -> bool {
 /// For a server without steps: silences of all its streams. One that a
 /// first token closely follows may have been its prefill, and is left out.
 pub fn silences(rounds: &Rounds, streams: &[Stream], pace: Nanos) -> Vec<Sign> {
-    let mut firsts = Vec::from_iter(streams.iter().map(Stream::first));
-    let mut lasts = Vec::from_iter(streams.iter().map(Stream::last));
-    firsts.sort_unstable();
-    lasts.sort_unstable();
+    let [firsts, lasts] = [Stream::first, Stream::last].map(|of| sorted(streams.iter().map(of)));
     let up_to = |times: &[Nanos], at| times.partition_point(|time| *time <= at);
     let silence = |pair: &[Event]| {
         let (before, after) = (pair[0].at, pair[1]);

@@ -5,6 +5,12 @@ use crate::model::{Nanos, Sign};
 /// So many signs of a cause are named.
 const SIGNS: usize = 3;
 
+pub fn sorted(times: impl Iterator<Item = Nanos>) -> Vec<Nanos> {
+    let mut times = Vec::from_iter(times);
+    times.sort_unstable();
+    times
+}
+
 /// The value with `share` of the others below it.
 pub fn quantile<T: PartialOrd + Copy>(
     values: impl IntoIterator<Item = T>,

@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use super::quantile::{median, quantile};
+use super::quantile::{median, quantile, sorted};
 use crate::model::{Nanos, Stream};
 
 const LEAST_WAITERS: usize = 3;
@@ -23,10 +23,7 @@ pub struct Queue {
 
 /// `own` is the time that a request's prompt takes.
 pub fn find(streams: &[Stream], own: impl Fn(&Stream) -> Nanos) -> Option<Queue> {
-    let mut firsts = Vec::from_iter(streams.iter().map(Stream::first));
-    let mut lasts = Vec::from_iter(streams.iter().map(Stream::last));
-    firsts.sort_unstable();
-    lasts.sort_unstable();
+    let [firsts, lasts] = [Stream::first, Stream::last].map(|of| sorted(streams.iter().map(of)));
     // In the middle of its reply and between two steps, when few others begin or end.
     let running = |stream: &Stream| {
         let [before, after] =

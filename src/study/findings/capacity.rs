@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{audit, columns, costs, failures_in, figures_of, remarks, row, subject, titled};
+use super::{audit, columns, failures_in, figures_of, remarks, row, subject, titled};
 use crate::formats::console::{MISSING, percent};
 use crate::formats::findings::{Remark, Row};
 use crate::formats::html::{Chart, Series};
@@ -22,6 +22,8 @@ pub fn capacity(found: &Capacity) -> Findings {
         if is_mix { "each class's own limits".to_owned() } else { names::limits(goal.limits) };
     let limits = goal.limits.all().map(|(metric, limit)| (metric.key(), limit.filter(|_| !is_mix)));
     let best = found.best().map(|best| &best.measured.result);
+    let costs = best.into_iter().flat_map(names::costs);
+    let costs = costs.map(|(name, value)| (format!("{name} at capacity"), value));
     let bracket = match high {
         None if *low == 0.0 => "none found".to_owned(),
         None => format!("at least {low} {unit}"),
@@ -86,7 +88,7 @@ pub fn capacity(found: &Capacity) -> Findings {
                 "Goal".to_owned(),
                 format!("{}% within {within}", (goal.attainment * 1e6).round() / 1e4),
             ),
-        ].into_iter().chain(best.into_iter().flat_map(|best| costs(best, "at capacity"))).collect(),
+        ].into_iter().chain(costs).collect(),
         top_level: row(json!({
             "capacity_low": low,
             "capacity_high": high,

@@ -18,7 +18,7 @@ pub use self::rounds::rounds;
 pub use self::sweep::sweep;
 use crate::formats::figure_value;
 use crate::formats::findings::{Audits, Remark, Row};
-use crate::formats::names::{COSTS, amount, names};
+use crate::formats::names::{COSTS, names};
 use crate::model::{Figure, FindingNote, RunResult, Statistic, Total};
 use crate::study::{Measured, Setting};
 
@@ -34,12 +34,6 @@ pub fn progress(result: &RunResult) -> String {
         result.counts().completed,
         result.counts().failed
     )
-}
-
-/// Headlines of a run's speed and cost. `at` ends each one's name.
-fn costs(result: &RunResult, at: &str) -> Vec<(String, String)> {
-    let headline = |(total, name, _)| Some((format!("{name} {at}"), amount(result.total(total)?)));
-    COSTS.into_iter().filter_map(headline).collect()
 }
 
 /// What all runs of a study were of, so that a chart can tell whether two studies are alike.
