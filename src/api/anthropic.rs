@@ -7,9 +7,10 @@ use serde_json::{Value, json};
 
 use super::body::{Fields, Item, conversation};
 use super::chat_form::{self, Part};
-use super::delta::{Channel, Delta, Few, Uncached};
+use super::delta::{Channel, Delta, Few};
 use super::errors::{error_in, message_in};
 use super::json::{self, Raw};
+use super::usage::Counts;
 use super::vocabulary::Vocabulary;
 use super::{Ask, Dialect, Format, Input};
 use crate::model::Output;
@@ -90,7 +91,15 @@ fn blocks(message: &Value) -> Vec<Value> {
         json!({"type": "tool_use", "id": call["id"], "name": name, "input": input})
     };
     let calls = chat_form::tool_calls(message).iter().map(call);
-    chat_form::parts(message).into_iter().filter_map(block).chain(calls).collect()
+    // Anthropic caches a prompt only up to a block that has this mark.
+    let marked = |(nth, part): (usize, _)| {
+        let (mut block, mark) = (block(part)?, message["content"][nth].get("cache_control"));
+        if let Some((fields, mark)) = block.as_object_mut().zip(mark) {
+            fields.insert("cache_control".to_owned(), mark.clone());
+        }
+        Some(block)
+    };
+    chat_form::parts(message).into_iter().enumerate().filter_map(marked).chain(calls).collect()
 }
 
 fn convert(key: &str, value: &Value) -> Option<(&'static str, Value)> {
@@ -145,15 +154,6 @@ struct Block<'a> {
     input: Raw<'a>,
     partial_json: Raw<'a>,
     stop_reason: Raw<'a>,
-}
-
-#[derive(Deserialize)]
-struct Counts {
-    input_tokens: Option<f64>,
-    output_tokens: Option<f64>,
-    output_tokens_details: Option<json::OutputCounts>,
-    cache_read_input_tokens: Option<f64>,
-    cache_creation_input_tokens: Option<f64>,
 }
 
 fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
@@ -211,10 +211,5 @@ fn add_block<'a>(
 
 fn add_counts(delta: &mut Delta<'_>, counts: Option<&Counts>) {
     let Some(counts) = counts else { return };
-    delta.usage = json::usage(None, counts.output_tokens, counts.cache_read_input_tokens);
-    delta.usage.reasoning = json::reasoning(counts.output_tokens_details.as_ref());
-    delta.uncached = Some(Uncached {
-        plain: json::nonzero(counts.input_tokens),
-        written_to_cache: json::tokens(counts.cache_creation_input_tokens),
-    });
+    (delta.usage, delta.input_parts) = (counts.output(), Some(counts.input_parts()));
 }

@@ -46,6 +46,11 @@ fn a_body_says_how_many_choices_it_asks_for() {
         ("sglang", json!({"sampling_params": {"n": 2}}), Value::Null, "", 2),
         ("sglang", json!({"n": 2}), Value::Null, "", 1),
         ("anthropic", json!({"n": 2}), Value::Null, "", 1),
+        ("openai-embeddings", json!({"input": ["a", "b"]}), Value::Null, "", 2),
+        ("openai-embeddings", json!({"input": [1, 2]}), Value::Null, "", 1),
+        ("vllm-rerank", json!({"documents": ["a", "b", "c"], "top_n": 0}), Value::Null, "", 3),
+        ("vllm-rerank", json!({"documents": ["a", "b", "c"]}), json!({"top_n": 2}), "", 2),
+        ("vllm-rerank", json!({"top_n": 5}), Value::Null, "", 1),
     ] {
         let (overrides, withheld) = (map(overrides), vec![withheld.into()]);
         let options = BodyOptions { overrides, withheld, ..BodyOptions::default() };
@@ -294,4 +299,24 @@ fn a_transcription_is_a_form_with_the_users_fields_and_the_file() {
     assert_eq!(parts[1..9], fields.map(field));
     let file = "\"file\"; filename=\"audio.wav\"\r\nContent-Type: audio/wav\r\n\r\nRIFF\r\n";
     assert_eq!([&parts[..1], &parts[9..]].concat(), ["", file, "--\r\n"]);
+}
+
+#[test]
+fn a_row_turns_ignore_eos_off_only_where_the_api_has_it() {
+    let options = BodyOptions { ignore_eos: true, ..BodyOptions::default() };
+    for (backend, sent) in [("openai-chat", json!(false)), ("anthropic", Value::Null)] {
+        assert_eq!(
+            body(backend, &options, &plain(), json!({"ignore_eos": false}))["ignore_eos"],
+            sent
+        );
+    }
+}
+
+#[test]
+fn a_part_keeps_its_cache_mark_for_anthropic() {
+    let content = json!([{"type": "text", "text": "a"}, {"type": "text", "text": "b", "cache_control": {"type": "ephemeral"}}]);
+    let message = Message::Json(json!({"role": "user", "content": content}).into());
+    let sent =
+        body("anthropic", &BodyOptions::default(), &Prompt::Messages(vec![message]), Value::Null);
+    assert_eq!(sent["messages"][0]["content"], content);
 }

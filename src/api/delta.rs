@@ -5,7 +5,8 @@ use std::borrow::Cow;
 use serde_json::value::RawValue;
 
 use super::json::{self, Raw};
-use crate::model::{Nanos, ServerTimings, StatedSound, Tokens, Usage};
+use super::usage::InputParts;
+use crate::model::{Nanos, ServerTimings, StatedSound, Usage};
 
 /// Decodes one event, or one whole reply.
 pub type Decode = for<'a> fn(&'a str) -> Result<Delta<'a>, serde_json::Error>;
@@ -90,6 +91,8 @@ pub struct Delta<'a> {
     pub is_restating: bool,
     /// Its texts and calls are whole, and each counts only if it has not come before.
     pub is_recap: bool,
+    /// It is a recap of one passage of a transcript, which counts unless text comes in finer pieces.
+    pub is_segment: bool,
     /// It shows that the model reasons, whether or not it has any of that.
     pub reasons: bool,
     /// The insides of strings that hold base64.
@@ -97,19 +100,12 @@ pub struct Delta<'a> {
     pub stated_sound: Option<StatedSound>,
     /// Its finish reason is about audio or an image, and does not time the text.
     pub is_media: bool,
-    /// It holds embeddings or scores.
-    pub has_numbers: bool,
-    pub uncached: Option<Uncached>,
+    /// How many embeddings or scores it holds.
+    pub results: u32,
+    pub input_parts: Option<InputParts>,
     pub timings: ServerTimings,
     /// The server's clock at this event, from when it began on the request.
     pub elapsed: Option<Nanos>,
-}
-
-/// The prompt's tokens that no cache held, where the server gives no total.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Uncached {
-    pub plain: Option<Tokens>,
-    pub written_to_cache: Option<Tokens>,
 }
 
 impl<'a> Delta<'a> {
@@ -187,12 +183,13 @@ impl<'a> Delta<'a> {
                 counts_its_choice: _,
                 is_restating: false,
                 is_recap: false,
+                is_segment: false,
                 reasons: _,
                 audio,
                 stated_sound: _,
                 is_media: false,
-                has_numbers: false,
-                uncached: None,
+                results: 0,
+                input_parts: None,
                 timings: ServerTimings { queue: None, ttft: None, e2el: None },
                 elapsed: None,
             } if audio.is_empty() && others.is_empty() => fragments.only(),

@@ -68,7 +68,10 @@ pub(super) fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
     let input = whole.usage.and_then(|counts| counts.prompt_tokens.or(counts.total_tokens));
     let flat_error = || (json::word(whole.object) == "error").then(|| message_in(data));
     Ok(Delta {
-        has_numbers: whole.data.is_some_and(|data| !data.is_empty() && data.iter().all(is_filled)),
+        results: whole
+            .data
+            .filter(|data| data.iter().all(is_filled))
+            .map_or(0, |data| data.len() as u32),
         usage: json::usage(input, None, None),
         error: error_in(whole.error.or(whole.detail)).or_else(flat_error),
         ..Delta::default()

@@ -3,9 +3,10 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use super::delta::{Channel, Decode, Delta, Uncached};
+use super::delta::{Channel, Decode, Delta};
 use super::repeat::Pattern;
 use super::sequence::{Kind, Sequence, Streamed};
+use super::usage::InputParts;
 use super::{Choices, Limits, errors, timings};
 use crate::model::{
     AudioData, AudioPacket, Failure, FailureKind, Instant, Reply, Stamp, Tokens, Usage,
@@ -50,9 +51,10 @@ pub struct Events {
     /// How many of `others` are yet to finish.
     unfinished_others: usize,
     pub has_tokens: bool,
-    has_numbers: bool,
+    /// How many embeddings or scores came.
+    results: u32,
     counting: Counting,
-    uncached: Uncached,
+    input_parts: InputParts,
     pattern: Pattern,
     pub decode: Decode,
     pub limits: Limits,
@@ -76,9 +78,9 @@ impl Events {
             trailers: (0, Tokens::ZERO),
             unfinished_others: 0,
             has_tokens: false,
-            has_numbers: false,
+            results: 0,
             counting: Counting::Unknown,
-            uncached: Uncached::default(),
+            input_parts: InputParts::default(),
             pattern: Pattern::default(),
             decode,
             limits,
@@ -93,7 +95,7 @@ impl Events {
         self.has_tokens
             || reply.usage.output.is_some()
             || (self.token_events > 0 && reply.met_its_limit())
-            || self.has_numbers
+            || self.results > 0
             || reply.audio.iter().any(|packet| packet.data != AudioData::Base64(Vec::new()))
     }
 
@@ -120,7 +122,14 @@ impl Events {
     pub fn check_choices(&self) -> Result<(), Failure> {
         let (asked, begun) = (self.asked.0, self.begun());
         let finished = self.sequences().filter(|it| it.finish.is_some()).count();
-        let message = if self.lacks_choices() {
+        let message = if self.results >= asked.max(1) {
+            return Ok(());
+        } else if self.results > 0 {
+            format!(
+                "only {} of the {asked} embeddings or scores that were asked for came; send smaller batches if the server has a limit",
+                self.results
+            )
+        } else if self.lacks_choices() {
             format!(
                 "only {begun} of the {asked} choices that were asked for came; ask for one if the server ignores `n`"
             )
@@ -302,11 +311,11 @@ impl Events {
     pub fn handle_whole(&mut self, body: &[u8], stamp: Stamp) -> Result<(), Failure> {
         let json = text(body.trim_ascii());
         let mut delta = self.decode(&json, stamp)?;
-        if !delta.has_choice && !delta.has_numbers {
+        if !delta.has_choice && delta.results == 0 {
             self.stray = Some(quote(body));
         }
-        if delta.has_numbers {
-            (self.has_numbers, self.reply.finish) = (true, Some(stamp));
+        if delta.results > 0 {
+            (self.results, self.reply.finish) = (delta.results, Some(stamp));
         }
         // One reading of the server's clock says nothing of its first token.
         self.reply.server_timings.e2el = delta.elapsed.take();
@@ -422,12 +431,9 @@ impl Events {
             cached: delta.usage.cached.or(usage.cached),
             reasoning: delta.usage.reasoning.or(usage.reasoning),
         };
-        if let Some(new) = delta.uncached {
-            let plain = new.plain.or(self.uncached.plain);
-            let written_to_cache = new.written_to_cache.or(self.uncached.written_to_cache);
-            self.uncached = Uncached { plain, written_to_cache };
-            let total = [plain, written_to_cache, usage.cached].into_iter().flatten().sum();
-            usage.input = Some(total).filter(|total| *total > Tokens::ZERO);
+        if let Some(new) = delta.input_parts {
+            self.input_parts = self.input_parts.updated_by(new);
+            (usage.input, usage.cached) = (self.input_parts.total(), self.input_parts.read);
         }
     }
 

@@ -69,30 +69,6 @@ pub fn usage(input: Option<f64>, output: Option<f64>, cached: Option<f64>) -> Us
     }
 }
 
-/// The details of the output, in OpenAI's usage and Anthropic's.
-#[derive(Deserialize)]
-pub struct OutputCounts {
-    reasoning_tokens: Option<f64>,
-    thinking_tokens: Option<f64>,
-}
-
-pub fn reasoning(details: Option<&OutputCounts>) -> Option<Tokens> {
-    nonzero(details?.reasoning_tokens.or(details?.thinking_tokens))
-}
-
-/// `usage` with its reasoning inside the output, where a server counts it apart or only in `total`.
-pub fn with_all_output(usage: Usage, total: Option<f64>) -> Usage {
-    let output = usage.output.unwrap_or_default();
-    let surplus = usage.input.zip(tokens(total)).map(|(input, total)| total - input - output);
-    let apart = match (usage.reasoning, surplus.filter(|surplus| *surplus > Tokens::ZERO)) {
-        (Some(reasoning), surplus) if surplus == Some(reasoning) || reasoning > output => reasoning,
-        // Some gateways leave cached input out of all but the total.
-        (None, Some(surplus)) if usage.cached != Some(surplus) => surplus,
-        _ => return usage,
-    };
-    Usage { output: Some(output + apart), reasoning: Some(apart), ..usage }
-}
-
 /// The number of a choice or a call.
 pub fn index(field: Raw<'_>) -> Option<u32> {
     field?.get().parse().ok()

@@ -73,7 +73,7 @@ fn decode_choice(data: &str) -> Result<Delta<'_>, serde_json::Error> {
     let is_output = |text: &&str| !text.is_empty() || event.prompt_progress.is_none();
     delta.add_text(Channel::Answer, json::text(event.content)?.filter(is_output));
     delta.usage = json::usage(event.tokens_evaluated, event.tokens_predicted, None);
-    delta.timings = timings::of_llama_cpp(event.timings);
+    timings::add_llama_cpp(&mut delta, event.timings);
     if event.stop == Some(true) {
         // Further sequences may follow.
         delta.finish(

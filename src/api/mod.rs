@@ -42,6 +42,7 @@ mod think_tags;
 mod timings;
 mod transcript;
 mod transcription;
+mod usage;
 mod vocabulary;
 
 pub use body::{BodyOptions, LimitField};
@@ -55,6 +56,8 @@ pub use recorded::{RECORDED_LIMITS, recorded_inputs, recorded_limit};
 pub use refusal::{LIMIT_FIELDS, Objection, objections};
 
 use std::cmp::Reverse;
+
+use serde_json::{Map, Value};
 
 use self::vocabulary::Feature;
 use crate::model::Output;
@@ -82,7 +85,7 @@ pub struct Dialect {
     decode: delta::Decode,
 }
 
-/// How many choices a request asks for. Its reply is whole only with all of them.
+/// How many choices, embeddings or scores a request asks for. Its reply is whole only with all of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Choices(pub u32);
 
@@ -186,14 +189,35 @@ impl Dialect {
         if let Prompt::Recorded(recorded) = ask.prompt {
             recorded::lay_over(&mut chosen, recorded, self, options, ask);
         }
-        let mut choices = self.vocabulary.choices_in(options, &chosen);
-        if self.input == Input::Text {
-            choices.0 = choices.0.saturating_mul(ask.prompt.sequences(self.input));
-        }
+        let choices = self.choices_in(options, &chosen, ask.prompt);
         let mut fields = body::Fields::open(body, options, chosen, ask);
         (self.write_fields)(&mut fields, ask);
         fields.close();
         choices
+    }
+
+    /// `chosen` are the user's and the dataset's fields, which may replace the prompt's texts.
+    fn choices_in(
+        &self,
+        options: &BodyOptions,
+        chosen: &Map<String, Value>,
+        prompt: &Prompt,
+    ) -> Choices {
+        let sent = |name: &str| chosen.get(name).filter(|_| !options.withholds(name));
+        let texts = |name| match sent(name) {
+            Some(field) => recorded_inputs(field).len() as u32,
+            None => prompt.sequences(self.input),
+        };
+        let each = self.vocabulary.choices_in(options, chosen).0;
+        Choices(match self.input {
+            Input::Text => each.saturating_mul(prompt.sequences(self.input)),
+            Input::Batch => texts("input"),
+            // A limit of zero or less asks for all documents.
+            Input::Ranking => (["top_n", "top_k"].into_iter())
+                .filter_map(|name| sent(name)?.as_f64().filter(|most| *most >= 1.0))
+                .fold(texts("documents"), |count, most| count.min(most as u32)),
+            Input::Messages | Input::Audio => each,
+        })
     }
 
     fn family(&'static self) -> impl Iterator<Item = &'static Self> {

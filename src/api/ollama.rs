@@ -128,6 +128,7 @@ struct Line<'a> {
     done_reason: Raw<'a>,
     error: Raw<'a>,
     prompt_eval_count: Option<f64>,
+    prompt_eval_cached_count: Option<f64>,
     eval_count: Option<f64>,
     load_duration: Option<f64>,
     prompt_eval_duration: Option<f64>,
@@ -170,7 +171,8 @@ fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
     }
     if line.done == Some(true) {
         let span = |nanos: Option<f64>| timings::seconds(nanos.map(|nanos| nanos / 1e9));
-        delta.usage = json::usage(line.prompt_eval_count, line.eval_count, None);
+        delta.usage =
+            json::usage(line.prompt_eval_count, line.eval_count, line.prompt_eval_cached_count);
         delta.timings = ServerTimings {
             queue: None,
             ttft: timings::sum(

@@ -8,6 +8,7 @@ use super::body::{Fields, LimitField};
 use super::delta::{Channel, Delta, Few, Fragment};
 use super::errors::{error_in, message_in};
 use super::json::{self, inside_quotes};
+use super::usage::Counts;
 use super::vocabulary::{ALL_SAMPLING, Feature, Vocabulary};
 use super::{Ask, think_tags, timings};
 use crate::model::{StatedSound, Usage};
@@ -137,23 +138,6 @@ struct ContentPart<'a> {
     summary: Option<&'a RawValue>,
 }
 
-#[derive(Deserialize)]
-struct Counts {
-    prompt_tokens: Option<f64>,
-    completion_tokens: Option<f64>,
-    total_tokens: Option<f64>,
-    reasoning_tokens: Option<f64>,
-    cache_read_input_tokens: Option<f64>,
-    cache_creation_input_tokens: Option<f64>,
-    prompt_tokens_details: Option<CacheCounts>,
-    completion_tokens_details: Option<json::OutputCounts>,
-}
-
-#[derive(Deserialize)]
-struct CacheCounts {
-    cached_tokens: Option<f64>,
-}
-
 pub(super) fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
     let mut delta = Delta::default();
     if data == "[DONE]" {
@@ -167,10 +151,6 @@ pub(super) fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
         [event.object, event.r#type].into_iter().flatten().any(|kind| kind.get() == "\"error\"");
     if is_flat_error || (event.detail.is_some() && event.choices.is_none()) {
         delta.error = Some(message_in(data));
-    }
-    if event.timings.is_some() || event.metrics.is_some() {
-        delta.timings =
-            timings::latest(timings::of_vllm(event.metrics), timings::of_llama_cpp(event.timings));
     }
     let modality = json::word(event.modality);
     for (nth, choice) in event.choices.iter().flat_map(Few::iter).enumerate() {
@@ -190,13 +170,17 @@ pub(super) fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
         delta.error = delta.error.take().or_else(|| error_in(choice.error));
         delta.finish(finish_reason(choice.finish_reason));
     }
-    let counts = event.usage.or_else(|| json::extension(groq?.usage)).as_ref().map(usage);
+    let counts = event.usage.or_else(|| json::extension(groq?.usage)).as_ref().map(Counts::usage);
     // Beside audio, the counts may be those of the model that speaks.
     if let Some(counts) = counts.filter(|counts| *counts != Usage::default() && !delta.is_media) {
         for other in &mut delta.others {
             other.usage = Usage::default();
         }
         (delta.usage, delta.counts_its_choice) = (counts, false);
+    }
+    if event.timings.is_some() || event.metrics.is_some() {
+        timings::add_llama_cpp(&mut delta, event.timings);
+        delta.timings = timings::latest(timings::of_vllm(event.metrics), delta.timings);
     }
     Ok(delta)
 }
@@ -227,7 +211,7 @@ fn add_choice<'a>(delta: &mut Delta<'a>, choice: &Choice<'a>) -> Result<(), serd
         }
     }
     if let Some(counts) = json::extension::<Counts>(choice.usage) {
-        (delta.usage, delta.counts_its_choice) = (usage(&counts), true);
+        (delta.usage, delta.counts_its_choice) = (counts.usage(), true);
     }
     delta.elapsed = timings::seconds(json::extension(choice.arrival_time));
     Ok(())
@@ -302,17 +286,4 @@ fn add_text<'a>(
         }
     }
     Ok(false)
-}
-
-fn usage(counts: &Counts) -> Usage {
-    let cached = counts.prompt_tokens_details.as_ref().and_then(|details| details.cached_tokens);
-    let reasoning = json::reasoning(counts.completion_tokens_details.as_ref())
-        .or(json::nonzero(counts.reasoning_tokens));
-    let usage = json::usage(counts.prompt_tokens, counts.completion_tokens, cached);
-    // A gateway to Anthropic may count its cache in the total alone.
-    let has_cache_apart = [counts.cache_read_input_tokens, counts.cache_creation_input_tokens]
-        .into_iter()
-        .any(|count| json::nonzero(count).is_some());
-    let total = counts.total_tokens.filter(|_| !has_cache_apart);
-    json::with_all_output(Usage { reasoning, ..usage }, total)
 }

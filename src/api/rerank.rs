@@ -57,7 +57,11 @@ fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
     let list: Vec<Ranked> = serde_json::from_str(data)?;
     let input = list.iter().map(|ranked| ranked.meta_info.as_ref()?.prompt_tokens).sum();
     Ok(Delta {
-        has_numbers: !list.is_empty() && list.iter().all(|ranked| ranked.score.is_some()),
+        results: if list.iter().all(|ranked| ranked.score.is_some()) {
+            list.len() as u32
+        } else {
+            0
+        },
         usage: json::usage(input, None, None),
         ..Delta::default()
     })

@@ -11,6 +11,7 @@ use super::chat_form::{self, Part};
 use super::delta::{CallPart, Channel, Delta, Few};
 use super::errors::{error_in, message_in};
 use super::json::{self, Raw};
+use super::usage::Counts;
 use super::vocabulary::{ALL_SAMPLING, Feature, Vocabulary};
 use super::{Ask, Dialect, Format, Input, Prompt, timings};
 use crate::model::Output;
@@ -163,20 +164,6 @@ struct OutputPart<'a> {
     refusal: Raw<'a>,
 }
 
-#[derive(Deserialize)]
-struct Counts {
-    input_tokens: Option<f64>,
-    output_tokens: Option<f64>,
-    total_tokens: Option<f64>,
-    input_tokens_details: Option<CacheCounts>,
-    output_tokens_details: Option<json::OutputCounts>,
-}
-
-#[derive(Deserialize)]
-struct CacheCounts {
-    cached_tokens: Option<f64>,
-}
-
 fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
     let mut delta = Delta::default();
     // Proxies add this, but only a closing event shows that the reply is whole.
@@ -185,7 +172,6 @@ fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
     }
     let event: Event<'_> = json::object(data)?;
     delta.error = error_in(event.error);
-    delta.timings = timings::of_llama_cpp(event.timings);
     let (kind, slot) = (json::word(event.r#type), json::index(event.output_index));
     match kind.strip_prefix("response.").unwrap_or(kind) {
         "output_text.delta" | "refusal.delta" => {
@@ -238,6 +224,7 @@ fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
         "" => add_whole(&mut delta, &json::object(data)?)?,
         _ => {}
     }
+    timings::add_llama_cpp(&mut delta, event.timings);
     Ok(delta)
 }
 
@@ -284,10 +271,7 @@ fn close(delta: &mut Delta<'_>, response: &Response<'_>, announced: &str) {
         delta.error.get_or_insert_with(|| format!("the response's status is \"{status}\""));
     }
     if let Some(counts) = &response.usage {
-        let cached = counts.input_tokens_details.as_ref().and_then(|details| details.cached_tokens);
-        delta.usage = json::usage(counts.input_tokens, counts.output_tokens, cached);
-        delta.usage.reasoning = json::reasoning(counts.output_tokens_details.as_ref());
-        delta.usage = json::with_all_output(delta.usage, counts.total_tokens);
+        delta.usage = counts.usage();
     }
     let reason =
         json::word(response.incomplete_details.as_ref().and_then(|details| details.reason));

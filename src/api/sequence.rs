@@ -48,6 +48,8 @@ pub struct Sequence {
 struct Aside {
     reasoning: Transcript,
     is_summary: bool,
+    /// How many pieces of the answer were a transcript's segments.
+    segments: u64,
     calls: Calls,
     call_text: Transcript,
 }
@@ -103,6 +105,9 @@ impl Sequence {
         if !has_calls && !delta.is_recap {
             return;
         }
+        if delta.is_segment {
+            return self.keep_segment(delta);
+        }
         let (mut new, mut recapped) = (Few::default(), [false; 2]);
         for fragment in delta.fragments.iter().filter(|fragment| !is_of_call(fragment)) {
             if !delta.is_recap || self.lacks(fragment) {
@@ -120,6 +125,15 @@ impl Sequence {
             self.aside.get_or_insert_default().calls.add(&delta.fragments, form, at, &mut new);
         }
         delta.fragments = new;
+    }
+
+    /// A segment repeats the deltas before it, so it is news only in a stream that has none.
+    fn keep_segment(&mut self, delta: &mut Delta<'_>) {
+        let segments = &mut self.aside.get_or_insert_default().segments;
+        if self.answer.pieces() > *segments {
+            delta.fragments = Few::default();
+        }
+        *segments += u64::from(!delta.fragments.is_empty());
     }
 
     /// Whether a text in a recap is news. Reasoning that follows its answer is not output any more.

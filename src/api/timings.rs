@@ -2,7 +2,8 @@
 
 use serde::Deserialize;
 
-use super::json::{Raw, extension};
+use super::delta::Delta;
+use super::json::{Raw, extension, tokens};
 use crate::model::{Nanos, ServerTimings};
 
 /// Anything longer is a date, not a span.
@@ -22,6 +23,7 @@ pub fn sum(first: Option<Nanos>, second: Option<Nanos>) -> Option<Nanos> {
 
 #[derive(Default, Deserialize)]
 struct LlamaTimings {
+    cache_n: Option<f64>,
     prompt_ms: Option<f64>,
     predicted_ms: Option<f64>,
 }
@@ -33,11 +35,14 @@ struct VllmMetrics {
     generation_time_ms: Option<f64>,
 }
 
-/// Its clock starts when a slot takes the request.
-pub fn of_llama_cpp(timings: Raw<'_>) -> ServerTimings {
+/// llama.cpp's clock starts when a slot takes the request. Its timings also count the cache hits,
+/// which `delta` gets if it has the count of the input that they are a part of.
+pub fn add_llama_cpp(delta: &mut Delta<'_>, timings: Raw<'_>) {
     let timings: LlamaTimings = extension(timings).unwrap_or_default();
     let ttft = millis(timings.prompt_ms);
-    ServerTimings { queue: None, ttft, e2el: sum(ttft, millis(timings.predicted_ms)) }
+    delta.timings =
+        ServerTimings { queue: None, ttft, e2el: sum(ttft, millis(timings.predicted_ms)) };
+    delta.usage.cached = delta.usage.cached.or(delta.usage.input.and(tokens(timings.cache_n)));
 }
 
 /// Its three spans follow one another.

@@ -62,13 +62,6 @@ struct Transcript<'a> {
     r#type: Raw<'a>,
     delta: Raw<'a>,
     text: Raw<'a>,
-    usage: Raw<'a>,
-}
-
-#[derive(Deserialize)]
-struct Counts {
-    input_tokens: Option<f64>,
-    output_tokens: Option<f64>,
 }
 
 /// vLLM streams chat's events.
@@ -80,16 +73,15 @@ fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
     let event: Transcript<'_> = json::object(data)?;
     match json::word(event.r#type) {
         "transcript.text.delta" => delta.add_text(Channel::Answer, json::text(event.delta)?),
+        "transcript.text.segment" => {
+            delta.add_text(Channel::Answer, json::text(event.text)?);
+            (delta.is_recap, delta.is_segment, delta.has_empty_text) = (true, true, false);
+        }
         "transcript.text.done" | "" if event.text.is_some() => {
             delta.add_text(Channel::Answer, json::text(event.text)?);
             (delta.is_recap, delta.is_end, delta.has_empty_text) = (true, true, false);
         }
         _ => {}
-    }
-    if let Some(counts) = json::extension::<Counts>(event.usage) {
-        let own = json::usage(counts.input_tokens, counts.output_tokens, None);
-        delta.usage.input = own.input.or(delta.usage.input);
-        delta.usage.output = own.output.or(delta.usage.output);
     }
     Ok(delta)
 }

@@ -71,9 +71,14 @@ impl Vocabulary {
         let mut chosen = Map::new();
         options.sampling.iter().for_each(|(key, value)| self.translate(&mut chosen, key, value));
         options.overrides.iter().for_each(|(key, value)| self.set(&mut chosen, key, value.clone()));
-        // A strict host refuses the field, so it is not turned off where it was never on.
+        // Strict hosts and APIs without the field refuse it, so it is not turned off where it was never on.
+        let may_be_on =
+            self.features.contains(&Feature::IgnoreEos) && (options.ignore_eos || !options.strict);
         let is_idle = |(key, value): &(&String, &Value)| {
-            *key == "ignore_eos" && **value == false && options.strict && !options.ignore_eos
+            *key == "ignore_eos"
+                && **value == false
+                && !may_be_on
+                && !options.overrides.contains_key(*key)
         };
         let row = row.into_iter().flatten().filter(|field| !is_idle(field));
         row.for_each(|(key, value)| self.translate(&mut chosen, key, value));

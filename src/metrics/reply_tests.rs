@@ -851,3 +851,111 @@ fn an_error_is_not_lost_with_a_field_that_cannot_be_read() {
         assert_eq!(reply.record.outcome.failure().unwrap().message, "busy");
     }
 }
+
+/// The input, the cached input and the output that the server counted.
+fn counts(reply: &Read) -> [u64; 3] {
+    assert_eq!(reply.record.outcome.failure().cloned(), None);
+    let usage = reply.record.reply.usage;
+    [usage.input, usage.cached, usage.output].map(|count| count.unwrap_or_default().0)
+}
+
+#[test]
+fn cache_hits_are_read_under_each_name_and_are_part_of_the_input() {
+    for mut usage in [
+        json!({"prompt_tokens": 1000, "prompt_tokens_details": {"cached_tokens": 0}, "cache_read_input_tokens": 900}),
+        json!({"prompt_tokens": 1000, "total_tokens": 1004, "prompt_cache_hit_tokens": 900}),
+        json!({"prompt_tokens": 1000, "cached_tokens": 900, "num_cached_tokens": {}}),
+        json!({"prompt_tokens": 1000, "input_tokens": 0, "num_cached_tokens": 900}),
+        json!({"prompt_tokens": 1000, "prompt_tokens_details": {"cached_tokens": 900, "cache_write_tokens": 900}}),
+        json!({"prompt_tokens": 100, "total_tokens": 1004, "prompt_tokens_details": {"cached_tokens": 900}}),
+        json!({"prompt_tokens": 0, "total_tokens": 1004, "cacheReadInputTokens": 900, "cacheWriteInputTokens": 100}),
+        json!({"prompt_tokens": 950, "total_tokens": 1004, "cached_tokens": 900, "cache_creation_input_tokens": 50}),
+        json!({"prompt_tokens": 40, "total_tokens": 44, "cache_read_input_tokens": 900, "cache_creation_input_tokens": 60}),
+        json!({"input_tokens": 100, "input_tokens_details": {"cached_tokens": 900}}),
+    ] {
+        usage["output_tokens"] = 4.into();
+        let message = json!({"choices": [{"message": {"content": "a"}}], "usage": usage});
+        let response = json!({"type": "response.completed", "response": {"usage": usage}});
+        for reply in [
+            chat(&[say("a"), json!({"choices": [], "usage": usage})]),
+            Read::of(Dialect::named("openai-chat").unwrap(), [message.to_string()]),
+            read("openai-responses", &[response]),
+        ] {
+            assert_eq!(counts(&reply), [1000, 900, 4], "{usage}");
+        }
+    }
+    let timings = json!({"cache_n": 900});
+    for reply in [
+        read(
+            "ollama",
+            &[
+                json!({"response": "a", "done": true, "prompt_eval_count": 1000, "prompt_eval_cached_count": 900, "eval_count": 4}),
+            ],
+        ),
+        read(
+            "llama.cpp",
+            &[
+                json!({"content": "a", "stop": true, "tokens_evaluated": 1000, "tokens_cached": 1003, "tokens_predicted": 4, "timings": timings}),
+            ],
+        ),
+        chat(&[
+            say("a"),
+            json!({"usage": {"prompt_tokens": 1000, "completion_tokens": 4}, "timings": timings}),
+        ]),
+    ] {
+        assert_eq!(counts(&reply), [1000, 900, 4]);
+    }
+}
+
+#[test]
+fn a_closing_count_of_the_input_replaces_the_opening_one_unless_it_is_filler() {
+    let parts =
+        |input: u64, read: u64| json!({"input_tokens": input, "cache_read_input_tokens": read});
+    for (opening, mut closing, cached) in [
+        (json!({"input_tokens": 1010}), parts(20, 980), 980),
+        (json!({"input_tokens": 1010}), parts(0, 1000), 1000),
+        (parts(0, 0), parts(100, 900), 900),
+        (parts(100, 900), parts(1000, 0), 0),
+        (parts(100, 900), parts(0, 0), 900),
+        (parts(100, 900), parts(0, 900), 900),
+        (parts(100, 900), json!({"input_tokens": 1000}), 900),
+        (parts(100, 900), json!({}), 900),
+        (json!({}), json!({"input_tokens": 100, "prompt_tokens": 1000, "cached_tokens": 900}), 900),
+        (json!({}), json!({"input_tokens": 1000, "cached_tokens": 900}), 900),
+    ] {
+        closing["output_tokens"] = 4.into();
+        let events = [
+            json!({"type": "message_start", "message": {"usage": opening}}),
+            json!({"type": "content_block_delta", "delta": {"text": "a"}}),
+            json!({"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": closing}),
+        ];
+        assert_eq!(counts(&read("anthropic", &events)), [1000, cached, 4], "{opening} {closing}");
+    }
+}
+
+#[test]
+fn fewer_embeddings_or_scores_than_were_asked_for_fail_the_request() {
+    for (backend, two) in [
+        ("openai-embeddings", json!({"data": [{"embedding": [0.1]}, {"embedding": [0.2]}]})),
+        ("vllm-rerank", json!({"results": [{"relevance_score": 0.1}, {"relevance_score": 0.2}]})),
+        ("vllm-rerank", json!([{"score": 0.1}, {"score": 0.2}])),
+    ] {
+        for (asked, failure) in [(2, None), (3, Some(FailureKind::Truncated))] {
+            let reply =
+                Read::of_choices(asked, Dialect::named(backend).unwrap(), [two.to_string()]);
+            assert_eq!(reply.record.outcome.failure().map(|failure| failure.kind()), failure);
+        }
+    }
+}
+
+#[test]
+fn a_transcripts_segments_are_token_events_unless_they_repeat_deltas() {
+    let segment = |text| json!({"type": "transcript.text.segment", "text": text});
+    let piece = |text| json!({"type": "transcript.text.delta", "delta": text});
+    let done = || json!({"type": "transcript.text.done", "text": "Yes.\nNo.\nNo."});
+    let alone = read("openai-audio", &[segment("Yes."), segment(" No."), segment(" No."), done()]);
+    assert_eq!((alone.tokens(), &*alone.answer()), (vec![1, 2, 3], "Yes. No. No."));
+    let both = [piece("Yes."), segment("Yes."), piece(" No."), segment("No."), done()];
+    let both = read("openai-audio", &both);
+    assert_eq!((both.tokens(), &*both.answer()), (vec![1, 3], "Yes. No."));
+}
