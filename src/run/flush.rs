@@ -96,13 +96,31 @@ impl Flusher<'_, '_> {
                 self.post(&format!("/flush_cache?timeout={}", patience.as_secs_f64()), patience)
             }
             answer => answer,
-        }
+        }?;
+        self.clear_sglang_storage()
     }
 
+    /// `/flush_cache` spares the storage tier of a hierarchical cache. A server without such a cache
+    /// answers with status 400, and an older one has only the second path.
+    fn clear_sglang_storage(&mut self) -> Result<(), Refusal> {
+        let patience = self.patience.unwrap_or(USUAL_PATIENCE);
+        for path in ["/hicache/storage-backend/clear", "/clear_hicache_storage_backend"] {
+            match self.post(path, patience) {
+                Err(Refusal::NoReset) => {}
+                Err(Refusal::Failed { failure, .. }) if failure.class.status == Some(400) => break,
+                // SGLang answers with a sentence, and only its status tells whether it succeeded.
+                Err(Refusal::Unconfirmed { .. }) => break,
+                answer => return answer,
+            }
+        }
+        Ok(())
+    }
+
+    /// Without `reset_external`, vLLM keeps what a connector has offloaded to the host or to LMCache.
     fn flush_vllm(&mut self) -> Result<(), Refusal> {
         let deadline = sys::now() + self.patience.unwrap_or(VLLM_PATIENCE);
         loop {
-            match self.post("/reset_prefix_cache", Nanos::ZERO) {
+            match self.post("/reset_prefix_cache?reset_external=true", Nanos::ZERO) {
                 Err(Refusal::Held { .. })
                     if sys::now() < deadline && !self.interrupt.load(Relaxed) =>
                 {

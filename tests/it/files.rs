@@ -315,6 +315,6 @@ fn a_flush_counts_only_if_the_server_confirms_it() {
     let behind_a_page = server_with("flush_cache", page);
     let ran = run(&behind_a_page.url, "--num-prompts 1 --flush-cache");
     assert!(
-        calls(&behind_a_page, "/reset_prefix_cache") == 1 && !ran.stdout.contains("not flushed")
+        calls(&behind_a_page, "?reset_external=true") == 1 && !ran.stdout.contains("not flushed")
     );
 }

@@ -28,13 +28,25 @@ fn lines(server: &Server) -> Vec<String> {
 
 #[test]
 fn each_kind_of_server_is_flushed_in_its_own_way_after_the_warm_up() {
-    let (sglang, vllm) = ("POST /flush_cache", "POST /reset_prefix_cache");
+    let (sglang, vllm) = ("POST /flush_cache", "POST /reset_prefix_cache?reset_external=true");
+    let storage = ["POST /hicache/storage-backend/clear", "POST /clear_hicache_storage_backend"];
     let erase = ["POST /slots/0?action=erase", "POST /slots/1?action=erase"];
     for (server, calls) in [
-        (serving(&[("POST /flush_cache", 200, "Cache flushed.")]), vec![sglang]),
         (
-            serving(&[("POST /flush_cache?", 200, ""), ("POST /flush_cache", 400, "busy")]),
-            vec![sglang, "POST /flush_cache?timeout=60"],
+            serving(&[("POST /flush_cache", 200, "Cache flushed.")]),
+            vec![sglang, storage[0], storage[1]],
+        ),
+        (
+            serving(&[("POST /flush_cache", 200, ""), ("POST /hicache", 200, "Storage cleared.")]),
+            vec![sglang, storage[0]],
+        ),
+        (
+            serving(&[
+                ("POST /flush_cache?", 200, ""),
+                ("POST /flush_cache", 400, "busy"),
+                ("POST /hicache", 400, ""),
+            ]),
+            vec![sglang, "POST /flush_cache?timeout=60", storage[0]],
         ),
         (serving(&[("POST /reset", 200, r#"{"success":true}"#)]), vec![sglang, vllm]),
         (
@@ -62,6 +74,10 @@ fn a_flush_that_is_refused_is_in_the_result() {
             "/flush_cache?timeout=0.1 gave status 400: busy",
         ),
         (serving(&[("POST /flush_cache", 401, "bad key SECRET-123")]), "bad key [redacted]"),
+        (
+            serving(&[("POST /flush_cache", 200, ""), ("POST /hicache", 500, "down")]),
+            "/clear gave status 500",
+        ),
         (serving(&[("POST /reset", 200, r#"{"success":false}"#)]), "requests still hold it"),
         (
             serving(&[
@@ -97,8 +113,8 @@ fn a_study_flushes_each_server_once_for_each_run_and_tells_of_a_refusal() {
         .finish()
         .assert_status(0)
         .assert_says(&format!("The cache of {} was not flushed", unable.url));
-    let flushes = willing.seen().into_iter().filter(|seen| seen.line != COMPLETION);
-    assert_eq!(flushes.map(|seen| seen.nth).collect::<Vec<_>>(), [0, 3]);
+    let flushes = willing.seen().into_iter().filter(|seen| seen.line == "POST /flush_cache");
+    assert_eq!(flushes.map(|seen| seen.nth).collect::<Vec<_>>(), [0, 5]);
 }
 
 fn warm_up_number(seen: &Seen) -> Option<u64> {
