@@ -30,6 +30,8 @@ use self::explain::ExplainFlags;
 use self::flags::{ConfigFlags, with_settings};
 use self::mock_flags::MockFlags;
 use self::spelling::Spelled;
+use crate::net::Secrets;
+use crate::net::redaction::mask_urls;
 use crate::spec::{self, RunSpec};
 
 /// A benchmark client for LLM inference servers, with kernel-stamped token timing.
@@ -92,7 +94,11 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     // With stderr closed, the exit status is all that can be said.
     match &error {
         Error::Flags(error) => _ = error.print(),
-        _ => terminal::tell(format_args!("error: {error}.")),
+        _ => {
+            // An error may repeat a path or a value that turns out to be a URL with a login.
+            let message = mask_urls(&error.to_string(), &mut Secrets::default());
+            terminal::tell(format_args!("error: {message}."));
+        }
     }
     ExitCode::from(error.exit_status())
 }
@@ -147,6 +153,7 @@ fn dispatch(arguments: impl IntoIterator<Item = OsString>) -> Result<(), Error> 
         (Command::Rounds(flags), _) => (Rounds, flags),
         (_, Some(flag)) => return Err(UsageError::NoJson(flag.clone()).into()),
         (Command::Report { path }, _) => {
+            terminal::tell_notes(flags::overridden_lists(Report, &matches));
             return commands::report(&path, &flags::read(Report, &[], &matches, spelled)?);
         }
         (Command::Calibrate(flags), _) => {
@@ -164,6 +171,7 @@ fn dispatch(arguments: impl IntoIterator<Item = OsString>) -> Result<(), Error> 
             return Ok(());
         }
     };
+    terminal::tell_notes(flags::overridden_lists(command, &matches));
     let spec = flags::read(command, &flags.config, &matches, spelled)?;
     match command {
         _ if flags.print_config => commands::print_config(command, &spec),

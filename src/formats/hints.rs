@@ -16,7 +16,9 @@ pub fn hint_for(class: FailureClass, message: &str) -> Option<Cow<'static, str>>
         (FailureKind::Status, Some(300..=399)) => {
             "Redirects are not followed: give --base-url the final address"
         }
-        (FailureKind::Status, Some(401 | 403)) => "Check --api-key or OPENAI_API_KEY",
+        (FailureKind::Status, Some(401 | 403)) => {
+            "Check --api-key or OPENAI_API_KEY, or ANTHROPIC_API_KEY for Anthropic's API"
+        }
         (FailureKind::Status, Some(404 | 405)) => "Check --model, --backend and --endpoint",
         (FailureKind::Status, Some(429 | 503)) => {
             "Lower --request-rate or --max-concurrency, or allow --retries"

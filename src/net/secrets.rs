@@ -1,52 +1,79 @@
-//! Keys and header values, and their removal from text that a server sends back.
+//! The secrets of a run, and their removal from text that may repeat them, such as a server's error.
+
+use std::collections::BTreeSet;
+
+use percent_encoding::percent_decode_str;
+
+use super::secret_names::is_secret_name;
 
 /// A shorter secret is removed only where it stands as a word, and only from error messages.
 const DISTINCTIVE_BYTES: usize = 8;
-/// A value such as `1` is a setting, and masking it would only garble the numbers in a message.
-const SHORTEST_BYTES: usize = 3;
+/// A shorter value of a header such as `x-debug: 1` is a setting, and not worth garbling a message.
+const SHORTEST_PRIVATE_BYTES: usize = 3;
 const MAX_MESSAGE_CHARS: usize = 600;
 pub const MASK: &str = "[redacted]";
 
 #[derive(Clone, Default)]
-pub struct Secrets(Vec<String>);
+pub struct Secrets {
+    /// Keys and passwords, in each form in which they may be repeated.
+    keys: BTreeSet<String>,
+    /// The values of other headers and query parameters. One may be a key, or just a model's name.
+    private: BTreeSet<String>,
+}
 
 impl Secrets {
     pub fn add(&mut self, secret: &str) {
-        // A server that echoes `Bearer KEY` may echo the key alone, or as a JSON string.
-        let parts = secret.split([' ', ';', '=']).filter(|part| part.len() >= DISTINCTIVE_BYTES);
-        let credential = secret.split_once(' ').map(|(_, credential)| credential.trim());
-        for form in
-            parts.chain(credential).chain([secret]).filter(|form| form.len() >= SHORTEST_BYTES)
-        {
-            let escaped = form.replace('\\', "\\\\").replace('"', "\\\"");
-            self.0.extend([form.to_owned(), escaped.replace('/', "\\/"), escaped]);
+        self.keys.extend(forms_of(secret));
+    }
+
+    /// Adds a secret from a URL, which a server may repeat decoded.
+    pub(super) fn add_encoded(&mut self, secret: &str) {
+        self.add(secret);
+        self.add(&percent_decode_str(secret).decode_utf8_lossy());
+    }
+
+    /// Adds the password of `user:password`. Without a password, the user's name is the key.
+    pub(super) fn add_login(&mut self, login: &str) {
+        let (user, password) = login.split_once(':').unwrap_or((login, ""));
+        self.add_encoded(if password.is_empty() { user } else { password });
+    }
+
+    /// Adds the value of a header or a query parameter.
+    pub(super) fn add_named(&mut self, name: &str, value: &str) {
+        if is_secret_name(name) {
+            return self.add_encoded(value);
         }
-        self.sort();
+        let decoded = percent_decode_str(value).decode_utf8_lossy();
+        let forms = forms_of(value).chain(forms_of(&decoded));
+        self.private.extend(forms.filter(|form| form.len() >= SHORTEST_PRIVATE_BYTES));
+    }
+
+    /// Adds secrets that no server gets. Text that equals a short one does so by chance.
+    pub(super) fn add_distinctive(&mut self, other: Self) {
+        self.keys.extend(other.keys.into_iter().filter(|key| key.len() >= DISTINCTIVE_BYTES));
     }
 
     pub fn merged(mut self, other: &Self) -> Self {
-        self.0.extend_from_slice(&other.0);
-        self.sort();
+        self.keys.extend(other.keys.iter().cloned());
+        self.private.extend(other.private.iter().cloned());
         self
-    }
-
-    /// Longest first, so that no secret is left in part.
-    fn sort(&mut self) {
-        self.0.sort_by(|a, b| b.len().cmp(&a.len()).then_with(|| a.cmp(b)));
-        self.0.dedup();
     }
 
     /// Generated text, whole but for any distinctive secret.
     pub fn clean_text(&self, text: String) -> String {
-        let distinctive = self.0.iter().filter(|secret| secret.len() >= DISTINCTIVE_BYTES);
-        distinctive.fold(text, |text, secret| text.replace(secret, MASK))
+        without_distinctive(text, self.keys.union(&self.private))
+    }
+
+    /// The same for a label or metadata, which may well equal the value of an ordinary header.
+    pub(super) fn clean_description(&self, text: String) -> String {
+        without_distinctive(text, self.keys.iter())
     }
 
     /// An error message without any secret, cut to a readable length.
     pub fn clean_message(&self, message: &str) -> String {
-        let short = self.0.iter().filter(|secret| secret.len() < DISTINCTIVE_BYTES);
-        let mut message =
-            short.fold(self.clean_text(message.to_owned()), |text, word| without_word(&text, word));
+        let short = self.keys.union(&self.private).filter(|it| it.len() < DISTINCTIVE_BYTES);
+        let mut message = longest_first(short)
+            .fold(self.clean_text(message.to_owned()), |text, word| without_word(&text, word));
         if let Some((end, _)) = message.char_indices().nth(MAX_MESSAGE_CHARS) {
             message.replace_range(end.., "…");
         }
@@ -54,18 +81,58 @@ impl Secrets {
     }
 }
 
+/// A server that echoes `Bearer KEY` may echo the key alone, or as a JSON string.
+fn forms_of(secret: &str) -> impl Iterator<Item = String> {
+    let parts = secret.split([' ', ';', '=']).filter(|part| part.len() >= DISTINCTIVE_BYTES);
+    let credential = secret.split_once(' ').map(|(_, credential)| credential.trim());
+    let forms = parts.chain(credential).chain([secret]);
+    forms.filter(|form| !form.trim().is_empty() && *form != MASK).flat_map(|form| {
+        let escaped = form.replace('\\', "\\\\").replace('"', "\\\"");
+        [form.to_owned(), escaped.replace('/', "\\/"), escaped]
+    })
+}
+
+/// In this order, a secret that contains another is not left in part.
+fn longest_first<'a>(
+    secrets: impl Iterator<Item = &'a String>,
+) -> impl Iterator<Item = &'a String> {
+    let mut secrets = Vec::from_iter(secrets);
+    secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+    secrets.into_iter()
+}
+
+fn without_distinctive<'a>(text: String, secrets: impl Iterator<Item = &'a String>) -> String {
+    let present = secrets.filter(|it| it.len() >= DISTINCTIVE_BYTES && text.contains(*it));
+    longest_first(Vec::from_iter(present).into_iter()).fold(text, |text, it| text.replace(it, MASK))
+}
+
 fn without_word(text: &str, word: &str) -> String {
+    // One character or two digits are ordinary text, unless they follow a word such as "key".
+    let is_common = word.len() == 1 || (word.len() == 2 && word.parse::<u8>().is_ok());
     let (mut cleaned, mut copied) = (String::new(), 0);
     for (at, _) in text.match_indices(word) {
-        let end = at + word.len();
-        if !text[..at].ends_with(char::is_alphanumeric)
-            && !text[end..].starts_with(char::is_alphanumeric)
-        {
+        let (before, after) = (&text[..at], &text[at + word.len()..]);
+        let stands_alone = !continues(before.chars().rev()) && !continues(after.chars());
+        if stands_alone && (!is_common || ends_with_secret_name(before)) {
             cleaned.extend([&text[copied..at], MASK]);
-            copied = end;
+            copied = at + word.len();
         }
     }
     cleaned + &text[copied..]
+}
+
+/// Whether these neighbours, the nearest first, make a match part of a longer word or number.
+fn continues(mut neighbours: impl Iterator<Item = char>) -> bool {
+    match neighbours.next() {
+        Some('.') => neighbours.next().is_some_and(|next| next.is_ascii_digit()),
+        next => next.is_some_and(char::is_alphanumeric),
+    }
+}
+
+/// Two words count, for messages such as "Incorrect API key provided: 7".
+fn ends_with_secret_name(text: &str) -> bool {
+    let words = text.rsplit(|c: char| !c.is_alphanumeric() && c != '_' && c != '-');
+    words.filter(|word| !word.is_empty()).take(2).any(is_secret_name)
 }
 
 #[cfg(test)]
@@ -76,7 +143,7 @@ mod tests {
     fn removes_every_form_before_cutting() {
         let mut secrets = Secrets::default();
         secrets.add("Bearer sk-a/b-123456");
-        secrets.add("1");
+        secrets.add_named("x-debug", "1");
         secrets.add("ten");
         assert_eq!(
             secrets.clean_message(r"401: sk-a/b-123456, sk-a\/b-123456, tenant ten of 1"),
@@ -85,5 +152,16 @@ mod tests {
         let straddling = format!("{}sk-a/b-123456", " ".repeat(MAX_MESSAGE_CHARS - 6));
         assert!(secrets.clean_message(&straddling).ends_with("[redac…"));
         assert_eq!(secrets.clean_text("ten sk-a/b-123456".into()), "ten [redacted]");
+    }
+
+    #[test]
+    fn a_short_key_is_masked_without_garbling_figures() {
+        let mut secrets = Secrets::default();
+        ["k9", "7", "127"].into_iter().for_each(|key| secrets.add(key));
+        assert_eq!(
+            secrets
+                .clean_message("k9 or key: 7 or 127. Wait 7 s, or 0.127 s, for 127.0.0.1 or k90"),
+            "* or key: * or *. Wait 7 s, or 0.127 s, for 127.0.0.1 or k90".replace('*', MASK)
+        );
     }
 }

@@ -5,19 +5,12 @@ use std::net::IpAddr;
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 
 use super::url::{PUBLIC_FIELD, Url, UrlError};
-use super::{Proxy, ProxyError, Secrets};
+use super::{Proxy, ProxyError, Secrets, Vendor};
 use crate::api::Dialect;
 use crate::net::proxy::basic_authorization;
 use crate::wire::request::HeadTemplate;
 
-const AZURE_DOMAINS: [&str; 6] = [
-    "openai.azure.com",
-    "openai.azure.us",
-    "openai.azure.cn",
-    "cognitiveservices.azure.com",
-    "services.ai.azure.com",
-    "api.cognitive.microsoft.com",
-];
+const KEY_HEADERS: [&str; 3] = ["authorization", "x-api-key", "api-key"];
 
 // No message repeats a URL or a header, since either may hold a key.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -37,7 +30,7 @@ pub enum TargetError {
     #[error("--header cannot set {0}, which tokenwire works out for each request. Remove it")]
     HeaderReserved(HeaderName),
     #[error(
-        "the API key holds a line break or another control character. Check --api-key and OPENAI_API_KEY"
+        "the API key holds a line break or another control character. Check --api-key, OPENAI_API_KEY and ANTHROPIC_API_KEY"
     )]
     Key,
     #[error(transparent)]
@@ -103,20 +96,25 @@ impl Target {
         format!("{}://{}", if self.is_tls { "https" } else { "http" }, self.authority)
     }
 
-    /// Whether the host is known to refuse fields that OpenAI's API lacks.
+    /// The vendors that the `Host` header and the URL name. They differ through a tunnel.
+    pub fn vendors(&self) -> Vec<Vendor> {
+        let named = self.headers.get(header::HOST).and_then(|host| host.to_str().ok());
+        let named = named.and_then(|host| host.split(':').next());
+        named.into_iter().chain([self.host.as_str()]).filter_map(Vendor::of_host).collect()
+    }
+
+    pub fn vendor(&self) -> Option<Vendor> {
+        self.vendors().first().copied()
+    }
+
+    /// Whether the host is known to refuse fields that its API lacks.
     pub fn is_strict(&self) -> bool {
-        self.is_under("openai.com")
-            || self.is_under("generativelanguage.googleapis.com")
-            || self.is_azure()
-            || self.is_mistrals()
+        self.vendor().is_some_and(Vendor::is_strict)
     }
 
-    pub fn is_mistrals(&self) -> bool {
-        self.is_under("mistral.ai")
-    }
-
-    pub fn is_anthropics(&self) -> bool {
-        self.is_under("anthropic.com")
+    /// Whether a header or the URL's login already says who is calling.
+    pub fn has_credentials(&self) -> bool {
+        KEY_HEADERS.iter().any(|name| self.headers.contains_key(*name))
     }
 
     pub fn is_loopback(&self) -> bool {
@@ -165,18 +163,13 @@ impl Target {
 
     fn hide_query(&mut self, query: &str) {
         let pairs = query.split('&').filter_map(|pair| pair.split_once('='));
-        for (_, value) in pairs.filter(|(name, _)| *name != PUBLIC_FIELD) {
-            self.secrets.add(value);
+        for (name, value) in pairs.filter(|(name, _)| *name != PUBLIC_FIELD) {
+            self.secrets.add_named(name, value);
         }
     }
 
     /// `given` are `NAME=VALUE`, and win over all others.
-    pub fn set_headers(
-        &mut self,
-        dialect: &Dialect,
-        key: Option<&str>,
-        given: &[String],
-    ) -> Result<(), TargetError> {
+    pub fn set_headers(&mut self, dialect: &Dialect, given: &[String]) -> Result<(), TargetError> {
         let value = |text: &str, error| HeaderValue::from_bytes(text.as_bytes()).map_err(|_| error);
         self.headers.insert(header::HOST, value(&self.authority, TargetError::Url)?);
         for (name, usual) in [
@@ -198,29 +191,34 @@ impl Target {
             if [header::CONTENT_LENGTH, header::TRANSFER_ENCODING].contains(&name) {
                 return Err(TargetError::HeaderReserved(name));
             }
-            self.secrets.add(text.trim());
+            self.secrets.add_named(name.as_str(), text.trim());
             user_headers.insert(name, value(text.trim(), TargetError::HeaderValue(number))?);
-        }
-        // First for the sake of `Host`, which decides how the key is sent; then again to win.
-        self.headers.extend(user_headers.clone());
-        if let Some(key) = key.map(str::trim).filter(|key| !key.is_empty()) {
-            self.secrets.add(key);
-            // Servers that only imitate Anthropic's API look for a bearer token.
-            if dialect.key_header.is_none() || !self.is_anthropics() {
-                self.headers.insert(
-                    header::AUTHORIZATION,
-                    value(&format!("Bearer {key}"), TargetError::Key)?,
-                );
-            }
-            if let Some(name) = dialect.key_header.or(self.is_azure().then_some("api-key")) {
-                self.headers.insert(name, value(key, TargetError::Key)?);
-            }
         }
         if let Some(login) = self.login.clone() {
             let basic = self.hide_login(&login);
             self.headers.insert(header::AUTHORIZATION, value(&basic, TargetError::Url)?);
         }
         self.headers.extend(user_headers);
+        Ok(())
+    }
+
+    /// Adds the key to the headers, which [`Self::set_headers`] has set, without replacing any.
+    pub fn set_key(&mut self, dialect: &Dialect, key: &str) -> Result<(), TargetError> {
+        let key = key.trim();
+        self.secrets.add(key);
+        let takes_one = self.vendor().is_some_and(Vendor::takes_one_key_header);
+        if key.is_empty() || (takes_one && self.has_credentials()) {
+            return Ok(());
+        }
+        let is_azure = matches!(self.vendor(), Some(Vendor::Azure | Vendor::AzureFoundry));
+        let own = dialect.key_header.or(is_azure.then_some("api-key"));
+        // Servers that only imitate Anthropic's API look for a bearer token.
+        let bearer =
+            (own.is_none() || !takes_one).then(|| ("authorization", format!("Bearer {key}")));
+        for (name, text) in bearer.into_iter().chain(own.map(|name| (name, key.to_owned()))) {
+            let value = HeaderValue::from_bytes(text.as_bytes()).map_err(|_| TargetError::Key)?;
+            self.headers.entry(name).or_insert(value);
+        }
         Ok(())
     }
 
@@ -246,30 +244,26 @@ impl Target {
     fn hide_login(&mut self, login: &str) -> String {
         let basic = basic_authorization(login);
         self.secrets.add(&basic);
-        self.secrets.add(login.split_once(':').map_or(login, |(_, password)| password));
+        self.secrets.add_login(login);
         basic
-    }
-
-    fn is_azure(&self) -> bool {
-        AZURE_DOMAINS.iter().any(|domain| self.is_under(domain))
-    }
-
-    /// Goes by the `Host` header, which is what the server sees through a tunnel.
-    fn is_under(&self, domain: &str) -> bool {
-        let named = self.headers.get(header::HOST).and_then(|host| host.to_str().ok());
-        let host = named.and_then(|host| host.split(':').next()).unwrap_or(&self.host);
-        format!(".{}", host.trim_end_matches('.').to_ascii_lowercase())
-            .ends_with(&format!(".{domain}"))
     }
 }
 
-/// Whether `path` already says which version of the API it means: `/v1`, `/v1beta/openai`, or an
-/// Azure deployment.
+/// Whether `path` already says which version of the API it means, so that `/chat/completions`
+/// follows it directly. A version further up may be a proxy's own, so only known forms count.
 fn holds_version(path: &str) -> bool {
-    let last = path.trim_end_matches("/openai").rsplit('/').next().unwrap_or_default();
-    let is_version =
-        last.strip_prefix('v').is_some_and(|n| n.starts_with(|c: char| c.is_ascii_digit()));
-    is_version || path.contains("/openai/deployments/")
+    let is_version = |segment: &str| {
+        segment.strip_prefix('v').is_some_and(|n| n.starts_with(|c: char| c.is_ascii_digit()))
+    };
+    match Vec::from_iter(path.split('/'))[..] {
+        [.., last] | [.., last, "openai"] if is_version(last) => true,
+        // Vertex AI.
+        [.., version, "projects", _, "locations", _, "endpoints", _] => is_version(version),
+        // Cloudflare's AI Gateway, after an account and a gateway.
+        ["", "v1", _, _, "compat" | "openai"] => true,
+        // Azure.
+        _ => path.contains("/openai/deployments/"),
+    }
 }
 
 #[cfg(test)]
@@ -283,7 +277,8 @@ mod tests {
     fn with_header(url: &str, header: &str) -> Result<Target, TargetError> {
         let chat = Dialect::named("openai-chat").unwrap();
         let mut target = Target::new(url, chat, None)?;
-        target.set_headers(chat, Some("sk-test"), &[header.to_owned()]).map(|()| target)
+        target.set_headers(chat, &[header.to_owned()])?;
+        target.set_key(chat, "sk-test").map(|()| target)
     }
 
     #[test]
@@ -294,6 +289,12 @@ mod tests {
             ("http://h/llm", "/llm/v1/chat/completions"),
             ("http://h/v1/chat/completions", "/v1/chat/completions"),
             ("https://h/v1beta/openai/", "/v1beta/openai/chat/completions"),
+            (
+                "https://h/v1beta1/projects/p/locations/l/endpoints/openapi",
+                "/v1beta1/projects/p/locations/l/endpoints/openapi/chat/completions",
+            ),
+            ("https://h/v1/me/gate/compat", "/v1/me/gate/compat/chat/completions"),
+            ("http://h/api/v1/pods/p/proxy", "/api/v1/pods/p/proxy/v1/chat/completions"),
             (
                 "https://h/openai/deployments/d?api-version=1",
                 "/openai/deployments/d/chat/completions?api-version=1",
@@ -323,6 +324,28 @@ mod tests {
         let azure = target("https://mine.openai.azure.com:443");
         assert!(azure.is_strict());
         assert_eq!(azure.headers["api-key"], "sk-test");
+    }
+
+    #[test]
+    fn hosts_that_refuse_two_key_headers_get_one() {
+        let messages = Dialect::named("anthropic").unwrap();
+        for (url, header, expected) in [
+            ("https://api.anthropic.com", "a=b", &["x-api-key"][..]),
+            ("https://bedrock-mantle.us-east-1.api.aws/anthropic", "a=b", &["x-api-key"]),
+            ("https://aws-external-anthropic.us-west-2.api.aws", "a=b", &["x-api-key"]),
+            (
+                "https://bedrock-mantle.eu-west-1.api.aws",
+                "Authorization=Bearer b",
+                &["authorization"],
+            ),
+            ("http://h", "a=b", &["authorization", "x-api-key"]),
+        ] {
+            let mut target = Target::new(url, messages, None).unwrap();
+            target.set_headers(messages, &[header.to_owned()]).unwrap();
+            target.set_key(messages, "k").unwrap();
+            let sent = KEY_HEADERS.into_iter().filter(|name| target.headers.contains_key(*name));
+            assert_eq!(Vec::from_iter(sent), expected, "{url}");
+        }
     }
 
     #[test]

@@ -7,15 +7,18 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use http::Method;
-use serde::Deserialize;
 
 use super::RunError;
 use super::capacity::Capacity;
 use super::loops::Loops;
+use super::model_choice::ModelList;
 use crate::api::Input;
 use crate::engine::{Config, Control};
 use crate::formats::hint_for;
-use crate::model::{ClipLength, Failure, FailureKind, Instant, Lengths, Nanos, Slice, Tokens};
+use crate::model::{
+    ClipLength, Failure, FailureKind, FlagNote, Instant, Lengths, Nanos, Slice, Tokens,
+};
+use crate::net::redaction::mask_urls;
 use crate::net::{Route, Secrets, Target, TlsClient, Tunnel};
 use crate::run::plan::Plan;
 use crate::sys;
@@ -35,17 +38,6 @@ pub struct Served {
     pub name: String,
     /// What names its tokenizer and its results.
     pub model_id: String,
-}
-
-#[derive(Deserialize)]
-struct ModelList {
-    data: Vec<Model>,
-}
-
-#[derive(Deserialize)]
-struct Model {
-    id: String,
-    root: Option<String>,
 }
 
 pub type Answer = Result<Vec<u8>, Failure>;
@@ -75,11 +67,14 @@ pub struct Server<'a> {
     addresses: Vec<SocketAddr>,
     /// How long the ready check may still take.
     patience: Option<Nanos>,
+    /// Names the model, if [`Self::find_model`] had several to choose from.
+    pub model_note: Option<FlagNote>,
 }
 
-/// The model that a run of `plan` would measure.
+/// The model that a run of `plan` would measure, with the id that its result would show.
 pub fn served(plan: &Plan, interrupt: &Arc<AtomicBool>) -> Result<Served, RunError> {
-    Server::new(plan, &plan.targets[0], interrupt)?.find_model()
+    let served = Server::new(plan, &plan.targets[0], interrupt)?.find_model()?;
+    Ok(Served { model_id: mask_urls(&served.model_id, &mut Secrets::default()), ..served })
 }
 
 impl<'a> Server<'a> {
@@ -96,6 +91,7 @@ impl<'a> Server<'a> {
             tls,
             addresses: Vec::new(),
             patience: plan.load.ready_timeout,
+            model_note: None,
         })
     }
 
@@ -139,22 +135,33 @@ impl<'a> Server<'a> {
             return Ok(served(&model, &model));
         }
         let path = self.target.usual_path("/v1/models");
-        let model = self.persist(|server, patience| {
+        let none = || Failure::new(FailureKind::Malformed, "the reply lists no model");
+        let listed = self.persist(|server, patience| {
             let body = server.call(&Method::GET, &path, patience.min(LOOKUP_PATIENCE));
-            let first = |body: Vec<u8>| {
-                serde_json::from_slice::<ModelList>(&body).ok()?.data.into_iter().next()
+            let read = |body: Vec<u8>| {
+                let list = serde_json::from_slice::<ModelList>(&body).ok()?;
+                Some((list.choose(plan.dialect)?.clone(), list))
             };
-            let none = || Failure::new(FailureKind::Malformed, "the reply lists no model");
-            Ok(body.and_then(|body| first(body).ok_or_else(none)))
+            Ok(body.and_then(|body| read(body).ok_or_else(none)))
         })?;
         let origin = self.target.origin();
-        match model {
-            Ok(Model { id, root }) => Ok(served(&id, root.as_ref().unwrap_or(&id))),
+        let (model, list) = match listed {
+            Ok(listed) => listed,
             Err(failure) if matches!(failure.kind(), FailureKind::Connect | FailureKind::Tls) => {
-                Err(RunError::Unreachable { origin, failure })
+                return Err(RunError::Unreachable { origin, failure });
             }
-            Err(failure) => Err(RunError::NoModel { origin, failure }),
+            Err(failure) => return Err(RunError::NoModel { origin, failure }),
+        };
+        if list.has_others_than(&model) && plan.served_model_name.is_none() {
+            let (name, listed) = (model.id.clone(), list.data.len());
+            // A hosted API lists all that it sells, in no useful order, and bills for a wrong guess.
+            if self.target.vendor().is_some() {
+                return Err(RunError::SeveralModels { origin, listed, example: name });
+            }
+            self.model_note =
+                plan.adapters.is_none().then_some(FlagNote::ModelChosen { name, listed });
         }
+        Ok(served(&model.id, model.root.as_ref().unwrap_or(&model.id)))
     }
 
     pub fn head(&self) -> HeadTemplate {
@@ -289,7 +296,9 @@ pub fn ready_remedy(failure: &Failure) -> Cow<'static, str> {
 
 pub fn lookup_remedy(failure: &Failure) -> &'static str {
     match failure.class.status {
-        Some(401 | 403) => "Give a key with --api-key or OPENAI_API_KEY",
+        Some(401 | 403) => {
+            "Give a key with --api-key or OPENAI_API_KEY, or ANTHROPIC_API_KEY for Anthropic's API"
+        }
         _ => "Check --base-url, or name the model with --model",
     }
 }

@@ -16,6 +16,10 @@ pub enum RunError {
     #[error("cannot find out which model {origin} serves ({failure}). {}", discover::lookup_remedy(.failure))]
     NoModel { origin: String, failure: Failure },
     #[error(
+        "{origin} offers {listed} models, such as {example}. Name the one to measure with --model"
+    )]
+    SeveralModels { origin: String, listed: usize, example: String },
+    #[error(
         "{origin} was not ready within {waited}; its last failure was {failure}. {}", discover::ready_remedy(.failure)
     )]
     NotReady { origin: String, waited: Nanos, failure: Failure },

@@ -9,6 +9,7 @@ mod fingerprint;
 mod flush;
 mod loops;
 mod measure;
+mod model_choice;
 mod peers;
 pub mod plan;
 mod power;

@@ -13,6 +13,7 @@ use super::schedule::{due_in_time, request_count};
 use super::{Fingerprint, RunError};
 use crate::api::Input;
 use crate::model::{Class, Clock, Facts, Nanos, Note, RunNote, Shard, WorkloadNote, digest};
+use crate::net::redaction::mask_facts;
 use crate::spec::{Command, command_line};
 use crate::sys::Ring;
 use crate::sys::errand::Errand;
@@ -47,6 +48,7 @@ impl<'a> Prepared<'a> {
         let loading = Errand::start("load", move || Data::load(&own_plan, &model))?;
         let Data { tokenizer, workload, mut notes } =
             loading.wait(interrupt, Nanos::ZERO).ok_or(RunError::Interrupted)??;
+        notes.extend(servers[0].model_note.take().map(Note::from));
         let (tokenizer_id, tokenizer) = tokenizer.unzip();
         let total = request_count(plan, &workload, &mut notes);
         let requests = total.map(|total| plan.slice().count_in(due_in_time(plan, total)));
@@ -75,7 +77,7 @@ impl<'a> Prepared<'a> {
         // A file whose rows all stand alone has plain requests.
         let replays = plan.datasets().any(Dataset::replays_sessions);
         let replays_sessions = replays && workload.most_requests > 1;
-        let facts = Facts {
+        let mut facts = Facts {
             workload_digest,
             is_multi_turn: replays_sessions || (plan.is_multi_turn && !replays),
             replays_sessions,
@@ -90,6 +92,7 @@ impl<'a> Prepared<'a> {
             notes,
             ..planned_facts(plan)
         };
+        mask_facts(&mut facts, &plan.secrets);
         Ok(Self {
             facts,
             plan,
@@ -128,12 +131,7 @@ fn planned_facts(plan: &Plan) -> Facts {
         command: Some(command_line(Command::Run, &plan.given)),
         spec: Some(plan.given.clone()),
         label: plan.output.label.clone(),
-        metadata: plan
-            .output
-            .metadata
-            .iter()
-            .map(|(key, value)| (key.clone(), plan.secrets.clean_text(value.clone())))
-            .collect(),
+        metadata: plan.output.metadata.clone(),
         targets: plan.targets.iter().map(|target| target.origin()).collect(),
         backend: plan.backend.clone(),
         takes_messages: plan.dialect.input == Input::Messages,

@@ -7,7 +7,9 @@ use super::Preview;
 use crate::api::Input;
 use crate::formats::console::{Table, percent};
 use crate::model::Tokens;
-use crate::run::plan::{Plan, redaction};
+use crate::net::redaction::{mask_json, mask_named};
+use crate::net::{Secrets, masked_url};
+use crate::run::plan::Plan;
 
 const SHOWN_BODY_CHARS: usize = 8000;
 /// The values of other headers may be secret.
@@ -54,21 +56,23 @@ pub fn text(plan: &Plan, preview: &Preview) -> String {
     let request = without_audio(&preview.first_request);
     let (head, body) = request.split_once("\r\n\r\n").unwrap_or_default();
     let mut lines = head.lines();
-    table.line(plan.secrets.clean_message(lines.next().unwrap_or_default()));
+    let request_line = lines.next().unwrap_or_default().split(' ').map(masked_url);
+    table.line(plan.secrets.clean_text(Vec::from_iter(request_line).join(" ")));
     for (name, value) in lines.filter_map(|line| line.split_once(": ")) {
         let is_plain =
             PLAIN_HEADERS.contains(&name) || plan.session_header.as_deref() == Some(name);
-        table.line(format_args!("{name}: {}", if is_plain { value } else { "…" }));
+        let shown = if is_plain { value } else { "…" };
+        table.line(format_args!("{name}: {}", plan.secrets.clean_text(shown.to_owned())));
     }
     table.line("");
     let masked = serde_json::from_str(body).ok().and_then(|whole: Value| {
         let mut masked = whole.clone();
-        redaction::mask_fields(&mut masked);
+        mask_json(&mut masked, &mut Secrets::default());
         (masked != whole).then(|| masked.to_string())
     });
     let body = plan.secrets.clean_text(masked.unwrap_or(body.to_owned()));
     if plan.dialect.input == Input::Audio {
-        body.lines().for_each(|line| table.line(line));
+        masked_form(&body).for_each(|line| table.line(line));
         return table.into_text();
     }
     match body.char_indices().nth(SHOWN_BODY_CHARS) {
@@ -79,6 +83,19 @@ pub fn text(plan: &Plan, preview: &Preview) -> String {
         }
     }
     table.into_text()
+}
+
+/// The lines of a multipart form, with each field's value masked by the field's name.
+fn masked_form(body: &str) -> impl Iterator<Item = String> {
+    let (delimiter, mut field) = (body.lines().next().unwrap_or_default(), "");
+    body.lines().map(move |line| {
+        if let Some(name) = line.strip_prefix("Content-Disposition: form-data; name=") {
+            field = name;
+        } else if !line.is_empty() && !line.starts_with(delimiter) {
+            return mask_named(field, line, &mut Secrets::default());
+        }
+        line.to_owned()
+    })
 }
 
 /// The request as text. A form's file is its last part, and is shown by its size.

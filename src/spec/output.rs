@@ -33,7 +33,7 @@ settings! {
         /// Names the result [default: the backend]
         label: Option<String> = "TEXT" values::plain;
         /// Further keys for the result
-        metadata: Vec<(String, String)> = "KEY=VALUE" values::key_value, pairs("="), may_be_empty();
+        metadata: Vec<(String, String)> = "KEY=VALUE" values::key_value, pairs("="), may_be_empty(), secret();
         /// Write a page with charts, which needs no network
         html: Option<PathBuf> = "FILE" values::plain;
         /// Write the main figures as Markdown, for a pull request

@@ -44,7 +44,7 @@ settings! {
         port: Option<u16> = "PORT" values::whole;
         /// The path to post to [default: the backend's own]
         endpoint: Option<String> = "PATH" values::plain;
-        /// The model [default: the first that the server lists]
+        /// The model [default: the first that the server lists for this backend]
         model: Option<String> = "NAME" values::plain;
         /// The name to send, if not the model's
         served_model_name: Option<String> = "NAME" values::plain;
@@ -52,7 +52,7 @@ settings! {
         lora_modules: Vec<String> = "NAME" values::plain;
         /// How requests get their adapter [default: random]
         lora_assignment: Option<LoraAssignment> = "WAY" values::choice, choices(LoraAssignment::VARIANTS);
-        /// The key to send [default: $OPENAI_API_KEY, or $ANTHROPIC_API_KEY for that backend]
+        /// The key to send [default: $OPENAI_API_KEY, or $ANTHROPIC_API_KEY for that backend or host]
         api_key: Option<String> = "KEY" values::plain, secret();
         /// Headers for every request
         header: Vec<String> = "NAME=VALUE" values::plain, pairs("=");
@@ -114,7 +114,7 @@ settings! {
         no_ignore_eos: bool;
         /// SGLang's way to write --without-fields ignore_eos
         disable_ignore_eos: bool, opposite("ignore-eos"), hidden();
-        /// max_tokens or max_completion_tokens [default: the first, except for chat at OpenAI, Azure and Gemini]
+        /// max_tokens or max_completion_tokens [default: the first, except for chat at OpenAI, Azure, Anthropic and Gemini]
         max_tokens_field: Option<LimitField> = "FIELD" values::limit_field;
         /// Sent only if given, like the six that follow
         temperature: Option<f64> = "X" values::finite;

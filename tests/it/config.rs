@@ -104,6 +104,24 @@ fn secrets_among_the_settings_reach_the_server_and_no_output() {
 }
 
 #[test]
+fn short_and_numeric_secrets_and_logins_inside_values_reach_no_output() {
+    let server = Server::start(|seen| whole(401, &json!({ "error": seen.body }).to_string()));
+    let flags = r#"--num-prompts 1 --metadata password=Zq tp=8 --label http://me:Zq@h --markdown page.md
+        --extra-body {"a":[{"api_key":98765432101}],"api_base":"http://me:Zq@h/?token=Zq","thinking_token_budget":8}"#;
+    for mode in ["--print-config", "--dry-run", "", "--metadata api_key:Zq"] {
+        let ran = run(&format!("{}?key=Zq", server.url), &format!("{flags} {mode}"));
+        let files = fs::read_dir(ran.path("")).unwrap();
+        let files = files.flat_map(|file| fs::read_to_string(file.unwrap().path()));
+        let everything = format!("{}{}{}", ran.stdout, ran.stderr, String::from_iter(files));
+        assert!(!everything.contains("Zq") && !everything.contains("98765432101"), "{everything}");
+        if mode.is_empty() {
+            assert_eq!(ran.result["tp"], "8");
+            assert_eq!(ran.result["tokenwire"]["spec"]["extra-body"]["thinking_token_budget"], 8);
+        }
+    }
+}
+
+#[test]
 fn what_only_resembles_a_secret_stays_in_a_printed_file() {
     let body = json!({ "prompt_cache_key": "a", "properties": { "key": { "type": "string" } } });
     let flags = format!("--header x-model=llama-3-8b --model llama-3-8b --extra-body {body}");

@@ -118,3 +118,21 @@ fn a_url_alone_is_enough() {
         (&json!("alias"), &json!("/models/real"))
     );
 }
+
+#[test]
+fn a_model_is_chosen_by_its_task_and_never_guessed_at_a_vendor() {
+    let server = Server::start(|seen| match seen.line.as_str() {
+        "GET /v1/models" => whole(200, r#"{"data":[{"id":"text-embedding-3"},{"id":"llama"}]}"#),
+        _ => good(),
+    });
+    let run = |flags: &str| {
+        let words =
+            format!("run --base-url {} --num-prompts 1 --skip-tokenizer-init {flags}", server.url);
+        Client::new(&words).with(|command| command.env("OPENAI_API_KEY", "sk-proj-1")).finish()
+    };
+    run("").assert_status(0).assert_says("this run measures llama");
+    assert_eq!(server.seen()[1].body["model"], "llama");
+    run("--header Host=api.anthropic.com").assert_status(1).assert_says("with --model");
+    let seen = server.seen();
+    assert_eq!((seen.len(), seen[2].headers.get("authorization")), (3, None));
+}

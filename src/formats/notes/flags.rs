@@ -16,6 +16,18 @@ impl fmt::Display for FlagNote {
                 "Requests go through the proxy {host}:{port}, from {variable}, and its delay is in \
                  every figure. no_proxy exempts a host."
             ),
+            Self::KeyWithheld { variable, origin } => write!(
+                f,
+                "{origin} gets no key, since the one in {variable} is another vendor's. Give its own with --api-key."
+            ),
+            Self::ModelChosen { name, listed } => write!(
+                f,
+                "The server lists {listed} models, and this run measures {name}. --model names another."
+            ),
+            Self::RepeatedFlag { name } => write!(
+                f,
+                "Only the last --{name} counts. To use all the values, give them after one --{name}."
+            ),
             Self::IgnoreEosUnsupported { backend } => {
                 write!(f, "--ignore-eos has no effect: the {backend} API has no field for it.")
             }

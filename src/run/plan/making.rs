@@ -47,7 +47,7 @@ impl Plan {
         mut notes: Vec<FlagNote>,
     ) -> Result<Self, PlanError> {
         let (server, machines) = (&spec.server, &spec.machines);
-        let (targets, dialect) = server.targets()?;
+        let (targets, dialect) = server.targets(&mut notes)?;
         let proxy = targets.iter().find_map(|target| target.proxy.clone());
         notes.extend(proxy.map(|Proxy { variable, host, port, .. }| FlagNote::Proxied {
             host,
@@ -98,9 +98,7 @@ impl Plan {
         let sources = server_metrics.iter().chain(&gpu_metrics).map(|(target, _)| target);
         let mut secrets = (targets.iter().chain(sources))
             .fold(Secrets::default(), |all, target| all.merged(&target.secrets));
-        redaction::add_secret_fields(&body.overrides, &output.metadata, &mut secrets);
-        let variables = spec.shape.common.chat_template_kwargs.clone().unwrap_or_default();
-        redaction::add_secret_fields(&variables, &[], &mut secrets);
+        redaction::add_secrets(spec, &body.overrides, &mut secrets);
         let is_taken = |name: &str| targets.iter().any(|target| target.headers.contains_key(name));
         if let Some(name) = server.session_header.clone().filter(|name| is_taken(name)) {
             return Err(PlanError::SessionHeaderTaken(name));

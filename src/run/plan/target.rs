@@ -7,8 +7,8 @@ use serde_json::{Map, Value, json};
 
 use super::PlanError;
 use crate::api::{BodyOptions, DIALECTS, Dialect};
-use crate::model::Metric;
-use crate::net::Target;
+use crate::model::{FlagNote, Metric};
+use crate::net::{EnvironmentKey, Target, Vendor};
 use crate::spec;
 use crate::sys::text_file;
 
@@ -16,7 +16,10 @@ pub const MAX_TARGETS: usize = 256;
 
 impl spec::Server {
     /// The servers, and the dialect that their endpoint speaks.
-    pub(super) fn targets(&self) -> Result<(Vec<Target>, &'static Dialect), PlanError> {
+    pub(super) fn targets(
+        &self,
+        notes: &mut Vec<FlagNote>,
+    ) -> Result<(Vec<Target>, &'static Dialect), PlanError> {
         let backend = self.backend.clone().unwrap_or_default();
         let chosen = Dialect::named(&backend).unwrap_or(DIALECTS[0]);
         for (flag, values) in [("--base-url", &self.base_url), ("--ip-list", &self.ip_list)] {
@@ -39,15 +42,16 @@ impl spec::Server {
         let (mut targets, mut dialect) = (Vec::new(), None);
         for url in urls {
             let mut target = Target::new(&url, chosen, self.endpoint.as_deref())?;
-            let own_key = (chosen.key_header == Some("x-api-key")).then_some("ANTHROPIC_API_KEY");
-            // One vendor's key is not sent to another.
-            let variables =
-                own_key.into_iter().chain((!target.is_anthropics()).then_some("OPENAI_API_KEY"));
-            let key = self
-                .api_key
-                .clone()
-                .or_else(|| variables.filter_map(|name| env::var(name).ok()).next());
-            target.set_headers(chosen, key.as_deref(), &self.header)?;
+            target.set_headers(chosen, &self.header)?;
+            let of_environment =
+                || EnvironmentKey::find(&target.vendors(), chosen, |name| env::var(name).ok());
+            match self.api_key.clone().map_or_else(of_environment, EnvironmentKey::Found) {
+                EnvironmentKey::Found(key) => target.set_key(chosen, &key)?,
+                EnvironmentKey::Withheld(variable) if !target.has_credentials() => {
+                    notes.push(FlagNote::KeyWithheld { variable, origin: target.origin() });
+                }
+                _ => {}
+            }
             target.set_proxy()?;
             let mismatch = |suffix| PlanError::Endpoint { backend: backend.clone(), suffix };
             let spoken = chosen
@@ -89,7 +93,7 @@ pub fn metrics_sources(
     }
     let mut source =
         Target::new(given, DIALECTS[0], Some("/")).map_err(|_| PlanError::MetricsUrl)?;
-    source.set_headers(DIALECTS[0], None, &[])?;
+    source.set_headers(DIALECTS[0], &[])?;
     source.set_proxy()?;
     if let Some(own) = targets.iter().find(|target| target.origin() == source.origin()) {
         source.headers = own.headers.clone();
@@ -135,7 +139,7 @@ impl spec::Body {
                 .collect(),
             whole_replies: self.non_streaming || overrides.get("stream") == Some(&json!(false)),
             strict,
-            has_early_api: targets.iter().any(Target::is_mistrals),
+            has_early_api: targets.iter().any(|target| target.vendor() == Some(Vendor::Mistral)),
             bare: self.no_ignore_eos,
             limit_field: self.max_tokens_field,
             logprobs: self.logprobs,

@@ -1,0 +1,336 @@
+//! Masks the secrets in settings, request bodies and free text.
+//!
+//! A secret is found by where it stands: under a secret's name, or in a URL. So it may have any
+//! length or type, and an equal value elsewhere is left alone. Each function also adds what it has
+//! masked to `found`, so that it can be masked again where a server repeats it.
+
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+use serde_json::Value;
+
+use super::secret_names::is_secret_name;
+use super::{MASK, Secrets, masked_url};
+use crate::model::{Facts, Note};
+use crate::spec::config::CLASS;
+use crate::spec::{Command, Given, command_line};
+
+/// The settings whose values are addresses.
+pub const URL_SETTINGS: [&str; 6] =
+    ["base-url", "ip-list", "host", "endpoint", "server-metrics", "gpu-metrics"];
+const JSON_SETTINGS: [&str; 2] = ["extra-body", "chat-template-kwargs"];
+/// The settings that only describe a run, and are sent to no server.
+const DESCRIPTIONS: [&str; 3] = ["label", "tag", "version"];
+const SCHEMA_TYPES: [&str; 6] = ["string", "number", "integer", "boolean", "object", "array"];
+/// Query parameters that are secret besides those with a secret's name. They sign a URL.
+const SIGNATURES: [&str; 2] = ["sig", "signature"];
+
+#[expect(clippy::expect_used, reason = "the patterns are constants, and the tests compile each")]
+fn pattern(source: &str) -> Regex {
+    Regex::new(source).expect("the patterns in this file are valid")
+}
+
+/// A login after a scheme. The second form is a password with a bare `/`, which a port is not.
+static LOGIN: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r#"(?<before>://)(?<secret>[^\s/?#"]+|[^\s/?#":@\[]*:[0-9]*[^\s0-9/?#",][^\s@"]*)(?<after>@)"#,
+    )
+});
+/// A login without a scheme. Only the port tells it from an image such as `vllm:v1@sha256:ab`.
+static BARE_LOGIN: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r"(?<before>^|[\s=])(?<secret>[a-zA-Z0-9_.-]+:[^\s/]+)(?<after>@[a-zA-Z0-9_.-]+:[0-9]{2,5}(?:$|[\s/]))",
+    )
+});
+static URL: LazyLock<Regex> = LazyLock::new(|| pattern(r#"://[^\s"'<>]+"#));
+static PARAMETER: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"(?<name>[?&#;][a-zA-Z0-9_.-]+=)(?<value>[^?&#;]+)"));
+/// `NAME=` or `--NAME `, as in a command line or a list of variables.
+static ASSIGNMENT: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"--[a-zA-Z0-9_.-]+ +|[a-zA-Z0-9_.-]+="));
+static ASSIGNED_VALUE: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r#"^(?:"[^"]+"|'[^']+'|-?[^\s,;&-][^\s,;&]*)"#));
+
+/// Masks the login and the secret query values of each URL in `text`.
+pub fn mask_urls(text: &str, found: &mut Secrets) -> String {
+    let mut text = text.to_owned();
+    for login in [&LOGIN, &BARE_LOGIN] {
+        if text.contains('@') {
+            let mask = |parts: &Captures<'_>| {
+                found.add_login(&parts["secret"]);
+                [&parts["before"], MASK, &parts["after"]].concat()
+            };
+            text = login.replace_all(&text, mask).into_owned();
+        }
+    }
+    if !text.contains("://") {
+        return text;
+    }
+    let mut mask_parameter = |parts: &Captures<'_>| {
+        let name = parts["name"].trim_end_matches('=').to_ascii_lowercase();
+        let is_signature =
+            name.rsplit(['?', '&', '-', '_']).next().is_some_and(|end| SIGNATURES.contains(&end));
+        if !is_signature && !is_secret_name(&parts["name"]) {
+            return parts[0].to_owned();
+        }
+        found.add_encoded(&parts["value"]);
+        [&parts["name"], MASK].concat()
+    };
+    let mask =
+        |url: &Captures<'_>| PARAMETER.replace_all(&url[0], &mut mask_parameter).into_owned();
+    URL.replace_all(&text, mask).into_owned()
+}
+
+/// Masks every text and number under a secret's name, at any depth, and the URLs in other texts.
+pub fn mask_json(value: &mut Value, found: &mut Secrets) {
+    match value {
+        Value::String(text) => *text = mask_string(text, found),
+        Value::Array(items) => items.iter_mut().for_each(|item| mask_json(item, found)),
+        Value::Object(fields) => {
+            for (name, field) in fields {
+                // A schema describes a field of that name, and holds no value of it.
+                let is_schema = field.get("type").is_some_and(|kind| {
+                    kind.is_array() || SCHEMA_TYPES.iter().any(|known| kind == known)
+                });
+                if is_secret_name(name) && !is_schema {
+                    mask_whole(field, found);
+                } else {
+                    mask_json(field, found);
+                }
+            }
+        }
+        _ => {}
+    }
+}
+
+/// A boolean, as in `"use_auth": true`, is a switch and stays.
+fn mask_whole(value: &mut Value, found: &mut Secrets) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(|item| mask_whole(item, found)),
+        Value::Object(fields) => fields.values_mut().for_each(|field| mask_whole(field, found)),
+        Value::String(text) => found.add(&std::mem::replace(text, MASK.to_owned())),
+        Value::Number(_) => found.add(&std::mem::replace(value, MASK.into()).to_string()),
+        Value::Bool(_) | Value::Null => {}
+    }
+}
+
+/// A string may itself hold JSON. It keeps its spelling unless that has a secret.
+fn mask_string(text: &str, found: &mut Secrets) -> String {
+    match serde_json::from_str(text) {
+        Ok(inner @ (Value::Object(_) | Value::Array(_))) => {
+            let mut masked = inner.clone();
+            mask_json(&mut masked, found);
+            if masked == inner { text.to_owned() } else { masked.to_string() }
+        }
+        _ => mask_urls(text, found),
+    }
+}
+
+/// Masks a text that describes a run, such as a label. It may quote a server's command line.
+pub fn mask_description(text: &str, found: &mut Secrets) -> String {
+    let text = mask_string(text, found);
+    let (mut masked, mut copied) = (String::new(), 0);
+    for name in ASSIGNMENT.find_iter(&text) {
+        if name.start() >= copied
+            && is_secret_name(name.as_str())
+            && let Some(value) = ASSIGNED_VALUE.find(&text[name.end()..])
+            && !is_switch(value.as_str())
+        {
+            found.add(value.as_str().trim_matches(['"', '\'']));
+            masked.extend([&text[copied..name.end()], MASK]);
+            copied = name.end() + value.end();
+        }
+    }
+    masked + &text[copied..]
+}
+
+/// Masks the value of a metadata key or of a form's field.
+pub fn mask_named(name: &str, value: &str, found: &mut Secrets) -> String {
+    if !is_secret_name(name) || is_switch(value) {
+        return mask_description(value, found);
+    }
+    found.add(value);
+    MASK.to_owned()
+}
+
+fn is_switch(value: &str) -> bool {
+    ["true", "false"].iter().any(|word| value.eq_ignore_ascii_case(word))
+}
+
+/// The settings as they may be shown. `known` are masked where a description or a body repeats them.
+pub fn masked_settings(mut given: Given, known: &Secrets) -> Given {
+    mask_settings(&mut given, known, &mut Secrets::default());
+    given
+}
+
+fn mask_settings(given: &mut Given, known: &Secrets, found: &mut Secrets) {
+    // The key is left out, so that the environment can give it when the run is repeated.
+    given.shift_remove("api-key");
+    for (setting, value) in given {
+        let setting = setting.as_str();
+        if let (CLASS, Value::Array(classes)) = (setting, &mut *value) {
+            let classes = classes.iter_mut().filter_map(Value::as_object_mut);
+            classes.for_each(|class| mask_settings(class, known, found));
+            continue;
+        }
+        if JSON_SETTINGS.contains(&setting) {
+            mask_json(value, found);
+        }
+        for_each_text(value, &mut |text| {
+            let (name, named) = text.split_once('=').unwrap_or(("", text));
+            *text = match setting {
+                "header" => format!("{name}={MASK}"),
+                "metadata" => {
+                    format!("{name}={}", unsent(known, found, |own| mask_named(name, named, own)))
+                }
+                "request-id-prefix" => known.clean_text(mask_description(text, found)),
+                _ if URL_SETTINGS.contains(&setting) => masked_url(text),
+                _ if JSON_SETTINGS.contains(&setting) => known.clean_text(text.clone()),
+                _ if DESCRIPTIONS.contains(&setting) => {
+                    unsent(known, found, |own| mask_description(text, own))
+                }
+                _ => mask_urls(text, found),
+            }
+        });
+    }
+}
+
+/// Applies `mask` to a text that no server gets, and then masks any `known` key in it.
+fn unsent(
+    known: &Secrets,
+    found: &mut Secrets,
+    mask: impl FnOnce(&mut Secrets) -> String,
+) -> String {
+    let mut own = Secrets::default();
+    let masked = mask(&mut own);
+    found.add_distinctive(own);
+    known.clean_description(masked)
+}
+
+fn for_each_text(value: &mut Value, visit: &mut impl FnMut(&mut String)) {
+    match value {
+        Value::String(text) => visit(text),
+        Value::Array(items) => items.iter_mut().for_each(|item| for_each_text(item, visit)),
+        Value::Object(fields) => fields.values_mut().for_each(|field| for_each_text(field, visit)),
+        _ => {}
+    }
+}
+
+/// The secrets in the bodies, descriptions and other values of these settings.
+pub fn secrets_in(given: &Given) -> Secrets {
+    let mut found = Secrets::default();
+    mask_settings(&mut given.clone(), &Secrets::default(), &mut found);
+    found
+}
+
+/// Masks all that describes a run, whether it was just planned or read from a file. Returns `known`
+/// and the secrets that `facts` held, which the run's error messages may repeat.
+pub fn mask_facts(facts: &mut Facts, known: &Secrets) -> Secrets {
+    let mut all = facts.spec.as_ref().map(secrets_in).unwrap_or_default().merged(known);
+    let none = Secrets::default();
+    for (name, value) in &mut facts.metadata {
+        *value = unsent(&none, &mut all, |own| mask_named(name, value, own));
+    }
+    if let Some(label) = &mut facts.label {
+        *label = unsent(&none, &mut all, |own| mask_description(label, own));
+    }
+    let models = facts.classes.iter_mut().map(|class| &mut class.model_id);
+    for name in models.chain([&mut facts.model_id]).chain(&mut facts.tokenizer_id) {
+        *name = mask_urls(name, &mut all);
+    }
+    for text in facts.metadata.iter_mut().map(|(_, value)| value).chain(&mut facts.label) {
+        *text = all.clean_description(std::mem::take(text));
+    }
+    if let Some(spec) = &mut facts.spec {
+        let masked = masked_settings(spec.clone(), &all);
+        if masked != *spec {
+            facts.command = Some(command_line(Command::Run, &masked));
+            *spec = masked;
+        }
+    }
+    for note in &mut facts.notes {
+        let text = note.to_string();
+        let masked = all.clean_description(mask_urls(&text, &mut Secrets::default()));
+        if masked != text {
+            *note = Note::Recorded { kind: note.kind().to_owned(), text: masked };
+        }
+    }
+    all
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn starred(text: impl ToString) -> String {
+        text.to_string().replace(MASK, "*")
+    }
+
+    #[test]
+    fn logins_and_keys_are_masked_inside_any_text() {
+        for (text, expected) in [
+            ("see http://bob:p@w@h:80/a@b, then", "see http://*@h:80/a@b, then"),
+            ("redis://:pw@h https://tok@h", "redis://*@h https://*@h"),
+            ("s3://id:a/b+c@bucket/x", "s3://*@bucket/x"),
+            ("bob:pw@db:5432/x", "*@db:5432/x"),
+            (
+                "https://h/a?size=3&api_key=k&X-Amz-Signature=f",
+                "https://h/a?size=3&api_key=*&X-Amz-Signature=*",
+            ),
+            ("https://h/?to=https://g/?token=t", "https://h/?to=https://g/?token=*"),
+            ("HF_TOKEN=a vllm --api-key 'b c' --tp 2", "HF_TOKEN=* vllm --api-key * --tp 2"),
+            (r#"{"db": {"password": 7}, "n": 7}"#, r#"{"db":{"password":"*"},"n":7}"#),
+        ] {
+            let masked = mask_description(text, &mut Secrets::default());
+            assert_eq!(starred(&masked), expected);
+            assert_eq!(mask_description(&masked, &mut Secrets::default()), masked);
+        }
+        for text in [
+            "http://h:8000/a@b?size=3",
+            "vllm:v1@sha256:12345ab me@example.org",
+            "--no-auth --max-tokens 5 auth=false",
+            r#"{"n": 1}"#,
+        ] {
+            assert_eq!(mask_description(text, &mut Secrets::default()), text);
+        }
+    }
+
+    #[test]
+    fn a_field_is_masked_by_its_name_whatever_its_type() {
+        let mut body = json!({"a": [{"api_key": 7}], "auth": {"pins": [1.5, "x"], "on": true}, "max_tokens": 7});
+        let mut found = Secrets::default();
+        mask_json(&mut body, &mut found);
+        let expected = json!({"a": [{"api_key": "*"}], "auth": {"pins": ["*", "*"], "on": true}, "max_tokens": 7});
+        assert_eq!(starred(body), expected.to_string());
+        assert_eq!(
+            starred(found.clean_message("bad key 7, wait for 7 s")),
+            "bad key *, wait for 7 s"
+        );
+    }
+
+    #[test]
+    fn facts_lose_their_secrets_and_nothing_else() {
+        let spec = json!({"metadata": ["password=ten", "tp=2"], "class": [{"extra-body": {"token": 12345}}]});
+        let pair = |name: &str, value: &str| (name.to_owned(), value.to_owned());
+        let mut facts = Facts {
+            spec: spec.as_object().cloned(),
+            command: Some("tokenwire run --metadata password=ten".to_owned()),
+            label: Some("llama-3-8b with sk-12345678".to_owned()),
+            metadata: vec![pair("password", "ten"), pair("nodes", "ten")],
+            ..Facts::default()
+        };
+        let mut known = Secrets::default();
+        known.add("sk-12345678");
+        known.add_named("x-model", "llama-3-8b");
+        let all = mask_facts(&mut facts, &known);
+        assert_eq!(facts.metadata, [pair("password", MASK), pair("nodes", "ten")]);
+        assert_eq!(starred(facts.label.unwrap()), "llama-3-8b with *");
+        assert_eq!(
+            starred(facts.command.unwrap()),
+            r#"tokenwire run --metadata 'password=*' 'tp=2' --class '{"extra-body":{"token":"*"}}'"#
+        );
+        assert_eq!(starred(all.clean_message("12345 failed ten times")), "* failed ten times");
+    }
+}
