@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::terminal::{show, tell_saved};
+use super::terminal::{show, tell_all_saved};
 use super::{Error, UsageError};
 use crate::cluster::record_files;
 use crate::formats::Paths;
@@ -65,10 +65,7 @@ impl ChartFlags {
             json.map(|file| file.write(|out| found.write_json(out))),
         ];
         show(&found);
-        for file in written.into_iter().flatten() {
-            tell_saved("the chart", &file?);
-        }
-        Ok(())
+        Ok(tell_all_saved(written.into_iter().flatten().map(|file| ("the chart", file)))?)
     }
 
     fn sources(&self) -> Result<Vec<Source>, UsageError> {

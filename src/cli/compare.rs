@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::Error;
-use super::terminal::{show, tell_saved};
+use super::terminal::{show, tell_all_saved};
 use crate::cluster::record_files;
 use crate::formats::Paths;
 use crate::spec::values;
@@ -48,10 +48,7 @@ impl CompareFlags {
             html.map(|file| file.write(|out| findings.page().write(out))),
             markdown.map(|file| file.write(|out| findings.page().write_markdown(out))),
         ];
-        for path in written.into_iter().flatten() {
-            tell_saved("the comparison", &path?);
-        }
-        let objections: Vec<_> = comparison.objections.iter().map(findings::objection).collect();
-        if objections.is_empty() { Ok(()) } else { Err(Error::Unmet(objections)) }
+        tell_all_saved(written.into_iter().flatten().map(|file| ("the comparison", file)))?;
+        Ok(findings.verdict.check_limits()?)
     }
 }

@@ -59,8 +59,6 @@ pub enum Error {
     Read(#[from] ReadError),
     #[error(transparent)]
     Report(#[from] ReportError),
-    #[error("{}", .0.join("; "))]
-    Unmet(Vec<String>),
     #[error(transparent)]
     Compare(#[from] CompareError),
     #[error("the mock cannot serve on port {port}: {cause}. Choose another with --port")]
@@ -88,7 +86,6 @@ impl Error {
                     FAILED
                 }
             }
-            Self::Unmet(_) => UNMET,
             Self::Study(StudyError::OtherModel { .. } | StudyError::Running(_))
             | Self::Plan(PlanError::Rows(_))
             | Self::Launch(LaunchError::Plan(PlanError::Rows(_)))

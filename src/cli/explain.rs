@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::Error;
-use super::terminal::{show, tell_saved};
+use super::terminal::{show, tell_all_saved};
 use crate::cluster::record_files;
 use crate::formats::{Explained, Paths};
 use crate::run::RunError;
@@ -45,9 +45,7 @@ impl ExplainFlags {
             tokens.map(|file| ("the tokens", file.write(|out| explained.write_tokens(out)))),
         ];
         show(&explained);
-        for (what, file) in written.into_iter().flatten() {
-            tell_saved(what, &file?);
-        }
+        tell_all_saved(written.into_iter().flatten())?;
         let is_empty = explanation.servers.is_empty() && !run.has_success();
         if is_empty { Err(RunError::NoSuccess.into()) } else { Ok(()) }
     }

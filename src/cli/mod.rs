@@ -145,6 +145,7 @@ pub(crate) fn spec_of(flags: impl IntoIterator<Item = OsString>) -> Result<RunSp
 
 fn dispatch(arguments: impl IntoIterator<Item = OsString>) -> Result<(), Error> {
     use spec::Command::{Calibrate, Capacity, Report, Rounds, Run, Sweep};
+    terminal::survive_file_limit()?;
     let (command, matches, spelled) = parse(arguments)?;
     let (command, flags) = match (command, spelled.dotted.keys().next()) {
         (Command::Run(flags) | Command::Bench(Bench::Serve(flags)), _) => (Run, flags),

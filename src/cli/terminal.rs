@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 
-use crate::formats::{Report, Saved, Written, printable};
+use crate::formats::{OutputError, Report, Saved, Written, printable};
 use crate::model::{Nanos, Note};
 use crate::run::{Listener, RunError};
 use crate::study::Audience;
@@ -68,9 +68,13 @@ pub fn interrupt_flag() -> Result<Arc<AtomicBool>, RunError> {
     if sys::is_hangup_fatal() {
         signal_hook::flag::register(SIGHUP, Arc::clone(&flag))?;
     }
-    // A file that outgrows `ulimit -f` then fails as on a full disk, and does not end the process.
-    signal_hook::flag::register(SIGXFSZ, Arc::default())?;
     Ok(flag)
+}
+
+/// A file that outgrows `ulimit -f` then fails as on a full disk, and does not end the process.
+pub fn survive_file_limit() -> Result<(), RunError> {
+    signal_hook::flag::register(SIGXFSZ, Arc::default())?;
+    Ok(())
 }
 
 /// What a closed or full stdout will not take goes to stderr.
@@ -113,6 +117,14 @@ pub fn tell_saved(what: &str, Written { path, moved_aside }: &Written) {
         tell(format_args!("Moved the earlier {} to {}", path.display(), aside.display()));
     }
     tell(format_args!("Saved {what} to {}", path.display()));
+}
+
+/// Tells of each file that was saved, under its name such as "the page", and fails with all others.
+pub fn tell_all_saved<'a>(
+    files: impl IntoIterator<Item = (&'a str, Result<Written, OutputError>)>,
+) -> Result<(), OutputError> {
+    let tell = |(what, file): (_, Result<_, _>)| file.map(|file| tell_saved(what, &file)).err();
+    OutputError::check_all(files.into_iter().filter_map(tell))
 }
 
 /// Silent unless `RUST_LOG` asks. Other crates stay silent, since their logs may hold a key.

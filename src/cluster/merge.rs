@@ -98,6 +98,7 @@ fn joined(ranks: &[Rank]) -> Facts {
         threads: all().map(|facts| facts.threads).fold(0, usize::saturating_add),
         kernel_stamps: all().all(|facts| facts.kernel_stamps),
         packet_stamps: all().all(|facts| facts.packet_stamps),
+        no_packets: all().find_map(|facts| facts.no_packets),
         ..all().next().cloned().unwrap_or_default()
     }
 }

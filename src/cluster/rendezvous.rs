@@ -186,6 +186,10 @@ impl Peers for Rendezvous {
     }
 
     fn agree_on_start(&mut self, interrupt: &AtomicBool) -> Result<WallTime, MeetingError> {
+        // The others would otherwise start without this rank.
+        if interrupt.load(Relaxed) {
+            return Err(MeetingError::Interrupted);
+        }
         self.card.is_ready = true;
         self.publish()?;
         let start = if self.shard.rank == 0 {

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use super::rebuild;
 use crate::formats::{Files, OutputError, Paths};
 use crate::formats::{ReadError, holds_records};
-use crate::model::{Facts, ShardFlaw};
-use crate::run::{Finished, Listener, RunError, Verdict, save};
-use crate::spec::Output;
+use crate::model::{ConcernKind, Facts, ShardFlaw};
+use crate::run::{Finished, Listener, RunError, save};
+use crate::spec::{Output, values};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReportError {
@@ -40,6 +40,9 @@ pub fn report(
         facts.label = output.label.clone().or(facts.label.take());
         facts.metadata.extend_from_slice(&output.metadata);
         adjust(facts);
+        if output.assertions.is_empty() {
+            restore_assertions(facts);
+        }
     };
     let result = rebuild(records, output.keeps_details(), adjust, &mut files.live)?;
     result.facts.notes.iter().for_each(|note| listener.handle_note(note));
@@ -47,8 +50,23 @@ pub fn report(
     if !finished.result.flaws.is_empty() {
         return Err(ReportError::Shards(finished.result.flaws));
     }
-    Verdict::of(&finished.result, &output.assertions).conclude(output)?;
+    let mut verdict = finished.result.verdict();
+    // The run has failed for its own limits already. A report fails only for those that it is given.
+    if output.assertions.is_empty() {
+        verdict.remove(ConcernKind::BrokenLimit);
+    }
+    verdict.check(output)?;
     Ok(finished)
+}
+
+/// Takes up the run's own `--assert` limits, so that the report's verdict is the run's.
+fn restore_assertions(Facts { spec, selection, .. }: &mut Facts) {
+    let given = spec.as_ref().and_then(|spec| spec.get("assert")?.as_array());
+    for assertion in given.into_iter().flatten().flat_map(|it| values::assertion(it.as_str()?).ok())
+    {
+        selection.include(assertion.figure);
+        selection.assertions.push(assertion);
+    }
 }
 
 /// The files that [`rebuild`] reads for `path`. A folder's other files may be overwritten.

@@ -70,6 +70,21 @@ impl Engine {
     pub fn new(config: Config, ring: Option<Ring>) -> io::Result<Self> {
         Ok(Self::on(Os::new(ring)?, config))
     }
+
+    pub fn has_ring(&self) -> bool {
+        self.pool.reading.host.shows_segments()
+    }
+
+    /// Whether its ring has shown none of the connections that were made.
+    pub fn has_blind_ring(&mut self) -> bool {
+        self.pool.reading.has_blind_ring()
+    }
+
+    /// Stamps come from the sockets from now on. No request may be in flight.
+    pub fn drop_ring(&mut self) {
+        self.pool.reading.drop_tap();
+        self.pool.reading.host.drop_ring();
+    }
 }
 
 impl<H: Host> Engine<H> {

@@ -43,7 +43,7 @@ pub use handover::{Handover, as_warm_up};
 pub use intake::{Feeder, Intake, intake};
 
 use crate::api::{Dialect, Limits};
-use crate::model::{Clock, Nanos};
+use crate::model::Nanos;
 use crate::net::Route;
 
 #[derive(Clone, Copy, Debug)]
@@ -68,7 +68,8 @@ pub struct Policy {
     /// How often a request may go out again after its connection failed, or the server was too busy.
     pub retries: u32,
     pub limits: Limits,
-    pub clock: Clock,
+    /// The kernel is asked to stamp what each socket receives.
+    pub kernel_stamps: bool,
     pub quick_ack: bool,
     pub busy_poll: bool,
 }

@@ -20,7 +20,7 @@ use super::tap::{FlowId, Tap};
 use super::vigil::Vigil;
 use super::window::Window;
 use crate::api::Arrival;
-use crate::model::{Clock, Instant, LoopStats, Nanos, Stamp};
+use crate::model::{Instant, LoopStats, Nanos, Stamp};
 use crate::sys::Host;
 
 /// The most that one socket is read before the others get their turn.
@@ -96,7 +96,7 @@ impl<H: Host> Reading<H> {
             clock: ClockMap::new(Pair::read_carefully(&host)),
             ends: Vec::new(),
             tap: host.shows_segments().then(|| Tap::new(host.now())),
-            wants_stamps: policy.clock != Clock::User,
+            wants_stamps: policy.kernel_stamps,
             quick_ack: policy.quick_ack,
             vigil: Vigil::new(host.shows_segments()),
             now: host.now(),
@@ -133,6 +133,17 @@ impl<H: Host> Reading<H> {
             let now = Pair::read(&self.host);
             tap.drain(&mut self.host, &mut self.clock, now);
         }
+    }
+
+    /// Whether there is a ring, and it has shown none of the connections that were made.
+    pub fn has_blind_ring(&mut self) -> bool {
+        self.drain_tap();
+        self.tap.as_ref().is_some_and(|tap| !tap.has_seen_opening)
+    }
+
+    /// Stamps come from the sockets from now on. No request may be in flight.
+    pub fn drop_tap(&mut self) {
+        (self.tap, self.vigil) = (None, Vigil::new(false));
     }
 
     /// Reads once. `None` means that nothing is there yet.

@@ -25,11 +25,17 @@ struct Flow {
 pub struct Tap {
     by_port: Vec<Option<Box<Flow>>>,
     drained_at: Instant,
+    /// The ring has shown the opening of one of this loop's connections.
+    pub has_seen_opening: bool,
 }
 
 impl Tap {
     pub fn new(now: Instant) -> Self {
-        Self { by_port: (0..=u16::MAX).map(|_| None).collect(), drained_at: now }
+        Self {
+            by_port: (0..=u16::MAX).map(|_| None).collect(),
+            drained_at: now,
+            has_seen_opening: false,
+        }
     }
 
     /// The ring must have been drained just before the connect, and not since. It then holds this
@@ -64,6 +70,7 @@ impl Tap {
             {
                 if opens {
                     join.handle_opening(sequence);
+                    self.has_seen_opening = true;
                 } else if let Some(at) =
                     clock.instant_of(at, since, now, || Pair::read_carefully(host))
                 {

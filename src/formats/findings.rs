@@ -8,20 +8,9 @@ use super::console::MISSING;
 use super::html::Chart;
 use super::names::amount;
 use super::printable;
-use super::verdict::{CLEAN, NO_SUCCESS};
-use crate::model::Note;
+use crate::model::{Note, Verdict};
 
 pub type Row = Map<String, Value>;
-
-/// What the self-audits of a study's runs found.
-#[derive(Clone, Copy, Default)]
-pub struct Audits {
-    pub runs: usize,
-    /// Results of other tools, which are not among the runs.
-    pub unaudited: usize,
-    pub client_limited: usize,
-    pub without_success: usize,
-}
 
 /// A note, and the run of a study that it is about, if it is about one.
 pub struct Remark {
@@ -55,7 +44,7 @@ pub struct Findings {
     pub rows_key: &'static str,
     pub headlines: Vec<(String, String)>,
     pub top_level: Row,
-    pub audit: Audits,
+    pub verdict: Verdict,
     pub warnings: Vec<String>,
     pub notes: Vec<Remark>,
     /// They come before the table.
@@ -71,32 +60,6 @@ impl Findings {
 
     pub fn keep_notes(&mut self, is_wanted: impl Fn(&String) -> bool) {
         self.notes.retain(|remark| is_wanted(&remark.to_string()));
-    }
-
-    pub fn is_client_limited(&self) -> bool {
-        self.audit.client_limited > 0
-    }
-
-    pub fn is_vouched_for(&self) -> bool {
-        !self.is_client_limited() && self.audit.without_success < self.audit.runs
-    }
-
-    pub fn verdict(&self) -> String {
-        let Audits { runs, unaudited, client_limited, without_success } = self.audit;
-        match (client_limited, without_success) {
-            _ if runs == 0 => "no run has a self-audit.".to_owned(),
-            (0, 0) if unaudited > 0 => {
-                format!("another tool's results have no self-audit. In ours, {CLEAN}")
-            }
-            (0, 0) => CLEAN.to_owned(),
-            (0, _) if without_success == runs => NO_SUCCESS.to_owned(),
-            (0, _) => format!(
-                "no request succeeded in {without_success} of {runs} runs. In the others, {CLEAN}"
-            ),
-            _ => format!(
-                "client-limited in {client_limited} of {runs} runs; the result of each says why."
-            ),
-        }
     }
 
     /// The titles, then each row's cells.

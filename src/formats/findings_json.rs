@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use serde_json::json;
 
 use super::{Findings, SCHEMA};
+use crate::model::ConcernKind;
 
 impl Findings {
     pub fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
@@ -17,8 +18,9 @@ impl Findings {
             "command": self.command,
             "spec": self.spec,
             "partial": self.is_partial,
-            "client_limited": self.is_client_limited(),
-            "verdict": self.verdict(),
+            "client_limited": self.verdict.has(ConcernKind::ClientLimited),
+            "verdict": self.verdict.to_string(),
+            "concerns": self.verdict.concerns(),
             "notes": self.notes.iter().map(ToString::to_string).collect::<Vec<_>>(),
             "note_kinds": self.notes.iter().map(|remark| remark.note.kind()).collect::<Vec<_>>(),
         });

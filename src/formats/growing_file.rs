@@ -9,6 +9,7 @@ use std::sync::atomic::AtomicBool;
 
 use super::OutputError;
 use super::files::{make_folder_of, rescue_file};
+use super::overflowing_file::OverflowingFile;
 use super::spool::Spool;
 use crate::model::Nanos;
 use crate::sys::atomic_file;
@@ -24,7 +25,7 @@ pub struct GrowingFile {
 }
 
 enum Sink {
-    File(File),
+    File(OverflowingFile),
     Device(File),
     Pipe(Spool),
 }
@@ -48,7 +49,7 @@ impl GrowingFile {
             if matches!(file.try_lock(), Err(TryLockError::WouldBlock)) {
                 return Err(OutputError::InUse { path, flags });
             }
-            Sink::File(file)
+            Sink::File(OverflowingFile::new(file, &path))
         };
         let (out, unused) =
             (BufWriter::with_capacity(64 << 10, sink), Unused(is_new.then(|| path.clone())));
@@ -56,14 +57,20 @@ impl GrowingFile {
     }
 
     pub fn holds_earlier_run(&self) -> bool {
-        matches!(self.out.get_ref(), Sink::File(file) if file.metadata().is_ok_and(|data| data.len() > 0))
+        matches!(self.out.get_ref(), Sink::File(file) if file.has_content())
     }
 
     pub fn begin(&mut self) {
         self.unused.0 = None;
         if let Sink::File(file) = self.out.get_ref() {
-            self.error = file.set_len(0).err();
+            self.error = file.clear().err();
         }
+    }
+
+    pub fn path_if_cut(&self) -> Option<PathBuf> {
+        let has_overflowed =
+            matches!(self.out.get_ref(), Sink::File(file) if file.has_overflowed());
+        (has_overflowed || self.error.is_some()).then(|| self.path.clone())
     }
 
     pub fn attempt(&mut self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) {
@@ -77,7 +84,8 @@ impl GrowingFile {
         let Self { path, flags, out, error, .. } = self;
         let drained = match out.into_parts().0 {
             Sink::Pipe(spool) => spool.finish(interrupt),
-            Sink::File(_) | Sink::Device(_) => Ok(()),
+            Sink::File(file) => file.finish().map(Ok)?,
+            Sink::Device(_) => Ok(()),
         };
         let (cause, store) = match (error, drained) {
             (None, Ok(())) => return Ok(()),
@@ -108,7 +116,8 @@ fn open_stream(path: &Path, interrupt: &AtomicBool) -> io::Result<Option<Sink>> 
 impl Write for Sink {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         match self {
-            Self::File(file) | Self::Device(file) => file.write(bytes),
+            Self::File(file) => file.write(bytes),
+            Self::Device(file) => file.write(bytes),
             Self::Pipe(spool) => spool.write(bytes),
         }
     }

@@ -48,14 +48,21 @@ impl Live {
         self.histograms.take_if(|(file, _)| file.holds_earlier_run());
     }
 
-    pub(super) fn finish(self, interrupt: &AtomicBool) -> Result<(), OutputError> {
+    /// The files that have not taken all that was written to them so far.
+    pub fn cut_files(&mut self) -> Vec<PathBuf> {
+        self.handle_pause();
+        self.files().filter_map(|file| file.path_if_cut()).collect()
+    }
+
+    /// Gives an error for each file that is not whole.
+    pub(super) fn finish(self, interrupt: &AtomicBool) -> Vec<OutputError> {
         self.progress.into_iter().for_each(Progress::clear);
         let histograms = self.histograms.map(|(mut file, mut log)| {
             file.attempt(|out| log.close_interval(out));
             file
         });
-        let finish = |file: Option<GrowingFile>| file.map_or(Ok(()), |file| file.finish(interrupt));
-        [self.records, histograms].map(finish).into_iter().collect()
+        let files = [self.records, histograms].into_iter().flatten();
+        files.filter_map(|file| file.finish(interrupt).err()).collect()
     }
 
     fn files(&mut self) -> impl Iterator<Item = &mut GrowingFile> {

@@ -12,15 +12,10 @@ impl Page {
             writeln!(out, "- **{}:** {}", escaped(name), escaped(value))?;
         }
         writeln!(out, "- **Verdict:** {}\n", escaped(&self.verdict))?;
-        for (nth, row) in self.table.iter().enumerate() {
-            writeln!(
-                out,
-                "| {} |",
-                Vec::from_iter(row.iter().map(|cell| escaped(cell))).join(" | ")
-            )?;
-            if nth == 0 {
-                writeln!(out, "|:--{}|", "|--:".repeat(row.len().saturating_sub(1)))?;
-            }
+        write_table(out, &self.table)?;
+        for part in &self.parts {
+            writeln!(out, "\n**{}.** {}\n", part.title, part.legend)?;
+            write_table(out, &part.rows)?;
         }
         if !self.notes.is_empty() {
             writeln!(out)?;
@@ -32,6 +27,17 @@ impl Page {
             writeln!(out, "\n{fence}sh\n{}\n{fence}", printable(command))
         })
     }
+}
+
+/// The first row holds the titles.
+fn write_table(out: &mut dyn Write, rows: &[Vec<String>]) -> io::Result<()> {
+    for (nth, row) in rows.iter().enumerate() {
+        writeln!(out, "| {} |", Vec::from_iter(row.iter().map(|cell| escaped(cell))).join(" | "))?;
+        if nth == 0 {
+            writeln!(out, "|:--{}|", "|--:".repeat(row.len().saturating_sub(1)))?;
+        }
+    }
+    Ok(())
 }
 
 /// For the inside of a line.

@@ -15,6 +15,8 @@ mod live;
 mod markdown;
 pub mod names;
 mod notes;
+mod overflowing_file;
+mod parts;
 mod paths;
 mod progress;
 mod read_error;
@@ -64,9 +66,28 @@ pub enum OutputError {
     Unwritable { path: PathBuf, cause: io::Error, flags: &'static str },
     #[error("cannot write {}: {cause}. The result is in {} instead", path.display(), rescue.display())]
     Rescued { path: PathBuf, cause: io::Error, rescue: PathBuf },
+    #[error(
+        "{} was cut short: {cause}. {}", path.display(),
+        rescue.as_ref().map_or(
+            "It lacks the later requests, and the temporary folder had no room for them either. Free some space".to_owned(),
+            |rescue| format!("A whole copy is in {}", rescue.display())
+        )
+    )]
+    CutShort { path: PathBuf, cause: io::Error, rescue: Option<PathBuf> },
+    #[error("{}", Vec::from_iter(.0.iter().map(Self::to_string)).join(". Also, "))]
+    Several(Vec<Self>),
 }
 
 impl OutputError {
+    /// Fails with every one of `errors`, so that no lost file hides another.
+    pub fn check_all(errors: impl IntoIterator<Item = Self>) -> Result<(), Self> {
+        match <[Self; 1]>::try_from(Vec::from_iter(errors)) {
+            Ok([only]) => Err(only),
+            Err(all) if all.is_empty() => Ok(()),
+            Err(all) => Err(Self::Several(all)),
+        }
+    }
+
     /// The paths that were given cannot go together, which is a fault of usage.
     pub fn is_clash(&self) -> bool {
         matches!(self, Self::Clash { .. } | Self::InUse { .. })

@@ -80,19 +80,19 @@ impl<'a> Files<'a> {
     }
 
     /// Tries every file, and pipes last, since they may block. Returns those that were written,
-    /// and the first failure.
+    /// and every failure.
     pub fn write(self, report: &Report<'_>) -> (Vec<Saved>, Result<(), OutputError>) {
         let Self { live, output, whole, interrupt } = self;
-        let (mut saved, mut trouble) = (Vec::new(), None);
+        let (mut saved, mut trouble) = (Vec::new(), Vec::new());
         let mut write = |(content, file)| match write(content, file, output, report) {
             Ok(path) => saved.push(Saved { content, path }),
-            Err(error) => _ = trouble.get_or_insert(error),
+            Err(error) => trouble.push(error),
         };
         let (pipes, files): (Vec<_>, _) = whole.into_iter().partition(|(_, file)| file.is_stream());
         files.into_iter().for_each(&mut write);
         let grown = live.finish(&interrupt);
         pipes.into_iter().for_each(write);
-        (saved, trouble.map_or(grown, Err))
+        (saved, OutputError::check_all(grown.into_iter().chain(trouble)))
     }
 }
 

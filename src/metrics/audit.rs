@@ -123,6 +123,7 @@ impl Auditor {
             socket_waits: self.socket_waits,
             longest_socket_wait: self.longest_socket_wait,
             causes: Vec::new(),
+            shortfall: None,
         }
     }
 
@@ -164,6 +165,7 @@ impl Auditor {
             }
         }
         summary.audit.causes = causes;
+        summary.audit.shortfall = summary.shortfall_from(facts);
     }
 
     fn opening_causes(&self, duration: Nanos) -> [Option<Cause>; 2] {

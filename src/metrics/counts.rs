@@ -102,7 +102,7 @@ impl Counts {
         }
         let limit = Tokens(asked.output.0.saturating_mul(record.reply.choices()));
         // Some servers' limit leaves out the reasoning that they do not stream.
-        if figures.output < limit {
+        if figures.output < limit && !record.tags.may_stop_early {
             self.output_short.add(limit, figures.output);
         } else if figures.output - record.reply.unstreamed_reasoning > limit {
             self.output_long.add(limit, figures.output);

@@ -28,6 +28,7 @@ mod rows;
 mod samples;
 mod server;
 mod sessions;
+mod shortfall;
 mod steady;
 mod summary;
 #[cfg(test)]

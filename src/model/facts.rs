@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{GoodputLimits, Nanos, Note, Pace, Selection, Shard};
+use super::{GoodputLimits, Nanos, NoPackets, Note, Pace, Selection, Shard};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -67,6 +67,8 @@ pub struct Facts {
     pub busy_poll: bool,
     pub kernel_stamps: bool,
     pub packet_stamps: bool,
+    /// Why `--clock auto` did without packets, if it did.
+    pub no_packets: Option<NoPackets>,
     pub quick_ack: bool,
     pub retries: u32,
     /// Present when several processes shared the run. `requests` and `pool_capacity` are then its own.

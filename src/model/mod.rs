@@ -19,6 +19,7 @@ mod selection;
 mod sequence_distribution;
 mod shard;
 mod units;
+mod verdict;
 
 pub use digest::digest;
 pub use explanation::*;
@@ -38,3 +39,4 @@ pub use selection::{GoodputLimits, Selection};
 pub use sequence_distribution::{LengthLaw, LengthPair, SequenceDistribution};
 pub use shard::{Shard, Slice};
 pub use units::*;
+pub use verdict::{Audited, Concern, ConcernKind, Verdict};

@@ -81,6 +81,8 @@ pub struct Tags {
     pub sequences: u32,
     /// The audio that it has transcribed.
     pub clip: Option<ClipLength>,
+    /// Its dataset lets the model end the reply, so its output limit is only a ceiling.
+    pub may_stop_early: bool,
 }
 
 impl Tags {

@@ -10,6 +10,7 @@ use http::Method;
 
 use super::RunError;
 use super::capacity::Capacity;
+use super::clock::PacketClock;
 use super::loops::Loops;
 use super::model_choice::ModelList;
 use crate::api::Input;
@@ -193,7 +194,8 @@ impl<'a> Server<'a> {
                 (timeouts.connect.min(patience), timeouts.total.min(patience));
             let probe = renderer.clone().requests(samples.by_ref(), 1, None);
             let control = Control::new(Arc::clone(server.interrupt));
-            Ok(match Loops::connect(&[config], &server.plan.loops, Capacity::ONE, &control)? {
+            let (loops, clock) = (&server.plan.loops, &mut PacketClock::unwanted());
+            Ok(match Loops::connect(&[config], loops, Capacity::ONE, clock, &control)? {
                 Ok(mut loops) => {
                     loops.send_unmeasured(probe, 1, server.interrupt)?.pop().map_or(Ok(()), Err)
                 }

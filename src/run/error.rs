@@ -2,10 +2,10 @@
 
 use std::io;
 
-use super::{Breach, MeetingError, discover};
+use super::{MeetingError, discover};
 use crate::engine::OPENING_REQUESTS;
 use crate::formats::{OutputError, hint_for};
-use crate::model::{Failure, Nanos};
+use crate::model::{Failure, Nanos, NoPackets};
 use crate::net::TrustError;
 use crate::workload::{DatasetError, TokenizerError};
 
@@ -68,17 +68,18 @@ pub enum RunError {
     NoSuccess,
     #[error("the run was client-limited, and --fail-if-client-limited is set")]
     ClientLimited,
-    #[error("{}", .0.iter().map(Breach::to_string).collect::<Vec<_>>().join("; "))]
-    Unmet(Vec<Breach>),
+    #[error("{}", .0.join("; "))]
+    Unmet(Vec<String>),
 }
 
 fn packet_clock_trouble(cause: &io::Error) -> String {
     match cause.kind() {
-        io::ErrorKind::PermissionDenied => "needs the capability CAP_NET_RAW. Grant it with `sudo setcap \
-            cap_net_raw+ep $(command -v tokenwire)`; in Docker, run as root with `--cap-add NET_RAW`; in \
-            Kubernetes, run as root with `NET_RAW` in the container's `securityContext.capabilities.add`"
-            .to_owned(),
-        _ => format!("needs Linux's packet ring, which is not to be had here ({cause}). Use another machine"),
+        io::ErrorKind::PermissionDenied => {
+            format!("needs the capability CAP_NET_RAW. {}", NoPackets::GRANT)
+        }
+        _ => format!(
+            "needs Linux's packet ring, which is not to be had here ({cause}). Use another machine"
+        ),
     }
 }
 

@@ -8,9 +8,10 @@ use std::{io, panic};
 use crossbeam_channel::Receiver;
 
 use super::capacity::Capacity;
+use super::clock::PacketClock;
 use super::plan;
 use crate::engine::{Config, Control, Engine, Feeder, Handover, Intake, Phase, intake};
-use crate::model::{Clock, Failure, Instant, LoopStats, Nanos, Record, Shard};
+use crate::model::{Failure, Instant, LoopStats, Nanos, Record, Shard};
 use crate::net::Route;
 use crate::sys;
 use crate::workload::Request;
@@ -72,16 +73,14 @@ impl Loops {
         configs: &[Config],
         plan: &plan::Loops,
         Capacity { slots, sockets, .. }: Capacity,
+        clock: &mut PacketClock,
         control: &Control,
     ) -> io::Result<Result<Self, (usize, Failure)>> {
         let (targets, mut engines) = (configs.len(), Vec::new());
         for (target, config) in configs.iter().enumerate() {
             // Every loop's ring shows the segments of all that share its server.
-            let ring = || {
-                let is_wanted = config.policy.clock == Clock::Packet;
-                is_wanted.then(|| sys::Ring::open(share(sockets, target, targets))).transpose()
-            };
-            let mut first = Engine::new(config.clone(), ring()?)?;
+            let streams = share(sockets, target, targets);
+            let mut first = Engine::new(config.clone(), clock.open_ring(streams)?)?;
             let settled = match first.settle_address(control)? {
                 Ok(address) => {
                     let route =
@@ -91,7 +90,12 @@ impl Loops {
                 Err(failure) => return Ok(Err((target, failure))),
             };
             let loops = share(plan.count.min(slots), target, targets).max(1);
-            let others = (1..loops).map(|_| Engine::new(settled.clone(), ring()?));
+            clock.drop_ring_if_blind(&mut first);
+            let has_ring = first.has_ring();
+            let others = (1..loops).map(|_| {
+                let ring = if has_ring { clock.open_ring(streams)? } else { None };
+                Engine::new(settled.clone(), ring)
+            });
             for (nth, engine) in [Ok(first)].into_iter().chain(others).enumerate() {
                 engines.push((Seat { target, targets, nth, loops }, engine?));
             }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use super::capacity::Capacity;
+use super::clock::PacketClock;
 use super::discover::{Server, cleaned};
 use super::flush::flush_caches;
 use super::loops::{Loops, Stretch};
@@ -18,8 +19,8 @@ use crate::engine::{Control, as_warm_up};
 use crate::formats::{Expected, Live};
 use crate::metrics::{Aggregator, Both, Modalities, Observer, Setting};
 use crate::model::{
-    ClipLength, Clock, Failure, Instant, Lengths, Nanos, Note, Origin, Outcome, Output, Record,
-    RunNote, RunResult, Stop, Summary, Tokens, WallTime,
+    ClipLength, Failure, Instant, Lengths, Nanos, Note, Origin, Outcome, Output, Record, RunNote,
+    RunResult, Stop, Summary, Tokens, WallTime,
 };
 use crate::sys;
 use crate::workload::{Renderer, Request, Tokenizer, Words, fillers, with_clips};
@@ -45,8 +46,7 @@ impl Prepared<'_> {
             peers.compare_tokenizers(fingerprint, interrupt)?;
         }
         let load = &plan.load;
-        let keeper =
-            (plan.policy.clock != Clock::User).then(sys::StampKeeper::start).and_then(Result::ok);
+        let keeper = plan.policy.kernel_stamps.then(sys::StampKeeper::start).and_then(Result::ok);
         let (control, mut notes) = (Control::new(Arc::clone(interrupt)), Vec::new());
         if plan.output.progress {
             live.show_progress(Expected {
@@ -74,6 +74,10 @@ impl Prepared<'_> {
         let (first_lengths, first_due) =
             requests.peek().map(|first| (first.asked, first.due_after)).unwrap_or_default();
 
+        log::debug!("connecting to {} servers", servers.len());
+        let mut clock = PacketClock::new(plan.loops.clock, plan.loops.count.max(servers.len()));
+        let connected = connect(&mut servers, plan, capacity, &mut clock, &control)?;
+        (facts.packet_stamps, facts.no_packets) = (clock.is_used(), clock.obstacle());
         facts.first_due = first_due.unwrap_or_default();
         facts.kernel_stamps = keeper.as_ref().is_some_and(|keeper| keeper.is_stamping);
         let count_tokens = |text: &str| tokenizer.as_ref()?.count(text).ok();
@@ -85,8 +89,7 @@ impl Prepared<'_> {
             pcm: plan.pcm,
             keeps_details: plan.output.keeps_details(),
         };
-        log::debug!("connecting to {} servers", servers.len());
-        let mut loops = match connect(&mut servers, plan, capacity, &control)? {
+        let mut loops = match connected {
             Ok(loops) => loops,
             Err(_) if control.is_interrupted() => return Err(RunError::Interrupted),
             Err((target, failure)) => {
@@ -222,6 +225,7 @@ fn connect(
     servers: &mut [Server<'_>],
     plan: &Plan,
     capacity: Capacity,
+    clock: &mut PacketClock,
     control: &Control,
 ) -> std::io::Result<Result<Loops, (usize, Failure)>> {
     let configs = servers
@@ -229,7 +233,7 @@ fn connect(
         .enumerate()
         .map(|(nth, server)| server.config().map_err(|failure| (nth, failure)));
     match configs.collect::<Result<Vec<_>, _>>() {
-        Ok(configs) => Loops::connect(&configs, &plan.loops, capacity, control),
+        Ok(configs) => Loops::connect(&configs, &plan.loops, capacity, clock, control),
         Err(unresolved) => Ok(Err(unresolved)),
     }
 }

@@ -2,6 +2,7 @@
 //! metrics. It prints nothing.
 
 mod capacity;
+mod clock;
 mod data;
 mod discover;
 mod error;
@@ -30,4 +31,3 @@ pub use self::peers::{MeetingError, Peers};
 pub use self::preview::{Preview, preview};
 pub use self::rebuild::count_records;
 pub use self::sequence::{Caller, Finished, Listener, check_paths, inputs, run, save};
-pub use self::verdict::{Breach, Verdict};

@@ -12,9 +12,9 @@ use super::plan::{self, Plan};
 use super::schedule::{due_in_time, request_count};
 use super::{Fingerprint, RunError};
 use crate::api::Input;
-use crate::model::{Class, Clock, Facts, Nanos, Note, RunNote, Shard, WorkloadNote, digest};
+use crate::model::{Class, Facts, Nanos, Note, RunNote, Shard, WorkloadNote, digest};
 use crate::net::redaction::mask_facts;
-use crate::spec::{Command, command_line};
+use crate::spec::{ClockChoice, Command, command_line};
 use crate::sys::Ring;
 use crate::sys::errand::Errand;
 use crate::workload::{Cancelling, Dataset, Models, Renderer, Tokenizer, Workload};
@@ -36,8 +36,8 @@ pub struct Prepared<'a> {
 
 impl<'a> Prepared<'a> {
     pub fn new(plan: &'a Plan, interrupt: &'a Arc<AtomicBool>) -> Result<Self, RunError> {
-        if plan.policy.clock == Clock::Packet {
-            Ring::open(0).map_err(RunError::NoPacketClock)?;
+        if plan.loops.clock == ClockChoice::Packet {
+            Ring::open(0, 1).map_err(RunError::NoPacketClock)?;
         }
         let servers = plan.targets.iter().map(|target| Server::new(plan, target, interrupt));
         let mut servers = servers.collect::<Result<Vec<_>, _>>()?;
@@ -137,7 +137,8 @@ fn planned_facts(plan: &Plan) -> Facts {
         takes_messages: plan.dialect.input == Input::Messages,
         output: plan.dialect.output,
         whole_replies: plan.body.whole_replies,
-        ignore_eos: plan.body.ignore_eos,
+        ignore_eos: (plan.body.overrides.get("ignore_eos").and_then(|given| given.as_bool()))
+            .unwrap_or(plan.body.ignore_eos),
         dataset: if plan.classes.is_empty() { plan.dataset.name() } else { "mix" }.to_owned(),
         scenario: plan.scenario.map(|scenario| scenario.to_string()),
         longest_idle: load.longest_idle,
@@ -152,7 +153,6 @@ fn planned_facts(plan: &Plan) -> Facts {
         connections: load.connections,
         threads: plan.loops.count,
         busy_poll: plan.policy.busy_poll,
-        packet_stamps: plan.policy.clock == Clock::Packet,
         quick_ack: plan.policy.quick_ack,
         retries: plan.policy.retries,
         shard: plan.shard,

@@ -80,11 +80,12 @@ pub fn run(plan: &Plan, caller: Caller<'_>) -> Result<Finished, RunError> {
 
 /// The files come first, so that a closed or blocked stdout cannot cost them.
 pub fn save(
-    files: Files<'_>,
-    result: RunResult,
+    mut files: Files<'_>,
+    mut result: RunResult,
     listener: &mut dyn Listener,
 ) -> Result<Finished, OutputError> {
     log::debug!("saving the result");
+    result.cut_files = files.live.cut_files();
     let report = Report::new(&result).with_audit(files.is_verbose());
     let (files, trouble) = files.write(&report);
     if !matches!(result.stop, Some(Stop::Unreachable { .. })) {

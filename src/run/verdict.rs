@@ -1,57 +1,25 @@
-//! Whether what was measured passes: the same rule for a run, a report and a study.
-
-use std::fmt;
+//! From a verdict to the error that sets the exit status: the same rule for every command.
 
 use super::{Finished, RunError};
-use crate::model::{Assertion, RunResult, Stop};
+use crate::model::{ConcernKind, Stop, Verdict};
 use crate::spec::Output;
 
-/// An `--assert` that does not hold.
-#[derive(Clone, Debug)]
-pub struct Breach {
-    pub assertion: Assertion,
-    pub found: Option<f64>,
-    /// Its name, in a study.
-    pub point: Option<String>,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Verdict {
-    pub has_success: bool,
-    pub is_client_limited: bool,
-    pub breaches: Vec<Breach>,
-}
-
 impl Verdict {
-    pub fn of(result: &RunResult, assertions: &[Assertion]) -> Self {
-        let mut verdict = Self { is_client_limited: result.is_client_limited(), ..Self::default() };
-        verdict.add(result, assertions, None);
-        verdict
-    }
-
-    /// Which points make a study client-limited is for the study to say.
-    pub fn add(&mut self, result: &RunResult, assertions: &[Assertion], point: Option<&str>) {
-        self.has_success |= result.has_success();
-        self.breaches.extend(assertions.iter().filter_map(|assertion| {
-            let (found, point) = (result.figure(assertion.figure), point.map(str::to_owned));
-            (!assertion.holds_for(found)).then(|| Breach {
-                assertion: assertion.clone(),
-                found,
-                point,
-            })
-        }));
-    }
-
-    pub fn conclude(self, output: &Output) -> Result<(), RunError> {
-        if !self.has_success {
+    /// Failures, missed `--goodput` limits and a load that was not reached are results, and pass.
+    pub fn check(&self, output: &Output) -> Result<(), RunError> {
+        if self.has(ConcernKind::NoSuccess) {
             Err(RunError::NoSuccess)
-        } else if output.fail_if_client_limited && self.is_client_limited {
+        } else if output.fail_if_client_limited && self.has(ConcernKind::ClientLimited) {
             Err(RunError::ClientLimited)
-        } else if self.breaches.is_empty() {
-            Ok(())
         } else {
-            Err(RunError::Unmet(self.breaches))
+            self.check_limits()
         }
+    }
+
+    pub fn check_limits(&self) -> Result<(), RunError> {
+        let broken = self.of_kind(ConcernKind::BrokenLimit);
+        let broken = Vec::from_iter(broken.map(|it| it.text.trim_end_matches('.').to_owned()));
+        if broken.is_empty() { Ok(()) } else { Err(RunError::Unmet(broken)) }
     }
 }
 
@@ -69,21 +37,9 @@ impl Finished {
         })
     }
 
-    /// Its stop, and then its verdict.
+    /// Its stop, and then the rest of its verdict.
     pub fn check(&self, output: &Output) -> Result<(), RunError> {
         self.check_stop()?;
-        Verdict::of(&self.result, &output.assertions).conclude(output)
-    }
-}
-
-impl fmt::Display for Breach {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { assertion, found, point } = self;
-        point.iter().try_for_each(|point| write!(f, "at {point}, "))?;
-        write!(f, "{} does not hold, since {} is ", assertion.text, assertion.figure.key())?;
-        match found {
-            Some(value) => write!(f, "{}", (value * 1e3).round() / 1e3),
-            None => f.write_str("missing"),
-        }
+        self.result.verdict().check(output)
     }
 }

@@ -6,9 +6,11 @@ use super::table::settings;
 use super::values::{self, List};
 use crate::model::{ByteCount, Nanos, Shard, WallTime};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, VariantNames)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display, EnumString, VariantNames)]
 #[strum(serialize_all = "kebab-case")]
 pub enum ClockChoice {
+    #[default]
+    Auto,
     Kernel,
     Packet,
     User,
@@ -33,8 +35,8 @@ settings! {
     }
 
     Loops in loops, "Client" {
-        /// Who stamps arrivals. packet stays exact when the client stalls, and needs CAP_NET_RAW; kernel falls
-        /// back to user where the system gives no stamps [default: kernel]
+        /// Where arrival times come from. auto takes the best that works here: packet, which stays exact when the
+        /// client stalls and needs CAP_NET_RAW; else the kernel's socket stamps; else the client's clock, user [default: auto]
         clock: Option<ClockChoice> = "SOURCE" values::choice, choices(ClockChoice::VARIANTS);
         /// Event loops, which share the pool, the schedule and the concurrency limit [default: 1]
         threads: Option<usize> = "N" values::threads;

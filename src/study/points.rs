@@ -6,11 +6,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::{Audience, Measured, Point, Runner, StudyError, findings};
-use crate::formats::{Earlier, Findings, OutputFile, Paths, read_result, vllm_date};
+use crate::formats::{Earlier, Findings, OutputError, OutputFile, Paths, read_result, vllm_date};
 use crate::metrics::Observer;
-use crate::model::{Figure, Metric, Note, Statistic, Stop, digest};
+use crate::model::{Concern, ConcernKind, Figure, Metric, Note, Statistic, Stop, Verdict, digest};
 use crate::run::plan::{Plan, redaction};
-use crate::run::{self, Caller, Listener, RunError, Verdict};
+use crate::run::{self, Caller, Listener, RunError};
 use crate::spec::{self, Command, Given, Output, RunSpec, Save, with_label};
 use crate::sys;
 
@@ -34,7 +34,9 @@ pub struct Points<'a> {
     interrupt: Arc<AtomicBool>,
     pub paths: Paths,
     told: Told<'a>,
-    verdict: Verdict,
+    has_success: bool,
+    /// For each `--assert`, the points at which it was broken.
+    broken_limits: Vec<Vec<Concern>>,
 }
 
 /// Tells each note once.
@@ -107,7 +109,8 @@ impl<'a> Points<'a> {
             interrupt: Arc::clone(interrupt),
             paths,
             told: Told::to(audience),
-            verdict: Verdict::default(),
+            has_success: false,
+            broken_limits: vec![Vec::new(); output.assertions.len()],
         })
     }
 
@@ -162,6 +165,7 @@ impl<'a> Points<'a> {
         if findings.is_empty() {
             return ended;
         }
+        self.complete(&mut findings.verdict, &ended);
         findings.command = Some(spec::command_line(self.command, &self.given));
         (findings.spec, findings.is_partial) = (Some(self.given), ended.is_err());
         findings.keep_notes(|note| !self.told.notes.iter().any(|told| note.ends_with(told)));
@@ -175,10 +179,31 @@ impl<'a> Points<'a> {
         let audience = self.told.audience;
         audience.handle_answer(&findings);
         written.iter().flatten().for_each(|file| audience.handle_saved("the findings", file));
-        written.into_iter().try_for_each(|file| file.map(drop))?;
+        OutputError::check_all(written.into_iter().filter_map(Result::err))?;
         ended?;
-        let is_client_limited = findings.is_client_limited();
-        Ok(Verdict { is_client_limited, ..self.verdict }.conclude(&self.output)?)
+        Ok(findings.verdict.check(&self.output)?)
+    }
+
+    /// Adds what concerns the study as a whole to the verdict of its runs.
+    fn complete(&self, verdict: &mut Verdict, ended: &Result<(), StudyError>) {
+        if !self.has_success {
+            verdict.remove(ConcernKind::Failures);
+            verdict.extend([Concern::no_success()]);
+        }
+        if let Err(error) = ended {
+            let text = match error {
+                StudyError::Run(error) if error.is_interrupt() => {
+                    "the study was interrupted, so its findings are partial.".to_owned()
+                }
+                _ => format!("the study ended early, so its findings are partial: {error}."),
+            };
+            verdict.extend([Concern::new(ConcernKind::Partial, text)]);
+        }
+        for (assertion, broken) in self.output.assertions.iter().zip(&self.broken_limits) {
+            let is_kept = broken.is_empty() && ended.is_ok();
+            verdict.kept_limits.extend(is_kept.then(|| assertion.text.clone()));
+            verdict.extend(broken.iter().cloned());
+        }
     }
 
     fn run(&mut self, plan: &Plan, observer: &mut dyn Observer) -> Result<Measured, StudyError> {
@@ -191,7 +216,7 @@ impl<'a> Points<'a> {
         };
         let finished = run::run(plan, caller)?;
         // A point that the server refuses is a finding, unless it is the first.
-        if !(self.verdict.has_success && matches!(finished.result.stop, Some(Stop::Hopeless(_)))) {
+        if !(self.has_success && matches!(finished.result.stop, Some(Stop::Hopeless(_)))) {
             finished.check_stop()?;
         }
         let now = &finished.result.facts.model_id;
@@ -234,7 +259,14 @@ impl Runner for Points<'_> {
             let (flags, progress) =
                 (own_flags(point, &self.shared), findings::progress(&measured.result));
             self.told.audience.handle_progress(&format_args!("{name} ({flags}){when}: {progress}"));
-            self.verdict.add(&measured.result, &self.output.assertions, Some(name));
+            self.has_success |= measured.result.has_success();
+            for (assertion, broken) in self.output.assertions.iter().zip(&mut self.broken_limits) {
+                let at_point = |it: Concern| Concern {
+                    text: format!("at {name} ({flags}), {}", it.text),
+                    ..it
+                };
+                broken.extend(measured.result.broken_limit(assertion).map(at_point));
+            }
         }
         Ok(measured)
     }

@@ -1,9 +1,9 @@
 //! Writes a file so that readers see either the old content or all of the new.
 
-use std::fs::{self, File, Permissions, TryLockError};
+use std::fs::{self, File, Metadata, Permissions, TryLockError};
 use std::io::{self, BufWriter, ErrorKind, Write};
 use std::os::fd::AsFd;
-use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, fchown};
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
@@ -24,10 +24,13 @@ impl Draft {
         write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
     ) -> io::Result<Self> {
         let folder = path.parent().filter(|parent| !parent.as_os_str().is_empty());
-        // The umask narrows this, as for any new file.
+        let earlier = path.metadata().ok();
+        // The umask narrows the mode of a new file. A replacement is private until it has its own.
+        let mode = if earlier.is_some() { 0o600 } else { 0o666 };
         let file = tempfile::Builder::new()
-            .permissions(Permissions::from_mode(0o666))
+            .permissions(Permissions::from_mode(mode))
             .tempfile_in(folder.unwrap_or(Path::new(".")))?;
+        earlier.iter().for_each(|earlier| copy_access(earlier, file.as_file()));
         write_buffered(file.as_file(), write)?;
         Ok(Self(file))
     }
@@ -44,6 +47,16 @@ impl Draft {
             Err(failed) => Ok(Some(Self(failed.file))),
         }
     }
+}
+
+/// Gives `file` the owner, group and mode of the file that it replaces, as far as this process may.
+/// Some file systems have none of these, so a refusal is no error, and leaves the file private.
+fn copy_access(earlier: &Metadata, file: &File) {
+    let has_group = fchown(file, None, Some(earlier.gid())).is_ok();
+    // Another group must not get the rights of the earlier one.
+    let mask = if has_group { 0o777 } else { 0o707 };
+    let _ = file.set_permissions(Permissions::from_mode(earlier.mode() & mask));
+    let _ = fchown(file, Some(earlier.uid()), None);
 }
 
 /// Makes an empty file, unless the name is taken.
@@ -158,4 +171,22 @@ pub fn resolved(path: &Path) -> PathBuf {
     }
     let whole = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
     follow(PathBuf::new(), &whole, &mut { MOST_LINKS })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_replacement_keeps_the_mode_of_the_earlier_file() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("result.json");
+        for mode in [0o600, 0o640, 0o666] {
+            fs::write(&path, "old").unwrap();
+            fs::set_permissions(&path, Permissions::from_mode(mode)).unwrap();
+            replace(&path, |out| out.write_all(b"new")).unwrap();
+            assert_eq!(fs::read_to_string(&path).unwrap(), "new");
+            assert_eq!(path.metadata().unwrap().mode() & 0o777, mode);
+        }
+    }
 }

@@ -104,6 +104,10 @@ impl Os {
         let events = Events::with_capacity(MAX_EVENTS);
         Ok(Self { poll, events, timer, receiver: Receiver::new(), ring })
     }
+
+    pub fn drop_ring(&mut self) {
+        self.ring = None;
+    }
 }
 
 impl Host for Os {
@@ -125,7 +129,7 @@ impl Host for Os {
         token: Token,
         kernel_stamps: bool,
     ) -> io::Result<TcpStream> {
-        self.ring.iter_mut().try_for_each(|ring| ring.aim(address))?;
+        self.ring.iter_mut().for_each(|ring| ring.aim(address));
         let mut socket = TcpStream::connect(address)?;
         // This can fail on a socket that is already refused, which its first event will tell.
         let _ = socket.set_nodelay(true);

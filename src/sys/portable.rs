@@ -24,11 +24,11 @@ pub fn tcp_state(_socket: &TcpStream) -> Option<TcpState> {
 pub enum Ring {}
 
 impl Ring {
-    pub fn open(_streams: usize) -> io::Result<Self> {
+    pub fn open(_streams: usize, _rings: usize) -> io::Result<Self> {
         Err(io::ErrorKind::Unsupported.into())
     }
 
-    pub fn aim(&mut self, _server: SocketAddr) -> io::Result<()> {
+    pub fn aim(&mut self, _server: SocketAddr) {
         match *self {}
     }
 

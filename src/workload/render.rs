@@ -196,6 +196,8 @@ impl Renderer {
             choices,
             tags: Tags {
                 clip: sample.prompt.clip_length(),
+                may_stop_early: ask.fields.and_then(|it| it.get("ignore_eos"))
+                    == Some(&false.into()),
                 sequences: sample.prompt.sequences(self.dialect.input),
                 ..tags
             },

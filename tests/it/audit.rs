@@ -10,7 +10,7 @@ use crate::support::{Client, Mock, run};
 #[test]
 fn a_client_that_was_stopped_says_so() {
     let mock = Mock::start("--ttft-ms 10 --itl-ms 10");
-    let flags = "--num-prompts 32 --max-concurrency 8 --output-len 60 --fail-if-client-limited";
+    let flags = "--num-prompts 32 --max-concurrency 8 --output-len 60 --fail-if-client-limited --clock kernel";
     let running = Client::against(&mock.url, flags).start();
     running.await_records(8);
     running.signal(Signal::SIGSTOP);
@@ -19,7 +19,7 @@ fn a_client_that_was_stopped_says_so() {
     let ran = running.finish();
     ran.assert_counts(32, 0)
         .assert_status(3)
-        .assert_says("Verdict: client-limited")
+        .assert_says("Verdict: the run was client-limited")
         .assert_says("try ");
     assert_eq!(ran.result["tokenwire"]["client_limited"], true);
     assert!(

@@ -53,4 +53,5 @@ mod studies;
 mod support;
 mod tls;
 mod transcription;
+mod verdicts;
 mod warm_up;

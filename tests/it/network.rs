@@ -20,7 +20,7 @@ fn stream(gaps: &[u64]) -> Vec<Step> {
 
 /// Four replies of `stream(&[300; 4])`, all of whose tokens come while the client is stopped.
 fn stopped_throughout(client: Client, server: &Server) -> Ran {
-    let flags = "--num-prompts 4 --threads 2 --clock packet --insecure".split(' ');
+    let flags = "--num-prompts 4 --threads 2 --insecure".split(' ');
     let running = client.with(|command| command.args(flags)).start();
     assert!((0..3000).any(|_| {
         sleep(Duration::from_millis(10));
@@ -78,17 +78,33 @@ fn with_packets_a_connection_for_each_request_misses_none() {
     assert_eq!(ran.result["tokenwire"]["clock"], "packet");
 }
 
+pub fn has_packet_capability() -> bool {
+    Socket::new(Domain::PACKET, Type::DGRAM, None).is_ok()
+}
+
+fn without_capability(client: Client) -> Client {
+    if !has_packet_capability() {
+        return client;
+    }
+    client.in_shell(r#"exec setpriv --bounding-set -net_raw --inh-caps -net_raw "$@""#)
+}
+
 #[test]
 fn the_packet_clock_is_refused_without_its_capability_before_any_request() {
     let server = Server::start(|_| good());
-    let mut client = Client::against(&server.url, "--clock packet");
-    if Socket::new(Domain::PACKET, Type::DGRAM, None).is_ok() {
-        client =
-            client.in_shell(r#"exec setpriv --bounding-set -net_raw --inh-caps -net_raw "$@""#);
-    }
-    let ran = client.finish();
+    let ran = without_capability(Client::against(&server.url, "--clock packet")).finish();
     ran.assert_status(1).assert_says("setcap").assert_says("Docker").assert_says("Kubernetes");
     assert!(server.seen().is_empty());
+}
+
+#[test]
+fn without_the_capability_a_run_has_socket_stamps_and_a_stalled_one_says_how_to_grant_it() {
+    let server = Server::start(|_| stream(&[300; 4]));
+    let ran = stopped_throughout(without_capability(Client::against(&server.url, "")), &server);
+    let own = &ran.assert_status(0).assert_counts(4, 0).result["tokenwire"];
+    assert!(own["clock"] == "kernel" && own["client_limited"] == true, "{own}");
+    assert!(own["verdict"].as_str().unwrap().contains("setcap cap_net_raw+ep"), "{own}");
+    ran.then("report records.jsonl").assert_says("setcap cap_net_raw+ep");
 }
 
 #[test]

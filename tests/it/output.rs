@@ -4,8 +4,13 @@ use serde_json::Value;
 
 use crate::support::{Client, Mock, run};
 
-pub const USUAL_CLOCK: &str =
-    if cfg!(all(target_os = "linux", not(feature = "portable"))) { "kernel" } else { "user" };
+/// The best clock that this process could have.
+pub fn usual_clock() -> &'static str {
+    #[cfg(all(target_os = "linux", not(feature = "portable")))]
+    return if crate::network::has_packet_capability() { "packet" } else { "kernel" };
+    #[cfg(not(all(target_os = "linux", not(feature = "portable"))))]
+    return "user";
+}
 
 #[test]
 fn the_demo_measures_its_mock() {
@@ -44,9 +49,9 @@ fn the_table_and_the_keys_are_vllms() {
 fn records_and_the_detailed_result_agree() {
     let mock = Mock::start("--ttft-ms 30 --itl-ms 20 --tokens-per-event 2");
     for (flags, gaps, clock) in [
-        ("", 2, USUAL_CLOCK),
+        ("", 2, usual_clock()),
         ("--backend openai-chat --clock user", 2, "user"),
-        ("--non-streaming", 0, USUAL_CLOCK),
+        ("--non-streaming", 0, usual_clock()),
     ] {
         let ran =
             run(&mock.url, &format!("--num-prompts 5 --max-concurrency 2 --output-len 6 {flags}"));

@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use crate::support::script::{END, HEAD, Server, TOKEN, event, send, whole};
-use crate::support::{Client, Mock, run};
+use crate::support::script::{END, HEAD, Server, TOKEN, event, good, send, whole};
+use crate::support::{Client, Mock, replay, run};
 
 #[test]
 fn tool_calls_reasons_and_a_usage_that_cannot_be_right_are_reported_and_rebuilt() {
@@ -80,4 +80,16 @@ fn a_limit_that_holds_only_without_the_wait_gets_a_note() {
         queued.number("request_goodput_from_schedule") < 0.8 * queued.number("request_goodput")
     );
     assert!(!run(&mock.url, flags).assert_status(0).stdout.contains("holds only"));
+}
+
+#[test]
+fn a_reply_that_its_dataset_lets_end_early_is_not_called_short() {
+    let server = Server::start(|_| good());
+    for (ignore_eos, is_short) in [(false, false), (true, true)] {
+        let row = json!({"text": "Hi", "output_length": 9, "extra": {"ignore_eos": ignore_eos}});
+        let ran = replay(&server.url, "single_turn", &[row], "--ignore-eos");
+        for said in [&ran.assert_counts(1, 0).stdout, &ran.then("report records.jsonl").stdout] {
+            assert_eq!(said.contains("stopped early"), is_short, "{said}");
+        }
+    }
 }

@@ -90,7 +90,7 @@ fn long_prompts_pass_and_the_kernel_stamps_the_replies() {
     let ran = run(&tls.url, &tls.trusted("--num-prompts 8 --max-concurrency 2 --input-len 500000"));
     assert_eq!(ran.assert_counts(8, 0).number("tokenwire/connections_opened"), 2.0);
     assert!(tls.server.prompts().iter().all(|prompt| prompt.split(' ').count() == 500_000));
-    assert_eq!(ran.result["tokenwire"]["clock"], crate::output::USUAL_CLOCK);
+    assert_eq!(ran.result["tokenwire"]["clock"], crate::output::usual_clock());
 }
 
 #[test]

@@ -10,7 +10,7 @@ use super::script::{self, Peer, Seen};
 use super::world::{Incident, Link, Virtual, World};
 use crate::api::{DIALECTS, Limits};
 use crate::engine::{Config, Control, Engine, Handover, Phase, Policy, Timeouts, intake};
-use crate::model::{Clock, FailureKind, Instant, LoopStats, Nanos, Outcome, Record, Tags, Tokens};
+use crate::model::{FailureKind, Instant, LoopStats, Nanos, Outcome, Record, Tags, Tokens};
 use crate::net::Route;
 use crate::wire::request::{Body, HeadTemplate};
 use crate::workload::session::{Gate, Part, Play, Quote, Script, Session, Step, builder};
@@ -21,7 +21,7 @@ pub const POLICY: Policy = Policy {
     requests_per_connection: None,
     retries: 0,
     limits: Limits::USUAL,
-    clock: Clock::Kernel,
+    kernel_stamps: true,
     quick_ack: false,
     busy_poll: false,
 };
@@ -159,7 +159,6 @@ impl Bench {
     /// The packet clock, with room for so many segments.
     pub fn with_ring(self, frames: usize) -> Self {
         self.with(|bench| bench.world.ring = Ring::with_room(frames))
-            .policy(|it| it.clock = Clock::Packet)
     }
 
     pub fn at(self, millis: u64, incident: Incident) -> Self {

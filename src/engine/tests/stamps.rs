@@ -4,7 +4,6 @@ use super::bench::{Bench, Ran, millis, ms, unpaced};
 use super::script::Step::{Done, Token, Wait};
 use super::script::{END, HEAD, good, send};
 use super::world::Incident;
-use crate::model::Clock;
 
 /// A token every `gap` milliseconds.
 pub fn streaming(tokens: usize, gap: u64) -> Bench {
@@ -49,7 +48,7 @@ fn tokens_that_the_server_sends_together_have_little_slack() {
 
 #[test]
 fn without_kernel_stamps_a_token_is_as_late_as_its_read_and_says_so() {
-    let bench = streaming(2, 100).policy(|policy| policy.clock = Clock::User);
+    let bench = streaming(2, 100).policy(|policy| policy.kernel_stamps = false);
     let ran = bench.at(190, Incident::Stall(60)).run(unpaced(1));
     assert!(matches!(bursts(&ran)[..], [(100, 1, 0..=1), (250, 1, 60..=61)]), "{:?}", bursts(&ran));
     assert_eq!(ran.stats().kernel_stamped_reads, 0);

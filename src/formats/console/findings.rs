@@ -12,7 +12,7 @@ impl Display for Findings {
         self.headlines
             .iter()
             .try_for_each(|(name, value)| writeln!(f, "{name}: {}", printable(value)))?;
-        writeln!(f, "Verdict: {}", self.verdict())?;
+        writeln!(f, "Verdict: {}", printable(&self.verdict.to_string()))?;
         self.warnings.iter().try_for_each(|text| writeln!(f, "Warning: {}", printable(text)))?;
         self.notes.iter().try_for_each(|note| writeln!(f, "Note: {}", printable(&note.to_string())))
     }

@@ -10,9 +10,9 @@ mod steady;
 use std::fmt::{self, Display};
 
 use super::names::{costs, label_ending, names};
-use super::verdict::verdict;
+use super::verdict::doubted_figure;
 use super::{Report, hint_for, printable};
-use crate::model::{Distribution, Metric, Nanos, Output};
+use crate::model::{Aspect, Cause, Distribution, Metric, Nanos, Output, Scope, Statistic};
 
 pub const MISSING: &str = "n/a";
 
@@ -76,8 +76,10 @@ impl Display for Report<'_> {
         self.write_sessions(&mut table);
         table.title("", '=');
         self.write_groups(&mut table);
-        if self.is_verbose {
+        if self.is_verbose || summary.audit.doubts(Scope::Steady) {
             self.write_steady_state(&mut table);
+        }
+        if self.is_verbose {
             self.write_intervals(&mut table);
         }
         self.write_server(&mut table);
@@ -90,7 +92,8 @@ impl Display for Report<'_> {
         if self.is_verbose {
             client::write_audit(&mut table, self.outcome);
         }
-        table.line(format_args!("Verdict: {}", verdict(&summary.audit, self.facts())));
+        self.write_doubted_figure(&mut table);
+        table.line(format_args!("Verdict: {}", self.outcome.verdict()));
         for (class, group) in &summary.counts.failures {
             table.line(format_args!("Failed, {class}: {} requests", group.count));
             group.messages.iter().for_each(|message| table.line(format_args!("    {message}")));
@@ -105,6 +108,30 @@ impl Display for Report<'_> {
 }
 
 impl Report<'_> {
+    /// The figure that the verdict doubts, unless the table above has it.
+    fn write_doubted_figure(&self, table: &mut Table) {
+        let summary = &self.outcome.summary;
+        let Some(&Cause::Doubt { scope, metric, aspect, reported, .. }) =
+            summary.audit.causes.first()
+        else {
+            return;
+        };
+        let is_asked_for = |(own, distribution): (Metric, Distribution<f64>)| {
+            own == metric
+                && match aspect {
+                    Aspect::Of(Statistic::Percentile(percent)) => {
+                        distribution.percentiles.iter().any(|(own, _)| *own == percent)
+                    }
+                    Aspect::Of(_) => true,
+                    Aspect::Deviation => false,
+                }
+        };
+        if scope != Scope::Run || !summary.distributions().any(is_asked_for) {
+            let figure = doubted_figure(scope, metric, aspect, self.facts());
+            table.number(&format!("In doubt, {figure} (ms):"), Some(reported.as_millis_f64()));
+        }
+    }
+
     fn totals(&self, table: &mut Table) {
         let (facts, summary) = (self.facts(), &self.outcome.summary);
         let counts = &summary.counts;

@@ -63,8 +63,11 @@ fn texts(cause: Slowness) -> [&'static str; 4] {
             "leave out --disable-radix-cache; --enable-hierarchical-cache if the cache is too small",
             "leave out --no-cache-prompt; raise --cache-ram",
         ],
-        Slowness::Client => {
-            ["another run with --clock packet, or with --pin-cpus on a free core", "", "", ""]
-        }
+        Slowness::Client => [
+            "another run with CAP_NET_RAW for the packet clock, or with --pin-cpus on a free core",
+            "",
+            "",
+            "",
+        ],
     }
 }

@@ -10,6 +10,7 @@ use minijinja::{Environment, context, escape_formatter};
 
 pub use chart::{Chart, Look, Series};
 
+use super::parts::PartTable;
 use super::{Findings, printable};
 
 const STYLE: &str = include_str!("style.css");
@@ -24,6 +25,7 @@ pub struct Page {
     pub headlines: Vec<(String, String)>,
     /// The first row holds the titles.
     pub table: Vec<Vec<String>>,
+    pub parts: Vec<PartTable>,
     /// They come before the table.
     #[serde(skip)]
     pub lead_charts: Vec<Chart>,
@@ -67,8 +69,8 @@ impl Findings {
     pub fn page(&self) -> Page {
         Page {
             title: format!("tokenwire {}", self.kind),
-            verdict: self.verdict(),
-            is_vouched_for: self.is_vouched_for(),
+            verdict: self.verdict.to_string(),
+            is_vouched_for: self.verdict.is_good(),
             headlines: self.headlines.clone(),
             table: self.table(),
             lead_charts: self.lead_charts.clone(),
@@ -129,6 +131,7 @@ mod tests {
             is_vouched_for: false,
             headlines: vec![(text(), text())],
             table: vec![vec![text()]; 2],
+            parts: vec![PartTable { title: "Parts", rows: vec![vec![text()]; 2], legend: "" }],
             lead_charts: vec![chart.clone()],
             sections: vec![("Drawn", vec![chart]), ("Empty", Vec::new())],
             notes: vec![text()],
@@ -140,7 +143,7 @@ mod tests {
         let mut html = Vec::new();
         page.write(&mut html).unwrap();
         let html = String::from_utf8(html).unwrap();
-        assert_eq!(html.matches("&lt;x&gt;&quot;{{ 1 }}\\u{1b}").count(), 17, "{html}");
+        assert_eq!(html.matches("&lt;x&gt;&quot;{{ 1 }}\\u{1b}").count(), 19, "{html}");
         assert!(html.contains("<svg") && !html.contains("<x>") && !html.contains("Empty"));
     }
 }

@@ -2,9 +2,9 @@
 
 use super::chart::number;
 use super::{Chart, Look, Page, Series};
-use crate::formats::console::MISSING;
+use crate::formats::Report;
 use crate::formats::names::{costs, label_ending, names};
-use crate::formats::{Report, verdict};
+use crate::formats::parts::two_decimals;
 use crate::metrics::{RequestSpan, percent_of_nines};
 use crate::model::{Metric, Moment, Nanos, Summary};
 
@@ -17,6 +17,7 @@ impl Report<'_> {
         let failures = summary.counts.failures.iter().map(|(class, group)| {
             format!("Failed, {class}: {} requests. {}", group.count, group.messages.join(" | "))
         });
+        let verdict = self.outcome.verdict();
         Page {
             title: format!(
                 "{}: {}, {}",
@@ -24,13 +25,14 @@ impl Report<'_> {
                 facts.model_id,
                 self.date
             ),
-            verdict: verdict::verdict(&summary.audit, facts),
-            is_vouched_for: summary.audit.has_figures && !summary.audit.is_client_limited(),
+            verdict: verdict.to_string(),
+            is_vouched_for: verdict.is_good(),
             headlines: headlines(summary)
                 .into_iter()
                 .chain(costs(self.outcome).map(|(name, value)| (name.to_owned(), value)))
                 .collect(),
             table: table(summary, &facts.selection.percentiles),
+            parts: self.group_table().into_iter().chain(self.rank_table()).collect(),
             sections: vec![
                 ("Latency by percentile", tails(summary)),
                 ("Over time", course(summary)),
@@ -46,21 +48,17 @@ impl Report<'_> {
     }
 }
 
-fn shown(value: Option<f64>) -> String {
-    value.map_or(MISSING.to_owned(), |value| format!("{value:.2}"))
-}
-
 fn headlines(summary: &Summary) -> Vec<(String, String)> {
     let mut headlines = vec![
         (
             "Succeeded / failed".to_owned(),
             format!("{} / {}", summary.counts.completed, summary.counts.failed),
         ),
-        ("Requests/s".to_owned(), shown(summary.request_throughput())),
-        ("Output tokens/s".to_owned(), shown(summary.output_throughput())),
+        ("Requests/s".to_owned(), two_decimals(summary.request_throughput())),
+        ("Output tokens/s".to_owned(), two_decimals(summary.output_throughput())),
     ];
     headlines.extend(
-        summary.request_goodput().map(|it| ("Good requests/s".to_owned(), shown(Some(it)))),
+        summary.request_goodput().map(|it| ("Good requests/s".to_owned(), two_decimals(Some(it)))),
     );
     for metric in [Metric::Ttft, Metric::Tpot, Metric::E2el] {
         let latency = summary.samples(metric).distribution(&[]).in_millis();
@@ -79,7 +77,7 @@ fn table(summary: &Summary, percents: &[f64]) -> Vec<Vec<String>> {
         let figures = [found.mean, found.median]
             .into_iter()
             .chain(found.percentiles.iter().map(|(_, value)| *value));
-        [name, found.samples.to_string()].into_iter().chain(figures.map(shown)).collect()
+        [name, found.samples.to_string()].into_iter().chain(figures.map(two_decimals)).collect()
     });
     [titles].into_iter().chain(rows).collect()
 }

@@ -74,11 +74,11 @@ impl fmt::Display for FigureNote {
             ),
             Self::MergedReads => f.write_str(
                 "Events that waited in a socket were read together, and only the last kept its time. \
-                 --clock packet keeps the time of each, however late the client reads.",
+                 The packet clock keeps the time of each, however late the client reads.",
             ),
             Self::MissedPackets { missed, reads } => write!(
                 f,
-                "--clock packet did not see the packets of {missed} of {reads} reads, which have socket \
+                "The packet clock did not see the packets of {missed} of {reads} reads, which have socket \
                  stamps instead. A long stall overflows its ring: give the client more CPU. If it saw \
                  none, this machine may rewrite the server's address: use the real one. Nor does it see \
                  fragments, or IPv6 with extension headers."

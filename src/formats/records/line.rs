@@ -111,6 +111,8 @@ pub struct Line {
     network: Network,
     #[serde(skip_serializing_if = "Option::is_none")]
     input_audio_ns: Option<Nanos>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    may_stop_early: bool,
     /// Only the file's first line has it.
     #[serde(default, with = "super::run", skip_serializing_if = "Option::is_none")]
     pub run: Option<Box<Facts>>,
@@ -210,6 +212,7 @@ impl Line {
             upload_lag_ns: sending.upload_lag,
             network: record.network,
             input_audio_ns: record.tags.clip.map(ClipLength::span),
+            may_stop_early: record.tags.may_stop_early,
             run: None,
         }
     }
@@ -299,6 +302,7 @@ impl Line {
                 prefix,
                 sequences: self.sequences,
                 clip: self.input_audio_ns.map(ClipLength::nearest),
+                may_stop_early: self.may_stop_early,
             },
             session_id: self.session.map(Into::into),
             unsent_turns: self.unsent_turns,

@@ -158,6 +158,7 @@ fn add_own(result: &mut RunResult, own: &Value) {
     }
     (audit.has_figures, audit.clock) = (counts.completed > 0, typed(&own["clock"]));
     audit.causes.extend((own["client_limited"] == true).then_some(Cause::Recorded));
+    audit.shortfall = typed(&own["load_shortfall"]);
     result.notes = with_kinds(typed::<Vec<Note>>(&own["notes"]), typed(&own["note_kinds"]));
 
     let commonest = counts.failures.iter().max_by_key(|(_, group)| group.count);

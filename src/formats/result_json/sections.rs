@@ -3,7 +3,6 @@
 use serde_json::{Map, Value, json};
 
 use super::stop_name;
-use crate::formats::verdict::verdict;
 use crate::formats::{Report, SCHEMA};
 use crate::model::{
     Audit, Band, Class, Distribution, Figure, Group, GroupKey, Metric, Nanos, NetworkFigures, Note,
@@ -21,6 +20,7 @@ impl Report<'_> {
             summary.latencies.iter().map(|(metric, d)| (metric.key().to_owned(), d.samples.into()));
         let (stopped, notes) =
             (self.outcome.stop.as_ref().map(stop_name), self.outcome.all_notes());
+        let (verdict, shortfall) = (self.outcome.verdict(), self.outcome.shortfall());
         json!({
             "schema": SCHEMA,
             "clock": summary.audit.clock,
@@ -55,8 +55,10 @@ impl Report<'_> {
             "ranks": self.ranks_json(),
             "client_limited": summary.audit.is_client_limited(),
             "figures_exact": summary.audit.has_figures && !summary.audit.harm().to_figures,
-            "load_as_asked": !summary.audit.harm().to_load,
-            "verdict": verdict(&summary.audit, facts),
+            "load_as_asked": !summary.audit.harm().to_load && shortfall.is_none(),
+            "load_shortfall": shortfall,
+            "verdict": verdict.to_string(),
+            "concerns": verdict.concerns(),
             "audit": audit(&summary.audit),
             "network": network(&summary.network),
             "notes": notes,
@@ -175,7 +177,7 @@ impl Report<'_> {
                 "partial": rank.is_partial,
                 "clock": rank.audit.clock,
                 "client_limited": rank.audit.is_client_limited(),
-                "verdict": verdict(&rank.audit, &rank.facts),
+                "verdict": rank.verdict().to_string(),
                 "audit": audit(&rank.audit),
             })
         };

@@ -15,6 +15,30 @@ pub enum Clock {
     User,
 }
 
+/// Why the packet clock could not be used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum NoPackets {
+    /// The process lacks `CAP_NET_RAW`.
+    NoCapability,
+    /// The system has no packet ring, or ignores its filter.
+    Unsupported,
+    /// The server's packets bear other addresses than the connection, as behind this machine's NAT.
+    ServerUnseen,
+}
+
+/// How the load fell short of the one asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Shortfall {
+    /// There were fewer requests, or sessions, than slots.
+    TooFewSamples { asked: u64, sent: u64 },
+    /// There were enough, but never so many in flight at once.
+    Concurrency { asked: u64, peak: u64 },
+    /// Only `sent` of the requests, or sessions, had started when the last one was due.
+    Schedule { due: u64, sent: u64 },
+}
+
 /// In what the client was late.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lateness {
@@ -134,11 +158,18 @@ pub struct Audit {
     pub socket_waits: u64,
     pub longest_socket_wait: Nanos,
     pub causes: Vec<Cause>,
+    /// It need not be the client's fault, so it is no cause.
+    pub shortfall: Option<Shortfall>,
 }
 
 impl Audit {
     pub fn is_client_limited(&self) -> bool {
         !self.causes.is_empty()
+    }
+
+    /// Whether the figure that the verdict doubts is one of `scope`.
+    pub fn doubts(&self, scope: Scope) -> bool {
+        matches!(self.causes.first(), Some(Cause::Doubt { scope: own, .. }) if *own == scope)
     }
 
     pub fn harm(&self) -> Harm {

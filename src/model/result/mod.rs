@@ -11,7 +11,7 @@ mod summary;
 
 use std::path::PathBuf;
 
-pub use audit::{Audit, Cause, Clock, Harm, Lateness, Scope};
+pub use audit::{Audit, Cause, Clock, Harm, Lateness, NoPackets, Scope, Shortfall};
 pub use counts::*;
 pub use distribution::{Distribution, Samples, Tail};
 pub use groups::{Band, Group, GroupKey, Membership, SessionFigures};
@@ -38,6 +38,8 @@ pub struct RunResult {
     pub ranks: Vec<Rank>,
     /// Shards that are missing, duplicated or foreign.
     pub flaws: Vec<ShardFlaw>,
+    /// Files that were written during the run, and could not take all of it.
+    pub cut_files: Vec<PathBuf>,
 }
 
 /// Where a result's figures come from.
@@ -105,6 +107,11 @@ impl RunResult {
 
     pub fn is_client_limited(&self) -> bool {
         self.audit().is_some_and(Audit::is_client_limited)
+    }
+
+    /// A run that stopped early is not judged by its load, since it could not send all of it.
+    pub fn shortfall(&self) -> Option<Shortfall> {
+        self.summary.audit.shortfall.filter(|_| self.has_success() && !self.is_partial())
     }
 
     pub fn speculation(&self) -> Option<&Speculation> {

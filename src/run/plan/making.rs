@@ -10,7 +10,7 @@ use super::{Loops, Plan, PlanError, mix, redaction};
 use crate::api::{Ask, BodyOptions, Dialect, Input, LimitField, Limits, Prompt, Text};
 use crate::engine::{Policy, Timeouts};
 use crate::metrics::PcmFormat;
-use crate::model::{Clock, FlagNote, Metric, Nanos, Note, Output, Selection, Tokens};
+use crate::model::{FlagNote, Metric, Nanos, Note, Output, Selection, Tokens};
 use crate::net::{Proxy, Secrets, Target, Trust};
 use crate::spec::{self, ClockChoice, LoraAssignment, RunSpec};
 use crate::sys;
@@ -239,11 +239,7 @@ fn policy(RunSpec { client, loops, limits, .. }: &RunSpec, usual: Limits) -> Pol
             json_depth: limits.max_json_depth.unwrap_or(usual.json_depth),
         },
         retries: client.retries.unwrap_or(0).into(),
-        clock: match loops.clock {
-            Some(ClockChoice::Packet) => Clock::Packet,
-            Some(ClockChoice::Kernel) | None => Clock::Kernel,
-            Some(ClockChoice::User) => Clock::User,
-        },
+        kernel_stamps: loops.clock != Some(ClockChoice::User),
         quick_ack: client.quick_ack,
         busy_poll: loops.busy_poll,
     }
@@ -267,9 +263,10 @@ impl spec::Server {
 
 impl spec::Loops {
     pub fn plan(&self) -> Result<Loops, PlanError> {
+        let clock = self.clock.unwrap_or_default();
         let (threads, allowed) = (self.threads.unwrap_or(1), sys::allowed_cpus());
         let cpus: Vec<_> = match &self.pin_cpus {
-            None => return Ok(Loops { count: threads, cpus: Vec::new() }),
+            None => return Ok(Loops { count: threads, cpus: Vec::new(), clock }),
             Some(_) if allowed.is_empty() => return Err(PlanError::NoPinning),
             Some(given) if given.0.is_empty() => {
                 allowed.iter().rev().take(threads).copied().collect()
@@ -281,7 +278,7 @@ impl spec::Loops {
         {
             return Err(PlanError::Cpus { threads, allowed });
         }
-        Ok(Loops { count: threads, cpus: cpus[..threads].to_vec() })
+        Ok(Loops { count: threads, cpus: cpus[..threads].to_vec(), clock })
     }
 }
 

@@ -23,7 +23,7 @@ use crate::engine::Policy;
 use crate::metrics::PcmFormat;
 use crate::model::{Nanos, Note, Pace, Selection, Shard, Slice, Tokens, WallTime};
 use crate::net::{Secrets, Target, Trust};
-use crate::spec::{Given, Output, Scenario};
+use crate::spec::{ClockChoice, Given, Output, Scenario};
 use crate::workload::{Dataset, Models, Seeds, Wanted};
 
 #[derive(Clone)]
@@ -150,4 +150,5 @@ pub struct Loops {
     pub count: usize,
     /// The CPU of each loop, in turn; empty when they are not pinned.
     pub cpus: Vec<usize>,
+    pub clock: ClockChoice,
 }

@@ -5,6 +5,7 @@ mod differences;
 #[cfg(test)]
 mod tests;
 
+use std::fmt;
 use std::path::Path;
 
 pub use change::{Change, Lack, Verdict};
@@ -32,6 +33,13 @@ const TOTALS: [Total; 7] = [
 pub struct Tolerance {
     pub figure: Figure,
     pub share: f64,
+}
+
+/// As the flag takes it.
+impl fmt::Display for Tolerance {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}%", self.figure, (self.share * 1e6).round() / 1e4)
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -65,6 +73,8 @@ pub struct Comparison {
     pub flatteries: Vec<Flattery>,
     /// Empty without tolerances.
     pub objections: Vec<Objection>,
+    /// The tolerances to which nothing objects.
+    pub kept: Vec<Tolerance>,
     pub notes: Vec<Note>,
 }
 
@@ -88,7 +98,14 @@ impl Comparison {
             changes.push(Change { is_flattered: !found.is_empty(), ..change });
             add_new(&mut all, found);
         }
-        let mut comparison = Self { runs, changes, flatteries: all, objections: Vec::new(), notes };
+        let mut comparison = Self {
+            runs,
+            changes,
+            flatteries: all,
+            objections: Vec::new(),
+            kept: Vec::new(),
+            notes,
+        };
         comparison.judge(tolerances)?;
         let lacks = |lack| {
             let is_open = |change: &&Change| change.verdict() == Verdict::Unknown;
@@ -127,6 +144,7 @@ impl Comparison {
             }
             let mut voiding = flatteries(&self.runs, figure);
             voiding.retain(|it| !(allows_failures && matches!(it, Flattery::Failures(_))));
+            self.kept.extend(voiding.is_empty().then_some(Tolerance { figure, share: allowed }));
             add_new(&mut self.objections, voiding.into_iter().map(Objection::Flattered));
         }
         Ok(())

@@ -94,7 +94,9 @@ fn beyond(climb: &Climb) -> &'static str {
         Ceiling::Error if climb.steps.iter().all(|step| step.clock == Clock::Packet) => {
             "Beyond it the error grows; --threads may raise it"
         }
-        Ceiling::Error => "Beyond it the error grows; --clock packet or --threads may raise it",
+        Ceiling::Error => {
+            "Beyond it the error grows; the packet clock, which needs CAP_NET_RAW, or --threads may raise it"
+        }
         Ceiling::Client => "The loop reads no more; --threads may raise it",
         Ceiling::Throughput => {
             "The mock delivers no more here, so the client's own limit may be higher"

@@ -2,12 +2,12 @@
 
 use serde_json::{Value, json};
 
-use super::{audit, columns, failures_in, figures_of, remarks, row, subject, titled};
+use super::{columns, failures_in, figures_of, remarks, row, subject, titled};
 use crate::formats::console::{MISSING, percent};
 use crate::formats::findings::{Remark, Row};
 use crate::formats::html::{Chart, Series};
 use crate::formats::{Findings, figure_value, names};
-use crate::model::{FindingNote, Nanos, RunResult};
+use crate::model::{Concern, ConcernKind, FindingNote, Nanos, RunResult, Verdict};
 use crate::spec::Search;
 use crate::study::capacity::{Bracket, Capacity, Goal, Ruling, Stage, Trial};
 
@@ -67,6 +67,19 @@ pub fn capacity(found: &Capacity) -> Findings {
     let mut points: Vec<_> =
         full().filter_map(|trial| Some((trial.load, trial.share_met? * 100.0))).collect();
     points.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let judged = bounding().chain(trials.first().filter(|_| trials.len() == 1));
+    let mut verdict = Verdict::of_runs(judged.map(|trial| {
+        let place = match trial.stage {
+            Stage::Probe => "in the probe".to_owned(),
+            _ => format!("at {} {unit}", trial.load),
+        };
+        (place, &trial.measured.result)
+    }));
+    // The trial above the capacity is meant to miss.
+    verdict.remove(ConcernKind::MissedGoodput);
+    let none_met =
+        Concern::new(ConcernKind::MissedGoodput, "no load was shown to meet the limits.");
+    verdict.extend(best.is_none().then_some(none_met));
     Findings {
         kind: "capacity",
         columns: (titled(&[("stage", "Stage"), ("load", "Load")]).into_iter())
@@ -96,11 +109,7 @@ pub fn capacity(found: &Capacity) -> Findings {
             "attainment": goal.attainment,
             "limits_ms": serde_json::Map::from_iter(limits.map(|(name, limit)| (name.to_owned(), json!(limit.map(Nanos::as_millis_f64))))),
         })).into_iter().chain(subject(trials.iter().map(|it| &it.measured.result))).chain(best.into_iter().flat_map(cost_row)).collect(),
-        audit: audit(
-            bounding()
-                .chain(trials.first().filter(|_| trials.len() == 1))
-                .map(|trial| &trial.measured.result),
-        ),
+        verdict,
         notes,
         charts: vec![Chart::new(
             "Requests within the limits (%)",

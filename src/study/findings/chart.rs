@@ -2,12 +2,14 @@
 
 use serde_json::{Value, json};
 
-use super::{audit, column, flags, row, titled};
+use super::{column, flags, row, titled};
 use crate::formats::findings::Row;
 use crate::formats::html::{Chart, Look, Series};
 use crate::formats::names::{self, COSTS, amount};
 use crate::formats::{Findings, figure_value};
-use crate::model::{Figure, FindingNote, GoodputLimits, Metric, Statistic, Total};
+use crate::model::{
+    Concern, ConcernKind, Figure, FindingNote, GoodputLimits, Metric, Statistic, Total, Verdict,
+};
 use crate::study::chart::{Choice, Doubt, Line, Lines, Mismatch, Point};
 
 const P99: Statistic = Statistic::Percentile(99.0);
@@ -78,7 +80,7 @@ pub fn chart(lines: &Lines) -> Findings {
         rows_key: "points",
         headlines: choice.iter().flat_map(|choice| headlines(lines, choice)).collect(),
         top_level,
-        audit: audit(lines.points().map(|point| &point.result)),
+        verdict: verdict(lines, choice.as_ref()),
         warnings,
         notes: [legend].into_iter().chain(lacks_gpus).map(Into::into).collect(),
         lead_charts: [against_speed(lines, front), cost_against_speed(lines)]
@@ -88,6 +90,18 @@ pub fn chart(lines: &Lines) -> Findings {
         rows,
         ..Findings::default()
     }
+}
+
+fn verdict(lines: &Lines, choice: Option<&Choice<'_>>) -> Verdict {
+    let mut verdict = Verdict::of_runs(lines.all.iter().flat_map(|line| {
+        line.points.iter().map(|point| (format!("at a point of {}", name(line)), &point.result))
+    }));
+    // Each run may have had other limits, and only the chart's own count here.
+    verdict.remove(ConcernKind::MissedGoodput);
+    let none_met =
+        Concern::new(ConcernKind::MissedGoodput, "no load was shown to meet the limits.");
+    verdict.extend(choice.filter(|choice| choice.leader.is_none()).map(|_| none_met));
+    verdict
 }
 
 fn name(line: &Line) -> String {

@@ -2,10 +2,11 @@
 
 use serde_json::json;
 
-use super::{audit, row, titled};
+use super::{row, titled};
 use crate::formats::Findings;
 use crate::formats::findings::{Remark, Row};
 use crate::formats::names::{regression, signed};
+use crate::model::{self, Concern, ConcernKind};
 use crate::study::compare::{
     Change, Comparison, Difference, Flattery, Objection, Verdict, differences,
 };
@@ -44,14 +45,29 @@ pub fn compare(comparison: &Comparison, names: [String; 2]) -> Findings {
         rows_key: "changes",
         top_level: row(json!({ "a": a, "b": b, "warnings": warnings })),
         headlines: vec![("A".to_owned(), a), ("B".to_owned(), b), ("Figures".to_owned(), tally)],
-        audit: audit(runs.iter()),
+        verdict: verdict(comparison),
         warnings,
         notes: notes.iter().cloned().map(Remark::from).collect(),
         ..Findings::default()
     }
 }
 
-pub fn objection(objection: &Objection) -> String {
+fn verdict(Comparison { runs, objections, kept, .. }: &Comparison) -> model::Verdict {
+    let sides = runs.iter().zip(LETTERS).map(|(run, letter)| (format!("in run {letter}"), run));
+    let mut verdict = model::Verdict::of_runs(sides);
+    // Goodput is one of the figures that are compared.
+    verdict.remove(ConcernKind::MissedGoodput);
+    verdict.extend(objections.iter().map(|found| {
+        let text = format!("--max-regression was not kept: {}.", objection(found));
+        Concern::new(ConcernKind::BrokenLimit, text)
+    }));
+    verdict
+        .kept_limits
+        .extend(kept.iter().map(|tolerance| format!("--max-regression {tolerance}")));
+    verdict
+}
+
+fn objection(objection: &Objection) -> String {
     match objection {
         Objection::Regression { figure, change, allowed } => regression(*figure, *change, *allowed),
         Objection::Flattered(found) => flattery(found),

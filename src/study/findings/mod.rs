@@ -13,11 +13,11 @@ use serde_json::{Value, json};
 
 pub use self::capacity::{capacity, outlook, trial_ruling};
 pub use self::chart::chart;
-pub use self::compare::{compare, objection};
+pub use self::compare::compare;
 pub use self::rounds::rounds;
 pub use self::sweep::sweep;
 use crate::formats::figure_value;
-use crate::formats::findings::{Audits, Remark, Row};
+use crate::formats::findings::{Remark, Row};
 use crate::formats::names::{COSTS, names};
 use crate::model::{Figure, FindingNote, RunResult, Statistic, Total};
 use crate::study::{Measured, Setting};
@@ -87,18 +87,6 @@ fn figures_of(measured: &Measured) -> Row {
         json!({ "client_limited": measured.result.is_client_limited(), "result_file": file }),
     ));
     all
-}
-
-fn audit<'a>(results: impl Iterator<Item = &'a RunResult>) -> Audits {
-    results.fold(Audits::default(), |audits, result| match result.audit() {
-        None => Audits { unaudited: audits.unaudited + 1, ..audits },
-        Some(audit) => Audits {
-            runs: audits.runs + 1,
-            client_limited: audits.client_limited + usize::from(audit.is_client_limited()),
-            without_success: audits.without_success + usize::from(!result.has_success()),
-            ..audits
-        },
-    })
 }
 
 fn failures_in(result: &RunResult) -> impl Iterator<Item = FindingNote> {

@@ -2,10 +2,11 @@
 
 use serde_json::json;
 
-use super::{audit, columns, figures_of, remarks, row, titled};
+use super::{columns, figures_of, remarks, row, titled};
 use crate::formats::Findings;
 use crate::formats::console::MISSING;
 use crate::formats::html::{Chart, Series};
+use crate::model::Verdict;
 use crate::study::rounds::Rounds;
 
 pub fn rounds(rounds: &Rounds) -> Findings {
@@ -32,7 +33,9 @@ pub fn rounds(rounds: &Rounds) -> Findings {
         top_level: row(
             json!({ "mean_output_throughput": rounds.mean(), "max_output_throughput": rounds.best() }),
         ),
-        audit: audit(rounds.0.iter().map(|round| &round.result)),
+        verdict: Verdict::of_runs(
+            numbered().map(|(round, nth)| (format!("in round {nth}"), &round.result)),
+        ),
         notes: remarks(
             ["Round"; 2],
             numbered().map(|(round, nth)| (nth.to_string(), &round.result)),

@@ -2,12 +2,12 @@
 
 use serde_json::{Value, json};
 
-use super::{audit, column, flags, remarks, row, subject, titled};
+use super::{column, flags, remarks, row, subject, titled};
 use crate::formats::Findings;
 use crate::formats::findings::Row;
 use crate::formats::html::{Chart, Series};
 use crate::formats::names::COSTS;
-use crate::model::{Figure, FindingNote, Metric, Statistic, Total};
+use crate::model::{Figure, FindingNote, Metric, Statistic, Total, Verdict};
 use crate::study::sweep::{Cell, Sweep};
 
 pub fn sweep(sweep: &Sweep) -> Findings {
@@ -82,7 +82,10 @@ pub fn sweep(sweep: &Sweep) -> Findings {
         rows_key: "points",
         top_level: subject(results().map(|(_, result)| result)),
         headlines,
-        audit: audit(results().map(|(_, result)| result)),
+        verdict: Verdict::of_runs(results().map(|(cell, result)| match label(cell) {
+            flags if flags.is_empty() => ("in one run".to_owned(), result),
+            flags => (format!("at {flags}"), result),
+        })),
         notes: [legend.into()]
             .into_iter()
             .chain(remarks(
@@ -101,7 +104,7 @@ fn cell_row(cell: &Cell, is_knee: bool) -> Row {
     let mut all: Row =
         cell.settings.iter().map(|(flag, value)| (flag.replace('-', "_"), number(value))).collect();
     let results = || cell.repeats.iter().map(|run| &run.result);
-    all.extend(row(json!({ "repeats": cell.repeats.len(), "knee": is_knee, "client_limited": audit(results()).client_limited > 0 })));
+    all.extend(row(json!({ "repeats": cell.repeats.len(), "knee": is_knee, "client_limited": results().any(|it| it.is_client_limited()) })));
     for (figure, _) in results().flat_map(|result| result.figures()) {
         let key = figure.key();
         if matches!(figure, Figure::Total(Total::Completed | Total::Failed)) {

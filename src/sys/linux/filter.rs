@@ -9,10 +9,11 @@ use nix::libc::{
     BPF_A, BPF_ABS, BPF_ADD, BPF_ALU, BPF_AND, BPF_B, BPF_H, BPF_IMM, BPF_IND, BPF_JEQ, BPF_JGT,
     BPF_JMP, BPF_JSET, BPF_LD, BPF_LDX, BPF_LEN, BPF_MEM, BPF_MISC, BPF_MSH, BPF_RET, BPF_RSH,
     BPF_ST, BPF_TAX, BPF_TXA, BPF_W, BPF_X, ETH_P_IP, ETH_P_IPV6, IPPROTO_TCP, PACKET_HOST,
-    SKF_AD_OFF, SKF_AD_PKTTYPE, SKF_AD_PROTOCOL,
+    SKF_AD_IFINDEX, SKF_AD_OFF, SKF_AD_PKTTYPE, SKF_AD_PROTOCOL,
 };
 use socket2::SockFilter;
 
+use super::stacked_devices::Device;
 use crate::sys::segment::{IPV6_HEADER_BYTES, SYN, TCP_FLAGS_AT, TCP_LENGTH_AT};
 
 const DROP: SockFilter = step(BPF_RET, 0);
@@ -34,7 +35,8 @@ fn require(first: SockFilter, value: u32) -> [SockFilter; 3] {
     [first, skip(1, BPF_JEQ, value), DROP]
 }
 
-pub fn from(server: SocketAddr) -> Vec<SockFilter> {
+/// Packets on the `ignored` devices do not pass.
+pub fn from(server: SocketAddr, ignored: &[Device]) -> Vec<SockFilter> {
     let load = |size: u32, at: u32| step(BPF_LD | size | BPF_ABS, at);
     let known = |fact: i32| load(BPF_W, (SKF_AD_OFF + fact).cast_unsigned());
     let of_tcp = |size: u32, at: usize| step(BPF_LD | size | BPF_IND, at as u32);
@@ -59,6 +61,10 @@ pub fn from(server: SocketAddr) -> Vec<SockFilter> {
         }
     }
     program.extend(require(of_tcp(BPF_H, 0), server.port().into()));
+    for Device(index) in ignored {
+        let drop_if_equal = SockFilter::new((BPF_JMP | BPF_JEQ) as u16, 0, 1, *index);
+        program.extend([known(SKF_AD_IFINDEX), drop_if_equal, DROP]);
+    }
     let unless_it_has_data = [
         of_tcp(BPF_B, TCP_LENGTH_AT),
         step(BPF_ALU | BPF_AND, 0xf0),

@@ -2,6 +2,7 @@
 
 mod filter;
 mod ring;
+mod stacked_devices;
 mod tcp_info;
 
 use std::io::{self, IoSliceMut};

@@ -7,17 +7,19 @@
 
 use std::io;
 use std::mem::offset_of;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 use std::os::fd::AsRawFd;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::libc::{self, c_int, socklen_t, tpacket2_hdr};
 use socket2::{Domain, Socket, Type};
 
 use super::filter;
+use super::stacked_devices::{Device, Sighting, StackedDevices};
 use crate::model::{Nanos, WallTime};
 use crate::sys::Segment;
 
@@ -30,6 +32,9 @@ const FRAMES_PER_BLOCK: usize = BLOCK_BYTES / FRAME_BYTES;
 const FRAMES_PER_STREAM: usize = 128;
 /// From 4 to 32 MiB.
 const BLOCKS: (usize, usize) = (64, 512);
+/// Many rings share these 16 MiB, in place of the least size for each.
+const SHARED_BLOCKS: usize = 256;
+const LOOPBACK_PATIENCE: Duration = Duration::from_millis(100);
 
 pub struct Ring {
     socket: Socket,
@@ -37,22 +42,25 @@ pub struct Ring {
     blocks: usize,
     next: usize,
     server: Option<SocketAddr>,
+    devices: StackedDevices,
 }
 
 // SAFETY: the mapping belongs to the ring alone, and to no thread in particular.
 unsafe impl Send for Ring {}
 
 impl Ring {
-    /// A ring with room for a stall of so many `streams`. It shows nothing until it is aimed.
-    pub fn open(streams: usize) -> io::Result<Self> {
+    /// One of so many `rings`, with room for a stall of so many `streams`. It shows nothing until it
+    /// is aimed.
+    pub fn open(streams: usize, rings: usize) -> io::Result<Self> {
         // Without a protocol the socket receives nothing, so no packet comes ahead of the filter.
         let socket = Socket::new(Domain::PACKET, Type::DGRAM, None)?;
         socket.attach_filter(&filter::NOTHING)?;
         // This only saves a copy of each packet sent; before Linux 4.20 the filter drops those.
         let _ = set_option(&socket, libc::PACKET_IGNORE_OUTGOING, &(1 as c_int));
         set_option(&socket, libc::PACKET_VERSION, &(libc::tpacket_versions::TPACKET_V2 as c_int))?;
-        let blocks = (streams.saturating_mul(FRAMES_PER_STREAM) / FRAMES_PER_BLOCK)
-            .clamp(BLOCKS.0, BLOCKS.1);
+        let least = (SHARED_BLOCKS / rings.max(1)).clamp(1, BLOCKS.0);
+        let frames = streams.saturating_mul(FRAMES_PER_STREAM);
+        let blocks = frames.div_ceil(FRAMES_PER_BLOCK).clamp(least, BLOCKS.1);
         let shape = libc::tpacket_req {
             tp_block_size: BLOCK_BYTES as u32,
             tp_block_nr: blocks as u32,
@@ -67,24 +75,53 @@ impl Ring {
         };
         let memory = NonNull::new(memory.cast()).filter(|_| memory != libc::MAP_FAILED);
         let memory = memory.ok_or_else(io::Error::last_os_error)?;
-        let ring = Self { socket, memory, blocks, next: 0, server: None };
-        ring.bind().map(|()| ring)
+        let devices = StackedDevices::default();
+        let mut ring = Self { socket, memory, blocks, next: 0, server: None, devices };
+        ring.bind()?;
+        if ring.ignores_its_filter() {
+            let cause = "this system ignores socket filters, so the ring would get all traffic";
+            return Err(io::Error::new(io::ErrorKind::Unsupported, cause));
+        }
+        Ok(ring)
+    }
+
+    /// Some sandboxes, such as gVisor, accept a filter and do not apply it. A datagram to ourselves
+    /// then shows in a ring whose filter passes nothing.
+    fn ignores_its_filter(&mut self) -> bool {
+        let echo = |socket: UdpSocket| {
+            socket.set_read_timeout(Some(LOOPBACK_PATIENCE))?;
+            socket.send_to(b".", socket.local_addr()?)?;
+            socket.recv(&mut [0])
+        };
+        // Without a loopback device, only other traffic can show it.
+        let _ = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).and_then(echo);
+        self.take_frame().is_some()
     }
 
     /// Shows `server`'s segments from now on, and no other's.
-    pub fn aim(&mut self, server: SocketAddr) -> io::Result<()> {
-        if self.server != Some(server) {
-            self.socket.attach_filter(&filter::from(server))?;
-            self.server = Some(server);
+    pub fn aim(&mut self, server: SocketAddr) {
+        if self.server.replace(server) != Some(server) {
+            self.attach_filter();
         }
-        Ok(())
+    }
+
+    /// A refusal leaves the earlier filter in place. Bytes that the ring then misses get socket
+    /// stamps and are counted, so no connection need fail for it.
+    fn attach_filter(&self) {
+        let Some(server) = self.server else { return };
+        if let Err(error) = self.socket.attach_filter(&filter::from(server, self.devices.lower())) {
+            log::debug!("the packet ring keeps its earlier filter: {error}");
+        }
     }
 
     #[inline]
     pub fn next_segment(&mut self) -> Option<Segment> {
         loop {
-            if let Some(segment) = segment_in(&self.take_frame()?) {
-                return Some(segment);
+            let Some((device, segment)) = segment_in(&self.take_frame()?) else { continue };
+            match self.devices.handle_segment(device, segment) {
+                Sighting::First => return Some(segment),
+                Sighting::Repeat => {}
+                Sighting::RepeatOfNewDevice => self.attach_filter(),
             }
         }
     }
@@ -142,14 +179,17 @@ fn set_option<T>(socket: &Socket, name: c_int, value: &T) -> io::Result<()> {
 }
 
 #[inline]
-fn segment_in(frame: &[u8]) -> Option<Segment> {
+fn segment_in(frame: &[u8]) -> Option<(Device, Segment)> {
     let word = |at: usize| Some(u32::from_ne_bytes(*frame.get(at..)?.first_chunk()?));
     let headers_at = frame.get(offset_of!(tpacket2_hdr, tp_net)..)?.first_chunk()?;
     let headers = frame.get(usize::from(u16::from_ne_bytes(*headers_at))..)?;
     let headers = headers.get(..word(offset_of!(tpacket2_hdr, tp_snaplen))? as usize)?;
     let seconds = Nanos::from_secs(word(offset_of!(tpacket2_hdr, tp_sec))?.into());
     let at = WallTime(seconds + Nanos(word(offset_of!(tpacket2_hdr, tp_nsec))?.into()));
-    Segment::parse(headers, word(offset_of!(tpacket2_hdr, tp_len))?, at)
+    let segment = Segment::parse(headers, word(offset_of!(tpacket2_hdr, tp_len))?, at)?;
+    // The link's address follows the frame's own header.
+    let link_at = size_of::<tpacket2_hdr>().next_multiple_of(libc::TPACKET_ALIGNMENT);
+    Some((Device(word(link_at + offset_of!(libc::sockaddr_ll, sll_ifindex))?), segment))
 }
 
 #[cfg(test)]
@@ -172,20 +212,46 @@ mod tests {
 
     #[test]
     #[ignore = "needs CAP_NET_RAW"]
+    fn with_packets_a_filter_that_is_not_applied_is_noticed() {
+        let mut ring = Ring::open(1, 1).unwrap();
+        assert!(!ring.ignores_its_filter());
+        ring.socket.detach_filter().unwrap();
+        assert!(ring.ignores_its_filter());
+    }
+
+    #[test]
+    #[ignore = "needs CAP_NET_RAW"]
+    fn with_packets_the_kernel_passes_nothing_from_a_lower_device() {
+        let server = TcpListener::bind("127.0.0.1:0").unwrap();
+        let mut ring = Ring::open(1, 1).unwrap();
+        ring.aim(server.local_addr().unwrap());
+        converse(&server, b"#");
+        let (loopback, segment) = segment_in(&ring.take_frame().unwrap()).unwrap();
+        assert_eq!(loopback, Device(1));
+        ring.devices.handle_segment(loopback, segment);
+        ring.devices.handle_segment(Device(2), segment);
+        ring.attach_filter();
+        while ring.take_frame().is_some() {}
+        converse(&server, b"#");
+        assert_eq!(ring.next_segment(), None);
+    }
+
+    #[test]
+    #[ignore = "needs CAP_NET_RAW"]
     fn with_packets_the_kernel_passes_only_the_headers_of_what_one_server_sends() {
         for host in ["127.0.0.1", "::1"] {
             let Ok(server) = TcpListener::bind((host, 0)) else { continue };
             let port = server.local_addr().unwrap().port();
             let others = [(host, 0), ("127.0.0.2", port)].map(|at| TcpListener::bind(at).unwrap());
-            let mut ring = Ring::open(1).unwrap();
+            let mut ring = Ring::open(1, 1).unwrap();
             converse(&server, b"before it is aimed");
-            ring.aim(server.local_addr().unwrap()).unwrap();
+            ring.aim(server.local_addr().unwrap());
             others.iter().for_each(|other| _ = converse(other, b"another server's"));
             let client = converse(&server, &[b'#'; 500]);
 
             let frames = Vec::from_iter(std::iter::from_fn(|| ring.take_frame()));
             assert!(!frames.concat().windows(4).any(|bytes| bytes == b"####"));
-            let segments = Vec::from_iter(frames.iter().map(|frame| segment_in(frame).unwrap()));
+            let segments = Vec::from_iter(frames.iter().map(|frame| segment_in(frame).unwrap().1));
             let [opening, data, ..] = segments[..] else { panic!("{segments:?}") };
             assert!(opening.opens && segments.iter().all(|segment| segment.to == client));
             assert_eq!((data.sequence.wrapping_sub(opening.sequence), data.len), (1, 500));

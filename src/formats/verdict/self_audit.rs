@@ -1,22 +1,80 @@
-//! The self-audit's verdict in words, with the flag to try.
+//! What the self-audit found, in words, with the flag to try.
 
-use super::names::names;
-use crate::model::{Aspect, Audit, Cause, Facts, GroupKey, Harm, Lateness, Scope, Statistic};
+use crate::formats::names::names;
+use crate::model::{
+    Aspect, Audit, Cause, Concern, ConcernKind, Facts, GroupKey, Harm, Lateness, Metric, NoPackets,
+    Scope, Statistic,
+};
 
-pub(super) const CLEAN: &str = "the figures describe the server, not the client.";
-pub(super) const NO_SUCCESS: &str = "no request succeeded, so there are no figures to vouch for.";
-
-pub(super) fn verdict(audit: &Audit, facts: &Facts) -> String {
-    let Some(&cause) = audit.causes.first() else {
-        return if audit.has_figures { CLEAN } else { NO_SUCCESS }.to_owned();
-    };
+pub(super) fn client_limited(audit: &Audit, facts: &Facts) -> Option<Concern> {
+    let cause = *audit.causes.first()?;
     let claims = match audit.harm() {
         _ if !audit.has_figures || cause == Cause::Recorded => "",
         Harm { to_figures: false, .. } => " The figures are exact, but the load was not as asked.",
+        Harm { to_load: false, .. } if audit.shortfall.is_some() => " The figures are not exact.",
         Harm { to_load: false, .. } => " The load was as asked, but the figures are not exact.",
         Harm { .. } => " The figures are not exact, and the load was not as asked.",
     };
-    format!("client-limited: {}.{claims} {}.", why(cause), remedy(cause, audit, facts))
+    let (why, remedy) = (why(cause, facts), remedy(cause, audit, facts));
+    let packets = on_packets(audit, facts);
+    let text = format!("the run was client-limited: {why}.{claims} {remedy}.{packets}");
+    Some(Concern::new(ConcernKind::ClientLimited, text))
+}
+
+/// How to get the packet clock, for a run that did without.
+fn on_packets(audit: &Audit, facts: &Facts) -> String {
+    let read_late = audit.causes.iter().any(|cause| cause.lateness() == Some(Lateness::Reads));
+    let gain = "keeps each token's time when the client is late";
+    match facts.no_packets {
+        Some(NoPackets::NoCapability) => {
+            format!(" The packet clock {gain}, but needs CAP_NET_RAW. {}.", NoPackets::GRANT)
+        }
+        Some(NoPackets::ServerUnseen) if read_late => format!(
+            " The packet clock {gain}, but saw nothing of the server, whose address this machine may \
+             rewrite. Give its real address."
+        ),
+        None if read_late && !facts.packet_stamps => format!(" --clock packet {gain}."),
+        _ => String::new(),
+    }
+}
+
+impl NoPackets {
+    pub const GRANT: &str = "Grant it with `sudo setcap cap_net_raw+ep $(command -v tokenwire)`; in \
+        Docker, run as root with `--cap-add NET_RAW`; in Kubernetes, run as root with `NET_RAW` in the \
+        container's `securityContext.capabilities.add`";
+}
+
+/// As in "P99 TTFT in the steady state".
+pub fn doubted_figure(scope: Scope, metric: Metric, aspect: Aspect, facts: &Facts) -> String {
+    let aspect = match aspect {
+        Aspect::Of(Statistic::Mean) => "mean".to_owned(),
+        Aspect::Of(Statistic::Median) => "P50".to_owned(),
+        Aspect::Of(Statistic::Percentile(percent)) => format!("P{percent}"),
+        Aspect::Deviation => "the deviation of".to_owned(),
+    };
+    let scope = match scope {
+        Scope::Run => String::new(),
+        Scope::Steady => " in the steady state".to_owned(),
+        Scope::Group(GroupKey::Target(nth)) => format!(" of server {}", u32::from(nth) + 1),
+        Scope::Group(GroupKey::Class(nth)) => {
+            let class = facts.classes.get(usize::from(nth));
+            format!(" of the class {}", class.map_or("", |class| &class.name))
+        }
+        Scope::Group(GroupKey::Agent { is_sub }) => {
+            format!(" of the {}", if is_sub { "sub-agents" } else { "parents" })
+        }
+        Scope::Group(GroupKey::Context(band)) => {
+            format!(" of inputs up to {} tokens", band.lengths().end())
+        }
+        Scope::Group(GroupKey::NewInput(band)) => {
+            format!(" of new inputs up to {} tokens", band.lengths().end())
+        }
+        Scope::Group(GroupKey::Turn(nth)) => format!(" of turn {}", u32::from(nth) + 1),
+        Scope::Group(GroupKey::Prefix { is_repeat }) => {
+            format!(" of {} prefixes", if is_repeat { "repeated" } else { "new" })
+        }
+    };
+    format!("{aspect} {}{scope}", names(metric).1)
 }
 
 fn words_for(late: Lateness) -> &'static str {
@@ -27,38 +85,11 @@ fn words_for(late: Lateness) -> &'static str {
     }
 }
 
-fn why(cause: Cause) -> String {
+fn why(cause: Cause, facts: &Facts) -> String {
     match cause {
         Cause::Doubt { late, scope, metric, aspect, reported, by } => {
-            let aspect = match aspect {
-                Aspect::Of(Statistic::Mean) => "mean".to_owned(),
-                Aspect::Of(Statistic::Median) => "P50".to_owned(),
-                Aspect::Of(Statistic::Percentile(percent)) => format!("P{percent}"),
-                Aspect::Deviation => "the deviation of".to_owned(),
-            };
-            let scope = match scope {
-                Scope::Run => String::new(),
-                Scope::Steady => " in the steady state".to_owned(),
-                Scope::Group(GroupKey::Target(nth)) => format!(" of server {}", u32::from(nth) + 1),
-                Scope::Group(GroupKey::Class(nth)) => format!(" of class {}", u32::from(nth) + 1),
-                Scope::Group(GroupKey::Agent { is_sub }) => {
-                    format!(" of the {}", if is_sub { "sub-agents" } else { "parents" })
-                }
-                Scope::Group(GroupKey::Context(band)) => {
-                    format!(" of inputs up to {} tokens", band.lengths().end())
-                }
-                Scope::Group(GroupKey::NewInput(band)) => {
-                    format!(" of new inputs up to {} tokens", band.lengths().end())
-                }
-                Scope::Group(GroupKey::Turn(nth)) => format!(" of turn {}", u32::from(nth) + 1),
-                Scope::Group(GroupKey::Prefix { is_repeat }) => {
-                    format!(" of {} prefixes", if is_repeat { "repeated" } else { "new" })
-                }
-            };
-            format!(
-                "{} may have moved {aspect} {}{scope} ({reported}) by {by}",
-words_for(late),                names(metric).1
-            )
+            let figure = doubted_figure(scope, metric, aspect, facts);
+            format!("{} may have moved {figure} ({reported}) by {by}", words_for(late))
         }
         Cause::Goodput { late, requests } => {
             format!("{} may have moved {requests} requests across the goodput limits", words_for(late))
@@ -116,6 +147,5 @@ fn remedy(cause: Cause, audit: &Audit, facts: &Facts) -> String {
         _ if audit.is_loop_busy() => "The loop was busy: try more --threads",
         _ => "The client was kept from running: try --pin-cpus on a free core, with --busy-poll",
     };
-    let packets_help = cause.lateness() == Some(Lateness::Reads) && !facts.packet_stamps;
-    format!("{remedy}{}", if packets_help { ", or --clock packet" } else { "" })
+    remedy.to_owned()
 }

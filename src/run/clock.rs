@@ -1,0 +1,63 @@
+//! Decides, for each event loop, whether its stamps come from packets.
+
+use std::io;
+
+use crate::engine::Engine;
+use crate::model::NoPackets;
+use crate::spec::ClockChoice;
+use crate::sys::Ring;
+
+/// Hands out the packet rings of one run, and remembers why a loop had to do without.
+pub struct PacketClock {
+    choice: ClockChoice,
+    /// How many loops want a ring.
+    loops: usize,
+    obstacle: Option<NoPackets>,
+}
+
+impl PacketClock {
+    pub fn new(choice: ClockChoice, loops: usize) -> Self {
+        Self { choice, loops, obstacle: None }
+    }
+
+    /// For calls that are not measured.
+    pub fn unwanted() -> Self {
+        Self::new(ClockChoice::Kernel, 1)
+    }
+
+    /// A ring for a loop whose server has so many `streams`. Only `--clock packet` fails without one.
+    pub fn open_ring(&mut self, streams: usize) -> io::Result<Option<Ring>> {
+        match self.choice {
+            ClockChoice::Kernel | ClockChoice::User => Ok(None),
+            ClockChoice::Packet => Ring::open(streams, self.loops).map(Some),
+            ClockChoice::Auto => Ok(Ring::open(streams, self.loops)
+                .inspect_err(|error| {
+                    log::debug!("no packet clock: {error}");
+                    self.obstacle = Some(match error.kind() {
+                        io::ErrorKind::PermissionDenied => NoPackets::NoCapability,
+                        _ => NoPackets::Unsupported,
+                    });
+                })
+                .ok()),
+        }
+    }
+
+    /// Takes the ring from a loop that did not see its first connection open. A loop that relies on
+    /// packets looks at its sockets less often, so a blind ring would only widen its error bounds.
+    pub fn drop_ring_if_blind(&mut self, connected: &mut Engine) {
+        if self.choice == ClockChoice::Auto && connected.has_blind_ring() {
+            log::debug!("no packet clock: the ring did not show the first connection");
+            connected.drop_ring();
+            self.obstacle = Some(NoPackets::ServerUnseen);
+        }
+    }
+
+    /// Whether every loop has its ring.
+    pub fn is_used(&self) -> bool {
+        matches!(self.choice, ClockChoice::Auto | ClockChoice::Packet) && self.obstacle.is_none()
+    }
+
+    pub fn obstacle(&self) -> Option<NoPackets> {
+        self.obstacle
+    }
+}
