@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::model::{Instant, Nanos, Record, Sending};
 use crate::wire::request::Body;
 use crate::workload::Request;
-use crate::workload::session::{Orders, Session};
+use crate::workload::session::{AfterFailure, Orders, Session};
 
 /// So many requests that are still being made do not keep a later one from going.
 const LOOKAHEAD: usize = 64;
@@ -43,6 +43,14 @@ pub enum Vacancy {
     Retired,
 }
 
+/// Why a request that was given a slot does not go at once.
+pub enum Deferral {
+    /// Its session opens with a pause.
+    Pause,
+    /// That pause would last past the cutoff, so the session never begins.
+    PastCutoff,
+}
+
 impl Agenda {
     pub fn new(orders: Orders, longest_idle: Option<Nanos>) -> Self {
         let (sessions, entries, made, body) = Default::default();
@@ -54,30 +62,30 @@ impl Agenda {
         self.next_due
     }
 
-    /// Begins the session that an admitted request opens, if it does. The request comes back unless
-    /// it is to wait.
+    /// Begins the session that an admitted request opens, if it does.
     #[inline]
     pub fn admit(
         &mut self,
         mut request: Request,
         sending: Sending,
         cutoff: Instant,
-    ) -> Option<Request> {
-        let Some(mut session) = request.session.take() else { return Some(request) };
+    ) -> Result<Request, Deferral> {
+        let Some(mut session) = request.session.take() else { return Ok(request) };
         let (first, released) = (request.index, sending.due + sending.slot_wait);
         let due = session.begin(released);
-        let request = if due > released {
-            debug_assert!(self.may_jump(), "a session that might never begin would hold its slot");
+        let admitted = if due <= released {
+            session.handle_start(0, released);
+            Ok(request)
+        } else if due > cutoff && !self.may_jump() {
+            return Err(Deferral::PastCutoff);
+        } else {
             self.entries.insert((due, first));
             self.made.insert(first, request);
-            None
-        } else {
-            session.handle_start(0, released);
-            Some(request)
+            Err(Deferral::Pause)
         };
         self.sessions.insert(first, Live { session, freed_at: released, is_cut_off: false });
         self.enter_due(first, cutoff);
-        request
+        admitted
     }
 
     /// The next request that may go at `now`.
@@ -112,10 +120,11 @@ impl Agenda {
         let place = record.tags.session.map(|place| place.step as usize);
         let found = place.and_then(|step| Some((step, self.session_of(record.index)?)));
         let Some((step, (first, live))) = found else { return Some(Vacancy::FreeFrom(freed_at)) };
-        let reply = record.outcome.is_success().then_some(&record.reply);
         live.freed_at = live.freed_at.max(freed_at);
-        live.session.handle_end(step, reply, freed_at);
-        if reply.is_none() && live.session.script().ends_at_failure {
+        live.session.handle_end(step, &record.outcome, &record.reply, freed_at);
+        if !record.outcome.is_success()
+            && live.session.script().after_failure == AfterFailure::EndSession
+        {
             let indexes = first..first + live.session.script().steps.len() as u64;
             self.entries.retain(|(_, index)| !indexes.contains(index));
             self.made.retain(|index, _| !indexes.contains(index));

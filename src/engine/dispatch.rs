@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use crossbeam_channel::Sender;
 
 use super::admission::Admission;
-use super::agenda::{Agenda, Vacancy};
+use super::agenda::{Agenda, Deferral, Vacancy};
 use super::control::Control;
 use super::handover::is_warm_up;
 use super::job::{Finished, Job};
@@ -134,8 +134,11 @@ impl<'a> Dispatch<'a> {
         }
         let Some((request, sending)) = admitted else { return false };
         match self.agenda.admit(request, sending, self.admission.cutoff()) {
-            Some(request) => self.start(pool, request, sending),
-            None => self.active_at = self.active_at.max(sending.due + sending.slot_wait),
+            Ok(request) => self.start(pool, request, sending),
+            Err(Deferral::Pause) => {
+                self.active_at = self.active_at.max(sending.due + sending.slot_wait)
+            }
+            Err(Deferral::PastCutoff) => self.vacate(Vacancy::Retired),
         }
         true
     }

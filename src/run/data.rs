@@ -3,7 +3,7 @@
 use super::RunError;
 use super::plan::{Plan, TokenizerChoice};
 use crate::model::{Note, RunNote, WorkloadNote};
-use crate::workload::{Demand, Mix, Tokenizer, TokenizerError, Wanted, Workload};
+use crate::workload::{Api, Demand, Mix, Tokenizer, TokenizerError, Wanted, Workload};
 
 pub struct Data {
     pub tokenizer: Option<(String, Tokenizer)>,
@@ -33,7 +33,8 @@ fn workload(
 ) -> Result<Workload, RunError> {
     log::debug!("loading the dataset {}", plan.dataset.name());
     let (seeds, input, fresh_text) = (plan.seeds, plan.dialect.input, plan.fresh_text);
-    Ok(plan.dataset.load(Demand { wanted, tokenizer, seeds, input, fresh_text })?)
+    let api = Api::of(plan.dialect);
+    Ok(plan.dataset.load(Demand { wanted, tokenizer, seeds, input, api, fresh_text })?)
 }
 
 fn mixed(plan: &Plan, usual: Option<&Tokenizer>) -> Result<Workload, RunError> {

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use serde_json::{Map, Value};
 
 use super::files::{Row, Source, same_name};
+use super::messages::SYSTEM_FIELDS;
 use super::pool::{Order, Pool};
 use super::prompts::{self, Shaper, Templating};
 use super::room::Largest;
@@ -15,6 +16,8 @@ use crate::api::{Input, Prompt, Text};
 use crate::model::{Lengths, Tokens, WorkloadNote};
 
 const COLUMNS: &[&str] = &["prompt", "text", "messages", "conversations"];
+/// Gemini's name for messages. A table's header is not looked for by it, since it is a common title.
+const CONTENTS: &[&str] = &["contents"];
 const TEXT: &[&str] = &["prompt", "text"];
 const MESSAGES: &[&str] = &["messages", "conversations"];
 const OUTPUT: &[&str] = &["output_tokens", "max_dec_len", "max_tokens", "max_completion_tokens"];
@@ -66,13 +69,17 @@ pub fn load(spec: &CustomSpec, demand: Demand<'_>) -> Result<Workload, DatasetEr
         _ => &[],
     };
     let known =
-        [COLUMNS, sent, EB_INPUT, if spec.output.is_none() { OUTPUT } else { &[] }].concat();
+        [COLUMNS, CONTENTS, sent, EB_INPUT, if spec.output.is_none() { OUTPUT } else { &[] }]
+            .concat();
     let mut unused = BTreeSet::new();
     let mut pool =
         Pool::draw(Source::file(&spec.path, COLUMNS), spec.order, demand, RULE, |row| {
-            let is_unused = |name: &&String| !known.iter().any(|known| same_name(name, known));
+            let sends_system = !sent.is_empty() && message_columns(row).is_some();
+            let system = if sends_system { &SYSTEM_FIELDS[..] } else { &[] };
+            let is_unused =
+                |name: &&String| !known.iter().chain(system).any(|known| same_name(name, known));
             unused.extend(row.columns.keys().filter(is_unused).cloned());
-            let fields = sent.iter().filter_map(|&name| Some((name.to_owned(), field(row, name)?)));
+            let fields = sent.iter().filter_map(|&name| Some((name.to_owned(), row.json(name)?)));
             sample(row, fields.collect(), spec, &shaper, demand.input)
         })?;
     if demand.tokenizer.is_none() {
@@ -93,10 +100,15 @@ pub fn load(spec: &CustomSpec, demand: Demand<'_>) -> Result<Workload, DatasetEr
     Ok(pool.workload(spec.order, demand, identity))
 }
 
-/// A table holds lists and objects as JSON text.
-fn field(row: &Row, name: &str) -> Option<Value> {
-    let value = row.get(&[name])?;
-    Some(value.as_str().and_then(|json| serde_json::from_str(json).ok()).unwrap_or(value.clone()))
+/// The columns to look for a row's messages in. Absent if its prompt is text.
+fn message_columns(row: &Row) -> Option<&'static [&'static str]> {
+    if row.get(MESSAGES).is_some() {
+        return Some(MESSAGES);
+    }
+    match row.get(TEXT) {
+        Some(prompt) => prompt[0].is_object().then_some(TEXT),
+        None => row.get(CONTENTS).map(|_| CONTENTS),
+    }
 }
 
 fn sample(
@@ -106,7 +118,7 @@ fn sample(
     shaper: &Shaper,
     input: Input,
 ) -> Result<Option<Sample>, DatasetError> {
-    let content = row.require(COLUMNS)?;
+    let content = row.get(COLUMNS).or(row.get(CONTENTS)).ok_or_else(|| row.missing(COLUMNS))?;
     let output = match (spec.output, spec.flavour) {
         (Some(fixed), _) => fixed,
         (None, Flavour::EbChat) => row.optional_tokens(OUTPUT)?.unwrap_or(EB_CHAT_OUTPUT),
@@ -115,9 +127,11 @@ fn sample(
     if output == Tokens::ZERO {
         return Err(row.wrong(OUTPUT, "at least one token"));
     }
-    let holds_messages = row.get(MESSAGES).map(|_| MESSAGES);
-    if let Some(names) = holds_messages.or(content[0].is_object().then_some(TEXT)) {
-        let messages = prompts::messages(row, names)?;
+    if let Some(names) = message_columns(row) {
+        let messages = match input == Input::Messages || shaper.template.is_some() {
+            true => prompts::request_messages(row, names, shaper.api)?,
+            false => prompts::messages(row, names, shaper.api)?,
+        };
         if messages.iter().any(|m| m["content"].is_null() && m["role"] != "assistant") {
             return Err(row.wrong(names, "every message its \"content\""));
         }

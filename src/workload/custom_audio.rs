@@ -131,7 +131,7 @@ fn of_files(
         }
     }
     let path = spec.path.display().to_string();
-    Pool::of(Drawn { items, tried, total: files.len() as u64 }, path, demand, RULE)
+    Pool::of(Drawn { items, tried, total: files.len() as u64, note: None }, path, demand, RULE)
 }
 
 fn of_row(

@@ -7,6 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::files::{Row, Source};
 use super::hf_files::{self, Part};
+use super::messages::Converter;
 use super::pool::{Order, Pool};
 use super::prompts::{self, Shaper, Templating, has_media};
 use super::{DatasetError, Demand, Sample, Workload, sharegpt};
@@ -126,7 +127,14 @@ pub fn load(spec: &HfSpec, demand: Demand<'_>) -> Result<Workload, DatasetError>
     let (paths, mut notes) = hf_files::find(&spec.location, &spec.part)?;
     let named = [spec.prompt_column.as_deref().unwrap_or_default()];
     let columns = if spec.prompt_column.is_some() { &named } else { USUAL_COLUMNS };
-    let mut reader = Reader { spec, shaper, columns, used: BTreeSet::new() };
+    let mut reader = Reader {
+        spec,
+        shaper,
+        columns,
+        used: BTreeSet::new(),
+        unused: BTreeSet::new(),
+        omits_parts: false,
+    };
     let (source, mut had_media) = (Source { paths: &paths, columns }, false);
     let mut pool = Pool::draw(source, spec.order, demand, recipe.rule(), |row| {
         had_media |= has_media(row);
@@ -136,7 +144,11 @@ pub fn load(spec: &HfSpec, demand: Demand<'_>) -> Result<Workload, DatasetError>
         let names = reader.used.into_iter().map(str::to_owned).collect();
         notes.push(WorkloadNote::PromptColumn { names });
     }
-    notes.extend(had_media.then_some(WorkloadNote::MediaNotSent));
+    notes.extend((had_media || reader.omits_parts).then_some(WorkloadNote::MediaNotSent));
+    if !reader.unused.is_empty() {
+        let names = reader.unused.into_iter().map(str::to_owned).collect();
+        notes.push(WorkloadNote::RowFieldsUnused { names });
+    }
     pool.notes.extend(notes.into_iter().chain(reader.shaper.notes));
     Ok(pool.workload(spec.order, demand, identity))
 }
@@ -147,6 +159,9 @@ struct Reader<'a> {
     columns: &'a [&'a str],
     /// The columns that prompts have come from.
     used: BTreeSet<&'a str>,
+    /// The columns beside a list of messages that a whole request would have had.
+    unused: BTreeSet<&'static str>,
+    omits_parts: bool,
 }
 
 impl Reader<'_> {
@@ -221,18 +236,22 @@ impl Reader<'_> {
             Some([Value::Object(_), ..]) => return self.by_messages(row, column, given),
             _ => row.text(&[column])?,
         };
+        prompts::refuse_placeholder(row, text)?;
         let sample = || self.shaper.text(text, Map::new(), given.unwrap_or(USUAL_OUTPUT));
         (!text.trim().is_empty()).then(sample).transpose()
     }
 
     /// A closing reply is not sent, and its length is the output limit.
     fn by_messages(
-        &self,
+        &mut self,
         row: &Row,
         column: &str,
         given: Option<Tokens>,
     ) -> Result<Option<Sample>, DatasetError> {
-        let mut messages = prompts::messages(row, &[column])?;
+        let mut converter = Converter::new(self.shaper.api);
+        let mut messages = prompts::convert_messages(row, &[column], &mut converter)?;
+        self.omits_parts |= !converter.omitted.is_empty();
+        self.unused.extend(["system", "tools"].into_iter().filter(|it| row.get(&[it]).is_some()));
         let reply = messages.pop_if(|last| last["role"] == "assistant");
         let output = match (given, reply) {
             (None, Some(reply)) => self.shaper.counter.text(&prompts::text_of(&reply))?,

@@ -16,6 +16,7 @@ mod hf_files;
 mod hub;
 mod images;
 mod length_draw;
+mod messages;
 mod mix;
 mod mlperf_agentic;
 mod openai_batch;
@@ -64,6 +65,7 @@ pub use error::DatasetError;
 pub use hf::{HfOutput, HfSpec};
 pub use hf_files::Part;
 pub use images::ImageSpec;
+pub use messages::Api;
 pub use mix::Mix;
 pub use mlperf_agentic::MlperfSpec;
 pub use openai_batch::{BatchOpening, BatchSpec};
@@ -230,6 +232,7 @@ pub struct Demand<'a> {
     pub seeds: Seeds,
     /// What the dialect takes. A sample's prompt must be of a kind that it does.
     pub input: Input,
+    pub api: Api,
     /// Text from a file is to be made new to the server.
     pub fresh_text: bool,
 }

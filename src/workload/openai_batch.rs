@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde_json::{Map, Value, json};
 
 use super::files::{Row, Source};
+use super::messages::{self, Api, Converter, convert_tool_fields};
 use super::pool::{Order, Pool};
 use super::session::{IdealCache, Part, Script, Step};
 use super::tokenizer::Counter;
@@ -77,7 +78,7 @@ fn repeated(cache: &mut IdealCache, sample: &Sample) -> Option<Tokens> {
         Value::String(text) => json!({ "content": text }),
         ids => json!({ "content": ids.to_string() }),
     });
-    let messages = Vec::from_iter(messages.map(|it| (prompts::text_of(&it).len() as f64, it)));
+    let messages = Vec::from_iter(messages.map(|it| (prompts::all_text_of(&it).len() as f64, it)));
     let tool_bytes = body.get("tools").map_or(0, |tools| tools.to_string().len()) as f64;
     let per_byte =
         sample.lengths.input.as_f64() / (tool_bytes + messages.iter().map(|it| it.0).sum::<f64>());
@@ -109,6 +110,9 @@ fn sample(row: &Row, spec: &BatchSpec, counter: &Counter) -> Result<Sample, Data
     if !spec.keeps_models || !body.get("model").is_some_and(Value::is_string) {
         body.shift_remove("model");
     }
+    if prompt_field == "messages" {
+        convert_foreign_parts(row, &mut body)?;
+    }
     let is_unclear =
         |name: &&str| body.get(*name).is_some_and(|it| !it.is_number() && !it.is_null());
     if let Some(name) = RECORDED_LIMITS.into_iter().find(is_unclear) {
@@ -124,6 +128,19 @@ fn sample(row: &Row, spec: &BatchSpec, counter: &Counter) -> Result<Sample, Data
     };
     let output = spec.output.unwrap_or(recorded_limit(&body));
     Ok(Sample::new(Prompt::Recorded(Arc::new(body)), Lengths { input, output }))
+}
+
+/// A gateway takes other vendors' blocks, system prompts and tools at the chat endpoint, and so its log
+/// has them. A body that is in the chat form stays as it is.
+fn convert_foreign_parts(row: &Row, body: &mut Map<String, Value>) -> Result<(), DatasetError> {
+    let mut converter = Converter::new(Api::Chat);
+    let system = body.shift_remove("system").and_then(|it| converter.system_message(&it));
+    if let Some(Value::Array(all)) = body.get_mut("messages") {
+        *all = converter.convert(std::mem::take(all));
+        messages::open_with(system, all);
+    }
+    convert_tool_fields(body, Api::Chat);
+    prompts::refuse_omissions(row, &converter)
 }
 
 fn endpoint_of(row: &Row) -> Result<(&'static Dialect, &'static str), DatasetError> {
@@ -162,7 +179,7 @@ fn count(
     }
     for prompt in prompts {
         total += match (prompt, input) {
-            (Value::Object(_), Input::Messages) => counter.text(&prompts::text_of(prompt))?,
+            (Value::Object(_), Input::Messages) => counter.text(&prompts::all_text_of(prompt))?,
             (Value::String(text), _) if field != "messages" => counter.prompt(text)?,
             (Value::Array(ids), Input::Text | Input::Batch) if ids.iter().all(Value::is_u64) => {
                 Tokens::of(ids.len())

@@ -46,7 +46,7 @@ impl<T: Clone + Send + 'static> Pool<T> {
     }
 
     pub fn of(
-        Drawn { items, tried, total }: Drawn<T>,
+        Drawn { items, tried, total, note }: Drawn<T>,
         path: String,
         demand: Demand<'_>,
         rule: &'static str,
@@ -55,7 +55,7 @@ impl<T: Clone + Send + 'static> Pool<T> {
         if items.is_empty() {
             return Err(DatasetError::NoRows { path, rows: total, rule });
         }
-        let (skipped, mut notes) = (tried - items.len() as u64, Vec::new());
+        let (skipped, mut notes) = (tried - items.len() as u64, Vec::from_iter(note));
         if skipped > 0 {
             notes.push(WorkloadNote::RowsFiltered { skipped, tried, are_first: false, path, rule });
         }

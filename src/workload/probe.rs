@@ -5,12 +5,12 @@ use std::path::Path;
 use super::files::{Moment, Source, offsets};
 use super::session::{Play, Script, Session};
 use super::{
-    AgentX, AiperfSpec, BatchSpec, CustomSpec, Dataset, DatasetError, Demand, Flavour, HfSpec,
+    AgentX, AiperfSpec, Api, BatchSpec, CustomSpec, Dataset, DatasetError, Demand, Flavour, HfSpec,
     Label, Layout, MlperfSpec, Order, Part, Pauses, Renderer, ReplaySpec, RowFilter, Seeds,
     ShareGptSpec, SpecBenchSpec, Templating, Wanted, WekaSpec, timed_trace,
 };
 use crate::api::{DIALECTS, Input};
-use crate::model::{Instant, Lengths, Nanos, Reply, Tokens};
+use crate::model::{Instant, Lengths, Nanos, Outcome, Reply, Tokens};
 use crate::wire::request::Body;
 
 /// What each reader makes of the file, as text. The prompts of traces are not made, since a row may
@@ -80,7 +80,8 @@ pub fn read_every_way(path: &Path) -> Vec<Result<String, String>> {
 }
 
 fn demand(wanted: Wanted, input: Input) -> Demand<'static> {
-    Demand { wanted, tokenizer: None, seeds: Seeds { shape: 0, text: 0 }, input, fresh_text: true }
+    let seeds = Seeds { shape: 0, text: 0 };
+    Demand { wanted, tokenizer: None, seeds, input, api: Api::Chat, fresh_text: true }
 }
 
 fn as_sessions(path: &Path) -> impl Iterator<Item = Result<String, DatasetError>> {
@@ -132,7 +133,7 @@ fn played(script: Script) -> Vec<(Instant, Lengths)> {
         };
         sent.push((due, request.asked));
         session.handle_start(step, due);
-        session.handle_end(step, Some(&Reply::default()), due);
+        session.handle_end(step, &Outcome::Success, &Reply::default(), due);
         next = session.poll_due();
     }
     assert!(session.is_over() && sent.len() == steps, "a step never became due");

@@ -7,12 +7,15 @@ use serde_json::{Map, Value, json};
 
 use super::chat_template::ChatTemplate;
 use super::files::{Row, field, same_name};
+use super::messages::{self, Api, Converter, SYSTEM_FIELDS, convert_tool_fields};
 use super::tokenizer::Counter;
 use super::{DatasetError, Demand, Sample};
 use crate::api::{Input, Message, Prompt, Text};
 use crate::model::{Lengths, Tokens, WorkloadNote};
 
 const KWARGS: &str = "chat_template_kwargs";
+/// SPEED-Bench publishes this sentence in place of each question that it may not redistribute.
+const PLACEHOLDER: &str = "FULL BENCHMARK DATA SHOULD BE FETCHED FROM THE SOURCE";
 
 #[derive(Clone, Debug, Default)]
 pub struct Templating {
@@ -22,6 +25,7 @@ pub struct Templating {
 
 pub struct Shaper {
     input: Input,
+    pub api: Api,
     pub counter: Counter,
     pub template: Option<ChatTemplate>,
     variables: Map<String, Value>,
@@ -44,7 +48,7 @@ impl Shaper {
                 _ => WorkloadNote::TemplateKwargsUnused,
             });
         }
-        Ok(Self { input, counter: demand.counter(), template, variables, notes })
+        Ok(Self { input, api: demand.api, counter: demand.counter(), template, variables, notes })
     }
 
     /// The body fields of a request whose row has `own`.
@@ -71,9 +75,10 @@ impl Shaper {
     pub fn text(
         &self,
         text: &str,
-        fields: Map<String, Value>,
+        mut fields: Map<String, Value>,
         output: Tokens,
     ) -> Result<Sample, DatasetError> {
+        convert_tool_fields(&mut fields, self.api);
         let sample = self.bare(&self.wrap(text, &fields)?, output)?;
         Ok(Sample { fields: self.fields(fields), ..sample })
     }
@@ -91,13 +96,15 @@ impl Shaper {
         &self,
         row: &Row,
         messages: Vec<Value>,
-        fields: Map<String, Value>,
+        mut fields: Map<String, Value>,
         output: Tokens,
     ) -> Result<Sample, DatasetError> {
+        convert_tool_fields(&mut fields, self.api);
         if self.input == Input::Messages {
-            let mut input = self.counter.specials();
+            let tools = fields.get("tools").map(|tools| self.counter.text(&tools.to_string()));
+            let mut input = self.counter.specials() + tools.transpose()?.unwrap_or_default();
             for message in &messages {
-                input += self.counter.text(&text_of(message))?;
+                input += self.counter.text(&all_text_of(message))?;
             }
             let messages = messages.into_iter().map(|message| Message::Json(Arc::new(message)));
             let sample =
@@ -129,9 +136,53 @@ impl Shaper {
     }
 }
 
-/// A row's messages in OpenAI's form, whether it has `role` and `content` or `from` and `value`.
-pub fn messages(row: &Row, names: &[&str]) -> Result<Vec<Value>, DatasetError> {
+/// A row's messages in OpenAI's chat form. A part that `api` cannot take is an error.
+pub fn messages(row: &Row, names: &[&str], api: Api) -> Result<Vec<Value>, DatasetError> {
+    let mut converter = Converter::new(api);
+    let messages = convert_messages(row, names, &mut converter)?;
+    refuse_omissions(row, &converter).map(|()| messages)
+}
+
+/// The same for a row that is a whole request, whose system prompt may be beside its messages.
+pub fn request_messages(row: &Row, names: &[&str], api: Api) -> Result<Vec<Value>, DatasetError> {
+    let mut messages = messages(row, names, api)?;
+    let system = row.get(&SYSTEM_FIELDS).filter(|_| !messages.is_empty());
+    messages::open_with(
+        system.and_then(|it| Converter::new(api).system_message(it)),
+        &mut messages,
+    );
+    Ok(messages)
+}
+
+pub fn refuse_omissions(row: &Row, converter: &Converter) -> Result<(), DatasetError> {
+    let Some(kind) = converter.omitted.first() else { return Ok(()) };
+    Err(row.place.error(format!(
+        "a message has a part of the type {kind:?}, which this backend cannot carry or whose content \
+         is not in the file. Remove the part, or use the --backend that it was recorded for"
+    )))
+}
+
+pub fn refuse_placeholder(row: &Row, question: &str) -> Result<(), DatasetError> {
+    match question.trim_start().starts_with(PLACEHOLDER) {
+        true => Err(row.place.error(
+            "the row holds SPEED-Bench's placeholder, and not its question. Fetch the questions with \
+             NVIDIA's specdec_bench, and give the file that it writes",
+        )),
+        false => Ok(()),
+    }
+}
+
+/// A row's messages in OpenAI's chat form, from any vendor's or from ShareGPT's `from` and `value`.
+/// The converter lists the parts that it left out.
+pub fn convert_messages(
+    row: &Row,
+    names: &[&str],
+    converter: &mut Converter,
+) -> Result<Vec<Value>, DatasetError> {
     let convert = |(index, message): (usize, Value)| {
+        if messages::is_item(&message) && !message["content"].is_string() {
+            return Some(message);
+        }
         let Value::Object(message) = message else { return None };
         let given = field(&message, &["role", "from"]).and_then(Value::as_str);
         let role = given.map(|role| role.trim().to_lowercase());
@@ -151,8 +202,12 @@ pub fn messages(row: &Row, names: &[&str]) -> Result<Vec<Value>, DatasetError> {
         }
         Some(clean)
     };
-    let messages = row.list(names)?.into_iter().enumerate().map(convert).collect::<Option<_>>();
-    messages.ok_or_else(|| row.wrong(names, r#"a list of {"role": …, "content": …}"#))
+    let messages: Option<Vec<_>> = row.list(names)?.into_iter().enumerate().map(convert).collect();
+    let expected = r#"a list of {"role": …, "content": …}"#;
+    let messages = converter.convert(messages.ok_or_else(|| row.wrong(names, expected))?);
+    let mut texts = messages.iter().filter_map(|message| message["content"].as_str());
+    texts.try_for_each(|text| refuse_placeholder(row, text))?;
+    Ok(messages)
 }
 
 fn parts(message: &Value) -> impl Iterator<Item = &Value> {
@@ -162,6 +217,14 @@ fn parts(message: &Value) -> impl Iterator<Item = &Value> {
 pub fn text_of(message: &Value) -> String {
     let texts = [&message["content"]].into_iter().chain(parts(message).map(|part| &part["text"]));
     texts.filter_map(Value::as_str).collect::<Vec<_>>().join("\n")
+}
+
+/// All that the model reads of a message as text: its content, its reasoning and its tool calls.
+pub fn all_text_of(message: &Value) -> String {
+    let calls = messages::tool_calls(message).iter();
+    let calls = calls.flat_map(|call| ["name", "arguments"].map(|key| &call["function"][key]));
+    let others = [&message["reasoning_content"]].into_iter().chain(calls);
+    text_of(message) + &String::from_iter(others.filter_map(Value::as_str))
 }
 
 pub fn has_media(row: &Row) -> bool {

@@ -198,6 +198,7 @@ mod tests {
             turns: None,
         };
         let demand = Demand {
+            api: crate::workload::Api::Chat,
             wanted: Wanted::OpenEnded,
             tokenizer: None,
             seeds,

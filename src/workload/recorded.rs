@@ -5,7 +5,8 @@ use std::sync::Arc;
 use serde_json::{Map, Value};
 
 use super::files::Row;
-use super::prompts::text_of;
+use super::messages::{Api, convert_tool_fields};
+use super::prompts::all_text_of;
 use super::session::{Context, Gate, IdealCache, Part, Quote, Script, Step};
 use super::shelf::Shelf;
 use super::tokenizer::Counter;
@@ -19,7 +20,10 @@ const MOST_SECONDS: f64 = 1e10;
 
 /// Counts what it is given. A chat template's own tokens are not known here.
 #[derive(Clone)]
-pub struct Scribe(Counter);
+pub struct Scribe {
+    counter: Counter,
+    pub api: Api,
+}
 
 /// A request's own body fields, and the tokens of its input that are in no message.
 #[derive(Clone, Default)]
@@ -40,11 +44,11 @@ pub enum History {
 
 impl Scribe {
     pub fn new(demand: Demand<'_>) -> Self {
-        Self(demand.counter())
+        Self { counter: demand.counter(), api: demand.api }
     }
 
     pub fn text(&self, role: &'static str, text: &str) -> Result<Part, DatasetError> {
-        Ok(Part::Said(Message::Text { role, text: Text::new(text) }, self.0.text(text)?))
+        Ok(Part::Said(Message::Text { role, text: Text::new(text) }, self.counter.text(text)?))
     }
 
     /// `message` is in OpenAI's chat form.
@@ -54,23 +58,18 @@ impl Scribe {
         match role.zip(message["content"].as_str()).filter(|_| is_plain) {
             Some((role, text)) => self.text(role, text),
             None => {
-                let tokens = self.tokens_in(&message)?;
+                let tokens = self.counter.text(&all_text_of(&message))?;
                 Ok(Part::Said(Message::Json(Arc::new(message)), tokens))
             }
         }
     }
 
-    pub fn tokens_in(&self, message: &Value) -> Result<Tokens, DatasetError> {
-        let calls = message["tool_calls"].as_array().into_iter().flatten();
-        let calls = calls.flat_map(|call| ["name", "arguments"].map(|key| &call["function"][key]));
-        let others = [&message["reasoning_content"]].into_iter().chain(calls);
-        let texts = Vec::from_iter(others.filter_map(Value::as_str));
-        Ok(self.0.text(&(text_of(message) + &texts.concat()))?)
-    }
-
-    pub fn extras(&self, fields: Map<String, Value>) -> Result<Extras, DatasetError> {
-        let tools = fields.get("tools").map(|tools| self.0.text(&tools.to_string())).transpose()?;
-        let overhead = self.0.specials() + tools.unwrap_or_default();
+    /// `fields` may have tools in any vendor's form.
+    pub fn extras(&self, mut fields: Map<String, Value>) -> Result<Extras, DatasetError> {
+        convert_tool_fields(&mut fields, self.api);
+        let tools =
+            fields.get("tools").map(|tools| self.counter.text(&tools.to_string())).transpose()?;
+        let overhead = self.counter.specials() + tools.unwrap_or_default();
         Ok(Extras { fields: (!fields.is_empty()).then(|| Arc::new(fields)), overhead })
     }
 }

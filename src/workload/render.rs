@@ -130,11 +130,13 @@ impl Renderer {
         for (number, sample) in (0..).zip(samples).filter(|(number, _)| self.slice.owns(*number)) {
             let Some(script) = &sample.script else { continue };
             for step in &script.primers {
-                let (steps, blocks) = (vec![step.clone()], script.blocks.clone());
-                let (script, label) = (
-                    Script { steps, blocks, ..Script::default() },
-                    self.label(plays.len() as u64, number, sample),
-                );
+                let script = Script {
+                    steps: vec![step.clone()],
+                    blocks: script.blocks.clone(),
+                    has_agent_ids: script.has_agent_ids,
+                    ..Script::default()
+                };
+                let label = self.label(plays.len() as u64, number, sample);
                 plays.push(Play::new(Arc::clone(&renderer), script, label));
             }
         }

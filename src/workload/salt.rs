@@ -43,7 +43,7 @@ pub fn salted(workload: Workload, demand: Demand<'_>) -> Result<Workload, Datase
     Ok(Workload { samples: Box::new(workload.samples.map(add_salt)), ranges, ..workload })
 }
 
-fn open_message(message: &mut Message, salt: &str) {
+pub fn open_message(message: &mut Message, salt: &str) {
     match message {
         Message::Text { text, .. } => open_text(text, salt),
         Message::Json(message) => open_content(&mut Arc::make_mut(message)["content"], salt),

@@ -9,6 +9,7 @@ use serde_json::Map;
 
 use super::files::{Row, Source};
 use super::hub::Repository;
+use super::messages::Converter;
 use super::pool::{Order, Pool};
 use super::prompts::{self, Shaper, Templating, has_media};
 use super::tokenizer::Counter;
@@ -154,7 +155,7 @@ fn turns(row: &Row) -> Result<Vec<(String, String)>, DatasetError> {
     if row.get(COLUMNS).is_none() {
         return Ok(Vec::new());
     }
-    let messages = prompts::messages(row, COLUMNS)?;
+    let messages = prompts::convert_messages(row, COLUMNS, &mut Converter::default())?;
     let role =
         |message: &serde_json::Value| message["role"].as_str().unwrap_or_default().to_owned();
     Ok(messages.iter().map(|message| (role(message), prompts::text_of(message))).collect())

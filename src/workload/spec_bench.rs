@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use serde_json::{Map, Value};
 
 use super::files::{Row, Source};
+use super::messages::Converter;
 use super::pool::{Order, Pool};
 use super::prompts::{self, Shaper, Templating};
 use super::{DatasetError, Demand, Workload};
@@ -69,9 +70,11 @@ pub fn load(spec: &SpecBenchSpec, demand: Demand<'_>) -> Result<Workload, Datase
 fn question(row: &Row) -> Result<String, DatasetError> {
     match row.list(QUESTIONS)?.into_iter().next() {
         None => Ok(String::new()),
-        Some(Value::String(text)) => Ok(text),
+        Some(Value::String(text)) => prompts::refuse_placeholder(row, &text).map(|()| text),
         Some(Value::Object(_)) => {
-            Ok(prompts::messages(row, QUESTIONS)?.first().map(prompts::text_of).unwrap_or_default())
+            let messages = prompts::convert_messages(row, QUESTIONS, &mut Converter::default())?;
+            let asked = messages.iter().find(|message| message["role"] == "user");
+            Ok(asked.or(messages.first()).map(prompts::text_of).unwrap_or_default())
         }
         Some(_) => Err(row.wrong(QUESTIONS, "a list of texts or of messages")),
     }

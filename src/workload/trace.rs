@@ -55,7 +55,7 @@ impl<T: Send + 'static> Trace<T> {
         let (source, mut trace) = (Source::file(&spec.path, columns.input), Self::empty());
         let (mut total, mut tried, mut raised) = (0, 0, 0);
         let (mut growth, entry_bytes) = (Growth::default(), size_of::<(Moment, Lengths, T)>());
-        source.scan(&mut |build| {
+        let totals = source.scan(&mut |build| {
             total += 1;
             if wanted == Wanted::Count(trace.rows.len() as u64) {
                 return Ok(());
@@ -73,6 +73,7 @@ impl<T: Send + 'static> Trace<T> {
             return Err(DatasetError::NoRows { path, rows: total, rule });
         }
         let notes = [
+            totals,
             (tried < total).then_some(WorkloadNote::TraceCutShort { used: tried, total }),
             (skipped > 0).then_some(WorkloadNote::RowsFiltered {
                 skipped,

@@ -63,6 +63,27 @@ fn mlperf_sends_the_recorded_history_with_tools_salts_and_delays() {
 }
 
 #[test]
+fn mlperf_follows_each_rows_own_fields_and_salts_the_repeats_that_have_no_system_prompt() {
+    let mut rows = mlperf("x");
+    (rows[0]["system"], rows[0]["delay_seconds"]) = (Value::Null, json!(0.03));
+    (rows[0]["tool_choice"], rows[2]["tools"]) = (json!("required"), json!([{"type": "custom"}]));
+    let server = Server::numbering();
+    let ran = replay(&server.url, "mlperf_agentic", &rows, "--num-prompts 2");
+    assert_eq!(
+        ran.assert_counts(4, 0).assert_says("no system prompt").column("due_ns")[0],
+        30_000_000
+    );
+    let seen = server.by_index();
+    let tools =
+        |nth: usize| json!([seen[nth].body["tools"][0]["type"], seen[nth].body["tool_choice"]]);
+    assert_eq!([0, 1].map(tools), [json!(["function", "required"]), json!(["custom", null])]);
+    assert_eq!(
+        [0, 2].map(|nth| seen[nth].each("content")[0]),
+        ["Fix it", "[salt: ba75]\n\n[salt: 269d]\n\nFix it"]
+    );
+}
+
+#[test]
 fn mlperf_refuses_a_gap_and_rows_that_are_apart() {
     let (x, y) = (mlperf("x"), mlperf("y"));
     assert_refused(

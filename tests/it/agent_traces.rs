@@ -8,7 +8,7 @@ use std::ops::Range;
 use serde_json::{Value, json};
 
 use crate::support::script::{Server, Step, good, whole};
-use crate::support::{Client, Mock, Ran, replay};
+use crate::support::{Client, Mock, Ran, replay, tokenizer};
 
 /// Blocks have four tokens, and two more follow them.
 fn call(t: f64, api_time: f64, hashes: &[Range<u64>]) -> Value {
@@ -111,6 +111,27 @@ fn on_a_chat_backend_blocks_become_messages_that_keep_their_roles() {
 }
 
 #[test]
+fn replies_in_a_row_stay_apart_unless_the_chat_template_would_refuse_them() {
+    let steps = [4, 5, 6].map(|blocks| call(blocks as f64, 0.5, &[0..blocks]));
+    let roles = |template: &str| {
+        let server = Server::numbering();
+        let flags = "--backend openai-chat --dataset-name weka_trace --dataset-path t.json --ignore-trace-delays";
+        let client =
+            Client::new(&format!("run --base-url {} --model m --tokenizer . {flags}", server.url));
+        let client = client.with_file("t.json", &trace(&steps).to_string());
+        let client = client
+            .with_file("tokenizer.json", &tokenizer::json())
+            .with_file("chat_template.jinja", template);
+        client.finish().assert_status(0);
+        server.by_index()[2].each("role").join(" ")
+    };
+    assert_eq!(roles("{{ messages }}"), "system user assistant assistant user");
+    let strict =
+        "{% if messages[0].role == messages[1].role %}{{ raise_exception('no') }}{% endif %}";
+    assert_eq!(roles(strict), "system user assistant user");
+}
+
+#[test]
 fn no_two_playings_share_a_block_or_an_id() {
     let server = Server::start(|_| good());
     let long = json!({"id": "t", "requests": [{"t": 0, "in": 6400, "out": 0, "hash_ids": Vec::from_iter(0..100)}]});
@@ -161,15 +182,17 @@ fn agents_in_one_list_are_told_apart_and_an_overlap_starts_with_its_parent() {
 }
 
 #[test]
-fn a_failure_ends_what_depends_on_it_and_the_records_are_still_whole() {
-    let server =
-        Server::start(
-            |seen| if seen.index() == 2 { whole(400, "exceeds the context") } else { good() },
-        );
-    let ran = weka(&server.url, &[agent(), agent()], "");
-    ran.assert_counts(8, 1)
-        .assert_says("3 later turns were not sent")
-        .assert_says("--max-context-length");
+fn a_trace_goes_on_after_a_failure_but_under_agentx_an_overflow_ends_its_agent() {
+    let server = Server::start(|seen| match seen.index() {
+        1 => whole(500, "no"),
+        2 => whole(400, "exceeds the context"),
+        _ => good(),
+    });
+    weka(&server.url, &[agent()], "").assert_counts(4, 2).assert_says("--max-context-length");
+    let flags =
+        "--scenario agentx --max-concurrency 1 --num-prompts 2 --trajectory-start-max-ratio 0";
+    let ran = weka(&server.url, &[agent(), agent()], flags);
+    ran.assert_counts(9, 2).assert_says("1 later turns were not sent");
     assert_eq!([ran.number("total_sessions"), ran.number("completed_sessions")], [2.0, 1.0]);
     let is_partial = |name: &str| {
         ran.then(&format!("report {name} --save-result --result-filename {name}.json"));
@@ -227,7 +250,9 @@ fn agentx_starts_midway_after_a_primer_and_marks_each_playing() {
     assert_eq!(ran.assert_counts(9, 0).column("turn"), json!([2, 3, 4, 1, 2, 1, 2, 3, 4]));
     assert_eq!(ran.column("due_ns")[0], 15_000_000);
     let seen = server.seen();
-    assert!(seen[..2].iter().all(|it| it.body["max_tokens"] == 1 && it.headers["x-s"] == "t"));
+    assert!(seen[..2].iter().all(|it| it.body["max_tokens"] == 1));
+    let ids = HashSet::from_iter(seen[..5].iter().map(|it| &*it.headers["x-s"]));
+    assert_eq!((ids, &ran.column("session")[0]), (HashSet::from(["t", "t__agent_1"]), &json!("t")));
     let marker =
         |nth: usize| seen[nth].each("content")[1].split_once("]\n\n").unwrap().0.to_owned();
     let markers = Vec::from_iter((0..11).map(marker));

@@ -88,10 +88,13 @@ fn with_nothing_in_flight_all_timers_jump_together() {
 
 #[test]
 fn a_session_may_open_with_a_pause() {
-    let late = step(Gate { delay: ms(70), ..Gate::default() });
-    let bench = Bench::new(1, |_| good()).with(|bench| bench.longest_idle = Some(ms(200)));
-    let ran = bench.run([opening(request(0, b"{}"), vec![late])].into_iter());
-    assert_eq!(ran.assert_ok(1).starts(), [70]);
+    let late = || step(Gate { delay: ms(70), ..Gate::default() });
+    let run = |duration| {
+        let bench = Bench::new(1, |_| lasting(100)).with(|bench| bench.duration = duration);
+        bench.run((0..3).map(move |nth| opening(request(nth, b"{}"), vec![late()])))
+    };
+    assert_eq!(run(None).assert_ok(3).starts(), [70, 240, 410]);
+    assert_eq!(run(Some(ms(200))).assert_ok(1).starts(), [70]);
 }
 
 #[test]

@@ -64,6 +64,9 @@ impl fmt::Display for WorkloadNote {
                 };
                 write!(f, "{skipped} of the {rows} {path} were filtered out: {rule}.")
             }
+            Self::TotalsLeftOut { rows, first } => {
+                write!(f, "Rows that sum up the table are not sent: {rows}, the first at {first}.")
+            }
             Self::RowsCapped { rows } => write!(
                 f,
                 "Only {rows} rows are drawn for --duration alone; --num-prompts draws more."
@@ -137,7 +140,28 @@ impl fmt::Display for WorkloadNote {
             ),
             Self::SpansWithoutMessages { count } => write!(
                 f,
-                "{count} chat spans are left out, since they have no gen_ai.input.messages."
+                "{count} spans of calls to models are left out, since they have no gen_ai.input.messages."
+            ),
+            Self::SpansRepeatCalls { count } => write!(
+                f,
+                "{count} spans record a call that another span has too. Each call is sent once."
+            ),
+            Self::SpansLackInput { count, recorded, held } => write!(
+                f,
+                "{count} spans recorded {recorded} input tokens, but hold only about {held}, so the \
+                 replay is lighter than the recording. The tracer may have cut messages short or left \
+                 out the tools, or the server may have kept the history."
+            ),
+            Self::PartsOmitted { requests, kinds } => write!(
+                f,
+                "{requests} requests lack parts that this backend cannot carry, or whose content is \
+                 not in the trace, so they are shorter than the recorded ones. The parts' types: {}.",
+                kinds.join(", ")
+            ),
+            Self::NoSystemPromptToSalt { conversations } => write!(
+                f,
+                "{conversations} conversations have no system prompt, without which MLPerf refuses to \
+                 salt. From their second pass on, the salts open their first message."
             ),
             Self::TurnsAfterFork { turns } => write!(
                 f,

@@ -48,6 +48,11 @@ pub enum WorkloadNote {
         path: String,
         rule: &'static str,
     },
+    /// `first` is the file and the line of the first of them.
+    TotalsLeftOut {
+        rows: usize,
+        first: String,
+    },
     RowsCapped {
         rows: u64,
     },
@@ -113,6 +118,22 @@ pub enum WorkloadNote {
     },
     SpansWithoutMessages {
         count: u64,
+    },
+    SpansRepeatCalls {
+        count: u64,
+    },
+    /// The spans' usage counts `recorded` input tokens in all, and their text has `held`.
+    SpansLackInput {
+        count: u64,
+        recorded: Tokens,
+        held: Tokens,
+    },
+    PartsOmitted {
+        requests: u64,
+        kinds: Vec<String>,
+    },
+    NoSystemPromptToSalt {
+        conversations: u64,
     },
     TurnsAfterFork {
         turns: usize,

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::api::{Input, Message, Prompt, Text};
 use crate::cli::spec_of;
 use crate::model::Nanos;
-use crate::workload::{Demand, Sample, Seeds, Wanted};
+use crate::workload::{Api, Demand, Sample, Seeds, Wanted};
 
 type Loaded = Result<(Vec<Sample>, String), String>;
 
@@ -28,6 +28,7 @@ fn try_load(flags: &str, file: &str, input: Input, wanted: Wanted) -> Loaded {
         tokenizer: None,
         seeds: Seeds { shape: 0, text: 1 },
         input,
+        api: Api::Chat,
         fresh_text: false,
     };
     let workload = dataset.load(demand).map_err(|e| e.to_string())?;
@@ -226,12 +227,75 @@ fn whole_messages_keep_their_tools_and_limits() {
         json!({"messages": said, "tools": [{"type": "function"}], "max_tokens": 7, "top_p": 1});
     let file = format!("{row}\n{}", json!({"messages": said}));
     let (samples, notes) = all("EBChat --chat-template-kwargs {\"a\":1}", &file);
-    assert_eq!((messages(&samples[0]), lengths(&samples)), (said, vec![(2, 7), (2, 12_288)]));
+    assert_eq!((messages(&samples[0]), lengths(&samples)), (said, vec![(8, 7), (2, 12_288)]));
     let fields = json!({"tools": row["tools"], "chat_template_kwargs": {"a": 1}});
     assert_eq!(samples[0].fields.as_deref(), fields.as_object());
     assert!(notes.contains("not used: top_p."), "{notes}");
     let (samples, notes) = all("custom", &file);
-    assert!(lengths(&samples) == [(2, 256); 2] && notes.contains("--custom-output-len -1"));
+    assert!(
+        lengths(&samples).iter().all(|it| it.1 == 256) && notes.contains("--custom-output-len -1")
+    );
+}
+
+#[test]
+fn a_request_in_another_vendors_form_is_sent_in_the_chat_form() {
+    let tool = json!({"type": "function", "function": {"name": "f", "parameters": {}}});
+    let expected = json!([{"role": "system", "content": "Be brief"}, {"role": "tool", "tool_call_id": "a", "content": "4"}]);
+    let anthropic = json!({"system": [{"type": "text", "text": "Be brief"}], "tools": [{"name": "f", "input_schema": {}}],
+        "messages": [{"role": "user", "content": [{"type": "tool_result", "tool_use_id": "a", "content": "4"}]}]});
+    let gemini = json!({"systemInstruction": {"parts": [{"text": "Be brief"}]}, "tools": [{"functionDeclarations": [tool["function"]]}],
+        "contents": [{"role": "user", "parts": [{"functionResponse": {"id": "a", "response": "4"}}]}]});
+    for request in [&anthropic, &gemini] {
+        let (samples, notes) = all("custom", &request.to_string());
+        assert_eq!(messages(&samples[0]), expected);
+        assert_eq!(samples[0].fields.as_deref(), json!({"tools": [tool]}).as_object());
+        assert!(!notes.contains("not used"), "{notes}");
+
+        let (samples, _) = all("mooncake_trace", &json!({"payload": request}).to_string());
+        let step = &samples[0].script.as_ref().unwrap().steps[0];
+        assert_eq!(
+            (step.parts.len(), step.fields.as_deref()),
+            (2, json!({"tools": [tool]}).as_object())
+        );
+    }
+    let logged = json!({"url": "/v1/chat/completions", "body": anthropic});
+    let (samples, _) = all("openai_batch --backend openai-chat", &logged.to_string());
+    let Prompt::Recorded(body) = &samples[0].prompt else { panic!("{samples:?}") };
+    assert_eq!(Some(&**body), json!({"tools": [tool], "messages": expected}).as_object());
+
+    let by_id = r#"{"messages":[{"role":"user","content":[{"type":"input_file","file_id":"f"}]}]}"#;
+    let error = try_load("custom", by_id, Input::Messages, Wanted::All).unwrap_err();
+    assert!(error.contains("line 1: a message has a part of the type \"input_file\""), "{error}");
+}
+
+#[test]
+fn speed_benchs_placeholder_is_never_a_question() {
+    let text = "FULL BENCHMARK DATA SHOULD BE FETCHED FROM THE SOURCE USING SPECDEC_BENCH";
+    for row in [json!({"turns": [text]}), json!({"messages": [{"role": "user", "content": text}]})]
+    {
+        for name in ["speed_bench", "hf"] {
+            let error = try_load(name, &row.to_string(), Input::Messages, Wanted::All).unwrap_err();
+            assert!(error.contains("line 1: the row holds SPEED-Bench's placeholder"), "{error}");
+        }
+    }
+}
+
+#[test]
+fn a_total_under_prompts_or_a_trace_is_not_sent_and_a_note_names_its_line() {
+    for (flags, file) in [
+        (
+            "custom --custom-output-len -1 --disable-shuffle",
+            "prompt,output_tokens\na,10\nb,20\nTotal,30",
+        ),
+        (
+            "azure_trace --no-self-timed",
+            "TIMESTAMP,ContextTokens,GeneratedTokens\n0,1,10\n1,1,20\n,2,30",
+        ),
+    ] {
+        let (samples, notes) = all(flags, file);
+        assert_eq!(lengths(&samples), [(1, 10), (1, 20)]);
+        assert!(notes.contains("sum up the table") && notes.contains("line 4"), "{notes}");
+    }
 }
 
 #[test]

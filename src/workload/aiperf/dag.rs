@@ -72,7 +72,7 @@ pub fn load(
             let mut script = Script { name: Some(root.name.clone()), ..Script::default() };
             rows.unfold(root, Start::default(), &mut script.steps, &mut 0);
             let bytes = size_of_val(&*script.steps);
-            shelf.offer(script, bytes, |script| script)?;
+            shelf.offer(script.going_on_if_it_can(), bytes, |script| script)?;
         }
     }
     let turns = rows.all.iter().map(|row| row.unreached).sum();
@@ -145,7 +145,7 @@ fn step_of(
     spec: &ReplaySpec,
     scribe: &Scribe,
 ) -> Result<Step, DatasetError> {
-    let messages = prompts::messages(turn, &["messages"])?;
+    let messages = prompts::messages(turn, &["messages"], scribe.api)?;
     if messages.is_empty() {
         return Err(turn.wrong(&["messages"], "at least one message"));
     }

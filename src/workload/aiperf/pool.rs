@@ -25,9 +25,10 @@ pub fn load(
     let (mut pools, mut growth, extras) =
         (Vec::new(), Growth::default(), scribe.extras(Default::default())?);
     let (mut least, mut most) = (extras.overhead, extras.overhead);
+    let mut notes = Vec::new();
     for path in &paths {
         let (mut pool, mut lengths) = (Vec::new(), Vec::new());
-        Source::file(path, FIELDS).scan(&mut |build| {
+        let of_file = Source::file(path, FIELDS).scan(&mut |build| {
             let row = build()?;
             unused.notice(&row, &[FIELDS, &["type"]]);
             let content = Content::of(&row, input)?;
@@ -37,6 +38,7 @@ pub fn load(
             pool.push((content, parts));
             growth.add(2 * bytes, pool.len(), size_of::<Content>())
         })?;
+        notes.extend(of_file);
         let rule = "a pool needs at least one row";
         let empty = || DatasetError::NoRows { path: path.display().to_string(), rows: 0, rule };
         least += lengths.iter().copied().min().ok_or_else(empty)?;
@@ -64,5 +66,5 @@ pub fn load(
         let steps = vec![Step::saying(parts, output, extras.clone())];
         Some(Sample::playing(cache.marked(Script { steps, ..Script::default() })))
     });
-    Ok(Workload::endless(samples, ranges))
+    Ok(Workload { notes, ..Workload::endless(samples, ranges) })
 }

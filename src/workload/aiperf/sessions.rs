@@ -8,7 +8,8 @@ use super::content::{Content, FIELDS};
 use super::{AiperfSpec, Layout, MILLISECOND, Unused, body_of, object_in};
 use crate::api::Input;
 use crate::model::{Nanos, Tokens, WorkloadNote, digest};
-use crate::workload::files::{Row, Source, bytes_of};
+use crate::workload::files::{Row, Source, bytes_of, same_name};
+use crate::workload::messages::{Api, SYSTEM_FIELDS};
 use crate::workload::recorded::{History, Scribe};
 use crate::workload::room::{self, COPIES, Growth};
 use crate::workload::session::{BlockText, IdealCache, Part, Script, Span, Step};
@@ -19,6 +20,8 @@ use crate::workload::{
 
 const ID: &[&str] = &["session_id"];
 const OF_ANY_TURN: &[&str] = &["session_id", "type", "output_length", "extra", "delay"];
+/// What OpenAI's chat, Gemini and OpenAI's Responses call a request's messages.
+const MESSAGES: &[&str] = &["messages", "contents", "input"];
 const OF_MOONCAKE: [&str; 4] = ["input_length", "text_input", "messages", "payload"];
 
 /// A session as far as it has been read.
@@ -63,7 +66,7 @@ pub fn load(
     let (input, scribe) = (demand.input, Scribe::new(demand));
     let mut reader = Reader { spec, input, scribe, words, most, chains, places, turns, growth };
     let columns = [FIELDS, &OF_MOONCAKE, &["turns"]].concat();
-    Source::file(&spec.replay.path, &columns)
+    let notes = Source::file(&spec.replay.path, &columns)
         .scan(&mut |build| reader.add_row(&build()?, unused))?;
 
     let mut chains = reader.chains;
@@ -71,7 +74,8 @@ pub fn load(
     let (mut shelf, mut schedule, mut first) = (Shelf::new(&spec.replay, demand), Vec::new(), None);
     for Chain { script, timestamp, .. } in chains {
         if !shelf.is_full() {
-            shelf.offer(Script { blocks: blocks.clone(), ..script }, 0, |script| {
+            let script = Script { blocks: blocks.clone(), ..script }.going_on_if_it_can();
+            shelf.offer(script, 0, |script| {
                 let due =
                     timestamp.map(|at| spec.replay.pauses.scaled(at - *first.get_or_insert(at)));
                 schedule.extend(due);
@@ -79,6 +83,7 @@ pub fn load(
             })?;
         }
     }
+    shelf.notes.extend(notes);
     shelf.notes.extend(schedule.last().map(|&last_due| WorkloadNote::TraceSpan { last_due }));
     let mut cache = IdealCache::default();
     let workload = shelf.workload(move |(script, due_after), _| Sample {
@@ -139,7 +144,9 @@ impl Reader<'_> {
         let timing: &[&str] = if self.spec.is_timed { &["timestamp"] } else { &[] };
         let role = row.get(&["role"]).map_or(Ok("user"), |_| row.text(&["role"]))?;
         let (mut parts, fields) = if self.spec.layout == Layout::Mooncake {
-            unused.notice(row, &[OF_ANY_TURN, timing, &OF_MOONCAKE, &["hash_ids", "tools"]]);
+            let system = row.get(&["messages"]).map_or(&[][..], |_| &SYSTEM_FIELDS);
+            unused
+                .notice(row, &[OF_ANY_TURN, timing, &OF_MOONCAKE, &["hash_ids", "tools"], system]);
             self.mooncake_turn(row)?
         } else {
             unused.notice(row, &[OF_ANY_TURN, timing, FIELDS, &["role"]]);
@@ -195,11 +202,18 @@ impl Reader<'_> {
             }
             [false, false, false, true] => {
                 let mut body = row.inner("payload", object_in(row, "payload")?.into())?;
-                let parts = match body.get(&["prompt"]) {
-                    Some(_) => vec![self.scribe.text("user", body.text(&["prompt"])?)?],
-                    None => self.messages(&body)?,
-                };
-                body.columns.retain(|name, _| name != "prompt" && name != "messages");
+                if body.get(&["prompt"]).is_some() {
+                    let part = self.scribe.text("user", body.text(&["prompt"])?)?;
+                    body.columns.retain(|name, _| name != "prompt" && name != "messages");
+                    return Ok((vec![part], body.columns));
+                }
+                // Anthropic's system prompt stays a field for its own API, with its marks for the cache.
+                let own = (self.scribe.api == Api::Anthropic)
+                    .then(|| body.columns.shift_remove("system"));
+                let parts = self.messages(&body)?;
+                let read = [MESSAGES, &SYSTEM_FIELDS].concat();
+                body.columns.retain(|name, _| !read.iter().any(|it| same_name(it, name)));
+                body.columns.extend(own.flatten().map(|system| ("system".to_owned(), system)));
                 Ok((parts, body.columns))
             }
             _ => Err(row.place.error(format!("the row has several of {OF_MOONCAKE:?}. Keep one"))),
@@ -207,13 +221,11 @@ impl Reader<'_> {
     }
 
     fn messages(&self, row: &Row) -> Result<Vec<Part>, DatasetError> {
-        match prompts::messages(row, &["messages"])? {
+        match prompts::request_messages(row, MESSAGES, self.scribe.api)? {
             _ if self.input != Input::Messages => {
                 Err(row.place.error("the row holds messages. Use --backend openai-chat"))
             }
-            messages if messages.is_empty() => {
-                Err(row.wrong(&["messages"], "at least one message"))
-            }
+            messages if messages.is_empty() => Err(row.wrong(MESSAGES, "at least one message")),
             messages => messages.into_iter().map(|message| self.scribe.message(message)).collect(),
         }
     }

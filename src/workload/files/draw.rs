@@ -10,6 +10,7 @@ use std::io;
 use rand::RngExt;
 
 use super::{Row, Source};
+use crate::model::WorkloadNote;
 use crate::workload::room::{self, Growth};
 use crate::workload::{DatasetError, Rng};
 
@@ -34,6 +35,8 @@ pub struct Drawn<T> {
     /// How many rows come up to the last item, usable or not.
     pub tried: u64,
     pub total: u64,
+    /// What the scan of the files had to say.
+    pub note: Option<WorkloadNote>,
 }
 
 impl Draw<'_> {
@@ -42,7 +45,7 @@ impl Draw<'_> {
         let (mut items, mut tried, mut last, mut known_total) = (Vec::new(), 0, None, None);
         let can_read_twice = self.source.paths.iter().all(|path| path.is_file());
         if self.shuffle.is_some() && self.wanted < usize::MAX && can_read_twice {
-            let (rows, total) = self.lowest_rows()?;
+            let (rows, total, note) = self.lowest_rows()?;
             for (rank, row) in rows {
                 if items.len() < self.wanted {
                     (tried, last) = (tried + 1, Some(rank));
@@ -50,11 +53,11 @@ impl Draw<'_> {
                 }
             }
             if items.len() == self.wanted || tried == total {
-                return Ok(Drawn { items, tried, total });
+                return Ok(Drawn { items, tried, total, note });
             }
             known_total = Some(total);
         }
-        let (more, total) = self.lowest_items(last, self.wanted - items.len(), convert)?;
+        let (more, total, note) = self.lowest_items(last, self.wanted - items.len(), convert)?;
         if known_total.is_some_and(|known| known != total) {
             let cause = io::Error::other("it changed while it was read");
             return Err(DatasetError::Unreadable { path: self.source.name(), cause });
@@ -69,7 +72,7 @@ impl Draw<'_> {
         for item in more.into_values() {
             items.push(item.map_err(|error| *error)?);
         }
-        Ok(Drawn { items, tried, total })
+        Ok(Drawn { items, tried, total, note })
     }
 
     fn ranks(&self) -> impl Iterator<Item = Rank> {
@@ -77,14 +80,13 @@ impl Draw<'_> {
         (0..).map(move |position| (shuffle.as_mut().map_or(0, RngExt::random), position))
     }
 
-    /// With the number of rows in the files.
-    fn lowest_rows(&self) -> Result<(BTreeMap<Rank, Row>, u64), DatasetError> {
+    fn lowest_rows(&self) -> Result<Scanned<BTreeMap<Rank, Row>>, DatasetError> {
         let most_rows = self.wanted.saturating_mul(2).saturating_add(SPARE_ROWS);
         let most_bytes = SPARE_BYTES + self.wanted as f64 * BYTES_PER_WANTED_ROW;
         let most_bytes = most_bytes.min(room::most() / 4.0) as usize;
         let (mut ranks, mut total, mut bytes) = (self.ranks(), 0, 0);
         let (mut kept, mut dropped) = (BTreeMap::new(), (u64::MAX, u64::MAX));
-        self.source.scan(&mut |build| {
+        let note = self.source.scan(&mut |build| {
             total += 1;
             let Some(rank) = ranks.next().filter(|rank| *rank < dropped) else { return Ok(()) };
             let row = build()?;
@@ -97,7 +99,7 @@ impl Draw<'_> {
             }
             Ok(())
         })?;
-        Ok((kept, total))
+        Ok((kept, total, note))
     }
 
     /// An error is kept like an item, since it counts only if its row is among those drawn.
@@ -106,10 +108,10 @@ impl Draw<'_> {
         after: Option<Rank>,
         count: usize,
         convert: Convert<'_, T>,
-    ) -> Result<(Ranked<T>, u64), DatasetError> {
+    ) -> Result<Scanned<Ranked<T>>, DatasetError> {
         let (mut ranks, mut total, mut growth) = (self.ranks(), 0, Growth::default());
         let mut kept = Ranked::new();
-        self.source.scan(&mut |build| {
+        let note = self.source.scan(&mut |build| {
             total += 1;
             let is_full = kept.len() >= count;
             let last = kept.last_key_value().filter(|(_, item)| is_full || item.is_err());
@@ -127,8 +129,10 @@ impl Draw<'_> {
             }
             growth.add(row.bytes(), kept.len(), size_of::<T>())
         })?;
-        Ok((kept, total))
+        Ok((kept, total, note))
     }
 }
 
+/// What was kept, the number of rows in the files, and the scan's note.
+type Scanned<T> = (T, u64, Option<WorkloadNote>);
 type Ranked<T> = BTreeMap<Rank, Result<T, Box<DatasetError>>>;

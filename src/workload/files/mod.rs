@@ -7,6 +7,7 @@ mod moment;
 mod parquet;
 mod row;
 mod table;
+mod totals;
 
 use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
@@ -17,6 +18,7 @@ pub use moment::{Moment, offsets};
 pub use row::{Place, Row, bytes_of, field, same_name};
 
 use super::{DatasetError, room};
+use crate::model::WorkloadNote;
 pub use crate::sys::text_file::{open_text, read_text};
 
 pub const NOT_UTF8: &str = "the text is not UTF-8. Save the file as UTF-8";
@@ -56,10 +58,12 @@ impl<'a> Source<'a> {
             // Only an error ends a scan early.
             Err(first.insert(build()?).place.error(""))
         });
-        first.map_or(scanned.map(|()| None), |row| Ok(Some(row)))
+        first.map_or(scanned.map(|_| None), |row| Ok(Some(row)))
     }
 
-    pub fn scan(&self, visit: Visit<'_>) -> Result<(), DatasetError> {
+    /// Gives a note if a table had rows of totals, which are not visited.
+    pub fn scan(&self, visit: Visit<'_>) -> Result<Option<WorkloadNote>, DatasetError> {
+        let mut totals = Vec::new();
         for path in self.paths {
             let mut text = open(path)?;
             let start = text.fill_buf().map_err(|cause| unreadable(path, cause))?;
@@ -68,10 +72,13 @@ impl<'a> Source<'a> {
                 [b'P', b'A', b'R', b'1', ..] => parquet::scan(&path, visit)?,
                 [] | [b'[' | b'{', ..] => json::scan(&path, text, visit)?,
                 _ if self.columns.is_empty() => json::scan(&path, text, visit)?,
-                _ => table::scan(&path, text, self.columns, visit)?,
+                _ => totals.extend(table::scan(&path, text, self.columns, visit)?),
             }
         }
-        Ok(())
+        let rows = totals.len();
+        Ok(totals
+            .first()
+            .map(|first| WorkloadNote::TotalsLeftOut { rows, first: first.to_string() }))
     }
 
     /// For rows of JSON that are too large to build as values: `visit` gets each one's text, unchecked,

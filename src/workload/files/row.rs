@@ -122,6 +122,13 @@ impl Row {
         list.ok_or_else(|| self.wrong(names, "a list"))
     }
 
+    /// A value of any type. A table holds lists, objects and numbers as JSON text.
+    pub fn json(&self, name: &str) -> Option<Value> {
+        let value = self.get(&[name])?;
+        let parsed = value.as_str().and_then(|json| serde_json::from_str(json).ok());
+        Some(parsed.unwrap_or_else(|| value.clone()))
+    }
+
     pub fn tokens(&self, names: &[&str]) -> Result<Tokens, DatasetError> {
         let number = match self.require(names)? {
             Value::String(text) => count(text.trim()),
@@ -138,7 +145,7 @@ impl Row {
 }
 
 /// A count as a spreadsheet shows it. `4.000` is refused, since it may be four or four thousand.
-fn count(text: &str) -> Option<f64> {
+pub fn count(text: &str) -> Option<f64> {
     if text.rsplit_once('.').is_some_and(|(_, decimals)| decimals.len() == 3) {
         return None;
     }

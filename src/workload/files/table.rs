@@ -8,21 +8,27 @@ use csv::{ByteRecord, ReaderBuilder};
 use serde_json::Value;
 
 use super::row::letters;
+use super::totals::{Totals, Verdict};
 use super::{NOT_UTF8, Place, Row, Visit, check_row, longest_row, same_name, unreadable};
 use crate::workload::DatasetError;
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
+/// A table that was copied from a chat or from Markdown lies between two of these.
+const FENCE: &[u8] = b"```";
 const MAX_TITLE_LINES: u64 = 50;
+/// No table closes with more rows of figures than this.
+const MAX_CLOSING_ROWS: usize = 16;
 
+/// Gives the places of the rows of totals, which are left out.
 pub fn scan(
     path: &Arc<Path>,
     text: impl BufRead,
     wanted: &[&str],
     visit: Visit<'_>,
-) -> Result<(), DatasetError> {
+) -> Result<Vec<Place>, DatasetError> {
     let longest = longest_row();
     let mut text = io::BufReader::new(UnixLines { text, was_return: false }).take(longest as u64);
-    let (mut line, mut header_line) = (Vec::new(), 0);
+    let (mut line, mut header_line, mut is_fenced) = (Vec::new(), 0, false);
     let (separator, names) = loop {
         line.clear();
         header_line += 1;
@@ -31,6 +37,7 @@ pub fn scan(
         if let Some(header) = header(&line, wanted) {
             break header;
         }
+        is_fenced |= line.starts_with(FENCE);
         if line.trim_ascii_start().starts_with(b"{\"") || line.trim_ascii() == b"[" {
             let cause = "JSON begins here, after other text. Remove the lines above";
             return Err(Place::line(path, header_line).error(cause));
@@ -50,6 +57,15 @@ pub fn scan(
     // Otherwise the crate keeps two copies of the first row.
     reader.set_byte_headers(ByteRecord::new());
     let mut record = ByteRecord::new();
+    let is_read = Vec::from_iter(names.iter().map(|it| wanted.iter().any(|w| same_name(it, w))));
+    let mut rows = Rows {
+        visit: |place: &Place, record: &ByteRecord| {
+            visit(&|| build(place, &names, record, is_padded))
+        },
+        totals: Totals::new(is_read.iter().copied()),
+        held: Vec::new(),
+        left_out: Vec::new(),
+    };
     while reader.read_byte_record(&mut record).map_err(|error| unreadable(path, error.into()))? {
         let inner_lines = memchr::memchr_iter(b'\n', record.as_slice()).count() as u64;
         let last_line = header_line + reader.position().line() - 1;
@@ -67,11 +83,70 @@ pub fn scan(
         }
         let cells = || record.iter().map(<[u8]>::trim_ascii);
         let is_header = cells().eq(names.iter().map(|name| name.as_bytes()));
-        if !is_header && !cells().all(|cell| cell.is_empty() || cell == END.trim_ascii()) {
-            visit(&|| build(&place, &names, &record, is_padded))?;
+        if is_header {
+            rows.end_table()?;
+            rows.totals = Totals::new(is_read.iter().copied());
+        } else if is_fenced && cells().eq([FENCE]) {
+            rows.end_table()?;
+        } else if !cells().all(|cell| cell.is_empty() || cell == END.trim_ascii()) {
+            rows.add(place, &record)?;
         }
     }
-    Ok(())
+    rows.end_table()?;
+    Ok(rows.left_out)
+}
+
+/// Passes on a table's rows of data. A row that looks like a summary is held back until it is known
+/// whether data follow it.
+struct Rows<V> {
+    visit: V,
+    totals: Totals,
+    held: Vec<(Place, ByteRecord, Verdict)>,
+    left_out: Vec<Place>,
+}
+
+impl<V: FnMut(&Place, &ByteRecord) -> Result<(), DatasetError>> Rows<V> {
+    fn add(&mut self, place: Place, record: &ByteRecord) -> Result<(), DatasetError> {
+        match self.totals.judge(record) {
+            Verdict::Subtotal => {
+                self.totals.begin_group();
+                self.left_out.push(place);
+            }
+            verdict if verdict == Verdict::Data || self.held.len() == MAX_CLOSING_ROWS => {
+                for (place, record, verdict) in std::mem::take(&mut self.held) {
+                    if verdict == Verdict::Sums {
+                        return Err(unclear(&place));
+                    }
+                    self.pass_on(&place, &record)?;
+                }
+                self.pass_on(&place, record)?;
+            }
+            verdict => self.held.push((place, record.clone(), verdict)),
+        }
+        Ok(())
+    }
+
+    fn pass_on(&mut self, place: &Place, record: &ByteRecord) -> Result<(), DatasetError> {
+        self.totals.add(record);
+        (self.visit)(place, record)
+    }
+
+    /// One closing row with the right figures shows that the others beside it are summaries too.
+    fn end_table(&mut self) -> Result<(), DatasetError> {
+        let is_proven = self.held.iter().any(|(.., verdict)| *verdict != Verdict::Unclear);
+        if let Some((place, ..)) = self.held.first().filter(|_| !is_proven) {
+            return Err(unclear(place));
+        }
+        self.left_out.extend(self.held.drain(..).map(|(place, ..)| place));
+        Ok(())
+    }
+}
+
+fn unclear(place: &Place) -> DatasetError {
+    place.error(
+        "the row may be a total or another summary of the rows above it, or a request. Remove it, or \
+         if it is a request, move it to the top of the table",
+    )
 }
 
 const END: &[u8] = b"\n\x1a\n";

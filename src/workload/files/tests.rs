@@ -23,6 +23,7 @@ fn sizes(file: &str) -> Result<Vec<(u64, u64)>, String> {
 fn every_layout_gives_the_same_rows_with_their_own_lines() {
     for (file, lines) in [
         ("a,size\nx,7\ny,1200", [2, 3]),
+        ("```csv\na,size\nx,7\ny,1200\n```\n", [3, 4]),
         ("\u{feff}My trace\r\n\r\nA; SIZE\r\nx;7,0\r\n\r\n;\r\n\"y\r\nz\";1 200\r\n", [4, 7]),
         ("a\tSize\rx\t7\ra\tSize\ry\t\"1,200\"\r", [2, 4]),
         ("\n{\"size\":7}\r\n\r\n{\"Size\":\"1200\"}", [2, 4]),
@@ -48,6 +49,37 @@ fn a_broken_or_unclear_row_is_named_with_its_line() {
         let error = sizes(file).unwrap_err();
         assert!(error.contains(words), "{file}: {error}");
     }
+}
+
+#[test]
+fn a_spreadsheets_totals_are_left_out_and_a_row_that_only_reads_so_is_not() {
+    for (more, expected) in [
+        ("Total,30", Ok(vec![10, 20])),
+        ("\nGrand total:,30.0\nAverage,15\nMedian,15\n", Ok(vec![10, 20])),
+        ("c,3\nMean,11.0", Ok(vec![10, 20, 3])),
+        ("c,1170\nSumme,1.200", Ok(vec![10, 20, 1170])),
+        (",30", Ok(vec![10, 20])),
+        ("Subtotal,30\nc,5\nSubtotal,5\nTotal,35", Ok(vec![10, 20, 5])),
+        ("Total,30\na,size\nc,1\nd,4\nTotal,5", Ok(vec![10, 20, 1, 4])),
+        ("Total,20", Ok(vec![10, 20, 20])),
+        ("Total,99\nMax,20\nc,1", Ok(vec![10, 20, 99, 20, 1])),
+        ("Sum 2+2,30", Ok(vec![10, 20, 30])),
+        ("Sum these up,30", Ok(vec![10, 20, 30])),
+        ("Total,99", Err("line 4: the row may be a total")),
+        ("Total,", Err("line 4: the row may be a total")),
+        ("Max,20", Err("line 4: the row may be a total")),
+        ("Total,30\nc,1", Err("line 4: the row may be a total")),
+    ] {
+        let read = sizes(&format!("a,size\nx,10\ny,20\n{more}"));
+        match expected {
+            Ok(all) => {
+                assert_eq!(Vec::from_iter(read.unwrap().iter().map(|it| it.1)), all, "{more}")
+            }
+            Err(words) => assert!(read.as_ref().is_err_and(|it| it.contains(words)), "{read:?}"),
+        }
+    }
+    assert_eq!(rows(b"size\nx\nTotal").unwrap().len(), 2);
+    assert_eq!(sizes("time,size,b\n0,1,x\n1,2,y\nTotal,3,").unwrap().len(), 2);
 }
 
 #[test]

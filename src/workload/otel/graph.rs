@@ -4,22 +4,25 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::call::{Call, Messages, Recorded, Role};
-use crate::workload::session::{CallPlace, Context, Cue, Gate, Part, Quote, Script, Step};
+use crate::workload::session::{
+    AfterFailure, CallPlace, Context, Cue, Gate, Part, Quote, Script, Step,
+};
 use crate::workload::shelf::ReplaySpec;
 
-pub fn script(
-    name: Option<String>,
-    mut calls: Vec<Call>,
-    messages: &Messages,
-    spec: &ReplaySpec,
-) -> Script {
-    calls.sort_by_key(|call| call.start);
-    let mut graph = Graph { calls: &calls, messages: &messages.all, ..Graph::default() };
+/// `calls` are one session's, in the order of their starts.
+pub fn script(calls: &[Call], messages: &Messages, spec: &ReplaySpec) -> Script {
+    let mut graph = Graph { calls, messages: &messages.all, ..Graph::default() };
     for nth in 0..calls.len() {
         let step = graph.step(nth, spec);
         graph.steps.push(step);
     }
-    Script { name, steps: graph.steps, ends_at_failure: true, ..Script::default() }
+    let name = calls.first().and_then(|call| call.session.name.clone());
+    Script {
+        name,
+        steps: graph.steps,
+        after_failure: AfterFailure::EndSession,
+        ..Script::default()
+    }
 }
 
 #[derive(Default)]
@@ -46,12 +49,9 @@ impl Graph<'_> {
         let gate = Gate { after: self.cues(nth, &predecessors), delay, ..Gate::default() };
         let context = self.context(nth);
         let kept = context.map_or(0, |context| context.parts);
-        // Several calls may have had the same reply. The one that follows a whole prompt is to that prompt.
-        let asker =
-            |at| context.filter(|it| at == it.parts && at == self.calls[it.step].messages.len());
-        let part = |at| self.part(nth, call.messages[at], asker(at).map(|it| it.step));
+        let part = |at| self.part(nth, at, context);
         let parts = (kept..call.messages.len()).map(part).collect();
-        let limit = spec.output.unwrap_or(call.limit);
+        let limit = spec.output.unwrap_or(call.limit());
         let step = Step { gate, context, ..Step::saying(parts, limit, call.extras.clone()) };
         self.of_its_agent(nth, step, predecessors.last().copied())
     }
@@ -101,37 +101,49 @@ impl Graph<'_> {
         context
     }
 
-    fn part(&self, nth: usize, place: usize, asker: Option<usize>) -> Part {
-        let recorded = &self.messages[place];
-        let sources = self.sources.get(&place).into_iter().flat_map(|(_, sources)| sources);
-        let mut sources = asker
-            .iter()
-            .chain(sources.rev())
-            .filter(|step| **step < nth)
-            .map(|step| (*step, &self.calls[*step]));
+    /// The part for the message `at` a place in the `nth` call's prompt.
+    fn part(&self, nth: usize, at: usize, context: Option<Context>) -> Part {
+        let prompt = &self.calls[nth].messages;
+        let recorded = &self.messages[prompt[at]];
         let (tokens, json) = (recorded.part.tokens(), recorded.json().map(Arc::clone));
         let live = match &recorded.role {
-            Role::Assistant { text, call_ids } => {
-                let is_its = |it: &Call| {
-                    *call_ids == it.call_ids && (!call_ids.is_empty() || it.reply == *text)
-                };
-                let calls = json.filter(|_| !call_ids.is_empty());
-                sources
-                    .find(|(_, it)| is_its(it))
-                    .map(|(step, _)| Part::Reply(Quote { step, tokens, calls }))
-            }
-            Role::Tool { call_id } => sources.find_map(|(step, it)| {
-                let (nth, among) =
-                    (it.call_ids.iter().position(|id| id == call_id)?, it.call_ids.len());
-                Some(Part::ToolResult {
-                    message: json.clone()?,
-                    tokens,
-                    call: CallPlace { step, nth, among },
-                })
+            Role::Assistant { call_ids, .. } => self.source(nth, at, context).map(|step| {
+                Part::Reply(Quote { step, tokens, calls: json.filter(|_| !call_ids.is_empty()) })
             }),
+            // A result takes a live id only if the message with its call becomes the live reply.
+            Role::Tool { call_id } => {
+                let with_its_call = |before: usize| match &self.messages[prompt[before]].role {
+                    Role::Assistant { call_ids, .. } => Some((
+                        before,
+                        call_ids.iter().position(|id| id == call_id)?,
+                        call_ids.len(),
+                    )),
+                    _ => None,
+                };
+                (0..at).rev().find_map(with_its_call).and_then(|(before, place, among)| {
+                    let step = self.source(nth, before, context)?;
+                    let call = CallPlace { step, nth: place, among };
+                    Some(Part::ToolResult { message: json?, tokens, call })
+                })
+            }
             Role::System | Role::Other => None,
         };
         live.unwrap_or_else(|| recorded.part.clone())
+    }
+
+    /// The earlier call whose reply is the message `at` a place in the `nth` call's prompt.
+    fn source(&self, nth: usize, at: usize, context: Option<Context>) -> Option<usize> {
+        let place = self.calls[nth].messages[at];
+        let Role::Assistant { text, call_ids } = &self.messages[place].role else { return None };
+        // Several calls may have had the same reply. The one that follows a whole prompt is to that prompt.
+        let asker = context.filter(|it| at == it.parts && at == self.calls[it.step].messages.len());
+        let others = self.sources.get(&place).into_iter().flat_map(|(_, sources)| sources);
+        let is_its = |step: &usize| {
+            let call = &self.calls[*step];
+            *call_ids == call.call_ids && (!call_ids.is_empty() || call.reply == *text)
+        };
+        let steps = asker.map(|it| it.step).into_iter().chain(others.rev().copied());
+        steps.filter(|step| *step < nth).find(is_its)
     }
 
     /// A call goes on for an agent whose latest call it waits for, if both open with the same message. So

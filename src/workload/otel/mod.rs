@@ -1,68 +1,92 @@
-//! The `otel_trace` dataset: the chat calls in OpenTelemetry traces, by the GenAI conventions.
+//! The `otel_trace` dataset: the calls to models in OpenTelemetry traces, by the GenAI conventions.
 
 mod call;
 mod graph;
 mod spans;
+#[cfg(test)]
+mod tests;
+mod twins;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use self::call::{Call, Messages};
-use super::files::{self, Place, Source};
+use self::spans::{SessionKey, Span, SpanId};
+use super::files::{self, Source};
 use super::recorded::Scribe;
 use super::room::Growth;
 use super::shelf::{ReplaySpec, Shelf};
 use super::{DatasetError, Demand, Wanted, Workload};
-use crate::model::WorkloadNote;
+use crate::model::{Tokens, WorkloadNote};
 
 /// Finding what depends on what takes time in the square of this.
 const MOST_CALLS: usize = 5000;
-const RULE: &str = "a span needs gen_ai.operation.name \"chat\" and gen_ai.input.messages, which the \
-    traced program records only if its capture of message content is on";
-
-struct Recording {
-    name: Option<String>,
-    calls: Vec<Call>,
-}
+const MOST_NAMED_KINDS: usize = 10;
+const RULE: &str = "a span needs the gen_ai.operation.name chat, generate_content or text_completion, \
+    and gen_ai.input.messages, which the traced program records only if its capture of message \
+    content is on";
 
 pub fn load(spec: &ReplaySpec, demand: Demand<'_>) -> Result<Workload, DatasetError> {
     let path = &spec.path;
     let paths = if path.is_dir() { files::json_files_in(path)? } else { vec![path.clone()] };
-    let mut gathered = Gathered {
-        // With a limit, it is not known beforehand how many will be left out.
-        wanted: if spec.context_limit.is_some() { Wanted::All } else { demand.wanted },
-        ..Gathered::new(Scribe::new(demand))
-    };
-    let mut rows = 0;
+    // With a limit, it is not known beforehand how many will be left out.
+    let wanted = if spec.context_limit.is_some() { Wanted::All } else { demand.wanted };
+    let (mut gathered, mut rows) = (Gathered::new(Scribe::new(demand), wanted), 0);
     Source { paths: &paths, columns: &[] }.scan(&mut |build| {
         let row = build()?;
         rows += 1;
-        spans::of(row, rows)?.into_iter().try_for_each(|span| gathered.add(span))
+        spans::of(row, rows)?.into_iter().try_for_each(|span| gathered.add(&span))
     })?;
-    let Gathered { recordings, messages, spans, without_messages, .. } = gathered;
-    if recordings.is_empty() {
-        return Err(DatasetError::NoRows {
-            path: path.display().to_string(),
-            rows: spans,
-            rule: RULE,
-        });
+    let Gathered { calls, parents, messages, spans, without_messages, .. } = gathered;
+    if calls.is_empty() {
+        let path = path.display().to_string();
+        return Err(DatasetError::NoRows { path, rows: spans, rule: RULE });
     }
-    let mut shelf = Shelf::new(spec, demand);
-    for Recording { name, calls } in recordings {
+    let recorded = calls.len();
+    let calls = twins::merged(calls, &parents);
+    let repeats = (recorded - calls.len()) as u64;
+    let (mut shelf, mut losses) = (Shelf::new(spec, demand), Losses::default());
+    for calls in by_session(calls)? {
         if !shelf.is_full() {
-            let script = graph::script(name, calls, &messages, spec);
-            shelf.offer(script, 0, |script| script)?;
+            let script = graph::script(&calls, &messages, spec);
+            shelf.offer(script, 0, |script| {
+                calls.iter().for_each(|call| losses.add(call));
+                script
+            })?;
         }
     }
-    let note = WorkloadNote::SpansWithoutMessages { count: without_messages };
-    shelf.notes.extend((without_messages > 0).then_some(note));
+    let notes = [
+        (without_messages > 0)
+            .then_some(WorkloadNote::SpansWithoutMessages { count: without_messages }),
+        (repeats > 0).then_some(WorkloadNote::SpansRepeatCalls { count: repeats }),
+    ];
+    shelf.notes.extend(notes.into_iter().chain(losses.notes()).flatten());
     shelf.replayed()
+}
+
+/// Gives the sessions in the order of the files, and each one's calls in the order of their starts.
+fn by_session(calls: Vec<Call>) -> Result<Vec<Vec<Call>>, DatasetError> {
+    let (mut sessions, mut places) = (Vec::<Vec<Call>>::new(), HashMap::new());
+    for call in calls {
+        let place = *places.entry(call.session.clone()).or_insert(sessions.len());
+        sessions.resize_with(places.len(), Vec::new);
+        if sessions[place].len() == MOST_CALLS {
+            let cause = format!("a session has more than {MOST_CALLS} calls to models. Split it");
+            return Err(call.place.error(cause));
+        }
+        sessions[place].push(call);
+    }
+    sessions.iter_mut().for_each(|calls| calls.sort_by_key(|call| call.start));
+    Ok(sessions)
 }
 
 /// A collector writes spans as they end, so a session's may be anywhere in the files.
 struct Gathered {
     wanted: Wanted,
-    recordings: Vec<Recording>,
-    places: HashMap<spans::SessionKey, usize>,
+    /// The sessions that are read: traces, and conversations. Each kind has the run's whole count,
+    /// because a trace may turn out to hold only second records of a conversation's calls.
+    sessions: [HashSet<SessionKey>; 2],
+    calls: Vec<Call>,
+    parents: HashMap<SpanId, SpanId>,
     messages: Messages,
     spans: u64,
     without_messages: u64,
@@ -70,42 +94,65 @@ struct Gathered {
 }
 
 impl Gathered {
-    fn new(scribe: Scribe) -> Self {
-        let (recordings, places, spans, without_messages, growth) = Default::default();
-        let (wanted, messages) = (Wanted::All, Messages::new(scribe));
-        Self { wanted, recordings, places, messages, spans, without_messages, growth }
+    fn new(scribe: Scribe, wanted: Wanted) -> Self {
+        let (sessions, calls, parents, spans, without_messages, growth) = Default::default();
+        let messages = Messages::new(scribe);
+        Self { wanted, sessions, calls, parents, messages, spans, without_messages, growth }
     }
 
-    fn add(&mut self, span: spans::Span) -> Result<(), DatasetError> {
+    fn add(&mut self, span: &Span) -> Result<(), DatasetError> {
         self.spans += 1;
-        let (next, known) = (self.recordings.len(), self.places.get(&span.session).copied());
-        if !span.is_chat() || (known.is_none() && self.wanted == Wanted::Count(next as u64)) {
+        let sessions = &mut self.sessions[usize::from(span.session.is_conversation)];
+        let is_wanted =
+            sessions.contains(&span.session) || self.wanted != Wanted::Count(sessions.len() as u64);
+        // A span between two records of a call need not name their conversation.
+        if is_wanted || !span.is_model_call() {
+            self.parents.extend(span.id.zip(span.parent));
+        }
+        if !is_wanted || !span.is_model_call() {
             return Ok(());
         }
-        let Some(call) = Call::of(&span, &mut self.messages)? else {
+        let Some(call) = Call::of(span, &mut self.messages)? else {
             self.without_messages += 1;
             return Ok(());
         };
-        if known.is_none() {
-            self.recordings.push(Recording { name: span.session.name.clone(), calls: Vec::new() });
-            self.places.insert(span.session, next);
-        }
-        self.recordings[known.unwrap_or(next)].add(call, &span.place)?;
-        self.growth.add(self.messages.take_new_bytes(), self.spans as usize, 0)
+        sessions.insert(span.session.clone());
+        let bytes =
+            self.messages.take_new_bytes() + size_of_val(&*call.messages) + call.reply.len();
+        self.calls.push(call);
+        self.growth.add(bytes, self.calls.len(), size_of::<Call>())
     }
 }
 
-impl Recording {
-    fn add(&mut self, call: Call, place: &Place) -> Result<(), DatasetError> {
-        if self.calls.iter().any(|known| known.id == call.id && known.id.is_some()) {
-            return Ok(());
+/// What the recorded requests had that the replayed ones lack.
+#[derive(Default)]
+struct Losses {
+    with_omissions: u64,
+    kinds: BTreeSet<String>,
+    /// The calls whose usage counts far more input than their spans hold, and both counts.
+    short: u64,
+    recorded: Tokens,
+    held: Tokens,
+}
+
+impl Losses {
+    fn add(&mut self, call: &Call) {
+        self.with_omissions += u64::from(!call.omitted.is_empty());
+        self.kinds.extend(call.omitted.iter().cloned());
+        if let Some(recorded) = call.recorded_input.filter(|_| call.lacks_input()) {
+            self.short += 1;
+            self.recorded += recorded;
+            self.held += call.held_input;
         }
-        if self.calls.len() == MOST_CALLS {
-            return Err(
-                place.error(format!("a session has more than {MOST_CALLS} chat spans. Split it"))
-            );
-        }
-        self.calls.push(call);
-        Ok(())
+    }
+
+    fn notes(self) -> [Option<WorkloadNote>; 2] {
+        let Self { with_omissions, kinds, short, recorded, held } = self;
+        let kinds = kinds.into_iter().take(MOST_NAMED_KINDS).collect();
+        [
+            (with_omissions > 0)
+                .then_some(WorkloadNote::PartsOmitted { requests: with_omissions, kinds }),
+            (short > 0).then_some(WorkloadNote::SpansLackInput { count: short, recorded, held }),
+        ]
     }
 }

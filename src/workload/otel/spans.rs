@@ -2,9 +2,11 @@
 
 use serde_json::{Map, Value};
 
-use crate::model::Nanos;
+use crate::model::{Nanos, digest};
 use crate::workload::DatasetError;
 use crate::workload::files::{Place, Row, field};
+
+const MODEL_OPERATIONS: [&str; 3] = ["chat", "generate_content", "text_completion"];
 
 /// Spans with the same key are one session.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -12,12 +14,23 @@ pub struct SessionKey {
     /// Of the row that holds the whole session, in the plain form.
     row: Option<u64>,
     pub name: Option<String>,
+    /// The name is a `gen_ai.conversation.id`, and not the id of a trace.
+    pub is_conversation: bool,
 }
+
+/// The digest of a span's id and its trace's.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct SpanId(u64);
 
 pub struct Span {
     pub place: Place,
     pub session: SessionKey,
-    pub id: Option<String>,
+    /// The digest of its trace's id, or in the plain form of its row's number.
+    pub trace: u64,
+    pub id: Option<SpanId>,
+    pub parent: Option<SpanId>,
+    /// What errors call it: its id, or else its name.
+    label: String,
     name: String,
     /// As the file has them.
     times: [Value; 2],
@@ -28,7 +41,7 @@ pub struct Span {
 pub fn of(mut row: Row, nth: u64) -> Result<Vec<Span>, DatasetError> {
     let name = row.get(&["trace_id"]).map(|_| row.name(&["trace_id"])).transpose()?;
     if row.get(&["spans"]).is_some() {
-        let session = SessionKey { row: Some(nth), name };
+        let session = SessionKey { row: Some(nth), name, is_conversation: false };
         let spans = take_rows(&mut row, "spans")?.into_iter();
         return spans.map(|span| Span::new(span, |_, _| session.clone())).collect();
     }
@@ -42,8 +55,9 @@ pub fn of(mut row: Row, nth: u64) -> Result<Vec<Span>, DatasetError> {
         rows = inner.collect::<Result<Vec<_>, _>>()?.into_iter().flatten().collect();
     }
     let session = |span: &Row, attributes: &Map<String, Value>| {
-        let name = attributes.get("gen_ai.conversation.id").or(span.get(&["traceId"]));
-        SessionKey { row: None, name: name.and_then(Value::as_str).map(str::to_owned) }
+        let conversation = attributes.get("gen_ai.conversation.id").and_then(Value::as_str);
+        let name = conversation.or_else(|| span.get(&["traceId"])?.as_str()).map(str::to_owned);
+        SessionKey { row: None, name, is_conversation: conversation.is_some() }
     };
     rows.into_iter().map(|span| Span::new(span, session)).collect()
 }
@@ -66,11 +80,17 @@ impl Span {
             Some(Value::Array(pairs)) => plain_pairs(pairs),
             _ => Map::new(),
         };
-        let text = |name| span.get(&[name]).and_then(Value::as_str).map(str::to_owned);
+        let text = |name| span.get(&[name]).and_then(|_| span.name(&[name]).ok());
         let times = [["start_time", "startTimeUnixNano"], ["end_time", "endTimeUnixNano"]];
+        let session = session(&span, &attributes);
+        let trace = session.row.map_or_else(|| digest(text("trace_id")), digest);
+        let id = |own: Option<String>| own.map(|own| SpanId(digest((trace, own))));
         Ok(Self {
-            session: session(&span, &attributes),
-            id: text("span_id"),
+            session,
+            trace,
+            id: id(text("span_id")),
+            parent: id(text("parent_span_id").or_else(|| text("parent_id"))),
+            label: text("span_id").or_else(|| text("name")).unwrap_or_default(),
             name: text("name").unwrap_or_default(),
             times: times.map(|names| span.get(&names).cloned().unwrap_or_default()),
             attributes,
@@ -78,9 +98,16 @@ impl Span {
         })
     }
 
-    pub fn is_chat(&self) -> bool {
-        self.get("operation.name").is_some_and(|name| name == "chat")
-            || self.name.starts_with("chat ")
+    pub fn is_model_call(&self) -> bool {
+        let by_name = self.name.split_once(' ').map(|(operation, _)| operation);
+        let operations = [self.get("operation.name").and_then(Value::as_str), by_name];
+        operations.iter().flatten().any(|operation| MODEL_OPERATIONS.contains(operation))
+    }
+
+    /// The digest of the id that the server gave its reply. Each row of the plain form stands alone.
+    pub fn response_id(&self) -> Option<u64> {
+        let id = self.get("response.id")?.as_str().filter(|id| !id.is_empty())?;
+        Some(digest((self.session.row, id)))
     }
 
     /// The attribute `gen_ai.NAME`.
@@ -114,7 +141,7 @@ impl Span {
     }
 
     pub fn error(&self, cause: &str) -> DatasetError {
-        let name = self.id.as_ref().unwrap_or(&self.name);
+        let name = &self.label;
         self.place
             .error(format!("in the span {:?}, {cause}", format_args!("{name:.80}").to_string()))
     }

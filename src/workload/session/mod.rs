@@ -6,6 +6,7 @@
 
 mod blocks;
 mod builder;
+mod heard;
 mod ideal;
 mod play;
 mod script;
@@ -18,9 +19,9 @@ pub use blocks::{BlockText, Span};
 pub use builder::{Orders, builder};
 pub use ideal::IdealCache;
 pub use play::Play;
-pub use script::{CallPlace, Context, Cue, Gate, Part, Quote, Script, Step};
+pub use script::{AfterFailure, CallPlace, Context, Cue, Gate, Part, Quote, Script, Step};
 
-use crate::model::{Instant, Reply};
+use crate::model::{Instant, Outcome, Reply};
 
 pub struct Session {
     play: Arc<Play>,
@@ -100,21 +101,46 @@ impl Session {
         self.give_cue(Cue::Start(step));
     }
 
-    /// `reply` is absent unless the request succeeded.
-    pub fn handle_end(&mut self, step: usize, reply: Option<&Reply>, at: Instant) {
+    pub fn handle_end(&mut self, step: usize, outcome: &Outcome, reply: &Reply, at: Instant) {
         let sent = if let State::Sent { at } = self.states[step] { at } else { at };
         (self.states[step], self.open) = (State::Ended { sent, at }, self.open - 1);
-        match reply {
-            Some(reply) => {
+        match (outcome, self.play.script.after_failure) {
+            (Outcome::Success, _) => {
                 self.play.keep_reply(step, reply);
                 self.give_cue(Cue::End(step));
             }
-            None if self.play.script.ends_at_failure => self.give_up_all(),
-            None => {
+            (_, AfterFailure::EndSession) => self.give_up_all(),
+            (Outcome::Failure(failure), AfterFailure::GoOnUnlessTooLong)
+                if failure.is_overflow() =>
+            {
+                self.end_agent(step, at);
+            }
+            (Outcome::Failure(_), AfterFailure::GoOn | AfterFailure::GoOnUnlessTooLong) => {
+                self.give_cue(Cue::End(step));
+            }
+            _ => {
                 let waiting = self.followers[step].iter().filter(|(_, cue)| *cue == Cue::End(step));
                 self.give_up_each(waiting.map(|(follower, _)| *follower).collect());
             }
         }
+    }
+
+    /// Skips the later requests of a failed step's agent, and the sub-agents that they would start.
+    /// A parent that waits for the agent goes on.
+    fn end_agent(&mut self, failed: usize, at: Instant) {
+        let (mut ended, mut next) = (vec![failed], 0);
+        while let Some(&step) = ended.get(next) {
+            for &(follower, cue) in &self.followers[step] {
+                let follows = self.play.script.steps[follower].gate.after.contains(&cue);
+                if follows && matches!(self.states[follower], State::Waiting { .. }) {
+                    self.states[follower] = State::Ended { sent: at, at };
+                    (self.open, self.unsent) = (self.open - 1, self.unsent + 1);
+                    ended.push(follower);
+                }
+            }
+            next += 1;
+        }
+        ended.into_iter().for_each(|step| self.give_cue(Cue::End(step)));
     }
 
     /// The step will not be sent, and so neither will any that waits for it.

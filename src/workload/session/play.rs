@@ -3,11 +3,12 @@
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
-use serde_json::{Value, json};
+use serde_json::Value;
 
+use super::heard::Heard;
 use super::script::{Part, Quote, Script, Step};
 use crate::api::{Input, Message, Prompt, Text};
-use crate::model::{InSession, Lengths, PrefixUse, Reply, Tags, Tokens, ToolCall};
+use crate::model::{InSession, Lengths, PrefixUse, Reply, Tags, Tokens};
 use crate::wire::request::{Body, SHARE_FROM_BYTES};
 use crate::workload::prompts::text_of;
 use crate::workload::{Label, Renderer, Request, Sample};
@@ -27,14 +28,6 @@ pub struct Play {
     replies: Vec<Option<OnceLock<Heard>>>,
 }
 
-/// What later prompts need of a reply.
-struct Heard {
-    /// Still in JSON's escaped form, so that keeping it only copies bytes.
-    answer: Text,
-    answer_tokens: Tokens,
-    calls: Vec<ToolCall>,
-}
-
 impl Play {
     pub fn new(renderer: Arc<Renderer>, script: Script, label: Label) -> Self {
         let mut replies = Vec::from_iter(script.steps.iter().map(|_| None));
@@ -46,11 +39,7 @@ impl Play {
 
     pub(super) fn keep_reply(&self, step: usize, reply: &Reply) {
         let Some(Some(place)) = self.replies.get(step) else { return };
-        place.get_or_init(|| Heard {
-            answer: Text { runs: vec![Bytes::copy_from_slice(reply.answer.as_bytes())] },
-            answer_tokens: reply.answer_tokens(),
-            calls: reply.calls.clone(),
-        });
+        place.get_or_init(|| Heard::of(reply));
     }
 
     /// Whether making the request takes so little that a loop may do it.
@@ -62,8 +51,11 @@ impl Play {
             Part::Said(Message::Text { text, .. }, _) => copied(text),
             // Its parts may be images, which no count of tokens shows.
             Part::Said(Message::Json(message), _) if message["content"].is_array() => QUICK_BYTES,
-            Part::Reply(Quote { step, calls: None, .. }) => {
-                self.heard(*step).map_or(0, |heard| copied(&heard.answer))
+            Part::Reply(Quote { step, calls, tokens }) => {
+                let live = self.heard(*step).map(Heard::cost);
+                let recorded = calls.as_ref().map_or(0, |_| tokens.as_usize());
+                live.map_or(0, |(text, made)| copied(text) + made)
+                    .saturating_add(recorded.saturating_mul(TOKEN_BYTES))
             }
             _ => part.tokens().as_usize().saturating_mul(TOKEN_BYTES),
         };
@@ -77,12 +69,17 @@ impl Play {
 
     pub fn request(&self, nth: usize, body: &mut Body) -> Request {
         let (step, parts) = self.parts_of(nth);
-        let (lengths, label) = self.describe(nth, &parts);
+        let (lengths, mut label) = self.describe(nth, &parts);
+        if self.script.has_agent_ids && step.agent > 0 {
+            label.session_id =
+                label.session_id.map(|id| format!("{id}__agent_{}", step.agent).into());
+        }
         let sample =
             Sample { fields: step.fields.clone(), ..Sample::new(self.prompt(&parts), lengths) };
         let request = self.renderer.render(body, label, &sample);
         body.clear();
-        request
+        // A record names the whole session, whichever id the header had.
+        Request { session_id: self.label.session_id.clone(), ..request }
     }
 
     /// All of a request but its bytes, for one that will not be sent.
@@ -103,14 +100,25 @@ impl Play {
         let tokens_in = |count: usize| {
             let live = |part: &&Part| match part {
                 Part::Reply(Quote { step, calls: None, .. }) => {
-                    self.heard(*step).map_or(Tokens::ZERO, |heard| heard.answer_tokens)
+                    self.heard(*step).map_or(Tokens::ZERO, |heard| heard.tokens)
                 }
                 _ => part.tokens(),
             };
             parts.iter().take(count).map(live).sum::<Tokens>()
         };
         let input = step.overhead + tokens_in(parts.len());
-        let repeated = input.min(tokens_in(step.repeated.parts) + step.repeated.tokens);
+        // A server has not cached what stands in for a reply, the first time that it is sent.
+        let is_stand_in = |part: &Part| match part {
+            Part::Reply(Quote { step, calls, .. }) => self.heard(*step).is_some_and(|heard| {
+                calls.as_ref().map_or(!heard.is_answer(), |recorded| !heard.can_replace(recorded))
+            }),
+            _ => false,
+        };
+        let mut own = step.inherited()..step.repeated.parts.min(parts.len());
+        let repeated = input.min(match own.find(|at| is_stand_in(parts[*at])) {
+            Some(at) => tokens_in(at) + step.repeated.tokens.min(step.overhead),
+            None => tokens_in(step.repeated.parts) + step.repeated.tokens,
+        });
         let tags = Tags {
             turn: step.turn,
             prefix: (repeated > Tokens::ZERO)
@@ -163,13 +171,13 @@ impl Play {
                 Message::Json(live.map_or_else(|| Arc::clone(recorded), Arc::new))
             }
             Part::Reply(Quote { step, .. }) => {
-                let text = self.heard(*step).map(|heard| heard.answer.clone());
+                let text = self.heard(*step).map(Heard::text);
                 Message::Text { role: "assistant", text: text.unwrap_or_default() }
             }
             Part::ToolResult { message, call, .. } => {
-                let heard = self.heard(call.step).filter(|heard| heard.calls.len() >= call.among);
                 let mut message = Arc::clone(message);
-                if let Some(id) = heard.and_then(|heard| heard.call_id(call.nth))
+                if let Some(id) =
+                    self.heard(call.step).and_then(|it| it.call_id(call.nth, call.among))
                     && let Value::Object(fields) = Arc::make_mut(&mut message)
                 {
                     fields.insert("tool_call_id".to_owned(), id.into());
@@ -181,26 +189,5 @@ impl Play {
 
     fn heard(&self, step: usize) -> Option<&Heard> {
         self.replies.get(step)?.as_ref()?.get()
-    }
-}
-
-impl Heard {
-    /// A message with as many calls as the recorded one, if the reply has so many.
-    fn in_place_of(&self, recorded: &Value) -> Option<Value> {
-        let calls = self.calls.get(..recorded["tool_calls"].as_array()?.len())?;
-        let calls = calls.iter().enumerate().map(|(nth, call)| {
-            let function = json!({ "name": call.name.unescape(), "arguments": call.arguments() });
-            json!({ "id": self.call_id(nth), "type": "function", "function": function })
-        });
-        let content = Some(self.answer.plain()).filter(|text| !text.is_empty());
-        Some(
-            json!({ "role": "assistant", "content": content, "tool_calls": Vec::from_iter(calls) }),
-        )
-    }
-
-    /// Some servers give their calls no id.
-    fn call_id(&self, nth: usize) -> Option<String> {
-        let id = self.calls.get(nth)?.id.unescape();
-        Some(if id.is_empty() { format!("call_{nth}") } else { id })
     }
 }

@@ -19,14 +19,29 @@ pub struct Script {
     pub name: Option<String>,
     /// At least one. The first waits for no other.
     pub steps: Vec<Step>,
-    /// A failure ends all that is unsent, and not only what depends on it.
-    pub ends_at_failure: bool,
+    pub after_failure: AfterFailure,
+    /// Each sub-agent sends a session id of its own, so a router may place it apart from its parent.
+    pub has_agent_ids: bool,
     /// Its first prompt is a plain text, which each dialect has its own way to send.
     pub opens_as_text: bool,
     /// Requests that go unmeasured before the run, to leave the cache as earlier turns would have.
     pub primers: Vec<Step>,
     /// Present if any part is [`Part::Blocks`].
     pub blocks: Option<BlockText>,
+}
+
+/// What becomes of a session when the server fails one of its requests.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum AfterFailure {
+    /// Nothing more of the session is sent.
+    EndSession,
+    /// The requests that wait for the failed one are not sent.
+    #[default]
+    EndDependents,
+    /// All is sent, since no prompt needs a live reply.
+    GoOn,
+    /// The same, but a request that is too long for the model ends its agent.
+    GoOnUnlessTooLong,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -101,8 +116,8 @@ pub struct Quote {
     pub step: usize,
     /// About how long it will be.
     pub tokens: Tokens,
-    /// The recorded message, if that called tools. It stands in for a reply with fewer calls, since
-    /// the results that follow would answer nothing.
+    /// The recorded message, if that called tools. It stands in for a reply with too few sound
+    /// calls, since the results that follow would answer nothing.
     pub calls: Option<Arc<Value>>,
 }
 
@@ -190,6 +205,15 @@ impl Script {
             });
         }
         Self { steps, opens_as_text, ..Self::default() }
+    }
+
+    /// Lets the session go on after a failure, as AIPerf does, unless some prompt holds a live reply.
+    pub fn going_on_if_it_can(self) -> Self {
+        let mut parts = self.steps.iter().flat_map(|step| &step.parts);
+        match parts.any(|part| part.quoted().is_some()) {
+            true => self,
+            false => Self { after_failure: AfterFailure::GoOn, ..self },
+        }
     }
 
     /// A row that stands alone is a request like any other.

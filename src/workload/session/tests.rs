@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::api::{DIALECTS, Message};
-use crate::model::{Nanos, Tokens, ToolCall};
+use crate::model::{EscapedText, Failure, FailureClass, FailureKind, Nanos, Tokens, ToolCall};
 use crate::wire::request::{Body, HeadTemplate};
 use crate::workload::{Label, Renderer};
 
@@ -62,43 +62,116 @@ fn a_prompt_keeps_just_so_much_of_an_earlier_one() {
     assert_eq!(Vec::from_iter(lengths.iter().map(|it| it.0.input.0)), [3, 10, 7, 3]);
 }
 
-#[test]
-fn live_tool_calls_replace_recorded_ones_and_results_follow_their_ids() {
-    let recorded = json!({"role": "assistant", "tool_calls": [{"id": "old"}]});
-    let calls = Some(Arc::new(recorded.clone()));
-    let result = Part::ToolResult {
-        message: Arc::new(json!({"role": "tool", "tool_call_id": "old", "content": "42"})),
+fn escaped(text: &str) -> EscapedText {
+    crate::api::Text::new(text).runs.concat().into()
+}
+
+fn call([id, name, arguments]: [&str; 3]) -> ToolCall {
+    ToolCall {
+        id: escaped(id),
+        name: escaped(name),
+        arguments: escaped(arguments),
+        is_object: false,
+    }
+}
+
+/// The calls and their results' ids in the prompt that follows `reply`, where two calls were recorded.
+fn calls_after(reply: &Reply) -> Vec<[String; 3]> {
+    let old = |id| json!({"id": id, "function": {"name": "old", "arguments": "{}"}});
+    let calls = Some(Arc::new(json!({"role": "assistant", "tool_calls": [old("x"), old("y")]})));
+    let results = [(0, "x"), (1, "y")].map(|(nth, id)| Part::ToolResult {
+        message: Arc::new(json!({"role": "tool", "tool_call_id": id, "content": "42"})),
         tokens: Tokens(1),
-        call: CallPlace { step: 0, nth: 0, among: 1 },
+        call: CallPlace { step: 0, nth, among: 2 },
+    });
+    let parts =
+        [&[Part::Reply(Quote { step: 0, tokens: Tokens(1), calls })], &results[..]].concat();
+    let mut session = session(script(vec![opening(vec![said("user", "q")]), after(0, 1, parts)]));
+    session.handle_end(0, &Outcome::Success, reply, Instant::default());
+    let sent = messages(&session, 1);
+    let fields = |(nth, call): (usize, &Value)| {
+        assert_eq!(sent[2 + nth]["tool_call_id"], call["id"]);
+        [&call["id"], &call["function"]["name"], &call["function"]["arguments"]]
+            .map(|text| text.as_str().unwrap().to_owned())
     };
-    let parts = vec![Part::Reply(Quote { step: 0, tokens: Tokens(1), calls }), result];
-    let call = |id: &str| {
-        let [id, name, arguments] =
-            [id, "f", r#"{\"a\":1}"#].map(|it| it.as_bytes().to_vec().into());
-        ToolCall { id, name, arguments, is_object: false }
-    };
-    let function = json!({"name": "f", "arguments": "{\"a\":1}"});
-    let live = json!({"role": "assistant", "content": null,
-        "tool_calls": [{"id": "new", "type": "function", "function": function}]});
-    for (calls, expected, id) in
-        [(vec![call("new"), call("more")], live, "new"), (vec![], recorded, "old")]
-    {
-        let mut session =
-            session(script(vec![opening(vec![said("user", "q")]), after(0, 1, parts.clone())]));
-        session.handle_end(0, Some(&Reply { calls, ..Reply::default() }), Instant::default());
-        let sent = messages(&session, 1);
-        assert_eq!((&sent[1], &sent[2]["tool_call_id"]), (&expected, &json!(id)));
+    sent[1]["tool_calls"].as_array().unwrap().iter().enumerate().map(fields).collect()
+}
+
+#[test]
+fn sound_live_calls_replace_recorded_ones_and_results_follow_their_ids() {
+    let first = ["a", "f", r#"{"n":1}"#];
+    let recorded = [["x", "old", "{}"], ["y", "old", "{}"]];
+    let under_recorded_ids = [["x", "f", first[2]], ["y", "g", "{}"]];
+    for (rest, finish, expected) in [
+        (vec![["b", "g", "{}"], ["c", "", "{"]], "length", [first, ["b", "g", "{}"]]),
+        (vec![["b", "g", ""]], "tool_calls", [first, ["b", "g", "{}"]]),
+        (vec![["", "g", "{}"]], "tool_calls", under_recorded_ids),
+        (vec![["a", "g", "{}"]], "tool_calls", under_recorded_ids),
+        (vec![], "tool_calls", recorded),
+        (vec![["b", "g", r#"{"n":"7</arg>"#]], "tool_calls", recorded),
+        (vec![["b", "g", "[1]"]], "tool_calls", recorded),
+        (vec![["b", "g", ""]], "length", recorded),
+        (vec![["b", "", "{}"]], "tool_calls", recorded),
+        (vec![["b", "g<|channel|>", "{}"]], "tool_calls", recorded),
+    ] {
+        let calls = [first].iter().chain(&rest).copied().map(call).collect();
+        let reply = Reply { calls, finish_reason: Some(finish.into()), ..Reply::default() };
+        assert_eq!(calls_after(&reply), expected, "{rest:?}");
     }
 }
 
 #[test]
-fn a_script_may_end_wholly_at_a_failure() {
-    let steps = vec![Step::default(), Step::default(), after(1, 0, Vec::new())];
-    for (ends_at_failure, unsent) in [(false, 0), (true, 2)] {
-        let mut session = session(Script { ends_at_failure, ..script(steps.clone()) });
-        session.handle_end(0, None, Instant::default());
-        assert_eq!((session.take_unsent(), session.is_over()), (unsent, ends_at_failure));
-        assert_eq!(session.poll_due().is_none(), ends_at_failure);
+fn a_reply_without_an_answer_leaves_a_turn_as_long_as_what_was_generated() {
+    for (answer, other, turn, tokens, repeated) in [
+        ("yes", "hm hm hm ", "yes", 1, 2),
+        ("", "hm hm hm hm", "hm hm hm hm", 4, 1),
+        ("\n\n", "hm hm hm hm", "hm hm hm hm", 4, 1),
+        ("", "", "the the the the", 4, 1),
+    ] {
+        let parts = vec![Part::Reply(Quote { step: 0, tokens: Tokens(4), calls: None })];
+        let steps = vec![opening(vec![said("user", "q")]), after(0, 1, parts)];
+        let mut session = session(IdealCache::default().marked(script(steps)));
+        let mut reply =
+            Reply { answer: escaped(answer), other_text: escaped(other), ..Reply::default() };
+        reply.usage.output = Some(Tokens(4));
+        session.handle_end(0, &Outcome::Success, &reply, Instant::default());
+        assert_eq!(messages(&session, 1)[1]["content"], turn);
+        let request = session.play().unmade_request(1);
+        let cached = request.tags.prefix.unwrap().repeated;
+        assert_eq!((request.asked.input.0, cached.0), (1 + tokens, repeated), "{turn}");
+    }
+}
+
+#[test]
+fn a_failure_ends_as_much_of_a_session_as_its_script_says() {
+    let failure = |status, message: &str| {
+        let class = FailureClass { kind: FailureKind::Status, status: Some(status) };
+        Outcome::Failure(Failure { class, message: message.to_owned() })
+    };
+    let (broken, too_long) = (failure(500, ""), failure(400, "maximum context length"));
+    // A parent, a sub-agent of two requests, and the parent's next, which waits for the sub-agent.
+    let next = |step| Step { gate: Gate::after(step, Nanos::ZERO), ..Step::default() };
+    let mut steps = vec![Step::default(), next(0), next(1), next(0)];
+    steps[3].gate.joins.push(2);
+    for (after_failure, failing, outcome, expected) in [
+        (AfterFailure::EndSession, 1, &broken, vec![0, 1]),
+        (AfterFailure::EndDependents, 1, &broken, vec![0, 1]),
+        (AfterFailure::GoOn, 1, &too_long, vec![0, 1, 2, 3]),
+        (AfterFailure::GoOn, 1, &Outcome::Cancelled, vec![0, 1]),
+        (AfterFailure::GoOnUnlessTooLong, 0, &broken, vec![0, 1, 2, 3]),
+        (AfterFailure::GoOnUnlessTooLong, 0, &too_long, vec![0]),
+        (AfterFailure::GoOnUnlessTooLong, 1, &too_long, vec![0, 1, 3]),
+    ] {
+        let mut session = session(Script { after_failure, ..script(steps.clone()) });
+        let (mut sent, mut due) = (Vec::new(), Some(0));
+        while let Some(step) = due {
+            let outcome = if step == failing { outcome } else { &Outcome::Success };
+            session.handle_end(step, outcome, &Reply::default(), Instant::default());
+            sent.push(step);
+            due = session.poll_due().map(|(step, _)| step);
+        }
+        assert_eq!(sent, expected, "{after_failure:?} {outcome:?}");
+        assert!(session.is_over() && session.take_unsent() == 4 - sent.len() as u64);
     }
 }
 

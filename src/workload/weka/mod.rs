@@ -12,18 +12,20 @@ mod trace;
 use std::ops::RangeInclusive;
 
 use rand::RngExt;
+use serde_json::{Map, json};
 
 use self::prompts::Style;
 use self::start::Start;
 use self::trace::Trace;
+use super::chat_template::ChatTemplate;
 use super::files::{self, Source};
 use super::hf_files::{self, Part};
 use super::room::{self, COPIES};
-use super::session::{BlockText, Script};
+use super::session::{AfterFailure, BlockText, Script};
 use super::shelf::{Playing, ReplaySpec, Shelf};
 use super::tokenizer::Counter;
 use super::{DatasetError, Demand, Purpose, Sample, Words, Workload};
-use crate::api::Text;
+use crate::api::{Input, Text};
 use crate::model::{Tokens, WorkloadNote, digest};
 
 #[derive(Clone, Debug)]
@@ -51,6 +53,7 @@ struct Player {
     specials: Tokens,
     counter: Counter,
     text_seed: u64,
+    must_alternate: bool,
 }
 
 pub fn load(spec: &WekaSpec, demand: Demand<'_>) -> Result<Workload, DatasetError> {
@@ -65,6 +68,7 @@ pub fn load(spec: &WekaSpec, demand: Demand<'_>) -> Result<Workload, DatasetErro
         specials: words.added_specials,
         counter: demand.counter(),
         text_seed: demand.seeds.text,
+        must_alternate: roles_must_alternate(demand),
     };
     let mut shelf = Shelf::new(&spec.replay, demand);
     let (mut orphans, mut blocks, mut repeated) = (0, 0, 0);
@@ -104,6 +108,16 @@ pub fn load(spec: &WekaSpec, demand: Demand<'_>) -> Result<Workload, DatasetErro
     Ok(Workload { renews_text: true, primed, ..workload })
 }
 
+/// Whether the model's chat template refuses two messages in a row from one speaker, as Gemma's does.
+fn roles_must_alternate(demand: Demand<'_>) -> bool {
+    let tokenizer = demand.tokenizer.filter(|_| demand.input == Input::Messages);
+    // The server applies the template, so one that cannot be read here is no error.
+    let template = tokenizer.and_then(|tokenizer| ChatTemplate::of(tokenizer).ok().flatten());
+    let messages = ["user", "user", "assistant", "assistant", "user"]
+        .map(|role| json!({ "role": role, "content": "a" }));
+    template.is_some_and(|template| template.render(&messages, None, Map::new()).is_err())
+}
+
 impl Player {
     fn block(&self, trace: &Trace) -> Tokens {
         Tokens(((trace.block.as_f64() * self.spec.length_scale).round() as u64).max(1))
@@ -125,6 +139,7 @@ impl Player {
             marker,
             is_known: is_marked && playing.pass > 0,
             output: self.spec.replay.output,
+            must_alternate: self.must_alternate,
         };
         let mut nodes = graph::nodes(trace, &self.spec);
         style.write_prompts(&mut nodes);
@@ -135,6 +150,11 @@ impl Player {
         let whole = Script {
             name: Some(trace.name.clone().unwrap_or_else(|| format!("trace-{}", playing.place))),
             steps: nodes.into_iter().map(|node| node.step).collect(),
+            after_failure: match self.spec.agentx {
+                Some(_) => AfterFailure::GoOnUnlessTooLong,
+                None => AfterFailure::GoOn,
+            },
+            has_agent_ids: self.spec.agentx.is_some(),
             blocks: Some(self.text.keyed(digest((self.text_seed, own)), block)),
             ..Script::default()
         };

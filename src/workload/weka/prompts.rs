@@ -27,6 +27,8 @@ pub struct Style {
     /// The same system prompts were sent in an earlier playing.
     pub is_known: bool,
     pub output: Option<Tokens>,
+    /// Messages in a row from one speaker are joined, since the chat template would refuse them.
+    pub must_alternate: bool,
 }
 
 /// A message: its role, and the number of blocks up to its end.
@@ -112,10 +114,12 @@ impl Style {
             }
             None => (SYSTEM, self.system_blocks(node)),
         };
-        let first = Some((role, end.min(before_user))).filter(|(_, end)| *end > common);
+        let first =
+            Some((role, end.min(before_user))).filter(|(role, end)| *role != USER && *end > common);
+        // A fork goes on inside the message in which it leaves its source.
+        let is_joined = self.must_alternate || node.before.is_none();
         for (role, end) in first.into_iter().chain([(USER, whole)]) {
-            // Some chat templates refuse two messages in a row from one speaker.
-            segments.pop_if(|(last, _)| *last == role);
+            segments.pop_if(|(last, _)| *last == role && (is_joined || role == SYSTEM));
             segments.push((role, end));
         }
         kept

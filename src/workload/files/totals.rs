@@ -1,0 +1,199 @@
+//! Tells a spreadsheet's closing rows, such as `Total,30`, from rows of data.
+//!
+//! A word alone proves nothing, since a prompt may read "Total" too. A row is left out only if its
+//! numbers are the sums or the means of the rows above it.
+
+use csv::ByteRecord;
+
+use super::row::count;
+
+const SUM_WORDS: &str = "total totals subtotal sum sums summe gesamt gesamtergebnis ergebnis somme \
+    suma totale totaal итого всего 合计 总计 合計 総計 합계 σ";
+const MEAN_WORDS: &str =
+    "average averages avg mean mittelwert durchschnitt moyenne promedio среднее 平均 平均值";
+const OTHER_WORDS: &str = "median min minimum max maximum count anzahl std stdev stddev variance";
+/// A label may have these words too, as in "Grand total" or "Sum of tokens".
+const FILLER_WORDS: &str = "grand sub overall general général of all per row rows prompt prompts \
+    request requests token tokens length lengths input output";
+/// No label or number is longer.
+const LONGEST_CELL: usize = 48;
+
+/// What a row is, by its label and the rows above it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Data,
+    /// It has the sums since the last subtotal, and says so.
+    Subtotal,
+    /// It has the sums, or the means, of all the rows above.
+    Sums,
+    Means,
+    /// It looks like a summary, but its numbers do not prove that it is one.
+    Unclear,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Label {
+    Sum,
+    Subtotal,
+    Mean,
+    Other,
+}
+
+/// What the rows of data so far add up to.
+pub struct Totals {
+    columns: Vec<Column>,
+    rows: u64,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Column {
+    /// Its cells are what the dataset sends, so a label here would be sent.
+    is_read: bool,
+    filled: u64,
+    numbers: u64,
+    sum: f64,
+    /// The sum when the last subtotal came.
+    subtotalled: f64,
+    range: Option<(f64, f64)>,
+}
+
+impl Totals {
+    /// `is_read` says of each column whether the dataset takes its prompts or lengths from it.
+    pub fn new(is_read: impl Iterator<Item = bool>) -> Self {
+        let columns = is_read.map(|is_read| Column { is_read, ..Column::default() });
+        Self { columns: columns.collect(), rows: 0 }
+    }
+
+    pub fn add(&mut self, record: &ByteRecord) {
+        self.rows += 1;
+        for (column, cell) in self.columns.iter_mut().zip(cells(record)) {
+            column.filled += u64::from(!cell.is_empty());
+            if let Some(number) = readings(cell).next() {
+                let (least, most) = column.range.unwrap_or((number, number));
+                column.range = Some((least.min(number), most.max(number)));
+                (column.numbers, column.sum) = (column.numbers + 1, column.sum + number);
+            }
+        }
+    }
+
+    /// Begins the group of rows that the next subtotal will be of.
+    pub fn begin_group(&mut self) {
+        self.columns.iter_mut().for_each(|column| column.subtotalled = column.sum);
+    }
+
+    pub fn judge(&self, record: &ByteRecord) -> Verdict {
+        let filled = || self.columns.iter().zip(cells(record)).filter(|it| !it.1.is_empty());
+        let is_text = |(_, (_, cell)): &(usize, (&Column, &[u8]))| readings(cell).next().is_none();
+        let mut texts = filled().enumerate().filter(is_text);
+        let label = match texts.next() {
+            None => None,
+            Some((place, (column, cell))) => match label(cell) {
+                Some(label) if place == 0 || column.is_read => Some(label),
+                _ => return Verdict::Data,
+            },
+        };
+        let has_more_text = texts.next().is_some();
+        let numbers = || filled().filter(|(_, cell)| readings(cell).next().is_some());
+        // A figure that equals every value above it would be the same in a row of data.
+        let proves = |figure: fn(&Column, f64) -> bool, is_telling: fn(&Column) -> bool| {
+            let fits =
+                |(column, cell): &(&Column, &[u8])| readings(cell).any(|n| figure(column, n));
+            let counts_rows = |cell| readings(cell).any(|number| number == self.rows as f64);
+            numbers().all(|it| fits(&it) || counts_rows(it.1))
+                && numbers().any(|it| fits(&it) && is_telling(it.0))
+        };
+        let has_sums = || proves(Column::sums_to, |column| column.numbers > 1);
+        let may_be = |figure: fn(&Column, f64) -> bool| {
+            numbers().next().is_none()
+                || numbers().any(|(column, cell)| readings(cell).any(|n| figure(column, n)))
+        };
+        match label {
+            None if self.lacks_a_usual_cell(record) && has_sums() => Verdict::Sums,
+            None => Verdict::Data,
+            Some(Label::Sum) if has_more_text && has_sums() => Verdict::Unclear,
+            _ if has_more_text => Verdict::Data,
+            _ if self.columns.iter().all(|column| !column.is_numeric()) => Verdict::Data,
+            Some(Label::Subtotal) if proves(Column::group_sums_to, |_| true) => Verdict::Subtotal,
+            Some(Label::Sum | Label::Subtotal) if has_sums() => Verdict::Sums,
+            Some(Label::Mean) if proves(Column::averages, Column::varies) => Verdict::Means,
+            Some(Label::Sum | Label::Subtotal) if !may_be(Column::may_total) => Verdict::Data,
+            Some(Label::Mean) if !may_be(Column::spans) => Verdict::Data,
+            Some(_) => Verdict::Unclear,
+        }
+    }
+
+    /// Whether a row has nothing in a column that every row above has filled.
+    fn lacks_a_usual_cell(&self, record: &ByteRecord) -> bool {
+        let cells = cells(record).chain(std::iter::repeat(&[][..]));
+        self.columns.iter().zip(cells).any(|(it, cell)| cell.is_empty() && it.filled == self.rows)
+    }
+}
+
+impl Column {
+    fn is_numeric(&self) -> bool {
+        self.numbers * 2 > self.filled
+    }
+
+    fn sums_to(&self, number: f64) -> bool {
+        self.numbers > 0 && rounds_to(self.sum, number)
+    }
+
+    fn group_sums_to(&self, number: f64) -> bool {
+        self.numbers > 0 && rounds_to(self.sum - self.subtotalled, number)
+    }
+
+    fn averages(&self, number: f64) -> bool {
+        self.numbers > 0 && rounds_to(self.sum / self.numbers as f64, number)
+    }
+
+    fn varies(&self) -> bool {
+        self.range.is_some_and(|(least, most)| least < most)
+    }
+
+    /// A sum that is out of date is still more than any one value. A total may also count rows.
+    fn may_total(&self, number: f64) -> bool {
+        let is_above_all = self.range.is_some_and(|(_, most)| number > most);
+        is_above_all || self.sums_to(number) || number == self.filled as f64
+    }
+
+    fn spans(&self, number: f64) -> bool {
+        self.range.is_some_and(|(least, most)| (least..=most).contains(&number))
+    }
+}
+
+/// Whether a spreadsheet may show `exact` as `shown`.
+fn rounds_to(exact: f64, shown: f64) -> bool {
+    (exact - shown).abs() <= 0.5 + exact.abs() * 1e-9
+}
+
+/// The cells without their padding. A dash stands for an empty one.
+fn cells(record: &ByteRecord) -> impl Iterator<Item = &[u8]> {
+    record.iter().map(<[u8]>::trim_ascii).map(|cell| if cell == b"-" { &[] } else { cell })
+}
+
+/// The numbers that a cell may stand for, the likeliest first. `1.200` has two.
+fn readings(cell: &[u8]) -> impl Iterator<Item = f64> {
+    let is_numeral = cell.len() <= LONGEST_CELL && cell.last().is_some_and(u8::is_ascii_digit);
+    let text = is_numeral.then(|| str::from_utf8(cell).ok()).flatten();
+    let ways: [fn(&str) -> Option<f64>; 3] = [
+        |text| text.parse().ok(),
+        count,
+        |text| text.replace('.', "").replace(',', ".").parse().ok(),
+    ];
+    ways.into_iter().filter_map(move |way| way(text?))
+}
+
+fn label(cell: &[u8]) -> Option<Label> {
+    let text = str::from_utf8(cell).ok().filter(|text| text.len() <= LONGEST_CELL)?.to_lowercase();
+    // Only a remark in brackets may have digits, as in "Total (3 rows)". "Sum 2+2" is a prompt.
+    let text = text.split('(').next().filter(|text| !text.contains(|c: char| c.is_numeric()))?;
+    let is_in = |list: &str, word: &str| list.split(' ').any(|known| known == word);
+    let words = || text.split(|c: char| !c.is_alphabetic()).filter(|word| !word.is_empty());
+    let mut telling = words().filter(|word| !is_in(FILLER_WORDS, word));
+    match telling.next().filter(|_| telling.next().is_none())? {
+        _ if words().any(|word| word == "subtotal" || word == "sub") => Some(Label::Subtotal),
+        word if is_in(SUM_WORDS, word) => Some(Label::Sum),
+        word if is_in(MEAN_WORDS, word) => Some(Label::Mean),
+        word => is_in(OTHER_WORDS, word).then_some(Label::Other),
+    }
+}
