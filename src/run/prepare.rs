@@ -58,7 +58,9 @@ impl<'a> Prepared<'a> {
             return Err(RunError::TooFewRequests { total, ranks });
         }
         if (plan.targets.len() > 1 || plan.adapters.is_some())
-            && plan.datasets().any(|dataset| dataset.shares_prefixes() && !workload.renews_text)
+            && plan
+                .datasets()
+                .any(|dataset| dataset.counts_repeats_across_servers() && !workload.renews_text)
         {
             notes.push(RunNote::PrefixesCountedAcrossServers.into());
         }

@@ -94,9 +94,7 @@ pub use words::Words;
 use self::ranges::Ranges;
 use self::session::{Script, Session};
 use crate::api::{Input, Prompt, Text};
-use crate::model::{
-    Lengths, Nanos, Note, PrefixUse, SequenceDistribution, Tokens, WorkloadNote, digest,
-};
+use crate::model::{Lengths, Nanos, Note, PrefixUse, SequenceDistribution, WorkloadNote, digest};
 
 /// A generator whose output does not change between releases of `rand`.
 type Rng = rand::rngs::Xoshiro256PlusPlus;
@@ -171,6 +169,8 @@ pub struct Sample {
     /// A trace's own time for it, from the start of the run. It never decreases.
     pub due_after: Option<Nanos>,
     pub prefix: Option<PrefixUse>,
+    /// Which of the dataset's shared prefixes opens the prompt, if it has a fixed set of them.
+    pub prefix_id: Option<u64>,
     /// What the user says after each reply, in a conversation.
     pub later_turns: Vec<Turn>,
     /// A whole session, which stands in place of the prompt. The lengths are its first request's.
@@ -187,6 +187,7 @@ impl Sample {
             fields: None,
             due_after: None,
             prefix: None,
+            prefix_id: None,
             later_turns: Vec::new(),
             script: None,
             class: 0,
@@ -371,13 +372,9 @@ impl Dataset {
         matches!(self, Self::Mlperf(_)).then_some("X-Session-ID")
     }
 
-    pub fn shares_prefixes(&self) -> bool {
-        match self {
-            Self::Random(spec) | Self::RandomImages(spec, _) => spec.prefix > Tokens::ZERO,
-            Self::SharedPrefix(spec) => spec.system_prompt > Tokens::ZERO,
-            _ if self.replays_sessions() => true,
-            _ => matches!(self, Self::PrefixRepetition(_) | Self::Sonnet(_) | Self::TimedTrace(_)),
-        }
+    /// Whether it counts input as repeated without knowing which server or adapter had it before.
+    pub fn counts_repeats_across_servers(&self) -> bool {
+        self.knows_repeats() || matches!(self, Self::TimedTrace(_))
     }
 
     pub fn load(&self, demand: Demand<'_>) -> Result<Workload, DatasetError> {

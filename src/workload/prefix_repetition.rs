@@ -50,7 +50,11 @@ pub fn load(spec: &PrefixRepetitionSpec, demand: Demand<'_>) -> Result<Workload,
     let samples = choices.map(move |choice| {
         let shared = prefix_use(prefix, sent.contains_key(&choice));
         let start = sent.entry(choice).or_insert_with(|| text.fresh(prefix));
-        Sample { prefix: shared, ..Sample::new(Prompt::Text(text.after(start, suffix)), lengths) }
+        Sample {
+            prefix: shared,
+            prefix_id: Some(choice),
+            ..Sample::new(Prompt::Text(text.after(start, suffix)), lengths)
+        }
     });
     Ok(Workload::endless(samples, Ranges::fixed(lengths)))
 }

@@ -1,5 +1,6 @@
 //! Turns samples into requests that are ready to be written.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
@@ -9,7 +10,7 @@ use rand::{RngExt, SeedableRng};
 use super::session::{Play, Script, Session};
 use super::{Arrivals, Cancelling, Request, Sample};
 use crate::api::{Ask, BodyOptions, Dialect};
-use crate::model::{Lengths, Nanos, Output, Skipped, Slice, Tags, Tokens};
+use crate::model::{Lengths, Nanos, Output, Skipped, Slice, Tags, Tokens, digest};
 use crate::wire::request::{Body, HeadTemplate};
 
 /// A session's name comes from a file, and goes into a header.
@@ -104,8 +105,17 @@ impl Renderer {
     ) -> impl Iterator<Item = Request> + Send {
         let classes = Vec::from_iter(std::mem::take(&mut self.classes).into_iter().map(Arc::new));
         let (usual, mut body, mut index) = (Arc::new(self), Body::default(), 0);
-        let mut skipped = Skipped::default();
-        (0..count).zip(samples).filter_map(move |(number, sample)| {
+        let (mut skipped, mut cached) = (Skipped::default(), HashSet::new());
+        (0..count).zip(samples).filter_map(move |(number, mut sample)| {
+            let renderer = classes.get(usize::from(sample.class)).unwrap_or(&usual);
+            // Each server has a cache of its own, and keeps each adapter's apart. Every rank follows
+            // all samples, so that the ranks agree.
+            if let Some((prefix, id)) = sample.prefix.as_mut().zip(sample.prefix_id) {
+                let model = digest(renderer.models.for_sample(number));
+                if cached.insert((sample.class, id, renderer.target(number), model)) {
+                    prefix.repeated = Tokens::ZERO;
+                }
+            }
             let due_after = sample.due_after.or_else(|| arrivals.as_mut()?.next());
             let (first_index, steps) = (index, sample.request_count());
             index += steps;
@@ -114,7 +124,6 @@ impl Renderer {
                     Skipped { samples: skipped.samples + 1, requests: skipped.requests + steps };
                 return None;
             }
-            let renderer = classes.get(usize::from(sample.class)).unwrap_or(&usual);
             let mut label = renderer.label(first_index, number, &sample);
             label.tags.skipped = skipped;
             Some(Request { due_after, ..renderer.open(&mut body, label, sample) })
@@ -143,8 +152,12 @@ impl Renderer {
         plays.into_iter().map(|play| play.request(0, &mut Body::default()))
     }
 
+    fn target(&self, sample: u64) -> u8 {
+        (sample % self.heads.len().max(1) as u64) as u8
+    }
+
     fn label(&self, index: u64, number: u64, sample: &Sample) -> Label {
-        let target = (number % self.heads.len().max(1) as u64) as u8;
+        let target = self.target(number);
         let (prefix, class) = (sample.prefix, sample.class);
         let is_session = sample.request_count() > 1;
         let session_id = match sample.script.as_ref().and_then(|script| script.name.as_ref()) {
@@ -208,5 +221,34 @@ impl Renderer {
             cancel_after: self.cancelling.and_then(|cancelling| cancelling.for_request(index)),
             session: None,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::{DIALECTS, Prompt, Text};
+    use crate::workload::random::prefix_use;
+
+    #[test]
+    fn a_prefix_is_repeated_only_on_the_server_and_the_adapter_that_had_it() {
+        let repeats = |servers, adapters: &[&str]| {
+            let head = HeadTemplate::new(&http::Method::POST, "/", &Default::default());
+            let models =
+                Models { names: adapters.iter().map(|it| it.to_string()).collect(), seed: None };
+            let renderer =
+                Renderer { heads: vec![head; servers], models, ..Renderer::plain(DIALECTS[0]) };
+            let samples = (0..).map(|nth| Sample {
+                prefix: prefix_use(Tokens(5), nth > 0),
+                prefix_id: Some(0),
+                ..Sample::new(Prompt::Text(Text::default()), Lengths::default())
+            });
+            let requests = renderer.requests(samples, 12, None);
+            requests.filter(|request| request.tags.prefix.unwrap().is_repeat()).count()
+        };
+        assert_eq!(
+            [repeats(1, &["a"]), repeats(2, &["a"]), repeats(2, &["a", "b", "c"])],
+            [11, 10, 6]
+        );
     }
 }

@@ -83,6 +83,7 @@ pub fn load(spec: &SharedPrefixSpec, demand: Demand<'_>) -> Result<Workload, Dat
         };
         Sample {
             prefix: prefix_use(*shared, is_repeat),
+            prefix_id: Some(group as u64),
             later_turns: (1..turns).map(later_turn).collect(),
             ..Sample::new(prompt, Lengths { input: specials + *shared + question, output })
         }

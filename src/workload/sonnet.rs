@@ -76,6 +76,7 @@ pub fn load(spec: &SonnetSpec, demand: Demand<'_>) -> Result<Workload, DatasetEr
         text.runs.extend(Text::new(&(own + &tail)).runs);
         Sample {
             prefix: prefix_use(shared, index > 0),
+            prefix_id: Some(0),
             fields: fields.clone(),
             ..Sample::new(Prompt::Text(text), Lengths { input: shared + used + closing, output })
         }
