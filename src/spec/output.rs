@@ -111,7 +111,7 @@ pub struct Save {
 
 /// Puts `label` before the extension, unless `path` is a device.
 pub fn with_label(path: &Path, label: &str) -> PathBuf {
-    if path.starts_with("/dev") {
+    if path.starts_with("/dev") && !path.starts_with("/dev/shm") {
         return path.to_owned();
     }
     path.with_extension(label).with_added_extension(path.extension().unwrap_or_default())
