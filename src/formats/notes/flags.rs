@@ -47,7 +47,10 @@ impl fmt::Display for FlagNote {
                  would hold the warm-up.",
             ),
             Self::PriceWithoutGpus => f.write_str("There will be no cost, since --gpu-hour-price needs --gpus too."),
-            Self::GpuMetricsOfOneRank => f.write_str("--gpu-metrics has no effect, since one rank has only a share of the tokens."),
+            Self::GpuMetricsOfOneRank => f.write_str(
+                "One rank has only a share of the tokens, so its own result has the GPUs' power alone. \
+                 `tokenwire report` on the folder gives the energy per token.",
+            ),
             Self::ConnectionsUnused => {
                 f.write_str("--connections has no effect: --max-concurrency sets the pool's size.")
             }
