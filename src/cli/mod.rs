@@ -91,14 +91,14 @@ enum Bench {
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     terminal::start_logging();
     let Err(error) = dispatch(arguments) else { return ExitCode::SUCCESS };
+    // An error may repeat a path or a value that turns out to be a URL with a login.
+    let message = error.to_string();
+    let masked = mask_urls(&message, &mut Secrets::default());
     // With stderr closed, the exit status is all that can be said.
     match &error {
-        Error::Flags(error) => _ = error.print(),
-        _ => {
-            // An error may repeat a path or a value that turns out to be a URL with a login.
-            let message = mask_urls(&error.to_string(), &mut Secrets::default());
-            terminal::tell(format_args!("error: {message}."));
-        }
+        Error::Flags(error) if masked == message => _ = error.print(),
+        Error::Flags(_) => masked.lines().for_each(terminal::tell),
+        _ => terminal::tell(format_args!("error: {masked}.")),
     }
     ExitCode::from(error.exit_status())
 }

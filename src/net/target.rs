@@ -162,7 +162,7 @@ impl Target {
     }
 
     fn hide_query(&mut self, query: &str) {
-        let pairs = query.split('&').filter_map(|pair| pair.split_once('='));
+        let pairs = query.split('&').map(|pair| pair.split_once('=').unwrap_or(("", pair)));
         for (name, value) in pairs.filter(|(name, _)| *name != PUBLIC_FIELD) {
             self.secrets.add_named(name, value);
         }

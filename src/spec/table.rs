@@ -67,19 +67,11 @@ impl Setting {
         value_name: &'static str,
         access: Access,
     ) -> Self {
-        let (
-            alias,
-            choices,
-            bare,
-            opposite,
-            denial,
-            rival,
-            pairs,
-            is_hidden,
-            is_separated,
-            is_secret,
-        ) = Default::default();
+        let (alias, choices, bare, opposite, denial, rival, pairs, is_hidden, is_separated) =
+            Default::default();
         let (name, help) = (field.replace('_', "-"), help.trim());
+        // Any field of a JSON object may be a key.
+        let is_secret = value_name == "JSON";
         let (arity, place) = (H::ARITY, H::Item::PLACE);
         Self {
             name,

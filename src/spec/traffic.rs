@@ -127,7 +127,7 @@ settings! {
         /// Log-probabilities per token, for completions
         logprobs: Option<u32> = "N" values::whole;
         /// Fields to add to the body or replace in it; also --extra-body.KEY VALUE
-        extra_body: Option<Map<String, Value>> = "JSON" values::json_object, alias("extra-request-body"), secret();
+        extra_body: Option<Map<String, Value>> = "JSON" values::json_object, alias("extra-request-body");
         /// Fields to leave out of the body, whoever sets them
         without_fields: Vec<String> = "NAME" values::plain, separated();
         /// A YAML file of further body fields; sampling flags and --extra-body win over it

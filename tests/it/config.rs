@@ -108,8 +108,13 @@ fn short_and_numeric_secrets_and_logins_inside_values_reach_no_output() {
     let server = Server::start(|seen| whole(401, &json!({ "error": seen.body }).to_string()));
     let flags = r#"--num-prompts 1 --metadata password=Zq tp=8 --label http://me:Zq@h --markdown page.md
         --extra-body {"a":[{"api_key":98765432101}],"api_base":"http://me:Zq@h/?token=Zq","thinking_token_budget":8}"#;
-    for mode in ["--print-config", "--dry-run", "", "--metadata api_key:Zq"] {
-        let ran = run(&format!("{}?key=Zq", server.url), &format!("{flags} {mode}"));
+    let mistakes = [
+        "--metadata api_key:Zq",
+        r#"--chat-template-kwargs {"key":"Zq""#,
+        "--verbose=http://me:Zq@h",
+    ];
+    for mode in ["--print-config", "--dry-run", ""].into_iter().chain(mistakes) {
+        let ran = run(&format!("{}?key=Zq&Zq", server.url), &format!("{flags} {mode}"));
         let files = fs::read_dir(ran.path("")).unwrap();
         let files = files.flat_map(|file| fs::read_to_string(file.unwrap().path()));
         let everything = format!("{}{}{}", ran.stdout, ran.stderr, String::from_iter(files));
