@@ -1,5 +1,8 @@
 //! Each rank's own plan, from the spec that all share.
 
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -21,7 +24,7 @@ const LAUNCHERS: [(&str, &[&str]); 5] = [
 ];
 const PLAIN_LAUNCHER: (&str, &[&str]) = ("RANK", &["WORLD_SIZE"]);
 /// The flags that may differ between the ranks of one run.
-const LOCAL_FLAGS: [&str; 25] = [
+const LOCAL_FLAGS: [&str; 28] = [
     "distributed",
     "shard",
     "start-at",
@@ -44,8 +47,11 @@ const LOCAL_FLAGS: [&str; 25] = [
     "output-file",
     "records",
     "html",
+    "markdown",
     "hdr-log",
     "server-metrics",
+    "gpu-metrics",
+    "gpu-ids",
     "disable-tqdm",
 ];
 
@@ -102,6 +108,7 @@ pub fn launch(
         &mut recording.records,
         &mut recording.output_file,
         &mut report.html,
+        &mut report.markdown,
         &mut report.hdr_log,
         &mut report.result_filename,
     ];
@@ -117,9 +124,32 @@ pub fn launch(
 fn workload_digest(spec: &RunSpec) -> u64 {
     let mut shared = spec.given();
     shared.retain(|name, _| !LOCAL_FLAGS.contains(&&**name));
-    let dataset = spec.source.dataset_path.as_ref().filter(|path| path.is_file());
-    let size = dataset.and_then(|path| Some(path.metadata().ok()?.len()));
-    digest((serde_json::Value::from(shared).to_string(), size))
+    let parts = std::iter::once(spec).chain(spec.mix.class.iter().map(|class| &*class.own));
+    let inputs = parts
+        .flat_map(|it| [&it.source.dataset_path, &it.source.dataset, &it.body.hyperparameter_path]);
+    let contents: Vec<_> = inputs.flatten().map(|path| content_digests(path)).collect();
+    digest((serde_json::Value::from(shared).to_string(), contents))
+}
+
+/// A digest of a file, or of each file directly in a folder. Pipes are left for the dataset's
+/// reader, which also reports what cannot be read.
+fn content_digests(path: &Path) -> Vec<String> {
+    let mut files = match fs::read_dir(path) {
+        Ok(entries) => {
+            let visible =
+                entries.flatten().filter(|it| !it.file_name().as_bytes().starts_with(b"."));
+            visible.map(|entry| entry.path()).collect()
+        }
+        Err(_) => vec![path.to_owned()],
+    };
+    files.retain(|file| file.is_file());
+    files.sort();
+    let of_file = |file: PathBuf| {
+        let mut state = blake2b_simd::blake2bp::State::new();
+        io::copy(&mut File::open(file).ok()?, &mut state).ok()?;
+        Some(state.finalize().to_hex().to_string())
+    };
+    files.into_iter().filter_map(of_file).collect()
 }
 
 fn of_launcher(variable: impl Fn(&str) -> Option<String>) -> Result<Shard, LaunchError> {
@@ -138,6 +168,22 @@ fn of_launcher(variable: impl Fn(&str) -> Option<String>) -> Result<Shard, Launc
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn datasets_are_compared_by_content_and_not_by_path_or_size() {
+        let digests = ["one", "one", "two"].map(|text| {
+            let folder = tempfile::tempdir().unwrap();
+            let file = folder.path().join("rows.jsonl");
+            fs::write(&file, text).unwrap();
+            [file, folder.path().to_owned()].map(|path| {
+                let mut spec = RunSpec::default();
+                spec.source.dataset_path = Some(path);
+                workload_digest(&spec)
+            })
+        });
+        assert_eq!(digests[0], digests[1]);
+        assert!(digests[0].iter().all(|digest| !digests[2].contains(digest)));
+    }
 
     #[test]
     fn each_launcher_is_understood_and_the_innermost_wins() {

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use super::rebuild;
 use crate::formats::{Files, OutputError, Paths};
 use crate::formats::{ReadError, holds_records};
-use crate::model::{ConcernKind, Facts, ShardFlaw};
+use crate::model::{ConcernKind, Facts, ShardFlaw, Stop};
+use crate::net::{Secrets, redaction::mask_facts};
 use crate::run::{Finished, Listener, RunError, save};
 use crate::spec::{Output, values};
 
@@ -43,12 +44,17 @@ pub fn report(
         if output.assertions.is_empty() {
             restore_assertions(facts);
         }
+        mask_facts(facts, &Secrets::default());
     };
     let result = rebuild(records, output.keeps_details(), adjust, &mut files.live)?;
     result.facts.notes.iter().for_each(|note| listener.handle_note(note));
     let finished = save(files, result, listener)?;
     if !finished.result.flaws.is_empty() {
         return Err(ReportError::Shards(finished.result.flaws));
+    }
+    // Such a run has no summary, so only the error tells what happened.
+    if matches!(finished.result.stop, Some(Stop::Unreachable { .. })) {
+        finished.check_stop()?;
     }
     let mut verdict = finished.result.verdict();
     // The run has failed for its own limits already. A report fails only for those that it is given.

@@ -73,6 +73,18 @@ impl GrowingFile {
         (has_overflowed || self.error.is_some()).then(|| self.path.clone())
     }
 
+    pub fn can_rewind(&self) -> bool {
+        matches!(self.out.get_ref(), Sink::File(_))
+    }
+
+    /// Makes the next write replace the last `bytes` of a regular file.
+    pub fn rewind(&mut self, bytes: usize) {
+        self.attempt(|out| out.flush());
+        if let (Sink::File(file), None) = (self.out.get_mut(), &self.error) {
+            self.error = file.rewind(bytes).err();
+        }
+    }
+
     pub fn attempt(&mut self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) {
         if self.error.is_none() {
             self.error = write(&mut self.out).err();

@@ -1,26 +1,32 @@
 //! What is written while a run goes on: the progress bar, the record file and the histogram log.
 
 use std::path::PathBuf;
-use std::sync::atomic::AtomicBool;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use super::OutputError;
 use super::growing_file::GrowingFile;
 use super::hdr_log::HdrLog;
 use super::progress::{Expected, Progress};
-use crate::formats::Line;
-use crate::metrics::{Figures, Observer};
-use crate::model::{Facts, Origin, Record};
+use super::records::{Ending, Line, RecordWriter};
+use crate::metrics::{Figures, Journal, Observer};
+use crate::model::{Facts, LoopStats, Origin, Record, RunResult, Telemetry};
 use crate::spec::Output;
+use crate::sys;
 
 pub struct Live {
     /// Until the run starts.
     wants_progress: Option<Expected>,
     progress: Option<Progress>,
-    records: Option<GrowingFile>,
+    records: Option<RecordWriter>,
     histograms: Option<(GrowingFile, HdrLog)>,
     origin: Origin,
     /// Until the first line has taken them.
     facts: Option<Box<Facts>>,
+    /// The samples that the lines are to carry, if the run takes any.
+    journal: Option<Journal>,
+    /// How many requests are in flight, each of which will give a record.
+    in_flight: Arc<AtomicU64>,
 }
 
 impl Live {
@@ -31,10 +37,12 @@ impl Live {
         Ok(Self {
             wants_progress: None,
             progress: None,
-            records: open(&output.records, "--records")?,
+            records: open(&output.records, "--records")?.map(RecordWriter::new),
             histograms: open(&output.hdr_log, "--hdr-log")?.map(|file| (file, HdrLog::default())),
             origin: Origin::default(),
             facts: None,
+            journal: None,
+            in_flight: Arc::default(),
         })
     }
 
@@ -42,9 +50,29 @@ impl Live {
         self.wants_progress = Some(expected);
     }
 
+    pub fn carry_samples(&mut self, journal: &Journal) {
+        self.journal = Some(journal.clone());
+    }
+
+    /// Lets a line go out at once whenever `in_flight` shows that it is not the last.
+    pub fn watch(&mut self, in_flight: &Arc<AtomicU64>) {
+        self.in_flight = Arc::clone(in_flight);
+    }
+
+    /// Completes the records with how the run ended, and returns all its samples.
+    /// `result` must not have its telemetry yet.
+    pub fn end_run(&mut self, result: &RunResult, audit: LoopStats) -> Telemetry {
+        let (last, all) = self.journal.take().map(|journal| journal.close()).unwrap_or_default();
+        if let Some(records) = &mut self.records {
+            records.end(Ending::new(result, audit), last);
+            records.file.attempt(|out| out.flush());
+        }
+        all
+    }
+
     /// For a run that will send nothing, and so should not cost an earlier one its files.
     pub fn spare_earlier_run(&mut self) {
-        self.records.take_if(|file| file.holds_earlier_run());
+        self.records.take_if(|records| records.file.holds_earlier_run());
         self.histograms.take_if(|(file, _)| file.holds_earlier_run());
     }
 
@@ -61,18 +89,21 @@ impl Live {
             file.attempt(|out| log.close_interval(out));
             file
         });
-        let files = [self.records, histograms].into_iter().flatten();
+        let files = [self.records.map(RecordWriter::into_file), histograms].into_iter().flatten();
         files.filter_map(|file| file.finish(interrupt).err()).collect()
     }
 
     fn files(&mut self) -> impl Iterator<Item = &mut GrowingFile> {
-        self.records.iter_mut().chain(self.histograms.as_mut().map(|(file, _)| file))
+        let records = self.records.iter_mut().map(|records| &mut records.file);
+        records.chain(self.histograms.as_mut().map(|(file, _)| file))
     }
 }
 
 impl Observer for Live {
     fn handle_start(&mut self, origin: Origin, facts: &Facts) {
-        (self.origin, self.facts) = (origin, Some(Box::new(facts.clone())));
+        let facts = Facts { monotonic_start: origin.instant.0, ..facts.clone() };
+        (self.origin, self.facts) = (origin, Some(Box::new(facts)));
+        self.journal.iter().for_each(|journal| journal.start(origin.instant));
         self.progress = self.wants_progress.take().and_then(Progress::show);
         self.files().for_each(GrowingFile::begin);
         if let Some((file, _)) = &mut self.histograms {
@@ -82,13 +113,12 @@ impl Observer for Live {
 
     fn handle_record(&mut self, record: &Record, figures: &Figures) {
         self.progress.iter().for_each(|progress| progress.count(record, figures));
-        if let Some(file) = &mut self.records {
+        // This is asked even without a record file, since it sets the pace of the sampling.
+        let samples = self.journal.as_ref().map(Journal::news).unwrap_or_default();
+        if let Some(records) = &mut self.records {
             let mut line = Line::new(record, figures, self.origin);
             line.run = self.facts.take();
-            file.attempt(|out| {
-                serde_json::to_writer(&mut *out, &line)?;
-                out.write_all(b"\n")
-            });
+            records.add(&line, samples);
         }
         if let Some((file, log)) = self.histograms.as_mut().filter(|_| record.outcome.is_success())
         {
@@ -97,6 +127,9 @@ impl Observer for Live {
     }
 
     fn handle_pause(&mut self) {
+        if let Some(records) = &mut self.records {
+            records.handle_pause(sys::now(), self.in_flight.load(Relaxed) > 0);
+        }
         self.files().for_each(|file| file.attempt(|out| out.flush()));
     }
 }

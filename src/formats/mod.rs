@@ -37,7 +37,9 @@ pub use live::Live;
 pub use paths::Paths;
 pub use progress::Expected;
 pub use read_error::ReadError;
-pub use records::{Line, RecordReader, Shards, holds_records};
+#[cfg(test)]
+pub use records::Line;
+pub use records::{RecordReader, Shards, holds_records};
 pub use result_file::{Content, Files, Saved};
 pub use result_json::{StoredPoint, figure_value, read_points, read_result};
 

@@ -43,6 +43,18 @@ impl OverflowingFile {
         self.overflow.is_some()
     }
 
+    /// Makes the next write replace the last `bytes`, which end the last line.
+    pub fn rewind(&mut self, bytes: usize) -> io::Result<()> {
+        let back = SeekFrom::Current(-(bytes as i64));
+        let position = match &mut self.overflow {
+            None => self.file.seek(back)?,
+            Some(Overflow { rescue: Some(rescue), .. }) => rescue.seek(back)?,
+            Some(Overflow { rescue: None, .. }) => return Ok(()),
+        };
+        self.written = self.written.min(position);
+        Ok(())
+    }
+
     /// If the file is not whole, it is left ending with a whole line.
     pub fn finish(self) -> Result<(), OutputError> {
         let Self { file, path, written, whole_lines, overflow } = self;
@@ -111,7 +123,9 @@ mod tests {
         let writable = std::mem::replace(&mut file.file, File::open(&path).unwrap());
         file.write_all(b"ree\n").unwrap();
         file.file = writable;
-        file.write_all(b"four\n").unwrap();
+        file.write_all(b"for\n").unwrap();
+        file.rewind(2).unwrap();
+        file.write_all(b"ur\n").unwrap();
 
         let Err(OutputError::CutShort { rescue: Some(rescue), .. }) = file.finish() else {
             panic!("no copy was kept");

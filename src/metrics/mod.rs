@@ -16,6 +16,7 @@ mod extras;
 mod figures;
 mod gaps;
 mod groups;
+mod journal;
 mod network;
 #[cfg(test)]
 mod network_tests;
@@ -31,6 +32,7 @@ mod sessions;
 mod shortfall;
 mod steady;
 mod summary;
+mod telemetry;
 #[cfg(test)]
 mod tests;
 mod timeline;
@@ -41,13 +43,14 @@ pub use columns::Columns;
 pub use confidence::{Estimate, NORMAL_99};
 pub use cost::{cost_figures, speed_per_user};
 pub use course::RequestSpan;
-pub use energy::EnergyWatch;
+pub use energy::read_gpu_page;
 pub use figures::Figures;
 pub use gaps::{gaps, longest_gap};
+pub use journal::{Backoff, Journal};
 pub use network::DELAYED_ACK;
 pub use recent::{Glance, Recent};
 pub use samples::percent_of_nines;
-pub use server::ServerWatch;
+pub use server::{SERVER_PERIOD, read_server_page};
 
 /// What a reply must hold to succeed, beyond what its dialect demands.
 #[derive(Clone, Copy, Debug, Default)]

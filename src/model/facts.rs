@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{GoodputLimits, Nanos, NoPackets, Note, Pace, Selection, Shard};
+use super::{GoodputLimits, Monitored, Nanos, NoPackets, Note, Pace, Selection, Shard};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -75,6 +75,11 @@ pub struct Facts {
     pub shard: Option<Shard>,
     /// The same for all of those.
     pub workload_digest: Option<String>,
+    /// The start of the schedule on the monotonic clock. Only a record file needs it.
+    #[serde(rename = "monotonic_start_ns")]
+    pub monotonic_start: Nanos,
+    /// Absent in the files of the first release, which have neither samples nor an ending.
+    pub monitored: Option<Monitored>,
     pub selection: Selection,
     pub notes: Vec<Note>,
 }

@@ -29,4 +29,6 @@ pub enum EnergyTrouble {
     NoGpu,
     Blank,
     TooFewReadings,
+    /// One address answered for several machines, and not often enough for each.
+    SeveralExporters,
 }

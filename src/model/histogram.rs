@@ -1,16 +1,63 @@
 //! An HdrHistogram of spans, with ranks read as numpy reads them.
 
 use hdrhistogram::Histogram;
+use serde::{Deserialize, Serialize};
 
 use super::Nanos;
 
 /// Longer spans are recorded as this one.
 const LONGEST: Nanos = Nanos::from_secs(7 * 24 * 3600);
 
-#[derive(Clone, Debug)]
+/// No run has more samples of anything, so a file that claims more is damaged.
+pub const MOST_SAMPLES: u64 = 1 << 44;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(into = "Stored", try_from = "Stored")]
 pub struct SpanHistogram {
     counts: Histogram<u64>,
     moments: Moments,
+}
+
+/// A histogram as a record file holds it.
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    /// The significant digits of its spans.
+    digits: u8,
+    /// Each bucket that is not empty, as its longest span and its count.
+    buckets: Vec<(Nanos, u64)>,
+    /// Floats lose nothing here, since the mean and the deviation are computed from floats.
+    sum_ns: f64,
+    sum_of_squares: f64,
+}
+
+impl From<SpanHistogram> for Stored {
+    fn from(SpanHistogram { counts, moments }: SpanHistogram) -> Self {
+        let buckets = counts.iter_recorded();
+        Self {
+            digits: counts.sigfig(),
+            buckets: buckets
+                .map(|it| (Nanos(it.value_iterated_to()), it.count_at_value()))
+                .collect(),
+            sum_ns: moments.sum as f64,
+            sum_of_squares: moments.squares as f64,
+        }
+    }
+}
+
+impl TryFrom<Stored> for SpanHistogram {
+    type Error = &'static str;
+
+    fn try_from(stored: Stored) -> Result<Self, Self::Error> {
+        let count = stored.buckets.iter().map(|(_, count)| *count).fold(0, u64::saturating_add);
+        if count > MOST_SAMPLES || !(2..=3).contains(&stored.digits) {
+            return Err("a histogram's digits or counts are beyond those of any run");
+        }
+        let mut histogram = Self::with_digits(stored.digits);
+        stored.buckets.into_iter().for_each(|(span, count)| histogram.record(span, count));
+        histogram.moments =
+            Moments { count, sum: stored.sum_ns as u128, squares: stored.sum_of_squares as u128 };
+        Ok(histogram)
+    }
 }
 
 impl SpanHistogram {

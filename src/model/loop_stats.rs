@@ -1,20 +1,29 @@
 //! What an event loop observed about itself.
+//!
+//! The last line of a record file holds this, so its fields are part of that format.
+
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::Nanos;
-use crate::model::histogram::SpanHistogram;
+use crate::model::histogram::{MOST_SAMPLES, SpanHistogram};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default)]
 pub struct LoopStats {
     /// One entry for each connection opened, in this phase or before it.
     pub connect_times: SpanHistogram,
     pub handshake_times: SpanHistogram,
+    #[serde(deserialize_with = "bounded_count")]
     pub kernel_stamped_reads: u64,
+    #[serde(deserialize_with = "bounded_count")]
     pub user_stamped_reads: u64,
     /// From a kernel stamp until its bytes were read.
     pub read_delay: SpanHistogram,
     /// The share of the time spent outside the poll. Of several loops, the busiest.
+    #[serde(rename = "loop_load")]
     pub load: Option<f64>,
     /// The longest time for which the sockets of requests in flight went unwatched.
+    #[serde(rename = "longest_stall_ns")]
     pub longest_stall: Nanos,
     /// Requests were held back because the aggregator had fallen behind.
     pub held_for_aggregator: bool,
@@ -22,14 +31,21 @@ pub struct LoopStats {
     pub held_for_slow_server: bool,
     /// The server was found to close each connection after one reply, unannounced.
     pub gave_up_reuse: bool,
+    /// Of several processes, the most throttled.
     pub cpu_limit: Option<CpuLimit>,
 }
 
+/// Keeps the sums of a damaged file's counts from overflowing.
+fn bounded_count<'de, D: Deserializer<'de>>(input: D) -> Result<u64, D::Error> {
+    Ok(u64::deserialize(input)?.min(MOST_SAMPLES))
+}
+
 /// What a container allows the process.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CpuLimit {
     pub cores: f64,
     /// How long the limit has kept the container from running, added up over its CPUs.
+    #[serde(rename = "throttled_ns")]
     pub throttled: Nanos,
 }
 
@@ -89,6 +105,8 @@ impl LoopStats {
         self.held_for_aggregator |= other.held_for_aggregator;
         self.held_for_slow_server |= other.held_for_slow_server;
         self.gave_up_reuse |= other.gave_up_reuse;
+        let limits = self.cpu_limit.into_iter().chain(other.cpu_limit);
+        self.cpu_limit = limits.max_by_key(|limit| limit.throttled);
         self
     }
 }

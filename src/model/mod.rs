@@ -18,6 +18,7 @@ mod result;
 mod selection;
 mod sequence_distribution;
 mod shard;
+mod telemetry;
 mod units;
 mod verdict;
 
@@ -38,5 +39,6 @@ pub use result::*;
 pub use selection::{GoodputLimits, Selection};
 pub use sequence_distribution::{LengthLaw, LengthPair, SequenceDistribution};
 pub use shard::{Shard, Slice};
+pub use telemetry::*;
 pub use units::*;
 pub use verdict::{Audited, Concern, ConcernKind, Verdict};

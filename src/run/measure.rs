@@ -12,21 +12,23 @@ use super::plan::Plan;
 use super::power::PowerMeter;
 use super::prepare::Prepared;
 use super::profiler::Profilers;
-use super::sampler::Sampler;
+use super::sampler::{Sampler, monitored};
 use super::schedule::{arrivals, rate_changes};
 use super::{Peers, RunError};
 use crate::engine::{Control, as_warm_up};
 use crate::formats::{Expected, Live};
-use crate::metrics::{Aggregator, Both, Modalities, Observer, Setting};
+use crate::metrics::{Aggregator, Both, Journal, Modalities, Observer, Setting};
 use crate::model::{
-    ClipLength, Failure, Instant, Lengths, Nanos, Note, Origin, Outcome, Output, Record, RunNote,
-    RunResult, Stop, Summary, Tokens, WallTime,
+    ClipLength, Failure, Instant, Lengths, LoopStats, Nanos, Note, Origin, Outcome, Output, Record,
+    RunNote, RunResult, Stop, Summary, Tokens, WallTime,
 };
 use crate::sys;
 use crate::workload::{Renderer, Request, Tokenizer, Words, fillers, with_clips};
 
 /// The threads are started this long before an agreed start.
 const LEAD: Nanos = Nanos::from_millis(100);
+/// The server's metrics are read from this long before an agreed start. By then all ranks have warmed up.
+const BASELINE_LEAD: Nanos = Nanos::from_secs(2);
 /// For warm-ups beside requests without a limit: a reply to random words may never end.
 const WARM_UP_LIMIT: Tokens = Tokens(128);
 
@@ -55,6 +57,10 @@ impl Prepared<'_> {
                 in_flight: Arc::clone(&control.in_flight),
             });
         }
+        // Warm-ups that overlap the run are in flight too, but give no record.
+        if !load.warmup_overlap {
+            live.watch(&control.in_flight);
+        }
         let count = self.total.unwrap_or(u64::MAX);
         // Without a schedule or a concurrency limit, every request is due at the start.
         let at_once = load.max_concurrency.is_none().then_some(Nanos::ZERO);
@@ -78,6 +84,7 @@ impl Prepared<'_> {
         let mut clock = PacketClock::new(plan.loops.clock, plan.loops.count.max(servers.len()));
         let connected = connect(&mut servers, plan, capacity, &mut clock, &control)?;
         (facts.packet_stamps, facts.no_packets) = (clock.is_used(), clock.obstacle());
+        facts.monitored = Some(monitored(plan));
         facts.first_due = first_due.unwrap_or_default();
         facts.kernel_stamps = keeper.as_ref().is_some_and(|keeper| keeper.is_stamping);
         let count_tokens = |text: &str| tokenizer.as_ref()?.count(text).ok();
@@ -98,7 +105,9 @@ impl Prepared<'_> {
                 let (summary, started) =
                     unreached(setting, first_lengths, &failure, plan.start_at, observer);
                 let stop = Stop::Unreachable { origin: plan.targets[target].origin(), failure };
-                return Ok(RunResult::new(facts, summary, started, Some(stop), Vec::new()));
+                let result = RunResult::new(facts, summary, started, Some(stop), Vec::new());
+                live.end_run(&result, LoopStats::default());
+                return Ok(result);
             }
         };
         let mut warm_ups =
@@ -124,17 +133,18 @@ impl Prepared<'_> {
         };
         let requests = warm_ups.into_iter().flatten().map(as_warm_up).chain(requests);
         let requests = loops.load(requests, stretch, &control)?;
-        let meter = (!plan.gpu_metrics.is_empty()).then(|| {
-            PowerMeter::begin(plan, interrupt)
-                .map_err(|it| notes.push(RunNote::EnergyUnread(it)))
-                .ok()
-        });
         let agreed = peers.as_mut().map(|peers| peers.agree_on_start(interrupt)).transpose()?;
-        let agreed = agreed.or(plan.start_at).map(|wall| await_start(wall, &control));
-        let sampler = Sampler::begin(plan, interrupt).unwrap_or_else(|note| {
-            notes.push(note);
-            None
-        });
+        let agreed = agreed.or(plan.start_at);
+        let near_start = agreed.map(|wall| await_start(wall, BASELINE_LEAD, &control).instant);
+        let journal = Journal::default();
+        if !(plan.server_metrics.is_empty() && plan.gpu_metrics.is_empty()) {
+            live.carry_samples(&journal);
+        }
+        let meter = PowerMeter::begin(plan, &journal, interrupt);
+        let sampler =
+            Sampler::begin(plan, &journal, near_start.map(|at| Instant(at.0 - LEAD)), interrupt);
+        let agreed = agreed.map(|wall| await_start(wall, LEAD, &control));
+        sampler.iter().for_each(Sampler::handle_start);
         if control.is_interrupted() {
             live.spare_earlier_run();
         }
@@ -150,7 +160,8 @@ impl Prepared<'_> {
                 aggregator.drain(records, observer, || control.cut());
                 (aggregator, origin)
             })?;
-        let server = sampler.and_then(|sampler| sampler.end(interrupt, &mut notes));
+        drop(meter);
+        sampler.into_iter().for_each(|sampler| sampler.end(interrupt));
         drop(loops);
         profilers.stop();
         notes.extend(control.failed_warm_ups().map(|(requests, first)| RunNote::WarmUpFailed {
@@ -159,20 +170,17 @@ impl Prepared<'_> {
         }));
         notes.extend(stats.gave_up_reuse.then_some(RunNote::ConnectionsNotReused));
 
-        let mut summary = aggregator.conclude(&stats);
-        if let Some(meter) = meter {
-            let run = origin.instant..origin.instant + summary.duration;
-            summary.add_energy(meter.and_then(|meter| meter.end(plan, &run, &mut notes)));
-        }
+        let summary = aggregator.conclude(&stats);
+        notes.extend(profilers.prompt_answers());
         let stop = (breakdown.map(|error| Stop::Broken(error.to_string())))
             .or_else(|| stop(&control, &summary, facts.requests, plan));
         let rate_changes = rate_changes(plan, count, origin, summary.duration);
         let notes = notes.into_iter().map(Note::from).collect();
-        Ok(RunResult {
-            server,
-            rate_changes,
-            ..RunResult::new(facts, summary, origin.wall, stop, notes)
-        })
+        let mut result =
+            RunResult { rate_changes, ..RunResult::new(facts, summary, origin.wall, stop, notes) };
+        let telemetry = live.end_run(&result, stats);
+        result.add_telemetry(&[(result.facts.monitored.clone().unwrap_or_default(), telemetry)]);
+        Ok(result)
     }
 }
 
@@ -207,9 +215,9 @@ fn stop(control: &Control, summary: &Summary, requests: Option<u64>, plan: &Plan
         .or(is_decided.then_some(Stop::Decided))
 }
 
-/// Sleeps until just before `wall`. The loop's own timer does the rest.
-fn await_start(wall: WallTime, control: &Control) -> Origin {
-    while wall.0 - sys::wall_time().0 > LEAD && !control.is_interrupted() {
+/// Sleeps until `lead` before `wall`. The loop's own timer does the rest.
+fn await_start(wall: WallTime, lead: Nanos, control: &Control) -> Origin {
+    while wall.0 - sys::wall_time().0 > lead && !control.is_interrupted() {
         std::thread::sleep((LEAD / 4).into());
     }
     let (now, wall_now) = (sys::now(), sys::wall_time());

@@ -37,7 +37,7 @@ pub enum MeetingError {
     #[error("rank {0} gave up before the start. See its own output")]
     GaveUp(usize),
     #[error(
-        "rank {0} has other flags than this one, or a dataset of another size. Give every rank the same workload"
+        "rank {0} has other flags than this one, or a dataset with other content. Give every rank the same workload"
     )]
     Differs(usize),
     #[error(

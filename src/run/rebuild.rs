@@ -5,8 +5,13 @@ use std::collections::BinaryHeap;
 
 use crate::formats::{ReadError, RecordReader};
 use crate::metrics::{Aggregator, Modalities, Observer, PcmFormat, Setting};
-use crate::model::{Facts, Instant, LoopStats, Origin, RunResult, Stop};
+use crate::model::{
+    Facts, Instant, LoopStats, Nanos, Note, Origin, Record, RunResult, Stop, Summary,
+};
 use crate::net::Secrets;
+
+/// No machine has been up for longer, so a later reading of its clock is damage.
+const LONGEST_UPTIME: Nanos = Nanos::from_secs(100 * 366 * 24 * 3600);
 
 /// `readers` are of one run. Their records are taken in the order in which the requests ended.
 pub fn count_records(
@@ -25,11 +30,10 @@ pub fn count_records(
         keeps_details,
     };
     let origin = Origin {
-        instant: Instant::default(),
+        instant: Instant(facts.monotonic_start.min(LONGEST_UPTIME)),
         wall: readers.first().map(|first| first.started).unwrap_or_default(),
     };
-    let (mut aggregator, mut stats) =
-        (Aggregator::new(setting, origin.instant), LoopStats::default());
+    let mut aggregator = Aggregator::new(setting, origin.instant);
     observer.handle_start(origin, &facts);
     let mut heads =
         readers.iter_mut().map(RecordReader::next_request).collect::<Result<Vec<_>, _>>()?;
@@ -38,28 +42,84 @@ pub fn count_records(
         .zip(0..)
         .filter_map(|(head, nth)| Some(Reverse((head.as_ref()?.0.end, nth))))
         .collect();
+    let (mut stats_of_lines, mut stats_of_loops, mut audited) =
+        (LoopStats::default(), LoopStats::default(), 0);
     while let Some(Reverse((_, nth))) = order.pop() {
         let next = readers[nth].next_request()?;
-        order.extend(next.as_ref().map(|(record, _)| Reverse((record.end, nth))));
-        let Some((record, figures)) = std::mem::replace(&mut heads[nth], next) else { continue };
-        if let Some(setup) = record.sending.setup {
-            stats.connect_times.record(setup.connect, 1);
-            setup.tls.into_iter().for_each(|tls| stats.handshake_times.record(tls, 1));
+        // Each audit is merged as it comes, since its histograms are large and ranks can be many.
+        let ending = readers[nth].ending.as_mut().filter(|_| next.is_none());
+        if let Some(audit) = ending.and_then(|ending| ending.audit.take()) {
+            (stats_of_loops, audited) = (stats_of_loops.merged(audit), audited + 1);
         }
-        stats.held_for_aggregator |= record.sending.holdups.aggregator;
-        stats.held_for_slow_server |= record.sending.holdups.slow_server;
+        order.extend(next.as_ref().map(|(record, _)| Reverse((record.end, nth))));
+        let Some((mut record, figures)) = std::mem::replace(&mut heads[nth], next) else {
+            continue;
+        };
+        count_sending(&record, &mut stats_of_lines);
+        shift(&mut record, origin.instant.0);
         aggregator.add_measured(record, figures, observer);
     }
+    // The lines tell less than the loops' own audits, but they cover the processes that left none.
+    let stats = if audited == readers.len() { stats_of_loops } else { stats_of_lines };
     let summary = aggregator.conclude(&stats);
+
+    let stop = stop(&readers, &facts, &summary);
+    let endings = readers.iter().filter_map(|reader| reader.ending.as_ref());
+    let rate_changes = endings.map(|it| &it.rate_changes).max_by_key(|it| it.len());
+    let rate_changes = rate_changes.cloned().unwrap_or_default();
+    let telemetry: Vec<_> = readers.iter_mut().filter_map(RecordReader::take_telemetry).collect();
+    let mut notes = Vec::<Note>::new();
+    for reader in readers {
+        // Ranks often say the same.
+        let mut own = reader.into_notes();
+        own.retain(|note| !notes.contains(note));
+        notes.extend(own);
+    }
+    let mut result =
+        RunResult { rate_changes, ..RunResult::new(facts, summary, origin.wall, stop, notes) };
+    // A run that found no server read no metrics, and has said why.
+    if !matches!(result.stop, Some(Stop::Unreachable { .. })) {
+        result.add_telemetry(&telemetry);
+    }
+    Ok(result)
+}
+
+/// Adds what one record tells of its loop.
+fn count_sending(record: &Record, stats: &mut LoopStats) {
+    if let Some(setup) = record.sending.setup {
+        stats.connect_times.record(setup.connect, 1);
+        setup.tls.into_iter().for_each(|tls| stats.handshake_times.record(tls, 1));
+    }
+    stats.held_for_aggregator |= record.sending.holdups.aggregator;
+    stats.held_for_slow_server |= record.sending.holdups.slow_server;
+}
+
+/// Moves a record from a clock that starts with the run back to the clock that measured it.
+fn shift(record: &mut Record, by: Nanos) {
+    let stamps = record.reply.bursts.iter_mut().map(|burst| &mut burst.stamp.at);
+    let own = [&mut record.sending.due, &mut record.end].into_iter();
+    own.chain(&mut record.sending.start).chain(stamps).for_each(|at| *at = *at + by);
+}
+
+/// Why the records are not those of a whole run, if they are not.
+fn stop(readers: &[RecordReader], facts: &Facts, summary: &Summary) -> Option<Stop> {
+    let endings: Option<Vec<_>> = readers.iter().map(RecordReader::ending_of_whole).collect();
+    if let Some(endings) = endings {
+        let mut stops = endings.iter().filter_map(|ending| ending.stop());
+        // What stopped one rank need not have stopped the others.
+        return match readers.len() {
+            1 => stops.next(),
+            _ => (stops.clone().find(|stop| matches!(stop, Stop::Interrupted)))
+                .or(stops.next().map(|_| Stop::Incomplete)),
+        };
+    }
     let outlasted = facts.duration.is_some_and(|duration| summary.duration >= duration);
     let is_short = !outlasted
         && facts
             .requests
             .map_or(facts.duration.is_some(), |requests| summary.counts.samples < requests);
     let is_incomplete = is_short || readers.iter().any(RecordReader::has_holes);
-    let stop = (summary.counts.interrupted > 0)
+    (summary.counts.interrupted > 0)
         .then_some(Stop::Interrupted)
-        .or(is_incomplete.then_some(Stop::Incomplete));
-    let notes = readers.into_iter().flat_map(RecordReader::into_notes).collect();
-    Ok(RunResult::new(facts, summary, origin.wall, stop, notes))
+        .or(is_incomplete.then_some(Stop::Incomplete))
 }

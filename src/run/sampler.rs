@@ -1,140 +1,228 @@
 //! Samples the servers' Prometheus metrics on a thread of its own, while a run goes on.
 //! Trouble with them never costs the run, and holds up its result only briefly.
 
+use std::fs;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use crossbeam_channel::{RecvTimeoutError, Sender};
 use http::Method;
 
 use super::discover::{Call, Server};
 use super::plan::Plan;
-use crate::metrics::ServerWatch;
-use crate::model::{MetricsTrouble, Nanos, RunNote, ServerFigures, Total};
+use crate::metrics::{Backoff, Journal, SERVER_PERIOD, read_server_page};
+use crate::model::{
+    Instant, MetricsTrouble, Monitored, Nanos, PageAddress, SamplePhase, ServerPage, ServerSample,
+    digest,
+};
 use crate::net::Target;
 use crate::sys;
 use crate::sys::errand::{Errand, interrupted_for};
 
-const PERIOD: Duration = Duration::from_millis(500);
 const PATIENCE: Nanos = Nanos::from_secs(10);
 /// The result waits this long for the last sample, and less after an interrupt.
 const LAST_PATIENCE: Nanos = Nanos::from_secs(3);
 const GRACE: Nanos = Nanos::from_millis(500);
+/// Where TensorRT-LLM and SGLang's router have their pages. The first has JSON at `/metrics`.
+const OTHER_PATHS: [&str; 2] = ["/prometheus/metrics", "/engine_metrics"];
 
-type Sources = Arc<Vec<(String, Call)>>;
-type Pages = Result<Vec<String>, MetricsTrouble>;
+type Pages = Result<Vec<ServerPage>, MetricsTrouble>;
 
 pub struct Sampler {
-    sources: Sources,
-    /// Taken at the end, so that a sample still on its way changes nothing.
-    samples: Arc<Mutex<Option<Samples>>>,
+    shared: Arc<Shared>,
     /// Dropping it ends the thread.
     running: Sender<()>,
-    is_implied: bool,
 }
 
-struct Samples {
-    watch: ServerWatch,
-    missed: Option<MetricsTrouble>,
+struct Shared {
+    sources: Vec<Source>,
+    journal: Journal,
+    phase: Mutex<SamplePhase>,
 }
 
 impl Sampler {
-    /// Reads the counters as they stand before the run, if any are wanted.
-    pub fn begin(plan: &Plan, interrupt: &Arc<AtomicBool>) -> Result<Option<Self>, RunNote> {
-        Self::start(plan, interrupt).map_err(|trouble| match plan.server_metrics_are_implied {
-            true => RunNote::NoAcceptance(Some(trouble)),
-            false => RunNote::ServerMetricsUnread(trouble),
-        })
+    /// Reads the counters as they stand before the run, and then goes on sampling. It stops waiting for
+    /// that first page at an agreed `start`. Returns nothing if there is nothing more to read.
+    pub fn begin(
+        plan: &Plan,
+        journal: &Journal,
+        start: Option<Instant>,
+        interrupt: &Arc<AtomicBool>,
+    ) -> Option<Self> {
+        if plan.server_metrics.is_empty() {
+            return None;
+        }
+        // A rank that is late already can spare a moment more.
+        let deadline = start.map_or(Instant::NEVER, |start| start.max(sys::now() + GRACE));
+        Self::start(plan, journal, deadline, interrupt)
+            .map_err(|trouble| add(journal, SamplePhase::Before, Err(trouble)))
+            .ok()
     }
 
-    fn start(plan: &Plan, interrupt: &Arc<AtomicBool>) -> Result<Option<Self>, MetricsTrouble> {
-        let sources: Sources = Arc::new(plan_calls(plan, &plan.server_metrics, interrupt)?);
-        if sources.is_empty() {
-            return Ok(None);
+    fn start(
+        plan: &Plan,
+        journal: &Journal,
+        deadline: Instant,
+        interrupt: &Arc<AtomicBool>,
+    ) -> Result<Self, MetricsTrouble> {
+        let source = |(target, path): &(Target, String)| Source::new(plan, target, path, interrupt);
+        let shared = Arc::new(Shared {
+            sources: plan.server_metrics.iter().map(source).collect::<Result<_, _>>()?,
+            journal: journal.clone(),
+            phase: Mutex::new(SamplePhase::Before),
+        });
+        let mut is_interrupted = interrupted_for(interrupt, Nanos::ZERO);
+        let first = ask(&shared)?.wait_until(|| is_interrupted() || sys::now() >= deadline);
+        if let Some(first) = first {
+            add(journal, SamplePhase::Before, Ok(first?));
         }
-        let Some(first) = ask(&sources)?.wait(interrupt, Nanos::ZERO) else { return Ok(None) };
-        let samples = Samples { watch: ServerWatch::begin(&first?), missed: None };
-        let samples = Arc::new(Mutex::new(Some(samples)));
         let (running, ended) = crossbeam_channel::bounded(0);
-        let sampler = Self {
-            sources: Arc::clone(&sources),
-            samples: Arc::clone(&samples),
-            running,
-            is_implied: plan.server_metrics_are_implied,
-        };
+        let (own, mut backoff) = (Arc::clone(&shared), Backoff::default());
         let sample = move || {
-            while ended.recv_timeout(PERIOD) == Err(RecvTimeoutError::Timeout) {
-                let pages = pages(&sources);
-                if let Ok(Some(samples)) = samples.lock().as_deref_mut() {
-                    match pages {
-                        Ok(pages) => samples.watch.handle_pages(&pages),
-                        Err(trouble) => samples.missed = Some(trouble),
+            while ended.recv_timeout(SERVER_PERIOD.into()) == Err(RecvTimeoutError::Timeout) {
+                if own.journal.is_due(&mut backoff) {
+                    let pages = own.pages();
+                    // The lock keeps a sample that is still on its way from following the last one.
+                    let phase = own.phase();
+                    if *phase != SamplePhase::After {
+                        add(&own.journal, *phase, pages);
                     }
                 }
             }
         };
         Errand::start("sampler", sample).map_err(local)?;
-        Ok(Some(sampler))
+        Ok(Self { shared, running })
     }
 
-    pub fn end(self, interrupt: &AtomicBool, notes: &mut Vec<RunNote>) -> Option<ServerFigures> {
+    /// Pages that come from now on may count the run's requests.
+    pub fn handle_start(&self) {
+        *self.shared.phase() = SamplePhase::During;
+    }
+
+    /// Takes the last sample.
+    pub fn end(self, interrupt: &AtomicBool) {
         drop(self.running);
-        let Samples { watch, missed } = self.samples.lock().ok()?.take()?;
+        *self.shared.phase() = SamplePhase::After;
         let (deadline, mut is_hurried) =
             (sys::now() + LAST_PATIENCE, interrupted_for(interrupt, GRACE));
-        let last = ask(&self.sources).and_then(|errand| {
+        let last = ask(&self.shared).and_then(|errand| {
             let pages = errand.wait_until(|| is_hurried() || sys::now() >= deadline);
             pages.unwrap_or(Err(MetricsTrouble::LastSampleLate))
         });
-        let figures = watch.conclude(last.as_deref().ok());
-        let speculation = figures.as_ref().and_then(|figures| figures.speculation.as_ref());
-        notes.extend(speculation.and_then(|found| match found.approximate.len() {
-            0 => None,
-            _ => Some(RunNote::ApproximateAcceptance {
-                length_too: found.approximate.contains(&Total::SpecDecodeAcceptanceLength),
-            }),
-        }));
-        notes.extend(match figures {
-            _ if self.is_implied && speculation.is_none() => {
-                Some(RunNote::NoAcceptance(last.err()))
-            }
-            Some(_) => last.err().or(missed).map(RunNote::ServerMetricsIncomplete),
-            None => Some(RunNote::ServerMetricsUnread(
-                last.err().unwrap_or(MetricsTrouble::NoKnownMetric),
-            )),
-        });
-        figures
+        add(&self.shared.journal, SamplePhase::After, last);
     }
 }
 
-/// Each source's origin, and the call for its page.
-pub(super) fn plan_calls(
-    plan: &Plan,
-    sources: &[(Target, String)],
-    interrupt: &Arc<AtomicBool>,
-) -> Result<Vec<(String, Call)>, MetricsTrouble> {
-    let call = |(target, path): &(Target, String)| {
+impl Shared {
+    fn phase(&self) -> MutexGuard<'_, SamplePhase> {
+        self.phase.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn pages(&self) -> Pages {
+        self.sources.iter().map(Source::page).collect()
+    }
+}
+
+fn ask(shared: &Arc<Shared>) -> Result<Errand<Pages>, MetricsTrouble> {
+    let shared = Arc::clone(shared);
+    Errand::start("sampler", move || shared.pages()).map_err(local)
+}
+
+fn add(journal: &Journal, phase: SamplePhase, pages: Pages) {
+    let error = pages.as_ref().err().cloned();
+    let pages = pages.unwrap_or_default();
+    journal.add_server_sample(sys::now(), |at| ServerSample { at, phase, pages, error });
+}
+
+/// One server's page, at the path that was given or at one of [`OTHER_PATHS`].
+struct Source {
+    given: PageCall,
+    /// Empty unless the given path is the usual one, on one of the run's own servers.
+    others: Vec<PageCall>,
+    /// The first answer settles which of the others, if any, replaces the given one.
+    chosen: OnceLock<Option<usize>>,
+}
+
+impl Source {
+    fn new(
+        plan: &Plan,
+        target: &Target,
+        path: &str,
+        interrupt: &Arc<AtomicBool>,
+    ) -> Result<Self, MetricsTrouble> {
+        let call = |path: &str| PageCall::new(plan, target, path, interrupt);
+        let is_usual = path == target.root_path("/metrics")
+            && plan.targets.iter().any(|own| own.origin() == target.origin());
+        let others = OTHER_PATHS.iter().filter(|_| is_usual).map(|it| call(&target.root_path(it)));
+        let others = others.collect::<Result<_, _>>()?;
+        Ok(Self { given: call(path)?, others, chosen: OnceLock::new() })
+    }
+
+    fn page(&self) -> Result<ServerPage, MetricsTrouble> {
+        let read = |call: &PageCall| call.make().map(|text| read_server_page(&text));
+        if let Some(chosen) = self.chosen.get() {
+            return read(chosen.map_or(&self.given, |nth| &self.others[nth]));
+        }
+        let answer = self.given.make();
+        let is_elsewhere = match &answer {
+            Ok(text) => text.starts_with('['),
+            Err(MetricsTrouble::Failed { failure, .. }) => failure.class.status == Some(404),
+            Err(_) => false,
+        };
+        let mut others = self.others.iter().filter(|_| is_elsewhere).map(read).enumerate();
+        let found =
+            others.find_map(|(nth, page)| Some((nth, page.ok().filter(ServerPage::is_known)?)));
+        self.chosen.get_or_init(|| found.as_ref().map(|(nth, _)| *nth));
+        found.map_or_else(|| answer.map(|text| read_server_page(&text)), |(_, page)| Ok(page))
+    }
+}
+
+/// The request for a page of metrics.
+pub(super) struct PageCall {
+    origin: String,
+    call: Call,
+}
+
+impl PageCall {
+    pub fn new(
+        plan: &Plan,
+        target: &Target,
+        path: &str,
+        interrupt: &Arc<AtomicBool>,
+    ) -> Result<Self, MetricsTrouble> {
         let mut server = Server::new(plan, target, interrupt).map_err(local)?;
         match server.plan_call(&Method::GET, path, PATIENCE) {
-            Ok(call) => Ok((target.origin(), call)),
+            Ok(call) => Ok(Self { origin: target.origin(), call }),
             Err(failure) => Err(MetricsTrouble::Failed { origin: target.origin(), failure }),
         }
-    };
-    sources.iter().map(call).collect()
+    }
+
+    pub fn make(&self) -> Result<String, MetricsTrouble> {
+        match self.call.make() {
+            Ok(body) => Ok(String::from_utf8_lossy(&body).into_owned()),
+            Err(failure) => Err(MetricsTrouble::Failed { origin: self.origin.clone(), failure }),
+        }
+    }
 }
 
-fn ask(sources: &Sources) -> Result<Errand<Pages>, MetricsTrouble> {
-    let sources = Arc::clone(sources);
-    Errand::start("sampler", move || pages(&sources)).map_err(local)
-}
-
-fn pages(sources: &Sources) -> Pages {
-    let page = |(origin, call): &(String, Call)| match call.make() {
-        Ok(body) => Ok(String::from_utf8_lossy(&body).into_owned()),
-        Err(failure) => Err(MetricsTrouble::Failed { origin: origin.clone(), failure }),
+/// The pages that a run of `plan` reads.
+pub(super) fn monitored(plan: &Plan) -> Monitored {
+    let address = |(target, path): &(Target, String)| {
+        // A loopback address is another server on each machine.
+        let machine = target.is_loopback().then(|| {
+            fs::read("/proc/sys/kernel/hostname").map_err(|_| plan.shard.map(|shard| shard.rank))
+        });
+        let host = target.host.to_ascii_lowercase();
+        let host = if host == "localhost" { "127.0.0.1" } else { &host };
+        let id = format!("{:016x}", digest((host, target.port, path, machine)));
+        PageAddress { origin: target.origin(), id }
     };
-    sources.iter().map(page).collect()
+    Monitored {
+        servers: plan.server_metrics.iter().map(address).collect(),
+        servers_are_implied: plan.server_metrics_are_implied,
+        exporters: plan.gpu_metrics.iter().map(address).collect(),
+        gpu_ids: plan.gpu_ids.clone(),
+    }
 }
 
 pub(super) fn local(cause: impl ToString) -> MetricsTrouble {

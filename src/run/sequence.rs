@@ -66,10 +66,7 @@ pub fn run(plan: &Plan, caller: Caller<'_>) -> Result<Finished, RunError> {
     let measured = prepared.measure(&mut files.live, observer, peers, &mut profilers, &interrupt);
     // Every path out passes here. The profilers stop while the result is saved.
     profilers.stop();
-    let mut finished = measured.and_then(|mut result| {
-        result.notes.extend(profilers.prompt_answers().into_iter().map(Note::from));
-        Ok(save(files, result, listener)?)
-    });
+    let mut finished = measured.and_then(|result| Ok(save(files, result, listener)?));
     for note in profilers.last_answers().into_iter().map(Note::from) {
         listener.handle_note(&note);
         finished.iter_mut().for_each(|finished| finished.result.notes.push(note.clone()));

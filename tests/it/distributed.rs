@@ -6,6 +6,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde_json::Value;
 
+use crate::reports::exporter;
 use crate::support::script::{Seen, Server, Step, good, whole};
 use crate::support::{BINARY, Client, Mock, Ran, tokenizer};
 
@@ -135,6 +136,32 @@ fn concurrency_is_a_total_and_a_bad_set_of_shards_is_named() {
         .assert_says("rank-2.jsonl is foreign")
         .assert_says("rank 2 of 3 is missing");
     assert_eq!(flawed.result["tokenwire"]["partial"], true);
+}
+
+#[test]
+fn merged_ranks_count_a_server_and_a_gpu_once() {
+    let (mock, exporter, folder) = (Mock::start(""), exporter(), tempfile::tempdir().unwrap());
+    let flags = "--duration 3 --max-concurrency 3 --num-warmups 3 --server-metrics --gpu-metrics";
+    let [rank, ..] =
+        three_ranks(|_| rank_flags(&mock.url, folder.path(), &format!("{flags} {}", exporter.url)));
+    assert!(!rank.assert_status(0).stdout.contains("Joules"));
+    let whole = merged(folder.path());
+    assert_eq!(whole.number("server_metrics/output_tokens"), whole.number("total_output_tokens"));
+    assert!((200.0..400.0).contains(&whole.number("gpu_watts")));
+    assert!(whole.number("joules_per_output_token") > 0.0);
+    assert!(whole.number("tokenwire/ranks/1/audit/loop_load") > 0.0);
+}
+
+#[test]
+fn a_slow_metrics_page_does_not_delay_an_agreed_start() {
+    let server = Server::start(|seen| match &*seen.line {
+        "GET /metrics" => [vec![Step::Wait(8000)], whole(200, "")].concat(),
+        _ => good(),
+    });
+    let soon = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs() + 2;
+    let flags = format!("--num-prompts 1 --server-metrics --start-at {soon}");
+    let ran = crate::support::run(&server.url, &flags);
+    assert!(ran.assert_says("metrics were not read").number("queue_times/0") < 4.0);
 }
 
 #[test]

@@ -1,42 +1,113 @@
 //! `tokenwire report`, the HTML page, the histogram log and the recorded command.
 
+use std::time::Instant;
+
 use base64::Engine as _;
 use hdrhistogram::serialization::Deserializer;
 use hdrhistogram::serialization::interval_log::{IntervalLogIterator, LogEntry};
-use serde_json::Value;
+use nix::sys::signal::Signal;
 
 use crate::support::script::{Server, good, whole};
-use crate::support::{Client, Mock, run};
+use crate::support::{Client, Mock, Ran, run, unused_port};
 
-/// Records hold neither the loop's own statistics nor the sockets that carried no request.
-fn without_loop_statistics(mut result: Value) -> Value {
-    let of_loop = ["connect", "audit", "generated_texts"];
-    for pointer in ["", "/tokenwire"] {
-        let object = result.pointer_mut(pointer).unwrap().as_object_mut().unwrap();
-        object.retain(|key, _| {
-            !of_loop.iter().any(|part| key.contains(part)) && key != "start_times" && key != "notes"
-        });
+/// The result of `report` on a run's records, which must be the run's own but for the generated text.
+#[track_caller]
+fn assert_rebuilt_whole(ran: &Ran) -> Ran {
+    let again =
+        ran.then("report records.jsonl --save-result --save-detailed --result-filename again.json");
+    let [mut own, mut rebuilt] = [ran.result.clone(), ran.json("again.json")];
+    for result in [&mut own, &mut rebuilt] {
+        result["generated_texts"].take();
     }
-    result
+    for (key, value) in own.as_object().unwrap() {
+        assert_eq!(&rebuilt[key], value, "{key}");
+    }
+    assert_eq!(rebuilt, own);
+    again
+}
+
+/// One GPU of 300 W.
+pub fn exporter() -> Server {
+    let began = Instant::now();
+    Server::start(move |_| {
+        let joules = 1e6 + 300.0 * began.elapsed().as_secs_f64();
+        whole(200, &format!("DCGM_FI_DEV_GPU_ENERGY_JOULES_TOTAL{{UUID=\"a\"}} {joules}\n"))
+    })
 }
 
 #[test]
-fn records_rebuild_the_same_figures() {
+fn records_rebuild_the_same_result() {
     let mock =
         Mock::start("--ttft-ms 5 --itl-ms 2 --events-per-write 2 --fault reset:0.1 --prefix-cache");
     for flags in [
         "--request-rate 200 --goodput ttft:9 --random-prefix-len 32",
-        "--max-concurrency 4 --backend openai-chat --multi-turn",
+        "--max-concurrency 4 --backend openai-chat --multi-turn --num-warmups 4",
+        "--ramp-up-strategy linear --ramp-up-start-rps 100 --ramp-up-end-rps 110 --profile",
     ] {
         let ran = run(&mock.url, &format!("--num-prompts 40 --output-len 7 {flags}"));
-        ran.then("report records.jsonl --save-result --save-detailed --result-filename again.json")
-            .assert_status(0);
-        assert_eq!(
-            without_loop_statistics(ran.json("again.json")),
-            without_loop_statistics(ran.result.clone())
-        );
+        assert_rebuilt_whole(&ran).assert_status(0);
         ran.then("report records.jsonl --metric-percentiles 75").assert_says("P75 TTFT (ms):");
     }
+}
+
+#[test]
+fn records_hold_the_servers_metrics_and_the_energy_in_any_order_of_lines() {
+    let (mock, exporter) = (Mock::start(""), exporter());
+    let flags = "--duration 3 --max-concurrency 2 --server-metrics --gpus 2 --gpu-metrics";
+    let ran = run(&mock.url, &format!("{flags} {}", exporter.url));
+    assert_eq!(ran.number("server_metrics/output_tokens"), ran.number("total_output_tokens"));
+    assert!(ran.number("server_metrics/samples") > 0.0 && ran.number("gpu_watts") > 0.0);
+    assert_eq!(ran.records().len() as f64, ran.number("completed"));
+    assert_rebuilt_whole(&ran).assert_says("but --gpus is 2");
+
+    let text = ran.text("records.jsonl");
+    let lines: Vec<_> = text.split_inclusive('\n').collect();
+    let report = |lines: Vec<&str>| {
+        std::fs::write(ran.path("other"), lines.concat()).unwrap();
+        ran.then("report other --save-result --result-filename other.json").assert_status(0);
+        ran.json("other.json")
+    };
+    let reversed = report(lines.iter().rev().copied().collect());
+    for key in ["server_metrics", "gpu_watts"] {
+        assert_eq!(reversed[key], ran.result[key]);
+    }
+    // A kill leaves the file without its last line.
+    let killed = report(lines[..lines.len() - 1].to_vec());
+    let metrics = &killed["server_metrics"];
+    assert!(metrics["max_running"].is_number() && metrics["output_tokens"].is_null(), "{metrics}");
+    assert!(killed["gpu_watts"].is_number() && killed["tokenwire"]["partial"] == true);
+}
+
+#[test]
+fn records_say_why_the_run_stopped() {
+    let stopped = |ran: &Ran| ran.result["tokenwire"]["stopped"].clone();
+    let failing = Mock::instant("--fault status-500");
+    let hopeless = run(&failing.url, "--num-prompts 1000 --max-concurrency 1");
+    assert_rebuilt_whole(&hopeless).assert_status(1);
+    assert_eq!(stopped(&hopeless), "all_failed");
+
+    let unreached = run(&format!("http://127.0.0.1:{}", unused_port()), "--server-metrics");
+    assert_rebuilt_whole(&unreached).assert_status(1).assert_says("127.0.0.1");
+    assert_eq!(stopped(&unreached), "unreachable");
+
+    // No request is in flight at this interrupt, so the line that is there already gets the ending.
+    let mock = Mock::instant("");
+    let flags = "--num-prompts 1 --backend openai-chat --multi-turn --multi-turn-delay-ms 60000";
+    let running = Client::against(&mock.url, flags).start();
+    running.await_records(1);
+    running.signal(Signal::SIGINT);
+    let interrupted = running.finish();
+    assert_rebuilt_whole(&interrupted);
+    assert_eq!(stopped(&interrupted), "interrupted");
+}
+
+#[test]
+fn a_pipe_gets_the_ending_too() {
+    let mock = Mock::instant("");
+    let client = Client::against(&mock.url, "--num-prompts 3 --server-metrics --records pipe");
+    let ran = client.in_shell(r#"mkfifo pipe; cat pipe > records.jsonl & "$@"; wait"#).finish();
+    assert_eq!(ran.number("server_metrics/output_tokens"), 12.0);
+    assert_rebuilt_whole(&ran);
 }
 
 #[test]

@@ -8,22 +8,27 @@ use crate::support::Client;
 
 const SAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/samples");
 
-/// Records hold neither text nor the sockets that carried no request, and start their clock at zero.
-/// Wording may change.
+/// Records hold no text, the date depends on the time zone, and wording may change.
 fn is_rebuilt(key: &str) -> bool {
-    !key.contains("connect")
-        && !["date", "generated_texts", "start_times", "audit", "notes", "verdict"].contains(&key)
+    !["date", "generated_texts", "notes", "verdict"].contains(&key)
 }
 
-fn assert_holds(old: &Value, new: &Value, path: &str) {
+/// Records without `run_end` lack the loop's own statistics too, and start their clock at zero.
+fn is_rebuilt_without_ending(key: &str) -> bool {
+    is_rebuilt(key) && !key.contains("connect") && !["start_times", "audit"].contains(&key)
+}
+
+fn assert_holds(old: &Value, new: &Value, path: &str, is_rebuilt: fn(&str) -> bool) {
     match old.as_object() {
         Some(fields) => {
             let kept = fields.iter().filter(|(key, _)| is_rebuilt(key));
-            kept.for_each(|(key, field)| assert_holds(field, &new[key], &format!("{path}/{key}")));
+            kept.for_each(|(key, field)| {
+                assert_holds(field, &new[key], &format!("{path}/{key}"), is_rebuilt)
+            });
         }
         None => match (old.as_array(), new.as_array()) {
             (Some(old), Some(new)) if old.len() == new.len() => {
-                old.iter().zip(new).for_each(|(old, new)| assert_holds(old, new, path));
+                old.iter().zip(new).for_each(|(old, new)| assert_holds(old, new, path, is_rebuilt));
             }
             _ => assert_eq!(old, new, "{path}"),
         },
@@ -45,7 +50,9 @@ fn released_records_and_results_open_whole() {
             &[&records],
         );
         let old = serde_json::from_slice(&std::fs::read(&result).unwrap()).unwrap();
-        assert_holds(&old, &rebuilt.assert_status(0).result, "");
+        let has_ending = std::fs::read_to_string(&records).unwrap().contains("\"run_end\"");
+        let keys = if has_ending { is_rebuilt } else { is_rebuilt_without_ending };
+        assert_holds(&old, &rebuilt.assert_status(0).result, "", keys);
 
         let compared = with_files("compare --json result.json", &[&result, &records]);
         let changes = compared.assert_status(0).list("changes");
@@ -58,4 +65,16 @@ fn released_records_and_results_open_whole() {
             compared.stdout
         );
     }
+}
+
+#[test]
+fn records_from_before_samples_were_stored_say_what_they_lack() {
+    let records = std::fs::read_to_string(format!("{SAMPLES}/schema-1/records.jsonl")).unwrap();
+    let flags = r#""run":{"spec":{"server-metrics":"/metrics","gpu-metrics":["http://gpus"]},"#;
+    let report = |text: &str| Client::new("report old").with_file("old", text).finish();
+    report(&records.replacen(r#""run":{"#, flags, 1))
+        .assert_status(0)
+        .assert_says("The run had --server-metrics")
+        .assert_says("did not store energy");
+    assert!(!report(&records).stdout.contains("The run had"));
 }

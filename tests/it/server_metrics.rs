@@ -79,3 +79,32 @@ fn a_page_that_starts_empty_is_judged_after_the_run() {
     let unknown = watched("", "other 1");
     assert!(unknown.assert_says("no metric of vLLM").result["server_metrics"].is_null());
 }
+
+#[test]
+fn replicas_behind_the_address_cost_the_figures() {
+    let ran = watched("vllm:generation_tokens_total 3e6", "vllm:generation_tokens_total 5e6");
+    assert!(ran.assert_says("several replicas").result["server_metrics"].is_null());
+}
+
+#[test]
+fn the_pages_of_tensorrt_llm_and_of_sglangs_router_are_found() {
+    for (usual, path, name) in [
+        ((200, "[]"), "GET /prometheus/metrics", "trtllm_generation_tokens_total"),
+        ((404, ""), "GET /engine_metrics", "sglang_generation_tokens_total"),
+    ] {
+        let requests = AtomicUsize::new(0);
+        let server = Server::start(move |seen| match &*seen.line {
+            "GET /metrics" => whole(usual.0, usual.1),
+            line if line == path => {
+                whole(200, &format!("{name} {}", 4 * requests.load(Ordering::SeqCst)))
+            }
+            line if line.starts_with("GET") => whole(404, ""),
+            _ => {
+                requests.fetch_add(1, Ordering::SeqCst);
+                good()
+            }
+        });
+        let ran = run(&server.url, "--num-prompts 2 --server-metrics");
+        assert_eq!(figures(&ran, ["output_tokens"]), [8.0]);
+    }
+}

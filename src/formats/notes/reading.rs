@@ -18,6 +18,14 @@ impl fmt::Display for ReadNote {
             Self::SeveralResults { path, count } => {
                 write!(f, "{} holds {count} results; the last is used.", path.display())
             }
+            Self::ServerMetricsNotRecorded => f.write_str(
+                "The run had --server-metrics, but its records are from a release that did not \
+                 store them. The run's own result has those figures.",
+            ),
+            Self::EnergyNotRecorded => f.write_str(
+                "The run had --gpu-metrics, but its records are from a release that did not \
+                 store energy. The run's own result has those figures.",
+            ),
             Self::FlawedShard(flaw) => write!(f, "Among the shards, {flaw}."),
         }
     }

@@ -7,6 +7,8 @@ use crate::model::{EnergyTrouble, FlushRefusal, MetricsTrouble, RunNote};
 impl fmt::Display for RunNote {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const ENABLE: &str = "Start the server with its profiler enabled.";
+        const EVERY_REPLICA: &str = "Give each replica's own address to --base-url, or give \
+            --server-metrics a page that covers them all.";
         match self {
             Self::NoTokenizer { cause } => {
                 f.write_str(
@@ -59,11 +61,30 @@ impl fmt::Display for RunNote {
                 "There is no acceptance rate, since the server's metrics were not read: {trouble}. \
                  --server-metrics takes their URL; SGLang needs --enable-metrics."
             ),
-            Self::ApproximateAcceptance { length_too } => write!(
+            Self::ApproximateAcceptance { rate, length } => write!(
                 f,
-                "The acceptance {} approximate: SGLang's gauges show only its latest steps, and \
+                "The acceptance {} approximate: the server's gauges show only its latest steps, and \
                  this is the mean of their readings.",
-                if *length_too { "rate and length are" } else { "rate is" }
+                match (rate, length) {
+                    (true, true) => "rate and length are",
+                    (true, false) => "rate is",
+                    (false, _) => "length is",
+                }
+            ),
+            Self::MetricsOfReplicas { origin } => write!(
+                f,
+                "The server's metrics are left out: the counters at {origin} fell or leapt, as they \
+                 do when several replicas answer there. {EVERY_REPLICA}"
+            ),
+            Self::ServerRestarted { origin } => write!(
+                f,
+                "The counters at {origin} began again from zero, so that server restarted during \
+                 the run. Its figures lack what it counted after its last sample before that."
+            ),
+            Self::MetricsOfAPart { counted, received } => write!(
+                f,
+                "The server's metrics count {counted} of the {received} output tokens, so they \
+                 describe only a part of the run, such as one of several replicas. {EVERY_REPLICA}"
             ),
             Self::UsualLoad { requests, input } => {
                 let length = input.map(|input| format!(" of {input} tokens")).unwrap_or_default();
@@ -115,9 +136,11 @@ impl fmt::Display for MetricsTrouble {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Failed { origin, failure } => write!(f, "{origin} gave {failure}"),
-            Self::NoKnownMetric => {
-                f.write_str("it has no metric of vLLM, llama.cpp, SGLang or TGI")
-            }
+            Self::NoKnownMetric => f.write_str(
+                "it has no metric of vLLM, llama.cpp, SGLang, TGI, TensorRT-LLM or Dynamo",
+            ),
+            Self::FirstSampleMissing => f.write_str("there is none from before the run"),
+            Self::LastSampleMissing => f.write_str("the records hold none from after the run"),
             Self::LastSampleLate => f.write_str("the last one did not come in time for the result"),
             Self::Local { cause } => f.write_str(cause),
         }
@@ -129,6 +152,10 @@ impl fmt::Display for EnergyTrouble {
         f.write_str(match self {
             Self::NoGpu => "an exporter did not answer, or lacked the GPUs' energy and power. Check --gpu-metrics, and any --gpu-ids",
             Self::Blank => "the exporter has only blank values for a GPU. --gpu-ids picks the others",
+            Self::SeveralExporters => {
+                "one address answered for several machines, as a load balancer does. Give \
+                 --gpu-metrics each machine's own exporter"
+            }
             Self::TooFewReadings => {
                 "the run was too short for the exporter's refresh or its slow answers, or its readings never \
                  changed. Run for four refreshes and at least 2 s, or start dcgm-exporter with -c 1000"

@@ -4,13 +4,14 @@ use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 
+use super::Ending;
 use super::fault::Fault;
 use crate::formats::SCHEMA;
 use crate::metrics::{AudioFigures, Figures, Sound, gaps};
 use crate::model::{
-    Burst, ClipLength, Facts, Holdups, InSession, Instant, Lengths, Nanos, Network, Origin,
-    PrefixUse, Record, Reply, Sending, ServerTimings, Setup, Skipped, Stamp, Tags, Tokens, Usage,
-    WallTime,
+    Burst, ClipLength, Facts, GpuSample, Holdups, InSession, Instant, Lengths, Nanos, Network,
+    Origin, PrefixUse, Record, Reply, Sending, ServerSample, ServerTimings, Setup, Skipped, Stamp,
+    Tags, Tokens, Usage, WallTime,
 };
 use crate::model::{CountSource, Outcome};
 
@@ -116,6 +117,13 @@ pub struct Line {
     /// Only the file's first line has it.
     #[serde(default, with = "super::run", skip_serializing_if = "Option::is_none")]
     pub run: Option<Box<Facts>>,
+    /// [`RecordWriter`](super::RecordWriter) adds these three to a line as it writes it.
+    #[serde(default, skip_serializing)]
+    pub(super) server_samples: Vec<ServerSample>,
+    #[serde(default, skip_serializing)]
+    pub(super) gpu_samples: Vec<GpuSample>,
+    #[serde(skip_serializing)]
+    pub(super) run_end: Option<Box<Ending>>,
 }
 
 impl Line {
@@ -214,6 +222,9 @@ impl Line {
             input_audio_ns: record.tags.clip.map(ClipLength::span),
             may_stop_early: record.tags.may_stop_early,
             run: None,
+            server_samples: Vec::new(),
+            gpu_samples: Vec::new(),
+            run_end: None,
         }
     }
 

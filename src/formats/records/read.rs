@@ -5,11 +5,14 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::Line;
+use super::{Ending, Line};
 use crate::formats::read_error::{ReadError, check_schema, unreadable};
 use crate::formats::result_json::first_key_among;
 use crate::metrics::Figures;
-use crate::model::{Facts, Metric, Note, ReadNote, Record, Selection, WallTime};
+use crate::model::{
+    Facts, Metric, Monitored, Note, Outcome, ReadNote, Record, Selection, Telemetry, WallTime,
+};
+use crate::net::{Secrets, redaction::mask_facts};
 use crate::sys::text_file;
 
 /// No more requests than this are ever in flight or missing, so a wilder index is damage.
@@ -19,6 +22,12 @@ const MAX_LINE_BYTES: u64 = 256 << 20;
 pub struct RecordReader {
     pub facts: Facts,
     pub started: WallTime,
+    /// Set once the line that has it has been read.
+    pub ending: Option<Box<Ending>>,
+    /// Those that the file's settings hold, which its error messages may repeat.
+    secrets: Secrets,
+    telemetry: Telemetry,
+    records: u64,
     lines: Lines,
     first: Option<Line>,
     is_described: bool,
@@ -57,11 +66,17 @@ impl RecordReader {
                 described = line.run;
             }
         }
-        let notes = Vec::from_iter(described.is_none().then(|| ReadNote::UnknownSettings.into()));
-        let facts = described.map_or_else(unknown_run, |facts| *facts);
+        let notes = described.as_deref().map_or(vec![ReadNote::UnknownSettings], not_recorded);
+        let notes = notes.into_iter().map(Note::from).collect();
+        let mut facts = described.map_or_else(unknown_run, |facts| *facts);
+        let secrets = mask_facts(&mut facts, &Secrets::default());
         Ok(Self {
             facts,
             started: first.run_unix_ns,
+            ending: None,
+            secrets,
+            telemetry: Telemetry::default(),
+            records: 0,
             lines,
             first: Some(first),
             is_described,
@@ -76,7 +91,7 @@ impl RecordReader {
             None => self.lines.next_line()?,
             first => first,
         };
-        let Some(line) = line else { return Ok(None) };
+        let Some(mut line) = line else { return Ok(None) };
         let is_another_process =
             line.run.is_some() && std::mem::replace(&mut self.is_described, true);
         if line.run_unix_ns != self.started || is_another_process {
@@ -85,7 +100,14 @@ impl RecordReader {
                 line: self.lines.number,
             });
         }
-        let (record, figures) = line.restore().map_err(|cause| self.lines.bad(cause))?;
+        self.records += 1;
+        self.telemetry.server.append(&mut line.server_samples);
+        self.telemetry.gpu.append(&mut line.gpu_samples);
+        self.ending = line.run_end.take().or(self.ending.take());
+        let (mut record, figures) = line.restore().map_err(|cause| self.lines.bad(cause))?;
+        if let Outcome::Failure(failure) = &mut record.outcome {
+            failure.message = self.secrets.clean_message(&failure.message);
+        }
         let following = if record.tags.session.is_some() { 0 } else { record.unsent_turns };
         let indexes = record.index as usize..=record.index.saturating_add(following) as usize;
         let last = match record.tags.session {
@@ -104,7 +126,21 @@ impl RecordReader {
         Ok(Some((record, figures)))
     }
 
-    /// Whether some request before the last one read is missing.
+    /// The run's ending, if every line that the run wrote has been read.
+    pub fn ending_of_whole(&self) -> Option<&Ending> {
+        self.ending.as_deref().filter(|ending| ending.records == self.records)
+    }
+
+    /// What the run was to sample, and the samples of the lines that have been read.
+    pub fn take_telemetry(&mut self) -> Option<(Monitored, Telemetry)> {
+        let mut telemetry = std::mem::take(&mut self.telemetry);
+        // The user may have sorted the lines.
+        telemetry.server.sort_by_key(|sample| sample.at);
+        telemetry.gpu.sort_by_key(|sample| sample.at);
+        Some((self.facts.monitored.clone()?, telemetry))
+    }
+
+    /// Whether some request is known to be missing.
     pub fn has_holes(&self) -> bool {
         // A duration ends each server's share at a different index.
         let is_spread = self.facts.targets.len() > 1 || self.facts.threads > 1;
@@ -112,14 +148,32 @@ impl RecordReader {
         let is_spread = is_spread || self.facts.longest_idle.is_some();
         let unseen = self.seen.iter().filter(|is_seen| !**is_seen).count() as u64;
         let may_skip = self.facts.shard.is_some() || (self.facts.duration.is_some() && is_spread);
-        self.lines.ends_mid_line || (!may_skip && unseen > self.unsent_somewhere)
+        let lacks_lines = match &self.ending {
+            Some(ending) => self.records < ending.records,
+            // Nothing else shows that a run of a set duration was killed while its last replies came.
+            None => self.facts.monitored.is_some() && self.facts.duration.is_some(),
+        };
+        lacks_lines || self.lines.ends_mid_line || (!may_skip && unseen > self.unsent_somewhere)
     }
 
+    /// Those on the file, and those that the run raised once it had begun.
     pub fn into_notes(mut self) -> Vec<Note> {
+        self.notes.extend(self.ending.iter().flat_map(|ending| ending.notes()));
         let Lines { path, number, ends_mid_line, .. } = self.lines;
         self.notes.extend(ends_mid_line.then(|| ReadNote::CutLine { path, line: number }.into()));
         self.notes
     }
+}
+
+/// The first release measured these for the result, but did not store them.
+fn not_recorded(facts: &Facts) -> Vec<ReadNote> {
+    let spec = facts.spec.as_ref().filter(|_| facts.monitored.is_none());
+    let was_given = |flag| spec.is_some_and(|spec| spec.contains_key(flag));
+    let server = was_given("server-metrics").then_some(ReadNote::ServerMetricsNotRecorded);
+    server
+        .into_iter()
+        .chain(was_given("gpu-metrics").then_some(ReadNote::EnergyNotRecorded))
+        .collect()
 }
 
 fn unknown_run() -> Facts {

@@ -8,7 +8,16 @@ use super::ShardFlaw;
 #[strum(serialize_all = "snake_case")]
 pub enum ReadNote {
     UnknownSettings,
-    CutLine { path: PathBuf, line: u64 },
-    SeveralResults { path: PathBuf, count: usize },
+    CutLine {
+        path: PathBuf,
+        line: u64,
+    },
+    SeveralResults {
+        path: PathBuf,
+        count: usize,
+    },
+    /// The run read these, but the release that wrote its records did not store them.
+    ServerMetricsNotRecorded,
+    EnergyNotRecorded,
     FlawedShard(ShardFlaw),
 }

@@ -1,5 +1,7 @@
 //! Notes on what happened around the measured requests.
 
+use serde::{Deserialize, Serialize};
+
 use crate::model::{EnergyTrouble, Failure, Tokens};
 
 #[derive(Clone, Debug, PartialEq, strum::IntoStaticStr)]
@@ -31,9 +33,22 @@ pub enum RunNote {
     ServerMetricsIncomplete(MetricsTrouble),
     /// The dataset is one for speculative decoding. Without trouble, the metrics show no drafts.
     NoAcceptance(Option<MetricsTrouble>),
-    /// The rate comes from gauges, and perhaps the length too.
+    /// Which of the two come from gauges.
     ApproximateAcceptance {
-        length_too: bool,
+        rate: bool,
+        length: bool,
+    },
+    /// One address gave the pages of several servers.
+    MetricsOfReplicas {
+        origin: String,
+    },
+    ServerRestarted {
+        origin: String,
+    },
+    /// The servers counted far fewer output tokens than the client received.
+    MetricsOfAPart {
+        counted: u64,
+        received: u64,
     },
     ConnectionsNotReused,
     /// Nothing that was given limits the load.
@@ -74,14 +89,19 @@ pub enum FlushRefusal {
     TooLate,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+/// A sample in a record file holds this as its `error`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
 pub enum MetricsTrouble {
     Failed {
         origin: String,
         failure: Failure,
     },
     NoKnownMetric,
+    FirstSampleMissing,
     LastSampleLate,
+    /// The records end before the run did.
+    LastSampleMissing,
     /// This machine had no TLS settings or no thread for it.
     Local {
         cause: String,

@@ -145,7 +145,7 @@ pub struct Audit {
     pub send_lag: Distribution,
     /// The most that the client can have added to one upload.
     pub longest_upload_lag: Nanos,
-    /// These three are absent when the run was rebuilt from its records.
+    /// These three are absent when the run was rebuilt from records that lack its ending.
     pub cpu_limit: Option<CpuLimit>,
     pub loop_load: Option<f64>,
     pub longest_stall: Option<Nanos>,

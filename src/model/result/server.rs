@@ -30,7 +30,7 @@ pub struct Gauge {
 pub struct Speculation {
     pub acceptance_percent: Option<f64>,
     pub acceptance_length: f64,
-    /// Only vLLM counts these.
+    /// Only vLLM and llama.cpp count these.
     pub drafts: Option<Drafts>,
     /// Those of its figures that are means of a gauge's readings.
     pub approximate: Vec<Total>,

@@ -180,14 +180,14 @@ fn gpu_sources(
     targets: &[Target],
     notes: &mut Vec<FlagNote>,
 ) -> Result<Vec<(Target, String)>, PlanError> {
-    let mut urls = spec.recording.gpu_metrics.clone();
-    if spec.machines.shard.is_some() && !std::mem::take(&mut urls).is_empty() {
+    let urls = &spec.recording.gpu_metrics;
+    if spec.machines.shard.is_some() && !urls.is_empty() {
         notes.push(FlagNote::GpuMetricsOfOneRank);
     }
     let mut sources = Vec::<(Target, String)>::new();
     for url in urls {
-        let source = metrics_sources(Some(&url), targets).ok().filter(|_| !url.starts_with('/'));
-        // One that was given twice would double the energy.
+        let source = metrics_sources(Some(url), targets).ok().filter(|_| !url.starts_with('/'));
+        // One that was given twice need be read only once.
         let is_new = |(new, path): &(Target, String)| {
             !sources.iter().any(|it| it.0.origin() == new.origin() && it.1 == *path)
         };

@@ -1,0 +1,176 @@
+//! What one address's pages counted during a run, and whether one server wrote them all.
+//!
+//! A load balancer answers for several replicas, each with counters of its own. The difference between
+//! two replicas' counters says nothing about the run, so such pages give no figures.
+
+use std::collections::BTreeMap;
+
+use crate::model::ServerSeries::{self, *};
+use crate::model::{Offset, SamplePhase, ServerPage};
+
+/// A float sum may come out this much smaller when its terms are added in another order.
+const ROUNDING: f64 = 1e-9;
+/// A restarted server counts at most this many times as fast as it does in any other interval.
+const RESTART_SPEED: f64 = 3.0;
+/// A rise is a leap to another replica only if it is this many times as fast as in any other interval.
+const LEAP_SPEED: f64 = 10.0;
+
+pub(super) type Growth = BTreeMap<ServerSeries, f64>;
+
+#[derive(Clone, Copy)]
+pub(super) struct Scrape<'a> {
+    pub at: Offset,
+    pub phase: SamplePhase,
+    pub page: &'a ServerPage,
+}
+
+/// What the client sent and received, which says how far a counter can have risen for it.
+#[derive(Clone, Copy, Default)]
+pub struct Traffic {
+    pub requests: f64,
+    pub input_tokens: f64,
+    pub output_tokens: f64,
+}
+
+impl Traffic {
+    /// The counters that show the size of the traffic. Each comes with the client's own amount, and
+    /// with how much other clients' requests may add when they end at one moment.
+    pub(super) fn yardsticks(self) -> [(ServerSeries, f64, f64); 5] {
+        [
+            (OutputTokens, self.output_tokens, 1e4),
+            (E2elCount, self.requests, 1e3),
+            (TtftCount, self.requests, 1e3),
+            (DraftTokens, 8.0 * self.output_tokens, 1e5),
+            (InputTokens, self.input_tokens, 1e6),
+        ]
+    }
+}
+
+pub(super) struct History {
+    pub growth: Growth,
+    pub restarts: usize,
+}
+
+/// The pages came from several servers.
+pub(super) struct SeveralServers;
+
+/// The step from one page to the next.
+struct Step<'a> {
+    seconds: f64,
+    /// Each series as it last stood. One that was never shown is zero: servers add theirs on first use.
+    old: ServerPage,
+    new: &'a ServerPage,
+}
+
+impl History {
+    /// `scrapes` are in the order of time, and counting begins at the first.
+    pub fn of(scrapes: &[Scrape<'_>], traffic: Traffic) -> Result<Self, SeveralServers> {
+        let speeds = Speeds::of(scrapes, traffic);
+        let mut history = Self { growth: Growth::new(), restarts: 0 };
+        for_each_step(scrapes, |step| {
+            let is_restart = match step.start_times() {
+                Some((old, new)) if old != new => {
+                    let is_fresh = new > old && speeds.fit_a_restart(step);
+                    is_fresh.then_some(true).ok_or(SeveralServers)?
+                }
+                // Without a start time, a second fall is more likely a second replica's turn.
+                known if step.falls() => {
+                    let is_fresh = known.is_none()
+                        && history.restarts == 0
+                        && step.falls_by_half()
+                        && speeds.fit_a_restart(step);
+                    is_fresh.then_some(true).ok_or(SeveralServers)?
+                }
+                None if speeds.show_a_leap(step) => return Err(SeveralServers),
+                _ => false,
+            };
+            history.restarts += usize::from(is_restart);
+            for (series, value) in step.new.counters() {
+                let rise = if is_restart { value } else { step.rise(series).max(0.0) };
+                *history.growth.entry(series).or_default() += rise;
+            }
+            Ok(())
+        })?;
+        Ok(history)
+    }
+}
+
+fn for_each_step<E>(
+    scrapes: &[Scrape<'_>],
+    mut visit: impl FnMut(&Step<'_>) -> Result<(), E>,
+) -> Result<(), E> {
+    let mut old = scrapes.first().map(|first| first.page.clone()).unwrap_or_default();
+    for [before, after] in scrapes.array_windows() {
+        let step = Step { seconds: after.at.seconds_since(before.at), old, new: after.page };
+        visit(&step)?;
+        // What a restarted server does not show yet is zero again.
+        let is_reset = step.falls() || step.start_times().is_some_and(|(old, new)| old != new);
+        old = if is_reset { ServerPage::default() } else { step.old };
+        old.0.extend(&after.page.0);
+    }
+    Ok(())
+}
+
+impl Step<'_> {
+    fn start_times(&self) -> Option<(f64, f64)> {
+        self.old.get(StartTime).zip(self.new.get(StartTime))
+    }
+
+    fn rise(&self, series: ServerSeries) -> f64 {
+        self.new.get(series).map_or(0.0, |new| new - self.old.get(series).unwrap_or_default())
+    }
+
+    fn fallen(&self) -> impl Iterator<Item = (f64, f64)> {
+        let both = self.new.counters().filter_map(|(it, new)| Some((self.old.get(it)?, new)));
+        both.filter(|(old, new)| *new < old * (1.0 - ROUNDING))
+    }
+
+    fn falls(&self) -> bool {
+        self.fallen().next().is_some()
+    }
+
+    fn falls_by_half(&self) -> bool {
+        self.fallen().any(|(old, new)| new < old / 2.0)
+    }
+}
+
+/// For each yardstick, its two fastest rises per second.
+struct Speeds {
+    traffic: Traffic,
+    fastest: BTreeMap<ServerSeries, [f64; 2]>,
+}
+
+impl Speeds {
+    fn of(scrapes: &[Scrape<'_>], traffic: Traffic) -> Self {
+        let mut fastest = BTreeMap::<_, [f64; 2]>::new();
+        let Ok(()) = for_each_step(scrapes, |step| {
+            for (series, ..) in traffic.yardsticks() {
+                let [first, second] = fastest.entry(series).or_default();
+                // The last page may follow the one before at once, which would inflate a speed.
+                let speed = step.rise(series) / step.seconds.max(0.5);
+                (*first, *second) = (first.max(speed), second.max(first.min(speed)));
+            }
+            Ok::<_, std::convert::Infallible>(())
+        });
+        Self { traffic, fastest }
+    }
+
+    /// Whether the new page's counters can have grown from zero within the step.
+    fn fit_a_restart(&self, step: &Step<'_>) -> bool {
+        self.traffic.yardsticks().into_iter().all(|(series, own, _)| {
+            let most = match self.fastest[&series][0] {
+                0.0 => own,
+                speed => RESTART_SPEED * speed * step.seconds.max(0.5),
+            };
+            step.new.get(series).is_none_or(|value| value <= most)
+        })
+    }
+
+    /// Whether a counter rose by more than this run and other clients' usual traffic can explain.
+    fn show_a_leap(&self, step: &Step<'_>) -> bool {
+        self.traffic.yardsticks().into_iter().any(|(series, own, burst)| {
+            let usual = LEAP_SPEED * self.fastest[&series][1] * step.seconds.max(0.5);
+            step.rise(series) > 2.0 * own + usual + burst
+        })
+    }
+}

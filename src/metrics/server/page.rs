@@ -1,0 +1,205 @@
+//! Turns a server's page of Prometheus metrics into the values that tokenwire knows.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::model::ServerPage;
+use crate::model::ServerSeries::{self, *};
+use crate::wire::prometheus::{self, Sample};
+
+/// No real metric is larger, and sums of such values stay finite.
+const LARGEST: f64 = 1e18;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Maker {
+    Vllm,
+    Sglang,
+    LlamaCpp,
+    Tgi,
+    TensorRt,
+    Dynamo,
+}
+
+/// SGLang's router writes `_` for the `:` of its workers' names.
+const PREFIXES: [(&str, Maker); 7] = [
+    ("vllm:", Maker::Vllm),
+    ("sglang:", Maker::Sglang),
+    ("sglang_", Maker::Sglang),
+    ("llamacpp:", Maker::LlamaCpp),
+    ("tgi_", Maker::Tgi),
+    ("trtllm_", Maker::TensorRt),
+    ("dynamo_frontend_", Maker::Dynamo),
+];
+
+/// A line of the page that tokenwire knows.
+struct Known<'a> {
+    maker: Maker,
+    series: ServerSeries,
+    sample: Sample<'a>,
+}
+
+/// Adds up the page's label sets. A request that the page shows several times is counted once.
+pub fn read_server_page(text: &str) -> ServerPage {
+    let (mut lines, mut process_starts, mut creations) = (Vec::new(), Vec::new(), Vec::new());
+    for sample in prometheus::samples(text).filter(|it| (0.0..LARGEST).contains(&it.value)) {
+        match sample.name {
+            "process_start_time_seconds" => process_starts.push(sample.value),
+            name if name.ends_with("_created") => creations.push(sample.value),
+            _ => lines.extend(Known::of(sample)),
+        }
+    }
+    drop_repeats(&mut lines);
+    let mut values = add_up(&lines);
+    // Dynamo counts a request as in flight while it still waits for its first token.
+    if lines.iter().any(|line| line.maker == Maker::Dynamo && line.series == Running) {
+        let waiting = values.get(&Waiting).copied().unwrap_or_default();
+        values.entry(Running).and_modify(|running| *running = (*running - waiting).max(0.0));
+    }
+    let earliest = |times: Vec<f64>| times.into_iter().reduce(f64::min);
+    values.extend(earliest(process_starts).or(earliest(creations)).map(|at| (StartTime, at)));
+    ServerPage(values)
+}
+
+/// Leaves out the lines that count requests which other lines count too.
+fn drop_repeats(lines: &mut Vec<Known<'_>>) {
+    let text_stage = lines.iter().filter_map(Known::stage).min();
+    let has_decoder = lines.iter().any(|line| line.sglang_role() == Some("decode"));
+    let of_engines = lines.iter().filter(|line| line.maker != Maker::Dynamo);
+    let of_engines: BTreeSet<_> = of_engines.map(|line| line.series).collect();
+    lines.retain(|line| {
+        let is_gauge_by_priority = line.maker == Maker::Sglang
+            && matches!(line.series, Waiting | Running)
+            && line.sample.label("priority").is_some();
+        // A disaggregated request is reported by its prefill worker and again by its decode worker.
+        let is_counted_by_decoder = has_decoder
+            && line.sglang_role() == Some("prefill")
+            && matches!(
+                line.series,
+                InputTokens
+                    | OutputTokens
+                    | CachedTokens
+                    | TtftSum
+                    | TtftCount
+                    | E2elSum
+                    | E2elCount
+            );
+        let is_counted_by_engine = line.maker == Maker::Dynamo && of_engines.contains(&line.series);
+        let is_later_stage = line.stage() > text_stage;
+        !(is_gauge_by_priority || is_counted_by_decoder || is_counted_by_engine || is_later_stage)
+    });
+}
+
+fn add_up(lines: &[Known<'_>]) -> BTreeMap<ServerSeries, f64> {
+    // SGLang's ranks that share one copy of the model all report that copy's requests.
+    let names_a_shard = |label| matches!(label, "tp_rank" | "pp_rank" | "moe_ep_rank");
+    let mut by_worker = BTreeMap::<_, f64>::new();
+    for Known { series, sample, .. } in lines {
+        let worker: Vec<_> = sample.labels().filter(|(name, _)| !names_a_shard(*name)).collect();
+        let held = by_worker.entry((*series, worker)).or_default();
+        *held = held.max(sample.value);
+    }
+    let mut by_series = BTreeMap::<_, Vec<f64>>::new();
+    for ((series, _), value) in by_worker {
+        by_series.entry(series).or_default().push(value);
+    }
+    let total = |(series, values): (ServerSeries, Vec<f64>)| {
+        let total = values.iter().fold(0.0, |total, value| join(series, total, *value));
+        if !matches!(series, RecentAcceptanceRate | RecentAcceptanceLength) {
+            return Some((series, total));
+        }
+        // A worker that has not drafted shows zero.
+        let drafting = values.iter().filter(|value| **value > 0.0).count();
+        (drafting > 0).then(|| (series, total / drafting as f64))
+    };
+    by_series.into_iter().filter_map(total).collect()
+}
+
+/// Workers and servers are added up, except for the cache's usage, where the fullest counts.
+pub(super) fn join(series: ServerSeries, total: f64, value: f64) -> f64 {
+    if series == CacheUsage { total.max(value) } else { total + value }
+}
+
+impl<'a> Known<'a> {
+    fn of(sample: Sample<'a>) -> Option<Self> {
+        let (name, maker) = PREFIXES
+            .into_iter()
+            .find_map(|(prefix, maker)| Some((sample.name.strip_prefix(prefix)?, maker)))?;
+        let series = match name {
+            "spec_decode_num_accepted_tokens_per_pos_total" => {
+                AcceptedAt(sample.label("position")?.parse().ok()?)
+            }
+            _ => plain_series(maker, name).or_else(|| histogram_series(maker, name))?,
+        };
+        Some(Self { maker, series, sample })
+    }
+
+    /// A request to vllm-omni passes through its stages, of which the first writes the text.
+    fn stage(&self) -> Option<u32> {
+        self.sample.label("stage").filter(|_| self.maker == Maker::Vllm)?.parse().ok()
+    }
+
+    fn sglang_role(&self) -> Option<&'a str> {
+        self.sample.label("engine_type").filter(|_| self.maker == Maker::Sglang)
+    }
+}
+
+/// `name` is without its maker's prefix.
+fn plain_series(maker: Maker, name: &str) -> Option<ServerSeries> {
+    use Maker::*;
+    Some(match (maker, name) {
+        (Vllm | TensorRt, "num_requests_waiting")
+        | (Sglang, "num_queue_reqs")
+        | (LlamaCpp, "requests_deferred")
+        | (Tgi, "queue_size")
+        | (Dynamo, "queued_requests") => Waiting,
+        (Vllm | TensorRt, "num_requests_running")
+        | (Sglang, "num_running_reqs")
+        | (LlamaCpp, "requests_processing")
+        | (Tgi, "batch_current_size")
+        | (Dynamo, "active_requests" | "inflight_requests") => Running,
+        (Vllm, "kv_cache_usage_perc" | "gpu_cache_usage_perc")
+        | (Sglang, "token_usage")
+        | (TensorRt, "kv_cache_utilization") => CacheUsage,
+        (Vllm, "prefix_cache_queries_total") => PrefixQueries,
+        (Vllm, "prefix_cache_hits_total") => PrefixHits,
+        (Vllm, "external_prefix_cache_queries_total") => ExternalPrefixQueries,
+        (Vllm, "external_prefix_cache_hits_total") => ExternalPrefixHits,
+        (Sglang, "cached_tokens_total") | (Dynamo, "cached_tokens_sum") => CachedTokens,
+        (TensorRt, "kv_cache_reused_blocks_total") => ReusedBlocks,
+        (TensorRt, "kv_cache_missed_blocks_total") => MissedBlocks,
+        (Vllm, "num_preemptions_total") | (Sglang, "num_retracted_requests_total") => Preemptions,
+        (Vllm | Sglang | LlamaCpp | TensorRt, "prompt_tokens_total")
+        | (Dynamo, "input_sequence_tokens_sum") => InputTokens,
+        (Vllm | Sglang | TensorRt, "generation_tokens_total")
+        | (LlamaCpp, "tokens_predicted_total")
+        | (Dynamo, "output_tokens_total") => OutputTokens,
+        (_, "spec_decode_num_drafts_total") => Drafts,
+        (_, "spec_decode_num_draft_tokens_total") => DraftTokens,
+        (_, "spec_decode_num_accepted_tokens_total") => AcceptedTokens,
+        (Sglang, "spec_verify_calls_total") => Verifications,
+        (Sglang, "spec_accept_rate") => RecentAcceptanceRate,
+        (Sglang, "spec_accept_length") | (TensorRt, "spec_decode_acceptance_length") => {
+            RecentAcceptanceLength
+        }
+        _ => return None,
+    })
+}
+
+fn histogram_series(maker: Maker, name: &str) -> Option<ServerSeries> {
+    use Maker::*;
+    let (histogram, part) = name.rsplit_once('_')?;
+    let (sum, count) = match (maker, histogram) {
+        (Vllm | TensorRt, "request_queue_time_seconds")
+        | (Sglang, "queue_time_seconds")
+        | (Tgi, "request_queue_duration") => (QueueTimeSum, QueueTimeCount),
+        (_, "time_to_first_token_seconds") => (TtftSum, TtftCount),
+        (_, "e2e_request_latency_seconds")
+        | (Tgi, "request_duration")
+        | (Dynamo, "request_duration_seconds") => (E2elSum, E2elCount),
+        _ => return None,
+    };
+    match part {
+        "sum" => Some(sum),
+        "count" => Some(count),
+        _ => None,
+    }
+}
