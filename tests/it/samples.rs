@@ -10,7 +10,7 @@ const SAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/samples");
 
 /// Records hold no text, the date depends on the time zone, and wording may change.
 fn is_rebuilt(key: &str) -> bool {
-    !["date", "generated_texts", "notes", "verdict"].contains(&key)
+    !["date", "generated_texts", "notes", "verdict", "concerns"].contains(&key)
 }
 
 /// Records without `run_end` lack the loop's own statistics too, and start their clock at zero.
@@ -56,14 +56,12 @@ fn released_records_and_results_open_whole() {
 
         let compared = with_files("compare --json result.json", &[&result, &records]);
         let changes = compared.assert_status(0).list("changes");
-        assert!(
-            changes.len() > 10
-                && changes
-                    .iter()
-                    .all(|row| row["a"] == row["b"] && row["verdict"] == "no clear change"),
-            "{}",
-            compared.stdout
-        );
+        // The figures of cost and energy have no interval.
+        let is_unchanged = |row: &Value| {
+            let verdict = if row["interval"].is_null() { "unknown" } else { "no clear change" };
+            row["a"] == row["b"] && row["verdict"] == verdict
+        };
+        assert!(changes.len() > 10 && changes.iter().all(is_unchanged), "{}", compared.stdout);
     }
 }
 
