@@ -56,9 +56,12 @@ fn released_records_and_results_open_whole() {
 
         let compared = with_files("compare --json result.json", &[&result, &records]);
         let changes = compared.assert_status(0).list("changes");
-        // The figures of cost and energy have no interval.
+        // Figures of cost and energy have no samples to judge a change by.
         let is_unchanged = |row: &Value| {
-            let verdict = if row["interval"].is_null() { "unknown" } else { "no clear change" };
+            let is_of_cost = ["output_throughput_per_gpu", "joules_per_output_token"]
+                .iter()
+                .any(|key| row["figure"] == *key);
+            let verdict = if is_of_cost { "unknown" } else { "no clear change" };
             row["a"] == row["b"] && row["verdict"] == verdict
         };
         assert!(changes.len() > 10 && changes.iter().all(is_unchanged), "{}", compared.stdout);
