@@ -9,6 +9,8 @@ use super::{Error, UsageError};
 use crate::cluster::record_files;
 use crate::formats::Paths;
 use crate::model::{GoodputLimits, Hardware, Metric, Nanos};
+use crate::net::Secrets;
+use crate::net::redaction::mask_description;
 use crate::spec::values;
 use crate::study::chart::{Lines, Source};
 use crate::study::findings;
@@ -88,7 +90,8 @@ impl ChartFlags {
         }
         let source = |(nth, path): (usize, &PathBuf)| Source {
             path: path.clone(),
-            label: own_or_only(&labels, nth),
+            label: own_or_only(&labels, nth)
+                .map(|it| mask_description(&it, &mut Secrets::default())),
             hardware: Hardware {
                 gpus: own_or_only(&self.gpus, nth),
                 hour_price: own_or_only(&self.gpu_hour_price, nth),

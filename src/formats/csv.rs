@@ -9,8 +9,9 @@ use super::{Findings, printable};
 
 impl Findings {
     pub fn write_csv(&self, out: &mut dyn Write) -> io::Result<()> {
-        let all: Row =
-            self.rows.iter().flat_map(Row::keys).map(|key| (key.clone(), Value::Null)).collect();
+        // The evidence is for `chart`, and is too long for a cell.
+        let keys = self.rows.iter().flat_map(Row::keys).filter(|key| *key != "evidence");
+        let all: Row = keys.map(|key| (key.clone(), Value::Null)).collect();
         let mut csv = csv::Writer::from_writer(out);
         csv.write_record(all.keys())?;
         for row in &self.rows {

@@ -4,8 +4,8 @@
 //! halved until it is narrow. Random arrivals miss in rare bursts that only long trials see, so for
 //! those a rough bracket comes first, to make the long ones few.
 
-use super::judge::Judge;
 pub use super::judge::Ruling;
+use super::judge::{Judge, Standard};
 use super::trial_size::{Lone, Sizing};
 use super::{Measured, Point, Runner};
 use crate::model::{Figure, GoodputLimits, Metric, Nanos, Statistic, Total};
@@ -19,9 +19,7 @@ const PROBES: u64 = 3;
 const FIRST_CONCURRENCY: f64 = 2.0;
 const SHOWN_SCOUTS: u32 = 5;
 const SCOUT_ALLOWANCE: f64 = 0.1;
-/// A server that is slower than the schedule by more than this share falls behind.
-const SLIP: f64 = 0.02;
-const SCOUT_SLIP: f64 = 0.2;
+const SCOUT_GROWTH: f64 = 0.2;
 /// Below this many requests in flight, on average, no rate is tried.
 const LEAST_OCCUPANCY: f64 = 0.1;
 const MOST_RATE: f64 = 200_000.0;
@@ -100,7 +98,7 @@ impl Capacity {
             capacity.trials.push(trial);
             Ok(ruling)
         };
-        if attempt(self, Stage::Probe, 1.0)? == Ruling::Missed {
+        if matches!(attempt(self, Stage::Probe, 1.0)?, Ruling::Missed | Ruling::Unknown) {
             return Ok(());
         }
         let (least, most) = self.loads();
@@ -261,15 +259,26 @@ impl Capacity {
         }
         let (setting, opening, count) = self.size_of(stage, load);
         let allowance = 1.0 - self.goal.attainment;
-        let (allowance, slip) = match stage {
-            Stage::Probe => (1.0 - 1.0 / PROBES as f64, SCOUT_SLIP),
-            Stage::Scout => (allowance.max(SCOUT_ALLOWANCE), SCOUT_SLIP),
-            Stage::Rough | Stage::Full => (allowance, SLIP),
+        let standard = match stage {
+            Stage::Probe => {
+                Standard { allowance: 1.0 - 1.0 / PROBES as f64, most_growth: SCOUT_GROWTH }
+            }
+            Stage::Scout => {
+                Standard { allowance: allowance.max(SCOUT_ALLOWANCE), most_growth: SCOUT_GROWTH }
+            }
+            Stage::Rough | Stage::Full => Standard { allowance, ..Standard::USUAL },
         };
-        let point =
+        let mut point =
             self.point(Some(format!("trial-{}", self.trials.len() + 1)), setting, opening + count);
-        let mut judge = Judge::new(self.goal.limits, allowance, opening);
-        let measured = runner.measure(&point, &mut judge)?;
+        // The probe is to show how long a whole reply takes.
+        let load_spec = &mut point.spec.load;
+        if stage == Stage::Probe {
+            (load_spec.cancel_share, load_spec.cancel_after_ms) = (None, None);
+        }
+        let mut judge = Judge::new(self.goal.limits, standard, opening);
+        let mut measured = runner.measure(&point, &mut judge)?;
+        let (case, evidence) = judge.conclude(&measured.result);
+        measured.evidence = (stage == Stage::Full).then(|| evidence.trimmed());
         let figure = |figure| measured.result.figure(figure).unwrap_or_default();
         self.lone.get_or_insert(match self.goal.has_sessions {
             false => {
@@ -283,11 +292,11 @@ impl Capacity {
         });
         let is_short = |rows: u64| rows < opening + count.min(sizing.scout(load));
         let ran_out = stage != Stage::Probe && measured.result.facts.requests.is_some_and(is_short);
-        let ruling = match judge.ruling(slip) {
-            Ruling::Missed if judge.share_met().is_some() => Ruling::Missed,
+        let ruling = match case.ruling(standard) {
+            Ruling::Missed => Ruling::Missed,
             _ if ran_out => Ruling::TooFewRows,
             ruling => ruling,
         };
-        Ok(Trial { stage, load, share_met: judge.share_met(), ruling, measured })
+        Ok(Trial { stage, load, share_met: case.share_met(), ruling, measured })
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use super::capacity::{Capacity, Goal};
+use super::effect::idle_list;
 use super::marker::Marker;
 use super::points::Points;
 use super::rounds::Rounds;
@@ -16,6 +17,9 @@ use crate::run::plan::Plan;
 use crate::spec::values::List;
 use crate::spec::{Command, RunSpec, Search};
 use crate::sys::text_file;
+
+/// A capacity search makes fewer trials than this.
+const MOST_TRIALS: u32 = 200;
 
 /// A study whose settings have been checked.
 pub struct Study {
@@ -73,6 +77,9 @@ impl Study {
                 for cell in &sweep.cells {
                     Plan::new(&cell.spec(&base)?)?;
                 }
+                if let Some(flag) = idle_list(&sweep, &base) {
+                    return Err(StudyError::IdleList(flag.to_owned()));
+                }
                 Kind::Sweep(sweep)
             }
         };
@@ -104,13 +111,20 @@ impl Study {
         match kind {
             Kind::Sweep(mut sweep) => {
                 let mut points = open()?;
+                points.check_files(sweep.names(&base))?;
                 let served = run::served(&sample, interrupt)?;
-                let marker = Marker::set(&mut points, &given, &sample, served, audience)?;
-                let ended = sweep.run(&base, &mut points).and_then(|()| marker.remove());
+                let models = points.watch_models(&sample, Some(&served))?;
+                let identity = Marker::identity(&given, &sample, &served, models);
+                points.mark_unfinished(identity, given.study.sweep.restart)?;
+                points.clear_files("point")?;
+                let ended = sweep.run(&base, &mut points).and_then(|()| points.mark_finished());
                 points.finish(findings::sweep(&sweep), ended)
             }
             Kind::Capacity(goal) => {
                 let (mut points, mut capacity) = (open()?, Capacity::new(goal, base.clone()));
+                points.check_files((1..=MOST_TRIALS).map(|nth| format!("trial-{nth}")))?;
+                points.watch_models(&sample, None)?;
+                points.clear_files("trial")?;
                 let tell = |trial: &_| audience.handle_progress(&findings::trial_ruling(trial));
                 let ended = capacity.run(&mut points, tell);
                 points.finish(findings::capacity(&capacity), ended)
@@ -122,6 +136,8 @@ impl Study {
                 }
                 let (mut points, mut rounds) = (open()?, Rounds::default());
                 let file = points.paths.claim_given(path, "--score-file")?;
+                points.check_files(Rounds::points(&base).filter_map(|round| round.name))?;
+                points.clear_files("round")?;
                 let ended = rounds.run(&base, &mut points);
                 let is_whole = ended.is_ok();
                 let finished = points.finish(findings::rounds(&rounds), ended);

@@ -1,14 +1,19 @@
 //! The file that marks a sweep as unfinished. Only such a sweep is taken up again: after a whole one,
 //! the server may have changed.
+//!
+//! Its first line is the sweep's stamp. Each further line has what a finished point's result lacks.
 
+use std::collections::HashMap;
 use std::fs::{self, File, TryLockError};
-use std::io;
-use std::os::unix::fs::FileExt;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use super::points::Points;
-use super::{Audience, StudyError};
+use serde::{Deserialize, Serialize};
+
+use super::StudyError;
+use super::judge::Evidence;
+use super::point_files::FileVersion;
 use crate::formats::OutputError;
 use crate::model::digest;
 use crate::run::plan::Plan;
@@ -22,45 +27,64 @@ const INCIDENTAL: [&str; 6] = ["api-key", "restart", "html", "markdown", "verbos
 
 pub struct Marker {
     path: PathBuf,
-    /// Tells a sweep that is running from one that was interrupted.
-    _locked: File,
+    /// Its lock tells a sweep that is running from one that was interrupted.
+    file: File,
+    /// The stamp of the interrupted sweep that is taken up, if there is one.
+    pub earlier_stamp: Option<String>,
+    /// That sweep's points, by name.
+    pub finished: HashMap<String, FinishedPoint>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct FinishedPoint {
+    pub name: String,
+    pub evidence: Option<Evidence>,
+    /// Its records and its histogram log, as it left them.
+    pub files: Vec<FileVersion>,
 }
 
 impl Marker {
-    /// Resumes `points` if the same settings, files and release were interrupted on the same model.
-    pub fn set(
-        points: &mut Points<'_>,
-        spec: &RunSpec,
-        sample: &Plan,
-        Served { name, model_id }: Served,
-        audience: &dyn Audience,
-    ) -> Result<Self, StudyError> {
+    /// Is the same only for the same settings, files, release and model. `listed` is the digest of
+    /// what the servers say about that model.
+    pub fn identity(spec: &RunSpec, sample: &Plan, served: &Served, listed: Option<u64>) -> u64 {
         let given = spec.given();
         let settings = given.iter().filter(|(name, _)| !INCIDENTAL.contains(&&***name));
         let settings: Vec<_> = settings.map(|(name, value)| (name, value.to_string())).collect();
         let files: Vec<_> =
             run::inputs(sample).iter().flat_map(|path| versions(path, DEEPEST)).collect();
-        let identity = digest((settings, files, name, &model_id, env!("CARGO_PKG_VERSION")));
-        points.model_id = Some(model_id);
+        digest((settings, files, &served.name, &served.model_id, listed, env!("CARGO_PKG_VERSION")))
+    }
 
-        let folder = points.folder().unwrap_or_default();
+    /// Takes up the marker of an interrupted sweep, or on `restart` or without one, writes `stamp`.
+    pub fn set(
+        folder: &Path,
+        identity: u64,
+        stamp: &str,
+        restart: bool,
+    ) -> Result<Self, StudyError> {
         let path = folder.join(format!("unfinished-{identity:016x}"));
         let open = || File::options().read(true).append(true).create(true).open(&path);
-        let file = fs::create_dir_all(folder).and_then(|()| open()).map_err(unwritable(&path))?;
+        let mut file =
+            fs::create_dir_all(folder).and_then(|()| open()).map_err(unwritable(&path))?;
         if let Err(TryLockError::WouldBlock) = file.try_lock() {
             return Err(StudyError::Running(path));
         }
-        let stamp = io::read_to_string(&file).unwrap_or_default();
-        if !stamp.is_empty() && !spec.study.sweep.restart {
-            points.resume(stamp.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', ""));
-            let stamp = &points.stamp;
-            audience.handle_progress(&format_args!(
-                "Resuming the sweep {stamp}; --restart begins anew."
-            ));
+        let text = io::read_to_string(&file).ok().filter(|_| !restart).unwrap_or_default();
+        let mut lines = text.lines();
+        let earlier_stamp =
+            lines.next().map(|it| it.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', ""));
+        let finished = lines.filter_map(|line| serde_json::from_str::<FinishedPoint>(line).ok());
+        let finished = finished.map(|point| (point.name.clone(), point)).collect();
+        if earlier_stamp.is_none() {
+            file.set_len(0).and_then(|()| write!(file, "{stamp}")).map_err(unwritable(&path))?;
         }
-        let written = file.set_len(0).and_then(|()| file.write_all_at(points.stamp.as_bytes(), 0));
-        written.map_err(unwritable(&path))?;
-        Ok(Self { path, _locked: file })
+        Ok(Self { path, file, earlier_stamp, finished })
+    }
+
+    pub fn add(&mut self, point: &FinishedPoint) -> Result<(), StudyError> {
+        // The line break comes first, so that a line that was cut short spoils no later one.
+        let line = serde_json::to_string(point).map_err(io::Error::from);
+        line.and_then(|line| write!(self.file, "\n{line}")).map_err(unwritable(&self.path))
     }
 
     pub fn remove(self) -> Result<(), StudyError> {

@@ -5,10 +5,13 @@ pub mod capacity;
 pub mod chart;
 pub mod compare;
 mod conduct;
+mod effect;
 pub mod explain;
 pub mod findings;
 mod judge;
+mod load;
 mod marker;
+mod point_files;
 mod points;
 mod preview;
 pub mod rounds;
@@ -16,11 +19,13 @@ pub mod rounds;
 mod simulation;
 pub mod sweep;
 mod trial_size;
+mod workload;
 
 use std::fmt::Display;
 use std::path::PathBuf;
 
 pub use self::conduct::Study;
+use self::judge::Evidence;
 use self::sweep::GridError;
 use crate::formats::{OutputError, Written};
 use crate::metrics::Observer;
@@ -35,6 +40,10 @@ pub enum StudyError {
     Clash { flag: &'static str, command: Command, instead: &'static str },
     #[error("capacity needs limits. Give them as in --goodput ttft:200 tpot:30")]
     NoLimits,
+    #[error(
+        "the list of --{0} has no effect: the dataset does not use it, or a class or another setting overrides it. Remove the list, or what overrides it"
+    )]
+    IdleList(String),
     #[error("the same sweep is running, and holds {}. Wait for it, or give another --result-dir", .0.display())]
     Running(PathBuf),
     #[error(transparent)]
@@ -75,6 +84,8 @@ pub struct Point {
 pub struct Measured {
     pub result: RunResult,
     pub file: Option<PathBuf>,
+    /// Present for the points that `chart` may be asked to judge.
+    pub evidence: Option<Evidence>,
 }
 
 /// Runs points, each with fresh text, and keeps their results.

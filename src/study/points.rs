@@ -1,16 +1,19 @@
 //! Runs a study's points as `tokenwire run` would, keeps their results, and writes its findings.
 
 use std::collections::HashSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use super::judge::Witness;
+use super::marker::{FinishedPoint, Marker};
+use super::point_files::{FileVersion, PointFiles, move_aside};
 use super::{Audience, Measured, Point, Runner, StudyError, findings};
 use crate::formats::{Earlier, Findings, OutputError, OutputFile, Paths, read_result, vllm_date};
-use crate::metrics::Observer;
+use crate::metrics::{Both, Observer};
 use crate::model::{Concern, ConcernKind, Figure, Metric, Note, Statistic, Stop, Verdict, digest};
 use crate::run::plan::{Plan, redaction};
-use crate::run::{self, Caller, Listener, RunError};
+use crate::run::{self, Caller, ListedModels, Listener, RunError, Served};
 use crate::spec::{self, Command, Given, Output, RunSpec, Save, with_label};
 use crate::sys;
 
@@ -25,9 +28,14 @@ pub struct Points<'a> {
     /// The JSON and the CSV. Without them no point is kept either.
     tables: Option<[OutputFile; 2]>,
     /// Begins the name of each point's file. A point whose file is whole is not run again.
-    pub stamp: String,
+    stamp: String,
     /// That of every point, once it is known.
-    pub model_id: Option<String>,
+    model_id: Option<String>,
+    /// Absent if the servers list no models.
+    watch: Option<ModelWatch>,
+    /// Only a sweep has one.
+    marker: Option<Marker>,
+    files: PointFiles,
     /// Given by the user, who then wants the same text from the same command.
     text_seed: Option<u64>,
     serial: u64,
@@ -37,6 +45,13 @@ pub struct Points<'a> {
     has_success: bool,
     /// For each `--assert`, the points at which it was broken.
     broken_limits: Vec<Vec<Concern>>,
+}
+
+/// What the servers listed when the study began, and how to ask them again.
+struct ModelWatch {
+    plan: Plan,
+    name: Option<String>,
+    listed: ListedModels,
 }
 
 /// Tells each note once.
@@ -104,6 +119,9 @@ impl<'a> Points<'a> {
             tables,
             stamp: format!("{}-{:04x}", vllm_date(sys::wall_time()), rand::random::<u16>()),
             model_id: None,
+            watch: None,
+            marker: None,
+            files: PointFiles::of(output),
             text_seed: given.has_own_seed().then_some(sample.seeds.text),
             serial: 0,
             interrupt: Arc::clone(interrupt),
@@ -114,13 +132,77 @@ impl<'a> Points<'a> {
         })
     }
 
-    /// Takes up the study of `stamp`. A point that was cut short has had its text cached.
-    pub fn resume(&mut self, stamp: String) {
-        (self.stamp, self.text_seed) = (stamp, None);
+    /// Refuses a clash of any point's files, before the first point is run.
+    pub fn check_files(&self, mut names: impl Iterator<Item = String>) -> Result<(), StudyError> {
+        let mut claimed = self.paths.clone();
+        self.output.collection.iter().try_for_each(|lines| claimed.add_output(&lines.path))?;
+        if !self.files.is_empty() {
+            names.try_for_each(|name| self.files.check(&name, &claimed))?;
+        }
+        Ok(())
+    }
+
+    /// Moves aside the files of points whose names begin with `stem`, unless this sweep wrote them
+    /// before it was interrupted, or uses them for something else.
+    pub fn clear_files(&self, stem: &str) -> Result<(), StudyError> {
+        let is_own = |name: &str, path: &Path| {
+            let point = self.marker.as_ref().and_then(|marker| marker.finished.get(name));
+            point.zip(FileVersion::of(path)).is_some_and(|(point, it)| point.files.contains(&it))
+        };
+        let mut found = self.files.existing(stem);
+        found.retain(|(name, path)| {
+            !is_own(name, path) && self.paths.clone().add_output(path).is_ok()
+        });
+        self.move_aside(found.into_iter().map(|(_, path)| path).collect())
+    }
+
+    fn move_aside(&self, files: Vec<PathBuf>) -> Result<(), StudyError> {
+        for folder in move_aside(&files)? {
+            let line = format_args!("Moved the files of earlier points to {}.", folder.display());
+            self.told.audience.handle_progress(&line);
+        }
+        Ok(())
+    }
+
+    /// Notes what the servers say about the model, to check it after each point. Gives its digest.
+    pub fn watch_models(
+        &mut self,
+        sample: &Plan,
+        served: Option<&Served>,
+    ) -> Result<Option<u64>, StudyError> {
+        self.model_id = served.map(|served| served.model_id.clone());
+        let (mut plan, name) = (sample.clone(), served.map(|served| served.name.clone()));
+        let listed = ListedModels::ask(&plan, name.as_deref(), &self.interrupt)?;
+        // Only the first call waits for a server to come up.
+        plan.load.ready_timeout = None;
+        self.watch = listed.map(|listed| ModelWatch { plan, name, listed });
+        Ok(self.watch.as_ref().map(|watch| watch.listed.digest()))
+    }
+
+    /// Takes up the sweep of the same `identity` if one was interrupted, unless it is to `restart`.
+    pub fn mark_unfinished(&mut self, identity: u64, restart: bool) -> Result<(), StudyError> {
+        let marker =
+            Marker::set(&self.folder().unwrap_or_default(), identity, &self.stamp, restart)?;
+        if let Some(stamp) = marker.earlier_stamp.clone() {
+            let doubt = self
+                .watch
+                .as_ref()
+                .map_or(" The server lists no model, so check that it is the same.", |_| "");
+            let line = format_args!("Resuming the sweep {stamp}; --restart begins anew.{doubt}");
+            self.told.audience.handle_progress(&line);
+            // The point that was cut short has had its text cached.
+            (self.stamp, self.text_seed) = (stamp, None);
+        }
+        self.marker = Some(marker);
+        Ok(())
+    }
+
+    pub fn mark_finished(&mut self) -> Result<(), StudyError> {
+        self.marker.take().map_or(Ok(()), Marker::remove)
     }
 
     /// Where the points' results go.
-    pub fn folder(&self) -> Option<PathBuf> {
+    fn folder(&self) -> Option<PathBuf> {
         let [json, _] = self.tables.as_ref()?;
         Some(json.path.with_file_name(format!("{}-points", json.path.file_stem()?.display())))
     }
@@ -207,6 +289,14 @@ impl<'a> Points<'a> {
     }
 
     fn run(&mut self, plan: &Plan, observer: &mut dyn Observer) -> Result<Measured, StudyError> {
+        // Another study may have written these since this one began.
+        let files =
+            Vec::from_iter(plan.output.point.iter().flat_map(|name| self.files.of_point(name)));
+        self.move_aside(files.iter().filter(|path| path.is_file()).cloned().collect())?;
+        let mut witness = (self.command == Command::Sweep).then(Witness::default);
+        let mut blind = ();
+        let own = witness.as_mut().map_or(&mut blind as &mut dyn Observer, |witness| witness);
+        let observer = &mut Both([observer, own]);
         let caller = Caller {
             interrupt: Arc::clone(&self.interrupt),
             listener: Some(&mut self.told),
@@ -219,23 +309,45 @@ impl<'a> Points<'a> {
         if !(self.has_success && matches!(finished.result.stop, Some(Stop::Hopeless(_)))) {
             finished.check_stop()?;
         }
-        let now = &finished.result.facts.model_id;
-        if self.model_id.get_or_insert_with(|| now.clone()) != now {
-            let before = self.model_id.clone().unwrap_or_default();
-            return Err(StudyError::OtherModel { before, now: now.clone() });
+        self.check_model(&finished.result.facts.model_id)?;
+        let evidence = witness.map(|witness| witness.into_evidence(&finished.result).trimmed());
+        if let Some((marker, name)) = self.marker.as_mut().zip(plan.output.point.clone()) {
+            let files = files.iter().filter_map(|path| FileVersion::of(path)).collect();
+            marker.add(&FinishedPoint { name, evidence: evidence.clone(), files })?;
         }
         Ok(Measured {
             file: finished.result_file().map(PathBuf::from),
             result: finished.result.without_requests(),
+            evidence,
         })
     }
 
+    /// `now` is the model that the last point measured, by its own account.
+    fn check_model(&mut self, now: &String) -> Result<(), StudyError> {
+        let before = self.model_id.get_or_insert_with(|| now.clone());
+        if before != now {
+            return Err(StudyError::OtherModel { before: before.clone(), now: now.clone() });
+        }
+        let Some(ModelWatch { plan, name, listed }) = &self.watch else { return Ok(()) };
+        // A server that is too busy to answer has not shown another model.
+        let asked = ListedModels::ask(plan, name.as_deref(), &self.interrupt).unwrap_or_default();
+        let Some(asked) = asked else { return Ok(()) };
+        // A server that answers to any name may list further models as it loads them.
+        let (before, now) = (listed.names(), asked.names());
+        let Some(gone) = before.iter().find(|name| !now.contains(name)) else { return Ok(()) };
+        let new = now.iter().find(|name| !before.contains(name)).unwrap_or(&"none");
+        let [before, now] = [gone, new].map(|name| plan.secrets.clean_message(name));
+        Err(StudyError::OtherModel { before, now })
+    }
+
     /// The point's result, if an interrupted study has left it whole.
-    fn measured_earlier(&self, save: &Save) -> Option<Measured> {
+    fn measured_earlier(&self, Output { save, point, .. }: &Output) -> Option<Measured> {
+        // A point that the marker lacks was not finished, or another model had served it.
+        let (save, point) = (save.as_ref()?, self.marker.as_ref()?.finished.get(point.as_ref()?)?);
         let file = save.folder.join(save.file_name.as_ref()?);
         let result = read_result(&file).ok()?.0.without_requests();
         (!result.is_partial() && self.model_id.as_ref() == Some(&result.facts.model_id))
-            .then_some(Measured { result, file: Some(file) })
+            .then_some(Measured { result, file: Some(file), evidence: point.evidence.clone() })
     }
 }
 
@@ -252,7 +364,7 @@ impl Runner for Points<'_> {
         }
         self.serial += 1;
         let plan = self.plan(point)?;
-        let earlier = plan.output.save.as_ref().and_then(|save| self.measured_earlier(save));
+        let earlier = self.measured_earlier(&plan.output);
         let when = if earlier.is_some() { ", measured earlier" } else { "" };
         let measured = earlier.map_or_else(|| self.run(&plan, observer), Ok)?;
         if let Some(name) = &point.name {

@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 
 use super::capacity::{Bracket, Capacity, Goal, Ruling};
-use super::judge::Judge;
+use super::judge::{Judge, Standard};
 use super::{Measured, Point, Runner};
 use crate::metrics::{Figures, Observer};
 use crate::model::{
@@ -121,13 +121,13 @@ fn under_poisson_arrivals_the_bracket_is_near_the_long_runs_capacity() {
     let long_run_meets = |rate: f64| {
         let mut judge = Judge::new(
             GoodputLimits { ttft: Some(Nanos::from_millis(200)), ..GoodputLimits::default() },
-            1.0,
+            Standard { allowance: 1.0, ..Standard::USUAL },
             0,
         );
         let mut point = Point { name: None, spec: RunSpec::default() };
         (point.spec.load.request_rate, point.spec.load.num_prompts) = (Some(rate), Some(200_000));
         server().measure(&point, &mut judge).unwrap();
-        judge.share_met() >= Some(0.99)
+        judge.conclude(&Default::default()).0.share_met() >= Some(0.99)
     };
     assert!(
         long_run_meets(low * 0.95) && !long_run_meets(high.unwrap() * 1.05),
@@ -180,7 +180,8 @@ fn a_slow_client_is_not_taken_for_the_servers_capacity() {
 /// Judges four conversations of 48 turns, with a goal of 90%. `turn` ends a conversation by failing.
 fn judge_conversations(turn: impl Fn(u64, u32) -> Option<Nanos>) -> (Ruling, u64) {
     let limits = GoodputLimits { ttft: Some(Nanos::from_millis(200)), ..GoodputLimits::default() };
-    let (mut judge, mut sent) = (Judge::new(limits, 0.1, 0), 0);
+    let standard = Standard { allowance: 0.1, ..Standard::USUAL };
+    let (mut judge, mut sent) = (Judge::new(limits, standard, 0), 0);
     judge.handle_start(
         Origin::default(),
         &Facts { requests: Some(4), most_requests: 48, ..Facts::default() },
@@ -197,13 +198,13 @@ fn judge_conversations(turn: impl Fn(u64, u32) -> Option<Nanos>) -> (Ruling, u64
             judge.handle_record(&record, &Figures { ttft, ..figures });
             sent += 1;
             if judge.has_seen_enough() {
-                return (judge.ruling(0.02), sent);
+                return (judge.conclude(&Default::default()).0.ruling(standard), sent);
             } else if ttft.is_none() {
                 break;
             }
         }
     }
-    (judge.ruling(0.02), sent)
+    (judge.conclude(&Default::default()).0.ruling(standard), sent)
 }
 
 #[test]

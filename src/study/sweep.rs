@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::load::RealLoad;
 use super::{Measured, Point, Runner, Setting};
 use crate::metrics::Estimate;
 use crate::model::{Figure, Metric, Statistic, Total};
@@ -75,17 +76,10 @@ impl Sweep {
         base: &RunSpec,
         runner: &mut R,
     ) -> Result<(), R::Error> {
-        let repeats = base.study.sweep.repeat.unwrap_or(1);
-        for repeat in 1..=repeats {
-            for (cell, nth) in self.cells.iter_mut().zip(1..) {
-                let name = if repeats > 1 {
-                    format!("point-{nth}-repeat-{repeat}")
-                } else {
-                    format!("point-{nth}")
-                };
-                let point = Point { name: Some(name), spec: cell.spec(base)? };
-                cell.repeats.push(runner.measure(&point, &mut ())?);
-            }
+        for (name, nth) in self.names(base).zip((0..self.cells.len()).cycle()) {
+            let cell = &mut self.cells[nth];
+            let point = Point { name: Some(name), spec: cell.spec(base)? };
+            cell.repeats.push(runner.measure(&point, &mut ())?);
         }
         Ok(())
     }
@@ -112,13 +106,44 @@ impl Sweep {
     }
 
     /// In each series, the cell with the most throughput for its latency, if more load lowers that.
+    ///
+    /// A cell whose load was not reached is never the knee. It shows that the knee has been passed
+    /// only if the server held more requests there.
     pub fn knees(&self) -> Vec<usize> {
-        let knee = |cells: Vec<usize>| {
-            let power = |nth: &usize| self.cells[*nth].power().unwrap_or_default();
-            let best = *cells.iter().max_by(|a, b| power(a).total_cmp(&power(b)))?;
-            (power(cells.last()?) < FALL * power(&best)).then_some(best)
+        let knee = |places: Vec<usize>| {
+            let cells = || places.iter().map(|nth| (*nth, &self.cells[*nth]));
+            let power = |cell: &Cell| cell.power(self.reaches(cell)).unwrap_or_default();
+            let reached = cells().filter(|(_, cell)| self.reaches(cell));
+            let (nth, best) = reached.max_by(|a, b| power(a.1).total_cmp(&power(b.1)))?;
+            let is_fuller = |cell: &Cell| cell.load()?.is_fuller_than(best.load()?);
+            let (_, last) =
+                cells().rfind(|(_, cell)| self.reaches(cell) || is_fuller(cell) == Some(true))?;
+            (power(last) < FALL * power(best)).then_some(nth)
         };
         self.series().into_values().filter(|_| self.varies_load()).filter_map(knee).collect()
+    }
+
+    /// Whether the server saw the load that the cell is labelled with.
+    pub fn reaches(&self, cell: &Cell) -> bool {
+        let Some(Measured { result, .. }) = cell.repeats.first() else { return true };
+        let is_paced_cap = self.load_flag() == Some(LOADS[0]) && result.facts.is_scheduled();
+        match result.facts.max_concurrency.zip(result.total(Total::PeakConcurrency)) {
+            // Under a rate, a concurrency is only a limit, which the requests may never come up to.
+            Some((limit, peak)) if is_paced_cap && !result.facts.is_multi_turn => {
+                peak >= limit as f64
+            }
+            _ => RealLoad::of(result).is_as_asked,
+        }
+    }
+
+    /// The names of all runs, in the order of the cells for each repeat.
+    pub fn names(&self, base: &RunSpec) -> impl Iterator<Item = String> + use<> {
+        let (cells, repeats) = (self.cells.len(), base.study.sweep.repeat.unwrap_or(1));
+        let name = move |nth, repeat| match repeats {
+            1 => format!("point-{nth}"),
+            _ => format!("point-{nth}-repeat-{repeat}"),
+        };
+        (1..=repeats).flat_map(move |repeat| (1..=cells).map(move |nth| name(nth, repeat)))
     }
 
     pub fn varies_load(&self) -> bool {
@@ -156,19 +181,21 @@ impl Cell {
         Estimate::of_repeats(&self.values(figure))
     }
 
-    /// Counted from the schedule, if there is one.
-    pub fn mean_latency(&self) -> Option<f64> {
-        [Metric::E2elFromSchedule, Metric::E2el]
-            .into_iter()
-            .find_map(|metric| self.mean(Figure::Of(metric, Statistic::Mean)))
+    /// The repeats share one schedule, so the first stands for all.
+    fn load(&self) -> Option<RealLoad> {
+        self.repeats.first().map(|first| RealLoad::of(&first.result))
     }
 
-    /// A server that sheds load keeps its latency low, so failures count against it.
-    fn power(&self) -> Option<f64> {
+    /// Throughput over mean latency. A server that sheds load keeps its latency low, so failures
+    /// count against it. The wait before sending counts too, unless the client held the load back.
+    fn power(&self, is_reached: bool) -> Option<f64> {
+        let mean = |metric| self.mean(Figure::Of(metric, Statistic::Mean));
+        let latency =
+            mean(Metric::E2elFromSchedule).filter(|_| is_reached).or(mean(Metric::E2el))?;
         let [completed, failed] =
             [Total::Completed, Total::Failed].map(|it| self.total(Figure::Total(it)));
         let served = if failed > 0.0 { completed / (completed + failed) } else { 1.0 };
-        Some(served * self.mean(Figure::Total(Total::RequestThroughput))? / self.mean_latency()?)
+        Some(served * self.mean(Figure::Total(Total::RequestThroughput))? / latency)
     }
 
     fn values(&self, figure: Figure) -> Vec<f64> {
@@ -221,5 +248,28 @@ mod tests {
             (Figure::Total(Total::Failed), Some(3.0)),
         ]);
         assert_eq!(sweep.knees(), [6, 3, 11]);
+    }
+
+    #[test]
+    fn a_rate_that_a_concurrency_limit_held_back_shows_no_knee() {
+        // Each is a rate, its throughput, and its mean latency at the server and from the schedule.
+        let knees = |last: [f64; 4]| {
+            let mut sweep = sweep(&[("request-rate", "10,20,80")], false).unwrap();
+            let runs = [[10.0, 10.0, 100.0, 100.0], [20.0, 20.0, 100.0, 100.0], last];
+            for (cell, [rate, served, own, whole]) in sweep.cells.iter_mut().zip(runs) {
+                let mut measured = Measured::default();
+                measured.result.facts.pace = crate::model::Pace::Rate(crate::model::Rate(rate));
+                measured.result.summary.counts.samples = 100;
+                measured.result.summary.figures = vec![
+                    (Figure::Total(Total::RequestThroughput), Some(served)),
+                    (Figure::Of(Metric::E2el, Statistic::Mean), Some(own)),
+                    (Figure::Of(Metric::E2elFromSchedule, Statistic::Mean), Some(whole)),
+                ];
+                cell.repeats.push(measured);
+            }
+            sweep.knees()
+        };
+        assert!(knees([80.0, 21.0, 100.0, 1900.0]).is_empty());
+        assert_eq!(knees([80.0, 21.0, 800.0, 1900.0]), [1]);
     }
 }

@@ -87,8 +87,8 @@ fn sweeps_and_another_tools_results_share_a_chart() {
     let theirs = [(2, 400.0, 90.0), (8, 800.0, 200.0), (32, 900.0, 5000.0)].map(
         |(load, throughput, ttft)| {
             json!({
-            "label": "big|one", "completed": 10, "max_concurrency": load, "request_rate": "inf",
-            "total_input_tokens": 80, "total_output_tokens": 40, "output_throughput": throughput,
+            "label": "big|one", "completed": 100, "max_concurrency": load, "request_rate": "inf",
+            "total_input_tokens": 800, "total_output_tokens": 400, "output_throughput": throughput,
             "median_tpot_ms": 10.0, "p99_ttft_ms": ttft,
         })
         .to_string()
@@ -132,6 +132,23 @@ fn a_sweeps_lengths_are_lines_of_their_own_and_are_not_ranked() {
     let charted = ran.then("chart result.json --goodput ttft:60000");
     charted.assert_says("8.0 for result (--input-len 8), against 64.0 for result (--input-len 64)");
     charted.assert_says("cannot tell, since the workloads differ");
+}
+
+#[test]
+fn a_rate_that_the_server_cannot_keep_up_with_misses_in_every_kind_of_file() {
+    let mock = Mock::start("--slots 1 --ttft-ms 200 --itl-ms 0");
+    let flags = "--request-rate 20 --burstiness inf --num-prompts 16 --records r.jsonl";
+    let ran = Client::study("sweep", &mock.url, flags).finish();
+    let result = ran.result["points"][0]["result_files"][0].as_str().unwrap();
+    ran.then(&format!(
+        "chart result.json r.point-1.jsonl {result} --goodput ttft:60000 --json c.json"
+    ));
+    let points = ran.json("c.json")["points"].as_array().unwrap().clone();
+    let is_unmet = |point: &serde_json::Value| {
+        ["falls behind", "client late"].iter().any(|outcome| point["outcome"] == *outcome)
+    };
+    assert!(points.len() == 3 && points.iter().all(is_unmet), "{points:?}");
+    assert!(!ran.text("result.csv").contains("evidence"));
 }
 
 #[test]

@@ -1,6 +1,9 @@
 //! Sweeps, the capacity search and rounds, from the flags to their files.
 
 use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
@@ -10,6 +13,31 @@ use crate::support::{Client, Mock, Ran};
 
 fn column(ran: &Ran, list: &str, key: &str) -> Value {
     ran.list(list).iter().map(|row| row[key].clone()).collect()
+}
+
+/// The prompts that the server was sent. A study also asks it for its models.
+fn prompts(server: &Server) -> Vec<String> {
+    server.seen().iter().filter_map(|seen| Some(seen.body["prompt"].as_str()?.to_owned())).collect()
+}
+
+fn await_prompts(server: &Server, count: usize) {
+    let began = Instant::now();
+    while prompts(server).len() < count {
+        assert!(began.elapsed() < Duration::from_secs(60), "the server got too few requests");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// The text of each file in the folders of earlier points, sorted.
+fn moved_aside(ran: &Ran) -> Vec<String> {
+    let entries = |path| std::fs::read_dir(path).unwrap().map(|entry| entry.unwrap().path());
+    let is_aside = |path: &std::path::PathBuf| {
+        path.file_name().unwrap().to_string_lossy().starts_with("earlier-")
+    };
+    let files = entries(ran.path("")).filter(is_aside).flat_map(entries);
+    let mut texts = Vec::from_iter(files.map(|path| std::fs::read_to_string(path).unwrap()));
+    texts.sort();
+    texts
 }
 
 #[test]
@@ -41,8 +69,7 @@ fn every_point_has_fresh_text_even_from_a_file_and_under_a_seed() {
         );
         std::fs::write(client.folder.path().join("rows"), r#"{"prompt":"the same"}"#).unwrap();
         let ran = client.finish();
-        let openings: HashSet<_> = server
-            .prompts()
+        let openings: HashSet<_> = prompts(&server)
             .iter()
             .map(|prompt| prompt[..prompt.len().min(20)].to_owned())
             .collect();
@@ -54,65 +81,89 @@ fn every_point_has_fresh_text_even_from_a_file_and_under_a_seed() {
 #[test]
 fn an_interrupted_sweep_resumes_but_a_finished_one_does_not() {
     let server =
-        Server::start(|seen| if seen.nth == 3 { vec![Step::Wait(60_000)] } else { good() });
+        Server::start(|seen| if seen.nth == 4 { vec![Step::Wait(60_000)] } else { good() });
     let flags = format!(
         "sweep --base-url {} --model m --num-prompts 2,3 --max-concurrency 1 --records r.jsonl",
         server.url
     );
     let running = Client::new(&flags).start();
-    while server.seen().len() < 4 {
-        running.await_lines("r.point-2.jsonl", 1);
-    }
+    await_prompts(&server, 4);
     running.signal(Signal::SIGINT);
     let cut = running.finish();
     assert_eq!(cut.assert_status(130).json("sweep.json")["tokenwire"]["partial"], true);
     cut.then(&flags).assert_status(0).assert_says("measured earlier");
     assert_eq!(
-        (server.seen().len(), &cut.json("sweep.json")["points"][1]["completed"]),
+        (prompts(&server).len(), &cut.json("sweep.json")["points"][1]["completed"]),
         (4 + 3, &json!(3))
     );
+    assert_eq!(cut.text("r.point-1.jsonl").lines().count(), 2);
+    assert_eq!(cut.json("sweep.json")["points"][0]["evidence"][0]["classes"][0]["succeeded"], 2);
     cut.then(&flags).assert_status(0);
-    assert_eq!(server.seen().len(), 4 + 3 + 5);
+    assert_eq!(prompts(&server).len(), 4 + 3 + 5);
 }
 
-/// Lists the model `name(nth)`, and stalls the request with an output limit of 3 while it is `alpha`.
-fn changing_server(name: impl Fn(usize) -> &'static str + Send + Sync + 'static) -> Server {
-    Server::start(move |seen| match name(seen.nth) {
-        id if seen.line.contains("/v1/models") => {
-            whole(200, &json!({ "data": [{ "id": id }] }).to_string())
+#[test]
+fn a_second_study_moves_the_first_ones_records_and_logs_aside() {
+    let server = Server::start(|_| good());
+    for (command, name, [first, second]) in [
+        ("sweep", "point", ["--num-prompts 1,2", "--num-prompts 3"]),
+        ("rounds", "round", ["--rounds 2", "--rounds 1"]),
+    ] {
+        let files = "--records r.jsonl --hdr-log h.log";
+        let ran = Client::study(command, &server.url, &format!("{first} {files}")).finish();
+        let names =
+            [1, 2].map(|nth| [format!("r.{name}-{nth}.jsonl"), format!("h.{name}-{nth}.log")]);
+        let mut texts = Vec::from_iter(names.iter().flatten().map(|name| ran.text(name)));
+        texts.sort();
+        ran.then(&format!("{command} --base-url {} --model m {second} {files}", server.url))
+            .assert_status(0);
+        assert_eq!(moved_aside(&ran), texts);
+        assert_eq!(names.map(|[records, _]| ran.path(&records).exists()), [true, false]);
+    }
+}
+
+/// Serves the weights `alpha` as `m` until a request has an output limit of 3, and then `later`.
+/// It `stalls` that request, or else answers it.
+fn changing_server(later: &'static str, stalls: bool) -> Server {
+    let has_changed = Arc::new(AtomicBool::new(false));
+    Server::start(move |seen| {
+        if seen.line.contains("/v1/models") {
+            let root = if has_changed.load(Relaxed) { later } else { "alpha" };
+            let model = json!({ "id": "m", "root": root, "created": seen.nth });
+            return whole(200, &json!({ "data": [model] }).to_string());
         }
-        "alpha" if seen.body["max_tokens"] == 3 => vec![Step::Wait(60_000)],
-        _ => good(),
+        let changes = seen.body["max_tokens"] == 3 && !has_changed.swap(true, Relaxed);
+        if changes && stalls { vec![Step::Wait(60_000)] } else { good() }
     })
 }
 
 #[test]
 fn a_sweep_never_joins_the_points_of_two_models() {
-    let flags = |server: &Server| {
-        format!("sweep --base-url {} --num-prompts 1 --output-len 2,3", server.url)
-    };
-    // The sweep asks for the model, and then each point does before its request.
-    let server = changing_server(|nth| if nth < 5 { "alpha" } else { "beta" });
-    let running = Client::new(&flags(&server)).start();
-    while server.seen().len() < 5 {
-        std::thread::sleep(std::time::Duration::from_millis(10));
+    for model in ["", "--model m"] {
+        let flags = |server: &Server| {
+            format!(
+                "sweep --base-url {} --num-prompts 1 --output-len 2,3 --skip-tokenizer-init {model}",
+                server.url
+            )
+        };
+        for (later, sent) in [("alpha", 2 + 1), ("beta", 2 + 2)] {
+            let server = changing_server(later, true);
+            let running = Client::new(&flags(&server)).start();
+            await_prompts(&server, 2);
+            running.signal(Signal::SIGINT);
+            running.finish().assert_status(130).then(&flags(&server)).assert_status(0);
+            assert_eq!(prompts(&server).len(), sent, "{later} {model}");
+        }
+        let ran = Client::new(&flags(&changing_server("beta", false))).finish();
+        ran.assert_status(1).assert_says("from the model alpha to beta");
+        assert_eq!(ran.json("sweep.json")["points"].as_array().unwrap().len(), 1);
     }
-    running.signal(Signal::SIGINT);
-    let cut = running.finish();
-    let again = cut.assert_status(130).then(&flags(&server));
-    assert!(!again.assert_status(0).stderr.contains("measured earlier"));
-    assert_eq!(server.seen().len(), 10);
-
-    let server = changing_server(|nth| if nth < 3 { "alpha" } else { "beta" });
-    let ran = Client::new(&flags(&server)).finish();
-    ran.assert_status(1).assert_says("from the model alpha to beta");
-    assert_eq!(ran.json("sweep.json")["points"].as_array().unwrap().len(), 1);
 }
 
 #[test]
 fn only_the_same_sweep_on_the_same_files_resumes_and_not_while_it_runs() {
     let server =
-        Server::start(|seen| if seen.nth == 1 { vec![Step::Wait(60_000)] } else { good() });
+        Server::start(|seen| if seen.nth == 2 { vec![Step::Wait(60_000)] } else { good() });
     let flags = |route| {
         format!(
             "sweep --base-url {} --model m --num-prompts 1 --output-len 2,3 --dataset-name hf \
@@ -126,9 +177,7 @@ fn only_the_same_sweep_on_the_same_files_resumes_and_not_while_it_runs() {
     std::fs::create_dir(folder.join("set")).unwrap();
     std::fs::write(&rows, r#"{"prompt":"one"}"#).unwrap();
     let running = client.start();
-    while server.seen().len() < 2 {
-        std::thread::sleep(std::time::Duration::from_millis(10));
-    }
+    await_prompts(&server, 2);
     let twin = Client::new(&flags("blue")).with(|command| command.current_dir(&folder)).finish();
     running.signal(Signal::SIGINT);
     let cut = running.finish();
@@ -136,7 +185,7 @@ fn only_the_same_sweep_on_the_same_files_resumes_and_not_while_it_runs() {
     cut.then(&flags("green")).assert_status(0);
     std::fs::write(&rows, r#"{"prompt":"another"}"#).unwrap();
     cut.then(&flags("blue")).assert_status(0);
-    assert_eq!(server.seen().len(), 2 + 2 + 2);
+    assert_eq!(prompts(&server).len(), 2 + 2 + 2);
 }
 
 #[test]
@@ -177,6 +226,13 @@ fn a_bad_study_is_refused_before_anything_is_sent() {
         ("sweep", "--max-concurrency 1,x", "whole number"),
         ("sweep", "--max-concurrency 1,2 --num-prompts 1,2,3 --paired", "one length"),
         ("sweep", "--dataset-name custom --dataset-path result.csv", "overwrite"),
+        ("sweep", "--num-prompts 1,2 --records r.html --html r.point-2.html", "overwrite"),
+        ("capacity", "--goodput ttft:9 --hdr-log h.md --markdown h.trial-7.md", "overwrite"),
+        ("sweep", "--random-input-len 10,20", "--random-input-len has no effect"),
+        ("sweep", "--sonnet-prefix-len 10,20", "--sonnet-prefix-len has no effect"),
+        ("sweep", r#"--input-len 10,20 --class {"name":"a","input-len":5}"#, "has no effect"),
+        ("sweep", r#"--output-len 2,3 --extra-body {"max_tokens":5}"#, "has no effect"),
+        ("sweep", "--num-prompts 50,60 --request-rate 1 --duration 2", "has no effect"),
         ("capacity", "", "--goodput"),
         ("rounds", "--dataset-name azure_trace --dataset-path t.csv", "--no-self-timed"),
         ("rounds", "--num-prompts 5", "--concurrent"),

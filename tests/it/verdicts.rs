@@ -57,12 +57,14 @@ fn a_load_that_was_not_reached_is_in_the_verdict() {
 #[test]
 fn an_interrupted_study_says_so() {
     let server =
-        Server::start(|seen| if seen.nth == 0 { good() } else { vec![Step::Wait(30_000)] });
+        Server::start(
+            |seen| if seen.body["max_tokens"] == 3 { vec![Step::Wait(30_000)] } else { good() },
+        );
     let flags = format!("--num-prompts 1 --output-len 2,3 {PAGES}");
     let running = Client::study("sweep", &server.url, &flags).start();
     assert!((0..3000).any(|_| {
         std::thread::sleep(std::time::Duration::from_millis(10));
-        server.seen().len() == 2
+        server.seen().iter().any(|seen| seen.body["max_tokens"] == 3)
     }));
     running.signal(Signal::SIGINT);
     assert_shown(running.finish().assert_status(130), "partial", "the study was interrupted");

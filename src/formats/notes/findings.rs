@@ -16,7 +16,7 @@ impl fmt::Display for FindingNote {
             Self::CapacityLegend => f.write_str(
                 "Latencies are in ms; * counts from the schedule. Only full trials set the bracket, and the verdict is of those at its ends."),
             Self::ChartLegend { has_limits, has_rates } => {
-                let rule = " A point meets the limits if 99% of its requests succeeded, and each P99 is within its limit.";
+                let rule = " A point meets the limits if 99% of the requests of each class keep them all, and the server does not fall behind.";
                 write!(f, "Latencies are in ms{}. Speed per user is 1000 / median TPOT.{}",
                     if *has_rates { "; * counts from the schedule" } else { "" },
                     if *has_limits { rule } else { "" })
@@ -28,6 +28,13 @@ impl fmt::Display for FindingNote {
                 "The client was too late to judge a higher load. Try more --threads, or --distributed runs."),
             Self::DatasetTooShort => f.write_str(
                 "The dataset has too few rows to judge a higher load. Give more, or let them repeat."),
+            Self::RateHeldBack => f.write_str(
+                "--max-concurrency held requests back, so a higher rate never reached the server. Raise that limit, or remove it."),
+            Self::NothingToJudge => f.write_str(
+                "A trial could not be judged: its requests were all cancelled, or no reply has a figure that --goodput limits. \
+                 Lower --cancel-share, or limit e2el instead."),
+            Self::JudgedByFigures => f.write_str(
+                "Some files hold only figures, so their points are judged by percentiles. Records and sweeps let each request be judged."),
             Self::FailedRequests { class, requests, messages } => {
                 let status = class.status.map(|status| format!(" {status}")).unwrap_or_default();
                 let (kind, messages) = (<&str>::from(class.kind), messages.join(" | "));

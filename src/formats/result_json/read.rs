@@ -11,10 +11,13 @@ use super::stream::{Document, Documents, finite};
 use crate::formats::ReadError;
 use crate::formats::notes::with_kinds;
 use crate::formats::read_error::{check_schema, unreadable};
+use crate::metrics::Columns;
 use crate::model::{
     Cause, Facts, Failure, FailureClass, FailureGroup, FailureKind, Figure, GoodputLimits, Nanos,
     Note, Pace, Ramp, Rate, RunResult, Selection, Source, Stop, Tokens, Total,
 };
+use crate::net::Secrets;
+use crate::net::redaction::mask_facts;
 use crate::spec::values;
 use crate::sys::text_file;
 
@@ -32,9 +35,18 @@ pub(super) fn read_text(text: impl Read, path: &Path) -> Result<(RunResult, usiz
             "it holds a study's findings, whose runs are in the folder beside it",
         ));
     }
-    let mut result = result_of(&keys, columns.requests() as u64, path)?;
+    Ok((with_samples(&keys, columns, path)?, count))
+}
+
+/// The result with the samples that its arrays hold.
+pub(super) fn with_samples(
+    keys: &Value,
+    columns: Columns,
+    path: &Path,
+) -> Result<RunResult, ReadError> {
+    let mut result = result_of(keys, columns.requests() as u64, path)?;
     columns.add_to(&mut result.summary);
-    Ok((result, count))
+    Ok(result)
 }
 
 pub(super) fn bad_result(path: &Path, cause: &str) -> ReadError {
@@ -72,13 +84,32 @@ pub(super) fn result_of(keys: &Value, listed: u64, path: &Path) -> Result<RunRes
     // SGLang, and vLLM in older releases, do not count their failures.
     let sent = whole(&keys["num_prompts"]).unwrap_or(listed);
     counts.failed = whole(&keys["failed"]).unwrap_or(sent.saturating_sub(completed));
-    add_own(&mut result, own);
+    // An older release may have written secrets that this one masks.
+    let secrets = mask_facts(&mut result.facts, &Secrets::default());
+    add_own(&mut result, own, &secrets);
+    result.summary.counts.samples = samples(&result);
+    let unsent = whole(&own["unsent"]).filter(|count| *count > 0);
+    result.facts.requests = unsent.map(|unsent| unsent + result.counts().samples);
     Ok(result)
+}
+
+/// How many prompts or sessions the run began.
+fn samples(result: &RunResult) -> u64 {
+    let (facts, requests) = (&result.facts, result.counts().requests());
+    let asked = facts.num_prompts.and_then(|count| u64::try_from(count).ok());
+    match result.total(Total::Sessions) {
+        None => requests,
+        // A mix may have plain prompts beside its sessions.
+        Some(_) if facts.dataset == "mix" => {
+            asked.filter(|it| *it > 0).unwrap_or(requests).min(requests)
+        }
+        Some(sessions) => (sessions as u64).min(requests),
+    }
 }
 
 /// A count. No run has more of anything, and a few of these can be added up.
 pub(super) fn whole(value: &Value) -> Option<u64> {
-    finite(value).map(|count| count.min(1e18) as u64)
+    finite(value).filter(|count| *count >= 0.0).map(|count| count.min(1e18) as u64)
 }
 
 fn typed<'a, T: Deserialize<'a> + Default>(value: &'a Value) -> T {
@@ -103,6 +134,14 @@ fn figures(keys: &Value) -> Vec<(Figure, Option<f64>)> {
         // Other tools write 0 for a figure without samples.
         let is_real = |value: &f64| is_ours || *value != 0.0 || !matches!(figure, Figure::Of(..));
         figures.push((figure, finite(value).filter(is_real)));
+    }
+    // No figure can be negative. One that is discredits the other statistics of its metric too.
+    let negative = figures.iter().filter(|(_, value)| value.is_some_and(|value| value < 0.0));
+    let negative = Vec::from_iter(negative.map(|(figure, _)| *figure));
+    for (figure, value) in &mut figures {
+        let is_akin =
+            |it: &Figure| it == figure || (it.metric().is_some() && it.metric() == figure.metric());
+        value.take_if(|_| negative.iter().any(is_akin));
     }
     figures
 }
@@ -148,12 +187,16 @@ fn facts(keys: &Value) -> Facts {
 }
 
 /// Adds what only tokenwire records.
-fn add_own(result: &mut RunResult, own: &Value) {
+fn add_own(result: &mut RunResult, own: &Value, secrets: &Secrets) {
     let (counts, audit) = (&mut result.summary.counts, &mut result.summary.audit);
     counts.interrupted = whole(&own["interrupted"]).unwrap_or_default();
+    counts.cancelled = whole(&own["cancelled"]).unwrap_or_default();
+    counts.unsent_turns = whole(&own["unsent_turns"]).unwrap_or_default();
     for group in own["failures"].as_array().into_iter().flatten() {
         let count = whole(&group["count"]).unwrap_or_default();
-        let failures = FailureGroup { count, messages: typed(&group["messages"]) };
+        let messages = typed::<Vec<String>>(&group["messages"]);
+        let messages = messages.iter().map(|message| secrets.clean_message(message)).collect();
+        let failures = FailureGroup { count, messages };
         counts.failures.extend(FailureClass::deserialize(group).map(|class| (class, failures)));
     }
     (audit.has_figures, audit.clock) = (counts.completed > 0, typed(&own["clock"]));

@@ -1,5 +1,6 @@
 //! Reads result JSON as a stream, so that its long arrays never become JSON values.
 
+use std::cell::Cell;
 use std::fmt;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 
@@ -24,8 +25,8 @@ pub struct Document {
 pub struct Documents {
     pub last: Document,
     pub count: usize,
-    /// The keys of those before it, if they were asked for.
-    pub earlier: Vec<Map<String, Value>>,
+    /// Those before it, if they were asked for.
+    pub earlier: Vec<Document>,
     keeps_earlier: bool,
 }
 
@@ -44,8 +45,8 @@ impl Documents {
     }
 
     fn begin(&mut self) -> &mut Document {
-        let Document { keys, .. } = std::mem::take(&mut self.last);
-        self.earlier.extend((self.keeps_earlier && self.count > 0).then_some(keys));
+        let finished = std::mem::take(&mut self.last);
+        self.earlier.extend((self.keeps_earlier && self.count > 0).then_some(finished));
         self.count += 1;
         &mut self.last
     }
@@ -62,8 +63,11 @@ pub fn finite(value: &Value) -> Option<f64> {
     value.as_f64().filter(|number| number.abs() < 1e308)
 }
 
-fn seconds(value: &Value) -> Nanos {
-    Nanos::from_secs_f64(finite(value).unwrap_or_default())
+/// A negative or infinite time sets `is_impossible`.
+fn seconds(value: &Value, is_impossible: &Cell<bool>) -> Nanos {
+    let time = finite(value).filter(|time| *time >= 0.0);
+    is_impossible.update(|before| before || (value.is_number() && time.is_none()));
+    Nanos::from_secs_f64(time.unwrap_or_default())
 }
 
 fn deserializer(text: impl Read) -> serde_json::Deserializer<serde_json::de::IoRead<impl Read>> {
@@ -97,6 +101,8 @@ impl<'de> Sink<'de> for &mut Documents {
 
     fn object<A: MapAccess<'de>>(self, mut entries: A) -> Result<(), A::Error> {
         let Document { keys, columns } = self.begin();
+        let is_impossible = Cell::new(false);
+        let seconds = |item: &Value| seconds(item, &is_impossible);
         while let Some(key) = entries.next_key::<String>()? {
             let mut each = |take: &mut dyn FnMut(&Value)| entries.next_value_seed(Any(Each(take)));
             match key.as_str() {
@@ -110,10 +116,16 @@ impl<'de> Sink<'de> for &mut Documents {
                 "errors" => each(&mut |item| {
                     columns.has_error.push(item.as_str().is_some_and(|error| !error.is_empty()));
                 })?,
-                "itls" => entries.next_value_seed(Any(Gaps(columns)))?,
-                "tokenwire" | "points" | "trials" => drop(keys.insert(key, entries.next_value()?)),
+                "itls" => entries.next_value_seed(Any(Gaps(columns, &is_impossible)))?,
+                "tokenwire" | "points" | "trials" | "per_class" => {
+                    drop(keys.insert(key, entries.next_value()?))
+                }
                 _ => entries.next_value_seed(Any(keys.entry(key).or_insert(Value::Null)))?,
             }
+        }
+        // A tool whose clock went wrong has measured nothing, and zeros would look fast.
+        if is_impossible.get() {
+            *columns = Columns::default();
         }
         Ok(())
     }
@@ -137,12 +149,13 @@ impl<'de> Sink<'de> for Each<'_> {
     }
 }
 
-struct Gaps<'a>(&'a mut Columns);
+struct Gaps<'a>(&'a mut Columns, &'a Cell<bool>);
 
 impl<'de> Sink<'de> for Gaps<'_> {
     fn list<A: SeqAccess<'de>>(self, mut requests: A) -> Result<(), A::Error> {
         let Columns { gaps, gap_counts, .. } = self.0;
         let mut before = gaps.len();
+        let seconds = |gap: &Value| seconds(gap, self.1);
         while requests.next_element_seed(Any(Each(&mut |gap| gaps.push(seconds(gap)))))?.is_some() {
             gap_counts.push(gaps.len() - before);
             before = gaps.len();

@@ -98,3 +98,17 @@ fn the_last_of_several_results_is_used() {
         assert!(matches!(read(text), Err(ReadError::BadResult { .. })), "{text}");
     }
 }
+
+#[test]
+fn impossible_figures_and_samples_are_no_measurement() {
+    let text = r#"{"completed": 2, "failed": -1, "num_prompts": 3, "output_throughput": -5,
+        "mean_tpot_ms": -1.5, "p99_tpot_ms": 0.1, "mean_itl_ms": Infinity, "mean_ttft_ms": 4,
+        "latencies": [0.5, -0.5]}"#;
+    let (result, _) = read(text).unwrap();
+    let known = result.figures().filter(|(_, value)| value.is_some());
+    assert_eq!(
+        Vec::from_iter(known.map(|(figure, _)| figure.key())),
+        ["completed", "mean_ttft_ms"]
+    );
+    assert_eq!((result.counts().failed, mean(&result, Metric::E2el)), (1, None));
+}

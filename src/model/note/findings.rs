@@ -20,6 +20,10 @@ pub enum FindingNote {
     OneRequestMisses,
     ClientTooLate,
     DatasetTooShort,
+    /// A concurrency limit kept higher rates of a capacity search from the server.
+    RateHeldBack,
+    NothingToJudge,
+    JudgedByFigures,
     /// `messages` are the first few that differ.
     FailedRequests {
         class: FailureClass,

@@ -4,12 +4,20 @@
 //! next one that missed, so the leader must beat that too.
 
 use super::{Fit, Line, Lines, Point};
-use crate::model::GoodputLimits;
+use crate::study::judge::Ruling;
+use crate::study::load::RealLoad;
 
 /// Without repeats, throughputs this near are taken for the same.
 const NOISE: f64 = 0.03;
-/// So many times the load must bring more throughput, unless the server is full.
-const TELLING_RISE: f64 = 1.3;
+
+/// What the throughputs of a choice are set against.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Merit {
+    /// The number of GPUs, if every point has one.
+    Throughput,
+    /// The price of all of a point's GPUs.
+    Cost,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
@@ -21,6 +29,7 @@ pub enum Doubt {
     WithinNoise(usize),
     LoadsTooFarApart(usize),
     NotPushed(usize),
+    LoadNotReached(usize),
     ClientLimited(usize),
     Unjudged(usize),
 }
@@ -34,14 +43,23 @@ pub struct Choice<'a> {
 impl Lines {
     /// The point of a line that served the most within the limits, and its place there.
     pub fn best<'a>(&self, line: &'a Line) -> Option<(usize, &'a Point)> {
-        let limits = self.limits?;
-        let met = line.points.iter().enumerate().filter(|(_, it)| it.fit(limits) == Fit::Met);
+        let met = line.points.iter().enumerate().filter(|(_, it)| it.fit() == Fit::Met);
         met.max_by(|a, b| a.1.throughput().total_cmp(&b.1.throughput()))
     }
 
-    /// Absent without limits.
-    pub fn choice(&self) -> Option<Choice<'_>> {
-        let (limits, divisor) = (self.limits?, self.divisor());
+    /// Absent without limits. A choice by cost also needs prices that differ.
+    pub fn choice(&self, merit: Merit) -> Option<Choice<'_>> {
+        let price = |point: &Point| point.hardware.hour_price.filter(|price| *price > 0.0);
+        let first_price = self.points().next().and_then(price);
+        let has_prices = self.is_per_gpu()
+            && self.points().all(|point| price(point).is_some())
+            && self.points().any(|point| price(point) != first_price);
+        if self.limits.is_none() || (merit == Merit::Cost && !has_prices) {
+            return None;
+        }
+        let gpus = self.divisor();
+        let divisor =
+            |it: &Point| gpus(it) * price(it).filter(|_| merit == Merit::Cost).unwrap_or(1.0);
         let served = |point: &Point| point.throughput() / divisor(point);
         let bests =
             self.all.iter().enumerate().filter_map(|(nth, line)| Some((nth, self.best(line)?.1)));
@@ -51,14 +69,14 @@ impl Lines {
                 .all
                 .iter()
                 .enumerate()
-                .find_map(|(nth, line)| Some(Doubt::about(nth, line.unjudged(limits).next()?))),
+                .find_map(|(nth, line)| Some(Doubt::about(nth, line.unjudged().next()?))),
             _ if self.mismatches().iter().any(|it| it.is_decisive) => Some(Doubt::OtherWork),
             _ if !self.is_per_gpu() && self.points().any(|it| it.hardware.gpus.is_some()) => {
                 Some(Doubt::OtherUnits)
             }
             Some((first, point)) => {
                 let mut rivals = (0..self.all.len()).filter(|nth| *nth != first);
-                rivals.find_map(|rival| self.doubt_from(rival, point, limits, &divisor))
+                rivals.find_map(|rival| self.doubt_from(rival, point, divisor))
             }
         };
         Some(Choice { leader, doubt })
@@ -68,7 +86,6 @@ impl Lines {
         &self,
         rival: usize,
         leader: &Point,
-        limits: GoodputLimits,
         divisor: impl Fn(&Point) -> f64,
     ) -> Option<Doubt> {
         let bounds = |point: &Point| {
@@ -80,12 +97,12 @@ impl Lines {
         if best.is_some_and(|(_, point)| reaches(point)) {
             return Some(Doubt::WithinNoise(rival));
         }
-        if let Some(point) = line.unjudged(limits).find(|it| reaches(it)) {
+        if let Some(point) = line.unjudged().find(|it| reaches(it)) {
             return Some(Doubt::about(rival, point));
         }
         let above = &line.points[best.map_or(0, |(nth, _)| nth + 1)..];
-        let Some(missed) = above.iter().find(|it| it.fit(limits) == Fit::Missed) else {
-            let doubt = line.unjudged(limits).next().map(|point| Doubt::about(rival, point));
+        let Some(missed) = above.iter().find(|it| it.fit() == Fit::Missed) else {
+            let doubt = line.unjudged().next().map(|point| Doubt::about(rival, point));
             return (!line.is_saturated()).then(|| doubt.unwrap_or(Doubt::NotPushed(rival)));
         };
         let may_reach = match best {
@@ -105,25 +122,27 @@ impl Lines {
 
 impl Doubt {
     fn about(line: usize, unjudged: &Point) -> Self {
-        if unjudged.result.is_client_limited() {
-            Self::ClientLimited(line)
-        } else {
-            Self::Unjudged(line)
+        match unjudged.ruling {
+            Some(Ruling::NotReached | Ruling::TooFewRows) => Self::LoadNotReached(line),
+            Some(Ruling::ClientLate) => Self::ClientLimited(line),
+            _ if unjudged.result.is_client_limited() => Self::ClientLimited(line),
+            _ => Self::Unjudged(line),
         }
     }
 }
 
 impl Line {
-    fn unjudged(&self, limits: GoodputLimits) -> impl Iterator<Item = &Point> {
-        self.points.iter().filter(move |point| point.fit(limits) == Fit::Unknown)
+    fn unjudged(&self) -> impl Iterator<Item = &Point> {
+        self.points.iter().filter(|point| point.fit() == Fit::Unknown)
     }
 
-    /// Whether its last rise in load brought no more throughput.
+    /// Whether the last marked rise in the load that really reached the server brought no more throughput.
     fn is_saturated(&self) -> bool {
-        self.points.last_chunk().is_some_and(|[before, last]| {
-            let is_sound =
-                last.load_over(before) >= TELLING_RISE && !last.result.is_client_limited();
-            is_sound && last.throughput() < before.throughput() * (1.0 + 2.0 * NOISE)
-        })
+        let Some(last) = self.points.last().filter(|it| !it.result.is_client_limited()) else {
+            return false;
+        };
+        let load = RealLoad::of(&last.result);
+        let before = self.points.iter().rfind(|it| load.is_well_above(RealLoad::of(&it.result)));
+        before.is_some_and(|before| last.throughput() < before.throughput() * (1.0 + 2.0 * NOISE))
     }
 }

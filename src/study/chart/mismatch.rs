@@ -1,9 +1,11 @@
 //! What differs between the work that a chart's points did.
 
+use std::collections::HashSet;
 use std::slice;
 
 use super::{Lines, Point};
 use crate::model::{Counts, Tokens};
+use crate::study::workload::{OtherSetting, Workload};
 
 /// Mean lengths that differ by more than this share make another workload. Drawn ones also differ by
 /// chance, which is allowed for up to the second share.
@@ -13,7 +15,7 @@ const LIKE_LENGTHS: (f64, f64) = (0.05, 0.35);
 type Sides = [(usize, String); 2];
 
 pub struct Mismatch {
-    pub what: &'static str,
+    pub what: String,
     /// It moves the throughput by itself.
     pub is_decisive: bool,
     pub sides: Sides,
@@ -33,22 +35,58 @@ impl Lines {
                 false,
                 self.other_text(|it| it.rate().map_or("no rate", |_| "a rate")),
             ),
+            ("burstiness", false, self.other_burstiness()),
             (
                 "measuring tool",
                 false,
                 self.other_text(|it| it.result.audit().map_or("another", |_| "tokenwire")),
             ),
         ];
-        let found = |(what, is_decisive, sides): (_, _, Option<Sides>)| {
-            Some(Mismatch { what, is_decisive, sides: sides? })
+        let found = |(what, is_decisive, sides): (&str, _, Option<Sides>)| {
+            Some(Mismatch { what: what.to_owned(), is_decisive, sides: sides? })
         };
-        all.into_iter().filter_map(found).collect()
+        all.into_iter().filter_map(found).chain(self.other_settings()).collect()
+    }
+
+    /// Each point, with the place of its line.
+    fn placed_points(&self) -> impl Iterator<Item = (usize, &Point)> {
+        let lines = self.all.iter().enumerate();
+        lines.flat_map(|(nth, line)| line.points.iter().map(move |point| (nth, point)))
+    }
+
+    /// Each setting in which a point differs from the first point whose file holds settings.
+    fn other_settings(&self) -> Vec<Mismatch> {
+        let mut workloads = self
+            .placed_points()
+            .filter_map(|(nth, it)| Some((nth, Workload::of(&it.result.facts)?)));
+        let (mut found, Some((first, usual))) = (Vec::new(), workloads.next()) else {
+            return Vec::new();
+        };
+        // Points at different loads often differ in their duration and warm-up, which leaves the work alike.
+        let mut named = HashSet::from(["duration", "num-warmups"].map(str::to_owned));
+        for (nth, workload) in workloads {
+            let new = usual.differences(&workload).filter(|it| named.insert(it.name.to_owned()));
+            found.extend(new.map(|OtherSetting { name, values: [a, b], is_other_work }| {
+                Mismatch {
+                    what: name.to_owned(),
+                    is_decisive: is_other_work,
+                    sides: [(first, a), (nth, b)],
+                }
+            }));
+        }
+        found
+    }
+
+    fn other_burstiness(&self) -> Option<Sides> {
+        let paced = self.placed_points().filter(|(_, point)| point.rate().is_some());
+        let shapes =
+            paced.map(|(nth, it)| (nth, it.result.facts.burstiness.unwrap_or(f64::INFINITY)));
+        Some(first_unlike(shapes, |a, b| a != b)?.map(|(nth, shape)| (nth, shape.to_string())))
     }
 
     /// An empty one is unknown.
     fn other_text(&self, of: fn(&Point) -> &str) -> Option<Sides> {
-        let lines = self.all.iter().enumerate();
-        let all = lines.flat_map(|(nth, line)| line.points.iter().map(move |it| (nth, of(it))));
+        let all = self.placed_points().map(|(nth, point)| (nth, of(point)));
         let sides = first_unlike(all.filter(|(_, text)| !text.is_empty()), |a, b| a != b)?;
         Some(sides.map(|(nth, text)| (nth, text.to_owned())))
     }

@@ -6,15 +6,17 @@ mod point;
 #[cfg(test)]
 mod tests;
 
+use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 
-pub use self::choice::{Choice, Doubt};
+pub use self::choice::{Choice, Doubt, Merit};
 pub use self::mismatch::Mismatch;
 pub use self::point::{Fit, Point};
 use super::Setting;
+use super::judge::Witness;
 use crate::cluster::rebuild;
 use crate::formats::{ReadError, StoredPoint, holds_records, read_points};
-use crate::model::{Facts, Figure, GoodputLimits, Hardware, Statistic};
+use crate::model::{Facts, Figure, GoodputLimits, Hardware, Note, ReadNote, Statistic};
 
 /// A file, and what the user says of it.
 pub struct Source {
@@ -34,11 +36,13 @@ pub struct Line {
 pub struct Lines {
     pub all: Vec<Line>,
     pub limits: Option<GoodputLimits>,
+    /// What was wrong with the files.
+    pub notes: Vec<Note>,
 }
 
 impl Lines {
     pub fn read(sources: &[Source], limits: Option<GoodputLimits>) -> Result<Self, ReadError> {
-        let mut labelled = Vec::new();
+        let (mut labelled, mut notes) = (Vec::new(), Vec::new());
         for source @ Source { path, label, hardware } in sources {
             let is_ambiguous = sources
                 .iter()
@@ -47,18 +51,23 @@ impl Lines {
             for stored in read_file(&source.path, limits)? {
                 let own = stored.result.facts.label.clone().filter(|label| !label.is_empty());
                 let label = label.clone().or(own).unwrap_or_else(|| name.display().to_string());
-                labelled.push((label, Point::new(stored, *hardware)));
+                let flaws = stored.result.flaws.iter().cloned();
+                notes.extend(flaws.map(|flaw| Note::from(ReadNote::FlawedShard(flaw))));
+                labelled.push((label, Point::new(stored, *hardware, limits)));
             }
         }
-        Ok(Self::of(labelled, limits))
+        Ok(Self { notes, ..Self::of(labelled, limits) })
     }
 
     /// Points of one label that differ only in load make a line.
     fn of(labelled: Vec<(String, Point)>, limits: Option<GoodputLimits>) -> Self {
         let by_label = grouped(labelled.into_iter());
         let lines = by_label.into_iter().flat_map(|(label, points)| {
-            let varies =
-                |setting: &Setting| points.iter().any(|it| !it.settings().contains(setting));
+            let mut holders = HashMap::<Setting, usize>::new();
+            for setting in points.iter().flat_map(Point::settings) {
+                *holders.entry(setting).or_default() += 1;
+            }
+            let varies = |setting: &Setting| holders[setting] < points.len();
             let is_closed = points.iter().any(|it| it.concurrency() != points[0].concurrency());
             let tells_apart = |it: &Setting| (is_closed || it.0 != point::RATE) && varies(it);
             let keys = Vec::from_iter(
@@ -73,7 +82,7 @@ impl Lines {
                 Line { label: label.clone(), settings, points }
             })
         });
-        Self { all: lines.collect(), limits }
+        Self { all: lines.collect(), limits, notes: Vec::new() }
     }
 
     pub fn points(&self) -> impl Iterator<Item = &Point> {
@@ -104,7 +113,7 @@ impl Lines {
 
 /// In the order of each key's first value.
 fn grouped<K: Clone + Ord, V>(all: impl Iterator<Item = (K, V)>) -> Vec<(K, Vec<V>)> {
-    let (mut places, mut groups) = (std::collections::BTreeMap::new(), Vec::<(K, Vec<V>)>::new());
+    let (mut places, mut groups) = (BTreeMap::new(), Vec::<(K, Vec<V>)>::new());
     for (key, value) in all {
         let place = *places.entry(key.clone()).or_insert(groups.len());
         groups.extend((place == groups.len()).then(|| (key, Vec::new())));
@@ -120,10 +129,13 @@ fn read_file(path: &Path, limits: Option<GoodputLimits>) -> Result<Vec<StoredPoi
     }
     let widen = |facts: &mut Facts| {
         facts.selection.goodput = limits.or(facts.selection.goodput);
+        facts.classes.iter_mut().filter(|_| limits.is_some()).for_each(|it| it.goodput = None);
         for metric in GoodputLimits::METRICS {
             facts.selection.include(Figure::Of(metric, Statistic::Percentile(99.0)));
         }
     };
-    let result = rebuild(path, false, widen, &mut ())?.without_requests();
-    Ok(vec![StoredPoint { result, ..StoredPoint::default() }])
+    let mut witness = Witness::default();
+    let result = rebuild(path, false, widen, &mut witness)?;
+    let evidence = serde_json::json!([witness.into_evidence(&result).trimmed()]);
+    Ok(vec![StoredPoint { result, evidence, ..StoredPoint::default() }])
 }

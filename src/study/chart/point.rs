@@ -1,24 +1,29 @@
 //! One configuration at one load, and whether it keeps the limits.
 
+use serde::Deserialize;
+
 use crate::formats::StoredPoint;
 use crate::metrics::{cost_figures, speed_per_user};
-use crate::model::{Figure, GoodputLimits, Hardware, Metric, Nanos, RunResult, Statistic, Total};
+use crate::model::{Figure, GoodputLimits, Hardware, Metric, RunResult, Statistic, Total};
 use crate::study::Setting;
+use crate::study::judge::{Case, Evidence, Ruling, Standard};
 
 pub(super) const RATE: &str = "request-rate";
-/// The percentage of requests that must succeed, and keep each limit.
-const ATTAINMENT: f64 = 99.0;
 
 pub struct Point {
     pub result: RunResult,
     pub hardware: Hardware,
     /// The 95% interval of the output throughput.
     pub interval: Option<[f64; 2]>,
+    /// Absent if the chart has no limits.
+    pub ruling: Option<Ruling>,
+    /// Its file has no evidence on each request, so the ruling rests on its figures.
+    pub is_judged_by_figures: bool,
     lengths: Vec<Setting>,
 }
 
-/// Of several limits the last in this order holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
+/// What a ruling means for the choice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum Fit {
     Met,
@@ -28,10 +33,11 @@ pub enum Fit {
 
 impl Point {
     /// `given` goes before what the file says.
-    pub fn new(
-        StoredPoint { mut result, lengths, interval }: StoredPoint,
-        given: Hardware,
-    ) -> Self {
+    pub fn new(stored: StoredPoint, given: Hardware, limits: Option<GoodputLimits>) -> Self {
+        let evidence = Vec::<Evidence>::deserialize(&stored.evidence).unwrap_or_default();
+        let ruling = limits.map(|limits| ruling(&stored, &evidence, limits));
+        let interval = stored.interval(Figure::Total(Total::OutputThroughput));
+        let (mut result, lengths) = (stored.result.without_requests(), stored.lengths);
         let gpus = result.total(Total::Gpus).map(|count| count as u32).filter(|count| *count > 0);
         let hardware = given.or(Hardware { gpus, hour_price: result.total(Total::GpuHourPrice) });
         let [output, all] =
@@ -45,7 +51,14 @@ impl Point {
         derived.push((Figure::Total(Total::OutputThroughputPerUser), speed));
         result.summary.figures.retain(|(own, _)| derived.iter().all(|(new, _)| new != own));
         result.summary.figures.extend(derived);
-        Self { result, hardware, interval, lengths }
+        Self {
+            result,
+            hardware,
+            interval,
+            ruling,
+            is_judged_by_figures: evidence.is_empty(),
+            lengths,
+        }
     }
 
     pub fn concurrency(&self) -> Option<f64> {
@@ -96,51 +109,38 @@ impl Point {
             .or(self.result.figure(figure))
     }
 
-    pub fn fit(&self, limits: GoodputLimits) -> Fit {
-        let by_percentiles =
-            limits.all().filter_map(|(metric, limit)| Some(self.fit_of(metric, limit?, limits)));
-        let (result, served) = (&self.result, self.percent_served());
-        match by_percentiles.chain((served < ATTAINMENT).then_some(Fit::Missed)).max() {
-            Some(Fit::Missed) if result.is_client_limited() => Fit::Unknown,
-            Some(Fit::Met) if result.is_partial() || self.throughput() <= 0.0 => Fit::Unknown,
-            fit => fit.unwrap_or(Fit::Met),
+    pub fn fit(&self) -> Fit {
+        match self.ruling {
+            Some(Ruling::Met) if self.throughput() > 0.0 => Fit::Met,
+            Some(ruling) if ruling.is_overload() => Fit::Missed,
+            _ => Fit::Unknown,
         }
     }
+}
 
-    fn percent_served(&self) -> f64 {
-        let [completed, failed] =
-            [self.result.counts().completed, self.result.counts().failed].map(|it| it as f64);
-        100.0 * completed / (completed + failed).max(1.0)
+/// The chart's limits hold for every class, whatever limits the run had.
+fn ruling(stored: &StoredPoint, evidence: &[Evidence], limits: GoodputLimits) -> Ruling {
+    let earlier = stored.outcome.as_deref().and_then(|outcome| outcome.parse().ok());
+    // A capacity search stops a trial at its own limits, and knows when its dataset ran out.
+    let is_partial = stored.result.is_partial() || earlier == Some(Ruling::TooFewRows);
+    if !evidence.is_empty() {
+        let cases = evidence.iter().map(|repeat| repeat.case(|_| limits, is_partial));
+        return Ruling::of_repeats(cases.map(|case| case.ruling(Standard::USUAL)));
     }
+    let known_growth = match earlier {
+        Some(ruling) if had_the_same_goal(&stored.result, limits) => return ruling,
+        Some(Ruling::TooFewRows) => return Ruling::TooFewRows,
+        Some(Ruling::FallsBehind) => Some(f64::INFINITY),
+        Some(Ruling::Met) => Some(0.0),
+        _ => None,
+    };
+    Case::of_figures(stored, limits, known_growth).ruling(Standard::USUAL)
+}
 
-    fn fit_of(&self, metric: Metric, limit: Nanos, all: GoodputLimits) -> Fit {
-        let percents = self.result.figures().filter_map(|(figure, _)| match figure {
-            Figure::Of(own, statistic) if own == metric => {
-                Some((statistic.percent()?, self.latency(metric, statistic)?))
-            }
-            _ => None,
-        });
-        // A percentile of all gaps cannot show that no request had a long one.
-        let shown = percents.filter_map(|(percent, value)| match value <= limit.as_millis_f64() {
-            true => (percent >= ATTAINMENT && metric != Metric::Itl).then_some(Fit::Met),
-            false => (percent <= ATTAINMENT).then_some(Fit::Missed),
-        });
-        shown.max().or_else(|| self.fit_by_goodput(metric, limit, all)).unwrap_or(Fit::Unknown)
-    }
-
-    /// By the limits that the run itself was given.
-    fn fit_by_goodput(&self, metric: Metric, limit: Nanos, all: GoodputLimits) -> Option<Fit> {
-        let (result, own) = (&self.result, self.result.facts.selection.goodput?);
-        let good =
-            result.total(Total::RequestGoodputFromSchedule).filter(|_| self.rate().is_some());
-        let share = good.or(result.total(Total::RequestGoodput))?
-            / result.total(Total::RequestThroughput)?;
-        match share * self.percent_served() >= ATTAINMENT - 1e-6 {
-            true => own
-                .all()
-                .any(|(it, own)| it == metric && own.is_some_and(|own| own <= limit))
-                .then_some(Fit::Met),
-            false => (own.loosest(all) == own).then_some(Fit::Missed),
-        }
-    }
+/// Whether a capacity search judged its trial as the chart would.
+fn had_the_same_goal(trial: &RunResult, limits: GoodputLimits) -> bool {
+    let spec = trial.facts.spec.as_ref();
+    let is_plain =
+        spec.is_some_and(|it| !it.contains_key("class") && !it.contains_key("attainment"));
+    is_plain && trial.facts.selection.goodput == Some(limits)
 }

@@ -10,6 +10,7 @@ fn stored((concurrency, throughput, tpot, ttft): Figures) -> StoredPoint {
     let counts = &mut result.summary.counts;
     (counts.completed, counts.input_tokens, counts.output_tokens) =
         (100, Tokens(5000), Tokens(2000));
+    counts.samples = 1000;
     result.summary.figures = vec![
         (Figure::Total(Total::OutputThroughput), Some(throughput)),
         (Figure::Of(Metric::Tpot, Statistic::Median), Some(tpot)),
@@ -25,22 +26,23 @@ fn limit(metric: Metric, millis: u64) -> GoodputLimits {
 /// Against a leader that serves 1000 within a TTFT of 100 ms, on as many GPUs as the first of `gpus`.
 fn against(rival: &[Figures], gpus: [Option<u32>; 2], adjust: fn(&mut StoredPoint)) -> Lines {
     let leader = [(1, 100.0, 10.0, 20.0), (16, 1000.0, 12.0, 90.0), (64, 1100.0, 20.0, 900.0)];
+    let limits = Some(limit(Metric::Ttft, 100));
     let [first, second] = gpus.map(|gpus| Hardware { gpus, hour_price: None });
     let own = rival.iter().map(|it| {
         let mut point = stored(*it);
         adjust(&mut point);
-        ("b".to_owned(), Point::new(point, second))
+        ("b".to_owned(), Point::new(point, second, limits))
     });
     let all = leader
         .into_iter()
         .rev()
-        .map(|it| ("a".to_owned(), Point::new(stored(it), first)))
+        .map(|it| ("a".to_owned(), Point::new(stored(it), first, limits)))
         .chain(own);
-    Lines::of(all.collect(), Some(limit(Metric::Ttft, 100)))
+    Lines::of(all.collect(), limits)
 }
 
 fn decided(lines: &Lines) -> (Option<usize>, Option<Doubt>) {
-    let choice = lines.choice().unwrap();
+    let choice = lines.choice(Merit::Throughput).unwrap();
     (choice.leader.map(|it| it.0), choice.doubt)
 }
 
@@ -65,6 +67,46 @@ fn a_leader_wins_only_if_no_other_load_could_change_that() {
 }
 
 #[test]
+fn a_concurrency_that_too_few_samples_never_made_shows_no_saturation() {
+    let rival = [(8, 500.0, 12.0, 50.0), (12, 500.0, 12.0, 50.0)];
+    let doubt = |adjust| decided(&against(&rival, [None; 2], adjust)).1;
+    assert_eq!(doubt(|_| ()), None);
+    assert_eq!(doubt(|it| it.result.summary.counts.samples = 8), Some(Doubt::LoadNotReached(1)));
+    // These take two waves at either concurrency.
+    assert_eq!(doubt(|it| it.result.summary.counts.samples = 16), Some(Doubt::NotPushed(1)));
+}
+
+#[test]
+fn the_cheapest_is_chosen_too_where_prices_differ() {
+    let rival = [(8, 700.0, 12.0, 50.0), (16, 750.0, 12.0, 500.0)];
+    let cheapest = |prices: [f64; 2]| {
+        let mut lines = against(&rival, [Some(1); 2], |_| ());
+        for (line, price) in lines.all.iter_mut().zip(prices) {
+            line.points.iter_mut().for_each(|point| point.hardware.hour_price = Some(price));
+        }
+        lines.choice(Merit::Cost).map(|choice| (choice.leader.unwrap().0, choice.doubt))
+    };
+    assert_eq!(
+        [[2.0, 2.0], [4.0, 1.0], [1.0, 4.0]].map(cheapest),
+        [None, Some((1, None)), Some((0, None))]
+    );
+}
+
+#[test]
+fn other_pauses_are_other_work() {
+    let point = |label: &str, scale: f64| {
+        let mut point = stored((1, 100.0 * scale, 10.0, 20.0));
+        point.result.facts.spec = serde_json::json!({ "time-scale": scale }).as_object().cloned();
+        (label.to_owned(), Point::new(point, Hardware::default(), Some(limit(Metric::Ttft, 100))))
+    };
+    let lines = Lines::of(vec![point("a", 1.0), point("b", 10.0)], Some(limit(Metric::Ttft, 100)));
+    assert_eq!(
+        (&*lines.mismatches()[0].what, decided(&lines).1),
+        ("time-scale", Some(Doubt::OtherWork))
+    );
+}
+
+#[test]
 fn throughput_is_compared_for_each_gpu_or_not_at_all() {
     let rival = [(8, 700.0, 12.0, 50.0), (16, 750.0, 12.0, 500.0)];
     assert_eq!(decided(&against(&rival, [Some(2), Some(1)], |_| ())), (Some(1), None));
@@ -79,7 +121,11 @@ fn other_work_wide_intervals_and_a_limited_client_leave_it_open() {
         doubt(slow, |it| it.result.summary.counts.input_tokens = Tokens(9000)),
         Some(Doubt::OtherWork)
     );
-    assert_eq!(doubt(slow, |it| it.interval = Some([500.0, 1100.0])), Some(Doubt::WithinNoise(1)));
+    assert_eq!(
+        doubt(slow, |it| it.intervals =
+            vec![(Figure::Total(Total::OutputThroughput), [500.0, 1100.0])]),
+        Some(Doubt::WithinNoise(1))
+    );
     assert_eq!(
         doubt(late, |it| it.result.summary.audit.causes.push(Cause::Recorded)),
         Some(Doubt::ClientLimited(1))
@@ -92,7 +138,7 @@ fn lengths_differ_within_a_line_too_but_not_by_chance() {
         let point = |input| {
             let mut point = stored((1, 100.0, 10.0, 20.0));
             point.result.summary.counts.input_tokens = Tokens(input);
-            ("a".to_owned(), Point::new(point, Hardware::default()))
+            ("a".to_owned(), Point::new(point, Hardware::default(), None))
         };
         !Lines::of(inputs.map(point).into(), None).mismatches().is_empty()
     };
@@ -122,7 +168,7 @@ fn a_limit_that_no_percentile_settles_needs_the_runs_own_goodput() {
             (Figure::Total(Total::RequestThroughput), Some(1.0)),
             (Figure::Total(Total::RequestGoodput), own.map(|(_, share)| share)),
         ]);
-        Point::new(point, Hardware::default()).fit(limit(metric, millis))
+        Point::new(point, Hardware::default(), Some(limit(metric, millis))).fit()
     };
     assert_eq!([9, 11].map(|it| fit(Metric::Tpot, it, None)), [Fit::Missed, Fit::Unknown]);
     assert_eq!([14, 50].map(|it| fit(Metric::Itl, it, None)), [Fit::Missed, Fit::Unknown]);

@@ -2,6 +2,7 @@
 
 use crate::metrics::NORMAL_99;
 use crate::model::{Facts, Figure, Metric, Pace, RunResult, Source, Total};
+use crate::study::workload::Workload;
 
 /// Mean lengths that differ by more than this share make another workload.
 const LIKE_LENGTHS: f64 = 0.02;
@@ -13,7 +14,7 @@ const CHANCE_FAILURES: f64 = 0.1;
 
 pub struct Difference {
     pub is_of_tools: bool,
-    pub what: &'static str,
+    pub what: String,
     pub values: [String; 2],
 }
 
@@ -63,12 +64,21 @@ pub fn differences(runs: &[RunResult; 2]) -> Vec<Difference> {
         ("version", own(|run| format!("{:?}", run.facts.version))),
         ("clock", own(|run| format!("\"{}\"", run.summary.audit.clock))),
     ];
-    let all =
-        workload.into_iter().map(|it| (false, it)).chain(tools.into_iter().map(|it| (true, it)));
-    all.filter_map(|(is_of_tools, (what, values))| {
-        Some(Difference { is_of_tools, what, values: values.filter(|[a, b]| a != b)? })
-    })
-    .collect()
+    let named = |is_of_tools| {
+        move |(what, values): (&str, Option<[String; 2]>)| {
+            Some(Difference {
+                is_of_tools,
+                what: what.to_owned(),
+                values: values.filter(|[a, b]| a != b)?,
+            })
+        }
+    };
+    let mut all = Vec::from_iter(workload.into_iter().filter_map(named(false)));
+    if let [Some(a), Some(b)] = runs.each_ref().map(|run| Workload::of(&run.facts)) {
+        all.extend(a.differences(&b).map(|it| (it.name, Some(it.values))).filter_map(named(false)));
+    }
+    all.extend(tools.into_iter().filter_map(named(true)));
+    all
 }
 
 fn quoted(name: &str) -> Option<String> {

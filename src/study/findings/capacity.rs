@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{columns, failures_in, figures_of, remarks, row, subject, titled};
+use super::{columns, evidence_of, failures_in, figures_of, remarks, row, subject, titled};
 use crate::formats::console::{MISSING, percent};
 use crate::formats::findings::{Remark, Row};
 use crate::formats::html::{Chart, Series};
@@ -36,11 +36,8 @@ pub fn capacity(found: &Capacity) -> Findings {
             trial.load == *low || Some(trial.load) == *high || (high.is_none() && trial.load > *low)
         })
     };
-    let is_late_within = |trial: &Trial| {
-        trial.ruling == Ruling::ClientLate
-            && trial.load > *low
-            && high.is_none_or(|high| trial.load < high)
-    };
+    let is_within = |trial: &Trial| trial.load > *low && high.is_none_or(|high| trial.load < high);
+    let was_ruled = |ruling| full().any(|trial| trial.ruling == ruling && is_within(trial));
     let obstacle = match trials.last() {
         Some(Trial { stage: Stage::Probe, ruling: Ruling::Missed, measured, .. })
             if measured.result.has_success() =>
@@ -50,7 +47,16 @@ pub fn capacity(found: &Capacity) -> Findings {
         _ if high.is_none() && full().any(|trial| trial.ruling == Ruling::TooFewRows) => {
             Some(FindingNote::DatasetTooShort)
         }
-        _ => full().any(is_late_within).then_some(FindingNote::ClientTooLate),
+        Some(Trial { stage: Stage::Probe, ruling: Ruling::Unknown, .. }) => {
+            Some(FindingNote::NothingToJudge)
+        }
+        _ if was_ruled(Ruling::NotReached) && goal.search == Search::Rate => {
+            Some(FindingNote::RateHeldBack)
+        }
+        _ if was_ruled(Ruling::ClientLate) || was_ruled(Ruling::NotReached) => {
+            Some(FindingNote::ClientTooLate)
+        }
+        _ => was_ruled(Ruling::Unknown).then_some(FindingNote::NothingToJudge),
     };
     let mut notes: Vec<Remark> =
         obstacle.into_iter().chain([FindingNote::CapacityLegend]).map(Remark::from).collect();
@@ -92,7 +98,11 @@ pub fn capacity(found: &Capacity) -> Findings {
             .collect(),
         rows: trials
             .iter()
-            .map(|trial| trial_row(trial).into_iter().chain(figures_of(&trial.measured)).collect())
+            .map(|trial| {
+                let figures = figures_of(&trial.measured).into_iter();
+                let evidence = evidence_of(std::slice::from_ref(&trial.measured));
+                trial_row(trial).into_iter().chain(figures).chain(evidence).collect()
+            })
             .collect(),
         rows_key: "trials",
         headlines: vec![
@@ -151,25 +161,15 @@ fn trial_row(trial: &Trial) -> Row {
         "stage": stage,
         "load": (trial.stage != Stage::Probe).then_some(trial.load),
         "met_percent": trial.share_met.map(|share| share * 100.0),
-        "outcome": outcome(trial),
+        "outcome": <&str>::from(trial.ruling),
         "stopped_early": trial.measured.result.is_partial(),
     }))
-}
-
-fn outcome(trial: &Trial) -> &'static str {
-    match trial.ruling {
-        Ruling::Met => "met",
-        Ruling::Missed => "missed",
-        Ruling::FallsBehind => "falls behind",
-        Ruling::ClientLate => "client late",
-        Ruling::TooFewRows => "too few rows",
-    }
 }
 
 pub fn trial_ruling(trial: &Trial) -> String {
     format!(
         "    {}, with {} within the limits",
-        outcome(trial),
+        <&str>::from(trial.ruling),
         trial.share_met.map_or(MISSING.to_owned(), percent)
     )
 }

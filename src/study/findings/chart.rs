@@ -10,20 +10,27 @@ use crate::formats::{Findings, figure_value};
 use crate::model::{
     Concern, ConcernKind, Figure, FindingNote, GoodputLimits, Metric, Statistic, Total, Verdict,
 };
-use crate::study::chart::{Choice, Doubt, Line, Lines, Mismatch, Point};
+use crate::study::chart::{Choice, Doubt, Line, Lines, Merit, Mismatch, Point};
+use crate::study::judge::Ruling;
 
 const P99: Statistic = Statistic::Percentile(99.0);
+const SERVES_THE_MOST: &str = "serves the most";
 const LATENCIES: [Metric; 3] = [Metric::Ttft, Metric::Tpot, Metric::E2el];
 
 pub fn chart(lines: &Lines) -> Findings {
-    let (front, divisor, choice) = (lines.front(), lines.divisor(), lines.choice());
+    let (front, divisor) = (lines.front(), lines.divisor());
+    let [choice, by_cost] = [Merit::Throughput, Merit::Cost].map(|merit| lines.choice(merit));
+    let is_on_front = |place: (f64, f64)| {
+        front.binary_search_by(|it| place.0.total_cmp(&it.0)).is_ok_and(|nth| front[nth] == place)
+    };
     let point_row = |line: &Line, point: &Point| {
         let mut all = row(json!({
             "label": name(line),
             "max_concurrency": point.result.facts.max_concurrency,
             "request_rate": point.rate(),
-            "within_limits": lines.limits.map(|limits| <&str>::from(point.fit(limits))),
-            "pareto": !point.is_failing() && point.place(divisor(point)).is_some_and(|it| front.contains(&it)),
+            "within_limits": lines.limits.map(|_| <&str>::from(point.fit())),
+            "outcome": point.ruling.map(<&str>::from),
+            "pareto": !point.is_failing() && point.place(divisor(point)).is_some_and(is_on_front),
             "client_limited": point.result.audit().map(|_| point.result.is_client_limited()),
             "partial": point.result.is_partial(),
         }));
@@ -51,6 +58,8 @@ pub fn chart(lines: &Lines) -> Findings {
         .filter(|it| LATENCIES[..2].contains(it) || is_limited(*it))
         .map(|metric| Figure::Of(metric, P99));
     let tails = tails.flat_map(|figure| [figure].into_iter().chain(figure.counted_from_schedule()));
+    let is_plain = |it: Ruling| matches!(it, Ruling::Met | Ruling::Missed | Ruling::Unknown);
+    let has_reasons = !lines.points().filter_map(|point| point.ruling).all(is_plain);
     let columns = titled(&[
         ("label", "Configuration"),
         ("max_concurrency", "Concurrency"),
@@ -58,17 +67,20 @@ pub fn chart(lines: &Lines) -> Findings {
     ])
     .into_iter()
     .chain(totals.map(Figure::Total).chain(tails).map(column))
-    .chain(titled(&[
-        ("within_limits", "Limits"),
-        ("pareto", "Pareto"),
-        ("client_limited", "Client-limited"),
-    ]));
+    .chain(titled(&[("within_limits", "Limits")]))
+    .chain(titled(&[("outcome", "Outcome")]).into_iter().filter(|_| has_reasons))
+    .chain(titled(&[("pareto", "Pareto"), ("client_limited", "Client-limited")]));
     let has_values = |(key, _): &(String, String)| {
         rows.iter().any(|row| row.get(key).is_some_and(|it| !it.is_null()))
     };
     let warnings = Vec::from_iter(lines.mismatches().iter().map(|it| warning(lines, it)));
     let mut top_level = row(json!({ "warnings": warnings }));
     top_level.extend(choice.iter().flat_map(|choice| choice_row(lines, choice)));
+    top_level.extend(by_cost.iter().map(|it| ("cheapest".to_owned(), winner(lines, it))));
+    let cheapest =
+        by_cost.map(|it| ("Cheapest".to_owned(), sentence(lines, &it, "costs the least")));
+    let is_by_figures = lines.points().any(|it| it.is_judged_by_figures && it.ruling.is_some());
+    let by_figures = is_by_figures.then_some(FindingNote::JudgedByFigures);
     let lacks_gpus = (!lines.is_per_gpu()).then_some(FindingNote::ChartWithoutGpus);
     let legend = FindingNote::ChartLegend {
         has_limits: lines.limits.is_some(),
@@ -78,11 +90,17 @@ pub fn chart(lines: &Lines) -> Findings {
         kind: "chart",
         columns: columns.filter(has_values).collect(),
         rows_key: "points",
-        headlines: choice.iter().flat_map(|choice| headlines(lines, choice)).collect(),
+        headlines: choice
+            .iter()
+            .flat_map(|choice| headlines(lines, choice))
+            .chain(cheapest)
+            .collect(),
         top_level,
         verdict: verdict(lines, choice.as_ref()),
         warnings,
-        notes: [legend].into_iter().chain(lacks_gpus).map(Into::into).collect(),
+        notes: ([legend].into_iter().chain(by_figures).chain(lacks_gpus).map(Into::into))
+            .chain(lines.notes.iter().cloned().map(Into::into))
+            .collect(),
         lead_charts: [against_speed(lines, front), cost_against_speed(lines)]
             .into_iter()
             .chain(LATENCIES.map(|metric| against_load(lines, metric)))
@@ -117,20 +135,25 @@ fn warning(lines: &Lines, Mismatch { what, sides, .. }: &Mismatch) -> String {
     format!("the workloads differ in {what}: {a}, against {b}.")
 }
 
+/// The leader's name, or null if it is in doubt.
+fn winner(lines: &Lines, Choice { leader, doubt }: &Choice<'_>) -> Value {
+    json!(leader.filter(|_| doubt.is_none()).map(|(nth, _)| name(&lines.all[nth])))
+}
+
 fn choice_row(lines: &Lines, choice: &Choice<'_>) -> Row {
     let leader = choice.leader.map(|(nth, _)| name(&lines.all[nth]));
-    let best: Value = json!(leader.as_ref().filter(|_| choice.doubt.is_none()));
     row(
-        json!({ "best": best, "leader": leader, "doubt": choice.doubt.map(<&str>::from), "choice": sentence(lines, choice) }),
+        json!({ "best": winner(lines, choice), "leader": leader, "doubt": choice.doubt.map(<&str>::from), "choice": sentence(lines, choice, SERVES_THE_MOST) }),
     )
 }
 
 fn headlines(lines: &Lines, choice: &Choice<'_>) -> [(String, String); 2] {
     let limits = lines.limits.map(names::limits).unwrap_or_default();
-    [("Limits".to_owned(), limits), ("Choice".to_owned(), sentence(lines, choice))]
+    [("Limits".to_owned(), limits), ("Choice".to_owned(), sentence(lines, choice, SERVES_THE_MOST))]
 }
 
-fn sentence(lines: &Lines, Choice { leader, doubt }: &Choice<'_>) -> String {
+/// `claim` is what a sure leader does.
+fn sentence(lines: &Lines, Choice { leader, doubt }: &Choice<'_>, claim: &str) -> String {
     let named = |nth: usize| name(&lines.all[nth]);
     let why = doubt.map(|doubt| match doubt {
         Doubt::OtherWork => "the workloads differ".to_owned(),
@@ -146,16 +169,20 @@ fn sentence(lines: &Lines, Choice { leader, doubt }: &Choice<'_>) -> String {
         Doubt::NotPushed(nth) => {
             format!("{} was not pushed to the limits; raise its load", named(nth))
         }
+        Doubt::LoadNotReached(nth) => format!(
+            "{} never reached one of its loads; give it more prompts or sessions, or a rate more room under --max-concurrency",
+            named(nth)
+        ),
         Doubt::ClientLimited(nth) => {
             format!("{} has client-limited points; their verdicts say what to try", named(nth))
         }
         Doubt::Unjudged(nth) => {
-            format!("{} lacks the figures; run it with this --goodput", named(nth))
+            format!("{} has a point whose file holds too little to judge it; run it again with `sweep` or --records", named(nth))
         }
     });
     match (leader.map(|(nth, point)| (named(nth), served(lines, point))), why) {
         (Some((name, served)), None) => {
-            format!("{name} serves the most within the limits: {served}")
+            format!("{name} {claim} within the limits: {served}")
         }
         (Some((name, served)), Some(why)) => {
             format!("the runs cannot tell, since {why}. So far {name} leads, with {served}")

@@ -89,6 +89,17 @@ fn figures_of(measured: &Measured) -> Row {
     all
 }
 
+/// What lets `chart` judge the repeats of a point by any limits.
+fn evidence_of(repeats: &[Measured]) -> Row {
+    let evidence = Option::<Vec<_>>::from_iter(repeats.iter().map(|run| run.evidence.as_ref()));
+    let first = repeats.first().map(|run| &run.result);
+    row(json!({
+        "samples": first.map(|result| result.counts().samples),
+        "unsent": first.map(RunResult::unsent),
+        "evidence": evidence,
+    }))
+}
+
 fn failures_in(result: &RunResult) -> impl Iterator<Item = FindingNote> {
     result.counts().failures.iter().map(|(class, group)| FindingNote::FailedRequests {
         class: *class,

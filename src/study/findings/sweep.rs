@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{column, flags, remarks, row, subject, titled};
+use super::{column, evidence_of, flags, remarks, row, subject, titled};
 use crate::formats::Findings;
 use crate::formats::findings::Row;
 use crate::formats::html::{Chart, Series};
@@ -78,7 +78,9 @@ pub fn sweep(sweep: &Sweep) -> Findings {
             .chain(shown.map(column))
             .chain(titled(&[("client_limited", "Client-limited"), ("knee", "Knee")]))
             .collect(),
-        rows: measured().map(|(nth, cell)| cell_row(cell, knees.contains(&nth))).collect(),
+        rows: measured()
+            .map(|(nth, cell)| cell_row(cell, knees.contains(&nth), sweep.reaches(cell)))
+            .collect(),
         rows_key: "points",
         top_level: subject(results().map(|(_, result)| result)),
         headlines,
@@ -98,7 +100,7 @@ pub fn sweep(sweep: &Sweep) -> Findings {
     }
 }
 
-fn cell_row(cell: &Cell, is_knee: bool) -> Row {
+fn cell_row(cell: &Cell, is_knee: bool, is_reached: bool) -> Row {
     let number =
         |text: &String| serde_json::from_str(text).unwrap_or_else(|_| Value::from(text.as_str()));
     let mut all: Row =
@@ -121,7 +123,8 @@ fn cell_row(cell: &Cell, is_knee: bool) -> Row {
     }
     let files = cell.repeats.iter().filter_map(|run| Some(run.file.as_ref()?.to_string_lossy()));
     let label = results().next().map(|result| &result.facts.label);
-    all.extend(row(json!({ "label": label, "result_files": files.collect::<Vec<_>>() })));
+    all.extend(row(json!({ "label": label, "result_files": files.collect::<Vec<_>>(), "load_reached": is_reached })));
+    all.extend(evidence_of(&cell.repeats));
     all
 }
 
