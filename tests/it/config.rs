@@ -127,6 +127,19 @@ fn short_and_numeric_secrets_and_logins_inside_values_reach_no_output() {
 }
 
 #[test]
+fn report_masks_its_own_secrets_and_those_that_records_hold() {
+    let server = Server::start(|seen| whole(401, &json!({ "error": seen.body }).to_string()));
+    let flags = r#"--num-prompts 1 --metadata password=a --extra-body {"api_key":98765432101}"#;
+    let records =
+        run(&server.url, flags).text("records.jsonl").replace("[redacted]", "98765432101");
+    let words = "report old.jsonl --metadata token=Zq --save-result --save-detailed --result-filename result.json --html page.html";
+    let ran = Client::new(words).with_file("old.jsonl", &records).finish();
+    assert_eq!([&ran.result["password"], &ran.result["token"]], ["[redacted]"; 2]);
+    let everything = format!("{}{}{}{}", ran.stdout, ran.stderr, ran.result, ran.text("page.html"));
+    assert!(!everything.contains("Zq") && !everything.contains("98765432101"), "{everything}");
+}
+
+#[test]
 fn what_only_resembles_a_secret_stays_in_a_printed_file() {
     let body = json!({ "prompt_cache_key": "a", "properties": { "key": { "type": "string" } } });
     let flags = format!("--header x-model=llama-3-8b --model llama-3-8b --extra-body {body}");
