@@ -62,7 +62,9 @@ fn a_printed_file_repeats_the_requests_of_a_run_and_of_a_study() {
         let seed = printed.stdout.parse::<toml::Table>().unwrap()["text-seed"].clone();
         with_files(&format!("{command} --config c.toml"), &file).assert_status(0);
         Client::new(&format!("{command} {flags} --text-seed {seed}")).finish().assert_status(0);
-        let bodies = bodies(&server);
+        let mut bodies = bodies(&server);
+        // A sweep also asks for the list of models.
+        bodies.retain(|body| !body.is_null());
         assert_eq!((bodies.len(), &bodies[..count]), (2 * count, &bodies[count..]));
     }
 }

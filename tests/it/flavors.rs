@@ -161,8 +161,10 @@ fn studies_and_the_library_take_a_flavor() {
     assert_eq!(all.lines().filter(|line| line.contains("input_lens")).count(), 2);
     let clash = format!("{flags} --output-file result.csv");
     Client::study("sweep", &server.url, &clash).finish().assert_status(2);
-    assert!(server.seen().iter().all(|seen| seen.line == "POST /v1/completions"));
-    assert_eq!(span(server.seen().iter().map(limit)), (3, 4));
+    let mut sent = server.seen();
+    sent.retain(|seen| seen.line != "GET /v1/models");
+    assert!(sent.iter().all(|seen| seen.line == "POST /v1/completions"));
+    assert_eq!(span(sent.iter().map(limit)), (3, 4));
 
     let mock = Mock::instant("");
     let results = tokenwire::Benchmark::new(&mock.url)

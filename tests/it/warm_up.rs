@@ -114,7 +114,8 @@ fn a_study_flushes_each_server_once_for_each_run_and_tells_of_a_refusal() {
         .assert_status(0)
         .assert_says(&format!("The cache of {} was not flushed", unable.url));
     let flushes = willing.seen().into_iter().filter(|seen| seen.line == "POST /flush_cache");
-    assert_eq!(flushes.map(|seen| seen.nth).collect::<Vec<_>>(), [0, 5]);
+    // The sweep asks for the list of models first.
+    assert_eq!(flushes.map(|seen| seen.nth).collect::<Vec<_>>(), [1, 6]);
 }
 
 fn warm_up_number(seen: &Seen) -> Option<u64> {
@@ -207,7 +208,7 @@ fn an_overlap_is_refused_where_it_cannot_be_kept() {
         .finish()
         .assert_status(0)
         .assert_says("2 of 3 slots");
-    assert_eq!(server.seen().len(), 12);
+    assert_eq!(server.seen().iter().filter(|seen| seen.line == COMPLETION).count(), 12);
 }
 
 #[test]
