@@ -9,6 +9,7 @@
 set -eu
 results="tokenwire-$SLURM_JOB_ID"
 
+# From Slurm 22.05 to early 23.11, srun does not inherit --cpus-per-task.
 # The records of the other ranks are worth merging even if one fails.
-srun tokenwire run --distributed --result-dir "$results" "$@" || true
+srun --cpus-per-task="$SLURM_CPUS_PER_TASK" tokenwire run --distributed --result-dir "$results" "$@" || true
 tokenwire report "$results" --save-result --result-dir "$results" --html "$results/report.html"

@@ -7,16 +7,29 @@ spec:
   completionMode: Indexed
   completions: 4
   parallelism: 4
-  # A rank that started again would belong to no run.
-  backoffLimit: 0
+  # A rank that started again would belong to no run, and one that fails must not end the others.
+  # Kubernetes has this field by default from 1.29.
+  backoffLimitPerIndex: 0
   template:
     spec:
       restartPolicy: Never
+      # With the container's own securityContext, this meets the restricted Pod Security Standard.
       securityContext:
+        runAsNonRoot: true
+        runAsUser: 1000
         fsGroup: 1000
+        seccompProfile:
+          type: RuntimeDefault
       containers:
         - name: tokenwire
-          image: tokenwire # Built from the Dockerfile beside this file.
+          # Build it from the Dockerfile beside this file. Load it onto the nodes, or push it and
+          # name your registry here.
+          image: tokenwire:local
+          imagePullPolicy: IfNotPresent
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop: [ALL]
           args:
             - run
             - --distributed

@@ -8,6 +8,7 @@ use super::cgroup::{self, field, read};
 use crate::model::ByteCount;
 
 /// The allocator sets aside 64 MiB of addresses for each thread that a run is yet to start.
+#[cfg(not(any(target_os = "freebsd", target_os = "netbsd", target_os = "openbsd")))]
 const THREAD_ADDRESSES: u64 = 256 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,11 +24,14 @@ pub fn free_memory() -> Option<(ByteCount, MemoryLimit)> {
     let kib = |path, name| Some(field(&read(Path::new(path)), name)?.saturating_mul(1024));
     let under = |resource, used, spare| {
         let (limit, _) = getrlimit(resource).ok().filter(|(limit, _)| *limit != RLIM_INFINITY)?;
+        let limit = super::limit_as_count(limit) as u64;
         Some(
             limit.saturating_sub(kib("/proc/self/status", used).unwrap_or(0)).saturating_sub(spare),
         )
     };
     let all = [
+        // nix has no such resource on these systems.
+        #[cfg(not(any(target_os = "freebsd", target_os = "netbsd", target_os = "openbsd")))]
         (under(Resource::RLIMIT_AS, "VmSize:", THREAD_ADDRESSES), MemoryLimit::AddressSpace),
         (under(Resource::RLIMIT_DATA, "VmData:", 0), MemoryLimit::Data),
         (cgroup::free_memory().map(|free| free.0), MemoryLimit::Cgroup),

@@ -3,7 +3,7 @@
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use nix::fcntl::{FcntlArg, fcntl};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::resource::{Resource, getrlimit, rlim_t, setrlimit};
 use nix::time::{ClockId, clock_gettime};
 
 use crate::model::{Instant, Nanos, WallTime};
@@ -87,10 +87,15 @@ pub fn reserve_files(wanted: usize) -> usize {
 
 fn raise_file_limit(wanted: usize) -> usize {
     let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) else { return wanted };
-    let mut target = hard.min(wanted as u64);
+    let mut target = hard.min(rlim_t::try_from(wanted).unwrap_or(hard));
     // macOS reports an unlimited hard limit but refuses large values.
     while target > soft && setrlimit(Resource::RLIMIT_NOFILE, target, hard).is_err() {
         target /= 2;
     }
-    usize::try_from(target.max(soft)).unwrap_or(usize::MAX)
+    limit_as_count(target.max(soft))
+}
+
+/// The type of a resource limit differs between systems, and is signed on FreeBSD.
+fn limit_as_count(limit: rlim_t) -> usize {
+    usize::try_from(limit).unwrap_or(usize::MAX)
 }

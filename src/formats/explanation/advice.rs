@@ -1,4 +1,4 @@
-//! What to try against each cause. The flags are those of vLLM 0.33, SGLang 1.0 and llama.cpp 9222.
+//! What to try against each cause. The flags are those of vLLM 0.33, SGLang 1.0 and llama.cpp 9222 and later.
 
 use crate::model::Slowness;
 
@@ -34,7 +34,7 @@ fn texts(cause: Slowness) -> [&'static str; 4] {
             "the server's log at these moments: garbage collection, a CPU limit, swapping, or another client's prompts",
             "VLLM_GC_DEBUG=1 logs each collection",
             "--gc-warning-threshold-secs logs long collections, and --gc-threshold makes them rarer",
-            "--mlock keeps the model from being paged out",
+            "--load-mode mmap+mlock (--mlock in builds without that flag) keeps the model from being paged out",
         ],
         Slowness::FrontEnd => [
             "more processes that write tokens, or several tokens in each event",
