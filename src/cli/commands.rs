@@ -38,7 +38,7 @@ fn tell_first_finding(collector: Collector, run: &RunResult) {
     if run.facts.shard.is_some() {
         return;
     }
-    let Some(explanation) = collector.explain(&run.summary) else { return };
+    let Some(explanation) = collector.explain(run) else { return };
     if let Some(finding) = (Explained { explanation: &explanation, run }).first_finding() {
         show(format_args!(
             "Finding: {finding}. `tokenwire explain` on the --records file says more.\n"

@@ -47,6 +47,18 @@ fn the_steps_of_real_vllm_and_its_loss_to_prefill_agree_with_its_log() {
 }
 
 #[test]
+fn the_prompts_of_a_killed_runs_missing_requests_are_no_pause() {
+    let records = std::fs::read_to_string(format!("{TESTS}/steps/closed-loop.jsonl")).unwrap();
+    for kept in [9, 12, 17] {
+        let lines: String = records.split_inclusive('\n').take(kept).collect();
+        let client = Client::new("explain records.jsonl --json result.json");
+        let ran = client.with_file("records.jsonl", &lines).finish();
+        ran.assert_says("a part of the run");
+        assert!(ran.list("findings").iter().all(|it| it["cause"] != "pause"), "{}", ran.stdout);
+    }
+}
+
+#[test]
 fn the_trace_and_the_rows_hold_every_token_at_its_wall_clock_time() {
     let ran = explain("steps/closed-loop", "--trace t.json --tokens t.csv --html t.html");
     let records = ran.records();

@@ -40,11 +40,11 @@ impl Explained<'_> {
     fn notes(&self) -> Vec<String> {
         let (run, counts) = (self.run, self.run.counts());
         let of_one_rank = run.facts.shard.map(|_| {
-            "these are the records of one rank, and the others' prompts look like pauses in them. \
+            "these are the records of one rank, so pauses cannot be told from the others' prompts. \
              Give the folder of all ranks"
                 .to_owned()
         });
-        let partial = run.is_partial().then(|| "the records are of a part of the run".to_owned());
+        let partial = run.is_partial().then(|| "the records are of a part of the run. A stall that a missing request may explain is not called a pause".to_owned());
         let failed = (counts.failed > 0).then(|| {
             let count = counts.failed;
             format!("{count} requests failed. The time of those that got no token is left out")

@@ -119,10 +119,15 @@ pub fn no_steps(reason: NoSteps) -> String {
             );
         }
         NoSteps::SeveralTokensPerEvent => {
-            "Each event has several tokens, so a stream may skip steps."
+            "Each event has several tokens, so a stream may skip steps. A run with a stream interval \
+             of 1 would show the steps, and whether their writer keeps up."
         }
         NoSteps::WriterBehind => "The pace of the tokens is their writer's.",
         NoSteps::Buffered => "The events come in piles.",
+        NoSteps::WholeReplies => {
+            "Each reply came all at once: the server is that fast, or a proxy holds whole replies. \
+             Replies of different lengths (--random-range-ratio 0.5) tell the two apart."
+        }
         NoSteps::UncertainStamps => "The stamps are too uncertain.",
     }
     .to_owned()

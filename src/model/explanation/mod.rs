@@ -43,6 +43,8 @@ pub enum NoSteps {
     /// Tokens leave at the pace of their writer, which hides the engine's.
     WriterBehind,
     Buffered,
+    /// Each reply's events came together, and nothing shows whether they were held or made at once.
+    WholeReplies,
     UncertainStamps,
 }
 

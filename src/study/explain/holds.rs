@@ -1,7 +1,7 @@
 //! What keeps tokens back between the engine and the stamp: an awaited acknowledgement, a proxy's
 //! buffer, the network, or the client itself.
 
-use super::quantile::{longest, median};
+use super::quantile::{longest, median, quantile};
 use crate::metrics::DELAYED_ACK;
 use crate::model::{Delivery, Nanos, Sign, Stream};
 
@@ -15,6 +15,10 @@ const LEAST_ACK_WAITS: usize = 3;
 const PACE_GAPS: usize = 8;
 /// Speculative decoding sends up to so many events at once, but not every time.
 const SPECULATED_EVENTS: f64 = 4.0;
+/// No model makes one stream's tokens faster than this, so a shorter wait cannot have held them.
+const FASTEST_TOKEN: Nanos = Nanos::from_micros(200);
+/// So many whole replies can show that their waits grow with their lengths.
+const LEAST_WHOLE_REPLIES: usize = 6;
 
 /// Whether the client looked away for much of the `wait` before a delivery.
 pub fn is_uncertain(wait: Nanos, delivery: Delivery) -> bool {
@@ -73,6 +77,8 @@ pub struct Piles {
     pub median_hold: Nanos,
     /// Neither speculation nor a server that simply is that fast would look the same.
     pub is_plain: bool,
+    /// If this is false, the replies came whole, and the server may simply have made them at once.
+    pub were_held: bool,
     /// By stream, how long its first token was held.
     pub delays: Vec<Nanos>,
     pub signs: Vec<Sign>,
@@ -80,7 +86,7 @@ pub struct Piles {
 
 /// Present if most events came in piles, each after a silence that the client witnessed.
 pub fn piles(streams: &[Stream]) -> Option<Piles> {
-    let (mut all, mut piled, mut groups, mut whole) = (0, 0, 0, 0);
+    let (mut all, mut piled, mut groups, mut whole) = (0, 0, 0, Vec::new());
     let (mut holds, mut delays, mut signs) = (Vec::new(), Vec::new(), Vec::new());
     for stream in streams {
         let (mut before, from) = (stream.start, holds.len());
@@ -88,10 +94,11 @@ pub fn piles(streams: &[Stream]) -> Option<Piles> {
             let events: u64 = group.iter().map(|delivery| u64::from(delivery.events)).sum();
             let wait = group[0].at - std::mem::replace(&mut before, group[group.len() - 1].at);
             (all, groups) = (all + events, groups + 1);
-            if events > 1 && wait >= LEAST_HOLD && !is_uncertain(wait, group[0]) {
+            let least = LEAST_HOLD.max(FASTEST_TOKEN.times(events as f64));
+            if events > 1 && wait >= least && !is_uncertain(wait, group[0]) {
                 piled += events;
                 holds.push(wait.times(1.0 - 1.0 / events as f64));
-                whole += u64::from(group.len() == stream.deliveries.len());
+                whole.extend((group.len() == stream.deliveries.len()).then_some((events, wait)));
             }
         }
         // The first hold has the true TTFT in it, so a later one is the better measure.
@@ -104,13 +111,32 @@ pub fn piles(streams: &[Stream]) -> Option<Piles> {
     let events_at_once = piled as f64 / holds.len() as f64;
     let is_regular = holds.len() * 10 >= groups * 9;
     let is_large = events_at_once >= SPECULATED_EVENTS;
+    let are_parts = whole.len() * 2 < holds.len();
     (piled * 2 > all && (is_large || is_regular)).then(|| Piles {
         events_at_once,
-        is_plain: is_large && whole * 2 < holds.len() as u64,
+        is_plain: is_large && are_parts,
+        were_held: are_parts || grows_with_length(whole),
         median_hold: median(holds).unwrap_or_default(),
         delays,
         signs: longest(signs),
     })
+}
+
+/// Whether longer replies wait longer, by enough to account for half of the wait. They do if their
+/// tokens were held while the rest was made. Each reply is given as its events and its wait.
+fn grows_with_length(mut replies: Vec<(u64, Nanos)>) -> bool {
+    replies.sort_by_key(|(events, _)| *events);
+    let third = replies.len() / 3;
+    let (short, long) = (&replies[..third], &replies[replies.len() - third..]);
+    let events = |part: &[(u64, Nanos)]| median(part.iter().map(|it| it.0)).unwrap_or(0) as f64;
+    let wait = |part: &[(u64, Nanos)], share| {
+        quantile(part.iter().map(|it| it.1), share).unwrap_or_default()
+    };
+    let growth = 1.0 - events(short) / events(long);
+    replies.len() >= LEAST_WHOLE_REPLIES
+        && growth >= 0.05
+        && wait(long, 0.25) > wait(short, 0.75)
+        && (wait(long, 0.5) - wait(short, 0.5)).share_of(wait(long, 0.5)) >= growth / 2.0
 }
 
 /// The usual one. An older record has only the time that connecting took, the least of which is near it.

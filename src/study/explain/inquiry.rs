@@ -25,6 +25,9 @@ pub struct Inquiry<'a> {
     pub pace: Nanos,
     pub uncertain_share: f64,
     has_nagle: bool,
+    has_several_tokens_per_event: bool,
+    /// A later stall may be the prompt of a request that has no record, and so is no pause.
+    whole_until: Nanos,
     pub is_load_doubted: bool,
     pub piles: Option<Piles>,
     pub writer: Option<Writer>,
@@ -39,8 +42,13 @@ pub struct Inquiry<'a> {
 }
 
 impl<'a> Inquiry<'a> {
-    /// `streams` are in the order of their starts.
-    pub fn of(streams: &'a [Stream], leavers: &[Leaver], summary: &Summary) -> Self {
+    /// `streams` are in the order of their starts. After `whole_until`, some of the run's may be missing.
+    pub fn of(
+        streams: &'a [Stream],
+        leavers: &[Leaver],
+        summary: &Summary,
+        whole_until: Nanos,
+    ) -> Self {
         let waits = || streams.iter().flat_map(Stream::waits);
         let events = waits().map(|(_, it)| f64::from(it.events)).sum::<f64>();
         let uncertain = waits().filter(|(wait, it)| holds::is_uncertain(*wait, *it));
@@ -55,6 +63,8 @@ impl<'a> Inquiry<'a> {
             uncertain_share: uncertain.map(|(_, it)| f64::from(it.events)).sum::<f64>()
                 / events.max(1.0),
             has_nagle: holds::has_nagle(streams),
+            has_several_tokens_per_event: summary.has_several_tokens_per_event(),
+            whole_until,
             is_load_doubted: summary.audit.harm().to_load,
             piles: None,
             writer: None,
@@ -69,30 +79,36 @@ impl<'a> Inquiry<'a> {
         if inquiry.uncertain_share < BLINDING {
             inquiry.look_at_the_server(leavers);
         }
-        // One engine whose streams each send at every nth step looks the same.
-        if matches!(inquiry.steps, Err(NoSteps::SeveralEngines(_)))
-            && summary.has_several_tokens_per_event()
-        {
-            inquiry.steps = Err(NoSteps::SeveralTokensPerEvent);
-        }
         inquiry
     }
 
     fn look_at_the_server(&mut self, leavers: &[Leaver]) {
         let streams = self.streams;
-        self.piles = holds::piles(streams).filter(|_| !self.has_nagle);
-        if self.piles.is_some() {
-            self.steps = Err(NoSteps::Buffered);
+        if let Some(piles) = holds::piles(streams).filter(|_| !self.has_nagle) {
+            self.steps =
+                Err(if piles.were_held { NoSteps::Buffered } else { NoSteps::WholeReplies });
+            self.piles = Some(piles).filter(|piles| piles.were_held);
             return;
         }
         let is_held =
             |stream: &Stream| stream.deliveries[0].events > 1 || self.ack_wait(stream).is_some();
         let rounds = Rounds::of(streams, self.pace, is_held);
-        match pacing::check(&rounds, streams) {
+        let pacing = pacing::check(&rounds, streams).map_err(|found| match found {
+            // Streams that each send at every nth step of one engine take turns. That looks like
+            // several engines, or like a writer that is never idle.
+            (NoSteps::SeveralEngines(_) | NoSteps::WriterBehind, _)
+                if self.has_several_tokens_per_event =>
+            {
+                (NoSteps::SeveralTokensPerEvent, None)
+            }
+            found => found,
+        });
+        match pacing {
             Ok(()) => self.read_steps(rounds, leavers),
             Err((reason, writer)) => {
                 (self.steps, self.writer) = (Err(reason), writer);
                 self.pauses = pauses::silences(&rounds, streams, self.pace);
+                self.pauses.retain(|pause| pause.at + pause.span <= self.whole_until);
                 if writer.is_none() {
                     self.read_waits();
                 }
@@ -109,6 +125,9 @@ impl<'a> Inquiry<'a> {
         self.cost = Cost::of_steps(&prefill::episodes(&steps, &usual, &joined));
         prefill::share_out(&mut steps, &usual, &joined, &self.cost);
         prefill::blame_leavers(&mut steps, leavers, &self.cost);
+        for step in steps.iter_mut().filter(|step| step.ended > self.whole_until) {
+            step.pause = Nanos::ZERO;
+        }
         prefill::drop_unwitnessed_pauses(&mut steps);
         let chunk = prefill::count_silent_chunks(&mut steps, &usual, &joined, &self.cost);
         let stretch = |at, span| Sign { at, span, request: None };

@@ -12,6 +12,8 @@ mod pauses;
 mod prefill;
 mod quantile;
 mod queue;
+#[cfg(test)]
+mod queue_tests;
 mod rounds;
 #[cfg(test)]
 mod simulation_tests;
@@ -27,7 +29,7 @@ pub use self::collector::Collector;
 use self::inquiry::Inquiry;
 use crate::cluster;
 use crate::formats::ReadError;
-use crate::model::{Evidence, Explanation, RunResult, ServerWork, Stream, Summary};
+use crate::model::{Evidence, Explanation, Nanos, Row, RunResult, ServerWork, Stop, Stream};
 
 /// A file with more would take over 4 GiB.
 const MOST_EVENTS: usize = 100_000_000;
@@ -37,16 +39,17 @@ pub const EVENTS_AFTER_A_RUN: usize = 1_000_000;
 /// Of a record file, or of the folder of a distributed run.
 pub fn read(records: &Path) -> Result<(RunResult, Explanation), ReadError> {
     let mut collector = Collector::with_room(MOST_EVENTS);
-    let run = cluster::rebuild(records, false, |_| (), &mut collector)?.without_requests();
+    let run = cluster::rebuild(records, false, |_| (), &mut collector)?;
     let too_many = || ReadError::TooManyEvents { path: records.to_owned(), most: MOST_EVENTS };
-    let explanation = collector.explain(&run.summary).ok_or_else(too_many)?;
-    Ok((run, explanation))
+    let explanation = collector.explain(&run).ok_or_else(too_many)?;
+    Ok((run.without_requests(), explanation))
 }
 
 impl Collector {
-    /// `summary` is of the records that it has seen. Absent if it had no room for them.
-    pub fn explain(self, summary: &Summary) -> Option<Explanation> {
+    /// `run` is of the records that it has seen. Absent if it had no room for them.
+    pub fn explain(self, run: &RunResult) -> Option<Explanation> {
         self.room?;
+        let whole_until = records_whole_until(run);
         let mut explanation = Explanation { started: self.origin.wall, ..Explanation::default() };
         for (target, mut streams) in self.streams {
             streams.sort_unstable_by_key(|stream| (stream.start, stream.index, stream.sequence));
@@ -54,7 +57,8 @@ impl Collector {
             let inquiry = Inquiry::of(
                 &streams,
                 self.leavers.get(&target).map_or(&[], Vec::as_slice),
-                summary,
+                &run.summary,
+                whole_until,
             );
             let account = inquiry.account();
             explanation.findings.extend(findings::of(&inquiry, &account, target));
@@ -67,6 +71,22 @@ impl Collector {
             _ => Reverse(finding.spent.total()),
         });
         Some(explanation)
+    }
+}
+
+/// The earliest time at which the server may have been working on a request that has no record, such
+/// as another rank's, or one that was in flight when the run was killed.
+fn records_whole_until(run: &RunResult) -> Nanos {
+    match (run.facts.shard, &run.stop) {
+        (Some(_), _) => Nanos::ZERO,
+        (None, Some(Stop::Incomplete)) => {
+            // Samples start in the order of the schedule, so a missing one started after those before it.
+            let rows = &run.summary.rows;
+            let unbroken = (0..).map_while(|place| rows.get(place));
+            let starts = unbroken.filter(|row| row.membership.opens_sample).filter_map(Row::start);
+            starts.max().map_or(Nanos::ZERO, |start| start - run.summary.origin)
+        }
+        (None, _) => Nanos::MAX,
     }
 }
 

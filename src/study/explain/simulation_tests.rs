@@ -7,7 +7,7 @@ use rand::{RngExt, SeedableRng};
 
 use super::Collector;
 use crate::mock::{Engine, StepTruth, Stepping};
-use crate::model::{Delivery, Explanation, Instant, Nanos, Stream, Summary, Tokens};
+use crate::model::{Delivery, Explanation, Instant, Nanos, RunResult, Stream, Tokens};
 
 pub fn ms(millis: u64) -> Nanos {
     Nanos::from_millis(millis)
@@ -124,7 +124,7 @@ impl Simulated {
 pub fn explain<const N: usize>(servers: [Vec<Stream>; N]) -> Explanation {
     let mut collector = Collector::with_room(0);
     collector.streams = (0..).zip(servers).collect();
-    collector.explain(&Summary::default()).unwrap()
+    collector.explain(&RunResult::default()).unwrap()
 }
 
 /// Moves each delivery, and merges those that then come together.

@@ -6,7 +6,7 @@ use super::collector::{Collector, Leaver};
 use super::simulation_tests::{LOAD, Load, explain, healthy, hold, ms, simulate, us};
 use crate::mock::Stepping;
 use crate::model::{
-    Delivery, Evidence, Explanation, Nanos, NoSteps, Slowness, Stream, Summary, Sureness, Tokens,
+    Delivery, Evidence, Explanation, Nanos, NoSteps, RunResult, Slowness, Stream, Sureness, Tokens,
 };
 
 const STEPS: [u64; 4] = [4, 10, 17, 30];
@@ -179,7 +179,7 @@ fn the_prompt_of_a_request_that_left_is_no_pause() {
         0,
         left.iter().map(|it| Leaver { lifetime: it.start..it.first(), input: it.input }).collect(),
     );
-    assert!(!causes(&collector.explain(&Summary::default()).unwrap()).contains(&Slowness::Pause));
+    assert!(!causes(&collector.explain(&RunResult::default()).unwrap()).contains(&Slowness::Pause));
 }
 
 #[test]
@@ -280,6 +280,50 @@ fn a_proxy_that_holds_events_is_found() {
             (vec![Slowness::Buffering], Some(NoSteps::Buffered))
         );
     }
+}
+
+#[test]
+fn a_server_that_makes_each_reply_at_once_is_no_proxy() {
+    for spread in [0.0, 0.5] {
+        let mut streams = simulate(healthy(ms(10)), Load { spread, ..LOAD }).streams;
+        for stream in &mut streams {
+            let ready = stream.start + ms(50 + stream.index * 7 % 30);
+            hold(stream, |_, _| ready);
+        }
+        let explanation = explain([streams]);
+        assert_eq!(
+            (causes(&explanation), no_steps(&explanation)),
+            (vec![], Some(NoSteps::WholeReplies))
+        );
+    }
+}
+
+#[test]
+fn streams_that_send_at_every_twentieth_step_are_no_slow_writer() {
+    let stream = |index: u64| {
+        // The engine's steps are about 5 ms long, and drift alike for all streams.
+        let step_end =
+            |step: u64| ms(5 * step) + us((3000.0 * (step as f64 / 300.0).sin().abs()) as u64);
+        let first = index * 105;
+        let deliveries =
+            (1..=21).map(|nth| Delivery::new(step_end(first + 20 * nth), 1, Nanos::ZERO));
+        let start = step_end(first + 19);
+        Stream {
+            index,
+            start,
+            first_byte: start,
+            deliveries: deliveries.collect(),
+            ..Stream::default()
+        }
+    };
+    let causes_at = |tokens_per_event| {
+        let (mut collector, mut run) = (Collector::with_room(0), RunResult::default());
+        collector.streams.insert(0, (0..60).map(stream).collect());
+        (run.summary.counts.token_events, run.summary.counts.output_tokens) =
+            (1, Tokens(tokens_per_event));
+        causes(&collector.explain(&run).unwrap())
+    };
+    assert_eq!([causes_at(1), causes_at(20)], [vec![Slowness::FrontEnd], vec![]]);
 }
 
 #[test]
