@@ -15,10 +15,11 @@ use super::groups::Groups;
 use super::network::NetworkWatch;
 use super::output::{self, CountTokens};
 use super::sessions::Sessions;
+use super::steady;
 use super::timeline::Timeline;
 use crate::model::{
     Counts, Detail, Distribution, Facts, Failure, FailureKind, Instant, LoopStats, Metric, Nanos,
-    Ordered, Origin, Outcome, Record, Row, Samples, Statistic, Steady, Summary, Tokens,
+    Ordered, Origin, Outcome, Record, Row, Samples, Statistic, Summary, Tokens,
 };
 use crate::net::Secrets;
 use crate::sys::Courtesy;
@@ -98,6 +99,8 @@ pub struct Aggregator<'a> {
     last_end: Instant,
     /// Some session would have gone on after the duration.
     met_cutoff: bool,
+    /// The earliest start of a request that was in flight when the run was stopped.
+    first_interrupted: Option<Instant>,
 }
 
 impl<'a> Aggregator<'a> {
@@ -114,13 +117,14 @@ impl<'a> Aggregator<'a> {
             network: NetworkWatch::new(),
             extras: Extras::default(),
             groups: Groups::default(),
-            sessions: Sessions::default(),
+            sessions: Sessions::new(setting.facts.duration.map(|duration| origin + duration)),
             first_answers: Vec::new(),
             has_reasoning: false,
             good_requests: 0,
             good_requests_from_schedule: 0,
             last_end: origin,
             met_cutoff: false,
+            first_interrupted: None,
         }
     }
 
@@ -178,8 +182,14 @@ impl<'a> Aggregator<'a> {
     }
 
     /// Counts a request whose own figures are known already.
-    pub fn add_measured(&mut self, record: Record, figures: Figures, observer: &mut dyn Observer) {
+    pub fn add_measured(
+        &mut self,
+        record: Record,
+        mut figures: Figures,
+        observer: &mut dyn Observer,
+    ) {
         let Setting { facts, secrets, .. } = self.setting;
+        figures.drop_inflated_pace(&record.reply);
         observer.handle_record(&record, &figures);
         self.counts.add(&record, &figures);
         self.auditor.add(&record, &figures, facts, self.origin);
@@ -193,6 +203,10 @@ impl<'a> Aggregator<'a> {
         self.groups.add(&record, &figures, is_good, facts);
         self.sessions.add(&record);
         self.last_end = self.last_end.max(record.end);
+        if matches!(record.outcome, Outcome::Interrupted | Outcome::Cut) {
+            self.first_interrupted =
+                self.first_interrupted.into_iter().chain(record.sending.start).min();
+        }
         if record.outcome.is_success() {
             self.met_cutoff |= record.unsent_turns > 0;
             self.gaps.add(&record.reply.bursts, record.sending.start.unwrap_or_default());
@@ -261,6 +275,16 @@ impl<'a> Aggregator<'a> {
             || source.rows.iter().filter(|row| row.membership.opens_sample).filter_map(Row::start);
         let sending =
             starts().max().map(|last| last - self.origin).filter(|span| *span > Nanos::ZERO);
+        let run = steady::Run {
+            facts,
+            counts: &self.counts,
+            rows: &source.rows,
+            timeline: &self.timeline,
+            origin: self.origin,
+            sessions: &self.sessions.completed(),
+            first_interrupted: self.first_interrupted,
+        };
+        let steady = run.steady_state();
         let mut summary = Summary {
             origin: self.origin,
             extras: extras
@@ -269,13 +293,15 @@ impl<'a> Aggregator<'a> {
                 .collect(),
             decode_speed: self.extras.distribution(Metric::DecodeSpeed, percents),
             groups: self.groups.conclude(&source.rows, facts),
-            steady: Steady::of(&source.rows, &self.timeline, self.origin, percents),
+            no_steady_state: steady.as_ref().err().copied(),
+            steady: steady.ok(),
+            cut_tail: source.rows.cut_tail(),
             duration,
             good_requests: facts.has_limits().then_some(self.good_requests),
             good_requests_from_schedule: facts
                 .has_limits()
                 .then_some(self.good_requests_from_schedule),
-            sessions: self.sessions.conclude(percents),
+            sessions: self.sessions.conclude(self.origin + duration, percents),
             achieved_rate: sending.map(|span| starts().count() as f64 / span.as_secs_f64()),
             peak_output: self.timeline.peak(),
             peak_concurrency: source.rows.peak_concurrency(),

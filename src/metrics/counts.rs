@@ -88,7 +88,9 @@ impl Counts {
         }
         self.inputs_from_usage += u64::from(usage.input.is_some());
         self.lingered += u64::from(record.lingered);
-        self.without_pace += u64::from(figures.hides_its_pace() && figures.token_events > 0);
+        let came_at_once =
+            figures.hides_its_pace() && !figures.follows_withheld_tokens(&record.reply);
+        self.without_pace += u64::from(came_at_once && figures.token_events > 0);
         self.cross_check.add(&record.reply, figures);
         // The audio decides both lengths of a transcription, and each piece of it has the whole limit.
         if record.tags.clip.is_some() {

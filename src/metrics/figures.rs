@@ -11,6 +11,8 @@ const FASTEST_TOKEN: Nanos = Nanos::from_micros(20);
 const FASTEST_WAITING_TOKEN: Nanos = Nanos::from_millis(1);
 /// A finish reason that comes after more reads of another sequence than this was held back.
 const READS_BEFORE_A_FINISH: usize = 2;
+/// If this share of a reply's tokens may have been made before its first event, its pace is unknown.
+const HIDDEN_SHARE: f64 = 0.2;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Figures {
@@ -94,6 +96,29 @@ impl Figures {
     /// Each streamed token but the first of its sequence.
     pub fn decode_steps(reply: &Reply, output: Tokens) -> Tokens {
         output - reply.unstreamed_reasoning - Tokens(reply.choices())
+    }
+
+    /// Whether much of the output was withheld, and may have been made before the first token event,
+    /// as hidden reasoning is. Tokens that are withheld between events do not distort the pace.
+    pub fn follows_withheld_tokens(&self, reply: &Reply) -> bool {
+        let Some(first) = reply.first_burst().filter(|_| reply.has_tokens_beyond_text) else {
+            return false;
+        };
+        let share_before = match first.tokens_so_far {
+            Tokens::ZERO => self.ttft.unwrap_or_default().share_of(self.e2el.unwrap_or_default()),
+            so_far => (so_far - Tokens(first.events.into())).as_f64() / self.output.as_f64(),
+        };
+        reply.bursts.len() > 1 && share_before > HIDDEN_SHARE
+    }
+
+    /// Withheld tokens from before the first event would make the later ones look fast. Running usage
+    /// says how many they were, so the decode speed is then right.
+    pub(super) fn drop_inflated_pace(&mut self, reply: &Reply) {
+        if self.follows_withheld_tokens(reply) {
+            let has_running_usage = reply.bursts.iter().any(|it| it.tokens_so_far > Tokens::ZERO);
+            (self.tpot, self.decode_speed) =
+                (None, self.decode_speed.filter(|_| has_running_usage));
+        }
     }
 
     /// Several tokens came, but all at once, so nothing is known of their pace.

@@ -11,6 +11,7 @@ mod course;
 mod cross_check;
 mod distribution;
 mod doubt;
+mod drift;
 mod energy;
 mod extras;
 mod figures;
@@ -31,7 +32,10 @@ mod server;
 mod sessions;
 mod shortfall;
 mod steady;
+#[cfg(test)]
+mod steady_tests;
 mod summary;
+mod survival;
 mod telemetry;
 #[cfg(test)]
 mod tests;

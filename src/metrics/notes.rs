@@ -2,11 +2,14 @@
 
 use crate::model::{
     Assertion, CountSource, CrossCheck, Discord, Figure, FigureNote, Lateness, LengthCause, Metric,
-    Mismatch, Nanos, NetworkFigures, Note, ReadNote, RunResult, Source, Stop,
+    Mismatch, Nanos, NetworkFigures, Note, ReadNote, RunResult, SessionFigures, Source, Stop,
 };
 
 /// A chat template adds about this many tokens at most, and a server may cache them.
 const TEMPLATE_TOKENS: f64 = 128.0;
+
+/// The server may have cached the first uses of prefixes, up to this share of the input, without a note.
+const CACHE_LEEWAY: f64 = 0.05;
 
 /// A round trip is named when it is longer than this, and more than this share of TTFT.
 const LONG_ROUND_TRIP: (Nanos, f64) = (Nanos::from_millis(1), 0.05);
@@ -30,7 +33,7 @@ impl RunResult {
                 .chain(self.on_network())
                 .chain(on_events(&self.counts().cross_check))
                 .chain(self.on_lengths())
-                .chain([self.on_cache_use(), self.on_weak_percentiles()])
+                .chain([self.on_cache_use(), self.on_cut_sessions(), self.on_weak_percentiles()])
                 .chain(self.facts.selection.assertions.iter().map(|it| self.on_wait(it)));
             notes.extend(found.flatten().map(Note::from));
         }
@@ -53,6 +56,7 @@ impl RunResult {
             },
             any(self.unsent()).map(|requests| UnsentRequests { requests }),
             any(counts.unsent_turns).map(|turns| UnsentTurns { turns }),
+            self.summary.cut_tail.map(SlowRequestsCut),
             any(counts.overflows).filter(|_| facts.replays_sessions).map(|requests| {
                 let voids_agentx = facts.scenario.is_some() && requests * 100 > counts.requests();
                 SessionsOverflow { requests, voids_agentx }
@@ -129,9 +133,20 @@ impl RunResult {
         let cached = counts.cached_tokens?;
         // Even unrelated prompts share a start-of-text token, and now and then a first word.
         let unavoidable = if self.facts.takes_messages { TEMPLATE_TOKENS / 2.0 } else { 4.0 };
-        let expected = counts.prefix_tokens.as_f64() + unavoidable * counts.completed as f64;
-        (cached.as_f64() > expected)
-            .then_some(FigureNote::CacheHits { cached, input: counts.input_tokens })
+        let (input, repeated) = (counts.input_tokens, counts.repeated_prefix_tokens);
+        // The prefixes are in the client's count of tokens, which may be lower than the server's.
+        let scale = (input.as_f64() / counts.asked_input_tokens.as_f64().max(1.0)).max(1.0);
+        let first_uses = (counts.prefix_tokens - repeated).as_f64() * scale;
+        let possible = repeated.as_f64() * scale
+            + first_uses.min(CACHE_LEEWAY * input.as_f64())
+            + unavoidable * counts.completed as f64;
+        (cached.as_f64() > possible).then_some(FigureNote::CacheHits { cached, input })
+    }
+
+    fn on_cut_sessions(&self) -> Option<FigureNote> {
+        let SessionFigures { begun, completed, time, .. } = self.summary.sessions.as_ref()?;
+        (time.mean.is_none() && *completed > 0)
+            .then(|| FigureNote::SessionsCut { sessions: begun - completed, begun: *begun })
     }
 
     fn on_weak_percentiles(&self) -> Option<FigureNote> {

@@ -4,7 +4,10 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use super::Figures;
-use crate::model::{Membership, Metric, Ordered, Packed, Record, Row, Samples};
+use crate::model::{CutTail, Membership, Metric, Ordered, Packed, Record, Row, Samples};
+
+/// A P99 is named if the requests that were given up show it to be too low by this ratio.
+const NOTABLY_LOW: f64 = 1.1;
 
 impl Row {
     pub(super) fn new(record: &Record, figures: &Figures) -> Self {
@@ -24,6 +27,21 @@ impl Row {
 impl Ordered<Row> {
     pub(super) fn samples(&self, metric: Metric) -> Samples {
         Samples::listed(self.iter().filter_map(|row| row.sample(metric)))
+    }
+
+    /// Only successes enter a figure, so giving up slow requests shortens its tail.
+    pub(super) fn cut_tail(&self) -> Option<CutTail> {
+        self.iter().find(|row| row.lower_bound(Metric::E2el).is_some())?;
+        [Metric::Ttft, Metric::E2el].into_iter().find_map(|metric| {
+            let reported = self.samples(metric).percentile(99.0)?;
+            let all = self.iter().filter_map(|row| row.sample(metric).or(row.lower_bound(metric)));
+            let at_least = Samples::listed(all).percentile(99.0)?;
+            (at_least > reported.times(NOTABLY_LOW)).then_some(CutTail {
+                metric,
+                reported,
+                at_least,
+            })
+        })
     }
 
     /// The most requests that were on the wire at one instant.

@@ -2,39 +2,72 @@
 
 use std::collections::HashMap;
 
-use crate::model::{Distribution, Instant, Nanos, Record, SessionFigures};
+use super::survival::{self, Observation, Times};
+use crate::model::{Instant, Nanos, Record, SessionFigures};
 
-#[derive(Default)]
-pub struct Sessions {
-    /// By sample, those of which some request is still to come.
-    open: HashMap<u64, Open>,
-    ended: u64,
-    /// Of each session whose requests all succeeded: with its pauses, and without.
-    times: Vec<[Nanos; 2]>,
+/// From a request's or a session's start to its end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Span {
+    pub start: Instant,
+    pub end: Instant,
 }
 
+pub struct Sessions {
+    /// No request is sent after this instant, if the run has a duration.
+    cutoff: Option<Instant>,
+    /// By sample, the sessions of which some request is still to come.
+    open: HashMap<u64, Open>,
+    begun: u64,
+    closed: Vec<Closed>,
+}
+
+#[derive(Default)]
 struct Open {
     /// The requests that have neither a record nor been given up.
     awaited: u64,
-    /// Absent once a request has failed or been given up.
-    spans: Option<Vec<(Instant, Instant)>>,
+    requests: Vec<Span>,
+    /// When the first of its requests failed, or was cancelled or interrupted.
+    broken_at: Option<Instant>,
+    has_unsent: bool,
+}
+
+struct Closed {
+    span: Span,
+    ending: Ending,
+    /// The time with some request in flight: in all of `span`, and before the cutoff.
+    active: Nanos,
+    active_before_cutoff: Nanos,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Ending {
+    Completed,
+    /// The run ended before all of its requests were sent.
+    Unfinished,
+    /// One of its requests did not succeed.
+    Broken,
 }
 
 impl Sessions {
+    pub fn new(cutoff: Option<Instant>) -> Self {
+        Self { cutoff, open: HashMap::new(), begun: 0, closed: Vec::new() }
+    }
+
     pub fn add(&mut self, record: &Record) {
         let Some(place) = record.tags.session else { return };
-        let opened = || Open { awaited: place.steps.into(), spans: Some(Vec::new()) };
-        let session = self.open.entry(record.tags.sample).or_insert_with(opened);
+        let session = self.open.entry(record.tags.sample).or_insert_with(|| {
+            self.begun += 1;
+            Open { awaited: place.steps.into(), ..Open::default() }
+        });
         session.awaited = session.awaited.saturating_sub(record.unsent_turns.saturating_add(1));
-        let is_whole = record.outcome.is_success() && record.unsent_turns == 0;
-        match session.spans.as_mut().zip(record.sending.start.filter(|_| is_whole)) {
-            Some((spans, start)) => spans.push((start, record.end)),
-            None => session.spans = None,
+        session.has_unsent |= record.unsent_turns > 0;
+        session.requests.extend(record.sending.start.map(|start| Span { start, end: record.end }));
+        if !record.outcome.is_success() {
+            session.broken_at = session.broken_at.into_iter().chain([record.end]).min();
         }
         if session.awaited == 0 {
-            self.ended += 1;
-            self.times
-                .extend(self.open.remove(&record.tags.sample).and_then(|it| times(it.spans?)));
+            let session = self.open.remove(&record.tags.sample);
+            self.closed.extend(session.and_then(|session| session.close(self.cutoff)));
         }
     }
 
@@ -43,50 +76,154 @@ impl Sessions {
         self.open.values().map(|session| session.awaited).sum()
     }
 
-    pub fn conclude(self, percents: &[f64]) -> Option<SessionFigures> {
-        let [time, active_time] =
-            [0, 1].map(|nth| Distribution::exact(self.times.iter().map(|it| it[nth]), percents));
-        let begun = self.ended + self.open.len() as u64;
-        (begun > 0).then_some(SessionFigures { begun, time, active_time })
+    /// The spans of the sessions whose requests all succeeded.
+    pub fn completed(&self) -> Vec<Span> {
+        let completed = self.closed.iter().filter(|it| it.ending == Ending::Completed);
+        completed.map(|session| session.span).collect()
+    }
+
+    /// `run_end` is before the cutoff if the run was stopped early.
+    pub fn conclude(mut self, run_end: Instant, percents: &[f64]) -> Option<SessionFigures> {
+        self.closed.extend(self.open.into_values().filter_map(|it| it.close(self.cutoff)));
+        let has_cut = self.closed.iter().any(|session| session.ending == Ending::Unfinished);
+        let cutoff = self.cutoff.filter(|_| has_cut).map(|cutoff| cutoff.min(run_end));
+        let observations = self.closed.iter().map(|session| session.observe(cutoff));
+        let [time, active_time] = survival::estimate(observations.collect(), percents);
+        let completed =
+            self.closed.iter().filter(|it| it.ending == Ending::Completed).count() as u64;
+        (self.begun > 0).then_some(SessionFigures {
+            begun: self.begun,
+            completed,
+            time,
+            active_time,
+        })
     }
 }
 
-/// From the first start to the last end, and the part of that with some request in flight.
-fn times(mut spans: Vec<(Instant, Instant)>) -> Option<[Nanos; 2]> {
-    spans.sort_unstable();
-    let (first, _) = *spans.first()?;
-    let cover = |(reached, active): (Instant, Nanos), (start, end): (Instant, Instant)| {
-        (reached.max(end), active + (end - start.max(reached)))
-    };
-    let (last, active) = spans.into_iter().fold((first, Nanos::ZERO), cover);
-    Some([last - first, active])
+impl Open {
+    /// Absent if none of its requests was ever started.
+    fn close(mut self, cutoff: Option<Instant>) -> Option<Closed> {
+        self.requests.sort_unstable();
+        let start = self.requests.first()?.start;
+        let end = self.broken_at.or(self.requests.iter().map(|request| request.end).max())?;
+        let ending = match self.broken_at {
+            Some(_) => Ending::Broken,
+            None if self.has_unsent || self.awaited > 0 => Ending::Unfinished,
+            None => Ending::Completed,
+        };
+        Some(Closed {
+            span: Span { start, end },
+            ending,
+            active: self.active_until(end),
+            active_before_cutoff: self.active_until(cutoff.unwrap_or(end).min(end)),
+        })
+    }
+
+    /// The time before `limit` with some request in flight. The requests must be sorted.
+    fn active_until(&self, limit: Instant) -> Nanos {
+        let cover = |(reached, active): (Instant, Nanos), request: &Span| {
+            let end = request.end.min(limit);
+            (reached.max(end), active + (end - request.start.max(reached)))
+        };
+        self.requests.iter().fold((Instant::default(), Nanos::ZERO), cover).1
+    }
+}
+
+impl Closed {
+    /// Every session is observed only up to the cutoff. One that ends just after it would otherwise
+    /// stand in for those that were cut at the same age, however many requests they had left.
+    fn observe(&self, cutoff: Option<Instant>) -> Observation {
+        let Span { start, end } = self.span;
+        let least: Times = [end - start, self.active];
+        match cutoff {
+            Some(cutoff) if end > cutoff || self.ending == Ending::Unfinished => Observation {
+                seen: [cutoff - start, self.active_before_cutoff],
+                is_complete: false,
+                least: [end.max(cutoff) - start, self.active],
+            },
+            _ => Observation { seen: least, is_complete: self.ending == Ending::Completed, least },
+        }
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::metrics::tests::ms;
     use crate::model::{InSession, Outcome};
 
     fn record(sample: u64, steps: u32, [start, end]: [u64; 2]) -> Record {
-        let at = |millis| Instant(Nanos::from_millis(millis));
-        let mut record = Record { end: at(end), ..Record::default() };
-        (record.tags.sample, record.sending.start) = (sample, Some(at(start)));
+        let mut record = Record { end: Instant(ms(end)), ..Record::default() };
+        (record.tags.sample, record.sending.start) = (sample, Some(Instant(ms(start))));
         record.tags.session = Some(InSession { steps, ..InSession::default() });
         record
     }
 
+    fn cut(sample: u64, span: [u64; 2]) -> Record {
+        Record { unsent_turns: 9, ..record(sample, 10, span) }
+    }
+
+    /// The figures of a run whose duration is two seconds.
+    fn figures(records: impl IntoIterator<Item = Record>) -> SessionFigures {
+        let mut sessions = Sessions::new(Some(Instant(ms(2000))));
+        records.into_iter().for_each(|record| sessions.add(&record));
+        sessions.conclude(Instant(ms(9000)), &[]).unwrap()
+    }
+
+    /// Thirty sessions of one request of 200 ms.
+    fn short() -> impl Iterator<Item = Record> {
+        (100..130).map(|sample| record(sample, 1, [sample * 10, sample * 10 + 200]))
+    }
+
     #[test]
-    fn requests_in_parallel_count_once_and_only_whole_sessions_have_a_time() {
-        let mut sessions = Sessions::default();
-        for span in [[10, 20], [55, 60], [50, 90], [80, 100], [200, 210]] {
-            sessions.add(&record(0, 5, span));
+    fn requests_in_parallel_count_once() {
+        let spans = [[10, 20], [55, 60], [50, 90], [80, 100], [200, 210]];
+        let cancelled = Record { outcome: Outcome::Cancelled, ..record(2, 1, [0, 5]) };
+        let found = figures(spans.map(|span| record(0, 5, span)).into_iter().chain([cancelled]));
+        assert_eq!((found.begun, found.completed), (2, 1));
+        assert_eq!([found.time.mean, found.active_time.mean], [Some(ms(200)), Some(ms(70))]);
+    }
+
+    #[test]
+    fn the_tail_is_unknown_if_the_longest_sessions_were_cut_in_any_way() {
+        let ended = |outcome| {
+            move |sample| Record { outcome: Outcome::clone(outcome), ..cut(sample, [0, 1500]) }
+        };
+        let (cancelled, interrupted) = (ended(&Outcome::Cancelled), ended(&Outcome::Interrupted));
+        let ways: [&dyn Fn(u64) -> Record; 5] = [
+            &|sample| cut(sample, [0, 2100]),
+            // This one was in a pause at the cutoff, and had been active for less than the others.
+            &|sample| cut(sample, [0, 100]),
+            &|sample| record(sample, 10, [0, 1500]),
+            &cancelled,
+            &interrupted,
+        ];
+        for (nth, way) in ways.into_iter().enumerate() {
+            let SessionFigures { time, active_time, .. } = figures(short().chain((0..4).map(way)));
+            for found in [time, active_time] {
+                let statistics = [found.median, found.p99, found.mean, found.deviation];
+                assert_eq!(statistics, [Some(ms(200)), None, None, None], "way {nth}");
+            }
         }
-        sessions.add(&Record { unsent_turns: 1, ..record(1, 2, [0, 5]) });
-        sessions.add(&Record { outcome: Outcome::Cancelled, ..record(2, 1, [0, 5]) });
-        sessions.add(&record(3, 4, [0, 5]));
-        assert_eq!(sessions.awaited(), 3);
-        let SessionFigures { begun, time, active_time } = sessions.conclude(&[]).unwrap();
-        assert_eq!((begun, time.samples), (4, 1));
-        assert_eq!([time.mean, active_time.mean], [200, 70].map(|ms| Some(Nanos::from_millis(ms))));
+    }
+
+    #[test]
+    fn sessions_that_were_cut_young_leave_all_figures_known() {
+        let time = figures(short().chain((0..4).map(|sample| cut(sample, [1900, 2000])))).time;
+        assert_eq!([time.median, time.p99, time.mean], [Some(ms(200)); 3]);
+    }
+
+    #[test]
+    fn sessions_that_end_after_the_cutoff_do_not_stand_in_for_those_that_were_cut() {
+        let drained = (0..12).map(|sample| record(sample, 1, [0, 2300]));
+        assert_eq!(figures(drained.clone()).time.p99, Some(ms(2300)));
+        let found = figures(drained.chain((20..30).map(|sample| cut(sample, [0, 2100]))));
+        assert_eq!((found.completed, found.time.p99), (12, None));
+    }
+
+    #[test]
+    fn a_session_that_ran_long_past_the_cutoff_leaves_the_tail_unknown() {
+        let time = figures(short().chain([cut(0, [1900, 8000])])).time;
+        assert_eq!([time.median, time.p99, time.mean], [Some(ms(200)), None, None]);
     }
 }

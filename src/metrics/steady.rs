@@ -1,51 +1,168 @@
-//! The figures of the stretch in which the load was whole: after it had built up, and before it
-//! began to drain.
+//! The figures of the steady state: the stretch after the load has built up and before it drains,
+//! provided that the run is level there.
 
 use std::ops::Range;
 
+use super::drift;
+use super::sessions::Span;
 use super::timeline::Timeline;
-use crate::model::{Distribution, Instant, Metric, Nanos, Ordered, Row, Steady};
+use crate::model::{
+    Counts, Distribution, Facts, Instant, Metric, Nanos, NoSteadyState, Ordered, Pace, Row, Steady,
+};
 
-impl Steady {
-    /// The window opens one median E2EL after the first start, and closes with the last start.
-    /// There is none unless it is at least that long again.
-    pub(super) fn of(
-        rows: &Ordered<Row>,
-        timeline: &Timeline,
-        origin: Instant,
-        percents: &[f64],
-    ) -> Option<Self> {
-        let lifetime =
-            Distribution::exact(rows.iter().filter_map(|row| row.sample(Metric::E2el)), &[])
-                .median?;
-        let starts = || rows.iter().filter_map(|row| Some(row.start()? - origin));
-        let (opens, closes, slice) =
-            (starts().min()? + lifetime, starts().max()?, timeline.slice().0);
-        let window =
-            Nanos(opens.0.checked_next_multiple_of(slice)?)..Nanos(closes.0 / slice * slice);
-        let seconds =
-            Some(window.end - window.start).filter(|span| *span > lifetime)?.as_secs_f64();
+/// A smaller change of TPOT, or of another latency, is a busy machine's noise.
+const LEAST_TPOT_CHANGE: Nanos = Nanos::from_millis(1);
+const LEAST_CHANGE: Nanos = Nanos::from_millis(5);
+/// If TTFT is this share of E2EL or more, a reply's tokens arrive as one lump.
+const LUMPED: f64 = 0.9;
 
-        let successes = || rows.iter().filter(|row| row.succeeded());
-        let begun = || successes().filter(|row| begins_in(&window, row, origin));
-        let latency = |metric| {
-            (metric, Distribution::exact(begun().filter_map(|row| row.sample(metric)), percents))
+/// What the steady state is found from.
+pub(super) struct Run<'a> {
+    pub facts: &'a Facts,
+    pub counts: &'a Counts,
+    pub rows: &'a Ordered<Row>,
+    pub timeline: &'a Timeline,
+    pub origin: Instant,
+    /// The sessions that ran to their end.
+    pub sessions: &'a [Span],
+    /// The earliest start of a request that was in flight when the run was stopped.
+    pub first_interrupted: Option<Instant>,
+}
+
+impl Run<'_> {
+    pub fn steady_state(&self) -> Result<Steady, NoSteadyState> {
+        if matches!(self.facts.pace, Pace::Ramp(ramp) if ramp.start != ramp.end) {
+            return Err(NoSteadyState::Ramp);
+        }
+        let lifetime = self.median(Metric::E2el).ok_or(NoSteadyState::TooShort)?;
+        let loaded = self.loaded().ok_or(NoSteadyState::TooShort)?;
+        let Some(window) = self.window(&loaded, lifetime) else {
+            // An overloaded server's replies take so long that no window is left, however long the run.
+            let is_open_loop =
+                self.facts.is_scheduled() && loaded.end - loaded.start > lifetime / 4;
+            let climb = is_open_loop.then(|| self.latency_drift(&loaded, Nanos::MAX)).flatten();
+            return Err(climb.unwrap_or(NoSteadyState::TooShort));
         };
-        // Counting ends would let a wave of them at either edge decide.
-        let share_inside = |row: &Row| {
-            let (start, end) = (row.start().unwrap_or(row.end()) - origin, row.end() - origin);
-            (end.min(window.end) - start.max(window.start)).as_secs_f64()
-                / (end - start).max(Nanos(1)).as_secs_f64()
-        };
-        Some(Self {
-            requests: begun().count() as u64,
-            request_throughput: successes().map(share_inside).sum::<f64>() / seconds,
-            output_throughput: timeline.tokens_in(&window).as_f64() / seconds,
-            latencies: [Metric::Ttft, Metric::Tpot, Metric::E2el].map(latency).into(),
-            window,
-        })
+        match self.latency_drift(&window, lifetime).or_else(|| self.rate_drift(&window)) {
+            Some(drift) => Err(drift),
+            None => Ok(self.figures(window, lifetime)),
+        }
     }
 
+    fn median(&self, metric: Metric) -> Option<Nanos> {
+        self.rows.samples(metric).percentile(50.0)
+    }
+
+    fn successes_begun_in(&self, span: &Range<Nanos>) -> impl Iterator<Item = &Row> {
+        self.rows.iter().filter(move |row| row.succeeded() && begins_in(span, row, self.origin))
+    }
+
+    /// From the first start until the load begins to drain.
+    fn loaded(&self) -> Option<Range<Nanos>> {
+        let starts = || self.rows.iter().filter_map(Row::start);
+        let openers = self.rows.iter().filter(|row| row.membership.opens_sample);
+        let last_opening = openers.filter_map(Row::start).max();
+        // Sessions go on sending while they drain, which begins once one ends and none takes its place.
+        let session_ends = self.sessions.iter().map(|session| session.end);
+        let first_vacancy = session_ends.filter(|end| Some(*end) > last_opening).min();
+        // After an interrupted request's start, only the quickest requests had the time to succeed.
+        let end = [starts().max(), first_vacancy, self.first_interrupted].into_iter().flatten();
+        Some(starts().min()? - self.origin..end.min()? - self.origin)
+    }
+
+    /// Leaves out the time that the load takes to build up. The rest must outlast a usual request.
+    fn window(&self, loaded: &Range<Nanos>, lifetime: Nanos) -> Option<Range<Nanos>> {
+        // Sessions that arrive at a rate pile up for as long as one of them lasts.
+        let sessions = self.sessions.iter().filter(|_| self.facts.is_scheduled());
+        let session_time = Distribution::exact(sessions.map(|it| it.end - it.start), &[]).median;
+        let opens = loaded.start + lifetime.max(session_time.unwrap_or_default());
+        let slice = self.timeline.slice().0;
+        let window =
+            Nanos(opens.0.checked_next_multiple_of(slice)?)..Nanos(loaded.end.0 / slice * slice);
+        (window.end - window.start > lifetime).then_some(window)
+    }
+
+    /// Requests that start in the last `lifetime` of `span` end on a server that is emptying, so they
+    /// cannot show that a latency falls.
+    fn latency_drift(&self, span: &Range<Nanos>, lifetime: Nanos) -> Option<NoSteadyState> {
+        use Metric::{E2el, E2elFromSchedule, Tpot, Ttft, TtftFromSchedule};
+        let from_schedule =
+            self.facts.is_scheduled().then_some([TtftFromSchedule, E2elFromSchedule]);
+        let before_drain = span.start..span.end - lifetime;
+        [Ttft, Tpot, E2el].into_iter().chain(from_schedule.into_iter().flatten()).find_map(
+            |metric| {
+                let change_in = |span| {
+                    let samples =
+                        self.successes_begun_in(span).filter_map(|row| row.sample(metric));
+                    drift::of_latency(&Vec::from_iter(samples))
+                };
+                let change = (change_in(span).filter(|change| change.is_rise()))
+                    .or_else(|| change_in(&before_drain).filter(|change| !change.is_rise()))?;
+                let [from, to] = [change.from, change.to].map(Nanos::from_secs_f64);
+                let least = if metric == Tpot { LEAST_TPOT_CHANGE } else { LEAST_CHANGE };
+                (from.distance_to(to) >= least).then_some(NoSteadyState::Latency {
+                    metric,
+                    from,
+                    to,
+                })
+            },
+        )
+    }
+
+    /// The latencies may be level while a trace's rate changes, or while ever more requests fail.
+    fn rate_drift(&self, window: &Range<Nanos>) -> Option<NoSteadyState> {
+        let starts = self.successes_begun_in(window).filter_map(|row| Some(row.start()?.0));
+        let mut starts = Vec::from_iter(starts);
+        // The successes may cease well before the window closes.
+        starts.push((self.origin + window.end).0);
+        starts.sort_unstable();
+        drift::of_rate(&starts).map(|drift::Change { from, to }| NoSteadyState::Rate { from, to })
+    }
+
+    fn figures(&self, window: Range<Nanos>, lifetime: Nanos) -> Steady {
+        let latency = |metric| {
+            let samples = self.successes_begun_in(&window).filter_map(|row| row.sample(metric));
+            (metric, Distribution::exact(samples, &self.facts.selection.percentiles))
+        };
+        let (length, requests) = (window.end - window.start, self.requests_served_in(&window));
+        let tokens = match self.median(Metric::Ttft) {
+            // A wave of lumps at either edge of the window would decide the count of arrivals.
+            Some(ttft) if ttft > lifetime.times(LUMPED) => {
+                let each = self.counts.output_tokens.as_f64() / self.counts.completed as f64;
+                (requests * each).min(self.timeline.most_tokens_in(length).as_f64())
+            }
+            _ => self.timeline.tokens_in(&window).as_f64(),
+        };
+        Steady {
+            requests: self.successes_begun_in(&window).count() as u64,
+            request_throughput: requests / length.as_secs_f64(),
+            output_throughput: tokens / length.as_secs_f64(),
+            latencies: [Metric::Ttft, Metric::Tpot, Metric::E2el].map(latency).into(),
+            window,
+        }
+    }
+
+    /// Each request counts by the share of its time that lies in the window, since counting ends
+    /// would let a wave of them at either edge decide. But waiting in a queue is no service, so the
+    /// count is capped by the most that the server ever completed in so long a time.
+    fn requests_served_in(&self, window: &Range<Nanos>) -> f64 {
+        let successes = || self.rows.iter().filter(|row| row.succeeded());
+        let share_inside = |row: &Row| {
+            let [start, end] =
+                [row.start().unwrap_or(row.end()), row.end()].map(|at| at - self.origin);
+            (end.min(window.end) - start.max(window.start)).share_of(end - start)
+        };
+        let mut ends = Vec::from_iter(successes().map(Row::end));
+        ends.sort_unstable();
+        let completed_from = |(nth, first): (usize, &Instant)| {
+            ends[nth..].partition_point(|end| *end - *first < window.end - window.start)
+        };
+        let most = ends.iter().enumerate().map(completed_from).max().unwrap_or(0);
+        successes().map(share_inside).sum::<f64>().min(most as f64)
+    }
+}
+
+impl Steady {
     pub(super) fn holds(&self, row: &Row, origin: Instant) -> bool {
         begins_in(&self.window, row, origin)
     }

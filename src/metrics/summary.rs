@@ -24,8 +24,8 @@ impl Summary {
                 figures.extend(ttft.in_millis().figures(series));
             }
         }
-        if let Some(SessionFigures { begun, time, active_time }) = &self.sessions {
-            let counts = [(Total::Sessions, *begun), (Total::CompletedSessions, time.samples)];
+        if let Some(SessionFigures { begun, completed, time, active_time }) = &self.sessions {
+            let counts = [(Total::Sessions, *begun), (Total::CompletedSessions, *completed)];
             figures.extend(counts.map(|(name, count)| total((name, Some(count as f64)))));
             figures.extend(time.in_millis().figures(Series::SessionTime));
             figures.extend(active_time.in_millis().figures(Series::SessionActiveTime));

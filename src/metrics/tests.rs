@@ -4,7 +4,7 @@ use super::*;
 use crate::model::{Aspect, GoodputLimits, Metric, Nanos, Outcome, Selection, Statistic};
 use crate::model::{
     AudioData, AudioPacket, Burst, Facts, Failure, FailureKind, Instant, LoopStats, Pace,
-    PrefixUse, Record, Stamp, Tokens,
+    PrefixUse, Record, RunResult, Stamp, Tokens,
 };
 use crate::model::{Cause, CountSource, Distribution, GroupKey, Lateness, Samples, Scope, Summary};
 use crate::net::Secrets;
@@ -101,11 +101,64 @@ fn running_usage_places_tokens_in_their_second() {
 fn decode_speed_leaves_out_all_that_the_first_event_held_and_counts_hidden_tokens() {
     let mut front_loaded = request(0, [100, 150, 200], Some(20));
     front_loaded.reply.bursts[0].tokens_so_far = Tokens(10);
-    let hidden = request(0, [100, 200], Some(11));
+    let hidden = request(0, [10, 110], Some(11));
     assert_eq!(
         summarise(vec![front_loaded, hidden]).decode_speed.percentiles,
         [(25.0, Some(100.0)), (99.0, Some(100.0))]
     );
+}
+
+#[test]
+fn tokens_that_may_have_been_withheld_before_the_text_leave_the_pace_unknown() {
+    let pace = |ttft: u64, first_running_usage: Option<u64>| {
+        let mut record = request(0, (0..5).map(|nth| ttft + nth * 100), Some(100));
+        record.reply.answer.push(b"one two three four five");
+        let so_far = first_running_usage.into_iter().flat_map(|first| first..);
+        record.reply.bursts.iter_mut().zip(so_far).for_each(|(it, n)| it.tokens_so_far = Tokens(n));
+        let summary = summarise(vec![record]);
+        assert_eq!(summary.counts.without_pace, 0);
+        (latency(&summary, Metric::Tpot).mean, summary.decode_speed.mean)
+    };
+    assert_eq!(pace(9500, None), (None, None));
+    assert_eq!(pace(9500, Some(96)), (None, Some(10.0)));
+    // So short a TTFT has no room for them, so they were made between the events.
+    assert_eq!(pace(20, None).0, Some(ms(400) / 99));
+}
+
+fn notes(summary: Summary) -> Vec<String> {
+    let notes = RunResult { summary, ..RunResult::default() }.later_notes();
+    notes.iter().map(|note| note.kind().to_owned()).collect()
+}
+
+#[test]
+fn more_cached_input_than_the_prompts_repeat_is_noted() {
+    // The server counts 3,000 tokens where the client counts 1,000. Half of the prefixes are repeats.
+    let is_noted = |cached_of_a_first_use: u64| {
+        let uses = [0, 990, 0, 990].map(|repeated| {
+            let mut record = request(0, [10], Some(1));
+            record.asked.input = Tokens(1000);
+            record.tags.prefix =
+                Some(PrefixUse { tokens: Tokens(990), repeated: Tokens(repeated) });
+            record.reply.usage.input = Some(Tokens(3000));
+            record.reply.usage.cached = Some(Tokens(cached_of_a_first_use.max(3 * repeated)));
+            record
+        });
+        notes(summarise(uses.into())).contains(&"cache_hits".to_owned())
+    };
+    assert_eq!([0, 100, 2970].map(is_noted), [false, false, true]);
+}
+
+#[test]
+fn giving_up_the_slowest_requests_is_noted_and_giving_up_others_is_not() {
+    let summary = |after: u64| {
+        let mut cancelled = Record { outcome: Outcome::Cancelled, ..request(0, [], None) };
+        cancelled.end = Instant(ms(after));
+        summarise([vec![request(0, [100, 200], None); 20], vec![cancelled; 5]].concat())
+    };
+    let tail = summary(900).cut_tail.map(|it| (it.metric, it.reported, it.at_least));
+    assert_eq!(tail, Some((Metric::Ttft, ms(100), ms(900))));
+    let is_noted = |after| notes(summary(after)).contains(&"slow_requests_cut".to_owned());
+    assert_eq!([50, 900].map(is_noted), [false, true]);
 }
 
 #[test]

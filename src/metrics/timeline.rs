@@ -86,6 +86,16 @@ impl Timeline {
         let slice = |at: Nanos| (at.0 >> self.slice_bits) as usize;
         self.slices.iter().take(slice(span.end)).skip(slice(span.start)).copied().sum()
     }
+
+    /// The most tokens that arrived in any stretch of `length`, which is a whole number of slices.
+    pub fn most_tokens_in(&self, length: Nanos) -> Tokens {
+        let (width, mut sum) = ((length.0 >> self.slice_bits) as usize, Tokens::ZERO);
+        let up_to = |(nth, tokens): (usize, &Tokens)| {
+            sum = sum + *tokens - nth.checked_sub(width).map_or(Tokens::ZERO, |it| self.slices[it]);
+            sum
+        };
+        self.slices.iter().enumerate().map(up_to).max().unwrap_or_default()
+    }
 }
 
 /// Spreads a reply's tokens over its events: by its running usage if it has one, else evenly.

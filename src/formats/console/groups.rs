@@ -9,10 +9,7 @@ impl Report<'_> {
     pub(super) fn write_sessions(&self, table: &mut Table) {
         let Some(sessions) = &self.outcome.summary.sessions else { return };
         table.title("Sessions", '-');
-        table.row(
-            "Whole sessions:",
-            format_args!("{} of {}", sessions.time.samples, sessions.begun),
-        );
+        table.row("Whole sessions:", format_args!("{} of {}", sessions.completed, sessions.begun));
         let mut rows = |name: &str, time: &Distribution| {
             for (statistic, span) in
                 [("Mean", time.mean), ("Median", time.median), ("P99", time.p99)]

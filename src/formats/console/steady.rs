@@ -1,15 +1,38 @@
 //! What says how repeatable the figures are: the steady state, and the percentiles' intervals.
 
+use std::fmt;
+
 use super::Table;
 use crate::formats::Report;
 use crate::formats::names::names;
-use crate::model::Nanos;
+use crate::formats::notes::counted;
+use crate::model::{Nanos, NoSteadyState};
+
+impl fmt::Display for NoSteadyState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let verb = |is_rise| if is_rise { "climbs" } else { "falls" };
+        match *self {
+            Self::TooShort => f.write_str("the run is too short"),
+            Self::Ramp => f.write_str("the request rate is a ramp"),
+            Self::Latency { metric, from, to } => {
+                write!(f, "{} {} from about {from} to {to}", names(metric).1, verb(to > from))
+            }
+            Self::Rate { from, to } => write!(
+                f,
+                "the rate of successful requests {} from about {from:.2} to {to:.2} a second",
+                verb(to > from)
+            ),
+        }
+    }
+}
 
 impl Report<'_> {
     pub(super) fn write_steady_state(&self, table: &mut Table) {
         table.title("Steady State", '-');
-        let Some(steady) = &self.outcome.summary.steady else {
-            return table.row("Window (s):", "none; the run is too short");
+        let summary = &self.outcome.summary;
+        let Some(steady) = &summary.steady else {
+            let reason = summary.no_steady_state.map(|reason| format!("; {reason}"));
+            return table.row("Window (s):", format_args!("none{}", reason.unwrap_or_default()));
         };
         let [opens, closes] = [steady.window.start, steady.window.end].map(Nanos::as_secs_f64);
         table.row(
@@ -40,7 +63,11 @@ impl Report<'_> {
             let label = format!("{} at P{}:", names(metric).1, tail.percent);
             table.row(
                 &label,
-                format_args!("{:.2} {high}, {samples} samples", tail.low.as_millis_f64()),
+                format_args!(
+                    "{:.2} {high}, {}",
+                    tail.low.as_millis_f64(),
+                    counted(samples, "sample")
+                ),
             );
         }
     }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::formats::names::names;
-use crate::model::{AckWaits, CpuLimit, Discord, FigureNote, LengthCause, Shard};
+use crate::model::{AckWaits, CpuLimit, CutTail, Discord, FigureNote, LengthCause, Shard};
 
 const PARTIAL: &str = "so these figures are partial.";
 
@@ -29,6 +29,18 @@ impl fmt::Display for FigureNote {
             Self::UnsentTurns { turns } => write!(
                 f,
                 "{turns} later turns were not sent, because one that they follow failed or was cancelled, or the run ended."
+            ),
+            Self::SlowRequestsCut(CutTail { metric, reported, at_least }) => write!(
+                f,
+                "The slowest requests were cancelled or interrupted, and only successes enter the \
+                 latencies. P99 {} is {reported} without them, and at least {at_least} with them.",
+                names(*metric).1
+            ),
+            Self::SessionsCut { sessions, begun } => write!(
+                f,
+                "{sessions} of {begun} sessions did not complete and may have been the longest, so \
+                 the statistics of session time that depend on them are left out. A run by \
+                 --num-prompts, without --duration or --cancel-share, lets every session end."
             ),
             Self::SessionsOverflow { requests, voids_agentx } => write!(
                 f,
@@ -117,13 +129,13 @@ impl fmt::Display for FigureNote {
                 f,
                 "{requests} replies have a usage of {tokens} tokens, far more than the text of their \
                  {token_events} events has. The rest was withheld, as reasoning often is, or the \
-                 usage is wrong. Output tokens and their throughput include it; TTFT and ITL do not, \
-                 and TPOT and decode speed may be far too fast."
+                 usage is wrong. Output tokens and their throughput include it; TTFT and ITL do not. \
+                 Replies in which it may have come before the text have no TPOT, and so meet no \
+                 limit on it."
             ),
             Self::PackedEvents { replies, has_running_usage } => {
                 let remedy = " Without running usage, decode speed takes the first event for one \
-                    token, and peak throughput spreads tokens evenly; and if some of the tokens were \
-                    reasoning that the server withheld, TPOT and decode speed are too fast. Ask for \
+                    token, and peak throughput spreads tokens evenly. Ask for \
                     continuous_usage_stats in --extra-body, if the server has it.";
                 write!(
                     f,
@@ -183,12 +195,13 @@ impl fmt::Display for FigureNote {
             Self::CacheHits { cached, input } => write!(
                 f,
                 "The server took {cached} of {input} input tokens from its prefix cache, more than \
-                 the prompts share on purpose, which lowers TTFT. Leave out --seed for fresh random \
-                 text, or add --fresh-text for text from a file."
+                 this run's prompts repeat. If an earlier run left them there, TTFT is too low: leave \
+                 out --seed for fresh random text, or add --fresh-text for text from a file. A \
+                 disaggregated server may just count what its prefill node sent as cached."
             ),
             Self::WeakPercentiles(weak) => {
                 let weak = weak.iter().map(|(metric, percent, samples)| {
-                    format!("P{percent} {} ({samples} samples)", names(*metric).1)
+                    format!("P{percent} {} ({})", names(*metric).1, counted(*samples, "sample"))
                 });
                 let weak = weak.collect::<Vec<_>>().join(", ");
                 write!(f, "Too few samples make these weak: {weak}. Raise --num-prompts or --duration.")
@@ -207,6 +220,11 @@ impl fmt::Display for FigureNote {
             ),
         }
     }
+}
+
+/// A count with its noun, as in "1 sample" and "2 samples".
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 fn remedy(cause: LengthCause) -> &'static str {

@@ -13,6 +13,7 @@ use std::fmt;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use strum::VariantNames;
 
+pub(super) use self::figures::counted;
 use crate::model::{FigureNote, Note};
 
 impl fmt::Display for Note {

@@ -122,6 +122,11 @@ impl Report<'_> {
         object
     }
 
+    pub(super) fn no_steady_state_json(&self) -> Value {
+        let reason = self.outcome.summary.no_steady_state;
+        reason.map(|it| json!({ "reason": <&str>::from(it), "text": it.to_string() })).into()
+    }
+
     pub(super) fn steady_state_json(&self) -> Value {
         let Some(steady) = &self.outcome.summary.steady else { return Value::Null };
         let mut object = json!({

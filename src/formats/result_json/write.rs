@@ -135,6 +135,7 @@ impl Report<'_> {
         }
         self.group_lists().into_iter().for_each(|(key, list)| object.set(&key, list));
         object.set("steady_state", self.steady_state_json());
+        object.set("no_steady_state", self.no_steady_state_json());
         if let Some(server) = self.server_json() {
             object.set("server_metrics", server);
         }

@@ -1,6 +1,8 @@
 //! Notes on what a run's figures show.
 
-use crate::model::{AckWaits, CpuLimit, Discord, Figure, Metric, Mismatch, Nanos, Shard, Tokens};
+use crate::model::{
+    AckWaits, CpuLimit, CutTail, Discord, Figure, Metric, Mismatch, Nanos, Shard, Tokens,
+};
 
 #[derive(Clone, Debug, PartialEq, strum::IntoStaticStr, strum::VariantNames)]
 #[strum(serialize_all = "snake_case")]
@@ -14,6 +16,12 @@ pub enum FigureNote {
     },
     UnsentTurns {
         turns: u64,
+    },
+    SlowRequestsCut(CutTail),
+    /// The sessions that did not complete leave some statistics of the session time unknown.
+    SessionsCut {
+        sessions: u64,
+        begun: u64,
     },
     SessionsOverflow {
         requests: u64,

@@ -106,10 +106,12 @@ pub struct Group {
     pub latencies: Vec<(Metric, Distribution)>,
 }
 
-/// Only a session whose requests all succeeded has times.
+/// The times allow for sessions that were cut. A statistic that those leave unknown is absent.
 #[derive(Clone, Debug, Default)]
 pub struct SessionFigures {
     pub begun: u64,
+    /// The sessions whose requests all succeeded.
+    pub completed: u64,
     /// From its first request's start to its last one's end.
     pub time: Distribution,
     /// The part of that with some request in flight.

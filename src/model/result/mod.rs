@@ -18,7 +18,7 @@ pub use groups::{Band, Group, GroupKey, Membership, SessionFigures};
 pub use network::{AckWaits, NetworkFigures};
 pub use rows::{Detail, Ordered, Packed, Row};
 pub use server::{Drafts, Gauge, ServerFigures, Speculation};
-pub use summary::{Moment, Steady, Summary};
+pub use summary::{CutTail, Moment, NoSteadyState, Steady, Summary};
 
 use super::{Facts, Failure, Figure, Nanos, Note, ShardFlaw, Statistic, Total, WallTime};
 

@@ -57,6 +57,12 @@ impl Row {
         self.queue_time.get()
     }
 
+    /// The least that its TTFT or E2EL would have been, if the client gave it up after sending it.
+    pub fn lower_bound(&self, metric: Metric) -> Option<Nanos> {
+        let waited = self.end - self.start().filter(|_| self.is_success.is_none())?;
+        Some(self.ttft.get().filter(|_| metric == Metric::Ttft).unwrap_or(waited))
+    }
+
     /// Absent for a failed request, and for a metric that rows do not hold.
     pub fn sample(&self, metric: Metric) -> Option<Nanos> {
         if !self.succeeded() {

@@ -32,6 +32,10 @@ pub struct Summary {
     /// The intervals of their percentiles.
     pub tails: BTreeMap<Metric, Vec<Tail>>,
     pub steady: Option<Steady>,
+    /// Why `steady` is absent. A result file does not bring this back.
+    pub no_steady_state: Option<NoSteadyState>,
+    /// Present if requests that the client gave up had already outlasted a reported P99.
+    pub cut_tail: Option<CutTail>,
     /// The other metrics to report, each in its unit.
     pub extras: Vec<(Metric, Distribution<f64>)>,
     pub decode_speed: Distribution<f64>,
@@ -57,6 +61,31 @@ pub struct Steady {
     pub request_throughput: f64,
     pub output_throughput: f64,
     pub latencies: Vec<(Metric, Distribution)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum NoSteadyState {
+    /// Too little of the run lies between the filling and the draining.
+    TooShort,
+    /// The rate was asked to change.
+    Ramp,
+    /// A latency climbs or falls between these typical values.
+    #[strum(serialize = "latency_drifts")]
+    Latency { metric: Metric, from: Nanos, to: Nanos },
+    /// The successful requests per second climb or fall between these values.
+    #[strum(serialize = "rate_drifts")]
+    Rate { from: f64, to: f64 },
+}
+
+/// A P99 that is too low, because the slowest requests were cancelled or interrupted.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct CutTail {
+    pub metric: Metric,
+    /// The P99 of the successful requests.
+    pub reported: Nanos,
+    /// The P99 if each request that was given up had been served at that very instant.
+    pub at_least: Nanos,
 }
 
 /// One step of the run.
