@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::confidence::Level;
 use super::samples::batch_ranges;
-use crate::model::Nanos;
+use crate::model::{Nanos, Samples};
 
 /// A figure is level unless one end of the run is at least this many times the other.
 const LEAST_RATIO: f64 = 1.2;
@@ -15,8 +15,10 @@ const LEAST_RATIO: f64 = 1.2;
 const LEAST_BATCHES: usize = 5;
 /// A change must be this many times its own 95% margin, since several shapes and figures are tried.
 const MARGINS: f64 = 3.0;
-/// `never_recovers` needs this many samples.
+/// The rules that look at single samples need this many.
 const LEAST_SAMPLES: usize = 20;
+/// Under a backlog, all but this percentage of the requests take this many times as long as the first.
+const BACKLOG: (f64, f64) = (15.0, 4.0);
 
 /// A figure's typical value at the start and at the end of the samples.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -37,13 +39,28 @@ impl Change {
 
 /// The change of a latency in seconds, if it has one. `samples` are in the order of the schedule.
 pub fn of_latency(samples: &[Nanos]) -> Option<Change> {
-    // The mean of the logarithms ignores a rare outlier, but sees a slow minority of the requests.
+    let levels = levels(samples);
+    fitted(&levels).or_else(|| never_recovers(samples, &levels))
+}
+
+/// The change of a latency under a backlog that still grows in `window`, which is the later part of
+/// `run`. The few requests that jump the queue would hide that from [`of_latency`].
+pub fn of_backlog(run: &[Nanos], window: &[Nanos]) -> Option<Change> {
+    let (earlier, later) = window.split_at(window.len() / 2);
+    let [earlier, later] = [earlier, later].map(|half| Samples::listed(half.iter().copied()));
+    let is_growing = later.percentile(50.0)? > earlier.percentile(50.0)?.times(LEAST_RATIO);
+    let levels = Some(run).filter(|_| is_growing && window.len() >= LEAST_SAMPLES).map(levels)?;
+    let change = Change { from: levels.first()?.exp(), to: levels.last()?.exp() };
+    (later.percentile(BACKLOG.0)?.as_secs_f64() > BACKLOG.1 * change.from).then_some(change)
+}
+
+/// Each batch's mean logarithm, which ignores a rare outlier but sees a slow minority of the requests.
+fn levels(samples: &[Nanos]) -> Vec<f64> {
     let level = |batch: Range<usize>| {
         let logs = samples[batch.clone()].iter().map(|it| (*it).max(Nanos(1)).as_secs_f64().ln());
         logs.sum::<f64>() / batch.len() as f64
     };
-    let levels = Vec::from_iter(batch_ranges(samples.len()).map(level));
-    fitted(&levels).or_else(|| never_recovers(samples, &levels))
+    batch_ranges(samples.len()).map(level).collect()
 }
 
 /// The change of a rate of events per second, if it has one. `times` are sorted.

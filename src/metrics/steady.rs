@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use super::drift;
+use super::drift::{self, Change};
 use super::sessions::Span;
 use super::timeline::Timeline;
 use crate::model::{
@@ -82,31 +82,34 @@ impl Run<'_> {
         (window.end - window.start > lifetime).then_some(window)
     }
 
-    /// Requests that start in the last `lifetime` of `span` end on a server that is emptying, so they
-    /// cannot show that a latency falls.
     fn latency_drift(&self, span: &Range<Nanos>, lifetime: Nanos) -> Option<NoSteadyState> {
         use Metric::{E2el, E2elFromSchedule, Tpot, Ttft, TtftFromSchedule};
-        let from_schedule =
-            self.facts.is_scheduled().then_some([TtftFromSchedule, E2elFromSchedule]);
-        let before_drain = span.start..span.end - lifetime;
-        [Ttft, Tpot, E2el].into_iter().chain(from_schedule.into_iter().flatten()).find_map(
-            |metric| {
-                let change_in = |span| {
-                    let samples =
-                        self.successes_begun_in(span).filter_map(|row| row.sample(metric));
-                    drift::of_latency(&Vec::from_iter(samples))
-                };
-                let change = (change_in(span).filter(|change| change.is_rise()))
-                    .or_else(|| change_in(&before_drain).filter(|change| !change.is_rise()))?;
-                let [from, to] = [change.from, change.to].map(Nanos::from_secs_f64);
-                let least = if metric == Tpot { LEAST_TPOT_CHANGE } else { LEAST_CHANGE };
-                (from.distance_to(to) >= least).then_some(NoSteadyState::Latency {
-                    metric,
-                    from,
-                    to,
-                })
-            },
-        )
+        let metrics: &[_] = match self.facts.is_scheduled() {
+            true => &[Ttft, Tpot, E2el, TtftFromSchedule, E2elFromSchedule],
+            false => &[Ttft, Tpot, E2el],
+        };
+        metrics.iter().find_map(|&metric| {
+            let change = self.change_of(metric, span, lifetime)?;
+            let [from, to] = [change.from, change.to].map(Nanos::from_secs_f64);
+            let least = if metric == Tpot { LEAST_TPOT_CHANGE } else { LEAST_CHANGE };
+            (from.distance_to(to) >= least).then_some(NoSteadyState::Latency { metric, from, to })
+        })
+    }
+
+    fn change_of(&self, metric: Metric, span: &Range<Nanos>, lifetime: Nanos) -> Option<Change> {
+        let samples = |span: Range<Nanos>| {
+            Vec::from_iter(self.successes_begun_in(&span).filter_map(|row| row.sample(metric)))
+        };
+        let within = samples(span.clone());
+        let rise = drift::of_latency(&within).filter(|change| change.is_rise());
+        let backlog = || {
+            let run = self.facts.is_scheduled().then(|| samples(Nanos::ZERO..span.end))?;
+            drift::of_backlog(&run, &within)
+        };
+        // Requests that start in the last `lifetime` end on a server that is emptying, so they are
+        // quicker even in a level run.
+        let fall = || drift::of_latency(&samples(span.start..span.end - lifetime));
+        rise.or_else(backlog).or_else(|| fall().filter(|change| !change.is_rise()))
     }
 
     /// The latencies may be level while a trace's rate changes, or while ever more requests fail.
@@ -116,7 +119,7 @@ impl Run<'_> {
         // The successes may cease well before the window closes.
         starts.push((self.origin + window.end).0);
         starts.sort_unstable();
-        drift::of_rate(&starts).map(|drift::Change { from, to }| NoSteadyState::Rate { from, to })
+        drift::of_rate(&starts).map(|Change { from, to }| NoSteadyState::Rate { from, to })
     }
 
     fn figures(&self, window: Range<Nanos>, lifetime: Nanos) -> Steady {

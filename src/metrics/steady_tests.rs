@@ -121,6 +121,11 @@ fn a_cold_start_a_stall_and_a_small_drift_leave_the_steady_state() {
 fn an_overload_is_named_even_if_it_leaves_no_window_or_waits_in_the_client() {
     let in_server = (0..200).map(|nth| request(nth * 25, [100 + nth * 75], None));
     assert_eq!(drift(&scheduled(in_server)), Some((Metric::Ttft, true)));
+    // Every twelfth request jumps the queue.
+    let jumped = (0..120).map(|nth| {
+        request(nth * 33 + nth * nth % 30, [if nth % 12 == 7 { 50 } else { 50 + nth * 17 }], None)
+    });
+    assert_eq!(drift(&scheduled(jumped)), Some((Metric::Ttft, true)));
     let in_client = (0..200).map(|nth| {
         let mut record = request(nth * 100, [100], None);
         record.sending.due = Instant(ms(nth * 50));

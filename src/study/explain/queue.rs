@@ -16,6 +16,9 @@ const LEAST_WAITERS: usize = 3;
 const BORNE_OUT: f64 = 0.5;
 /// The slots may leave at most this share of the scatter of the TTFTs unexplained.
 const MOST_UNEXPLAINED: f64 = 0.6;
+/// The same where the slots only tie with their rivals, to within `NEAR_TIE`.
+const NOISY_UNEXPLAINED: f64 = 0.5;
+const NEAR_TIE: f64 = 1.1;
 /// First tokens that keep their even spacing to within this share of it say nothing about slots.
 const EVEN: f64 = 0.05;
 
@@ -63,10 +66,12 @@ pub fn find(streams: &[Stream], own: impl Fn(&Stream) -> Nanos) -> Option<Queue>
     let running = running(streams)?;
     let (top, middle) = (quantile(running.iter().copied(), 1.0)?, median(running.iter().copied())?);
     let traffic = Traffic::of(streams, own)?;
+    // A busy machine makes a few streams overlap even if the server has one slot.
+    let runs_alone = quantile(running.iter().copied(), 0.9) == Some(1);
     let confirmed = |slots: usize| {
         let guess = traffic.guess(slots)?;
-        let is_alone = top == 1 && slots == 1 && traffic.takes_turns(guess.free_delay);
-        (is_alone || traffic.follows_ends(slots)).then_some(guess.queue)
+        let is_alone = runs_alone && slots == 1 && traffic.takes_turns(guess.free_delay);
+        (is_alone || traffic.follows_ends(slots, top)).then_some(guess.queue)
     };
     // A request holds its slot before its first token too, so there may be more slots than streams.
     // By Little's law, their number is the time in a slot over the time between requests.
@@ -141,13 +146,23 @@ impl Traffic {
     }
 
     /// Whether the ends of earlier requests predict the first tokens better than anything else does.
-    fn follows_ends(&self, slots: usize) -> bool {
+    fn follows_ends(&self, slots: usize, most_running: usize) -> bool {
         let best_rival =
             |it: &Errors| it.own_time.min(it.serial - EVEN * self.spacing.as_secs_f64());
         // Among few requests, the slots may win by chance.
         let lead = 1.0 - 0.5 / (self.by_start.len() as f64).sqrt();
         let in_order = Errors::of(&self.by_start, slots, (slots / 2).max(1));
         if in_order.unexplained < MOST_UNEXPLAINED && in_order.slots < lead * best_rival(&in_order)
+        {
+            return true;
+        }
+        // A TTFT that varies much within the slot drowns that lead. Over a longer lag, the waits
+        // wander further while that noise stays the same.
+        let far = Errors::of(&self.by_start, slots, (2 * slots + 2).min(self.by_start.len() / 4));
+        if in_order.unexplained < NOISY_UNEXPLAINED
+            && in_order.slots < NEAR_TIE * best_rival(&in_order)
+            && far.slots < lead * far.own_time
+            && slots >= most_running
         {
             return true;
         }
@@ -159,7 +174,7 @@ impl Traffic {
         any_order.slots < best_rival(&any_order) / 2.0
     }
 
-    /// Whether a server that never ran two streams at once has one slot. Its first tokens are evenly
+    /// Whether a server that runs one stream at a time has one slot. Its first tokens are evenly
     /// spaced if its replies are alike, so `follows_ends` cannot tell.
     fn takes_turns(&self, free_delay: Nanos) -> bool {
         let waits = waits(&self.by_start, 1);

@@ -128,6 +128,17 @@ fn slots_are_found_without_steps_and_under_a_varying_ttft() {
 }
 
 #[test]
+fn most_backlogs_are_found_even_if_ttft_varies_as_much_as_a_reply_takes() {
+    let is_found = |seed: &u64| {
+        let setting = (Load::Random { rate: 30.0 }, 0.0, *seed);
+        full_at(serve(4, Release::AtTheEnd, |rng, _| log_normal(rng, 0.15, 0.8), setting))
+            == Some(4)
+    };
+    let found = (0..20).filter(is_found).count();
+    assert!(found >= 16, "{found}");
+}
+
+#[test]
 fn slots_are_found_whatever_order_the_requests_are_served_in() {
     let setting = (Load::Closed { concurrency: 12 }, 0.5, 0);
     let mut streams = serve(4, Release::AtTheEnd, |_, _| 0.05, setting);
