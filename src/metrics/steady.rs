@@ -13,6 +13,8 @@ use crate::model::{
 /// A smaller change of TPOT, or of another latency, is a busy machine's noise.
 const LEAST_TPOT_CHANGE: Nanos = Nanos::from_millis(1);
 const LEAST_CHANGE: Nanos = Nanos::from_millis(5);
+/// A TTFT that changes by less than this share of E2EL is level too, unless it changes by this ratio.
+const SMALL_CHANGE: (f64, f64) = (0.03, 3.0);
 /// If TTFT is this share of E2EL or more, a reply's tokens arrive as one lump.
 const LUMPED: f64 = 0.9;
 
@@ -40,7 +42,7 @@ impl Run<'_> {
             // An overloaded server's replies take so long that no window is left, however long the run.
             let is_open_loop =
                 self.facts.is_scheduled() && loaded.end - loaded.start > lifetime / 4;
-            let climb = is_open_loop.then(|| self.latency_drift(&loaded, Nanos::MAX)).flatten();
+            let climb = is_open_loop.then(|| self.latency_drift(&loaded, lifetime)).flatten();
             return Err(climb.unwrap_or(NoSteadyState::TooShort));
         };
         match self.latency_drift(&window, lifetime).or_else(|| self.rate_drift(&window)) {
@@ -91,7 +93,9 @@ impl Run<'_> {
         metrics.iter().find_map(|&metric| {
             let change = self.change_of(metric, span, lifetime)?;
             let [from, to] = [change.from, change.to].map(Nanos::from_secs_f64);
-            let least = if metric == Tpot { LEAST_TPOT_CHANGE } else { LEAST_CHANGE };
+            let small =
+                lifetime.times(SMALL_CHANGE.0).min(from.min(to).times(SMALL_CHANGE.1 - 1.0));
+            let least = if metric == Tpot { LEAST_TPOT_CHANGE } else { LEAST_CHANGE.max(small) };
             (from.distance_to(to) >= least).then_some(NoSteadyState::Latency { metric, from, to })
         })
     }

@@ -99,6 +99,7 @@ fn steady_state_refusals() {
 fn a_latency_that_climbs_falls_or_steps_leaves_no_steady_state() {
     let step = |nth, before, after| if nth < 50 { before } else { after };
     assert_eq!(drift(&closed_loop(|nth| (100 + nth, 10))), Some((Metric::Ttft, true)));
+    assert_eq!(drift(&closed_loop(|nth| (30 + nth, 20_000))), Some((Metric::Ttft, true)));
     assert_eq!(drift(&closed_loop(|nth| (200 - nth, 10))), Some((Metric::Ttft, false)));
     assert_eq!(drift(&closed_loop(|nth| (900, 10 + nth / 10))), Some((Metric::Tpot, true)));
     assert_eq!(drift(&closed_loop(|nth| (step(nth, 100, 150), 10))), Some((Metric::Ttft, true)));
@@ -114,6 +115,7 @@ fn a_cold_start_a_stall_and_a_small_drift_leave_the_steady_state() {
     assert_eq!(drift(&closed_loop(|nth| (if nth < 4 { 900 } else { 100 }, 10))), None);
     assert_eq!(drift(&closed_loop(|nth| (if nth == 95 { 9000 } else { 100 }, 10))), None);
     assert_eq!(drift(&closed_loop(|nth| (100 + nth / 10, 10))), None);
+    assert_eq!(drift(&closed_loop(|nth| (30 + nth / 4, 1500))), None);
     assert_eq!(drift(&closed_loop(|nth| (1 + nth / 50, 50))), None);
 }
 

@@ -19,6 +19,8 @@ const MOST_UNEXPLAINED: f64 = 0.6;
 /// The same where the slots only tie with their rivals, to within `NEAR_TIE`.
 const NOISY_UNEXPLAINED: f64 = 0.5;
 const NEAR_TIE: f64 = 1.1;
+/// More slots than streams were seen must leave at most this share of the error.
+const CLEARLY_BETTER: f64 = 0.8;
 /// First tokens that keep their even spacing to within this share of it say nothing about slots.
 const EVEN: f64 = 0.05;
 
@@ -78,8 +80,11 @@ pub fn find(streams: &[Stream], own: impl Fn(&Stream) -> Nanos) -> Option<Queue>
     let free_delay = traffic.free_delay(&waits(&traffic.by_first_token, top))?;
     let by_little = (free_delay + traffic.decoding).share_of(traffic.spacing).round() as usize;
     let error = |queue: &Queue| Errors::of(&traffic.by_start, queue.slots as usize, 1).slots;
-    let most = [Some(top), (by_little > top).then_some(by_little)].into_iter().flatten();
-    let most = most.filter_map(confirmed).min_by(|a, b| error(a).total_cmp(&error(b)));
+    let more = Some(by_little).filter(|slots| *slots > top).and_then(confirmed);
+    let most = match (confirmed(top), more) {
+        (Some(seen), Some(more)) if error(&more) < CLEARLY_BETTER * error(&seen) => Some(more),
+        (seen, more) => seen.or(more),
+    };
     let usual = Some(middle).filter(|middle| *middle < top).and_then(confirmed);
     let total =
         |queue: &Option<Queue>| queue.iter().flat_map(|it| &it.waits).copied().sum::<Nanos>();
@@ -181,8 +186,11 @@ impl Traffic {
         let in_slot = self.by_start.iter().zip(waits).map(|(it, wait)| it.delay() - wait);
         let in_slot = median(in_slot).unwrap_or_default();
         let is_busy = self.decoding > in_slot / 2 && in_slot < free_delay.times(2.0);
+        // The slot may be given up before the reply's end, which shortens the next request's delay.
+        let is_as_if_free =
+            in_slot < free_delay.times(1.25) && in_slot + self.decoding > free_delay.times(0.75);
         Errors::of(&self.by_start, 1, 1).unexplained < MOST_UNEXPLAINED
-            && (is_busy || in_slot.distance_to(free_delay) < free_delay / 4)
+            && (is_busy || is_as_if_free)
     }
 }
 
