@@ -6,7 +6,7 @@ mod point;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 pub use self::choice::{Choice, Doubt, Merit};
@@ -43,12 +43,14 @@ pub struct Lines {
 impl Lines {
     pub fn read(sources: &[Source], limits: Option<GoodputLimits>) -> Result<Self, ReadError> {
         let (mut labelled, mut notes) = (Vec::new(), Vec::new());
-        for source @ Source { path, label, hardware } in sources {
-            let is_ambiguous = sources
-                .iter()
-                .any(|it| it.path != *path && it.path.file_stem() == path.file_stem());
+        let mut paths_by_stem = HashMap::<_, HashSet<_>>::new();
+        for Source { path, .. } in sources {
+            paths_by_stem.entry(path.file_stem()).or_default().insert(path);
+        }
+        for Source { path, label, hardware } in sources {
+            let is_ambiguous = paths_by_stem[&path.file_stem()].len() > 1;
             let name = path.file_stem().filter(|_| !is_ambiguous).unwrap_or(path.as_os_str());
-            for stored in read_file(&source.path, limits)? {
+            for stored in read_file(path, limits)? {
                 let own = stored.result.facts.label.clone().filter(|label| !label.is_empty());
                 let label = label.clone().or(own).unwrap_or_else(|| name.display().to_string());
                 let flaws = stored.result.flaws.iter().cloned();
