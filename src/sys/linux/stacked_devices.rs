@@ -4,8 +4,11 @@
 //! or bridge. The repeats would fill the ring, and would look like segments that were sent twice. The
 //! uppermost device is the one to keep, since a bond spreads its connections over the lower ones.
 
+use crate::model::Nanos;
 use crate::sys::Segment;
 
+/// A bridge stamps a packet anew, microseconds later. A retransmission takes far longer.
+const CLIMB_TIME: Nanos = Nanos::from_micros(500);
 /// The filter tests each one for every packet. Repeats from further devices are still skipped.
 const MOST_LOWER_DEVICES: usize = 32;
 
@@ -28,15 +31,20 @@ pub struct StackedDevices {
 }
 
 impl StackedDevices {
-    /// A repeat has the very same stamp, which a segment that was sent again has not.
     #[inline]
     pub fn handle_segment(&mut self, device: Device, segment: Segment) -> Sighting {
-        let previous = self.previous.replace((device, segment));
-        let Some((lower, _)) = previous.filter(|(on, seen)| *on != device && *seen == segment)
+        let is_same_packet = |(earlier_device, earlier): &(Device, Segment)| {
+            *earlier_device != device
+                && segment == Segment { at: segment.at, ..*earlier }
+                && segment.at.0 - earlier.at.0 < CLIMB_TIME
+        };
+        let Some((lower, _)) = self.previous.replace((device, segment)).filter(is_same_packet)
         else {
             return Sighting::First;
         };
-        if self.lower.contains(&lower) || self.lower.len() == MOST_LOWER_DEVICES {
+        // One of the two devices must stay watched, also where a bond gets each packet by two cards.
+        let is_known = self.lower.contains(&lower) || self.lower.contains(&device);
+        if is_known || self.lower.len() == MOST_LOWER_DEVICES {
             return Sighting::Repeat;
         }
         self.lower.push(lower);
@@ -53,27 +61,29 @@ impl StackedDevices {
 mod tests {
     use super::Sighting::*;
     use super::*;
-    use crate::model::{Nanos, WallTime};
+    use crate::model::WallTime;
 
     #[test]
-    fn only_a_segment_with_the_same_stamp_on_another_device_is_a_repeat() {
+    fn only_a_segment_that_another_device_has_just_shown_is_a_repeat() {
         let (card, other_card, bond, vlan) = (Device(2), Device(3), Device(4), Device(5));
         let mut devices = StackedDevices::default();
         for (device, sequence, at, expected) in [
             (card, 1, 10, First),
             (bond, 1, 10, RepeatOfNewDevice),
-            (vlan, 1, 10, RepeatOfNewDevice),
+            (vlan, 1, 15, RepeatOfNewDevice),
             (other_card, 2, 20, First),
-            (bond, 2, 20, RepeatOfNewDevice),
+            (bond, 2, 20, Repeat),
             (vlan, 2, 20, Repeat),
             // The server sent it again, and it came by another way.
-            (Device(9), 2, 30, First),
-            (vlan, 3, 40, First),
+            (Device(9), 2, 5000, First),
+            (vlan, 3, 5010, First),
+            // The vlan is not given up for a device that is ignored already.
+            (card, 3, 5010, Repeat),
         ] {
-            let (to, at) = ("10.0.0.2:513".parse().unwrap(), WallTime(Nanos(at)));
+            let (to, at) = ("10.0.0.2:513".parse().unwrap(), WallTime(Nanos::from_micros(at)));
             let segment = Segment { to, sequence, len: 100, opens: false, at };
             assert_eq!(devices.handle_segment(device, segment), expected, "{segment:?}");
         }
-        assert_eq!(devices.lower(), [card, bond, other_card]);
+        assert_eq!(devices.lower(), [card, bond]);
     }
 }
