@@ -7,7 +7,6 @@ use clap::builder::{PossibleValue, TypedValueParser};
 use clap::{Arg, ArgAction, ArgMatches, Args};
 
 use super::spelling::Spelled;
-use crate::model::FlagNote;
 use crate::spec::{Arity, Command, RunSpec, Setting, SpecError};
 
 #[derive(Args, Default)]
@@ -42,7 +41,7 @@ fn flag(setting: &'static Setting, command: Command) -> Arg {
         _ if command == Command::Sweep && setting.is_axis() => {
             valued.num_args(1..).value_name("LIST")
         }
-        // Only the last use of a flag counts. The others are kept for [`overridden_lists`].
+        (Arity::Several, _) if setting.last_list_wins => valued.num_args(1..),
         (Arity::Several, _) => valued.num_args(1..).action(ArgAction::Append),
         (Arity::AnyNumber, _) => valued.num_args(0..).action(ArgAction::Append),
         (_, Some(bare)) => valued.num_args(0..=1).default_missing_value(bare),
@@ -87,8 +86,11 @@ pub fn read(
     given.sort_by_key(|setting| matches.index_of(&setting.name));
     spec.yield_to(&given)?;
     for setting in given {
-        let last = matches.get_raw_occurrences(&setting.name).into_iter().flatten().last();
-        spec.set(command, setting, &Vec::from_iter(last.into_iter().flatten()))?;
+        spec.set(
+            command,
+            setting,
+            &Vec::from_iter(matches.get_raw(&setting.name).into_iter().flatten()),
+        )?;
     }
     for (name, fields) in spelled.dotted {
         let setting = command.setting(&name)?;
@@ -99,19 +101,6 @@ pub fn read(
     Ok(spec)
 }
 
-/// A note for each list that lost values to a later use of its flag, since some tools add them up.
-pub fn overridden_lists(command: Command, matches: &ArgMatches) -> Vec<FlagNote> {
-    let lost_values = |setting: &&Setting| {
-        let uses = matches.get_raw_occurrences(&setting.name).into_iter().flatten();
-        let uses: Vec<Vec<&OsStr>> = uses.map(Iterator::collect).collect();
-        uses.split_last().is_some_and(|(last, earlier)| {
-            earlier.iter().flatten().any(|value| !last.contains(value))
-        })
-    };
-    let overridden = command.settings().filter(lost_values);
-    overridden.map(|setting| FlagNote::RepeatedFlag { name: setting.name.clone() }).collect()
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, json};
@@ -119,12 +108,16 @@ mod tests {
     use crate::cli::spec_of;
 
     #[test]
-    fn the_last_use_of_a_flag_replaces_its_whole_list() {
-        let line = "--base-url a:1 b:2 --header a=1 --goodput ttft:1 --metadata k=v --base_url c:3 d:4 \
-            --header b=2 --goodput tpot:2 --metadata";
+    fn a_repeated_base_url_replaces_the_servers_and_other_lists_add_up() {
+        let line = "--base-url a:1 b:2 --header a=1 --assert failed=0 \
+            --base_url c:3 d:4 --header b=2 --assert completed=9";
         assert_eq!(
             Value::from(spec_of(line.split(' ').map(Into::into)).unwrap().given()),
-            json!({"base-url": ["c:3", "d:4"], "header": ["b=2"], "goodput": ["tpot:2"]})
+            json!({
+                "base-url": ["c:3", "d:4"],
+                "header": ["a=1", "b=2"],
+                "assert": ["failed=0", "completed=9"],
+            })
         );
     }
 }

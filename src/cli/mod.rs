@@ -154,7 +154,6 @@ fn dispatch(arguments: impl IntoIterator<Item = OsString>) -> Result<(), Error> 
         (Command::Rounds(flags), _) => (Rounds, flags),
         (_, Some(flag)) => return Err(UsageError::NoJson(flag.clone()).into()),
         (Command::Report { path }, _) => {
-            terminal::tell_notes(flags::overridden_lists(Report, &matches));
             return commands::report(&path, &flags::read(Report, &[], &matches, spelled)?);
         }
         (Command::Calibrate(flags), _) => {
@@ -172,7 +171,6 @@ fn dispatch(arguments: impl IntoIterator<Item = OsString>) -> Result<(), Error> 
             return Ok(());
         }
     };
-    terminal::tell_notes(flags::overridden_lists(command, &matches));
     let spec = flags::read(command, &flags.config, &matches, spelled)?;
     match command {
         _ if flags.print_config => commands::print_config(command, &spec),

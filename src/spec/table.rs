@@ -31,6 +31,8 @@ pub struct Setting {
     pub is_hidden: bool,
     pub is_separated: bool,
     pub is_secret: bool,
+    /// A further use of its flag replaces its list. Other lists add up.
+    pub last_list_wins: bool,
     pub(super) access: Access,
 }
 
@@ -90,6 +92,7 @@ impl Setting {
             is_hidden,
             is_separated,
             is_secret,
+            last_list_wins: false,
             access,
         }
     }
@@ -142,6 +145,10 @@ impl Setting {
     /// No message repeats its value.
     pub(super) fn secret(self) -> Self {
         Self { is_secret: true, ..self }
+    }
+
+    pub(super) fn last_list_wins(self) -> Self {
+        Self { last_list_wins: true, ..self }
     }
 
     /// Whether a sweep may vary it.

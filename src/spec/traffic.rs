@@ -33,9 +33,9 @@ settings! {
         endpoint_type: Option<String> = "BACKEND" values::backend, hidden();
         /// The server's URL, with or without /v1; replaces --host and --port. Several share the
         /// requests and the concurrency evenly
-        base_url: Vec<String> = "URL" values::plain, rival("ip-list");
+        base_url: Vec<String> = "URL" values::plain, rival("ip-list"), last_list_wins();
         /// FastDeploy's way to give several servers
-        ip_list: Vec<String> = "HOST:PORT" values::plain, rival("base-url"), separated(), hidden();
+        ip_list: Vec<String> = "HOST:PORT" values::plain, rival("base-url"), last_list_wins(), separated(), hidden();
         /// vllm-omni's switch; the backend already says all that it does
         omni: bool, hidden();
         /// The server's host, over plain HTTP [default: 127.0.0.1]

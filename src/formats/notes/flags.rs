@@ -24,10 +24,6 @@ impl fmt::Display for FlagNote {
                 f,
                 "The server lists {listed} models, and this run measures {name}. --model names another."
             ),
-            Self::RepeatedFlag { name } => write!(
-                f,
-                "Only the last --{name} counts. To use all the values, give them after one --{name}."
-            ),
             Self::IgnoreEosUnsupported { backend } => {
                 write!(f, "--ignore-eos has no effect: the {backend} API has no field for it.")
             }

@@ -10,7 +10,6 @@ pub enum FlagNote {
     Proxied { host: String, port: u16, variable: String },
     KeyWithheld { variable: &'static str, origin: String },
     ModelChosen { name: String, listed: usize },
-    RepeatedFlag { name: String },
     IgnoreEosUnsupported { backend: String },
     FixedOutputLimit(Tokens),
     NoOutputLimit,
