@@ -16,7 +16,7 @@ impl Summary {
         let limit = facts.max_concurrency.filter(|_| !facts.warmup_overlap)?;
         let asked = facts.shard.unwrap_or(Shard::WHOLE).share_of(limit) as u64;
         let (sent, peak) = (self.counts.samples, self.peak_concurrency);
-        if is_short(sent, asked) {
+        if sent < asked {
             return Some(Shortfall::TooFewSamples { asked, sent });
         }
         // A session holds its slot through its pauses, when it has no request in flight.

@@ -40,6 +40,8 @@ pub enum ConcernKind {
     Failures,
     ClientLimited,
     LoadNotReached,
+    /// Requests came at a steady rate, and the server's backlog grew throughout.
+    FellBehind,
     /// Requests missed the `--goodput` limits.
     MissedGoodput,
     /// The record file or the histogram log could not be written whole.

@@ -67,7 +67,9 @@ fn an_interrupted_study_says_so() {
         server.seen().iter().any(|seen| seen.body["max_tokens"] == 3)
     }));
     running.signal(Signal::SIGINT);
-    assert_shown(running.finish().assert_status(130), "partial", "the study was interrupted");
+    let ran = running.finish();
+    assert_shown(ran.assert_status(130), "partial", "the study was interrupted");
+    ran.then("chart result.json").assert_says("Verdict: the study of result ended early");
 }
 
 #[test]

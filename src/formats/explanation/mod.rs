@@ -47,7 +47,9 @@ impl Explained<'_> {
         let partial = run.is_partial().then(|| "the records are of a part of the run. A stall that a missing request may explain is not called a pause".to_owned());
         let failed = (counts.failed > 0).then(|| {
             let count = counts.failed;
-            format!("{count} requests failed. The time of those that got no token is left out")
+            format!(
+                "of the {count} failed requests, the time of those that got no token is left out"
+            )
         });
         let has_steps = self.servers().iter().any(|server| server.steps.is_ok());
         let skipping = (has_steps && run.summary.has_several_tokens_per_event()).then(|| {
@@ -57,7 +59,9 @@ impl Explained<'_> {
         });
         let reading = run.notes.iter().map(ToString::to_string);
         let flaws = run.flaws.iter().map(ToString::to_string);
-        [of_one_rank, partial, failed, skipping]
+        let verdict = Some(run.verdict()).filter(|verdict| !verdict.is_good());
+        let verdict = verdict.map(|verdict| format!("the run's verdict: {verdict}"));
+        [verdict, of_one_rank, partial, failed, skipping]
             .into_iter()
             .flatten()
             .chain(reading)

@@ -30,7 +30,7 @@ impl Explained<'_> {
                 facts.label.as_ref().unwrap_or(&facts.model_id)
             ),
             verdict: self.first_finding().map_or(self.without_findings().to_owned(), |it| it + "."),
-            is_vouched_for: findings.is_empty() && !self.servers().is_empty(),
+            is_vouched_for: findings.is_empty() && self.run.verdict().is_good(),
             notes: self.servers().iter().map(|it| self.steps_of(it)).chain(self.notes()).collect(),
             cards: findings.iter().zip(1..).map(card).collect(),
             bars: [("Time to the first token", Phase::Ttft), ("Time between tokens", Phase::Gaps)]

@@ -30,6 +30,8 @@ pub struct StoredPoint {
     pub evidence: Value,
     /// What a capacity search ruled on this trial.
     pub outcome: Option<String>,
+    /// Its study ended before it had made all its runs.
+    pub is_of_partial_study: bool,
 }
 
 impl StoredPoint {
@@ -148,6 +150,7 @@ fn of_row(row: &Value, study: &Value, path: &Path) -> Result<StoredPoint, ReadEr
         intervals: result.figures().filter(|_| repeats > 1).filter_map(interval).collect(),
         evidence: keys["evidence"].take(),
         outcome: row["outcome"].as_str().map(str::to_owned),
+        is_of_partial_study: study["tokenwire"]["partial"] == true,
         classes: Vec::new(),
         result,
     })

@@ -4,15 +4,17 @@ use super::self_audit::client_limited;
 use crate::formats::console::percent;
 use crate::formats::names;
 use crate::model::ConcernKind::{
-    BrokenLimit, CutFile, Failures, LoadNotReached, MissedGoodput, NoSuccess, Partial,
+    BrokenLimit, CutFile, Failures, FellBehind, LoadNotReached, MissedGoodput, NoSuccess, Partial,
 };
 use crate::model::{
-    Assertion, Audited, Concern, Counts, Group, GroupKey, Rank, RunResult, Shortfall, Stop, Total,
-    Verdict,
+    Assertion, Audited, Concern, Counts, Group, GroupKey, NoSteadyState, Rank, RunResult,
+    Shortfall, Stop, Total, Verdict,
 };
 
 /// As many requests may miss the `--goodput` limits as `capacity` allows by default.
 const ALLOWED_MISSES: f64 = 0.01;
+/// A latency shows a backlog if it has grown by this factor, and by this share of the run's length.
+const BACKLOG: (f64, f64) = (2.0, 0.02);
 
 impl RunResult {
     pub fn verdict(&self) -> Verdict {
@@ -30,6 +32,7 @@ impl RunResult {
         verdict.extend(audit.and_then(|audit| client_limited(audit, &self.facts)));
         verdict
             .extend(self.shortfall().map(|it| Concern::new(LoadNotReached, self.fell_short(it))));
+        verdict.extend(self.fell_behind());
         verdict.extend(self.missed_goodput());
         verdict.extend(self.cut_files.iter().map(|path| {
             let path = path.display();
@@ -69,6 +72,20 @@ impl RunResult {
                 )
             }
         }
+    }
+
+    /// A client that could not keep the rate has a concern of its own, and may be the cause.
+    fn fell_behind(&self) -> Option<Concern> {
+        let is_as_asked = self.shortfall().is_none() && !self.summary.audit.harm().to_load;
+        // Later turns have longer prompts, so sessions' latencies climb on a server with room too.
+        let rate = self.facts.pace.rate().filter(|_| is_as_asked && !self.facts.is_multi_turn)?.0;
+        let climb = self.summary.no_steady_state?;
+        let NoSteadyState::Latency { from, to, .. } = climb else { return None };
+        let text = format!(
+            "the server fell behind at {rate} requests/s: {climb}, so the latencies depend on the length of the run."
+        );
+        (to > from.times(BACKLOG.0) && to - from > self.summary.duration.times(BACKLOG.1))
+            .then(|| Concern::new(FellBehind, text))
     }
 
     /// Failed requests have a concern of their own, so only the successful ones count here.

@@ -1,8 +1,8 @@
 use crate::formats::Report;
 use crate::model::ConcernKind::*;
 use crate::model::{
-    Aspect, Cause, ConcernKind, Figure, Lateness, Metric, Nanos, NoPackets, RunResult, Scope,
-    Shortfall, Statistic, Stop, Total, Verdict,
+    Aspect, Cause, ConcernKind, Figure, Lateness, Metric, Nanos, NoPackets, NoSteadyState, Pace,
+    Rate, RunResult, Scope, Shortfall, Statistic, Stop, Total, Verdict,
 };
 use crate::spec::values::assertion;
 
@@ -78,6 +78,22 @@ fn goodput_is_judged_with_the_wait_before_sending() {
     assert!(with_goodput(10.0, 4.0).to_string().starts_with(
         "60.0% of the successful requests missed the --goodput limits, counted from the schedule."
     ));
+}
+
+#[test]
+fn a_server_falls_behind_only_if_its_latency_grows_markedly_under_a_rate() {
+    let falls_behind = |pace, to| {
+        let (mut run, [from, to]) = (run(100, 0), [100, to].map(Nanos::from_millis));
+        (run.facts.pace, run.summary.duration) = (pace, Nanos::from_secs(10));
+        run.summary.no_steady_state =
+            Some(NoSteadyState::Latency { metric: Metric::Ttft, from, to });
+        run.verdict().has(FellBehind)
+    };
+    let rate = Pace::Rate(Rate(14.0));
+    assert!(falls_behind(rate, 3000));
+    assert!(
+        !falls_behind(rate, 150) && !falls_behind(rate, 20) && !falls_behind(Pace::Unpaced, 3000)
+    );
 }
 
 #[test]

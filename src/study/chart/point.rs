@@ -19,6 +19,7 @@ pub struct Point {
     pub ruling: Option<Ruling>,
     /// Its file has no evidence on each request, so the ruling rests on its figures.
     pub is_judged_by_figures: bool,
+    pub is_of_partial_study: bool,
     lengths: Vec<Setting>,
 }
 
@@ -57,6 +58,7 @@ impl Point {
             interval,
             ruling,
             is_judged_by_figures: evidence.is_empty(),
+            is_of_partial_study: stored.is_of_partial_study,
             lengths,
         }
     }

@@ -83,6 +83,7 @@ pub fn capacity(found: &Capacity) -> Findings {
     }));
     // The trial above the capacity is meant to miss.
     verdict.remove(ConcernKind::MissedGoodput);
+    verdict.remove(ConcernKind::FellBehind);
     let none_met =
         Concern::new(ConcernKind::MissedGoodput, "no load was shown to meet the limits.");
     verdict.extend(best.is_none().then_some(none_met));

@@ -12,6 +12,7 @@ use crate::model::{
 };
 use crate::study::chart::{Choice, Doubt, Line, Lines, Merit, Mismatch, Point};
 use crate::study::judge::Ruling;
+use crate::study::load::RealLoad;
 
 const P99: Statistic = Statistic::Percentile(99.0);
 const SERVES_THE_MOST: &str = "serves the most";
@@ -114,6 +115,22 @@ fn verdict(lines: &Lines, choice: Option<&Choice<'_>>) -> Verdict {
     let mut verdict = Verdict::of_runs(lines.all.iter().flat_map(|line| {
         line.points.iter().map(|point| (format!("at a point of {}", name(line)), &point.result))
     }));
+    let first_line_with = |is_so: fn(&Point) -> bool| {
+        lines.all.iter().find(|it| it.points.iter().any(is_so)).map(name)
+    };
+    verdict.extend(first_line_with(|point| point.is_of_partial_study).map(|name| {
+        let text = format!("the study of {name} ended early, so some of its points are missing.");
+        Concern::new(ConcernKind::Partial, text)
+    }));
+    // A study's row does not say how its load fell short, but its figures show that it did.
+    if !verdict.has(ConcernKind::LoadNotReached) {
+        let fell_short =
+            |point: &Point| !point.is_failing() && !RealLoad::of(&point.result).is_as_asked;
+        verdict.extend(first_line_with(fell_short).map(|name| {
+            let text = format!("a point of {name} did not reach the load that it is listed under.");
+            Concern::new(ConcernKind::LoadNotReached, text)
+        }));
+    }
     // Each run may have had other limits, and only the chart's own count here.
     verdict.remove(ConcernKind::MissedGoodput);
     let none_met =
