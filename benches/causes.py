@@ -50,6 +50,9 @@ def setting(planted: str, seed: int) -> tuple[str, str]:
     elif planted == "nagle":
         # It holds a token only if that is ready within 40 ms, which at long steps takes luck.
         extra, streams, is_open = "--nagle", max(streams, 16), is_open or step > 15
+    elif planted == "client":
+        # The packet clock stays exact however the client is starved.
+        lengths += " --clock kernel"
     elif planted == "buffering":
         extra = f"--events-per-write {draw.randint(3, 12)}"
     timing = f"--step-ms {step:.2f} --step-log steps.jsonl"

@@ -14,7 +14,7 @@ const QUEUE: f64 = 0.1;
 /// Of the whole time for pauses that recur, and of the gaps for others, which a busy machine makes too.
 const PAUSE: (f64, f64) = (0.01, 0.05);
 /// Of a step.
-const WRITING: f64 = 0.4;
+pub const WRITING: f64 = 0.4;
 /// Of TTFT, or of the gaps.
 const NETWORK: (f64, f64) = (0.2, 0.02);
 const LEAST_ROUND_TRIP: Nanos = Nanos::from_millis(1);

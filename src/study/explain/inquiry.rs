@@ -2,6 +2,7 @@
 
 use super::cache::{self, Cost, Misses, Observation};
 use super::collector::Leaver;
+use super::findings::WRITING;
 use super::holds::{self, AckWait, Piles};
 use super::ledger::Stretches;
 use super::pacing::{self, Writer};
@@ -93,16 +94,15 @@ impl<'a> Inquiry<'a> {
         let is_held =
             |stream: &Stream| stream.deliveries[0].events > 1 || self.ack_wait(stream).is_some();
         let rounds = Rounds::of(streams, self.pace, is_held);
-        let pacing = pacing::check(&rounds, streams).map_err(|found| match found {
-            // Streams that each send at every nth step of one engine take turns. That looks like
-            // several engines, or like a writer that is never idle.
-            (NoSteps::SeveralEngines(_) | NoSteps::WriterBehind, _)
-                if self.has_several_tokens_per_event =>
-            {
-                (NoSteps::SeveralTokensPerEvent, None)
-            }
+        // Streams that each send at every nth step of one engine take turns. That looks like several
+        // engines, or like a slow writer.
+        let skips_steps = Err((NoSteps::SeveralTokensPerEvent, None));
+        let pacing = match pacing::check(&rounds, streams) {
+            found if !self.has_several_tokens_per_event => found,
+            Err((NoSteps::SeveralEngines(_) | NoSteps::WriterBehind, _)) => skips_steps,
+            Ok(()) if writing_share(&rounds.steps) >= WRITING => skips_steps,
             found => found,
-        });
+        };
         match pacing {
             Ok(()) => self.read_steps(rounds, leavers),
             Err((reason, writer)) => {
@@ -205,11 +205,6 @@ fn summary(all: Vec<Step>, usual: Usual, cost: &Cost, chunk: Option<Nanos>) -> S
         std::iter::repeat_n(earlier, count as usize)
             .chain([step.duration() - earlier.times(count.into())])
     });
-    let writing =
-        all.windows(2).filter(|pair| pair[1].waiting > 0 && pair[0].streams > 1).map(|pair| {
-            let (streams, written) = (f64::from(pair[0].streams), pair[0].written - pair[0].ended);
-            (written.share_of(pair[1].duration()) * streams / (streams - 1.0), streams)
-        });
     Steps {
         count: all.iter().map(|step| u64::from(step.count)).sum(),
         median: median(each).unwrap_or_default(),
@@ -217,7 +212,17 @@ fn summary(all: Vec<Step>, usual: Usual, cost: &Cost, chunk: Option<Nanos>) -> S
         by_batch: usual.by_batch,
         per_stream: usual.per_stream,
         per_prefilled_token: cost.per_token.map(Nanos::from_secs_f64),
-        writing_share: weighted_median(writing).unwrap_or(0.0).min(1.0),
+        writing_share: writing_share(&all),
         all,
     }
+}
+
+/// The share of a usual step for which its tokens were being written.
+fn writing_share(all: &[Step]) -> f64 {
+    let writing =
+        all.windows(2).filter(|pair| pair[1].waiting > 0 && pair[0].streams > 1).map(|pair| {
+            let (streams, written) = (f64::from(pair[0].streams), pair[0].written - pair[0].ended);
+            (written.share_of(pair[1].duration()) * streams / (streams - 1.0), streams)
+        });
+    weighted_median(writing).unwrap_or(0.0).min(1.0)
 }

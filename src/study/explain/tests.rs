@@ -316,14 +316,19 @@ fn streams_that_send_at_every_twentieth_step_are_no_slow_writer() {
             ..Stream::default()
         }
     };
-    let causes_at = |tokens_per_event| {
-        let (mut collector, mut run) = (Collector::with_room(0), RunResult::default());
-        collector.streams.insert(0, (0..60).map(stream).collect());
-        (run.summary.counts.token_events, run.summary.counts.output_tokens) =
-            (1, Tokens(tokens_per_event));
-        causes(&collector.explain(&run).unwrap())
-    };
-    assert_eq!([causes_at(1), causes_at(20)], [vec![Slowness::FrontEnd], vec![]]);
+    // Rounds in which the streams follow each other closely enough to pass for one step's writing.
+    let rules = Stepping { per_write: ms(10).times(0.6 / 32.0), ..healthy(ms(10)) };
+    let in_rounds = simulate(rules, Load { concurrency: 32, ..LOAD }).streams;
+    for streams in [(0..60).map(stream).collect(), in_rounds] {
+        let causes_at = |tokens_per_event| {
+            let (mut collector, mut run) = (Collector::with_room(0), RunResult::default());
+            collector.streams.insert(0, Vec::clone(&streams));
+            (run.summary.counts.token_events, run.summary.counts.output_tokens) =
+                (1, Tokens(tokens_per_event));
+            causes(&collector.explain(&run).unwrap())
+        };
+        assert_eq!([causes_at(1), causes_at(20)], [vec![Slowness::FrontEnd], vec![]]);
+    }
 }
 
 #[test]
