@@ -6,8 +6,9 @@ use crate::model::{
     sequences,
 };
 
-const FASTEST_TOKEN: Nanos = Nanos::from_micros(20);
-/// The same where events were waiting to be read, so that the client set their pace.
+/// Events that follow each other faster than this were written from a buffer, and not by a model.
+const FASTEST_TOKEN: Nanos = Nanos::from_micros(200);
+/// The same limit where events were waiting to be read, so that the client set their pace.
 const FASTEST_WAITING_TOKEN: Nanos = Nanos::from_millis(1);
 /// A finish reason that comes after more reads of another sequence than this was held back.
 const READS_BEFORE_A_FINISH: usize = 2;
@@ -168,8 +169,8 @@ fn decoding(reply: &Reply, start: Instant, end: Instant) -> Option<(Nanos, Token
     (span > Nanos::ZERO).then_some((span, before.max(counted)))
 }
 
-/// One read, or a buffer flushed in several: many events to a read, faster than any model, after a
-/// far longer wait.
+/// Whether the events came in one read, or as a buffer was flushed: faster than any model, after a
+/// far longer wait. A proxy may write each event by itself, and the packet clock then times each.
 fn came_at_once(bursts: &[Burst], start: Instant) -> bool {
     let [first, second, ..] = bursts else { return true };
     let span = bursts.last().unwrap_or(second).stamp.at - first.stamp.at;
@@ -178,6 +179,6 @@ fn came_at_once(bursts: &[Burst], start: Instant) -> bool {
     }
     let events: u64 = bursts.iter().map(|burst| u64::from(burst.events)).sum();
     let had_backlog = bursts.array_windows().any(|[before, burst]| burst.waited_with(before));
-    events >= 2 * bursts.len() as u64
-        && span / events < if had_backlog { FASTEST_WAITING_TOKEN } else { FASTEST_TOKEN }
+    let is_piled_up = had_backlog && events >= 2 * bursts.len() as u64;
+    span / events < if is_piled_up { FASTEST_WAITING_TOKEN } else { FASTEST_TOKEN }
 }

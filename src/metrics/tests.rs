@@ -241,7 +241,12 @@ fn a_reply_that_came_at_once_has_no_tpot_and_misses_a_tpot_limit() {
     buffered.reply.bursts[0].events = 8;
     let mut flushed = request(0, [], Some(1000));
     flushed.reply.bursts = vec![burst(100, 600, Nanos::ZERO), burst(101, 400, Nanos::ZERO)];
+    let mut one_by_one = request(0, [100; 8], Some(8));
+    for (burst, nth) in one_by_one.reply.bursts.iter_mut().zip(0..) {
+        burst.stamp.at = burst.stamp.at + Nanos::from_micros(40 * nth);
+    }
     for (record, is_good) in [
+        (one_by_one, false),
         (flushed, false),
         (buffered, false),
         (request(0, [100], Some(8)), false),

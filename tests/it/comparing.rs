@@ -102,7 +102,7 @@ fn rebuilt_runs_are_client_limited_just_if_the_run_was() {
     let late_end = |record: &mut Value| record["e2el_uncertainty_ns"] = json!(40_000_000);
     assert_eq!(verdicts(&late_end), (false, true));
     assert_eq!(
-        verdicts(&|record| record["held_for"] = json!({ "slow_server": true })),
+        verdicts(&|record| record["run_end"]["audit"]["held_for_slow_server"] = json!(true)),
         (true, false)
     );
 }

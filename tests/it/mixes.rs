@@ -15,10 +15,7 @@ fn due_millis(ran: &Ran) -> Vec<u64> {
 #[test]
 fn servers_share_requests_and_concurrency_and_have_figures_of_their_own() {
     let (fast, slow) = (Mock::instant(""), Mock::start("--ttft-ms 300 --itl-ms 0"));
-    let ran = run(
-        &format!("{} --base-url {}", fast.url, slow.url),
-        "--num-prompts 12 --max-concurrency 4",
-    );
+    let ran = run(&format!("{} {}", fast.url, slow.url), "--num-prompts 12 --max-concurrency 4");
     ran.assert_counts(12, 0).assert_says(&slow.url);
     assert_eq!(ran.list("per_target")[1]["target"], slow.url);
     assert_eq!([0, 1].map(|nth| ran.number(&format!("per_target/{nth}/completed"))), [6.0, 6.0]);
