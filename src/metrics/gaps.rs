@@ -145,10 +145,16 @@ impl Gaps {
                     }
                 }
             }
-            is_in_flush = inner > 0
-                && slack > Nanos::ZERO
-                && ((is_witnessed && slack <= LONGEST_LOOK_AWAY)
-                    || (is_in_flush && gap <= LONGEST_LOOK_AWAY));
+            // The packet clock cuts a flush into its segments. The first ones are exact, and some
+            // end only one event.
+            let opens_flush = inner > 0
+                && match slack {
+                    Nanos::ZERO => gap > LONGEST_LOOK_AWAY,
+                    _ => is_witnessed && slack <= LONGEST_LOOK_AWAY,
+                };
+            let is_backlog = inner > 0 && slack > Nanos::ZERO;
+            let longest_gap = if is_backlog { LONGEST_LOOK_AWAY } else { ONE_READ };
+            is_in_flush = opens_flush || (is_in_flush && gap <= longest_gap);
             before = Some(burst);
             if inner == 0 {
                 continue;

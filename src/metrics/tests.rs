@@ -460,6 +460,20 @@ fn a_flush_that_takes_many_reads_is_not_the_clients_fault_unless_it_looked_away(
 }
 
 #[test]
+fn with_packets_a_flush_that_fills_the_window_is_not_the_clients_fault_but_a_stream_is() {
+    // Ten exact segments, this far apart, and then ninety that waited for room in the window.
+    let causes = |apart: u64| {
+        let mut record = request(0, [], Some(2000));
+        let exact = (0..10).map(|nth| burst(3000 + nth * apart, 20, Nanos::ZERO));
+        let held = (2..92).map(|nth| burst(3000 + 9 * apart + nth, 20, ms(nth)));
+        record.reply.bursts = exact.chain(held).collect();
+        summarise(vec![record]).audit.causes
+    };
+    assert_eq!(causes(1), []);
+    assert_ne!(causes(10), []);
+}
+
+#[test]
 fn requests_that_are_due_at_once_must_leave_at_once() {
     let causes = |micros_each: u64| {
         let sent = |nth: u64| {
