@@ -54,6 +54,7 @@ enum Name {
         alias = "cache_write_tokens",
         alias = "cache_write_input_tokens",
         alias = "cached_write_tokens",
+        alias = "cached_creation_tokens",
         alias = "cacheWriteInputTokens",
         alias = "cacheWriteInputTokenCount"
     )]
@@ -127,14 +128,20 @@ impl Counts {
     pub fn usage(&self) -> Usage {
         let input = self.prompt.max(self.input).map(|input| input + self.cache_outside(input));
         let input = input.filter(|input| *input > Tokens::ZERO);
-        let usage = Usage { input, cached: self.hits(), ..self.output() };
+        let cached = self.hits().map(|hits| input.map_or(hits, |input| hits.min(input)));
+        let usage = Usage { input, cached, ..self.output() };
         let output = self.output.unwrap_or_default();
         let surplus = input.zip(self.total).map(|(input, total)| total - input - output);
         let apart = match (self.reasoning, surplus.filter(|surplus| *surplus > Tokens::ZERO)) {
             (Some(reasoning), surplus) if surplus == Some(reasoning) || reasoning > output => {
                 reasoning
             }
-            (None, Some(surplus)) => surplus,
+            // Where the cache is counted apart, it may make up any part of the surplus.
+            (None, Some(surplus))
+                if self.cache_reads.max(self.cache_writes) <= Some(Tokens::ZERO) =>
+            {
+                surplus
+            }
             _ => return usage,
         };
         Usage { output: Some(output + apart), reasoning: Some(apart), ..usage }
@@ -151,9 +158,11 @@ impl Counts {
             *part > Tokens::ZERO
                 && (surplus == *part + reasoning || (surplus == *part && surplus != reasoning))
         };
+        // An engine that counts whole blocks may give a few more hits than the prompt has tokens.
+        let slack = Tokens(if self.cache_reads.is_none() { input.0 / 8 } else { 0 });
         match [reads + writes, reads, writes].into_iter().find(fills_total) {
             Some(part) => part,
-            None if reads > input => reads + writes,
+            None if reads > input + slack => reads + writes,
             None if writes > input => writes,
             None => Tokens::ZERO,
         }
@@ -216,6 +225,29 @@ impl InputParts {
             uncached: first.uncached.or(second.uncached),
             read: first.read.or(second.read),
             written: first.written.or(second.written),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn counts_that_do_not_add_up_inflate_nothing() {
+        for (fields, expected) in [
+            (r#""prompt_tokens":1000,"total_tokens":1004,"cached_tokens":1024"#, [1000, 1000, 4]),
+            (r#""prompt_tokens":100,"total_tokens":104,"cached_tokens":900"#, [1000, 900, 4]),
+            (r#""prompt_tokens":1000,"cache_read_input_tokens":1024"#, [2024, 1024, 4]),
+            (
+                r#""prompt_tokens":600,"total_tokens":1024,"cache_read_input_tokens":400"#,
+                [600, 400, 4],
+            ),
+        ] {
+            let counts = format!(r#"{{"completion_tokens":4,{fields}}}"#);
+            let usage = serde_json::from_str::<Counts>(&counts).unwrap().usage();
+            let got = [usage.input, usage.cached, usage.output];
+            assert_eq!(got, expected.map(|count| Some(Tokens(count))), "{fields}");
         }
     }
 }
