@@ -68,7 +68,7 @@ pub struct Server<'a> {
     addresses: Vec<SocketAddr>,
     /// How long the ready check may still take.
     patience: Option<Nanos>,
-    /// Names the model, if [`Self::find_model`] had several to choose from.
+    /// Names the model, if [`Self::find_model`] had several to choose from or none that suits.
     pub model_note: Option<FlagNote>,
 }
 
@@ -153,10 +153,11 @@ impl<'a> Server<'a> {
             }
             Err(failure) => return Err(RunError::NoModel { origin, failure }),
         };
-        if list.has_others_than(&model) && plan.served_model_name.is_none() {
+        let is_doubtful = list.has_others_than(&model) || model.is_unsuited_to(plan.dialect);
+        if is_doubtful && plan.served_model_name.is_none() {
             let (name, listed) = (model.id.clone(), list.data.len());
             // A hosted API lists all that it sells, in no useful order, and bills for a wrong guess.
-            if self.target.vendor().is_some() {
+            if self.target.vendor().is_some() && listed > 1 {
                 return Err(RunError::SeveralModels { origin, listed, example: name });
             }
             self.model_note =

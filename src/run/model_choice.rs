@@ -28,11 +28,25 @@ enum Task {
     Other,
 }
 
+impl Task {
+    fn of(dialect: &Dialect) -> Self {
+        match (dialect.input, dialect.output) {
+            (Input::Batch, _) => Self::Embed,
+            (Input::Ranking, _) => Self::Rerank,
+            (Input::Audio, _) => Self::Transcribe,
+            (_, Output::Audio) => Self::Speak,
+            _ => Self::Generate,
+        }
+    }
+}
+
 /// A list says nothing of what its models do, but their names usually show it. The first match counts.
-const NAME_PARTS: [(&str, Task); 12] = [
+const NAME_PARTS: [(&str, Task); 14] = [
     ("rerank", Task::Rerank),
     ("embed", Task::Embed),
     ("bge-", Task::Embed),
+    ("-e5-", Task::Embed),
+    ("-gte-", Task::Embed),
     ("minilm", Task::Embed),
     ("whisper", Task::Transcribe),
     ("transcribe", Task::Transcribe),
@@ -45,9 +59,15 @@ const NAME_PARTS: [(&str, Task); 12] = [
 ];
 
 impl Model {
+    /// Whether its name shows that it does something other than what `dialect` measures.
+    pub fn is_unsuited_to(&self, dialect: &Dialect) -> bool {
+        ![Task::Generate, Task::of(dialect)].contains(&self.task())
+    }
+
     fn task(&self) -> Task {
         // The owner's name, before a slash, says nothing of the model.
         let name = self.id.rsplit('/').next().unwrap_or_default().to_ascii_lowercase();
+        let name = format!("-{name}");
         let found = NAME_PARTS.iter().find(|(part, _)| name.contains(part));
         found.map_or(Task::Generate, |(_, task)| *task)
     }
@@ -56,13 +76,7 @@ impl Model {
 impl ModelList {
     /// The first model whose name suits the dialect, or else the first of all.
     pub fn choose(&self, dialect: &Dialect) -> Option<&Model> {
-        let wanted = match (dialect.input, dialect.output) {
-            (Input::Batch, _) => Task::Embed,
-            (Input::Ranking, _) => Task::Rerank,
-            (Input::Audio, _) => Task::Transcribe,
-            (_, Output::Audio) => Task::Speak,
-            _ => Task::Generate,
-        };
+        let wanted = Task::of(dialect);
         self.data.iter().find(|model| model.task() == wanted).or(self.data.first())
     }
 
@@ -79,7 +93,8 @@ mod tests {
 
     #[test]
     fn the_first_model_that_suits_the_dialect_is_chosen() {
-        let ids = ["text-embedding-3", "BAAI/bge-reranker", "tts-1", "watts/llama", "qwen"];
+        let ids =
+            ["text-embedding-3", "BAAI/bge-reranker", "tts-1", "e5-large", "watts/llama", "qwen"];
         let list = ModelList { data: ids.map(|id| Model { id: id.into(), root: None }).into() };
         for (backend, expected) in [
             ("openai", "watts/llama"),
@@ -90,5 +105,13 @@ mod tests {
         ] {
             assert_eq!(list.choose(Dialect::named(backend).unwrap()).unwrap().id, expected);
         }
+        let unsuited = |backend| {
+            let dialect = Dialect::named(backend).unwrap();
+            [0, 5].map(|nth| list.data[nth].is_unsuited_to(dialect))
+        };
+        assert_eq!(
+            [unsuited("openai"), unsuited("openai-embeddings")],
+            [[true, false], [false; 2]]
+        );
     }
 }

@@ -20,6 +20,10 @@ impl fmt::Display for FlagNote {
                 f,
                 "{origin} gets no key, since the one in {variable} is another vendor's. Give its own with --api-key."
             ),
+            Self::ModelChosen { name, listed: 1 } => write!(
+                f,
+                "The server lists only {name}, which by its name is no model for this --backend. Change that, or give --model."
+            ),
             Self::ModelChosen { name, listed } => write!(
                 f,
                 "The server lists {listed} models, and this run measures {name}. --model names another."
