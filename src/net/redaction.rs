@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 use regex::{Captures, Regex};
 use serde_json::Value;
 
-use super::secret_names::is_secret_name;
+use super::secret_names::Secrecy;
 use super::{MASK, Secrets, masked_url};
 use crate::model::{Facts, Note};
 use crate::spec::config::CLASS;
@@ -22,6 +22,7 @@ const JSON_SETTINGS: [&str; 2] = ["extra-body", "chat-template-kwargs"];
 /// The settings that only describe a run, and are sent to no server.
 const DESCRIPTIONS: [&str; 3] = ["label", "tag", "version"];
 const SCHEMA_TYPES: [&str; 6] = ["string", "number", "integer", "boolean", "object", "array"];
+const SCHEMA_KEYWORDS: [&str; 5] = ["enum", "anyOf", "oneOf", "allOf", "$ref"];
 /// Query parameters that are secret besides those with a secret's name. They sign a URL.
 const SIGNATURES: [&str; 2] = ["sig", "signature"];
 
@@ -33,21 +34,24 @@ fn pattern(source: &str) -> Regex {
 /// A login after a scheme. The second form is a password with a bare `/`, which a port is not.
 static LOGIN: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
-        r#"(?<before>://)(?<secret>[^\s/?#"]+|[^\s/?#":@\[]*:[0-9]*[^\s0-9/?#",][^\s@"]*)(?<after>@)"#,
+        r#"(?<before>://)(?<secret>[^\s/?#"]+|[^\s/?#":@\[]*:[0-9]*[^\s0-9/?#",][^\s@"]*)(?<after>@(?:sha256:)?)"#,
     )
 });
-/// A login without a scheme. Only the port tells it from an image such as `vllm:v1@sha256:ab`.
+/// A login without a scheme. Only a port, or a domain with a path, tells it from a name such as `llama3:8b@main`.
 static BARE_LOGIN: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
-        r"(?<before>^|[\s=])(?<secret>[a-zA-Z0-9_.-]+:[^\s/]+)(?<after>@[a-zA-Z0-9_.-]+:[0-9]{2,5}(?:$|[\s/]))",
+        r"(?<before>^|[\s=])(?<secret>[a-zA-Z0-9_.-]+:[^\s/]+)(?<after>@[a-zA-Z0-9_.-]+(?:\.[a-z]{2,}/|:[0-9]{2,5}(?:$|[\s/])))",
     )
 });
 static URL: LazyLock<Regex> = LazyLock::new(|| pattern(r#"://[^\s"'<>]+"#));
 static PARAMETER: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?<name>[?&#;][a-zA-Z0-9_.-]+=)(?<value>[^?&#;]+)"));
-/// `NAME=` or `--NAME `, as in a command line or a list of variables.
-static ASSIGNMENT: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"--[a-zA-Z0-9_.-]+ +|[a-zA-Z0-9_.-]+="));
+/// `NAME=`, `--NAME ` or `NAME: `, as in a command line, a list of variables or a header.
+static ASSIGNMENT: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r#"(?<name>--[a-zA-Z0-9_.-]+ +|[a-zA-Z0-9_.-]+(?:=|["']?(?<colon>:) *))(?<scheme>(?:Bearer|Basic) +)?"#,
+    )
+});
 static ASSIGNED_VALUE: LazyLock<Regex> =
     LazyLock::new(|| pattern(r#"^(?:"[^"]+"|'[^']+'|-?[^\s,;&-][^\s,;&]*)"#));
 
@@ -57,6 +61,10 @@ pub fn mask_urls(text: &str, found: &mut Secrets) -> String {
     for login in [&LOGIN, &BARE_LOGIN] {
         if text.contains('@') {
             let mask = |parts: &Captures<'_>| {
+                // An image such as `vllm:v1@sha256:ab` has no login.
+                if parts["after"].starts_with("@sha256:") {
+                    return parts[0].to_owned();
+                }
                 found.add_login(&parts["secret"]);
                 [&parts["before"], MASK, &parts["after"]].concat()
             };
@@ -70,7 +78,7 @@ pub fn mask_urls(text: &str, found: &mut Secrets) -> String {
         let name = parts["name"].trim_end_matches('=').to_ascii_lowercase();
         let is_signature =
             name.rsplit(['?', '&', '-', '_']).next().is_some_and(|end| SIGNATURES.contains(&end));
-        if !is_signature && !is_secret_name(&parts["name"]) {
+        if !is_signature && !Secrecy::of_name(&parts["name"]).covers(&parts["value"]) {
             return parts[0].to_owned();
         }
         found.add_encoded(&parts["value"]);
@@ -81,64 +89,88 @@ pub fn mask_urls(text: &str, found: &mut Secrets) -> String {
     URL.replace_all(&text, mask).into_owned()
 }
 
-/// Masks every text and number under a secret's name, at any depth, and the URLs in other texts.
+/// Masks every text and number under a secret's name, at any depth, and the secrets in other texts.
 pub fn mask_json(value: &mut Value, found: &mut Secrets) {
+    mask_under(Secrecy::None, value, found);
+}
+
+/// `secrecy` is the highest of the names above `value`. A boolean is a switch, and stays.
+fn mask_under(secrecy: Secrecy, value: &mut Value, found: &mut Secrets) {
     match value {
-        Value::String(text) => *text = mask_string(text, found),
-        Value::Array(items) => items.iter_mut().for_each(|item| mask_json(item, found)),
+        Value::String(text) if secrecy.covers(text) => {
+            found.add(&std::mem::replace(text, MASK.to_owned()))
+        }
+        // The text may be a prompt, in which words such as "key" and "token" are ordinary.
+        Value::String(text) => *text = mask_string(text, Secrecy::Certain, found),
+        Value::Number(number) if secrecy.covers(&number.to_string()) => {
+            found.add(&std::mem::replace(value, MASK.into()).to_string());
+        }
+        Value::Array(items) => items.iter_mut().for_each(|item| mask_under(secrecy, item, found)),
         Value::Object(fields) => {
+            // Lists of headers and variables often have the form `{"name": …, "value": …}`.
+            let entry = fields.get("name").and_then(Value::as_str).map(Secrecy::of_name);
             for (name, field) in fields {
-                // A schema describes a field of that name, and holds no value of it.
-                let is_schema = field.get("type").is_some_and(|kind| {
-                    kind.is_array() || SCHEMA_TYPES.iter().any(|known| kind == known)
-                });
-                if is_secret_name(name) && !is_schema {
-                    mask_whole(field, found);
-                } else {
-                    mask_json(field, found);
-                }
+                let own = match entry {
+                    _ if is_schema(field) => Secrecy::None,
+                    Some(entry) if name == "value" => entry,
+                    _ => Secrecy::of_name(name),
+                };
+                mask_under(secrecy.max(own), field, found);
             }
         }
         _ => {}
     }
 }
 
-/// A boolean, as in `"use_auth": true`, is a switch and stays.
-fn mask_whole(value: &mut Value, found: &mut Secrets) {
-    match value {
-        Value::Array(items) => items.iter_mut().for_each(|item| mask_whole(item, found)),
-        Value::Object(fields) => fields.values_mut().for_each(|field| mask_whole(field, found)),
-        Value::String(text) => found.add(&std::mem::replace(text, MASK.to_owned())),
-        Value::Number(_) => found.add(&std::mem::replace(value, MASK.into()).to_string()),
-        Value::Bool(_) | Value::Null => {}
-    }
+/// A schema describes a field of its name, and holds no value of it.
+fn is_schema(field: &Value) -> bool {
+    let is_type = |kind: &Value| kind.is_array() || SCHEMA_TYPES.iter().any(|known| kind == known);
+    field.get("type").is_some_and(is_type)
+        || SCHEMA_KEYWORDS.iter().any(|word| field.get(word).is_some())
 }
 
 /// A string may itself hold JSON. It keeps its spelling unless that has a secret.
-fn mask_string(text: &str, found: &mut Secrets) -> String {
+fn mask_string(text: &str, least: Secrecy, found: &mut Secrets) -> String {
     match serde_json::from_str(text) {
         Ok(inner @ (Value::Object(_) | Value::Array(_))) => {
             let mut masked = inner.clone();
             mask_json(&mut masked, found);
             if masked == inner { text.to_owned() } else { masked.to_string() }
         }
-        _ => mask_urls(text, found),
+        _ => mask_assignments(&mask_urls(text, found), least, found),
     }
 }
 
 /// Masks a text that describes a run, such as a label. It may quote a server's command line.
 pub fn mask_description(text: &str, found: &mut Secrets) -> String {
-    let text = mask_string(text, found);
+    mask_string(text, Secrecy::Possible, found)
+}
+
+/// Masks the values that `text` assigns to names of at least this secrecy.
+fn mask_assignments(text: &str, least: Secrecy, found: &mut Secrets) -> String {
     let (mut masked, mut copied) = (String::new(), 0);
-    for name in ASSIGNMENT.find_iter(&text) {
-        if name.start() >= copied
-            && is_secret_name(name.as_str())
-            && let Some(value) = ASSIGNED_VALUE.find(&text[name.end()..])
-            && !is_switch(value.as_str())
+    for parts in ASSIGNMENT.captures_iter(text) {
+        let (whole, secrecy) = (parts.get_match(), Secrecy::of_name(&parts["name"]));
+        let may_be_prose = parts.name("colon").is_some() && parts.name("scheme").is_none();
+        let is_in_query = text[..whole.start()].ends_with(['?', '&']);
+        let least = if may_be_prose {
+            Secrecy::Certain
+        } else if is_in_query {
+            Secrecy::Possible
+        } else {
+            least
+        };
+        if whole.start() >= copied
+            && secrecy >= least
+            && let Some(value) = ASSIGNED_VALUE.find(&text[whole.end()..])
+            && let secret = value.as_str().trim_matches(['"', '\''])
+            && secrecy.covers(secret)
+            && !(may_be_prose
+                && value.as_str().trim_end_matches('.').chars().all(char::is_alphabetic))
         {
-            found.add(value.as_str().trim_matches(['"', '\'']));
-            masked.extend([&text[copied..name.end()], MASK]);
-            copied = name.end() + value.end();
+            found.add(secret);
+            masked.extend([&text[copied..whole.end()], MASK]);
+            copied = whole.end() + value.end();
         }
     }
     masked + &text[copied..]
@@ -146,15 +178,11 @@ pub fn mask_description(text: &str, found: &mut Secrets) -> String {
 
 /// Masks the value of a metadata key or of a form's field.
 pub fn mask_named(name: &str, value: &str, found: &mut Secrets) -> String {
-    if !is_secret_name(name) || is_switch(value) {
+    if !Secrecy::of_name(name).covers(value) {
         return mask_description(value, found);
     }
     found.add(value);
     MASK.to_owned()
-}
-
-fn is_switch(value: &str) -> bool {
-    ["true", "false"].iter().any(|word| value.eq_ignore_ascii_case(word))
 }
 
 /// The settings as they may be shown. `known` are masked where a description or a body repeats them.
@@ -275,6 +303,9 @@ mod tests {
             ("redis://:pw@h https://tok@h", "redis://*@h https://*@h"),
             ("s3://id:a/b+c@bucket/x", "s3://*@bucket/x"),
             ("bob:pw@db:5432/x", "*@db:5432/x"),
+            ("bob:pw@db.example/x", "*@db.example/x"),
+            ("Authorization: Bearer abc and api_key: k9", "Authorization: Bearer * and api_key: *"),
+            (r#"--config {"password": "pw", "n": 1}"#, r#"--config {"password": *, "n": 1}"#),
             (
                 "https://h/a?size=3&api_key=k&X-Amz-Signature=f",
                 "https://h/a?size=3&api_key=*&X-Amz-Signature=*",
@@ -290,7 +321,9 @@ mod tests {
         for text in [
             "http://h:8000/a@b?size=3",
             "vllm:v1@sha256:12345ab me@example.org",
+            "docker://vllm:v1@sha256:ab vllm:v1@sha256:1234 llama3:8b@h100/tp2",
             "--no-auth --max-tokens 5 auth=false",
+            "--no-auth again --kv-key-bits 8, key: 5 runs, secret: patience.",
             r#"{"n": 1}"#,
         ] {
             assert_eq!(mask_description(text, &mut Secrets::default()), text);
@@ -308,6 +341,23 @@ mod tests {
             starred(found.clean_message("bad key 7, wait for 7 s")),
             "bad key *, wait for 7 s"
         );
+    }
+
+    #[test]
+    fn a_body_loses_the_secrets_in_its_texts_and_keeps_its_prompts_and_schemas() {
+        let body = |secret: &str| {
+            json!({
+                "dsn": format!("host=h password={secret}"),
+                "callback": format!("/done?token={secret}"),
+                "headers": [{"name": "x-api-key", "value": secret}, format!("Authorization: Bearer {secret}")],
+                "system": "Sort with key=len.",
+                "properties": {"key": {"enum": ["a"]}},
+                "token_interval": 4,
+            })
+        };
+        let mut masked = body("k9");
+        mask_json(&mut masked, &mut Secrets::default());
+        assert_eq!(masked, body(MASK));
     }
 
     #[test]

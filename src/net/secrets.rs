@@ -2,15 +2,20 @@
 
 use std::collections::BTreeSet;
 
-use percent_encoding::percent_decode_str;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
-use super::secret_names::is_secret_name;
+use super::redaction::mask_urls;
+use super::secret_names::Secrecy;
 
 /// A shorter secret is removed only where it stands as a word, and only from error messages.
 const DISTINCTIVE_BYTES: usize = 8;
 /// A shorter value of a header such as `x-debug: 1` is a setting, and not worth garbling a message.
 const SHORTEST_PRIVATE_BYTES: usize = 3;
+/// These end in a letter or a digit, but stand for characters that part words.
+const ESCAPES: [&str; 5] = ["\\n", "\\t", "%20", "%3A", "%3D"];
 const MAX_MESSAGE_CHARS: usize = 600;
+/// What a URL's query has to escape.
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 pub const MASK: &str = "[redacted]";
 
 #[derive(Clone, Default)]
@@ -40,7 +45,11 @@ impl Secrets {
 
     /// Adds the value of a header or a query parameter.
     pub(super) fn add_named(&mut self, name: &str, value: &str) {
-        if is_secret_name(name) {
+        if name.eq_ignore_ascii_case("cookie") {
+            let cookies = value.split(';').filter_map(|cookie| cookie.split_once('='));
+            cookies.for_each(|(_, value)| self.add_named("", value));
+        }
+        if Secrecy::of_name(name).covers(value) {
             return self.add_encoded(value);
         }
         let decoded = percent_decode_str(value).decode_utf8_lossy();
@@ -69,11 +78,13 @@ impl Secrets {
         without_distinctive(text, self.keys.iter())
     }
 
-    /// An error message without any secret, cut to a readable length.
+    /// An error message without any secret, cut to a readable length. A gateway's error may also hold
+    /// the login of the server behind it.
     pub fn clean_message(&self, message: &str) -> String {
         let short = self.keys.union(&self.private).filter(|it| it.len() < DISTINCTIVE_BYTES);
-        let mut message = longest_first(short)
-            .fold(self.clean_text(message.to_owned()), |text, word| without_word(&text, word));
+        let message = mask_urls(&self.clean_text(message.to_owned()), &mut Self::default());
+        let mut message =
+            longest_first(short).fold(message, |text, word| without_word(&text, word));
         if let Some((end, _)) = message.char_indices().nth(MAX_MESSAGE_CHARS) {
             message.replace_range(end.., "…");
         }
@@ -81,14 +92,15 @@ impl Secrets {
     }
 }
 
-/// A server that echoes `Bearer KEY` may echo the key alone, or as a JSON string.
+/// A server that echoes `Bearer KEY` may echo the key alone, or escaped for JSON or a URL.
 fn forms_of(secret: &str) -> impl Iterator<Item = String> {
     let parts = secret.split([' ', ';', '=']).filter(|part| part.len() >= DISTINCTIVE_BYTES);
     let credential = secret.split_once(' ').map(|(_, credential)| credential.trim());
     let forms = parts.chain(credential).chain([secret]);
     forms.filter(|form| !form.trim().is_empty() && *form != MASK).flat_map(|form| {
         let escaped = form.replace('\\', "\\\\").replace('"', "\\\"");
-        [form.to_owned(), escaped.replace('/', "\\/"), escaped]
+        let encoded = utf8_percent_encode(form, RESERVED).to_string();
+        [form.to_owned(), escaped.replace('/', "\\/"), escaped, encoded]
     })
 }
 
@@ -112,7 +124,9 @@ fn without_word(text: &str, word: &str) -> String {
     let (mut cleaned, mut copied) = (String::new(), 0);
     for (at, _) in text.match_indices(word) {
         let (before, after) = (&text[..at], &text[at + word.len()..]);
-        let stands_alone = !continues(before.chars().rev()) && !continues(after.chars());
+        let follows_escape = ESCAPES.iter().any(|escape| before.ends_with(escape));
+        let stands_alone =
+            (follows_escape || !continues(before.chars().rev())) && !continues(after.chars());
         if stands_alone && (!is_common || ends_with_secret_name(before)) {
             cleaned.extend([&text[copied..at], MASK]);
             copied = at + word.len();
@@ -132,7 +146,10 @@ fn continues(mut neighbours: impl Iterator<Item = char>) -> bool {
 /// Two words count, for messages such as "Incorrect API key provided: 7".
 fn ends_with_secret_name(text: &str) -> bool {
     let words = text.rsplit(|c: char| !c.is_alphanumeric() && c != '_' && c != '-');
-    words.filter(|word| !word.is_empty()).take(2).any(is_secret_name)
+    words
+        .filter(|word| !word.is_empty())
+        .take(2)
+        .any(|word| Secrecy::of_name(word) >= Secrecy::Likely)
 }
 
 #[cfg(test)]
@@ -152,6 +169,17 @@ mod tests {
         let straddling = format!("{}sk-a/b-123456", " ".repeat(MAX_MESSAGE_CHARS - 6));
         assert!(secrets.clean_message(&straddling).ends_with("[redac…"));
         assert_eq!(secrets.clean_text("ten sk-a/b-123456".into()), "ten [redacted]");
+    }
+
+    #[test]
+    fn escaped_keys_cookies_and_unknown_logins_are_masked() {
+        let mut secrets = Secrets::default();
+        ["k9x", "sk-a/b+123456"].into_iter().for_each(|key| secrets.add(key));
+        secrets.add_named("Cookie", "id=c00k; v=1");
+        assert_eq!(
+            secrets.clean_message(r"Bearer%20k9x a\nk9x sk-a%2Fb%2B123456 c00k 1 http://b:pw@h"),
+            r"Bearer%20* a\n* * * 1 http://*@h".replace('*', MASK)
+        );
     }
 
     #[test]

@@ -20,7 +20,7 @@ pub enum Vendor {
     Other,
 }
 
-const DOMAINS: [(&str, Vendor); 26] = [
+const DOMAINS: [(&str, Vendor); 32] = [
     ("openai.com", Vendor::OpenAi),
     ("openai.azure.com", Vendor::Azure),
     ("openai.azure.us", Vendor::Azure),
@@ -32,6 +32,7 @@ const DOMAINS: [(&str, Vendor); 26] = [
     ("generativelanguage.googleapis.com", Vendor::Gemini),
     ("mistral.ai", Vendor::Mistral),
     ("googleapis.com", Vendor::Other),
+    ("bigmodel.cn", Vendor::Other),
     ("cerebras.ai", Vendor::Other),
     ("cohere.ai", Vendor::Other),
     ("cohere.com", Vendor::Other),
@@ -41,12 +42,17 @@ const DOMAINS: [(&str, Vendor); 26] = [
     ("groq.com", Vendor::Other),
     ("router.huggingface.co", Vendor::Other),
     ("moonshot.ai", Vendor::Other),
+    ("moonshot.cn", Vendor::Other),
+    ("novita.ai", Vendor::Other),
     ("api.nvidia.com", Vendor::Other),
     ("openrouter.ai", Vendor::Other),
     ("perplexity.ai", Vendor::Other),
+    ("sambanova.ai", Vendor::Other),
     ("together.ai", Vendor::Other),
     ("together.xyz", Vendor::Other),
+    ("voyageai.com", Vendor::Other),
     ("x.ai", Vendor::Other),
+    ("z.ai", Vendor::Other),
 ];
 
 impl Vendor {
@@ -78,7 +84,7 @@ impl Vendor {
     /// key's form shows whose it is.
     fn may_get(self, variable: &str, key: &str) -> bool {
         match (self, variable == ANTHROPIC_VARIABLE) {
-            (Self::Anthropic, is_anthropics) => is_anthropics,
+            (Self::Anthropic, is_anthropics) => is_anthropics || has_anthropics_form(key),
             (Self::OpenAi | Self::Azure | Self::Gemini | Self::Mistral, true) => false,
             (Self::OpenAi | Self::Azure | Self::AzureFoundry, false) => !has_anthropics_form(key),
             _ => !has_anthropics_form(key) && !has_openais_form(key),
@@ -146,6 +152,8 @@ mod tests {
             ("me.openai.azure.com", "anthropic", ["", "any"], None),
             ("api.anthropic.com", "openai-chat", [openai, anthropic], Some(anthropic)),
             ("api.anthropic.com", "anthropic", ["any", ""], None),
+            ("api.anthropic.com", "openai-chat", [anthropic, ""], Some(anthropic)),
+            ("api.z.ai", "anthropic", [openai, anthropic], None),
             ("aws-external-anthropic.us-east-1.api.aws", "anthropic", ["any", ""], None),
             ("api.mistral.ai", "openai-chat", [openai, anthropic], None),
             ("generativelanguage.googleapis.com", "openai-chat", ["AIza1", ""], Some("AIza1")),
