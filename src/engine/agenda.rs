@@ -125,9 +125,13 @@ impl Agenda {
         if !record.outcome.is_success()
             && live.session.script().after_failure == AfterFailure::EndSession
         {
+            let live = self.sessions.get(&first)?;
             let indexes = first..first + live.session.script().steps.len() as u64;
-            self.entries.retain(|(_, index)| !indexes.contains(index));
-            self.made.retain(|index, _| !indexes.contains(index));
+            let is_kept = |index: &u64| {
+                !indexes.contains(index) || !live.session.is_given_up((index - first) as usize)
+            };
+            self.entries.retain(|(_, index)| is_kept(index));
+            self.made.retain(|index, _| is_kept(index));
         }
         self.enter_due(first, cutoff);
         record.unsent_turns = self.sessions.get_mut(&first)?.session.take_unsent();

@@ -57,13 +57,6 @@ impl<'a> Prepared<'a> {
         {
             return Err(RunError::TooFewRequests { total, ranks });
         }
-        if (plan.targets.len() > 1 || plan.adapters.is_some())
-            && plan
-                .datasets()
-                .any(|dataset| dataset.counts_repeats_across_servers() && !workload.renews_text)
-        {
-            notes.push(RunNote::PrefixesCountedAcrossServers.into());
-        }
         notes.extend(usual_load(plan, total, &notes).map(Note::from));
         let capacity = Capacity::reserve(plan, requests, workload.width)?;
         log::debug!("planned {requests:?} requests, with {capacity:?}");

@@ -146,6 +146,7 @@ fn sample(
     if text.is_empty() {
         return Ok(None);
     }
+    prompts::refuse_placeholder(row, text)?;
     let mut sample = shaper.text(text, fields, output)?;
     if shaper.counter.0.is_none() {
         let recorded = row.optional_tokens(EB_INPUT)?.filter(|tokens| *tokens > Tokens::ZERO);

@@ -10,7 +10,7 @@ use super::messages::Converter;
 use super::prompts::{refuse_omissions, text_of};
 use super::recorded::{Extras, History, Scribe};
 use super::salt::open_message;
-use super::session::{IdealCache, Part, Script, Step};
+use super::session::{Part, Script, Step};
 use super::shelf::{ReplaySpec, Shelf};
 use super::{DatasetError, Demand, Sample, Workload};
 use crate::model::{Tokens, WorkloadNote};
@@ -103,7 +103,7 @@ pub fn load(spec: &MlperfSpec, demand: Demand<'_>) -> Result<Workload, DatasetEr
         shelf.notes.push(WorkloadNote::NoSystemPromptToSalt { conversations: without_system });
     }
 
-    let (mut cache, is_salted, counter) = (IdealCache::default(), spec.is_salted, demand.counter());
+    let (is_salted, counter) = (spec.is_salted, demand.counter());
     shelf.workload(move |Kept { script, system }, playing| {
         let mut script = script.clone();
         let (id, pass) = (script.name.as_deref().unwrap_or_default(), playing.pass + 1);
@@ -120,7 +120,7 @@ pub fn load(spec: &MlperfSpec, demand: Demand<'_>) -> Result<Workload, DatasetEr
             }
             _ => {}
         }
-        Sample::playing(cache.marked(script))
+        Sample::replaying(script)
     })
 }
 

@@ -33,6 +33,7 @@ mod recorded;
 mod render;
 mod request;
 mod rerank;
+mod reuse;
 mod room;
 mod salt;
 pub mod session;
@@ -80,6 +81,8 @@ pub use ranges::Spread;
 pub use render::{Label, Models, Renderer};
 pub use request::Request;
 pub use rerank::RerankSpec;
+#[cfg(test)]
+pub use reuse::{Caches, Destination};
 pub use shared_prefix::SharedPrefixSpec;
 pub use sharegpt::{RowFilter, ShareGptSpec};
 pub use shelf::{Pauses, ReplaySpec};
@@ -92,6 +95,7 @@ pub use weka::{AgentX, WekaSpec};
 pub use words::Words;
 
 use self::ranges::Ranges;
+use self::reuse::Reuse;
 use self::session::{Script, Session};
 use crate::api::{Input, Prompt, Text};
 use crate::model::{Lengths, Nanos, Note, PrefixUse, SequenceDistribution, WorkloadNote, digest};
@@ -169,8 +173,7 @@ pub struct Sample {
     /// A trace's own time for it, from the start of the run. It never decreases.
     pub due_after: Option<Nanos>,
     pub prefix: Option<PrefixUse>,
-    /// Which of the dataset's shared prefixes opens the prompt, if it has a fixed set of them.
-    pub prefix_id: Option<u64>,
+    pub reuse: Reuse,
     /// What the user says after each reply, in a conversation.
     pub later_turns: Vec<Turn>,
     /// A whole session, which stands in place of the prompt. The lengths are its first request's.
@@ -187,7 +190,7 @@ impl Sample {
             fields: None,
             due_after: None,
             prefix: None,
-            prefix_id: None,
+            reuse: Reuse::Settled,
             later_turns: Vec::new(),
             script: None,
             class: 0,
@@ -201,6 +204,11 @@ impl Sample {
         });
         let sample = Self::new(Prompt::Text(Text::default()), lengths.unwrap_or_default());
         Self { script: Some(Box::new(script)), ..sample }
+    }
+
+    /// A session whose messages may repeat those of earlier ones.
+    pub fn replaying(script: Script) -> Self {
+        Self { reuse: Reuse::Messages, ..Self::playing(script) }
     }
 
     fn request_count(&self) -> u64 {
@@ -370,11 +378,6 @@ impl Dataset {
     /// The header that its own tool sends each session's id in.
     pub fn usual_session_header(&self) -> Option<&'static str> {
         matches!(self, Self::Mlperf(_)).then_some("X-Session-ID")
-    }
-
-    /// Whether it counts input as repeated without knowing which server or adapter had it before.
-    pub fn counts_repeats_across_servers(&self) -> bool {
-        self.knows_repeats() || matches!(self, Self::TimedTrace(_))
     }
 
     pub fn load(&self, demand: Demand<'_>) -> Result<Workload, DatasetError> {

@@ -10,11 +10,11 @@ use super::messages::{self, Api, Converter, convert_tool_fields};
 use super::pool::{Order, Pool};
 use super::session::{IdealCache, Part, Script, Step};
 use super::tokenizer::Counter;
-use super::{DatasetError, Demand, Sample, Workload, prompts};
+use super::{DatasetError, Demand, Reuse, Sample, Workload, prompts};
 use crate::api::{
     Dialect, Input, Message, Prompt, RECORDED_LIMITS, recorded_inputs, recorded_limit,
 };
-use crate::model::{Lengths, PrefixUse, Tokens};
+use crate::model::{Lengths, Tokens};
 
 const URL: &[&str] = &["url"];
 const BODY: &[&str] = &["body"];
@@ -61,16 +61,12 @@ pub fn load(spec: &BatchSpec, demand: Demand<'_>) -> Result<Workload, DatasetErr
     let pool = Pool::draw(Source::file(&spec.path, URL), spec.order, demand, RULE, |row| {
         sample(row, spec, &counter).map(Some)
     })?;
-    let mut cache = IdealCache::default();
-    let generates = demand.input != Input::Batch;
-    Ok(pool.workload(spec.order, demand, move |sample| {
-        let repeated = generates.then(|| repeated(&mut cache, &sample)).flatten();
-        Sample { prefix: repeated.map(|tokens| PrefixUse { tokens, repeated: tokens }), ..sample }
-    }))
+    let reuse = if demand.input == Input::Batch { Reuse::Settled } else { Reuse::Messages };
+    Ok(pool.workload(spec.order, demand, move |sample| Sample { reuse: reuse.clone(), ..sample }))
 }
 
 /// What a cache without bounds would hold of the prompt. Its messages share its tokens by their bytes.
-fn repeated(cache: &mut IdealCache, sample: &Sample) -> Option<Tokens> {
+pub fn repeated(cache: &mut IdealCache, sample: &Sample) -> Option<Tokens> {
     let Prompt::Recorded(body) = &sample.prompt else { return None };
     let fields = ["instructions", "messages", "prompt", "input"].map(|name| body.get(name));
     let messages = fields.into_iter().flatten().flat_map(recorded_inputs).map(|item| match item {

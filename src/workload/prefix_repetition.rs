@@ -8,7 +8,7 @@ use super::random::prefix_use;
 use super::ranges::Ranges;
 use super::room::Largest;
 use super::text::TextMaker;
-use super::{DatasetError, Demand, Purpose, Sample, Wanted, Words, Workload};
+use super::{DatasetError, Demand, Purpose, Reuse, Sample, Wanted, Words, Workload};
 use crate::api::Prompt;
 use crate::model::{Lengths, Tokens};
 
@@ -52,7 +52,7 @@ pub fn load(spec: &PrefixRepetitionSpec, demand: Demand<'_>) -> Result<Workload,
         let start = sent.entry(choice).or_insert_with(|| text.fresh(prefix));
         Sample {
             prefix: shared,
-            prefix_id: Some(choice),
+            reuse: Reuse::Prefix(choice),
             ..Sample::new(Prompt::Text(text.after(start, suffix)), lengths)
         }
     });

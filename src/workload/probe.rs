@@ -3,10 +3,11 @@
 use std::path::Path;
 
 use super::files::{Moment, Source, offsets};
+use super::reuse::{Caches, Destination};
 use super::session::{Play, Script, Session};
 use super::{
     AgentX, AiperfSpec, Api, BatchSpec, CustomSpec, Dataset, DatasetError, Demand, Flavour, HfSpec,
-    Label, Layout, MlperfSpec, Order, Part, Pauses, Renderer, ReplaySpec, RowFilter, Seeds,
+    Label, Layout, MlperfSpec, Order, Part, Pauses, Renderer, ReplaySpec, RowFilter, Sample, Seeds,
     ShareGptSpec, SpecBenchSpec, Templating, Wanted, WekaSpec, timed_trace,
 };
 use crate::api::{DIALECTS, Input};
@@ -61,7 +62,7 @@ pub fn read_every_way(path: &Path) -> Vec<Result<String, String>> {
     let samples = |(dataset, input): (Dataset, Input)| {
         Ok(format!(
             "{:?}",
-            dataset.load(demand(Wanted::All, input))?.samples.take(64).collect::<Vec<_>>()
+            marked(dataset.load(demand(Wanted::All, input))?.samples.take(64)).collect::<Vec<_>>()
         ))
     };
     let datasets = [
@@ -77,6 +78,14 @@ pub fn read_every_way(path: &Path) -> Vec<Result<String, String>> {
     ];
     let all = datasets.into_iter().map(samples).chain([as_trace(&path)]).chain(as_sessions(&path));
     all.map(|read| read.map_err(|error| error.to_string())).collect()
+}
+
+fn marked(samples: impl Iterator<Item = Sample>) -> impl Iterator<Item = Sample> {
+    let mut caches = Caches::default();
+    samples.map(move |mut sample| {
+        caches.mark(&mut sample, Destination::default());
+        sample
+    })
 }
 
 fn demand(wanted: Wanted, input: Input) -> Demand<'static> {
@@ -113,6 +122,7 @@ fn as_sessions(path: &Path) -> impl Iterator<Item = Result<String, DatasetError>
     ];
     weka.into_iter().chain(aiperf).chain(others).map(|dataset| {
         let samples = dataset.load(demand(Wanted::Count(4), Input::Messages))?.samples.take(4);
+        let samples = marked(samples);
         Ok(format!(
             "{:?}",
             Vec::from_iter(samples.filter_map(|it| it.script).map(|it| played(*it)))

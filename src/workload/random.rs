@@ -10,8 +10,8 @@ use super::room::Largest;
 use super::text::TextMaker;
 use super::wrapping::{self, Wrapping};
 use super::{
-    DatasetError, Demand, Purpose, RerankSpec, Sample, Seeds, Templating, Turn, Words, Workload,
-    rerank,
+    DatasetError, Demand, Purpose, RerankSpec, Reuse, Sample, Seeds, Templating, Turn, Words,
+    Workload, rerank,
 };
 use crate::api::{Input, Prompt};
 use crate::model::{Lengths, PrefixUse, SequenceDistribution, Tokens};
@@ -138,7 +138,7 @@ pub fn load(spec: &RandomSpec, demand: Demand<'_>) -> Result<Workload, DatasetEr
         };
         let output = paired_output.unwrap_or_else(|| Tokens(lengths.random_range(outputs.clone())));
         let mut sample = Sample::new(prompt, Lengths { input, output });
-        (sample.prefix, sample.prefix_id) = (prefix_use(shared, index > 0), Some(0));
+        (sample.prefix, sample.reuse) = (prefix_use(shared, index > 0), Reuse::Prefix(0));
         for _ in 1..spec.turns.as_ref().map_or(1, |t| lengths.random_range(t.count.clone())) {
             let [input, output] = match draw.as_ref().map(|draw| draw.next(&mut lengths)) {
                 Some(pair) => [later_length.unwrap_or(pair.input), pair.output],

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 use super::files::Row;
 use super::messages::{Api, convert_tool_fields};
 use super::prompts::all_text_of;
-use super::session::{Context, Gate, IdealCache, Part, Quote, Script, Step};
+use super::session::{Context, Gate, Part, Quote, Script, Step};
 use super::shelf::Shelf;
 use super::tokenizer::Counter;
 use super::{DatasetError, Demand, Sample, Workload};
@@ -105,8 +105,7 @@ impl Step {
 impl Shelf<Script> {
     /// Plays each script as it is.
     pub fn replayed(self) -> Result<Workload, DatasetError> {
-        let mut cache = IdealCache::default();
-        self.workload(move |script, _| Sample::playing(cache.marked(script.clone())))
+        self.workload(|script, _| Sample::replaying(script.clone()))
     }
 }
 

@@ -1,12 +1,12 @@
 //! Turns samples into requests that are ready to be written.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
+use super::reuse::{Caches, Destination};
 use super::session::{Play, Script, Session};
 use super::{Arrivals, Cancelling, Request, Sample};
 use crate::api::{Ask, BodyOptions, Dialect};
@@ -105,17 +105,13 @@ impl Renderer {
     ) -> impl Iterator<Item = Request> + Send {
         let classes = Vec::from_iter(std::mem::take(&mut self.classes).into_iter().map(Arc::new));
         let (usual, mut body, mut index) = (Arc::new(self), Body::default(), 0);
-        let (mut skipped, mut cached) = (Skipped::default(), HashSet::new());
+        let (mut skipped, mut caches) = (Skipped::default(), Caches::default());
         (0..count).zip(samples).filter_map(move |(number, mut sample)| {
             let renderer = classes.get(usize::from(sample.class)).unwrap_or(&usual);
-            // Each server has a cache of its own, and keeps each adapter's apart. Every rank follows
-            // all samples, so that the ranks agree.
-            if let Some((prefix, id)) = sample.prefix.as_mut().zip(sample.prefix_id) {
-                let model = digest(renderer.models.for_sample(number));
-                if cached.insert((sample.class, id, renderer.target(number), model)) {
-                    prefix.repeated = Tokens::ZERO;
-                }
-            }
+            // Every rank follows all samples, so that the ranks agree.
+            let (class, target) = (sample.class, renderer.target(number));
+            let model = digest(renderer.models.for_sample(number));
+            caches.mark(&mut sample, Destination { class, target, model });
             let due_after = sample.due_after.or_else(|| arrivals.as_mut()?.next());
             let (first_index, steps) = (index, sample.request_count());
             index += steps;
@@ -226,29 +222,44 @@ impl Renderer {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
-    use crate::api::{DIALECTS, Prompt, Text};
+    use crate::api::{DIALECTS, Message, Prompt, Text};
     use crate::workload::random::prefix_use;
+    use crate::workload::reuse::Reuse;
+    use crate::workload::session::{Part, Step};
 
     #[test]
     fn a_prefix_is_repeated_only_on_the_server_and_the_adapter_that_had_it() {
-        let repeats = |servers, adapters: &[&str]| {
-            let head = HeadTemplate::new(&http::Method::POST, "/", &Default::default());
-            let models =
-                Models { names: adapters.iter().map(|it| it.to_string()).collect(), seed: None };
-            let renderer =
-                Renderer { heads: vec![head; servers], models, ..Renderer::plain(DIALECTS[0]) };
-            let samples = (0..).map(|nth| Sample {
-                prefix: prefix_use(Tokens(5), nth > 0),
-                prefix_id: Some(0),
-                ..Sample::new(Prompt::Text(Text::default()), Lengths::default())
-            });
-            let requests = renderer.requests(samples, 12, None);
-            requests.filter(|request| request.tags.prefix.unwrap().is_repeat()).count()
-        };
-        assert_eq!(
-            [repeats(1, &["a"]), repeats(2, &["a"]), repeats(2, &["a", "b", "c"])],
-            [11, 10, 6]
-        );
+        let lengths = Lengths { input: Tokens(5), output: Tokens(1) };
+        let plain = Sample::new(Prompt::Text(Text::default()), lengths);
+        let prefix = prefix_use(Tokens(5), true);
+        let hashes = [7].into_iter().collect();
+        let blocks = Reuse::Blocks { hashes, length: Tokens(5), block: Tokens(5) };
+        let body = json!({"messages": [{"role": "user", "content": "q"}]});
+        let body = Prompt::Recorded(Arc::new(body.as_object().unwrap().clone()));
+        let said = Part::Said(Message::Text { role: "user", text: Text::new("q") }, Tokens(5));
+        let steps = vec![Step { parts: vec![said], ..Step::default() }];
+        for sample in [
+            Sample { prefix, reuse: Reuse::Prefix(0), ..plain.clone() },
+            Sample { reuse: blocks, ..plain },
+            Sample { reuse: Reuse::Messages, ..Sample::new(body, lengths) },
+            Sample::replaying(Script { steps, ..Script::default() }),
+        ] {
+            let repeats = |servers, adapters: &[&str]| {
+                let head = HeadTemplate::new(&http::Method::POST, "/", &Default::default());
+                let names = adapters.iter().map(|it| it.to_string()).collect();
+                let (heads, models) = (vec![head; servers], Models { names, seed: None });
+                let renderer = Renderer { heads, models, ..Renderer::plain(DIALECTS[0]) };
+                let requests = renderer.requests(std::iter::repeat(sample.clone()), 12, None);
+                requests.filter(|it| it.tags.prefix.is_some_and(|it| it.is_repeat())).count()
+            };
+            assert_eq!(
+                [repeats(1, &["a"]), repeats(2, &["a"]), repeats(2, &["a", "b", "c"])],
+                [11, 10, 6],
+                "{sample:?}"
+            );
+        }
     }
 }

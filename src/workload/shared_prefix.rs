@@ -11,7 +11,7 @@ use super::random::prefix_use;
 use super::ranges::{Ranges, Spread};
 use super::room::Largest;
 use super::text::TextMaker;
-use super::{DatasetError, Demand, Purpose, Rng, Sample, Turn, Words, Workload};
+use super::{DatasetError, Demand, Purpose, Reuse, Rng, Sample, Turn, Words, Workload};
 use crate::api::Prompt;
 use crate::model::{Lengths, Tokens};
 
@@ -83,7 +83,7 @@ pub fn load(spec: &SharedPrefixSpec, demand: Demand<'_>) -> Result<Workload, Dat
         };
         Sample {
             prefix: prefix_use(*shared, is_repeat),
-            prefix_id: Some(group as u64),
+            reuse: Reuse::Prefix(group as u64),
             later_turns: (1..turns).map(later_turn).collect(),
             ..Sample::new(prompt, Lengths { input: specials + *shared + question, output })
         }

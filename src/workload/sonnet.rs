@@ -13,7 +13,7 @@ use super::prompts::{Shaper, Templating};
 use super::random::prefix_use;
 use super::ranges::Ranges;
 use super::tokenizer::Counter;
-use super::{DatasetError, Demand, Purpose, Sample, TokenizerError, Workload, room};
+use super::{DatasetError, Demand, Purpose, Reuse, Sample, TokenizerError, Workload, room};
 use crate::api::{Prompt, Text};
 use crate::model::{Lengths, Tokens};
 
@@ -76,7 +76,7 @@ pub fn load(spec: &SonnetSpec, demand: Demand<'_>) -> Result<Workload, DatasetEr
         text.runs.extend(Text::new(&(own + &tail)).runs);
         Sample {
             prefix: prefix_use(shared, index > 0),
-            prefix_id: Some(0),
+            reuse: Reuse::Prefix(0),
             fields: fields.clone(),
             ..Sample::new(Prompt::Text(text), Lengths { input: shared + used + closing, output })
         }

@@ -13,7 +13,7 @@ use super::room::{self, COPIES, PART_BYTES};
 use super::salt::salt;
 use super::text::TextMaker;
 use super::trace::{Columns, REMOVE_LONGEST, Trace, TraceSpec};
-use super::{DatasetError, Demand, Purpose, Rng, Sample, Words, Workload};
+use super::{DatasetError, Demand, Purpose, Reuse, Rng, Sample, Words, Workload};
 use crate::api::{Prompt, Text};
 use crate::model::{Lengths, PrefixUse, Tokens, WorkloadNote};
 
@@ -123,7 +123,7 @@ pub fn load(spec: &TimedTraceSpec, demand: Demand<'_>) -> Result<Workload, Datas
     room::check(need, room::prompts(tokens), REMOVE_LONGEST)?;
     let (specials, seed) = (words.added_specials, demand.seeds.text);
     let mut unshared = demand.seeds.rng(Purpose::Text);
-    let (mut text, mut sent) = (TextMaker::new(words, unshared.clone(), Tokens::ZERO), Sent::new());
+    let mut text = TextMaker::new(words, unshared.clone(), Tokens::ZERO);
     let shared = shared_starts(&trace.rows, block, specials);
     trace.zip(shared).replay(&spec.trace, unit, move |lengths, (content, shared)| {
         let hashes = match content {
@@ -140,10 +140,11 @@ pub fn load(spec: &TimedTraceSpec, demand: Demand<'_>) -> Result<Workload, Datas
         text.restart(Rng::from_rng(&mut unshared));
         text.extend(&mut prompt.runs, left);
         let prompt = Prompt::Text(Text { runs: vec![prompt.runs.concat().into()] });
-        let repeated = note_sent(&mut sent, hashes, own - left, block);
-        let prefix = Some(PrefixUse { tokens: shared.max(repeated), repeated })
-            .filter(|prefix| prefix.tokens > Tokens::ZERO);
-        Sample { prefix, ..Sample::new(prompt, Lengths { input: specials + own, ..lengths }) }
+        let prefix =
+            (shared > Tokens::ZERO).then_some(PrefixUse { tokens: shared, repeated: Tokens::ZERO });
+        let reuse = Reuse::Blocks { hashes, length: own - left, block };
+        let lengths = Lengths { input: specials + own, ..lengths };
+        Sample { prefix, reuse, ..Sample::new(prompt, lengths) }
     })
 }
 
@@ -206,17 +207,21 @@ fn shared_starts(rows: &[(Lengths, Content)], block: Tokens, specials: Tokens) -
 }
 
 /// The hashes of each prompt so far, and how many tokens they gave.
-type Sent = BTreeMap<HashList, Tokens>;
+#[derive(Default)]
+pub struct SentBlocks(BTreeMap<HashList, Tokens>);
 
-/// Returns the longest start that an earlier prompt had.
-fn note_sent(sent: &mut Sent, hashes: HashList, length: Tokens, block: Tokens) -> Tokens {
-    let shared = |(earlier, tokens): (&HashList, &Tokens)| {
-        common_start(earlier, &hashes, block).min(*tokens).min(length)
-    };
-    let before = sent.range::<HashList, _>(..&hashes).next_back();
-    let neighbours = before.into_iter().chain(sent.range::<HashList, _>(&hashes..).take(2));
-    let repeated = neighbours.map(shared).max().unwrap_or_default();
-    let longest = sent.entry(hashes).or_default();
-    *longest = length.max(*longest);
-    repeated
+impl SentBlocks {
+    /// Remembers a prompt, and returns its longest start that an earlier one had.
+    pub fn add(&mut self, hashes: HashList, length: Tokens, block: Tokens) -> Tokens {
+        let Self(sent) = self;
+        let shared = |(earlier, tokens): (&HashList, &Tokens)| {
+            common_start(earlier, &hashes, block).min(*tokens).min(length)
+        };
+        let before = sent.range::<HashList, _>(..&hashes).next_back();
+        let neighbours = before.into_iter().chain(sent.range::<HashList, _>(&hashes..).take(2));
+        let repeated = neighbours.map(shared).max().unwrap_or_default();
+        let longest = sent.entry(hashes).or_default();
+        *longest = length.max(*longest);
+        repeated
+    }
 }

@@ -22,9 +22,6 @@ impl fmt::Display for RunNote {
             Self::DatasetTooSmall { requests } => {
                 write!(f, "The dataset gives only {requests} requests, and does not repeat.")
             }
-            Self::PrefixesCountedAcrossServers => f.write_str(
-                "A prefix counts as repeated even where only another server or adapter has had it.",
-            ),
             Self::WarmUpFailed { requests, first } => {
                 write!(f, "{requests} warm-up requests failed, the first with {first}")
             }

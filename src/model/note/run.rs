@@ -14,7 +14,6 @@ pub enum RunNote {
     DatasetTooSmall {
         requests: u64,
     },
-    PrefixesCountedAcrossServers,
     WarmUpFailed {
         requests: u64,
         first: Failure,

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::api::{Input, Message, Prompt, Text};
 use crate::cli::spec_of;
 use crate::model::Nanos;
-use crate::workload::{Api, Demand, Sample, Seeds, Wanted};
+use crate::workload::{Api, Caches, Demand, Destination, Sample, Seeds, Wanted};
 
 type Loaded = Result<(Vec<Sample>, String), String>;
 
@@ -33,7 +33,9 @@ fn try_load(flags: &str, file: &str, input: Input, wanted: Wanted) -> Loaded {
     };
     let workload = dataset.load(demand).map_err(|e| e.to_string())?;
     let count = if let Wanted::Count(count) = wanted { count as usize } else { usize::MAX };
-    let samples: Vec<_> = workload.samples.take(count).collect();
+    let (mut samples, mut caches) =
+        (Vec::from_iter(workload.samples.take(count)), Caches::default());
+    samples.iter_mut().for_each(|sample| caches.mark(sample, Destination::default()));
     assert!(samples.iter().all(|sample| sample.due_after.is_some() == dataset.is_timed()));
     let notes =
         notes.iter().map(ToString::to_string).chain(workload.notes.iter().map(ToString::to_string));

@@ -9,8 +9,8 @@ use crate::workload::files::{self, Source};
 use crate::workload::ranges::Ranges;
 use crate::workload::recorded::Scribe;
 use crate::workload::room::Growth;
-use crate::workload::session::{IdealCache, Part, Script, Step};
-use crate::workload::{DatasetError, Demand, Purpose, Sample, Workload};
+use crate::workload::session::{Part, Script, Step};
+use crate::workload::{DatasetError, Demand, Purpose, Reuse, Sample, Workload};
 
 /// The ideal cache keeps every prompt, so it starts anew after this many.
 const REMEMBERED: u64 = 100_000;
@@ -49,7 +49,6 @@ pub fn load(
         (spec.replay.output.unwrap_or_default(), demand.seeds.rng(Purpose::Rows));
     let ranges =
         Ranges { least: Lengths { input: least, output }, most: Lengths { input: most, output } };
-    let mut cache = IdealCache::default();
     let samples = (0_u64..).map_while(move |number| {
         let drawn = Vec::from_iter(pools.iter().filter_map(|pool| pool.choose(&mut rng)));
         let parts = match drawn[..] {
@@ -60,11 +59,10 @@ pub fn load(
                 Content { texts, media }.parts("user", &scribe, input).ok()?
             }
         };
-        if number % REMEMBERED == 0 && pools.len() > 1 {
-            cache = IdealCache::default();
-        }
+        let starts_anew = number % REMEMBERED == 0 && pools.len() > 1;
+        let reuse = if starts_anew { Reuse::MessagesAfresh } else { Reuse::Messages };
         let steps = vec![Step::saying(parts, output, extras.clone())];
-        Some(Sample::playing(cache.marked(Script { steps, ..Script::default() })))
+        Some(Sample { reuse, ..Sample::playing(Script { steps, ..Script::default() }) })
     });
     Ok(Workload { notes, ..Workload::endless(samples, ranges) })
 }

@@ -12,7 +12,7 @@ use crate::workload::files::{Row, Source, bytes_of, same_name};
 use crate::workload::messages::{Api, SYSTEM_FIELDS};
 use crate::workload::recorded::{History, Scribe};
 use crate::workload::room::{self, COPIES, Growth};
-use crate::workload::session::{BlockText, IdealCache, Part, Script, Span, Step};
+use crate::workload::session::{BlockText, Part, Script, Span, Step};
 use crate::workload::shelf::Shelf;
 use crate::workload::{
     DatasetError, Demand, Sample, Wanted, Words, Workload, prompts, timed_trace,
@@ -85,10 +85,9 @@ pub fn load(
     }
     shelf.notes.extend(notes);
     shelf.notes.extend(schedule.last().map(|&last_due| WorkloadNote::TraceSpan { last_due }));
-    let mut cache = IdealCache::default();
     let workload = shelf.workload(move |(script, due_after), _| Sample {
         due_after: *due_after,
-        ..Sample::playing(cache.marked(script.clone()))
+        ..Sample::replaying(script.clone())
     })?;
     Ok(Workload { schedule, ..workload })
 }

@@ -65,6 +65,13 @@ fn a_spreadsheets_totals_are_left_out_and_a_row_that_only_reads_so_is_not() {
         ("Total,99\nMax,20\nc,1", Ok(vec![10, 20, 99, 20, 1])),
         ("Sum 2+2,30", Ok(vec![10, 20, 30])),
         ("Sum these up,30", Ok(vec![10, 20, 30])),
+        ("Gesamtsumme,30", Ok(vec![10, 20])),
+        ("Sous-total,30\nc,5\nRunning total,35", Ok(vec![10, 20, 5])),
+        ("Total recall,31", Ok(vec![10, 20, 31])),
+        ("What is the total?,30", Ok(vec![10, 20, 30])),
+        ("Total recall,30\nc,1", Ok(vec![10, 20, 30, 1])),
+        ("Total for March,30", Err("line 4: the row may be a total")),
+        ("Overall,30", Err("line 4: the row may be a total")),
         ("Total,99", Err("line 4: the row may be a total")),
         ("Total,", Err("line 4: the row may be a total")),
         ("Max,20", Err("line 4: the row may be a total")),
@@ -77,6 +84,10 @@ fn a_spreadsheets_totals_are_left_out_and_a_row_that_only_reads_so_is_not() {
             }
             Err(words) => assert!(read.as_ref().is_err_and(|it| it.contains(words)), "{read:?}"),
         }
+    }
+    for [x, y, total] in [["33%", "67%", "100%"], ["$1.50", "$2.00", "$3.50"], ["5", "9", "7"]] {
+        let file = format!("a,size,b\nx,10,{x}\ny,20,{y}\nTotal,30,{total}");
+        assert_eq!(sizes(&file).map(|rows| rows.len()), Ok(2), "{total}");
     }
     assert_eq!(rows(b"size\nx\nTotal").unwrap().len(), 2);
     assert_eq!(sizes("time,size,b\n0,1,x\n1,2,y\nTotal,3,").unwrap().len(), 2);

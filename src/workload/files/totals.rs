@@ -7,16 +7,20 @@ use csv::ByteRecord;
 
 use super::row::count;
 
-const SUM_WORDS: &str = "total totals subtotal sum sums summe gesamt gesamtergebnis ergebnis somme \
-    suma totale totaal итого всего 合计 总计 合計 総計 합계 σ";
+const SUM_WORDS: &str = "total totals subtotal sum sums summe gesamt gesamtsumme gesamtergebnis \
+    ergebnis somme suma summa soma totale totaal totalt razem celkem yhteensä toplam összesen итого \
+    всего 合计 总计 總計 合計 総計 합계 σ";
+const SUBTOTAL_WORDS: &str = "subtotal sub sous zwischensumme 小计 小計";
 const MEAN_WORDS: &str =
     "average averages avg mean mittelwert durchschnitt moyenne promedio среднее 平均 平均值";
 const OTHER_WORDS: &str = "median min minimum max maximum count anzahl std stdev stddev variance";
 /// A label may have these words too, as in "Grand total" or "Sum of tokens".
-const FILLER_WORDS: &str = "grand sub overall general général of all per row rows prompt prompts \
+const FILLER_WORDS: &str = "grand sub sous running overall general général of all per row rows prompt prompts \
     request requests token tokens length lengths input output";
 /// No label or number is longer.
 const LONGEST_CELL: usize = 48;
+/// A longer phrase is a prompt, whatever its words.
+const MOST_PHRASE_WORDS: usize = 4;
 
 /// What a row is, by its label and the rows above it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,6 +41,8 @@ enum Label {
     Subtotal,
     Mean,
     Other,
+    /// A few words that may be a label or a prompt, such as "Total for March" or "Overall".
+    Phrase,
 }
 
 /// What the rows of data so far add up to.
@@ -98,8 +104,12 @@ impl Totals {
         let proves = |figure: fn(&Column, f64) -> bool, is_telling: fn(&Column) -> bool| {
             let fits =
                 |(column, cell): &(&Column, &[u8])| readings(cell).any(|n| figure(column, n));
+            // A row of totals has the mean of a column, such as a rate, whose sum means nothing.
+            let is_mean = |(column, cell): &(&Column, &[u8])| {
+                !column.is_read && column.varies() && readings(cell).any(|n| column.averages(n))
+            };
             let counts_rows = |cell| readings(cell).any(|number| number == self.rows as f64);
-            numbers().all(|it| fits(&it) || counts_rows(it.1))
+            numbers().all(|it| fits(&it) || counts_rows(it.1) || (label.is_some() && is_mean(&it)))
                 && numbers().any(|it| fits(&it) && is_telling(it.0))
         };
         let has_sums = || proves(Column::sums_to, |column| column.numbers > 1);
@@ -110,6 +120,7 @@ impl Totals {
         match label {
             None if self.lacks_a_usual_cell(record) && has_sums() => Verdict::Sums,
             None => Verdict::Data,
+            Some(Label::Phrase) if !has_sums() => Verdict::Data,
             Some(Label::Sum) if has_more_text && has_sums() => Verdict::Unclear,
             _ if has_more_text => Verdict::Data,
             _ if self.columns.iter().all(|column| !column.is_numeric()) => Verdict::Data,
@@ -173,6 +184,7 @@ fn cells(record: &ByteRecord) -> impl Iterator<Item = &[u8]> {
 
 /// The numbers that a cell may stand for, the likeliest first. `1.200` has two.
 fn readings(cell: &[u8]) -> impl Iterator<Item = f64> {
+    let cell = cell.strip_prefix(b"$").or(cell.strip_suffix(b"%")).unwrap_or(cell).trim_ascii();
     let is_numeral = cell.len() <= LONGEST_CELL && cell.last().is_some_and(u8::is_ascii_digit);
     let text = is_numeral.then(|| str::from_utf8(cell).ok()).flatten();
     let ways: [fn(&str) -> Option<f64>; 3] = [
@@ -185,15 +197,23 @@ fn readings(cell: &[u8]) -> impl Iterator<Item = f64> {
 
 fn label(cell: &[u8]) -> Option<Label> {
     let text = str::from_utf8(cell).ok().filter(|text| text.len() <= LONGEST_CELL)?.to_lowercase();
-    // Only a remark in brackets may have digits, as in "Total (3 rows)". "Sum 2+2" is a prompt.
-    let text = text.split('(').next().filter(|text| !text.contains(|c: char| c.is_numeric()))?;
+    // A remark in brackets does not count, as in "Total (3 rows)".
+    let text = text.split('(').next()?;
     let is_in = |list: &str, word: &str| list.split(' ').any(|known| known == word);
-    let words = || text.split(|c: char| !c.is_alphabetic()).filter(|word| !word.is_empty());
+    let words = || text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
     let mut telling = words().filter(|word| !is_in(FILLER_WORDS, word));
-    match telling.next().filter(|_| telling.next().is_none())? {
-        _ if words().any(|word| word == "subtotal" || word == "sub") => Some(Label::Subtotal),
-        word if is_in(SUM_WORDS, word) => Some(Label::Sum),
-        word if is_in(MEAN_WORDS, word) => Some(Label::Mean),
-        word => is_in(OTHER_WORDS, word).then_some(Label::Other),
-    }
+    let known = match telling.next().filter(|_| telling.next().is_none()) {
+        Some(word) if is_in(SUM_WORDS, word) || is_in(SUBTOTAL_WORDS, word) => {
+            let is_partial = words().any(|word| is_in(SUBTOTAL_WORDS, word));
+            Some(if is_partial { Label::Subtotal } else { Label::Sum })
+        }
+        Some(word) if is_in(MEAN_WORDS, word) => Some(Label::Mean),
+        Some(word) => is_in(OTHER_WORDS, word).then_some(Label::Other),
+        None => None,
+    };
+    // "Sum" is also a verb that opens prompts, as in "Sum these up".
+    let names_total = words().any(|word| word != "sum" && is_in(SUM_WORDS, word));
+    let names_all = words().next().is_some() && words().all(|word| is_in(FILLER_WORDS, word));
+    let is_short = words().count() <= MOST_PHRASE_WORDS && !text.contains('?');
+    known.or((is_short && (names_total || names_all)).then_some(Label::Phrase))
 }

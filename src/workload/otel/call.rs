@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
 
-use super::spans::{SessionKey, Span, SpanId};
+use super::spans::{ResponseId, SessionKey, Span, SpanId};
 use crate::api::Message;
 use crate::model::{Nanos, Tokens, digest};
 use crate::workload::DatasetError;
@@ -28,12 +28,14 @@ pub struct Call {
     pub session: SessionKey,
     pub trace: u64,
     pub id: Option<SpanId>,
-    pub response_id: Option<u64>,
+    pub response_id: Option<ResponseId>,
+    /// The libraries whose records of the call this one stands for.
+    pub tracers: Vec<u64>,
     pub start: Nanos,
     pub end: Nanos,
     /// Places in [`Messages::all`].
     pub messages: Vec<usize>,
-    /// The digest of the last message's text.
+    /// The digest of the last message's text, or of all that message if it has none.
     pub question: u64,
     /// The recorded reply's text, and the ids of its tool calls.
     pub reply: String,
@@ -138,7 +140,11 @@ impl Call {
         omitted.sort_unstable();
         omitted.dedup();
 
-        let question = digest(input.last().map(text_of));
+        let text_or_all = |last: &Value| match text_of(last) {
+            text if text.is_empty() => last.to_string(),
+            text => text,
+        };
+        let question = digest(input.last().map(text_or_all));
         let parts = input.iter().filter_map(|message| message["content"].as_array());
         let has_media = parts.flatten().any(|part| part["type"] != "text");
         let messages = input.into_iter().map(|message| known.place_of(message));
@@ -151,6 +157,7 @@ impl Call {
             trace: span.trace,
             id: span.id,
             response_id: span.response_id(),
+            tracers: Vec::from_iter(span.tracer),
             start,
             end,
             messages,
@@ -182,12 +189,10 @@ impl Call {
         !self.has_media && self.recorded_input > Some(most)
     }
 
-    /// What every copy of its span has in common, and no other span.
-    pub fn identity(&self) -> u64 {
-        match self.id {
-            Some(id) => digest(id),
-            None => digest((self.trace, self.start.0, self.end.0, &self.messages, &self.reply)),
-        }
+    /// What every copy of its span has in common. An id alone is not enough, since some files use one
+    /// again. An exporter always writes ids, so a span without one is no copy.
+    pub fn identity(&self) -> Option<u64> {
+        self.id.map(|id| digest((id, self.start.0, self.question)))
     }
 }
 

@@ -8,6 +8,7 @@ mod tests;
 mod twins;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::path::PathBuf;
 
 use self::call::{Call, Messages};
 use self::spans::{SessionKey, Span, SpanId};
@@ -29,23 +30,26 @@ pub fn load(spec: &ReplaySpec, demand: Demand<'_>) -> Result<Workload, DatasetEr
     let path = &spec.path;
     let paths = if path.is_dir() { files::json_files_in(path)? } else { vec![path.clone()] };
     // With a limit, it is not known beforehand how many will be left out.
-    let wanted = if spec.context_limit.is_some() { Wanted::All } else { demand.wanted };
-    let (mut gathered, mut rows) = (Gathered::new(Scribe::new(demand), wanted), 0);
-    Source { paths: &paths, columns: &[] }.scan(&mut |build| {
-        let row = build()?;
-        rows += 1;
-        spans::of(row, rows)?.into_iter().try_for_each(|span| gathered.add(&span))
-    })?;
-    let Gathered { calls, parents, messages, spans, without_messages, .. } = gathered;
-    if calls.is_empty() {
-        let path = path.display().to_string();
-        return Err(DatasetError::NoRows { path, rows: spans, rule: RULE });
-    }
-    let recorded = calls.len();
-    let calls = twins::merged(calls, &parents);
-    let repeats = (recorded - calls.len()) as u64;
+    let mut wanted = if spec.context_limit.is_some() { Wanted::All } else { demand.wanted };
+    let (sessions, Gathered { messages, without_messages, repeats, .. }) = loop {
+        let mut gathered = Gathered::read(&paths, Scribe::new(demand), wanted)?;
+        let sessions = gathered.take_sessions()?;
+        match (demand.wanted, wanted) {
+            // Some of the traces that were read held only second records of other traces' calls.
+            (Wanted::Count(needed), Wanted::Count(read))
+                if (sessions.len() as u64) < needed && gathered.has_skipped =>
+            {
+                wanted = Wanted::Count(read.saturating_mul(2));
+            }
+            _ if sessions.is_empty() => {
+                let path = path.display().to_string();
+                return Err(DatasetError::NoRows { path, rows: gathered.spans, rule: RULE });
+            }
+            _ => break (sessions, gathered),
+        }
+    };
     let (mut shelf, mut losses) = (Shelf::new(spec, demand), Losses::default());
-    for calls in by_session(calls)? {
+    for calls in sessions {
         if !shelf.is_full() {
             let script = graph::script(&calls, &messages, spec);
             shelf.offer(script, 0, |script| {
@@ -90,14 +94,44 @@ struct Gathered {
     messages: Messages,
     spans: u64,
     without_messages: u64,
+    /// The spans that recorded a call once more.
+    repeats: u64,
+    /// Some calls were passed over, because their sessions were not wanted.
+    has_skipped: bool,
     growth: Growth,
 }
 
 impl Gathered {
-    fn new(scribe: Scribe, wanted: Wanted) -> Self {
-        let (sessions, calls, parents, spans, without_messages, growth) = Default::default();
+    fn read(paths: &[PathBuf], scribe: Scribe, wanted: Wanted) -> Result<Self, DatasetError> {
+        let (sessions, calls, parents, spans, without_messages, repeats, has_skipped, growth) =
+            Default::default();
         let messages = Messages::new(scribe);
-        Self { wanted, sessions, calls, parents, messages, spans, without_messages, growth }
+        let mut gathered = Self {
+            wanted,
+            sessions,
+            calls,
+            parents,
+            messages,
+            spans,
+            without_messages,
+            repeats,
+            has_skipped,
+            growth,
+        };
+        let mut rows = 0;
+        Source { paths, columns: &[] }.scan(&mut |build| {
+            rows += 1;
+            spans::of(build()?, rows)?.into_iter().try_for_each(|span| gathered.add(&span))
+        })?;
+        Ok(gathered)
+    }
+
+    /// Gives the sessions, with one record of each call.
+    fn take_sessions(&mut self) -> Result<Vec<Vec<Call>>, DatasetError> {
+        let recorded = self.calls.len();
+        let calls = twins::merged(std::mem::take(&mut self.calls), &self.parents);
+        self.repeats = (recorded - calls.len()) as u64;
+        by_session(calls)
     }
 
     fn add(&mut self, span: &Span) -> Result<(), DatasetError> {
@@ -109,6 +143,7 @@ impl Gathered {
         if is_wanted || !span.is_model_call() {
             self.parents.extend(span.id.zip(span.parent));
         }
+        self.has_skipped |= !is_wanted && span.is_model_call();
         if !is_wanted || !span.is_model_call() {
             return Ok(());
         }

@@ -7,6 +7,8 @@ use crate::workload::DatasetError;
 use crate::workload::files::{Place, Row, field};
 
 const MODEL_OPERATIONS: [&str; 3] = ["chat", "generate_content", "text_completion"];
+/// A response id of so many bytes has room for a random part that never repeats.
+const LONG_ID: usize = 20;
 
 /// Spans with the same key are one session.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -22,11 +24,21 @@ pub struct SessionKey {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct SpanId(u64);
 
+/// The id that the server gave its reply.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct ResponseId {
+    pub digest: u64,
+    /// A short one may come again for another reply. Ollama draws its ids from 999.
+    pub is_long: bool,
+}
+
 pub struct Span {
     pub place: Place,
     pub session: SessionKey,
-    /// The digest of its trace's id, or in the plain form of its row's number.
+    /// The digest of its trace's id, or of its row's number if a row of the plain form has no id.
     pub trace: u64,
+    /// The digest of the name of the library that recorded it, if the file tells.
+    pub tracer: Option<u64>,
     pub id: Option<SpanId>,
     pub parent: Option<SpanId>,
     /// What errors call it: its id, or else its name.
@@ -43,14 +55,14 @@ pub fn of(mut row: Row, nth: u64) -> Result<Vec<Span>, DatasetError> {
     if row.get(&["spans"]).is_some() {
         let session = SessionKey { row: Some(nth), name, is_conversation: false };
         let spans = take_rows(&mut row, "spans")?.into_iter();
-        return spans.map(|span| Span::new(span, |_, _| session.clone())).collect();
+        return spans.map(|span| Span::new(span, None, |_, _| session.clone())).collect();
     }
     // A collector's file may hold metrics and logs too.
     if row.get(&["resourceSpans", "resourceMetrics", "resourceLogs"]).is_none() {
         return Err(row.missing(&["spans", "resourceSpans"]));
     }
     let mut rows = vec![row];
-    for level in ["resourceSpans", "scopeSpans", "spans"] {
+    for level in ["resourceSpans", "scopeSpans"] {
         let inner = rows.iter_mut().map(|row| take_rows(row, level));
         rows = inner.collect::<Result<Vec<_>, _>>()?.into_iter().flatten().collect();
     }
@@ -59,7 +71,14 @@ pub fn of(mut row: Row, nth: u64) -> Result<Vec<Span>, DatasetError> {
         let name = conversation.or_else(|| span.get(&["traceId"])?.as_str()).map(str::to_owned);
         SessionKey { row: None, name, is_conversation: conversation.is_some() }
     };
-    rows.into_iter().map(|span| Span::new(span, session)).collect()
+    let mut spans = Vec::new();
+    for mut scope in rows {
+        let tracer = scope.get(&["scope"]).and_then(|it| it["name"].as_str()).map(digest);
+        for span in take_rows(&mut scope, "spans")? {
+            spans.push(Span::new(span, tracer, session)?);
+        }
+    }
+    Ok(spans)
 }
 
 /// Moves them out, since a row may be a whole file.
@@ -73,6 +92,7 @@ fn take_rows(row: &mut Row, name: &str) -> Result<Vec<Row>, DatasetError> {
 impl Span {
     fn new(
         mut span: Row,
+        tracer: Option<u64>,
         session: impl Fn(&Row, &Map<String, Value>) -> SessionKey,
     ) -> Result<Self, DatasetError> {
         let attributes = match span.columns.shift_remove("attributes") {
@@ -83,12 +103,19 @@ impl Span {
         let text = |name| span.get(&[name]).and_then(|_| span.name(&[name]).ok());
         let times = [["start_time", "startTimeUnixNano"], ["end_time", "endTimeUnixNano"]];
         let session = session(&span, &attributes);
-        let trace = session.row.map_or_else(|| digest(text("trace_id")), digest);
+        let trace = match (session.row, &session.name) {
+            (None, _) => digest(text("trace_id")),
+            (Some(row), None) => digest(row),
+            (Some(_), name) => digest(name),
+        };
+        // Python's console exporter has the span's id inside `context`.
+        let in_context = || Some(span.get(&["context"])?["span_id"].as_str()?.to_owned());
         let id = |own: Option<String>| own.map(|own| SpanId(digest((trace, own))));
         Ok(Self {
             session,
             trace,
-            id: id(text("span_id")),
+            tracer,
+            id: id(text("span_id").or_else(in_context)),
             parent: id(text("parent_span_id").or_else(|| text("parent_id"))),
             label: text("span_id").or_else(|| text("name")).unwrap_or_default(),
             name: text("name").unwrap_or_default(),
@@ -104,10 +131,9 @@ impl Span {
         operations.iter().flatten().any(|operation| MODEL_OPERATIONS.contains(operation))
     }
 
-    /// The digest of the id that the server gave its reply. Each row of the plain form stands alone.
-    pub fn response_id(&self) -> Option<u64> {
+    pub fn response_id(&self) -> Option<ResponseId> {
         let id = self.get("response.id")?.as_str().filter(|id| !id.is_empty())?;
-        Some(digest((self.session.row, id)))
+        Some(ResponseId { digest: digest(id), is_long: id.len() >= LONG_ID })
     }
 
     /// The attribute `gen_ai.NAME`.

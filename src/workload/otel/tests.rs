@@ -7,8 +7,14 @@ use crate::api::Input;
 use crate::workload::session::{Part, Script};
 use crate::workload::{Api, Pauses, Seeds};
 
+const LONG: &str = "chatcmpl-4f1c9a7be02d4c55";
+
 /// The sessions of a file, and its notes.
 fn sessions(rows: &[Value]) -> (Vec<Script>, Vec<WorkloadNote>) {
+    first_sessions(rows, Wanted::All)
+}
+
+fn first_sessions(rows: &[Value], wanted: Wanted) -> (Vec<Script>, Vec<WorkloadNote>) {
     let mut file = tempfile::NamedTempFile::new().unwrap();
     write!(file, "{}", json!(rows)).unwrap();
     let spec = ReplaySpec {
@@ -19,7 +25,7 @@ fn sessions(rows: &[Value]) -> (Vec<Script>, Vec<WorkloadNote>) {
         may_repeat: false,
     };
     let demand = Demand {
-        wanted: Wanted::All,
+        wanted,
         tokenizer: None,
         seeds: Seeds { shape: 0, text: 0 },
         input: Input::Messages,
@@ -58,6 +64,14 @@ fn with_id(span: Value) -> Value {
 fn a_call_is_sent_once_however_many_spans_record_it() {
     let between = json!({"span_id": "http", "parent_span_id": "a"});
     let nameless = || span(["", ""], [0, 9], "q");
+    let answered = |own, parent, id: &str, reply: &str| {
+        let span = with(span([own, parent], [0, 9], "q"), "response.id", json!(id));
+        with(span, "output.text", json!(reply))
+    };
+    let in_context = |mut span: Value| {
+        span["context"] = json!({"span_id": span["span_id"].take()});
+        span
+    };
     for (case, spans, calls) in [
         (
             "one response id",
@@ -80,7 +94,52 @@ fn a_call_is_sent_once_however_many_spans_record_it() {
             1,
         ),
         ("exported twice", vec![span(["a", ""], [0, 9], "q"); 2], 1),
-        ("exported twice without ids", vec![nameless(), nameless()], 1),
+        ("parallel samples without ids", vec![nameless(), nameless()], 2),
+        (
+            "a span id that comes again",
+            vec![span(["a", ""], [0, 4], "q"), span(["a", ""], [5, 9], "q")],
+            2,
+        ),
+        (
+            "nested, with the ids in a context",
+            vec![
+                in_context(span(["a", ""], [0, 9], "q")),
+                in_context(span(["b", "a"], [1, 8], "q")),
+            ],
+            1,
+        ),
+        (
+            "samples under a fixed id",
+            vec![answered("a", "", "id", "Yes"), answered("b", "", "id", "No")],
+            2,
+        ),
+        (
+            "a reply that one span cut short",
+            vec![answered("a", "", "id", "Yes, it"), answered("b", "", "id", "Yes, it is")],
+            1,
+        ),
+        (
+            "a reply that a framework rewrote",
+            vec![answered("a", "", LONG, "Yes"), answered("b", "", LONG, "true")],
+            1,
+        ),
+        (
+            "a second opinion inside",
+            vec![answered("a", "", "one", "Yes"), answered("b", "a", "two", "No")],
+            2,
+        ),
+        (
+            "one id on clocks that differ",
+            vec![
+                with_id(span(["a", ""], [0, 4], "q")),
+                with(
+                    with_id(span(["b", ""], [5, 9], "q")),
+                    "system_instructions",
+                    json!("Be brief"),
+                ),
+            ],
+            1,
+        ),
         (
             "a wrapper of two steps",
             vec![
@@ -117,6 +176,41 @@ fn a_call_is_sent_once_however_many_spans_record_it() {
         ),
     ] {
         assert_eq!(session(&spans).0.steps.len(), calls, "{case}");
+    }
+}
+
+#[test]
+fn rows_share_a_call_only_by_a_response_id_or_by_the_ids_of_trace_and_span() {
+    let row = |trace: Option<&str>, span: Value| json!({"trace_id": trace, "spans": [span]});
+    let [q, r] = ["q", "r"].map(|question| span(["a", ""], [0, 9], question));
+    for (traces, spans, count) in [
+        ([Some("t"), Some("u")], [with_id(q.clone()), with_id(q.clone())], 1),
+        ([Some("t"), Some("t")], [q.clone(), q.clone()], 1),
+        ([Some("t"), Some("u")], [with_id(q.clone()), with_id(r.clone())], 2),
+        ([Some("t"), Some("t")], [q.clone(), r.clone()], 2),
+        ([Some("t"), Some("u")], [q.clone(), q.clone()], 2),
+        ([None, None], [q.clone(), q.clone()], 2),
+    ] {
+        let rows = Vec::from_iter(traces.into_iter().zip(spans).map(|(id, span)| row(id, span)));
+        assert_eq!(sessions(&rows).0.len(), count, "{rows:?}");
+    }
+    // A trace of only second records does not take the place of one that is wanted.
+    let rows = [("t", with_id(q.clone())), ("u", with_id(q)), ("v", r)];
+    let (scripts, _) =
+        first_sessions(&rows.map(|(id, span)| row(Some(id), span)), Wanted::Count(2));
+    assert_eq!(Vec::from_iter(scripts.iter().filter_map(|it| it.name.as_deref())), ["t", "v"]);
+}
+
+#[test]
+fn two_libraries_records_side_by_side_are_one_call_and_one_librarys_are_samples() {
+    for (tracers, calls) in [("fs", 1), ("ss", 2), ("fsfs", 2), ("ffss", 2)] {
+        let scope = |(nth, tracer): (usize, char)| {
+            let span = span([&nth.to_string(), "root"], [0, 9], "q");
+            json!({"scope": {"name": tracer}, "spans": [span]})
+        };
+        let scopes = Vec::from_iter(tracers.chars().enumerate().map(scope));
+        let (scripts, _) = sessions(&[json!({"resourceSpans": [{"scopeSpans": scopes}]})]);
+        assert_eq!(scripts[0].steps.len(), calls, "{tracers}");
     }
 }
 

@@ -7,22 +7,27 @@ use std::collections::HashMap;
 
 use super::call::Call;
 use super::spans::SpanId;
+use crate::model::digest;
 
 /// A longer chain of parents is taken for a cycle.
 const MOST_DEPTH: usize = 256;
-/// A call is compared with so many of the latest that have its response id. Some servers give every
-/// reply the same one.
+/// A call is compared with so many of the latest that have its key. Some servers give every reply the
+/// same id.
 const MOST_CANDIDATES: usize = 64;
+/// Tracers cut replies short or wrap them, so only so many characters of the start are compared.
+const REPLY_OPENING: usize = 24;
 
 /// `parents` has the parent of every span, whether it is a model's call or not.
 pub fn merged(calls: Vec<Call>, parents: &HashMap<SpanId, SpanId>) -> Vec<Call> {
-    without_shared_replies(without_wrappers(without_copies(calls), parents))
+    let calls = without_wrappers(without_copies(calls), parents);
+    let calls = without_twins(calls, |call| Some(call.response_id?.digest), Call::had_reply_of);
+    without_twins(calls, Call::exchange, Call::is_other_tracers_record_of)
 }
 
 /// Leaves out a span that was exported before.
 fn without_copies(mut calls: Vec<Call>) -> Vec<Call> {
     let mut seen = std::collections::HashSet::new();
-    calls.retain(|call| seen.insert(call.identity()));
+    calls.retain(|call| call.identity().is_none_or(|it| seen.insert(it)));
     calls
 }
 
@@ -51,7 +56,9 @@ fn without_wrappers(calls: Vec<Call>, parents: &HashMap<SpanId, SpanId>) -> Vec<
         // In a cycle of parents, a call is inside itself.
         let inner = Vec::from_iter(inner.filter(|inner| *inner != nth));
         let is_alike = |outer: &Call, inner: &usize| {
-            calls[*inner].as_ref().is_some_and(|inner| inner.is_like(outer))
+            calls[*inner]
+                .as_ref()
+                .is_some_and(|inner| inner.is_like(outer) && !inner.is_other_response_than(outer))
         };
         if !calls[nth].as_ref().is_some_and(|outer| inner.iter().any(|it| is_alike(outer, it))) {
             continue;
@@ -68,15 +75,19 @@ fn without_wrappers(calls: Vec<Call>, parents: &HashMap<SpanId, SpanId>) -> Vec<
     calls.into_iter().flatten().collect()
 }
 
-/// Merges the calls that have one response id.
-fn without_shared_replies(calls: Vec<Call>) -> Vec<Call> {
-    let (mut kept, mut by_id) = (Vec::<Option<Call>>::new(), HashMap::<u64, Vec<usize>>::new());
+/// Merges the calls that have the same `key` and that `are_twins` accepts.
+fn without_twins(
+    calls: Vec<Call>,
+    key: fn(&Call) -> Option<u64>,
+    are_twins: fn(&Call, &Call) -> bool,
+) -> Vec<Call> {
+    let (mut kept, mut by_key) = (Vec::<Option<Call>>::new(), HashMap::<u64, Vec<usize>>::new());
     for call in calls {
-        let Some(candidates) = call.response_id.map(|id| by_id.entry(id).or_default()) else {
+        let Some(candidates) = key(&call).map(|key| by_key.entry(key).or_default()) else {
             kept.push(Some(call));
             continue;
         };
-        let is_twin = |nth: &&usize| kept[**nth].as_ref().is_some_and(|it| it.had_reply_of(&call));
+        let is_twin = |nth: &&usize| kept[**nth].as_ref().is_some_and(|it| are_twins(it, &call));
         match candidates.iter().rev().take(MOST_CANDIDATES).find(is_twin) {
             Some(&twin) => kept[twin] = kept[twin].take().map(|twin| twin.merged_with(call)),
             None => {
@@ -103,14 +114,52 @@ impl Call {
         self.question == other.question || (self.has_reply() && has_same_reply)
     }
 
-    /// Whether two calls with one response id are the same. Ollama draws its ids from 999, so they
+    /// Whether both recorded a reply, and neither can be a form of the other.
+    fn contradicts(&self, other: &Self) -> bool {
+        let holds_start = |own: &Self, other: &Self| {
+            own.reply.contains(&String::from_iter(other.reply.trim().chars().take(REPLY_OPENING)))
+        };
+        let have_calls = !self.call_ids.is_empty() && !other.call_ids.is_empty();
+        match have_calls {
+            true => !self.call_ids.iter().any(|id| other.call_ids.contains(id)),
+            false => !holds_start(self, other) && !holds_start(other, self),
+        }
+    }
+
+    /// Whether the server answered each by itself, as when a second model is asked the same question.
+    fn is_other_response_than(&self, other: &Self) -> bool {
+        let ids = self.response_id.zip(other.response_id);
+        ids.is_some_and(|(own, its)| own != its) && self.contradicts(other)
+    }
+
+    /// Whether two calls with one response id are the same. Some servers use an id again, so the calls
     /// must also agree in time or in their prompt.
     fn had_reply_of(&self, other: &Self) -> bool {
         let is_near = self.trace == other.trace || self.session == other.session;
-        match self.overlaps(other) {
-            true => self.is_like(other) || (is_near && !(self.has_reply() && other.has_reply())),
-            false => is_near && self.messages == other.messages,
+        let is_id_long = self.response_id.is_some_and(|id| id.is_long);
+        if self.contradicts(other) && !(is_id_long && self.overlaps(other)) {
+            return false;
         }
+        let (own, its) = (&self.messages, &other.messages);
+        match (self.overlaps(other), is_near) {
+            (true, true) => self.is_like(other) || !(self.has_reply() && other.has_reply()),
+            (true, false) => self.question == other.question || (is_id_long && self.is_like(other)),
+            (false, true) => own.ends_with(its) || its.ends_with(own),
+            (false, false) => false,
+        }
+    }
+
+    /// The digest of its trace, its last message and its reply. Absent unless it has a reply and its
+    /// tracer is known.
+    fn exchange(&self) -> Option<u64> {
+        (self.has_reply() && !self.tracers.is_empty())
+            .then(|| digest((self.trace, self.question, &self.reply, &self.call_ids)))
+    }
+
+    /// Two libraries' spans of one call may lie side by side, with no id in common. Parallel samples
+    /// would each have a record by the same library.
+    fn is_other_tracers_record_of(&self, other: &Self) -> bool {
+        self.overlaps(other) && !self.tracers.iter().any(|it| other.tracers.contains(it))
     }
 
     /// The record with more of the prompt, or else the shorter one, with what only the other has.
@@ -119,6 +168,9 @@ impl Call {
         let (mut kept, other) =
             if rank(&other) > rank(&self) { (other, self) } else { (self, other) };
         kept.join_conversation_of(&other);
+        kept.tracers.extend(&other.tracers);
+        kept.tracers.sort_unstable();
+        kept.tracers.dedup();
         kept.response_id = kept.response_id.or(other.response_id);
         kept.recorded_input = kept.recorded_input.or(other.recorded_input);
         kept.recorded_output = kept.recorded_output.or(other.recorded_output);

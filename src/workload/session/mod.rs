@@ -21,7 +21,7 @@ pub use ideal::IdealCache;
 pub use play::Play;
 pub use script::{AfterFailure, CallPlace, Context, Cue, Gate, Part, Quote, Script, Step};
 
-use crate::model::{Instant, Outcome, Reply};
+use crate::model::{Failure, Instant, Outcome, Reply};
 
 pub struct Session {
     play: Arc<Play>,
@@ -107,6 +107,12 @@ impl Session {
         match (outcome, self.play.script.after_failure) {
             (Outcome::Success, _) => {
                 self.play.keep_reply(step, reply);
+                self.give_cue(Cue::End(step));
+            }
+            // Later prompts hold the recorded call, as they do when a broken one arrives.
+            (Outcome::Failure(failure), AfterFailure::EndSession)
+                if self.play.script.steps[step].forces_call() && blames_tool_call(failure) =>
+            {
                 self.give_cue(Cue::End(step));
             }
             (_, AfterFailure::EndSession) => self.give_up_all(),
@@ -201,4 +207,12 @@ impl Session {
         self.due.push((step, due.max(self.began + gate.not_before)));
         self.states[step] = State::Due;
     }
+}
+
+/// Whether the server failed a request because it could not parse the model's tool call, as
+/// llama.cpp and Groq do.
+fn blames_tool_call(failure: &Failure) -> bool {
+    let message = failure.message.to_lowercase().replace('_', " ");
+    let names_call = ["tool call", "tool use", "call a function"];
+    names_call.iter().any(|words| message.contains(words)) && !failure.is_overflow()
 }

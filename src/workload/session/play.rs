@@ -109,9 +109,13 @@ impl Play {
         let input = step.overhead + tokens_in(parts.len());
         // A server has not cached what stands in for a reply, the first time that it is sent.
         let is_stand_in = |part: &Part| match part {
-            Part::Reply(Quote { step, calls, .. }) => self.heard(*step).is_some_and(|heard| {
-                calls.as_ref().map_or(!heard.is_answer(), |recorded| !heard.can_replace(recorded))
-            }),
+            Part::Reply(Quote { step, calls, .. }) => {
+                self.heard(*step).map_or(calls.is_some(), |heard| {
+                    calls
+                        .as_ref()
+                        .map_or(!heard.is_answer(), |recorded| !heard.can_replace(recorded))
+                })
+            }
             _ => false,
         };
         let mut own = step.inherited()..step.repeated.parts.min(parts.len());

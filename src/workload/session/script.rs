@@ -166,6 +166,12 @@ impl Step {
         self.inherited() + self.parts.len()
     }
 
+    /// Whether the request leaves the model no choice but to call a tool.
+    pub(super) fn forces_call(&self) -> bool {
+        let choice = self.fields.as_ref().and_then(|fields| fields.get("tool_choice"));
+        choice.is_some_and(|choice| choice.is_object() || choice == "required")
+    }
+
     pub(super) fn inherited(&self) -> usize {
         self.context.map_or(0, |context| context.parts)
     }

@@ -121,6 +121,28 @@ fn sound_live_calls_replace_recorded_ones_and_results_follow_their_ids() {
 }
 
 #[test]
+fn a_tool_call_that_the_server_cannot_parse_does_not_end_the_session() {
+    for (status, message, goes_on) in [
+        (500, "Failed to parse tool call arguments as JSON", true),
+        (400, "Failed to call a function. Please adjust your prompt.", true),
+        (400, "the prompt and its tool calls exceed the context", false),
+        (500, "out of memory", false),
+    ] {
+        let recorded = json!({"role": "assistant", "tool_calls": [{"id": "x"}]});
+        let quote = Quote { step: 0, tokens: Tokens(1), calls: Some(Arc::new(recorded.clone())) };
+        let fields = json!({"tool_choice": "required"}).as_object().cloned().map(Arc::new);
+        let first = Step { fields, ..opening(vec![said("user", "q")]) };
+        let steps = vec![first, after(0, 1, vec![Part::Reply(quote)])];
+        let mut session =
+            session(Script { after_failure: AfterFailure::EndSession, ..script(steps) });
+        let failed = Outcome::Failure(Failure::status(status, message.to_owned()));
+        session.handle_end(0, &failed, &Reply::default(), Instant::default());
+        let next = session.poll_due().map(|(step, _)| messages(&session, step)[1].take());
+        assert_eq!(next, goes_on.then_some(recorded), "{message}");
+    }
+}
+
+#[test]
 fn a_reply_without_an_answer_leaves_a_turn_as_long_as_what_was_generated() {
     for (answer, other, turn, tokens, repeated) in [
         ("yes", "hm hm hm ", "yes", 1, 2),
