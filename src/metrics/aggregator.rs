@@ -209,7 +209,11 @@ impl<'a> Aggregator<'a> {
         }
         if record.outcome.is_success() {
             self.met_cutoff |= record.unsent_turns > 0;
-            self.gaps.add(&record.reply.bursts, record.sending.start.unwrap_or_default());
+            let start = record.sending.start.unwrap_or_default();
+            self.gaps.add(&record.reply.bursts, start);
+            if facts.packet_stamps {
+                self.gaps.count_bunches_of_packets(&record.reply.bursts, start);
+            }
             self.timeline.add(&record.reply.bursts, figures.token_events, figures.output);
             self.extras.add(&record, &figures);
             self.add_first_answer(&record, &figures);

@@ -157,8 +157,9 @@ fn decoding(reply: &Reply, start: Instant, end: Instant) -> Option<(Nanos, Token
         let Some(from) = from else { continue };
         let timed = &sequence[sequence.partition_point(|burst| burst.stamp.at < from)..];
         let (Some(first), Some(last)) = (timed.first(), timed.last()) else { continue };
-        before += Tokens(first.events.into());
-        counted += first.tokens_so_far;
+        let opening = first_bunch(timed);
+        before += Tokens(opening.iter().map(|burst| u64::from(burst.events)).sum());
+        counted += opening.last().unwrap_or(first).tokens_so_far;
         if !came_at_once(timed, start) {
             let last = last.stamp.at;
             let is_prompt =
@@ -167,6 +168,17 @@ fn decoding(reply: &Reply, start: Instant, end: Instant) -> Option<(Nanos, Token
         }
     }
     (span > Nanos::ZERO).then_some((span, before.max(counted)))
+}
+
+/// The first burst, with any that were flushed along with it: they follow it at once, and a far
+/// longer silence follows them.
+fn first_bunch(bursts: &[Burst]) -> &[Burst] {
+    let gap = |[before, after]: &[Burst; 2]| after.stamp.at - before.stamp.at;
+    let gaps = || bursts.array_windows().map(gap);
+    let followers = gaps().take_while(|gap| *gap < FASTEST_TOKEN).count();
+    let span = gaps().take(followers).sum::<Nanos>();
+    let is_bunch = gaps().nth(followers).is_some_and(|silence| span < silence / 10);
+    bursts.get(..=if is_bunch { followers } else { 0 }).unwrap_or_default()
 }
 
 /// Whether the events came in one read, or as a buffer was flushed: faster than any model, after a

@@ -9,6 +9,8 @@ const MOST_BATCHES: usize = 14;
 const LONGEST_LOOK_AWAY: Nanos = Nanos::from_millis(20);
 /// Reading a full buffer of events takes less than this.
 const ONE_READ: Nanos = Nanos::from_millis(2);
+/// A proxy that flushes a buffer writes its events faster than this.
+const ONE_WRITE: Nanos = Nanos::from_micros(100);
 
 /// Each gap between consecutive token events of one sequence.
 pub fn gaps(bursts: &[Burst]) -> impl Iterator<Item = Nanos> {
@@ -122,6 +124,24 @@ impl Gaps {
                 self.filled[nth].add(&second);
             }
             self.replies_per_batch *= 2;
+        }
+    }
+
+    /// A proxy may write each event of a bunch by itself. One read mostly takes them all, but the packet
+    /// clock gives each a time of its own, so [`Self::add`] does not see them as a bunch.
+    pub fn count_bunches_of_packets(&mut self, bursts: &[Burst], start: Instant) {
+        for sequence in sequences(bursts) {
+            let (mut before, mut bunch_ends) = (start, start);
+            for burst in sequence {
+                let at = burst.stamp.at;
+                let gap = at - std::mem::replace(&mut before, at);
+                if at < bunch_ends {
+                    self.bunched_events += u64::from(gap < ONE_WRITE);
+                } else if burst.first_slack() <= gap / 4 {
+                    // A bunch is far shorter than the silence before it.
+                    bunch_ends = at + gap / 10;
+                }
+            }
         }
     }
 

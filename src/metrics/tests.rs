@@ -329,6 +329,31 @@ fn a_server_that_bunches_is_not_the_clients_fault() {
 }
 
 #[test]
+fn a_bunch_is_known_although_the_packet_clock_times_each_of_its_events() {
+    let bunched_events = |micros_of: fn(u64) -> u64| {
+        let mut record = request(0, 0..100, Some(100));
+        for (nth, burst) in (0..).zip(&mut record.reply.bursts) {
+            burst.stamp.at = Instant(Nanos::from_micros(micros_of(nth)));
+        }
+        summarise_with(vec![record], |facts, _| facts.packet_stamps = true).audit.bunched_events
+    };
+    assert_eq!(bunched_events(|nth| (1 + nth / 4) * 40_000 + nth % 4 * 20), 75);
+    assert_eq!(bunched_events(|nth| 300_000 + nth * 20), 99);
+    assert_eq!(bunched_events(|nth| 300_000 + nth * 500), 0, "a fast model");
+    assert_eq!(bunched_events(|nth| 150 + nth * 50), 0, "a server that never waits");
+}
+
+#[test]
+fn the_first_bunch_is_no_part_of_the_decode_speed_even_if_its_events_have_their_own_times() {
+    let mut record = request(0, 0..40, Some(40));
+    for (nth, burst) in (0..).zip(&mut record.reply.bursts) {
+        burst.stamp.at = Instant(Nanos::from_micros((1 + nth / 8) * 80_000 + nth % 8 * 20));
+    }
+    let speed = summarise(vec![record]).decode_speed.median.unwrap();
+    assert!((speed - 100.0).abs() < 0.5, "{speed}");
+}
+
+#[test]
 fn late_sends_and_a_full_pool_limit_the_run() {
     let waiting = |lag: u64, slot_wait: u64| -> Vec<_> {
         let delayed = |n: u64| {
