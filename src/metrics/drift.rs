@@ -17,6 +17,8 @@ const LEAST_BATCHES: usize = 5;
 const MARGINS: f64 = 3.0;
 /// The rules that look at single samples need this many.
 const LEAST_SAMPLES: usize = 20;
+/// Two shares differ if they are this many standard errors apart.
+const SHARE_ERRORS: f64 = 3.5;
 /// Under a backlog, all but this percentage of the requests take this many times as long as the first.
 const BACKLOG: (f64, f64) = (15.0, 4.0);
 
@@ -72,6 +74,15 @@ pub fn of_rate(times: &[Nanos]) -> Option<Change> {
     // A batch of a few events says little about a rate.
     let gaps = times.len().checked_sub(1).filter(|gaps| *gaps >= 2 * LEAST_SAMPLES)?;
     fitted(&Vec::from_iter(batch_ranges(gaps).map(level)))
+}
+
+/// The change of the share of `outcomes` that are true, from their first half to their second.
+pub fn of_share(outcomes: &[bool]) -> Option<Change> {
+    let share = |part: &[bool]| part.iter().filter(|it| **it).count() as f64 / part.len() as f64;
+    let (earlier, later) = outcomes.split_at(outcomes.len() / 2);
+    let (change, overall) = (Change { from: share(earlier), to: share(later) }, share(outcomes));
+    let error = (4.0 * overall * (1.0 - overall) / outcomes.len() as f64).sqrt();
+    (change.is_large() && (change.to - change.from).abs() > SHARE_ERRORS * error).then_some(change)
 }
 
 /// Fits a slope, a step and a late slope to the logarithms of the batches' levels. The best fit

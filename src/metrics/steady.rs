@@ -45,7 +45,8 @@ impl Run<'_> {
             let climb = is_open_loop.then(|| self.latency_drift(&loaded, lifetime)).flatten();
             return Err(climb.unwrap_or(NoSteadyState::TooShort));
         };
-        match self.latency_drift(&window, lifetime).or_else(|| self.rate_drift(&window)) {
+        let drift = self.latency_drift(&window, lifetime).or_else(|| self.rate_drift(&window));
+        match drift.or_else(|| self.failure_drift(&window)) {
             Some(drift) => Err(drift),
             None => Ok(self.figures(window, lifetime)),
         }
@@ -124,6 +125,14 @@ impl Run<'_> {
         starts.push((self.origin + window.end).0);
         starts.sort_unstable();
         drift::of_rate(&starts).map(|Change { from, to }| NoSteadyState::Rate { from, to })
+    }
+
+    /// Random arrivals hide a change in the rate of successes, and a closed loop makes up for failures.
+    fn failure_drift(&self, window: &Range<Nanos>) -> Option<NoSteadyState> {
+        let begun = self.rows.iter().filter(|row| begins_in(window, row, self.origin));
+        let Change { from, to } =
+            drift::of_share(&Vec::from_iter(begun.filter_map(|row| row.is_success)))?;
+        Some(NoSteadyState::Failures { from: 1.0 - from, to: 1.0 - to })
     }
 
     fn figures(&self, window: Range<Nanos>, lifetime: Nanos) -> Steady {

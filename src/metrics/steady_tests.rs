@@ -157,6 +157,26 @@ fn level_latencies_under_a_changing_load_are_no_steady_state() {
 }
 
 #[test]
+fn a_server_that_sheds_ever_more_requests_has_no_steady_state() {
+    let reason = |seed, chance_to_fail: fn(f64) -> f64| {
+        let (mut rng, mut start) = (Xoshiro256PlusPlus::seed_from_u64(seed), 0);
+        let sent = |nth| {
+            start += (-50.0 * rng.random::<f64>().ln()) as u64;
+            let outcome = match rng.random_bool(chance_to_fail(f64::from(nth) / 200.0)) {
+                true => Outcome::Failure(Failure::status(503, String::new())),
+                false => Outcome::Success,
+            };
+            Record { outcome, ..request(start, [50, 100], None) }
+        };
+        scheduled((0..200).map(sent)).no_steady_state
+    };
+    for seed in 0..5 {
+        assert!(reason(seed, |progress| 0.9 * progress).is_some(), "seed {seed}");
+        assert_eq!(reason(seed, |_| 0.3), None, "seed {seed}");
+    }
+}
+
+#[test]
 fn steady_throughputs_are_never_above_what_the_server_completed() {
     // The server ends ten requests a second. Its backlog grows, but too little to be called a drift.
     let growing = scheduled((0..120).map(|nth| request(nth * 95, [4000 + nth * 5], Some(20))));

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::Table;
+use super::{Table, percent};
 use crate::formats::Report;
 use crate::formats::names::names;
 use crate::formats::notes::counted;
@@ -22,6 +22,10 @@ impl fmt::Display for NoSteadyState {
                 "the rate of successful requests {} from about {from:.2} to {to:.2} a second",
                 verb(to > from)
             ),
+            Self::Failures { from, to } => {
+                let (verb, from, to) = (verb(to > from), percent(from), percent(to));
+                write!(f, "the share of failed requests {verb} from {from} to {to}")
+            }
         }
     }
 }

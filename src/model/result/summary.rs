@@ -76,6 +76,9 @@ pub enum NoSteadyState {
     /// The successful requests per second climb or fall between these values.
     #[strum(serialize = "rate_drifts")]
     Rate { from: f64, to: f64 },
+    /// The share of the requests that fail, in the first and in the second half.
+    #[strum(serialize = "failures_drift")]
+    Failures { from: f64, to: f64 },
 }
 
 /// A P99 that is too low, because the slowest requests were cancelled or interrupted.
