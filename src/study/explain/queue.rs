@@ -23,6 +23,8 @@ const NEAR_TIE: f64 = 1.1;
 const CLEARLY_BETTER: f64 = 0.8;
 /// First tokens that keep their even spacing to within this share of it say nothing about slots.
 const EVEN: f64 = 0.05;
+/// Turns are regular if their lengths scatter by less than this share of a usual one.
+const REGULAR: f64 = 0.25;
 
 pub struct Queue {
     pub slots: u32,
@@ -182,16 +184,28 @@ impl Traffic {
     /// Whether a server that runs one stream at a time has one slot. Its first tokens are evenly
     /// spaced if its replies are alike, so `follows_ends` cannot tell.
     fn takes_turns(&self, free_delay: Nanos) -> bool {
-        let waits = waits(&self.by_start, 1);
-        let in_slot = self.by_start.iter().zip(waits).map(|(it, wait)| it.delay() - wait);
-        let in_slot = median(in_slot).unwrap_or_default();
+        // Sorting by first token makes any server seem to take turns, but not turns of one length.
+        let turns = delays_in_one_slot(&self.by_first_token);
+        let turns = Vec::from_iter(turns.map(|delay| (delay + self.decoding).as_secs_f64()));
+        let is_regular =
+            deviation(&turns) < REGULAR * median(turns.iter().copied()).unwrap_or_default();
+        self.takes_turns_in(&self.by_start, free_delay)
+            || (is_regular && self.takes_turns_in(&self.by_first_token, free_delay))
+    }
+
+    fn takes_turns_in(&self, order: &[Request], free_delay: Nanos) -> bool {
+        let in_slot = median(delays_in_one_slot(order)).unwrap_or_default();
         let is_busy = self.decoding > in_slot / 2 && in_slot < free_delay.times(2.0);
         // The slot may be given up before the reply's end, which shortens the next request's delay.
         let is_as_if_free =
             in_slot < free_delay.times(1.25) && in_slot + self.decoding > free_delay.times(0.75);
-        Errors::of(&self.by_start, 1, 1).unexplained < MOST_UNEXPLAINED
-            && (is_busy || is_as_if_free)
+        Errors::of(order, 1, 1).unexplained < MOST_UNEXPLAINED && (is_busy || is_as_if_free)
     }
+}
+
+/// Each request's delay beyond its wait, if they took one slot in this order.
+fn delays_in_one_slot(requests: &[Request]) -> impl Iterator<Item = Nanos> {
+    requests.iter().zip(waits(requests, 1)).map(|(it, wait)| it.delay() - wait)
 }
 
 /// How long each request would wait if they took so many slots in this order.

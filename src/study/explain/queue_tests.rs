@@ -149,3 +149,14 @@ fn slots_are_found_whatever_order_the_requests_are_served_in() {
     }
     assert_eq!(full_at(streams), Some(4));
 }
+
+#[test]
+fn one_slot_is_found_although_some_requests_jump_the_queue() {
+    let setting = (Load::Closed { concurrency: 3 }, 0.0, 0);
+    let mut streams = serve(1, Release::AtTheEnd, |_, _| 0.05, setting);
+    for pair in streams[4..].chunks_mut(2).step_by(5) {
+        (pair[0].start, pair[1].start) = (pair[1].start, pair[0].start);
+    }
+    streams.sort_by_key(|stream| stream.start);
+    assert_eq!(full_at(streams), Some(1));
+}
