@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::formats::{ReadError, RecordReader, Shards};
 use crate::metrics::Observer;
-use crate::model::{Cause, Facts, Rank, RunResult, ShardFlaw, Stop};
+use crate::model::{Cause, Facts, FlagNote, Note, Rank, RunResult, ShardFlaw, Stop};
 use crate::run::count_records;
 use crate::sys;
 
@@ -88,6 +88,9 @@ fn read_rank(rank: usize, file: PathBuf) -> Result<Rank, ReadError> {
 
 fn joined(ranks: &[Rank]) -> Facts {
     let all = || ranks.iter().map(|rank| &rank.facts);
+    let mut first = all().next().cloned().unwrap_or_default();
+    // That note only sends the reader to the merged result.
+    first.notes.retain(|note| note.kind() != Note::from(FlagNote::GpuMetricsOfOneRank).kind());
     Facts {
         shard: None,
         requests: all()
@@ -99,6 +102,6 @@ fn joined(ranks: &[Rank]) -> Facts {
         kernel_stamps: all().all(|facts| facts.kernel_stamps),
         packet_stamps: all().all(|facts| facts.packet_stamps),
         no_packets: all().find_map(|facts| facts.no_packets),
-        ..all().next().cloned().unwrap_or_default()
+        ..first
     }
 }

@@ -149,6 +149,7 @@ fn merged_ranks_count_a_server_and_a_gpu_once() {
     assert_eq!(whole.number("server_metrics/output_tokens"), whole.number("total_output_tokens"));
     assert!((200.0..400.0).contains(&whole.number("gpu_watts")));
     assert!(whole.number("joules_per_output_token") > 0.0);
+    assert!(!whole.result["tokenwire"]["notes"].to_string().contains("One rank has only"));
     assert!(whole.number("tokenwire/ranks/1/audit/loop_load") > 0.0);
 }
 

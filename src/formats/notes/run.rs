@@ -83,6 +83,11 @@ impl fmt::Display for RunNote {
                 "The server's metrics count {counted} of the {received} output tokens, so they \
                  describe only a part of the run, such as one of several replicas. {EVERY_REPLICA}"
             ),
+            Self::MetricsOfOthers { counted, expected } => write!(
+                f,
+                "The server's metrics count {counted} output tokens where the run explains about \
+                 {expected}, so they mostly describe other traffic, or mix the pages of several replicas."
+            ),
             Self::UsualLoad { requests, input } => {
                 let length = input.map(|input| format!(" of {input} tokens")).unwrap_or_default();
                 write!(f, "All {requests} prompts{length} will be sent at once. --max-concurrency or \

@@ -12,8 +12,10 @@ use crate::model::{Offset, SamplePhase, ServerPage};
 const ROUNDING: f64 = 1e-9;
 /// A restarted server counts at most this many times as fast as it does in any other interval.
 const RESTART_SPEED: f64 = 3.0;
-/// A rise is a leap to another replica only if it is this many times as fast as in any other interval.
+/// A rise is a leap to another replica only if it is this many times as fast as in a usual interval.
 const LEAP_SPEED: f64 = 10.0;
+/// A server that lacked a counter was idle, so other clients add only this share of their usual burst.
+const IDLE_BURST: f64 = 0.1;
 
 pub(super) type Growth = BTreeMap<ServerSeries, f64>;
 
@@ -35,13 +37,14 @@ pub struct Traffic {
 impl Traffic {
     /// The counters that show the size of the traffic. Each comes with the client's own amount, and
     /// with how much other clients' requests may add when they end at one moment.
-    pub(super) fn yardsticks(self) -> [(ServerSeries, f64, f64); 5] {
+    pub(super) fn yardsticks(self) -> [(ServerSeries, f64, f64); 6] {
         [
             (OutputTokens, self.output_tokens, 1e4),
             (E2elCount, self.requests, 1e3),
             (TtftCount, self.requests, 1e3),
             (DraftTokens, 8.0 * self.output_tokens, 1e5),
             (InputTokens, self.input_tokens, 1e6),
+            (PrefixQueries, self.input_tokens, 1e6),
         ]
     }
 }
@@ -67,6 +70,7 @@ impl History {
     pub fn of(scrapes: &[Scrape<'_>], traffic: Traffic) -> Result<Self, SeveralServers> {
         let speeds = Speeds::of(scrapes, traffic);
         let mut history = Self { growth: Growth::new(), restarts: 0 };
+        let mut before_restart = ServerPage::default();
         for_each_step(scrapes, |step| {
             let is_restart = match step.start_times() {
                 Some((old, new)) if old != new => {
@@ -81,9 +85,14 @@ impl History {
                         && speeds.fit_a_restart(step);
                     is_fresh.then_some(true).ok_or(SeveralServers)?
                 }
-                None if speeds.show_a_leap(step) => return Err(SeveralServers),
+                None if speeds.show_a_leap(step) || step.returns_to(&before_restart, traffic) => {
+                    return Err(SeveralServers);
+                }
                 _ => false,
             };
+            if is_restart {
+                before_restart = step.old.clone();
+            }
             history.restarts += usize::from(is_restart);
             for (series, value) in step.new.counters() {
                 let rise = if is_restart { value } else { step.rise(series).max(0.0) };
@@ -120,6 +129,15 @@ impl Step<'_> {
         self.new.get(series).map_or(0.0, |new| new - self.old.get(series).unwrap_or_default())
     }
 
+    /// Whether a counter is back at its `earlier` value by a rise that the run cannot explain. What
+    /// looked like a restart was then an idle replica's page.
+    fn returns_to(&self, earlier: &ServerPage, traffic: Traffic) -> bool {
+        traffic.yardsticks().into_iter().any(|(series, own, _)| {
+            let is_back = earlier.get(series).is_some_and(|old| self.new.get(series) >= Some(old));
+            is_back && self.rise(series) > 2.0 * own
+        })
+    }
+
     fn fallen(&self) -> impl Iterator<Item = (f64, f64)> {
         let both = self.new.counters().filter_map(|(it, new)| Some((self.old.get(it)?, new)));
         both.filter(|(old, new)| *new < old * (1.0 - ROUNDING))
@@ -134,31 +152,37 @@ impl Step<'_> {
     }
 }
 
-/// For each yardstick, its two fastest rises per second.
+/// For each yardstick, its rise per second in each step, the fastest first.
 struct Speeds {
     traffic: Traffic,
-    fastest: BTreeMap<ServerSeries, [f64; 2]>,
+    by_series: BTreeMap<ServerSeries, Vec<f64>>,
 }
 
 impl Speeds {
     fn of(scrapes: &[Scrape<'_>], traffic: Traffic) -> Self {
-        let mut fastest = BTreeMap::<_, [f64; 2]>::new();
+        let mut by_series = BTreeMap::<_, Vec<f64>>::new();
         let Ok(()) = for_each_step(scrapes, |step| {
             for (series, ..) in traffic.yardsticks() {
-                let [first, second] = fastest.entry(series).or_default();
                 // The last page may follow the one before at once, which would inflate a speed.
-                let speed = step.rise(series) / step.seconds.max(0.5);
-                (*first, *second) = (first.max(speed), second.max(first.min(speed)));
+                let speed = step.rise(series).max(0.0) / step.seconds.max(0.5);
+                by_series.entry(series).or_default().push(speed);
             }
             Ok::<_, std::convert::Infallible>(())
         });
-        Self { traffic, fastest }
+        by_series.values_mut().for_each(|speeds| speeds.sort_by(|a, b| b.total_cmp(a)));
+        Self { traffic, by_series }
+    }
+
+    /// The speed just below the median, so that leaps to several replicas do not excuse each other.
+    fn usual(&self, series: ServerSeries) -> f64 {
+        let speeds = &self.by_series[&series];
+        speeds.get(speeds.len().div_ceil(2)).copied().unwrap_or_default()
     }
 
     /// Whether the new page's counters can have grown from zero within the step.
     fn fit_a_restart(&self, step: &Step<'_>) -> bool {
         self.traffic.yardsticks().into_iter().all(|(series, own, _)| {
-            let most = match self.fastest[&series][0] {
+            let most = match self.by_series[&series][0] {
                 0.0 => own,
                 speed => RESTART_SPEED * speed * step.seconds.max(0.5),
             };
@@ -169,7 +193,8 @@ impl Speeds {
     /// Whether a counter rose by more than this run and other clients' usual traffic can explain.
     fn show_a_leap(&self, step: &Step<'_>) -> bool {
         self.traffic.yardsticks().into_iter().any(|(series, own, burst)| {
-            let usual = LEAP_SPEED * self.fastest[&series][1] * step.seconds.max(0.5);
+            let usual = LEAP_SPEED * self.usual(series) * step.seconds.max(0.5);
+            let burst = if step.old.get(series).is_some() { burst } else { IDLE_BURST * burst };
             step.rise(series) > 2.0 * own + usual + burst
         })
     }

@@ -21,6 +21,8 @@ use crate::model::{
 pub const SERVER_PERIOD: Nanos = Nanos::from_millis(500);
 /// A server that counts less than this share of the client's output is only one of several.
 const LEAST_SHARE: f64 = 0.75;
+/// A count above this many times the client's output, plus this many tokens, is mostly not the run's.
+const MOST_OUTPUT: (f64, f64) = (2.0, 1000.0);
 
 /// One address, as one process saw it.
 struct Track<'a> {
@@ -68,6 +70,10 @@ pub fn server_figures(
         .extend(restarted.map(|it| RunNote::ServerRestarted { origin: it.address.origin.clone() }));
     let short = figures.output_tokens.filter(|it| (*it as f64) < LEAST_SHARE * own_output as f64);
     notes.extend(short.map(|counted| RunNote::MetricsOfAPart { counted, received: own_output }));
+    let most = MOST_OUTPUT.0 * traffic.output_tokens + MOST_OUTPUT.1;
+    let surplus = figures.output_tokens.filter(|it| *it as f64 > most);
+    let expected = traffic.output_tokens.round() as u64;
+    notes.extend(surplus.map(|counted| RunNote::MetricsOfOthers { counted, expected }));
     Some(figures)
 }
 

@@ -84,10 +84,14 @@ fn replicas_behind_one_address_give_no_figures() {
         vec![5000, 5010, 1020, 1030],
         vec![0, 1010, 20, 1030, 40],
         vec![0, 20, 18, 40],
+        vec![young, old + 10, 2 * old + 20, 2 * old + 30],
+        vec![5000, 5010, 4, 5030, 5040],
     ] {
         let found = output_of(counts.iter().map(|count| tokens(*count)));
         assert_eq!(found, (None, vec!["metrics_of_replicas"]), "{counts:?}");
     }
+    let idle_then_busy = [String::new(), tokens(5020), String::new(), tokens(5040)];
+    assert_eq!(output_of(idle_then_busy), (None, vec!["metrics_of_replicas"]));
     let latencies =
         |count: u32| format!("tgi_request_duration_sum 9\ntgi_request_duration_count {count}");
     assert_eq!(output_of([100, 110, 90_000].map(latencies)).1, ["metrics_of_replicas"]);
@@ -106,14 +110,20 @@ fn start_times_tell_replicas_from_a_restart_and_from_other_clients() {
             found([(1, 0), (1, 20), (2, 30), (2, 60)]),
             (Some(80), vec!["server_restarted"])
         );
-        assert_eq!(found([(1, 0), (1, 20), (1, 900_000), (1, 900_020)]), (Some(900_020), vec![]));
+        assert_eq!(
+            found([(1, 0), (1, 20), (1, 900_000), (1, 900_020)]),
+            (Some(900_020), vec!["metrics_of_others"])
+        );
     }
 }
 
 #[test]
-fn one_server_keeps_its_figures_beside_other_clients_and_a_short_count_is_named() {
+fn one_server_keeps_its_figures_beside_other_clients_and_a_count_unlike_the_runs_is_named() {
     assert_eq!(output_of([9000, 9020, 9080].map(tokens)), (Some(80), vec![]));
-    assert_eq!(output_of([0, 50_000, 90_000, 200_000].map(tokens)), (Some(200_000), vec![]));
+    assert_eq!(
+        output_of([0, 50_000, 90_000, 200_000].map(tokens)),
+        (Some(200_000), vec!["metrics_of_others"])
+    );
     assert_eq!(output_of([9000, 9020, 9040].map(tokens)), (Some(40), vec!["metrics_of_a_part"]));
 }
 

@@ -49,6 +49,11 @@ pub enum RunNote {
         counted: u64,
         received: u64,
     },
+    /// The servers counted far more output tokens than the run can have caused.
+    MetricsOfOthers {
+        counted: u64,
+        expected: u64,
+    },
     ConnectionsNotReused,
     /// Nothing that was given limits the load.
     UsualLoad {
