@@ -52,6 +52,7 @@ struct Whole<'a> {
 struct Entry<'a> {
     #[serde(borrow, alias = "relevance_score")]
     embedding: Raw<'a>,
+    index: Raw<'a>,
 }
 
 #[derive(Deserialize)]
@@ -68,12 +69,34 @@ pub(super) fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
     let input = whole.usage.and_then(|counts| counts.prompt_tokens.or(counts.total_tokens));
     let flat_error = || (json::word(whole.object) == "error").then(|| message_in(data));
     Ok(Delta {
-        results: whole
-            .data
-            .filter(|data| data.iter().all(is_filled))
-            .map_or(0, |data| data.len() as u32),
+        results: whole.data.filter(|data| data.iter().all(is_filled)).map_or(0, |it| distinct(&it)),
         usage: json::usage(input, None, None),
         error: error_in(whole.error.or(whole.detail)).or_else(flat_error),
         ..Delta::default()
     })
+}
+
+/// Two entries with one index answer one text, unless the server numbers none of them and gives each a 0.
+fn distinct(entries: &[Entry<'_>]) -> u32 {
+    let mut indexes = Vec::from_iter(entries.iter().filter_map(|entry| json::index(entry.index)));
+    indexes.sort_unstable();
+    let repeats = match indexes.last() {
+        None | Some(0) => 0,
+        Some(_) => indexes.array_windows().filter(|[before, index]| before == index).count(),
+    };
+    (entries.len() - repeats) as u32
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_index_that_comes_twice_is_one_result() {
+        for (indexes, results) in [([0, 1, 2], 3), ([0, 1, 1], 2), ([0, 0, 0], 3)] {
+            let entries = indexes.map(|it| format!(r#"{{"index":{it},"embedding":[0.5]}}"#));
+            let reply = format!(r#"{{"data":[{}]}}"#, entries.join(","));
+            assert_eq!(decode(&reply).unwrap().results, results, "{indexes:?}");
+        }
+    }
 }

@@ -82,12 +82,12 @@ impl<'de> Visitor<'de> for Counts {
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut fields: A) -> Result<Self, A::Error> {
         let raise = |count: &mut Option<Tokens>, new: Option<Tokens>| *count = new.max(*count);
-        // A count of the cache that has an unexpected shape is no reason to fail a reply.
+        // Servers add these counts and details to OpenAI's, so an odd shape fails no reply.
         let lenient = |field: Raw<'de>| json::tokens(json::extension(field));
         while let Some(name) = fields.next_key()? {
             match name {
                 Name::PromptTokens => raise(&mut self.prompt, json::tokens(fields.next_value()?)),
-                Name::InputTokens => raise(&mut self.input, json::tokens(fields.next_value()?)),
+                Name::InputTokens => raise(&mut self.input, lenient(fields.next_value()?)),
                 Name::CompletionTokens => {
                     raise(&mut self.output, json::nonzero(fields.next_value()?))
                 }
@@ -103,12 +103,12 @@ impl<'de> Visitor<'de> for Counts {
                     raise(&mut self.cache_writes, lenient(fields.next_value()?))
                 }
                 Name::PromptTokensDetails => {
-                    let details = fields.next_value::<Option<Self>>()?.unwrap_or_default();
+                    let details: Self = json::extension(fields.next_value()?).unwrap_or_default();
                     raise(&mut self.cached, details.hits());
                     raise(&mut self.cache_writes, details.cache_writes);
                 }
                 Name::CompletionTokensDetails => {
-                    let details = fields.next_value::<Option<Self>>()?.unwrap_or_default();
+                    let details: Self = json::extension(fields.next_value()?).unwrap_or_default();
                     raise(&mut self.reasoning, details.reasoning);
                 }
                 Name::Other => _ = fields.next_value::<IgnoredAny>()?,
@@ -238,6 +238,10 @@ mod tests {
         for (fields, expected) in [
             (r#""prompt_tokens":1000,"total_tokens":1004,"cached_tokens":1024"#, [1000, 1000, 4]),
             (r#""prompt_tokens":100,"total_tokens":104,"cached_tokens":900"#, [1000, 900, 4]),
+            (
+                r#""prompt_tokens":9,"cached_tokens":0,"input_tokens":"9","input_tokens_details":[]"#,
+                [9, 0, 4],
+            ),
             (r#""prompt_tokens":1000,"cache_read_input_tokens":1024"#, [2024, 1024, 4]),
             (
                 r#""prompt_tokens":600,"total_tokens":1024,"cache_read_input_tokens":400"#,

@@ -43,6 +43,15 @@ static BARE_LOGIN: LazyLock<Regex> = LazyLock::new(|| {
         r"(?<before>^|[\s=])(?<secret>[a-zA-Z0-9_.-]+:[^\s/]+)(?<after>@[a-zA-Z0-9_.-]+(?:\.[a-z]{2,}/|:[0-9]{2,5}(?:$|[\s/])))",
     )
 });
+/// A login in a URL that is percent-encoded as a whole, as the value of a query parameter is.
+static ENCODED_LOGIN: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r#"(?i)(?<before>%3A%2F%2F)(?<secret>[^\s&"/]+?)(?<after>%40)"#));
+/// curl's `-u NAME:PASSWORD`. A value that begins with a digit is Docker's `-u UID:GID`.
+static CURL_LOGIN: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r#"(?<before>(?:^|\s)(?:-u|--user)[ =]["']?)(?<secret>[a-zA-Z][^\s:"']*:[^\s"']+)(?<after>)"#,
+    )
+});
 static URL: LazyLock<Regex> = LazyLock::new(|| pattern(r#"://[^\s"'<>]+"#));
 static PARAMETER: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?<name>[?&#;][a-zA-Z0-9_.-]+=)(?<value>[^?&#;]+)"));
@@ -58,8 +67,9 @@ static ASSIGNED_VALUE: LazyLock<Regex> =
 /// Masks the login and the secret query values of each URL in `text`.
 pub fn mask_urls(text: &str, found: &mut Secrets) -> String {
     let mut text = text.to_owned();
-    for login in [&LOGIN, &BARE_LOGIN] {
-        if text.contains('@') {
+    let logins = [(&LOGIN, "@"), (&BARE_LOGIN, "@"), (&ENCODED_LOGIN, "%40"), (&CURL_LOGIN, "-u")];
+    for (login, sign) in logins {
+        if text.contains(sign) {
             let mask = |parts: &Captures<'_>| {
                 // An image such as `vllm:v1@sha256:ab` has no login.
                 if parts["after"].starts_with("@sha256:") {
@@ -105,10 +115,21 @@ fn mask_under(secrecy: Secrecy, value: &mut Value, found: &mut Secrets) {
         Value::Number(number) if secrecy.covers(&number.to_string()) => {
             found.add(&std::mem::replace(value, MASK.into()).to_string());
         }
-        Value::Array(items) => items.iter_mut().for_each(|item| mask_under(secrecy, item, found)),
+        Value::Array(items) => match &mut items[..] {
+            // Headers may be listed as pairs of a name and a value.
+            [Value::String(name), value] if secrecy == Secrecy::None && is_secret_header(name) => {
+                mask_under(Secrecy::Certain, value, found)
+            }
+            items => items.iter_mut().for_each(|item| mask_under(secrecy, item, found)),
+        },
         Value::Object(fields) => {
             // Lists of headers and variables often have the form `{"name": …, "value": …}`.
             let entry = fields.get("name").and_then(Value::as_str).map(Secrecy::of_name);
+            // A map may have URLs for its keys.
+            if fields.keys().any(|name| name.contains("://")) {
+                let named = std::mem::take(fields).into_iter();
+                *fields = named.map(|(name, field)| (mask_urls(&name, found), field)).collect();
+            }
             for (name, field) in fields {
                 let own = match entry {
                     _ if is_schema(field) => Secrecy::None,
@@ -120,6 +141,12 @@ fn mask_under(secrecy: Secrecy, value: &mut Value, found: &mut Secrets) {
         }
         _ => {}
     }
+}
+
+/// Lists of a schema's field names, such as `["password", "name"]`, must not pass for a header.
+fn is_secret_header(name: &str) -> bool {
+    let is_header = name.contains('-') || name.eq_ignore_ascii_case("authorization");
+    is_header && !name.contains([' ', '=', ':']) && Secrecy::of_name(name) >= Secrecy::Likely
 }
 
 /// A schema describes a field of its name, and holds no value of it.
@@ -302,6 +329,13 @@ mod tests {
             ("see http://bob:p@w@h:80/a@b, then", "see http://*@h:80/a@b, then"),
             ("redis://:pw@h https://tok@h", "redis://*@h https://*@h"),
             ("s3://id:a/b+c@bucket/x", "s3://*@bucket/x"),
+            ("curl -u bob:pw -u 1000:1000 h", "curl -u * -u 1000:1000 h"),
+            ("to=http%3A%2F%2Fbob%3Apw%40h", "to=http%3A%2F%2F*%40h"),
+            (r#"{"http://bob:pw@h":1}"#, r#"{"http://*@h":1}"#),
+            (
+                r#"[["x-api-key","k"],["password","name"]]"#,
+                r#"[["x-api-key","*"],["password","name"]]"#,
+            ),
             ("bob:pw@db:5432/x", "*@db:5432/x"),
             ("bob:pw@db.example/x", "*@db.example/x"),
             ("Authorization: Bearer abc and api_key: k9", "Authorization: Bearer * and api_key: *"),

@@ -92,7 +92,7 @@ impl Secrets {
     }
 }
 
-/// A server that echoes `Bearer KEY` may echo the key alone, or escaped for JSON or a URL.
+/// A server that echoes `Bearer KEY` may echo the key alone, or escaped for JSON, HTML or a URL.
 fn forms_of(secret: &str) -> impl Iterator<Item = String> {
     let parts = secret.split([' ', ';', '=']).filter(|part| part.len() >= DISTINCTIVE_BYTES);
     let credential = secret.split_once(' ').map(|(_, credential)| credential.trim());
@@ -100,8 +100,20 @@ fn forms_of(secret: &str) -> impl Iterator<Item = String> {
     forms.filter(|form| !form.trim().is_empty() && *form != MASK).flat_map(|form| {
         let escaped = form.replace('\\', "\\\\").replace('"', "\\\"");
         let encoded = utf8_percent_encode(form, RESERVED).to_string();
-        [form.to_owned(), escaped.replace('/', "\\/"), escaped, encoded]
+        let html = form.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+        // Go's JSON escapes these three characters, and Python's all beyond ASCII.
+        let by_go = with_unicode_escapes(&escaped, |c| matches!(c, '&' | '<' | '>'));
+        let by_python = with_unicode_escapes(&escaped, |c| !c.is_ascii());
+        [form.to_owned(), escaped.replace('/', "\\/"), escaped, encoded, html, by_go, by_python]
     })
+}
+
+fn with_unicode_escapes(text: &str, is_escaped: fn(char) -> bool) -> String {
+    let written = |c: char| match is_escaped(c) {
+        true => c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect(),
+        false => c.to_string(),
+    };
+    text.chars().map(written).collect()
 }
 
 /// In this order, a secret that contains another is not left in part.
@@ -169,6 +181,16 @@ mod tests {
         let straddling = format!("{}sk-a/b-123456", " ".repeat(MAX_MESSAGE_CHARS - 6));
         assert!(secrets.clean_message(&straddling).ends_with("[redac…"));
         assert_eq!(secrets.clean_text("ten sk-a/b-123456".into()), "ten [redacted]");
+    }
+
+    #[test]
+    fn a_key_is_masked_as_html_go_and_python_escape_it() {
+        let mut secrets = Secrets::default();
+        secrets.add("pä&ss<word");
+        assert_eq!(
+            secrets.clean_message(r"pä&amp;ss&lt;word pä\u0026ss\u003cword p\u00e4&ss<word"),
+            [MASK; 3].join(" ")
+        );
     }
 
     #[test]

@@ -7,7 +7,7 @@ use super::Preview;
 use crate::api::Input;
 use crate::formats::console::{Table, percent};
 use crate::model::Tokens;
-use crate::net::redaction::{mask_json, mask_named};
+use crate::net::redaction::{mask_description, mask_json, mask_named};
 use crate::net::{Secrets, masked_url};
 use crate::run::plan::Plan;
 
@@ -61,8 +61,8 @@ pub fn text(plan: &Plan, preview: &Preview) -> String {
     for (name, value) in lines.filter_map(|line| line.split_once(": ")) {
         let is_plain =
             PLAIN_HEADERS.contains(&name) || plan.session_header.as_deref() == Some(name);
-        let shown = if is_plain { value } else { "…" };
-        table.line(format_args!("{name}: {}", plan.secrets.clean_text(shown.to_owned())));
+        let shown = mask_description(if is_plain { value } else { "…" }, &mut Secrets::default());
+        table.line(format_args!("{name}: {}", plan.secrets.clean_text(shown)));
     }
     table.line("");
     let masked = serde_json::from_str(body).ok().and_then(|whole: Value| {
