@@ -3,7 +3,8 @@
 //! Every study of one kind gives its points the same names. The files of an earlier study therefore
 //! move to a folder of their own, so that they are neither replaced nor left among the new ones.
 
-use std::fs;
+use std::collections::HashMap;
+use std::fs::{self, Metadata};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
@@ -82,6 +83,35 @@ impl PointFiles {
             }
         }
         found
+    }
+}
+
+/// The owner and mode of each file that was moved aside, which the next file of its name inherits.
+#[derive(Default)]
+pub struct EarlierAccess(HashMap<PathBuf, Metadata>);
+
+/// Empty files that await a point. Those that it leaves empty are removed again.
+pub struct Placeholders(Vec<PathBuf>);
+
+impl EarlierAccess {
+    pub fn remember(&mut self, files: &[PathBuf]) {
+        self.0.extend(files.iter().filter_map(|path| Some((path.clone(), path.metadata().ok()?))));
+    }
+
+    /// If a file cannot be made here, the point tries again and reports the cause.
+    pub fn hand_on(&self, files: &[PathBuf]) -> Placeholders {
+        let is_made = |path: &&PathBuf| {
+            self.0.get(*path).is_some_and(|earlier| atomic_file::create_like(path, earlier).is_ok())
+        };
+        Placeholders(files.iter().filter(is_made).cloned().collect())
+    }
+}
+
+impl Drop for Placeholders {
+    fn drop(&mut self) {
+        let unused = self.0.iter().filter(|path| path.metadata().is_ok_and(|it| it.len() == 0));
+        // An empty file that stays does no harm.
+        unused.for_each(|path| drop(fs::remove_file(path)));
     }
 }
 

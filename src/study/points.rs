@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::judge::Witness;
 use super::marker::{FinishedPoint, Marker};
-use super::point_files::{FileVersion, PointFiles, move_aside};
+use super::point_files::{EarlierAccess, FileVersion, PointFiles, move_aside};
 use super::{Audience, Measured, Point, Runner, StudyError, findings};
 use crate::formats::{Earlier, Findings, OutputError, OutputFile, Paths, read_result, vllm_date};
 use crate::metrics::{Both, Observer};
@@ -36,6 +36,7 @@ pub struct Points<'a> {
     /// Only a sweep has one.
     marker: Option<Marker>,
     files: PointFiles,
+    earlier_access: EarlierAccess,
     /// Given by the user, who then wants the same text from the same command.
     text_seed: Option<u64>,
     serial: u64,
@@ -122,6 +123,7 @@ impl<'a> Points<'a> {
             watch: None,
             marker: None,
             files: PointFiles::of(output),
+            earlier_access: EarlierAccess::default(),
             text_seed: given.has_own_seed().then_some(sample.seeds.text),
             serial: 0,
             interrupt: Arc::clone(interrupt),
@@ -144,7 +146,7 @@ impl<'a> Points<'a> {
 
     /// Moves aside the files of points whose names begin with `stem`, unless this sweep wrote them
     /// before it was interrupted, or uses them for something else.
-    pub fn clear_files(&self, stem: &str) -> Result<(), StudyError> {
+    pub fn clear_files(&mut self, stem: &str) -> Result<(), StudyError> {
         let is_own = |name: &str, path: &Path| {
             let point = self.marker.as_ref().and_then(|marker| marker.finished.get(name));
             point.zip(FileVersion::of(path)).is_some_and(|(point, it)| point.files.contains(&it))
@@ -156,7 +158,8 @@ impl<'a> Points<'a> {
         self.move_aside(found.into_iter().map(|(_, path)| path).collect())
     }
 
-    fn move_aside(&self, files: Vec<PathBuf>) -> Result<(), StudyError> {
+    fn move_aside(&mut self, files: Vec<PathBuf>) -> Result<(), StudyError> {
+        self.earlier_access.remember(&files);
         for folder in move_aside(&files)? {
             let line = format_args!("Moved the files of earlier points to {}.", folder.display());
             self.told.audience.handle_progress(&line);
@@ -293,6 +296,7 @@ impl<'a> Points<'a> {
         let files =
             Vec::from_iter(plan.output.point.iter().flat_map(|name| self.files.of_point(name)));
         self.move_aside(files.iter().filter(|path| path.is_file()).cloned().collect())?;
+        let _placeholders = self.earlier_access.hand_on(&files);
         let mut witness = (self.command == Command::Sweep).then(Witness::default);
         let mut blind = ();
         let own = witness.as_mut().map_or(&mut blind as &mut dyn Observer, |witness| witness);

@@ -3,7 +3,7 @@
 use std::fs::{self, File, Metadata, Permissions, TryLockError};
 use std::io::{self, BufWriter, ErrorKind, Write};
 use std::os::fd::AsFd;
-use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, fchown};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
@@ -57,6 +57,13 @@ fn copy_access(earlier: &Metadata, file: &File) {
     let mask = if has_group { 0o777 } else { 0o707 };
     let _ = file.set_permissions(Permissions::from_mode(earlier.mode() & mask));
     let _ = fchown(file, Some(earlier.uid()), None);
+}
+
+/// Makes an empty file with the access of an `earlier` one. Its owner can write it in any case.
+pub fn create_like(path: &Path, earlier: &Metadata) -> io::Result<()> {
+    let file = File::options().write(true).create_new(true).mode(0o600).open(path)?;
+    copy_access(earlier, &file);
+    file.set_permissions(Permissions::from_mode(file.metadata()?.mode() | 0o200))
 }
 
 /// Makes an empty file, unless the name is taken.

@@ -1,6 +1,7 @@
 //! Sweeps, the capacity search and rounds, from the flags to their files.
 
 use std::collections::HashSet;
+use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -115,8 +116,11 @@ fn a_second_study_moves_the_first_ones_records_and_logs_aside() {
             [1, 2].map(|nth| [format!("r.{name}-{nth}.jsonl"), format!("h.{name}-{nth}.log")]);
         let mut texts = Vec::from_iter(names.iter().flatten().map(|name| ran.text(name)));
         texts.sort();
+        let private = ran.path(&names[0][0]);
+        std::fs::set_permissions(&private, PermissionsExt::from_mode(0o600)).unwrap();
         ran.then(&format!("{command} --base-url {} --model m {second} {files}", server.url))
             .assert_status(0);
+        assert_eq!(private.metadata().unwrap().permissions().mode() & 0o777, 0o600);
         assert_eq!(moved_aside(&ran), texts);
         assert_eq!(names.map(|[records, _]| ran.path(&records).exists()), [true, false]);
     }

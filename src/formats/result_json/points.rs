@@ -5,11 +5,12 @@ use std::path::Path;
 use serde_json::{Map, Value, json};
 
 use super::read::{bad_result, documents, result_of, whole, with_samples};
+use super::stop_name;
 use super::stream::{Documents, finite};
 use crate::formats::ReadError;
 use crate::formats::read_error::{check_schema, unreadable};
 use crate::metrics::Estimate;
-use crate::model::{Figure, RunResult, Tokens, Total};
+use crate::model::{Backlog, Figure, RunResult, Stop, Tokens, Total};
 use crate::sys::text_file;
 
 /// No sweep has more repeats than this, whatever its file says.
@@ -120,11 +121,13 @@ fn of_row(row: &Value, study: &Value, path: &Path) -> Result<StoredPoint, ReadEr
     let cancels = classes.chain([&spec]).any(|it| it["cancel-share"].as_f64() > Some(0.0));
     keys["tokenwire"] = json!({
         "client_limited": row["client_limited"] == true,
-        "partial": row["stopped_early"],
+        // A capacity search stops a trial on purpose once it has missed.
+        "stopped": (row["stopped_early"] == true).then(|| stop_name(&Stop::Decided)),
         "dataset": study["dataset"],
         "spec": spec,
     });
     let mut result = result_of(&keys, 0, path)?;
+    result.backlog = (row["fell_behind"] == true).then_some(Backlog::Recorded);
     let repeats = whole(&row["repeats"]).unwrap_or(1).clamp(1, MOST_REPEATS);
     let (has_turns, counts) = (result.total(Total::Sessions).is_some(), &mut result.summary.counts);
     for tokens in [&mut counts.input_tokens, &mut counts.output_tokens] {
@@ -154,4 +157,23 @@ fn of_row(row: &Value, study: &Value, path: &Path) -> Result<StoredPoint, ReadEr
         classes: Vec::new(),
         result,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{ConcernKind, Verdict};
+
+    fn concerns_of(row: &Value) -> Vec<ConcernKind> {
+        let point = of_row(row, &Value::Null, Path::new("study.json")).unwrap();
+        let verdict = Verdict::of_runs([(String::new(), &point.result)]);
+        verdict.concerns().iter().map(|concern| concern.kind).collect()
+    }
+
+    #[test]
+    fn a_row_has_the_concerns_that_its_study_had() {
+        assert_eq!(concerns_of(&json!({ "completed": 9, "stopped_early": true })), []);
+        let overloaded = json!({ "completed": 9, "request_rate": 40, "fell_behind": true });
+        assert_eq!(concerns_of(&overloaded), [ConcernKind::FellBehind]);
+    }
 }

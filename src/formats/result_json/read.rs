@@ -13,8 +13,8 @@ use crate::formats::notes::with_kinds;
 use crate::formats::read_error::{check_schema, unreadable};
 use crate::metrics::Columns;
 use crate::model::{
-    Cause, Facts, Failure, FailureClass, FailureGroup, FailureKind, Figure, GoodputLimits, Nanos,
-    Note, Pace, Ramp, Rate, RunResult, Selection, Source, Stop, Tokens, Total,
+    Backlog, Cause, Facts, Failure, FailureClass, FailureGroup, FailureKind, Figure, GoodputLimits,
+    Nanos, Note, Pace, Ramp, Rate, RunResult, Selection, Shortfall, Source, Stop, Tokens, Total,
 };
 use crate::net::Secrets;
 use crate::net::redaction::mask_facts;
@@ -46,7 +46,18 @@ pub(super) fn with_samples(
 ) -> Result<RunResult, ReadError> {
     let mut result = result_of(keys, columns.requests() as u64, path)?;
     columns.add_to(&mut result.summary);
+    if keys["tokenwire"].get("load_shortfall").is_none() {
+        result.summary.audit.shortfall = too_few_samples(&result);
+    }
     Ok(result)
+}
+
+/// The one shortfall that the counts show, for a result that does not name its own.
+fn too_few_samples(result: &RunResult) -> Option<Shortfall> {
+    let (facts, sent) = (&result.facts, result.counts().samples);
+    let is_whole_loop = !facts.is_scheduled() && facts.shard.is_none();
+    let asked = facts.max_concurrency.filter(|_| is_whole_loop)? as u64;
+    (sent < asked).then_some(Shortfall::TooFewSamples { asked, sent })
 }
 
 pub(super) fn bad_result(path: &Path, cause: &str) -> ReadError {
@@ -75,6 +86,7 @@ pub(super) fn result_of(keys: &Value, listed: u64, path: &Path) -> Result<RunRes
         if own["client_limited"].is_boolean() { Source::OwnResult } else { Source::ForeignResult };
     let mut result = RunResult { source, facts: facts(keys), ..RunResult::default() };
     result.summary.figures = figures(keys);
+    result.facts.is_multi_turn = result.total(Total::Sessions).is_some();
     result.summary.duration =
         Nanos::from_secs_f64(result.total(Total::Duration).unwrap_or_default());
     let tokens = |total| Tokens(result.total(total).unwrap_or_default() as u64);
@@ -202,6 +214,8 @@ fn add_own(result: &mut RunResult, own: &Value, secrets: &Secrets) {
     (audit.has_figures, audit.clock) = (counts.completed > 0, typed(&own["clock"]));
     audit.causes.extend((own["client_limited"] == true).then_some(Cause::Recorded));
     audit.shortfall = typed(&own["load_shortfall"]);
+    let mut concerns = own["concerns"].as_array().into_iter().flatten();
+    result.backlog = concerns.any(|it| it["kind"] == "fell_behind").then_some(Backlog::Recorded);
     result.notes = with_kinds(typed::<Vec<Note>>(&own["notes"]), typed(&own["note_kinds"]));
 
     let commonest = counts.failures.iter().max_by_key(|(_, group)| group.count);

@@ -4,8 +4,8 @@ use std::path::Path;
 use super::read::read_text;
 use crate::formats::{ReadError, Report};
 use crate::model::{
-    FailureClass, FailureGroup, FailureKind, Figure, FigureNote, Metric, Nanos, Note, Pace,
-    RunResult, Source, Statistic, Stop, Total,
+    ConcernKind, FailureClass, FailureGroup, FailureKind, Figure, FigureNote, Metric, Nanos, Note,
+    Pace, RunResult, Source, Statistic, Stop, Total,
 };
 
 /// Splits the text at every byte.
@@ -111,4 +111,20 @@ fn impossible_figures_and_samples_are_no_measurement() {
         ["completed", "mean_ttft_ms"]
     );
     assert_eq!((result.counts().failed, mean(&result, Metric::E2el)), (1, None));
+}
+
+#[test]
+fn a_result_keeps_the_concerns_about_its_load() {
+    let has = |text: &str, kind| read(text).unwrap().0.verdict().has(kind);
+    let behind = r#"{"completed": 9, "request_rate": 40,
+        "tokenwire": {"client_limited": false, "concerns": [{"kind": "fell_behind"}]}}"#;
+    assert!(has(behind, ConcernKind::FellBehind));
+    for (load, is_short) in [
+        (r#""max_concurrency": 64"#, true),
+        (r#""max_concurrency": 9"#, false),
+        (r#""max_concurrency": 64, "request_rate": 2"#, false),
+    ] {
+        let text = format!(r#"{{"completed": 9, {load}}}"#);
+        assert_eq!(has(&text, ConcernKind::LoadNotReached), is_short, "{load}");
+    }
 }

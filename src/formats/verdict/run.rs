@@ -7,7 +7,7 @@ use crate::model::ConcernKind::{
     BrokenLimit, CutFile, Failures, FellBehind, LoadNotReached, MissedGoodput, NoSuccess, Partial,
 };
 use crate::model::{
-    Assertion, Audited, Concern, Counts, Group, GroupKey, NoSteadyState, Rank, RunResult,
+    Assertion, Audited, Backlog, Concern, Counts, Group, GroupKey, NoSteadyState, Rank, RunResult,
     Shortfall, Stop, Total, Verdict,
 };
 
@@ -76,16 +76,32 @@ impl RunResult {
 
     /// A client that could not keep the rate has a concern of its own, and may be the cause.
     fn fell_behind(&self) -> Option<Concern> {
+        let rate = self.facts.pace.rate()?.0;
         let is_as_asked = self.shortfall().is_none() && !self.summary.audit.harm().to_load;
-        // Later turns have longer prompts, so sessions' latencies climb on a server with room too.
-        let rate = self.facts.pace.rate().filter(|_| is_as_asked && !self.facts.is_multi_turn)?.0;
-        let climb = self.summary.no_steady_state?;
-        let NoSteadyState::Latency { from, to, .. } = climb else { return None };
+        let evidence = match self.backlog {
+            Some(Backlog::Recorded) => String::new(),
+            // Later turns have longer prompts, so sessions' latencies climb on a server with room too.
+            _ if !is_as_asked || self.facts.is_multi_turn => return None,
+            _ => format!(": {}", self.marked_climb()?),
+        };
         let text = format!(
-            "the server fell behind at {rate} requests/s: {climb}, so the latencies depend on the length of the run."
+            "the server fell behind at {rate} requests/s{evidence}, so the latencies depend on the length of the run."
         );
-        (to > from.times(BACKLOG.0) && to - from > self.summary.duration.times(BACKLOG.1))
-            .then(|| Concern::new(FellBehind, text))
+        Some(Concern::new(FellBehind, text))
+    }
+
+    fn marked_climb(&self) -> Option<NoSteadyState> {
+        let steep = match self.backlog {
+            Some(Backlog::Steep { metric, from, to }) => {
+                Some(NoSteadyState::Latency { metric, from, to })
+            }
+            _ => None,
+        };
+        let least = self.summary.duration.times(BACKLOG.1);
+        self.summary.no_steady_state.into_iter().chain(steep).find(|climb| {
+            matches!(*climb, NoSteadyState::Latency { from, to, .. }
+                if to > from.times(BACKLOG.0) && to - from > least)
+        })
     }
 
     /// Failed requests have a concern of their own, so only the successful ones count here.

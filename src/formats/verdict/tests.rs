@@ -1,8 +1,8 @@
 use crate::formats::Report;
 use crate::model::ConcernKind::*;
 use crate::model::{
-    Aspect, Cause, ConcernKind, Figure, Lateness, Metric, Nanos, NoPackets, NoSteadyState, Pace,
-    Rate, RunResult, Scope, Shortfall, Statistic, Stop, Total, Verdict,
+    Aspect, Backlog, Cause, ConcernKind, Figure, Lateness, Metric, Nanos, NoPackets, NoSteadyState,
+    Pace, Rate, RunResult, Scope, Shortfall, Statistic, Stop, Total, Verdict,
 };
 use crate::spec::values::assertion;
 
@@ -94,6 +94,16 @@ fn a_server_falls_behind_only_if_its_latency_grows_markedly_under_a_rate() {
     assert!(
         !falls_behind(rate, 150) && !falls_behind(rate, 20) && !falls_behind(Pace::Unpaced, 3000)
     );
+}
+
+#[test]
+fn a_run_that_is_too_overloaded_for_a_steady_state_has_fallen_behind() {
+    let (mut run, [from, to]) = (run(100, 0), [600, 4000].map(Nanos::from_millis));
+    (run.facts.pace, run.summary.duration) = (Pace::Rate(Rate(200.0)), Nanos::from_secs(5));
+    run.summary.no_steady_state = Some(NoSteadyState::TooShort);
+    assert!(run.verdict().is_good());
+    run.backlog = Some(Backlog::Steep { metric: Metric::Ttft, from, to });
+    assert_eq!(kinds(&run.verdict()), [FellBehind]);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! A finished run: what it was, what it found, and how it ended. `metrics` has the formulas.
 
 mod audit;
+mod backlog;
 mod counts;
 mod distribution;
 mod groups;
@@ -12,6 +13,7 @@ mod summary;
 use std::path::PathBuf;
 
 pub use audit::{Audit, Cause, Clock, Harm, Lateness, NoPackets, Scope, Shortfall};
+pub use backlog::Backlog;
 pub use counts::*;
 pub use distribution::{Distribution, Samples, Tail};
 pub use groups::{Band, Group, GroupKey, Membership, SessionFigures};
@@ -40,6 +42,8 @@ pub struct RunResult {
     pub flaws: Vec<ShardFlaw>,
     /// Files that were written during the run, and could not take all of it.
     pub cut_files: Vec<PathBuf>,
+    /// Looked for only under a steady rate.
+    pub backlog: Option<Backlog>,
 }
 
 /// Where a result's figures come from.
@@ -61,7 +65,8 @@ impl RunResult {
         stop: Option<Stop>,
         notes: Vec<Note>,
     ) -> Self {
-        Self { facts, summary, started, stop, notes, ..Self::default() }
+        let backlog = facts.pace.rate().and_then(|_| Backlog::of(&summary));
+        Self { facts, summary, started, stop, notes, backlog, ..Self::default() }
     }
 
     /// Each figure that is reported, in the order of the report.

@@ -73,7 +73,7 @@ pub fn capacity(found: &Capacity) -> Findings {
     let mut points: Vec<_> =
         full().filter_map(|trial| Some((trial.load, trial.share_met? * 100.0))).collect();
     points.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let judged = bounding().chain(trials.first().filter(|_| trials.len() == 1));
+    let judged = bounding().chain(trials.first().filter(|_| full().next().is_none()));
     let mut verdict = Verdict::of_runs(judged.map(|trial| {
         let place = match trial.stage {
             Stage::Probe => "in the probe".to_owned(),

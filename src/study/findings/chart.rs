@@ -124,8 +124,10 @@ fn verdict(lines: &Lines, choice: Option<&Choice<'_>>) -> Verdict {
     }));
     // A study's row does not say how its load fell short, but its figures show that it did.
     if !verdict.has(ConcernKind::LoadNotReached) {
-        let fell_short =
-            |point: &Point| !point.is_failing() && !RealLoad::of(&point.result).is_as_asked;
+        let fell_short = |point: &Point| {
+            point.ruling == Some(Ruling::NotReached)
+                || (!point.is_failing() && !RealLoad::of(&point.result).is_as_asked)
+        };
         verdict.extend(first_line_with(fell_short).map(|name| {
             let text = format!("a point of {name} did not reach the load that it is listed under.");
             Concern::new(ConcernKind::LoadNotReached, text)
@@ -194,7 +196,7 @@ fn sentence(lines: &Lines, Choice { leader, doubt }: &Choice<'_>, claim: &str) -
             format!("{} has client-limited points; their verdicts say what to try", named(nth))
         }
         Doubt::Unjudged(nth) => {
-            format!("{} has a point whose file holds too little to judge it; run it again with `sweep` or --records", named(nth))
+            format!("{} has a point that ended early, or whose file holds too little to judge it; run it again with `sweep` or --records", named(nth))
         }
     });
     match (leader.map(|(nth, point)| (named(nth), served(lines, point))), why) {

@@ -7,7 +7,7 @@ use crate::formats::Findings;
 use crate::formats::findings::Row;
 use crate::formats::html::{Chart, Series};
 use crate::formats::names::COSTS;
-use crate::model::{Figure, FindingNote, Metric, Statistic, Total, Verdict};
+use crate::model::{ConcernKind, Figure, FindingNote, Metric, Statistic, Total, Verdict};
 use crate::study::sweep::{Cell, Sweep};
 
 pub fn sweep(sweep: &Sweep) -> Findings {
@@ -124,6 +124,8 @@ fn cell_row(cell: &Cell, is_knee: bool, is_reached: bool) -> Row {
     let files = cell.repeats.iter().filter_map(|run| Some(run.file.as_ref()?.to_string_lossy()));
     let label = results().next().map(|result| &result.facts.label);
     all.extend(row(json!({ "label": label, "result_files": files.collect::<Vec<_>>(), "load_reached": is_reached })));
+    let fell_behind = results().any(|it| it.verdict().has(ConcernKind::FellBehind));
+    all.insert("fell_behind".to_owned(), fell_behind.into());
     all.extend(evidence_of(&cell.repeats));
     all
 }
