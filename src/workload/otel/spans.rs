@@ -7,6 +7,8 @@ use crate::workload::DatasetError;
 use crate::workload::files::{Place, Row, field};
 
 const MODEL_OPERATIONS: [&str; 3] = ["chat", "generate_content", "text_completion"];
+/// A span of one of these is no model call, even if a framework names it "chat …".
+const OTHER_OPERATIONS: [&str; 4] = ["invoke_agent", "create_agent", "execute_tool", "embeddings"];
 /// A response id of so many bytes has room for a random part that never repeats.
 const LONG_ID: usize = 20;
 
@@ -127,8 +129,10 @@ impl Span {
 
     pub fn is_model_call(&self) -> bool {
         let by_name = self.name.split_once(' ').map(|(operation, _)| operation);
-        let operations = [self.get("operation.name").and_then(Value::as_str), by_name];
-        operations.iter().flatten().any(|operation| MODEL_OPERATIONS.contains(operation))
+        let stated = self.get("operation.name").and_then(Value::as_str);
+        let is_in = |list: &[&str], name: Option<&str>| name.is_some_and(|it| list.contains(&it));
+        is_in(&MODEL_OPERATIONS, stated)
+            || (is_in(&MODEL_OPERATIONS, by_name) && !is_in(&OTHER_OPERATIONS, stated))
     }
 
     pub fn response_id(&self) -> Option<ResponseId> {

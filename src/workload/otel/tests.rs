@@ -291,3 +291,10 @@ fn a_result_keeps_its_recorded_id_where_its_call_stays_recorded() {
     };
     assert_eq!(call["tool_calls"][0]["function"]["arguments"], r#"{"input":"{"}"#);
 }
+
+#[test]
+fn an_agents_span_is_no_call_whatever_its_name() {
+    let mut agent = with(span(["a", ""], [1, 2], "Plan"), "operation.name", json!("invoke_agent"));
+    agent["name"] = json!("chat assistant");
+    assert_eq!(session(&[agent, span(["b", ""], [3, 4], "Hi")]).0.steps.len(), 1);
+}
