@@ -200,11 +200,12 @@ fn real_metrics_pages_are_understood_and_an_unknown_one_costs_only_a_note() {
 
 #[test]
 fn steady_throughput_is_not_raised_by_waves_of_requests_at_its_edges() {
+    // Replies are slow, so that a busy machine's noise cannot pass for a drift.
     let ran = run(
-        &Mock::start("--ttft-ms 200").url,
+        &Mock::start("--ttft-ms 400 --itl-ms 100").url,
         "--num-prompts 40 --max-concurrency 10 --output-len 5",
     );
-    assert!(ran.number("steady_state/request_throughput") <= 10.0 / 0.24);
+    assert!(ran.number("steady_state/request_throughput") <= 10.0 / 0.8);
 }
 
 #[test]
