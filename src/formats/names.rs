@@ -69,7 +69,12 @@ pub fn signed(share: f64) -> String {
     format!("{:+.1}%", share * 100.0)
 }
 
+/// A share that the user gave as a percentage, without the noise of converting it back.
+pub fn percent_as_given(share: f64) -> String {
+    format!("{}%", (share * 1e6).round() / 1e4)
+}
+
 pub fn regression(figure: Figure, change: f64, allowed: f64) -> String {
-    let allowed = (allowed * 1e6).round() / 1e4;
-    format!("{figure} changed by {}, past the {allowed}% allowed", signed(change))
+    let allowed = percent_as_given(allowed);
+    format!("{figure} changed by {}, past the {allowed} allowed", signed(change))
 }

@@ -1,10 +1,10 @@
 //! Tables of the parts of a run, for the console, Markdown and the page alike.
 
 use super::Report;
-use super::console::MISSING;
+use super::console::{MISSING, two_decimals};
 use crate::model::{Group, GroupKey, Nanos, Rank};
 
-/// Of more turns than this, only those whose number is a power of two are shown.
+/// A run with more turns than this shows only turns 1, 2, 4, 8 and so on.
 const MOST_TURNS: usize = 16;
 
 #[derive(Clone, serde::Serialize)]
@@ -88,8 +88,4 @@ fn group_cells(group: &Group) -> Vec<String> {
         cells.extend((nth == 0).then(|| millis(latency.p99)));
     }
     cells
-}
-
-pub(super) fn two_decimals(value: Option<f64>) -> String {
-    value.map_or(MISSING.to_owned(), |value| format!("{value:.2}"))
 }

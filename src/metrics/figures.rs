@@ -8,7 +8,7 @@ use crate::model::{
 
 /// Events that follow each other faster than this were written from a buffer, and not by a model.
 const FASTEST_TOKEN: Nanos = Nanos::from_micros(200);
-/// The same limit where events were waiting to be read, so that the client set their pace.
+/// Replaces [`FASTEST_TOKEN`] where events were waiting to be read, since the client then set their pace.
 const FASTEST_WAITING_TOKEN: Nanos = Nanos::from_millis(1);
 /// A finish reason that comes after more reads of another sequence than this was held back.
 const READS_BEFORE_A_FINISH: usize = 2;

@@ -1,8 +1,8 @@
 //! Decides which notes a result calls for.
 
 use crate::model::{
-    Assertion, CountSource, CrossCheck, Discord, Figure, FigureNote, Lateness, LengthCause, Metric,
-    Mismatch, Nanos, NetworkFigures, Note, ReadNote, RunResult, SessionFigures, Source, Stop,
+    Assertion, CountSource, CrossCheck, Discord, Figure, FigureNote, LengthCause, Metric, Mismatch,
+    Nanos, NetworkFigures, Note, ReadNote, RunResult, SessionFigures, Source, Stop,
 };
 
 /// A chat template adds about this many tokens at most, and a server may cache them.
@@ -78,7 +78,7 @@ impl RunResult {
 
     fn on_stamps(&self) -> [Option<FigureNote>; 3] {
         let (audit, network) = (&self.summary.audit, &self.summary.network);
-        let read_late = audit.causes.iter().any(|it| it.lateness() == Some(Lateness::Reads));
+        let read_late = audit.has_late_reads();
         let (missed, reads) = (network.missed_reads, network.reads);
         [
             (read_late && !self.facts.packet_stamps).then_some(FigureNote::MergedReads),

@@ -31,7 +31,7 @@ pub struct LoopStats {
     pub held_for_slow_server: bool,
     /// The server was found to close each connection after one reply, unannounced.
     pub gave_up_reuse: bool,
-    /// Of several processes, the most throttled.
+    /// The container's CPU limit. A merged run has that of its most throttled process.
     pub cpu_limit: Option<CpuLimit>,
 }
 

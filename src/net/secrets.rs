@@ -73,7 +73,7 @@ impl Secrets {
         without_distinctive(text, self.keys.union(&self.private))
     }
 
-    /// The same for a label or metadata, which may well equal the value of an ordinary header.
+    /// Masks the distinctive keys in a label or metadata. Ordinary headers' values stay, since a label may well equal one.
     pub(super) fn clean_description(&self, text: String) -> String {
         without_distinctive(text, self.keys.iter())
     }

@@ -101,8 +101,7 @@ impl Shaper {
     ) -> Result<Sample, DatasetError> {
         convert_tool_fields(&mut fields, self.api);
         if self.input == Input::Messages {
-            let tools = fields.get("tools").map(|tools| self.counter.text(&tools.to_string()));
-            let mut input = self.counter.specials() + tools.transpose()?.unwrap_or_default();
+            let mut input = self.counter.overhead(&fields)?;
             for message in &messages {
                 input += self.counter.text(&all_text_of(message))?;
             }
@@ -143,7 +142,7 @@ pub fn messages(row: &Row, names: &[&str], api: Api) -> Result<Vec<Value>, Datas
     refuse_omissions(row, &converter).map(|()| messages)
 }
 
-/// The same for a row that is a whole request, whose system prompt may be beside its messages.
+/// The messages of a row that is a whole request, with any system prompt that stands beside them.
 pub fn request_messages(row: &Row, names: &[&str], api: Api) -> Result<Vec<Value>, DatasetError> {
     let mut messages = messages(row, names, api)?;
     let system = row.get(&SYSTEM_FIELDS).filter(|_| !messages.is_empty());

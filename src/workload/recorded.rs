@@ -67,9 +67,7 @@ impl Scribe {
     /// `fields` may have tools in any vendor's form.
     pub fn extras(&self, mut fields: Map<String, Value>) -> Result<Extras, DatasetError> {
         convert_tool_fields(&mut fields, self.api);
-        let tools =
-            fields.get("tools").map(|tools| self.counter.text(&tools.to_string())).transpose()?;
-        let overhead = self.counter.specials() + tools.unwrap_or_default();
+        let overhead = self.counter.overhead(&fields)?;
         Ok(Extras { fields: (!fields.is_empty()).then(|| Arc::new(fields)), overhead })
     }
 }

@@ -22,7 +22,7 @@ pub enum Reuse {
     Blocks { hashes: HashList, length: Tokens, block: Tokens },
     /// Its messages are compared with those of all earlier samples.
     Messages,
-    /// The same, but the earlier samples are forgotten first, so that memory stays bounded.
+    /// Its messages begin a new comparison. Earlier samples are forgotten, so memory stays bounded.
     MessagesAfresh,
 }
 

@@ -36,6 +36,10 @@ pub fn percent(share: f64) -> String {
     format!("{:.1}%", share * 100.0)
 }
 
+pub fn two_decimals(value: Option<f64>) -> String {
+    value.map_or(MISSING.to_owned(), |value| format!("{value:.2}"))
+}
+
 /// Lines in vLLM's layout.
 #[derive(Default)]
 pub struct Table(String);
@@ -52,7 +56,7 @@ impl Table {
     }
 
     pub fn number(&mut self, label: &str, value: Option<f64>) {
-        self.row(label, value.map_or(MISSING.to_owned(), |value| format!("{value:.2}")));
+        self.row(label, two_decimals(value));
     }
 
     pub fn into_text(self) -> String {

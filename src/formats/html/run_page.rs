@@ -3,8 +3,8 @@
 use super::chart::number;
 use super::{Chart, Look, Page, Series};
 use crate::formats::Report;
+use crate::formats::console::two_decimals;
 use crate::formats::names::{costs, label_ending, names};
-use crate::formats::parts::two_decimals;
 use crate::metrics::{RequestSpan, percent_of_nines};
 use crate::model::{Metric, Moment, Nanos, Summary};
 

@@ -24,7 +24,7 @@ pub struct RecordReader {
     pub started: WallTime,
     /// Set once the line that has it has been read.
     pub ending: Option<Box<Ending>>,
-    /// Those that the file's settings hold, which its error messages may repeat.
+    /// The secrets in the file's settings, which its error messages may repeat.
     secrets: Secrets,
     telemetry: Telemetry,
     records: u64,
@@ -156,7 +156,7 @@ impl RecordReader {
         lacks_lines || self.lines.ends_mid_line || (!may_skip && unseen > self.unsent_somewhere)
     }
 
-    /// Those on the file, and those that the run raised once it had begun.
+    /// The notes about the file itself, and the notes that the run raised once it had begun.
     pub fn into_notes(mut self) -> Vec<Note> {
         self.notes.extend(self.ending.iter().flat_map(|ending| ending.notes()));
         let Lines { path, number, ends_mid_line, .. } = self.lines;

@@ -25,7 +25,7 @@ pub struct Document {
 pub struct Documents {
     pub last: Document,
     pub count: usize,
-    /// Those before it, if they were asked for.
+    /// The documents before the last one, if `keeps_earlier` is set.
     pub earlier: Vec<Document>,
     keeps_earlier: bool,
 }

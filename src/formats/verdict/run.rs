@@ -146,6 +146,11 @@ impl Rank {
 }
 
 impl Concern {
+    /// For a capacity search or a chart.
+    pub fn no_load_met() -> Self {
+        Self::new(MissedGoodput, "no load was shown to meet the limits.")
+    }
+
     pub fn no_success() -> Self {
         Self::new(NoSuccess, "no request succeeded, so there are no figures to vouch for.")
     }

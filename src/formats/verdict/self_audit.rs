@@ -23,7 +23,7 @@ pub(super) fn client_limited(audit: &Audit, facts: &Facts) -> Option<Concern> {
 
 /// How to get the packet clock, for a run that did without.
 fn on_packets(audit: &Audit, facts: &Facts) -> String {
-    let read_late = audit.causes.iter().any(|cause| cause.lateness() == Some(Lateness::Reads));
+    let read_late = audit.has_late_reads();
     let gain = "keeps each token's time when the client is late";
     match facts.no_packets {
         Some(NoPackets::NoCapability) => {

@@ -167,6 +167,11 @@ impl Audit {
         !self.causes.is_empty()
     }
 
+    /// Whether late reads have left some figure in doubt.
+    pub fn has_late_reads(&self) -> bool {
+        self.causes.iter().any(|cause| cause.lateness() == Some(Lateness::Reads))
+    }
+
     /// Whether the figure that the verdict doubts is one of `scope`.
     pub fn doubts(&self, scope: Scope) -> bool {
         matches!(self.causes.first(), Some(Cause::Doubt { scope: own, .. }) if *own == scope)

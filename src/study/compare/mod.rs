@@ -13,6 +13,7 @@ pub use differences::{Difference, Flattery, differences};
 
 use self::differences::flatteries;
 use crate::cluster::rebuild;
+use crate::formats::names::percent_as_given;
 use crate::formats::{ReadError, holds_records, read_result};
 use crate::model::{
     Facts, Figure, FindingNote, Metric, Note, ReadNote, RunResult, Statistic, Total,
@@ -38,7 +39,7 @@ pub struct Tolerance {
 /// As the flag takes it.
 impl fmt::Display for Tolerance {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}%", self.figure, (self.share * 1e6).round() / 1e4)
+        write!(f, "{}:{}", self.figure, percent_as_given(self.share))
     }
 }
 

@@ -16,7 +16,7 @@ const LEAST_WAITERS: usize = 3;
 const BORNE_OUT: f64 = 0.5;
 /// The slots may leave at most this share of the scatter of the TTFTs unexplained.
 const MOST_UNEXPLAINED: f64 = 0.6;
-/// The same where the slots only tie with their rivals, to within `NEAR_TIE`.
+/// A stricter limit on that share, for slots that fit only within `NEAR_TIE` times as well as a rival cause.
 const NOISY_UNEXPLAINED: f64 = 0.5;
 const NEAR_TIE: f64 = 1.1;
 /// More slots than streams were seen must leave at most this share of the error.

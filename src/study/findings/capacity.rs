@@ -84,9 +84,7 @@ pub fn capacity(found: &Capacity) -> Findings {
     // The trial above the capacity is meant to miss.
     verdict.remove(ConcernKind::MissedGoodput);
     verdict.remove(ConcernKind::FellBehind);
-    let none_met =
-        Concern::new(ConcernKind::MissedGoodput, "no load was shown to meet the limits.");
-    verdict.extend(best.is_none().then_some(none_met));
+    verdict.extend(best.is_none().then(Concern::no_load_met));
     Findings {
         kind: "capacity",
         columns: (titled(&[("stage", "Stage"), ("load", "Load")]).into_iter())
@@ -110,7 +108,7 @@ pub fn capacity(found: &Capacity) -> Findings {
             ("Capacity".to_owned(), bracket),
             (
                 "Goal".to_owned(),
-                format!("{}% within {within}", (goal.attainment * 1e6).round() / 1e4),
+                format!("{} within {within}", names::percent_as_given(goal.attainment)),
             ),
         ].into_iter().chain(costs).collect(),
         top_level: row(json!({

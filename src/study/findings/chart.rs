@@ -135,9 +135,7 @@ fn verdict(lines: &Lines, choice: Option<&Choice<'_>>) -> Verdict {
     }
     // Each run may have had other limits, and only the chart's own count here.
     verdict.remove(ConcernKind::MissedGoodput);
-    let none_met =
-        Concern::new(ConcernKind::MissedGoodput, "no load was shown to meet the limits.");
-    verdict.extend(choice.filter(|choice| choice.leader.is_none()).map(|_| none_met));
+    verdict.extend(choice.filter(|choice| choice.leader.is_none()).map(|_| Concern::no_load_met()));
     verdict
 }
 

@@ -40,7 +40,7 @@ pub enum AfterFailure {
     EndDependents,
     /// All is sent, since no prompt needs a live reply.
     GoOn,
-    /// The same, but a request that is too long for the model ends its agent.
+    /// The session goes on, but a request that is too long for the model ends its agent.
     GoOnUnlessTooLong,
 }
 

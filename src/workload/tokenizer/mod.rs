@@ -6,6 +6,8 @@ mod ranked;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+use serde_json::{Map, Value};
+
 use self::loaded::Loaded;
 use super::Words;
 use super::files::read_text;
@@ -104,6 +106,12 @@ impl Counter {
     /// As a server counts a prompt: with the special tokens that it adds.
     pub fn prompt(&self, text: &str) -> Result<Tokens, TokenizerError> {
         Ok(self.text(text)? + self.specials())
+    }
+
+    /// What a chat request has beside its messages: the special tokens, and the tools in `fields`.
+    pub fn overhead(&self, fields: &Map<String, Value>) -> Result<Tokens, TokenizerError> {
+        let tools = fields.get("tools").map(|tools| self.text(&tools.to_string())).transpose()?;
+        Ok(self.specials() + tools.unwrap_or_default())
     }
 }
 
