@@ -26,8 +26,9 @@ pub mod wire;
 mod workload;
 
 pub use cli::library::{
-    Benchmark, Error, Latency, MockServer, Note, Results, RunResult, RunSpec, Statistic,
+    Benchmark, Error, Latency, MockServer, Results, RunResult, RunSpec, Statistic,
 };
+pub use model::Note;
 
 /// For this crate's own tests, benchmarks and fuzz targets. It may change in any release.
 #[cfg(feature = "unstable")]

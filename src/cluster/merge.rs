@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::formats::{ReadError, RecordReader, Shards};
 use crate::metrics::Observer;
-use crate::model::{Cause, Facts, FlagNote, Note, Rank, RunResult, ShardFlaw, Stop};
+use crate::model::{Cause, Facts, FlagNote, Rank, RunResult, ShardFlaw, Stop};
 use crate::run::count_records;
 use crate::sys;
 
@@ -90,7 +90,7 @@ fn joined(ranks: &[Rank]) -> Facts {
     let all = || ranks.iter().map(|rank| &rank.facts);
     let mut first = all().next().cloned().unwrap_or_default();
     // That note only sends the reader to the merged result.
-    first.notes.retain(|note| note.kind() != Note::from(FlagNote::GpuMetricsOfOneRank).kind());
+    first.notes.retain(|note| note.kind != FlagNote::GpuMetricsOfOneRank.as_ref());
     Facts {
         shard: None,
         requests: all()

@@ -22,7 +22,7 @@ impl Findings {
             "verdict": self.verdict.to_string(),
             "concerns": self.verdict.concerns(),
             "notes": self.notes.iter().map(ToString::to_string).collect::<Vec<_>>(),
-            "note_kinds": self.notes.iter().map(|remark| remark.note.kind()).collect::<Vec<_>>(),
+            "note_kinds": self.notes.iter().map(|remark| &remark.note.kind).collect::<Vec<_>>(),
         });
         object.insert("tokenwire".to_owned(), own);
         Ok(serde_json::to_writer(out, &object)?)

@@ -4,8 +4,8 @@
 use super::energy::energy;
 use super::server::{Traffic, server_figures};
 use crate::model::{
-    CountSource, Figure, GpuSample, Monitored, Note, RunNote, RunResult, ServerSample, Telemetry,
-    Total,
+    CountSource, Figure, GpuSample, Monitored, Note, RunResult, ServerNote, ServerSample,
+    Telemetry, Total,
 };
 
 /// With less of the run's power measured, a note says so.
@@ -31,7 +31,7 @@ impl RunResult {
     fn add_server_figures(
         &mut self,
         processes: &[(&Monitored, &[ServerSample])],
-        notes: &mut Vec<RunNote>,
+        notes: &mut Vec<ServerNote>,
     ) {
         let counts = self.counts();
         // The servers also worked on the other ranks' requests, and on those that did not succeed.
@@ -48,15 +48,15 @@ impl RunResult {
         self.server = server_figures(processes, traffic, own_output, notes);
     }
 
-    fn add_power(&mut self, processes: &[(&Monitored, &[GpuSample])], notes: &mut Vec<RunNote>) {
+    fn add_power(&mut self, processes: &[(&Monitored, &[GpuSample])], notes: &mut Vec<ServerNote>) {
         let found = energy(processes, self.summary.duration);
         match found {
             Ok(found) => {
                 let (shown, given) = (found.gpus, self.facts.selection.hardware.gpus);
                 let given = given.filter(|it| *it as usize != shown && self.facts.shard.is_none());
-                notes.extend(given.map(|given| RunNote::OtherGpus { shown, given }));
+                notes.extend(given.map(|given| ServerNote::OtherGpus { shown, given }));
                 let cover = found.cover;
-                notes.extend((cover < GOOD_COVER).then_some(RunNote::EnergyOfAPart { cover }));
+                notes.extend((cover < GOOD_COVER).then_some(ServerNote::EnergyOfAPart { cover }));
             }
             Err(lack) => {
                 let mut last_samples = processes.iter().flat_map(|(monitored, samples)| {
@@ -64,7 +64,7 @@ impl RunResult {
                     (0..monitored.exporters.len()).filter_map(last_of)
                 });
                 let error = last_samples.find_map(|sample| sample.error.clone());
-                notes.push(error.map_or(RunNote::NoEnergy(lack), RunNote::EnergyUnread));
+                notes.push(error.map_or(ServerNote::NoEnergy(lack), ServerNote::EnergyUnread));
             }
         }
         if self.facts.shard.is_none() {

@@ -127,7 +127,7 @@ fn tokens_that_may_have_been_withheld_before_the_text_leave_the_pace_unknown() {
 
 fn notes(summary: Summary) -> Vec<String> {
     let notes = RunResult { summary, ..RunResult::default() }.later_notes();
-    notes.iter().map(|note| note.kind().to_owned()).collect()
+    notes.iter().map(|note| note.kind.clone()).collect()
 }
 
 #[test]

@@ -11,9 +11,9 @@ use serde_json::Value;
 
 use super::secret_names::Secrecy;
 use super::{MASK, Secrets, masked_url};
-use crate::model::{Facts, Note};
+use crate::model::Facts;
 use crate::spec::config::CLASS;
-use crate::spec::{Command, Given, command_line};
+use crate::spec::{Given, command_line};
 
 /// The settings whose values are addresses.
 pub const URL_SETTINGS: [&str; 6] =
@@ -299,16 +299,12 @@ pub fn mask_facts(facts: &mut Facts, known: &Secrets) -> Secrets {
     if let Some(spec) = &mut facts.spec {
         let masked = masked_settings(spec.clone(), &all);
         if masked != *spec {
-            facts.command = Some(command_line(Command::Run, &masked));
+            facts.command = Some(command_line("run", &masked));
             *spec = masked;
         }
     }
     for note in &mut facts.notes {
-        let text = note.to_string();
-        let masked = all.clean_description(mask_urls(&text, &mut Secrets::default()));
-        if masked != text {
-            *note = Note::Recorded { kind: note.kind().to_owned(), text: masked };
-        }
+        note.text = all.clean_description(mask_urls(&note.text, &mut Secrets::default()));
     }
     all
 }

@@ -13,15 +13,15 @@ pub struct Data {
 
 impl Data {
     pub fn load(plan: &Plan, model: &str) -> Result<Self, RunError> {
-        let mut notes = plan.notes.clone();
+        let mut notes = Vec::from_iter(plan.notes.iter().cloned().map(Note::from));
         log::debug!("loading the tokenizer");
         let tokenizer = find_tokenizer(&plan.tokenizer, model, &mut notes)?;
         let usual = tokenizer.as_ref().map(|(_, tokenizer)| tokenizer);
-        let mut workload = match plan.classes.is_empty() {
+        let workload = match plan.classes.is_empty() {
             true => workload(plan, plan.load.wanted, usual)?,
             false => mixed(plan, usual)?,
         };
-        notes.extend(workload.take_notes());
+        notes.extend(workload.notes.iter().cloned().map(Note::from));
         Ok(Self { tokenizer, workload, notes })
     }
 }

@@ -57,7 +57,7 @@ impl<'a> Prepared<'a> {
         {
             return Err(RunError::TooFewRequests { total, ranks });
         }
-        notes.extend(usual_load(plan, total, &notes).map(Note::from));
+        notes.extend(usual_load(plan, total, &workload.notes).map(Note::from));
         let capacity = Capacity::reserve(plan, requests, workload.width)?;
         log::debug!("planned {requests:?} requests, with {capacity:?}");
 
@@ -103,14 +103,12 @@ impl<'a> Prepared<'a> {
 }
 
 /// A newcomer's first command gives no load, and may not expect the default.
-fn usual_load(plan: &Plan, total: Option<u64>, notes: &[Note]) -> Option<RunNote> {
+fn usual_load(plan: &Plan, total: Option<u64>, notes: &[WorkloadNote]) -> Option<RunNote> {
     let load = &plan.load;
     let is_limited =
         load.pace.is_scheduled() || load.max_concurrency.or(load.connections).is_some();
     let input = notes.iter().find_map(|note| match note {
-        Note::Workload(WorkloadNote::Lengths { input, .. }) => {
-            Some(*input.end()).filter(|it| it == input.start())
-        }
+        WorkloadNote::Lengths { input, .. } => Some(*input.end()).filter(|it| it == input.start()),
         _ => None,
     });
     let total = total.filter(|_| !plan.is_multi_turn);

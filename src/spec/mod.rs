@@ -22,6 +22,7 @@ pub mod values;
 mod written;
 
 use std::ffi::OsStr;
+use std::fmt::Display;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
@@ -242,7 +243,7 @@ impl RunSpec {
     }
 }
 
-pub fn command_line(command: Command, given: &Given) -> String {
+pub fn command_line(command: impl Display, given: &Given) -> String {
     format!("tokenwire {command} {}", flags(given))
 }
 
@@ -250,7 +251,8 @@ pub fn command_line(command: Command, given: &Given) -> String {
 pub fn flags(given: &Given) -> String {
     let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
     let flag = |(name, value): (&String, &Value)| {
-        let is_one = all_settings().any(|own| own.name == *name && own.arity == Arity::One);
+        // A list of numbers is one value with commas, as in `--metric-percentiles 50,99`.
+        let is_one = value.as_array().is_some_and(|items| items.iter().any(Value::is_number));
         let mut texts: Vec<_> = match value {
             Value::Bool(_) => return format!("--{name}"),
             Value::Array(items) => items.iter().map(text).collect(),

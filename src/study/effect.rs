@@ -2,7 +2,7 @@
 //! settings that were never used.
 
 use super::sweep::{Cell, Sweep};
-use crate::model::{FlagNote, Note, Output};
+use crate::model::{FlagNote, Output};
 use crate::run::plan::Plan;
 use crate::spec::RunSpec;
 
@@ -27,8 +27,8 @@ pub fn idle_list<'a>(sweep: &'a Sweep, base: &RunSpec) -> Option<&'a str> {
 /// A text that differs between two plans if `flag` makes them send differently.
 fn sending(plan: &Plan, flag: &str) -> String {
     let sends_no_limit = |plan: &Plan| {
-        let says_so = |note: &Note| {
-            matches!(note, Note::Flag(FlagNote::FixedOutputLimit(_) | FlagNote::NoOutputLimit))
+        let says_so = |note: &FlagNote| {
+            matches!(note, FlagNote::FixedOutputLimit(_) | FlagNote::NoOutputLimit)
         };
         plan.dialect.output == Output::Numbers || plan.notes.iter().any(says_so)
     };

@@ -98,7 +98,7 @@ use self::ranges::Ranges;
 use self::reuse::Reuse;
 use self::session::{Script, Session};
 use crate::api::{Input, Prompt, Text};
-use crate::model::{Lengths, Nanos, Note, PrefixUse, SequenceDistribution, WorkloadNote, digest};
+use crate::model::{Lengths, Nanos, PrefixUse, SequenceDistribution, WorkloadNote, digest};
 
 /// A generator whose output does not change between releases of `rand`.
 type Rng = rand::rngs::Xoshiro256PlusPlus;
@@ -266,10 +266,6 @@ pub struct Workload {
 }
 
 impl Workload {
-    pub fn take_notes(&mut self) -> Vec<Note> {
-        self.notes.drain(..).map(Note::from).collect()
-    }
-
     fn endless(samples: impl Iterator<Item = Sample> + Send + 'static, ranges: Ranges) -> Self {
         Self {
             samples: Box::new(samples),

@@ -7,7 +7,7 @@ use std::ffi::OsString;
 use std::time::Duration;
 use std::{fmt, io};
 
-pub use self::result::{Latency, Note, Results, RunResult, Statistic};
+pub use self::result::{Latency, Results, RunResult, Statistic};
 pub use self::spec::RunSpec;
 use super::spec_of;
 use crate::formats::printable;

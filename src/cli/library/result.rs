@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use crate::formats::Report;
-use crate::model::{self, Figure, Metric, Nanos, Total};
+use crate::model::{self, Figure, Metric, Nanos, Note, Total};
 
 /// What [`Benchmark::run`](crate::Benchmark::run) gives.
 pub type Results = RunResult;
@@ -33,16 +33,6 @@ pub enum Statistic {
     Median,
     /// From 0 to 100.
     Percentile(f64),
-}
-
-/// Something to know about a run.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Note {
-    /// As under `note_kinds` in the result's JSON.
-    pub kind: String,
-    /// Its words, which may change between releases.
-    pub text: String,
 }
 
 /// What a run found. It displays as the summary that the program prints.
@@ -101,8 +91,7 @@ impl RunResult {
 
     /// What the reader of these figures should know.
     pub fn notes(&self) -> Vec<Note> {
-        let notes = self.result.all_notes().into_iter();
-        notes.map(|note| Note { kind: note.kind().to_owned(), text: note.to_string() }).collect()
+        self.result.all_notes()
     }
 
     /// A figure such as `ttft.p99`, or any number of the result by its key, in that key's unit.

@@ -2,13 +2,11 @@
 
 use std::fmt;
 
-use crate::model::{EnergyTrouble, FlushRefusal, MetricsTrouble, RunNote};
+use crate::model::{EnergyTrouble, FlushRefusal, MetricsTrouble, RunNote, ServerNote};
 
 impl fmt::Display for RunNote {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const ENABLE: &str = "Start the server with its profiler enabled.";
-        const EVERY_REPLICA: &str = "Give each replica's own address to --base-url, or give \
-            --server-metrics a page that covers them all.";
         match self {
             Self::NoTokenizer { cause } => {
                 f.write_str(
@@ -43,6 +41,27 @@ impl fmt::Display for RunNote {
                 f,
                 "{origin} has not answered /stop_profile yet. Check that its profiler has stopped."
             ),
+            Self::UsualLoad { requests, input } => {
+                let length = input.map(|input| format!(" of {input} tokens")).unwrap_or_default();
+                write!(
+                    f,
+                    "All {requests} prompts{length} will be sent at once. --max-concurrency or \
+                     --request-rate paces them, and --num-prompts sets how many."
+                )
+            }
+            Self::ConnectionsNotReused => f.write_str(
+                "The server closes connections after one reply without saying so, so they were not \
+                 reused. Connecting is outside TTFT.",
+            ),
+        }
+    }
+}
+
+impl fmt::Display for ServerNote {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const EVERY_REPLICA: &str = "Give each replica's own address to --base-url, or give \
+            --server-metrics a page that covers them all.";
+        match self {
             Self::ServerMetricsUnread(trouble) => write!(
                 f,
                 "The server's metrics were not read: {trouble}. Give --server-metrics their URL; llama.cpp needs --metrics."
@@ -88,11 +107,6 @@ impl fmt::Display for RunNote {
                 "The server's metrics count {counted} output tokens where the run explains about \
                  {expected}, so they mostly describe other traffic, or mix the pages of several replicas."
             ),
-            Self::UsualLoad { requests, input } => {
-                let length = input.map(|input| format!(" of {input} tokens")).unwrap_or_default();
-                write!(f, "All {requests} prompts{length} will be sent at once. --max-concurrency or \
-                     --request-rate paces them, and --num-prompts sets how many.")
-            }
             Self::EnergyUnread(trouble) => write!(f, "There is no energy figure, since {trouble}. Check --gpu-metrics."),
             Self::NoEnergy(lack) => write!(f, "There is no energy figure, since {lack}."),
             Self::EnergyOfAPart { cover } => write!(f,
@@ -100,10 +114,6 @@ impl fmt::Display for RunNote {
             Self::OtherGpus { shown, given } => write!(f,
                 "The energy is that of the {shown} GPUs that --gpu-metrics shows, but --gpus is {given}. \
                  --gpu-ids picks some, and --gpu-metrics takes an exporter for each machine."),
-            Self::ConnectionsNotReused => f.write_str(
-                "The server closes connections after one reply without saying so, so they were not \
-                 reused. Connecting is outside TTFT.",
-            ),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::formats::notes::with_kinds;
+use crate::model::with_kinds;
 use crate::model::{Failure, LoopStats, Note, RunResult, Stop, WallTime};
 
 #[derive(Default, Serialize, Deserialize)]
@@ -45,7 +45,7 @@ impl Ending {
             records: 0,
             stopped: result.stop.clone().map(Stopped),
             notes: result.notes.clone(),
-            note_kinds: result.notes.iter().map(|note| note.kind().to_owned()).collect(),
+            note_kinds: result.notes.iter().map(|note| note.kind.clone()).collect(),
             rate_changes: result.rate_changes.clone(),
             audit: Some(audit),
         }

@@ -4,8 +4,8 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
-use crate::formats::notes::with_kinds;
-use crate::model::{Facts, Note};
+use crate::model::Facts;
+use crate::model::with_kinds;
 
 #[derive(Serialize)]
 struct Run<'a> {
@@ -15,7 +15,8 @@ struct Run<'a> {
 }
 
 pub fn serialize<S: Serializer>(facts: &Option<Box<Facts>>, out: S) -> Result<S::Ok, S::Error> {
-    let run = |facts| Run { facts, note_kinds: facts.notes.iter().map(Note::kind).collect() };
+    let run =
+        |facts| Run { facts, note_kinds: facts.notes.iter().map(|note| &*note.kind).collect() };
     facts.as_deref().map(run).serialize(out)
 }
 
@@ -41,7 +42,7 @@ mod tests {
         let released = json!({ "notes": written["notes"] });
         for (run, kind) in [(written, "unknown_settings"), (released, "recorded")] {
             let read = &deserialize(run).unwrap().unwrap().notes[0];
-            assert_eq!((read.to_string(), read.kind()), (note.to_string(), kind));
+            assert_eq!((read.to_string(), read.kind.as_str()), (note.to_string(), kind));
         }
     }
 }

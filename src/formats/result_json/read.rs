@@ -9,9 +9,9 @@ use serde_json::Value;
 use super::stop_name;
 use super::stream::{Document, Documents, finite};
 use crate::formats::ReadError;
-use crate::formats::notes::with_kinds;
 use crate::formats::read_error::{check_schema, unreadable};
 use crate::metrics::Columns;
+use crate::model::with_kinds;
 use crate::model::{
     Backlog, Cause, Facts, Failure, FailureClass, FailureGroup, FailureKind, Figure, GoodputLimits,
     Nanos, Note, Pace, Ramp, Rate, RunResult, Selection, Shortfall, Source, Stop, Tokens, Total,

@@ -5,8 +5,8 @@ use serde_json::{Map, Value, json};
 use super::stop_name;
 use crate::formats::{Report, SCHEMA};
 use crate::model::{
-    Audit, Band, Class, Distribution, Figure, Group, GroupKey, Metric, Nanos, NetworkFigures, Note,
-    Rank, Series, Statistic, Tail,
+    Audit, Band, Class, Distribution, Figure, Group, GroupKey, Metric, Nanos, NetworkFigures, Rank,
+    Series, Statistic, Tail,
 };
 
 impl Report<'_> {
@@ -62,7 +62,7 @@ impl Report<'_> {
             "audit": audit(&summary.audit),
             "network": network(&summary.network),
             "notes": notes,
-            "note_kinds": notes.iter().map(Note::kind).collect::<Vec<_>>(),
+            "note_kinds": notes.iter().map(|note| &note.kind).collect::<Vec<_>>(),
         })
     }
 

@@ -13,8 +13,8 @@ pub use page::read_server_page;
 
 use crate::model::ServerSeries::{self, *};
 use crate::model::{
-    self, Gauge, MetricsTrouble, Monitored, Nanos, PageAddress, RunNote, SamplePhase,
-    ServerFigures, ServerPage, ServerSample, Speculation, Total,
+    self, Gauge, MetricsTrouble, Monitored, Nanos, PageAddress, SamplePhase, ServerFigures,
+    ServerNote, ServerPage, ServerSample, Speculation, Total,
 };
 
 /// Pages are read this often, so a later sample stands for that many of these periods.
@@ -40,7 +40,7 @@ pub fn server_figures(
     processes: &[(&Monitored, &[ServerSample])],
     traffic: Traffic,
     own_output: u64,
-    notes: &mut Vec<RunNote>,
+    notes: &mut Vec<ServerNote>,
 ) -> Option<ServerFigures> {
     let is_implied = processes.iter().all(|(monitored, _)| monitored.servers_are_implied);
     let trouble = processes.iter().find_map(|(_, samples)| trouble_of(samples));
@@ -49,8 +49,10 @@ pub fn server_figures(
     // A sum that lacks one server would be wrong.
     if !tracks.iter().any(is_known) || tracks.iter().any(|track| track.scrapes.is_empty()) {
         notes.push(match is_implied {
-            true => RunNote::NoAcceptance(trouble),
-            false => RunNote::ServerMetricsUnread(trouble.unwrap_or(MetricsTrouble::NoKnownMetric)),
+            true => ServerNote::NoAcceptance(trouble),
+            false => {
+                ServerNote::ServerMetricsUnread(trouble.unwrap_or(MetricsTrouble::NoKnownMetric))
+            }
         });
         return None;
     }
@@ -59,21 +61,22 @@ pub fn server_figures(
     let is_approximate = |total| approximate.clone().any(|it| *it == total);
     let [rate, length] =
         [Total::SpecDecodeAcceptanceRate, Total::SpecDecodeAcceptanceLength].map(is_approximate);
-    notes.extend((rate || length).then_some(RunNote::ApproximateAcceptance { rate, length }));
+    notes.extend((rate || length).then_some(ServerNote::ApproximateAcceptance { rate, length }));
     if is_implied && figures.speculation.is_none() {
-        notes.push(RunNote::NoAcceptance(trouble));
+        notes.push(ServerNote::NoAcceptance(trouble));
         return Some(figures);
     }
-    notes.extend(trouble.map(RunNote::ServerMetricsIncomplete));
+    notes.extend(trouble.map(ServerNote::ServerMetricsIncomplete));
     let restarted = tracks.iter().find(|track| track.history.restarts > 0);
-    notes
-        .extend(restarted.map(|it| RunNote::ServerRestarted { origin: it.address.origin.clone() }));
+    notes.extend(
+        restarted.map(|it| ServerNote::ServerRestarted { origin: it.address.origin.clone() }),
+    );
     let short = figures.output_tokens.filter(|it| (*it as f64) < LEAST_SHARE * own_output as f64);
-    notes.extend(short.map(|counted| RunNote::MetricsOfAPart { counted, received: own_output }));
+    notes.extend(short.map(|counted| ServerNote::MetricsOfAPart { counted, received: own_output }));
     let most = MOST_OUTPUT.0 * traffic.output_tokens + MOST_OUTPUT.1;
     let surplus = figures.output_tokens.filter(|it| *it as f64 > most);
     let expected = traffic.output_tokens.round() as u64;
-    notes.extend(surplus.map(|counted| RunNote::MetricsOfOthers { counted, expected }));
+    notes.extend(surplus.map(|counted| ServerNote::MetricsOfOthers { counted, expected }));
     Some(figures)
 }
 
@@ -90,7 +93,7 @@ fn trouble_of(samples: &[ServerSample]) -> Option<MetricsTrouble> {
 fn tracks<'a>(
     processes: &[(&'a Monitored, &'a [ServerSample])],
     traffic: Traffic,
-) -> Result<Vec<Track<'a>>, RunNote> {
+) -> Result<Vec<Track<'a>>, ServerNote> {
     let mut by_address = BTreeMap::<&str, Track<'a>>::new();
     for (process, (monitored, samples)) in processes.iter().enumerate() {
         for (nth, address) in monitored.servers.iter().enumerate() {
@@ -101,7 +104,7 @@ fn tracks<'a>(
             let first = scrapes.iter().rposition(|it| it.phase == SamplePhase::Before);
             scrapes.drain(..first.unwrap_or_default());
             let history = History::of(&scrapes, traffic)
-                .map_err(|_| RunNote::MetricsOfReplicas { origin: address.origin.clone() })?;
+                .map_err(|_| ServerNote::MetricsOfReplicas { origin: address.origin.clone() })?;
             let track = Track { process, address, scrapes, history };
             if by_address.get(&*address.id).is_none_or(|held| held.merit() < track.merit()) {
                 by_address.insert(&address.id, track);

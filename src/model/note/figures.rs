@@ -1,10 +1,11 @@
 //! Notes on what a run's figures show.
 
+use super::Notable;
 use crate::model::{
     AckWaits, CpuLimit, CutTail, Discord, Figure, Metric, Mismatch, Nanos, Shard, Tokens,
 };
 
-#[derive(Clone, Debug, PartialEq, strum::IntoStaticStr, strum::VariantNames)]
+#[derive(Clone, Debug, PartialEq, strum::AsRefStr, strum::VariantNames)]
 #[strum(serialize_all = "snake_case")]
 pub enum FigureNote {
     OneRank(Shard),
@@ -104,6 +105,8 @@ pub enum FigureNote {
         value: f64,
     },
 }
+
+impl Notable for FigureNote {}
 
 /// Why the server's count of the input is likely to differ from the client's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

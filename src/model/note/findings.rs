@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
+use super::Notable;
 use crate::model::{FailureClass, Figure};
 
-#[derive(Clone, Debug, PartialEq, strum::IntoStaticStr)]
+#[derive(Clone, Debug, PartialEq, strum::AsRefStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum FindingNote {
     SweepLegend {
@@ -41,3 +42,5 @@ pub enum FindingNote {
         allowed: f64,
     },
 }
+
+impl Notable for FindingNote {}

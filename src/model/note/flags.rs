@@ -1,8 +1,9 @@
 //! Notes on how the settings were read.
 
+use super::Notable;
 use crate::model::{Nanos, Tokens};
 
-#[derive(Clone, Debug, PartialEq, strum::IntoStaticStr)]
+#[derive(Clone, Debug, PartialEq, strum::AsRefStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum FlagNote {
     NothingSaved,
@@ -31,6 +32,8 @@ pub enum FlagNote {
     OtherEndpointThanSglangs,
     OtherTextThanSglangs,
 }
+
+impl Notable for FlagNote {}
 
 /// A related benchmark tool.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,4 +1,4 @@
-//! What a user should know about a run. A note is a kind and its figures; `formats` has the words.
+//! What a user should know about a run, in the plain form that all features share.
 
 mod figures;
 mod findings;
@@ -8,81 +8,63 @@ mod run;
 mod shard_flaw;
 mod workload;
 
+use std::fmt;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
 pub use figures::{FigureNote, LengthCause};
 pub use findings::FindingNote;
 pub use flags::{FlagNote, Tool};
 pub use reading::ReadNote;
-pub use run::{FlushRefusal, MetricsTrouble, RunNote};
+pub use run::{FlushRefusal, MetricsTrouble, RunNote, ServerNote};
 pub use shard_flaw::ShardFlaw;
 pub use workload::WorkloadNote;
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum Note {
-    Flag(FlagNote),
-    Workload(WorkloadNote),
-    Run(RunNote),
-    Figure(FigureNote),
-    Finding(FindingNote),
-    Read(ReadNote),
-    /// One that was read from a file, in the words of the release that wrote it.
-    Recorded {
-        kind: String,
-        text: String,
-    },
+/// Something that the user should know, such as a flag that had no effect.
+///
+/// Each feature has its own enum of notes, which becomes this plain form when it leaves the feature.
+/// Files hold a note as its text alone, with the kinds in a list of their own.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Note {
+    /// The name by which programs know the note, as under `note_kinds` in a result's JSON.
+    pub kind: String,
+    /// The words for people. They may change between releases.
+    pub text: String,
 }
 
-impl Note {
-    /// One from a file that names no kinds.
-    pub fn recorded(text: String) -> Self {
-        Self::Recorded { kind: "recorded".to_owned(), text }
-    }
+/// A feature's enum of notes. `AsRef<str>` gives a note's kind, and `Display` its words.
+pub trait Notable: AsRef<str> + fmt::Display {}
 
-    /// What programs know it by.
-    pub fn kind(&self) -> &str {
-        match self {
-            Self::Flag(note) => <&str>::from(note),
-            Self::Workload(note) => <&str>::from(note),
-            Self::Run(note) => <&str>::from(note),
-            Self::Figure(note) => <&str>::from(note),
-            Self::Finding(note) => <&str>::from(note),
-            Self::Read(note) => <&str>::from(note),
-            Self::Recorded { kind, .. } => kind,
-        }
+impl<N: Notable> From<N> for Note {
+    fn from(note: N) -> Self {
+        Self { kind: note.as_ref().to_owned(), text: note.to_string() }
     }
 }
 
-impl From<FigureNote> for Note {
-    fn from(note: FigureNote) -> Self {
-        Self::Figure(note)
+impl fmt::Display for Note {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
     }
 }
 
-impl From<FindingNote> for Note {
-    fn from(note: FindingNote) -> Self {
-        Self::Finding(note)
+impl Serialize for Note {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        out.serialize_str(&self.text)
     }
 }
 
-impl From<ReadNote> for Note {
-    fn from(note: ReadNote) -> Self {
-        Self::Read(note)
+/// The kind is `recorded` until [`with_kinds`] supplies the real one.
+impl<'de> Deserialize<'de> for Note {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        String::deserialize(input).map(|text| Self { kind: "recorded".to_owned(), text })
     }
 }
 
-impl From<FlagNote> for Note {
-    fn from(note: FlagNote) -> Self {
-        Self::Flag(note)
+/// Gives notes that were read from a file the kinds that the file lists for them.
+pub fn with_kinds(notes: Vec<Note>, kinds: Vec<String>) -> Vec<Note> {
+    if notes.len() != kinds.len() {
+        return notes;
     }
-}
-
-impl From<WorkloadNote> for Note {
-    fn from(note: WorkloadNote) -> Self {
-        Self::Workload(note)
-    }
-}
-
-impl From<RunNote> for Note {
-    fn from(note: RunNote) -> Self {
-        Self::Run(note)
-    }
+    notes.into_iter().zip(kinds).map(|(note, kind)| Note { kind, ..note }).collect()
 }

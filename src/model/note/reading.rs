@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
+use super::Notable;
 use super::ShardFlaw;
 
-#[derive(Clone, Debug, PartialEq, strum::IntoStaticStr)]
+#[derive(Clone, Debug, PartialEq, strum::AsRefStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum ReadNote {
     UnknownSettings,
@@ -21,3 +22,5 @@ pub enum ReadNote {
     EnergyNotRecorded,
     FlawedShard(ShardFlaw),
 }
+
+impl Notable for ReadNote {}

@@ -2,9 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Notable;
 use crate::model::{EnergyTrouble, Failure, Tokens};
 
-#[derive(Clone, Debug, PartialEq, strum::IntoStaticStr)]
+#[derive(Clone, Debug, PartialEq, strum::AsRefStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum RunNote {
     /// With why the model's own could not be used, if it was tried.
@@ -28,6 +29,21 @@ pub enum RunNote {
     ProfilerStillStopping {
         origin: String,
     },
+    ConnectionsNotReused,
+    /// Nothing that was given limits the load.
+    UsualLoad {
+        requests: u64,
+        input: Option<Tokens>,
+    },
+}
+
+impl Notable for RunNote {}
+
+/// A note on the server's own metrics or on the GPUs' energy.
+#[derive(Clone, Debug, PartialEq, strum::AsRefStr)]
+#[cfg_attr(test, derive(strum::IntoStaticStr))]
+#[strum(serialize_all = "snake_case")]
+pub enum ServerNote {
     ServerMetricsUnread(MetricsTrouble),
     ServerMetricsIncomplete(MetricsTrouble),
     /// The dataset is one for speculative decoding. Without trouble, the metrics show no drafts.
@@ -54,12 +70,6 @@ pub enum RunNote {
         counted: u64,
         expected: u64,
     },
-    ConnectionsNotReused,
-    /// Nothing that was given limits the load.
-    UsualLoad {
-        requests: u64,
-        input: Option<Tokens>,
-    },
     EnergyUnread(MetricsTrouble),
     NoEnergy(EnergyTrouble),
     EnergyOfAPart {
@@ -70,6 +80,8 @@ pub enum RunNote {
         given: u32,
     },
 }
+
+impl Notable for ServerNote {}
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum FlushRefusal {

@@ -2,9 +2,10 @@
 
 use std::ops::RangeInclusive;
 
+use super::Notable;
 use crate::model::{Nanos, SequenceDistribution, Tokens};
 
-#[derive(Clone, Debug, PartialEq, strum::IntoStaticStr)]
+#[derive(Clone, Debug, PartialEq, strum::AsRefStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum WorkloadNote {
     /// Requests that generate nothing have no `output`. A conversation's input is each turn's own.
@@ -151,3 +152,5 @@ pub enum WorkloadNote {
         last_due: Nanos,
     },
 }
+
+impl Notable for WorkloadNote {}

@@ -10,7 +10,7 @@ use super::{Loops, Plan, PlanError, mix, redaction};
 use crate::api::{Ask, BodyOptions, Dialect, Input, LimitField, Limits, Prompt, Text};
 use crate::engine::{Policy, Timeouts};
 use crate::metrics::PcmFormat;
-use crate::model::{FlagNote, Metric, Nanos, Note, Output, Selection, Tokens};
+use crate::model::{FlagNote, Metric, Nanos, Output, Selection, Tokens};
 use crate::net::{Proxy, Secrets, Target, Trust};
 use crate::spec::{self, ClockChoice, LoraAssignment, RunSpec};
 use crate::sys;
@@ -140,7 +140,7 @@ impl Plan {
             pcm: PcmFormat::mono_16_bit(spec.body.audio_sample_rate.unwrap_or(24_000)),
             inputs: spec.inputs(),
             output,
-            notes: notes.into_iter().map(Note::from).collect(),
+            notes,
         })
     }
 }

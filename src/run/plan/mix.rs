@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::{Class, Plan, PlanError};
-use crate::model::{FlagNote, Note};
+use crate::model::FlagNote;
 use crate::spec::{self, RunSpec, Shape};
 use crate::workload::Wanted;
 
@@ -93,16 +93,16 @@ fn own_spec(class: &spec::Class, run: &RunSpec) -> Result<RunSpec, PlanError> {
 }
 
 /// A setting of the run counts as unused only if no class uses it.
-fn notes_of(classes: &[Class], given: &[spec::Class]) -> Vec<Note> {
+fn notes_of(classes: &[Class], given: &[spec::Class]) -> Vec<FlagNote> {
     let leaves = |class: &Class, flag: &String| {
         class.plan.notes.iter().any(|note| {
-            matches!(note, Note::Flag(FlagNote::DatasetFlagsUnused { flags, .. }) if flags.contains(flag))
+            matches!(note, FlagNote::DatasetFlagsUnused { flags, .. } if flags.contains(flag))
         })
     };
     let mut notes = Vec::new();
     for (class, given) in classes.iter().zip(given) {
         for mut note in class.plan.notes.iter().cloned() {
-            if let Note::Flag(FlagNote::DatasetFlagsUnused { flags, .. }) = &mut note {
+            if let FlagNote::DatasetFlagsUnused { flags, .. } = &mut note {
                 flags.retain(|flag| {
                     given.keys.contains_key(flag.trim_start_matches('-'))
                         || (flag != "--no-self-timed" && classes.iter().all(|it| leaves(it, flag)))

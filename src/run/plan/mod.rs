@@ -21,7 +21,7 @@ pub use self::error::PlanError;
 use crate::api::{BodyOptions, Dialect};
 use crate::engine::Policy;
 use crate::metrics::PcmFormat;
-use crate::model::{Nanos, Note, Pace, Selection, Shard, Slice, Tokens, WallTime};
+use crate::model::{FlagNote, Nanos, Pace, Selection, Shard, Slice, Tokens, WallTime};
 use crate::net::{Secrets, Target, Trust};
 use crate::spec::{ClockChoice, Given, Output, Scenario};
 use crate::workload::{Dataset, Models, Seeds, Wanted};
@@ -78,7 +78,7 @@ pub struct Plan {
     /// The settings that give this plan again, with secrets masked.
     pub given: Given,
     /// What the user should know about how the flags were read.
-    pub notes: Vec<Note>,
+    pub notes: Vec<FlagNote>,
 }
 
 #[derive(Clone)]

@@ -10,6 +10,7 @@ mod sweep;
 use std::collections::{BTreeSet, HashSet};
 
 use serde_json::{Value, json};
+use strum::VariantNames;
 
 pub use self::capacity::{capacity, outlook, trial_ruling};
 pub use self::chart::chart;
@@ -19,7 +20,7 @@ pub use self::sweep::sweep;
 use crate::formats::figure_value;
 use crate::formats::findings::{Remark, Row};
 use crate::formats::names::{COSTS, names};
-use crate::model::{Figure, FindingNote, RunResult, Statistic, Total};
+use crate::model::{Figure, FigureNote, FindingNote, Note, RunResult, Statistic, Total};
 use crate::study::{Measured, Setting};
 
 pub fn flags(settings: &[Setting]) -> String {
@@ -122,22 +123,36 @@ fn remarks<'a>(
             let is_new = causes.insert((label.clone(), class, &group.messages));
             remarks.extend(is_new.then(|| remark(leads[0], note.into())));
         }
-        let notes = result.all_notes().into_iter().filter(|note| topics.insert(note.topic()));
+        let notes = result.all_notes().into_iter().filter(|note| topics.insert(topic(note)));
         remarks.extend(notes.map(|note| remark(leads[1], note)));
     }
     remarks
 }
 
+/// Notes with one topic say the same of different runs: they are of one kind and, where a kind
+/// can be about several things, such as flags, about the same one.
+fn topic(Note { kind, text }: &Note) -> (String, String) {
+    if FigureNote::VARIANTS.contains(&kind.as_str()) && !kind.starts_with("assert") {
+        return (kind.clone(), String::new());
+    }
+    // A note that was read back has only its words to name its subject.
+    let is_amount = |word: &&str| {
+        let word = word.trim_matches(|c: char| c.is_ascii_punctuation());
+        word.parse::<f64>().is_ok() || matches!(word, "µs" | "ms" | "s")
+    };
+    (kind.clone(), text.split(' ').filter(|word| !is_amount(word)).collect())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Failure, FailureGroup, FigureNote, Note};
+    use crate::model::{Failure, FailureGroup};
 
     #[test]
     fn notes_merge_by_kind_and_subject_and_no_cause_of_failure_is_lost() {
         let run = |replies, flag: &str, message: &str| {
             let text = format!("{flag} is ignored for {replies} requests.");
-            let ignored = Note::Recorded { kind: "ignored_flag".to_owned(), text };
+            let ignored = Note { kind: "ignored_flag".to_owned(), text };
             let notes = vec![FigureNote::NoUsage { replies }.into(), ignored];
             let mut result = RunResult { notes, ..RunResult::default() };
             let Failure { class, message } = Failure::status(500, message.to_owned());
@@ -156,7 +171,7 @@ mod tests {
         let found =
             remarks(["At", "First at"], runs.iter().map(|(label, run)| (label.to_string(), run)));
         let found: Vec<_> =
-            found.iter().map(|it| (it.run.as_deref().unwrap(), it.note.kind())).collect();
+            found.iter().map(|it| (it.run.as_deref().unwrap(), it.note.kind.as_str())).collect();
         let expected = [
             ("At a", "failed_requests"),
             ("First at a", "no_usage"),
