@@ -9,33 +9,32 @@
 
 #![cfg_attr(not(feature = "unstable"), warn(missing_docs))]
 
-mod api;
+mod analysis;
 pub mod cli;
-mod cluster;
 mod engine;
-mod formats;
 mod metrics;
 mod mock;
-mod model;
 mod net;
+mod protocol;
+mod record;
+mod render;
 mod run;
-mod spec;
-mod study;
+mod studies;
 mod sys;
 pub mod wire;
 mod workload;
 
-pub use cli::library::{
+pub use crate::cli::library::{
     Benchmark, Error, Latency, MockServer, Results, RunResult, RunSpec, Statistic,
 };
-pub use model::Note;
+pub use crate::record::Note;
 
 /// For this crate's own tests, benchmarks and fuzz targets. It may change in any release.
 #[cfg(feature = "unstable")]
 #[doc(hidden)]
 pub mod unstable {
-    pub use crate::api::{Arrival, DIALECTS, Dialect, Limits, ReplyReader, Stage};
-    pub use crate::model::{
+    pub use crate::protocol::{Arrival, DIALECTS, Dialect, Limits, ReplyReader, Stage};
+    pub use crate::record::{
         AudioData, ByteCount, Failure, FailureKind, Instant, Nanos, Reply, Stamp, Tokens,
     };
     pub use crate::workload::read_every_way;

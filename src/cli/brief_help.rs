@@ -2,7 +2,7 @@
 
 use clap::Arg;
 
-use crate::spec::Command;
+use crate::run::config::Command;
 
 const COMMON: [(&str, &str); 18] = [
     ("base-url", "The server [default: http://127.0.0.1:8000]"),

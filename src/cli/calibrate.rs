@@ -6,15 +6,14 @@ use std::time::Duration;
 use clap::Args;
 use crossbeam_channel::Receiver;
 
-use super::Error;
+use super::error::Error;
 use super::terminal::{show, tell_saved};
-use crate::formats::Paths;
 use crate::mock::{MODEL, Mock, Options, Truth};
-use crate::model::{Nanos, Tokens};
+use crate::record::{Nanos, Tokens, values};
+use crate::render::files::Paths;
+use crate::run::config::RunSpec;
 use crate::run::plan::Plan;
-use crate::spec::{RunSpec, values};
-use crate::study::calibration::{Ladder, Load, Rig, SendTimes, TTFT, calibrate};
-use crate::study::findings::calibration as text;
+use crate::studies::calibrate::{self, Ladder, Load, Rig, SendTimes, TTFT, calibrate};
 use crate::sys;
 
 /// The mock logs a reply just after sending it.
@@ -76,11 +75,14 @@ impl CalibrateFlags {
             let plan = Plan { loops: loops.clone(), ..Plan::new(&spec)? };
             Ok::<_, Error>(MockRig { plan, truths, _mock: mock })
         };
-        show(text::heading());
-        let calibration = calibrate(ladder, start, |step| show(text::step(step)))?;
-        show(text::conclusion(&calibration, ladder));
+        show(calibrate::heading());
+        let calibration = calibrate(ladder, start, |step| show(calibrate::step(step)))?;
+        show(calibrate::conclusion(&calibration, ladder));
         if let Some(file) = html {
-            tell_saved("the page", &file.write(|out| text::page(&calibration, ladder).write(out))?);
+            tell_saved(
+                "the page",
+                &file.write(|out| calibrate::page(&calibration, ladder).write(out))?,
+            );
         }
         Ok(())
     }

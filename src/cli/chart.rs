@@ -4,16 +4,15 @@ use std::path::PathBuf;
 
 use clap::Args;
 
+use super::error::{Error, UsageError};
 use super::terminal::{show, tell_all_saved};
-use super::{Error, UsageError};
-use crate::cluster::record_files;
-use crate::formats::Paths;
-use crate::model::{GoodputLimits, Hardware, Metric, Nanos};
+use crate::analysis::chart::{self, Lines, Source};
+use crate::metrics::{GoodputLimits, Hardware, Metric, limits};
 use crate::net::Secrets;
 use crate::net::redaction::mask_description;
-use crate::spec::values;
-use crate::study::chart::{Lines, Source};
-use crate::study::findings;
+use crate::record::{Nanos, values};
+use crate::render::files::Paths;
+use crate::run::cluster::record_files;
 
 #[derive(Args)]
 pub struct ChartFlags {
@@ -24,7 +23,7 @@ pub struct ChartFlags {
     #[arg(long, value_name = "TEXT")]
     label: Vec<String>,
     /// Say which configuration serves the most with 99% of requests within each: ttft:500 tpot:50
-    #[arg(long, value_name = "METRIC:MS", num_args = 1.., value_parser = values::goodput_limit)]
+    #[arg(long, value_name = "METRIC:MS", num_args = 1.., value_parser = limits::goodput_limit)]
     goodput: Vec<(Metric, Nanos)>,
     /// One number for all files, or one for each: 1,2,8 [default: each run's own]
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = values::at_least_one::<u32>)]
@@ -58,7 +57,7 @@ impl ChartFlags {
         let svg = paths.claim_given(self.svg.as_ref(), "--svg")?;
         let csv = paths.claim_given(self.csv.as_ref(), "--csv")?;
         let json = paths.claim_given(self.json.as_ref(), "--json")?;
-        let found = findings::chart(&Lines::read(&sources, GoodputLimits::of(&self.goodput))?);
+        let found = chart::chart(&Lines::read(&sources, GoodputLimits::of(&self.goodput))?);
         let written = [
             html.map(|file| file.write(|out| found.page().write(out))),
             markdown.map(|file| file.write(|out| found.page().write_markdown(out))),

@@ -2,17 +2,17 @@
 
 use std::path::{Path, PathBuf};
 
+use super::error::Error;
+use super::spec_of;
 use super::terminal::{Terminal, interrupt_flag, show, tell_notes};
-use super::{Error, spec_of};
-use crate::cluster;
-use crate::formats::Explained;
+use crate::analysis::explain::{self, Collector, Explained};
+use crate::metrics::{Facts, RunResult};
 use crate::mock::{self, Mock};
-use crate::model::{Facts, Nanos, RunResult};
-use crate::run::plan::{Plan, redaction};
-use crate::run::{self, Caller, preview_text};
-use crate::spec::{Command, RunSpec};
-use crate::study::Study;
-use crate::study::explain::{self, Collector};
+use crate::record::Nanos;
+use crate::run::config::{Command, RunSpec};
+use crate::run::plan::{Plan, masking};
+use crate::run::{self, Caller, cluster, preview_text};
+use crate::studies::Study;
 
 const DEMO_TTFT: Nanos = Nanos::from_millis(50);
 const DEMO_ITL: Nanos = Nanos::from_millis(10);
@@ -53,7 +53,7 @@ pub fn study(command: Command, spec: &RunSpec) -> Result<(), Error> {
 pub fn print_config(command: Command, spec: &RunSpec) -> Result<(), Error> {
     let plan =
         if command == Command::Run { Plan::new(spec)? } else { Study::new(command, spec)?.sample };
-    show(redaction::config_file(spec, &plan.secrets));
+    show(masking::config_file(spec, &plan.secrets));
     Ok(())
 }
 

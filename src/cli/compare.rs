@@ -4,13 +4,12 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::Error;
+use super::error::Error;
 use super::terminal::{show, tell_all_saved};
-use crate::cluster::record_files;
-use crate::formats::Paths;
-use crate::spec::values;
-use crate::study::compare::{Comparison, Tolerance};
-use crate::study::findings;
+use crate::analysis::compare::{self, Comparison, Tolerance};
+use crate::metrics::limits;
+use crate::render::files::Paths;
+use crate::run::cluster::record_files;
 
 #[derive(Args)]
 pub struct CompareFlags {
@@ -19,7 +18,7 @@ pub struct CompareFlags {
     /// The run to judge
     b: PathBuf,
     /// Exit with status 4 if B is worse by more than this, beyond the noise: ttft.p99:5%
-    #[arg(long, value_name = "FIGURE:PERCENT", value_delimiter = ',', num_args = 1.., value_parser = |text: &str| values::tolerance(text).map(|(figure, share)| Tolerance { figure, share }))]
+    #[arg(long, value_name = "FIGURE:PERCENT", value_delimiter = ',', num_args = 1.., value_parser = |text: &str| limits::tolerance(text).map(|(figure, share)| Tolerance { figure, share }))]
     max_regression: Vec<Tolerance>,
     /// Write the comparison as JSON
     #[arg(long, value_name = "FILE")]
@@ -41,7 +40,7 @@ impl CompareFlags {
         let markdown = paths.claim_given(self.markdown.as_ref(), "--markdown")?;
         let paths = [&*self.a, &*self.b];
         let comparison = Comparison::read(paths, &self.max_regression)?;
-        let findings = findings::compare(&comparison, paths.map(|path| path.display().to_string()));
+        let findings = compare::compare(&comparison, paths.map(|path| path.display().to_string()));
         show(&findings);
         let written = [
             json.map(|file| file.write(|out| findings.write_json(out))),

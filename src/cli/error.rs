@@ -2,14 +2,14 @@
 
 use std::io;
 
-use crate::cluster::{LaunchError, ReportError};
-use crate::formats::OutputError;
-use crate::formats::ReadError;
+use crate::analysis::compare::CompareError;
+use crate::metrics::ReadError;
+use crate::render::files::OutputError;
 use crate::run::RunError;
+use crate::run::cluster::{LaunchError, ReportError};
+use crate::run::config::SpecError;
 use crate::run::plan::PlanError;
-use crate::spec::SpecError;
-use crate::study::StudyError;
-use crate::study::compare::CompareError;
+use crate::studies::StudyError;
 
 const FAILED: u8 = 1;
 const USAGE: u8 = 2;

@@ -4,12 +4,12 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::Error;
+use super::error::Error;
 use super::terminal::{show, tell_all_saved};
-use crate::cluster::record_files;
-use crate::formats::{Explained, Paths};
+use crate::analysis::explain::{self, Explained};
+use crate::render::files::Paths;
 use crate::run::RunError;
-use crate::study::explain;
+use crate::run::cluster::record_files;
 
 #[derive(Args)]
 pub struct ExplainFlags {

@@ -7,7 +7,7 @@ use clap::builder::{PossibleValue, TypedValueParser};
 use clap::{Arg, ArgAction, ArgMatches, Args};
 
 use super::spelling::Spelled;
-use crate::spec::{Arity, Command, RunSpec, Setting, SpecError};
+use crate::run::config::{Arity, Command, RunSpec, Setting, SpecError};
 
 #[derive(Args, Default)]
 #[command(next_help_heading = "Config file")]

@@ -8,12 +8,11 @@ use clap::Args;
 use crossbeam_channel::{never, select, unbounded};
 use serde::Serialize;
 
+use super::error::{Error, UsageError};
 use super::terminal::show;
-use super::{Error, UsageError};
-use crate::formats::{OutputError, Paths};
 use crate::mock::{Fault, MODEL, Mock, Options, Stepping};
-use crate::model::{Nanos, Tokens};
-use crate::spec::values;
+use crate::record::{Nanos, Tokens, values};
+use crate::render::files::{OutputError, Paths};
 
 #[derive(Args)]
 pub struct MockFlags {

@@ -8,7 +8,7 @@ mod compare;
 mod error;
 mod explain;
 mod flags;
-pub(crate) mod library;
+pub mod library;
 mod mock_flags;
 mod shortening;
 mod spelling;
@@ -24,15 +24,14 @@ use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 use self::calibrate::CalibrateFlags;
 use self::chart::ChartFlags;
 use self::compare::CompareFlags;
-pub(crate) use self::error::Error;
-use self::error::UsageError;
+use self::error::{Error, UsageError};
 use self::explain::ExplainFlags;
 use self::flags::{ConfigFlags, with_settings};
 use self::mock_flags::MockFlags;
 use self::spelling::Spelled;
 use crate::net::Secrets;
 use crate::net::redaction::mask_urls;
-use crate::spec::{self, RunSpec};
+use crate::run::config::{self, RunSpec};
 
 /// A benchmark client for LLM inference servers, with kernel-stamped token timing.
 #[derive(Parser)]
@@ -108,15 +107,15 @@ fn command() -> clap::Command {
 }
 
 /// `adjust` gets each subcommand that a spec describes.
-fn command_with(adjust: fn(clap::Command, spec::Command) -> clap::Command) -> clap::Command {
+fn command_with(adjust: fn(clap::Command, config::Command) -> clap::Command) -> clap::Command {
     let whole = |base, own| adjust(with_settings(base, own), own);
-    let root = <spec::Command as strum::VariantArray>::VARIANTS
+    let root = <config::Command as strum::VariantArray>::VARIANTS
         .iter()
         .fold(Cli::command(), |root, own| {
             root.mut_subcommand(own.to_string(), |base| whole(base, *own))
         });
     root.mut_subcommand("bench", |bench| {
-        bench.mut_subcommand("serve", |serve| whole(serve, spec::Command::Run))
+        bench.mut_subcommand("serve", |serve| whole(serve, config::Command::Run))
     })
 }
 
@@ -137,14 +136,14 @@ fn parse(
 pub(crate) fn spec_of(flags: impl IntoIterator<Item = OsString>) -> Result<RunSpec, Error> {
     match parse(["tokenwire", "run"].map(OsString::from).into_iter().chain(flags))? {
         (Command::Run(ConfigFlags { config, print_config: false }), matches, spelled) => {
-            Ok(flags::read(spec::Command::Run, &config, &matches, spelled)?)
+            Ok(flags::read(config::Command::Run, &config, &matches, spelled)?)
         }
         _ => Err(UsageError::OnlyForTheProgram("print-config").into()),
     }
 }
 
 fn dispatch(arguments: impl IntoIterator<Item = OsString>) -> Result<(), Error> {
-    use spec::Command::{Calibrate, Capacity, Report, Rounds, Run, Sweep};
+    use crate::run::config::Command::{Calibrate, Capacity, Report, Rounds, Run, Sweep};
     terminal::survive_file_limit()?;
     let (command, matches, spelled) = parse(arguments)?;
     let (command, flags) = match (command, spelled.dotted.keys().next()) {

@@ -3,7 +3,7 @@
 
 use std::ffi::OsString;
 
-use crate::spec::relatives;
+use crate::run::config::relatives;
 
 /// Blocks of commands, a colon, and the flags that they were released with. Never add to a block: a
 /// later release's flags are a further, lower rank in [`lengthen`].
@@ -48,7 +48,7 @@ mod tests {
 
     use super::*;
     use crate::cli::command;
-    use crate::spec::refused;
+    use crate::run::config::refused;
 
     const COMMANDS: [&str; 10] = [
         "run",

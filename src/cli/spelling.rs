@@ -6,9 +6,10 @@ use std::ffi::OsString;
 
 use serde_json::Value;
 
-use super::{UsageError, shortening};
-use crate::spec::refused;
-use crate::spec::relatives::Borrowed;
+use super::error::UsageError;
+use super::shortening;
+use crate::run::config::refused;
+use crate::run::config::relatives::Borrowed;
 
 /// What the spelling says that clap would not keep.
 #[derive(Default)]

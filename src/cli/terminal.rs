@@ -2,15 +2,18 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 
-use crate::formats::{OutputError, Report, Saved, Written, printable};
-use crate::model::{Nanos, Note};
-use crate::run::{Listener, RunError};
-use crate::study::Audience;
+use crate::metrics::Report;
+use crate::record::{Nanos, Note};
+use crate::render::files::{OutputError, Written};
+use crate::render::printable;
+use crate::run::{Listener, RunError, Saved};
+use crate::studies::Audience;
 use crate::sys;
 use crate::sys::errand::Errand;
 

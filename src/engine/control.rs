@@ -1,9 +1,10 @@
 //! The reasons to stop early, shared by all loops of a run.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
 
-use crate::model::{Failure, Record};
+use crate::record::{Failure, Record};
 
 /// If this many requests, the first ones, all fail alike before any token, the run is hopeless.
 pub const OPENING_REQUESTS: u64 = 20;

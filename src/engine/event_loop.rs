@@ -6,17 +6,13 @@ use std::net::SocketAddr;
 use crossbeam_channel::Sender;
 
 use super::Config;
-use super::admission::Admission;
-use super::agenda::Agenda;
+use super::connection::Pool;
 use super::control::Control;
-use super::dispatch::{Dispatch, IDLE_BEAT};
-use super::handover::Handover;
-use super::intake::Intake;
-use super::pool::Pool;
-use super::vigil::{HEARTBEAT, NAP};
-use crate::model::{Failure, FailureKind, Instant, LoopStats, Nanos, Record};
+use super::poll_pacer::{HEARTBEAT, NAP};
+use super::schedule::{Admission, Agenda, Dispatch, Handover, IDLE_BEAT, Intake};
+use crate::record::{Failure, FailureKind, Instant, LoopStats, Nanos, Record};
 use crate::sys::{Host, MAX_EVENTS, Os, Readiness, Ring};
-use crate::workload::session::Orders;
+use crate::workload::sessions::Orders;
 
 /// How long sending, connecting or chores may keep the loop from reading.
 const SLICE: Nanos = Nanos::from_micros(100);

@@ -14,37 +14,21 @@
 //!
 //! Logs name a failure only by its class, since its message may hold a server's words.
 
-mod admission;
-mod agenda;
-mod clock;
 mod connection;
 mod control;
-mod dispatch;
 mod event_loop;
-mod handover;
-mod intake;
-mod job;
-mod join;
-mod passage;
-mod pool;
-mod reading;
-mod reuse;
-mod tap;
+mod poll_pacer;
+mod schedule;
+mod stamps;
 #[cfg(test)]
 mod tests;
-mod transport;
-mod upload;
-mod vigil;
-mod window;
 
-pub use control::{Control, OPENING_REQUESTS};
-pub use event_loop::{Engine, Phase};
-pub use handover::{Handover, as_warm_up};
-pub use intake::{Feeder, Intake, intake};
-
-use crate::api::{Dialect, Limits};
-use crate::model::Nanos;
+pub use self::control::{Control, OPENING_REQUESTS};
+pub use self::event_loop::{Engine, Phase};
+pub use self::schedule::{Feeder, Handover, Intake, as_warm_up, intake};
 use crate::net::Route;
+use crate::protocol::{Dialect, Limits};
+use crate::record::Nanos;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Timeouts {

@@ -6,22 +6,21 @@ use std::time::Duration;
 use crossbeam_channel::{Receiver, TryRecvError};
 
 use super::Modalities;
-use super::audio::{AudioFigures, PcmFormat};
-use super::audit::Auditor;
-use super::extras::Extras;
-use super::figures::Figures;
-use super::gaps::Gaps;
+use super::audit::{Auditor, NetworkWatch};
+use super::counts::Counts;
+use super::facts::Facts;
+use super::figure::Statistic;
 use super::groups::Groups;
-use super::network::NetworkWatch;
-use super::output::{self, CountTokens};
+use super::latency::{self, Distribution, Extras, Samples, Timeline};
+use super::metric::Metric;
+use super::request::{self, AudioFigures, CountTokens, Figures, Gaps, PcmFormat};
+use super::rows::{Detail, Ordered, Row};
 use super::sessions::Sessions;
-use super::steady;
-use super::timeline::Timeline;
-use crate::model::{
-    Counts, Detail, Distribution, Facts, Failure, FailureKind, Instant, LoopStats, Metric, Nanos,
-    Ordered, Origin, Outcome, Record, Row, Samples, Statistic, Summary, Tokens,
-};
+use super::summary::Summary;
 use crate::net::Secrets;
+use crate::record::{
+    Failure, FailureKind, Instant, LoopStats, Nanos, Origin, Outcome, Record, Tokens,
+};
 use crate::sys::Courtesy;
 
 /// The aggregator sleeps instead of waiting on the channel, so that no send has to wake it.
@@ -176,7 +175,7 @@ impl<'a> Aggregator<'a> {
         if let Some(Cow::Owned(reason)) = &mut record.reply.finish_reason {
             *reason = secrets.clean_message(reason);
         }
-        let output = output::settle(&mut record, count_tokens);
+        let output = request::settle(&mut record, count_tokens);
         let figures = Figures::of(&record, output, audio);
         self.add_measured(record, figures, observer);
     }
@@ -279,7 +278,7 @@ impl<'a> Aggregator<'a> {
             || source.rows.iter().filter(|row| row.membership.opens_sample).filter_map(Row::start);
         let sending =
             starts().max().map(|last| last - self.origin).filter(|span| *span > Nanos::ZERO);
-        let run = steady::Run {
+        let run = latency::Run {
             facts,
             counts: &self.counts,
             rows: &source.rows,

@@ -1,6 +1,8 @@
 //! What the tokens took: GPUs, money and energy. Each figure charges all of it to one kind of token.
 
-use crate::model::{Energy, Figure, Hardware, Summary, Total};
+use super::figure::{Figure, Total};
+use super::server::{Energy, Hardware};
+use super::summary::Summary;
 
 type Rates = [Option<f64>; 3];
 type Figures = Vec<(Figure, Option<f64>)>;

@@ -1,31 +1,69 @@
 //! Counts each request.
 
-use super::Figures;
-use crate::model::{
-    ClipLength, Counts, Discord, Failure, Mismatch, Nanos, Outcome, Record, Tokens,
-};
+use std::collections::BTreeMap;
 
-/// Messages often hold a request's own numbers, so only this many are kept for a class.
-const MAX_MESSAGES: usize = 3;
-/// Further finish reasons are counted together.
-const MAX_REASONS: usize = 32;
+use serde::{Deserialize, Serialize};
 
-impl Discord {
-    pub fn tokens_per_event(self) -> f64 {
-        self.tokens.as_f64() / self.token_events as f64
-    }
+use super::request::Figures;
+use crate::record::{ClipLength, Failure, FailureClass, Nanos, Outcome, Record, Tokens};
+
+#[derive(Clone, Debug, Default)]
+pub struct Counts {
+    pub completed: u64,
+    pub failed: u64,
+    pub interrupted: u64,
+    /// Closed on purpose.
+    pub cancelled: u64,
+    pub failures: BTreeMap<FailureClass, FailureGroup>,
+    /// Those of the failed that were too long for the model.
+    pub overflows: u64,
+    pub replays: u64,
+    pub retries: u64,
+    /// Attempts that got status 429 or 503, retried or not.
+    pub throttled: u64,
+    pub input_tokens: Tokens,
+    pub output_tokens: Tokens,
+    /// Absent unless the server reports them.
+    pub cached_tokens: Option<Tokens>,
+    /// Input tokens in a prefix that was shared on purpose, and those of them that were sent before.
+    pub prefix_tokens: Tokens,
+    pub repeated_prefix_tokens: Tokens,
+    /// The client's own count of the input, which the two above are part of.
+    pub asked_input_tokens: Tokens,
+    /// Texts embedded or ranked.
+    pub sequences: u64,
+    /// Of the requests that had audio transcribed.
+    pub input_audio: Nanos,
+    pub audio_duration: Nanos,
+    pub audio_frames: u64,
+    /// Replies whose audio was compressed, so that its duration is unknown.
+    pub compressed_audio: u64,
+    /// Requests of sessions that ended early.
+    pub unsent_turns: u64,
+    pub token_events: u64,
+    /// How many requests' output was counted in each way.
+    pub output_sources: BTreeMap<CountSource, u64>,
+    /// Requests whose input the server counted.
+    pub inputs_from_usage: u64,
+    pub input_mismatch: Mismatch,
+    pub output_short: Mismatch,
+    pub output_long: Mismatch,
+    /// Requests whose tokens all came at once.
+    pub without_pace: u64,
+    pub cross_check: CrossCheck,
+    /// Of every success, and of the failures that had one.
+    pub finish_reasons: BTreeMap<String, u64>,
+    /// Prompts or conversations that were begun.
+    pub samples: u64,
+    /// Requests whose body the server left open after it had finished.
+    pub lingered: u64,
 }
 
-impl Mismatch {
-    /// The mean lengths asked for and got.
-    pub fn means(&self) -> (f64, f64) {
-        let mean = |total: Tokens| total.as_f64() / self.requests as f64;
-        (mean(self.asked), mean(self.got))
-    }
+impl Counts {
+    pub const NO_REASON: &str = "none";
 
-    fn add(&mut self, asked: Tokens, got: Tokens) {
-        *self =
-            Self { requests: self.requests + 1, asked: self.asked + asked, got: self.got + got };
+    pub fn requests(&self) -> u64 {
+        self.completed + self.failed + self.interrupted + self.cancelled
     }
 }
 
@@ -121,3 +159,76 @@ impl Counts {
         }
     }
 }
+
+#[derive(Clone, Debug, Default)]
+pub struct FailureGroup {
+    pub count: u64,
+    pub messages: Vec<String>,
+}
+
+/// Requests whose length differed from the one asked for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Mismatch {
+    pub requests: u64,
+    pub asked: Tokens,
+    pub got: Tokens,
+}
+
+impl Mismatch {
+    /// The mean lengths asked for and got.
+    pub fn means(&self) -> (f64, f64) {
+        let mean = |total: Tokens| total.as_f64() / self.requests as f64;
+        (mean(self.asked), mean(self.got))
+    }
+
+    fn add(&mut self, asked: Tokens, got: Tokens) {
+        *self =
+            Self { requests: self.requests + 1, asked: self.asked + asked, got: self.got + got };
+    }
+}
+
+/// Where a count of tokens came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Default, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CountSource {
+    #[default]
+    Usage,
+    Tokenizer,
+    Events,
+}
+
+/// The replies in which events and tokens differ in one way.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Discord {
+    pub requests: u64,
+    pub token_events: u64,
+    pub tokens: Tokens,
+}
+
+impl Discord {
+    pub fn tokens_per_event(self) -> f64 {
+        self.tokens.as_f64() / self.token_events as f64
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct CrossCheck {
+    /// Each event holds a token at least, so one of the two is wrong.
+    pub more_events_than_tokens: Discord,
+    /// The text has far fewer tokens, so some were withheld or never made.
+    pub more_tokens_than_text: Discord,
+    /// Events hold several tokens each.
+    pub packed: Discord,
+    /// Those of them without a running usage to say which tokens came when.
+    pub packed_without_running_usage: Discord,
+    pub unstreamed_reasoning: Discord,
+    /// Those of them whose usage does not say how much that was, so that their text had to.
+    pub estimated_reasoning: Discord,
+    /// Their TTFT is that of an empty event, which the output count needed.
+    pub opened_by_empty_event: Discord,
+}
+
+/// Messages often hold a request's own numbers, so only this many are kept for a class.
+const MAX_MESSAGES: usize = 3;
+/// Further finish reasons are counted together.
+const MAX_REASONS: usize = 32;

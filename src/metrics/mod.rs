@@ -1,60 +1,65 @@
 //! The aggregator, and every formula. Only successful requests enter a figure.
 
 mod aggregator;
-mod audio;
 mod audit;
-mod columns;
-mod confidence;
 mod cost;
 mod counts;
-mod course;
-mod cross_check;
-mod distribution;
-mod doubt;
-mod drift;
-mod energy;
-mod extras;
-mod figures;
-mod gaps;
+mod facts;
+mod figure;
 mod groups;
-mod journal;
-mod network;
-#[cfg(test)]
-mod network_tests;
-mod notes;
-mod output;
-mod recent;
-#[cfg(test)]
-mod reply_tests;
+mod latency;
+pub mod limits;
+mod metric;
+pub mod names;
+mod note;
+mod note_rules;
+mod read_error;
+mod records;
+mod report;
+mod request;
+mod result;
+mod result_json;
 mod rows;
-mod samples;
+mod selection;
 mod server;
 mod sessions;
-mod shortfall;
-mod steady;
-#[cfg(test)]
-mod steady_tests;
 mod summary;
-mod survival;
-mod telemetry;
 #[cfg(test)]
 mod tests;
-mod timeline;
+mod verdict;
 
-pub use aggregator::{Aggregator, Both, Observer, Setting};
-pub use audio::{AudioFigures, PcmFormat, Sound};
-pub use columns::Columns;
-pub use confidence::{Estimate, NORMAL_99};
-pub use cost::{cost_figures, speed_per_user};
-pub use course::RequestSpan;
-pub use energy::read_gpu_page;
-pub use figures::Figures;
-pub use gaps::{gaps, longest_gap};
-pub use journal::{Backoff, Journal};
-pub use network::DELAYED_ACK;
-pub use recent::{Glance, Recent};
-pub use samples::percent_of_nines;
-pub use server::{SERVER_PERIOD, read_server_page};
+pub use self::aggregator::{Aggregator, Both, Observer, Setting};
+pub use self::audit::{Cause, Clock, DELAYED_ACK, NoPackets, Shortfall};
+pub use self::cost::{cost_figures, speed_per_user};
+pub use self::counts::Counts;
+#[cfg(test)]
+pub use self::counts::FailureGroup;
+pub use self::facts::{Class, Facts, mask_facts};
+pub use self::figure::{Figure, Statistic, Total};
+pub use self::latency::{Backlog, Distribution, Estimate, Glance, NORMAL_99, Recent, Samples};
+pub use self::metric::Metric;
+pub use self::note::FigureNote;
+pub use self::read_error::{ReadError, check_schema, unreadable};
+pub use self::records::{
+    Ending, Line, ReadNote, RecordReader, RecordWriter, ShardFlaw, Shards, holds_records,
+};
+pub use self::report::Report;
+pub use self::request::{Figures, PcmFormat, gaps};
+pub use self::result::{Rank, RunResult, Source, Stop};
+#[cfg(test)]
+pub use self::result_json::Columns;
+pub use self::result_json::{
+    Documents, bad_result, documents, figure_value, finite, read_result, result_of, stop_name,
+    whole, with_samples,
+};
+pub use self::rows::Row;
+pub use self::selection::{GoodputLimits, Selection};
+pub use self::server::{
+    Backoff, GpuReading, GpuSample, Hardware, Journal, MetricsTrouble, Monitored, PageAddress,
+    SERVER_PERIOD, SamplePhase, ServerPage, ServerSample, Telemetry, read_gpu_page,
+    read_server_page,
+};
+pub use self::summary::Summary;
 
 /// What a reply must hold to succeed, beyond what its dialect demands.
 #[derive(Clone, Copy, Debug, Default)]

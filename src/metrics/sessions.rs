@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 
-use super::survival::{self, Observation, Times};
-use crate::model::{Instant, Nanos, Record, SessionFigures};
+use super::groups::SessionFigures;
+use super::latency::{self, Observation, Times};
+use crate::record::{Instant, Nanos, Record};
 
 /// From a request's or a session's start to its end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -88,7 +89,7 @@ impl Sessions {
         let has_cut = self.closed.iter().any(|session| session.ending == Ending::Unfinished);
         let cutoff = self.cutoff.filter(|_| has_cut).map(|cutoff| cutoff.min(run_end));
         let observations = self.closed.iter().map(|session| session.observe(cutoff));
-        let [time, active_time] = survival::estimate(observations.collect(), percents);
+        let [time, active_time] = latency::estimate(observations.collect(), percents);
         let completed =
             self.closed.iter().filter(|it| it.ending == Ending::Completed).count() as u64;
         (self.begun > 0).then_some(SessionFigures {
@@ -150,7 +151,7 @@ impl Closed {
 mod tests {
     use super::*;
     use crate::metrics::tests::ms;
-    use crate::model::{InSession, Outcome};
+    use crate::record::{InSession, Outcome};
 
     fn record(sample: u64, steps: u32, [start, end]: [u64; 2]) -> Record {
         let mut record = Record { end: Instant(ms(end)), ..Record::default() };

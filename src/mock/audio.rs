@@ -3,7 +3,7 @@
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 
-use crate::model::Tokens;
+use crate::record::Tokens;
 
 const FRAMES_PER_SECOND: u32 = 24_000;
 const FRAME_BYTES: u16 = 2;

@@ -7,7 +7,7 @@ use std::collections::{BinaryHeap, HashSet};
 
 use super::Options;
 use super::request::Generation;
-use crate::model::{Instant, Nanos, Tokens, digest};
+use crate::record::{Instant, Nanos, Tokens, digest};
 
 const BLOCK_TOKENS: usize = 16;
 /// A fuller cache is emptied.

@@ -23,7 +23,7 @@ use self::server::Server;
 #[cfg(test)]
 pub use self::stepping::Engine;
 pub use self::stepping::{StepTruth, Stepping};
-use crate::model::{FailureClass, Nanos, Tokens, WallTime};
+use crate::record::{FailureClass, Nanos, Tokens, WallTime};
 
 pub const MODEL: &str = "mock";
 

@@ -8,7 +8,7 @@ use super::MODEL;
 use super::reply::words;
 use super::request::Generation;
 use super::route::Native;
-use crate::model::Nanos;
+use crate::record::Nanos;
 
 const EMBEDDING: [f64; 8] = [0.5, -0.5, 0.25, -0.25, 0.5, -0.25, 0.25, 0.0];
 

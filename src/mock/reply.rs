@@ -12,7 +12,7 @@ use super::native::Script;
 use super::request::Generation;
 use super::route::{Native, Route};
 use super::{Fault, MODEL, Options, Truth, audio};
-use crate::model::{EscapedText, FailureClass, FailureKind, Instant, Nanos, Tokens, WallTime};
+use crate::record::{EscapedText, FailureClass, FailureKind, Instant, Nanos, Tokens, WallTime};
 
 /// One token each in the usual vocabularies.
 const WORDS: [&str; 8] = [" the", " river", " runs", " past", " a", " quiet", " town", " and"];

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::audio::MAX_SPOKEN;
 use super::route::{Native, Route};
-use crate::model::Tokens;
+use crate::record::Tokens;
 
 const MAX_REQUEST_BYTES: usize = 256 << 20;
 const USUAL_OUTPUT: Tokens = Tokens(16);

@@ -20,7 +20,7 @@ use super::reply::{self, Next, Reply};
 use super::request::{self, Asked};
 use super::stepping::{Engine, StepTruth};
 use super::{Fault, Options, Truth};
-use crate::model::{Failure, Instant, Nanos, WallTime};
+use crate::record::{Failure, Instant, Nanos, WallTime};
 use crate::sys;
 
 const LISTENER: Token = Token(0);

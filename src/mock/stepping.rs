@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 
 use serde::Serialize;
 
-use crate::model::{Instant, Nanos, Tokens, WallTime};
+use crate::record::{Instant, Nanos, Tokens, WallTime};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Stepping {

@@ -10,10 +10,9 @@ use regex::{Captures, Regex};
 use serde_json::Value;
 
 use super::secret_names::Secrecy;
-use super::{MASK, Secrets, masked_url};
-use crate::model::Facts;
-use crate::spec::config::CLASS;
-use crate::spec::{Given, command_line};
+use super::secrets::{MASK, Secrets};
+use super::url::masked_url;
+use crate::record::{CLASS, Given};
 
 /// The settings whose values are addresses.
 pub const URL_SETTINGS: [&str; 6] =
@@ -251,7 +250,7 @@ fn mask_settings(given: &mut Given, known: &Secrets, found: &mut Secrets) {
 }
 
 /// Applies `mask` to a text that no server gets, and then masks any `known` key in it.
-fn unsent(
+pub fn unsent(
     known: &Secrets,
     found: &mut Secrets,
     mask: impl FnOnce(&mut Secrets) -> String,
@@ -278,42 +277,12 @@ pub fn secrets_in(given: &Given) -> Secrets {
     found
 }
 
-/// Masks all that describes a run, whether it was just planned or read from a file. Returns `known`
-/// and the secrets that `facts` held, which the run's error messages may repeat.
-pub fn mask_facts(facts: &mut Facts, known: &Secrets) -> Secrets {
-    let mut all = facts.spec.as_ref().map(secrets_in).unwrap_or_default().merged(known);
-    let none = Secrets::default();
-    for (name, value) in &mut facts.metadata {
-        *value = unsent(&none, &mut all, |own| mask_named(name, value, own));
-    }
-    if let Some(label) = &mut facts.label {
-        *label = unsent(&none, &mut all, |own| mask_description(label, own));
-    }
-    let models = facts.classes.iter_mut().map(|class| &mut class.model_id);
-    for name in models.chain([&mut facts.model_id]).chain(&mut facts.tokenizer_id) {
-        *name = mask_urls(name, &mut all);
-    }
-    for text in facts.metadata.iter_mut().map(|(_, value)| value).chain(&mut facts.label) {
-        *text = all.clean_description(std::mem::take(text));
-    }
-    if let Some(spec) = &mut facts.spec {
-        let masked = masked_settings(spec.clone(), &all);
-        if masked != *spec {
-            facts.command = Some(command_line("run", &masked));
-            *spec = masked;
-        }
-    }
-    for note in &mut facts.notes {
-        note.text = all.clean_description(mask_urls(&note.text, &mut Secrets::default()));
-    }
-    all
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::metrics::{Facts, mask_facts};
 
     fn starred(text: impl ToString) -> String {
         text.to_string().replace(MASK, "*")

@@ -5,9 +5,10 @@ use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
-use super::{TlsClient, Tunnel};
-use crate::api::status_failure;
-use crate::model::{Failure, FailureKind, Nanos};
+use super::tls::TlsClient;
+use super::tunnel::Tunnel;
+use crate::protocol::status_failure;
+use crate::record::{Failure, FailureKind, Nanos};
 use crate::sys;
 use crate::wire::inflate;
 use crate::wire::request::{Body, HeadTemplate};

@@ -62,7 +62,7 @@ const SWITCHES: &[&str] = &["true", "false", "on", "off", "none", "enabled", "di
 
 /// How likely it is, by its name, that a field, a metadata key or a query parameter holds a secret.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Secrecy {
+pub enum Secrecy {
     None,
     /// Only if the value looks like a key, as it may under `token_acme` but not under `token_type`.
     Possible,

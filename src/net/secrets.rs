@@ -74,7 +74,7 @@ impl Secrets {
     }
 
     /// Masks the distinctive keys in a label or metadata. Ordinary headers' values stay, since a label may well equal one.
-    pub(super) fn clean_description(&self, text: String) -> String {
+    pub fn clean_description(&self, text: String) -> String {
         without_distinctive(text, self.keys.iter())
     }
 

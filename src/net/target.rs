@@ -4,10 +4,11 @@ use std::net::IpAddr;
 
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 
+use super::proxy::{Proxy, ProxyError, basic_authorization};
+use super::secrets::Secrets;
 use super::url::{PUBLIC_FIELD, Url, UrlError};
-use super::{Proxy, ProxyError, Secrets, Vendor};
-use crate::api::Dialect;
-use crate::net::proxy::basic_authorization;
+use super::vendor::Vendor;
+use crate::protocol::Dialect;
 use crate::wire::request::HeadTemplate;
 
 const KEY_HEADERS: [&str; 3] = ["authorization", "x-api-key", "api-key"];

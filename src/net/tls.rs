@@ -13,7 +13,7 @@ use rustls::{
     SignatureScheme,
 };
 
-use crate::model::{Failure, FailureKind};
+use crate::record::{Failure, FailureKind};
 
 #[derive(Clone, Debug, Default)]
 pub struct Trust {

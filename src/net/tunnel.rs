@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use crate::model::{Failure, FailureKind};
+use crate::record::{Failure, FailureKind};
 use crate::wire::response::{self, Part};
 
 #[derive(Clone)]

@@ -4,10 +4,10 @@ use http::Uri;
 use http::uri::Authority;
 use percent_encoding::percent_decode_str;
 
-use super::MASK;
+use super::secrets::MASK;
 
 /// The one field of a query that is known not to be a key.
-pub(super) const PUBLIC_FIELD: &str = "api-version";
+pub const PUBLIC_FIELD: &str = "api-version";
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum UrlError {
@@ -84,7 +84,7 @@ impl Url {
 }
 
 /// Reads `host`, `host:port` or `[address]:port`.
-pub(super) fn host_and_port(place: &str) -> Option<(String, Option<u16>)> {
+pub fn host_and_port(place: &str) -> Option<(String, Option<u16>)> {
     let authority: Authority = place.parse().ok()?;
     // The crate takes a port that is out of range for none.
     let port = place.strip_prefix(authority.host())?.strip_prefix(':').map(str::parse);

@@ -1,6 +1,6 @@
 //! The hosted APIs that are known by their hosts, and which of the environment's keys each may get.
 
-use crate::api::Dialect;
+use crate::protocol::Dialect;
 
 const OPENAI_VARIABLE: &str = "OPENAI_API_KEY";
 const ANTHROPIC_VARIABLE: &str = "ANTHROPIC_API_KEY";

@@ -2,9 +2,9 @@
 
 use std::io;
 
+use super::config::ClockChoice;
 use crate::engine::Engine;
-use crate::model::NoPackets;
-use crate::spec::ClockChoice;
+use crate::metrics::NoPackets;
 use crate::sys::Ring;
 
 /// Hands out the packet rings of one run, and remembers why a loop had to do without.

@@ -1,9 +1,12 @@
 //! Loads a plan's tokenizer and its dataset, or those of each class of a mix.
 
-use super::RunError;
+use super::error::RunError;
+use super::note::RunNote;
 use super::plan::{Plan, TokenizerChoice};
-use crate::model::{Note, RunNote, WorkloadNote};
-use crate::workload::{Api, Demand, Mix, Tokenizer, TokenizerError, Wanted, Workload};
+use crate::record::Note;
+use crate::workload::{
+    Api, Demand, Mix, Tokenizer, TokenizerError, Wanted, Workload, WorkloadNote,
+};
 
 pub struct Data {
     pub tokenizer: Option<(String, Tokenizer)>,

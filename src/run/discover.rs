@@ -4,24 +4,22 @@
 use std::borrow::Cow;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use http::Method;
 
-use super::RunError;
-use super::capacity::Capacity;
 use super::clock::PacketClock;
+use super::error::RunError;
 use super::loops::Loops;
 use super::model_choice::ModelList;
-use crate::api::Input;
+use super::plan::{FlagNote, Plan};
+use super::socket_limit::Capacity;
 use crate::engine::{Config, Control};
-use crate::formats::hint_for;
-use crate::model::{
-    ClipLength, Failure, FailureKind, FlagNote, Instant, Lengths, Nanos, Slice, Tokens,
-};
 use crate::net::redaction::mask_urls;
 use crate::net::{Route, Secrets, Target, TlsClient, Tunnel};
-use crate::run::plan::Plan;
+use crate::protocol::{Input, hint_for};
+use crate::record::{ClipLength, Failure, FailureKind, Instant, Lengths, Nanos, Slice, Tokens};
 use crate::sys;
 use crate::sys::errand::Errand;
 use crate::wire::request::HeadTemplate;

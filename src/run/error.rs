@@ -2,11 +2,14 @@
 
 use std::io;
 
-use super::{MeetingError, discover};
+use super::discover;
+use super::peers::MeetingError;
 use crate::engine::OPENING_REQUESTS;
-use crate::formats::{OutputError, hint_for};
-use crate::model::{Failure, Nanos, NoPackets};
+use crate::metrics::NoPackets;
 use crate::net::TrustError;
+use crate::protocol::hint_for;
+use crate::record::{Failure, Nanos};
+use crate::render::files::OutputError;
 use crate::workload::{DatasetError, TokenizerError};
 
 #[derive(Debug, thiserror::Error)]

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::digest;
+use crate::record::digest;
 use crate::workload::{Tokenizer, Words};
 
 const PROBE: &str = "Unbelievably, the 1234567 TOKENIZERS' counts weren't équivalents.\n\n\tfor (i = 0; i < n; ++i) {}    \

@@ -1,17 +1,18 @@
 //! Empties the servers' prefix caches, each in the way that its kind of server has.
 
 use std::fs;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use http::Method;
 use serde_json::Value;
 
 use super::discover::Server;
-use super::{MeetingError, Peers};
-use crate::model::digest;
-use crate::model::{FlushRefusal as Refusal, Nanos, RunNote};
+use super::note::{FlushRefusal as Refusal, RunNote};
+use super::peers::{MeetingError, Peers};
+use super::plan::Plan;
 use crate::net::{Secrets, Target};
-use crate::run::plan::Plan;
+use crate::record::{Nanos, digest};
 use crate::sys;
 
 const USUAL_PATIENCE: Nanos = Nanos::from_secs(60);

@@ -7,15 +7,15 @@ use std::{io, panic};
 
 use crossbeam_channel::Receiver;
 
-use super::capacity::Capacity;
 use super::clock::PacketClock;
 use super::plan;
+use super::socket_limit::Capacity;
 use crate::engine::{Config, Control, Engine, Feeder, Handover, Intake, Phase, intake};
-use crate::model::{Failure, Instant, LoopStats, Nanos, Record, Shard};
 use crate::net::Route;
+use crate::record::{Failure, Instant, LoopStats, Nanos, Record, Shard};
 use crate::sys;
 use crate::workload::Request;
-use crate::workload::session::builder;
+use crate::workload::sessions::builder;
 
 #[derive(Clone, Copy)]
 pub struct Stretch {

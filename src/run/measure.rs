@@ -3,24 +3,28 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use super::capacity::Capacity;
 use super::clock::PacketClock;
 use super::discover::{Server, cleaned};
+use super::error::RunError;
 use super::flush::flush_caches;
 use super::loops::{Loops, Stretch};
+use super::note::RunNote;
+use super::output::{Expected, Live};
+use super::peers::Peers;
 use super::plan::Plan;
 use super::power::PowerMeter;
 use super::prepare::Prepared;
 use super::profiler::Profilers;
 use super::sampler::{Sampler, monitored};
 use super::schedule::{arrivals, rate_changes};
-use super::{Peers, RunError};
+use super::socket_limit::Capacity;
 use crate::engine::{Control, as_warm_up};
-use crate::formats::{Expected, Live};
-use crate::metrics::{Aggregator, Both, Journal, Modalities, Observer, Setting};
-use crate::model::{
+use crate::metrics::{
+    Aggregator, Both, Journal, Modalities, Observer, RunResult, Setting, Stop, Summary,
+};
+use crate::record::{
     ClipLength, Failure, Instant, Lengths, LoopStats, Nanos, Note, Origin, Outcome, Output, Record,
-    RunNote, RunResult, Stop, Summary, Tokens, WallTime,
+    Tokens, WallTime,
 };
 use crate::sys;
 use crate::workload::{Renderer, Request, Tokenizer, Words, fillers, with_clips};

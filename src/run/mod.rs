@@ -1,8 +1,9 @@
 //! One run, from a [`plan::Plan`] to a saved result: the only code that joins workload, engine and
 //! metrics. It prints nothing.
 
-mod capacity;
 mod clock;
+pub mod cluster;
+pub mod config;
 mod data;
 mod discover;
 mod error;
@@ -12,6 +13,8 @@ mod loops;
 mod measure;
 mod model_choice;
 mod model_list;
+mod note;
+mod output;
 mod peers;
 pub mod plan;
 mod power;
@@ -23,13 +26,12 @@ mod rebuild;
 mod sampler;
 mod schedule;
 mod sequence;
+mod socket_limit;
 mod verdict;
 
 pub use self::discover::{Served, served};
 pub use self::error::RunError;
-pub use self::fingerprint::Fingerprint;
 pub use self::model_list::ListedModels;
-pub use self::peers::{MeetingError, Peers};
-pub use self::preview::{Preview, preview};
-pub use self::rebuild::count_records;
-pub use self::sequence::{Caller, Finished, Listener, check_paths, inputs, run, save};
+pub use self::output::Saved;
+pub use self::preview::preview;
+pub use self::sequence::{Caller, Listener, check_paths, inputs, run};

@@ -2,8 +2,8 @@
 
 use serde::Deserialize;
 
-use crate::api::{Dialect, Input};
-use crate::model::Output;
+use crate::protocol::{Dialect, Input};
+use crate::record::Output;
 
 #[derive(Deserialize)]
 pub struct ModelList {

@@ -7,10 +7,10 @@ use std::sync::atomic::AtomicBool;
 use http::Method;
 use serde_json::Value;
 
-use super::RunError;
 use super::discover::Server;
+use super::error::RunError;
 use super::plan::Plan;
-use crate::model::{FailureKind, Nanos, digest};
+use crate::record::{FailureKind, Nanos, digest};
 use crate::sys;
 
 const PATIENCE: Nanos = Nanos::from_secs(5);

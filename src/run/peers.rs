@@ -4,8 +4,8 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 
-use super::Fingerprint;
-use crate::model::{Nanos, WallTime};
+use super::fingerprint::Fingerprint;
+use crate::record::{Nanos, WallTime};
 
 pub trait Peers {
     /// Fails unless all have the same tokenizer.

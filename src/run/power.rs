@@ -7,9 +7,10 @@ use crossbeam_channel::{RecvTimeoutError, Sender};
 
 use super::plan::Plan;
 use super::sampler::{PageCall, local};
-use crate::metrics::{Backoff, Journal, read_gpu_page};
-use crate::model::{GpuReading, GpuSample, MetricsTrouble, Nanos};
-use crate::sys::{self, errand::Errand};
+use crate::metrics::{Backoff, GpuReading, GpuSample, Journal, MetricsTrouble, read_gpu_page};
+use crate::record::Nanos;
+use crate::sys;
+use crate::sys::errand::Errand;
 
 /// Pages are read a hundred times in the run so far, within these periods.
 const PERIODS: (Nanos, Nanos) = (Nanos::from_millis(100), Nanos::from_secs(1));

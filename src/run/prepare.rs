@@ -5,19 +5,21 @@ use std::sync::atomic::AtomicBool;
 
 use http::Method;
 
-use super::capacity::Capacity;
+use super::config::{ClockChoice, Command};
 use super::data::Data;
 use super::discover::{Served, Server};
+use super::error::RunError;
+use super::fingerprint::Fingerprint;
+use super::note::RunNote;
 use super::plan::{self, Plan};
 use super::schedule::{due_in_time, request_count};
-use super::{Fingerprint, RunError};
-use crate::api::Input;
-use crate::model::{Class, Facts, Nanos, Note, RunNote, Shard, WorkloadNote, digest};
-use crate::net::redaction::mask_facts;
-use crate::spec::{ClockChoice, Command, command_line};
+use super::socket_limit::Capacity;
+use crate::metrics::{Class, Facts, mask_facts};
+use crate::protocol::Input;
+use crate::record::{Nanos, Note, Shard, command_line, digest};
 use crate::sys::Ring;
 use crate::sys::errand::Errand;
-use crate::workload::{Cancelling, Dataset, Models, Renderer, Tokenizer, Workload};
+use crate::workload::{Cancelling, Dataset, Models, Renderer, Tokenizer, Workload, WorkloadNote};
 
 /// A run whose server is known and whose dataset is loaded.
 pub struct Prepared<'a> {

@@ -2,11 +2,13 @@
 
 use std::collections::HashSet;
 
+use super::error::RunError;
 use super::plan::Plan;
 use super::prepare::Prepared;
-use super::{Listener, RunError, check_paths};
-use crate::formats::Paths;
-use crate::model::{Distribution, Lengths, Nanos, Tokens};
+use super::sequence::{Listener, check_paths};
+use crate::metrics::Distribution;
+use crate::record::{Lengths, Nanos, Tokens};
+use crate::render::files::Paths;
 use crate::workload::Request;
 
 /// A run without an end is previewed this far.

@@ -3,13 +3,13 @@
 use memchr::memmem;
 use serde_json::Value;
 
-use super::Preview;
-use crate::api::Input;
-use crate::formats::console::{Table, percent};
-use crate::model::Tokens;
+use super::plan::Plan;
+use super::preview::Preview;
 use crate::net::redaction::{mask_description, mask_json, mask_named};
 use crate::net::{Secrets, masked_url};
-use crate::run::plan::Plan;
+use crate::protocol::Input;
+use crate::record::Tokens;
+use crate::render::{Table, percent};
 
 const SHOWN_BODY_CHARS: usize = 8000;
 /// The values of other headers may be secret.

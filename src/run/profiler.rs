@@ -1,12 +1,14 @@
 //! The servers' profilers. Each that was asked to start is asked to stop, whatever it answered.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use http::Method;
 
 use super::discover::{Answer, Call, Server};
+use super::note::RunNote;
 use super::plan::Plan;
-use crate::model::{Failure, FailureKind, Nanos, RunNote};
+use crate::record::{Failure, FailureKind, Nanos};
 use crate::sys;
 use crate::sys::errand::Errand;
 

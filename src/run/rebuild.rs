@@ -3,12 +3,12 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use crate::formats::{ReadError, RecordReader};
-use crate::metrics::{Aggregator, Modalities, Observer, PcmFormat, Setting};
-use crate::model::{
-    Facts, Instant, LoopStats, Nanos, Note, Origin, Record, RunResult, Stop, Summary,
+use crate::metrics::{
+    Aggregator, Facts, Modalities, Observer, PcmFormat, ReadError, RecordReader, RunResult,
+    Setting, Stop, Summary,
 };
 use crate::net::Secrets;
+use crate::record::{Instant, LoopStats, Nanos, Note, Origin, Record};
 
 /// No machine has been up for longer, so a later reading of its clock is damage.
 const LONGEST_UPTIME: Nanos = Nanos::from_secs(100 * 366 * 24 * 3600);

@@ -10,12 +10,12 @@ use http::Method;
 
 use super::discover::{Call, Server};
 use super::plan::Plan;
-use crate::metrics::{Backoff, Journal, SERVER_PERIOD, read_server_page};
-use crate::model::{
-    Instant, MetricsTrouble, Monitored, Nanos, PageAddress, SamplePhase, ServerPage, ServerSample,
-    digest,
+use crate::metrics::{
+    Backoff, Journal, MetricsTrouble, Monitored, PageAddress, SERVER_PERIOD, SamplePhase,
+    ServerPage, ServerSample, read_server_page,
 };
 use crate::net::Target;
+use crate::record::{Instant, Nanos, digest};
 use crate::sys;
 use crate::sys::errand::{Errand, interrupted_for};
 
@@ -178,7 +178,7 @@ impl Source {
 }
 
 /// The request for a page of metrics.
-pub(super) struct PageCall {
+pub struct PageCall {
     origin: String,
     call: Call,
 }
@@ -206,7 +206,7 @@ impl PageCall {
 }
 
 /// The pages that a run of `plan` reads.
-pub(super) fn monitored(plan: &Plan) -> Monitored {
+pub fn monitored(plan: &Plan) -> Monitored {
     let address = |(target, path): &(Target, String)| {
         // A loopback address is another server on each machine.
         let machine = target.is_loopback().then(|| {
@@ -225,6 +225,6 @@ pub(super) fn monitored(plan: &Plan) -> Monitored {
     }
 }
 
-pub(super) fn local(cause: impl ToString) -> MetricsTrouble {
+pub fn local(cause: impl ToString) -> MetricsTrouble {
     MetricsTrouble::Local { cause: cause.to_string() }
 }

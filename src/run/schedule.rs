@@ -1,7 +1,8 @@
 //! How many requests a run has, and when they fall due.
 
+use super::note::RunNote;
 use super::plan::Plan;
-use crate::model::{Nanos, Note, Origin, Pace, RunNote, WallTime};
+use crate::record::{Nanos, Note, Origin, Pace, WallTime};
 use crate::workload::{Arrivals, Wanted, Workload};
 
 pub fn request_count(plan: &Plan, workload: &Workload, notes: &mut Vec<Note>) -> Option<u64> {

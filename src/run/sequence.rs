@@ -4,13 +4,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use super::error::RunError;
+use super::output::{Content, Files, Saved};
+use super::peers::Peers;
 use super::plan::{Plan, TokenizerChoice};
 use super::prepare::Prepared;
 use super::profiler::Profilers;
-use super::{Peers, RunError};
-use crate::formats::{Content, Files, OutputError, Paths, Report, Saved};
-use crate::metrics::Observer;
-use crate::model::{Note, RunResult, Stop};
+use crate::metrics::{Observer, Report, RunResult, Stop};
+use crate::record::Note;
+use crate::render::files::{OutputError, Paths};
 use crate::workload::Tokenizer;
 
 /// Is told what a user should see, when they should see it. `()` hears nothing.

@@ -1,8 +1,10 @@
 //! From a verdict to the error that sets the exit status: the same rule for every command.
 
-use super::{Finished, RunError};
-use crate::model::{ConcernKind, Stop, Verdict};
-use crate::spec::Output;
+use super::config::Output;
+use super::error::RunError;
+use super::sequence::Finished;
+use crate::metrics::Stop;
+use crate::record::{ConcernKind, Verdict};
 
 impl Verdict {
     /// Failures, missed `--goodput` limits and a load that was not reached are results, and pass.

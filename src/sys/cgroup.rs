@@ -5,7 +5,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::model::{ByteCount, CpuLimit, Nanos};
+use crate::record::{ByteCount, CpuLimit, Nanos};
 
 /// Cached files give way, so they count as free.
 pub fn free_memory() -> Option<ByteCount> {

@@ -1,7 +1,7 @@
 //! Lets a helper thread share a core with an event loop.
 
 use super::now;
-use crate::model::{Instant, Nanos};
+use crate::record::{Instant, Nanos};
 
 /// Left to itself, the scheduler would keep the loop waiting for milliseconds.
 const TURN: Nanos = Nanos::from_micros(25);

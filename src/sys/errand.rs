@@ -6,7 +6,7 @@ use std::{io, panic, thread};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 
-use crate::model::{Instant, Nanos};
+use crate::record::{Instant, Nanos};
 
 const POLL: Duration = Duration::from_millis(20);
 /// As much as the main thread has.

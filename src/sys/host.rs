@@ -13,7 +13,7 @@ use socket2::SockRef;
 
 use super::platform::{Receiver, Ring, Timer, acknowledge, enable_stamps, tcp_state};
 use super::{Received, Segment, TcpState};
-use crate::model::{Instant, Nanos, WallTime};
+use crate::record::{Instant, Nanos, WallTime};
 
 const TIMER: Token = Token(usize::MAX - 1);
 /// Room for every socket, so that each poll says something about all of them.

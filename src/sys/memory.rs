@@ -5,7 +5,7 @@ use std::path::Path;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 
 use super::cgroup::{self, field, read};
-use crate::model::ByteCount;
+use crate::record::ByteCount;
 
 /// The allocator sets aside 64 MiB of addresses for each thread that a run is yet to start.
 #[cfg(not(any(target_os = "freebsd", target_os = "netbsd", target_os = "openbsd")))]

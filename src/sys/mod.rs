@@ -6,7 +6,7 @@ use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::resource::{Resource, getrlimit, rlim_t, setrlimit};
 use nix::time::{ClockId, clock_gettime};
 
-use crate::model::{Instant, Nanos, WallTime};
+use crate::record::{Instant, Nanos, WallTime};
 
 pub mod atomic_file;
 mod cgroup;

@@ -9,7 +9,7 @@ use mio::net::TcpStream;
 use mio::{Registry, Token};
 
 use super::{Received, Segment, TcpState};
-use crate::model::Instant;
+use crate::record::Instant;
 
 pub fn enable_stamps(_socket: &impl AsFd) -> bool {
     false

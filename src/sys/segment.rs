@@ -4,7 +4,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use crate::model::WallTime;
+use crate::record::WallTime;
 
 pub const IPV6_HEADER_BYTES: u32 = 40;
 pub const TCP_LENGTH_AT: usize = 12;

@@ -3,7 +3,7 @@
 use rand_distr::{Distribution, Gamma};
 
 use super::{Purpose, Rng, Seeds};
-use crate::model::{Nanos, Ramp, Rate};
+use crate::record::{Nanos, Ramp, Rate};
 
 /// Scaling needs the sum of all gaps. Past this many the sum is its mean to within 0.02%.
 const MAX_SUMMED_GAPS: u64 = 50_000_000;

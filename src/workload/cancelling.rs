@@ -1,6 +1,6 @@
 //! Chooses the requests that are closed early, as by users who press stop.
 
-use crate::model::{Nanos, digest};
+use crate::record::{Nanos, digest};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Cancelling {

@@ -1,11 +1,10 @@
 //! Why a dataset cannot be loaded.
 
-use super::TokenizerError;
-use super::files::Place;
+use super::files::{Place, WavError};
 use super::hub::HubError;
-use super::room::Shortage;
-use super::wav::WavError;
-use crate::model::Tokens;
+use super::memory_budget::Shortage;
+use super::tokenizer::TokenizerError;
+use crate::record::Tokens;
 
 #[derive(Debug, thiserror::Error)]
 pub enum DatasetError {

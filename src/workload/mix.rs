@@ -6,7 +6,7 @@
 
 use super::ranges::Ranges;
 use super::{Seeds, Wanted, Workload};
-use crate::model::digest;
+use crate::record::digest;
 
 #[derive(Clone)]
 pub struct Mix {

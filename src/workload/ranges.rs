@@ -4,8 +4,10 @@
 use std::ops::RangeInclusive;
 
 use super::Sample;
-use crate::api::Input;
-use crate::model::{Lengths, SequenceDistribution, Tokens, WorkloadNote};
+use super::note::WorkloadNote;
+use super::synthetic::SequenceDistribution;
+use crate::protocol::Input;
+use crate::record::{Lengths, Tokens};
 
 /// What a ratio R makes of a length L.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::Session;
-use crate::api::Choices;
-use crate::model::{Lengths, Nanos, Tags};
+use super::sessions::Session;
+use crate::protocol::Choices;
+use crate::record::{Lengths, Nanos, Tags};
 use crate::wire::request::Payload;
 
 #[derive(Default)]

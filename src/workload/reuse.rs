@@ -5,11 +5,11 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::hash_list::HashList;
-use super::session::IdealCache;
-use super::timed_trace::SentBlocks;
-use super::{Sample, openai_batch};
-use crate::model::{PrefixUse, Tokens};
+use super::Sample;
+use super::datasets::{self, SentBlocks};
+use super::sessions::IdealCache;
+use super::synthetic::HashList;
+use crate::record::{PrefixUse, Tokens};
 
 /// How a sample's prompt may repeat an earlier one.
 #[derive(Clone, Debug)]
@@ -76,7 +76,7 @@ impl Caches {
         if let Some(script) = &mut sample.script {
             **script = cache.marked(std::mem::take(&mut **script));
         } else {
-            let repeated = openai_batch::repeated(cache, sample);
+            let repeated = datasets::repeated(cache, sample);
             sample.prefix = repeated.map(|tokens| PrefixUse { tokens, repeated: tokens });
         }
     }

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
 
-use super::session::Part;
-use super::{DatasetError, Demand, Sample, Seeds, Workload};
-use crate::api::{Message, Prompt, Text};
+use super::error::DatasetError;
+use super::sessions::Part;
+use super::{Demand, Sample, Seeds, Workload};
+use crate::protocol::{Message, Prompt, Text};
 
 pub fn salt(seeds: Seeds) -> String {
     format!("{:x}\n", seeds.text)

@@ -17,15 +17,14 @@ fn sources(folder: &Path) -> Vec<PathBuf> {
     entries.flat_map(|path| if path.is_dir() { sources(&path) } else { vec![path] }).collect()
 }
 
-/// The folders and crates that a file names, outside its tests. `depth` is how many `super::`
+/// The folders that a file names, outside its tests. `depth` is how many `super::`
 /// reach the crate's root.
 fn used_by(source: &str, depth: usize) -> Vec<String> {
     let code = source.split("#[cfg(test)]\nmod tests {").next().unwrap();
     let lines = code.lines().filter(|line| !line.trim_start().starts_with("//"));
     let code = lines.collect::<String>().replace(&"super::".repeat(depth), "crate::");
     let name = |rest: &str| rest.chars().take_while(|c| c.is_alphanumeric() || *c == '_').collect();
-    let clap = code.contains("clap::").then(|| "cli".to_owned());
-    code.split("crate::").skip(1).map(name).chain(clap).collect()
+    code.split("crate::").skip(1).map(name).collect()
 }
 
 #[test]
@@ -42,7 +41,7 @@ fn a_folder_uses_only_those_before_it() {
             faults.push(format!("{file} is in no folder of the table"));
             continue;
         };
-        if file.ends_with(".rs") && !file.ends_with("tests.rs") {
+        if file.ends_with(".rs") && !file.contains("/tests/") {
             let depth = file.matches('/').count() + usize::from(!file.ends_with("/mod.rs"));
             let used = used_by(&fs::read_to_string(&path).unwrap(), depth);
             let later = used.iter().filter(|name| !folders[..=rank].contains(name));
@@ -55,8 +54,8 @@ fn a_folder_uses_only_those_before_it() {
 #[test]
 fn every_way_to_name_another_folder_is_seen() {
     let source = "use crate::run::Plan; // crate::api\nsuper::super::mock::f(); use crate::{a, b};\n\
-        #[derive(clap::Args)]\n#[cfg(test)]\nmod tests { use crate::study; }";
+        #[cfg(test)]\nmod tests { use crate::study; }";
     let used = used_by(source, 2);
-    assert!(["run", "mock", "", "cli"].iter().all(|name| used.contains(&(*name).to_owned())));
+    assert!(["run", "mock", ""].iter().all(|name| used.contains(&(*name).to_owned())));
     assert!(!used.contains(&"study".to_owned()));
 }

@@ -10,8 +10,8 @@ use std::{fmt, io};
 pub use self::result::{Latency, Results, RunResult, Statistic};
 pub use self::spec::RunSpec;
 use super::spec_of;
-use crate::formats::printable;
 use crate::mock::{Mock, Options};
+use crate::render::printable;
 
 /// One run, described by the flags of `tokenwire run`. [`RunSpec`] does the same with types.
 #[derive(Clone)]
@@ -53,7 +53,7 @@ impl Benchmark {
 /// Why a run gave no results. Its message names the cause and the remedy.
 #[derive(Debug, thiserror::Error)]
 #[error("{}", printable(&.0.to_string()))]
-pub struct Error(super::Error);
+pub struct Error(super::error::Error);
 
 /// The built-in mock, on a free port of 127.0.0.1. Dropping it stops it.
 pub struct MockServer(Mock);

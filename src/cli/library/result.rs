@@ -3,8 +3,8 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::formats::Report;
-use crate::model::{self, Figure, Metric, Nanos, Note, Total};
+use crate::metrics::{self, Figure, Metric, Report, Total};
+use crate::record::{Nanos, Note};
 
 /// What [`Benchmark::run`](crate::Benchmark::run) gives.
 pub type Results = RunResult;
@@ -38,12 +38,12 @@ pub enum Statistic {
 /// What a run found. It displays as the summary that the program prints.
 #[derive(Clone, Debug)]
 pub struct RunResult {
-    result: model::RunResult,
+    result: metrics::RunResult,
     summary: String,
 }
 
 impl RunResult {
-    pub(super) fn of(result: model::RunResult) -> Self {
+    pub(super) fn of(result: metrics::RunResult) -> Self {
         let summary = Report::new(&result).to_string();
         Self { result: result.without_requests(), summary }
     }
@@ -82,9 +82,9 @@ impl RunResult {
             Latency::E2el => Metric::E2el,
         };
         let statistic = match statistic {
-            Statistic::Mean => model::Statistic::Mean,
-            Statistic::Median => model::Statistic::Median,
-            Statistic::Percentile(percent) => model::Statistic::Percentile(percent),
+            Statistic::Mean => metrics::Statistic::Mean,
+            Statistic::Median => metrics::Statistic::Median,
+            Statistic::Percentile(percent) => metrics::Statistic::Percentile(percent),
         };
         Some(Nanos::from_secs_f64(self.result.figure(Figure::Of(metric, statistic))? / 1e3).into())
     }

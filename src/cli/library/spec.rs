@@ -4,11 +4,12 @@ use std::fmt::Display;
 use std::path::Path;
 use std::time::Duration;
 
-use super::{Error, RunResult};
-use crate::cli::{self, UsageError};
-use crate::run::plan::{Plan, redaction};
+use super::Error;
+use super::result::RunResult;
+use crate::cli::error::{self, UsageError};
+use crate::run::config::{self, Command, SpecError};
+use crate::run::plan::{Plan, masking};
 use crate::run::{Caller, run};
-use crate::spec::{self, Command, SpecError};
 
 const ONLY_FOR_THE_PROGRAM: [&str; 5] =
     ["dry-run", "assert", "fail-if-client-limited", "distributed", "shard"];
@@ -18,7 +19,7 @@ const ONLY_FOR_THE_PROGRAM: [&str; 5] =
 /// A value that is out of range is an error of [`run`](Self::run) or [`to_toml`](Self::to_toml).
 #[derive(Clone)]
 #[must_use]
-pub struct RunSpec(Result<spec::RunSpec, SpecError>);
+pub struct RunSpec(Result<config::RunSpec, SpecError>);
 
 macro_rules! setters {
     ($($(#[$doc:meta])* $name:ident($kind:ty);)*) => {$(
@@ -32,7 +33,7 @@ macro_rules! setters {
 impl RunSpec {
     /// A run against the server at `base_url`.
     pub fn new(base_url: &str) -> Self {
-        Self(Ok(spec::RunSpec::default())).set("base-url", [base_url])
+        Self(Ok(config::RunSpec::default())).set("base-url", [base_url])
     }
 
     /// Reads a config file, whose paths are relative to it.
@@ -41,7 +42,7 @@ impl RunSpec {
     ///
     /// If it cannot be read, or has an unknown key or a bad value.
     pub fn read(path: impl AsRef<Path>) -> Result<Self, Error> {
-        let mut spec = spec::RunSpec::default();
+        let mut spec = config::RunSpec::default();
         spec.read(Command::Run, path.as_ref()).map_err(error)?;
         Ok(Self(Ok(spec)))
     }
@@ -52,7 +53,7 @@ impl RunSpec {
     ///
     /// If it has an unknown key or a bad value.
     pub fn from_toml(text: &str) -> Result<Self, Error> {
-        let mut spec = spec::RunSpec::default();
+        let mut spec = config::RunSpec::default();
         spec.read_toml(Command::Run, text, Path::new("")).map_err(error)?;
         Ok(Self(Ok(spec)))
     }
@@ -105,7 +106,7 @@ impl RunSpec {
     /// If a value is bad, or two do not go together.
     pub fn to_toml(&self) -> Result<String, Error> {
         let spec = self.0.clone().map_err(error)?;
-        Ok(redaction::config_file(&spec, &Plan::new(&spec).map_err(error)?.secrets))
+        Ok(masking::config_file(&spec, &Plan::new(&spec).map_err(error)?.secrets))
     }
 
     /// Blocks until the run is over, and writes the files that it names. It prints nothing and handles
@@ -123,7 +124,7 @@ impl RunSpec {
     }
 }
 
-pub(super) fn run_quietly(spec: &spec::RunSpec) -> Result<RunResult, cli::Error> {
+pub fn run_quietly(spec: &config::RunSpec) -> Result<RunResult, error::Error> {
     let given = spec.given();
     if let Some(flag) = ONLY_FOR_THE_PROGRAM.into_iter().find(|flag| given.contains_key(*flag)) {
         return Err(UsageError::OnlyForTheProgram(flag).into());
@@ -133,6 +134,6 @@ pub(super) fn run_quietly(spec: &spec::RunSpec) -> Result<RunResult, cli::Error>
     Ok(RunResult::of(finished.result))
 }
 
-fn error(cause: impl Into<cli::Error>) -> Error {
+fn error(cause: impl Into<error::Error>) -> Error {
     Error(cause.into())
 }

@@ -8,12 +8,15 @@ use std::sync::OnceLock;
 use super::ring::Ring;
 use super::script::{self, Peer, Seen};
 use super::world::{Incident, Link, Virtual, World};
-use crate::api::{DIALECTS, Limits};
-use crate::engine::{Config, Control, Engine, Handover, Phase, Policy, Timeouts, intake};
-use crate::model::{FailureKind, Instant, LoopStats, Nanos, Outcome, Record, Tags, Tokens};
+use crate::engine::control::Control;
+use crate::engine::event_loop::{Engine, Phase};
+use crate::engine::schedule::{Handover, intake};
+use crate::engine::{Config, Policy, Timeouts};
 use crate::net::Route;
+use crate::protocol::{DIALECTS, Limits};
+use crate::record::{FailureKind, Instant, LoopStats, Nanos, Outcome, Record, Tags, Tokens};
 use crate::wire::request::{Body, HeadTemplate};
-use crate::workload::session::{Gate, Part, Play, Quote, Script, Session, Step, builder};
+use crate::workload::sessions::{Gate, Part, Play, Quote, Script, Session, Step, builder};
 use crate::workload::{Label, Renderer, Request};
 
 pub const POLICY: Policy = Policy {

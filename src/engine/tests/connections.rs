@@ -1,10 +1,10 @@
 //! The pool: connecting, reuse, replays and uploads.
 
 use super::bench::{Bench, address, millis, ms, paced, request, unpaced};
-use super::script::Step::{Close, Done, Reset, Token, Wait};
-use super::script::{Accept, END, Peer, Step, begun, good, good_then, lasting, send, token, whole};
-use crate::model::{FailureKind, Nanos};
+use super::script::Step::{self, Close, Done, Reset, Token, Wait};
+use super::script::{Accept, END, Peer, begun, good, good_then, lasting, send, token, whole};
 use crate::net::Tunnel;
+use crate::record::{FailureKind, Nanos};
 
 fn stale_endings() -> [Step; 3] {
     [Close, Reset, whole("408 Request Timeout", "").remove(0)]

@@ -5,7 +5,7 @@ use super::script::Step::{Close, Reset, Send, Wait};
 use super::script::{
     Accept, END, FINISH, HEAD, Peer, begun, chunk, good, lasting, send, token, whole,
 };
-use crate::model::{FailureKind, Nanos};
+use crate::record::{FailureKind, Nanos};
 
 #[test]
 fn a_reset_close_or_stall_at_any_byte_before_the_end_marker_fails() {

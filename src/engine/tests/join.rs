@@ -4,8 +4,8 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 
 use super::bench::ms;
-use crate::engine::join::{Join, Witness};
-use crate::model::{Instant, Nanos, Stamp};
+use crate::engine::stamps::{Join, Witness};
+use crate::record::{Instant, Nanos, Stamp};
 
 const STREAM: usize = 60;
 

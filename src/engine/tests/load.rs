@@ -3,8 +3,8 @@
 use super::bench::{Bench, conversations, millis, ms, paced, unpaced};
 use super::script::{Seen, good, lasting, whole};
 use super::world::Incident;
-use crate::engine::as_warm_up;
-use crate::engine::intake::tests::heavy;
+use crate::engine::schedule::as_warm_up;
+use crate::engine::schedule::heavy;
 use crate::workload::Request;
 
 fn for_millis(bench: Bench, duration: u64) -> Bench {

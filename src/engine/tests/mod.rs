@@ -17,4 +17,5 @@ mod stamps;
 mod stopping;
 mod world;
 
-pub use bench::POLICY;
+#[cfg(test)]
+pub use self::bench::POLICY;

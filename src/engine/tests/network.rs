@@ -5,7 +5,7 @@ use super::script::Step::{Done, Lose, Repeat, Token, Wait};
 use super::script::{END, HEAD, Peer, good, send};
 use super::stamps::{bursts, streaming};
 use super::world::Incident::{Stall, StallAfterReadings};
-use crate::model::Nanos;
+use crate::record::Nanos;
 use crate::workload::Request;
 
 fn each_at(times: &[u64]) -> Vec<(u64, u32, u64)> {

@@ -8,10 +8,10 @@ use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
 use super::bench::{Bench, Ran, ms, request, with_turns};
-use super::script::Step::{Close, Done, Lose, Reset, Token, Wait};
-use super::script::{Accept, END, HEAD, Peer, Step, send, whole};
+use super::script::Step::{self, Close, Done, Lose, Reset, Token, Wait};
+use super::script::{Accept, END, HEAD, Peer, send, whole};
 use super::world::Incident;
-use crate::model::{Instant, Nanos, Record};
+use crate::record::{Instant, Nanos, Record};
 use crate::workload::Request;
 
 const TIMEOUT: Nanos = Nanos::from_millis(250);

@@ -1,6 +1,6 @@
 //! What a scripted peer does with a connection, and with each request on it.
 
-use crate::model::{Instant, Nanos};
+use crate::record::{Instant, Nanos};
 
 pub const HEAD: &str = "HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n";
 pub const END: &str = "0\r\n\r\n";

@@ -1,12 +1,13 @@
 //! Sessions with forks and joins, and requests that are cancelled.
 
 use super::bench::{Bench, millis, ms, opening, request, unpaced};
-use super::script::{Step::Wait, good, lasting, whole};
+use super::script::Step::Wait;
+use super::script::{good, lasting, whole};
 use super::world::Incident;
-use crate::api::{Message, Text};
-use crate::model::{Nanos, Tokens};
+use crate::protocol::{Message, Text};
+use crate::record::{Nanos, Tokens};
 use crate::workload::Request;
-use crate::workload::session::{Cue, Gate, Part, Step};
+use crate::workload::sessions::{Cue, Gate, Part, Step};
 
 fn step(gate: Gate) -> Step {
     Step { gate, ..Step::default() }

@@ -10,15 +10,17 @@ use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use mio::Token;
 
 use super::bench::address;
 use super::ring::Ring;
 use super::script::{Accept, Peer, Seen, Step, chunk, token};
-use crate::engine::{Control, Intake};
-use crate::model::{Instant, Nanos, WallTime};
+use crate::engine::control::Control;
+use crate::engine::schedule::Intake;
+use crate::record::{Instant, Nanos, WallTime};
 use crate::sys::{Host, Readiness, Received, Segment, TcpState};
 
 const SYSTEM_CALL: Nanos = Nanos::from_micros(1);

@@ -5,8 +5,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::ServerSeries::{self, *};
-use crate::model::{Offset, SamplePhase, ServerPage};
+use super::samples::ServerSeries::{self, *};
+use super::samples::{Offset, SamplePhase, ServerPage};
 
 /// A float sum may come out this much smaller when its terms are added in another order.
 const ROUNDING: f64 = 1e-9;
@@ -17,10 +17,10 @@ const LEAP_SPEED: f64 = 10.0;
 /// A server that lacked a counter was idle, so other clients add only this share of their usual burst.
 const IDLE_BURST: f64 = 0.1;
 
-pub(super) type Growth = BTreeMap<ServerSeries, f64>;
+pub type Growth = BTreeMap<ServerSeries, f64>;
 
 #[derive(Clone, Copy)]
-pub(super) struct Scrape<'a> {
+pub struct Scrape<'a> {
     pub at: Offset,
     pub phase: SamplePhase,
     pub page: &'a ServerPage,
@@ -49,7 +49,7 @@ impl Traffic {
     }
 }
 
-pub(super) struct History {
+pub struct History {
     pub growth: Growth,
     pub restarts: usize,
 }

@@ -1,21 +1,33 @@
 //! The server's own account of a run, from samples of its Prometheus metrics.
 
+mod energy;
+mod figures;
 mod history;
+mod journal;
+mod note;
 mod page;
+mod samples;
+mod telemetry;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
 
-pub use history::Traffic;
-use history::{Growth, History, Scrape};
-pub use page::read_server_page;
-
-use crate::model::ServerSeries::{self, *};
-use crate::model::{
-    self, Gauge, MetricsTrouble, Monitored, Nanos, PageAddress, SamplePhase, ServerFigures,
-    ServerNote, ServerPage, ServerSample, Speculation, Total,
+pub use self::energy::{Energy, Hardware, read_gpu_page};
+pub use self::figures::{Gauge, ServerFigures, Speculation};
+use self::history::{Growth, History, Scrape, Traffic};
+pub use self::journal::{Backoff, Journal};
+pub use self::note::MetricsTrouble;
+use self::note::ServerNote;
+pub use self::page::read_server_page;
+#[cfg(test)]
+pub use self::samples::Offset;
+use self::samples::ServerSeries::{self, *};
+pub use self::samples::{
+    GpuReading, GpuSample, Monitored, PageAddress, SamplePhase, ServerPage, ServerSample, Telemetry,
 };
+use super::figure::Total;
+use crate::record::Nanos;
 
 /// Pages are read this often, so a later sample stands for that many of these periods.
 pub const SERVER_PERIOD: Nanos = Nanos::from_millis(500);
@@ -267,7 +279,7 @@ impl Counted {
         Some(Speculation {
             acceptance_percent: Some(100.0 * self.ratio(AcceptedTokens, DraftTokens)?),
             acceptance_length: 1.0 + self.ratio(AcceptedTokens, Drafts)?,
-            drafts: Some(model::Drafts {
+            drafts: Some(figures::Drafts {
                 count: self.count(Drafts)?,
                 tokens: self.count(DraftTokens)?,
                 accepted_tokens: self.count(AcceptedTokens)?,

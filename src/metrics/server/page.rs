@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::model::ServerPage;
-use crate::model::ServerSeries::{self, *};
+use super::samples::ServerPage;
+use super::samples::ServerSeries::{self, *};
 use crate::wire::prometheus::{self, Sample};
 
 /// No real metric is larger, and sums of such values stay finite.
@@ -114,7 +114,7 @@ fn add_up(lines: &[Known<'_>]) -> BTreeMap<ServerSeries, f64> {
 }
 
 /// Workers and servers are added up, except for the cache's usage, where the fullest counts.
-pub(super) fn join(series: ServerSeries, total: f64, value: f64) -> f64 {
+pub fn join(series: ServerSeries, total: f64, value: f64) -> f64 {
     if series == CacheUsage { total.max(value) } else { total + value }
 }
 

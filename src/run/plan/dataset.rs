@@ -1,8 +1,9 @@
 //! Chooses the dataset and the tokenizer.
 
-use super::{PlanError, TokenizerChoice, flavor};
-use crate::model::FlagNote;
-use crate::spec::{DatasetName, Flavor, RunSpec, Source, SpecError};
+use super::error::PlanError;
+use super::note::FlagNote;
+use super::{TokenizerChoice, flavor};
+use crate::run::config::{DatasetName, Flavor, RunSpec, Source, SpecError};
 use crate::workload::{Dataset, SharedPrefixSpec, first_row_has};
 
 #[derive(Debug, thiserror::Error)]

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use super::dataset::DatasetUsageError;
 use super::mix::MAX_CLASSES;
 use super::target::MAX_TARGETS;
-use crate::model::Nanos;
 use crate::net::TargetError;
-use crate::spec::SpecError;
+use crate::record::Nanos;
+use crate::run::config::SpecError;
 use crate::workload::DatasetError;
 
 #[derive(Debug, thiserror::Error)]

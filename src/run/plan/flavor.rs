@@ -1,9 +1,11 @@
 //! `--flavor`: the meanings and defaults of a related tool, for a command line written for it.
 
-use crate::api::Dialect;
-use crate::model::{FlagNote, Metric, Tokens};
-use crate::spec::values::List;
-use crate::spec::{DatasetName, Flavor, RunSpec};
+use super::note::FlagNote;
+use crate::metrics::Metric;
+use crate::protocol::Dialect;
+use crate::record::Tokens;
+use crate::record::values::List;
+use crate::run::config::{DatasetName, Flavor, RunSpec};
 use crate::workload::Spread;
 
 /// All that a tool does unless it is told otherwise.

@@ -1,8 +1,8 @@
 //! Settings that follow from others: a dataset may bring its backend, and a backend its dataset.
 
-use super::PlanError;
-use crate::api::{DIALECTS, Dialect, Input};
-use crate::spec::{self, DatasetName, RunSpec};
+use super::error::PlanError;
+use crate::protocol::{DIALECTS, Dialect, Input};
+use crate::run::config::{self, DatasetName, RunSpec};
 use crate::workload::BatchOpening;
 
 impl RunSpec {
@@ -53,7 +53,7 @@ impl RunSpec {
     }
 }
 
-impl spec::Server {
+impl config::Server {
     /// What the backend speaks at the endpoint. A clash of the two is for `targets` to refuse.
     pub(super) fn dialect(&self) -> &'static Dialect {
         let named = self.named_backend().unwrap_or(DIALECTS[0]);

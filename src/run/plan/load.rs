@@ -1,10 +1,12 @@
 //! Checks the settings that say how much is sent and when.
 
+use super::error::PlanError;
 use super::flavor::Habits;
+use super::note::FlagNote;
 use super::sessions::AGENTX_LEAST_DURATION;
-use super::{Flush, Load, PlanError};
-use crate::model::{FlagNote, Nanos, Pace, Ramp, Rate};
-use crate::spec::{self, RampStrategy, RunSpec};
+use super::{Flush, Load};
+use crate::record::{Nanos, Pace, Ramp, Rate};
+use crate::run::config::{self, RampStrategy, RunSpec};
 use crate::workload::{Dataset, Wanted};
 
 const USUAL_REQUESTS: u64 = 1000;
@@ -61,7 +63,7 @@ impl RunSpec {
     }
 }
 
-impl spec::Load {
+impl config::Load {
     fn plan(
         &self,
         dataset: &Dataset,

@@ -2,9 +2,10 @@
 
 use std::collections::HashSet;
 
-use super::{Class, Plan, PlanError};
-use crate::model::FlagNote;
-use crate::spec::{self, RunSpec, Shape};
+use super::error::PlanError;
+use super::note::FlagNote;
+use super::{Class, Plan};
+use crate::run::config::{self, RunSpec, Shape};
 use crate::workload::Wanted;
 
 pub const MAX_CLASSES: usize = 64;
@@ -79,7 +80,7 @@ fn without_dataset(spec: &RunSpec) -> RunSpec {
     run
 }
 
-fn own_spec(class: &spec::Class, run: &RunSpec) -> Result<RunSpec, PlanError> {
+fn own_spec(class: &config::Class, run: &RunSpec) -> Result<RunSpec, PlanError> {
     let mut own = class.laid_over(run)?;
     own.server.model =
         own.fill_implied()?.filter(|_| !own.server.names_model()).or(own.server.model);
@@ -93,7 +94,7 @@ fn own_spec(class: &spec::Class, run: &RunSpec) -> Result<RunSpec, PlanError> {
 }
 
 /// A setting of the run counts as unused only if no class uses it.
-fn notes_of(classes: &[Class], given: &[spec::Class]) -> Vec<FlagNote> {
+fn notes_of(classes: &[Class], given: &[config::Class]) -> Vec<FlagNote> {
     let leaves = |class: &Class, flag: &String| {
         class.plan.notes.iter().any(|note| {
             matches!(note, FlagNote::DatasetFlagsUnused { flags, .. } if flags.contains(flag))

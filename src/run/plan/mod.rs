@@ -1,29 +1,31 @@
 //! Everything that one run needs to know, already checked.
 
-use std::path::PathBuf;
-
+mod build;
 mod dataset;
-#[cfg(test)]
-mod dataset_tests;
 mod error;
 mod flavor;
 mod implied;
 mod load;
-mod making;
+pub mod masking;
 mod mix;
+mod note;
 mod output;
-pub mod redaction;
 mod sessions;
 mod shape;
 mod target;
+#[cfg(test)]
+mod tests;
+
+use std::path::PathBuf;
 
 pub use self::error::PlanError;
-use crate::api::{BodyOptions, Dialect};
+pub use self::note::{FlagNote, Tool};
+use super::config::{ClockChoice, Output, Scenario};
 use crate::engine::Policy;
-use crate::metrics::PcmFormat;
-use crate::model::{FlagNote, Nanos, Pace, Selection, Shard, Slice, Tokens, WallTime};
+use crate::metrics::{PcmFormat, Selection};
 use crate::net::{Secrets, Target, Trust};
-use crate::spec::{ClockChoice, Given, Output, Scenario};
+use crate::protocol::{BodyOptions, Dialect};
+use crate::record::{Given, Nanos, Pace, Shard, Slice, Tokens, WallTime};
 use crate::workload::{Dataset, Models, Seeds, Wanted};
 
 #[derive(Clone)]

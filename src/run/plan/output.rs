@@ -1,8 +1,9 @@
 //! What is reported, and where.
 
-use crate::model::{FlagNote, GoodputLimits, Hardware, Metric, Selection};
-use crate::spec::values::List;
-use crate::spec::{Collection, Output, Reporting, RunSpec, Save};
+use super::note::FlagNote;
+use crate::metrics::{GoodputLimits, Hardware, Metric, Selection};
+use crate::record::values::List;
+use crate::run::config::{Collection, Output, Reporting, RunSpec, Save};
 
 /// FastDeploy's names for metrics that tokenwire has too.
 const METRIC_ALIASES: [(&str, Metric); 4] = [

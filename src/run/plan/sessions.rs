@@ -4,11 +4,10 @@ use std::mem::take;
 use std::path::PathBuf;
 
 use super::dataset::DatasetUsageError;
-use crate::model::{Nanos, Tokens};
-use crate::spec::{RunSpec, Shape};
-use crate::workload::{
-    AgentX, AiperfSpec, Layout, MlperfSpec, Part, Pauses, ReplaySpec, WekaSpec, first_row_has,
-};
+use crate::record::{Nanos, Tokens};
+use crate::run::config::{RunSpec, Shape};
+use crate::workload::sessions::{Pauses, ReplaySpec};
+use crate::workload::{AgentX, AiperfSpec, Layout, MlperfSpec, Part, WekaSpec, first_row_has};
 
 const MOONCAKE_BLOCK: Tokens = Tokens(512);
 const OTEL_LONGEST_PAUSE: Nanos = Nanos::from_secs(15);

@@ -7,18 +7,17 @@ use std::path::PathBuf;
 
 use super::dataset::DatasetUsageError;
 use super::flavor::{self, Habits};
-use crate::model::{
-    ClipLength, LengthLaw, LengthPair, Lengths, Nanos, SequenceDistribution, Tokens,
-};
-use crate::spec::values::{OutputLength, RangeRatio};
-use crate::spec::{
+use crate::record::values::{OutputLength, RangeRatio};
+use crate::record::{ClipLength, Lengths, Nanos, Tokens};
+use crate::run::config::{
     DatasetName, Flavor, GroupDistribution, RunSpec, Server, Shape, SharedPrefixShape,
 };
 use crate::workload::{
     BatchSpec, BurstGptSpec, CustomAudioSpec, CustomSpec, Dataset, Flavour, HfOutput, HfSpec,
-    ImageSpec, Labels, Layout, Order, Part, PrefixRepetitionSpec, RandomAudioSpec, RandomSpec,
-    RerankSpec, RowFilter, ShareGptSpec, SharedPrefixSpec, SonnetSpec, SpecBenchSpec, Spread,
-    Templating, TimedTraceSpec, TraceSpec, TurnSpec,
+    ImageSpec, Labels, Layout, LengthLaw, LengthPair, Order, Part, PrefixRepetitionSpec,
+    RandomAudioSpec, RandomSpec, RerankSpec, RowFilter, SequenceDistribution, ShareGptSpec,
+    SharedPrefixSpec, SonnetSpec, SpecBenchSpec, Spread, Templating, TimedTraceSpec, TraceSpec,
+    TurnSpec,
 };
 
 type Built<T> = Result<T, DatasetUsageError>;

@@ -5,16 +5,17 @@ use std::net::{IpAddr, Ipv6Addr};
 
 use serde_json::{Map, Value, json};
 
-use super::PlanError;
-use crate::api::{BodyOptions, DIALECTS, Dialect};
-use crate::model::{FlagNote, Metric};
+use super::error::PlanError;
+use super::note::FlagNote;
+use crate::metrics::Metric;
 use crate::net::{EnvironmentKey, Target, Vendor};
-use crate::spec;
+use crate::protocol::{BodyOptions, DIALECTS, Dialect};
+use crate::run::config;
 use crate::sys::text_file;
 
 pub const MAX_TARGETS: usize = 256;
 
-impl spec::Server {
+impl config::Server {
     /// The servers, and the dialect that their endpoint speaks.
     pub(super) fn targets(
         &self,
@@ -102,7 +103,7 @@ pub fn metrics_sources(
     Ok(vec![(source, path)])
 }
 
-impl spec::Body {
+impl config::Body {
     /// `wants_full_length` is the dataset's wish, which a strict host would refuse.
     pub(super) fn options(
         &self,

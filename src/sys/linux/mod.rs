@@ -21,7 +21,7 @@ use nix::unistd::Pid;
 pub use self::ring::Ring;
 pub use self::tcp_info::tcp_state;
 use super::Received;
-use crate::model::{Instant, Nanos, WallTime};
+use crate::record::{Instant, Nanos, WallTime};
 
 /// Asks the kernel to stamp what `socket` receives, and says whether it agreed.
 pub fn enable_stamps(socket: &impl AsFd) -> bool {

@@ -20,7 +20,7 @@ use socket2::{Domain, Socket, Type};
 
 use super::filter;
 use super::stacked_devices::{Device, Sighting, StackedDevices};
-use crate::model::{Nanos, WallTime};
+use crate::record::{Nanos, WallTime};
 use crate::sys::Segment;
 
 /// The kernel's own 80 bytes, and the headers up to TCP's flags.

@@ -4,7 +4,7 @@
 //! or bridge. The repeats would fill the ring, and would look like segments that were sent twice. The
 //! uppermost device is the one to keep, since a bond spreads its connections over the lower ones.
 
-use crate::model::Nanos;
+use crate::record::Nanos;
 use crate::sys::Segment;
 
 /// A bridge stamps a packet anew, microseconds later. A retransmission takes far longer.
@@ -61,7 +61,7 @@ impl StackedDevices {
 mod tests {
     use super::Sighting::*;
     use super::*;
-    use crate::model::WallTime;
+    use crate::record::WallTime;
 
     #[test]
     fn only_a_segment_that_another_device_has_just_shown_is_a_repeat() {

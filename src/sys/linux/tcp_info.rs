@@ -11,7 +11,7 @@ use mio::net::TcpStream;
 use nix::libc::{self, socklen_t, tcp_info};
 use nix::time::ClockId;
 
-use crate::model::Nanos;
+use crate::record::Nanos;
 use crate::sys::TcpState;
 
 /// TCP keeps its times of sending in the kernel's ticks.

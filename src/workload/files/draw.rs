@@ -9,10 +9,12 @@ use std::io;
 
 use rand::RngExt;
 
-use super::{Row, Source};
-use crate::model::WorkloadNote;
-use crate::workload::room::{self, Growth};
-use crate::workload::{DatasetError, Rng};
+use super::Source;
+use super::row::Row;
+use crate::workload::Rng;
+use crate::workload::error::DatasetError;
+use crate::workload::memory_budget::{self, Growth};
+use crate::workload::note::WorkloadNote;
 
 /// What the first pass may hold. It suffices for the real ShareGPT file.
 const SPARE_ROWS: usize = 256;
@@ -83,7 +85,7 @@ impl Draw<'_> {
     fn lowest_rows(&self) -> Result<Scanned<BTreeMap<Rank, Row>>, DatasetError> {
         let most_rows = self.wanted.saturating_mul(2).saturating_add(SPARE_ROWS);
         let most_bytes = SPARE_BYTES + self.wanted as f64 * BYTES_PER_WANTED_ROW;
-        let most_bytes = most_bytes.min(room::most() / 4.0) as usize;
+        let most_bytes = most_bytes.min(memory_budget::most() / 4.0) as usize;
         let (mut ranks, mut total, mut bytes) = (self.ranks(), 0, 0);
         let (mut kept, mut dropped) = (BTreeMap::new(), (u64::MAX, u64::MAX));
         let note = self.source.scan(&mut |build| {

@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-use super::{NOT_UTF8, Place, Row, Visit, check_row, longest_row, unreadable};
-use crate::workload::DatasetError;
+use super::row::{Place, Row};
+use super::{NOT_UTF8, Visit, check_row, longest_row, unreadable};
+use crate::workload::error::DatasetError;
 
 pub fn scan(path: &Arc<Path>, text: impl BufRead, visit: Visit<'_>) -> Result<(), DatasetError> {
     let visit_row = |place: &Place, bytes: &[u8], values| {

@@ -3,23 +3,33 @@
 
 mod draw;
 mod json;
-mod moment;
 mod parquet;
 mod row;
+mod row_pool;
 mod table;
+#[cfg(test)]
+mod tests;
+mod timestamp;
 mod totals;
+mod trace;
+mod wav;
 
 use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use draw::{Draw, Drawn};
-pub use moment::{Moment, offsets};
-pub use row::{Place, Row, bytes_of, field, same_name};
-
-use super::{DatasetError, room};
-use crate::model::WorkloadNote;
-pub use crate::sys::text_file::{open_text, read_text};
+pub use self::draw::Drawn;
+pub use self::row::{Place, Row, bytes_of, field, same_name};
+pub use self::row_pool::{Order, Pool, rows_wanted};
+pub use self::timestamp::Moment;
+#[cfg(feature = "unstable")]
+pub use self::timestamp::offsets;
+pub use self::trace::{Columns, REMOVE_LONGEST, Trace, TraceSpec, synthetic};
+pub use self::wav::{Wav, WavError};
+use super::error::DatasetError;
+use super::memory_budget;
+use super::note::WorkloadNote;
+use crate::sys::text_file::open_text;
 
 pub const NOT_UTF8: &str = "the text is not UTF-8. Save the file as UTF-8";
 /// A row's text is copied as it is parsed, wrapped, escaped and sent.
@@ -125,18 +135,15 @@ pub fn json_files_in(folder: &Path) -> Result<Vec<PathBuf>, DatasetError> {
 
 /// A reader stops here, past what [`check_row`] allows, and well short of all memory.
 fn longest_row() -> usize {
-    (room::most() / ROW_COPIES * 1.25) as usize
+    (memory_budget::most() / ROW_COPIES * 1.25) as usize
 }
 
 fn check_row(place: &Place, bytes: usize, values: usize) -> Result<(), DatasetError> {
     let what = format_args!("{place}: a row of at least {bytes} bytes");
-    let need = bytes as f64 * ROW_COPIES + values as f64 * 2.0 * room::PART_BYTES;
-    room::check(need, what, "Mend or remove the row")
+    let need = bytes as f64 * ROW_COPIES + values as f64 * 2.0 * memory_budget::PART_BYTES;
+    memory_budget::check(need, what, "Mend or remove the row")
 }
 
 pub fn unreadable(path: &Path, cause: io::Error) -> DatasetError {
     DatasetError::Unreadable { path: path.display().to_string(), cause }
 }
-
-#[cfg(test)]
-mod tests;

@@ -11,8 +11,9 @@ use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::schema::types::Type;
 use serde_json::Value;
 
-use super::{Place, Row, Visit, check_row, unreadable};
-use crate::workload::DatasetError;
+use super::row::{Place, Row};
+use super::{Visit, check_row, unreadable};
+use crate::workload::error::DatasetError;
 
 /// Each row that is read ahead keeps its whole page in memory.
 const ROWS_AT_ONCE: usize = 16;

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
-use crate::model::Tokens;
-use crate::workload::DatasetError;
+use crate::record::Tokens;
+use crate::workload::error::DatasetError;
 
 const MAX_TOKENS: f64 = 1e8;
 const SHOWN_CHARACTERS: usize = 60;

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use csv::{ByteRecord, ReaderBuilder};
 use serde_json::Value;
 
-use super::row::letters;
+use super::row::{Place, Row, letters, same_name};
 use super::totals::{Totals, Verdict};
-use super::{NOT_UTF8, Place, Row, Visit, check_row, longest_row, same_name, unreadable};
-use crate::workload::DatasetError;
+use super::{NOT_UTF8, Visit, check_row, longest_row, unreadable};
+use crate::workload::error::DatasetError;
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
 /// A table that was copied from a chat or from Markdown lies between two of these.

@@ -3,6 +3,7 @@
 
 mod cache;
 mod client;
+mod dataset_files;
 mod settings;
 
 use std::io;
@@ -15,6 +16,7 @@ use serde_json::Value;
 
 use self::cache::{BRANCH, Cache};
 use self::client::Patience;
+pub use self::dataset_files::{Part, find};
 use crate::net::ProxyError;
 
 const MAX_INFO_BYTES: u64 = 256 << 20;

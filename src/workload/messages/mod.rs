@@ -5,9 +5,11 @@
 //! kind, so no option is needed. A message that is already in the chat form stays as it is.
 
 mod parts;
+mod prompts;
 #[cfg(test)]
 mod tests;
 mod tools;
+mod wrapping;
 
 use std::collections::VecDeque;
 
@@ -15,10 +17,14 @@ use serde_json::{Map, Value, json};
 
 pub use self::parts::arguments_as_object;
 use self::parts::{Piece, ToolResult, given};
+pub use self::prompts::{
+    Shaper, Templating, all_text_of, convert_messages, has_media, messages, refuse_omissions,
+    refuse_placeholder, request_messages, text_of,
+};
 pub use self::tools::{convert_tool_fields, convert_tools, tool_name};
-use super::prompts::text_of;
-use crate::api::Dialect;
-use crate::model::digest;
+pub use self::wrapping::{Wrapping, shaper};
+use crate::protocol::Dialect;
+use crate::record::digest;
 
 /// The fields in which a request has its system prompt, beside its messages.
 pub const SYSTEM_FIELDS: [&str; 3] = ["system", "system_instruction", "instructions"];

@@ -252,7 +252,7 @@ fn medium(name: &str, fields: &Value) -> Option<Piece> {
     let source = fields.get("source").filter(|source| source.is_object()).unwrap_or(fields);
     if source["type"] == "text" || source["type"] == "content" {
         let text = text_in(source, &["data"]).map(str::to_owned);
-        return Some(Piece::Text(text.unwrap_or_else(|| super::text_of(source))));
+        return Some(Piece::Text(text.unwrap_or_else(|| super::prompts::text_of(source))));
     }
     let media_type = text_in(source, &["media_type", "mime_type"]);
     let family = media_type.and_then(|it| it.split('/').next()).or(text_in(fields, &["modality"]));

@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use crate::workload::Words;
+use crate::workload::synthetic::Words;
 
 const MOST_KEPT: usize = 8;
 
@@ -47,8 +47,8 @@ mod tests {
     use std::fs;
 
     use super::*;
-    use crate::model::Tokens;
-    use crate::workload::Tokenizer;
+    use crate::record::Tokens;
+    use crate::workload::tokenizer::Tokenizer;
 
     #[test]
     fn runs_share_a_tokenizer_until_its_file_changes_even_at_the_same_size_and_time() {

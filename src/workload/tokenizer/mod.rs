@@ -1,5 +1,6 @@
 //! A Hugging Face tokenizer. No other module knows the `tokenizers` crate.
 
+mod chat_template;
 mod loaded;
 mod ranked;
 
@@ -8,11 +9,12 @@ use std::sync::{Arc, OnceLock};
 
 use serde_json::{Map, Value};
 
+pub use self::chat_template::ChatTemplate;
 use self::loaded::Loaded;
-use super::Words;
-use super::files::read_text;
 use super::hub::{self, HubError, Repository, Revision};
-use crate::model::{Tokens, digest};
+use super::synthetic::Words;
+use crate::record::{Tokens, digest};
+use crate::sys::text_file::read_text;
 
 /// In order of preference.
 const FILE_NAMES: [&str; 3] = ["tokenizer.json", "tekken.json", "tiktoken.model"];
@@ -91,7 +93,7 @@ fn from_json(json: &str) -> tokenizers::Result<tokenizers::Tokenizer> {
 
 /// Counts with a tokenizer, or estimates without one.
 #[derive(Clone)]
-pub(super) struct Counter(pub Option<Tokenizer>);
+pub struct Counter(pub Option<Tokenizer>);
 
 impl Counter {
     pub fn text(&self, text: &str) -> Result<Tokens, TokenizerError> {

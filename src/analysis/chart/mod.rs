@@ -1,0 +1,146 @@
+//! Several configurations of a server, each a line of points at rising load.
+
+mod choice;
+mod mismatch;
+mod point;
+mod report;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::{Path, PathBuf};
+
+use self::point::Point;
+pub use self::report::chart;
+use super::Setting;
+use super::judge::Witness;
+use super::study_file::{StoredPoint, read_points};
+use crate::metrics::{
+    Facts, Figure, GoodputLimits, Hardware, ReadError, ReadNote, Statistic, holds_records,
+};
+use crate::record::Note;
+use crate::run::cluster::rebuild;
+
+/// A file, and what the user says of it.
+pub struct Source {
+    pub path: PathBuf,
+    pub label: Option<String>,
+    pub hardware: Hardware,
+}
+
+pub struct Line {
+    pub label: String,
+    /// What tells it from other lines of that label.
+    pub settings: Vec<Setting>,
+    /// At least one, by rising load.
+    pub points: Vec<Point>,
+}
+
+pub struct Lines {
+    pub all: Vec<Line>,
+    pub limits: Option<GoodputLimits>,
+    /// What was wrong with the files.
+    pub notes: Vec<Note>,
+}
+
+impl Lines {
+    pub fn read(sources: &[Source], limits: Option<GoodputLimits>) -> Result<Self, ReadError> {
+        let (mut labelled, mut notes) = (Vec::new(), Vec::new());
+        let mut paths_by_stem = HashMap::<_, HashSet<_>>::new();
+        for Source { path, .. } in sources {
+            paths_by_stem.entry(path.file_stem()).or_default().insert(path);
+        }
+        for Source { path, label, hardware } in sources {
+            let is_ambiguous = paths_by_stem[&path.file_stem()].len() > 1;
+            let name = path.file_stem().filter(|_| !is_ambiguous).unwrap_or(path.as_os_str());
+            for stored in read_file(path, limits)? {
+                let own = stored.result.facts.label.clone().filter(|label| !label.is_empty());
+                let label = label.clone().or(own).unwrap_or_else(|| name.display().to_string());
+                let flaws = stored.result.flaws.iter().cloned();
+                notes.extend(flaws.map(|flaw| Note::from(ReadNote::FlawedShard(flaw))));
+                labelled.push((label, Point::new(stored, *hardware, limits)));
+            }
+        }
+        Ok(Self { notes, ..Self::of(labelled, limits) })
+    }
+
+    /// Points of one label that differ only in load make a line.
+    fn of(labelled: Vec<(String, Point)>, limits: Option<GoodputLimits>) -> Self {
+        let by_label = grouped(labelled.into_iter());
+        let lines = by_label.into_iter().flat_map(|(label, points)| {
+            let mut holders = HashMap::<Setting, usize>::new();
+            for setting in points.iter().flat_map(Point::settings) {
+                *holders.entry(setting).or_default() += 1;
+            }
+            let varies = |setting: &Setting| holders[setting] < points.len();
+            let is_closed = points.iter().any(|it| it.concurrency() != points[0].concurrency());
+            let tells_apart = |it: &Setting| (is_closed || it.0 != point::RATE) && varies(it);
+            let keys = Vec::from_iter(
+                points
+                    .iter()
+                    .map(|it| Vec::from_iter(it.settings().into_iter().filter(tells_apart))),
+            );
+            grouped(keys.into_iter().zip(points)).into_iter().map(move |(settings, mut points)| {
+                points.sort_by(|a, b| {
+                    a.load_order().partial_cmp(&b.load_order()).unwrap_or(std::cmp::Ordering::Equal)
+                });
+                Line { label: label.clone(), settings, points }
+            })
+        });
+        Self { all: lines.collect(), limits, notes: Vec::new() }
+    }
+
+    pub fn points(&self) -> impl Iterator<Item = &Point> {
+        self.all.iter().flat_map(|line| &line.points)
+    }
+
+    pub fn is_per_gpu(&self) -> bool {
+        self.points().all(|point| point.hardware.gpus.is_some())
+    }
+
+    /// What a point's output throughput is divided by. All lines must be in one unit.
+    pub fn divisor(&self) -> impl Fn(&Point) -> f64 + use<> {
+        let is_per_gpu = self.is_per_gpu();
+        move |point| point.hardware.gpus.filter(|_| is_per_gpu).map_or(1.0, f64::from)
+    }
+
+    /// The places that no other beats in both speed per user and throughput, fastest first. Failures flatter.
+    pub fn front(&self) -> Vec<(f64, f64)> {
+        let divisor = self.divisor();
+        let mut places = Vec::from_iter(
+            self.points().filter(|it| !it.is_failing()).filter_map(|it| it.place(divisor(it))),
+        );
+        places.sort_by(|a, b| b.0.total_cmp(&a.0).then(b.1.total_cmp(&a.1)));
+        places.dedup_by(|slower, faster| slower.1 <= faster.1);
+        places
+    }
+}
+
+/// In the order of each key's first value.
+fn grouped<K: Clone + Ord, V>(all: impl Iterator<Item = (K, V)>) -> Vec<(K, Vec<V>)> {
+    let (mut places, mut groups) = (BTreeMap::new(), Vec::<(K, Vec<V>)>::new());
+    for (key, value) in all {
+        let place = *places.entry(key.clone()).or_insert(groups.len());
+        groups.extend((place == groups.len()).then(|| (key, Vec::new())));
+        groups[place].1.push(value);
+    }
+    groups
+}
+
+/// Records can be judged by any limits.
+fn read_file(path: &Path, limits: Option<GoodputLimits>) -> Result<Vec<StoredPoint>, ReadError> {
+    if !path.is_dir() && !holds_records(path)? {
+        return read_points(path);
+    }
+    let widen = |facts: &mut Facts| {
+        facts.selection.goodput = limits.or(facts.selection.goodput);
+        facts.classes.iter_mut().filter(|_| limits.is_some()).for_each(|it| it.goodput = None);
+        for metric in GoodputLimits::METRICS {
+            facts.selection.include(Figure::Of(metric, Statistic::Percentile(99.0)));
+        }
+    };
+    let mut witness = Witness::default();
+    let result = rebuild(path, false, widen, &mut witness)?;
+    let evidence = serde_json::json!([witness.into_evidence(&result).trimmed()]);
+    Ok(vec![StoredPoint { result, evidence, ..StoredPoint::default() }])
+}

@@ -1,0 +1,460 @@
+//! Causes are planted in the mock's engine, or laid over its streams, and must be found again.
+
+use proptest::prelude::*;
+
+use super::simulation::{LOAD, Load, explain, healthy, hold, ms, simulate, us};
+use crate::analysis::explain::collector::{Collector, Leaver};
+use crate::analysis::explain::explanation::{Explanation, NoSteps};
+use crate::analysis::explain::finding::{Evidence, Slowness, Sureness};
+use crate::analysis::explain::stream::{Delivery, Stream};
+use crate::metrics::RunResult;
+use crate::mock::Stepping;
+use crate::record::{Nanos, Tokens};
+
+const STEPS: [u64; 4] = [4, 10, 17, 30];
+
+fn causes(explanation: &Explanation) -> Vec<Slowness> {
+    explanation.findings.iter().map(|it| it.evidence.cause()).collect()
+}
+
+fn no_steps(explanation: &Explanation) -> Option<NoSteps> {
+    explanation.servers[0].steps.as_ref().err().copied()
+}
+
+fn is_within(found: f64, truth: f64, share: f64) -> bool {
+    (found / truth - 1.0).abs() <= share
+}
+
+/// Each step time, under a closed and an open loop.
+fn settings() -> impl Iterator<Item = (Stepping, Load)> {
+    let loads =
+        |step| [None, Some(ms(4 * step))].map(|spacing| Load { spacing, seed: step, ..LOAD });
+    STEPS.into_iter().flat_map(move |step| loads(step).map(|load| (healthy(ms(step)), load)))
+}
+
+/// Explains a run, whose steps must agree with the engine's log.
+fn explain_steps(rules: Stepping, load: Load) -> Explanation {
+    let run = simulate(rules, load);
+    let explanation = explain([run.streams.clone()]);
+    let steps = explanation.servers[0].steps.as_ref().unwrap();
+    assert!(
+        is_within(steps.count as f64, run.log.len() as f64, 0.02),
+        "{} of {}",
+        steps.count,
+        run.log.len()
+    );
+    // Where half the steps have prompts in them, one step more or less moves the median far.
+    let near_median = run.step_time(0.49).times(0.98)..run.step_time(0.51).times(1.02);
+    assert!(near_median.contains(&steps.median), "{} {near_median:?}", steps.median);
+    assert_eq!(Some(steps.largest_batch as usize), run.log.iter().map(|it| it.1.tokens).max());
+    explanation
+}
+
+#[test]
+fn a_healthy_engine_has_steps_and_no_finding() {
+    for (rules, load) in settings() {
+        let explanation = explain_steps(rules, load);
+        assert_eq!(causes(&explanation), []);
+        let per_stream = explanation.servers[0].steps.as_ref().unwrap().per_stream.unwrap();
+        assert!(is_within(per_stream.as_micros_f64(), 40.0, 0.15), "{per_stream}");
+    }
+}
+
+#[test]
+fn prefill_is_found_whole_or_in_chunks() {
+    for ((rules, load), chunk) in settings().flat_map(|it| [(it, None), (it, Some(Tokens(200)))]) {
+        let rules = Stepping { per_prompt_token: rules.step / 400, batch_tokens: chunk, ..rules };
+        let load = Load { input: 600, spacing: load.spacing.map(|it| it + it), ..load };
+        let (explanation, truth) =
+            (explain_steps(rules, load), simulate(rules, load).prefill_share(rules));
+        assert_eq!(causes(&explanation), [Slowness::Prefill]);
+        assert!(
+            is_within(explanation.findings[0].share, truth, 0.05),
+            "{:?} {truth}",
+            explanation.findings
+        );
+        let cost = explanation.servers[0].steps.as_ref().unwrap().per_prefilled_token.unwrap();
+        assert!(is_within(cost.as_secs_f64(), rules.per_prompt_token.as_secs_f64(), 0.1), "{cost}");
+    }
+}
+
+#[test]
+fn chunks_that_no_stream_witnessed_are_counted() {
+    let rules =
+        Stepping { per_prompt_token: us(50), batch_tokens: Some(Tokens(256)), ..healthy(ms(10)) };
+    explain_steps(rules, Load { input: 1500, spacing: Some(ms(400)), output: 24, ..LOAD });
+}
+
+#[test]
+fn a_slow_first_step_is_not_taken_for_many_chunks() {
+    let rules =
+        Stepping { per_prompt_token: us(50), batch_tokens: Some(Tokens(256)), ..healthy(ms(10)) };
+    let run = simulate(rules, Load { input: 600, ..LOAD });
+    let mut streams = run.streams;
+    for stream in &mut streams {
+        hold(stream, |nth, all| all[nth].at + ms(400));
+        stream.start += if stream.index < 16 { Nanos::ZERO } else { ms(400) };
+    }
+    assert!(explain([streams]).servers[0].steps.as_ref().unwrap().count <= run.log.len() as u64);
+}
+
+#[test]
+fn a_wait_behind_other_prompts_is_no_wait_for_a_slot() {
+    let rules =
+        Stepping { per_prompt_token: us(40), batch_tokens: Some(Tokens(94)), ..healthy(ms(14)) };
+    let explanation =
+        explain_steps(rules, Load { concurrency: 32, input: 320, output: 24, ..LOAD });
+    assert_eq!(causes(&explanation), [Slowness::Prefill]);
+}
+
+#[test]
+fn short_replies_show_steps_too() {
+    explain_steps(healthy(ms(10)), Load { output: 10, requests: 600, ..LOAD });
+}
+
+#[test]
+fn a_queue_is_found_with_its_number_of_slots() {
+    for ((rules, load), slots) in settings().zip([2, 10, 8, 9, 12, 6, 3, 4]) {
+        let explanation = explain_steps(Stepping { slots: Some(slots), ..rules }, load);
+        assert_eq!(causes(&explanation), [Slowness::Queue]);
+        let evidence = explanation.findings[0].evidence;
+        assert!(
+            matches!(evidence, Evidence::Queue { full_at, .. } if full_at as usize == slots),
+            "{evidence:?}"
+        );
+    }
+}
+
+#[test]
+fn a_queue_in_which_few_requests_wait_is_found() {
+    let load = Load { concurrency: 10, spread: 0.0, ..LOAD };
+    let explanation =
+        explain([simulate(Stepping { slots: Some(8), ..healthy(ms(10)) }, load).streams]);
+    assert_eq!(
+        (causes(&explanation), explanation.findings[0].sureness),
+        (vec![Slowness::Queue], Sureness::Likely),
+        "{:?}",
+        explanation.findings
+    );
+}
+
+#[test]
+fn whole_replies_and_long_prompts_are_no_queue() {
+    let mut whole = simulate(healthy(ms(10)), Load { concurrency: 120, ..LOAD }).streams;
+    whole
+        .iter_mut()
+        .for_each(|it| it.deliveries = it.deliveries.split_off(it.deliveries.len() - 1));
+    let of_own_time = (0..200).map(|index| {
+        let (start, input) =
+            (ms(50 * index) + us(index * index * 977 % 40_000), 200 + index * 7919 % 3600);
+        let deliveries = (0..8)
+            .map(|nth| Delivery::new(start + us(200 * input) + ms(50 + 10 * nth), 1, Nanos::ZERO));
+        Stream {
+            index,
+            start,
+            first_byte: start,
+            input: Tokens(input),
+            deliveries: deliveries.collect(),
+            ..Stream::default()
+        }
+    });
+    let findings = explain([whole, of_own_time.collect()]).findings;
+    assert!(findings.is_empty(), "{findings:?}");
+}
+
+#[test]
+fn prompts_that_stall_very_short_replies_show_the_steps() {
+    let rules = Stepping { per_prompt_token: us(40), ..healthy(ms(10)) };
+    let explanation = explain_steps(rules, Load { concurrency: 8, input: 1000, output: 5, ..LOAD });
+    assert_eq!(causes(&explanation), [Slowness::Prefill]);
+}
+
+#[test]
+fn the_prompt_of_a_request_that_left_is_no_pause() {
+    let rules = Stepping { per_prompt_token: us(40), ..healthy(ms(10)) };
+    let streams =
+        simulate(rules, Load { input: 3000, spacing: Some(ms(600)), output: 200, ..LOAD }).streams;
+    let (left, stayed): (Vec<_>, _) = streams.into_iter().partition(|it| it.index % 3 == 1);
+    let mut collector = Collector::with_room(0);
+    collector.streams.insert(0, stayed);
+    collector.leavers.insert(
+        0,
+        left.iter().map(|it| Leaver { lifetime: it.start..it.first(), input: it.input }).collect(),
+    );
+    assert!(!causes(&collector.explain(&RunResult::default()).unwrap()).contains(&Slowness::Pause));
+}
+
+#[test]
+fn steps_whose_tokens_were_all_held_are_counted_once_and_are_no_pause() {
+    let run = simulate(healthy(ms(4)), Load { concurrency: 8, spread: 0.0, ..LOAD });
+    let mut streams = run.streams;
+    for stream in &mut streams {
+        let acknowledged = stream.first_byte + ms(41 + stream.index % 4);
+        hold(stream, |nth, all| all[nth].at.max(acknowledged));
+    }
+    let explanation = explain([streams]);
+    let steps = explanation.servers[0].steps.as_ref().unwrap();
+    assert!(
+        is_within(steps.count as f64, run.log.len() as f64, 0.02),
+        "{} {}",
+        steps.count,
+        run.log.len()
+    );
+    assert_eq!((causes(&explanation), steps.largest_batch), (vec![Slowness::Nagle], 8));
+}
+
+#[test]
+fn pauses_are_found_with_their_length_and_period() {
+    for (rules, load) in settings() {
+        let rules = Stepping { pause: ms(120), pause_every: rules.step.times(90.0), ..rules };
+        let explanation = explain_steps(rules, load);
+        assert_eq!(causes(&explanation), [Slowness::Pause]);
+        let Evidence::Pause { median, period, .. } = explanation.findings[0].evidence else {
+            unreachable!()
+        };
+        assert!(is_within(median.as_millis_f64(), 120.0, 0.02), "{median}");
+        assert!(is_within(period.unwrap().as_secs_f64(), rules.pause_every.as_secs_f64(), 0.03));
+    }
+}
+
+#[test]
+fn a_slow_writer_is_found_and_hides_the_steps_once_it_falls_behind() {
+    for step in STEPS {
+        for (share, reason) in [(0.6, None), (1.5, Some(NoSteps::WriterBehind))] {
+            let rules = Stepping { per_write: ms(step).times(share / 32.0), ..healthy(ms(step)) };
+            let explanation =
+                explain([simulate(rules, Load { concurrency: 32, requests: 240, ..LOAD }).streams]);
+            assert_eq!(
+                (causes(&explanation), no_steps(&explanation)),
+                (vec![Slowness::FrontEnd], reason)
+            );
+        }
+    }
+}
+
+#[test]
+fn a_wait_for_an_acknowledgement_is_found() {
+    for (rules, load) in
+        settings().filter(|(rules, load)| rules.step < ms(20) || load.spacing.is_some())
+    {
+        let mut streams = simulate(rules, load).streams;
+        for stream in &mut streams {
+            let acknowledged = stream.first_byte + ms(41 + stream.index % 4);
+            hold(stream, |nth, all| all[nth].at.max(acknowledged));
+        }
+        assert_eq!(causes(&explain([streams])), [Slowness::Nagle], "{rules:?}");
+    }
+}
+
+#[test]
+fn a_first_token_that_takes_as_long_as_an_acknowledgement_is_no_such_wait() {
+    assert_eq!(causes(&explain_steps(healthy(ms(20)), LOAD)), []);
+    let mut streams = simulate(healthy(ms(20)), LOAD).streams;
+    for stream in streams.iter_mut().skip(16).step_by(12) {
+        hold(stream, |nth, all| all[nth].at + if nth == 0 { ms(3) } else { Nanos::ZERO });
+    }
+    assert_eq!(causes(&explain([streams])), []);
+}
+
+#[test]
+fn a_usual_step_before_steps_with_prompts_shows_no_held_token() {
+    for seed in 0..40 {
+        let rules = Stepping { per_prompt_token: us(40), ..healthy(ms(16)) };
+        let load = Load { concurrency: 32, input: 300, output: 40, requests: 96, seed, ..LOAD };
+        assert_eq!(
+            causes(&explain([simulate(rules, load).streams])),
+            [Slowness::Prefill],
+            "{seed}"
+        );
+    }
+}
+
+#[test]
+fn a_proxy_that_holds_events_is_found() {
+    for pile in [6, 1000] {
+        let mut streams = simulate(healthy(ms(10)), LOAD).streams;
+        for stream in &mut streams {
+            hold(stream, |nth, all| all[((nth / pile + 1) * pile).min(all.len()) - 1].at);
+        }
+        let explanation = explain([streams]);
+        assert_eq!(
+            (causes(&explanation), no_steps(&explanation)),
+            (vec![Slowness::Buffering], Some(NoSteps::Buffered))
+        );
+    }
+}
+
+#[test]
+fn a_server_that_makes_each_reply_at_once_is_no_proxy() {
+    for spread in [0.0, 0.5] {
+        let mut streams = simulate(healthy(ms(10)), Load { spread, ..LOAD }).streams;
+        for stream in &mut streams {
+            let ready = stream.start + ms(50 + stream.index * 7 % 30);
+            hold(stream, |_, _| ready);
+        }
+        let explanation = explain([streams]);
+        assert_eq!(
+            (causes(&explanation), no_steps(&explanation)),
+            (vec![], Some(NoSteps::WholeReplies))
+        );
+    }
+}
+
+#[test]
+fn streams_that_send_at_every_twentieth_step_are_no_slow_writer() {
+    let stream = |index: u64| {
+        // The engine's steps are about 5 ms long, and drift alike for all streams.
+        let step_end =
+            |step: u64| ms(5 * step) + us((3000.0 * (step as f64 / 300.0).sin().abs()) as u64);
+        let first = index * 105;
+        let deliveries =
+            (1..=21).map(|nth| Delivery::new(step_end(first + 20 * nth), 1, Nanos::ZERO));
+        let start = step_end(first + 19);
+        Stream {
+            index,
+            start,
+            first_byte: start,
+            deliveries: deliveries.collect(),
+            ..Stream::default()
+        }
+    };
+    // Rounds in which the streams follow each other closely enough to pass for one step's writing.
+    let rules = Stepping { per_write: ms(10).times(0.6 / 32.0), ..healthy(ms(10)) };
+    let in_rounds = simulate(rules, Load { concurrency: 32, ..LOAD }).streams;
+    for streams in [(0..60).map(stream).collect(), in_rounds] {
+        let causes_at = |tokens_per_event| {
+            let (mut collector, mut run) = (Collector::with_room(0), RunResult::default());
+            collector.streams.insert(0, Vec::clone(&streams));
+            (run.summary.counts.token_events, run.summary.counts.output_tokens) =
+                (1, Tokens(tokens_per_event));
+            causes(&collector.explain(&run).unwrap())
+        };
+        assert_eq!([causes_at(1), causes_at(20)], [vec![Slowness::FrontEnd], vec![]]);
+    }
+}
+
+#[test]
+fn round_trips_and_repairs_are_the_networks() {
+    let mut far = simulate(healthy(ms(10)), LOAD).streams;
+    let mut lossy = far.clone();
+    for stream in &mut far {
+        hold(stream, |nth, all| all[nth].at + ms(60));
+        (stream.round_trip, stream.first_byte) = (Some(ms(60)), stream.first_byte + ms(60));
+    }
+    for stream in lossy.iter_mut().step_by(3) {
+        hold(stream, |nth, all| all[if (10..20).contains(&nth) { 20 } else { nth }].at);
+        stream.lost_segments = 1;
+    }
+    for streams in [far, lossy] {
+        assert_eq!(causes(&explain([streams])), [Slowness::Network]);
+    }
+}
+
+#[test]
+fn repeated_prefixes_that_cost_as_much_as_new_ones_are_misses() {
+    let rules = Stepping { per_prompt_token: us(25), ..healthy(ms(10)) };
+    let streams = simulate(rules, Load { input: 600, ..LOAD }).streams;
+    let first_cause = |adjust: fn(&mut Stream)| {
+        let mut streams = streams.clone();
+        streams.iter_mut().filter(|it| it.index % 8 > 0).for_each(adjust);
+        explain([streams]).findings.first().map(|it| (it.evidence.cause(), it.sureness))
+    };
+    let missed = first_cause(|it| it.repeated = it.input - Tokens(20));
+    assert_eq!(missed, Some((Slowness::CacheMiss, Sureness::Likely)));
+    let counted =
+        first_cause(|it| (it.repeated, it.cached) = (it.input - Tokens(20), Some(Tokens::ZERO)));
+    assert_eq!(counted, Some((Slowness::CacheMiss, Sureness::Measured)));
+    let hit = first_cause(|it| (it.repeated, it.input) = (Tokens(4000), it.input + Tokens(4000)));
+    assert_eq!(hit, Some((Slowness::Prefill, Sureness::Likely)));
+}
+
+#[test]
+fn late_reads_are_the_clients_and_no_pause_or_proxy() {
+    let mut streams = simulate(healthy(ms(10)), LOAD).streams;
+    for stream in &mut streams {
+        hold(stream, |nth, all| Nanos(all[nth].at.0.next_multiple_of(ms(100).0)));
+        stream.deliveries.iter_mut().for_each(|it| *it = Delivery::new(it.at, it.events, ms(99)));
+    }
+    let explanation = explain([streams]);
+    assert_eq!(
+        (causes(&explanation), no_steps(&explanation)),
+        (vec![Slowness::Client], Some(NoSteps::UncertainStamps))
+    );
+}
+
+#[test]
+fn streams_that_keep_their_own_time_have_no_steps() {
+    let stream = |index: u64, start: Nanos| {
+        let at = |nth: u64| start + ms(50 + 10 * nth) + us((index * 7 + nth * 13) % 20);
+        let deliveries = (0..40).map(|nth| Delivery::new(at(nth), 1, Nanos::ZERO)).collect();
+        Stream { index, start, first_byte: start, deliveries, ..Stream::default() }
+    };
+    let in_waves = |index| ms(441 * (index / 16)) + us(30 * (index % 16));
+    let evenly = |index| us(10_625 * index);
+    let unevenly = |index| ms(25 * index) + us(index * index * 977 % 20_000);
+    let shifting = |index| us(30 * (index % 16)) + ms(100 * (index / 16)) + us(1100 * (index / 16));
+    for start in [in_waves, evenly, unevenly, shifting] {
+        let explanation = explain([(0..160).map(|index| stream(index, start(index))).collect()]);
+        assert_eq!(
+            (causes(&explanation), no_steps(&explanation)),
+            (vec![], Some(NoSteps::OwnTime))
+        );
+    }
+}
+
+#[test]
+fn one_stream_at_a_time_shows_no_steps() {
+    let explanation = explain([simulate(healthy(ms(10)), Load { concurrency: 1, ..LOAD }).streams]);
+    assert_eq!(
+        (causes(&explanation), no_steps(&explanation)),
+        (vec![], Some(NoSteps::TooFewTogether))
+    );
+}
+
+#[test]
+fn engines_are_told_apart_by_address_and_noticed_behind_one() {
+    let of = |rules, seed| simulate(rules, Load { seed, ..LOAD }).streams;
+    let (first, second) = (of(healthy(ms(10)), 1), of(healthy(us(10_300)), 2));
+    let behind_one = explain([[first.clone(), second].concat()]);
+    assert_eq!(
+        (causes(&behind_one), no_steps(&behind_one)),
+        (vec![], Some(NoSteps::SeveralEngines(2)))
+    );
+    let apart = explain([first, of(Stepping { slots: Some(4), ..healthy(ms(7)) }, 2)]);
+    assert!(apart.servers.iter().all(|server| server.steps.is_ok()));
+    assert_eq!((causes(&apart), apart.findings[0].target), (vec![Slowness::Queue], 1));
+}
+
+#[test]
+fn findings_are_ranked_by_the_time_that_they_take() {
+    for (slots, pause, order) in
+        [(4, 60, [Slowness::Queue, Slowness::Pause]), (13, 500, [Slowness::Pause, Slowness::Queue])]
+    {
+        let rules = Stepping {
+            slots: Some(slots),
+            pause: ms(pause),
+            pause_every: ms(1000),
+            ..healthy(ms(10))
+        };
+        assert_eq!(causes(&explain_steps(rules, LOAD)), order);
+    }
+}
+
+proptest! {
+    #[test]
+    fn all_time_is_booked_once_whatever_the_streams(
+        drawn in prop::collection::vec((0..50_000_u64, prop::collection::vec((0..20_000_u64, 1..3_u32), 1..30)), 0..24),
+        scale in prop::sample::select(vec![0, 1, 1000, u64::MAX / 100_000]),
+    ) {
+        let streams = Vec::from_iter(drawn.into_iter().map(|(start, gaps)| {
+            let (start, mut at) = (Nanos(start * scale), Nanos(start * scale));
+            let deliveries = gaps.into_iter().map(|(gap, events)| {
+                at += Nanos(gap * scale);
+                Delivery::new(at, events, Nanos::ZERO)
+            });
+            Stream { start, first_byte: start, deliveries: deliveries.collect(), input: Tokens(9), ..Stream::default() }
+        }));
+        let whole: Nanos = streams.iter().map(|it| it.last() - it.start).sum();
+        prop_assert_eq!(explain([streams]).account().whole().total(), whole);
+    }
+}

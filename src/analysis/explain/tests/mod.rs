@@ -1,0 +1,5 @@
+//! Tests of explanations, on servers whose causes of slowness are known.
+
+mod causes;
+mod queue;
+mod simulation;

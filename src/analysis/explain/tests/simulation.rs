@@ -1,0 +1,144 @@
+//! The mock's engine under load, on virtual time.
+
+use std::collections::VecDeque;
+
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
+
+use crate::analysis::explain::collector::Collector;
+use crate::analysis::explain::explanation::Explanation;
+use crate::analysis::explain::stream::{Delivery, Stream};
+use crate::metrics::RunResult;
+use crate::mock::{Engine, StepTruth, Stepping};
+use crate::record::{Instant, Nanos, Tokens};
+
+pub fn ms(millis: u64) -> Nanos {
+    Nanos::from_millis(millis)
+}
+
+pub fn us(micros: u64) -> Nanos {
+    Nanos::from_micros(micros)
+}
+
+pub fn healthy(step: Nanos) -> Stepping {
+    Stepping {
+        step,
+        per_stream: us(40),
+        per_prompt_token: us(10),
+        per_write: us(8),
+        ..Stepping::default()
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Load {
+    pub requests: usize,
+    pub concurrency: usize,
+    /// The mean time between arrivals, if they do not wait for slots.
+    pub spacing: Option<Nanos>,
+    pub input: u64,
+    pub output: u64,
+    /// Each length may differ from those by this share.
+    pub spread: f64,
+    pub seed: u64,
+}
+
+pub const LOAD: Load = Load {
+    requests: 120,
+    concurrency: 16,
+    spacing: None,
+    input: 16,
+    output: 48,
+    spread: 0.5,
+    seed: 0,
+};
+
+/// A step, with its end.
+type Logged = (Nanos, StepTruth);
+
+pub struct Simulated {
+    pub streams: Vec<Stream>,
+    pub log: Vec<Logged>,
+}
+
+/// The engine wakes a little late each time, as a real one does.
+pub fn simulate(rules: Stepping, load: Load) -> Simulated {
+    let (mut rng, mut engine) = (Xoshiro256PlusPlus::seed_from_u64(load.seed), Engine::new(rules));
+    let (mut streams, mut lengths, mut log) = (Vec::<Stream>::new(), Vec::new(), Vec::new());
+    let mut at = Nanos::ZERO;
+    let mut starts = VecDeque::from_iter(
+        (0..load.spacing.map_or(load.concurrency, |_| load.requests)).map(|_| {
+            at += load.spacing.map_or(us(30), |mean| mean.times(-rng.random::<f64>().ln()));
+            at
+        }),
+    );
+    loop {
+        let end = engine.step_end().0 + us(rng.random_range(40..120));
+        if let Some(start) =
+            starts.pop_front_if(|start| *start < end).filter(|_| streams.len() < load.requests)
+        {
+            let [input, output] = [load.input, load.output].map(|it| {
+                Tokens((it as f64 * (1.0 + load.spread * rng.random_range(-1.0..1.0))) as u64)
+            });
+            engine.submit(streams.len(), input, output, Instant(start));
+            let (index, first_byte) = (streams.len() as u64, start + us(100));
+            streams.push(Stream {
+                index,
+                start,
+                first_byte,
+                input,
+                is_success: true,
+                ..Stream::default()
+            });
+            lengths.push(output.as_usize());
+        } else if let Some((truth, tokens)) = engine.end_step(Instant(end)) {
+            log.push((end, truth));
+            for (nth, Instant(at)) in tokens {
+                streams[nth].deliveries.push(Delivery::new(at, 1, Nanos::ZERO));
+                let frees_slot =
+                    load.spacing.is_none() && streams[nth].deliveries.len() == lengths[nth];
+                starts.extend(frees_slot.then_some(at + us(200)));
+            }
+        } else {
+            return Simulated { streams, log };
+        }
+    }
+}
+
+impl Simulated {
+    pub fn step_time(&self, share: f64) -> Nanos {
+        crate::analysis::explain::quantile::quantile(
+            self.log.windows(2).map(|pair| pair[1].0 - pair[0].0),
+            share,
+        )
+        .unwrap()
+    }
+
+    /// The share of the decoding streams' time that prompts took.
+    pub fn prefill_share(&self, rules: Stepping) -> f64 {
+        let weighted = |of: &dyn Fn(&[Logged]) -> Nanos| {
+            let decoding = |it: &StepTruth| (it.tokens - it.first_tokens) as f64;
+            self.log.windows(2).map(|pair| of(pair).times(decoding(&pair[1].1))).sum::<Nanos>()
+        };
+        let lost =
+            weighted(&|pair| rules.per_prompt_token.times(pair[1].1.prefill_tokens.as_f64()));
+        lost.share_of(weighted(&|pair| pair[1].0 - pair[0].0))
+    }
+}
+
+/// Each list is one address's.
+pub fn explain<const N: usize>(servers: [Vec<Stream>; N]) -> Explanation {
+    let mut collector = Collector::with_room(0);
+    collector.streams = (0..).zip(servers).collect();
+    collector.explain(&RunResult::default()).unwrap()
+}
+
+/// Moves each delivery, and merges those that then come together.
+pub fn hold(stream: &mut Stream, until: impl Fn(usize, &[Delivery]) -> Nanos) {
+    let times =
+        Vec::from_iter((0..stream.deliveries.len()).map(|nth| until(nth, &stream.deliveries)));
+    let piles = times
+        .chunk_by(Nanos::eq)
+        .map(|pile| Delivery::new(pile[0], pile.len() as u32, Nanos::ZERO));
+    stream.deliveries = piles.collect();
+}

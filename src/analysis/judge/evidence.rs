@@ -1,0 +1,178 @@
+//! What the judge needs to know of a run's requests, whatever the limits are.
+//!
+//! A study saves this with each point, so that `chart` can judge the point by other limits later.
+//! These fields are therefore part of the format of a study's file.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::growth::WaitGrowth;
+use super::{Case, Standard, Tally};
+use crate::metrics::{Figures, GoodputLimits};
+use crate::record::{Burst, Nanos, Record, Tokens};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Evidence {
+    /// One for each class of a mix, or else just one.
+    pub(super) classes: Vec<ClassEvidence>,
+    pub(super) wait_growth: WaitGrowth,
+    /// The longest time by which the client missed its schedule. Zero without a schedule.
+    #[serde(rename = "longest_lag_ns")]
+    pub(super) longest_lag: Nanos,
+    /// Samples that fell due, but were never sent.
+    pub(super) unsent: u64,
+    pub(super) is_capped: bool,
+    pub(super) is_underfilled: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ClassEvidence {
+    pub succeeded: u64,
+    /// This includes the turns that a failure left unsent.
+    pub failed: u64,
+    /// Requests that were cancelled, cut or interrupted.
+    pub given_up: u64,
+    /// Whether any success has a TTFT, a TPOT, an E2EL and a longest gap, in that order.
+    pub is_measured: [bool; 4],
+    /// The requests that did not fail: all of them, until [`Evidence::trimmed`] drops the fast ones.
+    pub slowest: Vec<Timing>,
+}
+
+/// The times of one request that limits apply to. A success that lacks one misses its limit.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Timing {
+    /// TTFT, TPOT, E2EL and the longest gap. A request that was given up has the least that each
+    /// would have been.
+    #[serde(rename = "latencies_ns")]
+    pub latencies: [Option<Nanos>; 4],
+    /// By how much each may truly have been shorter, because the client read late.
+    #[serde(rename = "slack_ns")]
+    pub slack: [Nanos; 4],
+    /// From being due until being sent.
+    #[serde(rename = "queue_ns")]
+    pub queue: Nanos,
+    /// The part of `queue` that was the client's own lateness.
+    #[serde(rename = "lag_ns")]
+    pub lag: Nanos,
+    pub given_up: bool,
+}
+
+/// One way to count a request's times.
+type View = fn(&Timing) -> Timing;
+
+impl Timing {
+    pub fn of(record: &Record, figures: &Figures) -> Self {
+        let (given_up, none) = (record.outcome.was_given_up(), Some(Nanos::ZERO));
+        let Figures { ttft, tpot, e2el, longest_gap, .. } = *figures;
+        let has_no_pace = figures.output <= Tokens(1)
+            || (figures.decode_steps == Tokens::ZERO && figures.token_events > 0);
+        let latencies = if given_up {
+            let lasted = Some(record.end - record.sending.start.unwrap_or(record.end));
+            [ttft.or(lasted), none, lasted, longest_gap.or(none)]
+        } else if has_no_pace {
+            [ttft, none, e2el, none]
+        } else {
+            [ttft, tpot, e2el, longest_gap]
+        };
+        let (queue, lag) = (figures.queue_time.unwrap_or_default(), record.sending.send_lag);
+        let gap_slack =
+            record.reply.bursts.iter().map(Burst::first_slack).max().unwrap_or_default();
+        let tpot_slack = figures.e2el_slack / figures.decode_steps.0;
+        let slack = [figures.ttft_slack, tpot_slack, figures.e2el_slack, gap_slack];
+        Self { latencies, slack, queue, lag, given_up }
+    }
+
+    /// The best that it may have been with a client that is never late.
+    fn without_lateness(&self) -> Self {
+        let latencies = std::array::from_fn(|nth| Some(self.latencies[nth]? - self.slack[nth]));
+        Self { latencies, queue: self.queue - self.lag, ..*self }
+    }
+
+    /// As if it had been due only when it was sent.
+    fn at_server(&self) -> Self {
+        Self { queue: Nanos::ZERO, ..*self }
+    }
+
+    /// Its latencies, with the wait before sending inside TTFT and E2EL.
+    fn whole(&self) -> [Nanos; 4] {
+        let [ttft, tpot, e2el, gap] = self.latencies.map(|it| it.unwrap_or(Nanos::MAX));
+        [ttft + self.queue, tpot, e2el + self.queue, gap]
+    }
+
+    pub fn misses(&self, limits: &[Option<Nanos>; 4]) -> bool {
+        let mut pairs = self.whole().into_iter().zip(limits);
+        pairs.any(|(latency, limit)| limit.is_some_and(|limit| latency > limit))
+    }
+}
+
+impl ClassEvidence {
+    /// The limits in the order of a [`Timing`], without those on figures that no reply has.
+    pub fn measurable(&self, limits: GoodputLimits) -> [Option<Nanos>; 4] {
+        let all = [limits.ttft, limits.tpot, limits.e2el, limits.itl];
+        std::array::from_fn(|nth| all[nth].filter(|_| self.is_measured[nth] || self.succeeded == 0))
+    }
+
+    fn tally(&self, limits: GoodputLimits) -> Tally {
+        let measurable = self.measurable(limits);
+        let missing =
+            |view: View| self.slowest.iter().filter(move |it| view(it).misses(&measurable));
+        let count = |view| self.failed.saturating_add(missing(view).count() as u64);
+        // A request that was given up is judged only if it had missed by then.
+        let given_up_late = missing(Timing::clone).filter(|it| it.given_up).count() as u64;
+        let is_measurable = limits.all().map(|(_, limit)| limit).eq(measurable);
+        Tally {
+            judged: self.succeeded.saturating_add(self.failed).saturating_add(given_up_late),
+            missed: count(Timing::clone),
+            missed_without_lag: count(Timing::without_lateness),
+            missed_at_server: count(Timing::at_server),
+            unclear: if is_measurable { 0 } else { self.succeeded },
+            undecided: self.given_up.saturating_sub(given_up_late),
+            planned: None,
+        }
+    }
+
+    /// Keeps, for each latency, one more of the slowest requests than may miss. Under any limits,
+    /// either those already are too many misses, or no other request misses.
+    fn trim(&mut self) {
+        let kept = Standard::USUAL.allowed(self.succeeded + self.failed + self.given_up) + 1;
+        let (mut order, mut places) = (Vec::from_iter(0..self.slowest.len()), BTreeSet::new());
+        let views: [View; 3] = [Timing::clone, Timing::without_lateness, Timing::at_server];
+        for (view, metric) in views.into_iter().flat_map(|it| (0..4).map(move |nth| (it, nth))) {
+            let latency = |it: &Timing| view(it).whole()[metric];
+            order.sort_by_cached_key(|&place| (Reverse(latency(&self.slowest[place])), place));
+            places.extend(order.iter().take(kept as usize).copied());
+        }
+        self.slowest = places.into_iter().map(|place| self.slowest[place]).collect();
+    }
+}
+
+impl Evidence {
+    /// A few percent of the requests, which give the same ruling under [`Standard::USUAL`].
+    #[must_use]
+    pub fn trimmed(mut self) -> Self {
+        self.classes.iter_mut().for_each(ClassEvidence::trim);
+        self
+    }
+
+    /// `limits_of` gives each class's limits by its place. `is_partial` says that the run ended early.
+    pub fn case(&self, limits_of: impl Fn(usize) -> GoodputLimits, is_partial: bool) -> Case {
+        let tally = |(nth, class): (usize, &ClassEvidence)| {
+            let (limits, mut tally) = (limits_of(nth), class.tally(limits_of(nth)));
+            // Requests that a stall held up leave together, and then queue at the server.
+            if limits.tightest_wait().is_some_and(|limit| self.longest_lag > limit / 4) {
+                tally.missed_without_lag = 0;
+            }
+            let share = self.unsent.div_ceil(self.classes.len() as u64);
+            Tally { unclear: tally.unclear.saturating_add(share), ..tally }
+        };
+        Case {
+            tallies: self.classes.iter().enumerate().map(tally).collect(),
+            growth: self.wait_growth,
+            is_capped: self.is_capped,
+            is_underfilled: self.is_underfilled,
+            is_incomplete: is_partial,
+        }
+    }
+}

@@ -1,0 +1,366 @@
+//! One request on its way: its deadlines, and whether it may go out again. No I/O and no clock.
+
+use std::time::UNIX_EPOCH;
+
+use crate::engine::schedule::Named;
+use crate::engine::stamps::Pair;
+use crate::engine::{Policy, Timeouts};
+use crate::protocol::{Dialect, Outlook, ReplyReader, Stage};
+use crate::record::{Failure, FailureKind, Instant, Nanos, Network, Outcome, Record, Sending};
+use crate::wire::head::RetryAfter;
+use crate::workload::Request;
+
+/// A connection that ends later than this after the write may have carried real work.
+const REPLAY_WINDOW: Nanos = Nanos::from_secs(1);
+const MAX_REPLAYS: u32 = 3;
+/// How long a body may stay open once its outcome is known.
+const DRAIN_GRACE: Nanos = Nanos::from_secs(2);
+/// How long to wait for usage and the end marker after a finish reason.
+const FINISH_GRACE: Nanos = Nanos::from_secs(10);
+/// After a failed connect its slot rests this long, so that a dead server does not make the loop spin.
+const CONNECT_REST: Nanos = Nanos::from_millis(10);
+/// The pause before a first retry. It doubles with each further one, up to 64 times this.
+const RETRY_PAUSE: Nanos = Nanos::from_millis(100);
+
+pub struct Job {
+    pub reader: ReplyReader,
+    /// When the latest bytes went out or came in.
+    pub active_at: Instant,
+    pub outlook: Outlook,
+    pub written: usize,
+    /// Since when more of the request could have been written.
+    pub writable_since: Instant,
+    pub network: Network,
+    /// Its connection had been used or had sat idle, so the server may have been closing it.
+    pub may_be_stale: bool,
+    pub sending: Sending,
+    pub request: Request,
+    admitted: Instant,
+    /// When it began to wait for its present connection.
+    waiting_since: Instant,
+}
+
+pub struct Finished {
+    pub record: Record,
+    /// When its slot may be used again.
+    pub freed_at: Instant,
+}
+
+/// What becomes of a job that has left its connection.
+pub enum Fate {
+    Done(Finished),
+    /// To go out at once, on a new connection.
+    Again(Job),
+    /// To go out at this instant.
+    Later(Job, Instant),
+}
+
+impl Job {
+    pub fn new(
+        request: Request,
+        sending: Sending,
+        dialect: &Dialect,
+        policy: &Policy,
+        now: Instant,
+    ) -> Self {
+        Self {
+            reader: ReplyReader::with_limits(dialect, request.asked.output, policy.limits)
+                .expecting(request.choices),
+            active_at: now,
+            outlook: Outlook::default(),
+            written: 0,
+            writable_since: now,
+            network: Network::default(),
+            may_be_stale: false,
+            sending,
+            request,
+            admitted: now,
+            waiting_since: now,
+        }
+    }
+
+    /// Accounts for the time up to `start`, on a connection that has been ready since `ready_at`.
+    pub fn handle_start(&mut self, ready_at: Instant, start: Instant) {
+        self.sending.socket_wait += ready_at - self.waiting_since;
+        self.sending.send_lag += start - ready_at.max(self.waiting_since);
+    }
+
+    pub fn deadline(&self, timeouts: &Timeouts) -> Instant {
+        let grace = match self.reader.stage() {
+            Stage::Finished(at) => at + FINISH_GRACE,
+            Stage::Draining(since) => since + DRAIN_GRACE,
+            Stage::Waiting | Stage::Generating | Stage::Over => Instant::NEVER,
+        };
+        grace.min(self.active_at + self.idle_limit(timeouts)).min(self.admitted + timeouts.total)
+    }
+
+    /// When it is to be closed on purpose, once that is known.
+    pub fn cancel_at(&self) -> Option<Instant> {
+        Some(self.sending.start? + self.sending.upload? + self.request.cancel_after?)
+    }
+
+    /// Why [`Job::deadline`] has passed.
+    pub fn timeout(&self, timeouts: &Timeouts, now: Instant) -> Failure {
+        let message = if now >= self.admitted + timeouts.total {
+            format!("no end within {}; --timeout allows more", timeouts.total)
+        } else if now >= self.active_at + self.idle_limit(timeouts) {
+            format!("nothing came for {}; --idle-timeout allows more", self.idle_limit(timeouts))
+        } else {
+            "the reply finished, but generated nothing and did not end".to_owned()
+        };
+        Failure::new(FailureKind::Timeout, message)
+    }
+
+    fn idle_limit(&self, timeouts: &Timeouts) -> Nanos {
+        match timeouts.idle {
+            _ if self.sending.start.is_none() => Nanos::MAX,
+            Some(limit) => limit,
+            None if self.reader.has_tokens() => Timeouts::IDLE_WHILE_GENERATING,
+            None => Nanos::MAX,
+        }
+    }
+
+    /// Ends the attempt. `cut` says why the reply is not whole, and `open_at` is the last instant
+    /// at which the connection is known to have been open.
+    pub fn conclude(
+        self,
+        cut: Option<Failure>,
+        open_at: Instant,
+        Pair { instant: now, wall }: Pair,
+        dialect: &Dialect,
+        policy: &Policy,
+    ) -> Fate {
+        let is_replay = self.was_stale(cut.as_ref(), open_at);
+        let cut_by = cut.as_ref().map(Failure::kind);
+        let left_at =
+            if cut.is_some() || self.reader.ends_at_close() { now } else { self.active_at };
+        let pause = match self.reader.retry_after() {
+            Some(RetryAfter::Delay(delay)) => delay.into(),
+            Some(RetryAfter::At(at)) => {
+                Nanos::from(at.duration_since(UNIX_EPOCH).unwrap_or_default()) - wall.0
+            }
+            None => Nanos(RETRY_PAUSE.0 << self.sending.retries.min(6)),
+        };
+        let (reply, failure) = self.reader.conclude(cut);
+        let kind = failure.as_ref().map(Failure::kind);
+        let never_connected = matches!(kind, Some(FailureKind::Connect | FailureKind::Client));
+        let was_lost =
+            cut_by.is_some() && (never_connected || kind == Some(FailureKind::Truncated));
+        let was_throttled = failure.as_ref().is_some_and(|failure| failure.class.is_throttling());
+        let mut sending = self.sending;
+        sending.throttled += u32::from(was_throttled);
+        if sending.start.is_none() {
+            sending.socket_wait += now - self.waiting_since;
+        }
+        let may_retry =
+            sending.retries < policy.retries && now + pause < self.admitted + policy.timeouts.total;
+        let is_retry = (was_lost || was_throttled) && may_retry;
+        if !is_replay && !is_retry {
+            let Request { index, asked, tags, session_id, .. } = self.request;
+            if let Some(failure) = failure.as_ref().filter(|_| never_connected) {
+                log::debug!("{} got no connection: {}", Named(index), failure.class);
+            }
+            let end = if failure.is_some() { left_at } else { self.active_at };
+            let lingered = cut_by == Some(FailureKind::Timeout) && failure.is_none();
+            let rest = if never_connected { CONNECT_REST } else { Nanos::ZERO };
+            let record = Record {
+                index,
+                asked,
+                tags,
+                session_id,
+                unsent_turns: 0,
+                sending,
+                network: self.network,
+                reply,
+                end,
+                lingered,
+                outcome: failure.into(),
+            };
+            return Fate::Done(Finished { record, freed_at: left_at + rest });
+        }
+        let name = Named(self.request.index);
+        let again = |sending, at| Self {
+            admitted: self.admitted,
+            ..Self::new(
+                self.request,
+                Sending {
+                    start: None,
+                    upload: None,
+                    upload_lag: Nanos::ZERO,
+                    setup: None,
+                    ..sending
+                },
+                dialect,
+                policy,
+                at,
+            )
+        };
+        if is_replay {
+            log::debug!("{name} met a stale connection, and goes out again");
+            return Fate::Again(again(Sending { replays: sending.replays + 1, ..sending }, now));
+        }
+        if let Some(failure) = failure {
+            log::debug!("{name} is retried in {pause}, after: {}", failure.class);
+        }
+        let at = now + pause;
+        Fate::Later(again(Sending { retries: sending.retries + 1, ..sending }, at), at)
+    }
+
+    /// Ends it for good, because the run stops or because it is cancelled.
+    pub fn give_up(self, why: Outcome, now: Instant) -> Finished {
+        let (reply, outcome) = self.reader.give_up(why);
+        let mut sending = self.sending;
+        if sending.start.is_none() {
+            sending.socket_wait += now - self.waiting_since;
+        }
+        let Request { index, asked, tags, session_id, .. } = self.request;
+        let end = if outcome.is_success() { self.active_at } else { now };
+        let record = Record {
+            index,
+            asked,
+            tags,
+            session_id,
+            sending,
+            network: self.network,
+            reply,
+            end,
+            outcome,
+            ..Record::default()
+        };
+        Finished { record, freed_at: now }
+    }
+
+    fn was_stale(&self, cut: Option<&Failure>, open_at: Instant) -> bool {
+        let ended_at = match cut.map(Failure::kind) {
+            _ if self.reader.status() == Some(408) => self.active_at,
+            Some(FailureKind::Truncated) if !self.reader.has_begun() => open_at,
+            _ => return false,
+        };
+        let Sending { start, upload, replays, .. } = self.sending;
+        let written_at = start.zip(upload).map_or(self.active_at, |(start, upload)| start + upload);
+        self.may_be_stale && ended_at <= written_at + REPLAY_WINDOW && replays < MAX_REPLAYS
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::protocol::{Arrival, DIALECTS};
+    use crate::record::Stamp;
+
+    const POLICY: Policy = Policy {
+        timeouts: Timeouts { connect: Nanos::MAX, idle: None, total: Nanos::from_secs(3600) },
+        ..crate::engine::tests::POLICY
+    };
+    const TOKEN: &str = "HTTP/1.1 200 OK\r\n\r\ndata: {\"choices\":[{\"text\":\"a\"}]}\n\n";
+    const IDLE_408: &str = "HTTP/1.1 408 Request Timeout\r\n\r\n";
+
+    fn at(millis: u64) -> Instant {
+        Instant(Nanos::from_millis(millis))
+    }
+
+    fn pair(millis: u64) -> Pair {
+        Pair { instant: at(millis), wall: crate::record::WallTime(Nanos::from_millis(millis)) }
+    }
+
+    /// A job written at time zero that has received `bytes` at `millis`.
+    fn job(may_be_stale: bool, bytes: &str, millis: u64) -> Job {
+        let request = Request::default();
+        let sending =
+            Sending { start: Some(at(0)), upload: Some(Nanos::ZERO), ..Default::default() };
+        let mut job =
+            Job { may_be_stale, ..Job::new(request, sending, DIALECTS[0], &POLICY, at(0)) };
+        if !bytes.is_empty() {
+            let stamp = Stamp { at: at(millis), slack: Nanos::ZERO };
+            job.reader.handle_bytes(bytes.as_bytes(), Arrival { stamp, is_exact: true });
+            job.active_at = at(millis);
+        }
+        job
+    }
+
+    fn lose(job: Job, millis: u64, policy: &Policy) -> Fate {
+        let cut = Failure::new(FailureKind::Truncated, "closed");
+        job.conclude(Some(cut), at(millis), pair(millis), DIALECTS[0], policy)
+    }
+
+    #[test]
+    fn only_a_prompt_and_silent_loss_of_a_stale_connection_is_replayed() {
+        for (may_be_stale, bytes, millis, is_replayed) in [
+            (true, "", 5, true),
+            (true, IDLE_408, 5, true),
+            (false, "", 5, false),
+            (false, IDLE_408, 5, false),
+            (true, "", 1500, false),
+            (true, IDLE_408, 1500, false),
+            (true, "H", 5, false),
+        ] {
+            let fate = lose(job(may_be_stale, bytes, millis), millis, &POLICY);
+            let replayed = matches!(fate, Fate::Again(job) if job.sending.replays == 1);
+            assert_eq!(replayed, is_replayed, "{may_be_stale} {bytes:?} {millis}");
+        }
+    }
+
+    #[test]
+    fn retries_are_opt_in_and_bounded() {
+        let policy = Policy { retries: 1, ..POLICY };
+        let Fate::Later(again, when) = lose(job(false, TOKEN, 5), 9, &policy) else {
+            panic!("no retry")
+        };
+        assert!(!again.reader.has_begun() && when == at(109));
+        let Fate::Done(Finished { record, .. }) = lose(again, 120, &policy) else {
+            panic!("a second retry")
+        };
+        assert_eq!((record.sending.retries, record.sending.replays, record.end), (1, 0, at(120)));
+    }
+
+    #[test]
+    fn a_busy_server_is_asked_again_when_it_says_unless_that_is_past_the_timeout() {
+        for (status, header, retries, expected) in [
+            (429, "retry-after: 2", 1, Some(2005)),
+            (503, "retry-after: Thu, 01 Jan 1970 00:00:07 GMT", 1, Some(7000)),
+            (503, "a: b", 1, Some(105)),
+            (429, "retry-after: 3600", 1, None),
+            (429, "retry-after: 2", 0, None),
+            (500, "retry-after: 2", 1, None),
+        ] {
+            let job = job(
+                false,
+                &format!("HTTP/1.1 {status} No\r\n{header}\r\ncontent-length: 0\r\n\r\n"),
+                5,
+            );
+            let again = match job.conclude(
+                None,
+                at(5),
+                pair(5),
+                DIALECTS[0],
+                &Policy { retries, ..POLICY },
+            ) {
+                Fate::Later(job, when) => Some((when, job.sending.due, job.sending.throttled)),
+                _ => None,
+            };
+            assert_eq!(again, expected.map(|millis| (at(millis), at(0), 1)), "{status} {header}");
+        }
+    }
+
+    #[test]
+    fn a_body_that_ends_by_closing_holds_its_slot_until_the_close() {
+        let job = job(false, &format!("{TOKEN}data: [DONE]\n\n"), 5);
+        let fate = job.conclude(None, at(55), pair(55), DIALECTS[0], &POLICY);
+        assert!(
+            matches!(fate, Fate::Done(done) if (done.record.end, done.freed_at) == (at(5), at(55)))
+        );
+    }
+
+    #[test]
+    fn the_deadline_follows_the_stage() {
+        let finished = format!("{TOKEN}data: {{\"choices\":[{{\"finish_reason\":\"stop\"}}]}}\n\n");
+        let done = format!("{TOKEN}data: [DONE]\n\n");
+        for (bytes, deadline) in
+            [("", 3_600_000), (TOKEN, 600_050), (&finished, 10_050), (&done, 2_050)]
+        {
+            assert_eq!(job(false, bytes, 50).deadline(&POLICY.timeouts), at(deadline));
+        }
+        let strict = Timeouts { idle: Some(Nanos::from_secs(1)), ..POLICY.timeouts };
+        assert_eq!(job(false, "", 0).deadline(&strict), at(1000));
+    }
+}

@@ -1,0 +1,158 @@
+//! A non-blocking socket, plain or under TLS, that reads with stamps.
+
+use std::io::{self, BufRead, Write};
+
+use rustls::ClientConnection;
+
+use crate::engine::stamps::{Queue, Reading};
+use crate::net::TlsClient;
+use crate::protocol::Arrival;
+use crate::record::{Failure, FailureKind, Instant};
+use crate::sys::Host;
+
+/// How a connection ended.
+#[derive(Debug)]
+pub enum Loss {
+    Closed,
+    /// The socket closed under TLS without its notice, so a body that ends there may have been cut.
+    Unannounced,
+    Io(io::Error),
+    Tls(rustls::Error),
+}
+
+impl Loss {
+    /// A failure of `kind`, unless TLS itself found the fault.
+    pub fn failure(&self, kind: FailureKind, when: &str) -> Failure {
+        match self {
+            Self::Closed => Failure::new(kind, format!("the server closed the connection {when}")),
+            Self::Unannounced => {
+                Failure::new(kind, format!("the connection closed without a TLS notice {when}"))
+            }
+            Self::Io(error) => Failure::new(kind, format!("{error} {when}")),
+            Self::Tls(error) => TlsClient::failure(error),
+        }
+    }
+}
+
+impl From<io::Error> for Loss {
+    fn from(error: io::Error) -> Self {
+        Self::Io(error)
+    }
+}
+
+pub struct Transport<H: Host> {
+    pub socket: H::Socket,
+    pub queue: Queue,
+    tls: Option<Box<ClientConnection>>,
+}
+
+impl<H: Host> Transport<H> {
+    pub fn new(socket: H::Socket, queue: Queue, tls: Option<ClientConnection>) -> Self {
+        Self { socket, queue, tls: tls.map(Box::new) }
+    }
+
+    pub fn is_connected(&self, host: &H) -> io::Result<bool> {
+        host.take_error(&self.socket)?.map_or_else(|| host.is_connected(&self.socket), Err)
+    }
+
+    pub fn is_encrypted(&self) -> bool {
+        self.tls.is_some()
+    }
+
+    pub fn is_handshaking(&self) -> bool {
+        self.tls.as_ref().is_some_and(|tls| tls.is_handshaking())
+    }
+
+    /// Whether the peer had closed before our bytes reached it: its FIN came first, then a reset.
+    pub fn closed_before_our_write(&self, host: &H, loss: &Loss) -> bool {
+        let is_broken_pipe = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
+        matches!(loss, Loss::Io(error) if is_broken_pipe(error))
+            || host.take_error(&self.socket).ok().flatten().as_ref().is_some_and(is_broken_pipe)
+    }
+
+    /// Reads once, or up to the end if the peer has closed, and hands the plain bytes to `sink`.
+    #[inline]
+    pub fn read(
+        &mut self,
+        reading: &mut Reading<H>,
+        mut sink: impl FnMut(&[u8], Arrival),
+    ) -> Result<(), Loss> {
+        while let Some(pieces) = reading.read(&self.socket, &mut self.queue)? {
+            match &mut self.tls {
+                None if pieces.bytes().is_empty() => return Err(Loss::Closed),
+                Some(_) if pieces.bytes().is_empty() => return Err(Loss::Unannounced),
+                None => pieces.iter().for_each(|(bytes, arrival)| sink(bytes, arrival)),
+                // A record is given out with the piece that completes it, and so gets its time.
+                Some(tls) => pieces.iter().try_for_each(|(bytes, arrival)| {
+                    decrypt(tls, bytes, |plain| sink(plain, arrival))
+                })?,
+            }
+            if self.queue.has_backlog || !self.queue.peer_closed {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes some of `bytes`, or none if the socket is full. If `start` is unset, it is set just
+    /// before the system call, after any encryption.
+    pub fn write(
+        &mut self,
+        host: &H,
+        bytes: &[u8],
+        start: &mut Option<Instant>,
+    ) -> io::Result<usize> {
+        if !self.flush()? {
+            start.get_or_insert_with(|| host.now());
+            return Ok(0);
+        }
+        let encrypted = self.tls.as_mut().map(|tls| tls.writer().write(bytes)).transpose()?;
+        start.get_or_insert_with(|| host.now());
+        match encrypted {
+            Some(len) => self.flush().map(|_| len),
+            None => unless_full(|| self.socket.write(bytes)),
+        }
+    }
+
+    /// Writes what TLS holds back, and says whether all of it went.
+    pub fn flush(&mut self) -> io::Result<bool> {
+        while let Some(tls) = self.tls.as_mut().filter(|tls| tls.wants_write()) {
+            if unless_full(|| tls.write_tls(&mut self.socket))? == 0 {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+}
+
+fn unless_full(mut write: impl FnMut() -> io::Result<usize>) -> io::Result<usize> {
+    loop {
+        match write() {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(0),
+            result => return result,
+        }
+    }
+}
+
+/// Leaves no plain text behind in rustls, since no later event would announce it.
+fn decrypt(
+    tls: &mut ClientConnection,
+    mut bytes: &[u8],
+    mut sink: impl FnMut(&[u8]),
+) -> Result<(), Loss> {
+    while !bytes.is_empty() {
+        let taken = tls.read_tls(&mut bytes)?;
+        let state = tls.process_new_packets();
+        let mut reader = tls.reader();
+        while let Ok(plain @ [_, ..]) = reader.fill_buf() {
+            let len = plain.len();
+            sink(plain);
+            reader.consume(len);
+        }
+        if state.map_err(Loss::Tls)?.peer_has_closed() || taken == 0 {
+            return Err(Loss::Closed);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,238 @@
+//! Decides when each request may go. It is handed the time, and does no I/O.
+//!
+//! A request is taken from the intake only once a slot is free for it. So several loops can share
+//! one intake, and none sits on a request that another could send.
+
+use std::collections::VecDeque;
+
+use crossbeam_channel::TryRecvError;
+
+use super::handover::{Handover, is_warm_up};
+use super::intake::Intake;
+use crate::record::{Instant, Nanos, Sending};
+use crate::workload::Request;
+
+/// A request that a jammed intake made later than this has changed the load.
+const NOTABLE_LAG: Nanos = Nanos::from_millis(10);
+
+pub struct Admission<'a> {
+    /// Absent once no more requests will go.
+    intake: Option<Intake>,
+    next: Option<Request>,
+    capacity: usize,
+    origin: Instant,
+    cutoff: Instant,
+    /// Present until the first measured request moves the origin and the cutoff.
+    handover: Option<Handover<'a>>,
+    unused_slots: usize,
+    /// When each of the other free slots was given back, oldest first.
+    freed: VecDeque<Instant>,
+    /// The latest instant at which a slot was free, and a jam had left the intake empty.
+    jammed_at: Option<Instant>,
+    /// A request left late for that reason.
+    pub was_starved: bool,
+}
+
+impl<'a> Admission<'a> {
+    pub fn new(intake: Intake, capacity: usize, origin: Instant, cutoff: Instant) -> Self {
+        let (intake, next, handover, freed) = (Some(intake), None, None, VecDeque::new());
+        Self {
+            intake,
+            next,
+            capacity,
+            origin,
+            cutoff,
+            handover,
+            unused_slots: capacity,
+            freed,
+            jammed_at: None,
+            was_starved: false,
+        }
+    }
+
+    /// The intake begins with warm-ups, to which no cutoff applies.
+    pub fn after_warm_up(self, handover: Handover<'a>) -> Self {
+        Self { handover: Some(handover), cutoff: Instant::NEVER, ..self }
+    }
+
+    pub fn is_warming_up(&self) -> bool {
+        self.handover.is_some()
+    }
+
+    pub fn cutoff(&self) -> Instant {
+        self.cutoff
+    }
+
+    pub fn in_flight(&self) -> usize {
+        self.capacity - self.unused_slots - self.freed.len()
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.intake.is_none()
+    }
+
+    /// Lets nothing more go, not even a session's next request.
+    pub fn stop(&mut self) {
+        self.cutoff = Instant::default();
+        self.close();
+    }
+
+    fn close(&mut self) {
+        (self.intake, self.next) = (None, None);
+    }
+
+    /// At least this many requests are still to go.
+    pub fn remaining(&self) -> usize {
+        self.intake.as_ref().map_or(0, Intake::queued) + usize::from(self.next.is_some())
+    }
+
+    pub fn handle_end(&mut self, at: Instant) {
+        debug_assert!(self.in_flight() > 0, "a slot is given back twice");
+        // Ends come nearly in order, but a slot that rests after a failed connect is free later.
+        let later = self.freed.iter().rev().take_while(|freed| **freed > at).count();
+        self.freed.insert(self.freed.len() - later, at);
+    }
+
+    /// Takes a slot out of use, since its session would hold it past the cutoff.
+    pub fn retire_slot(&mut self) {
+        debug_assert!(self.in_flight() > 0, "a free slot is retired");
+        self.capacity -= 1;
+        if self.capacity == 0 {
+            self.close();
+        }
+    }
+
+    /// When the next request is due. `None` if a slot is free but no request is at hand.
+    #[inline]
+    pub fn poll_deadline(&self) -> Option<Instant> {
+        match (&self.next, self.slot_free_since()) {
+            _ if self.is_closed() => Some(Instant::NEVER),
+            (_, None) => Some(Instant::NEVER),
+            (next, Some(free)) => {
+                Some(free.max(self.origin + next.as_ref()?.due_after.unwrap_or_default()))
+            }
+        }
+    }
+
+    /// The next request, if it may go at `now`.
+    pub fn poll_request(&mut self, now: Instant) -> Option<(Request, Sending)> {
+        let free_since = self.slot_free_since()?;
+        if self.next.is_none() {
+            let intake = self.intake.as_mut()?;
+            match intake.take() {
+                Ok(request) => self.next = Some(request),
+                Err(TryRecvError::Empty) if intake.is_jammed() => self.jammed_at = Some(now),
+                Err(TryRecvError::Empty) => {}
+                Err(TryRecvError::Disconnected) => self.close(),
+            }
+        }
+        let &Request { index, due_after, .. } = self.next.as_ref()?;
+        if let Some(Handover { origin, duration }) = self.handover.take_if(|_| !is_warm_up(index)) {
+            self.origin = *origin.get_or_init(|| free_since);
+            self.cutoff = duration.map_or(Instant::NEVER, |span| self.origin + span);
+        }
+        // Another slot may have opened the run a moment after this one freed.
+        let free_since = free_since.max(self.origin);
+        let due = due_after.map_or(free_since, |after| self.origin + after);
+        let released = due.max(free_since);
+        if released > self.cutoff {
+            self.close();
+        }
+        let request = self.next.take_if(|_| released <= now)?;
+        match self.unused_slots.checked_sub(1) {
+            Some(left) => self.unused_slots = left,
+            None => drop(self.freed.pop_front()),
+        }
+        self.was_starved |= self.jammed_at.is_some_and(|at| at - released > NOTABLE_LAG);
+        let (slot_wait, send_lag) = (released - due, now - released);
+        Some((request, Sending { due, slot_wait, send_lag, ..Sending::default() }))
+    }
+
+    #[inline]
+    fn slot_free_since(&self) -> Option<Instant> {
+        if self.unused_slots > 0 { Some(self.origin) } else { self.freed.front().copied() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::OnceLock;
+
+    use super::*;
+    use crate::engine::schedule::{as_warm_up, intake};
+
+    fn at(millis: u64) -> Instant {
+        Instant(Nanos::from_millis(millis))
+    }
+
+    fn admission(due: &[Option<u64>], capacity: usize, cutoff: Instant) -> Admission<'static> {
+        let (feeder, mut intakes) = intake(0, 1);
+        feeder.fill(&mut due.iter().zip(0..).map(|(due, index)| Request {
+            index,
+            due_after: due.map(Nanos::from_millis),
+            ..Request::default()
+        }));
+        Admission::new(intakes.remove(0), capacity, at(0), cutoff)
+    }
+
+    /// Due time, slot wait and send lag, in milliseconds.
+    fn admit(admission: &mut Admission<'_>, now: u64) -> Option<[u64; 3]> {
+        let (_, sent) = admission.poll_request(at(now))?;
+        Some([sent.due.0, sent.slot_wait, sent.send_lag].map(|n| n.0 / 1_000_000))
+    }
+
+    #[test]
+    fn deadlines_neither_slip_nor_skip() {
+        let mut open = admission(&[Some(100), Some(200), Some(300)], 9, Instant::NEVER);
+        assert_eq!(admit(&mut open, 99), None);
+        assert_eq!(open.poll_deadline(), Some(at(100)));
+        assert_eq!(admit(&mut open, 250), Some([100, 0, 150]));
+        assert_eq!(admit(&mut open, 250), Some([200, 0, 50]));
+        assert_eq!(admit(&mut open, 250), None);
+        assert_eq!(open.poll_deadline(), Some(at(300)));
+    }
+
+    #[test]
+    fn the_clock_of_all_loops_starts_when_a_warm_up_first_hands_over_its_slot() {
+        let (feeder, intakes) = intake(0, 1);
+        let requests = |count| (0..count).map(|index| Request { index, ..Request::default() });
+        feeder.fill(&mut requests(3).map(as_warm_up).chain(requests(9)));
+        let origin = OnceLock::new();
+        let handover = Handover { origin: &origin, duration: Some(Nanos::from_millis(100)) };
+        let [mut one, mut other] = [(); 2].map(|()| {
+            Admission::new(intakes[0].clone(), 1, at(0), at(100)).after_warm_up(handover)
+        });
+        assert!(admit(&mut one, 0).is_some() && admit(&mut other, 0).is_some());
+        one.handle_end(at(400));
+        assert!(admit(&mut one, 400).is_some() && origin.get().is_none());
+
+        one.handle_end(at(800));
+        assert_eq!((admit(&mut one, 802), origin.get()), (Some([800, 0, 2]), Some(&at(800))));
+        other.handle_end(at(799));
+        assert_eq!(admit(&mut other, 803), Some([800, 0, 3]));
+        other.handle_end(at(890));
+        assert_eq!(admit(&mut other, 890), Some([890, 0, 0]));
+        one.handle_end(at(901));
+        assert!(admit(&mut one, 901).is_none() && one.is_closed());
+    }
+
+    #[test]
+    fn waiting_for_a_slot_is_not_send_lag() {
+        let mut limited = admission(&[Some(100), Some(200)], 1, Instant::NEVER);
+        assert!(admit(&mut limited, 100).is_some());
+        assert_eq!(admit(&mut limited, 300), None);
+        limited.handle_end(at(600));
+        assert_eq!(admit(&mut limited, 601), Some([200, 400, 1]));
+    }
+
+    #[test]
+    fn in_a_closed_loop_a_request_is_due_when_its_slot_frees_until_the_cutoff() {
+        let mut closed = admission(&[None; 3], 1, at(700));
+        assert_eq!(admit(&mut closed, 0), Some([0, 0, 0]));
+        closed.handle_end(at(500));
+        assert_eq!(admit(&mut closed, 502), Some([500, 0, 2]));
+        closed.handle_end(at(1000));
+        assert_eq!(admit(&mut closed, 1000), None);
+        assert!(closed.is_closed() && closed.in_flight() == 0);
+    }
+}

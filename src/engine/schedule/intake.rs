@@ -1,0 +1,199 @@
+//! The queues of rendered requests between the workload's thread and the loops, one for each target.
+//!
+//! A queue is filled up to a count or a size. The workload is one sequence, so filling a fast
+//! target's queue overfills a slow one's. That backlog is kept up to [`MAX_BYTES`]; there the intake
+//! jams, and a loop that is left without requests reports it.
+//!
+//! The feeder is woken once for many requests, because waking a thread costs a loop more than
+//! sending a request does.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+
+use crossbeam_channel::{Receiver, Sender, TryRecvError};
+
+use crate::sys::Courtesy;
+use crate::workload::Request;
+
+const SPARE_REQUESTS: usize = 2048;
+const SPARE_BYTES: usize = 32 << 20;
+/// No request is rendered while all queues together hold this much.
+const MAX_BYTES: usize = 192 << 20;
+const WAKE_AFTER_REQUESTS: usize = 64;
+const WAKE_AFTER_BYTES: usize = 256 << 10;
+
+/// A request, and the bytes that it counts for while it waits.
+type Weighed = (Request, usize);
+
+/// A queue for each of `targets`. Together they hold `burst` requests for the run's first instant,
+/// and some more.
+pub fn intake(burst: usize, targets: usize) -> (Feeder, Vec<Intake>) {
+    let (bell, wakes) = crossbeam_channel::bounded(1);
+    let is_jammed = Arc::new(AtomicBool::new(false));
+    let ends = |_| {
+        let (sender, requests) = crossbeam_channel::unbounded();
+        let bytes = Arc::new(AtomicUsize::new(0));
+        let queue = Queue { sender, bytes: Arc::clone(&bytes) };
+        let (bell, is_jammed) = (bell.clone(), Arc::clone(&is_jammed));
+        (queue, Intake { requests, bell, bytes, is_jammed, taken_requests: 0, taken_bytes: 0 })
+    };
+    let (queues, intakes) = (0..targets).map(ends).unzip();
+    let each = |total: usize| total.div_ceil(targets.max(1));
+    let feeder = Feeder {
+        queues,
+        wakes,
+        is_jammed,
+        burst: each(burst),
+        full_requests: each(burst.saturating_add(SPARE_REQUESTS)),
+        full_bytes: each(SPARE_BYTES),
+    };
+    (feeder, intakes)
+}
+
+pub struct Feeder {
+    queues: Vec<Queue>,
+    wakes: Receiver<()>,
+    is_jammed: Arc<AtomicBool>,
+    /// A queue is full at `full_requests`, or at `full_bytes` once it holds its `burst`.
+    burst: usize,
+    full_requests: usize,
+    full_bytes: usize,
+}
+
+struct Queue {
+    sender: Sender<Weighed>,
+    /// Shared with each of its [`Intake`]s, and with nothing else.
+    bytes: Arc<AtomicUsize>,
+}
+
+impl Feeder {
+    /// Fills the queues, and says whether there may be more to do.
+    pub fn fill(&self, requests: &mut impl Iterator<Item = Request>) -> bool {
+        let mut courtesy = Courtesy::begin();
+        while !self.is_filled_to(1) {
+            let bytes: usize = self.open_queues().map(|queue| queue.bytes.load(Relaxed)).sum();
+            if bytes >= MAX_BYTES {
+                self.set_jammed(self.open_queues().count() > 1);
+                return true;
+            }
+            if self.is_filled_to(2) {
+                courtesy.give_way();
+            }
+            let Some(request) = requests.next() else { return false };
+            let Some(queue) = self.queues.get(usize::from(request.tags.target)) else {
+                return false;
+            };
+            let bytes = request.own_bytes();
+            queue.bytes.fetch_add(bytes, Relaxed);
+            // A target whose loops have ended must not end the others' supply.
+            let _ = queue.sender.send((request, bytes));
+        }
+        self.set_jammed(false);
+        self.open_queues().next().is_some()
+    }
+
+    /// Keeps the queues filled until `requests` ends or every [`Intake`] is gone.
+    pub fn feed(self, mut requests: impl Iterator<Item = Request>) {
+        while self.wakes.recv().is_ok() && self.fill(&mut requests) {}
+    }
+
+    fn open_queues(&self) -> impl Iterator<Item = &Queue> {
+        self.queues.iter().filter(|queue| Arc::strong_count(&queue.bytes) > 1)
+    }
+
+    /// Whether every queue is at least one `nth` full.
+    fn is_filled_to(&self, nth: usize) -> bool {
+        self.open_queues().all(|Queue { sender, bytes }| {
+            let len = sender.len();
+            len >= self.full_requests / nth
+                || (len >= self.burst / nth && bytes.load(Relaxed) >= self.full_bytes / nth)
+        })
+    }
+
+    fn set_jammed(&self, is_jammed: bool) {
+        if !self.is_jammed.swap(is_jammed, Relaxed) && is_jammed {
+            log::debug!("the waiting requests have reached {} MiB", MAX_BYTES >> 20);
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Intake {
+    requests: Receiver<Weighed>,
+    bell: Sender<()>,
+    bytes: Arc<AtomicUsize>,
+    is_jammed: Arc<AtomicBool>,
+    taken_requests: usize,
+    taken_bytes: usize,
+}
+
+impl Intake {
+    pub fn take(&mut self) -> Result<Request, TryRecvError> {
+        let taken = self.requests.try_recv();
+        if let Ok((_, bytes)) = taken {
+            self.bytes.fetch_sub(bytes, Relaxed);
+            self.taken_bytes += bytes;
+            self.taken_requests += 1;
+        }
+        if taken.is_err()
+            || self.taken_requests >= WAKE_AFTER_REQUESTS.min(self.requests.len())
+            || self.taken_bytes >= WAKE_AFTER_BYTES
+        {
+            (self.taken_requests, self.taken_bytes) = (0, 0);
+            // A full bell has already been rung.
+            let _ = self.bell.try_send(());
+        }
+        taken.map(|(request, _)| request)
+    }
+
+    pub fn queued(&self) -> usize {
+        self.requests.len()
+    }
+
+    /// Whether the feeder has stopped because other targets' requests fill the memory.
+    pub fn is_jammed(&self) -> bool {
+        self.is_jammed.load(Relaxed)
+    }
+}
+
+#[cfg(test)]
+pub mod tests {
+    use super::*;
+    use crate::record::Tags;
+    use crate::wire::request::{Body, HeadTemplate};
+
+    /// Endless requests for `targets` in turn, each of which holds `mib` MiB that it never touches.
+    pub fn heavy(mib: usize, targets: u64) -> impl Iterator<Item = Request> {
+        let head = HeadTemplate::new(&http::Method::POST, "/", &Default::default());
+        (0..).map(move |index| {
+            let mut body = Body::default();
+            body.push_shared(&vec![0; mib << 20].into());
+            let tags = Tags { target: (index % targets) as u8, ..Tags::default() };
+            Request { index, tags, payload: head.render(None, &body), ..Request::default() }
+        })
+    }
+
+    #[test]
+    fn a_queue_is_bounded_in_count_and_bytes_but_holds_the_opening_burst_if_that_fits() {
+        for (mib, burst, queued) in [(0, 10, 2058), (1, 2, 32), (1, 100, 100), (1, 5000, 192)] {
+            let (feeder, intakes) = intake(burst, 1);
+            assert!(feeder.fill(&mut heavy(mib, 1)));
+            assert_eq!((intakes[0].queued(), intakes[0].is_jammed()), (queued, false));
+        }
+    }
+
+    #[test]
+    fn a_fast_target_is_fed_until_a_slow_ones_backlog_jams_and_again_once_that_has_left() {
+        let (feeder, mut intakes) = intake(2, 2);
+        let (mut fast, mut requests) = (intakes.remove(0), heavy(1, 2));
+        let mut drain = |fast: &mut Intake| {
+            (0..1000).take_while(|_| feeder.fill(&mut requests) && fast.take().is_ok()).count()
+        };
+        assert_eq!((drain(&mut fast), intakes[0].queued(), fast.is_jammed()), (192, 192, true));
+        drop(intakes);
+        assert_eq!((drain(&mut fast), fast.is_jammed()), (1000, false));
+        drop(fast);
+        assert!(!feeder.fill(&mut requests));
+    }
+}

@@ -1,0 +1,231 @@
+//! One loop's sessions, and those of their requests that are due at a known time. It is handed the
+//! time, and does no I/O.
+//!
+//! A short request is made when it becomes due. A long one is ordered from the builder's thread, and
+//! whatever it is late by counts as send lag.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::record::{Instant, Nanos, Record, Sending};
+use crate::wire::request::Body;
+use crate::workload::Request;
+use crate::workload::sessions::{AfterFailure, Orders, Session};
+
+/// So many requests that are still being made do not keep a later one from going.
+const LOOKAHEAD: usize = 64;
+
+pub struct Agenda {
+    /// By the index of their first request.
+    sessions: BTreeMap<u64, Live>,
+    /// By due time and index.
+    entries: BTreeSet<(Instant, u64)>,
+    /// By index, the entries' requests that have been made.
+    made: BTreeMap<u64, Request>,
+    /// Of the first entry.
+    next_due: Instant,
+    orders: Orders,
+    body: Body,
+    longest_idle: Option<Nanos>,
+}
+
+struct Live {
+    session: Box<Session>,
+    /// When the latest of its requests gave up its socket.
+    freed_at: Instant,
+    /// It would have gone on past the cutoff.
+    is_cut_off: bool,
+}
+
+/// What becomes of a slot whose request or session is over.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Vacancy {
+    FreeFrom(Instant),
+    Retired,
+}
+
+/// Why a request that was given a slot does not go at once.
+pub enum Deferral {
+    /// Its session opens with a pause.
+    Pause,
+    /// That pause would last past the cutoff, so the session never begins.
+    PastCutoff,
+}
+
+impl Agenda {
+    pub fn new(orders: Orders, longest_idle: Option<Nanos>) -> Self {
+        let (sessions, entries, made, body) = Default::default();
+        Self { sessions, entries, made, next_due: Instant::NEVER, orders, body, longest_idle }
+    }
+
+    #[inline]
+    pub fn next_due(&self) -> Instant {
+        self.next_due
+    }
+
+    /// Begins the session that an admitted request opens, if it does.
+    #[inline]
+    pub fn admit(
+        &mut self,
+        mut request: Request,
+        sending: Sending,
+        cutoff: Instant,
+    ) -> Result<Request, Deferral> {
+        let Some(mut session) = request.session.take() else { return Ok(request) };
+        let (first, released) = (request.index, sending.due + sending.slot_wait);
+        let due = session.begin(released);
+        let admitted = if due <= released {
+            session.handle_start(0, released);
+            Ok(request)
+        } else if due > cutoff && !self.may_jump() {
+            return Err(Deferral::PastCutoff);
+        } else {
+            self.entries.insert((due, first));
+            self.made.insert(first, request);
+            Err(Deferral::Pause)
+        };
+        self.sessions.insert(first, Live { session, freed_at: released, is_cut_off: false });
+        self.enter_due(first, cutoff);
+        admitted
+    }
+
+    /// The next request that may go at `now`.
+    pub fn poll_request(&mut self, now: Instant, cutoff: Instant) -> Option<(Request, Sending)> {
+        self.collect_made();
+        let (due, index) = self.first_ready(now.min(cutoff))?;
+        self.entries.remove(&(due, index));
+        let request = self.made.remove(&index)?;
+        let (first, live) = self.session_of(index)?;
+        live.session.handle_start((index - first) as usize, due);
+        self.enter_due(first, cutoff);
+        Some((request, Sending { due, send_lag: now - due, ..Sending::default() }))
+    }
+
+    pub fn has_one_ready(&self, now: Instant) -> bool {
+        self.first_ready(now).is_some()
+    }
+
+    fn first_ready(&self, now: Instant) -> Option<(Instant, u64)> {
+        let overdue = self.entries.iter().take_while(|(due, _)| *due <= now);
+        overdue.take(LOOKAHEAD).find(|(_, index)| self.made.contains_key(index)).copied()
+    }
+
+    /// Tells a record's session of its end, and counts in the record what will never be sent.
+    #[inline]
+    pub fn handle_end(
+        &mut self,
+        record: &mut Record,
+        freed_at: Instant,
+        cutoff: Instant,
+    ) -> Option<Vacancy> {
+        let place = record.tags.session.map(|place| place.step as usize);
+        let found = place.and_then(|step| Some((step, self.session_of(record.index)?)));
+        let Some((step, (first, live))) = found else { return Some(Vacancy::FreeFrom(freed_at)) };
+        live.freed_at = live.freed_at.max(freed_at);
+        live.session.handle_end(step, &record.outcome, &record.reply, freed_at);
+        if !record.outcome.is_success()
+            && live.session.script().after_failure == AfterFailure::EndSession
+        {
+            let live = self.sessions.get(&first)?;
+            let indexes = first..first + live.session.script().steps.len() as u64;
+            let is_kept = |index: &u64| {
+                !indexes.contains(index) || !live.session.is_given_up((index - first) as usize)
+            };
+            self.entries.retain(|(_, index)| is_kept(index));
+            self.made.retain(|index, _| is_kept(index));
+        }
+        self.enter_due(first, cutoff);
+        record.unsent_turns = self.sessions.get_mut(&first)?.session.take_unsent();
+        self.close_if_over(first)
+    }
+
+    /// Nothing has been in flight `since` then, and no new session comes before `next_arrival`. If the
+    /// wait is too long, all timers move forward together.
+    pub fn handle_idleness(&mut self, since: Instant, next_arrival: Instant) {
+        let Some(limit) = self.longest_idle.map(|longest| since + longest) else { return };
+        if self.next_due > limit && self.next_due != Instant::NEVER && next_arrival > limit {
+            let ahead = self.next_due - limit;
+            let earlier = |(due, index): &(Instant, u64)| (Instant(due.0 - ahead), *index);
+            self.entries = self.entries.iter().map(earlier).collect();
+            self.next_due = limit;
+        }
+    }
+
+    pub fn may_jump(&self) -> bool {
+        self.longest_idle.is_some()
+    }
+
+    /// Gives up the entries past `cutoff`, which had been kept because a jump might bring them forward.
+    pub fn give_up_after(&mut self, cutoff: Instant) -> Vec<Vacancy> {
+        let late = self.entries.split_off(&(cutoff + Nanos(1), 0));
+        self.note_next_due();
+        let give_up = |(_, index): (Instant, u64)| {
+            self.made.remove(&index);
+            let (first, live) = self.session_of(index)?;
+            live.session.give_up((index - first) as usize);
+            live.is_cut_off = true;
+            self.close_if_over(first)
+        };
+        late.into_iter().filter_map(give_up).collect()
+    }
+
+    /// The run stops. Gives the requests that were only waiting for their time, and gives up the rest.
+    pub fn stop(&mut self) -> Vec<(Request, Sending)> {
+        let entries = std::mem::take(&mut self.entries);
+        let waiting = entries.into_iter().filter_map(|(due, index)| {
+            let (first, Live { session, .. }) = self.session_of(index)?;
+            let step = (index - first) as usize;
+            session.handle_start(step, due);
+            Some((session.play().unmade_request(step), Sending { due, ..Sending::default() }))
+        });
+        let waiting = waiting.collect();
+        self.sessions.values_mut().for_each(|live| live.session.give_up_all());
+        self.note_next_due();
+        waiting
+    }
+
+    fn session_of(&mut self, index: u64) -> Option<(u64, &mut Live)> {
+        let (first, live) = self.sessions.range_mut(..=index).next_back()?;
+        (index - first < live.session.script().steps.len() as u64).then_some((*first, live))
+    }
+
+    fn enter_due(&mut self, first: u64, cutoff: Instant) {
+        let Some(Live { session, is_cut_off, .. }) = self.sessions.get_mut(&first) else { return };
+        while let Some((step, due)) = session.poll_due() {
+            if due > cutoff && self.longest_idle.is_none() {
+                session.give_up(step);
+                *is_cut_off = true;
+                continue;
+            }
+            let (play, index) = (session.play(), first + step as u64);
+            self.entries.insert((due, index));
+            if play.is_quick(step) {
+                self.made.insert(index, play.request(step, &mut self.body));
+            } else {
+                self.orders.place(play, step, due);
+            }
+        }
+        self.note_next_due();
+    }
+
+    fn collect_made(&mut self) {
+        while let Some(request) = self.orders.poll_made() {
+            let index = request.index;
+            let is_awaited = |(first, live): (u64, &mut Live)| {
+                !live.session.is_given_up((index - first) as usize)
+            };
+            if self.session_of(index).is_some_and(is_awaited) {
+                self.made.insert(index, request);
+            }
+        }
+    }
+
+    fn note_next_due(&mut self) {
+        self.next_due = self.entries.first().map_or(Instant::NEVER, |(due, _)| *due);
+    }
+
+    fn close_if_over(&mut self, first: u64) -> Option<Vacancy> {
+        self.sessions.get(&first).filter(|live| live.session.is_over())?;
+        let Live { freed_at, is_cut_off, .. } = self.sessions.remove(&first)?;
+        Some(if is_cut_off { Vacancy::Retired } else { Vacancy::FreeFrom(freed_at) })
+    }
+}

@@ -1,0 +1,113 @@
+//! Maps the kernel's receive stamps, which are on the realtime clock, to the monotonic one.
+//!
+//! The two clocks are slewed together, so their offset changes only when the realtime clock is
+//! stepped. A stamp that may have been taken before a step is not used.
+
+use crate::record::{Instant, Nanos, WallTime};
+use crate::sys::Host;
+
+/// Smaller changes of the offset are the noise of reading two clocks in turn.
+const STEP: Nanos = Nanos::from_micros(5);
+
+/// Both clocks at one moment.
+#[derive(Clone, Copy, Debug)]
+pub struct Pair {
+    pub instant: Instant,
+    pub wall: WallTime,
+}
+
+impl Pair {
+    /// The wall clock comes first, so that a stall between the two never makes a stamp that it has
+    /// passed seem to lie after `instant`.
+    #[inline]
+    pub fn read(host: &impl Host) -> Self {
+        let wall = host.wall_time();
+        Self { instant: host.now(), wall }
+    }
+
+    /// The tightest of several readings, so that one preemption does not count.
+    pub fn read_carefully(host: &impl Host) -> Self {
+        let attempt = |_| {
+            let (instant, wall) = (host.now(), host.wall_time());
+            let width = host.now() - instant;
+            (width, Self { instant: instant + width / 2, wall })
+        };
+        let best = (0..8).map(attempt).min_by_key(|(width, _)| *width);
+        best.map_or_else(|| Self::read(host), |(_, pair)| pair)
+    }
+
+    fn offset(self) -> u64 {
+        self.wall.0.0.wrapping_sub(self.instant.0.0)
+    }
+}
+
+pub struct ClockMap {
+    offset: u64,
+    stepped_at: Instant,
+}
+
+impl ClockMap {
+    pub fn new(reference: Pair) -> Self {
+        Self { offset: reference.offset(), stepped_at: Instant::default() }
+    }
+
+    /// The instant of `stamp`, which was taken between `not_before` and `now`.
+    #[inline]
+    pub fn instant_of(
+        &mut self,
+        stamp: WallTime,
+        not_before: Instant,
+        now: Pair,
+        read_carefully: impl FnOnce() -> Pair,
+    ) -> Option<Instant> {
+        if self.disagrees_with(now) {
+            let careful = read_carefully();
+            if self.disagrees_with(careful) {
+                *self = Self { offset: careful.offset(), stepped_at: careful.instant };
+            }
+        }
+        let instant = Instant(Nanos(stamp.0.0.wrapping_sub(self.offset)));
+        (not_before >= self.stepped_at && instant <= now.instant + STEP)
+            .then(|| instant.min(now.instant))
+    }
+
+    fn disagrees_with(&self, pair: Pair) -> bool {
+        pair.offset().wrapping_sub(self.offset).cast_signed().unsigned_abs() > STEP.0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(millis: u64) -> Instant {
+        Instant(Nanos::from_millis(millis))
+    }
+
+    fn wall(millis: u64) -> WallTime {
+        WallTime(Nanos::from_millis(millis))
+    }
+
+    fn pair(instant: u64, wall_millis: u64) -> Pair {
+        Pair { instant: at(instant), wall: wall(wall_millis) }
+    }
+
+    #[test]
+    fn a_preemption_between_the_clock_reads_is_no_step() {
+        let mut map = ClockMap::new(pair(0, 9_000));
+        let mapped = map.instant_of(wall(9_010), at(5), pair(12, 9_019), || pair(20, 9_020));
+        assert_eq!(mapped, Some(at(10)));
+    }
+
+    #[test]
+    fn stamps_around_a_step_are_dropped_and_later_ones_are_right() {
+        for epoch in [5_000, 9_001, 70_000] {
+            let mut map = ClockMap::new(pair(0, 9_000));
+            let now = pair(12, epoch + 12);
+            assert_eq!(map.instant_of(wall(9_010), at(5), now, || now), None);
+            let now = pair(25, epoch + 25);
+            assert_eq!(map.instant_of(wall(9_011), at(5), now, || now), None);
+            assert_eq!(map.instant_of(wall(epoch + 20), at(13), now, || now), Some(at(20)));
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! Follows what the network does to one connection. It is handed the time and TCP's own account.
+//!
+//! A read sends the acknowledgement for its bytes, and some servers wait for that before they send
+//! more. A segment that comes one round trip after a late read is therefore counted as an echo of it.
+//! Chance gives as many in the stretch of time that follows, and those are counted beside them.
+
+use super::join::TRANSIT;
+use crate::record::{Instant, Nanos, Network};
+use crate::sys::TcpState;
+
+/// How far from a round trip an echo may lie on a path without jitter.
+const ECHO_SPREAD: Nanos = Nanos::from_micros(100);
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Passage {
+    /// Of the present request.
+    pub counts: Network,
+    /// TCP's latest account, whose counts are of the whole connection.
+    state: Option<TcpState>,
+    /// The latest instant at which more segments were found to have come out of order.
+    gap_seen_at: Option<Instant>,
+    /// When a late read was made, and how many segments it is known to have held.
+    late_read: Option<(Instant, u32)>,
+}
+
+impl Passage {
+    pub fn handle_state(&mut self, state: Option<TcpState>, now: Instant) {
+        let Some(state) = state else { return };
+        let before = self.state.replace(state).unwrap_or_default();
+        let Network { round_trip, resent, out_of_order, .. } = &mut self.counts;
+        *round_trip = state.round_trip;
+        *resent = resent.saturating_add(state.resent.wrapping_sub(before.resent));
+        if state.out_of_order != before.out_of_order {
+            let more = state.out_of_order.wrapping_sub(before.out_of_order);
+            (*out_of_order, self.gap_seen_at) = (out_of_order.saturating_add(more), Some(now));
+        }
+    }
+
+    /// The connection is ready. What it took to open it is no part of a request.
+    pub fn handle_opening(&mut self, state: Option<TcpState>) {
+        *self = Self { state, ..Self::default() };
+    }
+
+    pub fn state(&self) -> Option<&TcpState> {
+        self.state.as_ref()
+    }
+
+    /// Whether bytes that came `at` this instant may have waited behind a gap. TCP's account must be
+    /// fresh. Without one, all that tells is that the socket was seen empty after they came.
+    pub fn may_have_waited(&self, at: Instant, empty_at: Instant) -> bool {
+        match self.state {
+            Some(_) => self.gap_seen_at.is_some_and(|seen_at| at <= seen_at),
+            None => at + TRANSIT < empty_at,
+        }
+    }
+
+    /// A read has taken out bytes that had waited for long.
+    pub fn handle_late_read(&mut self, now: Instant, segments: usize) {
+        self.late_read = Some((now, segments.max(1).try_into().unwrap_or(u32::MAX)));
+    }
+
+    /// `at` is when the first bytes of a read came.
+    #[inline]
+    pub fn handle_arrival(&mut self, at: Instant) {
+        self.counts.reads = self.counts.reads.saturating_add(1);
+        let Some((read_at, segments)) = self.late_read.take() else { return };
+        let round_trip = self.state.and_then(|state| state.round_trip).unwrap_or_default();
+        let (opens_at, width) = (read_at + round_trip, ECHO_SPREAD + ECHO_SPREAD + round_trip / 8);
+        match (at + ECHO_SPREAD).0.0.checked_sub(opens_at.0.0).map(|after| after / width.0) {
+            Some(0) => {
+                let Network { echoes, echoed_segments, .. } = &mut self.counts;
+                *echoes = echoes.saturating_add(1);
+                *echoed_segments = echoed_segments.saturating_add(segments);
+            }
+            Some(1) => self.counts.chance_echoes = self.counts.chance_echoes.saturating_add(1),
+            _ => {}
+        }
+    }
+
+    /// What comes next is an answer, and no echo.
+    pub fn handle_request(&mut self) {
+        self.late_read = None;
+    }
+
+    /// Ends a request, and gives its counts.
+    pub fn conclude(&mut self) -> Network {
+        std::mem::take(&mut self.counts)
+    }
+}

@@ -1,0 +1,311 @@
+//! Reads a socket and says when the bytes came.
+//!
+//! TCP merges queued segments and keeps the last one's stamp. All that is known of the earlier
+//! bytes is that they came after the socket was last seen empty; that span is the stamp's slack.
+//! With a [`Tap`], a read is cut into its segments, and only bytes that it missed are stamped so.
+//!
+//! Most of a read's cost is the acknowledgement that it sends. A loop that is about to be overtaken
+//! therefore only peeks, which yields the bytes and their stamp, and takes them out afterwards.
+
+use std::io;
+use std::net::SocketAddr;
+
+use mio::Token;
+
+use super::clock::{ClockMap, Pair};
+use super::join::Witness;
+use super::path_stats::Passage;
+use super::tap::{FlowId, Tap};
+use super::window::Window;
+use crate::engine::Policy;
+use crate::engine::poll_pacer::Vigil;
+use crate::protocol::Arrival;
+use crate::record::{Instant, LoopStats, Nanos, Stamp};
+use crate::sys::Host;
+
+/// The most that one socket is read before the others get their turn.
+const BUFFER_BYTES: usize = 128 * 1024;
+/// The most that is left in a socket by peeking.
+const PEEK_BYTES: usize = 4 * 1024;
+/// A read that is less late than this can hide no notable wait, and is no reason to peek.
+pub const LATE: Nanos = Nanos::from_millis(1);
+
+/// What is known of one socket's receive queue.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Queue {
+    /// The latest instant at which it was empty.
+    pub empty_at: Instant,
+    /// No stamp may fall before this: the previous stamp, or the request's start.
+    pub floor: Instant,
+    /// The last read filled the buffer.
+    pub has_backlog: bool,
+    /// Readiness is edge-triggered, and a close can share its edge with data.
+    pub peer_closed: bool,
+    /// The latest gap between two small reads of a stream of tokens.
+    pub pace: Option<Nanos>,
+    /// Bytes that have been handled but are still in the socket.
+    pub peeked: usize,
+    pub flow: Option<FlowId>,
+    pub passage: Passage,
+    pub window: Window,
+}
+
+/// The bytes of one read, in runs that came together.
+#[derive(Default)]
+pub struct Pieces<'a> {
+    bytes: &'a [u8],
+    /// Where each run ends.
+    ends: &'a [(usize, Arrival)],
+}
+
+impl<'a> Pieces<'a> {
+    /// None if the peer has closed.
+    pub fn bytes(&self) -> &'a [u8] {
+        self.bytes
+    }
+
+    #[inline]
+    pub fn iter(&self) -> impl Iterator<Item = (&'a [u8], Arrival)> {
+        self.ends.iter().scan(0, |start, &(end, arrival)| {
+            Some((self.bytes.get(std::mem::replace(start, end)..end)?, arrival))
+        })
+    }
+}
+
+/// One loop's means of reading, shared by all its sockets.
+pub struct Reading<H> {
+    pub host: H,
+    buffer: Vec<u8>,
+    ends: Vec<(usize, Arrival)>,
+    clock: ClockMap,
+    tap: Option<Tap>,
+    wants_stamps: bool,
+    pub quick_ack: bool,
+    pub vigil: Vigil,
+    /// The latest reading of the clock.
+    pub now: Instant,
+    /// How late the latest read was.
+    pub delay: Nanos,
+    pub stats: LoopStats,
+}
+
+impl<H: Host> Reading<H> {
+    pub fn new(host: H, policy: &Policy) -> Self {
+        Self {
+            buffer: vec![0; BUFFER_BYTES],
+            clock: ClockMap::new(Pair::read_carefully(&host)),
+            ends: Vec::new(),
+            tap: host.shows_segments().then(|| Tap::new(host.now())),
+            wants_stamps: policy.kernel_stamps,
+            quick_ack: policy.quick_ack,
+            vigil: Vigil::new(host.shows_segments()),
+            now: host.now(),
+            delay: Nanos::ZERO,
+            stats: LoopStats::default(),
+            host,
+        }
+    }
+
+    #[inline]
+    pub fn refresh_clock(&mut self) -> Instant {
+        self.now = self.host.now();
+        self.now
+    }
+
+    pub fn connect(&mut self, to: SocketAddr, token: Token) -> io::Result<(H::Socket, Queue)> {
+        self.drain_tap();
+        let socket = self.host.connect(to, token, self.wants_stamps)?;
+        let follow =
+            |tap: &mut Tap| Some(tap.follow(self.host.local_address(&socket).ok()?, token));
+        let flow = self.tap.as_mut().and_then(follow);
+        Ok((socket, Queue { flow, ..Queue::default() }))
+    }
+
+    /// Its socket is closed.
+    pub fn forget(&mut self, queue: &Queue) {
+        self.tap.as_mut().zip(queue.flow).into_iter().for_each(|(tap, flow)| tap.forget(flow));
+    }
+
+    /// Keeps other connections' segments from filling the ring.
+    #[inline]
+    pub fn drain_tap(&mut self) {
+        if let Some(tap) = &mut self.tap {
+            let now = Pair::read(&self.host);
+            tap.drain(&mut self.host, &mut self.clock, now);
+        }
+    }
+
+    /// Whether there is a ring, and it has shown none of the connections that were made.
+    pub fn has_blind_ring(&mut self) -> bool {
+        self.drain_tap();
+        self.tap.as_ref().is_some_and(|tap| !tap.has_seen_opening)
+    }
+
+    /// Stamps come from the sockets from now on. No request may be in flight.
+    pub fn drop_tap(&mut self) {
+        (self.tap, self.vigil) = (None, Vigil::new(false));
+    }
+
+    /// Reads once. `None` means that nothing is there yet.
+    #[inline]
+    pub fn read(
+        &mut self,
+        socket: &H::Socket,
+        queue: &mut Queue,
+    ) -> io::Result<Option<Pieces<'_>>> {
+        let is_late = queue.pace.is_some_and(|pace| self.delay > LATE.max(pace / 2));
+        let may_peek = self.tap.is_none() && !self.quick_ack && !queue.peer_closed;
+        let peeks = is_late && may_peek && queue.peeked < PEEK_BYTES;
+        let buffer = &mut self.buffer[..if peeks { PEEK_BYTES } else { BUFFER_BYTES }];
+        let received = loop {
+            match self.host.receive(socket, buffer, peeks) {
+                Ok(received) => break received,
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    queue.has_backlog = false;
+                    return Ok(None);
+                }
+                Err(error) => return Err(error),
+            }
+        };
+        let (now, empty_at) = (Pair::read(&self.host), queue.empty_at);
+        let before = std::mem::replace(&mut self.now, now.instant);
+        if received.len == 0 {
+            return Ok(Some(Pieces::default()));
+        }
+        if self.quick_ack {
+            self.host.acknowledge(socket);
+        }
+        let fresh = queue.peeked.min(received.len)..received.len;
+        queue.peeked = if peeks { received.len } else { queue.peeked.saturating_sub(received.len) };
+        queue.has_backlog = received.len == buffer.len();
+        if !queue.has_backlog {
+            queue.empty_at = empty_at.max(before);
+        }
+        let mut came_at = queue.floor;
+        self.ends.clear();
+        if !fresh.is_empty() {
+            let stamp = received.stamp.and_then(|stamp| {
+                self.clock.instant_of(stamp, empty_at, now, || Pair::read_carefully(&self.host))
+            });
+            let delay = stamp.map(|at| now.instant - at);
+            self.stats.count_read(delay);
+            self.delay = delay.unwrap_or_default();
+            let floor = queue.floor;
+            self.stamp(
+                socket,
+                queue,
+                fresh.len(),
+                Witness { empty_at, stamp, ..Witness::default() },
+                now,
+            );
+            queue.pace = (fresh.len() < PEEK_BYTES).then_some(queue.floor - floor);
+            came_at = queue.floor;
+        }
+        if !peeks && now.instant - came_at > LATE {
+            queue.window.handle_read(received.len, before..now.instant, queue.passage.state());
+            // Without packets, a large read is more likely a flush than a stream of tokens.
+            if self.tap.is_some() || received.len < PEEK_BYTES {
+                queue.passage.handle_late_read(now.instant, self.ends.len());
+            }
+        }
+        if fresh.is_empty() {
+            // A close may stand behind the bytes that were only now taken out.
+            queue.has_backlog |= queue.peer_closed;
+            return Ok(None);
+        }
+        Ok(Some(Pieces { bytes: &self.buffer[fresh], ends: &self.ends }))
+    }
+
+    /// Cuts a read of `len` bytes into runs, and stamps each.
+    #[inline]
+    fn stamp(
+        &mut self,
+        socket: &H::Socket,
+        queue: &mut Queue,
+        len: usize,
+        witness: Witness,
+        now: Pair,
+    ) {
+        let Self { host, ends, clock, .. } = self;
+        let Queue { floor, passage, window, .. } = queue;
+        let may_have_waited = |host: &H, passage: &mut Passage, at| {
+            passage.handle_state(host.tcp_state(socket), now.instant);
+            passage.may_have_waited(at, witness.empty_at)
+        };
+        if let Some(tap) = &mut self.tap {
+            tap.drain(host, clock, now);
+            if let Some(join) = queue.flow.and_then(|flow| tap.join(flow)) {
+                let met_a_gap =
+                    join.has_copies() && may_have_waited(host, passage, witness.empty_at);
+                let received = passage.state().map(|state| state.received);
+                let witness = Witness { met_a_gap, received, ..witness };
+                join.take(len, witness, |end, Stamp { at, slack }| {
+                    // Bytes that were missed may have been given a later time than these have.
+                    let stamp = Stamp { at: at.max(*floor), slack: slack + (*floor - at) };
+                    *floor = stamp.at;
+                    ends.push((end, Arrival { stamp, is_exact: stamp.slack == Nanos::ZERO }));
+                });
+            }
+        }
+        if ends.last().is_none_or(|(end, _)| *end < len) {
+            let missed = &mut passage.counts.missed_reads;
+            *missed = missed.saturating_add(self.tap.is_some().into());
+            // A segment that waited behind a lost one keeps the stamp of its own arrival.
+            let is_own =
+                |at: &Instant| now.instant - *at <= LATE || !may_have_waited(host, passage, *at);
+            let stamped = witness.stamp.filter(is_own);
+            let at = stamped.unwrap_or(now.instant).max(*floor);
+            let is_exact = stamped.is_some() && !queue.has_backlog && !queue.peer_closed;
+            *floor = at;
+            // Only a packet proves that bytes came together, so some slack always remains.
+            let slack = (at - witness.empty_at).max(Nanos(1));
+            ends.push((len, Arrival { stamp: Stamp { at, slack }, is_exact }));
+        }
+        let mut start = 0;
+        for (end, Arrival { stamp, is_exact }) in ends.iter_mut() {
+            let len = *end - std::mem::replace(&mut start, *end);
+            if let Some(kept_since) = window.handle_bytes(len, stamp.at, witness.empty_at) {
+                (stamp.slack, *is_exact) = (stamp.slack.max(stamp.at - kept_since), false);
+            }
+        }
+        debug_assert!(*floor <= host.now(), "a stamp lies in the future");
+        passage.handle_arrival(ends.first().map_or(*floor, |(_, first)| first.stamp.at));
+    }
+}
+
+#[cfg(all(test, target_os = "linux", not(feature = "portable")))]
+mod tests {
+    use std::io::Write;
+
+    use mio::net::TcpStream;
+
+    use super::*;
+    use crate::engine::tests::POLICY;
+    use crate::sys::Os;
+
+    #[test]
+    fn each_byte_is_handed_over_once_whether_peeked_at_or_read() {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let mut server = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        server.set_nodelay(true).unwrap();
+        // A blocking socket waits for bytes that are on their way.
+        let socket = TcpStream::from_std(listener.accept().unwrap().0);
+        let (mut reading, mut queue) =
+            (Reading::new(Os::new(None).unwrap(), &POLICY), Queue::default());
+        let long = "x".repeat(PEEK_BYTES);
+        for (text, is_late, left) in
+            [("a", true, 1), ("bc", true, 3), ("d", false, 0), ("e", true, 1), (&long, true, 0)]
+        {
+            server.write_all(text.as_bytes()).unwrap();
+            let mut read = Vec::new();
+            while read.len() < text.len() {
+                (reading.delay, queue.pace) = (Nanos::MAX, is_late.then_some(Nanos::ZERO));
+                read.extend(
+                    reading.read(&socket, &mut queue).unwrap().map_or(&[][..], |got| got.bytes()),
+                );
+            }
+            assert_eq!((read, queue.peeked), (text.as_bytes().to_vec(), left));
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! The self-audit: how far the client itself may have moved the figures.
+//!
+//! A run is client-limited when a reported figure is in [doubt](super::doubt), or when the client
+//! offered markedly less load than was asked for.
+
+use super::error_bounds::{Doubts, NOTABLE, NOTABLE_SHARE};
+use super::findings::{Audit, Cause, Clock};
+use super::network::NetworkFigures;
+use crate::metrics::facts::Facts;
+use crate::metrics::latency::{Distribution, Timeline};
+use crate::metrics::request::{Bounds, Figures};
+use crate::metrics::summary::Summary;
+use crate::record::histogram::SpanHistogram;
+use crate::record::{FailureKind, Instant, LoopStats, Nanos, Record, Tokens};
+
+/// Requests that are due at once can only go one after another, each in about this long.
+const ONE_SEND: Nanos = Nanos::from_micros(50);
+/// The peak is one second's count, which a token more or less at either end changes.
+const PEAK_SHARE: f64 = 0.05;
+const PEAK_TOKENS: Tokens = Tokens(2);
+/// Each read that the server held back lengthens one gap, and shortens at least one more.
+const HELD_SHARE: f64 = NOTABLE_SHARE / 2.0;
+/// Slots left empty for less than this, each, are a scheduler's hiccup.
+const NOTABLE_IDLENESS: Nanos = Nanos::from_millis(100);
+
+pub struct Auditor {
+    doubts: Doubts,
+    send_lag: SpanHistogram,
+    longest_upload_lag: Nanos,
+    uncertain_events: u64,
+    uncertainty: Nanos,
+    socket_waits: u64,
+    longest_socket_wait: Nanos,
+    pool_waits: u64,
+    without_socket: u64,
+    /// How many requests were due at the start, and their least and greatest send lag.
+    opening_requests: u64,
+    opening_lags: Option<(Nanos, Nanos)>,
+    late_total: Nanos,
+    held_total: Nanos,
+}
+
+impl Auditor {
+    pub fn new() -> Self {
+        Self {
+            doubts: Doubts::default(),
+            send_lag: SpanHistogram::fine(),
+            longest_upload_lag: Nanos::ZERO,
+            uncertain_events: 0,
+            uncertainty: Nanos::ZERO,
+            socket_waits: 0,
+            longest_socket_wait: Nanos::ZERO,
+            pool_waits: 0,
+            without_socket: 0,
+            opening_requests: 0,
+            opening_lags: None,
+            late_total: Nanos::ZERO,
+            held_total: Nanos::ZERO,
+        }
+    }
+
+    pub fn add(&mut self, record: &Record, figures: &Figures, facts: &Facts, origin: Instant) {
+        let sending = &record.sending;
+        let pool_wait = if facts.pool_is_the_limit() { sending.slot_wait } else { Nanos::ZERO };
+        self.send_lag.record(sending.send_lag, 1);
+        self.socket_waits += u64::from(pool_wait + sending.socket_wait > Nanos::ZERO);
+        self.longest_socket_wait = self.longest_socket_wait.max(pool_wait + sending.socket_wait);
+        self.pool_waits += u64::from(pool_wait > NOTABLE);
+        self.held_total += record.end - (sending.due + sending.slot_wait);
+        // The opening burst is judged apart.
+        if sending.send_lag > NOTABLE && sending.due > origin {
+            self.late_total += sending.send_lag;
+        }
+        if sending.due == origin {
+            let (least, most) = self.opening_lags.unwrap_or((Nanos::MAX, Nanos::ZERO));
+            self.opening_lags = Some((least.min(sending.send_lag), most.max(sending.send_lag)));
+            self.opening_requests += 1;
+        }
+        if !record.outcome.is_success() {
+            let kind = record.outcome.failure().map(|failure| failure.kind());
+            self.without_socket += u64::from(kind == Some(FailureKind::Client));
+            return;
+        }
+        self.longest_upload_lag = self.longest_upload_lag.max(sending.upload_lag);
+        for burst in record.reply.bursts.iter().filter(|burst| burst.uncertain_events() > 0) {
+            self.uncertain_events += u64::from(burst.uncertain_events());
+            self.uncertainty = self.uncertainty.max(burst.stamp.slack);
+        }
+        let own_wait =
+            if facts.is_scheduled() { sending.send_lag + pool_wait } else { Nanos::ZERO };
+        self.doubts.add(record, figures, own_wait, facts);
+    }
+
+    /// What it observed, without the causes.
+    pub fn observations(
+        &self,
+        bunched_events: u64,
+        network: &NetworkFigures,
+        stats: &LoopStats,
+        facts: &Facts,
+    ) -> Audit {
+        let is_kernel = match stats.kernel_stamped_reads + stats.user_stamped_reads {
+            0 => facts.kernel_stamps,
+            _ => stats.kernel_stamped_reads > stats.user_stamped_reads,
+        };
+        let percents = &facts.selection.percentiles;
+        Audit {
+            has_figures: false,
+            clock: match (facts.packet_stamps, is_kernel) {
+                (true, _) if network.missed_reads <= network.reads / 2 => Clock::Packet,
+                (_, true) => Clock::Kernel,
+                (_, false) => Clock::User,
+            },
+            longest_upload_lag: self.longest_upload_lag,
+            cpu_limit: stats.cpu_limit,
+            read_delay: Distribution::pooled(&stats.read_delay, percents),
+            send_lag: Distribution::pooled(&self.send_lag, percents),
+            loop_load: stats.load,
+            longest_stall: stats.load.map(|_| stats.longest_stall),
+            uncertain_events: self.uncertain_events,
+            uncertainty: self.uncertainty,
+            bunched_events,
+            socket_waits: self.socket_waits,
+            longest_socket_wait: self.longest_socket_wait,
+            causes: Vec::new(),
+            shortfall: None,
+        }
+    }
+
+    /// Gives `summary` its verdict.
+    pub fn judge(
+        self,
+        summary: &mut Summary,
+        gaps: &Bounds,
+        timeline: &Timeline,
+        stats: &LoopStats,
+        facts: &Facts,
+    ) {
+        let mut causes = Vec::new();
+        if self.without_socket > 0 {
+            causes.push(Cause::NoSockets { requests: self.without_socket });
+        }
+        summary.audit.has_figures = summary.counts.completed > 0;
+        if summary.audit.has_figures {
+            causes.extend(self.opening_causes(summary.duration).into_iter().flatten());
+            if self.pool_waits as f64 > self.send_lag.len() as f64 * NOTABLE_SHARE {
+                causes.push(Cause::PoolFull { requests: self.pool_waits });
+            }
+            causes.extend(stats.held_for_aggregator.then_some(Cause::AggregatorBehind));
+            causes.extend(stats.held_for_slow_server.then_some(Cause::SlowServer));
+            let NetworkFigures { held_reads, reads, .. } = summary.network;
+            if held_reads as f64 > reads as f64 * HELD_SHARE {
+                causes.push(Cause::HeldAcks { reads: held_reads });
+            }
+            causes.extend(self.doubts.conclude(summary, gaps, facts));
+            let share = self.late_total.as_secs_f64() / self.held_total.as_secs_f64();
+            let idleness = Nanos::from_secs_f64(share * summary.duration.as_secs_f64());
+            if !facts.is_scheduled() && share > NOTABLE_SHARE && idleness > NOTABLE_IDLENESS {
+                causes.push(Cause::IdleSlots { share });
+            }
+            let peak = summary.peak_output.unwrap_or_default();
+            let by = peak - timeline.least_peak().unwrap_or_default();
+            if by > PEAK_TOKENS && by.as_f64() > peak.as_f64() * PEAK_SHARE {
+                causes.push(Cause::Peak { by });
+            }
+        }
+        summary.audit.causes = causes;
+        summary.audit.shortfall = summary.shortfall_from(facts);
+    }
+
+    fn opening_causes(&self, duration: Nanos) -> [Option<Cause>; 2] {
+        let (first, last) = self.opening_lags.unwrap_or_default();
+        let (requests, took) = (self.opening_requests, last - first);
+        let is_much_of_the_run =
+            |span: Nanos| span.as_secs_f64() > duration.as_secs_f64() * NOTABLE_SHARE;
+        let is_slow = took > NOTABLE_IDLENESS + Nanos(ONE_SEND.0.saturating_mul(requests))
+            && (is_much_of_the_run(took)
+                || requests as f64 > self.send_lag.len() as f64 * NOTABLE_SHARE);
+        [
+            (first > NOTABLE_IDLENESS && is_much_of_the_run(first))
+                .then_some(Cause::LateStart(first)),
+            is_slow.then_some(Cause::SlowBurst { requests, took }),
+        ]
+    }
+}

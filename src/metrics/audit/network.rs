@@ -1,0 +1,152 @@
+//! What the network did to a run.
+
+use std::ops::Range;
+
+use crate::metrics::facts::Facts;
+use crate::metrics::latency::Distribution;
+use crate::record::histogram::SpanHistogram;
+use crate::record::{Nanos, Record};
+
+/// The counts are the sums of each request's [`Network`](crate::model::Network).
+#[derive(Clone, Debug, Default)]
+pub struct NetworkFigures {
+    /// Over the requests that succeeded.
+    pub round_trip: Distribution,
+    /// The median round trip over the median TTFT.
+    pub share_of_ttft: Option<f64>,
+    pub resent: u64,
+    pub out_of_order: u64,
+    pub reads: u64,
+    pub missed_reads: u64,
+    /// Reads whose bytes the server had kept until a late read acknowledged the ones before.
+    pub held_reads: u64,
+    pub ack_waits: Option<AckWaits>,
+}
+
+/// Replies whose first tokens seem to have waited for this machine's delayed acknowledgement.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct AckWaits {
+    pub replies: u64,
+    pub mean: Nanos,
+}
+
+/// The timer counts in ticks of up to 10 ms.
+pub const DELAYED_ACK: Range<Nanos> = Nanos::from_millis(39)..Nanos::from_millis(52);
+/// Bytes that follow the first ones within this time may have been written with them.
+const AT_ONCE: Nanos = Nanos::from_millis(1);
+/// Waits are named when at least one reply in so many has one.
+const NOTABLE_ONE_IN: u64 = 10;
+/// Echoes are believed when they outnumber chance so many times, and by a few more.
+const BEYOND_CHANCE: u64 = 4;
+
+pub struct NetworkWatch {
+    round_trips: SpanHistogram,
+    sums: NetworkFigures,
+    echoes: u64,
+    echoed_segments: u64,
+    chance_echoes: u64,
+    replies: u64,
+    /// Replies that waited as long as a delayed acknowledgement takes, and how long in all.
+    waits: u64,
+    waited: Nanos,
+    waits_on_new: u64,
+    /// Those of them whose tokens had piled up meanwhile.
+    piled: u64,
+    /// Those whose next token took a whole gap, so that the first was not held.
+    on_pace: u64,
+    /// Replies that waited far less, on a new connection and on a used one.
+    quick_on_new: u64,
+    quick_on_used: u64,
+}
+
+impl NetworkWatch {
+    pub fn new() -> Self {
+        Self {
+            round_trips: SpanHistogram::fine(),
+            sums: NetworkFigures::default(),
+            echoes: 0,
+            echoed_segments: 0,
+            chance_echoes: 0,
+            replies: 0,
+            waits: 0,
+            waited: Nanos::ZERO,
+            waits_on_new: 0,
+            piled: 0,
+            on_pace: 0,
+            quick_on_new: 0,
+            quick_on_used: 0,
+        }
+    }
+
+    pub fn add(&mut self, record: &Record, first_byte: Option<Nanos>) {
+        let (network, sums) = (&record.network, &mut self.sums);
+        sums.resent += u64::from(network.resent);
+        sums.out_of_order += u64::from(network.out_of_order);
+        sums.reads += u64::from(network.reads);
+        sums.missed_reads += u64::from(network.missed_reads);
+        if record.outcome.is_success() {
+            self.echoes += u64::from(network.echoes);
+            self.echoed_segments += u64::from(network.echoed_segments);
+            self.chance_echoes += u64::from(network.chance_echoes);
+            network.round_trip.into_iter().for_each(|span| self.round_trips.record(span, 1));
+            self.replies += 1;
+            self.add_first_wait(record, first_byte);
+        }
+    }
+
+    fn add_first_wait(&mut self, record: &Record, first_byte: Option<Nanos>) -> Option<()> {
+        let (began, bursts) = (record.sending.start? + first_byte?, &record.reply.bursts);
+        let nth = bursts.iter().position(|burst| burst.stamp.at > began + AT_ONCE)?;
+        let round_trip = record.network.round_trip.unwrap_or_default();
+        let wait = bursts[nth].stamp.at - began - round_trip;
+        let is_new = record.sending.setup.is_some();
+        if DELAYED_ACK.contains(&wait) {
+            self.waits_on_new += u64::from(is_new);
+            (self.waits, self.waited) = (self.waits + 1, self.waited + wait);
+            // A late read merges events too, but its slack is as long as they took to come.
+            let is_witnessed = bursts[nth].stamp.slack < wait / 4;
+            let is_piled = bursts.get(nth + 1).is_some_and(|next| next.events < bursts[nth].events);
+            self.piled += u64::from(is_witnessed && is_piled && nth + 2 < bursts.len());
+            if let Some([first, second, third]) = bursts[nth..].first_chunk() {
+                let (gap, next_gap) =
+                    (second.stamp.at - first.stamp.at, third.stamp.at - second.stamp.at);
+                self.on_pace +=
+                    u64::from(first.events == 1 && gap.distance_to(next_gap) < next_gap / 10);
+            }
+        } else if wait < DELAYED_ACK.start - DELAYED_ACK.start / 4 {
+            *(if is_new { &mut self.quick_on_new } else { &mut self.quick_on_used }) += 1;
+        }
+        Some(())
+    }
+
+    pub fn conclude(self, median_ttft: Option<Nanos>, facts: &Facts) -> NetworkFigures {
+        let round_trip = Distribution::pooled(&self.round_trips, &[]);
+        let share =
+            |(round_trip, ttft): (Nanos, Nanos)| round_trip.as_secs_f64() / ttft.as_secs_f64();
+        let is_echoing = self.echoes > (self.chance_echoes + 1) * BEYOND_CHANCE;
+        let spares_new = self.quick_on_new > self.waits_on_new
+            && self.quick_on_used * NOTABLE_ONE_IN < self.waits - self.waits_on_new
+            && self.on_pace * 2 <= self.waits;
+        let is_nagle = !facts.quick_ack
+            && self.waits * NOTABLE_ONE_IN >= self.replies
+            && (self.piled * 2 > self.waits || spares_new);
+        NetworkFigures {
+            share_of_ttft: round_trip
+                .median
+                .zip(median_ttft)
+                .map(share)
+                .filter(|it| it.is_finite()),
+            round_trip,
+            held_reads: match is_echoing {
+                true => {
+                    self.echoed_segments.saturating_mul(self.echoes - self.chance_echoes)
+                        / self.echoes
+                }
+                false => 0,
+            },
+            ack_waits: is_nagle
+                .then(|| AckWaits { replies: self.waits, mean: self.waited / self.waits }),
+            ..self.sums
+        }
+    }
+}

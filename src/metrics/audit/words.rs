@@ -1,0 +1,153 @@
+//! What the self-audit found, in words, with the flag to try.
+
+use super::findings::{Audit, Cause, Harm, Lateness, NoPackets, Scope};
+use crate::metrics::facts::Facts;
+use crate::metrics::figure::{Aspect, Statistic};
+use crate::metrics::groups::GroupKey;
+use crate::metrics::metric::Metric;
+use crate::metrics::names::names;
+use crate::record::{Concern, ConcernKind};
+
+pub fn client_limited(audit: &Audit, facts: &Facts) -> Option<Concern> {
+    let cause = *audit.causes.first()?;
+    let claims = match audit.harm() {
+        _ if !audit.has_figures || cause == Cause::Recorded => "",
+        Harm { to_figures: false, .. } => " The figures are exact, but the load was not as asked.",
+        Harm { to_load: false, .. } if audit.shortfall.is_some() => " The figures are not exact.",
+        Harm { to_load: false, .. } => " The load was as asked, but the figures are not exact.",
+        Harm { .. } => " The figures are not exact, and the load was not as asked.",
+    };
+    let (why, remedy) = (why(cause, facts), remedy(cause, audit, facts));
+    let packets = on_packets(audit, facts);
+    let text = format!("the run was client-limited: {why}.{claims} {remedy}.{packets}");
+    Some(Concern::new(ConcernKind::ClientLimited, text))
+}
+
+/// How to get the packet clock, for a run that did without.
+fn on_packets(audit: &Audit, facts: &Facts) -> String {
+    let read_late = audit.has_late_reads();
+    let gain = "keeps each token's time when the client is late";
+    match facts.no_packets {
+        Some(NoPackets::NoCapability) => {
+            format!(" The packet clock {gain}, but needs CAP_NET_RAW. {}.", NoPackets::GRANT)
+        }
+        Some(NoPackets::ServerUnseen) if read_late => format!(
+            " The packet clock {gain}, but saw nothing of the server, whose address this machine may \
+             rewrite. Give its real address."
+        ),
+        None if read_late && !facts.packet_stamps => format!(" --clock packet {gain}."),
+        _ => String::new(),
+    }
+}
+
+impl NoPackets {
+    pub const GRANT: &str = "Grant it with `sudo setcap cap_net_raw+ep $(command -v tokenwire)`; in \
+        Docker, run as root with `--cap-add NET_RAW`; in Kubernetes, run as root with `NET_RAW` in the \
+        container's `securityContext.capabilities.add`";
+}
+
+/// As in "P99 TTFT in the steady state".
+pub fn doubted_figure(scope: Scope, metric: Metric, aspect: Aspect, facts: &Facts) -> String {
+    let aspect = match aspect {
+        Aspect::Of(Statistic::Mean) => "mean".to_owned(),
+        Aspect::Of(Statistic::Median) => "P50".to_owned(),
+        Aspect::Of(Statistic::Percentile(percent)) => format!("P{percent}"),
+        Aspect::Deviation => "the deviation of".to_owned(),
+    };
+    let scope = match scope {
+        Scope::Run => String::new(),
+        Scope::Steady => " in the steady state".to_owned(),
+        Scope::Group(GroupKey::Target(nth)) => format!(" of server {}", u32::from(nth) + 1),
+        Scope::Group(GroupKey::Class(nth)) => {
+            let class = facts.classes.get(usize::from(nth));
+            format!(" of the class {}", class.map_or("", |class| &class.name))
+        }
+        Scope::Group(GroupKey::Agent { is_sub }) => {
+            format!(" of the {}", if is_sub { "sub-agents" } else { "parents" })
+        }
+        Scope::Group(GroupKey::Context(band)) => {
+            format!(" of inputs up to {} tokens", band.lengths().end())
+        }
+        Scope::Group(GroupKey::NewInput(band)) => {
+            format!(" of new inputs up to {} tokens", band.lengths().end())
+        }
+        Scope::Group(GroupKey::Turn(nth)) => format!(" of turn {}", u32::from(nth) + 1),
+        Scope::Group(GroupKey::Prefix { is_repeat }) => {
+            format!(" of {} prefixes", if is_repeat { "repeated" } else { "new" })
+        }
+    };
+    format!("{aspect} {}{scope}", names(metric).1)
+}
+
+fn words_for(late: Lateness) -> &'static str {
+    match late {
+        Lateness::Reads => "late reads",
+        Lateness::Uploads => "stalls during uploads",
+        Lateness::Sends => "late sends",
+    }
+}
+
+fn why(cause: Cause, facts: &Facts) -> String {
+    match cause {
+        Cause::Doubt { late, scope, metric, aspect, reported, by } => {
+            let figure = doubted_figure(scope, metric, aspect, facts);
+            format!("{} may have moved {figure} ({reported}) by {by}", words_for(late))
+        }
+        Cause::Goodput { late, requests } => {
+            format!("{} may have moved {requests} requests across the goodput limits", words_for(late))
+        }
+        Cause::HeldAcks { reads } => {
+            format!("the server waits for ACKs, and late reads held up its tokens {reads} times")
+        }
+        Cause::Peak { by } => {
+            format!("late reads may have raised the peak throughput by {by} tokens")
+        }
+        Cause::SlowBurst { requests, took } => {
+            format!("{requests} requests were due at once, but sending them took {took}")
+        }
+        Cause::IdleSlots { share } => {
+            format!("late sends left {:.0}% of the concurrency unused", share * 100.0)
+        }
+        Cause::NoSockets { requests } => {
+            format!("{requests} requests failed because this machine had no socket for them")
+        }
+        Cause::LateStart(by) => format!("the first request left {by} after the start"),
+        Cause::Recorded => "its result says so".to_owned(),
+        Cause::Rank(rank, _) => format!("rank {rank} was"),
+        Cause::PoolFull { requests } => format!("{requests} requests waited for a full pool"),
+        Cause::SlowServer => {
+            "a server got its requests late, because a slower one's backlog filled the memory for prompts".to_owned()
+        }
+        Cause::AggregatorBehind => {
+            "requests were held back until their records were counted".to_owned()
+        }
+    }
+}
+
+fn remedy(cause: Cause, audit: &Audit, facts: &Facts) -> String {
+    let remedy = match cause {
+        Cause::PoolFull { .. } if facts.connections.is_some() => "Raise --connections",
+        Cause::PoolFull { .. } => "Raise `ulimit -n`, or set --max-concurrency",
+        Cause::NoSockets { .. } => {
+            "Raise `ulimit -n` or net.ipv4.ip_local_port_range, or reuse connections"
+        }
+        Cause::LateStart(_) => "Give --start-at a later time, or check the clocks",
+        Cause::Rank(..) | Cause::Recorded => "Its own verdict says why",
+        Cause::SlowServer => "Give each server a run of its own, or lower the load",
+        Cause::HeldAcks { .. } => "Set TCP_NODELAY in the server, or give the client a free core",
+        _ if let Some(limit) = audit.throttling(cause) => &format!(
+            "The container's CPU limit of {:.2} cores held the client for {} in all: try a higher one",
+            limit.cores, limit.throttled
+        ),
+        Cause::SlowBurst { .. } => {
+            "Set a --max-concurrency or --request-rate that the client can keep, or share the run among more machines"
+        }
+        Cause::AggregatorBehind => "Put --records on a faster disk, or try --skip-tokenizer-init",
+        _ if facts.busy_poll && !audit.is_loop_busy() => {
+            "The client was kept from running: try --pin-cpus on a core that nothing else uses"
+        }
+        _ if audit.is_loop_busy() => "The loop was busy: try more --threads",
+        _ => "The client was kept from running: try --pin-cpus on a free core, with --busy-poll",
+    };
+    remedy.to_owned()
+}

@@ -1,0 +1,181 @@
+//! Confidence intervals from batches.
+//!
+//! Neighbouring requests share a queue and a batch on the server, so they are not independent.
+//! Long stretches of a run nearly are, and the spread between those gives the error.
+
+use std::f64::consts::PI;
+use std::ops::Range;
+
+use super::samples::{BATCHES, batch_ranges};
+use crate::record::Nanos;
+
+/// How many standard deviations hold 99% of a normal distribution.
+pub const NORMAL_99: f64 = 2.575_829;
+/// Batches move together if pairing them leaves less than this share of the error.
+const PAIRED: f64 = 0.25;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Level {
+    /// 95%, for one figure by itself.
+    Alone,
+    /// For a figure that is set against its like from another run, so that their difference has a
+    /// 99% interval. A comparison has many rows, and any one of them may raise a false alarm.
+    Compared,
+}
+
+impl Level {
+    /// How many standard errors the interval reaches to each side.
+    pub fn reach(self, batches: usize) -> f64 {
+        let freedom = batches.saturating_sub(1).max(1);
+        match self {
+            Self::Alone => student(0.975, 1.959_964, freedom),
+            Self::Compared => student(0.995, NORMAL_99, 2 * freedom),
+        }
+    }
+}
+
+/// Student's quantile, given the normal one. From three degrees on it is a series, good to 1%.
+fn student(p: f64, z: f64, freedom: usize) -> f64 {
+    let series = [
+        z,
+        (z.powi(3) + z) / 4.0,
+        (5.0 * z.powi(5) + 16.0 * z.powi(3) + 3.0 * z) / 96.0,
+        (3.0 * z.powi(7) + 19.0 * z.powi(5) + 17.0 * z.powi(3) - 15.0 * z) / 384.0,
+        (79.0 * z.powi(9) + 776.0 * z.powi(7) + 1482.0 * z.powi(5)
+            - 1920.0 * z.powi(3)
+            - 945.0 * z)
+            / 92160.0,
+    ];
+    match freedom {
+        1 => (PI * (p - 0.5)).tan(),
+        2 => (2.0 * p - 1.0) / (2.0 * p * (1.0 - p)).sqrt(),
+        _ => series.iter().rev().fold(0.0, |sum, term| sum / freedom as f64 + term),
+    }
+}
+
+/// One batch's part in a ratio of sums, such as a mean.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Sums {
+    pub total: f64,
+    pub weight: f64,
+}
+
+/// The ratio over all batches, and its standard error. One batch shows no spread.
+pub fn ratio(batches: &[Sums]) -> Option<(f64, f64)> {
+    let count = batches.len() as f64;
+    let weight: f64 = batches.iter().map(|batch| batch.weight).sum();
+    let ratio = batches.iter().map(|batch| batch.total).sum::<f64>() / weight;
+    let squares: f64 =
+        batches.iter().map(|batch| (batch.total - ratio * batch.weight).powi(2)).sum();
+    let error = (squares * count / (count - 1.0)).sqrt() / weight;
+    error.is_finite().then_some((ratio, error))
+}
+
+/// The mean of values that weigh the same, and its standard error.
+fn mean(values: &[f64]) -> Option<(f64, f64)> {
+    ratio(&values.iter().map(|&total| Sums { total, weight: 1.0 }).collect::<Vec<_>>())
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Estimate {
+    pub value: f64,
+    pub low: f64,
+    pub high: f64,
+}
+
+impl Estimate {
+    /// The mean of independent runs.
+    pub fn of_repeats(values: &[f64]) -> Option<Self> {
+        let (value, error) = mean(values)?;
+        let margin = error * Level::Alone.reach(values.len());
+        Some(Self { value, low: value - margin, high: value + margin })
+    }
+
+    /// A ratio that cannot be negative, so that its interval is even on a log scale.
+    pub fn of_ratio(batches: &[Sums], level: Level) -> Option<Self> {
+        let (value, error) = ratio(batches).filter(|(value, _)| *value > 0.0)?;
+        let factor = (error / value * level.reach(batches.len())).exp();
+        Some(Self { value, low: value / factor, high: value * factor })
+    }
+
+    /// The rate of events at `times`, for a comparison.
+    pub fn of_rate(mut times: Vec<Nanos>) -> Option<Self> {
+        times.sort_unstable();
+        let batch = |gaps: Range<usize>| Sums {
+            total: gaps.len() as f64,
+            weight: (times[gaps.end] - times[gaps.start]).as_secs_f64(),
+        };
+        let batches: Vec<_> = batch_ranges(times.len().saturating_sub(1)).map(batch).collect();
+        Self::of_ratio(&batches, Level::Compared)
+    }
+
+    /// A change of `share` between two runs whose batches rise and fall together, as when both
+    /// send a queue the same load. Its error is that of the batches' own changes. `None` for others.
+    pub fn of_paired(share: f64, [a, b]: [&[f64]; 2]) -> Option<Self> {
+        let logs = |values: &[f64]| values.iter().map(|value| value.ln()).collect::<Vec<_>>();
+        let error = |values: &[f64]| mean(values).map(|(_, error)| error);
+        let (a, b) = (logs(a), logs(b));
+        let paired = error(&a.iter().zip(&b).map(|(a, b)| b - a).collect::<Vec<_>>())?;
+        let move_together = a.len() == BATCHES
+            && b.len() == BATCHES
+            && paired < PAIRED * error(&a)?.hypot(error(&b)?);
+        let factor = (paired * student(0.995, NORMAL_99, BATCHES - 1)).exp();
+        move_together.then_some(Self {
+            value: share,
+            low: (1.0 + share) / factor - 1.0,
+            high: (1.0 + share) * factor - 1.0,
+        })
+    }
+
+    /// A change's interval, with a further independent error on a log scale.
+    pub fn widened(self, margin: f64) -> Self {
+        let growth = self.value.ln_1p();
+        let side = |end: f64| (end.ln_1p() - growth).hypot(margin);
+        Self {
+            low: (growth - side(self.low)).exp_m1(),
+            high: (growth + side(self.high)).exp_m1(),
+            ..self
+        }
+    }
+
+    /// The same relative interval around another value.
+    pub fn around(self, value: f64) -> Option<Self> {
+        let scale = value / self.value;
+        scale.is_finite().then_some(Self { value, low: self.low * scale, high: self.high * scale })
+    }
+
+    /// The relative change from this to `after`, where 0.1 is 10% more. Each side of its interval
+    /// joins the two margins that face that way, as independent errors.
+    pub fn change_to(self, after: Self) -> Option<Self> {
+        let below = |of: Self| (of.value / of.low).ln();
+        let above = |of: Self| (of.high / of.value).ln();
+        let growth = (after.value / self.value).ln();
+        growth.is_finite().then(|| Self {
+            value: growth.exp_m1(),
+            low: (growth - below(after).hypot(above(self))).exp_m1(),
+            high: (growth + above(after).hypot(below(self))).exp_m1(),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reaches_agree_with_the_tables() {
+        for (batches, alone, compared) in
+            [(2, 12.706, 9.925), (3, 4.303, 4.604), (4, 3.182, 3.707), (10, 2.262, 2.878)]
+        {
+            assert!((Level::Alone.reach(batches) / alone - 1.0).abs() < 0.005, "{batches}");
+            assert!((Level::Compared.reach(batches) / compared - 1.0).abs() < 0.005, "{batches}");
+        }
+    }
+
+    #[test]
+    fn repeats_give_students_interval_and_one_run_gives_none() {
+        let estimate = Estimate::of_repeats(&[9.0, 10.0, 11.0]).unwrap();
+        assert!(estimate.value == 10.0 && (estimate.high - 12.484).abs() < 0.001);
+        assert_eq!(Estimate::of_repeats(&[9.0]), None);
+    }
+}

@@ -1,0 +1,118 @@
+//! The samples of one latency, and what describes them.
+
+use crate::metrics::figure::{Aspect, Figure, Series, Statistic};
+use crate::record::Nanos;
+use crate::record::histogram::{SpanHistogram, interpolate};
+
+/// Every figure is absent when there are no samples.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Distribution<T = Nanos> {
+    pub samples: u64,
+    pub mean: Option<T>,
+    pub deviation: Option<T>,
+    pub median: Option<T>,
+    /// Kept for the audit, whichever percentiles were asked for.
+    pub p99: Option<T>,
+    pub percentiles: Vec<(f64, Option<T>)>,
+}
+
+impl Distribution {
+    pub fn exact(samples: impl Iterator<Item = Nanos>, percents: &[f64]) -> Self {
+        Samples::listed(samples).distribution(percents)
+    }
+
+    pub fn pooled(histogram: &SpanHistogram, percents: &[f64]) -> Self {
+        Self::new(histogram.len(), histogram.moments().mean_and_deviation(), percents, |p| {
+            histogram.percentile(p)
+        })
+    }
+
+    pub fn in_millis(&self) -> Distribution<f64> {
+        let millis = |span: Option<Nanos>| span.map(Nanos::as_millis_f64);
+        Distribution {
+            samples: self.samples,
+            mean: millis(self.mean),
+            deviation: millis(self.deviation),
+            median: millis(self.median),
+            p99: millis(self.p99),
+            percentiles: self
+                .percentiles
+                .iter()
+                .map(|&(percent, span)| (percent, millis(span)))
+                .collect(),
+        }
+    }
+}
+
+impl Distribution<f64> {
+    /// Each of its statistics, as a figure of `series`.
+    pub fn figures(&self, series: Series) -> impl Iterator<Item = (Figure, Option<f64>)> {
+        let named = [
+            (Aspect::Of(Statistic::Mean), self.mean),
+            (Aspect::Of(Statistic::Median), self.median),
+            (Aspect::Deviation, self.deviation),
+        ];
+        let percentile = |&(percent, value)| (Aspect::Of(Statistic::Percentile(percent)), value);
+        let all = named.into_iter().chain(self.percentiles.iter().map(percentile));
+        all.map(move |(aspect, value)| (Figure::new(series, aspect), value))
+    }
+
+    pub fn of_numbers(mut samples: Vec<f64>, percents: &[f64]) -> Self {
+        samples.sort_unstable_by(f64::total_cmp);
+        let (len, count) = (samples.len() as u64, samples.len() as f64);
+        let mean = samples.iter().sum::<f64>() / count;
+        let variance = samples.iter().map(|sample| (sample - mean).powi(2)).sum::<f64>() / count;
+        let at = |percent| interpolate(len, percent, |rank| samples.get(rank as usize).copied());
+        Self::new(len, (len > 0).then_some((mean, variance.sqrt())), percents, at)
+    }
+}
+
+impl<T> Distribution<T> {
+    pub fn new(
+        samples: u64,
+        moments: Option<(T, T)>,
+        percents: &[f64],
+        at: impl Fn(f64) -> Option<T>,
+    ) -> Self {
+        let (mean, deviation) = moments.unzip();
+        let percentiles = percents.iter().map(|&percent| (percent, at(percent))).collect();
+        Self { samples, mean, deviation, median: at(50.0), p99: at(99.0), percentiles }
+    }
+
+    /// The percentiles that rest on too few samples to be repeatable.
+    pub fn weak_percentiles(&self) -> impl Iterator<Item = f64> {
+        let is_weak = |percent: &f64| {
+            let tail = percent.min(100.0 - percent) / 100.0;
+            self.samples > 0 && tail > 0.0 && self.samples as f64 * tail < FIRM_TAIL - 1e-9
+        };
+        self.percentiles.iter().map(|(percent, _)| *percent).filter(is_weak)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Samples {
+    /// Each of its batches is sorted.
+    Listed(Vec<Nanos>),
+    Pooled {
+        batches: Vec<SpanHistogram>,
+        all: SpanHistogram,
+    },
+}
+
+/// A percentile's 95% interval.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Tail {
+    pub percent: f64,
+    pub low: Nanos,
+    /// Absent when there are too few samples to bound it.
+    pub high: Option<Nanos>,
+}
+
+impl Default for Samples {
+    fn default() -> Self {
+        Self::Listed(Vec::new())
+    }
+}
+
+/// A percentile with fewer samples than this beyond it is weak.
+const FIRM_TAIL: f64 = 5.0;

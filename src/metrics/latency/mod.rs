@@ -1,0 +1,24 @@
+//! Distributions of latencies, their confidence intervals, and their course over time.
+
+mod backlog;
+mod confidence;
+mod distribution;
+mod drift;
+mod extras;
+mod recent;
+mod samples;
+mod steady;
+mod survival;
+mod time_series;
+mod timeline;
+
+pub use self::backlog::Backlog;
+pub use self::confidence::{Estimate, NORMAL_99};
+pub use self::distribution::{Distribution, Samples, Tail};
+pub use self::extras::Extras;
+pub use self::recent::{Glance, Recent};
+pub use self::samples::percent_of_nines;
+pub use self::steady::Run;
+pub use self::survival::{Observation, Times, estimate};
+pub use self::time_series::RequestSpan;
+pub use self::timeline::Timeline;

@@ -1,0 +1,120 @@
+//! The figures of the requests that ended last, for showing while a run goes on.
+
+use std::collections::VecDeque;
+
+use super::distribution::Distribution;
+use crate::metrics::request::Figures;
+use crate::record::{Instant, Nanos, Record, Tokens};
+
+const WINDOW: Nanos = Nanos::from_secs(10);
+const MOST_REQUESTS: usize = 2048;
+
+#[derive(Clone, Copy)]
+struct Ended {
+    at: Instant,
+    output: Tokens,
+    e2el: Nanos,
+    ttft: Option<Nanos>,
+    tpot: Option<Nanos>,
+    longest_gap: Option<Nanos>,
+}
+
+#[derive(Clone)]
+pub struct Recent {
+    began: Instant,
+    ended: u64,
+    failed: u64,
+    /// Every success since `whole_since`.
+    successes: VecDeque<Ended>,
+    whole_since: Instant,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Glance {
+    pub elapsed: Nanos,
+    pub ended: u64,
+    pub failed: u64,
+    pub output_throughput: f64,
+    /// Medians.
+    pub ttft: Option<Nanos>,
+    pub tpot: Option<Nanos>,
+    pub longest_gap: Option<Nanos>,
+}
+
+impl Recent {
+    pub fn since(began: Instant) -> Self {
+        Self { began, ended: 0, failed: 0, successes: VecDeque::new(), whole_since: began }
+    }
+
+    pub fn add(&mut self, record: &Record, figures: &Figures) {
+        self.ended += 1;
+        self.failed += u64::from(record.outcome.failure().is_some());
+        if record.outcome.is_success() {
+            let Figures { output, e2el, ttft, tpot, longest_gap, .. } = *figures;
+            let e2el = e2el.unwrap_or_default();
+            self.successes.push_back(Ended {
+                at: record.end,
+                output,
+                e2el,
+                ttft,
+                tpot,
+                longest_gap,
+            });
+        }
+        if self.successes.len() > MOST_REQUESTS {
+            self.whole_since =
+                self.successes.pop_front().map_or(self.whole_since, |oldest| oldest.at);
+        }
+    }
+
+    pub fn glance(&self, now: Instant) -> Glance {
+        // Tokens count when their request ends, so the window must outlast a few requests.
+        let window = self.successes.back().map_or(WINDOW, |last| last.e2el.times(3.0).max(WINDOW));
+        let from = Instant(now.0 - window).max(self.whole_since);
+        let within = || self.successes.iter().filter(|it| it.at >= from);
+        let median = |of: fn(&Ended) -> Option<Nanos>| {
+            Distribution::exact(within().filter_map(of), &[]).median
+        };
+        let output: Tokens = within().map(|it| it.output).sum();
+        Glance {
+            elapsed: now - self.began,
+            ended: self.ended,
+            failed: self.failed,
+            output_throughput: output.as_f64() / (now - from).as_secs_f64().max(1e-3),
+            ttft: median(|it| it.ttft),
+            tpot: median(|it| it.tpot),
+            longest_gap: within().filter_map(|it| it.longest_gap).max(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::metrics::counts::CountSource;
+    use crate::metrics::tests::{ms, request};
+
+    #[test]
+    fn a_glance_is_of_the_last_seconds_however_many_requests_they_had() {
+        for spacing in [1, 100] {
+            let mut recent = Recent::since(Instant::default());
+            for end in (spacing..=60_000).step_by(spacing as usize) {
+                let ttft = if end < 50_000 { 900 } else { 20 };
+                let record = Record {
+                    end: Instant(ms(end)),
+                    ..request(0, [ttft, ttft + 2, ttft + 10], Some(3))
+                };
+                recent.add(&record, &Figures::of(&record, (Tokens(3), CountSource::Usage), None));
+            }
+            let glance = recent.glance(Instant(ms(60_000)));
+            assert_eq!(
+                [glance.ttft, glance.tpot, glance.longest_gap],
+                [20, 5, 8].map(|it| Some(ms(it)))
+            );
+            assert!(
+                (glance.output_throughput * spacing as f64 / 3000.0 - 1.0).abs() < 0.02,
+                "{glance:?}"
+            );
+        }
+    }
+}

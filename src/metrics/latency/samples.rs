@@ -1,0 +1,169 @@
+//! The samples of one latency, in batches that follow the order of the run.
+
+use super::confidence::{Estimate, Level, Sums, ratio};
+use super::distribution::{Distribution, Samples, Tail};
+use crate::metrics::figure::Statistic;
+use crate::record::Nanos;
+use crate::record::histogram::{Moments, SpanHistogram, interpolate_spans};
+
+/// Fewer would cost power; more would be too short to be independent.
+pub const BATCHES: usize = 10;
+
+pub fn percent_of_nines(nines: f64) -> f64 {
+    100.0 - 100.0 * 0.1_f64.powf(nines)
+}
+
+/// The ranges of the batches into which `len` items fall.
+pub fn batch_ranges(len: usize) -> impl Iterator<Item = std::ops::Range<usize>> {
+    let count = BATCHES.min(len);
+    (0..count).map(move |nth| nth * len / count..(nth + 1) * len / count)
+}
+
+impl Samples {
+    pub fn listed(in_order: impl Iterator<Item = Nanos>) -> Self {
+        Self::of_list(in_order.collect())
+    }
+
+    pub fn of_list(mut list: Vec<Nanos>) -> Self {
+        batch_ranges(list.len()).for_each(|range| list[range].sort_unstable());
+        Self::Listed(list)
+    }
+
+    pub fn pooled(mut batches: Vec<SpanHistogram>) -> Self {
+        batches.retain(|batch| batch.len() > 0);
+        let mut all = SpanHistogram::fine();
+        batches.iter().for_each(|batch| all.add(batch));
+        Self::Pooled { batches, all }
+    }
+
+    pub fn count(&self) -> u64 {
+        match self {
+            Self::Listed(list) => list.len() as u64,
+            Self::Pooled { all, .. } => all.len(),
+        }
+    }
+
+    pub fn percentile(&self, percent: f64) -> Option<Nanos> {
+        match self {
+            Self::Listed(list) => {
+                interpolate_spans(self.count(), percent, |rank| Some(at_rank(list, rank)))
+            }
+            Self::Pooled { all, .. } => all.percentile(percent),
+        }
+    }
+
+    pub fn statistic(&self, statistic: Statistic) -> Option<Nanos> {
+        statistic.percent().map_or_else(|| self.distribution(&[]).mean, |at| self.percentile(at))
+    }
+
+    pub fn distribution(&self, percents: &[f64]) -> Distribution {
+        let moments = self.batch_moments().into_iter().fold(Moments::default(), Moments::joined);
+        Distribution::new(self.count(), moments.mean_and_deviation(), percents, |p| {
+            self.percentile(p)
+        })
+    }
+
+    /// Percentiles from the least sample to the last one that the count supports, each under its
+    /// number of nines: 1 is P90 and 2 is P99.
+    pub fn by_nines(&self) -> Vec<(f64, Nanos)> {
+        const STEPS: u32 = 100;
+        let most = (self.count() as f64).log10().max(1.0);
+        let nines = (0..=STEPS).map(|step| most * f64::from(step) / f64::from(STEPS));
+        nines.map_while(|nines| Some((nines, self.percentile(percent_of_nines(nines))?))).collect()
+    }
+
+    pub fn tail(&self, percent: f64) -> Option<Tail> {
+        let (low, high, is_open) = self.bounds(percent, Level::Alone)?;
+        Some(Tail { percent, low, high: (!is_open).then_some(high) })
+    }
+
+    /// In milliseconds, for a comparison.
+    pub fn estimate(&self, statistic: Statistic) -> Option<Estimate> {
+        let Some(percent) = statistic.percent() else {
+            let sums = |moments: Moments| Sums {
+                total: moments.sum().as_millis_f64(),
+                weight: moments.count() as f64,
+            };
+            let batches: Vec<_> = self.batch_moments().into_iter().map(sums).collect();
+            return Estimate::of_ratio(&batches, Level::Compared);
+        };
+        let (value, (low, high, is_open)) =
+            (self.percentile(percent)?, self.bounds(percent, Level::Compared)?);
+        // Beyond the samples, the tail is taken to go on half as far again as it came.
+        let high = if is_open { high.max(value + (value - low) + (value - low) / 2) } else { high };
+        let [value, low, high] = [value, low, high].map(Nanos::as_millis_f64);
+        Some(Estimate { value, low, high })
+    }
+
+    /// The statistic of each batch, in nanoseconds. Pooled samples have none.
+    pub fn of_each_batch(&self, statistic: Statistic) -> Vec<f64> {
+        let Self::Listed(list) = self else { return Vec::new() };
+        let of = |batch: &[Nanos]| match statistic.percent() {
+            Some(percent) => interpolate_spans(batch.len() as u64, percent, |rank| {
+                batch.get(rank as usize).copied()
+            }),
+            None => Some(Moments::of(batch).mean_and_deviation()?.0),
+        };
+        batch_ranges(list.len()).filter_map(|range| Some(of(&list[range])?.0 as f64)).collect()
+    }
+
+    /// Bounds the share of samples below the percentile, and reads the bounds back as percentiles.
+    /// Also says whether the upper one lies beyond the samples.
+    fn bounds(&self, percent: f64, level: Level) -> Option<(Nanos, Nanos, bool)> {
+        let (count, batches) = (self.count() as f64, self.shares_up_to(self.percentile(percent)?));
+        let share = (percent / 100.0).clamp(0.5 / count, 1.0 - 0.5 / count);
+        let spread = share * (1.0 - share);
+        let error = ratio(&batches)?.1.max((spread / count).sqrt());
+        let factor = (level.reach(batches.len()) * error / spread).exp();
+        let moved = |factor: f64| 100.0 / (1.0 + (1.0 - share) / share / factor);
+        let (low, high) = (moved(factor.recip()).min(percent), moved(factor).max(percent));
+        // Correlated samples reach no further into the tail than this many independent ones.
+        let independent = spread / error.powi(2);
+        Some((
+            self.percentile(low)?,
+            self.percentile(high)?,
+            (1.0 - high / 100.0) * independent < 1.0,
+        ))
+    }
+
+    fn batch_moments(&self) -> Vec<Moments> {
+        match self {
+            Self::Listed(list) => {
+                batch_ranges(list.len()).map(|range| Moments::of(&list[range])).collect()
+            }
+            Self::Pooled { batches, .. } => batches.iter().map(SpanHistogram::moments).collect(),
+        }
+    }
+
+    fn shares_up_to(&self, limit: Nanos) -> Vec<Sums> {
+        let sums = |(within, all): (u64, u64)| Sums { total: within as f64, weight: all as f64 };
+        match self {
+            Self::Listed(list) => counts_up_to(list, limit).map(sums).collect(),
+            Self::Pooled { batches, .. } => {
+                batches.iter().map(|b| sums((b.count_up_to(limit), b.len()))).collect()
+            }
+        }
+    }
+}
+
+fn counts_up_to(list: &[Nanos], limit: Nanos) -> impl Iterator<Item = (u64, u64)> {
+    let batches = batch_ranges(list.len()).map(|range| &list[range]);
+    batches.map(move |batch| {
+        (batch.partition_point(|sample| *sample <= limit) as u64, batch.len() as u64)
+    })
+}
+
+/// Bisects on the value, which spares a sorted copy of the whole list.
+fn at_rank(list: &[Nanos], rank: u64) -> Nanos {
+    let ends = batch_ranges(list.len()).map(|range| list[range.end - 1].0);
+    let (mut low, mut high) = (0, ends.max().unwrap_or(0));
+    while low < high {
+        let middle = low.midpoint(high);
+        if counts_up_to(list, Nanos(middle)).map(|(within, _)| within).sum::<u64>() > rank {
+            high = middle;
+        } else {
+            low = middle + 1;
+        }
+    }
+    Nanos(low)
+}

@@ -1,0 +1,193 @@
+//! The figures of the steady state: the stretch after the load has built up and before it drains,
+//! provided that the run is level there.
+
+use std::ops::Range;
+
+use super::distribution::Distribution;
+use super::drift::{self, Change};
+use super::timeline::Timeline;
+use crate::metrics::counts::Counts;
+use crate::metrics::facts::Facts;
+use crate::metrics::metric::Metric;
+use crate::metrics::rows::{Ordered, Row};
+use crate::metrics::sessions::Span;
+use crate::metrics::summary::{NoSteadyState, Steady};
+use crate::record::{Instant, Nanos, Pace};
+
+/// A smaller change of TPOT, or of another latency, is a busy machine's noise.
+const LEAST_TPOT_CHANGE: Nanos = Nanos::from_millis(1);
+const LEAST_CHANGE: Nanos = Nanos::from_millis(5);
+/// A TTFT that changes by less than this share of E2EL is level too, unless it changes by this ratio.
+const SMALL_CHANGE: (f64, f64) = (0.03, 3.0);
+/// If TTFT is this share of E2EL or more, a reply's tokens arrive as one lump.
+const LUMPED: f64 = 0.9;
+
+/// What the steady state is found from.
+pub struct Run<'a> {
+    pub facts: &'a Facts,
+    pub counts: &'a Counts,
+    pub rows: &'a Ordered<Row>,
+    pub timeline: &'a Timeline,
+    pub origin: Instant,
+    /// The sessions that ran to their end.
+    pub sessions: &'a [Span],
+    /// The earliest start of a request that was in flight when the run was stopped.
+    pub first_interrupted: Option<Instant>,
+}
+
+impl Run<'_> {
+    pub fn steady_state(&self) -> Result<Steady, NoSteadyState> {
+        if matches!(self.facts.pace, Pace::Ramp(ramp) if ramp.start != ramp.end) {
+            return Err(NoSteadyState::Ramp);
+        }
+        let lifetime = self.median(Metric::E2el).ok_or(NoSteadyState::TooShort)?;
+        let loaded = self.loaded().ok_or(NoSteadyState::TooShort)?;
+        let Some(window) = self.window(&loaded, lifetime) else {
+            // An overloaded server's replies take so long that no window is left, however long the run.
+            let is_open_loop =
+                self.facts.is_scheduled() && loaded.end - loaded.start > lifetime / 4;
+            let climb = is_open_loop.then(|| self.latency_drift(&loaded, lifetime)).flatten();
+            return Err(climb.unwrap_or(NoSteadyState::TooShort));
+        };
+        let drift = self.latency_drift(&window, lifetime).or_else(|| self.rate_drift(&window));
+        match drift.or_else(|| self.failure_drift(&window)) {
+            Some(drift) => Err(drift),
+            None => Ok(self.figures(window, lifetime)),
+        }
+    }
+
+    fn median(&self, metric: Metric) -> Option<Nanos> {
+        self.rows.samples(metric).percentile(50.0)
+    }
+
+    fn successes_begun_in(&self, span: &Range<Nanos>) -> impl Iterator<Item = &Row> {
+        self.rows.iter().filter(move |row| row.succeeded() && begins_in(span, row, self.origin))
+    }
+
+    /// From the first start until the load begins to drain.
+    fn loaded(&self) -> Option<Range<Nanos>> {
+        let starts = || self.rows.iter().filter_map(Row::start);
+        let openers = self.rows.iter().filter(|row| row.membership.opens_sample);
+        let last_opening = openers.filter_map(Row::start).max();
+        // Sessions go on sending while they drain, which begins once one ends and none takes its place.
+        let session_ends = self.sessions.iter().map(|session| session.end);
+        let first_vacancy = session_ends.filter(|end| Some(*end) > last_opening).min();
+        // After an interrupted request's start, only the quickest requests had the time to succeed.
+        let end = [starts().max(), first_vacancy, self.first_interrupted].into_iter().flatten();
+        Some(starts().min()? - self.origin..end.min()? - self.origin)
+    }
+
+    /// Leaves out the time that the load takes to build up. The rest must outlast a usual request.
+    fn window(&self, loaded: &Range<Nanos>, lifetime: Nanos) -> Option<Range<Nanos>> {
+        // Sessions that arrive at a rate pile up for as long as one of them lasts.
+        let sessions = self.sessions.iter().filter(|_| self.facts.is_scheduled());
+        let session_time = Distribution::exact(sessions.map(|it| it.end - it.start), &[]).median;
+        let opens = loaded.start + lifetime.max(session_time.unwrap_or_default());
+        let slice = self.timeline.slice().0;
+        let window =
+            Nanos(opens.0.checked_next_multiple_of(slice)?)..Nanos(loaded.end.0 / slice * slice);
+        (window.end - window.start > lifetime).then_some(window)
+    }
+
+    fn latency_drift(&self, span: &Range<Nanos>, lifetime: Nanos) -> Option<NoSteadyState> {
+        use Metric::{E2el, E2elFromSchedule, Tpot, Ttft, TtftFromSchedule};
+        let metrics: &[_] = match self.facts.is_scheduled() {
+            true => &[Ttft, Tpot, E2el, TtftFromSchedule, E2elFromSchedule],
+            false => &[Ttft, Tpot, E2el],
+        };
+        metrics.iter().find_map(|&metric| {
+            let change = self.change_of(metric, span, lifetime)?;
+            let [from, to] = [change.from, change.to].map(Nanos::from_secs_f64);
+            let small =
+                lifetime.times(SMALL_CHANGE.0).min(from.min(to).times(SMALL_CHANGE.1 - 1.0));
+            let least = if metric == Tpot { LEAST_TPOT_CHANGE } else { LEAST_CHANGE.max(small) };
+            (from.distance_to(to) >= least).then_some(NoSteadyState::Latency { metric, from, to })
+        })
+    }
+
+    fn change_of(&self, metric: Metric, span: &Range<Nanos>, lifetime: Nanos) -> Option<Change> {
+        let samples = |span: Range<Nanos>| {
+            Vec::from_iter(self.successes_begun_in(&span).filter_map(|row| row.sample(metric)))
+        };
+        let within = samples(span.clone());
+        let rise = drift::of_latency(&within).filter(|change| change.is_rise());
+        let backlog = || {
+            let run = self.facts.is_scheduled().then(|| samples(Nanos::ZERO..span.end))?;
+            drift::of_backlog(&run, &within)
+        };
+        // Requests that start in the last `lifetime` end on a server that is emptying, so they are
+        // quicker even in a level run.
+        let fall = || drift::of_latency(&samples(span.start..span.end - lifetime));
+        rise.or_else(backlog).or_else(|| fall().filter(|change| !change.is_rise()))
+    }
+
+    /// The latencies may be level while a trace's rate changes, or while ever more requests fail.
+    fn rate_drift(&self, window: &Range<Nanos>) -> Option<NoSteadyState> {
+        let starts = self.successes_begun_in(window).filter_map(|row| Some(row.start()?.0));
+        let mut starts = Vec::from_iter(starts);
+        // The successes may cease well before the window closes.
+        starts.push((self.origin + window.end).0);
+        starts.sort_unstable();
+        drift::of_rate(&starts).map(|Change { from, to }| NoSteadyState::Rate { from, to })
+    }
+
+    /// Random arrivals hide a change in the rate of successes, and a closed loop makes up for failures.
+    fn failure_drift(&self, window: &Range<Nanos>) -> Option<NoSteadyState> {
+        let begun = self.rows.iter().filter(|row| begins_in(window, row, self.origin));
+        let Change { from, to } =
+            drift::of_share(&Vec::from_iter(begun.filter_map(|row| row.is_success)))?;
+        Some(NoSteadyState::Failures { from: 1.0 - from, to: 1.0 - to })
+    }
+
+    fn figures(&self, window: Range<Nanos>, lifetime: Nanos) -> Steady {
+        let latency = |metric| {
+            let samples = self.successes_begun_in(&window).filter_map(|row| row.sample(metric));
+            (metric, Distribution::exact(samples, &self.facts.selection.percentiles))
+        };
+        let (length, requests) = (window.end - window.start, self.requests_served_in(&window));
+        let tokens = match self.median(Metric::Ttft) {
+            // A wave of lumps at either edge of the window would decide the count of arrivals.
+            Some(ttft) if ttft > lifetime.times(LUMPED) => {
+                let each = self.counts.output_tokens.as_f64() / self.counts.completed as f64;
+                (requests * each).min(self.timeline.most_tokens_in(length).as_f64())
+            }
+            _ => self.timeline.tokens_in(&window).as_f64(),
+        };
+        Steady {
+            requests: self.successes_begun_in(&window).count() as u64,
+            request_throughput: requests / length.as_secs_f64(),
+            output_throughput: tokens / length.as_secs_f64(),
+            latencies: [Metric::Ttft, Metric::Tpot, Metric::E2el].map(latency).into(),
+            window,
+        }
+    }
+
+    /// Each request counts by the share of its time that lies in the window, since counting ends
+    /// would let a wave of them at either edge decide. But waiting in a queue is no service, so the
+    /// count is capped by the most that the server ever completed in so long a time.
+    fn requests_served_in(&self, window: &Range<Nanos>) -> f64 {
+        let successes = || self.rows.iter().filter(|row| row.succeeded());
+        let share_inside = |row: &Row| {
+            let [start, end] =
+                [row.start().unwrap_or(row.end()), row.end()].map(|at| at - self.origin);
+            (end.min(window.end) - start.max(window.start)).share_of(end - start)
+        };
+        let mut ends = Vec::from_iter(successes().map(Row::end));
+        ends.sort_unstable();
+        let completed_from = |(nth, first): (usize, &Instant)| {
+            ends[nth..].partition_point(|end| *end - *first < window.end - window.start)
+        };
+        let most = ends.iter().enumerate().map(completed_from).max().unwrap_or(0);
+        successes().map(share_inside).sum::<f64>().min(most as f64)
+    }
+}
+
+impl Steady {
+    pub fn holds(&self, row: &Row, origin: Instant) -> bool {
+        begins_in(&self.window, row, origin)
+    }
+}
+
+fn begins_in(window: &Range<Nanos>, row: &Row, origin: Instant) -> bool {
+    row.start().is_some_and(|at| window.contains(&(at - origin)))
+}

@@ -1,0 +1,88 @@
+//! The limits that a user sets on figures, and how they are written.
+
+use super::figure::Figure;
+use super::metric::{Metric, Unit};
+use super::selection::GoodputLimits;
+use crate::record::Nanos;
+use crate::record::values::{Parsed, finite, millis, number_in};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Relation {
+    Below,
+    AtMost,
+    Equal,
+    AtLeast,
+    Above,
+}
+
+/// A limit that a run's figure must keep.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Assertion {
+    /// As the user wrote it.
+    pub text: String,
+    pub figure: Figure,
+    pub relation: Relation,
+    /// In the figure's own unit.
+    pub limit: f64,
+}
+
+impl Assertion {
+    /// A figure that does not exist keeps no limit.
+    pub fn holds_for(&self, value: Option<f64>) -> bool {
+        value.is_some_and(|value| match self.relation {
+            Relation::Below => value < self.limit,
+            Relation::AtMost => value <= self.limit,
+            Relation::Equal => value == self.limit,
+            Relation::AtLeast => value >= self.limit,
+            Relation::Above => value > self.limit,
+        })
+    }
+}
+
+pub fn goodput_limit(text: &str) -> Parsed<(Metric, Nanos)> {
+    let limit =
+        text.split_once(':').and_then(|(name, ms)| Some((Metric::named(name)?, millis(ms).ok()?)));
+    let limit = limit.filter(|(metric, _)| GoodputLimits::METRICS.contains(metric));
+    limit.ok_or("give ttft:MS, tpot:MS, itl:MS or e2el:MS".to_owned())
+}
+
+fn figure(name: &str) -> Parsed<Figure> {
+    let expected = "name a figure such as ttft.p99, tpot.median, e2el.mean, output_throughput or failed, \
+        or a result's key with its own unit, such as mean_ttft_ms";
+    Figure::named(name).ok_or(expected.to_owned())
+}
+
+pub fn assertion(text: &str) -> Parsed<Assertion> {
+    use Relation::{Above, AtLeast, AtMost, Below, Equal};
+    let signs =
+        [("<=", AtMost), (">=", AtLeast), ("==", Equal), ("<", Below), (">", Above), ("=", Equal)];
+    let split =
+        signs.into_iter().find_map(|(sign, relation)| Some((text.split_once(sign)?, relation)));
+    let ((name, limit), relation) =
+        split.ok_or("give a limit such as 'ttft.p99<200ms', in quotes")?;
+    let (figure, limit) = (figure(name)?, limit.trim());
+    let number = limit.trim_end_matches(char::is_alphabetic);
+    let own_micros = figure.time_unit().map(|unit| if unit == Unit::Millis { 1e3 } else { 1e6 });
+    let (micros, own_micros) = match (&limit[number.len()..], own_micros) {
+        ("", _) => (1.0, 1.0),
+        ("us" | "µs", Some(own)) => (1.0, own),
+        ("ms", Some(own)) => (1e3, own),
+        ("s", Some(own)) => (1e6, own),
+        (_, Some(_)) => return Err("give the time in us, ms or s".to_owned()),
+        (_, None) => return Err(format!("give {figure} a bare number")),
+    };
+    Ok(Assertion {
+        text: text.to_owned(),
+        figure,
+        relation,
+        limit: finite(number)? * micros / own_micros,
+    })
+}
+
+/// A figure, and the share by which it may get worse.
+pub fn tolerance(text: &str) -> Parsed<(Figure, f64)> {
+    let expected = "a figure and a percentage, as in ttft.p99:5%";
+    let parts = text.trim().strip_suffix('%').and_then(|text| text.split_once(':'));
+    let (name, percent) = parts.ok_or(format!("give {expected}"))?;
+    Ok((figure(name)?, number_in(percent, 0.0..=f64::MAX, expected)? / 100.0))
+}

@@ -1,0 +1,70 @@
+//! The names of metrics and changes.
+
+use super::figure::{Figure, Total};
+use super::metric::{Metric, Unit};
+use super::result::RunResult;
+use super::selection::GoodputLimits;
+use crate::render::{amount, percent_as_given, signed};
+
+/// The figures of speed and cost that people are shown, each with its name and its title in a table.
+pub const COSTS: [(Total, &str, &str); 4] = [
+    (Total::OutputThroughputPerUser, "Output tokens/s per user", "Tok/s/user"),
+    (Total::OutputThroughputPerGpu, "Output tokens/s per GPU", "Tok/s/GPU"),
+    (Total::CostPerMillionOutputTokens, "Cost per million output tokens", "Cost/Mtok"),
+    (Total::JoulesPerOutputToken, "Joules per output token", "J/tok"),
+];
+
+/// A metric's block title, and its name in a row.
+pub fn names(metric: Metric) -> (&'static str, &'static str) {
+    match metric {
+        Metric::Ttft => ("Time to First Token", "TTFT"),
+        Metric::FirstAnswer => ("Time to First Answer Token", "First Answer"),
+        Metric::Tpot => ("Time per Output Token (excl. 1st token)", "TPOT"),
+        Metric::Itl => ("Inter-token Latency", "ITL"),
+        Metric::E2el => ("End-to-end Latency", "E2EL"),
+        Metric::TtftFromSchedule => ("Time to First Token from Schedule", "TTFT from Schedule"),
+        Metric::E2elFromSchedule => ("End-to-end Latency from Schedule", "E2EL from Schedule"),
+        Metric::ClientQueueTime => ("Client-side Queueing", "Client Queue Time"),
+        Metric::E2elIncludingClientQueue => {
+            ("Queue-inclusive End-to-end Latency", "E2EL incl. Client Queue")
+        }
+        Metric::DecodeSpeed => ("Decode Speed per Request", "Decode Speed"),
+        Metric::FirstToolCall => ("Time to First Tool Call", "First Tool Call"),
+        Metric::LastToolArgument => ("Time to That Call's Last Argument", "Last Tool Argument"),
+        Metric::ServerQueueTime => ("Queueing, as the Server Reports It", "Server Queue Time"),
+        Metric::ServerTtft => ("First Token, as the Server Reports It", "Server TTFT"),
+        Metric::ServerE2el => ("End-to-end, as the Server Reports It", "Server E2EL"),
+        Metric::AudioTtfp => ("Time to First Audio Packet", "AUDIO_TTFP"),
+        Metric::AudioRtf => ("Real Time Factor", "AUDIO_RTF"),
+        Metric::AudioDuration => ("Audio Duration", "AUDIO_DURATION"),
+        Metric::AudioUnderrun => ("Audio Underrun", "AUDIO_UNDERRUN"),
+    }
+}
+
+/// How a unit ends a row's label.
+pub fn label_ending(unit: Unit) -> &'static str {
+    match unit {
+        Unit::Millis => " (ms)",
+        Unit::Seconds => " (s)",
+        Unit::TokensPerSecond => " (tok/s)",
+        Unit::Ratio => "",
+    }
+}
+
+/// Each of [`COSTS`] that a run has, under its name.
+pub fn costs(result: &RunResult) -> impl Iterator<Item = (&'static str, String)> {
+    COSTS.into_iter().filter_map(|(total, name, _)| Some((name, amount(result.total(total)?))))
+}
+
+/// As in "TTFT 200 ms, TPOT 30 ms".
+pub fn limits(limits: GoodputLimits) -> String {
+    let name = |metric| if metric == Metric::Itl { "longest gap" } else { names(metric).1 };
+    let given =
+        limits.all().filter_map(|(metric, limit)| Some(format!("{} {}", name(metric), limit?)));
+    Vec::from_iter(given).join(", ")
+}
+
+pub fn regression(figure: Figure, change: f64, allowed: f64) -> String {
+    let allowed = percent_as_given(allowed);
+    format!("{figure} changed by {}, past the {allowed} allowed", signed(change))
+}

@@ -1,0 +1,147 @@
+//! The page of one run. Its size does not grow with the number of requests.
+
+use super::Report;
+use crate::metrics::latency::{RequestSpan, percent_of_nines};
+use crate::metrics::metric::Metric;
+use crate::metrics::names::{costs, label_ending, names};
+use crate::metrics::summary::{Moment, Summary};
+use crate::record::Nanos;
+use crate::render::html::{Chart, Look, Page, Series, number};
+use crate::render::two_decimals;
+
+const DRAWN_REQUESTS: usize = 200;
+const SECONDS: &str = "seconds";
+
+impl Report<'_> {
+    pub fn page(&self) -> Page {
+        let (facts, summary) = (self.facts(), &self.outcome.summary);
+        let failures = summary.counts.failures.iter().map(|(class, group)| {
+            format!("Failed, {class}: {} requests. {}", group.count, group.messages.join(" | "))
+        });
+        let verdict = self.outcome.verdict();
+        Page {
+            title: format!(
+                "{}: {}, {}",
+                facts.label.as_ref().unwrap_or(&facts.backend),
+                facts.model_id,
+                self.date
+            ),
+            verdict: verdict.to_string(),
+            is_vouched_for: verdict.is_good(),
+            headlines: headlines(summary)
+                .into_iter()
+                .chain(costs(self.outcome).map(|(name, value)| (name.to_owned(), value)))
+                .collect(),
+            table: table(summary, &facts.selection.percentiles),
+            parts: self.group_table().into_iter().chain(self.rank_table()).collect(),
+            sections: vec![
+                ("Latency by percentile", tails(summary)),
+                ("Over time", course(summary)),
+                ("Request timeline", vec![timeline(summary)]),
+            ],
+            notes: failures
+                .chain(self.outcome.all_notes().iter().map(ToString::to_string))
+                .collect(),
+            command: facts.command.clone(),
+            console: self.with_audit(true).to_string(),
+            ..Page::default()
+        }
+    }
+}
+
+fn headlines(summary: &Summary) -> Vec<(String, String)> {
+    let mut headlines = vec![
+        (
+            "Succeeded / failed".to_owned(),
+            format!("{} / {}", summary.counts.completed, summary.counts.failed),
+        ),
+        ("Requests/s".to_owned(), two_decimals(summary.request_throughput())),
+        ("Output tokens/s".to_owned(), two_decimals(summary.output_throughput())),
+    ];
+    headlines.extend(
+        summary.request_goodput().map(|it| ("Good requests/s".to_owned(), two_decimals(Some(it)))),
+    );
+    for metric in [Metric::Ttft, Metric::Tpot, Metric::E2el] {
+        let latency = summary.samples(metric).distribution(&[]).in_millis();
+        let both =
+            latency.median.zip(latency.p99).map(|(median, p99)| format!("{median:.1} / {p99:.1}"));
+        headlines.extend(both.map(|both| (format!("{} P50 / P99 (ms)", names(metric).1), both)));
+    }
+    headlines
+}
+
+fn table(summary: &Summary, percents: &[f64]) -> Vec<Vec<String>> {
+    let titles = ["", "Samples", "Mean", "Median"].map(str::to_owned).into_iter();
+    let titles = titles.chain(percents.iter().map(|percent| format!("P{percent}"))).collect();
+    let rows = summary.distributions().map(|(metric, found)| {
+        let name = format!("{}{}", names(metric).1, label_ending(metric.unit()));
+        let figures = [found.mean, found.median]
+            .into_iter()
+            .chain(found.percentiles.iter().map(|(_, value)| *value));
+        [name, found.samples.to_string()].into_iter().chain(figures.map(two_decimals)).collect()
+    });
+    [titles].into_iter().chain(rows).collect()
+}
+
+fn tails(summary: &Summary) -> Vec<Chart> {
+    let is_reported = |metric| summary.latencies.iter().any(|(reported, _)| *reported == metric);
+    let line = |name, metric| {
+        let curve = summary.samples(metric).by_nines();
+        Series::line(name, curve.into_iter().map(|(nines, span)| (nines, span.as_millis_f64())))
+    };
+    let chart = |(metric, scheduled): (Metric, Option<Metric>)| {
+        let scheduled = scheduled
+            .filter(|metric| is_reported(*metric))
+            .map(|metric| line("from schedule", metric));
+        let series: Vec<_> = [line("", metric)].into_iter().chain(scheduled).collect();
+        let nines = series[0].paths[0].last().map_or(0.0, |(nines, _)| *nines);
+        Chart {
+            x_label: |nines| number((percent_of_nines(nines) * 1e5).round() / 1e5),
+            // Any more would fall between whole numbers of nines.
+            x_ticks: (nines * 1.04) as usize + 1,
+            size: (320, 250),
+            ..Chart::new(format!("{} (ms)", names(metric).1), "percentile", series)
+        }
+    };
+    let (ttft, e2el) = (Some(Metric::TtftFromSchedule), Some(Metric::E2elFromSchedule));
+    [(Metric::Ttft, ttft), (Metric::Tpot, None), (Metric::Itl, None), (Metric::E2el, e2el)]
+        .map(chart)
+        .into()
+}
+
+fn course(summary: &Summary) -> Vec<Chart> {
+    let chart = |title, value: fn(&Moment) -> f64| {
+        let points = summary.course.iter().map(|moment| (moment.at.as_secs_f64(), value(moment)));
+        Chart::new(title, SECONDS, vec![Series::line("", points)])
+    };
+    vec![
+        chart("Output tokens per second", |moment| moment.output_throughput),
+        chart("Requests in flight", |moment| moment.in_flight),
+        chart("Failures per second", |moment| moment.failures_per_second),
+    ]
+}
+
+fn timeline(summary: &Summary) -> Chart {
+    let spans = summary.request_spans(DRAWN_REQUESTS);
+    let series = |name: &str, ends: fn(&RequestSpan) -> Option<[Nanos; 2]>| {
+        let bar = |span: &RequestSpan| {
+            Some(ends(span)?.map(|at| (at.as_secs_f64(), span.position as f64 + 1.0)))
+        };
+        Series::of(name, Look::Line, spans.iter().filter_map(bar))
+    };
+    let series = vec![
+        series("generating", |span| Some([span.first_token?, span.end])),
+        series("failed", |span| (!span.succeeded).then_some([span.start, span.end])),
+        series("awaiting the first token", |span| {
+            span.succeeded.then_some([span.start, span.first_token.unwrap_or(span.end)])
+        }),
+        series("due, not yet sent", |span| Some([span.due, span.start])),
+    ];
+    let title = format!("{} of {} requests", spans.len(), summary.counts.requests());
+    Chart {
+        size: (1200, 480),
+        x_ticks: 14,
+        marks_points: false,
+        ..Chart::new(title, SECONDS, series)
+    }
+}

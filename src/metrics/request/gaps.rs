@@ -1,0 +1,201 @@
+//! The gaps between token events, and how far uncertain stamps may have moved them.
+
+use crate::metrics::latency::{Distribution, Samples};
+use crate::record::histogram::SpanHistogram;
+use crate::record::{Burst, Instant, Nanos, sequences};
+
+/// At this many, neighbouring batches are joined.
+const MOST_BATCHES: usize = 14;
+/// A client that looks away for longer than this may take a stream's backlog for a flush.
+const LONGEST_LOOK_AWAY: Nanos = Nanos::from_millis(20);
+/// Reading a full buffer of events takes less than this.
+const ONE_READ: Nanos = Nanos::from_millis(2);
+/// A proxy that flushes a buffer writes its events faster than this.
+const ONE_WRITE: Nanos = Nanos::from_micros(100);
+
+/// Each gap between consecutive token events of one sequence.
+pub fn gaps(bursts: &[Burst]) -> impl Iterator<Item = Nanos> {
+    let before = std::iter::once(None).chain(bursts.iter().map(Some));
+    bursts.iter().zip(before).flat_map(|(burst, before)| {
+        let leading =
+            before.filter(|_| !burst.opens_sequence).map(|before| burst.stamp.at - before.stamp.at);
+        leading.into_iter().chain((1..burst.events).map(|_| Nanos::ZERO))
+    })
+}
+
+fn neighbours(bursts: &[Burst]) -> impl Iterator<Item = &[Burst; 2]> {
+    bursts.array_windows().filter(|[_, after]| !after.opens_sequence)
+}
+
+/// Absent if no sequence came in more than one read.
+pub fn longest_gap(bursts: &[Burst]) -> Option<Nanos> {
+    neighbours(bursts).map(|[before, after]| after.stamp.at - before.stamp.at).max()
+}
+
+/// The least and the most that the longest gap can truly have been.
+pub fn longest_gap_bounds(bursts: &[Burst]) -> [Option<Nanos>; 2] {
+    let gaps = || {
+        neighbours(bursts).map(|[before, after]| (before, after, after.stamp.at - before.stamp.at))
+    };
+    let within = bursts.iter().filter(|it| it.events > 1).map(Burst::first_slack);
+    let most = gaps().map(|(before, _, gap)| gap + before.last_slack()).chain(within).max();
+    [gaps().map(|(_, after, gap)| gap - after.first_slack()).max(), most]
+}
+
+/// The least and the most that each gap can truly have been. The true percentiles
+/// lie between those of the two.
+pub struct Bounds {
+    low: SpanHistogram,
+    high: SpanHistogram,
+    /// A sequence's gaps add up to its span, so only its two ends can move their sum.
+    sum_below: Nanos,
+    sum_above: Nanos,
+}
+
+impl Default for Bounds {
+    fn default() -> Self {
+        Self {
+            low: SpanHistogram::fine(),
+            high: SpanHistogram::fine(),
+            sum_below: Nanos::ZERO,
+            sum_above: Nanos::ZERO,
+        }
+    }
+}
+
+impl Bounds {
+    #[inline]
+    fn record(&mut self, low: Nanos, high: Nanos, times: u64) {
+        self.low.record(low, times);
+        self.high.record(high, times);
+    }
+
+    /// Those of the least and of the most.
+    pub fn distributions(&self, reported: &Distribution, percents: &[f64]) -> [Distribution; 2] {
+        let least_mean = reported.mean.map(|mean| mean - self.sum_below / reported.samples);
+        let most_mean = reported.mean.map(|mean| mean + self.sum_above / reported.samples);
+        [(&self.low, least_mean), (&self.high, most_mean)]
+            .map(|(gaps, mean)| Distribution { mean, ..Distribution::pooled(gaps, percents) })
+    }
+}
+
+/// The gaps of all requests, pooled in batches of whole replies.
+pub struct Gaps {
+    filling: SpanHistogram,
+    filled: Vec<SpanHistogram>,
+    replies: u64,
+    replies_per_batch: u64,
+    bounds: Bounds,
+    /// Token events that a server or proxy sent together with the one before.
+    pub bunched_events: u64,
+}
+
+impl Default for Gaps {
+    fn default() -> Self {
+        Self {
+            filling: SpanHistogram::fine(),
+            filled: Vec::new(),
+            replies: 0,
+            replies_per_batch: 1,
+            bounds: Bounds::default(),
+            bunched_events: 0,
+        }
+    }
+}
+
+impl Gaps {
+    pub fn conclude(mut self) -> (Samples, Bounds) {
+        // A short last batch would pass for a whole one.
+        match self.filled.last_mut() {
+            Some(last) => last.add(&self.filling),
+            None => self.filled.push(self.filling),
+        }
+        (Samples::pooled(self.filled), self.bounds)
+    }
+
+    pub fn add(&mut self, bursts: &[Burst], start: Instant) {
+        sequences(bursts).for_each(|sequence| self.record(sequence, start));
+        self.replies += 1;
+        if self.replies.is_multiple_of(self.replies_per_batch) {
+            self.filled.push(std::mem::replace(&mut self.filling, SpanHistogram::fine()));
+        }
+        if self.filled.len() == MOST_BATCHES {
+            for nth in 0..MOST_BATCHES / 2 {
+                let second = self.filled.remove(nth + 1);
+                self.filled[nth].add(&second);
+            }
+            self.replies_per_batch *= 2;
+        }
+    }
+
+    /// A proxy may write each event of a bunch by itself. One read mostly takes them all, but the packet
+    /// clock gives each a time of its own, so [`Self::add`] does not see them as a bunch.
+    pub fn count_bunches_of_packets(&mut self, bursts: &[Burst], start: Instant) {
+        for sequence in sequences(bursts) {
+            let (mut before, mut bunch_ends) = (start, start);
+            for burst in sequence {
+                let at = burst.stamp.at;
+                let gap = at - std::mem::replace(&mut before, at);
+                if at < bunch_ends {
+                    self.bunched_events += u64::from(gap < ONE_WRITE);
+                } else if burst.first_slack() <= gap / 4 {
+                    // A bunch is far shorter than the silence before it.
+                    bunch_ends = at + gap / 10;
+                }
+            }
+        }
+    }
+
+    /// A flush is many events after a silence that the loop witnessed. When one is too large for a
+    /// single read, the later reads are late by the time that reading takes, which hides no gap.
+    fn record(&mut self, sequence: &[Burst], start: Instant) {
+        let (mut before, mut is_in_flush) = (None::<&Burst>, false);
+        for burst in sequence {
+            let (slack, inner) = (burst.stamp.slack, u64::from(burst.events - 1));
+            let gap = burst.stamp.at - before.map_or(start, |before| before.stamp.at);
+            let is_witnessed = slack <= gap / 4;
+            let continues_flush = is_in_flush && before.is_some_and(|it| burst.waited_with(it));
+            if let Some(before) = before {
+                self.filling.record(gap, 1);
+                match continues_flush {
+                    true => {
+                        self.bounds.record(if gap < ONE_READ { gap } else { Nanos::ZERO }, gap, 1)
+                    }
+                    false => {
+                        self.bounds.record(gap - burst.first_slack(), gap + before.last_slack(), 1)
+                    }
+                }
+            }
+            // The packet clock cuts a flush into its segments. The first ones are exact, and some
+            // end only one event.
+            let opens_flush = inner > 0
+                && match slack {
+                    Nanos::ZERO => gap > LONGEST_LOOK_AWAY,
+                    _ => is_witnessed && slack <= LONGEST_LOOK_AWAY,
+                };
+            let is_backlog = inner > 0 && slack > Nanos::ZERO;
+            let longest_gap = if is_backlog { LONGEST_LOOK_AWAY } else { ONE_READ };
+            is_in_flush = opens_flush || (is_in_flush && gap <= longest_gap);
+            before = Some(burst);
+            if inner == 0 {
+                continue;
+            }
+            self.filling.record(Nanos::ZERO, inner);
+            self.bunched_events += if is_witnessed || continues_flush { inner } else { 0 };
+            // These gaps add up to the slack at most, so the nth longest is at most an nth of it.
+            let (slack, mut nth) =
+                (if continues_flush && is_in_flush { Nanos::ZERO } else { slack }, 1);
+            while nth <= inner {
+                let alike = nth.div_ceil(4).min(inner + 1 - nth);
+                self.bounds.record(Nanos::ZERO, slack / nth, alike);
+                nth += alike;
+            }
+        }
+        if let (Some(first), Some(last)) = (sequence.first(), sequence.last())
+            && (sequence.len() > 1 || first.events > 1)
+        {
+            self.bounds.sum_below += last.last_slack();
+            self.bounds.sum_above += first.first_slack();
+        }
+    }
+}

@@ -1,0 +1,12 @@
+//! The figures of a single request.
+
+mod audio;
+mod cross_check;
+mod figures;
+mod gaps;
+mod output_tokens;
+
+pub use self::audio::{AudioFigures, PcmFormat, Sound};
+pub use self::figures::Figures;
+pub use self::gaps::{Bounds, Gaps, gaps, longest_gap, longest_gap_bounds};
+pub use self::output_tokens::{CountTokens, settle};

@@ -1,0 +1,169 @@
+//! How many tokens a reply had, and which of its blank events were some of them.
+
+use std::cmp::Reverse;
+
+use crate::metrics::counts::CountSource;
+use crate::record::{Burst, Instant, Nanos, Record, Reply, Tokens, sequences};
+
+/// Few tokens are shorter than this on average, and most are at least the second.
+const LEAST_BYTES_PER_TOKEN: u64 = 3;
+const USUAL_BYTES_PER_TOKEN: u64 = 4;
+/// A template's marks around reasoning are tokens without text, and so is a sequence's end.
+const MARKS: Tokens = Tokens(8);
+/// So is its frame around a tool call.
+pub const CALL_FRAME: Tokens = Tokens(32);
+
+/// Counts the tokens of a text, if there is a tokenizer.
+pub type CountTokens<'a> = &'a (dyn Fn(&str) -> Option<Tokens> + Sync);
+
+/// Counts the output, and leaves only token events in the reply's bursts.
+pub fn settle(record: &mut Record, count_tokens: CountTokens<'_>) -> (Tokens, CountSource) {
+    let (reply, succeeded) = (&mut record.reply, record.outcome.is_success());
+    // A failed reply's count enters no figure, and its text may be huge.
+    let text =
+        |reply: &Reply| succeeded.then(|| reply.other_text.unescape() + &reply.answer.unescape());
+    let sure = reply.sure_events();
+    let (output, source) = match reply.usage.output {
+        Some(count) => {
+            let all = Tokens(count.0.saturating_mul(reply.choices()));
+            let in_text = may_be_one_choices(reply, count, record.asked.output)
+                .then(|| count_tokens(&text(reply)?))
+                .flatten();
+            match in_text.filter(|in_text| in_text.is_nearer(all, count)) {
+                Some(in_text) => (in_text, CountSource::Tokenizer),
+                None => (count, CountSource::Usage),
+            }
+        }
+        None => match text(reply).and_then(|text| count_tokens(&text)) {
+            Some(count) if count > Tokens::ZERO => (count, CountSource::Tokenizer),
+            _ if sure == Tokens::ZERO && reply.met_its_limit() => {
+                let (blanks, limit) = (Tokens::of(reply.blanks.len()), record.asked.output);
+                (
+                    if limit == Tokens::ZERO { blanks } else { blanks.min(limit) },
+                    CountSource::Events,
+                )
+            }
+            _ => (sure, CountSource::Events),
+        },
+    };
+    if succeeded && source == CountSource::Usage {
+        find_withheld(reply, output, count_tokens);
+    }
+    forget_shared_running_usage(reply, output);
+    if reply.blanks.is_empty() {
+        return (output, source);
+    }
+    let mut needed = output - reply.unstreamed_reasoning - sure;
+    if needed > Tokens::ZERO {
+        // Events may hold several tokens each. Only outside ASCII can a blank be a part of the text.
+        let in_text = text(reply).filter(|text| text.is_ascii()).and_then(|it| count_tokens(&it));
+        needed = needed - (in_text.unwrap_or_default() - sure);
+    }
+    let candidates = Tokens::of(reply.blanks.iter().filter(|blank| blank.may_count).count());
+    if source == CountSource::Usage && !reply.met_its_limit() && needed != candidates {
+        // Most servers count the end of the sequence, which comes as the finish reason.
+        needed = needed - Tokens::of(sequences(&reply.bursts).count());
+    }
+    keep_blanks(reply, needed);
+    (output, source)
+}
+
+/// Whether `count` may be that of one choice of several, as in llama.cpp's whole replies. The
+/// tokenizer may be another model's, so it is not asked where the events or the limit fit `count`.
+fn may_be_one_choices(reply: &Reply, count: Tokens, limit: Tokens) -> bool {
+    let (choices, sure) = (reply.choices(), reply.sure_events());
+    let ends_a_sequence =
+        || sequences(&reply.bursts).filter_map(<[_]>::last).any(|last| last.tokens_so_far == count);
+    choices > 1
+        && count.0 != limit.0.saturating_mul(choices)
+        && (count <= limit || reply.answer.unescape().is_ascii())
+        && (count < sure
+            || sure == Tokens(choices)
+            || (count.0 > reply.token_events() + choices && ends_a_sequence()))
+}
+
+/// Running usage that counts all sequences together says nothing of any one.
+fn forget_shared_running_usage(reply: &mut Reply, output: Tokens) {
+    let lasts = || sequences(&reply.bursts).filter_map(<[_]>::last);
+    if lasts().count() > 1 && lasts().map(|last| last.tokens_so_far).sum::<Tokens>() > output {
+        reply.bursts.iter_mut().for_each(|burst| burst.tokens_so_far = Tokens::ZERO);
+    }
+}
+
+/// Looks for tokens that the usage counts and that neither events nor text account for. In a reply
+/// that reasons and does not say for how long, they are reasoning. Otherwise their time is unknown.
+fn find_withheld(reply: &mut Reply, output: Tokens, count_tokens: CountTokens<'_>) {
+    let frame = reply.first_call.map_or(Tokens::ZERO, |_| CALL_FRAME);
+    let streamed =
+        output - reply.unstreamed_reasoning - Tokens((MARKS + frame).0 * reply.choices());
+    // Another model's tokenizer easily differs by a quarter.
+    let exceeds = |tokens: u64, by_one_in: u64| streamed.0 > tokens + tokens / by_one_in;
+    let texts = [&reply.answer, &reply.other_text];
+    let [answer_bytes, other_bytes] = texts.map(|text| text.as_bytes().len() as u64);
+    let (bytes, events) = (answer_bytes + other_bytes, reply.token_events());
+    let is_plausible = streamed.0 <= bytes / USUAL_BYTES_PER_TOKEN && !reply.reasoned;
+    if !exceeds(events, 4) || is_plausible || !reply.audio.is_empty() {
+        return;
+    }
+    let counted = count_tokens(&texts[0].unescape()).zip(count_tokens(&texts[1].unescape()));
+    let in_text =
+        counted.map_or(bytes / LEAST_BYTES_PER_TOKEN, |(answer, other)| (answer + other).0);
+    let is_unsplit = reply.usage.reasoning.is_none() && exceeds(in_text.max(events), 2);
+    let Some(reasoning_bytes) = reply.reasoning_bytes.filter(|_| is_unsplit) else {
+        reply.has_tokens_beyond_text = exceeds(in_text, 4);
+        return;
+    };
+    let [answer, other] = counted.map_or(
+        [answer_bytes, other_bytes].map(|bytes| bytes / USUAL_BYTES_PER_TOKEN),
+        |(answer, other)| [answer.0, other.0],
+    );
+    let said = answer
+        + other.saturating_mul(other_bytes.saturating_sub(reasoning_bytes)) / other_bytes.max(1);
+    let answering = sequences(&reply.bursts).enumerate().flat_map(|(nth, sequence)| {
+        let from = reply.choice_times.get(nth).map_or(reply.first_answer, |own| own.first_answer);
+        sequence.iter().filter(move |burst| from.is_some_and(|from| burst.stamp.at >= from))
+    });
+    let answer_events = answering.map(|burst| u64::from(burst.events)).sum::<u64>();
+    // With an event for each token, the events are the better count.
+    let said = if said <= answer_events + answer_events / 4 { answer_events } else { said };
+    reply.unstreamed_reasoning = output - Tokens(said);
+}
+
+/// Keeps the `needed` blanks that came nearest before text, or else last.
+fn keep_blanks(reply: &mut Reply, needed: Tokens) {
+    let (mut blanks, bursts) = (std::mem::take(&mut reply.blanks), &mut reply.bursts);
+    let (mut ranked, mut next_text) = (Vec::new(), None::<Instant>);
+    let mut position: u64 = bursts.iter().map(|burst| u64::from(burst.events)).sum();
+    for (nth, burst) in bursts.iter().enumerate().rev() {
+        for from_last in 0..burst.events {
+            position -= 1;
+            let Some(blank) = blanks.pop_if(|blank| blank.position == position) else {
+                next_text = Some(burst.stamp.at);
+                reply.first_sure_event = reply.first_sure_event.into_iter().chain(next_text).min();
+                continue;
+            };
+            let lead = next_text.map_or(Nanos::MAX, |text| text - burst.stamp.at);
+            ranked.push((!blank.may_count, lead, Reverse(position), nth, from_last == 0));
+        }
+        next_text = next_text.filter(|_| !burst.opens_sequence);
+    }
+    ranked.sort_unstable();
+    let kept = ranked.partition_point(|(is_no_token, ..)| !is_no_token).min(needed.as_usize());
+    for &(.., nth, is_last) in &ranked[kept..] {
+        bursts[nth].events -= 1;
+        bursts[nth].last_is_exact &= !is_last;
+    }
+    {
+        let mut are_left = sequences(bursts).map(|it| it.iter().any(|burst| burst.events > 0));
+        reply.choice_times.retain(|_| are_left.next() == Some(true));
+    }
+    let mut opens = false;
+    let mut is_first = true;
+    bursts.retain_mut(|burst: &mut Burst| {
+        opens |= burst.opens_sequence;
+        if burst.events > 0 {
+            burst.opens_sequence = std::mem::take(&mut opens) & !std::mem::take(&mut is_first);
+        }
+        burst.events > 0
+    });
+}

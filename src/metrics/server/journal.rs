@@ -1,0 +1,137 @@
+//! Collects the samples that other threads take during a run, for its records and its result.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use super::samples::{GpuSample, Offset, ServerSample, Telemetry};
+use crate::record::Instant;
+
+/// Each request's line carries the samples since the line before. While no request ends, sampling
+/// slows by half after every so many samples, so that no line grows without bound: a week without
+/// an end gives about 3,000 samples of each page.
+const SAMPLES_PER_HALVING: usize = 256;
+
+#[derive(Clone, Default)]
+pub struct Journal(Arc<Mutex<State>>);
+
+#[derive(Default)]
+struct State {
+    /// Times count from zero on the monotonic clock until [`Journal::start`].
+    origin: Instant,
+    all: Telemetry,
+    /// How many server samples and GPU samples have been taken by [`Journal::news`].
+    told: (usize, usize),
+    /// How often `news` has found any.
+    tellings: u64,
+    is_closed: bool,
+}
+
+/// Decides for one sampling thread which of its ticks take a sample.
+#[derive(Default)]
+pub struct Backoff {
+    tellings: u64,
+    untold: usize,
+    skipped: u64,
+}
+
+impl Journal {
+    /// Makes all times count from the start of the schedule.
+    pub fn start(&self, origin: Instant) {
+        let state = &mut *self.state();
+        let shift = state.offset(origin).0;
+        let server = state.all.server.iter_mut().map(|sample| &mut sample.at);
+        let gpu = state.all.gpu.iter_mut().map(|sample| &mut sample.at);
+        server.chain(gpu).for_each(|at| at.0 -= shift);
+        state.origin = origin;
+    }
+
+    pub fn add_server_sample(&self, now: Instant, sample: impl FnOnce(Offset) -> ServerSample) {
+        let state = &mut *self.state();
+        let sample = (!state.is_closed).then(|| sample(state.offset(now)));
+        state.all.server.extend(sample);
+    }
+
+    pub fn add_gpu_sample(&self, now: Instant, sample: impl FnOnce(Offset) -> GpuSample) {
+        let state = &mut *self.state();
+        let sample = (!state.is_closed).then(|| sample(state.offset(now)));
+        state.all.gpu.extend(sample);
+    }
+
+    /// The samples since the last call.
+    pub fn news(&self) -> Telemetry {
+        let state = &mut *self.state();
+        let now = (state.all.server.len(), state.all.gpu.len());
+        let (server, gpu) = std::mem::replace(&mut state.told, now);
+        state.tellings += u64::from((server, gpu) != now);
+        Telemetry {
+            server: state.all.server[server..].to_vec(),
+            gpu: state.all.gpu[gpu..].to_vec(),
+        }
+    }
+
+    /// Returns the samples since the last [`Self::news`], and all samples. Any that come later are dropped.
+    pub fn close(&self) -> (Telemetry, Telemetry) {
+        self.state().is_closed = true;
+        let news = self.news();
+        let state = &mut *self.state();
+        state.told = (0, 0);
+        (news, std::mem::take(&mut state.all))
+    }
+
+    /// Whether this tick of a sampling thread is to take a sample.
+    pub fn is_due(&self, backoff: &mut Backoff) -> bool {
+        let tellings = self.state().tellings;
+        if tellings != backoff.tellings {
+            *backoff = Backoff { tellings, ..Backoff::default() };
+        }
+        backoff.skipped += 1;
+        let is_due = backoff.skipped >> (backoff.untold / SAMPLES_PER_HALVING) > 0;
+        if is_due {
+            (backoff.untold, backoff.skipped) = (backoff.untold + 1, 0);
+        }
+        is_due
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl State {
+    fn offset(&self, at: Instant) -> Offset {
+        Offset(at.0.0.wrapping_sub(self.origin.0.0).cast_signed())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::record::Nanos;
+
+    fn add(journal: &Journal, nanos: u64) {
+        let sample = |at| GpuSample { at, exporter: 0, gpus: Vec::new(), error: None };
+        journal.add_gpu_sample(Instant(Nanos(nanos)), sample);
+    }
+
+    #[test]
+    fn each_sample_is_told_once_and_counts_from_the_start() {
+        let times = |it: Telemetry| Vec::from_iter(it.gpu.iter().map(|sample| sample.at.0));
+        let journal = Journal::default();
+        add(&journal, 90);
+        journal.start(Instant(Nanos(100)));
+        add(&journal, 105);
+        assert_eq!([times(journal.news()), times(journal.news())], [vec![-10, 5], vec![]]);
+        add(&journal, 107);
+        let (news, all) = journal.close();
+        assert_eq!([times(news), times(all)], [vec![7], vec![-10, 5, 7]]);
+    }
+
+    #[test]
+    fn a_week_without_a_record_gives_few_samples_and_a_record_restores_the_pace() {
+        let (journal, mut backoff) = (Journal::default(), Backoff::default());
+        let mut due = |ticks| (0..ticks).filter(|_| journal.is_due(&mut backoff)).count();
+        assert!((3000..3300).contains(&due(7 * 24 * 7200)));
+        add(&journal, 0);
+        journal.news();
+        assert_eq!(due(256), 256);
+    }
+}

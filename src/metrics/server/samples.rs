@@ -1,0 +1,195 @@
+//! Samples of the servers' Prometheus metrics and of the GPUs' energy, as a run took them.
+//!
+//! Record files hold these types, so their fields are part of that format.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::note::MetricsTrouble;
+
+/// The pages that a run was asked to read.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Monitored {
+    pub servers: Vec<PageAddress>,
+    /// The servers are read unasked, only for their acceptance of speculative drafts.
+    pub servers_are_implied: bool,
+    pub exporters: Vec<PageAddress>,
+    /// The indexes or UUIDs of the GPUs that count. Empty means all of them.
+    pub gpu_ids: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct PageAddress {
+    /// The scheme, host and port, for messages.
+    pub origin: String,
+    /// A digest of the whole address, which is the same on every rank that reads the page.
+    pub id: String,
+}
+
+/// The samples of one process, or the part of them that one line of a record file carries.
+#[derive(Clone, Debug, Default)]
+pub struct Telemetry {
+    pub server: Vec<ServerSample>,
+    pub gpu: Vec<GpuSample>,
+}
+
+/// Nanoseconds from the start of the schedule, negative before it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Offset(pub i64);
+
+impl Offset {
+    pub fn seconds_since(self, earlier: Self) -> f64 {
+        self.0.saturating_sub(earlier.0) as f64 / 1e9
+    }
+}
+
+/// One reading of every server's page.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ServerSample {
+    #[serde(rename = "at_ns")]
+    pub at: Offset,
+    pub phase: SamplePhase,
+    /// In the order of [`Monitored::servers`]. Empty if there is an `error`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pages: Vec<ServerPage>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<MetricsTrouble>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SamplePhase {
+    Before,
+    During,
+    After,
+}
+
+/// The values of one page, under names that are the same for every kind of server.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ServerPage(pub BTreeMap<ServerSeries, f64>);
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr, strum::EnumString,
+)]
+#[strum(serialize_all = "snake_case")]
+pub enum ServerSeries {
+    /// When the server's process began, in Unix seconds. It tells replicas and restarts apart.
+    StartTime,
+    Waiting,
+    Running,
+    CacheUsage,
+    /// Gauges of the latest speculative steps, as means over the workers that have drafted.
+    RecentAcceptanceRate,
+    RecentAcceptanceLength,
+    // All from here on are counters.
+    InputTokens,
+    OutputTokens,
+    PrefixQueries,
+    PrefixHits,
+    /// vLLM asks its KV connector for the tokens that its own cache lacked.
+    ExternalPrefixQueries,
+    ExternalPrefixHits,
+    CachedTokens,
+    ReusedBlocks,
+    MissedBlocks,
+    Preemptions,
+    QueueTimeSum,
+    QueueTimeCount,
+    TtftSum,
+    TtftCount,
+    E2elSum,
+    E2elCount,
+    Drafts,
+    DraftTokens,
+    AcceptedTokens,
+    /// Steps of speculative decoding, each of which gives one token or more.
+    Verifications,
+    /// Accepted tokens at one position of a draft. Its name ends with that position.
+    AcceptedAt(u8),
+}
+
+impl ServerSeries {
+    pub fn is_counter(self) -> bool {
+        self >= Self::InputTokens
+    }
+
+    fn name(self) -> String {
+        match self {
+            Self::AcceptedAt(position) => format!("accepted_at_{position}"),
+            _ => <&str>::from(self).to_owned(),
+        }
+    }
+
+    fn named(name: &str) -> Option<Self> {
+        match name.strip_prefix("accepted_at_") {
+            Some(position) => position.parse().ok().map(Self::AcceptedAt),
+            None => name.parse().ok(),
+        }
+    }
+}
+
+impl ServerPage {
+    pub fn get(&self, series: ServerSeries) -> Option<f64> {
+        self.0.get(&series).copied()
+    }
+
+    pub fn counters(&self) -> impl Iterator<Item = (ServerSeries, f64)> {
+        self.0.iter().map(|(series, value)| (*series, *value)).filter(|it| it.0.is_counter())
+    }
+
+    /// Whether the page had any metric of an inference server.
+    pub fn is_known(&self) -> bool {
+        self.0.keys().any(|series| *series != ServerSeries::StartTime)
+    }
+}
+
+impl Serialize for ServerPage {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        out.collect_map(self.0.iter().map(|(series, value)| (series.name(), value)))
+    }
+}
+
+/// A name that a later release has added is skipped.
+impl<'de> Deserialize<'de> for ServerPage {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let values = BTreeMap::<String, f64>::deserialize(input)?.into_iter();
+        let known = values.filter_map(|(name, value)| Some((ServerSeries::named(&name)?, value)));
+        Ok(Self(known.collect()))
+    }
+}
+
+/// One reading of one DCGM exporter's page.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GpuSample {
+    #[serde(rename = "at_ns")]
+    pub at: Offset,
+    /// Its place in [`Monitored::exporters`].
+    pub exporter: usize,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gpus: Vec<GpuReading>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<MetricsTrouble>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct GpuReading {
+    pub index: Box<str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub uuid: Option<Box<str>>,
+    /// Kept only for a GPU without a UUID, to tell it from another machine's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host: Option<Box<str>>,
+    /// The energy counter and the power gauge. Each is absent where the exporter's value is blank.
+    pub joules: Option<f64>,
+    pub watts: Option<f64>,
+}
+
+impl GpuReading {
+    /// Whether `id` is its index or its UUID.
+    pub fn is_called(&self, id: &str) -> bool {
+        *self.index == *id || self.uuid.as_deref() == Some(id)
+    }
+}

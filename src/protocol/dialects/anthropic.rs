@@ -1,0 +1,216 @@
+//! Anthropic's `/v1/messages`.
+
+use std::borrow::Cow;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::chat_form::{self, Part};
+use super::vocabulary::Vocabulary;
+use crate::protocol::body::{Fields, Item, conversation};
+use crate::protocol::delta::{Channel, Delta, Few};
+use crate::protocol::errors::{error_in, message_in};
+use crate::protocol::json::{self, Raw};
+use crate::protocol::prompt::{Ask, Input};
+use crate::protocol::usage::Counts;
+use crate::protocol::{Dialect, Format};
+use crate::record::Output;
+
+pub static DIALECT: Dialect = Dialect {
+    names: &["anthropic"],
+    endpoint: "/v1/messages",
+    path_suffix: "messages",
+    input: Input::Messages,
+    output: Output::Text,
+    key_header: Some("x-api-key"),
+    headers: &[("anthropic-version", "2023-06-01")],
+    names_model: true,
+    siblings: &[],
+    vocabulary: Vocabulary {
+        same: &["temperature", "top_p", "top_k"],
+        renamed: &[("stop", "stop_sequences")],
+        limit: Some("max_tokens"),
+        convert,
+        ..Vocabulary::NO_SETTINGS
+    },
+    format: Format::Events,
+    write_fields,
+    decode,
+};
+
+fn write_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
+    let is_system = |role: &str| matches!(role, "system" | "developer");
+    let (mut system, mut messages) = (Vec::new(), Vec::new());
+    for item in conversation(ask.prompt, |message| [Cow::Borrowed(message)]) {
+        match item {
+            Item::Said(role, text) if is_system(role) => {
+                system.push(Item::Text(r#"{"type":"text","text":"#, text, "}"));
+            }
+            Item::Json(message) if message["role"].as_str().is_some_and(is_system) => {
+                system.extend(
+                    blocks(&message).into_iter().map(|block| Item::Json(Cow::Owned(block))),
+                );
+            }
+            Item::Json(message) => messages.push(Item::Json(Cow::Owned(turn(&message)))),
+            item => messages.push(item),
+        }
+    }
+    fields.value("model", &ask.model);
+    if !system.is_empty() {
+        fields.list("system", system);
+    }
+    fields.list("messages", messages);
+    fields.value("max_tokens", &ask.required_limit());
+    fields.stream();
+}
+
+fn turn(message: &Value) -> Value {
+    if message["role"] != "tool" {
+        return json!({"role": message["role"], "content": blocks(message)});
+    }
+    let id = &message["tool_call_id"];
+    let result = json!({"type": "tool_result", "tool_use_id": id, "content": blocks(message)});
+    json!({"role": "user", "content": [result]})
+}
+
+fn blocks(message: &Value) -> Vec<Value> {
+    let block = |part| match part {
+        // The API refuses an empty block.
+        Part::Text("") => None,
+        Part::Text(text) => Some(json!({"type": "text", "text": text})),
+        Part::Image(url, _) => {
+            let source = match chat_form::inline_data(url) {
+                Some((kind, data)) => json!({"type": "base64", "media_type": kind, "data": data}),
+                None => json!({"type": "url", "url": url}),
+            };
+            Some(json!({"type": "image", "source": source}))
+        }
+        Part::Other(part) => Some(part.clone()),
+    };
+    let call = |call: &Value| {
+        let (name, input) = (&call["function"]["name"], chat_form::arguments(call));
+        json!({"type": "tool_use", "id": call["id"], "name": name, "input": input})
+    };
+    let calls = chat_form::tool_calls(message).iter().map(call);
+    // Anthropic caches a prompt only up to a block that has this mark.
+    let marked = |(nth, part): (usize, _)| {
+        let (mut block, mark) = (block(part)?, message["content"][nth].get("cache_control"));
+        if let Some((fields, mark)) = block.as_object_mut().zip(mark) {
+            fields.insert("cache_control".to_owned(), mark.clone());
+        }
+        Some(block)
+    };
+    chat_form::parts(message).into_iter().enumerate().filter_map(marked).chain(calls).collect()
+}
+
+fn convert(key: &str, value: &Value) -> Option<(&'static str, Value)> {
+    let tool = |function: &Value| {
+        let schema = function.get("parameters").cloned().unwrap_or(json!({"type": "object"}));
+        let mut tool = json!({"name": function["name"], "input_schema": schema});
+        for key in ["description", "strict"].into_iter().filter(|key| !function[key].is_null()) {
+            tool[key] = function[key].clone();
+        }
+        tool
+    };
+    Some(match (key, value.as_str()) {
+        ("tools", _) => ("tools", chat_form::map_functions(value, tool)?),
+        ("tool_choice", Some("required")) => ("tool_choice", json!({"type": "any"})),
+        ("tool_choice", Some(kind)) => ("tool_choice", json!({"type": kind})),
+        ("tool_choice", None) => {
+            ("tool_choice", json!({"type": "tool", "name": value.get("function")?["name"]}))
+        }
+        ("response_format", _) => {
+            let schema = value["json_schema"].get("schema")?;
+            ("output_config", json!({"format": {"type": "json_schema", "schema": schema}}))
+        }
+        _ => return None,
+    })
+}
+
+/// An event, or a whole message.
+#[derive(Deserialize)]
+struct Event<'a> {
+    #[serde(borrow)]
+    r#type: Raw<'a>,
+    index: Raw<'a>,
+    message: Raw<'a>,
+    content: Option<Few<Block<'a>>>,
+    content_block: Option<Block<'a>>,
+    delta: Option<Block<'a>>,
+    stop_reason: Raw<'a>,
+    usage: Option<Counts>,
+    error: Raw<'a>,
+    detail: Raw<'a>,
+}
+
+/// A block of content, or a change to a block or to the message.
+#[derive(Deserialize)]
+struct Block<'a> {
+    #[serde(borrow)]
+    text: Raw<'a>,
+    thinking: Raw<'a>,
+    r#type: Raw<'a>,
+    id: Raw<'a>,
+    name: Raw<'a>,
+    input: Raw<'a>,
+    partial_json: Raw<'a>,
+    stop_reason: Raw<'a>,
+}
+
+fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
+    let mut delta = Delta::default();
+    // Some servers add this, even after an error.
+    if data == "[DONE]" {
+        return Ok(delta);
+    }
+    let event: Event<'_> = json::object(data)?;
+    delta.error = error_in(event.error.or(event.detail));
+    add_counts(&mut delta, event.usage.as_ref());
+    let slot = json::index(event.index);
+    match json::word(event.r#type) {
+        "message_start" => {
+            let message: Event<'_> = json::object(event.message.map_or("{}", |inner| inner.get()))?;
+            add_counts(&mut delta, message.usage.as_ref());
+            // This count is a placeholder, and often not zero.
+            delta.usage.output = None;
+        }
+        "content_block_start" => {
+            event.content_block.iter().try_for_each(|block| add_block(&mut delta, block, slot))?;
+            delta.has_empty_text = false;
+        }
+        "content_block_delta" => {
+            event.delta.iter().try_for_each(|block| add_block(&mut delta, block, slot))?;
+        }
+        "message_delta" => delta.finish(json::word(event.delta.and_then(|new| new.stop_reason))),
+        "message_stop" => delta.is_end = true,
+        "message" => {
+            delta.has_choice = true;
+            let mut blocks = event.content.iter().flat_map(Few::iter);
+            blocks.try_for_each(|block| add_block(&mut delta, block, slot))?;
+            delta.is_recap = true;
+            delta.finish(json::word(event.stop_reason));
+        }
+        "error" => delta.error = Some(message_in(data)),
+        _ => {}
+    }
+    Ok(delta)
+}
+
+fn add_block<'a>(
+    delta: &mut Delta<'a>,
+    block: &Block<'a>,
+    slot: Option<u32>,
+) -> Result<(), serde_json::Error> {
+    delta.add_text(Channel::Reasoning, json::text(block.thinking)?);
+    delta.add_text(Channel::Answer, json::text(block.text)?);
+    delta.reasons |= matches!(json::word(block.r#type), "thinking" | "redacted_thinking");
+    // A call's arguments open with an empty piece, which stands for no token.
+    json::text(block.partial_json)?;
+    delta.add_call(slot, block.name.and(block.id), block.name, block.partial_json.or(block.input));
+    Ok(())
+}
+
+fn add_counts(delta: &mut Delta<'_>, counts: Option<&Counts>) {
+    let Some(counts) = counts else { return };
+    (delta.usage, delta.input_parts) = (counts.output(), Some(counts.input_parts()));
+}

@@ -1,0 +1,46 @@
+//! `/v1/chat/completions`.
+
+use std::borrow::Cow;
+
+use super::openai;
+use crate::protocol::body::{Fields, Item, LimitField, conversation};
+use crate::protocol::prompt::{Ask, Input, Prompt};
+use crate::protocol::{Dialect, Format};
+use crate::record::Output;
+
+pub static DIALECT: Dialect = Dialect {
+    names: &["openai-chat", "sglang-oai-chat", "vllm-chat"],
+    endpoint: "/v1/chat/completions",
+    path_suffix: "chat/completions",
+    input: Input::Messages,
+    output: Output::Text,
+    key_header: None,
+    headers: &[],
+    names_model: true,
+    siblings: &[],
+    vocabulary: openai::VOCABULARY,
+    format: Format::Events,
+    write_fields,
+    decode: openai::decode,
+};
+
+fn write_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
+    write_question(fields, ask);
+    openai::write_streaming(fields, r#"{"include_usage":true}"#);
+}
+
+pub fn write_question(fields: &mut Fields<'_>, ask: &Ask<'_>) {
+    // OpenAI's newer models refuse `max_tokens`, and Ollama ignores its successor.
+    let wants_successor = fields.options.strict && !fields.options.has_early_api;
+    let usual =
+        if wants_successor { LimitField::MaxCompletionTokens } else { LimitField::MaxTokens };
+    fields.value("model", &ask.model);
+    match ask.prompt {
+        Prompt::Text(text) => {
+            let before = r#"{"role":"user","content":[{"type":"text","text":"#;
+            fields.list("messages", [Item::Text(before, text, "}]}")]);
+        }
+        prompt => fields.list("messages", conversation(prompt, |message| [Cow::Borrowed(message)])),
+    }
+    openai::write_limit(fields, usual, ask);
+}

@@ -1,0 +1,121 @@
+//! DeepSpeed-MII, which answers whole, at any path.
+
+use serde::Deserialize;
+
+use super::openai;
+use super::vocabulary::{Feature, Vocabulary};
+use crate::protocol::body::{Fields, Item};
+use crate::protocol::delta::{Channel, Delta, Few};
+use crate::protocol::errors::error_in;
+use crate::protocol::json::{self, Raw};
+use crate::protocol::prompt::{Ask, Input};
+use crate::protocol::{Dialect, Format};
+use crate::record::Output;
+
+pub static DIALECT: Dialect = Dialect {
+    names: &["deepspeed-mii"],
+    endpoint: "/v1/completions",
+    path_suffix: "",
+    input: Input::Text,
+    output: Output::Text,
+    key_header: None,
+    headers: &[],
+    names_model: true,
+    siblings: &[&GENERATE, &GATEWAY],
+    vocabulary: Vocabulary {
+        same: &["temperature", "top_p", "top_k"],
+        limit: Some("max_tokens"),
+        features: &[Feature::WholeReplies],
+        ..Vocabulary::NO_SETTINGS
+    },
+    format: Format::Events,
+    write_fields,
+    decode,
+};
+
+static GENERATE: Dialect = Dialect {
+    endpoint: "/generate",
+    path_suffix: "generate",
+    names_model: false,
+    siblings: &[],
+    write_fields: write_question,
+    ..DIALECT
+};
+
+/// The only one of the three that can ignore the end of the sequence.
+static GATEWAY: Dialect = Dialect {
+    path_suffix: "mii/*",
+    vocabulary: Vocabulary {
+        limit: Some("max_new_tokens"),
+        features: &[Feature::IgnoreEos, Feature::WholeReplies],
+        ..DIALECT.vocabulary
+    },
+    write_fields: write_gateway_fields,
+    decode: decode_gateway,
+    ..GENERATE
+};
+
+fn write_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
+    fields.value("model", &ask.model);
+    write_question(fields, ask);
+}
+
+fn write_question(fields: &mut Fields<'_>, ask: &Ask<'_>) {
+    fields.prompt("prompt", ask.prompt);
+    fields.limit("max_tokens", ask);
+    write_sampling(fields);
+}
+
+fn write_gateway_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
+    fields.list("prompts", ask.prompt.texts().iter().map(|text| Item::Text("", text, "")));
+    fields.limit("max_new_tokens", ask);
+    write_sampling(fields);
+    fields.ignore_eos();
+}
+
+fn write_sampling(fields: &mut Fields<'_>) {
+    fields.raw("temperature", "0.01");
+    fields.raw("top_p", "1.0");
+}
+
+#[derive(Deserialize)]
+struct Generated<'a> {
+    #[serde(borrow)]
+    generated_text: Raw<'a>,
+    prompt_length: Option<f64>,
+    generated_length: Option<f64>,
+    finish_reason: Raw<'a>,
+    error: Raw<'a>,
+}
+
+fn decode_gateway(data: &str) -> Result<Delta<'_>, serde_json::Error> {
+    if !data.starts_with('[') {
+        return decode(data);
+    }
+    json::each_choice(data, |item| {
+        let generated: Generated<'_> = json::object(item)?;
+        let mut delta = Delta { error: error_in(generated.error), ..Delta::default() };
+        delta.add_text(Channel::Answer, json::text(generated.generated_text)?);
+        delta.usage = json::usage(generated.prompt_length, generated.generated_length, None);
+        delta.counts_its_choice = true;
+        delta.finish(json::word(generated.finish_reason));
+        Ok(delta)
+    })
+}
+
+#[derive(Deserialize)]
+struct Whole<'a> {
+    #[serde(borrow)]
+    text: Option<Few<Raw<'a>>>,
+}
+
+/// Its later versions answer in OpenAI's form.
+fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
+    let mut delta = openai::decode(data)?;
+    if !delta.has_choice && !delta.is_end {
+        let whole: Whole<'_> = json::object(data)?;
+        let first = whole.text.and_then(|texts| *texts.iter().next()?);
+        delta.add_text(Channel::Answer, json::text(first)?);
+    }
+    Ok(delta)
+}

@@ -1,0 +1,103 @@
+//! `/v1/embeddings`.
+
+use serde::Deserialize;
+
+use super::vocabulary::Vocabulary;
+use crate::protocol::body::{Fields, Item};
+use crate::protocol::delta::Delta;
+use crate::protocol::errors::{error_in, message_in};
+use crate::protocol::json::{self, Raw};
+use crate::protocol::prompt::{Ask, Input, Prompt};
+use crate::protocol::{Dialect, Format};
+use crate::record::Output;
+
+pub static DIALECT: Dialect = Dialect {
+    names: &["openai-embeddings"],
+    endpoint: "/v1/embeddings",
+    path_suffix: "embeddings",
+    input: Input::Batch,
+    output: Output::Numbers,
+    key_header: None,
+    headers: &[],
+    names_model: true,
+    siblings: &[],
+    vocabulary: Vocabulary::NO_SETTINGS,
+    format: Format::Events,
+    write_fields,
+    decode,
+};
+
+fn write_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
+    fields.value("model", &ask.model);
+    match ask.prompt {
+        Prompt::Batch(texts) => {
+            fields.list("input", texts.iter().map(|text| Item::Text("", text, "")))
+        }
+        prompt => fields.prompt("input", prompt),
+    }
+    fields.raw("truncate_prompt_tokens", "-1");
+}
+
+/// Embeddings, or the results of ranking.
+#[derive(Deserialize)]
+struct Whole<'a> {
+    #[serde(borrow, alias = "results")]
+    data: Option<Vec<Entry<'a>>>,
+    usage: Option<Counts>,
+    object: Raw<'a>,
+    error: Raw<'a>,
+    detail: Raw<'a>,
+}
+
+#[derive(Deserialize)]
+struct Entry<'a> {
+    #[serde(borrow, alias = "relevance_score")]
+    embedding: Raw<'a>,
+    index: Raw<'a>,
+}
+
+#[derive(Deserialize)]
+struct Counts {
+    prompt_tokens: Option<f64>,
+    total_tokens: Option<f64>,
+}
+
+/// The numbers are checked to be there, but never converted.
+pub fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
+    let whole: Whole<'_> = json::object(data)?;
+    let is_filled =
+        |entry: &Entry<'_>| entry.embedding.is_some_and(|it| !matches!(it.get(), "[]" | "\"\""));
+    let input = whole.usage.and_then(|counts| counts.prompt_tokens.or(counts.total_tokens));
+    let flat_error = || (json::word(whole.object) == "error").then(|| message_in(data));
+    Ok(Delta {
+        results: whole.data.filter(|data| data.iter().all(is_filled)).map_or(0, |it| distinct(&it)),
+        usage: json::usage(input, None, None),
+        error: error_in(whole.error.or(whole.detail)).or_else(flat_error),
+        ..Delta::default()
+    })
+}
+
+/// Two entries with one index answer one text, unless the server numbers none of them and gives each a 0.
+fn distinct(entries: &[Entry<'_>]) -> u32 {
+    let mut indexes = Vec::from_iter(entries.iter().filter_map(|entry| json::index(entry.index)));
+    indexes.sort_unstable();
+    let repeats = match indexes.last() {
+        None | Some(0) => 0,
+        Some(_) => indexes.array_windows().filter(|[before, index]| before == index).count(),
+    };
+    (entries.len() - repeats) as u32
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_index_that_comes_twice_is_one_result() {
+        for (indexes, results) in [([0, 1, 2], 3), ([0, 1, 1], 2), ([0, 0, 0], 3)] {
+            let entries = indexes.map(|it| format!(r#"{{"index":{it},"embedding":[0.5]}}"#));
+            let reply = format!(r#"{{"data":[{}]}}"#, entries.join(","));
+            assert_eq!(decode(&reply).unwrap().results, results, "{indexes:?}");
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! One file for each kind of endpoint, and the helpers that they share.
+
+mod anthropic;
+pub mod chat;
+mod chat_form;
+pub mod completions;
+mod deepspeed_mii;
+mod embeddings;
+mod llama_cpp;
+mod ollama;
+mod omni;
+mod openai;
+mod rerank;
+mod responses;
+pub mod sglang;
+mod speech;
+mod tensorrt_llm;
+mod tgi;
+mod timings;
+mod transcription;
+mod vocabulary;
+
+pub use self::chat_form::arguments;
+#[cfg(test)]
+pub use self::openai::decode;
+pub use self::tensorrt_llm::LLM_API;
+#[cfg(test)]
+pub use self::tgi::DIALECT;
+pub use self::timings::latest;
+#[cfg(test)]
+pub use self::vocabulary::ALL_SAMPLING;
+pub use self::vocabulary::{Feature, Vocabulary};
+use super::Dialect;
+
+/// Of two with the same path, the first is the usual one.
+pub static DIALECTS: [&Dialect; 15] = [
+    &chat::DIALECT,
+    &completions::DIALECT,
+    &responses::DIALECT,
+    &anthropic::DIALECT,
+    &ollama::DIALECT,
+    &llama_cpp::DIALECT,
+    &sglang::DIALECT,
+    &tgi::DIALECT,
+    &tensorrt_llm::DIALECT,
+    &deepspeed_mii::DIALECT,
+    &embeddings::DIALECT,
+    &rerank::DIALECT,
+    &omni::DIALECT,
+    &speech::DIALECT,
+    &transcription::DIALECT,
+];

@@ -1,0 +1,189 @@
+//! Ollama's own `/api/chat` and `/api/generate`, which answer in NDJSON.
+
+use std::borrow::Cow;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::chat_form::{self, Part};
+use super::timings;
+use super::vocabulary::Vocabulary;
+use crate::protocol::body::{Fields, conversation};
+use crate::protocol::delta::{Channel, Delta, Few};
+use crate::protocol::errors::error_in;
+use crate::protocol::json::{self, Raw};
+use crate::protocol::prompt::{Ask, Input};
+use crate::protocol::{Dialect, Format};
+use crate::record::{Output, ServerTimings};
+
+pub static DIALECT: Dialect = Dialect {
+    names: &["ollama"],
+    endpoint: "/api/chat",
+    path_suffix: "api/chat",
+    input: Input::Messages,
+    output: Output::Text,
+    key_header: None,
+    headers: &[],
+    names_model: true,
+    siblings: &[&GENERATE],
+    vocabulary: Vocabulary {
+        group: Some("options"),
+        same: &[
+            "temperature",
+            "top_p",
+            "top_k",
+            "min_p",
+            "frequency_penalty",
+            "presence_penalty",
+            "seed",
+            "stop",
+        ],
+        renamed: &[("repetition_penalty", "repeat_penalty")],
+        limit: Some("num_predict"),
+        convert,
+        ..Vocabulary::NO_SETTINGS
+    },
+    format: Format::Lines,
+    write_fields,
+    decode,
+};
+
+static GENERATE: Dialect = Dialect {
+    endpoint: "/api/generate",
+    path_suffix: "api/generate",
+    input: Input::Text,
+    siblings: &[],
+    write_fields: write_generate_fields,
+    ..DIALECT
+};
+
+fn write_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
+    fields.list("messages", conversation(ask.prompt, |message| [Cow::Owned(turn(message))]));
+    write_settings(fields, ask);
+}
+
+fn write_generate_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
+    fields.prompt("prompt", ask.prompt);
+    // Without this, the chat template would lengthen the prompt.
+    fields.raw("raw", "true");
+    write_settings(fields, ask);
+}
+
+fn write_settings(fields: &mut Fields<'_>, ask: &Ask<'_>) {
+    fields.value("model", &ask.model);
+    fields.group("options", json!({"num_predict": ask.optional_limit()}));
+    fields.stream();
+}
+
+fn turn(message: &Value) -> Value {
+    let Some(mut turn) = message.as_object().cloned() else { return message.clone() };
+    let (mut texts, mut images) = (Vec::new(), Vec::new());
+    for part in chat_form::parts(message) {
+        match part {
+            Part::Text(text) => texts.push(text),
+            Part::Image(url, _) => images.push(chat_form::inline_data(url).map_or(url, |it| it.1)),
+            // The server refuses a list of parts, which is better than measuring half a prompt.
+            Part::Other(_) => return message.clone(),
+        }
+    }
+    turn.insert("content".into(), texts.join("\n").into());
+    if !images.is_empty() {
+        turn.insert("images".into(), images.into());
+    }
+    if let calls @ [_, ..] = chat_form::tool_calls(message) {
+        let call = |call: &Value| {
+            let (name, arguments) = (&call["function"]["name"], chat_form::arguments(call));
+            json!({"id": call["id"], "function": {"name": name, "arguments": arguments}})
+        };
+        turn.insert("tool_calls".into(), calls.iter().map(call).collect());
+    }
+    if message["role"] == "developer" {
+        turn.insert("role".into(), "system".into());
+    }
+    for (usual, own) in
+        [("reasoning_content", "thinking"), ("reasoning", "thinking"), ("name", "tool_name")]
+    {
+        if let Some(value) = turn.shift_remove(usual) {
+            turn.insert(own.into(), value);
+        }
+    }
+    Value::Object(turn)
+}
+
+fn convert(key: &str, value: &Value) -> Option<(&'static str, Value)> {
+    match (key, value["type"].as_str()) {
+        ("response_format", Some("json_object")) => Some(("format", "json".into())),
+        ("response_format", _) => Some(("format", value["json_schema"].get("schema")?.clone())),
+        ("reasoning_effort", _) if value == "none" => Some(("think", false.into())),
+        ("reasoning_effort", _) => Some(("think", value.clone())),
+        _ => None,
+    }
+}
+
+#[derive(Deserialize)]
+struct Line<'a> {
+    #[serde(borrow)]
+    message: Option<Message<'a>>,
+    response: Raw<'a>,
+    thinking: Raw<'a>,
+    done: Option<bool>,
+    done_reason: Raw<'a>,
+    error: Raw<'a>,
+    prompt_eval_count: Option<f64>,
+    prompt_eval_cached_count: Option<f64>,
+    eval_count: Option<f64>,
+    load_duration: Option<f64>,
+    prompt_eval_duration: Option<f64>,
+    total_duration: Option<f64>,
+}
+
+#[derive(Deserialize)]
+struct Message<'a> {
+    #[serde(borrow)]
+    content: Raw<'a>,
+    thinking: Raw<'a>,
+    tool_calls: Option<Few<ToolCall<'a>>>,
+}
+
+#[derive(Deserialize)]
+struct ToolCall<'a> {
+    #[serde(borrow)]
+    function: Option<Function<'a>>,
+    id: Raw<'a>,
+}
+
+#[derive(Deserialize)]
+struct Function<'a> {
+    #[serde(borrow)]
+    name: Raw<'a>,
+    arguments: Raw<'a>,
+}
+
+fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
+    let line: Line<'_> = json::object(data)?;
+    let mut delta = Delta { error: error_in(line.error), ..Delta::default() };
+    let message = line.message.as_ref();
+    delta
+        .add_text(Channel::Reasoning, json::text(message.map_or(line.thinking, |it| it.thinking))?);
+    delta.add_text(Channel::Answer, json::text(message.map_or(line.response, |it| it.content))?);
+    for call in message.iter().flat_map(|message| &message.tool_calls).flat_map(Few::iter) {
+        if let Some(function) = &call.function {
+            delta.add_call(None, call.id, function.name, function.arguments);
+        }
+    }
+    if line.done == Some(true) {
+        let span = |nanos: Option<f64>| timings::seconds(nanos.map(|nanos| nanos / 1e9));
+        delta.usage =
+            json::usage(line.prompt_eval_count, line.eval_count, line.prompt_eval_cached_count);
+        delta.timings = ServerTimings {
+            queue: None,
+            ttft: timings::sum(
+                span(line.load_duration.or(Some(0.0))),
+                span(line.prompt_eval_duration),
+            ),
+            e2el: span(line.total_duration),
+        };
+        delta.end(json::word(line.done_reason));
+    }
+    Ok(delta)
+}

@@ -1,0 +1,29 @@
+//! vllm-omni's chat endpoint, whose events carry text or base64 audio.
+
+use super::{chat, openai};
+use crate::protocol::body::Fields;
+use crate::protocol::prompt::{Ask, Input};
+use crate::protocol::{Dialect, Format};
+use crate::record::Output;
+
+pub static DIALECT: Dialect = Dialect {
+    names: &["openai-chat-omni"],
+    endpoint: "/v1/chat/completions",
+    path_suffix: "chat/completions",
+    input: Input::Messages,
+    output: Output::TextAndAudio,
+    key_header: None,
+    headers: &[],
+    names_model: true,
+    siblings: &[],
+    vocabulary: openai::VOCABULARY,
+    format: Format::EventsUntilMarker,
+    write_fields,
+    decode: openai::decode,
+};
+
+fn write_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
+    chat::write_question(fields, ask);
+    fields.raw("temperature", "0.0");
+    openai::write_streaming(fields, r#"{"include_usage":true,"continuous_usage_stats":true}"#);
+}

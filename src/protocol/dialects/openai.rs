@@ -1,0 +1,291 @@
+//! What the completions and chat dialects share: the limit, streaming flags and reply format.
+
+use serde::Deserialize;
+use serde::de::{Error as _, IgnoredAny};
+use serde_json::value::RawValue;
+
+use super::timings;
+use super::vocabulary::{ALL_SAMPLING, Feature, Vocabulary};
+use crate::protocol::body::{Fields, LimitField};
+use crate::protocol::delta::{Channel, Delta, Few, Fragment};
+use crate::protocol::errors::{error_in, message_in};
+use crate::protocol::json::{self, inside_quotes};
+use crate::protocol::prompt::Ask;
+use crate::protocol::reader;
+use crate::protocol::usage::Counts;
+use crate::record::{StatedSound, Usage};
+
+pub const VOCABULARY: Vocabulary = Vocabulary {
+    same: ALL_SAMPLING,
+    choices: &["n"],
+    features: &[Feature::IgnoreEos, Feature::LimitField, Feature::WholeReplies],
+    ..Vocabulary::NO_SETTINGS
+};
+
+pub fn write_limit(fields: &mut Fields<'_>, usual: LimitField, ask: &Ask<'_>) {
+    fields.limit(fields.options.limit_field.unwrap_or(usual).name(), ask);
+}
+
+pub fn write_streaming(fields: &mut Fields<'_>, stream_options: &str) {
+    fields.stream();
+    if !fields.options.whole_replies {
+        fields.raw("stream_options", stream_options);
+    }
+    fields.ignore_eos();
+}
+
+#[derive(Deserialize)]
+struct Event<'a> {
+    #[serde(borrow)]
+    choices: Option<Few<Choice<'a>>>,
+    usage: Option<Counts>,
+    error: Option<&'a RawValue>,
+    object: Option<&'a RawValue>,
+    r#type: Option<&'a RawValue>,
+    detail: Option<&'a RawValue>,
+    modality: Option<&'a RawValue>,
+    timings: Option<&'a RawValue>,
+    metrics: Option<&'a RawValue>,
+    x_groq: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+struct Groq<'a> {
+    #[serde(borrow)]
+    error: Option<&'a RawValue>,
+    usage: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+struct Typed<'a> {
+    #[serde(borrow)]
+    r#type: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+struct Extra {
+    google: Google,
+}
+
+#[derive(Deserialize)]
+struct Google {
+    thought: bool,
+}
+
+#[derive(Deserialize)]
+struct AudioMetadata {
+    frame_count: u64,
+    sample_rate_hz: u32,
+}
+
+#[derive(Deserialize)]
+struct Choice<'a> {
+    #[serde(borrow)]
+    text: Option<&'a RawValue>,
+    delta: Option<Message<'a>>,
+    message: Option<Message<'a>>,
+    finish_reason: Option<&'a RawValue>,
+    index: Option<&'a RawValue>,
+    usage: Option<&'a RawValue>,
+    audio_metadata: Option<&'a RawValue>,
+    arrival_time: Option<&'a RawValue>,
+    error: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+struct Message<'a> {
+    role: Option<IgnoredAny>,
+    #[serde(borrow)]
+    content: Option<&'a RawValue>,
+    refusal: Option<&'a RawValue>,
+    reasoning: Option<&'a RawValue>,
+    reasoning_content: Option<&'a RawValue>,
+    reasoning_text: Option<&'a RawValue>,
+    thinking: Option<&'a RawValue>,
+    reasoning_details: Option<&'a RawValue>,
+    tool_calls: Option<Few<ToolCall<'a>>>,
+    function_call: Option<Function<'a>>,
+    audio: Option<Audio<'a>>,
+    extra_content: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+struct Audio<'a> {
+    #[serde(borrow)]
+    data: Option<&'a RawValue>,
+    transcript: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+struct ToolCall<'a> {
+    #[serde(borrow)]
+    function: Option<Function<'a>>,
+    id: Option<&'a RawValue>,
+    index: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+struct Function<'a> {
+    #[serde(borrow)]
+    name: Option<&'a RawValue>,
+    arguments: Option<&'a RawValue>,
+}
+
+/// One item of a text field that is a list.
+#[derive(Deserialize)]
+struct ContentPart<'a> {
+    #[serde(borrow)]
+    text: Option<&'a RawValue>,
+    thinking: Option<&'a RawValue>,
+    summary: Option<&'a RawValue>,
+}
+
+pub fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
+    let mut delta = Delta::default();
+    if data == "[DONE]" {
+        delta.is_end = true;
+        return Ok(delta);
+    }
+    let event: Event<'_> = json::object(data)?;
+    let groq = json::extension::<Groq<'_>>(event.x_groq);
+    delta.error = error_in(event.error).or_else(|| error_in(groq.as_ref()?.error));
+    let is_flat_error =
+        [event.object, event.r#type].into_iter().flatten().any(|kind| kind.get() == "\"error\"");
+    if is_flat_error || (event.detail.is_some() && event.choices.is_none()) {
+        delta.error = Some(message_in(data));
+    }
+    let modality = json::word(event.modality);
+    for (nth, choice) in event.choices.iter().flat_map(Few::iter).enumerate() {
+        let delta = delta.for_choice(nth, json::index(choice.index));
+        match choice.delta.as_ref() {
+            Some(message) if !matches!(modality, "" | "text") => {
+                // Audio has an index of its own, but is no further sequence of text.
+                delta.choice = 0;
+                add_media(delta, message, modality, choice.finish_reason.is_some());
+            }
+            _ => add_choice(delta, choice)?,
+        }
+        let stated = json::extension::<AudioMetadata>(choice.audio_metadata);
+        delta.stated_sound = stated
+            .filter(|stated| stated.sample_rate_hz > 0)
+            .map(|it| StatedSound { frames: it.frame_count, frames_per_second: it.sample_rate_hz });
+        delta.error = delta.error.take().or_else(|| error_in(choice.error));
+        delta.finish(finish_reason(choice.finish_reason));
+    }
+    let counts = event.usage.or_else(|| json::extension(groq?.usage)).as_ref().map(Counts::usage);
+    // Beside audio, the counts may be those of the model that speaks.
+    if let Some(counts) = counts.filter(|counts| *counts != Usage::default() && !delta.is_media) {
+        for other in &mut delta.others {
+            other.usage = Usage::default();
+        }
+        (delta.usage, delta.counts_its_choice) = (counts, false);
+    }
+    if event.timings.is_some() || event.metrics.is_some() {
+        timings::add_llama_cpp(&mut delta, event.timings);
+        delta.timings = timings::latest(timings::of_vllm(event.metrics), delta.timings);
+    }
+    Ok(delta)
+}
+
+/// SGLang's own form is an object, and some gateways spell out a null.
+fn finish_reason(field: json::Raw<'_>) -> &str {
+    let object = field.filter(|field| field.get().starts_with('{'));
+    match json::word(json::extension::<Typed<'_>>(object).map_or(field, |it| it.r#type)) {
+        "null" => "",
+        reason => reason,
+    }
+}
+
+fn add_choice<'a>(delta: &mut Delta<'a>, choice: &Choice<'a>) -> Result<(), serde_json::Error> {
+    delta.has_choice = true;
+    match (&choice.delta, &choice.message) {
+        (None, None) => delta.has_empty_text |= add_text(delta, Channel::Answer, choice.text, 0)?,
+        (None, Some(message)) => {
+            add_message(delta, message)?;
+            delta.is_restating = !delta.fragments.is_empty();
+        }
+        (Some(new), whole) => {
+            add_message(delta, new)?;
+            if let Some(whole) = whole.as_ref().filter(|_| delta.fragments.is_empty()) {
+                add_message(delta, whole)?;
+                delta.is_recap = true;
+            }
+        }
+    }
+    if let Some(counts) = json::extension::<Counts>(choice.usage) {
+        (delta.usage, delta.counts_its_choice) = (counts.usage(), true);
+    }
+    delta.elapsed = timings::seconds(json::extension(choice.arrival_time));
+    Ok(())
+}
+
+/// vllm-omni puts base64 where text would be.
+fn add_media<'a>(delta: &mut Delta<'a>, message: &Message<'a>, modality: &str, is_last: bool) {
+    delta.is_media = true;
+    let places = [message.content, message.audio.as_ref().and_then(|audio| audio.data)];
+    let data = places.into_iter().flatten().filter_map(inside_quotes).max_by_key(|data| data.len());
+    let is_marker = is_last || message.role.is_some();
+    if let Some(data) = data.filter(|data| modality == "audio" && !(data.is_empty() && is_marker)) {
+        delta.audio.push(data);
+    }
+}
+
+fn add_message<'a>(delta: &mut Delta<'a>, message: &Message<'a>) -> Result<(), serde_json::Error> {
+    // Some servers repeat the reasoning under two names.
+    let Message { reasoning, reasoning_content, reasoning_text, thinking, .. } = *message;
+    let names = [reasoning, reasoning_content, reasoning_text, thinking, message.reasoning_details];
+    let reasoning = names.into_iter().flatten().reduce(|kept, other| match kept.get() {
+        "\"\"" | "[]" => other,
+        _ => kept,
+    });
+    // Gemini marks a summary. In a whole reply the answer follows it, after a closing tag.
+    let is_summary = json::extension::<Extra>(message.extra_content)
+        .is_some_and(|extra| extra.google.thought)
+        && message.content.is_some_and(|text| !reader::has_closing_tag(text.get().as_bytes()));
+    let channel = if is_summary { Channel::Summary } else { Channel::Answer };
+    let is_empty = add_text(delta, Channel::Reasoning, reasoning, 0)?
+        | add_text(delta, channel, message.content, 0)?;
+    delta.has_role |= message.role.is_some();
+    delta.has_empty_text |= is_empty && message.role.is_none() && message.audio.is_none();
+    if let Some(audio) = &message.audio {
+        let transcript = audio.transcript.filter(|_| delta.fragments.is_empty());
+        add_text(delta, Channel::Answer, transcript, 0)?;
+        json::text(audio.data)?.into_iter().for_each(|data| delta.audio.push(data));
+    }
+    add_text(delta, Channel::Answer, message.refusal, 0)?;
+
+    let calls = message.tool_calls.iter().flat_map(Few::iter);
+    let calls = calls.map(|call| (json::index(call.index), call.id, call.function.as_ref()));
+    let lone = message.function_call.as_ref().map(|function| (None, None, Some(function)));
+    for (slot, id, function) in calls.chain(lone) {
+        let (name, arguments) = function.map_or((None, None), |it| (it.name, it.arguments));
+        delta.add_call(slot, id, name, arguments);
+        delta.has_empty_text |= !delta.has_role && delta.fragments.is_empty();
+    }
+    Ok(())
+}
+
+/// Adds a string, or a list of parts that hold strings. Says whether it was the empty string.
+fn add_text<'a>(
+    delta: &mut Delta<'a>,
+    channel: Channel,
+    field: Option<&'a RawValue>,
+    depth: u8,
+) -> Result<bool, serde_json::Error> {
+    let Some(field) = field else { return Ok(false) };
+    match inside_quotes(field) {
+        Some("") => return Ok(true),
+        Some(escaped) => delta.fragments.push(Fragment { channel, escaped }),
+        None if depth > 2 => return Err(serde_json::Error::custom("text is nested too deeply")),
+        None => {
+            for part in serde_json::from_str::<Few<ContentPart<'_>>>(field.get())?.iter() {
+                match part.text {
+                    None => add_text(delta, Channel::Summary, part.summary, depth + 1)?,
+                    text => add_text(delta, channel, text, depth + 1)?,
+                };
+                add_text(delta, Channel::Reasoning, part.thinking, depth + 1)?;
+            }
+        }
+    }
+    Ok(false)
+}

@@ -1,0 +1,70 @@
+//! `/v1/rerank`, as vLLM and SGLang have it.
+
+use serde::Deserialize;
+
+use super::embeddings;
+use super::vocabulary::Vocabulary;
+use crate::protocol::body::{Fields, Item};
+use crate::protocol::delta::Delta;
+use crate::protocol::prompt::{Ask, Input};
+use crate::protocol::{Dialect, Format, json};
+use crate::record::Output;
+
+pub static DIALECT: Dialect = Dialect {
+    names: &["vllm-rerank"],
+    endpoint: "/v1/rerank",
+    path_suffix: "rerank",
+    input: Input::Ranking,
+    output: Output::Numbers,
+    key_header: None,
+    headers: &[],
+    names_model: true,
+    siblings: &[],
+    vocabulary: Vocabulary::NO_SETTINGS,
+    format: Format::Events,
+    write_fields,
+    decode,
+};
+
+fn write_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
+    let documents = match ask.prompt.texts() {
+        [_, documents @ ..] if !documents.is_empty() => documents,
+        // A lone text is ranked against itself.
+        texts => texts,
+    };
+    fields.value("model", &ask.model);
+    fields.prompt("query", ask.prompt);
+    fields.list("documents", documents.iter().map(|text| Item::Text("", text, "")));
+    if !fields.options.strict {
+        fields.raw("truncate_prompt_tokens", "-1");
+    }
+}
+
+#[derive(Deserialize)]
+struct Ranked {
+    score: Option<f64>,
+    meta_info: Option<MetaInfo>,
+}
+
+#[derive(Deserialize)]
+struct MetaInfo {
+    prompt_tokens: Option<f64>,
+}
+
+/// SGLang answers with a bare list.
+fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
+    if !data.starts_with('[') {
+        return embeddings::decode(data);
+    }
+    let list: Vec<Ranked> = serde_json::from_str(data)?;
+    let input = list.iter().map(|ranked| ranked.meta_info.as_ref()?.prompt_tokens).sum();
+    Ok(Delta {
+        results: if list.iter().all(|ranked| ranked.score.is_some()) {
+            list.len() as u32
+        } else {
+            0
+        },
+        usage: json::usage(input, None, None),
+        ..Delta::default()
+    })
+}

@@ -1,0 +1,281 @@
+//! OpenAI's `/v1/responses`.
+
+use std::borrow::Cow;
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Map, Value, json};
+
+use super::chat_form::{self, Part};
+use super::timings;
+use super::vocabulary::{ALL_SAMPLING, Feature, Vocabulary};
+use crate::protocol::body::{Fields, Item, conversation};
+use crate::protocol::delta::{CallPart, Channel, Delta, Few};
+use crate::protocol::errors::{error_in, message_in};
+use crate::protocol::json::{self, Raw};
+use crate::protocol::prompt::{Ask, Input, Prompt};
+use crate::protocol::usage::Counts;
+use crate::protocol::{Dialect, Format};
+use crate::record::Output;
+
+pub static DIALECT: Dialect = Dialect {
+    names: &["openai-responses"],
+    endpoint: "/v1/responses",
+    path_suffix: "responses",
+    input: Input::Messages,
+    output: Output::Text,
+    key_header: None,
+    headers: &[],
+    names_model: true,
+    siblings: &[],
+    vocabulary: Vocabulary {
+        same: ALL_SAMPLING,
+        limit: Some("max_output_tokens"),
+        convert,
+        features: &[Feature::IgnoreEos, Feature::WholeReplies],
+        ..Vocabulary::NO_SETTINGS
+    },
+    format: Format::Events,
+    write_fields,
+    decode,
+};
+
+fn write_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
+    fields.value("model", &ask.model);
+    match ask.prompt {
+        Prompt::Text(_) => fields.prompt("input", ask.prompt),
+        prompt => {
+            let items = conversation(prompt, |message| items(message).into_iter().map(Cow::Owned));
+            // llama.cpp cannot tell what an assistant's item is without its type.
+            let typed = items.into_iter().map(|item| match item {
+                Item::Said("assistant", text) => {
+                    Item::Text(r#"{"type":"message","role":"assistant","content":"#, text, "}")
+                }
+                other => other,
+            });
+            fields.list("input", typed);
+        }
+    }
+    fields.limit("max_output_tokens", ask);
+    fields.stream();
+    fields.raw("store", "false");
+    fields.ignore_eos();
+}
+
+/// Tool calls and their results are items of their own here.
+fn items(message: &Value) -> Vec<Value> {
+    let role = &message["role"];
+    let text_kind = if role == "assistant" { "output_text" } else { "input_text" };
+    let parts = chat_form::parts(message);
+    let content = match parts[..] {
+        [] => json!(""),
+        [Part::Text(text)] => json!(text),
+        _ => (parts.iter())
+            .map(|part| match *part {
+                Part::Text(text) => json!({"type": text_kind, "text": text}),
+                Part::Image(url, detail) => {
+                    json!({"type": "input_image", "image_url": url, "detail": detail.unwrap_or("auto")})
+                }
+                Part::Other(part) => part.clone(),
+            })
+            .collect(),
+    };
+    if role == "tool" {
+        let id = &message["tool_call_id"];
+        return vec![json!({"type": "function_call_output", "call_id": id, "output": content})];
+    }
+    let calls = chat_form::tool_calls(message);
+    let said = (calls.is_empty() || content != "")
+        .then(|| json!({"type": "message", "role": role, "content": content}));
+    let call = |call: &Value| {
+        let (name, given) = (&call["function"]["name"], &call["function"]["arguments"]);
+        let arguments =
+            given.as_str().map_or_else(|| chat_form::arguments(call).to_string(), str::to_owned);
+        json!({"type": "function_call", "call_id": call["id"], "name": name, "arguments": arguments})
+    };
+    said.into_iter().chain(calls.iter().map(call)).collect()
+}
+
+fn convert(key: &str, value: &Value) -> Option<(&'static str, Value)> {
+    // What the chat form nests under the name of its type is flat here.
+    let flat = |kind: &str, inner: &Value| {
+        let mut fields = Map::from_iter([("type".to_owned(), kind.into())]);
+        fields.extend(inner.as_object().cloned().unwrap_or_default());
+        Value::Object(fields)
+    };
+    Some(match key {
+        "tools" => ("tools", chat_form::map_functions(value, |inner| flat("function", inner))?),
+        "tool_choice" => ("tool_choice", flat("function", value.get("function")?)),
+        "response_format" => {
+            ("text", json!({"format": flat(value["type"].as_str()?, &value["json_schema"])}))
+        }
+        "reasoning_effort" => ("reasoning", json!({"effort": value})),
+        _ => return None,
+    })
+}
+
+#[derive(Deserialize)]
+struct Event<'a> {
+    #[serde(borrow)]
+    r#type: Raw<'a>,
+    delta: Raw<'a>,
+    text: Raw<'a>,
+    refusal: Raw<'a>,
+    arguments: Raw<'a>,
+    input: Raw<'a>,
+    item: Raw<'a>,
+    output_index: Raw<'a>,
+    response: Raw<'a>,
+    error: Raw<'a>,
+    timings: Raw<'a>,
+}
+
+#[derive(Deserialize)]
+struct Response<'a> {
+    #[serde(borrow)]
+    status: Raw<'a>,
+    output: Raw<'a>,
+    error: Raw<'a>,
+    detail: Raw<'a>,
+    incomplete_details: Option<Incomplete<'a>>,
+    usage: Option<Counts>,
+}
+
+#[derive(Deserialize)]
+struct Incomplete<'a> {
+    #[serde(borrow)]
+    reason: Raw<'a>,
+}
+
+#[derive(Deserialize)]
+struct OutputItem<'a> {
+    #[serde(borrow)]
+    r#type: Raw<'a>,
+    content: Option<Few<OutputPart<'a>>>,
+    summary: Option<Few<OutputPart<'a>>>,
+    call_id: Raw<'a>,
+    name: Raw<'a>,
+    arguments: Raw<'a>,
+    input: Raw<'a>,
+}
+
+#[derive(Deserialize)]
+struct OutputPart<'a> {
+    #[serde(borrow)]
+    text: Raw<'a>,
+    refusal: Raw<'a>,
+}
+
+fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
+    let mut delta = Delta::default();
+    // Proxies add this, but only a closing event shows that the reply is whole.
+    if data == "[DONE]" {
+        return Ok(delta);
+    }
+    let event: Event<'_> = json::object(data)?;
+    delta.error = error_in(event.error);
+    let (kind, slot) = (json::word(event.r#type), json::index(event.output_index));
+    match kind.strip_prefix("response.").unwrap_or(kind) {
+        "output_text.delta" | "refusal.delta" => {
+            delta.add_text(Channel::Answer, json::text(event.delta)?);
+        }
+        "reasoning_text.delta" | "reasoning.delta" => {
+            delta.add_text(Channel::Reasoning, json::text(event.delta)?);
+        }
+        "reasoning_summary_text.delta" => {
+            delta.add_text(Channel::Summary, json::text(event.delta)?)
+        }
+        "function_call_arguments.delta"
+        | "custom_tool_call_input.delta"
+        | "mcp_call_arguments.delta" => {
+            delta.add_text(Channel::Call(CallPart::Arguments, slot), json::text(event.delta)?);
+        }
+        "output_item.added" => {
+            if let Some(item) = json::extension::<OutputItem<'_>>(event.item) {
+                delta.reasons = json::word(item.r#type) == "reasoning";
+                // Any arguments here come again, in pieces or when they are done.
+                delta.add_call(slot, item.name.and(item.call_id), item.name, None);
+            }
+        }
+        // Some servers send a text or a call only when it is done.
+        kind if let Some(part) = kind.strip_suffix(".done") => {
+            let text = event.text.or(event.refusal).and_then(json::inside_quotes);
+            match part {
+                "output_text" | "refusal" => delta.add_text(Channel::Answer, text),
+                "reasoning_text" | "reasoning" => delta.add_text(Channel::Reasoning, text),
+                "reasoning_summary_text" => delta.add_text(Channel::Summary, text),
+                "function_call_arguments" | "custom_tool_call_input" | "mcp_call_arguments" => {
+                    delta.add_call(slot, None, None, event.arguments.or(event.input));
+                }
+                "output_item" if let Some(item) = json::extension(event.item) => {
+                    let _ = add_item(&mut delta, &item, slot);
+                }
+                _ => {}
+            }
+            (delta.is_recap, delta.has_empty_text) = (true, false);
+        }
+        status @ ("completed" | "incomplete" | "failed" | "cancelled") => {
+            let response: Response<'_> =
+                json::object(event.response.map_or("{}", |inner| inner.get()))?;
+            // Some servers send the text only here. Where it was streamed, its shape is no matter.
+            delta.is_recap = true;
+            let _ = response.output.map(|output| add_output(&mut delta, output));
+            close(&mut delta, &response, status);
+        }
+        "error" => delta.error = Some(message_in(data)),
+        "" => add_whole(&mut delta, &json::object(data)?)?,
+        _ => {}
+    }
+    timings::add_llama_cpp(&mut delta, event.timings);
+    Ok(delta)
+}
+
+fn add_whole<'a>(delta: &mut Delta<'a>, response: &Response<'a>) -> Result<(), serde_json::Error> {
+    let Some(output) = response.output else {
+        delta.error = delta.error.take().or_else(|| error_in(response.detail));
+        return Ok(());
+    };
+    delta.has_choice = true;
+    add_output(delta, output)?;
+    close(delta, response, "completed");
+    Ok(())
+}
+
+fn add_output<'a>(delta: &mut Delta<'a>, output: &'a RawValue) -> Result<(), serde_json::Error> {
+    let items = serde_json::from_str::<Few<OutputItem<'_>>>(output.get())?;
+    items.iter().try_for_each(|item| add_item(delta, item, None))
+}
+
+fn add_item<'a>(
+    delta: &mut Delta<'a>,
+    item: &OutputItem<'a>,
+    slot: Option<u32>,
+) -> Result<(), serde_json::Error> {
+    let is_reasoning = json::word(item.r#type) == "reasoning";
+    let channel = if is_reasoning { Channel::Reasoning } else { Channel::Answer };
+    delta.reasons |= is_reasoning;
+    for (channel, parts) in [(Channel::Summary, &item.summary), (channel, &item.content)] {
+        for part in parts.iter().flat_map(Few::iter) {
+            delta.add_text(channel, json::text(part.text.or(part.refusal))?);
+        }
+    }
+    delta.add_call(slot, item.name.and(item.call_id), item.name, item.arguments.or(item.input));
+    Ok(())
+}
+
+fn close(delta: &mut Delta<'_>, response: &Response<'_>, announced: &str) {
+    let status = match json::word(response.status) {
+        status if status.is_empty() || announced != "completed" => announced,
+        status => status,
+    };
+    delta.error = delta.error.take().or_else(|| error_in(response.error));
+    if !matches!(status, "completed" | "incomplete") {
+        delta.error.get_or_insert_with(|| format!("the response's status is \"{status}\""));
+    }
+    if let Some(counts) = &response.usage {
+        delta.usage = counts.usage();
+    }
+    let reason =
+        json::word(response.incomplete_details.as_ref().and_then(|details| details.reason));
+    delta.end(if reason.is_empty() { status } else { reason });
+}

@@ -1,0 +1,105 @@
+//! SGLang's own `/generate`.
+
+use serde::Deserialize;
+use serde_json::json;
+
+use super::timings;
+use super::vocabulary::{ALL_SAMPLING, Feature, Vocabulary};
+use crate::protocol::body::Fields;
+use crate::protocol::delta::{Channel, Delta};
+use crate::protocol::errors::error_in;
+use crate::protocol::json::{self, Raw};
+use crate::protocol::prompt::{Ask, Input};
+use crate::protocol::{Dialect, Format};
+use crate::record::Output;
+
+pub static DIALECT: Dialect = Dialect {
+    names: &["sglang", "sglang-native"],
+    endpoint: "/generate",
+    path_suffix: "generate",
+    input: Input::Text,
+    output: Output::Text,
+    key_header: None,
+    headers: &[],
+    names_model: false,
+    siblings: &[],
+    vocabulary: Vocabulary {
+        group: Some("sampling_params"),
+        same: ALL_SAMPLING,
+        renamed: &[("stop", "stop"), ("seed", "sampling_seed")],
+        limit: Some("max_new_tokens"),
+        features: &[Feature::IgnoreEos, Feature::WholeReplies],
+        choices: &["n"],
+        ..Vocabulary::NO_SETTINGS
+    },
+    format: Format::Events,
+    write_fields,
+    decode,
+};
+
+fn write_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
+    let ignores_eos = fields.ignores_eos;
+    fields.prompt("text", ask.prompt);
+    // Without a limit, SGLang would stop at 128 tokens.
+    let settings = json!({"temperature": 0.0, "max_new_tokens": ask.required_limit(), "ignore_eos": ignores_eos});
+    fields.group("sampling_params", settings);
+    fields.stream();
+}
+
+#[derive(Deserialize)]
+struct Event<'a> {
+    #[serde(borrow)]
+    text: Raw<'a>,
+    index: Raw<'a>,
+    meta_info: Option<MetaInfo<'a>>,
+    error: Raw<'a>,
+    detail: Raw<'a>,
+}
+
+#[derive(Deserialize)]
+struct MetaInfo<'a> {
+    #[serde(borrow)]
+    finish_reason: Raw<'a>,
+    prompt_tokens: Option<f64>,
+    completion_tokens: Option<f64>,
+    cached_tokens: Option<f64>,
+    e2e_latency: Option<f64>,
+}
+
+#[derive(Deserialize)]
+struct Finish<'a> {
+    #[serde(borrow)]
+    r#type: Raw<'a>,
+    message: Raw<'a>,
+}
+
+fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
+    if data == "[DONE]" {
+        return Ok(Delta { is_end: true, ..Delta::default() });
+    }
+    json::each_choice(data, decode_choice)
+}
+
+fn decode_choice(data: &str) -> Result<Delta<'_>, serde_json::Error> {
+    let event: Event<'_> = json::object(data)?;
+    let mut delta = Delta { error: error_in(event.error.or(event.detail)), ..Delta::default() };
+    // A server without a tokenizer sends counts but no text.
+    delta.add_text(
+        Channel::Answer,
+        json::text(event.text)?.or(event.meta_info.as_ref().map(|_| "")),
+    );
+    delta.choice = json::index(event.index).unwrap_or(0);
+    (delta.is_restating, delta.counts_its_choice) = (true, true);
+    let Some(meta) = event.meta_info else { return Ok(delta) };
+    delta.usage = json::usage(meta.prompt_tokens, meta.completion_tokens, meta.cached_tokens);
+    delta.timings.e2el = timings::seconds(meta.e2e_latency);
+    // Early versions give the reason as a string.
+    let finish = json::extension(meta.finish_reason)
+        .unwrap_or(Finish { r#type: meta.finish_reason, message: None });
+    let reason = json::word(finish.r#type);
+    if reason == "abort" {
+        delta.error = delta.error.or_else(|| error_in(finish.message));
+    }
+    delta.finish(reason);
+    Ok(delta)
+}

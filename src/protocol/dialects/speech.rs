@@ -1,0 +1,39 @@
+//! `/v1/audio/speech`, answered with raw PCM.
+
+use super::openai;
+use super::vocabulary::Vocabulary;
+use crate::protocol::body::Fields;
+use crate::protocol::prompt::{Ask, Input};
+use crate::protocol::{Dialect, Format};
+use crate::record::Output;
+
+pub static DIALECT: Dialect = Dialect {
+    names: &["openai-audio-speech"],
+    endpoint: "/v1/audio/speech",
+    path_suffix: "audio/speech",
+    input: Input::Text,
+    output: Output::Audio,
+    key_header: None,
+    headers: &[],
+    names_model: true,
+    siblings: &[],
+    vocabulary: Vocabulary::NO_SETTINGS,
+    format: Format::Pcm,
+    write_fields,
+    decode: openai::decode,
+};
+
+fn write_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
+    fields.value("model", &ask.model);
+    fields.prompt("input", ask.prompt);
+    if fields.options.strict {
+        // OpenAI requires one. Other servers have voices of their own, and a default.
+        fields.value("voice", &"alloy");
+    } else {
+        fields.stream();
+    }
+    if !fields.options.whole_replies {
+        fields.value("stream_format", &"audio");
+    }
+    fields.value("response_format", &"pcm");
+}

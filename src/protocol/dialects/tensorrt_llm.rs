@@ -1,0 +1,164 @@
+//! TensorRT-LLM behind Triton: `generate_stream`, and `generate` for whole replies.
+
+use serde::Deserialize;
+
+use super::vocabulary::{Feature, Vocabulary};
+use crate::protocol::body::Fields;
+use crate::protocol::delta::{Channel, Delta, Few};
+use crate::protocol::errors::error_in;
+use crate::protocol::json::{self, Raw};
+use crate::protocol::prompt::{Ask, Input};
+use crate::protocol::{Dialect, Format};
+use crate::record::Output;
+
+pub static DIALECT: Dialect = Dialect {
+    names: &["tensorrt-llm"],
+    endpoint: "/v2/models/ensemble/generate_stream",
+    path_suffix: "generate_stream",
+    input: Input::Text,
+    output: Output::Text,
+    key_header: None,
+    headers: &[],
+    names_model: false,
+    siblings: &[&WHOLE, &LLM_API, &LLM_API_WHOLE],
+    vocabulary: Vocabulary {
+        same: &[
+            "temperature",
+            "top_p",
+            "top_k",
+            "frequency_penalty",
+            "presence_penalty",
+            "repetition_penalty",
+        ],
+        renamed: &[("stop", "stop_words")],
+        limit: Some("max_tokens"),
+        features: &[Feature::IgnoreEos],
+        ..Vocabulary::NO_SETTINGS
+    },
+    format: Format::EventsUntilBodyEnds,
+    write_fields,
+    decode,
+};
+
+static WHOLE: Dialect = Dialect {
+    endpoint: "/v2/models/ensemble/generate",
+    path_suffix: "generate",
+    siblings: &[],
+    vocabulary: Vocabulary {
+        features: &[Feature::IgnoreEos, Feature::WholeReplies],
+        ..DIALECT.vocabulary
+    },
+    write_fields: write_question,
+    ..DIALECT
+};
+
+/// The model that serves TensorRT-LLM's LLM API has names of its own, and none for the end token.
+pub static LLM_API: Dialect = Dialect {
+    endpoint: "/v2/models/tensorrt_llm/generate_stream",
+    path_suffix: "tensorrt_llm/generate_stream",
+    siblings: &[],
+    vocabulary: Vocabulary {
+        renamed: &[
+            ("temperature", "sampling_param_temperature"),
+            ("top_p", "sampling_param_top_p"),
+            ("top_k", "sampling_param_top_k"),
+            ("frequency_penalty", "sampling_param_frequency_penalty"),
+            ("presence_penalty", "sampling_param_presence_penalty"),
+            ("seed", "sampling_param_seed"),
+            ("stop", "sampling_param_stop"),
+        ],
+        limit: Some("sampling_param_max_tokens"),
+        features: &[],
+        ..Vocabulary::NO_SETTINGS
+    },
+    write_fields: |fields, ask| write_llm_api_fields(fields, ask, true),
+    decode: decode_llm_api,
+    ..DIALECT
+};
+
+static LLM_API_WHOLE: Dialect = Dialect {
+    endpoint: "/v2/models/tensorrt_llm/generate",
+    path_suffix: "tensorrt_llm/generate",
+    vocabulary: Vocabulary { features: &[Feature::WholeReplies], ..LLM_API.vocabulary },
+    write_fields: |fields, ask| write_llm_api_fields(fields, ask, false),
+    ..LLM_API
+};
+
+fn write_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
+    write_question(fields, ask);
+    fields.stream();
+    fields.raw("streaming", "true");
+}
+
+/// Triton lets a scalar pass that the model does not know. So each goes under all its names, which
+/// also serves an LLM API model that was renamed.
+fn write_question(fields: &mut Fields<'_>, ask: &Ask<'_>) {
+    fields.raw("accumulate_tokens", "true");
+    fields.prompt("text_input", ask.prompt);
+    fields.raw("temperature", "0.0");
+    fields.raw("top_p", "1.0");
+    fields.value("max_tokens", &ask.required_limit());
+    fields.raw("exclude_input_in_output", "true");
+    write_llm_api_settings(fields, ask);
+    if fields.ignores_eos {
+        fields.value("min_length", &ask.limit);
+        fields.value("min_tokens", &ask.limit);
+        fields.raw("end_id", "-1");
+    }
+}
+
+fn write_llm_api_fields(fields: &mut Fields<'_>, ask: &Ask<'_>, streams: bool) {
+    fields.prompt("text_input", ask.prompt);
+    fields.raw("sampling_param_temperature", "0.0");
+    write_llm_api_settings(fields, ask);
+    fields.value("streaming", &streams);
+}
+
+fn write_llm_api_settings(fields: &mut Fields<'_>, ask: &Ask<'_>) {
+    fields.value("sampling_param_max_tokens", &ask.required_limit());
+    fields.raw("sampling_param_exclude_input_from_output", "true");
+    fields.raw("return_finish_reason", "true");
+}
+
+#[derive(Deserialize)]
+struct Event<'a> {
+    #[serde(borrow)]
+    text_output: Raw<'a>,
+    finish_reason: Raw<'a>,
+    error: Raw<'a>,
+}
+
+fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
+    let event: Event<'_> = json::object(data)?;
+    let mut delta = Delta { error: error_in(event.error), ..Delta::default() };
+    let (texts, reasons) = (beams(event.text_output)?, beams(event.finish_reason)?);
+    let (mut texts, mut reasons) = (texts.iter().copied(), reasons.iter().copied());
+    for nth in 0.. {
+        let (text, reason) = (texts.next(), reasons.next());
+        if text.is_none() && reason.is_none() {
+            break;
+        }
+        let beam = delta.for_choice(nth, None);
+        beam.add_text(Channel::Answer, json::text(text.flatten())?);
+        // Python's word for none, as text.
+        beam.finish(Some(json::word(reason.flatten())).filter(|it| *it != "None").unwrap_or(""));
+    }
+    Ok(delta)
+}
+
+/// An output has a value for each beam, or a bare one.
+fn beams(output: Raw<'_>) -> Result<Few<Raw<'_>>, serde_json::Error> {
+    let mut beams = Few::default();
+    match output {
+        Some(list) if list.get().starts_with('[') => return serde_json::from_str(list.get()),
+        bare => beams.push(bare),
+    }
+    Ok(beams)
+}
+
+fn decode_llm_api(data: &str) -> Result<Delta<'_>, serde_json::Error> {
+    let mut delta = decode(data)?;
+    delta.is_restating = true;
+    delta.others.iter_mut().for_each(|beam| beam.is_restating = true);
+    Ok(delta)
+}

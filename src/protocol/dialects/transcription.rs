@@ -1,0 +1,89 @@
+//! `/v1/audio/transcriptions` and `/v1/audio/translations`.
+
+use serde::Deserialize;
+
+use super::openai;
+use super::vocabulary::{ALL_SAMPLING, Feature, Vocabulary};
+use crate::protocol::body::{Fields, LimitField};
+use crate::protocol::delta::{Channel, Delta};
+use crate::protocol::json::{self, Raw};
+use crate::protocol::prompt::{Ask, Input};
+use crate::protocol::{Dialect, Format, form};
+use crate::record::Output;
+
+pub static DIALECT: Dialect = Dialect {
+    names: &["openai-audio"],
+    endpoint: "/v1/audio/transcriptions",
+    path_suffix: "audio/transcriptions",
+    input: Input::Audio,
+    output: Output::Text,
+    key_header: None,
+    headers: &[("content-type", form::CONTENT_TYPE)],
+    names_model: true,
+    siblings: &[&TRANSLATIONS],
+    vocabulary: Vocabulary {
+        same: ALL_SAMPLING,
+        features: &[Feature::LimitField, Feature::WholeReplies],
+        ..Vocabulary::NO_SETTINGS
+    },
+    // Long audio is cut into pieces, each with a finish reason of its own.
+    format: Format::EventsUntilMarker,
+    write_fields,
+    decode,
+};
+
+static TRANSLATIONS: Dialect = Dialect {
+    endpoint: "/v1/audio/translations",
+    path_suffix: "audio/translations",
+    siblings: &[],
+    ..DIALECT
+};
+
+fn write_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
+    let options = fields.options;
+    fields.value("model", &ask.model);
+    fields.stream();
+    // The rest is vLLM's own, or its benchmark's custom.
+    if options.strict {
+        return;
+    }
+    openai::write_limit(fields, LimitField::MaxCompletionTokens, ask);
+    if options.keeps_customs() {
+        fields.value("language", &"en");
+    }
+    if !options.whole_replies {
+        fields.value("stream_include_usage", &true);
+        fields.value("stream_continuous_usage_stats", &true);
+    }
+}
+
+/// A whole reply, or one of OpenAI's own events.
+#[derive(Deserialize)]
+struct Transcript<'a> {
+    #[serde(borrow)]
+    r#type: Raw<'a>,
+    delta: Raw<'a>,
+    text: Raw<'a>,
+}
+
+/// vLLM streams chat's events.
+fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
+    let mut delta = openai::decode(data)?;
+    if delta.has_choice || delta.is_end || delta.error.is_some() {
+        return Ok(delta);
+    }
+    let event: Transcript<'_> = json::object(data)?;
+    match json::word(event.r#type) {
+        "transcript.text.delta" => delta.add_text(Channel::Answer, json::text(event.delta)?),
+        "transcript.text.segment" => {
+            delta.add_text(Channel::Answer, json::text(event.text)?);
+            (delta.is_recap, delta.is_segment, delta.has_empty_text) = (true, true, false);
+        }
+        "transcript.text.done" | "" if event.text.is_some() => {
+            delta.add_text(Channel::Answer, json::text(event.text)?);
+            (delta.is_recap, delta.is_end, delta.has_empty_text) = (true, true, false);
+        }
+        _ => {}
+    }
+    Ok(delta)
+}

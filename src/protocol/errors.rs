@@ -1,0 +1,175 @@
+//! Finds the server's own words in an error.
+
+use serde_json::Value;
+
+use super::json::Raw;
+use super::refusal::with_objections_first;
+use crate::record::{Failure, FailureKind};
+
+/// No more of an error is read.
+pub const MAX_ERROR_BYTES: usize = 64 << 10;
+/// No more of a list of errors is kept.
+const MAX_LISTED: usize = 32;
+
+/// The failure for a status other than 200.
+pub fn status_failure(status: u16, body: &[u8]) -> Failure {
+    let mut message = message_in(&String::from_utf8_lossy(body));
+    if message.is_empty() {
+        let known = http::StatusCode::from_u16(status).ok().and_then(|s| s.canonical_reason());
+        message = known.unwrap_or("no reason given").to_owned();
+    }
+    if matches!(status, 400 | 422) {
+        message = with_objections_first(message);
+    }
+    Failure::status(status, message)
+}
+
+/// The message in a JSON error of any usual shape, or else the text itself.
+pub fn message_in(text: &str) -> String {
+    let text = &text[..text.floor_char_boundary(MAX_ERROR_BYTES)];
+    let value = serde_json::from_str::<Value>(text).ok();
+    let message = value.as_ref().and_then(find_message);
+    let message = message.as_deref().unwrap_or(text);
+    validation_errors(message)
+        .or_else(|| validation_errors(text))
+        .unwrap_or_else(|| message.trim().to_owned())
+}
+
+/// The message in an `error` field, unless it is a placeholder.
+pub fn error_in(field: Raw<'_>) -> Option<String> {
+    let json = field?.get();
+    (!matches!(json, "\"\"" | "{}" | "false")).then(|| message_in(json))
+}
+
+/// The error in an event that cannot be decoded for some other field's sake.
+pub fn stated_in(json: &str) -> Option<Failure> {
+    let json = Some(json).filter(|json| json.len() <= MAX_ERROR_BYTES)?;
+    let event: Value = serde_json::from_str(json).ok()?;
+    let places = ["/error", "/x_groq/error", "/response/error", "/choices/0/error"];
+    let message = places.iter().find_map(|place| find_message(event.pointer(place)?))?;
+    Some(Failure::new(FailureKind::ServerError, message))
+}
+
+fn find_message(value: &Value) -> Option<String> {
+    let message = match value {
+        Value::String(text) => text.clone(),
+        Value::Array(items) => {
+            let mut messages: Vec<_> =
+                items.iter().take(MAX_LISTED).filter_map(find_message).collect();
+            messages.dedup();
+            messages.join("; ")
+        }
+        _ => {
+            // A `detail` is the message itself, unless it is a list.
+            let detail = value.get("detail");
+            let words = ["message", "error", "msg", "description"].map(|key| value.get(key));
+            let own = words
+                .into_iter()
+                .chain([detail.filter(|it| !it.is_array())])
+                .flatten()
+                .find_map(find_message);
+            let own = own.map(|own| match field_in(value) {
+                // A sentence may have "stream" as a plain word.
+                Some(field)
+                    if !own.contains(&field)
+                        || (field == "stream" && !own.contains("'stream'")) =>
+                {
+                    format!("{field}: {own}")
+                }
+                _ => own,
+            });
+            let lists = ["details", "errors", "issues", "violations", "fieldViolations"]
+                .map(|key| value.get(key));
+            let listed = lists
+                .into_iter()
+                .chain([detail.filter(|it| it.is_array())])
+                .flatten()
+                .filter_map(find_message);
+            let mut messages: Vec<_> = own.into_iter().chain(listed).collect();
+            messages.dedup();
+            messages.join("; ")
+        }
+    };
+    Some(message).filter(|message| !message.is_empty())
+}
+
+/// The field that an error is about, given as a name or as a path.
+fn field_in(error: &Value) -> Option<String> {
+    ["param", "field", "path"].iter().find_map(|key| match error.get(key)? {
+        // Some frameworks give the URL's path under that name.
+        Value::String(name) => Some(name.clone()).filter(|name| !name.starts_with('/')),
+        Value::Array(path) => path.first()?.as_str().map(str::to_owned),
+        _ => None,
+    })
+}
+
+/// Pydantic's errors, in JSON or as Python prints them, as `field, field: complaint`. They repeat
+/// their input, which would push later fields out of a message of readable length.
+fn validation_errors(text: &str) -> Option<String> {
+    let split = |text, [json, python]: [&'static str; 2]| {
+        str::split(text, json).flat_map(move |part| part.split(python))
+    };
+    let parts: Vec<_> = split(text, [r#""loc":"#, "'loc':"]).collect();
+    let messages = |part| split(part, [r#""msg":"#, "'msg':"]).skip(1);
+    // All entries have their keys in one order.
+    let is_msg_first = parts.last().is_some_and(|last| messages(last).next().is_none());
+    let entries = parts.array_windows().filter_map(|[before, entry]| {
+        let quoted = if is_msg_first { messages(before).last() } else { messages(entry).next() };
+        validation_error(entry, quoted?.trim_start())
+    });
+    let mut complaints = Vec::<(String, Vec<String>)>::new();
+    for (path, complaint) in entries.take(MAX_LISTED) {
+        match complaints.iter_mut().find(|(known, _)| *known == complaint) {
+            Some((_, paths)) if paths.contains(&path) => {}
+            Some((_, paths)) => paths.push(path),
+            None => complaints.push((complaint, vec![path])),
+        }
+    }
+    let lines =
+        complaints.iter().map(|(complaint, paths)| format!("{}: {complaint}", paths.join(", ")));
+    Some(lines.collect::<Vec<_>>().join("; ")).filter(|message| !message.is_empty())
+}
+
+/// `entry` begins with the value of `loc`, and `quoted` with that of `msg`.
+fn validation_error(entry: &str, quoted: &str) -> Option<(String, String)> {
+    let (place, _) = entry.trim_start().strip_prefix(['[', '('])?.split_once([']', ')'])?;
+    let segments = place.split(',').map(|segment| segment.trim().trim_matches(['"', '\'']));
+    let path = segments.filter(|segment| !segment.is_empty()).collect::<Vec<_>>().join(".");
+    let complaint = match quoted.strip_prefix('\'') {
+        Some(rest) => rest.split_once('\'')?.0.to_owned(),
+        None => serde_json::Deserializer::from_str(quoted).into_iter().next()?.ok()?,
+    };
+    Some((path.strip_prefix("body.").unwrap_or(&path).to_owned(), complaint))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_field_that_an_error_names_is_in_its_message() {
+        for (body, message) in [
+            (
+                r#"{"detail":[{"loc":["body","a"],"msg":"No \"x\"","input":1},{"loc":["body","b",0],"msg":"No \"x\""},{"loc":["body"],"msg":"Bad"}]}"#,
+                r#"a, b.0: No "x"; body: Bad"#,
+            ),
+            (r#"{"message":"Invalid","detail":[{"loc": ["body","a"], "msg": "No"}]}"#, "a: No"),
+            (
+                r#"{"message":"[{'loc': ('body', 'a'), 'msg': 'No'}, {'loc': ('b',), 'msg': \"It's\"}]"}"#,
+                "a: No; b: It's",
+            ),
+            (r#"{"error":{"message":"Unknown","param":"a"}}"#, "a: Unknown"),
+            (r#"{"errors":[{"message":"No a","param":"a"},"No b"]}"#, "No a; No b"),
+            (r#"{"message":"Verify to stream","param":"stream"}"#, "stream: Verify to stream"),
+            (r#"{"detail":[{"msg":"No","loc":["a"]},{"msg":"Bad","loc":["b"]}]}"#, "a: No; b: Bad"),
+            (
+                r#"{"error":{"message":"Invalid","details":[{"field":"top_k","message":"No"}]}}"#,
+                "Invalid; top_k: No",
+            ),
+            (r#"{"error":{"issues":[{"path":["a",0],"message":"No"}]},"path":"/v1"}"#, "a: No"),
+            (r#"{"error":"'loc': (cut"}"#, "'loc': (cut"),
+        ] {
+            assert_eq!(message_in(body), message);
+        }
+    }
+}

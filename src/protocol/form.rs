@@ -1,0 +1,56 @@
+//! Bodies of the type `multipart/form-data`.
+
+use serde_json::Value;
+
+use super::prompt::Clip;
+use crate::wire::request::Body;
+
+/// One for all requests, so that their heads can be made once.
+macro_rules! boundary {
+    () => {
+        "tokenwire-7f3a9c1e5b8d4f6092e1c7a3d5b9f048"
+    };
+}
+
+pub const CONTENT_TYPE: &str = concat!("multipart/form-data; boundary=", boundary!());
+const DELIMITER: &str = concat!("--", boundary!());
+
+impl Clip {
+    /// Whether a form can hold it: its bytes must not look like the end of a part.
+    pub fn fits_in_form(&self) -> bool {
+        memchr::memmem::find(&self.wav, DELIMITER.as_bytes()).is_none()
+    }
+}
+
+/// A list is one part for each item, as OpenAI's libraries send it. A null is no part.
+pub fn write_field(body: &mut Body, name: &str, value: &Value) {
+    let text = match value {
+        Value::Null => return,
+        Value::Array(items) => {
+            let name = format!("{}[]", name.trim_end_matches("[]"));
+            return items.iter().for_each(|item| write_field(body, &name, item));
+        }
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    };
+    open_part(body, name, "");
+    body.push(text.as_bytes());
+    body.push(b"\r\n");
+}
+
+pub fn write_file(body: &mut Body, name: &str, clip: &Clip) {
+    open_part(body, name, "; filename=\"audio.wav\"\r\nContent-Type: audio/wav");
+    body.push_shared(&clip.wav);
+    body.push(b"\r\n");
+}
+
+pub fn close(body: &mut Body) {
+    body.push(format!("{DELIMITER}--\r\n").as_bytes());
+}
+
+fn open_part(body: &mut Body, name: &str, more: &str) {
+    let name = name.replace('"', "%22").replace('\r', "%0D").replace('\n', "%0A");
+    let head =
+        format!("{DELIMITER}\r\nContent-Disposition: form-data; name=\"{name}\"{more}\r\n\r\n");
+    body.push(head.as_bytes());
+}

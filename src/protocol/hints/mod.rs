@@ -1,0 +1,29 @@
+//! What to try against a failure.
+
+mod fields;
+
+use std::borrow::Cow;
+
+use crate::record::{FailureClass, FailureKind};
+
+/// What to try against a failure, where its own message does not say.
+pub fn hint_for(class: FailureClass, message: &str) -> Option<Cow<'static, str>> {
+    if let Some(cure) = fields::cure(message).filter(|_| matches!(class.status, Some(400 | 422))) {
+        return Some(cure.into());
+    }
+    Some(Cow::Borrowed(match (class.kind, class.status) {
+        _ if class.is_overflow(message) => "Lower --input-len or --output-len",
+        (FailureKind::Status, Some(300..=399)) => {
+            "Redirects are not followed: give --base-url the final address"
+        }
+        (FailureKind::Status, Some(401 | 403)) => {
+            "Check --api-key or OPENAI_API_KEY, or ANTHROPIC_API_KEY for Anthropic's API"
+        }
+        (FailureKind::Status, Some(404 | 405)) => "Check --model, --backend and --endpoint",
+        (FailureKind::Status, Some(429 | 503)) => {
+            "Lower --request-rate or --max-concurrency, or allow --retries"
+        }
+        (FailureKind::Connect, _) => "Check that the server is running",
+        _ => return None,
+    }))
+}

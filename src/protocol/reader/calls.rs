@@ -1,0 +1,221 @@
+//! The tool calls of one sequence: which of them a fragment belongs to, and whether it is new.
+//!
+//! Numbers and ids do not settle that alone. Some servers give every call the number 0 or no id,
+//! some repeat the name with each piece, and some send a call whole again when it is complete.
+
+use crate::protocol::delta::{CallPart, Channel, Few, Fragment};
+use crate::record::{EscapedText, FirstCall, Instant, ToolCall};
+
+/// Further calls are not told apart, which bounds the search among them.
+const MOST_CALLS: usize = 128;
+
+/// What one event has of one call.
+#[derive(Clone, Copy, Debug, Default)]
+struct Piece<'a> {
+    slot: Option<u32>,
+    id: &'a str,
+    name: &'a str,
+    arguments: Option<Fragment<'a>>,
+}
+
+#[derive(Debug, Default)]
+struct Call {
+    slot: Option<u32>,
+    id: String,
+    name: String,
+    arguments: Vec<u8>,
+    is_object: bool,
+    /// How many events held them.
+    pieces: u64,
+}
+
+#[derive(Debug, Default)]
+pub struct Calls {
+    all: Vec<Call>,
+    pub first: Option<FirstCall>,
+}
+
+impl Calls {
+    /// Takes the calls' fragments of an event, and adds those to `new` that have not come before.
+    pub fn add<'a>(
+        &mut self,
+        fragments: &Few<Fragment<'a>>,
+        form: Form,
+        at: Instant,
+        new: &mut Few<Fragment<'a>>,
+    ) {
+        for (nth, mut piece) in pieces(fragments).enumerate() {
+            let known = match form {
+                Form::Pieces if self.all.iter().any(|call| call.is_repeated_by(&piece)) => continue,
+                Form::Pieces => {
+                    self.latest_in(piece.slot).filter(|at| self.all[*at].goes_on(&piece))
+                }
+                Form::WholeCalls => self.recapped_by(&piece),
+                Form::AllCalls => Some(nth).filter(|nth| *nth < self.all.len()),
+            };
+            if let Some(call) = known.map(|at| &mut self.all[at]).filter(|_| form != Form::Pieces) {
+                if piece.text().strip_prefix(&call.arguments[..]).is_none_or(<[u8]>::is_empty) {
+                    continue;
+                }
+                if call.pieces == 0 {
+                    (piece.id, piece.name) = ("", "");
+                }
+                call.arguments.clear();
+            }
+            self.add_piece(known, &piece, at);
+            let named =
+                [(CallPart::Id, piece.id), (CallPart::Name, piece.name)].map(|(part, escaped)| {
+                    Fragment { channel: Channel::Call(part, piece.slot), escaped }
+                });
+            let parts = named.into_iter().filter(|fragment| !fragment.escaped.is_empty());
+            parts.chain(piece.arguments).for_each(|fragment| new.push(fragment));
+        }
+    }
+
+    /// The same for an event that is only more arguments.
+    #[inline]
+    pub fn add_arguments(
+        &mut self,
+        part: CallPart,
+        slot: Option<u32>,
+        arguments: &[u8],
+        at: Instant,
+    ) {
+        if let Some(known) = self.latest_in(slot) {
+            self.all[known].is_object = part == CallPart::Object;
+            self.extend(known, arguments, at);
+        }
+    }
+
+    pub fn into_list(self) -> Vec<ToolCall> {
+        let whole = |call: Call| {
+            let [id, name, arguments] =
+                [call.id.into_bytes(), call.name.into_bytes(), call.arguments]
+                    .map(EscapedText::from);
+            ToolCall { id, name, arguments, is_object: call.is_object }
+        };
+        self.all.into_iter().map(whole).collect()
+    }
+
+    fn add_piece(&mut self, known: Option<usize>, piece: &Piece<'_>, at: Instant) {
+        self.first.get_or_insert(FirstCall { begun: at, last_argument: at });
+        if known.is_none() && self.all.len() < MOST_CALLS {
+            self.all.push(Call { slot: piece.slot, ..Call::default() });
+        }
+        let place = known.unwrap_or(self.all.len() - 1);
+        let call = &mut self.all[place];
+        if call.id.is_empty() {
+            call.id += piece.id;
+        }
+        if call.name != piece.name {
+            call.name += piece.name;
+        }
+        if let Some(arguments) = piece.arguments {
+            call.is_object = matches!(arguments.channel, Channel::Call(CallPart::Object, _));
+            self.extend(place, arguments.escaped.as_bytes(), at);
+        }
+    }
+
+    #[inline]
+    fn extend(&mut self, place: usize, arguments: &[u8], at: Instant) {
+        let call = &mut self.all[place];
+        call.arguments.extend_from_slice(arguments);
+        call.pieces += 1;
+        if let Some(first) = self.first.as_mut().filter(|_| place == 0) {
+            first.last_argument = at;
+        }
+    }
+
+    #[inline]
+    fn latest_in(&self, slot: Option<u32>) -> Option<usize> {
+        self.all.iter().rposition(|call| slot.is_none() || call.slot == slot)
+    }
+
+    /// Servers are careless with the numbers and ids of what they send again.
+    fn recapped_by(&self, piece: &Piece<'_>) -> Option<usize> {
+        let is_alike = |call: &Call| {
+            piece.name.is_empty()
+                || (call.name == piece.name && (call.pieces == 0 || call.arguments == piece.text()))
+        };
+        let by_slot =
+            self.all.iter().rposition(|call| call.slot.is_some() && call.slot == piece.slot);
+        let by_id = || self.all.iter().position(|call| !call.id.is_empty() && call.id == piece.id);
+        by_slot.or_else(by_id).or_else(|| {
+            let is_further = |call: &Call| call.pieces == 1 && call.has_other_id(piece);
+            self.all.iter().rposition(|call| is_alike(call) && !is_further(call))
+        })
+    }
+}
+
+/// What an event's calls are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    Pieces,
+    /// Each is all that there is of it so far.
+    WholeCalls,
+    /// So are they together, in their order.
+    AllCalls,
+}
+
+impl Call {
+    fn has_other_id(&self, piece: &Piece<'_>) -> bool {
+        !self.id.is_empty() && !piece.id.is_empty() && self.id != piece.id
+    }
+
+    /// A model may make the same call twice, so one that came whole is a repeat only by its id.
+    fn is_repeated_by(&self, piece: &Piece<'_>) -> bool {
+        let has_its_id = !self.id.is_empty() && self.id == piece.id;
+        self.name == piece.name
+            && !piece.name.is_empty()
+            && self.is_closed()
+            && self.arguments == piece.text()
+            && (has_its_id
+                || (self.pieces > 1 && self.slot == piece.slot && !self.has_other_id(piece)))
+    }
+
+    /// Whether `piece`, which has this call's number or none, is more of it.
+    fn goes_on(&self, piece: &Piece<'_>) -> bool {
+        let opens = piece.text().first().is_none_or(|first| *first == b'{');
+        match (piece.id, piece.name) {
+            ("", "") => true,
+            (id, _) if !id.is_empty() && id == self.id => true,
+            _ if self.pieces > 0 => !(opens && (self.is_closed() || self.has_other_id(piece))),
+            (_, "") => !self.has_other_id(piece),
+            // Under a number, a name may come in pieces.
+            _ => self.name.is_empty() || (piece.slot.is_some() && !self.has_other_id(piece)),
+        }
+    }
+
+    fn is_closed(&self) -> bool {
+        self.arguments.trim_ascii_end().ends_with(b"}")
+    }
+}
+
+impl Piece<'_> {
+    fn text(&self) -> &[u8] {
+        self.arguments.map_or(b"", |arguments| arguments.escaped.as_bytes())
+    }
+}
+
+fn pieces<'a>(fragments: &Few<Fragment<'a>>) -> impl Iterator<Item = Piece<'a>> {
+    let parts = fragments.iter().filter_map(|fragment| match fragment.channel {
+        Channel::Call(part, slot) => Some((part, slot, *fragment)),
+        _ => None,
+    });
+    let mut parts = parts.peekable();
+    std::iter::from_fn(move || {
+        let mut piece = Piece { slot: parts.peek()?.1, ..Piece::default() };
+        let mut latest = None;
+        while let Some((part, _, fragment)) =
+            parts.next_if(|(part, slot, _)| Some(*part) > latest && *slot == piece.slot)
+        {
+            latest = Some(part);
+            match part {
+                CallPart::Id => piece.id = fragment.escaped,
+                CallPart::Name => piece.name = fragment.escaped,
+                CallPart::Arguments | CallPart::Object => piece.arguments = Some(fragment),
+            }
+        }
+        Some(piece)
+    })
+}

@@ -1,0 +1,470 @@
+//! Sorts a stream's events into their sequences, and builds the [`Reply`] from them.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use super::limits::Limits;
+use super::repeat::Pattern;
+use super::sequence::{Kind, Sequence, Streamed};
+use crate::protocol::delta::{Channel, Decode, Delta};
+use crate::protocol::usage::InputParts;
+use crate::protocol::{Choices, dialects, errors};
+use crate::record::{
+    AudioData, AudioPacket, Failure, FailureKind, Instant, Reply, Stamp, Tokens, Usage,
+};
+use crate::wire::sse::Item;
+
+/// Enough of a bad event to recognise it, and to hold the whole of any key that it repeats.
+const QUOTED_BYTES: usize = 8 * 1024;
+/// Choices with a higher index share one sequence, which bounds the memory.
+const LAST_CHOICE: u32 = 4095;
+/// A reply may end on any of its last few events, since the end of a sequence is not always one.
+const LAST_EVENTS: u64 = 2;
+/// Reasoning with fewer bytes than this for each token, and too few events, was only summarised.
+const BYTES_PER_STREAMED_TOKEN: u64 = 3;
+
+/// What the latest output count is known to be of.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Counting {
+    Unknown,
+    /// It came without a choice.
+    Trailer,
+    /// The dialect says so, or a count has fallen from one sequence to the next.
+    OneChoice,
+}
+
+pub struct Events {
+    /// Without what the sequences hold, until [`Events::into_reply`].
+    pub reply: Reply,
+    /// The dialect's end marker has come.
+    pub ended: bool,
+    /// The latest item was a token event or a blank.
+    pub last_was_token: bool,
+    /// The first lines that were no part of an event stream.
+    pub stray: Option<String>,
+    first: Sequence,
+    others: BTreeMap<u32, Sequence>,
+    /// The choice of the latest token event or blank.
+    latest: u32,
+    pub asked: Choices,
+    /// How many output counts came without a choice, and their sum.
+    trailers: (u64, Tokens),
+    /// How many of `others` are yet to finish.
+    unfinished_others: usize,
+    pub has_tokens: bool,
+    /// How many embeddings or scores came.
+    results: u32,
+    counting: Counting,
+    input_parts: InputParts,
+    pattern: Pattern,
+    pub decode: Decode,
+    pub limits: Limits,
+    /// Off only to check the fast path against the general one.
+    pub learns_patterns: bool,
+    token_events: u64,
+    expected: Tokens,
+}
+
+impl Events {
+    pub fn new(decode: Decode, expected: Tokens, limits: Limits) -> Self {
+        Self {
+            reply: Reply::default(),
+            ended: false,
+            last_was_token: false,
+            stray: None,
+            first: Sequence::default(),
+            others: BTreeMap::new(),
+            latest: 0,
+            asked: Choices::default(),
+            trailers: (0, Tokens::ZERO),
+            unfinished_others: 0,
+            has_tokens: false,
+            results: 0,
+            counting: Counting::Unknown,
+            input_parts: InputParts::default(),
+            pattern: Pattern::default(),
+            decode,
+            limits,
+            learns_patterns: true,
+            token_events: 0,
+            expected,
+        }
+    }
+
+    pub fn has_output(&self) -> bool {
+        let reply = &self.reply;
+        self.has_tokens
+            || reply.usage.output.is_some()
+            || (self.token_events > 0 && reply.met_its_limit())
+            || self.results > 0
+            || reply.audio.iter().any(|packet| packet.data != AudioData::Base64(Vec::new()))
+    }
+
+    /// When the last sequence finished, once all have.
+    #[inline]
+    pub fn finish(&self) -> Option<Stamp> {
+        let first_is_open = !self.first.is_finished && self.first.span().is_some();
+        let is_open = first_is_open || self.unfinished_others > 0 || self.lacks_choices();
+        self.reply.finish.filter(|_| !is_open || self.numbers_its_events())
+    }
+
+    #[inline]
+    fn lacks_choices(&self) -> bool {
+        self.asked.0 > 1 && self.begun() < self.asked.0.min(LAST_CHOICE + 1) as usize
+    }
+
+    #[inline]
+    fn begun(&self) -> usize {
+        usize::from(self.first.has_begun()) + self.others.len()
+    }
+
+    /// Fails a reply that has fewer whole choices than were asked for. Some servers give no finish
+    /// reasons at all, but none gives them to only some choices.
+    pub fn check_choices(&self) -> Result<(), Failure> {
+        let (asked, begun) = (self.asked.0, self.begun());
+        let finished = self.sequences().filter(|it| it.finish.is_some()).count();
+        let message = if self.results >= asked.max(1) {
+            return Ok(());
+        } else if self.results > 0 {
+            format!(
+                "only {} of the {asked} embeddings or scores that were asked for came; send smaller batches if the server has a limit",
+                self.results
+            )
+        } else if self.lacks_choices() {
+            format!(
+                "only {begun} of the {asked} choices that were asked for came; ask for one if the server ignores `n`"
+            )
+        } else if asked > 1 && (1..begun).contains(&finished) {
+            format!("only {finished} of the reply's {begun} choices finished")
+        } else {
+            return Ok(());
+        };
+        Err(Failure::new(FailureKind::Truncated, message))
+    }
+
+    /// Some servers put a count of events or blocks where the choice's index belongs. Their choices
+    /// then follow one another, and only the last finishes.
+    fn numbers_its_events(&self) -> bool {
+        let Some((_, last)) = self.others.last_key_value() else { return false };
+        let spans = self.sequences().filter_map(Sequence::span).flat_map(<[_; 2]>::from);
+        self.asked.0 <= 1
+            && last.is_finished
+            && self.first.finish.is_none()
+            && self.unfinished_others == self.others.len() - 1
+            && spans.is_sorted()
+    }
+
+    fn sequences(&self) -> impl Iterator<Item = &Sequence> {
+        [&self.first].into_iter().chain(self.others.values())
+    }
+
+    #[inline]
+    fn sequence(&mut self, choice: u32) -> &mut Sequence {
+        if choice == 0 {
+            return &mut self.first;
+        }
+        self.others.entry(choice).or_insert_with(|| {
+            self.unfinished_others += 1;
+            Sequence::default()
+        })
+    }
+
+    /// Says whether the latest event, if it came `at` this instant, has the stamp to itself.
+    #[inline]
+    pub fn mark_exact(&mut self, at: Instant, is_exact: impl FnOnce() -> bool) {
+        self.sequence(self.latest).mark_exact(at, is_exact);
+    }
+
+    #[inline]
+    pub fn is_near_its_limit(&self) -> bool {
+        let limit = self.expected.0.saturating_mul(self.asked.0.max(1).into());
+        self.token_events.abs_diff(limit) <= LAST_EVENTS
+    }
+
+    /// Whether the latest token event has a stamp of its own. Audio never has.
+    #[inline]
+    pub fn latest_came_alone(&self) -> bool {
+        let sequence = self.others.get(&self.latest).unwrap_or(&self.first);
+        self.reply.audio.is_empty() && sequence.latest_came_alone()
+    }
+
+    /// The output of `count` sequences, whose `last` count may be the total or one sequence's.
+    fn total_output(&self, last: Tokens, count: u64) -> Tokens {
+        let sum = match (self.counting, self.trailers) {
+            // llama.cpp ends each choice with a trailer of its own.
+            (Counting::Trailer, (trailers, sum)) if trailers == count => sum,
+            (Counting::Trailer, _) => return last,
+            _ => self.sequences().filter_map(|it| it.counted).sum(),
+        };
+        // Hidden tokens fall on every sequence, and keep-alives on one.
+        let blanks = || self.sequences().map(Sequence::blanks);
+        let events =
+            self.token_events - blanks().sum::<u64>() + count * blanks().min().unwrap_or(0);
+        let is_one_limit = self.reply.met_its_limit() && last == self.expected;
+        let is_sum = self.counting == Counting::OneChoice
+            || (is_one_limit && events != last.0)
+            || Tokens(events).is_nearer(sum, last);
+        if is_sum { sum.max(last) } else { last }
+    }
+
+    pub fn into_reply(mut self) -> Reply {
+        let continues = self.numbers_its_events();
+        let begun = self.sequences().filter(|it| it.has_begun()).count();
+        let count = if continues { 1 } else { begun.max(1) as u64 };
+        if let Some(last) = self.reply.usage.output.filter(|_| count > 1) {
+            self.reply.usage.output = Some(self.total_output(last, count));
+        }
+        let (mut reply, mut streamed) = (self.reply, Streamed::default());
+        let usage = reply.usage;
+        let part = |tokens: Option<Tokens>| tokens.map(|tokens| Tokens(tokens.0 / count));
+        let share = Usage { output: part(usage.output), reasoning: part(usage.reasoning), ..usage };
+        let has_one_token = usage.output == Some(Tokens(count)) || (count > 1 && self.has_tokens);
+        let mut add = |mut sequence: Sequence| {
+            if has_one_token && !(reply.met_its_limit() && sequence.blanks() > 0) {
+                sequence.end_at_once();
+            }
+            let has_events = sequence.span().is_some();
+            let (Streamed { events, bytes }, times) =
+                sequence.conclude(&mut reply, share, continues);
+            if count > 1 && has_events {
+                reply.choice_times.push(times);
+            }
+            (streamed.events, streamed.bytes) = (streamed.events + events, streamed.bytes + bytes);
+        };
+        add(self.first);
+        self.others.into_values().for_each(add);
+        let room =
+            (streamed.events + streamed.events / 2).max(streamed.bytes / BYTES_PER_STREAMED_TOKEN);
+        reply.unstreamed_reasoning =
+            usage.reasoning.filter(|tokens| tokens.0 > room).unwrap_or_default();
+        reply
+    }
+
+    #[inline]
+    pub fn handle_item(&mut self, item: Item<'_>, stamp: Stamp) -> Result<(), Failure> {
+        if let Item::Event { name, data } = item
+            && name != b"error"
+            && !self.ended
+            && let Some((channel, text)) = self.pattern.text_of(data)
+        {
+            self.first.add_plain_text(channel, text, stamp.at);
+            self.count_event()?;
+            self.first.add_token_event(stamp, None, self.expected);
+            return Ok(());
+        }
+        self.handle_any_item(item, stamp)
+    }
+
+    pub fn handle_any_item(&mut self, item: Item<'_>, stamp: Stamp) -> Result<(), Failure> {
+        self.last_was_token = false;
+        match item {
+            _ if self.ended => Ok(()),
+            Item::Stray(line) => self.handle_stray(line, stamp),
+            Item::Event { name: b"error", data } => {
+                Err(Failure::new(FailureKind::ServerError, errors::message_in(&text(data))))
+            }
+            Item::Event { name, data } => {
+                let data = data.trim_ascii();
+                let is_ping =
+                    !matches!(name, b"" | b"message") && !matches!(data.first(), Some(b'{' | b'['));
+                if is_ping || data.is_empty() {
+                    return Ok(());
+                }
+                let json = text(data);
+                let delta = self.decode(&json, stamp)?;
+                if let Cow::Borrowed(json) = json
+                    && self.learns_patterns
+                {
+                    self.pattern.learn(json, &delta);
+                }
+                self.apply(delta, false, stamp)
+            }
+        }
+    }
+
+    /// Servers also send errors and whole replies outside any event: as `error: …`, or as bare JSON of
+    /// one or more lines.
+    fn handle_stray(&mut self, line: &[u8], stamp: Stamp) -> Result<(), Failure> {
+        if let Some(error) = line.strip_prefix(b"error:") {
+            return Err(Failure::new(FailureKind::ServerError, errors::message_in(&quote(error))));
+        }
+        let lines = self.stray.get_or_insert_default();
+        let has_room = lines.len() < QUOTED_BYTES;
+        if has_room {
+            lines.extend([&quote(line), "\n"]);
+        }
+        let json = match line.first() {
+            Some(b'}') if has_room => Cow::Owned(lines.clone()),
+            Some(b'{') => text(line),
+            _ => return Ok(()),
+        };
+        self.limits.check_depth(json.as_bytes())?;
+        let Ok(delta) = (self.decode)(&json) else {
+            return errors::stated_in(&json).map_or(Ok(()), Err);
+        };
+        if delta.has_choice {
+            self.reply.first_event.get_or_insert(stamp.at);
+        }
+        self.apply(delta, false, stamp)
+    }
+
+    /// Reads a whole JSON reply as one token event for each sequence.
+    pub fn handle_whole(&mut self, body: &[u8], stamp: Stamp) -> Result<(), Failure> {
+        let json = text(body.trim_ascii());
+        let mut delta = self.decode(&json, stamp)?;
+        if !delta.has_choice && delta.results == 0 {
+            self.stray = Some(quote(body));
+        }
+        if delta.results > 0 {
+            (self.results, self.reply.finish) = (delta.results, Some(stamp));
+        }
+        // One reading of the server's clock says nothing of its first token.
+        self.reply.server_timings.e2el = delta.elapsed.take();
+        self.ended = true;
+        self.apply(delta, true, stamp)
+    }
+
+    fn decode<'a>(&mut self, json: &'a str, stamp: Stamp) -> Result<Delta<'a>, Failure> {
+        self.reply.first_event.get_or_insert(stamp.at);
+        self.limits.check_depth(json.as_bytes())?;
+        (self.decode)(json).map_err(|error| {
+            let message = format!("cannot decode an event ({error}): {}", quote(json.as_bytes()));
+            errors::stated_in(json).unwrap_or_else(|| Failure::new(FailureKind::Malformed, message))
+        })
+    }
+
+    fn apply(&mut self, mut delta: Delta<'_>, is_whole: bool, stamp: Stamp) -> Result<(), Failure> {
+        self.apply_choice(&mut delta, is_whole, stamp)?;
+        delta.others.iter_mut().try_for_each(|other| self.apply_choice(other, is_whole, stamp))?;
+        // The fast path is for a reply of one sequence, and looks at no text.
+        let hides_answer = self.pattern.is_of(Channel::Answer) && self.first.awaits_answer();
+        if !self.others.is_empty() || hides_answer {
+            self.pattern.forget();
+        }
+        Ok(())
+    }
+
+    fn apply_choice(
+        &mut self,
+        delta: &mut Delta<'_>,
+        is_whole: bool,
+        stamp: Stamp,
+    ) -> Result<(), Failure> {
+        if let Some(message) = delta.error.take() {
+            self.reply.finish_reason = delta.finish_reason.take();
+            return Err(Failure::new(FailureKind::ServerError, message));
+        }
+        let (choice, earlier, expected) =
+            (delta.choice.min(LAST_CHOICE), self.reply.usage, self.expected);
+        self.reply.reasoning_bytes = self.reply.reasoning_bytes.or(delta.reasons.then_some(0));
+        let sequence = self.sequence(choice);
+        sequence.keep_new(delta, stamp.at);
+        let is_counted = delta.has_choice && delta.usage.output.is_some() && delta.audio.is_empty();
+        let kind = match is_whole {
+            true if is_counted || !delta.fragments.is_empty() => Kind::Token,
+            true => Kind::Other,
+            false => sequence.kind_of(delta, earlier),
+        };
+        let was_finished = sequence.is_finished;
+        sequence.add_fragments(delta, kind, stamp.at);
+        self.add_timings(delta, kind == Kind::Token);
+        if kind != Kind::Other {
+            self.count_event()?;
+            self.mark_exact(stamp.at, || false);
+            self.latest = choice;
+            self.has_tokens |= kind == Kind::Token;
+        }
+        self.add_usage(delta);
+        for data in delta.audio.iter() {
+            let (data, stated) = (AudioData::Base64(data.as_bytes().into()), delta.stated_sound);
+            self.reply.audio.push(AudioPacket { stamp, data, stated });
+        }
+        let last_audio = self.reply.audio.last().map(|packet| packet.stamp.at);
+        let sequence = self.sequence(choice);
+        match kind {
+            Kind::Token => sequence.add_token_event(stamp, delta.usage.output, expected),
+            Kind::Blank => sequence.add_blank(stamp, expected),
+            Kind::Other => {}
+        }
+        if delta.has_choice {
+            sequence.counted = delta.usage.output.or(sequence.counted);
+        }
+        let reason = delta.finish_reason.take().filter(|_| !sequence.is_finished);
+        // A finish reason that waited for the audio would stretch the text's time per token.
+        let waited = last_audio > sequence.span().map(|(_, last)| last);
+        let finishes = reason.is_some() && !delta.is_media && !waited;
+        if finishes {
+            (sequence.finish, sequence.is_finished) = (Some(stamp), true);
+        }
+        let is_finished = sequence.is_finished;
+        if choice > 0 {
+            self.unfinished_others += usize::from(was_finished);
+            self.unfinished_others -= usize::from(is_finished);
+        }
+        if finishes {
+            self.reply.finish = Some(stamp);
+        }
+        self.reply.finish_reason = reason.or(self.reply.finish_reason.take());
+        self.ended |= delta.is_end;
+        Ok(())
+    }
+
+    fn add_usage(&mut self, delta: &Delta<'_>) {
+        if let Some(count) = delta.usage.output {
+            let has_fallen = !self.others.is_empty() && Some(count) < self.reply.usage.output;
+            self.counting = if delta.counts_its_choice {
+                Counting::OneChoice
+            } else if !delta.has_choice {
+                self.trailers = (self.trailers.0 + 1, self.trailers.1 + count);
+                Counting::Trailer
+            } else if has_fallen
+                || (self.counting == Counting::OneChoice && delta.finish_reason.is_none())
+            {
+                Counting::OneChoice
+            } else {
+                Counting::Unknown
+            };
+        }
+        let usage = &mut self.reply.usage;
+        *usage = Usage {
+            input: delta.usage.input.or(usage.input),
+            output: delta.usage.output.or(usage.output),
+            cached: delta.usage.cached.or(usage.cached),
+            reasoning: delta.usage.reasoning.or(usage.reasoning),
+        };
+        if let Some(new) = delta.input_parts {
+            self.input_parts = self.input_parts.updated_by(new);
+            (usage.input, usage.cached) = (self.input_parts.total(), self.input_parts.read);
+        }
+    }
+
+    fn add_timings(&mut self, delta: &Delta<'_>, is_token: bool) {
+        let mut new = delta.timings;
+        if is_token && !self.has_tokens {
+            new.ttft = new.ttft.or(delta.elapsed);
+        }
+        if is_token || delta.finish_reason.is_some() {
+            new.e2el = new.e2el.or(delta.elapsed);
+        }
+        self.reply.server_timings = dialects::latest(new, self.reply.server_timings);
+    }
+
+    #[inline]
+    fn count_event(&mut self) -> Result<(), Failure> {
+        self.token_events += 1;
+        if self.token_events > self.limits.token_events {
+            return Err(self.limits.token_events_failure());
+        }
+        self.last_was_token = true;
+        Ok(())
+    }
+}
+
+/// Invalid UTF-8 becomes U+FFFD, as the event stream standard says.
+fn text(bytes: &[u8]) -> Cow<'_, str> {
+    str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
+}
+
+fn quote(bytes: &[u8]) -> String {
+    text(&bytes[..bytes.len().min(QUOTED_BYTES)]).into_owned()
+}

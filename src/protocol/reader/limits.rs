@@ -1,0 +1,101 @@
+//! How much of a reply is taken. Past a limit the request fails, and the message names its flag.
+
+use crate::record::{ByteCount, Failure, FailureKind};
+use crate::wire::response::MAX_HEAD_BYTES;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    pub head: ByteCount,
+    /// One event, one line, or a whole JSON reply.
+    pub event: ByteCount,
+    /// As it is sent.
+    pub reply: ByteCount,
+    pub decompressed: ByteCount,
+    pub token_events: u64,
+    pub json_depth: usize,
+}
+
+impl Limits {
+    pub const USUAL: Self = Self {
+        head: ByteCount(MAX_HEAD_BYTES as u64),
+        event: ByteCount(32 << 20),
+        reply: ByteCount(256 << 20),
+        decompressed: ByteCount(256 << 20),
+        token_events: 1_000_000,
+        json_depth: 128,
+    };
+
+    /// For a dialect in which each event repeats all the text so far.
+    pub const RESTATING: Self =
+        Self { reply: ByteCount(8 << 30), decompressed: ByteCount(8 << 30), ..Self::USUAL };
+
+    pub fn head_failure(&self) -> Failure {
+        past(format_args!("the head is longer than {}", self.head), "--max-head-bytes")
+    }
+
+    pub fn event_failure(&self) -> Failure {
+        past(
+            format_args!("an event or a whole reply is longer than {}", self.event),
+            "--max-event-bytes",
+        )
+    }
+
+    pub fn reply_failure(&self) -> Failure {
+        past(format_args!("the reply is longer than {}", self.reply), "--max-reply-bytes")
+    }
+
+    pub fn decompressed_failure(&self) -> Failure {
+        past(
+            format_args!("the reply decompresses to more than {}", self.decompressed),
+            "--max-decompressed-bytes",
+        )
+    }
+
+    pub fn token_events_failure(&self) -> Failure {
+        past(
+            format_args!("the reply has more than {} token events", self.token_events),
+            "--max-token-events",
+        )
+    }
+
+    pub fn check_depth(&self, json: &[u8]) -> Result<(), Failure> {
+        let may_be_deep = memchr::memchr2_iter(b'[', b'{', json).nth(self.json_depth).is_some();
+        if may_be_deep && depth_of(json) > self.json_depth {
+            return Err(past(
+                format_args!("an event's JSON is more than {} levels deep", self.json_depth),
+                "--max-json-depth",
+            ));
+        }
+        Ok(())
+    }
+}
+
+fn past(what: std::fmt::Arguments<'_>, flag: &str) -> Failure {
+    Failure::new(FailureKind::TooLarge, format!("{what}; {flag} allows more"))
+}
+
+fn depth_of(json: &[u8]) -> usize {
+    let (mut depth, mut deepest, mut is_quoted, mut bytes) = (0_usize, 0, false, json.iter());
+    while let Some(byte) = bytes.next() {
+        match (byte, is_quoted) {
+            (b'"', _) => is_quoted = !is_quoted,
+            (b'\\', true) => drop(bytes.next()),
+            (b'[' | b'{', false) => (depth, deepest) = (depth + 1, deepest.max(depth + 1)),
+            (b']' | b'}', false) => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+    }
+    deepest
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_nesting_outside_strings_is_depth() {
+        let limits = Limits { json_depth: 2, ..Limits::USUAL };
+        assert!(limits.check_depth(br#"{"a":[1],"b":["\"[[[["],"c":{}}"#).is_ok());
+        assert!(limits.check_depth(br#"{"\\":[[]]}"#).is_err());
+    }
+}

@@ -1,0 +1,409 @@
+//! Reads one reply, from socket bytes to a verdict.
+//!
+//! A reply succeeds when it has a finish reason or the end marker, some sign of generation, no
+//! error and no event that cannot be decoded; [`Format`] has the exceptions. The first failure stands.
+
+mod calls;
+mod document;
+mod events;
+mod limits;
+mod pcm;
+mod repeat;
+mod sequence;
+mod think_tags;
+mod transcript;
+
+use self::document::Document;
+pub use self::events::Events;
+pub use self::limits::Limits;
+use self::pcm::Pcm;
+pub use self::pcm::compression_of;
+pub use self::think_tags::has_closing_tag;
+use super::errors::{MAX_ERROR_BYTES, status_failure};
+use super::{Choices, Dialect, Format};
+use crate::record::{Failure, FailureKind, Instant, Outcome, Reply, Stamp, Tokens};
+use crate::wire::head::{Coding, Head, RetryAfter};
+use crate::wire::response::{self, Part};
+use crate::wire::sse::{self, Item};
+use crate::wire::{inflate, ndjson};
+
+/// When some bytes came.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Arrival {
+    pub stamp: Stamp,
+    /// The stamp is the kernel's, and belongs to the last of the bytes.
+    pub is_exact: bool,
+}
+
+/// How far a reply has come, which decides how long to wait for more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    /// No token event yet.
+    Waiting,
+    Generating,
+    /// A finish reason came at this instant. Usage may follow.
+    Finished(Instant),
+    /// The outcome has been known since this instant; only the connection is still at stake.
+    Draining(Instant),
+    Over,
+}
+
+/// Whether a reply's next events are likely to come one at a time, each with a stamp of its own.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Outlook {
+    /// It has yet to begin, or is about to reach its limit. There, events often come together.
+    #[default]
+    AtAnEnd,
+    Steady,
+    /// Its latest read held several events, or ended it early.
+    Unsteady,
+}
+
+enum Content {
+    /// Nothing but white space so far.
+    Unknown,
+    Stream,
+    Lines(ndjson::Decoder),
+    Pcm(Pcm),
+    Whole(Document),
+    Refusal(u16, Vec<u8>),
+}
+
+pub struct ReplyReader {
+    http: response::Decoder,
+    inflater: Option<Box<inflate::Decoder>>,
+    body: BodyReader,
+    head: Option<Head>,
+    /// How many more bytes may come, and how many may be decompressed.
+    room: usize,
+    inflated_room: usize,
+    failure: Option<Failure>,
+    draining_since: Option<Instant>,
+    is_broken: bool,
+    has_surplus: bool,
+}
+
+struct BodyReader {
+    format: Format,
+    content: Content,
+    sse: sse::Decoder,
+    events: Events,
+    latest: Stamp,
+}
+
+impl ReplyReader {
+    #[cfg(feature = "unstable")]
+    pub fn new(dialect: &Dialect, expected: Tokens) -> Self {
+        Self::with_limits(dialect, expected, dialect.usual_limits())
+    }
+
+    pub fn with_limits(dialect: &Dialect, expected: Tokens, limits: Limits) -> Self {
+        let body = BodyReader {
+            format: dialect.format,
+            content: match dialect.format {
+                Format::Lines => Content::Lines(ndjson::Decoder::new(limits.event.as_usize())),
+                Format::Pcm => Content::Pcm(Pcm::default()),
+                _ => Content::Unknown,
+            },
+            sse: sse::Decoder::new(limits.event.as_usize()),
+            events: Events::new(dialect.decode, expected, limits),
+            latest: Stamp::default(),
+        };
+        Self {
+            http: response::Decoder::new(limits.head.as_usize()),
+            room: limits.reply.as_usize(),
+            inflated_room: limits.decompressed.as_usize(),
+            inflater: None,
+            body,
+            head: None,
+            failure: None,
+            draining_since: None,
+            is_broken: false,
+            has_surplus: false,
+        }
+    }
+
+    /// The same reader, for a request that asked for these `choices`.
+    pub fn expecting(mut self, choices: Choices) -> Self {
+        self.body.events.asked = choices;
+        self
+    }
+
+    /// The same reader, but it parses every event as JSON.
+    #[cfg(feature = "unstable")]
+    pub fn without_fast_path(mut self) -> Self {
+        self.body.events.learns_patterns = false;
+        self
+    }
+
+    /// Takes bytes of the reply. Several calls may share one arrival.
+    pub fn handle_bytes(&mut self, bytes: &[u8], arrival: Arrival) {
+        if self.is_broken || bytes.is_empty() {
+            return;
+        }
+        self.body.events.reply.first_byte.get_or_insert(arrival.stamp.at);
+        self.body.events.last_was_token = false;
+        let (mut bytes, excess) = within(&mut self.room, bytes);
+        let mut read = self.read(&mut bytes, arrival);
+        if excess && read.is_ok() && !self.http.is_done() {
+            read = Err(self.body.events.limits.reply_failure());
+        }
+        self.is_broken = read.is_err();
+        self.has_surplus |= excess || !bytes.is_empty();
+        // A fault after the end marker, or in the body of a refusal, costs only the connection.
+        let is_decided =
+            self.body.events.ended || matches!(self.body.content, Content::Refusal(..));
+        self.failure = read.err().filter(|_| !is_decided);
+
+        let BodyReader { events, content, sse, .. } = &mut self.body;
+        let may_be_exact = arrival.is_exact && events.last_was_token;
+        events.mark_exact(arrival.stamp.at, || {
+            may_be_exact
+                && match content {
+                    Content::Lines(lines) => lines.is_between_lines(),
+                    _ => sse.is_between_events(),
+                }
+                && self.http.is_at_body()
+        });
+        if is_decided {
+            self.draining_since.get_or_insert(arrival.stamp.at);
+        }
+    }
+
+    pub fn stage(&self) -> Stage {
+        if self.is_broken || self.http.is_done() {
+            Stage::Over
+        } else if let Some(since) = self.draining_since {
+            Stage::Draining(since)
+        } else if let Some(finish) = self.body.events.finish()
+            && self.body.format != Format::EventsUntilMarker
+        {
+            Stage::Finished(finish.at)
+        } else if self.has_tokens() {
+            Stage::Generating
+        } else {
+            Stage::Waiting
+        }
+    }
+
+    #[inline]
+    pub fn outlook(&self) -> Outlook {
+        let events = &self.body.events;
+        match self.stage() {
+            Stage::Waiting => Outlook::AtAnEnd,
+            _ if events.is_near_its_limit() => Outlook::AtAnEnd,
+            Stage::Generating if events.latest_came_alone() => Outlook::Steady,
+            _ => Outlook::Unsteady,
+        }
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.body.events.reply.first_byte.is_some()
+    }
+
+    /// Whether text or audio has begun to come.
+    pub fn has_tokens(&self) -> bool {
+        self.body.events.has_tokens || !self.body.events.reply.audio.is_empty()
+    }
+
+    pub fn status(&self) -> Option<u16> {
+        self.head.map(|head| head.status)
+    }
+
+    pub fn retry_after(&self) -> Option<RetryAfter> {
+        self.head?.retry_after
+    }
+
+    pub fn ends_at_close(&self) -> bool {
+        self.http.ends_at_close()
+    }
+
+    /// Whether the connection is clean and the server will take another request on it.
+    pub fn leaves_connection_usable(&self) -> bool {
+        self.http.is_done() && !self.has_surplus && self.head.is_some_and(|head| head.keep_alive)
+    }
+
+    /// The reply and its failure, if any. `cut` says why the body did not reach its end.
+    pub fn conclude(mut self, cut: Option<Failure>) -> (Reply, Option<Failure>) {
+        let failure = self.failure.or_else(|| self.body.verdict(cut).err());
+        (self.body.events.into_reply(), failure)
+    }
+
+    /// The reply as far as it came. Its outcome is `otherwise` unless the server had decided it.
+    pub fn give_up(self, otherwise: Outcome) -> (Reply, Outcome) {
+        if self.failure.is_none() && !self.body.events.ended {
+            return (self.body.events.into_reply(), otherwise);
+        }
+        let (reply, failure) = self.conclude(None);
+        (reply, failure.into())
+    }
+
+    fn read(&mut self, bytes: &mut &[u8], arrival: Arrival) -> Result<(), Failure> {
+        loop {
+            match self.http.decode(bytes) {
+                Ok(None) => return Ok(()),
+                Ok(Some(Part::Head(head))) => self.handle_head(head)?,
+                Ok(Some(Part::Body(mut piece))) => match &mut self.inflater {
+                    None => self.body.handle(piece, arrival)?,
+                    Some(inflater) => {
+                        while let Some(plain) = inflater.decode(&mut piece).map_err(malformed)? {
+                            let (plain, excess) = within(&mut self.inflated_room, plain);
+                            self.body.handle(plain, arrival)?;
+                            if excess {
+                                return Err(self.body.events.limits.decompressed_failure());
+                            }
+                        }
+                    }
+                },
+                Err(response::Error::HeadTooLarge) => {
+                    return Err(self.body.events.limits.head_failure());
+                }
+                Err(error) => return Err(malformed(error)),
+            }
+        }
+    }
+
+    fn handle_head(&mut self, head: Head) -> Result<(), Failure> {
+        self.head = Some(head);
+        self.inflater = inflate::Decoder::new(head.coding).map(Box::new);
+        if head.status != 200 {
+            self.body.content = Content::Refusal(head.status, Vec::new());
+        } else if head.coding == Coding::Unsupported {
+            return Err(malformed("the body is compressed in a way other than gzip or deflate"));
+        }
+        Ok(())
+    }
+}
+
+impl BodyReader {
+    #[inline]
+    fn handle(&mut self, mut piece: &[u8], arrival: Arrival) -> Result<(), Failure> {
+        self.latest = arrival.stamp;
+        if !matches!(self.content, Content::Stream) && !self.handle_other(&mut piece, arrival)? {
+            return Ok(());
+        }
+        while let Some(item) =
+            self.sse.decode(&mut piece).map_err(|_| self.events.limits.event_failure())?
+        {
+            self.events.handle_item(item, arrival.stamp)?;
+        }
+        Ok(())
+    }
+
+    /// Takes a body that is not server-sent events. Says whether it turned out to be those after all.
+    /// The first byte decides, since servers and proxies mislabel the content type.
+    fn handle_other(&mut self, piece: &mut &[u8], arrival: Arrival) -> Result<bool, Failure> {
+        if matches!(self.content, Content::Unknown) {
+            *piece = piece.trim_ascii_start();
+            match piece.first() {
+                None => {}
+                Some(b'{' | b'[') => self.content = Content::Whole(Document::default()),
+                Some(_) => self.content = Content::Stream,
+            }
+        }
+        match &mut self.content {
+            Content::Whole(document)
+                if document.len() + piece.len() > self.events.limits.event.as_usize() =>
+            {
+                return Err(self.events.limits.event_failure());
+            }
+            Content::Whole(document) => document.push(piece, arrival),
+            Content::Refusal(_, body) => {
+                let room = MAX_ERROR_BYTES - body.len();
+                body.extend_from_slice(&piece[..piece.len().min(room)]);
+            }
+            Content::Lines(lines) => {
+                while let Some(data) =
+                    lines.decode(piece).map_err(|_| self.events.limits.event_failure())?
+                {
+                    self.events.handle_item(Item::Event { name: b"", data }, arrival.stamp)?;
+                }
+            }
+            Content::Pcm(pcm) => pcm.handle(piece, arrival.stamp, &mut self.events.reply),
+            Content::Unknown | Content::Stream => {}
+        }
+        Ok(matches!(self.content, Content::Stream))
+    }
+
+    /// Some servers answer a request for a stream with a whole reply, and then end it as a stream.
+    fn read_document(&mut self, document: &Document) -> Result<(), Failure> {
+        let (json, completed, rest) = document.split();
+        let mut rest = rest.peekable();
+        let read = match rest.peek() {
+            None => self.events.handle_whole(json, completed.stamp),
+            Some(_) => {
+                self.events.handle_item(Item::Event { name: b"", data: json }, completed.stamp)
+            }
+        };
+        self.events.mark_exact(completed.stamp.at, || completed.is_exact);
+        if read.is_err() || rest.peek().is_none() {
+            return read;
+        }
+        self.content = Content::Stream;
+        rest.try_for_each(|(piece, arrival)| self.handle(piece, arrival))?;
+        self.finish_stream()
+    }
+
+    fn finish_stream(&mut self) -> Result<(), Failure> {
+        let item = self.sse.finish();
+        item.map_or(Ok(()), |item| self.events.handle_item(item, self.latest))
+    }
+
+    fn verdict(&mut self, cut: Option<Failure>) -> Result<(), Failure> {
+        let remainder = match &mut self.content {
+            Content::Refusal(status, body) => return Err(status_failure(*status, body)),
+            Content::Unknown => Ok(()),
+            Content::Whole(document) => {
+                let document = std::mem::take(document);
+                self.read_document(&document)
+            }
+            Content::Lines(lines) => {
+                let item = lines.finish().map(|data| Item::Event { name: b"", data });
+                item.map_or(Ok(()), |item| self.events.handle_item(item, self.latest))
+            }
+            Content::Pcm(pcm) => {
+                pcm.check(self.events.decode).inspect_err(|_| self.events.reply.audio.clear())
+            }
+            Content::Stream => self.finish_stream(),
+        };
+        let events = &self.events;
+        let is_finished = events.ended
+            || match self.format {
+                Format::Events | Format::Lines => events.finish().is_some(),
+                Format::EventsUntilMarker => false,
+                Format::EventsUntilBodyEnds | Format::Pcm => cut.is_none(),
+            };
+        let has_output = events.has_output();
+        match (remainder, cut, &events.stray) {
+            (Err(failure), ..)
+                if matches!(failure.kind(), FailureKind::ServerError | FailureKind::TooLarge) =>
+            {
+                Err(failure)
+            }
+            (Ok(()), ..) if is_finished && has_output => events.check_choices(),
+            (_, Some(cut), _) if !events.ended => Err(cut),
+            (Err(_), ..) if matches!(self.content, Content::Stream | Content::Lines(_)) => {
+                Err(Failure::new(FailureKind::Truncated, "the reply ended inside an event"))
+            }
+            (Err(failure), ..) => Err(failure),
+            (_, _, Some(stray)) if !has_output => {
+                Err(malformed(format!("the reply is neither events nor a completion: {stray}")))
+            }
+            _ if is_finished => Err(malformed("the reply finished without generating anything")),
+            _ if has_output && let Err(failure) = events.check_choices() => Err(failure),
+            _ => Err(Failure::new(FailureKind::Truncated, "the reply ended without finishing")),
+        }
+    }
+}
+
+fn malformed(cause: impl std::fmt::Display) -> Failure {
+    Failure::new(FailureKind::Malformed, cause)
+}
+
+/// The part of `bytes` that fits in `room`, which it uses up, and whether there was more.
+#[inline]
+fn within<'a>(room: &mut usize, bytes: &'a [u8]) -> (&'a [u8], bool) {
+    let taken = bytes.len().min(*room);
+    *room -= taken;
+    (&bytes[..taken], taken < bytes.len())
+}

@@ -1,0 +1,338 @@
+//! One choice of a reply: which of its events are token events, and what they held.
+
+use memchr::memmem;
+
+use super::calls::{Calls, Form};
+use super::think_tags::{TAG_BYTES, Thoughts, after_space};
+use super::transcript::Transcript;
+use crate::protocol::delta::{CallPart, Channel, Delta, Few, Fragment};
+use crate::record::{Blank, Burst, ChoiceTimes, Instant, Reply, Stamp, Tokens, Usage};
+
+/// Room for this many reads is made at once; longer replies grow by doubling.
+const MAX_RESERVED_BURSTS: usize = 256;
+/// A text that comes only in recaps may do so in this many parts, each of which is searched for.
+const MOST_RECAPS: u64 = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Token,
+    /// Its text is empty, so only the output count can show whether it was a token.
+    Blank,
+    Other,
+}
+
+#[derive(Debug, Default)]
+pub struct Sequence {
+    /// Token events and blanks.
+    bursts: Vec<Burst>,
+    events: u64,
+    blanks: Vec<Blank>,
+    answer: Transcript,
+    /// The first of the answer that was not white space.
+    first_text: Option<Instant>,
+    /// How many pieces of the answer, and of the reasoning, came in recaps.
+    recaps: [u64; 2],
+    thoughts: Thoughts,
+    aside: Option<Box<Aside>>,
+    /// The latest output count that came with one of its events.
+    pub counted: Option<Tokens>,
+    /// Its latest token event had such a count.
+    is_running: bool,
+    pub finish: Option<Stamp>,
+    /// No token event has followed its finish reason.
+    pub is_finished: bool,
+}
+
+/// What most replies lack.
+#[derive(Debug, Default)]
+struct Aside {
+    reasoning: Transcript,
+    is_summary: bool,
+    /// How many pieces of the answer were a transcript's segments.
+    segments: u64,
+    calls: Calls,
+    call_text: Transcript,
+}
+
+/// How much reasoning came as it was generated.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Streamed {
+    pub events: u64,
+    pub bytes: u64,
+}
+
+impl Sequence {
+    pub fn has_tokens(&self) -> bool {
+        self.events > self.blanks.len() as u64
+    }
+
+    pub fn blanks(&self) -> u64 {
+        self.blanks.len() as u64
+    }
+
+    #[inline]
+    pub fn has_begun(&self) -> bool {
+        self.finish.is_some() || self.events > 0
+    }
+
+    /// When its first event came, and its last.
+    pub fn span(&self) -> Option<(Instant, Instant)> {
+        Some((self.bursts.first()?.stamp.at, self.bursts.last()?.stamp.at))
+    }
+
+    /// Whether its next piece of the answer must be looked at, whatever that holds.
+    pub fn awaits_answer(&self) -> bool {
+        self.first_text.is_none() || self.thoughts.await_answer()
+    }
+
+    #[inline]
+    pub fn mark_exact(&mut self, at: Instant, is_exact: impl FnOnce() -> bool) {
+        if let Some(burst) = self.bursts.last_mut().filter(|burst| burst.stamp.at == at) {
+            burst.last_is_exact = is_exact();
+        }
+    }
+
+    #[inline]
+    pub fn latest_came_alone(&self) -> bool {
+        self.bursts.last().is_some_and(|burst| burst.uncertain_events() == 0)
+    }
+
+    /// Follows the calls in `delta`, and takes out of it whatever has come before.
+    #[inline]
+    pub fn keep_new(&mut self, delta: &mut Delta<'_>, at: Instant) {
+        let is_of_call = |fragment: &Fragment<'_>| matches!(fragment.channel, Channel::Call(..));
+        let has_calls = delta.fragments.iter().any(is_of_call);
+        if !has_calls && !delta.is_recap {
+            return;
+        }
+        if delta.is_segment {
+            return self.keep_segment(delta);
+        }
+        let (mut new, mut recapped) = (Few::default(), [false; 2]);
+        for fragment in delta.fragments.iter().filter(|fragment| !is_of_call(fragment)) {
+            if !delta.is_recap || self.lacks(fragment) {
+                recapped[fragment.channel.group()] = delta.is_recap;
+                new.push(*fragment);
+            }
+        }
+        self.recaps = [0, 1].map(|group| self.recaps[group] + u64::from(recapped[group]));
+        if has_calls {
+            let form = match (delta.is_recap || delta.is_restating, &delta.finish_reason) {
+                (false, _) => Form::Pieces,
+                (true, None) => Form::WholeCalls,
+                (true, Some(_)) => Form::AllCalls,
+            };
+            self.aside.get_or_insert_default().calls.add(&delta.fragments, form, at, &mut new);
+        }
+        delta.fragments = new;
+    }
+
+    /// A segment repeats the deltas before it, so it is news only in a stream that has none.
+    fn keep_segment(&mut self, delta: &mut Delta<'_>) {
+        let segments = &mut self.aside.get_or_insert_default().segments;
+        if self.answer.pieces() > *segments {
+            delta.fragments = Few::default();
+        }
+        *segments += u64::from(!delta.fragments.is_empty());
+    }
+
+    /// Whether a text in a recap is news. Reasoning that follows its answer is not output any more.
+    fn lacks(&self, fragment: &Fragment<'_>) -> bool {
+        let reasoning = self.aside.as_ref().map(|aside| &aside.reasoning);
+        let has_called = self.aside.as_ref().is_some_and(|aside| aside.calls.first.is_some());
+        let (pieces, is_awaited) = match fragment.channel {
+            Channel::Answer => (self.first_text.map_or(0, |_| self.answer.pieces()), true),
+            _ => {
+                (reasoning.map_or(0, Transcript::pieces), self.first_text.is_none() && !has_called)
+            }
+        };
+        let recaps = self.recaps[fragment.channel.group()];
+        // Some servers stream as reasoning what they then call the answer.
+        let mut texts = reasoning.into_iter().chain([&self.answer]).map(Transcript::text);
+        let (whole, is_first) = (fragment.escaped.as_bytes(), recaps == 0);
+        let has_it = |text: &[u8]| {
+            if is_first { text == whole } else { memmem::find(text, whole).is_some() }
+        };
+        is_awaited && pieces <= recaps && recaps < MOST_RECAPS && !texts.any(has_it)
+    }
+
+    /// `earlier` is the reply's usage before this event.
+    pub fn kind_of(&self, delta: &Delta<'_>, earlier: Usage) -> Kind {
+        let (count, is_marker) = (delta.usage.output, delta.finish_reason.is_some());
+        let has_risen = count > self.counted;
+        let is_token = match count {
+            Some(_) if delta.is_restating => has_risen,
+            _ if !delta.fragments.is_empty() => true,
+            _ if !delta.has_choice || !delta.audio.is_empty() || self.is_finished => false,
+            None if delta.has_empty_text && !is_marker => return Kind::Blank,
+            None => false,
+            // Usage is running only if the token before had it too; otherwise it is the total.
+            Some(_) if self.has_tokens() => self.is_running && has_risen,
+            Some(_) => !delta.has_role && has_risen && (!is_marker || earlier.input.is_some()),
+        };
+        if is_token { Kind::Token } else { Kind::Other }
+    }
+
+    /// Adds the text of an event that is yet to be added itself.
+    pub fn add_fragments(&mut self, delta: &Delta<'_>, kind: Kind, at: Instant) {
+        let is_proven = self.is_running && delta.usage.output > self.counted;
+        let last = delta.fragments.iter().last().map(|fragment| fragment.channel.group());
+        let mut begun = [false; Channel::GROUPS];
+        for &Fragment { channel, escaped } in delta.fragments.iter() {
+            // Of an event with several channels, the last one is where new text would be.
+            let decides = kind == Kind::Token && !is_proven && Some(channel.group()) == last;
+            let position = decides.then_some(self.events);
+            let quoted;
+            let text = match channel {
+                Channel::Call(CallPart::Id, _) => continue,
+                Channel::Call(CallPart::Object, _) => {
+                    quoted = serde_json::Value::from(escaped).to_string();
+                    &quoted[1..quoted.len() - 1]
+                }
+                _ => escaped,
+            };
+            if channel == Channel::Answer
+                && self.first_text.is_none()
+                && !after_space(text.as_bytes()).is_empty()
+            {
+                self.first_text = Some(at);
+            }
+            let transcript = self.transcript(channel);
+            transcript.expects_restating |= delta.is_restating;
+            match text.as_bytes() {
+                [] => continue,
+                more if begun[channel.group()] => transcript.extend(more),
+                piece => transcript.push(piece, position),
+            }
+            begun[channel.group()] = true;
+        }
+        if begun[Channel::Answer.group()] {
+            self.thoughts.watch(self.answer.tail(TAG_BYTES), self.answer.tail(0), at, self.events);
+        }
+    }
+
+    /// The same for an event that is one more piece of text, with no end of a tag in it.
+    #[inline]
+    pub fn add_plain_text(&mut self, channel: Channel, piece: &[u8], at: Instant) {
+        let position = Some(self.events);
+        if let Channel::Call(part, slot) = channel {
+            self.aside.get_or_insert_default().calls.add_arguments(part, slot, piece, at);
+        }
+        self.transcript(channel).push(piece, position);
+    }
+
+    #[inline]
+    fn transcript(&mut self, channel: Channel) -> &mut Transcript {
+        if channel == Channel::Answer {
+            return &mut self.answer;
+        }
+        let aside = self.aside.get_or_insert_default();
+        aside.is_summary |= channel == Channel::Summary;
+        match channel {
+            Channel::Call(..) => &mut aside.call_text,
+            _ => &mut aside.reasoning,
+        }
+    }
+
+    /// `count` is the output count that came with it.
+    #[inline]
+    pub fn add_token_event(&mut self, stamp: Stamp, count: Option<Tokens>, expected: Tokens) {
+        (self.is_running, self.is_finished) = (count.is_some(), false);
+        self.add_event(stamp, count.unwrap_or_default(), expected);
+    }
+
+    pub fn add_blank(&mut self, stamp: Stamp, expected: Tokens) {
+        self.blanks.push(Blank { position: self.events, may_count: true });
+        let tokens_so_far = self.bursts.last().map(|last| last.tokens_so_far);
+        self.add_event(stamp, tokens_so_far.unwrap_or_default(), expected);
+    }
+
+    #[inline]
+    fn add_event(&mut self, stamp: Stamp, tokens_so_far: Tokens, expected: Tokens) {
+        self.events += 1;
+        match self.bursts.last_mut() {
+            Some(burst) if burst.stamp.at == stamp.at => {
+                burst.events = burst.events.saturating_add(1);
+                (burst.tokens_so_far, burst.last_is_exact) = (tokens_so_far, false);
+            }
+            _ => {
+                if self.bursts.is_empty() {
+                    self.bursts.reserve_exact(expected.as_usize().min(MAX_RESERVED_BURSTS));
+                }
+                self.bursts.push(Burst { tokens_so_far, ..Burst::of_one(stamp) });
+            }
+        }
+    }
+
+    /// Takes the finish event for the one token, which was the end of the sequence.
+    pub fn end_at_once(&mut self) {
+        if let Some(finish) = self.finish.filter(|_| !self.has_tokens()) {
+            self.blanks.iter_mut().for_each(|blank| blank.may_count = false);
+            self.add_event(finish, Tokens::ZERO, Tokens(1));
+        }
+    }
+
+    /// Adds it to `reply`. `share` is its part of the usage. Only a reply's first sequence, or one
+    /// that `continues` it, gives the answer.
+    pub fn conclude(
+        mut self,
+        reply: &mut Reply,
+        share: Usage,
+        continues: bool,
+    ) -> (Streamed, ChoiceTimes) {
+        if self.is_running {
+            self.blanks.iter_mut().for_each(|blank| blank.may_count = false);
+        }
+        let aside = self.aside.map_or_else(Aside::default, |aside| *aside);
+        let [answered, reasoned, called] =
+            [&self.answer, &aside.reasoning, &aside.call_text].map(|text| Tokens(text.pieces()));
+        let thought_tokens = share.reasoning.unwrap_or(reasoned);
+        let rest = |others: Tokens| share.output.map(|output| output - others);
+        let blanks = &mut self.blanks;
+        let mut answer = self.answer.conclude(rest(thought_tokens + called), blanks);
+        let mut reasoning =
+            aside.reasoning.conclude(share.reasoning.or(rest(answered + called)), blanks);
+        let calls = aside.call_text.conclude(rest(thought_tokens + answered), blanks);
+
+        let (mut first_text, mut streamed_events) = (self.first_text, reasoned.0);
+        let (tagged, answered) = self.thoughts.reasoning_in(&answer, !reasoning.is_empty());
+        if tagged > 0 {
+            reasoning.extend(answer.drain(..tagged));
+            (first_text, streamed_events) =
+                answered.map_or((None, self.events), |(at, position)| (Some(at), position));
+        }
+        if !reasoning.is_empty() {
+            reply.reasoned = true;
+            *reply.reasoning_bytes.get_or_insert(0) += reasoning.len() as u64;
+        }
+        let first_call = aside.calls.first;
+        let first_answer = first_text.into_iter().chain(first_call.map(|call| call.begun)).min();
+        reply.first_answer = reply.first_answer.into_iter().chain(first_answer).min();
+        reply.first_call =
+            reply.first_call.into_iter().chain(first_call).min_by_key(|call| call.begun);
+        reply.other_text.push(&reasoning);
+        reply.other_text.push(&calls);
+        let is_first = reply.bursts.is_empty();
+        if is_first && first_call.is_some() {
+            reply.calls = aside.calls.into_list();
+        }
+        if is_first || continues { &mut reply.answer } else { &mut reply.other_text }
+            .append(answer);
+
+        let before = reply.token_events();
+        self.blanks.sort_unstable_by_key(|blank| blank.position);
+        let placed = |blank: &Blank| Blank { position: before + blank.position, ..*blank };
+        reply.blanks.extend(self.blanks.iter().map(placed));
+        if is_first {
+            reply.bursts = self.bursts;
+        } else if let Some(first) = self.bursts.first_mut() {
+            first.opens_sequence = !continues;
+            reply.bursts.append(&mut self.bursts);
+        }
+        let streamed = match aside.is_summary {
+            true => Streamed::default(),
+            false => Streamed { events: streamed_events, bytes: reasoning.len() as u64 },
+        };
+        (streamed, ChoiceTimes { first_answer, finish: self.finish.map(|finish| finish.at) })
+    }
+}

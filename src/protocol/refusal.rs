@@ -1,0 +1,236 @@
+//! Which fields of the body a refusal names, and what it has against them.
+
+/// What a server has against a field.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "snake_case")]
+pub enum Objection {
+    Refused,
+    Missing,
+    /// These two are of the output limit.
+    TooHigh,
+    TooLow,
+    /// It knows `stream`, but will not stream.
+    MustBeOff,
+}
+
+/// The fields with which the dialects limit the output.
+pub const LIMIT_FIELDS: [&str; 7] = [
+    "max_tokens",
+    "max_completion_tokens",
+    "max_output_tokens",
+    "max_new_tokens",
+    "n_predict",
+    "num_predict",
+    "sampling_param_max_tokens",
+];
+/// So much of a message is sure to outlast its cut to a readable length.
+const KEPT_BYTES: usize = 500;
+/// No body has more fields to object to.
+const MOST_OBJECTIONS: usize = 32;
+
+/// Fields that a run can do without, whatever the server has against them.
+const OPTIONAL: [&str; 21] = [
+    "ignore_eos",
+    "min_length",
+    "min_tokens",
+    "end_id",
+    "stream_options",
+    "truncate_prompt_tokens",
+    "accumulate_tokens",
+    "stream_format",
+    "store",
+    "logprobs",
+    "best_of",
+    "do_sample",
+    "temperature",
+    "top_p",
+    "top_k",
+    "min_p",
+    "frequency_penalty",
+    "presence_penalty",
+    "repetition_penalty",
+    "repeat_penalty",
+    "seed",
+];
+/// Fields that it cannot do without.
+const NEEDED: &str =
+    "model prompt prompts messages input inputs text text_input query documents content role";
+/// What errors say of themselves, and values.
+const ERROR_WORDS: &str = "type message msg loc ctx url path detail errors issues reason code status \
+    success name field fields key keys param parameter value request json http https warning invalid \
+    true false null none extra_forbidden";
+const ERROR_CODES: [&str; 5] =
+    ["invalid_", "unknown_", "unrecognized_", "unsupported_", "missing_"];
+/// A path to a field may begin with these.
+const CONTAINERS: [&str; 4] = ["body", "parameters", "options", "sampling_params"];
+const NOT_KNOWING: [&str; 8] = [
+    "unknown",
+    "unexpected",
+    "unrecogni",
+    "unused",
+    "extra inputs",
+    "extra fields",
+    "extraneous",
+    "should not exist",
+];
+const REFUSING: [&str; 6] =
+    ["unsupported", "not support", "not permitted", "not allowed", "forbidden", "deprecated"];
+const TOO_HIGH: [&str; 12] = [
+    "above",
+    " over ",
+    "exceed",
+    "too large",
+    "too high",
+    "too big",
+    "at most",
+    "maximum",
+    "be less",
+    "<",
+    "greater than",
+    "more than",
+];
+const TOO_LOW: [&str; 6] = ["below", "too small", "at least", "minimum", "be greater", ">="];
+const MISSING: [&str; 3] = ["missing", "field required", "is required"];
+const OF_FIELDS: [&str; 7] = ["field", "param", "argument", "key", "propert", "inputs", "option"];
+/// What follows these is what the server would take.
+const SUGGESTING: [&str; 7] =
+    [", expected", ". use ", ", use ", "did you mean", ". allowed", ". supported", ". valid"];
+/// From here on, LiteLLM speaks of its own settings.
+const AFTERWORD: &str = "to drop these";
+/// After a field's name, these lead to its value.
+const BEFORE_VALUES: [&str; 5] = ["value", "support", "got", "be", "to"];
+const QUOTES: [char; 4] = ['\'', '"', '`', '\\'];
+
+/// Each field that `message` objects to, once.
+pub fn objections(message: &str) -> Vec<(&str, Objection)> {
+    if let Some(listed) = listed_first(message) {
+        return listed;
+    }
+    let message = up_to(message, &[AFTERWORD]);
+    let is_unknown = has_any(message, &NOT_KNOWING);
+    let is_refusal = is_unknown || has_any(message, &REFUSING);
+    let is_of_fields = has_any(message, &OF_FIELDS);
+    let mut found = Vec::<(&str, Objection)>::new();
+    for complaint in message.split(['\n', ';']).map(|complaint| up_to(complaint, &SUGGESTING)) {
+        let says = |phrases: &[&str]| has_any(complaint, phrases);
+        let is_missing = says(&MISSING) && !says(&NOT_KNOWING);
+        let usual = if is_missing { Objection::Missing } else { Objection::Refused };
+        let range = [(&TOO_LOW[..], Objection::TooLow), (&TOO_HIGH, Objection::TooHigh)]
+            .into_iter()
+            .find_map(|(phrases, objection)| says(phrases).then_some(objection))
+            .filter(|_| !says(&NOT_KNOWING));
+        let (before, mut speaks_of_streaming) =
+            (found.len(), says(&["streaming"]) && says(&REFUSING));
+        for (name, stands_out) in names(complaint) {
+            let is_compound = name.contains('_');
+            let objection = match name {
+                "stream" if stands_out && is_unknown => Some(Objection::Refused),
+                "stream" | "streaming" => {
+                    speaks_of_streaming |= stands_out || says(&REFUSING) || says(&["false"]);
+                    None
+                }
+                _ if LIMIT_FIELDS.contains(&name) => range.or(is_refusal.then_some(usual)),
+                _ if OPTIONAL.contains(&name) => {
+                    (stands_out || is_compound || is_refusal).then_some(usual)
+                }
+                _ => (stands_out && (is_refusal || is_missing) && (is_of_fields || is_compound))
+                    .then_some(usual),
+            };
+            if found.len() < MOST_OBJECTIONS && found.iter().all(|(known, _)| *known != name) {
+                found.extend(objection.map(|objection| (name, objection)));
+            }
+        }
+        // Where a field is refused only in a stream, it is the field that goes.
+        if speaks_of_streaming && found.len() == before && found.iter().all(|it| it.0 != "stream") {
+            found.push(("stream", Objection::MustBeOff));
+        }
+    }
+    found
+}
+
+/// Opens a long `message` with its objections, if its cut would lose some.
+pub fn with_objections_first(message: String) -> String {
+    let (all, kept) = (objections(&message), &message[..message.floor_char_boundary(KEPT_BYTES)]);
+    if all.is_empty() || kept.len() == message.len() || all == objections(kept) {
+        return message;
+    }
+    let mut list = String::new();
+    for item in all.iter().map(|(name, objection)| format!("{name} {objection}, ")) {
+        if list.len() + item.len() < KEPT_BYTES {
+            list += &item;
+        }
+    }
+    format!("[{}] {message}", list.trim_end_matches(", "))
+}
+
+fn listed_first(message: &str) -> Option<Vec<(&str, Objection)>> {
+    let (list, _) = message.strip_prefix('[')?.split_once("] ")?;
+    let item = |item| {
+        let (name, objection) = str::split_once(item, ' ')?;
+        Some((field_of(name)?, objection.parse().ok()?))
+    };
+    list.split(", ").map(item).collect()
+}
+
+fn has_any(text: &str, phrases: &[&str]) -> bool {
+    let text = text.to_ascii_lowercase();
+    phrases.iter().any(|phrase| text.contains(phrase))
+}
+
+fn up_to<'a>(text: &'a str, phrases: &[&str]) -> &'a str {
+    let lower = text.to_ascii_lowercase();
+    let end = phrases.iter().filter_map(|phrase| lower.find(phrase)).min();
+    &text[..end.unwrap_or(text.len())]
+}
+
+/// Each word that could name a field, and whether it stands out as one: in quotes or brackets, in a
+/// list of its own, or as a compound after a word such as "parameter".
+fn names(complaint: &str) -> Vec<(&str, bool)> {
+    let is_of_path = |c: char| c.is_alphanumeric() || matches!(c, '_' | '.' | '-' | '/');
+    let (mut quoted, mut listed, mut found) = (false, Vec::new(), Vec::<(&str, bool)>::new());
+    let (mut previous, mut has_field) = ("", false);
+    for part in complaint.split(':') {
+        let is_list = part.split(',').all(|item| item.split_whitespace().count() == 1);
+        let (mut is_quoted, mut is_bracketed) = (false, false);
+        for piece in part.split_inclusive(|c| !is_of_path(c)) {
+            let path = piece.trim_end_matches(|c| !is_of_path(c));
+            let is_enclosed = (is_quoted && piece.ends_with(QUOTES))
+                || (is_bracketed && piece.ends_with([']', ',', ' ']));
+            is_quoted = piece.ends_with(QUOTES);
+            is_bracketed = piece.ends_with('[') || (is_bracketed && piece.ends_with([',', ' ']));
+            if path.is_empty() {
+                continue;
+            }
+            let before = std::mem::replace(&mut previous, path);
+            // A model's name and a value are quoted like a field's.
+            let is_value = matches!(before, "model" | "input_value")
+                || (has_field && BEFORE_VALUES.contains(&before));
+            let Some(name) = field_of(path).filter(|_| !is_value) else { continue };
+            let is_compound = name.contains('_');
+            let is_introduced = is_compound && has_any(before, &OF_FIELDS) && !piece.ends_with('=');
+            if is_list && !is_enclosed && !is_compound && name != "stream" {
+                listed.push(found.len());
+            }
+            quoted |= is_enclosed;
+            has_field |= is_enclosed || is_introduced;
+            found.push((name, is_list || is_enclosed || is_introduced));
+        }
+    }
+    // Beside a name in quotes, a bare word before a colon is the part of the server that speaks.
+    listed.into_iter().filter(|_| quoted).for_each(|nth| found[nth].1 = false);
+    found
+}
+
+/// The field that holds `path`, such as `stream_options` for `body.stream_options.include_usage`.
+fn field_of(path: &str) -> Option<&str> {
+    let name = path.split('.').find(|segment| !CONTAINERS.contains(segment))?;
+    if matches!(name, "include_usage" | "continuous_usage_stats") {
+        return Some("stream_options");
+    }
+    let is_name = name.starts_with(|c: char| c.is_ascii_lowercase())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    let is_excluded = NEEDED.split(' ').chain(ERROR_WORDS.split(' ')).any(|word| word == name)
+        || ERROR_CODES.iter().any(|code| name.starts_with(code))
+        || name.ends_with("error");
+    (is_name && !is_excluded).then_some(name)
+}

@@ -1,0 +1,257 @@
+//! Reads a reply's `usage` object, under the names that servers and gateways give its counts.
+
+use std::fmt;
+
+use serde::de::{IgnoredAny, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+
+use super::json::{self, Raw};
+use crate::record::{Tokens, Usage};
+
+/// Where a count comes under several names, the highest is kept, since gateways fill in zeros.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Counts {
+    prompt: Option<Tokens>,
+    input: Option<Tokens>,
+    output: Option<Tokens>,
+    total: Option<Tokens>,
+    reasoning: Option<Tokens>,
+    /// Cache hits under the names of APIs that count them as a part of the input.
+    cached: Option<Tokens>,
+    /// Cache hits under the names of APIs that count them beside the input.
+    cache_reads: Option<Tokens>,
+    cache_writes: Option<Tokens>,
+}
+
+#[derive(Deserialize)]
+#[serde(field_identifier, rename_all = "snake_case")]
+enum Name {
+    PromptTokens,
+    InputTokens,
+    #[serde(alias = "output_tokens")]
+    CompletionTokens,
+    TotalTokens,
+    #[serde(alias = "thinking_tokens")]
+    ReasoningTokens,
+    /// OpenAI's, then DeepSeek's, Mistral's, Bifrost's and Gemini's.
+    #[serde(
+        alias = "prompt_cache_hit_tokens",
+        alias = "num_cached_tokens",
+        alias = "cached_read_tokens",
+        alias = "cachedContentTokenCount",
+        alias = "cached_content_token_count"
+    )]
+    CachedTokens,
+    /// Anthropic's, which LiteLLM passes on, and then Bedrock's.
+    #[serde(
+        alias = "cache_read_tokens",
+        alias = "cacheReadInputTokens",
+        alias = "cacheReadInputTokenCount"
+    )]
+    CacheReadInputTokens,
+    #[serde(
+        alias = "cache_creation_tokens",
+        alias = "cache_write_tokens",
+        alias = "cache_write_input_tokens",
+        alias = "cached_write_tokens",
+        alias = "cached_creation_tokens",
+        alias = "cacheWriteInputTokens",
+        alias = "cacheWriteInputTokenCount"
+    )]
+    CacheCreationInputTokens,
+    #[serde(alias = "input_tokens_details", alias = "prompt_token_details")]
+    PromptTokensDetails,
+    #[serde(alias = "output_tokens_details")]
+    CompletionTokensDetails,
+    #[serde(other)]
+    Other,
+}
+
+impl<'de> Deserialize<'de> for Counts {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Counts {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object of token counts")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut fields: A) -> Result<Self, A::Error> {
+        let raise = |count: &mut Option<Tokens>, new: Option<Tokens>| *count = new.max(*count);
+        // Servers add these counts and details to OpenAI's, so an odd shape fails no reply.
+        let lenient = |field: Raw<'de>| json::tokens(json::extension(field));
+        while let Some(name) = fields.next_key()? {
+            match name {
+                Name::PromptTokens => raise(&mut self.prompt, json::tokens(fields.next_value()?)),
+                Name::InputTokens => raise(&mut self.input, lenient(fields.next_value()?)),
+                Name::CompletionTokens => {
+                    raise(&mut self.output, json::nonzero(fields.next_value()?))
+                }
+                Name::TotalTokens => raise(&mut self.total, json::tokens(fields.next_value()?)),
+                Name::ReasoningTokens => {
+                    raise(&mut self.reasoning, json::nonzero(fields.next_value()?))
+                }
+                Name::CachedTokens => raise(&mut self.cached, lenient(fields.next_value()?)),
+                Name::CacheReadInputTokens => {
+                    raise(&mut self.cache_reads, lenient(fields.next_value()?))
+                }
+                Name::CacheCreationInputTokens => {
+                    raise(&mut self.cache_writes, lenient(fields.next_value()?))
+                }
+                Name::PromptTokensDetails => {
+                    let details: Self = json::extension(fields.next_value()?).unwrap_or_default();
+                    raise(&mut self.cached, details.hits());
+                    raise(&mut self.cache_writes, details.cache_writes);
+                }
+                Name::CompletionTokensDetails => {
+                    let details: Self = json::extension(fields.next_value()?).unwrap_or_default();
+                    raise(&mut self.reasoning, details.reasoning);
+                }
+                Name::Other => _ = fields.next_value::<IgnoredAny>()?,
+            }
+        }
+        Ok(self)
+    }
+}
+
+impl Counts {
+    fn hits(&self) -> Option<Tokens> {
+        self.cached.max(self.cache_reads)
+    }
+
+    /// The usage of a reply in one of OpenAI's forms. Its input is the whole prompt, and its output
+    /// holds all reasoning, even where the server counts the cache or the reasoning apart.
+    pub fn usage(&self) -> Usage {
+        let input = self.prompt.max(self.input).map(|input| input + self.cache_outside(input));
+        let input = input.filter(|input| *input > Tokens::ZERO);
+        let cached = self.hits().map(|hits| input.map_or(hits, |input| hits.min(input)));
+        let usage = Usage { input, cached, ..self.output() };
+        let output = self.output.unwrap_or_default();
+        let surplus = input.zip(self.total).map(|(input, total)| total - input - output);
+        let apart = match (self.reasoning, surplus.filter(|surplus| *surplus > Tokens::ZERO)) {
+            (Some(reasoning), surplus) if surplus == Some(reasoning) || reasoning > output => {
+                reasoning
+            }
+            // Where the cache is counted apart, it may make up any part of the surplus.
+            (None, Some(surplus))
+                if self.cache_reads.max(self.cache_writes) <= Some(Tokens::ZERO) =>
+            {
+                surplus
+            }
+            _ => return usage,
+        };
+        Usage { output: Some(output + apart), reasoning: Some(apart), ..usage }
+    }
+
+    /// The tokens read from or written to the cache that `input` leaves out. Gateways to Anthropic
+    /// and Bedrock differ in this. The total shows it, or else a part that exceeds the whole does.
+    fn cache_outside(&self, input: Tokens) -> Tokens {
+        let [reads, writes, total, output, reasoning] =
+            [self.hits(), self.cache_writes, self.total, self.output, self.reasoning]
+                .map(Option::unwrap_or_default);
+        let surplus = total - input - output;
+        let fills_total = |part: &Tokens| {
+            *part > Tokens::ZERO
+                && (surplus == *part + reasoning || (surplus == *part && surplus != reasoning))
+        };
+        // An engine that counts whole blocks may give a few more hits than the prompt has tokens.
+        let slack = Tokens(if self.cache_reads.is_none() { input.0 / 8 } else { 0 });
+        match [reads + writes, reads, writes].into_iter().find(fills_total) {
+            Some(part) => part,
+            None if reads > input + slack => reads + writes,
+            None if writes > input => writes,
+            None => Tokens::ZERO,
+        }
+    }
+
+    /// Only the counts of the output, as the server gave them.
+    pub fn output(&self) -> Usage {
+        Usage { output: self.output, reasoning: self.reasoning, ..Usage::default() }
+    }
+
+    /// The input of a reply in Anthropic's form.
+    pub fn input_parts(&self) -> InputParts {
+        let (read, written) = (self.hits(), self.cache_writes);
+        let hits = read.unwrap_or_default();
+        // Servers that imitate the API may add OpenAI's counts, whose input holds the cache.
+        let uncached = match (self.prompt, self.input) {
+            (Some(prompt), _)
+                if prompt > Tokens::ZERO && prompt >= hits && Some(prompt) > self.input =>
+            {
+                Some(prompt - hits - written.unwrap_or_default())
+            }
+            (_, Some(input)) if self.cached > self.cache_reads && input >= hits => {
+                Some(input - hits)
+            }
+            (_, input) => input,
+        };
+        InputParts { uncached, read, written }
+    }
+}
+
+/// The input as Anthropic's API counts it: in three parts, and with no total.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct InputParts {
+    uncached: Option<Tokens>,
+    /// From the cache.
+    pub read: Option<Tokens>,
+    /// To the cache.
+    written: Option<Tokens>,
+}
+
+impl InputParts {
+    pub fn total(&self) -> Option<Tokens> {
+        Some(self.uncached.unwrap_or_default() + self.in_cache()).filter(|all| *all > Tokens::ZERO)
+    }
+
+    fn in_cache(&self) -> Tokens {
+        self.read.unwrap_or_default() + self.written.unwrap_or_default()
+    }
+
+    /// A later event's counts replace these. But gateways also repeat some of the earlier counts and
+    /// fill in zeros for the rest, so an event that says nothing new replaces nothing.
+    pub fn updated_by(self, new: Self) -> Self {
+        let is_new = |new: Option<Tokens>, old| new > Some(Tokens::ZERO) && new != old;
+        let repeats_total = new.read.is_none() && new.uncached == self.total();
+        let has_news = (is_new(new.uncached, self.uncached) && !repeats_total)
+            || is_new(new.read, self.read)
+            || is_new(new.written, self.written);
+        let (first, second) = if has_news { (new, self) } else { (self, new) };
+        Self {
+            uncached: first.uncached.or(second.uncached),
+            read: first.read.or(second.read),
+            written: first.written.or(second.written),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn counts_that_do_not_add_up_inflate_nothing() {
+        for (fields, expected) in [
+            (r#""prompt_tokens":1000,"total_tokens":1004,"cached_tokens":1024"#, [1000, 1000, 4]),
+            (r#""prompt_tokens":100,"total_tokens":104,"cached_tokens":900"#, [1000, 900, 4]),
+            (
+                r#""prompt_tokens":9,"cached_tokens":0,"input_tokens":"9","input_tokens_details":[]"#,
+                [9, 0, 4],
+            ),
+            (r#""prompt_tokens":1000,"cache_read_input_tokens":1024"#, [2024, 1024, 4]),
+            (
+                r#""prompt_tokens":600,"total_tokens":1024,"cache_read_input_tokens":400"#,
+                [600, 400, 4],
+            ),
+        ] {
+            let counts = format!(r#"{{"completion_tokens":4,{fields}}}"#);
+            let usage = serde_json::from_str::<Counts>(&counts).unwrap().usage();
+            let got = [usage.input, usage.cached, usage.output];
+            assert_eq!(got, expected.map(|count| Some(Tokens(count))), "{fields}");
+        }
+    }
+}

@@ -1,0 +1,258 @@
+//! Parsers for the values of single settings. Each error says what would do.
+
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+
+use serde_json::{Map, Value};
+use strum::VariantNames;
+
+use super::shard::Shard;
+use super::units::{ByteCount, Nanos, Tokens, WallTime};
+
+const MAX_TOKENS: u64 = 100_000_000;
+
+pub type Parsed<T> = Result<T, String>;
+
+pub fn number_in(text: &str, range: RangeInclusive<f64>, expected: &str) -> Parsed<f64> {
+    text.trim()
+        .parse()
+        .ok()
+        .filter(|number| range.contains(number))
+        .ok_or(format!("give {expected}"))
+}
+
+fn whole_in(text: &str, range: RangeInclusive<u64>) -> Parsed<u64> {
+    let expected = format!("give a whole number from {} to {}", range.start(), range.end());
+    text.trim().parse().ok().filter(|number| range.contains(number)).ok_or(expected)
+}
+
+pub fn finite(text: &str) -> Parsed<f64> {
+    number_in(text, f64::MIN..=f64::MAX, "a number")
+}
+
+pub fn positive_or_inf(text: &str) -> Parsed<f64> {
+    number_in(text, 1e-6..=f64::INFINITY, "a number above zero, or inf")
+}
+
+pub fn price(text: &str) -> Parsed<f64> {
+    let price = finite(text).ok().filter(|price| (0.0..=1e12).contains(price));
+    price.ok_or("give a price without a currency, such as 2.50".to_owned())
+}
+
+pub fn share(text: &str) -> Parsed<f64> {
+    number_in(text, 0.0..=1.0, "a share from 0 to 1")
+}
+
+pub fn seconds(text: &str) -> Parsed<Nanos> {
+    number_in(text, 1e-6..=f64::INFINITY, "a number of seconds above zero")
+        .map(Nanos::from_secs_f64)
+}
+
+pub fn seconds_or_zero(text: &str) -> Parsed<Nanos> {
+    number_in(text, 0.0..=f64::INFINITY, "a number of seconds").map(Nanos::from_secs_f64)
+}
+
+pub fn clip_seconds(text: &str) -> Parsed<Nanos> {
+    number_in(text, 0.01..=36_000.0, "a number of seconds from 0.01 to 36000")
+        .map(Nanos::from_secs_f64)
+}
+
+pub fn millis(text: &str) -> Parsed<Nanos> {
+    number_in(text, 0.0..=1e12, "a number of milliseconds").map(|ms| Nanos::from_secs_f64(ms / 1e3))
+}
+
+pub fn count(text: &str) -> Parsed<u64> {
+    whole_in(text, 1..=u32::MAX.into())
+}
+
+pub fn size(text: &str) -> Parsed<usize> {
+    count(text).map(|count| count as usize)
+}
+
+pub fn bytes(text: &str) -> Parsed<ByteCount> {
+    let text = text.trim().to_ascii_uppercase();
+    let text = text.strip_suffix("IB").or(text.strip_suffix('B')).unwrap_or(&text);
+    let scaled = [('K', 10), ('M', 20), ('G', 30)]
+        .into_iter()
+        .find_map(|(unit, shift)| Some((text.strip_suffix(unit)?, shift)));
+    let (number, shift) = scaled.unwrap_or((text, 0));
+    let count = whole_in(number, 1..=u64::MAX >> shift)
+        .map_err(|_| "give a size such as 4096, 512K or 2G")?;
+    Ok(ByteCount(count << shift))
+}
+
+pub fn rate(text: &str) -> Parsed<u64> {
+    whole_in(text, 1..=1_000_000)
+}
+
+pub fn threads(text: &str) -> Parsed<usize> {
+    whole_in(text, 1..=256).map(|count| count as usize)
+}
+
+pub fn tokens(text: &str) -> Parsed<Tokens> {
+    whole_in(text, 1..=MAX_TOKENS).map(Tokens)
+}
+
+pub fn tokens_or_zero(text: &str) -> Parsed<Tokens> {
+    whole_in(text, 0..=MAX_TOKENS).map(Tokens)
+}
+
+pub fn plain<T: for<'a> From<&'a str>>(text: &str) -> Parsed<T> {
+    Ok(text.into())
+}
+
+pub fn switch(text: &str) -> Parsed<bool> {
+    text.parse().map_err(|_| "give true or false".to_owned())
+}
+
+pub fn whole<T: FromStr<Err = std::num::ParseIntError>>(text: &str) -> Parsed<T> {
+    text.trim().parse().map_err(|cause| format!("{cause}; give a whole number"))
+}
+
+pub fn at_least_one<T: TryFrom<u64>>(text: &str) -> Parsed<T> {
+    count(text)?.try_into().map_err(|_| "give a smaller number".to_owned())
+}
+
+/// vLLM takes -1 for 0, which is every row.
+pub fn prompts(text: &str) -> Parsed<i64> {
+    if text.trim() == "-1" {
+        Ok(-1)
+    } else {
+        whole_in(text, 0..=u32::MAX.into()).map(u64::cast_signed)
+    }
+}
+
+pub fn factor(text: &str) -> Parsed<f64> {
+    number_in(text, 1e-12..=1e12, "a number above zero")
+}
+
+pub fn length_scale(text: &str) -> Parsed<f64> {
+    number_in(text, 1e-6..=1e3, "a number above zero, and up to 1000")
+}
+
+/// A header that the user may add.
+pub fn header_name(text: &str) -> Parsed<String> {
+    let name: http::HeaderName =
+        text.trim().parse().map_err(|_| "give a header's name, such as X-Session-ID")?;
+    match name.as_str() {
+        "host" | "content-length" | "content-type" | "transfer-encoding" | "connection"
+        | "authorization" | "x-request-id" => Err("give a header that has no other use".to_owned()),
+        _ => Ok(text.trim().to_owned()),
+    }
+}
+
+/// A span that is given in milliseconds.
+#[derive(Clone, Copy)]
+pub struct Millis(pub Nanos);
+
+pub fn in_millis(text: &str) -> Parsed<Millis> {
+    millis(text).map(Millis)
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum OutputLength {
+    Fixed(Tokens),
+    OfRow,
+}
+
+pub fn output_length(text: &str) -> Parsed<OutputLength> {
+    if text.trim() == "-1" {
+        return Ok(OutputLength::OfRow);
+    }
+    tokens(text).map(OutputLength::Fixed).map_err(|expected| format!("{expected}, or -1"))
+}
+
+pub fn choice<T: FromStr + VariantNames>(text: &str) -> Parsed<T> {
+    text.parse().map_err(|_| format!("give one of {}", T::VARIANTS.join(", ")))
+}
+
+pub fn json_object(text: &str) -> Parsed<Map<String, Value>> {
+    serde_json::from_str(text)
+        .map_err(|error| format!("{error}; give a JSON object such as '{{\"n\": 1}}'"))
+}
+
+/// Shares from 0 to 1, to which the flavor gives their meaning.
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Deserialize, serde::Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct RangeRatio {
+    pub input: f64,
+    pub output: f64,
+}
+
+/// Whether 1 is allowed depends on the flavor, so that is checked later.
+pub fn range_ratio(text: &str) -> Parsed<RangeRatio> {
+    let both = text.trim().parse().ok().map(|ratio| RangeRatio { input: ratio, output: ratio });
+    let is_valid =
+        |ratio: &RangeRatio| [ratio.input, ratio.output].iter().all(|r| (0.0..1.0).contains(r));
+    let expected = r#"give a number from 0 to below 1, or {"input": A, "output": B}; 0 means fixed lengths. With --flavor, give 0 to 1"#;
+    let is_whole = |ratio: &RangeRatio| (ratio.input, ratio.output) == (1.0, 1.0);
+    let ratio = both.or_else(|| serde_json::from_str(text).ok());
+    ratio.filter(|ratio| is_valid(ratio) || is_whole(ratio)).ok_or(expected.to_owned())
+}
+
+/// A list that is given as one value, so that a repeated flag replaces it.
+#[derive(Clone, Debug)]
+pub struct List<T>(pub Vec<T>);
+
+pub fn percentiles(text: &str) -> Parsed<List<f64>> {
+    let percentile =
+        |text| number_in(text, 0.0..=100.0, "percentiles from 0 to 100, such as 50,99,99.9");
+    text.split(',').map(percentile).collect::<Parsed<_>>().map(List)
+}
+
+pub fn cpus(text: &str) -> Parsed<List<usize>> {
+    let mut cpus = Vec::new();
+    for part in text.split(',').filter(|_| text != "auto") {
+        let (first, last) = part.split_once('-').unwrap_or((part, part));
+        let cpu =
+            |text| whole_in(text, 0..=4095).map_err(|_| "give CPUs such as 2,3 or 4-7".to_owned());
+        let (first, last) = (cpu(first)? as usize, cpu(last)? as usize);
+        cpus.extend(first.min(last)..=first.max(last));
+    }
+    Ok(List(cpus))
+}
+
+/// A number up to 1 is a share, unless it has a percent sign.
+pub fn attainment(text: &str) -> Parsed<f64> {
+    let number =
+        number_in(text.trim().trim_end_matches('%'), 1e-3..=100.0, "a share such as 99% or 0.99")?;
+    Ok(if number > 1.0 || text.contains('%') { number / 100.0 } else { number })
+}
+
+pub fn shard(text: &str) -> Parsed<Shard> {
+    let parsed = || {
+        let (rank, ranks) = text.split_once('/')?;
+        Some(Shard {
+            rank: rank.trim().parse().ok()?,
+            ranks: whole_in(ranks, 1..=1 << 20).ok()? as usize,
+        })
+    };
+    parsed()
+        .filter(|shard| shard.rank < shard.ranks)
+        .ok_or("give I/N, with I from 0 to N − 1".to_owned())
+}
+
+pub fn wall_time(text: &str) -> Parsed<WallTime> {
+    let expected = "Unix seconds, or a time with its offset such as 2030-01-31T12:00:00Z";
+    let dated = text
+        .trim()
+        .parse()
+        .ok()
+        .and_then(|at: jiff::Timestamp| u64::try_from(at.as_nanosecond()).ok());
+    dated
+        .map_or_else(
+            || number_in(text, 0.0..=1e10, expected).map(Nanos::from_secs_f64),
+            |nanos| Ok(Nanos(nanos)),
+        )
+        .map(WallTime)
+}
+
+pub fn key_value(text: &str) -> Parsed<(String, String)> {
+    let (key, value) = text.split_once('=').ok_or("give KEY=VALUE")?;
+    Ok((key.trim().to_owned(), value.trim().to_owned()))
+}
+
+pub fn header_safe(text: &str) -> Parsed<String> {
+    let is_safe = !text.contains(char::is_control);
+    is_safe.then(|| text.to_owned()).ok_or("give text without control characters".to_owned())
+}

@@ -1,0 +1,61 @@
+//! Numbers, dates and untrusted text, in the form in which people see them.
+
+use crate::record::WallTime;
+
+pub const MISSING: &str = "n/a";
+
+pub fn percent(share: f64) -> String {
+    format!("{:.1}%", share * 100.0)
+}
+
+pub fn two_decimals(value: Option<f64>) -> String {
+    value.map_or(MISSING.to_owned(), |value| format!("{value:.2}"))
+}
+
+pub fn vllm_date(at: WallTime) -> String {
+    local_time(at).strftime("%Y%m%d-%H%M%S").to_string()
+}
+
+pub fn local_time(at: WallTime) -> jiff::civil::DateTime {
+    let at = jiff::Timestamp::from_nanosecond(at.0.0.into()).unwrap_or_default();
+    jiff::tz::TimeZone::system().to_datetime(at)
+}
+
+/// `text` with everything that a terminal would act on spelled out.
+pub fn printable(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for c in text.chars() {
+        match c {
+            '\n' | '\r' | '\t' => safe.push(' '),
+            // XML cannot hold the first of these, and the last two ranges reverse the direction of text.
+            '\u{fffe}'..='\u{ffff}'
+            | '\0'..='\x1f'
+            | '\x7f'..='\u{9f}'
+            | '\u{202a}'..='\u{202e}'
+            | '\u{2066}'..='\u{2069}' => {
+                safe.extend(c.escape_unicode());
+            }
+            _ => safe.push(c),
+        }
+    }
+    safe
+}
+
+pub fn amount(number: f64) -> String {
+    let decimals = if number != 0.0 && number.abs() < 1.0 { 4 } else { 2 };
+    format!("{number:.decimals$}")
+}
+
+pub fn signed(share: f64) -> String {
+    format!("{:+.1}%", share * 100.0)
+}
+
+/// A share that the user gave as a percentage, without the noise of converting it back.
+pub fn percent_as_given(share: f64) -> String {
+    format!("{}%", (share * 1e6).round() / 1e4)
+}
+
+/// A count with its noun, as in "1 sample" and "2 samples".
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

@@ -1,0 +1,218 @@
+//! Each rank's own plan, from the spec that all share.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use super::rendezvous::Rendezvous;
+use crate::record::{Nanos, Shard, digest, values};
+use crate::run::config::{RunSpec, with_label};
+use crate::run::error::RunError;
+use crate::run::plan::{Plan, PlanError};
+use crate::run::sequence;
+
+/// Each launcher's variables for the rank and the world size. MPI comes first, since it may run
+/// inside the others.
+const LAUNCHERS: [(&str, &[&str]); 5] = [
+    ("OMPI_COMM_WORLD_RANK", &["OMPI_COMM_WORLD_SIZE"]),
+    ("PMI_RANK", &["PMI_SIZE"]),
+    ("SLURM_PROCID", &["SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"]),
+    ("JOB_COMPLETION_INDEX", &["JOB_COMPLETIONS", "WORLD_SIZE"]),
+    PLAIN_LAUNCHER,
+];
+const PLAIN_LAUNCHER: (&str, &[&str]) = ("RANK", &["WORLD_SIZE"]);
+/// The flags that may differ between the ranks of one run.
+const LOCAL_FLAGS: [&str; 28] = [
+    "distributed",
+    "shard",
+    "start-at",
+    "rendezvous-timeout",
+    "base-url",
+    "ip-list",
+    "host",
+    "port",
+    "api-key",
+    "header",
+    "ca-cert",
+    "dataset-path",
+    "threads",
+    "pin-cpus",
+    "busy-poll",
+    "result-dir",
+    "result-filename",
+    "save-result",
+    "save-detailed",
+    "output-file",
+    "records",
+    "html",
+    "markdown",
+    "hdr-log",
+    "server-metrics",
+    "gpu-metrics",
+    "gpu-ids",
+    "disable-tqdm",
+];
+
+#[derive(Debug, thiserror::Error)]
+pub enum LaunchError {
+    #[error(
+        "--distributed found no launcher's rank in the environment. Start it with mpiexec, srun or an Indexed Job, or give --shard I/N"
+    )]
+    NoLauncher,
+    #[error(
+        "{rank_variable} is set, but {size_variables} does not hold a number above it. Set that to the number of ranks, or give --shard I/N"
+    )]
+    WorldSize { rank_variable: &'static str, size_variables: String },
+    #[error(transparent)]
+    Plan(#[from] PlanError),
+    #[error(transparent)]
+    Run(#[from] RunError),
+}
+
+/// The plan of this process. A rank without `--start-at` first waits for the others.
+pub fn launch(
+    given: &RunSpec,
+    catch_interrupts: impl FnOnce() -> Result<Arc<AtomicBool>, RunError>,
+) -> Result<(Plan, Option<Rendezvous>), LaunchError> {
+    let (mut spec, machines) = (given.clone(), &given.machines);
+    if machines.distributed && machines.shard.is_none() {
+        spec.machines.shard = Some(of_launcher(|name| std::env::var(name).ok())?);
+    }
+    let plain = Plan::new(&spec)?;
+    let Some(shard) = plain.shard else { return Ok((plain, None)) };
+    let of_records = given.recording.records.as_deref().and_then(Path::parent);
+    let folder =
+        PathBuf::from(given.report.result_dir.as_deref().or(of_records).unwrap_or(Path::new("")));
+    let workload = workload_digest(given);
+    let (rendezvous, seed) = match machines.start_at {
+        None if !plain.output.dry_run => {
+            sequence::check_paths(&plain, &Default::default()).map_err(RunError::from)?;
+            let patience = machines.rendezvous_timeout.unwrap_or(Nanos::from_secs(600));
+            let joined =
+                Rendezvous::join(&folder, shard, workload, patience, &*catch_interrupts()?);
+            let (rendezvous, seed) = joined.map_err(RunError::from)?;
+            (Some(rendezvous), seed as u32)
+        }
+        start => (None, digest((workload, start.map(|at| at.0.0))) as u32),
+    };
+    spec.fix_text_seed(seed);
+    spec.body.request_id_prefix.get_or_insert(format!("bench-{seed:08x}-"));
+    let mut repeating = Plan::new(&spec)?.given;
+    repeating.retain(|name, _| name != "shard" || machines.shard.is_some());
+
+    let (report, recording) = (&mut spec.report, &mut spec.recording);
+    recording.records.get_or_insert(folder.join("records.jsonl"));
+    let own_files = [
+        &mut recording.records,
+        &mut recording.output_file,
+        &mut report.html,
+        &mut report.markdown,
+        &mut report.hdr_log,
+        &mut report.result_filename,
+    ];
+    for path in own_files.into_iter().flatten() {
+        *path = with_label(path, &format!("rank-{}", shard.rank));
+    }
+    report.result_dir.take_if(|_| !report.save_result && !report.append_result);
+    let workload_digest = Some(format!("{workload:016x}"));
+    Ok((Plan { given: repeating, workload_digest, ..Plan::new(&spec)? }, rendezvous))
+}
+
+/// The same for all ranks of one run.
+fn workload_digest(spec: &RunSpec) -> u64 {
+    let mut shared = spec.given();
+    shared.retain(|name, _| !LOCAL_FLAGS.contains(&&**name));
+    let parts = std::iter::once(spec).chain(spec.mix.class.iter().map(|class| &*class.own));
+    let inputs = parts
+        .flat_map(|it| [&it.source.dataset_path, &it.source.dataset, &it.body.hyperparameter_path]);
+    let contents: Vec<_> = inputs.flatten().map(|path| content_digests(path)).collect();
+    digest((serde_json::Value::from(shared).to_string(), contents))
+}
+
+/// A digest of a file, or of each file directly in a folder. Pipes are left for the dataset's
+/// reader, which also reports what cannot be read.
+fn content_digests(path: &Path) -> Vec<String> {
+    let mut files = match fs::read_dir(path) {
+        Ok(entries) => {
+            let visible =
+                entries.flatten().filter(|it| !it.file_name().as_bytes().starts_with(b"."));
+            visible.map(|entry| entry.path()).collect()
+        }
+        Err(_) => vec![path.to_owned()],
+    };
+    files.retain(|file| file.is_file());
+    files.sort();
+    let of_file = |file: PathBuf| {
+        let mut state = blake2b_simd::blake2bp::State::new();
+        io::copy(&mut File::open(file).ok()?, &mut state).ok()?;
+        Some(state.finalize().to_hex().to_string())
+    };
+    files.into_iter().filter_map(of_file).collect()
+}
+
+fn of_launcher(variable: impl Fn(&str) -> Option<String>) -> Result<Shard, LaunchError> {
+    // torchrun's workers all inherit the rank of whatever started it.
+    let torchrun = variable("TORCHELASTIC_RUN_ID").map(|_| PLAIN_LAUNCHER);
+    let found = torchrun
+        .into_iter()
+        .chain(LAUNCHERS)
+        .find_map(|(name, sizes)| Some((name, variable(name)?, sizes)));
+    let (rank_variable, rank, sizes) = found.ok_or(LaunchError::NoLauncher)?;
+    let ranks = sizes.iter().find_map(|name| variable(name)).unwrap_or_default();
+    values::shard(&format!("{rank}/{ranks}"))
+        .map_err(|_| LaunchError::WorldSize { rank_variable, size_variables: sizes.join(" or ") })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn datasets_are_compared_by_content_and_not_by_path_or_size() {
+        let digests = ["one", "one", "two"].map(|text| {
+            let folder = tempfile::tempdir().unwrap();
+            let file = folder.path().join("rows.jsonl");
+            fs::write(&file, text).unwrap();
+            [file, folder.path().to_owned()].map(|path| {
+                let mut spec = RunSpec::default();
+                spec.source.dataset_path = Some(path);
+                workload_digest(&spec)
+            })
+        });
+        assert_eq!(digests[0], digests[1]);
+        assert!(digests[0].iter().all(|digest| !digests[2].contains(digest)));
+    }
+
+    #[test]
+    fn each_launcher_is_understood_and_the_innermost_wins() {
+        for (environment, expected) in [
+            ("SLURM_PROCID=0 SLURM_NTASKS=1 PMI_RANK=2 PMI_SIZE=3", Some((2, 3))),
+            ("OMPI_COMM_WORLD_RANK=1 OMPI_COMM_WORLD_SIZE=4", Some((1, 4))),
+            ("SLURM_PROCID=1 SLURM_NTASKS=8 SLURM_STEP_NUM_TASKS=2", Some((1, 2))),
+            ("JOB_COMPLETION_INDEX=0 JOB_COMPLETIONS=5", Some((0, 5))),
+            (
+                "SLURM_PROCID=0 SLURM_NTASKS=1 RANK=2 WORLD_SIZE=4 TORCHELASTIC_RUN_ID=a",
+                Some((2, 4)),
+            ),
+            ("PMI_RANK=0 PMI_SIZE=2 RANK=3 WORLD_SIZE=4 TORCHELASTIC_RUN_ID=a", Some((3, 4))),
+            ("SLURM_PROCID=1 SLURM_NTASKS=2 RANK=0 WORLD_SIZE=4", Some((1, 2))),
+            ("JOB_COMPLETION_INDEX=0", None),
+            ("RANK=3 WORLD_SIZE=3", None),
+            ("", None),
+        ] {
+            let variable = |name: &str| {
+                environment
+                    .split(' ')
+                    .find_map(|pair| Some(pair.strip_prefix(name)?.strip_prefix('=')?.to_owned()))
+            };
+            assert_eq!(
+                of_launcher(variable).ok().map(|shard| (shard.rank, shard.ranks)),
+                expected,
+                "{environment}"
+            );
+        }
+    }
+}

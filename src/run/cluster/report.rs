@@ -1,0 +1,85 @@
+//! What `tokenwire report` does: rebuilds a run from its records, and saves it as a run would.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::merge::rebuild;
+use crate::metrics::{Facts, ReadError, ShardFlaw, Stop, holds_records, limits, mask_facts};
+use crate::net::Secrets;
+use crate::record::ConcernKind;
+use crate::render::files::{OutputError, Paths};
+use crate::run::config::Output;
+use crate::run::error::RunError;
+use crate::run::output::Files;
+use crate::run::sequence::{Finished, Listener, save};
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReportError {
+    #[error(transparent)]
+    Read(#[from] ReadError),
+    /// A file that cannot be written, or a verdict.
+    #[error(transparent)]
+    Run(#[from] RunError),
+    #[error("{}. The folder should hold one whole file for each rank of one run", .0.iter().map(ShardFlaw::to_string).collect::<Vec<_>>().join("; "))]
+    Shards(Vec<ShardFlaw>),
+}
+
+impl From<OutputError> for ReportError {
+    fn from(error: OutputError) -> Self {
+        Self::Run(error.into())
+    }
+}
+
+/// `adjust` may change what is to be reported. Flawed shards and a bad verdict are errors, but only
+/// once all is saved and told.
+pub fn report(
+    records: &Path,
+    output: &Output,
+    adjust: impl FnOnce(&mut Facts),
+    listener: &mut dyn Listener,
+) -> Result<Finished, ReportError> {
+    let mut files = Files::claim(output, Paths::default().reading(record_files(records)))?;
+    let adjust = |facts: &mut Facts| {
+        facts.label = output.label.clone().or(facts.label.take());
+        facts.metadata.extend_from_slice(&output.metadata);
+        adjust(facts);
+        if output.assertions.is_empty() {
+            restore_assertions(facts);
+        }
+        mask_facts(facts, &Secrets::default());
+    };
+    let result = rebuild(records, output.keeps_details(), adjust, &mut files.live)?;
+    result.facts.notes.iter().for_each(|note| listener.handle_note(note));
+    let finished = save(files, result, listener)?;
+    if !finished.result.flaws.is_empty() {
+        return Err(ReportError::Shards(finished.result.flaws));
+    }
+    // Such a run has no summary, so only the error tells what happened.
+    if matches!(finished.result.stop, Some(Stop::Unreachable { .. })) {
+        finished.check_stop()?;
+    }
+    let mut verdict = finished.result.verdict();
+    // The run has failed for its own limits already. A report fails only for those that it is given.
+    if output.assertions.is_empty() {
+        verdict.remove(ConcernKind::BrokenLimit);
+    }
+    verdict.check(output)?;
+    Ok(finished)
+}
+
+/// Takes up the run's own `--assert` limits, so that the report's verdict is the run's.
+fn restore_assertions(Facts { spec, selection, .. }: &mut Facts) {
+    let given = spec.as_ref().and_then(|spec| spec.get("assert")?.as_array());
+    for assertion in given.into_iter().flatten().flat_map(|it| limits::assertion(it.as_str()?).ok())
+    {
+        selection.include(assertion.figure);
+        selection.assertions.push(assertion);
+    }
+}
+
+/// The files that [`rebuild`] reads for `path`. A folder's other files may be overwritten.
+pub fn record_files(path: &Path) -> Vec<PathBuf> {
+    let Ok(entries) = fs::read_dir(path) else { return vec![path.to_owned()] };
+    let paths = entries.flatten().map(|entry| entry.path());
+    paths.filter(|path| path.is_file() && holds_records(path).unwrap_or(false)).collect()
+}

@@ -1,0 +1,136 @@
+//! What is written while a run goes on: the progress bar, the record file and the histogram log.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use super::hdr_log::HdrLog;
+use super::progress::{Expected, Progress};
+use crate::metrics::{
+    Ending, Facts, Figures, Journal, Line, Observer, RecordWriter, RunResult, Telemetry,
+};
+use crate::record::{LoopStats, Origin, Record};
+use crate::render::files::{GrowingFile, OutputError};
+use crate::run::config::Output;
+use crate::sys;
+
+pub struct Live {
+    /// Until the run starts.
+    wants_progress: Option<Expected>,
+    progress: Option<Progress>,
+    records: Option<RecordWriter>,
+    histograms: Option<(GrowingFile, HdrLog)>,
+    origin: Origin,
+    /// Until the first line has taken them.
+    facts: Option<Box<Facts>>,
+    /// The samples that the lines are to carry, if the run takes any.
+    journal: Option<Journal>,
+    /// How many requests are in flight, each of which will give a record.
+    in_flight: Arc<AtomicU64>,
+}
+
+impl Live {
+    pub fn open(output: &Output, interrupt: &AtomicBool) -> Result<Self, OutputError> {
+        let open = |path: &Option<PathBuf>, flag| {
+            path.as_ref().map(|path| GrowingFile::open(path, flag, interrupt)).transpose()
+        };
+        Ok(Self {
+            wants_progress: None,
+            progress: None,
+            records: open(&output.records, "--records")?.map(RecordWriter::new),
+            histograms: open(&output.hdr_log, "--hdr-log")?.map(|file| (file, HdrLog::default())),
+            origin: Origin::default(),
+            facts: None,
+            journal: None,
+            in_flight: Arc::default(),
+        })
+    }
+
+    pub fn show_progress(&mut self, expected: Expected) {
+        self.wants_progress = Some(expected);
+    }
+
+    pub fn carry_samples(&mut self, journal: &Journal) {
+        self.journal = Some(journal.clone());
+    }
+
+    /// Lets a line go out at once whenever `in_flight` shows that it is not the last.
+    pub fn watch(&mut self, in_flight: &Arc<AtomicU64>) {
+        self.in_flight = Arc::clone(in_flight);
+    }
+
+    /// Completes the records with how the run ended, and returns all its samples.
+    /// `result` must not have its telemetry yet.
+    pub fn end_run(&mut self, result: &RunResult, audit: LoopStats) -> Telemetry {
+        let (last, all) = self.journal.take().map(|journal| journal.close()).unwrap_or_default();
+        if let Some(records) = &mut self.records {
+            records.end(Ending::new(result, audit), last);
+            records.file.attempt(|out| out.flush());
+        }
+        all
+    }
+
+    /// For a run that will send nothing, and so should not cost an earlier one its files.
+    pub fn spare_earlier_run(&mut self) {
+        self.records.take_if(|records| records.file.holds_earlier_run());
+        self.histograms.take_if(|(file, _)| file.holds_earlier_run());
+    }
+
+    /// The files that have not taken all that was written to them so far.
+    pub fn cut_files(&mut self) -> Vec<PathBuf> {
+        self.handle_pause();
+        self.files().filter_map(|file| file.path_if_cut()).collect()
+    }
+
+    /// Gives an error for each file that is not whole.
+    pub fn finish(self, interrupt: &AtomicBool) -> Vec<OutputError> {
+        self.progress.into_iter().for_each(Progress::clear);
+        let histograms = self.histograms.map(|(mut file, mut log)| {
+            file.attempt(|out| log.close_interval(out));
+            file
+        });
+        let files = [self.records.map(RecordWriter::into_file), histograms].into_iter().flatten();
+        files.filter_map(|file| file.finish(interrupt).err()).collect()
+    }
+
+    fn files(&mut self) -> impl Iterator<Item = &mut GrowingFile> {
+        let records = self.records.iter_mut().map(|records| &mut records.file);
+        records.chain(self.histograms.as_mut().map(|(file, _)| file))
+    }
+}
+
+impl Observer for Live {
+    fn handle_start(&mut self, origin: Origin, facts: &Facts) {
+        let facts = Facts { monotonic_start: origin.instant.0, ..facts.clone() };
+        (self.origin, self.facts) = (origin, Some(Box::new(facts)));
+        self.journal.iter().for_each(|journal| journal.start(origin.instant));
+        self.progress = self.wants_progress.take().and_then(Progress::show);
+        self.files().for_each(GrowingFile::begin);
+        if let Some((file, _)) = &mut self.histograms {
+            file.attempt(|out| HdrLog::write_heading(out, origin.wall));
+        }
+    }
+
+    fn handle_record(&mut self, record: &Record, figures: &Figures) {
+        self.progress.iter().for_each(|progress| progress.count(record, figures));
+        // This is asked even without a record file, since it sets the pace of the sampling.
+        let samples = self.journal.as_ref().map(Journal::news).unwrap_or_default();
+        if let Some(records) = &mut self.records {
+            let mut line = Line::new(record, figures, self.origin);
+            line.run = self.facts.take();
+            records.add(&line, samples);
+        }
+        if let Some((file, log)) = self.histograms.as_mut().filter(|_| record.outcome.is_success())
+        {
+            file.attempt(|out| log.add(out, record.end - self.origin.instant, record, figures));
+        }
+    }
+
+    fn handle_pause(&mut self) {
+        if let Some(records) = &mut self.records {
+            records.handle_pause(sys::now(), self.in_flight.load(Relaxed) > 0);
+        }
+        self.files().for_each(|file| file.attempt(|out| out.flush()));
+    }
+}

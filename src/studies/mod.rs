@@ -1,0 +1,81 @@
+//! Commands that make many runs, and ask `analysis` what they mean.
+
+pub mod calibrate;
+mod capacity;
+mod marker;
+mod point_files;
+mod points;
+mod preview;
+mod rounds;
+mod runner;
+mod sweep;
+#[cfg(test)]
+mod tests;
+
+use std::fmt::Display;
+use std::path::PathBuf;
+
+pub use self::runner::Study;
+use self::sweep::GridError;
+use crate::analysis::Measured;
+use crate::metrics::Observer;
+use crate::record::Note;
+use crate::render::files::{OutputError, Written};
+use crate::run::RunError;
+use crate::run::config::{Command, RunSpec, SpecError};
+use crate::run::plan::PlanError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StudyError {
+    #[error("--{flag} does not work with {command}. {instead}")]
+    Clash { flag: &'static str, command: Command, instead: &'static str },
+    #[error("capacity needs limits. Give them as in --goodput ttft:200 tpot:30")]
+    NoLimits,
+    #[error(
+        "the list of --{0} has no effect: the dataset does not use it, or a class or another setting overrides it. Remove the list, or what overrides it"
+    )]
+    IdleList(String),
+    #[error("the same sweep is running, and holds {}. Wait for it, or give another --result-dir", .0.display())]
+    Running(PathBuf),
+    #[error(transparent)]
+    Grid(#[from] GridError),
+    #[error(transparent)]
+    Spec(#[from] SpecError),
+    #[error(transparent)]
+    Plan(#[from] PlanError),
+    #[error(transparent)]
+    Output(#[from] OutputError),
+    #[error(transparent)]
+    Run(#[from] RunError),
+    #[error(
+        "the server went from the model {before} to {now}, so the study ends here. Start it again"
+    )]
+    OtherModel { before: String, now: String },
+}
+
+/// Is told what a user should see, when they should see it.
+pub trait Audience {
+    fn handle_progress(&self, line: &dyn Display);
+    fn handle_note(&self, note: &Note);
+    fn handle_answer(&self, text: &dyn Display);
+    fn handle_saved(&self, what: &str, file: &Written);
+}
+
+/// One run of a study.
+pub struct Point {
+    /// Unique in its study. A point without one is not kept.
+    pub name: Option<String>,
+    pub spec: RunSpec,
+}
+
+/// Runs points, each with fresh text, and keeps their results.
+pub trait Runner {
+    /// What ends the study, such as an interrupt.
+    type Error;
+
+    fn measure(
+        &mut self,
+        point: &Point,
+        observer: &mut dyn Observer,
+    ) -> Result<Measured, Self::Error>;
+}

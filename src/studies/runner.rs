@@ -1,0 +1,233 @@
+//! A study from its spec: what it refuses, and how it is carried out.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use super::capacity::{self, Capacity, Goal};
+use super::marker::Marker;
+use super::points::Points;
+use super::rounds::{self, Rounds};
+use super::sweep::{self, MAX_CELLS, Sweep, idle_list};
+use super::{Audience, StudyError, preview};
+use crate::metrics::GoodputLimits;
+use crate::record::Nanos;
+use crate::record::values::List;
+use crate::run;
+use crate::run::config::{Command, RunSpec, Search};
+use crate::run::plan::Plan;
+use crate::sys::text_file;
+
+/// A capacity search makes fewer trials than this.
+const MOST_TRIALS: u32 = 200;
+
+/// A study whose settings have been checked.
+pub struct Study {
+    command: Command,
+    given: RunSpec,
+    /// What its points start from.
+    base: RunSpec,
+    /// The plan of one point.
+    pub sample: Plan,
+    kind: Kind,
+}
+
+enum Kind {
+    Sweep(Sweep),
+    Capacity(Goal),
+    Rounds,
+}
+
+impl Study {
+    /// Sends nothing and writes nothing.
+    pub fn new(command: Command, given: &RunSpec) -> Result<Self, StudyError> {
+        refuse_clashes(command, given)?;
+        let (mut base, search) = (given.clone(), given.study.capacity.search.unwrap_or_default());
+        let report = &mut base.report;
+        report.save_result |= command != Command::Rounds
+            || report.save_detailed
+            || report.result_dir.is_some()
+            || report.result_filename.is_some();
+        let mut sample = base.clone();
+        if command == Command::Rounds {
+            // A round is too small for a tail.
+            base.report.metric_percentiles.get_or_insert(List(vec![100.0]));
+        } else if command == Command::Capacity {
+            (base.load.num_prompts, base.load.duration) = (None, None);
+            sample = base.clone();
+            match search {
+                Search::Rate => {
+                    (base.load.request_rate, sample.load.request_rate) = (None, Some(1.0))
+                }
+                Search::Concurrency => {
+                    (base.load.max_concurrency, sample.load.max_concurrency) = (None, Some(256));
+                }
+            }
+        }
+        let sample = Plan::new(&sample)?;
+        if command != Command::Sweep && sample.dataset.is_timed() {
+            let instead = "It sets the load itself; add --no-self-timed";
+            return Err(StudyError::Clash { flag: "self-timed", command, instead });
+        }
+        let kind = match command {
+            Command::Capacity => Kind::Capacity(goal(given, search, &sample)?),
+            Command::Rounds => Kind::Rounds,
+            _ => {
+                let sweep = Sweep::new(&given.study.axes, given.study.sweep.paired)?;
+                for cell in &sweep.cells {
+                    Plan::new(&cell.spec(&base)?)?;
+                }
+                if let Some(flag) = idle_list(&sweep, &base) {
+                    return Err(StudyError::IdleList(flag.to_owned()));
+                }
+                Kind::Sweep(sweep)
+            }
+        };
+        Ok(Self { command, given: given.clone(), base, sample, kind })
+    }
+
+    fn preview(self, audience: &dyn Audience) -> Result<(), StudyError> {
+        let (base, repeats) = (&self.base, self.base.study.sweep.repeat.unwrap_or(1));
+        let (points, outlook) = match self.kind {
+            Kind::Sweep(sweep) => (sweep.points(base)?, None),
+            Kind::Rounds => (Rounds::points(base).take(MAX_CELLS).collect(), None),
+            Kind::Capacity(goal) => {
+                (Capacity::new(goal, base.clone()).opening(), Some(capacity::outlook(&goal)))
+            }
+        };
+        preview::show(&points, repeats, outlook.as_deref(), base, audience)
+    }
+
+    pub fn conduct(
+        self,
+        interrupt: &Arc<AtomicBool>,
+        audience: &dyn Audience,
+    ) -> Result<(), StudyError> {
+        if self.given.recording.dry_run {
+            return self.preview(audience);
+        }
+        let Self { command, given, base, sample, kind } = self;
+        let open = || Points::open(command, [&given, &base], &sample, interrupt, audience);
+        match kind {
+            Kind::Sweep(mut sweep) => {
+                let mut points = open()?;
+                points.check_files(sweep.names(&base))?;
+                let served = run::served(&sample, interrupt)?;
+                let models = points.watch_models(&sample, Some(&served))?;
+                let identity = Marker::identity(&given, &sample, &served, models);
+                points.mark_unfinished(identity, given.study.sweep.restart)?;
+                points.clear_files("point")?;
+                let ended = sweep.run(&base, &mut points).and_then(|()| points.mark_finished());
+                points.finish(sweep::sweep(&sweep), ended)
+            }
+            Kind::Capacity(goal) => {
+                let (mut points, mut capacity) = (open()?, Capacity::new(goal, base.clone()));
+                points.check_files((1..=MOST_TRIALS).map(|nth| format!("trial-{nth}")))?;
+                points.watch_models(&sample, None)?;
+                points.clear_files("trial")?;
+                let tell = |trial: &_| audience.handle_progress(&capacity::trial_ruling(trial));
+                let ended = capacity.run(&mut points, tell);
+                points.finish(capacity::capacity(&capacity), ended)
+            }
+            Kind::Rounds => {
+                let path = given.study.rounds.score_file.as_ref();
+                if path.is_some_and(|path| shows_stored_score(path, audience)) {
+                    return Ok(());
+                }
+                let (mut points, mut rounds) = (open()?, Rounds::default());
+                let file = points.paths.claim_given(path, "--score-file")?;
+                points.check_files(Rounds::points(&base).filter_map(|round| round.name))?;
+                points.clear_files("round")?;
+                let ended = rounds.run(&base, &mut points);
+                let is_whole = ended.is_ok();
+                let finished = points.finish(rounds::rounds(&rounds), ended);
+                // A score that was cut short, or that broke a limit, would stand for good.
+                let is_sound = is_whole && matches!(finished, Ok(()) | Err(StudyError::Output(_)));
+                let score = rounds.best().filter(|score| is_sound && *score > 0.0);
+                if let Some((file, score)) = file.zip(score) {
+                    audience.handle_saved("the score", &file.write(|out| write!(out, "{score}"))?);
+                }
+                finished
+            }
+        }
+    }
+}
+
+fn refuse_clashes(command: Command, spec: &RunSpec) -> Result<(), StudyError> {
+    let (load, machines) = (&spec.load, &spec.machines);
+    let (is_capacity, is_rounds) = (command == Command::Capacity, command == Command::Rounds);
+    let (elsewhere, by_rounds) = (
+        "Start `tokenwire run` on each machine, once for each point",
+        "Set the load with --rounds and --concurrent",
+    );
+    let own_load = if is_rounds { by_rounds } else { "It sets the load itself" };
+    let sets_load = is_capacity || is_rounds;
+    let raises_concurrency = spec.study.capacity.search == Some(Search::Concurrency);
+    let clashes = [
+        (machines.distributed, "distributed", elsewhere),
+        (machines.shard.is_some(), "shard", elsewhere),
+        (machines.start_at.is_some(), "start-at", elsewhere),
+        (is_rounds && load.num_prompts.is_some(), "num-prompts", by_rounds),
+        (is_rounds && load.max_concurrency.is_some(), "max-concurrency", by_rounds),
+        (is_rounds && load.request_rate.is_some(), "request-rate", by_rounds),
+        (is_rounds && load.duration.is_some(), "duration", by_rounds),
+        (sets_load && load.ramp_up_strategy.is_some(), "ramp-up-strategy", own_load),
+        (sets_load && load.multi_turn_concurrency.is_some(), "multi-turn-concurrency", own_load),
+        (sets_load && load.warmup_overlap, "warmup-overlap", "It is for `run` and `sweep`"),
+        (
+            sets_load && spec.shape.sessions.scenario.is_some(),
+            "scenario",
+            "It is for `run` and `sweep`",
+        ),
+        (is_capacity && !spec.report.assert.is_empty(), "assert", "Give the limits to --goodput"),
+        (
+            raises_concurrency && load.request_rate.is_some(),
+            "request-rate",
+            "Remove it, or --search concurrency",
+        ),
+        (
+            sets_load && spec.own_count().is_some(),
+            "dataset-name generated-shared-prefix",
+            "That dataset fixes the number of requests; use prefix_repetition",
+        ),
+    ];
+    let clash = clashes.into_iter().find(|(applies, ..)| *applies);
+    clash.map_or(Ok(()), |(_, flag, instead)| Err(StudyError::Clash { flag, command, instead }))
+}
+
+fn goal(given: &RunSpec, search: Search, sample: &Plan) -> Result<Goal, StudyError> {
+    let load = &given.load;
+    let weights = || sample.classes.iter().map(|class| class.weight);
+    let of_classes = sample.classes.iter().filter_map(|class| class.plan.selection.goodput);
+    let limits = of_classes.reduce(GoodputLimits::loosest).or(sample.selection.goodput);
+    Ok(Goal {
+        search,
+        limits: limits.ok_or(StudyError::NoLimits)?,
+        attainment: given.study.capacity.attainment.unwrap_or(0.99),
+        start: match search {
+            Search::Rate => load.request_rate.filter(|rate| rate.is_finite()),
+            Search::Concurrency => load.max_concurrency.map(|count| count as f64),
+        },
+        requests: load.num_prompts.filter(|count| *count > 0).map(i64::cast_unsigned),
+        duration: load.duration.filter(|span| *span < Nanos::MAX),
+        has_random_arrivals: search == Search::Rate && sample.load.burstiness.is_finite(),
+        rarest_share: weights().reduce(f64::min).map(|least| least / weights().sum::<f64>()),
+        has_sessions: sample.is_multi_turn,
+        servers: sample.targets.len(),
+    })
+}
+
+fn shows_stored_score(path: &Path, audience: &dyn Audience) -> bool {
+    if !path.is_file() {
+        return false;
+    }
+    let (text, path) = (text_file::read_text(path).unwrap_or_default(), path.display());
+    let is_score = text.trim().parse().is_ok_and(|score: f64| score.is_finite() && score >= 0.0);
+    if is_score {
+        audience.handle_progress(&format_args!("{path} holds a score, so nothing is measured."));
+        audience.handle_answer(&format_args!("{}\n", text.trim()));
+    } else {
+        audience.handle_progress(&format_args!("{path} holds no score, and will be replaced."));
+    }
+    is_score
+}

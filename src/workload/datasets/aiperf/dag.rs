@@ -1,0 +1,317 @@
+//! `dag_jsonl`: conversations whose turns fork or spawn others. A row that no other starts is a session.
+
+use std::collections::HashMap;
+
+use serde_json::{Map, Value};
+
+use super::{MILLISECOND, Unused, body_of};
+use crate::record::Nanos;
+use crate::workload::error::DatasetError;
+use crate::workload::files::{Place, Row, Source};
+use crate::workload::memory_budget::Growth;
+use crate::workload::note::WorkloadNote;
+use crate::workload::sessions::{Gate, History, ReplaySpec, Scribe, Script, Shelf, Step};
+use crate::workload::{Demand, Workload, messages};
+
+const OF_ROW: &[&str] =
+    &["session_id", "turns", "pre_session_spawns", "context_mode", "orchestrator"];
+const OF_TURN: &[&str] =
+    &["messages", "model", "max_tokens", "tools", "extra", "delay", "forks", "spawns"];
+/// A row may be started from many places, so a small file could ask for any number.
+const MOST_REQUESTS: u64 = 100_000;
+const MOST_DEPTH: u32 = 100;
+
+struct Conversation {
+    place: Place,
+    name: String,
+    history: History,
+    turns: Vec<Turn>,
+    /// Those that start with it, and that nothing waits for.
+    beside: Vec<String>,
+    /// Turns after a fork that ends it.
+    unreached: usize,
+}
+
+struct Turn {
+    step: Step,
+    delay: Nanos,
+    children: Vec<Child>,
+}
+
+struct Child {
+    name: String,
+    inherits: bool,
+    /// The parent's turn that waits for it.
+    join: Option<usize>,
+}
+
+struct Rows {
+    all: Vec<Conversation>,
+    places: HashMap<String, usize>,
+}
+
+pub fn load(
+    spec: &ReplaySpec,
+    demand: Demand<'_>,
+    unused: &mut Unused,
+) -> Result<Workload, DatasetError> {
+    let (scribe, mut growth) = (Scribe::new(demand), Growth::default());
+    let mut rows = Rows { all: Vec::new(), places: HashMap::new() };
+    Source::file(&spec.path, &["session_id"]).scan(&mut |build| {
+        let row = build()?;
+        let conversation = Conversation::read(&row, spec, &scribe, unused)?;
+        if rows.places.insert(conversation.name.clone(), rows.all.len()).is_some() {
+            return Err(row.wrong(&["session_id"], "each row its own; an earlier one has this"));
+        }
+        rows.all.push(conversation);
+        growth.add(row.bytes(), rows.all.len(), size_of::<Conversation>())
+    })?;
+    let mut shelf = Shelf::new(spec, demand);
+    for root in rows.roots()? {
+        if !shelf.is_full() {
+            let mut script = Script { name: Some(root.name.clone()), ..Script::default() };
+            rows.unfold(root, Start::default(), &mut script.steps, &mut 0);
+            let bytes = size_of_val(&*script.steps);
+            shelf.offer(script.going_on_if_it_can(), bytes, |script| script)?;
+        }
+    }
+    let turns = rows.all.iter().map(|row| row.unreached).sum();
+    shelf.notes.extend((turns > 0).then_some(WorkloadNote::TurnsAfterFork { turns }));
+    shelf.replayed()
+}
+
+impl Conversation {
+    fn read(
+        row: &Row,
+        spec: &ReplaySpec,
+        scribe: &Scribe,
+        unused: &mut Unused,
+    ) -> Result<Self, DatasetError> {
+        if row.get(&["rounds"]).is_some()
+            || row.get(&["orchestrator"]).is_some_and(|it| it != false)
+        {
+            return Err(row.place.error(
+                "orchestrators and rounds are not supported. Give the row turns of its own, with \"spawns\"",
+            ));
+        }
+        unused.notice(row, &[OF_ROW]);
+        let mode = row.get(&["context_mode"]).map(|_| row.text(&["context_mode"])).transpose()?;
+        let history = match mode.map(str::to_lowercase).as_deref() {
+            None | Some("deltas_without_responses") => History::Live,
+            Some("deltas_with_responses") => History::Recorded,
+            Some("message_array_with_responses") => History::None,
+            Some(_) => {
+                let modes = "deltas_without_responses, deltas_with_responses or message_array_with_responses";
+                return Err(row.wrong(&["context_mode"], modes));
+            }
+        };
+        let given = row.require(&["turns"]).and_then(|_| row.inner_rows("turns"))?;
+        let (mut turns, mut tools) = (Vec::new(), None);
+        for (nth, turn) in given.iter().enumerate() {
+            unused.notice(turn, &[OF_TURN]);
+            tools = turn.get(&["tools"]).or(tools.filter(|_| history != History::None));
+            let (mut children, is_last) = forks(turn)?;
+            children.extend(spawns(turn, nth + 1..given.len())?);
+            let delay = spec.pauses.of(turn.span("delay", MILLISECOND)?.unwrap_or_default());
+            turns.push(Turn { step: step_of(turn, tools, spec, scribe)?, delay, children });
+            if is_last {
+                break;
+            }
+        }
+        if turns.is_empty() {
+            return Err(row.wrong(&["turns"], "at least one turn"));
+        }
+        let beside = listed(row, "pre_session_spawns")?.into_iter();
+        let beside = beside
+            .map(|name| name_in(row, "pre_session_spawns", &name))
+            .collect::<Result<_, _>>()?;
+        let (place, name, unreached) =
+            (row.place.clone(), row.name(&["session_id"])?, given.len() - turns.len());
+        Ok(Self { place, name, history, turns, beside, unreached })
+    }
+
+    fn children(&self) -> impl Iterator<Item = &String> {
+        self.turns
+            .iter()
+            .flat_map(|turn| &turn.children)
+            .map(|child| &child.name)
+            .chain(&self.beside)
+    }
+}
+
+fn step_of(
+    turn: &Row,
+    tools: Option<&Value>,
+    spec: &ReplaySpec,
+    scribe: &Scribe,
+) -> Result<Step, DatasetError> {
+    let messages = messages::messages(turn, &["messages"], scribe.api)?;
+    if messages.is_empty() {
+        return Err(turn.wrong(&["messages"], "at least one message"));
+    }
+    let parts = messages.into_iter().map(|it| scribe.message(it)).collect::<Result<_, _>>()?;
+    let fields = [("model", turn.get(&["model"])), ("tools", tools)].into_iter();
+    let fields =
+        Map::from_iter(fields.filter_map(|(name, value)| Some((name.to_owned(), value?.clone()))));
+    let (fields, limit) = body_of(turn, fields, "max_tokens", spec)?;
+    Ok(Step::saying(parts, limit, scribe.extras(fields)?))
+}
+
+/// With whether one of them ends the parent.
+fn forks(turn: &Row) -> Result<(Vec<Child>, bool), DatasetError> {
+    let forks = listed(turn, "forks")?;
+    let child = |fork: &Value| {
+        Ok(Child {
+            name: name_in(turn, "forks", fork.get("child").unwrap_or(fork))?,
+            inherits: true,
+            join: None,
+        })
+    };
+    let children = forks.iter().map(child).collect::<Result<_, DatasetError>>()?;
+    Ok((children, forks.iter().any(|fork| fork["background"] != true)))
+}
+
+/// `later` are the turns that may wait for them.
+fn spawns(turn: &Row, later: std::ops::Range<usize>) -> Result<Vec<Child>, DatasetError> {
+    let mut children = Vec::new();
+    for spawn in listed(turn, "spawns")? {
+        let join = match spawn.get("join_at").filter(|join| !join.is_null()) {
+            None => later.clone().next(),
+            Some(given) => {
+                let join = given.as_f64().filter(|it| it.fract() == 0.0).map(|it| it as usize);
+                let expected = "a \"join_at\" that is a later turn of the row, counted from 0";
+                Some(
+                    join.filter(|it| later.contains(it))
+                        .ok_or_else(|| turn.wrong(&["spawns"], expected))?,
+                )
+            }
+        };
+        for name in spawn["children"].as_array().map_or(std::slice::from_ref(&spawn), Vec::as_slice)
+        {
+            children.push(Child { name: name_in(turn, "spawns", name)?, inherits: false, join });
+        }
+    }
+    Ok(children)
+}
+
+fn listed(row: &Row, name: &str) -> Result<Vec<Value>, DatasetError> {
+    row.get(&[name]).map_or(Ok(Vec::new()), |_| row.list(&[name]))
+}
+
+fn name_in(row: &Row, list: &str, name: &Value) -> Result<String, DatasetError> {
+    let text = name.as_str().map(str::to_owned).or(name.as_i64().map(|number| number.to_string()));
+    text.ok_or_else(|| row.wrong(&[list], "the session ids of other rows"))
+}
+
+/// How a conversation begins: after which step, and with what of that step's prompt.
+#[derive(Clone, Copy, Default)]
+struct Start {
+    after: Option<usize>,
+    history: Option<History>,
+}
+
+impl Rows {
+    /// Checks that every child exists, that none starts an ancestor, and that no session is too large.
+    fn roots(&self) -> Result<Vec<&Conversation>, DatasetError> {
+        let mut parents = vec![Vec::new(); self.all.len()];
+        for (nth, row) in self.all.iter().enumerate() {
+            for name in row.children() {
+                let missing = || {
+                    row.place.error(format!(
+                        "no row has the session_id {name:?}, which this one starts. Add it"
+                    ))
+                };
+                parents[*self.places.get(name).ok_or_else(missing)?].push(nth);
+            }
+        }
+        // From the leaves up: a row is done once all of its children are.
+        let mut undone = Vec::from_iter(self.all.iter().map(|row| row.children().count()));
+        let mut sizes = Vec::from_iter(self.all.iter().map(|row| (row.turns.len() as u64, 0)));
+        let mut done = Vec::from_iter((0..undone.len()).filter(|nth| undone[*nth] == 0));
+        while let Some(nth) = done.pop() {
+            let (requests, depth) = sizes[nth];
+            if requests > MOST_REQUESTS || depth > MOST_DEPTH {
+                return Err(self.all[nth].place.error(format!(
+                    "the row comes to more than {MOST_REQUESTS} requests, or {MOST_DEPTH} levels of children. Split it"
+                )));
+            }
+            for &parent in &parents[nth] {
+                sizes[parent] = (sizes[parent].0 + requests, sizes[parent].1.max(depth + 1));
+                undone[parent] -= 1;
+                done.extend((undone[parent] == 0).then_some(parent));
+            }
+        }
+        if let Some(stuck) = undone.iter().position(|count| *count > 0) {
+            return Err(self.cycle_from(stuck, &undone));
+        }
+        Ok(self
+            .all
+            .iter()
+            .zip(parents)
+            .filter(|(_, it)| it.is_empty())
+            .map(|(row, _)| row)
+            .collect())
+    }
+
+    /// Every row that is not done has such a child, so following them comes round.
+    fn cycle_from(&self, mut nth: usize, undone: &[usize]) -> DatasetError {
+        let next = |nth: usize| {
+            let mut children = self.all[nth].children().map(|name| self.places[name]);
+            children.find(|child| undone[*child] > 0).unwrap_or(nth)
+        };
+        let mut is_met = vec![false; undone.len()];
+        while !std::mem::replace(&mut is_met[nth], true) {
+            nth = next(nth);
+        }
+        let (row, child) = (&self.all[nth], &self.all[next(nth)].name);
+        row.place.error(format!(
+            "{:?} starts {child:?}, which leads back to it: a cycle. Remove one of the forks or spawns",
+            row.name
+        ))
+    }
+
+    /// Adds a conversation's steps and its children's, and gives its own last.
+    fn unfold(
+        &self,
+        row: &Conversation,
+        start: Start,
+        steps: &mut Vec<Step>,
+        agents: &mut u32,
+    ) -> Option<usize> {
+        let (agent, mut before) = (std::mem::replace(agents, *agents + 1), None);
+        let mut joins = vec![Vec::new(); row.turns.len()];
+        for (nth, Turn { step, delay, children }) in row.turns.iter().enumerate() {
+            let mut step = match (before, start.after) {
+                (Some(before), _) => step.clone().following(steps, before, *delay, row.history),
+                (None, Some(after)) => Step {
+                    gate: Gate::after(after, *delay),
+                    agent,
+                    parent: Some(after),
+                    ..step.clone().inheriting(steps, after, start.history.unwrap_or(History::None))
+                },
+                (None, None) => Step { agent, ..step.clone() },
+            };
+            step.gate.joins = std::mem::take(&mut joins[nth]);
+            before = Some(steps.len());
+            steps.push(step);
+            for child in children {
+                let start = Start { after: before, history: child.inherits.then_some(row.history) };
+                let last = self.unfold(&self.all[self.places[&child.name]], start, steps, agents);
+                child
+                    .join
+                    .and_then(|join| joins.get_mut(join))
+                    .into_iter()
+                    .for_each(|it| it.extend(last));
+            }
+        }
+        for name in &row.beside {
+            self.unfold(
+                &self.all[self.places[name]],
+                Start { history: None, ..start },
+                steps,
+                agents,
+            );
+        }
+        before
+    }
+}

@@ -1,0 +1,256 @@
+//! `single_turn`, `multi_turn` and `mooncake_trace`: the rows of one `session_id` are a chain of turns.
+
+use std::collections::HashMap;
+
+use serde_json::{Map, Value};
+
+use super::content::{Content, FIELDS};
+use super::{AiperfSpec, Layout, MILLISECOND, Unused, body_of, object_in};
+use crate::protocol::Input;
+use crate::record::{Nanos, Tokens, digest};
+use crate::workload::datasets::timed_trace;
+use crate::workload::error::DatasetError;
+use crate::workload::files::{Row, Source, bytes_of, same_name};
+use crate::workload::memory_budget::{self, COPIES, Growth};
+use crate::workload::messages::{self, Api, SYSTEM_FIELDS};
+use crate::workload::note::WorkloadNote;
+use crate::workload::sessions::{BlockText, History, Part, Scribe, Script, Shelf, Span, Step};
+use crate::workload::synthetic::Words;
+use crate::workload::{Demand, Sample, Wanted, Workload};
+
+const ID: &[&str] = &["session_id"];
+const OF_ANY_TURN: &[&str] = &["session_id", "type", "output_length", "extra", "delay"];
+/// What OpenAI's chat, Gemini and OpenAI's Responses call a request's messages.
+const MESSAGES: &[&str] = &["messages", "contents", "input"];
+const OF_MOONCAKE: [&str; 4] = ["input_length", "text_input", "messages", "payload"];
+
+/// A session as far as it has been read.
+struct Chain {
+    script: Script,
+    history: History,
+    /// Of its first turn. Only in a timed run.
+    timestamp: Option<Nanos>,
+    /// The latest of its turns' timestamps.
+    latest: Nanos,
+    /// A system prompt, until a turn follows it.
+    unsent: Vec<Part>,
+}
+
+struct Reader<'a> {
+    spec: &'a AiperfSpec,
+    input: Input,
+    scribe: Scribe,
+    /// Only for Mooncake's rows.
+    words: Option<Words>,
+    /// A run that needs only so many sessions reads no others.
+    most: Option<u64>,
+    chains: Vec<Chain>,
+    places: HashMap<String, usize>,
+    turns: u64,
+    growth: Growth,
+}
+
+pub fn load(
+    spec: &AiperfSpec,
+    demand: Demand<'_>,
+    unused: &mut Unused,
+) -> Result<Workload, DatasetError> {
+    let words =
+        (spec.layout == Layout::Mooncake).then(|| Words::of(demand.tokenizer)).transpose()?;
+    let blocks = words.as_ref().map(|it| BlockText::new(it).keyed(demand.seeds.text, spec.block));
+    let most = match demand.wanted {
+        Wanted::Count(count) if spec.replay.context_limit.is_none() => Some(count),
+        _ => None,
+    };
+    let (chains, places, turns, growth) = Default::default();
+    let (input, scribe) = (demand.input, Scribe::new(demand));
+    let mut reader = Reader { spec, input, scribe, words, most, chains, places, turns, growth };
+    let columns = [FIELDS, &OF_MOONCAKE, &["turns"]].concat();
+    let notes = Source::file(&spec.replay.path, &columns)
+        .scan(&mut |build| reader.add_row(&build()?, unused))?;
+
+    let mut chains = reader.chains;
+    chains.sort_by_key(|chain| chain.timestamp);
+    let (mut shelf, mut schedule, mut first) = (Shelf::new(&spec.replay, demand), Vec::new(), None);
+    for Chain { script, timestamp, .. } in chains {
+        if !shelf.is_full() {
+            let script = Script { blocks: blocks.clone(), ..script }.going_on_if_it_can();
+            shelf.offer(script, 0, |script| {
+                let due =
+                    timestamp.map(|at| spec.replay.pauses.scaled(at - *first.get_or_insert(at)));
+                schedule.extend(due);
+                (script, due)
+            })?;
+        }
+    }
+    shelf.notes.extend(notes);
+    shelf.notes.extend(schedule.last().map(|&last_due| WorkloadNote::TraceSpan { last_due }));
+    let workload = shelf.workload(move |(script, due_after), _| Sample {
+        due_after: *due_after,
+        ..Sample::replaying(script.clone())
+    })?;
+    Ok(Workload { schedule, ..workload })
+}
+
+impl Reader<'_> {
+    fn add_row(&mut self, row: &Row, unused: &mut Unused) -> Result<(), DatasetError> {
+        let name = row.get(ID).map(|_| row.name(ID)).transpose()?;
+        let known = name.as_ref().and_then(|name| self.places.get(name)).copied();
+        let place = known.unwrap_or(self.chains.len());
+        if self.most == Some(place as u64) {
+            return Ok(());
+        }
+        let history = match self.spec.layout {
+            Layout::MultiTurn => History::Live,
+            Layout::Mooncake if row.get(&OF_MOONCAKE[..2]).is_some() => History::Live,
+            _ => History::None,
+        };
+        if known.is_none() {
+            self.places.extend(name.clone().map(|name| (name, place)));
+            let script = Script { name, ..Script::default() };
+            self.chains.push(Chain {
+                script,
+                history,
+                timestamp: None,
+                latest: Nanos::ZERO,
+                unsent: Vec::new(),
+            });
+        }
+        if self.chains[place].history != history {
+            return Err(row.place.error(
+                "the session mixes new turns (input_length, text_input) with whole requests (messages, payload). Use one kind",
+            ));
+        }
+        if self.spec.layout != Layout::MultiTurn {
+            return self.add_turn(place, row, unused);
+        }
+        unused.notice(row, &[ID, &["type", "turns"]]);
+        row.require(&["turns"])?;
+        row.inner_rows("turns")?.iter().try_for_each(|turn| self.add_turn(place, turn, unused))?;
+        match self.chains[place].script.steps.is_empty() {
+            true => Err(row.wrong(&["turns"], "at least one turn besides the system's")),
+            false => Ok(()),
+        }
+    }
+
+    fn add_turn(
+        &mut self,
+        place: usize,
+        row: &Row,
+        unused: &mut Unused,
+    ) -> Result<(), DatasetError> {
+        self.turns += 1;
+        let timing: &[&str] = if self.spec.is_timed { &["timestamp"] } else { &[] };
+        let role = row.get(&["role"]).map_or(Ok("user"), |_| row.text(&["role"]))?;
+        let (mut parts, fields) = if self.spec.layout == Layout::Mooncake {
+            let system = row.get(&["messages"]).map_or(&[][..], |_| &SYSTEM_FIELDS);
+            unused
+                .notice(row, &[OF_ANY_TURN, timing, &OF_MOONCAKE, &["hash_ids", "tools"], system]);
+            self.mooncake_turn(row)?
+        } else {
+            unused.notice(row, &[OF_ANY_TURN, timing, FIELDS, &["role"]]);
+            let content = Content::of(row, self.input)?;
+            let media = content.media.iter().map(bytes_of).sum();
+            self.growth.add(media, self.turns as usize, 0)?;
+            (content.parts(role, &self.scribe, self.input)?, Map::new())
+        };
+        self.growth.add(row.bytes(), self.turns as usize, size_of::<Step>())?;
+        let (Chain { script: Script { steps, .. }, history, timestamp, latest, unsent }, replay) =
+            (&mut self.chains[place], &self.spec.replay);
+        if role == "system" && steps.is_empty() && self.spec.layout == Layout::MultiTurn {
+            unsent.append(&mut parts);
+            return Ok(());
+        }
+        let (fields, limit) = body_of(row, fields, "output_length", replay)?;
+        let parts = std::mem::take(unsent).into_iter().chain(parts).collect();
+        let mut step = Step::saying(parts, limit, self.scribe.extras(fields)?);
+        let own_time = row.span("timestamp", MILLISECOND)?.filter(|_| self.spec.is_timed);
+        let Some(before) = steps.len().checked_sub(1) else {
+            if self.spec.is_timed && own_time.is_none() {
+                return Err(row
+                    .place
+                    .error("the session has no timestamp. Add one, or --no-self-timed"));
+            }
+            (*timestamp, *latest) = (own_time, own_time.unwrap_or_default());
+            steps.push(step);
+            return Ok(());
+        };
+        if *history == History::Live && self.input != Input::Messages {
+            return Err(row
+                .place
+                .error("a later turn holds the replies before it. Use --backend openai-chat"));
+        }
+        let gap =
+            own_time.map_or(Nanos::ZERO, |own| own - std::mem::replace(latest, own.max(*latest)));
+        step.gate.not_before = steps[before].gate.not_before + replay.pauses.of(gap);
+        let delay = replay.pauses.of(row.span("delay", MILLISECOND)?.unwrap_or_default());
+        steps.push(step.following(steps, before, delay, *history));
+        Ok(())
+    }
+
+    fn mooncake_turn(&self, row: &Row) -> Result<(Vec<Part>, Map<String, Value>), DatasetError> {
+        row.require(&OF_MOONCAKE)?;
+        match OF_MOONCAKE.map(|name| row.get(&[name]).is_some()) {
+            [true, false, false, false] => Ok((vec![self.blocks(row)?], Map::new())),
+            [false, true, false, false] => {
+                Ok((vec![self.scribe.text("user", row.text(&["text_input"])?)?], Map::new()))
+            }
+            [false, false, true, false] => {
+                let tools = row.get(&["tools"]).map(|tools| ("tools".to_owned(), tools.clone()));
+                Ok((self.messages(row)?, tools.into_iter().collect()))
+            }
+            [false, false, false, true] => {
+                let mut body = row.inner("payload", object_in(row, "payload")?.into())?;
+                if body.get(&["prompt"]).is_some() {
+                    let part = self.scribe.text("user", body.text(&["prompt"])?)?;
+                    body.columns.retain(|name, _| name != "prompt" && name != "messages");
+                    return Ok((vec![part], body.columns));
+                }
+                // Anthropic's system prompt stays a field for its own API, with its marks for the cache.
+                let own = (self.scribe.api == Api::Anthropic)
+                    .then(|| body.columns.shift_remove("system"));
+                let parts = self.messages(&body)?;
+                let read = [MESSAGES, &SYSTEM_FIELDS].concat();
+                body.columns.retain(|name, _| !read.iter().any(|it| same_name(it, name)));
+                body.columns.extend(own.flatten().map(|system| ("system".to_owned(), system)));
+                Ok((parts, body.columns))
+            }
+            _ => Err(row.place.error(format!("the row has several of {OF_MOONCAKE:?}. Keep one"))),
+        }
+    }
+
+    fn messages(&self, row: &Row) -> Result<Vec<Part>, DatasetError> {
+        match messages::request_messages(row, MESSAGES, self.scribe.api)? {
+            _ if self.input != Input::Messages => {
+                Err(row.place.error("the row holds messages. Use --backend openai-chat"))
+            }
+            messages if messages.is_empty() => Err(row.wrong(MESSAGES, "at least one message")),
+            messages => messages.into_iter().map(|message| self.scribe.message(message)).collect(),
+        }
+    }
+
+    fn blocks(&self, row: &Row) -> Result<Part, DatasetError> {
+        let (specials, word_bytes) =
+            self.words.as_ref().map(|it| (it.added_specials, it.mean_bytes())).unwrap_or_default();
+        let tokens = (row.tokens(&["input_length"])? - specials).max(Tokens(1));
+        let what = format_args!("{}: {}", row.place, memory_budget::prompts(tokens.as_f64()));
+        memory_budget::check(
+            tokens.as_f64() * word_bytes * COPIES,
+            what,
+            "Mend or remove the row",
+        )?;
+        let hashes =
+            row.get(&["hash_ids"]).map(|_| timed_trace::hashes(row, "hash_ids")).transpose()?;
+        let hashes = hashes.unwrap_or_default();
+        let whole = hashes.count().min(tokens.0 / self.spec.block.0);
+        let rest = tokens - Tokens(whole * self.spec.block.0);
+        let tail = (hashes.get(whole).unwrap_or(digest(("turn", self.turns))), rest);
+        Ok(Part::Blocks(Span {
+            role: "user",
+            marker: None,
+            hashes: hashes.slice(0..whole),
+            tail,
+            tokens,
+        }))
+    }
+}

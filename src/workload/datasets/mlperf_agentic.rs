@@ -1,0 +1,251 @@
+//! The `mlperf_agentic` dataset: one row for each message of a tool-using conversation. Each prompt
+//! holds the recorded replies, not the live ones.
+
+use std::collections::HashSet;
+
+use serde_json::{Map, Value, json};
+
+use crate::record::Tokens;
+use crate::workload::error::DatasetError;
+use crate::workload::files::{Row, Source};
+use crate::workload::messages::{Converter, refuse_omissions, text_of};
+use crate::workload::note::WorkloadNote;
+use crate::workload::salt::open_message;
+use crate::workload::sessions::{Extras, History, Part, ReplaySpec, Scribe, Script, Shelf, Step};
+use crate::workload::{Demand, Sample, Workload};
+
+const ID: &[&str] = &["conversation_id"];
+const LIMIT: &[&str] = &["max_new_tokens", "max_completion_tokens"];
+const USUAL_LIMIT: Tokens = Tokens(1024);
+/// The body fields that a row takes from its conversation's first, unless it has its own.
+const INHERITED_FIELDS: [&str; 2] = ["tools", "model"];
+/// The body fields that hold only for the row that has them.
+const OWN_FIELDS: [&str; 11] = [
+    "tool_choice",
+    "temperature",
+    "top_p",
+    "top_k",
+    "seed",
+    "stop",
+    "logit_bias",
+    "repetition_penalty",
+    "presence_penalty",
+    "frequency_penalty",
+    "chat_template_kwargs",
+];
+
+#[derive(Clone, Debug)]
+pub struct MlperfSpec {
+    pub replay: ReplaySpec,
+    pub is_salted: bool,
+    /// False when the user has named the model.
+    pub keeps_models: bool,
+}
+
+/// A conversation as far as it has been turned into steps.
+struct Conversation<'a> {
+    id: &'a str,
+    spec: &'a MlperfSpec,
+    scribe: &'a Scribe,
+    converter: Converter,
+    /// What a row sends unless it has fields or a limit of its own.
+    extras: Extras,
+    limit: Tokens,
+    /// The messages since the latest request.
+    unsent: Vec<Part>,
+    steps: Vec<Step>,
+}
+
+struct Kept {
+    script: Script,
+    system: Option<String>,
+}
+
+pub fn load(spec: &MlperfSpec, demand: Demand<'_>) -> Result<Workload, DatasetError> {
+    let (scribe, mut shelf) = (Scribe::new(demand), Shelf::new(&spec.replay, demand));
+    let mut without_system = 0;
+    let mut shelve = |shelf: &mut Shelf<Kept>, (id, rows): (String, Vec<Row>)| {
+        let Kept { script, system } = Conversation::read(&id, &rows, spec, &scribe)?;
+        shelf.offer(script, rows.iter().map(Row::bytes).sum(), |script| {
+            without_system += u64::from(system.is_none());
+            Kept { script, system }
+        })
+    };
+    let (mut ids, mut current) = (HashSet::new(), None::<(String, Vec<Row>)>);
+    let notes = Source::file(&spec.replay.path, ID).scan(&mut |build| {
+        if shelf.is_full() {
+            return Ok(());
+        }
+        let row = build()?;
+        if row.columns.get("_type").is_some_and(|kind| kind == "dataset_metadata") {
+            return Ok(());
+        }
+        let id = row.name(ID)?;
+        if let Some(done) = current.take_if(|(current, _)| *current != id) {
+            shelve(&mut shelf, done)?;
+        }
+        match &mut current {
+            Some((_, rows)) => rows.push(row),
+            None if shelf.is_full() => {}
+            None if !ids.insert(id.clone()) => {
+                return Err(row.place.error(format!(
+                    "the conversation {id:?} has rows further up. Put each conversation's rows together"
+                )));
+            }
+            None => current = Some((id, vec![row])),
+        }
+        Ok(())
+    })?;
+    current.into_iter().try_for_each(|last| shelve(&mut shelf, last))?;
+    shelf.notes.extend(notes);
+    if spec.is_salted && without_system > 0 {
+        shelf.notes.push(WorkloadNote::NoSystemPromptToSalt { conversations: without_system });
+    }
+
+    let (is_salted, counter) = (spec.is_salted, demand.counter());
+    shelf.workload(move |Kept { script, system }, playing| {
+        let mut script = script.clone();
+        let (id, pass) = (script.name.as_deref().unwrap_or_default(), playing.pass + 1);
+        let first = script.steps.first_mut().and_then(|step| step.parts.first_mut());
+        match (first.filter(|_| is_salted), system) {
+            // The same text has been counted before, so this cannot fail.
+            (Some(first), Some(system)) => {
+                *first = scribe.text("system", &salted(system, pass, id)).unwrap_or(first.clone());
+            }
+            (Some(Part::Said(message, tokens)), None) if pass > 1 => {
+                let salts = format!("{}\n\n{}\n\n", salt(&pass.to_string()), salt(id));
+                open_message(message, &salts);
+                *tokens += counter.text(&salts).unwrap_or_default();
+            }
+            _ => {}
+        }
+        Sample::replaying(script)
+    })
+}
+
+fn salt(text: &str) -> String {
+    let digest = blake2b_simd::Params::new().hash_length(2).hash(text.as_bytes());
+    format!("[salt: {}]", digest.to_hex())
+}
+
+/// Conversations of one pass share the system prompt, and nothing after it. Passes share nothing.
+fn salted(system: &str, pass: u64, id: &str) -> String {
+    format!("{}\n\n{system}\n\n{}", salt(&pass.to_string()), salt(id))
+}
+
+impl<'a> Conversation<'a> {
+    fn read(
+        id: &'a str,
+        rows: &[Row],
+        spec: &'a MlperfSpec,
+        scribe: &'a Scribe,
+    ) -> Result<Kept, DatasetError> {
+        let mut converter = Converter::new(scribe.api);
+        let mut prompts = rows.iter().filter_map(|row| row.get(&["system"]));
+        let system = prompts.find_map(|it| converter.system_message(it)).map(|it| text_of(&it));
+        let shown = |text| if spec.is_salted { salted(text, 1, id) } else { text.to_owned() };
+        let opening = system.as_deref().map(|text| scribe.text("system", &shown(text)));
+        let (unsent, steps) = (opening.transpose()?.into_iter().collect(), Vec::new());
+        let (extras, limit) = (Extras::default(), USUAL_LIMIT);
+        let mut read = Self { id, spec, scribe, converter, extras, limit, unsent, steps };
+        if let Some(first) = rows.first() {
+            read.extras = scribe.extras(read.fields_of(first, &INHERITED_FIELDS)?)?;
+            read.limit = limit_of(first)?.unwrap_or(USUAL_LIMIT);
+        }
+        rows.iter().zip(1..).try_for_each(|(row, turn)| read.add(row, turn))?;
+        let script = Script { name: Some(id.to_owned()), steps: read.steps, ..Script::default() };
+        Ok(Kept { script, system })
+    }
+
+    fn add(&mut self, row: &Row, turn: u64) -> Result<(), DatasetError> {
+        if row.tokens(&["turn"]).ok() != Some(Tokens(turn)) {
+            let expected = format!("{turn}: the turns of {:?} count from 1, without gaps", self.id);
+            return row.require(&["turn"]).and(Err(row.wrong(&["turn"], &expected)));
+        }
+        let role = row.text(&["role"])?.trim().to_lowercase();
+        let messages = match role.as_str() {
+            "user" => vec![json!({ "role": "user", "content": row.require(&["content"])? })],
+            _ if self.steps.is_empty() => {
+                return Err(row.wrong(&["role"], "\"user\" in a conversation's first row"));
+            }
+            "tool" => tool_messages(row)?,
+            "assistant" => vec![assistant_message(row)?],
+            _ => return Err(row.wrong(&["role"], "\"user\", \"assistant\" or \"tool\"")),
+        };
+        for message in self.converter.convert(messages) {
+            self.unsent.push(self.scribe.message(message)?);
+        }
+        refuse_omissions(row, &self.converter)?;
+        if role == "assistant" {
+            return Ok(());
+        }
+        let limit = self.spec.replay.output.or(limit_of(row)?).unwrap_or(self.limit);
+        let mut step = Step::saying(std::mem::take(&mut self.unsent), limit, self.extras_of(row)?);
+        let delay = self.spec.replay.pauses.of(row.span("delay_seconds", 1.0)?.unwrap_or_default());
+        match self.steps.len().checked_sub(1) {
+            Some(before) => step = step.following(&self.steps, before, delay, History::Recorded),
+            None => step.gate.delay = delay,
+        }
+        self.steps.push(step);
+        Ok(())
+    }
+
+    /// The body fields among `names` that a row has.
+    fn fields_of(&self, row: &Row, names: &[&str]) -> Result<Map<String, Value>, DatasetError> {
+        let mut fields = Map::new();
+        for name in names.iter().copied().filter(|name| row.get(&[name]).is_some()) {
+            let value = match name {
+                "tools" => Some(row.list(&[name])?.into()),
+                "model" => row.get(&[name]).filter(|_| self.spec.keeps_models).cloned(),
+                _ if row.is_from_table => row.json(name),
+                _ => row.get(&[name]).cloned(),
+            };
+            fields.extend(value.map(|value| (name.to_owned(), value)));
+        }
+        // OpenAI's API refuses an empty list of tools.
+        fields.retain(|name, value| name != "tools" || !value[0].is_null());
+        Ok(fields)
+    }
+
+    fn extras_of(&self, row: &Row) -> Result<Extras, DatasetError> {
+        let replaced = if self.steps.is_empty() { &[][..] } else { &INHERITED_FIELDS };
+        let names = [replaced, &OWN_FIELDS].concat();
+        if row.get(&names).is_none() {
+            return Ok(self.extras.clone());
+        }
+        let mut fields = self.extras.fields.as_deref().cloned().unwrap_or_default();
+        fields.retain(|name, _| !names.contains(&name.as_str()) || row.get(&[name]).is_none());
+        fields.extend(self.fields_of(row, &names)?);
+        self.scribe.extras(fields)
+    }
+}
+
+fn limit_of(row: &Row) -> Result<Option<Tokens>, DatasetError> {
+    match row.optional_tokens(LIMIT)? {
+        Some(Tokens::ZERO) => Err(row.wrong(LIMIT, "at least one token")),
+        limit => Ok(limit),
+    }
+}
+
+fn assistant_message(row: &Row) -> Result<Value, DatasetError> {
+    let mut message = json!({ "role": "assistant", "content": row.get(&["content"]) });
+    if let Some(reasoning) = row.get(&["reasoning_content"]) {
+        message["reasoning_content"] = reasoning.clone();
+    }
+    let calls = row.get(&["tool_calls"]).map(|_| row.list(&["tool_calls"])).transpose()?;
+    if let Some(calls) = calls.filter(|calls| !calls.is_empty()) {
+        message["tool_calls"] = calls.into();
+    }
+    Ok(message)
+}
+
+fn tool_messages(row: &Row) -> Result<Vec<Value>, DatasetError> {
+    let message = |result: Row| {
+        let (id, content) = (result.require(&["tool_call_id"])?, result.get(&["content"]));
+        Ok(json!({ "role": "tool", "tool_call_id": id, "content": content.unwrap_or(&"".into()) }))
+    };
+    match row.require(&["tool_results"]).and_then(|_| row.inner_rows("tool_results"))? {
+        results if results.is_empty() => Err(row.wrong(&["tool_results"], "at least one result")),
+        results => results.into_iter().map(message).collect(),
+    }
+}

@@ -1,0 +1,188 @@
+//! A log of whole requests, in the form of the input of OpenAI's batch API.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde_json::{Map, Value, json};
+
+use crate::protocol::{
+    Dialect, Input, Message, Prompt, RECORDED_LIMITS, recorded_inputs, recorded_limit,
+};
+use crate::record::{Lengths, Tokens};
+use crate::workload::error::DatasetError;
+use crate::workload::files::{Order, Pool, Row, Source};
+use crate::workload::messages::{self, Api, Converter, convert_tool_fields};
+use crate::workload::reuse::Reuse;
+use crate::workload::sessions::{IdealCache, Part, Script, Step};
+use crate::workload::tokenizer::Counter;
+use crate::workload::{Demand, Sample, Workload};
+
+const URL: &[&str] = &["url"];
+const BODY: &[&str] = &["body"];
+const METHOD: &[&str] = &["method"];
+const RULE: &str = "a row needs a url and a body";
+/// The endpoints whose requests can be sent again, each with the field that holds the prompt.
+const ENDPOINTS: [(&str, &str); 4] = [
+    ("/v1/chat/completions", "messages"),
+    ("/v1/completions", "prompt"),
+    ("/v1/responses", "input"),
+    ("/v1/embeddings", "input"),
+];
+
+#[derive(Clone, Debug)]
+pub struct BatchSpec {
+    pub path: PathBuf,
+    /// The usual endpoint of the run's dialect. Every row must be for it.
+    pub endpoint: &'static str,
+    /// False when the user has named the model.
+    pub keeps_models: bool,
+    /// Replaces each row's own limit.
+    pub output: Option<Tokens>,
+    pub order: Order,
+}
+
+/// What a log's first row says of the run.
+pub struct BatchOpening {
+    pub dialect: &'static Dialect,
+    pub model: Option<String>,
+}
+
+impl BatchOpening {
+    pub fn of(path: &PathBuf) -> Result<Self, DatasetError> {
+        let source = Source::file(path, URL);
+        let none = || DatasetError::NoRows { path: source.name(), rows: 0, rule: RULE };
+        let row = source.first_row()?.ok_or_else(none)?;
+        let model = body_of(&row)?.get("model").and_then(Value::as_str).map(str::to_owned);
+        Ok(Self { dialect: endpoint_of(&row)?.0, model })
+    }
+}
+
+pub fn load(spec: &BatchSpec, demand: Demand<'_>) -> Result<Workload, DatasetError> {
+    let counter = demand.counter();
+    let pool = Pool::draw(Source::file(&spec.path, URL), spec.order, demand, RULE, |row| {
+        sample(row, spec, &counter).map(Some)
+    })?;
+    let reuse = if demand.input == Input::Batch { Reuse::Settled } else { Reuse::Messages };
+    Ok(pool.workload(spec.order, demand, move |sample| Sample { reuse: reuse.clone(), ..sample }))
+}
+
+/// What a cache without bounds would hold of the prompt. Its messages share its tokens by their bytes.
+pub fn repeated(cache: &mut IdealCache, sample: &Sample) -> Option<Tokens> {
+    let Prompt::Recorded(body) = &sample.prompt else { return None };
+    let fields = ["instructions", "messages", "prompt", "input"].map(|name| body.get(name));
+    let messages = fields.into_iter().flatten().flat_map(recorded_inputs).map(|item| match item {
+        Value::Object(_) => item.clone(),
+        Value::String(text) => json!({ "content": text }),
+        ids => json!({ "content": ids.to_string() }),
+    });
+    let messages = Vec::from_iter(messages.map(|it| (messages::all_text_of(&it).len() as f64, it)));
+    let tool_bytes = body.get("tools").map_or(0, |tools| tools.to_string().len()) as f64;
+    let per_byte =
+        sample.lengths.input.as_f64() / (tool_bytes + messages.iter().map(|it| it.0).sum::<f64>());
+    let overhead = Tokens((tool_bytes * per_byte).round() as u64);
+    let part = |(bytes, message): (f64, Value)| {
+        Part::Said(Message::Json(Arc::new(message)), Tokens((bytes * per_byte).round() as u64))
+    };
+    let parts = messages.into_iter().map(part).collect();
+    let steps = vec![Step { parts, overhead, fields: Some(Arc::clone(body)), ..Step::default() }];
+    let (_, repeated) =
+        cache.marked(Script { steps, ..Script::default() }).expected_lengths().pop()?;
+    Some(repeated.min(sample.lengths.input)).filter(|tokens| *tokens > Tokens::ZERO)
+}
+
+fn sample(row: &Row, spec: &BatchSpec, counter: &Counter) -> Result<Sample, DatasetError> {
+    let (dialect, prompt_field) = endpoint_of(row)?;
+    if dialect.endpoint != spec.endpoint {
+        return Err(row.place.error(format!(
+            "the row is for {}, but the run sends to {}. Give a file whose rows all have one url, \
+             and a --backend and --endpoint that agree with it, or neither",
+            dialect.endpoint, spec.endpoint
+        )));
+    }
+    let is_post = |method: &str| method.trim().eq_ignore_ascii_case("post");
+    if row.get(METHOD).is_some_and(|method| !method.as_str().is_some_and(is_post)) {
+        return Err(row.wrong(METHOD, "POST"));
+    }
+    let mut body = body_of(row)?;
+    if !spec.keeps_models || !body.get("model").is_some_and(Value::is_string) {
+        body.shift_remove("model");
+    }
+    if prompt_field == "messages" {
+        convert_foreign_parts(row, &mut body)?;
+    }
+    let is_unclear =
+        |name: &&str| body.get(*name).is_some_and(|it| !it.is_number() && !it.is_null());
+    if let Some(name) = RECORDED_LIMITS.into_iter().find(is_unclear) {
+        return Err(row
+            .place
+            .error(format!("the body's \"{name}\" is no number. Mend or remove it")));
+    }
+    let Some(input) = count(&body, prompt_field, dialect.input, counter)? else {
+        return Err(row.place.error(format!(
+            "the body has no usable \"{prompt_field}\", which {} needs. Mend or remove the row",
+            dialect.endpoint
+        )));
+    };
+    let output = spec.output.unwrap_or(recorded_limit(&body));
+    Ok(Sample::new(Prompt::Recorded(Arc::new(body)), Lengths { input, output }))
+}
+
+/// A gateway takes other vendors' blocks, system prompts and tools at the chat endpoint, and so its log
+/// has them. A body that is in the chat form stays as it is.
+fn convert_foreign_parts(row: &Row, body: &mut Map<String, Value>) -> Result<(), DatasetError> {
+    let mut converter = Converter::new(Api::Chat);
+    let system = body.shift_remove("system").and_then(|it| converter.system_message(&it));
+    if let Some(Value::Array(all)) = body.get_mut("messages") {
+        *all = converter.convert(std::mem::take(all));
+        messages::open_with(system, all);
+    }
+    convert_tool_fields(body, Api::Chat);
+    messages::refuse_omissions(row, &converter)
+}
+
+fn endpoint_of(row: &Row) -> Result<(&'static Dialect, &'static str), DatasetError> {
+    let path = row.text(URL)?.split('?').next().unwrap_or_default().trim();
+    let known = Dialect::serving(&format!("/{path}")).and_then(|dialect| {
+        let (_, field) = ENDPOINTS.iter().find(|(endpoint, _)| *endpoint == dialect.endpoint)?;
+        Some((dialect, *field))
+    });
+    let listed = || ENDPOINTS.map(|(endpoint, _)| endpoint).join(", ");
+    known.ok_or_else(|| row.wrong(URL, &format!("one of {}", listed())))
+}
+
+/// A table holds it as JSON text.
+fn body_of(row: &Row) -> Result<Map<String, Value>, DatasetError> {
+    let body = match row.require(BODY)? {
+        Value::String(json) => serde_json::from_str(json).ok(),
+        other => other.as_object().cloned(),
+    };
+    body.ok_or_else(|| row.wrong(BODY, "the request as a JSON object"))
+}
+
+/// The tokens of the text in `field`. Absent if that holds no prompt.
+fn count(
+    body: &Map<String, Value>,
+    field: &str,
+    input: Input,
+    counter: &Counter,
+) -> Result<Option<Tokens>, DatasetError> {
+    let prompts = body.get(field).map_or(&[][..], recorded_inputs);
+    let mut total = match body.get("instructions").and_then(Value::as_str) {
+        Some(instructions) => counter.text(instructions)?,
+        None => Tokens::ZERO,
+    };
+    if let Some(tools) = body.get("tools").filter(|tools| tools.is_array()) {
+        total += counter.text(&tools.to_string())?;
+    }
+    for prompt in prompts {
+        total += match (prompt, input) {
+            (Value::Object(_), Input::Messages) => counter.text(&messages::all_text_of(prompt))?,
+            (Value::String(text), _) if field != "messages" => counter.prompt(text)?,
+            (Value::Array(ids), Input::Text | Input::Batch) if ids.iter().all(Value::is_u64) => {
+                Tokens::of(ids.len())
+            }
+            _ => return Ok(None),
+        };
+    }
+    Ok((!prompts.is_empty()).then_some(total))
+}

@@ -1,0 +1,304 @@
+//! One recorded call to a model. Each call repeats its history, so every message is kept only once.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use serde_json::{Map, Value, json};
+
+use super::spans::{ResponseId, SessionKey, Span, SpanId};
+use crate::protocol::Message;
+use crate::record::{Nanos, Tokens, digest};
+use crate::workload::error::DatasetError;
+use crate::workload::files::Place;
+use crate::workload::messages::{self, Converter, text_of, tool_calls, tool_name};
+use crate::workload::sessions::{Extras, Part, Scribe};
+
+const CHARACTERS_PER_TOKEN: usize = 4;
+const MOST_TOKENS: f64 = 1e8;
+/// A forced call must have room to end, or its arguments would be no JSON.
+const CALL_ROOM: (u64, Tokens) = (4, Tokens(4096));
+/// Tokenizers and chat templates differ, so only a recorded input of more than this many times the
+/// span's own, and so many tokens more, shows that the span lacks some of it.
+const INPUT_LEEWAY: (u64, Tokens) = (2, Tokens(500));
+
+pub struct Call {
+    pub place: Place,
+    pub session: SessionKey,
+    pub trace: u64,
+    pub id: Option<SpanId>,
+    pub response_id: Option<ResponseId>,
+    /// The libraries whose records of the call this one stands for.
+    pub tracers: Vec<u64>,
+    pub start: Nanos,
+    pub end: Nanos,
+    /// Places in [`Messages::all`].
+    pub messages: Vec<usize>,
+    /// The digest of the last message's text, or of all that message if it has none.
+    pub question: u64,
+    /// The recorded reply's text, and the ids of its tool calls.
+    pub reply: String,
+    pub call_ids: Vec<String>,
+    pub extras: Extras,
+    /// The kinds of the parts and tools that cannot be sent.
+    pub omitted: Vec<String>,
+    /// The input tokens by the recorded usage, and the tokens of the text that the span holds.
+    pub recorded_input: Option<Tokens>,
+    pub held_input: Tokens,
+    /// The output tokens by the recorded usage, and by the length of the recorded reply.
+    pub recorded_output: Option<Tokens>,
+    pub estimated_output: Tokens,
+    has_media: bool,
+    forces_call: bool,
+}
+
+pub struct Recorded {
+    pub part: Part,
+    pub role: Role,
+}
+
+pub enum Role {
+    System,
+    Assistant { text: String, call_ids: Vec<String> },
+    Tool { call_id: String },
+    Other,
+}
+
+pub struct Messages {
+    pub all: Vec<Recorded>,
+    scribe: Scribe,
+    /// Both by the digest of their JSON.
+    places: HashMap<u64, usize>,
+    extras: HashMap<u64, Extras>,
+    new_bytes: usize,
+}
+
+impl Messages {
+    pub fn new(scribe: Scribe) -> Self {
+        let (all, places, extras, new_bytes) = Default::default();
+        Self { all, scribe, places, extras, new_bytes }
+    }
+
+    pub fn take_new_bytes(&mut self) -> usize {
+        std::mem::take(&mut self.new_bytes)
+    }
+
+    fn place_of(&mut self, mut message: Value) -> Result<usize, DatasetError> {
+        flatten_lone_text(&mut message);
+        mend_arguments(&mut message);
+        let json = message.to_string();
+        if let Some(place) = self.places.get(&digest(&json)) {
+            return Ok(*place);
+        }
+        let role = match (message["role"].as_str(), message["tool_call_id"].as_str()) {
+            (Some("assistant"), _) => {
+                Role::Assistant { text: text_of(&message), call_ids: call_ids(&message) }
+            }
+            (Some("tool"), Some(id)) => Role::Tool { call_id: id.to_owned() },
+            (Some("system" | "developer"), _) => Role::System,
+            _ => Role::Other,
+        };
+        self.new_bytes += 2 * json.len();
+        self.places.insert(digest(&json), self.all.len());
+        self.all.push(Recorded { part: self.scribe.message(message)?, role });
+        Ok(self.all.len() - 1)
+    }
+
+    fn extras_of(&mut self, fields: Map<String, Value>) -> Result<Extras, DatasetError> {
+        let key = digest(Value::from(fields.clone()).to_string());
+        if let Some(known) = self.extras.get(&key) {
+            return Ok(known.clone());
+        }
+        Ok(self.extras.entry(key).or_insert(self.scribe.extras(fields)?).clone())
+    }
+}
+
+impl Recorded {
+    pub fn json(&self) -> Option<&Arc<Value>> {
+        if let Part::Said(Message::Json(message), _) = &self.part { Some(message) } else { None }
+    }
+}
+
+impl Call {
+    /// Absent if the span has no messages.
+    pub fn of(span: &Span, known: &mut Messages) -> Result<Option<Self>, DatasetError> {
+        let Some(mut input) = span.list("input.messages")?.filter(|list| !list.is_empty()) else {
+            return Ok(None);
+        };
+        if !input.iter().all(|message| message["role"].is_string() || messages::is_item(message)) {
+            return Err(span.error("a message has no role. Give each one"));
+        }
+        input.iter_mut().for_each(remove_cache_marks);
+        let mut converter = Converter::new(known.scribe.api);
+        let system = system_prompt(span).and_then(|prompt| converter.system_message(&prompt));
+        let mut input = converter.convert(input);
+        messages::open_with(system, &mut input);
+        let mut omitted = std::mem::take(&mut converter.omitted);
+        let (reply, [start, end]) = (reply_of(span, &mut converter), span.times()?);
+        let fields = tool_fields(span, &reply, known.scribe.api, &mut omitted)?;
+        omitted.sort_unstable();
+        omitted.dedup();
+
+        let text_or_all = |last: &Value| match text_of(last) {
+            text if text.is_empty() => last.to_string(),
+            text => text,
+        };
+        let question = digest(input.last().map(text_or_all));
+        let parts = input.iter().filter_map(|message| message["content"].as_array());
+        let has_media = parts.flatten().any(|part| part["type"] != "text");
+        let messages = input.into_iter().map(|message| known.place_of(message));
+        let messages = messages.collect::<Result<Vec<_>, _>>()?;
+        let (forces_call, extras) = (fields.contains_key("tool_choice"), known.extras_of(fields)?);
+        let held: Tokens = messages.iter().map(|place| known.all[*place].part.tokens()).sum();
+        Ok(Some(Self {
+            place: span.place.clone(),
+            session: span.session.clone(),
+            trace: span.trace,
+            id: span.id,
+            response_id: span.response_id(),
+            tracers: Vec::from_iter(span.tracer),
+            start,
+            end,
+            messages,
+            question,
+            reply: text_of(&reply),
+            call_ids: call_ids(&reply),
+            omitted,
+            // Only a note depends on this count, so a wrong one is no error.
+            recorded_input: usage(span, ["input_tokens", "prompt_tokens"]).unwrap_or_default(),
+            held_input: held + extras.overhead,
+            recorded_output: usage(span, ["completion_tokens", "output_tokens"])?,
+            estimated_output: estimated_tokens(&reply),
+            extras,
+            has_media,
+            forces_call,
+        }))
+    }
+
+    /// The output limit to send.
+    pub fn limit(&self) -> Tokens {
+        let limit = self.recorded_output.unwrap_or(self.estimated_output).max(Tokens(1));
+        if self.forces_call { Tokens(limit.0 * CALL_ROOM.0).max(CALL_ROOM.1) } else { limit }
+    }
+
+    /// Whether the recorded request was far longer than what the span holds. Media have tokens that
+    /// only the server can count.
+    pub fn lacks_input(&self) -> bool {
+        let most = Tokens(self.held_input.0.saturating_mul(INPUT_LEEWAY.0)) + INPUT_LEEWAY.1;
+        !self.has_media && self.recorded_input > Some(most)
+    }
+
+    /// What every copy of its span has in common. An id alone is not enough, since some files use one
+    /// again. An exporter always writes ids, so a span without one is no copy.
+    pub fn identity(&self) -> Option<u64> {
+        self.id.map(|id| digest((id, self.start.0, self.question)))
+    }
+}
+
+/// Clients move Anthropic's `cache_control` on with each turn, which would make the same message look
+/// like a new one.
+fn remove_cache_marks(message: &mut Value) {
+    let content = if message.is_array() { Some(message) } else { message.get_mut("content") };
+    let parts = content.and_then(Value::as_array_mut).into_iter().flatten();
+    for part in parts.filter_map(Value::as_object_mut) {
+        part.shift_remove("cache_control");
+    }
+}
+
+/// Clients write a lone text now as a string and now as a part. Both become the string.
+fn flatten_lone_text(message: &mut Value) {
+    if let Some([only]) = message["content"].as_array().map(Vec::as_slice)
+        && only["type"] == "text"
+    {
+        message["content"] = text_of(message).into();
+    }
+}
+
+/// Servers refuse a history in which a call's arguments are no JSON object, though the recorded model
+/// may have written such.
+fn mend_arguments(message: &mut Value) {
+    let calls = message.get_mut("tool_calls").and_then(Value::as_array_mut).into_iter().flatten();
+    for arguments in calls.filter_map(|call| call.pointer_mut("/function/arguments")) {
+        *arguments = messages::arguments_as_object(arguments).into();
+    }
+}
+
+/// The attribute is plain text, or parts, or JSON text of parts.
+fn system_prompt(span: &Span) -> Option<Value> {
+    let given = span.get("system_instructions")?;
+    let parsed = given.as_str().and_then(|json| serde_json::from_str::<Value>(json).ok());
+    let parts = parsed.filter(|it| it.is_array() || it["parts"].is_array());
+    let mut prompt = parts.unwrap_or_else(|| given.clone());
+    remove_cache_marks(&mut prompt);
+    Some(prompt)
+}
+
+/// As a message in OpenAI's chat form; null if there is none.
+fn reply_of(span: &Span, converter: &mut Converter) -> Value {
+    let names = ["output.text", "completion", "output", "output.messages"];
+    let Some((name, given)) = names.into_iter().find_map(|name| Some((name, span.get(name)?)))
+    else {
+        return Value::Null;
+    };
+    let may_be_messages = name == "output.messages" || given.is_array();
+    let messages = may_be_messages.then(|| span.list(name).ok()).flatten().flatten();
+    let messages =
+        messages.unwrap_or_else(|| vec![json!({ "role": "assistant", "content": given })]);
+    converter.convert(messages).into_iter().next().unwrap_or_default()
+}
+
+/// The count under the first of `names` that the span's usage has.
+fn usage(span: &Span, names: [&str; 2]) -> Result<Option<Tokens>, DatasetError> {
+    let tokens = |(name, given): (&str, &Value)| {
+        let count = given.as_f64().or_else(|| given.as_str()?.trim().parse().ok());
+        let count = count.filter(|count| (0.0..=MOST_TOKENS).contains(count));
+        let cause = || format!("gen_ai.usage.{name} is no number from 0 to {MOST_TOKENS}. Mend it");
+        count.map(|count| Tokens(count as u64)).ok_or_else(|| span.error(&cause()))
+    };
+    let given =
+        names.into_iter().find_map(|name| Some((name, span.get(&format!("usage.{name}"))?)));
+    given.map(tokens).transpose()
+}
+
+fn estimated_tokens(reply: &Value) -> Tokens {
+    let arguments = tool_calls(reply).iter().map(|call| &call["function"]["arguments"]);
+    let others = arguments.chain([&reply["reasoning_content"]]).filter_map(Value::as_str);
+    let characters = text_of(reply).chars().chain(others.flat_map(str::chars)).count();
+    Tokens::of(characters / CHARACTERS_PER_TOKEN)
+}
+
+/// The span's tools, and what makes the live reply a call if the recorded one was. Tools that only
+/// the recorded vendor can run join `omitted`.
+fn tool_fields(
+    span: &Span,
+    reply: &Value,
+    api: messages::Api,
+    omitted: &mut Vec<String>,
+) -> Result<Map<String, Value>, DatasetError> {
+    let recorded = span.list("tool.definitions")?.unwrap_or_default();
+    let (tools, hosted): (Vec<_>, Vec<_>) = (messages::convert_tools(&recorded, api).into_iter())
+        .partition(|tool| tool_name(tool).is_some());
+    omitted.extend(hosted.iter().map(|_| "hosted tool".to_owned()));
+    let mut fields = Map::new();
+    if tools.is_empty() {
+        return Ok(fields);
+    }
+    let is_defined = |name: &Value| tools.iter().any(|tool| tool_name(tool) == name.as_str());
+    let names = Vec::from_iter(tool_calls(reply).iter().map(|call| &call["function"]["name"]));
+    let choice = match names[..] {
+        [] => None,
+        [name] if is_defined(name) => {
+            Some(json!({ "type": "function", "function": { "name": name } }))
+        }
+        _ => Some("required".into()),
+    };
+    if let Some(choice) = choice {
+        fields.insert("tool_choice".to_owned(), choice);
+        fields.insert("ignore_eos".to_owned(), false.into());
+    }
+    fields.insert("tools".to_owned(), tools.into());
+    Ok(fields)
+}
+
+fn call_ids(message: &Value) -> Vec<String> {
+    tool_calls(message).iter().filter_map(|call| call["id"].as_str()).map(str::to_owned).collect()
+}

@@ -1,0 +1,153 @@
+//! The `sonnet` dataset: an instruction and a text file's first lines, which all prompts share, and
+//! then lines drawn at random. The last line of each part is cut to reach the length asked for.
+
+use std::io::Read;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use rand::seq::IndexedRandom;
+use serde_json::Map;
+
+use super::random::prefix_use;
+use crate::protocol::{Prompt, Text};
+use crate::record::{Lengths, Tokens};
+use crate::sys::text_file::open_text;
+use crate::workload::error::DatasetError;
+use crate::workload::files::{NOT_UTF8, Place, unreadable};
+use crate::workload::messages::{Shaper, Templating};
+use crate::workload::ranges::Ranges;
+use crate::workload::reuse::Reuse;
+use crate::workload::tokenizer::{Counter, TokenizerError};
+use crate::workload::{Demand, Purpose, Sample, Workload, memory_budget};
+
+const INSTRUCTION: &str = "Recite as much of the text below as you can:\n";
+/// Stands for the prompt while the chat template is applied.
+const MARK: &str = "\u{e000}prompt\u{e000}";
+/// More text would only take longer to tokenise.
+const MAX_FILE_BYTES: u64 = 4 << 20;
+/// Longer lines are broken at a space, so that a file of paragraphs gives varied prompts too.
+const LINE_BYTES: usize = 200;
+
+#[derive(Clone, Debug)]
+pub struct SonnetSpec {
+    pub path: PathBuf,
+    /// The input length includes the prefix.
+    pub lengths: Lengths,
+    pub prefix: Tokens,
+    pub templating: Templating,
+}
+
+struct Line {
+    text: String,
+    /// With its line feed.
+    tokens: Tokens,
+}
+
+pub fn load(spec: &SonnetSpec, demand: Demand<'_>) -> Result<Workload, DatasetError> {
+    let shaper = Shaper::new(&spec.templating, demand)?;
+    let (fields, wrapped) = (shaper.fields(Map::new()), shaper.wrap(MARK, &Map::new())?);
+    let dropped = || DatasetError::Template("it leaves the user's message out".to_owned());
+    let (head, tail) = wrapped.split_once(MARK).ok_or_else(dropped)?;
+    let (head, counter) = (format!("{head}{INSTRUCTION}"), shaper.counter);
+    let opening = counter.prompt(&head)?;
+    let closing = counter.prompt(&format!("{head}{tail}"))? - opening;
+    if spec.prefix < opening {
+        let (flag, reason) = ("--sonnet-prefix-len", "the instruction takes");
+        return Err(DatasetError::TooShort { flag, least: opening, reason });
+    }
+    let least = spec.prefix + closing + Tokens(2);
+    if spec.lengths.input < least {
+        let (flag, reason) = ("--sonnet-input-len", "leaves room after --sonnet-prefix-len");
+        return Err(DatasetError::TooShort { flag, least, reason });
+    }
+    let lines = read_lines(spec, &counter)?;
+    let sum = |size: fn(&Line) -> f64| lines.iter().map(size).sum::<f64>();
+    let token_bytes = sum(|line| line.text.len() as f64 + 2.0) / sum(|line| line.tokens.as_f64());
+    let tokens = spec.lengths.input.as_f64();
+    memory_budget::check(
+        tokens * token_bytes * memory_budget::COPIES,
+        memory_budget::prompts(tokens),
+        "Lower --sonnet-input-len",
+    )?;
+    let (first_lines, used) = fill(lines.iter().cycle(), spec.prefix - opening, &counter);
+    let (prefix, shared) = (Text::new(&(head + &first_lines)), opening + used);
+    let (room, output) = (spec.lengths.input - shared - closing, spec.lengths.output);
+    let (tail, mut rng) = (tail.to_owned(), demand.seeds.rng(Purpose::Text));
+    let samples = (0u64..).map(move |index| {
+        let (own, used) = fill(std::iter::from_fn(|| lines.choose(&mut rng)), room, &counter);
+        let mut text = prefix.clone();
+        text.runs.extend(Text::new(&(own + &tail)).runs);
+        Sample {
+            prefix: prefix_use(shared, index > 0),
+            reuse: Reuse::Prefix(0),
+            fields: fields.clone(),
+            ..Sample::new(Prompt::Text(text), Lengths { input: shared + used + closing, output })
+        }
+    });
+    Ok(Workload { notes: shaper.notes, ..Workload::endless(samples, Ranges::fixed(spec.lengths)) })
+}
+
+fn read_lines(spec: &SonnetSpec, counter: &Counter) -> Result<Vec<Line>, DatasetError> {
+    let mut bytes = Vec::new();
+    open_text(&spec.path)
+        .and_then(|text| text.take(MAX_FILE_BYTES).read_to_end(&mut bytes))
+        .map_err(|cause| unreadable(&spec.path, cause))?;
+    let (text, rest) =
+        bytes.utf8_chunks().next().map_or(("", &[][..]), |c| (c.valid(), c.invalid()));
+    let was_cut = (text.len() + rest.len()) as u64 == MAX_FILE_BYTES;
+    if !rest.is_empty() && !was_cut {
+        let line = text.matches('\n').count() as u64 + 1;
+        return Err(Place::line(&Arc::from(spec.path.as_path()), line).error(NOT_UTF8));
+    }
+    let mut lines = Vec::new();
+    for mut rest in text.split(['\n', '\r']).map(str::trim) {
+        while !rest.is_empty() {
+            let most = rest.floor_char_boundary(LINE_BYTES);
+            let end = rest[..most].rfind(' ').filter(|_| most < rest.len()).unwrap_or(most);
+            let text = rest[..end].trim_end();
+            lines.push(Line { text: text.to_owned(), tokens: cost(text, counter)? });
+            rest = rest[end..].trim_start();
+        }
+    }
+    let rows = lines.len() as u64;
+    lines.retain(|line| line.tokens > Tokens::ZERO);
+    if lines.is_empty() {
+        let path = spec.path.display().to_string();
+        return Err(DatasetError::NoRows { path, rows, rule: "sonnet needs lines of text" });
+    }
+    Ok(lines)
+}
+
+/// What a line adds after another, which can differ from what it counts alone.
+fn cost(line: &str, counter: &Counter) -> Result<Tokens, TokenizerError> {
+    Ok(counter.text(&format!("one\n{line}\n"))? - counter.text("one\n")?)
+}
+
+/// Lines up to `room` tokens, and how many they are.
+fn fill<'a>(
+    lines: impl Iterator<Item = &'a Line>,
+    room: Tokens,
+    counter: &Counter,
+) -> (String, Tokens) {
+    let (mut text, mut used) = (String::new(), Tokens::ZERO);
+    for line in lines {
+        let is_whole = used + line.tokens <= room;
+        let whole = is_whole.then_some((line.text.as_str(), line.tokens));
+        if let Some((part, tokens)) = whole.or_else(|| start_of(&line.text, room - used, counter)) {
+            text.extend([part, "\n"]);
+            used += tokens;
+        }
+        if !is_whole || used == room {
+            break;
+        }
+    }
+    (text, used)
+}
+
+fn start_of<'a>(line: &'a str, room: Tokens, counter: &Counter) -> Option<(&'a str, Tokens)> {
+    let starts: Vec<_> = line.char_indices().skip(1).map(|(at, _)| line[..at].trim_end()).collect();
+    let fitting =
+        starts.partition_point(|start| cost(start, counter).is_ok_and(|cost| cost <= room));
+    let start = starts.get(fitting.checked_sub(1)?)?;
+    Some((start, cost(start, counter).ok()?))
+}

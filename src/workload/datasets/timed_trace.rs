@@ -1,0 +1,228 @@
+//! The `timed_trace` dataset, in Mooncake's form: each hash stands for one block of a prompt. A
+//! block's text follows from its hash and the text seed, so no text is kept. AIPerf's rows may leave
+//! out the hashes or the output length, or hold the prompt itself.
+
+use std::collections::BTreeMap;
+
+use rand::SeedableRng;
+use serde_json::Value;
+
+use crate::protocol::{Prompt, Text};
+use crate::record::{Lengths, PrefixUse, Tokens};
+use crate::workload::error::DatasetError;
+use crate::workload::files::{Columns, REMOVE_LONGEST, Row, Trace, TraceSpec};
+use crate::workload::memory_budget::{self, COPIES, PART_BYTES};
+use crate::workload::note::WorkloadNote;
+use crate::workload::reuse::Reuse;
+use crate::workload::salt::salt;
+use crate::workload::synthetic::{HashList, TextMaker, Words};
+use crate::workload::{Demand, Purpose, Rng, Sample, Workload};
+
+const USUAL_BLOCK: Tokens = Tokens(16);
+const MOONCAKE_BLOCK: Tokens = Tokens(512);
+/// For a row that has no output length.
+const USUAL_OUTPUT: Tokens = Tokens(128);
+const TEXT: &str = "text_input";
+const RULE: &str = "a row needs a timestamp, and an input length or text";
+
+#[derive(Clone, Debug)]
+pub struct Labels {
+    pub time: String,
+    pub input: String,
+    pub output: String,
+    pub hashes: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct TimedTraceSpec {
+    pub trace: TraceSpec,
+    pub labels: Labels,
+    /// The tokens of one hash. Absent when the rows are to show it.
+    pub block: Option<Tokens>,
+    /// The seconds in one of a timestamp, likewise.
+    pub unit: Option<f64>,
+}
+
+/// What a row says of its prompt, besides the length.
+struct Content {
+    /// Empty if the row has none.
+    hashes: HashList,
+    /// The row has the field, if only as an empty list.
+    is_hashed: bool,
+    /// The prompt itself, in place of synthetic text.
+    text: Option<Text>,
+}
+
+fn read(spec: &TimedTraceSpec, demand: Demand<'_>) -> Result<Trace<Content>, DatasetError> {
+    let Labels { time, input, output, hashes: label } = &spec.labels;
+    let columns = Columns { time: &[time], input: &[input, TEXT], output: &[output] };
+    let salt = if demand.fresh_text { salt(demand.seeds) } else { String::new() };
+    let (counter, mut unlimited, mut unhashed, mut in_sessions) = (demand.counter(), 0, 0, 0);
+    let mut trace = Trace::read(&spec.trace, columns, demand.wanted, RULE, |row| {
+        row.require(columns.input)?;
+        let limit = row.optional_tokens(columns.output)?;
+        unlimited += u64::from(limit.or(spec.trace.output).is_none());
+        in_sessions += u64::from(row.get(&["session_id", "delay"]).is_some());
+        let is_hashed = row.get(&[label]).is_some();
+        let mut content = Content { hashes: HashList::from_iter([]), is_hashed, text: None };
+        let text = row.get(&[TEXT]).map(|_| row.text(&[TEXT])).transpose()?;
+        let input = if let Some(text) = text.filter(|text| !text.is_empty()) {
+            let text = [&salt, text].concat();
+            content.text = Some(Text::new(&text));
+            counter.prompt(&text)?
+        } else {
+            match is_hashed {
+                true => content.hashes = hashes(row, label)?,
+                false => unhashed += 1,
+            }
+            row.tokens(&[input])?
+        };
+        Ok(Some((Lengths { input, output: limit.unwrap_or(USUAL_OUTPUT) }, content)))
+    })?;
+    let notes = [
+        (unlimited > 0).then(|| WorkloadNote::TraceWithoutOutputLengths {
+            rows: unlimited,
+            column: output.clone(),
+            asked: USUAL_OUTPUT,
+        }),
+        (unhashed > 0)
+            .then(|| WorkloadNote::TraceWithoutHashes { rows: unhashed, column: label.clone() }),
+        (in_sessions > 0).then_some(WorkloadNote::TraceSessionsUnused { rows: in_sessions }),
+    ];
+    trace.notes.extend(notes.into_iter().flatten());
+    Ok(trace)
+}
+
+/// vLLM's traces count seconds, and have hashes in every row. Mooncake's and AIPerf's count
+/// milliseconds.
+fn is_in_milliseconds(trace: &Trace<Content>, block: Tokens) -> bool {
+    let contents = || trace.rows.iter().map(|(_, content)| content);
+    let numbers = || trace.moments.iter().map(|moment| moment.number);
+    let has_text = contents().any(|content| content.text.is_some());
+    let is_mooncake = block == MOONCAKE_BLOCK || !contents().any(|content| content.is_hashed);
+    let fits = |number: f64| has_text || (is_mooncake && number.fract() == 0.0);
+    !trace.moments.is_empty() && numbers().all(|number| number.is_some_and(fits))
+}
+
+pub fn load(spec: &TimedTraceSpec, demand: Demand<'_>) -> Result<Workload, DatasetError> {
+    let mut trace = read(spec, demand)?;
+    let block = block_size(spec.block, &mut trace);
+    let unit = spec.unit.or_else(|| {
+        is_in_milliseconds(&trace, block).then(|| {
+            trace.notes.push(WorkloadNote::TraceInMilliseconds);
+            1e-3
+        })
+    });
+
+    let words = Words::of(demand.tokenizer)?;
+    let (word_bytes, rows) = (words.mean_bytes(), trace.rows.iter());
+    let needs = rows.filter(|(_, content)| content.text.is_none()).map(|(lengths, content)| {
+        let tokens = lengths.input.as_f64();
+        (tokens * word_bytes * COPIES + content.hashes.count() as f64 * PART_BYTES, tokens)
+    });
+    let (need, tokens) = needs.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or_default();
+    memory_budget::check(need, memory_budget::prompts(tokens), REMOVE_LONGEST)?;
+    let (specials, seed) = (words.added_specials, demand.seeds.text);
+    let mut unshared = demand.seeds.rng(Purpose::Text);
+    let mut text = TextMaker::new(words, unshared.clone(), Tokens::ZERO);
+    let shared = shared_starts(&trace.rows, block, specials);
+    trace.zip(shared).replay(&spec.trace, unit, move |lengths, (content, shared)| {
+        let hashes = match content {
+            Content { text: Some(text), .. } => return Sample::new(Prompt::Text(text), lengths),
+            Content { hashes, .. } => hashes,
+        };
+        let own = (lengths.input - specials).max(Tokens(1));
+        let (mut prompt, mut left) = (Text::default(), own);
+        for hash in hashes.iter().take(own.0.div_ceil(block.0) as usize) {
+            text.restart(Rng::seed_from_u64(hash ^ seed.wrapping_mul(0x9E37_79B9_7F4A_7C15)));
+            text.extend(&mut prompt.runs, left.min(block));
+            left = left - block;
+        }
+        text.restart(Rng::from_rng(&mut unshared));
+        text.extend(&mut prompt.runs, left);
+        let prompt = Prompt::Text(Text { runs: vec![prompt.runs.concat().into()] });
+        let prefix =
+            (shared > Tokens::ZERO).then_some(PrefixUse { tokens: shared, repeated: Tokens::ZERO });
+        let reuse = Reuse::Blocks { hashes, length: own - left, block };
+        let lengths = Lengths { input: specials + own, ..lengths };
+        Sample { prefix, reuse, ..Sample::new(prompt, lengths) }
+    })
+}
+
+pub fn hashes(row: &Row, label: &str) -> Result<HashList, DatasetError> {
+    // FNV-1a, since the standard hasher may change between releases.
+    let digest = |text: &str| {
+        let mix = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01B3);
+        text.parse().unwrap_or_else(|_| text.bytes().fold(0xCBF2_9CE4_8422_2325, mix))
+    };
+    let hash = |id: &Value| match id {
+        Value::String(text) => Some(digest(text)),
+        Value::Number(n) => {
+            Some(n.as_u64().unwrap_or_else(|| digest(n.to_string().trim_end_matches(".0"))))
+        }
+        _ => None,
+    };
+    let hashes = row.list(&[label])?.iter().map(hash).collect::<Option<_>>();
+    hashes.ok_or_else(|| row.wrong(&[label], "a list of numbers or texts"))
+}
+
+/// The size given, or else one at which every row has as many hashes as blocks.
+fn block_size(given: Option<Tokens>, trace: &mut Trace<Content>) -> Tokens {
+    let misfits = |block: Tokens| {
+        // A last block that is not full may have no hash.
+        let fits = |(lengths, content): &&(Lengths, Content)| {
+            let blocks = lengths.input.0 / block.0..=lengths.input.0.div_ceil(block.0);
+            let count = content.hashes.count();
+            count == 0 || blocks.contains(&count)
+        };
+        trace.rows.iter().filter(|row| !fits(row)).count()
+    };
+    let sizes = [USUAL_BLOCK, MOONCAKE_BLOCK].into_iter().chain((0..=13).map(|n| Tokens(1 << n)));
+    let block = given.or_else(|| sizes.min_by_key(|size| misfits(*size))).unwrap_or(USUAL_BLOCK);
+    let misfits = misfits(block);
+    if given.is_none() && block != USUAL_BLOCK {
+        trace.notes.push(WorkloadNote::TraceBlockSize { block });
+    }
+    if misfits > 0 {
+        trace.notes.push(WorkloadNote::TraceHashesMisfit { rows: misfits, block });
+    }
+    block
+}
+
+fn common_start(a: &HashList, b: &HashList, block: Tokens) -> Tokens {
+    let blocks = a.iter().zip(b.iter()).take_while(|(a, b)| a == b).count();
+    Tokens(block.0.saturating_mul(blocks as u64))
+}
+
+/// Each row's longest start that another row has too, which is that of a neighbour in sorted order.
+fn shared_starts(rows: &[(Lengths, Content)], block: Tokens, specials: Tokens) -> Vec<Tokens> {
+    let (mut order, mut shared): (Vec<_>, _) =
+        ((0..rows.len()).collect(), vec![Tokens::ZERO; rows.len()]);
+    order.sort_unstable_by_key(|nth| (&rows[*nth].1.hashes, rows[*nth].0.input));
+    for &[a, b] in order.array_windows() {
+        let common = common_start(&rows[a].1.hashes, &rows[b].1.hashes, block)
+            .min(rows[a].0.input.min(rows[b].0.input) - specials);
+        (shared[a], shared[b]) = (shared[a].max(common), common);
+    }
+    shared
+}
+
+/// The hashes of each prompt so far, and how many tokens they gave.
+#[derive(Default)]
+pub struct SentBlocks(BTreeMap<HashList, Tokens>);
+
+impl SentBlocks {
+    /// Remembers a prompt, and returns its longest start that an earlier one had.
+    pub fn add(&mut self, hashes: HashList, length: Tokens, block: Tokens) -> Tokens {
+        let Self(sent) = self;
+        let shared = |(earlier, tokens): (&HashList, &Tokens)| {
+            common_start(earlier, &hashes, block).min(*tokens).min(length)
+        };
+        let before = sent.range::<HashList, _>(..&hashes).next_back();
+        let neighbours = before.into_iter().chain(sent.range::<HashList, _>(&hashes..).take(2));
+        let repeated = neighbours.map(shared).max().unwrap_or_default();
+        let longest = sent.entry(hashes).or_default();
+        *longest = length.max(*longest);
+        repeated
+    }
+}

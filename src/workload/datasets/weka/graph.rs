@@ -1,0 +1,155 @@
+//! Puts a trace's requests in order, and says what each waits for.
+
+use std::collections::BTreeMap;
+
+use super::WekaSpec;
+use super::chains::{LEEWAY, chains};
+use super::trace::{Call, List, SubAgent, Trace};
+use crate::record::Nanos;
+use crate::workload::sessions::{Cue, Gate, Step};
+
+/// One request. An agent's nodes are in order, but those of the trace's own have others between them.
+pub struct Node<'a> {
+    pub list: &'a List,
+    pub call: &'a Call,
+    /// When it started, on the clock of the replay.
+    pub time: Nanos,
+    /// Its agent's request before it.
+    pub before: Option<usize>,
+    /// All but its prompt and its output limit.
+    pub step: Step,
+}
+
+/// The requests of one agent other than the trace's own.
+struct Branch<'a> {
+    list: &'a List,
+    calls: Vec<&'a Call>,
+    /// When its entry begins, or the first of the siblings that are joined with it.
+    start: Nanos,
+    /// The own agent's request that waits for it.
+    join: Option<usize>,
+}
+
+pub fn nodes<'a>(trace: &'a Trace, spec: &WekaSpec) -> Vec<Node<'a>> {
+    let agents = trace.lists.iter().flat_map(|list| {
+        let calls_of =
+            |chain: Vec<usize>| Vec::from_iter(chain.iter().map(|nth| &list.calls[*nth]));
+        chains(&list.calls).into_iter().map(move |chain| (list, calls_of(chain)))
+    });
+    let mut agents = agents.collect::<Vec<_>>().into_iter();
+    let Some((list, own)) = agents.next() else { return Vec::new() };
+    let mut graph = Graph { clock: Clock::new(trace, spec), spec, nodes: Vec::new(), agents: 0 };
+    let mut branches = Vec::from_iter(own.iter().map(|_| Vec::new()));
+    for (list, calls) in agents {
+        let (spawn, branch) = graph.branch(&own, list, calls);
+        branches[spawn].push(branch);
+    }
+    let (mut joins, mut before) = (vec![Vec::new(); own.len()], None);
+    for ((nth, call), mut branches) in own.iter().enumerate().zip(branches) {
+        let spawn = graph.add(list, call, before, Step::default());
+        graph.nodes[spawn].step.gate.joins = std::mem::take(&mut joins[nth]);
+        before = Some(spawn);
+        share_starts(&mut branches);
+        for branch in branches {
+            let last = graph.add_branch(spawn, &branch);
+            branch.join.into_iter().for_each(|join| joins[join].extend(last));
+        }
+    }
+    graph.nodes
+}
+
+/// Siblings that are joined together keep their stagger.
+fn share_starts(branches: &mut [Branch<'_>]) {
+    let group = |branch: &Branch<'_>| (branch.join, branch.list.entry.is_some());
+    let mut starts = BTreeMap::new();
+    for branch in &*branches {
+        let start = starts.entry(group(branch)).or_insert(branch.start);
+        *start = branch.start.min(*start);
+    }
+    branches.iter_mut().for_each(|branch| branch.start = starts[&group(branch)]);
+}
+
+struct Graph<'a, 's> {
+    clock: Clock,
+    spec: &'s WekaSpec,
+    nodes: Vec<Node<'a>>,
+    agents: u32,
+}
+
+impl<'a> Graph<'a, '_> {
+    /// With the own agent's request that starts it.
+    fn branch(&self, own: &[&Call], list: &'a List, calls: Vec<&'a Call>) -> (usize, Branch<'a>) {
+        let entry = list.entry.unwrap_or_else(|| SubAgent {
+            position: calls[0].position,
+            start: calls[0].start,
+            end: calls.iter().map(|call| call.end()).max().unwrap_or_default(),
+        });
+        let spawn = own.iter().rposition(|call| call.position < entry.position).unwrap_or(0);
+        let end = self.clock.time(entry.end);
+        let join =
+            (spawn + 1..own.len()).find(|nth| self.clock.time(own[*nth].start) + LEEWAY >= end);
+        (spawn, Branch { list, calls, start: self.clock.time(entry.start), join })
+    }
+
+    /// Gives its last node.
+    fn add_branch(&mut self, spawn: usize, branch: &Branch<'a>) -> Option<usize> {
+        self.agents += 1;
+        let (parent, time) = (self.nodes[spawn].call, self.clock.time(branch.calls.first()?.start));
+        let parent_start = self.clock.time(parent.start);
+        let (cue, since) = match branch.start < parent_start + parent.took && parent.took.0 > 0 {
+            true => (Cue::Start(spawn), parent_start),
+            false => (Cue::End(spawn), branch.start),
+        };
+        let delay = self.spec.replay.pauses.scaled(time - since);
+        let gate = Gate { after: vec![cue], delay, ..Gate::default() };
+        let step = Step { gate, agent: self.agents, parent: Some(spawn), ..Step::default() };
+        let add = |before, call: &&'a Call| Some(self.add(branch.list, call, before, step.clone()));
+        branch.calls.iter().fold(None, add)
+    }
+
+    /// `step` holds for the first of an agent. A later one follows `before`.
+    fn add(
+        &mut self,
+        list: &'a List,
+        call: &'a Call,
+        before: Option<usize>,
+        mut step: Step,
+    ) -> usize {
+        let (pauses, time) = (self.spec.replay.pauses, self.clock.time(call.start));
+        if let Some((nth, earlier)) = before.map(|nth| (nth, &self.nodes[nth])) {
+            let gap = time - self.clock.time(earlier.call.start) - earlier.call.took;
+            let thought = call.think_time.filter(|_| self.spec.uses_think_time);
+            step.gate = Gate::after(nth, thought.map_or(pauses.scaled(gap), |it| pauses.of(it)));
+            step.turn = earlier.step.turn + 1;
+        }
+        self.nodes.push(Node { list, call, time: pauses.scaled(time), before, step });
+        self.nodes.len() - 1
+    }
+}
+
+/// The recording's clock, with each long gap between two requests' starts cut down to the limit.
+struct Clock {
+    /// Each start in the recording, and on this clock.
+    starts: Vec<(Nanos, Nanos)>,
+    longest: Nanos,
+}
+
+impl Clock {
+    fn new(trace: &Trace, spec: &WekaSpec) -> Self {
+        let longest = spec.replay.pauses.longest.unwrap_or(Nanos::MAX);
+        let mut starts = Vec::from_iter(trace.calls().map(|call| (call.start, Nanos::ZERO)));
+        starts.sort_unstable();
+        for nth in 1..starts.len() {
+            let (recorded, own) = starts[nth - 1];
+            starts[nth].1 = own + (starts[nth].0 - recorded).min(longest);
+        }
+        Self { starts, longest }
+    }
+
+    fn time(&self, recorded: Nanos) -> Nanos {
+        let earlier = &self.starts[..self.starts.partition_point(|(start, _)| *start <= recorded)];
+        earlier
+            .last()
+            .map_or(Nanos::ZERO, |(start, own)| *own + (recorded - *start).min(self.longest))
+    }
+}

@@ -1,0 +1,74 @@
+//! Starts a trace in its middle, as if it had been playing since before the run.
+
+use super::graph::Node;
+use crate::record::{Nanos, Tokens};
+use crate::workload::sessions::{Context, Cue, Gate, Script, Step};
+
+pub struct Start {
+    at: Nanos,
+    /// By node: its place among those that are sent, if it is.
+    places: Vec<Option<usize>>,
+    /// The last earlier request of each agent that goes on.
+    primers: Vec<usize>,
+    times: Vec<Nanos>,
+}
+
+impl Start {
+    /// `share` is of the time from the first request's start to the last one's.
+    pub fn new(nodes: &[Node<'_>], share: f64) -> Self {
+        let times = Vec::from_iter(nodes.iter().map(|node| node.time));
+        let last = times.iter().copied().max().unwrap_or_default();
+        let (at, mut places) = (Nanos::from_secs_f64(last.as_secs_f64() * share).min(last), 0..);
+        let places = Vec::from_iter(times.iter().map(|time| (*time >= at).then(|| places.next())?));
+        let sent = nodes.iter().zip(&places).filter(|(_, place)| place.is_some());
+        let primers = sent.filter_map(|(node, _)| node.before.filter(|it| places[*it].is_none()));
+        Self { at, primers: primers.collect(), places, times }
+    }
+
+    /// The nodes that reach the server, measured or not.
+    pub fn sent(&self) -> Vec<usize> {
+        let measured = (0..self.places.len()).filter(|nth| self.places[*nth].is_some());
+        self.primers.iter().copied().chain(measured).collect()
+    }
+
+    /// `whole` has a step for each node.
+    pub fn cut(&self, whole: Script) -> Script {
+        let alone = |step: &Step| {
+            let mut parts = Vec::from_iter(whole.parts_backwards(step).cloned());
+            parts.reverse();
+            Step { context: None, parts, ..step.clone() }
+        };
+        let primer = |nth: &usize| Step {
+            gate: Gate::default(),
+            parent: None,
+            output: Tokens(1),
+            ..alone(&whole.steps[*nth])
+        };
+        let moved = |(nth, step): (usize, &Step)| {
+            self.places[nth]?;
+            let context =
+                step.context.map(|it| Some(Context { step: self.places[it.step]?, ..it }));
+            let own = if context == Some(None) { alone(step) } else { step.clone() };
+            let (gate, parent) =
+                (self.gate(nth, &step.gate), step.parent.and_then(|it| self.places[it]));
+            Some(Step { gate, parent, context: context.flatten(), ..own })
+        };
+        let steps = whole.steps.iter().enumerate().filter_map(moved).collect();
+        Script { steps, primers: self.primers.iter().map(primer).collect(), ..whole }
+    }
+
+    /// A step whose cue lies before the start keeps its recorded distance from the start.
+    fn gate(&self, nth: usize, gate: &Gate) -> Gate {
+        let moved = |cue: &Cue| match *cue {
+            Cue::Start(step) => self.places[step].map(Cue::Start),
+            Cue::End(step) => self.places[step].map(Cue::End),
+        };
+        let after = Vec::from_iter(gate.after.iter().filter_map(moved));
+        Gate {
+            delay: if after.is_empty() { self.times[nth] - self.at } else { gate.delay },
+            after,
+            joins: gate.joins.iter().filter_map(|step| self.places[*step]).collect(),
+            not_before: Nanos::ZERO,
+        }
+    }
+}

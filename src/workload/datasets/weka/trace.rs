@@ -1,0 +1,309 @@
+//! Reads one trace, and keeps the little that playing it needs.
+
+use std::collections::HashMap;
+
+use serde::Deserialize;
+use serde::de::{self, Deserializer, Visitor};
+use serde_json::Value;
+
+use crate::record::{Nanos, Tokens, digest};
+use crate::workload::error::DatasetError;
+use crate::workload::files::Place;
+use crate::workload::synthetic::HashList;
+
+const MOST_REQUESTS: usize = 50_000;
+const MOST_TOKENS: f64 = 1e8;
+/// Some 300 years, as far as a span reaches.
+const MOST_SECONDS: f64 = 1e10;
+const USUAL_BLOCK: f64 = 64.0;
+
+pub struct Trace {
+    pub name: Option<String>,
+    pub block: Tokens,
+    /// The trace's own list first, and then its sub-agents'.
+    pub lists: Vec<List>,
+    /// Sub-agents that no request comes before, and that are therefore not played.
+    pub orphans: u64,
+}
+
+pub struct List {
+    /// The tools and the system prompt.
+    pub opening: Tokens,
+    /// In order of time.
+    pub calls: Vec<Call>,
+    /// Absent for the trace's own list.
+    pub entry: Option<SubAgent>,
+}
+
+/// A sub-agent's entry in the trace's own list. One that is nested deeper shares its ancestor's.
+#[derive(Clone, Copy)]
+pub struct SubAgent {
+    pub position: usize,
+    pub start: Nanos,
+    pub end: Nanos,
+}
+
+pub struct Call {
+    /// In its list, as the file has it.
+    pub position: usize,
+    pub start: Nanos,
+    pub took: Nanos,
+    pub think_time: Option<Nanos>,
+    pub model: u64,
+    pub input: Tokens,
+    pub output: Tokens,
+    /// No more than the input has blocks. They are numbered as they first appear.
+    pub hashes: HashList,
+}
+
+impl Call {
+    pub fn whole_blocks(&self, block: Tokens) -> u64 {
+        self.hashes.count().min(self.input.0 / block.0)
+    }
+
+    pub fn end(&self) -> Nanos {
+        self.start + self.took
+    }
+}
+
+#[derive(Deserialize)]
+struct RawTrace {
+    id: Option<Value>,
+    block_size: Option<f64>,
+    hash_id_scope: Option<String>,
+    tool_tokens: Option<f64>,
+    system_tokens: Option<f64>,
+    requests: Vec<Entry>,
+}
+
+#[derive(Deserialize)]
+struct Entry {
+    r#type: Option<String>,
+    t: Option<f64>,
+    model: Option<String>,
+    r#in: Option<f64>,
+    out: Option<f64>,
+    hash_ids: Option<Vec<Id>>,
+    api_time: Option<f64>,
+    think_time: Option<f64>,
+    duration_ms: Option<f64>,
+    tool_tokens: Option<f64>,
+    system_tokens: Option<f64>,
+    requests: Option<Vec<Entry>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Id(u64);
+
+impl Trace {
+    pub fn read(place: &Place, json: &[u8]) -> Result<Self, DatasetError> {
+        let raw: RawTrace = place.parse(json, "a Weka trace")?;
+        if raw.hash_id_scope.is_some_and(|scope| !scope.trim().eq_ignore_ascii_case("local")) {
+            return Err(place.error(
+                "\"hash_id_scope\" is not \"local\", but traces share no blocks here. Set it to \"local\"",
+            ));
+        }
+        let mut reader = Reader::new(place);
+        reader.block = reader.tokens("", "block_size", raw.block_size.or(Some(USUAL_BLOCK)))?;
+        if reader.block == Tokens::ZERO {
+            return Err(
+                place.error("\"block_size\" is 0. Give the tokens that one hash stands for")
+            );
+        }
+        let opening = reader.opening("", [raw.tool_tokens, raw.system_tokens])?;
+        reader.list("", raw.requests, opening, None)?;
+        let Reader { block, mut lists, .. } = reader;
+        let first = lists[0].calls.iter().map(|call| call.position).min();
+        let first =
+            first.ok_or_else(|| place.error("the trace has no request of its own. Remove it"))?;
+        let is_orphan = |list: &List| list.entry.is_some_and(|entry| entry.position < first);
+        let orphans = lists.iter().filter(|list| is_orphan(list)).count() as u64;
+        lists.retain(|list| !is_orphan(list) && !list.calls.is_empty());
+        let name = raw.id.map(|id| id.as_str().map_or_else(|| id.to_string(), str::to_owned));
+        Ok(Self { name: name.filter(|name| !name.is_empty()), block, lists, orphans })
+    }
+
+    pub fn calls(&self) -> impl Iterator<Item = &Call> {
+        self.lists.iter().flat_map(|list| &list.calls)
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.calls().map(|call| size_of::<Call>() + call.hashes.bytes()).sum()
+    }
+}
+
+struct Reader<'a> {
+    place: &'a Place,
+    block: Tokens,
+    lists: Vec<List>,
+    requests: usize,
+    numbers: HashMap<Id, u64>,
+    /// The latest request's hashes and their numbers, which the next mostly begins with.
+    latest: (Vec<Id>, Vec<u64>),
+}
+
+impl<'a> Reader<'a> {
+    fn new(place: &'a Place) -> Self {
+        let (block, lists, requests, numbers, latest) = Default::default();
+        Self { place, block, lists, requests, numbers, latest }
+    }
+
+    /// `within` is where the list is, for errors. `nested` is its sub-agent's entry and its own start.
+    fn list(
+        &mut self,
+        within: &str,
+        entries: Vec<Entry>,
+        opening: Tokens,
+        nested: Option<(SubAgent, Nanos)>,
+    ) -> Result<(), DatasetError> {
+        let (own, mut calls) = (self.lists.len(), Vec::new());
+        self.lists.push(List { opening, calls: Vec::new(), entry: nested.map(|it| it.0) });
+        for (position, mut entry) in entries.into_iter().enumerate() {
+            let at = format!("{within}requests[{position}].");
+            let time = self.seconds(&at, "t", entry.t)?.ok_or_else(|| self.lacks(&at, "t"))?;
+            // Some files count a nested time from its sub-agent's start, and some from the trace's.
+            let start = nested.filter(|(_, since)| time < *since).map_or(time, |it| it.1 + time);
+            match entry.r#type.as_deref().map(str::to_ascii_lowercase).as_deref() {
+                Some("subagent") => {
+                    let outer = nested.map(|it| it.0);
+                    self.sub_agent(&at, entry, SubAgent { position, start, end: start }, outer)?;
+                }
+                Some("n" | "s") | None => calls.push(self.call(&at, &mut entry, position, start)?),
+                Some(other) => {
+                    let shown: String = other.chars().take(60).collect();
+                    let cause = format!("{at}type is {shown:?}. Give \"n\", \"s\" or \"subagent\"");
+                    return Err(self.place.error(cause));
+                }
+            }
+        }
+        calls.sort_by_key(|call| call.start);
+        calls.shrink_to_fit();
+        self.lists[own].calls = calls;
+        Ok(())
+    }
+
+    fn sub_agent(
+        &mut self,
+        at: &str,
+        entry: Entry,
+        own: SubAgent,
+        outer: Option<SubAgent>,
+    ) -> Result<(), DatasetError> {
+        let opening = self.opening(at, [entry.tool_tokens, entry.system_tokens])?;
+        let took =
+            self.seconds(at, "duration_ms", entry.duration_ms.map(|ms| ms.max(0.0) / 1e3))?;
+        let entries = entry.requests.ok_or_else(|| self.lacks(at, "requests"))?;
+        let first = self.lists.len();
+        self.list(at, entries, opening, Some((outer.unwrap_or(own), own.start)))?;
+        if outer.is_none() {
+            let last_end = self.lists[first..].iter().flat_map(|it| &it.calls).map(Call::end).max();
+            let end = took.map(|took| own.start + took).or(last_end).unwrap_or(own.start);
+            self.lists[first..].iter_mut().for_each(|it| it.entry = Some(SubAgent { end, ..own }));
+        }
+        Ok(())
+    }
+
+    fn call(
+        &mut self,
+        at: &str,
+        entry: &mut Entry,
+        position: usize,
+        start: Nanos,
+    ) -> Result<Call, DatasetError> {
+        self.requests += 1;
+        if self.requests > MOST_REQUESTS {
+            let cause = format!("the trace has more than {MOST_REQUESTS} requests. Split it");
+            return Err(self.place.error(cause));
+        }
+        let input = self.tokens(at, "in", entry.r#in)?;
+        let mut ids = entry.hash_ids.take().unwrap_or_default();
+        ids.truncate(input.0.div_ceil(self.block.0) as usize);
+        let span = |name, seconds: Option<f64>| self.seconds(at, name, seconds.map(|s| s.max(0.0)));
+        Ok(Call {
+            position,
+            start,
+            took: span("api_time", entry.api_time)?.unwrap_or_default(),
+            think_time: span("think_time", entry.think_time)?,
+            model: digest(&entry.model),
+            input,
+            output: self.tokens(at, "out", entry.out)?,
+            hashes: self.numbered(ids),
+        })
+    }
+
+    /// Consecutive numbers take next to no memory, whatever the file's own hashes are.
+    fn numbered(&mut self, ids: Vec<Id>) -> HashList {
+        let (latest, numbers) = &mut self.latest;
+        numbers.truncate(ids.iter().zip(&*latest).take_while(|(a, b)| a == b).count());
+        for id in &ids[numbers.len()..] {
+            let next = self.numbers.len() as u64;
+            numbers.push(*self.numbers.entry(*id).or_insert(next));
+        }
+        *latest = ids;
+        numbers.iter().copied().collect()
+    }
+
+    fn opening(&self, at: &str, [tools, system]: [Option<f64>; 2]) -> Result<Tokens, DatasetError> {
+        Ok(self.tokens(at, "tool_tokens", tools.or(Some(0.0)))?
+            + self.tokens(at, "system_tokens", system.or(Some(0.0)))?)
+    }
+
+    fn tokens(&self, at: &str, name: &str, count: Option<f64>) -> Result<Tokens, DatasetError> {
+        match count.ok_or_else(|| self.lacks(at, name))? {
+            count if count.fract() == 0.0 && (0.0..=MOST_TOKENS).contains(&count) => {
+                Ok(Tokens(count as u64))
+            }
+            count => Err(self.place.error(format!(
+                "{at}{name} is {count}. Give a whole number of tokens from 0 to {MOST_TOKENS}"
+            ))),
+        }
+    }
+
+    fn seconds(
+        &self,
+        at: &str,
+        name: &str,
+        seconds: Option<f64>,
+    ) -> Result<Option<Nanos>, DatasetError> {
+        match seconds {
+            Some(seconds) if !(0.0..=MOST_SECONDS).contains(&seconds) => Err(self
+                .place
+                .error(format!("{at}{name} comes to {seconds} s. Give 0 to {MOST_SECONDS} s"))),
+            seconds => Ok(seconds.map(Nanos::from_secs_f64)),
+        }
+    }
+
+    fn lacks(&self, at: &str, name: &str) -> DatasetError {
+        self.place.error(format!("there is no {at}{name}. Add it, or check --dataset-name"))
+    }
+}
+
+impl<'de> Deserialize<'de> for Id {
+    fn deserialize<D: Deserializer<'de>>(json: D) -> Result<Self, D::Error> {
+        json.deserialize_any(Id(0))
+    }
+}
+
+impl Visitor<'_> for Id {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("a hash")
+    }
+
+    fn visit_u64<E: de::Error>(self, id: u64) -> Result<Self, E> {
+        Ok(Self(id))
+    }
+
+    fn visit_i64<E: de::Error>(self, id: i64) -> Result<Self, E> {
+        Ok(Self(id.cast_unsigned()))
+    }
+
+    fn visit_f64<E: de::Error>(self, id: f64) -> Result<Self, E> {
+        self.visit_str(&id.to_string())
+    }
+
+    fn visit_str<E: de::Error>(self, id: &str) -> Result<Self, E> {
+        Ok(Self(id.parse().unwrap_or_else(|_| digest(id))))
+    }
+}

@@ -1,0 +1,174 @@
+//! What all traces share: their first rows, in order of time, on their own clock.
+
+use std::path::PathBuf;
+
+use super::Source;
+use super::row::Row;
+use super::timestamp::{Moment, offsets};
+use crate::protocol::Prompt;
+use crate::record::{Lengths, Nanos, Tokens};
+use crate::workload::error::DatasetError;
+use crate::workload::memory_budget::{Growth, Largest};
+use crate::workload::note::WorkloadNote;
+use crate::workload::ranges::Ranges;
+use crate::workload::synthetic::{TextMaker, Words};
+use crate::workload::{Demand, Purpose, Sample, Wanted, Workload};
+
+/// No trace in seconds reaches this; time since 1970 in milliseconds does.
+const EPOCH_MILLIS: f64 = 1e11;
+pub const REMOVE_LONGEST: &str = "Remove the trace's longest rows";
+
+#[derive(Clone, Debug)]
+pub struct TraceSpec {
+    pub path: PathBuf,
+    /// How many times as fast to replay. Absent when the timestamps are not used.
+    pub speed: Option<f64>,
+    pub output: Option<Tokens>,
+}
+
+/// The names of a trace's columns.
+#[derive(Clone, Copy)]
+pub struct Columns<'a> {
+    pub time: &'a [&'a str],
+    pub input: &'a [&'a str],
+    pub output: &'a [&'a str],
+}
+
+impl Columns<'_> {
+    pub fn lengths(&self, row: &Row) -> Result<Lengths, DatasetError> {
+        Ok(Lengths { input: row.tokens(self.input)?, output: row.tokens(self.output)? })
+    }
+}
+
+pub struct Trace<T> {
+    pub rows: Vec<(Lengths, T)>,
+    /// Empty when the timestamps are not used.
+    pub moments: Vec<Moment>,
+    pub notes: Vec<WorkloadNote>,
+}
+
+impl<T: Send + 'static> Trace<T> {
+    /// `read` gives all of a row but its time, or nothing for one that breaks `rule`.
+    pub fn read(
+        spec: &TraceSpec,
+        columns: Columns<'_>,
+        wanted: Wanted,
+        rule: &'static str,
+        mut read: impl FnMut(&Row) -> Result<Option<(Lengths, T)>, DatasetError>,
+    ) -> Result<Self, DatasetError> {
+        let (source, mut trace) = (Source::file(&spec.path, columns.input), Self::empty());
+        let (mut total, mut tried, mut raised) = (0, 0, 0);
+        let (mut growth, entry_bytes) = (Growth::default(), size_of::<(Moment, Lengths, T)>());
+        let totals = source.scan(&mut |build| {
+            total += 1;
+            if wanted == Wanted::Count(trace.rows.len() as u64) {
+                return Ok(());
+            }
+            tried += 1;
+            let row = build()?;
+            let Some((Lengths { input, output }, rest)) = read(&row)? else { return Ok(()) };
+            trace.moments.extend(spec.speed.map(|_| Moment::of(&row, columns.time)).transpose()?);
+            raised += u64::from(input.min(spec.output.unwrap_or(output)) == Tokens::ZERO);
+            trace.rows.push((spec.to_send(Lengths { input, output }), rest));
+            growth.add(row.bytes(), trace.rows.len(), entry_bytes)
+        })?;
+        let (path, skipped) = (source.name(), tried - trace.rows.len() as u64);
+        if trace.rows.is_empty() {
+            return Err(DatasetError::NoRows { path, rows: total, rule });
+        }
+        let notes = [
+            totals,
+            (tried < total).then_some(WorkloadNote::TraceCutShort { used: tried, total }),
+            (skipped > 0).then_some(WorkloadNote::RowsFiltered {
+                skipped,
+                tried,
+                are_first: true,
+                path,
+                rule,
+            }),
+            (raised > 0).then_some(WorkloadNote::TraceZeroLengths { rows: raised }),
+        ];
+        trace.notes.extend(notes.into_iter().flatten());
+        Ok(trace)
+    }
+
+    fn empty() -> Self {
+        Self { rows: Vec::new(), moments: Vec::new(), notes: Vec::new() }
+    }
+
+    /// `unit` is the seconds in one of a numeric timestamp, if known. `sample` gets the rows in the
+    /// order that they are sent.
+    pub fn replay(
+        mut self,
+        spec: &TraceSpec,
+        unit: Option<f64>,
+        mut sample: impl FnMut(Lengths, T) -> Sample + Send + 'static,
+    ) -> Result<Workload, DatasetError> {
+        let unit = match (self.moments.first().and_then(|moment| moment.number), unit) {
+            (Some(_), Some(unit)) => unit,
+            (Some(EPOCH_MILLIS..), None) => {
+                self.notes.push(WorkloadNote::TraceInEpochMilliseconds);
+                1e-3
+            }
+            _ => 1.0,
+        };
+        let ranges = Ranges::spanning(self.rows.iter().map(|(lengths, _)| lengths.into()));
+        let times = offsets(&self.moments)?.into_iter();
+        let due = times.map(|time| Some(Nanos::from_secs_f64(time * unit / spec.speed?)));
+        let mut rows: Vec<_> = due.chain(std::iter::repeat(None)).zip(self.rows).collect();
+        rows.sort_by_key(|(due_after, _)| *due_after);
+        if let Some((Some(last), _)) = rows.last() {
+            self.notes.push(WorkloadNote::TraceSpan { last_due: *last });
+        }
+        let schedule = rows.iter().filter_map(|(due_after, _)| *due_after).collect();
+        let distinct = Some(rows.len() as u64);
+        let samples = rows
+            .into_iter()
+            .map(move |(due_after, (lengths, rest))| Sample { due_after, ..sample(lengths, rest) });
+        Ok(Workload { distinct, schedule, notes: self.notes, ..Workload::endless(samples, ranges) })
+    }
+}
+
+impl<T> Trace<T> {
+    pub fn zip<U>(self, more: Vec<U>) -> Trace<(T, U)> {
+        let rows =
+            self.rows.into_iter().zip(more).map(|((lengths, rest), more)| (lengths, (rest, more)));
+        Trace { rows: rows.collect(), moments: self.moments, notes: self.notes }
+    }
+}
+
+impl Trace<()> {
+    pub fn replay_lengths(
+        self,
+        spec: &TraceSpec,
+        demand: Demand<'_>,
+    ) -> Result<Workload, DatasetError> {
+        let mut sample = synthetic(self.rows.iter().map(|(lengths, ())| lengths), demand)?;
+        self.replay(spec, None, move |lengths, ()| sample(lengths))
+    }
+}
+
+impl TraceSpec {
+    pub fn to_send(&self, Lengths { input, output }: Lengths) -> Lengths {
+        Lengths {
+            input: input.max(Tokens(1)),
+            output: self.output.unwrap_or(output).max(Tokens(1)),
+        }
+    }
+}
+
+/// Makes a prompt of fresh text for any of `all`.
+pub fn synthetic<'a>(
+    all: impl Iterator<Item = &'a Lengths>,
+    demand: Demand<'_>,
+) -> Result<Box<dyn FnMut(Lengths) -> Sample + Send>, DatasetError> {
+    let words = Words::of(demand.tokenizer)?;
+    let (specials, longest) = (words.added_specials, all.map(|lengths| lengths.input).max());
+    let longest = longest.unwrap_or_default();
+    Largest::of(&words).with(1, longest).check(REMOVE_LONGEST)?;
+    let mut text = TextMaker::new(words, demand.seeds.rng(Purpose::Text), longest);
+    Ok(Box::new(move |lengths| {
+        let own = (lengths.input - specials).max(Tokens(1));
+        Sample::new(Prompt::Text(text.fresh(own)), Lengths { input: specials + own, ..lengths })
+    }))
+}

@@ -1,0 +1,64 @@
+//! Reads a WAV file, which is sent as it is, far enough to know its length.
+
+use std::fs::File;
+use std::io::{self, BufReader, Read, Seek};
+use std::path::Path;
+
+use bytes::Bytes;
+use hound::WavReader;
+
+use crate::protocol::Clip;
+use crate::record::{ClipLength, Nanos};
+
+const CONVERT: &str = "Convert it to PCM, as with ffmpeg -i FILE -c:a pcm_s16le NEW.wav";
+
+#[derive(Debug, thiserror::Error)]
+pub enum WavError {
+    #[error("it cannot be read ({0}). Check its path")]
+    Unreadable(#[from] io::Error),
+    #[error("it is not a WAV file of PCM samples ({0}). {CONVERT}")]
+    Format(hound::Error),
+    #[error("it ends before the samples that its header counts. {CONVERT}")]
+    CutShort,
+    #[error("it holds no sound. Remove it")]
+    Empty,
+    #[error("it holds the boundary of tokenwire's forms. {CONVERT}")]
+    HoldsBoundary,
+}
+
+/// A file of which only the header has been read.
+pub struct Wav {
+    file: BufReader<File>,
+    pub bytes: u64,
+    pub span: Nanos,
+}
+
+impl Wav {
+    pub fn open(path: &Path) -> Result<Self, WavError> {
+        // Opening a pipe would wait for its writer.
+        let about = path.metadata()?;
+        if !about.is_file() {
+            return Err(io::Error::other("it is no regular file").into());
+        }
+        let reader = WavReader::new(BufReader::new(File::open(path)?)).map_err(WavError::Format)?;
+        let (format, frames, samples) = (reader.spec(), reader.duration(), reader.len());
+        let mut file = reader.into_inner();
+        let sound_bytes = u64::from(samples) * u64::from(format.bits_per_sample.div_ceil(8));
+        if file.stream_position()? + sound_bytes > about.len() {
+            return Err(WavError::CutShort);
+        }
+        if frames == 0 || format.sample_rate == 0 {
+            return Err(WavError::Empty);
+        }
+        let span = Nanos::from_secs(frames.into()) / u64::from(format.sample_rate);
+        Ok(Self { file, bytes: about.len(), span })
+    }
+
+    pub fn read(mut self) -> Result<Clip, WavError> {
+        let mut wav = Vec::with_capacity(self.bytes as usize);
+        self.file.rewind()?;
+        self.file.take(self.bytes).read_to_end(&mut wav)?;
+        let clip = Clip { wav: Bytes::from(wav), length: ClipLength::nearest(self.span) };
+        clip.fits_in_form().then_some(clip).ok_or(WavError::HoldsBoundary)
+    }
+}

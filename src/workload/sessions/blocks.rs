@@ -1,0 +1,77 @@
+//! Synthetic text for a trace's blocks. It follows from a key and each block's hash, so none is kept.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use rand::SeedableRng;
+use rand::seq::IndexedRandom;
+
+use crate::protocol::Text;
+use crate::record::{Tokens, digest};
+use crate::workload::Rng;
+use crate::workload::synthetic::{HashList, Slots, Words};
+
+/// Whole blocks, and then the start of one more.
+#[derive(Clone, Debug)]
+pub struct Span {
+    pub role: &'static str,
+    /// Text that comes before them.
+    pub marker: Option<Text>,
+    pub hashes: HashList,
+    /// A hash, and how many tokens of its text follow. They may be more than a block.
+    pub tail: (u64, Tokens),
+    /// Of all of that.
+    pub tokens: Tokens,
+}
+
+#[derive(Clone, Debug)]
+pub struct BlockText {
+    words: Arc<BlockWords>,
+    block: Tokens,
+    key: u64,
+}
+
+#[derive(Debug)]
+struct BlockWords {
+    /// One token with or without their space, so that a block may open a message.
+    leaders: Vec<String>,
+    followers: Slots,
+    mean_bytes: f64,
+}
+
+impl BlockText {
+    pub fn new(words: &Words) -> Self {
+        let openers: HashSet<_> = words.openers.iter().map(String::as_str).collect();
+        let can_open = |word: &&String| openers.contains(word.trim_start());
+        let mut leaders: Vec<_> = words.followers.iter().filter(can_open).cloned().collect();
+        if leaders.is_empty() {
+            leaders.clone_from(&words.followers);
+        }
+        let (followers, mean_bytes) = (Slots::of(&words.followers), words.mean_bytes());
+        let words = Arc::new(BlockWords { leaders, followers, mean_bytes });
+        Self { words, block: Tokens(1), key: 0 }
+    }
+
+    /// Texts of different keys have nothing in common.
+    pub fn keyed(&self, key: u64, block: Tokens) -> Self {
+        Self { words: Arc::clone(&self.words), block, key: digest(key) }
+    }
+
+    /// `opens` leaves out the space before the first word.
+    pub fn text(&self, span: &Span, opens: bool) -> Text {
+        let room = span.tokens.as_f64() * self.words.mean_bytes * 1.05;
+        let mut text = Vec::with_capacity(room as usize + 64);
+        let blocks = span.hashes.iter().map(|hash| (hash, self.block));
+        for (hash, length) in blocks.chain([span.tail]).filter(|(_, length)| length.0 > 0) {
+            let mut rng = Rng::seed_from_u64(self.key ^ hash.wrapping_mul(0xD6E8_FEB8_6659_FD93));
+            let leader = self.words.leaders.choose(&mut rng).map_or("", String::as_str);
+            text.extend(
+                if opens && text.is_empty() { leader.trim_start() } else { leader }.bytes(),
+            );
+            self.words.followers.draw(&mut rng, length.as_usize() - 1, &mut text, |_| ());
+        }
+        let mut whole = span.marker.clone().unwrap_or_default();
+        whole.runs.push(text.into());
+        whole
+    }
+}

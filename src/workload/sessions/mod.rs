@@ -1,0 +1,221 @@
+//! A session as a state machine. Told that a request has started or ended, and when, it says which
+//! are now due. It reads no clock and does no I/O.
+//!
+//! A conversation is a chain of steps; an agent with sub-agents is a graph with forks and joins.
+//! Each step ends in one of two ways: it is handed out once as due, or it is counted as unsent.
+
+mod blocks;
+mod builder;
+mod ideal_cache;
+mod live_reply;
+mod player;
+mod recorded;
+mod script;
+mod source;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+pub use self::blocks::{BlockText, Span};
+pub use self::builder::{Orders, builder};
+pub use self::ideal_cache::IdealCache;
+pub use self::player::Play;
+pub use self::recorded::{Extras, History, Scribe};
+pub use self::script::{AfterFailure, CallPlace, Context, Cue, Gate, Part, Quote, Script, Step};
+pub use self::source::{Pauses, Playing, ReplaySpec, Shelf};
+use crate::record::{Failure, Instant, Outcome, Reply};
+
+pub struct Session {
+    play: Arc<Play>,
+    states: Vec<State>,
+    /// By step, those that wait for it, and for what.
+    followers: Vec<Vec<(usize, Cue)>>,
+    began: Instant,
+    /// The steps that have neither ended nor been given up.
+    open: usize,
+    /// Given up since they were last asked for.
+    unsent: u64,
+    due: Vec<(usize, Instant)>,
+}
+
+#[derive(Clone, Copy)]
+enum State {
+    Waiting { cues: usize },
+    Due,
+    Sent { at: Instant },
+    Ended { sent: Instant, at: Instant },
+    Unsent,
+}
+
+impl Session {
+    pub fn new(play: Play) -> Self {
+        let steps = &play.script.steps;
+        let mut followers = vec![Vec::new(); steps.len()];
+        for (nth, step) in steps.iter().enumerate() {
+            debug_assert!(step.gate.cues().all(|cue| cue.step() < nth), "a step waits for a later");
+            step.gate.cues().for_each(|cue| followers[cue.step()].push((nth, cue)));
+        }
+        Self {
+            states: steps
+                .iter()
+                .map(|it| State::Waiting { cues: it.gate.cues().count() })
+                .collect(),
+            followers,
+            began: Instant::default(),
+            open: steps.len(),
+            unsent: 0,
+            due: Vec::new(),
+            play: Arc::new(play),
+        }
+    }
+
+    pub fn play(&self) -> &Arc<Play> {
+        &self.play
+    }
+
+    pub fn script(&self) -> &Script {
+        &self.play.script
+    }
+
+    pub fn own_bytes(&self) -> usize {
+        size_of::<Self>() + size_of_val(&*self.states) + self.play.script.own_bytes()
+    }
+
+    /// Says when the first step is due, which [`Self::poll_due`] therefore does not.
+    pub fn begin(&mut self, at: Instant) -> Instant {
+        self.began = at;
+        for step in (0..self.states.len()).rev() {
+            if matches!(self.states[step], State::Waiting { cues: 0 }) {
+                self.make_due(step);
+            }
+        }
+        self.due.pop().map_or(at, |(_, due)| due)
+    }
+
+    /// A step that has become due, and when it is.
+    pub fn poll_due(&mut self) -> Option<(usize, Instant)> {
+        self.due.pop()
+    }
+
+    /// `at` is when it was to go, so that the client's lateness does not move what follows.
+    pub fn handle_start(&mut self, step: usize, at: Instant) {
+        self.states[step] = State::Sent { at };
+        self.give_cue(Cue::Start(step));
+    }
+
+    pub fn handle_end(&mut self, step: usize, outcome: &Outcome, reply: &Reply, at: Instant) {
+        let sent = if let State::Sent { at } = self.states[step] { at } else { at };
+        (self.states[step], self.open) = (State::Ended { sent, at }, self.open - 1);
+        match (outcome, self.play.script.after_failure) {
+            (Outcome::Success, _) => {
+                self.play.keep_reply(step, reply);
+                self.give_cue(Cue::End(step));
+            }
+            // Later prompts hold the recorded call, as they do when a broken one arrives.
+            (Outcome::Failure(failure), AfterFailure::EndSession)
+                if self.play.script.steps[step].forces_call() && blames_tool_call(failure) =>
+            {
+                self.give_cue(Cue::End(step));
+            }
+            (_, AfterFailure::EndSession) => self.give_up_all(),
+            (Outcome::Failure(failure), AfterFailure::GoOnUnlessTooLong)
+                if failure.is_overflow() =>
+            {
+                self.end_agent(step, at);
+            }
+            (Outcome::Failure(_), AfterFailure::GoOn | AfterFailure::GoOnUnlessTooLong) => {
+                self.give_cue(Cue::End(step));
+            }
+            _ => {
+                let waiting = self.followers[step].iter().filter(|(_, cue)| *cue == Cue::End(step));
+                self.give_up_each(waiting.map(|(follower, _)| *follower).collect());
+            }
+        }
+    }
+
+    /// Skips the later requests of a failed step's agent, and the sub-agents that they would start.
+    /// A parent that waits for the agent goes on.
+    fn end_agent(&mut self, failed: usize, at: Instant) {
+        let (mut ended, mut next) = (vec![failed], 0);
+        while let Some(&step) = ended.get(next) {
+            for &(follower, cue) in &self.followers[step] {
+                let follows = self.play.script.steps[follower].gate.after.contains(&cue);
+                if follows && matches!(self.states[follower], State::Waiting { .. }) {
+                    self.states[follower] = State::Ended { sent: at, at };
+                    (self.open, self.unsent) = (self.open - 1, self.unsent + 1);
+                    ended.push(follower);
+                }
+            }
+            next += 1;
+        }
+        ended.into_iter().for_each(|step| self.give_cue(Cue::End(step)));
+    }
+
+    /// The step will not be sent, and so neither will any that waits for it.
+    pub fn give_up(&mut self, step: usize) {
+        self.give_up_each(vec![step]);
+    }
+
+    pub fn give_up_all(&mut self) {
+        self.give_up_each((0..self.states.len()).collect());
+    }
+
+    pub fn is_given_up(&self, step: usize) -> bool {
+        matches!(self.states[step], State::Unsent)
+    }
+
+    /// How many steps were given up since this was last asked.
+    pub fn take_unsent(&mut self) -> u64 {
+        std::mem::take(&mut self.unsent)
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.open == 0
+    }
+
+    fn give_up_each(&mut self, mut steps: Vec<usize>) {
+        while let Some(step) = steps.pop() {
+            if matches!(self.states[step], State::Waiting { .. } | State::Due) {
+                self.states[step] = State::Unsent;
+                (self.open, self.unsent) = (self.open - 1, self.unsent + 1);
+                steps.extend(self.followers[step].iter().map(|(follower, _)| *follower));
+            }
+        }
+        self.due.retain(|(step, _)| matches!(self.states[*step], State::Due));
+    }
+
+    fn give_cue(&mut self, cue: Cue) {
+        for nth in 0..self.followers[cue.step()].len() {
+            let (follower, awaited) = self.followers[cue.step()][nth];
+            if let (State::Waiting { cues }, true) = (&mut self.states[follower], awaited == cue) {
+                *cues -= 1;
+                if *cues == 0 {
+                    self.make_due(follower);
+                }
+            }
+        }
+    }
+
+    fn make_due(&mut self, step: usize) {
+        let gate = &self.play.script.steps[step].gate;
+        let time_of = |cue: Cue| match (cue, self.states[cue.step()]) {
+            (Cue::Start(_), State::Sent { at } | State::Ended { sent: at, .. })
+            | (Cue::End(_), State::Ended { at, .. }) => at,
+            _ => self.began,
+        };
+        let ready = gate.after.iter().copied().map(time_of).max().unwrap_or(self.began);
+        let joined = gate.joins.iter().map(|step| time_of(Cue::End(*step))).max();
+        let due = joined.filter(|joined| *joined > ready).unwrap_or(ready + gate.delay);
+        self.due.push((step, due.max(self.began + gate.not_before)));
+        self.states[step] = State::Due;
+    }
+}
+
+/// Whether the server failed a request because it could not parse the model's tool call, as
+/// llama.cpp and Groq do.
+fn blames_tool_call(failure: &Failure) -> bool {
+    let message = failure.message.to_lowercase().replace('_', " ");
+    let names_call = ["tool call", "tool use", "call a function"];
+    names_call.iter().any(|words| message.contains(words)) && !failure.is_overflow()
+}

@@ -1,0 +1,160 @@
+//! What all datasets of sessions share: the first usable ones of a file, played in turn and again.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+use super::script::Script;
+use crate::record::{Nanos, Tokens};
+use crate::workload::error::DatasetError;
+use crate::workload::memory_budget::Growth;
+use crate::workload::note::WorkloadNote;
+use crate::workload::ranges::Ranges;
+use crate::workload::{Demand, Sample, Wanted, Workload};
+
+const RULE: &str = "no request's input and output may exceed --max-context-length";
+
+#[derive(Clone, Debug)]
+pub struct ReplaySpec {
+    pub path: PathBuf,
+    pub pauses: Pauses,
+    /// A session with a longer request, output included, is left out.
+    pub context_limit: Option<Tokens>,
+    /// Replaces the output limits.
+    pub output: Option<Tokens>,
+    pub may_repeat: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Pauses {
+    /// How many times as fast to play. Infinite for no pauses at all.
+    pub speed: f64,
+    /// On the recording's own clock.
+    pub longest: Option<Nanos>,
+}
+
+impl Pauses {
+    /// What a recorded pause becomes.
+    pub fn of(self, recorded: Nanos) -> Nanos {
+        self.scaled(recorded.min(self.longest.unwrap_or(Nanos::MAX)))
+    }
+
+    pub fn scaled(self, span: Nanos) -> Nanos {
+        Nanos::from_secs_f64(span.as_secs_f64() / self.speed)
+    }
+}
+
+/// Which playing of a session this is.
+#[derive(Clone, Copy, Debug)]
+pub struct Playing {
+    /// Among all of the run, from zero.
+    pub number: u64,
+    /// The session's place on the shelf.
+    pub place: usize,
+    /// How often the whole shelf has been played before.
+    pub pass: u64,
+}
+
+/// `T` is what is kept of a session between its playings.
+pub struct Shelf<T> {
+    spec: ReplaySpec,
+    wanted: Wanted,
+    kept: Vec<T>,
+    too_long: u64,
+    ranges: Option<Ranges>,
+    most_requests: usize,
+    width: usize,
+    names_models: bool,
+    growth: Growth,
+    pub notes: Vec<WorkloadNote>,
+}
+
+impl<T: Send + 'static> Shelf<T> {
+    pub fn new(spec: &ReplaySpec, demand: Demand<'_>) -> Self {
+        let (kept, too_long, ranges, most_requests, width, growth, notes) = Default::default();
+        let (spec, wanted) = (spec.clone(), demand.wanted);
+        Self {
+            spec,
+            wanted,
+            kept,
+            too_long,
+            ranges,
+            most_requests,
+            width,
+            names_models: false,
+            growth,
+            notes,
+        }
+    }
+
+    /// Whether the run needs no more.
+    pub fn is_full(&self) -> bool {
+        self.wanted == Wanted::Count(self.kept.len() as u64)
+    }
+
+    /// Keeps a session unless it is too long. `keep` gives what to keep, which takes about `bytes`.
+    pub fn offer(
+        &mut self,
+        script: Script,
+        bytes: usize,
+        keep: impl FnOnce(Script) -> T,
+    ) -> Result<(), DatasetError> {
+        let lengths = Vec::from_iter(script.expected_lengths().into_iter().map(|it| it.0));
+        let longest = lengths.iter().map(|it| it.input + it.output).max();
+        if self.spec.context_limit.is_some_and(|limit| longest > Some(limit)) {
+            self.too_long += 1;
+            return Ok(());
+        }
+        let ranges = lengths.iter().map(Ranges::from).chain(self.ranges);
+        self.ranges = Some(Ranges::spanning(ranges));
+        self.most_requests = self.most_requests.max(script.steps.len());
+        self.width = self.width.max(script.width());
+        let fields = script.steps.iter().filter_map(|step| step.fields.as_ref());
+        let mut models = fields.filter_map(|fields| fields.get("model")?.as_str());
+        if let Some(name) =
+            models.next().filter(|_| !std::mem::replace(&mut self.names_models, true))
+        {
+            self.notes.push(WorkloadNote::RowsNameModels { first: format!("{name:.80}") });
+        }
+        self.kept.push(keep(script));
+        self.growth.add(bytes, self.kept.len(), size_of::<T>())
+    }
+
+    /// `play` gives the sample for each playing. A name that was used before gets a suffix, so that no
+    /// two sessions of a run share an id.
+    pub fn workload(
+        self,
+        mut play: impl FnMut(&T, Playing) -> Sample + Send + 'static,
+    ) -> Result<Workload, DatasetError> {
+        let Self { spec, kept, too_long: skipped, mut notes, .. } = self;
+        let (path, count) = (spec.path.display().to_string(), kept.len() as u64);
+        if kept.is_empty() {
+            let rule = if skipped > 0 { RULE } else { "a session needs at least one request" };
+            return Err(DatasetError::NoRows { path, rows: skipped, rule });
+        }
+        if skipped > 0 {
+            let (tried, are_first) = (skipped + count, true);
+            notes.push(WorkloadNote::RowsFiltered { skipped, tried, are_first, path, rule: RULE });
+        }
+        let may_repeat = spec.may_repeat && self.wanted != Wanted::All;
+        let mut uses = HashMap::<String, u64>::new();
+        let samples = (0..if may_repeat { u64::MAX } else { count }).map(move |number| {
+            let place = (number % count) as usize;
+            let mut sample = play(&kept[place], Playing { number, place, pass: number / count });
+            if let Some(name) = sample.script.as_mut().and_then(|script| script.name.as_mut()) {
+                match *uses.entry(name.clone()).and_modify(|nth| *nth += 1).or_insert(1) {
+                    1 => {}
+                    nth => *name += &format!("__repeat_{nth}"),
+                }
+            }
+            sample
+        });
+        Ok(Workload {
+            distinct: Some(count),
+            may_repeat,
+            most_requests: self.most_requests as u64,
+            width: self.width,
+            notes,
+            ..Workload::endless(samples, self.ranges.unwrap_or_default())
+        })
+    }
+}

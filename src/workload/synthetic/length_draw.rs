@@ -1,0 +1,52 @@
+//! Draws lengths from a [`SequenceDistribution`].
+
+use rand::RngExt;
+use rand::distr::weighted::WeightedIndex;
+use rand_distr::StandardNormal;
+
+use super::sequence_distribution::{LengthLaw, LengthPair, SequenceDistribution};
+use crate::record::{Lengths, Tokens};
+use crate::workload::Rng;
+use crate::workload::ranges::Ranges;
+
+/// A draw beyond this many standard deviations is moved there, so that a run knows its longest request.
+const TAIL: f64 = 3.0;
+
+pub struct LengthDraw {
+    pairs: Vec<LengthPair>,
+    weights: WeightedIndex<f64>,
+}
+
+impl LengthDraw {
+    /// Absent if no pair has weight.
+    pub fn new(SequenceDistribution(pairs): &SequenceDistribution) -> Option<Self> {
+        let weights = WeightedIndex::new(pairs.iter().map(|pair| pair.weight)).ok()?;
+        Some(Self { pairs: pairs.clone(), weights })
+    }
+
+    pub fn ranges(&self) -> Ranges {
+        let ends = |pair| [-TAIL, TAIL].map(|score| Ranges::fixed(lengths_at(pair, [score; 2])));
+        Ranges::spanning(self.pairs.iter().flat_map(ends))
+    }
+
+    pub fn next(&self, rng: &mut Rng) -> Lengths {
+        let pair = &self.pairs[rng.sample(&self.weights)];
+        lengths_at(pair, [(); 2].map(|()| rng.sample::<f64, _>(StandardNormal).clamp(-TAIL, TAIL)))
+    }
+}
+
+fn lengths_at(pair: &LengthPair, [input, output]: [f64; 2]) -> Lengths {
+    Lengths { input: length_at(pair.input, input), output: length_at(pair.output, output) }
+}
+
+/// The length that lies `score` standard deviations up the underlying normal distribution.
+fn length_at(law: LengthLaw, score: f64) -> Tokens {
+    let mean = law.mean.as_f64();
+    let length = if law.is_log_normal {
+        let variance = (law.deviation / mean).powi(2).ln_1p();
+        mean * (score * variance.sqrt() - variance / 2.0).exp()
+    } else {
+        mean + score * law.deviation
+    };
+    Tokens((length.round() as u64).max(1))
+}

@@ -1,0 +1,15 @@
+//! Synthetic text of chosen lengths.
+
+mod hash_list;
+mod length_draw;
+mod sequence_distribution;
+mod text;
+mod words;
+
+pub use self::hash_list::HashList;
+pub use self::length_draw::LengthDraw;
+pub use self::sequence_distribution::{
+    LengthLaw, LengthPair, SequenceDistribution, deviation, parse,
+};
+pub use self::text::{OWN_WORDS, Slots, TextMaker};
+pub use self::words::Words;
