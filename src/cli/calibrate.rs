@@ -11,7 +11,7 @@ use super::terminal::{show, tell_saved};
 use crate::mock::{MODEL, Mock, Options, Truth};
 use crate::record::{Nanos, Tokens, values};
 use crate::render::files::Paths;
-use crate::run::config::RunSpec;
+use crate::run::config::Config;
 use crate::run::plan::Plan;
 use crate::studies::calibrate::{self, Ladder, Load, Rig, SendTimes, TTFT, calibrate};
 use crate::sys;
@@ -37,7 +37,7 @@ pub struct CalibrateFlags {
 
 impl CalibrateFlags {
     /// `spec` has the settings of the loops.
-    pub fn run(&self, mut spec: RunSpec) -> Result<(), Error> {
+    pub fn run(&self, mut spec: Config) -> Result<(), Error> {
         let html = Paths::default().claim_given(self.html.as_ref(), "--html")?;
         let loops = spec.loops.plan()?;
         // A real server has its own machine; the nearest thing is a core that no loop uses.

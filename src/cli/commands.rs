@@ -9,7 +9,7 @@ use crate::analysis::explain::{self, Collector, Explained};
 use crate::metrics::{Facts, RunResult};
 use crate::mock::{self, Mock};
 use crate::record::Nanos;
-use crate::run::config::{Command, RunSpec};
+use crate::run::config::{Command, Config};
 use crate::run::plan::{Plan, masking};
 use crate::run::{self, Caller, cluster, preview_text};
 use crate::studies::Study;
@@ -19,7 +19,7 @@ const DEMO_ITL: Nanos = Nanos::from_millis(10);
 const DEMO_FLAGS: &str = "--backend openai-chat --num-prompts 500 --max-concurrency 50 \
     --input-len 128 --output-len 20 --percentile-metrics ttft,tpot,itl,e2el";
 
-pub fn run(spec: &RunSpec) -> Result<(), Error> {
+pub fn run(spec: &Config) -> Result<(), Error> {
     let (plan, rendezvous) = cluster::launch(spec, interrupt_flag)?;
     if plan.output.dry_run {
         show(preview_text::text(&plan, &run::preview(&plan, &mut Terminal)?));
@@ -46,11 +46,11 @@ fn tell_first_finding(collector: Collector, run: &RunResult) {
     }
 }
 
-pub fn study(command: Command, spec: &RunSpec) -> Result<(), Error> {
+pub fn study(command: Command, spec: &Config) -> Result<(), Error> {
     Ok(Study::new(command, spec)?.conduct(&interrupt_flag()?, &Terminal)?)
 }
 
-pub fn print_config(command: Command, spec: &RunSpec) -> Result<(), Error> {
+pub fn print_config(command: Command, spec: &Config) -> Result<(), Error> {
     let plan =
         if command == Command::Run { Plan::new(spec)? } else { Study::new(command, spec)?.sample };
     show(masking::config_file(spec, &plan.secrets));
@@ -70,7 +70,7 @@ pub fn demo(html: Option<PathBuf>) -> Result<(), Error> {
     run(&spec)
 }
 
-pub fn report(records: &Path, RunSpec { report, .. }: &RunSpec) -> Result<(), Error> {
+pub fn report(records: &Path, Config { report, .. }: &Config) -> Result<(), Error> {
     let mut notes = Vec::new();
     let output = report.output(None, &mut notes);
     let adjust = |facts: &mut Facts| {

@@ -7,7 +7,7 @@ use clap::builder::{PossibleValue, TypedValueParser};
 use clap::{Arg, ArgAction, ArgMatches, Args};
 
 use super::spelling::Spelled;
-use crate::run::config::{Arity, Command, RunSpec, Setting, SpecError};
+use crate::run::config::{Arity, Command, Config, Setting, SpecError};
 
 #[derive(Args, Default)]
 #[command(next_help_heading = "Config file")]
@@ -77,8 +77,8 @@ pub fn read(
     files: &[PathBuf],
     matches: &ArgMatches,
     spelled: Spelled,
-) -> Result<RunSpec, SpecError> {
-    let mut spec = RunSpec { borrowed: spelled.borrowed, ..RunSpec::default() };
+) -> Result<Config, SpecError> {
+    let mut spec = Config { borrowed: spelled.borrowed, ..Config::default() };
     files.iter().try_for_each(|path| spec.read(command, path))?;
     let from_user = Some(clap::parser::ValueSource::CommandLine);
     let mut given: Vec<_> =

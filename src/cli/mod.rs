@@ -31,7 +31,7 @@ use self::mock_flags::MockFlags;
 use self::spelling::Spelled;
 use crate::net::Secrets;
 use crate::net::redaction::mask_urls;
-use crate::run::config::{self, RunSpec};
+use crate::run::config::{self, Config};
 
 /// A benchmark client for LLM inference servers, with kernel-stamped token timing.
 #[derive(Parser)]
@@ -133,7 +133,7 @@ fn parse(
 }
 
 /// The spec that these flags of `run` give.
-pub(crate) fn spec_of(flags: impl IntoIterator<Item = OsString>) -> Result<RunSpec, Error> {
+pub(crate) fn spec_of(flags: impl IntoIterator<Item = OsString>) -> Result<Config, Error> {
     match parse(["tokenwire", "run"].map(OsString::from).into_iter().chain(flags))? {
         (Command::Run(ConfigFlags { config, print_config: false }), matches, spelled) => {
             Ok(flags::read(config::Command::Run, &config, &matches, spelled)?)

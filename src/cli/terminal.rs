@@ -15,7 +15,7 @@ use crate::render::printable;
 use crate::run::{Listener, RunError, Saved};
 use crate::studies::Audience;
 use crate::sys;
-use crate::sys::errand::Errand;
+use crate::sys::background_task::BackgroundTask;
 
 /// After an interrupt, a blocked stream is waited for this long.
 const GRACE: Nanos = Nanos::from_secs(1);
@@ -103,7 +103,7 @@ fn print_patiently(is_blocked: &AtomicBool, print: impl Fn() + Clone + Send + 's
     if is_blocked.load(Relaxed) {
         return;
     }
-    match INTERRUPT.get().map(|flag| (flag, Errand::start("print", print.clone()))) {
+    match INTERRUPT.get().map(|flag| (flag, BackgroundTask::start("print", print.clone()))) {
         Some((flag, Ok(printing))) => {
             is_blocked.store(printing.wait(flag, GRACE).is_none(), Relaxed)
         }

@@ -5,11 +5,11 @@ use std::net::SocketAddr;
 
 use crossbeam_channel::Sender;
 
-use super::Config;
+use super::LoopConfig;
 use super::connection::Pool;
 use super::control::Control;
 use super::poll_pacer::{HEARTBEAT, NAP};
-use super::schedule::{Admission, Agenda, Dispatch, Handover, IDLE_BEAT, Intake};
+use super::schedule::{Admission, Dispatch, Handover, IDLE_BEAT, Intake, SessionQueue};
 use crate::record::{Failure, FailureKind, Instant, LoopStats, Nanos, Record};
 use crate::sys::{Host, MAX_EVENTS, Os, Readiness, Ring};
 use crate::workload::sessions::Orders;
@@ -63,7 +63,7 @@ struct Watch {
 
 impl Engine {
     /// With a `ring`, stamps come from its packets.
-    pub fn new(config: Config, ring: Option<Ring>) -> io::Result<Self> {
+    pub fn new(config: LoopConfig, ring: Option<Ring>) -> io::Result<Self> {
         Ok(Self::on(Os::new(ring)?, config))
     }
 
@@ -84,7 +84,7 @@ impl Engine {
 }
 
 impl<H: Host> Engine<H> {
-    pub fn on(host: H, config: Config) -> Self {
+    pub fn on(host: H, config: LoopConfig) -> Self {
         let (events, now) = (Vec::with_capacity(MAX_EVENTS), host.now());
         let watch = Watch { events, scanned_at: now, quiet_at: now, waiting_since: now };
         Self { watch, pool: Pool::new(config, host) }
@@ -159,11 +159,12 @@ impl<H: Host> Engine<H> {
         if let Some(handover) = phase.handover {
             admission = admission.after_warm_up(handover);
         }
-        let agenda = Agenda::new(phase.orders, phase.longest_idle);
-        let mut dispatch = Dispatch::new(admission, agenda, phase.records, phase.control, sockets);
+        let session_queue = SessionQueue::new(phase.orders, phase.longest_idle);
+        let mut dispatch =
+            Dispatch::new(admission, session_queue, phase.records, phase.control, sockets);
         log::debug!("a phase begins, with {slots} slots and {} sockets", self.pool.open_count());
         self.pool.begin_measuring();
-        self.pool.reading.vigil.put_off_naps(origin);
+        self.pool.reading.poll_pacer.put_off_naps(origin);
         let began = self.pool.measured_since;
         self.watch.scanned_at = Instant::default();
 
@@ -192,7 +193,7 @@ impl<H: Host> Engine<H> {
             watch.wait(pool, deadline)?;
             if was_watching {
                 // A rest that the loop chose is no stall.
-                if pool.reading.vigil.is_resting() {
+                if pool.reading.poll_pacer.is_resting() {
                     let stats = &mut pool.reading.stats;
                     let unwatched = watch.waiting_since - watch.quiet_at.max(idle_until);
                     stats.longest_stall = stats.longest_stall.max(unwatched);
@@ -260,14 +261,14 @@ impl Watch {
         let is_spinning = pool.config.policy.busy_poll;
         let deadline = if is_spinning { before } else { deadline.min(pool.poll_deadline()) };
         let has_time = deadline > before + HEARTBEAT && pool.pending_count() == 0;
-        if has_time && pool.reading.vigil.may_nap(before) {
+        if has_time && pool.reading.poll_pacer.may_nap(before) {
             pool.reading.host.nap(NAP);
             pool.reading.refresh_clock();
         }
         let polled_at = pool.reading.now;
         let scanned_at = pool.reading.host.wait(&mut self.events, deadline, polled_at)?;
         let after = pool.reading.refresh_clock();
-        pool.reading.vigil.handle_poll(!self.events.is_empty(), after - polled_at);
+        pool.reading.poll_pacer.handle_poll(!self.events.is_empty(), after - polled_at);
         self.quiet_at = self.scanned_at;
         self.scanned_at = scanned_at.unwrap_or(self.scanned_at).min(after);
         pool.waited += after - before;

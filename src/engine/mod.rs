@@ -59,7 +59,7 @@ pub struct Policy {
 }
 
 #[derive(Clone)]
-pub struct Config {
+pub struct LoopConfig {
     pub route: Route,
     pub dialect: &'static Dialect,
     pub policy: Policy,

@@ -20,7 +20,7 @@ pub const NAP: Nanos = Nanos::from_micros(200);
 const NAP_REQUESTS: usize = 128;
 const NAP_AFTER_END: Nanos = Nanos::from_millis(1);
 
-pub struct Vigil {
+pub struct PollPacer {
     /// How many replies are [`Outlook::Steady`].
     steady: usize,
     calm_reads: u64,
@@ -33,7 +33,7 @@ pub struct Vigil {
     naps_from: Instant,
 }
 
-impl Vigil {
+impl PollPacer {
     pub fn new(has_packets: bool) -> Self {
         let calm_reads = if has_packets { CALM_READS } else { 0 };
         Self {

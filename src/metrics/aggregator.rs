@@ -21,7 +21,7 @@ use crate::net::Secrets;
 use crate::record::{
     Failure, FailureKind, Instant, LoopStats, Nanos, Origin, Outcome, Record, Tokens,
 };
-use crate::sys::Courtesy;
+use crate::sys::CpuYield;
 
 /// The aggregator sleeps instead of waiting on the channel, so that no send has to wake it.
 /// Each nap that finds nothing doubles the next.
@@ -134,7 +134,7 @@ impl<'a> Aggregator<'a> {
         observer: &mut dyn Observer,
         cut: impl Fn(),
     ) {
-        let (mut courtesy, mut nap) = (Courtesy::begin(), NAPS.0);
+        let (mut cpu_yield, mut nap) = (CpuYield::begin(), NAPS.0);
         loop {
             match records.try_recv() {
                 Ok(record) => {
@@ -144,7 +144,7 @@ impl<'a> Aggregator<'a> {
                         cut();
                     }
                     if records.len() < SMALL_BACKLOG {
-                        courtesy.give_way();
+                        cpu_yield.give_way();
                     }
                 }
                 Err(reason) => {
@@ -152,7 +152,7 @@ impl<'a> Aggregator<'a> {
                     match reason {
                         TryRecvError::Empty => {
                             std::thread::park_timeout(nap);
-                            (courtesy, nap) = (Courtesy::begin(), NAPS.1.min(nap * 2));
+                            (cpu_yield, nap) = (CpuYield::begin(), NAPS.1.min(nap * 2));
                         }
                         TryRecvError::Disconnected => return,
                     }

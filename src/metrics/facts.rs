@@ -11,7 +11,7 @@ use crate::net::Secrets;
 use crate::net::redaction::{
     mask_description, mask_named, mask_urls, masked_settings, secrets_in, unsent,
 };
-use crate::record::{Nanos, Note, Output, Pace, Shard, command_line};
+use crate::record::{Nanos, Note, Pace, ReplyKind, Shard, command_line};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -27,7 +27,7 @@ pub struct Facts {
     pub targets: Vec<String>,
     pub backend: String,
     pub takes_messages: bool,
-    pub output: Output,
+    pub output: ReplyKind,
     pub whole_replies: bool,
     pub ignore_eos: bool,
     pub model_id: String,

@@ -12,7 +12,7 @@ use super::groups::{Group, GroupKey, SessionFigures};
 use super::latency::{Distribution, Samples, Tail};
 use super::metric::Metric;
 use super::rows::{Detail, Ordered, Row};
-use crate::record::{Instant, Nanos, Output, Tokens};
+use crate::record::{Instant, Nanos, ReplyKind, Tokens};
 
 /// Read from a result file, it has the figures, the main counts, the verdict and any samples.
 #[derive(Clone, Debug, Default)]
@@ -111,7 +111,7 @@ impl Summary {
         let requests = (Total::RequestThroughput, self.request_throughput());
         let goodput = (Total::RequestGoodput, self.request_goodput());
         let tokens = (Total::TokenThroughput, self.total_token_throughput());
-        if facts.output == Output::Numbers {
+        if facts.output == ReplyKind::Numbers {
             totals.extend([
                 (Total::InputSequences, Some(counts.sequences as f64)),
                 requests,
@@ -131,7 +131,7 @@ impl Summary {
             (Total::PeakConcurrency, Some(self.peak_concurrency as f64)),
             (Total::Rtfx, Some(self.rtfx())),
         ]);
-        if matches!(facts.output, Output::Audio | Output::TextAndAudio) {
+        if matches!(facts.output, ReplyKind::Audio | ReplyKind::TextAndAudio) {
             totals.extend([
                 (Total::AudioDuration, Some(counts.audio_duration.as_secs_f64())),
                 (Total::AudioFrames, Some(counts.audio_frames as f64)),

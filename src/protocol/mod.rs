@@ -27,7 +27,7 @@ pub use self::hints::hint_for;
 pub use self::prompt::{Ask, Clip, Input, Message, Prompt, Text};
 pub use self::reader::{Arrival, Limits, Outlook, ReplyReader, Stage, compression_of};
 pub use self::recorded::{RECORDED_LIMITS, recorded_inputs, recorded_limit};
-use crate::record::Output;
+use crate::record::ReplyKind;
 use crate::wire::request::Body;
 
 /// One kind of endpoint.
@@ -38,7 +38,7 @@ pub struct Dialect {
     /// How the paths of its endpoints end. A last `*` is any one segment. Empty if any path will do.
     pub path_suffix: &'static str,
     pub input: Input,
-    pub output: Output,
+    pub output: ReplyKind,
     /// The header that carries the key, if it is not a bearer token.
     pub key_header: Option<&'static str>,
     pub headers: &'static [(&'static str, &'static str)],

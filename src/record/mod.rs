@@ -24,7 +24,7 @@ pub use self::network::Network;
 pub use self::note::{Notable, Note, with_kinds};
 pub use self::outcome::Outcome;
 pub use self::pace::{Pace, Ramp, Rate};
-pub use self::reply_kind::Output;
+pub use self::reply_kind::ReplyKind;
 pub use self::request::{
     AudioData, AudioPacket, Blank, Burst, ChoiceTimes, ClipLength, EscapedText, FirstCall, Holdups,
     InSession, Lengths, PrefixUse, Record, Reply, Sending, ServerTimings, Setup, Skipped, Stamp,

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 /// What a dialect's replies hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Default, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Output {
+pub enum ReplyKind {
     #[default]
     Text,
     /// Whichever of the two the body's `modalities` ask for.

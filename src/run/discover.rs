@@ -15,13 +15,13 @@ use super::loops::Loops;
 use super::model_choice::ModelList;
 use super::plan::{FlagNote, Plan};
 use super::socket_limit::Capacity;
-use crate::engine::{Config, Control};
+use crate::engine::{Control, LoopConfig};
 use crate::net::redaction::mask_urls;
 use crate::net::{Route, Secrets, Target, TlsClient, Tunnel};
 use crate::protocol::{Input, hint_for};
 use crate::record::{ClipLength, Failure, FailureKind, Instant, Lengths, Nanos, Slice, Tokens};
 use crate::sys;
-use crate::sys::errand::Errand;
+use crate::sys::background_task::BackgroundTask;
 use crate::wire::request::HeadTemplate;
 use crate::workload::{Renderer, Seeds, Words, fillers, with_clips};
 
@@ -94,7 +94,7 @@ impl<'a> Server<'a> {
         })
     }
 
-    pub fn config(&mut self) -> Result<Config, Failure> {
+    pub fn config(&mut self) -> Result<LoopConfig, Failure> {
         let (target, Plan { dialect, policy, .. }) = (self.target, self.plan);
         if self.addresses.is_empty() {
             let first_hop = target
@@ -120,7 +120,7 @@ impl<'a> Server<'a> {
             addresses: self.addresses.clone(),
             tls: self.tls.clone(),
         };
-        Ok(Config { route, dialect, policy: *policy })
+        Ok(LoopConfig { route, dialect, policy: *policy })
     }
 
     pub fn find_model(&mut self) -> Result<Served, RunError> {
@@ -233,9 +233,10 @@ impl<'a> Server<'a> {
         &self,
         work: impl FnOnce() -> Result<T, Failure> + Send + 'static,
     ) -> Result<T, Failure> {
-        let errand = Errand::start("call", work);
-        let errand = errand.map_err(|error| Failure::new(FailureKind::Client, error))?;
-        let done = errand.wait(self.interrupt, Nanos::ZERO);
+        let background_task = BackgroundTask::start("call", work);
+        let background_task =
+            background_task.map_err(|error| Failure::new(FailureKind::Client, error))?;
+        let done = background_task.wait(self.interrupt, Nanos::ZERO);
         done.unwrap_or_else(|| Err(Failure::new(FailureKind::Client, "interrupted")))
     }
 

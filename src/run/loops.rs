@@ -10,7 +10,7 @@ use crossbeam_channel::Receiver;
 use super::clock::PacketClock;
 use super::plan;
 use super::socket_limit::Capacity;
-use crate::engine::{Config, Control, Engine, Feeder, Handover, Intake, Phase, intake};
+use crate::engine::{Control, Engine, Feeder, Handover, Intake, LoopConfig, Phase, intake};
 use crate::net::Route;
 use crate::record::{Failure, Instant, LoopStats, Nanos, Record, Shard};
 use crate::sys;
@@ -70,7 +70,7 @@ impl Loops {
     /// Settles each server's address with a first connection. The inner error says to which none
     /// was made, and why.
     pub fn connect(
-        configs: &[Config],
+        configs: &[LoopConfig],
         plan: &plan::Loops,
         Capacity { slots, sockets, .. }: Capacity,
         clock: &mut PacketClock,
@@ -85,7 +85,7 @@ impl Loops {
                 Ok(address) => {
                     let route =
                         Route { addresses: address.into_iter().collect(), ..config.route.clone() };
-                    Config { route, ..config.clone() }
+                    LoopConfig { route, ..config.clone() }
                 }
                 Err(failure) => return Ok(Err((target, failure))),
             };

@@ -23,8 +23,8 @@ use crate::metrics::{
     Aggregator, Both, Journal, Modalities, Observer, RunResult, Setting, Stop, Summary,
 };
 use crate::record::{
-    ClipLength, Failure, Instant, Lengths, LoopStats, Nanos, Note, Origin, Outcome, Output, Record,
-    Tokens, WallTime,
+    ClipLength, Failure, Instant, Lengths, LoopStats, Nanos, Note, Origin, Outcome, Record,
+    ReplyKind, Tokens, WallTime,
 };
 use crate::sys;
 use crate::workload::{Renderer, Request, Tokenizer, Words, fillers, with_clips};
@@ -254,9 +254,9 @@ fn modalities(plan: &Plan) -> Modalities {
     let listed = plan.body.overrides.get("modalities").and_then(|list| list.as_array());
     let asks_for = |name: &str| listed.is_some_and(|list| list.iter().any(|item| item == name));
     match plan.dialect.output {
-        Output::TextAndAudio => Modalities { text: asks_for("text"), audio: asks_for("audio") },
-        Output::Audio => Modalities { text: false, audio: true },
-        Output::Text | Output::Numbers => Modalities::default(),
+        ReplyKind::TextAndAudio => Modalities { text: asks_for("text"), audio: asks_for("audio") },
+        ReplyKind::Audio => Modalities { text: false, audio: true },
+        ReplyKind::Text | ReplyKind::Numbers => Modalities::default(),
     }
 }
 

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use crate::protocol::{Dialect, Input};
-use crate::record::Output;
+use crate::record::ReplyKind;
 
 #[derive(Deserialize)]
 pub struct ModelList {
@@ -34,7 +34,7 @@ impl Task {
             (Input::Batch, _) => Self::Embed,
             (Input::Ranking, _) => Self::Rerank,
             (Input::Audio, _) => Self::Transcribe,
-            (_, Output::Audio) => Self::Speak,
+            (_, ReplyKind::Audio) => Self::Speak,
             _ => Self::Generate,
         }
     }

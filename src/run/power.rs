@@ -10,7 +10,7 @@ use super::sampler::{PageCall, local};
 use crate::metrics::{Backoff, GpuReading, GpuSample, Journal, MetricsTrouble, read_gpu_page};
 use crate::record::Nanos;
 use crate::sys;
-use crate::sys::errand::Errand;
+use crate::sys::background_task::BackgroundTask;
 
 /// Pages are read a hundred times in the run so far, within these periods.
 const PERIODS: (Nanos, Nanos) = (Nanos::from_millis(100), Nanos::from_secs(1));
@@ -36,7 +36,7 @@ impl PowerMeter {
                         return;
                     }
                 };
-                Errand::start("power", read).map_err(local)
+                BackgroundTask::start("power", read).map_err(local)
             });
             if let Err(trouble) = started {
                 add(journal, exporter, Err(trouble));

@@ -18,7 +18,7 @@ use crate::metrics::{Class, Facts, mask_facts};
 use crate::protocol::Input;
 use crate::record::{Nanos, Note, Shard, command_line, digest};
 use crate::sys::Ring;
-use crate::sys::errand::Errand;
+use crate::sys::background_task::BackgroundTask;
 use crate::workload::{Cancelling, Dataset, Models, Renderer, Tokenizer, Workload, WorkloadNote};
 
 /// A run whose server is known and whose dataset is loaded.
@@ -47,7 +47,7 @@ impl<'a> Prepared<'a> {
         let Served { name, model_id } = servers[0].find_model()?;
         // Downloads and parsers look at no flag, so an interrupt leaves them behind.
         let (own_plan, model) = (plan.clone(), model_id.clone());
-        let loading = Errand::start("load", move || Data::load(&own_plan, &model))?;
+        let loading = BackgroundTask::start("load", move || Data::load(&own_plan, &model))?;
         let Data { tokenizer, workload, mut notes } =
             loading.wait(interrupt, Nanos::ZERO).ok_or(RunError::Interrupted)??;
         notes.extend(servers[0].model_note.take().map(Note::from));

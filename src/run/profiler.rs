@@ -10,7 +10,7 @@ use super::note::RunNote;
 use super::plan::Plan;
 use crate::record::{Failure, FailureKind, Nanos};
 use crate::sys;
-use crate::sys::errand::Errand;
+use crate::sys::background_task::BackgroundTask;
 
 /// Stopping a profiler writes its whole trace before the server answers.
 const PATIENCE: Nanos = Nanos::from_secs(1800);
@@ -24,7 +24,7 @@ pub struct Profilers<'a> {
     interrupt: &'a AtomicBool,
     /// Each server's origin, and the call that stops its profiler.
     running: Vec<(String, Call)>,
-    stopping: Vec<(String, Errand<Answer>)>,
+    stopping: Vec<(String, BackgroundTask<Answer>)>,
     notes: Vec<RunNote>,
 }
 
@@ -50,7 +50,7 @@ impl<'a> Profilers<'a> {
         let mut call = |path| server.plan_call(&Method::POST, &target.root_path(path), PATIENCE);
         let (start, stop) = (call("/start_profile")?, call("/stop_profile")?);
         self.running.push((target.origin(), stop));
-        let starting = Errand::start("profiler", move || start.make());
+        let starting = BackgroundTask::start("profiler", move || start.make());
         let starting = starting.map_err(|error| Failure::new(FailureKind::Client, error))?;
         starting.wait(self.interrupt, GRACE).transpose().map(drop)
     }
@@ -59,8 +59,8 @@ impl<'a> Profilers<'a> {
     pub fn stop(&mut self) {
         for (origin, call) in self.running.drain(..) {
             log::debug!("stopping a profiler");
-            match Errand::start("profiler", move || call.make()) {
-                Ok(errand) => self.stopping.push((origin, errand)),
+            match BackgroundTask::start("profiler", move || call.make()) {
+                Ok(background_task) => self.stopping.push((origin, background_task)),
                 Err(error) => (self.notes)
                     .push(RunNote::ProfilerNotStopped(Failure::new(FailureKind::Client, error))),
             }
@@ -76,15 +76,15 @@ impl<'a> Profilers<'a> {
 
     /// Waits for the rest, until an interrupt.
     pub fn last_answers(mut self) -> Vec<RunNote> {
-        self.collect(sys::errand::interrupted_for(self.interrupt, GRACE));
+        self.collect(sys::background_task::interrupted_for(self.interrupt, GRACE));
         let silent =
             self.stopping.into_iter().map(|(origin, _)| RunNote::ProfilerStillStopping { origin });
         self.notes.into_iter().chain(silent).collect()
     }
 
     fn collect(&mut self, mut gives_up: impl FnMut() -> bool) {
-        self.stopping.retain(|(_, errand)| {
-            let Some(answer) = errand.wait_until(&mut gives_up) else { return true };
+        self.stopping.retain(|(_, background_task)| {
+            let Some(answer) = background_task.wait_until(&mut gives_up) else { return true };
             self.notes.extend(answer.err().map(RunNote::ProfilerNotStopped));
             false
         });

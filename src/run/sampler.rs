@@ -17,7 +17,7 @@ use crate::metrics::{
 use crate::net::Target;
 use crate::record::{Instant, Nanos, digest};
 use crate::sys;
-use crate::sys::errand::{Errand, interrupted_for};
+use crate::sys::background_task::{BackgroundTask, interrupted_for};
 
 const PATIENCE: Nanos = Nanos::from_secs(10);
 /// The result waits this long for the last sample, and less after an interrupt.
@@ -90,7 +90,7 @@ impl Sampler {
                 }
             }
         };
-        Errand::start("sampler", sample).map_err(local)?;
+        BackgroundTask::start("sampler", sample).map_err(local)?;
         Ok(Self { shared, running })
     }
 
@@ -105,8 +105,8 @@ impl Sampler {
         *self.shared.phase() = SamplePhase::After;
         let (deadline, mut is_hurried) =
             (sys::now() + LAST_PATIENCE, interrupted_for(interrupt, GRACE));
-        let last = ask(&self.shared).and_then(|errand| {
-            let pages = errand.wait_until(|| is_hurried() || sys::now() >= deadline);
+        let last = ask(&self.shared).and_then(|background_task| {
+            let pages = background_task.wait_until(|| is_hurried() || sys::now() >= deadline);
             pages.unwrap_or(Err(MetricsTrouble::LastSampleLate))
         });
         add(&self.shared.journal, SamplePhase::After, last);
@@ -123,9 +123,9 @@ impl Shared {
     }
 }
 
-fn ask(shared: &Arc<Shared>) -> Result<Errand<Pages>, MetricsTrouble> {
+fn ask(shared: &Arc<Shared>) -> Result<BackgroundTask<Pages>, MetricsTrouble> {
     let shared = Arc::clone(shared);
-    Errand::start("sampler", move || shared.pages()).map_err(local)
+    BackgroundTask::start("sampler", move || shared.pages()).map_err(local)
 }
 
 fn add(journal: &Journal, phase: SamplePhase, pages: Pages) {

@@ -22,7 +22,7 @@ use crate::metrics::Observer;
 use crate::record::Note;
 use crate::render::files::{OutputError, Written};
 use crate::run::RunError;
-use crate::run::config::{Command, RunSpec, SpecError};
+use crate::run::config::{Command, Config, SpecError};
 use crate::run::plan::PlanError;
 
 #[derive(Debug, thiserror::Error)]
@@ -65,7 +65,7 @@ pub trait Audience {
 pub struct Point {
     /// Unique in its study. A point without one is not kept.
     pub name: Option<String>,
-    pub spec: RunSpec,
+    pub spec: Config,
 }
 
 /// Runs points, each with fresh text, and keeps their results.

@@ -16,7 +16,7 @@ use crate::net::redaction;
 use crate::record::{self, Concern, ConcernKind, Given, Note, Verdict, digest};
 use crate::render::files::{Earlier, OutputError, OutputFile, Paths};
 use crate::render::{Findings, vllm_date};
-use crate::run::config::{self, Command, Output, RunSpec, Save, with_label};
+use crate::run::config::{self, Command, Config, Output, Save, with_label};
 use crate::run::plan::Plan;
 use crate::run::{self, Caller, ListedModels, Listener, RunError, Served};
 use crate::sys;
@@ -83,7 +83,7 @@ impl<'a> Points<'a> {
     /// Claims every file that the study will write. `sample` is the plan of any point.
     pub fn open(
         command: Command,
-        [given, base]: [&RunSpec; 2],
+        [given, base]: [&Config; 2],
         sample: &Plan,
         interrupt: &Arc<AtomicBool>,
         audience: &'a dyn Audience,
@@ -392,12 +392,12 @@ impl Runner for Points<'_> {
     }
 }
 
-pub fn as_one_run(spec: &RunSpec) -> RunSpec {
-    RunSpec { study: config::Study::default(), ..spec.clone() }
+pub fn as_one_run(spec: &Config) -> Config {
+    Config { study: config::Study::default(), ..spec.clone() }
 }
 
 /// What all points share, to name each by the rest.
-pub fn shared_settings(base: &RunSpec) -> Given {
+pub fn shared_settings(base: &Config) -> Given {
     let mut shared = base.given();
     shared.retain(|name, _| base.study.axes.iter().all(|(axis, _)| axis != name));
     shared

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use super::points::{Told, as_one_run, own_flags, shared_settings};
 use super::{Audience, Point, StudyError};
 use crate::render::Grid;
-use crate::run::config::RunSpec;
+use crate::run::config::Config;
 use crate::run::plan::Plan;
 use crate::run::{self, preview_text};
 
@@ -14,7 +14,7 @@ pub fn show(
     points: &[Point],
     repeats: u64,
     outlook: Option<&str>,
-    base: &RunSpec,
+    base: &Config,
     audience: &dyn Audience,
 ) -> Result<(), StudyError> {
     let (mut told, shared) = (Told::to(audience), shared_settings(base));

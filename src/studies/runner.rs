@@ -14,7 +14,7 @@ use crate::metrics::GoodputLimits;
 use crate::record::Nanos;
 use crate::record::values::List;
 use crate::run;
-use crate::run::config::{Command, RunSpec, Search};
+use crate::run::config::{Command, Config, Search};
 use crate::run::plan::Plan;
 use crate::sys::text_file;
 
@@ -24,9 +24,9 @@ const MOST_TRIALS: u32 = 200;
 /// A study whose settings have been checked.
 pub struct Study {
     command: Command,
-    given: RunSpec,
+    given: Config,
     /// What its points start from.
-    base: RunSpec,
+    base: Config,
     /// The plan of one point.
     pub sample: Plan,
     kind: Kind,
@@ -40,7 +40,7 @@ enum Kind {
 
 impl Study {
     /// Sends nothing and writes nothing.
-    pub fn new(command: Command, given: &RunSpec) -> Result<Self, StudyError> {
+    pub fn new(command: Command, given: &Config) -> Result<Self, StudyError> {
         refuse_clashes(command, given)?;
         let (mut base, search) = (given.clone(), given.study.capacity.search.unwrap_or_default());
         let report = &mut base.report;
@@ -153,7 +153,7 @@ impl Study {
     }
 }
 
-fn refuse_clashes(command: Command, spec: &RunSpec) -> Result<(), StudyError> {
+fn refuse_clashes(command: Command, spec: &Config) -> Result<(), StudyError> {
     let (load, machines) = (&spec.load, &spec.machines);
     let (is_capacity, is_rounds) = (command == Command::Capacity, command == Command::Rounds);
     let (elsewhere, by_rounds) = (
@@ -195,7 +195,7 @@ fn refuse_clashes(command: Command, spec: &RunSpec) -> Result<(), StudyError> {
     clash.map_or(Ok(()), |(_, flag, instead)| Err(StudyError::Clash { flag, command, instead }))
 }
 
-fn goal(given: &RunSpec, search: Search, sample: &Plan) -> Result<Goal, StudyError> {
+fn goal(given: &Config, search: Search, sample: &Plan) -> Result<Goal, StudyError> {
     let load = &given.load;
     let weights = || sample.classes.iter().map(|class| class.weight);
     let of_classes = sample.classes.iter().filter_map(|class| class.plan.selection.goodput);

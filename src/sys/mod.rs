@@ -9,9 +9,9 @@ use nix::time::{ClockId, clock_gettime};
 use crate::record::{Instant, Nanos, WallTime};
 
 pub mod atomic_file;
+pub mod background_task;
 mod cgroup;
-mod courtesy;
-pub mod errand;
+mod cpu_yield;
 mod host;
 mod memory;
 #[cfg_attr(all(target_os = "linux", not(feature = "portable")), path = "linux/mod.rs")]
@@ -22,7 +22,7 @@ mod stamp_keeper;
 pub mod text_file;
 
 pub use cgroup::cpu_limit;
-pub use courtesy::Courtesy;
+pub use cpu_yield::CpuYield;
 pub use host::{Host, MAX_EVENTS, Os, Readiness};
 pub use memory::{MemoryLimit, free_memory};
 pub use platform::{

@@ -37,7 +37,6 @@ pub mod chunked;
 pub mod head;
 pub mod inflate;
 pub mod ndjson;
-pub(crate) mod prometheus;
 pub(crate) mod request;
 pub mod response;
 pub mod sse;

@@ -29,8 +29,8 @@ pub use self::cancelling::Cancelling;
 #[cfg(feature = "unstable")]
 pub use self::datasets::read_every_way;
 pub use self::datasets::{
-    AgentX, AiperfSpec, BatchOpening, BatchSpec, Bucket, BurstGptSpec, CustomAudioSpec, CustomSpec,
-    Dataset, Flavour, HfOutput, HfSpec, ImageSpec, Labels, Layout, MlperfSpec,
+    AgentX, AiperfSpec, BatchOpening, BatchSpec, Bucket, BurstGptSpec, CustomAudioSpec,
+    CustomFormat, CustomSpec, Dataset, HfOutput, HfSpec, ImageSpec, Labels, Layout, MlperfSpec,
     PrefixRepetitionSpec, RandomAudioSpec, RandomSpec, RerankSpec, RowFilter, ShareGptSpec,
     SharedPrefixSpec, SonnetSpec, SpecBenchSpec, TimedTraceSpec, TurnSpec, WekaSpec, fillers,
     first_row_has, with_clips,

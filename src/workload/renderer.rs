@@ -13,7 +13,7 @@ use super::request::Request;
 use super::reuse::{Caches, Destination};
 use super::sessions::{Play, Script, Session};
 use crate::protocol::{Ask, BodyOptions, Dialect};
-use crate::record::{Lengths, Nanos, Output, Skipped, Slice, Tags, Tokens, digest};
+use crate::record::{Lengths, Nanos, ReplyKind, Skipped, Slice, Tags, Tokens, digest};
 use crate::wire::request::{Body, HeadTemplate};
 
 /// A session's name comes from a file, and goes into a header.
@@ -192,7 +192,7 @@ impl Renderer {
         let ask = Ask { model, prompt: &sample.prompt, limit, fields: sample.fields.as_deref() };
         body.clear();
         let choices = self.dialect.write_body(body, &self.options, &ask);
-        let has_tokens = matches!(self.dialect.output, Output::Text | Output::TextAndAudio);
+        let has_tokens = matches!(self.dialect.output, ReplyKind::Text | ReplyKind::TextAndAudio);
         let id = self.id_prefix.as_deref().map(|prefix| (prefix, index));
         let payload = self.heads.get(usize::from(tags.target)).map(|head| {
             match self.session_header.as_ref().zip(session_id.as_ref()) {

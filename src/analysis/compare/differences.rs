@@ -20,7 +20,7 @@ pub struct Difference {
 
 /// Why the second run's figure may look better than its server is.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Flattery {
+pub enum UnequalWork {
     /// Of each run, the requests that failed and all that ended.
     Failures([(u64, u64); 2]),
     EndedEarly,
@@ -92,7 +92,7 @@ fn mean_lengths(runs: &[RunResult; 2], total: Total) -> Option<[f64; 2]> {
     Some([a?, b?])
 }
 
-pub fn flatteries(runs: &[RunResult; 2], figure: Figure) -> Vec<Flattery> {
+pub fn flatteries(runs: &[RunResult; 2], figure: Figure) -> Vec<UnequalWork> {
     let shorter = |total| mean_lengths(runs, total).filter(|[a, b]| *b < a * (1.0 - LESS_WORK));
     // Tools count a chat template's tokens differently.
     let count_alike = runs[0].audit().is_some() == runs[1].audit().is_some();
@@ -101,19 +101,19 @@ pub fn flatteries(runs: &[RunResult; 2], figure: Figure) -> Vec<Flattery> {
         more_failures(runs, figure).filter(|_| {
             is_speed || matches!(figure, Figure::Total(Total::Completed | Total::Failed))
         }),
-        runs[1].is_partial().then_some(Flattery::EndedEarly),
+        runs[1].is_partial().then_some(UnequalWork::EndedEarly),
         shorter(Total::OutputTokens)
             .filter(|_| spans_the_reply(figure))
-            .map(Flattery::ShorterOutputs),
+            .map(UnequalWork::ShorterOutputs),
         shorter(Total::InputTokens)
             .filter(|_| is_speed && count_alike)
-            .map(Flattery::ShorterInputs),
+            .map(UnequalWork::ShorterInputs),
     ];
     all.into_iter().flatten().collect()
 }
 
 /// Only successes enter a figure, and the requests that fail may be the slow ones.
-fn more_failures(runs: &[RunResult; 2], figure: Figure) -> Option<Flattery> {
+fn more_failures(runs: &[RunResult; 2], figure: Figure) -> Option<UnequalWork> {
     let counts = runs
         .each_ref()
         .map(|run| (run.counts().failed, run.counts().failed + run.counts().completed));
@@ -126,7 +126,7 @@ fn more_failures(runs: &[RunResult; 2], figure: Figure) -> Option<Flattery> {
     let tail = percent.map_or(1.0, |percent| 1.0 - percent / 100.0);
     let most = if failed_a == 0.0 { STRAY_FAILURES.min(tail) } else { CHANCE_FAILURES };
     (rise > 0.0 && (rise > NORMAL_99 * error || rise >= most - 1e-9))
-        .then_some(Flattery::Failures(counts))
+        .then_some(UnequalWork::Failures(counts))
 }
 
 /// Whether a shorter reply improves the figure by itself.

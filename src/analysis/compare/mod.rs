@@ -10,7 +10,7 @@ use std::fmt;
 use std::path::Path;
 
 use self::change::{Change, Lack, Verdict};
-use self::differences::{Flattery, flatteries};
+use self::differences::{UnequalWork, flatteries};
 pub use self::report::compare;
 use super::note::FindingNote;
 use crate::metrics::{
@@ -63,7 +63,7 @@ pub enum Objection {
         change: f64,
         allowed: f64,
     },
-    Flattered(Flattery),
+    Flattered(UnequalWork),
     /// Of the first run or the second.
     NoSuccess {
         side: usize,
@@ -73,7 +73,7 @@ pub enum Objection {
 pub struct Comparison {
     pub runs: [RunResult; 2],
     pub changes: Vec<Change>,
-    pub flatteries: Vec<Flattery>,
+    pub flatteries: Vec<UnequalWork>,
     /// Empty without tolerances.
     pub objections: Vec<Objection>,
     /// The tolerances to which nothing objects.
@@ -146,7 +146,7 @@ impl Comparison {
                 self.notes.push(FindingNote::WithinNoise { figure, change, allowed }.into());
             }
             let mut voiding = flatteries(&self.runs, figure);
-            voiding.retain(|it| !(allows_failures && matches!(it, Flattery::Failures(_))));
+            voiding.retain(|it| !(allows_failures && matches!(it, UnequalWork::Failures(_))));
             self.kept.extend(voiding.is_empty().then_some(Tolerance { figure, share: allowed }));
             add_new(&mut self.objections, voiding.into_iter().map(Objection::Flattered));
         }

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::change::{Change, Verdict};
-use super::differences::{Difference, Flattery, differences};
+use super::differences::{Difference, UnequalWork, differences};
 use super::{Comparison, Objection};
 use crate::analysis::report::{row, titled};
 use crate::metrics::names::regression;
@@ -19,7 +19,7 @@ pub fn compare(comparison: &Comparison, names: [String; 2]) -> Findings {
         warnings.push(format!("run {letter} ended early, so its figures are partial."));
     }
     // The others have their warnings above.
-    let failures = flatteries.iter().filter(|found| matches!(found, Flattery::Failures(_)));
+    let failures = flatteries.iter().filter(|found| matches!(found, UnequalWork::Failures(_)));
     warnings.extend(failures.map(|found| format!("{}.", flattery(found))));
     let count = |verdict| changes.iter().filter(|change| change.verdict() == verdict).count();
     let tally = format!(
@@ -74,16 +74,16 @@ fn objection(objection: &Objection) -> String {
     }
 }
 
-fn flattery(flattery: &Flattery) -> String {
+fn flattery(flattery: &UnequalWork) -> String {
     let cause = match flattery {
-        Flattery::Failures([(failed_a, all_a), (failed_b, all_b)]) => {
+        UnequalWork::Failures([(failed_a, all_a), (failed_b, all_b)]) => {
             format!("{failed_b} of B's {all_b} requests failed, against {failed_a} of A's {all_a}")
         }
-        Flattery::EndedEarly => "run B ended early".to_owned(),
-        Flattery::ShorterOutputs([a, b]) => {
+        UnequalWork::EndedEarly => "run B ended early".to_owned(),
+        UnequalWork::ShorterOutputs([a, b]) => {
             format!("B's replies have {b:.1} tokens on average, against {a:.1}")
         }
-        Flattery::ShorterInputs([a, b]) => {
+        UnequalWork::ShorterInputs([a, b]) => {
             format!("B's prompts have {b:.1} tokens on average, against {a:.1}")
         }
     };

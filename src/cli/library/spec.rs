@@ -19,7 +19,7 @@ const ONLY_FOR_THE_PROGRAM: [&str; 5] =
 /// A value that is out of range is an error of [`run`](Self::run) or [`to_toml`](Self::to_toml).
 #[derive(Clone)]
 #[must_use]
-pub struct RunSpec(Result<config::RunSpec, SpecError>);
+pub struct RunSpec(Result<config::Config, SpecError>);
 
 macro_rules! setters {
     ($($(#[$doc:meta])* $name:ident($kind:ty);)*) => {$(
@@ -33,7 +33,7 @@ macro_rules! setters {
 impl RunSpec {
     /// A run against the server at `base_url`.
     pub fn new(base_url: &str) -> Self {
-        Self(Ok(config::RunSpec::default())).set("base-url", [base_url])
+        Self(Ok(config::Config::default())).set("base-url", [base_url])
     }
 
     /// Reads a config file, whose paths are relative to it.
@@ -42,7 +42,7 @@ impl RunSpec {
     ///
     /// If it cannot be read, or has an unknown key or a bad value.
     pub fn read(path: impl AsRef<Path>) -> Result<Self, Error> {
-        let mut spec = config::RunSpec::default();
+        let mut spec = config::Config::default();
         spec.read(Command::Run, path.as_ref()).map_err(error)?;
         Ok(Self(Ok(spec)))
     }
@@ -53,7 +53,7 @@ impl RunSpec {
     ///
     /// If it has an unknown key or a bad value.
     pub fn from_toml(text: &str) -> Result<Self, Error> {
-        let mut spec = config::RunSpec::default();
+        let mut spec = config::Config::default();
         spec.read_toml(Command::Run, text, Path::new("")).map_err(error)?;
         Ok(Self(Ok(spec)))
     }
@@ -124,7 +124,7 @@ impl RunSpec {
     }
 }
 
-pub fn run_quietly(spec: &config::RunSpec) -> Result<RunResult, error::Error> {
+pub fn run_quietly(spec: &config::Config) -> Result<RunResult, error::Error> {
     let given = spec.given();
     if let Some(flag) = ONLY_FOR_THE_PROGRAM.into_iter().find(|flag| given.contains_key(*flag)) {
         return Err(UsageError::OnlyForTheProgram(flag).into());

@@ -10,7 +10,7 @@ use mio::Token;
 use super::job::{Fate, Finished, Job};
 use super::reuse::Reuse;
 use super::socket::{Connection, Step};
-use crate::engine::Config;
+use crate::engine::LoopConfig;
 use crate::engine::schedule::is_warm_up;
 use crate::engine::stamps::{Pair, Reading};
 use crate::protocol::Stage;
@@ -28,7 +28,7 @@ const SPARE_BACKOFF: Nanos = Nanos::from_millis(100);
 type Slot<H> = Option<(Token, Connection<H>)>;
 
 pub struct Pool<H: Host> {
-    pub config: Config,
+    pub config: LoopConfig,
     pub reading: Reading<H>,
     /// Some measured reply has held a token event.
     pub saw_token: bool,
@@ -64,7 +64,7 @@ pub struct Pool<H: Host> {
 }
 
 impl<H: Host> Pool<H> {
-    pub fn new(config: Config, host: H) -> Self {
+    pub fn new(config: LoopConfig, host: H) -> Self {
         Self {
             reading: Reading::new(host, &config.policy),
             config,
@@ -127,7 +127,7 @@ impl<H: Host> Pool<H> {
             self.blocked.pop_first();
         }
         let requests = self.open_count() - self.idle.len() - self.pending.len();
-        self.reading.vigil.beat(requests, !self.blocked.is_empty())
+        self.reading.poll_pacer.beat(requests, !self.blocked.is_empty())
     }
 
     pub fn is_uploading(&self) -> bool {

@@ -7,7 +7,7 @@ use mio::Token;
 use super::job::Job;
 use super::transport::{Loss, Transport};
 use super::upload::{Upload, upload};
-use crate::engine::Config;
+use crate::engine::LoopConfig;
 use crate::engine::stamps::Reading;
 use crate::net::{TlsClient, Tunnel};
 use crate::protocol::{Outlook, Stage};
@@ -56,7 +56,7 @@ pub struct Connection<H: Host> {
 
 impl<H: Host> Connection<H> {
     pub fn open(
-        config: &Config,
+        config: &LoopConfig,
         reading: &mut Reading<H>,
         token: Token,
         now: Instant,
@@ -92,10 +92,10 @@ impl<H: Host> Connection<H> {
 
     /// Takes its request off it, with what the network did to that.
     pub fn take_job(&mut self, reading: &mut Reading<H>) -> Option<Job> {
-        let (mut job, passage) = (self.job.take()?, &mut self.transport.queue.passage);
-        reading.vigil.handle_end(job.outlook);
-        passage.handle_state(reading.host.tcp_state(&self.transport.socket), reading.now);
-        job.network = passage.conclude();
+        let (mut job, path_stats) = (self.job.take()?, &mut self.transport.queue.path_stats);
+        reading.poll_pacer.handle_end(job.outlook);
+        path_stats.handle_state(reading.host.tcp_state(&self.transport.socket), reading.now);
+        job.network = path_stats.conclude();
         Some(job)
     }
 
@@ -108,14 +108,14 @@ impl<H: Host> Connection<H> {
         self.write_error.is_none() && self.job.as_ref().is_some_and(|j| j.sending.upload.is_none())
     }
 
-    pub fn deadline(&self, config: &Config) -> Instant {
+    pub fn deadline(&self, config: &LoopConfig) -> Instant {
         let timeouts = &config.policy.timeouts;
         let job = self.job.as_ref().map_or(Instant::NEVER, |job| job.deadline(timeouts));
         if self.is_ready() { job } else { job.min(self.opened_at + timeouts.connect) }
     }
 
     /// Why [`Connection::deadline`] has passed.
-    pub fn timeout(&self, config: &Config, now: Instant) -> Failure {
+    pub fn timeout(&self, config: &LoopConfig, now: Instant) -> Failure {
         let timeouts = &config.policy.timeouts;
         let what = match (self.link, &self.job) {
             (link, Some(job)) if link == Link::Ready || now >= job.deadline(timeouts) => {
@@ -179,7 +179,10 @@ impl<H: Host> Connection<H> {
             reading.stats.handshake_times.record(handshake, 1);
         }
         self.link = Link::Ready;
-        self.transport.queue.passage.handle_opening(reading.host.tcp_state(&self.transport.socket));
+        self.transport
+            .queue
+            .path_stats
+            .handle_opening(reading.host.tcp_state(&self.transport.socket));
         Step::Established
     }
 
@@ -213,7 +216,7 @@ impl<H: Host> Connection<H> {
             self.requests = self.requests.saturating_add(1);
             let queue = &mut self.transport.queue;
             (queue.floor, queue.empty_at) = (start, start);
-            queue.passage.handle_request();
+            queue.path_stats.handle_request();
             queue.window.handle_request(start);
         }
         if is_first || job.written > written_before {
@@ -249,7 +252,7 @@ impl<H: Host> Connection<H> {
         });
         if let Some(slack) = slack {
             let outlook = if slack == Nanos::ZERO { Outlook::Steady } else { job.reader.outlook() };
-            reading.vigil.handle_read(std::mem::replace(&mut job.outlook, outlook), outlook);
+            reading.poll_pacer.handle_read(std::mem::replace(&mut job.outlook, outlook), outlook);
         }
         let queue = &self.transport.queue;
         if job.reader.stage() == Stage::Over {

@@ -6,7 +6,7 @@ use crossbeam_channel::Sender;
 
 use super::admission::Admission;
 use super::handover::is_warm_up;
-use super::session_queue::{Agenda, Deferral, Vacancy};
+use super::session_queue::{Deferral, SessionQueue, Vacancy};
 use crate::engine::connection::{Finished, Job, Pool};
 use crate::engine::control::Control;
 use crate::engine::poll_pacer::HEARTBEAT;
@@ -24,7 +24,7 @@ const MAX_WAITING_RECORDS: usize = 65_536;
 pub struct Dispatch<'a> {
     pub admission: Admission<'a>,
     pub control: &'a Control,
-    agenda: Agenda,
+    session_queue: SessionQueue,
     records: Sender<Record>,
     is_held: bool,
     /// The requests that the pool has, and the most that it may.
@@ -37,13 +37,13 @@ pub struct Dispatch<'a> {
 impl<'a> Dispatch<'a> {
     pub fn new(
         admission: Admission<'a>,
-        agenda: Agenda,
+        session_queue: SessionQueue,
         records: Sender<Record>,
         control: &'a Control,
         sockets: usize,
     ) -> Self {
         let (is_held, sent, active_at) = Default::default();
-        Self { admission, control, agenda, records, is_held, sent, sockets, active_at }
+        Self { admission, control, session_queue, records, is_held, sent, sockets, active_at }
     }
 
     /// Passes on the finished requests.
@@ -58,7 +58,7 @@ impl<'a> Dispatch<'a> {
     }
 
     fn file(&mut self, Finished { mut record, freed_at }: Finished, pool: &mut Pool<impl Host>) {
-        pool.reading.vigil.put_off_naps(pool.reading.now);
+        pool.reading.poll_pacer.put_off_naps(pool.reading.now);
         (self.sent, self.active_at) = (self.sent - 1, self.active_at.max(freed_at));
         self.control.in_flight.fetch_sub(1, Relaxed);
         if is_warm_up(record.index) {
@@ -69,7 +69,7 @@ impl<'a> Dispatch<'a> {
         record.sending.holdups.aggregator = pool.reading.stats.held_for_aggregator;
         record.sending.holdups.slow_server = self.admission.was_starved;
         self.control.handle_record(&record);
-        let vacancy = self.agenda.handle_end(&mut record, freed_at, self.admission.cutoff());
+        let vacancy = self.session_queue.handle_end(&mut record, freed_at, self.admission.cutoff());
         vacancy.into_iter().for_each(|vacancy| self.vacate(vacancy));
         // The receiver outlives the phase.
         let _ = self.records.send(record);
@@ -86,21 +86,25 @@ impl<'a> Dispatch<'a> {
     /// Cuts a long idleness short, if the run asks for that.
     #[inline]
     pub fn tend_sessions(&mut self, now: Instant) {
-        if !self.agenda.may_jump() {
+        if !self.session_queue.may_jump() {
             return;
         }
         let cutoff = self.admission.cutoff();
         let next_arrival = self.admission.poll_deadline().filter(|_| self.sent == 0);
-        next_arrival.into_iter().for_each(|at| self.agenda.handle_idleness(self.active_at, at));
-        let is_drained = next_arrival == Some(Instant::NEVER) && self.agenda.next_due() > cutoff;
+        next_arrival
+            .into_iter()
+            .for_each(|at| self.session_queue.handle_idleness(self.active_at, at));
+        let is_drained =
+            next_arrival == Some(Instant::NEVER) && self.session_queue.next_due() > cutoff;
         if now > cutoff || is_drained {
-            self.agenda.give_up_after(cutoff).into_iter().for_each(|it| self.vacate(it));
+            self.session_queue.give_up_after(cutoff).into_iter().for_each(|it| self.vacate(it));
         }
     }
 
     #[inline]
     fn is_due(&self, now: Instant) -> bool {
-        self.admission.poll_deadline().is_none_or(|due| due <= now) || self.agenda.next_due() <= now
+        self.admission.poll_deadline().is_none_or(|due| due <= now)
+            || self.session_queue.next_due() <= now
     }
 
     /// Sends the next request if it may go, and says whether there may be more.
@@ -119,8 +123,9 @@ impl<'a> Dispatch<'a> {
             self.is_held = self.records.len() >= MAX_WAITING_RECORDS;
             return false;
         }
-        if self.agenda.next_due() <= now
-            && let Some((request, sending)) = self.agenda.poll_request(now, self.admission.cutoff())
+        if self.session_queue.next_due() <= now
+            && let Some((request, sending)) =
+                self.session_queue.poll_request(now, self.admission.cutoff())
         {
             self.start(pool, request, sending);
             return true;
@@ -132,7 +137,7 @@ impl<'a> Dispatch<'a> {
             pool.begin_measuring();
         }
         let Some((request, sending)) = admitted else { return false };
-        match self.agenda.admit(request, sending, self.admission.cutoff()) {
+        match self.session_queue.admit(request, sending, self.admission.cutoff()) {
             Ok(request) => self.start(pool, request, sending),
             Err(Deferral::Pause) => {
                 self.active_at = self.active_at.max(sending.due + sending.slot_wait)
@@ -156,8 +161,8 @@ impl<'a> Dispatch<'a> {
     pub fn deadline(&self, pool: &mut Pool<impl Host>) -> Instant {
         let (now, beat) = (pool.reading.now, pool.beat());
         let beat = if self.admission.in_flight() > 0 { beat } else { IDLE_BEAT };
-        let own = match self.agenda.next_due() {
-            due if due > now || self.agenda.has_one_ready(now) => due,
+        let own = match self.session_queue.next_due() {
+            due if due > now || self.session_queue.has_one_ready(now) => due,
             _ => now + BUILDER_BEAT,
         };
         match self.admission.poll_deadline() {
@@ -177,7 +182,7 @@ impl<'a> Dispatch<'a> {
         let why = if self.control.is_interrupted() { Outcome::Interrupted } else { Outcome::Cut };
         pool.give_up(&why);
         let now = pool.reading.now;
-        for (request, sending) in self.agenda.stop() {
+        for (request, sending) in self.session_queue.stop() {
             let job = Job::new(request, sending, pool.config.dialect, &pool.config.policy, now);
             self.count_sent();
             self.file(job.give_up(why.clone(), now), pool);

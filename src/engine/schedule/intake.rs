@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use crossbeam_channel::{Receiver, Sender, TryRecvError};
 
-use crate::sys::Courtesy;
+use crate::sys::CpuYield;
 use crate::workload::Request;
 
 const SPARE_REQUESTS: usize = 2048;
@@ -70,7 +70,7 @@ struct Queue {
 impl Feeder {
     /// Fills the queues, and says whether there may be more to do.
     pub fn fill(&self, requests: &mut impl Iterator<Item = Request>) -> bool {
-        let mut courtesy = Courtesy::begin();
+        let mut cpu_yield = CpuYield::begin();
         while !self.is_filled_to(1) {
             let bytes: usize = self.open_queues().map(|queue| queue.bytes.load(Relaxed)).sum();
             if bytes >= MAX_BYTES {
@@ -78,7 +78,7 @@ impl Feeder {
                 return true;
             }
             if self.is_filled_to(2) {
-                courtesy.give_way();
+                cpu_yield.give_way();
             }
             let Some(request) = requests.next() else { return false };
             let Some(queue) = self.queues.get(usize::from(request.tags.target)) else {

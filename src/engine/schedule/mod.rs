@@ -12,4 +12,4 @@ pub use self::handover::{Handover, Named, as_warm_up, is_warm_up};
 #[cfg(test)]
 pub use self::intake::tests::heavy;
 pub use self::intake::{Feeder, Intake, intake};
-pub use self::session_queue::Agenda;
+pub use self::session_queue::SessionQueue;

@@ -14,7 +14,7 @@ use crate::workload::sessions::{AfterFailure, Orders, Session};
 /// So many requests that are still being made do not keep a later one from going.
 const LOOKAHEAD: usize = 64;
 
-pub struct Agenda {
+pub struct SessionQueue {
     /// By the index of their first request.
     sessions: BTreeMap<u64, Live>,
     /// By due time and index.
@@ -51,7 +51,7 @@ pub enum Deferral {
     PastCutoff,
 }
 
-impl Agenda {
+impl SessionQueue {
     pub fn new(orders: Orders, longest_idle: Option<Nanos>) -> Self {
         let (sessions, entries, made, body) = Default::default();
         Self { sessions, entries, made, next_due: Instant::NEVER, orders, body, longest_idle }

@@ -12,7 +12,7 @@ use crate::sys::TcpState;
 const ECHO_SPREAD: Nanos = Nanos::from_micros(100);
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Passage {
+pub struct PathStats {
     /// Of the present request.
     pub counts: Network,
     /// TCP's latest account, whose counts are of the whole connection.
@@ -23,7 +23,7 @@ pub struct Passage {
     late_read: Option<(Instant, u32)>,
 }
 
-impl Passage {
+impl PathStats {
     pub fn handle_state(&mut self, state: Option<TcpState>, now: Instant) {
         let Some(state) = state else { return };
         let before = self.state.replace(state).unwrap_or_default();

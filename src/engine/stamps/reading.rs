@@ -14,11 +14,11 @@ use mio::Token;
 
 use super::clock::{ClockMap, Pair};
 use super::join::Witness;
-use super::path_stats::Passage;
+use super::path_stats::PathStats;
 use super::tap::{FlowId, Tap};
 use super::window::Window;
 use crate::engine::Policy;
-use crate::engine::poll_pacer::Vigil;
+use crate::engine::poll_pacer::PollPacer;
 use crate::protocol::Arrival;
 use crate::record::{Instant, LoopStats, Nanos, Stamp};
 use crate::sys::Host;
@@ -46,7 +46,7 @@ pub struct Queue {
     /// Bytes that have been handled but are still in the socket.
     pub peeked: usize,
     pub flow: Option<FlowId>,
-    pub passage: Passage,
+    pub path_stats: PathStats,
     pub window: Window,
 }
 
@@ -81,7 +81,7 @@ pub struct Reading<H> {
     tap: Option<Tap>,
     wants_stamps: bool,
     pub quick_ack: bool,
-    pub vigil: Vigil,
+    pub poll_pacer: PollPacer,
     /// The latest reading of the clock.
     pub now: Instant,
     /// How late the latest read was.
@@ -98,7 +98,7 @@ impl<H: Host> Reading<H> {
             tap: host.shows_segments().then(|| Tap::new(host.now())),
             wants_stamps: policy.kernel_stamps,
             quick_ack: policy.quick_ack,
-            vigil: Vigil::new(host.shows_segments()),
+            poll_pacer: PollPacer::new(host.shows_segments()),
             now: host.now(),
             delay: Nanos::ZERO,
             stats: LoopStats::default(),
@@ -143,7 +143,7 @@ impl<H: Host> Reading<H> {
 
     /// Stamps come from the sockets from now on. No request may be in flight.
     pub fn drop_tap(&mut self) {
-        (self.tap, self.vigil) = (None, Vigil::new(false));
+        (self.tap, self.poll_pacer) = (None, PollPacer::new(false));
     }
 
     /// Reads once. `None` means that nothing is there yet.
@@ -203,10 +203,10 @@ impl<H: Host> Reading<H> {
             came_at = queue.floor;
         }
         if !peeks && now.instant - came_at > LATE {
-            queue.window.handle_read(received.len, before..now.instant, queue.passage.state());
+            queue.window.handle_read(received.len, before..now.instant, queue.path_stats.state());
             // Without packets, a large read is more likely a flush than a stream of tokens.
             if self.tap.is_some() || received.len < PEEK_BYTES {
-                queue.passage.handle_late_read(now.instant, self.ends.len());
+                queue.path_stats.handle_late_read(now.instant, self.ends.len());
             }
         }
         if fresh.is_empty() {
@@ -228,17 +228,17 @@ impl<H: Host> Reading<H> {
         now: Pair,
     ) {
         let Self { host, ends, clock, .. } = self;
-        let Queue { floor, passage, window, .. } = queue;
-        let may_have_waited = |host: &H, passage: &mut Passage, at| {
-            passage.handle_state(host.tcp_state(socket), now.instant);
-            passage.may_have_waited(at, witness.empty_at)
+        let Queue { floor, path_stats, window, .. } = queue;
+        let may_have_waited = |host: &H, path_stats: &mut PathStats, at| {
+            path_stats.handle_state(host.tcp_state(socket), now.instant);
+            path_stats.may_have_waited(at, witness.empty_at)
         };
         if let Some(tap) = &mut self.tap {
             tap.drain(host, clock, now);
             if let Some(join) = queue.flow.and_then(|flow| tap.join(flow)) {
                 let met_a_gap =
-                    join.has_copies() && may_have_waited(host, passage, witness.empty_at);
-                let received = passage.state().map(|state| state.received);
+                    join.has_copies() && may_have_waited(host, path_stats, witness.empty_at);
+                let received = path_stats.state().map(|state| state.received);
                 let witness = Witness { met_a_gap, received, ..witness };
                 join.take(len, witness, |end, Stamp { at, slack }| {
                     // Bytes that were missed may have been given a later time than these have.
@@ -249,11 +249,11 @@ impl<H: Host> Reading<H> {
             }
         }
         if ends.last().is_none_or(|(end, _)| *end < len) {
-            let missed = &mut passage.counts.missed_reads;
+            let missed = &mut path_stats.counts.missed_reads;
             *missed = missed.saturating_add(self.tap.is_some().into());
             // A segment that waited behind a lost one keeps the stamp of its own arrival.
             let is_own =
-                |at: &Instant| now.instant - *at <= LATE || !may_have_waited(host, passage, *at);
+                |at: &Instant| now.instant - *at <= LATE || !may_have_waited(host, path_stats, *at);
             let stamped = witness.stamp.filter(is_own);
             let at = stamped.unwrap_or(now.instant).max(*floor);
             let is_exact = stamped.is_some() && !queue.has_backlog && !queue.peer_closed;
@@ -270,7 +270,7 @@ impl<H: Host> Reading<H> {
             }
         }
         debug_assert!(*floor <= host.now(), "a stamp lies in the future");
-        passage.handle_arrival(ends.first().map_or(*floor, |(_, first)| first.stamp.at));
+        path_stats.handle_arrival(ends.first().map_or(*floor, |(_, first)| first.stamp.at));
     }
 }
 

@@ -11,7 +11,7 @@ use super::world::{Incident, Link, Virtual, World};
 use crate::engine::control::Control;
 use crate::engine::event_loop::{Engine, Phase};
 use crate::engine::schedule::{Handover, intake};
-use crate::engine::{Config, Policy, Timeouts};
+use crate::engine::{LoopConfig, Policy, Timeouts};
 use crate::net::Route;
 use crate::protocol::{DIALECTS, Limits};
 use crate::record::{FailureKind, Instant, LoopStats, Nanos, Outcome, Record, Tags, Tokens};
@@ -31,7 +31,7 @@ pub const POLICY: Policy = Policy {
 
 pub struct Bench {
     pub world: World,
-    pub config: Config,
+    pub config: LoopConfig,
     pub slots: usize,
     /// The slots, unless this is more.
     pub sockets: usize,
@@ -131,7 +131,7 @@ impl Bench {
         let route = Route { addresses: vec![address(1)], tunnel: None, tls: None };
         Self {
             world: World::new(Box::new(server)),
-            config: Config { route, dialect: DIALECTS[0], policy: POLICY },
+            config: LoopConfig { route, dialect: DIALECTS[0], policy: POLICY },
             slots,
             sockets: 0,
             longest_idle: None,

@@ -136,7 +136,7 @@ pub struct World {
     pub polls: u32,
     pub ring: Ring,
     server: Server,
-    agenda: BTreeMap<(Instant, usize), Happening>,
+    session_queue: BTreeMap<(Instant, usize), Happening>,
     planned: usize,
     interrupt: Arc<AtomicBool>,
     wall_offset: Nanos,
@@ -163,7 +163,7 @@ impl World {
             peeks: 0,
             ring: Ring::default(),
             server,
-            agenda: BTreeMap::new(),
+            session_queue: BTreeMap::new(),
             planned: 0,
             interrupt,
             wall_offset: Nanos::from_secs(1_700_000_000),
@@ -181,8 +181,10 @@ impl World {
 
     /// Lets all happen that is due until `end`, or until the end of a stall that begins by then.
     pub fn pass_until(&mut self, end: Instant) {
-        while let Some(next) =
-            self.agenda.first_entry().filter(|next| next.key().0 <= end.max(self.stalled_until))
+        while let Some(next) = self
+            .session_queue
+            .first_entry()
+            .filter(|next| next.key().0 <= end.max(self.stalled_until))
         {
             self.now = self.now.max(next.key().0);
             let happening = next.remove();
@@ -207,7 +209,7 @@ impl World {
 
     fn plan(&mut self, at: Instant, happening: Happening) {
         self.planned += 1;
-        self.agenda.insert((at, self.planned), happening);
+        self.session_queue.insert((at, self.planned), happening);
     }
 
     fn play(&mut self, id: usize, steps: Vec<Step>) {
@@ -605,7 +607,8 @@ impl Host for Virtual {
             } else if !news.is_empty() {
                 return Ok(Some(now));
             }
-            let next = world.agenda.keys().next().map_or(deadline, |(at, _)| deadline.min(*at));
+            let next =
+                world.session_queue.keys().next().map_or(deadline, |(at, _)| deadline.min(*at));
             world.pass_until(next);
         }
     }

@@ -9,7 +9,7 @@ use crate::metrics::latency::Distribution;
 use crate::metrics::metric::Metric;
 use crate::metrics::names::{costs, label_ending, names};
 use crate::protocol::hint_for;
-use crate::record::{Nanos, Output};
+use crate::record::{Nanos, ReplyKind};
 use crate::render::Table;
 
 impl Display for Report<'_> {
@@ -100,12 +100,12 @@ impl Report<'_> {
         table.number("Benchmark duration (s):", Some(summary.duration.as_secs_f64()));
         table.row("Total input tokens:", counts.input_tokens);
         let output = self.facts().output;
-        let has_tokens = matches!(output, Output::Text | Output::TextAndAudio);
+        let has_tokens = matches!(output, ReplyKind::Text | ReplyKind::TextAndAudio);
         if has_tokens {
             table.row("Total generated tokens:", counts.output_tokens);
         }
         table.number("Request throughput (req/s):", summary.request_throughput());
-        if output == Output::Numbers {
+        if output == ReplyKind::Numbers {
             table.number("Input throughput (inputs/s):", summary.sequence_throughput());
         }
         if summary.good_requests.is_some() {
@@ -116,7 +116,7 @@ impl Report<'_> {
             let peak_output = summary.peak_output.map(|tokens| tokens.as_f64());
             table.number("Peak output token throughput (tok/s):", peak_output);
         }
-        if output != Output::Numbers {
+        if output != ReplyKind::Numbers {
             table.number("Peak concurrent requests:", Some(summary.peak_concurrency as f64));
         }
         if counts.input_audio > Nanos::ZERO {

@@ -10,7 +10,7 @@ use crate::metrics::metric::Metric;
 use crate::metrics::report::Report;
 use crate::metrics::request::gaps;
 use crate::metrics::summary::Summary;
-use crate::record::{Nanos, Output, Pace};
+use crate::record::{Nanos, Pace, ReplyKind};
 use crate::render::local_time;
 
 /// An array with one item for each request. These are written straight from the summary.
@@ -171,7 +171,7 @@ impl Report<'_> {
         match total {
             Total::TokenThroughput => {
                 for (key, column, is_detail) in COLUMNS {
-                    let applies = self.facts().output != Output::Numbers
+                    let applies = self.facts().output != ReplyKind::Numbers
                         || matches!(column, InputLens | Latencies | QueueTimes | Errors);
                     if applies && (detailed || !is_detail) {
                         object.put(key, Entry::Column(column, summary));

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::ops::Range;
 
+use super::prometheus;
 use super::samples::{GpuReading, GpuSample, Monitored, Offset};
 use crate::record::Nanos;
-use crate::wire::prometheus;
 
 /// As the user says.
 #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]

@@ -6,6 +6,7 @@ mod history;
 mod journal;
 mod note;
 mod page;
+mod prometheus;
 mod samples;
 mod telemetry;
 #[cfg(test)]

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::prometheus::{self, Sample};
 use super::samples::ServerPage;
 use super::samples::ServerSeries::{self, *};
-use crate::wire::prometheus::{self, Sample};
 
 /// No real metric is larger, and sums of such values stay finite.
 const LARGEST: f64 = 1e18;

@@ -14,14 +14,14 @@ use crate::protocol::json::{self, Raw};
 use crate::protocol::prompt::{Ask, Input};
 use crate::protocol::usage::Counts;
 use crate::protocol::{Dialect, Format};
-use crate::record::Output;
+use crate::record::ReplyKind;
 
 pub static DIALECT: Dialect = Dialect {
     names: &["anthropic"],
     endpoint: "/v1/messages",
     path_suffix: "messages",
     input: Input::Messages,
-    output: Output::Text,
+    output: ReplyKind::Text,
     key_header: Some("x-api-key"),
     headers: &[("anthropic-version", "2023-06-01")],
     names_model: true,

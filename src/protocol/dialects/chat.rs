@@ -6,14 +6,14 @@ use super::openai;
 use crate::protocol::body::{Fields, Item, LimitField, conversation};
 use crate::protocol::prompt::{Ask, Input, Prompt};
 use crate::protocol::{Dialect, Format};
-use crate::record::Output;
+use crate::record::ReplyKind;
 
 pub static DIALECT: Dialect = Dialect {
     names: &["openai-chat", "sglang-oai-chat", "vllm-chat"],
     endpoint: "/v1/chat/completions",
     path_suffix: "chat/completions",
     input: Input::Messages,
-    output: Output::Text,
+    output: ReplyKind::Text,
     key_header: None,
     headers: &[],
     names_model: true,

@@ -5,14 +5,14 @@ use super::{chat, openai};
 use crate::protocol::body::{Fields, LimitField};
 use crate::protocol::prompt::{Ask, Input};
 use crate::protocol::{Dialect, Format};
-use crate::record::Output;
+use crate::record::ReplyKind;
 
 pub static DIALECT: Dialect = Dialect {
     names: &["openai", "vllm", "lmdeploy", "scalellm", "sglang-oai", "openai-comp"],
     endpoint: "/v1/completions",
     path_suffix: "completions",
     input: Input::Text,
-    output: Output::Text,
+    output: ReplyKind::Text,
     key_header: None,
     headers: &[],
     names_model: true,

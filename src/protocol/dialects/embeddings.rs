@@ -9,14 +9,14 @@ use crate::protocol::errors::{error_in, message_in};
 use crate::protocol::json::{self, Raw};
 use crate::protocol::prompt::{Ask, Input, Prompt};
 use crate::protocol::{Dialect, Format};
-use crate::record::Output;
+use crate::record::ReplyKind;
 
 pub static DIALECT: Dialect = Dialect {
     names: &["openai-embeddings"],
     endpoint: "/v1/embeddings",
     path_suffix: "embeddings",
     input: Input::Batch,
-    output: Output::Numbers,
+    output: ReplyKind::Numbers,
     key_header: None,
     headers: &[],
     names_model: true,

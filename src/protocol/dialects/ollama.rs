@@ -14,14 +14,14 @@ use crate::protocol::errors::error_in;
 use crate::protocol::json::{self, Raw};
 use crate::protocol::prompt::{Ask, Input};
 use crate::protocol::{Dialect, Format};
-use crate::record::{Output, ServerTimings};
+use crate::record::{ReplyKind, ServerTimings};
 
 pub static DIALECT: Dialect = Dialect {
     names: &["ollama"],
     endpoint: "/api/chat",
     path_suffix: "api/chat",
     input: Input::Messages,
-    output: Output::Text,
+    output: ReplyKind::Text,
     key_header: None,
     headers: &[],
     names_model: true,

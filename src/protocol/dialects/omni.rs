@@ -4,14 +4,14 @@ use super::{chat, openai};
 use crate::protocol::body::Fields;
 use crate::protocol::prompt::{Ask, Input};
 use crate::protocol::{Dialect, Format};
-use crate::record::Output;
+use crate::record::ReplyKind;
 
 pub static DIALECT: Dialect = Dialect {
     names: &["openai-chat-omni"],
     endpoint: "/v1/chat/completions",
     path_suffix: "chat/completions",
     input: Input::Messages,
-    output: Output::TextAndAudio,
+    output: ReplyKind::TextAndAudio,
     key_header: None,
     headers: &[],
     names_model: true,

@@ -8,14 +8,14 @@ use crate::protocol::body::{Fields, Item};
 use crate::protocol::delta::Delta;
 use crate::protocol::prompt::{Ask, Input};
 use crate::protocol::{Dialect, Format, json};
-use crate::record::Output;
+use crate::record::ReplyKind;
 
 pub static DIALECT: Dialect = Dialect {
     names: &["vllm-rerank"],
     endpoint: "/v1/rerank",
     path_suffix: "rerank",
     input: Input::Ranking,
-    output: Output::Numbers,
+    output: ReplyKind::Numbers,
     key_header: None,
     headers: &[],
     names_model: true,

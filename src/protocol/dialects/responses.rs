@@ -16,14 +16,14 @@ use crate::protocol::json::{self, Raw};
 use crate::protocol::prompt::{Ask, Input, Prompt};
 use crate::protocol::usage::Counts;
 use crate::protocol::{Dialect, Format};
-use crate::record::Output;
+use crate::record::ReplyKind;
 
 pub static DIALECT: Dialect = Dialect {
     names: &["openai-responses"],
     endpoint: "/v1/responses",
     path_suffix: "responses",
     input: Input::Messages,
-    output: Output::Text,
+    output: ReplyKind::Text,
     key_header: None,
     headers: &[],
     names_model: true,

@@ -11,14 +11,14 @@ use crate::protocol::errors::error_in;
 use crate::protocol::json::{self, Raw};
 use crate::protocol::prompt::{Ask, Input};
 use crate::protocol::{Dialect, Format};
-use crate::record::Output;
+use crate::record::ReplyKind;
 
 pub static DIALECT: Dialect = Dialect {
     names: &["sglang", "sglang-native"],
     endpoint: "/generate",
     path_suffix: "generate",
     input: Input::Text,
-    output: Output::Text,
+    output: ReplyKind::Text,
     key_header: None,
     headers: &[],
     names_model: false,

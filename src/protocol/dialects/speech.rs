@@ -5,14 +5,14 @@ use super::vocabulary::Vocabulary;
 use crate::protocol::body::Fields;
 use crate::protocol::prompt::{Ask, Input};
 use crate::protocol::{Dialect, Format};
-use crate::record::Output;
+use crate::record::ReplyKind;
 
 pub static DIALECT: Dialect = Dialect {
     names: &["openai-audio-speech"],
     endpoint: "/v1/audio/speech",
     path_suffix: "audio/speech",
     input: Input::Text,
-    output: Output::Audio,
+    output: ReplyKind::Audio,
     key_header: None,
     headers: &[],
     names_model: true,

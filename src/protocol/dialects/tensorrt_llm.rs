@@ -9,14 +9,14 @@ use crate::protocol::errors::error_in;
 use crate::protocol::json::{self, Raw};
 use crate::protocol::prompt::{Ask, Input};
 use crate::protocol::{Dialect, Format};
-use crate::record::Output;
+use crate::record::ReplyKind;
 
 pub static DIALECT: Dialect = Dialect {
     names: &["tensorrt-llm"],
     endpoint: "/v2/models/ensemble/generate_stream",
     path_suffix: "generate_stream",
     input: Input::Text,
-    output: Output::Text,
+    output: ReplyKind::Text,
     key_header: None,
     headers: &[],
     names_model: false,

@@ -9,14 +9,14 @@ use crate::protocol::delta::{Channel, Delta};
 use crate::protocol::json::{self, Raw};
 use crate::protocol::prompt::{Ask, Input};
 use crate::protocol::{Dialect, Format, form};
-use crate::record::Output;
+use crate::record::ReplyKind;
 
 pub static DIALECT: Dialect = Dialect {
     names: &["openai-audio"],
     endpoint: "/v1/audio/transcriptions",
     path_suffix: "audio/transcriptions",
     input: Input::Audio,
-    output: Output::Text,
+    output: ReplyKind::Text,
     key_header: None,
     headers: &[("content-type", form::CONTENT_TYPE)],
     names_model: true,

@@ -6,7 +6,7 @@ use crate::protocol::body::BodyOptions;
 use crate::protocol::dialects::{self, DIALECTS, completions};
 use crate::protocol::prompt::{Ask, Clip, Input, Message, Prompt, Text};
 use crate::protocol::{Choices, Dialect, form};
-use crate::record::{Output, Tokens};
+use crate::record::{ReplyKind, Tokens};
 use crate::wire::request::{Body, HeadTemplate};
 
 fn map(value: Value) -> Map<String, Value> {
@@ -264,7 +264,7 @@ fn a_limit_of_zero_is_left_out_unless_the_api_needs_one() {
     let head = HeadTemplate::new(&http::Method::POST, "/", &Default::default());
     let all = DIALECTS.iter().flat_map(|dialect| dialect.family());
     for dialect in
-        all.filter(|dialect| dialect.output == Output::Text && dialect.input != Input::Audio)
+        all.filter(|dialect| dialect.output == ReplyKind::Text && dialect.input != Input::Audio)
     {
         let mut body = Body::default();
         let ask = Ask { model: "m", prompt: &plain(), limit: Tokens::ZERO, fields: None };

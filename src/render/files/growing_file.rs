@@ -13,7 +13,7 @@ use super::overflowing_file::OverflowingFile;
 use super::spool::Spool;
 use crate::record::Nanos;
 use crate::sys::atomic_file;
-use crate::sys::errand::Errand;
+use crate::sys::background_task::BackgroundTask;
 
 pub struct GrowingFile {
     path: PathBuf,
@@ -114,7 +114,7 @@ impl GrowingFile {
 /// Gives nothing if it is interrupted while it waits for a reader.
 fn open_stream(path: &Path, interrupt: &AtomicBool) -> io::Result<Option<Sink>> {
     let name = path.to_owned();
-    let opening = Errand::start("open", move || atomic_file::open_stream(&name))?;
+    let opening = BackgroundTask::start("open", move || atomic_file::open_stream(&name))?;
     let Some(stream) = opening.wait(interrupt, Nanos::ZERO).transpose()? else { return Ok(None) };
     let kind = stream.metadata()?.file_type();
     let may_block = kind.is_fifo() || kind.is_socket() || stream.is_terminal();

@@ -11,7 +11,7 @@ use tempfile::{NamedTempFile, TempPath};
 
 use crate::record::Nanos;
 use crate::sys;
-use crate::sys::errand::{Errand, interrupted_for};
+use crate::sys::background_task::{BackgroundTask, interrupted_for};
 
 /// A reader that takes nothing for this long has stopped.
 const STALL: Nanos = Nanos::from_secs(60);
@@ -26,7 +26,7 @@ const ROOMY_BYTES: u64 = 16 << 20;
 pub struct Spool {
     shared: Arc<Shared>,
     name: Option<TempPath>,
-    pump: Errand<io::Result<()>>,
+    pump: BackgroundTask<io::Result<()>>,
 }
 
 struct Shared {
@@ -52,7 +52,7 @@ impl Spool {
         let (store, name) = store.into_parts();
         let shared = Arc::new(Shared { store, level: Mutex::default(), changed: Condvar::new() });
         let pumped = Arc::clone(&shared);
-        let pump = Errand::start("spool", move || pumped.pump(open()?))?;
+        let pump = BackgroundTask::start("spool", move || pumped.pump(open()?))?;
         Ok(Self { shared, name: Some(name), pump })
     }
 

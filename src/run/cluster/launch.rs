@@ -9,7 +9,7 @@ use std::sync::atomic::AtomicBool;
 
 use super::rendezvous::Rendezvous;
 use crate::record::{Nanos, Shard, digest, values};
-use crate::run::config::{RunSpec, with_label};
+use crate::run::config::{Config, with_label};
 use crate::run::error::RunError;
 use crate::run::plan::{Plan, PlanError};
 use crate::run::sequence;
@@ -74,7 +74,7 @@ pub enum LaunchError {
 
 /// The plan of this process. A rank without `--start-at` first waits for the others.
 pub fn launch(
-    given: &RunSpec,
+    given: &Config,
     catch_interrupts: impl FnOnce() -> Result<Arc<AtomicBool>, RunError>,
 ) -> Result<(Plan, Option<Rendezvous>), LaunchError> {
     let (mut spec, machines) = (given.clone(), &given.machines);
@@ -122,7 +122,7 @@ pub fn launch(
 }
 
 /// The same for all ranks of one run.
-fn workload_digest(spec: &RunSpec) -> u64 {
+fn workload_digest(spec: &Config) -> u64 {
     let mut shared = spec.given();
     shared.retain(|name, _| !LOCAL_FLAGS.contains(&&**name));
     let parts = std::iter::once(spec).chain(spec.mix.class.iter().map(|class| &*class.own));
@@ -177,7 +177,7 @@ mod tests {
             let file = folder.path().join("rows.jsonl");
             fs::write(&file, text).unwrap();
             [file, folder.path().to_owned()].map(|path| {
-                let mut spec = RunSpec::default();
+                let mut spec = Config::default();
                 spec.source.dataset_path = Some(path);
                 workload_digest(&spec)
             })

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 use super::file::{merged, table_of};
 use super::table::{Setting, settings};
 use super::written::Written;
-use super::{Command, RunSpec, SpecError};
+use super::{Command, Config, SpecError};
 use crate::record::Given;
 use crate::record::values::{self, Parsed};
 
@@ -51,7 +51,7 @@ pub struct Class {
     pub name: String,
     pub weight: f64,
     /// Only what it gives itself.
-    pub own: Box<RunSpec>,
+    pub own: Box<Config>,
     /// The same, with the switches that it turns off.
     pub keys: Given,
 }
@@ -72,8 +72,8 @@ impl Class {
     }
 
     /// The spec of a run of this class alone.
-    pub fn laid_over(&self, run: &RunSpec) -> Result<RunSpec, SpecError> {
-        let (mut spec, own) = (RunSpec { mix: Classes::default(), ..run.clone() }, &self.own);
+    pub fn laid_over(&self, run: &Config) -> Result<Config, SpecError> {
+        let (mut spec, own) = (Config { mix: Classes::default(), ..run.clone() }, &self.own);
         let gives = |ending: &str| self.keys.keys().any(|key| key.ends_with(ending));
         if own.source.dataset_name.is_some_and(|name| Some(name) != run.source.dataset_name) {
             (spec.source.dataset_path, spec.source.dataset) = (None, None);
@@ -94,8 +94,8 @@ impl Class {
     }
 }
 
-fn own_settings(keys: &Given) -> Result<(RunSpec, Given), SpecError> {
-    let (mut own, mut switched_off) = (RunSpec::default(), Given::new());
+fn own_settings(keys: &Given) -> Result<(Config, Given), SpecError> {
+    let (mut own, mut switched_off) = (Config::default(), Given::new());
     own.read_table(Command::Run, &table_of(keys), Path::new(""))?;
     for (key, value) in keys {
         let Ok(setting) = Command::Run.setting(key) else { continue };

@@ -8,7 +8,7 @@ use serde_json::Value as Json;
 use toml::{Table, Value};
 
 use super::table::{Arity, Place, Setting};
-use super::{Command, RunSpec, SpecError, all_settings, refused};
+use super::{Command, Config, SpecError, all_settings, refused};
 use crate::record::{CLASS, Given};
 use crate::sys::text_file;
 const MAX_BYTES: u64 = 16 << 20;
@@ -20,7 +20,7 @@ const LISTS: [&str; 3] = ["LIST", "NAMES", "CPUS"];
 const TEXTS: [&str; 4] = ["TEXT", "NAME", "KEY=VALUE", "NAME=VALUE"];
 const TABLES: [&str; 3] = ["JSON", "RATIO", "SIZES"];
 
-impl RunSpec {
+impl Config {
     /// Lays the file's settings over these.
     pub fn read(&mut self, command: Command, path: &Path) -> Result<(), SpecError> {
         let text = text_file::open_text(path)

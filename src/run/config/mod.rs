@@ -1,4 +1,4 @@
-//! What the user asked for. Flags, config files and Rust all make a [`RunSpec`].
+//! What the user asked for. Flags, config files and Rust all make a [`Config`].
 //!
 //! A spec holds only what was given, each value checked by itself. `run::plan` adds the defaults
 //! and checks the values against each other.
@@ -47,7 +47,7 @@ pub use self::traffic::{Body, Load, LoraAssignment, RampStrategy, Server};
 use crate::record::Given;
 
 #[derive(Clone, Default)]
-pub struct RunSpec {
+pub struct Config {
     pub server: Server,
     pub load: Load,
     pub source: Source,
@@ -168,7 +168,7 @@ impl Command {
     }
 }
 
-impl RunSpec {
+impl Config {
     /// Replaces a setting's values. For a sweep, a list of them may make an axis.
     pub fn set(
         &mut self,

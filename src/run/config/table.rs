@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 
 use serde_json::Value;
 
-use super::RunSpec;
+use super::Config;
 use super::written::Written;
 use crate::record::values::Parsed;
 
@@ -37,10 +37,10 @@ pub struct Setting {
 }
 
 pub struct Access {
-    pub put: fn(&mut RunSpec, &OsStr) -> Parsed<()>,
-    pub clear: fn(&mut RunSpec),
+    pub put: fn(&mut Config, &OsStr) -> Parsed<()>,
+    pub clear: fn(&mut Config),
     /// Absent unless it was given.
-    pub written: fn(&RunSpec) -> Option<Value>,
+    pub written: fn(&Config) -> Option<Value>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -221,10 +221,10 @@ macro_rules! settings {
         impl $group {
             pub fn settings() -> Vec<super::Setting> {
                 use super::table::{Access, Holder};
-                fn of(spec: &super::RunSpec) -> &$group {
+                fn of(spec: &super::Config) -> &$group {
                     &spec.$($place).+
                 }
-                fn of_mut(spec: &mut super::RunSpec) -> &mut $group {
+                fn of_mut(spec: &mut super::Config) -> &mut $group {
                     &mut spec.$($place).+
                 }
                 vec![$(

@@ -14,7 +14,7 @@ use crate::metrics::{Figures, Glance, Recent};
 use crate::record::{Nanos, Record};
 use crate::render::MISSING;
 use crate::sys;
-use crate::sys::errand::Errand;
+use crate::sys::background_task::BackgroundTask;
 
 const BAR_PERIOD: Duration = Duration::from_millis(250);
 /// Lines come five times in the run so far, within these periods.
@@ -34,7 +34,7 @@ pub struct Expected {
 pub struct Progress {
     recent: Arc<Mutex<Recent>>,
     running: Sender<()>,
-    showing: Errand<()>,
+    showing: BackgroundTask<()>,
 }
 
 struct Screen {
@@ -52,7 +52,7 @@ impl Progress {
             Some(bar) => screen.draw(&bar),
             None => screen.print_lines(),
         };
-        Some(Self { recent, running, showing: Errand::start("progress", show).ok()? })
+        Some(Self { recent, running, showing: BackgroundTask::start("progress", show).ok()? })
     }
 
     pub fn count(&self, record: &Record, figures: &Figures) {

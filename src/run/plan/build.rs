@@ -13,8 +13,8 @@ use crate::engine::{Policy, Timeouts};
 use crate::metrics::{Metric, PcmFormat, Selection};
 use crate::net::{Proxy, Secrets, Target, Trust, redaction};
 use crate::protocol::{Ask, BodyOptions, Dialect, Input, LimitField, Limits, Prompt, Text};
-use crate::record::{self, Nanos, Output, Tokens};
-use crate::run::config::{self, ClockChoice, LoraAssignment, RunSpec};
+use crate::record::{self, Nanos, ReplyKind, Tokens};
+use crate::run::config::{self, ClockChoice, Config, LoraAssignment};
 use crate::sys;
 use crate::wire::request::{Body, HeadTemplate};
 use crate::workload::{Dataset, Models, Seeds};
@@ -24,7 +24,7 @@ const MOST_LATE: Nanos = Nanos::from_secs(30);
 
 impl Plan {
     /// Sends nothing and writes nothing.
-    pub fn new(given: &RunSpec) -> Result<Self, PlanError> {
+    pub fn new(given: &Config) -> Result<Self, PlanError> {
         let mut repeating = given.clone();
         repeating.fix_text_seed(rand::random());
         let (habits, mut notes) = (flavor::habits(given.related.flavor), Vec::new());
@@ -33,7 +33,7 @@ impl Plan {
         let (mut spec, backend) = habits.applied_to(&filled, &mut notes);
         spec.apply_scenario();
         let plan_of =
-            |spec: &RunSpec| Self::of_settled(spec, backend.clone(), habits, notes.clone());
+            |spec: &Config| Self::of_settled(spec, backend.clone(), habits, notes.clone());
         let mut plan =
             if spec.mix.class.is_empty() { plan_of(&spec) } else { mix::plan(&spec, plan_of) }?;
         plan.model = plan.model.or(datasets_model);
@@ -43,7 +43,7 @@ impl Plan {
     }
 
     fn of_settled(
-        spec: &RunSpec,
+        spec: &Config,
         backend: String,
         habits: &Habits,
         mut notes: Vec<FlagNote>,
@@ -147,7 +147,7 @@ impl Plan {
     }
 }
 
-impl RunSpec {
+impl Config {
     /// Only the user's own seed repeats text. A flavor's does not.
     pub fn has_own_seed(&self) -> bool {
         self.source.seed.or(self.source.text_seed).is_some()
@@ -162,7 +162,7 @@ impl RunSpec {
 
 /// The sets for speculative decoding are run for the sake of the server's counters.
 fn implied_metrics(
-    spec: &RunSpec,
+    spec: &Config,
     dataset: &Dataset,
     is_hosted: bool,
     notes: &mut Vec<FlagNote>,
@@ -178,7 +178,7 @@ fn implied_metrics(
 }
 
 fn gpu_sources(
-    spec: &RunSpec,
+    spec: &Config,
     targets: &[Target],
     notes: &mut Vec<FlagNote>,
 ) -> Result<Vec<(Target, String)>, PlanError> {
@@ -199,7 +199,7 @@ fn gpu_sources(
     Ok(sources)
 }
 
-fn is_multi_turn(spec: &RunSpec, dialect: &Dialect) -> Result<bool, PlanError> {
+fn is_multi_turn(spec: &Config, dialect: &Dialect) -> Result<bool, PlanError> {
     let has_turn_flags =
         spec.load.multi_turn_delay_ms.is_some() || spec.load.multi_turn_concurrency.is_some();
     match spec.is_multi_turn() {
@@ -224,7 +224,7 @@ fn withholds_the_limit(dialect: &Dialect, options: &BodyOptions) -> bool {
         && carries_limit(&BodyOptions { withheld: Vec::new(), ..options.clone() })
 }
 
-fn policy(RunSpec { client, loops, limits, .. }: &RunSpec, usual: Limits) -> Policy {
+fn policy(Config { client, loops, limits, .. }: &Config, usual: Limits) -> Policy {
     Policy {
         timeouts: Timeouts {
             connect: client.connect_timeout.unwrap_or(Nanos::from_secs(30)),
@@ -286,10 +286,10 @@ impl config::Loops {
 
 fn usual_selection(dialect: &Dialect) -> Selection {
     let metrics = match dialect.output {
-        Output::Text | Output::TextAndAudio => {
+        ReplyKind::Text | ReplyKind::TextAndAudio => {
             vec![Metric::Ttft, Metric::Tpot, Metric::Itl]
         }
-        Output::Audio | Output::Numbers => vec![Metric::E2el],
+        ReplyKind::Audio | ReplyKind::Numbers => vec![Metric::E2el],
     };
     Selection { metrics, percentiles: vec![99.0], ..Selection::default() }
 }

@@ -3,7 +3,7 @@
 use super::error::PlanError;
 use super::note::FlagNote;
 use super::{TokenizerChoice, flavor};
-use crate::run::config::{DatasetName, Flavor, RunSpec, Source, SpecError};
+use crate::run::config::{Config, DatasetName, Flavor, Source, SpecError};
 use crate::workload::{Dataset, SharedPrefixSpec, first_row_has};
 
 #[derive(Debug, thiserror::Error)]
@@ -68,7 +68,7 @@ impl Source {
     }
 }
 
-impl RunSpec {
+impl Config {
     pub(super) fn dataset(&self, notes: &mut Vec<FlagNote>) -> Result<Dataset, PlanError> {
         let (source, name, flavor) = (&self.source, self.source.name(), self.related.flavor);
         let skips_template = self.shape.common.skip_chat_template;

@@ -5,14 +5,14 @@ use crate::metrics::Metric;
 use crate::protocol::Dialect;
 use crate::record::Tokens;
 use crate::record::values::List;
-use crate::run::config::{DatasetName, Flavor, RunSpec};
+use crate::run::config::{Config, DatasetName, Flavor};
 use crate::workload::Spread;
 
 /// All that a tool does unless it is told otherwise.
 pub struct Habits {
     backend: &'static str,
     /// Fills in its other defaults.
-    fill: fn(&mut RunSpec),
+    fill: fn(&mut Config),
     /// The port of each backend, and of any other.
     ports: (&'static [(&'static str, u16)], u16),
     /// Its names for backends, where ours mean another API.
@@ -88,14 +88,14 @@ fn look_up<T: Copy>(table: &[(&str, T)], name: &str) -> Option<T> {
     table.iter().find(|(key, _)| *key == name).map(|(_, value)| *value)
 }
 
-fn report_all_latencies(spec: &mut RunSpec, percentiles: [f64; 3]) {
+fn report_all_latencies(spec: &mut Config, percentiles: [f64; 3]) {
     spec.report.percentile_metrics.get_or_insert("ttft,tpot,itl,e2el".to_owned());
     spec.report.metric_percentiles.get_or_insert(List(percentiles.into()));
 }
 
 impl Habits {
     /// `given` with these habits for all that it leaves open, and the backend under the user's name.
-    pub fn applied_to(&self, given: &RunSpec, notes: &mut Vec<FlagNote>) -> (RunSpec, String) {
+    pub fn applied_to(&self, given: &Config, notes: &mut Vec<FlagNote>) -> (Config, String) {
         let (mut spec, flavor) = (given.clone(), given.related.flavor);
         (self.fill)(&mut spec);
         notes.extend(given.borrowed.notes().filter(|_| flavor.is_none()));

@@ -2,10 +2,10 @@
 
 use super::error::PlanError;
 use crate::protocol::{DIALECTS, Dialect, Input};
-use crate::run::config::{self, DatasetName, RunSpec};
+use crate::run::config::{self, Config, DatasetName};
 use crate::workload::BatchOpening;
 
-impl RunSpec {
+impl Config {
     /// Fills those in, and gives the model that the dataset names, if it does.
     pub(super) fn fill_implied(&mut self) -> Result<Option<String>, PlanError> {
         use DatasetName::{DagJsonl, MlperfAgentic, MultiTurn, OtelTrace};

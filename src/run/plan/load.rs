@@ -6,12 +6,12 @@ use super::note::FlagNote;
 use super::sessions::AGENTX_LEAST_DURATION;
 use super::{Flush, Load};
 use crate::record::{Nanos, Pace, Ramp, Rate};
-use crate::run::config::{self, RampStrategy, RunSpec};
+use crate::run::config::{self, Config, RampStrategy};
 use crate::workload::{Dataset, Wanted};
 
 const USUAL_REQUESTS: u64 = 1000;
 
-impl RunSpec {
+impl Config {
     pub(super) fn load(
         &self,
         dataset: &Dataset,

@@ -7,10 +7,10 @@ use serde_json::{Map, Value};
 use crate::net::redaction::{URL_SETTINGS, mask_json, masked_settings as masked, secrets_in};
 use crate::net::{MASK, Secrets};
 use crate::record::Given;
-use crate::run::config::{RunSpec, file};
+use crate::run::config::{Config, file};
 
 /// Adds the secrets in `spec` and in `body`, which also has the fields of a hyperparameter file.
-pub fn add_secrets(spec: &RunSpec, body: &Map<String, Value>, secrets: &mut Secrets) {
+pub fn add_secrets(spec: &Config, body: &Map<String, Value>, secrets: &mut Secrets) {
     *secrets = secrets_in(&spec.given()).merged(secrets);
     mask_json(&mut body.clone().into(), secrets);
 }
@@ -40,7 +40,7 @@ fn without_masks(given: Given) -> Given {
 }
 
 /// What `--print-config` prints: a file without secrets that repeats the requests of `spec`.
-pub fn config_file(spec: &RunSpec, secrets: &Secrets) -> String {
+pub fn config_file(spec: &Config, secrets: &Secrets) -> String {
     let mut repeating = spec.clone();
     repeating.fix_text_seed(rand::random());
     // The model's name is sent as it is, so it cannot be made a whole path.

@@ -5,15 +5,15 @@ use std::collections::HashSet;
 use super::error::PlanError;
 use super::note::FlagNote;
 use super::{Class, Plan};
-use crate::run::config::{self, RunSpec, Shape};
+use crate::run::config::{self, Config, Shape};
 use crate::workload::Wanted;
 
 pub const MAX_CLASSES: usize = 64;
 
 /// `plan_of` plans a spec without classes.
 pub fn plan(
-    spec: &RunSpec,
-    plan_of: impl Fn(&RunSpec) -> Result<Plan, PlanError>,
+    spec: &Config,
+    plan_of: impl Fn(&Config) -> Result<Plan, PlanError>,
 ) -> Result<Plan, PlanError> {
     let (given, mut names) = (&spec.mix.class, HashSet::new());
     if given.len() > MAX_CLASSES {
@@ -62,8 +62,8 @@ pub fn plan(
 }
 
 /// The run's own dataset settings are only its classes' defaults, and need not make a dataset.
-fn without_dataset(spec: &RunSpec) -> RunSpec {
-    let mut run = RunSpec { shape: Shape::default(), mix: Default::default(), ..spec.clone() };
+fn without_dataset(spec: &Config) -> Config {
+    let mut run = Config { shape: Shape::default(), mix: Default::default(), ..spec.clone() };
     (run.source.dataset_name, run.source.dataset_path, run.source.dataset) = (None, None, None);
     run.load.multi_turn_delay_ms = None;
     run.load.max_concurrency = run.load.multi_turn_concurrency.take().or(run.load.max_concurrency);
@@ -80,7 +80,7 @@ fn without_dataset(spec: &RunSpec) -> RunSpec {
     run
 }
 
-fn own_spec(class: &config::Class, run: &RunSpec) -> Result<RunSpec, PlanError> {
+fn own_spec(class: &config::Class, run: &Config) -> Result<Config, PlanError> {
     let mut own = class.laid_over(run)?;
     own.server.model =
         own.fill_implied()?.filter(|_| !own.server.names_model()).or(own.server.model);

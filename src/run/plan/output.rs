@@ -3,7 +3,7 @@
 use super::note::FlagNote;
 use crate::metrics::{GoodputLimits, Hardware, Metric, Selection};
 use crate::record::values::List;
-use crate::run::config::{Collection, Output, Reporting, RunSpec, Save};
+use crate::run::config::{Collection, Config, Output, Reporting, Save};
 
 /// FastDeploy's names for metrics that tokenwire has too.
 const METRIC_ALIASES: [(&str, Metric); 4] = [
@@ -13,7 +13,7 @@ const METRIC_ALIASES: [(&str, Metric); 4] = [
     ("decode", Metric::DecodeSpeed),
 ];
 
-impl RunSpec {
+impl Config {
     pub fn output(&self, notes: &mut Vec<FlagNote>) -> Output {
         let (recording, detailed) = (&self.recording, self.report.save_detailed);
         let collection = recording.output_file.clone().map(|path| Collection { path, detailed });

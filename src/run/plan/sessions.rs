@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::dataset::DatasetUsageError;
 use crate::record::{Nanos, Tokens};
-use crate::run::config::{RunSpec, Shape};
+use crate::run::config::{Config, Shape};
 use crate::workload::sessions::{Pauses, ReplaySpec};
 use crate::workload::{AgentX, AiperfSpec, Layout, MlperfSpec, Part, WekaSpec, first_row_has};
 
@@ -16,7 +16,7 @@ const AGENTX_IDLENESS: Nanos = Nanos::from_secs(10);
 /// AgentX takes no shorter run.
 pub const AGENTX_LEAST_DURATION: Nanos = Nanos::from_secs(900);
 
-impl RunSpec {
+impl Config {
     /// Gives what a preset implies, where the user has given nothing else.
     pub(super) fn apply_scenario(&mut self) {
         if self.shape.sessions.scenario.is_some() {

@@ -10,10 +10,10 @@ use super::flavor::{self, Habits};
 use crate::record::values::{OutputLength, RangeRatio};
 use crate::record::{ClipLength, Lengths, Nanos, Tokens};
 use crate::run::config::{
-    DatasetName, Flavor, GroupDistribution, RunSpec, Server, Shape, SharedPrefixShape,
+    Config, DatasetName, Flavor, GroupDistribution, Server, Shape, SharedPrefixShape,
 };
 use crate::workload::{
-    BatchSpec, BurstGptSpec, CustomAudioSpec, CustomSpec, Dataset, Flavour, HfOutput, HfSpec,
+    BatchSpec, BurstGptSpec, CustomAudioSpec, CustomFormat, CustomSpec, Dataset, HfOutput, HfSpec,
     ImageSpec, Labels, Layout, LengthLaw, LengthPair, Order, Part, PrefixRepetitionSpec,
     RandomAudioSpec, RandomSpec, RerankSpec, RowFilter, SequenceDistribution, ShareGptSpec,
     SharedPrefixSpec, SonnetSpec, SpecBenchSpec, Spread, Templating, TimedTraceSpec, TraceSpec,
@@ -44,7 +44,7 @@ impl Shape {
         &mut self,
         name: DatasetName,
         path: Option<&PathBuf>,
-        run: &RunSpec,
+        run: &Config,
     ) -> Built<Dataset> {
         use DatasetName as Name;
         let (flavor, server, concurrency) =
@@ -76,9 +76,9 @@ impl Shape {
             Name::Sharegpt => Dataset::ShareGpt(self.sharegpt(Some(file()?), false)?),
             // SGLang's custom rows are conversations, read by the same rules.
             Name::Custom if is_sglang => Dataset::ShareGpt(self.sharegpt(Some(file()?), true)?),
-            Name::Custom => Dataset::Custom(self.custom(Flavour::Custom, file()?)),
-            Name::Eb => Dataset::Custom(self.custom(Flavour::Eb, file()?)),
-            Name::EbChat => Dataset::Custom(self.custom(Flavour::EbChat, file()?)),
+            Name::Custom => Dataset::Custom(self.custom(CustomFormat::Custom, file()?)),
+            Name::Eb => Dataset::Custom(self.custom(CustomFormat::Eb, file()?)),
+            Name::EbChat => Dataset::Custom(self.custom(CustomFormat::EbChat, file()?)),
             Name::OpenAiBatch => Dataset::OpenAiBatch(self.openai_batch(file()?, server)),
             Name::SpecBench => Dataset::SpecBench(self.spec_bench(file()?)),
             Name::SpeedBench => Dataset::SpecBench(self.speed_bench(file()?)),
@@ -313,23 +313,23 @@ impl Shape {
         }
     }
 
-    fn custom(&mut self, flavour: Flavour, path: PathBuf) -> CustomSpec {
+    fn custom(&mut self, flavour: CustomFormat, path: PathBuf) -> CustomSpec {
         let general = self.common.output_len.take().map(OutputLength::Fixed);
         let output = match general.or_else(|| self.rows.custom_output_len.take()) {
             Some(OutputLength::Fixed(length)) => Some(length),
-            None if flavour == Flavour::Custom => Some(Tokens(256)),
+            None if flavour == CustomFormat::Custom => Some(Tokens(256)),
             Some(OutputLength::OfRow) | None => None,
         };
         let mut templating = self.templating();
         // The text of an EB row is a finished prompt.
-        templating.skip |= flavour == Flavour::Eb;
+        templating.skip |= flavour == CustomFormat::Eb;
         // The others get the template unasked.
         self.rows.apply_chat_template &= templating.skip;
         CustomSpec {
             flavour,
             path,
             output,
-            order: self.order(flavour == Flavour::Custom),
+            order: self.order(flavour == CustomFormat::Custom),
             templating,
         }
     }

@@ -14,7 +14,7 @@ use crate::analysis::Measured;
 use crate::analysis::judge::{Judge, Ruling, Standard};
 use crate::metrics::{Figure, GoodputLimits, Metric, Statistic, Total};
 use crate::record::Nanos;
-use crate::run::config::{RunSpec, Search};
+use crate::run::config::{Config, Search};
 
 /// The ratio of a bracket's ends at which a search is over: with even, random and rough trials.
 const NARROW: f64 = 1.025;
@@ -80,13 +80,13 @@ pub struct Capacity {
     pub goal: Goal,
     pub trials: Vec<Trial>,
     /// What all trials share.
-    base: RunSpec,
+    base: Config,
     /// Known once the probe has run.
     lone: Option<Lone>,
 }
 
 impl Capacity {
-    pub fn new(goal: Goal, base: RunSpec) -> Self {
+    pub fn new(goal: Goal, base: Config) -> Self {
         Self { goal, base, ..Self::default() }
     }
 

@@ -6,13 +6,13 @@ pub use self::report::rounds;
 use super::{Point, Runner};
 use crate::analysis::Measured;
 use crate::metrics::{Figure, Total};
-use crate::run::config::RunSpec;
+use crate::run::config::Config;
 
 #[derive(Default)]
 pub struct Rounds(pub Vec<Measured>);
 
 impl Rounds {
-    pub fn points(base: &RunSpec) -> impl Iterator<Item = Point> {
+    pub fn points(base: &Config) -> impl Iterator<Item = Point> {
         let concurrent = base.study.rounds.concurrent.unwrap_or(10);
         (1..=base.study.rounds.rounds.unwrap_or(3)).map(move |round| {
             let mut spec = base.clone();
@@ -24,7 +24,7 @@ impl Rounds {
         })
     }
 
-    pub fn run<R: Runner>(&mut self, base: &RunSpec, runner: &mut R) -> Result<(), R::Error> {
+    pub fn run<R: Runner>(&mut self, base: &Config, runner: &mut R) -> Result<(), R::Error> {
         for point in Self::points(base) {
             self.0.push(runner.measure(&point, &mut ())?);
         }

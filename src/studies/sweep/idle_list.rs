@@ -2,12 +2,12 @@
 //! settings that were never used.
 
 use super::{Cell, Sweep};
-use crate::record::Output;
-use crate::run::config::RunSpec;
+use crate::record::ReplyKind;
+use crate::run::config::Config;
 use crate::run::plan::{FlagNote, Plan};
 
 /// The first flag with several values that changes no point.
-pub fn idle_list<'a>(sweep: &'a Sweep, base: &RunSpec) -> Option<&'a str> {
+pub fn idle_list<'a>(sweep: &'a Sweep, base: &Config) -> Option<&'a str> {
     let is_idle = |flag: &&String| {
         let value_in = |cell: &'a Cell| cell.settings.iter().find(|(own, _)| own == *flag);
         let first = sweep.cells.first().and_then(value_in);
@@ -30,7 +30,7 @@ fn sending(plan: &Plan, flag: &str) -> String {
         let says_so = |note: &FlagNote| {
             matches!(note, FlagNote::FixedOutputLimit(_) | FlagNote::NoOutputLimit)
         };
-        plan.dialect.output == Output::Numbers || plan.notes.iter().any(says_so)
+        plan.dialect.output == ReplyKind::Numbers || plan.notes.iter().any(says_so)
     };
     let own = plan.classes.is_empty().then_some(plan);
     let parts = own.into_iter().chain(plan.classes.iter().map(|class| &class.plan));

@@ -10,7 +10,7 @@ pub use self::report::sweep;
 use super::{Point, Runner};
 use crate::analysis::{Measured, RealLoad, Setting};
 use crate::metrics::{Estimate, Figure, Metric, Statistic, Total};
-use crate::run::config::{Axis, Command, RunSpec, SpecError};
+use crate::run::config::{Axis, Command, Config, SpecError};
 
 pub const MAX_CELLS: usize = 10_000;
 /// The flags that set the load. The first of them that varies is the one that has a knee.
@@ -67,7 +67,7 @@ impl Sweep {
     }
 
     /// One for each cell.
-    pub fn points(&self, base: &RunSpec) -> Result<Vec<Point>, SpecError> {
+    pub fn points(&self, base: &Config) -> Result<Vec<Point>, SpecError> {
         let point = |(cell, nth): (&Cell, u64)| {
             Ok(Point { name: Some(format!("point-{nth}")), spec: cell.spec(base)? })
         };
@@ -77,7 +77,7 @@ impl Sweep {
     /// Repeats go round all cells in turn, so that a drift of the server falls on all alike.
     pub fn run<R: Runner<Error: From<SpecError>>>(
         &mut self,
-        base: &RunSpec,
+        base: &Config,
         runner: &mut R,
     ) -> Result<(), R::Error> {
         for (name, nth) in self.names(base).zip((0..self.cells.len()).cycle()) {
@@ -141,7 +141,7 @@ impl Sweep {
     }
 
     /// The names of all runs, in the order of the cells for each repeat.
-    pub fn names(&self, base: &RunSpec) -> impl Iterator<Item = String> + use<> {
+    pub fn names(&self, base: &Config) -> impl Iterator<Item = String> + use<> {
         let (cells, repeats) = (self.cells.len(), base.study.sweep.repeat.unwrap_or(1));
         let name = move |nth, repeat| match repeats {
             1 => format!("point-{nth}"),
@@ -165,7 +165,7 @@ impl Sweep {
 }
 
 impl Cell {
-    pub fn spec(&self, base: &RunSpec) -> Result<RunSpec, SpecError> {
+    pub fn spec(&self, base: &Config) -> Result<Config, SpecError> {
         let mut spec = base.clone();
         for (name, value) in &self.settings {
             spec.add(Command::Sweep.setting(name)?, value.as_ref())?;

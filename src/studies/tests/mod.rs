@@ -8,7 +8,7 @@ use crate::analysis::Measured;
 use crate::analysis::judge::{Judge, Ruling, Standard};
 use crate::metrics::{Facts, Figure, Figures, GoodputLimits, Metric, Observer, Statistic};
 use crate::record::{Failure, Instant, Nanos, Origin, Outcome, Pace, Rate, Record, Tokens};
-use crate::run::config::{RunSpec, Search};
+use crate::run::config::{Config, Search};
 use crate::workload::{Arrivals, Seeds};
 
 /// Serves each request in 100 ms, first come first served, with the first token after 20 ms.
@@ -89,7 +89,7 @@ fn search(mut server: Slots, search: Search, ttft: Option<u64>, tpot: u64) -> Ca
             has_random_arrivals: server.is_poisson,
             ..Goal::default()
         },
-        RunSpec::default(),
+        Config::default(),
     );
     capacity.run(&mut server, |_| ()).unwrap();
     capacity
@@ -122,7 +122,7 @@ fn under_poisson_arrivals_the_bracket_is_near_the_long_runs_capacity() {
             Standard { allowance: 1.0, ..Standard::USUAL },
             0,
         );
-        let mut point = Point { name: None, spec: RunSpec::default() };
+        let mut point = Point { name: None, spec: Config::default() };
         (point.spec.load.request_rate, point.spec.load.num_prompts) = (Some(rate), Some(200_000));
         server().measure(&point, &mut judge).unwrap();
         judge.conclude(&Default::default()).0.share_met() >= Some(0.99)

@@ -36,13 +36,13 @@ const FIELDS: [&str; 6] = [
 const RULE: &str = "a row needs a prompt or messages that are not empty";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Flavour {
+pub enum CustomFormat {
     Custom,
     Eb,
     EbChat,
 }
 
-impl Flavour {
+impl CustomFormat {
     pub fn name(self) -> &'static str {
         match self {
             Self::Custom => "custom",
@@ -54,7 +54,7 @@ impl Flavour {
 
 #[derive(Clone, Debug)]
 pub struct CustomSpec {
-    pub flavour: Flavour,
+    pub flavour: CustomFormat,
     pub path: PathBuf,
     /// Absent when each row has its own.
     pub output: Option<Tokens>,
@@ -90,7 +90,8 @@ pub fn load(spec: &CustomSpec, demand: Demand<'_>) -> Result<Workload, DatasetEr
         Largest::of(&Words::of(None)?).with(1, longest).check("Remove the longest rows")?;
     }
     pool.notes.extend(shaper.notes);
-    if unused.iter().any(|name| OUTPUT.contains(&name.as_str())) && spec.flavour == Flavour::Custom
+    if unused.iter().any(|name| OUTPUT.contains(&name.as_str()))
+        && spec.flavour == CustomFormat::Custom
     {
         pool.notes.push(WorkloadNote::RowOutputLengthsUnused);
     }
@@ -122,7 +123,7 @@ fn sample(
     let content = row.get(COLUMNS).or(row.get(CONTENTS)).ok_or_else(|| row.missing(COLUMNS))?;
     let output = match (spec.output, spec.flavour) {
         (Some(fixed), _) => fixed,
-        (None, Flavour::EbChat) => row.optional_tokens(OUTPUT)?.unwrap_or(EB_CHAT_OUTPUT),
+        (None, CustomFormat::EbChat) => row.optional_tokens(OUTPUT)?.unwrap_or(EB_CHAT_OUTPUT),
         (None, _) => row.tokens(OUTPUT)?,
     };
     if output == Tokens::ZERO {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::aiperf::{AiperfSpec, Layout};
-use super::custom::{CustomSpec, Flavour};
+use super::custom::{CustomFormat, CustomSpec};
 use super::hf::HfSpec;
 use super::mlperf_agentic::MlperfSpec;
 use super::openai_batch::BatchSpec;
@@ -77,9 +77,9 @@ pub fn read_every_way(path: &Path) -> Vec<Result<String, String>> {
     let datasets = [
         (sharegpt(None), Input::Text),
         (sharegpt(Some(2..=9)), Input::Messages),
-        (custom(Flavour::Custom), Input::Batch),
-        (custom(Flavour::Eb), Input::Text),
-        (custom(Flavour::EbChat), Input::Messages),
+        (custom(CustomFormat::Custom), Input::Batch),
+        (custom(CustomFormat::Eb), Input::Text),
+        (custom(CustomFormat::EbChat), Input::Messages),
         (hf, Input::Text),
         (batch("/v1/chat/completions"), Input::Messages),
         (batch("/v1/completions"), Input::Text),

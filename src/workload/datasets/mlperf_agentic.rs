@@ -11,7 +11,9 @@ use crate::workload::files::{Row, Source};
 use crate::workload::messages::{Converter, refuse_omissions, text_of};
 use crate::workload::note::WorkloadNote;
 use crate::workload::salt::open_message;
-use crate::workload::sessions::{Extras, History, Part, ReplaySpec, Scribe, Script, Shelf, Step};
+use crate::workload::sessions::{
+    Extras, History, Part, ReplaySpec, Scribe, Script, SessionSource, Step,
+};
 use crate::workload::{Demand, Sample, Workload};
 
 const ID: &[&str] = &["conversation_id"];
@@ -62,9 +64,9 @@ struct Kept {
 }
 
 pub fn load(spec: &MlperfSpec, demand: Demand<'_>) -> Result<Workload, DatasetError> {
-    let (scribe, mut shelf) = (Scribe::new(demand), Shelf::new(&spec.replay, demand));
+    let (scribe, mut shelf) = (Scribe::new(demand), SessionSource::new(&spec.replay, demand));
     let mut without_system = 0;
-    let mut shelve = |shelf: &mut Shelf<Kept>, (id, rows): (String, Vec<Row>)| {
+    let mut shelve = |shelf: &mut SessionSource<Kept>, (id, rows): (String, Vec<Row>)| {
         let Kept { script, system } = Conversation::read(&id, &rows, spec, &scribe)?;
         shelf.offer(script, rows.iter().map(Row::bytes).sum(), |script| {
             without_system += u64::from(system.is_none());

@@ -25,7 +25,7 @@ mod weka;
 
 pub use self::aiperf::{AiperfSpec, Layout, first_row_has};
 pub use self::burstgpt::BurstGptSpec;
-pub use self::custom::{CustomSpec, Flavour};
+pub use self::custom::{CustomFormat, CustomSpec};
 pub use self::custom_audio::CustomAudioSpec;
 #[cfg(feature = "unstable")]
 pub use self::fuzzing::read_every_way;

@@ -7,7 +7,7 @@ use crossbeam_channel::{Receiver, Sender};
 
 use super::player::Play;
 use crate::record::Instant;
-use crate::sys::Courtesy;
+use crate::sys::CpuYield;
 use crate::wire::request::Body;
 use crate::workload::request::Request;
 
@@ -64,9 +64,9 @@ impl Builder {
     pub fn serve(mut self) {
         while let Ok(order) = self.orders.recv() {
             self.take(order);
-            let mut courtesy = Courtesy::begin();
+            let mut cpu_yield = CpuYield::begin();
             while self.make_one() {
-                courtesy.give_way();
+                cpu_yield.give_way();
             }
         }
     }

@@ -23,7 +23,7 @@ pub use self::ideal_cache::IdealCache;
 pub use self::player::Play;
 pub use self::recorded::{Extras, History, Scribe};
 pub use self::script::{AfterFailure, CallPlace, Context, Cue, Gate, Part, Quote, Script, Step};
-pub use self::source::{Pauses, Playing, ReplaySpec, Shelf};
+pub use self::source::{Pauses, Playing, ReplaySpec, SessionSource};
 use crate::record::{Failure, Instant, Outcome, Reply};
 
 pub struct Session {

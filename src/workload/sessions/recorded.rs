@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::{Map, Value};
 
 use super::script::{Context, Gate, Part, Quote, Script, Step};
-use super::source::Shelf;
+use super::source::SessionSource;
 use crate::protocol::{Message, Text};
 use crate::record::{Nanos, Tokens};
 use crate::workload::error::DatasetError;
@@ -100,7 +100,7 @@ impl Step {
     }
 }
 
-impl Shelf<Script> {
+impl SessionSource<Script> {
     /// Plays each script as it is.
     pub fn replayed(self) -> Result<Workload, DatasetError> {
         self.workload(|script, _| Sample::replaying(script.clone()))

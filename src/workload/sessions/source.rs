@@ -55,7 +55,7 @@ pub struct Playing {
 }
 
 /// `T` is what is kept of a session between its playings.
-pub struct Shelf<T> {
+pub struct SessionSource<T> {
     spec: ReplaySpec,
     wanted: Wanted,
     kept: Vec<T>,
@@ -68,7 +68,7 @@ pub struct Shelf<T> {
     pub notes: Vec<WorkloadNote>,
 }
 
-impl<T: Send + 'static> Shelf<T> {
+impl<T: Send + 'static> SessionSource<T> {
     pub fn new(spec: &ReplaySpec, demand: Demand<'_>) -> Self {
         let (kept, too_long, ranges, most_requests, width, growth, notes) = Default::default();
         let (spec, wanted) = (spec.clone(), demand.wanted);

@@ -5,7 +5,7 @@ use rand::{RngExt, SeedableRng};
 use rand_distr::{Exp1, StandardNormal};
 
 use super::change::{Change, Verdict};
-use super::differences::Flattery;
+use super::differences::UnequalWork;
 use super::{Comparison, Objection, Tolerance};
 use crate::metrics::{Columns, Figure, RunResult, Stop, Total};
 use crate::record::Nanos;
@@ -103,11 +103,11 @@ fn a_run_that_ended_early_or_did_less_work_is_not_better() {
     let against = |b| gate([with(2.0, 50.0, 50.0), b], &["e2el.mean"]);
     assert_eq!(against(with(1.0, 50.0, 48.0)), (Some(Verdict::Better), Vec::new()));
     for (b, flattery) in [
-        (with(1.0, 50.0, 25.0), Flattery::ShorterOutputs([50.0, 25.0])),
-        (with(1.0, 25.0, 50.0), Flattery::ShorterInputs([50.0, 25.0])),
+        (with(1.0, 50.0, 25.0), UnequalWork::ShorterOutputs([50.0, 25.0])),
+        (with(1.0, 25.0, 50.0), UnequalWork::ShorterInputs([50.0, 25.0])),
         (
             RunResult { stop: Some(Stop::Interrupted), ..with(1.0, 50.0, 50.0) },
-            Flattery::EndedEarly,
+            UnequalWork::EndedEarly,
         ),
     ] {
         assert_eq!(against(b), (Some(Verdict::Unknown), vec![Objection::Flattered(flattery)]));

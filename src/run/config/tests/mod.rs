@@ -4,11 +4,11 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::{Command, RunSpec, file};
+use super::{Command, Config, file};
 use crate::record::flags;
 
 fn from_toml(command: Command, text: &str, folder: &str) -> Result<Value, String> {
-    let mut spec = RunSpec::default();
+    let mut spec = Config::default();
     spec.read_toml(command, text, Path::new(folder)).map_err(|error| error.to_string())?;
     Ok(spec.given().into())
 }
@@ -43,7 +43,7 @@ fn every_setting_is_written_such_that_a_file_and_flags_read_it_again() {
     for command in [Command::Run, Command::Sweep, Command::Capacity, Command::Rounds] {
         for setting in command.settings() {
             let specs = SAMPLES.iter().chain(&setting.choices).filter_map(|sample| {
-                let mut spec = RunSpec::default();
+                let mut spec = Config::default();
                 spec.set(command, setting, &[sample]).ok().map(|()| spec.given())
             });
             let specs: Vec<_> = specs.collect();
@@ -143,7 +143,7 @@ fn false_turns_off_what_a_dataset_would_turn_on() {
 
 #[test]
 fn a_later_file_adds_to_a_table_and_is_not_overruled_by_an_earlier_one() {
-    let mut spec = RunSpec::default();
+    let mut spec = Config::default();
     let mut read = |text| spec.read_toml(Command::Run, text, Path::new(""));
     read("base-url = 'h'\nmulti-turn-concurrency = 9\nextra-body.a = { b = 1, c = 1 }").unwrap();
     read("max-concurrency = 2\nextra-body.a.c = 2").unwrap();

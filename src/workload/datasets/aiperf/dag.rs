@@ -10,7 +10,7 @@ use crate::workload::error::DatasetError;
 use crate::workload::files::{Place, Row, Source};
 use crate::workload::memory_budget::Growth;
 use crate::workload::note::WorkloadNote;
-use crate::workload::sessions::{Gate, History, ReplaySpec, Scribe, Script, Shelf, Step};
+use crate::workload::sessions::{Gate, History, ReplaySpec, Scribe, Script, SessionSource, Step};
 use crate::workload::{Demand, Workload, messages};
 
 const OF_ROW: &[&str] =
@@ -66,7 +66,7 @@ pub fn load(
         rows.all.push(conversation);
         growth.add(row.bytes(), rows.all.len(), size_of::<Conversation>())
     })?;
-    let mut shelf = Shelf::new(spec, demand);
+    let mut shelf = SessionSource::new(spec, demand);
     for root in rows.roots()? {
         if !shelf.is_full() {
             let mut script = Script { name: Some(root.name.clone()), ..Script::default() };

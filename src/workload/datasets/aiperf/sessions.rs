@@ -14,7 +14,9 @@ use crate::workload::files::{Row, Source, bytes_of, same_name};
 use crate::workload::memory_budget::{self, COPIES, Growth};
 use crate::workload::messages::{self, Api, SYSTEM_FIELDS};
 use crate::workload::note::WorkloadNote;
-use crate::workload::sessions::{BlockText, History, Part, Scribe, Script, Shelf, Span, Step};
+use crate::workload::sessions::{
+    BlockText, History, Part, Scribe, Script, SessionSource, Span, Step,
+};
 use crate::workload::synthetic::Words;
 use crate::workload::{Demand, Sample, Wanted, Workload};
 
@@ -71,7 +73,8 @@ pub fn load(
 
     let mut chains = reader.chains;
     chains.sort_by_key(|chain| chain.timestamp);
-    let (mut shelf, mut schedule, mut first) = (Shelf::new(&spec.replay, demand), Vec::new(), None);
+    let (mut shelf, mut schedule, mut first) =
+        (SessionSource::new(&spec.replay, demand), Vec::new(), None);
     for Chain { script, timestamp, .. } in chains {
         if !shelf.is_full() {
             let script = Script { blocks: blocks.clone(), ..script }.going_on_if_it_can();

@@ -17,7 +17,7 @@ use crate::workload::error::DatasetError;
 use crate::workload::files::{self, Source};
 use crate::workload::memory_budget::Growth;
 use crate::workload::note::WorkloadNote;
-use crate::workload::sessions::{ReplaySpec, Scribe, Shelf};
+use crate::workload::sessions::{ReplaySpec, Scribe, SessionSource};
 use crate::workload::{Demand, Wanted, Workload};
 
 /// Finding what depends on what takes time in the square of this.
@@ -49,7 +49,7 @@ pub fn load(spec: &ReplaySpec, demand: Demand<'_>) -> Result<Workload, DatasetEr
             _ => break (sessions, gathered),
         }
     };
-    let (mut shelf, mut losses) = (Shelf::new(spec, demand), Losses::default());
+    let (mut shelf, mut losses) = (SessionSource::new(spec, demand), Losses::default());
     for calls in sessions {
         if !shelf.is_full() {
             let script = graph::script(&calls, &messages, spec);

@@ -24,7 +24,9 @@ use crate::workload::files::{self, Source};
 use crate::workload::hub::{self, Part};
 use crate::workload::memory_budget::{self, COPIES};
 use crate::workload::note::WorkloadNote;
-use crate::workload::sessions::{AfterFailure, BlockText, Playing, ReplaySpec, Script, Shelf};
+use crate::workload::sessions::{
+    AfterFailure, BlockText, Playing, ReplaySpec, Script, SessionSource,
+};
 use crate::workload::synthetic::Words;
 use crate::workload::tokenizer::{ChatTemplate, Counter};
 use crate::workload::{Demand, Purpose, Sample, Workload};
@@ -71,7 +73,7 @@ pub fn load(spec: &WekaSpec, demand: Demand<'_>) -> Result<Workload, DatasetErro
         text_seed: demand.seeds.text,
         must_alternate: roles_must_alternate(demand),
     };
-    let mut shelf = Shelf::new(&spec.replay, demand);
+    let mut shelf = SessionSource::new(&spec.replay, demand);
     let (mut orphans, mut blocks, mut repeated) = (0, 0, 0);
     Source { paths: &paths, columns: &[] }.scan_json(&mut |place, json| {
         let trace = Trace::read(place, json)?;

@@ -6,11 +6,11 @@ use crate::record::{Instant, Nanos};
 /// Left to itself, the scheduler would keep the loop waiting for milliseconds.
 const TURN: Nanos = Nanos::from_micros(25);
 
-pub struct Courtesy {
+pub struct CpuYield {
     turn_ends: Instant,
 }
 
-impl Courtesy {
+impl CpuYield {
     pub fn begin() -> Self {
         Self { turn_ends: now() + TURN }
     }

@@ -12,9 +12,9 @@ const POLL: Duration = Duration::from_millis(20);
 /// As much as the main thread has.
 const STACK_BYTES: usize = 8 << 20;
 
-pub struct Errand<T>(Receiver<thread::Result<T>>);
+pub struct BackgroundTask<T>(Receiver<thread::Result<T>>);
 
-impl<T: Send + 'static> Errand<T> {
+impl<T: Send + 'static> BackgroundTask<T> {
     pub fn start(name: &str, work: impl FnOnce() -> T + Send + 'static) -> io::Result<Self> {
         let (sender, outcome) = crossbeam_channel::bounded(1);
         let work = panic::AssertUnwindSafe(work);
@@ -53,9 +53,9 @@ mod tests {
     #[test]
     fn work_that_was_left_can_be_waited_for_again() {
         let (release, released) = crossbeam_channel::bounded(0);
-        let errand = Errand::start("test", move || released.recv()).unwrap();
-        assert_eq!(errand.wait(&AtomicBool::new(true), Nanos::ZERO), None);
+        let background_task = BackgroundTask::start("test", move || released.recv()).unwrap();
+        assert_eq!(background_task.wait(&AtomicBool::new(true), Nanos::ZERO), None);
         release.send(7).unwrap();
-        assert_eq!(errand.wait(&AtomicBool::new(false), Nanos::ZERO), Some(Ok(7)));
+        assert_eq!(background_task.wait(&AtomicBool::new(false), Nanos::ZERO), Some(Ok(7)));
     }
 }
