@@ -3,30 +3,42 @@
 //! A [`RunSpec`] runs one from Rust. [`wire`] holds the HTTP and server-sent event parsers, which
 //! work without the rest, and [`cli`] is the whole program.
 //!
-//! ```
-#![doc = include_str!("../examples/benchmark.rs")]
-//! ```
-
+#![cfg_attr(feature = "client", doc = concat!("```\n", include_str!("../examples/benchmark.rs"), "```"))]
 #![cfg_attr(not(feature = "unstable"), warn(missing_docs))]
 
+#[cfg(feature = "client")]
 mod analysis;
+#[cfg(feature = "client")]
 pub mod cli;
+#[cfg(feature = "client")]
 mod engine;
+#[cfg(feature = "client")]
 mod metrics;
+#[cfg(feature = "client")]
 mod mock;
+#[cfg(feature = "client")]
 mod net;
+#[cfg(feature = "client")]
 mod protocol;
+#[cfg(feature = "client")]
 mod record;
+#[cfg(feature = "client")]
 mod render;
+#[cfg(feature = "client")]
 mod run;
+#[cfg(feature = "client")]
 mod studies;
+#[cfg(feature = "client")]
 mod sys;
 pub mod wire;
+#[cfg(feature = "client")]
 mod workload;
 
+#[cfg(feature = "client")]
 pub use crate::cli::library::{
     Benchmark, Error, Latency, MockServer, Results, RunResult, RunSpec, Statistic,
 };
+#[cfg(feature = "client")]
 pub use crate::record::Note;
 
 /// For this crate's own tests, benchmarks and fuzz targets. It may change in any release.

@@ -19,6 +19,7 @@ mod control;
 mod event_loop;
 mod poll_pacer;
 mod schedule;
+pub mod settings;
 mod stamps;
 #[cfg(test)]
 mod tests;

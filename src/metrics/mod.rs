@@ -23,6 +23,7 @@ mod rows;
 mod selection;
 mod server;
 mod sessions;
+pub mod settings;
 mod summary;
 #[cfg(test)]
 mod tests;

@@ -5,6 +5,7 @@ pub mod redaction;
 mod route;
 mod secret_names;
 mod secrets;
+pub mod settings;
 mod target;
 mod tls;
 mod tunnel;

@@ -11,6 +11,7 @@ mod prompt;
 mod reader;
 mod recorded;
 mod refusal;
+pub mod settings;
 #[cfg(test)]
 mod tests;
 mod usage;

@@ -37,6 +37,7 @@ pub mod chunked;
 pub mod head;
 pub mod inflate;
 pub mod ndjson;
+#[cfg(feature = "client")]
 pub(crate) mod request;
 pub mod response;
 pub mod sse;

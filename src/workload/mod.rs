@@ -16,6 +16,7 @@ mod request;
 mod reuse;
 mod salt;
 pub mod sessions;
+pub mod settings;
 mod synthetic;
 mod tokenizer;
 

@@ -1,0 +1,1 @@
+//! The settings that say the event loops and their sockets.

@@ -1,0 +1,1 @@
+//! The settings that say which figures are reported.

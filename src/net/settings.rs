@@ -1,0 +1,1 @@
+//! The settings that say how the server is reached.

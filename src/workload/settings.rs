@@ -1,0 +1,1 @@
+//! The settings that say what is sent and when.
