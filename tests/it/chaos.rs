@@ -60,8 +60,7 @@ fn the_streams_are_awkward_but_legal() {
     let mock = Mock::instant("--chaos 3 --log log --log-events");
     let body = r#"{"prompt":"a","max_tokens":40,"stream":true}"#;
     let fetch = |_| {
-        let mut socket =
-            std::net::TcpStream::connect(mock.url.trim_start_matches("http://")).unwrap();
+        let mut socket = mock.connect();
         write!(socket, "POST /v1/completions HTTP/1.1\r\nconnection: close\r\ncontent-length: {}\r\n\r\n{body}", body.len()).unwrap();
         let mut bytes = Vec::new();
         socket.read_to_end(&mut bytes).unwrap();

@@ -1,8 +1,6 @@
 //! Each dialect against the mock: text through the whole program, audio and numbers as replies.
 
 use std::io::{Read, Write};
-use std::net::TcpStream;
-use std::time::Duration;
 
 use base64::Engine as _;
 use serde_json::{Value, json};
@@ -62,8 +60,7 @@ fn every_text_dialect_reads_the_mocks_words_and_counts() {
 /// The reply to one request, from a mock that closes the connection after it.
 fn ask(mock: &Mock, backend: &str, body: &Value) -> (Reply, Option<FailureKind>) {
     let (dialect, body) = (Dialect::named(backend).unwrap(), body.to_string());
-    let mut socket = TcpStream::connect(mock.url.trim_start_matches("http://")).unwrap();
-    socket.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
+    let mut socket = mock.connect();
     let head = format!("POST {} HTTP/1.1\r\nconnection: close", dialect.endpoint);
     write!(socket, "{head}\r\ncontent-length: {}\r\n\r\n{body}", body.len()).unwrap();
     let (mut bytes, mut reader) = (Vec::new(), ReplyReader::new(dialect, Tokens(4)));

@@ -259,12 +259,13 @@ fn three_ranks_under_mpiexec() {
     let (mock, folder) = (Mock::start(""), tempfile::tempdir().unwrap());
     let flags =
         rank_flags(&mock.url, folder.path(), "--distributed --num-prompts 90 --request-rate 100");
-    let launched = Command::new("mpiexec")
-        .args(["-n", "3", BINARY])
-        .args(flags.split_whitespace())
-        .output()
-        .unwrap();
-    assert!(launched.status.success(), "{launched:?}");
+    let mut mpiexec = Command::new("mpiexec");
+    mpiexec.args(["-n", "3", BINARY]);
+    // MPI needs the user's environment, if only to find its own programs.
+    Client::of(mpiexec, &flags)
+        .with(|command| command.envs(std::env::vars_os()))
+        .finish()
+        .assert_status(0);
     assert_eq!(
         merged(folder.path())
             .assert_status(0)

@@ -5,7 +5,7 @@ use std::net::{TcpListener, TcpStream};
 use std::time::Duration;
 
 use crate::support::script::{HEAD, Server, Step, TOKEN, event, good, send};
-use crate::support::{Client, run};
+use crate::support::{Client, run, serve};
 
 #[test]
 fn a_reply_that_is_cut_or_stalls_fails_unless_it_is_retried() {
@@ -21,17 +21,14 @@ fn a_reply_that_is_cut_or_stalls_fails_unless_it_is_retried() {
     }
 }
 
-/// Hands each connection to `serve`, and then keeps it open.
-fn raw_server(serve: fn(&mut TcpStream)) -> String {
+/// Hands each connection to `handle`, and then keeps it open.
+fn raw_server(handle: fn(&mut TcpStream)) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
-    std::thread::spawn(move || {
-        for mut socket in listener.incoming().flatten() {
-            std::thread::spawn(move || {
-                serve(&mut socket);
-                std::thread::sleep(Duration::from_secs(60));
-            });
-        }
+    serve(listener, move |_, mut socket| {
+        handle(&mut socket);
+        std::thread::sleep(Duration::from_secs(60));
+        Ok(())
     });
     url
 }
@@ -49,8 +46,8 @@ fn an_answer_before_the_request_is_written_is_heard_whether_or_not_the_server_cl
         refuse(socket);
         let _ = socket.shutdown(std::net::Shutdown::Both);
     }
-    for serve in [refuse, refuse_and_close] {
-        let ran = run(&raw_server(serve), &format!("{LONG_PROMPTS} --max-concurrency 1"));
+    for handle in [refuse, refuse_and_close] {
+        let ran = run(&raw_server(handle), &format!("{LONG_PROMPTS} --max-concurrency 1"));
         assert_eq!(ran.assert_says("status 413").assert_says("too big").outcomes(), ["status"; 3]);
     }
 }

@@ -1,30 +1,19 @@
 //! What a command leaves behind: no result is lost, no file destroyed and no profiler left on.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::Path;
-use std::thread;
-use std::time::Duration;
 
 use nix::fcntl::OFlag;
 use nix::sys::signal::Signal;
 use nix::sys::stat::Mode;
 
 use crate::support::script::{Server, Step, good, whole};
-use crate::support::{Client, Mock, Ran, run, unused_port};
+use crate::support::{Client, Mock, Ran, run, unused_port, wait_for, within_deadline};
 
 /// Longer than any test waits.
 const HANG: Step = Step::Wait(600_000);
-
-#[track_caller]
-fn await_that(condition: impl Fn() -> bool) {
-    let came = (0..6000).any(|_| {
-        thread::sleep(Duration::from_millis(10));
-        condition()
-    });
-    assert!(came, "not within a minute");
-}
 
 fn calls(server: &Server, path: &str) -> usize {
     server.seen().iter().filter(|seen| seen.line.ends_with(path)).count()
@@ -50,7 +39,7 @@ fn with_pipe(client: Client) -> (Client, std::path::PathBuf) {
 fn interrupted_after_saving(client: Client) -> Ran {
     let result = client.folder.path().join("result.json");
     let running = client.start();
-    await_that(|| result.exists());
+    wait_for("the result file", || result.exists());
     running.signal(Signal::SIGINT);
     running.finish()
 }
@@ -169,9 +158,10 @@ fn a_reader_that_begins_late_gets_every_record() {
     let (client, pipe) = with_pipe(Client::against(&mock.url, flags));
     let result = pipe.with_file_name("result.json");
     let running = client.start();
-    let reader = File::open(pipe).unwrap();
-    await_that(|| result.exists());
-    assert_eq!(io::read_to_string(reader).unwrap().lines().count(), 400);
+    let reader = within_deadline("a writer on the FIFO", || File::open(pipe)).unwrap();
+    wait_for("the result file", || result.exists());
+    let records = within_deadline("the end of the FIFO", || io::read_to_string(reader)).unwrap();
+    assert_eq!(records.lines().count(), 400);
     let ran = running.finish();
     assert!(names_in(ran.assert_status(0).folder.path(), "tokenwire-").is_empty());
 }
@@ -199,7 +189,7 @@ fn a_page_that_nothing_reads_costs_no_result() {
 
 #[test]
 fn a_blocked_stdout_costs_no_result() {
-    let (mut stdout, mut reader) = std::os::unix::net::UnixStream::pair().unwrap();
+    let (mut stdout, reader) = std::os::unix::net::UnixStream::pair().unwrap();
     stdout.set_nonblocking(true).unwrap();
     while stdout.write(&[0; 512]).is_ok() {}
     stdout.set_nonblocking(false).unwrap();
@@ -207,9 +197,8 @@ fn a_blocked_stdout_costs_no_result() {
     let client = Client::against(&mock.url, "--num-prompts 2")
         .with(|command| command.stdout(std::os::fd::OwnedFd::from(stdout)));
     interrupted_after_saving(client).assert_counts(2, 0);
-    let mut shown = Vec::new();
-    reader.read_to_end(&mut shown).unwrap();
-    assert!(shown.iter().all(|byte| *byte == 0));
+    let shown = within_deadline("the end of stdout", || io::read_to_string(reader)).unwrap();
+    assert!(shown.bytes().all(|byte| byte == 0));
 }
 
 #[test]
@@ -246,7 +235,7 @@ fn a_rank_that_gives_up_stops_its_profiler() {
     let ranks = [(&server, 0), (&stuck, 1)].map(|(server, rank)| {
         Client::against(&server.url, &format!("{flags} --shard {rank}/2")).start()
     });
-    await_that(|| calls(&server, "/start_profile") == 1);
+    wait_for("/start_profile", || calls(&server, "/start_profile") == 1);
     let [first, second] = ranks;
     second.signal(Signal::SIGINT);
     second.finish().assert_status(130);
@@ -270,7 +259,7 @@ fn one_interrupt_ends_every_wait_on_the_server() {
                 server.url
             );
             let running = Client::new(&words).start();
-            await_that(|| calls(&server, path) > 0);
+            wait_for(path, || calls(&server, path) > 0);
             running.signal(Signal::SIGINT);
             running.finish().assert_status(130);
             assert_eq!(calls(&server, "/stop_profile"), calls(&server, "/start_profile"));
@@ -286,14 +275,16 @@ fn one_interrupt_ends_a_wait_for_a_pipe() {
             format!("{command} --base-url {} --dataset-name custom --dataset-path pipe", mock.url);
         let (client, pipe) = with_pipe(Client::new(&words));
         let running = client.start();
-        let _silent_writer = File::options().write(true).open(pipe).unwrap();
+        let _silent_writer =
+            within_deadline("a reader on the FIFO", || File::options().write(true).open(pipe))
+                .unwrap();
         running.signal(Signal::SIGINT);
         running.finish().assert_status(130);
     }
     // The record file is opened first, and the log's pipe has no reader.
     let (client, pipe) = with_pipe(Client::against(&mock.url, "--hdr-log pipe"));
     let running = client.start();
-    await_that(|| pipe.with_file_name("records.jsonl").exists());
+    wait_for("the record file", || pipe.with_file_name("records.jsonl").exists());
     running.signal(Signal::SIGINT);
     running.finish().assert_status(130);
 }

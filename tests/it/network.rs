@@ -7,10 +7,10 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 use socket2::{Domain, Socket, Type};
 
-use crate::proxies::tunnelling_proxy;
+use crate::support::proxy::tunnelling_proxy;
 use crate::support::script::{END, HEAD, Server, Step, TOKEN, event, good, send};
-use crate::support::{Client, Mock, Ran, run};
-use crate::tls::TlsServer;
+use crate::support::tls::TlsServer;
+use crate::support::{Client, Mock, Ran, run, wait_for};
 
 /// A head at once, and then a token after each of these milliseconds.
 fn stream(gaps: &[u64]) -> Vec<Step> {
@@ -22,10 +22,7 @@ fn stream(gaps: &[u64]) -> Vec<Step> {
 fn stopped_throughout(client: Client, server: &Server) -> Ran {
     let flags = "--num-prompts 4 --threads 2 --insecure".split(' ');
     let running = client.with(|command| command.args(flags)).start();
-    assert!((0..3000).any(|_| {
-        sleep(Duration::from_millis(10));
-        server.seen().len() == 4
-    }));
+    wait_for("four requests", || server.seen().len() == 4);
     running.signal(Signal::SIGSTOP);
     sleep(Duration::from_millis(2500));
     running.signal(Signal::SIGCONT);
@@ -48,13 +45,22 @@ fn assert_exact(ran: &Ran) {
     }
 }
 
+fn assert_exact_when_stopped(address: &str) {
+    let listener = TcpListener::bind(address).unwrap();
+    let server = Server::on(listener, |socket| socket, |_| stream(&[300; 4]));
+    assert_exact(&stopped_throughout(Client::against(&server.url, ""), &server));
+}
+
 #[test]
 #[ignore = "needs CAP_NET_RAW"]
-fn with_packets_a_stopped_client_has_each_tokens_time_on_ipv4_and_ipv6() {
-    for listener in ["127.0.0.1:0", "[::1]:0"].into_iter().flat_map(TcpListener::bind) {
-        let server = Server::on(listener, |socket| socket, |_| stream(&[300; 4]));
-        assert_exact(&stopped_throughout(Client::against(&server.url, ""), &server));
-    }
+fn with_packets_a_stopped_client_has_each_tokens_time_on_ipv4() {
+    assert_exact_when_stopped("127.0.0.1:0");
+}
+
+#[test]
+#[ignore = "needs CAP_NET_RAW, and IPv6 on loopback"]
+fn with_packets_a_stopped_client_has_each_tokens_time_on_ipv6() {
+    assert_exact_when_stopped("[::1]:0");
 }
 
 #[test]

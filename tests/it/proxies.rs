@@ -1,38 +1,9 @@
 //! Proxies from the environment. The names that end in `.test` exist only inside the proxy here.
 
-use std::io::{self, BufRead, BufReader, Write};
-use std::net::{TcpListener, TcpStream};
-use std::sync::{Arc, Mutex};
-use std::thread;
-
+use crate::support::proxy::tunnelling_proxy;
 use crate::support::script::{Server, good, whole};
+use crate::support::tls::TlsServer;
 use crate::support::{Client, Mock, tokenizer, unused_port};
-use crate::tls::TlsServer;
-
-/// Tunnels every CONNECT to `port` on loopback, and keeps the heads that it was sent.
-pub fn tunnelling_proxy(port: u16) -> (u16, Arc<Mutex<Vec<String>>>) {
-    let (listener, heads) =
-        (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(Mutex::new(Vec::new())));
-    let found = (listener.local_addr().unwrap().port(), Arc::clone(&heads));
-    thread::spawn(move || {
-        for mut client in listener.incoming().flatten() {
-            let lines = BufReader::new(&client)
-                .lines()
-                .map_while(Result::ok)
-                .take_while(|line| !line.is_empty());
-            heads.lock().unwrap().push(lines.collect::<Vec<_>>().join("|"));
-            let server = TcpStream::connect(("127.0.0.1", port)).unwrap();
-            client.set_nodelay(true).unwrap();
-            client.write_all(b"HTTP/1.1 200 Connection established\r\n\r\n").unwrap();
-            for (mut from, mut to) in
-                [(client.try_clone().unwrap(), server.try_clone().unwrap()), (server, client)]
-            {
-                thread::spawn(move || io::copy(&mut from, &mut to));
-            }
-        }
-    });
-    found
-}
 
 #[test]
 fn https_goes_through_a_tunnel_and_the_run_says_so() {

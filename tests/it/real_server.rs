@@ -4,43 +4,42 @@
 //! TOKENWIRE_TEST_URL=http://127.0.0.1:8080 TOKENWIRE_TEST_TOKENIZER=NAME cargo test real_server -- --ignored
 //! ```
 
+use std::collections::BTreeMap;
 use std::io::{Read, Write};
-use std::net::{Shutdown, TcpListener, TcpStream};
+use std::net::{Shutdown, TcpListener};
 use std::sync::{Arc, Mutex};
 use std::{env, io, thread};
 
 use serde_json::json;
 
-use crate::support::Client;
+use crate::support::{Client, connect, serve};
+
+/// The bytes that the server sent, by the number of their connection.
+type Received = BTreeMap<usize, Vec<u8>>;
 
 /// Relays to `address`, keeping all that the server says, so that its counts can be read apart from
 /// the client's.
-fn tap(address: String) -> (String, Arc<Mutex<Vec<Vec<u8>>>>) {
+fn tap(address: String) -> (String, Arc<Mutex<Received>>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
-    let heard = Arc::new(Mutex::new(Vec::<Vec<u8>>::new()));
+    let heard = Arc::new(Mutex::new(Received::new()));
     let all = Arc::clone(&heard);
-    thread::spawn(move || {
-        for (nth, mut client) in listener.incoming().flatten().enumerate() {
-            let (mut server, all) = (TcpStream::connect(&address).unwrap(), Arc::clone(&all));
-            all.lock().unwrap().push(Vec::new());
-            let (mut from, mut to) = (client.try_clone().unwrap(), server.try_clone().unwrap());
-            thread::spawn(move || (io::copy(&mut from, &mut to), to.shutdown(Shutdown::Write)));
-            thread::spawn(move || {
-                let mut buffer = [0; 1 << 16];
-                while let Ok(len @ 1..) = server.read(&mut buffer) {
-                    all.lock().unwrap()[nth].extend(&buffer[..len]);
-                    client.write_all(&buffer[..len])?;
-                }
-                client.shutdown(Shutdown::Both)
-            });
+    serve(listener, move |connection, mut client| {
+        let mut server = connect(&address);
+        let (mut from, mut to) = (client.try_clone()?, server.try_clone()?);
+        thread::spawn(move || (io::copy(&mut from, &mut to), to.shutdown(Shutdown::Write)));
+        let mut buffer = [0; 1 << 16];
+        while let Ok(len @ 1..) = server.read(&mut buffer) {
+            all.lock().unwrap().entry(connection).or_default().extend(&buffer[..len]);
+            client.write_all(&buffer[..len])?;
         }
+        client.shutdown(Shutdown::Both)
     });
     (url, heard)
 }
 
-fn sum_after(key: &str, heard: &[Vec<u8>]) -> f64 {
-    let text = String::from_utf8_lossy(&heard.concat()).into_owned();
+fn sum_after(key: &str, heard: &Received) -> f64 {
+    let text = String::from_iter(heard.values().map(|bytes| String::from_utf8_lossy(bytes)));
     let digits = text.split(key).skip(1).map(|rest| rest.split([',', '}']).next().unwrap());
     digits.map(|number| number.trim().parse::<f64>().unwrap()).sum()
 }

@@ -1,56 +1,10 @@
 //! TLS: trust, stamps and handshake time.
 
-use std::sync::Arc;
-use std::time::Duration;
+use rcgen::IsCa;
 
-use rcgen::{BasicConstraints, CertificateParams, IsCa, KeyPair};
-use rustls::{ServerConfig, ServerConnection, StreamOwned};
-use tempfile::NamedTempFile;
-
-use crate::support::script::{Server, Step, good, good_then, whole};
+use crate::support::script::{Step, good, good_then};
+use crate::support::tls::TlsServer;
 use crate::support::{Client, run};
-
-pub struct TlsServer {
-    pub url: String,
-    certificate: NamedTempFile,
-    pub server: Server,
-}
-
-impl TlsServer {
-    /// Its self-signed certificate is marked as a CA's, as OpenSSL's are.
-    pub fn start(
-        adjust: fn(&mut CertificateParams),
-        handshake_delay: u64,
-        reply: Vec<Step>,
-    ) -> Self {
-        let mut params = CertificateParams::new(["localhost".to_owned()]).unwrap();
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        adjust(&mut params);
-        let key = KeyPair::generate().unwrap();
-        let signed = params.self_signed(&key).unwrap();
-        let certificate = NamedTempFile::new().unwrap();
-        std::fs::write(&certificate, signed.pem()).unwrap();
-        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-        let builder =
-            ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-        let builder = builder.unwrap().with_no_client_auth();
-        let config =
-            Arc::new(builder.with_single_cert(vec![signed.der().clone()], key.into()).unwrap());
-        let wrap = move |socket| {
-            std::thread::sleep(Duration::from_millis(handshake_delay));
-            StreamOwned::new(ServerConnection::new(Arc::clone(&config)).unwrap(), socket)
-        };
-        let server = Server::wrapping(wrap, move |seen| match seen.line.as_str() {
-            "GET /v1/models" => whole(200, r#"{"data":[{"id":"found"}]}"#),
-            _ => reply.clone(),
-        });
-        Self { url: format!("https://localhost:{}", server.port), certificate, server }
-    }
-
-    fn trusted(&self, flags: &str) -> String {
-        format!("--ca-cert {} {flags}", self.certificate.path().display())
-    }
-}
 
 #[test]
 fn an_unknown_certificate_is_refused_at_once_with_the_remedies() {

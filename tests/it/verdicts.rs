@@ -3,7 +3,7 @@
 use nix::sys::signal::Signal;
 
 use crate::support::script::{Server, Step, good, whole};
-use crate::support::{Client, Mock, Ran, run};
+use crate::support::{Client, Mock, Ran, run, wait_for};
 
 const PAGES: &str = "--html page.html --markdown page.md";
 
@@ -62,10 +62,9 @@ fn an_interrupted_study_says_so() {
         );
     let flags = format!("--num-prompts 1 --output-len 2,3 {PAGES}");
     let running = Client::study("sweep", &server.url, &flags).start();
-    assert!((0..3000).any(|_| {
-        std::thread::sleep(std::time::Duration::from_millis(10));
+    wait_for("the second point's request", || {
         server.seen().iter().any(|seen| seen.body["max_tokens"] == 3)
-    }));
+    });
     running.signal(Signal::SIGINT);
     let ran = running.finish();
     assert_shown(ran.assert_status(130), "partial", "the study was interrupted");

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use nix::sys::signal::Signal;
 
 use crate::support::script::{Seen, Server, Step, good, whole};
-use crate::support::{Client, run};
+use crate::support::{Client, run, wait_for};
 
 const COMPLETION: &str = "POST /v1/completions";
 
@@ -173,10 +173,7 @@ fn an_interrupt_in_an_overlapped_warm_up_leaves_no_record() {
     let server = Server::start(|_| vec![Step::Wait(60_000)]);
     let flags = "--max-concurrency 2 --num-warmups 2 --warmup-overlap";
     let running = Client::against(&server.url, flags).start();
-    assert!((0..3000).any(|_| {
-        std::thread::sleep(Duration::from_millis(10));
-        server.seen().len() == 2
-    }));
+    wait_for("both warm-up requests", || server.seen().len() == 2);
     running.signal(Signal::SIGINT);
     assert!(running.finish().assert_status(130).assert_counts(0, 0).records().is_empty());
 }

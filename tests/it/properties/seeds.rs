@@ -82,12 +82,10 @@ const FILES: [&str; 12] = [
 ];
 
 pub fn seeds(target: &str, captures: &Path) -> Vec<Vec<u8>> {
-    let folders =
-        captures.read_dir().unwrap().flatten().filter_map(|entry| entry.path().read_dir().ok());
-    let mut paths: Vec<_> = folders
-        .flatten()
-        .flatten()
-        .map(|entry| entry.path())
+    let entries = |folder: &Path| folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let mut paths: Vec<_> = entries(captures)
+        .filter(|path| path.is_dir())
+        .flat_map(|folder| entries(&folder))
         .filter(|path| path.extension().is_some_and(|it| it == "http"))
         .collect();
     paths.sort();

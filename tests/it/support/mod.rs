@@ -1,16 +1,25 @@
 //! Runs the binary and reads what it leaves.
 
+mod deadline;
+mod process;
+pub mod proxy;
 pub mod script;
+pub mod tls;
 pub mod tokenizer;
 
-use std::io::{BufRead, BufReader};
+use std::net::{TcpListener, TcpStream};
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+use std::{io, thread};
 
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use nix::sys::signal::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
+
+pub use self::deadline::{DEADLINE, wait_for, with_timeouts, within_deadline};
+use self::process::{Output, Process};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_tokenwire");
 const SAVING: &str =
@@ -25,17 +34,27 @@ pub struct Client {
 impl Client {
     /// `words` is split at white space.
     pub fn new(words: &str) -> Self {
-        Self::of(Command::new(BINARY), words)
+        Self::isolated(Command::new(BINARY), words)
     }
 
-    pub fn of(mut command: Command, words: &str) -> Self {
+    /// Runs the binary through `launcher`, such as a shell or `mpiexec`.
+    ///
+    /// The launcher gets a process group of its own, so that a timeout kills its children too. A
+    /// plain client stays in the test's group, where Ctrl-C at the terminal reaches it.
+    pub fn of(mut launcher: Command, words: &str) -> Self {
+        launcher.process_group(0);
+        Self::isolated(launcher, words)
+    }
+
+    fn isolated(mut command: Command, words: &str) -> Self {
         let folder = TempDir::new().unwrap();
         command
             .env_clear()
             .env("HOME", folder.path())
             .env("HF_HUB_OFFLINE", "1")
             .current_dir(&folder);
-        command.args(words.split_whitespace()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command.args(words.split_whitespace());
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         Self { folder, command }
     }
 
@@ -70,15 +89,18 @@ impl Client {
         self
     }
 
+    #[track_caller]
     pub fn start(mut self) -> Running {
-        Running { child: self.command.spawn().unwrap(), folder: self.folder }
+        Running { process: Process::start(&mut self.command), folder: self.folder }
     }
 
+    #[track_caller]
     pub fn finish(self) -> Ran {
         self.start().finish()
     }
 }
 
+#[track_caller]
 pub fn run(url: &str, flags: &str) -> Ran {
     Client::against(url, flags).finish()
 }
@@ -93,36 +115,35 @@ pub fn replay(url: &str, name: &str, rows: &[Value], flags: &str) -> Ran {
 }
 
 pub struct Running {
-    child: Child,
+    process: Process,
     folder: TempDir,
 }
 
 impl Running {
     pub fn signal(&self, signal: Signal) {
-        kill(Pid::from_raw(self.child.id().cast_signed()), signal).unwrap();
+        self.process.signal(signal);
     }
 
+    #[track_caller]
     pub fn await_records(&self, count: usize) {
         self.await_lines("records.jsonl", count);
     }
 
+    #[track_caller]
     pub fn await_lines(&self, name: &str, count: usize) {
         let written = || std::fs::read_to_string(self.folder.path().join(name));
-        let has_enough = (0..3000).any(|_| {
-            std::thread::sleep(std::time::Duration::from_millis(10));
+        wait_for(&format!("{count} lines in {name}"), || {
             written().is_ok_and(|text| text.matches('\n').count() >= count)
         });
-        assert!(has_enough, "no {count} records in 30 s");
     }
 
+    #[track_caller]
     pub fn finish(self) -> Ran {
-        let output = self.child.wait_with_output().unwrap();
-        let [stdout, stderr] =
-            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        let Output { status, stdout, stderr } = self.process.finish(DEADLINE);
         let saved = std::fs::read(self.folder.path().join("result.json"));
         let result =
             saved.ok().and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default();
-        Ran { status: output.status.code(), stdout, stderr, result, folder: self.folder }
+        Ran { status: status.code(), stdout, stderr, result, folder: self.folder }
     }
 }
 
@@ -228,14 +249,15 @@ pub struct Mock {
 }
 
 impl Mock {
+    #[track_caller]
     pub fn start(flags: &str) -> Self {
         let mut running = Client::new(&format!("mock --port 0 {flags}")).start();
-        let mut line = String::new();
-        BufReader::new(running.child.stdout.take().unwrap()).read_line(&mut line).unwrap();
+        let line = running.process.first_line(DEADLINE);
         Self { url: line.split_whitespace().last().unwrap().to_owned(), running }
     }
 
     /// The lines of `--log log`, once there are `count`.
+    #[track_caller]
     pub fn log(&self, count: usize) -> Vec<Value> {
         self.running.await_lines("log", count);
         let text = std::fs::read_to_string(self.running.folder.path().join("log")).unwrap();
@@ -245,15 +267,35 @@ impl Mock {
     pub fn instant(flags: &str) -> Self {
         Self::start(&format!("--ttft-ms 0 --itl-ms 0 {flags}"))
     }
-}
 
-impl Drop for Mock {
-    fn drop(&mut self) {
-        self.running.signal(Signal::SIGKILL);
-        self.running.child.wait().unwrap();
+    /// Opens a connection to the mock, for a test that speaks HTTP itself.
+    pub fn connect(&self) -> TcpStream {
+        connect(self.url.trim_start_matches("http://"))
     }
 }
 
+/// Connects to `address`, a host and a port. Reads and writes on the socket time out.
+pub fn connect(address: &str) -> TcpStream {
+    with_timeouts(TcpStream::connect(address).unwrap())
+}
+
+/// Accepts connections in the background, and calls `handle` on a new thread for each, with the
+/// connection's number from 0. Reads and writes on the sockets time out.
+///
+/// Nothing waits for these threads, so `accept` cannot hold a test up. They end with the process.
+pub fn serve(
+    listener: TcpListener,
+    handle: impl Fn(usize, TcpStream) -> io::Result<()> + Send + Sync + 'static,
+) {
+    let handle = Arc::new(handle);
+    thread::spawn(move || {
+        for (connection, socket) in listener.incoming().flatten().enumerate() {
+            let handle = Arc::clone(&handle);
+            thread::spawn(move || handle(connection, with_timeouts(socket)));
+        }
+    });
+}
+
 pub fn unused_port() -> u16 {
-    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }

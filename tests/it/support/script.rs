@@ -9,6 +9,8 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use super::serve;
+
 pub const HEAD: &str = "HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n";
 pub const TOKEN: &str = r#"{"choices":[{"text":" a"}]}"#;
 pub const END: &str = "0\r\n\r\n";
@@ -83,16 +85,10 @@ impl Server {
     ) -> Self {
         let address = listener.local_addr().unwrap();
         let seen = Arc::new(Mutex::new(Vec::new()));
-        let shared = Arc::new((wrap, script, Arc::clone(&seen)));
-        thread::spawn(move || {
-            for (connection, socket) in listener.incoming().flatten().enumerate() {
-                let shared = Arc::clone(&shared);
-                thread::spawn(move || {
-                    let (wrap, script, seen) = &*shared;
-                    socket.set_nodelay(true)?;
-                    converse(wrap(socket.try_clone()?), &socket, connection, script, seen)
-                });
-            }
+        let log = Arc::clone(&seen);
+        serve(listener, move |connection, socket| {
+            socket.set_nodelay(true)?;
+            converse(wrap(socket.try_clone()?), &socket, connection, &script, &log)
         });
         Self { url: format!("http://{address}"), port: address.port(), seen }
     }
