@@ -3,23 +3,22 @@
 
 use crate::metrics::{Facts, Figure, Metric, RunResult, Shortfall, Statistic, Total};
 
-/// This many times the load must bring more throughput, unless the server is full.
-const TELLING_RISE: f64 = 1.3;
-/// A full server has more requests in flight at such a load, by this factor at least.
+/// A load that is higher by this factor must bring more throughput, unless the server is saturated.
+const CLEAR_RISE: f64 = 1.3;
+/// A saturated server then holds more requests at once, by this factor at least.
 const FULLER: f64 = 1.15;
 /// A rate counts as reached if this share of it was sent on time.
 const NEARLY_ALL: f64 = 0.9;
 
-impl Facts {
-    /// Whether so many prompts or sessions are too few to fill the slots of a closed loop.
-    pub fn is_underfilled_by(&self, samples: u64) -> bool {
-        !self.is_scheduled() && self.max_concurrency.is_some_and(|slots| samples < slots as u64)
-    }
+/// Whether `samples` prompts or sessions are too few to fill the slots of a closed loop.
+fn are_too_few(samples: u64, facts: &Facts) -> bool {
+    !facts.is_scheduled() && facts.max_concurrency.is_some_and(|slots| samples < slots as u64)
 }
 
-/// Whether the audit found that a closed loop never had as many requests in flight as it should.
-pub fn has_unused_slots(result: &RunResult) -> bool {
-    matches!(result.shortfall(), Some(Shortfall::Concurrency { .. }))
+/// Whether a closed loop of `samples` prompts or sessions never had as many in flight as it should.
+pub fn is_underfilled(result: &RunResult, samples: u64) -> bool {
+    are_too_few(samples, &result.facts)
+        || matches!(result.shortfall(), Some(Shortfall::Concurrency { .. }))
 }
 
 /// What a run asked of the server, as far as its result shows.
@@ -29,6 +28,7 @@ pub struct RealLoad {
     offered: f64,
     /// The mean number of requests at the server, by Little's law.
     in_flight: Option<f64>,
+    /// The load came up to what the settings asked for.
     pub is_as_asked: bool,
 }
 
@@ -40,13 +40,13 @@ impl RealLoad {
         let in_flight = in_flight.map(|(rate, latency)| rate * latency);
         let is_full = result.shortfall().is_none();
         let Some(rate) = facts.pace.mean_rate() else {
-            // 16 requests take two waves at a concurrency of 8, and still two at 12.
+            // The load is the mean size of a wave: 16 requests make two waves of 8, even at a limit of 12.
             let slots = facts.max_concurrency.map_or(samples, |slots| slots as u64);
             let offered = samples as f64 / samples.div_ceil(slots.max(1)).max(1) as f64;
             return Self {
                 offered,
                 in_flight,
-                is_as_asked: is_full && !facts.is_underfilled_by(samples),
+                is_as_asked: is_full && !are_too_few(samples, facts),
             };
         };
         // A client's queue that grows steadily delays the last sample by twice its mean wait.
@@ -59,9 +59,9 @@ impl RealLoad {
         Self { offered, in_flight, is_as_asked: is_full && offered >= NEARLY_ALL * rate.0 }
     }
 
-    /// Whether it is so much more than `lower` that a server with room would have served more.
+    /// Whether this load is so far above `lower` that a server with room would have served more.
     pub fn is_well_above(self, lower: Self) -> bool {
-        self.offered >= TELLING_RISE * lower.offered && self.is_fuller_than(lower) != Some(false)
+        self.offered >= CLEAR_RISE * lower.offered && self.is_fuller_than(lower) != Some(false)
     }
 
     /// Whether the server held markedly more requests at once, if both results show that.

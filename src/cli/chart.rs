@@ -7,6 +7,7 @@ use clap::Args;
 use super::error::{Error, UsageError};
 use super::terminal::{show, tell_all_saved};
 use crate::analysis::chart::{self, Lines, Source};
+use crate::analysis::{Exports, Format};
 use crate::metrics::{GoodputLimits, Hardware, Metric, limits};
 use crate::net::Secrets;
 use crate::net::redaction::mask_description;
@@ -52,21 +53,18 @@ impl ChartFlags {
     pub fn run(&self) -> Result<(), Error> {
         let sources = self.sources()?;
         let mut paths = Paths::default().reading(self.files.iter().flat_map(|it| record_files(it)));
-        let html = paths.claim_given(self.html.as_ref(), "--html")?;
-        let markdown = paths.claim_given(self.markdown.as_ref(), "--markdown")?;
-        let svg = paths.claim_given(self.svg.as_ref(), "--svg")?;
-        let csv = paths.claim_given(self.csv.as_ref(), "--csv")?;
-        let json = paths.claim_given(self.json.as_ref(), "--json")?;
-        let found = chart::chart(&Lines::read(&sources, GoodputLimits::of(&self.goodput))?);
-        let written = [
-            html.map(|file| file.write(|out| found.page().write(out))),
-            markdown.map(|file| file.write(|out| found.page().write_markdown(out))),
-            svg.map(|file| file.write(|out| found.write_svg(out))),
-            csv.map(|file| file.write(|out| found.write_csv(out))),
-            json.map(|file| file.write(|out| found.write_json(out))),
+        let wanted = [
+            (Format::Html, &self.html),
+            (Format::Markdown, &self.markdown),
+            (Format::Svg, &self.svg),
+            (Format::Csv, &self.csv),
+            (Format::Json, &self.json),
         ];
-        show(&found);
-        Ok(tell_all_saved(written.into_iter().flatten().map(|file| ("the chart", file)))?)
+        let exports = Exports::claim(&mut paths, &wanted)?;
+        let findings = chart::findings(&Lines::read(&sources, GoodputLimits::of(&self.goodput))?);
+        let written = findings.save(exports);
+        show(findings.to_document());
+        Ok(tell_all_saved(written.into_iter().map(|file| ("the chart", file)))?)
     }
 
     fn sources(&self) -> Result<Vec<Source>, UsageError> {

@@ -7,6 +7,7 @@ use clap::Args;
 use super::error::Error;
 use super::terminal::{show, tell_all_saved};
 use crate::analysis::compare::{self, Comparison, Tolerance};
+use crate::analysis::{Exports, Format};
 use crate::metrics::limits;
 use crate::render::files::Paths;
 use crate::run::cluster::record_files;
@@ -35,19 +36,17 @@ impl CompareFlags {
     pub fn run(&self) -> Result<(), Error> {
         let mut paths =
             Paths::default().reading(record_files(&self.a)).reading(record_files(&self.b));
-        let json = paths.claim_given(self.json.as_ref(), "--json")?;
-        let html = paths.claim_given(self.html.as_ref(), "--html")?;
-        let markdown = paths.claim_given(self.markdown.as_ref(), "--markdown")?;
+        let wanted = [
+            (Format::Json, &self.json),
+            (Format::Html, &self.html),
+            (Format::Markdown, &self.markdown),
+        ];
+        let exports = Exports::claim(&mut paths, &wanted)?;
         let paths = [&*self.a, &*self.b];
         let comparison = Comparison::read(paths, &self.max_regression)?;
-        let findings = compare::compare(&comparison, paths.map(|path| path.display().to_string()));
-        show(&findings);
-        let written = [
-            json.map(|file| file.write(|out| findings.write_json(out))),
-            html.map(|file| file.write(|out| findings.page().write(out))),
-            markdown.map(|file| file.write(|out| findings.page().write_markdown(out))),
-        ];
-        tell_all_saved(written.into_iter().flatten().map(|file| ("the comparison", file)))?;
+        let findings = compare::findings(&comparison, paths.map(|path| path.display().to_string()));
+        show(findings.to_document());
+        tell_all_saved(findings.save(exports).into_iter().map(|file| ("the comparison", file)))?;
         Ok(findings.verdict.check_limits()?)
     }
 }

@@ -39,6 +39,7 @@ pub use self::facts::{Class, Facts, mask_facts};
 pub use self::figure::{Figure, Statistic, Total};
 pub use self::latency::{Backlog, Distribution, Estimate, Glance, NORMAL_99, Recent, Samples};
 pub use self::metric::Metric;
+#[cfg(test)]
 pub use self::note::FigureNote;
 pub use self::read_error::{ReadError, check_schema, unreadable};
 pub use self::records::{
@@ -50,8 +51,8 @@ pub use self::result::{Rank, RunResult, Source, Stop};
 #[cfg(test)]
 pub use self::result_json::Columns;
 pub use self::result_json::{
-    Documents, bad_result, documents, figure_value, finite, read_result, result_of, stop_name,
-    whole, with_samples,
+    Documents, bad_result, documents, finite, read_result, result_of, stop_name, whole,
+    with_samples,
 };
 pub use self::rows::Row;
 pub use self::selection::{GoodputLimits, Selection};

@@ -1,10 +1,10 @@
 //! The names of metrics and changes.
 
-use super::figure::{Figure, Total};
+use super::figure::Total;
 use super::metric::{Metric, Unit};
 use super::result::RunResult;
 use super::selection::GoodputLimits;
-use crate::render::{amount, percent_as_given, signed};
+use crate::render::amount;
 
 /// The figures of speed and cost that people are shown, each with its name and its title in a table.
 pub const COSTS: [(Total, &str, &str); 4] = [
@@ -62,9 +62,4 @@ pub fn limits(limits: GoodputLimits) -> String {
     let given =
         limits.all().filter_map(|(metric, limit)| Some(format!("{} {}", name(metric), limit?)));
     Vec::from_iter(given).join(", ")
-}
-
-pub fn regression(figure: Figure, change: f64, allowed: f64) -> String {
-    let allowed = percent_as_given(allowed);
-    format!("{figure} changed by {}, past the {allowed} allowed", signed(change))
 }

@@ -8,21 +8,33 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 ///
 /// Each feature has its own enum of notes, which becomes this plain form when it leaves the feature.
 /// Files hold a note as its text alone, with the kinds in a list of their own.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Note {
     /// The name by which programs know the note, as under `note_kinds` in a result's JSON.
     pub kind: String,
     /// The words for people. They may change between releases.
     pub text: String,
+    /// What the note is about, such as one server, if notes of its kind can be about several things.
+    /// Files do not hold it.
+    pub(crate) subject: String,
 }
 
 /// A feature's enum of notes. `AsRef<str>` gives a note's kind, and `Display` its words.
-pub trait Notable: AsRef<str> + fmt::Display {}
+pub trait Notable: AsRef<str> + fmt::Display {
+    /// Tells apart notes of one kind that a study must not merge, such as those on two servers.
+    fn subject(&self) -> &str {
+        ""
+    }
+}
 
 impl<N: Notable> From<N> for Note {
     fn from(note: N) -> Self {
-        Self { kind: note.as_ref().to_owned(), text: note.to_string() }
+        Self {
+            kind: note.as_ref().to_owned(),
+            text: note.to_string(),
+            subject: note.subject().to_owned(),
+        }
     }
 }
 
@@ -41,7 +53,8 @@ impl Serialize for Note {
 /// The kind is `recorded` until [`with_kinds`] supplies the real one.
 impl<'de> Deserialize<'de> for Note {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        String::deserialize(input).map(|text| Self { kind: "recorded".to_owned(), text })
+        let text = String::deserialize(input)?;
+        Ok(Self { kind: "recorded".to_owned(), text, subject: String::new() })
     }
 }
 

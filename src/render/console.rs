@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 
 use super::text::{printable, two_decimals};
 
-/// Rows of cells, set flush right.
+/// Rows of cells, printed in columns that are aligned to the right.
 pub struct Grid<'a>(pub &'a [Vec<String>]);
 
 impl Display for Grid<'_> {
@@ -20,11 +20,12 @@ impl Display for Grid<'_> {
     }
 }
 
-/// Lines in vLLM's layout.
+/// Lines of a label and a value, in the layout of vLLM's summary.
 #[derive(Default)]
 pub struct Table(String);
 
 impl Table {
+    /// Adds a title that is centred in a line of `fill`.
     pub fn title(&mut self, title: &str, fill: char) {
         let padding = 50usize.saturating_sub(title.len());
         let pad = |width| fill.to_string().repeat(width);

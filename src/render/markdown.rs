@@ -1,32 +1,31 @@
-//! A page as Markdown, to paste into a pull request. It has no charts, and every text is escaped.
+//! A document as Markdown, to paste into a pull request. It has no charts, and every text is escaped.
 
 use std::io::{self, Write};
 
-use super::html::Page;
+use super::Document;
 use super::text::printable;
 
-impl Page {
-    pub fn write_markdown(&self, out: &mut dyn Write) -> io::Result<()> {
-        writeln!(out, "### {}\n", escaped(&self.title))?;
-        for (name, value) in &self.headlines {
-            writeln!(out, "- **{}:** {}", escaped(name), escaped(value))?;
-        }
-        writeln!(out, "- **Verdict:** {}\n", escaped(&self.verdict))?;
-        write_table(out, &self.table)?;
-        for part in &self.parts {
-            writeln!(out, "\n**{}.** {}\n", part.title, part.legend)?;
-            write_table(out, &part.rows)?;
-        }
-        if !self.notes.is_empty() {
-            writeln!(out)?;
-        }
-        self.notes.iter().try_for_each(|note| writeln!(out, "- {}", escaped(note)))?;
-        self.command.iter().try_for_each(|command| {
-            let longest_ticks = command.split(|c| c != '`').map(str::len).max().unwrap_or(0);
-            let fence = "`".repeat(longest_ticks.max(2) + 1);
-            writeln!(out, "\n{fence}sh\n{}\n{fence}", printable(command))
-        })
+pub fn write(document: &Document, out: &mut dyn Write) -> io::Result<()> {
+    writeln!(out, "### {}\n", escaped(&document.title))?;
+    for (name, value) in &document.headlines {
+        writeln!(out, "- **{}:** {}", escaped(name), escaped(value))?;
     }
+    writeln!(out, "- **Verdict:** {}\n", escaped(&document.verdict))?;
+    write_table(out, &document.table)?;
+    for part in &document.parts {
+        writeln!(out, "\n**{}.** {}\n", part.title, part.legend)?;
+        write_table(out, &part.rows)?;
+    }
+    if !document.warnings.is_empty() || !document.notes.is_empty() {
+        writeln!(out)?;
+    }
+    document.warnings.iter().try_for_each(|text| writeln!(out, "- Warning: {}", escaped(text)))?;
+    document.notes.iter().try_for_each(|text| writeln!(out, "- {}", escaped(text)))?;
+    let Some(command) = &document.command else { return Ok(()) };
+    // The fence must be longer than any run of backticks inside the command.
+    let longest_ticks = command.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+    let fence = "`".repeat(longest_ticks.max(2) + 1);
+    writeln!(out, "\n{fence}sh\n{}\n{fence}", printable(command))
 }
 
 /// The first row holds the titles.
@@ -40,7 +39,7 @@ fn write_table(out: &mut dyn Write, rows: &[Vec<String>]) -> io::Result<()> {
     Ok(())
 }
 
-/// For the inside of a line.
+/// Escapes text that stands inside a line of Markdown.
 fn escaped(text: &str) -> String {
     let (text, mut safe) = (Vec::from_iter(printable(text).chars()), String::new());
     for (nth, &c) in text.iter().enumerate() {
@@ -53,7 +52,8 @@ fn escaped(text: &str) -> String {
             '&' => safe += "&amp;",
             '_' if is_in_word => safe.push(c),
             '\\' | '`' | '*' | '_' | '[' | ']' | '|' | '~' | '$' => safe.extend(['\\', c]),
-            // A forge makes mentions and links of these whatever escapes them, but not across a word joiner.
+            // GitHub makes mentions and links of these even if they are escaped. An invisible word
+            // joiner prevents that.
             '@' | '#' => safe += &format!("{c}&#8288;"),
             ':' if after.starts_with(&['/', '/']) => safe += ":&#8288;",
             '.' if before.ends_with(&['w'; 3]) => safe += "&#8288;.",
@@ -70,14 +70,14 @@ mod tests {
     #[test]
     fn every_text_stays_text() {
         let text = || "a_b|\n<i>*[x](http://y)*_`@z".to_owned();
-        let page = Page {
+        let page = Document {
             title: text(),
             verdict: text(),
             headlines: vec![(text(), text())],
             table: vec![vec![text(); 2]; 2],
             notes: vec![text()],
             command: Some("x ``` y\nz".to_owned()),
-            ..Page::default()
+            ..Document::default()
         };
         let mut written = Vec::new();
         page.write_markdown(&mut written).unwrap();

@@ -2,8 +2,10 @@
 
 use crate::record::WallTime;
 
+/// Stands in a table where a value is missing.
 pub const MISSING: &str = "n/a";
 
+/// A share from 0 to 1, as in "12.5%".
 pub fn percent(share: f64) -> String {
     format!("{:.1}%", share * 100.0)
 }
@@ -12,6 +14,7 @@ pub fn two_decimals(value: Option<f64>) -> String {
     value.map_or(MISSING.to_owned(), |value| format!("{value:.2}"))
 }
 
+/// The local time as vLLM writes it in results and file names, such as `20260131-235959`.
 pub fn vllm_date(at: WallTime) -> String {
     local_time(at).strftime("%Y%m%d-%H%M%S").to_string()
 }
@@ -21,13 +24,13 @@ pub fn local_time(at: WallTime) -> jiff::civil::DateTime {
     jiff::tz::TimeZone::system().to_datetime(at)
 }
 
-/// `text` with everything that a terminal would act on spelled out.
+/// Makes untrusted text safe to print: every character that a terminal would act on is spelled out.
 pub fn printable(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for c in text.chars() {
         match c {
             '\n' | '\r' | '\t' => safe.push(' '),
-            // XML cannot hold the first of these, and the last two ranges reverse the direction of text.
+            // XML cannot hold the first range, and the last two ranges reverse the direction of text.
             '\u{fffe}'..='\u{ffff}'
             | '\0'..='\x1f'
             | '\x7f'..='\u{9f}'
@@ -41,16 +44,18 @@ pub fn printable(text: &str) -> String {
     safe
 }
 
+/// A number with two decimals, or with four if it lies below 1, as costs often do.
 pub fn amount(number: f64) -> String {
     let decimals = if number != 0.0 && number.abs() < 1.0 { 4 } else { 2 };
     format!("{number:.decimals$}")
 }
 
+/// A change as a percentage with its sign, as in "+12.5%".
 pub fn signed(share: f64) -> String {
     format!("{:+.1}%", share * 100.0)
 }
 
-/// A share that the user gave as a percentage, without the noise of converting it back.
+/// A share that the user gave as a percentage, without the rounding error of converting it back.
 pub fn percent_as_given(share: f64) -> String {
     format!("{}%", (share * 1e6).round() / 1e4)
 }

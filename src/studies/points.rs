@@ -6,16 +6,20 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use serde::Serialize;
+
 use super::marker::{FinishedPoint, Marker};
 use super::point_files::{EarlierAccess, FileVersion, PointFiles, move_aside};
 use super::{Audience, Point, Runner, StudyError};
-use crate::analysis::judge::Witness;
-use crate::analysis::{Measured, report};
-use crate::metrics::{Both, Figure, Metric, Observer, Statistic, Stop, read_result};
+use crate::analysis::judge::EvidenceCollector;
+use crate::analysis::{Exports, Findings, Format, Invocation, Measured};
+use crate::metrics::{
+    Both, Figure, Metric, Observer, RunResult, Statistic, Stop, Total, read_result,
+};
 use crate::net::redaction;
 use crate::record::{self, Concern, ConcernKind, Given, Note, Verdict, digest};
-use crate::render::files::{Earlier, OutputError, OutputFile, Paths};
-use crate::render::{Findings, vllm_date};
+use crate::render::files::{Earlier, OutputError, Paths};
+use crate::render::vllm_date;
 use crate::run::config::{self, Command, Config, Output, Save, with_label};
 use crate::run::plan::Plan;
 use crate::run::{self, Caller, ListedModels, Listener, RunError, Served};
@@ -27,10 +31,9 @@ pub struct Points<'a> {
     pub given: Given,
     shared: Given,
     output: Output,
-    html: Option<OutputFile>,
-    markdown: Option<OutputFile>,
-    /// The JSON and the CSV. Without them no point is kept either.
-    tables: Option<[OutputFile; 2]>,
+    exports: Exports,
+    /// The folder of the points' results. Absent if the study saves no JSON.
+    folder: Option<PathBuf>,
     /// Begins the name of each point's file. A point whose file is whole is not run again.
     stamp: String,
     /// That of every point, once it is known.
@@ -62,7 +65,7 @@ struct ModelWatch {
 /// Tells each note once.
 pub struct Told<'a> {
     audience: &'a dyn Audience,
-    notes: HashSet<String>,
+    notes: HashSet<Note>,
 }
 
 impl<'a> Told<'a> {
@@ -73,7 +76,7 @@ impl<'a> Told<'a> {
 
 impl Listener for Told<'_> {
     fn handle_note(&mut self, note: &Note) {
-        if self.notes.insert(note.to_string()) {
+        if self.notes.insert(note.clone()) {
             self.audience.handle_note(note);
         }
     }
@@ -110,8 +113,14 @@ impl<'a> Points<'a> {
             ])
         });
         let tables = tables.transpose()?;
-        let html = paths.claim_given(output.html.as_ref(), "--html")?;
-        let markdown = paths.claim_given(output.markdown.as_ref(), "--markdown")?;
+        let folder = tables.as_ref().and_then(|[json, _]| {
+            Some(json.path.with_file_name(format!("{}-points", json.path.file_stem()?.display())))
+        });
+        let pages = [(Format::Html, &output.html), (Format::Markdown, &output.markdown)];
+        let mut exports = Exports::claim(&mut paths, &pages)?;
+        exports
+            .0
+            .splice(..0, [Format::Json, Format::Csv].into_iter().zip(tables.into_iter().flatten()));
         // The points write this one, and the first of them may not be kept.
         output.collection.iter().try_for_each(|lines| paths.clone().add_output(&lines.path))?;
         Ok(Self {
@@ -119,9 +128,8 @@ impl<'a> Points<'a> {
             given: redaction::masked_settings(given.given(), &sample.secrets),
             shared: shared_settings(base),
             output: output.clone(),
-            html,
-            markdown,
-            tables,
+            exports,
+            folder,
             stamp: format!("{}-{:04x}", vllm_date(sys::wall_time()), rand::random::<u16>()),
             model_id: None,
             watch: None,
@@ -189,7 +197,7 @@ impl<'a> Points<'a> {
     /// Takes up the sweep of the same `identity` if one was interrupted, unless it is to `restart`.
     pub fn mark_unfinished(&mut self, identity: u64, restart: bool) -> Result<(), StudyError> {
         let marker =
-            Marker::set(&self.folder().unwrap_or_default(), identity, &self.stamp, restart)?;
+            Marker::set(&self.folder.clone().unwrap_or_default(), identity, &self.stamp, restart)?;
         if let Some(stamp) = marker.earlier_stamp.clone() {
             let doubt = self
                 .watch
@@ -206,12 +214,6 @@ impl<'a> Points<'a> {
 
     pub fn mark_finished(&mut self) -> Result<(), StudyError> {
         self.marker.take().map_or(Ok(()), Marker::remove)
-    }
-
-    /// Where the points' results go.
-    fn folder(&self) -> Option<PathBuf> {
-        let [json, _] = self.tables.as_ref()?;
-        Some(json.path.with_file_name(format!("{}-points", json.path.file_stem()?.display())))
     }
 
     fn plan(&self, Point { name, spec }: &Point) -> Result<Plan, StudyError> {
@@ -231,7 +233,7 @@ impl<'a> Points<'a> {
         let detailed = std::mem::take(&mut report.save_detailed);
 
         let mut plan = Plan::new(&spec)?;
-        plan.output.save = self.folder().zip(name.as_ref()).map(|(folder, name)| {
+        plan.output.save = self.folder.clone().zip(name.as_ref()).map(|(folder, name)| {
             let file_name = Some(format!("{}-{name}.json", self.stamp).into());
             Save { folder, file_name, detailed, append: false }
         });
@@ -248,25 +250,21 @@ impl<'a> Points<'a> {
     /// Writes the findings even if the study `ended` badly.
     pub fn finish(
         self,
-        mut findings: Findings,
+        mut findings: Findings<impl Serialize, impl Serialize>,
         ended: Result<(), StudyError>,
     ) -> Result<(), StudyError> {
-        if findings.is_empty() {
+        if findings.rows.is_empty() {
             return ended;
         }
         self.complete(&mut findings.verdict, &ended);
-        findings.command = Some(record::command_line(self.command, &self.given));
-        (findings.spec, findings.is_partial) = (Some(self.given), ended.is_err());
-        findings.keep_notes(|note| !self.told.notes.iter().any(|told| note.ends_with(told)));
-        let tables = self.tables.into_iter().flat_map(|[json, csv]| {
-            [json.write(|out| findings.write_json(out)), csv.write(|out| findings.write_csv(out))]
-        });
-        let written: Vec<_> = tables
-            .chain(self.html.map(|html| html.write(|out| findings.page().write(out))))
-            .chain(self.markdown.map(|it| it.write(|out| findings.page().write_markdown(out))))
-            .collect();
-        let audience = self.told.audience;
-        audience.handle_answer(&findings);
+        findings.invocation = Invocation {
+            command: Some(record::command_line(self.command, &self.given)),
+            spec: Some(self.given),
+            partial: ended.is_err(),
+        };
+        findings.notes.retain(|it| !self.told.notes.contains(&it.note));
+        let (written, audience) = (findings.save(self.exports), self.told.audience);
+        audience.handle_answer(&findings.to_document());
         written.iter().flatten().for_each(|file| audience.handle_saved("the findings", file));
         OutputError::check_all(written.into_iter().filter_map(Result::err))?;
         ended?;
@@ -301,9 +299,9 @@ impl<'a> Points<'a> {
             Vec::from_iter(plan.output.point.iter().flat_map(|name| self.files.of_point(name)));
         self.move_aside(files.iter().filter(|path| path.is_file()).cloned().collect())?;
         let _placeholders = self.earlier_access.hand_on(&files);
-        let mut witness = (self.command == Command::Sweep).then(Witness::default);
+        let mut collector = (self.command == Command::Sweep).then(EvidenceCollector::default);
         let mut blind = ();
-        let own = witness.as_mut().map_or(&mut blind as &mut dyn Observer, |witness| witness);
+        let own = collector.as_mut().map_or(&mut blind as &mut dyn Observer, |collector| collector);
         let observer = &mut Both([observer, own]);
         let caller = Caller {
             interrupt: Arc::clone(&self.interrupt),
@@ -318,7 +316,8 @@ impl<'a> Points<'a> {
             finished.check_stop()?;
         }
         self.check_model(&finished.result.facts.model_id)?;
-        let evidence = witness.map(|witness| witness.into_evidence(&finished.result).trimmed());
+        let evidence =
+            collector.map(|collector| collector.into_evidence(&finished.result).trimmed());
         if let Some((marker, name)) = self.marker.as_mut().zip(plan.output.point.clone()) {
             let files = files.iter().filter_map(|path| FileVersion::of(path)).collect();
             marker.add(&FinishedPoint { name, evidence: evidence.clone(), files })?;
@@ -376,8 +375,7 @@ impl Runner for Points<'_> {
         let when = if earlier.is_some() { ", measured earlier" } else { "" };
         let measured = earlier.map_or_else(|| self.run(&plan, observer), Ok)?;
         if let Some(name) = &point.name {
-            let (flags, progress) =
-                (own_flags(point, &self.shared), report::progress(&measured.result));
+            let (flags, progress) = (own_flags(point, &self.shared), progress(&measured.result));
             self.told.audience.handle_progress(&format_args!("{name} ({flags}){when}: {progress}"));
             self.has_success |= measured.result.has_success();
             for (assertion, broken) in self.output.assertions.iter().zip(&mut self.broken_limits) {
@@ -390,6 +388,13 @@ impl Runner for Points<'_> {
         }
         Ok(measured)
     }
+}
+
+/// One line on a point that has just been measured.
+fn progress(result: &RunResult) -> String {
+    let rate = result.total(Total::RequestThroughput).unwrap_or_default();
+    let (completed, failed) = (result.counts().completed, result.counts().failed);
+    format!("{completed} succeeded and {failed} failed, at {rate:.2} requests/s")
 }
 
 pub fn as_one_run(spec: &Config) -> Config {

@@ -92,7 +92,7 @@ impl Study {
             Kind::Sweep(sweep) => (sweep.points(base)?, None),
             Kind::Rounds => (Rounds::points(base).take(MAX_CELLS).collect(), None),
             Kind::Capacity(goal) => {
-                (Capacity::new(goal, base.clone()).opening(), Some(capacity::outlook(&goal)))
+                (Capacity::new(goal, base.clone()).opening(), Some(capacity::later_trials(&goal)))
             }
         };
         preview::show(&points, repeats, outlook.as_deref(), base, audience)
@@ -118,16 +118,16 @@ impl Study {
                 points.mark_unfinished(identity, given.study.sweep.restart)?;
                 points.clear_files("point")?;
                 let ended = sweep.run(&base, &mut points).and_then(|()| points.mark_finished());
-                points.finish(sweep::sweep(&sweep), ended)
+                points.finish(sweep::findings(&sweep), ended)
             }
             Kind::Capacity(goal) => {
                 let (mut points, mut capacity) = (open()?, Capacity::new(goal, base.clone()));
                 points.check_files((1..=MOST_TRIALS).map(|nth| format!("trial-{nth}")))?;
                 points.watch_models(&sample, None)?;
                 points.clear_files("trial")?;
-                let tell = |trial: &_| audience.handle_progress(&capacity::trial_ruling(trial));
+                let tell = |trial: &_| audience.handle_progress(&capacity::trial_progress(trial));
                 let ended = capacity.run(&mut points, tell);
-                points.finish(capacity::capacity(&capacity), ended)
+                points.finish(capacity::findings(&capacity), ended)
             }
             Kind::Rounds => {
                 let path = given.study.rounds.score_file.as_ref();
@@ -140,7 +140,7 @@ impl Study {
                 points.clear_files("round")?;
                 let ended = rounds.run(&base, &mut points);
                 let is_whole = ended.is_ok();
-                let finished = points.finish(rounds::rounds(&rounds), ended);
+                let finished = points.finish(rounds::findings(&rounds), ended);
                 // A score that was cut short, or that broke a limit, would stand for good.
                 let is_sound = is_whole && matches!(finished, Ok(()) | Err(StudyError::Output(_)));
                 let score = rounds.best().filter(|score| is_sound && *score > 0.0);

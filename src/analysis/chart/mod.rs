@@ -2,6 +2,7 @@
 
 mod choice;
 mod mismatch;
+mod plots;
 mod point;
 mod report;
 #[cfg(test)]
@@ -11,10 +12,10 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use self::point::Point;
-pub use self::report::chart;
-use super::Setting;
-use super::judge::Witness;
+pub use self::report::findings;
+use super::judge::EvidenceCollector;
 use super::study_file::{StoredPoint, read_points};
+use super::{Setting, as_flags};
 use crate::metrics::{
     Facts, Figure, GoodputLimits, Hardware, ReadError, ReadNote, Statistic, holds_records,
 };
@@ -28,14 +29,26 @@ pub struct Source {
     pub hardware: Hardware,
 }
 
+/// One configuration of a server.
 pub struct Line {
     pub label: String,
-    /// What tells it from other lines of that label.
+    /// The settings in which this line differs from the other lines with the same label.
     pub settings: Vec<Setting>,
-    /// At least one, by rising load.
+    /// The points by rising load. There is at least one.
     pub points: Vec<Point>,
 }
 
+impl Line {
+    /// The label, with the settings that make it unique.
+    pub fn name(&self) -> String {
+        match self.settings.is_empty() {
+            true => self.label.clone(),
+            false => format!("{} ({})", self.label, as_flags(&self.settings)),
+        }
+    }
+}
+
+/// All configurations on one chart.
 pub struct Lines {
     pub all: Vec<Line>,
     pub limits: Option<GoodputLimits>,
@@ -98,36 +111,37 @@ impl Lines {
         self.points().all(|point| point.hardware.gpus.is_some())
     }
 
-    /// What a point's output throughput is divided by. All lines must be in one unit.
+    /// What a point's output throughput is divided by: its GPUs, or 1 unless every point has a number of GPUs.
     pub fn divisor(&self) -> impl Fn(&Point) -> f64 + use<> {
         let is_per_gpu = self.is_per_gpu();
         move |point| point.hardware.gpus.filter(|_| is_per_gpu).map_or(1.0, f64::from)
     }
 
-    /// The places that no other beats in both speed per user and throughput, fastest first. Failures flatter.
+    /// The Pareto front, fastest first: the positions that no other point beats in both speed per user
+    /// and throughput. Points with failures are left out, since failing makes a server look fast.
     pub fn front(&self) -> Vec<(f64, f64)> {
         let divisor = self.divisor();
-        let mut places = Vec::from_iter(
-            self.points().filter(|it| !it.is_failing()).filter_map(|it| it.place(divisor(it))),
+        let mut positions = Vec::from_iter(
+            self.points().filter(|it| !it.is_failing()).filter_map(|it| it.position(divisor(it))),
         );
-        places.sort_by(|a, b| b.0.total_cmp(&a.0).then(b.1.total_cmp(&a.1)));
-        places.dedup_by(|slower, faster| slower.1 <= faster.1);
-        places
+        positions.sort_by(|a, b| b.0.total_cmp(&a.0).then(b.1.total_cmp(&a.1)));
+        positions.dedup_by(|slower, faster| slower.1 <= faster.1);
+        positions
     }
 }
 
-/// In the order of each key's first value.
+/// Groups the values by key, in the order in which the keys first appear.
 fn grouped<K: Clone + Ord, V>(all: impl Iterator<Item = (K, V)>) -> Vec<(K, Vec<V>)> {
-    let (mut places, mut groups) = (BTreeMap::new(), Vec::<(K, Vec<V>)>::new());
+    let (mut positions, mut groups) = (BTreeMap::new(), Vec::<(K, Vec<V>)>::new());
     for (key, value) in all {
-        let place = *places.entry(key.clone()).or_insert(groups.len());
-        groups.extend((place == groups.len()).then(|| (key, Vec::new())));
-        groups[place].1.push(value);
+        let position = *positions.entry(key.clone()).or_insert(groups.len());
+        groups.extend((position == groups.len()).then(|| (key, Vec::new())));
+        groups[position].1.push(value);
     }
     groups
 }
 
-/// Records can be judged by any limits.
+/// Reads a file's points. Records are counted anew under the chart's own limits.
 fn read_file(path: &Path, limits: Option<GoodputLimits>) -> Result<Vec<StoredPoint>, ReadError> {
     if !path.is_dir() && !holds_records(path)? {
         return read_points(path);
@@ -139,8 +153,8 @@ fn read_file(path: &Path, limits: Option<GoodputLimits>) -> Result<Vec<StoredPoi
             facts.selection.include(Figure::Of(metric, Statistic::Percentile(99.0)));
         }
     };
-    let mut witness = Witness::default();
-    let result = rebuild(path, false, widen, &mut witness)?;
-    let evidence = serde_json::json!([witness.into_evidence(&result).trimmed()]);
+    let mut collector = EvidenceCollector::default();
+    let result = rebuild(path, false, widen, &mut collector)?;
+    let evidence = serde_json::json!([collector.into_evidence(&result).trimmed()]);
     Ok(vec![StoredPoint { result, evidence, ..StoredPoint::default() }])
 }

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use crate::analysis::Setting;
-use crate::analysis::judge::{Case, Evidence, Ruling, Standard};
+use crate::analysis::judge::{Evidence, Ruling, Thresholds, assess_figures};
 use crate::analysis::study_file::StoredPoint;
 use crate::metrics::{
     Figure, GoodputLimits, Hardware, Metric, RunResult, Statistic, Total, cost_figures,
@@ -19,23 +19,24 @@ pub struct Point {
     pub interval: Option<[f64; 2]>,
     /// Absent if the chart has no limits.
     pub ruling: Option<Ruling>,
-    /// Its file has no evidence on each request, so the ruling rests on its figures.
+    /// The point's file has no evidence on each request, so the ruling rests on its figures.
     pub is_judged_by_figures: bool,
     pub is_of_partial_study: bool,
     lengths: Vec<Setting>,
 }
 
-/// What a ruling means for the choice.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+/// Whether a point keeps the limits. It is all of a [`Ruling`] that the choice needs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, strum::IntoStaticStr)]
+#[serde(into = "&str")]
 #[strum(serialize_all = "snake_case")]
-pub enum Fit {
+pub enum WithinLimits {
     Met,
     Unknown,
     Missed,
 }
 
 impl Point {
-    /// `given` goes before what the file says.
+    /// The hardware that the user has `given` wins over the hardware that the file names.
     pub fn new(stored: StoredPoint, given: Hardware, limits: Option<GoodputLimits>) -> Self {
         let evidence = Vec::<Evidence>::deserialize(&stored.evidence).unwrap_or_default();
         let ruling = limits.map(|limits| ruling(&stored, &evidence, limits));
@@ -73,18 +74,18 @@ impl Point {
         self.result.facts.pace.rate().map(|rate| rate.0)
     }
 
-    /// No limit is the highest load.
+    /// A key that sorts points by load. A missing concurrency or rate is unlimited, and so comes last.
     pub(super) fn load_order(&self) -> [f64; 2] {
         [self.concurrency(), self.rate()].map(|load| load.unwrap_or(f64::INFINITY))
     }
 
-    /// How many times the load of `lower` it has.
+    /// The factor by which this point's load exceeds that of `lower`.
     pub(super) fn load_over(&self, lower: &Self) -> f64 {
         let pairs = self.load_order().into_iter().zip(lower.load_order());
         pairs.filter(|(own, lower)| own > lower).map(|(own, lower)| own / lower).product()
     }
 
-    /// All but the concurrency.
+    /// The settings that can put two points on different lines: lengths, rate and number of GPUs.
     pub(super) fn settings(&self) -> Vec<Setting> {
         let rate = self.rate().map(|rate| (RATE.to_owned(), rate.to_string()));
         let gpus = self.hardware.gpus.map(|gpus| ("gpus".to_owned(), gpus.to_string()));
@@ -95,8 +96,8 @@ impl Point {
         self.result.total(Total::OutputThroughput).unwrap_or_default()
     }
 
-    /// Its speed per user, and its throughput over `divisor`.
-    pub fn place(&self, divisor: f64) -> Option<(f64, f64)> {
+    /// The point's position on the main chart: its speed per user, and its throughput over `divisor`.
+    pub fn position(&self, divisor: f64) -> Option<(f64, f64)> {
         Some((self.result.total(Total::OutputThroughputPerUser)?, self.throughput() / divisor))
     }
 
@@ -104,7 +105,7 @@ impl Point {
         self.result.counts().failed > 0 || !self.result.has_success() || self.result.is_partial()
     }
 
-    /// Counted from the schedule, if there is one.
+    /// A latency in milliseconds. It counts from the schedule if the run had one.
     pub fn latency(&self, metric: Metric, statistic: Statistic) -> Option<f64> {
         let figure = Figure::Of(metric, statistic);
         figure
@@ -113,11 +114,11 @@ impl Point {
             .or(self.result.figure(figure))
     }
 
-    pub fn fit(&self) -> Fit {
+    pub fn within_limits(&self) -> WithinLimits {
         match self.ruling {
-            Some(Ruling::Met) if self.throughput() > 0.0 => Fit::Met,
-            Some(ruling) if ruling.is_overload() => Fit::Missed,
-            _ => Fit::Unknown,
+            Some(Ruling::Met) if self.throughput() > 0.0 => WithinLimits::Met,
+            Some(ruling) if ruling.is_overload() => WithinLimits::Missed,
+            _ => WithinLimits::Unknown,
         }
     }
 }
@@ -128,8 +129,10 @@ fn ruling(stored: &StoredPoint, evidence: &[Evidence], limits: GoodputLimits) ->
     // A capacity search stops a trial at its own limits, and knows when its dataset ran out.
     let is_partial = stored.result.is_partial() || earlier == Some(Ruling::TooFewRows);
     if !evidence.is_empty() {
-        let cases = evidence.iter().map(|repeat| repeat.case(|_| limits, is_partial));
-        return Ruling::of_repeats(cases.map(|case| case.ruling(Standard::USUAL)));
+        let assessments = evidence.iter().map(|repeat| repeat.assess(|_| limits, is_partial));
+        return Ruling::of_repeats(
+            assessments.map(|assessment| assessment.ruling(Thresholds::USUAL)),
+        );
     }
     let known_growth = match earlier {
         Some(ruling) if had_the_same_goal(&stored.result, limits) => return ruling,
@@ -138,7 +141,7 @@ fn ruling(stored: &StoredPoint, evidence: &[Evidence], limits: GoodputLimits) ->
         Some(Ruling::Met) => Some(0.0),
         _ => None,
     };
-    Case::of_figures(stored, limits, known_growth).ruling(Standard::USUAL)
+    assess_figures(stored, limits, known_growth).ruling(Thresholds::USUAL)
 }
 
 /// Whether a capacity search judged its trial as the chart would.

@@ -1,124 +1,225 @@
 //! The findings of `tokenwire chart`.
 
-use serde_json::{Value, json};
+use std::fmt;
 
-use super::choice::{Choice, Doubt, Merit};
-use super::mismatch::Mismatch;
-use super::point::Point;
+use serde::Serialize;
+
+use super::choice::{Choice, Doubt, RankBy, choose};
+use super::mismatch::{Mismatch, mismatches};
+use super::plots::plots;
+use super::point::{Point, WithinLimits};
 use super::{Line, Lines};
 use crate::analysis::judge::Ruling;
-use crate::analysis::note::FindingNote;
-use crate::analysis::real_load::RealLoad;
-use crate::analysis::report::{column, flags, row, titled};
+use crate::analysis::rows::{FigureValue, FigureValues, column_title};
+use crate::analysis::{Findings, Invocation, RealLoad, StudyNotes};
 use crate::metrics::names::{self, COSTS};
-use crate::metrics::{Figure, GoodputLimits, Metric, Statistic, Total, figure_value};
-use crate::record::{Concern, ConcernKind, Verdict};
-use crate::render::html::{Chart, Look, Series};
-use crate::render::{Findings, Row, amount};
+use crate::metrics::{Figure, GoodputLimits, Metric, Statistic, Total};
+use crate::record::{Concern, ConcernKind, Notable, Verdict};
+use crate::render::{Columns, Document, amount};
 
-const P99: Statistic = Statistic::Percentile(99.0);
 const SERVES_THE_MOST: &str = "serves the most";
-const LATENCIES: [Metric; 3] = [Metric::Ttft, Metric::Tpot, Metric::E2el];
 
-pub fn chart(lines: &Lines) -> Findings {
-    let (front, divisor) = (lines.front(), lines.divisor());
-    let [choice, by_cost] = [Merit::Throughput, Merit::Cost].map(|merit| lines.choice(merit));
-    let is_on_front = |place: (f64, f64)| {
-        front.binary_search_by(|it| place.0.total_cmp(&it.0)).is_ok_and(|nth| front[nth] == place)
+#[derive(strum::AsRefStr)]
+#[strum(serialize_all = "snake_case")]
+enum ChartNote {
+    ChartLegend { has_limits: bool, has_rates: bool },
+    JudgedByFigures,
+    ChartWithoutGpus,
+}
+
+impl Notable for ChartNote {}
+
+impl fmt::Display for ChartNote {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::ChartLegend { has_limits, has_rates } => {
+                let schedule = if has_rates { "; * counts from the schedule" } else { "" };
+                let rule = " A point meets the limits if 99% of the requests of each class keep them \
+                    all, and the server does not fall behind.";
+                let rule = if has_limits { rule } else { "" };
+                write!(f, "Latencies are in ms{schedule}. Speed per user is 1000 / median TPOT.{rule}")
+            }
+            Self::JudgedByFigures => f.write_str(
+                "Some files hold only figures, so their points are judged by percentiles. Records and \
+                 sweeps let each request be judged.",
+            ),
+            Self::ChartWithoutGpus => f.write_str(
+                "Throughput is each server's whole. --gpus makes it per GPU, and a cost needs that too.",
+            ),
+        }
+    }
+}
+
+#[derive(Serialize)]
+pub struct Answer {
+    warnings: Vec<String>,
+    /// Absent if the chart has no limits.
+    #[serde(flatten)]
+    by_throughput: Option<ByThroughput>,
+    /// Absent unless the prices differ too.
+    #[serde(flatten)]
+    by_cost: Option<ByCost>,
+}
+
+#[derive(Serialize)]
+struct ByThroughput {
+    /// The leader's name, or null if the lead is in doubt.
+    best: Option<String>,
+    leader: Option<String>,
+    doubt: Option<Doubt>,
+    /// The choice as a sentence.
+    choice: String,
+}
+
+#[derive(Serialize)]
+struct ByCost {
+    cheapest: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct PointRow {
+    label: String,
+    max_concurrency: Option<u64>,
+    request_rate: Option<f64>,
+    within_limits: Option<WithinLimits>,
+    outcome: Option<Ruling>,
+    pareto: bool,
+    /// Null for another tool's result, which has no self-audit.
+    client_limited: Option<bool>,
+    partial: bool,
+    #[serde(flatten)]
+    figures: FigureValues,
+}
+
+pub fn findings(lines: &Lines) -> Findings<Answer, PointRow> {
+    let [choice, by_cost] =
+        [RankBy::Throughput, RankBy::Cost].map(|rank_by| choose(lines, rank_by));
+    let leader = |choice: &Choice<'_>| choice.leader.map(|(nth, _)| lines.all[nth].name());
+    let winner = |choice: &Choice<'_>| leader(choice).filter(|_| choice.doubt.is_none());
+    let answer = Answer {
+        warnings: mismatches(lines).iter().map(|mismatch| warning(lines, mismatch)).collect(),
+        by_throughput: choice.as_ref().map(|choice| ByThroughput {
+            best: winner(choice),
+            leader: leader(choice),
+            doubt: choice.doubt,
+            choice: sentence(lines, choice, SERVES_THE_MOST),
+        }),
+        by_cost: by_cost.as_ref().map(|choice| ByCost { cheapest: winner(choice) }),
     };
-    let point_row = |line: &Line, point: &Point| {
-        let mut all = row(json!({
-            "label": name(line),
-            "max_concurrency": point.result.facts.max_concurrency,
-            "request_rate": point.rate(),
-            "within_limits": lines.limits.map(|_| <&str>::from(point.fit())),
-            "outcome": point.ruling.map(<&str>::from),
-            "pareto": !point.is_failing() && point.place(divisor(point)).is_some_and(is_on_front),
-            "client_limited": point.result.audit().map(|_| point.result.is_client_limited()),
-            "partial": point.result.is_partial(),
-        }));
-        all.extend(
-            point
-                .result
-                .figures()
-                .map(|(figure, value)| (figure.key(), figure_value(figure, value))),
-        );
-        all.insert("failed".to_owned(), point.result.counts().failed.into());
-        all
-    };
-    let rows = Vec::from_iter(
-        lines.all.iter().flat_map(|line| line.points.iter().map(|it| point_row(line, it))),
-    );
-    let totals = [Total::Failed, Total::OutputThroughput].into_iter().chain(COSTS.map(|it| it.0));
-    let is_limited = |metric| {
-        lines.limits.is_some_and(|it| it.all().any(|(own, limit)| own == metric && limit.is_some()))
-    };
-    let totals = totals
-        .chain(is_limited(Metric::Itl).then_some(Total::RequestThroughput))
-        .chain(is_limited(Metric::Itl).then_some(Total::RequestGoodput));
-    let tails = GoodputLimits::METRICS
-        .into_iter()
-        .filter(|it| LATENCIES[..2].contains(it) || is_limited(*it))
-        .map(|metric| Figure::Of(metric, P99));
-    let tails = tails.flat_map(|figure| [figure].into_iter().chain(figure.counted_from_schedule()));
-    let is_plain = |it: Ruling| matches!(it, Ruling::Met | Ruling::Missed | Ruling::Unknown);
-    let has_reasons = !lines.points().filter_map(|point| point.ruling).all(is_plain);
-    let columns = titled(&[
-        ("label", "Configuration"),
-        ("max_concurrency", "Concurrency"),
-        ("request_rate", "Rate"),
-    ])
-    .into_iter()
-    .chain(totals.map(Figure::Total).chain(tails).map(column))
-    .chain(titled(&[("within_limits", "Limits")]))
-    .chain(titled(&[("outcome", "Outcome")]).into_iter().filter(|_| has_reasons))
-    .chain(titled(&[("pareto", "Pareto"), ("client_limited", "Client-limited")]));
-    let has_values = |(key, _): &(String, String)| {
-        rows.iter().any(|row| row.get(key).is_some_and(|it| !it.is_null()))
-    };
-    let warnings = Vec::from_iter(lines.mismatches().iter().map(|it| warning(lines, it)));
-    let mut top_level = row(json!({ "warnings": warnings }));
-    top_level.extend(choice.iter().flat_map(|choice| choice_row(lines, choice)));
-    top_level.extend(by_cost.iter().map(|it| ("cheapest".to_owned(), winner(lines, it))));
-    let cheapest =
-        by_cost.map(|it| ("Cheapest".to_owned(), sentence(lines, &it, "costs the least")));
-    let is_by_figures = lines.points().any(|it| it.is_judged_by_figures && it.ruling.is_some());
-    let by_figures = is_by_figures.then_some(FindingNote::JudgedByFigures);
-    let lacks_gpus = (!lines.is_per_gpu()).then_some(FindingNote::ChartWithoutGpus);
-    let legend = FindingNote::ChartLegend {
-        has_limits: lines.limits.is_some(),
-        has_rates: lines.points().any(|it| it.rate().is_some()),
-    };
+    let headlines = [
+        ("Limits", lines.limits.map(names::limits)),
+        ("Choice", choice.as_ref().map(|choice| sentence(lines, choice, SERVES_THE_MOST))),
+        ("Cheapest", by_cost.map(|choice| sentence(lines, &choice, "costs the least"))),
+    ];
+    let rows = rows(lines);
     Findings {
         kind: "chart",
-        columns: columns.filter(has_values).collect(),
+        document: Document {
+            headlines: headlines
+                .into_iter()
+                .filter_map(|(name, it)| Some((name.into(), it?)))
+                .collect(),
+            table: table(lines, &rows),
+            warnings: answer.warnings.clone(),
+            lead_charts: plots(lines),
+            ..Document::default()
+        },
+        summary: answer,
         rows_key: "points",
-        headlines: choice
-            .iter()
-            .flat_map(|choice| headlines(lines, choice))
-            .chain(cheapest)
-            .collect(),
-        top_level,
-        verdict: verdict(lines, choice.as_ref()),
-        warnings,
-        notes: ([legend].into_iter().chain(by_figures).chain(lacks_gpus).map(Into::into))
-            .chain(lines.notes.iter().cloned().map(Into::into))
-            .collect(),
-        lead_charts: [against_speed(lines, front), cost_against_speed(lines)]
-            .into_iter()
-            .chain(LATENCIES.map(|metric| against_load(lines, metric)))
-            .collect(),
         rows,
-        ..Findings::default()
+        verdict: verdict(lines, choice.as_ref()),
+        notes: notes(lines).notes,
+        invocation: Invocation::default(),
     }
+}
+
+fn rows(lines: &Lines) -> Vec<PointRow> {
+    let (front, divisor) = (lines.front(), lines.divisor());
+    let is_on_front = |position: (f64, f64)| {
+        front
+            .binary_search_by(|it| position.0.total_cmp(&it.0))
+            .is_ok_and(|nth| front[nth] == position)
+    };
+    let row = |line: &Line, point: &Point| {
+        let result = &point.result;
+        let mut figures = FigureValues::of(result.figures());
+        figures.set(Figure::Total(Total::Failed), Some(FigureValue::Count(result.counts().failed)));
+        PointRow {
+            label: line.name(),
+            max_concurrency: result.facts.max_concurrency.map(|limit| limit as u64),
+            request_rate: point.rate(),
+            within_limits: lines.limits.map(|_| point.within_limits()),
+            outcome: point.ruling,
+            pareto: !point.is_failing() && point.position(divisor(point)).is_some_and(is_on_front),
+            client_limited: result.audit().map(|_| result.is_client_limited()),
+            partial: result.is_partial(),
+            figures,
+        }
+    };
+    lines.all.iter().flat_map(|line| line.points.iter().map(|point| row(line, point))).collect()
+}
+
+fn table(lines: &Lines, rows: &[PointRow]) -> Vec<Vec<String>> {
+    let mut columns = Columns::of(rows);
+    columns.add("Configuration", |row| row.label.as_str());
+    columns.add("Concurrency", |row| row.max_concurrency);
+    columns.add("Rate", |row| row.request_rate);
+    for figure in shown_figures(lines.limits.unwrap_or_default()) {
+        columns.add(column_title(figure), |row| row.figures.get(figure));
+    }
+    columns.add("Limits", |row| row.within_limits.map(<&str>::from));
+    // The outcome gets a column only where it says more than the column of limits.
+    let is_plain = |it: Ruling| matches!(it, Ruling::Met | Ruling::Missed | Ruling::Unknown);
+    if !rows.iter().filter_map(|row| row.outcome).all(is_plain) {
+        columns.add("Outcome", |row| row.outcome.map(<&str>::from));
+    }
+    columns.add("Pareto", |row| row.pareto);
+    columns.add("Client-limited", |row| row.client_limited);
+    columns.remove_empty();
+    columns.into_table()
+}
+
+/// The totals and costs, the P99 of TTFT and TPOT, and the P99 of any other latency that has a limit.
+fn shown_figures(limits: GoodputLimits) -> Vec<Figure> {
+    let mut totals = vec![Total::Failed, Total::OutputThroughput];
+    totals.extend(COSTS.map(|cost| cost.0));
+    // No percentile shows whether a limit on each request's longest gap was kept, but the goodput does.
+    if limits.itl.is_some() {
+        totals.extend([Total::RequestThroughput, Total::RequestGoodput]);
+    }
+    let mut figures = Vec::from_iter(totals.into_iter().map(Figure::Total));
+    for (metric, limit) in limits.all() {
+        if limit.is_some() || matches!(metric, Metric::Ttft | Metric::Tpot) {
+            let tail = Figure::Of(metric, Statistic::Percentile(99.0));
+            figures.push(tail);
+            figures.extend(tail.counted_from_schedule());
+        }
+    }
+    figures
+}
+
+fn notes(lines: &Lines) -> StudyNotes {
+    let mut notes = StudyNotes::default();
+    notes.add(ChartNote::ChartLegend {
+        has_limits: lines.limits.is_some(),
+        has_rates: lines.points().any(|point| point.rate().is_some()),
+    });
+    if lines.points().any(|point| point.is_judged_by_figures && point.ruling.is_some()) {
+        notes.add(ChartNote::JudgedByFigures);
+    }
+    if !lines.is_per_gpu() {
+        notes.add(ChartNote::ChartWithoutGpus);
+    }
+    lines.notes.iter().for_each(|note| notes.add(note.clone()));
+    notes
 }
 
 fn verdict(lines: &Lines, choice: Option<&Choice<'_>>) -> Verdict {
     let mut verdict = Verdict::of_runs(lines.all.iter().flat_map(|line| {
-        line.points.iter().map(|point| (format!("at a point of {}", name(line)), &point.result))
+        line.points.iter().map(|point| (format!("at a point of {}", line.name()), &point.result))
     }));
     let first_line_with = |is_so: fn(&Point) -> bool| {
-        lines.all.iter().find(|it| it.points.iter().any(is_so)).map(name)
+        lines.all.iter().find(|it| it.points.iter().any(is_so)).map(Line::name)
     };
     verdict.extend(first_line_with(|point| point.is_of_partial_study).map(|name| {
         let text = format!("the study of {name} ended early, so some of its points are missing.");
@@ -141,39 +242,15 @@ fn verdict(lines: &Lines, choice: Option<&Choice<'_>>) -> Verdict {
     verdict
 }
 
-fn name(line: &Line) -> String {
-    match line.settings.is_empty() {
-        true => line.label.clone(),
-        false => format!("{} ({})", line.label, flags(&line.settings)),
-    }
-}
-
 fn warning(lines: &Lines, Mismatch { what, sides, .. }: &Mismatch) -> String {
     let [a, b] =
-        sides.each_ref().map(|(nth, value)| format!("{value} for {}", name(&lines.all[*nth])));
+        sides.each_ref().map(|(nth, value)| format!("{value} for {}", lines.all[*nth].name()));
     format!("the workloads differ in {what}: {a}, against {b}.")
 }
 
-/// The leader's name, or null if it is in doubt.
-fn winner(lines: &Lines, Choice { leader, doubt }: &Choice<'_>) -> Value {
-    json!(leader.filter(|_| doubt.is_none()).map(|(nth, _)| name(&lines.all[nth])))
-}
-
-fn choice_row(lines: &Lines, choice: &Choice<'_>) -> Row {
-    let leader = choice.leader.map(|(nth, _)| name(&lines.all[nth]));
-    row(
-        json!({ "best": winner(lines, choice), "leader": leader, "doubt": choice.doubt.map(<&str>::from), "choice": sentence(lines, choice, SERVES_THE_MOST) }),
-    )
-}
-
-fn headlines(lines: &Lines, choice: &Choice<'_>) -> [(String, String); 2] {
-    let limits = lines.limits.map(names::limits).unwrap_or_default();
-    [("Limits".to_owned(), limits), ("Choice".to_owned(), sentence(lines, choice, SERVES_THE_MOST))]
-}
-
-/// `claim` is what a sure leader does.
+/// The choice in words. `claim` is what is said of a leader that is beyond doubt, such as "costs the least".
 fn sentence(lines: &Lines, Choice { leader, doubt }: &Choice<'_>, claim: &str) -> String {
-    let named = |nth: usize| name(&lines.all[nth]);
+    let named = |nth: usize| lines.all[nth].name();
     let why = doubt.map(|doubt| match doubt {
         Doubt::OtherWork => "the workloads differ".to_owned(),
         Doubt::OtherUnits => {
@@ -225,70 +302,4 @@ fn served(lines: &Lines, point: &Point) -> String {
         .map(|(total, unit)| Some(format!(", for {} {unit}", amount(point.result.total(total)?))));
     let rest = String::from_iter(loads.into_iter().chain(costs).flatten());
     format!("{} output tokens/s{unit}{rest}", amount(point.throughput() / lines.divisor()(point)))
-}
-
-/// A line for each configuration, and marks on the points that are in doubt.
-fn marked(lines: &Lines, place: impl Fn(&Point) -> Option<(f64, f64)>) -> Vec<Series> {
-    let marks = |name, look, is_marked: fn(&Point) -> bool| {
-        Series::of(name, look, [lines.points().filter(|it| is_marked(it)).filter_map(&place)])
-    };
-    let own = lines
-        .all
-        .iter()
-        .map(|line| Series::line(name(line), line.points.iter().filter_map(&place)));
-    let limited = marks("client-limited", Look::Rings, |it| it.result.is_client_limited());
-    own.chain([limited, marks("failed requests, or cut short", Look::Crosses, Point::is_failing)])
-        .collect()
-}
-
-fn by_speed(title: &str, series: Vec<Series>) -> Chart {
-    Chart { size: (520, 360), ..Chart::new(title, "output tokens per second per user", series) }
-}
-
-fn against_speed(lines: &Lines, front: Vec<(f64, f64)>) -> Chart {
-    let divisor = lines.divisor();
-    let mut series = marked(lines, |point| point.place(divisor(point)));
-    series.push(Series::of("Pareto front", Look::Dashes, [front]));
-    by_speed(
-        if lines.is_per_gpu() {
-            "Output tokens per second per GPU"
-        } else {
-            "Output tokens per second"
-        },
-        series,
-    )
-}
-
-fn cost_against_speed(lines: &Lines) -> Chart {
-    let place = |it: &Point| {
-        it.result
-            .total(Total::OutputThroughputPerUser)
-            .zip(it.result.total(Total::CostPerMillionOutputTokens))
-    };
-    by_speed("Cost per million output tokens", marked(lines, place))
-}
-
-fn against_load(lines: &Lines, metric: Metric) -> Chart {
-    let varies = |load: fn(&Point) -> Option<f64>| {
-        lines.points().all(|it| load(it).is_some())
-            && lines.points().any(|it| load(it) != lines.points().next().and_then(load))
-    };
-    let (x_title, load): (_, fn(&Point) -> _) =
-        match (varies(Point::concurrency), varies(Point::rate)) {
-            (true, _) => ("concurrent requests", Point::concurrency),
-            (_, true) => ("requests per second, as asked", Point::rate),
-            _ => ("requests per second, as served", |it| it.result.total(Total::RequestThroughput)),
-        };
-    let mut series = marked(lines, |point| load(point).zip(point.latency(metric, P99)));
-    let limit = lines.limits.and_then(|limits| limits.all().find(|it| it.0 == metric)?.1);
-    let ends = limit.zip(lines.points().filter_map(load).reduce(f64::max));
-    series.push(Series::of(
-        "limit",
-        Look::Dashes,
-        ends.map(|(y, x)| [0.0, x].map(|x| (x, y.as_millis_f64()))),
-    ));
-    Chart {
-        size: (520, 280),
-        ..Chart::new(format!("P99 {} (ms)", names::names(metric).1), x_title, series)
-    }
 }

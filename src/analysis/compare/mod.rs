@@ -2,17 +2,19 @@
 
 mod change;
 mod differences;
+mod note;
 mod report;
 #[cfg(test)]
 mod tests;
+mod unequal_work;
 
 use std::fmt;
 use std::path::Path;
 
-use self::change::{Change, Lack, Verdict};
-use self::differences::{UnequalWork, flatteries};
-pub use self::report::compare;
-use super::note::FindingNote;
+use self::change::{Change, ChangeVerdict, NoInterval, Regression};
+use self::note::CompareNote;
+pub use self::report::findings;
+use self::unequal_work::{UnequalWork, unequal_work};
 use crate::metrics::{
     Facts, Figure, Metric, ReadError, ReadNote, RunResult, Statistic, Total, holds_records,
     read_result,
@@ -21,6 +23,8 @@ use crate::record::Note;
 use crate::render::percent_as_given;
 use crate::run::cluster::rebuild;
 
+const RUN_NAMES: [&str; 2] = ["A", "B"];
+/// The totals that are always compared, where both runs have them.
 const TOTALS: [Total; 7] = [
     Total::RequestThroughput,
     Total::RequestGoodput,
@@ -38,7 +42,7 @@ pub struct Tolerance {
     pub share: f64,
 }
 
-/// As the flag takes it.
+/// The form that `--max-regression` takes, such as `ttft.p99:5%`.
 impl fmt::Display for Tolerance {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.figure, percent_as_given(self.share))
@@ -55,28 +59,36 @@ pub enum CompareError {
     NoFigure(Figure),
 }
 
-/// Why the second run does not pass.
+/// Why run B does not pass `--max-regression`.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Objection {
-    Regression {
-        figure: Figure,
-        change: f64,
-        allowed: f64,
-    },
-    Flattered(UnequalWork),
-    /// Of the first run or the second.
+pub enum GateFailure {
+    Regression(Regression),
+    UnequalWork(UnequalWork),
+    /// `side` is 0 for run A, and 1 for run B.
     NoSuccess {
         side: usize,
     },
 }
 
+impl fmt::Display for GateFailure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Regression(regression) => regression.fmt(f),
+            Self::UnequalWork(unequal) => unequal.fmt(f),
+            Self::NoSuccess { side } => {
+                write!(f, "no request of run {} succeeded", RUN_NAMES[*side])
+            }
+        }
+    }
+}
+
+/// Two runs, A and B, and the change in each figure.
 pub struct Comparison {
     pub runs: [RunResult; 2],
     pub changes: Vec<Change>,
-    pub flatteries: Vec<UnequalWork>,
-    /// Empty without tolerances.
-    pub objections: Vec<Objection>,
-    /// The tolerances to which nothing objects.
+    pub unequal_work: Vec<UnequalWork>,
+    pub gate_failures: Vec<GateFailure>,
+    /// The tolerances that run B passed.
     pub kept: Vec<Tolerance>,
     pub notes: Vec<Note>,
 }
@@ -97,39 +109,39 @@ impl Comparison {
         let (mut changes, mut all) = (Vec::new(), Vec::new());
         for change in figures(&runs, tolerances).into_iter().filter_map(|it| Change::of(it, &runs))
         {
-            let found = flatteries(&runs, change.figure);
-            changes.push(Change { is_flattered: !found.is_empty(), ..change });
+            let found = unequal_work(&runs, change.figure);
+            changes.push(Change { has_unequal_work: !found.is_empty(), ..change });
             add_new(&mut all, found);
         }
         let mut comparison = Self {
             runs,
             changes,
-            flatteries: all,
-            objections: Vec::new(),
+            unequal_work: all,
+            gate_failures: Vec::new(),
             kept: Vec::new(),
             notes,
         };
-        comparison.judge(tolerances)?;
+        comparison.apply_gate(tolerances)?;
         let lacks = |lack| {
-            let is_open = |change: &&Change| change.verdict() == Verdict::Unknown;
+            let is_open = |change: &&Change| change.verdict() == ChangeVerdict::Unknown;
             comparison.changes.iter().filter(is_open).any(|change| change.interval == Err(lack))
         };
         let notes = [
-            (Lack::NoSamples, FindingNote::NoSamples),
-            (Lack::FewSamples, FindingNote::FewSamples),
+            (NoInterval::NoSamples, CompareNote::NoSamples),
+            (NoInterval::FewSamples, CompareNote::FewSamples),
         ]
         .map(|(lack, note)| lacks(lack).then(|| note.into()));
         comparison.notes.extend(notes.into_iter().flatten());
         Ok(comparison)
     }
 
-    fn judge(&mut self, tolerances: &[Tolerance]) -> Result<(), CompareError> {
+    fn apply_gate(&mut self, tolerances: &[Tolerance]) -> Result<(), CompareError> {
         let empty = self.runs.iter().position(|run| !run.has_success());
         if let Some(side) = empty.filter(|_| !tolerances.is_empty()) {
-            self.objections.push(Objection::NoSuccess { side });
+            self.gate_failures.push(GateFailure::NoSuccess { side });
             return Ok(());
         }
-        // Whoever sets a tolerance for these has said how many failures will do.
+        // A tolerance for `failed` or `completed` says how many failures the user accepts.
         let allows_failures = tolerances.iter().any(|tolerance| {
             let counted = self.changes.iter().find(|change| change.figure == tolerance.figure);
             counted.is_some_and(|it| it.counts_requests() && it.worsening() <= tolerance.share)
@@ -137,18 +149,18 @@ impl Comparison {
         for &Tolerance { figure, share: allowed } in tolerances {
             let found = self.changes.iter().find(|change| change.figure == figure);
             let found = found.ok_or(CompareError::NoFigure(figure))?;
-            let change = found.share();
+            let regression = Regression { figure, change: found.share(), allowed };
             if found.exceeds(allowed) {
-                self.objections.push(Objection::Regression { figure, change, allowed });
+                self.gate_failures.push(GateFailure::Regression(regression));
                 continue;
             }
             if found.worsening() > allowed {
-                self.notes.push(FindingNote::WithinNoise { figure, change, allowed }.into());
+                self.notes.push(CompareNote::WithinNoise(regression).into());
             }
-            let mut voiding = flatteries(&self.runs, figure);
-            voiding.retain(|it| !(allows_failures && matches!(it, UnequalWork::Failures(_))));
-            self.kept.extend(voiding.is_empty().then_some(Tolerance { figure, share: allowed }));
-            add_new(&mut self.objections, voiding.into_iter().map(Objection::Flattered));
+            let mut unequal = unequal_work(&self.runs, figure);
+            unequal.retain(|it| !(allows_failures && matches!(it, UnequalWork::Failures(_))));
+            self.kept.extend(unequal.is_empty().then_some(Tolerance { figure, share: allowed }));
+            add_new(&mut self.gate_failures, unequal.into_iter().map(GateFailure::UnequalWork));
         }
         Ok(())
     }
@@ -190,12 +202,13 @@ fn read_run(
         tolerances.iter().map(|it| it.figure).chain([Figure::Of(Metric::E2el, Statistic::Mean)]);
     let widen = |facts: &mut Facts| wanted.for_each(|figure| facts.selection.include(figure));
     let mut run = rebuild(path, false, widen, &mut ())?;
-    // The audit has judged the added figures too, but the verdict is to be the run's own.
+    // The self-audit has also judged the figures that were added here, but the verdict must be the
+    // one that the run itself had.
     if run.is_client_limited() {
         run.summary.audit = rebuild(path, false, |_| (), &mut ())?.summary.audit;
         let path = path.to_owned();
         notes.extend(
-            (!run.is_client_limited()).then(|| FindingNote::AddedFigureInDoubt { path }.into()),
+            (!run.is_client_limited()).then(|| CompareNote::AddedFigureInDoubt { path }.into()),
         );
     }
     notes.extend(run.flaws.iter().map(|flaw| ReadNote::FlawedShard(flaw.clone()).into()));

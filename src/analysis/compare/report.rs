@@ -1,120 +1,114 @@
 //! The findings of `tokenwire compare`.
 
-use serde_json::json;
+use serde::Serialize;
 
-use super::change::{Change, Verdict};
-use super::differences::{Difference, UnequalWork, differences};
-use super::{Comparison, Objection};
-use crate::analysis::report::{row, titled};
-use crate::metrics::names::regression;
-use crate::record::{self, Concern, ConcernKind};
-use crate::render::{Findings, Remark, Row, signed};
+use super::change::{Change, ChangeVerdict};
+use super::differences::{Difference, differences};
+use super::unequal_work::UnequalWork;
+use super::{Comparison, RUN_NAMES};
+use crate::analysis::{Findings, Invocation};
+use crate::record::{Concern, ConcernKind, Verdict};
+use crate::render::{Columns, Document, signed};
 
-const LETTERS: [&str; 2] = ["A", "B"];
+/// The two files, and what makes them hard to compare.
+#[derive(Serialize)]
+pub struct Sides {
+    a: String,
+    b: String,
+    warnings: Vec<String>,
+}
 
-pub fn compare(comparison: &Comparison, names: [String; 2]) -> Findings {
-    let Comparison { runs, changes, flatteries, notes, .. } = comparison;
-    let mut warnings: Vec<_> = differences(runs).iter().map(warning).collect();
-    for (_, letter) in runs.iter().zip(LETTERS).filter(|(run, _)| run.is_partial()) {
-        warnings.push(format!("run {letter} ended early, so its figures are partial."));
+#[derive(Serialize)]
+pub struct ChangeRow {
+    /// The figure's key in a result, such as `p99_ttft_ms`.
+    figure: String,
+    a: f64,
+    b: f64,
+    /// The change and its interval in words. The next three fields have them as numbers.
+    change: String,
+    interval: Option<String>,
+    change_share: f64,
+    change_share_low: Option<f64>,
+    change_share_high: Option<f64>,
+    verdict: ChangeVerdict,
+}
+
+impl ChangeRow {
+    fn of(change: &Change) -> Self {
+        let interval = change.interval.ok();
+        Self {
+            figure: change.figure.key(),
+            a: change.values[0],
+            b: change.values[1],
+            change: signed(change.share()),
+            interval: interval.map(|it| format!("{} to {}", signed(it.low), signed(it.high))),
+            change_share: change.share(),
+            change_share_low: interval.map(|it| it.low),
+            change_share_high: interval.map(|it| it.high),
+            verdict: change.verdict(),
+        }
     }
-    // The others have their warnings above.
-    let failures = flatteries.iter().filter(|found| matches!(found, UnequalWork::Failures(_)));
-    warnings.extend(failures.map(|found| format!("{}.", flattery(found))));
-    let count = |verdict| changes.iter().filter(|change| change.verdict() == verdict).count();
-    let tally = format!(
-        "{} better, {} worse, {} no clear change, {} unknown",
-        count(Verdict::Better),
-        count(Verdict::Worse),
-        count(Verdict::Same),
-        count(Verdict::Unknown)
-    );
-    let [a, b] = names;
+}
+
+/// `a` and `b` are the names of the two files.
+pub fn findings(comparison: &Comparison, [a, b]: [String; 2]) -> Findings<Sides, ChangeRow> {
+    let sides = Sides { a, b, warnings: warnings(comparison) };
+    let rows = Vec::from_iter(comparison.changes.iter().map(ChangeRow::of));
     Findings {
         kind: "compare",
-        columns: titled(&[
-            ("figure", "Figure"),
-            ("a", "A"),
-            ("b", "B"),
-            ("change", "Change"),
-            ("interval", "99% interval"),
-            ("verdict", "B is"),
-        ]),
-        rows: changes.iter().map(change_row).collect(),
+        document: document(&sides, &rows),
+        summary: sides,
         rows_key: "changes",
-        top_level: row(json!({ "a": a, "b": b, "warnings": warnings })),
-        headlines: vec![("A".to_owned(), a), ("B".to_owned(), b), ("Figures".to_owned(), tally)],
+        rows,
         verdict: verdict(comparison),
-        warnings,
-        notes: notes.iter().cloned().map(Remark::from).collect(),
-        ..Findings::default()
+        notes: comparison.notes.iter().cloned().map(Into::into).collect(),
+        invocation: Invocation::default(),
     }
 }
 
-fn verdict(Comparison { runs, objections, kept, .. }: &Comparison) -> record::Verdict {
-    let sides = runs.iter().zip(LETTERS).map(|(run, letter)| (format!("in run {letter}"), run));
-    let mut verdict = record::Verdict::of_runs(sides);
+fn document(sides: &Sides, rows: &[ChangeRow]) -> Document {
+    use ChangeVerdict::{Better, NoClearChange, Unknown, Worse};
+    let mut columns = Columns::of(rows);
+    columns.add("Figure", |row| row.figure.as_str());
+    columns.add("A", |row| row.a);
+    columns.add("B", |row| row.b);
+    columns.add("Change", |row| row.change.as_str());
+    columns.add("99% interval", |row| row.interval.as_deref());
+    columns.add("B is", |row| <&str>::from(row.verdict));
+
+    let counts = [Better, Worse, NoClearChange, Unknown].map(|verdict| {
+        let count = rows.iter().filter(|row| row.verdict == verdict).count();
+        format!("{count} {}", <&str>::from(verdict))
+    });
+    let headlines =
+        [("A", sides.a.clone()), ("B", sides.b.clone()), ("Figures", counts.join(", "))];
+    Document {
+        headlines: headlines.map(|(name, value)| (name.to_owned(), value)).into(),
+        table: columns.into_table(),
+        warnings: sides.warnings.clone(),
+        ..Document::default()
+    }
+}
+
+fn warnings(Comparison { runs, unequal_work, .. }: &Comparison) -> Vec<String> {
+    let mut warnings = Vec::from_iter(differences(runs).iter().map(Difference::to_string));
+    for (_, name) in runs.iter().zip(RUN_NAMES).filter(|(run, _)| run.is_partial()) {
+        warnings.push(format!("run {name} ended early, so its figures are partial."));
+    }
+    // The warnings above already cover the other kinds of unequal work.
+    let failures = unequal_work.iter().filter(|it| matches!(it, UnequalWork::Failures(_)));
+    warnings.extend(failures.map(|found| format!("{found}.")));
+    warnings
+}
+
+fn verdict(Comparison { runs, gate_failures, kept, .. }: &Comparison) -> Verdict {
+    let sides = runs.iter().zip(RUN_NAMES).map(|(run, name)| (format!("in run {name}"), run));
+    let mut verdict = Verdict::of_runs(sides);
     // Goodput is one of the figures that are compared.
     verdict.remove(ConcernKind::MissedGoodput);
-    verdict.extend(objections.iter().map(|found| {
-        let text = format!("--max-regression was not kept: {}.", objection(found));
-        Concern::new(ConcernKind::BrokenLimit, text)
+    verdict.extend(gate_failures.iter().map(|failure| {
+        Concern::new(ConcernKind::BrokenLimit, format!("--max-regression was not kept: {failure}."))
     }));
+    verdict.kept_limits.extend(kept.iter().map(|limit| format!("--max-regression {limit}")));
     verdict
-        .kept_limits
-        .extend(kept.iter().map(|tolerance| format!("--max-regression {tolerance}")));
-    verdict
-}
-
-fn objection(objection: &Objection) -> String {
-    match objection {
-        Objection::Regression { figure, change, allowed } => regression(*figure, *change, *allowed),
-        Objection::Flattered(found) => flattery(found),
-        Objection::NoSuccess { side } => format!("no request of run {} succeeded", LETTERS[*side]),
-    }
-}
-
-fn flattery(flattery: &UnequalWork) -> String {
-    let cause = match flattery {
-        UnequalWork::Failures([(failed_a, all_a), (failed_b, all_b)]) => {
-            format!("{failed_b} of B's {all_b} requests failed, against {failed_a} of A's {all_a}")
-        }
-        UnequalWork::EndedEarly => "run B ended early".to_owned(),
-        UnequalWork::ShorterOutputs([a, b]) => {
-            format!("B's replies have {b:.1} tokens on average, against {a:.1}")
-        }
-        UnequalWork::ShorterInputs([a, b]) => {
-            format!("B's prompts have {b:.1} tokens on average, against {a:.1}")
-        }
-    };
-    format!("{cause}, so B may only look fast")
-}
-
-fn change_row(change: &Change) -> Row {
-    let verdict = match change.verdict() {
-        Verdict::Better => "better",
-        Verdict::Worse => "worse",
-        Verdict::Same => "no clear change",
-        Verdict::Unknown => "unknown",
-    };
-    row(json!({
-        "figure": change.figure.key(),
-        "a": change.values[0],
-        "b": change.values[1],
-        "change": signed(change.share()),
-        "interval": change.interval.ok().map(|found| format!("{} to {}", signed(found.low), signed(found.high))),
-        "change_share": change.share(),
-        "change_share_low": change.interval.ok().map(|found| found.low),
-        "change_share_high": change.interval.ok().map(|found| found.high),
-        "verdict": verdict,
-    }))
-}
-
-fn warning(Difference { is_of_tools, what, values: [a, b] }: &Difference) -> String {
-    match is_of_tools {
-        true => format!(
-            "the measuring tools differ in {what}: {a} against {b}. Part of a change may be theirs."
-        ),
-        false => format!("the workloads differ in {what}: {a} against {b}."),
-    }
 }

@@ -2,13 +2,14 @@
 
 use super::evidence::{ClassEvidence, Evidence, Timing};
 use super::growth::{Wait, WaitGrowth};
-use super::{Case, Standard};
-use crate::analysis::real_load::has_unused_slots;
+use super::{Assessment, Thresholds};
+use crate::analysis::real_load::is_underfilled;
 use crate::metrics::{Class, Facts, Figures, GoodputLimits, Observer, RunResult};
 use crate::record::{Nanos, Origin, Record};
 
+/// Collects [`Evidence`], which lets a run be judged later by any limits.
 #[derive(Default)]
-pub struct Witness {
+pub struct EvidenceCollector {
     /// This many samples open the run and are not judged. A trial at a set concurrency adds them,
     /// because its first requests all come at once.
     opening: u64,
@@ -19,7 +20,7 @@ pub struct Witness {
     waits: Vec<Wait>,
 }
 
-impl Witness {
+impl EvidenceCollector {
     pub fn into_evidence(self, result: &RunResult) -> Evidence {
         let Self { facts, samples, classes, longest_lag, waits, .. } = self;
         let is_scheduled = facts.is_scheduled();
@@ -30,18 +31,18 @@ impl Witness {
             longest_lag,
             unsent: due.saturating_sub(samples),
             is_capped: is_scheduled && facts.max_concurrency.is_some(),
-            is_underfilled: facts.is_underfilled_by(samples) || has_unused_slots(result),
+            is_underfilled: is_underfilled(result, samples),
         }
     }
 
-    /// Gives the request's class, unless the request is not judged.
+    /// Counts a request, and returns the evidence on its class. `None` if the request is not judged.
     fn add(&mut self, record: &Record, figures: &Figures) -> Option<&ClassEvidence> {
         self.samples += u64::from(record.tags.opens_sample());
         let class = self.classes.get_mut(usize::from(record.tags.class));
         let class = class.filter(|_| record.tags.sample >= self.opening)?;
         let timing = Timing::of(record, figures);
         if record.outcome.failure().is_some() {
-            // Otherwise a conversation that is refused at once would weigh less than a served one.
+            // The unsent turns count too, or a refused conversation would weigh less than a served one.
             class.failed = class.failed.saturating_add(record.unsent_turns).saturating_add(1);
         } else if timing.given_up {
             class.given_up += 1;
@@ -62,7 +63,7 @@ impl Witness {
     }
 }
 
-impl Observer for Witness {
+impl Observer for EvidenceCollector {
     fn handle_start(&mut self, _: Origin, facts: &Facts) {
         self.classes = vec![ClassEvidence::default(); facts.classes.len().max(1)];
         self.facts = facts.clone();
@@ -73,12 +74,12 @@ impl Observer for Witness {
     }
 }
 
-/// A witness that knows the limits, and so can stop a run once too many requests have missed.
+/// Collects evidence while knowing the limits, and so can stop a run once too many requests have missed.
 pub struct Judge {
-    witness: Witness,
-    /// For a run without classes. A mix's classes have their own.
+    collector: EvidenceCollector,
+    /// The limits of a run without classes. In a mix, each class has its own.
     limits: GoodputLimits,
-    standard: Standard,
+    thresholds: Thresholds,
     classes: Vec<RunningCount>,
 }
 
@@ -91,26 +92,28 @@ struct RunningCount {
 }
 
 impl Judge {
-    pub fn new(limits: GoodputLimits, standard: Standard, opening: u64) -> Self {
-        let witness = Witness { opening, ..Witness::default() };
-        Self { witness, limits, standard, classes: Vec::new() }
+    pub fn new(limits: GoodputLimits, thresholds: Thresholds, opening: u64) -> Self {
+        let collector = EvidenceCollector { opening, ..EvidenceCollector::default() };
+        Self { collector, limits, thresholds, classes: Vec::new() }
     }
 
-    pub fn conclude(self, result: &RunResult) -> (Case, Evidence) {
-        let (was_stopped, evidence) = (self.has_seen_enough(), self.witness.into_evidence(result));
-        let mut case = evidence.case(|nth| self.classes[nth].limits, was_stopped);
-        // A run that was stopped is judged by the classes that had already missed for good.
-        for (tally, class) in case.tallies.iter_mut().zip(&self.classes) {
-            tally.planned = was_stopped.then_some(class.planned);
+    pub fn conclude(self, result: &RunResult) -> (Assessment, Evidence) {
+        let (was_stopped, evidence) =
+            (self.has_seen_enough(), self.collector.into_evidence(result));
+        let mut assessment = evidence.assess(|nth| self.classes[nth].limits, was_stopped);
+        // A stopped run is judged against the requests that were planned, so that only a class with too
+        // many misses even for the whole run counts as missed.
+        for (misses, class) in assessment.miss_counts.iter_mut().zip(&self.classes) {
+            misses.planned = was_stopped.then_some(class.planned);
         }
-        (case, evidence)
+        (assessment, evidence)
     }
 }
 
 impl Observer for Judge {
     fn handle_start(&mut self, origin: Origin, facts: &Facts) {
-        self.witness.handle_start(origin, facts);
-        let opening = self.witness.opening;
+        self.collector.handle_start(origin, facts);
+        let opening = self.collector.opening;
         let judged = facts.requests.map_or(u64::MAX, |count| count.saturating_sub(opening));
         let weights: f64 = facts.classes.iter().map(|class| class.weight).sum();
         let count = |limits, samples: u64| {
@@ -119,7 +122,7 @@ impl Observer for Judge {
         };
         let of_class = |(class, nth): (&Class, u8)| {
             let share = (judged as f64 * class.weight / weights) as u64;
-            // A class has its share of any stretch, to within a sample or so at either end.
+            // Classes are dealt out evenly, so a class exceeds its share by a few samples at most.
             let most = share.saturating_add(2 * facts.classes.len() as u64).min(judged);
             count(facts.limits_of(nth).unwrap_or_default(), most)
         };
@@ -129,7 +132,7 @@ impl Observer for Judge {
 
     fn handle_record(&mut self, record: &Record, figures: &Figures) {
         let count = self.classes.get_mut(usize::from(record.tags.class));
-        let Some((class, count)) = self.witness.add(record, figures).zip(count) else { return };
+        let Some((class, count)) = self.collector.add(record, figures).zip(count) else { return };
         let timing = Timing::of(record, figures);
         let is_slow = timing.misses(&class.measurable(count.limits));
         count.failed = class.failed;
@@ -137,7 +140,7 @@ impl Observer for Judge {
     }
 
     fn has_seen_enough(&self) -> bool {
-        let allowed = |class: &RunningCount| self.standard.allowed(class.planned);
+        let allowed = |class: &RunningCount| self.thresholds.allowed(class.planned);
         self.classes.iter().any(|it| it.failed.saturating_add(it.too_slow) > allowed(it))
     }
 }

@@ -9,13 +9,13 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::growth::WaitGrowth;
-use super::{Case, Standard, Tally};
+use super::{Assessment, MissCounts, Thresholds};
 use crate::metrics::{Figures, GoodputLimits};
 use crate::record::{Burst, Nanos, Record, Tokens};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Evidence {
-    /// One for each class of a mix, or else just one.
+    /// One entry for each class of a mix, or a single one for any other run.
     pub(super) classes: Vec<ClassEvidence>,
     pub(super) wait_growth: WaitGrowth,
     /// The longest time by which the client missed its schedule. Zero without a schedule.
@@ -23,14 +23,16 @@ pub struct Evidence {
     pub(super) longest_lag: Nanos,
     /// Samples that fell due, but were never sent.
     pub(super) unsent: u64,
+    /// Requests were due at set times, but also had a concurrency limit.
     pub(super) is_capped: bool,
+    /// The run never filled its concurrency.
     pub(super) is_underfilled: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ClassEvidence {
     pub succeeded: u64,
-    /// This includes the turns that a failure left unsent.
+    /// The failed requests, and the turns that those failures left unsent.
     pub failed: u64,
     /// Requests that were cancelled, cut or interrupted.
     pub given_up: u64,
@@ -47,10 +49,10 @@ pub struct Timing {
     /// would have been.
     #[serde(rename = "latencies_ns")]
     pub latencies: [Option<Nanos>; 4],
-    /// By how much each may truly have been shorter, because the client read late.
+    /// By how much each latency may really have been shorter, because the client read late.
     #[serde(rename = "slack_ns")]
     pub slack: [Nanos; 4],
-    /// From being due until being sent.
+    /// The time from being due until being sent.
     #[serde(rename = "queue_ns")]
     pub queue: Nanos,
     /// The part of `queue` that was the client's own lateness.
@@ -84,18 +86,18 @@ impl Timing {
         Self { latencies, slack, queue, lag, given_up }
     }
 
-    /// The best that it may have been with a client that is never late.
+    /// The shortest times that the request may have had if the client had never been late.
     fn without_lateness(&self) -> Self {
         let latencies = std::array::from_fn(|nth| Some(self.latencies[nth]? - self.slack[nth]));
         Self { latencies, queue: self.queue - self.lag, ..*self }
     }
 
-    /// As if it had been due only when it was sent.
+    /// The times counted from the sending, without the wait before it.
     fn at_server(&self) -> Self {
         Self { queue: Nanos::ZERO, ..*self }
     }
 
-    /// Its latencies, with the wait before sending inside TTFT and E2EL.
+    /// The latencies, with the wait before sending inside TTFT and E2EL.
     fn whole(&self) -> [Nanos; 4] {
         let [ttft, tpot, e2el, gap] = self.latencies.map(|it| it.unwrap_or(Nanos::MAX));
         [ttft + self.queue, tpot, e2el + self.queue, gap]
@@ -114,7 +116,7 @@ impl ClassEvidence {
         std::array::from_fn(|nth| all[nth].filter(|_| self.is_measured[nth] || self.succeeded == 0))
     }
 
-    fn tally(&self, limits: GoodputLimits) -> Tally {
+    fn count_misses(&self, limits: GoodputLimits) -> MissCounts {
         let measurable = self.measurable(limits);
         let missing =
             |view: View| self.slowest.iter().filter(move |it| view(it).misses(&measurable));
@@ -122,7 +124,7 @@ impl ClassEvidence {
         // A request that was given up is judged only if it had missed by then.
         let given_up_late = missing(Timing::clone).filter(|it| it.given_up).count() as u64;
         let is_measurable = limits.all().map(|(_, limit)| limit).eq(measurable);
-        Tally {
+        MissCounts {
             judged: self.succeeded.saturating_add(self.failed).saturating_add(given_up_late),
             missed: count(Timing::clone),
             missed_without_lag: count(Timing::without_lateness),
@@ -133,10 +135,10 @@ impl ClassEvidence {
         }
     }
 
-    /// Keeps, for each latency, one more of the slowest requests than may miss. Under any limits,
-    /// either those already are too many misses, or no other request misses.
+    /// Drops the fast requests. If 10 requests may miss, the slowest 11 by each latency are kept.
+    /// Under any limits, either all 11 miss, which is too many, or no dropped request misses.
     fn trim(&mut self) {
-        let kept = Standard::USUAL.allowed(self.succeeded + self.failed + self.given_up) + 1;
+        let kept = Thresholds::USUAL.allowed(self.succeeded + self.failed + self.given_up) + 1;
         let (mut order, mut places) = (Vec::from_iter(0..self.slowest.len()), BTreeSet::new());
         let views: [View; 3] = [Timing::clone, Timing::without_lateness, Timing::at_server];
         for (view, metric) in views.into_iter().flat_map(|it| (0..4).map(move |nth| (it, nth))) {
@@ -149,26 +151,31 @@ impl ClassEvidence {
 }
 
 impl Evidence {
-    /// A few percent of the requests, which give the same ruling under [`Standard::USUAL`].
+    /// Keeps only the few percent of the requests that give the same ruling under [`Thresholds::USUAL`].
     #[must_use]
     pub fn trimmed(mut self) -> Self {
         self.classes.iter_mut().for_each(ClassEvidence::trim);
         self
     }
 
-    /// `limits_of` gives each class's limits by its place. `is_partial` says that the run ended early.
-    pub fn case(&self, limits_of: impl Fn(usize) -> GoodputLimits, is_partial: bool) -> Case {
-        let tally = |(nth, class): (usize, &ClassEvidence)| {
-            let (limits, mut tally) = (limits_of(nth), class.tally(limits_of(nth)));
-            // Requests that a stall held up leave together, and then queue at the server.
+    /// `limits_of` gives each class's limits by its index. `is_partial` says that the run ended early.
+    pub fn assess(
+        &self,
+        limits_of: impl Fn(usize) -> GoodputLimits,
+        is_partial: bool,
+    ) -> Assessment {
+        let count = |(nth, class): (usize, &ClassEvidence)| {
+            let (limits, mut misses) = (limits_of(nth), class.count_misses(limits_of(nth)));
+            // After a stall of the client, the held requests leave together and queue at the server. Any miss
+            // may then be the client's doing.
             if limits.tightest_wait().is_some_and(|limit| self.longest_lag > limit / 4) {
-                tally.missed_without_lag = 0;
+                misses.missed_without_lag = 0;
             }
             let share = self.unsent.div_ceil(self.classes.len() as u64);
-            Tally { unclear: tally.unclear.saturating_add(share), ..tally }
+            MissCounts { unclear: misses.unclear.saturating_add(share), ..misses }
         };
-        Case {
-            tallies: self.classes.iter().enumerate().map(tally).collect(),
+        Assessment {
+            miss_counts: self.classes.iter().enumerate().map(count).collect(),
             growth: self.wait_growth,
             is_capped: self.is_capped,
             is_underfilled: self.is_underfilled,

@@ -1,17 +1,17 @@
-//! The case of a run of which only a result is left. Its figures bound the number of misses, and
-//! what they leave open makes the ruling unknown.
+//! Assesses a run of which only the result is left, and not the records. The figures give bounds on
+//! the number of misses. Where the bounds are too wide, the ruling is unknown.
 
 use serde_json::Value;
 
 use super::growth::{Wait, WaitGrowth};
-use super::{Case, Standard, Tally};
-use crate::analysis::real_load::has_unused_slots;
+use super::{Assessment, MissCounts, Thresholds};
+use crate::analysis::real_load::is_underfilled;
 use crate::analysis::study_file::StoredPoint;
 use crate::metrics::{Figure, GoodputLimits, Metric, Row, RunResult, Statistic, Total};
 use crate::record::Nanos;
 
 const P99: Statistic = Statistic::Percentile(99.0);
-/// Figures give only a rough estimate of the wait's growth. A share this large of it is sure.
+/// Figures give only a rough estimate of the wait's growth. This share of the estimate is its lower bound.
 const SURE_GROWTH: f64 = 0.1;
 /// Where replies differ in length, the longest may be this many times the mean.
 const LONGEST_REPLY: f64 = 4.0;
@@ -27,51 +27,49 @@ struct Misses {
 
 /// Reads the figures of a run, or of one class of it.
 #[derive(Clone, Copy)]
-struct Reader<'a> {
+struct FigureReader<'a> {
     result: &'a RunResult,
     point: &'a StoredPoint,
     /// Whether TTFT and E2EL are to include the wait before sending.
     from_schedule: bool,
 }
 
-impl Case {
-    /// `known_growth` is that of the wait, if a capacity search has ruled on it.
-    pub fn of_figures(
-        point: &StoredPoint,
-        limits: GoodputLimits,
-        known_growth: Option<f64>,
-    ) -> Self {
-        let (result, facts) = (&point.result, &point.result.facts);
-        let reader = |result| Reader { result, point, from_schedule: facts.is_scheduled() };
-        let is_capped = facts.is_scheduled() && facts.max_concurrency.is_some();
-        let growth = match known_growth {
-            Some(it) => WaitGrowth { least: it, most: it, at_server: it, client_lag: 0.0 },
-            None if !facts.is_scheduled() => WaitGrowth::default(),
-            None => measured_growth(result).unwrap_or_else(|| reader(result).estimated_growth()),
-        };
-        // A result does not say how late a limited client was, so that may explain any growth.
-        let is_late = result.is_client_limited() && known_growth.is_none();
-        let growth = WaitGrowth { client_lag: if is_late { f64::INFINITY } else { 0.0 }, ..growth };
-        // The run's tally stands beside its classes', since only its figures count from the schedule.
-        let parts = [result].into_iter().chain(&point.classes);
-        let lacks_classes = classes(result).count() > 1 && point.classes.is_empty();
-        Self {
-            tallies: parts.map(|part| reader(part).tally(limits)).collect(),
-            growth,
-            is_capped,
-            is_underfilled: facts.is_underfilled_by(result.counts().samples)
-                || has_unused_slots(result),
-            is_incomplete: result.is_partial() || lacks_classes,
-        }
+/// `known_growth` is the growth of the wait, if a capacity search has already ruled on it.
+pub fn assess_figures(
+    point: &StoredPoint,
+    limits: GoodputLimits,
+    known_growth: Option<f64>,
+) -> Assessment {
+    let (result, facts) = (&point.result, &point.result.facts);
+    let reader = |result| FigureReader { result, point, from_schedule: facts.is_scheduled() };
+    let is_capped = facts.is_scheduled() && facts.max_concurrency.is_some();
+    let growth = match known_growth {
+        Some(it) => WaitGrowth { least: it, most: it, at_server: it, client_lag: 0.0 },
+        None if !facts.is_scheduled() => WaitGrowth::default(),
+        None => measured_growth(result).unwrap_or_else(|| reader(result).estimated_growth()),
+    };
+    // A result does not say how late a client-limited run sent, so lateness may explain any growth.
+    let is_late = result.is_client_limited() && known_growth.is_none();
+    let growth = WaitGrowth { client_lag: if is_late { f64::INFINITY } else { 0.0 }, ..growth };
+    // The whole run is counted as well as each class, since only its figures count from the schedule.
+    let parts = [result].into_iter().chain(&point.classes);
+    let lacks_classes = classes(result).count() > 1 && point.classes.is_empty();
+    Assessment {
+        miss_counts: parts.map(|part| reader(part).count_misses(limits)).collect(),
+        growth,
+        is_capped,
+        is_underfilled: is_underfilled(result, result.counts().samples),
+        is_incomplete: result.is_partial() || lacks_classes,
     }
 }
 
+/// The settings of each class of a mix.
 fn classes(result: &RunResult) -> impl Iterator<Item = &Value> {
     let listed = result.facts.spec.as_ref().and_then(|spec| spec.get("class")?.as_array());
     listed.into_iter().flatten()
 }
 
-/// From the start and the TTFT of each request, which a detailed result has.
+/// The growth of the wait, from the start and the TTFT of each request. Only a detailed result has those.
 fn measured_growth(result: &RunResult) -> Option<WaitGrowth> {
     let waits = result.summary.rows.iter().map(|row| {
         let (before_sending, at_server) = (row.queue_time()?, row.sample(Metric::Ttft)?);
@@ -82,19 +80,19 @@ fn measured_growth(result: &RunResult) -> Option<WaitGrowth> {
     has_starts.then(|| WaitGrowth::of(waits, Nanos::ZERO))
 }
 
-impl Reader<'_> {
-    fn tally(self, limits: GoodputLimits) -> Tally {
+impl FigureReader<'_> {
+    fn count_misses(self, limits: GoodputLimits) -> MissCounts {
         let counts = self.result.counts();
         let (Misses { least, most }, failed) = (self.misses(limits), counts.failed);
         let at_server = Self { from_schedule: false, ..self }.misses(limits).least;
-        // A result does not say how late these were, or which of the turns a failure cost.
+        // These requests may have missed, but a result does not hold their times.
         let unseen = [
             self.cancelled_late(limits),
             counts.interrupted,
             self.result.unsent(),
             if failed > 0 { counts.unsent_turns } else { 0 },
         ];
-        Tally {
+        MissCounts {
             judged: counts.completed + failed,
             missed: failed + least,
             missed_without_lag: failed
@@ -158,6 +156,7 @@ impl Reader<'_> {
         missed.is_finite().then(|| (limits, missed.round() as u64))
     }
 
+    /// Bounds the misses by the run's percentiles. If P90 is over the limit, over a tenth missed.
     fn by_percentiles(self, metric: Metric, limit: Nanos) -> Misses {
         let (completed, limit_ms) = (self.result.counts().completed, limit.as_millis_f64());
         let mut misses = Misses { least: 0, most: completed };
@@ -165,7 +164,7 @@ impl Reader<'_> {
             let Figure::Of(own, statistic) = figure else { continue };
             let value = self.latency(metric, statistic).filter(|_| own == metric);
             let Some((percent, value)) = statistic.percent().zip(value) else { continue };
-            let beyond = Standard { allowance: 1.0 - percent / 100.0, ..Standard::USUAL };
+            let beyond = Thresholds { allowance: 1.0 - percent / 100.0, ..Thresholds::USUAL };
             let beyond = beyond.allowed(completed);
             let worst = value + self.point.excess_of_a_repeat(figure);
             if value > limit_ms {
@@ -211,7 +210,7 @@ impl Reader<'_> {
         let duration = result.summary.duration.as_secs_f64();
         let planned = result.facts.pace.rate().map(|rate| samples as f64 / rate.0);
         let span = planned.or((duration > 0.0).then_some(duration)).unwrap_or(f64::NAN);
-        // With steady growth, the last request waits twice as much longer as the middle one.
+        // Under steady growth, P99 minus the median is half of the whole growth.
         let by_spread = |reader: Self| {
             let metrics = [Metric::Ttft, Metric::E2el].into_iter();
             let spread = |metric| {
@@ -219,7 +218,7 @@ impl Reader<'_> {
             };
             metrics.filter_map(spread).map(|millis| 2.0 * millis / 1e3 / span).next()
         };
-        // A session goes on long after it was due, so its run's length says nothing.
+        // A session goes on long after it was due, so the length of such a run shows no overload.
         let has_turns = result.total(Total::Sessions).is_some();
         let overrun = planned.filter(|_| duration > 0.0 && !has_turns).map(|it| duration - it);
         let chance = match result.audit() {

@@ -5,14 +5,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::record::Nanos;
 
-/// The standard error of a median is about this many interquartile ranges over the root of the count.
-const MEDIANS_ERROR: f64 = 0.93;
+/// The standard error of a median is about this factor, times the interquartile range, over the square
+/// root of the count.
+const MEDIAN_ERROR_FACTOR: f64 = 0.93;
 /// A rise of fewer standard errors than this is taken for noise.
-const TELLING_ERRORS: f64 = 2.0;
+const SIGNIFICANT_ERRORS: f64 = 2.0;
 /// The requests that a stalled client sends together can lengthen waits by this many times its stall.
-const STALLS_REACH: f64 = 8.0;
+const STALL_AMPLIFICATION: f64 = 8.0;
 
-/// Each value is in seconds of wait per second of schedule.
+/// How fast the wait grows. Each value is in seconds of wait per second of schedule.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct WaitGrowth {
     /// The bounds of the growth, counted from the schedule. They are equal where it was measured.
@@ -45,8 +46,9 @@ impl WaitGrowth {
         }
     }
 
-    pub fn may_be_the_clients(self, most_growth: f64) -> bool {
-        self.client_lag > (most_growth / 2.0).max(self.least / STALLS_REACH)
+    /// Whether the client lagged so much that it may have caused the growth itself.
+    pub fn may_be_due_to_client(self, most_growth: f64) -> bool {
+        self.client_lag > (most_growth / 2.0).max(self.least / STALL_AMPLIFICATION)
     }
 }
 
@@ -59,11 +61,12 @@ fn slope(waits: &[Wait], length: fn(&Wait) -> Nanos) -> Option<f64> {
         let mut lengths = Vec::from_iter(part.iter().map(length));
         lengths.sort_unstable();
         let [low, median, high] = [1, 2, 3].map(|it| lengths[it * lengths.len() / 4]);
-        let error = MEDIANS_ERROR * (high - low).as_secs_f64() / (part.len() as f64).sqrt();
+        let error = MEDIAN_ERROR_FACTOR * (high - low).as_secs_f64() / (part.len() as f64).sqrt();
         Some((due, median, error))
     };
     let ((early_due, early, early_error), (late_due, late, late_error)) =
         (quarter(1)?, quarter(3)?);
-    let is_telling = (late - early).as_secs_f64() > TELLING_ERRORS * early_error.hypot(late_error);
-    is_telling.then(|| (late - early).share_of(late_due - early_due))
+    let is_significant =
+        (late - early).as_secs_f64() > SIGNIFICANT_ERRORS * early_error.hypot(late_error);
+    is_significant.then(|| (late - early).share_of(late_due - early_due))
 }

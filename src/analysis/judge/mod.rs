@@ -1,8 +1,9 @@
 //! Decides whether a server sustains a load: enough requests of each class meet the limits,
 //! counted from the schedule, and the wait does not keep growing.
 //!
-//! `capacity` and `chart` both ask [`Case::ruling`]. A case is exact when it comes from the
-//! requests themselves ([`Evidence`]), and has bounds when it comes from a result's figures.
+//! `capacity` and `chart` both decide by [`Assessment::ruling`]. An assessment is exact when it comes
+//! from the requests themselves ([`Evidence`]). When only a result's figures are left, it holds
+//! bounds, and the ruling may be unknown.
 
 mod collector;
 mod evidence;
@@ -11,14 +12,19 @@ mod growth;
 #[cfg(test)]
 mod tests;
 
-pub use self::collector::{Judge, Witness};
+pub use self::collector::{EvidenceCollector, Judge};
 pub use self::evidence::Evidence;
+pub use self::from_figures::assess_figures;
 use self::growth::WaitGrowth;
 
-/// A class with this many cancelled requests, and no others, cannot be said to meet anything.
+/// If a class has this many cancelled requests and no others, the ruling is unknown.
 const MOST_UNDECIDED: u64 = 10;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::EnumString)]
+/// Whether the server sustained a load, or why that cannot be told. Files have it as `outcome`.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, strum::IntoStaticStr, strum::EnumString,
+)]
+#[serde(into = "&str")]
 #[strum(serialize_all = "lowercase")]
 pub enum Ruling {
     Met,
@@ -42,17 +48,17 @@ pub enum Ruling {
 
 /// How much may go wrong at a load that is sustained.
 #[derive(Clone, Copy, Debug)]
-pub struct Standard {
+pub struct Thresholds {
     /// The share of each class's requests that may miss.
     pub allowance: f64,
     /// The seconds by which the wait may grow in each second.
     pub most_growth: f64,
 }
 
-impl Standard {
+impl Thresholds {
     pub const USUAL: Self = Self { allowance: 0.01, most_growth: 0.02 };
 
-    /// How many of so many requests may miss.
+    /// How many of `requests` may miss the limits.
     fn allowed(self, requests: u64) -> u64 {
         (requests as f64 * self.allowance + 1e-6) as u64
     }
@@ -60,14 +66,14 @@ impl Standard {
 
 /// How one class's requests fared against its limits.
 #[derive(Clone, Copy, Debug, Default)]
-struct Tally {
+struct MissCounts {
     judged: u64,
     missed: u64,
-    /// The misses that a client that is never late would have had too.
+    /// The misses that remain when the client's own lateness is taken out.
     missed_without_lag: u64,
     /// The misses that remain when times count from the sending, and not from the schedule.
     missed_at_server: u64,
-    /// Further requests that may have missed, for all that is known.
+    /// Further requests that may or may not have missed.
     unclear: u64,
     /// Requests that were given up before they had missed. They are not judged.
     undecided: u64,
@@ -77,8 +83,8 @@ struct Tally {
 
 /// All that a ruling on one run depends on.
 #[derive(Clone, Debug, Default)]
-pub struct Case {
-    tallies: Vec<Tally>,
+pub struct Assessment {
+    miss_counts: Vec<MissCounts>,
     growth: WaitGrowth,
     /// Requests were due at set times, but had to wait for a slot under a concurrency limit.
     is_capped: bool,
@@ -88,44 +94,45 @@ pub struct Case {
     is_incomplete: bool,
 }
 
-impl Case {
+impl Assessment {
     /// The share of requests within the limits, in the class that fared worst.
     pub fn share_met(&self) -> Option<f64> {
-        let judged = self.tallies.iter().filter(|tally| tally.judged > 0);
-        let share = |it: &Tally| it.judged.saturating_sub(it.missed) as f64 / it.judged as f64;
+        let judged = self.miss_counts.iter().filter(|misses| misses.judged > 0);
+        let share = |it: &MissCounts| it.judged.saturating_sub(it.missed) as f64 / it.judged as f64;
         judged.map(share).min_by(f64::total_cmp)
     }
 
-    pub fn ruling(&self, standard: Standard) -> Ruling {
-        let allowed = |tally: &Tally| standard.allowed(tally.planned.unwrap_or(tally.judged));
-        let missing = || self.tallies.iter().filter(|tally| tally.missed > allowed(tally));
-        let (growth, most_growth) = (self.growth, standard.most_growth);
-        let may_be_the_caps = self.is_capped && growth.at_server <= most_growth;
+    pub fn ruling(&self, thresholds: Thresholds) -> Ruling {
+        let allowed =
+            |misses: &MissCounts| thresholds.allowed(misses.planned.unwrap_or(misses.judged));
+        let missing = || self.miss_counts.iter().filter(|misses| misses.missed > allowed(misses));
+        let (growth, most_growth) = (self.growth, thresholds.most_growth);
+        let may_be_due_to_cap = self.is_capped && growth.at_server <= most_growth;
         if missing().next().is_some() {
             return if missing().all(|it| it.missed_without_lag <= allowed(it)) {
                 Ruling::ClientLate
-            } else if may_be_the_caps && missing().all(|it| it.missed_at_server <= allowed(it)) {
+            } else if may_be_due_to_cap && missing().all(|it| it.missed_at_server <= allowed(it)) {
                 Ruling::NotReached
             } else {
                 Ruling::Missed
             };
         }
         if growth.least > most_growth {
-            return if growth.may_be_the_clients(most_growth) {
+            return if growth.may_be_due_to_client(most_growth) {
                 Ruling::ClientLate
-            } else if may_be_the_caps {
+            } else if may_be_due_to_cap {
                 Ruling::NotReached
             } else {
                 Ruling::FallsBehind
             };
         }
-        let is_open = |tally: &Tally| {
-            tally.missed.saturating_add(tally.unclear) > allowed(tally)
-                || (tally.judged == 0 && tally.undecided >= MOST_UNDECIDED)
+        let is_undecided = |misses: &MissCounts| {
+            misses.missed.saturating_add(misses.unclear) > allowed(misses)
+                || (misses.judged == 0 && misses.undecided >= MOST_UNDECIDED)
         };
         let is_unknown = self.is_incomplete
             || self.share_met().is_none()
-            || self.tallies.iter().any(is_open)
+            || self.miss_counts.iter().any(is_undecided)
             || growth.most > most_growth;
         match (self.is_underfilled, is_unknown) {
             (true, _) => Ruling::NotReached,

@@ -13,7 +13,6 @@ mod write;
 pub use self::columns::Columns;
 pub use self::read::{bad_result, documents, read_result, result_of, whole, with_samples};
 pub use self::stream::{Documents, finite, first_key_among};
-pub use self::write::figure_value;
 use super::result::Stop;
 
 pub fn stop_name(stop: &Stop) -> &'static str {

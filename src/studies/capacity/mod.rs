@@ -7,11 +7,11 @@
 mod report;
 mod trial_size;
 
-pub use self::report::{capacity, outlook, trial_ruling};
+pub use self::report::{findings, later_trials, trial_progress};
 use self::trial_size::{Lone, Sizing};
 use super::{Point, Runner};
 use crate::analysis::Measured;
-use crate::analysis::judge::{Judge, Ruling, Standard};
+use crate::analysis::judge::{Judge, Ruling, Thresholds};
 use crate::metrics::{Figure, GoodputLimits, Metric, Statistic, Total};
 use crate::record::Nanos;
 use crate::run::config::{Config, Search};
@@ -50,7 +50,9 @@ pub struct Goal {
     pub rarest_share: Option<f64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, strum::IntoStaticStr)]
+#[serde(into = "&str")]
+#[strum(serialize_all = "lowercase")]
 pub enum Stage {
     /// One request at a time.
     Probe,
@@ -264,14 +266,14 @@ impl Capacity {
         }
         let (setting, opening, count) = self.size_of(stage, load);
         let allowance = 1.0 - self.goal.attainment;
-        let standard = match stage {
+        let thresholds = match stage {
             Stage::Probe => {
-                Standard { allowance: 1.0 - 1.0 / PROBES as f64, most_growth: SCOUT_GROWTH }
+                Thresholds { allowance: 1.0 - 1.0 / PROBES as f64, most_growth: SCOUT_GROWTH }
             }
             Stage::Scout => {
-                Standard { allowance: allowance.max(SCOUT_ALLOWANCE), most_growth: SCOUT_GROWTH }
+                Thresholds { allowance: allowance.max(SCOUT_ALLOWANCE), most_growth: SCOUT_GROWTH }
             }
-            Stage::Rough | Stage::Full => Standard { allowance, ..Standard::USUAL },
+            Stage::Rough | Stage::Full => Thresholds { allowance, ..Thresholds::USUAL },
         };
         let mut point =
             self.point(Some(format!("trial-{}", self.trials.len() + 1)), setting, opening + count);
@@ -280,9 +282,9 @@ impl Capacity {
         if stage == Stage::Probe {
             (load_spec.cancel_share, load_spec.cancel_after_ms) = (None, None);
         }
-        let mut judge = Judge::new(self.goal.limits, standard, opening);
+        let mut judge = Judge::new(self.goal.limits, thresholds, opening);
         let mut measured = runner.measure(&point, &mut judge)?;
-        let (case, evidence) = judge.conclude(&measured.result);
+        let (assessment, evidence) = judge.conclude(&measured.result);
         measured.evidence = (stage == Stage::Full).then(|| evidence.trimmed());
         let figure = |figure| measured.result.figure(figure).unwrap_or_default();
         self.lone.get_or_insert(match self.goal.has_sessions {
@@ -297,11 +299,11 @@ impl Capacity {
         });
         let is_short = |rows: u64| rows < opening + count.min(sizing.scout(load));
         let ran_out = stage != Stage::Probe && measured.result.facts.requests.is_some_and(is_short);
-        let ruling = match case.ruling(standard) {
+        let ruling = match assessment.ruling(thresholds) {
             Ruling::Missed => Ruling::Missed,
             _ if ran_out => Ruling::TooFewRows,
             ruling => ruling,
         };
-        Ok(Trial { stage, load, share_met: case.share_met(), ruling, measured })
+        Ok(Trial { stage, load, share_met: assessment.share_met(), ruling, measured })
     }
 }

@@ -1,145 +1,272 @@
 //! The findings of `tokenwire capacity`.
 
-use serde_json::{Value, json};
+use std::fmt;
+
+use serde::Serialize;
 
 use super::{Bracket, Capacity, Goal, Stage, Trial};
-use crate::analysis::FindingNote;
 use crate::analysis::judge::Ruling;
-use crate::analysis::report::{
-    columns, evidence_of, failures_in, figures_of, remarks, row, subject, titled,
-};
-use crate::metrics::{RunResult, figure_value, names};
-use crate::record::{Concern, ConcernKind, Nanos, Verdict};
-use crate::render::html::{Chart, Series};
-use crate::render::{self, Findings, MISSING, Remark, Row, percent};
+use crate::analysis::rows::{FigureValues, RowEvidence, RunRow, Subject, column_title};
+use crate::analysis::{Findings, Invocation, StudyNotes};
+use crate::metrics::{Figure, GoodputLimits, Metric, Statistic, Total, names};
+use crate::record::{Concern, ConcernKind, Nanos, Notable, Verdict};
+use crate::render::{Chart, Columns, Document, MISSING, Series, percent, percent_as_given};
 use crate::run::config::Search;
 
-pub fn capacity(found: &Capacity) -> Findings {
-    let (Capacity { goal, trials, .. }, Bracket { low, high }) = (found, &found.bracket());
-    let (search, unit, ttft) = match goal.search {
-        Search::Rate => ("request_rate", "requests/s", "ttft_from_schedule.p99"),
-        Search::Concurrency => ("max_concurrency", "concurrent requests", "ttft.p99"),
-    };
-    let is_mix = goal.rarest_share.is_some();
-    let within =
-        if is_mix { "each class's own limits".to_owned() } else { names::limits(goal.limits) };
-    let limits = goal.limits.all().map(|(metric, limit)| (metric.key(), limit.filter(|_| !is_mix)));
-    let best = found.best().map(|best| &best.measured.result);
-    let costs = best.into_iter().flat_map(names::costs);
-    let costs = costs.map(|(name, value)| (format!("{name} at capacity"), value));
+/// The table's legend, and the reasons for which a search can end without a narrow bracket.
+#[derive(strum::AsRefStr)]
+#[strum(serialize_all = "snake_case")]
+enum CapacityNote {
+    CapacityLegend,
+    OneRequestMisses,
+    ClientTooLate,
+    DatasetTooShort,
+    RateHeldBack,
+    NothingToJudge,
+}
+
+impl Notable for CapacityNote {}
+
+impl fmt::Display for CapacityNote {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::CapacityLegend => {
+                "Latencies are in ms; * counts from the schedule. Only full trials set the bracket, \
+                 and the verdict describes the trials at its ends."
+            }
+            Self::OneRequestMisses => {
+                "Even one request at a time misses the limits. Loosen --goodput, or shorten the prompts."
+            }
+            Self::ClientTooLate => {
+                "The client was too late to judge a higher load. Try more --threads, or --distributed runs."
+            }
+            Self::DatasetTooShort => {
+                "The dataset has too few rows to judge a higher load. Give more, or let them repeat."
+            }
+            Self::RateHeldBack => {
+                "--max-concurrency held requests back, so a higher rate never reached the server. \
+                 Raise that limit, or remove it."
+            }
+            Self::NothingToJudge => {
+                "A trial could not be judged: its requests were all cancelled, or no reply has a \
+                 figure that --goodput limits. Lower --cancel-share, or limit e2el instead."
+            }
+        })
+    }
+}
+
+#[derive(Serialize)]
+pub struct Answer {
+    capacity_low: f64,
+    capacity_high: Option<f64>,
+    /// The key of the load that was searched.
+    capacity_of: &'static str,
+    attainment: f64,
+    limits_ms: LimitsInMillis,
+    #[serde(flatten)]
+    subject: Option<Subject>,
+    /// The speed per user and the costs at the highest load that met the limits.
+    #[serde(flatten)]
+    costs: FigureValues,
+}
+
+/// Every limit is null in a mix, where each class has its own.
+#[derive(Serialize)]
+struct LimitsInMillis {
+    ttft: Option<f64>,
+    tpot: Option<f64>,
+    e2el: Option<f64>,
+    itl: Option<f64>,
+}
+
+#[derive(Serialize)]
+pub struct TrialRow {
+    stage: Stage,
+    load: Option<f64>,
+    met_percent: Option<f64>,
+    outcome: Ruling,
+    stopped_early: bool,
+    #[serde(flatten)]
+    run: RunRow,
+    #[serde(flatten)]
+    evidence: RowEvidence,
+}
+
+impl TrialRow {
+    fn of(trial: &Trial) -> Self {
+        Self {
+            stage: trial.stage,
+            load: (trial.stage != Stage::Probe).then_some(trial.load),
+            met_percent: trial.share_met.map(|share| share * 100.0),
+            outcome: trial.ruling,
+            stopped_early: trial.measured.result.is_partial(),
+            run: RunRow::of(&trial.measured),
+            evidence: RowEvidence::of(std::slice::from_ref(&trial.measured)),
+        }
+    }
+}
+
+pub fn findings(search: &Capacity) -> Findings<Answer, TrialRow> {
+    let rows = Vec::from_iter(search.trials.iter().map(TrialRow::of));
+    Findings {
+        kind: "capacity",
+        summary: answer(search),
+        document: document(search, &rows),
+        rows_key: "trials",
+        rows,
+        verdict: verdict(search),
+        notes: notes(search).notes,
+        invocation: Invocation::default(),
+    }
+}
+
+fn unit(goal: &Goal) -> &'static str {
+    match goal.search {
+        Search::Rate => "requests/s",
+        Search::Concurrency => "concurrent requests",
+    }
+}
+
+fn full_trials(search: &Capacity) -> impl Iterator<Item = &Trial> {
+    search.trials.iter().filter(|trial| trial.stage == Stage::Full)
+}
+
+fn answer(search: &Capacity) -> Answer {
+    let (goal, Bracket { low, high }) = (&search.goal, search.bracket());
+    let limits = if goal.rarest_share.is_some() { GoodputLimits::default() } else { goal.limits };
+    let [ttft, tpot, e2el, itl] =
+        [limits.ttft, limits.tpot, limits.e2el, limits.itl].map(|it| it.map(Nanos::as_millis_f64));
+    let figures = search.best().into_iter().flat_map(|best| best.measured.result.figures());
+    Answer {
+        capacity_low: low,
+        capacity_high: high,
+        capacity_of: match goal.search {
+            Search::Rate => "request_rate",
+            Search::Concurrency => "max_concurrency",
+        },
+        attainment: goal.attainment,
+        limits_ms: LimitsInMillis { ttft, tpot, e2el, itl },
+        subject: search.trials.first().map(|first| Subject::of(&first.measured.result)),
+        costs: FigureValues::of(figures.filter(|(figure, _)| figure.is_of_cost())),
+    }
+}
+
+fn document(search: &Capacity, rows: &[TrialRow]) -> Document {
+    let goal = &search.goal;
+    let ttft = if goal.search == Search::Rate { Metric::TtftFromSchedule } else { Metric::Ttft };
+    let totals = [Total::Completed, Total::Failed, Total::OutputThroughput].map(Figure::Total);
+    let tails = [ttft, Metric::Tpot].map(|metric| Figure::Of(metric, Statistic::Percentile(99.0)));
+
+    let mut columns = Columns::of(rows);
+    columns.add("Stage", |row| <&str>::from(row.stage));
+    columns.add("Load", |row| row.load);
+    for figure in totals.into_iter().chain(tails) {
+        columns.add(column_title(figure), |row| row.run.figures.get(figure));
+    }
+    columns.add("Met %", |row| row.met_percent);
+    columns.add("Outcome", |row| <&str>::from(row.outcome));
+    columns.add("Client-limited", |row| row.run.client_limited);
+
+    let point = |trial: &Trial| Some((trial.load, trial.share_met? * 100.0));
+    let mut points = Vec::from_iter(full_trials(search).filter_map(point));
+    points.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let series = vec![Series::line("", points)];
+    Document {
+        headlines: headlines(search),
+        table: columns.into_table(),
+        sections: vec![(
+            "Charts",
+            vec![Chart::new("Requests within the limits (%)", unit(goal), series)],
+        )],
+        ..Document::default()
+    }
+}
+
+fn headlines(search: &Capacity) -> Vec<(String, String)> {
+    let (goal, unit, Bracket { low, high }) = (&search.goal, unit(&search.goal), search.bracket());
     let bracket = match high {
-        None if *low == 0.0 => "none found".to_owned(),
+        None if low == 0.0 => "none found".to_owned(),
         None => format!("at least {low} {unit}"),
-        Some(high) if *low == 0.0 => format!("below {high} {unit}"),
+        Some(high) if low == 0.0 => format!("below {high} {unit}"),
         Some(high) => format!("{low} to {high} {unit}"),
     };
-    let full = || trials.iter().filter(|trial| trial.stage == Stage::Full);
-    let bounding = || {
-        full().filter(|trial| {
-            trial.load == *low || Some(trial.load) == *high || (high.is_none() && trial.load > *low)
-        })
+    let limits = match goal.rarest_share {
+        Some(_) => "each class's own limits".to_owned(),
+        None => names::limits(goal.limits),
     };
-    let is_within = |trial: &Trial| trial.load > *low && high.is_none_or(|high| trial.load < high);
-    let was_ruled = |ruling| full().any(|trial| trial.ruling == ruling && is_within(trial));
-    let obstacle = match trials.last() {
-        Some(Trial { stage: Stage::Probe, ruling: Ruling::Missed, measured, .. })
-            if measured.result.has_success() =>
-        {
-            Some(FindingNote::OneRequestMisses)
-        }
-        _ if high.is_none() && full().any(|trial| trial.ruling == Ruling::TooFewRows) => {
-            Some(FindingNote::DatasetTooShort)
-        }
-        Some(Trial { stage: Stage::Probe, ruling: Ruling::Unknown, .. }) => {
-            Some(FindingNote::NothingToJudge)
-        }
-        _ if was_ruled(Ruling::NotReached) && goal.search == Search::Rate => {
-            Some(FindingNote::RateHeldBack)
-        }
-        _ if was_ruled(Ruling::ClientLate) || was_ruled(Ruling::NotReached) => {
-            Some(FindingNote::ClientTooLate)
-        }
-        _ => was_ruled(Ruling::Unknown).then_some(FindingNote::NothingToJudge),
+    let goal = format!("{} within {limits}", percent_as_given(goal.attainment));
+    let mut headlines = vec![("Capacity".to_owned(), bracket), ("Goal".to_owned(), goal)];
+    let costs = search.best().into_iter().flat_map(|best| names::costs(&best.measured.result));
+    headlines.extend(costs.map(|(name, value)| (format!("{name} at capacity"), value)));
+    headlines
+}
+
+/// The verdict covers the trials at the ends of the bracket, or the probe if no full trial ran.
+fn verdict(search: &Capacity) -> Verdict {
+    let Bracket { low, high } = search.bracket();
+    let is_at_an_end = |trial: &&Trial| {
+        trial.load == low || high.map_or(trial.load > low, |high| trial.load == high)
     };
-    let mut notes: Vec<Remark> =
-        obstacle.into_iter().chain([FindingNote::CapacityLegend]).map(Remark::from).collect();
-    let is_best = |trial| found.best().is_some_and(|best| std::ptr::eq(best, trial));
-    for (trial, nth) in trials.iter().zip(1..).filter(|(trial, _)| !is_best(*trial)) {
-        let remark =
-            |note: FindingNote| Remark { run: Some(format!("Trial {nth}")), note: note.into() };
-        notes.extend(failures_in(&trial.measured.result).map(remark));
-    }
-    notes.extend(remarks(
-        ["At"; 2],
-        found.best().map(|best| (format!("{low} {unit}"), &best.measured.result)).into_iter(),
-    ));
-    let mut points: Vec<_> =
-        full().filter_map(|trial| Some((trial.load, trial.share_met? * 100.0))).collect();
-    points.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let judged = bounding().chain(trials.first().filter(|_| full().next().is_none()));
-    let mut verdict = Verdict::of_runs(judged.map(|trial| {
+    let probe = search.trials.first().filter(|_| full_trials(search).next().is_none());
+    let trials = full_trials(search).filter(is_at_an_end).chain(probe);
+    let mut verdict = Verdict::of_runs(trials.map(|trial| {
         let place = match trial.stage {
             Stage::Probe => "in the probe".to_owned(),
-            _ => format!("at {} {unit}", trial.load),
+            _ => format!("at {} {}", trial.load, unit(&search.goal)),
         };
         (place, &trial.measured.result)
     }));
     // The trial above the capacity is meant to miss.
     verdict.remove(ConcernKind::MissedGoodput);
     verdict.remove(ConcernKind::FellBehind);
-    verdict.extend(best.is_none().then(Concern::no_load_met));
-    Findings {
-        kind: "capacity",
-        columns: (titled(&[("stage", "Stage"), ("load", "Load")]).into_iter())
-            .chain(columns(&["completed", "failed", "output_throughput", ttft, "tpot.p99"]))
-            .chain(titled(&[
-                ("met_percent", "Met %"),
-                ("outcome", "Outcome"),
-                ("client_limited", "Client-limited"),
-            ]))
-            .collect(),
-        rows: trials
-            .iter()
-            .map(|trial| {
-                let figures = figures_of(&trial.measured).into_iter();
-                let evidence = evidence_of(std::slice::from_ref(&trial.measured));
-                trial_row(trial).into_iter().chain(figures).chain(evidence).collect()
-            })
-            .collect(),
-        rows_key: "trials",
-        headlines: vec![
-            ("Capacity".to_owned(), bracket),
-            (
-                "Goal".to_owned(),
-                format!("{} within {within}", render::percent_as_given(goal.attainment)),
-            ),
-        ].into_iter().chain(costs).collect(),
-        top_level: row(json!({
-            "capacity_low": low,
-            "capacity_high": high,
-            "capacity_of": search,
-            "attainment": goal.attainment,
-            "limits_ms": serde_json::Map::from_iter(limits.map(|(name, limit)| (name.to_owned(), json!(limit.map(Nanos::as_millis_f64))))),
-        })).into_iter().chain(subject(trials.iter().map(|it| &it.measured.result))).chain(best.into_iter().flat_map(cost_row)).collect(),
-        verdict,
-        notes,
-        charts: vec![Chart::new(
-            "Requests within the limits (%)",
-            unit,
-            vec![Series::line("", points)],
-        )],
-        ..Findings::default()
+    verdict.extend(search.best().is_none().then(Concern::no_load_met));
+    verdict
+}
+
+fn notes(search: &Capacity) -> StudyNotes {
+    let mut notes = StudyNotes::default();
+    obstacle(search).into_iter().for_each(|note| notes.add(note));
+    notes.add(CapacityNote::CapacityLegend);
+    let is_best = |trial| search.best().is_some_and(|best| std::ptr::eq(best, trial));
+    for (trial, nth) in search.trials.iter().zip(1..).filter(|(trial, _)| !is_best(*trial)) {
+        notes.add_failures(&format!("Trial {nth}"), &trial.measured.result);
+    }
+    if let Some(best) = search.best() {
+        let name = format!("At {} {}", search.bracket().low, unit(&search.goal));
+        notes.add_failures(&name, &best.measured.result);
+        notes.add_new_notes(&name, &best.measured.result);
+    }
+    notes
+}
+
+/// What kept the search from narrowing its bracket, if anything did.
+fn obstacle(search: &Capacity) -> Option<CapacityNote> {
+    let Bracket { low, high } = search.bracket();
+    let is_inside = |trial: &Trial| trial.load > low && high.is_none_or(|high| trial.load < high);
+    let was_ruled = |ruling| full_trials(search).any(|it| it.ruling == ruling && is_inside(it));
+    let ran_out_of_rows = full_trials(search).any(|trial| trial.ruling == Ruling::TooFewRows);
+    match search.trials.last()? {
+        Trial { stage: Stage::Probe, ruling: Ruling::Missed, measured, .. }
+            if measured.result.has_success() =>
+        {
+            Some(CapacityNote::OneRequestMisses)
+        }
+        _ if high.is_none() && ran_out_of_rows => Some(CapacityNote::DatasetTooShort),
+        Trial { stage: Stage::Probe, ruling: Ruling::Unknown, .. } => {
+            Some(CapacityNote::NothingToJudge)
+        }
+        _ if was_ruled(Ruling::NotReached) && search.goal.search == Search::Rate => {
+            Some(CapacityNote::RateHeldBack)
+        }
+        _ if was_ruled(Ruling::ClientLate) || was_ruled(Ruling::NotReached) => {
+            Some(CapacityNote::ClientTooLate)
+        }
+        _ => was_ruled(Ruling::Unknown).then_some(CapacityNote::NothingToJudge),
     }
 }
 
-/// The figures of speed and cost that a run has.
-fn cost_row(result: &RunResult) -> impl Iterator<Item = (String, Value)> {
-    let own = result.figures().filter(|(figure, _)| figure.is_of_cost());
-    own.map(|(figure, value)| (figure.key(), figure_value(figure, value)))
-}
-
-/// What a dry run cannot show.
-pub fn outlook(goal: &Goal) -> String {
+/// Describes, for `--dry-run`, the trials whose loads cannot be known beforehand.
+pub fn later_trials(goal: &Goal) -> String {
     let first = match (goal.search, goal.start) {
         (Search::Rate, None) => {
             "The first scout's rate keeps one request in flight at the probe's latency; --request-rate sets it. "
@@ -152,26 +279,8 @@ pub fn outlook(goal: &Goal) -> String {
     )
 }
 
-fn trial_row(trial: &Trial) -> Row {
-    let stage = match trial.stage {
-        Stage::Probe => "probe",
-        Stage::Scout => "scout",
-        Stage::Rough => "rough",
-        Stage::Full => "full",
-    };
-    row(json!({
-        "stage": stage,
-        "load": (trial.stage != Stage::Probe).then_some(trial.load),
-        "met_percent": trial.share_met.map(|share| share * 100.0),
-        "outcome": <&str>::from(trial.ruling),
-        "stopped_early": trial.measured.result.is_partial(),
-    }))
-}
-
-pub fn trial_ruling(trial: &Trial) -> String {
-    format!(
-        "    {}, with {} within the limits",
-        <&str>::from(trial.ruling),
-        trial.share_met.map_or(MISSING.to_owned(), percent)
-    )
+/// The line of progress that follows a trial.
+pub fn trial_progress(trial: &Trial) -> String {
+    let share = trial.share_met.map_or(MISSING.to_owned(), percent);
+    format!("    {}, with {share} within the limits", <&str>::from(trial.ruling))
 }

@@ -2,7 +2,7 @@
 
 mod report;
 
-pub use self::report::rounds;
+pub use self::report::findings;
 use super::{Point, Runner};
 use crate::analysis::Measured;
 use crate::metrics::{Figure, Total};

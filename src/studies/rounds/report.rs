@@ -1,49 +1,72 @@
 //! The findings of `tokenwire rounds`.
 
-use serde_json::json;
+use serde::Serialize;
 
 use super::Rounds;
-use crate::analysis::report::{columns, figures_of, remarks, row, titled};
+use crate::analysis::rows::{RunRow, column_title};
+use crate::analysis::{Findings, Invocation, StudyNotes};
+use crate::metrics::{Figure, Total};
 use crate::record::Verdict;
-use crate::render::html::{Chart, Series};
-use crate::render::{Findings, MISSING};
+use crate::render::{Chart, Columns, Document, MISSING, Series};
 
-pub fn rounds(rounds: &Rounds) -> Findings {
-    let numbered = || rounds.0.iter().zip(1_u32..);
-    let shown = |score: Option<f64>| {
-        score.map_or(MISSING.to_owned(), |score| format!("{score:.2} tokens/s"))
-    };
+#[derive(Serialize)]
+pub struct Scores {
+    mean_output_throughput: Option<f64>,
+    max_output_throughput: Option<f64>,
+}
+
+#[derive(Serialize)]
+pub struct RoundRow {
+    round: u64,
+    #[serde(flatten)]
+    run: RunRow,
+}
+
+pub fn findings(rounds: &Rounds) -> Findings<Scores, RoundRow> {
+    let numbered = || rounds.0.iter().zip(1..);
+    let rows =
+        Vec::from_iter(numbered().map(|(run, round)| RoundRow { round, run: RunRow::of(run) }));
+    let mut notes = StudyNotes::default();
+    for (run, round) in numbered() {
+        notes.add_failures(&format!("Round {round}"), &run.result);
+        notes.add_new_notes(&format!("Round {round}"), &run.result);
+    }
+    let results = numbered().map(|(run, round)| (format!("in round {round}"), &run.result));
     Findings {
         kind: "rounds",
-        columns: (titled(&[("round", "Round")]).into_iter())
-            .chain(columns(&["completed", "failed", "duration", "output_throughput"]))
-            .chain(titled(&[("client_limited", "Client-limited")]))
-            .collect(),
-        rows: numbered()
-            .map(|(round, nth)| {
-                row(json!({ "round": nth })).into_iter().chain(figures_of(round)).collect()
-            })
-            .collect(),
+        summary: Scores {
+            mean_output_throughput: rounds.mean(),
+            max_output_throughput: rounds.best(),
+        },
+        document: document(rounds, &rows),
         rows_key: "rounds",
-        headlines: vec![
-            ("Mean".to_owned(), shown(rounds.mean())),
-            ("Maximum".to_owned(), shown(rounds.best())),
-        ],
-        top_level: row(
-            json!({ "mean_output_throughput": rounds.mean(), "max_output_throughput": rounds.best() }),
-        ),
-        verdict: Verdict::of_runs(
-            numbered().map(|(round, nth)| (format!("in round {nth}"), &round.result)),
-        ),
-        notes: remarks(
-            ["Round"; 2],
-            numbered().map(|(round, nth)| (nth.to_string(), &round.result)),
-        ),
-        charts: vec![Chart::new(
-            "Output tokens per second",
-            "round",
-            vec![Series::line("", (1..).map(f64::from).zip(rounds.scores()))],
+        rows,
+        verdict: Verdict::of_runs(results),
+        notes: notes.notes,
+        invocation: Invocation::default(),
+    }
+}
+
+fn document(rounds: &Rounds, rows: &[RoundRow]) -> Document {
+    let mut columns = Columns::of(rows);
+    columns.add("Round", |row| row.round);
+    let totals = [Total::Completed, Total::Failed, Total::Duration, Total::OutputThroughput];
+    for figure in totals.map(Figure::Total) {
+        columns.add(column_title(figure), |row| row.run.figures.get(figure));
+    }
+    columns.add("Client-limited", |row| row.run.client_limited);
+
+    let headline = |name: &str, score: Option<f64>| {
+        (name.to_owned(), score.map_or(MISSING.to_owned(), |score| format!("{score:.2} tokens/s")))
+    };
+    let scores = Series::line("", (1..).map(f64::from).zip(rounds.scores()));
+    Document {
+        headlines: vec![headline("Mean", rounds.mean()), headline("Maximum", rounds.best())],
+        table: columns.into_table(),
+        sections: vec![(
+            "Charts",
+            vec![Chart::new("Output tokens per second", "round", vec![scores])],
         )],
-        ..Findings::default()
+        ..Document::default()
     }
 }

@@ -6,7 +6,7 @@ mod report;
 use std::collections::BTreeMap;
 
 pub use self::idle_list::idle_list;
-pub use self::report::sweep;
+pub use self::report::findings;
 use super::{Point, Runner};
 use crate::analysis::{Measured, RealLoad, Setting};
 use crate::metrics::{Estimate, Figure, Metric, Statistic, Total};

@@ -1,44 +1,152 @@
 //! The findings of `tokenwire sweep`.
 
-use serde_json::{Value, json};
+use std::fmt;
+
+use serde::Serialize;
+use serde_json::{Map, Value};
 
 use super::{Cell, Sweep};
-use crate::analysis::FindingNote;
-use crate::analysis::report::{column, evidence_of, flags, remarks, row, subject, titled};
+use crate::analysis::rows::{FigureValue, FigureValues, RowEvidence, Subject, column_title};
+use crate::analysis::{Findings, Invocation, StudyNotes, as_flags};
 use crate::metrics::names::COSTS;
 use crate::metrics::{Figure, Metric, Statistic, Total};
-use crate::record::{ConcernKind, Verdict};
-use crate::render::html::{Chart, Series};
-use crate::render::{Findings, Row};
+use crate::record::{ConcernKind, Notable, Verdict};
+use crate::render::{Chart, Columns, Document, Series, amount};
 
-pub fn sweep(sweep: &Sweep) -> Findings {
+#[derive(strum::AsRefStr)]
+#[strum(serialize_all = "snake_case")]
+enum SweepNote {
+    SweepLegend { counts_from_schedule: bool, has_repeats: bool },
+}
+
+impl Notable for SweepNote {}
+
+impl fmt::Display for SweepNote {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self::SweepLegend { counts_from_schedule, has_repeats } = *self;
+        let schedule = if counts_from_schedule { " * counts from the schedule." } else { "" };
+        let means = " Figures are means over the repeats, ± their 95% interval.";
+        write!(f, "Latencies are in ms.{schedule}{}", if has_repeats { means } else { "" })
+    }
+}
+
+/// One combination of settings, with the figures of its repeats.
+#[derive(Serialize)]
+pub struct PointRow {
+    /// The value of each swept setting, under a key such as `max_concurrency`.
+    #[serde(flatten)]
+    settings: Map<String, Value>,
+    repeats: usize,
+    knee: bool,
+    client_limited: bool,
+    #[serde(flatten)]
+    figures: FigureValues,
+    label: Option<String>,
+    result_files: Vec<String>,
+    load_reached: bool,
+    fell_behind: bool,
+    #[serde(flatten)]
+    evidence: RowEvidence,
+}
+
+impl PointRow {
+    fn of(cell: &Cell, knee: bool, load_reached: bool) -> Self {
+        let setting = |(flag, text): &(String, String)| {
+            (flag.replace('-', "_"), serde_json::from_str(text).unwrap_or(text.as_str().into()))
+        };
+        let results = || cell.repeats.iter().map(|run| &run.result);
+        let mut figures = FigureValues::default();
+        for (figure, _) in results().flat_map(|result| result.figures()) {
+            figures.set(figure, combined(cell, figure));
+        }
+        Self {
+            settings: cell.settings.iter().map(setting).collect(),
+            repeats: cell.repeats.len(),
+            knee,
+            client_limited: results().any(|result| result.is_client_limited()),
+            figures,
+            label: results().next().and_then(|result| result.facts.label.clone()),
+            result_files: cell.repeats.iter().filter_map(|run| run.file_name()).collect(),
+            load_reached,
+            fell_behind: results().any(|result| result.verdict().has(ConcernKind::FellBehind)),
+            evidence: RowEvidence::of(&cell.repeats),
+        }
+    }
+
+    fn setting(&self, flag: &str) -> Option<String> {
+        Some(match self.settings.get(&flag.replace('-', "_"))? {
+            Value::String(text) => text.clone(),
+            number if number.is_f64() => amount(number.as_f64()?),
+            other => other.to_string(),
+        })
+    }
+}
+
+/// Requests are counted over all repeats. Every other figure is the mean of the repeats.
+fn combined(cell: &Cell, figure: Figure) -> Option<FigureValue> {
+    if matches!(figure, Figure::Total(Total::Completed | Total::Failed)) {
+        return Some(FigureValue::Count(cell.total(figure) as u64));
+    }
+    let mean = cell.mean(figure)?;
+    Some(cell.interval(figure).map_or(FigureValue::Amount(mean), |it| FigureValue::Mean(mean, it)))
+}
+
+pub fn findings(sweep: &Sweep) -> Findings<Option<Subject>, PointRow> {
     let knees = sweep.knees();
-    let measured = || sweep.cells.iter().enumerate().filter(|(_, cell)| !cell.repeats.is_empty());
+    let measured = sweep.cells.iter().enumerate().filter(|(_, cell)| !cell.repeats.is_empty());
+    let row = |(nth, cell)| PointRow::of(cell, knees.contains(&nth), sweep.reaches(cell));
+    let rows = Vec::from_iter(measured.map(row));
     let results = || {
-        sweep.cells.iter().flat_map(|cell| cell.repeats.iter().map(move |run| (cell, &run.result)))
+        let cells = sweep.cells.iter();
+        cells.flat_map(|cell| cell.repeats.iter().map(|run| (label(sweep, cell), &run.result)))
     };
-    let label = |cell: &Cell| {
-        flags(
-            &cell
-                .settings
-                .iter()
-                .filter(|(flag, _)| sweep.varied.contains(flag))
-                .cloned()
-                .collect::<Vec<_>>(),
-        )
+
+    let mut notes = StudyNotes::default();
+    notes.add(SweepNote::SweepLegend {
+        counts_from_schedule: has(sweep, Figure::Of(Metric::E2elFromSchedule, Statistic::Median)),
+        has_repeats: rows.iter().any(|row| row.repeats > 1),
+    });
+    for (label, result) in results() {
+        notes.add_failures(&format!("At {label}"), result);
+        notes.add_new_notes(&format!("First at {label}"), result);
+    }
+    let verdict = Verdict::of_runs(results().map(|(label, result)| match label.is_empty() {
+        true => ("in one run".to_owned(), result),
+        false => (format!("at {label}"), result),
+    }));
+    Findings {
+        kind: "sweep",
+        summary: results().next().map(|(_, first)| Subject::of(first)),
+        document: document(sweep, &rows, &knees),
+        rows_key: "points",
+        rows,
+        verdict,
+        notes: notes.notes,
+        invocation: Invocation::default(),
+    }
+}
+
+/// The flags that tell a cell from the other cells.
+fn label(sweep: &Sweep, cell: &Cell) -> String {
+    as_flags(cell.settings.iter().filter(|(flag, _)| sweep.varied.contains(flag)))
+}
+
+fn has(sweep: &Sweep, figure: Figure) -> bool {
+    sweep.cells.iter().any(|cell| cell.mean(figure).is_some())
+}
+
+fn document(sweep: &Sweep, rows: &[PointRow], knees: &[usize]) -> Document {
+    // Where there is a schedule, latencies count from it, so that they include the wait to be sent.
+    let latency = |metric, statistic| {
+        let figure = Figure::Of(metric, statistic);
+        figure.counted_from_schedule().filter(|it| has(sweep, *it)).unwrap_or(figure)
     };
-    let has = |figure| measured().any(|(_, cell)| cell.mean(figure).is_some());
-    let ttft = if has(Figure::Of(Metric::TtftFromSchedule, Statistic::Median)) {
-        Metric::TtftFromSchedule
-    } else {
-        Metric::Ttft
-    };
-    let e2el = if has(Figure::Of(Metric::E2elFromSchedule, Statistic::Median)) {
-        Metric::E2elFromSchedule
-    } else {
-        Metric::E2el
-    };
-    let (median, p99) = (Statistic::Median, Statistic::Percentile(99.0));
+    let latencies = [
+        latency(Metric::Ttft, Statistic::Median),
+        latency(Metric::Ttft, Statistic::Percentile(99.0)),
+        latency(Metric::Tpot, Statistic::Median),
+        latency(Metric::E2el, Statistic::Median),
+    ];
     let totals = [
         Total::Completed,
         Total::Failed,
@@ -46,107 +154,53 @@ pub fn sweep(sweep: &Sweep) -> Findings {
         Total::RequestGoodput,
         Total::OutputThroughput,
     ];
-    let latencies = [(ttft, median), (ttft, p99), (Metric::Tpot, median), (e2el, median)]
-        .map(|(metric, statistic)| Figure::Of(metric, statistic));
-    let shown = totals
-        .into_iter()
-        .chain(COSTS.map(|it| it.0))
-        .map(Figure::Total)
-        .chain(latencies)
-        .filter(|figure| has(*figure));
+    let totals = totals.into_iter().chain(COSTS.map(|cost| cost.0)).map(Figure::Total);
 
-    let mut headlines: Vec<_> =
-        knees.iter().map(|nth| ("Knee".to_owned(), label(&sweep.cells[*nth]))).collect();
+    let mut columns = Columns::of(rows);
+    sweep.varied.iter().for_each(|flag| columns.add(flag, |row| row.setting(flag)));
+    for figure in totals.chain(latencies).filter(|figure| has(sweep, *figure)) {
+        columns.add(column_title(figure), |row| row.figures.get(figure));
+    }
+    columns.add("Client-limited", |row| row.client_limited);
+    columns.add("Knee", |row| row.knee);
+
+    let (throughput, unit) = match Figure::Total(Total::OutputThroughput) {
+        tokens if has(sweep, tokens) => (tokens, "output tokens per second"),
+        _ => (Figure::Total(Total::RequestThroughput), "requests per second"),
+    };
+    let chart = |latency: &Figure| {
+        let title = format!("{} (ms) against throughput", column_title(*latency));
+        Chart::new(title, unit, series(sweep, throughput, *latency))
+    };
+    Document {
+        headlines: headlines(sweep, knees, throughput),
+        table: columns.into_table(),
+        sections: vec![("Charts", latencies[1..].iter().map(chart).collect())],
+        ..Document::default()
+    }
+}
+
+fn headlines(sweep: &Sweep, knees: &[usize], throughput: Figure) -> Vec<(String, String)> {
+    let knee = |nth: &usize| ("Knee".to_owned(), label(sweep, &sweep.cells[*nth]));
+    let mut headlines = Vec::from_iter(knees.iter().map(knee));
     if knees.is_empty() && sweep.varies_load() {
         headlines.push(("Knee".to_owned(), "none within these loads".to_owned()));
     }
-    let throughput = Figure::Total(if has(Figure::Total(Total::OutputThroughput)) {
-        Total::OutputThroughput
-    } else {
-        Total::RequestThroughput
-    });
-    let highest = measured().filter_map(|(_, cell)| cell.mean(throughput)).reduce(f64::max);
-    headlines.extend(highest.map(|highest| {
-        (format!("Highest {}", column(throughput).1.to_lowercase()), format!("{highest:.2}"))
-    }));
-    let legend = FindingNote::SweepLegend {
-        counts_from_schedule: e2el != Metric::E2el,
-        has_repeats: measured().any(|(_, cell)| cell.repeats.len() > 1),
-    };
-    Findings {
-        kind: "sweep",
-        columns: (sweep.varied.iter().map(|flag| (flag.replace('-', "_"), flag.clone())))
-            .chain(shown.map(column))
-            .chain(titled(&[("client_limited", "Client-limited"), ("knee", "Knee")]))
-            .collect(),
-        rows: measured()
-            .map(|(nth, cell)| cell_row(cell, knees.contains(&nth), sweep.reaches(cell)))
-            .collect(),
-        rows_key: "points",
-        top_level: subject(results().map(|(_, result)| result)),
-        headlines,
-        verdict: Verdict::of_runs(results().map(|(cell, result)| match label(cell) {
-            flags if flags.is_empty() => ("in one run".to_owned(), result),
-            flags => (format!("at {flags}"), result),
-        })),
-        notes: [legend.into()]
-            .into_iter()
-            .chain(remarks(
-                ["At", "First at"],
-                results().map(|(cell, result)| (label(cell), result)),
-            ))
-            .collect(),
-        charts: latencies[1..].iter().map(|latency| chart(sweep, throughput, *latency)).collect(),
-        ..Findings::default()
+    if let Some(highest) = sweep.cells.iter().filter_map(|it| it.mean(throughput)).reduce(f64::max)
+    {
+        let name = format!("Highest {}", column_title(throughput).to_lowercase());
+        headlines.push((name, format!("{highest:.2}")));
     }
+    headlines
 }
 
-fn cell_row(cell: &Cell, is_knee: bool, is_reached: bool) -> Row {
-    let number =
-        |text: &String| serde_json::from_str(text).unwrap_or_else(|_| Value::from(text.as_str()));
-    let mut all: Row =
-        cell.settings.iter().map(|(flag, value)| (flag.replace('-', "_"), number(value))).collect();
-    let results = || cell.repeats.iter().map(|run| &run.result);
-    all.extend(row(json!({ "repeats": cell.repeats.len(), "knee": is_knee, "client_limited": results().any(|it| it.is_client_limited()) })));
-    for (figure, _) in results().flat_map(|result| result.figures()) {
-        let key = figure.key();
-        if matches!(figure, Figure::Total(Total::Completed | Total::Failed)) {
-            all.insert(key, json!(cell.total(figure) as u64));
-            continue;
-        }
-        all.insert(key.clone(), json!(cell.mean(figure)));
-        if let Some(interval) = cell.interval(figure) {
-            all.extend([
-                (format!("{key}_low"), json!(interval.low)),
-                (format!("{key}_high"), json!(interval.high)),
-            ]);
-        }
-    }
-    let files = cell.repeats.iter().filter_map(|run| Some(run.file.as_ref()?.to_string_lossy()));
-    let label = results().next().map(|result| &result.facts.label);
-    all.extend(row(json!({ "label": label, "result_files": files.collect::<Vec<_>>(), "load_reached": is_reached })));
-    let fell_behind = results().any(|it| it.verdict().has(ConcernKind::FellBehind));
-    all.insert("fell_behind".to_owned(), fell_behind.into());
-    all.extend(evidence_of(&cell.repeats));
-    all
-}
-
-fn chart(sweep: &Sweep, throughput: Figure, latency: Figure) -> Chart {
-    let series = sweep.series().into_iter().map(|(shared, cells)| {
-        let point =
-            |nth: usize| sweep.cells[nth].mean(throughput).zip(sweep.cells[nth].mean(latency));
-        let labels = cells
-            .iter()
-            .filter_map(|nth| point(*nth).zip(sweep.load_of(*nth).filter(|load| load.is_finite())));
-        Series {
-            labels: labels.collect(),
-            ..Series::line(flags(&shared), cells.iter().copied().filter_map(point))
-        }
-    });
-    let x_title = if throughput == Figure::Total(Total::OutputThroughput) {
-        "output tokens per second"
-    } else {
-        "requests per second"
+/// One line for each series of the sweep, with each point labelled by its load.
+fn series(sweep: &Sweep, x: Figure, y: Figure) -> Vec<Series> {
+    let point = |nth: &usize| sweep.cells[*nth].mean(x).zip(sweep.cells[*nth].mean(y));
+    let labelled = |nth: &usize| point(nth).zip(sweep.load_of(*nth).filter(|it| it.is_finite()));
+    let line = |(shared, cells): (Vec<_>, Vec<usize>)| Series {
+        labels: cells.iter().filter_map(labelled).collect(),
+        ..Series::line(as_flags(&shared), cells.iter().filter_map(point))
     };
-    Chart::new(format!("{} (ms) against throughput", column(latency).1), x_title, series.collect())
+    sweep.series().into_iter().map(line).collect()
 }

@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use super::capacity::{Bracket, Capacity, Goal};
 use super::{Point, Runner};
 use crate::analysis::Measured;
-use crate::analysis::judge::{Judge, Ruling, Standard};
+use crate::analysis::judge::{Judge, Ruling, Thresholds};
 use crate::metrics::{Facts, Figure, Figures, GoodputLimits, Metric, Observer, Statistic};
 use crate::record::{Failure, Instant, Nanos, Origin, Outcome, Pace, Rate, Record, Tokens};
 use crate::run::config::{Config, Search};
@@ -119,7 +119,7 @@ fn under_poisson_arrivals_the_bracket_is_near_the_long_runs_capacity() {
     let long_run_meets = |rate: f64| {
         let mut judge = Judge::new(
             GoodputLimits { ttft: Some(Nanos::from_millis(200)), ..GoodputLimits::default() },
-            Standard { allowance: 1.0, ..Standard::USUAL },
+            Thresholds { allowance: 1.0, ..Thresholds::USUAL },
             0,
         );
         let mut point = Point { name: None, spec: Config::default() };
@@ -178,8 +178,8 @@ fn a_slow_client_is_not_taken_for_the_servers_capacity() {
 /// Judges four conversations of 48 turns, with a goal of 90%. `turn` ends a conversation by failing.
 fn judge_conversations(turn: impl Fn(u64, u32) -> Option<Nanos>) -> (Ruling, u64) {
     let limits = GoodputLimits { ttft: Some(Nanos::from_millis(200)), ..GoodputLimits::default() };
-    let standard = Standard { allowance: 0.1, ..Standard::USUAL };
-    let (mut judge, mut sent) = (Judge::new(limits, standard, 0), 0);
+    let thresholds = Thresholds { allowance: 0.1, ..Thresholds::USUAL };
+    let (mut judge, mut sent) = (Judge::new(limits, thresholds, 0), 0);
     judge.handle_start(
         Origin::default(),
         &Facts { requests: Some(4), most_requests: 48, ..Facts::default() },
@@ -196,13 +196,13 @@ fn judge_conversations(turn: impl Fn(u64, u32) -> Option<Nanos>) -> (Ruling, u64
             judge.handle_record(&record, &Figures { ttft, ..figures });
             sent += 1;
             if judge.has_seen_enough() {
-                return (judge.conclude(&Default::default()).0.ruling(standard), sent);
+                return (judge.conclude(&Default::default()).0.ruling(thresholds), sent);
             } else if ttft.is_none() {
                 break;
             }
         }
     }
-    (judge.conclude(&Default::default()).0.ruling(standard), sent)
+    (judge.conclude(&Default::default()).0.ruling(thresholds), sent)
 }
 
 #[test]

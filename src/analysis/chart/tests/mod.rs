@@ -1,6 +1,7 @@
 use super::Lines;
-use super::choice::{Doubt, Merit};
-use super::point::{Fit, Point};
+use super::choice::{Doubt, RankBy, choose};
+use super::mismatch::mismatches;
+use super::point::{Point, WithinLimits};
 use crate::analysis::study_file::StoredPoint;
 use crate::metrics::{Cause, Figure, GoodputLimits, Hardware, Metric, RunResult, Statistic, Total};
 use crate::record::{Nanos, Tokens};
@@ -46,7 +47,7 @@ fn against(rival: &[Figures], gpus: [Option<u32>; 2], adjust: fn(&mut StoredPoin
 }
 
 fn decided(lines: &Lines) -> (Option<usize>, Option<Doubt>) {
-    let choice = lines.choice(Merit::Throughput).unwrap();
+    let choice = choose(lines, RankBy::Throughput).unwrap();
     (choice.leader.map(|it| it.0), choice.doubt)
 }
 
@@ -88,7 +89,7 @@ fn the_cheapest_is_chosen_too_where_prices_differ() {
         for (line, price) in lines.all.iter_mut().zip(prices) {
             line.points.iter_mut().for_each(|point| point.hardware.hour_price = Some(price));
         }
-        lines.choice(Merit::Cost).map(|choice| (choice.leader.unwrap().0, choice.doubt))
+        choose(&lines, RankBy::Cost).map(|choice| (choice.leader.unwrap().0, choice.doubt))
     };
     assert_eq!(
         [[2.0, 2.0], [4.0, 1.0], [1.0, 4.0]].map(cheapest),
@@ -105,7 +106,7 @@ fn other_pauses_are_other_work() {
     };
     let lines = Lines::of(vec![point("a", 1.0), point("b", 10.0)], Some(limit(Metric::Ttft, 100)));
     assert_eq!(
-        (&*lines.mismatches()[0].what, decided(&lines).1),
+        (&*mismatches(&lines)[0].what, decided(&lines).1),
         ("time-scale", Some(Doubt::OtherWork))
     );
 }
@@ -144,7 +145,7 @@ fn lengths_differ_within_a_line_too_but_not_by_chance() {
             point.result.summary.counts.input_tokens = Tokens(input);
             ("a".to_owned(), Point::new(point, Hardware::default(), None))
         };
-        !Lines::of(inputs.map(point).into(), None).mismatches().is_empty()
+        !mismatches(&Lines::of(inputs.map(point).into(), None)).is_empty()
     };
     assert_eq!([[5000, 5500], [5010, 5520], [5010, 9020]].map(differs), [true, false, true]);
 }
@@ -164,7 +165,7 @@ fn a_point_with_failures_neither_wins_nor_joins_the_front() {
 
 #[test]
 fn a_limit_that_no_percentile_settles_needs_the_runs_own_goodput() {
-    let fit = |metric, millis, own: Option<(u64, f64)>| {
+    let within_limits = |metric, millis, own: Option<(u64, f64)>| {
         let mut point = stored((1, 100.0, 10.0, 20.0));
         point.result.facts.selection.goodput = own.map(|(millis, _)| limit(metric, millis));
         point.result.summary.figures.extend([
@@ -172,11 +173,20 @@ fn a_limit_that_no_percentile_settles_needs_the_runs_own_goodput() {
             (Figure::Total(Total::RequestThroughput), Some(1.0)),
             (Figure::Total(Total::RequestGoodput), own.map(|(_, share)| share)),
         ]);
-        Point::new(point, Hardware::default(), Some(limit(metric, millis))).fit()
+        Point::new(point, Hardware::default(), Some(limit(metric, millis))).within_limits()
     };
-    assert_eq!([9, 11].map(|it| fit(Metric::Tpot, it, None)), [Fit::Missed, Fit::Unknown]);
-    assert_eq!([14, 50].map(|it| fit(Metric::Itl, it, None)), [Fit::Missed, Fit::Unknown]);
-    let own =
-        [(40, 0.99), (60, 1.0), (60, 0.9), (40, 0.9)].map(|it| fit(Metric::Itl, 50, Some(it)));
-    assert_eq!(own, [Fit::Met, Fit::Unknown, Fit::Missed, Fit::Unknown]);
+    assert_eq!(
+        [9, 11].map(|it| within_limits(Metric::Tpot, it, None)),
+        [WithinLimits::Missed, WithinLimits::Unknown]
+    );
+    assert_eq!(
+        [14, 50].map(|it| within_limits(Metric::Itl, it, None)),
+        [WithinLimits::Missed, WithinLimits::Unknown]
+    );
+    let own = [(40, 0.99), (60, 1.0), (60, 0.9), (40, 0.9)]
+        .map(|it| within_limits(Metric::Itl, 50, Some(it)));
+    assert_eq!(
+        own,
+        [WithinLimits::Met, WithinLimits::Unknown, WithinLimits::Missed, WithinLimits::Unknown]
+    );
 }

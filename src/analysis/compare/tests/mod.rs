@@ -4,9 +4,9 @@ use rand::rngs::Xoshiro256PlusPlus as Rng;
 use rand::{RngExt, SeedableRng};
 use rand_distr::{Exp1, StandardNormal};
 
-use super::change::{Change, Verdict};
-use super::differences::UnequalWork;
-use super::{Comparison, Objection, Tolerance};
+use super::change::{Change, ChangeVerdict};
+use super::unequal_work::UnequalWork;
+use super::{Comparison, GateFailure, Tolerance};
 use crate::metrics::{Columns, Figure, RunResult, Stop, Total};
 use crate::record::Nanos;
 
@@ -30,40 +30,40 @@ fn steady(count: u32, seconds: f64) -> Vec<f64> {
     (0..count).map(|nth| seconds * (1.0 + f64::from(nth * 37 % 101) / 500.0)).collect()
 }
 
-/// The verdict on the last of `names`, and the objections with 5% allowed for each.
-fn gate(runs: [RunResult; 2], names: &[&str]) -> (Option<Verdict>, Vec<Objection>) {
+/// The verdict on the last of `names`, and the gate's failures with 5% allowed for each.
+fn gate(runs: [RunResult; 2], names: &[&str]) -> (Option<ChangeVerdict>, Vec<GateFailure>) {
     let tolerance = |name: &&str| Tolerance { figure: Figure::named(name).unwrap(), share: 0.05 };
     let tolerances: Vec<_> = names.iter().map(tolerance).collect();
     let found = Comparison::of(runs, &tolerances, Vec::new()).unwrap();
     let last = found.changes.iter().find(|it| it.figure == tolerances[names.len() - 1].figure);
-    (last.map(Change::verdict), found.objections)
+    (last.map(Change::verdict), found.gate_failures)
 }
 
 #[test]
 fn too_few_samples_give_no_verdict_and_excuse_nothing() {
     for (count, name, verdict) in [
-        (2, "e2el.p99", Verdict::Unknown),
-        (9, "e2el.mean", Verdict::Unknown),
-        (9, "e2el.median", Verdict::Unknown),
-        (99, "e2el.p99", Verdict::Unknown),
-        (99, "e2el.p1", Verdict::Unknown),
-        (500, "e2el.p99.9", Verdict::Unknown),
-        (500, "e2el.p100", Verdict::Unknown),
-        (10, "e2el.mean", Verdict::Worse),
-        (100, "e2el.p99", Verdict::Worse),
+        (2, "e2el.p99", ChangeVerdict::Unknown),
+        (9, "e2el.mean", ChangeVerdict::Unknown),
+        (9, "e2el.median", ChangeVerdict::Unknown),
+        (99, "e2el.p99", ChangeVerdict::Unknown),
+        (99, "e2el.p1", ChangeVerdict::Unknown),
+        (500, "e2el.p99.9", ChangeVerdict::Unknown),
+        (500, "e2el.p100", ChangeVerdict::Unknown),
+        (10, "e2el.mean", ChangeVerdict::Worse),
+        (100, "e2el.p99", ChangeVerdict::Worse),
     ] {
-        let (found, objections) =
+        let (found, gate_failures) =
             gate([run(&steady(2000, 1.0), 0, &[]), run(&steady(count, 2.0), 0, &[])], &[name]);
-        assert_eq!((found, objections.len()), (Some(verdict), 1), "{name} of {count}");
+        assert_eq!((found, gate_failures.len()), (Some(verdict), 1), "{name} of {count}");
     }
 }
 
 #[test]
 fn no_interval_is_wide_enough_to_excuse_a_tenfold_slowdown() {
     let wild = [steady(9, 1.0), vec![100.0]].concat();
-    let (verdict, objections) =
+    let (verdict, gate_failures) =
         gate([run(&steady(1000, 1.0), 0, &[]), run(&wild, 0, &[])], &["e2el.mean"]);
-    assert_eq!((verdict, objections.len()), (Some(Verdict::Unknown), 1));
+    assert_eq!((verdict, gate_failures.len()), (Some(ChangeVerdict::Unknown), 1));
 }
 
 #[test]
@@ -101,8 +101,8 @@ fn a_run_that_ended_early_or_did_less_work_is_not_better() {
         )
     };
     let against = |b| gate([with(2.0, 50.0, 50.0), b], &["e2el.mean"]);
-    assert_eq!(against(with(1.0, 50.0, 48.0)), (Some(Verdict::Better), Vec::new()));
-    for (b, flattery) in [
+    assert_eq!(against(with(1.0, 50.0, 48.0)), (Some(ChangeVerdict::Better), Vec::new()));
+    for (b, unequal) in [
         (with(1.0, 50.0, 25.0), UnequalWork::ShorterOutputs([50.0, 25.0])),
         (with(1.0, 25.0, 50.0), UnequalWork::ShorterInputs([50.0, 25.0])),
         (
@@ -110,9 +110,12 @@ fn a_run_that_ended_early_or_did_less_work_is_not_better() {
             UnequalWork::EndedEarly,
         ),
     ] {
-        assert_eq!(against(b), (Some(Verdict::Unknown), vec![Objection::Flattered(flattery)]));
+        assert_eq!(
+            against(b),
+            (Some(ChangeVerdict::Unknown), vec![GateFailure::UnequalWork(unequal)])
+        );
     }
-    assert_eq!(against(run(&[], 100, &[])), (None, vec![Objection::NoSuccess { side: 1 }]));
+    assert_eq!(against(run(&[], 100, &[])), (None, vec![GateFailure::NoSuccess { side: 1 }]));
 }
 
 /// Latencies that drift together, as those of one batch do.
@@ -148,7 +151,8 @@ fn alarms(latencies: fn(&mut Rng) -> Vec<f64>, shift: f64) -> [f64; 3] {
         for (name, alarms) in ["e2el.mean", "e2el.median", "e2el.p99"].into_iter().zip(&mut alarms)
         {
             let change = Change::of(Figure::named(name).unwrap(), &sides).unwrap();
-            *alarms += f64::from(change.verdict() != Verdict::Same) / f64::from(PAIRS);
+            *alarms +=
+                f64::from(change.verdict() != ChangeVerdict::NoClearChange) / f64::from(PAIRS);
         }
     }
     println!("mean, median, P99: {alarms:.3?}");
@@ -193,5 +197,8 @@ fn failures_that_fall_by_chance_change_nothing() {
         ["failed", "request_throughput"]
             .map(|name| Change::of(Figure::named(name).unwrap(), &sides).unwrap().verdict())
     };
-    assert_eq!([verdicts([98, 77]), verdicts([0, 60])], [[Verdict::Same; 2], [Verdict::Worse; 2]]);
+    assert_eq!(
+        [verdicts([98, 77]), verdicts([0, 60])],
+        [[ChangeVerdict::NoClearChange; 2], [ChangeVerdict::Worse; 2]]
+    );
 }

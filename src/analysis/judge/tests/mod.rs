@@ -2,7 +2,7 @@ use serde_json::{Value, json};
 
 use super::collector::Judge;
 use super::evidence::Evidence;
-use super::{Case, Ruling, Standard};
+use super::{Ruling, Thresholds, assess_figures};
 use crate::analysis::study_file::read_points;
 use crate::metrics::{Class, Facts, Figures, GoodputLimits, Metric, Observer};
 use crate::record::{Instant, Nanos, Origin, Outcome, Pace, Rate, Record, Tokens};
@@ -32,7 +32,7 @@ fn paced() -> Facts {
 
 /// The ruling on 400 requests. It must be the same live, and from what a study saves.
 fn ruling(facts: &Facts, request: impl Fn(u64) -> Request) -> Ruling {
-    let mut judge = Judge::new(limits(), Standard::USUAL, 0);
+    let mut judge = Judge::new(limits(), Thresholds::USUAL, 0);
     judge.handle_start(Origin::default(), facts);
     for nth in 0..400 {
         let (it, ms, mut record) = (request(nth), Nanos::from_millis, Record::default());
@@ -47,11 +47,11 @@ fn ruling(facts: &Facts, request: impl Fn(u64) -> Request) -> Ruling {
         figures.ttft_slack = ms(it.read_late_by);
         judge.handle_record(&record, &figures);
     }
-    let (case, evidence) = judge.conclude(&Default::default());
+    let (assessment, evidence) = judge.conclude(&Default::default());
     let saved: Evidence = serde_json::from_value(json!(evidence.trimmed())).unwrap();
     assert!(saved.classes.iter().all(|class| class.slowest.len() <= 30));
     let [live, later] =
-        [case, saved.case(|_| limits(), false)].map(|it| it.ruling(Standard::USUAL));
+        [assessment, saved.assess(|_| limits(), false)].map(|it| it.ruling(Thresholds::USUAL));
     assert_eq!(live, later);
     live
 }
@@ -137,7 +137,7 @@ fn result(changes: Value) -> Value {
 fn ruling_on_file(content: Value) -> Ruling {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, content.to_string()).unwrap();
-    Case::of_figures(&read_points(file.path()).unwrap()[0], limits(), None).ruling(Standard::USUAL)
+    assess_figures(&read_points(file.path()).unwrap()[0], limits(), None).ruling(Thresholds::USUAL)
 }
 
 #[test]

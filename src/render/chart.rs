@@ -5,7 +5,7 @@ use std::io;
 use plotters::coord::types::RangedCoordf64;
 use plotters::prelude::*;
 
-/// Each can be read on a light and on a dark page.
+/// The colours of lines. Each is legible on both a light and a dark page.
 const COLOURS: [RGBColor; 8] = [
     RGBColor(30, 130, 200),
     RGBColor(213, 94, 0),
@@ -16,33 +16,35 @@ const COLOURS: [RGBColor; 8] = [
     RGBColor(225, 60, 105),
     RGBColor(20, 175, 195),
 ];
-/// The style sheet knows these two, and changes them on a dark page.
+/// The style sheet looks for these two colours, and replaces them on a dark page.
 const GRID: RGBColor = RGBColor(228, 232, 238);
 const INK: RGBColor = BLACK;
-/// A path of so few points shows each of them.
+/// A line with at most this many points gets a dot on each.
 const FEW_POINTS: usize = 40;
 
 pub type Point = (f64, f64);
 type Drawing<T> = Result<T, DrawingAreaErrorKind<io::Error>>;
 type Plot<'a, 'b> = ChartContext<'a, SVGBackend<'b>, Cartesian2d<RangedCoordf64, RangedCoordf64>>;
 
+/// How a series is drawn. Hairlines, dashes, rings and crosses mark the points of other series, so they
+/// get no colour of their own.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Look {
     #[default]
     Line,
     Dots,
-    /// Each path is two corners.
+    /// Rectangles. Each path holds two opposite corners.
     Bands,
-    /// These mark the points of others, and so take no colour.
     Hairlines,
     Dashes,
     Rings,
     Crosses,
 }
 
+/// Points that share one look and one entry in the legend.
 #[derive(Clone, Default)]
 pub struct Series {
-    /// Empty if it needs no legend.
+    /// An empty name leaves the series out of the legend.
     pub name: String,
     pub look: Look,
     pub paths: Vec<Vec<Point>>,
@@ -71,6 +73,7 @@ impl Series {
     }
 }
 
+/// A chart, described as data.
 #[derive(Clone)]
 pub struct Chart {
     pub title: String,
@@ -83,17 +86,18 @@ pub struct Chart {
     pub series: Vec<Series>,
 }
 
+/// A chart as the templates take it.
 #[derive(serde::Serialize)]
 pub struct Drawn<'a> {
     title: &'a str,
-    legend: Vec<Key<'a>>,
+    legend: Vec<LegendEntry<'a>>,
     svg: String,
-    /// It stays so wide on a narrow screen, and scrolls.
+    /// A wide chart keeps its width on a narrow screen, and scrolls.
     is_wide: bool,
 }
 
 #[derive(serde::Serialize)]
-struct Key<'a> {
+struct LegendEntry<'a> {
     name: &'a str,
     sign: char,
     colour: String,
@@ -131,7 +135,7 @@ impl Chart {
                 Look::Crosses => '✕',
             };
             let colour = if rgb == INK { "currentColor".to_owned() } else { css(rgb) };
-            Key { name: &series.name, sign, colour }
+            LegendEntry { name: &series.name, sign, colour }
         });
         let (mut svg, is_wide) = (String::new(), self.size.0 > 1000);
         let drawn =
@@ -212,6 +216,7 @@ fn css(RGBColor(r, g, b): RGBColor) -> String {
     format!("rgb({r},{g},{b})")
 }
 
+/// A short label for an axis, such as `2.5M`.
 pub fn number(value: f64) -> String {
     let (scale, suffix) = match value {
         1e6.. => (1e6, "M"),
