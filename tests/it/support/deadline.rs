@@ -45,3 +45,38 @@ pub fn with_timeouts(socket: TcpStream) -> TcpStream {
     socket.set_write_timeout(Some(DEADLINE)).unwrap();
     socket
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn tests_start_programs_and_open_sockets_only_through_the_helpers() {
+        let helpers = [
+            (".spawn()", "Client"),
+            (".output()", "Client"),
+            ("TcpStream::connect", "connect"),
+            (".accept()", "serve"),
+            (".incoming()", "serve"),
+        ];
+        let entries = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it")).unwrap();
+        let paths = entries.map(|entry| entry.unwrap().path());
+        for path in paths.filter(|path| path.extension().is_some_and(|it| it == "rs")) {
+            let source = fs::read_to_string(&path).unwrap();
+            for (call, helper) in helpers {
+                assert!(
+                    !source.contains(call),
+                    "{path:?}: `{call}` leads to waits without a deadline; use `support::{helper}`"
+                );
+            }
+        }
+    }
+
+    #[test]
+    #[should_panic(expected = "the cause")]
+    fn a_panic_under_a_deadline_keeps_its_message() {
+        within_deadline("a panic", || assert!(DEADLINE.is_zero(), "the cause"));
+    }
+}
