@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Time to the first request, and peak memory, on generated agent traces, beside AIPerf."""
+"""Measures the time to the first request and the peak memory of tokenwire and AIPerf on generated agent traces."""
 
 import argparse
 import json
@@ -21,14 +21,14 @@ REPLY = f"data: {json.dumps(EVENT)}\n\ndata: [DONE]\n\n".encode()
 
 
 class Sink(ThreadingHTTPServer):
-    """Reads each request whole, and answers with one token."""
+    """A server that reads each request to its end, and answers with one token."""
 
     request_queue_size = 1024
     first_request: float | None = None
     requests = 0
 
     def handle_error(self, request: object, client_address: object) -> None:
-        """A client that is stopped drops its connections."""
+        """Ignores errors, since a client that is killed drops its connections."""
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -67,7 +67,7 @@ def write_traces(folder: Path, count: int) -> None:
 
 
 def session_mib(session: int) -> float:
-    """Of all its processes, each with its part of the pages that they share."""
+    """The memory of all processes in a Unix session. Shared pages count once, as this sums the PSS."""
     total = 0
     for process in Path("/proc").glob("[0-9]*"):
         try:
@@ -79,13 +79,16 @@ def session_mib(session: int) -> float:
     return total / 1024
 
 
-def measure(name: str, words: list[str], folder: Path, patience: float, to_end: bool) -> None:
-    """`words` end with the flag that takes the server's URL."""
+def measure(name: str, command: list[str], folder: Path, timeout: float, to_end: bool) -> None:
+    """Runs a client and prints its figures. `command` must end with the flag that takes the server's URL.
+
+    Unless `to_end` is set, the client is killed at its first request.
+    """
     with Sink(("127.0.0.1", 0), Handler) as sink, (folder / "log").open("w+b") as log:
         threading.Thread(target=sink.serve_forever, daemon=True).start()
         began, peak = time.monotonic(), 0.0
         client = subprocess.Popen(
-            [*words, f"http://127.0.0.1:{sink.server_port}"],
+            [*command, f"http://127.0.0.1:{sink.server_port}"],
             cwd=folder,
             stdout=log,
             stderr=log,
@@ -93,7 +96,7 @@ def measure(name: str, words: list[str], folder: Path, patience: float, to_end: 
         )
         while client.poll() is None:
             peak = max(peak, session_mib(client.pid))
-            if time.monotonic() - began > patience or (sink.first_request and not to_end):
+            if time.monotonic() - began > timeout or (sink.first_request and not to_end):
                 os.killpg(client.pid, signal.SIGKILL)
             time.sleep(0.05)
         sink.shutdown()
@@ -108,27 +111,27 @@ def measure(name: str, words: list[str], folder: Path, patience: float, to_end: 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tokenwire", type=Path)
-    parser.add_argument("--aiperf", type=Path, help="its program; it is run to its first request")
+    parser.add_argument("--aiperf", type=Path, help="the AIPerf program, which is run until its first request")
     parser.add_argument("--traces", type=int, default=300)
     parser.add_argument("--concurrency", default="300")
     parser.add_argument("--tokenizer", default="openai-community/gpt2")
-    parser.add_argument("--patience", type=float, default=600, help="seconds for each client")
-    given = parser.parse_args()
+    parser.add_argument("--patience", type=float, default=600, help="seconds before a client is killed")
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
-        folder, count = Path(name), str(given.traces)
+        folder, count = Path(name), str(options.traces)
         (folder / "traces").mkdir()
-        write_traces(folder / "traces", given.traces)
-        shared = ["--model", "m", "--tokenizer", given.tokenizer]
-        own = [str(given.tokenwire.resolve()), "run", *shared, "--backend", "openai-chat"]
+        write_traces(folder / "traces", options.traces)
+        shared = ["--model", "m", "--tokenizer", options.tokenizer]
+        own = [str(options.tokenwire.resolve()), "run", *shared, "--backend", "openai-chat"]
         own += ["--dataset-name", "weka_trace", "--dataset-path", "traces"]
-        own += ["--max-concurrency", given.concurrency, "--base-url"]
-        measure("tokenwire", own, folder, given.patience, to_end=True)
-        if given.aiperf:
-            peer = [str(given.aiperf.absolute()), "profile", *shared, "--endpoint-type", "chat"]
+        own += ["--max-concurrency", options.concurrency, "--base-url"]
+        measure("tokenwire", own, folder, options.patience, to_end=True)
+        if options.aiperf:
+            peer = [str(options.aiperf.absolute()), "profile", *shared, "--endpoint-type", "chat"]
             peer += ["--custom-dataset-type", "weka_trace", "--input-file", "traces", "--streaming"]
             peer += ["--no-fixed-schedule", "--num-conversations", count, "--ui", "none"]
-            peer += ["--concurrency", given.concurrency, "--url"]
-            measure("AIPerf", peer, folder, given.patience, to_end=False)
+            peer += ["--concurrency", options.concurrency, "--url"]
+            measure("AIPerf", peer, folder, options.patience, to_end=False)
 
 
 if __name__ == "__main__":

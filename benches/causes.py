@@ -22,12 +22,12 @@ SECONDS = 3
 @dataclass
 class Trial:
     causes: list[str]
-    # Absent if it found no steps.
+    # Whether the engine steps that `explain` found match the mock's log, or None if it found no steps.
     steps_are_right: bool | None
 
 
-def setting(planted: str, seed: int) -> tuple[str, str]:
-    """The flags of the mock, and of the run."""
+def draw_flags(planted: str, seed: int) -> tuple[str, str]:
+    """Draws random settings with the cause `planted`. Returns the flags of the mock and the flags of the run."""
     draw = random.Random(seed)
     step, streams = draw.uniform(4, 30), draw.choice([4, 8, 16, 32])
     output, prompt = min(draw.choice([24, 48, 96]), int(700 / step)), draw.choice([8, 16, 32])
@@ -48,10 +48,10 @@ def setting(planted: str, seed: int) -> tuple[str, str]:
         streams, is_open = draw.choice([16, 32, 64]), False
         extra = f"--write-ms {step / streams * draw.uniform(0.6, 2):.4f}"
     elif planted == "nagle":
-        # It holds a token only if that is ready within 40 ms, which at long steps takes luck.
+        # Nagle's algorithm delays a token only if the token is ready within 40 ms, which is rare with long steps.
         extra, streams, is_open = "--nagle", max(streams, 16), is_open or step > 15
     elif planted == "client":
-        # The packet clock stays exact however the client is starved.
+        # The packet clock would stay exact in a starved client, and leave nothing to find.
         lengths += " --clock kernel"
     elif planted == "buffering":
         extra = f"--events-per-write {draw.randint(3, 12)}"
@@ -67,15 +67,15 @@ def setting(planted: str, seed: int) -> tuple[str, str]:
 
 
 def starve(client: subprocess.Popen[bytes]) -> None:
-    """As a container's CPU limit does."""
+    """Stops the client for 80 ms of every 100 ms, as a container's CPU limit would."""
     while client.poll() is None:
         for sent, seconds in (signal.SIGSTOP, 0.08), (signal.SIGCONT, 0.02):
             client.send_signal(sent)
             time.sleep(seconds)
 
 
-def play(binary: Path, planted: str, seed: int, folder: Path) -> Trial:
-    mock_flags, run_flags = setting(planted, seed)
+def run_trial(binary: Path, planted: str, seed: int, folder: Path) -> Trial:
+    mock_flags, run_flags = draw_flags(planted, seed)
     command = [str(binary), "mock", "--port", "0", *mock_flags.split()]
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as mock:
         try:
@@ -105,7 +105,7 @@ def play(binary: Path, planted: str, seed: int, folder: Path) -> Trial:
 
 def row(planted: str, trials: list[Trial]) -> str:
     first = Counter(trial.causes[0] if trial.causes else "nothing" for trial in trials)
-    # Prompts that miss the cache stall the others as any prompts do.
+    # A prompt that misses the cache also stalls other streams, so "prefill" is no false alarm there.
     true = {planted, "prefill"} if planted == "cache_miss" else {planted}
     alarms = Counter(cause for trial in trials for cause in trial.causes if cause not in true)
     steps = Counter(trial.steps_are_right for trial in trials)
@@ -133,7 +133,7 @@ def main() -> None:
             for seed in range(options.seed + nth * options.each, options.seed + (nth + 1) * options.each):
                 folder = (options.keep or Path(scratch)) / f"{seed}-{planted}"
                 folder.mkdir(parents=True)
-                trials.append(play(options.binary.resolve(), planted, seed, folder))
+                trials.append(run_trial(options.binary.resolve(), planted, seed, folder))
             print(row(planted, trials), flush=True)
 
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Time and peak memory of `explain`, beside those of `report`, on generated records."""
+"""Measures the time and the peak memory of `explain` and of `report` on generated records."""
 
 import argparse
 import json
@@ -11,26 +11,26 @@ import time
 from itertools import accumulate, pairwise
 from pathlib import Path
 
-MODEL = Path(__file__).parent.parent / "tests/steps/closed-loop.jsonl"
+TEMPLATE = Path(__file__).parent.parent / "tests/steps/closed-loop.jsonl"
 STREAMS = 200
 STEP_NS = 10_000_000
 WRITE_NS = 5_000
 
 
 def write_records(path: Path, events: int, length: int) -> int:
-    """Each slot starts a request as soon as its last one ends. Gives the number of steps."""
+    """Writes a closed-loop run of `events` token events, `length` to a request. Returns the number of engine steps."""
     draw, steps = random.Random(0), events // STREAMS
     ends = list(accumulate(STEP_NS + draw.randrange(500_000) for _ in range(steps + 1)))
     spans = []
     for slot in range(STREAMS):
         cuts = [0, *range(1 + slot % length, steps, length), steps]
         spans += [(last, first, slot) for first, last in pairwise(cuts)]
-    model = json.loads(MODEL.read_text(encoding="utf-8").splitlines()[1])
+    template = json.loads(TEMPLATE.read_text(encoding="utf-8").splitlines()[1])
     with path.open("w", encoding="utf-8") as out:
         for index, (last, first, slot) in enumerate(sorted(spans)):
             times = [end + slot * WRITE_NS for end in ends[first : last + 1]]
             ttft, count = times[1] - times[0], last - first
-            record = model | {"index": index, "sample": index, "uncertain": []}
+            record = template | {"index": index, "sample": index, "uncertain": []}
             record |= {"due_ns": times[0], "start_ns": times[0], "end_ns": times[-1]}
             record |= {"send_lag_ns": 0, "e2el_ns": times[-1] - times[0], "first_byte_ns": 0}
             record |= dict.fromkeys(["first_event_ns", "ttft_ns", "first_answer_ns"], ttft)

@@ -1,11 +1,11 @@
 #!/usr/bin/env python3
-"""Hold tokenwire's stamps against a slow and lossy network that knows when it delivered each token.
+"""Checks tokenwire's timestamps on a slow and lossy network that records when it delivered each token.
 
     far.py BINARY [--delay-ms MS] [--loss SHARE]
 
-Client and server get a network namespace each. Their veth pairs meet in a third, where this program
-passes frames on late or not at all. A token's true time is when it and all before it had been passed
-to the client. Needs root, util-linux, iproute2 and ethtool.
+The client and the server each get a network namespace. Their veth pairs meet in a third namespace,
+where this program delays or drops frames. A token's true time is the moment when it and all earlier
+bytes had been delivered to the client. The program needs root, util-linux, iproute2 and ethtool.
 """
 
 import argparse
@@ -34,7 +34,7 @@ EVERY_PROTOCOL = socket.htons(3)
 SEQUENCES = 1 << 32
 
 
-def converse(connection: socket.socket, serials: Iterator[int]) -> None:
+def answer_requests(connection: socket.socket, serials: Iterator[int]) -> None:
     def send(data: str) -> None:
         connection.sendall(f"{len(data) + 8:x}\r\ndata: {data}\n\n\r\n".encode())
 
@@ -59,30 +59,30 @@ def serve() -> None:
     with socket.create_server((SERVER, PORT)) as listener:
         print(flush=True)
         while True:
-            threading.Thread(target=converse, args=[listener.accept()[0], serials], daemon=True).start()
+            threading.Thread(target=answer_requests, args=[listener.accept()[0], serials], daemon=True).start()
 
 
 class Truth:
-    """When each token became readable: between the two instants around one frame's delivery."""
+    """When each token became readable, as the instants just before and just after the delivery of a frame."""
 
     def __init__(self) -> None:
         self.times: dict[str, tuple[float, float]] = {}
-        self.awaited: dict[int, int] = {}
-        self.early: dict[int, dict[int, bytes]] = {}
+        self.next_sequence: dict[int, int] = {}
+        self.pending: dict[int, dict[int, bytes]] = {}
 
     def handle_frame(self, frame: bytes, span: tuple[float, float]) -> None:
         if frame[12:14] != b"\x08\x00" or frame[23] != socket.IPPROTO_TCP:
             return
         port, sequence = struct.unpack_from("!HI", frame, 36)
         if frame[47] & 2:
-            self.awaited[port], self.early[port] = (sequence + 1) % SEQUENCES, {}
-        early = self.early[port]
-        early[sequence] = max(early.get(sequence, b""), frame[34 + (frame[46] >> 4) * 4 :], key=len)
-        while reached := [at for at in early if (self.awaited[port] - at) % SEQUENCES < SEQUENCES // 2]:
+            self.next_sequence[port], self.pending[port] = (sequence + 1) % SEQUENCES, {}
+        pending = self.pending[port]
+        pending[sequence] = max(pending.get(sequence, b""), frame[34 + (frame[46] >> 4) * 4 :], key=len)
+        while reached := [at for at in pending if (self.next_sequence[port] - at) % SEQUENCES < SEQUENCES // 2]:
             for at in reached:
-                data = early.pop(at)
-                fresh = max(0, len(data) - (self.awaited[port] - at) % SEQUENCES)
-                self.awaited[port] = (self.awaited[port] + fresh) % SEQUENCES
+                data = pending.pop(at)
+                fresh = max(0, len(data) - (self.next_sequence[port] - at) % SEQUENCES)
+                self.next_sequence[port] = (self.next_sequence[port] + fresh) % SEQUENCES
                 for token in TOKEN.findall(data):
                     self.times.setdefault(token.decode(), span)
 
@@ -106,8 +106,8 @@ def relay(delay: float, loss: float, truth: Truth) -> None:
 
 
 @contextlib.contextmanager
-def machine(name: str, address: str) -> Iterator[list[str]]:
-    """A namespace, as the words that run a command in it."""
+def namespace(name: str, address: str) -> Iterator[list[str]]:
+    """Creates a network namespace, and yields the prefix that runs a command in it."""
     holder = ["unshare", "-n", "sh", "-c", "echo; cat"]
     with subprocess.Popen(holder, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as held:
         assert held.stdout
@@ -164,8 +164,8 @@ def measure(program: list[str], clock: str, is_stalled: bool, truth: Truth) -> s
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("binary", type=Path)
-    parser.add_argument("--delay-ms", type=float, default=10, help="each way")
-    parser.add_argument("--loss", type=float, default=0.01, help="the share of frames, each way")
+    parser.add_argument("--delay-ms", type=float, default=10, help="the delay in each direction")
+    parser.add_argument("--loss", type=float, default=0.01, help="the share of frames to drop in each direction")
     parser.add_argument("--role", choices=["relay", "server"], help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.role == "server":
@@ -174,7 +174,7 @@ def main() -> None:
     if not args.role:
         os.execvp("unshare", ["unshare", "-n", *itself, "relay"])
     truth = Truth()
-    with machine("client", CLIENT) as on_client, machine("server", SERVER) as on_server:
+    with namespace("client", CLIENT) as on_client, namespace("server", SERVER) as on_server:
         threading.Thread(target=relay, args=[args.delay_ms / 1e3, args.loss, truth], daemon=True).start()
         with subprocess.Popen([*on_server, *itself, "server"], stdout=subprocess.PIPE) as server:
             try:

@@ -1,6 +1,7 @@
-//! The parsers and the event decoder in isolation, per token event.
+//! Times the parsers and the event decoder in isolation, per token event.
 //!
-//! `scan_floor` only searches the same bytes for each event's text: the ratio to it is the figure.
+//! `scan_floor` only searches the same bytes for each event's text, which is the least that any
+//! parser must do. Read the other times as ratios to it.
 
 use divan::Bencher;
 use divan::counter::ItemsCount;
@@ -14,7 +15,8 @@ fn main() {
     divan::main();
 }
 
-/// Chat events as vLLM sends them. Running usage makes each differ in more than its text.
+/// Chat events as vLLM sends them. With `running_usage`, events differ in more than their text, so
+/// the reader has to parse each one as JSON.
 fn events(running_usage: bool) -> impl Iterator<Item = String> {
     let words = [" the", " river", "\\n", " café", ","].into_iter().cycle();
     (1..=EVENTS).zip(words).map(move |(count, word)| {
@@ -80,7 +82,7 @@ fn whole_reply_by_json_parse(bencher: Bencher) {
     per_event(bencher, &chunks(true), read_reply);
 }
 
-/// Its time must grow in step with its size.
+/// The time to read one huge event must grow only linearly with the event's size.
 #[divan::bench(args = [1, 4, 16], sample_count = 10)]
 fn one_event_of_mebibytes_in_pieces_of_64_bytes(bencher: Bencher, mebibytes: usize) {
     let event =

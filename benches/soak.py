@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Send many requests to the chaos mock, check each against its log, and watch the client's size."""
+"""Sends many requests to the chaos mock, checks each against its log, and watches the client's memory and files."""
 
 import argparse
 import json
@@ -15,12 +15,13 @@ Outcome = tuple[str, int, int]
 
 
 def size_of(pid: int) -> tuple[float, int]:
-    """Resident MiB and open files."""
+    """The resident memory of a process in MiB, and its number of open files."""
     pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
     return pages * os.sysconf("SC_PAGE_SIZE") / 2**20, len(os.listdir(f"/proc/{pid}/fd"))
 
 
 def outcomes(path: Path, name: str, failure: str) -> dict[int, Outcome]:
+    """Reads each request's outcome from a JSON Lines file. `name` and `failure` are the keys of its index and error."""
     found: dict[int, Outcome] = {}
     with path.open(encoding="utf-8") as lines:
         for line in map(json.loads, lines):

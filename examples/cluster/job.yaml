@@ -1,4 +1,5 @@
-# Four ranks. Afterwards, `tokenwire report /results/run-1` on the same volume merges their records.
+# Runs one benchmark on four pods, each of which is a rank. Afterwards, run
+# `tokenwire report /results/run-1` on the same volume to merge their records.
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -7,8 +8,8 @@ spec:
   completionMode: Indexed
   completions: 4
   parallelism: 4
-  # A rank that started again would belong to no run, and one that fails must not end the others.
-  # Kubernetes has this field by default from 1.29.
+  # A failed rank is not restarted, since it could not rejoin the run, and it does not end the other
+  # ranks. This field is enabled by default from Kubernetes 1.29.
   backoffLimitPerIndex: 0
   template:
     spec:
@@ -22,8 +23,8 @@ spec:
           type: RuntimeDefault
       containers:
         - name: tokenwire
-          # Build it from the Dockerfile beside this file. Load it onto the nodes, or push it and
-          # name your registry here.
+          # Build the image from the Dockerfile beside this file. Load it onto the nodes, or
+          # push it and name your registry here.
           image: tokenwire:local
           imagePullPolicy: IfNotPresent
           securityContext:
@@ -38,10 +39,10 @@ spec:
             - --duration=60
             - --result-dir=/results/run-1
           env:
-            # Kubernetes gives each pod its index, but not their number.
+            # Kubernetes gives each pod its index, but not the number of pods.
             - name: JOB_COMPLETIONS
               value: "4"
-          # A CPU limit would throttle the loop, so there is only a request.
+          # A CPU limit would throttle the client's event loop, so only a request is set.
           resources:
             requests:
               cpu: "2"

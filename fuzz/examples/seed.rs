@@ -1,4 +1,4 @@
-//! Fills each target's corpus from the captures.
+//! Fills each fuzz target's corpus with its seed inputs.
 
 use std::path::Path;
 use std::{fs, io};

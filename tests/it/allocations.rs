@@ -1,11 +1,11 @@
-//! Reading a token allocates nothing; buffers only double now and then.
+//! Reading a token allocates nothing, apart from a buffer that doubles now and then.
 
 use tokenwire::unstable::{Arrival, Dialect, Instant, Nanos, ReplyReader, Stamp, Tokens};
 
 #[test]
 fn the_steady_state_does_not_allocate() {
     const TOKENS: u64 = 10_000;
-    // The first shape takes the fast path; running usage forces a parse of every event.
+    // Events with a null usage take the fast path. A running usage count forces each to be parsed.
     let running = r#"{"prompt_tokens":5,"completion_tokens":@}"#;
     let text = r#""content":"é\n@""#;
     let call = r#""tool_calls":[{"index":0,"function":{"arguments":"é\n@"}}]"#;

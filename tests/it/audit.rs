@@ -1,4 +1,4 @@
-//! The self-audit, several loops, and calibration.
+//! The client's audit of its own timing, runs with several event loops, and `calibrate`.
 
 use std::thread::sleep;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use nix::sys::signal::Signal;
 use crate::support::{Client, Mock, run};
 
 #[test]
-fn a_client_that_was_stopped_says_so() {
+fn a_client_that_was_stopped_reports_a_client_limited_run() {
     let mock = Mock::start("--ttft-ms 10 --itl-ms 10");
     let flags = "--num-prompts 32 --max-concurrency 8 --output-len 60 --fail-if-client-limited --clock kernel";
     let running = Client::against(&mock.url, flags).start();
@@ -29,8 +29,9 @@ fn a_client_that_was_stopped_says_so() {
 }
 
 #[test]
-fn a_server_that_bunches_gets_its_own_note() {
-    // Whether the client is blamed depends on the machine's load, and is tested on a virtual clock.
+fn a_server_that_bunches_events_gets_its_own_note() {
+    // Whether the client is blamed too depends on the machine's load, so unit tests check that on a
+    // virtual clock.
     let mock = Mock::start("--ttft-ms 0 --itl-ms 20 --events-per-write 4");
     run(&mock.url, "--num-prompts 4 --output-len 80")
         .assert_says("The server or a proxy bunches events");
@@ -64,14 +65,14 @@ fn several_loops_share_one_schedule_and_one_limit() {
 
 #[test]
 #[cfg(all(target_os = "linux", not(feature = "portable")))]
-fn a_loop_can_be_pinned_and_spin() {
+fn a_loop_can_be_pinned_and_can_busy_poll() {
     let mock = Mock::instant("");
     run(&mock.url, "--num-prompts 10 --busy-poll --pin-cpus").assert_counts(10, 0);
     run(&mock.url, "--pin-cpus 4095").assert_status(2).assert_says("from among");
 }
 
 #[test]
-fn calibration_holds_each_load_against_the_tolerance() {
+fn calibration_checks_each_load_against_the_tolerance() {
     let calibrate =
         |flags| Client::new(&format!("calibrate --max-streams 20 --duration 0.3 {flags}")).finish();
     let lenient = calibrate("--tolerance-us 5000000");

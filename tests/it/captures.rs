@@ -1,11 +1,13 @@
-//! Replies recorded from real servers read as an independent parser reads them.
+//! Replies recorded from real servers must give what an independent parser read from them, which
+//! is stored in `tests/captures/expected.json`.
 
 use serde_json::{Map, Value, json};
 use tokenwire::unstable::{Arrival, Dialect, ReplyReader, Stage, Tokens};
 
 const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/captures");
 
-/// Only vLLM sends a partial character or a special token as an event with empty text.
+/// How many token events of a capture have empty text. Only vLLM sends such events, for a partial
+/// character or a special token.
 const EMPTY_TOKEN_EVENTS: [(&str, u64); 5] = [
     ("vllm/chat_stream_continuous_usage", 1),
     ("vllm/chat_stream_ignore_eos", 5),
@@ -35,7 +37,7 @@ fn every_capture_reads_as_expected_however_it_is_split() {
         let bytes = std::fs::read(format!("{FOLDER}/{name}.http")).unwrap();
         let backend = backend_of(&name);
         if backend == "anthropic" {
-            // Its `input_tokens` leaves out the cached tokens, which are part of the prompt.
+            // Anthropic's `input_tokens` omits the cached tokens, which are part of the prompt.
             let counts = ["prompt_tokens", "cached_tokens"].map(|key| expected[key].as_u64());
             expected["prompt_tokens"] = counts.into_iter().flatten().sum::<u64>().into();
         }

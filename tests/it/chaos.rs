@@ -1,4 +1,5 @@
-//! The client against the chaos mock's log, and that log against the standard.
+//! The chaos mock logs what it really sent. The client's results must match that log, and the log
+//! must match what the HTTP and SSE standards say of the mock's bytes.
 
 use std::io::{Read, Write};
 
@@ -56,7 +57,7 @@ fn every_reply_reads_as_the_log_says() {
 }
 
 #[test]
-fn the_streams_are_awkward_but_legal() {
+fn the_chaos_mocks_streams_are_unusual_but_valid() {
     let mock = Mock::instant("--chaos 3 --log log --log-events");
     let body = r#"{"prompt":"a","max_tokens":40,"stream":true}"#;
     let fetch = |_| {

@@ -1,4 +1,4 @@
-//! Mixes of classes, and requests that are cancelled.
+//! Runs that mix several classes of request, and requests that are cancelled on purpose.
 
 use serde_json::{Value, json};
 
@@ -27,13 +27,15 @@ extra-body = { priority = 9 }
 goodput = ["ttft:20"]
 "#;
 
-fn mixed(command: &str, url: &str, config: &str, flags: &str) -> Ran {
+/// Runs `command` with `config` as its config file.
+fn run_mix(command: &str, url: &str, config: &str, flags: &str) -> Ran {
     let saving = "--save-result --result-filename result.json";
     let words = format!("{command} --config mix.toml --base-url {url} {saving} {flags}");
     Client::new(&words).with_file("mix.toml", config).finish()
 }
 
-fn slow_for_other() -> Server {
+/// A server that delays by 40 ms the model "other", which the batch class of [`MIX`] asks for.
+fn server_with_a_slow_model() -> Server {
     Server::start(|seen| {
         [vec![Step::Wait(if seen.body["model"] == "other" { 40 } else { 0 })], good()].concat()
     })
@@ -41,8 +43,8 @@ fn slow_for_other() -> Server {
 
 #[test]
 fn each_class_has_its_share_its_own_requests_and_its_own_limits() {
-    let server = slow_for_other();
-    let ran = mixed(
+    let server = server_with_a_slow_model();
+    let ran = run_mix(
         "run",
         &server.url,
         MIX,
@@ -96,7 +98,7 @@ fn a_printed_config_gives_the_same_mix_from_any_folder() {
 }
 
 #[test]
-fn a_faulty_class_is_named() {
+fn an_error_in_a_class_names_the_class() {
     for (config, words) in [
         ("[[class]]\nweight = 1", "give each class a `name`"),
         ("[[class]]\nname = \"a\"\nweight = 0", "in the class \"a\", for `weight`"),
@@ -109,14 +111,16 @@ fn a_faulty_class_is_named() {
         ),
         ("[class]\nname = \"a\"", "[[class]] table"),
     ] {
-        mixed("run", "http://127.0.0.1:1", config, "--dry-run").assert_status(2).assert_says(words);
+        run_mix("run", "http://127.0.0.1:1", config, "--dry-run")
+            .assert_status(2)
+            .assert_says(words);
     }
 }
 
 #[test]
 fn capacity_fails_a_load_that_a_rare_class_misses() {
-    let server = slow_for_other();
-    let ran = mixed(
+    let server = server_with_a_slow_model();
+    let ran = run_mix(
         "capacity",
         &server.url,
         MIX,
@@ -160,14 +164,14 @@ fn two_classes_on_one_file_share_no_prompt_and_no_id_and_a_report_may_change_the
 }
 
 #[test]
-fn capacity_takes_no_class_for_met_whose_requests_were_all_cancelled() {
-    let server = slow_for_other();
+fn capacity_does_not_pass_a_class_whose_requests_were_all_cancelled() {
+    let server = server_with_a_slow_model();
     for limit in ["ttft:5", "e2el:9000"] {
         let config = MIX.replace(
             "goodput = [\"ttft:20\"]",
             &format!("goodput = [\"{limit}\"]\ncancel-share = 1\ncancel-after-ms = 10"),
         );
-        let ran = mixed(
+        let ran = run_mix(
             "capacity",
             &server.url,
             &config,

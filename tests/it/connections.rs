@@ -1,11 +1,11 @@
-//! The pool on real sockets. Its timing is tested on virtual time, in `src/engine/tests`.
+//! The connection pool on real sockets. `src/engine/tests` checks its timing on virtual time.
 
 use std::process::Command;
 
 use crate::support::script::{END, HEAD, Server, Step, TOKEN, event, good, good_then, send};
 use crate::support::{BINARY, Client, Mock, run};
 
-const IN_TURN: &str = "--num-prompts 4 --max-concurrency 1";
+const ONE_AT_A_TIME: &str = "--num-prompts 4 --max-concurrency 1";
 
 #[test]
 fn a_long_run_opens_one_connection_for_each_slot() {
@@ -28,7 +28,7 @@ fn no_request_is_lost_to_a_server_that_closes_idle_connections() {
 }
 
 #[test]
-fn a_stale_connection_is_replayed_until_reuse_is_given_up() {
+fn requests_on_stale_connections_are_replayed_until_reuse_is_turned_off() {
     let timeout = send("HTTP/1.1 408 Request Timeout\r\ncontent-length: 0\r\n\r\n");
     for ending in [Step::Close, Step::Reset, timeout] {
         let server = Server::start(move |seen| match seen.nth_on_connection {
@@ -44,14 +44,14 @@ fn a_stale_connection_is_replayed_until_reuse_is_given_up() {
 }
 
 #[test]
-fn a_connection_is_retired_when_asked_or_unclean() {
+fn a_connection_is_retired_at_its_request_limit_or_after_surplus_bytes() {
     for (flags, surplus, connections) in
         [("--requests-per-connection 2", "", [0, 0, 1, 1]), ("", "surplus", [0, 1, 2, 3])]
     {
         let reply =
             vec![send(HEAD), event(TOKEN), event("[DONE]"), send(&format!("{END}{surplus}"))];
         let server = Server::start(move |_| reply.clone());
-        run(&server.url, &format!("{IN_TURN} {flags}")).assert_counts(4, 0);
+        run(&server.url, &format!("{ONE_AT_A_TIME} {flags}")).assert_counts(4, 0);
         assert_eq!(
             server.seen().iter().map(|seen| seen.connection).collect::<Vec<_>>(),
             connections
@@ -73,14 +73,14 @@ fn a_reply_longer_than_the_read_buffer_is_read_whole_with_its_close() {
     let reply =
         format!("HTTP/1.0 200 OK\r\n\r\ndata: {}\n\ndata: [DONE]\n\n", TOKEN.replace(" a", &text));
     let server = Server::start(move |_| vec![send(&reply), Step::Close]);
-    let ran = run(&server.url, IN_TURN);
+    let ran = run(&server.url, ONE_AT_A_TIME);
     assert!(ran.assert_counts(4, 0).list("generated_texts").iter().all(|read| *read == *text));
 }
 
 #[test]
 fn localhost_is_reached_on_whichever_address_listens() {
     let server = Server::start(|_| good_then(&[Step::Close]));
-    run(&format!("http://localhost:{}", server.port), IN_TURN).assert_counts(4, 0);
+    run(&format!("http://localhost:{}", server.port), ONE_AT_A_TIME).assert_counts(4, 0);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Multi-turn runs: what each turn carries, when it goes, and the figures per turn.
+//! Multi-turn runs: what each turn contains, when it is sent, and the figures for each turn.
 
 use serde_json::{Value, json};
 
@@ -7,7 +7,8 @@ use crate::support::{Mock, run};
 
 const CHAT: &str = "--backend openai-chat --multi-turn --multi-turn-num-turns 3";
 
-/// Answers with the request's own number, a quote and an emoji whose halves are in two events.
+/// Answers with the request's number, a quotation mark and an emoji. The emoji's surrogate pair is
+/// split over two events.
 fn numbered_reply(seen: &Seen) -> Vec<Step> {
     let says = |field: &str, text: &str| {
         event(&format!(r#"{{"choices":[{{"delta":{{"{field}":"{text}"}}}}]}}"#))
@@ -58,7 +59,7 @@ fn think_time_follows_each_reply_and_is_in_no_latency() {
         );
         assert!(pair[1]["start_ns"].as_u64() >= pair[1]["due_ns"].as_u64());
     }
-    // A conversation holds its slot while it thinks.
+    // A conversation keeps its concurrency slot during its think time.
     assert!(ran.number("duration") >= 1.6 && ran.number("median_ttft_ms") < 300.0);
     let turns = ran.list("per_turn");
     assert_eq!(
@@ -89,7 +90,7 @@ fn turns_need_a_chat_backend() {
 
 #[test]
 fn a_conversation_that_would_outlast_the_duration_keeps_its_slot() {
-    let mock = crate::support::Mock::instant("");
+    let mock = Mock::instant("");
     let flags = "--backend openai-chat --multi-turn --duration 2 --max-concurrency 2 --multi-turn-delay-ms 60000";
     run(&mock.url, flags).assert_counts(2, 0);
     let paced = run(&mock.url, &format!("{flags} --request-rate 10 --burstiness inf"));
@@ -98,17 +99,16 @@ fn a_conversation_that_would_outlast_the_duration_keeps_its_slot() {
 
 #[test]
 fn the_achieved_rate_is_that_of_conversations_and_earlier_answers_are_typed() {
-    let mock = crate::support::Mock::instant("");
+    let mock = Mock::instant("");
     let ran =
         run(&mock.url, "--backend openai-chat --multi-turn --num-prompts 5 --request-rate 10");
     assert!(ran.assert_counts(15, 0).number("achieved_request_rate") <= 10.0);
     let server = Server::start(|_| {
-        use crate::support::script::whole;
         whole(200, r#"{"status":"completed","output":[{"content":[{"text":"a"}]}]}"#)
     });
     run(&server.url, "--backend openai-responses --multi-turn --num-prompts 1").assert_counts(3, 0);
     assert_eq!(
         server.seen()[1].body["input"][1],
-        serde_json::json!({"type": "message", "role": "assistant", "content": "a"})
+        json!({"type": "message", "role": "assistant", "content": "a"})
     );
 }

@@ -1,4 +1,5 @@
-//! Each dialect against the mock: text through the whole program, audio and numbers as replies.
+//! Each dialect against the mock. Text dialects go through the whole program. Audio, embeddings and
+//! ranking are checked on the parsed reply.
 
 use std::io::{Read, Write};
 
@@ -23,7 +24,7 @@ const STREAMED: [&str; 11] = [
     "tensorrt-llm",
     "openai-chat-omni",
 ];
-const WHOLE: [&str; 11] = [
+const NOT_STREAMED: [&str; 11] = [
     "openai-responses --non-streaming",
     "anthropic --non-streaming",
     "ollama --non-streaming",
@@ -40,13 +41,13 @@ const WHOLE: [&str; 11] = [
 #[test]
 fn every_text_dialect_reads_the_mocks_words_and_counts() {
     let mock = Mock::instant("");
-    for (backends, events) in [(STREAMED, 4), (WHOLE, 1)] {
+    for (backends, events) in [(STREAMED, 4), (NOT_STREAMED, 1)] {
         for backend in backends {
             let ran = run(&mock.url, &format!("--num-prompts 2 --backend {backend}"));
             ran.assert_counts(2, 0);
             assert_eq!(ran.list("generated_texts"), [" the river runs past"; 2], "{backend}");
             assert_eq!(ran.list("itls")[0].as_array().unwrap().len(), events - 1, "{backend}");
-            // These report no usage, and the run has no tokenizer.
+            // TensorRT-LLM reports no usage and the run has no tokenizer, so events are counted.
             let has_usage = !backend.contains("tensorrt");
             assert_eq!(
                 ran.list("output_lens"),
@@ -57,8 +58,8 @@ fn every_text_dialect_reads_the_mocks_words_and_counts() {
     }
 }
 
-/// The reply to one request, from a mock that closes the connection after it.
-fn ask(mock: &Mock, backend: &str, body: &Value) -> (Reply, Option<FailureKind>) {
+/// Sends `body` to the backend's endpoint on a connection of its own, and parses the reply.
+fn request(mock: &Mock, backend: &str, body: &Value) -> (Reply, Option<FailureKind>) {
     let (dialect, body) = (Dialect::named(backend).unwrap(), body.to_string());
     let mut socket = mock.connect();
     let head = format!("POST {} HTTP/1.1\r\nconnection: close", dialect.endpoint);
@@ -81,7 +82,7 @@ fn every_dialect_fails_with_the_kind_of_the_mocks_fault() {
         ("truncate", FailureKind::Truncated),
     ] {
         let mock = Mock::instant(&format!("--fault {fault}"));
-        // A transcription is no JSON; `transcription.rs` has its faults.
+        // A transcription request is not JSON, so `transcription.rs` tests that dialect's faults.
         for dialect in DIALECTS.into_iter().filter(|it| it.names != ["openai-audio"]) {
             for stream in [true, false] {
                 let backend = dialect.names[0];
@@ -90,14 +91,15 @@ fn every_dialect_fails_with_the_kind_of_the_mocks_fault() {
                 for field in if backend == "tgi" { &["inputs"][..] } else { &prompts } {
                     body[field] = "a b c d".into();
                 }
-                // Raw audio can only break off.
+                // Raw audio has no events, so any fault after the head can only cut it short.
                 let is_raw =
                     backend == "openai-audio-speech" && stream && kind != FailureKind::Status;
-                // A whole line that breaks off has lost its LF too.
+                // Ollama's unstreamed reply is one line. The fault cuts off its line feed too,
+                // so it reads as truncated.
                 let is_line = backend == "ollama" && !stream && kind == FailureKind::Malformed;
                 let expected = if is_raw || is_line { FailureKind::Truncated } else { kind };
                 assert_eq!(
-                    ask(&mock, backend, &body).1,
+                    request(&mock, backend, &body).1,
                     Some(expected),
                     "{backend} {fault} {stream}"
                 );
@@ -113,14 +115,14 @@ fn embeddings_and_ranking_give_a_finish_and_the_input_count() {
         ("openai-embeddings", json!({"input": ["a b", "c d e"]})),
         ("vllm-rerank", json!({"query": "a b", "documents": ["c", "d e"]})),
     ] {
-        let (reply, failure) = ask(&mock, backend, &body);
+        let (reply, failure) = request(&mock, backend, &body);
         assert_eq!((failure, reply.usage.input, reply.usage.output), (None, Some(Tokens(5)), None));
         assert!(reply.finish.is_some() && reply.bursts.is_empty());
     }
 }
 
 #[test]
-fn the_mock_speaks_eighty_milliseconds_a_token() {
+fn the_mock_sends_eighty_milliseconds_of_audio_for_each_token() {
     const WAV_HEADER: usize = 44;
     let sample_bytes = |reply: &Reply| -> usize {
         let bytes = |data: &AudioData| match data {
@@ -139,7 +141,7 @@ fn the_mock_speaks_eighty_milliseconds_a_token() {
             ("openai-chat-omni", chat(json!(["text", "audio"])), " the river runs"),
             ("openai-chat-omni", chat(json!(["audio"])), ""),
         ] {
-            let (reply, failure) = ask(&mock, backend, &body);
+            let (reply, failure) = request(&mock, backend, &body);
             assert_eq!((failure, sample_bytes(&reply)), (None, 2 * 24 * 80 * 3), "{body}");
             assert_eq!(
                 (&*reply.answer.unescape(), reply.bursts.is_empty()),

@@ -1,4 +1,4 @@
-//! Several processes as one run.
+//! Runs that are shared among several processes, called ranks, and the merging of their records.
 
 use std::path::Path;
 use std::process::Command;
@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::reports::exporter;
 use crate::support::script::{Seen, Server, Step, good, whole};
-use crate::support::{BINARY, Client, Mock, Ran, tokenizer};
+use crate::support::{BINARY, Client, Mock, Ran, run, tokenizer};
 
 fn rank_flags(url: &str, folder: &Path, flags: &str) -> String {
     format!(
@@ -17,6 +17,7 @@ fn rank_flags(url: &str, folder: &Path, flags: &str) -> String {
     )
 }
 
+/// Runs three ranks as Slurm would launch them, and returns them in the order 2, 1, 0.
 fn three_ranks(flags: impl Fn(usize) -> String) -> [Ran; 3] {
     let start = |rank: usize| {
         let launched = [("SLURM_PROCID", rank.to_string()), ("SLURM_NTASKS", "3".to_owned())];
@@ -27,6 +28,7 @@ fn three_ranks(flags: impl Fn(usize) -> String) -> [Ran; 3] {
     [2, 1, 0].map(start).map(|running| running.finish())
 }
 
+/// Merges the record files in `folder` with `tokenwire report`.
 fn merged(folder: &Path) -> Ran {
     Client::new(&format!(
         "report {} --save-result --save-detailed --result-filename result.json",
@@ -35,6 +37,7 @@ fn merged(folder: &Path) -> Ran {
     .finish()
 }
 
+/// The id and the body of each request that `server` received, sorted.
 fn requests(server: &Server) -> Vec<(String, String)> {
     let mut all: Vec<_> = server
         .seen()
@@ -45,6 +48,7 @@ fn requests(server: &Server) -> Vec<(String, String)> {
     all
 }
 
+/// The index and the due time of each first turn, sorted.
 fn due_times(records: impl Iterator<Item = Value>) -> Vec<(Option<u64>, Option<u64>)> {
     let mut all: Vec<_> = records
         .filter(|record| record["turn"] == 1)
@@ -58,7 +62,8 @@ fn due_times(records: impl Iterator<Item = Value>) -> Vec<(Option<u64>, Option<u
 fn together_the_ranks_send_what_one_process_would() {
     let folder = tempfile::tempdir().unwrap();
     let soon = || (SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs() + 2).to_string();
-    // Each round finds the cards and records of the one before in the folder.
+    // The cases share a folder, so each must cope with the rendezvous files and the records that
+    // the previous case left there.
     for (flags, count, is_timed) in [
         ("--request-rate 100 --random-range-ratio 0.5 --num-warmups 4", 20, false),
         ("--request-rate 100 --max-concurrency 4 --backend openai-chat --multi-turn", 60, false),
@@ -161,7 +166,7 @@ fn a_slow_metrics_page_does_not_delay_an_agreed_start() {
     });
     let soon = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs() + 2;
     let flags = format!("--num-prompts 1 --server-metrics --start-at {soon}");
-    let ran = crate::support::run(&server.url, &flags);
+    let ran = run(&server.url, &flags);
     assert!(ran.assert_says("metrics were not read").number("queue_times/0") < 4.0);
 }
 
@@ -186,9 +191,9 @@ fn each_server_is_flushed_once_after_every_rank_has_warmed_up() {
 }
 
 #[test]
-fn a_late_start_is_the_clients_doing() {
+fn a_late_start_makes_the_run_client_limited() {
     let past = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs() - 2;
-    let ran = crate::support::run(
+    let ran = run(
         &Mock::start("").url,
         &format!("--num-prompts 4 --max-concurrency 1 --start-at {past} --fail-if-client-limited"),
     );
@@ -219,10 +224,10 @@ fn no_rank_starts_unless_all_can() {
 }
 
 #[test]
-fn ranks_whose_tokenizers_differ_are_no_run() {
+fn ranks_with_different_tokenizers_neither_start_nor_merge() {
     let (usual, server) = (tokenizer::json(), Server::start(|_| good()));
     let other = usual.replace("▁ka", "▁ki");
-    // Each rank finds the model's tokenizer in its own folder, or does not.
+    // Each rank looks for the model's tokenizer in its own folder. `second` is what rank 1 finds.
     let two_ranks = |second: Option<&str>, flags: &str| {
         let folder = tempfile::tempdir().unwrap();
         let running = [(0, Some(usual.as_str())), (1, second)].map(|(rank, json)| {

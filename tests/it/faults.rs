@@ -1,10 +1,10 @@
-//! What a server can do to a request, on real sockets. `src/engine/tests` has many more cases.
+//! Ways in which a server can fail a request, on real sockets. `src/engine/tests` has many more.
 
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::time::Duration;
 
-use crate::support::script::{HEAD, Server, Step, TOKEN, event, good, send};
+use crate::support::script::{HEAD, Server, Step, TOKEN, event, good, send, whole};
 use crate::support::{Client, run, serve};
 
 #[test]
@@ -21,7 +21,7 @@ fn a_reply_that_is_cut_or_stalls_fails_unless_it_is_retried() {
     }
 }
 
-/// Hands each connection to `handle`, and then keeps it open.
+/// Starts a server that passes each socket to `handle` and then keeps it open. Returns its URL.
 fn raw_server(handle: fn(&mut TcpStream)) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
@@ -36,7 +36,7 @@ fn raw_server(handle: fn(&mut TcpStream)) -> String {
 const LONG_PROMPTS: &str = "--num-prompts 3 --random-input-len 3000000";
 
 #[test]
-fn an_answer_before_the_request_is_written_is_heard_whether_or_not_the_server_closes() {
+fn a_response_during_the_upload_is_read_whether_or_not_the_server_closes() {
     fn refuse(socket: &mut TcpStream) {
         if socket.read_exact(&mut [0; 100]).is_ok() {
             socket.write_all(b"HTTP/1.1 413 No\r\ncontent-length: 7\r\n\r\ntoo big").unwrap();
@@ -53,7 +53,7 @@ fn an_answer_before_the_request_is_written_is_heard_whether_or_not_the_server_cl
 }
 
 #[test]
-fn a_busy_server_is_counted_apart_and_asked_again_only_with_retries() {
+fn throttled_requests_are_counted_separately_and_sent_again_only_with_retries() {
     let busy = || {
         Server::start(|seen| match seen.nth {
             0 => vec![send("HTTP/1.1 429 No\r\nretry-after-ms: 30\r\ncontent-length: 0\r\n\r\n")],
@@ -75,13 +75,13 @@ fn a_busy_server_is_counted_apart_and_asked_again_only_with_retries() {
 #[test]
 fn a_key_that_comes_back_as_a_finish_reason_reaches_no_file() {
     let reply = r#"{"choices":[{"text":"a","finish_reason":"sk-very-secret"}]}"#;
-    let server = Server::start(|_| crate::support::script::whole(200, reply));
+    let server = Server::start(|_| whole(200, reply));
     let ran = run(&server.url, "--num-prompts 1 --api-key sk-very-secret");
     assert_eq!(ran.assert_counts(1, 0).records()[0]["finish_reason"], "[redacted]");
 }
 
 #[test]
-fn a_redirect_is_not_followed_so_the_key_stays() {
+fn a_redirect_is_not_followed_so_the_key_reaches_no_other_server() {
     let elsewhere = Server::start(|_| good());
     let location = format!(
         "HTTP/1.1 307 Go\r\nlocation: {}/v1/completions\r\ncontent-length: 0\r\n\r\n",

@@ -1,8 +1,9 @@
-//! The figures that only some runs have, from the flags to the result.
+//! Figures that only some runs have, such as decode speed, prefix reuse and audio latencies.
 
 use crate::support::script::{END, HEAD, Server, Step, event, send};
 use crate::support::{Client, Mock, run};
 
+/// A chat event whose usage counts `tokens` output tokens so far.
 fn chat_event(delta: &str, tokens: u32) -> Step {
     event(&format!(
         r#"{{"choices":[{{"delta":{delta}}}],"usage":{{"completion_tokens":{tokens}}}}}"#
@@ -35,7 +36,7 @@ fn decode_speed_leaves_out_the_first_event_and_counts_hidden_tokens() {
 }
 
 #[test]
-fn the_servers_own_timings_stand_beside_ours() {
+fn timings_that_the_server_reports_reach_the_result() {
     let server = Server::start(|_| {
         let timed =
             r#"{"choices":[],"metrics":{"queue_time_ms":7.0,"time_to_first_token_ms":12.5}}"#;
@@ -57,7 +58,7 @@ fn the_servers_own_timings_stand_beside_ours() {
 }
 
 #[test]
-fn prefix_uses_are_told_apart() {
+fn first_and_repeated_uses_of_a_prefix_have_separate_figures() {
     let mock = Mock::instant("");
     let lengths = "--prefix-repetition-prefix-len 30 --prefix-repetition-suffix-len 10 --prefix-repetition-output-len 2";
     let flags = format!(
@@ -95,11 +96,18 @@ fn embeddings_have_inputs_and_latencies_but_no_tokens() {
 #[test]
 fn raw_speech_has_a_first_packet_a_duration_and_an_underrun() {
     let server = Server::start(|_| {
-        let tenth = Step::Send([&b"12c0\r\n"[..], &[0; 4800], b"\r\n"].concat());
+        let tenth_of_a_second = Step::Send([&b"12c0\r\n"[..], &[0; 4800], b"\r\n"].concat());
         let head = send(
             "HTTP/1.1 200 OK\r\ncontent-type: audio/pcm\r\ntransfer-encoding: chunked\r\n\r\n",
         );
-        vec![head, Step::Wait(100), tenth.clone(), Step::Wait(400), tenth, send(END)]
+        vec![
+            head,
+            Step::Wait(100),
+            tenth_of_a_second.clone(),
+            Step::Wait(400),
+            tenth_of_a_second,
+            send(END),
+        ]
     });
     let ran = run(&server.url, "--backend openai-audio-speech --num-prompts 1");
     let (ttfp, e2el) =

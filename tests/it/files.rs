@@ -1,4 +1,5 @@
-//! What a command leaves behind: no result is lost, no file destroyed and no profiler left on.
+//! A command must never lose a result, destroy a file or leave a profiler running, even when it is
+//! interrupted or a pipe blocks.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -12,14 +13,16 @@ use nix::sys::stat::Mode;
 use crate::support::script::{Server, Step, good, whole};
 use crate::support::{Client, Mock, Ran, run, unused_port, wait_for, within_deadline};
 
-/// Longer than any test waits.
+/// A pause that outlasts the tests' deadline.
 const HANG: Step = Step::Wait(600_000);
 
+/// How many requests to `path` the server has received.
 fn calls(server: &Server, path: &str) -> usize {
     server.seen().iter().filter(|seen| seen.line.ends_with(path)).count()
 }
 
-/// Good replies to generation, and `other` to the paths that hold `word`.
+/// A server that answers paths containing `word` with `other`, completions with a successful
+/// stream, and everything else with an empty 200.
 fn server_with(word: &'static str, other: Vec<Step>) -> Server {
     Server::start(move |seen| match &seen.line {
         line if line.contains(word) => other.clone(),
@@ -28,14 +31,15 @@ fn server_with(word: &'static str, other: Vec<Step>) -> Server {
     })
 }
 
-fn with_pipe(client: Client) -> (Client, std::path::PathBuf) {
+/// Creates a FIFO named `pipe` in the client's folder, and makes that folder its `TMPDIR`.
+fn with_fifo(client: Client) -> (Client, std::path::PathBuf) {
     let pipe = client.folder.path().join("pipe");
     nix::unistd::mkfifo(&pipe, Mode::S_IRWXU).unwrap();
     let temporary = client.folder.path().to_owned();
     (client.with(|command| command.env("TMPDIR", temporary)), pipe)
 }
 
-/// Interrupts it once, when its result is on disk.
+/// Starts `client`, and sends it one SIGINT as soon as its result file exists.
 fn interrupted_after_saving(client: Client) -> Ran {
     let result = client.folder.path().join("result.json");
     let running = client.start();
@@ -44,6 +48,7 @@ fn interrupted_after_saving(client: Client) -> Ran {
     running.finish()
 }
 
+/// The names of the files in `folder` that begin with `start`.
 fn names_in(folder: &Path, start: &str) -> Vec<String> {
     let names = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().file_name());
     names.map(|name| name.into_string().unwrap()).filter(|name| name.starts_with(start)).collect()
@@ -85,7 +90,7 @@ fn no_output_overwrites_an_input_or_another_output() {
 }
 
 #[test]
-fn a_folder_of_records_keeps_them_and_takes_other_files() {
+fn an_input_folder_accepts_new_outputs_but_its_records_are_not_overwritten() {
     let ran = run(&Mock::instant("").url, "--num-prompts 2");
     ran.then("report . --hdr-log records.jsonl").assert_status(2);
     ran.then("compare . result.json --json records.jsonl").assert_status(2);
@@ -111,9 +116,9 @@ fn a_second_study_moves_the_first_ones_files_aside() {
 }
 
 #[test]
-fn results_of_one_second_get_names_of_their_own() {
+fn results_from_the_same_second_get_different_names() {
     let ran = run(&Mock::instant("").url, "--num-prompts 2");
-    // A report is dated by its run's end.
+    // A report's file name holds the time at which its run ended, so all three want the same name.
     for _ in 0..3 {
         ran.then("report records.jsonl --save-result").assert_status(0);
     }
@@ -121,7 +126,7 @@ fn results_of_one_second_get_names_of_their_own() {
 }
 
 #[test]
-fn a_running_runs_records_are_left_alone() {
+fn no_other_run_may_overwrite_the_records_of_a_run_in_progress() {
     let server = Server::start(|seen| if seen.nth < 2 { good() } else { vec![HANG] });
     let client = Client::against(&server.url, "--num-prompts 3 --max-concurrency 1");
     let records = client.folder.path().join("records.jsonl");
@@ -155,7 +160,7 @@ fn a_run_that_sends_nothing_leaves_earlier_records() {
 fn a_reader_that_begins_late_gets_every_record() {
     let mock = Mock::instant("");
     let flags = "--num-prompts 400 --max-concurrency 4 --records pipe";
-    let (client, pipe) = with_pipe(Client::against(&mock.url, flags));
+    let (client, pipe) = with_fifo(Client::against(&mock.url, flags));
     let result = pipe.with_file_name("result.json");
     let running = client.start();
     let reader = within_deadline("a writer on the FIFO", || File::open(pipe)).unwrap();
@@ -167,10 +172,10 @@ fn a_reader_that_begins_late_gets_every_record() {
 }
 
 #[test]
-fn a_reader_that_stops_costs_neither_result_nor_records() {
+fn the_result_and_records_survive_a_fifo_reader_that_stops() {
     let mock = Mock::instant("");
     let flags = "--num-prompts 400 --max-concurrency 4 --records pipe";
-    let (client, pipe) = with_pipe(Client::against(&mock.url, flags));
+    let (client, pipe) = with_fifo(Client::against(&mock.url, flags));
     let _reader =
         File::options().read(true).custom_flags(OFlag::O_NONBLOCK.bits()).open(pipe).unwrap();
     let ran = interrupted_after_saving(client);
@@ -180,15 +185,15 @@ fn a_reader_that_stops_costs_neither_result_nor_records() {
 }
 
 #[test]
-fn a_page_that_nothing_reads_costs_no_result() {
+fn the_result_survives_an_html_fifo_that_nothing_reads() {
     let mock = Mock::instant("");
-    let (client, _) = with_pipe(Client::against(&mock.url, "--num-prompts 2 --html pipe"));
+    let (client, _) = with_fifo(Client::against(&mock.url, "--num-prompts 2 --html pipe"));
     let ran = interrupted_after_saving(client);
     ran.assert_status(1).assert_counts(2, 0).assert_says("cannot write pipe");
 }
 
 #[test]
-fn a_blocked_stdout_costs_no_result() {
+fn the_result_survives_a_blocked_stdout() {
     let (mut stdout, reader) = std::os::unix::net::UnixStream::pair().unwrap();
     stdout.set_nonblocking(true).unwrap();
     while stdout.write(&[0; 512]).is_ok() {}
@@ -273,7 +278,7 @@ fn one_interrupt_ends_a_wait_for_a_pipe() {
     for command in ["run", "sweep"] {
         let words =
             format!("{command} --base-url {} --dataset-name custom --dataset-path pipe", mock.url);
-        let (client, pipe) = with_pipe(Client::new(&words));
+        let (client, pipe) = with_fifo(Client::new(&words));
         let running = client.start();
         let _silent_writer =
             within_deadline("a reader on the FIFO", || File::options().write(true).open(pipe))
@@ -281,8 +286,8 @@ fn one_interrupt_ends_a_wait_for_a_pipe() {
         running.signal(Signal::SIGINT);
         running.finish().assert_status(130);
     }
-    // The record file is opened first, and the log's pipe has no reader.
-    let (client, pipe) = with_pipe(Client::against(&mock.url, "--hdr-log pipe"));
+    // The run creates its record file first. Then it waits for a reader on the log's FIFO.
+    let (client, pipe) = with_fifo(Client::against(&mock.url, "--hdr-log pipe"));
     let running = client.start();
     wait_for("the record file", || pipe.with_file_name("records.jsonl").exists());
     running.signal(Signal::SIGINT);

@@ -1,4 +1,5 @@
-//! The fuzz targets' properties, on seeded mutations of their seeds.
+//! Checks the fuzz targets' properties without a fuzzer, on reproducible mutations of their seed
+//! inputs.
 
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::IndexedRandom;
@@ -6,6 +7,7 @@ use rand::{RngExt, SeedableRng};
 
 use crate::properties::{self, seeds};
 
+/// Checks `property` on every seed input of `target`, and on `mutants` random mutations of them.
 fn check(target: &str, property: fn(&[u8]), mutants: usize) {
     let (seeds, rng) = (
         seeds::seeds(target, "tests/captures".as_ref()),

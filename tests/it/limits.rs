@@ -1,17 +1,20 @@
-//! Replies without end, under a cap on memory and on processor time.
+//! Endless and huge replies must hit the client's size limits. `ulimit` caps its memory and CPU
+//! time, so that a missing limit fails the test.
 
 use std::io::Write;
 
 use crate::support::script::{Server, Step, TOKEN, good, send};
 use crate::support::{Client, run};
 
+/// A response head whose body lasts until the connection closes.
 const UNFRAMED: &str = "HTTP/1.1 200 OK\r\n\r\n";
 
 fn forever(text: &str) -> Step {
     Step::Forever(text.repeat((1 << 16) / text.len()).into())
 }
 
-fn gzip(text: &str, times: usize) -> Step {
+/// Sends, again and again, a gzip member that holds `text` repeated `times` times.
+fn gzip_forever(text: &str, times: usize) -> Step {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     encoder.write_all(text.repeat(times).as_bytes()).unwrap();
     Step::Forever(encoder.finish().unwrap())
@@ -27,8 +30,8 @@ fn each_default_limit_fails_one_request_with_its_flag_and_the_run_goes_on() {
         (vec![send(UNFRAMED), send("{"), forever(" ")], "--max-event-bytes"),
         (vec![send(UNFRAMED), forever(&ping)], "--max-reply-bytes"),
         (vec![send(UNFRAMED), forever(&format!("data: {TOKEN}\n\n"))], "--max-token-events"),
-        (vec![gzipped(), gzip(&ping, 1000)], "--max-decompressed-bytes"),
-        (vec![gzipped(), gzip("\0", 4 << 20)], "--max-event-bytes"),
+        (vec![gzipped(), gzip_forever(&ping, 1000)], "--max-decompressed-bytes"),
+        (vec![gzipped(), gzip_forever("\0", 4 << 20)], "--max-event-bytes"),
         (
             vec![
                 send(UNFRAMED),

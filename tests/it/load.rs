@@ -19,7 +19,7 @@ fn queueing_behind_the_concurrency_limit_shows_only_from_the_schedule() {
 }
 
 #[test]
-fn a_duration_lets_requests_in_flight_finish_and_tells_of_those_that_still_wait() {
+fn a_duration_lets_requests_in_flight_finish_and_reports_those_never_sent() {
     let mock = Mock::start("--ttft-ms 200 --itl-ms 0");
     run(&mock.url, "--duration 0.1 --request-rate 200 --max-concurrency 2")
         .assert_counts(2, 0)

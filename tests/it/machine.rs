@@ -1,4 +1,4 @@
-//! What the client's own machine can do to a run: kills, full disks, closed pipes and memory.
+//! Trouble on the client's own machine: SIGKILL, full disks, closed pipes and little memory.
 
 use nix::sys::signal::Signal;
 
@@ -36,7 +36,7 @@ fn an_unwritable_file_is_found_before_anything_is_sent() {
 
 #[test]
 #[cfg(target_os = "linux")]
-fn one_full_file_costs_no_other() {
+fn a_full_disk_under_one_output_does_not_lose_the_others() {
     let mock = Mock::instant("");
     run(&mock.url, "--num-prompts 200 --records /dev/full")
         .assert_status(1)

@@ -1,14 +1,15 @@
-//! The manual's tables are whole, and its links lead somewhere.
+//! Checks that the manual's tables are well formed and that its links are not broken.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
+/// The path and the text of each page.
 fn pages() -> Vec<(PathBuf, String)> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
     let all = fs::read_dir(root.join("docs")).unwrap().map(|entry| entry.unwrap().path());
     let pages = all.filter(|path| path.extension().is_some_and(|it| it == "md"));
     pages
-        .chain([root.join("README.md")])
+        .chain(["README.md", "CONTRIBUTING.md"].map(|name| root.join(name)))
         .map(|path| (path.clone(), fs::read_to_string(path).unwrap()))
         .collect()
 }

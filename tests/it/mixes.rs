@@ -1,10 +1,11 @@
-//! Runs that spread over servers, adapters or rates, traces, and the dry run.
+//! Runs over several servers or LoRA adapters, rate ramps, timed traces, and the dry run.
 
 use std::collections::HashSet;
 
 use crate::support::script::{Server, good, whole};
 use crate::support::{Client, Mock, Ran, run};
 
+/// When each request was due, in whole milliseconds and sorted.
 fn due_millis(ran: &Ran) -> Vec<u64> {
     let mut due: Vec<_> =
         ran.records().iter().map(|record| record["due_ns"].as_u64().unwrap() / 1_000_000).collect();

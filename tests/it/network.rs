@@ -1,4 +1,7 @@
-//! The packet clock, and what TCP says of a run. Tests named `with_packets` need `CAP_NET_RAW`.
+//! The packet clock, and the TCP statistics of a run.
+//!
+//! Tests whose names begin with `with_packets` need `CAP_NET_RAW`. `.ci/run` selects them by that
+//! name, and leaves out those with `ipv6` in the name where `::1` cannot be bound.
 
 use std::net::{TcpListener, TcpStream};
 use std::thread::sleep;
@@ -12,14 +15,15 @@ use crate::support::script::{END, HEAD, Server, Step, TOKEN, event, good, send};
 use crate::support::tls::TlsServer;
 use crate::support::{Client, Mock, Ran, run, wait_for};
 
-/// A head at once, and then a token after each of these milliseconds.
+/// A reply that sends its head at once, and then one token after each gap, in milliseconds.
 fn stream(gaps: &[u64]) -> Vec<Step> {
     let tokens = gaps.iter().flat_map(|gap| [Step::Wait(*gap), event(TOKEN)]);
     [send(HEAD)].into_iter().chain(tokens).chain([event("[DONE]"), send(END)]).collect()
 }
 
-/// Four replies of `stream(&[300; 4])`, all of whose tokens come while the client is stopped.
-fn stopped_throughout(client: Client, server: &Server) -> Ran {
+/// Sends four requests, and keeps the client stopped with SIGSTOP while all their tokens arrive.
+/// `server` must answer with `stream(&[300; 4])`.
+fn run_stopped(client: Client, server: &Server) -> Ran {
     let flags = "--num-prompts 4 --threads 2 --insecure".split(' ');
     let running = client.with(|command| command.args(flags)).start();
     wait_for("four requests", || server.seen().len() == 4);
@@ -29,6 +33,7 @@ fn stopped_throughout(client: Client, server: &Server) -> Ran {
     running.finish()
 }
 
+/// Asserts that a stopped client still measured the true gaps, and that `report` agrees.
 #[track_caller]
 fn assert_exact(ran: &Ran) {
     let own = &ran.assert_counts(4, 0).result["tokenwire"];
@@ -48,7 +53,7 @@ fn assert_exact(ran: &Ran) {
 fn assert_exact_when_stopped(address: &str) {
     let listener = TcpListener::bind(address).unwrap();
     let server = Server::on(listener, |socket| socket, |_| stream(&[300; 4]));
-    assert_exact(&stopped_throughout(Client::against(&server.url, ""), &server));
+    assert_exact(&run_stopped(Client::against(&server.url, ""), &server));
 }
 
 #[test]
@@ -65,17 +70,17 @@ fn with_packets_a_stopped_client_has_each_tokens_time_on_ipv6() {
 
 #[test]
 #[ignore = "needs CAP_NET_RAW"]
-fn with_packets_it_has_them_under_tls_and_through_a_tunnel() {
+fn with_packets_a_stopped_client_has_each_tokens_time_under_tls_and_through_a_tunnel() {
     let [direct, behind] = [(); 2].map(|()| TlsServer::start(|_| {}, 0, stream(&[300; 4])));
-    assert_exact(&stopped_throughout(Client::against(&direct.url, ""), &direct.server));
+    assert_exact(&run_stopped(Client::against(&direct.url, ""), &direct.server));
     let proxy = format!("http://127.0.0.1:{}", tunnelling_proxy(behind.server.port).0);
     let client = Client::against("https://llm.test", "").with(|it| it.env("https_proxy", proxy));
-    assert_exact(&stopped_throughout(client, &behind.server));
+    assert_exact(&run_stopped(client, &behind.server));
 }
 
 #[test]
 #[ignore = "needs CAP_NET_RAW"]
-fn with_packets_a_connection_for_each_request_misses_none() {
+fn with_packets_no_read_is_missed_when_each_request_has_its_own_connection() {
     let mock = Mock::instant("");
     let flags =
         "--num-prompts 3000 --max-concurrency 16 --requests-per-connection 1 --clock packet";
@@ -88,6 +93,7 @@ pub fn has_packet_capability() -> bool {
     Socket::new(Domain::PACKET, Type::DGRAM, None).is_ok()
 }
 
+/// Makes `client` run without `CAP_NET_RAW`, whether or not the tests have it.
 fn without_capability(client: Client) -> Client {
     if !has_packet_capability() {
         return client;
@@ -106,7 +112,7 @@ fn the_packet_clock_is_refused_without_its_capability_before_any_request() {
 #[test]
 fn without_the_capability_a_run_has_socket_stamps_and_a_stalled_one_says_how_to_grant_it() {
     let server = Server::start(|_| stream(&[300; 4]));
-    let ran = stopped_throughout(without_capability(Client::against(&server.url, "")), &server);
+    let ran = run_stopped(without_capability(Client::against(&server.url, "")), &server);
     let own = &ran.assert_status(0).assert_counts(4, 0).result["tokenwire"];
     assert!(own["clock"] == "kernel" && own["client_limited"] == true, "{own}");
     assert!(own["verdict"].as_str().unwrap().contains("setcap cap_net_raw+ep"), "{own}");
@@ -114,7 +120,7 @@ fn without_the_capability_a_run_has_socket_stamps_and_a_stalled_one_says_how_to_
 }
 
 #[test]
-fn a_server_that_waits_for_acks_is_slower_without_quick_ones() {
+fn quick_acks_remove_the_delay_of_a_server_that_uses_nagles_algorithm() {
     let with_nagle = |socket: TcpStream| socket.set_nodelay(false).map(|()| socket).unwrap();
     let server = Server::wrapping(with_nagle, |_| stream(&[3; 20]));
     let median_ttft = |flags| {

@@ -1,4 +1,5 @@
-//! A user's own log of requests.
+//! The `openai_batch` dataset, which replays a user's own requests from a file in the format of
+//! OpenAI's Batch API.
 
 use serde_json::{Value, json};
 
@@ -7,7 +8,8 @@ use crate::support::{Client, Mock, Ran};
 
 const CHAT: &str = "/v1/chat/completions";
 
-fn replay(url: &str, rows: &[(&str, Value)], flags: &str) -> Ran {
+/// Runs a batch file whose `rows` are each an endpoint and a body.
+fn run_batch(url: &str, rows: &[(&str, Value)], flags: &str) -> Ran {
     let client = Client::new(&format!(
         "run --base-url {url} --dataset-name openai_batch --dataset-path log.jsonl \
          --max-concurrency 1 --save-result --result-filename result.json --records records.jsonl {flags}"
@@ -20,23 +22,25 @@ fn replay(url: &str, rows: &[(&str, Value)], flags: &str) -> Ran {
     client.finish()
 }
 
+/// Runs `rows` against a new server. Returns the requests that it received, and the run.
 fn sent(rows: &[(&str, Value)], flags: &str) -> (Vec<Seen>, Ran) {
     let server = Server::start(|_| good());
-    let ran = replay(&server.url, rows, flags);
+    let ran = run_batch(&server.url, rows, flags);
     (server.seen(), ran)
 }
 
-fn with(mut body: Value, more: Value) -> Value {
+/// Adds the fields of `more` to `body`, and replaces those that it already has.
+fn merge(mut body: Value, more: Value) -> Value {
     body.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
     body
 }
 
 fn chat(more: Value) -> Value {
-    with(json!({"model": "theirs", "messages": [{"role": "user", "content": "a"}]}), more)
+    merge(json!({"model": "theirs", "messages": [{"role": "user", "content": "a"}]}), more)
 }
 
 #[test]
-fn rows_go_once_in_order_as_they_stand_but_streamed() {
+fn each_row_is_sent_once_in_order_and_unchanged_apart_from_streaming() {
     let bodies = [
         chat(json!({"max_completion_tokens": 2, "temperature": 0.3, "stop": "x", "stream": false})),
         chat(json!({"model": "other", "tools": [], "stream_options": {"include_usage": false}})),
@@ -44,7 +48,10 @@ fn rows_go_once_in_order_as_they_stand_but_streamed() {
     let (seen, ran) = sent(&bodies.clone().map(|body| (CHAT, body)), "");
     let streamed = json!({"stream": true, "stream_options": {"include_usage": true}});
     let got: Vec<_> = seen.iter().map(|seen| (seen.line.as_str(), seen.body.clone())).collect();
-    assert_eq!(got, bodies.map(|body| ("POST /v1/chat/completions", with(body, streamed.clone()))));
+    assert_eq!(
+        got,
+        bodies.map(|body| ("POST /v1/chat/completions", merge(body, streamed.clone())))
+    );
     assert_eq!(ran.assert_counts(2, 0).number("num_prompts"), 2.0);
     assert_eq!([&ran.result["backend"], &ran.result["model_id"]], ["openai-chat", "theirs"]);
     ran.assert_says("up to 2 of output or no limit");
@@ -62,7 +69,7 @@ fn flags_replace_the_model_the_limit_and_streaming() {
 }
 
 #[test]
-fn no_customary_field_is_added() {
+fn no_default_field_is_added_to_a_row() {
     for (url, body, added) in [
         ("/v1/completions", json!({"model": "m", "prompt": [5, 6]}), 2),
         ("/v1/responses", json!({"model": "m", "input": "a"}), 1),
@@ -70,7 +77,7 @@ fn no_customary_field_is_added() {
     ] {
         let (seen, _) = sent(&[(url, body.clone())], "");
         assert_eq!(seen[0].line, format!("POST {url}"));
-        assert_eq!(with(seen[0].body.clone(), body), seen[0].body);
+        assert_eq!(merge(seen[0].body.clone(), body), seen[0].body);
         assert_eq!(seen[0].body.as_object().unwrap().len(), 2 + added, "{}", seen[0].body);
     }
 }
@@ -84,14 +91,15 @@ fn every_endpoint_is_measured_after_a_warm_up() {
         ("/v1/responses", json!({"input": said})),
         ("/v1/embeddings", json!({"input": [[1], [2, 3]]})),
     ] {
-        let ran = replay(&mock.url, &[(url, body)], "--num-warmups 1 --ready-check-timeout-sec 30");
+        let ran =
+            run_batch(&mock.url, &[(url, body)], "--num-warmups 1 --ready-check-timeout-sec 30");
         assert_eq!(ran.assert_counts(1, 0).number("total_input_tokens"), 3.0, "{url}");
         assert_eq!(ran.records()[0]["sequences"], 1 + u8::from(url.ends_with("embeddings")));
     }
 }
 
 #[test]
-fn fresh_text_opens_text_and_token_ids() {
+fn fresh_text_puts_a_prefix_before_text_and_before_token_ids() {
     let rows =
         [json!("a"), json!([9])].map(|it| ("/v1/completions", json!({"model": "m", "prompt": it})));
     let (seen, _) = sent(&rows, "--fresh-text --text-seed 17");

@@ -1,4 +1,5 @@
-//! Proxies from the environment. The names that end in `.test` exist only inside the proxy here.
+//! Proxies that are set in the environment. Host names that end in `.test` do not resolve, so a
+//! request to one succeeds only through the test's proxy.
 
 use crate::support::proxy::tunnelling_proxy;
 use crate::support::script::{Server, good, whole};
@@ -39,7 +40,7 @@ fn plain_http_is_handed_to_the_proxy_and_a_refused_tunnel_is_named() {
 }
 
 #[test]
-fn loopback_goes_direct() {
+fn loopback_bypasses_the_proxy() {
     let (mock, dead) = (Mock::instant(""), format!("http://127.0.0.1:{}", unused_port()));
     let ran = Client::against(&mock.url, "--num-prompts 1")
         .with(|command| command.env("http_proxy", &dead))
@@ -48,7 +49,7 @@ fn loopback_goes_direct() {
 }
 
 #[test]
-fn the_hub_is_reached_by_the_same_rules() {
+fn hub_downloads_follow_the_same_proxy_rules() {
     let (hub, mock) = (Server::start(|_| whole(200, &tokenizer::json())), Mock::instant(""));
     let (port, heads) = tunnelling_proxy(hub.port);
     let dead = format!("http://127.0.0.1:{}", unused_port());

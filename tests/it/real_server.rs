@@ -1,4 +1,5 @@
-//! Opt-in: both datasets on both endpoints of a real server.
+//! Sends the random and ShareGPT datasets to the completions and chat endpoints of a real server,
+//! and compares the token counts. The test runs only on request:
 //!
 //! ```sh
 //! TOKENWIRE_TEST_URL=http://127.0.0.1:8080 TOKENWIRE_TEST_TOKENIZER=NAME cargo test real_server -- --ignored
@@ -17,13 +18,13 @@ use crate::support::{Client, connect, serve};
 /// The bytes that the server sent, by the number of their connection.
 type Received = BTreeMap<usize, Vec<u8>>;
 
-/// Relays to `address`, keeping all that the server says, so that its counts can be read apart from
-/// the client's.
-fn tap(address: String) -> (String, Arc<Mutex<Received>>) {
+/// Starts a relay to `address` that keeps every byte from the server, so that the test can read the
+/// server's counts without tokenwire's parsers. Returns the relay's URL and those bytes.
+fn recording_relay(address: String) -> (String, Arc<Mutex<Received>>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
-    let heard = Arc::new(Mutex::new(Received::new()));
-    let all = Arc::clone(&heard);
+    let received = Arc::new(Mutex::new(Received::new()));
+    let all = Arc::clone(&received);
     serve(listener, move |connection, mut client| {
         let mut server = connect(&address);
         let (mut from, mut to) = (client.try_clone()?, server.try_clone()?);
@@ -35,11 +36,12 @@ fn tap(address: String) -> (String, Arc<Mutex<Received>>) {
         }
         client.shutdown(Shutdown::Both)
     });
-    (url, heard)
+    (url, received)
 }
 
-fn sum_after(key: &str, heard: &Received) -> f64 {
-    let text = String::from_iter(heard.values().map(|bytes| String::from_utf8_lossy(bytes)));
+/// Adds up the numbers that follow `key` in the server's replies.
+fn sum_after(key: &str, received: &Received) -> f64 {
+    let text = String::from_iter(received.values().map(|bytes| String::from_utf8_lossy(bytes)));
     let digits = text.split(key).skip(1).map(|rest| rest.split([',', '}']).next().unwrap());
     digits.map(|number| number.trim().parse::<f64>().unwrap()).sum()
 }
@@ -59,8 +61,8 @@ fn real_server_counts_equal_ours() {
 
     for backend in ["openai", "openai-chat"] {
         for dataset in ["--random-input-len 32 --random-output-len 16", &sharegpt] {
-            let (url, heard) =
-                tap(url.trim_start_matches("http://").trim_end_matches('/').to_owned());
+            let (url, received) =
+                recording_relay(url.trim_start_matches("http://").trim_end_matches('/').to_owned());
             let flags = format!(
                 "run --base-url {url} --backend {backend} {dataset} {} --num-prompts 8 --max-concurrency 2
                  --save-result --result-filename result.json --records records.jsonl",
@@ -70,11 +72,14 @@ fn real_server_counts_equal_ours() {
                 Client::new(&flags).with(|command| command.env_clear().envs(env::vars())).finish();
             println!("{}{}", ran.stderr, ran.stdout);
             ran.assert_counts(8, 0);
-            let heard = heard.lock().unwrap();
-            assert_eq!(ran.number("total_input_tokens"), sum_after("\"prompt_tokens\":", &heard));
+            let received = received.lock().unwrap();
+            assert_eq!(
+                ran.number("total_input_tokens"),
+                sum_after("\"prompt_tokens\":", &received)
+            );
             assert_eq!(
                 ran.number("total_output_tokens"),
-                sum_after("\"completion_tokens\":", &heard)
+                sum_after("\"completion_tokens\":", &received)
             );
             let records = ran.records();
             assert!(

@@ -1,4 +1,4 @@
-//! What a whole run says of its replies, and the limits that it can be held to.
+//! What a run reports about its replies, and the limits that `--assert` and `--goodput` set.
 
 use serde_json::json;
 
@@ -33,7 +33,7 @@ fn a_server_that_ignores_n_fails_with_the_remedy() {
 }
 
 #[test]
-fn a_run_or_a_study_without_a_success_vouches_for_nothing() {
+fn a_run_or_a_study_without_a_success_fails_and_does_not_blame_the_client() {
     let server = Server::start(|_| whole(500, "died"));
     let study = Client::study("sweep", &server.url, "--num-prompts 2 --max-concurrency 1,2");
     for ran in [run(&server.url, "--num-prompts 2"), study.finish()] {
@@ -71,7 +71,7 @@ fn every_figure_at_the_top_of_a_result_can_be_asserted() {
 }
 
 #[test]
-fn a_limit_that_holds_only_without_the_wait_gets_a_note() {
+fn a_limit_that_holds_only_without_the_client_side_queueing_gets_a_note() {
     let mock = Mock::start("--ttft-ms 100 --itl-ms 0");
     let flags = "--num-prompts 30 --request-rate 1000 --goodput ttft:2000 --assert ttft.p99<2s";
     let queued = run(&mock.url, &format!("{flags} --max-concurrency 1"));

@@ -1,10 +1,11 @@
-//! What goes on the wire for given flags.
+//! The requests that given flags produce.
 
 use serde_json::{Value, json};
 
 use crate::support::script::{Seen, Server, good, whole};
 use crate::support::{Client, run};
 
+/// The first request of a run whose base URL ends in `path`.
 fn first_request(path: &str, flags: &str) -> Seen {
     let server = Server::start(|_| good());
     let client =
@@ -31,7 +32,7 @@ fn the_endpoint_follows_the_backend_and_the_body_the_endpoint() {
 }
 
 #[test]
-fn the_default_chat_body_holds_on_ollama_and_is_plain_for_openai() {
+fn the_default_chat_body_has_max_tokens_and_openai_gets_only_its_own_fields() {
     let keys = |flags| {
         let body = first_request("", &format!("--backend openai-chat {flags}")).body;
         body.as_object().unwrap().keys().cloned().collect::<Vec<_>>().join(" ")
@@ -64,7 +65,7 @@ fn flags_are_read_as_vllm_reads_them() {
 }
 
 #[test]
-fn sglangs_names_for_flags_are_taken() {
+fn sglangs_names_for_flags_are_accepted() {
     assert_eq!(first_request("", "--disable-ignore-eos").body.get("ignore_eos"), None);
     assert!(first_request("", "--warmup-requests 1").headers["x-request-id"].contains("warmup"));
 }

@@ -1,4 +1,4 @@
-//! The question sets for speculative decoding, and the acceptance that the server reports.
+//! The datasets for speculative decoding, and the acceptance figures that the server reports.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -9,8 +9,11 @@ use crate::support::{Client, Ran};
 
 const SPEC_BENCH: &str = "--dataset-name spec_bench --dataset-path questions.jsonl";
 
-/// The server's page is empty before the run, and then `page`. Without one it has no such route.
-fn asked(flags: &str, page: Option<&'static str>) -> (Vec<(String, u64)>, Ran) {
+/// Runs the questions, and returns each request's prompt and `max_tokens`, and the run.
+///
+/// The server's metrics page is empty on the first read and `page` from then on. If `page` is
+/// `None`, `/metrics` answers 404.
+fn run_questions(flags: &str, page: Option<&'static str>) -> (Vec<(String, u64)>, Ran) {
     let has_begun = AtomicBool::new(false);
     let server = Server::start(move |seen| match (seen.line.as_str(), page) {
         ("GET /metrics", None) => whole(404, ""),
@@ -40,19 +43,19 @@ fn asked(flags: &str, page: Option<&'static str>) -> (Vec<(String, u64)>, Ran) {
 
 #[test]
 fn the_first_turns_of_a_category_or_a_subset_are_sent() {
-    assert_eq!(asked(SPEC_BENCH, None).0, [("one".into(), 256), ("two".into(), 256)]);
+    assert_eq!(run_questions(SPEC_BENCH, None).0, [("one".into(), 256), ("two".into(), 256)]);
     let one = format!("{SPEC_BENCH} --spec-bench-category code --spec-bench-output-len 5");
-    assert_eq!(asked(&one, None).0, [("two".into(), 5)]);
+    assert_eq!(run_questions(&one, None).0, [("two".into(), 5)]);
     let subset = "--dataset-name speed_bench --dataset-path . --speed-bench-dataset-subset";
-    assert_eq!(asked(&format!("{subset} throughput_1k"), None).0, [("long".into(), 4096)]);
-    asked(&format!("{subset} other"), None).1.assert_status(1).assert_says("other.jsonl");
+    assert_eq!(run_questions(&format!("{subset} throughput_1k"), None).0, [("long".into(), 4096)]);
+    run_questions(&format!("{subset} other"), None).1.assert_status(1).assert_says("other.jsonl");
 }
 
 #[test]
-fn vllms_counters_are_read_unasked() {
+fn vllms_counters_are_read_without_a_flag() {
     let page = "vllm:spec_decode_num_drafts_total 10\nvllm:spec_decode_num_draft_tokens_total 40\n\
         vllm:spec_decode_num_accepted_tokens_total 10";
-    let (_, ran) = asked(SPEC_BENCH, Some(page));
+    let (_, ran) = run_questions(SPEC_BENCH, Some(page));
     let figures = ["rate", "length"].map(|it| ran.number(&format!("spec_decode_acceptance_{it}")));
     assert_eq!(figures, [25.0, 2.0]);
     assert!(ran.result["spec_decode_approximate"].is_null());
@@ -62,7 +65,7 @@ fn vllms_counters_are_read_unasked() {
 fn a_figure_from_sglangs_gauges_is_called_approximate() {
     let page = "sglang:spec_accept_rate 0.5\nsglang:spec_accept_length 9\n\
         sglang:spec_verify_calls_total 10\nsglang:generation_tokens_total 30";
-    let (_, ran) = asked(SPEC_BENCH, Some(page));
+    let (_, ran) = run_questions(SPEC_BENCH, Some(page));
     let figures = ["rate", "length"].map(|it| ran.number(&format!("spec_decode_acceptance_{it}")));
     assert_eq!(figures, [50.0, 3.0]);
     assert_eq!(ran.result["spec_decode_approximate"], json!(["spec_decode_acceptance_rate"]));
@@ -73,7 +76,7 @@ fn a_figure_from_sglangs_gauges_is_called_approximate() {
 fn a_run_without_acceptance_has_one_note_on_it() {
     let overlap = "--warmup-overlap --num-warmups 1";
     for (flags, page) in [("", None), ("", Some("tgi_queue_size 0")), (overlap, Some(""))] {
-        let (_, ran) = asked(&format!("{SPEC_BENCH} {flags}"), page);
+        let (_, ran) = run_questions(&format!("{SPEC_BENCH} {flags}"), page);
         let notes = ran.assert_counts(2, 0).result["tokenwire"]["notes"].as_array().unwrap();
         let is_on_it = |note: &&str| note.contains("acceptance") || note.contains("metrics");
         assert_eq!(notes.iter().filter_map(|note| note.as_str()).filter(is_on_it).count(), 1);

@@ -10,7 +10,7 @@ const MISTRAL: &str = "https://api.mistral.ai/v1";
 const OPENAI: &str = "https://api.openai.com/v1";
 const LENIENT: &str = "http://127.0.0.1:8000";
 
-/// The body that a dry run shows.
+/// The request body that a dry run shows. A dry run sends nothing, so `url` is never contacted.
 fn body_for(url: &str, flags: &str) -> Value {
     let words =
         format!("run --dry-run --base-url {url} --model m --input-len 4 --num-prompts 1 {flags}");
@@ -19,6 +19,7 @@ fn body_for(url: &str, flags: &str) -> Value {
     serde_json::from_str(line.unwrap()).unwrap()
 }
 
+/// The body's top-level keys, in order and joined by spaces.
 fn fields_for(url: &str, flags: &str) -> String {
     body_for(url, flags).as_object().unwrap().keys().cloned().collect::<Vec<_>>().join(" ")
 }
@@ -92,7 +93,8 @@ fn with_no_ignore_eos_only_what_was_asked_for_or_is_needed_to_measure_is_sent() 
     );
 }
 
-/// The bodies with which servers refuse `fields`. The last two name only one at a time.
+/// The status and the body with which a server refuses `fields`. `shape`, from 0 to 8, chooses one
+/// of the forms that servers use. Shapes 7 and 8 name only the first field.
 fn refusal(shape: usize, fields: &[&String]) -> (u16, Value) {
     let each =
         |form: &dyn Fn(&str) -> String| fields.iter().map(|name| form(name)).collect::<Vec<_>>();
@@ -136,8 +138,9 @@ fn refusal(shape: usize, fields: &[&String]) -> (u16, Value) {
     }
 }
 
-/// Runs against a server that refuses `refused`, and then again with the flags that the run advised.
-fn advice_cures(shape: usize, flags: &str, refused: &'static str) {
+/// Runs against a server that refuses the fields in `refused`, and again with the flags that the
+/// first run advised. The second request must be accepted, which the server shows by status 418.
+fn assert_advice_works(shape: usize, flags: &str, refused: &'static str) {
     let server = Server::start(move |seen| {
         let body = seen.body.as_object().unwrap();
         let groups =
@@ -168,20 +171,24 @@ fn advice_cures(shape: usize, flags: &str, refused: &'static str) {
 }
 
 #[test]
-fn the_advice_cures_a_refusal_of_any_usual_shape() {
+fn the_advised_flags_fix_a_refusal_of_any_usual_shape() {
     for shape in 0..9 {
-        advice_cures(shape, "", "ignore_eos repetition_penalty logprobs");
-        advice_cures(shape, "--backend openai-chat", "ignore_eos stream_options");
-        advice_cures(shape, "--backend openai-chat", "ignore_eos max_tokens");
+        assert_advice_works(shape, "", "ignore_eos repetition_penalty logprobs");
+        assert_advice_works(shape, "--backend openai-chat", "ignore_eos stream_options");
+        assert_advice_works(shape, "--backend openai-chat", "ignore_eos max_tokens");
     }
     for shape in 0..7 {
         let flags = "--backend openai-chat --max-tokens-field max_completion_tokens --top-k 3 --extra-body.mine 1 --extra-body.ignore_eos true";
-        advice_cures(shape, flags, "max_completion_tokens stream_options ignore_eos top_k mine");
+        assert_advice_works(
+            shape,
+            flags,
+            "max_completion_tokens stream_options ignore_eos top_k mine",
+        );
     }
 }
 
 #[test]
-fn the_advice_cures_a_refusal_in_any_dialect() {
+fn the_advised_flags_fix_a_refusal_in_any_dialect() {
     for (flags, refused) in [
         ("--repetition-penalty 1.5 --logprobs 1", "repetition_penalty logprobs"),
         ("--backend openai-chat", "stream stream_options"),
@@ -194,7 +201,7 @@ fn the_advice_cures_a_refusal_in_any_dialect() {
         ("--backend tgi", "best_of details"),
         ("--backend tensorrt-llm", "accumulate_tokens end_id"),
     ] {
-        advice_cures(1, flags, refused);
+        assert_advice_works(1, flags, refused);
     }
 }
 

@@ -1,8 +1,8 @@
-//! TLS: trust, stamps and handshake time.
+//! TLS: which certificates are trusted, how replies are stamped, and how handshakes are timed.
 
 use rcgen::IsCa;
 
-use crate::support::script::{Step, good, good_then};
+use crate::support::script::{Step, TOKEN, good, good_then, send};
 use crate::support::tls::TlsServer;
 use crate::support::{Client, run};
 
@@ -31,7 +31,7 @@ fn a_named_certificate_is_trusted_only_for_its_name_and_dates() {
 }
 
 #[test]
-fn the_handshake_is_timed_apart_even_when_every_request_needs_one() {
+fn the_handshake_is_timed_separately_even_when_every_request_needs_one() {
     let tls = TlsServer::start(|_| {}, 400, good_then(&[Step::Close]));
     let ran = run(&tls.url, &tls.trusted("--num-prompts 3 --max-concurrency 1"));
     assert!(ran.assert_counts(3, 0).number("median_ttft_ms") < 200.0);
@@ -56,8 +56,7 @@ fn a_handshake_that_never_ends_runs_into_the_connect_timeout() {
 }
 
 #[test]
-fn a_close_without_notice_fails_only_a_reply_that_may_have_been_cut() {
-    use crate::support::script::{TOKEN, send};
+fn a_close_without_close_notify_fails_only_a_reply_that_may_have_been_cut() {
     for (backend, body, outcome) in [
         ("openai", format!("data: {TOKEN}\n\ndata: [DONE]\n\n"), "ok"),
         ("openai", format!("data: {TOKEN}\n\n"), "truncated"),

@@ -1,4 +1,4 @@
-//! Audio as input.
+//! Transcription and translation requests, which upload audio files.
 
 use std::path::Path;
 
@@ -17,7 +17,7 @@ fn write_wav(path: &Path, millis: u32, channels: u16) {
     (0..millis * u32::from(channels)).for_each(|_| wav.write_sample(0).unwrap());
 }
 
-/// Clips of 0.5, 2 and 65 seconds, and rows that name the first two.
+/// A folder with clips of 0.5, 2 and 65 seconds, and a `rows.jsonl` that lists the first two.
 fn corpus() -> TempDir {
     let folder = TempDir::new().unwrap();
     std::fs::create_dir(folder.path().join("more")).unwrap();
@@ -43,12 +43,12 @@ fn column(ran: &Ran, name: &str) -> Vec<u64> {
 }
 
 #[test]
-fn a_folder_gives_rtfx_which_the_records_give_again() {
+fn a_folder_of_clips_gives_rtfx_and_a_report_of_the_records_agrees() {
     let (mock, corpus) = (Mock::instant(""), corpus());
     let ran = transcribe(&mock, corpus.path(), "--num-warmups 1 --ready-check-timeout-sec 30");
     ran.assert_counts(3, 0).assert_says("RTFx (Inverse Real-Time Factor):");
     assert_eq!(column(&ran, "input_audio_ns"), [500, 2000, 65_000].map(|ms| ms * 1_000_000));
-    // The last came in three pieces.
+    // The mock transcribes the 65-second clip in three pieces, and the events of all three count.
     assert_eq!(column(&ran, "token_events"), [16; 3]);
     assert!((ran.number("rtfx") * ran.number("duration") - 67.5).abs() < 1e-6);
     let again = ran.then("report records.jsonl --save-result --result-filename again.json");

@@ -1,4 +1,4 @@
-//! One verdict, in every medium and in the exit status.
+//! The console, every output file and the exit status must agree on one verdict.
 
 use nix::sys::signal::Signal;
 
@@ -7,7 +7,8 @@ use crate::support::{Client, Mock, Ran, run, wait_for};
 
 const PAGES: &str = "--html page.html --markdown page.md";
 
-/// The console, the JSON and both pages show one verdict, which holds `words` and is bad news.
+/// Asserts that the console, the JSON, the HTML and the Markdown all show a bad verdict that
+/// contains `words`, and that one of its concerns is of this `kind`.
 #[track_caller]
 fn assert_shown(ran: &Ran, kind: &str, words: &str) {
     let own = &ran.result["tokenwire"];
@@ -100,7 +101,7 @@ fn pages_have_each_class_and_the_verdict_names_one_that_missed_its_limits() {
 }
 
 #[test]
-fn every_file_that_a_full_disk_costs_is_named() {
+fn every_file_that_a_full_disk_cuts_short_is_named() {
     let mock = Mock::instant("");
     let ran = Client::against(&mock.url, "--num-prompts 100 --max-concurrency 4 --html page.html")
         .in_shell(r#"ulimit -f 40; TMPDIR=. exec "$@""#)

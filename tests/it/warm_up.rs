@@ -1,4 +1,4 @@
-//! What happens between the warm-up and the measured requests.
+//! What happens between the warm-up and the measured requests: cache flushes and overlap.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -11,8 +11,9 @@ use crate::support::{Client, run, wait_for};
 
 const COMPLETION: &str = "POST /v1/completions";
 
-/// Answers each of `routes` by how the request's line begins, and any other side call with a 404.
-fn serving(routes: &'static [(&str, u16, &str)]) -> Server {
+/// A server with `routes`, each the start of a request line, a status and a body. The first match
+/// wins. Completions succeed, and any other request gets a 404.
+fn server_with_routes(routes: &'static [(&str, u16, &str)]) -> Server {
     Server::start(move |seen: &Seen| -> Vec<Step> {
         match routes.iter().find(|(line, ..)| seen.line.starts_with(line)) {
             Some((_, status, body)) => whole(*status, body),
@@ -22,7 +23,7 @@ fn serving(routes: &'static [(&str, u16, &str)]) -> Server {
     })
 }
 
-fn lines(server: &Server) -> Vec<String> {
+fn request_lines(server: &Server) -> Vec<String> {
     server.seen().into_iter().map(|seen| seen.line).collect()
 }
 
@@ -33,54 +34,69 @@ fn each_kind_of_server_is_flushed_in_its_own_way_after_the_warm_up() {
     let erase = ["POST /slots/0?action=erase", "POST /slots/1?action=erase"];
     for (server, calls) in [
         (
-            serving(&[("POST /flush_cache", 200, "Cache flushed.")]),
+            server_with_routes(&[("POST /flush_cache", 200, "Cache flushed.")]),
             vec![sglang, storage[0], storage[1]],
         ),
         (
-            serving(&[("POST /flush_cache", 200, ""), ("POST /hicache", 200, "Storage cleared.")]),
+            server_with_routes(&[
+                ("POST /flush_cache", 200, ""),
+                ("POST /hicache", 200, "Storage cleared."),
+            ]),
             vec![sglang, storage[0]],
         ),
         (
-            serving(&[
+            server_with_routes(&[
                 ("POST /flush_cache?", 200, ""),
                 ("POST /flush_cache", 400, "busy"),
                 ("POST /hicache", 400, ""),
             ]),
             vec![sglang, "POST /flush_cache?timeout=60", storage[0]],
         ),
-        (serving(&[("POST /reset", 200, r#"{"success":true}"#)]), vec![sglang, vllm]),
+        (server_with_routes(&[("POST /reset", 200, r#"{"success":true}"#)]), vec![sglang, vllm]),
         (
-            serving(&[("GET /slots", 200, r#"[{"id":0},{"id":1}]"#), ("POST /slots/", 200, "{}")]),
+            server_with_routes(&[
+                ("GET /slots", 200, r#"[{"id":0},{"id":1}]"#),
+                ("POST /slots/", 200, "{}"),
+            ]),
             vec![sglang, vllm, "GET /slots", erase[0], erase[1]],
         ),
         (
-            serving(&[("GET /props", 200, r#"{"total_slots":1}"#), ("POST /slots/", 200, "{}")]),
+            server_with_routes(&[
+                ("GET /props", 200, r#"{"total_slots":1}"#),
+                ("POST /slots/", 200, "{}"),
+            ]),
             vec![sglang, vllm, "GET /slots", "GET /props", erase[0]],
         ),
     ] {
         let ran =
             run(&format!("{}/v1", server.url), "--num-prompts 1 --num-warmups 1 --flush-cache");
         assert!(!ran.assert_counts(1, 0).stdout.contains("not flushed"), "{}", ran.stdout);
-        assert_eq!(lines(&server), [&[COMPLETION], &calls[..], &[COMPLETION]].concat());
+        assert_eq!(request_lines(&server), [&[COMPLETION], &calls[..], &[COMPLETION]].concat());
     }
 }
 
 #[test]
 fn a_flush_that_is_refused_is_in_the_result() {
     for (server, said) in [
-        (serving(&[]), "VLLM_SERVER_DEV_MODE"),
+        (server_with_routes(&[]), "VLLM_SERVER_DEV_MODE"),
         (
-            serving(&[("POST /flush_cache", 400, "busy")]),
+            server_with_routes(&[("POST /flush_cache", 400, "busy")]),
             "/flush_cache?timeout=0.1 gave status 400: busy",
         ),
-        (serving(&[("POST /flush_cache", 401, "bad key SECRET-123")]), "bad key [redacted]"),
         (
-            serving(&[("POST /flush_cache", 200, ""), ("POST /hicache", 500, "down")]),
+            server_with_routes(&[("POST /flush_cache", 401, "bad key SECRET-123")]),
+            "bad key [redacted]",
+        ),
+        (
+            server_with_routes(&[("POST /flush_cache", 200, ""), ("POST /hicache", 500, "down")]),
             "/clear gave status 500",
         ),
-        (serving(&[("POST /reset", 200, r#"{"success":false}"#)]), "requests still hold it"),
         (
-            serving(&[
+            server_with_routes(&[("POST /reset", 200, r#"{"success":false}"#)]),
+            "requests still hold it",
+        ),
+        (
+            server_with_routes(&[
                 ("GET /slots", 200, "[{}]"),
                 ("POST /slots/", 501, "needs --slot-save-path"),
             ]),
@@ -106,8 +122,9 @@ fn vllm_is_asked_again_while_it_holds_blocks() {
 }
 
 #[test]
-fn a_study_flushes_each_server_once_for_each_run_and_tells_of_a_refusal() {
-    let (willing, unable) = (serving(&[("POST /flush_cache", 200, "")]), serving(&[]));
+fn a_study_flushes_each_server_once_for_each_run_and_reports_a_refusal() {
+    let (willing, unable) =
+        (server_with_routes(&[("POST /flush_cache", 200, "")]), server_with_routes(&[]));
     let urls = format!("{0} {1} {0}/v1", willing.url, unable.url);
     Client::study("sweep", &urls, "--num-prompts 3,6 --flush-cache")
         .finish()
@@ -118,6 +135,7 @@ fn a_study_flushes_each_server_once_for_each_run_and_tells_of_a_refusal() {
     assert_eq!(flushes.map(|seen| seen.nth).collect::<Vec<_>>(), [1, 6]);
 }
 
+/// The request's number in the warm-up, or `None` for a measured request.
 fn warm_up_number(seen: &Seen) -> Option<u64> {
     seen.headers["x-request-id"].split_once("warmup-")?.1.parse().ok()
 }
@@ -126,7 +144,7 @@ fn warm_up_number(seen: &Seen) -> Option<u64> {
 fn an_overlapped_warm_up_hands_over_its_slots_one_by_one_and_enters_no_figure() {
     let [in_flight, peak] = [(); 2].map(|()| Arc::new(AtomicUsize::new(0)));
     let highest = Arc::clone(&peak);
-    // The four slots free after 0.4, 0.8, 1.2 and 1.6 s.
+    // The four warm-up requests free their slots after 0.4, 0.8, 1.2 and 1.6 s.
     let server = Server::start(move |seen| {
         highest.fetch_max(in_flight.fetch_add(1, SeqCst) + 1, SeqCst);
         let millis = warm_up_number(seen).map_or(700, |nth| 400 + 400 * nth);
@@ -154,12 +172,12 @@ fn an_overlapped_warm_up_hands_over_its_slots_one_by_one_and_enters_no_figure() 
 }
 
 #[test]
-fn an_overlapped_warm_up_neither_stops_a_run_nor_keeps_a_hopeless_one_going() {
+fn only_measured_failures_stop_a_run_with_an_overlapped_warm_up() {
     let flags = "--num-prompts 40 --max-concurrency 2 --num-warmups 30 --warmup-overlap";
     let failing = |fails_warm_ups| {
         Server::start(move |seen| match warm_up_number(seen) {
             nth if nth.is_some() == fails_warm_ups => whole(500, "no"),
-            // Its tokens come once the measured run has begun.
+            // The last warm-up request's tokens arrive after the measured run has begun.
             Some(29) => [vec![Step::Wait(100)], good()].concat(),
             _ => good(),
         })
@@ -179,7 +197,7 @@ fn an_interrupt_in_an_overlapped_warm_up_leaves_no_record() {
 }
 
 #[test]
-fn an_overlap_is_refused_where_it_cannot_be_kept() {
+fn an_overlap_is_refused_with_settings_that_conflict_with_it() {
     let server = Server::start(|_| good());
     let usual = "--max-concurrency 2 --num-warmups 2 --warmup-overlap";
     for (command, flags, said) in [
@@ -209,10 +227,10 @@ fn an_overlap_is_refused_where_it_cannot_be_kept() {
 }
 
 #[test]
-fn a_late_rank_does_not_flush_under_the_others() {
-    let server = serving(&[("POST /flush_cache", 200, "")]);
+fn a_late_rank_does_not_flush_the_cache_once_the_others_have_started() {
+    let server = server_with_routes(&[("POST /flush_cache", 200, "")]);
     let past = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs() - 1;
     run(&server.url, &format!("--num-prompts 2 --flush-cache --shard 1/2 --start-at {past}"))
         .assert_says("the other ranks had already started");
-    assert_eq!(lines(&server), [COMPLETION]);
+    assert_eq!(request_lines(&server), [COMPLETION]);
 }

@@ -1,4 +1,5 @@
-//! What must hold for any bytes. The fuzz targets and `cargo test` both run these.
+//! Properties that the parsers must have for any input. Each public function panics if its property
+//! is broken. The fuzz targets and `cargo test` both call them.
 
 pub mod models;
 pub mod seeds;
@@ -14,8 +15,9 @@ use tokenwire::wire::{chunked, ndjson, sse};
 
 use self::models::Chunked;
 
-/// Small enough for short inputs to reach it.
+/// A decoder's buffer limit in bytes, small enough for short inputs to reach it.
 const LIMIT: usize = 96;
+/// Reply limits that short inputs can reach.
 const TIGHT: Limits = Limits {
     head: ByteCount(200),
     event: ByteCount(300),
@@ -24,10 +26,11 @@ const TIGHT: Limits = Limits {
     token_events: 5,
     json_depth: 4,
 };
-/// Keeps a compression bomb quick.
+/// The default limits, but with less decompression, so that a gzip bomb does not slow the fuzzer.
 const LOOSE: Limits = Limits { decompressed: ByteCount(1 << 18), ..Limits::USUAL };
 
-/// Checks that `read` finds the same whether the bytes come whole, one by one or in uneven pieces.
+/// Checks that `read` gives the same result whether the bytes come all at once, one by one or in
+/// uneven pieces, and returns that result.
 fn at_any_split<T: PartialEq + Debug>(bytes: &[u8], read: impl Fn(&[&[u8]]) -> T) -> T {
     let whole = read(&[bytes]);
     assert_eq!(read(&bytes.chunks(1).collect::<Vec<_>>()), whole);
@@ -40,6 +43,7 @@ fn at_any_split<T: PartialEq + Debug>(bytes: &[u8], read: impl Fn(&[&[u8]]) -> T
     whole
 }
 
+/// The chunked decoder agrees with the reference model.
 pub fn chunked(bytes: &[u8]) {
     let (end, data) = at_any_split(bytes, |pieces| {
         let (mut decoder, mut data, mut left_over) =
@@ -70,6 +74,8 @@ pub fn chunked(bytes: &[u8]) {
     assert_eq!(data, expected_data);
 }
 
+/// The SSE decoder agrees with the reference model until an event is too large, and never buffers
+/// more than twice its limit.
 pub fn sse(bytes: &[u8]) {
     let expected = models::event_stream(bytes);
     for limit in [LIMIT, bytes.len()] {
@@ -104,6 +110,7 @@ pub fn sse(bytes: &[u8]) {
     }
 }
 
+/// The NDJSON decoder agrees with the reference model, and fails exactly when a line is too long.
 pub fn ndjson(bytes: &[u8]) {
     let found = at_any_split(bytes, |pieces| {
         let (mut decoder, mut lines) = (ndjson::Decoder::new(LIMIT), Vec::new());
@@ -125,13 +132,16 @@ fn read_reply(mut reader: ReplyReader, pieces: &[&[u8]]) -> (Reply, Option<Failu
     reader.conclude(None)
 }
 
-/// The first byte chooses the dialect.
+/// Chooses a dialect by the first byte, and returns it with the remaining bytes.
 fn dialect_of(bytes: &[u8]) -> Option<(&'static Dialect, &[u8])> {
     bytes.split_first().map(|(first, rest)| (DIALECTS[usize::from(*first) % DIALECTS.len()], rest))
 }
 
-/// A whole HTTP response. Of a failure only the fact is compared: where the damage in
-/// an unfinished head is noticed may depend on the split.
+/// A whole HTTP response reads the same at any split, and a limit either fails it or leaves it
+/// unchanged.
+///
+/// Only whether it failed is compared, not how: the split may decide where the damage in an
+/// unfinished head is noticed.
 pub fn reply(bytes: &[u8]) {
     let Some((dialect, bytes)) = dialect_of(bytes) else { return };
     let [tight, loose] = [TIGHT, LOOSE].map(|limits| {
@@ -139,7 +149,7 @@ pub fn reply(bytes: &[u8]) {
             let (reply, failure) =
                 read_reply(ReplyReader::with_limits(dialect, Tokens(8), limits), pieces);
             let kept = reply.answer.as_bytes().len() + reply.other_text.as_bytes().len();
-            // A byte that is not UTF-8 becomes three.
+            // A byte that is not UTF-8 becomes U+FFFD, which takes three bytes.
             assert!(
                 kept as u64 <= 3 * limits.reply.max(limits.decompressed).0
                     && reply.token_events() <= limits.token_events
@@ -150,7 +160,7 @@ pub fn reply(bytes: &[u8]) {
     assert!(tight.is_none() || tight == loose, "a limit changed a reply without failing it");
 }
 
-/// A body for one dialect.
+/// A response body reads the same with and without the fast path, and with and without chunking.
 pub fn dialect(bytes: &[u8]) {
     let Some((dialect, body)) = dialect_of(bytes) else { return };
     let (head, reader) = (b"HTTP/1.1 200 OK\r\n\r\n", || ReplyReader::new(dialect, Tokens(8)));
@@ -162,11 +172,11 @@ pub fn dialect(bytes: &[u8]) {
     assert!(reply.answer.unescape().len() <= 3 * body.len());
     assert!(failure.is_none_or(|failure| failure.kind() != FailureKind::Status));
 
-    // Each blank is one event of the reply, so that dropping it leaves the others whole.
+    // Each blank must name its own token event, so that dropping it leaves the other events intact.
     assert!(reply.blanks.is_sorted_by(|before, blank| before.position < blank.position));
     assert!(reply.blanks.last().is_none_or(|last| last.position < reply.token_events()));
 
-    // Framing changes nothing.
+    // Chunked framing must not change the reply.
     let mut framed = b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n".to_vec();
     for piece in body.chunks(1 + body.len() % 37).chain([&[][..]]) {
         framed.extend([format!("{:x}\r\n", piece.len()).as_bytes(), piece, b"\r\n"].concat());
@@ -174,9 +184,11 @@ pub fn dialect(bytes: &[u8]) {
     assert_eq!(read_reply(reader(), &[&framed]).0, reply);
 }
 
-/// Every dataset reader names the file in its errors, and reads it the same however it was saved.
+/// Every dataset reader names the file in its errors, and reads the same data when the file has a
+/// byte-order mark, is in UTF-16 or is gzipped.
 pub fn dataset(bytes: &[u8]) {
-    // The Parquet crate panics on damage, which the product catches and a fuzzer cannot.
+    // The property leaves out input that may be Parquet, or gzip that may hold Parquet. That crate
+    // panics on damaged files. tokenwire catches the panic, but a fuzzer would count it as a crash.
     if bytes.trim_ascii_start().starts_with(b"\x1f\x8b")
         || bytes.windows(3).any(|word| word == b"PAR" || word == b"P\0A")
     {

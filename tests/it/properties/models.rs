@@ -1,15 +1,18 @@
-//! Slow and plain readings of the specifications, each given all the bytes at once.
+//! Reference models of the wire formats. Each follows its specification in the plainest way, and
+//! takes the whole input at once, so that the streaming decoders can be checked against it.
 
 #[derive(Debug, PartialEq)]
 pub enum Chunked {
-    /// With how many bytes follow the body.
+    /// The body ended, and this many bytes follow it.
     Ended(usize),
     Unfinished,
     Invalid,
 }
 
-/// RFC 9112, section 7.1. As a recipient may, it skips extensions and trailers unread, and white
-/// space after a size. A last line without its end is unfinished, whatever it holds.
+/// Decodes a chunked body into `data`, by RFC 9112, section 7.1.
+///
+/// It skips extensions, trailers and white space after a size without checking them, as a recipient
+/// may. A last line without a line ending counts as unfinished, whatever it contains.
 pub fn chunked(mut rest: &[u8], data: &mut Vec<u8>) -> Chunked {
     let mut read = || {
         loop {
@@ -35,6 +38,7 @@ pub fn chunked(mut rest: &[u8], data: &mut Vec<u8>) -> Chunked {
     read().unwrap_or_else(|early| early)
 }
 
+/// Takes one line that ends in CRLF from the front of `rest`.
 fn line<'a>(rest: &mut &'a [u8]) -> Result<&'a [u8], Chunked> {
     let end = rest.iter().position(|byte| *byte == b'\n').ok_or(Chunked::Unfinished)?;
     let line = rest[..end].strip_suffix(b"\r").filter(|line| !line.contains(&b'\r'));
@@ -42,7 +46,8 @@ fn line<'a>(rest: &mut &'a [u8]) -> Result<&'a [u8], Chunked> {
     line.ok_or(Chunked::Invalid)
 }
 
-/// "Interpreting an event stream" in the WHATWG HTML standard: each event's type and data.
+/// Returns each event's type and data, by "Interpreting an event stream" in the WHATWG HTML
+/// standard.
 pub fn event_stream(bytes: &[u8]) -> Vec<(String, String)> {
     let text = String::from_utf8_lossy(bytes);
     let text =
@@ -65,6 +70,7 @@ pub fn event_stream(bytes: &[u8]) -> Vec<(String, String)> {
     events
 }
 
+/// Returns the lines that are not blank, trimmed and without a leading byte-order mark.
 pub fn json_lines(bytes: &[u8]) -> Vec<Vec<u8>> {
     let lines =
         bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).split(|byte| *byte == b'\n');

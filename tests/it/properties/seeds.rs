@@ -1,11 +1,11 @@
-//! Inputs to start from: real servers' replies, and small files of each shape.
+//! The seed inputs for fuzzing: real servers' replies, and a small dataset file of each format.
 
 use std::path::Path;
 
 use tokenwire::unstable::DIALECTS;
 use tokenwire::wire::response::{Decoder, Part};
 
-/// What a mutation inserts.
+/// Fragments that a mutation may insert.
 pub const WORDS: [&str; 34] = [
     "<think>",
     "</think>",
@@ -43,7 +43,7 @@ pub const WORDS: [&str; 34] = [
     "\u{e9}",
 ];
 
-/// Bodies for the dialects that have no capture, and awkward framing.
+/// Response bodies for the dialects that have no capture, and bodies with unusual framing.
 const BODIES: [&str; 19] = [
     "data: {\"choices\":[{\"delta\":{\"tool_calls\":[{\"id\":\"a\",\"function\":{\"name\":\"f\"}}]}}]}\n\ndata: {\"choices\":[{\"delta\":{\"tool_calls\":[{\"function\":{\"arguments\":\"{\"}}]}}]}\n\ndata: {\"choices\":[{\"delta\":{\"tool_calls\":[{\"function\":{\"arguments\":\"}\"}}]}}]}\n\ndata: {\"choices\":[{\"delta\":{\"tool_calls\":[{\"id\":\"b\",\"function\":{\"name\":\"f\",\"arguments\":{\"a\":1}}}]}}]}\n\ndata: {\"choices\":[{\"delta\":{\"tool_calls\":[{\"function\":{\"arguments\":\"}\"}}]}}]}\n\n",
     "data: {\"type\":\"output_item.added\",\"item\":{\"name\":\"f\"}}\n\ndata: {\"type\":\"function_call_arguments.delta\",\"delta\":\"{\"}\n\ndata: {\"type\":\"output_item.done\",\"item\":{\"name\":\"f\",\"arguments\":\"{a}\"}}\n\ndata: {\"type\":\"output_text.done\",\"text\":\"a\"}\n\ndata: {\"type\":\"completed\",\"response\":{\"output\":[{\"name\":\"f\",\"arguments\":\"{a}\"},{\"name\":\"f\",\"arguments\":\"{a}\"}]}}\n\n",
@@ -66,7 +66,7 @@ const BODIES: [&str; 19] = [
     "3;a=b\r\nabc\r\n0A \r\n0123456789\r\n0\r\nt: 1\r\n\r\nHTTP",
 ];
 
-const FILES: [&str; 12] = [
+const DATASET_FILES: [&str; 12] = [
     r#"{"id":"t","block_size":2,"system_tokens":2,"requests":[{"t":0,"in":5,"out":2,"api_time":1,"hash_ids":[1,2]},{"type":"subagent","t":0.5,"duration_ms":3000,"requests":[{"t":0,"in":4,"out":1,"hash_ids":[7,8]},{"t":2,"in":9,"out":1,"hash_ids":[7,8,9]}]},{"t":3,"in":6,"out":3,"hash_ids":[1,5,6]},{"t":4,"in":8,"out":0,"hash_ids":[1,2,3,4]}]}"#,
     r#"{"conversation_id":"a","turn":1,"role":"user","content":"a","system":"s"}{"conversation_id":"a","turn":2,"role":"assistant","tool_calls":[{"id":"c"}]}{"conversation_id":"a","turn":3,"role":"tool","tool_results":[{"tool_call_id":"c","content":"r"}],"delay_seconds":1}"#,
     r#"{"spans":[{"span_id":"1","name":"chat m","start_time":1,"end_time":2,"attributes":{"gen_ai.input.messages":[{"role":"user","content":"a"}],"gen_ai.output.messages":[{"role":"assistant","parts":[{"type":"tool_call","id":"c"}]}]}},{"span_id":"2","name":"chat m","start_time":3,"end_time":4,"attributes":{"gen_ai.input.messages":[{"role":"user","content":"a"},{"role":"assistant","tool_calls":[{"id":"c"}]},{"role":"tool","tool_call_id":"c"}]}}]}"#,
@@ -81,6 +81,7 @@ const FILES: [&str; 12] = [
     "Timestamp,Request tokens,prompt\n13/02/2024 1:05 PM,3,a\n\"Feb 14, 2024 10:00\",4,b\n",
 ];
 
+/// The seed inputs of the fuzz target named `target`. `captures` is the path of `tests/captures`.
 pub fn seeds(target: &str, captures: &Path) -> Vec<Vec<u8>> {
     let entries = |folder: &Path| folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
     let mut paths: Vec<_> = entries(captures)
@@ -98,7 +99,7 @@ pub fn seeds(target: &str, captures: &Path) -> Vec<Vec<u8>> {
     let for_each_dialect =
         |bytes: Vec<u8>| (0..DIALECTS.len() as u8).map(move |nth| [&[nth], &bytes[..]].concat());
     match target {
-        "dataset" => FILES.map(Vec::from).into(),
+        "dataset" => DATASET_FILES.map(Vec::from).into(),
         "chunked" => responses.map(|bytes| after_head(&bytes).to_vec()).collect(),
         "reply" => responses.flat_map(for_each_dialect).collect(),
         "dialect" => responses.map(|bytes| body(&bytes)).flat_map(for_each_dialect).collect(),
@@ -111,6 +112,7 @@ fn after_head(mut response: &[u8]) -> &[u8] {
     response
 }
 
+/// The response's body, without its chunked framing.
 fn body(mut response: &[u8]) -> Vec<u8> {
     let (mut decoder, mut body) = (Decoder::default(), Vec::new());
     while let Ok(Some(part)) = decoder.decode(&mut response) {

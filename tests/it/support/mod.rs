@@ -1,4 +1,8 @@
-//! Runs the binary and reads what it leaves.
+//! Helpers that run the binary, serve its requests and read the files that it writes.
+//!
+//! A typical test starts a [`Mock`] or a [`script::Server`], calls [`run`], and asserts on the
+//! returned [`Ran`]. Every wait here fails the test after [`DEADLINE`]. A test that needs another
+//! kind of wait uses [`wait_for`] or [`within_deadline`].
 
 mod deadline;
 mod process;
@@ -22,17 +26,19 @@ pub use self::deadline::{DEADLINE, wait_for, with_timeouts, within_deadline};
 use self::process::{Output, Process};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_tokenwire");
-const SAVING: &str =
+/// The flags that write `result.json` and `records.jsonl`.
+const SAVE_FLAGS: &str =
     "--save-result --save-detailed --result-filename result.json --records records.jsonl";
 
-/// One use of the binary, in a folder of its own and without the user's keys or caches.
+/// One invocation of the binary, not yet started. It runs in a temporary folder and with a cleared
+/// environment, so it sees none of the user's keys or caches.
 pub struct Client {
     pub folder: TempDir,
     pub command: Command,
 }
 
 impl Client {
-    /// `words` is split at white space.
+    /// Takes the arguments as one string, which is split at white space without any quoting.
     pub fn new(words: &str) -> Self {
         Self::isolated(Command::new(BINARY), words)
     }
@@ -58,32 +64,37 @@ impl Client {
         Self { folder, command }
     }
 
-    /// `command` for short requests, with a result. Later `flags` win.
+    /// A study such as `sweep` or `capacity` that sends short requests and writes `result.json`.
+    /// `flags` come last, so they override these settings.
     pub fn study(command: &str, url: &str, flags: &str) -> Self {
         Self::new(&format!(
             "{command} --base-url {url} --model mock --input-len 8 --output-len 4 --result-filename result.json {flags}"
         ))
     }
 
-    /// A run of short requests that saves everything. Later `flags` win.
+    /// A `tokenwire run` that sends short requests and saves its result and records. `flags` come
+    /// last, so they override these settings.
     pub fn against(url: &str, flags: &str) -> Self {
         Self::new(&format!(
-            "run --base-url {url} --model mock --random-input-len 8 --random-output-len 4 {SAVING} {flags}"
+            "run --base-url {url} --model mock --random-input-len 8 --random-output-len 4 {SAVE_FLAGS} {flags}"
         ))
     }
 
-    /// The same, run by `script`, in which `"$@"` is the command.
+    /// Wraps this invocation in a shell script, in which `"$@"` is the command. Only the arguments
+    /// carry over, so call [`Self::with`] and [`Self::with_file`] afterwards.
     pub fn in_shell(self, script: &str) -> Self {
         let mut shell = Command::new("/bin/sh");
         shell.args(["-c", script, "sh", BINARY]).args(self.command.get_args());
         Self::of(shell, "")
     }
 
+    /// Writes a file into the invocation's folder.
     pub fn with_file(self, name: &str, text: &str) -> Self {
         std::fs::write(self.folder.path().join(name), text).unwrap();
         self
     }
 
+    /// Adjusts the command, for example to set a variable or to redirect stdout.
     pub fn with(mut self, adjust: impl FnOnce(&mut Command) -> &mut Command) -> Self {
         adjust(&mut self.command);
         self
@@ -100,20 +111,23 @@ impl Client {
     }
 }
 
+/// Runs [`Client::against`] to its end.
 #[track_caller]
 pub fn run(url: &str, flags: &str) -> Ran {
     Client::against(url, flags).finish()
 }
 
-/// A run of the dataset `name` on a file of `rows` that saves everything.
+/// Writes `rows` to a JSON Lines file, runs it as the dataset `name`, and saves the result and the
+/// records.
 pub fn replay(url: &str, name: &str, rows: &[Value], flags: &str) -> Ran {
     let words = format!(
-        "run --base-url {url} --model mock --dataset-name {name} --dataset-path rows.jsonl {SAVING} {flags}"
+        "run --base-url {url} --model mock --dataset-name {name} --dataset-path rows.jsonl {SAVE_FLAGS} {flags}"
     );
     let lines: String = rows.iter().map(|row| format!("{row}\n")).collect();
     Client::new(&words).with_file("rows.jsonl", &lines).finish()
 }
 
+/// An invocation that has started. Dropping it kills the program.
 pub struct Running {
     process: Process,
     folder: TempDir,
@@ -129,6 +143,7 @@ impl Running {
         self.await_lines("records.jsonl", count);
     }
 
+    /// Waits until the file `name` has at least `count` whole lines.
     #[track_caller]
     pub fn await_lines(&self, name: &str, count: usize) {
         let written = || std::fs::read_to_string(self.folder.path().join(name));
@@ -147,12 +162,14 @@ impl Running {
     }
 }
 
+/// An invocation that has ended, with its output and its folder.
 #[derive(Debug)]
 pub struct Ran {
+    /// The exit status, or `None` if a signal killed the program.
     pub status: Option<i32>,
     pub stdout: String,
     pub stderr: String,
-    /// Null if none was saved.
+    /// The contents of `result.json`, or null if it is missing or not JSON.
     pub result: Value,
     pub folder: TempDir,
 }
@@ -162,7 +179,7 @@ impl Ran {
         self.folder.path().join(name)
     }
 
-    /// The number at a path such as `tokenwire/replays`.
+    /// The number in the result at a path such as `tokenwire/replays`.
     #[track_caller]
     pub fn number(&self, path: &str) -> f64 {
         let found = self.result.pointer(&format!("/{path}")).and_then(Value::as_f64);
@@ -173,7 +190,8 @@ impl Ran {
         std::fs::read_to_string(self.path(name)).unwrap()
     }
 
-    /// Another use of the binary, in the folder that this one left.
+    /// Runs the binary again in this invocation's folder. Read the files that it writes through
+    /// `self`: the returned value has only its exit status and console output.
     pub fn then(&self, words: &str) -> Self {
         Client::new(words).with(|command| command.current_dir(self.folder.path())).finish()
     }
@@ -182,10 +200,12 @@ impl Ran {
         serde_json::from_str(&self.text(name)).unwrap()
     }
 
+    /// The array at a top-level key of the result.
     pub fn list(&self, key: &str) -> &[Value] {
         self.result[key].as_array().unwrap()
     }
 
+    /// The lines of `records.jsonl`, in the order in which they were written.
     pub fn records(&self) -> Vec<Value> {
         let lines = std::fs::read_to_string(self.path("records.jsonl")).unwrap();
         lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
@@ -198,7 +218,8 @@ impl Ran {
         records.iter().map(|record| record[name].clone()).collect()
     }
 
-    /// From the end of one request until another was due, in milliseconds. Neither depends on the machine.
+    /// The milliseconds from the end of request `after` until request `before` was due. Due times
+    /// are computed, so the machine's speed does not affect this gap.
     pub fn pause(&self, after: usize, before: usize) -> i64 {
         let [end, due] = [("end_ns", after), ("due_ns", before)]
             .map(|(name, nth)| self.column(name)[nth].as_f64().unwrap());
@@ -212,7 +233,8 @@ impl Ran {
         self
     }
 
-    /// Each request's kind of failure, or "ok", in the order of the schedule. Each has one record.
+    /// Each request's kind of failure, or "ok", in the order of the schedule. Also asserts that
+    /// every request has exactly one record.
     #[track_caller]
     pub fn outcomes(&self) -> Vec<String> {
         let mut records = self.records();
@@ -228,6 +250,7 @@ impl Ran {
             .collect()
     }
 
+    /// Asserts that stdout or stderr contains `words`.
     #[track_caller]
     pub fn assert_says(&self, words: &str) -> &Self {
         let said = format!("{}{}", self.stdout, self.stderr);
@@ -242,7 +265,7 @@ impl Ran {
     }
 }
 
-/// `tokenwire mock` on a free port, until this is dropped.
+/// A `tokenwire mock` process on a free port. Dropping this value kills it.
 pub struct Mock {
     pub url: String,
     running: Running,
@@ -256,7 +279,7 @@ impl Mock {
         Self { url: line.split_whitespace().last().unwrap().to_owned(), running }
     }
 
-    /// The lines of `--log log`, once there are `count`.
+    /// Waits for `count` lines in the log of a mock started with `--log log`, and returns them all.
     #[track_caller]
     pub fn log(&self, count: usize) -> Vec<Value> {
         self.running.await_lines("log", count);
@@ -264,6 +287,7 @@ impl Mock {
         text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
+    /// Starts a mock that sends every token without delay.
     pub fn instant(flags: &str) -> Self {
         Self::start(&format!("--ttft-ms 0 --itl-ms 0 {flags}"))
     }
@@ -296,6 +320,7 @@ pub fn serve(
     });
 }
 
+/// A loopback port on which nothing listened a moment ago.
 pub fn unused_port() -> u16 {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }

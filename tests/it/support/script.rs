@@ -1,4 +1,4 @@
-//! A server that plays a script for each request, and remembers what it was sent.
+//! An HTTP server that answers each request with a script of steps, and keeps the requests.
 
 use std::collections::HashMap;
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -11,17 +11,23 @@ use serde_json::Value;
 
 use super::serve;
 
+/// The head of a successful chunked response.
 pub const HEAD: &str = "HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n";
+/// The data of a completions event that carries one token.
 pub const TOKEN: &str = r#"{"choices":[{"text":" a"}]}"#;
+/// The last chunk of a chunked body.
 pub const END: &str = "0\r\n\r\n";
 
+/// One action of the server while it answers a request.
 #[derive(Clone)]
 pub enum Step {
     Send(Vec<u8>),
-    /// Until the client leaves.
+    /// Sends these bytes again and again, until the client disconnects.
     Forever(Vec<u8>),
+    /// Sleeps for this many milliseconds.
     Wait(u64),
     Close,
+    /// Aborts the connection with a TCP reset.
     Reset,
 }
 
@@ -29,34 +35,61 @@ pub fn send(text: &str) -> Step {
     Step::Send(text.into())
 }
 
+/// Sends one server-sent event as one HTTP chunk.
 pub fn event(data: &str) -> Step {
     send(&format!("{:x}\r\ndata: {data}\n\n\r\n", data.len() + 8))
 }
 
+/// A complete response with a `content-length`.
 pub fn whole(status: u16, body: &str) -> Vec<Step> {
     vec![send(&format!("HTTP/1.1 {status} X\r\ncontent-length: {}\r\n\r\n{body}", body.len()))]
 }
 
-/// A good reply of two tokens, and then `more`.
+/// A successful stream of two tokens, followed by the steps in `more`.
 pub fn good_then(more: &[Step]) -> Vec<Step> {
     [&[send(HEAD), event(TOKEN), Step::Wait(2), event(TOKEN), event("[DONE]"), send(END)], more]
         .concat()
 }
 
+/// A successful stream of two tokens.
 pub fn good() -> Vec<Step> {
     good_then(&[])
 }
 
+/// A successful chat stream whose only event carries `delta`.
+pub fn saying(delta: &Value) -> Vec<Step> {
+    let choice = serde_json::json!({ "choices": [{ "delta": delta, "finish_reason": "stop" }] });
+    vec![send(HEAD), event(&choice.to_string()), event("[DONE]"), send(END)]
+}
+
+/// A request that the server received.
 #[derive(Clone, Debug)]
 pub struct Seen {
-    /// The method and the path.
+    /// The method and the path, such as `GET /metrics`.
     pub line: String,
+    /// The headers, with their names in lower case.
     pub headers: HashMap<String, String>,
+    /// The body, or null if it is not JSON.
     pub body: Value,
+    /// The number of the request's connection, from 0.
     pub connection: usize,
-    /// Its place among all requests, and among those of its connection.
+    /// How many requests the server had received before this one.
     pub nth: usize,
+    /// How many requests came before this one on the same connection.
     pub nth_on_connection: usize,
+}
+
+impl Seen {
+    /// The request's index in the run, which ends its `x-request-id`.
+    pub fn index(&self) -> usize {
+        self.headers["x-request-id"].rsplit('-').next().unwrap().parse().unwrap()
+    }
+
+    /// One field of each chat message, or "-" where that field is not a string.
+    pub fn each(&self, field: &str) -> Vec<&str> {
+        let messages = self.body["messages"].as_array().unwrap();
+        messages.iter().map(|message| message[field].as_str().unwrap_or("-")).collect()
+    }
 }
 
 pub struct Server {
@@ -66,11 +99,12 @@ pub struct Server {
 }
 
 impl Server {
+    /// Starts a server on a free loopback port. `script` gives the steps that answer a request.
     pub fn start(script: impl Fn(&Seen) -> Vec<Step> + Send + Sync + 'static) -> Self {
         Self::wrapping(|socket| socket, script)
     }
 
-    /// `wrap` may put a layer, such as TLS, over each socket.
+    /// Starts a server that passes each socket through `wrap`, for example to add TLS.
     pub fn wrapping<S: Read + Write>(
         wrap: impl Fn(TcpStream) -> S + Send + Sync + 'static,
         script: impl Fn(&Seen) -> Vec<Step> + Send + Sync + 'static,
@@ -78,6 +112,7 @@ impl Server {
         Self::on(TcpListener::bind("127.0.0.1:0").unwrap(), wrap, script)
     }
 
+    /// Starts a server on the caller's own listener.
     pub fn on<S: Read + Write>(
         listener: TcpListener,
         wrap: impl Fn(TcpStream) -> S + Send + Sync + 'static,
@@ -88,11 +123,12 @@ impl Server {
         let log = Arc::clone(&seen);
         serve(listener, move |connection, socket| {
             socket.set_nodelay(true)?;
-            converse(wrap(socket.try_clone()?), &socket, connection, &script, &log)
+            answer_requests(wrap(socket.try_clone()?), &socket, connection, &script, &log)
         });
         Self { url: format!("http://{address}"), port: address.port(), seen }
     }
 
+    /// The requests so far, in the order of their arrival.
     pub fn seen(&self) -> Vec<Seen> {
         self.seen.lock().unwrap().clone()
     }
@@ -100,9 +136,24 @@ impl Server {
     pub fn prompts(&self) -> Vec<String> {
         self.seen().iter().map(|seen| seen.body["prompt"].as_str().unwrap().to_owned()).collect()
     }
+
+    /// Starts a chat server that answers the request of index 3 with "reply 3", and so on.
+    pub fn numbering() -> Self {
+        Self::start(|seen| {
+            saying(&serde_json::json!({ "content": format!("reply {}", seen.index()) }))
+        })
+    }
+
+    /// The requests so far, in the order of the run's schedule.
+    pub fn by_index(&self) -> Vec<Seen> {
+        let mut seen = self.seen();
+        seen.sort_by_key(Seen::index);
+        seen
+    }
 }
 
-fn converse(
+/// Serves one connection until the client or the script closes it.
+fn answer_requests(
     stream: impl Read + Write,
     socket: &TcpStream,
     connection: usize,
@@ -142,38 +193,4 @@ fn converse(
         }
     }
     Ok(())
-}
-
-/// A chat reply of one event.
-pub fn saying(delta: &Value) -> Vec<Step> {
-    let choice = serde_json::json!({ "choices": [{ "delta": delta, "finish_reason": "stop" }] });
-    vec![send(HEAD), event(&choice.to_string()), event("[DONE]"), send(END)]
-}
-
-impl Seen {
-    /// Its index in the run, from its id.
-    pub fn index(&self) -> usize {
-        self.headers["x-request-id"].rsplit('-').next().unwrap().parse().unwrap()
-    }
-
-    /// One field of each message.
-    pub fn each(&self, field: &str) -> Vec<&str> {
-        let messages = self.body["messages"].as_array().unwrap();
-        messages.iter().map(|message| message[field].as_str().unwrap_or("-")).collect()
-    }
-}
-
-impl Server {
-    /// Its reply to each request is "reply" and the request's index.
-    pub fn numbering() -> Self {
-        Self::start(|seen| {
-            saying(&serde_json::json!({ "content": format!("reply {}", seen.index()) }))
-        })
-    }
-
-    pub fn by_index(&self) -> Vec<Seen> {
-        let mut seen = self.seen();
-        seen.sort_by_key(Seen::index);
-        seen
-    }
 }

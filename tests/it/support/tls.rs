@@ -16,10 +16,13 @@ pub struct TlsServer {
 }
 
 impl TlsServer {
-    /// Its self-signed certificate is marked as a CA's, as OpenSSL's are.
+    /// Starts a server that lists one model, "found", and answers all other requests with `reply`.
+    ///
+    /// The certificate is self-signed for `localhost` and marked as a CA's, as OpenSSL's are by
+    /// default. `adjust` can change it before it is signed.
     pub fn start(
         adjust: fn(&mut CertificateParams),
-        handshake_delay: u64,
+        handshake_delay_ms: u64,
         reply: Vec<Step>,
     ) -> Self {
         let mut params = CertificateParams::new(["localhost".to_owned()]).unwrap();
@@ -36,7 +39,7 @@ impl TlsServer {
         let config =
             Arc::new(builder.with_single_cert(vec![signed.der().clone()], key.into()).unwrap());
         let wrap = move |socket| {
-            std::thread::sleep(Duration::from_millis(handshake_delay));
+            std::thread::sleep(Duration::from_millis(handshake_delay_ms));
             StreamOwned::new(ServerConnection::new(Arc::clone(&config)).unwrap(), socket)
         };
         let server = Server::wrapping(wrap, move |seen| match seen.line.as_str() {
@@ -46,6 +49,7 @@ impl TlsServer {
         Self { url: format!("https://localhost:{}", server.port), certificate, server }
     }
 
+    /// Returns `flags` with a `--ca-cert` that trusts this server.
     pub fn trusted(&self, flags: &str) -> String {
         format!("--ca-cert {} {flags}", self.certificate.path().display())
     }

@@ -1,8 +1,11 @@
-//! A small SentencePiece-like tokenizer: it adds a start token, and asks for truncation, which
-//! must be ignored. Words outside its vocabulary fall apart into letters.
+//! A small tokenizer in the style of SentencePiece.
+//!
+//! It adds a start token, and splits words outside its vocabulary into letters. Its file asks for
+//! truncation, which tokenwire must ignore.
 
 use serde_json::{Value, json};
 
+/// The text of its `tokenizer.json`.
 pub fn json() -> String {
     let letters = || 'a'..='z';
     let words = letters()
@@ -26,14 +29,14 @@ pub fn json() -> String {
     .to_string()
 }
 
-/// What a server with this tokenizer counts in `prompt`.
+/// The number of tokens that a server with this tokenizer would count in `prompt`.
 pub fn count(prompt: &str) -> usize {
     let mut tokenizer: tokenizers::Tokenizer = json().parse().unwrap();
     tokenizer.with_truncation(None).unwrap();
     tokenizer.encode(prompt, true).unwrap().len()
 }
 
-/// A folder that holds it.
+/// A temporary folder that holds the tokenizer as `tokenizer.json`.
 pub fn folder() -> tempfile::TempDir {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("tokenizer.json"), json()).unwrap();
