@@ -160,11 +160,12 @@ fn of_row(row: &Value, study: &Value, path: &Path) -> Result<StoredPoint, ReadEr
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::record::{ConcernKind, Verdict};
+    use crate::metrics::verdict_of_runs;
+    use crate::record::ConcernKind;
 
     fn concerns_of(row: &Value) -> Vec<ConcernKind> {
         let point = of_row(row, &Value::Null, Path::new("study.json")).unwrap();
-        let verdict = Verdict::of_runs([(String::new(), &point.result)]);
+        let verdict = verdict_of_runs([(String::new(), &point.result)]);
         verdict.concerns().iter().map(|concern| concern.kind).collect()
     }
 

@@ -13,6 +13,7 @@ use super::figure::Statistic;
 use super::groups::Groups;
 use super::latency::{self, Distribution, Extras, Samples, Timeline};
 use super::metric::Metric;
+use super::reported_figures::reported_figures;
 use super::request::{self, AudioFigures, CountTokens, Figures, Gaps, PcmFormat};
 use super::rows::{Detail, Ordered, Row};
 use super::sessions::Sessions;
@@ -91,8 +92,7 @@ pub struct Aggregator<'a> {
     groups: Groups,
     sessions: Sessions,
     /// Filled only once some reply has held reasoning.
-    first_answers: Vec<Nanos>,
-    has_reasoning: bool,
+    first_answers: Option<Vec<Nanos>>,
     good_requests: u64,
     good_requests_from_schedule: u64,
     last_end: Instant,
@@ -112,13 +112,12 @@ impl<'a> Aggregator<'a> {
             details: Ordered::default(),
             gaps: Gaps::default(),
             timeline: Timeline::new(origin, setting.facts.first_due),
-            auditor: Auditor::new(),
-            network: NetworkWatch::new(),
+            auditor: Auditor::default(),
+            network: NetworkWatch::default(),
             extras: Extras::default(),
             groups: Groups::default(),
             sessions: Sessions::new(setting.facts.duration.map(|duration| origin + duration)),
-            first_answers: Vec::new(),
-            has_reasoning: false,
+            first_answers: None,
             good_requests: 0,
             good_requests_from_schedule: 0,
             last_end: origin,
@@ -241,13 +240,12 @@ impl<'a> Aggregator<'a> {
 
     /// Until some reply reasons, every first answer is its TTFT, and need not be kept twice.
     fn add_first_answer(&mut self, record: &Record, figures: &Figures) {
-        if record.reply.reasoned && !self.has_reasoning {
-            self.has_reasoning = true;
-            self.first_answers =
-                self.rows.iter().filter_map(|row| row.sample(Metric::Ttft)).collect();
+        if record.reply.reasoned && self.first_answers.is_none() {
+            let ttfts = self.rows.iter().filter_map(|row| row.sample(Metric::Ttft));
+            self.first_answers = Some(ttfts.collect());
         }
-        if self.has_reasoning {
-            self.first_answers.extend(figures.first_answer);
+        if let Some(answers) = &mut self.first_answers {
+            answers.extend(figures.first_answer);
         }
     }
 
@@ -263,25 +261,25 @@ impl<'a> Aggregator<'a> {
         let network = self.network.conclude(median_ttft, facts);
         let audit = self.auditor.observations(self.gaps.bunched_events, &network, stats, facts);
         let (gaps, gap_bounds) = self.gaps.conclude();
-        let source = SampleSource {
-            rows: self.rows,
-            gaps,
-            first_answers: self.has_reasoning.then_some(self.first_answers),
-        };
+        let (rows, first_answers) = (self.rows, self.first_answers.map(Samples::of_list));
         let describe = |metric| {
-            let samples = source.samples(metric);
+            let samples = match (metric, &first_answers) {
+                (Metric::Itl, _) => &gaps,
+                (Metric::FirstAnswer, Some(answers)) => answers,
+                (Metric::FirstAnswer, None) => &rows.samples(Metric::Ttft),
+                _ => &rows.samples(metric),
+            };
             let tails = percents.iter().filter_map(|percent| samples.tail(*percent)).collect();
             ((metric, samples.distribution(percents)), (metric, tails))
         };
         let (latencies, tails): (Vec<_>, _) = latencies.into_iter().map(describe).unzip();
-        let starts =
-            || source.rows.iter().filter(|row| row.membership.opens_sample).filter_map(Row::start);
-        let sending =
-            starts().max().map(|last| last - self.origin).filter(|span| *span > Nanos::ZERO);
+        let of_group = |key| rows.latencies_of(|row| row.membership.is_in(key, facts), percents);
+        let describe_extra = |metric| (metric, self.extras.distribution(metric, percents));
+        let (span, has_limits) = (self.origin..self.origin + duration, facts.has_limits());
         let run = latency::Run {
             facts,
             counts: &self.counts,
-            rows: &source.rows,
+            rows: &rows,
             timeline: &self.timeline,
             origin: self.origin,
             sessions: &self.sessions.completed(),
@@ -290,24 +288,20 @@ impl<'a> Aggregator<'a> {
         let steady = run.steady_state();
         let mut summary = Summary {
             origin: self.origin,
-            extras: extras
-                .into_iter()
-                .map(|metric| (metric, self.extras.distribution(metric, percents)))
-                .collect(),
+            extras: extras.into_iter().map(describe_extra).collect(),
             decode_speed: self.extras.distribution(Metric::DecodeSpeed, percents),
-            groups: self.groups.conclude(&source.rows, facts),
+            groups: self.groups.conclude(facts, of_group),
             no_steady_state: steady.as_ref().err().copied(),
             steady: steady.ok(),
-            cut_tail: source.rows.cut_tail(),
+            cut_tail: rows.cut_tail(),
             duration,
-            good_requests: facts.has_limits().then_some(self.good_requests),
-            good_requests_from_schedule: facts
-                .has_limits()
-                .then_some(self.good_requests_from_schedule),
-            sessions: self.sessions.conclude(self.origin + duration, percents),
-            achieved_rate: sending.map(|span| starts().count() as f64 / span.as_secs_f64()),
+            good_requests: has_limits.then_some(self.good_requests),
+            good_requests_from_schedule: has_limits.then_some(self.good_requests_from_schedule),
+            sessions: self.sessions.conclude(span.end, percents),
+            course: latency::time_series(&rows, self.counts.requests(), &self.timeline, span),
+            achieved_rate: rows.achieved_rate(self.origin),
             peak_output: self.timeline.peak(),
-            peak_concurrency: source.rows.peak_concurrency(),
+            peak_concurrency: rows.peak_concurrency(),
             connect: Distribution::pooled(&stats.connect_times, percents),
             tls_handshake: Distribution::pooled(&stats.handshake_times, percents),
             network,
@@ -315,13 +309,12 @@ impl<'a> Aggregator<'a> {
             latencies,
             tails,
             counts: self.counts,
-            rows: source.rows,
+            rows,
             details: self.details,
-            gaps: source.gaps,
-            ..Summary::default()
+            gaps,
+            figures: Vec::new(),
         };
-        summary.course = summary.course_by(&self.timeline);
-        summary.figures = summary.reported_figures(facts);
+        summary.figures = reported_figures(&summary, facts);
         self.auditor.judge(&mut summary, &gap_bounds, &self.timeline, stats, facts);
         summary
     }
@@ -343,30 +336,13 @@ impl<'a> Aggregator<'a> {
         let asked = |metric| facts.selection.metrics.contains(&metric);
         asked(metric)
             || match metric {
-                Metric::FirstAnswer => self.has_reasoning && asked(Metric::Ttft),
+                Metric::FirstAnswer => self.first_answers.is_some() && asked(Metric::Ttft),
                 Metric::Ttft | Metric::TtftFromSchedule => {
                     waits && (asked(Metric::Ttft) || self.counts.token_events > 0)
                 }
                 Metric::E2el | Metric::E2elFromSchedule => waits,
                 _ => self.extras.has(metric),
             }
-    }
-}
-
-struct SampleSource {
-    rows: Ordered<Row>,
-    gaps: Samples,
-    first_answers: Option<Vec<Nanos>>,
-}
-
-impl SampleSource {
-    fn samples(&self, metric: Metric) -> Cow<'_, Samples> {
-        Cow::Owned(match (metric, &self.first_answers) {
-            (Metric::Itl, _) => return Cow::Borrowed(&self.gaps),
-            (Metric::FirstAnswer, Some(answers)) => Samples::listed(answers.iter().copied()),
-            (Metric::FirstAnswer, None) => self.rows.samples(Metric::Ttft),
-            _ => self.rows.samples(metric),
-        })
     }
 }
 

@@ -1,11 +1,10 @@
 //! What the tokens took: GPUs, money and energy. Each figure charges all of it to one kind of token.
 
 use super::figure::{Figure, Total};
-use super::server::{Energy, Hardware};
-use super::summary::Summary;
 
-type Rates = [Option<f64>; 3];
-type Figures = Vec<(Figure, Option<f64>)>;
+/// Output, input and all tokens per second, in that order.
+pub type TokenRates = [Option<f64>; 3];
+type FigureList = Vec<(Figure, Option<f64>)>;
 
 const PER_GPU: [Total; 3] =
     [Total::OutputThroughputPerGpu, Total::InputThroughputPerGpu, Total::TokenThroughputPerGpu];
@@ -17,13 +16,28 @@ const COST: [Total; 3] = [
 const JOULES: [Total; 3] =
     [Total::JoulesPerOutputToken, Total::JoulesPerInputToken, Total::JoulesPerTotalToken];
 
+/// As the user says.
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct Hardware {
+    pub gpus: Option<u32>,
+    /// Of one GPU, in any currency.
+    pub hour_price: Option<f64>,
+}
+
+impl Hardware {
+    /// What this leaves open is taken from `other`.
+    pub fn or(self, other: Self) -> Self {
+        Self { gpus: self.gpus.or(other.gpus), hour_price: self.hour_price.or(other.hour_price) }
+    }
+}
+
 /// Tokens a second, from the median TPOT in ms.
 pub fn speed_per_user(median_tpot: f64) -> Option<f64> {
     Some(1e3 / median_tpot).filter(|speed| speed.is_finite())
 }
 
 /// `rates` are of output, input and all tokens. There are no figures without a number of GPUs.
-pub fn cost_figures(Hardware { gpus, hour_price }: Hardware, rates: Rates) -> Figures {
+pub fn cost_figures(Hardware { gpus, hour_price }: Hardware, rates: TokenRates) -> FigureList {
     let Some(gpus) = gpus.map(f64::from) else { return Vec::new() };
     let mut all = vec![(Figure::Total(Total::Gpus), Some(gpus))];
     all.extend(by_rate(PER_GPU, rates, |rate| Some(rate / gpus)));
@@ -34,22 +48,14 @@ pub fn cost_figures(Hardware { gpus, hour_price }: Hardware, rates: Rates) -> Fi
     all
 }
 
-fn by_rate(names: [Total; 3], rates: Rates, of: impl Fn(f64) -> Option<f64>) -> Figures {
-    let values = rates.map(|rate| rate.and_then(&of).filter(|value| value.is_finite()));
-    names.map(Figure::Total).into_iter().zip(values).collect()
+/// The GPUs' power and, if `rates` are given, the joules per token. Without `watts` the figures have
+/// no values.
+pub fn energy_figures(watts: Option<f64>, rates: Option<TokenRates>) -> FigureList {
+    let joules = rates.into_iter().flat_map(|rates| by_rate(JOULES, rates, |it| Some(watts? / it)));
+    [(Figure::Total(Total::GpuWatts), watts)].into_iter().chain(joules).collect()
 }
 
-impl Summary {
-    pub(super) fn token_rates(&self) -> Rates {
-        let (output, input) = (self.counts.output_tokens, self.counts.input_tokens);
-        [output, input, output + input].map(|tokens| self.per_second(tokens.as_f64()))
-    }
-
-    /// Without `energy` the figures have no values.
-    pub fn add_energy(&mut self, energy: Option<Energy>) {
-        let watts = energy.map(|energy| energy.watts);
-        let joules = by_rate(JOULES, self.token_rates(), |rate| Some(watts? / rate));
-        self.figures.push((Figure::Total(Total::GpuWatts), watts));
-        self.figures.extend(joules);
-    }
+fn by_rate(names: [Total; 3], rates: TokenRates, of: impl Fn(f64) -> Option<f64>) -> FigureList {
+    let values = rates.map(|rate| rate.and_then(&of).filter(|value| value.is_finite()));
+    names.map(Figure::Total).into_iter().zip(values).collect()
 }

@@ -2,10 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
-use super::request::Figures;
+pub use super::request::CountSource;
+use super::request::{CrossCheck, Figures};
 use crate::record::{ClipLength, Failure, FailureClass, Nanos, Outcome, Record, Tokens};
+
+/// Messages often hold a request's own numbers, so only this many are kept for a class.
+const MAX_MESSAGES: usize = 3;
+/// Further finish reasons are counted together.
+const MAX_REASONS: usize = 32;
 
 #[derive(Clone, Debug, Default)]
 pub struct Counts {
@@ -65,9 +69,7 @@ impl Counts {
     pub fn requests(&self) -> u64 {
         self.completed + self.failed + self.interrupted + self.cancelled
     }
-}
 
-impl Counts {
     pub(super) fn add(&mut self, record: &Record, figures: &Figures) {
         self.replays += u64::from(record.sending.replays);
         self.retries += u64::from(record.sending.retries);
@@ -87,15 +89,11 @@ impl Counts {
     }
 
     fn add_reason(&mut self, reason: &str) {
-        let has_room = self.finish_reasons.len() < MAX_REASONS;
+        let name = if self.finish_reasons.len() < MAX_REASONS { reason } else { "other" };
+        // Looking the reason up first spares an allocation for each request.
         match self.finish_reasons.get_mut(reason) {
             Some(count) => *count += 1,
-            None => {
-                *self
-                    .finish_reasons
-                    .entry(if has_room { reason } else { "other" }.to_owned())
-                    .or_default() += 1
-            }
+            None => *self.finish_reasons.entry(name.to_owned()).or_default() += 1,
         }
     }
 
@@ -175,10 +173,12 @@ pub struct Mismatch {
 }
 
 impl Mismatch {
-    /// The mean lengths asked for and got.
-    pub fn means(&self) -> (f64, f64) {
-        let mean = |total: Tokens| total.as_f64() / self.requests as f64;
-        (mean(self.asked), mean(self.got))
+    pub fn mean_asked(&self) -> f64 {
+        self.asked.as_f64() / self.requests as f64
+    }
+
+    pub fn mean_got(&self) -> f64 {
+        self.got.as_f64() / self.requests as f64
     }
 
     fn add(&mut self, asked: Tokens, got: Tokens) {
@@ -186,49 +186,3 @@ impl Mismatch {
             Self { requests: self.requests + 1, asked: self.asked + asked, got: self.got + got };
     }
 }
-
-/// Where a count of tokens came from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Default, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum CountSource {
-    #[default]
-    Usage,
-    Tokenizer,
-    Events,
-}
-
-/// The replies in which events and tokens differ in one way.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct Discord {
-    pub requests: u64,
-    pub token_events: u64,
-    pub tokens: Tokens,
-}
-
-impl Discord {
-    pub fn tokens_per_event(self) -> f64 {
-        self.tokens.as_f64() / self.token_events as f64
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct CrossCheck {
-    /// Each event holds a token at least, so one of the two is wrong.
-    pub more_events_than_tokens: Discord,
-    /// The text has far fewer tokens, so some were withheld or never made.
-    pub more_tokens_than_text: Discord,
-    /// Events hold several tokens each.
-    pub packed: Discord,
-    /// Those of them without a running usage to say which tokens came when.
-    pub packed_without_running_usage: Discord,
-    pub unstreamed_reasoning: Discord,
-    /// Those of them whose usage does not say how much that was, so that their text had to.
-    pub estimated_reasoning: Discord,
-    /// Their TTFT is that of an empty event, which the output count needed.
-    pub opened_by_empty_event: Discord,
-}
-
-/// Messages often hold a request's own numbers, so only this many are kept for a class.
-const MAX_MESSAGES: usize = 3;
-/// Further finish reasons are counted together.
-const MAX_REASONS: usize = 32;

@@ -5,7 +5,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::audit::NoPackets;
-use super::selection::{GoodputLimits, Selection};
+use super::limits::GoodputLimits;
+use super::selection::Selection;
 use super::server::Monitored;
 use crate::net::Secrets;
 use crate::net::redaction::{

@@ -7,7 +7,6 @@ use super::facts::Facts;
 use super::latency::Distribution;
 use super::metric::Metric;
 use super::request::Figures;
-use super::rows::{Ordered, Row};
 use crate::record::{Outcome, Record, Tokens};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -110,18 +109,6 @@ pub struct Group {
     pub latencies: Vec<(Metric, Distribution)>,
 }
 
-/// The times allow for sessions that were cut. A statistic that those leave unknown is absent.
-#[derive(Clone, Debug, Default)]
-pub struct SessionFigures {
-    pub begun: u64,
-    /// The sessions whose requests all succeeded.
-    pub completed: u64,
-    /// From its first request's start to its last one's end.
-    pub time: Distribution,
-    /// The part of that with some request in flight.
-    pub active_time: Distribution,
-}
-
 #[derive(Default)]
 pub struct Groups(BTreeMap<GroupKey, Group>);
 
@@ -153,23 +140,20 @@ impl Groups {
         }
     }
 
-    pub fn conclude(mut self, rows: &Ordered<Row>, facts: &Facts) -> BTreeMap<GroupKey, Group> {
+    pub fn conclude(
+        mut self,
+        facts: &Facts,
+        latencies_of: impl Fn(GroupKey) -> Vec<(Metric, Distribution)>,
+    ) -> BTreeMap<GroupKey, Group> {
         // Recorded prompts say only what they repeat, so there is no first use to set that beside.
         if facts.shard.is_none() && !self.0.contains_key(&GroupKey::Prefix { is_repeat: false }) {
             self.0.remove(&GroupKey::Prefix { is_repeat: true });
         }
         // A class that was never drawn still has its row.
-        (0..)
-            .zip(&facts.classes)
-            .for_each(|(nth, _)| _ = self.0.entry(GroupKey::Class(nth)).or_default());
-        for (key, group) in &mut self.0 {
-            let members = || rows.iter().filter(|row| row.membership.is_in(*key, facts));
-            let distribution = |metric| {
-                let samples = members().filter_map(|row| row.sample(metric));
-                (metric, Distribution::exact(samples, &facts.selection.percentiles))
-            };
-            group.latencies = [Metric::Ttft, Metric::Tpot, Metric::E2el].map(distribution).into();
+        for (nth, _) in (0..=u8::MAX).zip(&facts.classes) {
+            self.0.entry(GroupKey::Class(nth)).or_default();
         }
+        self.0.iter_mut().for_each(|(key, group)| group.latencies = latencies_of(*key));
         self.0
     }
 }

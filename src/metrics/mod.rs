@@ -11,11 +11,10 @@ mod latency;
 pub mod limits;
 mod metric;
 pub mod names;
-mod note;
-mod note_rules;
 mod read_error;
 mod records;
 mod report;
+mod reported_figures;
 mod request;
 mod result;
 mod result_json;
@@ -27,7 +26,6 @@ pub mod settings;
 mod summary;
 #[cfg(test)]
 mod tests;
-mod verdict;
 
 pub use self::aggregator::{Aggregator, Both, Observer, Setting};
 pub use self::audit::{Cause, Clock, DELAYED_ACK, NoPackets, Shortfall};
@@ -46,8 +44,12 @@ pub use self::records::{
     Ending, Line, ReadNote, RecordReader, RecordWriter, ShardFlaw, Shards, holds_records,
 };
 pub use self::report::Report;
+#[allow(unused_imports, reason = "for analysis/explain, which has a copy")]
+pub use self::request::FASTEST_TOKEN;
 pub use self::request::{Figures, PcmFormat, gaps};
-pub use self::result::{Rank, RunResult, Source, Stop};
+#[cfg(test)]
+use self::result::note;
+pub use self::result::{Rank, RunResult, Source, Stop, verdict_of_runs};
 #[cfg(test)]
 pub use self::result_json::Columns;
 pub use self::result_json::{

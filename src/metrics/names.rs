@@ -1,9 +1,9 @@
 //! The names of metrics and changes.
 
 use super::figure::Total;
+use super::limits::GoodputLimits;
 use super::metric::{Metric, Unit};
 use super::result::RunResult;
-use super::selection::GoodputLimits;
 use crate::render::amount;
 
 /// The figures of speed and cost that people are shown, each with its name and its title in a table.

@@ -4,11 +4,13 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use super::groups::Membership;
-use super::latency::Samples;
+use super::latency::{Distribution, Samples};
 use super::metric::Metric;
 use super::request::Figures;
-use super::summary::CutTail;
 use crate::record::{Burst, Instant, Nanos, Record, ServerTimings, Tokens};
+
+/// A P99 is named if the requests that were given up show it to be too low by this ratio.
+const NOTABLY_LOW: f64 = 1.1;
 
 /// An optional span in one word.
 #[derive(Clone, Copy, Debug)]
@@ -40,20 +42,25 @@ pub struct Row {
 }
 
 impl Row {
+    pub(super) fn new(record: &Record, figures: &Figures) -> Self {
+        Self {
+            due: record.sending.due,
+            end: record.end,
+            queue_time: Packed::new(figures.queue_time),
+            ttft: Packed::new(figures.ttft),
+            e2el: Packed::new(figures.e2el),
+            tpot: figures.tpot.map_or(f32::NAN, |tpot| tpot.0 as f32),
+            membership: Membership::of(record),
+            is_success: (!record.outcome.was_given_up()).then(|| record.outcome.is_success()),
+        }
+    }
+
     pub fn succeeded(&self) -> bool {
         self.is_success == Some(true)
     }
 
     pub fn failed(&self) -> bool {
         self.is_success == Some(false)
-    }
-
-    pub fn due(&self) -> Instant {
-        self.due
-    }
-
-    pub fn end(&self) -> Instant {
-        self.end
     }
 
     pub fn start(&self) -> Option<Instant> {
@@ -86,21 +93,6 @@ impl Row {
             }
             Metric::ClientQueueTime => queue_time,
             _ => None,
-        }
-    }
-}
-
-impl Row {
-    pub(super) fn new(record: &Record, figures: &Figures) -> Self {
-        Self {
-            due: record.sending.due,
-            end: record.end,
-            queue_time: Packed::new(figures.queue_time),
-            ttft: Packed::new(figures.ttft),
-            e2el: Packed::new(figures.e2el),
-            tpot: figures.tpot.map_or(f32::NAN, |tpot| tpot.0 as f32),
-            membership: Membership::of(record),
-            is_success: (!record.outcome.was_given_up()).then(|| record.outcome.is_success()),
         }
     }
 }
@@ -152,9 +144,45 @@ impl<T> Ordered<T> {
     }
 }
 
+/// A P99 that is too low, because the slowest requests were cancelled or interrupted.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct CutTail {
+    pub metric: Metric,
+    /// The P99 of the successful requests.
+    pub reported: Nanos,
+    /// The P99 if each request that was given up had been served at that very instant.
+    pub at_least: Nanos,
+}
+
 impl Ordered<Row> {
     pub(super) fn samples(&self, metric: Metric) -> Samples {
         Samples::listed(self.iter().filter_map(|row| row.sample(metric)))
+    }
+
+    /// The distributions of TTFT, TPOT and E2EL for a part of the run.
+    pub(super) fn latencies_of(
+        &self,
+        is_member: impl Fn(&Row) -> bool,
+        percents: &[f64],
+    ) -> Vec<(Metric, Distribution)> {
+        let distribution = |metric| {
+            let samples =
+                self.iter().filter(|row| is_member(row)).filter_map(|row| row.sample(metric));
+            (metric, Distribution::exact(samples, percents))
+        };
+        [Metric::Ttft, Metric::Tpot, Metric::E2el].map(distribution).into()
+    }
+
+    /// The first request of each prompt or session.
+    pub(super) fn openers(&self) -> impl Iterator<Item = &Row> {
+        self.iter().filter(|row| row.membership.opens_sample)
+    }
+
+    /// The prompts or sessions that started per second, from `origin` up to the last start.
+    pub(super) fn achieved_rate(&self, origin: Instant) -> Option<f64> {
+        let starts = || self.openers().filter_map(Row::start);
+        let span = starts().max()? - origin;
+        (span > Nanos::ZERO).then(|| starts().count() as f64 / span.as_secs_f64())
     }
 
     /// Only successes enter a figure, so giving up slow requests shortens its tail.
@@ -190,6 +218,3 @@ impl Ordered<Row> {
         in_flight.max().unwrap_or(0)
     }
 }
-
-/// A P99 is named if the requests that were given up show it to be too low by this ratio.
-const NOTABLY_LOW: f64 = 1.1;

@@ -2,8 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::groups::SessionFigures;
-use super::latency::{self, Observation, Times};
+use super::latency::{self, Distribution, Observation, Times};
 use crate::record::{Instant, Nanos, Record};
 
 /// From a request's or a session's start to its end.
@@ -11,6 +10,18 @@ use crate::record::{Instant, Nanos, Record};
 pub struct Span {
     pub start: Instant,
     pub end: Instant,
+}
+
+/// The times allow for sessions that were cut. A statistic that those leave unknown is absent.
+#[derive(Clone, Debug, Default)]
+pub struct SessionFigures {
+    pub begun: u64,
+    /// The sessions whose requests all succeeded.
+    pub completed: u64,
+    /// From its first request's start to its last one's end.
+    pub time: Distribution,
+    /// The part of that with some request in flight.
+    pub active_time: Distribution,
 }
 
 pub struct Sessions {

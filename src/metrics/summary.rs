@@ -2,17 +2,19 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::ops::Range;
 
 use super::audit::{Audit, NetworkFigures};
+use super::cost::TokenRates;
 use super::counts::Counts;
 use super::facts::Facts;
-use super::figure::{Figure, Series, Total};
-use super::groups::{Group, GroupKey, SessionFigures};
-use super::latency::{Distribution, Samples, Tail};
+use super::figure::Figure;
+use super::groups::{Group, GroupKey};
+use super::latency::{Distribution, RequestSpan, Samples, Tail, request_spans};
+pub use super::latency::{Moment, NoSteadyState, Steady};
 use super::metric::Metric;
-use super::rows::{Detail, Ordered, Row};
-use crate::record::{Instant, Nanos, ReplyKind, Tokens};
+use super::rows::{CutTail, Detail, Ordered, Row};
+use super::sessions::SessionFigures;
+use crate::record::{Instant, Nanos, Tokens};
 
 /// Read from a result file, it has the figures, the main counts, the verdict and any samples.
 #[derive(Clone, Debug, Default)]
@@ -58,107 +60,6 @@ pub struct Summary {
 }
 
 impl Summary {
-    /// In the order of vLLM's result, and then those that it lacks.
-    pub(super) fn reported_figures(&self, facts: &Facts) -> Vec<(Figure, Option<f64>)> {
-        let total = |(total, value)| (Figure::Total(total), value);
-        let mut figures: Vec<_> = self.vllm_totals(facts).into_iter().map(total).collect();
-        for (metric, distribution) in self.distributions() {
-            figures.extend(distribution.figures(Series::Metric(metric)));
-        }
-        figures.extend(self.own_totals(facts).into_iter().map(total));
-        for (is_repeat, series) in
-            [(false, Series::TtftFirstPrefix), (true, Series::TtftRepeatedPrefix)]
-        {
-            let group = self.groups.get(&GroupKey::Prefix { is_repeat });
-            if let Some((_, ttft)) = group.and_then(|group| group.latencies.first()) {
-                figures.extend(ttft.in_millis().figures(series));
-            }
-        }
-        if let Some(SessionFigures { begun, completed, time, active_time }) = &self.sessions {
-            let counts = [(Total::Sessions, *begun), (Total::CompletedSessions, *completed)];
-            figures.extend(counts.map(|(name, count)| total((name, Some(count as f64)))));
-            figures.extend(time.in_millis().figures(Series::SessionTime));
-            figures.extend(active_time.in_millis().figures(Series::SessionActiveTime));
-        }
-        figures.push(total((Total::MeanTokensPerEvent, self.tokens_per_event())));
-        if self.extras.iter().all(|(metric, _)| *metric != Metric::DecodeSpeed) {
-            figures.extend(self.decode_speed.figures(Series::Metric(Metric::DecodeSpeed)));
-        }
-        figures.extend(self.audit.send_lag.in_millis().figures(Series::SendLag));
-        figures.extend(self.connect.in_millis().figures(Series::Connect));
-        if facts.uses_tls() {
-            figures.extend(self.tls_handshake.in_millis().figures(Series::TlsHandshake));
-        }
-        let tpot = self.latencies.iter().find(|(metric, _)| *metric == Metric::Tpot);
-        let speed = tpot.map(|(_, tpot)| super::cost::speed_per_user(tpot.median?.as_millis_f64()));
-        figures.extend(speed.map(|speed| total((Total::OutputThroughputPerUser, speed))));
-        // One rank has only a share of the tokens that the GPUs made.
-        if facts.shard.is_none() {
-            figures.extend(super::cost::cost_figures(facts.selection.hardware, self.token_rates()));
-        }
-        figures.shrink_to_fit();
-        figures
-    }
-
-    fn vllm_totals(&self, facts: &Facts) -> Vec<(Total, Option<f64>)> {
-        let counts = &self.counts;
-        let mut totals = vec![
-            (Total::Duration, Some(self.duration.as_secs_f64())),
-            (Total::Completed, Some(counts.completed as f64)),
-            (Total::Failed, Some(counts.failed as f64)),
-            (Total::InputTokens, Some(counts.input_tokens.as_f64())),
-        ];
-        let requests = (Total::RequestThroughput, self.request_throughput());
-        let goodput = (Total::RequestGoodput, self.request_goodput());
-        let tokens = (Total::TokenThroughput, self.total_token_throughput());
-        if facts.output == ReplyKind::Numbers {
-            totals.extend([
-                (Total::InputSequences, Some(counts.sequences as f64)),
-                requests,
-                (Total::InputSequenceThroughput, self.sequence_throughput()),
-                tokens,
-            ]);
-            totals.extend(self.good_requests.map(|_| goodput));
-            return totals;
-        }
-        totals.extend([
-            (Total::OutputTokens, Some(counts.output_tokens.as_f64())),
-            requests,
-            goodput,
-            (Total::OutputThroughput, self.output_throughput()),
-            tokens,
-            (Total::PeakOutput, self.peak_output.map(Tokens::as_f64)),
-            (Total::PeakConcurrency, Some(self.peak_concurrency as f64)),
-            (Total::Rtfx, Some(self.rtfx())),
-        ]);
-        if matches!(facts.output, ReplyKind::Audio | ReplyKind::TextAndAudio) {
-            totals.extend([
-                (Total::AudioDuration, Some(counts.audio_duration.as_secs_f64())),
-                (Total::AudioFrames, Some(counts.audio_frames as f64)),
-                (Total::AudioThroughput, self.audio_throughput()),
-            ]);
-        }
-        totals
-    }
-
-    fn own_totals(&self, facts: &Facts) -> Vec<(Total, Option<f64>)> {
-        let achieved = (Total::AchievedRequestRate, self.achieved_rate);
-        let mut totals = Vec::from_iter(facts.is_scheduled().then_some(achieved));
-        totals.extend([
-            (Total::RequestGoodputFromSchedule, self.request_goodput_from_schedule()),
-            (Total::CachedTokens, self.counts.cached_tokens.map(Tokens::as_f64)),
-            (Total::CachedShare, self.cached_share()),
-            (Total::IdealCachedShare, self.ideal_cached_share(facts)),
-        ]);
-        if let Some((shared, repeated)) = self.prefix_shares() {
-            totals.extend([
-                (Total::PrefixShare, Some(shared)),
-                (Total::RepeatedPrefixShare, Some(repeated)),
-            ]);
-        }
-        totals
-    }
-
     /// Empty for first answers, and for what is no latency.
     pub fn samples(&self, metric: Metric) -> Cow<'_, Samples> {
         match metric {
@@ -171,6 +72,16 @@ impl Summary {
     pub fn ends(&self) -> Vec<Nanos> {
         let ends = self.rows.iter().filter(|row| row.succeeded()).map(|row| row.end.0);
         ends.filter(|end| *end > Nanos::ZERO).collect()
+    }
+
+    /// The times of at most `most` requests, evenly spaced in the schedule.
+    pub fn request_spans(&self, most: usize) -> Vec<RequestSpan> {
+        request_spans(&self.rows, self.origin, most)
+    }
+
+    pub(super) fn token_rates(&self) -> TokenRates {
+        let input = self.per_second(self.counts.input_tokens.as_f64());
+        [self.output_throughput(), input, self.total_token_throughput()]
     }
 
     pub fn request_throughput(&self) -> Option<f64> {
@@ -269,54 +180,4 @@ impl Summary {
     pub fn per_second(&self, amount: f64) -> Option<f64> {
         (self.duration > Nanos::ZERO).then(|| amount / self.duration.as_secs_f64())
     }
-}
-
-#[derive(Clone, Debug)]
-pub struct Steady {
-    /// From the start of the schedule.
-    pub window: Range<Nanos>,
-    /// Successful requests that started in the window. The latencies are theirs.
-    pub requests: u64,
-    pub request_throughput: f64,
-    pub output_throughput: f64,
-    pub latencies: Vec<(Metric, Distribution)>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr)]
-#[strum(serialize_all = "snake_case")]
-pub enum NoSteadyState {
-    /// Too little of the run lies between the filling and the draining.
-    TooShort,
-    /// The rate was asked to change.
-    Ramp,
-    /// A latency climbs or falls between these typical values.
-    #[strum(serialize = "latency_drifts")]
-    Latency { metric: Metric, from: Nanos, to: Nanos },
-    /// The successful requests per second climb or fall between these values.
-    #[strum(serialize = "rate_drifts")]
-    Rate { from: f64, to: f64 },
-    /// The share of the requests that fail, in the first and in the second half.
-    #[strum(serialize = "failures_drift")]
-    Failures { from: f64, to: f64 },
-}
-
-/// A P99 that is too low, because the slowest requests were cancelled or interrupted.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct CutTail {
-    pub metric: Metric,
-    /// The P99 of the successful requests.
-    pub reported: Nanos,
-    /// The P99 if each request that was given up had been served at that very instant.
-    pub at_least: Nanos,
-}
-
-/// One step of the run.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Moment {
-    /// Its middle, from the start of the schedule.
-    pub at: Nanos,
-    pub output_throughput: f64,
-    /// The mean over the step.
-    pub in_flight: f64,
-    pub failures_per_second: f64,
 }

@@ -72,17 +72,7 @@ impl Failure {
 
 impl fmt::Display for FailureClass {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self.kind {
-            FailureKind::Connect => "connect",
-            FailureKind::Tls => "tls",
-            FailureKind::Status => "status",
-            FailureKind::ServerError => "server error",
-            FailureKind::Truncated => "truncated",
-            FailureKind::Malformed => "malformed",
-            FailureKind::TooLarge => "too large",
-            FailureKind::Timeout => "timeout",
-            FailureKind::Client => "client",
-        })?;
+        f.write_str(&<&str>::from(self.kind).replace('_', " "))?;
         self.status.map_or(Ok(()), |code| write!(f, " {code}"))
     }
 }

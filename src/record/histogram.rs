@@ -60,6 +60,12 @@ impl TryFrom<Stored> for SpanHistogram {
     }
 }
 
+impl Default for SpanHistogram {
+    fn default() -> Self {
+        Self::fine()
+    }
+}
+
 impl SpanHistogram {
     /// Holds spans to within 0.1%.
     pub fn fine() -> Self {

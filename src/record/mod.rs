@@ -1,6 +1,7 @@
 //! The words that all parts share. Nothing here does I/O.
 
 mod digest;
+mod escaped_text;
 mod failure;
 mod given;
 pub mod histogram;
@@ -9,7 +10,7 @@ mod network;
 mod note;
 mod outcome;
 mod pace;
-mod reply_kind;
+mod reply;
 mod request;
 mod shard;
 mod units;
@@ -17,6 +18,7 @@ pub mod values;
 mod verdict;
 
 pub use self::digest::digest;
+pub use self::escaped_text::EscapedText;
 pub use self::failure::{Failure, FailureClass, FailureKind};
 pub use self::given::{CLASS, Given, command_line, flags};
 pub use self::loop_stats::{CpuLimit, LoopStats};
@@ -24,11 +26,12 @@ pub use self::network::Network;
 pub use self::note::{Notable, Note, with_kinds};
 pub use self::outcome::Outcome;
 pub use self::pace::{Pace, Ramp, Rate};
-pub use self::reply_kind::ReplyKind;
+pub use self::reply::{
+    AudioData, AudioPacket, Blank, Burst, ChoiceTimes, FirstCall, Reply, ReplyKind, ServerTimings,
+    Stamp, StatedSound, ToolCall, Usage, event_count, sequences,
+};
 pub use self::request::{
-    AudioData, AudioPacket, Blank, Burst, ChoiceTimes, ClipLength, EscapedText, FirstCall, Holdups,
-    InSession, Lengths, PrefixUse, Record, Reply, Sending, ServerTimings, Setup, Skipped, Stamp,
-    StatedSound, Tags, ToolCall, Usage, sequences,
+    ClipLength, Holdups, InSession, Lengths, PrefixUse, Record, Sending, Setup, Skipped, Tags,
 };
 pub use self::shard::{Shard, Slice};
 pub use self::units::{ByteCount, Instant, Nanos, Origin, Tokens, WallTime};

@@ -65,6 +65,18 @@ impl Concern {
         Self { kind, text: text.into(), share: 1.0 }
     }
 
+    /// For a capacity search or a chart.
+    pub fn no_load_met() -> Self {
+        Self::new(ConcernKind::MissedGoodput, "no load was shown to meet the limits.")
+    }
+
+    pub fn no_success() -> Self {
+        Self::new(
+            ConcernKind::NoSuccess,
+            "no request succeeded, so there are no figures to vouch for.",
+        )
+    }
+
     fn rank(&self) -> (bool, ConcernKind) {
         (self.kind == ConcernKind::Failures && self.share < FEW_FAILURES, self.kind)
     }

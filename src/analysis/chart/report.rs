@@ -13,7 +13,7 @@ use crate::analysis::judge::Ruling;
 use crate::analysis::rows::{FigureValue, FigureValues, column_title};
 use crate::analysis::{Findings, Invocation, RealLoad, StudyNotes};
 use crate::metrics::names::{self, COSTS};
-use crate::metrics::{Figure, GoodputLimits, Metric, Statistic, Total};
+use crate::metrics::{Figure, GoodputLimits, Metric, Statistic, Total, verdict_of_runs};
 use crate::record::{Concern, ConcernKind, Notable, Verdict};
 use crate::render::{Columns, Document, amount};
 
@@ -215,7 +215,7 @@ fn notes(lines: &Lines) -> StudyNotes {
 }
 
 fn verdict(lines: &Lines, choice: Option<&Choice<'_>>) -> Verdict {
-    let mut verdict = Verdict::of_runs(lines.all.iter().flat_map(|line| {
+    let mut verdict = verdict_of_runs(lines.all.iter().flat_map(|line| {
         line.points.iter().map(|point| (format!("at a point of {}", line.name()), &point.result))
     }));
     let first_line_with = |is_so: fn(&Point) -> bool| {

@@ -7,6 +7,7 @@ use super::differences::{Difference, differences};
 use super::unequal_work::UnequalWork;
 use super::{Comparison, RUN_NAMES};
 use crate::analysis::{Findings, Invocation};
+use crate::metrics::verdict_of_runs;
 use crate::record::{Concern, ConcernKind, Verdict};
 use crate::render::{Columns, Document, signed};
 
@@ -103,7 +104,7 @@ fn warnings(Comparison { runs, unequal_work, .. }: &Comparison) -> Vec<String> {
 
 fn verdict(Comparison { runs, gate_failures, kept, .. }: &Comparison) -> Verdict {
     let sides = runs.iter().zip(RUN_NAMES).map(|(run, name)| (format!("in run {name}"), run));
-    let mut verdict = Verdict::of_runs(sides);
+    let mut verdict = verdict_of_runs(sides);
     // Goodput is one of the figures that are compared.
     verdict.remove(ConcernKind::MissedGoodput);
     verdict.extend(gate_failures.iter().map(|failure| {

@@ -6,6 +6,7 @@
 use super::error_bounds::{Doubts, NOTABLE, NOTABLE_SHARE};
 use super::findings::{Audit, Cause, Clock};
 use super::network::NetworkFigures;
+use super::shortfall::shortfall;
 use crate::metrics::facts::Facts;
 use crate::metrics::latency::{Distribution, Timeline};
 use crate::metrics::request::{Bounds, Figures};
@@ -23,6 +24,7 @@ const HELD_SHARE: f64 = NOTABLE_SHARE / 2.0;
 /// Slots left empty for less than this, each, are a scheduler's hiccup.
 const NOTABLE_IDLENESS: Nanos = Nanos::from_millis(100);
 
+#[derive(Default)]
 pub struct Auditor {
     doubts: Doubts,
     send_lag: SpanHistogram,
@@ -41,24 +43,6 @@ pub struct Auditor {
 }
 
 impl Auditor {
-    pub fn new() -> Self {
-        Self {
-            doubts: Doubts::default(),
-            send_lag: SpanHistogram::fine(),
-            longest_upload_lag: Nanos::ZERO,
-            uncertain_events: 0,
-            uncertainty: Nanos::ZERO,
-            socket_waits: 0,
-            longest_socket_wait: Nanos::ZERO,
-            pool_waits: 0,
-            without_socket: 0,
-            opening_requests: 0,
-            opening_lags: None,
-            late_total: Nanos::ZERO,
-            held_total: Nanos::ZERO,
-        }
-    }
-
     pub fn add(&mut self, record: &Record, figures: &Figures, facts: &Facts, origin: Instant) {
         let sending = &record.sending;
         let pool_wait = if facts.pool_is_the_limit() { sending.slot_wait } else { Nanos::ZERO };
@@ -165,7 +149,7 @@ impl Auditor {
             }
         }
         summary.audit.causes = causes;
-        summary.audit.shortfall = summary.shortfall_from(facts);
+        summary.audit.shortfall = shortfall(summary, facts);
     }
 
     fn opening_causes(&self, duration: Nanos) -> [Option<Cause>; 2] {

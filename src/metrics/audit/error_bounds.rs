@@ -9,10 +9,10 @@ use super::findings::{Cause, Lateness, Scope};
 use crate::metrics::facts::Facts;
 use crate::metrics::figure::{Aspect, Statistic};
 use crate::metrics::latency::Distribution;
+use crate::metrics::limits::GoodputLimits;
 use crate::metrics::metric::Metric;
 use crate::metrics::request::{Bounds, Figures, longest_gap_bounds};
 use crate::metrics::rows::{Ordered, Row};
-use crate::metrics::selection::GoodputLimits;
 use crate::metrics::summary::Summary;
 use crate::record::{Burst, Nanos, Record, Tokens, sequences};
 
@@ -257,17 +257,16 @@ impl Doubts {
         self.leeways
             .values()
             .find(|leeway| leeway.of(metric).0.max(leeway.of(metric).1) > NOTABLE)?;
-        let samples = || {
-            summary.rows.with_places().filter(|(_, row)| is_member(row)).filter_map(
-                |(place, row)| {
-                    let (below, above) = self.leeway_at(place).of(metric);
-                    row.sample(metric).map(|sample| (sample - below, sample + above))
-                },
-            )
+        let moved_by = |shift: fn(Nanos, (Nanos, Nanos)) -> Nanos| {
+            let rows = summary.rows.with_places().filter(|(_, row)| is_member(row));
+            let samples = rows.filter_map(|(place, row)| {
+                Some(shift(row.sample(metric)?, self.leeway_at(place).of(metric)))
+            });
+            Distribution::exact(samples, percents)
         };
         Some([
-            Distribution::exact(samples().map(|(least, _)| least), percents),
-            Distribution::exact(samples().map(|(_, most)| most), percents),
+            moved_by(|sample, (below, _)| sample - below),
+            moved_by(|sample, (_, above)| sample + above),
         ])
     }
 
@@ -280,27 +279,20 @@ impl Doubts {
         reported: &Distribution,
         [least, most]: &[Distribution; 2],
     ) -> Option<Cause> {
+        let late = self.lateness(metric);
         let cause = |aspect, reported: Nanos, by: Nanos, allowed: f64| {
-            (by > NOTABLE && by.as_secs_f64() > allowed).then_some(Cause::Doubt {
-                late: self.lateness(metric),
-                scope,
-                metric,
-                aspect,
-                reported,
-                by,
-            })
+            let is_notable = by > NOTABLE && by.as_secs_f64() > allowed;
+            is_notable.then_some(Cause::Doubt { late, scope, metric, aspect, reported, by })
         };
         // The console has the steady state's P99 whichever percentiles were asked for.
         let p99 = |all: &Distribution| all.p99.filter(|_| scope == Scope::Steady);
         let statistics = |all: &Distribution| {
-            let percentiles =
-                all.percentiles.iter().map(|(at, span)| (Statistic::Percentile(*at), *span));
-            let others = [(Statistic::Percentile(99.0), p99(all)), (Statistic::Mean, all.mean)];
-            [(Statistic::Median, all.median)]
-                .into_iter()
-                .chain(percentiles)
-                .chain(others)
-                .collect::<Vec<_>>()
+            let mut list = vec![(Statistic::Median, all.median)];
+            list.extend(
+                all.percentiles.iter().map(|&(at, span)| (Statistic::Percentile(at), span)),
+            );
+            list.extend([(Statistic::Percentile(99.0), p99(all)), (Statistic::Mean, all.mean)]);
+            list
         };
         let bounds = statistics(least).into_iter().zip(statistics(most));
         let mut all = statistics(reported).into_iter().zip(bounds);

@@ -30,6 +30,12 @@ pub enum NoPackets {
     ServerUnseen,
 }
 
+impl NoPackets {
+    pub const GRANT: &str = "Grant it with `sudo setcap cap_net_raw+ep $(command -v tokenwire)`; in \
+        Docker, run as root with `--cap-add NET_RAW`; in Kubernetes, run as root with `NET_RAW` in the \
+        container's `securityContext.capabilities.add`";
+}
+
 /// How the load fell short of the one asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]

@@ -39,6 +39,7 @@ const NOTABLE_ONE_IN: u64 = 10;
 /// Echoes are believed when they outnumber chance so many times, and by a few more.
 const BEYOND_CHANCE: u64 = 4;
 
+#[derive(Default)]
 pub struct NetworkWatch {
     round_trips: SpanHistogram,
     sums: NetworkFigures,
@@ -60,24 +61,6 @@ pub struct NetworkWatch {
 }
 
 impl NetworkWatch {
-    pub fn new() -> Self {
-        Self {
-            round_trips: SpanHistogram::fine(),
-            sums: NetworkFigures::default(),
-            echoes: 0,
-            echoed_segments: 0,
-            chance_echoes: 0,
-            replies: 0,
-            waits: 0,
-            waited: Nanos::ZERO,
-            waits_on_new: 0,
-            piled: 0,
-            on_pace: 0,
-            quick_on_new: 0,
-            quick_on_used: 0,
-        }
-    }
-
     pub fn add(&mut self, record: &Record, first_byte: Option<Nanos>) {
         let (network, sums) = (&record.network, &mut self.sums);
         sums.resent += u64::from(network.resent);
@@ -121,8 +104,9 @@ impl NetworkWatch {
 
     pub fn conclude(self, median_ttft: Option<Nanos>, facts: &Facts) -> NetworkFigures {
         let round_trip = Distribution::pooled(&self.round_trips, &[]);
-        let share =
-            |(round_trip, ttft): (Nanos, Nanos)| round_trip.as_secs_f64() / ttft.as_secs_f64();
+        let share = |(trip, ttft): (Nanos, Nanos)| trip.as_secs_f64() / ttft.as_secs_f64();
+        let share_of_ttft =
+            round_trip.median.zip(median_ttft).map(share).filter(|it| it.is_finite());
         let is_echoing = self.echoes > (self.chance_echoes + 1) * BEYOND_CHANCE;
         let spares_new = self.quick_on_new > self.waits_on_new
             && self.quick_on_used * NOTABLE_ONE_IN < self.waits - self.waits_on_new
@@ -130,23 +114,14 @@ impl NetworkWatch {
         let is_nagle = !facts.quick_ack
             && self.waits * NOTABLE_ONE_IN >= self.replies
             && (self.piled * 2 > self.waits || spares_new);
-        NetworkFigures {
-            share_of_ttft: round_trip
-                .median
-                .zip(median_ttft)
-                .map(share)
-                .filter(|it| it.is_finite()),
-            round_trip,
-            held_reads: match is_echoing {
-                true => {
-                    self.echoed_segments.saturating_mul(self.echoes - self.chance_echoes)
-                        / self.echoes
-                }
-                false => 0,
-            },
-            ack_waits: is_nagle
-                .then(|| AckWaits { replies: self.waits, mean: self.waited / self.waits }),
-            ..self.sums
-        }
+        let held_reads = match is_echoing {
+            true => {
+                self.echoed_segments.saturating_mul(self.echoes - self.chance_echoes) / self.echoes
+            }
+            false => 0,
+        };
+        let ack_waits =
+            is_nagle.then(|| AckWaits { replies: self.waits, mean: self.waited / self.waits });
+        NetworkFigures { round_trip, share_of_ttft, held_reads, ack_waits, ..self.sums }
     }
 }

@@ -2,7 +2,6 @@
 
 use super::findings::Shortfall;
 use crate::metrics::facts::Facts;
-use crate::metrics::rows::Row;
 use crate::metrics::summary::Summary;
 use crate::record::{Instant, Nanos, Shard};
 
@@ -11,35 +10,33 @@ const ENOUGH: f64 = 0.95;
 /// The last requests of a schedule may need this long to connect.
 const GRACE: Nanos = Nanos::from_millis(100);
 
-impl Summary {
-    pub fn shortfall_from(&self, facts: &Facts) -> Option<Shortfall> {
-        if facts.is_scheduled() {
-            return self.of_schedule(facts);
-        }
-        // Warm-ups that overlap the run hold slots too, and are in no count.
-        let limit = facts.max_concurrency.filter(|_| !facts.warmup_overlap)?;
-        let asked = facts.shard.unwrap_or(Shard::WHOLE).share_of(limit) as u64;
-        let (sent, peak) = (self.counts.samples, self.peak_concurrency);
-        if sent < asked {
-            return Some(Shortfall::TooFewSamples { asked, sent });
-        }
-        // A session holds its slot through its pauses, when it has no request in flight.
-        (!facts.is_multi_turn && is_short(peak, asked))
-            .then_some(Shortfall::Concurrency { asked, peak })
+pub fn shortfall(summary: &Summary, facts: &Facts) -> Option<Shortfall> {
+    if facts.is_scheduled() {
+        return of_schedule(summary, facts);
     }
+    // Warm-ups that overlap the run hold slots too, and are in no count.
+    let limit = facts.max_concurrency.filter(|_| !facts.warmup_overlap)?;
+    let asked = facts.shard.unwrap_or(Shard::WHOLE).share_of(limit) as u64;
+    let (sent, peak) = (summary.counts.samples, summary.peak_concurrency);
+    if sent < asked {
+        return Some(Shortfall::TooFewSamples { asked, sent });
+    }
+    // A session holds its slot through its pauses, when it has no request in flight.
+    (!facts.is_multi_turn && is_short(peak, asked))
+        .then_some(Shortfall::Concurrency { asked, peak })
+}
 
-    fn of_schedule(&self, facts: &Facts) -> Option<Shortfall> {
-        let openers = || self.rows.iter().filter(|row| row.membership.opens_sample);
-        let due = facts.requests.unwrap_or_default().max(self.counts.samples);
-        // Requests that were never sent have no row, and were due up to the end of the duration.
-        let cutoff = facts.duration.filter(|_| due > self.counts.samples);
-        let last_due: Instant =
-            cutoff.map(|span| self.origin + span).or_else(|| openers().map(Row::due).max())?;
-        // A request that found no connection has failed, and the verdict says so apart.
-        let sent = openers().filter(|row| row.start().unwrap_or(row.due) <= last_due + GRACE);
-        let sent = sent.count() as u64;
-        is_short(sent + 1, due).then_some(Shortfall::Schedule { due, sent })
-    }
+fn of_schedule(summary: &Summary, facts: &Facts) -> Option<Shortfall> {
+    let openers = || summary.rows.openers();
+    let due = facts.requests.unwrap_or_default().max(summary.counts.samples);
+    // Requests that were never sent have no row, and were due up to the end of the duration.
+    let cutoff = facts.duration.filter(|_| due > summary.counts.samples);
+    let last_due: Instant =
+        cutoff.map(|span| summary.origin + span).or_else(|| openers().map(|row| row.due).max())?;
+    // A request that found no connection has failed, and the verdict says so apart.
+    let sent = openers().filter(|row| row.start().unwrap_or(row.due) <= last_due + GRACE);
+    let sent = sent.count() as u64;
+    is_short(sent + 1, due).then_some(Shortfall::Schedule { due, sent })
 }
 
 fn is_short(reached: u64, asked: u64) -> bool {

@@ -40,12 +40,6 @@ fn on_packets(audit: &Audit, facts: &Facts) -> String {
     }
 }
 
-impl NoPackets {
-    pub const GRANT: &str = "Grant it with `sudo setcap cap_net_raw+ep $(command -v tokenwire)`; in \
-        Docker, run as root with `--cap-add NET_RAW`; in Kubernetes, run as root with `NET_RAW` in the \
-        container's `securityContext.capabilities.add`";
-}
-
 /// As in "P99 TTFT in the steady state".
 pub fn doubted_figure(scope: Scope, metric: Metric, aspect: Aspect, facts: &Facts) -> String {
     let aspect = match aspect {

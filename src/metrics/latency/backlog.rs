@@ -3,10 +3,9 @@
 //! The search for a steady state finds a slow climb. It misses a steep one, because it leaves out
 //! one request's lifetime at the start, and under a heavy overload that is most of the schedule.
 
-use super::distribution::Samples;
+use super::samples::Samples;
 use crate::metrics::metric::Metric;
-use crate::metrics::rows::Row;
-use crate::metrics::summary::Summary;
+use crate::metrics::rows::{Ordered, Row};
 use crate::record::Nanos;
 
 /// The quarters of fewer requests rise by chance too often.
@@ -23,11 +22,11 @@ pub enum Backlog {
 }
 
 impl Backlog {
-    pub fn of(summary: &Summary) -> Option<Self> {
+    pub fn of(rows: &Ordered<Row>) -> Option<Self> {
         // Replies without tokens have no TTFT.
         [Metric::Ttft, Metric::E2el].into_iter().find_map(|metric| {
-            let wait = |row: &Row| Some((row.due().0, row.sample(metric)?));
-            let waits = Vec::from_iter(summary.rows.iter().filter_map(wait));
+            let wait = |row: &Row| Some((row.due.0, row.sample(metric)?));
+            let waits = Vec::from_iter(rows.iter().filter_map(wait));
             (!waits.is_empty()).then(|| Self::of_waits(metric, waits))
         })?
     }

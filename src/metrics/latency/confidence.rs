@@ -6,13 +6,20 @@
 use std::f64::consts::PI;
 use std::ops::Range;
 
-use super::samples::{BATCHES, batch_ranges};
 use crate::record::Nanos;
 
+/// Fewer would cost power; more would be too short to be independent.
+const BATCHES: usize = 10;
 /// How many standard deviations hold 99% of a normal distribution.
 pub const NORMAL_99: f64 = 2.575_829;
 /// Batches move together if pairing them leaves less than this share of the error.
 const PAIRED: f64 = 0.25;
+
+/// The ranges of the batches into which `len` items fall.
+pub fn batch_ranges(len: usize) -> impl Iterator<Item = Range<usize>> {
+    let count = BATCHES.min(len);
+    (0..count).map(move |nth| nth * len / count..(nth + 1) * len / count)
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Level {

@@ -2,7 +2,10 @@
 
 use crate::metrics::figure::{Aspect, Figure, Series, Statistic};
 use crate::record::Nanos;
-use crate::record::histogram::{SpanHistogram, interpolate};
+use crate::record::histogram::{Moments, SpanHistogram, interpolate, interpolate_spans};
+
+/// A percentile with fewer samples than this beyond it is weak.
+const FIRM_TAIL: f64 = 5.0;
 
 /// Every figure is absent when there are no samples.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -18,7 +21,11 @@ pub struct Distribution<T = Nanos> {
 
 impl Distribution {
     pub fn exact(samples: impl Iterator<Item = Nanos>, percents: &[f64]) -> Self {
-        Samples::listed(samples).distribution(percents)
+        let mut sorted = Vec::from_iter(samples);
+        sorted.sort_unstable();
+        let (len, moments) = (sorted.len() as u64, Moments::of(&sorted).mean_and_deviation());
+        let at_rank = |rank| sorted.get(rank as usize).or(sorted.last()).copied();
+        Self::new(len, moments, percents, |percent| interpolate_spans(len, percent, at_rank))
     }
 
     pub fn pooled(histogram: &SpanHistogram, percents: &[f64]) -> Self {
@@ -35,11 +42,7 @@ impl Distribution {
             deviation: millis(self.deviation),
             median: millis(self.median),
             p99: millis(self.p99),
-            percentiles: self
-                .percentiles
-                .iter()
-                .map(|&(percent, span)| (percent, millis(span)))
-                .collect(),
+            percentiles: self.percentiles.iter().map(|&(at, span)| (at, millis(span))).collect(),
         }
     }
 }
@@ -88,31 +91,3 @@ impl<T> Distribution<T> {
         self.percentiles.iter().map(|(percent, _)| *percent).filter(is_weak)
     }
 }
-
-#[derive(Clone, Debug)]
-pub enum Samples {
-    /// Each of its batches is sorted.
-    Listed(Vec<Nanos>),
-    Pooled {
-        batches: Vec<SpanHistogram>,
-        all: SpanHistogram,
-    },
-}
-
-/// A percentile's 95% interval.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Tail {
-    pub percent: f64,
-    pub low: Nanos,
-    /// Absent when there are too few samples to bound it.
-    pub high: Option<Nanos>,
-}
-
-impl Default for Samples {
-    fn default() -> Self {
-        Self::Listed(Vec::new())
-    }
-}
-
-/// A percentile with fewer samples than this beyond it is weak.
-const FIRM_TAIL: f64 = 5.0;

@@ -5,9 +5,8 @@
 
 use std::ops::Range;
 
-use super::confidence::Level;
-use super::distribution::Samples;
-use super::samples::batch_ranges;
+use super::confidence::{Level, batch_ranges};
+use super::samples::Samples;
 use crate::record::Nanos;
 
 /// A figure is level unless one end of the run is at least this many times the other.

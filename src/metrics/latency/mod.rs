@@ -14,11 +14,11 @@ mod timeline;
 
 pub use self::backlog::Backlog;
 pub use self::confidence::{Estimate, NORMAL_99};
-pub use self::distribution::{Distribution, Samples, Tail};
+pub use self::distribution::Distribution;
 pub use self::extras::Extras;
 pub use self::recent::{Glance, Recent};
-pub use self::samples::percent_of_nines;
-pub use self::steady::Run;
+pub use self::samples::{Samples, Tail, percent_of_nines};
+pub use self::steady::{NoSteadyState, Run, Steady};
 pub use self::survival::{Observation, Times, estimate};
-pub use self::time_series::RequestSpan;
+pub use self::time_series::{Moment, RequestSpan, request_spans, time_series};
 pub use self::timeline::Timeline;

@@ -51,15 +51,8 @@ impl Recent {
         self.failed += u64::from(record.outcome.failure().is_some());
         if record.outcome.is_success() {
             let Figures { output, e2el, ttft, tpot, longest_gap, .. } = *figures;
-            let e2el = e2el.unwrap_or_default();
-            self.successes.push_back(Ended {
-                at: record.end,
-                output,
-                e2el,
-                ttft,
-                tpot,
-                longest_gap,
-            });
+            let (at, e2el) = (record.end, e2el.unwrap_or_default());
+            self.successes.push_back(Ended { at, output, e2el, ttft, tpot, longest_gap });
         }
         if self.successes.len() > MOST_REQUESTS {
             self.whole_since =
@@ -91,7 +84,7 @@ impl Recent {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::metrics::counts::CountSource;
+    use crate::metrics::request::CountSource;
     use crate::metrics::tests::{ms, request};
 
     #[test]

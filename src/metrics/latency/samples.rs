@@ -1,22 +1,38 @@
 //! The samples of one latency, in batches that follow the order of the run.
 
-use super::confidence::{Estimate, Level, Sums, ratio};
-use super::distribution::{Distribution, Samples, Tail};
+use super::confidence::{Estimate, Level, Sums, batch_ranges, ratio};
+use super::distribution::Distribution;
 use crate::metrics::figure::Statistic;
 use crate::record::Nanos;
 use crate::record::histogram::{Moments, SpanHistogram, interpolate_spans};
-
-/// Fewer would cost power; more would be too short to be independent.
-pub const BATCHES: usize = 10;
 
 pub fn percent_of_nines(nines: f64) -> f64 {
     100.0 - 100.0 * 0.1_f64.powf(nines)
 }
 
-/// The ranges of the batches into which `len` items fall.
-pub fn batch_ranges(len: usize) -> impl Iterator<Item = std::ops::Range<usize>> {
-    let count = BATCHES.min(len);
-    (0..count).map(move |nth| nth * len / count..(nth + 1) * len / count)
+/// A percentile's 95% interval.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Tail {
+    pub percent: f64,
+    pub low: Nanos,
+    /// Absent when there are too few samples to bound it.
+    pub high: Option<Nanos>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Samples {
+    /// Each of its batches is sorted.
+    Listed(Vec<Nanos>),
+    Pooled {
+        batches: Vec<SpanHistogram>,
+        all: SpanHistogram,
+    },
+}
+
+impl Default for Samples {
+    fn default() -> Self {
+        Self::Listed(Vec::new())
+    }
 }
 
 impl Samples {

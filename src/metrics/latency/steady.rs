@@ -11,7 +11,6 @@ use crate::metrics::facts::Facts;
 use crate::metrics::metric::Metric;
 use crate::metrics::rows::{Ordered, Row};
 use crate::metrics::sessions::Span;
-use crate::metrics::summary::{NoSteadyState, Steady};
 use crate::record::{Instant, Nanos, Pace};
 
 /// A smaller change of TPOT, or of another latency, is a busy machine's noise.
@@ -21,6 +20,41 @@ const LEAST_CHANGE: Nanos = Nanos::from_millis(5);
 const SMALL_CHANGE: (f64, f64) = (0.03, 3.0);
 /// If TTFT is this share of E2EL or more, a reply's tokens arrive as one lump.
 const LUMPED: f64 = 0.9;
+
+#[derive(Clone, Debug)]
+pub struct Steady {
+    /// From the start of the schedule.
+    pub window: Range<Nanos>,
+    /// Successful requests that started in the window. The latencies are theirs.
+    pub requests: u64,
+    pub request_throughput: f64,
+    pub output_throughput: f64,
+    pub latencies: Vec<(Metric, Distribution)>,
+}
+
+impl Steady {
+    pub fn holds(&self, row: &Row, origin: Instant) -> bool {
+        begins_in(&self.window, row, origin)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum NoSteadyState {
+    /// Too little of the run lies between the filling and the draining.
+    TooShort,
+    /// The rate was asked to change.
+    Ramp,
+    /// A latency climbs or falls between these typical values.
+    #[strum(serialize = "latency_drifts")]
+    Latency { metric: Metric, from: Nanos, to: Nanos },
+    /// The successful requests per second climb or fall between these values.
+    #[strum(serialize = "rate_drifts")]
+    Rate { from: f64, to: f64 },
+    /// The share of the requests that fail, in the first and in the second half.
+    #[strum(serialize = "failures_drift")]
+    Failures { from: f64, to: f64 },
+}
 
 /// What the steady state is found from.
 pub struct Run<'a> {
@@ -67,8 +101,7 @@ impl Run<'_> {
     /// From the first start until the load begins to drain.
     fn loaded(&self) -> Option<Range<Nanos>> {
         let starts = || self.rows.iter().filter_map(Row::start);
-        let openers = self.rows.iter().filter(|row| row.membership.opens_sample);
-        let last_opening = openers.filter_map(Row::start).max();
+        let last_opening = self.rows.openers().filter_map(Row::start).max();
         // Sessions go on sending while they drain, which begins once one ends and none takes its place.
         let session_ends = self.sessions.iter().map(|session| session.end);
         let first_vacancy = session_ends.filter(|end| Some(*end) > last_opening).min();
@@ -140,10 +173,7 @@ impl Run<'_> {
     }
 
     fn figures(&self, window: Range<Nanos>, lifetime: Nanos) -> Steady {
-        let latency = |metric| {
-            let samples = self.successes_begun_in(&window).filter_map(|row| row.sample(metric));
-            (metric, Distribution::exact(samples, &self.facts.selection.percentiles))
-        };
+        let is_member = |row: &Row| begins_in(&window, row, self.origin);
         let (length, requests) = (window.end - window.start, self.requests_served_in(&window));
         let tokens = match self.median(Metric::Ttft) {
             // A wave of lumps at either edge of the window would decide the count of arrivals.
@@ -157,7 +187,7 @@ impl Run<'_> {
             requests: self.successes_begun_in(&window).count() as u64,
             request_throughput: requests / length.as_secs_f64(),
             output_throughput: tokens / length.as_secs_f64(),
-            latencies: [Metric::Ttft, Metric::Tpot, Metric::E2el].map(latency).into(),
+            latencies: self.rows.latencies_of(is_member, &self.facts.selection.percentiles),
             window,
         }
     }
@@ -168,23 +198,16 @@ impl Run<'_> {
     fn requests_served_in(&self, window: &Range<Nanos>) -> f64 {
         let successes = || self.rows.iter().filter(|row| row.succeeded());
         let share_inside = |row: &Row| {
-            let [start, end] =
-                [row.start().unwrap_or(row.end()), row.end()].map(|at| at - self.origin);
+            let [start, end] = [row.start().unwrap_or(row.end), row.end].map(|at| at - self.origin);
             (end.min(window.end) - start.max(window.start)).share_of(end - start)
         };
-        let mut ends = Vec::from_iter(successes().map(Row::end));
+        let mut ends = Vec::from_iter(successes().map(|row| row.end));
         ends.sort_unstable();
         let completed_from = |(nth, first): (usize, &Instant)| {
             ends[nth..].partition_point(|end| *end - *first < window.end - window.start)
         };
         let most = ends.iter().enumerate().map(completed_from).max().unwrap_or(0);
         successes().map(share_inside).sum::<f64>().min(most as f64)
-    }
-}
-
-impl Steady {
-    pub fn holds(&self, row: &Row, origin: Instant) -> bool {
-        begins_in(&self.window, row, origin)
     }
 }
 

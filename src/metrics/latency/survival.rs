@@ -4,7 +4,8 @@
 //! low. The Kaplan-Meier estimate corrects that: a session that was cut hands its weight to those
 //! that went on for longer. Weight that reaches no completed session leaves the tail unknown.
 
-use super::distribution::{Distribution, Samples};
+use super::distribution::Distribution;
+use super::samples::Samples;
 use crate::record::Nanos;
 use crate::record::histogram::interpolate_spans;
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use crate::record::{Burst, Instant, Nanos, Tokens, sequences};
+use crate::record::{Burst, Instant, Nanos, Tokens, event_count, sequences};
 
 const SECOND: Nanos = Nanos::from_secs(1);
 /// A slice begins about a millisecond wide, and doubles whenever the run outgrows this many.
@@ -12,7 +12,7 @@ const FIRST_SLICE_BITS: u32 = 20;
 /// A read that reaches back less than this into the second before moves too little of a second to matter.
 const NOTABLY_LATE: Nanos = Nanos::from_millis(10);
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Timeline {
     origin: Instant,
     /// Seconds count from here.
@@ -26,14 +26,11 @@ pub struct Timeline {
 
 impl Timeline {
     pub fn new(origin: Instant, first_due: Nanos) -> Self {
-        let (seconds, slices) = Default::default();
         Self {
             origin,
             first_due: origin + first_due,
-            seconds,
-            late: BTreeMap::new(),
-            slices,
             slice_bits: FIRST_SLICE_BITS,
+            ..Self::default()
         }
     }
 
@@ -41,7 +38,7 @@ impl Timeline {
     pub fn add(&mut self, bursts: &[Burst], events: u64, output: Tokens) {
         let (mut events_left, mut left) = (events, output);
         for sequence in sequences(bursts) {
-            let own: u64 = sequence.iter().map(|burst| u64::from(burst.events)).sum();
+            let own = event_count(sequence);
             let share = Tokens(left.0.saturating_mul(own) / events_left.max(1));
             self.add_sequence(sequence, own, share);
             (events_left, left) = (events_left.saturating_sub(own), left - share);
@@ -111,7 +108,7 @@ fn spread(
     let (mut events_so_far, mut placed) = (0, Tokens::ZERO);
     for group in bursts.chunk_by(|a, b| bin_of(a.stamp.at) == bin_of(b.stamp.at)) {
         let Some(last) = group.last() else { continue };
-        events_so_far += group.iter().map(|burst| u64::from(burst.events)).sum::<u64>();
+        events_so_far += event_count(group);
         let so_far = match is_running && events_so_far < events {
             true => last.tokens_so_far.min(output),
             false if output.0 == events => Tokens(events_so_far),

@@ -1,12 +1,44 @@
 //! Holds each reply's events against the server's count of its tokens.
 
+use serde::Serialize;
+
 use super::figures::Figures;
-use super::output_tokens::CALL_FRAME;
-use crate::metrics::counts::{CountSource, CrossCheck, Discord};
+use super::output_tokens::{CALL_FRAME, CountSource};
 use crate::record::{Reply, Tokens};
 
 /// A tool call may open with events for its id and its type, which are no tokens.
 const CALL_EVENTS: u64 = 2;
+
+/// The replies in which events and tokens differ in one way.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Discord {
+    pub requests: u64,
+    pub token_events: u64,
+    pub tokens: Tokens,
+}
+
+impl Discord {
+    pub fn tokens_per_event(self) -> f64 {
+        self.tokens.as_f64() / self.token_events as f64
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct CrossCheck {
+    /// Each event holds a token at least, so one of the two is wrong.
+    pub more_events_than_tokens: Discord,
+    /// The text has far fewer tokens, so some were withheld or never made.
+    pub more_tokens_than_text: Discord,
+    /// Events hold several tokens each.
+    pub packed: Discord,
+    /// Those of them without a running usage to say which tokens came when.
+    pub packed_without_running_usage: Discord,
+    pub unstreamed_reasoning: Discord,
+    /// Those of them whose usage does not say how much that was, so that their text had to.
+    pub estimated_reasoning: Discord,
+    /// Their TTFT is that of an empty event, which the output count needed.
+    pub opened_by_empty_event: Discord,
+}
 
 impl CrossCheck {
     pub fn add(&mut self, reply: &Reply, figures: &Figures) {

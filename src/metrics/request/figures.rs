@@ -1,12 +1,14 @@
 //! The figures of one request.
 
 use super::audio::AudioFigures;
-use crate::metrics::counts::CountSource;
-use crate::metrics::selection::GoodputLimits;
-use crate::record::{Burst, ChoiceTimes, Instant, Nanos, Record, Reply, Stamp, Tokens, sequences};
+use super::output_tokens::CountSource;
+use crate::metrics::limits::GoodputLimits;
+use crate::record::{
+    Burst, ChoiceTimes, Instant, Nanos, Record, Reply, Stamp, Tokens, event_count, sequences,
+};
 
 /// Events that follow each other faster than this were written from a buffer, and not by a model.
-const FASTEST_TOKEN: Nanos = Nanos::from_micros(200);
+pub const FASTEST_TOKEN: Nanos = Nanos::from_micros(200);
 /// Replaces [`FASTEST_TOKEN`] where events were waiting to be read, since the client then set their pace.
 const FASTEST_WAITING_TOKEN: Nanos = Nanos::from_millis(1);
 /// A finish reason that comes after more reads of another sequence than this was held back.
@@ -53,9 +55,8 @@ impl Figures {
     ) -> Self {
         let (reply, start) = (&record.reply, record.sending.start);
         let since_start = |at: Option<Instant>| Some(at? - start?);
-        let last_tokens = sequences(&reply.bursts)
-            .filter_map(<[_]>::last)
-            .map(|last| Stamp { slack: last.last_slack(), ..last.stamp });
+        let last_tokens =
+            reply.last_bursts().map(|last| Stamp { slack: last.last_slack(), ..last.stamp });
         let text_end = last_tokens.chain(reply.finish).max_by_key(|end| (end.at, end.slack));
         let end = text_end.into_iter().chain(reply.audio.last().map(|packet| packet.stamp));
         let end = end.max_by_key(|end| (end.at, end.slack));
@@ -157,7 +158,7 @@ fn decoding(reply: &Reply, start: Instant, end: Instant) -> Option<(Nanos, Token
         let timed = &sequence[sequence.partition_point(|burst| burst.stamp.at < from)..];
         let (Some(first), Some(last)) = (timed.first(), timed.last()) else { continue };
         let opening = first_bunch(timed);
-        before += Tokens(opening.iter().map(|burst| u64::from(burst.events)).sum());
+        before += Tokens(event_count(opening));
         counted += opening.last().unwrap_or(first).tokens_so_far;
         if !came_at_once(timed, start) {
             let last = last.stamp.at;
@@ -188,7 +189,7 @@ fn came_at_once(bursts: &[Burst], start: Instant) -> bool {
     if span >= (first.stamp.at - start) / 10 {
         return false;
     }
-    let events: u64 = bursts.iter().map(|burst| u64::from(burst.events)).sum();
+    let events = event_count(bursts);
     let had_backlog = bursts.array_windows().any(|[before, burst]| burst.waited_with(before));
     let is_piled_up = had_backlog && events >= 2 * bursts.len() as u64;
     span / events < if is_piled_up { FASTEST_WAITING_TOKEN } else { FASTEST_TOKEN }

@@ -44,23 +44,13 @@ pub fn longest_gap_bounds(bursts: &[Burst]) -> [Option<Nanos>; 2] {
 
 /// The least and the most that each gap can truly have been. The true percentiles
 /// lie between those of the two.
+#[derive(Default)]
 pub struct Bounds {
     low: SpanHistogram,
     high: SpanHistogram,
     /// A sequence's gaps add up to its span, so only its two ends can move their sum.
     sum_below: Nanos,
     sum_above: Nanos,
-}
-
-impl Default for Bounds {
-    fn default() -> Self {
-        Self {
-            low: SpanHistogram::fine(),
-            high: SpanHistogram::fine(),
-            sum_below: Nanos::ZERO,
-            sum_above: Nanos::ZERO,
-        }
-    }
 }
 
 impl Bounds {
@@ -80,27 +70,16 @@ impl Bounds {
 }
 
 /// The gaps of all requests, pooled in batches of whole replies.
+#[derive(Default)]
 pub struct Gaps {
     filling: SpanHistogram,
     filled: Vec<SpanHistogram>,
     replies: u64,
-    replies_per_batch: u64,
+    /// How often neighbouring batches have been joined, which doubles the replies in a batch.
+    doublings: u32,
     bounds: Bounds,
     /// Token events that a server or proxy sent together with the one before.
     pub bunched_events: u64,
-}
-
-impl Default for Gaps {
-    fn default() -> Self {
-        Self {
-            filling: SpanHistogram::fine(),
-            filled: Vec::new(),
-            replies: 0,
-            replies_per_batch: 1,
-            bounds: Bounds::default(),
-            bunched_events: 0,
-        }
-    }
 }
 
 impl Gaps {
@@ -116,15 +95,15 @@ impl Gaps {
     pub fn add(&mut self, bursts: &[Burst], start: Instant) {
         sequences(bursts).for_each(|sequence| self.record(sequence, start));
         self.replies += 1;
-        if self.replies.is_multiple_of(self.replies_per_batch) {
-            self.filled.push(std::mem::replace(&mut self.filling, SpanHistogram::fine()));
+        if self.replies.is_multiple_of(1 << self.doublings) {
+            self.filled.push(std::mem::take(&mut self.filling));
         }
         if self.filled.len() == MOST_BATCHES {
             for nth in 0..MOST_BATCHES / 2 {
                 let second = self.filled.remove(nth + 1);
                 self.filled[nth].add(&second);
             }
-            self.replies_per_batch *= 2;
+            self.doublings += 1;
         }
     }
 
@@ -157,14 +136,11 @@ impl Gaps {
             let continues_flush = is_in_flush && before.is_some_and(|it| burst.waited_with(it));
             if let Some(before) = before {
                 self.filling.record(gap, 1);
-                match continues_flush {
-                    true => {
-                        self.bounds.record(if gap < ONE_READ { gap } else { Nanos::ZERO }, gap, 1)
-                    }
-                    false => {
-                        self.bounds.record(gap - burst.first_slack(), gap + before.last_slack(), 1)
-                    }
-                }
+                let (least, most) = match continues_flush {
+                    true => (if gap < ONE_READ { gap } else { Nanos::ZERO }, gap),
+                    false => (gap - burst.first_slack(), gap + before.last_slack()),
+                };
+                self.bounds.record(least, most, 1);
             }
             // The packet clock cuts a flush into its segments. The first ones are exact, and some
             // end only one event.

@@ -7,6 +7,7 @@ mod gaps;
 mod output_tokens;
 
 pub use self::audio::{AudioFigures, PcmFormat, Sound};
-pub use self::figures::Figures;
+pub use self::cross_check::{CrossCheck, Discord};
+pub use self::figures::{FASTEST_TOKEN, Figures};
 pub use self::gaps::{Bounds, Gaps, gaps, longest_gap, longest_gap_bounds};
-pub use self::output_tokens::{CountTokens, settle};
+pub use self::output_tokens::{CountSource, CountTokens, settle};

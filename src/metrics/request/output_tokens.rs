@@ -2,8 +2,9 @@
 
 use std::cmp::Reverse;
 
-use crate::metrics::counts::CountSource;
-use crate::record::{Burst, Instant, Nanos, Record, Reply, Tokens, sequences};
+use serde::{Deserialize, Serialize};
+
+use crate::record::{Burst, Instant, Nanos, Record, Reply, Tokens, event_count, sequences};
 
 /// Few tokens are shorter than this on average, and most are at least the second.
 const LEAST_BYTES_PER_TOKEN: u64 = 3;
@@ -12,6 +13,16 @@ const USUAL_BYTES_PER_TOKEN: u64 = 4;
 const MARKS: Tokens = Tokens(8);
 /// So is its frame around a tool call.
 pub const CALL_FRAME: Tokens = Tokens(32);
+
+/// Where a count of tokens came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Default, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CountSource {
+    #[default]
+    Usage,
+    Tokenizer,
+    Events,
+}
 
 /// Counts the tokens of a text, if there is a tokenizer.
 pub type CountTokens<'a> = &'a (dyn Fn(&str) -> Option<Tokens> + Sync);
@@ -22,30 +33,7 @@ pub fn settle(record: &mut Record, count_tokens: CountTokens<'_>) -> (Tokens, Co
     // A failed reply's count enters no figure, and its text may be huge.
     let text =
         |reply: &Reply| succeeded.then(|| reply.other_text.unescape() + &reply.answer.unescape());
-    let sure = reply.sure_events();
-    let (output, source) = match reply.usage.output {
-        Some(count) => {
-            let all = Tokens(count.0.saturating_mul(reply.choices()));
-            let in_text = may_be_one_choices(reply, count, record.asked.output)
-                .then(|| count_tokens(&text(reply)?))
-                .flatten();
-            match in_text.filter(|in_text| in_text.is_nearer(all, count)) {
-                Some(in_text) => (in_text, CountSource::Tokenizer),
-                None => (count, CountSource::Usage),
-            }
-        }
-        None => match text(reply).and_then(|text| count_tokens(&text)) {
-            Some(count) if count > Tokens::ZERO => (count, CountSource::Tokenizer),
-            _ if sure == Tokens::ZERO && reply.met_its_limit() => {
-                let (blanks, limit) = (Tokens::of(reply.blanks.len()), record.asked.output);
-                (
-                    if limit == Tokens::ZERO { blanks } else { blanks.min(limit) },
-                    CountSource::Events,
-                )
-            }
-            _ => (sure, CountSource::Events),
-        },
-    };
+    let (output, source) = count(reply, record.asked.output, |reply| count_tokens(&text(reply)?));
     if succeeded && source == CountSource::Usage {
         find_withheld(reply, output, count_tokens);
     }
@@ -53,6 +41,7 @@ pub fn settle(record: &mut Record, count_tokens: CountTokens<'_>) -> (Tokens, Co
     if reply.blanks.is_empty() {
         return (output, source);
     }
+    let sure = reply.sure_events();
     let mut needed = output - reply.unstreamed_reasoning - sure;
     if needed > Tokens::ZERO {
         // Events may hold several tokens each. Only outside ASCII can a blank be a part of the text.
@@ -68,12 +57,35 @@ pub fn settle(record: &mut Record, count_tokens: CountTokens<'_>) -> (Tokens, Co
     (output, source)
 }
 
+/// Counts the output by the usage, else by `count_text`, else by the token events.
+fn count(
+    reply: &Reply,
+    limit: Tokens,
+    count_text: impl Fn(&Reply) -> Option<Tokens>,
+) -> (Tokens, CountSource) {
+    if let Some(usage) = reply.usage.output {
+        let of_all_choices = Tokens(usage.0.saturating_mul(reply.choices()));
+        let in_text = may_be_one_choices(reply, usage, limit).then(|| count_text(reply)).flatten();
+        return match in_text.filter(|in_text| in_text.is_nearer(of_all_choices, usage)) {
+            Some(in_text) => (in_text, CountSource::Tokenizer),
+            None => (usage, CountSource::Usage),
+        };
+    }
+    match count_text(reply) {
+        Some(in_text) if in_text > Tokens::ZERO => (in_text, CountSource::Tokenizer),
+        _ if reply.sure_events() == Tokens::ZERO && reply.met_its_limit() => {
+            let blanks = Tokens::of(reply.blanks.len());
+            (if limit == Tokens::ZERO { blanks } else { blanks.min(limit) }, CountSource::Events)
+        }
+        _ => (reply.sure_events(), CountSource::Events),
+    }
+}
+
 /// Whether `count` may be that of one choice of several, as in llama.cpp's whole replies. The
 /// tokenizer may be another model's, so it is not asked where the events or the limit fit `count`.
 fn may_be_one_choices(reply: &Reply, count: Tokens, limit: Tokens) -> bool {
     let (choices, sure) = (reply.choices(), reply.sure_events());
-    let ends_a_sequence =
-        || sequences(&reply.bursts).filter_map(<[_]>::last).any(|last| last.tokens_so_far == count);
+    let ends_a_sequence = || reply.last_bursts().any(|last| last.tokens_so_far == count);
     choices > 1
         && count.0 != limit.0.saturating_mul(choices)
         && (count <= limit || reply.answer.unescape().is_ascii())
@@ -84,8 +96,8 @@ fn may_be_one_choices(reply: &Reply, count: Tokens, limit: Tokens) -> bool {
 
 /// Running usage that counts all sequences together says nothing of any one.
 fn forget_shared_running_usage(reply: &mut Reply, output: Tokens) {
-    let lasts = || sequences(&reply.bursts).filter_map(<[_]>::last);
-    if lasts().count() > 1 && lasts().map(|last| last.tokens_so_far).sum::<Tokens>() > output {
+    let sum: Tokens = reply.last_bursts().map(|last| last.tokens_so_far).sum();
+    if reply.last_bursts().count() > 1 && sum > output {
         reply.bursts.iter_mut().for_each(|burst| burst.tokens_so_far = Tokens::ZERO);
     }
 }
@@ -133,7 +145,7 @@ fn find_withheld(reply: &mut Reply, output: Tokens, count_tokens: CountTokens<'_
 fn keep_blanks(reply: &mut Reply, needed: Tokens) {
     let (mut blanks, bursts) = (std::mem::take(&mut reply.blanks), &mut reply.bursts);
     let (mut ranked, mut next_text) = (Vec::new(), None::<Instant>);
-    let mut position: u64 = bursts.iter().map(|burst| u64::from(burst.events)).sum();
+    let mut position = event_count(bursts);
     for (nth, burst) in bursts.iter().enumerate().rev() {
         for from_last in 0..burst.events {
             position -= 1;

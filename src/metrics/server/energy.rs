@@ -1,27 +1,11 @@
 //! What a server runs on, and what that takes.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 use std::ops::Range;
 
 use super::prometheus;
 use super::samples::{GpuReading, GpuSample, Monitored, Offset};
 use crate::record::Nanos;
-
-/// As the user says.
-#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
-pub struct Hardware {
-    pub gpus: Option<u32>,
-    /// Of one GPU, in any currency.
-    pub hour_price: Option<f64>,
-}
-
-impl Hardware {
-    /// What this leaves open is taken from `other`.
-    pub fn or(self, other: Self) -> Self {
-        Self { gpus: self.gpus.or(other.gpus), hour_price: self.hour_price.or(other.hour_price) }
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Energy {
@@ -32,30 +16,27 @@ pub struct Energy {
     pub cover: f64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Why the exporters' readings give no energy figure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum EnergyTrouble {
+    #[error(
+        "an exporter did not answer, or lacked the GPUs' energy and power. Check --gpu-metrics, \
+         and any --gpu-ids"
+    )]
     NoGpu,
+    #[error("the exporter has only blank values for a GPU. --gpu-ids picks the others")]
     Blank,
+    #[error(
+        "the run was too short for the exporter's refresh or its slow answers, or its readings \
+         never changed. Run for four refreshes and at least 2 s, or start dcgm-exporter with -c 1000"
+    )]
     TooFewReadings,
     /// One address answered for several machines, and not often enough for each.
+    #[error(
+        "one address answered for several machines, as a load balancer does. Give \
+         --gpu-metrics each machine's own exporter"
+    )]
     SeveralExporters,
-}
-
-impl fmt::Display for EnergyTrouble {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::NoGpu => "an exporter did not answer, or lacked the GPUs' energy and power. Check --gpu-metrics, and any --gpu-ids",
-            Self::Blank => "the exporter has only blank values for a GPU. --gpu-ids picks the others",
-            Self::SeveralExporters => {
-                "one address answered for several machines, as a load balancer does. Give \
-                 --gpu-metrics each machine's own exporter"
-            }
-            Self::TooFewReadings => {
-                "the run was too short for the exporter's refresh or its slow answers, or its readings never \
-                 changed. Run for four refreshes and at least 2 s, or start dcgm-exporter with -c 1000"
-            }
-        })
-    }
 }
 
 /// dcgm-exporter 4.9 renamed its fields, and counts whole joules instead of millijoules.

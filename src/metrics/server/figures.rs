@@ -1,5 +1,10 @@
 //! The server's own account of a run.
 
+use super::history::{Growth, Scrape};
+use super::page::join;
+use super::samples::ServerSeries::{self, *};
+use super::samples::{SERVER_PERIOD, SamplePhase, ServerPage};
+use super::track::{Track, total_growth};
 use crate::metrics::figure::Total;
 use crate::record::Nanos;
 
@@ -32,13 +37,13 @@ pub struct Speculation {
     pub acceptance_percent: Option<f64>,
     pub acceptance_length: f64,
     /// Only vLLM and llama.cpp count these.
-    pub drafts: Option<Drafts>,
+    pub drafts: Option<DraftCounts>,
     /// Those of its figures that are means of a gauge's readings.
     pub approximate: Vec<Total>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Drafts {
+pub struct DraftCounts {
     pub count: u64,
     pub tokens: u64,
     pub accepted_tokens: u64,
@@ -58,4 +63,130 @@ impl Speculation {
         let length = (Total::SpecDecodeAcceptanceLength, self.acceptance_length);
         rate.into_iter().chain([length]).chain(counts)
     }
+}
+
+pub fn figures_of(tracks: &[Track<'_>]) -> ServerFigures {
+    let is_whole = tracks.iter().all(Track::is_whole);
+    let counted = Counted(if is_whole { total_growth(tracks) } else { Growth::new() });
+    let mean = |sum, count| counted.ratio(sum, count).map(Nanos::from_secs_f64);
+    let during = |track: &Track<'_>| {
+        track.scrapes.iter().filter(|scrape| scrape.phase == SamplePhase::During).count() as u64
+    };
+    let [waiting, running, cache_usage] = gauges(tracks, [Waiting, Running, CacheUsage]);
+    ServerFigures {
+        samples: tracks.iter().map(during).max().unwrap_or_default(),
+        waiting,
+        running,
+        cache_usage,
+        prefix_hit_share: counted.prefix_hit_share(),
+        preemptions: counted.count(Preemptions),
+        input_tokens: counted.count(InputTokens),
+        output_tokens: counted.count(OutputTokens),
+        mean_queue_time: mean(QueueTimeSum, QueueTimeCount),
+        mean_ttft: mean(TtftSum, TtftCount),
+        mean_e2el: mean(E2elSum, E2elCount),
+        speculation: counted.speculation().or_else(|| speculation_by_gauges(&counted, tracks)),
+    }
+}
+
+/// The mean and the peak of all servers together, each server at its latest level.
+fn gauges<const N: usize>(tracks: &[Track<'_>], series: [ServerSeries; N]) -> [Option<Gauge>; N] {
+    let mut scrapes: Vec<_> = (tracks.iter().enumerate())
+        .flat_map(|(nth, track)| track.scrapes.iter().map(move |scrape| (nth, scrape)))
+        .collect();
+    scrapes.sort_by_key(|(_, scrape)| scrape.at);
+    let mut latest = vec![ServerPage::default(); tracks.len()];
+    let (mut gauges, mut total_weight, mut previous) = ([None::<Gauge>; N], 0.0, None);
+    for round in scrapes.chunk_by(|(_, a), (_, b)| a.at == b.at) {
+        round.iter().for_each(|(nth, scrape)| latest[*nth].0.extend(&scrape.page.0));
+        let Scrape { at, phase, .. } = *round[0].1;
+        let seconds = previous.replace(at).map_or(0.0, |previous| at.seconds_since(previous));
+        if phase != SamplePhase::During {
+            continue;
+        }
+        let weight = (seconds / SERVER_PERIOD.as_secs_f64()).floor().max(1.0);
+        total_weight += weight;
+        for (gauge, series) in gauges.iter_mut().zip(series) {
+            let levels = latest.iter().filter_map(|page| page.get(series));
+            let Some(level) = levels.reduce(|a, b| join(series, a, b)) else { continue };
+            // A gauge was zero until it first appeared.
+            let Gauge { mean, max } = gauge.get_or_insert_default();
+            *mean += (level - *mean) * (weight / total_weight);
+            *max = max.max(level);
+        }
+    }
+    gauges
+}
+
+/// How far each counter rose during the run.
+struct Counted(Growth);
+
+impl Counted {
+    fn get(&self, series: ServerSeries) -> Option<f64> {
+        self.0.get(&series).copied()
+    }
+
+    fn count(&self, series: ServerSeries) -> Option<u64> {
+        self.get(series).map(|growth| growth.round() as u64)
+    }
+
+    fn ratio(&self, of: ServerSeries, to: ServerSeries) -> Option<f64> {
+        Some(self.get(of)? / self.get(to)?).filter(|ratio| ratio.is_finite())
+    }
+
+    fn prefix_hit_share(&self) -> Option<f64> {
+        let or_zero = |series| self.get(series).unwrap_or_default();
+        let share = |hits: f64, all: f64| Some(hits / all).filter(|share| share.is_finite());
+        // vLLM asks its connector only for what its own cache lacked, or for all if that cache is off.
+        let queries = or_zero(PrefixQueries).max(or_zero(ExternalPrefixQueries));
+        share(or_zero(PrefixHits) + or_zero(ExternalPrefixHits), queries)
+            .or(share(or_zero(ReusedBlocks), or_zero(ReusedBlocks) + or_zero(MissedBlocks)))
+            .or(self.ratio(CachedTokens, InputTokens))
+    }
+
+    /// By vLLM's formulas, from the counters that llama.cpp has too.
+    fn speculation(&self) -> Option<Speculation> {
+        Some(Speculation {
+            acceptance_percent: Some(100.0 * self.ratio(AcceptedTokens, DraftTokens)?),
+            acceptance_length: 1.0 + self.ratio(AcceptedTokens, Drafts)?,
+            drafts: Some(DraftCounts {
+                count: self.count(Drafts)?,
+                tokens: self.count(DraftTokens)?,
+                accepted_tokens: self.count(AcceptedTokens)?,
+                accepted_by_position: (0..=u8::MAX)
+                    .map_while(|position| self.ratio(AcceptedAt(position), Drafts))
+                    .collect(),
+            }),
+            approximate: Vec::new(),
+        })
+    }
+}
+
+/// SGLang has counters only for the length, and TensorRT-LLM only for the rate. Gauges give the rest.
+fn speculation_by_gauges(counted: &Counted, tracks: &[Track<'_>]) -> Option<Speculation> {
+    // A gauge that never moved is taken as it stands, unless a counter shows that nothing was drafted.
+    let is_idle = [Verifications, DraftTokens].into_iter().any(|it| counted.count(it) == Some(0));
+    let typical = |gauge| {
+        let standing = tracks.iter().filter_map(|track| track.scrapes.last()?.page.get(gauge));
+        mean(tracks.iter().flat_map(|track| track.fresh_readings(gauge)))
+            .or(mean(standing).filter(|_| !is_idle))
+    };
+    let exact_rate = counted.ratio(AcceptedTokens, DraftTokens);
+    let exact_length = counted.ratio(OutputTokens, Verifications);
+    let rate = exact_rate.or_else(|| typical(RecentAcceptanceRate));
+    let approximate = [
+        (rate != exact_rate).then_some(Total::SpecDecodeAcceptanceRate),
+        exact_length.is_none().then_some(Total::SpecDecodeAcceptanceLength),
+    ];
+    Some(Speculation {
+        acceptance_percent: rate.map(|share| 100.0 * share),
+        acceptance_length: exact_length.or_else(|| typical(RecentAcceptanceLength))?,
+        drafts: None,
+        approximate: approximate.into_iter().flatten().collect(),
+    })
+}
+
+fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
+    let (sum, count) = values.fold((0.0, 0.0), |(sum, count), value| (sum + value, count + 1.0));
+    Some(sum / count).filter(|mean| mean.is_finite())
 }

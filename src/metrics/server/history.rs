@@ -54,9 +54,6 @@ pub struct History {
     pub restarts: usize,
 }
 
-/// The pages came from several servers.
-pub(super) struct SeveralServers;
-
 /// The step from one page to the next.
 struct Step<'a> {
     seconds: f64,
@@ -67,62 +64,59 @@ struct Step<'a> {
 
 impl History {
     /// `scrapes` are in the order of time, and counting begins at the first.
-    pub fn of(scrapes: &[Scrape<'_>], traffic: Traffic) -> Result<Self, SeveralServers> {
+    pub fn of(scrapes: &[Scrape<'_>], traffic: Traffic) -> Option<Self> {
         let speeds = Speeds::of(scrapes, traffic);
         let mut history = Self { growth: Growth::new(), restarts: 0 };
         let mut before_restart = ServerPage::default();
-        for_each_step(scrapes, |step| {
-            let is_restart = match step.start_times() {
-                Some((old, new)) if old != new => {
-                    let is_fresh = new > old && speeds.fit_a_restart(step);
-                    is_fresh.then_some(true).ok_or(SeveralServers)?
-                }
+        for step in steps(scrapes) {
+            let is_same_server = match step.start_times() {
+                Some((old, new)) if old != new => new > old && speeds.fit_a_restart(&step),
+                Some(_) => !step.falls(),
                 // Without a start time, a second fall is more likely a second replica's turn.
-                known if step.falls() => {
-                    let is_fresh = known.is_none()
-                        && history.restarts == 0
-                        && step.falls_by_half()
-                        && speeds.fit_a_restart(step);
-                    is_fresh.then_some(true).ok_or(SeveralServers)?
+                None if step.falls() => {
+                    history.restarts == 0 && step.falls_by_half() && speeds.fit_a_restart(&step)
                 }
-                None if speeds.show_a_leap(step) || step.returns_to(&before_restart, traffic) => {
-                    return Err(SeveralServers);
-                }
-                _ => false,
+                None => !speeds.show_a_leap(&step) && !step.returns_to(&before_restart, traffic),
             };
-            if is_restart {
-                before_restart = step.old.clone();
+            if !is_same_server {
+                return None;
             }
-            history.restarts += usize::from(is_restart);
+            let is_restart = step.is_reset();
             for (series, value) in step.new.counters() {
                 let rise = if is_restart { value } else { step.rise(series).max(0.0) };
                 *history.growth.entry(series).or_default() += rise;
             }
-            Ok(())
-        })?;
-        Ok(history)
+            if is_restart {
+                history.restarts += 1;
+                before_restart = step.old;
+            }
+        }
+        Some(history)
     }
 }
 
-fn for_each_step<E>(
-    scrapes: &[Scrape<'_>],
-    mut visit: impl FnMut(&Step<'_>) -> Result<(), E>,
-) -> Result<(), E> {
+fn steps<'a>(scrapes: &[Scrape<'a>]) -> impl Iterator<Item = Step<'a>> {
     let mut old = scrapes.first().map(|first| first.page.clone()).unwrap_or_default();
-    for [before, after] in scrapes.array_windows() {
-        let step = Step { seconds: after.at.seconds_since(before.at), old, new: after.page };
-        visit(&step)?;
+    scrapes.array_windows().map(move |[before, after]| {
+        let seconds = after.at.seconds_since(before.at);
+        let step = Step { seconds, old: old.clone(), new: after.page };
         // What a restarted server does not show yet is zero again.
-        let is_reset = step.falls() || step.start_times().is_some_and(|(old, new)| old != new);
-        old = if is_reset { ServerPage::default() } else { step.old };
+        if step.is_reset() {
+            old.0.clear();
+        }
         old.0.extend(&after.page.0);
-    }
-    Ok(())
+        step
+    })
 }
 
 impl Step<'_> {
     fn start_times(&self) -> Option<(f64, f64)> {
         self.old.get(StartTime).zip(self.new.get(StartTime))
+    }
+
+    /// Whether the counters began anew: one of them fell, or the start time changed.
+    fn is_reset(&self) -> bool {
+        self.falls() || self.start_times().is_some_and(|(old, new)| old != new)
     }
 
     fn rise(&self, series: ServerSeries) -> f64 {
@@ -161,14 +155,13 @@ struct Speeds {
 impl Speeds {
     fn of(scrapes: &[Scrape<'_>], traffic: Traffic) -> Self {
         let mut by_series = BTreeMap::<_, Vec<f64>>::new();
-        let Ok(()) = for_each_step(scrapes, |step| {
+        for step in steps(scrapes) {
             for (series, ..) in traffic.yardsticks() {
                 // The last page may follow the one before at once, which would inflate a speed.
                 let speed = step.rise(series).max(0.0) / step.seconds.max(0.5);
                 by_series.entry(series).or_default().push(speed);
             }
-            Ok::<_, std::convert::Infallible>(())
-        });
+        }
         by_series.values_mut().for_each(|speeds| speeds.sort_by(|a, b| b.total_cmp(a)));
         Self { traffic, by_series }
     }

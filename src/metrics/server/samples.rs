@@ -6,7 +6,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::note::MetricsTrouble;
+use crate::record::{Failure, Nanos};
+
+/// Pages are read this often, so a later sample stands for that many of these periods.
+pub const SERVER_PERIOD: Nanos = Nanos::from_millis(500);
 
 /// The pages that a run was asked to read.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -64,6 +67,26 @@ pub enum SamplePhase {
     Before,
     During,
     After,
+}
+
+/// Why a page of metrics is missing or of no use. A sample in a record file holds this as its `error`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum MetricsTrouble {
+    #[error("{origin} gave {failure}")]
+    Failed { origin: String, failure: Failure },
+    #[error("it has no metric of vLLM, llama.cpp, SGLang, TGI, TensorRT-LLM or Dynamo")]
+    NoKnownMetric,
+    #[error("there is none from before the run")]
+    FirstSampleMissing,
+    #[error("the last one did not come in time for the result")]
+    LastSampleLate,
+    /// The records end before the run did.
+    #[error("the records hold none from after the run")]
+    LastSampleMissing,
+    /// This machine could not set up TLS or start the sampling thread.
+    #[error("{cause}")]
+    Local { cause: String },
 }
 
 /// The values of one page, under names that are the same for every kind of server.

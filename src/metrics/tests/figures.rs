@@ -1,77 +1,23 @@
 //! Figures from records on a virtual clock. Times are in milliseconds.
 
+use super::fixtures::{burst, latency, ms, request, stalled, summarise, summarise_with};
 use crate::metrics::Modalities;
-use crate::metrics::aggregator::{Aggregator, Setting};
 use crate::metrics::audit::{Cause, Lateness, Scope};
-use crate::metrics::counts::CountSource;
+use crate::metrics::cost::{Hardware, cost_figures, energy_figures};
 use crate::metrics::facts::Facts;
 use crate::metrics::figure::{Aspect, Statistic};
 use crate::metrics::groups::GroupKey;
-use crate::metrics::latency::{Distribution, Samples};
+use crate::metrics::latency::Samples;
+use crate::metrics::limits::GoodputLimits;
 use crate::metrics::metric::Metric;
-use crate::metrics::request::PcmFormat;
+use crate::metrics::request::CountSource;
 use crate::metrics::result::RunResult;
-use crate::metrics::selection::{GoodputLimits, Selection};
+use crate::metrics::selection::Selection;
 use crate::metrics::summary::Summary;
-use crate::net::Secrets;
 use crate::record::{
-    AudioData, AudioPacket, Burst, Failure, FailureKind, Instant, LoopStats, Nanos, Outcome, Pace,
-    PrefixUse, Record, Stamp, Tokens,
+    AudioData, AudioPacket, Burst, Failure, FailureKind, Instant, Nanos, Outcome, Pace, PrefixUse,
+    Record, Stamp, Tokens,
 };
-
-pub fn ms(millis: u64) -> Nanos {
-    Nanos::from_millis(millis)
-}
-
-pub fn burst(at: u64, events: u32, slack: Nanos) -> Burst {
-    Burst { events, last_is_exact: true, ..Burst::of_one(Stamp { at: Instant(ms(at)), slack }) }
-}
-
-/// A request that was due and started at `start`, with one event at each of `after` from then.
-pub fn request(start: u64, after: impl IntoIterator<Item = u64>, usage: Option<u64>) -> Record {
-    let mut record = Record::default();
-    (record.sending.due, record.sending.start) = (Instant(ms(start)), Some(Instant(ms(start))));
-    record.reply.bursts = after.into_iter().map(|at| burst(start + at, 1, Nanos::ZERO)).collect();
-    record.reply.usage.output = usage.map(Tokens);
-    record.end = record.reply.bursts.last().map_or(Instant(ms(start)), |last| last.stamp.at);
-    record
-}
-
-pub fn summarise_with(
-    records: Vec<Record>,
-    adjust: impl FnOnce(&mut Facts, &mut Modalities),
-) -> Summary {
-    let goodput =
-        Some(GoodputLimits { tpot: Some(ms(20)), ttft: Some(ms(150)), ..Default::default() });
-    let metrics = vec![Metric::Ttft, Metric::Tpot, Metric::Itl, Metric::E2el];
-    let selection =
-        Selection { metrics, percentiles: vec![25.0, 99.0], goodput, ..Selection::default() };
-    let mut facts =
-        Facts { selection, max_concurrency: Some(1), kernel_stamps: true, ..Facts::default() };
-    let mut modalities = Modalities::default();
-    adjust(&mut facts, &mut modalities);
-    let setting = Setting {
-        facts: &facts,
-        count_tokens: &|text| Some(Tokens::of(text.split_whitespace().count())),
-        secrets: &Secrets::default(),
-        modalities,
-        pcm: PcmFormat::mono_16_bit(24_000),
-        keeps_details: false,
-    };
-    let mut aggregator = Aggregator::new(setting, Instant::default());
-    for (index, record) in (0..).zip(records) {
-        aggregator.add(Record { index, ..record }, &mut ());
-    }
-    aggregator.conclude(&LoopStats::default())
-}
-
-pub fn summarise(records: Vec<Record>) -> Summary {
-    summarise_with(records, |_, _| {})
-}
-
-pub fn latency(summary: &Summary, wanted: Metric) -> &Distribution {
-    &summary.latencies.iter().find(|(metric, _)| *metric == wanted).unwrap().1
-}
 
 #[test]
 fn statistics_are_numpys() {
@@ -237,7 +183,8 @@ fn output_is_counted_by_usage_then_text_then_events_and_never_by_the_limit() {
         record.reply.answer.push(text.as_bytes());
         let counts = summarise(vec![record]).counts;
         assert_eq!((counts.output_tokens, counts.output_sources[&source]), (Tokens(count), 1));
-        assert_eq!(counts.output_short.means(), (200.0, count as f64));
+        let short = counts.output_short;
+        assert_eq!((short.mean_asked(), short.mean_got()), (200.0, count as f64));
     }
 }
 
@@ -302,17 +249,6 @@ fn failures_enter_no_figure() {
     assert!(
         summary.latencies.iter().all(|(_, found)| found.mean.is_none() && found.median.is_none())
     );
-}
-
-/// A stream of 300 events 10 ms apart, of which `merged` were read at once after a stall.
-pub fn stalled(merged: u32) -> Record {
-    let mut record = request(0, (1..=300).map(|n| n * 10), Some(300));
-    let read_at = 1000 + u64::from(merged) * 10;
-    record
-        .reply
-        .bursts
-        .splice(100..100 + merged as usize, [burst(read_at, merged, ms(read_at - 1000))]);
-    record
 }
 
 #[test]
@@ -611,11 +547,9 @@ fn a_limit_on_gaps_fails_a_stream_that_froze_and_doubts_one_that_was_read_late()
 fn gpus_money_and_energy_are_charged_to_each_kind_of_token() {
     let mut summary = Summary { duration: ms(10_000), ..Summary::default() };
     (summary.counts.input_tokens, summary.counts.output_tokens) = (Tokens(30_000), Tokens(10_000));
-    summary.figures = crate::metrics::cost::cost_figures(
-        crate::metrics::server::Hardware { gpus: Some(4), hour_price: Some(1.8) },
-        summary.token_rates(),
-    );
-    summary.add_energy(Some(crate::metrics::server::Energy { gpus: 4, watts: 1200.0, cover: 1.0 }));
+    let hardware = Hardware { gpus: Some(4), hour_price: Some(1.8) };
+    summary.figures = cost_figures(hardware, summary.token_rates());
+    summary.figures.extend(energy_figures(Some(1200.0), Some(summary.token_rates())));
     let shown =
         summary.figures.iter().map(|(figure, value)| format!("{figure} {:.3}", value.unwrap()));
     assert_eq!(

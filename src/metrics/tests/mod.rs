@@ -1,9 +1,9 @@
 //! Tests of the figures, from records on a virtual clock.
 
 mod figures;
+mod fixtures;
 mod network;
 mod replies;
 mod steady;
 
-#[cfg(test)]
-pub use self::figures::{ms, request, summarise_with};
+pub use self::fixtures::{ms, request, summarise_with};

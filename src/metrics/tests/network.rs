@@ -1,6 +1,6 @@
 //! What the audit makes of uploads, packets and the network. Times are in milliseconds.
 
-use super::figures::{burst, ms, request, stalled, summarise, summarise_with};
+use super::fixtures::{burst, ms, request, stalled, summarise, summarise_with};
 use crate::metrics::audit::{AckWaits, Cause, Clock, Harm, Lateness};
 use crate::metrics::metric::Metric;
 use crate::record::{CpuLimit, Instant, Nanos, Network, Pace, Record, Setup};

@@ -2,10 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::figures::{ms, summarise};
-use crate::metrics::counts::{CountSource, CrossCheck};
+use super::fixtures::{ms, summarise};
 use crate::metrics::records::Line;
-use crate::metrics::request::{self, Figures, gaps};
+use crate::metrics::request::{self, CountSource, CrossCheck, Figures, gaps};
 use crate::protocol::{Arrival, Choices, Dialect, ReplyReader};
 use crate::record::{FailureKind, Instant, Nanos, Origin, Record, Stamp, Tokens};
 

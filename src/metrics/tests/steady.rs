@@ -7,14 +7,14 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use rand_distr::{Gamma, LogNormal};
 
-use super::figures::{ms, request, summarise, summarise_with};
-use crate::metrics::counts::{CountSource, Counts};
+use super::fixtures::{ms, request, summarise, summarise_with};
+use crate::metrics::counts::Counts;
 use crate::metrics::facts::Facts;
-use crate::metrics::latency::{Run, Timeline};
+use crate::metrics::latency::{NoSteadyState, Run, Timeline};
 use crate::metrics::metric::Metric;
-use crate::metrics::request::Figures;
+use crate::metrics::request::{CountSource, Figures};
 use crate::metrics::rows::{Ordered, Row};
-use crate::metrics::summary::{NoSteadyState, Summary};
+use crate::metrics::summary::Summary;
 use crate::record::{Failure, InSession, Instant, Outcome, Pace, Ramp, Record, Tokens};
 
 fn scheduled(records: impl IntoIterator<Item = Record>) -> Summary {

@@ -8,7 +8,7 @@ use super::{Bracket, Capacity, Goal, Stage, Trial};
 use crate::analysis::judge::Ruling;
 use crate::analysis::rows::{FigureValues, RowEvidence, RunRow, Subject, column_title};
 use crate::analysis::{Findings, Invocation, StudyNotes};
-use crate::metrics::{Figure, GoodputLimits, Metric, Statistic, Total, names};
+use crate::metrics::{Figure, GoodputLimits, Metric, Statistic, Total, names, verdict_of_runs};
 use crate::record::{Concern, ConcernKind, Nanos, Notable, Verdict};
 use crate::render::{Chart, Columns, Document, MISSING, Series, percent, percent_as_given};
 use crate::run::config::Search;
@@ -209,7 +209,7 @@ fn verdict(search: &Capacity) -> Verdict {
     };
     let probe = search.trials.first().filter(|_| full_trials(search).next().is_none());
     let trials = full_trials(search).filter(is_at_an_end).chain(probe);
-    let mut verdict = Verdict::of_runs(trials.map(|trial| {
+    let mut verdict = verdict_of_runs(trials.map(|trial| {
         let place = match trial.stage {
             Stage::Probe => "in the probe".to_owned(),
             _ => format!("at {} {}", trial.load, unit(&search.goal)),

@@ -5,8 +5,7 @@ use serde::Serialize;
 use super::Rounds;
 use crate::analysis::rows::{RunRow, column_title};
 use crate::analysis::{Findings, Invocation, StudyNotes};
-use crate::metrics::{Figure, Total};
-use crate::record::Verdict;
+use crate::metrics::{Figure, Total, verdict_of_runs};
 use crate::render::{Chart, Columns, Document, MISSING, Series};
 
 #[derive(Serialize)]
@@ -41,7 +40,7 @@ pub fn findings(rounds: &Rounds) -> Findings<Scores, RoundRow> {
         document: document(rounds, &rows),
         rows_key: "rounds",
         rows,
-        verdict: Verdict::of_runs(results),
+        verdict: verdict_of_runs(results),
         notes: notes.notes,
         invocation: Invocation::default(),
     }

@@ -9,8 +9,8 @@ use super::{Cell, Sweep};
 use crate::analysis::rows::{FigureValue, FigureValues, RowEvidence, Subject, column_title};
 use crate::analysis::{Findings, Invocation, StudyNotes, as_flags};
 use crate::metrics::names::COSTS;
-use crate::metrics::{Figure, Metric, Statistic, Total};
-use crate::record::{ConcernKind, Notable, Verdict};
+use crate::metrics::{Figure, Metric, Statistic, Total, verdict_of_runs};
+use crate::record::{ConcernKind, Notable};
 use crate::render::{Chart, Columns, Document, Series, amount};
 
 #[derive(strum::AsRefStr)]
@@ -110,7 +110,7 @@ pub fn findings(sweep: &Sweep) -> Findings<Option<Subject>, PointRow> {
         notes.add_failures(&format!("At {label}"), result);
         notes.add_new_notes(&format!("First at {label}"), result);
     }
-    let verdict = Verdict::of_runs(results().map(|(label, result)| match label.is_empty() {
+    let verdict = verdict_of_runs(results().map(|(label, result)| match label.is_empty() {
         true => ("in one run".to_owned(), result),
         false => (format!("at {label}"), result),
     }));

@@ -30,13 +30,11 @@ fn process<const N: usize>(
     (monitored, rounds.iter().enumerate().map(sample).collect())
 }
 
-fn judged(
-    processes: &[(Monitored, Vec<ServerSample>)],
-) -> (Option<ServerFigures>, Vec<&'static str>) {
+fn judged(processes: &[(Monitored, Vec<ServerSample>)]) -> (Option<ServerFigures>, Vec<String>) {
     let processes = Vec::from_iter(processes.iter().map(|(it, samples)| (it, &samples[..])));
     let mut notes = Vec::new();
     let figures = server_figures(&processes, TRAFFIC, 80, &mut notes);
-    (figures, notes.into_iter().map(<&str>::from).collect())
+    (figures, notes.iter().map(|note| note.as_ref().to_owned()).collect())
 }
 
 fn of_pages(pages: &[&str]) -> ServerFigures {
@@ -48,7 +46,7 @@ fn tokens(count: u64) -> String {
     format!("vllm:generation_tokens_total {count}\n")
 }
 
-fn output_of(pages: impl IntoIterator<Item = String>) -> (Option<u64>, Vec<&'static str>) {
+fn output_of(pages: impl IntoIterator<Item = String>) -> (Option<u64>, Vec<String>) {
     let (figures, notes) =
         judged(&[process(["a"], &Vec::from_iter(pages.into_iter().map(|it| [it])))]);
     (figures.and_then(|it| it.output_tokens), notes)
@@ -66,7 +64,7 @@ fn counters_count_from_before_the_run_and_survive_a_restart() {
     let figures = figures.unwrap();
     assert_eq!(
         (figures.output_tokens, figures.waiting, notes),
-        (Some(250), Some(Gauge { mean: 5.0, max: 8.0 }), vec!["server_restarted"])
+        (Some(250), Some(Gauge { mean: 5.0, max: 8.0 }), vec!["server_restarted".to_owned()])
     );
     assert_eq!((figures.mean_ttft, figures.running), (None, None));
 
@@ -93,10 +91,10 @@ fn replicas_behind_one_address_give_no_figures() {
         vec![5000, 5010, 4, 5030, 5040],
     ] {
         let found = output_of(counts.iter().map(|count| tokens(*count)));
-        assert_eq!(found, (None, vec!["metrics_of_replicas"]), "{counts:?}");
+        assert_eq!(found, (None, vec!["metrics_of_replicas".to_owned()]), "{counts:?}");
     }
     let idle_then_busy = [String::new(), tokens(5020), String::new(), tokens(5040)];
-    assert_eq!(output_of(idle_then_busy), (None, vec!["metrics_of_replicas"]));
+    assert_eq!(output_of(idle_then_busy), (None, vec!["metrics_of_replicas".to_owned()]));
     let latencies =
         |count: u32| format!("tgi_request_duration_sum 9\ntgi_request_duration_count {count}");
     assert_eq!(output_of([100, 110, 90_000].map(latencies)).1, ["metrics_of_replicas"]);
@@ -108,16 +106,16 @@ fn start_times_tell_replicas_from_a_restart_and_from_other_clients() {
         let found = |pages: [(u32, u64); 4]| {
             output_of(pages.map(|(start, count)| format!("{name} {start}\n{}", tokens(count))))
         };
-        let replicas = (None, vec!["metrics_of_replicas"]);
+        let replicas = (None, vec!["metrics_of_replicas".to_owned()]);
         assert_eq!(found([(1, 0), (2, 10), (1, 20), (2, 40)]), replicas);
         assert_eq!(found([(1, 900), (1, 910), (2, 920), (2, 940)]), replicas);
         assert_eq!(
             found([(1, 0), (1, 20), (2, 30), (2, 60)]),
-            (Some(80), vec!["server_restarted"])
+            (Some(80), vec!["server_restarted".to_owned()])
         );
         assert_eq!(
             found([(1, 0), (1, 20), (1, 900_000), (1, 900_020)]),
-            (Some(900_020), vec!["metrics_of_others"])
+            (Some(900_020), vec!["metrics_of_others".to_owned()])
         );
     }
 }
@@ -127,9 +125,12 @@ fn one_server_keeps_its_figures_beside_other_clients_and_a_count_unlike_the_runs
     assert_eq!(output_of([9000, 9020, 9080].map(tokens)), (Some(80), vec![]));
     assert_eq!(
         output_of([0, 50_000, 90_000, 200_000].map(tokens)),
-        (Some(200_000), vec!["metrics_of_others"])
+        (Some(200_000), vec!["metrics_of_others".to_owned()])
     );
-    assert_eq!(output_of([9000, 9020, 9040].map(tokens)), (Some(40), vec!["metrics_of_a_part"]));
+    assert_eq!(
+        output_of([9000, 9020, 9040].map(tokens)),
+        (Some(40), vec!["metrics_of_a_part".to_owned()])
+    );
 }
 
 #[test]

@@ -1,16 +1,26 @@
 //! A finished run: what it was, what it found, and how it ended. `metrics` has the formulas.
 
+pub mod note;
+mod note_rules;
+mod study_verdict;
+mod telemetry;
+#[cfg(test)]
+mod tests;
+mod verdict;
+
 use std::path::PathBuf;
 
+pub use self::study_verdict::verdict_of_runs;
 use super::audit::{Audit, Shortfall};
 use super::counts::Counts;
 use super::facts::Facts;
 use super::figure::{Figure, Statistic, Total};
 use super::latency::Backlog;
-use super::records::ShardFlaw;
-use super::server::{ServerFigures, Speculation};
+use super::limits::Assertion;
+use super::records::{ReadNote, ShardFlaw};
+use super::server::{Monitored, ServerFigures, Speculation, Telemetry};
 use super::summary::Summary;
-use crate::record::{Failure, Nanos, Note, WallTime};
+use crate::record::{Concern, Failure, Nanos, Note, Verdict, WallTime};
 
 #[derive(Clone, Debug, Default)]
 pub struct RunResult {
@@ -53,7 +63,7 @@ impl RunResult {
         stop: Option<Stop>,
         notes: Vec<Note>,
     ) -> Self {
-        let backlog = facts.pace.rate().and_then(|_| Backlog::of(&summary));
+        let backlog = facts.pace.rate().and_then(|_| Backlog::of(&summary.rows));
         Self { facts, summary, started, stop, notes, backlog, ..Self::default() }
     }
 
@@ -124,6 +134,37 @@ impl RunResult {
         due.unwrap_or_default().saturating_sub(self.summary.counts.samples)
     }
 
+    pub fn verdict(&self) -> Verdict {
+        verdict::of_run(self)
+    }
+
+    /// The concern to raise if this run does not keep `assertion`.
+    pub fn broken_limit(&self, assertion: &Assertion) -> Option<Concern> {
+        verdict::broken_limit(self, assertion)
+    }
+
+    /// The notes from planning the run, followed by [`Self::later_notes`].
+    pub fn all_notes(&self) -> Vec<Note> {
+        [self.facts.notes.clone(), self.later_notes()].concat()
+    }
+
+    /// The notes that arose during the run or follow from its figures.
+    pub fn later_notes(&self) -> Vec<Note> {
+        let mut notes = self.notes.clone();
+        // A result file holds all of its notes already.
+        if self.source == Source::Records {
+            notes.extend(self.flaws.iter().cloned().map(ReadNote::FlawedShard).map(Note::from));
+            notes.extend(note_rules::figure_notes(self).map(Note::from));
+        }
+        notes
+    }
+
+    /// Adds the servers' own figures and the GPUs' energy. `processes` has, for each process of the
+    /// run, the pages that it was to read and its samples in the order of time.
+    pub fn add_telemetry(&mut self, processes: &[(Monitored, Telemetry)]) {
+        telemetry::add_telemetry(self, processes);
+    }
+
     /// Frees all that grows with the number of requests. Figures, counts and notes stay.
     #[must_use]
     pub fn without_requests(mut self) -> Self {
@@ -163,4 +204,10 @@ pub struct Rank {
     /// How long after its due time its first request started, by its own clock.
     pub start_skew: Option<Nanos>,
     pub is_partial: bool,
+}
+
+impl Rank {
+    pub fn verdict(&self) -> Verdict {
+        verdict::of_rank(self)
+    }
 }

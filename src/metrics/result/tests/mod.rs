@@ -1,11 +1,10 @@
 use crate::metrics::audit::{Cause, Lateness, NoPackets, Scope, Shortfall};
 use crate::metrics::figure::{Aspect, Figure, Statistic, Total};
-use crate::metrics::latency::Backlog;
+use crate::metrics::latency::{Backlog, NoSteadyState};
 use crate::metrics::limits::assertion;
 use crate::metrics::metric::Metric;
 use crate::metrics::report::Report;
-use crate::metrics::result::{RunResult, Stop};
-use crate::metrics::summary::NoSteadyState;
+use crate::metrics::result::{RunResult, Stop, verdict_of_runs};
 use crate::record::ConcernKind::{self, *};
 use crate::record::{Nanos, Pace, Rate, Verdict};
 
@@ -142,7 +141,7 @@ fn the_advice_on_packets_fits_the_reason_for_their_absence() {
 fn a_study_tells_each_kind_of_concern_once_by_its_worst_run() {
     let cut_on_purpose = RunResult { stop: Some(Stop::Decided), ..run(10, 0) };
     let runs = [("a", run(9, 1)), ("b", run(5, 5)), ("c", run(8, 2)), ("d", cut_on_purpose)];
-    let verdict = Verdict::of_runs(runs.iter().map(|(name, run)| (format!("at {name}"), run)));
+    let verdict = verdict_of_runs(runs.iter().map(|(name, run)| (format!("at {name}"), run)));
     assert_eq!(
         verdict.to_string(),
         "at b, 5 of 10 requests failed (50.0%), and the figures leave them out. \
