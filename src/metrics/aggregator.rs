@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, TryRecvError};
 
-use super::Modalities;
 use super::audit::{Auditor, NetworkWatch};
 use super::counts::Counts;
 use super::facts::Facts;
@@ -13,20 +12,20 @@ use super::figure::Statistic;
 use super::groups::Groups;
 use super::latency::{self, Distribution, Extras, Samples, Timeline};
 use super::metric::Metric;
+use super::observer::Observer;
 use super::reported_figures::reported_figures;
 use super::request::{self, AudioFigures, CountTokens, Figures, Gaps, PcmFormat};
 use super::rows::{Detail, Ordered, Row};
 use super::sessions::Sessions;
 use super::summary::Summary;
 use crate::net::Secrets;
-use crate::record::{
-    Failure, FailureKind, Instant, LoopStats, Nanos, Origin, Outcome, Record, Tokens,
-};
+use crate::record::{Failure, FailureKind, Instant, LoopStats, Nanos, Outcome, Record, Tokens};
 use crate::sys::CpuYield;
 
 /// The aggregator sleeps instead of waiting on the channel, so that no send has to wake it.
 /// Each nap that finds nothing doubles the next.
-const NAPS: (Duration, Duration) = (Duration::from_millis(5), Duration::from_millis(80));
+const SHORTEST_NAP: Duration = Duration::from_millis(5);
+const LONGEST_NAP: Duration = Duration::from_millis(80);
 /// With more records waiting, catching up matters more than keeping out of the loop's way.
 const SMALL_BACKLOG: usize = 1024;
 
@@ -41,41 +40,11 @@ pub struct Setting<'a> {
     pub keeps_details: bool,
 }
 
-/// Sees each request as it is counted.
-pub trait Observer: Send {
-    /// Comes before any record, with the instant from which due times count.
-    fn handle_start(&mut self, _origin: Origin, _facts: &Facts) {}
-    fn handle_record(&mut self, record: &Record, figures: &Figures);
-    /// No record is waiting.
-    fn handle_pause(&mut self) {}
-    /// Whether the rest of the run could tell it nothing more, so that the run may be cut.
-    fn has_seen_enough(&self) -> bool {
-        false
-    }
-}
-
-impl Observer for () {
-    fn handle_record(&mut self, _: &Record, _: &Figures) {}
-}
-
-pub struct Both<'a>(pub [&'a mut dyn Observer; 2]);
-
-impl Observer for Both<'_> {
-    fn handle_start(&mut self, origin: Origin, facts: &Facts) {
-        self.0.iter_mut().for_each(|observer| observer.handle_start(origin, facts));
-    }
-
-    fn handle_record(&mut self, record: &Record, figures: &Figures) {
-        self.0.iter_mut().for_each(|observer| observer.handle_record(record, figures));
-    }
-
-    fn handle_pause(&mut self) {
-        self.0.iter_mut().for_each(|observer| observer.handle_pause());
-    }
-
-    fn has_seen_enough(&self) -> bool {
-        self.0.iter().any(|observer| observer.has_seen_enough())
-    }
+/// What a reply must hold to succeed, beyond what its dialect demands.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Modalities {
+    pub text: bool,
+    pub audio: bool,
 }
 
 pub struct Aggregator<'a> {
@@ -133,11 +102,11 @@ impl<'a> Aggregator<'a> {
         observer: &mut dyn Observer,
         cut: impl Fn(),
     ) {
-        let (mut cpu_yield, mut nap) = (CpuYield::begin(), NAPS.0);
+        let (mut cpu_yield, mut nap) = (CpuYield::begin(), SHORTEST_NAP);
         loop {
             match records.try_recv() {
                 Ok(record) => {
-                    nap = NAPS.0;
+                    nap = SHORTEST_NAP;
                     self.add(record, observer);
                     if observer.has_seen_enough() {
                         cut();
@@ -146,16 +115,12 @@ impl<'a> Aggregator<'a> {
                         cpu_yield.give_way();
                     }
                 }
-                Err(reason) => {
+                Err(TryRecvError::Empty) => {
                     observer.handle_pause();
-                    match reason {
-                        TryRecvError::Empty => {
-                            std::thread::park_timeout(nap);
-                            (cpu_yield, nap) = (CpuYield::begin(), NAPS.1.min(nap * 2));
-                        }
-                        TryRecvError::Disconnected => return,
-                    }
+                    std::thread::park_timeout(nap);
+                    (cpu_yield, nap) = (CpuYield::begin(), LONGEST_NAP.min(nap * 2));
                 }
+                Err(TryRecvError::Disconnected) => return observer.handle_pause(),
             }
         }
     }
@@ -219,7 +184,7 @@ impl<'a> Aggregator<'a> {
         let place = record.place();
         self.rows.insert(place, Row::new(&record, &figures));
         if self.setting.keeps_details {
-            self.details.insert(place, detail(record, &figures, secrets));
+            self.details.insert(place, Detail::new(record, &figures, secrets));
         }
     }
 
@@ -343,30 +308,5 @@ impl<'a> Aggregator<'a> {
                 Metric::E2el | Metric::E2elFromSchedule => waits,
                 _ => self.extras.has(metric),
             }
-    }
-}
-
-fn detail(record: Record, figures: &Figures, secrets: &Secrets) -> Detail {
-    let input = figures.input;
-    let without_reply = |error| Detail { input, output: Tokens::ZERO, error, ..Detail::default() };
-    match record.outcome {
-        Outcome::Failure(failure) => without_reply(failure.to_string()),
-        Outcome::Interrupted | Outcome::Cut => {
-            without_reply("interrupted: the run was stopped".to_owned())
-        }
-        Outcome::Cancelled => without_reply("cancelled: closed by --cancel-share".to_owned()),
-        Outcome::Success => {
-            let text = secrets.clean_text(record.reply.answer.unescape());
-            let mut bursts = record.reply.bursts;
-            bursts.shrink_to_fit();
-            Detail {
-                input,
-                output: figures.output,
-                bursts,
-                server_timings: record.reply.server_timings,
-                text,
-                error: String::new(),
-            }
-        }
     }
 }

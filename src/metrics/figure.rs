@@ -4,17 +4,21 @@ use std::fmt;
 
 use super::metric::{Metric, Unit};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
+#[strum(serialize_all = "snake_case")]
 pub enum Statistic {
     Mean,
     Median,
+    #[strum(to_string = "p{0}")]
     Percentile(f64),
 }
 
 /// One number about a distribution.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
 pub enum Aspect {
+    #[strum(transparent)]
     Of(Statistic),
+    #[strum(to_string = "std")]
     Deviation,
 }
 
@@ -138,25 +142,6 @@ impl Statistic {
     }
 }
 
-impl fmt::Display for Statistic {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Mean => f.write_str("mean"),
-            Self::Median => f.write_str("median"),
-            Self::Percentile(percent) => write!(f, "p{percent}"),
-        }
-    }
-}
-
-impl fmt::Display for Aspect {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Of(statistic) => statistic.fmt(f),
-            Self::Deviation => f.write_str("std"),
-        }
-    }
-}
-
 impl Figure {
     pub fn new(series: Series, aspect: Aspect) -> Self {
         match (series, aspect) {
@@ -247,23 +232,18 @@ impl Figure {
 
     /// Whether it sets tokens against users, GPUs, money or energy.
     pub fn is_of_cost(self) -> bool {
-        matches!(self, Self::Total(total) if (Total::OutputThroughputPerUser..=Total::JoulesPerTotalToken).contains(&total))
+        let costs = Total::OutputThroughputPerUser..=Total::JoulesPerTotalToken;
+        matches!(self, Self::Total(total) if costs.contains(&total))
     }
 
     /// The same figure with the wait before sending inside it.
     pub fn counted_from_schedule(self) -> Option<Self> {
-        match self {
-            Self::Of(Metric::Ttft, statistic) => {
-                Some(Self::Of(Metric::TtftFromSchedule, statistic))
-            }
-            Self::Of(Metric::E2el, statistic) => {
-                Some(Self::Of(Metric::E2elFromSchedule, statistic))
-            }
-            Self::Total(Total::RequestGoodput) => {
-                Some(Self::Total(Total::RequestGoodputFromSchedule))
-            }
-            _ => None,
-        }
+        Some(match self {
+            Self::Of(Metric::Ttft, statistic) => Self::Of(Metric::TtftFromSchedule, statistic),
+            Self::Of(Metric::E2el, statistic) => Self::Of(Metric::E2elFromSchedule, statistic),
+            Self::Total(Total::RequestGoodput) => Self::Total(Total::RequestGoodputFromSchedule),
+            _ => return None,
+        })
     }
 
     pub fn is_better_when_higher(self) -> bool {

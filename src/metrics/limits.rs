@@ -111,12 +111,8 @@ pub fn assertion(text: &str) -> Parsed<Assertion> {
         (_, Some(_)) => return Err("give the time in us, ms or s".to_owned()),
         (_, None) => return Err(format!("give {figure} a bare number")),
     };
-    Ok(Assertion {
-        text: text.to_owned(),
-        figure,
-        relation,
-        limit: finite(number)? * micros / own_micros,
-    })
+    let limit = finite(number)? * micros / own_micros;
+    Ok(Assertion { text: text.to_owned(), figure, relation, limit })
 }
 
 /// A figure, and the share by which it may get worse.

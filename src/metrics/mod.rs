@@ -11,6 +11,7 @@ mod latency;
 pub mod limits;
 mod metric;
 pub mod names;
+mod observer;
 mod read_error;
 mod records;
 mod report;
@@ -27,7 +28,7 @@ mod summary;
 #[cfg(test)]
 mod tests;
 
-pub use self::aggregator::{Aggregator, Both, Observer, Setting};
+pub use self::aggregator::{Aggregator, Modalities, Setting};
 pub use self::audit::{Cause, Clock, DELAYED_ACK, NoPackets, Shortfall};
 pub use self::cost::{cost_figures, speed_per_user};
 pub use self::counts::Counts;
@@ -39,6 +40,7 @@ pub use self::latency::{Backlog, Distribution, Estimate, Glance, NORMAL_99, Rece
 pub use self::metric::Metric;
 #[cfg(test)]
 pub use self::note::FigureNote;
+pub use self::observer::{Both, Observer};
 pub use self::read_error::{ReadError, check_schema, unreadable};
 pub use self::records::{
     Ending, Line, ReadNote, RecordReader, RecordWriter, ShardFlaw, Shards, holds_records,
@@ -64,10 +66,3 @@ pub use self::server::{
     read_server_page,
 };
 pub use self::summary::Summary;
-
-/// What a reply must hold to succeed, beyond what its dialect demands.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Modalities {
-    pub text: bool,
-    pub audio: bool,
-}

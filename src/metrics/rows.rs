@@ -7,7 +7,8 @@ use super::groups::Membership;
 use super::latency::{Distribution, Samples};
 use super::metric::Metric;
 use super::request::Figures;
-use crate::record::{Burst, Instant, Nanos, Record, ServerTimings, Tokens};
+use crate::net::Secrets;
+use crate::record::{Burst, Instant, Nanos, Outcome, Record, Reply, ServerTimings, Tokens};
 
 /// A P99 is named if the requests that were given up show it to be too low by this ratio.
 const NOTABLY_LOW: f64 = 1.1;
@@ -106,6 +107,24 @@ pub struct Detail {
     pub server_timings: ServerTimings,
     pub text: String,
     pub error: String,
+}
+
+impl Detail {
+    pub(super) fn new(record: Record, figures: &Figures, secrets: &Secrets) -> Self {
+        let (input, output) = (figures.input, figures.output);
+        let error = match record.outcome {
+            Outcome::Success => {
+                let Reply { answer, mut bursts, server_timings, .. } = record.reply;
+                let text = secrets.clean_text(answer.unescape());
+                bursts.shrink_to_fit();
+                return Self { input, output, bursts, server_timings, text, error: String::new() };
+            }
+            Outcome::Failure(failure) => failure.to_string(),
+            Outcome::Interrupted | Outcome::Cut => "interrupted: the run was stopped".to_owned(),
+            Outcome::Cancelled => "cancelled: closed by --cancel-share".to_owned(),
+        };
+        Self { input, error, ..Self::default() }
+    }
 }
 
 /// Items that arrive in any order, each with its place.

@@ -96,19 +96,14 @@ impl Sessions {
 
     /// `run_end` is before the cutoff if the run was stopped early.
     pub fn conclude(mut self, run_end: Instant, percents: &[f64]) -> Option<SessionFigures> {
-        self.closed.extend(self.open.into_values().filter_map(|it| it.close(self.cutoff)));
+        let still_open = self.open.drain().filter_map(|(_, session)| session.close(self.cutoff));
+        self.closed.extend(still_open);
         let has_cut = self.closed.iter().any(|session| session.ending == Ending::Unfinished);
         let cutoff = self.cutoff.filter(|_| has_cut).map(|cutoff| cutoff.min(run_end));
         let observations = self.closed.iter().map(|session| session.observe(cutoff));
         let [time, active_time] = latency::estimate(observations.collect(), percents);
-        let completed =
-            self.closed.iter().filter(|it| it.ending == Ending::Completed).count() as u64;
-        (self.begun > 0).then_some(SessionFigures {
-            begun: self.begun,
-            completed,
-            time,
-            active_time,
-        })
+        let (begun, completed) = (self.begun, self.completed().len() as u64);
+        (begun > 0).then_some(SessionFigures { begun, completed, time, active_time })
     }
 }
 

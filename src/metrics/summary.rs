@@ -151,11 +151,8 @@ impl Summary {
     /// Each percentile's interval, with its metric and that metric's number of samples.
     pub fn intervals(&self) -> impl Iterator<Item = (Metric, u64, Tail)> {
         self.latencies.iter().flat_map(|(metric, latency)| {
-            self.tails
-                .get(metric)
-                .into_iter()
-                .flatten()
-                .map(|tail| (*metric, latency.samples, *tail))
+            let tails = self.tails.get(metric).into_iter().flatten();
+            tails.map(|tail| (*metric, latency.samples, *tail))
         })
     }
 

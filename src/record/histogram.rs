@@ -146,11 +146,8 @@ impl Moments {
     #[inline]
     fn record(&mut self, span: Nanos, times: u64) {
         let sum = u128::from(span.0) * u128::from(times);
-        *self = self.joined(Self {
-            count: times,
-            sum,
-            squares: sum.saturating_mul(u128::from(span.0)),
-        });
+        let squares = sum.saturating_mul(u128::from(span.0));
+        *self = self.joined(Self { count: times, sum, squares });
     }
 
     #[inline]

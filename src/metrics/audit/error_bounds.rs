@@ -119,13 +119,8 @@ impl Doubts {
             return self.slight.insert(record.place(), steps);
         }
         let steps = figures.decode_steps.0 / reply.choices();
-        let leeway = Leeway {
-            ttft,
-            e2el,
-            tpot_below: ending_slack / steps,
-            tpot_above: decoding_slack / steps,
-            own_wait,
-        };
+        let (tpot_below, tpot_above) = (ending_slack / steps, decoding_slack / steps);
+        let leeway = Leeway { ttft, e2el, tpot_below, tpot_above, own_wait };
         self.leeways.insert(record.place(), leeway);
         self.by_reads += slack;
         self.by_uploads += lag;

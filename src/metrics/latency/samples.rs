@@ -135,11 +135,8 @@ impl Samples {
         let (low, high) = (moved(factor.recip()).min(percent), moved(factor).max(percent));
         // Correlated samples reach no further into the tail than this many independent ones.
         let independent = spread / error.powi(2);
-        Some((
-            self.percentile(low)?,
-            self.percentile(high)?,
-            (1.0 - high / 100.0) * independent < 1.0,
-        ))
+        let is_open = (1.0 - high / 100.0) * independent < 1.0;
+        Some((self.percentile(low)?, self.percentile(high)?, is_open))
     }
 
     fn batch_moments(&self) -> Vec<Moments> {

@@ -41,11 +41,8 @@ pub fn estimate(mut all: Vec<Observation>, percents: &[f64]) -> [Distribution; 2
     all.sort_unstable_by_key(|it| (it.seen[0], !it.is_complete, it.seen[1], it.least));
     let weights = weights(&all);
     [0, 1].map(|nth| {
-        let weighted = all.iter().zip(&weights).filter(|(_, (weight, _))| *weight > 0.0);
-        let weighted = weighted.map(|(it, &(weight, is_exact))| Weighted {
-            time: it.seen[nth],
-            weight,
-            is_exact,
+        let weighted = all.iter().zip(&weights).filter_map(|(it, &(weight, is_exact))| {
+            (weight > 0.0).then_some(Weighted { time: it.seen[nth], weight, is_exact })
         });
         let floor = Samples::listed(all.iter().map(|it| it.least[nth]));
         describe(weighted.collect(), &floor, percents)

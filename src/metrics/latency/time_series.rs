@@ -7,6 +7,7 @@ use crate::metrics::metric::Metric;
 use crate::metrics::rows::{Ordered, Row};
 use crate::record::{Instant, Nanos};
 
+const LEAST_STEPS: u64 = 10;
 const MOST_STEPS: u64 = 120;
 const REQUESTS_PER_STEP: u64 = 4;
 
@@ -33,6 +34,16 @@ pub struct RequestSpan {
     pub succeeded: bool,
 }
 
+/// What happened within one step.
+#[derive(Clone, Default)]
+struct Step {
+    /// The time in flight that the step's starts added to it, less what its ends took away.
+    request_seconds: f64,
+    /// Starts less ends.
+    net_starts: f64,
+    failures: f64,
+}
+
 /// The run in equal steps; the last may be shorter.
 pub fn time_series(
     rows: &Ordered<Row>,
@@ -41,38 +52,37 @@ pub fn time_series(
     run: Range<Instant>,
 ) -> Vec<Moment> {
     let (origin, duration) = (run.start, run.end - run.start);
-    let steps = (requests / REQUESTS_PER_STEP).clamp(10, MOST_STEPS);
+    let wanted = (requests / REQUESTS_PER_STEP).clamp(LEAST_STEPS, MOST_STEPS);
     let slice = timeline.slice().0;
-    let step = duration.0.div_ceil(steps).div_ceil(slice).max(1).saturating_mul(slice);
-    let count = duration.0.div_ceil(step) as usize;
-    let step_of = |at: Instant| (((at - origin).0 / step) as usize).min(count.saturating_sub(1));
-    // Each start adds the rest of its step and all later ones; each end takes the same away.
-    let (mut partial, mut whole, mut failures) =
-        (vec![0.0; count], vec![0.0; count], vec![0.0; count]);
-    let bounds =
-        |nth: usize| Nanos(nth as u64 * step)..Nanos((nth as u64 + 1).saturating_mul(step));
-    let end_of = |nth| bounds(nth).end.min(duration);
-    for row in rows.iter().filter(|_| count > 0) {
-        failures[step_of(row.end)] += f64::from(u8::from(row.failed()));
-        for (at, sign) in row.start().into_iter().flat_map(|start| [(start, 1.0), (row.end, -1.0)])
-        {
-            partial[step_of(at)] += sign * (end_of(step_of(at)) - (at - origin)).as_secs_f64();
-            whole[step_of(at)] += sign;
+    let width = duration.0.div_ceil(wanted).div_ceil(slice).max(1).saturating_mul(slice);
+    let mut steps = vec![Step::default(); duration.0.div_ceil(width) as usize];
+    let Some(last) = steps.len().checked_sub(1) else { return Vec::new() };
+    let step_of = |at: Instant| (((at - origin).0 / width) as usize).min(last);
+    let bounds = |nth| Nanos(nth as u64 * width)..Nanos((nth as u64 + 1).saturating_mul(width));
+    let end_of = |nth: usize| bounds(nth).end.min(duration);
+    for row in rows.iter() {
+        steps[step_of(row.end)].failures += f64::from(u8::from(row.failed()));
+        let Some(start) = row.start() else { continue };
+        // A start adds one request to the rest of its step and to all later steps. An end undoes that.
+        for (at, sign) in [(start, 1.0), (row.end, -1.0)] {
+            let nth = step_of(at);
+            steps[nth].request_seconds += sign * (end_of(nth) - (at - origin)).as_secs_f64();
+            steps[nth].net_starts += sign;
         }
     }
-    let mut standing = 0.0;
-    let moment = |nth: usize| {
+    let mut carried_over = 0.0;
+    let moment = |(nth, step): (usize, Step)| {
         let width = end_of(nth) - bounds(nth).start;
-        let in_flight = standing + partial[nth] / width.as_secs_f64();
-        standing += whole[nth];
+        let in_flight = carried_over + step.request_seconds / width.as_secs_f64();
+        carried_over += step.net_starts;
         Moment {
             at: bounds(nth).start + width / 2,
             output_throughput: timeline.tokens_in(&bounds(nth)).as_f64() / width.as_secs_f64(),
             in_flight,
-            failures_per_second: failures[nth] / width.as_secs_f64(),
+            failures_per_second: step.failures / width.as_secs_f64(),
         }
     };
-    (0..count).map(moment).collect()
+    steps.into_iter().enumerate().map(moment).collect()
 }
 
 /// At most `most` requests, evenly spaced in the schedule.

@@ -1,6 +1,7 @@
 //! Decides which notes a result calls for.
 
-use super::note::{FigureNote, LengthCause};
+use super::note::FigureNote::{self, *};
+use super::note::LengthCause;
 use super::{RunResult, Stop};
 use crate::metrics::audit::NetworkFigures;
 use crate::metrics::counts::Mismatch;
@@ -35,7 +36,6 @@ pub fn figure_notes(run: &RunResult) -> impl Iterator<Item = FigureNote> {
 }
 
 fn on_requests(run: &RunResult) -> Vec<Option<FigureNote>> {
-    use FigureNote::*;
     let (facts, counts, audit) = (&run.facts, run.counts(), &run.summary.audit);
     let any = |count: u64| Some(count).filter(|count| *count > 0);
     let repeated = facts.distinct_prompts.filter(|rows| counts.samples > *rows);
@@ -75,25 +75,22 @@ fn on_stamps(run: &RunResult) -> [Option<FigureNote>; 3] {
     let read_late = audit.has_late_reads();
     let (missed, reads) = (network.missed_reads, network.reads);
     [
-        (read_late && !run.facts.packet_stamps).then_some(FigureNote::MergedReads),
+        (read_late && !run.facts.packet_stamps).then_some(MergedReads),
         (missed > if read_late { 0 } else { reads / MISSED_ONE_IN })
-            .then_some(FigureNote::MissedPackets { missed, reads }),
-        audit.causes.iter().find_map(|it| audit.throttling(*it)).map(FigureNote::CpuThrottled),
+            .then_some(MissedPackets { missed, reads }),
+        audit.causes.iter().find_map(|it| audit.throttling(*it)).map(CpuThrottled),
     ]
 }
 
 fn on_network(run: &RunResult) -> [Option<FigureNote>; 3] {
-    let NetworkFigures { resent, out_of_order, share_of_ttft, ack_waits, ref round_trip, .. } =
-        run.summary.network;
-    let long = (round_trip.median.zip(share_of_ttft))
+    let network = &run.summary.network;
+    let NetworkFigures { resent, out_of_order, .. } = *network;
+    let long = (network.round_trip.median.zip(network.share_of_ttft))
         .filter(|(span, share)| *span > LONG_ROUND_TRIP.0 && *share > LONG_ROUND_TRIP.1);
     [
-        long.map(|(round_trip, share_of_ttft)| FigureNote::LongRoundTrip {
-            round_trip,
-            share_of_ttft,
-        }),
-        (resent + out_of_order > 0).then_some(FigureNote::Retransmissions { resent, out_of_order }),
-        ack_waits.map(FigureNote::Nagle),
+        long.map(|(round_trip, share_of_ttft)| LongRoundTrip { round_trip, share_of_ttft }),
+        (resent + out_of_order > 0).then_some(Retransmissions { resent, out_of_order }),
+        network.ack_waits.map(Nagle),
     ]
 }
 
@@ -110,14 +107,10 @@ fn on_lengths(run: &RunResult) -> [Option<FigureNote>; 3] {
             Some(_) if got < asked => LengthCause::ServerCountsFewer,
             Some(_) => LengthCause::ServerCountsMore,
         };
-        FigureNote::InputLengthDiffers { lengths, cause }
+        InputLengthDiffers { lengths, cause }
     });
-    let short = |lengths| FigureNote::ShortReplies { lengths, ignore_eos: facts.ignore_eos };
-    [
-        input,
-        any(counts.output_short).map(short),
-        any(counts.output_long).map(FigureNote::LongReplies),
-    ]
+    let short = |lengths| ShortReplies { lengths, ignore_eos: facts.ignore_eos };
+    [input, any(counts.output_short).map(short), any(counts.output_long).map(LongReplies)]
 }
 
 fn on_cache_use(run: &RunResult) -> Option<FigureNote> {
@@ -132,13 +125,13 @@ fn on_cache_use(run: &RunResult) -> Option<FigureNote> {
     let possible = repeated.as_f64() * scale
         + first_uses.min(CACHE_LEEWAY * input.as_f64())
         + unavoidable * counts.completed as f64;
-    (cached.as_f64() > possible).then_some(FigureNote::CacheHits { cached, input })
+    (cached.as_f64() > possible).then_some(CacheHits { cached, input })
 }
 
 fn on_cut_sessions(run: &RunResult) -> Option<FigureNote> {
     let SessionFigures { begun, completed, time, .. } = run.summary.sessions.as_ref()?;
     (time.mean.is_none() && *completed > 0)
-        .then(|| FigureNote::SessionsCut { sessions: begun - completed, begun: *begun })
+        .then(|| SessionsCut { sessions: begun - completed, begun: *begun })
 }
 
 fn on_weak_percentiles(run: &RunResult) -> Option<FigureNote> {
@@ -146,7 +139,7 @@ fn on_weak_percentiles(run: &RunResult) -> Option<FigureNote> {
         latency.weak_percentiles().map(|percent| (*metric, percent, latency.samples))
     });
     let weak: Vec<_> = weak.collect();
-    (!weak.is_empty()).then_some(FigureNote::WeakPercentiles(weak))
+    (!weak.is_empty()).then_some(WeakPercentiles(weak))
 }
 
 /// A limit that holds, but would not with the wait before sending inside its figure.
@@ -162,26 +155,23 @@ fn on_wait(run: &RunResult, limit: &Assertion) -> Option<FigureNote> {
         let waits = run.summary.samples(Metric::ClientQueueTime);
         let value = waits.statistic(statistic)?.as_millis_f64();
         let wait = Figure::Of(Metric::ClientQueueTime, statistic);
-        return breaks(own + value).then_some(FigureNote::AssertOmitsQueue {
-            assertion,
-            wait,
-            value,
-        });
+        let note = AssertOmitsQueue { assertion, wait, value };
+        return breaks(own + value).then_some(note);
     }
     let whole = limit.figure.counted_from_schedule()?;
     let value = run.figure(whole)?;
-    breaks(value).then_some(FigureNote::AssertOmitsWait { assertion, whole, value })
+    breaks(value).then_some(AssertOmitsWait { assertion, whole, value })
 }
 
 fn on_events(check: &CrossCheck) -> Vec<Option<FigureNote>> {
     let any = |replies: Discord| Some(replies).filter(|replies| replies.requests > 0);
     let has_running_usage = check.packed_without_running_usage.requests == 0;
     vec![
-        any(check.more_events_than_tokens).map(FigureNote::MoreEventsThanTokens),
-        any(check.more_tokens_than_text).map(FigureNote::MoreTokensThanText),
-        any(check.packed).map(|replies| FigureNote::PackedEvents { replies, has_running_usage }),
-        any(check.unstreamed_reasoning).map(FigureNote::UnstreamedReasoning),
-        any(check.estimated_reasoning).map(FigureNote::EstimatedReasoning),
-        any(check.opened_by_empty_event).map(FigureNote::OpenedByEmptyEvent),
+        any(check.more_events_than_tokens).map(MoreEventsThanTokens),
+        any(check.more_tokens_than_text).map(MoreTokensThanText),
+        any(check.packed).map(|replies| PackedEvents { replies, has_running_usage }),
+        any(check.unstreamed_reasoning).map(UnstreamedReasoning),
+        any(check.estimated_reasoning).map(EstimatedReasoning),
+        any(check.opened_by_empty_event).map(OpenedByEmptyEvent),
     ]
 }

@@ -1,0 +1,42 @@
+//! Lets other code, such as the progress bar and the record writer, see each request as it ends.
+
+use super::facts::Facts;
+use super::request::Figures;
+use crate::record::{Origin, Record};
+
+/// Sees each request as it is counted.
+pub trait Observer: Send {
+    /// Comes before any record, with the instant from which due times count.
+    fn handle_start(&mut self, _origin: Origin, _facts: &Facts) {}
+    fn handle_record(&mut self, record: &Record, figures: &Figures);
+    /// No record is waiting.
+    fn handle_pause(&mut self) {}
+    /// Whether the rest of the run could tell it nothing more, so that the run may be cut.
+    fn has_seen_enough(&self) -> bool {
+        false
+    }
+}
+
+impl Observer for () {
+    fn handle_record(&mut self, _: &Record, _: &Figures) {}
+}
+
+pub struct Both<'a>(pub [&'a mut dyn Observer; 2]);
+
+impl Observer for Both<'_> {
+    fn handle_start(&mut self, origin: Origin, facts: &Facts) {
+        self.0.iter_mut().for_each(|observer| observer.handle_start(origin, facts));
+    }
+
+    fn handle_record(&mut self, record: &Record, figures: &Figures) {
+        self.0.iter_mut().for_each(|observer| observer.handle_record(record, figures));
+    }
+
+    fn handle_pause(&mut self) {
+        self.0.iter_mut().for_each(|observer| observer.handle_pause());
+    }
+
+    fn has_seen_enough(&self) -> bool {
+        self.0.iter().any(|observer| observer.has_seen_enough())
+    }
+}
