@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, TryRecvError};
 
-use super::audit::{Auditor, NetworkWatch};
+use super::audit::{Auditor, NetworkAuditor};
 use super::counts::Counts;
 use super::facts::Facts;
 use super::figure::Statistic;
 use super::groups::Groups;
-use super::latency::{self, Distribution, Extras, Samples, Timeline};
+use super::latency::{self, Distribution, ExtraSamples, Samples, Timeline};
 use super::metric::Metric;
 use super::observer::Observer;
 use super::reported_figures::reported_figures;
@@ -56,8 +56,8 @@ pub struct Aggregator<'a> {
     gaps: Gaps,
     timeline: Timeline,
     auditor: Auditor,
-    network: NetworkWatch,
-    extras: Extras,
+    network: NetworkAuditor,
+    extras: ExtraSamples,
     groups: Groups,
     sessions: Sessions,
     /// Filled only once some reply has held reasoning.
@@ -66,7 +66,7 @@ pub struct Aggregator<'a> {
     good_requests_from_schedule: u64,
     last_end: Instant,
     /// Some session would have gone on after the duration.
-    met_cutoff: bool,
+    was_cut_by_duration: bool,
     /// The earliest start of a request that was in flight when the run was stopped.
     first_interrupted: Option<Instant>,
 }
@@ -82,15 +82,15 @@ impl<'a> Aggregator<'a> {
             gaps: Gaps::default(),
             timeline: Timeline::new(origin, setting.facts.first_due),
             auditor: Auditor::default(),
-            network: NetworkWatch::default(),
-            extras: Extras::default(),
+            network: NetworkAuditor::default(),
+            extras: ExtraSamples::default(),
             groups: Groups::default(),
             sessions: Sessions::new(setting.facts.duration.map(|duration| origin + duration)),
             first_answers: None,
             good_requests: 0,
             good_requests_from_schedule: 0,
             last_end: origin,
-            met_cutoff: false,
+            was_cut_by_duration: false,
             first_interrupted: None,
         }
     }
@@ -139,7 +139,7 @@ impl<'a> Aggregator<'a> {
         if let Some(Cow::Owned(reason)) = &mut record.reply.finish_reason {
             *reason = secrets.clean_message(reason);
         }
-        let output = request::settle(&mut record, count_tokens);
+        let output = request::count_output(&mut record, count_tokens);
         let figures = Figures::of(&record, output, audio);
         self.add_measured(record, figures, observer);
     }
@@ -152,7 +152,7 @@ impl<'a> Aggregator<'a> {
         observer: &mut dyn Observer,
     ) {
         let Setting { facts, secrets, .. } = self.setting;
-        figures.drop_inflated_pace(&record.reply);
+        figures.drop_inflated_speed(&record.reply);
         observer.handle_record(&record, &figures);
         self.counts.add(&record, &figures);
         self.auditor.add(&record, &figures, facts, self.origin);
@@ -171,7 +171,7 @@ impl<'a> Aggregator<'a> {
                 self.first_interrupted.into_iter().chain(record.sending.start).min();
         }
         if record.outcome.is_success() {
-            self.met_cutoff |= record.unsent_turns > 0;
+            self.was_cut_by_duration |= record.unsent_turns > 0;
             let start = record.sending.start.unwrap_or_default();
             self.gaps.add(&record.reply.bursts, start);
             if facts.packet_stamps {
@@ -241,7 +241,7 @@ impl<'a> Aggregator<'a> {
         let of_group = |key| rows.latencies_of(|row| row.membership.is_in(key, facts), percents);
         let describe_extra = |metric| (metric, self.extras.distribution(metric, percents));
         let (span, has_limits) = (self.origin..self.origin + duration, facts.has_limits());
-        let run = latency::Run {
+        let run = latency::SteadyStateSearch {
             facts,
             counts: &self.counts,
             rows: &rows,
@@ -250,7 +250,7 @@ impl<'a> Aggregator<'a> {
             sessions: &self.sessions.completed(),
             first_interrupted: self.first_interrupted,
         };
-        let steady = run.steady_state();
+        let steady = run.find();
         let mut summary = Summary {
             origin: self.origin,
             extras: extras.into_iter().map(describe_extra).collect(),
@@ -289,7 +289,7 @@ impl<'a> Aggregator<'a> {
         let (facts, worked) = (self.setting.facts, self.last_end - self.origin);
         let sleeps_on = |asked: &Nanos| {
             let may_jump = facts.longest_idle.is_some_and(|idle| worked + idle >= *asked);
-            self.met_cutoff || (may_jump && self.sessions.awaited() > 0)
+            self.was_cut_by_duration || (may_jump && self.sessions.awaited() > 0)
         };
         let asked = facts.duration.filter(|asked| self.counts.interrupted == 0 && sleeps_on(asked));
         worked.max(asked.unwrap_or_default())

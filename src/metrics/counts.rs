@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-pub use super::request::CountSource;
-use super::request::{CrossCheck, Figures};
+use super::request::Figures;
+pub use super::request::{CountSource, CrossCheck};
 use crate::record::{ClipLength, Failure, FailureClass, Nanos, Outcome, Record, Tokens};
 
 /// Messages often hold a request's own numbers, so only this many are kept for a class.
@@ -53,7 +53,7 @@ pub struct Counts {
     pub output_short: Mismatch,
     pub output_long: Mismatch,
     /// Requests whose tokens all came at once.
-    pub without_pace: u64,
+    pub without_tpot: u64,
     pub cross_check: CrossCheck,
     /// Of every success, and of the failures that had one.
     pub finish_reasons: BTreeMap<String, u64>,
@@ -124,9 +124,8 @@ impl Counts {
         }
         self.inputs_from_usage += u64::from(usage.input.is_some());
         self.lingered += u64::from(record.lingered);
-        let came_at_once =
-            figures.hides_its_pace() && !figures.follows_withheld_tokens(&record.reply);
-        self.without_pace += u64::from(came_at_once && figures.token_events > 0);
+        let came_at_once = figures.lacks_tpot() && !figures.follows_withheld_tokens(&record.reply);
+        self.without_tpot += u64::from(came_at_once && figures.token_events > 0);
         self.cross_check.add(&record.reply, figures);
         // The audio decides both lengths of a transcription, and each piece of it has the whole limit.
         if record.tags.clip.is_some() {

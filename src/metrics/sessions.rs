@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::latency::{self, Distribution, Observation, Times};
+use super::latency::{self, Distribution, Observation, SessionTimes};
 use crate::record::{Instant, Nanos, Record};
 
 /// From a request's or a session's start to its end.
@@ -28,13 +28,13 @@ pub struct Sessions {
     /// No request is sent after this instant, if the run has a duration.
     cutoff: Option<Instant>,
     /// By sample, the sessions of which some request is still to come.
-    open: HashMap<u64, Open>,
+    open: HashMap<u64, OpenSession>,
     begun: u64,
-    closed: Vec<Closed>,
+    closed: Vec<ClosedSession>,
 }
 
 #[derive(Default)]
-struct Open {
+struct OpenSession {
     /// The requests that have neither a record nor been given up.
     awaited: u64,
     requests: Vec<Span>,
@@ -43,16 +43,16 @@ struct Open {
     has_unsent: bool,
 }
 
-struct Closed {
+struct ClosedSession {
     span: Span,
-    ending: Ending,
+    ending: SessionEnd,
     /// The time with some request in flight: in all of `span`, and before the cutoff.
     active: Nanos,
     active_before_cutoff: Nanos,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Ending {
+enum SessionEnd {
     Completed,
     /// The run ended before all of its requests were sent.
     Unfinished,
@@ -69,7 +69,7 @@ impl Sessions {
         let Some(place) = record.tags.session else { return };
         let session = self.open.entry(record.tags.sample).or_insert_with(|| {
             self.begun += 1;
-            Open { awaited: place.steps.into(), ..Open::default() }
+            OpenSession { awaited: place.steps.into(), ..OpenSession::default() }
         });
         session.awaited = session.awaited.saturating_sub(record.unsent_turns.saturating_add(1));
         session.has_unsent |= record.unsent_turns > 0;
@@ -90,7 +90,7 @@ impl Sessions {
 
     /// The spans of the sessions whose requests all succeeded.
     pub fn completed(&self) -> Vec<Span> {
-        let completed = self.closed.iter().filter(|it| it.ending == Ending::Completed);
+        let completed = self.closed.iter().filter(|it| it.ending == SessionEnd::Completed);
         completed.map(|session| session.span).collect()
     }
 
@@ -98,27 +98,27 @@ impl Sessions {
     pub fn conclude(mut self, run_end: Instant, percents: &[f64]) -> Option<SessionFigures> {
         let still_open = self.open.drain().filter_map(|(_, session)| session.close(self.cutoff));
         self.closed.extend(still_open);
-        let has_cut = self.closed.iter().any(|session| session.ending == Ending::Unfinished);
+        let has_cut = self.closed.iter().any(|session| session.ending == SessionEnd::Unfinished);
         let cutoff = self.cutoff.filter(|_| has_cut).map(|cutoff| cutoff.min(run_end));
         let observations = self.closed.iter().map(|session| session.observe(cutoff));
-        let [time, active_time] = latency::estimate(observations.collect(), percents);
+        let [time, active_time] = latency::kaplan_meier(observations.collect(), percents);
         let (begun, completed) = (self.begun, self.completed().len() as u64);
         (begun > 0).then_some(SessionFigures { begun, completed, time, active_time })
     }
 }
 
-impl Open {
+impl OpenSession {
     /// Absent if none of its requests was ever started.
-    fn close(mut self, cutoff: Option<Instant>) -> Option<Closed> {
+    fn close(mut self, cutoff: Option<Instant>) -> Option<ClosedSession> {
         self.requests.sort_unstable();
         let start = self.requests.first()?.start;
         let end = self.broken_at.or(self.requests.iter().map(|request| request.end).max())?;
         let ending = match self.broken_at {
-            Some(_) => Ending::Broken,
-            None if self.has_unsent || self.awaited > 0 => Ending::Unfinished,
-            None => Ending::Completed,
+            Some(_) => SessionEnd::Broken,
+            None if self.has_unsent || self.awaited > 0 => SessionEnd::Unfinished,
+            None => SessionEnd::Completed,
         };
-        Some(Closed {
+        Some(ClosedSession {
             span: Span { start, end },
             ending,
             active: self.active_until(end),
@@ -136,19 +136,23 @@ impl Open {
     }
 }
 
-impl Closed {
+impl ClosedSession {
     /// Every session is observed only up to the cutoff. One that ends just after it would otherwise
     /// stand in for those that were cut at the same age, however many requests they had left.
     fn observe(&self, cutoff: Option<Instant>) -> Observation {
         let Span { start, end } = self.span;
-        let least: Times = [end - start, self.active];
+        let least: SessionTimes = [end - start, self.active];
         match cutoff {
-            Some(cutoff) if end > cutoff || self.ending == Ending::Unfinished => Observation {
+            Some(cutoff) if end > cutoff || self.ending == SessionEnd::Unfinished => Observation {
                 seen: [cutoff - start, self.active_before_cutoff],
                 is_complete: false,
                 least: [end.max(cutoff) - start, self.active],
             },
-            _ => Observation { seen: least, is_complete: self.ending == Ending::Completed, least },
+            _ => Observation {
+                seen: least,
+                is_complete: self.ending == SessionEnd::Completed,
+                least,
+            },
         }
     }
 }

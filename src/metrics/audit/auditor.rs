@@ -3,19 +3,19 @@
 //! A run is client-limited when a reported figure is in [doubt](super::doubt), or when the client
 //! offered markedly less load than was asked for.
 
-use super::error_bounds::{Doubts, NOTABLE, NOTABLE_SHARE};
+use super::error_bounds::{ErrorBounds, NOTABLE, NOTABLE_SHARE};
 use super::findings::{Audit, Cause, Clock};
 use super::network::NetworkFigures;
 use super::shortfall::shortfall;
 use crate::metrics::facts::Facts;
 use crate::metrics::latency::{Distribution, Timeline};
-use crate::metrics::request::{Bounds, Figures};
+use crate::metrics::request::{Figures, GapBounds};
 use crate::metrics::summary::Summary;
 use crate::record::histogram::SpanHistogram;
 use crate::record::{FailureKind, Instant, LoopStats, Nanos, Record, Tokens};
 
 /// Requests that are due at once can only go one after another, each in about this long.
-const ONE_SEND: Nanos = Nanos::from_micros(50);
+const TIME_PER_SEND: Nanos = Nanos::from_micros(50);
 /// The peak is one second's count, which a token more or less at either end changes.
 const PEAK_SHARE: f64 = 0.05;
 const PEAK_TOKENS: Tokens = Tokens(2);
@@ -26,7 +26,7 @@ const NOTABLE_IDLENESS: Nanos = Nanos::from_millis(100);
 
 #[derive(Default)]
 pub struct Auditor {
-    doubts: Doubts,
+    error_bounds: ErrorBounds,
     send_lag: SpanHistogram,
     longest_upload_lag: Nanos,
     uncertain_events: u64,
@@ -70,9 +70,9 @@ impl Auditor {
             self.uncertain_events += u64::from(burst.uncertain_events());
             self.uncertainty = self.uncertainty.max(burst.stamp.slack);
         }
-        let own_wait =
+        let client_wait =
             if facts.is_scheduled() { sending.send_lag + pool_wait } else { Nanos::ZERO };
-        self.doubts.add(record, figures, own_wait, facts);
+        self.error_bounds.add(record, figures, client_wait, facts);
     }
 
     /// What it observed, without the causes.
@@ -115,7 +115,7 @@ impl Auditor {
     pub fn judge(
         self,
         summary: &mut Summary,
-        gaps: &Bounds,
+        gaps: &GapBounds,
         timeline: &Timeline,
         stats: &LoopStats,
         facts: &Facts,
@@ -136,7 +136,7 @@ impl Auditor {
             if held_reads as f64 > reads as f64 * HELD_SHARE {
                 causes.push(Cause::HeldAcks { reads: held_reads });
             }
-            causes.extend(self.doubts.conclude(summary, gaps, facts));
+            causes.extend(self.error_bounds.conclude(summary, gaps, facts));
             let share = self.late_total.as_secs_f64() / self.held_total.as_secs_f64();
             let idleness = Nanos::from_secs_f64(share * summary.duration.as_secs_f64());
             if !facts.is_scheduled() && share > NOTABLE_SHARE && idleness > NOTABLE_IDLENESS {
@@ -157,7 +157,7 @@ impl Auditor {
         let (requests, took) = (self.opening_requests, last - first);
         let is_much_of_the_run =
             |span: Nanos| span.as_secs_f64() > duration.as_secs_f64() * NOTABLE_SHARE;
-        let is_slow = took > NOTABLE_IDLENESS + Nanos(ONE_SEND.0.saturating_mul(requests))
+        let is_slow = took > NOTABLE_IDLENESS + Nanos(TIME_PER_SEND.0.saturating_mul(requests))
             && (is_much_of_the_run(took)
                 || requests as f64 > self.send_lag.len() as f64 * NOTABLE_SHARE);
         [

@@ -11,7 +11,7 @@ use crate::metrics::figure::{Aspect, Statistic};
 use crate::metrics::latency::Distribution;
 use crate::metrics::limits::GoodputLimits;
 use crate::metrics::metric::Metric;
-use crate::metrics::request::{Bounds, Figures, longest_gap_bounds};
+use crate::metrics::request::{Figures, GapBounds, longest_gap_bounds};
 use crate::metrics::rows::{Ordered, Row};
 use crate::metrics::summary::Summary;
 use crate::record::{Burst, Nanos, Record, Tokens, sequences};
@@ -27,23 +27,23 @@ const UNASKED_SHARE: f64 = 0.1;
 
 /// By how much a request's true figures may differ.
 #[derive(Clone, Copy, Debug, Default)]
-struct Leeway {
+struct Uncertainty {
     ttft: Nanos,
     e2el: Nanos,
     tpot_below: Nanos,
     tpot_above: Nanos,
     /// The client's part of the queue time, when there is a schedule.
-    own_wait: Nanos,
+    client_wait: Nanos,
 }
 
-impl Leeway {
+impl Uncertainty {
     /// Downwards, then upwards.
     fn of(self, metric: Metric) -> (Nanos, Nanos) {
         match metric {
             Metric::Ttft => (self.ttft, Nanos::ZERO),
             Metric::E2el | Metric::E2elIncludingClientQueue => (self.e2el, Nanos::ZERO),
-            Metric::TtftFromSchedule => (self.ttft + self.own_wait, Nanos::ZERO),
-            Metric::E2elFromSchedule => (self.e2el + self.own_wait, Nanos::ZERO),
+            Metric::TtftFromSchedule => (self.ttft + self.client_wait, Nanos::ZERO),
+            Metric::E2elFromSchedule => (self.e2el + self.client_wait, Nanos::ZERO),
             Metric::Tpot => (self.tpot_below, self.tpot_above),
             _ => (Nanos::ZERO, Nanos::ZERO),
         }
@@ -51,9 +51,9 @@ impl Leeway {
 }
 
 #[derive(Default)]
-pub struct Doubts {
+pub struct ErrorBounds {
     /// By place, the requests that are in doubt by more than [`NOTABLE`].
-    leeways: BTreeMap<u64, Leeway>,
+    notable: BTreeMap<u64, Uncertainty>,
     /// The same for the others, which are nearly all: TTFT, E2EL and the wait, each in a byte.
     slight: Ordered<[u8; 3]>,
     /// The figures that rows do not hold: each sample, and by how much it may be too long.
@@ -71,9 +71,9 @@ pub struct Doubts {
     has_late_sends: bool,
 }
 
-impl Doubts {
+impl ErrorBounds {
     /// Takes a request that succeeded.
-    pub fn add(&mut self, record: &Record, figures: &Figures, own_wait: Nanos, facts: &Facts) {
+    pub fn add(&mut self, record: &Record, figures: &Figures, client_wait: Nanos, facts: &Facts) {
         let (reply, start) = (&record.reply, record.sending.start.unwrap_or_default());
         let lag = record.sending.upload_lag;
         let with_slack =
@@ -114,20 +114,20 @@ impl Doubts {
             None => [figures.longest_gap; 2],
         };
         let gap_slack = gap[1].unwrap_or_default() - gap[0].unwrap_or_default();
-        if slack.max(gap_slack) + lag + own_wait <= NOTABLE {
-            let steps = [ttft, e2el, own_wait].map(|it| (it.0 / SLIGHT_STEP.0) as u8);
+        if slack.max(gap_slack) + lag + client_wait <= NOTABLE {
+            let steps = [ttft, e2el, client_wait].map(|it| (it.0 / SLIGHT_STEP.0) as u8);
             return self.slight.insert(record.place(), steps);
         }
         let steps = figures.decode_steps.0 / reply.choices();
         let (tpot_below, tpot_above) = (ending_slack / steps, decoding_slack / steps);
-        let leeway = Leeway { ttft, e2el, tpot_below, tpot_above, own_wait };
-        self.leeways.insert(record.place(), leeway);
+        let uncertainty = Uncertainty { ttft, e2el, tpot_below, tpot_above, client_wait };
+        self.notable.insert(record.place(), uncertainty);
         self.by_reads += slack;
         self.by_uploads += lag;
-        self.has_late_sends |= own_wait > NOTABLE;
+        self.has_late_sends |= client_wait > NOTABLE;
         if let Some(limits) = &limits {
-            let punctual = Leeway { own_wait: Nanos::ZERO, ..leeway };
-            self.borderline += u64::from(is_borderline(figures, leeway, gap, limits));
+            let punctual = Uncertainty { client_wait: Nanos::ZERO, ..uncertainty };
+            self.borderline += u64::from(is_borderline(figures, uncertainty, gap, limits));
             self.borderline_if_punctual += u64::from(is_borderline(figures, punctual, gap, limits));
         }
     }
@@ -145,14 +145,14 @@ impl Doubts {
         }
     }
 
-    pub fn conclude(self, summary: &Summary, gaps: &Bounds, facts: &Facts) -> Vec<Cause> {
+    pub fn conclude(self, summary: &Summary, gaps: &GapBounds, facts: &Facts) -> Vec<Cause> {
         let percents = &facts.selection.percentiles;
         let is_reported = |metric| {
             summary.latencies.iter().any(|(own, _)| *own == metric)
                 || summary.extras.iter().any(|(own, _)| *own == metric)
         };
         let doubt = |metric, reported: &Distribution, bounds: &[Distribution; 2]| {
-            self.doubt_beyond(NOTABLE_SHARE, Scope::Run, metric, reported, bounds)
+            self.uncertain_statistic(NOTABLE_SHARE, Scope::Run, metric, reported, bounds)
         };
         let mut causes = Vec::new();
         for (metric, reported) in &summary.latencies {
@@ -169,7 +169,7 @@ impl Doubts {
             let bounds = [Distribution::exact(least, percents), reported.clone()];
             causes.extend(doubt(*metric, &reported, &bounds));
         }
-        if self.leeways.is_empty() {
+        if self.notable.is_empty() {
             return causes;
         }
         // These two are a latency over a count, so they are in doubt as far as that latency is.
@@ -201,7 +201,9 @@ impl Doubts {
                 let bounds = self.bounds(summary, *metric, percents, is_member);
                 let share = if is_reported(*metric) { NOTABLE_SHARE } else { UNASKED_SHARE };
                 causes.extend(
-                    bounds.and_then(|it| self.doubt_beyond(share, scope, *metric, reported, &it)),
+                    bounds.and_then(|it| {
+                        self.uncertain_statistic(share, scope, *metric, reported, &it)
+                    }),
                 );
             }
         }
@@ -217,11 +219,12 @@ impl Doubts {
         causes
     }
 
-    fn leeway_at(&self, place: u64) -> Leeway {
-        self.leeways.get(&place).copied().unwrap_or_else(|| {
+    fn uncertainty_at(&self, place: u64) -> Uncertainty {
+        self.notable.get(&place).copied().unwrap_or_else(|| {
             let steps = self.slight.get(place).copied().unwrap_or_default();
-            let [ttft, e2el, own_wait] = steps.map(|steps| Nanos(u64::from(steps) * SLIGHT_STEP.0));
-            Leeway { ttft, e2el, own_wait, ..Leeway::default() }
+            let [ttft, e2el, client_wait] =
+                steps.map(|steps| Nanos(u64::from(steps) * SLIGHT_STEP.0));
+            Uncertainty { ttft, e2el, client_wait, ..Uncertainty::default() }
         })
     }
 
@@ -234,7 +237,7 @@ impl Doubts {
         let least = summary.rows.with_places().filter_map(|(place, row)| {
             let (span, slack) = match self.answers.get(&place) {
                 Some(answer) => (*answer)?,
-                None => (row.sample(Metric::Ttft)?, self.leeway_at(place).ttft),
+                None => (row.sample(Metric::Ttft)?, self.uncertainty_at(place).ttft),
             };
             Some(span - slack)
         });
@@ -249,13 +252,13 @@ impl Doubts {
         percents: &[f64],
         is_member: impl Fn(&Row) -> bool,
     ) -> Option<[Distribution; 2]> {
-        self.leeways
+        self.notable
             .values()
-            .find(|leeway| leeway.of(metric).0.max(leeway.of(metric).1) > NOTABLE)?;
+            .find(|uncertainty| uncertainty.of(metric).0.max(uncertainty.of(metric).1) > NOTABLE)?;
         let moved_by = |shift: fn(Nanos, (Nanos, Nanos)) -> Nanos| {
             let rows = summary.rows.with_places().filter(|(_, row)| is_member(row));
             let samples = rows.filter_map(|(place, row)| {
-                Some(shift(row.sample(metric)?, self.leeway_at(place).of(metric)))
+                Some(shift(row.sample(metric)?, self.uncertainty_at(place).of(metric)))
             });
             Distribution::exact(samples, percents)
         };
@@ -266,7 +269,7 @@ impl Doubts {
     }
 
     /// The first statistic of `reported` that may be off by more than a millisecond and its `share`.
-    fn doubt_beyond(
+    fn uncertain_statistic(
         &self,
         share: f64,
         scope: Scope,
@@ -306,23 +309,23 @@ impl Doubts {
 
 fn is_borderline(
     figures: &Figures,
-    leeway: Leeway,
+    uncertainty: Uncertainty,
     [least_gap, most_gap]: [Option<Nanos>; 2],
     limits: &GoodputLimits,
 ) -> bool {
     let best = Figures {
-        ttft: figures.ttft.map(|ttft| ttft - leeway.ttft),
-        e2el: figures.e2el.map(|e2el| e2el - leeway.e2el),
-        tpot: figures.tpot.map(|tpot| tpot - leeway.tpot_below),
+        ttft: figures.ttft.map(|ttft| ttft - uncertainty.ttft),
+        e2el: figures.e2el.map(|e2el| e2el - uncertainty.e2el),
+        tpot: figures.tpot.map(|tpot| tpot - uncertainty.tpot_below),
         longest_gap: least_gap,
         ..*figures
     };
     let worst = Figures {
-        tpot: figures.tpot.map(|tpot| tpot + leeway.tpot_above),
+        tpot: figures.tpot.map(|tpot| tpot + uncertainty.tpot_above),
         longest_gap: most_gap,
         ..*figures
     };
     let waited = figures.queue_time.unwrap_or_default();
     best.meets(limits, Nanos::ZERO) != worst.meets(limits, Nanos::ZERO)
-        || best.meets(limits, waited - leeway.own_wait) != worst.meets(limits, waited)
+        || best.meets(limits, waited - uncertainty.client_wait) != worst.meets(limits, waited)
 }

@@ -11,5 +11,5 @@ pub use self::auditor::Auditor;
 pub use self::findings::{Audit, Cause, Clock, NoPackets, Scope, Shortfall};
 #[cfg(test)]
 pub use self::findings::{Harm, Lateness};
-pub use self::network::{AckWaits, DELAYED_ACK, NetworkFigures, NetworkWatch};
+pub use self::network::{AckWaits, DELAYED_ACK, NetworkAuditor, NetworkFigures};
 pub use self::words::{client_limited, doubted_figure};

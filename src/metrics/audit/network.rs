@@ -37,10 +37,10 @@ const AT_ONCE: Nanos = Nanos::from_millis(1);
 /// Waits are named when at least one reply in so many has one.
 const NOTABLE_ONE_IN: u64 = 10;
 /// Echoes are believed when they outnumber chance so many times, and by a few more.
-const BEYOND_CHANCE: u64 = 4;
+const TIMES_CHANCE: u64 = 4;
 
 #[derive(Default)]
-pub struct NetworkWatch {
+pub struct NetworkAuditor {
     round_trips: SpanHistogram,
     sums: NetworkFigures,
     echoes: u64,
@@ -60,7 +60,7 @@ pub struct NetworkWatch {
     quick_on_used: u64,
 }
 
-impl NetworkWatch {
+impl NetworkAuditor {
     pub fn add(&mut self, record: &Record, first_byte: Option<Nanos>) {
         let (network, sums) = (&record.network, &mut self.sums);
         sums.resent += u64::from(network.resent);
@@ -87,9 +87,9 @@ impl NetworkWatch {
             self.waits_on_new += u64::from(is_new);
             (self.waits, self.waited) = (self.waits + 1, self.waited + wait);
             // A late read merges events too, but its slack is as long as they took to come.
-            let is_witnessed = bursts[nth].stamp.slack < wait / 4;
+            let was_read_promptly = bursts[nth].stamp.slack < wait / 4;
             let is_piled = bursts.get(nth + 1).is_some_and(|next| next.events < bursts[nth].events);
-            self.piled += u64::from(is_witnessed && is_piled && nth + 2 < bursts.len());
+            self.piled += u64::from(was_read_promptly && is_piled && nth + 2 < bursts.len());
             if let Some([first, second, third]) = bursts[nth..].first_chunk() {
                 let (gap, next_gap) =
                     (second.stamp.at - first.stamp.at, third.stamp.at - second.stamp.at);
@@ -107,7 +107,7 @@ impl NetworkWatch {
         let share = |(trip, ttft): (Nanos, Nanos)| trip.as_secs_f64() / ttft.as_secs_f64();
         let share_of_ttft =
             round_trip.median.zip(median_ttft).map(share).filter(|it| it.is_finite());
-        let is_echoing = self.echoes > (self.chance_echoes + 1) * BEYOND_CHANCE;
+        let is_echoing = self.echoes > (self.chance_echoes + 1) * TIMES_CHANCE;
         let spares_new = self.quick_on_new > self.waits_on_new
             && self.quick_on_used * NOTABLE_ONE_IN < self.waits - self.waits_on_new
             && self.on_pace * 2 <= self.waits;

@@ -22,27 +22,27 @@ pub fn batch_ranges(len: usize) -> impl Iterator<Item = Range<usize>> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Level {
+pub enum Confidence {
     /// 95%, for one figure by itself.
-    Alone,
+    Single,
     /// For a figure that is set against its like from another run, so that their difference has a
     /// 99% interval. A comparison has many rows, and any one of them may raise a false alarm.
     Compared,
 }
 
-impl Level {
+impl Confidence {
     /// How many standard errors the interval reaches to each side.
-    pub fn reach(self, batches: usize) -> f64 {
-        let freedom = batches.saturating_sub(1).max(1);
+    pub fn critical_value(self, batches: usize) -> f64 {
+        let degrees = batches.saturating_sub(1).max(1);
         match self {
-            Self::Alone => student(0.975, 1.959_964, freedom),
-            Self::Compared => student(0.995, NORMAL_99, 2 * freedom),
+            Self::Single => student(0.975, 1.959_964, degrees),
+            Self::Compared => student(0.995, NORMAL_99, 2 * degrees),
         }
     }
 }
 
 /// Student's quantile, given the normal one. From three degrees on it is a series, good to 1%.
-fn student(p: f64, z: f64, freedom: usize) -> f64 {
+fn student(p: f64, z: f64, degrees: usize) -> f64 {
     let series = [
         z,
         (z.powi(3) + z) / 4.0,
@@ -53,22 +53,22 @@ fn student(p: f64, z: f64, freedom: usize) -> f64 {
             - 945.0 * z)
             / 92160.0,
     ];
-    match freedom {
+    match degrees {
         1 => (PI * (p - 0.5)).tan(),
         2 => (2.0 * p - 1.0) / (2.0 * p * (1.0 - p)).sqrt(),
-        _ => series.iter().rev().fold(0.0, |sum, term| sum / freedom as f64 + term),
+        _ => series.iter().rev().fold(0.0, |sum, term| sum / degrees as f64 + term),
     }
 }
 
 /// One batch's part in a ratio of sums, such as a mean.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Sums {
+pub struct BatchSums {
     pub total: f64,
     pub weight: f64,
 }
 
 /// The ratio over all batches, and its standard error. One batch shows no spread.
-pub fn ratio(batches: &[Sums]) -> Option<(f64, f64)> {
+pub fn ratio(batches: &[BatchSums]) -> Option<(f64, f64)> {
     let count = batches.len() as f64;
     let weight: f64 = batches.iter().map(|batch| batch.weight).sum();
     let ratio = batches.iter().map(|batch| batch.total).sum::<f64>() / weight;
@@ -80,7 +80,7 @@ pub fn ratio(batches: &[Sums]) -> Option<(f64, f64)> {
 
 /// The mean of values that weigh the same, and its standard error.
 fn mean(values: &[f64]) -> Option<(f64, f64)> {
-    ratio(&values.iter().map(|&total| Sums { total, weight: 1.0 }).collect::<Vec<_>>())
+    ratio(&values.iter().map(|&total| BatchSums { total, weight: 1.0 }).collect::<Vec<_>>())
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -94,26 +94,26 @@ impl Estimate {
     /// The mean of independent runs.
     pub fn of_repeats(values: &[f64]) -> Option<Self> {
         let (value, error) = mean(values)?;
-        let margin = error * Level::Alone.reach(values.len());
+        let margin = error * Confidence::Single.critical_value(values.len());
         Some(Self { value, low: value - margin, high: value + margin })
     }
 
     /// A ratio that cannot be negative, so that its interval is even on a log scale.
-    pub fn of_ratio(batches: &[Sums], level: Level) -> Option<Self> {
+    pub fn of_ratio(batches: &[BatchSums], level: Confidence) -> Option<Self> {
         let (value, error) = ratio(batches).filter(|(value, _)| *value > 0.0)?;
-        let factor = (error / value * level.reach(batches.len())).exp();
+        let factor = (error / value * level.critical_value(batches.len())).exp();
         Some(Self { value, low: value / factor, high: value * factor })
     }
 
     /// The rate of events at `times`, for a comparison.
     pub fn of_rate(mut times: Vec<Nanos>) -> Option<Self> {
         times.sort_unstable();
-        let batch = |gaps: Range<usize>| Sums {
+        let batch = |gaps: Range<usize>| BatchSums {
             total: gaps.len() as f64,
             weight: (times[gaps.end] - times[gaps.start]).as_secs_f64(),
         };
         let batches: Vec<_> = batch_ranges(times.len().saturating_sub(1)).map(batch).collect();
-        Self::of_ratio(&batches, Level::Compared)
+        Self::of_ratio(&batches, Confidence::Compared)
     }
 
     /// A change of `share` between two runs whose batches rise and fall together, as when both
@@ -170,12 +170,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn reaches_agree_with_the_tables() {
+    fn critical_values_agree_with_the_tables() {
         for (batches, alone, compared) in
             [(2, 12.706, 9.925), (3, 4.303, 4.604), (4, 3.182, 3.707), (10, 2.262, 2.878)]
         {
-            assert!((Level::Alone.reach(batches) / alone - 1.0).abs() < 0.005, "{batches}");
-            assert!((Level::Compared.reach(batches) / compared - 1.0).abs() < 0.005, "{batches}");
+            assert!(
+                (Confidence::Single.critical_value(batches) / alone - 1.0).abs() < 0.005,
+                "{batches}"
+            );
+            assert!(
+                (Confidence::Compared.critical_value(batches) / compared - 1.0).abs() < 0.005,
+                "{batches}"
+            );
         }
     }
 

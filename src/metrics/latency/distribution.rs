@@ -5,7 +5,7 @@ use crate::record::Nanos;
 use crate::record::histogram::{Moments, SpanHistogram, interpolate, interpolate_spans};
 
 /// A percentile with fewer samples than this beyond it is weak.
-const FIRM_TAIL: f64 = 5.0;
+const LEAST_TAIL_SAMPLES: f64 = 5.0;
 
 /// Every figure is absent when there are no samples.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -86,7 +86,7 @@ impl<T> Distribution<T> {
     pub fn weak_percentiles(&self) -> impl Iterator<Item = f64> {
         let is_weak = |percent: &f64| {
             let tail = percent.min(100.0 - percent) / 100.0;
-            self.samples > 0 && tail > 0.0 && self.samples as f64 * tail < FIRM_TAIL - 1e-9
+            self.samples > 0 && tail > 0.0 && self.samples as f64 * tail < LEAST_TAIL_SAMPLES - 1e-9
         };
         self.percentiles.iter().map(|(percent, _)| *percent).filter(is_weak)
     }

@@ -8,14 +8,14 @@ use crate::metrics::request::Figures;
 use crate::record::{Nanos, Record};
 
 #[derive(Default)]
-pub struct Extras {
+pub struct ExtraSamples {
     /// In each metric's unit.
     samples: BTreeMap<Metric, Vec<f64>>,
     /// Nearly every reply has one, so these are kept in half a word.
     decode_speeds: Vec<f32>,
 }
 
-impl Extras {
+impl ExtraSamples {
     pub fn add(&mut self, record: &Record, figures: &Figures) {
         self.decode_speeds.extend(figures.decode_speed.map(|speed| speed as f32));
         let (server, audio) = (record.reply.server_timings, figures.audio);

@@ -10,7 +10,7 @@ const WINDOW: Nanos = Nanos::from_secs(10);
 const MOST_REQUESTS: usize = 2048;
 
 #[derive(Clone, Copy)]
-struct Ended {
+struct Success {
     at: Instant,
     output: Tokens,
     e2el: Nanos,
@@ -24,9 +24,9 @@ pub struct Recent {
     began: Instant,
     ended: u64,
     failed: u64,
-    /// Every success since `whole_since`.
-    successes: VecDeque<Ended>,
-    whole_since: Instant,
+    /// Every success since `complete_since`.
+    successes: VecDeque<Success>,
+    complete_since: Instant,
 }
 
 #[derive(Debug, PartialEq)]
@@ -43,7 +43,7 @@ pub struct Glance {
 
 impl Recent {
     pub fn since(began: Instant) -> Self {
-        Self { began, ended: 0, failed: 0, successes: VecDeque::new(), whole_since: began }
+        Self { began, ended: 0, failed: 0, successes: VecDeque::new(), complete_since: began }
     }
 
     pub fn add(&mut self, record: &Record, figures: &Figures) {
@@ -52,20 +52,20 @@ impl Recent {
         if record.outcome.is_success() {
             let Figures { output, e2el, ttft, tpot, longest_gap, .. } = *figures;
             let (at, e2el) = (record.end, e2el.unwrap_or_default());
-            self.successes.push_back(Ended { at, output, e2el, ttft, tpot, longest_gap });
+            self.successes.push_back(Success { at, output, e2el, ttft, tpot, longest_gap });
         }
         if self.successes.len() > MOST_REQUESTS {
-            self.whole_since =
-                self.successes.pop_front().map_or(self.whole_since, |oldest| oldest.at);
+            self.complete_since =
+                self.successes.pop_front().map_or(self.complete_since, |oldest| oldest.at);
         }
     }
 
     pub fn glance(&self, now: Instant) -> Glance {
         // Tokens count when their request ends, so the window must outlast a few requests.
         let window = self.successes.back().map_or(WINDOW, |last| last.e2el.times(3.0).max(WINDOW));
-        let from = Instant(now.0 - window).max(self.whole_since);
+        let from = Instant(now.0 - window).max(self.complete_since);
         let within = || self.successes.iter().filter(|it| it.at >= from);
-        let median = |of: fn(&Ended) -> Option<Nanos>| {
+        let median = |of: fn(&Success) -> Option<Nanos>| {
             Distribution::exact(within().filter_map(of), &[]).median
         };
         let output: Tokens = within().map(|it| it.output).sum();

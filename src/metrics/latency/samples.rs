@@ -1,6 +1,6 @@
 //! The samples of one latency, in batches that follow the order of the run.
 
-use super::confidence::{Estimate, Level, Sums, batch_ranges, ratio};
+use super::confidence::{BatchSums, Confidence, Estimate, batch_ranges, ratio};
 use super::distribution::Distribution;
 use crate::metrics::figure::Statistic;
 use crate::record::Nanos;
@@ -89,22 +89,22 @@ impl Samples {
     }
 
     pub fn tail(&self, percent: f64) -> Option<Tail> {
-        let (low, high, is_open) = self.bounds(percent, Level::Alone)?;
+        let (low, high, is_open) = self.bounds(percent, Confidence::Single)?;
         Some(Tail { percent, low, high: (!is_open).then_some(high) })
     }
 
     /// In milliseconds, for a comparison.
     pub fn estimate(&self, statistic: Statistic) -> Option<Estimate> {
         let Some(percent) = statistic.percent() else {
-            let sums = |moments: Moments| Sums {
+            let sums = |moments: Moments| BatchSums {
                 total: moments.sum().as_millis_f64(),
                 weight: moments.count() as f64,
             };
             let batches: Vec<_> = self.batch_moments().into_iter().map(sums).collect();
-            return Estimate::of_ratio(&batches, Level::Compared);
+            return Estimate::of_ratio(&batches, Confidence::Compared);
         };
         let (value, (low, high, is_open)) =
-            (self.percentile(percent)?, self.bounds(percent, Level::Compared)?);
+            (self.percentile(percent)?, self.bounds(percent, Confidence::Compared)?);
         // Beyond the samples, the tail is taken to go on half as far again as it came.
         let high = if is_open { high.max(value + (value - low) + (value - low) / 2) } else { high };
         let [value, low, high] = [value, low, high].map(Nanos::as_millis_f64);
@@ -125,12 +125,12 @@ impl Samples {
 
     /// Bounds the share of samples below the percentile, and reads the bounds back as percentiles.
     /// Also says whether the upper one lies beyond the samples.
-    fn bounds(&self, percent: f64, level: Level) -> Option<(Nanos, Nanos, bool)> {
+    fn bounds(&self, percent: f64, level: Confidence) -> Option<(Nanos, Nanos, bool)> {
         let (count, batches) = (self.count() as f64, self.shares_up_to(self.percentile(percent)?));
         let share = (percent / 100.0).clamp(0.5 / count, 1.0 - 0.5 / count);
         let spread = share * (1.0 - share);
         let error = ratio(&batches)?.1.max((spread / count).sqrt());
-        let factor = (level.reach(batches.len()) * error / spread).exp();
+        let factor = (level.critical_value(batches.len()) * error / spread).exp();
         let moved = |factor: f64| 100.0 / (1.0 + (1.0 - share) / share / factor);
         let (low, high) = (moved(factor.recip()).min(percent), moved(factor).max(percent));
         // Correlated samples reach no further into the tail than this many independent ones.
@@ -148,8 +148,9 @@ impl Samples {
         }
     }
 
-    fn shares_up_to(&self, limit: Nanos) -> Vec<Sums> {
-        let sums = |(within, all): (u64, u64)| Sums { total: within as f64, weight: all as f64 };
+    fn shares_up_to(&self, limit: Nanos) -> Vec<BatchSums> {
+        let sums =
+            |(within, all): (u64, u64)| BatchSums { total: within as f64, weight: all as f64 };
         match self {
             Self::Listed(list) => counts_up_to(list, limit).map(sums).collect(),
             Self::Pooled { batches, .. } => {

@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use super::distribution::Distribution;
-use super::drift::{self, Change};
+use super::drift::{self, Drift};
 use super::timeline::Timeline;
 use crate::metrics::counts::Counts;
 use crate::metrics::facts::Facts;
@@ -19,7 +19,7 @@ const LEAST_CHANGE: Nanos = Nanos::from_millis(5);
 /// A TTFT that changes by less than this share of E2EL is level too, unless it changes by this ratio.
 const SMALL_CHANGE: (f64, f64) = (0.03, 3.0);
 /// If TTFT is this share of E2EL or more, a reply's tokens arrive as one lump.
-const LUMPED: f64 = 0.9;
+const UNSTREAMED_SHARE: f64 = 0.9;
 
 #[derive(Clone, Debug)]
 pub struct Steady {
@@ -57,7 +57,7 @@ pub enum NoSteadyState {
 }
 
 /// What the steady state is found from.
-pub struct Run<'a> {
+pub struct SteadyStateSearch<'a> {
     pub facts: &'a Facts,
     pub counts: &'a Counts,
     pub rows: &'a Ordered<Row>,
@@ -69,24 +69,24 @@ pub struct Run<'a> {
     pub first_interrupted: Option<Instant>,
 }
 
-impl Run<'_> {
-    pub fn steady_state(&self) -> Result<Steady, NoSteadyState> {
+impl SteadyStateSearch<'_> {
+    pub fn find(&self) -> Result<Steady, NoSteadyState> {
         if matches!(self.facts.pace, Pace::Ramp(ramp) if ramp.start != ramp.end) {
             return Err(NoSteadyState::Ramp);
         }
-        let lifetime = self.median(Metric::E2el).ok_or(NoSteadyState::TooShort)?;
+        let median_e2el = self.median(Metric::E2el).ok_or(NoSteadyState::TooShort)?;
         let loaded = self.loaded().ok_or(NoSteadyState::TooShort)?;
-        let Some(window) = self.window(&loaded, lifetime) else {
+        let Some(window) = self.window(&loaded, median_e2el) else {
             // An overloaded server's replies take so long that no window is left, however long the run.
             let is_open_loop =
-                self.facts.is_scheduled() && loaded.end - loaded.start > lifetime / 4;
-            let climb = is_open_loop.then(|| self.latency_drift(&loaded, lifetime)).flatten();
+                self.facts.is_scheduled() && loaded.end - loaded.start > median_e2el / 4;
+            let climb = is_open_loop.then(|| self.latency_drift(&loaded, median_e2el)).flatten();
             return Err(climb.unwrap_or(NoSteadyState::TooShort));
         };
-        let drift = self.latency_drift(&window, lifetime).or_else(|| self.rate_drift(&window));
+        let drift = self.latency_drift(&window, median_e2el).or_else(|| self.rate_drift(&window));
         match drift.or_else(|| self.failure_drift(&window)) {
             Some(drift) => Err(drift),
-            None => Ok(self.figures(window, lifetime)),
+            None => Ok(self.figures(window, median_e2el)),
         }
     }
 
@@ -111,34 +111,34 @@ impl Run<'_> {
     }
 
     /// Leaves out the time that the load takes to build up. The rest must outlast a usual request.
-    fn window(&self, loaded: &Range<Nanos>, lifetime: Nanos) -> Option<Range<Nanos>> {
+    fn window(&self, loaded: &Range<Nanos>, median_e2el: Nanos) -> Option<Range<Nanos>> {
         // Sessions that arrive at a rate pile up for as long as one of them lasts.
         let sessions = self.sessions.iter().filter(|_| self.facts.is_scheduled());
         let session_time = Distribution::exact(sessions.map(|it| it.end - it.start), &[]).median;
-        let opens = loaded.start + lifetime.max(session_time.unwrap_or_default());
+        let opens = loaded.start + median_e2el.max(session_time.unwrap_or_default());
         let slice = self.timeline.slice().0;
         let window =
             Nanos(opens.0.checked_next_multiple_of(slice)?)..Nanos(loaded.end.0 / slice * slice);
-        (window.end - window.start > lifetime).then_some(window)
+        (window.end - window.start > median_e2el).then_some(window)
     }
 
-    fn latency_drift(&self, span: &Range<Nanos>, lifetime: Nanos) -> Option<NoSteadyState> {
+    fn latency_drift(&self, span: &Range<Nanos>, median_e2el: Nanos) -> Option<NoSteadyState> {
         use Metric::{E2el, E2elFromSchedule, Tpot, Ttft, TtftFromSchedule};
         let metrics: &[_] = match self.facts.is_scheduled() {
             true => &[Ttft, Tpot, E2el, TtftFromSchedule, E2elFromSchedule],
             false => &[Ttft, Tpot, E2el],
         };
         metrics.iter().find_map(|&metric| {
-            let change = self.change_of(metric, span, lifetime)?;
+            let change = self.change_of(metric, span, median_e2el)?;
             let [from, to] = [change.from, change.to].map(Nanos::from_secs_f64);
             let small =
-                lifetime.times(SMALL_CHANGE.0).min(from.min(to).times(SMALL_CHANGE.1 - 1.0));
+                median_e2el.times(SMALL_CHANGE.0).min(from.min(to).times(SMALL_CHANGE.1 - 1.0));
             let least = if metric == Tpot { LEAST_TPOT_CHANGE } else { LEAST_CHANGE.max(small) };
             (from.distance_to(to) >= least).then_some(NoSteadyState::Latency { metric, from, to })
         })
     }
 
-    fn change_of(&self, metric: Metric, span: &Range<Nanos>, lifetime: Nanos) -> Option<Change> {
+    fn change_of(&self, metric: Metric, span: &Range<Nanos>, median_e2el: Nanos) -> Option<Drift> {
         let samples = |span: Range<Nanos>| {
             Vec::from_iter(self.successes_begun_in(&span).filter_map(|row| row.sample(metric)))
         };
@@ -148,9 +148,9 @@ impl Run<'_> {
             let run = self.facts.is_scheduled().then(|| samples(Nanos::ZERO..span.end))?;
             drift::of_backlog(&run, &within)
         };
-        // Requests that start in the last `lifetime` end on a server that is emptying, so they are
+        // Requests that start in the last `median_e2el` end on a server that is emptying, so they are
         // quicker even in a level run.
-        let fall = || drift::of_latency(&samples(span.start..span.end - lifetime));
+        let fall = || drift::of_latency(&samples(span.start..span.end - median_e2el));
         rise.or_else(backlog).or_else(|| fall().filter(|change| !change.is_rise()))
     }
 
@@ -161,23 +161,23 @@ impl Run<'_> {
         // The successes may cease well before the window closes.
         starts.push((self.origin + window.end).0);
         starts.sort_unstable();
-        drift::of_rate(&starts).map(|Change { from, to }| NoSteadyState::Rate { from, to })
+        drift::of_rate(&starts).map(|Drift { from, to }| NoSteadyState::Rate { from, to })
     }
 
     /// Random arrivals hide a change in the rate of successes, and a closed loop makes up for failures.
     fn failure_drift(&self, window: &Range<Nanos>) -> Option<NoSteadyState> {
         let begun = self.rows.iter().filter(|row| begins_in(window, row, self.origin));
-        let Change { from, to } =
+        let Drift { from, to } =
             drift::of_share(&Vec::from_iter(begun.filter_map(|row| row.is_success)))?;
         Some(NoSteadyState::Failures { from: 1.0 - from, to: 1.0 - to })
     }
 
-    fn figures(&self, window: Range<Nanos>, lifetime: Nanos) -> Steady {
+    fn figures(&self, window: Range<Nanos>, median_e2el: Nanos) -> Steady {
         let is_member = |row: &Row| begins_in(&window, row, self.origin);
         let (length, requests) = (window.end - window.start, self.requests_served_in(&window));
         let tokens = match self.median(Metric::Ttft) {
             // A wave of lumps at either edge of the window would decide the count of arrivals.
-            Some(ttft) if ttft > lifetime.times(LUMPED) => {
+            Some(ttft) if ttft > median_e2el.times(UNSTREAMED_SHARE) => {
                 let each = self.counts.output_tokens.as_f64() / self.counts.completed as f64;
                 (requests * each).min(self.timeline.most_tokens_in(length).as_f64())
             }

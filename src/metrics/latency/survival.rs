@@ -17,14 +17,14 @@ const ENOUGH_SESSIONS: usize = 10;
 const TOLERANCE: f64 = 1.05;
 
 /// A session's whole time, and its active time.
-pub type Times = [Nanos; 2];
+pub type SessionTimes = [Nanos; 2];
 
 pub struct Observation {
     /// The times at which it completed, or at which its observation ended.
-    pub seen: Times,
+    pub seen: SessionTimes,
     pub is_complete: bool,
     /// The least that its times can have been.
-    pub least: Times,
+    pub least: SessionTimes,
 }
 
 /// A time, and how many sessions it stands for.
@@ -37,7 +37,7 @@ struct Weighted {
 }
 
 /// The distributions of the two times. A statistic that the observations do not fix is absent.
-pub fn estimate(mut all: Vec<Observation>, percents: &[f64]) -> [Distribution; 2] {
+pub fn kaplan_meier(mut all: Vec<Observation>, percents: &[f64]) -> [Distribution; 2] {
     all.sort_unstable_by_key(|it| (it.seen[0], !it.is_complete, it.seen[1], it.least));
     let weights = weights(&all);
     [0, 1].map(|nth| {
@@ -116,7 +116,7 @@ mod tests {
     #[test]
     fn without_cuts_the_statistics_are_the_plain_ones() {
         let times = [10, 20, 40, 130];
-        let [time, _] = estimate(times.map(|it| observed(it, true)).into(), &[25.0]);
+        let [time, _] = kaplan_meier(times.map(|it| observed(it, true)).into(), &[25.0]);
         assert_eq!(time, Distribution::exact(times.into_iter().map(ms), &[25.0]));
     }
 
@@ -125,7 +125,7 @@ mod tests {
         // Sessions take from 0 to 1,000 ms, and each is cut at an unrelated age of up to 1,500 ms.
         let pairs = (0..2000).map(|nth| (nth / 2, nth * 7919 % 1500));
         let all = pairs.map(|(time, cut)| observed(time.min(cut), time <= cut));
-        let [time, active] = estimate(all.collect(), &[]);
+        let [time, active] = kaplan_meier(all.collect(), &[]);
         assert!(time.median.unwrap().distance_to(ms(500)) < ms(15), "{time:?}");
         assert!(active.median.unwrap().distance_to(ms(250)) < ms(8), "{active:?}");
     }
@@ -133,6 +133,6 @@ mod tests {
     #[test]
     fn one_survivor_does_not_speak_for_many_that_were_cut() {
         let all = (0..8).map(|nth| observed(1000 + nth * 100, nth == 7));
-        assert_eq!(estimate(all.collect(), &[])[0].median, None);
+        assert_eq!(kaplan_meier(all.collect(), &[])[0].median, None);
     }
 }

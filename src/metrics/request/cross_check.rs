@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::figures::Figures;
-use super::output_tokens::{CALL_FRAME, CountSource};
+use super::output_tokens::{CALL_FRAME_TOKENS, CountSource};
 use crate::record::{Reply, Tokens};
 
 /// A tool call may open with events for its id and its type, which are no tokens.
@@ -11,13 +11,13 @@ const CALL_EVENTS: u64 = 2;
 
 /// The replies in which events and tokens differ in one way.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct Discord {
+pub struct Discrepancy {
     pub requests: u64,
     pub token_events: u64,
     pub tokens: Tokens,
 }
 
-impl Discord {
+impl Discrepancy {
     pub fn tokens_per_event(self) -> f64 {
         self.tokens.as_f64() / self.token_events as f64
     }
@@ -26,35 +26,35 @@ impl Discord {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct CrossCheck {
     /// Each event holds a token at least, so one of the two is wrong.
-    pub more_events_than_tokens: Discord,
+    pub more_events_than_tokens: Discrepancy,
     /// The text has far fewer tokens, so some were withheld or never made.
-    pub more_tokens_than_text: Discord,
+    pub more_tokens_than_text: Discrepancy,
     /// Events hold several tokens each.
-    pub packed: Discord,
+    pub packed: Discrepancy,
     /// Those of them without a running usage to say which tokens came when.
-    pub packed_without_running_usage: Discord,
-    pub unstreamed_reasoning: Discord,
+    pub packed_without_running_usage: Discrepancy,
+    pub unstreamed_reasoning: Discrepancy,
     /// Those of them whose usage does not say how much that was, so that their text had to.
-    pub estimated_reasoning: Discord,
+    pub estimated_reasoning: Discrepancy,
     /// Their TTFT is that of an empty event, which the output count needed.
-    pub opened_by_empty_event: Discord,
+    pub opened_by_empty_event: Discrepancy,
 }
 
 impl CrossCheck {
     pub fn add(&mut self, reply: &Reply, figures: &Figures) {
         let (events, hidden) = (figures.token_events, reply.unstreamed_reasoning);
         let streamed = figures.output - hidden;
-        let count = |discord: &mut Discord, tokens| {
-            discord.requests += 1;
-            discord.token_events += events;
-            discord.tokens += tokens;
+        let count = |discrepancy: &mut Discrepancy, tokens| {
+            discrepancy.requests += 1;
+            discrepancy.token_events += events;
+            discrepancy.tokens += tokens;
         };
         let is_usage = figures.output_source == CountSource::Usage;
         let spare_events = figures.first_tool_call.map_or(0, |_| CALL_EVENTS + events / 10);
         // The end of a sequence is a token without an event or text, and so are a few others.
         let visible = streamed.0.saturating_sub(reply.choices());
         let is_packed = visible > events + events / 10;
-        let frame = figures.first_tool_call.map_or(0, |_| CALL_FRAME.0);
+        let frame = figures.first_tool_call.map_or(0, |_| CALL_FRAME_TOKENS.0);
         // Each token holds a byte at least.
         let outgrows_bytes = is_packed
             && figures.audio.is_none()

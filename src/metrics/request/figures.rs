@@ -114,7 +114,7 @@ impl Figures {
 
     /// Withheld tokens from before the first event would make the later ones look fast. Running usage
     /// says how many they were, so the decode speed is then right.
-    pub fn drop_inflated_pace(&mut self, reply: &Reply) {
+    pub fn drop_inflated_speed(&mut self, reply: &Reply) {
         if self.follows_withheld_tokens(reply) {
             let has_running_usage = reply.bursts.iter().any(|it| it.tokens_so_far > Tokens::ZERO);
             (self.tpot, self.decode_speed) =
@@ -123,7 +123,7 @@ impl Figures {
     }
 
     /// Several tokens came, but all at once, so nothing is known of their pace.
-    pub fn hides_its_pace(&self) -> bool {
+    pub fn lacks_tpot(&self) -> bool {
         self.decode_steps > Tokens::ZERO && self.tpot.is_none()
     }
 

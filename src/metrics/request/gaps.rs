@@ -7,11 +7,11 @@ use crate::record::{Burst, Instant, Nanos, sequences};
 /// At this many, neighbouring batches are joined.
 const MOST_BATCHES: usize = 14;
 /// A client that looks away for longer than this may take a stream's backlog for a flush.
-const LONGEST_LOOK_AWAY: Nanos = Nanos::from_millis(20);
+const LONGEST_POLL_GAP: Nanos = Nanos::from_millis(20);
 /// Reading a full buffer of events takes less than this.
-const ONE_READ: Nanos = Nanos::from_millis(2);
+const READ_TIME: Nanos = Nanos::from_millis(2);
 /// A proxy that flushes a buffer writes its events faster than this.
-const ONE_WRITE: Nanos = Nanos::from_micros(100);
+const FLUSH_WRITE_GAP: Nanos = Nanos::from_micros(100);
 
 /// Each gap between consecutive token events of one sequence.
 pub fn gaps(bursts: &[Burst]) -> impl Iterator<Item = Nanos> {
@@ -45,7 +45,7 @@ pub fn longest_gap_bounds(bursts: &[Burst]) -> [Option<Nanos>; 2] {
 /// The least and the most that each gap can truly have been. The true percentiles
 /// lie between those of the two.
 #[derive(Default)]
-pub struct Bounds {
+pub struct GapBounds {
     low: SpanHistogram,
     high: SpanHistogram,
     /// A sequence's gaps add up to its span, so only its two ends can move their sum.
@@ -53,7 +53,7 @@ pub struct Bounds {
     sum_above: Nanos,
 }
 
-impl Bounds {
+impl GapBounds {
     #[inline]
     fn record(&mut self, low: Nanos, high: Nanos, times: u64) {
         self.low.record(low, times);
@@ -77,13 +77,13 @@ pub struct Gaps {
     replies: u64,
     /// How often neighbouring batches have been joined, which doubles the replies in a batch.
     doublings: u32,
-    bounds: Bounds,
+    bounds: GapBounds,
     /// Token events that a server or proxy sent together with the one before.
     pub bunched_events: u64,
 }
 
 impl Gaps {
-    pub fn conclude(mut self) -> (Samples, Bounds) {
+    pub fn conclude(mut self) -> (Samples, GapBounds) {
         // A short last batch would pass for a whole one.
         match self.filled.last_mut() {
             Some(last) => last.add(&self.filling),
@@ -116,7 +116,7 @@ impl Gaps {
                 let at = burst.stamp.at;
                 let gap = at - std::mem::replace(&mut before, at);
                 if at < bunch_ends {
-                    self.bunched_events += u64::from(gap < ONE_WRITE);
+                    self.bunched_events += u64::from(gap < FLUSH_WRITE_GAP);
                 } else if burst.first_slack() <= gap / 4 {
                     // A bunch is far shorter than the silence before it.
                     bunch_ends = at + gap / 10;
@@ -132,12 +132,12 @@ impl Gaps {
         for burst in sequence {
             let (slack, inner) = (burst.stamp.slack, u64::from(burst.events - 1));
             let gap = burst.stamp.at - before.map_or(start, |before| before.stamp.at);
-            let is_witnessed = slack <= gap / 4;
+            let was_read_promptly = slack <= gap / 4;
             let continues_flush = is_in_flush && before.is_some_and(|it| burst.waited_with(it));
             if let Some(before) = before {
                 self.filling.record(gap, 1);
                 let (least, most) = match continues_flush {
-                    true => (if gap < ONE_READ { gap } else { Nanos::ZERO }, gap),
+                    true => (if gap < READ_TIME { gap } else { Nanos::ZERO }, gap),
                     false => (gap - burst.first_slack(), gap + before.last_slack()),
                 };
                 self.bounds.record(least, most, 1);
@@ -146,18 +146,18 @@ impl Gaps {
             // end only one event.
             let opens_flush = inner > 0
                 && match slack {
-                    Nanos::ZERO => gap > LONGEST_LOOK_AWAY,
-                    _ => is_witnessed && slack <= LONGEST_LOOK_AWAY,
+                    Nanos::ZERO => gap > LONGEST_POLL_GAP,
+                    _ => was_read_promptly && slack <= LONGEST_POLL_GAP,
                 };
             let is_backlog = inner > 0 && slack > Nanos::ZERO;
-            let longest_gap = if is_backlog { LONGEST_LOOK_AWAY } else { ONE_READ };
+            let longest_gap = if is_backlog { LONGEST_POLL_GAP } else { READ_TIME };
             is_in_flush = opens_flush || (is_in_flush && gap <= longest_gap);
             before = Some(burst);
             if inner == 0 {
                 continue;
             }
             self.filling.record(Nanos::ZERO, inner);
-            self.bunched_events += if is_witnessed || continues_flush { inner } else { 0 };
+            self.bunched_events += if was_read_promptly || continues_flush { inner } else { 0 };
             // These gaps add up to the slack at most, so the nth longest is at most an nth of it.
             let (slack, mut nth) =
                 (if continues_flush && is_in_flush { Nanos::ZERO } else { slack }, 1);

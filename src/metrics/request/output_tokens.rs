@@ -10,9 +10,9 @@ use crate::record::{Burst, Instant, Nanos, Record, Reply, Tokens, event_count, s
 const LEAST_BYTES_PER_TOKEN: u64 = 3;
 const USUAL_BYTES_PER_TOKEN: u64 = 4;
 /// A template's marks around reasoning are tokens without text, and so is a sequence's end.
-const MARKS: Tokens = Tokens(8);
+const MARKER_TOKENS: Tokens = Tokens(8);
 /// So is its frame around a tool call.
-pub const CALL_FRAME: Tokens = Tokens(32);
+pub const CALL_FRAME_TOKENS: Tokens = Tokens(32);
 
 /// Where a count of tokens came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Default, Serialize, Deserialize)]
@@ -28,7 +28,7 @@ pub enum CountSource {
 pub type CountTokens<'a> = &'a (dyn Fn(&str) -> Option<Tokens> + Sync);
 
 /// Counts the output, and leaves only token events in the reply's bursts.
-pub fn settle(record: &mut Record, count_tokens: CountTokens<'_>) -> (Tokens, CountSource) {
+pub fn count_output(record: &mut Record, count_tokens: CountTokens<'_>) -> (Tokens, CountSource) {
     let (reply, succeeded) = (&mut record.reply, record.outcome.is_success());
     // A failed reply's count enters no figure, and its text may be huge.
     let text =
@@ -65,7 +65,8 @@ fn count(
 ) -> (Tokens, CountSource) {
     if let Some(usage) = reply.usage.output {
         let of_all_choices = Tokens(usage.0.saturating_mul(reply.choices()));
-        let in_text = may_be_one_choices(reply, usage, limit).then(|| count_text(reply)).flatten();
+        let in_text =
+            may_count_one_choice(reply, usage, limit).then(|| count_text(reply)).flatten();
         return match in_text.filter(|in_text| in_text.is_nearer(of_all_choices, usage)) {
             Some(in_text) => (in_text, CountSource::Tokenizer),
             None => (usage, CountSource::Usage),
@@ -83,7 +84,7 @@ fn count(
 
 /// Whether `count` may be that of one choice of several, as in llama.cpp's whole replies. The
 /// tokenizer may be another model's, so it is not asked where the events or the limit fit `count`.
-fn may_be_one_choices(reply: &Reply, count: Tokens, limit: Tokens) -> bool {
+fn may_count_one_choice(reply: &Reply, count: Tokens, limit: Tokens) -> bool {
     let (choices, sure) = (reply.choices(), reply.sure_events());
     let ends_a_sequence = || reply.last_bursts().any(|last| last.tokens_so_far == count);
     choices > 1
@@ -105,9 +106,9 @@ fn forget_shared_running_usage(reply: &mut Reply, output: Tokens) {
 /// Looks for tokens that the usage counts and that neither events nor text account for. In a reply
 /// that reasons and does not say for how long, they are reasoning. Otherwise their time is unknown.
 fn find_withheld(reply: &mut Reply, output: Tokens, count_tokens: CountTokens<'_>) {
-    let frame = reply.first_call.map_or(Tokens::ZERO, |_| CALL_FRAME);
+    let frame = reply.first_call.map_or(Tokens::ZERO, |_| CALL_FRAME_TOKENS);
     let streamed =
-        output - reply.unstreamed_reasoning - Tokens((MARKS + frame).0 * reply.choices());
+        output - reply.unstreamed_reasoning - Tokens((MARKER_TOKENS + frame).0 * reply.choices());
     // Another model's tokenizer easily differs by a quarter.
     let exceeds = |tokens: u64, by_one_in: u64| streamed.0 > tokens + tokens / by_one_in;
     let texts = [&reply.answer, &reply.other_text];

@@ -5,7 +5,7 @@ use crate::metrics::counts::Mismatch;
 use crate::metrics::figure::Figure;
 use crate::metrics::metric::Metric;
 use crate::metrics::names::names;
-use crate::metrics::request::Discord;
+use crate::metrics::request::Discrepancy;
 use crate::metrics::rows::CutTail;
 use crate::record::{CpuLimit, Nanos, Notable, Shard, Tokens};
 use crate::render::counted;
@@ -117,28 +117,28 @@ pub enum FigureNote {
          right. If the usage is wrong, output tokens, their throughput and decode speed are too \
          low, and TPOT too high. If events split tokens, ITL is too low.",
         .0.requests, .0.token_events, .0.tokens)]
-    MoreEventsThanTokens(Discord),
+    MoreEventsThanTokens(Discrepancy),
     #[error("{} replies have a usage of {} tokens, far more than the text of their {} events has. \
          The rest was withheld, as reasoning often is, or the usage is wrong. Output tokens and \
          their throughput include it; TTFT and ITL do not. Replies in which it may have come \
          before the text have no TPOT, and so meet no limit on it.",
         .0.requests, .0.tokens, .0.token_events)]
-    MoreTokensThanText(Discord),
+    MoreTokensThanText(Discrepancy),
     #[error("{} replies have several tokens an event, {:.1} on average, so ITL is the gap between \
          events and not between tokens.{}", .replies.requests, .replies.tokens_per_event(),
         if *.has_running_usage { "" } else { WITHOUT_RUNNING_USAGE })]
-    PackedEvents { replies: Discord, has_running_usage: bool },
+    PackedEvents { replies: Discrepancy, has_running_usage: bool },
     #[error("{} replies count {} tokens of reasoning that was never streamed, or only summarised. \
          Output tokens and their throughput include them; TPOT and decode speed are those of the \
          answer.", .0.requests, .0.tokens)]
-    UnstreamedReasoning(Discord),
+    UnstreamedReasoning(Discrepancy),
     #[error("{} replies do not say how many of their tokens were reasoning, so all that their \
          answer's text does not account for was taken for it. Their TPOT and decode speed are \
          estimates, as good as --tokenizer fits the model.", .0.requests)]
-    EstimatedReasoning(Discord),
+    EstimatedReasoning(Discrepancy),
     #[error("{} replies have their TTFT at an empty event, which the output count needs for a \
          hidden token. If it was a keep-alive, TTFT is too low and TPOT too high.", .0.requests)]
-    OpenedByEmptyEvent(Discord),
+    OpenedByEmptyEvent(Discrepancy),
     #[error("For {} prompts of {:.0} tokens on average, the server counted {:.0}; its count is \
          reported. {cause}.", .lengths.requests, .lengths.mean_asked(), .lengths.mean_got())]
     InputLengthDiffers { lengths: Mismatch, cause: LengthCause },

@@ -8,7 +8,7 @@ use crate::metrics::counts::Mismatch;
 use crate::metrics::figure::Figure;
 use crate::metrics::limits::Assertion;
 use crate::metrics::metric::Metric;
-use crate::metrics::request::{CountSource, CrossCheck, Discord};
+use crate::metrics::request::{CountSource, CrossCheck, Discrepancy};
 use crate::metrics::sessions::SessionFigures;
 use crate::record::Nanos;
 
@@ -16,7 +16,7 @@ use crate::record::Nanos;
 const TEMPLATE_TOKENS: f64 = 128.0;
 
 /// The server may have cached the first uses of prefixes, up to this share of the input, without a note.
-const CACHE_LEEWAY: f64 = 0.05;
+const CACHE_TOLERANCE: f64 = 0.05;
 
 /// A round trip is named when it is longer than this, and more than this share of TTFT.
 const LONG_ROUND_TRIP: (Nanos, f64) = (Nanos::from_millis(1), 0.05);
@@ -58,7 +58,7 @@ fn on_requests(run: &RunResult) -> Vec<Option<FigureNote>> {
         any(counts.compressed_audio).map(|replies| CompressedAudio { replies }),
         repeated.map(|rows| RepeatedRows { rows, requests: counts.samples }),
         counts.output_sources.get(&CountSource::Events).map(|&replies| NoUsage { replies }),
-        any(counts.without_pace)
+        any(counts.without_tpot)
             .filter(|_| !facts.whole_replies)
             .map(|replies| TokensAtOnce { replies }),
         any(counts.lingered).map(|replies| RepliesLeftOpen { replies }),
@@ -123,7 +123,7 @@ fn on_cache_use(run: &RunResult) -> Option<FigureNote> {
     let scale = (input.as_f64() / counts.asked_input_tokens.as_f64().max(1.0)).max(1.0);
     let first_uses = (counts.prefix_tokens - repeated).as_f64() * scale;
     let possible = repeated.as_f64() * scale
-        + first_uses.min(CACHE_LEEWAY * input.as_f64())
+        + first_uses.min(CACHE_TOLERANCE * input.as_f64())
         + unavoidable * counts.completed as f64;
     (cached.as_f64() > possible).then_some(CacheHits { cached, input })
 }
@@ -164,7 +164,7 @@ fn on_wait(run: &RunResult, limit: &Assertion) -> Option<FigureNote> {
 }
 
 fn on_events(check: &CrossCheck) -> Vec<Option<FigureNote>> {
-    let any = |replies: Discord| Some(replies).filter(|replies| replies.requests > 0);
+    let any = |replies: Discrepancy| Some(replies).filter(|replies| replies.requests > 0);
     let has_running_usage = check.packed_without_running_usage.requests == 0;
     vec![
         any(check.more_events_than_tokens).map(MoreEventsThanTokens),

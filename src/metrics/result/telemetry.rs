@@ -10,7 +10,7 @@ use crate::metrics::server::{
 use crate::record::Note;
 
 /// With less of the run's power measured, a note says so.
-const GOOD_COVER: f64 = 0.8;
+const GOOD_COVERAGE: f64 = 0.8;
 
 /// `processes` has what each process of the run was to read, and its samples in the order of time.
 pub fn add_telemetry(run: &mut RunResult, processes: &[(Monitored, Telemetry)]) {
@@ -59,8 +59,10 @@ fn add_power(
             let (shown, given) = (found.gpus, run.facts.selection.hardware.gpus);
             let given = given.filter(|it| *it as usize != shown && run.facts.shard.is_none());
             notes.extend(given.map(|given| ServerNote::OtherGpus { shown, given }));
-            let cover = found.cover;
-            notes.extend((cover < GOOD_COVER).then_some(ServerNote::EnergyOfAPart { cover }));
+            let coverage = found.coverage;
+            notes.extend(
+                (coverage < GOOD_COVERAGE).then_some(ServerNote::EnergyOfAPart { coverage }),
+            );
         }
         Err(lack) => {
             let mut last_samples = processes.iter().flat_map(|(monitored, samples)| {

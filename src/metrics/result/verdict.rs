@@ -83,7 +83,7 @@ fn fell_behind(run: &RunResult) -> Option<Concern> {
         Some(Backlog::Recorded) => String::new(),
         // Later turns have longer prompts, so sessions' latencies climb on a server with room too.
         _ if !is_as_asked || run.facts.is_multi_turn => return None,
-        _ => format!(": {}", marked_climb(run)?),
+        _ => format!(": {}", latency_climb(run)?),
     };
     let text = format!(
         "the server fell behind at {rate} requests/s{evidence}, so the latencies depend on the length of the run."
@@ -91,7 +91,7 @@ fn fell_behind(run: &RunResult) -> Option<Concern> {
     Some(Concern::new(FellBehind, text))
 }
 
-fn marked_climb(run: &RunResult) -> Option<NoSteadyState> {
+fn latency_climb(run: &RunResult) -> Option<NoSteadyState> {
     let steep = match run.backlog {
         Some(Backlog::Steep { metric, from, to }) => {
             Some(NoSteadyState::Latency { metric, from, to })

@@ -13,7 +13,7 @@ pub struct Energy {
     /// The mean of all of them together.
     pub watts: f64,
     /// The share of the run that was measured.
-    pub cover: f64,
+    pub coverage: f64,
 }
 
 /// Why the exporters' readings give no energy figure.
@@ -49,9 +49,9 @@ const REAL_WATTS: Range<f64> = 0.001..1e5;
 /// A counter that rises faster than this is not the same board's.
 const MOST_BOARD_WATTS: f64 = 5e3;
 /// The changes must span this share of the run, and this many seconds.
-const LEAST_COVER: (f64, f64) = (0.5, 1.0);
+const LEAST_COVERAGE: (f64, f64) = (0.5, 1.0);
 /// A change's moment must be known to within this share of the run, or this many seconds.
-const MOST_DOUBT: (f64, f64) = (0.03, 0.3);
+const MOST_UNCERTAINTY: (f64, f64) = (0.03, 0.3);
 /// Labels are cut to this many bytes, since every sample stores them.
 const LONGEST_LABEL: usize = 128;
 
@@ -92,7 +92,7 @@ enum GpuKey<'a> {
 
 /// One GPU, as one process read it from one exporter. Another's readings would be of other moments.
 #[derive(Default)]
-struct View {
+struct GpuHistory {
     counter: Readings,
     gauge: Readings,
     /// The pages that showed the GPU.
@@ -102,14 +102,14 @@ struct View {
 #[derive(Default)]
 struct Readings {
     last: Option<(f64, f64)>,
-    changes: Vec<Change>,
+    changes: Vec<ValueChange>,
 }
 
 #[derive(Clone, Copy)]
-struct Change {
+struct ValueChange {
     /// The middle and the length of the time in which it came, in seconds from the start.
     at: f64,
-    doubt: f64,
+    uncertainty: f64,
     value: f64,
 }
 
@@ -119,7 +119,7 @@ pub fn energy(
     processes: &[(&Monitored, &[GpuSample])],
     duration: Nanos,
 ) -> Result<Energy, EnergyTrouble> {
-    let mut gpus = BTreeMap::<GpuKey<'_>, BTreeMap<_, View>>::new();
+    let mut gpus = BTreeMap::<GpuKey<'_>, BTreeMap<_, GpuHistory>>::new();
     let (mut answered, mut found) = (BTreeSet::new(), BTreeSet::new());
     let mut pages = BTreeMap::<_, usize>::new();
     for (process, (monitored, samples)) in processes.iter().enumerate() {
@@ -132,8 +132,8 @@ pub fn energy(
                 let (exporter, host, index) = (&*address.id, gpu.host.as_deref(), &*gpu.index);
                 let key = (gpu.uuid.as_deref())
                     .map_or(GpuKey::Labels { exporter, host, index }, GpuKey::Uuid);
-                let views = gpus.entry(key).or_default();
-                views.entry((process, sample.exporter)).or_default().add(sample.at, gpu);
+                let histories = gpus.entry(key).or_default();
+                histories.entry((process, sample.exporter)).or_default().add(sample.at, gpu);
             }
         }
     }
@@ -145,29 +145,33 @@ pub fn energy(
         return Err(EnergyTrouble::NoGpu);
     }
     let seconds = duration.as_secs_f64();
-    let mut total = Energy { gpus: gpus.len(), watts: 0.0, cover: 1.0 };
-    for (key, views) in &gpus {
+    let mut total = Energy { gpus: gpus.len(), watts: 0.0, coverage: 1.0 };
+    for (key, histories) in &gpus {
         let is_nameless = matches!(key, GpuKey::Labels { .. });
-        if is_nameless && views.values().any(|view| view.counter.are_of_several_boards()) {
+        if is_nameless && histories.values().any(|history| history.counter.are_of_several_boards())
+        {
             return Err(EnergyTrouble::SeveralExporters);
         }
-        let measured = views.values().filter_map(|view| view.measured(seconds));
+        let measured = histories.values().filter_map(|history| history.measured(seconds));
         let Some((joules, span)) = measured.max_by(|a, b| a.1.total_cmp(&b.1)) else {
-            return Err(if views.values().all(View::is_blank) {
+            return Err(if histories.values().all(GpuHistory::is_blank) {
                 EnergyTrouble::Blank
-            } else if views.iter().all(|(source, view)| view.pages * 4 < pages[source] * 3) {
+            } else if histories
+                .iter()
+                .all(|(source, history)| history.pages * 4 < pages[source] * 3)
+            {
                 EnergyTrouble::SeveralExporters
             } else {
                 EnergyTrouble::TooFewReadings
             });
         };
         total.watts += joules / span;
-        total.cover = total.cover.min(span / seconds);
+        total.coverage = total.coverage.min(span / seconds);
     }
     Ok(total)
 }
 
-impl View {
+impl GpuHistory {
     fn add(&mut self, at: Offset, gpu: &GpuReading) {
         let at = at.seconds_since(Offset(0));
         self.pages += 1;
@@ -182,7 +186,7 @@ impl View {
     /// The joules of a long enough part of a run of `seconds`, and the length of that part.
     fn measured(&self, seconds: f64) -> Option<(f64, f64)> {
         let is_enough =
-            |(_, span): &(f64, f64)| *span >= LEAST_COVER.1.max(seconds * LEAST_COVER.0);
+            |(_, span): &(f64, f64)| *span >= LEAST_COVERAGE.1.max(seconds * LEAST_COVERAGE.0);
         [self.counter.counted(seconds), self.gauge.integrated(seconds)].into_iter().find(is_enough)
     }
 }
@@ -192,7 +196,11 @@ impl Readings {
         match self.last {
             Some((before, _)) if before == at => return,
             Some((before, old)) if old != value => {
-                self.changes.push(Change { at: before.midpoint(at), doubt: at - before, value });
+                self.changes.push(ValueChange {
+                    at: before.midpoint(at),
+                    uncertainty: at - before,
+                    value,
+                });
             }
             _ => {}
         }
@@ -203,13 +211,14 @@ impl Readings {
     /// That is how the exporters behind a load balancer look when their GPUs have no UUIDs.
     fn are_of_several_boards(&self) -> bool {
         const MOST_JUMPS: usize = 4;
-        let fits = |joules: f64, before: &Change, after: &Change| {
+        let fits = |joules: f64, before: &ValueChange, after: &ValueChange| {
             (0.0..=MOST_BOARD_WATTS * before.longest_until(after)).contains(&joules)
         };
-        let continues = |old: &Change, new: &Change| fits(new.value - old.value, old, new);
+        let continues =
+            |old: &ValueChange, new: &ValueChange| fits(new.value - old.value, old, new);
         let jumps = self.changes.array_windows().filter(|[old, new]| !continues(old, new));
         let jumps: Vec<_> = jumps.take(MOST_JUMPS + 1).collect();
-        let is_explained = |[old, new]: &&[Change; 2]| {
+        let is_explained = |[old, new]: &&[ValueChange; 2]| {
             let is_reset = fits(new.value, old, new);
             // A false reading is left again at the next change, for the counter as it was before.
             let is_false =
@@ -243,14 +252,15 @@ impl Readings {
     }
 }
 
-impl Change {
+impl ValueChange {
     fn is_timed_within(&self, seconds: f64) -> bool {
-        (0.0..seconds).contains(&self.at) && self.doubt <= MOST_DOUBT.1.max(seconds * MOST_DOUBT.0)
+        (0.0..seconds).contains(&self.at)
+            && self.uncertainty <= MOST_UNCERTAINTY.1.max(seconds * MOST_UNCERTAINTY.0)
     }
 
     /// The most seconds that can have passed between the two changes.
     fn longest_until(&self, later: &Self) -> f64 {
-        later.at - self.at + self.doubt + later.doubt
+        later.at - self.at + self.uncertainty + later.uncertainty
     }
 }
 

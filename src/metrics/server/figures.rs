@@ -67,7 +67,7 @@ impl Speculation {
 
 pub fn figures_of(tracks: &[Track<'_>]) -> ServerFigures {
     let is_whole = tracks.iter().all(Track::is_whole);
-    let counted = Counted(if is_whole { total_growth(tracks) } else { Growth::new() });
+    let counted = CounterGrowth(if is_whole { total_growth(tracks) } else { Growth::new() });
     let mean = |sum, count| counted.ratio(sum, count).map(Nanos::from_secs_f64);
     let during = |track: &Track<'_>| {
         track.scrapes.iter().filter(|scrape| scrape.phase == SamplePhase::During).count() as u64
@@ -119,9 +119,9 @@ fn gauges<const N: usize>(tracks: &[Track<'_>], series: [ServerSeries; N]) -> [O
 }
 
 /// How far each counter rose during the run.
-struct Counted(Growth);
+struct CounterGrowth(Growth);
 
-impl Counted {
+impl CounterGrowth {
     fn get(&self, series: ServerSeries) -> Option<f64> {
         self.0.get(&series).copied()
     }
@@ -163,7 +163,7 @@ impl Counted {
 }
 
 /// SGLang has counters only for the length, and TensorRT-LLM only for the rate. Gauges give the rest.
-fn speculation_by_gauges(counted: &Counted, tracks: &[Track<'_>]) -> Option<Speculation> {
+fn speculation_by_gauges(counted: &CounterGrowth, tracks: &[Track<'_>]) -> Option<Speculation> {
     // A gauge that never moved is taken as it stands, unless a counter shows that nothing was drafted.
     let is_idle = [Verifications, DraftTokens].into_iter().any(|it| counted.count(it) == Some(0));
     let typical = |gauge| {

@@ -37,7 +37,7 @@ pub struct Traffic {
 impl Traffic {
     /// The counters that show the size of the traffic. Each comes with the client's own amount, and
     /// with how much other clients' requests may add when they end at one moment.
-    pub(super) fn yardsticks(self) -> [(ServerSeries, f64, f64); 6] {
+    pub(super) fn reference_counters(self) -> [(ServerSeries, f64, f64); 6] {
         [
             (OutputTokens, self.output_tokens, 1e4),
             (E2elCount, self.requests, 1e3),
@@ -49,7 +49,7 @@ impl Traffic {
     }
 }
 
-pub struct History {
+pub struct CounterHistory {
     pub growth: Growth,
     pub restarts: usize,
 }
@@ -62,7 +62,7 @@ struct Step<'a> {
     new: &'a ServerPage,
 }
 
-impl History {
+impl CounterHistory {
     /// `scrapes` are in the order of time, and counting begins at the first.
     pub fn of(scrapes: &[Scrape<'_>], traffic: Traffic) -> Option<Self> {
         let speeds = Speeds::of(scrapes, traffic);
@@ -126,7 +126,7 @@ impl Step<'_> {
     /// Whether a counter is back at its `earlier` value by a rise that the run cannot explain. What
     /// looked like a restart was then an idle replica's page.
     fn returns_to(&self, earlier: &ServerPage, traffic: Traffic) -> bool {
-        traffic.yardsticks().into_iter().any(|(series, own, _)| {
+        traffic.reference_counters().into_iter().any(|(series, own, _)| {
             let is_back = earlier.get(series).is_some_and(|old| self.new.get(series) >= Some(old));
             is_back && self.rise(series) > 2.0 * own
         })
@@ -156,7 +156,7 @@ impl Speeds {
     fn of(scrapes: &[Scrape<'_>], traffic: Traffic) -> Self {
         let mut by_series = BTreeMap::<_, Vec<f64>>::new();
         for step in steps(scrapes) {
-            for (series, ..) in traffic.yardsticks() {
+            for (series, ..) in traffic.reference_counters() {
                 // The last page may follow the one before at once, which would inflate a speed.
                 let speed = step.rise(series).max(0.0) / step.seconds.max(0.5);
                 by_series.entry(series).or_default().push(speed);
@@ -174,7 +174,7 @@ impl Speeds {
 
     /// Whether the new page's counters can have grown from zero within the step.
     fn fit_a_restart(&self, step: &Step<'_>) -> bool {
-        self.traffic.yardsticks().into_iter().all(|(series, own, _)| {
+        self.traffic.reference_counters().into_iter().all(|(series, own, _)| {
             let most = match self.by_series[&series][0] {
                 0.0 => own,
                 speed => RESTART_SPEED * speed * step.seconds.max(0.5),
@@ -185,7 +185,7 @@ impl Speeds {
 
     /// Whether a counter rose by more than this run and other clients' usual traffic can explain.
     fn show_a_leap(&self, step: &Step<'_>) -> bool {
-        self.traffic.yardsticks().into_iter().any(|(series, own, burst)| {
+        self.traffic.reference_counters().into_iter().any(|(series, own, burst)| {
             let usual = LEAP_SPEED * self.usual(series) * step.seconds.max(0.5);
             let burst = if step.old.get(series).is_some() { burst } else { IDLE_BURST * burst };
             step.rise(series) > 2.0 * own + usual + burst

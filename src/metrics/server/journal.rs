@@ -19,17 +19,17 @@ struct State {
     origin: Instant,
     all: Telemetry,
     /// How many server samples and GPU samples have been taken by [`Journal::news`].
-    told: (usize, usize),
+    written: (usize, usize),
     /// How often `news` has found any.
-    tellings: u64,
+    writes: u64,
     is_closed: bool,
 }
 
 /// Decides for one sampling thread which of its ticks take a sample.
 #[derive(Default)]
 pub struct Backoff {
-    tellings: u64,
-    untold: usize,
+    writes: u64,
+    unwritten: usize,
     skipped: u64,
 }
 
@@ -60,8 +60,8 @@ impl Journal {
     pub fn news(&self) -> Telemetry {
         let state = &mut *self.state();
         let now = (state.all.server.len(), state.all.gpu.len());
-        let (server, gpu) = std::mem::replace(&mut state.told, now);
-        state.tellings += u64::from((server, gpu) != now);
+        let (server, gpu) = std::mem::replace(&mut state.written, now);
+        state.writes += u64::from((server, gpu) != now);
         Telemetry {
             server: state.all.server[server..].to_vec(),
             gpu: state.all.gpu[gpu..].to_vec(),
@@ -73,20 +73,20 @@ impl Journal {
         self.state().is_closed = true;
         let news = self.news();
         let state = &mut *self.state();
-        state.told = (0, 0);
+        state.written = (0, 0);
         (news, std::mem::take(&mut state.all))
     }
 
     /// Whether this tick of a sampling thread is to take a sample.
     pub fn is_due(&self, backoff: &mut Backoff) -> bool {
-        let tellings = self.state().tellings;
-        if tellings != backoff.tellings {
-            *backoff = Backoff { tellings, ..Backoff::default() };
+        let writes = self.state().writes;
+        if writes != backoff.writes {
+            *backoff = Backoff { writes, ..Backoff::default() };
         }
         backoff.skipped += 1;
-        let is_due = backoff.skipped >> (backoff.untold / SAMPLES_PER_HALVING) > 0;
+        let is_due = backoff.skipped >> (backoff.unwritten / SAMPLES_PER_HALVING) > 0;
         if is_due {
-            (backoff.untold, backoff.skipped) = (backoff.untold + 1, 0);
+            (backoff.unwritten, backoff.skipped) = (backoff.unwritten + 1, 0);
         }
         is_due
     }
@@ -113,7 +113,7 @@ mod tests {
     }
 
     #[test]
-    fn each_sample_is_told_once_and_counts_from_the_start() {
+    fn each_sample_is_handed_out_once_and_counts_from_the_start() {
         let times = |it: Telemetry| Vec::from_iter(it.gpu.iter().map(|sample| sample.at.0));
         let journal = Journal::default();
         add(&journal, 90);

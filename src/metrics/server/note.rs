@@ -53,8 +53,8 @@ pub enum ServerNote {
     #[error("There is no energy figure, since {0}.")]
     NoEnergy(EnergyTrouble),
     #[error("The GPUs' power was measured over {percent:.0}% of the run, and taken to hold for the \
-         rest.", percent = .cover * 100.0)]
-    EnergyOfAPart { cover: f64 },
+         rest.", percent = .coverage * 100.0)]
+    EnergyOfAPart { coverage: f64 },
     #[error(
         "The energy is that of the {shown} GPUs that --gpu-metrics shows, but --gpus is {given}. \
          --gpu-ids picks some, and --gpu-metrics takes an exporter for each machine."

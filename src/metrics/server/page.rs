@@ -10,7 +10,7 @@ use super::samples::ServerSeries::{self, *};
 const LARGEST: f64 = 1e18;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Maker {
+enum ServerKind {
     Vllm,
     Sglang,
     LlamaCpp,
@@ -20,19 +20,19 @@ enum Maker {
 }
 
 /// SGLang's router writes `_` for the `:` of its workers' names.
-const PREFIXES: [(&str, Maker); 7] = [
-    ("vllm:", Maker::Vllm),
-    ("sglang:", Maker::Sglang),
-    ("sglang_", Maker::Sglang),
-    ("llamacpp:", Maker::LlamaCpp),
-    ("tgi_", Maker::Tgi),
-    ("trtllm_", Maker::TensorRt),
-    ("dynamo_frontend_", Maker::Dynamo),
+const PREFIXES: [(&str, ServerKind); 7] = [
+    ("vllm:", ServerKind::Vllm),
+    ("sglang:", ServerKind::Sglang),
+    ("sglang_", ServerKind::Sglang),
+    ("llamacpp:", ServerKind::LlamaCpp),
+    ("tgi_", ServerKind::Tgi),
+    ("trtllm_", ServerKind::TensorRt),
+    ("dynamo_frontend_", ServerKind::Dynamo),
 ];
 
 /// A line of the page that tokenwire knows.
-struct Known<'a> {
-    maker: Maker,
+struct KnownSample<'a> {
+    kind: ServerKind,
     series: ServerSeries,
     sample: Sample<'a>,
 }
@@ -44,13 +44,13 @@ pub fn read_server_page(text: &str) -> ServerPage {
         match sample.name {
             "process_start_time_seconds" => process_starts.push(sample.value),
             name if name.ends_with("_created") => creations.push(sample.value),
-            _ => lines.extend(Known::of(sample)),
+            _ => lines.extend(KnownSample::of(sample)),
         }
     }
     drop_repeats(&mut lines);
     let mut values = add_up(&lines);
     // Dynamo counts a request as in flight while it still waits for its first token.
-    if lines.iter().any(|line| line.maker == Maker::Dynamo && line.series == Running) {
+    if lines.iter().any(|line| line.kind == ServerKind::Dynamo && line.series == Running) {
         let waiting = values.get(&Waiting).copied().unwrap_or_default();
         values.entry(Running).and_modify(|running| *running = (*running - waiting).max(0.0));
     }
@@ -60,13 +60,13 @@ pub fn read_server_page(text: &str) -> ServerPage {
 }
 
 /// Leaves out the lines that count requests which other lines count too.
-fn drop_repeats(lines: &mut Vec<Known<'_>>) {
-    let text_stage = lines.iter().filter_map(Known::stage).min();
+fn drop_repeats(lines: &mut Vec<KnownSample<'_>>) {
+    let text_stage = lines.iter().filter_map(KnownSample::stage).min();
     let has_decoder = lines.iter().any(|line| line.sglang_role() == Some("decode"));
-    let of_engines = lines.iter().filter(|line| line.maker != Maker::Dynamo);
+    let of_engines = lines.iter().filter(|line| line.kind != ServerKind::Dynamo);
     let of_engines: BTreeSet<_> = of_engines.map(|line| line.series).collect();
     lines.retain(|line| {
-        let is_gauge_by_priority = line.maker == Maker::Sglang
+        let is_gauge_by_priority = line.kind == ServerKind::Sglang
             && matches!(line.series, Waiting | Running)
             && line.sample.label("priority").is_some();
         // A disaggregated request is reported by its prefill worker and again by its decode worker.
@@ -82,17 +82,18 @@ fn drop_repeats(lines: &mut Vec<Known<'_>>) {
                     | E2elSum
                     | E2elCount
             );
-        let is_counted_by_engine = line.maker == Maker::Dynamo && of_engines.contains(&line.series);
+        let is_counted_by_engine =
+            line.kind == ServerKind::Dynamo && of_engines.contains(&line.series);
         let is_later_stage = line.stage() > text_stage;
         !(is_gauge_by_priority || is_counted_by_decoder || is_counted_by_engine || is_later_stage)
     });
 }
 
-fn add_up(lines: &[Known<'_>]) -> BTreeMap<ServerSeries, f64> {
+fn add_up(lines: &[KnownSample<'_>]) -> BTreeMap<ServerSeries, f64> {
     // SGLang's ranks that share one copy of the model all report that copy's requests.
     let names_a_shard = |label| matches!(label, "tp_rank" | "pp_rank" | "moe_ep_rank");
     let mut by_worker = BTreeMap::<_, f64>::new();
-    for Known { series, sample, .. } in lines {
+    for KnownSample { series, sample, .. } in lines {
         let worker: Vec<_> = sample.labels().filter(|(name, _)| !names_a_shard(*name)).collect();
         let held = by_worker.entry((*series, worker)).or_default();
         *held = held.max(sample.value);
@@ -118,34 +119,34 @@ pub fn join(series: ServerSeries, total: f64, value: f64) -> f64 {
     if series == CacheUsage { total.max(value) } else { total + value }
 }
 
-impl<'a> Known<'a> {
+impl<'a> KnownSample<'a> {
     fn of(sample: Sample<'a>) -> Option<Self> {
-        let (name, maker) = PREFIXES
+        let (name, kind) = PREFIXES
             .into_iter()
-            .find_map(|(prefix, maker)| Some((sample.name.strip_prefix(prefix)?, maker)))?;
+            .find_map(|(prefix, kind)| Some((sample.name.strip_prefix(prefix)?, kind)))?;
         let series = match name {
             "spec_decode_num_accepted_tokens_per_pos_total" => {
                 AcceptedAt(sample.label("position")?.parse().ok()?)
             }
-            _ => plain_series(maker, name).or_else(|| histogram_series(maker, name))?,
+            _ => plain_series(kind, name).or_else(|| histogram_series(kind, name))?,
         };
-        Some(Self { maker, series, sample })
+        Some(Self { kind, series, sample })
     }
 
     /// A request to vllm-omni passes through its stages, of which the first writes the text.
     fn stage(&self) -> Option<u32> {
-        self.sample.label("stage").filter(|_| self.maker == Maker::Vllm)?.parse().ok()
+        self.sample.label("stage").filter(|_| self.kind == ServerKind::Vllm)?.parse().ok()
     }
 
     fn sglang_role(&self) -> Option<&'a str> {
-        self.sample.label("engine_type").filter(|_| self.maker == Maker::Sglang)
+        self.sample.label("engine_type").filter(|_| self.kind == ServerKind::Sglang)
     }
 }
 
 /// `name` is without its maker's prefix.
-fn plain_series(maker: Maker, name: &str) -> Option<ServerSeries> {
-    use Maker::*;
-    Some(match (maker, name) {
+fn plain_series(kind: ServerKind, name: &str) -> Option<ServerSeries> {
+    use ServerKind::*;
+    Some(match (kind, name) {
         (Vllm | TensorRt, "num_requests_waiting")
         | (Sglang, "num_queue_reqs")
         | (LlamaCpp, "requests_deferred")
@@ -184,10 +185,10 @@ fn plain_series(maker: Maker, name: &str) -> Option<ServerSeries> {
     })
 }
 
-fn histogram_series(maker: Maker, name: &str) -> Option<ServerSeries> {
-    use Maker::*;
+fn histogram_series(kind: ServerKind, name: &str) -> Option<ServerSeries> {
+    use ServerKind::*;
     let (histogram, part) = name.rsplit_once('_')?;
-    let (sum, count) = match (maker, histogram) {
+    let (sum, count) = match (kind, histogram) {
         (Vllm | TensorRt, "request_queue_time_seconds")
         | (Sglang, "queue_time_seconds")
         | (Tgi, "request_queue_duration") => (QueueTimeSum, QueueTimeCount),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::history::{Growth, History, Scrape, Traffic};
+use super::history::{CounterHistory, Growth, Scrape, Traffic};
 use super::note::ServerNote;
 use super::samples::{Monitored, PageAddress, SamplePhase, ServerSample, ServerSeries};
 
@@ -12,7 +12,7 @@ pub struct Track<'a> {
     pub address: &'a PageAddress,
     /// From the last page before the run on.
     pub scrapes: Vec<Scrape<'a>>,
-    pub history: History,
+    pub history: CounterHistory,
 }
 
 /// One track for each server. Of the ranks that read one server, the last to end has seen the most.
@@ -29,16 +29,19 @@ pub fn tracks<'a>(
             let mut scrapes: Vec<_> = samples.iter().filter_map(scrape).collect();
             let first = scrapes.iter().rposition(|it| it.phase == SamplePhase::Before);
             scrapes.drain(..first.unwrap_or_default());
-            let history = History::of(&scrapes, traffic)
+            let history = CounterHistory::of(&scrapes, traffic)
                 .ok_or_else(|| ServerNote::MetricsOfReplicas { origin: address.origin.clone() })?;
             let track = Track { process, address, scrapes, history };
-            if by_address.get(&*address.id).is_none_or(|held| held.merit() < track.merit()) {
+            if by_address
+                .get(&*address.id)
+                .is_none_or(|held| held.completeness() < track.completeness())
+            {
                 by_address.insert(&address.id, track);
             }
         }
     }
     let mut tracks: Vec<_> = by_address.into_values().collect();
-    tracks.sort_by_key(|track| std::cmp::Reverse(track.merit()));
+    tracks.sort_by_key(|track| std::cmp::Reverse(track.completeness()));
     Ok(without_aliases(tracks, traffic))
 }
 
@@ -48,10 +51,11 @@ pub fn tracks<'a>(
 /// the client's traffic better without it.
 fn without_aliases(tracks: Vec<Track<'_>>, traffic: Traffic) -> Vec<Track<'_>> {
     let mut total = total_growth(&tracks);
-    let yardstick = traffic.yardsticks().into_iter().find(|(it, ..)| total.contains_key(it));
+    let reference =
+        traffic.reference_counters().into_iter().find(|(it, ..)| total.contains_key(it));
     let mut kept = Vec::<Track<'_>>::new();
     for track in tracks {
-        let is_surplus = yardstick.is_none_or(|(series, own, _)| {
+        let is_surplus = reference.is_none_or(|(series, own, _)| {
             let part = track.history.growth.get(&series).copied().unwrap_or_default();
             let rest = total[&series] - part;
             part > 0.0 && rest >= 0.98 * own && rest + part / 2.0 > own
@@ -75,7 +79,7 @@ impl Track<'_> {
             && phase(self.scrapes.last()) == Some(SamplePhase::After)
     }
 
-    fn merit(&self) -> impl Ord + use<> {
+    fn completeness(&self) -> impl Ord + use<> {
         (self.is_whole(), self.scrapes.last().map(|last| last.at))
     }
 

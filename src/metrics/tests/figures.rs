@@ -68,7 +68,7 @@ fn tokens_that_may_have_been_withheld_before_the_text_leave_the_pace_unknown() {
         let so_far = first_running_usage.into_iter().flat_map(|first| first..);
         record.reply.bursts.iter_mut().zip(so_far).for_each(|(it, n)| it.tokens_so_far = Tokens(n));
         let summary = summarise(vec![record]);
-        assert_eq!(summary.counts.without_pace, 0);
+        assert_eq!(summary.counts.without_tpot, 0);
         (latency(&summary, Metric::Tpot).mean, summary.decode_speed.mean)
     };
     assert_eq!(pace(9500, None), (None, None));
@@ -422,7 +422,7 @@ fn a_flush_that_takes_many_reads_is_not_the_clients_fault_unless_it_looked_away(
         summarise(vec![record])
     };
     let watched = flushed(Nanos::from_micros(500));
-    assert_eq!((&watched.audit.causes[..], watched.counts.without_pace), (&[][..], 1));
+    assert_eq!((&watched.audit.causes[..], watched.counts.without_tpot), (&[][..], 1));
     assert!(watched.is_bunched() && flushed(ms(500)).audit.is_client_limited());
 }
 
@@ -498,7 +498,7 @@ fn the_steady_window_leaves_out_the_build_up_and_the_drain() {
 }
 
 #[test]
-fn the_course_accounts_for_every_token_and_every_moment_in_flight() {
+fn the_time_series_accounts_for_every_token_and_every_moment_in_flight() {
     let mut records = two_slots_and_a_straggler();
     records[40].outcome = Outcome::Failure(Failure::new(FailureKind::Truncated, ""));
     let course = summarise(records).course;

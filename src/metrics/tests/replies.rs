@@ -32,7 +32,7 @@ impl Read {
         let count = |text: &str| {
             Some(Tokens::of(text.split_whitespace().count() + 2 * text.matches('🚀').count()))
         };
-        let output = request::settle(&mut record, &count);
+        let output = request::count_output(&mut record, &count);
         Self { figures: Figures::of(&record, output, None), record }
     }
 

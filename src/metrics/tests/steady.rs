@@ -10,7 +10,7 @@ use rand_distr::{Gamma, LogNormal};
 use super::fixtures::{ms, request, summarise, summarise_with};
 use crate::metrics::counts::Counts;
 use crate::metrics::facts::Facts;
-use crate::metrics::latency::{NoSteadyState, Run, Timeline};
+use crate::metrics::latency::{NoSteadyState, SteadyStateSearch, Timeline};
 use crate::metrics::metric::Metric;
 use crate::metrics::request::{CountSource, Figures};
 use crate::metrics::rows::{Ordered, Row};
@@ -59,7 +59,7 @@ fn queue_is_steady(requests: u64, utilisation: f64, burstiness: f64, seed: u64) 
         let figures = Figures::of(&record, (Tokens(2), CountSource::Events), None);
         rows.insert(index, Row::new(&record, &figures));
     }
-    let run = Run {
+    let run = SteadyStateSearch {
         facts: &Facts { pace: Pace::Trace, ..Facts::default() },
         counts: &Counts::default(),
         rows: &rows,
@@ -68,7 +68,7 @@ fn queue_is_steady(requests: u64, utilisation: f64, burstiness: f64, seed: u64) 
         sessions: &[],
         first_interrupted: None,
     };
-    run.steady_state().is_ok()
+    run.find().is_ok()
 }
 
 /// The percentage of `runs` such queues that get no steady state.
