@@ -1,38 +1,40 @@
-//! Keeps each request's arrival times as its record passes by.
+//! Keeps the arrival times of each request's tokens, while a run goes on or its records are read.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 
-use super::stream::{Delivery, Stream};
-use crate::metrics::{Facts, Figures, Observer};
+use super::explanation::Explanation;
+use super::stream::{AbandonedRequest, CompactBurst, Stream};
+use crate::metrics::{Facts, Figures, Observer, RunResult};
 use crate::record::{Burst, Nanos, Origin, Record, Tokens, sequences};
 
-/// A stream takes as much time and memory as so many deliveries.
-const STREAM_COST: usize = 32;
+/// A stream takes about as much time and memory to explain as this many bursts.
+const BURSTS_PER_STREAM: usize = 32;
 
-/// A request that was given up before its first token.
-pub struct Leaver {
-    pub lifetime: Range<Nanos>,
-    pub input: Tokens,
-}
-
+/// Turns records into streams. The maps are keyed by the server's position in `--base-url`.
+#[derive(Default)]
 pub struct Collector {
-    pub(super) origin: Origin,
-    /// By target.
+    origin: Origin,
     pub(super) streams: BTreeMap<u8, Vec<Stream>>,
-    pub(super) leavers: BTreeMap<u8, Vec<Leaver>>,
-    /// How many more deliveries it may keep. Absent once there were more, and all have been dropped.
-    pub(super) room: Option<usize>,
+    pub(super) abandoned: BTreeMap<u8, Vec<AbandonedRequest>>,
+    /// How many more bursts may be kept. `None` once the limit was passed and all streams were dropped.
+    room: Option<usize>,
 }
 
 impl Collector {
-    pub fn with_room(deliveries: usize) -> Self {
-        Self {
-            origin: Origin::default(),
-            streams: BTreeMap::new(),
-            leavers: BTreeMap::new(),
-            room: Some(deliveries),
+    /// Makes a collector that gives up if the records hold more than this many bursts.
+    pub fn with_room(bursts: usize) -> Self {
+        Self { room: Some(bursts), ..Self::default() }
+    }
+
+    /// Explains the collected records, whose result is `run`. Returns `None` if they were too many.
+    pub fn explain(self, run: &RunResult) -> Option<Explanation> {
+        self.room?;
+        let mut explanation = Explanation { started: self.origin.wall, ..Explanation::default() };
+        for (target, streams) in self.streams {
+            let abandoned = self.abandoned.get(&target).map_or(&[][..], Vec::as_slice);
+            explanation.add_server(target, streams, abandoned, run);
         }
+        Some(explanation)
     }
 }
 
@@ -42,7 +44,7 @@ impl Observer for Collector {
     }
 
     fn handle_record(&mut self, record: &Record, figures: &Figures) {
-        let cost = record.reply.bursts.len() + STREAM_COST;
+        let cost = record.reply.bursts.len() + BURSTS_PER_STREAM;
         self.room = self.room.and_then(|room| room.checked_sub(cost));
         if self.room.is_none() {
             return self.streams.clear();
@@ -51,19 +53,17 @@ impl Observer for Collector {
         let (origin, network) = (self.origin.instant, &record.network);
         let was_refused = record.outcome.failure().is_some_and(|it| it.class.status.is_some());
         if record.reply.bursts.is_empty() && !was_refused {
-            let leaver =
-                Leaver { lifetime: start - origin..record.end - origin, input: figures.input };
-            return self.leavers.entry(record.tags.target).or_default().push(leaver);
+            let lifetime = start - origin..record.end - origin;
+            let request = AbandonedRequest { lifetime, input: figures.input };
+            return self.abandoned.entry(record.tags.target).or_default().push(request);
         }
-        let delivery = |burst: &Burst| {
-            Delivery::new(burst.stamp.at - origin, burst.events, burst.first_slack())
-        };
-        // The server's count of the input has a chat template in it, and the client's may be a guess.
-        let repeated = record
-            .tags
-            .prefix
-            .map_or(0.0, |it| it.repeated.as_f64() / record.asked.input.as_f64().max(1.0));
-        let known = record.asked.input.min(figures.input);
+        let compact =
+            |it: &Burst| CompactBurst::new(it.stamp.at - origin, it.events, it.first_slack());
+        // The repeated share is applied to the smaller of two counts of the input, because the server's
+        // count includes the chat template and the client's may be a guess.
+        let repeated = record.tags.prefix.map_or(0.0, |it| it.repeated.as_f64());
+        let repeated_share = (repeated / record.asked.input.as_f64().max(1.0)).min(1.0);
+        let known_input = record.asked.input.min(figures.input);
         let mut stream = Stream {
             index: record.index,
             session: record.session_id.clone(),
@@ -72,7 +72,7 @@ impl Observer for Collector {
             is_success: record.outcome.is_success(),
             input: figures.input,
             cached: record.reply.usage.cached,
-            repeated: Tokens((known.as_f64() * repeated.min(1.0)).round() as u64),
+            repeated: Tokens((known_input.as_f64() * repeated_share).round() as u64),
             send_lag: record.sending.send_lag,
             round_trip: network.round_trip,
             connect: record.sending.setup.map(|setup| setup.connect),
@@ -80,10 +80,10 @@ impl Observer for Collector {
             ..Stream::default()
         };
         for (bursts, sequence) in sequences(&record.reply.bursts).zip(0..) {
-            let deliveries = bursts.iter().map(delivery).collect();
-            let own = Stream { sequence, deliveries, ..stream.clone() };
+            let bursts = bursts.iter().map(compact).collect();
+            let own = Stream { sequence, bursts, ..stream.clone() };
             self.streams.entry(record.tags.target).or_default().push(own);
-            // The others share the first one's prompt and connection.
+            // Later sequences share the first one's prompt and connection, which must count only once.
             (stream.input, stream.repeated, stream.cached) = Default::default();
             (stream.send_lag, stream.lost_segments) = Default::default();
         }

@@ -1,124 +1,151 @@
-//! One cause of slowness, with what speaks for it. `formats` has the words.
+//! A finding: a cause that takes much of the time, with the evidence for it.
 
-use super::explanation::Spent;
+use serde::Serialize;
+
+use super::breakdown::Phase;
+use super::cause::Cause;
+use super::interval::Interval;
+use super::serialize::{millis, optional_secs};
 use crate::record::{Nanos, Tokens};
-
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr, strum::VariantArray,
-)]
-#[strum(serialize_all = "snake_case")]
-pub enum Slowness {
-    Prefill,
-    Queue,
-    Pause,
-    FrontEnd,
-    Nagle,
-    Buffering,
-    Network,
-    CacheMiss,
-    Client,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
-#[strum(serialize_all = "snake_case")]
-pub enum Sureness {
-    /// The kernel, the server or the client itself counted it.
-    Measured,
-    /// Inferred from arrival times, which no other known cause shapes so.
-    Likely,
-    /// Inferred, and another cause could look the same.
-    Possible,
-}
-
-/// A part of each request's time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
-#[strum(serialize_all = "snake_case")]
-pub enum Phase {
-    Ttft,
-    Gaps,
-    Whole,
-}
-
-/// A stretch of the run in which a cause shows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Sign {
-    pub at: Nanos,
-    pub span: Nanos,
-    /// The index of the request, if it is one request's.
-    pub request: Option<u64>,
-}
+use crate::render::percent;
 
 #[derive(Clone, Debug)]
 pub struct Finding {
+    /// The server's position in `--base-url`.
     pub target: u8,
-    pub spent: Spent,
-    /// Of its server's time in `phase`, which is the phase that it is judged by.
+    pub cause: Cause,
+    /// The time lost to the cause, summed over the server's requests.
+    pub time_lost: Nanos,
+    /// The share of the server's time in the diagnosis's `phase` that is lost to the cause.
     pub share: f64,
-    pub phase: Phase,
-    pub sureness: Sureness,
-    pub evidence: Evidence,
-    /// The longest few.
-    pub signs: Vec<Sign>,
+    pub diagnosis: Diagnosis,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// What a detector says about a cause that is worth reporting.
+#[derive(Clone, Debug)]
+pub struct Diagnosis {
+    /// The part of the requests' time of which the finding gives a share.
+    pub phase: Phase,
+    pub confidence: Confidence,
+    pub evidence: Evidence,
+    /// The longest few intervals in which the cause shows, for the user to look at.
+    pub moments: Vec<Interval>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Confidence {
+    /// The kernel, the server or the client itself counted the cause.
+    Measured,
+    /// The cause is inferred from a pattern of arrival times that no other known cause produces.
+    Likely,
+    /// The cause is inferred, and another cause could look the same.
+    Possible,
+}
+
+impl Confidence {
+    /// Returns `Likely` if no other known cause fits the pattern, and `Possible` otherwise.
+    pub fn inferred(is_unambiguous: bool) -> Self {
+        if is_unambiguous { Self::Likely } else { Self::Possible }
+    }
+
+    pub fn sentence(self) -> &'static str {
+        match self {
+            Self::Measured => "It was counted, not inferred.",
+            Self::Likely => "It is inferred from arrival times.",
+            Self::Possible => "It is inferred, and another cause could look the same.",
+        }
+    }
+}
+
+/// The numbers behind a finding. They display as a sentence, and serialize as the JSON's `evidence`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, thiserror::Error)]
+#[serde(untagged)]
 pub enum Evidence {
+    #[error(
+        "{steps} steps had prompts in them, {chunk_steps} of them earlier chunks that gave no first token. \
+         The longest took {longest}, where a usual step takes {usual}."
+    )]
     Prefill {
-        steps: u64,
-        /// Those of them that gave no first token, and so were earlier chunks of a prompt.
-        chunks: u64,
+        steps: usize,
+        chunk_steps: usize,
+        #[serde(rename = "longest_ms", serialize_with = "millis")]
         longest: Nanos,
+        #[serde(rename = "usual_ms", serialize_with = "millis")]
         usual: Nanos,
     },
+    #[error(
+        "The server is full at a batch of {full_at}. {requests} requests began only when another had ended, \
+         after a median of {median_wait}."
+    )]
     Queue {
         full_at: u32,
-        requests: u64,
+        requests: usize,
+        #[serde(rename = "median_wait_ms", serialize_with = "millis")]
         median_wait: Nanos,
     },
+    #[error("{count} pauses of about {median}, {}.", period_in_words(*.period))]
     Pause {
-        count: u64,
+        count: usize,
+        #[serde(rename = "median_ms", serialize_with = "millis")]
         median: Nanos,
+        #[serde(rename = "period_s", serialize_with = "optional_secs")]
         period: Option<Nanos>,
     },
+    #[error("Events leave {per_event} apart{}.", writing_in_words(*.writing_share))]
     FrontEnd {
+        #[serde(rename = "ms_per_event", serialize_with = "millis")]
         per_event: Nanos,
-        /// Of a step. Absent if the writer never catches up.
+        /// The share of a step that writing its events takes. `None` if the writer never catches up.
         writing_share: Option<f64>,
     },
+    #[error(
+        "In {replies} replies, a token came {median_wait} after the head, which is the delay of an acknowledgement."
+    )]
     Nagle {
-        replies: u64,
+        replies: usize,
+        #[serde(rename = "median_wait_ms", serialize_with = "millis")]
         median_wait: Nanos,
     },
+    #[error(
+        "Events come {events_at_once:.1} at once, and the first of them about {median_hold} late."
+    )]
     Buffering {
         events_at_once: f64,
+        #[serde(rename = "median_hold_ms", serialize_with = "millis")]
         median_hold: Nanos,
     },
+    #[error(
+        "A round trip takes {round_trip}, and {lost_segments} segments were sent again or came out of order."
+    )]
     Network {
+        #[serde(rename = "round_trip_ms", serialize_with = "millis")]
         round_trip: Nanos,
         lost_segments: u64,
     },
-    CacheMiss {
-        repeated: Tokens,
-        missed: Tokens,
-    },
+    #[error(
+        "Of {repeated_tokens} input tokens that had been sent before, about {missed_tokens} were computed again."
+    )]
+    CacheMiss { repeated_tokens: Tokens, missed_tokens: Tokens },
+    #[error(
+        "{} of the stamps may be off by over half their gap, and sends were {send_lag} late in all.",
+        percent(*.uncertain_share)
+    )]
     Client {
         uncertain_share: f64,
+        #[serde(rename = "send_lag_ms", serialize_with = "millis")]
         send_lag: Nanos,
     },
 }
 
-impl Evidence {
-    pub fn cause(&self) -> Slowness {
-        match self {
-            Self::Prefill { .. } => Slowness::Prefill,
-            Self::Queue { .. } => Slowness::Queue,
-            Self::Pause { .. } => Slowness::Pause,
-            Self::FrontEnd { .. } => Slowness::FrontEnd,
-            Self::Nagle { .. } => Slowness::Nagle,
-            Self::Buffering { .. } => Slowness::Buffering,
-            Self::Network { .. } => Slowness::Network,
-            Self::CacheMiss { .. } => Slowness::CacheMiss,
-            Self::Client { .. } => Slowness::Client,
-        }
+fn period_in_words(period: Option<Nanos>) -> String {
+    period.map_or("with no period".to_owned(), |period| format!("every {period}"))
+}
+
+fn writing_in_words(share_of_step: Option<f64>) -> String {
+    match share_of_step {
+        Some(share) => format!(", so writing takes {} of a step", percent(share)),
+        None => " without a break, so their writer never catches up with the engine".to_owned(),
     }
 }

@@ -1,61 +1,71 @@
-//! The little of a record that explaining needs.
+//! The parts of a record that `explain` needs. All times count from the start of the run's schedule.
 
+use std::ops::Range;
 use std::sync::Arc;
 
+use super::interval::Interval;
 use crate::record::{Nanos, Tokens};
 
-/// Token events that arrived together, in two words.
+/// Token events that arrived together. This is a record's `Burst` in 16 bytes, because up to 100 million
+/// are kept in memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Delivery {
+pub struct CompactBurst {
     pub at: Nanos,
     pub events: u32,
-    /// How much earlier some of them may have come.
     slack_micros: u32,
 }
 
-impl Delivery {
+impl CompactBurst {
     pub fn new(at: Nanos, events: u32, slack: Nanos) -> Self {
         Self { at, events, slack_micros: u32::try_from(slack.0.div_ceil(1000)).unwrap_or(u32::MAX) }
     }
 
+    /// How much earlier than `at` some of the events may have arrived.
     pub fn slack(self) -> Nanos {
         Nanos::from_micros(self.slack_micros.into())
     }
 }
 
-/// One sequence of a request's token events.
+/// One reply's token events. A request that asks for several choices has a stream for each.
 #[derive(Clone, Debug, Default)]
 pub struct Stream {
+    /// The index of the request.
     pub index: u64,
+    /// Which of the request's choices this is.
     pub sequence: u32,
-    /// No two streams of a server have the same one at the same time.
+    /// The stream's row in charts and traces, which no concurrent stream of its server shares. It is
+    /// not the server's own slot.
     pub slot: u32,
     pub session: Option<Arc<str>>,
     pub start: Nanos,
+    /// When the response headers began to arrive.
     pub first_byte: Nanos,
-    /// At least one, in order of time.
-    pub deliveries: Vec<Delivery>,
+    /// At least one burst, in order of time.
+    pub bursts: Vec<CompactBurst>,
     pub is_success: bool,
     pub input: Tokens,
-    /// The server's count, if it gives one.
+    /// The server's count of input tokens that it found in its prefix cache, if it reports one.
     pub cached: Option<Tokens>,
-    /// The input that an earlier prompt began with.
+    /// The length of the prefix that this prompt shares with an earlier one.
     pub repeated: Tokens,
     pub send_lag: Nanos,
+    /// TCP's round-trip time on the connection.
     pub round_trip: Option<Nanos>,
-    /// Present if it was the first on its connection.
+    /// The time that connecting took, if this was the first request on its connection.
     pub connect: Option<Nanos>,
-    /// Segments that were sent again, or came out of order.
+    /// The number of TCP segments that were retransmitted or came out of order.
     pub lost_segments: u32,
 }
 
 impl Stream {
+    /// When the first token arrived.
     pub fn first(&self) -> Nanos {
-        self.deliveries.first().map_or(self.start, |first| first.at)
+        self.bursts.first().map_or(self.start, |first| first.at)
     }
 
+    /// When the last token arrived.
     pub fn last(&self) -> Nanos {
-        self.deliveries.last().map_or(self.start, |last| last.at)
+        self.bursts.last().map_or(self.start, |last| last.at)
     }
 
     pub fn ttft(&self) -> Nanos {
@@ -63,12 +73,24 @@ impl Stream {
     }
 
     pub fn events(&self) -> u64 {
-        self.deliveries.iter().map(|delivery| u64::from(delivery.events)).sum()
+        self.bursts.iter().map(|burst| u64::from(burst.events)).sum()
     }
 
-    /// Each delivery, with the time since the one before or since the start.
-    pub fn waits(&self) -> impl Iterator<Item = (Nanos, Delivery)> {
-        let before = [self.start].into_iter().chain(self.deliveries.iter().map(|it| it.at));
-        before.zip(&self.deliveries).map(|(before, delivery)| (delivery.at - before, *delivery))
+    /// Returns each burst with the wait before it: TTFT for the first burst, and the gap for the others.
+    pub fn waits(&self) -> impl Iterator<Item = (Nanos, CompactBurst)> {
+        let before = [self.start].into_iter().chain(self.bursts.iter().map(|it| it.at));
+        before.zip(&self.bursts).map(|(before, burst)| (burst.at - before, *burst))
     }
+
+    /// Makes an interval that names this stream's request.
+    pub fn interval(&self, start: Nanos, duration: Nanos) -> Interval {
+        Interval { start, duration, request: Some(self.index) }
+    }
+}
+
+/// A request that ended before its first token, although the server had not refused it. The server may
+/// still have spent time on its prompt.
+pub struct AbandonedRequest {
+    pub lifetime: Range<Nanos>,
+    pub input: Tokens,
 }

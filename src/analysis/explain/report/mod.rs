@@ -1,72 +1,182 @@
-//! An explanation, for people and for their tools.
+//! Writes an explanation for people and for their tools. Each medium has a file, and this one holds the
+//! sentences and tables that several of them share.
 
-mod advice;
+mod console;
 mod json;
 mod page;
-mod text;
 mod tokens;
 mod trace;
-mod words;
 
-use super::explanation::{Explanation, ServerWork};
+use std::fmt::{self, Display};
+use std::io::{self, Write};
+
+use super::breakdown::{Category, Phase};
+use super::cause::Advice;
+use super::explanation::{Explanation, ServerExplanation};
+use super::finding::{Diagnosis, Finding};
+use super::interval::Interval;
+use super::steps::Steps;
 use crate::metrics::RunResult;
+use crate::render::html::Page;
+use crate::render::{percent, printable};
 
-/// A smaller one would be shown as 0.0%.
-const LEAST_SHARE: f64 = 0.0005;
+/// A category with a smaller share is left out, since it would be shown as 0.0%.
+const MIN_SHOWN_SHARE: f64 = 0.0005;
 
-/// An explanation with the run that it is of.
+/// An explanation together with the run that it explains. It displays as the console's report.
 pub struct Explained<'a> {
     pub explanation: &'a Explanation,
     pub run: &'a RunResult,
 }
 
+/// A limit of the explanation that the user should know of.
+#[derive(Debug, thiserror::Error)]
+enum Caveat {
+    #[error(
+        "these are the records of one rank, so pauses cannot be told from the others' prompts. \
+         Give the folder of all ranks"
+    )]
+    OneRank,
+    #[error(
+        "the records are of a part of the run. A stall that a missing request may explain is not called a pause"
+    )]
+    Partial,
+    #[error("of the {0} failed requests, the time of those that got no token is left out")]
+    Failed(u64),
+    #[error(
+        "events have several tokens each. If that comes from a stream interval and not from \
+         speculation, each step here is several of the server's"
+    )]
+    SeveralTokensPerEvent,
+}
+
 impl Explained<'_> {
+    pub fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
+        json::write(self, out)
+    }
+
+    pub fn write_trace(&self, out: &mut dyn Write) -> io::Result<()> {
+        trace::write(self, out)
+    }
+
+    pub fn write_tokens(&self, out: &mut dyn Write) -> io::Result<()> {
+        tokens::write(self.explanation, out)
+    }
+
+    pub fn page(&self) -> Page {
+        page::build(self)
+    }
+
+    /// Returns the headline of the costliest finding, which `run` prints at its end.
+    pub fn first_finding(&self) -> Option<String> {
+        self.explanation.findings.first().map(|first| self.headline(first))
+    }
+
+    fn servers(&self) -> &[ServerExplanation] {
+        &self.explanation.servers
+    }
+
     fn address(&self, target: u8) -> &str {
         self.run.facts.targets.get(usize::from(target)).map_or("", String::as_str)
     }
 
-    /// The address, where it tells one server from another.
+    /// Returns " of ADDRESS" if the run had several servers, and otherwise an empty string.
     fn of_server(&self, target: u8) -> String {
         match self.servers() {
-            [_, _, ..] => format!(" of {}", crate::render::printable(self.address(target))),
+            [_, _, ..] => format!(" of {}", printable(self.address(target))),
             _ => String::new(),
         }
     }
 
-    fn servers(&self) -> &[ServerWork] {
-        &self.explanation.servers
+    /// Returns a line such as "queue (likely): requests wait for a slot; 42.1% of the requests' time".
+    fn headline(&self, finding: &Finding) -> String {
+        let Finding { cause, diagnosis: Diagnosis { confidence, phase, .. }, .. } = finding;
+        let (name, of_server) = (<&str>::from(cause), self.of_server(finding.target));
+        format!("{name}{of_server} ({confidence}): {cause}; {} of {phase}", percent(finding.share))
     }
 
-    /// What limits the explanation, and what was wrong with the records.
-    fn notes(&self) -> Vec<String> {
-        let (run, counts) = (self.run, self.run.counts());
-        let of_one_rank = run.facts.shard.map(|_| {
-            "these are the records of one rank, so pauses cannot be told from the others' prompts. \
-             Give the folder of all ranks"
-                .to_owned()
-        });
-        let partial = run.is_partial().then(|| "the records are of a part of the run. A stall that a missing request may explain is not called a pause".to_owned());
-        let failed = (counts.failed > 0).then(|| {
-            let count = counts.failed;
-            format!(
-                "of the {count} failed requests, the time of those that got no token is left out"
-            )
-        });
-        let has_steps = self.servers().iter().any(|server| server.steps.is_ok());
-        let skipping = (has_steps && run.summary.has_several_tokens_per_event()).then(|| {
-            "events have several tokens each. If that comes from a stream interval and not from \
-             speculation, each step here is several of the server's"
-                .to_owned()
-        });
-        let reading = run.notes.iter().map(ToString::to_string);
-        let flaws = run.flaws.iter().map(ToString::to_string);
-        let verdict = Some(run.verdict()).filter(|verdict| !verdict.is_good());
-        let verdict = verdict.map(|verdict| format!("the run's verdict: {verdict}"));
-        [verdict, of_one_rank, partial, failed, skipping]
-            .into_iter()
-            .flatten()
-            .chain(reading)
-            .chain(flaws)
-            .collect()
+    fn steps_summary(&self, server: &ServerExplanation) -> String {
+        let label = format!("Steps{}:", self.of_server(server.target));
+        let steps = match &server.steps {
+            Ok(steps) => steps,
+            Err(reason) => return format!("{label} none can be read. {reason}"),
+        };
+        let Steps { count, median, largest_batch, .. } = steps;
+        let cost =
+            |of, cost: Option<_>| cost.map(|it| format!(" {of} adds {it}.")).unwrap_or_default();
+        let costs = cost("A stream", steps.per_stream)
+            + &cost("A prefilled token", steps.per_prefilled_token);
+        format!(
+            "{label} {count}, with a median of {median} and up to {largest_batch} streams.{costs}"
+        )
     }
+
+    /// Returns what to say if there is no finding.
+    fn without_findings(&self) -> &'static str {
+        match self.servers() {
+            [] => "No request got a token, so there is nothing to explain.",
+            all if all.iter().all(|it| it.steps.is_ok()) => {
+                "No finding: no known cause takes much of the time."
+            }
+            _ => "No finding. Without steps, though, stalls by prefill cannot be seen.",
+        }
+    }
+
+    /// Returns the table of where the time went, with its titles in the first row.
+    fn breakdown_table(&self) -> Vec<Vec<String>> {
+        let breakdown = self.explanation.breakdown();
+        let titles = ["Where the time went", "TTFT", "Gaps", "Both"].map(str::to_owned).into();
+        let row = |category: &Category| {
+            let [ttft, gaps, both] =
+                [Phase::Ttft, Phase::Gaps, Phase::Whole].map(|it| breakdown.share(*category, it));
+            let name = <&str>::from(category).to_owned();
+            let is_shown = ttft.max(gaps) >= MIN_SHOWN_SHARE;
+            is_shown.then(|| vec![name, percent(ttft), percent(gaps), percent(both)])
+        };
+        [titles].into_iter().chain(breakdown.0.keys().filter_map(row)).collect()
+    }
+
+    /// Returns the run's verdict if it is bad, the limits of the explanation, and the records' flaws.
+    fn notes(&self) -> Vec<String> {
+        let (run, verdict, failed) = (self.run, self.run.verdict(), self.run.counts().failed);
+        let has_steps = self.servers().iter().any(|server| server.steps.is_ok());
+        let may_skip_steps = has_steps && run.summary.has_several_tokens_per_event();
+        let caveats = [
+            run.facts.shard.map(|_| Caveat::OneRank),
+            run.is_partial().then_some(Caveat::Partial),
+            (failed > 0).then_some(Caveat::Failed(failed)),
+            may_skip_steps.then_some(Caveat::SeveralTokensPerEvent),
+        ];
+        let mut notes =
+            Vec::from_iter((!verdict.is_good()).then(|| format!("the run's verdict: {verdict}")));
+        notes.extend(caveats.iter().flatten().map(ToString::to_string));
+        notes.extend(run.notes.iter().map(ToString::to_string));
+        notes.extend(run.flaws.iter().map(ToString::to_string));
+        notes
+    }
+}
+
+impl Display for Explained<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        console::write(self, f)
+    }
+}
+
+/// Returns the labelled lines that follow a finding's headline: its evidence, moments and advice.
+fn details(finding: &Finding) -> Vec<(&'static str, String)> {
+    let Diagnosis { evidence, confidence, moments, .. } = &finding.diagnosis;
+    let Advice { any, vllm, sglang, llama_cpp } = finding.cause.advice();
+    let moment = |Interval { start, duration, request }: &Interval| {
+        let request = request.map(|index| format!(" (request {index})")).unwrap_or_default();
+        format!("{:.3} s for {duration}{request}", start.as_secs_f64())
+    };
+    let lines = [
+        ("Evidence", format!("{evidence} {}", confidence.sentence())),
+        ("Look at", Vec::from_iter(moments.iter().map(moment)).join("; ")),
+        ("Try", any.to_owned()),
+        ("vLLM", vllm.to_owned()),
+        ("SGLang", sglang.to_owned()),
+        ("llama.cpp", llama_cpp.to_owned()),
+    ];
+    lines.into_iter().filter(|(_, text)| !text.is_empty()).collect()
 }

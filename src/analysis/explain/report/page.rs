@@ -1,96 +1,104 @@
-//! The page of an explanation. Its size does not grow with the run.
+//! The `--html` page of an explanation. The charts are thinned, so its size does not grow with the run.
 
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use super::{Explained, LEAST_SHARE, words};
-use crate::analysis::explain::explanation::{ServerWork, Step, Steps};
-use crate::analysis::explain::finding::{Phase, Sign};
+use super::{Explained, MIN_SHOWN_SHARE, details};
+use crate::analysis::explain::breakdown::{Breakdown, Phase};
+use crate::analysis::explain::explanation::ServerExplanation;
+use crate::analysis::explain::interval::Interval;
+use crate::analysis::explain::steps::{Step, Steps};
 use crate::analysis::explain::stream::Stream;
 use crate::record::Nanos;
 use crate::render::html::{Bar, Card, Chart, Look, Page, Series};
 use crate::render::percent;
 
-const SLOTS: u32 = 64;
-const MOST_MARKS: usize = 1500;
-/// The close view has about so many steps or gaps, and as long again as its moment.
-const CLOSE_GAPS: f64 = 40.0;
-const SERVERS: usize = 8;
+/// The most servers that get charts, the most slots in a timeline, and the most marks in a series.
+const MAX_SERVERS: usize = 8;
+const MAX_SLOTS: u32 = 64;
+const MAX_MARKS: usize = 1500;
+/// A close-up shows about this many steps or gaps around its moment, or as much time again as the moment
+/// lasts if that is longer.
+const CLOSE_UP_GAPS: f64 = 40.0;
 
-impl Explained<'_> {
-    pub fn page(&self) -> Page {
-        let (findings, facts) = (&self.explanation.findings, &self.run.facts);
-        let drawn = || self.servers().iter().take(SERVERS);
-        let card = |(finding, rank)| Card {
-            title: format!("{rank}. {}", self.claim(finding)),
-            rows: Self::details(finding),
-        };
-        let batches = drawn()
-            .filter_map(|it| Some(by_batch(it.steps.as_ref().ok()?, &self.of_server(it.target))));
-        Page {
-            title: format!(
-                "tokenwire explain: {}",
-                facts.label.as_ref().unwrap_or(&facts.model_id)
+pub fn build(explained: &Explained<'_>) -> Page {
+    let breakdown = explained.explanation.breakdown();
+    let (findings, facts) = (&explained.explanation.findings, &explained.run.facts);
+    let drawn = || explained.servers().iter().take(MAX_SERVERS);
+    let card = |(finding, rank)| Card {
+        title: format!("{rank}. {}", explained.headline(finding)),
+        rows: details(finding),
+    };
+    let batches = drawn()
+        .filter_map(|it| Some(by_batch(it.steps.as_ref().ok()?, &explained.of_server(it.target))));
+    Page {
+        title: format!("tokenwire explain: {}", facts.label.as_ref().unwrap_or(&facts.model_id)),
+        verdict: explained
+            .first_finding()
+            .map_or(explained.without_findings().to_owned(), |it| it + "."),
+        is_vouched_for: findings.is_empty() && explained.run.verdict().is_good(),
+        notes: explained
+            .servers()
+            .iter()
+            .map(|it| explained.steps_summary(it))
+            .chain(explained.notes())
+            .collect(),
+        cards: findings.iter().zip(1..).map(card).collect(),
+        bars: [("Time to the first token", Phase::Ttft), ("Time between tokens", Phase::Gaps)]
+            .map(|(title, phase)| bar(title, &breakdown, phase))
+            .into(),
+        table: explained.breakdown_table(),
+        sections: vec![
+            (
+                "Streams against time",
+                drawn().flat_map(|server| timelines(explained, server)).collect(),
             ),
-            verdict: self.first_finding().map_or(self.without_findings().to_owned(), |it| it + "."),
-            is_vouched_for: findings.is_empty() && self.run.verdict().is_good(),
-            notes: self.servers().iter().map(|it| self.steps_of(it)).chain(self.notes()).collect(),
-            cards: findings.iter().zip(1..).map(card).collect(),
-            bars: [("Time to the first token", Phase::Ttft), ("Time between tokens", Phase::Gaps)]
-                .map(|(title, phase)| self.bar(title, phase))
-                .into(),
-            table: self.account_table(),
-            sections: vec![
-                (
-                    "Streams against time",
-                    drawn().flat_map(|server| self.timelines(server)).collect(),
-                ),
-                ("Step time against batch size", batches.collect()),
-            ],
-            command: facts.command.clone(),
-            ..Page::default()
-        }
-    }
-
-    fn bar(&self, title: &'static str, phase: Phase) -> Bar {
-        let account = self.explanation.account();
-        let parts = account.0.keys().map(|on| (words::use_key(*on), account.share(*on, phase)));
-        let parts = parts.filter(|(_, share)| *share >= LEAST_SHARE);
-        Bar { title, parts: parts.map(|(name, share)| (name, share, percent(share))).collect() }
-    }
-
-    /// The whole run, and a close view of the first finding's moment, or else of the middle.
-    fn timelines(&self, server: &ServerWork) -> [Chart; 2] {
-        let end = server.streams.iter().map(Stream::last).max().unwrap_or_default();
-        let middle = server.streams.get(server.streams.len() / 2);
-        let gap = middle.map_or(end, |it| (it.last() - it.first()) / it.events());
-        let around = server.steps.as_ref().map_or(gap, |it| it.median).times(CLOSE_GAPS / 2.0);
-        let finding = self.explanation.findings.iter().find(|it| it.target == server.target);
-        let (at, span) = match finding.and_then(|it| it.signs.first()) {
-            Some(sign) => (sign.at, sign.span),
-            None => (middle.map_or(end, Stream::first), Nanos::ZERO),
-        };
-        let around = around.max(span / 2).max(Nanos::from_millis(1));
-        let (of_server, shown) = (self.of_server(server.target), server.slots().min(SLOTS));
-        let slots = format!("{shown} of {} slots{of_server}", server.slots());
-        [
-            timeline(format!("The whole run, {slots}"), server, &(Nanos::ZERO..end)),
-            timeline(
-                format!("Around {:.3} s", at.as_secs_f64()),
-                server,
-                &(at - around..end.min(at + span + around)),
-            ),
-        ]
+            ("Step time against batch size", batches.collect()),
+        ],
+        command: facts.command.clone(),
+        ..Page::default()
     }
 }
 
-fn timeline(title: String, server: &ServerWork, window: &Range<Nanos>) -> Chart {
+/// Makes a bar that shows each category's share of the time in `phase`.
+fn bar(title: &'static str, breakdown: &Breakdown, phase: Phase) -> Bar {
+    let parts = breakdown.0.keys().map(|it| (<&str>::from(it), breakdown.share(*it, phase)));
+    let parts = parts.filter(|(_, share)| *share >= MIN_SHOWN_SHARE);
+    Bar { title, parts: parts.map(|(name, share)| (name, share, percent(share))).collect() }
+}
+
+/// Charts the whole run, and a close-up of the server's first finding or else of the middle of the run.
+fn timelines(explained: &Explained<'_>, server: &ServerExplanation) -> [Chart; 2] {
+    let end = server.streams.iter().map(Stream::last).max().unwrap_or_default();
+    let middle = server.streams.get(server.streams.len() / 2);
+    let gap = middle.map_or(end, |it| (it.last() - it.first()) / it.events());
+    let around = server.steps.as_ref().map_or(gap, |it| it.median).times(CLOSE_UP_GAPS / 2.0);
+    let finding = explained.explanation.findings.iter().find(|it| it.target == server.target);
+    let (at, span) = match finding.and_then(|it| it.diagnosis.moments.first()) {
+        Some(moment) => (moment.start, moment.duration),
+        None => (middle.map_or(end, Stream::first), Nanos::ZERO),
+    };
+    let around = around.max(span / 2).max(Nanos::from_millis(1));
+    let (of_server, shown) = (explained.of_server(server.target), server.slots().min(MAX_SLOTS));
+    let slots = format!("{shown} of {} slots{of_server}", server.slots());
+    [
+        timeline(format!("The whole run, {slots}"), server, &(Nanos::ZERO..end)),
+        timeline(
+            format!("Around {:.3} s", at.as_secs_f64()),
+            server,
+            &(at - around..end.min(at + span + around)),
+        ),
+    ]
+}
+
+/// Charts the streams within `window`, one row for each slot, over bands for prefill and pauses.
+fn timeline(title: String, server: &ServerExplanation, window: &Range<Nanos>) -> Chart {
     let x = |at: Nanos| at.min(window.end).max(window.start).as_secs_f64();
     let is_within = |from: Nanos, to: Nanos| from <= window.end && to >= window.start;
-    let top = f64::from(server.slots().min(SLOTS)) + 0.7;
+    let top = f64::from(server.slots().min(MAX_SLOTS)) + 0.7;
     let streams =
-        server.streams.iter().filter(|it| it.slot < SLOTS && is_within(it.start, it.last()));
-    let streams = thinned(streams.collect(), MOST_MARKS);
+        server.streams.iter().filter(|it| it.slot < MAX_SLOTS && is_within(it.start, it.last()));
+    let streams = thinned(streams.collect(), MAX_MARKS);
     let y = |stream: &Stream| f64::from(stream.slot + 1);
     let bars = |name, ends: fn(&Stream) -> [Nanos; 2]| {
         let all = streams
@@ -99,39 +107,33 @@ fn timeline(title: String, server: &ServerWork, window: &Range<Nanos>) -> Chart 
             .filter(|([from, to], _)| is_within(*from, *to));
         Series::of(name, Look::Line, all.map(|(ends, y)| ends.map(|at| (x(at), y))))
     };
-    let bands = |name, signs: &mut dyn Iterator<Item = Sign>| {
-        let mut signs = Vec::from_iter(
-            signs.filter(|it| it.span > Nanos::ZERO && is_within(it.at, it.at + it.span)),
-        );
-        signs.sort_by_key(|sign| Reverse(sign.span));
-        let corners = |it: &Sign| [(x(it.at), 0.0), (x(it.at + it.span), top)];
-        Series::of(name, Look::Bands, signs.iter().take(MOST_MARKS).map(corners))
+    let bands = |name, all: &mut dyn Iterator<Item = Interval>| {
+        let shown = all.filter(|it| it.duration > Nanos::ZERO && is_within(it.start, it.end()));
+        let mut shown = Vec::from_iter(shown);
+        shown.sort_by_key(|it| Reverse(it.duration));
+        let corners = |it: &Interval| [(x(it.start), 0.0), (x(it.end()), top)];
+        Series::of(name, Look::Bands, shown.iter().take(MAX_MARKS).map(corners))
     };
     let steps = || server.steps.iter().flat_map(|steps| &steps.all);
-    let prefill = |it: &Step| Sign { at: it.began + it.pause, span: it.prefill, request: None };
     let ends = steps()
         .filter(|it| window.contains(&it.ended))
         .map(|it| [0.0, top].map(|y| (x(it.ended), y)));
     let tokens = streams.iter().flat_map(|stream| {
-        stream
-            .deliveries
-            .iter()
-            .filter(|it| window.contains(&it.at))
-            .map(|it| (x(it.at), y(stream)))
+        stream.bursts.iter().filter(|it| window.contains(&it.at)).map(|it| (x(it.at), y(stream)))
     });
-    let tokens = all_or_none(tokens, 4 * MOST_MARKS);
+    let tokens = all_or_none(tokens, 4 * MAX_MARKS);
     let series = vec![
         match tokens.is_empty() {
             true => bars("decoding", |it| [it.first(), it.last()]),
             false => Series::of("token", Look::Dots, [tokens]),
         },
-        bands("prefill", &mut steps().map(prefill)),
+        bands("prefill", &mut steps().map(Step::prefill_interval)),
         bands("pause", &mut server.pauses.iter().copied()),
         bars("awaiting the first token", |it| [it.start, it.first()]),
-        Series::of("end of a step", Look::Hairlines, all_or_none(ends, MOST_MARKS / 6)),
+        Series::of("end of a step", Look::Hairlines, all_or_none(ends, MAX_MARKS / 6)),
     ];
     Chart {
-        size: (1200, 130 + 5 * server.slots().clamp(16, SLOTS)),
+        size: (1200, 130 + 5 * server.slots().clamp(16, MAX_SLOTS)),
         x_from: window.start.as_secs_f64(),
         x_ticks: 12,
         marks_points: false,
@@ -139,18 +141,19 @@ fn timeline(title: String, server: &ServerWork, window: &Range<Nanos>) -> Chart 
     }
 }
 
+/// Charts each step's duration against its batch size.
 fn by_batch(steps: &Steps, of_server: &str) -> Chart {
     let dots = |name, is_among: fn(&Step) -> bool| {
         let own = steps.all.iter().filter(|it| it.count == 1 && is_among(it)).collect();
         let point = |it: &Step| (f64::from(it.streams), it.duration().as_millis_f64());
-        Series::of(name, Look::Dots, [thinned(own, MOST_MARKS).into_iter().map(point)])
+        Series::of(name, Look::Dots, [thinned(own, MAX_MARKS).into_iter().map(point)])
     };
     let usual = steps.by_batch.iter().map(|it| (f64::from(it.streams), it.median.as_millis_f64()));
     let series = vec![
         dots("decoding only", |it| it.prefill + it.pause == Nanos::ZERO),
         dots("with prefill", |it| it.prefill > Nanos::ZERO && it.pause == Nanos::ZERO),
         dots("with a pause", |it| it.pause > Nanos::ZERO),
-        Series::of("usual", Look::Dashes, [thinned(usual.collect(), MOST_MARKS)]),
+        Series::of("usual", Look::Dashes, [thinned(usual.collect(), MAX_MARKS)]),
     ];
     Chart {
         size: (1200, 360),
@@ -158,12 +161,13 @@ fn by_batch(steps: &Steps, of_server: &str) -> Chart {
     }
 }
 
+/// Keeps every nth item, so that at most `most` remain.
 fn thinned<T>(all: Vec<T>, most: usize) -> Vec<T> {
     let stride = all.len().div_ceil(most).max(1);
     all.into_iter().step_by(stride).collect()
 }
 
-/// A sample of marks would show a rhythm that is not there.
+/// Keeps all marks, or none if there are over `most`. Thinned marks would show a rhythm that is not there.
 fn all_or_none<T>(all: impl Iterator<Item = T>, most: usize) -> Vec<T> {
     Some(Vec::from_iter(all.take(most + 1))).filter(|all| all.len() <= most).unwrap_or_default()
 }

@@ -1,112 +1,151 @@
-//! Chrome's trace format, which Perfetto opens: a process for each server, with a track for its steps
-//! and one for each slot. Times are microseconds since the Unix epoch.
+//! Writes `--trace` in Chrome's trace event format, which Perfetto opens. Each server is a process, with
+//! a track for its steps, one for its pauses and one for each slot.
 
 use std::io::{self, Write};
 
-use serde_json::{Value, json};
+use serde::Serialize;
 
 use super::Explained;
-use crate::analysis::explain::explanation::{ServerWork, Step};
+use crate::analysis::explain::explanation::ServerExplanation;
+use crate::analysis::explain::steps::Step;
 use crate::analysis::explain::stream::Stream;
-use crate::record::{Nanos, WallTime};
+use crate::record::{Nanos, Tokens, WallTime};
 
-/// Viewers hold the whole file in memory, so a longer run gets no mark for each token.
-const MOST_MARKS: usize = 500_000;
-const STEPS: u64 = 1;
-const PAUSES: u64 = 2;
-const FIRST_SLOT: u64 = 10;
+/// A run with more bursts gets no mark for each token, because viewers hold the whole file in memory.
+const MAX_MARKS: usize = 500_000;
+const STEPS_TRACK: u64 = 1;
+const PAUSES_TRACK: u64 = 2;
+const FIRST_SLOT_TRACK: u64 = 10;
 
+/// One event of the trace. The format calls a track a thread, so `tid` is the track.
+#[derive(Serialize)]
+struct Event<'a> {
+    name: &'a str,
+    #[serde(flatten)]
+    kind: Kind<'a>,
+    pid: u32,
+    tid: u64,
+}
+
+/// The kinds of event. `ts` is in microseconds since the Unix epoch, and `dur` in microseconds.
+#[derive(Serialize)]
+#[serde(tag = "ph")]
+enum Kind<'a> {
+    #[serde(rename = "M")]
+    Metadata { args: Args<'a> },
+    #[serde(rename = "X")]
+    Span { ts: u64, dur: u64, args: Args<'a> },
+    /// The scope `s` is `t` for a mark that is drawn on its own track only.
+    #[serde(rename = "i")]
+    Mark { s: char, ts: u64 },
+}
+
+/// The details that a viewer shows for an event.
+#[derive(Clone, Copy, Serialize)]
+#[serde(untagged)]
+enum Args<'a> {
+    Empty {},
+    Name {
+        name: &'a str,
+    },
+    Step {
+        step: usize,
+        streams: u32,
+        first_tokens: u32,
+        prefill_ms: f64,
+        writing_ms: f64,
+    },
+    Stream {
+        request: u64,
+        session: Option<&'a str>,
+        input_tokens: Tokens,
+        events: u64,
+        succeeded: bool,
+    },
+}
+
+pub fn write(explained: &Explained<'_>, out: &mut dyn Write) -> io::Result<()> {
+    let streams = explained.servers().iter().flat_map(|server| &server.streams);
+    let marks_tokens = streams.map(|it| it.bursts.len()).sum::<usize>() <= MAX_MARKS;
+    write!(out, r#"{{"displayTimeUnit":"ms","traceEvents":["#)?;
+    for (nth, server) in explained.servers().iter().enumerate() {
+        let pid = u32::from(server.target) + 1;
+        let args = serde_json::to_string(&Args::Name { name: explained.address(server.target) })?;
+        writeln!(out, "{}", if nth == 0 { "" } else { "," })?;
+        write!(out, r#"{{"name":"process_name","ph":"M","pid":{pid},"tid":1,"args":{args}}}"#)?;
+        Process { out, pid, started: explained.explanation.started }.write(server, marks_tokens)?;
+    }
+    writeln!(out, "\n]}}")
+}
+
+/// Writes the events of one server.
 struct Process<'a> {
     out: &'a mut dyn Write,
-    id: u32,
+    pid: u32,
     started: WallTime,
 }
 
-impl Explained<'_> {
-    pub fn write_trace(&self, out: &mut dyn Write) -> io::Result<()> {
-        let streams = self.servers().iter().flat_map(|server| &server.streams);
-        let marks_tokens = streams.map(|it| it.deliveries.len()).sum::<usize>() <= MOST_MARKS;
-        write!(out, r#"{{"displayTimeUnit":"ms","traceEvents":["#)?;
-        for (nth, server) in self.servers().iter().enumerate() {
-            let id = u32::from(server.target) + 1;
-            let name = json!({ "name": self.address(server.target) });
-            let opening =
-                json!({ "name": "process_name", "ph": "M", "pid": id, "tid": STEPS, "args": name });
-            write!(out, "{}\n{opening}", if nth == 0 { "" } else { "," })?;
-            Process { out, id, started: self.explanation.started }.write(server, marks_tokens)?;
-        }
-        writeln!(out, "\n]}}")
-    }
-}
-
 impl Process<'_> {
-    fn write(&mut self, server: &ServerWork, marks_tokens: bool) -> io::Result<()> {
-        let slots =
-            (0..server.slots()).map(|slot| (FIRST_SLOT + u64::from(slot), format!("slot {slot}")));
-        let own = [(STEPS, "steps".to_owned()), (PAUSES, "pauses".to_owned())];
-        for (track, name) in own.into_iter().chain(slots) {
-            self.event(
-                track,
-                json!({ "name": "thread_name", "ph": "M", "args": { "name": name } }),
-            )?;
+    fn write(&mut self, server: &ServerExplanation, marks_tokens: bool) -> io::Result<()> {
+        self.name_track(STEPS_TRACK, "steps")?;
+        self.name_track(PAUSES_TRACK, "pauses")?;
+        for slot in 0..server.slots() {
+            self.name_track(FIRST_SLOT_TRACK + u64::from(slot), &format!("slot {slot}"))?;
         }
         for (nth, step) in server.steps.iter().flat_map(|steps| &steps.all).enumerate() {
             self.step(nth, step)?;
         }
         for pause in &server.pauses {
-            self.span(PAUSES, "pause", [pause.at, pause.at + pause.span], json!({}))?;
+            self.span(PAUSES_TRACK, "pause", [pause.start, pause.end()], Args::Empty {})?;
         }
         server.streams.iter().try_for_each(|stream| self.stream(stream, marks_tokens))
     }
 
+    fn name_track(&mut self, track: u64, name: &str) -> io::Result<()> {
+        self.event(track, "thread_name", Kind::Metadata { args: Args::Name { name } })
+    }
+
     fn step(&mut self, nth: usize, step: &Step) -> io::Result<()> {
-        let details = json!({
-            "step": nth,
-            "streams": step.streams,
-            "first_tokens": step.firsts,
-            "prefill_ms": step.prefill.as_millis_f64(),
-            "writing_ms": (step.written - step.ended).as_millis_f64(),
-        });
+        let args = Args::Step {
+            step: nth,
+            streams: step.streams,
+            first_tokens: step.first_tokens,
+            prefill_ms: step.prefill.as_millis_f64(),
+            writing_ms: (step.written - step.ended).as_millis_f64(),
+        };
         let name = if step.prefill > Nanos::ZERO { "prefill step" } else { "step" };
-        self.span(STEPS, name, [step.began, step.ended], details)
+        self.span(STEPS_TRACK, name, [step.began, step.ended], args)
     }
 
     fn stream(&mut self, stream: &Stream, marks_tokens: bool) -> io::Result<()> {
-        let track = FIRST_SLOT + u64::from(stream.slot);
-        let details = json!({
-            "request": stream.index,
-            "session": stream.session.as_deref(),
-            "input_tokens": stream.input,
-            "events": stream.events(),
-            "succeeded": stream.is_success,
-        });
-        self.span(
-            track,
-            "awaiting the first token",
-            [stream.start, stream.first()],
-            details.clone(),
-        )?;
-        self.span(track, "decoding", [stream.first(), stream.last()], details)?;
-        stream.deliveries.iter().filter(|_| marks_tokens).try_for_each(|delivery| {
-            self.event(
-                track,
-                json!({ "name": "token", "ph": "i", "s": "t", "ts": self.micros(delivery.at) }),
-            )
-        })
+        let track = FIRST_SLOT_TRACK + u64::from(stream.slot);
+        let args = Args::Stream {
+            request: stream.index,
+            session: stream.session.as_deref(),
+            input_tokens: stream.input,
+            events: stream.events(),
+            succeeded: stream.is_success,
+        };
+        self.span(track, "awaiting the first token", [stream.start, stream.first()], args)?;
+        self.span(track, "decoding", [stream.first(), stream.last()], args)?;
+        for burst in stream.bursts.iter().filter(|_| marks_tokens) {
+            self.event(track, "token", Kind::Mark { s: 't', ts: self.micros(burst.at) })?;
+        }
+        Ok(())
     }
 
-    fn span(&mut self, track: u64, name: &str, ends: [Nanos; 2], details: Value) -> io::Result<()> {
+    fn span(&mut self, track: u64, name: &str, ends: [Nanos; 2], args: Args<'_>) -> io::Result<()> {
         let [from, to] = ends.map(|at| self.micros(at));
-        self.event(track, json!({ "name": name, "ph": "X", "ts": from, "dur": to.saturating_sub(from), "args": details }))
+        self.event(track, name, Kind::Span { ts: from, dur: to.saturating_sub(from), args })
     }
 
-    /// Whole ones, since a viewer's doubles hold little more at this size.
+    /// Returns whole microseconds since the Unix epoch. A viewer's doubles can hold little more precision.
     fn micros(&self, at: Nanos) -> u64 {
         (self.started.0 + at).0 / 1000
     }
 
-    fn event(&mut self, track: u64, mut event: Value) -> io::Result<()> {
-        (event["pid"], event["tid"]) = (self.id.into(), track.into());
-        write!(self.out, ",\n{event}")
+    fn event(&mut self, tid: u64, name: &str, kind: Kind<'_>) -> io::Result<()> {
+        writeln!(self.out, ",")?;
+        Ok(serde_json::to_writer(&mut *self.out, &Event { name, kind, pid: self.pid, tid })?)
     }
 }

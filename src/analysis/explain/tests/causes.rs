@@ -1,20 +1,24 @@
-//! Causes are planted in the mock's engine, or laid over its streams, and must be found again.
+//! Each test injects a cause into the mock's engine or into its streams, and expects `explain` to find it.
 
 use proptest::prelude::*;
 
 use super::simulation::{LOAD, Load, explain, healthy, hold, ms, simulate, us};
-use crate::analysis::explain::collector::{Collector, Leaver};
-use crate::analysis::explain::explanation::{Explanation, NoSteps};
-use crate::analysis::explain::finding::{Evidence, Slowness, Sureness};
-use crate::analysis::explain::stream::{Delivery, Stream};
+use crate::analysis::explain::breakdown::Phase;
+use crate::analysis::explain::cause::Cause;
+use crate::analysis::explain::collector::Collector;
+use crate::analysis::explain::explanation::Explanation;
+use crate::analysis::explain::finding::{Confidence, Evidence};
+use crate::analysis::explain::steps::NoSteps;
+use crate::analysis::explain::stream::{AbandonedRequest, CompactBurst, Stream};
 use crate::metrics::RunResult;
 use crate::mock::Stepping;
 use crate::record::{Nanos, Tokens};
 
+/// Step times in milliseconds.
 const STEPS: [u64; 4] = [4, 10, 17, 30];
 
-fn causes(explanation: &Explanation) -> Vec<Slowness> {
-    explanation.findings.iter().map(|it| it.evidence.cause()).collect()
+fn causes(explanation: &Explanation) -> Vec<Cause> {
+    explanation.findings.iter().map(|it| it.cause).collect()
 }
 
 fn no_steps(explanation: &Explanation) -> Option<NoSteps> {
@@ -25,7 +29,7 @@ fn is_within(found: f64, truth: f64, share: f64) -> bool {
     (found / truth - 1.0).abs() <= share
 }
 
-/// Each step time, under a closed and an open loop.
+/// Returns each step time under a closed loop and under an open loop.
 fn settings() -> impl Iterator<Item = (Stepping, Load)> {
     let loads =
         |step| [None, Some(ms(4 * step))].map(|spacing| Load { spacing, seed: step, ..LOAD });
@@ -67,7 +71,7 @@ fn prefill_is_found_whole_or_in_chunks() {
         let load = Load { input: 600, spacing: load.spacing.map(|it| it + it), ..load };
         let (explanation, truth) =
             (explain_steps(rules, load), simulate(rules, load).prefill_share(rules));
-        assert_eq!(causes(&explanation), [Slowness::Prefill]);
+        assert_eq!(causes(&explanation), [Cause::Prefill]);
         assert!(
             is_within(explanation.findings[0].share, truth, 0.05),
             "{:?} {truth}",
@@ -104,7 +108,7 @@ fn a_wait_behind_other_prompts_is_no_wait_for_a_slot() {
         Stepping { per_prompt_token: us(40), batch_tokens: Some(Tokens(94)), ..healthy(ms(14)) };
     let explanation =
         explain_steps(rules, Load { concurrency: 32, input: 320, output: 24, ..LOAD });
-    assert_eq!(causes(&explanation), [Slowness::Prefill]);
+    assert_eq!(causes(&explanation), [Cause::Prefill]);
 }
 
 #[test]
@@ -116,8 +120,8 @@ fn short_replies_show_steps_too() {
 fn a_queue_is_found_with_its_number_of_slots() {
     for ((rules, load), slots) in settings().zip([2, 10, 8, 9, 12, 6, 3, 4]) {
         let explanation = explain_steps(Stepping { slots: Some(slots), ..rules }, load);
-        assert_eq!(causes(&explanation), [Slowness::Queue]);
-        let evidence = explanation.findings[0].evidence;
+        assert_eq!(causes(&explanation), [Cause::Queue]);
+        let evidence = explanation.findings[0].diagnosis.evidence;
         assert!(
             matches!(evidence, Evidence::Queue { full_at, .. } if full_at as usize == slots),
             "{evidence:?}"
@@ -131,8 +135,8 @@ fn a_queue_in_which_few_requests_wait_is_found() {
     let explanation =
         explain([simulate(Stepping { slots: Some(8), ..healthy(ms(10)) }, load).streams]);
     assert_eq!(
-        (causes(&explanation), explanation.findings[0].sureness),
-        (vec![Slowness::Queue], Sureness::Likely),
+        (causes(&explanation), explanation.findings[0].diagnosis.confidence),
+        (vec![Cause::Queue], Confidence::Likely),
         "{:?}",
         explanation.findings
     );
@@ -141,20 +145,19 @@ fn a_queue_in_which_few_requests_wait_is_found() {
 #[test]
 fn whole_replies_and_long_prompts_are_no_queue() {
     let mut whole = simulate(healthy(ms(10)), Load { concurrency: 120, ..LOAD }).streams;
-    whole
-        .iter_mut()
-        .for_each(|it| it.deliveries = it.deliveries.split_off(it.deliveries.len() - 1));
+    whole.iter_mut().for_each(|it| it.bursts = it.bursts.split_off(it.bursts.len() - 1));
     let of_own_time = (0..200).map(|index| {
         let (start, input) =
             (ms(50 * index) + us(index * index * 977 % 40_000), 200 + index * 7919 % 3600);
-        let deliveries = (0..8)
-            .map(|nth| Delivery::new(start + us(200 * input) + ms(50 + 10 * nth), 1, Nanos::ZERO));
+        let bursts = (0..8).map(|nth| {
+            CompactBurst::new(start + us(200 * input) + ms(50 + 10 * nth), 1, Nanos::ZERO)
+        });
         Stream {
             index,
             start,
             first_byte: start,
             input: Tokens(input),
-            deliveries: deliveries.collect(),
+            bursts: bursts.collect(),
             ..Stream::default()
         }
     });
@@ -166,7 +169,7 @@ fn whole_replies_and_long_prompts_are_no_queue() {
 fn prompts_that_stall_very_short_replies_show_the_steps() {
     let rules = Stepping { per_prompt_token: us(40), ..healthy(ms(10)) };
     let explanation = explain_steps(rules, Load { concurrency: 8, input: 1000, output: 5, ..LOAD });
-    assert_eq!(causes(&explanation), [Slowness::Prefill]);
+    assert_eq!(causes(&explanation), [Cause::Prefill]);
 }
 
 #[test]
@@ -177,11 +180,13 @@ fn the_prompt_of_a_request_that_left_is_no_pause() {
     let (left, stayed): (Vec<_>, _) = streams.into_iter().partition(|it| it.index % 3 == 1);
     let mut collector = Collector::with_room(0);
     collector.streams.insert(0, stayed);
-    collector.leavers.insert(
+    collector.abandoned.insert(
         0,
-        left.iter().map(|it| Leaver { lifetime: it.start..it.first(), input: it.input }).collect(),
+        left.iter()
+            .map(|it| AbandonedRequest { lifetime: it.start..it.first(), input: it.input })
+            .collect(),
     );
-    assert!(!causes(&collector.explain(&RunResult::default()).unwrap()).contains(&Slowness::Pause));
+    assert!(!causes(&collector.explain(&RunResult::default()).unwrap()).contains(&Cause::Pause));
 }
 
 #[test]
@@ -200,7 +205,7 @@ fn steps_whose_tokens_were_all_held_are_counted_once_and_are_no_pause() {
         steps.count,
         run.log.len()
     );
-    assert_eq!((causes(&explanation), steps.largest_batch), (vec![Slowness::Nagle], 8));
+    assert_eq!((causes(&explanation), steps.largest_batch), (vec![Cause::Nagle], 8));
 }
 
 #[test]
@@ -208,8 +213,9 @@ fn pauses_are_found_with_their_length_and_period() {
     for (rules, load) in settings() {
         let rules = Stepping { pause: ms(120), pause_every: rules.step.times(90.0), ..rules };
         let explanation = explain_steps(rules, load);
-        assert_eq!(causes(&explanation), [Slowness::Pause]);
-        let Evidence::Pause { median, period, .. } = explanation.findings[0].evidence else {
+        assert_eq!(causes(&explanation), [Cause::Pause]);
+        let Evidence::Pause { median, period, .. } = explanation.findings[0].diagnosis.evidence
+        else {
             unreachable!()
         };
         assert!(is_within(median.as_millis_f64(), 120.0, 0.02), "{median}");
@@ -220,13 +226,13 @@ fn pauses_are_found_with_their_length_and_period() {
 #[test]
 fn a_slow_writer_is_found_and_hides_the_steps_once_it_falls_behind() {
     for step in STEPS {
-        for (share, reason) in [(0.6, None), (1.5, Some(NoSteps::WriterBehind))] {
+        for (share, reason) in [(0.6, None), (1.5, Some("writer_behind"))] {
             let rules = Stepping { per_write: ms(step).times(share / 32.0), ..healthy(ms(step)) };
             let explanation =
                 explain([simulate(rules, Load { concurrency: 32, requests: 240, ..LOAD }).streams]);
             assert_eq!(
-                (causes(&explanation), no_steps(&explanation)),
-                (vec![Slowness::FrontEnd], reason)
+                (causes(&explanation), no_steps(&explanation).map(<&str>::from)),
+                (vec![Cause::FrontEnd], reason)
             );
         }
     }
@@ -242,7 +248,7 @@ fn a_wait_for_an_acknowledgement_is_found() {
             let acknowledged = stream.first_byte + ms(41 + stream.index % 4);
             hold(stream, |nth, all| all[nth].at.max(acknowledged));
         }
-        assert_eq!(causes(&explain([streams])), [Slowness::Nagle], "{rules:?}");
+        assert_eq!(causes(&explain([streams])), [Cause::Nagle], "{rules:?}");
     }
 }
 
@@ -261,11 +267,7 @@ fn a_usual_step_before_steps_with_prompts_shows_no_held_token() {
     for seed in 0..40 {
         let rules = Stepping { per_prompt_token: us(40), ..healthy(ms(16)) };
         let load = Load { concurrency: 32, input: 300, output: 40, requests: 96, seed, ..LOAD };
-        assert_eq!(
-            causes(&explain([simulate(rules, load).streams])),
-            [Slowness::Prefill],
-            "{seed}"
-        );
+        assert_eq!(causes(&explain([simulate(rules, load).streams])), [Cause::Prefill], "{seed}");
     }
 }
 
@@ -279,7 +281,7 @@ fn a_proxy_that_holds_events_is_found() {
         let explanation = explain([streams]);
         assert_eq!(
             (causes(&explanation), no_steps(&explanation)),
-            (vec![Slowness::Buffering], Some(NoSteps::Buffered))
+            (vec![Cause::Buffering], Some(NoSteps::Buffered))
         );
     }
 }
@@ -307,21 +309,15 @@ fn streams_that_send_at_every_twentieth_step_are_no_slow_writer() {
         let step_end =
             |step: u64| ms(5 * step) + us((3000.0 * (step as f64 / 300.0).sin().abs()) as u64);
         let first = index * 105;
-        let deliveries =
-            (1..=21).map(|nth| Delivery::new(step_end(first + 20 * nth), 1, Nanos::ZERO));
+        let bursts =
+            (1..=21).map(|nth| CompactBurst::new(step_end(first + 20 * nth), 1, Nanos::ZERO));
         let start = step_end(first + 19);
-        Stream {
-            index,
-            start,
-            first_byte: start,
-            deliveries: deliveries.collect(),
-            ..Stream::default()
-        }
+        Stream { index, start, first_byte: start, bursts: bursts.collect(), ..Stream::default() }
     };
-    // Rounds in which the streams follow each other closely enough to pass for one step's writing.
+    // Steps in which the streams follow each other closely enough to pass for one step's writing.
     let rules = Stepping { per_write: ms(10).times(0.6 / 32.0), ..healthy(ms(10)) };
-    let in_rounds = simulate(rules, Load { concurrency: 32, ..LOAD }).streams;
-    for streams in [(0..60).map(stream).collect(), in_rounds] {
+    let in_steps = simulate(rules, Load { concurrency: 32, ..LOAD }).streams;
+    for streams in [(0..60).map(stream).collect(), in_steps] {
         let causes_at = |tokens_per_event| {
             let (mut collector, mut run) = (Collector::with_room(0), RunResult::default());
             collector.streams.insert(0, Vec::clone(&streams));
@@ -329,7 +325,7 @@ fn streams_that_send_at_every_twentieth_step_are_no_slow_writer() {
                 (1, Tokens(tokens_per_event));
             causes(&collector.explain(&run).unwrap())
         };
-        assert_eq!([causes_at(1), causes_at(20)], [vec![Slowness::FrontEnd], vec![]]);
+        assert_eq!([causes_at(1), causes_at(20)], [vec![Cause::FrontEnd], vec![]]);
     }
 }
 
@@ -346,7 +342,7 @@ fn round_trips_and_repairs_are_the_networks() {
         stream.lost_segments = 1;
     }
     for streams in [far, lossy] {
-        assert_eq!(causes(&explain([streams])), [Slowness::Network]);
+        assert_eq!(causes(&explain([streams])), [Cause::Network]);
     }
 }
 
@@ -357,15 +353,15 @@ fn repeated_prefixes_that_cost_as_much_as_new_ones_are_misses() {
     let first_cause = |adjust: fn(&mut Stream)| {
         let mut streams = streams.clone();
         streams.iter_mut().filter(|it| it.index % 8 > 0).for_each(adjust);
-        explain([streams]).findings.first().map(|it| (it.evidence.cause(), it.sureness))
+        explain([streams]).findings.first().map(|it| (it.cause, it.diagnosis.confidence))
     };
     let missed = first_cause(|it| it.repeated = it.input - Tokens(20));
-    assert_eq!(missed, Some((Slowness::CacheMiss, Sureness::Likely)));
+    assert_eq!(missed, Some((Cause::CacheMiss, Confidence::Likely)));
     let counted =
         first_cause(|it| (it.repeated, it.cached) = (it.input - Tokens(20), Some(Tokens::ZERO)));
-    assert_eq!(counted, Some((Slowness::CacheMiss, Sureness::Measured)));
+    assert_eq!(counted, Some((Cause::CacheMiss, Confidence::Measured)));
     let hit = first_cause(|it| (it.repeated, it.input) = (Tokens(4000), it.input + Tokens(4000)));
-    assert_eq!(hit, Some((Slowness::Prefill, Sureness::Likely)));
+    assert_eq!(hit, Some((Cause::Prefill, Confidence::Likely)));
 }
 
 #[test]
@@ -373,12 +369,12 @@ fn late_reads_are_the_clients_and_no_pause_or_proxy() {
     let mut streams = simulate(healthy(ms(10)), LOAD).streams;
     for stream in &mut streams {
         hold(stream, |nth, all| Nanos(all[nth].at.0.next_multiple_of(ms(100).0)));
-        stream.deliveries.iter_mut().for_each(|it| *it = Delivery::new(it.at, it.events, ms(99)));
+        stream.bursts.iter_mut().for_each(|it| *it = CompactBurst::new(it.at, it.events, ms(99)));
     }
     let explanation = explain([streams]);
     assert_eq!(
         (causes(&explanation), no_steps(&explanation)),
-        (vec![Slowness::Client], Some(NoSteps::UncertainStamps))
+        (vec![Cause::Client], Some(NoSteps::UncertainStamps))
     );
 }
 
@@ -386,8 +382,8 @@ fn late_reads_are_the_clients_and_no_pause_or_proxy() {
 fn streams_that_keep_their_own_time_have_no_steps() {
     let stream = |index: u64, start: Nanos| {
         let at = |nth: u64| start + ms(50 + 10 * nth) + us((index * 7 + nth * 13) % 20);
-        let deliveries = (0..40).map(|nth| Delivery::new(at(nth), 1, Nanos::ZERO)).collect();
-        Stream { index, start, first_byte: start, deliveries, ..Stream::default() }
+        let bursts = (0..40).map(|nth| CompactBurst::new(at(nth), 1, Nanos::ZERO)).collect();
+        Stream { index, start, first_byte: start, bursts, ..Stream::default() }
     };
     let in_waves = |index| ms(441 * (index / 16)) + us(30 * (index % 16));
     let evenly = |index| us(10_625 * index);
@@ -422,13 +418,13 @@ fn engines_are_told_apart_by_address_and_noticed_behind_one() {
     );
     let apart = explain([first, of(Stepping { slots: Some(4), ..healthy(ms(7)) }, 2)]);
     assert!(apart.servers.iter().all(|server| server.steps.is_ok()));
-    assert_eq!((causes(&apart), apart.findings[0].target), (vec![Slowness::Queue], 1));
+    assert_eq!((causes(&apart), apart.findings[0].target), (vec![Cause::Queue], 1));
 }
 
 #[test]
 fn findings_are_ranked_by_the_time_that_they_take() {
     for (slots, pause, order) in
-        [(4, 60, [Slowness::Queue, Slowness::Pause]), (13, 500, [Slowness::Pause, Slowness::Queue])]
+        [(4, 60, [Cause::Queue, Cause::Pause]), (13, 500, [Cause::Pause, Cause::Queue])]
     {
         let rules = Stepping {
             slots: Some(slots),
@@ -442,19 +438,19 @@ fn findings_are_ranked_by_the_time_that_they_take() {
 
 proptest! {
     #[test]
-    fn all_time_is_booked_once_whatever_the_streams(
+    fn all_time_is_attributed_once_whatever_the_streams(
         drawn in prop::collection::vec((0..50_000_u64, prop::collection::vec((0..20_000_u64, 1..3_u32), 1..30)), 0..24),
         scale in prop::sample::select(vec![0, 1, 1000, u64::MAX / 100_000]),
     ) {
         let streams = Vec::from_iter(drawn.into_iter().map(|(start, gaps)| {
             let (start, mut at) = (Nanos(start * scale), Nanos(start * scale));
-            let deliveries = gaps.into_iter().map(|(gap, events)| {
+            let bursts = gaps.into_iter().map(|(gap, events)| {
                 at += Nanos(gap * scale);
-                Delivery::new(at, events, Nanos::ZERO)
+                CompactBurst::new(at, events, Nanos::ZERO)
             });
-            Stream { start, first_byte: start, deliveries: deliveries.collect(), input: Tokens(9), ..Stream::default() }
+            Stream { start, first_byte: start, bursts: bursts.collect(), input: Tokens(9), ..Stream::default() }
         }));
         let whole: Nanos = streams.iter().map(|it| it.last() - it.start).sum();
-        prop_assert_eq!(explain([streams]).account().whole().total(), whole);
+        prop_assert_eq!(explain([streams]).breakdown().total(Phase::Whole), whole);
     }
 }

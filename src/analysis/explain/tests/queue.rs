@@ -1,4 +1,4 @@
-//! Servers whose streams keep their own time, with and without a limit on slots. Times are in seconds.
+//! Tests on servers without steps, with and without a limit on slots. Times are in seconds.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -9,7 +9,7 @@ use rand_distr::LogNormal;
 
 use super::simulation::explain;
 use crate::analysis::explain::finding::Evidence;
-use crate::analysis::explain::stream::{Delivery, Stream};
+use crate::analysis::explain::stream::{CompactBurst, Stream};
 use crate::record::Nanos;
 
 const REQUESTS: u64 = 120;
@@ -28,7 +28,7 @@ enum Release {
     AtTheFirstToken,
 }
 
-/// The time from getting a slot to the first token, given how far the run has come, from 0 to 1.
+/// Draws the time from getting a slot to the first token. The number is the run's progress, from 0 to 1.
 type Ttft = fn(&mut Rng, f64) -> f64;
 
 fn log_normal(rng: &mut Rng, median: f64, sigma: f64) -> f64 {
@@ -50,8 +50,8 @@ fn serve(slots: usize, release: Release, ttft: Ttft, (load, spread, seed): Setti
         let first = admitted + secs(ttft(&mut rng, index as f64 / REQUESTS as f64));
         let events = (12.0 * (1.0 + spread * rng.random_range(-1.0..1.0))) as u32;
         let at = |nth| first + secs(0.03 * f64::from(nth) + 3e-4 * rng.random::<f64>());
-        let deliveries = (0..events).map(at).map(|at| Delivery::new(at, 1, Nanos::ZERO)).collect();
-        let stream = Stream { index, start, first_byte: start, deliveries, ..Stream::default() };
+        let bursts = (0..events).map(at).map(|at| CompactBurst::new(at, 1, Nanos::ZERO)).collect();
+        let stream = Stream { index, start, first_byte: start, bursts, ..Stream::default() };
         ends.push(Reverse(stream.last()));
         free_at.push(Reverse(match release {
             Release::AtTheEnd => stream.last(),
@@ -78,7 +78,7 @@ fn settings() -> impl Iterator<Item = Setting> {
 }
 
 fn full_at(streams: Vec<Stream>) -> Option<u32> {
-    explain([streams]).findings.iter().find_map(|finding| match finding.evidence {
+    explain([streams]).findings.iter().find_map(|finding| match finding.diagnosis.evidence {
         Evidence::Queue { full_at, .. } => Some(full_at),
         _ => None,
     })

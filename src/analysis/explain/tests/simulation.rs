@@ -1,4 +1,4 @@
-//! The mock's engine under load, on virtual time.
+//! Runs the mock's engine under load on virtual time, to get streams whose true steps are known.
 
 use std::collections::VecDeque;
 
@@ -7,7 +7,7 @@ use rand::{RngExt, SeedableRng};
 
 use crate::analysis::explain::collector::Collector;
 use crate::analysis::explain::explanation::Explanation;
-use crate::analysis::explain::stream::{Delivery, Stream};
+use crate::analysis::explain::stream::{CompactBurst, Stream};
 use crate::metrics::RunResult;
 use crate::mock::{Engine, StepTruth, Stepping};
 use crate::record::{Instant, Nanos, Tokens};
@@ -34,11 +34,11 @@ pub fn healthy(step: Nanos) -> Stepping {
 pub struct Load {
     pub requests: usize,
     pub concurrency: usize,
-    /// The mean time between arrivals, if they do not wait for slots.
+    /// The mean time between arrivals in an open loop. `None` gives a closed loop of `concurrency`.
     pub spacing: Option<Nanos>,
     pub input: u64,
     pub output: u64,
-    /// Each length may differ from those by this share.
+    /// The share by which each length may differ from `input` and `output`.
     pub spread: f64,
     pub seed: u64,
 }
@@ -53,7 +53,7 @@ pub const LOAD: Load = Load {
     seed: 0,
 };
 
-/// A step, with its end.
+/// The end of a step, and what the step did.
 type Logged = (Nanos, StepTruth);
 
 pub struct Simulated {
@@ -61,7 +61,7 @@ pub struct Simulated {
     pub log: Vec<Logged>,
 }
 
-/// The engine wakes a little late each time, as a real one does.
+/// Runs `load` to its end. The engine wakes a little late for each step, as a real one does.
 pub fn simulate(rules: Stepping, load: Load) -> Simulated {
     let (mut rng, mut engine) = (Xoshiro256PlusPlus::seed_from_u64(load.seed), Engine::new(rules));
     let (mut streams, mut lengths, mut log) = (Vec::<Stream>::new(), Vec::new(), Vec::new());
@@ -94,9 +94,9 @@ pub fn simulate(rules: Stepping, load: Load) -> Simulated {
         } else if let Some((truth, tokens)) = engine.end_step(Instant(end)) {
             log.push((end, truth));
             for (nth, Instant(at)) in tokens {
-                streams[nth].deliveries.push(Delivery::new(at, 1, Nanos::ZERO));
+                streams[nth].bursts.push(CompactBurst::new(at, 1, Nanos::ZERO));
                 let frees_slot =
-                    load.spacing.is_none() && streams[nth].deliveries.len() == lengths[nth];
+                    load.spacing.is_none() && streams[nth].bursts.len() == lengths[nth];
                 starts.extend(frees_slot.then_some(at + us(200)));
             }
         } else {
@@ -107,7 +107,7 @@ pub fn simulate(rules: Stepping, load: Load) -> Simulated {
 
 impl Simulated {
     pub fn step_time(&self, share: f64) -> Nanos {
-        crate::analysis::explain::quantile::quantile(
+        crate::analysis::explain::stats::quantile(
             self.log.windows(2).map(|pair| pair[1].0 - pair[0].0),
             share,
         )
@@ -126,19 +126,18 @@ impl Simulated {
     }
 }
 
-/// Each list is one address's.
+/// Explains a run with one list of streams for each server address.
 pub fn explain<const N: usize>(servers: [Vec<Stream>; N]) -> Explanation {
     let mut collector = Collector::with_room(0);
     collector.streams = (0..).zip(servers).collect();
     collector.explain(&RunResult::default()).unwrap()
 }
 
-/// Moves each delivery, and merges those that then come together.
-pub fn hold(stream: &mut Stream, until: impl Fn(usize, &[Delivery]) -> Nanos) {
-    let times =
-        Vec::from_iter((0..stream.deliveries.len()).map(|nth| until(nth, &stream.deliveries)));
+/// Delays each burst to the time that `until` gives, and merges the bursts that then arrive together.
+pub fn hold(stream: &mut Stream, until: impl Fn(usize, &[CompactBurst]) -> Nanos) {
+    let times = Vec::from_iter((0..stream.bursts.len()).map(|nth| until(nth, &stream.bursts)));
     let piles = times
         .chunk_by(Nanos::eq)
-        .map(|pile| Delivery::new(pile[0], pile.len() as u32, Nanos::ZERO));
-    stream.deliveries = piles.collect();
+        .map(|pile| CompactBurst::new(pile[0], pile.len() as u32, Nanos::ZERO));
+    stream.bursts = piles.collect();
 }

@@ -1,10 +1,6 @@
-//! Order statistics, which a few wild values do not move.
+//! Robust statistics: medians and quantiles, which a few outliers do not move.
 
-use super::finding::Sign;
 use crate::record::Nanos;
-
-/// So many signs of a cause are named.
-const SIGNS: usize = 3;
 
 pub fn sorted(times: impl Iterator<Item = Nanos>) -> Vec<Nanos> {
     let mut times = Vec::from_iter(times);
@@ -12,7 +8,7 @@ pub fn sorted(times: impl Iterator<Item = Nanos>) -> Vec<Nanos> {
     times
 }
 
-/// The value with `share` of the others below it.
+/// Returns the value that has `share` of the others below it, or `None` if there are no values.
 pub fn quantile<T: PartialOrd + Copy>(
     values: impl IntoIterator<Item = T>,
     share: f64,
@@ -27,7 +23,7 @@ pub fn median<T: PartialOrd + Copy>(values: impl IntoIterator<Item = T>) -> Opti
     quantile(values, 0.5)
 }
 
-/// Of values with their weights.
+/// Returns the median of `(value, weight)` pairs.
 pub fn weighted_median(values: impl IntoIterator<Item = (f64, f64)>) -> Option<f64> {
     let mut values = Vec::from_iter(values);
     values.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
@@ -39,16 +35,13 @@ pub fn weighted_median(values: impl IntoIterator<Item = (f64, f64)>) -> Option<f
     values.iter().find(reaches_half).map(|(value, _)| *value)
 }
 
-/// The median distance from the median.
-pub fn scatter(values: impl IntoIterator<Item = Nanos> + Clone) -> Option<Nanos> {
+/// Returns the median absolute deviation, which is the median distance from the median.
+pub fn median_deviation(values: impl IntoIterator<Item = Nanos> + Clone) -> Option<Nanos> {
     let middle = median(values.clone())?;
     median(values.into_iter().map(|value| value.distance_to(middle)))
 }
 
-pub fn longest(signs: impl IntoIterator<Item = Sign>) -> Vec<Sign> {
-    signs.into_iter().fold(Vec::new(), |mut kept, sign| {
-        kept.insert(kept.partition_point(|it: &Sign| it.span >= sign.span), sign);
-        kept.truncate(SIGNS);
-        kept
-    })
+/// Whether `time` is within 25% of `reference`.
+pub fn is_similar(time: Nanos, reference: Nanos) -> bool {
+    time.distance_to(reference) < reference / 4
 }

@@ -1,0 +1,92 @@
+//! Where the requests' time went, summed by category.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::cause::Cause;
+use crate::record::Nanos;
+
+/// What a part of a request's time was spent on. It converts to its key in tables and JSON.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::IntoStaticStr)]
+#[serde(into = "&'static str")]
+#[strum(serialize_all = "snake_case")]
+pub enum Category {
+    /// Decoding at the normal speed: steps of normal length or, without steps, normal gaps.
+    UsualPace,
+    /// The prefill of the request's own prompt.
+    OwnPrompt,
+    #[strum(transparent)]
+    Lost(Cause),
+    Unexplained,
+}
+
+/// A part of each request's time: before its first token, after it, or both.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+pub enum Phase {
+    #[strum(to_string = "the time to the first token")]
+    Ttft,
+    #[strum(to_string = "the time between tokens")]
+    Gaps,
+    #[strum(to_string = "the requests' time")]
+    Whole,
+}
+
+/// The time of one or many requests, split at the first token.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Latency {
+    pub ttft: Nanos,
+    pub gaps: Nanos,
+}
+
+impl Latency {
+    pub fn total(self) -> Nanos {
+        self.ttft + self.gaps
+    }
+
+    fn of(self, phase: Phase) -> Nanos {
+        match phase {
+            Phase::Ttft => self.ttft,
+            Phase::Gaps => self.gaps,
+            Phase::Whole => self.total(),
+        }
+    }
+}
+
+/// The time in each category, summed over requests. The categories add up to all of the requests' time.
+#[derive(Clone, Debug, Default)]
+pub struct Breakdown(pub BTreeMap<Category, Latency>);
+
+impl Breakdown {
+    pub fn get(&self, category: Category) -> Latency {
+        self.0.get(&category).copied().unwrap_or_default()
+    }
+
+    pub fn add(&mut self, category: Category, Latency { ttft, gaps }: Latency) {
+        let sum = self.0.entry(category).or_default();
+        (sum.ttft, sum.gaps) = (sum.ttft + ttft, sum.gaps + gaps);
+    }
+
+    /// Moves `share` of the time in one category to another.
+    pub fn transfer(&mut self, from: Category, to: Category, share: f64) {
+        let Some(time) = self.0.get_mut(&from) else { return };
+        let moved = Latency { ttft: time.ttft.times(share), gaps: time.gaps.times(share) };
+        *time = Latency { ttft: time.ttft - moved.ttft, gaps: time.gaps - moved.gaps };
+        self.add(to, moved);
+    }
+
+    /// Returns the time in `phase`, summed over all categories.
+    pub fn total(&self, phase: Phase) -> Nanos {
+        self.0.values().map(|time| time.of(phase)).sum()
+    }
+
+    /// Returns the category's share of the time in `phase`, or zero if the phase took no time.
+    pub fn share(&self, category: Category, phase: Phase) -> f64 {
+        self.get(category).of(phase).share_of(self.total(phase))
+    }
+
+    pub fn share_lost_to(&self, cause: Cause, phase: Phase) -> f64 {
+        self.share(Category::Lost(cause), phase)
+    }
+}

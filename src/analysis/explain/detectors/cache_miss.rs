@@ -1,0 +1,60 @@
+//! The server computes prefixes again that it was sent before.
+
+use super::Observations;
+use crate::analysis::explain::breakdown::{Breakdown, Phase};
+use crate::analysis::explain::cause::Cause;
+use crate::analysis::explain::finding::{Confidence, Diagnosis, Evidence};
+use crate::analysis::explain::interval::longest;
+use crate::analysis::explain::steps::PrefillCost;
+use crate::analysis::explain::stream::Stream;
+use crate::record::Tokens;
+
+/// Prefix caches work in blocks, so fewer missed tokens than this do not count as a miss.
+const MIN_MISS: Tokens = Tokens(32);
+/// Misses are reported if they are over this share of the repeated tokens, and take this share of all time.
+const MIN_MISSED_SHARE: f64 = 0.25;
+const MIN_TIME_SHARE: f64 = 0.05;
+
+pub struct CacheMisses {
+    /// The missed tokens as a share of all prompt tokens that the server computed.
+    pub share_of_prefill: f64,
+    diagnosis: Diagnosis,
+}
+
+/// Finds misses from the server's count of cached tokens or, without that, from what repeated tokens
+/// cost. `has_steps` says whether `cost` was fitted to steps rather than to TTFTs.
+pub fn detect(streams: &[Stream], cost: &PrefillCost, has_steps: bool) -> Option<CacheMisses> {
+    // Requests that started before any had been served found the cache empty.
+    let served = streams.iter().map(Stream::first).min()?;
+    let repeats = || streams.iter().filter(|it| it.repeated >= MIN_MISS && it.start >= served);
+    // The fixed part of TTFT makes a hit look like part of a miss, so without steps the bar is higher.
+    let least = if has_steps { 0.5 } else { 0.85 };
+    let inferred = cost.repeat_share.filter(|share| *share >= least && !cost.is_upper_bound);
+    let missed = |it: &Stream| match it.cached {
+        Some(cached) => Some(it.repeated - cached).filter(|it| *it >= MIN_MISS).unwrap_or_default(),
+        None => Tokens((it.repeated.as_f64() * inferred.unwrap_or(0.0)) as u64),
+    };
+    let repeated_tokens: Tokens = repeats().map(|it| it.repeated).sum();
+    let missed_tokens: Tokens = repeats().map(missed).sum();
+    let computed: Tokens = streams.iter().map(|stream| cost.computed_tokens(stream)).sum();
+    let is_counted = repeats().all(|it| it.cached.is_some()) && !cost.is_upper_bound;
+    let with_misses = repeats().filter(|it| missed(it) > Tokens::ZERO);
+    (missed_tokens.as_f64() > MIN_MISSED_SHARE * repeated_tokens.as_f64()).then(|| CacheMisses {
+        share_of_prefill: (missed_tokens.as_f64() / computed.as_f64()).min(1.0),
+        diagnosis: Diagnosis {
+            phase: Phase::Whole,
+            confidence: if is_counted {
+                Confidence::Measured
+            } else {
+                Confidence::inferred(has_steps)
+            },
+            evidence: Evidence::CacheMiss { repeated_tokens, missed_tokens },
+            moments: longest(with_misses.map(|it| it.interval(it.start, it.ttft()))),
+        },
+    })
+}
+
+pub fn judge(seen: &Observations<'_>, breakdown: &Breakdown) -> Option<Diagnosis> {
+    let is_costly = breakdown.share_lost_to(Cause::CacheMiss, Phase::Whole) >= MIN_TIME_SHARE;
+    Some(seen.cache_misses.as_ref().filter(|_| is_costly)?.diagnosis.clone())
+}

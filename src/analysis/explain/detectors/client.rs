@@ -1,0 +1,49 @@
+//! The client itself spoiled the measurement: it read its sockets late, or it sent requests late.
+
+use super::Observations;
+use crate::analysis::explain::breakdown::{Breakdown, Phase};
+use crate::analysis::explain::finding::{Confidence, Diagnosis, Evidence};
+use crate::analysis::explain::interval::longest;
+use crate::analysis::explain::stream::{CompactBurst, Stream};
+use crate::record::Nanos;
+
+/// A stamp's error or a token's delay below this is too small to matter.
+pub const NEGLIGIBLE: Nanos = Nanos::from_millis(1);
+/// The client is reported if this share of the events is uncertain, or if its send lag amounts to this
+/// share of all time.
+const MIN_SHARE: f64 = 0.1;
+
+/// Whether a burst's stamp may be off by over half of the `wait` before it.
+pub fn is_uncertain(wait: Nanos, burst: CompactBurst) -> bool {
+    burst.slack() > NEGLIGIBLE.max(wait / 2)
+}
+
+fn uncertain_bursts(stream: &Stream) -> impl Iterator<Item = CompactBurst> {
+    stream.waits().filter(|(wait, burst)| is_uncertain(*wait, *burst)).map(|(_, burst)| burst)
+}
+
+/// Returns the share of the events whose stamps are uncertain.
+pub fn uncertain_share(streams: &[Stream]) -> f64 {
+    let uncertain = streams.iter().flat_map(uncertain_bursts).map(|it| f64::from(it.events));
+    uncertain.sum::<f64>() / streams.iter().map(Stream::events).sum::<u64>().max(1) as f64
+}
+
+pub fn judge(seen: &Observations<'_>, breakdown: &Breakdown) -> Option<Diagnosis> {
+    let (streams, uncertain_share) = (seen.streams, seen.uncertain_share);
+    let send_lag: Nanos = streams.iter().map(|stream| stream.send_lag).sum();
+    // Requests that are due at once can only leave one after another, so send lag counts only if the
+    // run's audit also found the load distorted.
+    let is_late = seen.run.summary.audit.harm().to_load
+        && send_lag.share_of(breakdown.total(Phase::Whole)) >= MIN_SHARE;
+    let errors = streams.iter().flat_map(|stream| {
+        let late_send = stream.interval(stream.start - stream.send_lag, stream.send_lag);
+        let late_read = |it: CompactBurst| stream.interval(it.at - it.slack(), it.slack());
+        uncertain_bursts(stream).map(late_read).chain([late_send])
+    });
+    (uncertain_share >= MIN_SHARE || is_late).then(|| Diagnosis {
+        phase: Phase::Whole,
+        confidence: Confidence::Measured,
+        evidence: Evidence::Client { uncertain_share, send_lag },
+        moments: longest(errors),
+    })
+}

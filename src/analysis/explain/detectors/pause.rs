@@ -1,0 +1,84 @@
+//! Every stream stands still, and no prompt explains it, as during a garbage collection.
+
+use super::Observations;
+use crate::analysis::explain::breakdown::{Breakdown, Phase};
+use crate::analysis::explain::cause::Cause;
+use crate::analysis::explain::finding::{Confidence, Diagnosis, Evidence};
+use crate::analysis::explain::interval::{Interval, longest};
+use crate::analysis::explain::stats::{is_similar, median, quantile, sorted, weighted_median};
+use crate::analysis::explain::steps::{BurstRef, Candidates, is_pause};
+use crate::analysis::explain::stream::Stream;
+use crate::record::Nanos;
+
+/// Pauses that recur are reported if they take this share of all time.
+const MIN_RECURRING_SHARE: f64 = 0.01;
+/// Other pauses must take this share of the gaps, because a busy machine makes some too.
+const MIN_IRREGULAR_SHARE: f64 = 0.05;
+/// Pauses without a period count as recurring only if they are this long.
+const MIN_RECURRING_LENGTH: Nanos = Nanos::from_millis(40);
+/// At least this many distances between pauses must fit a period.
+const MIN_PERIODS: usize = 2;
+/// A distance fits if it is within this share of a period from a whole number of periods.
+const PERIOD_TOLERANCE: f64 = 0.15;
+
+/// Finds pauses on a server without steps, as silences of all its streams. A silence that a first token
+/// closely follows may have been that request's prefill, and is left out.
+pub fn detect_without_steps(
+    candidates: &Candidates,
+    streams: &[Stream],
+    gap: Nanos,
+) -> Vec<Interval> {
+    let [firsts, lasts] = [Stream::first, Stream::last].map(|of| sorted(streams.iter().map(of)));
+    let count_by = |times: &[Nanos], at| times.partition_point(|time| *time <= at);
+    let silence = |[before, after]: &[BurstRef; 2]| {
+        let excess = Some(after.at - before.at - gap).filter(|it| is_pause(*it, gap + gap))?;
+        let decoding = count_by(&firsts, before.at) - count_by(&lasts, before.at);
+        let may_be_prefill = count_by(&firsts, after.at + gap / 2) > count_by(&firsts, before.at);
+        let is_certain = after.get(streams).slack() < excess / 2;
+        let interval = Interval::new(before.at + gap, excess);
+        (decoding > 0 && is_certain).then_some((interval, may_be_prefill))
+    };
+    let mut silences = Vec::from_iter(candidates.bursts.array_windows().filter_map(silence));
+    // First tokens also follow a real pause, since requests accumulate during it. So such a silence
+    // stays if it is about as long as those that no first token follows.
+    let clear = silences.iter().filter(|(_, may_be_prefill)| !may_be_prefill);
+    let typical = median(clear.map(|(it, _)| it.duration)).unwrap_or_default();
+    silences.retain(|(it, may_be_prefill)| !may_be_prefill || is_similar(it.duration, typical));
+    silences.into_iter().map(|(interval, _)| interval).collect()
+}
+
+pub fn judge(seen: &Observations<'_>, breakdown: &Breakdown) -> Option<Diagnosis> {
+    let pauses = &seen.pauses;
+    // Weighted by length, the median is the pause in which the middle of all paused time lies.
+    let seconds = pauses.iter().map(|pause| pause.duration.as_secs_f64());
+    let median = Nanos::from_secs_f64(weighted_median(seconds.map(|it| (it, it)))?);
+    let period = period(pauses, median);
+    // The stalls of a busy machine do not repeat with one length.
+    let alike = pauses.iter().filter(|it| it.duration.distance_to(median) < median / 10);
+    let recur = period.is_some() || (median >= MIN_RECURRING_LENGTH && alike.count() > 1);
+    let (phase, least) = if recur {
+        (Phase::Whole, MIN_RECURRING_SHARE)
+    } else {
+        (Phase::Gaps, MIN_IRREGULAR_SHARE)
+    };
+    (breakdown.share_lost_to(Cause::Pause, phase) >= least).then(|| Diagnosis {
+        phase,
+        confidence: Confidence::inferred(period.is_some() && seen.steps.is_ok()),
+        evidence: Evidence::Pause { count: pauses.len(), median, period },
+        moments: longest(pauses.iter().copied()),
+    })
+}
+
+/// Returns the period of the pauses that are over half of the `typical` length, if they have one. An idle
+/// server hides some pauses, so two that show may be up to three periods apart.
+fn period(pauses: &[Interval], typical: Nanos) -> Option<Nanos> {
+    let long = Vec::from_iter(pauses.iter().filter(|it| it.duration > typical / 2));
+    let distances = || long.windows(2).map(|pair| pair[1].start - pair[0].start);
+    let period = quantile(distances(), 0.4)?;
+    let fits = |distance: &Nanos| {
+        let periods = distance.share_of(period);
+        periods > 0.5 && periods < 3.5 && (periods - periods.round()).abs() <= PERIOD_TOLERANCE
+    };
+    let fitting = distances().filter(fits).count();
+    (fitting >= MIN_PERIODS && fitting * 4 >= distances().count() * 3).then_some(period)
+}

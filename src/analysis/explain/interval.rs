@@ -1,0 +1,59 @@
+//! Intervals of time in a run. All times in `explain` count from the start of the run's schedule.
+
+use crate::record::Nanos;
+
+/// How many moments a finding gives the user to look at.
+const SHOWN_MOMENTS: usize = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Interval {
+    pub start: Nanos,
+    pub duration: Nanos,
+    /// The index of the request, if the interval concerns only one.
+    pub request: Option<u64>,
+}
+
+impl Interval {
+    pub fn new(start: Nanos, duration: Nanos) -> Self {
+        Self { start, duration, request: None }
+    }
+
+    pub fn end(&self) -> Nanos {
+        self.start + self.duration
+    }
+}
+
+/// Returns the three longest intervals, longest first.
+pub fn longest(intervals: impl IntoIterator<Item = Interval>) -> Vec<Interval> {
+    intervals.into_iter().fold(Vec::new(), |mut kept, new| {
+        kept.insert(kept.partition_point(|it: &Interval| it.duration >= new.duration), new);
+        kept.truncate(SHOWN_MOMENTS);
+        kept
+    })
+}
+
+/// Intervals that do not overlap, indexed to tell quickly how much of any period they cover.
+#[derive(Debug)]
+pub struct IntervalSet {
+    /// The intervals in order of time, each with the summed duration of those before it.
+    all: Vec<(Interval, Nanos)>,
+}
+
+impl IntervalSet {
+    /// `intervals` must be in order of time.
+    pub fn of(intervals: impl Iterator<Item = Interval>) -> Self {
+        let with_sum =
+            |sum: &mut Nanos, it: Interval| Some((it, std::mem::replace(sum, *sum + it.duration)));
+        let intervals = intervals.filter(|it| it.duration > Nanos::ZERO);
+        Self { all: intervals.scan(Nanos::ZERO, with_sum).collect() }
+    }
+
+    /// Returns how much of the time between `from` and `to` the intervals cover.
+    pub fn within(&self, from: Nanos, to: Nanos) -> Nanos {
+        let up_to = |at: Nanos| {
+            let latest = self.all[..self.all.partition_point(|(it, _)| it.start < at)].last();
+            latest.map_or(Nanos::ZERO, |(it, before)| *before + it.duration.min(at - it.start))
+        };
+        up_to(to) - up_to(from)
+    }
+}

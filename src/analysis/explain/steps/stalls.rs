@@ -1,0 +1,220 @@
+//! Attributes the time by which steps are longer than normal: to prompts as far as they can explain it,
+//! and otherwise to pauses.
+//!
+//! A long prompt is prefilled in chunks over several steps, and only the last step gives a first token.
+//! So each first token may explain the long steps just before it, back to the start of its request.
+
+use std::collections::BinaryHeap;
+use std::collections::binary_heap::PeekMut;
+
+use super::Step;
+use super::decode_cost::DecodeCost;
+use super::prefill_cost::{PrefillCost, PrefillSample};
+use crate::analysis::explain::stats::{is_similar, median, median_deviation, quantile};
+use crate::analysis::explain::stream::{AbandonedRequest, Stream};
+use crate::record::{Nanos, Tokens};
+
+/// If prefill never stops, a sample of its cost ends after this many steps that give first tokens.
+const MAX_STEPS_PER_SAMPLE: usize = 8;
+/// At least this many chunks must be visible to give the length of a chunk.
+const MIN_CHUNKS: usize = 3;
+/// An abandoned request may explain at most this many steps from its start.
+const MAX_ABANDONED_STEPS: usize = 64;
+/// A prompt's budget is this many times the cost that its length predicts.
+const BUDGET_FACTOR: f64 = 2.0;
+/// Prefill cost is not linear, so an excess has another cause only if it overruns the prompts' budgets
+/// by this many times their sum.
+const OVERRUN_FACTOR: f64 = 4.0;
+/// A shorter stall may be just a delay by the operating system's scheduler.
+const MIN_PAUSE: Nanos = Nanos::from_millis(15);
+
+/// Whether an unexplained `excess` over the `normal` time is long enough to be called a pause.
+pub fn is_pause(excess: Nanos, normal: Nanos) -> bool {
+    excess >= MIN_PAUSE.max(normal)
+}
+
+/// Returns a sample for each unbroken series of steps with prefill: its prompts, and its excess time.
+pub fn prefill_samples(
+    steps: &[Step],
+    decode: &DecodeCost,
+    firsts: &FirstTokens<'_>,
+) -> Vec<PrefillSample> {
+    let (mut samples, mut open, mut first_steps) = (Vec::new(), PrefillSample::default(), 0);
+    for (nth, step) in steps.iter().enumerate() {
+        if firsts.at(nth).next().is_none() {
+            let is_chunk = decode.is_long(step) && firsts.is_pending(nth, step);
+            open.time = if is_chunk { open.time + decode.excess(step) } else { Nanos::ZERO };
+            continue;
+        }
+        // Several steps that were read at once do not show how long any of them took.
+        if step.count > 1 {
+            (open, first_steps) = Default::default();
+            continue;
+        }
+        open.time += decode.excess(step);
+        firsts.at(nth).for_each(|stream| open.add_prompt(stream));
+        first_steps += 1;
+        let goes_on = steps
+            .get(nth + 1)
+            .is_some_and(|next| next.first_tokens > 0 && firsts.is_pending(nth + 1, step));
+        if !goes_on || first_steps == MAX_STEPS_PER_SAMPLE {
+            samples.push(std::mem::take(&mut open));
+            first_steps = 0;
+        }
+    }
+    samples
+}
+
+/// Sets each step's `prefill` and `pause`.
+///
+/// The walk goes backwards in time. Each first token brings a budget of prefill time for its prompt,
+/// which the long steps before it use up. A step of normal length ends all budgets.
+pub fn attribute_excess(
+    steps: &mut [Step],
+    decode: &DecodeCost,
+    firsts: &FirstTokens<'_>,
+    cost: &PrefillCost,
+) {
+    let prompts = firsts.all.iter().map(|(_, stream)| cost.computed_tokens(stream));
+    let median_prompt = median(prompts).unwrap_or(Tokens::ZERO);
+    // The heap holds each request's start and its remaining budget, with the latest start on top.
+    let (mut budgets, mut total) = (BinaryHeap::<(Nanos, Nanos)>::new(), Nanos::ZERO);
+    for (nth, step) in steps.iter_mut().enumerate().rev() {
+        if firsts.at(nth).next().is_none() && !decode.is_long(step) {
+            (budgets, total) = (BinaryHeap::new(), Nanos::ZERO);
+        }
+        for stream in firsts.at(nth) {
+            let tokens = cost.computed_tokens(stream).max(median_prompt);
+            let budget = cost.of_tokens(tokens).times(BUDGET_FACTOR);
+            budgets.push((stream.start, budget));
+            total += budget;
+        }
+        // A request that started too late to be in this step cannot explain it or any earlier one.
+        let normal = decode.time(step.streams);
+        while let Some(&(start, budget)) = budgets.peek()
+            && start + normal / 2 > step.ended
+        {
+            budgets.pop();
+            total = total - budget;
+        }
+        let excess = decode.excess(step);
+        let overrun = excess - total;
+        if overrun > total.times(OVERRUN_FACTOR) {
+            step.prefill = excess.min(total.times(1.0 / BUDGET_FACTOR));
+            if step.count == 1 && is_pause(overrun, normal) {
+                step.pause = excess - step.prefill;
+            }
+        } else {
+            step.prefill = excess;
+        }
+        // The engine works on the latest prompts last, so on this backward walk they pay first.
+        let mut left = step.prefill;
+        while let Some(mut latest) = budgets.peek_mut().filter(|_| left > Nanos::ZERO) {
+            let taken = left.min(latest.1);
+            (latest.1, left, total) = (latest.1 - taken, left - taken, total - taken);
+            if latest.1 == Nanos::ZERO {
+                PeekMut::pop(latest);
+            }
+        }
+    }
+}
+
+/// Turns pauses into prefill where the prompt of an abandoned request can explain them.
+pub fn attribute_to_abandoned(
+    steps: &mut [Step],
+    requests: &[AbandonedRequest],
+    cost: &PrefillCost,
+) {
+    for AbandonedRequest { lifetime, input } in requests {
+        let from = steps.partition_point(|step| step.ended <= lifetime.start);
+        let until = steps.partition_point(|step| step.began < lifetime.end);
+        let mut budget = cost.of_tokens(*input).times(BUDGET_FACTOR);
+        for step in steps[from..until.max(from)].iter_mut().take(MAX_ABANDONED_STEPS) {
+            if step.pause <= budget || cost.secs_per_token.is_none() {
+                budget = budget - step.pause;
+                step.prefill += std::mem::take(&mut step.pause);
+            }
+        }
+    }
+}
+
+/// Drops the pauses during which no stream was decoding, since such a wait may concern only its own
+/// request. One stays if it is about as long as the longest pause that decoding streams showed.
+pub fn drop_unwitnessed_pauses(steps: &mut [Step]) {
+    let witnessed = steps.iter().filter(|step| step.decoding > 0);
+    let longest = witnessed.map(|step| step.pause).max().unwrap_or_default();
+    for step in steps.iter_mut().filter(|it| it.decoding == 0 && !is_similar(it.pause, longest)) {
+        step.pause = Nanos::ZERO;
+    }
+}
+
+/// Raises the `count` of steps that hide earlier chunks of a prompt, and returns a chunk's prefill time.
+///
+/// While no stream is decoding, a prompt's earlier chunks send no events. If the chunks that are visible
+/// elsewhere all have one length, the elapsed time tells how many there were. Otherwise this returns `None`.
+pub fn count_silent_chunks(
+    steps: &mut [Step],
+    decode: &DecodeCost,
+    firsts: &FirstTokens<'_>,
+    cost: &PrefillCost,
+) -> Option<Nanos> {
+    let with_prefill = || steps.iter().filter(|step| step.prefill > Nanos::ZERO);
+    let chunks = with_prefill().filter(|step| step.first_tokens == 0 && step.count == 1);
+    let chunks = Vec::from_iter(chunks.map(|step| step.prefill));
+    let chunk = median(chunks.iter().copied())?;
+    let witnessed = with_prefill().filter(|step| step.decoding > 0).map(|step| step.prefill);
+    let is_full = quantile(witnessed, 0.9).is_some_and(|longest| is_similar(longest, chunk));
+    if chunks.len() < MIN_CHUNKS || median_deviation(chunks)? > chunk / 10 || !is_full {
+        return None;
+    }
+    let unwitnessed =
+        steps.iter_mut().enumerate().filter(|(_, it)| it.decoding == 0 && it.count == 1);
+    for (nth, step) in unwitnessed {
+        let normal = decode.time(step.streams);
+        let count = ((step.prefill + normal).share_of(chunk + normal) - 0.05).ceil();
+        let predicted: Nanos = firsts.at(nth).map(|stream| cost.of_prompt(stream)).sum();
+        // A first step is often slow for other reasons, so the prompts must be long enough too.
+        if count > 1.0 && count <= predicted.share_of(chunk) + 1.5 {
+            step.count = count as u32;
+            step.prefill = step.prefill.min(decode.excess(step));
+        }
+    }
+    Some(chunk)
+}
+
+/// The streams, indexed by the step that made their first token.
+pub struct FirstTokens<'a> {
+    /// Each stream with the index of that step, sorted by the index.
+    all: Vec<(usize, &'a Stream)>,
+    /// For each entry of `all`, the earliest start among it and all later entries.
+    earliest_start: Vec<Nanos>,
+}
+
+impl<'a> FirstTokens<'a> {
+    pub fn new(streams: &'a [Stream], first_steps: &[usize]) -> Self {
+        let mut all = Vec::from_iter(first_steps.iter().copied().zip(streams));
+        all.sort_by_key(|(step, _)| *step);
+        let mut earliest_start = Vec::from_iter(all.iter().map(|(_, stream)| stream.start));
+        for nth in (1..all.len()).rev() {
+            earliest_start[nth - 1] = earliest_start[nth - 1].min(earliest_start[nth]);
+        }
+        Self { all, earliest_start }
+    }
+
+    fn count_before(&self, step: usize) -> usize {
+        self.all.partition_point(|(first, _)| *first < step)
+    }
+
+    /// Returns the streams that got their first token in this step.
+    fn at(&self, step: usize) -> impl Iterator<Item = &'a Stream> {
+        let own = &self.all[self.count_before(step)..self.count_before(step + 1)];
+        own.iter().map(|(_, stream)| *stream)
+    }
+
+    /// Whether a request whose first token comes in step number `from` or later had started in time to
+    /// be in `step`.
+    fn is_pending(&self, from: usize, step: &Step) -> bool {
+        let earliest = self.earliest_start.get(self.count_before(from));
+        earliest.is_some_and(|start| *start < step.began + step.duration() / 2)
+    }
+}
