@@ -1,10 +1,11 @@
-//! Legal but awkward ways to say the same thing, drawn from a seed.
+//! Writes replies in forms that are legal but hard to parse, to test a client's parsers. The choices are
+//! drawn from a seed.
 
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
-/// As they stand inside a JSON string.
+/// Token texts that may trip a parser, already escaped for a JSON string.
 const TOKENS: [&str; 12] = [
     " plain",
     " caf\u{e9}",
@@ -19,19 +20,22 @@ const TOKENS: [&str; 12] = [
     " [DONE]",
     "\u{feff}",
 ];
+/// The sets of line endings, of which each reply uses one.
 const ENDINGS: [&[&str]; 4] = [&["\n"], &["\r\n"], &["\r"], &["\n", "\r\n", "\r"]];
-const IDLE_LINES: [&str; 6] =
+/// Lines that an SSE parser must skip.
+const IGNORED_LINES: [&str; 6] =
     [":", ": ping", ": data: [DONE]", "id: 7", "retry: 1000", "unknown: field"];
-const HEADS: [&str; 3] =
+/// Interim responses that may come before the real one.
+const INTERIM_HEADS: [&str; 3] =
     ["", "HTTP/1.1 100 Continue\r\n\r\n", "HTTP/1.1 103 Early Hints\r\nlink: </a>\r\n\r\n"];
-/// One event in this many is padded to as much as the size below.
+/// One event in `HUGE_ONE_IN` is padded with up to `HUGE_BYTES`.
 const HUGE_ONE_IN: u32 = 1000;
 const HUGE_BYTES: usize = 1 << 20;
 
 pub struct Chaos {
     rng: Xoshiro256PlusPlus,
     endings: &'static [&'static str],
-    /// An LF now would join it into one line ending.
+    /// The last line ended in CR, so an LF right after it would form a single CRLF.
     after_cr: bool,
 }
 
@@ -53,19 +57,20 @@ impl Chaos {
         self.pick(&TOKENS)
     }
 
-    /// How many of `len` bytes to send next: often all, often very few.
-    pub fn piece(&mut self, len: usize) -> usize {
+    /// Picks how many of `len` bytes to send next: often all, and often very few.
+    pub fn piece_len(&mut self, len: usize) -> usize {
         let most = [len, len, len, 3].choose(&mut self.rng).map_or(len, |most| len.min(*most));
         if self.one_in(2) { most } else { self.rng.random_range(1..=most.max(1)).min(len) }
     }
 
+    /// Returns the head of a response with status 200.
     pub fn head(&mut self, content_type: &str, is_chunked: bool) -> String {
         let framing = if is_chunked {
             self.pick(&["transfer-encoding: chunked", "Transfer-Encoding:Chunked "])
         } else {
             "Connection: close"
         };
-        let (interim, reason) = (self.pick(&HEADS), self.pick(&["OK", "", "Fine thanks"]));
+        let (interim, reason) = (self.pick(&INTERIM_HEADS), self.pick(&["OK", "", "Fine thanks"]));
         let charset = if content_type.starts_with("text/") {
             self.pick(&["", "; charset=utf-8"])
         } else {
@@ -76,6 +81,7 @@ impl Chaos {
         )
     }
 
+    /// Returns the line that opens an HTTP chunk of `len` bytes.
     pub fn size_line(&mut self, len: usize) -> String {
         match self.rng.random_range(0..6) {
             0 => format!("{len:08X}\r\n"),
@@ -88,35 +94,36 @@ impl Chaos {
         self.pick(&["", "", "x-trailer: 1\r\n"])
     }
 
-    /// The same JSON, now and then huge, and with line breaks if `may_break`.
-    pub fn respelled(&mut self, json: &str, may_break: bool) -> String {
+    /// Returns `json`, now and then with a huge extra field, and with line breaks if `may_break`.
+    pub fn vary_json(&mut self, json: &str, may_break: bool) -> String {
         let Some(fields) = json.strip_prefix('{').filter(|fields| fields.ends_with('}')) else {
             return json.to_owned();
         };
-        let mut spelled = "{".to_owned();
+        let mut varied = "{".to_owned();
         if self.one_in(HUGE_ONE_IN) {
-            spelled += &format!(
+            varied += &format!(
                 r#""obfuscation":"{}","#,
                 "x".repeat(self.rng.random_range(0..HUGE_BYTES))
             );
         }
         let (breaks, mut is_quoted, mut is_escaped) = (may_break && self.one_in(4), false, false);
         for c in fields.chars() {
-            spelled.push(c);
+            varied.push(c);
             is_quoted ^= c == '"' && !is_escaped;
             is_escaped = c == '\\' && !is_escaped;
             if breaks && !is_quoted && c == ',' && self.one_in(3) {
-                spelled += self.pick(&["\n", "\n\n", "\n "]);
+                varied += self.pick(&["\n", "\n\n", "\n "]);
             }
         }
-        spelled
+        varied
     }
 
+    /// Returns one server-sent event, with varied spacing and line endings.
     pub fn event(&mut self, name: Option<&str>, data: &str) -> String {
         let mut text = String::new();
         if self.one_in(4) {
-            let idle = self.pick(&IDLE_LINES);
-            [idle, ""].into_iter().for_each(|line| self.add_line(&mut text, line));
+            let ignored = self.pick(&IGNORED_LINES);
+            [ignored, ""].into_iter().for_each(|line| self.add_line(&mut text, line));
         }
         if let Some(name) = name.or(self.one_in(8).then_some("message")) {
             self.add_line(&mut text, &format!("event: {name}"));
@@ -130,16 +137,16 @@ impl Chaos {
             };
             self.add_line(&mut text, &[field, line].concat());
             if self.one_in(8) {
-                let idle = self.pick(&IDLE_LINES);
-                self.add_line(&mut text, idle);
+                let ignored = self.pick(&IGNORED_LINES);
+                self.add_line(&mut text, ignored);
             }
         }
         self.add_line(&mut text, "");
         text
     }
 
-    pub fn json_line(&mut self, json: &str) -> String {
-        [json, self.pick(&["\n", "\r\n"])].concat()
+    pub fn json_line_ending(&mut self) -> &'static str {
+        self.pick(&["\n", "\r\n"])
     }
 
     fn add_line(&mut self, text: &mut String, line: &str) {

@@ -1,11 +1,11 @@
-//! Reads the multipart form of a transcription as the JSON body that would ask for the same.
+//! Converts the multipart form of a transcription request to the JSON body of an equivalent request.
 
 use std::io::Cursor;
 
 use memchr::memmem;
 use serde_json::{Value, json};
 
-/// The file becomes one word for each second that it has begun.
+/// The audio file becomes a prompt of one word for each second, rounded up.
 pub fn as_json(body: &[u8], content_type: Option<&str>) -> Result<Value, String> {
     let boundary =
         content_type.and_then(|kind| kind.strip_prefix("multipart/form-data; boundary="));
@@ -27,12 +27,14 @@ pub fn as_json(body: &[u8], content_type: Option<&str>) -> Result<Value, String>
     Ok(fields)
 }
 
+/// Returns the name and the value of one part of a form.
 fn part(bytes: &[u8]) -> Option<(&str, &[u8])> {
     let (head, rest) = bytes.split_at(memmem::find(bytes, b"\r\n\r\n")?);
     let name = str::from_utf8(head).ok()?.split_once("; name=\"")?.1.split_once('"')?.0;
     Some((name, rest[4..].strip_suffix(b"\r\n")?))
 }
 
+/// Returns the length of a WAV file in seconds, rounded up.
 fn seconds(file: &[u8]) -> Result<usize, String> {
     let wav =
         hound::WavReader::new(Cursor::new(file)).map_err(|error| format!("bad file: {error}"))?;

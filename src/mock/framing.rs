@@ -1,15 +1,16 @@
-//! Puts the mock's events into HTTP, plainly or with chaos.
+//! Frames the mock's events as SSE or NDJSON inside an HTTP response, plainly or with [`Chaos`].
 
 use std::io::Write;
 
 use super::SentEvent;
 use super::chaos::Chaos;
 
+/// Frames one streamed response.
 pub struct Framer {
     pub chaos: Option<Chaos>,
-    /// Otherwise the body ends when the connection does.
+    /// If this is false, the body ends when the connection closes.
     pub is_chunked: bool,
-    /// Filled only if events are logged.
+    /// The events so far, or `None` if events are not logged.
     pub events: Option<Vec<SentEvent>>,
 }
 
@@ -17,6 +18,7 @@ pub fn write_json(out: &mut Vec<u8>, status: u16, body: &str) {
     write_whole(out, status, "application/json", body);
 }
 
+/// Writes a complete response with a `Content-Length`.
 pub fn write_whole(out: &mut Vec<u8>, status: u16, content_type: &str, body: &str) {
     let reason = http::StatusCode::from_u16(status).ok().and_then(|code| code.canonical_reason());
     let head =
@@ -25,13 +27,12 @@ pub fn write_whole(out: &mut Vec<u8>, status: u16, content_type: &str, body: &st
 }
 
 impl Framer {
-    /// Without `has_end_marker` a reply stays chunked, since nothing else could show a cut.
+    /// Writes the response's head. A reply whose API has no end marker is always chunked, since nothing
+    /// else would let a client notice that it was cut short.
     pub fn begin(&mut self, out: &mut Vec<u8>, content_type: &str, has_end_marker: bool) {
         let Some(chaos) = &mut self.chaos else {
-            let end = "\r\ntransfer-encoding: chunked\r\n\r\n";
-            return out.extend(
-                ["HTTP/1.1 200 OK\r\ncontent-type: ", content_type, end].concat().as_bytes(),
-            );
+            let head = format!("HTTP/1.1 200 OK\r\ncontent-type: {content_type}\r\n");
+            return out.extend((head + "transfer-encoding: chunked\r\n\r\n").as_bytes());
         };
         self.is_chunked = !(has_end_marker && chaos.one_in(50));
         out.extend(chaos.head(content_type, self.is_chunked).as_bytes());
@@ -40,30 +41,30 @@ impl Framer {
         }
     }
 
+    /// Writes a server-sent event. `field` is the prefix of its data line, with or without a space.
     pub fn event(&mut self, out: &mut Vec<u8>, name: Option<&str>, field: &str, data: &str) {
         let Some(chaos) = &mut self.chaos else {
-            self.note(name, data);
+            self.log_event(name, data);
             let opening = name.map(|name| format!("event: {name}\n")).unwrap_or_default();
             return self
                 .bytes(out, &[opening.as_bytes(), field.as_bytes(), data.as_bytes(), b"\n\n"]);
         };
-        let data = chaos.respelled(data, true);
+        let data = chaos.vary_json(data, true);
         let text = chaos.event(name, &data);
-        self.note(name, &data);
+        self.log_event(name, &data);
         self.bytes(out, &[text.as_bytes()]);
     }
 
+    /// Writes a line of NDJSON.
     pub fn json_line(&mut self, out: &mut Vec<u8>, json: &str) {
-        let json = self
-            .chaos
-            .as_mut()
-            .map_or_else(|| json.to_owned(), |chaos| chaos.respelled(json, false));
-        let line =
-            self.chaos.as_mut().map_or_else(|| format!("{json}\n"), |chaos| chaos.json_line(&json));
-        self.note(None, &json);
-        self.bytes(out, &[line.as_bytes()]);
+        let json =
+            self.chaos.as_mut().map_or_else(|| json.to_owned(), |it| it.vary_json(json, false));
+        let ending = self.chaos.as_mut().map_or("\n", Chaos::json_line_ending);
+        self.log_event(None, &json);
+        self.bytes(out, &[json.as_bytes(), ending.as_bytes()]);
     }
 
+    /// Writes `parts` to the body as one HTTP chunk, or under chaos as several.
     pub fn bytes(&mut self, out: &mut Vec<u8>, parts: &[&[u8]]) {
         match &mut self.chaos {
             _ if !self.is_chunked => out.extend(parts.concat()),
@@ -75,10 +76,8 @@ impl Framer {
             }
             Some(chaos) => {
                 let mut rest = &parts.concat()[..];
-                while let Some(piece @ [_, ..]) = rest.split_off(..chaos.piece(rest.len())) {
-                    [chaos.size_line(piece.len()).as_bytes(), piece, b"\r\n"]
-                        .into_iter()
-                        .for_each(|part| out.extend_from_slice(part));
+                while let Some(piece @ [_, ..]) = rest.split_off(..chaos.piece_len(rest.len())) {
+                    out.extend([chaos.size_line(piece.len()).as_bytes(), piece, b"\r\n"].concat());
                 }
             }
         }
@@ -86,15 +85,12 @@ impl Framer {
 
     pub fn end(&mut self, out: &mut Vec<u8>) {
         if self.is_chunked {
-            out.extend(
-                ["0\r\n", self.chaos.as_mut().map_or("", Chaos::trailer), "\r\n"]
-                    .concat()
-                    .as_bytes(),
-            );
+            let trailer = self.chaos.as_mut().map_or("", Chaos::trailer);
+            out.extend(format!("0\r\n{trailer}\r\n").as_bytes());
         }
     }
 
-    fn note(&mut self, name: Option<&str>, data: &str) {
+    fn log_event(&mut self, name: Option<&str>, data: &str) {
         if let Some(events) = &mut self.events {
             events.push(SentEvent {
                 event: name.unwrap_or("message").to_owned(),

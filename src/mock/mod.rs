@@ -1,8 +1,12 @@
-//! A server with known timing and chosen faults. It listens on loopback only.
+//! A mock inference server with known timing and chosen faults. It listens on loopback only.
+//!
+//! `server` is the event loop. It parses a `request`, finds its `route`, and asks one of two timing
+//! models when the tokens are due: `fixed_timing`, or `step_engine` for a batching engine. `reply` and
+//! `native` write the events, and `framing` puts them into HTTP, with `chaos` if that is asked for.
 
-mod audio;
-mod batching;
 mod chaos;
+mod content;
+mod fixed_timing;
 mod form;
 mod framing;
 mod native;
@@ -10,7 +14,7 @@ mod reply;
 mod request;
 mod route;
 mod server;
-mod stepping;
+mod step_engine;
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -21,54 +25,66 @@ use serde::Serialize;
 
 use self::server::Server;
 #[cfg(test)]
-pub use self::stepping::Engine;
-pub use self::stepping::{StepTruth, Stepping};
+pub use self::step_engine::Engine;
+pub use self::step_engine::{StepTruth, Stepping};
 use crate::record::{FailureClass, Nanos, Tokens, WallTime};
 
+/// The name of the only model that the mock serves.
 pub const MODEL: &str = "mock";
 
+/// A way in which a request fails on purpose. All but `Status` happen halfway through the reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
     /// Refuses the request with this status.
     Status(u16),
-    /// The others strike halfway through a reply.
+    /// Sends an event that reports an error.
     ErrorEvent,
+    /// Sends an event with broken JSON.
     Malformed,
+    /// Closes the connection.
     Truncate,
+    /// Resets the connection.
     Reset,
+    /// Sends nothing more, and leaves the connection open.
     Stall,
 }
 
+/// How the mock behaves.
 #[derive(Clone, Debug)]
 pub struct Options {
-    /// Zero picks a free one.
+    /// The port to listen on. Zero picks a free one.
     pub port: u16,
     pub ttft: Nanos,
     /// The time from one token to the next.
     pub itl: Nanos,
     /// How many requests are served at once, if there is a limit.
     pub slots: Option<usize>,
+    /// What each input token that is not cached adds to TTFT.
     pub prefill_per_token: Nanos,
-    /// If present, steps decide when tokens are ready, in place of the times above.
+    /// If set, a batching engine decides when tokens are ready, and the times above are not used.
     pub stepping: Option<Stepping>,
+    /// Receives what each of the engine's steps did.
     pub step_log: Option<Sender<StepTruth>>,
+    /// Leaves Nagle's algorithm on for the connections.
     pub has_nagle: bool,
     pub prefix_cache: bool,
     pub tokens_per_event: u64,
     pub events_per_write: u64,
     pub sends_usage: bool,
-    /// Each with the share of requests that it strikes.
+    /// The faults to inject, each with the share of the requests that get it.
     pub faults: Vec<(Fault, f64)>,
     pub closes_after_reply: bool,
     /// After a reply, an idle connection is closed after a random time up to this.
     pub idle_close: Option<Nanos>,
     pub seed: u64,
-    /// Replies are legal but awkward.
+    /// Writes replies in forms that are legal but hard to parse.
     pub is_chaotic: bool,
+    /// Adds every event of a reply to its [`Truth`].
     pub logs_events: bool,
 }
 
 impl Options {
+    /// Returns the options of a healthy server with this TTFT and this time between tokens.
     pub fn with_timing(ttft: Nanos, itl: Nanos) -> Self {
         Self {
             port: 0,
@@ -93,26 +109,26 @@ impl Options {
     }
 }
 
-/// What a reply should be read as, and when its token events were really sent.
+/// The ground truth of one reply: what a client should read, and when the token events were really sent.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Truth {
     pub request_id: Option<String>,
-    /// How the request should fail; absent if it should succeed.
+    /// How the request should fail, or `None` if it should succeed.
     pub failure: Option<FailureClass>,
-    /// Up to any fault, as are the two counts.
+    /// The text that was sent before any fault. The next two counts also stop at a fault.
     pub text: String,
     pub token_events: usize,
     pub output_tokens: Tokens,
     pub input_tokens: Tokens,
     /// When the kernel received the request's last byte.
     pub arrived_unix_ns: WallTime,
-    /// For each token event, the time from then until just before its write began.
+    /// For each token event, the time from the request's arrival until just before its write began.
     pub sent_after_ns: Vec<Nanos>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub events: Option<Vec<SentEvent>>,
 }
 
-/// As a parser of the event stream should give it.
+/// An event as a correct parser of the stream should return it.
 #[derive(Clone, Debug, Serialize)]
 pub struct SentEvent {
     pub event: String,
@@ -127,7 +143,8 @@ pub struct Mock {
 }
 
 impl Mock {
-    /// `log` gets the truth about each reply that its client waited out. `cpus`, if any, pin the thread.
+    /// Starts serving. `log` receives the truth about each reply whose client stayed to its end. If
+    /// `cpus` is not empty, the thread is pinned to them.
     pub fn start(
         options: Options,
         log: Option<Sender<Truth>>,

@@ -1,28 +1,29 @@
-//! What the mock says in each API other than OpenAI's completions.
+//! The JSON that the mock sends in each API other than OpenAI's completions.
 
 use std::ops::Range;
 
 use serde_json::{Value, json};
 
 use super::MODEL;
-use super::reply::words;
+use super::content::words;
 use super::request::Generation;
 use super::route::Native;
 use crate::record::Nanos;
 
 const EMBEDDING: [f64; 8] = [0.5, -0.5, 0.25, -0.25, 0.5, -0.25, 0.25, 0.0];
 
-pub struct Script<'a> {
+/// Builds the events of one reply in a server's native API.
+pub struct NativeReply<'a> {
     pub api: Native,
     pub asked: &'a Generation,
     pub sends_usage: bool,
-    /// When the first token and the last are due.
+    /// The times from the request's arrival to its first token and to its last.
     pub ttft: Nanos,
     pub e2el: Nanos,
 }
 
-impl Script<'_> {
-    /// The events before the first token.
+impl NativeReply<'_> {
+    /// Returns the events before the first token.
     pub fn opening(&self) -> Vec<Value> {
         match self.api {
             Native::Responses => vec![
@@ -34,7 +35,7 @@ impl Script<'_> {
                     json!({"usage": {"input_tokens": self.asked.input, "output_tokens": 1}});
                 let message = json!({"type": "message", "role": "assistant", "content": []});
                 vec![
-                    json!({"type": "message_start", "message": self.counted(message, usage)}),
+                    json!({"type": "message_start", "message": self.with_usage(message, usage)}),
                     json!({"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}}),
                     json!({"type": "ping"}),
                 ]
@@ -43,6 +44,7 @@ impl Script<'_> {
         }
     }
 
+    /// Returns the event that carries the tokens at these positions.
     pub fn event(&self, tokens: Range<u64>) -> Value {
         let (so_far, text) = (tokens.end, words(tokens));
         match self.api {
@@ -63,7 +65,7 @@ impl Script<'_> {
         }
     }
 
-    /// The events after the last token.
+    /// Returns the events after the last token.
     pub fn closing(&self) -> Vec<Value> {
         let output = self.asked.output;
         match self.api {
@@ -75,7 +77,7 @@ impl Script<'_> {
                 let stop = json!({"type": "message_delta", "delta": {"stop_reason": "max_tokens"}});
                 vec![
                     json!({"type": "content_block_stop", "index": 0}),
-                    self.counted(stop, json!({"usage": {"output_tokens": output}})),
+                    self.with_usage(stop, json!({"usage": {"output_tokens": output}})),
                     json!({"type": "message_stop"}),
                 ]
             }
@@ -85,11 +87,12 @@ impl Script<'_> {
         }
     }
 
+    /// Returns the body of a reply that is not streamed.
     pub fn whole(&self) -> Value {
         let Generation { input, output, sequences, .. } = *self.asked;
         let text = words(0..output.0);
         let usage = json!({"usage": {"input_tokens": input, "output_tokens": output}});
-        let pooled = json!({"usage": {"prompt_tokens": input, "total_tokens": input}});
+        let input_usage = json!({"usage": {"prompt_tokens": input, "total_tokens": input}});
         match self.api {
             Native::Responses => {
                 let response = json!({
@@ -98,37 +101,39 @@ impl Script<'_> {
                     "incomplete_details": {"reason": "max_output_tokens"},
                     "output": [{"type": "message", "content": [{"type": "output_text", "text": text}]}],
                 });
-                self.counted(response, usage)
+                self.with_usage(response, usage)
             }
             Native::Anthropic => {
                 let content = json!([{"type": "text", "text": text}]);
                 let message = json!({"type": "message", "role": "assistant", "content": content, "stop_reason": "max_tokens"});
-                self.counted(message, usage)
+                self.with_usage(message, usage)
             }
             Native::OllamaChat | Native::OllamaGenerate => self.ollama_line(&text, true),
             Native::LlamaCpp => self.llama_event(&text, output.0, true),
             Native::Sglang => self.sglang_event(output.0),
             Native::Tgi => {
                 let counts = json!({"generated_tokens": output, "input_length": input});
-                let details = self.counted(json!({"finish_reason": "length"}), counts);
+                let details = self.with_usage(json!({"finish_reason": "length"}), counts);
                 json!({"generated_text": text, "details": details})
             }
             Native::Triton => self.event(0..output.0),
             Native::Mii => {
                 let counts = json!({"prompt_length": input, "generated_length": output});
-                json!([self
-                    .counted(json!({"generated_text": text, "finish_reason": "length"}), counts)])
+                json!([self.with_usage(
+                    json!({"generated_text": text, "finish_reason": "length"}),
+                    counts
+                )])
             }
             Native::Embeddings => {
                 let entry = |index| json!({"index": index, "embedding": EMBEDDING});
                 let data: Value = (0..sequences).map(entry).collect();
-                self.counted(json!({"object": "list", "data": data}), pooled)
+                self.with_usage(json!({"object": "list", "data": data}), input_usage)
             }
             Native::Rerank => {
                 let entry =
                     |index| json!({"index": index, "relevance_score": 1.0 / (index + 1) as f64});
                 let results: Value = (0..sequences).map(entry).collect();
-                self.counted(json!({"results": results}), pooled)
+                self.with_usage(json!({"results": results}), input_usage)
             }
         }
     }
@@ -161,12 +166,12 @@ impl Script<'_> {
         let end = json!({"done_reason": "length", "total_duration": self.e2el, "prompt_eval_duration": self.ttft});
         let counts =
             json!({"prompt_eval_count": self.asked.input, "eval_count": self.asked.output});
-        self.counted(merged(line, end), counts)
+        self.with_usage(merged(line, end), counts)
     }
 
     fn llama_event(&self, text: &str, so_far: u64, is_last: bool) -> Value {
         let counts = json!({"tokens_evaluated": self.asked.input, "tokens_predicted": so_far});
-        let event = self.counted(json!({"content": text, "stop": is_last}), counts);
+        let event = self.with_usage(json!({"content": text, "stop": is_last}), counts);
         if !is_last {
             return event;
         }
@@ -176,14 +181,15 @@ impl Script<'_> {
         merged(event, json!({"stop_type": "limit", "timings": timings}))
     }
 
-    /// SGLang always counts, since nothing else in its events shows what is new.
+    /// SGLang always sends token counts, since each event repeats all text and nothing else shows what is new.
     fn sglang_event(&self, so_far: u64) -> Value {
         let finish = (so_far == self.asked.output.0).then(|| json!({"type": "length"}));
         let meta = json!({"finish_reason": finish, "prompt_tokens": self.asked.input, "completion_tokens": so_far});
         json!({"text": words(0..so_far), "meta_info": meta})
     }
 
-    fn counted(&self, event: Value, counts: Value) -> Value {
+    /// Adds the fields of `counts` to `event`, unless the mock is set to send no usage.
+    fn with_usage(&self, event: Value, counts: Value) -> Value {
         if self.sends_usage { merged(event, counts) } else { event }
     }
 }

@@ -1,53 +1,52 @@
-//! The bytes of the mock's replies, and when each is due.
+//! Writes one reply of the mock piece by piece, and says when the next piece is due.
 
 use std::collections::VecDeque;
 use std::ops::Range;
 
 use serde_json::{Value, json};
 
-use super::batching::Booking;
 use super::chaos::Chaos;
+use super::content::{self, words};
+use super::fixed_timing::Timing;
 use super::framing::{Framer, write_json};
-use super::native::Script;
+use super::native::NativeReply;
 use super::request::Generation;
 use super::route::{Native, Route};
-use super::{Fault, MODEL, Options, Truth, audio};
+use super::{Fault, MODEL, Options, Truth};
 use crate::record::{EscapedText, FailureClass, FailureKind, Instant, Nanos, Tokens, WallTime};
 
-/// One token each in the usual vocabularies.
-const WORDS: [&str; 8] = [" the", " river", " runs", " past", " a", " quiet", " town", " and"];
-
-/// Longer audio is transcribed in pieces, each with a finish reason.
+/// Longer audio is transcribed in pieces of this length, and each piece ends with a finish reason.
 const PIECE_SECONDS: u64 = 30;
 
-/// What follows a write.
+/// What the connection does after a write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Next {
+    /// The reply goes on.
     More,
+    /// The reply is complete, and the connection may take another request.
     Done,
     Close,
     Reset,
+    /// The connection stays open, and nothing more is sent.
     Stall,
 }
 
+/// A reply in progress.
 pub struct Reply {
     truth: Truth,
     framer: Framer,
     text: EscapedText,
     asked: Generation,
     fault: Option<Fault>,
-    booking: Booking,
-    /// When each unsent token that a step has made may be written.
-    made: VecDeque<Instant>,
+    timing: Timing,
+    /// For each token that the engine has generated but that is not sent yet, when it may be written.
+    ready_at: VecDeque<Instant>,
     /// The fields that every event begins with.
     envelope: String,
     tokens_sent: u64,
     events_sent: usize,
+    /// A buffer that is reused for the text of each event.
     event: String,
-}
-
-pub fn words(tokens: Range<u64>) -> String {
-    tokens.map(|n| WORDS[n as usize % WORDS.len()]).collect()
 }
 
 pub fn error_json(message: &str) -> String {
@@ -59,11 +58,11 @@ pub fn models_json() -> String {
 }
 
 impl Reply {
-    /// A stream's head goes out at once, as vLLM's does.
+    /// Starts a reply. If it is streamed, its head is written to `out` at once, as vLLM does.
     pub fn begin(
         mut asked: Generation,
         fault: Option<Fault>,
-        (booking, wall): (Booking, WallTime),
+        (timing, wall): (Timing, WallTime),
         chaos: Option<Chaos>,
         options: &Options,
         out: &mut Vec<u8>,
@@ -91,8 +90,8 @@ impl Reply {
             text: EscapedText::default(),
             asked,
             fault,
-            booking,
-            made: VecDeque::new(),
+            timing,
+            ready_at: VecDeque::new(),
             envelope,
             tokens_sent: 0,
             events_sent: 0,
@@ -119,61 +118,58 @@ impl Reply {
         }
     }
 
-    /// When the last token of the next write is ready. Absent if no step has made it yet.
+    /// Returns when the last token of the next write is ready, or `None` if the engine has yet to generate it.
     pub fn due(&self, options: &Options) -> Option<Instant> {
         let later = self.tokens_in_next_write(options) - 1;
         let since_first = Nanos(options.itl.0.saturating_mul(self.tokens_sent + later));
         match options.stepping {
-            Some(_) => self.made.get(later as usize).copied(),
-            None => Some(self.booking.first_token + since_first),
+            Some(_) => self.ready_at.get(later as usize).copied(),
+            None => Some(self.timing.first_token + since_first),
         }
     }
 
+    /// Takes a token from the engine, which may be written at `ready`.
     pub fn handle_token(&mut self, ready: Instant) {
-        if self.tokens_sent == 0 && self.made.is_empty() {
-            self.booking.first_token = ready;
+        if self.tokens_sent == 0 && self.ready_at.is_empty() {
+            self.timing.first_token = ready;
         }
-        self.booking.end = ready;
-        self.made.push_back(ready);
+        self.timing.end = ready;
+        self.ready_at.push_back(ready);
     }
 
-    /// Notes that the events written so far are about to leave.
+    /// Records the send time of the events that were written since the last call.
     pub fn handle_send(&mut self, at: WallTime) {
         self.truth.sent_after_ns.resize(self.events_sent, at.0 - self.truth.arrived_unix_ns.0);
     }
 
+    /// Writes the events that are due next, or the fault once half of the tokens are sent.
     pub fn write_next(&mut self, options: &Options, out: &mut Vec<u8>) -> Next {
         let total = self.asked.output.0;
         let until = self.tokens_sent + self.tokens_in_next_write(options);
-        self.made.drain(..self.made.len().min((until - self.tokens_sent) as usize));
+        self.ready_at.drain(..self.ready_at.len().min((until - self.tokens_sent) as usize));
         let per_event = if self.asked.streams { options.tokens_per_event } else { total };
         while self.tokens_sent < until {
             let tokens = self.tokens_sent..until.min(self.tokens_sent.saturating_add(per_event));
             if let Some(fault) = self.fault.filter(|_| tokens.end > total / 2) {
-                return self.strike(fault, options, out);
+                return self.inject_fault(fault, options, out);
             }
             (self.tokens_sent, self.events_sent) = (tokens.end, self.events_sent + 1);
-            let is_awkward =
+            let may_be_chaotic =
                 matches!(self.asked.route, Route::Completions | Route::Chat) && self.asked.streams;
-            let text = match self.chaos().filter(|_| is_awkward) {
+            let text = match self.chaos().filter(|_| may_be_chaotic) {
                 Some(chaos) => tokens.clone().map(|_| chaos.token()).collect(),
                 None => words(tokens.clone()),
             };
-            if self.asked.wants_text
-                && !matches!(
-                    self.asked.route,
-                    Route::Speech | Route::Native(Native::Embeddings | Native::Rerank)
-                )
-            {
+            if self.asked.wants_text && self.asked.route.has_text() {
                 self.text.push(text.as_bytes());
             }
             match self.asked.route {
                 Route::Speech => self.write_speech(Tokens(tokens.end - tokens.start), out),
                 Route::Native(api) if self.asked.streams => {
-                    self.write_native(out, &self.script(api, options).event(tokens));
+                    self.write_native(out, &self.native(api, options).event(tokens));
                 }
                 Route::Native(api) => {
-                    write_json(out, 200, &self.script(api, options).whole().to_string())
+                    write_json(out, 200, &self.native(api, options).whole().to_string())
                 }
                 _ if self.asked.streams => self.write_choice(tokens, &text, options, out),
                 Route::Transcription => write_json(out, 200, &json!({ "text": text }).to_string()),
@@ -211,7 +207,7 @@ impl Reply {
                 r#""choices":[{"index":0,"delta":{"role":"assistant","content":""}}]"#,
             ),
             Route::Native(api) => {
-                let events = self.script(api, options).opening();
+                let events = self.native(api, options).opening();
                 events.iter().for_each(|event| self.write_native(out, event));
             }
             Route::Completions | Route::Speech | Route::Transcription => {}
@@ -223,7 +219,7 @@ impl Reply {
             Route::Speech => {}
             Route::Native(Native::Sglang) => self.write_framed(out, None, "[DONE]"),
             Route::Native(api) => {
-                let events = self.script(api, options).closing();
+                let events = self.native(api, options).closing();
                 events.iter().for_each(|event| self.write_native(out, event));
             }
             Route::Completions | Route::Chat | Route::Transcription => {
@@ -262,7 +258,7 @@ impl Reply {
             [opening, before, text, after, r#","finish_reason":"#, finish, "}]", rest].concat()
         };
         if wants_audio {
-            let wav = audio::base64_wav(Tokens(tokens.end - tokens.start));
+            let wav = content::base64_wav(Tokens(tokens.end - tokens.start));
             let finish = if wants_text { "null" } else { finish };
             self.write_event(out, &choices(&wav, finish, r#","modality":"audio""#));
         }
@@ -281,7 +277,7 @@ impl Reply {
         };
         choice["finish_reason"] = "length".into();
         if wants_audio {
-            choice["message"]["audio"] = json!({"data": audio::base64_wav(output)});
+            choice["message"]["audio"] = json!({"data": content::base64_wav(output)});
         }
         let usage = self.usage(options).unwrap_or_default();
         write_json(out, 200, &format!(r#"{},"choices":[{choice}]{usage}}}"#, self.envelope));
@@ -289,17 +285,17 @@ impl Reply {
 
     fn write_speech(&mut self, tokens: Tokens, out: &mut Vec<u8>) {
         if self.asked.streams {
-            return self.framer.bytes(out, &[&audio::pcm(tokens)]);
+            return self.framer.bytes(out, &[&content::pcm(tokens)]);
         }
         self.framer.begin(out, "audio/pcm", false);
-        self.framer.bytes(out, &[&audio::pcm(tokens)]);
+        self.framer.bytes(out, &[&content::pcm(tokens)]);
         self.framer.end(out);
     }
 
-    fn script(&self, api: Native, options: &Options) -> Script<'_> {
-        let Booking { arrived, first_token, end, .. } = self.booking;
+    fn native(&self, api: Native, options: &Options) -> NativeReply<'_> {
+        let Timing { arrived, first_token, end, .. } = self.timing;
         let (ttft, e2el) = (first_token - arrived, end - arrived);
-        Script { api, asked: &self.asked, sends_usage: options.sends_usage, ttft, e2el }
+        NativeReply { api, asked: &self.asked, sends_usage: options.sends_usage, ttft, e2el }
     }
 
     fn write_native(&mut self, out: &mut Vec<u8>, event: &Value) {
@@ -320,17 +316,18 @@ impl Reply {
         if self.asked.streams { left.min(per_write) } else { left }
     }
 
-    /// The usage so far, as a further field of an event.
+    /// Returns the usage so far as a JSON field with a leading comma, if usage is to be sent.
     fn usage(&self, options: &Options) -> Option<String> {
         let (input, output) = (self.asked.input, Tokens(self.tokens_sent));
         let total = input + output;
         (self.asked.wants_usage && options.sends_usage).then(|| {
-            let cached = self.booking.cached.map(|count| format!(r#","prompt_tokens_details":{{"cached_tokens":{count}}}"#)).unwrap_or_default();
+            let cached = self.timing.cached.map(|count| format!(r#","prompt_tokens_details":{{"cached_tokens":{count}}}"#)).unwrap_or_default();
             format!(r#","usage":{{"prompt_tokens":{input},"completion_tokens":{output},"total_tokens":{total}{cached}}}"#)
         })
     }
 
-    fn strike(&mut self, fault: Fault, options: &Options, out: &mut Vec<u8>) -> Next {
+    /// Ends the reply with `fault`, and records how a client should classify the failure.
+    fn inject_fault(&mut self, fault: Fault, options: &Options, out: &mut Vec<u8>) -> Next {
         const MESSAGE: &str = "the mock failed on purpose";
         let is_raw_stream = self.asked.route == Route::Speech && self.asked.streams;
         let kind = match fault {
@@ -347,7 +344,7 @@ impl Reply {
             // Raw audio has no way to say that something went wrong.
             _ if is_raw_stream => return Next::Close,
             (Fault::Malformed, _) => r#"{"choices":[{"te"#.to_owned(),
-            (_, Route::Native(api)) => self.script(api, options).error(MESSAGE).to_string(),
+            (_, Route::Native(api)) => self.native(api, options).error(MESSAGE).to_string(),
             (Fault::ErrorEvent | Fault::Status(_), _) => error_json(MESSAGE),
         };
         if self.asked.streams {
@@ -359,6 +356,7 @@ impl Reply {
         self.done()
     }
 
+    /// Writes an event in OpenAI's form, with `fields` after the common ones.
     fn write_event(&mut self, out: &mut Vec<u8>, fields: &str) {
         self.event.clear();
         self.event.extend([&self.envelope, ",", fields, "}"]);

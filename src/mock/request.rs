@@ -1,55 +1,59 @@
-//! Reads what a client asks of the mock.
+//! Parses the HTTP requests that the mock receives.
 
 use serde_json::Value;
 
-use super::audio::MAX_SPOKEN;
+use super::content::MAX_SPOKEN;
 use super::route::{Native, Route};
 use crate::record::Tokens;
 
 const MAX_REQUEST_BYTES: usize = 256 << 20;
-const USUAL_OUTPUT: Tokens = Tokens(16);
+const DEFAULT_OUTPUT: Tokens = Tokens(16);
 const MAX_OUTPUT: Tokens = Tokens(1 << 24);
 
-pub enum Asked {
+/// What the mock must do for a request.
+pub enum Action {
     Generation(Generation),
     Models,
     Metrics,
-    /// A route that only acknowledges.
-    Nothing,
+    /// Answers with an empty object, as for `/health`.
+    Acknowledge,
+    /// Answers with this status and error message.
     Refused(u16, String),
 }
 
+/// A request for output, in terms that all routes share.
 pub struct Generation {
+    /// The `X-Request-Id` header.
     pub id: Option<String>,
     pub route: Route,
     pub streams: bool,
     pub wants_usage: bool,
+    /// Whether every event should hold the usage so far.
     pub wants_running_usage: bool,
     pub wants_text: bool,
     pub wants_audio: bool,
     /// How many texts there are to embed or rank.
     pub sequences: usize,
+    /// The words of the prompt, each followed by a space.
     pub text: String,
-    /// The mock takes each word for a token.
+    /// The length of the prompt. The mock counts each word as one token.
     pub input: Tokens,
     pub output: Tokens,
 }
 
 pub struct Request {
-    pub asked: Asked,
-    /// How many bytes it took.
+    pub action: Action,
+    /// The length of the request in bytes.
     pub len: usize,
+    /// Whether the connection must close after the reply.
     pub closes: bool,
 }
 
-/// The request at the front of `bytes`, once it is whole.
+/// Parses the request at the front of `bytes`. Returns `None` until all of it has arrived.
 pub fn parse(bytes: &[u8]) -> Option<Request> {
     let unreadable = |status, why: &str| {
-        Some(Request {
-            asked: Asked::Refused(status, why.to_owned()),
-            len: bytes.len(),
-            closes: true,
-        })
+        let action = Action::Refused(status, why.to_owned());
+        Some(Request { action, len: bytes.len(), closes: true })
     };
     let mut headers = [httparse::EMPTY_HEADER; 64];
     let mut head = httparse::Request::new(&mut headers);
@@ -70,23 +74,23 @@ pub fn parse(bytes: &[u8]) -> Option<Request> {
         _ => return unreadable(413, "the request is too long"),
     };
     let body = bytes.get(head_len..len)?;
-    let asked = match (head.method?, head.path?.split('?').next()?) {
-        ("GET", "/v1/models") => Asked::Models,
-        ("GET", "/metrics") => Asked::Metrics,
-        ("GET", "/health") | ("POST", "/start_profile" | "/stop_profile") => Asked::Nothing,
+    let action = match (head.method?, head.path?.split('?').next()?) {
+        ("GET", "/v1/models") => Action::Models,
+        ("GET", "/metrics") => Action::Metrics,
+        ("GET", "/health") | ("POST", "/start_profile" | "/stop_profile") => Action::Acknowledge,
         ("POST", path) if Route::at(path, false).is_some() => {
             let body = match Route::at(path, false) {
                 Some(Route::Transcription) => super::form::as_json(body, header("content-type")),
                 _ => serde_json::from_slice(body).map_err(|error| format!("invalid body: {error}")),
             };
             let asked = body.and_then(|body| generation(path, &body, header("x-request-id")));
-            asked.map_or_else(|why| Asked::Refused(400, why), Asked::Generation)
+            asked.map_or_else(|why| Action::Refused(400, why), Action::Generation)
         }
-        _ => Asked::Refused(404, "no such route".to_owned()),
+        _ => Action::Refused(404, "no such route".to_owned()),
     };
     let closes = head.version == Some(0)
         || header("connection").is_some_and(|v| v.eq_ignore_ascii_case("close"));
-    Some(Request { asked, len, closes })
+    Some(Request { action, len, closes })
 }
 
 fn generation(path: &str, body: &Value, id: Option<&str>) -> Result<Generation, String> {
@@ -103,7 +107,7 @@ fn generation(path: &str, body: &Value, id: Option<&str>) -> Result<Generation, 
     let output = match route {
         Route::Speech => input,
         Route::Native(Native::Embeddings | Native::Rerank) => Tokens(1),
-        _ => limit.map_or(USUAL_OUTPUT, |limit| Tokens(limit.as_u64().unwrap_or(0))),
+        _ => limit.map_or(DEFAULT_OUTPUT, |limit| Tokens(limit.as_u64().unwrap_or(0))),
     };
     let modalities = body["modalities"].as_array().filter(|_| route == Route::Chat);
     let lists = |modality: &str| modalities.map(|list| list.iter().any(|it| it == modality));
@@ -128,7 +132,7 @@ fn generation(path: &str, body: &Value, id: Option<&str>) -> Result<Generation, 
     })
 }
 
-/// Ends each word with a space.
+/// Appends the texts and token IDs in `prompt` to `text`, each followed by a space.
 fn add_words(text: &mut String, prompt: &Value) {
     match prompt {
         Value::String(words) if !words.is_empty() => text.extend([words, " "]),

@@ -1,4 +1,5 @@
-//! The mock's endpoints. They are listed apart from the client's, so that each checks the other.
+//! The mock's endpoints. They are listed separately from the client's dialects, so that a mistake in
+//! either list makes a test fail.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Route {
@@ -9,7 +10,7 @@ pub enum Route {
     Native(Native),
 }
 
-/// An API whose replies are JSON, but not OpenAI's completions.
+/// An API that replies in JSON of its own, rather than in the form of OpenAI's completions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Native {
     Responses,
@@ -26,7 +27,7 @@ pub enum Native {
 }
 
 impl Route {
-    /// TGI and SGLang share a path, and only TGI's body has `inputs`.
+    /// Finds the route of a path. TGI and SGLang share `/generate`, and only TGI's body has `inputs`.
     pub fn at(path: &str, has_inputs: bool) -> Option<Self> {
         let in_triton = path.strip_prefix("/v2/models/").and_then(|rest| rest.split_once('/'));
         Some(Self::Native(match path {
@@ -51,7 +52,7 @@ impl Route {
         }))
     }
 
-    /// The body's field for the prompt, and JSON pointers to where its output limit may be.
+    /// Returns the body's field for the prompt, and JSON pointers to where the output limit may be.
     pub fn fields(self) -> (&'static str, &'static [&'static str]) {
         const OPENAI_LIMITS: &[&str] = &["/max_completion_tokens", "/max_tokens"];
         match self {
@@ -74,13 +75,18 @@ impl Route {
         }
     }
 
-    /// `asked` is the body's `stream` field.
+    /// Whether the reply is streamed. `asked` is the body's `stream` field.
     pub fn streams(self, path: &str, asked: Option<bool>) -> bool {
         match self {
             Self::Native(Native::Mii | Native::Embeddings | Native::Rerank) => false,
             Self::Native(Native::Tgi | Native::Triton) => path.ends_with("_stream"),
             _ => asked.unwrap_or(self.is_ollama()),
         }
+    }
+
+    /// Whether the reply holds generated text.
+    pub fn has_text(self) -> bool {
+        !matches!(self, Self::Speech | Self::Native(Native::Embeddings | Native::Rerank))
     }
 
     pub fn is_ollama(self) -> bool {

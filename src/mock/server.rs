@@ -13,12 +13,12 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use socket2::{Domain, SockRef, Socket, Type};
 
-use super::batching::Batcher;
 use super::chaos::Chaos;
+use super::fixed_timing::Scheduler;
 use super::framing::{write_json, write_whole};
 use super::reply::{self, Next, Reply};
-use super::request::{self, Asked};
-use super::stepping::{Engine, StepTruth};
+use super::request::{self, Action, Generation};
+use super::step_engine::{Engine, StepTruth};
 use super::{Fault, Options, Truth};
 use crate::record::{Failure, Instant, Nanos, WallTime};
 use crate::sys;
@@ -26,24 +26,28 @@ use crate::sys;
 const LISTENER: Token = Token(0);
 const TIMER: Token = Token(1);
 const STOP: Token = Token(2);
-/// This many writes are made before the loop reads again.
+/// The loop makes at most this many timed writes before it reads again.
 const WRITES_PER_TURN: usize = 64;
-/// Long enough that a nearby client reads the two sides of a split apart.
+/// The pause within a write that chaos has split. It lets a nearby client read the two parts separately.
 const SPLIT_PAUSE: Nanos = Nanos::from_micros(100);
 
+/// One connection.
 struct Client {
     socket: TcpStream,
+    /// The bytes that were received and not yet parsed, and when the latest of them arrived.
     input: Vec<u8>,
     received_at: WallTime,
+    /// The bytes that are waiting to be written.
     output: Vec<u8>,
     reply: Option<Reply>,
     /// What to do once `output` has left.
     next: Next,
+    /// The connection closes after the current reply.
     closes: bool,
-    has_asked: bool,
-    /// The alarm is for the rest of `output`.
+    has_sent_request: bool,
+    /// A split write is pausing, and the rest of `output` leaves at `alarm`.
     is_pausing: bool,
-    /// The one entry of the timer heap that still counts.
+    /// When the connection next has something to do. Its other entries in `Server::alarms` are stale.
     alarm: Instant,
 }
 
@@ -57,7 +61,7 @@ pub struct Server {
     receiver: sys::Receiver,
     buffer: Vec<u8>,
     options: Options,
-    batcher: Batcher,
+    scheduler: Scheduler,
     engine: Option<Engine<Token>>,
     rng: Xoshiro256PlusPlus,
     log: Option<Sender<Truth>>,
@@ -70,7 +74,7 @@ impl Server {
         log: Option<Sender<Truth>>,
     ) -> io::Result<(Self, Waker)> {
         sys::reserve_files(1 << 17);
-        // The standard listener's queue is too short for thousands of connections at once.
+        // The standard library's listen backlog is too short for thousands of connections at once.
         let socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
         socket.set_reuse_address(true)?;
         socket.set_nonblocking(true)?;
@@ -93,7 +97,7 @@ impl Server {
             rng: Xoshiro256PlusPlus::seed_from_u64(options.seed),
             engine: options.stepping.map(Engine::new),
             options,
-            batcher: Batcher::default(),
+            scheduler: Scheduler::default(),
             log,
         };
         Ok((server, waker))
@@ -136,6 +140,7 @@ impl Server {
         }
     }
 
+    /// Ends the engine's step if it is due, and hands its tokens to their replies.
     fn end_step(&mut self, now: Instant) {
         let Some((truth, tokens)) = self.engine.as_mut().and_then(|it| it.end_step(now)) else {
             return;
@@ -157,40 +162,33 @@ impl Server {
             self.last_token = token;
             // This fails only for a client that has left already.
             let _ = socket.set_nodelay(!self.options.has_nagle);
-            self.poll.registry().register(
-                &mut socket,
-                token,
-                Interest::READABLE | Interest::WRITABLE,
-            )?;
-            let (input, output, received_at) = Default::default();
-            let (next, alarm) = (Next::Done, Instant::NEVER);
-            self.clients.insert(
-                token,
-                Client {
-                    socket,
-                    input,
-                    received_at,
-                    output,
-                    reply: None,
-                    next,
-                    closes: false,
-                    has_asked: false,
-                    is_pausing: false,
-                    alarm,
-                },
-            );
+            let interest = Interest::READABLE | Interest::WRITABLE;
+            self.poll.registry().register(&mut socket, token, interest)?;
+            let client = Client {
+                socket,
+                input: Vec::new(),
+                received_at: WallTime::default(),
+                output: Vec::new(),
+                reply: None,
+                next: Next::Done,
+                closes: false,
+                has_sent_request: false,
+                is_pausing: false,
+                alarm: Instant::NEVER,
+            };
+            self.clients.insert(token, client);
         }
         Ok(())
     }
 
-    /// Runs `step`, and closes the connection if that fails.
+    /// Runs `work` on a connection, and closes the connection if that fails.
     fn with_client(
         &mut self,
         token: Token,
-        step: impl FnOnce(&mut Self, &mut Client) -> io::Result<()>,
+        work: impl FnOnce(&mut Self, &mut Client) -> io::Result<()>,
     ) {
         let Some(mut client) = self.clients.remove(&token) else { return };
-        match step(self, &mut client) {
+        match work(self, &mut client) {
             Ok(()) => drop(self.clients.insert(token, client)),
             // A client may leave as soon as it has seen a fault, before the last bytes.
             Err(_) => {
@@ -262,7 +260,7 @@ impl Server {
                     }
                     self.options
                         .idle_close
-                        .filter(|_| client.has_asked)
+                        .filter(|_| client.has_sent_request)
                         .map(|most| sys::now() + Nanos(self.rng.random_range(0..=most.0)))
                 }
             };
@@ -275,12 +273,12 @@ impl Server {
         Ok(())
     }
 
-    /// Says whether all the output has left.
+    /// Writes as much of the output as it may, and returns whether all of it has left.
     fn flush(&mut self, token: Token, client: &mut Client) -> io::Result<bool> {
         while !client.output.is_empty() {
             let (mut chaos, len) =
                 (client.reply.as_mut().and_then(Reply::chaos), client.output.len());
-            let piece = chaos.as_mut().map_or(len, |chaos| chaos.piece(len));
+            let piece = chaos.as_mut().map_or(len, |chaos| chaos.piece_len(len));
             match client.socket.write(&client.output[..piece]) {
                 Ok(len) => drop(client.output.drain(..len)),
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(false),
@@ -295,58 +293,54 @@ impl Server {
         Ok(true)
     }
 
-    /// Says whether a whole request was there to answer.
+    /// Begins to answer the next request. Returns false if no whole request has arrived.
     fn begin_reply(&mut self, token: Token, client: &mut Client) -> bool {
         let Some(request) = request::parse(&client.input) else { return false };
         client.input = client.input.split_off(request.len);
-        client.has_asked = true;
+        client.has_sent_request = true;
         (client.closes, client.alarm) =
             (request.closes || self.options.closes_after_reply, Instant::NEVER);
         let out = &mut client.output;
-        match request.asked {
-            Asked::Models => write_json(out, 200, &reply::models_json()),
-            Asked::Metrics if self.engine.is_some() => {
+        match request.action {
+            Action::Models => write_json(out, 200, &reply::models_json()),
+            Action::Metrics if self.engine.is_some() => {
                 write_json(out, 404, &reply::error_json("a mock with steps has no metrics"))
             }
-            Asked::Metrics => {
-                write_whole(out, 200, "text/plain", &self.batcher.metrics(sys::now()))
+            Action::Metrics => {
+                write_whole(out, 200, "text/plain", &self.scheduler.metrics(sys::now()))
             }
-            Asked::Nothing => write_json(out, 200, "{}"),
-            Asked::Refused(status, why) => write_json(out, status, &reply::error_json(&why)),
-            Asked::Generation(asked) => match self.draw_fault() {
-                Some(Fault::Status(status)) => {
-                    let failure = Some(Failure::status(status, String::new()).class);
-                    let truth = Truth {
-                        request_id: asked.id,
-                        failure,
-                        arrived_unix_ns: client.received_at,
-                        ..Truth::default()
-                    };
-                    if let Some(log) = &self.log {
-                        let _ = log.send(truth);
-                    }
-                    write_json(out, status, &reply::error_json("the mock refused on purpose"));
-                }
-                fault => {
-                    let waited = sys::wall_time().0 - client.received_at.0;
-                    let booking =
-                        self.batcher.book(&asked, Instant(sys::now().0 - waited), &self.options);
-                    if let Some(engine) = &mut self.engine {
-                        // A fault may have ended the reply before.
-                        engine.abort(token);
-                        let prompt = asked.input - booking.cached.unwrap_or_default();
-                        engine.submit(token, prompt, asked.output, sys::now());
-                    }
-                    let arrived = (booking, client.received_at);
-                    let chaos = self.options.is_chaotic.then(|| Chaos::new(self.rng.random()));
-                    (client.reply, client.next) = (
-                        Some(Reply::begin(asked, fault, arrived, chaos, &self.options, out)),
-                        Next::More,
-                    );
-                }
-            },
+            Action::Acknowledge => write_json(out, 200, "{}"),
+            Action::Refused(status, why) => write_json(out, status, &reply::error_json(&why)),
+            Action::Generation(asked) => self.begin_generation(token, client, asked),
         }
         true
+    }
+
+    fn begin_generation(&mut self, token: Token, client: &mut Client, asked: Generation) {
+        let (fault, out, arrived_unix_ns) =
+            (self.draw_fault(), &mut client.output, client.received_at);
+        if let Some(Fault::Status(status)) = fault {
+            let failure = Some(Failure::status(status, String::new()).class);
+            let truth =
+                Truth { request_id: asked.id, failure, arrived_unix_ns, ..Truth::default() };
+            if let Some(log) = &self.log {
+                let _ = log.send(truth);
+            }
+            return write_json(out, status, &reply::error_json("the mock refused on purpose"));
+        }
+        // The reply's times count from when the kernel received the request, not from this read.
+        let waited = sys::wall_time().0 - arrived_unix_ns.0;
+        let timing = self.scheduler.schedule(&asked, Instant(sys::now().0 - waited), &self.options);
+        if let Some(engine) = &mut self.engine {
+            // If a fault ended this connection's previous reply early, the engine still has that one.
+            engine.abort(token);
+            let prompt = asked.input - timing.cached.unwrap_or_default();
+            engine.submit(token, prompt, asked.output, sys::now());
+        }
+        let chaos = self.options.is_chaotic.then(|| Chaos::new(self.rng.random()));
+        let reply =
+            Reply::begin(asked, fault, (timing, arrived_unix_ns), chaos, &self.options, out);
+        (client.reply, client.next) = (Some(reply), Next::More);
     }
 
     fn draw_fault(&mut self) -> Option<Fault> {
@@ -358,6 +352,7 @@ impl Server {
     }
 }
 
+/// Returns the error on which [`Server::with_client`] closes the connection.
 fn hang_up() -> io::Result<()> {
     Err(io::ErrorKind::ConnectionAborted.into())
 }

@@ -1,15 +1,25 @@
-//! The mock's audio: 80 ms of silence for each token, as 16-bit mono at 24 kHz.
+//! What the mock generates. As text, a token is a word. As audio, it is 80 ms of silence in 16-bit mono
+//! at 24 kHz.
+
+use std::ops::Range;
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 
 use crate::record::Tokens;
 
+/// Each word is one token in the common vocabularies.
+const WORDS: [&str; 8] = [" the", " river", " runs", " past", " a", " quiet", " town", " and"];
 const FRAMES_PER_SECOND: u32 = 24_000;
 const FRAME_BYTES: u16 = 2;
 const BYTES_PER_TOKEN: usize = 3_840;
-/// Keeps a whole reply within what a client will take.
+/// The most tokens of audio in a reply, which keeps the reply within what a client accepts.
 pub const MAX_SPOKEN: Tokens = Tokens(1 << 13);
+
+/// Returns the text of the tokens at these positions of a reply.
+pub fn words(tokens: Range<u64>) -> String {
+    tokens.map(|n| WORDS[n as usize % WORDS.len()]).collect()
+}
 
 pub fn pcm(tokens: Tokens) -> Vec<u8> {
     vec![0; tokens.min(MAX_SPOKEN).as_usize() * BYTES_PER_TOKEN]
@@ -21,7 +31,7 @@ pub fn base64_wav(tokens: Tokens) -> String {
     let parts: [&[u8]; 10] = [
         b"RIFF",
         &(len + 36).to_le_bytes(),
-        // A format chunk of 16 bytes: integer samples, one channel.
+        // The format chunk has 16 bytes, and says that the samples are integers on one channel.
         b"WAVEfmt \x10\0\0\0\x01\0\x01\0",
         &FRAMES_PER_SECOND.to_le_bytes(),
         &(FRAMES_PER_SECOND * u32::from(FRAME_BYTES)).to_le_bytes(),

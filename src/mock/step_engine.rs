@@ -1,5 +1,6 @@
-//! The mock's model of a batching engine. Each step gives every running stream one token, and takes
-//! longer for each stream and each token of a prompt in it. It is told the time, and reads no clock.
+//! The mock's timing model of a batching engine. Each step gives every running stream one token, and takes
+//! longer for each stream and each prompt token in it. The caller passes the time in, so tests can run
+//! the engine on virtual time.
 
 use std::collections::VecDeque;
 
@@ -7,26 +8,30 @@ use serde::Serialize;
 
 use crate::record::{Instant, Nanos, Tokens, WallTime};
 
+/// The engine's costs and limits.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Stepping {
-    /// What any step takes, and what each of its streams and prompt tokens adds.
+    /// The fixed time of a step.
     pub step: Nanos,
+    /// What each running stream adds to a step.
     pub per_stream: Nanos,
+    /// What each prefilled token adds to a step.
     pub per_prompt_token: Nanos,
-    /// The most prompt tokens in a step, and the most streams.
+    /// The most prompt tokens in a step. A longer prompt is prefilled in chunks.
     pub batch_tokens: Option<Tokens>,
+    /// The most streams that run at once.
     pub slots: Option<usize>,
-    /// Everything stops for so long, so often.
+    /// The engine stops for `pause` once in every `pause_every`.
     pub pause: Nanos,
     pub pause_every: Nanos,
-    /// What the one writer of all streams takes for a token.
+    /// The time to write one token. All streams share a single writer.
     pub per_write: Nanos,
 }
 
-/// What a step did.
+/// The ground truth of one step, which is one line of `--step-log`.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct StepTruth {
-    /// Its end, for whoever has a clock to fill in.
+    /// When the step ended. The engine reads no clock, so its caller fills this in.
     pub unix_ns: WallTime,
     pub tokens: usize,
     pub first_tokens: usize,
@@ -34,31 +39,38 @@ pub struct StepTruth {
     pub pause_ns: Nanos,
 }
 
+/// A request inside the engine.
 struct Sequence<Id> {
     id: Id,
     prompt_left: Tokens,
     output: Tokens,
-    made: Tokens,
+    generated: Tokens,
 }
 
 pub struct Engine<Id> {
-    rules: Stepping,
+    config: Stepping,
     waiting: VecDeque<Sequence<Id>>,
     running: Vec<Sequence<Id>>,
-    /// The step under way, and its end.
+    /// The step under way, and when it ends.
     current: Option<(StepTruth, Instant)>,
     next_pause: Option<Instant>,
+    /// When the writer will have written all tokens so far.
     writer_free: Instant,
 }
 
 impl<Id: Copy + PartialEq> Engine<Id> {
-    pub fn new(rules: Stepping) -> Self {
+    pub fn new(config: Stepping) -> Self {
         let (waiting, running, writer_free) = Default::default();
-        Self { rules, waiting, running, current: None, next_pause: None, writer_free }
+        Self { config, waiting, running, current: None, next_pause: None, writer_free }
     }
 
     pub fn submit(&mut self, id: Id, prompt: Tokens, output: Tokens, now: Instant) {
-        self.waiting.push_back(Sequence { id, prompt_left: prompt, output, made: Tokens::ZERO });
+        self.waiting.push_back(Sequence {
+            id,
+            prompt_left: prompt,
+            output,
+            generated: Tokens::ZERO,
+        });
         if self.current.is_none() {
             self.begin_step(now);
         }
@@ -69,47 +81,51 @@ impl<Id: Copy + PartialEq> Engine<Id> {
         self.running.retain(|it| it.id != id);
     }
 
+    /// Returns when the current step ends, or `Instant::NEVER` if the engine is idle.
     pub fn step_end(&self) -> Instant {
         self.current.map_or(Instant::NEVER, |(_, end)| end)
     }
 
-    /// Ends the step if it is due. Gives each of its tokens' streams, with the time when it may be written.
+    /// Ends the current step if it is due, and begins the next. Returns what the step did and, for each
+    /// token that it made, the stream and the time at which the token may be written.
     pub fn end_step(&mut self, now: Instant) -> Option<(StepTruth, Vec<(Id, Instant)>)> {
         let (mut truth, _) = self.current.take_if(|(_, end)| *end <= now)?;
         let mut tokens = Vec::new();
         for sequence in self.running.iter_mut().filter(|it| it.prompt_left == Tokens::ZERO) {
-            truth.first_tokens += usize::from(sequence.made == Tokens::ZERO);
-            sequence.made += Tokens(1);
-            self.writer_free = self.writer_free.max(now) + self.rules.per_write;
+            truth.first_tokens += usize::from(sequence.generated == Tokens::ZERO);
+            sequence.generated += Tokens(1);
+            self.writer_free = self.writer_free.max(now) + self.config.per_write;
             tokens.push((sequence.id, self.writer_free));
         }
         truth.tokens = tokens.len();
-        self.running.retain(|it| it.made < it.output);
+        self.running.retain(|it| it.generated < it.output);
         self.begin_step(now);
         Some((truth, tokens))
     }
 
     fn begin_step(&mut self, now: Instant) {
-        let rules = self.rules;
-        let room = rules.slots.map_or(usize::MAX, |slots| slots.saturating_sub(self.running.len()));
+        let config = self.config;
+        let room =
+            config.slots.map_or(usize::MAX, |slots| slots.saturating_sub(self.running.len()));
         self.running.extend(self.waiting.drain(..room.min(self.waiting.len())));
         if self.running.is_empty() {
             return;
         }
         let mut truth = StepTruth::default();
         for sequence in &mut self.running {
-            let left =
-                rules.batch_tokens.map_or(sequence.prompt_left, |most| most - truth.prefill_tokens);
+            let left = config
+                .batch_tokens
+                .map_or(sequence.prompt_left, |most| most - truth.prefill_tokens);
             let taken = sequence.prompt_left.min(left);
             sequence.prompt_left = sequence.prompt_left - taken;
             truth.prefill_tokens += taken;
         }
-        if now >= *self.next_pause.get_or_insert(now + rules.pause_every) {
-            (truth.pause_ns, self.next_pause) = (rules.pause, Some(now + rules.pause_every));
+        if now >= *self.next_pause.get_or_insert(now + config.pause_every) {
+            (truth.pause_ns, self.next_pause) = (config.pause, Some(now + config.pause_every));
         }
-        let work = rules.per_stream.times(self.running.len() as f64)
-            + rules.per_prompt_token.times(truth.prefill_tokens.as_f64());
-        self.current = Some((truth, now + rules.step + truth.pause_ns + work));
+        let work = config.per_stream.times(self.running.len() as f64)
+            + config.per_prompt_token.times(truth.prefill_tokens.as_f64());
+        self.current = Some((truth, now + config.step + truth.pause_ns + work));
     }
 }
 
