@@ -3,7 +3,6 @@
 mod proxy;
 pub mod redaction;
 mod route;
-mod secret_names;
 mod secrets;
 pub mod settings;
 mod target;

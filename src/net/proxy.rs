@@ -1,4 +1,4 @@
-//! The proxy that the environment names for a server, if any.
+//! Finds the proxy for a server in `http_proxy`, `https_proxy`, `all_proxy` and `no_proxy`.
 
 use std::net::IpAddr;
 
@@ -8,15 +8,15 @@ use super::url::{Url, host_and_port};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Proxy {
-    /// The variable that named it.
+    /// The environment variable that named the proxy.
     pub variable: String,
     pub host: String,
     pub port: u16,
-    /// `user:password`, if it has one.
+    /// The `user:password` in the proxy's URL.
     pub login: Option<String>,
 }
 
-/// The value is not repeated, since it may hold a password.
+/// Names the variable that holds no usable proxy. Its value is not repeated, since it may hold a password.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
     "{0} is not the URL of a plain HTTP proxy. Write it like http://proxy:3128, or add the host to no_proxy"
@@ -24,6 +24,8 @@ pub struct Proxy {
 pub struct ProxyError(String);
 
 impl Proxy {
+    /// Returns the proxy to use for a server, or `None` for a direct connection. A server on this machine
+    /// is always reached directly. `variable` reads an environment variable.
     pub fn for_server(
         is_tls: bool,
         host: &str,
@@ -38,7 +40,7 @@ impl Proxy {
         };
         let host = host.trim_end_matches('.').to_ascii_lowercase();
         let is_exempt = either_case("no_proxy").is_some_and(|(list, _)| {
-            list.split([',', ' ']).any(|entry| covers(entry, &host, port))
+            list.split([',', ' ']).any(|entry| entry_matches(entry, &host, port))
         });
         let named = either_case(if is_tls { "https_proxy" } else { "http_proxy" })
             .or_else(|| either_case("all_proxy"));
@@ -48,6 +50,7 @@ impl Proxy {
             .transpose()
     }
 
+    /// Returns the value of the `Proxy-Authorization` header, if the proxy has a login.
     pub fn authorization(&self) -> Option<String> {
         self.login.as_deref().map(basic_authorization)
     }
@@ -66,11 +69,12 @@ pub fn basic_authorization(login: &str) -> String {
 fn is_local(host: &str) -> bool {
     let address = host.parse().map(|address: IpAddr| address.to_canonical());
     address.is_ok_and(|address| address.is_loopback() || address.is_unspecified())
-        || covers("localhost", host, 0)
+        || entry_matches("localhost", host, 0)
 }
 
-/// An entry of `no_proxy` is `*`, a network, or an address or a domain with or without a port.
-fn covers(entry: &str, host: &str, port: u16) -> bool {
+/// Whether an entry of `no_proxy` matches a server. An entry is `*`, a network such as `10.0.0.0/8`, or an
+/// address or a domain with or without a port.
+fn entry_matches(entry: &str, host: &str, port: u16) -> bool {
     let entry = entry.trim().to_ascii_lowercase();
     let bits = |text: &str| match text.parse().ok()? {
         IpAddr::V4(address) => Some((u128::from(address.to_bits()), 32_u32)),
@@ -87,8 +91,8 @@ fn covers(entry: &str, host: &str, port: u16) -> bool {
         };
     }
     // An IPv6 address may come without its brackets.
-    let place = entry.trim_start_matches(['*', '.']);
-    let (name, own_port) = host_and_port(place).unwrap_or((place.to_owned(), None));
+    let host_port = entry.trim_start_matches(['*', '.']);
+    let (name, own_port) = host_and_port(host_port).unwrap_or((host_port.to_owned(), None));
     let is_named = match bits(host) {
         Some(address) => bits(&name) == Some(address),
         None => format!(".{host}").ends_with(&format!(".{}", name.trim_end_matches('.'))),

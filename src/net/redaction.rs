@@ -1,109 +1,46 @@
 //! Masks the secrets in settings, request bodies and free text.
 //!
-//! A secret is found by where it stands: under a secret's name, or in a URL. So it may have any
-//! length or type, and an equal value elsewhere is left alone. Each function also adds what it has
-//! masked to `found`, so that it can be masked again where a server repeats it.
+//! A secret is recognised by its position: under a name such as `api_key`, or in a URL. It may therefore
+//! have any length or type, and an equal value elsewhere is left alone. Each function also adds what it
+//! has masked to `found`, so that the secret can be masked again if a server repeats it.
 
 use std::sync::LazyLock;
 
-use regex::{Captures, Regex};
+use regex::Regex;
 use serde_json::Value;
 
-use super::secret_names::Secrecy;
-use super::secrets::{MASK, Secrets};
+pub use super::secrets::mask_urls;
+use super::secrets::{MASK, Secrecy, Secrets, pattern};
 use super::url::masked_url;
 use crate::record::{CLASS, Given};
 
 /// The settings whose values are addresses.
 pub const URL_SETTINGS: [&str; 6] =
     ["base-url", "ip-list", "host", "endpoint", "server-metrics", "gpu-metrics"];
+/// The settings whose values are JSON that goes into each request's body.
 const JSON_SETTINGS: [&str; 2] = ["extra-body", "chat-template-kwargs"];
 /// The settings that only describe a run, and are sent to no server.
 const DESCRIPTIONS: [&str; 3] = ["label", "tag", "version"];
+/// The types and keywords by which a JSON Schema is recognised.
 const SCHEMA_TYPES: [&str; 6] = ["string", "number", "integer", "boolean", "object", "array"];
 const SCHEMA_KEYWORDS: [&str; 5] = ["enum", "anyOf", "oneOf", "allOf", "$ref"];
-/// Query parameters that are secret besides those with a secret's name. They sign a URL.
-const SIGNATURES: [&str; 2] = ["sig", "signature"];
-
-#[expect(clippy::expect_used, reason = "the patterns are constants, and the tests compile each")]
-fn pattern(source: &str) -> Regex {
-    Regex::new(source).expect("the patterns in this file are valid")
-}
-
-/// A login after a scheme. The second form is a password with a bare `/`, which a port is not.
-static LOGIN: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(
-        r#"(?<before>://)(?<secret>[^\s/?#"]+|[^\s/?#":@\[]*:[0-9]*[^\s0-9/?#",][^\s@"]*)(?<after>@(?:sha256:)?)"#,
-    )
-});
-/// A login without a scheme. Only a port, or a domain with a path, tells it from a name such as `llama3:8b@main`.
-static BARE_LOGIN: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(
-        r"(?<before>^|[\s=])(?<secret>[a-zA-Z0-9_.-]+:[^\s/]+)(?<after>@[a-zA-Z0-9_.-]+(?:\.[a-z]{2,}/|:[0-9]{2,5}(?:$|[\s/])))",
-    )
-});
-/// A login in a URL that is percent-encoded as a whole, as the value of a query parameter is.
-static ENCODED_LOGIN: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r#"(?i)(?<before>%3A%2F%2F)(?<secret>[^\s&"/]+?)(?<after>%40)"#));
-/// curl's `-u NAME:PASSWORD`. A value that begins with a digit is Docker's `-u UID:GID`.
-static CURL_LOGIN: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(
-        r#"(?<before>(?:^|\s)(?:-u|--user)[ =]["']?)(?<secret>[a-zA-Z][^\s:"']*:[^\s"']+)(?<after>)"#,
-    )
-});
-static URL: LazyLock<Regex> = LazyLock::new(|| pattern(r#"://[^\s"'<>]+"#));
-static PARAMETER: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"(?<name>[?&#;][a-zA-Z0-9_.-]+=)(?<value>[^?&#;]+)"));
 /// `NAME=`, `--NAME ` or `NAME: `, as in a command line, a list of variables or a header.
 static ASSIGNMENT: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r#"(?<name>--[a-zA-Z0-9_.-]+ +|[a-zA-Z0-9_.-]+(?:=|["']?(?<colon>:) *))(?<scheme>(?:Bearer|Basic) +)?"#,
     )
 });
+/// The value after an [`ASSIGNMENT`]: a quoted text, or a word that is not the next `--flag`.
 static ASSIGNED_VALUE: LazyLock<Regex> =
     LazyLock::new(|| pattern(r#"^(?:"[^"]+"|'[^']+'|-?[^\s,;&-][^\s,;&]*)"#));
 
-/// Masks the login and the secret query values of each URL in `text`.
-pub fn mask_urls(text: &str, found: &mut Secrets) -> String {
-    let mut text = text.to_owned();
-    let logins = [(&LOGIN, "@"), (&BARE_LOGIN, "@"), (&ENCODED_LOGIN, "%40"), (&CURL_LOGIN, "-u")];
-    for (login, sign) in logins {
-        if text.contains(sign) {
-            let mask = |parts: &Captures<'_>| {
-                // An image such as `vllm:v1@sha256:ab` has no login.
-                if parts["after"].starts_with("@sha256:") {
-                    return parts[0].to_owned();
-                }
-                found.add_login(&parts["secret"]);
-                [&parts["before"], MASK, &parts["after"]].concat()
-            };
-            text = login.replace_all(&text, mask).into_owned();
-        }
-    }
-    if !text.contains("://") {
-        return text;
-    }
-    let mut mask_parameter = |parts: &Captures<'_>| {
-        let name = parts["name"].trim_end_matches('=').to_ascii_lowercase();
-        let is_signature =
-            name.rsplit(['?', '&', '-', '_']).next().is_some_and(|end| SIGNATURES.contains(&end));
-        if !is_signature && !Secrecy::of_name(&parts["name"]).covers(&parts["value"]) {
-            return parts[0].to_owned();
-        }
-        found.add_encoded(&parts["value"]);
-        [&parts["name"], MASK].concat()
-    };
-    let mask =
-        |url: &Captures<'_>| PARAMETER.replace_all(&url[0], &mut mask_parameter).into_owned();
-    URL.replace_all(&text, mask).into_owned()
-}
-
-/// Masks every text and number under a secret's name, at any depth, and the secrets in other texts.
+/// Masks every string and number under a secret's name, at any depth. In other strings, it masks only
+/// the secrets that they contain.
 pub fn mask_json(value: &mut Value, found: &mut Secrets) {
     mask_under(Secrecy::None, value, found);
 }
 
-/// `secrecy` is the highest of the names above `value`. A boolean is a switch, and stays.
+/// Masks `value`. `secrecy` is the highest secrecy of the names that lead to it. A boolean is never masked.
 fn mask_under(secrecy: Secrecy, value: &mut Value, found: &mut Secrets) {
     match value {
         Value::String(text) if secrecy.covers(text) => {
@@ -142,20 +79,22 @@ fn mask_under(secrecy: Secrecy, value: &mut Value, found: &mut Secrets) {
     }
 }
 
-/// Lists of a schema's field names, such as `["password", "name"]`, must not pass for a header.
+/// Whether `name` is that of a header with a secret value. It must look like a header, because a
+/// schema's list of fields, such as `["password", "name"]`, has the same shape as a name and a value.
 fn is_secret_header(name: &str) -> bool {
     let is_header = name.contains('-') || name.eq_ignore_ascii_case("authorization");
     is_header && !name.contains([' ', '=', ':']) && Secrecy::of_name(name) >= Secrecy::Likely
 }
 
-/// A schema describes a field of its name, and holds no value of it.
+/// Whether `field` is a JSON Schema. A schema under the name `password` describes a password, but holds none.
 fn is_schema(field: &Value) -> bool {
     let is_type = |kind: &Value| kind.is_array() || SCHEMA_TYPES.iter().any(|known| kind == known);
     field.get("type").is_some_and(is_type)
         || SCHEMA_KEYWORDS.iter().any(|word| field.get(word).is_some())
 }
 
-/// A string may itself hold JSON. It keeps its spelling unless that has a secret.
+/// Masks the secrets in a string. If the string holds JSON, it is rewritten only if that JSON has a secret.
+/// `least` is as for [`mask_assignments`].
 fn mask_string(text: &str, least: Secrecy, found: &mut Secrets) -> String {
     match serde_json::from_str(text) {
         Ok(inner @ (Value::Object(_) | Value::Array(_))) => {
@@ -172,7 +111,8 @@ pub fn mask_description(text: &str, found: &mut Secrets) -> String {
     mask_string(text, Secrecy::Possible, found)
 }
 
-/// Masks the values that `text` assigns to names of at least this secrecy.
+/// Masks the values that `text` assigns to names whose secrecy is at least `least`. The bar is higher for
+/// `NAME: value`, which may be prose, and lower inside a query.
 fn mask_assignments(text: &str, least: Secrecy, found: &mut Secrets) -> String {
     let (mut masked, mut copied) = (String::new(), 0);
     for parts in ASSIGNMENT.captures_iter(text) {
@@ -211,7 +151,8 @@ pub fn mask_named(name: &str, value: &str, found: &mut Secrets) -> String {
     MASK.to_owned()
 }
 
-/// The settings as they may be shown. `known` are masked where a description or a body repeats them.
+/// Returns the settings as they may be shown. The `known` secrets are also masked wherever a description
+/// or a body repeats them.
 pub fn masked_settings(mut given: Given, known: &Secrets) -> Given {
     mask_settings(&mut given, known, &mut Secrets::default());
     given
@@ -249,7 +190,8 @@ fn mask_settings(given: &mut Given, known: &Secrets, found: &mut Secrets) {
     }
 }
 
-/// Applies `mask` to a text that no server gets, and then masks any `known` key in it.
+/// Masks a text that is sent to no server, such as a label: first with `mask`, and then any `known` key.
+/// Only long secrets are added to `found`, because a server could repeat a short one only by chance.
 pub fn unsent(
     known: &Secrets,
     found: &mut Secrets,
@@ -270,7 +212,7 @@ fn for_each_text(value: &mut Value, visit: &mut impl FnMut(&mut String)) {
     }
 }
 
-/// The secrets in the bodies, descriptions and other values of these settings.
+/// Returns the secrets in the bodies, descriptions and other values of these settings.
 pub fn secrets_in(given: &Given) -> Secrets {
     let mut found = Secrets::default();
     mask_settings(&mut given.clone(), &Secrets::default(), &mut found);

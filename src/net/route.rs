@@ -1,5 +1,5 @@
-//! A blocking request beside the benchmark. It uses the run's own headers and TLS settings, so it
-//! reaches whatever the run will reach, and it follows no redirect.
+//! The way to a server, and a blocking client for requests that are not measured. The client uses the
+//! run's own headers and TLS settings, so it reaches whatever the run will reach. It follows no redirect.
 
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpStream};
@@ -16,81 +16,87 @@ use crate::wire::response::{self, Part};
 
 const MAX_BODY_BYTES: usize = 16 << 20;
 
+/// Everything that is needed to open a connection to a server.
 #[derive(Clone)]
 pub struct Route {
-    /// Tried in order; the first that connects is used for the whole run.
+    /// The addresses to try, in order. The first that connects is used for the whole run.
     pub addresses: Vec<SocketAddr>,
-    /// Present when the addresses are those of a proxy that must be asked for a tunnel.
+    /// The CONNECT request, if the addresses are those of a proxy that must be asked for a tunnel.
     pub tunnel: Option<Tunnel>,
     pub tls: Option<TlsClient>,
 }
 
 impl Route {
-    /// Sends a request without a body, and returns the body of a reply with status 200.
+    /// Sends a request without a body, and returns the body of a reply with status 200. `timeout` limits
+    /// the wait for the reply, and the shorter of the two timeouts limits each attempt to connect.
     pub fn call(
         &self,
         head: &HeadTemplate,
-        connect_limit: Nanos,
-        patience: Nanos,
+        connect_timeout: Nanos,
+        timeout: Nanos,
     ) -> Result<Vec<u8>, Failure> {
-        let mut socket = connect(self, connect_limit, patience)?;
+        let mut socket = connect(&self.addresses, connect_timeout, timeout)
+            .map_err(|error| Failure::new(FailureKind::Connect, error))?;
         if let Some(tunnel) = &self.tunnel {
             open_tunnel(&mut socket, tunnel)?;
         }
         let request = head.render(None, &Body::default()).to_vec();
         match &self.tls {
-            None => exchange(socket, &request, patience),
+            None => exchange(socket, &request, timeout),
             Some(tls) => {
-                exchange(rustls::StreamOwned::new(tls.session()?, socket), &request, patience)
+                exchange(rustls::StreamOwned::new(tls.session()?, socket), &request, timeout)
             }
         }
     }
 }
 
-fn connect(route: &Route, limit: Nanos, patience: Nanos) -> Result<TcpStream, Failure> {
-    let at_most = |span: Nanos| Duration::from(span.max(Nanos::from_millis(1)));
-    let mut last_error = io::Error::from(io::ErrorKind::AddrNotAvailable);
-    for address in &route.addresses {
-        let limit = at_most(limit.min(patience));
-        let connected = TcpStream::connect_timeout(address, limit).and_then(|socket| {
-            socket.set_read_timeout(Some(at_most(patience)))?;
-            socket.set_write_timeout(Some(at_most(patience)))?;
-            Ok(socket)
-        });
-        match connected {
-            Ok(socket) => return Ok(socket),
-            Err(error) => last_error = error,
-        }
+/// Connects to the first of `addresses` that accepts.
+fn connect(
+    addresses: &[SocketAddr],
+    connect_timeout: Nanos,
+    timeout: Nanos,
+) -> io::Result<TcpStream> {
+    // The standard library refuses a timeout of zero.
+    let nonzero = |time: Nanos| Duration::from(time.max(Nanos::from_millis(1)));
+    let mut socket = Err(io::ErrorKind::AddrNotAvailable.into());
+    for address in addresses {
+        let limit = nonzero(connect_timeout.min(timeout));
+        socket = socket.or_else(|_| TcpStream::connect_timeout(address, limit));
     }
-    Err(Failure::new(FailureKind::Connect, last_error))
+    let socket = socket?;
+    socket.set_read_timeout(Some(nonzero(timeout)))?;
+    socket.set_write_timeout(Some(nonzero(timeout)))?;
+    Ok(socket)
 }
 
 fn open_tunnel(socket: &mut TcpStream, tunnel: &Tunnel) -> Result<(), Failure> {
-    let gone = |error: io::Error| Tunnel::failure(format_args!("does not answer ({error})"));
-    socket.write_all(&tunnel.request).map_err(gone)?;
+    let no_answer = |error: io::Error| Tunnel::failure(format_args!("does not answer ({error})"));
+    socket.write_all(&tunnel.request).map_err(no_answer)?;
     let (mut answer, mut buffer) = (response::Decoder::default(), [0; 4096]);
     loop {
-        let len = socket.read(&mut buffer).map_err(gone)?;
+        let len = socket.read(&mut buffer).map_err(no_answer)?;
         if Tunnel::handle_answer(&mut answer, &buffer[..len])? {
             return Ok(());
         }
     }
 }
 
+/// Sends `request` and reads the whole reply. Returns its decompressed body if the status is 200.
 fn exchange(
     mut stream: impl Read + Write,
     request: &[u8],
-    patience: Nanos,
+    timeout: Nanos,
 ) -> Result<Vec<u8>, Failure> {
-    let late = || Failure::new(FailureKind::Timeout, format!("no answer within {patience}"));
-    let lost = |error: io::Error| match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+    let timed_out = || Failure::new(FailureKind::Timeout, format!("no answer within {timeout}"));
+    let io_failure = |error: io::Error| match error.get_ref().and_then(|inner| inner.downcast_ref())
+    {
         Some(tls_error) => TlsClient::failure(tls_error),
-        None if error.kind() == io::ErrorKind::WouldBlock => late(),
+        None if error.kind() == io::ErrorKind::WouldBlock => timed_out(),
         None => Failure::new(FailureKind::Truncated, error),
     };
     let malformed = |cause: &dyn std::error::Error| Failure::new(FailureKind::Malformed, cause);
-    let deadline = sys::now() + patience;
-    stream.write_all(request).and_then(|()| stream.flush()).map_err(lost)?;
+    let deadline = sys::now() + timeout;
+    stream.write_all(request).and_then(|()| stream.flush()).map_err(io_failure)?;
 
     let (mut decoder, mut buffer) = (response::Decoder::default(), [0; 16 << 10]);
     let (mut status, mut inflater, mut body) = (0, None, Vec::new());
@@ -98,13 +104,8 @@ fn exchange(
         let mut bytes = match stream.read(&mut buffer) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
             Ok(0) | Err(_) if decoder.ends_at_close() => break,
-            Ok(0) => {
-                return Err(Failure::new(
-                    FailureKind::Truncated,
-                    "the server closed the connection",
-                ));
-            }
-            read => &buffer[..read.map_err(lost)?],
+            Ok(0) => return Err(io_failure(io::Error::other("the server closed the connection"))),
+            read => &buffer[..read.map_err(io_failure)?],
         };
         while let Some(part) = decoder.decode(&mut bytes).map_err(|error| malformed(&error))? {
             match (part, &mut inflater) {
@@ -126,7 +127,7 @@ fn exchange(
             return Err(Failure::new(FailureKind::TooLarge, "the reply is too long"));
         }
         if sys::now() > deadline {
-            return Err(late());
+            return Err(timed_out());
         }
     }
     if status == 200 { Ok(body) } else { Err(status_failure(status, &body)) }

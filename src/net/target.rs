@@ -6,14 +6,16 @@ use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 
 use super::proxy::{Proxy, ProxyError, basic_authorization};
 use super::secrets::Secrets;
-use super::url::{PUBLIC_FIELD, Url, UrlError};
+use super::url::{PUBLIC_PARAMETER, Url, UrlError};
 use super::vendor::Vendor;
 use crate::protocol::Dialect;
 use crate::wire::request::HeadTemplate;
 
+/// The headers that can carry an API key.
 const KEY_HEADERS: [&str; 3] = ["authorization", "x-api-key", "api-key"];
 
-// No message repeats a URL or a header, since either may hold a key.
+/// Why the server's address or headers cannot be used. No message repeats a URL or a header, since either
+/// may hold a key.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum TargetError {
     #[error(
@@ -38,10 +40,11 @@ pub enum TargetError {
     Proxy(#[from] ProxyError),
 }
 
+/// One server under test.
 #[derive(Clone)]
 pub struct Target {
     pub is_tls: bool,
-    /// Without brackets, if it is an IPv6 address.
+    /// The name or the address. An IPv6 address has no brackets here.
     pub host: String,
     pub port: u16,
     pub proxy: Option<Proxy>,
@@ -50,15 +53,18 @@ pub struct Target {
     /// The path and query that requests are posted to.
     pub endpoint: String,
     login: Option<String>,
+    /// The host and the port as the user wrote them.
     authority: String,
+    /// The URL's path, without any endpoint that it names.
     base_path: String,
     query: Option<String>,
-    /// The URL went on past its base, so it shows whether the server's paths hold a version.
+    /// The URL already settles the API's version, so the `/v1` of a default endpoint is not added to it.
     has_version: bool,
 }
 
 impl Target {
-    /// Without `endpoint`, the one that the URL names is used, or else the dialect's usual one.
+    /// Requests go to `endpoint` if it is given, or else to the endpoint that the URL names, or else to
+    /// the dialect's default.
     pub fn new(url: &str, dialect: &Dialect, endpoint: Option<&str>) -> Result<Self, TargetError> {
         let url = Url::parse(url).map_err(|error| match error {
             UrlError::Malformed => TargetError::Url,
@@ -77,13 +83,13 @@ impl Target {
             secrets: Secrets::default(),
             endpoint: String::new(),
             login: url.login.clone().filter(|login| !login.is_empty()),
-            authority: url.place.clone(),
+            authority: url.host_port.clone(),
             base_path: base_path.trim_end_matches('/').to_owned(),
             query: url.query().map(str::to_owned),
             has_version: named_dialect.is_some_and(|named| named.endpoint.starts_with("/v1/"))
                 || holds_version(path),
         };
-        target.hide_query(url.query().unwrap_or_default());
+        target.add_query_secrets(url.query().unwrap_or_default());
         target.endpoint = match endpoint {
             Some(given) => target.given_path(given)?,
             None if named_dialect.is_some() => target.join(path, ""),
@@ -92,12 +98,13 @@ impl Target {
         Ok(target)
     }
 
-    /// Scheme, host and port: the part of the URL that is safe to show.
+    /// Returns the scheme, the host and the port, which are the part of the URL that is safe to show.
     pub fn origin(&self) -> String {
         format!("{}://{}", if self.is_tls { "https" } else { "http" }, self.authority)
     }
 
-    /// The vendors that the `Host` header and the URL name. They differ through a tunnel.
+    /// Returns the vendors that the `Host` header and the URL name. The two can differ if the server is
+    /// reached through a tunnel.
     pub fn vendors(&self) -> Vec<Vendor> {
         let named = self.headers.get(header::HOST).and_then(|host| host.to_str().ok());
         let named = named.and_then(|host| host.split(':').next());
@@ -123,7 +130,7 @@ impl Target {
             || self.host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback() || ip.is_unspecified())
     }
 
-    /// The request target for a dialect's usual path.
+    /// Returns the path and query for a standard path of the API, such as `/v1/models`.
     pub fn usual_path(&self, path: &str) -> String {
         match path.strip_prefix("/v1") {
             Some(versionless) if self.has_version => self.join(&self.base_path, versionless),
@@ -131,11 +138,12 @@ impl Target {
         }
     }
 
-    /// The request target for a path that the user gave. Only a doubled `/v1` is undone.
+    /// Returns the path and query for `--endpoint`. It is appended to the base path as it is, except that
+    /// `/v1` is not doubled.
     fn given_path(&mut self, path: &str) -> Result<String, TargetError> {
         let path = format!("/{}", path.trim_start_matches('/'));
         let parsed = path.parse::<http::uri::PathAndQuery>().map_err(|_| TargetError::Endpoint)?;
-        self.hide_query(parsed.query().unwrap_or_default());
+        self.add_query_secrets(parsed.query().unwrap_or_default());
         Ok(if path.starts_with("/v1/") {
             self.root_path(&path)
         } else {
@@ -143,12 +151,12 @@ impl Target {
         })
     }
 
-    /// The request target that the URL itself names, if it has a path.
+    /// Returns the URL's own base path and query, if it has a path.
     pub fn own_path(&self) -> Option<String> {
         (!self.base_path.is_empty()).then(|| self.join(&self.base_path, ""))
     }
 
-    /// The request target for a path beside `/v1`.
+    /// Returns the path and query for a path that is not under `/v1`, such as `/metrics`.
     pub fn root_path(&self, path: &str) -> String {
         self.join(self.base_path.strip_suffix("/v1").unwrap_or(&self.base_path), path)
     }
@@ -162,27 +170,28 @@ impl Target {
         }
     }
 
-    fn hide_query(&mut self, query: &str) {
+    /// Adds the values of a query to the secrets.
+    fn add_query_secrets(&mut self, query: &str) {
         let pairs = query.split('&').map(|pair| pair.split_once('=').unwrap_or(("", pair)));
-        for (name, value) in pairs.filter(|(name, _)| *name != PUBLIC_FIELD) {
+        for (name, value) in pairs.filter(|(name, _)| *name != PUBLIC_PARAMETER) {
             self.secrets.add_named(name, value);
         }
     }
 
-    /// `given` are `NAME=VALUE`, and win over all others.
+    /// Sets the default headers and then the `given` ones, which have the form `NAME=VALUE` and override them.
     pub fn set_headers(&mut self, dialect: &Dialect, given: &[String]) -> Result<(), TargetError> {
         let value = |text: &str, error| HeaderValue::from_bytes(text.as_bytes()).map_err(|_| error);
         self.headers.insert(header::HOST, value(&self.authority, TargetError::Url)?);
-        for (name, usual) in [
+        for (name, default) in [
             (header::USER_AGENT, concat!("tokenwire/", env!("CARGO_PKG_VERSION"))),
             (header::ACCEPT, "*/*"),
             (header::ACCEPT_ENCODING, "identity"),
             (header::CONTENT_TYPE, "application/json"),
         ] {
-            self.headers.insert(name, HeaderValue::from_static(usual));
+            self.headers.insert(name, HeaderValue::from_static(default));
         }
-        for &(name, usual) in dialect.headers {
-            self.headers.insert(name, HeaderValue::from_static(usual));
+        for &(name, default) in dialect.headers {
+            self.headers.insert(name, HeaderValue::from_static(default));
         }
         let mut user_headers = HeaderMap::new();
         for (header, number) in given.iter().zip(1..) {
@@ -196,14 +205,14 @@ impl Target {
             user_headers.insert(name, value(text.trim(), TargetError::HeaderValue(number))?);
         }
         if let Some(login) = self.login.clone() {
-            let basic = self.hide_login(&login);
+            let basic = self.add_login_secrets(&login);
             self.headers.insert(header::AUTHORIZATION, value(&basic, TargetError::Url)?);
         }
         self.headers.extend(user_headers);
         Ok(())
     }
 
-    /// Adds the key to the headers, which [`Self::set_headers`] has set, without replacing any.
+    /// Adds the API key to the headers, without replacing any. Call [`Self::set_headers`] first.
     pub fn set_key(&mut self, dialect: &Dialect, key: &str) -> Result<(), TargetError> {
         let key = key.trim();
         self.secrets.add(key);
@@ -223,26 +232,28 @@ impl Target {
         Ok(())
     }
 
-    /// Takes the proxy that the environment names. Without TLS, requests go to it as they are.
+    /// Uses the proxy that the environment names. Plain HTTP requests go to the proxy itself, so they carry
+    /// its login in a header. TLS goes through a tunnel instead.
     pub fn set_proxy(&mut self) -> Result<(), TargetError> {
         self.proxy =
             Proxy::for_server(self.is_tls, &self.host, self.port, |name| std::env::var(name).ok())?;
         if let Some(login) = self.proxy.as_ref().and_then(|proxy| proxy.login.clone()) {
             let basic =
-                HeaderValue::try_from(self.hide_login(&login)).ok().filter(|_| !self.is_tls);
+                HeaderValue::try_from(self.add_login_secrets(&login)).ok().filter(|_| !self.is_tls);
             self.headers.extend(basic.map(|basic| (header::PROXY_AUTHORIZATION, basic)));
         }
         Ok(())
     }
 
+    /// Returns the head of a request. Through a proxy without a tunnel, it names the whole URL.
     pub fn head(&self, method: &http::Method, path: &str) -> HeadTemplate {
         let origin =
             if self.proxy.is_some() && !self.is_tls { self.origin() } else { String::new() };
         HeadTemplate::new(method, &(origin + path), &self.headers)
     }
 
-    /// Returns its header's value.
-    fn hide_login(&mut self, login: &str) -> String {
+    /// Adds a login to the secrets, and returns the value of its `Authorization` header.
+    fn add_login_secrets(&mut self, login: &str) -> String {
         let basic = basic_authorization(login);
         self.secrets.add(&basic);
         self.secrets.add_login(login);
@@ -258,11 +269,11 @@ fn holds_version(path: &str) -> bool {
     };
     match Vec::from_iter(path.split('/'))[..] {
         [.., last] | [.., last, "openai"] if is_version(last) => true,
-        // Vertex AI.
+        // This is a path of Vertex AI.
         [.., version, "projects", _, "locations", _, "endpoints", _] => is_version(version),
-        // Cloudflare's AI Gateway, after an account and a gateway.
+        // In Cloudflare's AI Gateway, an account and a gateway follow the version.
         ["", "v1", _, _, "compat" | "openai"] => true,
-        // Azure.
+        // Azure's deployments have their version in the query.
         _ => path.contains("/openai/deployments/"),
     }
 }

@@ -1,4 +1,4 @@
-//! Whom to trust, and new TLS sessions.
+//! Sets up TLS: which certificates to trust, and new client sessions.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -15,10 +15,12 @@ use rustls::{
 
 use crate::record::{Failure, FailureKind};
 
+/// Which server certificates to accept.
 #[derive(Clone, Debug, Default)]
 pub struct Trust {
-    /// Certificates to trust beside the public and the system's roots.
+    /// A PEM file of certificates to trust in addition to the public roots and the system's.
     pub ca_file: Option<PathBuf>,
+    /// Accepts any certificate.
     pub insecure: bool,
 }
 
@@ -32,6 +34,7 @@ pub enum TrustError {
     Setup(String),
 }
 
+/// Makes TLS sessions for one server.
 #[derive(Clone)]
 pub struct TlsClient {
     config: Arc<ClientConfig>,
@@ -48,11 +51,11 @@ impl TlsClient {
         let system = rustls_native_certs::load_native_certs().certs;
         roots.add_parsable_certificates(system.into_iter().chain(given.iter().cloned()));
         let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-        let usual =
+        let standard =
             WebPkiServerVerifier::builder_with_provider(roots.into(), Arc::clone(&provider))
                 .build()
                 .map_err(|error| TrustError::Setup(error.to_string()))?;
-        let verifier = Verifier { usual, given, insecure: trust.insecure };
+        let verifier = Verifier { standard, given, insecure: trust.insecure };
         let mut config = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
             .map_err(|error| TrustError::Setup(error.to_string()))?
@@ -68,7 +71,7 @@ impl TlsClient {
             .map_err(|error| Self::failure(&error))
     }
 
-    /// The error with its remedy.
+    /// Turns a TLS error into a failure whose message says what to try.
     pub fn failure(error: &Error) -> Failure {
         let remedy = match error {
             Error::InvalidCertificate(_) => {
@@ -98,9 +101,11 @@ fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, TrustE
     }
 }
 
+/// The standard verifier with two exceptions: `--insecure`, and self-signed certificates from `--ca-cert`.
 #[derive(Debug)]
 struct Verifier {
-    usual: Arc<WebPkiServerVerifier>,
+    standard: Arc<WebPkiServerVerifier>,
+    /// The certificates from `--ca-cert`.
     given: Vec<CertificateDer<'static>>,
     insecure: bool,
 }
@@ -117,7 +122,7 @@ impl ServerCertVerifier for Verifier {
         if self.insecure {
             return Ok(ServerCertVerified::assertion());
         }
-        match self.usual.verify_server_cert(certificate, chain, name, ocsp, now) {
+        match self.standard.verify_server_cert(certificate, chain, name, ocsp, now) {
             // `openssl req -x509` marks a self-signed certificate as a CA, which webpki refuses
             // for a server after checking its dates. The user has named this very certificate.
             Err(Error::InvalidCertificate(CertificateError::Other(_)))
@@ -136,7 +141,9 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.unless_insecure(|| self.usual.verify_tls12_signature(message, certificate, signature))
+        self.unless_insecure(|| {
+            self.standard.verify_tls12_signature(message, certificate, signature)
+        })
     }
 
     fn verify_tls13_signature(
@@ -145,16 +152,19 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.unless_insecure(|| self.usual.verify_tls13_signature(message, certificate, signature))
+        self.unless_insecure(|| {
+            self.standard.verify_tls13_signature(message, certificate, signature)
+        })
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.usual.supported_verify_schemes()
+        self.standard.supported_verify_schemes()
     }
 }
 
 impl Verifier {
-    /// Checking a signature means parsing the certificate, and webpki refuses version 1 ones.
+    /// Skips a check of the handshake under `--insecure`. The check would parse the certificate, and webpki
+    /// refuses X.509 version 1 certificates.
     fn unless_insecure(
         &self,
         check: impl FnOnce() -> Result<HandshakeSignatureValid, Error>,

@@ -1,4 +1,4 @@
-//! Asks a proxy for a tunnel with CONNECT. It does no I/O.
+//! The CONNECT request that asks a proxy for a tunnel, and the parsing of its answer. The caller does the I/O.
 
 use bytes::Bytes;
 
@@ -12,18 +12,13 @@ pub struct Tunnel {
 
 impl Tunnel {
     pub fn new(host_and_port: &str, authorization: Option<&str>) -> Self {
-        let login = authorization
-            .map(|value| format!("proxy-authorization: {value}\r\n"))
-            .unwrap_or_default();
-        Self {
-            request: format!(
-                "CONNECT {host_and_port} HTTP/1.1\r\nhost: {host_and_port}\r\n{login}\r\n"
-            )
-            .into(),
-        }
+        let mut head = format!("CONNECT {host_and_port} HTTP/1.1\r\nhost: {host_and_port}\r\n");
+        head.extend(authorization.map(|value| format!("proxy-authorization: {value}\r\n")));
+        Self { request: (head + "\r\n").into() }
     }
 
-    /// Takes bytes of the proxy's answer, and says whether the tunnel is open. None means a close.
+    /// Takes bytes of the proxy's answer, and returns whether the tunnel is open. Empty `bytes` mean that
+    /// the proxy closed the connection.
     pub fn handle_answer(
         answer: &mut response::Decoder,
         mut bytes: &[u8],
@@ -41,6 +36,7 @@ impl Tunnel {
         }
     }
 
+    /// Makes a failure whose message begins with "the proxy" and goes on with `what`.
     pub fn failure(what: impl std::fmt::Display) -> Failure {
         Failure::new(
             FailureKind::Connect,

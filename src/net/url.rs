@@ -1,4 +1,4 @@
-//! The one reader of URLs: a server's, a proxy's, the hub's, and the entries of `no_proxy`.
+//! Parses all URLs: a server's, a proxy's, the Hugging Face Hub's, and the entries of `no_proxy`.
 
 use http::Uri;
 use http::uri::Authority;
@@ -6,30 +6,31 @@ use percent_encoding::percent_decode_str;
 
 use super::secrets::MASK;
 
-/// The one field of a query that is known not to be a key.
-pub const PUBLIC_FIELD: &str = "api-version";
+/// The only query parameter that is known not to be a key, and so is never masked.
+pub const PUBLIC_PARAMETER: &str = "api-version";
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum UrlError {
     Malformed,
-    /// Neither HTTP nor HTTPS.
+    /// The scheme is neither HTTP nor HTTPS.
     Scheme,
 }
 
+/// An HTTP or HTTPS URL.
 pub struct Url {
     pub is_tls: bool,
-    /// Without brackets, if it is an IPv6 address.
+    /// The name or the address. An IPv6 address has no brackets here.
     pub host: String,
     pub port: u16,
     /// The host and the port as they were written.
-    pub place: String,
-    /// `user:password`, decoded.
+    pub host_port: String,
+    /// The URL's `user:password`, percent-decoded.
     pub login: Option<String>,
     uri: Uri,
 }
 
 impl Url {
-    /// Without a scheme, it is plain HTTP.
+    /// Parses a URL. If it has no scheme, `http://` is assumed.
     pub fn parse(text: &str) -> Result<Self, UrlError> {
         let (scheme, rest) = split_scheme(text.trim());
         let whole = [if scheme.is_empty() { "http://" } else { scheme }, rest].concat();
@@ -39,17 +40,17 @@ impl Url {
             Some("https") => true,
             _ => return Err(UrlError::Scheme),
         };
-        let (login, place) = split_login(uri.authority().map_or("", Authority::as_str));
-        let (host, port) = host_and_port(place).ok_or(UrlError::Malformed)?;
+        let (login, host_port) = split_login(uri.authority().map_or("", Authority::as_str));
+        let (host, port) = host_and_port(host_port).ok_or(UrlError::Malformed)?;
         let port = port.unwrap_or(if is_tls { 443 } else { 80 });
-        Ok(Self { is_tls, host, port, place: place.to_owned(), login, uri })
+        Ok(Self { is_tls, host, port, host_port: host_port.to_owned(), login, uri })
     }
 
-    /// A URL without a path, so that its password may hold any character unescaped.
+    /// Parses a URL that must have no path or query. Its password may then hold any character unescaped.
     pub(super) fn parse_origin(text: &str) -> Result<Self, UrlError> {
         let (scheme, rest) = split_scheme(text.trim());
-        let (login, place) = split_login(rest);
-        let url = Self::parse(&[scheme, place].concat())?;
+        let (login, host_port) = split_login(rest);
+        let url = Self::parse(&[scheme, host_port].concat())?;
         let is_bare = url.path().trim_matches('/').is_empty() && url.query().is_none();
         is_bare.then_some(Self { login, ..url }).ok_or(UrlError::Malformed)
     }
@@ -67,7 +68,7 @@ impl Url {
             && self.host.eq_ignore_ascii_case(&other.host)
     }
 
-    /// Where a redirect from here to `location` leads.
+    /// Returns the URL to which a redirect from this one to `location` leads.
     pub fn follow(&self, location: &str) -> String {
         let scheme = self.uri.scheme_str().unwrap_or_default();
         let authority = self.uri.authority().map_or("", Authority::as_str);
@@ -84,24 +85,25 @@ impl Url {
 }
 
 /// Reads `host`, `host:port` or `[address]:port`.
-pub fn host_and_port(place: &str) -> Option<(String, Option<u16>)> {
-    let authority: Authority = place.parse().ok()?;
-    // The crate takes a port that is out of range for none.
-    let port = place.strip_prefix(authority.host())?.strip_prefix(':').map(str::parse);
+pub fn host_and_port(host_port: &str) -> Option<(String, Option<u16>)> {
+    let authority: Authority = host_port.parse().ok()?;
+    // The `http` crate treats a port that is out of range as no port, so the port is parsed here.
+    let port = host_port.strip_prefix(authority.host())?.strip_prefix(':').map(str::parse);
     let host = Some(authority.host().trim_matches(['[', ']'])).filter(|host| !host.is_empty())?;
     Some((host.to_owned(), port.transpose().ok()?))
 }
 
-/// A URL, a host or a path as it may be shown: without a login, and with its query's values masked.
+/// Returns a URL, a host or a path as it may be shown: without a login, and with its query's values masked.
 pub fn masked_url(text: &str) -> String {
     let (scheme, rest) = split_scheme(text);
     let rest = match Url::parse(text) {
-        Ok(Url { login: Some(_), place, uri, .. }) => {
-            &rest.replacen(uri.authority().map_or("", Authority::as_str), &place, 1)
+        Ok(Url { login: Some(_), host_port, uri, .. }) => {
+            &rest.replacen(uri.authority().map_or("", Authority::as_str), &host_port, 1)
         }
         Ok(_) => rest,
         Err(_) if text.starts_with('/') && !text.starts_with("//") => rest,
-        // Any `@` may end a login. After a `?` it may as well lie within a key.
+        // In a malformed URL, any `@` may end a login. After a `?`, it may instead be inside a key, so
+        // nothing on either side of it is safe to show.
         Err(_) => match rest.rsplit_once('@') {
             Some((before, _)) if before.contains('?') => MASK,
             Some((_, after)) => after,
@@ -110,14 +112,14 @@ pub fn masked_url(text: &str) -> String {
     };
     let Some((path, query)) = rest.split_once('?') else { return [scheme, rest].concat() };
     let pair = |pair: &str| match pair.split_once('=') {
-        Some((PUBLIC_FIELD, _)) => pair.to_owned(),
+        Some((PUBLIC_PARAMETER, _)) => pair.to_owned(),
         Some((name, _)) => format!("{name}={MASK}"),
         None => MASK.to_owned(),
     };
     format!("{scheme}{path}?{}", Vec::from_iter(query.split('&').map(pair)).join("&"))
 }
 
-/// The scheme is empty, or has its `://`.
+/// Splits off the scheme together with its `://`. The first part is empty if there is no scheme.
 fn split_scheme(text: &str) -> (&str, &str) {
     let end = text.find("://").filter(|end| !text[..*end].contains(['/', '?', '@', ':']));
     text.split_at(end.map_or(0, |end| end + "://".len()))
@@ -127,7 +129,7 @@ fn split_login(authority: &str) -> (Option<String>, &str) {
     let decoded = |login| percent_decode_str(login).decode_utf8_lossy().into_owned();
     authority
         .rsplit_once('@')
-        .map_or((None, authority), |(login, place)| (Some(decoded(login)), place))
+        .map_or((None, authority), |(login, host_port)| (Some(decoded(login)), host_port))
 }
 
 #[cfg(test)]

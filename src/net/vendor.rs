@@ -1,25 +1,28 @@
-//! The hosted APIs that are known by their hosts, and which of the environment's keys each may get.
+//! Recognises hosted APIs by their host names, so that no vendor is sent another vendor's key from the
+//! environment.
 
 use crate::protocol::Dialect;
 
 const OPENAI_VARIABLE: &str = "OPENAI_API_KEY";
 const ANTHROPIC_VARIABLE: &str = "ANTHROPIC_API_KEY";
 
+/// The operator of a hosted API.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Vendor {
     OpenAi,
     Azure,
     /// Azure's host for other makers' models, Anthropic's among them.
     AzureFoundry,
-    /// Its own API, or the one that it runs on AWS.
+    /// Anthropic's own API, or the one that it runs on AWS.
     Anthropic,
     Bedrock,
     Gemini,
     Mistral,
-    /// Any other hosted API. None needs requests of a special form.
+    /// Any other known hosted API. These need no requests of a special form.
     Other,
 }
 
+/// The vendors' domains. A host belongs to the first one that it lies under.
 const DOMAINS: [(&str, Vendor); 32] = [
     ("openai.com", Vendor::OpenAi),
     ("openai.azure.com", Vendor::Azure),
@@ -70,7 +73,7 @@ impl Vendor {
         DOMAINS.iter().find(|(domain, _)| is_under(domain)).map(|(_, vendor)| *vendor)
     }
 
-    /// Whether it refuses fields that its API does not define.
+    /// Whether the vendor refuses fields that its API does not define.
     pub fn is_strict(self) -> bool {
         !matches!(self, Self::Bedrock | Self::Other)
     }
@@ -80,8 +83,8 @@ impl Vendor {
         matches!(self, Self::Anthropic | Self::Bedrock)
     }
 
-    /// Other vendors tell their users to keep their keys in these two variables, so for them the
-    /// key's form shows whose it is.
+    /// Whether this vendor may be sent `key`, which was found in `variable`. Other vendors also tell their
+    /// users to use OpenAI's and Anthropic's variables, so the form of the key must show whose it is.
     fn may_get(self, variable: &str, key: &str) -> bool {
         match (self, variable == ANTHROPIC_VARIABLE) {
             (Self::Anthropic, is_anthropics) => is_anthropics || has_anthropics_form(key),
@@ -96,9 +99,10 @@ fn has_anthropics_form(key: &str) -> bool {
     key.starts_with("sk-ant-")
 }
 
-/// OpenRouter, DeepSeek and Moonshot have taken up the prefix `sk-`. OpenRouter's keys go on with
-/// `or-`. The others' are only letters and digits, as OpenAI's oldest are, but those hold its name
-/// in base64.
+/// Whether `key` looks like one of OpenAI's, which begin with `sk-`.
+///
+/// OpenRouter's keys begin with `sk-or-`. DeepSeek's and Moonshot's have only letters and digits after
+/// `sk-`. So do OpenAI's oldest keys, but those contain `T3BlbkFJ`, which is "OpenAI" in base64.
 fn has_openais_form(key: &str) -> bool {
     key.strip_prefix("sk-").is_some_and(|rest| {
         let is_plain = rest.len() >= 32 && rest.chars().all(|c| c.is_ascii_alphanumeric());
@@ -106,7 +110,7 @@ fn has_openais_form(key: &str) -> bool {
     })
 }
 
-/// What the environment has for a server.
+/// The API key that the environment holds for a server.
 #[derive(Debug, PartialEq, Eq)]
 pub enum EnvironmentKey {
     Found(String),
@@ -116,7 +120,8 @@ pub enum EnvironmentKey {
 }
 
 impl EnvironmentKey {
-    /// `vendors` are those that the request names, in its URL or its `Host` header.
+    /// Finds a key that all `vendors` may be sent. They are the vendors that the URL and the `Host` header
+    /// name. `variable` reads an environment variable.
     pub fn find(
         vendors: &[Vendor],
         dialect: &Dialect,

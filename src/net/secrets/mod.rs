@@ -1,32 +1,40 @@
 //! The secrets of a run, and their removal from text that may repeat them, such as a server's error.
 
+mod names;
+mod urls;
+
 use std::collections::BTreeSet;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
-use super::redaction::mask_urls;
-use super::secret_names::Secrecy;
+pub use self::names::Secrecy;
+pub use self::urls::{mask_urls, pattern};
 
-/// A shorter secret is removed only where it stands as a word, and only from error messages.
+/// A secret of this length is *distinctive*: it is masked wherever it appears. A shorter one may occur by
+/// chance, so it is masked only as a whole word, and only in error messages.
 const DISTINCTIVE_BYTES: usize = 8;
-/// A shorter value of a header such as `x-debug: 1` is a setting, and not worth garbling a message.
+/// A shorter value of an ordinary header, as in `x-debug: 1`, is not masked, since that would garble messages.
 const SHORTEST_PRIVATE_BYTES: usize = 3;
-/// These end in a letter or a digit, but stand for characters that part words.
+/// Escapes that separate words, although they end in a letter or a digit.
 const ESCAPES: [&str; 5] = ["\\n", "\\t", "%20", "%3A", "%3D"];
+/// An error message is cut after this many characters.
 const MAX_MESSAGE_CHARS: usize = 600;
-/// What a URL's query has to escape.
+/// The characters that a URL's query must escape.
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+/// The text that replaces a secret.
 pub const MASK: &str = "[redacted]";
 
+/// The texts that must not appear in any output.
 #[derive(Clone, Default)]
 pub struct Secrets {
     /// Keys and passwords, in each form in which they may be repeated.
     keys: BTreeSet<String>,
-    /// The values of other headers and query parameters. One may be a key, or just a model's name.
+    /// The values of other headers and query parameters. Such a value may be a key, or just a model's name.
     private: BTreeSet<String>,
 }
 
 impl Secrets {
+    /// Adds a key or a password.
     pub fn add(&mut self, secret: &str) {
         self.keys.extend(forms_of(secret));
     }
@@ -57,7 +65,8 @@ impl Secrets {
         self.private.extend(forms.filter(|form| form.len() >= SHORTEST_PRIVATE_BYTES));
     }
 
-    /// Adds secrets that no server gets. Text that equals a short one does so by chance.
+    /// Adds only the distinctive keys of `other`. This suits secrets that are sent to no server, since a
+    /// reply can contain a short one only by chance.
     pub(super) fn add_distinctive(&mut self, other: Self) {
         self.keys.extend(other.keys.into_iter().filter(|key| key.len() >= DISTINCTIVE_BYTES));
     }
@@ -68,18 +77,19 @@ impl Secrets {
         self
     }
 
-    /// Generated text, whole but for any distinctive secret.
+    /// Masks the distinctive secrets in generated text, and leaves the rest whole.
     pub fn clean_text(&self, text: String) -> String {
         without_distinctive(text, self.keys.union(&self.private))
     }
 
-    /// Masks the distinctive keys in a label or metadata. Ordinary headers' values stay, since a label may well equal one.
+    /// Masks the distinctive keys in a label or in metadata. The values of ordinary headers stay, since a
+    /// label may well equal one.
     pub fn clean_description(&self, text: String) -> String {
         without_distinctive(text, self.keys.iter())
     }
 
-    /// An error message without any secret, cut to a readable length. A gateway's error may also hold
-    /// the login of the server behind it.
+    /// Masks every secret in an error message, and cuts it to a readable length. Logins in URLs are masked
+    /// even if they are unknown, because a gateway's error may name the server behind it.
     pub fn clean_message(&self, message: &str) -> String {
         let short = self.keys.union(&self.private).filter(|it| it.len() < DISTINCTIVE_BYTES);
         let message = mask_urls(&self.clean_text(message.to_owned()), &mut Self::default());
@@ -92,7 +102,8 @@ impl Secrets {
     }
 }
 
-/// A server that echoes `Bearer KEY` may echo the key alone, or escaped for JSON, HTML or a URL.
+/// Returns the forms in which a server may repeat a secret. Of `Bearer KEY`, for example, it may repeat the
+/// key alone, and escape it for JSON, HTML or a URL.
 fn forms_of(secret: &str) -> impl Iterator<Item = String> {
     let parts = secret.split([' ', ';', '=']).filter(|part| part.len() >= DISTINCTIVE_BYTES);
     let credential = secret.split_once(' ').map(|(_, credential)| credential.trim());
@@ -101,7 +112,7 @@ fn forms_of(secret: &str) -> impl Iterator<Item = String> {
         let escaped = form.replace('\\', "\\\\").replace('"', "\\\"");
         let encoded = utf8_percent_encode(form, RESERVED).to_string();
         let html = form.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
-        // Go's JSON escapes these three characters, and Python's all beyond ASCII.
+        // Go's JSON escapes these three characters, and Python's escapes everything beyond ASCII.
         let by_go = with_unicode_escapes(&escaped, |c| matches!(c, '&' | '<' | '>'));
         let by_python = with_unicode_escapes(&escaped, |c| !c.is_ascii());
         [form.to_owned(), escaped.replace('/', "\\/"), escaped, encoded, html, by_go, by_python]
@@ -116,7 +127,7 @@ fn with_unicode_escapes(text: &str, is_escaped: fn(char) -> bool) -> String {
     text.chars().map(written).collect()
 }
 
-/// In this order, a secret that contains another is not left in part.
+/// Sorts secrets for masking. If a shorter one went first, part of a longer one that contains it would remain.
 fn longest_first<'a>(
     secrets: impl Iterator<Item = &'a String>,
 ) -> impl Iterator<Item = &'a String> {
@@ -130,6 +141,7 @@ fn without_distinctive<'a>(text: String, secrets: impl Iterator<Item = &'a Strin
     longest_first(Vec::from_iter(present).into_iter()).fold(text, |text, it| text.replace(it, MASK))
 }
 
+/// Masks a short secret wherever it stands as a whole word.
 fn without_word(text: &str, word: &str) -> String {
     // One character or two digits are ordinary text, unless they follow a word such as "key".
     let is_common = word.len() == 1 || (word.len() == 2 && word.parse::<u8>().is_ok());
@@ -147,7 +159,7 @@ fn without_word(text: &str, word: &str) -> String {
     cleaned + &text[copied..]
 }
 
-/// Whether these neighbours, the nearest first, make a match part of a longer word or number.
+/// Whether the characters on one side of a match, nearest first, make it part of a longer word or number.
 fn continues(mut neighbours: impl Iterator<Item = char>) -> bool {
     match neighbours.next() {
         Some('.') => neighbours.next().is_some_and(|next| next.is_ascii_digit()),
@@ -155,7 +167,7 @@ fn continues(mut neighbours: impl Iterator<Item = char>) -> bool {
     }
 }
 
-/// Two words count, for messages such as "Incorrect API key provided: 7".
+/// Whether one of the last two words of `text` names a secret, as in "Incorrect API key provided: ".
 fn ends_with_secret_name(text: &str) -> bool {
     let words = text.rsplit(|c: char| !c.is_alphanumeric() && c != '_' && c != '-');
     words

@@ -1,6 +1,6 @@
 //! Tells from a field's name whether its value is a secret.
 
-/// A name is a secret's if one of its words, or two in a row, end in one of these.
+/// A name certainly marks a secret if one of its words, or two joined together, end in one of these.
 const CERTAIN: &[&str] = &[
     "password",
     "passwd",
@@ -26,16 +26,16 @@ const CERTAIN: &[&str] = &[
     "cookie",
     "bearer",
 ];
-/// These words name a secret too, but inference uses some of them in other senses.
+/// These words name a secret too, but LLM serving also uses some of them in other senses.
 const LIKELY: &[&str] =
     &["key", "keys", "token", "auth", "oauth", "jwt", "pwd", "pw", "creds", "otp", "pat"];
-/// A likely word names the value only at the end of a name, or before one of these. In
-/// `token_interval` or `key_bits` it describes something else.
+/// A [`LIKELY`] word says what the value is only at the end of a name, or before one of these suffixes. In
+/// `token_interval` or `key_bits`, the value is something else.
 const SUFFIXES: &[&str] = &[
     "value", "string", "str", "header", "code", "pass", "pin", "data", "info", "config", "prod",
     "dev", "test", "staging", "old", "new",
 ];
-/// Beside one of these words, a likely one usually has another sense, as in `time_per_token`.
+/// Beside one of these words, a [`LIKELY`] word usually has another sense, as in `time_per_token`.
 const OTHER_SENSES: &[&str] = &[
     "max",
     "min",
@@ -55,17 +55,18 @@ const OTHER_SENSES: &[&str] = &[
     "partition",
     "no",
 ];
-/// Beside one of these it always has, as in `eos_token` or `prompt_cache_key`.
+/// Beside one of these words, a [`LIKELY`] word never means a secret, as in `eos_token` or `prompt_cache_key`.
 const HARMLESS: &[&str] = &["bos", "eos", "pad", "unk", "sep", "cls", "stop", "cache"];
-/// These values turn something on or off, as in `auth=none`.
+/// Values that only turn something on or off, and so are no secret, as in `auth=none`.
 const SWITCHES: &[&str] = &["true", "false", "on", "off", "none", "enabled", "disabled"];
 
 /// How likely it is, by its name, that a field, a metadata key or a query parameter holds a secret.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Secrecy {
     None,
-    /// Only if the value looks like a key, as it may under `token_acme` but not under `token_type`.
+    /// The value is secret if it looks like a key, as it may under `token_acme` but not under `token_type`.
     Possible,
+    /// The name means a secret as a field, but is an ordinary word in prose, as `key` is.
     Likely,
     /// The name has no other sense, even in prose.
     Certain,
@@ -99,7 +100,7 @@ impl Secrecy {
         }
     }
 
-    /// Whether `value` is a secret under such a name.
+    /// Whether `value` is a secret under a name of this secrecy.
     pub fn covers(self, value: &str) -> bool {
         match self {
             Self::None => false,
@@ -111,8 +112,8 @@ impl Secrecy {
     }
 }
 
-/// A key is longer than a usual figure or word, or mixes letters and digits. A special token such as
-/// `<|image_pad|>`, a path and a sentence are none.
+/// Whether `value` has at least 12 characters, or at least 8 that mix letters and digits. A decimal number,
+/// a path, a sentence and a special token such as `<|image_pad|>` never count.
 fn looks_like_key(value: &str) -> bool {
     let is_digit = |c: char| c.is_ascii_digit();
     if value.starts_with(['<', '[', '/']) || value.split(' ').count() > 2 {
@@ -125,7 +126,7 @@ fn looks_like_key(value: &str) -> bool {
     }
 }
 
-/// The words of a name in lower case. `hfToken2`, `HF_TOKEN` and `HFToken` all give `hf` and `token`.
+/// Splits a name into lower-case words. `hfToken2`, `HF_TOKEN` and `HFToken` all give `hf` and `token`.
 fn words_of(name: &str) -> Vec<String> {
     let letters: Vec<char> = name.chars().collect();
     let mut spaced = String::new();
