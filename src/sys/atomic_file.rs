@@ -9,23 +9,25 @@ use std::time::Duration;
 
 use tempfile::NamedTempFile;
 
-/// As many as Linux follows.
-const MOST_LINKS: usize = 40;
+/// The most symbolic links to follow in one path, which is also the limit of Linux.
+const MAX_LINKS: usize = 40;
 const LOCK_RETRY: Duration = Duration::from_millis(20);
-/// An append holds its lock for less time than these take, and a growing file for longer.
+/// The tries take a second in all. That outlasts the lock of an append, but not that of a file which a run
+/// is still writing.
 const LOCK_TRIES: usize = 50;
 
-/// A file's whole content, on disk beside its place but not yet in it.
-pub struct Draft(NamedTempFile);
+/// A file's whole content in a temporary file, ready to be renamed to its final path.
+pub struct StagedFile(NamedTempFile);
 
-impl Draft {
+impl StagedFile {
+    /// Writes the content into the folder of `path`, with the access rights of any file that is there now.
     pub fn beside(
         path: &Path,
         write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
     ) -> io::Result<Self> {
         let folder = path.parent().filter(|parent| !parent.as_os_str().is_empty());
         let earlier = path.metadata().ok();
-        // The umask narrows the mode of a new file. A replacement is private until it has its own.
+        // The umask narrows the mode of a new file. A replacement is private until it gets the old file's mode.
         let mode = if earlier.is_some() { 0o600 } else { 0o666 };
         let file = tempfile::Builder::new()
             .permissions(Permissions::from_mode(mode))
@@ -35,15 +37,18 @@ impl Draft {
         Ok(Self(file))
     }
 
-    /// Comes back if the name is taken. Of several processes, only one gets a name.
-    pub fn place_if_free(self, path: &Path) -> io::Result<Option<Self>> {
+    /// Renames the file to `path`, or returns it if that name is taken. If several processes try one name,
+    /// only one of them gets it.
+    pub fn persist_if_absent(self, path: &Path) -> io::Result<Option<Self>> {
         match self.0.persist_noclobber(path) {
             Ok(_) => Ok(None),
             Err(failed) if failed.error.kind() == ErrorKind::AlreadyExists => {
                 Ok(Some(Self(failed.file)))
             }
             // Some file systems have neither hard links nor an exclusive rename.
-            Err(failed) if take_name(path)? => Ok(failed.file.persist(path).map(|_| None)?),
+            Err(failed) if create_if_absent(path)? => {
+                Ok(failed.file.persist(path).map(|_| None)?)
+            }
             Err(failed) => Ok(Some(Self(failed.file))),
         }
     }
@@ -59,21 +64,22 @@ fn copy_access(earlier: &Metadata, file: &File) {
     let _ = fchown(file, Some(earlier.uid()), None);
 }
 
-/// Makes an empty file with the access of an `earlier` one. Its owner can write it in any case.
+/// Creates an empty file with the owner, group and mode of an `earlier` one, but always writable by its owner.
 pub fn create_like(path: &Path, earlier: &Metadata) -> io::Result<()> {
     let file = File::options().write(true).create_new(true).mode(0o600).open(path)?;
     copy_access(earlier, &file);
     file.set_permissions(Permissions::from_mode(file.metadata()?.mode() | 0o200))
 }
 
-/// Makes an empty file, unless the name is taken.
-pub fn take_name(path: &Path) -> io::Result<bool> {
+/// Creates an empty file. Returns false if the name is taken.
+pub fn create_if_absent(path: &Path) -> io::Result<bool> {
     match File::create_new(path) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
         made => made.map(|_| true),
     }
 }
 
+/// Replaces the file at `path` atomically, following symbolic links. A pipe or a device is simply written.
 pub fn replace(
     path: &Path,
     write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
@@ -82,11 +88,12 @@ pub fn replace(
         return write_buffered(&open_stream(path)?, write);
     }
     let path = resolved(path);
-    Draft::beside(&path, write)?.0.persist(path)?;
+    StagedFile::beside(&path, write)?.0.persist(path)?;
     Ok(())
 }
 
-/// A line that cannot be added whole is taken out again, so that the earlier ones stay readable.
+/// Appends a line while holding a lock. A line that cannot be written whole is removed again, so that the
+/// earlier ones stay readable.
 pub fn append(path: &Path, line: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
     let file = File::options().create(true).append(true).open(path)?;
     if !await_lock(|| file.try_lock()) {
@@ -110,7 +117,8 @@ pub fn is_locked(path: &Path) -> bool {
     path.is_file() && File::open(path).is_ok_and(|file| !await_lock(|| file.try_lock_shared()))
 }
 
-/// A file system without locks grants them all.
+/// Tries for a second to take a lock, and returns whether it did. On a file system without locks, this
+/// always succeeds.
 fn await_lock(lock: impl Fn() -> Result<(), TryLockError>) -> bool {
     (0..LOCK_TRIES).any(|_| {
         let is_held = matches!(lock(), Err(TryLockError::WouldBlock));
@@ -121,12 +129,12 @@ fn await_lock(lock: impl Fn() -> Result<(), TryLockError>) -> bool {
     })
 }
 
-/// Fails if [`replace`] would, short of a full disk. Leaves nothing behind.
+/// Fails if [`replace`] would fail for any reason other than a full disk. It leaves no file behind.
 pub fn check(path: &Path) -> io::Result<()> {
     match path {
         _ if path.is_dir() => Err(ErrorKind::IsADirectory.into()),
         _ if is_stream(path) => Ok(()),
-        _ => Draft::beside(&resolved(path), |_| Ok(())).map(drop),
+        _ => StagedFile::beside(&resolved(path), |_| Ok(())).map(drop),
     }
 }
 
@@ -139,19 +147,20 @@ pub fn write_buffered(
     out.flush()
 }
 
-/// A name for a file that this process already has open.
+/// Whether `path` names a file descriptor of this process, as `/dev/stdout` does.
 pub fn is_descriptor(path: &Path) -> bool {
     ["/dev/fd", "/proc/self/fd", "/dev/stdout", "/dev/stderr"].iter().any(|at| path.starts_with(at))
 }
 
-/// A pipe or a device must be written, and not emptied or renamed over.
+/// Whether `path` is a pipe, a device or a descriptor, which must not be truncated or renamed over.
 pub fn is_stream(path: &Path) -> bool {
     is_descriptor(path) || (path.exists() && !path.is_file() && !path.is_dir())
 }
 
-/// For a named pipe, this waits for a reader.
+/// Opens a pipe or a device for writing. For a named pipe, this waits for a reader.
 pub fn open_stream(path: &Path) -> io::Result<File> {
-    // Opened anew, a redirected stream would have two positions, and overwrite itself.
+    // If standard output is redirected to a file, opening it again would give a second file position, and
+    // the two writers would overwrite each other.
     match path.to_str() {
         Some("/dev/stdout" | "/dev/fd/1") => Ok(io::stdout().as_fd().try_clone_to_owned()?.into()),
         Some("/dev/stderr" | "/dev/fd/2") => Ok(io::stderr().as_fd().try_clone_to_owned()?.into()),
@@ -159,7 +168,8 @@ pub fn open_stream(path: &Path) -> io::Result<File> {
     }
 }
 
-/// Where `path` leads, through every link, whether or not that place and its folders exist yet.
+/// Returns the absolute path with all symbolic links resolved. Unlike `fs::canonicalize`, this also works
+/// if the file or its folders do not exist yet.
 pub fn resolved(path: &Path) -> PathBuf {
     fn follow(mut place: PathBuf, rest: &Path, links_left: &mut usize) -> PathBuf {
         for part in rest.components() {
@@ -177,7 +187,7 @@ pub fn resolved(path: &Path) -> PathBuf {
         place
     }
     let whole = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
-    follow(PathBuf::new(), &whole, &mut { MOST_LINKS })
+    follow(PathBuf::new(), &whole, &mut { MAX_LINKS })
 }
 
 #[cfg(test)]

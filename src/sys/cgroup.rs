@@ -1,4 +1,4 @@
-//! The limits that a container sets, in either version of control groups.
+//! The limits that a container sets, in version 1 or 2 of cgroups.
 //!
 //! Every group above the process's own limits it too, so the tightest one counts.
 
@@ -7,26 +7,27 @@ use std::path::{Path, PathBuf};
 
 use crate::record::{ByteCount, CpuLimit, Nanos};
 
-/// Cached files give way, so they count as free.
+/// Returns the memory that the tightest limit leaves. The page cache can be reclaimed, so it counts as free.
 pub fn free_memory() -> Option<ByteCount> {
     free_memory_in(read)
 }
 
-/// With the time for which the limits have held their groups back since those were made.
+/// Returns the tightest CPU limit, and how long the groups have been throttled since they were created.
 pub fn cpu_limit() -> Option<CpuLimit> {
     cpu_limit_in(read)
 }
 
-/// The word after `name`, as the kernel's tables have it.
+/// Returns the number after the word `name`, in a file such as `memory.stat` or `/proc/meminfo`.
 pub(super) fn field(text: &str, name: &str) -> Option<u64> {
     text.split_whitespace().skip_while(|word| *word != name).nth(1)?.parse().ok()
 }
 
+/// Reads a file of the kernel. One that cannot be read counts as empty.
 pub(super) fn read(path: &Path) -> String {
     fs::read_to_string(path).unwrap_or_default()
 }
 
-/// The folders of the process's groups for `controller`, and of all above them.
+/// Returns the folders of the process's groups for `controller`, and of all their ancestors.
 fn groups(controller: &str, read: impl Fn(&Path) -> String) -> Vec<PathBuf> {
     let mut folders = Vec::new();
     for line in read(Path::new("/proc/self/cgroup")).lines() {

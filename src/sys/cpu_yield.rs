@@ -3,21 +3,24 @@
 use super::now;
 use crate::record::{Instant, Nanos};
 
-/// Left to itself, the scheduler would keep the loop waiting for milliseconds.
-const TURN: Nanos = Nanos::from_micros(25);
+/// How long a helper thread runs before it yields. The operating system's own time slice would keep the
+/// event loop waiting for milliseconds.
+const TIME_SLICE: Nanos = Nanos::from_micros(25);
 
+/// Tracks how long a helper thread has run since it last yielded.
 pub struct CpuYield {
-    turn_ends: Instant,
+    slice_end: Instant,
 }
 
 impl CpuYield {
     pub fn begin() -> Self {
-        Self { turn_ends: now() + TURN }
+        Self { slice_end: now() + TIME_SLICE }
     }
 
-    /// Gives up the core if this thread has had it for a while.
+    /// Yields the core if the time slice is used up. A helper thread calls this between small pieces of work.
+    #[inline]
     pub fn give_way(&mut self) {
-        if now() >= self.turn_ends {
+        if now() >= self.slice_end {
             std::thread::yield_now();
             *self = Self::begin();
         }

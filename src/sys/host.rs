@@ -1,7 +1,7 @@
-//! The seam under the engine: its clocks, its sockets and its poll.
+//! The engine's interface to the operating system: clocks, sockets and the poll.
 //!
-//! [`Os`] is the real thing. The engine is generic over [`Host`], so its tests can put virtual time
-//! and scripted peers in that place.
+//! [`Os`] is the real implementation. The engine is generic over [`Host`], so its tests can substitute
+//! virtual time and scripted servers.
 
 use std::io::{self, Write};
 use std::net::SocketAddr;
@@ -16,10 +16,11 @@ use super::{Received, Segment, TcpState};
 use crate::record::{Instant, Nanos, WallTime};
 
 const TIMER: Token = Token(usize::MAX - 1);
-/// Room for every socket, so that each poll says something about all of them.
+/// The most events in one poll. There is room for every socket, so a socket without an event was idle.
 pub const MAX_EVENTS: usize = 1 << 16;
 
-/// News of one socket. It is given once for each change, however long that goes unhandled.
+/// A change in one socket's readiness. It is edge-triggered: each change is reported once, even if it is
+/// not handled.
 #[derive(Clone, Copy, Debug)]
 pub struct Readiness {
     pub token: Token,
@@ -29,9 +30,9 @@ pub struct Readiness {
     pub is_closed: bool,
 }
 
-/// What one event loop needs of the machine. Only [`Host::wait`] may block.
+/// What one event loop needs of the machine. Only [`Host::wait`] and [`Host::nap`] may block.
 pub trait Host {
-    /// Dropping it closes the connection.
+    /// A connection, which closes when it is dropped.
     type Socket: Write;
 
     fn now(&self) -> Instant;
@@ -48,10 +49,10 @@ pub trait Host {
 
     fn is_connected(&self, socket: &Self::Socket) -> io::Result<bool>;
 
-    /// The error that no read or write has reported yet.
+    /// Takes the socket's pending error, which no read or write has reported yet.
     fn take_error(&self, socket: &Self::Socket) -> io::Result<Option<io::Error>>;
 
-    /// With `peeks`, the bytes stay in the socket.
+    /// Reads from the socket. If `peeks` is set, the bytes also stay in the socket.
     fn receive(
         &mut self,
         socket: &Self::Socket,
@@ -63,32 +64,33 @@ pub trait Host {
 
     fn tcp_state(&self, socket: &Self::Socket) -> Option<TcpState>;
 
-    /// Has what it has received, and what it receives next, acknowledged without delay.
+    /// Makes TCP acknowledge without delay what the socket has received, and what it receives next.
     fn acknowledge(&self, socket: &Self::Socket);
 
-    /// Whether [`Host::next_segment`] shows any.
+    /// Whether there is a packet ring, without which [`Host::next_segment`] returns nothing.
     fn shows_segments(&self) -> bool;
 
-    /// The oldest segment not yet shown, of those from the address that was last connected to. They
-    /// may be for other sockets than this host's, and some may be missing.
+    /// Returns the next captured segment from the address that was last connected to. It may belong to
+    /// a socket of another loop or process, and some segments may be missing.
     fn next_segment(&mut self) -> Option<Segment>;
 
-    /// Makes its close a reset, which frees the local port at once.
+    /// Makes closing the socket send a reset, which frees the local port at once.
     fn reset_on_close(&self, socket: &Self::Socket);
 
-    /// Sleeps through any news.
+    /// Sleeps for `span`, even if a socket becomes ready.
     fn nap(&mut self, span: Nanos);
 
-    /// Waits for news until `deadline` at the latest, and replaces `news` with it. Returns an
-    /// instant, `now` or later, up to which the other sockets had none, if that is known.
+    /// Waits until a socket is ready, or until `deadline` at the latest, and fills `ready` with the changes.
+    /// Returns an instant, `now` or later, up to which all other sockets were idle, if that is known.
     fn wait(
         &mut self,
-        news: &mut Vec<Readiness>,
+        ready: &mut Vec<Readiness>,
         deadline: Instant,
         now: Instant,
     ) -> io::Result<Option<Instant>>;
 }
 
+/// The real operating system.
 pub struct Os {
     poll: Poll,
     events: Events,
@@ -105,6 +107,7 @@ impl Os {
         Ok(Self { poll, events, timer, receiver: Receiver::new(), ring })
     }
 
+    /// Stops capturing packets.
     pub fn drop_ring(&mut self) {
         self.ring = None;
     }
@@ -129,7 +132,7 @@ impl Host for Os {
         token: Token,
         kernel_stamps: bool,
     ) -> io::Result<TcpStream> {
-        self.ring.iter_mut().for_each(|ring| ring.aim(address));
+        self.ring.iter_mut().for_each(|ring| ring.watch(address));
         let mut socket = TcpStream::connect(address)?;
         // This can fail on a socket that is already refused, which its first event will tell.
         let _ = socket.set_nodelay(true);
@@ -175,6 +178,7 @@ impl Host for Os {
         acknowledge(socket);
     }
 
+    #[inline]
     fn shows_segments(&self) -> bool {
         self.ring.is_some()
     }
@@ -195,11 +199,11 @@ impl Host for Os {
     #[inline]
     fn wait(
         &mut self,
-        news: &mut Vec<Readiness>,
+        ready: &mut Vec<Readiness>,
         deadline: Instant,
         now: Instant,
     ) -> io::Result<Option<Instant>> {
-        news.clear();
+        ready.clear();
         let timeout = self.timer.wake_by(deadline, now)?;
         match self.poll.poll(&mut self.events, timeout) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => return Ok(None),
@@ -210,7 +214,7 @@ impl Host for Os {
             count += 1;
             match event.token() {
                 TIMER => scanned_at = now.max(self.timer.handle_expiry().unwrap_or(now)),
-                token => news.push(Readiness {
+                token => ready.push(Readiness {
                     token,
                     is_readable: event.is_readable(),
                     is_writable: event.is_writable(),

@@ -32,42 +32,47 @@ pub use platform::{
 pub use segment::Segment;
 pub use stamp_keeper::StampKeeper;
 
-/// What one read from a socket gave.
+/// The result of one read from a socket.
 pub struct Received {
     pub len: usize,
-    /// When the kernel took in the last of these bytes, if it says.
+    /// When the kernel received the last of these bytes, if it reports that.
     pub stamp: Option<WallTime>,
 }
 
-/// TCP's own account of a connection so far.
+/// The kernel's statistics of a TCP connection so far.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct TcpState {
-    /// The shortest that it has seen.
+    /// The shortest round-trip time that TCP has measured.
     pub round_trip: Option<Nanos>,
-    /// Segments that it sent again, and segments that reached it ahead of a missing one.
+    /// The number of segments that this side retransmitted.
     pub resent: u32,
+    /// The number of segments that arrived ahead of a missing one.
     pub out_of_order: u32,
-    /// Segments with data that reached it, copies included.
+    /// The number of segments with data that arrived, including duplicates.
     pub received: u32,
-    /// The most bytes that it offers to take unread.
+    /// The most unread bytes that this side offers to take.
     pub receive_window: usize,
     /// Some of what was written is still waiting to leave.
     pub has_unsent: bool,
-    /// The least and the most time that can have passed since it last sent data.
+    /// The lower and the upper bound on the time since this side last sent data.
     pub since_sending: (Nanos, Nanos),
 }
 
+/// Reads the monotonic clock.
+#[inline]
 pub fn now() -> Instant {
     // POSIX requires this clock, so the call has no way to fail.
     let time = clock_gettime(ClockId::CLOCK_MONOTONIC).map(std::time::Duration::from);
     Instant(time.map_or(Nanos::ZERO, Nanos::from))
 }
 
+/// Reads the realtime clock, which the kernel also uses for its receive stamps.
+#[inline]
 pub fn wall_time() -> WallTime {
     WallTime(SystemTime::now().duration_since(UNIX_EPOCH).map_or(Nanos::ZERO, Nanos::from))
 }
 
-/// What the realtime clock showed at a past instant.
+/// Returns what the realtime clock showed at a past instant.
 pub fn wall_time_at(instant: Instant) -> WallTime {
     WallTime(wall_time().0 - (now() - instant))
 }
@@ -75,8 +80,8 @@ pub fn wall_time_at(instant: Instant) -> WallTime {
 /// Makes room for `wanted` open files as far as the system allows, and returns the limit on them.
 pub fn reserve_files(wanted: usize) -> usize {
     let limit = raise_file_limit(wanted);
-    // Each time Linux doubles a threaded process's table of files, it stalls the caller for some
-    // 20 ms. Taking the highest descriptor once has that happen now, and not in the loop.
+    // Each time Linux doubles a threaded process's table of files, it stalls the caller for about 20 ms.
+    // Opening the highest descriptor once makes that happen now, and not in the event loop.
     if let (Ok((pipe, _)), Ok(highest)) =
         (std::io::pipe(), i32::try_from(wanted.min(limit).saturating_sub(1)))
     {

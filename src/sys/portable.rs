@@ -1,4 +1,5 @@
-//! Any Unix: plain reads without stamps, and the poll's own timeout.
+//! The fallback for systems other than Linux: plain reads without stamps, and the poll's own timeout in
+//! place of a timer. `linux/mod.rs` documents the functions.
 
 use std::io::{self, Read};
 use std::net::SocketAddr;
@@ -21,6 +22,7 @@ pub fn tcp_state(_socket: &TcpStream) -> Option<TcpState> {
     None
 }
 
+/// There is no packet ring here, so this type has no values.
 pub enum Ring {}
 
 impl Ring {
@@ -28,7 +30,7 @@ impl Ring {
         Err(io::ErrorKind::Unsupported.into())
     }
 
-    pub fn aim(&mut self, _server: SocketAddr) {
+    pub fn watch(&mut self, _server: SocketAddr) {
         match *self {}
     }
 
@@ -44,6 +46,7 @@ impl Receiver {
         Self
     }
 
+    #[inline]
     pub fn receive(
         &mut self,
         mut socket: &TcpStream,
@@ -84,7 +87,7 @@ pub fn pin_thread(_cpus: &[usize]) -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())
 }
 
-/// It cannot be told here, and catching the signal would undo `nohup`.
+/// Whether SIGHUP is ignored cannot be read here. The answer is no, since catching the signal would undo `nohup`.
 pub fn is_hangup_fatal() -> bool {
     false
 }

@@ -1,4 +1,4 @@
-//! The place and the time of a TCP segment, which is all that is kept of a packet.
+//! Parses a packet's IP and TCP headers. Only the segment's position in its stream and its arrival time are kept.
 
 #![cfg_attr(any(not(target_os = "linux"), feature = "portable"), allow(dead_code))]
 
@@ -7,44 +7,48 @@ use std::net::{IpAddr, SocketAddr};
 use crate::record::WallTime;
 
 pub const IPV6_HEADER_BYTES: u32 = 40;
+/// The offsets of the header length and of the flags within a TCP header.
 pub const TCP_LENGTH_AT: usize = 12;
 pub const TCP_FLAGS_AT: usize = 13;
 pub const SYN: u8 = 0x02;
 
+/// A TCP segment that this machine received.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Segment {
-    /// This machine's end of its connection.
+    /// This machine's end of the connection.
     pub to: SocketAddr,
+    /// TCP's sequence number.
     pub sequence: u32,
-    /// How many bytes of the stream it holds.
+    /// How many bytes of the stream the segment holds.
     pub len: u32,
-    /// It is the server's answer to a connect, and the stream begins after its number.
+    /// The segment is the server's SYN-ACK, so the stream begins just after its sequence number.
     pub opens: bool,
     pub at: WallTime,
 }
 
 impl Segment {
-    /// `headers` begin with IP's, and are cut from a packet of `packet_len` bytes.
+    /// Parses the first bytes of a packet of `packet_len` bytes. `headers` must begin with the IP header.
     #[inline]
     pub fn parse(headers: &[u8], packet_len: u32, at: WallTime) -> Option<Self> {
-        let half = |at: usize| Some(u16::from_be_bytes(*headers.get(at..)?.first_chunk()?));
+        let u16_at = |at: usize| Some(u16::from_be_bytes(*headers.get(at..)?.first_chunk()?));
         let (address, ip_len, stated) = match headers.first()? {
             first @ 0x45..=0x4f => {
                 let address = IpAddr::from(*headers.get(16..)?.first_chunk::<4>()?);
                 let ip_len = u32::from(first & 0x0f) * 4;
-                (address, ip_len, u32::from(half(2)?).saturating_sub(ip_len))
+                (address, ip_len, u32::from(u16_at(2)?).saturating_sub(ip_len))
             }
             0x60..=0x6f => {
                 let address = IpAddr::from(*headers.get(24..)?.first_chunk::<16>()?);
-                (address, IPV6_HEADER_BYTES, half(4)?.into())
+                (address, IPV6_HEADER_BYTES, u16_at(4)?.into())
             }
             _ => return None,
         };
-        // Ethernet pads a short packet, and one of more than 64 KiB states no length.
+        // The stated length is preferred, because Ethernet pads short packets. A packet of more than
+        // 64 KiB states no length, though.
         let tcp_len = if stated == 0 { packet_len.checked_sub(ip_len)? } else { stated };
         let tcp = headers.get(ip_len as usize..)?;
         Some(Self {
-            to: SocketAddr::new(address, half(ip_len as usize + 2)?),
+            to: SocketAddr::new(address, u16_at(ip_len as usize + 2)?),
             sequence: u32::from_be_bytes(*tcp.get(4..)?.first_chunk()?),
             len: tcp_len.checked_sub(u32::from(tcp.get(TCP_LENGTH_AT)? >> 4) * 4)?,
             opens: tcp.get(TCP_FLAGS_AT)? & SYN != 0,
@@ -57,7 +61,7 @@ impl Segment {
 mod tests {
     use super::*;
 
-    /// To port 513, with 12 bytes of options.
+    /// The start of a TCP header for port 513, with 12 bytes of options.
     const TCP: [u8; 14] = [0, 80, 2, 1, 0xff, 0, 0, 7, 0, 0, 0, 0, 0x80, 0x18];
 
     fn v4(words: u8, stated: u16) -> Vec<u8> {

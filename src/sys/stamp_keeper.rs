@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use super::platform::{Receiver, enable_stamps};
 
+/// Holds a socket with stamps enabled for as long as it lives.
 pub struct StampKeeper {
+    /// Whether a test read really got a stamp.
     pub is_stamping: bool,
     _socket: mio::net::TcpStream,
 }

@@ -3,8 +3,11 @@
 use std::io;
 use std::path::PathBuf;
 
+/// The flags that choose the result file's path, for error messages.
 pub const RESULT_FLAGS: &str = "--result-dir and --result-filename";
 
+/// Why an output failed. `flags` names the flags that chose the path, and `rescue` is the file in the
+/// temporary folder that got the content instead.
 #[derive(Debug, thiserror::Error)]
 pub enum OutputError {
     #[error(
@@ -45,7 +48,7 @@ impl OutputError {
         }
     }
 
-    /// The paths that were given cannot go together, which is a fault of usage.
+    /// Whether the given paths conflict with each other or with another run, which is a usage error.
     pub fn is_clash(&self) -> bool {
         matches!(self, Self::Clash { .. } | Self::InUse { .. })
     }

@@ -1,11 +1,13 @@
-//! A file that is written while a run goes on. It is locked from its claim to its end, and keeps
-//! its earlier content until the run begins.
+//! A file that is written while a run goes on. It is locked for as long as it is open, and keeps its
+//! earlier content until the run begins.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{File, TryLockError};
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
+
+use tempfile::TempPath;
 
 use super::error::OutputError;
 use super::output_file::{make_folder_of, rescue_file};
@@ -17,11 +19,13 @@ use crate::sys::background_task::BackgroundTask;
 
 pub struct GrowingFile {
     path: PathBuf,
+    /// The flags that chose the path, for error messages.
     flags: &'static str,
     out: BufWriter<Sink>,
     /// After the first error nothing more is written, so that the file has no hole.
     error: Option<io::Error>,
-    unused: Unused,
+    /// Removes a newly created file if its run never begins.
+    unused: Option<TempPath>,
 }
 
 enum Sink {
@@ -30,10 +34,9 @@ enum Sink {
     Pipe(Spool),
 }
 
-/// Removes a file that was made for a run that never began.
-struct Unused(Option<PathBuf>);
-
 impl GrowingFile {
+    /// Opens and locks the file, without changing its content. For a named pipe, this waits for a reader
+    /// or for `interrupt`.
     pub fn open(
         path: &Path,
         flags: &'static str,
@@ -51,8 +54,8 @@ impl GrowingFile {
             }
             Sink::File(OverflowingFile::new(file, &path))
         };
-        let (out, unused) =
-            (BufWriter::with_capacity(64 << 10, sink), Unused(is_new.then(|| path.clone())));
+        let unused = is_new.then(|| TempPath::try_from_path(&path).ok()).flatten();
+        let out = BufWriter::with_capacity(64 << 10, sink);
         Ok(Self { path, flags, out, error: None, unused })
     }
 
@@ -60,13 +63,15 @@ impl GrowingFile {
         matches!(self.out.get_ref(), Sink::File(file) if file.has_content())
     }
 
+    /// Marks the start of the run, and empties the file.
     pub fn begin(&mut self) {
-        self.unused.0 = None;
+        self.unused.iter_mut().for_each(|file| file.disable_cleanup(true));
         if let Sink::File(file) = self.out.get_ref() {
             self.error = file.clear().err();
         }
     }
 
+    /// Returns the path if the file lacks some of what was written to it.
     pub fn path_if_cut(&self) -> Option<PathBuf> {
         let has_overflowed =
             matches!(self.out.get_ref(), Sink::File(file) if file.has_overflowed());
@@ -85,12 +90,14 @@ impl GrowingFile {
         }
     }
 
+    /// Runs `write`, unless an earlier write has failed. [`Self::finish`] reports the first error.
     pub fn attempt(&mut self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) {
         if self.error.is_none() {
             self.error = write(&mut self.out).err();
         }
     }
 
+    /// Flushes the file, waits for a pipe's reader, and reports anything that was lost.
     pub fn finish(mut self, interrupt: &AtomicBool) -> Result<(), OutputError> {
         self.attempt(|out| out.flush());
         let Self { path, flags, out, error, .. } = self;
@@ -111,7 +118,7 @@ impl GrowingFile {
     }
 }
 
-/// Gives nothing if it is interrupted while it waits for a reader.
+/// Opens a pipe or a device. Returns `None` if it is interrupted while it waits for a reader.
 fn open_stream(path: &Path, interrupt: &AtomicBool) -> io::Result<Option<Sink>> {
     let name = path.to_owned();
     let opening = BackgroundTask::start("open", move || atomic_file::open_stream(&name))?;
@@ -120,7 +127,7 @@ fn open_stream(path: &Path, interrupt: &AtomicBool) -> io::Result<Option<Sink>> 
     let may_block = kind.is_fifo() || kind.is_socket() || stream.is_terminal();
     Ok(Some(match may_block.then(|| rescue_file(path)) {
         Some(Ok(store)) => Sink::Pipe(Spool::start(store, || Ok(stream))?),
-        // Without a temporary folder, the reader sets the pace.
+        // Without a temporary file to buffer in, a slow reader blocks the writer.
         Some(Err(_)) | None => Sink::Device(stream),
     }))
 }
@@ -136,12 +143,5 @@ impl Write for Sink {
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
-    }
-}
-
-impl Drop for Unused {
-    fn drop(&mut self) {
-        // An empty file that stays does no harm.
-        self.0.iter().for_each(|path| drop(fs::remove_file(path)));
     }
 }

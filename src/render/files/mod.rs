@@ -1,4 +1,8 @@
-//! Output files: their paths, and writing them without losing a result.
+//! Writes output files without losing a result.
+//!
+//! [`Paths`] checks that no output overwrites an input or another output. An [`OutputFile`] is written
+//! whole after a run, and a [`GrowingFile`] line by line during it. If either cannot be written, its content
+//! goes to a rescue file in the temporary folder.
 
 mod error;
 mod growing_file;

@@ -1,4 +1,4 @@
-//! A file that is written once the measuring is over. It is checked before, so that no run is wasted.
+//! A file that is written whole after a run. Its path is checked before the run, so that no run is wasted.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
@@ -12,27 +12,28 @@ use super::error::OutputError;
 use super::spool::Spool;
 use crate::record::WallTime;
 use crate::render::text::vllm_date;
-use crate::sys::atomic_file::{self, Draft};
+use crate::sys::atomic_file::{self, StagedFile};
 
 /// What becomes of a file that already has the name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Earlier {
     Replaced,
     AppendedTo,
-    /// It gets its date in its name.
+    /// The existing file is renamed, with the date of its last change in its name.
     MovedAside,
-    /// The new file gets a number in its name.
+    /// The existing file stays, and the new file gets a number in its name.
     Kept,
 }
 
+/// Where a file was written.
 #[derive(Clone, Debug)]
 pub struct Written {
     pub path: PathBuf,
-    /// Where the file that had the name is now.
+    /// The new path of the file that had this name before, if that was renamed.
     pub moved_aside: Option<PathBuf>,
 }
 
-/// [`Paths`](super::Paths) gives these out.
+/// A path that has been checked for writing. Get one from [`Paths`](super::Paths).
 pub struct OutputFile {
     pub path: PathBuf,
     pub earlier: Earlier,
@@ -41,6 +42,7 @@ pub struct OutputFile {
 }
 
 impl OutputFile {
+    /// Creates the folder, and checks that the file can be written and that no other run is writing it.
     pub fn reserve(
         path: PathBuf,
         flags: &'static str,
@@ -62,17 +64,17 @@ impl OutputFile {
         }
     }
 
-    /// Whether writing it may have to wait for a reader.
+    /// Whether the path is a pipe or a device, so that writing may have to wait for a reader.
     pub fn is_stream(&self) -> bool {
         atomic_file::is_stream(&self.path)
     }
 
-    /// Writes the file, or failing that a copy in the temporary folder.
+    /// Writes the file. If that fails, `content` is written to a rescue file, which the error names.
     pub fn write(
         self,
         content: impl Fn(&mut dyn Write) -> io::Result<()>,
     ) -> Result<Written, OutputError> {
-        let cause = match self.place(&content) {
+        let cause = match self.write_to_path(&content) {
             Ok(written) => return Ok(written),
             Err(cause) => cause,
         };
@@ -87,35 +89,42 @@ impl OutputFile {
         })
     }
 
-    fn place(&self, content: impl Fn(&mut dyn Write) -> io::Result<()>) -> io::Result<Written> {
+    fn write_to_path(
+        &self,
+        content: impl Fn(&mut dyn Write) -> io::Result<()>,
+    ) -> io::Result<Written> {
         let (mut path, mut moved_aside) = (self.path.clone(), None);
         match self.earlier {
-            _ if self.is_stream() => self.pour(content)?,
+            _ if self.is_stream() => self.write_to_stream(content)?,
             Earlier::AppendedTo => atomic_file::append(&path, content)?,
             Earlier::Replaced if atomic_file::is_locked(&path) => {
                 return Err(io::Error::other("another process is writing it"));
             }
             Earlier::Replaced => atomic_file::replace(&path, content)?,
             Earlier::Kept => {
-                let (mut draft, mut nth) = (Draft::beside(&path, content)?, 1);
-                while let Some(unplaced) = draft.place_if_free(&path)? {
-                    (draft, nth) = (unplaced, nth + 1);
+                let (mut staged, mut nth) = (StagedFile::beside(&path, content)?, 1);
+                while let Some(refused) = staged.persist_if_absent(&path)? {
+                    (staged, nth) = (refused, nth + 1);
                     path = with_suffix(&self.path, &format!("-{nth}"));
                 }
             }
             Earlier::MovedAside => {
                 let place =
                     if path.is_symlink() { atomic_file::resolved(&path) } else { path.clone() };
-                let mut draft = Draft::beside(&place, content)?;
-                while let Some(unplaced) = draft.place_if_free(&place)? {
-                    (draft, moved_aside) = (unplaced, move_aside(&place)?.or(moved_aside));
+                let mut staged = StagedFile::beside(&place, content)?;
+                while let Some(refused) = staged.persist_if_absent(&place)? {
+                    (staged, moved_aside) = (refused, move_aside(&place)?.or(moved_aside));
                 }
             }
         }
         Ok(Written { path, moved_aside })
     }
 
-    fn pour(&self, content: impl Fn(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+    /// Writes to a pipe or a device through a [`Spool`], so that a reader that stalls cannot block for ever.
+    fn write_to_stream(
+        &self,
+        content: impl Fn(&mut dyn Write) -> io::Result<()>,
+    ) -> io::Result<()> {
         let path = self.path.clone();
         let Ok(store) = rescue_file(&path) else { return atomic_file::replace(&path, content) };
         let mut spool =
@@ -129,19 +138,22 @@ pub fn make_folder_of(path: &Path) -> io::Result<()> {
     path.parent().map_or(Ok(()), fs::create_dir_all)
 }
 
-/// A file in the temporary folder for what was meant for `path`.
+/// Creates a file in the temporary folder for content that was meant for `path`.
 pub fn rescue_file(path: &Path) -> io::Result<NamedTempFile> {
     let ending = format!(".{}", path.extension().unwrap_or("txt".as_ref()).display());
     tempfile::Builder::new().prefix("tokenwire-").suffix(&ending).tempfile()
 }
 
-/// Gives nothing if another process has just moved it.
+/// Renames a file to a free name with its date in it, and returns the new path. Returns `None` if another
+/// process has just moved the file.
 fn move_aside(path: &Path) -> io::Result<Option<PathBuf>> {
     let modified = path.metadata().and_then(|data| data.modified()).ok();
-    let age = modified.and_then(|at| at.duration_since(std::time::UNIX_EPOCH).ok());
-    let date = vllm_date(age.map_or_else(crate::sys::wall_time, |age| WallTime(age.into())));
+    let since_epoch = modified.and_then(|at| at.duration_since(std::time::UNIX_EPOCH).ok());
+    let date = vllm_date(
+        since_epoch.map_or_else(crate::sys::wall_time, |since_epoch| WallTime(since_epoch.into())),
+    );
     let (mut aside, mut nth) = (with_suffix(path, &format!("-{date}")), 1);
-    while !atomic_file::take_name(&aside)? {
+    while !atomic_file::create_if_absent(&aside)? {
         nth += 1;
         aside = with_suffix(path, &format!("-{date}-{nth}"));
     }
@@ -151,6 +163,7 @@ fn move_aside(path: &Path) -> io::Result<Option<PathBuf>> {
     }
 }
 
+/// Inserts `suffix` before the extension, so that `r.json` and `-2` give `r-2.json`.
 fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
     let mut stem = path.file_stem().unwrap_or_default().to_owned();
     stem.push(suffix);

@@ -1,4 +1,4 @@
-//! A file of lines that goes on in the temporary folder once its own disk is full.
+//! A file of lines that continues in a rescue file in the temporary folder once its own disk is full.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
@@ -18,10 +18,11 @@ pub struct OverflowingFile {
     overflow: Option<Overflow>,
 }
 
+/// The state after a write to the file itself has failed.
 struct Overflow {
     cause: io::Error,
-    /// Holds the later bytes at their own offsets. The earlier ones are copied in at the end, so
-    /// that the run need not wait for that. Absent once it has failed too.
+    /// The rescue file, which holds the later bytes at their final offsets. The earlier bytes are copied in
+    /// at the end, so that the run need not wait for that. `None` once this file has failed too.
     rescue: Option<NamedTempFile>,
 }
 
@@ -55,7 +56,8 @@ impl OverflowingFile {
         Ok(())
     }
 
-    /// If the file is not whole, it is left ending with a whole line.
+    /// Fails if the file overflowed. The rescue file is then completed, and the file itself is cut after
+    /// its last whole line.
     pub fn finish(self) -> Result<(), OutputError> {
         let Self { file, path, written, whole_lines, overflow } = self;
         let Some(Overflow { cause, rescue }) = overflow else { return Ok(()) };

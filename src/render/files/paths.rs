@@ -1,5 +1,5 @@
-//! The owner of a command's paths. It knows files by identity and not by name, and gives out each
-//! output only if writing it destroys nothing else that the command reads or writes.
+//! Keeps a command's outputs from overwriting its inputs or each other. Files are compared by resolved path
+//! and by inode, so a link or another spelling of a path hides no clash.
 
 use std::collections::HashSet;
 use std::fs;
@@ -12,11 +12,12 @@ use super::error::{OutputError, RESULT_FLAGS};
 use super::output_file::{Earlier, OutputFile};
 use crate::sys::atomic_file::{is_descriptor, resolved};
 
+/// All paths that one command reads and writes.
 #[derive(Clone, Default)]
 pub struct Paths {
     inputs: Vec<PathBuf>,
     outputs: Vec<PathBuf>,
-    /// Ends a wait for a pipe's reader.
+    /// The flag that Ctrl-C sets. It ends a wait for a pipe's reader.
     pub interrupt: Arc<AtomicBool>,
 }
 
@@ -25,14 +26,14 @@ impl Paths {
         Self { interrupt: Arc::clone(interrupt), ..Self::default() }
     }
 
-    /// Adds what the command reads, which comes before any claim. A folder stands for all its files.
+    /// Adds the paths that the command reads. Call this before any claim. A folder stands for all its files.
     #[must_use]
     pub fn reading(mut self, inputs: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
         self.inputs.extend(inputs.into_iter().map(Into::into));
         self
     }
 
-    /// Refuses a clash, and touches nothing.
+    /// Adds an output, or fails if it clashes with an input or another output. No file is changed.
     pub fn add_output(&mut self, path: &Path) -> Result<(), OutputError> {
         let is_device = path.metadata().is_ok_and(|data| data.file_type().is_char_device());
         if is_device || (is_descriptor(path) && !path.is_file()) {
@@ -60,7 +61,7 @@ impl Paths {
         Ok(())
     }
 
-    /// A file that is written whole, later. `flags` are those that chose the path.
+    /// Claims a file that will be written whole later. `flags` names the flags that chose the path.
     pub fn claim(
         &mut self,
         path: PathBuf,
@@ -71,7 +72,7 @@ impl Paths {
         OutputFile::reserve(path, flags, earlier, &self.interrupt)
     }
 
-    /// The file that `flag` names, if it was given.
+    /// Claims the file that `flag` names, if the flag was given. An existing file will be replaced.
     pub fn claim_given(
         &mut self,
         path: Option<&PathBuf>,
@@ -80,7 +81,7 @@ impl Paths {
         path.map(|path| self.claim(path.clone(), flag, Earlier::Replaced)).transpose()
     }
 
-    /// A file of `--result-dir` and `--result-filename`.
+    /// Claims a file whose path comes from `--result-dir` and `--result-filename`.
     pub fn claim_result(
         &mut self,
         path: PathBuf,
@@ -100,7 +101,7 @@ fn inode(path: &Path) -> Option<Inode> {
     path.metadata().ok().map(|data| Inode { device: data.dev(), number: data.ino() })
 }
 
-/// Whether `input` is that file, or a folder from which it can be reached.
+/// Whether `input` is `file`, or a folder from which `file` can be reached.
 fn holds(input: &Path, file: Inode) -> bool {
     let (mut pending, mut entered) = (vec![input.to_owned()], HashSet::new());
     while let Some(path) = pending.pop() {

@@ -1,7 +1,7 @@
 //! The program by which the kernel picks packets for the [ring](super::Ring), in classic BPF.
 //!
-//! It passes a TCP segment that came to this machine from one address and port, if that opens a
-//! connection or holds data, and of it only the headers up to TCP's flags.
+//! The filter passes the TCP segments that come to this machine from one address and port, if they open a
+//! connection or hold data. It keeps only their headers, up to TCP's flags.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -16,80 +16,81 @@ use socket2::SockFilter;
 use super::stacked_devices::Device;
 use crate::sys::segment::{IPV6_HEADER_BYTES, SYN, TCP_FLAGS_AT, TCP_LENGTH_AT};
 
-const DROP: SockFilter = step(BPF_RET, 0);
+const DROP: SockFilter = op(BPF_RET, 0);
+/// A program that drops every packet.
 pub const NOTHING: [SockFilter; 1] = [DROP];
-/// The flag for more fragments, and a fragment's offset.
+/// The bits of an IPv4 header that mark a fragment: the flag for more fragments, and the offset.
 const FRAGMENT_BITS: u32 = 0x3fff;
 
-const fn step(code: u32, operand: u32) -> SockFilter {
+const fn op(code: u32, operand: u32) -> SockFilter {
     SockFilter::new(code as u16, 0, 0, operand)
 }
 
-/// Skips so many steps if the test holds.
-const fn skip(steps: u8, test: u32, operand: u32) -> SockFilter {
-    SockFilter::new((BPF_JMP | test) as u16, steps, 0, operand)
+/// Makes a jump over `count` instructions, which is taken if the test holds.
+const fn skip(count: u8, test: u32, operand: u32) -> SockFilter {
+    SockFilter::new((BPF_JMP | test) as u16, count, 0, operand)
 }
 
-/// Drops the packet unless `first` gives `value`.
+/// Makes instructions that drop the packet unless `first` loads `value`.
 fn require(first: SockFilter, value: u32) -> [SockFilter; 3] {
     [first, skip(1, BPF_JEQ, value), DROP]
 }
 
-/// Packets on the `ignored` devices do not pass.
+/// Builds the filter for segments from `server`. Packets on the `ignored` devices do not pass.
 pub fn from(server: SocketAddr, ignored: &[Device]) -> Vec<SockFilter> {
-    let load = |size: u32, at: u32| step(BPF_LD | size | BPF_ABS, at);
-    let known = |fact: i32| load(BPF_W, (SKF_AD_OFF + fact).cast_unsigned());
-    let of_tcp = |size: u32, at: usize| step(BPF_LD | size | BPF_IND, at as u32);
-    let mut program = Vec::from(require(known(SKF_AD_PKTTYPE), PACKET_HOST.into()));
+    let load = |size: u32, at: u32| op(BPF_LD | size | BPF_ABS, at);
+    let metadata = |field: i32| load(BPF_W, (SKF_AD_OFF + field).cast_unsigned());
+    let of_tcp = |size: u32, at: usize| op(BPF_LD | size | BPF_IND, at as u32);
+    let mut program = Vec::from(require(metadata(SKF_AD_PKTTYPE), PACKET_HOST.into()));
     // Either branch leaves the length of the IP header in X.
-    match answering(server.ip()) {
+    match reply_source(server.ip()) {
         IpAddr::V4(address) => {
-            program.extend(require(known(SKF_AD_PROTOCOL), ETH_P_IP as u32));
+            program.extend(require(metadata(SKF_AD_PROTOCOL), ETH_P_IP as u32));
             program.extend(require(load(BPF_W, 12), address.to_bits()));
             program.extend(require(load(BPF_B, 9), IPPROTO_TCP as u32));
             program.push(load(BPF_H, 6));
-            program.extend(require(step(BPF_ALU | BPF_AND, FRAGMENT_BITS), 0));
-            program.push(step(BPF_LDX | BPF_B | BPF_MSH, 0));
+            program.extend(require(op(BPF_ALU | BPF_AND, FRAGMENT_BITS), 0));
+            program.push(op(BPF_LDX | BPF_B | BPF_MSH, 0));
         }
         IpAddr::V6(address) => {
-            program.extend(require(known(SKF_AD_PROTOCOL), ETH_P_IPV6 as u32));
+            program.extend(require(metadata(SKF_AD_PROTOCOL), ETH_P_IPV6 as u32));
             for (word, at) in address.octets().as_chunks().0.iter().zip((8..).step_by(4)) {
                 program.extend(require(load(BPF_W, at), u32::from_be_bytes(*word)));
             }
             program.extend(require(load(BPF_B, 6), IPPROTO_TCP as u32));
-            program.push(step(BPF_LDX | BPF_IMM, IPV6_HEADER_BYTES));
+            program.push(op(BPF_LDX | BPF_IMM, IPV6_HEADER_BYTES));
         }
     }
     program.extend(require(of_tcp(BPF_H, 0), server.port().into()));
     for Device(index) in ignored {
         let drop_if_equal = SockFilter::new((BPF_JMP | BPF_JEQ) as u16, 0, 1, *index);
-        program.extend([known(SKF_AD_IFINDEX), drop_if_equal, DROP]);
+        program.extend([metadata(SKF_AD_IFINDEX), drop_if_equal, DROP]);
     }
-    let unless_it_has_data = [
+    let drop_unless_it_has_data = [
         of_tcp(BPF_B, TCP_LENGTH_AT),
-        step(BPF_ALU | BPF_AND, 0xf0),
-        step(BPF_ALU | BPF_RSH, 2),
-        step(BPF_ALU | BPF_ADD | BPF_X, 0),
-        step(BPF_MISC | BPF_TAX, 0),
-        step(BPF_LD | BPF_LEN, 0),
+        op(BPF_ALU | BPF_AND, 0xf0),
+        op(BPF_ALU | BPF_RSH, 2),
+        op(BPF_ALU | BPF_ADD | BPF_X, 0),
+        op(BPF_MISC | BPF_TAX, 0),
+        op(BPF_LD | BPF_LEN, 0),
         skip(1, BPF_JGT | BPF_X, 0),
         DROP,
     ];
     program.extend([
-        step(BPF_MISC | BPF_TXA, 0),
-        step(BPF_ALU | BPF_ADD, TCP_FLAGS_AT as u32 + 1),
-        step(BPF_ST, 0),
+        op(BPF_MISC | BPF_TXA, 0),
+        op(BPF_ALU | BPF_ADD, TCP_FLAGS_AT as u32 + 1),
+        op(BPF_ST, 0),
         of_tcp(BPF_B, TCP_FLAGS_AT),
-        skip(unless_it_has_data.len() as u8, BPF_JSET, SYN.into()),
+        skip(drop_unless_it_has_data.len() as u8, BPF_JSET, SYN.into()),
     ]);
-    program.extend(unless_it_has_data);
+    program.extend(drop_unless_it_has_data);
     // The value returned is how many bytes to keep.
-    program.extend([step(BPF_LD | BPF_MEM, 0), step(BPF_RET | BPF_A, 0)]);
+    program.extend([op(BPF_LD | BPF_MEM, 0), op(BPF_RET | BPF_A, 0)]);
     program
 }
 
-/// The address from which the answers come, when `address` is connected to.
-fn answering(address: IpAddr) -> IpAddr {
+/// Returns the source address of the replies to a connection to `address`. For `0.0.0.0`, that is loopback.
+fn reply_source(address: IpAddr) -> IpAddr {
     match address.to_canonical() {
         IpAddr::V4(any) if any.is_unspecified() => std::net::Ipv4Addr::LOCALHOST.into(),
         IpAddr::V6(any) if any.is_unspecified() => std::net::Ipv6Addr::LOCALHOST.into(),

@@ -1,4 +1,4 @@
-//! Linux: `SO_TIMESTAMPNS`, timerfd, the packet ring and `TCP_INFO`.
+//! The implementation for Linux, with `SO_TIMESTAMPNS`, timerfd, the packet ring and `TCP_INFO`.
 
 mod filter;
 mod ring;
@@ -23,12 +23,12 @@ pub use self::tcp_info::tcp_state;
 use super::Received;
 use crate::record::{Instant, Nanos, WallTime};
 
-/// Asks the kernel to stamp what `socket` receives, and says whether it agreed.
+/// Asks the kernel to stamp what `socket` receives, and returns whether it agreed.
 pub fn enable_stamps(socket: &impl AsFd) -> bool {
     setsockopt(socket, sockopt::ReceiveTimestampns, &true).is_ok()
 }
 
-/// Sends any acknowledgement that TCP holds back, and has it delay none until the next write.
+/// Sends any acknowledgement that TCP is delaying, and turns delayed acknowledgements off until the next write.
 pub fn acknowledge(socket: &TcpStream) {
     let _ = socket2::SockRef::from(socket).set_tcp_quickack(true);
 }
@@ -43,7 +43,8 @@ impl Receiver {
         Self { control: nix::cmsg_space!(TimeSpec) }
     }
 
-    /// With `peeks`, the bytes stay in the socket.
+    /// Reads from the socket. If `peeks` is set, the bytes also stay in the socket.
+    #[inline]
     pub fn receive(
         &mut self,
         socket: &TcpStream,
@@ -67,6 +68,7 @@ impl Receiver {
 /// Wakes a poll at an absolute deadline. A poll's own timeout is rounded up to a millisecond.
 pub struct Timer {
     fd: TimerFd,
+    /// The deadline that the timer is set to, or `Instant::NEVER`.
     armed: Instant,
 }
 
@@ -79,6 +81,7 @@ impl Timer {
     }
 
     /// Makes the next poll end by `deadline`, and returns the timeout to give that poll.
+    #[inline]
     pub fn wake_by(&mut self, deadline: Instant, now: Instant) -> io::Result<Option<Duration>> {
         if deadline <= now {
             return Ok(Some(Duration::ZERO));
@@ -92,14 +95,15 @@ impl Timer {
         Ok(None)
     }
 
-    /// Notes that the timer's token came up. The poll that said so looked at every socket no
-    /// earlier than the returned instant.
+    /// Records that a poll reported the timer, and returns the deadline that expired. That poll looked at
+    /// every socket no earlier than the deadline.
+    #[inline]
     pub fn handle_expiry(&mut self) -> Option<Instant> {
         Some(std::mem::replace(&mut self.armed, Instant::NEVER)).filter(|at| *at != Instant::NEVER)
     }
 }
 
-/// How many local ports there are for outgoing connections.
+/// Returns how many local ports there are for outgoing connections.
 pub fn local_port_count() -> Option<usize> {
     let range = std::fs::read_to_string("/proc/sys/net/ipv4/ip_local_port_range").ok()?;
     let mut bounds = range.split_whitespace().map(str::parse::<usize>);
@@ -107,7 +111,7 @@ pub fn local_port_count() -> Option<usize> {
     Some(high.checked_sub(low)? + 1)
 }
 
-/// The CPUs that this thread may run on.
+/// Returns the CPUs that this thread may run on.
 pub fn allowed_cpus() -> Vec<usize> {
     let allowed = sched_getaffinity(Pid::from_raw(0)).unwrap_or_default();
     (0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu) == Ok(true)).collect()
@@ -120,11 +124,12 @@ pub fn pin_thread(cpus: &[usize]) -> io::Result<()> {
     Ok(sched_setaffinity(Pid::from_raw(0), &set)?)
 }
 
-/// Whether a lost terminal would end the process, as it does unless `nohup` started it.
+/// Whether SIGHUP from a lost terminal would end the process, as it does unless `nohup` started it.
 pub fn is_hangup_fatal() -> bool {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let ignored = status
         .lines()
         .find_map(|line| u128::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    // SIGHUP is signal 1, and so the lowest bit of the mask.
     ignored.is_some_and(|signals| signals & 1 == 0)
 }

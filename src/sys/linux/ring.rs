@@ -1,7 +1,7 @@
 //! A packet socket's receive ring, which shows the headers of one server's segments as they arrive.
 //!
-//! The kernel fills a frame before TCP gets the segment, and hands each over by itself, so bytes that
-//! can be read have their frame already. When the ring is full, segments pass without one.
+//! The kernel fills a frame before TCP gets the segment, and hands over each frame separately. So any bytes
+//! that can be read from a socket already have their frame. While the ring is full, segments get no frame.
 
 #![allow(unsafe_code, reason = "no crate wraps a packet ring of single frames with a filter")]
 
@@ -23,23 +23,25 @@ use super::stacked_devices::{Device, Sighting, StackedDevices};
 use crate::record::{Nanos, WallTime};
 use crate::sys::Segment;
 
-/// The kernel's own 80 bytes, and the headers up to TCP's flags.
+/// A frame holds 80 bytes of the kernel's own, and the packet's headers up to TCP's flags.
 const FRAME_BYTES: usize = 144;
-/// A whole number of pages on any machine.
+/// A block must be a whole number of pages, which this size is on any machine.
 const BLOCK_BYTES: usize = 64 << 10;
 const FRAMES_PER_BLOCK: usize = BLOCK_BYTES / FRAME_BYTES;
 /// A stream of 100 tokens a second fills its share in 1.3 s.
 const FRAMES_PER_STREAM: usize = 128;
-/// From 4 to 32 MiB.
-const BLOCKS: (usize, usize) = (64, 512);
-/// Many rings share these 16 MiB, in place of the least size for each.
+/// A ring takes from 4 to 32 MiB.
+const MIN_BLOCKS: usize = 64;
+const MAX_BLOCKS: usize = 512;
+/// With many rings, the minimum size of each shrinks, so that the minimums add up to these 16 MiB.
 const SHARED_BLOCKS: usize = 256;
-const LOOPBACK_PATIENCE: Duration = Duration::from_millis(100);
+const LOOPBACK_TIMEOUT: Duration = Duration::from_millis(100);
 
 pub struct Ring {
     socket: Socket,
     memory: NonNull<u8>,
     blocks: usize,
+    /// The index of the next frame to read.
     next: usize,
     server: Option<SocketAddr>,
     devices: StackedDevices,
@@ -49,8 +51,8 @@ pub struct Ring {
 unsafe impl Send for Ring {}
 
 impl Ring {
-    /// One of so many `rings`, with room for a stall of so many `streams`. It shows nothing until it
-    /// is aimed.
+    /// Opens a ring that can hold the segments of this many `streams` while the event loop stalls. `rings`
+    /// is how many rings the run opens. Nothing is captured until [`Self::watch`] is called.
     pub fn open(streams: usize, rings: usize) -> io::Result<Self> {
         // Without a protocol the socket receives nothing, so no packet comes ahead of the filter.
         let socket = Socket::new(Domain::PACKET, Type::DGRAM, None)?;
@@ -58,9 +60,9 @@ impl Ring {
         // This only saves a copy of each packet sent; before Linux 4.20 the filter drops those.
         let _ = set_option(&socket, libc::PACKET_IGNORE_OUTGOING, &(1 as c_int));
         set_option(&socket, libc::PACKET_VERSION, &(libc::tpacket_versions::TPACKET_V2 as c_int))?;
-        let least = (SHARED_BLOCKS / rings.max(1)).clamp(1, BLOCKS.0);
+        let least = (SHARED_BLOCKS / rings.max(1)).clamp(1, MIN_BLOCKS);
         let frames = streams.saturating_mul(FRAMES_PER_STREAM);
-        let blocks = frames.div_ceil(FRAMES_PER_BLOCK).clamp(least, BLOCKS.1);
+        let blocks = frames.div_ceil(FRAMES_PER_BLOCK).clamp(least, MAX_BLOCKS);
         let shape = libc::tpacket_req {
             tp_block_size: BLOCK_BYTES as u32,
             tp_block_nr: blocks as u32,
@@ -89,7 +91,7 @@ impl Ring {
     /// then shows in a ring whose filter passes nothing.
     fn ignores_its_filter(&mut self) -> bool {
         let echo = |socket: UdpSocket| {
-            socket.set_read_timeout(Some(LOOPBACK_PATIENCE))?;
+            socket.set_read_timeout(Some(LOOPBACK_TIMEOUT))?;
             socket.send_to(b".", socket.local_addr()?)?;
             socket.recv(&mut [0])
         };
@@ -98,15 +100,15 @@ impl Ring {
         self.take_frame().is_some()
     }
 
-    /// Shows `server`'s segments from now on, and no other's.
-    pub fn aim(&mut self, server: SocketAddr) {
+    /// Captures the segments from `server`, and no others, from now on.
+    pub fn watch(&mut self, server: SocketAddr) {
         if self.server.replace(server) != Some(server) {
             self.attach_filter();
         }
     }
 
-    /// A refusal leaves the earlier filter in place. Bytes that the ring then misses get socket
-    /// stamps and are counted, so no connection need fail for it.
+    /// Updates the filter. If the kernel refuses, the earlier filter stays. Bytes that the ring then misses
+    /// get socket stamps and are counted, so no connection has to fail.
     fn attach_filter(&self) {
         let Some(server) = self.server else { return };
         if let Err(error) = self.socket.attach_filter(&filter::from(server, self.devices.lower())) {
@@ -126,6 +128,7 @@ impl Ring {
         }
     }
 
+    /// Copies the next frame if the kernel has filled it, and gives the frame back to the kernel.
     #[inline]
     fn take_frame(&mut self) -> Option<[u8; FRAME_BYTES]> {
         let (block, nth) = (self.next / FRAMES_PER_BLOCK, self.next % FRAMES_PER_BLOCK);
@@ -145,7 +148,7 @@ impl Ring {
         Some(copy)
     }
 
-    /// Every device, and every protocol: only such a socket gets a packet before IP does.
+    /// Binds to every device and every protocol, because only such a socket gets a packet before IP does.
     fn bind(&self) -> io::Result<()> {
         let address = libc::sockaddr_ll {
             sll_family: libc::AF_PACKET as u16,
@@ -178,6 +181,7 @@ fn set_option<T>(socket: &Socket, name: c_int, value: &T) -> io::Result<()> {
     Ok(())
 }
 
+/// Parses a frame into its segment, and the device on which that was seen.
 #[inline]
 fn segment_in(frame: &[u8]) -> Option<(Device, Segment)> {
     let word = |at: usize| Some(u32::from_ne_bytes(*frame.get(at..)?.first_chunk()?));
@@ -199,11 +203,14 @@ mod tests {
 
     use super::*;
 
-    /// A connection to `server` on which it has sent `bytes`, and they have been read.
-    fn converse(server: &TcpListener, bytes: &[u8]) -> SocketAddr {
+    /// Connects to `server`, has it send `bytes`, and reads them. Returns the client's address.
+    fn exchange(server: &TcpListener, bytes: &[u8]) -> SocketAddr {
         let mut client = TcpStream::connect(server.local_addr().unwrap()).unwrap();
         client.write_all(b"a question").unwrap();
         let mut accepted = server.accept().unwrap().0;
+        for socket in [&client, &accepted] {
+            socket.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
+        }
         accepted.read_exact(&mut [0; 10]).unwrap();
         accepted.write_all(bytes).unwrap();
         client.read_exact(&mut vec![0; bytes.len()]).unwrap();
@@ -224,15 +231,15 @@ mod tests {
     fn with_packets_the_kernel_passes_nothing_from_a_lower_device() {
         let server = TcpListener::bind("127.0.0.1:0").unwrap();
         let mut ring = Ring::open(1, 1).unwrap();
-        ring.aim(server.local_addr().unwrap());
-        converse(&server, b"#");
+        ring.watch(server.local_addr().unwrap());
+        exchange(&server, b"#");
         let (loopback, segment) = segment_in(&ring.take_frame().unwrap()).unwrap();
         assert_eq!(loopback, Device(1));
         ring.devices.handle_segment(loopback, segment);
         ring.devices.handle_segment(Device(2), segment);
         ring.attach_filter();
         while ring.take_frame().is_some() {}
-        converse(&server, b"#");
+        exchange(&server, b"#");
         assert_eq!(ring.next_segment(), None);
     }
 
@@ -240,14 +247,19 @@ mod tests {
     #[ignore = "needs CAP_NET_RAW"]
     fn with_packets_the_kernel_passes_only_the_headers_of_what_one_server_sends() {
         for host in ["127.0.0.1", "::1"] {
-            let Ok(server) = TcpListener::bind((host, 0)) else { continue };
+            let Ok(server) = TcpListener::bind((host, 0)) else {
+                assert_eq!(host, "::1", "cannot listen on IPv4 loopback");
+                // Unlike `eprintln!`, this is shown even if the test passes.
+                writeln!(io::stderr(), "no IPv6 loopback, so only IPv4 was tested").unwrap();
+                continue;
+            };
             let port = server.local_addr().unwrap().port();
             let others = [(host, 0), ("127.0.0.2", port)].map(|at| TcpListener::bind(at).unwrap());
             let mut ring = Ring::open(1, 1).unwrap();
-            converse(&server, b"before it is aimed");
-            ring.aim(server.local_addr().unwrap());
-            others.iter().for_each(|other| _ = converse(other, b"another server's"));
-            let client = converse(&server, &[b'#'; 500]);
+            exchange(&server, b"before it is watched");
+            ring.watch(server.local_addr().unwrap());
+            others.iter().for_each(|other| _ = exchange(other, b"another server's"));
+            let client = exchange(&server, &[b'#'; 500]);
 
             let frames = Vec::from_iter(std::iter::from_fn(|| ring.take_frame()));
             assert!(!frames.concat().windows(4).any(|bytes| bytes == b"####"));

@@ -1,4 +1,4 @@
-//! Finds the network devices whose packets another device shows again.
+//! Finds network devices that lie under another device, so that the ring does not capture a packet twice.
 //!
 //! Linux shows a packet to the ring once for each device that it passes: a card, then its bond, VLAN
 //! or bridge. The repeats would fill the ring, and would look like segments that were sent twice. The
@@ -7,20 +7,23 @@
 use crate::record::Nanos;
 use crate::sys::Segment;
 
-/// A bridge stamps a packet anew, microseconds later. A retransmission takes far longer.
-const CLIMB_TIME: Nanos = Nanos::from_micros(500);
-/// The filter tests each one for every packet. Repeats from further devices are still skipped.
-const MOST_LOWER_DEVICES: usize = 32;
+/// The longest time in which a packet passes from one device to the next. A bridge stamps a packet again
+/// after microseconds, whereas a retransmission takes far longer.
+const MAX_REPEAT_DELAY: Nanos = Nanos::from_micros(500);
+/// The most devices that the filter ignores, since it tests each of them for every packet. Repeats from
+/// further devices reach the ring, and are skipped here.
+const MAX_LOWER_DEVICES: usize = 32;
 
 /// A device's index, as the kernel numbers them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Device(pub u32);
 
+/// Whether a captured segment is new, or the previous one again on another device.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Sighting {
     First,
     Repeat,
-    /// A repeat that has added to [`StackedDevices::lower`].
+    /// A repeat that has added a device to [`StackedDevices::lower`], so the filter needs updating.
     RepeatOfNewDevice,
 }
 
@@ -36,7 +39,7 @@ impl StackedDevices {
         let is_same_packet = |(earlier_device, earlier): &(Device, Segment)| {
             *earlier_device != device
                 && segment == Segment { at: segment.at, ..*earlier }
-                && segment.at.0 - earlier.at.0 < CLIMB_TIME
+                && segment.at.0 - earlier.at.0 < MAX_REPEAT_DELAY
         };
         let Some((lower, _)) = self.previous.replace((device, segment)).filter(is_same_packet)
         else {
@@ -44,14 +47,14 @@ impl StackedDevices {
         };
         // One of the two devices must stay watched, also where a bond gets each packet by two cards.
         let is_known = self.lower.contains(&lower) || self.lower.contains(&device);
-        if is_known || self.lower.len() == MOST_LOWER_DEVICES {
+        if is_known || self.lower.len() == MAX_LOWER_DEVICES {
             return Sighting::Repeat;
         }
         self.lower.push(lower);
         Sighting::RepeatOfNewDevice
     }
 
-    /// The devices that the ring has no need to watch.
+    /// Returns the devices that the ring does not need to watch.
     pub fn lower(&self) -> &[Device] {
         &self.lower
     }

@@ -14,13 +14,13 @@ use nix::time::ClockId;
 use crate::record::Nanos;
 use crate::sys::TcpState;
 
-/// TCP keeps its times of sending in the kernel's ticks.
+/// The length of a kernel tick, which is the resolution of TCP's time of the last send.
 static TICK: LazyLock<Nanos> = LazyLock::new(|| {
     let tick = ClockId::CLOCK_MONOTONIC_COARSE.res().map(Duration::from);
     tick.map_or(Nanos::from_millis(10), Nanos::from)
 });
 
-/// Absent where the kernel tells less than Linux 5.4 does.
+/// Reads a connection's statistics. Returns `None` if the kernel reports fewer fields than Linux 5.4 does.
 pub fn tcp_state(socket: &TcpStream) -> Option<TcpState> {
     let mut bytes = [0_u8; size_of::<tcp_info>()];
     let (pointer, mut len) = (bytes.as_mut_ptr().cast(), bytes.len() as socklen_t);
@@ -28,8 +28,8 @@ pub fn tcp_state(socket: &TcpStream) -> Option<TcpState> {
     let failed = unsafe {
         libc::getsockopt(socket.as_raw_fd(), libc::IPPROTO_TCP, libc::TCP_INFO, pointer, &mut len)
     };
-    let told = bytes.get(..len as usize).filter(|_| failed == 0)?;
-    let word = |at: usize| Some(u32::from_ne_bytes(*told.get(at..)?.first_chunk()?));
+    let filled = bytes.get(..len as usize).filter(|_| failed == 0)?;
+    let word = |at: usize| Some(u32::from_ne_bytes(*filled.get(at..)?.first_chunk()?));
     let silence = Nanos::from_millis(word(offset_of!(tcp_info, tcpi_last_data_sent))?.into());
     Some(TcpState {
         round_trip: word(offset_of!(tcp_info, tcpi_min_rtt))
