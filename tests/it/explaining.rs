@@ -1,4 +1,4 @@
-//! `tokenwire explain`, on real servers' records and through real sockets.
+//! Tests `tokenwire explain` on the records of real servers, and on runs against the mock.
 
 use std::collections::BTreeSet;
 
@@ -14,6 +14,7 @@ fn explain(sample: &str, flags: &str) -> Ran {
     client.with_file("records.jsonl", &records).finish()
 }
 
+/// Parses a CSV of numbers, without its header.
 fn rows(csv: &str) -> Vec<Vec<f64>> {
     let cells = |line: &str| line.split(',').map(|cell| cell.parse().unwrap()).collect();
     csv.lines().skip(1).map(cells).collect()
