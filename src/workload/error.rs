@@ -2,9 +2,11 @@
 
 use super::files::{Place, WavError};
 use super::hub::HubError;
-use super::memory_budget::Shortage;
 use super::tokenizer::TokenizerError;
 use crate::record::Tokens;
+use crate::sys::MemoryLimit;
+
+pub const MIB: f64 = (1 << 20) as f64;
 
 #[derive(Debug, thiserror::Error)]
 pub enum DatasetError {
@@ -61,4 +63,21 @@ pub enum DatasetError {
     Unsupported { name: String, needs: &'static str, instead: &'static str },
     #[error(transparent)]
     Tokenizer(#[from] TokenizerError),
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("about {:.0} MiB of memory, and {} leaves {:.0} MiB", .need / MIB, name(*.limit), .free / MIB)]
+pub struct Shortage {
+    pub need: f64,
+    pub free: f64,
+    pub limit: MemoryLimit,
+}
+
+fn name(limit: MemoryLimit) -> &'static str {
+    match limit {
+        MemoryLimit::AddressSpace => "the limit on address space (ulimit -v)",
+        MemoryLimit::Data => "the limit on data (ulimit -d)",
+        MemoryLimit::Cgroup => "the memory limit of the container or job (its cgroup)",
+        MemoryLimit::Machine => "the machine",
+    }
 }

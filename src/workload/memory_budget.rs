@@ -2,10 +2,10 @@
 //!
 //! Sizes are estimates in bytes. They are floats, so that no product of flags can overflow.
 
-use super::error::DatasetError;
+use super::error::{DatasetError, MIB, Shortage};
 use super::synthetic::{OWN_WORDS, Words};
 use crate::record::Tokens;
-use crate::sys::{MemoryLimit, free_memory};
+use crate::sys::free_memory;
 
 /// Bytes that are a request's own lie in its sample, in a growing body, in its payload, and in the
 /// requests that are made ahead.
@@ -14,24 +14,6 @@ pub const COPIES: f64 = 6.0;
 pub const PART_BYTES: f64 = 160.0;
 /// So little is not worth asking the system about.
 const SMALL_BYTES: f64 = 16.0 * MIB;
-const MIB: f64 = (1 << 20) as f64;
-
-#[derive(Debug, thiserror::Error)]
-#[error("about {:.0} MiB of memory, and {} leaves {:.0} MiB", .need / MIB, name(*.limit), .free / MIB)]
-pub struct Shortage {
-    need: f64,
-    free: f64,
-    limit: MemoryLimit,
-}
-
-fn name(limit: MemoryLimit) -> &'static str {
-    match limit {
-        MemoryLimit::AddressSpace => "the limit on address space (ulimit -v)",
-        MemoryLimit::Data => "the limit on data (ulimit -d)",
-        MemoryLimit::Cgroup => "the memory limit of the container or job (its cgroup)",
-        MemoryLimit::Machine => "the machine",
-    }
-}
 
 /// The most that [`check`] would pass now.
 pub fn most() -> f64 {
