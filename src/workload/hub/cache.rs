@@ -3,10 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use serde_json::Value;
-
-use super::client::{self, Answer};
-use super::{HubError, is_plain_name};
+use super::client::{self, Download};
+use super::{HubError, RepoInfo, is_plain_name};
 
 /// Moving this would hide the weights cached under it from other programs, so it is only created.
 const SHARED_REFERENCE: &str = "refs/main";
@@ -43,17 +41,17 @@ impl Cache {
         all
     }
 
-    pub fn info(&self) -> Option<Value> {
+    pub fn info(&self) -> Option<RepoInfo> {
         serde_json::from_slice(&fs::read(self.folder.join(INFO_FILE)).ok()?).ok()
     }
 
     /// Makes `commit` the one to read without the hub. A read-only cache is still of use, so
     /// failures are dropped.
-    pub fn remember(&self, commit: &str, info: Option<&Value>) {
+    pub fn remember(&self, commit: &str, info: Option<&RepoInfo>) {
         let write = |name, text: &str| self.write(&self.folder.join(name), text.as_bytes()).ok();
         write(OWN_REFERENCE, commit);
-        if let Some(info) = info {
-            write(INFO_FILE, &info.to_string());
+        if let Some(json) = info.and_then(|info| serde_json::to_string(info).ok()) {
+            write(INFO_FILE, &json);
         }
         if commit != BRANCH && !self.folder.join(SHARED_REFERENCE).exists() {
             write(SHARED_REFERENCE, commit);
@@ -61,13 +59,13 @@ impl Cache {
     }
 
     /// The path of `file` at `commit`, if it is there and cannot have changed.
-    pub fn settled(&self, commit: &str, file: &str) -> Option<PathBuf> {
+    pub fn cached_file(&self, commit: &str, file: &str) -> Option<PathBuf> {
         Some(self.snapshot(commit).join(file)).filter(|path| commit != BRANCH && path.is_file())
     }
 
     /// The answer's body is read only if the cache has that content under no commit.
-    pub fn store(&self, commit: &str, file: &str, answer: Answer) -> Result<PathBuf, HubError> {
-        if let Some(path) = self.settled(commit, file) {
+    pub fn store(&self, commit: &str, file: &str, answer: Download) -> Result<PathBuf, HubError> {
+        if let Some(path) = self.cached_file(commit, file) {
             return Ok(path);
         }
         let (path, body) = (self.snapshot(commit).join(file), answer.body.into_reader());
@@ -79,7 +77,8 @@ impl Cache {
             self.write(&blob, body)?;
         }
         let target = format!("{}blobs/{hash}", "../".repeat(Path::new(file).iter().count() + 1));
-        let linked = self.make_room(&path).and_then(|()| std::os::unix::fs::symlink(target, &path));
+        let linked =
+            self.create_parent(&path).and_then(|()| std::os::unix::fs::symlink(target, &path));
         // Another rank may have been first, or the file system may have no links.
         if linked.is_err() && !path.is_file() {
             self.write(&path, fs::File::open(blob).map_err(|cause| self.failed(cause))?)?;
@@ -90,16 +89,16 @@ impl Cache {
     fn write(&self, path: &Path, mut content: impl io::Read) -> Result<(), HubError> {
         let copy = |out: &mut dyn io::Write| io::copy(&mut content, out).map(drop);
         let written =
-            self.make_room(path).and_then(|()| crate::sys::atomic_file::replace(path, copy));
+            self.create_parent(path).and_then(|()| crate::sys::atomic_file::replace(path, copy));
         written.map_err(|cause| self.failed(cause))
     }
 
-    fn make_room(&self, path: &Path) -> io::Result<()> {
+    fn create_parent(&self, path: &Path) -> io::Result<()> {
         fs::create_dir_all(path.parent().unwrap_or(&self.folder))
     }
 
     fn failed(&self, cause: io::Error) -> HubError {
-        if client::is_break(&cause) {
+        if client::is_broken_connection(&cause) {
             HubError::Broken(cause)
         } else {
             HubError::Cache { folder: self.folder.clone(), cause }

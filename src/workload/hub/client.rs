@@ -17,13 +17,13 @@ const RETRY_WAITS: [Duration; 5] = [seconds(1), seconds(2), seconds(4), seconds(
 const LONGEST_WAIT: Duration = seconds(310);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Patience {
+pub enum Attempts {
     /// One short try, for when the cache can answer instead.
-    Brief,
-    Full,
+    Once,
+    Retry,
 }
 
-pub struct Answer {
+pub struct Download {
     pub commit: Option<String>,
     /// The hash of the content, which names it in the cache across commits.
     pub blob: Option<String>,
@@ -33,14 +33,14 @@ pub struct Answer {
 /// Hands the answer to `take`, and starts over if the hub is busy or the transfer breaks.
 pub fn get<T>(
     path: &str,
-    patience: Patience,
-    mut take: impl FnMut(Answer) -> Result<T, HubError>,
+    attempts: Attempts,
+    mut take: impl FnMut(Download) -> Result<T, HubError>,
 ) -> Result<T, HubError> {
     if let Some(switch) = settings::offline_switch() {
         return Err(HubError::Offline(switch));
     }
-    let agent = agent(patience);
-    let mut waits = RETRY_WAITS.into_iter().filter(|_| patience == Patience::Full);
+    let agent = agent(attempts);
+    let mut waits = RETRY_WAITS.into_iter().filter(|_| attempts == Attempts::Retry);
     loop {
         let result = follow(&agent, &Method::GET, path).and_then(&mut take);
         let wait = match &result {
@@ -60,17 +60,17 @@ pub fn get<T>(
 }
 
 /// Some mirrors name the commit only in answer to `HEAD`, which is how the hub's own client asks.
-pub fn with_commit(path: &str, answer: Answer) -> Answer {
-    let head = || follow(&agent(Patience::Brief), &Method::HEAD, path).ok();
+pub fn with_commit(path: &str, answer: Download) -> Download {
+    let head = || follow(&agent(Attempts::Once), &Method::HEAD, path).ok();
     match answer.commit.is_none().then(head).flatten() {
-        Some(head) => Answer { body: answer.body, ..head },
+        Some(head) => Download { body: answer.body, ..head },
         None => answer,
     }
 }
 
 /// Redirects are followed here because only the hub's answers name the commit, the token must stay
 /// with the hub, and each host may have another proxy.
-fn follow(agent: &ureq::Agent, method: &Method, path: &str) -> Result<Answer, HubError> {
+fn follow(agent: &ureq::Agent, method: &Method, path: &str) -> Result<Download, HubError> {
     let (endpoint, token) = (settings::endpoint(), settings::token());
     let (mut url, mut commit, mut blob) = (format!("{endpoint}{path}"), None, None);
     let hub = Url::parse(&endpoint).map_err(|_| HubError::Endpoint)?;
@@ -84,13 +84,13 @@ fn follow(agent: &ureq::Agent, method: &Method, path: &str) -> Result<Answer, Hu
         log::debug!("{method} {} gave status {status}", masked_url(&url));
         commit = commit.or(header("x-repo-commit").filter(|c| is_plain_name(c)).map(str::to_owned));
         let tag = header("x-linked-etag").or(header("etag").filter(|_| is_hub && status == 200));
-        blob = blob.or(tag.and_then(hash_in));
+        blob = blob.or(tag.and_then(hash_in_etag));
         url = match (status, header("location")) {
-            (200, _) => return Ok(Answer { commit, blob, body: response.into_body() }),
+            (200, _) => return Ok(Download { commit, blob, body: response.into_body() }),
             (300..=399, Some(next)) => at.follow(next),
             (401 | 403, _) => return Err(HubError::Denied(status)),
             (408 | 429 | 500 | 502..=504, _) => {
-                let wait = asked_wait(response.headers(), SystemTime::now());
+                let wait = requested_wait(response.headers(), SystemTime::now());
                 return Err(HubError::Busy { status, wait });
             }
             _ => return Err(HubError::Status(status)),
@@ -136,14 +136,14 @@ fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
 }
 
 /// A mirror's own entity tags need not differ between files, so only SHA-1 and SHA-256 count.
-fn hash_in(tag: &str) -> Option<String> {
+fn hash_in_etag(tag: &str) -> Option<String> {
     let hash = tag.trim_start_matches("W/").trim_matches('"');
     let is_hash = matches!(hash.len(), 40 | 64) && hash.bytes().all(|b| b.is_ascii_hexdigit());
     is_hash.then(|| hash.to_owned())
 }
 
 /// In `RateLimit`, `r` is the requests that remain and `t` the whole seconds until there are more.
-fn asked_wait(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
+fn requested_wait(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
     let spent = |limit: &str| {
         let field = |key| limit.split(';').find_map(|f| f.trim().strip_prefix(key)?.parse().ok());
         field("t=").filter(|_| field("r=") == Some(0)).map(|t: u64| seconds(t.saturating_add(1)))
@@ -159,12 +159,12 @@ fn asked_wait(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
 
 pub fn network(error: ureq::Error) -> HubError {
     match error {
-        ureq::Error::Io(cause) if is_break(&cause) => HubError::Broken(cause),
+        ureq::Error::Io(cause) if is_broken_connection(&cause) => HubError::Broken(cause),
         error => HubError::Network(Box::new(error)),
     }
 }
 
-pub fn is_break(error: &io::Error) -> bool {
+pub fn is_broken_connection(error: &io::Error) -> bool {
     use ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
     matches!(error.kind(), BrokenPipe | ConnectionAborted | ConnectionReset | UnexpectedEof)
 }
@@ -173,7 +173,7 @@ const fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)
 }
 
-fn agent(patience: Patience) -> ureq::Agent {
+fn agent(attempts: Attempts) -> ureq::Agent {
     let system = rustls_native_certs::load_native_certs().certs;
     let roots: Vec<_> = system.iter().map(|der| Certificate::from_der(der).to_owned()).collect();
     let tls = TlsConfig::builder()
@@ -190,7 +190,7 @@ fn agent(patience: Patience) -> ureq::Agent {
         .max_redirects(0)
         .timeout_resolve(Some(seconds(5)))
         .timeout_connect(Some(seconds(5)))
-        .timeout_recv_response(Some(seconds(if patience == Patience::Brief { 10 } else { 60 })))
+        .timeout_recv_response(Some(seconds(if attempts == Attempts::Once { 10 } else { 60 })))
         .timeout_global(Some(seconds(3600)))
         .build()
         .into()
@@ -214,7 +214,7 @@ mod tests {
             let mut headers = HeaderMap::new();
             headers.insert("ratelimit", limit.parse().unwrap());
             headers.insert("retry-after", after.parse().unwrap());
-            let wait = asked_wait(&headers, SystemTime::UNIX_EPOCH + seconds(60));
+            let wait = requested_wait(&headers, SystemTime::UNIX_EPOCH + seconds(60));
             assert_eq!(wait, expected.map(seconds), "{limit} {after}");
         }
     }

@@ -12,10 +12,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use self::cache::{BRANCH, Cache};
-use self::client::Patience;
+use self::client::Attempts;
 pub use self::dataset_files::{Part, find};
 use crate::net::ProxyError;
 
@@ -76,6 +77,24 @@ fn is_plain_name(name: &str) -> bool {
         && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
 }
 
+/// The fields that tokenwire needs from the hub's `/api/datasets/NAME`.
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RepoInfo {
+    /// The current commit. Some mirrors leave it out.
+    sha: Option<String>,
+    siblings: Vec<RepoFile>,
+    /// The data set's card. People write it by hand, so its fields have no fixed types.
+    #[serde(default)]
+    card_data: Value,
+}
+
+#[derive(Deserialize, Serialize)]
+struct RepoFile {
+    /// The file's path within the repository.
+    rfilename: String,
+}
+
 #[derive(Clone)]
 pub struct Repository {
     /// Its path on the hub.
@@ -92,7 +111,7 @@ pub enum Revision {
 
 pub enum Listing {
     /// With the hub's description of the repository, which names its files.
-    Described(Revision, Value),
+    Described(Revision, RepoInfo),
     /// The hub did not answer, and only another program has cached these files.
     Folder(PathBuf, HubError),
 }
@@ -127,16 +146,16 @@ impl Repository {
         let cached = snapshots.iter().enumerate().find_map(|(at, snapshot)| {
             Some((at, files.iter().map(|file| snapshot.join(file)).find(|path| path.is_file())?))
         });
-        let patience = if cached.is_some() { Patience::Brief } else { Patience::Full };
-        let mut answers = files.iter().map(|file| self.download(None, file, patience));
+        let attempts = if cached.is_some() { Attempts::Once } else { Attempts::Retry };
+        let mut answers = files.iter().map(|file| self.download(None, file, attempts));
         let answer = answers.find(|answer| !matches!(answer, Err(HubError::Status(404))));
         match (answer.unwrap_or(Err(HubError::Status(404))), cached) {
             (Ok((commit, path)), _) => {
                 let mut held = companions.iter().filter(|file| {
-                    self.cache.settled(&commit, file).is_none()
+                    self.cache.cached_file(&commit, file).is_none()
                         && snapshots.iter().any(|snapshot| snapshot.join(file).is_file())
                 });
-                let update = |file| self.download(Some(&commit), file, Patience::Brief);
+                let update = |file| self.download(Some(&commit), file, Attempts::Once);
                 if held.all(|file| update(file).err().is_none_or(|error| error.is_absence())) {
                     self.cache.remember(&commit, None);
                 }
@@ -152,15 +171,13 @@ impl Repository {
 
     pub fn list(self) -> Result<Listing, HubError> {
         let snapshots = self.cache.snapshots();
-        let patience = if snapshots.is_empty() { Patience::Full } else { Patience::Brief };
-        let cause = match self.describe(patience) {
+        let attempts = if snapshots.is_empty() { Attempts::Retry } else { Attempts::Once };
+        let cause = match self.describe(attempts) {
             Ok(info) => {
-                let commit = info["sha"].as_str().filter(|sha| is_plain_name(sha));
-                let commit = commit.unwrap_or(BRANCH).to_owned();
-                return Ok(Listing::Described(
-                    Revision::Current { repository: self, commit },
-                    info,
-                ));
+                let commit = info.sha.clone().filter(|sha| is_plain_name(sha));
+                let commit = commit.unwrap_or_else(|| BRANCH.to_owned());
+                let revision = Revision::Current { repository: self, commit };
+                return Ok(Listing::Described(revision, info));
             }
             Err(cause) => cause,
         };
@@ -173,11 +190,10 @@ impl Repository {
         }
     }
 
-    fn describe(&self, patience: Patience) -> Result<Value, HubError> {
-        client::get(&format!("/api/{}", self.address), patience, |answer| {
+    fn describe(&self, attempts: Attempts) -> Result<RepoInfo, HubError> {
+        client::get(&format!("/api/{}", self.address), attempts, |answer| {
             let json = answer.body.into_with_config().limit(MAX_INFO_BYTES).read_to_vec();
-            let info = serde_json::from_slice::<Value>(&json.map_err(client::network)?).ok();
-            info.filter(|info| info["siblings"].is_array()).ok_or(HubError::NoListing)
+            serde_json::from_slice(&json.map_err(client::network)?).map_err(|_| HubError::NoListing)
         })
     }
 
@@ -186,11 +202,11 @@ impl Repository {
         &self,
         pinned: Option<&str>,
         file: &str,
-        patience: Patience,
+        attempts: Attempts,
     ) -> Result<(String, PathBuf), HubError> {
         let (revision, escaped) = (pinned.unwrap_or(BRANCH), utf8_percent_encode(file, ESCAPED));
         let path = format!("/{}/resolve/{revision}/{escaped}", self.address);
-        client::get(&path, patience, |answer| {
+        client::get(&path, attempts, |answer| {
             let answer = if pinned.is_some() { answer } else { client::with_commit(&path, answer) };
             let commit = pinned.or(answer.commit.as_deref()).unwrap_or(BRANCH).to_owned();
             let path = self.cache.store(&commit, file, answer)?;
@@ -207,10 +223,12 @@ impl Revision {
             return Err(HubError::FileName(file.to_owned()));
         }
         match self {
-            Self::Current { repository, commit } => match repository.cache.settled(commit, file) {
-                Some(path) => Ok(path),
-                None => Ok(repository.download(Some(commit), file, Patience::Full)?.1),
-            },
+            Self::Current { repository, commit } => {
+                match repository.cache.cached_file(commit, file) {
+                    Some(path) => Ok(path),
+                    None => Ok(repository.download(Some(commit), file, Attempts::Retry)?.1),
+                }
+            }
             Self::Cached { snapshots, cause } => {
                 let found = snapshots.iter().map(|s| s.join(file)).find(|path| path.is_file());
                 found.ok_or_else(|| HubError::Uncached(Arc::clone(cause)))
@@ -220,7 +238,7 @@ impl Revision {
 
     /// Keeps `info` for runs without the hub. Called once the files are in, so that an update which
     /// fails leaves the older commit usable.
-    pub fn remember(&self, info: &Value) {
+    pub fn remember(&self, info: &RepoInfo) {
         if let Self::Current { repository, commit } = self {
             repository.cache.remember(commit, Some(info));
         }

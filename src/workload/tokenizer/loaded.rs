@@ -6,10 +6,10 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use crate::workload::synthetic::Words;
 
-const MOST_KEPT: usize = 8;
+const MAX_CACHED: usize = 8;
 
 /// The latest used comes last.
-static KEPT: Mutex<Vec<Arc<Loaded>>> = Mutex::new(Vec::new());
+static CACHE: Mutex<Vec<Arc<Loaded>>> = Mutex::new(Vec::new());
 
 pub struct Loaded {
     pub tokenizer: tokenizers::Tokenizer,
@@ -24,7 +24,7 @@ pub fn shared(
     content: u64,
     build: impl FnOnce() -> tokenizers::Result<tokenizers::Tokenizer>,
 ) -> tokenizers::Result<Arc<Loaded>> {
-    let mut kept = KEPT.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut kept = CACHE.lock().unwrap_or_else(PoisonError::into_inner);
     let found = kept.iter().find(|loaded| loaded.content == content).cloned();
     kept.retain(|loaded| loaded.content != content && loaded.path != path);
     let loaded = match found {
@@ -35,7 +35,7 @@ pub fn shared(
             Arc::new(Loaded { tokenizer, words, path: path.to_owned(), content })
         }
     };
-    if kept.len() == MOST_KEPT {
+    if kept.len() == MAX_CACHED {
         kept.remove(0);
     }
     kept.push(Arc::clone(&loaded));

@@ -22,6 +22,8 @@ const ANY_FILE: &str = "tokenizer.json, tekken.json or tiktoken.model";
 pub(super) const CONFIG_FILE: &str = "tokenizer_config.json";
 pub(super) const TEMPLATE_FILE: &str = "chat_template.jinja";
 pub(super) const TOOL_TEMPLATE_FILE: &str = "additional_chat_templates/tool_use.jinja";
+/// The files that may lie beside a tokenizer's own file.
+const COMPANIONS: [&str; 3] = [CONFIG_FILE, TEMPLATE_FILE, TOOL_TEMPLATE_FILE];
 /// The estimate when there is no tokenizer.
 const BYTES_PER_TOKEN: usize = 4;
 
@@ -55,17 +57,17 @@ pub enum TokenizerError {
 #[derive(Clone)]
 pub struct Tokenizer {
     loaded: Arc<Loaded>,
-    home: Home,
+    origin: Origin,
 }
 
 /// Where the files that belong with a tokenizer are.
 #[derive(Clone)]
-enum Home {
+enum Origin {
     Folder(PathBuf),
     Hub(String, Revision),
 }
 
-impl Home {
+impl Origin {
     fn file(&self, file: &str) -> Result<Option<PathBuf>, TokenizerError> {
         match self {
             Self::Folder(folder) => Ok(Some(folder.join(file)).filter(|path| path.is_file())),
@@ -76,6 +78,11 @@ impl Home {
             },
         }
     }
+}
+
+/// The tokenizer file that a local path stands for: the file itself, or one in the folder.
+fn local_file(path: &Path) -> Option<PathBuf> {
+    if path.is_file() { Some(path.to_owned()) } else { file_in(path) }
 }
 
 fn file_in(folder: &Path) -> Option<PathBuf> {
@@ -121,13 +128,11 @@ impl Tokenizer {
     /// Loads a file, a folder, or a hub repository.
     pub fn load(name: &str) -> Result<Self, TokenizerError> {
         let path = Path::new(name);
-        if let Some(file) = if path.is_file() { Some(path.to_owned()) } else { file_in(path) } {
-            Self::read(&file, Home::Folder(file.with_file_name("")))
+        if let Some(file) = local_file(path) {
+            Self::read(&file, Origin::Folder(file.with_file_name("")))
         } else if !path.exists() && hub::is_repository_name(name) && !name.ends_with(".json") {
-            match Repository::model(name)
-                .first_of(&FILE_NAMES, &[CONFIG_FILE, TEMPLATE_FILE, TOOL_TEMPLATE_FILE])
-            {
-                Ok((revision, file)) => Self::read(&file, Home::Hub(name.to_owned(), revision)),
+            match Repository::model(name).first_of(&FILE_NAMES, &COMPANIONS) {
+                Ok((revision, file)) => Self::read(&file, Origin::Hub(name.to_owned(), revision)),
                 Err(HubError::Status(404)) => Err(TokenizerError::NotOnHub(name.to_owned())),
                 Err(cause) => Err(TokenizerError::Hub { name: name.to_owned(), cause }),
             }
@@ -138,11 +143,8 @@ impl Tokenizer {
 
     /// The files that loading `name` may read, if it is a path.
     pub fn local_files(name: &str) -> Vec<PathBuf> {
-        let path = Path::new(name);
-        let file = if path.is_file() { Some(path.to_owned()) } else { file_in(path) };
-        let Some(file) = file else { return Vec::new() };
-        let companions = [CONFIG_FILE, TEMPLATE_FILE, TOOL_TEMPLATE_FILE];
-        companions.map(|name| file.with_file_name(name)).into_iter().chain([file]).collect()
+        let Some(file) = local_file(Path::new(name)) else { return Vec::new() };
+        COMPANIONS.map(|name| file.with_file_name(name)).into_iter().chain([file]).collect()
     }
 
     /// Whether a model's name is worth trying as a tokenizer's. A bare name such as `llama3` is
@@ -152,12 +154,12 @@ impl Tokenizer {
             || (hub::is_repository_name(model) && model.contains('/'))
     }
 
-    fn read(path: &Path, home: Home) -> Result<Self, TokenizerError> {
+    fn read(path: &Path, origin: Origin) -> Result<Self, TokenizerError> {
         let invalid = |cause: String| TokenizerError::Invalid { path: path.to_owned(), cause };
         let read = |path: &Path| read_text(path).map_err(|error| invalid(error.to_string()));
         let (name, text) = (path.file_name().unwrap_or_default().to_string_lossy(), read(path)?);
         let (is_tiktoken, is_tekken) = (name.ends_with("tiktoken.model"), name.contains("tekken"));
-        let config = if is_tiktoken { home.file(CONFIG_FILE)? } else { None };
+        let config = if is_tiktoken { origin.file(CONFIG_FILE)? } else { None };
         let config = config.map(|path| read(&path)).transpose()?;
         let loaded = loaded::shared(path, digest((&text, &config, is_tiktoken, is_tekken)), || {
             if is_tiktoken {
@@ -169,17 +171,12 @@ impl Tokenizer {
                 from_json(&text)
             }
         });
-        Ok(Self { loaded: loaded.map_err(|error| invalid(error.to_string()))?, home })
+        Ok(Self { loaded: loaded.map_err(|error| invalid(error.to_string()))?, origin })
     }
 
     /// Its words, once they have been found.
     pub(super) fn known_words(&self) -> &OnceLock<Words> {
         &self.loaded.words
-    }
-
-    /// The path of another file from the tokenizer's folder or repository, if there is one.
-    pub(super) fn companion(&self, file: &str) -> Result<Option<PathBuf>, TokenizerError> {
-        self.home.file(file)
     }
 
     /// The number of tokens in `text`, without special tokens.

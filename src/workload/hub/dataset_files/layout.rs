@@ -66,11 +66,11 @@ pub fn choose<'a>(
         return Err(DatasetError::NoFiles(location.to_owned()));
     }
     let mut choice = Choice { location, part, named: BTreeSet::new(), notes: Vec::new() };
-    let (folder, entries) = match items(&card["configs"]) {
+    let (folder, entries) = match one_or_many(&card["configs"]) {
         [] => (choice.folder(&names)?, &[][..]),
         configs => {
             let config = choice.config(configs)?;
-            (label(&config["data_dir"], ""), items(&config["data_files"]))
+            (name_or(&config["data_dir"], ""), one_or_many(&config["data_files"]))
         }
     };
     let files = within(&names, &folder);
@@ -117,7 +117,7 @@ impl Choice<'_> {
     }
 
     fn config<'c>(&mut self, configs: &'c [Value]) -> Result<&'c Value, DatasetError> {
-        let name = |config: &Value| label(&config["config_name"], DEFAULT_SUBSET);
+        let name = |config: &Value| name_or(&config["config_name"], DEFAULT_SUBSET);
         let marked = configs
             .iter()
             .find(|config| config["default"] == true || config["default"] == "yes")
@@ -171,13 +171,14 @@ impl Choice<'_> {
     ) -> Result<BTreeSet<&'a str>, DatasetError> {
         let mut splits = BTreeMap::<_, Vec<_>>::new();
         for entry in entries {
-            let patterns = items(entry.get("path").unwrap_or(entry)).iter();
-            let split = splits.entry(label(&entry["split"], DEFAULT_SPLIT)).or_default();
+            let patterns = one_or_many(entry.get("path").unwrap_or(entry)).iter();
+            let split = splits.entry(name_or(&entry["split"], DEFAULT_SPLIT)).or_default();
             split.extend(patterns.filter_map(Value::as_str));
         }
         let (patterns, mut chosen) = (self.split(splits)?, BTreeSet::new());
         for pattern in &patterns {
-            let found = matching(pattern, files).map_err(|error| self.belied(error.to_string()))?;
+            let found =
+                matching(pattern, files).map_err(|error| self.card_mismatch(error.to_string()))?;
             // A glob may come up empty beside others, but a file that is named must be there.
             if !pattern.contains(['*', '?', '[']) {
                 let name = found.first().ok_or_else(|| self.unmatched(&[pattern]))?;
@@ -219,17 +220,17 @@ impl Choice<'_> {
     }
 
     fn unmatched(&self, patterns: &[&str]) -> DatasetError {
-        self.belied(format!("no Parquet, JSON or CSV file matches {patterns:?}"))
+        self.card_mismatch(format!("no Parquet, JSON or CSV file matches {patterns:?}"))
     }
 
-    fn belied(&self, cause: String) -> DatasetError {
+    fn card_mismatch(&self, cause: String) -> DatasetError {
         let path = self.location.to_owned();
         DatasetError::Invalid { path, format: "what its card describes", cause }
     }
 }
 
 /// A card gives one thing, or a list of them.
-pub fn items(value: &Value) -> &[Value] {
+fn one_or_many(value: &Value) -> &[Value] {
     match value {
         Value::Array(list) => list,
         Value::Null => &[],
@@ -238,7 +239,7 @@ pub fn items(value: &Value) -> &[Value] {
 }
 
 /// YAML makes a number of a name such as 2024.
-fn label(value: &Value, usual: &str) -> String {
+fn name_or(value: &Value, usual: &str) -> String {
     value
         .as_number()
         .map_or_else(|| value.as_str().unwrap_or(usual).to_owned(), ToString::to_string)

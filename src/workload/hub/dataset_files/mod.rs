@@ -6,7 +6,7 @@ mod layout;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use self::layout::{choose, format_of, is_hidden, items};
+use self::layout::{choose, format_of, is_hidden};
 use super::{HubError, Listing, Repository, Revision};
 use crate::workload::error::DatasetError;
 use crate::workload::files::unreadable;
@@ -52,8 +52,8 @@ fn on_hub(location: &str, part: &Part) -> Found {
             return Ok((paths, notes));
         }
     };
-    let names = items(&info["siblings"]).iter().filter_map(|file| file["rfilename"].as_str());
-    let (chosen, mut notes) = choose(location, names.collect(), &info["cardData"], part)?;
+    let names = info.siblings.iter().map(|file| file.rfilename.as_str());
+    let (chosen, mut notes) = choose(location, names.collect(), &info.card_data, part)?;
     let paths = chosen.into_iter().map(|name| revision.fetch(name).map_err(failed));
     let paths = paths.collect::<Result<_, _>>()?;
     revision.remember(&info);

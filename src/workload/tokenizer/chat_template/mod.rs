@@ -33,7 +33,7 @@ pub struct ChatTemplate {
 impl ChatTemplate {
     pub fn of(tokenizer: &Tokenizer) -> Result<Option<Self>, DatasetError> {
         let read = |file: &str| -> Result<_, DatasetError> {
-            let text = tokenizer.companion(file)?.map(|path| read_text(&path)).transpose();
+            let text = tokenizer.origin.file(file)?.map(|path| read_text(&path)).transpose();
             text.map_err(|error| failed(format!("{file}: {error}")))
         };
         let config = read(CONFIG_FILE)?.map(|json| serde_json::from_str(&json));
@@ -137,16 +137,18 @@ fn environment(sources: Sources) -> Result<Environment<'static>, Error> {
         matches!(value.kind(), Map | Seq | String | Undefined)
     });
     // Compiled on first use, so that a fault in one does not stop rows that need only the other.
-    environment.set_loader(move |name| Ok(sources.get(name).map(|source| plain(source))));
+    environment.set_loader(move |name| {
+        Ok(sources.get(name).map(|source| without_generation_tags(source)))
+    });
     Ok(environment)
 }
 
 /// `generation` blocks only mark text for training.
-fn plain(source: &str) -> String {
+fn without_generation_tags(source: &str) -> String {
     let mut source = source.replace("\r\n", "\n");
-    for (tag, plain) in [("generation", "if true"), ("endgeneration", "endif")] {
+    for (tag, neutral) in [("generation", "if true"), ("endgeneration", "endif")] {
         for open in ["{% ", "{%- "] {
-            source = source.replace(&format!("{open}{tag} "), &format!("{open}{plain} "));
+            source = source.replace(&format!("{open}{tag} "), &format!("{open}{neutral} "));
         }
     }
     source
