@@ -17,9 +17,9 @@ impl Cancelling {
         // In billionths, since 0.3 is no float.
         const WHOLE: u128 = 1_000_000_000;
         let share = ((self.share * WHOLE as f64).round() as u128).max(1);
-        let stretch = u128::from(index) * share / WHOLE;
-        let [first, end] = [stretch, stretch + 1].map(|nth| (nth * WHOLE).div_ceil(share));
-        let chosen = first + u128::from(digest((self.seed, stretch))) % (end - first).max(1);
+        let window = u128::from(index) * share / WHOLE;
+        let [first, end] = [window, window + 1].map(|nth| (nth * WHOLE).div_ceil(share));
+        let chosen = first + u128::from(digest((self.seed, window))) % (end - first).max(1);
         (chosen == index.into()).then_some(self.after)
     }
 }

@@ -12,7 +12,7 @@ use crate::record::digest;
 pub struct Mix {
     /// Each class's share of the samples.
     shares: Vec<f64>,
-    dealt: Vec<u64>,
+    drawn: Vec<u64>,
     seed: u64,
 }
 
@@ -20,7 +20,7 @@ impl Mix {
     pub fn new(weights: impl Iterator<Item = f64> + Clone, seeds: Seeds) -> Self {
         let total: f64 = weights.clone().sum();
         let shares = Vec::from_iter(weights.map(|weight| weight / total));
-        Self { dealt: vec![0; shares.len()], shares, seed: seeds.shape }
+        Self { drawn: vec![0; shares.len()], shares, seed: seeds.shape }
     }
 
     /// How many samples of each class a run needs. Each is loaded for one at least.
@@ -28,10 +28,10 @@ impl Mix {
         let Wanted::Count(count) = wanted else { return vec![wanted; self.shares.len()] };
         // Stretches that end this early are all among the first `count`.
         let early = count.saturating_sub(self.shares.len() as u64 + 1) as f64;
-        let dealt = self.shares.iter().map(|share| (early * share) as u64).collect();
-        let mut rest = Self { dealt, ..self.clone() };
-        (rest.dealt.iter().sum::<u64>()..count).for_each(|_| _ = rest.deal());
-        rest.dealt.into_iter().map(|count| Wanted::Count(count.max(1))).collect()
+        let drawn = self.shares.iter().map(|share| (early * share) as u64).collect();
+        let mut rest = Self { drawn, ..self.clone() };
+        (rest.drawn.iter().sum::<u64>()..count).for_each(|_| _ = rest.next_class());
+        rest.drawn.into_iter().map(|count| Wanted::Count(count.max(1))).collect()
     }
 
     /// It ends with the first class that runs out, so that the shares hold.
@@ -40,7 +40,7 @@ impl Mix {
         let width = classes.iter().map(|class| class.width).max().unwrap_or(1);
         let ranges = Ranges::spanning(classes.iter().map(|class| class.ranges));
         let samples = std::iter::from_fn(move || {
-            let class = self.deal();
+            let class = self.next_class();
             let mut sample = classes.get_mut(class)?.samples.next()?;
             sample.class = class as u8;
             // Two classes may play the same file.
@@ -51,14 +51,14 @@ impl Mix {
         Workload { most_requests, width, ..Workload::endless(samples.fuse(), ranges) }
     }
 
-    fn deal(&mut self) -> usize {
+    fn next_class(&mut self) -> usize {
         let time = |class: &usize| {
-            let within = digest((self.seed, *class, self.dealt[*class])) as f64 / u64::MAX as f64;
-            (self.dealt[*class] as f64 + within) / self.shares[*class]
+            let within = digest((self.seed, *class, self.drawn[*class])) as f64 / u64::MAX as f64;
+            (self.drawn[*class] as f64 + within) / self.shares[*class]
         };
         let times = (0..self.shares.len()).map(|class| (class, time(&class)));
         let class = times.min_by(|a, b| a.1.total_cmp(&b.1)).map_or(0, |(class, _)| class);
-        self.dealt[class] += 1;
+        self.drawn[class] += 1;
         class
     }
 }
@@ -70,13 +70,13 @@ mod tests {
     #[test]
     fn each_class_gets_its_share_and_is_loaded_for_just_that() {
         let mix = Mix::new([3.0, 1.0, 1.0].into_iter(), Seeds { shape: 5, text: 0 });
-        let mut dealing = mix.clone();
+        let mut running = mix.clone();
         for count in 1..=500 {
-            dealing.deal();
-            let needed = dealing.dealt.iter().map(|count| Wanted::Count(*count.max(&1)));
+            running.next_class();
+            let needed = running.drawn.iter().map(|count| Wanted::Count(*count.max(&1)));
             assert_eq!(mix.demands(Wanted::Count(count)), Vec::from_iter(needed));
             if count % 5 == 0 {
-                assert_eq!(dealing.dealt, [count / 5 * 3, count / 5, count / 5]);
+                assert_eq!(running.drawn, [count / 5 * 3, count / 5, count / 5]);
             }
         }
     }

@@ -70,21 +70,18 @@ impl Renderer {
     /// One with no server and no options.
     #[cfg(any(test, feature = "unstable"))]
     pub fn plain(dialect: &'static Dialect) -> Self {
-        let (heads, options, id_prefix, think_time, session_header, session_prefix, classes) =
-            Default::default();
-        let (models, slice) = (Models { names: Vec::new(), seed: None }, Slice::WHOLE);
         Self {
-            heads,
+            heads: Vec::new(),
             dialect,
-            models,
-            options,
-            id_prefix,
-            think_time,
-            slice,
-            session_header,
-            session_prefix,
+            models: Models { names: Vec::new(), seed: None },
+            options: BodyOptions::default(),
+            id_prefix: None,
+            think_time: Nanos::ZERO,
+            slice: Slice::WHOLE,
+            session_header: None,
+            session_prefix: String::new(),
             cancelling: None,
-            classes,
+            classes: Vec::new(),
         }
     }
 
@@ -107,10 +104,10 @@ impl Renderer {
         mut arrivals: Option<Arrivals>,
     ) -> impl Iterator<Item = Request> + Send {
         let classes = Vec::from_iter(std::mem::take(&mut self.classes).into_iter().map(Arc::new));
-        let (usual, mut body, mut index) = (Arc::new(self), Body::default(), 0);
+        let (default, mut body, mut index) = (Arc::new(self), Body::default(), 0);
         let (mut skipped, mut caches) = (Skipped::default(), Caches::default());
         (0..count).zip(samples).filter_map(move |(number, mut sample)| {
-            let renderer = classes.get(usize::from(sample.class)).unwrap_or(&usual);
+            let renderer = classes.get(usize::from(sample.class)).unwrap_or(&default);
             // Every rank follows all samples, so that the ranks agree.
             let (class, target) = (sample.class, renderer.target(number));
             let model = digest(renderer.models.for_sample(number));
@@ -118,7 +115,7 @@ impl Renderer {
             let due_after = sample.due_after.or_else(|| arrivals.as_mut()?.next());
             let (first_index, steps) = (index, sample.request_count());
             index += steps;
-            if !usual.slice.owns(number) {
+            if !default.slice.owns(number) {
                 skipped =
                     Skipped { samples: skipped.samples + 1, requests: skipped.requests + steps };
                 return None;

@@ -20,12 +20,12 @@ pub fn salted(workload: Workload, demand: Demand<'_>) -> Result<Workload, Datase
     let seed = demand.seeds.text;
     let add_salt = move |mut sample: Sample| {
         match &mut sample.prompt {
-            Prompt::Text(text) => open_text(text, &salt),
+            Prompt::Text(text) => prefix_text(text, &salt),
             Prompt::Batch(texts) => {
-                texts.iter_mut().take(1).for_each(|text| open_text(text, &salt))
+                texts.iter_mut().take(1).for_each(|text| prefix_text(text, &salt))
             }
             Prompt::Audio(_) => {}
-            Prompt::Recorded(body) => open_body(Arc::make_mut(body), &salt, seed),
+            Prompt::Recorded(body) => prefix_body(Arc::make_mut(body), &salt, seed),
             Prompt::Messages(messages) => {
                 messages.iter_mut().take(1).for_each(|message| open_message(message, &salt))
             }
@@ -46,16 +46,16 @@ pub fn salted(workload: Workload, demand: Demand<'_>) -> Result<Workload, Datase
 
 pub fn open_message(message: &mut Message, salt: &str) {
     match message {
-        Message::Text { text, .. } => open_text(text, salt),
-        Message::Json(message) => open_content(&mut Arc::make_mut(message)["content"], salt),
+        Message::Text { text, .. } => prefix_text(text, salt),
+        Message::Json(message) => prefix_content(&mut Arc::make_mut(message)["content"], salt),
     }
 }
 
-fn open_text(text: &mut Text, salt: &str) {
+fn prefix_text(text: &mut Text, salt: &str) {
     text.runs.splice(..0, Text::new(salt).runs);
 }
 
-fn open_content(content: &mut Value, salt: &str) {
+fn prefix_content(content: &mut Value, salt: &str) {
     match content {
         Value::String(text) => text.insert_str(0, salt),
         Value::Array(parts) => parts.insert(0, json!({ "type": "text", "text": salt })),
@@ -64,31 +64,31 @@ fn open_content(content: &mut Value, salt: &str) {
 }
 
 /// Opens whatever a server reads first of an OpenAI request.
-fn open_body(body: &mut Map<String, Value>, salt: &str, seed: u64) {
+fn prefix_body(body: &mut Map<String, Value>, salt: &str, seed: u64) {
     let is_given = |name: &&str| body.get(*name).is_some_and(|value| !value.is_null());
     let name = ["messages", "instructions", "input", "prompt"].into_iter().find(is_given);
     let Some(field) = name.and_then(|name| body.get_mut(name)) else { return };
     let Some(first) = field.get_mut(0).filter(|first| first.is_object()) else {
-        return open_inputs(field, salt, seed);
+        return prefix_inputs(field, salt, seed);
     };
     let kind = if first["role"] == "assistant" { "output_text" } else { "input_text" };
     match first.get_mut("content") {
         Some(Value::Array(parts)) if name == Some("input") => {
             parts.insert(0, json!({ "type": kind, "text": salt }));
         }
-        Some(content) => open_content(content, salt),
+        Some(content) => prefix_content(content, salt),
         None => {}
     }
 }
 
-fn open_inputs(inputs: &mut Value, salt: &str, seed: u64) {
+fn prefix_inputs(inputs: &mut Value, salt: &str, seed: u64) {
     match inputs {
         Value::String(text) => text.insert_str(0, salt),
         // Every vocabulary has the first 256 ids.
         Value::Array(ids) if ids.first().is_some_and(Value::is_number) => {
             ids.splice(..0, seed.to_le_bytes().map(Value::from));
         }
-        Value::Array(several) => several.iter_mut().for_each(|one| open_inputs(one, salt, seed)),
+        Value::Array(several) => several.iter_mut().for_each(|one| prefix_inputs(one, salt, seed)),
         _ => {}
     }
 }

@@ -2,40 +2,41 @@
 
 use std::io::{self, BufRead, Read};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
+use regex::{Captures, Regex};
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::row::{Place, Row};
-use super::{NOT_UTF8, Visit, check_row, longest_row, unreadable};
+use super::{NOT_UTF8, Visit, check_row_size, max_row_bytes, unreadable};
 use crate::workload::error::DatasetError;
 
 pub fn scan(path: &Arc<Path>, text: impl BufRead, visit: Visit<'_>) -> Result<(), DatasetError> {
     let visit_row = |place: &Place, bytes: &[u8], values| {
-        serde_json::from_slice::<IgnoredAny>(bytes).map_err(|error| broken(place, &error))?;
-        visit(&|| check_row(place, bytes.len(), values).and_then(|()| build(place, bytes)))?;
+        serde_json::from_slice::<IgnoredAny>(bytes).map_err(|error| syntax_error(place, &error))?;
+        visit(&|| check_row_size(place, bytes.len(), values).and_then(|()| build(place, bytes)))?;
         Ok(true)
     };
-    cut_rows(path, text, visit_row).map(drop)
+    split_rows(path, text, visit_row).map(drop)
 }
 
 /// Gives `visit` each row's text and about how many values it has, while that wants more. Says whether
 /// it still does.
-pub fn cut_rows(
+pub fn split_rows(
     path: &Arc<Path>,
     mut text: impl BufRead,
     mut visit: impl FnMut(&Place, &[u8], usize) -> Result<bool, DatasetError>,
 ) -> Result<bool, DatasetError> {
     let (mut line, mut is_in_array, mut bytes) = (1, false, Vec::new());
-    let longest = longest_row();
+    let longest = max_row_bytes();
     while let Some(&next) = text.fill_buf().map_err(|cause| unreadable(path, cause))?.first() {
         match next {
             b'{' => {
                 let place = Place::line(path, line);
-                let values = cut_row(&mut text.by_ref().take(longest as u64), &mut bytes);
+                let values = read_row(&mut text.by_ref().take(longest as u64), &mut bytes);
                 let values = values.map_err(|cause| unreadable(path, cause))?;
                 if bytes.len() == longest {
-                    check_row(&place, longest, values)?;
+                    check_row_size(&place, longest, values)?;
                 }
                 line += memchr::memchr_iter(b'\n', &bytes).count() as u64;
                 if !visit(&place, &bytes, values)? {
@@ -65,7 +66,7 @@ pub fn cut_rows(
 
 /// Reads to the bracket that closes the row, or to where the row cannot be valid. Gives about how
 /// many values it has.
-fn cut_row(text: &mut impl BufRead, row: &mut Vec<u8>) -> io::Result<usize> {
+fn read_row(text: &mut impl BufRead, row: &mut Vec<u8>) -> io::Result<usize> {
     let (mut depth, mut is_in_string, mut is_escaped) = (0usize, false, false);
     let mut values = 0;
     row.clear();
@@ -105,53 +106,48 @@ fn build(place: &Place, bytes: &[u8]) -> Result<Row, DatasetError> {
     let json = str::from_utf8(bytes).map_err(|_| place.error(NOT_UTF8))?;
     let columns = serde_json::from_str(json)
         .or_else(|_| serde_json::from_str(&without_lone_surrogates(json)))
-        .map_err(|error| broken(place, &error))?;
-    Ok(Row { place: place.clone(), columns, is_from_table: false })
+        .map_err(|error| syntax_error(place, &error))?;
+    Ok(Row::new(place.clone(), columns))
 }
 
-/// Scraped text has halves of emoji, which Python reads and writes without complaint.
+/// Replaces each escaped surrogate that lacks its partner with U+FFFD. Scraped text holds such halves
+/// of emoji, which Python reads and writes without complaint but `serde_json` refuses.
 fn without_lone_surrogates(json: &str) -> String {
-    let unit = |text: &str| u16::from_str_radix(text.strip_prefix("\\u")?.get(..4)?, 16).ok();
-    let (mut clean, mut rest) = (String::new(), json);
-    while let Some(at) = rest.find('\\') {
-        clean += &rest[..at];
-        rest = &rest[at..];
-        let (length, is_lone) = match (unit(rest), rest.get(6..).and_then(unit)) {
-            (Some(0xD800..=0xDBFF), Some(0xDC00..=0xDFFF)) => (12, false),
-            (Some(0xD800..=0xDFFF), _) => (6, true),
-            _ => (2, false),
-        };
-        let Some((escape, after)) = rest.split_at_checked(length) else { break };
-        clean += if is_lone { "\u{fffd}" } else { escape };
-        rest = after;
-    }
-    clean + rest
+    // The alternatives are a whole pair, a lone half, and any other escape.
+    static ESCAPE: LazyLock<Result<Regex, regex::Error>> = LazyLock::new(|| {
+        Regex::new(r"(?i-u)\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f]\w\w)|\\[[:ascii:]]")
+    });
+    let Ok(escape) = &*ESCAPE else { return json.to_owned() };
+    let mend = |found: &Captures<'_>| found.get(1).map_or(&found[0], |_| "\u{fffd}").to_owned();
+    escape.replace_all(json, mend).into_owned()
 }
 
-impl Place {
-    /// Reads the row that begins here as `T`, which is `what`.
-    pub fn parse<T: DeserializeOwned>(&self, json: &[u8], what: &str) -> Result<T, DatasetError> {
-        serde_json::from_slice(json).map_err(|error| match error.is_data() {
-            true => {
-                let (message, line) = (error.to_string(), self.number + error.line() as u64 - 1);
-                let cause = message.split(" at line ").next().unwrap_or_default();
-                self.error(format!(
-                    "the row is not {what} ({cause:.200}, at line {line}, column {}). Mend it, or check --dataset-name",
-                    error.column()
-                ))
-            }
-            false => broken(self, &error),
-        })
-    }
+/// Deserialises the row that begins at `place`. `what` names `T` in errors, as in "a Weka trace".
+pub fn parse_row<T: DeserializeOwned>(
+    place: &Place,
+    json: &[u8],
+    what: &str,
+) -> Result<T, DatasetError> {
+    serde_json::from_slice(json).map_err(|error| match error.is_data() {
+        true => place.error(format!(
+            "the row is not {what} ({:.200}, at line {}, column {}). Mend it, or check --dataset-name",
+            cause_of(&error),
+            place.number + error.line() as u64 - 1,
+            error.column()
+        )),
+        false => syntax_error(place, &error),
+    })
 }
 
-fn broken(row: &Place, error: &serde_json::Error) -> DatasetError {
-    let message = error.to_string();
-    let cause = message.split(" at line ").next().unwrap_or_default();
+fn syntax_error(row: &Place, error: &serde_json::Error) -> DatasetError {
     let within = match error.line() as u64 {
-        ..=1 => String::new(),
-        _ if error.is_eof() => String::new(),
-        line => format!(", seen at line {}", row.number + line - 1),
+        line @ 2.. if !error.is_eof() => format!(", seen at line {}", row.number + line - 1),
+        _ => String::new(),
     };
-    row.error(format!("the row is not valid JSON ({cause}{within}). Mend or remove it"))
+    row.error(format!("the row is not valid JSON ({}{within}). Mend or remove it", cause_of(error)))
+}
+
+/// The error's message without its position, which counts from the row and not from the file.
+fn cause_of(error: &serde_json::Error) -> String {
+    error.to_string().split(" at line ").next().unwrap_or_default().to_owned()
 }

@@ -3,6 +3,7 @@
 
 mod draw;
 mod json;
+mod number;
 mod parquet;
 mod row;
 mod row_pool;
@@ -19,7 +20,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use self::draw::Drawn;
-pub use self::row::{Place, Row, bytes_of, field, same_name};
+pub use self::json::parse_row;
+pub use self::row::{MAX_SECONDS, MAX_TOKENS, Place, Row, bytes_of, field, same_name};
 pub use self::row_pool::{Order, Pool, rows_wanted};
 pub use self::timestamp::Moment;
 #[cfg(feature = "unstable")]
@@ -99,9 +101,9 @@ impl<'a> Source<'a> {
     ) -> Result<(), DatasetError> {
         for path in self.paths {
             let checked = |place: &Place, json: &[u8], _| {
-                check_row(place, json.len(), 0).and_then(|()| visit(place, json))
+                check_row_size(place, json.len(), 0).and_then(|()| visit(place, json))
             };
-            if !json::cut_rows(&path.as_path().into(), open(path)?, checked)? {
+            if !json::split_rows(&path.as_path().into(), open(path)?, checked)? {
                 break;
             }
         }
@@ -134,11 +136,11 @@ pub fn json_files_in(folder: &Path) -> Result<Vec<PathBuf>, DatasetError> {
 }
 
 /// A reader stops here, past what [`check_row`] allows, and well short of all memory.
-fn longest_row() -> usize {
+fn max_row_bytes() -> usize {
     (memory_budget::most() / ROW_COPIES * 1.25) as usize
 }
 
-fn check_row(place: &Place, bytes: usize, values: usize) -> Result<(), DatasetError> {
+fn check_row_size(place: &Place, bytes: usize, values: usize) -> Result<(), DatasetError> {
     let what = format_args!("{place}: a row of at least {bytes} bytes");
     let need = bytes as f64 * ROW_COPIES + values as f64 * 2.0 * memory_budget::PART_BYTES;
     memory_budget::check(need, what, "Mend or remove the row")

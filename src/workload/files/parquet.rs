@@ -12,7 +12,7 @@ use parquet::schema::types::Type;
 use serde_json::Value;
 
 use super::row::{Place, Row};
-use super::{Visit, check_row, unreadable};
+use super::{Visit, check_row_size, unreadable};
 use crate::workload::error::DatasetError;
 
 /// Each row that is read ahead keeps its whole page in memory.
@@ -20,10 +20,10 @@ const ROWS_AT_ONCE: usize = 16;
 
 pub fn scan(path: &Arc<Path>, visit: Visit<'_>) -> Result<(), DatasetError> {
     let file = File::open(path).map_err(|cause| unreadable(path, cause))?;
-    let reader = guarded(path, || SerializedFileReader::new(file))?;
+    let reader = catch_damage(path, || SerializedFileReader::new(file))?;
     let schema = reader.metadata().file_metadata().schema();
     let (read, unread): (Vec<_>, Vec<_>) =
-        schema.get_fields().iter().cloned().partition(|column| is_plain(column));
+        schema.get_fields().iter().cloned().partition(|column| is_readable(column));
     let place = |number| Place { path: path.clone(), unit: "row", number };
     // The crate unpacks a row before its size can be seen, so each group's mean is checked first.
     let mut first = 1_u64;
@@ -32,33 +32,29 @@ pub fn scan(path: &Arc<Path>, visit: Visit<'_>) -> Result<(), DatasetError> {
         let columns =
             group.columns().iter().filter(|c| c.column_path().parts().first().is_some_and(is_read));
         let bytes: f64 = columns.map(|column| column.uncompressed_size() as f64).sum();
-        check_row(&place(first), (bytes / group.num_rows().max(1) as f64) as usize, 0)?;
+        check_row_size(&place(first), (bytes / group.num_rows().max(1) as f64) as usize, 0)?;
         first = first.saturating_add_signed(group.num_rows());
     }
-    let mut rows = guarded(path, || {
+    let mut rows = catch_damage(path, || {
         let projection = Type::group_type_builder(schema.name()).with_fields(read).build()?;
         Ok(reader.get_row_iter(Some(projection))?.with_batch_size(ROWS_AT_ONCE))
     })?;
     let mut number = 0;
-    while let Some(row) = guarded(path, || rows.next().transpose())? {
+    while let Some(row) = catch_damage(path, || rows.next().transpose())? {
         number += 1;
         visit(&|| {
             let read = row.get_column_iter().map(|(name, v)| (name.clone(), v.to_json_value()));
             let unread = unread.iter().map(|column| (column.name().to_owned(), Value::Null));
-            let row = Row {
-                place: place(number),
-                columns: read.chain(unread).collect(),
-                is_from_table: false,
-            };
-            check_row(&row.place, row.bytes(), 0).map(|()| row)
+            let row = Row::new(place(number), read.chain(unread).collect());
+            check_row_size(&row.place, row.bytes(), 0).map(|()| row)
         })?;
     }
     Ok(())
 }
 
-fn is_plain(column: &Type) -> bool {
+fn is_readable(column: &Type) -> bool {
     if column.is_group() {
-        return column.get_fields().iter().all(|field| is_plain(field));
+        return column.get_fields().iter().all(|field| is_readable(field));
     }
     match column.get_physical_type() {
         Physical::BYTE_ARRAY => matches!(
@@ -71,7 +67,7 @@ fn is_plain(column: &Type) -> bool {
 }
 
 /// The crate panics on some damaged files.
-fn guarded<T>(
+fn catch_damage<T>(
     path: &Path,
     read: impl FnOnce() -> Result<T, ParquetError>,
 ) -> Result<T, DatasetError> {

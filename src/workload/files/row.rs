@@ -6,10 +6,15 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
-use crate::record::Tokens;
+use super::number;
+use crate::record::{Nanos, Tokens};
 use crate::workload::error::DatasetError;
 
-const MAX_TOKENS: f64 = 1e8;
+/// The largest token count that a file may give.
+pub const MAX_TOKENS: f64 = 1e8;
+/// The longest time that a file may give. It is some 300 years, which [`Nanos`] can still hold.
+pub const MAX_SECONDS: f64 = 1e10;
+/// An error shows at most this much of a wrong value.
 const SHOWN_CHARACTERS: usize = 60;
 
 #[derive(Clone, Debug)]
@@ -76,6 +81,11 @@ fn bytes_of_fields(fields: &Map<String, Value>) -> usize {
 }
 
 impl Row {
+    /// A row whose values have their own JSON types, unlike those of a CSV table.
+    pub fn new(place: Place, columns: Map<String, Value>) -> Self {
+        Self { place, columns, is_from_table: false }
+    }
+
     /// About how much memory it holds.
     pub fn bytes(&self) -> usize {
         size_of::<Self>() + bytes_of_fields(&self.columns)
@@ -94,8 +104,8 @@ impl Row {
     }
 
     pub fn missing(&self, names: &[&str]) -> DatasetError {
-        let present: Vec<_> = self.columns.iter().filter(|(_, value)| !value.is_null()).collect();
-        let present: Vec<_> = present.into_iter().map(|(name, _)| name).collect();
+        let filled = self.columns.iter().filter(|(_, value)| !value.is_null());
+        let present = Vec::from_iter(filled.map(|(name, _)| name));
         self.place.error(format!(
             "there is no value for \"{}\"; the row has {present:?}. Add it, or check --dataset-name",
             names.join("\" or \"")
@@ -104,9 +114,17 @@ impl Row {
 
     pub fn wrong(&self, names: &[&str], expected: &str) -> DatasetError {
         let name = names.iter().find(|name| self.get(&[name]).is_some()).unwrap_or(&"");
-        let value = self.get(names).unwrap_or(&Value::Null).to_string();
-        let shown: String = value.chars().take(SHOWN_CHARACTERS).collect();
-        self.place.error(format!("\"{name}\" is {shown}. Give {expected}"))
+        let shown = self.get(names).unwrap_or(&Value::Null).to_string();
+        self.place.error(format!("\"{name}\" is {shown:.SHOWN_CHARACTERS$}. Give {expected}"))
+    }
+
+    /// Applies a reader such as [`Self::text`] to a column that may be absent.
+    pub fn optional<'a, T>(
+        &'a self,
+        names: &[&str],
+        read: impl FnOnce(&'a Self, &[&str]) -> Result<T, DatasetError>,
+    ) -> Result<Option<T>, DatasetError> {
+        self.get(names).map(|_| read(self, names)).transpose()
     }
 
     pub fn text(&self, names: &[&str]) -> Result<&str, DatasetError> {
@@ -122,6 +140,11 @@ impl Row {
         list.ok_or_else(|| self.wrong(names, "a list"))
     }
 
+    /// Reads a list like [`Self::list`], but gives an empty one if the column is absent.
+    pub fn list_or_empty(&self, name: &str) -> Result<Vec<Value>, DatasetError> {
+        Ok(self.optional(&[name], Self::list)?.unwrap_or_default())
+    }
+
     /// A value of any type. A table holds lists, objects and numbers as JSON text.
     pub fn json(&self, name: &str) -> Option<Value> {
         let value = self.get(&[name])?;
@@ -131,7 +154,7 @@ impl Row {
 
     pub fn tokens(&self, names: &[&str]) -> Result<Tokens, DatasetError> {
         let number = match self.require(names)? {
-            Value::String(text) => count(text.trim()),
+            Value::String(text) => number::count(text),
             other => other.as_f64(),
         };
         let whole = number.filter(|n| n.fract() == 0.0 && (0.0..=MAX_TOKENS).contains(n));
@@ -140,19 +163,39 @@ impl Row {
     }
 
     pub fn optional_tokens(&self, names: &[&str]) -> Result<Option<Tokens>, DatasetError> {
-        self.get(names).map(|_| self.tokens(names)).transpose()
+        self.optional(names, Self::tokens)
     }
-}
 
-/// A count as a spreadsheet shows it. `4.000` is refused, since it may be four or four thousand.
-pub fn count(text: &str) -> Option<f64> {
-    if text.rsplit_once('.').is_some_and(|(_, decimals)| decimals.len() == 3) {
-        return None;
+    /// Reads an id, which a file may give as text or as a number.
+    pub fn name(&self, names: &[&str]) -> Result<String, DatasetError> {
+        match self.require(names)? {
+            Value::String(name) if !name.is_empty() => Ok(name.clone()),
+            Value::Number(number) => Ok(number.to_string().trim_end_matches(".0").to_owned()),
+            _ => Err(self.wrong(names, "a name")),
+        }
     }
-    let whole = text.split('.').next()?;
-    let groups = || whole.split([',', ' ', '\'', '’', '\u{a0}', '\u{202f}']);
-    if groups().skip(1).all(|group| group.len() == 3) {
-        return (groups().collect::<String>() + &text[whole.len()..]).parse().ok();
+
+    /// Reads an optional duration. `unit` is in seconds, so it is 0.001 for milliseconds.
+    pub fn span(&self, name: &str, unit: f64) -> Result<Option<Nanos>, DatasetError> {
+        let span = |value: &Value| {
+            let number = value.as_f64().or_else(|| value.as_str()?.trim().parse().ok());
+            let seconds = number.map(|it| it * unit).filter(|it| (0.0..=MAX_SECONDS).contains(it));
+            let expected = "a number from zero up, without separators";
+            seconds.map(Nanos::from_secs_f64).ok_or_else(|| self.wrong(&[name], expected))
+        };
+        self.get(&[name]).map(span).transpose()
     }
-    text.replace(',', ".").parse().ok()
+
+    /// Wraps an object from the column `name` as a row of its own, whose errors name this row's place.
+    pub fn inner(&self, name: &str, value: Value) -> Result<Self, DatasetError> {
+        match value {
+            Value::Object(columns) => Ok(Self::new(self.place.clone(), columns)),
+            _ => Err(self.wrong(&[name], "a list of objects")),
+        }
+    }
+
+    /// Reads an optional list of objects, each as a row of its own.
+    pub fn inner_rows(&self, name: &str) -> Result<Vec<Self>, DatasetError> {
+        self.list_or_empty(name)?.into_iter().map(|item| self.inner(name, item)).collect()
+    }
 }

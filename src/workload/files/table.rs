@@ -8,8 +8,8 @@ use csv::{ByteRecord, ReaderBuilder};
 use serde_json::Value;
 
 use super::row::{Place, Row, letters, same_name};
-use super::totals::{Totals, Verdict};
-use super::{NOT_UTF8, Visit, check_row, longest_row, unreadable};
+use super::totals::{RowKind, Totals};
+use super::{NOT_UTF8, Visit, check_row_size, max_row_bytes, unreadable};
 use crate::workload::error::DatasetError;
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
@@ -26,44 +26,22 @@ pub fn scan(
     wanted: &[&str],
     visit: Visit<'_>,
 ) -> Result<Vec<Place>, DatasetError> {
-    let longest = longest_row();
+    let longest = max_row_bytes();
     let mut text = io::BufReader::new(UnixLines { text, was_return: false }).take(longest as u64);
-    let (mut line, mut header_line, mut is_fenced) = (Vec::new(), 0, false);
-    let (separator, names) = loop {
-        line.clear();
-        header_line += 1;
-        text.read_until(b'\n', &mut line).map_err(|cause| unreadable(path, cause))?;
-        check_row(&Place::line(path, header_line), line.len(), 0)?;
-        if let Some(header) = header(&line, wanted) {
-            break header;
-        }
-        is_fenced |= line.starts_with(FENCE);
-        if line.trim_ascii_start().starts_with(b"{\"") || line.trim_ascii() == b"[" {
-            let cause = "JSON begins here, after other text. Remove the lines above";
-            return Err(Place::line(path, header_line).error(cause));
-        }
-        if line.is_empty() || header_line > MAX_TITLE_LINES {
-            return Err(DatasetError::Invalid {
-                path: path.display().to_string(),
-                format: "JSON, Parquet or a table that this dataset reads",
-                cause: format!("no line near the top names a column {}", wanted.join(" or ")),
-            });
-        }
-    };
-    // A prompt's own spaces are kept, unless the header shows that all cells are padded.
-    let is_padded = line.windows(2).any(|pair| pair == [separator, b' ']);
+    let Header { line: header_line, separator, names, is_padded, is_fenced } =
+        find_header(path, &mut text, wanted)?;
     // The added line shows whether the last quote was closed: if not, it lands inside a cell.
     let mut reader = format(separator).from_reader(text.chain(END));
     // Otherwise the crate keeps two copies of the first row.
     reader.set_byte_headers(ByteRecord::new());
     let mut record = ByteRecord::new();
     let is_read = Vec::from_iter(names.iter().map(|it| wanted.iter().any(|w| same_name(it, w))));
-    let mut rows = Rows {
+    let mut rows = TotalsFilter {
         visit: |place: &Place, record: &ByteRecord| {
             visit(&|| build(place, &names, record, is_padded))
         },
         totals: Totals::new(is_read.iter().copied()),
-        held: Vec::new(),
+        pending: Vec::new(),
         left_out: Vec::new(),
     };
     while reader.read_byte_record(&mut record).map_err(|error| unreadable(path, error.into()))? {
@@ -74,7 +52,7 @@ pub fn scan(
             Place::line(path, last_line.saturating_sub(inner_lines) + u64::from(is_unclosed));
         let (text, _) = reader.get_mut().get_mut();
         if text.limit() == 0 {
-            check_row(&place, longest, record.len())?;
+            check_row_size(&place, longest, record.len())?;
             return Err(place.error("the row is too long. Mend or remove it"));
         }
         text.set_limit(longest as u64);
@@ -96,53 +74,92 @@ pub fn scan(
     Ok(rows.left_out)
 }
 
+struct Header {
+    /// The header's line number.
+    line: u64,
+    separator: u8,
+    names: Vec<String>,
+    /// Whether a space follows a separator. Only then are cells trimmed, since a prompt's own spaces
+    /// must be kept.
+    is_padded: bool,
+    /// Whether a [`FENCE`] came before the header.
+    is_fenced: bool,
+}
+
+/// Reads past any title lines, up to and including the first line that names a column in `wanted`.
+fn find_header(
+    path: &Arc<Path>,
+    text: &mut impl BufRead,
+    wanted: &[&str],
+) -> Result<Header, DatasetError> {
+    let mut is_fenced = false;
+    for number in 1..=MAX_TITLE_LINES + 1 {
+        let (place, mut line) = (Place::line(path, number), Vec::new());
+        text.read_until(b'\n', &mut line).map_err(|cause| unreadable(path, cause))?;
+        check_row_size(&place, line.len(), 0)?;
+        if let Some((separator, names)) = split_header(&line, wanted) {
+            let is_padded = line.windows(2).any(|pair| pair == [separator, b' ']);
+            return Ok(Header { line: number, separator, names, is_padded, is_fenced });
+        }
+        is_fenced |= line.starts_with(FENCE);
+        if line.trim_ascii_start().starts_with(b"{\"") || line.trim_ascii() == b"[" {
+            return Err(place.error("JSON begins here, after other text. Remove the lines above"));
+        }
+    }
+    Err(DatasetError::Invalid {
+        path: path.display().to_string(),
+        format: "JSON, Parquet or a table that this dataset reads",
+        cause: format!("no line near the top names a column {}", wanted.join(" or ")),
+    })
+}
+
 /// Passes on a table's rows of data. A row that looks like a summary is held back until it is known
 /// whether data follow it.
-struct Rows<V> {
+struct TotalsFilter<V> {
     visit: V,
     totals: Totals,
-    held: Vec<(Place, ByteRecord, Verdict)>,
+    pending: Vec<(Place, ByteRecord, RowKind)>,
     left_out: Vec<Place>,
 }
 
-impl<V: FnMut(&Place, &ByteRecord) -> Result<(), DatasetError>> Rows<V> {
+impl<V: FnMut(&Place, &ByteRecord) -> Result<(), DatasetError>> TotalsFilter<V> {
     fn add(&mut self, place: Place, record: &ByteRecord) -> Result<(), DatasetError> {
-        match self.totals.judge(record) {
-            Verdict::Subtotal => {
+        match self.totals.classify(record) {
+            RowKind::Subtotal => {
                 self.totals.begin_group();
                 self.left_out.push(place);
             }
-            verdict if verdict == Verdict::Data || self.held.len() == MAX_CLOSING_ROWS => {
-                for (place, record, verdict) in std::mem::take(&mut self.held) {
-                    if verdict == Verdict::Sums {
-                        return Err(unclear(&place));
+            kind if kind == RowKind::Data || self.pending.len() == MAX_CLOSING_ROWS => {
+                for (place, record, kind) in std::mem::take(&mut self.pending) {
+                    if kind == RowKind::Sums {
+                        return Err(ambiguous_total(&place));
                     }
-                    self.pass_on(&place, &record)?;
+                    self.emit(&place, &record)?;
                 }
-                self.pass_on(&place, record)?;
+                self.emit(&place, record)?;
             }
-            verdict => self.held.push((place, record.clone(), verdict)),
+            kind => self.pending.push((place, record.clone(), kind)),
         }
         Ok(())
     }
 
-    fn pass_on(&mut self, place: &Place, record: &ByteRecord) -> Result<(), DatasetError> {
+    fn emit(&mut self, place: &Place, record: &ByteRecord) -> Result<(), DatasetError> {
         self.totals.add(record);
         (self.visit)(place, record)
     }
 
     /// One closing row with the right figures shows that the others beside it are summaries too.
     fn end_table(&mut self) -> Result<(), DatasetError> {
-        let is_proven = self.held.iter().any(|(.., verdict)| *verdict != Verdict::Unclear);
-        if let Some((place, ..)) = self.held.first().filter(|_| !is_proven) {
-            return Err(unclear(place));
+        let is_proven = self.pending.iter().any(|(.., kind)| *kind != RowKind::Unclear);
+        if let Some((place, ..)) = self.pending.first().filter(|_| !is_proven) {
+            return Err(ambiguous_total(place));
         }
-        self.left_out.extend(self.held.drain(..).map(|(place, ..)| place));
+        self.left_out.extend(self.pending.drain(..).map(|(place, ..)| place));
         Ok(())
     }
 }
 
-fn unclear(place: &Place) -> DatasetError {
+fn ambiguous_total(place: &Place) -> DatasetError {
     place.error(
         "the row may be a total or another summary of the rows above it, or a request. Remove it, or \
          if it is a request, move it to the top of the table",
@@ -158,7 +175,7 @@ fn format(separator: u8) -> ReaderBuilder {
 }
 
 /// The separator and the names, if this line is the header.
-fn header(line: &[u8], wanted: &[&str]) -> Option<(u8, Vec<String>)> {
+fn split_header(line: &[u8], wanted: &[&str]) -> Option<(u8, Vec<String>)> {
     // Setting up a CSV reader costs far more than this.
     let all: String = letters(&String::from_utf8_lossy(line)).collect();
     wanted.iter().find(|name| all.contains(&letters(name).collect::<String>()))?;
@@ -178,7 +195,7 @@ fn build(
     record: &ByteRecord,
     is_padded: bool,
 ) -> Result<Row, DatasetError> {
-    check_row(place, record.as_slice().len(), record.len())?;
+    check_row_size(place, record.as_slice().len(), record.len())?;
     if record.iter().skip(names.len()).any(|cell| !cell.trim_ascii().is_empty()) {
         return Err(place.error(format!(
             "the row has {} cells, and the header {}. Quote cells that hold the separator",

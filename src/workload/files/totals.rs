@@ -5,7 +5,7 @@
 
 use csv::ByteRecord;
 
-use super::row::count;
+use super::number;
 
 const SUM_WORDS: &str = "total totals subtotal sum sums summe gesamt gesamtsumme gesamtergebnis \
     ergebnis somme suma summa soma totale totaal totalt razem celkem yhteensä toplam összesen итого \
@@ -20,11 +20,11 @@ const FILLER_WORDS: &str = "grand sub sous running overall general général of 
 /// No label or number is longer.
 const LONGEST_CELL: usize = 48;
 /// A longer phrase is a prompt, whatever its words.
-const MOST_PHRASE_WORDS: usize = 4;
+const MAX_PHRASE_WORDS: usize = 4;
 
 /// What a row is, by its label and the rows above it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum RowKind {
     Data,
     /// It has the sums since the last subtotal, and says so.
     Subtotal,
@@ -87,7 +87,7 @@ impl Totals {
         self.columns.iter_mut().for_each(|column| column.subtotalled = column.sum);
     }
 
-    pub fn judge(&self, record: &ByteRecord) -> Verdict {
+    pub fn classify(&self, record: &ByteRecord) -> RowKind {
         let filled = || self.columns.iter().zip(cells(record)).filter(|it| !it.1.is_empty());
         let is_text = |(_, (_, cell)): &(usize, (&Column, &[u8]))| readings(cell).next().is_none();
         let mut texts = filled().enumerate().filter(is_text);
@@ -95,13 +95,13 @@ impl Totals {
             None => None,
             Some((place, (column, cell))) => match label(cell) {
                 Some(label) if place == 0 || column.is_read => Some(label),
-                _ => return Verdict::Data,
+                _ => return RowKind::Data,
             },
         };
         let has_more_text = texts.next().is_some();
         let numbers = || filled().filter(|(_, cell)| readings(cell).next().is_some());
         // A figure that equals every value above it would be the same in a row of data.
-        let proves = |figure: fn(&Column, f64) -> bool, is_telling: fn(&Column) -> bool| {
+        let proves = |figure: fn(&Column, f64) -> bool, is_conclusive: fn(&Column) -> bool| {
             let fits =
                 |(column, cell): &(&Column, &[u8])| readings(cell).any(|n| figure(column, n));
             // A row of totals has the mean of a column, such as a rate, whose sum means nothing.
@@ -110,7 +110,7 @@ impl Totals {
             };
             let counts_rows = |cell| readings(cell).any(|number| number == self.rows as f64);
             numbers().all(|it| fits(&it) || counts_rows(it.1) || (label.is_some() && is_mean(&it)))
-                && numbers().any(|it| fits(&it) && is_telling(it.0))
+                && numbers().any(|it| fits(&it) && is_conclusive(it.0))
         };
         let has_sums = || proves(Column::sums_to, |column| column.numbers > 1);
         let may_be = |figure: fn(&Column, f64) -> bool| {
@@ -118,18 +118,18 @@ impl Totals {
                 || numbers().any(|(column, cell)| readings(cell).any(|n| figure(column, n)))
         };
         match label {
-            None if self.lacks_a_usual_cell(record) && has_sums() => Verdict::Sums,
-            None => Verdict::Data,
-            Some(Label::Phrase) if !has_sums() => Verdict::Data,
-            Some(Label::Sum) if has_more_text && has_sums() => Verdict::Unclear,
-            _ if has_more_text => Verdict::Data,
-            _ if self.columns.iter().all(|column| !column.is_numeric()) => Verdict::Data,
-            Some(Label::Subtotal) if proves(Column::group_sums_to, |_| true) => Verdict::Subtotal,
-            Some(Label::Sum | Label::Subtotal) if has_sums() => Verdict::Sums,
-            Some(Label::Mean) if proves(Column::averages, Column::varies) => Verdict::Means,
-            Some(Label::Sum | Label::Subtotal) if !may_be(Column::may_total) => Verdict::Data,
-            Some(Label::Mean) if !may_be(Column::spans) => Verdict::Data,
-            Some(_) => Verdict::Unclear,
+            None if self.lacks_a_usual_cell(record) && has_sums() => RowKind::Sums,
+            None => RowKind::Data,
+            Some(Label::Phrase) if !has_sums() => RowKind::Data,
+            Some(Label::Sum) if has_more_text && has_sums() => RowKind::Unclear,
+            _ if has_more_text => RowKind::Data,
+            _ if self.columns.iter().all(|column| !column.is_numeric()) => RowKind::Data,
+            Some(Label::Subtotal) if proves(Column::group_sums_to, |_| true) => RowKind::Subtotal,
+            Some(Label::Sum | Label::Subtotal) if has_sums() => RowKind::Sums,
+            Some(Label::Mean) if proves(Column::averages, Column::varies) => RowKind::Means,
+            Some(Label::Sum | Label::Subtotal) if !may_be(Column::may_total) => RowKind::Data,
+            Some(Label::Mean) if !may_be(Column::spans) => RowKind::Data,
+            Some(_) => RowKind::Unclear,
         }
     }
 
@@ -186,13 +186,7 @@ fn cells(record: &ByteRecord) -> impl Iterator<Item = &[u8]> {
 fn readings(cell: &[u8]) -> impl Iterator<Item = f64> {
     let cell = cell.strip_prefix(b"$").or(cell.strip_suffix(b"%")).unwrap_or(cell).trim_ascii();
     let is_numeral = cell.len() <= LONGEST_CELL && cell.last().is_some_and(u8::is_ascii_digit);
-    let text = is_numeral.then(|| str::from_utf8(cell).ok()).flatten();
-    let ways: [fn(&str) -> Option<f64>; 3] = [
-        |text| text.parse().ok(),
-        count,
-        |text| text.replace('.', "").replace(',', ".").parse().ok(),
-    ];
-    ways.into_iter().filter_map(move |way| way(text?))
+    is_numeral.then(|| str::from_utf8(cell).ok()).flatten().into_iter().flat_map(number::readings)
 }
 
 fn label(cell: &[u8]) -> Option<Label> {
@@ -201,8 +195,8 @@ fn label(cell: &[u8]) -> Option<Label> {
     let text = text.split('(').next()?;
     let is_in = |list: &str, word: &str| list.split(' ').any(|known| known == word);
     let words = || text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
-    let mut telling = words().filter(|word| !is_in(FILLER_WORDS, word));
-    let known = match telling.next().filter(|_| telling.next().is_none()) {
+    let mut keywords = words().filter(|word| !is_in(FILLER_WORDS, word));
+    let known = match keywords.next().filter(|_| keywords.next().is_none()) {
         Some(word) if is_in(SUM_WORDS, word) || is_in(SUBTOTAL_WORDS, word) => {
             let is_partial = words().any(|word| is_in(SUBTOTAL_WORDS, word));
             Some(if is_partial { Label::Subtotal } else { Label::Sum })
@@ -214,6 +208,6 @@ fn label(cell: &[u8]) -> Option<Label> {
     // "Sum" is also a verb that opens prompts, as in "Sum these up".
     let names_total = words().any(|word| word != "sum" && is_in(SUM_WORDS, word));
     let names_all = words().next().is_some() && words().all(|word| is_in(FILLER_WORDS, word));
-    let is_short = words().count() <= MOST_PHRASE_WORDS && !text.contains('?');
+    let is_short = words().count() <= MAX_PHRASE_WORDS && !text.contains('?');
     known.or((is_short && (names_total || names_all)).then_some(Label::Phrase))
 }

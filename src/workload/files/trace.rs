@@ -56,7 +56,8 @@ impl<T: Send + 'static> Trace<T> {
         rule: &'static str,
         mut read: impl FnMut(&Row) -> Result<Option<(Lengths, T)>, DatasetError>,
     ) -> Result<Self, DatasetError> {
-        let (source, mut trace) = (Source::file(&spec.path, columns.input), Self::empty());
+        let source = Source::file(&spec.path, columns.input);
+        let mut trace = Self { rows: Vec::new(), moments: Vec::new(), notes: Vec::new() };
         let (mut total, mut tried, mut raised) = (0, 0, 0);
         let (mut growth, entry_bytes) = (Growth::default(), size_of::<(Moment, Lengths, T)>());
         let totals = source.scan(&mut |build| {
@@ -92,10 +93,6 @@ impl<T: Send + 'static> Trace<T> {
         Ok(trace)
     }
 
-    fn empty() -> Self {
-        Self { rows: Vec::new(), moments: Vec::new(), notes: Vec::new() }
-    }
-
     /// `unit` is the seconds in one of a numeric timestamp, if known. `sample` gets the rows in the
     /// order that they are sent.
     pub fn replay(
@@ -127,9 +124,7 @@ impl<T: Send + 'static> Trace<T> {
             .map(move |(due_after, (lengths, rest))| Sample { due_after, ..sample(lengths, rest) });
         Ok(Workload { distinct, schedule, notes: self.notes, ..Workload::endless(samples, ranges) })
     }
-}
 
-impl<T> Trace<T> {
     pub fn zip<U>(self, more: Vec<U>) -> Trace<(T, U)> {
         let rows =
             self.rows.into_iter().zip(more).map(|((lengths, rest), more)| (lengths, (rest, more)));

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::Api;
+use super::chat_form::{audio_part, text_of, url_part};
 use crate::workload::files::field;
 
 /// What one part of a message stands for.
@@ -62,7 +63,7 @@ const KEYS: [(&str, Kind); 15] = [
 ];
 const CALL_ID: &[&str] = &["call_id", "tool_use_id", "tool_call_id", "id"];
 const TOOL_NAME: &[&str] = &["name", "tool_name"];
-const MOST_KIND_CHARACTERS: usize = 40;
+const MAX_KIND_CHARACTERS: usize = 40;
 
 /// The value under the first of `names` that is not null, in either snake case or camel case.
 pub fn given<'a>(object: &'a Value, names: &[&str]) -> Option<&'a Value> {
@@ -149,7 +150,7 @@ impl Piece {
                 _ => Self::Unknown(part.clone()),
             };
         };
-        let omitted = || Self::Omitted(format!("{name:.MOST_KIND_CHARACTERS$}"));
+        let omitted = || Self::Omitted(format!("{name:.MAX_KIND_CHARACTERS$}"));
         match kind {
             _ if is_native(part, kind, name, api) => Self::Part(part.clone()),
             Kind::Text if name == "json" => Self::Text(as_text(fields)),
@@ -161,7 +162,7 @@ impl Piece {
             Kind::Call => Self::Call(tool_call(fields)),
             Kind::Result => Self::Result(tool_result(fields, api)),
             Kind::ServerTool => Self::Text(readable(fields).to_string()),
-            Kind::Media => medium(name, fields).unwrap_or_else(omitted),
+            Kind::Media => media_piece(name, fields).unwrap_or_else(omitted),
             Kind::Marker => Self::Text(String::new()),
         }
     }
@@ -169,7 +170,7 @@ impl Piece {
     pub fn omitted_if_unknown(self) -> Self {
         let Self::Unknown(part) = self else { return self };
         let kind = part["type"].as_str().unwrap_or("untyped");
-        Self::Omitted(format!("{kind:.MOST_KIND_CHARACTERS$}"))
+        Self::Omitted(format!("{kind:.MAX_KIND_CHARACTERS$}"))
     }
 }
 
@@ -248,11 +249,11 @@ fn readable(value: &Value) -> Value {
 
 /// An image, audio, video or plain text. Absent for other documents, and for what only its vendor
 /// can fetch.
-fn medium(name: &str, fields: &Value) -> Option<Piece> {
+fn media_piece(name: &str, fields: &Value) -> Option<Piece> {
     let source = fields.get("source").filter(|source| source.is_object()).unwrap_or(fields);
     if source["type"] == "text" || source["type"] == "content" {
         let text = text_in(source, &["data"]).map(str::to_owned);
-        return Some(Piece::Text(text.unwrap_or_else(|| super::prompts::text_of(source))));
+        return Some(Piece::Text(text.unwrap_or_else(|| text_of(source))));
     }
     let media_type = text_in(source, &["media_type", "mime_type"]);
     let family = media_type.and_then(|it| it.split('/').next()).or(text_in(fields, &["modality"]));
@@ -271,12 +272,10 @@ fn medium(name: &str, fields: &Value) -> Option<Piece> {
                 "mpeg" => "mp3",
                 other => other,
             };
-            let audio = json!({ "data": payload, "format": format });
-            return Some(Piece::Part(json!({ "type": "input_audio", "input_audio": audio })));
+            return Some(Piece::Part(audio_part(payload, format)));
         }
         "image" | "video" => format!("data:{family}/{};base64,{payload}", format?),
         _ => return None,
     };
-    let key = format!("{family}_url");
-    Some(Piece::Part(json!({ "type": key, key: { "url": url } })))
+    Some(Piece::Part(url_part(family, &url)))
 }

@@ -40,9 +40,7 @@ fn definitions(tool: &Value, api: Api) -> Vec<Value> {
         Api::Chat => false,
     };
     match given(tool, &["tool_spec"]).unwrap_or(tool) {
-        flat if is_flat_function(flat) && !is_native => {
-            vec![function(flat)]
-        }
+        flat if is_flat_function(flat) && !is_native => vec![function(flat)],
         _ => vec![tool.clone()],
     }
 }

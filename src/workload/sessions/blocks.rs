@@ -9,7 +9,7 @@ use rand::seq::IndexedRandom;
 use crate::protocol::Text;
 use crate::record::{Tokens, digest};
 use crate::workload::Rng;
-use crate::workload::synthetic::{HashList, Slots, Words};
+use crate::workload::synthetic::{HashList, WordTable, Words};
 
 /// Whole blocks, and then the start of one more.
 #[derive(Clone, Debug)]
@@ -34,8 +34,8 @@ pub struct BlockText {
 #[derive(Debug)]
 struct BlockWords {
     /// One token with or without their space, so that a block may open a message.
-    leaders: Vec<String>,
-    followers: Slots,
+    first_words: Vec<String>,
+    followers: WordTable,
     mean_bytes: f64,
 }
 
@@ -43,12 +43,12 @@ impl BlockText {
     pub fn new(words: &Words) -> Self {
         let openers: HashSet<_> = words.openers.iter().map(String::as_str).collect();
         let can_open = |word: &&String| openers.contains(word.trim_start());
-        let mut leaders: Vec<_> = words.followers.iter().filter(can_open).cloned().collect();
-        if leaders.is_empty() {
-            leaders.clone_from(&words.followers);
+        let mut first_words: Vec<_> = words.followers.iter().filter(can_open).cloned().collect();
+        if first_words.is_empty() {
+            first_words.clone_from(&words.followers);
         }
-        let (followers, mean_bytes) = (Slots::of(&words.followers), words.mean_bytes());
-        let words = Arc::new(BlockWords { leaders, followers, mean_bytes });
+        let (followers, mean_bytes) = (WordTable::of(&words.followers), words.mean_bytes());
+        let words = Arc::new(BlockWords { first_words, followers, mean_bytes });
         Self { words, block: Tokens(1), key: 0 }
     }
 
@@ -64,9 +64,9 @@ impl BlockText {
         let blocks = span.hashes.iter().map(|hash| (hash, self.block));
         for (hash, length) in blocks.chain([span.tail]).filter(|(_, length)| length.0 > 0) {
             let mut rng = Rng::seed_from_u64(self.key ^ hash.wrapping_mul(0xD6E8_FEB8_6659_FD93));
-            let leader = self.words.leaders.choose(&mut rng).map_or("", String::as_str);
+            let first_word = self.words.first_words.choose(&mut rng).map_or("", String::as_str);
             text.extend(
-                if opens && text.is_empty() { leader.trim_start() } else { leader }.bytes(),
+                if opens && text.is_empty() { first_word.trim_start() } else { first_word }.bytes(),
             );
             self.words.followers.draw(&mut rng, length.as_usize() - 1, &mut text, |_| ());
         }

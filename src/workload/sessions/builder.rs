@@ -11,24 +11,24 @@ use crate::sys::CpuYield;
 use crate::wire::request::Body;
 use crate::workload::request::Request;
 
-struct Order {
+struct Job {
     due: Instant,
     play: Arc<Play>,
     step: usize,
-    customer: Sender<Request>,
+    reply_to: Sender<Request>,
 }
 
 /// One loop's end.
 pub struct Orders {
-    orders: Sender<Order>,
-    customer: Sender<Request>,
+    orders: Sender<Job>,
+    reply_to: Sender<Request>,
     made: Receiver<Request>,
 }
 
 pub struct Builder {
-    orders: Receiver<Order>,
+    orders: Receiver<Job>,
     /// By due time and index.
-    backlog: BTreeMap<(Instant, u64), Order>,
+    backlog: BTreeMap<(Instant, u64), Job>,
     body: Body,
 }
 
@@ -38,9 +38,9 @@ pub fn builder() -> (Builder, Orders) {
 }
 
 impl Orders {
-    fn to(orders: Sender<Order>) -> Self {
-        let (customer, made) = crossbeam_channel::unbounded();
-        Self { orders, customer, made }
+    fn to(orders: Sender<Job>) -> Self {
+        let (reply_to, made) = crossbeam_channel::unbounded();
+        Self { orders, reply_to, made }
     }
 
     /// For a further loop.
@@ -49,9 +49,9 @@ impl Orders {
     }
 
     pub fn place(&self, play: &Arc<Play>, step: usize, due: Instant) {
-        let (play, customer) = (Arc::clone(play), self.customer.clone());
+        let (play, reply_to) = (Arc::clone(play), self.reply_to.clone());
         // The builder outlives every loop.
-        let _ = self.orders.send(Order { due, play, step, customer });
+        let _ = self.orders.send(Job { due, play, step, reply_to });
     }
 
     pub fn poll_made(&self) -> Option<Request> {
@@ -62,8 +62,8 @@ impl Orders {
 impl Builder {
     /// Works until every loop's end is gone.
     pub fn serve(mut self) {
-        while let Ok(order) = self.orders.recv() {
-            self.take(order);
+        while let Ok(job) = self.orders.recv() {
+            self.enqueue(job);
             let mut cpu_yield = CpuYield::begin();
             while self.make_one() {
                 cpu_yield.give_way();
@@ -73,18 +73,18 @@ impl Builder {
 
     /// Makes the request that is due first, and says whether there was any.
     pub fn make_one(&mut self) -> bool {
-        while let Ok(order) = self.orders.try_recv() {
-            self.take(order);
+        while let Ok(job) = self.orders.try_recv() {
+            self.enqueue(job);
         }
-        let Some((_, order)) = self.backlog.pop_first() else { return false };
+        let Some((_, job)) = self.backlog.pop_first() else { return false };
         // A loop that has ended wants nothing more.
-        if order.customer.send(order.play.request(order.step, &mut self.body)).is_err() {
-            self.backlog.retain(|_, other| !other.customer.same_channel(&order.customer));
+        if job.reply_to.send(job.play.request(job.step, &mut self.body)).is_err() {
+            self.backlog.retain(|_, other| !other.reply_to.same_channel(&job.reply_to));
         }
         true
     }
 
-    fn take(&mut self, order: Order) {
-        self.backlog.insert((order.due, order.play.label.index + order.step as u64), order);
+    fn enqueue(&mut self, job: Job) {
+        self.backlog.insert((job.due, job.play.label.index + job.step as u64), job);
     }
 }

@@ -21,7 +21,7 @@ const OPENING_FIELDS: [&str; 2] = ["model", "tools"];
 /// Sees a run's scripts in the order in which they begin. It shares their text, and copies none.
 #[derive(Default)]
 pub struct IdealCache {
-    lasting: Tree,
+    shared: Tree,
     nodes: u64,
 }
 
@@ -39,13 +39,13 @@ struct Node {
 enum Edge {
     Opening(u64),
     Reply(usize),
-    Said(Said),
+    Said(MessageKey),
     /// Whole blocks, a tail, and the tokens of both.
     Blocks(HashList, (u64, Tokens), Tokens),
 }
 
 #[derive(Clone)]
-struct Said(Message);
+struct MessageKey(Message);
 
 impl IdealCache {
     /// Sets what each step repeats, and remembers the script's prompts.
@@ -97,7 +97,7 @@ impl IdealCache {
     /// Where `edge` leads from `node`, and whether it was taken before.
     fn follow(&mut self, private: &mut Tree, node: Node, edge: Edge) -> (Node, bool) {
         let is_private = node.is_private || matches!(edge, Edge::Reply(_));
-        let tree = if is_private { private } else { &mut self.lasting };
+        let tree = if is_private { private } else { &mut self.shared };
         self.nodes += 1;
         let next = *tree.entry((node, edge)).or_insert(Node { number: self.nodes, is_private });
         (next, next.number != self.nodes)
@@ -106,16 +106,16 @@ impl IdealCache {
     /// The greatest share of a message that another after the same node begins with.
     fn nearest_share(&self, private: &Tree, node: Node, edge: &Edge) -> f64 {
         let key = (node, edge.clone());
-        let tree = if node.is_private { private } else { &self.lasting };
+        let tree = if node.is_private { private } else { &self.shared };
         let before = tree.range(..&key).next_back();
         let neighbours = before.into_iter().chain(tree.range((Excluded(&key), Unbounded)).take(1));
         let others = neighbours.map(|(other, _)| other).filter(|(from, _)| *from == node);
-        others.map(|(_, other)| edge.share_like(other)).fold(0.0, f64::max)
+        others.map(|(_, other)| edge.common_share(other)).fold(0.0, f64::max)
     }
 }
 
 impl Edge {
-    fn share_like(&self, other: &Self) -> f64 {
+    fn common_share(&self, other: &Self) -> f64 {
         match (self, other) {
             (Self::Said(own), Self::Said(other)) if own.role() == other.role() => {
                 let common = own.content().zip(other.content()).take_while(|(a, b)| a == b).count();
@@ -132,8 +132,10 @@ impl Edge {
 
 fn edge_of(part: &Part) -> Edge {
     match part {
-        Part::Said(message, _) => Edge::Said(Said(message.clone())),
-        Part::ToolResult { message, .. } => Edge::Said(Said(Message::Json(Arc::clone(message)))),
+        Part::Said(message, _) => Edge::Said(MessageKey(message.clone())),
+        Part::ToolResult { message, .. } => {
+            Edge::Said(MessageKey(Message::Json(Arc::clone(message))))
+        }
         Part::Reply(quote) => Edge::Reply(quote.step),
         Part::Blocks(span) => Edge::Blocks(span.hashes.clone(), span.tail, span.tokens),
     }
@@ -154,7 +156,7 @@ impl Openings {
     }
 }
 
-impl Said {
+impl MessageKey {
     fn role(&self) -> &str {
         match &self.0 {
             Message::Text { role, .. } => role,
@@ -189,7 +191,7 @@ fn texts<'a>(value: &'a Value, found: &mut Vec<&'a [u8]>) {
     }
 }
 
-impl Ord for Said {
+impl Ord for MessageKey {
     fn cmp(&self, other: &Self) -> Ordering {
         if self.is_shared_with(other) {
             return Ordering::Equal;
@@ -198,16 +200,16 @@ impl Ord for Said {
     }
 }
 
-impl PartialOrd for Said {
+impl PartialOrd for MessageKey {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }
 }
 
-impl PartialEq for Said {
+impl PartialEq for MessageKey {
     fn eq(&self, other: &Self) -> bool {
         self.cmp(other).is_eq()
     }
 }
 
-impl Eq for Said {}
+impl Eq for MessageKey {}

@@ -16,25 +16,25 @@ use crate::workload::messages::tool_calls;
 const LONGEST_BLANK: usize = 64;
 /// A word of one token, which stands for each token whose text the server withheld.
 const FILLER: &str = "the ";
-const MOST_FILLERS: Tokens = Tokens(1 << 17);
+const MAX_FILLERS: Tokens = Tokens(1 << 17);
 /// OpenAI's and Anthropic's APIs take no longer name of a tool.
 const LONGEST_NAME: usize = 64;
 
-pub struct Heard {
+pub struct LiveReply {
     /// Still in JSON's escaped form, so that keeping it only copies bytes.
     text: Text,
-    source: Source,
+    origin: TextOrigin,
     /// The tokens of the assistant's turn.
     pub tokens: Tokens,
     calls: Vec<ToolCall>,
     met_its_limit: bool,
     /// Parsing the calls is left to whichever thread makes the next request.
-    sound_calls: OnceLock<usize>,
+    valid_calls: OnceLock<usize>,
 }
 
 /// Where the text of the assistant's turn comes from.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Source {
+enum TextOrigin {
     Answer,
     /// The reply had no answer, but reasoning or tool calls.
     OtherText,
@@ -42,58 +42,58 @@ enum Source {
     Filler,
 }
 
-impl Heard {
+impl LiveReply {
     pub fn of(reply: &Reply) -> Self {
         let [answer, other] = [&reply.answer, &reply.other_text].map(|text| text.as_bytes());
         let is_blank =
             || answer.len() <= LONGEST_BLANK && reply.answer.unescape().trim().is_empty();
         let generated = reply.usage.output.unwrap_or(reply.sure_events());
-        let (source, text, tokens) = match (answer, other) {
-            ([], []) => (Source::Filler, answer, generated.clamp(Tokens(1), MOST_FILLERS)),
+        let (origin, text, tokens) = match (answer, other) {
+            ([], []) => (TextOrigin::Filler, answer, generated.clamp(Tokens(1), MAX_FILLERS)),
             (_, [_, ..]) if is_blank() => {
-                (Source::OtherText, other, generated - reply.unstreamed_reasoning)
+                (TextOrigin::OtherText, other, generated - reply.unstreamed_reasoning)
             }
-            _ => (Source::Answer, answer, reply.answer_tokens()),
+            _ => (TextOrigin::Answer, answer, reply.answer_tokens()),
         };
         Self {
             text: Text { runs: vec![Bytes::copy_from_slice(text)] },
-            source,
+            origin,
             tokens,
             calls: reply.calls.clone(),
             met_its_limit: reply.met_its_limit(),
-            sound_calls: OnceLock::new(),
+            valid_calls: OnceLock::new(),
         }
     }
 
     /// The text of the assistant's turn, which is never empty.
     pub fn text(&self) -> Text {
-        match self.source {
-            Source::Filler => Text::new(FILLER.repeat(self.tokens.as_usize()).trim_end()),
-            Source::Answer | Source::OtherText => self.text.clone(),
+        match self.origin {
+            TextOrigin::Filler => Text::new(FILLER.repeat(self.tokens.as_usize()).trim_end()),
+            TextOrigin::Answer | TextOrigin::OtherText => self.text.clone(),
         }
     }
 
     /// Whether the turn's text is the answer that the server generated, and so may have cached.
     pub fn is_answer(&self) -> bool {
-        self.source == Source::Answer
+        self.origin == TextOrigin::Answer
     }
 
     /// The text that a request would share, and how many further bytes it would have to make.
     pub fn cost(&self) -> (&Text, usize) {
-        let fillers = if self.source == Source::Filler { self.tokens.as_usize() } else { 0 };
+        let fillers = if self.origin == TextOrigin::Filler { self.tokens.as_usize() } else { 0 };
         let arguments = self.calls.iter().map(|call| call.arguments.as_bytes().len());
         (&self.text, fillers * FILLER.len() + arguments.sum::<usize>())
     }
 
     /// Whether the reply has as many sound calls as a recorded message.
     pub fn can_replace(&self, recorded: &Value) -> bool {
-        self.sound_calls().len() >= tool_calls(recorded).len()
+        self.valid_calls().len() >= tool_calls(recorded).len()
     }
 
     /// A message with as many calls as the recorded one, if the reply has so many sound ones.
     pub fn in_place_of(&self, recorded: &Value) -> Option<Value> {
         let recorded = tool_calls(recorded);
-        let calls = self.sound_calls().get(..recorded.len())?.iter().zip(recorded).enumerate();
+        let calls = self.valid_calls().get(..recorded.len())?.iter().zip(recorded).enumerate();
         let calls = calls.map(|(nth, (call, its_place))| {
             let id = self.call_id(nth, recorded.len()).map_or(its_place["id"].clone(), Value::from);
             let arguments = Some(call.arguments()).filter(|text| !text.trim().is_empty());
@@ -108,20 +108,18 @@ impl Heard {
     /// The live id of the `nth` call, `among` so many as were recorded. Absent where the recorded ids
     /// stay: if the live calls are not sent, or if the server did not give each an id of its own.
     pub fn call_id(&self, nth: usize, among: usize) -> Option<String> {
-        let calls = self.sound_calls().get(..among)?;
+        let calls = self.valid_calls().get(..among)?;
         let has_own_id = |(nth, call): (usize, &ToolCall)| {
             let id = call.id.as_bytes();
             !id.is_empty() && calls[..nth].iter().all(|earlier| earlier.id.as_bytes() != id)
         };
-        calls
-            .get(nth)
-            .filter(|_| calls.iter().enumerate().all(has_own_id))
-            .map(|it| it.id.unescape())
+        let are_distinct = calls.iter().enumerate().all(has_own_id);
+        calls.get(nth).filter(|_| are_distinct).map(|call| call.id.unescape())
     }
 
     /// The reply's calls up to the first that a server would refuse in a prompt.
-    fn sound_calls(&self) -> &[ToolCall] {
-        let is_sound = |(nth, call): &(usize, &ToolCall)| {
+    fn valid_calls(&self) -> &[ToolCall] {
+        let is_valid = |(nth, call): &(usize, &ToolCall)| {
             let (name, arguments) = (call.name.as_bytes(), call.arguments());
             let is_name = (1..=LONGEST_NAME).contains(&name.len())
                 && name.iter().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(byte));
@@ -132,7 +130,7 @@ impl Heard {
             };
             is_name && is_whole
         };
-        let count = || self.calls.iter().enumerate().take_while(is_sound).count();
-        &self.calls[..*self.sound_calls.get_or_init(count)]
+        let count = || self.calls.iter().enumerate().take_while(is_valid).count();
+        &self.calls[..*self.valid_calls.get_or_init(count)]
     }
 }

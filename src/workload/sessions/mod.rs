@@ -21,8 +21,10 @@ pub use self::blocks::{BlockText, Span};
 pub use self::builder::{Orders, builder};
 pub use self::ideal_cache::IdealCache;
 pub use self::player::Play;
-pub use self::recorded::{Extras, History, Scribe};
-pub use self::script::{AfterFailure, CallPlace, Context, Cue, Gate, Part, Quote, Script, Step};
+pub use self::recorded::Scribe;
+pub use self::script::{
+    AfterFailure, CallPlace, Context, Cue, Extras, Gate, History, Part, Quote, Script, Step,
+};
 pub use self::source::{Pauses, Playing, ReplaySpec, SessionSource};
 use crate::record::{Failure, Instant, Outcome, Reply};
 
@@ -30,7 +32,7 @@ pub struct Session {
     play: Arc<Play>,
     states: Vec<State>,
     /// By step, those that wait for it, and for what.
-    followers: Vec<Vec<(usize, Cue)>>,
+    dependents: Vec<Vec<(usize, Cue)>>,
     began: Instant,
     /// The steps that have neither ended nor been given up.
     open: usize,
@@ -51,17 +53,15 @@ enum State {
 impl Session {
     pub fn new(play: Play) -> Self {
         let steps = &play.script.steps;
-        let mut followers = vec![Vec::new(); steps.len()];
+        let mut dependents = vec![Vec::new(); steps.len()];
         for (nth, step) in steps.iter().enumerate() {
             debug_assert!(step.gate.cues().all(|cue| cue.step() < nth), "a step waits for a later");
-            step.gate.cues().for_each(|cue| followers[cue.step()].push((nth, cue)));
+            step.gate.cues().for_each(|cue| dependents[cue.step()].push((nth, cue)));
         }
+        let waiting = |step: &Step| State::Waiting { cues: step.gate.cues().count() };
         Self {
-            states: steps
-                .iter()
-                .map(|it| State::Waiting { cues: it.gate.cues().count() })
-                .collect(),
-            followers,
+            states: steps.iter().map(waiting).collect(),
+            dependents,
             began: Instant::default(),
             open: steps.len(),
             unsent: 0,
@@ -101,7 +101,7 @@ impl Session {
     /// `at` is when it was to go, so that the client's lateness does not move what follows.
     pub fn handle_start(&mut self, step: usize, at: Instant) {
         self.states[step] = State::Sent { at };
-        self.give_cue(Cue::Start(step));
+        self.notify_dependents(Cue::Start(step));
     }
 
     pub fn handle_end(&mut self, step: usize, outcome: &Outcome, reply: &Reply, at: Instant) {
@@ -110,13 +110,14 @@ impl Session {
         match (outcome, self.play.script.after_failure) {
             (Outcome::Success, _) => {
                 self.play.keep_reply(step, reply);
-                self.give_cue(Cue::End(step));
+                self.notify_dependents(Cue::End(step));
             }
             // Later prompts hold the recorded call, as they do when a broken one arrives.
             (Outcome::Failure(failure), AfterFailure::EndSession)
-                if self.play.script.steps[step].forces_call() && blames_tool_call(failure) =>
+                if self.play.script.steps[step].forces_call()
+                    && is_tool_call_parse_error(failure) =>
             {
-                self.give_cue(Cue::End(step));
+                self.notify_dependents(Cue::End(step));
             }
             (_, AfterFailure::EndSession) => self.give_up_all(),
             (Outcome::Failure(failure), AfterFailure::GoOnUnlessTooLong)
@@ -125,11 +126,12 @@ impl Session {
                 self.end_agent(step, at);
             }
             (Outcome::Failure(_), AfterFailure::GoOn | AfterFailure::GoOnUnlessTooLong) => {
-                self.give_cue(Cue::End(step));
+                self.notify_dependents(Cue::End(step));
             }
             _ => {
-                let waiting = self.followers[step].iter().filter(|(_, cue)| *cue == Cue::End(step));
-                self.give_up_each(waiting.map(|(follower, _)| *follower).collect());
+                let waiting =
+                    self.dependents[step].iter().filter(|(_, cue)| *cue == Cue::End(step));
+                self.give_up_each(waiting.map(|(dependent, _)| *dependent).collect());
             }
         }
     }
@@ -139,17 +141,17 @@ impl Session {
     fn end_agent(&mut self, failed: usize, at: Instant) {
         let (mut ended, mut next) = (vec![failed], 0);
         while let Some(&step) = ended.get(next) {
-            for &(follower, cue) in &self.followers[step] {
-                let follows = self.play.script.steps[follower].gate.after.contains(&cue);
-                if follows && matches!(self.states[follower], State::Waiting { .. }) {
-                    self.states[follower] = State::Ended { sent: at, at };
+            for &(dependent, cue) in &self.dependents[step] {
+                let follows = self.play.script.steps[dependent].gate.after.contains(&cue);
+                if follows && matches!(self.states[dependent], State::Waiting { .. }) {
+                    self.states[dependent] = State::Ended { sent: at, at };
                     (self.open, self.unsent) = (self.open - 1, self.unsent + 1);
-                    ended.push(follower);
+                    ended.push(dependent);
                 }
             }
             next += 1;
         }
-        ended.into_iter().for_each(|step| self.give_cue(Cue::End(step)));
+        ended.into_iter().for_each(|step| self.notify_dependents(Cue::End(step)));
     }
 
     /// The step will not be sent, and so neither will any that waits for it.
@@ -179,19 +181,19 @@ impl Session {
             if matches!(self.states[step], State::Waiting { .. } | State::Due) {
                 self.states[step] = State::Unsent;
                 (self.open, self.unsent) = (self.open - 1, self.unsent + 1);
-                steps.extend(self.followers[step].iter().map(|(follower, _)| *follower));
+                steps.extend(self.dependents[step].iter().map(|(dependent, _)| *dependent));
             }
         }
         self.due.retain(|(step, _)| matches!(self.states[*step], State::Due));
     }
 
-    fn give_cue(&mut self, cue: Cue) {
-        for nth in 0..self.followers[cue.step()].len() {
-            let (follower, awaited) = self.followers[cue.step()][nth];
-            if let (State::Waiting { cues }, true) = (&mut self.states[follower], awaited == cue) {
+    fn notify_dependents(&mut self, cue: Cue) {
+        for nth in 0..self.dependents[cue.step()].len() {
+            let (dependent, awaited) = self.dependents[cue.step()][nth];
+            if let (State::Waiting { cues }, true) = (&mut self.states[dependent], awaited == cue) {
                 *cues -= 1;
                 if *cues == 0 {
-                    self.make_due(follower);
+                    self.make_due(dependent);
                 }
             }
         }
@@ -214,7 +216,7 @@ impl Session {
 
 /// Whether the server failed a request because it could not parse the model's tool call, as
 /// llama.cpp and Groq do.
-fn blames_tool_call(failure: &Failure) -> bool {
+fn is_tool_call_parse_error(failure: &Failure) -> bool {
     let message = failure.message.to_lowercase().replace('_', " ");
     let names_call = ["tool call", "tool use", "call a function"];
     names_call.iter().any(|words| message.contains(words)) && !failure.is_overflow()

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 use serde_json::Value;
 
-use super::live_reply::Heard;
+use super::live_reply::LiveReply;
 use super::script::{Part, Quote, Script, Step};
 use crate::protocol::{Input, Message, Prompt, Text};
 use crate::record::{InSession, Lengths, PrefixUse, Reply, Tags, Tokens};
@@ -27,7 +27,7 @@ pub struct Play {
     /// The first step's. The others take the indexes that follow, whenever they are sent.
     pub(super) label: Label,
     /// By step. Absent for a reply that no prompt holds.
-    replies: Vec<Option<OnceLock<Heard>>>,
+    replies: Vec<Option<OnceLock<LiveReply>>>,
 }
 
 impl Play {
@@ -41,7 +41,7 @@ impl Play {
 
     pub(super) fn keep_reply(&self, step: usize, reply: &Reply) {
         let Some(Some(place)) = self.replies.get(step) else { return };
-        place.get_or_init(|| Heard::of(reply));
+        place.get_or_init(|| LiveReply::of(reply));
     }
 
     /// Whether making the request takes so little that a loop may do it.
@@ -54,7 +54,7 @@ impl Play {
             // Its parts may be images, which no count of tokens shows.
             Part::Said(Message::Json(message), _) if message["content"].is_array() => QUICK_BYTES,
             Part::Reply(Quote { step, calls, tokens }) => {
-                let live = self.heard(*step).map(Heard::cost);
+                let live = self.live_reply(*step).map(LiveReply::cost);
                 let recorded = calls.as_ref().map_or(0, |_| tokens.as_usize());
                 live.map_or(0, |(text, made)| copied(text) + made)
                     .saturating_add(recorded.saturating_mul(TOKEN_BYTES))
@@ -102,7 +102,7 @@ impl Play {
         let tokens_in = |count: usize| {
             let live = |part: &&Part| match part {
                 Part::Reply(Quote { step, calls: None, .. }) => {
-                    self.heard(*step).map_or(Tokens::ZERO, |heard| heard.tokens)
+                    self.live_reply(*step).map_or(Tokens::ZERO, |live_reply| live_reply.tokens)
                 }
                 _ => part.tokens(),
             };
@@ -110,15 +110,13 @@ impl Play {
         };
         let input = step.overhead + tokens_in(parts.len());
         // A server has not cached what stands in for a reply, the first time that it is sent.
-        let is_stand_in = |part: &Part| match part {
-            Part::Reply(Quote { step, calls, .. }) => {
-                self.heard(*step).map_or(calls.is_some(), |heard| {
-                    calls
-                        .as_ref()
-                        .map_or(!heard.is_answer(), |recorded| !heard.can_replace(recorded))
-                })
+        let is_stand_in = |part: &Part| {
+            let Part::Reply(Quote { step, calls, .. }) = part else { return false };
+            match (self.live_reply(*step), calls) {
+                (None, _) => calls.is_some(),
+                (Some(live_reply), None) => !live_reply.is_answer(),
+                (Some(live_reply), Some(recorded)) => !live_reply.can_replace(recorded),
             }
-            _ => false,
         };
         let mut own = step.inherited()..step.repeated.parts.min(parts.len());
         let repeated = input.min(match own.find(|at| is_stand_in(parts[*at])) {
@@ -173,17 +171,18 @@ impl Play {
                 Message::Text { role: span.role, text: text.unwrap_or_default() }
             }
             Part::Reply(Quote { step, calls: Some(recorded), .. }) => {
-                let live = self.heard(*step).and_then(|heard| heard.in_place_of(recorded));
+                let live =
+                    self.live_reply(*step).and_then(|live_reply| live_reply.in_place_of(recorded));
                 Message::Json(live.map_or_else(|| Arc::clone(recorded), Arc::new))
             }
             Part::Reply(Quote { step, .. }) => {
-                let text = self.heard(*step).map(Heard::text);
+                let text = self.live_reply(*step).map(LiveReply::text);
                 Message::Text { role: "assistant", text: text.unwrap_or_default() }
             }
             Part::ToolResult { message, call, .. } => {
                 let mut message = Arc::clone(message);
                 if let Some(id) =
-                    self.heard(call.step).and_then(|it| it.call_id(call.nth, call.among))
+                    self.live_reply(call.step).and_then(|it| it.call_id(call.nth, call.among))
                     && let Value::Object(fields) = Arc::make_mut(&mut message)
                 {
                     fields.insert("tool_call_id".to_owned(), id.into());
@@ -193,7 +192,7 @@ impl Play {
         }
     }
 
-    fn heard(&self, step: usize) -> Option<&Heard> {
+    fn live_reply(&self, step: usize) -> Option<&LiveReply> {
         self.replies.get(step)?.as_ref()?.get()
     }
 }

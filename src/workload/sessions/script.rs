@@ -128,6 +128,24 @@ pub struct Repeated {
     pub tokens: Tokens,
 }
 
+/// A request's own body fields, and the tokens of its input that are in no message.
+#[derive(Clone, Default)]
+pub struct Extras {
+    pub fields: Option<Arc<Map<String, Value>>>,
+    pub overhead: Tokens,
+}
+
+/// What a turn's prompt holds of the turn before.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum History {
+    #[default]
+    None,
+    /// Its messages. The file has the replies among them.
+    Recorded,
+    /// Its messages, and the server's reply.
+    Live,
+}
+
 impl Gate {
     pub fn after(step: usize, delay: Nanos) -> Self {
         Self { after: vec![Cue::End(step)], delay, ..Self::default() }
@@ -164,6 +182,32 @@ impl Step {
     /// How many parts its whole prompt has.
     pub fn part_count(&self) -> usize {
         self.inherited() + self.parts.len()
+    }
+
+    pub fn saying(parts: Vec<Part>, output: Tokens, extras: Extras) -> Self {
+        Self { parts, output, fields: extras.fields, overhead: extras.overhead, ..Self::default() }
+    }
+
+    /// Makes it the next turn of the agent whose latest is `steps[before]`.
+    pub fn following(self, steps: &[Self], before: usize, delay: Nanos, history: History) -> Self {
+        let earlier = &steps[before];
+        Self {
+            gate: Gate { not_before: self.gate.not_before, ..Gate::after(before, delay) },
+            agent: earlier.agent,
+            turn: earlier.turn.saturating_add(1),
+            parent: earlier.parent,
+            ..self.inheriting(steps, before, history)
+        }
+    }
+
+    /// Opens its prompt with the `history` of `steps[step]`.
+    pub fn inheriting(mut self, steps: &[Self], step: usize, history: History) -> Self {
+        let (parts, tokens) = (steps[step].part_count(), steps[step].output);
+        if history == History::Live {
+            self.parts.insert(0, Part::Reply(Quote { step, tokens, calls: None }));
+        }
+        self.context = (history != History::None && parts > 0).then_some(Context { step, parts });
+        self
     }
 
     /// Whether the request leaves the model no choice but to call a tool.

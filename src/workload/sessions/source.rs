@@ -63,26 +63,22 @@ pub struct SessionSource<T> {
     ranges: Option<Ranges>,
     most_requests: usize,
     width: usize,
-    names_models: bool,
     growth: Growth,
     pub notes: Vec<WorkloadNote>,
 }
 
 impl<T: Send + 'static> SessionSource<T> {
     pub fn new(spec: &ReplaySpec, demand: Demand<'_>) -> Self {
-        let (kept, too_long, ranges, most_requests, width, growth, notes) = Default::default();
-        let (spec, wanted) = (spec.clone(), demand.wanted);
         Self {
-            spec,
-            wanted,
-            kept,
-            too_long,
-            ranges,
-            most_requests,
-            width,
-            names_models: false,
-            growth,
-            notes,
+            spec: spec.clone(),
+            wanted: demand.wanted,
+            kept: Vec::new(),
+            too_long: 0,
+            ranges: None,
+            most_requests: 0,
+            width: 0,
+            growth: Growth::default(),
+            notes: Vec::new(),
         }
     }
 
@@ -110,9 +106,8 @@ impl<T: Send + 'static> SessionSource<T> {
         self.width = self.width.max(script.width());
         let fields = script.steps.iter().filter_map(|step| step.fields.as_ref());
         let mut models = fields.filter_map(|fields| fields.get("model")?.as_str());
-        if let Some(name) =
-            models.next().filter(|_| !std::mem::replace(&mut self.names_models, true))
-        {
+        let is_noted = |note: &WorkloadNote| matches!(note, WorkloadNote::RowsNameModels { .. });
+        if let Some(name) = models.next().filter(|_| !self.notes.iter().any(is_noted)) {
             self.notes.push(WorkloadNote::RowsNameModels { first: format!("{name:.80}") });
         }
         self.kept.push(keep(script));
@@ -156,5 +151,12 @@ impl<T: Send + 'static> SessionSource<T> {
             notes,
             ..Workload::endless(samples, self.ranges.unwrap_or_default())
         })
+    }
+}
+
+impl SessionSource<Script> {
+    /// Plays each script as it is.
+    pub fn replayed(self) -> Result<Workload, DatasetError> {
+        self.workload(|script, _| Sample::replaying(script.clone()))
     }
 }

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct HashList {
-    firsts: Box<[u64]>,
+    run_starts: Box<[u64]>,
     /// How many consecutive hashes follow each of `firsts`.
     followers: Box<[u8]>,
 }
@@ -21,7 +21,7 @@ impl HashList {
     }
 
     pub fn bytes(&self) -> usize {
-        size_of_val(&*self.firsts) + self.followers.len()
+        size_of_val(&*self.run_starts) + self.followers.len()
     }
 
     /// How many hashes both begin with.
@@ -38,24 +38,24 @@ impl HashList {
     }
 
     fn runs(&self) -> impl Iterator<Item = (u64, u8)> {
-        self.firsts.iter().copied().zip(self.followers.iter().copied())
+        self.run_starts.iter().copied().zip(self.followers.iter().copied())
     }
 
-    pub fn slice(&self, places: Range<u64>) -> Self {
+    pub fn slice(&self, indexes: Range<u64>) -> Self {
         let mut before = 0;
         let runs = self.runs().flat_map(|(first, followers)| {
             let (from, count) = (before, 1 + u64::from(followers));
             before += count;
-            let within = |place: u64| place.saturating_sub(from).min(count);
-            (within(places.start)..within(places.end)).map(move |nth| first + nth)
+            let within = |index: u64| index.saturating_sub(from).min(count);
+            (within(indexes.start)..within(indexes.end)).map(move |nth| first + nth)
         });
         runs.collect()
     }
 
-    pub fn get(&self, mut place: u64) -> Option<u64> {
+    pub fn get(&self, mut index: u64) -> Option<u64> {
         self.runs().find_map(|(first, followers)| {
-            let within = (place <= followers.into()).then(|| first + place);
-            place = place.saturating_sub(1 + u64::from(followers));
+            let within = (index <= followers.into()).then(|| first + index);
+            index = index.saturating_sub(1 + u64::from(followers));
             within
         })
     }
@@ -63,18 +63,18 @@ impl HashList {
 
 impl FromIterator<u64> for HashList {
     fn from_iter<I: IntoIterator<Item = u64>>(hashes: I) -> Self {
-        let (mut firsts, mut followers, mut next) = (Vec::new(), Vec::<u8>::new(), None);
+        let (mut run_starts, mut followers, mut next) = (Vec::new(), Vec::<u8>::new(), None);
         for hash in hashes {
             match followers.last_mut() {
                 Some(count) if *count < u8::MAX && next == Some(hash) => *count += 1,
                 _ => {
-                    firsts.push(hash);
+                    run_starts.push(hash);
                     followers.push(0);
                 }
             }
             next = hash.checked_add(1);
         }
-        Self { firsts: firsts.into(), followers: followers.into() }
+        Self { run_starts: run_starts.into(), followers: followers.into() }
     }
 }
 
@@ -100,7 +100,7 @@ mod tests {
         let hashes: Vec<_> = (5..605).chain([u64::MAX - 1, u64::MAX, 0, 0]).collect();
         let list: HashList = hashes.iter().copied().collect();
         assert_eq!((list.iter().collect::<Vec<_>>(), list.count()), (hashes, 604));
-        assert_eq!(list.firsts.len(), 6);
+        assert_eq!(list.run_starts.len(), 6);
     }
 
     #[test]

@@ -10,7 +10,7 @@ use crate::workload::Rng;
 use crate::workload::ranges::Ranges;
 
 /// A draw beyond this many standard deviations is moved there, so that a run knows its longest request.
-const TAIL: f64 = 3.0;
+const MAX_DEVIATIONS: f64 = 3.0;
 
 pub struct LengthDraw {
     pairs: Vec<LengthPair>,
@@ -25,13 +25,21 @@ impl LengthDraw {
     }
 
     pub fn ranges(&self) -> Ranges {
-        let ends = |pair| [-TAIL, TAIL].map(|score| Ranges::fixed(lengths_at(pair, [score; 2])));
+        let ends = |pair| {
+            [-MAX_DEVIATIONS, MAX_DEVIATIONS]
+                .map(|score| Ranges::fixed(lengths_at(pair, [score; 2])))
+        };
         Ranges::spanning(self.pairs.iter().flat_map(ends))
     }
 
     pub fn next(&self, rng: &mut Rng) -> Lengths {
         let pair = &self.pairs[rng.sample(&self.weights)];
-        lengths_at(pair, [(); 2].map(|()| rng.sample::<f64, _>(StandardNormal).clamp(-TAIL, TAIL)))
+        lengths_at(
+            pair,
+            [(); 2].map(|()| {
+                rng.sample::<f64, _>(StandardNormal).clamp(-MAX_DEVIATIONS, MAX_DEVIATIONS)
+            }),
+        )
     }
 }
 

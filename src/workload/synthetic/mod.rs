@@ -11,5 +11,5 @@ pub use self::length_draw::LengthDraw;
 pub use self::sequence_distribution::{
     LengthLaw, LengthPair, SequenceDistribution, deviation, parse,
 };
-pub use self::text::{OWN_WORDS, Slots, TextMaker};
+pub use self::text::{OWN_WORDS, TextMaker, WordTable};
 pub use self::words::Words;

@@ -16,13 +16,13 @@ pub const OWN_WORDS: usize = 4096;
 /// How many different windows of the greatest length there are.
 const WINDOW_STARTS: usize = 1 << 18;
 /// A mark for every word would take more memory than the words.
-const WORDS_PER_MARK: usize = 256;
+const WORDS_PER_CHECKPOINT: usize = 256;
 
 /// Each is a word and then its length. Copying a fixed size is several times faster than copying a word.
 #[derive(Debug)]
-pub struct Slots(Vec<[u8; MAX_WORD_BYTES + 1]>);
+pub struct WordTable(Vec<[u8; MAX_WORD_BYTES + 1]>);
 
-impl Slots {
+impl WordTable {
     pub fn of(words: &[String]) -> Self {
         let slot = |word: &String| {
             let mut slot = [0; MAX_WORD_BYTES + 1];
@@ -35,28 +35,34 @@ impl Slots {
 
     /// Adds `count` random words to `text`, and tells the length of each.
     #[inline]
-    pub fn draw(&self, rng: &mut Rng, count: usize, text: &mut Vec<u8>, mut tell: impl FnMut(u8)) {
+    pub fn draw(
+        &self,
+        rng: &mut Rng,
+        count: usize,
+        text: &mut Vec<u8>,
+        mut on_word: impl FnMut(u8),
+    ) {
         for _ in 0..count {
             let choice = (u64::from(rng.next_u32()) * self.0.len() as u64) >> 32;
             let Some(slot) = self.0.get(choice as usize) else { return };
             let end = text.len() + usize::from(slot[MAX_WORD_BYTES]);
             text.extend_from_slice(slot);
             text.truncate(end);
-            tell(slot[MAX_WORD_BYTES]);
+            on_word(slot[MAX_WORD_BYTES]);
         }
     }
 }
 
 pub struct TextMaker {
     openers: Vec<String>,
-    followers: Slots,
+    followers: WordTable,
     rng: Rng,
     scratch: Vec<u8>,
     shared: Bytes,
     /// Of each shared word.
     lengths: Vec<u8>,
     /// Where each group of shared words ends.
-    marks: Vec<usize>,
+    checkpoints: Vec<usize>,
 }
 
 impl TextMaker {
@@ -64,23 +70,23 @@ impl TextMaker {
         let (word_bytes, count) =
             (words.mean_bytes(), longest.as_usize().saturating_add(WINDOW_STARTS));
         let mut maker = Self {
-            followers: Slots::of(&words.followers),
+            followers: WordTable::of(&words.followers),
             openers: words.openers,
             rng,
             scratch: Vec::new(),
             shared: Bytes::new(),
             lengths: Vec::new(),
-            marks: Vec::new(),
+            checkpoints: Vec::new(),
         };
         if longest.as_usize() > OWN_WORDS {
             // Growing would double it.
             let mut shared = Vec::with_capacity((count as f64 * word_bytes * 1.01) as usize);
             maker.lengths.reserve_exact(count);
-            for first in (0..count).step_by(WORDS_PER_MARK) {
-                let (count, tell) =
-                    (WORDS_PER_MARK.min(count - first), |len| maker.lengths.push(len));
-                maker.followers.draw(&mut maker.rng, count, &mut shared, tell);
-                maker.marks.push(shared.len());
+            for first in (0..count).step_by(WORDS_PER_CHECKPOINT) {
+                let (count, on_word) =
+                    (WORDS_PER_CHECKPOINT.min(count - first), |len| maker.lengths.push(len));
+                maker.followers.draw(&mut maker.rng, count, &mut shared, on_word);
+                maker.checkpoints.push(shared.len());
             }
             maker.shared = shared.into();
         }
@@ -112,9 +118,10 @@ impl TextMaker {
 
     /// Where a shared word begins.
     fn offset(&self, word: usize) -> usize {
-        let group = word / WORDS_PER_MARK;
-        let before = self.lengths[group * WORDS_PER_MARK..word].iter().copied().map(usize::from);
-        self.marks[..group].last().unwrap_or(&0) + before.sum::<usize>()
+        let group = word / WORDS_PER_CHECKPOINT;
+        let before =
+            self.lengths[group * WORDS_PER_CHECKPOINT..word].iter().copied().map(usize::from);
+        self.checkpoints[..group].last().unwrap_or(&0) + before.sum::<usize>()
     }
 
     /// Makes what follows depend on `rng` alone, so that a text can be made again and not kept.

@@ -10,11 +10,12 @@ use serde_json::{Value, json};
 use crate::protocol::Input;
 use crate::workload::error::DatasetError;
 use crate::workload::files::Row;
+use crate::workload::messages::{audio_part, url_part};
 use crate::workload::sessions::{Part, Scribe};
 
 pub const FIELDS: &[&str] =
     &["text", "texts", "image", "images", "audio", "audios", "video", "videos"];
-const MOST_MEDIA_BYTES: u64 = 256 << 20;
+const MAX_MEDIA_BYTES: u64 = 256 << 20;
 /// Only such files are read: a row must not be able to send any file of the user's to a server.
 const MEDIA_TYPES: [(&str, &str); 13] = [
     ("png", "image/png"),
@@ -45,7 +46,7 @@ impl Content {
         let mut content = Self { texts: items(row, ["text", "texts"])?, media: Vec::new() };
         for names in [["image", "images"], ["audio", "audios"], ["video", "videos"]] {
             for item in items(row, names)? {
-                content.media.push(medium(row, names[0], &item)?);
+                content.media.push(media_part(row, names[0], &item)?);
             }
         }
         if !content.media.is_empty() && input != Input::Messages {
@@ -80,8 +81,7 @@ impl Content {
 }
 
 fn items(row: &Row, [one, several]: [&str; 2]) -> Result<Vec<String>, DatasetError> {
-    let lone = row.get(&[one]).map(|_| row.text(&[one])).transpose()?;
-    let listed = row.get(&[several]).map(|_| row.list(&[several])).transpose()?.unwrap_or_default();
+    let (lone, listed) = (row.optional(&[one], Row::text)?, row.list_or_empty(several)?);
     let listed = listed.iter().flat_map(|item| {
         item["contents"].as_array().map_or(std::slice::from_ref(item), Vec::as_slice)
     });
@@ -93,31 +93,24 @@ fn items(row: &Row, [one, several]: [&str; 2]) -> Result<Vec<String>, DatasetErr
 }
 
 /// `given` is a URL, a file, or for audio a format, a comma and base64.
-fn medium(row: &Row, kind: &str, given: &str) -> Result<Value, DatasetError> {
+fn media_part(row: &Row, kind: &str, given: &str) -> Result<Value, DatasetError> {
     let is_url = given.starts_with("data:") || given.contains("://");
     let inline = given.split_once(',').filter(|(format, _)| {
         kind == "audio" && MEDIA_TYPES.iter().any(|(known, _)| format.eq_ignore_ascii_case(known))
     });
     let (media_type, data) = match inline {
         Some((format, data)) => (format!("audio/{}", format.to_lowercase()), data.to_owned()),
-        None if is_url => return Ok(by_url(kind, given)),
-        None => read_medium(row, kind, given)?,
+        None if is_url => return Ok(url_part(kind, given)),
+        None => read_media_file(row, kind, given)?,
     };
     Ok(match media_type.strip_prefix("audio/") {
-        Some(format) => {
-            json!({ "type": "input_audio", "input_audio": { "data": data, "format": format } })
-        }
-        None => by_url(kind, &format!("data:{media_type};base64,{data}")),
+        Some(format) => audio_part(&data, format),
+        None => url_part(kind, &format!("data:{media_type};base64,{data}")),
     })
 }
 
-fn by_url(kind: &str, url: &str) -> Value {
-    let key = format!("{kind}_url");
-    json!({ "type": key, key: { "url": url } })
-}
-
 /// A relative path is looked for beside the dataset first.
-fn read_medium(row: &Row, kind: &str, name: &str) -> Result<(String, String), DatasetError> {
+fn read_media_file(row: &Row, kind: &str, name: &str) -> Result<(String, String), DatasetError> {
     let wrong =
         |cause: &str| row.place.error(format!("the {kind} {:?} {cause}", format!("{name:.200}")));
     let ending = Path::new(name).extension().unwrap_or_default();
@@ -130,10 +123,10 @@ fn read_medium(row: &Row, kind: &str, name: &str) -> Result<(String, String), Da
     let beside = Some(row.place.path.with_file_name("").join(name)).filter(|path| path.exists());
     let mut bytes = Vec::new();
     std::fs::File::open(beside.unwrap_or(name.into()))
-        .and_then(|file| file.take(MOST_MEDIA_BYTES + 1).read_to_end(&mut bytes))
+        .and_then(|file| file.take(MAX_MEDIA_BYTES + 1).read_to_end(&mut bytes))
         .map_err(|cause| wrong(&format!("cannot be read: {cause}. Check its path")))?;
-    if bytes.len() as u64 > MOST_MEDIA_BYTES {
-        return Err(wrong(&format!("is over {} MiB. Give it as a URL", MOST_MEDIA_BYTES >> 20)));
+    if bytes.len() as u64 > MAX_MEDIA_BYTES {
+        return Err(wrong(&format!("is over {} MiB. Give it as a URL", MAX_MEDIA_BYTES >> 20)));
     }
     Ok((media_type.to_owned(), BASE64_STANDARD.encode(bytes)))
 }

@@ -13,13 +13,13 @@ use crate::workload::note::WorkloadNote;
 use crate::workload::sessions::{Gate, History, ReplaySpec, Scribe, Script, SessionSource, Step};
 use crate::workload::{Demand, Workload, messages};
 
-const OF_ROW: &[&str] =
+const ROW_FIELDS: &[&str] =
     &["session_id", "turns", "pre_session_spawns", "context_mode", "orchestrator"];
-const OF_TURN: &[&str] =
+const TURN_FIELDS: &[&str] =
     &["messages", "model", "max_tokens", "tools", "extra", "delay", "forks", "spawns"];
 /// A row may be started from many places, so a small file could ask for any number.
-const MOST_REQUESTS: u64 = 100_000;
-const MOST_DEPTH: u32 = 100;
+const MAX_REQUESTS: u64 = 100_000;
+const MAX_DEPTH: u32 = 100;
 
 struct Conversation {
     place: Place,
@@ -27,7 +27,7 @@ struct Conversation {
     history: History,
     turns: Vec<Turn>,
     /// Those that start with it, and that nothing waits for.
-    beside: Vec<String>,
+    pre_session_spawns: Vec<String>,
     /// Turns after a fork that ends it.
     unreached: usize,
 }
@@ -47,7 +47,7 @@ struct Child {
 
 struct Rows {
     all: Vec<Conversation>,
-    places: HashMap<String, usize>,
+    index_by_name: HashMap<String, usize>,
 }
 
 pub fn load(
@@ -56,28 +56,28 @@ pub fn load(
     unused: &mut Unused,
 ) -> Result<Workload, DatasetError> {
     let (scribe, mut growth) = (Scribe::new(demand), Growth::default());
-    let mut rows = Rows { all: Vec::new(), places: HashMap::new() };
+    let mut rows = Rows { all: Vec::new(), index_by_name: HashMap::new() };
     Source::file(&spec.path, &["session_id"]).scan(&mut |build| {
         let row = build()?;
         let conversation = Conversation::read(&row, spec, &scribe, unused)?;
-        if rows.places.insert(conversation.name.clone(), rows.all.len()).is_some() {
+        if rows.index_by_name.insert(conversation.name.clone(), rows.all.len()).is_some() {
             return Err(row.wrong(&["session_id"], "each row its own; an earlier one has this"));
         }
         rows.all.push(conversation);
         growth.add(row.bytes(), rows.all.len(), size_of::<Conversation>())
     })?;
-    let mut shelf = SessionSource::new(spec, demand);
+    let mut sessions = SessionSource::new(spec, demand);
     for root in rows.roots()? {
-        if !shelf.is_full() {
+        if !sessions.is_full() {
             let mut script = Script { name: Some(root.name.clone()), ..Script::default() };
-            rows.unfold(root, Start::default(), &mut script.steps, &mut 0);
+            rows.expand(root, Start::default(), &mut script.steps, &mut 0);
             let bytes = size_of_val(&*script.steps);
-            shelf.offer(script.going_on_if_it_can(), bytes, |script| script)?;
+            sessions.offer(script.going_on_if_it_can(), bytes, |script| script)?;
         }
     }
     let turns = rows.all.iter().map(|row| row.unreached).sum();
-    shelf.notes.extend((turns > 0).then_some(WorkloadNote::TurnsAfterFork { turns }));
-    shelf.replayed()
+    sessions.notes.extend((turns > 0).then_some(WorkloadNote::TurnsAfterFork { turns }));
+    sessions.replayed()
 }
 
 impl Conversation {
@@ -94,8 +94,8 @@ impl Conversation {
                 "orchestrators and rounds are not supported. Give the row turns of its own, with \"spawns\"",
             ));
         }
-        unused.notice(row, &[OF_ROW]);
-        let mode = row.get(&["context_mode"]).map(|_| row.text(&["context_mode"])).transpose()?;
+        unused.notice(row, &[ROW_FIELDS]);
+        let mode = row.optional(&["context_mode"], Row::text)?;
         let history = match mode.map(str::to_lowercase).as_deref() {
             None | Some("deltas_without_responses") => History::Live,
             Some("deltas_with_responses") => History::Recorded,
@@ -108,7 +108,7 @@ impl Conversation {
         let given = row.require(&["turns"]).and_then(|_| row.inner_rows("turns"))?;
         let (mut turns, mut tools) = (Vec::new(), None);
         for (nth, turn) in given.iter().enumerate() {
-            unused.notice(turn, &[OF_TURN]);
+            unused.notice(turn, &[TURN_FIELDS]);
             tools = turn.get(&["tools"]).or(tools.filter(|_| history != History::None));
             let (mut children, is_last) = forks(turn)?;
             children.extend(spawns(turn, nth + 1..given.len())?);
@@ -121,21 +121,18 @@ impl Conversation {
         if turns.is_empty() {
             return Err(row.wrong(&["turns"], "at least one turn"));
         }
-        let beside = listed(row, "pre_session_spawns")?.into_iter();
-        let beside = beside
-            .map(|name| name_in(row, "pre_session_spawns", &name))
-            .collect::<Result<_, _>>()?;
+        let pre_session_spawns = row.list_or_empty("pre_session_spawns")?;
+        let pre_session_spawns =
+            pre_session_spawns.iter().map(|name| name_in(row, "pre_session_spawns", name));
+        let pre_session_spawns = pre_session_spawns.collect::<Result<_, _>>()?;
         let (place, name, unreached) =
             (row.place.clone(), row.name(&["session_id"])?, given.len() - turns.len());
-        Ok(Self { place, name, history, turns, beside, unreached })
+        Ok(Self { place, name, history, turns, pre_session_spawns, unreached })
     }
 
     fn children(&self) -> impl Iterator<Item = &String> {
-        self.turns
-            .iter()
-            .flat_map(|turn| &turn.children)
-            .map(|child| &child.name)
-            .chain(&self.beside)
+        let of_turns = self.turns.iter().flat_map(|turn| &turn.children);
+        of_turns.map(|child| &child.name).chain(&self.pre_session_spawns)
     }
 }
 
@@ -159,31 +156,26 @@ fn step_of(
 
 /// With whether one of them ends the parent.
 fn forks(turn: &Row) -> Result<(Vec<Child>, bool), DatasetError> {
-    let forks = listed(turn, "forks")?;
-    let child = |fork: &Value| {
-        Ok(Child {
-            name: name_in(turn, "forks", fork.get("child").unwrap_or(fork))?,
-            inherits: true,
-            join: None,
-        })
-    };
-    let children = forks.iter().map(child).collect::<Result<_, DatasetError>>()?;
-    Ok((children, forks.iter().any(|fork| fork["background"] != true)))
+    let (mut children, mut ends_parent) = (Vec::new(), false);
+    for fork in turn.list_or_empty("forks")? {
+        let name = name_in(turn, "forks", fork.get("child").unwrap_or(&fork))?;
+        children.push(Child { name, inherits: true, join: None });
+        ends_parent |= fork["background"] != true;
+    }
+    Ok((children, ends_parent))
 }
 
 /// `later` are the turns that may wait for them.
 fn spawns(turn: &Row, later: std::ops::Range<usize>) -> Result<Vec<Child>, DatasetError> {
     let mut children = Vec::new();
-    for spawn in listed(turn, "spawns")? {
+    for spawn in turn.list_or_empty("spawns")? {
         let join = match spawn.get("join_at").filter(|join| !join.is_null()) {
             None => later.clone().next(),
             Some(given) => {
                 let join = given.as_f64().filter(|it| it.fract() == 0.0).map(|it| it as usize);
                 let expected = "a \"join_at\" that is a later turn of the row, counted from 0";
-                Some(
-                    join.filter(|it| later.contains(it))
-                        .ok_or_else(|| turn.wrong(&["spawns"], expected))?,
-                )
+                let join = join.filter(|it| later.contains(it));
+                Some(join.ok_or_else(|| turn.wrong(&["spawns"], expected))?)
             }
         };
         for name in spawn["children"].as_array().map_or(std::slice::from_ref(&spawn), Vec::as_slice)
@@ -192,10 +184,6 @@ fn spawns(turn: &Row, later: std::ops::Range<usize>) -> Result<Vec<Child>, Datas
         }
     }
     Ok(children)
-}
-
-fn listed(row: &Row, name: &str) -> Result<Vec<Value>, DatasetError> {
-    row.get(&[name]).map_or(Ok(Vec::new()), |_| row.list(&[name]))
 }
 
 fn name_in(row: &Row, list: &str, name: &Value) -> Result<String, DatasetError> {
@@ -207,7 +195,7 @@ fn name_in(row: &Row, list: &str, name: &Value) -> Result<String, DatasetError> 
 #[derive(Clone, Copy, Default)]
 struct Start {
     after: Option<usize>,
-    history: Option<History>,
+    history: History,
 }
 
 impl Rows {
@@ -216,12 +204,12 @@ impl Rows {
         let mut parents = vec![Vec::new(); self.all.len()];
         for (nth, row) in self.all.iter().enumerate() {
             for name in row.children() {
-                let missing = || {
-                    row.place.error(format!(
+                let Some(&child) = self.index_by_name.get(name) else {
+                    return Err(row.place.error(format!(
                         "no row has the session_id {name:?}, which this one starts. Add it"
-                    ))
+                    )));
                 };
-                parents[*self.places.get(name).ok_or_else(missing)?].push(nth);
+                parents[child].push(nth);
             }
         }
         // From the leaves up: a row is done once all of its children are.
@@ -230,9 +218,9 @@ impl Rows {
         let mut done = Vec::from_iter((0..undone.len()).filter(|nth| undone[*nth] == 0));
         while let Some(nth) = done.pop() {
             let (requests, depth) = sizes[nth];
-            if requests > MOST_REQUESTS || depth > MOST_DEPTH {
+            if requests > MAX_REQUESTS || depth > MAX_DEPTH {
                 return Err(self.all[nth].place.error(format!(
-                    "the row comes to more than {MOST_REQUESTS} requests, or {MOST_DEPTH} levels of children. Split it"
+                    "the row comes to more than {MAX_REQUESTS} requests, or {MAX_DEPTH} levels of children. Split it"
                 )));
             }
             for &parent in &parents[nth] {
@@ -244,19 +232,14 @@ impl Rows {
         if let Some(stuck) = undone.iter().position(|count| *count > 0) {
             return Err(self.cycle_from(stuck, &undone));
         }
-        Ok(self
-            .all
-            .iter()
-            .zip(parents)
-            .filter(|(_, it)| it.is_empty())
-            .map(|(row, _)| row)
-            .collect())
+        let roots = self.all.iter().zip(parents).filter(|(_, parents)| parents.is_empty());
+        Ok(roots.map(|(row, _)| row).collect())
     }
 
     /// Every row that is not done has such a child, so following them comes round.
     fn cycle_from(&self, mut nth: usize, undone: &[usize]) -> DatasetError {
         let next = |nth: usize| {
-            let mut children = self.all[nth].children().map(|name| self.places[name]);
+            let mut children = self.all[nth].children().map(|name| self.index_by_name[name]);
             children.find(|child| undone[*child] > 0).unwrap_or(nth)
         };
         let mut is_met = vec![false; undone.len()];
@@ -271,7 +254,7 @@ impl Rows {
     }
 
     /// Adds a conversation's steps and its children's, and gives its own last.
-    fn unfold(
+    fn expand(
         &self,
         row: &Conversation,
         start: Start,
@@ -287,7 +270,7 @@ impl Rows {
                     gate: Gate::after(after, *delay),
                     agent,
                     parent: Some(after),
-                    ..step.clone().inheriting(steps, after, start.history.unwrap_or(History::None))
+                    ..step.clone().inheriting(steps, after, start.history)
                 },
                 (None, None) => Step { agent, ..step.clone() },
             };
@@ -295,22 +278,18 @@ impl Rows {
             before = Some(steps.len());
             steps.push(step);
             for child in children {
-                let start = Start { after: before, history: child.inherits.then_some(row.history) };
-                let last = self.unfold(&self.all[self.places[&child.name]], start, steps, agents);
-                child
-                    .join
-                    .and_then(|join| joins.get_mut(join))
-                    .into_iter()
-                    .for_each(|it| it.extend(last));
+                let history = if child.inherits { row.history } else { History::None };
+                let start = Start { after: before, history };
+                let last =
+                    self.expand(&self.all[self.index_by_name[&child.name]], start, steps, agents);
+                if let Some(awaited) = child.join.and_then(|join| joins.get_mut(join)) {
+                    awaited.extend(last);
+                }
             }
         }
-        for name in &row.beside {
-            self.unfold(
-                &self.all[self.places[name]],
-                Start { history: None, ..start },
-                steps,
-                agents,
-            );
+        let start = Start { history: History::None, ..start };
+        for name in &row.pre_session_spawns {
+            self.expand(&self.all[self.index_by_name[name]], start, steps, agents);
         }
         before
     }

@@ -14,7 +14,7 @@ use crate::workload::sessions::{Part, Scribe, Script, Step};
 use crate::workload::{Demand, Purpose, Sample, Workload};
 
 /// The ideal cache keeps every prompt, so it starts anew after this many.
-const REMEMBERED: u64 = 100_000;
+const MAX_REMEMBERED_PROMPTS: u64 = 100_000;
 
 pub fn load(
     spec: &AiperfSpec,
@@ -60,7 +60,7 @@ pub fn load(
                 Content { texts, media }.parts("user", &scribe, input).ok()?
             }
         };
-        let starts_anew = number % REMEMBERED == 0 && pools.len() > 1;
+        let starts_anew = number % MAX_REMEMBERED_PROMPTS == 0 && pools.len() > 1;
         let reuse = if starts_anew { Reuse::MessagesAfresh } else { Reuse::Messages };
         let steps = vec![Step::saying(parts, output, extras.clone())];
         Some(Sample { reuse, ..Sample::playing(Script { steps, ..Script::default() }) })

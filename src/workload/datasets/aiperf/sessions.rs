@@ -21,12 +21,13 @@ use crate::workload::synthetic::Words;
 use crate::workload::{Demand, Sample, Wanted, Workload};
 
 const ID: &[&str] = &["session_id"];
-const OF_ANY_TURN: &[&str] = &["session_id", "type", "output_length", "extra", "delay"];
+const COMMON_FIELDS: &[&str] = &["session_id", "type", "output_length", "extra", "delay"];
 /// What OpenAI's chat, Gemini and OpenAI's Responses call a request's messages.
 const MESSAGES: &[&str] = &["messages", "contents", "input"];
-const OF_MOONCAKE: [&str; 4] = ["input_length", "text_input", "messages", "payload"];
+const MOONCAKE_FIELDS: [&str; 4] = ["input_length", "text_input", "messages", "payload"];
 
 /// A session as far as it has been read.
+#[derive(Default)]
 struct Chain {
     script: Script,
     history: History,
@@ -35,7 +36,7 @@ struct Chain {
     /// The latest of its turns' timestamps.
     latest: Nanos,
     /// A system prompt, until a turn follows it.
-    unsent: Vec<Part>,
+    system_prompt: Vec<Part>,
 }
 
 struct Reader<'a> {
@@ -45,9 +46,9 @@ struct Reader<'a> {
     /// Only for Mooncake's rows.
     words: Option<Words>,
     /// A run that needs only so many sessions reads no others.
-    most: Option<u64>,
+    max_sessions: Option<u64>,
     chains: Vec<Chain>,
-    places: HashMap<String, usize>,
+    index_by_name: HashMap<String, usize>,
     turns: u64,
     growth: Growth,
 }
@@ -60,25 +61,33 @@ pub fn load(
     let words =
         (spec.layout == Layout::Mooncake).then(|| Words::of(demand.tokenizer)).transpose()?;
     let blocks = words.as_ref().map(|it| BlockText::new(it).keyed(demand.seeds.text, spec.block));
-    let most = match demand.wanted {
+    let max_sessions = match demand.wanted {
         Wanted::Count(count) if spec.replay.context_limit.is_none() => Some(count),
         _ => None,
     };
-    let (chains, places, turns, growth) = Default::default();
-    let (input, scribe) = (demand.input, Scribe::new(demand));
-    let mut reader = Reader { spec, input, scribe, words, most, chains, places, turns, growth };
-    let columns = [FIELDS, &OF_MOONCAKE, &["turns"]].concat();
+    let mut reader = Reader {
+        spec,
+        input: demand.input,
+        scribe: Scribe::new(demand),
+        words,
+        max_sessions,
+        chains: Vec::new(),
+        index_by_name: HashMap::new(),
+        turns: 0,
+        growth: Growth::default(),
+    };
+    let columns = [FIELDS, &MOONCAKE_FIELDS, &["turns"]].concat();
     let notes = Source::file(&spec.replay.path, &columns)
         .scan(&mut |build| reader.add_row(&build()?, unused))?;
 
     let mut chains = reader.chains;
     chains.sort_by_key(|chain| chain.timestamp);
-    let (mut shelf, mut schedule, mut first) =
+    let (mut sessions, mut schedule, mut first) =
         (SessionSource::new(&spec.replay, demand), Vec::new(), None);
     for Chain { script, timestamp, .. } in chains {
-        if !shelf.is_full() {
+        if !sessions.is_full() {
             let script = Script { blocks: blocks.clone(), ..script }.going_on_if_it_can();
-            shelf.offer(script, 0, |script| {
+            sessions.offer(script, 0, |script| {
                 let due =
                     timestamp.map(|at| spec.replay.pauses.scaled(at - *first.get_or_insert(at)));
                 schedule.extend(due);
@@ -86,9 +95,9 @@ pub fn load(
             })?;
         }
     }
-    shelf.notes.extend(notes);
-    shelf.notes.extend(schedule.last().map(|&last_due| WorkloadNote::TraceSpan { last_due }));
-    let workload = shelf.workload(move |(script, due_after), _| Sample {
+    sessions.notes.extend(notes);
+    sessions.notes.extend(schedule.last().map(|&last_due| WorkloadNote::TraceSpan { last_due }));
+    let workload = sessions.workload(move |(script, due_after), _| Sample {
         due_after: *due_after,
         ..Sample::replaying(script.clone())
     })?;
@@ -97,27 +106,21 @@ pub fn load(
 
 impl Reader<'_> {
     fn add_row(&mut self, row: &Row, unused: &mut Unused) -> Result<(), DatasetError> {
-        let name = row.get(ID).map(|_| row.name(ID)).transpose()?;
-        let known = name.as_ref().and_then(|name| self.places.get(name)).copied();
+        let name = row.optional(ID, Row::name)?;
+        let known = name.as_ref().and_then(|name| self.index_by_name.get(name)).copied();
         let place = known.unwrap_or(self.chains.len());
-        if self.most == Some(place as u64) {
+        if self.max_sessions == Some(place as u64) {
             return Ok(());
         }
         let history = match self.spec.layout {
             Layout::MultiTurn => History::Live,
-            Layout::Mooncake if row.get(&OF_MOONCAKE[..2]).is_some() => History::Live,
+            Layout::Mooncake if row.get(&MOONCAKE_FIELDS[..2]).is_some() => History::Live,
             _ => History::None,
         };
         if known.is_none() {
-            self.places.extend(name.clone().map(|name| (name, place)));
+            self.index_by_name.extend(name.clone().map(|name| (name, place)));
             let script = Script { name, ..Script::default() };
-            self.chains.push(Chain {
-                script,
-                history,
-                timestamp: None,
-                latest: Nanos::ZERO,
-                unsent: Vec::new(),
-            });
+            self.chains.push(Chain { script, history, ..Chain::default() });
         }
         if self.chains[place].history != history {
             return Err(row.place.error(
@@ -144,44 +147,46 @@ impl Reader<'_> {
     ) -> Result<(), DatasetError> {
         self.turns += 1;
         let timing: &[&str] = if self.spec.is_timed { &["timestamp"] } else { &[] };
-        let role = row.get(&["role"]).map_or(Ok("user"), |_| row.text(&["role"]))?;
+        let role = row.optional(&["role"], Row::text)?.unwrap_or("user");
         let (mut parts, fields) = if self.spec.layout == Layout::Mooncake {
             let system = row.get(&["messages"]).map_or(&[][..], |_| &SYSTEM_FIELDS);
-            unused
-                .notice(row, &[OF_ANY_TURN, timing, &OF_MOONCAKE, &["hash_ids", "tools"], system]);
+            unused.notice(
+                row,
+                &[COMMON_FIELDS, timing, &MOONCAKE_FIELDS, &["hash_ids", "tools"], system],
+            );
             self.mooncake_turn(row)?
         } else {
-            unused.notice(row, &[OF_ANY_TURN, timing, FIELDS, &["role"]]);
+            unused.notice(row, &[COMMON_FIELDS, timing, FIELDS, &["role"]]);
             let content = Content::of(row, self.input)?;
             let media = content.media.iter().map(bytes_of).sum();
             self.growth.add(media, self.turns as usize, 0)?;
             (content.parts(role, &self.scribe, self.input)?, Map::new())
         };
         self.growth.add(row.bytes(), self.turns as usize, size_of::<Step>())?;
-        let (Chain { script: Script { steps, .. }, history, timestamp, latest, unsent }, replay) =
-            (&mut self.chains[place], &self.spec.replay);
+        let (
+            Chain { script: Script { steps, .. }, history, timestamp, latest, system_prompt },
+            replay,
+        ) = (&mut self.chains[place], &self.spec.replay);
         if role == "system" && steps.is_empty() && self.spec.layout == Layout::MultiTurn {
-            unsent.append(&mut parts);
+            system_prompt.append(&mut parts);
             return Ok(());
         }
         let (fields, limit) = body_of(row, fields, "output_length", replay)?;
-        let parts = std::mem::take(unsent).into_iter().chain(parts).collect();
+        let parts = std::mem::take(system_prompt).into_iter().chain(parts).collect();
         let mut step = Step::saying(parts, limit, self.scribe.extras(fields)?);
         let own_time = row.span("timestamp", MILLISECOND)?.filter(|_| self.spec.is_timed);
         let Some(before) = steps.len().checked_sub(1) else {
             if self.spec.is_timed && own_time.is_none() {
-                return Err(row
-                    .place
-                    .error("the session has no timestamp. Add one, or --no-self-timed"));
+                let cause = "the session has no timestamp. Add one, or --no-self-timed";
+                return Err(row.place.error(cause));
             }
             (*timestamp, *latest) = (own_time, own_time.unwrap_or_default());
             steps.push(step);
             return Ok(());
         };
         if *history == History::Live && self.input != Input::Messages {
-            return Err(row
-                .place
-                .error("a later turn holds the replies before it. Use --backend openai-chat"));
+            let cause = "a later turn holds the replies before it. Use --backend openai-chat";
+            return Err(row.place.error(cause));
         }
         let gap =
             own_time.map_or(Nanos::ZERO, |own| own - std::mem::replace(latest, own.max(*latest)));
@@ -192,8 +197,8 @@ impl Reader<'_> {
     }
 
     fn mooncake_turn(&self, row: &Row) -> Result<(Vec<Part>, Map<String, Value>), DatasetError> {
-        row.require(&OF_MOONCAKE)?;
-        match OF_MOONCAKE.map(|name| row.get(&[name]).is_some()) {
+        row.require(&MOONCAKE_FIELDS)?;
+        match MOONCAKE_FIELDS.map(|name| row.get(&[name]).is_some()) {
             [true, false, false, false] => Ok((vec![self.blocks(row)?], Map::new())),
             [false, true, false, false] => {
                 Ok((vec![self.scribe.text("user", row.text(&["text_input"])?)?], Map::new()))
@@ -218,7 +223,9 @@ impl Reader<'_> {
                 body.columns.extend(own.flatten().map(|system| ("system".to_owned(), system)));
                 Ok((parts, body.columns))
             }
-            _ => Err(row.place.error(format!("the row has several of {OF_MOONCAKE:?}. Keep one"))),
+            _ => Err(row
+                .place
+                .error(format!("the row has several of {MOONCAKE_FIELDS:?}. Keep one"))),
         }
     }
 
@@ -237,23 +244,15 @@ impl Reader<'_> {
             self.words.as_ref().map(|it| (it.added_specials, it.mean_bytes())).unwrap_or_default();
         let tokens = (row.tokens(&["input_length"])? - specials).max(Tokens(1));
         let what = format_args!("{}: {}", row.place, memory_budget::prompts(tokens.as_f64()));
-        memory_budget::check(
-            tokens.as_f64() * word_bytes * COPIES,
-            what,
-            "Mend or remove the row",
-        )?;
+        let need = tokens.as_f64() * word_bytes * COPIES;
+        memory_budget::check(need, what, "Mend or remove the row")?;
         let hashes =
             row.get(&["hash_ids"]).map(|_| timed_trace::hashes(row, "hash_ids")).transpose()?;
         let hashes = hashes.unwrap_or_default();
         let whole = hashes.count().min(tokens.0 / self.spec.block.0);
         let rest = tokens - Tokens(whole * self.spec.block.0);
         let tail = (hashes.get(whole).unwrap_or(digest(("turn", self.turns))), rest);
-        Ok(Part::Blocks(Span {
-            role: "user",
-            marker: None,
-            hashes: hashes.slice(0..whole),
-            tail,
-            tokens,
-        }))
+        let hashes = hashes.slice(0..whole);
+        Ok(Part::Blocks(Span { role: "user", marker: None, hashes, tail, tokens }))
     }
 }

@@ -9,17 +9,19 @@ use super::spans::{ResponseId, SessionKey, Span, SpanId};
 use crate::protocol::Message;
 use crate::record::{Nanos, Tokens, digest};
 use crate::workload::error::DatasetError;
-use crate::workload::files::Place;
+use crate::workload::files::{MAX_TOKENS, Place};
 use crate::workload::messages::{self, Converter, text_of, tool_calls, tool_name};
 use crate::workload::sessions::{Extras, Part, Scribe};
 
 const CHARACTERS_PER_TOKEN: usize = 4;
-const MOST_TOKENS: f64 = 1e8;
-/// A forced call must have room to end, or its arguments would be no JSON.
-const CALL_ROOM: (u64, Tokens) = (4, Tokens(4096));
-/// Tokenizers and chat templates differ, so only a recorded input of more than this many times the
-/// span's own, and so many tokens more, shows that the span lacks some of it.
-const INPUT_LEEWAY: (u64, Tokens) = (2, Tokens(500));
+/// A forced tool call gets this many times its recorded length as its limit, and at least the number
+/// of tokens below. If the limit cut the call short, its arguments would not be valid JSON.
+const FORCED_CALL_FACTOR: u64 = 4;
+const FORCED_CALL_MIN_LIMIT: Tokens = Tokens(4096);
+/// Tokenizers and chat templates differ. So a span is taken to lack input only if its usage reports
+/// more than this many times the tokens of its text, plus the margin below.
+const MISSING_INPUT_FACTOR: u64 = 2;
+const MISSING_INPUT_MARGIN: Tokens = Tokens(500);
 
 pub struct Call {
     pub place: Place,
@@ -34,7 +36,7 @@ pub struct Call {
     /// Places in [`Messages::all`].
     pub messages: Vec<usize>,
     /// The digest of the last message's text, or of all that message if it has none.
-    pub question: u64,
+    pub last_message: u64,
     /// The recorded reply's text, and the ids of its tool calls.
     pub reply: String,
     pub call_ids: Vec<String>,
@@ -51,7 +53,7 @@ pub struct Call {
     forces_call: bool,
 }
 
-pub struct Recorded {
+pub struct RecordedMessage {
     pub part: Part,
     pub role: Role,
 }
@@ -64,7 +66,7 @@ pub enum Role {
 }
 
 pub struct Messages {
-    pub all: Vec<Recorded>,
+    pub all: Vec<RecordedMessage>,
     scribe: Scribe,
     /// Both by the digest of their JSON.
     places: HashMap<u64, usize>,
@@ -82,9 +84,9 @@ impl Messages {
         std::mem::take(&mut self.new_bytes)
     }
 
-    fn place_of(&mut self, mut message: Value) -> Result<usize, DatasetError> {
+    fn intern(&mut self, mut message: Value) -> Result<usize, DatasetError> {
         flatten_lone_text(&mut message);
-        mend_arguments(&mut message);
+        repair_arguments(&mut message);
         let json = message.to_string();
         if let Some(place) = self.places.get(&digest(&json)) {
             return Ok(*place);
@@ -99,7 +101,7 @@ impl Messages {
         };
         self.new_bytes += 2 * json.len();
         self.places.insert(digest(&json), self.all.len());
-        self.all.push(Recorded { part: self.scribe.message(message)?, role });
+        self.all.push(RecordedMessage { part: self.scribe.message(message)?, role });
         Ok(self.all.len() - 1)
     }
 
@@ -112,7 +114,7 @@ impl Messages {
     }
 }
 
-impl Recorded {
+impl RecordedMessage {
     pub fn json(&self) -> Option<&Arc<Value>> {
         if let Part::Said(Message::Json(message), _) = &self.part { Some(message) } else { None }
     }
@@ -142,10 +144,10 @@ impl Call {
             text if text.is_empty() => last.to_string(),
             text => text,
         };
-        let question = digest(input.last().map(text_or_all));
+        let last_message = digest(input.last().map(text_or_all));
         let parts = input.iter().filter_map(|message| message["content"].as_array());
         let has_media = parts.flatten().any(|part| part["type"] != "text");
-        let messages = input.into_iter().map(|message| known.place_of(message));
+        let messages = input.into_iter().map(|message| known.intern(message));
         let messages = messages.collect::<Result<Vec<_>, _>>()?;
         let (forces_call, extras) = (fields.contains_key("tool_choice"), known.extras_of(fields)?);
         let held: Tokens = messages.iter().map(|place| known.all[*place].part.tokens()).sum();
@@ -159,7 +161,7 @@ impl Call {
             start,
             end,
             messages,
-            question,
+            last_message,
             reply: text_of(&reply),
             call_ids: call_ids(&reply),
             omitted,
@@ -177,20 +179,21 @@ impl Call {
     /// The output limit to send.
     pub fn limit(&self) -> Tokens {
         let limit = self.recorded_output.unwrap_or(self.estimated_output).max(Tokens(1));
-        if self.forces_call { Tokens(limit.0 * CALL_ROOM.0).max(CALL_ROOM.1) } else { limit }
+        let generous = Tokens(limit.0 * FORCED_CALL_FACTOR).max(FORCED_CALL_MIN_LIMIT);
+        if self.forces_call { generous } else { limit }
     }
 
     /// Whether the recorded request was far longer than what the span holds. Media have tokens that
     /// only the server can count.
     pub fn lacks_input(&self) -> bool {
-        let most = Tokens(self.held_input.0.saturating_mul(INPUT_LEEWAY.0)) + INPUT_LEEWAY.1;
-        !self.has_media && self.recorded_input > Some(most)
+        let most = Tokens(self.held_input.0.saturating_mul(MISSING_INPUT_FACTOR));
+        !self.has_media && self.recorded_input > Some(most + MISSING_INPUT_MARGIN)
     }
 
     /// What every copy of its span has in common. An id alone is not enough, since some files use one
     /// again. An exporter always writes ids, so a span without one is no copy.
     pub fn identity(&self) -> Option<u64> {
-        self.id.map(|id| digest((id, self.start.0, self.question)))
+        self.id.map(|id| digest((id, self.start.0, self.last_message)))
     }
 }
 
@@ -215,7 +218,7 @@ fn flatten_lone_text(message: &mut Value) {
 
 /// Servers refuse a history in which a call's arguments are no JSON object, though the recorded model
 /// may have written such.
-fn mend_arguments(message: &mut Value) {
+fn repair_arguments(message: &mut Value) {
     let calls = message.get_mut("tool_calls").and_then(Value::as_array_mut).into_iter().flatten();
     for arguments in calls.filter_map(|call| call.pointer_mut("/function/arguments")) {
         *arguments = messages::arguments_as_object(arguments).into();
@@ -250,8 +253,8 @@ fn reply_of(span: &Span, converter: &mut Converter) -> Value {
 fn usage(span: &Span, names: [&str; 2]) -> Result<Option<Tokens>, DatasetError> {
     let tokens = |(name, given): (&str, &Value)| {
         let count = given.as_f64().or_else(|| given.as_str()?.trim().parse().ok());
-        let count = count.filter(|count| (0.0..=MOST_TOKENS).contains(count));
-        let cause = || format!("gen_ai.usage.{name} is no number from 0 to {MOST_TOKENS}. Mend it");
+        let count = count.filter(|count| (0.0..=MAX_TOKENS).contains(count));
+        let cause = || format!("gen_ai.usage.{name} is no number from 0 to {MAX_TOKENS}. Mend it");
         count.map(|count| Tokens(count as u64)).ok_or_else(|| span.error(&cause()))
     };
     let given =

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use super::call::{Call, Messages, Recorded, Role};
+use super::call::{Call, Messages, RecordedMessage, Role};
 use crate::workload::sessions::{
     AfterFailure, CallPlace, Context, Cue, Gate, Part, Quote, ReplaySpec, Script, Step,
 };
@@ -16,19 +16,15 @@ pub fn script(calls: &[Call], messages: &Messages, spec: &ReplaySpec) -> Script 
         graph.steps.push(step);
     }
     let name = calls.first().and_then(|call| call.session.name.clone());
-    Script {
-        name,
-        steps: graph.steps,
-        after_failure: AfterFailure::EndSession,
-        ..Script::default()
-    }
+    let after_failure = AfterFailure::EndSession;
+    Script { name, steps: graph.steps, after_failure, ..Script::default() }
 }
 
 #[derive(Default)]
 struct Graph<'a> {
     /// In the order of their starts.
     calls: &'a [Call],
-    messages: &'a [Recorded],
+    messages: &'a [RecordedMessage],
     steps: Vec<Step>,
     /// By step: whether it waits for each earlier one, directly or not.
     ancestors: Vec<Vec<bool>>,
@@ -52,7 +48,7 @@ impl Graph<'_> {
         let parts = (kept..call.messages.len()).map(part).collect();
         let limit = spec.output.unwrap_or(call.limit());
         let step = Step { gate, context, ..Step::saying(parts, limit, call.extras.clone()) };
-        self.of_its_agent(nth, step, predecessors.last().copied())
+        self.assign_agent(nth, step, predecessors.last().copied())
     }
 
     /// The calls whose reply it holds, and the one that started last of those that had ended.
@@ -76,10 +72,9 @@ impl Graph<'_> {
         for &earlier in predecessors.iter().rev() {
             if !std::mem::replace(&mut ancestors[earlier], true) {
                 cues.push(Cue::End(earlier));
-                ancestors
-                    .iter_mut()
-                    .zip(&self.ancestors[earlier])
-                    .for_each(|(own, its)| *own |= its);
+                for (own, inherited) in ancestors.iter_mut().zip(&self.ancestors[earlier]) {
+                    *own |= inherited;
+                }
             }
         }
         self.ancestors.push(ancestors);
@@ -111,13 +106,12 @@ impl Graph<'_> {
             }),
             // A result takes a live id only if the message with its call becomes the live reply.
             Role::Tool { call_id } => {
-                let with_its_call = |before: usize| match &self.messages[prompt[before]].role {
-                    Role::Assistant { call_ids, .. } => Some((
-                        before,
-                        call_ids.iter().position(|id| id == call_id)?,
-                        call_ids.len(),
-                    )),
-                    _ => None,
+                let with_its_call = |before: usize| {
+                    let Role::Assistant { call_ids, .. } = &self.messages[prompt[before]].role
+                    else {
+                        return None;
+                    };
+                    Some((before, call_ids.iter().position(|id| id == call_id)?, call_ids.len()))
                 };
                 (0..at).rev().find_map(with_its_call).and_then(|(before, place, among)| {
                     let step = self.source(nth, before, context)?;
@@ -148,7 +142,7 @@ impl Graph<'_> {
     /// A call goes on for an agent whose latest call it waits for, if both open with the same message. So
     /// does one that ran alone, if neither has a system prompt to tell them apart. Any other begins a
     /// sub-agent.
-    fn of_its_agent(&mut self, nth: usize, step: Step, parent: Option<usize>) -> Step {
+    fn assign_agent(&mut self, nth: usize, step: Step, parent: Option<usize>) -> Step {
         let (call, opening) = (&self.calls[nth], |step: usize| self.calls[step].messages.first());
         let is_bare =
             |step| opening(step).is_some_and(|it| !matches!(self.messages[*it].role, Role::System));

@@ -53,7 +53,7 @@ pub struct Span {
 
 /// The spans of the `nth` row.
 pub fn of(mut row: Row, nth: u64) -> Result<Vec<Span>, DatasetError> {
-    let name = row.get(&["trace_id"]).map(|_| row.name(&["trace_id"])).transpose()?;
+    let name = row.optional(&["trace_id"], Row::name)?;
     if row.get(&["spans"]).is_some() {
         let session = SessionKey { row: Some(nth), name, is_conversation: false };
         let spans = take_rows(&mut row, "spans")?.into_iter();
@@ -102,7 +102,7 @@ impl Span {
             Some(Value::Array(pairs)) => plain_pairs(pairs),
             _ => Map::new(),
         };
-        let text = |name| span.get(&[name]).and_then(|_| span.name(&[name]).ok());
+        let text = |name| span.optional(&[name], Row::name).ok().flatten();
         let times = [["start_time", "startTimeUnixNano"], ["end_time", "endTimeUnixNano"]];
         let session = session(&span, &attributes);
         let trace = match (session.row, &session.name) {
@@ -152,28 +152,25 @@ impl Span {
             other => other.as_array().cloned(),
         };
         let wrong = || {
-            self.error(&format!(
-                "gen_ai.{name} is not a JSON list. If the tracer cut it short, raise its limit on attributes"
-            ))
+            let remedy = "If the tracer cut it short, raise its limit on attributes";
+            self.error(&format!("gen_ai.{name} is not a JSON list. {remedy}"))
         };
         self.get(name).map(|value| list(value).ok_or_else(wrong)).transpose()
     }
 
     /// Its start and its end, since 1970.
     pub fn times(&self) -> Result<[Nanos; 2], DatasetError> {
-        let expected =
-            "lacks a start or an end time. Give each in ISO 8601, or in nanoseconds since 1970";
+        let missing =
+            "it lacks a start or an end time. Give each in ISO 8601, or in nanoseconds since 1970";
         match self.times.each_ref().map(instant) {
             [Some(start), Some(end)] if start <= end => Ok([start, end]),
             [Some(_), Some(_)] => Err(self.error("it ends before it starts. Mend or remove it")),
-            _ => Err(self.error(&format!("it {expected}"))),
+            _ => Err(self.error(missing)),
         }
     }
 
     pub fn error(&self, cause: &str) -> DatasetError {
-        let name = &self.label;
-        self.place
-            .error(format!("in the span {:?}, {cause}", format_args!("{name:.80}").to_string()))
+        self.place.error(format!("in the span {:?}, {cause}", format!("{:.80}", self.label)))
     }
 }
 

@@ -7,11 +7,11 @@ use super::trace::Call;
 use crate::record::Nanos;
 
 /// Recorded times are rounded.
-pub const LEEWAY: Nanos = Nanos::from_micros(1);
+pub const TIME_TOLERANCE: Nanos = Nanos::from_micros(1);
 /// A fork that comes later than this, and keeps under half of the prompt, is another conversation.
-const LONGEST_SEAM: Nanos = Nanos::from_secs(3600);
+const MAX_COMPACTION_GAP: Nanos = Nanos::from_secs(3600);
 /// Only so many of the latest agents are tried, which keeps the time linear.
-const MOST_RECENT: usize = 256;
+const MAX_RECENT_CHAINS: usize = 256;
 
 #[derive(Default)]
 struct Chain {
@@ -33,7 +33,7 @@ pub fn chains(calls: &[Call]) -> Vec<Vec<usize>> {
         };
         recent.retain(|chain| *chain != own);
         recent.push_front(own);
-        recent.truncate(MOST_RECENT);
+        recent.truncate(MAX_RECENT_CHAINS);
         let chain = &mut chains[own];
         chain.calls.push(nth);
         if has_evidence {
@@ -42,8 +42,8 @@ pub fn chains(calls: &[Call]) -> Vec<Vec<usize>> {
     }
     // An heir is always a later chain, so it has taken in its own heirs by then.
     for nth in (0..chains.len()).rev() {
-        if let Some(heir) = heir_of(&chains[nth], &chains, calls) {
-            let mut rest = std::mem::take(&mut chains[heir].calls);
+        if let Some(successor) = successor_of(&chains[nth], &chains, calls) {
+            let mut rest = std::mem::take(&mut chains[successor].calls);
             chains[nth].calls.append(&mut rest);
         }
     }
@@ -82,19 +82,19 @@ fn continued_or_forked(
 }
 
 /// The fork that goes on for a chain whose last prompt nothing extends, as after a compaction.
-fn heir_of(chain: &Chain, chains: &[Chain], calls: &[Call]) -> Option<usize> {
+fn successor_of(chain: &Chain, chains: &[Chain], calls: &[Call]) -> Option<usize> {
     let tail = &calls[chain.tail?];
-    let can_inherit = |(fork, kept): &&(usize, u64)| {
+    let can_continue = |(fork, kept): &&(usize, u64)| {
         chains[*fork].calls.first().map(|first| &calls[*first]).is_some_and(|first| {
             let is_other =
-                first.start - tail.end() > LONGEST_SEAM && kept * 2 < tail.hashes.count();
+                first.start - tail.end() > MAX_COMPACTION_GAP && kept * 2 < tail.hashes.count();
             may_follow(tail, first) && !is_other
         })
     };
-    let heirs = chain.forks.iter().filter(can_inherit);
-    heirs.max_by_key(|(fork, kept)| (*kept, Reverse(*fork))).map(|(fork, _)| *fork)
+    let successors = chain.forks.iter().filter(can_continue);
+    successors.max_by_key(|(fork, kept)| (*kept, Reverse(*fork))).map(|(fork, _)| *fork)
 }
 
 fn may_follow(before: &Call, call: &Call) -> bool {
-    before.model == call.model && before.end() <= call.start + LEEWAY
+    before.model == call.model && before.end() <= call.start + TIME_TOLERANCE
 }

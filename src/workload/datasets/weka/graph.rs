@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::WekaSpec;
-use super::chains::{LEEWAY, chains};
+use super::chains::{TIME_TOLERANCE, chains};
 use super::trace::{Call, List, SubAgent, Trace};
 use crate::record::Nanos;
 use crate::workload::sessions::{Cue, Gate, Step};
@@ -86,8 +86,8 @@ impl<'a> Graph<'a, '_> {
         });
         let spawn = own.iter().rposition(|call| call.position < entry.position).unwrap_or(0);
         let end = self.clock.time(entry.end);
-        let join =
-            (spawn + 1..own.len()).find(|nth| self.clock.time(own[*nth].start) + LEEWAY >= end);
+        let join = (spawn + 1..own.len())
+            .find(|nth| self.clock.time(own[*nth].start) + TIME_TOLERANCE >= end);
         (spawn, Branch { list, calls, start: self.clock.time(entry.start), join })
     }
 
@@ -96,10 +96,11 @@ impl<'a> Graph<'a, '_> {
         self.agents += 1;
         let (parent, time) = (self.nodes[spawn].call, self.clock.time(branch.calls.first()?.start));
         let parent_start = self.clock.time(parent.start);
-        let (cue, since) = match branch.start < parent_start + parent.took && parent.took.0 > 0 {
-            true => (Cue::Start(spawn), parent_start),
-            false => (Cue::End(spawn), branch.start),
-        };
+        let (cue, since) =
+            match branch.start < parent_start + parent.duration && parent.duration.0 > 0 {
+                true => (Cue::Start(spawn), parent_start),
+                false => (Cue::End(spawn), branch.start),
+            };
         let delay = self.spec.replay.pauses.scaled(time - since);
         let gate = Gate { after: vec![cue], delay, ..Gate::default() };
         let step = Step { gate, agent: self.agents, parent: Some(spawn), ..Step::default() };
@@ -117,7 +118,7 @@ impl<'a> Graph<'a, '_> {
     ) -> usize {
         let (pauses, time) = (self.spec.replay.pauses, self.clock.time(call.start));
         if let Some((nth, earlier)) = before.map(|nth| (nth, &self.nodes[nth])) {
-            let gap = time - self.clock.time(earlier.call.start) - earlier.call.took;
+            let gap = time - self.clock.time(earlier.call.start) - earlier.call.duration;
             let thought = call.think_time.filter(|_| self.spec.uses_think_time);
             step.gate = Gate::after(nth, thought.map_or(pauses.scaled(gap), |it| pauses.of(it)));
             step.turn = earlier.step.turn + 1;
@@ -148,8 +149,7 @@ impl Clock {
 
     fn time(&self, recorded: Nanos) -> Nanos {
         let earlier = &self.starts[..self.starts.partition_point(|(start, _)| *start <= recorded)];
-        earlier
-            .last()
-            .map_or(Nanos::ZERO, |(start, own)| *own + (recorded - *start).min(self.longest))
+        let Some((start, own)) = earlier.last() else { return Nanos::ZERO };
+        *own + (recorded - *start).min(self.longest)
     }
 }

@@ -13,7 +13,7 @@ const SYSTEM: &str = "system";
 const USER: &str = "user";
 const ASSISTANT: &str = "assistant";
 /// So many of the latest agents are searched for the one that a new agent forked from.
-const MOST_SOURCES: usize = 64;
+const MAX_FORK_SOURCES: usize = 64;
 
 /// How a playing turns recorded lengths into text.
 pub struct Style {
@@ -45,7 +45,7 @@ impl Style {
             let shared = |(other, _): &&(usize, _)| {
                 nodes[*other].call.hashes.common_count(&node.call.hashes)
             };
-            let recent = latest.iter().rev().take(MOST_SOURCES).chain(latest.first());
+            let recent = latest.iter().rev().take(MAX_FORK_SOURCES).chain(latest.first());
             let (source, mut segments) = match node.before {
                 Some(before) => (Some(before), std::mem::take(&mut latest[agent].1)),
                 None => recent
@@ -135,15 +135,10 @@ impl Style {
             true => (hashes.get(end).unwrap_or(!(nth as u64)), self.tail(node)),
             false => (0, Tokens::ZERO),
         };
-        Part::Blocks(Span {
-            role,
-            marker: marker.map(|(text, _)| text.clone()),
-            hashes: hashes.slice(start..end),
-            tail,
-            tokens: Tokens((end - start) * self.block.0)
-                + tail.1
-                + marker.map_or(Tokens::ZERO, |it| it.1),
-        })
+        let blocks = Tokens((end - start) * self.block.0);
+        let tokens = blocks + tail.1 + marker.map_or(Tokens::ZERO, |it| it.1);
+        let (marker, hashes) = (marker.map(|(text, _)| text.clone()), hashes.slice(start..end));
+        Part::Blocks(Span { role, marker, hashes, tail, tokens })
     }
 
     fn whole_blocks(&self, node: &Node<'_>) -> u64 {
@@ -162,8 +157,7 @@ impl Style {
     }
 
     fn scaled(&self, recorded: Tokens) -> Tokens {
-        Tokens(
-            (recorded.as_f64() * self.block.as_f64() / self.recorded_block.as_f64()).round() as u64
-        )
+        let scaled = recorded.as_f64() * self.block.as_f64() / self.recorded_block.as_f64();
+        Tokens(scaled.round() as u64)
     }
 }

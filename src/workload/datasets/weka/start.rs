@@ -7,7 +7,7 @@ use crate::workload::sessions::{Context, Cue, Gate, Script, Step};
 pub struct Start {
     at: Nanos,
     /// By node: its place among those that are sent, if it is.
-    places: Vec<Option<usize>>,
+    new_indexes: Vec<Option<usize>>,
     /// The last earlier request of each agent that goes on.
     primers: Vec<usize>,
     times: Vec<Nanos>,
@@ -18,16 +18,19 @@ impl Start {
     pub fn new(nodes: &[Node<'_>], share: f64) -> Self {
         let times = Vec::from_iter(nodes.iter().map(|node| node.time));
         let last = times.iter().copied().max().unwrap_or_default();
-        let (at, mut places) = (Nanos::from_secs_f64(last.as_secs_f64() * share).min(last), 0..);
-        let places = Vec::from_iter(times.iter().map(|time| (*time >= at).then(|| places.next())?));
-        let sent = nodes.iter().zip(&places).filter(|(_, place)| place.is_some());
-        let primers = sent.filter_map(|(node, _)| node.before.filter(|it| places[*it].is_none()));
-        Self { at, primers: primers.collect(), places, times }
+        let (at, mut new_indexes) =
+            (Nanos::from_secs_f64(last.as_secs_f64() * share).min(last), 0..);
+        let new_indexes =
+            Vec::from_iter(times.iter().map(|time| (*time >= at).then(|| new_indexes.next())?));
+        let sent = nodes.iter().zip(&new_indexes).filter(|(_, place)| place.is_some());
+        let primers =
+            sent.filter_map(|(node, _)| node.before.filter(|it| new_indexes[*it].is_none()));
+        Self { at, primers: primers.collect(), new_indexes, times }
     }
 
     /// The nodes that reach the server, measured or not.
     pub fn sent(&self) -> Vec<usize> {
-        let measured = (0..self.places.len()).filter(|nth| self.places[*nth].is_some());
+        let measured = (0..self.new_indexes.len()).filter(|nth| self.new_indexes[*nth].is_some());
         self.primers.iter().copied().chain(measured).collect()
     }
 
@@ -45,12 +48,12 @@ impl Start {
             ..alone(&whole.steps[*nth])
         };
         let moved = |(nth, step): (usize, &Step)| {
-            self.places[nth]?;
+            self.new_indexes[nth]?;
             let context =
-                step.context.map(|it| Some(Context { step: self.places[it.step]?, ..it }));
+                step.context.map(|it| Some(Context { step: self.new_indexes[it.step]?, ..it }));
             let own = if context == Some(None) { alone(step) } else { step.clone() };
             let (gate, parent) =
-                (self.gate(nth, &step.gate), step.parent.and_then(|it| self.places[it]));
+                (self.gate(nth, &step.gate), step.parent.and_then(|it| self.new_indexes[it]));
             Some(Step { gate, parent, context: context.flatten(), ..own })
         };
         let steps = whole.steps.iter().enumerate().filter_map(moved).collect();
@@ -60,14 +63,14 @@ impl Start {
     /// A step whose cue lies before the start keeps its recorded distance from the start.
     fn gate(&self, nth: usize, gate: &Gate) -> Gate {
         let moved = |cue: &Cue| match *cue {
-            Cue::Start(step) => self.places[step].map(Cue::Start),
-            Cue::End(step) => self.places[step].map(Cue::End),
+            Cue::Start(step) => self.new_indexes[step].map(Cue::Start),
+            Cue::End(step) => self.new_indexes[step].map(Cue::End),
         };
         let after = Vec::from_iter(gate.after.iter().filter_map(moved));
         Gate {
             delay: if after.is_empty() { self.times[nth] - self.at } else { gate.delay },
             after,
-            joins: gate.joins.iter().filter_map(|step| self.places[*step]).collect(),
+            joins: gate.joins.iter().filter_map(|step| self.new_indexes[*step]).collect(),
             not_before: Nanos::ZERO,
         }
     }

@@ -3,19 +3,15 @@
 use std::collections::HashMap;
 
 use serde::Deserialize;
-use serde::de::{self, Deserializer, Visitor};
 use serde_json::Value;
 
 use crate::record::{Nanos, Tokens, digest};
 use crate::workload::error::DatasetError;
-use crate::workload::files::Place;
+use crate::workload::files::{MAX_SECONDS, MAX_TOKENS, Place, parse_row};
 use crate::workload::synthetic::HashList;
 
-const MOST_REQUESTS: usize = 50_000;
-const MOST_TOKENS: f64 = 1e8;
-/// Some 300 years, as far as a span reaches.
-const MOST_SECONDS: f64 = 1e10;
-const USUAL_BLOCK: f64 = 64.0;
+const MAX_REQUESTS: usize = 50_000;
+const DEFAULT_BLOCK_SIZE: f64 = 64.0;
 
 pub struct Trace {
     pub name: Option<String>,
@@ -47,7 +43,7 @@ pub struct Call {
     /// In its list, as the file has it.
     pub position: usize,
     pub start: Nanos,
-    pub took: Nanos,
+    pub duration: Nanos,
     pub think_time: Option<Nanos>,
     pub model: u64,
     pub input: Tokens,
@@ -62,7 +58,7 @@ impl Call {
     }
 
     pub fn end(&self) -> Nanos {
-        self.start + self.took
+        self.start + self.duration
     }
 }
 
@@ -92,23 +88,37 @@ struct Entry {
     requests: Option<Vec<Entry>>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+/// An entry of `hash_ids`. A file may give it as a number or as text, and 7, 7.0 and "7" are equal.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Deserialize)]
+#[serde(try_from = "Value")]
 struct Id(u64);
+
+impl TryFrom<Value> for Id {
+    type Error = &'static str;
+
+    fn try_from(id: Value) -> Result<Self, Self::Error> {
+        let of_text = |text: &str| text.parse().unwrap_or_else(|_| digest(text));
+        let of_float = || id.as_f64().map(|number| of_text(&number.to_string()));
+        let whole = id.as_u64().or_else(|| id.as_i64().map(i64::cast_unsigned));
+        let hash = whole.or_else(|| id.as_str().map(of_text)).or_else(of_float);
+        hash.map(Self).ok_or("a hash is neither a number nor text")
+    }
+}
 
 impl Trace {
     pub fn read(place: &Place, json: &[u8]) -> Result<Self, DatasetError> {
-        let raw: RawTrace = place.parse(json, "a Weka trace")?;
+        let raw: RawTrace = parse_row(place, json, "a Weka trace")?;
         if raw.hash_id_scope.is_some_and(|scope| !scope.trim().eq_ignore_ascii_case("local")) {
             return Err(place.error(
                 "\"hash_id_scope\" is not \"local\", but traces share no blocks here. Set it to \"local\"",
             ));
         }
         let mut reader = Reader::new(place);
-        reader.block = reader.tokens("", "block_size", raw.block_size.or(Some(USUAL_BLOCK)))?;
+        reader.block =
+            reader.tokens("", "block_size", raw.block_size.or(Some(DEFAULT_BLOCK_SIZE)))?;
         if reader.block == Tokens::ZERO {
-            return Err(
-                place.error("\"block_size\" is 0. Give the tokens that one hash stands for")
-            );
+            let cause = "\"block_size\" is 0. Give the tokens that one hash stands for";
+            return Err(place.error(cause));
         }
         let opening = reader.opening("", [raw.tool_tokens, raw.system_tokens])?;
         reader.list("", raw.requests, opening, None)?;
@@ -170,7 +180,7 @@ impl<'a> Reader<'a> {
                 }
                 Some("n" | "s") | None => calls.push(self.call(&at, &mut entry, position, start)?),
                 Some(other) => {
-                    let shown: String = other.chars().take(60).collect();
+                    let shown = format!("{other:.60}");
                     let cause = format!("{at}type is {shown:?}. Give \"n\", \"s\" or \"subagent\"");
                     return Err(self.place.error(cause));
                 }
@@ -190,14 +200,15 @@ impl<'a> Reader<'a> {
         outer: Option<SubAgent>,
     ) -> Result<(), DatasetError> {
         let opening = self.opening(at, [entry.tool_tokens, entry.system_tokens])?;
-        let took =
+        let duration =
             self.seconds(at, "duration_ms", entry.duration_ms.map(|ms| ms.max(0.0) / 1e3))?;
         let entries = entry.requests.ok_or_else(|| self.lacks(at, "requests"))?;
         let first = self.lists.len();
         self.list(at, entries, opening, Some((outer.unwrap_or(own), own.start)))?;
         if outer.is_none() {
             let last_end = self.lists[first..].iter().flat_map(|it| &it.calls).map(Call::end).max();
-            let end = took.map(|took| own.start + took).or(last_end).unwrap_or(own.start);
+            let end =
+                duration.map(|duration| own.start + duration).or(last_end).unwrap_or(own.start);
             self.lists[first..].iter_mut().for_each(|it| it.entry = Some(SubAgent { end, ..own }));
         }
         Ok(())
@@ -211,8 +222,8 @@ impl<'a> Reader<'a> {
         start: Nanos,
     ) -> Result<Call, DatasetError> {
         self.requests += 1;
-        if self.requests > MOST_REQUESTS {
-            let cause = format!("the trace has more than {MOST_REQUESTS} requests. Split it");
+        if self.requests > MAX_REQUESTS {
+            let cause = format!("the trace has more than {MAX_REQUESTS} requests. Split it");
             return Err(self.place.error(cause));
         }
         let input = self.tokens(at, "in", entry.r#in)?;
@@ -222,7 +233,7 @@ impl<'a> Reader<'a> {
         Ok(Call {
             position,
             start,
-            took: span("api_time", entry.api_time)?.unwrap_or_default(),
+            duration: span("api_time", entry.api_time)?.unwrap_or_default(),
             think_time: span("think_time", entry.think_time)?,
             model: digest(&entry.model),
             input,
@@ -250,11 +261,11 @@ impl<'a> Reader<'a> {
 
     fn tokens(&self, at: &str, name: &str, count: Option<f64>) -> Result<Tokens, DatasetError> {
         match count.ok_or_else(|| self.lacks(at, name))? {
-            count if count.fract() == 0.0 && (0.0..=MOST_TOKENS).contains(&count) => {
+            count if count.fract() == 0.0 && (0.0..=MAX_TOKENS).contains(&count) => {
                 Ok(Tokens(count as u64))
             }
             count => Err(self.place.error(format!(
-                "{at}{name} is {count}. Give a whole number of tokens from 0 to {MOST_TOKENS}"
+                "{at}{name} is {count}. Give a whole number of tokens from 0 to {MAX_TOKENS}"
             ))),
         }
     }
@@ -266,44 +277,14 @@ impl<'a> Reader<'a> {
         seconds: Option<f64>,
     ) -> Result<Option<Nanos>, DatasetError> {
         match seconds {
-            Some(seconds) if !(0.0..=MOST_SECONDS).contains(&seconds) => Err(self
+            Some(seconds) if !(0.0..=MAX_SECONDS).contains(&seconds) => Err(self
                 .place
-                .error(format!("{at}{name} comes to {seconds} s. Give 0 to {MOST_SECONDS} s"))),
+                .error(format!("{at}{name} comes to {seconds} s. Give 0 to {MAX_SECONDS} s"))),
             seconds => Ok(seconds.map(Nanos::from_secs_f64)),
         }
     }
 
     fn lacks(&self, at: &str, name: &str) -> DatasetError {
         self.place.error(format!("there is no {at}{name}. Add it, or check --dataset-name"))
-    }
-}
-
-impl<'de> Deserialize<'de> for Id {
-    fn deserialize<D: Deserializer<'de>>(json: D) -> Result<Self, D::Error> {
-        json.deserialize_any(Id(0))
-    }
-}
-
-impl Visitor<'_> for Id {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("a hash")
-    }
-
-    fn visit_u64<E: de::Error>(self, id: u64) -> Result<Self, E> {
-        Ok(Self(id))
-    }
-
-    fn visit_i64<E: de::Error>(self, id: i64) -> Result<Self, E> {
-        Ok(Self(id.cast_unsigned()))
-    }
-
-    fn visit_f64<E: de::Error>(self, id: f64) -> Result<Self, E> {
-        self.visit_str(&id.to_string())
-    }
-
-    fn visit_str<E: de::Error>(self, id: &str) -> Result<Self, E> {
-        Ok(Self(id.parse().unwrap_or_else(|_| digest(id))))
     }
 }
