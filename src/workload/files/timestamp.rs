@@ -1,14 +1,24 @@
-//! A trace's timestamps: numbers, or dates in the usual spellings. Only differences matter, so the
-//! order of day and month must be known only where it would change one.
+//! Reads a trace's timestamps, which are numbers or dates.
+//!
+//! A replay needs only the differences between timestamps. So a date such as 01/02/2024 is read both
+//! month first and day first, and is refused only if the two readings give different differences.
 
 use jiff::civil::{Date, DateTime, Time};
+use jiff::fmt::strtime;
 use serde_json::Value;
 
+use super::number;
 use super::row::{Place, Row};
 use crate::workload::error::DatasetError;
 
-const MONTHS: [&str; 12] =
-    ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
+// The spellings that are read, for `strptime`. `docs/datasets.md` lists them for users.
+const CLEAR_DATES: &[&str] =
+    &["%Y-%m-%d", "%Y-%b-%d", "%d-%b-%Y", "%d-%b-%y", "%b-%d-%Y", "%b-%d-%y"];
+const MONTH_FIRST: &[&str] = &["%m-%d-%Y", "%m-%d-%y"];
+const DAY_FIRST: &[&str] = &["%d-%m-%Y", "%d-%m-%y"];
+const TIMES: &[&str] = &["%H:%M:%S%.f", "%H:%M", "%I:%M:%S%.f%p", "%I:%M%p"];
+const UTC_OFFSETS: &[&str] = &["%H:%M", "%H%M", "%H"];
+
 const EXPECTED: &str = "a number such as 12.5, or a time such as 2024-03-01 17:05:09.25";
 const BILLION: i128 = 1_000_000_000;
 
@@ -23,12 +33,12 @@ pub struct Moment {
 impl Moment {
     pub fn of(row: &Row, names: &[&str]) -> Result<Self, DatasetError> {
         let (number, text) = match row.require(names)? {
-            Value::String(text) => (number(text.trim()), text.trim()),
+            Value::String(text) => (number::timestamp(text), text.as_str()),
             other => (other.as_f64(), ""),
         };
         let readings = match number.filter(|number| number.abs() < 1e20) {
             Some(n) => [Some(n.trunc() as i128 * BILLION + (n.fract() * 1e9).round() as i128); 2],
-            None => [false, true].map(|is_day_first| date_time(text, is_day_first)),
+            None => date_time(text).unwrap_or_default(),
         };
         if readings == [None; 2] {
             return Err(row.wrong(names, EXPECTED));
@@ -60,54 +70,48 @@ pub fn offsets(moments: &[Moment]) -> Result<Vec<f64>, DatasetError> {
     Err(unclear.place.error("it is unclear whether day or month comes first. Write YYYY-MM-DD"))
 }
 
-/// `1,250` is not read, since its comma may mark decimals or thousands.
-fn number(text: &str) -> Option<f64> {
-    let is_unclear = text.split_once(',').is_some_and(|(whole, rest)| {
-        rest.len() == 3 && whole.len() <= 3 && !whole.starts_with('0')
-    });
-    text.replace(',', ".").replace(['\u{a0}', '\u{202f}'], "").parse().ok().filter(|_| !is_unclear)
-}
-
-fn date_time(text: &str, is_day_first: bool) -> Option<i128> {
+/// Reads a date with a time, in nanoseconds: once with the month first, and once with the day first.
+fn date_time(text: &str) -> Option<[Option<i128>; 2]> {
     let text = text.to_ascii_lowercase();
     let hour_at = text[..text.find(':')?].trim_end_matches(|c: char| c.is_ascii_digit()).len();
-    let (day, clock) = text.split_at(hour_at);
-    let day = date(day.trim_end_matches('t'), is_day_first)?;
-    let is_clock = |c: char| c.is_ascii_digit() || ":.,".contains(c);
-    let (clock, suffix) = clock.split_at(clock.find(|c| !is_clock(c)).unwrap_or(clock.len()));
-    let (hour, rest) = clock.split_once(':')?;
-    let (hour, suffix) = (hour.parse::<u8>().ok()?, suffix.trim());
-    let (hour, zone) = match suffix.split_at_checked(2) {
-        Some(("am", zone)) if hour <= 12 => (hour % 12, zone),
-        Some(("pm", zone)) if hour <= 12 => (hour % 12 + 12, zone),
-        _ => (hour, suffix),
-    };
-    let time: Time = format!("{hour:02}:{rest}").parse().ok()?;
-    let local = day.to_datetime(time).duration_since(DateTime::default()).as_nanos();
-    Some(local - zone_minutes(zone.trim())? * 60 * BILLION)
+    let (day, rest) = text.split_at(hour_at);
+    let rest = rest.replace(char::is_whitespace, "").replace(',', ".");
+    // The zone begins with a sign, or with "z", "utc" or "gmt".
+    let (clock, zone) = rest.split_at(rest.find(['+', '-', 'z', 'u', 'g']).unwrap_or(rest.len()));
+    let (clock, offset) = (time(clock, TIMES)?, utc_offset(zone)?);
+    // Dates with dots, such as 01.02.2024, have the day first wherever they are in use.
+    let orders = if day.contains('.') { [DAY_FIRST; 2] } else { [MONTH_FIRST, DAY_FIRST] };
+    Some(orders.map(|order| {
+        let local = date(day, order)?.to_datetime(clock);
+        Some(local.duration_since(DateTime::default()).as_nanos() - offset)
+    }))
 }
 
-fn date(text: &str, is_day_first: bool) -> Option<Date> {
-    let words = || text.split(|c: char| !c.is_ascii_alphanumeric());
-    let named = words().find_map(|word| MONTHS.iter().position(|month| word.starts_with(month)));
-    let digits = words().map(|word| word.trim_end_matches(char::is_alphabetic));
-    let numbers: Vec<i16> = digits.filter_map(|word| word.parse().ok()).collect();
-    let (year, month, day) = match (named, &numbers[..]) {
-        (Some(month), &[year @ (100..), day] | &[day, year]) => (year, month as i16 + 1, day),
-        (None, &[year @ (100..), month, day]) => (year, month, day),
-        (None, &[day, month, year]) if is_day_first || text.contains('.') => (year, month, day),
-        (None, &[month, day, year]) => (year, month, day),
-        _ => return None,
-    };
-    let year = if year < 100 { year + 2000 } else { year };
-    Date::new(year, month.try_into().ok()?, day.try_into().ok()?).ok()
+/// Reads a date in one of [`CLEAR_DATES`] or of `order`. Its parts are first joined with dashes, so
+/// that "friday, march 1st, 2024" becomes "mar-1-2024".
+fn date(text: &str, order: &[&str]) -> Option<Date> {
+    let words = text.split(|c: char| !c.is_ascii_alphanumeric());
+    let parts = words.filter_map(|word| match word.trim_end_matches(char::is_alphabetic) {
+        "" => word.get(..3).filter(|month| strtime::parse("%b", month).is_ok()),
+        digits => Some(digits),
+    });
+    let text = Vec::from_iter(parts).join("-");
+    // `%Y` also accepts one or two digits, which would make the year 1 of 01-02-24.
+    let read = |format| Date::strptime(format, &text).ok().filter(|date| date.year() >= 100);
+    CLEAR_DATES.iter().chain(order).find_map(read)
 }
 
-fn zone_minutes(zone: &str) -> Option<i128> {
-    let zone = zone.trim_start_matches("utc").trim_start_matches("gmt").replace(':', "");
-    if zone.is_empty() || zone == "z" {
-        return Some(0);
+fn time(text: &str, formats: &[&str]) -> Option<Time> {
+    formats.iter().find_map(|format| Time::strptime(format, text).ok())
+}
+
+/// How far a zone is ahead of UTC, in nanoseconds. `%z` is not used, since it refuses "gmt+2".
+fn utc_offset(zone: &str) -> Option<i128> {
+    let size = |text| Some(time(text, UTC_OFFSETS)?.duration_since(Time::midnight()).as_nanos());
+    match zone.trim_start_matches("utc").trim_start_matches("gmt").split_at_checked(1) {
+        None | Some(("z", "")) => Some(0),
+        Some(("+", ahead)) => size(ahead),
+        Some(("-", behind)) => Some(-size(behind)?),
+        Some(_) => None,
     }
-    let number = i128::from(zone.parse::<i16>().ok().filter(|_| zone.starts_with(['+', '-']))?);
-    Some(if zone.len() <= 3 { number * 60 } else { number / 100 * 60 + number % 100 })
 }

@@ -104,6 +104,12 @@ fn spaces_in_a_cell_are_kept_unless_the_header_is_padded_too() {
     }
 }
 
+#[test]
+fn only_a_surrogate_without_its_partner_is_replaced() {
+    let read = rows(br#"{"a": "\uD83D\uDE00 \\ud83d \ud83d\ud83d\ude00 \ude00"}"#).unwrap();
+    assert_eq!(read[0].text(&["a"]).unwrap(), "😀 \\ud83d \u{fffd}😀 \u{fffd}");
+}
+
 fn seconds_between(times: [&str; 2]) -> Result<f64, DatasetError> {
     let file = Value::from_iter(times.map(|time| json!({"time": time}))).to_string();
     let moments = rows(file.as_bytes())?.into_iter().map(|row| Moment::of(&row, &["time"]));
@@ -119,6 +125,10 @@ fn dates_are_read_in_any_spelling_that_leaves_no_doubt() {
         ["30.11.2023 23:59:59,5", "01.12.2023 00:00:01"],
         ["30 Nov 2023 23:59:59.5", "December 1st, 2023 0:00:01"],
         ["01/02/2024 10:00:00", "01/02/2024 10:00:01.5"],
+        ["Thu, 30 Nov 2023 23:59:59.5 GMT", "1-Dec-23 2:00:01 GMT+2"],
+        ["Nov 30, 2023 at 6:29:59.5\u{202f}pm -0530", "2023-Dec-01 05:30:01 +05:30"],
+        ["30/11/23 23:59:58.5", "1-12-2023 0:00"],
+        ["11/30/23 23:59:58.5", "12/1/2023 12:00 AM"],
         ["3", "4,5"],
     ] {
         assert_eq!(seconds_between(times).unwrap(), 1.5, "{times:?}");
@@ -127,6 +137,9 @@ fn dates_are_read_in_any_spelling_that_leaves_no_doubt() {
         (["01/02/2024 10:00", "01/03/2024 10:00"], "day or month"),
         (["2024-01-02 10:00", "12"], "mix"),
         (["1", "soon"], "\"soon\""),
+        (["1", "1,250"], "\"1,250\""),
+        (["2024-01-02 10:00", "2024-02-30 10:00"], "2024-02-30"),
+        (["2024-01-02 10:00", "2024-01-02 10:00 CET"], "CET"),
     ] {
         assert!(seconds_between(times).unwrap_err().to_string().contains(words), "{times:?}");
     }
