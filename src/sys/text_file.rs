@@ -1,4 +1,4 @@
-//! Opens a text file as people save it: perhaps gzipped, in UTF-16, or with a byte-order mark.
+//! Reads text files as people save them: perhaps gzipped, in UTF-16, or with a byte-order mark.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
@@ -8,9 +8,11 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
 
 const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
+/// How much text is read ahead when a file is opened.
 const START_BYTES: u64 = 1 << 16;
 
-/// The file's text as a stream of UTF-8.
+/// Opens a file as a stream of UTF-8. Bytes that are not valid UTF-8 are passed on, so that the
+/// caller can report their line.
 pub fn open_text(path: &Path) -> io::Result<Box<dyn Read>> {
     let mut file = BufReader::new(File::open(path)?);
     let bytes: Box<dyn Read> = if file.fill_buf()?.starts_with(GZIP_MAGIC) {
@@ -19,7 +21,8 @@ pub fn open_text(path: &Path) -> io::Result<Box<dyn Read>> {
         Box::new(file)
     };
     let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
-    // The decoder's first read may be short, and callers tell the format from that read.
+    // Callers detect the format from their first read, but the decoder's first read may return only
+    // a few bytes. So the start of the file is read here in full.
     let (mut start, mut rest) = (Vec::new(), text.take(START_BYTES));
     rest.read_to_end(&mut start)?;
     Ok(Box::new(io::Cursor::new(start).chain(rest.into_inner())))
@@ -29,7 +32,8 @@ pub fn read_text(path: &Path) -> io::Result<String> {
     io::read_to_string(open_text(path)?)
 }
 
-/// Words such as `no` and `2023_10` stay text. Of a repeated key the last counts, as in Python.
+/// Parses YAML. Words such as `no` and `2023_10` stay text. If a key is repeated, its last value
+/// counts, as in Python.
 pub fn parse_yaml<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, String> {
     let options = serde_saphyr::options! {
         strict_booleans: true,

@@ -1,26 +1,34 @@
-//! When each request is due: gamma-distributed gaps, scaled so that request N falls at N / rate.
+//! Decides when each request is due. The gaps between requests are gamma-distributed, and are
+//! scaled so that the last of N requests is due at exactly N / rate.
 
 use rand_distr::{Distribution, Gamma};
 
 use super::{Purpose, Rng, Seeds};
 use crate::record::{Nanos, Ramp, Rate};
 
-/// Scaling needs the sum of all gaps. Past this many the sum is its mean to within 0.02%.
+/// Scaling needs the sum of all gaps in advance. A run with more requests than this is not scaled,
+/// since the sum is then within 0.02% of its mean anyway.
 const MAX_SUMMED_GAPS: u64 = 50_000_000;
 
+/// An endless iterator over due times, counted from the start of the run.
 #[derive(Clone)]
 pub struct Arrivals {
-    /// With the number of requests. Without one, every gap has the same mean.
+    /// A changing rate, and the number of requests over which it changes. Without a ramp, every gap
+    /// has the same mean.
     ramp: Option<(Ramp, u64)>,
+    /// How many gaps have been drawn.
     index: u64,
-    /// Absent for even spacing.
+    /// The distribution of gaps, with a mean of 1. It is `None` if the requests are evenly spaced.
     gaps: Option<Gamma<f64>>,
     rng: Rng,
+    /// The sum of the gaps so far, before scaling.
     elapsed_gaps: f64,
     seconds_per_gap: f64,
 }
 
 impl Arrivals {
+    /// A `burstiness` of 1 gives a Poisson process. Lower values give bursts, and infinity gives
+    /// even spacing.
     pub fn new(rate: Rate, burstiness: f64, count: u64, seeds: Seeds) -> Self {
         let gaps =
             Gamma::new(burstiness, burstiness.recip()).ok().filter(|_| burstiness.is_finite());
@@ -41,7 +49,7 @@ impl Arrivals {
         arrivals
     }
 
-    /// A ramp is not scaled, as in vLLM.
+    /// Arrivals whose rate changes from request to request. As in vLLM, their gaps are not scaled.
     pub fn ramping(ramp: Ramp, burstiness: f64, count: u64, seeds: Seeds) -> Self {
         Self {
             ramp: Some((ramp, count)),

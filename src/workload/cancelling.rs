@@ -1,20 +1,24 @@
-//! Chooses the requests that are closed early, as by users who press stop.
+//! Chooses the requests that are cancelled early, as when a user presses stop.
 
 use crate::record::{Nanos, digest};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Cancelling {
-    /// Above zero, and up to one.
+    /// The share of requests to cancel. It is above 0 and at most 1.
     pub share: f64,
+    /// How long after a request is sent its connection is closed.
     pub after: Nanos,
     pub seed: u64,
 }
 
 impl Cancelling {
-    /// One request is drawn from each stretch of `1 / share`, so that the share holds in a short run
-    /// too, and no pattern falls in step with the servers' or the turns'.
+    /// Says when the request with this index is cancelled, if it is.
+    ///
+    /// The requests are cut into windows of `1 / share`, and one is picked at random from each. So
+    /// the share holds even in a short run, and the picks do not line up with the rotation of
+    /// servers or with the turns of conversations.
     pub(super) fn for_request(self, index: u64) -> Option<Nanos> {
-        // In billionths, since 0.3 is no float.
+        // The share is counted in billionths, because a float cannot hold 0.3 exactly.
         const WHOLE: u128 = 1_000_000_000;
         let share = ((self.share * WHOLE as f64).round() as u128).max(1);
         let window = u128::from(index) * share / WHOLE;

@@ -8,13 +8,14 @@ use crate::sys::MemoryLimit;
 
 pub const MIB: f64 = (1 << 20) as f64;
 
+/// Why a dataset cannot be loaded. Each message names the cause, and what the user can do about it.
 #[derive(Debug, thiserror::Error)]
 pub enum DatasetError {
     #[error("cannot read the dataset {path}: {cause}. Check --dataset-path")]
     Unreadable { path: String, cause: std::io::Error },
     #[error("{path} is not {format}: {cause}. Check --dataset-path and --dataset-name")]
     Invalid { path: String, format: &'static str, cause: String },
-    /// The cause ends with its remedy.
+    /// `cause` includes the remedy.
     #[error("{place}: {cause}")]
     Row { place: Place, cause: String },
     #[error("none of the {rows} rows of {path} is usable: {rule}")]
@@ -65,6 +66,7 @@ pub enum DatasetError {
     Tokenizer(#[from] TokenizerError),
 }
 
+/// The bytes that something needs, the bytes that are free, and the limit that leaves so few.
 #[derive(Debug, thiserror::Error)]
 #[error("about {:.0} MiB of memory, and {} leaves {:.0} MiB", .need / MIB, name(*.limit), .free / MIB)]
 pub struct Shortage {

@@ -1,8 +1,9 @@
-//! Deals out the samples of several classes by their weights.
+//! Interleaves the samples of several classes of traffic by their weights.
 //!
-//! A class's nth sample gets a random time in the nth of its own stretches, whose length is the inverse
-//! of its weight, and samples go in the order of those times. So each class has its share of any run,
-//! to within about one sample, in an order that falls in step with nothing.
+//! Each class cuts an imaginary time axis into intervals of length 1 / weight, and its nth sample
+//! gets a random time in its nth interval. Samples are sent in the order of those times. So a run
+//! of any length gives each class its share, to within about one sample, and the order has no
+//! repeating pattern.
 
 use super::ranges::Ranges;
 use super::{Seeds, Wanted, Workload};
@@ -12,6 +13,7 @@ use crate::record::digest;
 pub struct Mix {
     /// Each class's share of the samples.
     shares: Vec<f64>,
+    /// How many samples each class has given so far.
     drawn: Vec<u64>,
     seed: u64,
 }
@@ -23,10 +25,11 @@ impl Mix {
         Self { drawn: vec![0; shares.len()], shares, seed: seeds.shape }
     }
 
-    /// How many samples of each class a run needs. Each is loaded for one at least.
+    /// How many samples each class must load for a run. Every class loads at least one.
     pub fn demands(&self, wanted: Wanted) -> Vec<Wanted> {
         let Wanted::Count(count) = wanted else { return vec![wanted; self.shares.len()] };
-        // Stretches that end this early are all among the first `count`.
+        // An interval that ends before this time is sure to be among the first `count` samples, so
+        // only the last few samples have to be drawn.
         let early = count.saturating_sub(self.shares.len() as u64 + 1) as f64;
         let drawn = self.shares.iter().map(|share| (early * share) as u64).collect();
         let mut rest = Self { drawn, ..self.clone() };
@@ -34,7 +37,8 @@ impl Mix {
         rest.drawn.into_iter().map(|count| Wanted::Count(count.max(1))).collect()
     }
 
-    /// It ends with the first class that runs out, so that the shares hold.
+    /// Joins the classes' workloads into one. It ends when any class runs out, so that the shares
+    /// hold.
     pub fn of(mut self, mut classes: Vec<Workload>) -> Workload {
         let most_requests = classes.iter().map(|class| class.most_requests).max().unwrap_or(1);
         let width = classes.iter().map(|class| class.width).max().unwrap_or(1);
@@ -43,7 +47,7 @@ impl Mix {
             let class = self.next_class();
             let mut sample = classes.get_mut(class)?.samples.next()?;
             sample.class = class as u8;
-            // Two classes may play the same file.
+            // Two classes may play the same file, and their sessions must still have different ids.
             let name = sample.script.as_mut().and_then(|script| script.name.as_mut());
             name.into_iter().for_each(|name| *name += &format!("__class_{class}"));
             Some(sample)

@@ -1,4 +1,4 @@
-//! Notes on what a dataset made of its flags and files.
+//! Notes that tell the user how a dataset read its flags and files.
 
 use std::fmt::Display;
 use std::ops::RangeInclusive;

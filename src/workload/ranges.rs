@@ -1,5 +1,5 @@
-//! The ranges that lengths are drawn from, and the note that states them. Tools disagree on what
-//! a range ratio means, so every run says what it made of it.
+//! The ranges that lengths are drawn from, and the note that states them. Benchmark tools disagree
+//! on what a range ratio means, so every run prints the range that it used.
 
 use std::ops::RangeInclusive;
 
@@ -9,17 +9,18 @@ use super::synthetic::SequenceDistribution;
 use crate::protocol::Input;
 use crate::record::{Lengths, Tokens};
 
-/// What a ratio R makes of a length L.
+/// How a range ratio R turns a length L into a range of lengths.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Spread {
-    /// From (1 − R) L to (1 + R) L, as in today's vLLM.
+    /// From (1 − R) × L to (1 + R) × L, as in today's vLLM.
     #[default]
     Around,
-    /// From R L to L, as in SGLang, InferenceX and older vLLM.
+    /// From R × L to L, as in SGLang, InferenceX and older vLLM.
     UpTo,
 }
 
 impl Spread {
+    /// The lengths that `ratio` allows for `length`. Neither end is below `least`.
     pub fn range(self, length: Tokens, ratio: f64, least: u64) -> RangeInclusive<u64> {
         let (low, high) = match self {
             Self::Around => (1.0 - ratio, 1.0 + ratio),
@@ -51,6 +52,7 @@ impl Ranges {
         }
     }
 
+    /// The smallest ranges that cover all the given ones.
     pub fn spanning(all: impl IntoIterator<Item = Self>) -> Self {
         let pick = |a: Lengths, b: Lengths, one: fn(Tokens, Tokens) -> Tokens| Lengths {
             input: one(a.input, b.input),
@@ -63,7 +65,7 @@ impl Ranges {
         all.into_iter().reduce(join).unwrap_or_default()
     }
 
-    /// `change` must keep the order of lengths.
+    /// Applies `change` to both input lengths. It must not make the shorter one the longer.
     pub fn map_inputs(self, change: impl Fn(Tokens) -> Tokens) -> Self {
         let [least, most] =
             [self.least, self.most].map(|end| Lengths { input: change(end.input), ..end });

@@ -16,14 +16,15 @@ use crate::protocol::{Ask, BodyOptions, Dialect};
 use crate::record::{Lengths, Nanos, ReplyKind, Skipped, Slice, Tags, Tokens, digest};
 use crate::wire::request::{Body, HeadTemplate};
 
-/// A session's name comes from a file, and goes into a header.
+/// The characters to percent-encode in a session's name, which comes from a file and goes into a
+/// header.
 const NOT_IN_IDS: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
 
-/// The names that requests give as their model: one, or several LoRA adapters.
+/// The model names that requests carry: a single one, or several LoRA adapters.
 #[derive(Clone, Debug)]
 pub struct Models {
     pub names: Vec<String>,
-    /// Absent when the names take turns.
+    /// The seed for choosing a name at random. If it is `None`, the names take turns.
     pub seed: Option<u64>,
 }
 
@@ -37,28 +38,30 @@ impl Models {
     }
 }
 
+/// Everything that is needed to turn a [`Sample`] into the bytes of an HTTP request.
 #[derive(Clone)]
 pub struct Renderer {
-    /// One for each target. Samples go to them in turn.
+    /// The HTTP head for each server. Samples go to the servers in turn.
     pub heads: Vec<HeadTemplate>,
     pub dialect: &'static Dialect,
     pub models: Models,
     pub options: BodyOptions,
-    /// Absent when the user sets `x-request-id` as a header.
+    /// The start of each `x-request-id`. It is `None` if the user sets that header.
     pub id_prefix: Option<String>,
     /// The pause between a reply and a conversation's next turn.
     pub think_time: Nanos,
+    /// Which samples this process sends, if several processes share the run.
     pub slice: Slice,
     /// The name of the header that carries a session's id.
     pub session_header: Option<String>,
-    /// A session without a name has this and its number for an id.
+    /// A session without a name gets this prefix and its number as its id.
     pub session_prefix: String,
     pub cancelling: Option<Cancelling>,
-    /// Those of a mix's classes, which render in its place.
+    /// In a mix, the renderer of each class. They render the samples in place of this one.
     pub classes: Vec<Renderer>,
 }
 
-/// What tells a request from all others.
+/// What identifies a request: its index in the run, the tags for its record, and its session.
 #[derive(Clone, Default)]
 pub struct Label {
     pub index: u64,
@@ -67,7 +70,7 @@ pub struct Label {
 }
 
 impl Renderer {
-    /// One with no server and no options.
+    /// A renderer with no server and no options, for tests.
     #[cfg(any(test, feature = "unstable"))]
     pub fn plain(dialect: &'static Dialect) -> Self {
         Self {
@@ -85,7 +88,8 @@ impl Renderer {
         }
     }
 
-    /// For requests that are not measured, with request ids that say `purpose`.
+    /// A copy for requests that are not measured. Its request ids and session ids contain
+    /// `purpose`, such as "warmup", and it cancels nothing.
     pub fn labelled(&self, purpose: &str) -> Self {
         let relabel = |own: &Self| Self {
             id_prefix: own.id_prefix.as_ref().map(|prefix| format!("{prefix}{purpose}-")),
@@ -96,7 +100,9 @@ impl Renderer {
         relabel(self.classes.first().unwrap_or(self))
     }
 
-    /// Its slice of the first `count` of `samples`, due at their own times, at `arrivals`, or else as slots free.
+    /// Renders this process's slice of the first `count` samples. A request is due at its sample's
+    /// own time if it has one, else at the next of `arrivals`, and else as soon as a concurrency
+    /// slot is free.
     pub fn requests(
         mut self,
         samples: impl Iterator<Item = Sample> + Send,
@@ -108,7 +114,8 @@ impl Renderer {
         let (mut skipped, mut caches) = (Skipped::default(), Caches::default());
         (0..count).zip(samples).filter_map(move |(number, mut sample)| {
             let renderer = classes.get(usize::from(sample.class)).unwrap_or(&default);
-            // Every rank follows all samples, so that the ranks agree.
+            // Every process goes through all samples, even those that others send, so that all
+            // processes agree on indexes, due times and repeated prefixes.
             let (class, target) = (sample.class, renderer.target(number));
             let model = digest(renderer.models.for_sample(number));
             caches.mark(&mut sample, Destination { class, target, model });
@@ -126,7 +133,8 @@ impl Renderer {
         })
     }
 
-    /// The primers of a run's first samples, each for its session's server and under its id.
+    /// Renders the primers of `samples`: requests that fill the prefix cache before the run. Each
+    /// goes to its session's server, under its session's id.
     pub fn primers(
         &self,
         samples: &[Sample],
@@ -165,14 +173,16 @@ impl Renderer {
         Label { index, tags, session_id: session_id.map(Arc::from) }
     }
 
-    /// A sample's first request, with the session that it opens.
+    /// Renders a sample's first request. If more requests follow, it carries the [`Session`] that
+    /// will send them.
     fn open(self: &Arc<Self>, body: &mut Body, label: Label, sample: Sample) -> Request {
         let script = match sample {
             Sample { script: Some(script), .. } => *script,
             _ if !sample.later_turns.is_empty() => Script::of_conversation(sample, self.think_time),
             _ => {
                 let request = self.render(body, label, &sample);
-                // A run that the body still held would seem shared, and not count as the request's.
+                // While `body` still holds the prompt's bytes, they look shared, and
+                // [`Request::own_bytes`] would leave them out.
                 body.clear();
                 return request;
             }
@@ -182,6 +192,7 @@ impl Renderer {
         Request { session: first.tags.session.map(|_| Box::new(Session::new(play))), ..first }
     }
 
+    /// Renders one request. `body` is a scratch buffer, which is reused to save allocations.
     pub(super) fn render(&self, body: &mut Body, label: Label, sample: &Sample) -> Request {
         let Label { index, tags, session_id } = label;
         let limit = self.options.fixed_limit().unwrap_or(sample.lengths.output);

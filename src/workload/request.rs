@@ -7,25 +7,29 @@ use crate::protocol::Choices;
 use crate::record::{Lengths, Nanos, Tags};
 use crate::wire::request::Payload;
 
+/// An HTTP request that is ready to be written, with what its record needs to know.
 #[derive(Default)]
 pub struct Request {
-    /// Its place in the schedule, from zero.
+    /// The request's position in the schedule, from zero.
     pub index: u64,
-    /// When it is due, counted from the run's start. Absent in a closed loop.
+    /// When the request is due, counted from the run's start. It is `None` in a closed loop.
     pub due_after: Option<Nanos>,
+    /// The input length, and the output limit that the request asks for.
     pub asked: Lengths,
     pub choices: Choices,
     pub tags: Tags,
     pub session_id: Option<Arc<str>>,
     pub payload: Payload,
-    /// Its connection is closed this long after its last byte is written, unless it has ended.
+    /// The connection is closed this long after the request's last byte is written, unless the
+    /// reply has ended by then.
     pub cancel_after: Option<Nanos>,
-    /// The session that it opens, if that has more to it than this request.
+    /// The session that this request opens, if it belongs to one.
     pub session: Option<Box<Session>>,
 }
 
 impl Request {
-    /// The memory that dropping it would free.
+    /// The bytes that dropping the request would free. Text that other requests share is not
+    /// counted.
     pub fn own_bytes(&self) -> usize {
         let later = self.session.as_ref().map_or(0, |session| session.own_bytes());
         size_of::<Self>() + self.payload.own_bytes() + later

@@ -1,7 +1,8 @@
-//! Finds how much of each prompt its server has had before.
+//! Finds how much of each prompt its server has already received, and so could serve from its
+//! prefix cache.
 //!
-//! Each server has a cache of its own, and keeps each adapter's entries apart. A dataset does not
-//! know where its samples go, so it only says how their prompts are to be compared.
+//! Each server has a cache of its own, and keeps each LoRA adapter's entries apart. A dataset does
+//! not know where its samples will go, so it only says how their prompts are to be compared.
 
 use std::collections::{HashMap, HashSet};
 
@@ -14,28 +15,30 @@ use crate::record::{PrefixUse, Tokens};
 /// How a sample's prompt may repeat an earlier one.
 #[derive(Clone, Debug)]
 pub enum Reuse {
-    /// It shares nothing, or the dataset has already counted what it repeats.
+    /// The prompt shares nothing, or the dataset has already counted what it repeats.
     Settled,
-    /// It opens with this one of the dataset's fixed prefixes.
+    /// The prompt begins with the dataset's fixed prefix of this number.
     Prefix(u64),
-    /// It opens with `length` tokens in blocks of `block`, which the hashes name.
+    /// The prompt begins with `length` tokens, in blocks of `block` tokens that `hashes` identify.
     Blocks { hashes: HashList, length: Tokens, block: Tokens },
-    /// Its messages are compared with those of all earlier samples.
+    /// The sample's messages are compared with those of all earlier samples.
     Messages,
-    /// Its messages begin a new comparison. Earlier samples are forgotten, so memory stays bounded.
+    /// Like `Messages`, but all earlier samples are forgotten first, which keeps memory bounded.
     MessagesAfresh,
 }
 
-/// Whose cache a request meets.
+/// Identifies the prefix cache that a request will meet.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Destination {
     pub class: u8,
+    /// The server's index.
     pub target: u8,
     /// The digest of the model's or the adapter's name.
     pub model: u64,
 }
 
-/// What caches without bounds would hold. They must see a run's samples in order.
+/// A model of each destination's prefix cache, with unlimited capacity. It must be given a run's
+/// samples in order.
 #[derive(Default)]
 pub struct Caches(HashMap<Destination, Cache>);
 
@@ -47,7 +50,8 @@ struct Cache {
 }
 
 impl Caches {
-    /// Sets what a sample repeats at its destination, and remembers its prompts.
+    /// Records in `sample` how many of its tokens the destination has seen, and adds its prompts to
+    /// that cache.
     pub fn mark(&mut self, sample: &mut Sample, destination: Destination) {
         match std::mem::replace(&mut sample.reuse, Reuse::Settled) {
             Reuse::Settled => {}

@@ -1,5 +1,6 @@
-//! Makes text from a file new to a server's prefix cache, by opening every prompt with the text
-//! seed. What the prompts of one run share, they still share.
+//! Makes text from a file new to a server's prefix cache, by starting every prompt with a salt: the
+//! text seed in hexadecimal. All prompts of a run get the same salt, so they still share their
+//! prefixes.
 
 use std::sync::Arc;
 
@@ -14,6 +15,7 @@ pub fn salt(seeds: Seeds) -> String {
     format!("{:x}\n", seeds.text)
 }
 
+/// Puts the salt before every prompt of `workload`, and adds its tokens to the input lengths.
 pub fn salted(workload: Workload, demand: Demand<'_>) -> Result<Workload, DatasetError> {
     let salt = salt(demand.seeds);
     let tokens = demand.counter().text(&salt)?;
@@ -44,6 +46,7 @@ pub fn salted(workload: Workload, demand: Demand<'_>) -> Result<Workload, Datase
     Ok(Workload { samples: Box::new(workload.samples.map(add_salt)), ranges, ..workload })
 }
 
+/// Puts `salt` at the start of a message's content.
 pub fn open_message(message: &mut Message, salt: &str) {
     match message {
         Message::Text { text, .. } => prefix_text(text, salt),
@@ -63,7 +66,7 @@ fn prefix_content(content: &mut Value, salt: &str) {
     }
 }
 
-/// Opens whatever a server reads first of an OpenAI request.
+/// Puts the salt into the field of a recorded OpenAI request that a server reads first.
 fn prefix_body(body: &mut Map<String, Value>, salt: &str, seed: u64) {
     let is_given = |name: &&str| body.get(*name).is_some_and(|value| !value.is_null());
     let name = ["messages", "instructions", "input", "prompt"].into_iter().find(is_given);
@@ -81,10 +84,11 @@ fn prefix_body(body: &mut Map<String, Value>, salt: &str, seed: u64) {
     }
 }
 
+/// Salts a prompt that is text, token ids, or a list of either.
 fn prefix_inputs(inputs: &mut Value, salt: &str, seed: u64) {
     match inputs {
         Value::String(text) => text.insert_str(0, salt),
-        // Every vocabulary has the first 256 ids.
+        // The seed's bytes serve as token ids, since every vocabulary has the ids 0 to 255.
         Value::Array(ids) if ids.first().is_some_and(Value::is_number) => {
             ids.splice(..0, seed.to_le_bytes().map(Value::from));
         }

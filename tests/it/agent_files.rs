@@ -49,7 +49,7 @@ fn mlperf_sends_the_recorded_history_with_tools_salts_and_delays() {
             && body["ignore_eos"].is_null()
     );
     assert_eq!(body["model"], "mock");
-    // The digests are those of Python's hashlib.
+    // The expected salts were computed with Python's hashlib.
     let systems = [0, 2, 4].map(|nth| seen[nth].each("content")[0].replace("\n\n", " "));
     assert_eq!(
         systems,
@@ -109,7 +109,7 @@ fn said(turns: &[(&str, &str)]) -> Value {
     turns.iter().map(|(role, content)| json!({"role": role, "content": content})).collect()
 }
 
-/// A plan, two workers, and a summary that quotes all three.
+/// A trace of four calls: a plan, two workers, and a summary that quotes all three replies.
 fn workflow() -> Vec<Value> {
     let summary = [
         ("user", "Go"),
@@ -321,7 +321,8 @@ fn a_fork_inherits_a_spawn_starts_empty_and_a_join_waits() {
         Vec::from_iter(seen.iter().map(|it| it.each("content").join(",").replace("reply ", "")));
     assert_eq!(prompts, ["r0", "r0,0,b0", "s0", "r0,0,r1", "r0,0,r1,3,r2", "r0,0,r1,3,r2,4,b0"]);
     assert_eq!([ran.pause(0, 2), ran.pause(0, 3)], [400, 0]);
-    // Only on a machine so slow that the spawn had ended first does the turn keep its own delay.
+    // The wait for the spawn replaces the turn's own delay, unless the machine is so slow that the
+    // spawn ended first.
     assert!(ran.pause(2, 4) == 0 || ran.pause(3, 4) == 1800);
     assert!(seen[2].body["model"] == "small" && seen[3].body["max_tokens"] == 7);
     assert!(seen.iter().all(|it| it.headers["x-s"] == "r"));

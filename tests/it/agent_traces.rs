@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::support::script::{Server, Step, good, whole};
 use crate::support::{Client, Mock, Ran, replay, tokenizer};
 
-/// Blocks have four tokens, and two more follow them.
+/// A request whose input is four tokens for each block, and two tokens more.
 fn call(t: f64, api_time: f64, hashes: &[Range<u64>]) -> Value {
     let hashes = Vec::from_iter(hashes.iter().cloned().flatten());
     json!({"type": "n", "t": t, "model": "m", "in": 4 * hashes.len() + 2, "out": 5, "api_time": api_time, "hash_ids": hashes})
@@ -24,7 +24,7 @@ fn trace(requests: &[Value]) -> Value {
     json!({"id": "t", "block_size": 4, "hash_id_scope": "local", "tool_tokens": 5, "system_tokens": 2, "requests": requests})
 }
 
-/// Two turns, a sub-agent that the third waits for, and a fourth that drops a block.
+/// A trace of four turns. The third waits for a sub-agent, and the fourth drops a block.
 fn agent() -> Value {
     let inner = [call(0.0, 1.0, &[50..53]), call(3.0, 1.0, &[50..57])];
     trace(&[

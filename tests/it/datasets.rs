@@ -158,7 +158,8 @@ fn the_old_dataset_flag_reads_sharegpt_and_says_what_replaces_it() {
     assert_eq!(prompts, [["ba"; 9].join(" ")]);
 }
 
-/// How many requests a run sends under `ulimit`'s `limit`. An empty `file` is not given.
+/// Runs under `ulimit` with the options in `limit`, and returns how many requests were sent. `file` is
+/// the dataset's content, or empty for a dataset that reads no file.
 #[cfg(target_os = "linux")]
 fn within(limit: &str, flags: &str, file: &str) -> (usize, Ran) {
     let (server, rows) = (Server::start(|_| good()), tempfile::NamedTempFile::new().unwrap());

@@ -12,8 +12,8 @@ use tempfile::TempDir;
 use crate::support::script::{Server, Step, good, send, whole};
 use crate::support::{Client, Ran, run, tokenizer, unused_port};
 
-/// Written by pyarrow, in two row groups: `question` is "one" to "three", `chat` has one message
-/// from the user, `limit` is 11 to 13, and `image` holds bytes.
+/// A Parquet file that pyarrow wrote in two row groups. `question` is "one" to "three", `chat` has
+/// one message from the user, `limit` is 11 to 13, and `image` holds bytes.
 const PARQUET: &[u8] = include_bytes!("../fixtures/questions.parquet");
 const IN_ORDER: &str = "--dataset-name hf --max-concurrency 1 --disable-shuffle --num-prompts 3";
 
@@ -96,7 +96,7 @@ fn sent(flags: &str, variables: &[(&str, &str)]) -> (String, Ran) {
     (server.prompts().join(" "), ran)
 }
 
-/// Each file's one row is its own name.
+/// Each of the files has one row, whose prompt is the file's name.
 fn files_read(names: &str, card: &str, flags: &str) -> (String, Ran) {
     let folder = tempfile::tempdir().unwrap();
     names.split(' ').for_each(|name| write(folder.path(), name, &row(name)));
@@ -173,7 +173,7 @@ impl Hub {
         self.commits.lock().unwrap().push(files);
     }
 
-    /// Later `variables` win.
+    /// Runs the client with these environment `variables`, of which later ones override earlier ones.
     fn sent(&self, flags: &str, variables: &[(&str, &str)]) -> (String, Ran) {
         let home = self.home.path().to_str().unwrap();
         sent(flags, &[&[("HF_ENDPOINT", &*self.server.url), ("HF_HOME", home)], variables].concat())
@@ -334,7 +334,7 @@ fn tekken_and_tiktoken_files_give_exact_lengths_and_other_forms_are_named() {
     let tekken = json!({"tekken.json": json!({"config": config, "vocab": vocab}).to_string()});
     let class = r#"{"tokenizer_class": "TikTokenTokenizer"}"#;
     let flags = "--dataset-name random --random-input-len 20 --num-prompts 1 --tokenizer org/name";
-    // Only Mistral's opens a prompt with a token of its own.
+    // Only Mistral's tokenizer adds a start token to a prompt.
     for (files, words) in
         [(tekken, 19), (json!({"tiktoken.model": lines, "tokenizer_config.json": class}), 20)]
     {

@@ -16,7 +16,7 @@ fn sent(template: Option<&str>, file: &str, flags: &str) -> (Vec<String>, Ran) {
     sent_with(json!(template), &[], file, flags)
 }
 
-/// `template` goes into the configuration, and `files` beside it.
+/// Runs with a tokenizer that has `template` in its `tokenizer_config.json`, and `files` beside that.
 fn sent_with(
     template: Value,
     files: &[(&str, &str)],

@@ -1,8 +1,9 @@
-//! Draws rows in random order from files of any size, in memory that follows the rows wanted.
+//! Draws random rows from files of any size. Memory grows with the rows wanted, not with the file.
 //!
-//! Each row gets a random rank from its position alone, and the usable rows of the lowest ranks are
-//! drawn. One pass keeps some rows of the lowest ranks as they are, so that no others are tokenised.
-//! If too few of them are usable, a second converts rows as it meets them, and keeps only the results.
+//! Each row gets a random rank that depends only on its position, and the usable rows with the
+//! lowest ranks are drawn. Finding out whether a row is usable means tokenising it, which is slow.
+//! So the first pass only collects the lowest-ranked rows, and converts them afterwards. If too few
+//! of them are usable, a second pass converts rows as it reads them, and keeps only the results.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -16,33 +17,36 @@ use crate::workload::error::DatasetError;
 use crate::workload::memory_budget::{self, Growth};
 use crate::workload::note::WorkloadNote;
 
-/// What the first pass may hold. It suffices for the real ShareGPT file.
+/// The first pass may hold twice the wanted rows and this many more, within the two byte limits
+/// below. That is enough for the real ShareGPT file.
 const SPARE_ROWS: usize = 256;
 const SPARE_BYTES: f64 = (4 << 20) as f64;
 const BYTES_PER_WANTED_ROW: f64 = (32 << 10) as f64;
 
-/// A random key, then the row's position.
+/// A random key, and the row's position to break ties.
 type Rank = (u64, u64);
 type Convert<'a, T> = &'a mut dyn FnMut(&Row) -> Result<Option<T>, DatasetError>;
 
+/// Which rows to draw, and how many.
 pub struct Draw<'a> {
     pub source: Source<'a>,
-    /// Absent when rows come in the file's order.
+    /// The source of the ranks. It is `None` if rows are taken in the file's order.
     pub shuffle: Option<Rng>,
     pub wanted: usize,
 }
 
 pub struct Drawn<T> {
     pub items: Vec<T>,
-    /// How many rows come up to the last item, usable or not.
+    /// How many rows rank no later than the last item, whether they are usable or not.
     pub tried: u64,
+    /// How many rows the files have.
     pub total: u64,
-    /// What the scan of the files had to say.
+    /// The note from [`Source::scan`], if it gave one.
     pub note: Option<WorkloadNote>,
 }
 
 impl Draw<'_> {
-    /// `convert` gives nothing for a row that is not usable.
+    /// Draws up to `wanted` items. `convert` returns `None` for a row that is not usable.
     pub fn items<T>(&self, convert: Convert<'_, T>) -> Result<Drawn<T>, DatasetError> {
         let (mut items, mut tried, mut last, mut known_total) = (Vec::new(), 0, None, None);
         let can_read_twice = self.source.paths.iter().all(|path| path.is_file());
@@ -82,6 +86,7 @@ impl Draw<'_> {
         (0..).map(move |position| (shuffle.as_mut().map_or(0, RngExt::random), position))
     }
 
+    /// The first pass: collects the lowest-ranked rows, without converting them.
     fn lowest_rows(&self) -> Result<Scanned<BTreeMap<Rank, Row>>, DatasetError> {
         let most_rows = self.wanted.saturating_mul(2).saturating_add(SPARE_ROWS);
         let most_bytes = SPARE_BYTES + self.wanted as f64 * BYTES_PER_WANTED_ROW;
@@ -104,7 +109,9 @@ impl Draw<'_> {
         Ok((kept, total, note))
     }
 
-    /// An error is kept like an item, since it counts only if its row is among those drawn.
+    /// The second pass: converts rows, and keeps the `count` lowest-ranked items that rank above
+    /// `after`. An error is kept like an item, since it matters only if its row ends up among those
+    /// drawn.
     fn lowest_items<T>(
         &self,
         after: Option<Rank>,

@@ -1,4 +1,8 @@
-//! Cuts a JSON array, or JSON Lines, into rows. Every row's syntax is checked, drawn or not.
+//! Splits a JSON array, or JSON Lines, into rows. Every row's syntax is checked, even if it is not
+//! drawn.
+//!
+//! The splitting is done here, and not by `serde_json`, which cannot stream an array's elements as
+//! text or limit a row's size before it allocates.
 
 use std::io::{self, BufRead, Read};
 use std::path::Path;
@@ -20,8 +24,8 @@ pub fn scan(path: &Arc<Path>, text: impl BufRead, visit: Visit<'_>) -> Result<()
     split_rows(path, text, visit_row).map(drop)
 }
 
-/// Gives `visit` each row's text and about how many values it has, while that wants more. Says whether
-/// it still does.
+/// Calls `visit` with each row's place, its text, and roughly how many values it has. If `visit`
+/// returns false, the scan stops and returns false too.
 pub fn split_rows(
     path: &Arc<Path>,
     mut text: impl BufRead,
@@ -47,7 +51,8 @@ pub fn split_rows(
             b'\n' => line += 1,
             b'[' if !is_in_array => is_in_array = true,
             b']' if is_in_array => is_in_array = false,
-            // The last three are a byte-order mark, which joined files have in the middle.
+            // The last three bytes are a byte-order mark. Concatenated files have one in the
+            // middle.
             b' ' | b'\t' | b'\r' | b',' | 0xEF | 0xBB | 0xBF => {}
             _ => {
                 return Err(Place::line(path, line).error(format!(
@@ -64,8 +69,8 @@ pub fn split_rows(
     Ok(true)
 }
 
-/// Reads to the bracket that closes the row, or to where the row cannot be valid. Gives about how
-/// many values it has.
+/// Reads up to the bracket that closes the row, or up to a point where the row cannot be valid.
+/// Returns roughly how many values the row has, which is used to estimate its memory.
 fn read_row(text: &mut impl BufRead, row: &mut Vec<u8>) -> io::Result<usize> {
     let (mut depth, mut is_in_string, mut is_escaped) = (0usize, false, false);
     let mut values = 0;

@@ -1,5 +1,8 @@
-//! Reads rows from JSON, JSON Lines, CSV or Parquet, whichever a file's content shows it to be.
-//! Files are streamed, and a row is built only if it is asked for.
+//! Reads rows from JSON, JSON Lines, CSV or Parquet. The format is detected from a file's content.
+//!
+//! [`Source`] streams the rows, and parses one only if the caller asks for it. Most datasets use it
+//! through [`Pool`], which draws rows at random, or through [`Trace`], which replays them in order
+//! of time.
 
 mod draw;
 mod json;
@@ -34,19 +37,21 @@ use super::note::WorkloadNote;
 use crate::sys::text_file::open_text;
 
 pub const NOT_UTF8: &str = "the text is not UTF-8. Save the file as UTF-8";
-/// A row's text is copied as it is parsed, wrapped, escaped and sent.
+/// How many copies of a row's text may exist as it is parsed, put into a template, escaped and
+/// sent.
 const ROW_COPIES: f64 = 10.0;
 const BUFFER_BYTES: usize = 1 << 16;
 
-/// Files whose rows follow one another.
+/// Files that are read one after another, as a single sequence of rows.
 #[derive(Clone, Copy)]
 pub struct Source<'a> {
     pub paths: &'a [PathBuf],
-    /// A table's header is its first line that has one of these. Without any, no table is read.
+    /// A CSV table's header is the first line that names one of these columns. If the list is
+    /// empty, CSV is not accepted.
     pub columns: &'a [&'a str],
 }
 
-/// Builds the row that a scan has reached.
+/// Parses the row that a scan has reached. A visitor skips a row cheaply by not calling it.
 pub type Build<'a> = &'a dyn Fn() -> Result<Row, DatasetError>;
 type Visit<'a> = &'a mut dyn FnMut(Build<'_>) -> Result<(), DatasetError>;
 
@@ -55,6 +60,7 @@ impl<'a> Source<'a> {
         Self { paths: std::slice::from_ref(path), columns }
     }
 
+    /// What messages call these files.
     pub fn name(&self) -> String {
         let first = self.paths.first().map(|path| path.display().to_string()).unwrap_or_default();
         match self.paths.len() {
@@ -63,7 +69,7 @@ impl<'a> Source<'a> {
         }
     }
 
-    /// Reads no further than that row.
+    /// Reads the first row, and nothing after it.
     pub fn first_row(&self) -> Result<Option<Row>, DatasetError> {
         let mut first = None;
         let scanned = self.scan(&mut |build| {
@@ -73,7 +79,8 @@ impl<'a> Source<'a> {
         first.map_or(scanned.map(|_| None), |row| Ok(Some(row)))
     }
 
-    /// Gives a note if a table had rows of totals, which are not visited.
+    /// Calls `visit` for each row. A table's rows of totals are skipped, and the returned note
+    /// reports them.
     pub fn scan(&self, visit: Visit<'_>) -> Result<Option<WorkloadNote>, DatasetError> {
         let mut totals = Vec::new();
         for path in self.paths {
@@ -93,8 +100,8 @@ impl<'a> Source<'a> {
             .map(|first| WorkloadNote::TotalsLeftOut { rows, first: first.to_string() }))
     }
 
-    /// For rows of JSON that are too large to build as values: `visit` gets each one's text, unchecked,
-    /// and says whether it wants more.
+    /// Scans JSON rows that are too large to parse into a [`Row`]. `visit` gets each row's text,
+    /// whose syntax has not been checked, and returns false to stop the scan.
     pub fn scan_json(
         &self,
         visit: &mut impl FnMut(&Place, &[u8]) -> Result<bool, DatasetError>,
@@ -117,7 +124,8 @@ fn open(path: &Path) -> Result<impl BufRead, DatasetError> {
     Ok(BufReader::with_capacity(BUFFER_BYTES, text))
 }
 
-/// The JSON files at the top of a folder, by name. Hidden ones, such as macOS leaves, do not count.
+/// Lists the JSON files directly in a folder, sorted by name. Hidden files, such as those that
+/// macOS leaves, are skipped.
 pub fn json_files_in(folder: &Path) -> Result<Vec<PathBuf>, DatasetError> {
     let entries = std::fs::read_dir(folder).and_then(Iterator::collect::<io::Result<Vec<_>>>);
     let is_json = |entry: &std::fs::DirEntry| {
@@ -135,11 +143,13 @@ pub fn json_files_in(folder: &Path) -> Result<Vec<PathBuf>, DatasetError> {
     Ok(paths)
 }
 
-/// A reader stops here, past what [`check_row`] allows, and well short of all memory.
+/// The size at which a reader gives up on a row. It is a little above what [`check_row_size`]
+/// accepts, so that the check reports the row, and far below the free memory.
 fn max_row_bytes() -> usize {
     (memory_budget::most() / ROW_COPIES * 1.25) as usize
 }
 
+/// Fails if a row of so many bytes and JSON values would not fit in memory.
 fn check_row_size(place: &Place, bytes: usize, values: usize) -> Result<(), DatasetError> {
     let what = format_args!("{place}: a row of at least {bytes} bytes");
     let need = bytes as f64 * ROW_COPIES + values as f64 * 2.0 * memory_budget::PART_BYTES;

@@ -1,4 +1,5 @@
-//! Rows of a Parquet file. Columns of images, audio and other bytes are not read, and are null.
+//! Reads the rows of a Parquet file. Columns of images, audio and other binary data are skipped,
+//! and appear as null.
 
 use std::fs::File;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -15,7 +16,7 @@ use super::row::{Place, Row};
 use super::{Visit, check_row_size, unreadable};
 use crate::workload::error::DatasetError;
 
-/// Each row that is read ahead keeps its whole page in memory.
+/// The batch is small, because each row that is read ahead keeps its whole page in memory.
 const ROWS_AT_ONCE: usize = 16;
 
 pub fn scan(path: &Arc<Path>, visit: Visit<'_>) -> Result<(), DatasetError> {
@@ -25,7 +26,8 @@ pub fn scan(path: &Arc<Path>, visit: Visit<'_>) -> Result<(), DatasetError> {
     let (read, unread): (Vec<_>, Vec<_>) =
         schema.get_fields().iter().cloned().partition(|column| is_readable(column));
     let place = |number| Place { path: path.clone(), unit: "row", number };
-    // The crate unpacks a row before its size can be seen, so each group's mean is checked first.
+    // The crate decompresses a row before its size is known. So the mean row size of each row group
+    // is checked first.
     let mut first = 1_u64;
     for group in reader.metadata().row_groups() {
         let is_read = |name: &String| read.iter().any(|column| column.name() == name);
@@ -52,6 +54,7 @@ pub fn scan(path: &Arc<Path>, visit: Visit<'_>) -> Result<(), DatasetError> {
     Ok(())
 }
 
+/// Whether a column holds no binary data at any depth.
 fn is_readable(column: &Type) -> bool {
     if column.is_group() {
         return column.get_fields().iter().all(|field| is_readable(field));
@@ -66,7 +69,8 @@ fn is_readable(column: &Type) -> bool {
     }
 }
 
-/// The crate panics on some damaged files.
+/// Runs a call into the `parquet` crate, which panics on some damaged files, and turns any failure
+/// into an error.
 fn catch_damage<T>(
     path: &Path,
     read: impl FnOnce() -> Result<T, ParquetError>,

@@ -1,4 +1,5 @@
-//! One row of a file, read leniently and with errors that say where it is.
+//! One row of a dataset file. Column names are matched loosely, and errors name the file and the
+//! line.
 
 use std::fmt;
 use std::path::Path;
@@ -17,10 +18,11 @@ pub const MAX_SECONDS: f64 = 1e10;
 /// An error shows at most this much of a wrong value.
 const SHOWN_CHARACTERS: usize = 60;
 
+/// Where a row is in its file.
 #[derive(Clone, Debug)]
 pub struct Place {
     pub path: Arc<Path>,
-    /// "line", or "row" where there are no lines.
+    /// What `number` counts: "line", or "row" in a Parquet file.
     pub unit: &'static str,
     pub number: u64,
 }
@@ -30,6 +32,7 @@ impl Place {
         Self { path: path.clone(), unit: "line", number }
     }
 
+    /// An error about this row. `cause` should end with a remedy.
     pub fn error(&self, cause: impl Into<String>) -> DatasetError {
         DatasetError::Row { place: self.clone(), cause: cause.into() }
     }
@@ -41,24 +44,29 @@ impl fmt::Display for Place {
     }
 }
 
+/// One row's values, by column name. The methods that take `names` read the first of those columns
+/// that has a value.
 #[derive(Debug)]
 pub struct Row {
     pub place: Place,
     pub columns: Map<String, Value>,
-    /// A table's cells are all text, whatever they stand for.
+    /// Whether the row is from a CSV table, whose cells are all text even if they hold numbers or
+    /// lists.
     pub is_from_table: bool,
 }
 
-/// Case, spaces and punctuation do not tell names apart.
+/// Whether two names are equal apart from case, spaces and punctuation, as `max_tokens` and `Max
+/// Tokens` are.
 pub fn same_name(a: &str, b: &str) -> bool {
     letters(a).eq(letters(b))
 }
 
+/// A name's letters and digits, in lower case.
 pub fn letters(name: &str) -> impl Iterator<Item = char> {
     name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase)
 }
 
-/// The value under the first of `names` that has one.
+/// The first value that is not null under any of `names`, which are matched by [`same_name`].
 pub fn field<'a>(object: &'a Map<String, Value>, names: &[&str]) -> Option<&'a Value> {
     names.iter().find_map(|name| {
         let loosely = || object.iter().find(|(key, _)| same_name(key, name)).map(|(_, v)| v);
@@ -66,6 +74,7 @@ pub fn field<'a>(object: &'a Map<String, Value>, names: &[&str]) -> Option<&'a V
     })
 }
 
+/// Roughly how much memory a JSON value takes.
 pub fn bytes_of(value: &Value) -> usize {
     size_of::<Value>()
         + match value {
@@ -86,7 +95,7 @@ impl Row {
         Self { place, columns, is_from_table: false }
     }
 
-    /// About how much memory it holds.
+    /// Roughly how much memory the row takes.
     pub fn bytes(&self) -> usize {
         size_of::<Self>() + bytes_of_fields(&self.columns)
     }
@@ -95,6 +104,7 @@ impl Row {
         field(&self.columns, names)
     }
 
+    /// Whether the row has the column, even if its value is null.
     pub fn has_column(&self, name: &str) -> bool {
         self.columns.keys().any(|key| same_name(key, name))
     }
@@ -103,6 +113,7 @@ impl Row {
         self.get(names).ok_or_else(|| self.missing(names))
     }
 
+    /// The error for a row that has none of these columns.
     pub fn missing(&self, names: &[&str]) -> DatasetError {
         let filled = self.columns.iter().filter(|(_, value)| !value.is_null());
         let present = Vec::from_iter(filled.map(|(name, _)| name));
@@ -112,6 +123,7 @@ impl Row {
         ))
     }
 
+    /// The error for a wrong value. `expected` completes the sentence "Give …".
     pub fn wrong(&self, names: &[&str], expected: &str) -> DatasetError {
         let name = names.iter().find(|name| self.get(&[name]).is_some()).unwrap_or(&"");
         let shown = self.get(names).unwrap_or(&Value::Null).to_string();
@@ -131,7 +143,7 @@ impl Row {
         self.require(names)?.as_str().ok_or_else(|| self.wrong(names, "text"))
     }
 
-    /// A list, which a table or an export may hold as JSON text.
+    /// Reads a list, which a table or an export may hold as JSON text.
     pub fn list(&self, names: &[&str]) -> Result<Vec<Value>, DatasetError> {
         let list = match self.require(names)? {
             Value::String(json) => serde_json::from_str(json).ok(),
@@ -145,7 +157,8 @@ impl Row {
         Ok(self.optional(&[name], Self::list)?.unwrap_or_default())
     }
 
-    /// A value of any type. A table holds lists, objects and numbers as JSON text.
+    /// Reads a value of any type. Text that is valid JSON is parsed, since a table holds lists,
+    /// objects and numbers that way.
     pub fn json(&self, name: &str) -> Option<Value> {
         let value = self.get(&[name])?;
         let parsed = value.as_str().and_then(|json| serde_json::from_str(json).ok());

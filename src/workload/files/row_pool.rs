@@ -11,15 +11,18 @@ use crate::workload::note::WorkloadNote;
 use crate::workload::ranges::Ranges;
 use crate::workload::{Demand, Purpose, Sample, Wanted, Workload};
 
-/// How many rows a run without a request count draws.
+/// How many rows are drawn for a run that has a duration but no request count.
 const OPEN_ENDED_ROWS: u64 = 5_000;
 
+/// How a file's rows are ordered and reused.
 #[derive(Clone, Copy, Debug)]
 pub struct Order {
     pub shuffle: bool,
+    /// Whether rows are repeated if the run needs more than the file has.
     pub oversample: bool,
 }
 
+/// The rows that were drawn, each converted to a `T`.
 pub struct Pool<T> {
     pub items: Vec<T>,
     pub notes: Vec<WorkloadNote>,
@@ -35,7 +38,8 @@ pub fn rows_wanted(wanted: Wanted) -> usize {
 }
 
 impl<T: Clone + Send + 'static> Pool<T> {
-    /// `convert` gives nothing for a row that breaks `rule`.
+    /// Draws as many rows as the run needs. `convert` returns `None` for a row that is not usable,
+    /// and `rule` tells the user which rows are.
     pub fn draw(
         source: Source<'_>,
         order: Order,
@@ -48,6 +52,7 @@ impl<T: Clone + Send + 'static> Pool<T> {
         Self::of(Draw { source, shuffle, wanted }.items(&mut convert)?, path, demand, rule)
     }
 
+    /// Makes a pool of rows that the caller has drawn. It is an error if there are none.
     pub fn of(
         Drawn { items, tried, total, note }: Drawn<T>,
         path: String,
@@ -68,7 +73,7 @@ impl<T: Clone + Send + 'static> Pool<T> {
         Ok(Self { items, notes })
     }
 
-    /// Each item in turn, and then random ones if `order` allows.
+    /// Makes a workload that sends each item once, and then random items if `order` allows repeats.
     pub fn workload(
         self,
         order: Order,

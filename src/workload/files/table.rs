@@ -1,4 +1,5 @@
-//! Rows of CSV, with any usual separator and perhaps a title above the header.
+//! Reads the rows of a CSV table. The separator is detected, and title lines above the header are
+//! skipped.
 
 use std::io::{self, BufRead, Read};
 use std::path::Path;
@@ -13,13 +14,14 @@ use super::{NOT_UTF8, Visit, check_row_size, max_row_bytes, unreadable};
 use crate::workload::error::DatasetError;
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
-/// A table that was copied from a chat or from Markdown lies between two of these.
+/// The code fence around a table that was copied from a chat or from Markdown.
 const FENCE: &[u8] = b"```";
 const MAX_TITLE_LINES: u64 = 50;
-/// No table closes with more rows of figures than this.
+/// No table is expected to end with more summary rows than this.
 const MAX_CLOSING_ROWS: usize = 16;
 
-/// Gives the places of the rows of totals, which are left out.
+/// Visits each row of data, and returns the places of the rows of totals that it left out. The
+/// header is the first line that names a column in `wanted`.
 pub fn scan(
     path: &Arc<Path>,
     text: impl BufRead,
@@ -30,9 +32,9 @@ pub fn scan(
     let mut text = io::BufReader::new(UnixLines { text, was_return: false }).take(longest as u64);
     let Header { line: header_line, separator, names, is_padded, is_fenced } =
         find_header(path, &mut text, wanted)?;
-    // The added line shows whether the last quote was closed: if not, it lands inside a cell.
+    // `END` is appended to detect an unclosed quote, which makes it land inside a cell.
     let mut reader = format(separator).from_reader(text.chain(END));
-    // Otherwise the crate keeps two copies of the first row.
+    // Without this, the crate would keep two copies of the first row as its headers.
     reader.set_byte_headers(ByteRecord::new());
     let mut record = ByteRecord::new();
     let is_read = Vec::from_iter(names.iter().map(|it| wanted.iter().any(|w| same_name(it, w))));
@@ -113,8 +115,8 @@ fn find_header(
     })
 }
 
-/// Passes on a table's rows of data. A row that looks like a summary is held back until it is known
-/// whether data follow it.
+/// Passes a table's rows of data on to `visit`, and drops its totals. A row that looks like a
+/// summary stays pending until it is known whether more data follow it.
 struct TotalsFilter<V> {
     visit: V,
     totals: Totals,
@@ -148,7 +150,8 @@ impl<V: FnMut(&Place, &ByteRecord) -> Result<(), DatasetError>> TotalsFilter<V> 
         (self.visit)(place, record)
     }
 
-    /// One closing row with the right figures shows that the others beside it are summaries too.
+    /// Settles the pending rows at the end of a table. If the numbers prove that one of them is a
+    /// summary, the others are taken to be summaries too.
     fn end_table(&mut self) -> Result<(), DatasetError> {
         let is_proven = self.pending.iter().any(|(.., kind)| *kind != RowKind::Unclear);
         if let Some((place, ..)) = self.pending.first().filter(|_| !is_proven) {
@@ -166,6 +169,7 @@ fn ambiguous_total(place: &Place) -> DatasetError {
     )
 }
 
+/// A line that no real table has, which is appended to the file.
 const END: &[u8] = b"\n\x1a\n";
 
 fn format(separator: u8) -> ReaderBuilder {
@@ -174,9 +178,10 @@ fn format(separator: u8) -> ReaderBuilder {
     format
 }
 
-/// The separator and the names, if this line is the header.
+/// Returns the separator and the column names, if this line is the header. The separator that gives
+/// the most columns wins.
 fn split_header(line: &[u8], wanted: &[&str]) -> Option<(u8, Vec<String>)> {
-    // Setting up a CSV reader costs far more than this.
+    // This quick test comes first, because setting up a CSV reader for every title line is slow.
     let all: String = letters(&String::from_utf8_lossy(line)).collect();
     wanted.iter().find(|name| all.contains(&letters(name).collect::<String>()))?;
     let split = |separator| {
@@ -216,7 +221,8 @@ fn build(
     Ok(row)
 }
 
-/// Turns CRLF and CR into LF, so that lines count and cells read the same from any system.
+/// Turns CRLF and CR into LF, so that line numbers and multi-line cells do not depend on the system
+/// that saved the file.
 struct UnixLines<R> {
     text: R,
     was_return: bool,

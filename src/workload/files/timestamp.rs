@@ -22,10 +22,12 @@ const UTC_OFFSETS: &[&str] = &["%H:%M", "%H%M", "%H"];
 const EXPECTED: &str = "a number such as 12.5, or a time such as 2024-03-01 17:05:09.25";
 const BILLION: i128 = 1_000_000_000;
 
+/// One row's timestamp.
 pub struct Moment {
-    /// In billionths of a second, or of the number's unit: read month first, and read day first.
+    /// The time if the month comes first, and the time if the day does. Each is in billionths of a
+    /// second, or of a number's own unit, and is `None` if that order gives no valid date.
     readings: [Option<i128>; 2],
-    /// Absent for a date.
+    /// The timestamp as the file has it, if it is a number and not a date.
     pub number: Option<f64>,
     place: Place,
 }
@@ -47,7 +49,8 @@ impl Moment {
     }
 }
 
-/// How long after the earliest each one is, in seconds or in the numbers' own unit.
+/// How long after the earliest timestamp each one is: in seconds for dates, and in their own unit
+/// for numbers.
 pub fn offsets(moments: &[Moment]) -> Result<Vec<f64>, DatasetError> {
     let Some(first) = moments.first() else { return Ok(Vec::new()) };
     if let Some(odd) = moments.iter().find(|m| m.number.is_some() != first.number.is_some()) {

@@ -1,6 +1,6 @@
 //! Tells a spreadsheet's closing rows, such as `Total,30`, from rows of data.
 //!
-//! A word alone proves nothing, since a prompt may read "Total" too. A row is left out only if its
+//! A label alone proves nothing, since a prompt may read "Total" too. A row is left out only if its
 //! numbers are the sums or the means of the rows above it.
 
 use csv::ByteRecord;
@@ -17,35 +17,38 @@ const OTHER_WORDS: &str = "median min minimum max maximum count anzahl std stdev
 /// A label may have these words too, as in "Grand total" or "Sum of tokens".
 const FILLER_WORDS: &str = "grand sub sous running overall general général of all per row rows prompt prompts \
     request requests token tokens length lengths input output";
-/// No label or number is longer.
+/// A cell of more bytes than this is neither a label nor a number.
 const LONGEST_CELL: usize = 48;
 /// A longer phrase is a prompt, whatever its words.
 const MAX_PHRASE_WORDS: usize = 4;
 
-/// What a row is, by its label and the rows above it.
+/// What a row is, judging by its label and by the rows above it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RowKind {
     Data,
-    /// It has the sums since the last subtotal, and says so.
+    /// The row is labelled as a subtotal, and holds the sums since the last subtotal.
     Subtotal,
-    /// It has the sums, or the means, of all the rows above.
+    /// The row holds the sums of all the rows above.
     Sums,
+    /// The row holds the means of all the rows above.
     Means,
-    /// It looks like a summary, but its numbers do not prove that it is one.
+    /// The row looks like a summary, but its numbers do not prove that it is one.
     Unclear,
 }
 
+/// What a row's text cell says about the row.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Label {
     Sum,
     Subtotal,
     Mean,
+    /// A statistic that is not checked, such as "Median".
     Other,
     /// A few words that may be a label or a prompt, such as "Total for March" or "Overall".
     Phrase,
 }
 
-/// What the rows of data so far add up to.
+/// Running statistics of each column, over the rows of data so far.
 pub struct Totals {
     columns: Vec<Column>,
     rows: u64,
@@ -53,13 +56,17 @@ pub struct Totals {
 
 #[derive(Clone, Copy, Default)]
 struct Column {
-    /// Its cells are what the dataset sends, so a label here would be sent.
+    /// Whether the dataset takes its prompts or lengths from this column. A label here would be
+    /// sent.
     is_read: bool,
+    /// How many of the column's cells are not empty.
     filled: u64,
+    /// How many of the column's cells are numbers.
     numbers: u64,
     sum: f64,
-    /// The sum when the last subtotal came.
+    /// What `sum` was at the last subtotal.
     subtotalled: f64,
+    /// The smallest and the largest number.
     range: Option<(f64, f64)>,
 }
 
@@ -82,7 +89,7 @@ impl Totals {
         }
     }
 
-    /// Begins the group of rows that the next subtotal will be of.
+    /// Starts a new group of rows, which the next subtotal will cover.
     pub fn begin_group(&mut self) {
         self.columns.iter_mut().for_each(|column| column.subtotalled = column.sum);
     }
@@ -100,11 +107,14 @@ impl Totals {
         };
         let has_more_text = texts.next().is_some();
         let numbers = || filled().filter(|(_, cell)| readings(cell).next().is_some());
-        // A figure that equals every value above it would be the same in a row of data.
+        // The numbers prove a summary if each one fits `figure` or counts the rows, and one of them
+        // is conclusive. A mean that equals every value above it is not, since a row of data would
+        // look the same.
         let proves = |figure: fn(&Column, f64) -> bool, is_conclusive: fn(&Column) -> bool| {
             let fits =
                 |(column, cell): &(&Column, &[u8])| readings(cell).any(|n| figure(column, n));
-            // A row of totals has the mean of a column, such as a rate, whose sum means nothing.
+            // A row of totals may hold the mean of a column whose sum is meaningless, such as a
+            // rate.
             let is_mean = |(column, cell): &(&Column, &[u8])| {
                 !column.is_read && column.varies() && readings(cell).any(|n| column.averages(n))
             };
@@ -161,12 +171,14 @@ impl Column {
         self.range.is_some_and(|(least, most)| least < most)
     }
 
-    /// A sum that is out of date is still more than any one value. A total may also count rows.
+    /// Whether `number` could be this column's total. A total that is out of date is still larger
+    /// than any single value, and a total may also count the rows.
     fn may_total(&self, number: f64) -> bool {
         let is_above_all = self.range.is_some_and(|(_, most)| number > most);
         is_above_all || self.sums_to(number) || number == self.filled as f64
     }
 
+    /// Whether `number` lies between the column's smallest and largest values, as any mean does.
     fn spans(&self, number: f64) -> bool {
         self.range.is_some_and(|(least, most)| (least..=most).contains(&number))
     }
@@ -177,18 +189,19 @@ fn rounds_to(exact: f64, shown: f64) -> bool {
     (exact - shown).abs() <= 0.5 + exact.abs() * 1e-9
 }
 
-/// The cells without their padding. A dash stands for an empty one.
+/// A row's cells without their padding. A lone dash counts as an empty cell.
 fn cells(record: &ByteRecord) -> impl Iterator<Item = &[u8]> {
     record.iter().map(<[u8]>::trim_ascii).map(|cell| if cell == b"-" { &[] } else { cell })
 }
 
-/// The numbers that a cell may stand for, the likeliest first. `1.200` has two.
+/// The numbers that a cell may stand for, the likeliest first. A dollar or percent sign is ignored.
 fn readings(cell: &[u8]) -> impl Iterator<Item = f64> {
     let cell = cell.strip_prefix(b"$").or(cell.strip_suffix(b"%")).unwrap_or(cell).trim_ascii();
     let is_numeral = cell.len() <= LONGEST_CELL && cell.last().is_some_and(u8::is_ascii_digit);
     is_numeral.then(|| str::from_utf8(cell).ok()).flatten().into_iter().flat_map(number::readings)
 }
 
+/// Reads a cell as a label. Returns `None` for text that does not look like the label of a summary.
 fn label(cell: &[u8]) -> Option<Label> {
     let text = str::from_utf8(cell).ok().filter(|text| text.len() <= LONGEST_CELL)?.to_lowercase();
     // A remark in brackets does not count, as in "Total (3 rows)".

@@ -1,4 +1,5 @@
-//! What all traces share: their first rows, in order of time, on their own clock.
+//! What all datasets of arrival traces share: reading the first rows, and replaying them in order
+//! of time.
 
 use std::path::PathBuf;
 
@@ -14,15 +15,18 @@ use crate::workload::ranges::Ranges;
 use crate::workload::synthetic::{TextMaker, Words};
 use crate::workload::{Demand, Purpose, Sample, Wanted, Workload};
 
-/// No trace in seconds reaches this; time since 1970 in milliseconds does.
+/// A first timestamp this large is read as milliseconds since 1970. As seconds, it would be over
+/// 3,000 years.
 const EPOCH_MILLIS: f64 = 1e11;
+/// The remedy for a trace whose prompts would not fit in memory.
 pub const REMOVE_LONGEST: &str = "Remove the trace's longest rows";
 
 #[derive(Clone, Debug)]
 pub struct TraceSpec {
     pub path: PathBuf,
-    /// How many times as fast to replay. Absent when the timestamps are not used.
+    /// How many times as fast as recorded to replay. It is `None` if the timestamps are not used.
     pub speed: Option<f64>,
+    /// Replaces every row's output length.
     pub output: Option<Tokens>,
 }
 
@@ -40,15 +44,18 @@ impl Columns<'_> {
     }
 }
 
+/// The rows of a trace, in the file's order. `T` is what a dataset keeps of a row besides its
+/// lengths.
 pub struct Trace<T> {
     pub rows: Vec<(Lengths, T)>,
-    /// Empty when the timestamps are not used.
+    /// Each row's timestamp. The list is empty if the timestamps are not used.
     pub moments: Vec<Moment>,
     pub notes: Vec<WorkloadNote>,
 }
 
 impl<T: Send + 'static> Trace<T> {
-    /// `read` gives all of a row but its time, or nothing for one that breaks `rule`.
+    /// Reads the first usable rows. `read` extracts everything but the timestamp, or returns `None`
+    /// for a row that is not usable. `rule` tells the user which rows are.
     pub fn read(
         spec: &TraceSpec,
         columns: Columns<'_>,
@@ -93,7 +100,8 @@ impl<T: Send + 'static> Trace<T> {
         Ok(trace)
     }
 
-    /// `unit` is the seconds in one of a numeric timestamp, if known. `sample` gets the rows in the
+    /// Makes a workload that sends each row once, in order of time. `unit` is the seconds in one
+    /// unit of a numeric timestamp, if the dataset knows it. `sample` is called for the rows in the
     /// order that they are sent.
     pub fn replay(
         mut self,
@@ -125,6 +133,7 @@ impl<T: Send + 'static> Trace<T> {
         Ok(Workload { distinct, schedule, notes: self.notes, ..Workload::endless(samples, ranges) })
     }
 
+    /// Adds one value of `more` to each row.
     pub fn zip<U>(self, more: Vec<U>) -> Trace<(T, U)> {
         let rows =
             self.rows.into_iter().zip(more).map(|((lengths, rest), more)| (lengths, (rest, more)));
@@ -133,6 +142,7 @@ impl<T: Send + 'static> Trace<T> {
 }
 
 impl Trace<()> {
+    /// Replays a trace that has only lengths, with synthetic prompts.
     pub fn replay_lengths(
         self,
         spec: &TraceSpec,
@@ -144,6 +154,8 @@ impl Trace<()> {
 }
 
 impl TraceSpec {
+    /// The lengths to send for a row: at least one token each, and the user's output length if
+    /// there is one.
     pub fn to_send(&self, Lengths { input, output }: Lengths) -> Lengths {
         Lengths {
             input: input.max(Tokens(1)),
@@ -152,7 +164,8 @@ impl TraceSpec {
     }
 }
 
-/// Makes a prompt of fresh text for any of `all`.
+/// Returns a function that makes a sample of fresh synthetic text. It must be called only with
+/// lengths from `all`, for which the memory has been checked.
 pub fn synthetic<'a>(
     all: impl Iterator<Item = &'a Lengths>,
     demand: Demand<'_>,

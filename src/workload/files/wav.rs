@@ -1,4 +1,4 @@
-//! Reads a WAV file, which is sent as it is, far enough to know its length.
+//! Reads a WAV file. It is sent unchanged, so only its header is parsed, to learn its duration.
 
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek};
@@ -26,10 +26,12 @@ pub enum WavError {
     HoldsBoundary,
 }
 
-/// A file of which only the header has been read.
+/// An open WAV file whose header has been read.
 pub struct Wav {
     file: BufReader<File>,
+    /// The file's size.
     pub bytes: u64,
+    /// The sound's duration.
     pub span: Nanos,
 }
 

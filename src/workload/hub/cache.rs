@@ -1,4 +1,4 @@
-//! One repository's folder in the Hugging Face cache, which other programs share.
+//! One repository's folder in the Hugging Face cache, which tokenwire shares with other programs.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -6,12 +6,14 @@ use std::{fs, io};
 use super::client::{self, Download};
 use super::{HubError, RepoInfo, is_plain_name};
 
-/// Moving this would hide the weights cached under it from other programs, so it is only created.
+/// The file that tells other programs which commit to use. tokenwire creates it but never changes
+/// it, since that would hide the weights that they have cached under the old commit.
 const SHARED_REFERENCE: &str = "refs/main";
-/// The commit that was last used here.
+/// The file that names the commit that tokenwire last used.
 const OWN_REFERENCE: &str = "tokenwire-commit";
+/// The file that keeps the [`RepoInfo`] of a data set.
 const INFO_FILE: &str = "tokenwire-info.json";
-/// Stands for the commit when a mirror names none.
+/// The name that stands in for the commit if a mirror names none.
 pub const BRANCH: &str = "main";
 
 #[derive(Clone)]
@@ -20,12 +22,14 @@ pub struct Cache {
 }
 
 impl Cache {
+    /// The folder that holds the files of `commit`.
     pub fn snapshot(&self, commit: &str) -> PathBuf {
         self.folder.join("snapshots").join(commit)
     }
 
-    /// The snapshots to read without the hub, best first. A cache that records no commit of its
-    /// own may have its files spread over several.
+    /// The snapshots to read when the hub cannot be asked, best first. If tokenwire has recorded no
+    /// commit here, all snapshots are listed, since other programs may have spread the files over
+    /// several.
     pub fn snapshots(&self) -> Vec<PathBuf> {
         let named_by = |reference| {
             let commit = fs::read_to_string(self.folder.join(reference)).ok()?;
@@ -45,8 +49,8 @@ impl Cache {
         serde_json::from_slice(&fs::read(self.folder.join(INFO_FILE)).ok()?).ok()
     }
 
-    /// Makes `commit` the one to read without the hub. A read-only cache is still of use, so
-    /// failures are dropped.
+    /// Records `commit` as the one to read when the hub cannot be asked. Errors are ignored, since
+    /// a read-only cache is still useful.
     pub fn remember(&self, commit: &str, info: Option<&RepoInfo>) {
         let write = |name, text: &str| self.write(&self.folder.join(name), text.as_bytes()).ok();
         write(OWN_REFERENCE, commit);
@@ -58,12 +62,15 @@ impl Cache {
         }
     }
 
-    /// The path of `file` at `commit`, if it is there and cannot have changed.
+    /// The path of `file`, if it is cached at `commit`. A file under [`BRANCH`] does not count,
+    /// since it may have changed on the hub.
     pub fn cached_file(&self, commit: &str, file: &str) -> Option<PathBuf> {
         Some(self.snapshot(commit).join(file)).filter(|path| commit != BRANCH && path.is_file())
     }
 
-    /// The answer's body is read only if the cache has that content under no commit.
+    /// Saves a download and returns its path. The body is read only if no commit in the cache
+    /// already has this content. As in the hub's own client, the content goes into `blobs`, and the
+    /// snapshot links to it.
     pub fn store(&self, commit: &str, file: &str, answer: Download) -> Result<PathBuf, HubError> {
         if let Some(path) = self.cached_file(commit, file) {
             return Ok(path);
@@ -79,7 +86,7 @@ impl Cache {
         let target = format!("{}blobs/{hash}", "../".repeat(Path::new(file).iter().count() + 1));
         let linked =
             self.create_parent(&path).and_then(|()| std::os::unix::fs::symlink(target, &path));
-        // Another rank may have been first, or the file system may have no links.
+        // Another process may have made the link first, or the file system may not support links.
         if linked.is_err() && !path.is_file() {
             self.write(&path, fs::File::open(blob).map_err(|cause| self.failed(cause))?)?;
         }

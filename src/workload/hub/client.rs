@@ -1,4 +1,4 @@
-//! Requests to the hub: proxies, redirects, and trying again.
+//! HTTP requests to the hub, with proxies, redirects and retries.
 
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
@@ -13,24 +13,28 @@ use crate::net::{Proxy, Url, masked_url};
 
 const MAX_REDIRECTS: usize = 8;
 const RETRY_WAITS: [Duration; 5] = [seconds(1), seconds(2), seconds(4), seconds(8), seconds(8)];
-/// A little over the window of the hub's rate limits.
+/// The longest wait that the hub may ask for. It is a little over the window of the hub's rate
+/// limits.
 const LONGEST_WAIT: Duration = seconds(310);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Attempts {
-    /// One short try, for when the cache can answer instead.
+    /// One try with a short timeout, for when the cache can answer instead.
     Once,
+    /// Several tries, with the [`RETRY_WAITS`] between them.
     Retry,
 }
 
+/// A successful response whose body has not been read yet.
 pub struct Download {
     pub commit: Option<String>,
-    /// The hash of the content, which names it in the cache across commits.
+    /// The hash of the content. The cache stores a file under it, so commits can share the file.
     pub blob: Option<String>,
     pub body: ureq::Body,
 }
 
-/// Hands the answer to `take`, and starts over if the hub is busy or the transfer breaks.
+/// Requests `path` and passes the response to `take`. Both are repeated if the hub is busy or the
+/// transfer breaks, as far as `attempts` allows.
 pub fn get<T>(
     path: &str,
     attempts: Attempts,
@@ -46,7 +50,7 @@ pub fn get<T>(
         let wait = match &result {
             Err(HubError::Busy { wait, .. }) => waits.next().map(|usual| wait.unwrap_or(usual)),
             Err(HubError::Broken(_)) => waits.next(),
-            // A machine without a network is not kept waiting.
+            // Other errors are not retried, so that a machine without a network fails at once.
             _ => None,
         };
         match wait.filter(|wait| *wait <= LONGEST_WAIT) {
@@ -59,7 +63,8 @@ pub fn get<T>(
     }
 }
 
-/// Some mirrors name the commit only in answer to `HEAD`, which is how the hub's own client asks.
+/// Asks for the commit with `HEAD` if the response named none. The hub's own client uses `HEAD`,
+/// and some mirrors name the commit only then.
 pub fn with_commit(path: &str, answer: Download) -> Download {
     let head = || follow(&agent(Attempts::Once), &Method::HEAD, path).ok();
     match answer.commit.is_none().then(head).flatten() {
@@ -68,8 +73,9 @@ pub fn with_commit(path: &str, answer: Download) -> Download {
     }
 }
 
-/// Redirects are followed here because only the hub's answers name the commit, the token must stay
-/// with the hub, and each host may have another proxy.
+/// Sends a request and follows its redirects. ureq cannot do that here, because only the hub's own
+/// response names the commit, the token must not reach other hosts, and each host may have another
+/// proxy.
 fn follow(agent: &ureq::Agent, method: &Method, path: &str) -> Result<Download, HubError> {
     let (endpoint, token) = (settings::endpoint(), settings::token());
     let (mut url, mut commit, mut blob) = (format!("{endpoint}{path}"), None, None);
@@ -135,14 +141,17 @@ fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name)?.to_str().ok()
 }
 
-/// A mirror's own entity tags need not differ between files, so only SHA-1 and SHA-256 count.
+/// Returns an ETag if it is a SHA-1 or SHA-256 hash. A mirror's other ETags may be the same for
+/// different files.
 fn hash_in_etag(tag: &str) -> Option<String> {
     let hash = tag.trim_start_matches("W/").trim_matches('"');
     let is_hash = matches!(hash.len(), 40 | 64) && hash.bytes().all(|b| b.is_ascii_hexdigit());
     is_hash.then(|| hash.to_owned())
 }
 
-/// In `RateLimit`, `r` is the requests that remain and `t` the whole seconds until there are more.
+/// How long the hub asks the client to wait, by `RateLimit` or else by `Retry-After`. In
+/// `RateLimit`, `r` is the number of requests left, and `t` is the whole seconds until more are
+/// allowed.
 fn requested_wait(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
     let spent = |limit: &str| {
         let field = |key| limit.split(';').find_map(|f| f.trim().strip_prefix(key)?.parse().ok());

@@ -1,5 +1,6 @@
-//! Files from the Hugging Face hub. The hub is asked first which commit is current, and all of a
-//! repository's files then come from that one. The cache answers if the hub does not.
+//! Fetches files from the Hugging Face hub. The hub is first asked which commit is current, and all
+//! of a repository's files then come from that commit. If the hub does not answer, the cache is
+//! used.
 
 mod cache;
 mod client;
@@ -58,7 +59,8 @@ pub enum HubError {
 }
 
 impl HubError {
-    /// The file is taken not to exist: the hub says so, or the user vouches for the cache.
+    /// Whether the error means that the file does not exist. Either the hub says so, or the cache
+    /// lacks it and the user has chosen to work offline.
     pub fn is_absence(&self) -> bool {
         match self {
             Self::Uncached(cause) => matches!(**cause, Self::Offline(_)),
@@ -67,11 +69,12 @@ impl HubError {
     }
 }
 
+/// Whether `name` has the form `name` or `owner/name`.
 pub fn is_repository_name(name: &str) -> bool {
     name.split('/').count() <= 2 && name.split('/').all(is_plain_name)
 }
 
-/// Safe as one part of a path or URL.
+/// Whether `name` is safe to use as one component of a path or a URL.
 fn is_plain_name(name: &str) -> bool {
     name.starts_with(|c: char| c.is_ascii_alphanumeric())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
@@ -95,24 +98,29 @@ struct RepoFile {
     rfilename: String,
 }
 
+/// A model or a data set on the hub.
 #[derive(Clone)]
 pub struct Repository {
-    /// Its path on the hub.
+    /// The repository's path in the hub's URLs.
     address: String,
     cache: Cache,
 }
 
-/// A repository as it stands for one run.
+/// The version of a repository that one run uses.
 #[derive(Clone)]
 pub enum Revision {
+    /// The hub answered, and named this commit.
     Current { repository: Repository, commit: String },
+    /// The hub did not answer, for the reason in `cause`, so only the cache is read.
     Cached { snapshots: Vec<PathBuf>, cause: Arc<HubError> },
 }
 
+/// Where the list of a data set's files comes from.
 pub enum Listing {
-    /// With the hub's description of the repository, which names its files.
+    /// The hub's description names the files. It is fresh, or cached from an earlier run.
     Described(Revision, RepoInfo),
-    /// The hub did not answer, and only another program has cached these files.
+    /// The hub did not answer and no description is cached, but another program has cached this
+    /// folder.
     Folder(PathBuf, HubError),
 }
 
@@ -130,13 +138,13 @@ impl Repository {
         Self { address, cache: Cache { folder } }
     }
 
-    /// The local path of `file`, when no other file is needed with it.
+    /// Fetches a file that needs no other file of the same commit, and returns its local path.
     pub fn fetch(self, file: &str) -> Result<PathBuf, HubError> {
         Ok(self.first_of(&[file], &[])?.1)
     }
 
-    /// The local path of the first of `files` that the repository has. Those `companions` that
-    /// are cached are updated with it, so that a later run without the hub still finds them.
+    /// Fetches the first of `files` that the repository has. Any `companions` that are already
+    /// cached are updated to the same commit, so that a later run without the hub still finds them.
     pub fn first_of(
         self,
         files: &[&str],
@@ -197,7 +205,8 @@ impl Repository {
         })
     }
 
-    /// Returns the commit, which is the main branch's unless one is `pinned`, and the local path.
+    /// Downloads `file` at the `pinned` commit, or else at the head of the main branch. Returns
+    /// that commit and the local path.
     fn download(
         &self,
         pinned: Option<&str>,
@@ -217,7 +226,7 @@ impl Repository {
 }
 
 impl Revision {
-    /// The local path of `file`.
+    /// Returns the local path of `file`, after downloading it if need be.
     pub fn fetch(&self, file: &str) -> Result<PathBuf, HubError> {
         if !Path::new(file).components().all(|part| matches!(part, Component::Normal(_))) {
             return Err(HubError::FileName(file.to_owned()));
@@ -236,8 +245,8 @@ impl Revision {
         }
     }
 
-    /// Keeps `info` for runs without the hub. Called once the files are in, so that an update which
-    /// fails leaves the older commit usable.
+    /// Caches `info` for runs without the hub. Call it only after the files are fetched, so that a
+    /// failed update leaves the older commit usable.
     pub fn remember(&self, info: &RepoInfo) {
         if let Self::Current { repository, commit } = self {
             repository.cache.remember(commit, Some(info));

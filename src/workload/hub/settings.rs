@@ -1,4 +1,4 @@
-//! The environment variables that the hub's own client reads.
+//! Reads the same environment variables as the hub's own client.
 
 use std::path::PathBuf;
 use std::{env, fs};
@@ -10,7 +10,7 @@ pub fn endpoint() -> String {
     endpoint.trim_end_matches('/').to_owned()
 }
 
-/// The variable that forbids asking the hub, if one does.
+/// The name of the variable that forbids requests to the hub, if one does.
 pub fn offline_switch() -> Option<&'static str> {
     let names = ["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"];
     names.into_iter().find(|name| variable(name).is_some()).filter(|name| is_on(name))
@@ -36,7 +36,8 @@ fn home_folder() -> PathBuf {
     path(&["HF_HOME"]).unwrap_or_else(|| user_cache().join("huggingface"))
 }
 
-/// No shell has expanded a value from a Dockerfile, a pod's manifest or a unit file.
+/// Reads a path, and expands `~` and `$NAME` in it. No shell has done that for a value from a
+/// Dockerfile, a pod's manifest or a systemd unit.
 fn path(names: &[&str]) -> Option<PathBuf> {
     let home = || env::home_dir()?.into_os_string().into_string().ok();
     let given = first_of(names)?;

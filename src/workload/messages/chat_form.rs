@@ -17,13 +17,14 @@ pub fn content_parts(message: &Value) -> impl Iterator<Item = &Value> {
     message["content"].as_array().into_iter().flatten()
 }
 
+/// The text of a message's content. The texts of several parts are joined with line feeds.
 pub fn text_of(message: &Value) -> String {
     let parts = content_parts(message).map(|part| &part["text"]);
     let texts = [&message["content"]].into_iter().chain(parts);
     texts.filter_map(Value::as_str).collect::<Vec<_>>().join("\n")
 }
 
-/// All that the model reads of a message as text: its content, its reasoning and its tool calls.
+/// All the text that the model reads in a message: its content, its reasoning and its tool calls.
 pub fn all_text_of(message: &Value) -> String {
     let calls = tool_calls(message).iter();
     let calls = calls.flat_map(|call| ["name", "arguments"].map(|key| &call["function"][key]));

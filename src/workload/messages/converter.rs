@@ -19,7 +19,7 @@ const KEPT_FIELDS: [&str; 3] = ["name", "tool_call_id", "reasoning_content"];
 #[derive(Default)]
 pub struct Converter {
     api: Api,
-    /// The kinds of the parts that were left out, because the API cannot take them or the file has
+    /// The types of the parts that were left out, because the API cannot take them or the file has
     /// only a reference to them.
     pub omitted: Vec<String>,
     /// The id and the name of each tool call of the latest reply that has no result yet.
@@ -30,7 +30,13 @@ pub struct Converter {
 /// One recorded message, or several items of Responses that make one reply.
 enum RecordedTurn {
     InChatForm(Value),
-    Foreign { fields: Map<String, Value>, pieces: Vec<Piece>, is_item: bool },
+    /// A message that needs converting. `is_item` says whether its last piece was an item of
+    /// Responses.
+    Foreign {
+        fields: Map<String, Value>,
+        pieces: Vec<Piece>,
+        is_item: bool,
+    },
 }
 
 impl Converter {
@@ -54,7 +60,8 @@ impl Converter {
         turns.into_iter().flat_map(|turn| self.write(turn)).collect()
     }
 
-    /// The message for a system prompt, which may be a text, a list of parts, or an object with parts.
+    /// Converts a system prompt, which may be text, a list of parts, or an object with `parts`.
+    /// Returns `None` if it has no text.
     pub fn system_message(&mut self, prompt: &Value) -> Option<Value> {
         let message = match prompt {
             Value::String(_) => json!({ "role": "system", "content": prompt }),
@@ -63,6 +70,8 @@ impl Converter {
         self.convert([message]).pop().filter(|message| !text_of(message).is_empty())
     }
 
+    /// Parses one recorded message. `is_beside_item` says whether the message before or after it is
+    /// an item of Responses, with which it may form one reply.
     fn read(&self, mut message: Value, is_beside_item: bool) -> RecordedTurn {
         if !message.is_object() {
             return RecordedTurn::InChatForm(message);
@@ -101,7 +110,8 @@ impl Converter {
         RecordedTurn::Foreign { fields: fields.collect(), pieces, is_item: false }
     }
 
-    /// Gives a message for each tool's result, and then one for all the rest.
+    /// Writes a turn as chat messages: one for each tool result, and then one for all the other
+    /// pieces.
     fn write(&mut self, turn: RecordedTurn) -> Vec<Value> {
         let (fields, pieces) = match turn {
             RecordedTurn::InChatForm(message) => return vec![self.linked(message)],
@@ -126,6 +136,7 @@ impl Converter {
         messages
     }
 
+    /// Adds a piece to `draft`, or, if it is a tool's result, adds a message for it to `results`.
     fn place(&mut self, piece: Piece, draft: &mut MessageDraft, results: &mut Vec<Value>) {
         match piece {
             Piece::Text(text) if text.is_empty() => {}
@@ -154,7 +165,7 @@ impl Converter {
         }
     }
 
-    /// A message in the chat form, with the ids that tie tool calls to their results.
+    /// Fills in the ids that link a chat message's tool calls to their results.
     fn linked(&mut self, mut message: Value) -> Value {
         self.register_calls(&mut message);
         if message["role"] == "tool"
@@ -180,8 +191,8 @@ impl Converter {
                 *arguments = arguments.to_string().into();
             }
             if call["id"].is_null() || call["id"] == "" {
-                // Every later prompt that holds this call gives it the same id. Mistral's models take
-                // only ids of nine letters or digits.
+                // The id is a digest, so every later prompt that holds this call gives it the same
+                // id. Mistral's models accept only ids of nine letters or digits.
                 let key = digest((self.calls_so_far, call["function"].to_string()));
                 call["id"] = format!("{:09x}", key >> 28).into();
             }
@@ -189,7 +200,8 @@ impl Converter {
         }
     }
 
-    /// The id of the call that a result answers. Gemini's results have only the tool's name.
+    /// Finds the id of the call that a result answers. Gemini's results have no id, and are matched
+    /// by the tool's name.
     fn answered_call(&mut self, id: &Value, name: &Value) -> Option<Value> {
         let has_id = !id.is_null() && id != "";
         let place = match has_id {
@@ -202,7 +214,7 @@ impl Converter {
 }
 
 impl RecordedTurn {
-    /// Adds `next` to this turn if both are of one reply, or else gives it back.
+    /// Appends `next` to this turn if both belong to one reply. Otherwise it returns `next`.
     fn join(&mut self, next: Self) -> Option<Self> {
         let Self::Foreign { fields: next_fields, pieces: more, is_item: is_next_item } = &next
         else {
@@ -224,13 +236,13 @@ impl RecordedTurn {
     }
 }
 
-/// The parts of one message, sorted by the field that takes them.
+/// The pieces of one message, grouped by the field of the chat form that takes them.
 #[derive(Default)]
 struct MessageDraft {
     content: Vec<Value>,
     reasoning: Vec<String>,
     calls: Vec<Value>,
-    /// The kind of the first part that was left out.
+    /// The type of the first part that was left out.
     omitted: Option<String>,
 }
 
@@ -238,7 +250,8 @@ impl MessageDraft {
     fn fill(self, message: &mut Value) {
         let Self { content, mut reasoning, calls, omitted } = self;
         reasoning.retain(|text| !text.is_empty());
-        // Some APIs refuse an empty message, so whatever else it had becomes its text.
+        // Some APIs refuse an empty message. So a message without content takes its reasoning as
+        // its text, or else the type of a part that was left out.
         message["content"] = match (&content[..], omitted) {
             ([], _) if !calls.is_empty() => Value::Null,
             ([], Some(kind)) if reasoning.is_empty() => format!("[{kind}]").into(),
@@ -257,8 +270,8 @@ impl MessageDraft {
     }
 }
 
-/// Whether it is a part that stands in place of a message, as a tool call or its result does in
-/// OpenAI's Responses.
+/// Whether an entry of a conversation is a lone part and not a message. Tool calls and their
+/// results are such items in OpenAI's Responses.
 pub fn is_item(message: &Value) -> bool {
     let is_known = || parts::is_bare_text(message) || !parts::is_in_chat_form(message);
     let has_speaker = !message["role"].is_null() || !message["from"].is_null();

@@ -1,8 +1,9 @@
 //! Converts recorded conversations to OpenAI's chat form, which every chat dialect can write.
 //!
-//! Files hold messages as the vendor's API or the tracer had them: Anthropic's blocks, Gemini's parts,
-//! the items of OpenAI's Responses, Bedrock's blocks, or OpenTelemetry's parts. Each names its own
-//! kind, so no option is needed. A message that is already in the chat form stays as it is.
+//! Files hold messages as the vendor's API or the tracer had them: Anthropic's blocks, Gemini's
+//! parts, the items of OpenAI's Responses, Bedrock's blocks, or OpenTelemetry's parts. Each form
+//! can be recognised from its fields, so no option is needed. A message that is already in the chat
+//! form stays as it is.
 
 mod chat_form;
 mod converter;
@@ -25,10 +26,11 @@ pub use self::tools::{convert_tool_fields, convert_tools, tool_name};
 pub use self::wrapping::{Wrapping, shaper};
 use crate::protocol::Dialect;
 
-/// The fields in which a request has its system prompt, beside its messages.
+/// The fields in which a request may have its system prompt, outside its messages.
 pub const SYSTEM_FIELDS: [&str; 3] = ["system", "system_instruction", "instructions"];
 
-/// The API that a run sends to. Parts of its own that the chat form lacks are left as they are.
+/// The API that a run sends to. A part in this API's own form is sent unchanged if the chat form
+/// cannot express it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Api {
     #[default]

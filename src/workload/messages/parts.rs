@@ -6,7 +6,7 @@ use super::Api;
 use super::chat_form::{audio_part, text_of, url_part};
 use crate::workload::files::field;
 
-/// What one part of a message stands for.
+/// What one part of a message means, whichever vendor's form it had.
 #[derive(Clone)]
 pub enum Piece {
     Text(String),
@@ -14,18 +14,20 @@ pub enum Piece {
     /// A tool call in the chat form, perhaps without an id.
     Call(Value),
     Result(ToolResult),
-    /// A part in the chat form, or one that the run's API takes as it is.
+    /// A part that can be sent as it is: it is in the chat form, or in the form of the run's own
+    /// API.
     Part(Value),
-    /// A part of no known vendor. Servers have kinds of their own, so it is for the server to judge.
+    /// A part of no known vendor. Some servers have part types of their own, so it is passed on.
     Unknown(Value),
-    /// The kind of a part that cannot be sent.
+    /// A part that cannot be sent. The text is its type.
     Omitted(String),
 }
 
 #[derive(Clone)]
 pub struct ToolResult {
-    /// The id of the call and the name of the tool. Either may be null.
+    /// The id of the call that it answers. It may be null.
     pub id: Value,
+    /// The tool's name. It may be null too.
     pub name: Value,
     pub pieces: Vec<Piece>,
 }
@@ -36,14 +38,15 @@ enum Kind {
     Reasoning,
     Call,
     Result,
-    /// A tool that the vendor ran itself, or its outcome. The model read it as a part of its reply.
+    /// A tool that the vendor ran itself, or that tool's result. The model read it as part of its
+    /// own reply.
     ServerTool,
     Media,
-    /// A hint for a cache, which the model never reads.
+    /// A hint for the vendor's prompt cache, which the model never reads.
     Marker,
 }
 
-/// Gemini's and Bedrock's parts have no type, but one of these keys.
+/// Gemini's and Bedrock's parts have no `type`. One of these keys shows their kind.
 const KEYS: [(&str, Kind); 15] = [
     ("function_call", Kind::Call),
     ("tool_use", Kind::Call),
@@ -63,9 +66,11 @@ const KEYS: [(&str, Kind); 15] = [
 ];
 const CALL_ID: &[&str] = &["call_id", "tool_use_id", "tool_call_id", "id"];
 const TOOL_NAME: &[&str] = &["name", "tool_name"];
+/// A note or an error shows at most this much of a part's type.
 const MAX_KIND_CHARACTERS: usize = 40;
 
-/// The value under the first of `names` that is not null, in either snake case or camel case.
+/// The first value that is not null under any of `names`, which match in snake case or in camel
+/// case.
 pub fn given<'a>(object: &'a Value, names: &[&str]) -> Option<&'a Value> {
     field(object.as_object()?, names)
 }
@@ -74,7 +79,8 @@ fn text_in<'a>(object: &'a Value, names: &[&str]) -> Option<&'a str> {
     names.iter().find_map(|name| given(object, &[name])?.as_str()).filter(|text| !text.is_empty())
 }
 
-/// The kind of a part that is not in the chat form, its name, and the value that holds its fields.
+/// Returns a part's kind, the vendor's name for that kind, and the value that holds the part's
+/// fields. Returns `None` for a part that is in the chat form or is unknown.
 fn classify(part: &Value) -> Option<(Kind, &str, &Value)> {
     let Some(name) = part["type"].as_str() else {
         let keyed = KEYS.iter().find_map(|&(key, kind)| Some((kind, key, given(part, &[key])?)));
@@ -107,16 +113,18 @@ fn classify(part: &Value) -> Option<(Kind, &str, &Value)> {
     Some((kind, name, part))
 }
 
+/// Whether a part needs no conversion. An unknown part counts as being in the chat form.
 pub fn is_in_chat_form(part: &Value) -> bool {
     part.is_object() && classify(part).is_none()
 }
 
-/// Whether it is a part of text, with nothing that a plain string would lose.
+/// Whether a part is text that a plain string could replace without loss.
 pub fn is_bare_text(part: &Value) -> bool {
     part["type"] == "text" && part["text"].is_string() && part["cache_control"].is_null()
 }
 
-/// Whether a part is of the run's own API, and would lose something on its way through the chat form.
+/// Whether a part should be sent unchanged, because it is in the form of the run's own API and
+/// converting it would lose something.
 fn is_native(part: &Value, kind: Kind, name: &str, api: Api) -> bool {
     match (api, kind) {
         _ if !part["type"].is_string() => false,
@@ -132,7 +140,7 @@ fn is_native(part: &Value, kind: Kind, name: &str, api: Api) -> bool {
 }
 
 impl Piece {
-    /// The pieces of a message's content, which is a list of parts or a single one.
+    /// Reads a message's content, which is a list of parts or a single part.
     pub fn all_in(content: &Value, api: Api) -> Vec<Self> {
         match content {
             Value::Null => Vec::new(),
@@ -182,7 +190,8 @@ fn as_text(value: &Value) -> String {
     }
 }
 
-/// Empty for reasoning that is encrypted, which only its own vendor can read.
+/// The text of a reasoning part. It is empty for encrypted reasoning, which only its own vendor can
+/// read.
 fn reasoning_in(fields: &Value) -> String {
     let fields = given(fields, &["reasoning_text"]).unwrap_or(fields);
     let texts = |name: &&str| match given(fields, &[name])? {
@@ -195,7 +204,8 @@ fn reasoning_in(fields: &Value) -> String {
     names.iter().filter_map(texts).find(|text| !text.is_empty()).unwrap_or_default()
 }
 
-/// A call's arguments as the text of a JSON object, since servers parse them and take nothing else.
+/// A tool call's arguments as the text of a JSON object, since servers accept nothing else. Other
+/// text is wrapped as `{"input": …}`.
 pub fn arguments_as_object(arguments: &Value) -> String {
     let text = as_text(arguments);
     match serde_json::from_str(&text) {
@@ -205,7 +215,7 @@ pub fn arguments_as_object(arguments: &Value) -> String {
     }
 }
 
-/// A tool call in the chat form.
+/// Converts a tool call to the chat form.
 pub fn tool_call(fields: &Value) -> Value {
     let function = fields.get("function").filter(|it| it.is_object()).unwrap_or(fields);
     let arguments = given(function, &["arguments", "args", "input"]).unwrap_or(&Value::Null);
@@ -226,7 +236,7 @@ fn tool_result(fields: &Value, api: Api) -> ToolResult {
         Some(parts) if !parts.is_empty() => Piece::all_in(output, api),
         _ => vec![Piece::Text(as_text(output))],
     };
-    // A tool's message takes its text as a plain string.
+    // A `tool` message takes its text as a plain string.
     let plain = |piece| match piece {
         Piece::Part(part) if part["type"] == "text" => Piece::Text(as_text(&part["text"])),
         other => other,
@@ -235,7 +245,8 @@ fn tool_result(fields: &Value, api: Api) -> ToolResult {
     ToolResult { id, name, pieces: pieces.into_iter().map(plain).collect() }
 }
 
-/// A value without its nulls and its encrypted fields, whose length says nothing of their tokens.
+/// Copies a value without its nulls and its encrypted fields, whose length says nothing about their
+/// tokens.
 fn readable(value: &Value) -> Value {
     match value {
         Value::Array(items) => items.iter().map(readable).collect(),
@@ -247,8 +258,8 @@ fn readable(value: &Value) -> Value {
     }
 }
 
-/// An image, audio, video or plain text. Absent for other documents, and for what only its vendor
-/// can fetch.
+/// Converts an image, audio, video or plain-text document. Returns `None` for other documents, and
+/// for files that only their vendor can fetch.
 fn media_piece(name: &str, fields: &Value) -> Option<Piece> {
     let source = fields.get("source").filter(|source| source.is_object()).unwrap_or(fields);
     if source["type"] == "text" || source["type"] == "content" {

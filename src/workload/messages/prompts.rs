@@ -1,5 +1,5 @@
-//! Puts a row's text or messages into the form that the dialect takes. A chat template is applied
-//! here only if the server will apply none.
+//! Turns a row's text or messages into the kind of prompt that the backend takes. A chat template
+//! is applied here only if the server will not apply one.
 
 use std::sync::Arc;
 
@@ -18,16 +18,20 @@ use crate::workload::{Demand, Sample};
 
 const KWARGS: &str = "chat_template_kwargs";
 
+/// The values of `--skip-chat-template` and `--chat-template-kwargs`.
 #[derive(Clone, Debug, Default)]
 pub struct Templating {
     pub skip: bool,
     pub variables: Map<String, Value>,
 }
 
+/// Makes samples from text or messages, and counts their tokens.
 pub struct Shaper {
     input: Input,
     pub api: Api,
     pub counter: Counter,
+    /// The template to apply. It is `None` if the server applies it, the user skips it, or none was
+    /// found.
     pub template: Option<ChatTemplate>,
     variables: Map<String, Value>,
     pub notes: Vec<WorkloadNote>,
@@ -52,7 +56,8 @@ impl Shaper {
         Ok(Self { input, api: demand.api, counter: demand.counter(), template, variables, notes })
     }
 
-    /// The body fields of a request whose row has `own`.
+    /// The body fields to send: the row's `own`, and the template variables. Only a chat backend
+    /// gets any.
     pub fn fields(&self, own: Map<String, Value>) -> Option<Arc<Map<String, Value>>> {
         let (variables, mut fields) = (self.variables_with(&own), own);
         if !variables.is_empty() {
@@ -61,18 +66,21 @@ impl Shaper {
         (self.input == Input::Messages && !fields.is_empty()).then(|| Arc::new(fields))
     }
 
+    /// The run's template variables, overridden by those in a row's `fields`.
     fn variables_with(&self, fields: &Map<String, Value>) -> Map<String, Value> {
         let own = fields.get(KWARGS).and_then(Value::as_object).into_iter().flatten();
         self.variables.iter().chain(own).map(|(k, v)| (k.clone(), v.clone())).collect()
     }
 
-    /// What is sent as text for a lone message from the user.
+    /// Applies the template to `text` as a single message from the user. Without a template, `text`
+    /// is returned unchanged.
     pub fn wrap(&self, text: &str, fields: &Map<String, Value>) -> Result<String, DatasetError> {
         let Some(template) = &self.template else { return Ok(text.to_owned()) };
         let messages = [json!({"role": "user", "content": text})];
         template.render(&messages, fields.get("tools"), self.variables_with(fields))
     }
 
+    /// Makes a sample from a single message of the user.
     pub fn text(
         &self,
         text: &str,
@@ -84,6 +92,7 @@ impl Shaper {
         Ok(Sample { fields: self.fields(fields), ..sample })
     }
 
+    /// Makes a sample that sends `text` unchanged.
     fn bare(&self, text: &str, output: Tokens) -> Result<Sample, DatasetError> {
         if self.input == Input::Ranking {
             let remedy = "Give \"prompt\" as a list of a query and its documents";
@@ -93,6 +102,8 @@ impl Shaper {
         Ok(Sample::new(Prompt::Text(Text::new(text)), Lengths { input, output }))
     }
 
+    /// Makes a sample from messages in the chat form. For a backend that takes text, they are
+    /// rendered into one prompt.
     pub fn chat(
         &self,
         row: &Row,

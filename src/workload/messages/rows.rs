@@ -11,14 +11,15 @@ use crate::workload::files::{Row, field, same_name};
 /// SPEED-Bench publishes this sentence in place of each question that it may not redistribute.
 const PLACEHOLDER: &str = "FULL BENCHMARK DATA SHOULD BE FETCHED FROM THE SOURCE";
 
-/// A row's messages in OpenAI's chat form. A part that `api` cannot take is an error.
+/// Reads a row's messages, in OpenAI's chat form. A part that `api` cannot take is an error.
 pub fn messages(row: &Row, names: &[&str], api: Api) -> Result<Vec<Value>, DatasetError> {
     let mut converter = Converter::new(api);
     let messages = convert_messages(row, names, &mut converter)?;
     refuse_omissions(row, &converter).map(|()| messages)
 }
 
-/// The messages of a row that is a whole request, with any system prompt that stands beside them.
+/// Reads the messages of a row that is a whole request. A system prompt in a field of its own
+/// becomes the first message.
 pub fn request_messages(row: &Row, names: &[&str], api: Api) -> Result<Vec<Value>, DatasetError> {
     let mut messages = messages(row, names, api)?;
     let system = row.get(&SYSTEM_FIELDS).filter(|_| !messages.is_empty());
@@ -26,6 +27,7 @@ pub fn request_messages(row: &Row, names: &[&str], api: Api) -> Result<Vec<Value
     Ok(messages)
 }
 
+/// Fails if `converter` has had to leave out a part.
 pub fn refuse_omissions(row: &Row, converter: &Converter) -> Result<(), DatasetError> {
     let Some(kind) = converter.omitted.first() else { return Ok(()) };
     Err(row.place.error(format!(
@@ -34,6 +36,7 @@ pub fn refuse_omissions(row: &Row, converter: &Converter) -> Result<(), DatasetE
     )))
 }
 
+/// Fails if `question` is SPEED-Bench's placeholder.
 pub fn refuse_placeholder(row: &Row, question: &str) -> Result<(), DatasetError> {
     match question.trim_start().starts_with(PLACEHOLDER) {
         true => Err(row.place.error(
@@ -44,8 +47,8 @@ pub fn refuse_placeholder(row: &Row, question: &str) -> Result<(), DatasetError>
     }
 }
 
-/// A row's messages in OpenAI's chat form, from any vendor's or from ShareGPT's `from` and `value`.
-/// The converter lists the parts that it left out.
+/// Converts a row's messages to OpenAI's chat form, from any vendor's form or from ShareGPT's
+/// `from` and `value`. Parts that cannot be sent are left out, and listed in `converter.omitted`.
 pub fn convert_messages(
     row: &Row,
     names: &[&str],
@@ -68,7 +71,8 @@ pub fn convert_messages(
         let mut clean = json!({"role": role, "content": content});
         let is_read =
             |key: &str| ["role", "from", "content", "value"].iter().any(|n| same_name(n, key));
-        // Parquet gives every message every key, as null, which servers refuse.
+        // Parquet gives every message all keys, with null for the missing ones, and servers refuse
+        // those.
         for (key, value) in message.into_iter().filter(|(k, v)| !v.is_null() && !is_read(k)) {
             clean[key] = value;
         }
@@ -82,6 +86,7 @@ pub fn convert_messages(
     Ok(messages)
 }
 
+/// Whether a row has a column of images, video or audio.
 pub fn has_media(row: &Row) -> bool {
     ["image", "images", "video", "audio"].iter().any(|name| row.columns.contains_key(*name))
 }

@@ -1,4 +1,4 @@
-//! Converts a request's tool definitions and its choice among them to OpenAI's chat form.
+//! Converts a request's `tools` and `tool_choice` to OpenAI's chat form.
 
 use serde_json::{Map, Value, json};
 
@@ -23,12 +23,14 @@ pub fn convert_tools(tools: &[Value], api: Api) -> Vec<Value> {
     tools.iter().flat_map(|tool| definitions(tool, api)).collect()
 }
 
-/// The name of a converted tool. Absent for one that its vendor runs, such as a web search.
+/// The name of a converted tool. It is `None` for a tool that its vendor runs, such as a web
+/// search.
 pub fn tool_name(tool: &Value) -> Option<&str> {
     tool["function"]["name"].as_str().or(tool["name"].as_str())
 }
 
-/// Gemini lists several functions in one tool. A tool of an unknown kind is left to the server.
+/// Converts one entry of `tools`, in which Gemini may list several functions. A tool of an unknown
+/// kind is passed on unchanged.
 fn definitions(tool: &Value, api: Api) -> Vec<Value> {
     if let Some(Value::Array(functions)) = given(tool, &["function_declarations"]) {
         return functions.iter().map(function).collect();
@@ -45,7 +47,9 @@ fn definitions(tool: &Value, api: Api) -> Vec<Value> {
     }
 }
 
-/// A name beside keys that no vendor has is in a chat template's own form.
+/// Whether a tool is a function whose `name` is at the top level, as Anthropic and Responses write
+/// it. A tool with a name but only unknown other keys is meant for some chat template, and does not
+/// count.
 fn is_flat_function(tool: &Value) -> bool {
     let mut keys = tool.as_object().into_iter().flat_map(Map::keys);
     let is_bare = keys.all(|key| key == "name" || key == "description");
@@ -89,7 +93,7 @@ fn lower_type_names(schema: &mut Value) {
     }
 }
 
-/// Absent for a choice that needs no conversion.
+/// Converts a `tool_choice`. Returns `None` if it needs no conversion.
 fn choice(choice: &Value) -> Option<Value> {
     match (choice["type"].as_str()?, choice["name"].as_str()) {
         ("tool" | "function", Some(name)) => {

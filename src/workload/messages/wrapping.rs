@@ -1,4 +1,4 @@
-//! A chat template for datasets whose prompts are bare unless the user asks for it.
+//! Applies a chat template for datasets that send bare prompts unless a flag asks for the template.
 
 use serde_json::Map;
 
@@ -12,7 +12,8 @@ use crate::workload::note::WorkloadNote;
 /// Stands for the user's message while the template is rendered.
 const MARK: &str = "\u{e000}";
 
-/// The shaper that `flag` asks for. There is none where the server applies the template.
+/// Returns a [`Shaper`] with the chat template, if the user has asked for it by `flag`. If the
+/// backend does not take text, it returns `None` and adds a note. A missing template is an error.
 pub fn shaper(
     templating: Option<&Templating>,
     flag: &'static str,
@@ -29,15 +30,16 @@ pub fn shaper(
     shaper.template.is_some().then_some(Some(shaper)).ok_or(DatasetError::NoTemplate(flag))
 }
 
-/// What a template puts around a lone message from the user.
+/// The text that a template puts before and after a single message from the user.
 pub struct Wrapping {
     head: Text,
     tail: Text,
+    /// How many tokens the template adds.
     pub tokens: Tokens,
 }
 
 impl Wrapping {
-    /// `word` is a message of one token.
+    /// `word` is any message of one token. The template's tokens are counted around it.
     pub fn of(shaper: &Shaper, word: &str) -> Result<Self, DatasetError> {
         let wrapped = shaper.wrap(MARK, &Map::new())?;
         let dropped = || DatasetError::Template("it leaves the user's message out".to_owned());

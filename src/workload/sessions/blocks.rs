@@ -1,4 +1,5 @@
-//! Synthetic text for a trace's blocks. It follows from a key and each block's hash, so none is kept.
+//! Generates synthetic text for the blocks of a trace. A block's text depends only on a key and the
+//! block's hash, so it is generated when needed and never stored.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -11,29 +12,34 @@ use crate::record::{Tokens, digest};
 use crate::workload::Rng;
 use crate::workload::synthetic::{HashList, WordTable, Words};
 
-/// Whole blocks, and then the start of one more.
+/// One message of synthetic text: some whole blocks, and then the start of one more.
 #[derive(Clone, Debug)]
 pub struct Span {
     pub role: &'static str,
-    /// Text that comes before them.
+    /// Fixed text that comes before the blocks.
     pub marker: Option<Text>,
+    /// The hashes of the whole blocks.
     pub hashes: HashList,
-    /// A hash, and how many tokens of its text follow. They may be more than a block.
+    /// The hash of the last, partial block, and how many tokens of it to generate. They may be more
+    /// than one block has.
     pub tail: (u64, Tokens),
-    /// Of all of that.
+    /// The tokens of the marker, the blocks and the tail together.
     pub tokens: Tokens,
 }
 
+/// Turns a [`Span`] into text.
 #[derive(Clone, Debug)]
 pub struct BlockText {
     words: Arc<BlockWords>,
+    /// The tokens in one block.
     block: Tokens,
     key: u64,
 }
 
 #[derive(Debug)]
 struct BlockWords {
-    /// One token with or without their space, so that a block may open a message.
+    /// The words that may start a block. Each is one token with or without its leading space, so a
+    /// block may also start a message.
     first_words: Vec<String>,
     followers: WordTable,
     mean_bytes: f64,
@@ -52,12 +58,14 @@ impl BlockText {
         Self { words, block: Tokens(1), key: 0 }
     }
 
-    /// Texts of different keys have nothing in common.
+    /// A generator for blocks of `block` tokens. Under different keys, equal hashes give unrelated
+    /// text.
     pub fn keyed(&self, key: u64, block: Tokens) -> Self {
         Self { words: Arc::clone(&self.words), block, key: digest(key) }
     }
 
-    /// `opens` leaves out the space before the first word.
+    /// Generates the span's text. If `opens` is set, it starts a message, and the space before its
+    /// first word is left out.
     pub fn text(&self, span: &Span, opens: bool) -> Text {
         let room = span.tokens.as_f64() * self.words.mean_bytes * 1.05;
         let mut text = Vec::with_capacity(room as usize + 64);

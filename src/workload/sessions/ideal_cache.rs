@@ -1,7 +1,9 @@
-//! What a prefix cache without bounds would hold of each prompt, for sessions of recorded text.
+//! Computes how much of each prompt a prefix cache of unlimited size would hold, for sessions of
+//! recorded text.
 //!
-//! Prompts are paths in a tree of messages. A message that was not sent before in its place counts
-//! as far as it begins like one that was, at its own ratio of tokens to bytes.
+//! Prompts are stored as paths in a trie whose edges are messages. Where a prompt leaves the trie,
+//! its new message still counts in part: if its first 40% of bytes match an earlier message at that
+//! node, then 40% of its tokens count as cached.
 
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
@@ -15,43 +17,55 @@ use crate::protocol::Message;
 use crate::record::{Tokens, digest};
 use crate::workload::synthetic::HashList;
 
-/// The fields that a server puts before the messages, or that choose whose cache it is.
+/// The body fields that start a path: the model chooses the cache, and a server puts the tools
+/// before the messages.
 const OPENING_FIELDS: [&str; 2] = ["model", "tools"];
 
-/// Sees a run's scripts in the order in which they begin. It shares their text, and copies none.
+/// A prefix cache that never evicts. It must be given a run's scripts in the order in which they
+/// start. It shares their text, and copies none.
 #[derive(Default)]
 pub struct IdealCache {
+    /// The part of the trie that all sessions share.
     shared: Tree,
+    /// The last number that was offered to a node.
     nodes: u64,
 }
 
+/// Maps a node and an edge to the next node. The order puts edges with a common prefix side by
+/// side.
 type Tree = BTreeMap<(Node, Edge), Node>;
 
-/// A prompt's start, up to the end of some message.
+/// A prefix of a prompt, up to the end of some message.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Node {
     number: u64,
-    /// It holds a live reply, which no other session will send.
+    /// Whether the prefix holds a live reply. No other session will send it, so it is forgotten
+    /// with its script.
     is_private: bool,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Edge {
+    /// The digest of the [`OPENING_FIELDS`].
     Opening(u64),
+    /// The live reply to this step.
     Reply(usize),
     Said(MessageKey),
-    /// Whole blocks, a tail, and the tokens of both.
+    /// The hashes of whole blocks, the tail as in [`Span`], and the tokens of both.
     Blocks(HashList, (u64, Tokens), Tokens),
 }
 
+/// A message that is compared by its role, and then by its text.
 #[derive(Clone)]
 struct MessageKey(Message);
 
 impl IdealCache {
-    /// Sets what each step repeats, and remembers the script's prompts.
+    /// Sets [`Step::repeated`](super::Step::repeated) for each step, and adds the script's prompts
+    /// to the cache.
     pub fn marked(&mut self, mut script: Script) -> Script {
         let mut private = Tree::new();
-        // By step: what its prompt opens with, and the node after each of its own parts.
+        // For each step so far: the digest of its opening fields, and the node after each of its
+        // own parts.
         let mut paths = Vec::<(u64, Vec<Node>)>::with_capacity(script.steps.len());
         let mut openings = Openings::default();
         for nth in 0..script.steps.len() {
@@ -64,7 +78,8 @@ impl IdealCache {
                 let (its_opening, nodes) = &paths[earlier];
                 nodes.get(own.checked_sub(1)?).filter(|_| *its_opening == opening).copied()
             });
-            // Other tools or another model put the same messages on another path.
+            // With other tools or another model, the inherited messages lie on another path, so the
+            // whole prompt has to be followed.
             let count = if inherited.is_some() { step.parts.len() } else { step.part_count() };
             let mut parts = Vec::from_iter(script.parts_backwards(step).take(count));
             let mut repeated = Repeated {
@@ -86,7 +101,7 @@ impl IdealCache {
                     repeated.tokens += Tokens((part.tokens().as_f64() * share).round() as u64);
                 }
             }
-            // The server has computed its own reply too.
+            // The server also caches the reply that it generates.
             self.follow(&mut private, node, Edge::Reply(nth));
             paths.push((opening, nodes.split_off(count - step.parts.len())));
             script.steps[nth].repeated = repeated;
@@ -94,7 +109,7 @@ impl IdealCache {
         script
     }
 
-    /// Where `edge` leads from `node`, and whether it was taken before.
+    /// Returns the node that `edge` leads to from `node`, and whether that edge already existed.
     fn follow(&mut self, private: &mut Tree, node: Node, edge: Edge) -> (Node, bool) {
         let is_private = node.is_private || matches!(edge, Edge::Reply(_));
         let tree = if is_private { private } else { &mut self.shared };
@@ -103,7 +118,8 @@ impl IdealCache {
         (next, next.number != self.nodes)
     }
 
-    /// The greatest share of a message that another after the same node begins with.
+    /// The largest share of the message on `edge` that is a prefix of another message after the
+    /// same node. Only its two neighbours in sorted order need to be compared.
     fn nearest_share(&self, private: &Tree, node: Node, edge: &Edge) -> f64 {
         let key = (node, edge.clone());
         let tree = if node.is_private { private } else { &self.shared };
@@ -115,6 +131,7 @@ impl IdealCache {
 }
 
 impl Edge {
+    /// The share of this message, from 0 to 1, that is a prefix of `other`.
     fn common_share(&self, other: &Self) -> f64 {
         match (self, other) {
             (Self::Said(own), Self::Said(other)) if own.role() == other.role() => {
@@ -141,7 +158,8 @@ fn edge_of(part: &Part) -> Edge {
     }
 }
 
-/// Most steps have the fields of the one before, which are then not read again.
+/// Remembers the last digest of the [`OPENING_FIELDS`], since most steps share their fields with
+/// the step before.
 #[derive(Default)]
 struct Openings(Option<(Arc<Map<String, Value>>, u64)>);
 
@@ -164,7 +182,7 @@ impl MessageKey {
         }
     }
 
-    /// All its text, in order.
+    /// The bytes of all the message's text, in order.
     fn content(&self) -> impl Iterator<Item = u8> {
         let mut runs = Vec::new();
         match &self.0 {

@@ -1,7 +1,9 @@
-//! What later prompts hold of a live reply.
+//! Keeps a server's live reply, for the later prompts of its session.
 //!
-//! Models write broken tool calls, and use up their limit on reasoning. A history with either would
-//! be refused, or be shorter than the load that was asked for, so each has a stand-in.
+//! Models write broken tool calls, and sometimes spend their whole output limit on reasoning. A
+//! history with a broken call would be refused, and one with an empty answer would be shorter than
+//! the load that the user asked for. So a broken call is replaced by the recorded one, and an empty
+//! answer by the reasoning or by filler words.
 
 use std::sync::OnceLock;
 
@@ -14,21 +16,24 @@ use crate::workload::messages::tool_calls;
 
 /// An answer of more bytes than this is not checked for being only white space.
 const LONGEST_BLANK: usize = 64;
-/// A word of one token, which stands for each token whose text the server withheld.
+/// A word of one token. It is repeated once for each token whose text the server withheld.
 const FILLER: &str = "the ";
 const MAX_FILLERS: Tokens = Tokens(1 << 17);
-/// OpenAI's and Anthropic's APIs take no longer name of a tool.
+/// The longest tool name that OpenAI's and Anthropic's APIs accept.
 const LONGEST_NAME: usize = 64;
 
+/// A reply, as the assistant's turn in later prompts.
 pub struct LiveReply {
-    /// Still in JSON's escaped form, so that keeping it only copies bytes.
+    /// The text is still JSON-escaped, so storing it and sending it only copy bytes.
     text: Text,
     origin: TextOrigin,
     /// The tokens of the assistant's turn.
     pub tokens: Tokens,
     calls: Vec<ToolCall>,
+    /// Whether the output limit cut the reply short.
     met_its_limit: bool,
-    /// Parsing the calls is left to whichever thread makes the next request.
+    /// How many of `calls` are valid. It is computed on first use, so that the thread that builds
+    /// the next request pays for the parsing.
     valid_calls: OnceLock<usize>,
 }
 
@@ -36,7 +41,7 @@ pub struct LiveReply {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum TextOrigin {
     Answer,
-    /// The reply had no answer, but reasoning or tool calls.
+    /// The reply had no answer, so its reasoning or its tool calls serve as the text.
     OtherText,
     /// The reply had no text at all, as when the server hides the reasoning.
     Filler,
@@ -78,19 +83,21 @@ impl LiveReply {
         self.origin == TextOrigin::Answer
     }
 
-    /// The text that a request would share, and how many further bytes it would have to make.
+    /// What it costs to put this reply into a prompt: the text that may be shared, and how many
+    /// more bytes must be generated.
     pub fn cost(&self) -> (&Text, usize) {
         let fillers = if self.origin == TextOrigin::Filler { self.tokens.as_usize() } else { 0 };
         let arguments = self.calls.iter().map(|call| call.arguments.as_bytes().len());
         (&self.text, fillers * FILLER.len() + arguments.sum::<usize>())
     }
 
-    /// Whether the reply has as many sound calls as a recorded message.
+    /// Whether the reply has at least as many valid tool calls as the `recorded` message.
     pub fn can_replace(&self, recorded: &Value) -> bool {
         self.valid_calls().len() >= tool_calls(recorded).len()
     }
 
-    /// A message with as many calls as the recorded one, if the reply has so many sound ones.
+    /// Builds a message with as many live tool calls as the `recorded` one has. Returns `None` if
+    /// the reply has too few valid calls.
     pub fn in_place_of(&self, recorded: &Value) -> Option<Value> {
         let recorded = tool_calls(recorded);
         let calls = self.valid_calls().get(..recorded.len())?.iter().zip(recorded).enumerate();
@@ -105,8 +112,9 @@ impl LiveReply {
         Some(json!({ "role": "assistant", "content": content, "tool_calls": calls }))
     }
 
-    /// The live id of the `nth` call, `among` so many as were recorded. Absent where the recorded ids
-    /// stay: if the live calls are not sent, or if the server did not give each an id of its own.
+    /// The live id of the `nth` call, where `among` calls were recorded. It is `None` if the
+    /// recorded ids must stay: because the live calls are not sent, or because the server did not
+    /// give each a distinct id.
     pub fn call_id(&self, nth: usize, among: usize) -> Option<String> {
         let calls = self.valid_calls().get(..among)?;
         let has_own_id = |(nth, call): (usize, &ToolCall)| {
@@ -117,14 +125,15 @@ impl LiveReply {
         calls.get(nth).filter(|_| are_distinct).map(|call| call.id.unescape())
     }
 
-    /// The reply's calls up to the first that a server would refuse in a prompt.
+    /// The reply's tool calls, up to the first one that a server would refuse in a prompt.
     fn valid_calls(&self) -> &[ToolCall] {
         let is_valid = |(nth, call): &(usize, &ToolCall)| {
             let (name, arguments) = (call.name.as_bytes(), call.arguments());
             let is_name = (1..=LONGEST_NAME).contains(&name.len())
                 && name.iter().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(byte));
             let is_whole = match arguments.trim() {
-                // A tool without parameters has no arguments, but neither has a call that was cut.
+                // Empty arguments are valid for a tool without parameters, but not in a last call
+                // that the output limit cut short.
                 "" => !self.met_its_limit || nth + 1 < self.calls.len(),
                 json => serde_json::from_str::<Map<String, Value>>(json).is_ok(),
             };

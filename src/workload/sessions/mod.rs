@@ -1,8 +1,9 @@
-//! A session as a state machine. Told that a request has started or ended, and when, it says which
-//! are now due. It reads no clock and does no I/O.
+//! Sessions: requests that depend on one another, such as the turns of a conversation, or an agent
+//! and its sub-agents.
 //!
-//! A conversation is a chain of steps; an agent with sub-agents is a graph with forks and joins.
-//! Each step ends in one of two ways: it is handed out once as due, or it is counted as unsent.
+//! A dataset describes a session as a [`Script`] of steps. A conversation is a chain of steps, and
+//! an agent with sub-agents is a graph with forks and joins. A [`Play`] builds each step's request,
+//! and a [`Session`] decides when each step is due.
 
 mod blocks;
 mod builder;
@@ -28,25 +29,38 @@ pub use self::script::{
 pub use self::source::{Pauses, Playing, ReplaySpec, SessionSource};
 use crate::record::{Failure, Instant, Outcome, Reply};
 
+/// The state machine of one running session. The engine tells it when a request has started or
+/// ended, and it says which steps are now due. It reads no clock and does no I/O.
+///
+/// Every step is either handed out once as due, or counted as unsent.
 pub struct Session {
     play: Arc<Play>,
     states: Vec<State>,
-    /// By step, those that wait for it, and for what.
+    /// For each step, the steps that wait for it, and whether they wait for its start or its end.
     dependents: Vec<Vec<(usize, Cue)>>,
     began: Instant,
-    /// The steps that have neither ended nor been given up.
+    /// How many steps have neither ended nor been given up.
     open: usize,
-    /// Given up since they were last asked for.
+    /// How many steps were given up since the last call of [`Self::take_unsent`].
     unsent: u64,
+    /// The steps that [`Self::poll_due`] has yet to hand out, and their due times.
     due: Vec<(usize, Instant)>,
 }
 
 #[derive(Clone, Copy)]
 enum State {
-    Waiting { cues: usize },
+    /// The step waits for so many more starts or ends of other steps.
+    Waiting {
+        cues: usize,
+    },
     Due,
-    Sent { at: Instant },
-    Ended { sent: Instant, at: Instant },
+    Sent {
+        at: Instant,
+    },
+    Ended {
+        sent: Instant,
+        at: Instant,
+    },
     Unsent,
 }
 
@@ -82,7 +96,8 @@ impl Session {
         size_of::<Self>() + size_of_val(&*self.states) + self.play.script.own_bytes()
     }
 
-    /// Says when the first step is due, which [`Self::poll_due`] therefore does not.
+    /// Starts the session at `at`, and returns when its first step is due. [`Self::poll_due`] does
+    /// not report that step.
     pub fn begin(&mut self, at: Instant) -> Instant {
         self.began = at;
         for step in (0..self.states.len()).rev() {
@@ -93,17 +108,20 @@ impl Session {
         self.due.pop().map_or(at, |(_, due)| due)
     }
 
-    /// A step that has become due, and when it is.
+    /// Takes a step that no longer waits for any other, with the time at which it is due.
     pub fn poll_due(&mut self) -> Option<(usize, Instant)> {
         self.due.pop()
     }
 
-    /// `at` is when it was to go, so that the client's lateness does not move what follows.
+    /// Reports that a step's request has started. `at` is the time at which it was meant to start,
+    /// so that the client's lateness does not delay the steps that wait for it.
     pub fn handle_start(&mut self, step: usize, at: Instant) {
         self.states[step] = State::Sent { at };
         self.notify_dependents(Cue::Start(step));
     }
 
+    /// Reports that a step's request has ended. After a failure, the script's [`AfterFailure`]
+    /// decides which steps are still sent.
     pub fn handle_end(&mut self, step: usize, outcome: &Outcome, reply: &Reply, at: Instant) {
         let sent = if let State::Sent { at } = self.states[step] { at } else { at };
         (self.states[step], self.open) = (State::Ended { sent, at }, self.open - 1);
@@ -112,7 +130,8 @@ impl Session {
                 self.play.keep_reply(step, reply);
                 self.notify_dependents(Cue::End(step));
             }
-            // Later prompts hold the recorded call, as they do when a broken one arrives.
+            // The session goes on, and later prompts hold the recorded tool call, just as if the
+            // server had passed the broken call on.
             (Outcome::Failure(failure), AfterFailure::EndSession)
                 if self.play.script.steps[step].forces_call()
                     && is_tool_call_parse_error(failure) =>
@@ -154,7 +173,7 @@ impl Session {
         ended.into_iter().for_each(|step| self.notify_dependents(Cue::End(step)));
     }
 
-    /// The step will not be sent, and so neither will any that waits for it.
+    /// Marks a step as unsent, and with it every step that waits for it.
     pub fn give_up(&mut self, step: usize) {
         self.give_up_each(vec![step]);
     }
@@ -167,7 +186,7 @@ impl Session {
         matches!(self.states[step], State::Unsent)
     }
 
-    /// How many steps were given up since this was last asked.
+    /// How many steps were given up since the last call.
     pub fn take_unsent(&mut self) -> u64 {
         std::mem::take(&mut self.unsent)
     }
@@ -187,6 +206,7 @@ impl Session {
         self.due.retain(|(step, _)| matches!(self.states[*step], State::Due));
     }
 
+    /// Tells the steps that wait for `cue` that it has happened.
     fn notify_dependents(&mut self, cue: Cue) {
         for nth in 0..self.dependents[cue.step()].len() {
             let (dependent, awaited) = self.dependents[cue.step()][nth];
@@ -199,6 +219,7 @@ impl Session {
         }
     }
 
+    /// Computes the due time of a step that waits for nothing more, by the rules of [`Gate`].
     fn make_due(&mut self, step: usize) {
         let gate = &self.play.script.steps[step].gate;
         let time_of = |cue: Cue| match (cue, self.states[cue.step()]) {

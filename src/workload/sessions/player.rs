@@ -1,4 +1,5 @@
-//! One playing of a script: it makes each step's request, on any thread.
+//! Builds the request for each step of a script, with the live replies so far. It works on any
+//! thread.
 
 use std::sync::{Arc, OnceLock};
 
@@ -15,18 +16,20 @@ use crate::workload::messages::text_of;
 use crate::workload::renderer::{Label, Renderer};
 use crate::workload::request::Request;
 
-/// A request that takes no more than this much copying is made in a few tens of microseconds.
+/// A request that takes no more copying than this is built in a few tens of microseconds.
 const QUICK_BYTES: usize = 48 << 10;
-/// What a part costs besides its text, and a token that has yet to be made or escaped.
+/// The cost of a part besides its text, in bytes of copying.
 const PART_BYTES: usize = 256;
+/// The cost of a token that has yet to be generated or escaped, in bytes of copying.
 const TOKEN_BYTES: usize = 12;
 
+/// One playing of a [`Script`]. The event loop and the builder's thread share it.
 pub struct Play {
     renderer: Arc<Renderer>,
     pub(super) script: Script,
-    /// The first step's. The others take the indexes that follow, whenever they are sent.
+    /// The label of the first step. Step n takes this index plus n, whenever it is sent.
     pub(super) label: Label,
-    /// By step. Absent for a reply that no prompt holds.
+    /// For each step, a slot for its live reply. It is `None` if no later prompt holds that reply.
     replies: Vec<Option<OnceLock<LiveReply>>>,
 }
 
@@ -39,19 +42,20 @@ impl Play {
         Self { renderer, script, label, replies }
     }
 
+    /// Stores the reply to `step`, if a later prompt holds it.
     pub(super) fn keep_reply(&self, step: usize, reply: &Reply) {
         let Some(Some(place)) = self.replies.get(step) else { return };
         place.get_or_init(|| LiveReply::of(reply));
     }
 
-    /// Whether making the request takes so little that a loop may do it.
+    /// Whether the step's request is so cheap to build that the event loop may do it itself.
     pub fn is_quick(&self, step: usize) -> bool {
         let copied = |text: &Text| {
             text.runs.iter().map(Bytes::len).filter(|len| *len < SHARE_FROM_BYTES).sum::<usize>()
         };
         let cost = |part: &Part| match part {
             Part::Said(Message::Text { text, .. }, _) => copied(text),
-            // Its parts may be images, which no count of tokens shows.
+            // The content may hold images, whose size the token count does not show.
             Part::Said(Message::Json(message), _) if message["content"].is_array() => QUICK_BYTES,
             Part::Reply(Quote { step, calls, tokens }) => {
                 let live = self.live_reply(*step).map(LiveReply::cost);
@@ -69,6 +73,7 @@ impl Play {
         })
     }
 
+    /// Builds the request of the `nth` step. `body` is a scratch buffer.
     pub fn request(&self, nth: usize, body: &mut Body) -> Request {
         let (step, parts) = self.parts_of(nth);
         let (lengths, mut label) = self.describe(nth, &parts);
@@ -80,11 +85,11 @@ impl Play {
             Sample { fields: step.fields.clone(), ..Sample::new(self.prompt(&parts), lengths) };
         let request = self.renderer.render(body, label, &sample);
         body.clear();
-        // A record names the whole session, whichever id the header had.
+        // A record has the id of the whole session, even if the header had a sub-agent's id.
         Request { session_id: self.label.session_id.clone(), ..request }
     }
 
-    /// All of a request but its bytes, for one that will not be sent.
+    /// The request of the `nth` step without its bytes, for recording a step that will not be sent.
     pub fn unmade_request(&self, nth: usize) -> Request {
         let (asked, Label { index, tags, session_id }) = self.describe(nth, &self.parts_of(nth).1);
         Request { index, asked, tags, session_id, ..Request::default() }
@@ -97,6 +102,7 @@ impl Play {
         (step, parts)
     }
 
+    /// Computes a step's lengths and tags, from the real lengths of the live replies in its prompt.
     fn describe(&self, nth: usize, parts: &[&Part]) -> (Lengths, Label) {
         let (step, first) = (&self.script.steps[nth], &self.label);
         let tokens_in = |count: usize| {
@@ -109,7 +115,8 @@ impl Play {
             parts.iter().take(count).map(live).sum::<Tokens>()
         };
         let input = step.overhead + tokens_in(parts.len());
-        // A server has not cached what stands in for a reply, the first time that it is sent.
+        // Where a stand-in replaces a live reply, the server has not generated that text. So its
+        // cache ends there, the first time that the stand-in is sent.
         let is_stand_in = |part: &Part| {
             let Part::Reply(Quote { step, calls, .. }) = part else { return false };
             match (self.live_reply(*step), calls) {
@@ -141,7 +148,7 @@ impl Play {
     }
 
     fn prompt(&self, parts: &[&Part]) -> Prompt {
-        // A conversation opens as a lone prompt of its dataset would.
+        // The first turn of a conversation is sent just as a single prompt of its dataset would be.
         if let [Part::Said(Message::Text { role: "user", text }, _)] = parts
             && self.script.opens_as_text
         {
@@ -163,6 +170,8 @@ impl Play {
         }
     }
 
+    /// Turns a part into the message to send. `opens_text` is passed on to
+    /// [`super::BlockText::text`].
     fn message(&self, part: &Part, opens_text: bool) -> Message {
         match part {
             Part::Said(message, _) => message.clone(),

@@ -1,4 +1,4 @@
-//! Turns recorded messages into the parts and steps of a script.
+//! Turns recorded messages into the parts of a script.
 
 use std::sync::Arc;
 
@@ -13,7 +13,8 @@ use crate::workload::tokenizer::Counter;
 
 const ROLES: [&str; 4] = ["system", "developer", "user", "assistant"];
 
-/// Counts what it is given. A chat template's own tokens are not known here.
+/// Makes the parts of a script, and counts their tokens. The counts leave out the chat template's
+/// own tokens, which are not known here.
 #[derive(Clone)]
 pub struct Scribe {
     counter: Counter,
@@ -29,7 +30,7 @@ impl Scribe {
         Ok(Part::Said(Message::Text { role, text: Text::new(text) }, self.counter.text(text)?))
     }
 
-    /// `message` is in OpenAI's chat form.
+    /// Makes a part from a message in OpenAI's chat form.
     pub fn message(&self, message: Value) -> Result<Part, DatasetError> {
         let role = ROLES.into_iter().find(|role| message["role"] == *role);
         let is_plain = message.as_object().is_some_and(|fields| fields.len() == 2);
@@ -42,7 +43,7 @@ impl Scribe {
         }
     }
 
-    /// `fields` may have tools in any vendor's form.
+    /// Prepares a request's body fields. Tools in any vendor's form are converted and counted.
     pub fn extras(&self, mut fields: Map<String, Value>) -> Result<Extras, DatasetError> {
         convert_tool_fields(&mut fields, self.api);
         let overhead = self.counter.overhead(&fields)?;

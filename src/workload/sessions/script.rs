@@ -1,7 +1,8 @@
-//! What a session is to send: requests, what each waits for, and what its prompt is made of.
+//! Describes a session: its requests, what each one waits for, and what each prompt is made of.
 //!
-//! A step refers only to earlier steps, so a script has no cycle. A prompt repeats the start of an
-//! earlier one by reference, so a script grows with its new text and not with its requests' lengths.
+//! A step refers only to earlier steps, so a script has no cycle. A prompt that repeats the start
+//! of an earlier one refers to it instead of copying it. So a script's size grows with its new
+//! text, and not with the sum of its prompts' lengths.
 
 use std::sync::Arc;
 
@@ -13,20 +14,24 @@ use crate::record::{Lengths, Nanos, Tokens};
 use crate::wire::request::unshared_bytes;
 use crate::workload::Sample;
 
+/// Everything that one session is to send.
 #[derive(Clone, Debug, Default)]
 pub struct Script {
     /// The session's id, if its dataset names it.
     pub name: Option<String>,
-    /// At least one. The first waits for no other.
+    /// One step for each request. There is at least one, and the first waits for no other.
     pub steps: Vec<Step>,
     pub after_failure: AfterFailure,
-    /// Each sub-agent sends a session id of its own, so a router may place it apart from its parent.
+    /// Whether each sub-agent sends a session id of its own, so that a router may place it apart
+    /// from its parent.
     pub has_agent_ids: bool,
-    /// Its first prompt is a plain text, which each dialect has its own way to send.
+    /// Whether the first prompt is sent as plain text and not as a message. Each dialect has its
+    /// own way to send that.
     pub opens_as_text: bool,
-    /// Requests that go unmeasured before the run, to leave the cache as earlier turns would have.
+    /// Requests that are sent before the run and not measured. They leave the server's cache as the
+    /// skipped earlier turns would have.
     pub primers: Vec<Step>,
-    /// Present if any part is [`Part::Blocks`].
+    /// The generator for any [`Part::Blocks`] in the steps.
     pub blocks: Option<BlockText>,
 }
 
@@ -38,50 +43,56 @@ pub enum AfterFailure {
     /// The requests that wait for the failed one are not sent.
     #[default]
     EndDependents,
-    /// All is sent, since no prompt needs a live reply.
+    /// Every other request is still sent, since no prompt needs a live reply.
     GoOn,
     /// The session goes on, but a request that is too long for the model ends its agent.
     GoOnUnlessTooLong,
 }
 
+/// One request of a session.
 #[derive(Clone, Debug, Default)]
 pub struct Step {
     pub gate: Gate,
-    /// Zero for the session's own agent.
+    /// The agent that sends the request: zero for the main agent, and above zero for a sub-agent.
     pub agent: u32,
-    /// Among its agent's requests, from zero.
+    /// The request's position among those of its agent, from zero.
     pub turn: u32,
-    /// The step that started its sub-agent.
+    /// In a sub-agent, the step that started the sub-agent.
     pub parent: Option<usize>,
+    /// The start of the prompt, if it repeats the start of an earlier step's.
     pub context: Option<Context>,
-    /// What follows the context.
+    /// The messages that follow the context.
     pub parts: Vec<Part>,
-    /// The input's tokens that are in no part: special tokens and tools.
+    /// The input tokens that are in no part: special tokens and tool definitions.
     pub overhead: Tokens,
-    /// Zero sends no limit.
+    /// The output limit. Zero means that none is sent.
     pub output: Tokens,
+    /// The request's own body fields, such as `tools`.
     pub fields: Option<Arc<Map<String, Value>>>,
     pub repeated: Repeated,
 }
 
-/// A step is due `delay` after the last of `after`, or after the session's start if there are none.
+/// What a step waits for. It is due `delay` after the last event in `after`, or after the session's
+/// start if `after` is empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Gate {
     pub after: Vec<Cue>,
     pub delay: Nanos,
-    /// Sub-agents' last steps. If one ends later than `after`, the wait for it replaces the delay.
+    /// The last steps of sub-agents that must also end first. If one ends later than the events in
+    /// `after`, the step is due at once, without the delay.
     pub joins: Vec<usize>,
-    /// Counted from the session's start.
+    /// The earliest due time, counted from the session's start.
     pub not_before: Nanos,
 }
 
+/// An event that a step may wait for: the start or the end of the step with this index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cue {
     Start(usize),
     End(usize),
 }
 
-/// The first `parts` of an earlier step's whole prompt.
+/// The first `parts` messages of an earlier step's whole prompt, its own context included.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Context {
     pub step: usize,
@@ -91,18 +102,21 @@ pub struct Context {
 /// One message of a prompt.
 #[derive(Clone, Debug)]
 pub enum Part {
+    /// A fixed message, and its length.
     Said(Message, Tokens),
     Reply(Quote),
-    /// A tool's message, which takes the id of the live call that it answers.
+    /// A tool's result. Its `tool_call_id` is replaced by the id of the live call that it answers.
     ToolResult {
         message: Arc<Value>,
         tokens: Tokens,
         call: CallPlace,
     },
+    /// Synthetic text for the blocks of a trace.
     Blocks(Span),
 }
 
-/// The `nth` of the calls in a step's reply, `among` so many as were recorded.
+/// Identifies a tool call: it is the `nth` in the reply to `step`, for which `among` calls were
+/// recorded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CallPlace {
     pub step: usize,
@@ -110,47 +124,51 @@ pub struct CallPlace {
     pub among: usize,
 }
 
-/// The server's live reply to a step that this one waits for, directly or not.
+/// A placeholder for the server's live reply to `step`. The step that holds it must wait for
+/// `step`, directly or through others.
 #[derive(Clone, Debug)]
 pub struct Quote {
     pub step: usize,
-    /// About how long it will be.
+    /// An estimate of the reply's length.
     pub tokens: Tokens,
-    /// The recorded message, if that called tools. It stands in for a reply with too few sound
-    /// calls, since the results that follow would answer nothing.
+    /// The recorded message, if it called tools. It is sent in place of a live reply that has too
+    /// few valid calls, since the tool results that follow would otherwise answer nothing.
     pub calls: Option<Arc<Value>>,
 }
 
-/// The start of a prompt that an unbounded prefix cache would hold: whole parts, and further tokens.
+/// The start of a prompt that a prefix cache of unlimited size would hold: so many whole parts, and
+/// so many further tokens.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Repeated {
     pub parts: usize,
     pub tokens: Tokens,
 }
 
-/// A request's own body fields, and the tokens of its input that are in no message.
+/// A request's own body fields, and the input tokens that are in none of its messages.
 #[derive(Clone, Default)]
 pub struct Extras {
     pub fields: Option<Arc<Map<String, Value>>>,
     pub overhead: Tokens,
 }
 
-/// What a turn's prompt holds of the turn before.
+/// How much of the previous turn a turn's prompt repeats.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum History {
     #[default]
     None,
-    /// Its messages. The file has the replies among them.
+    /// The previous turn's prompt. The file supplies the reply as one of the next turn's messages.
     Recorded,
-    /// Its messages, and the server's reply.
+    /// The previous turn's prompt, and the server's live reply to it.
     Live,
 }
 
 impl Gate {
+    /// Waits for the end of `step`, and then for `delay`.
     pub fn after(step: usize, delay: Nanos) -> Self {
         Self { after: vec![Cue::End(step)], delay, ..Self::default() }
     }
 
+    /// All the events that the step waits for.
     pub fn cues(&self) -> impl Iterator<Item = Cue> {
         self.after.iter().copied().chain(self.joins.iter().copied().map(Cue::End))
     }
@@ -164,7 +182,7 @@ impl Cue {
 }
 
 impl Part {
-    /// Before any reply is known.
+    /// The part's length. For a live reply, it is only an estimate.
     pub fn tokens(&self) -> Tokens {
         match self {
             Self::Said(_, tokens) | Self::ToolResult { tokens, .. } => *tokens,
@@ -173,22 +191,25 @@ impl Part {
         }
     }
 
+    /// The step whose live reply this part stands for, if it is one.
     pub(super) fn quoted(&self) -> Option<usize> {
         if let Self::Reply(quote) = self { Some(quote.step) } else { None }
     }
 }
 
 impl Step {
-    /// How many parts its whole prompt has.
+    /// How many parts the whole prompt has, with its context.
     pub fn part_count(&self) -> usize {
         self.inherited() + self.parts.len()
     }
 
+    /// A step that sends `parts`, and waits for nothing.
     pub fn saying(parts: Vec<Part>, output: Tokens, extras: Extras) -> Self {
         Self { parts, output, fields: extras.fields, overhead: extras.overhead, ..Self::default() }
     }
 
-    /// Makes it the next turn of the agent whose latest is `steps[before]`.
+    /// Makes this step the turn that follows `steps[before]` in the same agent, `delay` after that
+    /// step ends.
     pub fn following(self, steps: &[Self], before: usize, delay: Nanos, history: History) -> Self {
         let earlier = &steps[before];
         Self {
@@ -200,7 +221,7 @@ impl Step {
         }
     }
 
-    /// Opens its prompt with the `history` of `steps[step]`.
+    /// Starts this step's prompt with the `history` of `steps[step]`.
     pub fn inheriting(mut self, steps: &[Self], step: usize, history: History) -> Self {
         let (parts, tokens) = (steps[step].part_count(), steps[step].output);
         if history == History::Live {
@@ -216,13 +237,15 @@ impl Step {
         choice.is_some_and(|choice| choice.is_object() || choice == "required")
     }
 
+    /// How many parts the context has.
     pub(super) fn inherited(&self) -> usize {
         self.context.map_or(0, |context| context.parts)
     }
 }
 
 impl Script {
-    /// Each later turn has the real replies before it, and follows the last of them by `pause`.
+    /// Turns a sample with later turns into a chain of steps. Each turn's prompt holds the live
+    /// replies so far, and is due `pause` after the last of them.
     pub fn of_conversation(sample: Sample, pause: Nanos) -> Self {
         let Sample { prompt, lengths, fields, later_turns, .. } = sample;
         let opens_as_text = matches!(prompt, Prompt::Text(_));
@@ -231,7 +254,8 @@ impl Script {
             Prompt::Text(text) => vec![Message::Text { role: "user", text }],
             Prompt::Batch(_) | Prompt::Recorded(_) | Prompt::Audio(_) => Vec::new(),
         };
-        // Only the sum of the opening messages' lengths is known.
+        // Only the total length of the opening messages is known, so the first message gets all of
+        // it.
         let shares = [lengths.input].into_iter().chain(std::iter::repeat(Tokens::ZERO));
         let parts = messages.into_iter().zip(shares).map(|(said, tokens)| Part::Said(said, tokens));
         let first =
@@ -266,12 +290,13 @@ impl Script {
         }
     }
 
-    /// A row that stands alone is a request like any other.
+    /// Whether the requests are reported as a session. A single step without a name is an ordinary
+    /// request.
     pub fn is_session(&self) -> bool {
         self.steps.len() > 1 || self.name.is_some()
     }
 
-    /// A step's parts, from the last to the first.
+    /// All parts of a step's prompt, with its context, from the last to the first.
     pub fn parts_backwards<'a>(&'a self, step: &'a Step) -> impl Iterator<Item = &'a Part> {
         let earlier = |&(step, kept): &(&'a Step, usize)| {
             let context = step.context?;
@@ -282,7 +307,8 @@ impl Script {
         })
     }
 
-    /// The step that brought in the last part of `context`, and how many of its own parts count.
+    /// Finds the step whose own `parts` hold the last part of `context`. Returns that step, and how
+    /// many of its own parts are in the context.
     pub(super) fn locate(&self, mut context: Context) -> (usize, usize) {
         loop {
             let step = &self.steps[context.step];
@@ -293,7 +319,8 @@ impl Script {
         }
     }
 
-    /// Each step's lengths and its repeated tokens, with estimates for the replies in its prompt.
+    /// Each step's lengths, and how many of its input tokens are repeated. Live replies count by
+    /// their estimates.
     pub fn expected_lengths(&self) -> Vec<(Lengths, Tokens)> {
         let mut inherited = Vec::<Tokens>::with_capacity(self.steps.len());
         let lengths = |(nth, step): (usize, &Step)| {
@@ -313,9 +340,10 @@ impl Script {
         self.steps.iter().enumerate().map(lengths).collect()
     }
 
-    /// No more of its requests are ever in flight at once.
+    /// An upper bound on how many of the session's requests are in flight at once.
     pub fn width(&self) -> usize {
-        // Steps that each wait for the end of the one before can share a socket.
+        // Steps form a lane if each waits for the end of the one before. A lane needs only one
+        // socket.
         let mut is_followed = vec![false; self.steps.len()];
         let opens_lane = |step: &&Step| {
             let mut ends = step.gate.cues().filter(|cue| matches!(cue, Cue::End(_)));
@@ -324,7 +352,7 @@ impl Script {
         self.steps.iter().filter(opens_lane).count()
     }
 
-    /// The memory that dropping it would free.
+    /// The bytes that dropping the script would free.
     pub(super) fn own_bytes(&self) -> usize {
         let of_part = |part: &Part| match part {
             Part::Said(Message::Text { text, .. }, _) => unshared_bytes(text.runs.iter()),

@@ -1,4 +1,5 @@
-//! What all datasets of sessions share: the first usable ones of a file, played in turn and again.
+//! What all datasets of recorded sessions share: keeping a file's first usable sessions, and
+//! playing them in turn, several times over if the run needs more.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -13,55 +14,62 @@ use crate::workload::{Demand, Sample, Wanted, Workload};
 
 const RULE: &str = "no request's input and output may exceed --max-context-length";
 
+/// The settings that all datasets of recorded sessions have.
 #[derive(Clone, Debug)]
 pub struct ReplaySpec {
     pub path: PathBuf,
     pub pauses: Pauses,
-    /// A session with a longer request, output included, is left out.
+    /// A session is left out if any of its requests has more tokens than this, output included.
     pub context_limit: Option<Tokens>,
-    /// Replaces the output limits.
+    /// Replaces every request's output limit.
     pub output: Option<Tokens>,
+    /// Whether sessions are played again if the run needs more than the file has.
     pub may_repeat: bool,
 }
 
+/// How recorded pauses are shortened for the replay.
 #[derive(Clone, Copy, Debug)]
 pub struct Pauses {
-    /// How many times as fast to play. Infinite for no pauses at all.
+    /// How many times as fast as recorded to play. Infinity removes all pauses.
     pub speed: f64,
-    /// On the recording's own clock.
+    /// The cap on a pause. It applies to the recorded length, before `speed`.
     pub longest: Option<Nanos>,
 }
 
 impl Pauses {
-    /// What a recorded pause becomes.
+    /// The length of a recorded pause in the replay: first capped, and then scaled.
     pub fn of(self, recorded: Nanos) -> Nanos {
         self.scaled(recorded.min(self.longest.unwrap_or(Nanos::MAX)))
     }
 
+    /// Scales a recorded duration by the speed, without the cap.
     pub fn scaled(self, span: Nanos) -> Nanos {
         Nanos::from_secs_f64(span.as_secs_f64() / self.speed)
     }
 }
 
-/// Which playing of a session this is.
+/// Identifies one playing of a session, since a run may play a session several times.
 #[derive(Clone, Copy, Debug)]
 pub struct Playing {
-    /// Among all of the run, from zero.
+    /// How many sessions the run has started before this one.
     pub number: u64,
-    /// The session's place on the shelf.
+    /// The session's index among those that the [`SessionSource`] keeps.
     pub place: usize,
-    /// How often the whole shelf has been played before.
+    /// How many times all the kept sessions have been played before.
     pub pass: u64,
 }
 
-/// `T` is what is kept of a session between its playings.
+/// Collects a dataset's sessions, and turns them into a workload. `T` is what the dataset stores
+/// for each session.
 pub struct SessionSource<T> {
     spec: ReplaySpec,
     wanted: Wanted,
     kept: Vec<T>,
+    /// How many sessions were left out for exceeding the context limit.
     too_long: u64,
     ranges: Option<Ranges>,
     most_requests: usize,
+    /// The largest [`Script::width`] of any kept session.
     width: usize,
     growth: Growth,
     pub notes: Vec<WorkloadNote>,
@@ -82,12 +90,13 @@ impl<T: Send + 'static> SessionSource<T> {
         }
     }
 
-    /// Whether the run needs no more.
+    /// Whether the run has all the sessions that it needs.
     pub fn is_full(&self) -> bool {
         self.wanted == Wanted::Count(self.kept.len() as u64)
     }
 
-    /// Keeps a session unless it is too long. `keep` gives what to keep, which takes about `bytes`.
+    /// Keeps a session unless it is too long. `keep` turns the script into what is stored, which
+    /// takes about `bytes` of memory.
     pub fn offer(
         &mut self,
         script: Script,
@@ -114,8 +123,9 @@ impl<T: Send + 'static> SessionSource<T> {
         self.growth.add(bytes, self.kept.len(), size_of::<T>())
     }
 
-    /// `play` gives the sample for each playing. A name that was used before gets a suffix, so that no
-    /// two sessions of a run share an id.
+    /// Makes the workload. `play` builds the sample for each playing of a session. A name that was
+    /// used before gets a suffix such as `__repeat_2`, so that no two sessions of a run share an
+    /// id.
     pub fn workload(
         self,
         mut play: impl FnMut(&T, Playing) -> Sample + Send + 'static,
@@ -155,7 +165,7 @@ impl<T: Send + 'static> SessionSource<T> {
 }
 
 impl SessionSource<Script> {
-    /// Plays each script as it is.
+    /// Makes a workload that plays each script unchanged.
     pub fn replayed(self) -> Result<Workload, DatasetError> {
         self.workload(|script, _| Sample::replaying(script.clone()))
     }

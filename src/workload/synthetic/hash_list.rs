@@ -1,13 +1,17 @@
-//! A trace row's hashes. Traces number their blocks as they first appear, so a row is a few runs of
-//! consecutive numbers, and a long trace fits in little memory.
+//! The block hashes of one row of a trace, run-length encoded.
+//!
+//! Traces number their blocks in order of first appearance. So a row is a few runs of consecutive
+//! numbers, and a long trace fits in little memory.
 
 use std::cmp::Ordering;
 use std::ops::Range;
 
+/// A list of hashes, stored as runs. Lists are ordered lexicographically, so those with a long
+/// common prefix are neighbours when sorted.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct HashList {
     run_starts: Box<[u64]>,
-    /// How many consecutive hashes follow each of `firsts`.
+    /// How many consecutive hashes follow each of `run_starts`.
     followers: Box<[u8]>,
 }
 
@@ -24,10 +28,10 @@ impl HashList {
         size_of_val(&*self.run_starts) + self.followers.len()
     }
 
-    /// How many hashes both begin with.
+    /// The number of leading hashes that both lists share.
     pub fn common_count(&self, other: &Self) -> u64 {
         let mut count = 0;
-        // Equal starts are cut into runs alike.
+        // A common prefix is cut into the same runs in both lists, so whole runs can be compared.
         for ((first, own), (other_first, others)) in self.runs().zip(other.runs()) {
             count += if first == other_first { 1 + u64::from(own.min(others)) } else { 0 };
             if (first, own) != (other_first, others) {
@@ -41,6 +45,7 @@ impl HashList {
         self.run_starts.iter().copied().zip(self.followers.iter().copied())
     }
 
+    /// The hashes at `indexes`, which may reach past the end.
     pub fn slice(&self, indexes: Range<u64>) -> Self {
         let mut before = 0;
         let runs = self.runs().flat_map(|(first, followers)| {

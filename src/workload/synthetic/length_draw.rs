@@ -9,7 +9,8 @@ use crate::record::{Lengths, Tokens};
 use crate::workload::Rng;
 use crate::workload::ranges::Ranges;
 
-/// A draw beyond this many standard deviations is moved there, so that a run knows its longest request.
+/// A draw is clamped to this many standard deviations from the mean, so that a run knows its
+/// longest request in advance.
 const MAX_DEVIATIONS: f64 = 3.0;
 
 pub struct LengthDraw {
@@ -18,7 +19,7 @@ pub struct LengthDraw {
 }
 
 impl LengthDraw {
-    /// Absent if no pair has weight.
+    /// Prepares to draw from a distribution. Returns `None` if no pair has any weight.
     pub fn new(SequenceDistribution(pairs): &SequenceDistribution) -> Option<Self> {
         let weights = WeightedIndex::new(pairs.iter().map(|pair| pair.weight)).ok()?;
         Some(Self { pairs: pairs.clone(), weights })
@@ -47,7 +48,7 @@ fn lengths_at(pair: &LengthPair, [input, output]: [f64; 2]) -> Lengths {
     Lengths { input: length_at(pair.input, input), output: length_at(pair.output, output) }
 }
 
-/// The length that lies `score` standard deviations up the underlying normal distribution.
+/// The length at a z-score of `score`. For a log-normal length, the score applies to its logarithm.
 fn length_at(law: LengthLaw, score: f64) -> Tokens {
     let mean = law.mean.as_f64();
     let length = if law.is_log_normal {

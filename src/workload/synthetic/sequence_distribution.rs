@@ -7,7 +7,7 @@ use serde::Deserialize;
 use crate::record::Tokens;
 use crate::record::values::{self, Parsed};
 
-/// At least one pair has weight.
+/// The value of `--sequence-distribution`. At least one pair has a weight above zero.
 #[derive(Clone, Debug, PartialEq)]
 pub struct SequenceDistribution(pub Vec<LengthPair>);
 
@@ -18,6 +18,7 @@ pub struct LengthPair {
     pub weight: f64,
 }
 
+/// The distribution of one length. A deviation of zero makes the length fixed.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct LengthLaw {
     pub mean: Tokens,
@@ -36,6 +37,7 @@ const LOG_NORMAL: &str = "lognormal";
 const EXPECTED: &str = "give INPUT,OUTPUT:WEIGHT pairs, in quotes, such as '256,128:70;4096,512:30'. \
     A length is from 1 to 100000000 tokens, and may be MEAN|STDDEV or MEAN|STDDEV|lognormal";
 
+/// AIPerf's JSON spelling of a distribution.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct JsonPairs {
@@ -54,6 +56,7 @@ struct JsonPair {
     prob: f64,
 }
 
+/// Parses `256,128:70;4096,512:30`, or AIPerf's bracket or JSON spelling of the same.
 pub fn parse(text: &str) -> Parsed<SequenceDistribution> {
     let plain: String = text.split_whitespace().collect();
     let items: Vec<_> = if plain.starts_with('{') {
@@ -77,6 +80,7 @@ pub fn parse(text: &str) -> Parsed<SequenceDistribution> {
     Ok(SequenceDistribution(pairs))
 }
 
+/// Parses a standard deviation in tokens.
 pub fn deviation(text: &str) -> Parsed<f64> {
     let number = values::finite(text).ok().filter(|number| (0.0..=1e8).contains(number));
     number.ok_or("give a number of tokens from 0 to 100000000".to_owned())

@@ -1,7 +1,8 @@
 //! Synthetic text of a given number of tokens.
 //!
-//! A text's first words are drawn for it alone, which defeats any prefix cache. The rest of a long
-//! text is a window on one shared run of words, so that it costs no time or memory of its own.
+//! The first words of a text are drawn for that text alone, which defeats any prefix cache. The
+//! rest of a long text is a slice of one sequence of words that all texts share, so it costs no
+//! time or memory of its own.
 
 use bytes::Bytes;
 use rand::seq::IndexedRandom;
@@ -12,13 +13,17 @@ use crate::protocol::Text;
 use crate::record::Tokens;
 use crate::workload::Rng;
 
+/// How many words of a text are drawn for that text alone.
 pub const OWN_WORDS: usize = 4096;
-/// How many different windows of the greatest length there are.
+/// The shared sequence is this many words longer than the longest text, so that slices can start at
+/// different places.
 const WINDOW_STARTS: usize = 1 << 18;
-/// A mark for every word would take more memory than the words.
+/// The byte offset of only every 256th shared word is stored. An offset for every word would take
+/// more memory than the words.
 const WORDS_PER_CHECKPOINT: usize = 256;
 
-/// Each is a word and then its length. Copying a fixed size is several times faster than copying a word.
+/// Words in slots of one size, each with its length in the last byte. Copying a fixed size is
+/// several times faster than copying a word's exact bytes.
 #[derive(Debug)]
 pub struct WordTable(Vec<[u8; MAX_WORD_BYTES + 1]>);
 
@@ -33,7 +38,7 @@ impl WordTable {
         Self(words.iter().map(slot).collect())
     }
 
-    /// Adds `count` random words to `text`, and tells the length of each.
+    /// Appends `count` random words to `text`, and calls `on_word` with each one's length in bytes.
     #[inline]
     pub fn draw(
         &self,
@@ -53,19 +58,23 @@ impl WordTable {
     }
 }
 
+/// Generates synthetic text. The same words, seed and calls always give the same text.
 pub struct TextMaker {
     openers: Vec<String>,
     followers: WordTable,
     rng: Rng,
     scratch: Vec<u8>,
+    /// The sequence of words that long texts take slices of. It is empty if no text is that long.
     shared: Bytes,
-    /// Of each shared word.
+    /// The length in bytes of each shared word.
     lengths: Vec<u8>,
-    /// Where each group of shared words ends.
+    /// The offset in `shared` at which each group of [`WORDS_PER_CHECKPOINT`] words ends.
     checkpoints: Vec<usize>,
 }
 
 impl TextMaker {
+    /// `longest` is the longest text that will be asked for. A longer one still works, but draws
+    /// more words of its own.
     pub fn new(words: Words, rng: Rng, longest: Tokens) -> Self {
         let (word_bytes, count) =
             (words.mean_bytes(), longest.as_usize().saturating_add(WINDOW_STARTS));
@@ -79,7 +88,7 @@ impl TextMaker {
             checkpoints: Vec::new(),
         };
         if longest.as_usize() > OWN_WORDS {
-            // Growing would double it.
+            // The size is reserved up front, because growing the vector would double its memory.
             let mut shared = Vec::with_capacity((count as f64 * word_bytes * 1.01) as usize);
             maker.lengths.reserve_exact(count);
             for first in (0..count).step_by(WORDS_PER_CHECKPOINT) {
@@ -116,7 +125,7 @@ impl TextMaker {
         }
     }
 
-    /// Where a shared word begins.
+    /// The byte offset of a word in `shared`.
     fn offset(&self, word: usize) -> usize {
         let group = word / WORDS_PER_CHECKPOINT;
         let before =
@@ -124,18 +133,20 @@ impl TextMaker {
         self.checkpoints[..group].last().unwrap_or(&0) + before.sum::<usize>()
     }
 
-    /// Makes what follows depend on `rng` alone, so that a text can be made again and not kept.
+    /// Makes all further text depend only on `rng`. A text can then be generated again instead of
+    /// being stored.
     pub fn restart(&mut self, rng: Rng) {
         self.rng = rng;
     }
 
-    /// `start`, and then `length` more tokens.
+    /// Returns `start` followed by `length` new tokens.
     pub fn after(&mut self, start: &Text, length: Tokens) -> Text {
         let mut text = start.clone();
         self.extend(&mut text.runs, length);
         text
     }
 
+    /// Returns a text of `length` new tokens.
     pub fn fresh(&mut self, length: Tokens) -> Text {
         self.after(&Text::default(), length)
     }

@@ -1,19 +1,20 @@
-//! Words that are one token each and stay so when joined, which makes a prompt's length exact by
-//! construction. They are ASCII letters, so they need no escaping in JSON.
+//! Finds words that are one token each, and stay one token each when joined. A prompt of N such
+//! words has exactly N tokens. The words are ASCII letters, so they need no escaping in JSON.
 
 use crate::record::Tokens;
 use crate::workload::tokenizer::{Tokenizer, TokenizerError};
 
-/// With its leading space.
+/// The longest word, with its leading space.
 pub const MAX_WORD_BYTES: usize = 15;
 const MAX_WORDS: usize = 4096;
 const MAX_OPENER_TRIALS: usize = 2048;
 const MIN_WORDS: usize = 8;
+/// How many words are checked in one call to the tokenizer.
 const BATCH: usize = 64;
 /// How vocabularies spell the space before a word.
 const SPACE_MARKS: [char; 3] = ['Ġ', '▁', ' '];
 
-/// Short, common English words: one token each in nearly every vocabulary.
+/// The words to use without a tokenizer. Each is one token in nearly every vocabulary.
 const COMMON_WORDS: &str = "able about after again air all also and answer any area back bad base \
     because bed before best big black blue body book both box boy build but call can car care case \
     change check child city class clear close cold color come cost could country course cover cut \
@@ -31,18 +32,20 @@ const COMMON_WORDS: &str = "able about after again air all also and answer any a
     true try turn two under use very voice wait walk wall want watch water way week well west white \
     whole why will wind with wood word work world write year young";
 
+/// The vocabulary of synthetic text.
 #[derive(Clone, Debug)]
 pub struct Words {
-    /// Words that are one token at the very start of a text. A prompt has no leading space, which
-    /// chat templates would trim and SentencePiece would count.
+    /// Words that are one token at the very start of a text. A prompt has no leading space, because
+    /// chat templates would trim it and SentencePiece would count it.
     pub openers: Vec<String>,
-    /// Each with its leading space.
+    /// The words for the rest of a text, each with its leading space.
     pub followers: Vec<String>,
     /// The special tokens that a server adds to every prompt.
     pub added_specials: Tokens,
 }
 
 impl Words {
+    /// Searches the tokenizer's vocabulary, once for each tokenizer.
     pub fn of(tokenizer: Option<&Tokenizer>) -> Result<Self, TokenizerError> {
         let Some(tokenizer) = tokenizer else {
             let words = || COMMON_WORDS.split_whitespace();
@@ -71,6 +74,8 @@ impl Words {
             / self.followers.len().max(1) as f64
     }
 
+    /// Finds the words of at least `min_letters` that stay one token each when `separator` joins
+    /// them.
     fn search(
         tokenizer: &Tokenizer,
         separator: &str,
@@ -114,7 +119,8 @@ impl Words {
         Ok(Self { openers, followers, added_specials: tokenizer.added_specials() })
     }
 
-    /// Joins words in an order other than the one that they were tried in.
+    /// Checks that the count is still exact when the words are joined in another order than the
+    /// search used.
     fn pass_spot_check(&self, tokenizer: &Tokenizer) -> Result<bool, TokenizerError> {
         const WORDS: usize = 2048;
         let scattered = (1..WORDS).map(|n| &*self.followers[n * n * 31 / 7 % self.followers.len()]);
@@ -124,6 +130,7 @@ impl Words {
     }
 }
 
+/// Whether `words`, joined after `opener`, encode to exactly their own ids.
 fn stay_whole(
     tokenizer: &Tokenizer,
     opener: &str,

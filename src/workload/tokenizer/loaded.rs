@@ -1,5 +1,6 @@
-//! The tokenizers that this process has built. Building one takes long, and the crate never gives
-//! back all of its memory, so runs share one for as long as its files' content is the same.
+//! A cache of the tokenizers that this process has built. Building one is slow, and the crate never
+//! frees all of its memory. So runs share a tokenizer for as long as its files' content stays the
+//! same.
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
@@ -8,7 +9,7 @@ use crate::workload::synthetic::Words;
 
 const MAX_CACHED: usize = 8;
 
-/// The latest used comes last.
+/// The most recently used tokenizer comes last.
 static CACHE: Mutex<Vec<Arc<Loaded>>> = Mutex::new(Vec::new());
 
 pub struct Loaded {
@@ -18,7 +19,8 @@ pub struct Loaded {
     content: u64,
 }
 
-/// `content` is a digest of all that `build` reads.
+/// Returns the cached tokenizer for `content`, or builds it. `content` is a digest of everything
+/// that `build` reads. An older version of the same `path` is dropped.
 pub fn shared(
     path: &Path,
     content: u64,

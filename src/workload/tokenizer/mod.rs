@@ -1,4 +1,5 @@
-//! A Hugging Face tokenizer. No other module knows the `tokenizers` crate.
+//! Loads a Hugging Face tokenizer and counts tokens with it. No other module uses the `tokenizers`
+//! crate.
 
 mod chat_template;
 mod loaded;
@@ -16,7 +17,7 @@ use super::synthetic::Words;
 use crate::record::{Tokens, digest};
 use crate::sys::text_file::read_text;
 
-/// In order of preference.
+/// The files that may hold a tokenizer, in order of preference.
 const FILE_NAMES: [&str; 3] = ["tokenizer.json", "tekken.json", "tiktoken.model"];
 const ANY_FILE: &str = "tokenizer.json, tekken.json or tiktoken.model";
 pub(super) const CONFIG_FILE: &str = "tokenizer_config.json";
@@ -24,10 +25,11 @@ pub(super) const TEMPLATE_FILE: &str = "chat_template.jinja";
 pub(super) const TOOL_TEMPLATE_FILE: &str = "additional_chat_templates/tool_use.jinja";
 /// The files that may lie beside a tokenizer's own file.
 const COMPANIONS: [&str; 3] = [CONFIG_FILE, TEMPLATE_FILE, TOOL_TEMPLATE_FILE];
-/// The estimate when there is no tokenizer.
+/// The estimate of a token's size when there is no tokenizer.
 const BYTES_PER_TOKEN: usize = 4;
 
-/// Encoding takes some hundred times a text's size, so a longer one is cut at spaces.
+/// Encoding takes some hundred times a text's size in memory, so a longer text is cut at spaces and
+/// encoded in pieces.
 const MAX_ENCODED_BYTES: usize = 1 << 20;
 
 #[derive(Debug, thiserror::Error)]
@@ -54,13 +56,14 @@ pub enum TokenizerError {
     NoWords,
 }
 
+/// A loaded tokenizer. Cloning it is cheap.
 #[derive(Clone)]
 pub struct Tokenizer {
     loaded: Arc<Loaded>,
     origin: Origin,
 }
 
-/// Where the files that belong with a tokenizer are.
+/// Where a tokenizer came from, and so where its other files are.
 #[derive(Clone)]
 enum Origin {
     Folder(PathBuf),
@@ -68,6 +71,7 @@ enum Origin {
 }
 
 impl Origin {
+    /// The local path of a file beside the tokenizer, or `None` if there is no such file.
     fn file(&self, file: &str) -> Result<Option<PathBuf>, TokenizerError> {
         match self {
             Self::Folder(folder) => Ok(Some(folder.join(file)).filter(|path| path.is_file())),
@@ -93,31 +97,34 @@ fn from_json(json: &str) -> tokenizers::Result<tokenizers::Tokenizer> {
     // The crate panics on some malformed JSON, which a syntax check rules out.
     serde_json::from_str::<serde::de::IgnoredAny>(json)?;
     let mut tokenizer: tokenizers::Tokenizer = json.parse()?;
-    // Either setting would falsify counts.
+    // Padding or truncation would falsify the counts.
     tokenizer.with_padding(None).with_truncation(None)?;
     Ok(tokenizer)
 }
 
-/// Counts with a tokenizer, or estimates without one.
+/// Counts tokens with a tokenizer, or estimates them if there is none.
 #[derive(Clone)]
 pub struct Counter(pub Option<Tokenizer>);
 
 impl Counter {
+    /// The tokens of `text` alone, without special tokens.
     pub fn text(&self, text: &str) -> Result<Tokens, TokenizerError> {
         let estimate = Tokens::of(text.len().div_ceil(BYTES_PER_TOKEN));
         self.0.as_ref().map_or(Ok(estimate), |tokenizer| tokenizer.count(text))
     }
 
+    /// How many special tokens the server adds to every prompt.
     pub fn specials(&self) -> Tokens {
         self.0.as_ref().map_or(Tokens::ZERO, Tokenizer::added_specials)
     }
 
-    /// As a server counts a prompt: with the special tokens that it adds.
+    /// The tokens of a prompt as a server counts them, with the special tokens that it adds.
     pub fn prompt(&self, text: &str) -> Result<Tokens, TokenizerError> {
         Ok(self.text(text)? + self.specials())
     }
 
-    /// What a chat request has beside its messages: the special tokens, and the tools in `fields`.
+    /// The tokens of a chat request besides its messages: the special tokens, and the tools in
+    /// `fields`.
     pub fn overhead(&self, fields: &Map<String, Value>) -> Result<Tokens, TokenizerError> {
         let tools = fields.get("tools").map(|tools| self.text(&tools.to_string())).transpose()?;
         Ok(self.specials() + tools.unwrap_or_default())
@@ -165,7 +172,8 @@ impl Tokenizer {
             if is_tiktoken {
                 ranked::from_tiktoken(&text, config.as_deref())
             } else if is_tekken {
-                // A converted copy may have kept the name.
+                // A copy that was converted to the format of `tokenizer.json` may have kept the
+                // name.
                 ranked::from_tekken(&text).or_else(|error| from_json(&text).map_err(|_| error))
             } else {
                 from_json(&text)
@@ -174,7 +182,7 @@ impl Tokenizer {
         Ok(Self { loaded: loaded.map_err(|error| invalid(error.to_string()))?, origin })
     }
 
-    /// Its words, once they have been found.
+    /// The cache for [`Words::of`], whose search is slow.
     pub(super) fn known_words(&self) -> &OnceLock<Words> {
         &self.loaded.words
     }
@@ -201,7 +209,7 @@ impl Tokenizer {
         self.specials(false)
     }
 
-    /// How many are added to a query and a document together.
+    /// How many special tokens are added to a pair of a query and a document.
     pub(super) fn added_pair_specials(&self) -> Tokens {
         self.specials(true)
     }

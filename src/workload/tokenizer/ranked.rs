@@ -1,5 +1,5 @@
-//! Tokenizers that are a ranked list of byte strings: Mistral's `tekken.json`, and Moonshot's
-//! `tiktoken.model`. Each becomes the byte-level BPE that gives the same tokens.
+//! Reads tokenizers that are a ranked list of byte strings: Mistral's `tekken.json`, and Moonshot's
+//! `tiktoken.model`. Each is converted to the byte-level BPE that gives the same tokens.
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
@@ -14,7 +14,7 @@ use tokenizers::{AddedToken, Result, SplitDelimiterBehavior, Tokenizer};
 
 use super::CONFIG_FILE;
 
-/// Finding a token's merges takes the square of its length.
+/// Longer tokens are refused, because finding a token's merges takes time quadratic in its length.
 const MAX_TOKEN_BYTES: usize = 4096;
 const TEKKEN_START: (&str, u32) = ("<s>", 1);
 const MOONSHOT_CLASS: &str = "TikTokenTokenizer";
@@ -29,7 +29,7 @@ struct Tekken {
 #[derive(Deserialize)]
 struct TekkenConfig {
     pattern: String,
-    /// Includes the special tokens. The file lists more tokens than the model has.
+    /// The model's vocabulary size, with its special tokens. The file lists more tokens than that.
     default_vocab_size: u32,
     default_num_special_tokens: u32,
 }
@@ -40,7 +40,7 @@ struct TekkenToken {
     token_bytes: String,
 }
 
-/// Special tokens take the first ids, and no text stands for them.
+/// Reads a `tekken.json`. Its special tokens take the lowest ids, and no text encodes to them.
 pub fn from_tekken(json: &str) -> Result<Tokenizer> {
     let Tekken { config, vocab } = serde_json::from_str(json)?;
     let tokens = vocab.iter().filter_map(|token| {
@@ -57,8 +57,9 @@ pub fn from_tekken(json: &str) -> Result<Tokenizer> {
     Ok(tokenizer)
 }
 
-/// Each line is a token and its rank. How text is cut into words is only in the repository's code,
-/// so the configuration must name a class whose rule is known here.
+/// Reads a `tiktoken.model`, in which each line is a token and its rank. The regex that splits text
+/// into words is only in the repository's Python code. So `config` must name the one class whose
+/// regex is known here.
 pub fn from_tiktoken(lines: &str, config: Option<&str>) -> Result<Tokenizer> {
     let config: Value = config.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
     if config["tokenizer_class"] != MOONSHOT_CLASS {
@@ -83,7 +84,8 @@ pub fn from_tiktoken(lines: &str, config: Option<&str>) -> Result<Tokenizer> {
     Ok(tokenizer)
 }
 
-/// Runs of Han stand alone, other words end where their case falls, and digits go in threes.
+/// Kimi's regex for splitting text. A run of Han characters is one word, other words end where
+/// lower case turns to upper case, and digits go in groups of up to three.
 fn moonshot_pattern() -> String {
     let letters = |cases| format!(r"[{cases}\p{{Lm}}\p{{Lo}}\p{{M}}&&[^\p{{Han}}]]");
     let (upper, lower) = (letters(r"\p{Lu}\p{Lt}"), letters(r"\p{Ll}"));
@@ -93,7 +95,8 @@ fn moonshot_pattern() -> String {
     format!(r"\p{{Han}}+|{words}|{rest}")
 }
 
-/// Takes tokens in base64, with their ids. Any two that make a third may merge, the lowest id first.
+/// Builds a BPE from tokens in base64 and their ids. Any two tokens that join to a third may merge,
+/// and the merge with the lowest resulting id comes first.
 fn build<'a>(
     tokens: impl Iterator<Item = Result<(&'a str, u32)>>,
     pattern: String,
@@ -125,7 +128,8 @@ fn build<'a>(
     Ok(tokenizer)
 }
 
-/// Byte-level BPE writes a printable byte as itself, and the others as the letters from U+0100 on.
+/// The character that stands for each byte in a byte-level BPE. A printable byte stands for itself,
+/// and the others take the characters from U+0100 on.
 fn byte_letters() -> Vec<char> {
     let mut spares = '\u{100}'..;
     let letter = |byte| match byte {
@@ -141,7 +145,7 @@ mod tests {
 
     use super::*;
 
-    /// All bytes and then `words`, in base64.
+    /// A ranked vocabulary of all 256 bytes and then `words`, in base64.
     fn ranked(words: &[&str]) -> impl Iterator<Item = (String, u32)> {
         let bytes = (0..=u8::MAX).map(|byte| STANDARD.encode([byte]));
         bytes.chain(words.iter().map(|word| STANDARD.encode(word))).zip(0..)

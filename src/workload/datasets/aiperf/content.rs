@@ -1,4 +1,4 @@
-//! The texts, images, audio and video of one of AIPerf's turns.
+//! Reads the texts, images, audio and video of one turn in AIPerf's files.
 
 use std::io::Read;
 use std::path::Path;
@@ -16,7 +16,8 @@ use crate::workload::sessions::{Part, Scribe};
 pub const FIELDS: &[&str] =
     &["text", "texts", "image", "images", "audio", "audios", "video", "videos"];
 const MAX_MEDIA_BYTES: u64 = 256 << 20;
-/// Only such files are read: a row must not be able to send any file of the user's to a server.
+/// The file endings that are read, and their media types. No other file is, because a dataset must
+/// not be able to send the user's other files to a server.
 const MEDIA_TYPES: [(&str, &str); 13] = [
     ("png", "image/png"),
     ("jpg", "image/jpeg"),
@@ -36,7 +37,7 @@ const MEDIA_TYPES: [(&str, &str); 13] = [
 #[derive(Clone, Default)]
 pub struct Content {
     pub texts: Vec<String>,
-    /// As the parts of a chat message.
+    /// Images, audio and video, as the content parts of a chat message.
     pub media: Vec<Value>,
 }
 
@@ -58,7 +59,8 @@ impl Content {
         Ok(content)
     }
 
-    /// One message, or for a dialect without messages each text.
+    /// Makes one message of all the content. For a backend that takes a batch of inputs, it makes
+    /// one part for each text.
     pub fn parts(
         self,
         role: &str,
@@ -80,6 +82,7 @@ impl Content {
     }
 }
 
+/// The strings under a singular column, such as `text`, and then those under its plural.
 fn items(row: &Row, [one, several]: [&str; 2]) -> Result<Vec<String>, DatasetError> {
     let (lone, listed) = (row.optional(&[one], Row::text)?, row.list_or_empty(several)?);
     let listed = listed.iter().flat_map(|item| {
@@ -92,7 +95,8 @@ fn items(row: &Row, [one, several]: [&str; 2]) -> Result<Vec<String>, DatasetErr
     })
 }
 
-/// `given` is a URL, a file, or for audio a format, a comma and base64.
+/// Makes the content part for an image, audio or video. `given` is a URL or a file's path. Audio
+/// may also be inline, as in `wav,BASE64`.
 fn media_part(row: &Row, kind: &str, given: &str) -> Result<Value, DatasetError> {
     let is_url = given.starts_with("data:") || given.contains("://");
     let inline = given.split_once(',').filter(|(format, _)| {
@@ -109,7 +113,8 @@ fn media_part(row: &Row, kind: &str, given: &str) -> Result<Value, DatasetError>
     })
 }
 
-/// A relative path is looked for beside the dataset first.
+/// Returns a file's media type, and its content in base64. A relative path is looked up beside the
+/// dataset first, and then in the working folder.
 fn read_media_file(row: &Row, kind: &str, name: &str) -> Result<(String, String), DatasetError> {
     let wrong =
         |cause: &str| row.place.error(format!("the {kind} {:?} {cause}", format!("{name:.200}")));

@@ -1,4 +1,6 @@
-//! `dag_jsonl`: conversations whose turns fork or spawn others. A row that no other starts is a session.
+//! Reads AIPerf's `dag_jsonl`, in which each row is a conversation whose turns may start other
+//! rows. A fork inherits its parent's history, and a spawn starts empty. Each row that no other row
+//! starts is a session.
 
 use std::collections::HashMap;
 
@@ -17,18 +19,20 @@ const ROW_FIELDS: &[&str] =
     &["session_id", "turns", "pre_session_spawns", "context_mode", "orchestrator"];
 const TURN_FIELDS: &[&str] =
     &["messages", "model", "max_tokens", "tools", "extra", "delay", "forks", "spawns"];
-/// A row may be started from many places, so a small file could ask for any number.
+/// The most requests in one session. A row may be started from many places, so even a small file
+/// could ask for any number.
 const MAX_REQUESTS: u64 = 100_000;
 const MAX_DEPTH: u32 = 100;
 
+/// One row of the file.
 struct Conversation {
     place: Place,
     name: String,
     history: History,
     turns: Vec<Turn>,
-    /// Those that start with it, and that nothing waits for.
+    /// The conversations that start together with this one. Nothing waits for them.
     pre_session_spawns: Vec<String>,
-    /// Turns after a fork that ends it.
+    /// How many turns are left out, because they follow a fork that ends this conversation.
     unreached: usize,
 }
 
@@ -38,10 +42,12 @@ struct Turn {
     children: Vec<Child>,
 }
 
+/// A conversation that a turn starts.
 struct Child {
     name: String,
+    /// Whether it starts with its parent's history, as a fork does.
     inherits: bool,
-    /// The parent's turn that waits for it.
+    /// The index of the parent's turn that waits for this child to end.
     join: Option<usize>,
 }
 
@@ -154,7 +160,8 @@ fn step_of(
     Ok(Step::saying(parts, limit, scribe.extras(fields)?))
 }
 
-/// With whether one of them ends the parent.
+/// Reads a turn's forks, and whether they end the parent. Any fork that is not in the background
+/// does.
 fn forks(turn: &Row) -> Result<(Vec<Child>, bool), DatasetError> {
     let (mut children, mut ends_parent) = (Vec::new(), false);
     for fork in turn.list_or_empty("forks")? {
@@ -165,7 +172,8 @@ fn forks(turn: &Row) -> Result<(Vec<Child>, bool), DatasetError> {
     Ok((children, ends_parent))
 }
 
-/// `later` are the turns that may wait for them.
+/// Reads a turn's spawns. `later` is the range of turns that may wait for them, and by default the
+/// first of those does.
 fn spawns(turn: &Row, later: std::ops::Range<usize>) -> Result<Vec<Child>, DatasetError> {
     let mut children = Vec::new();
     for spawn in turn.list_or_empty("spawns")? {
@@ -191,7 +199,7 @@ fn name_in(row: &Row, list: &str, name: &Value) -> Result<String, DatasetError> 
     text.ok_or_else(|| row.wrong(&[list], "the session ids of other rows"))
 }
 
-/// How a conversation begins: after which step, and with what of that step's prompt.
+/// How a conversation starts: after which step, and with how much of that step's history.
 #[derive(Clone, Copy, Default)]
 struct Start {
     after: Option<usize>,
@@ -199,7 +207,8 @@ struct Start {
 }
 
 impl Rows {
-    /// Checks that every child exists, that none starts an ancestor, and that no session is too large.
+    /// Returns the rows that no other row starts. It checks that every child exists, that there is
+    /// no cycle, and that no session is too large.
     fn roots(&self) -> Result<Vec<&Conversation>, DatasetError> {
         let mut parents = vec![Vec::new(); self.all.len()];
         for (nth, row) in self.all.iter().enumerate() {
@@ -212,7 +221,8 @@ impl Rows {
                 parents[child].push(nth);
             }
         }
-        // From the leaves up: a row is done once all of its children are.
+        // Sizes are summed from the leaves up. A row is done once all of its children are, so the
+        // rows of a cycle never are.
         let mut undone = Vec::from_iter(self.all.iter().map(|row| row.children().count()));
         let mut sizes = Vec::from_iter(self.all.iter().map(|row| (row.turns.len() as u64, 0)));
         let mut done = Vec::from_iter((0..undone.len()).filter(|nth| undone[*nth] == 0));
@@ -236,7 +246,8 @@ impl Rows {
         Ok(roots.map(|(row, _)| row).collect())
     }
 
-    /// Every row that is not done has such a child, so following them comes round.
+    /// Finds a cycle, and returns the error for it. Every row that is not done has a child that is
+    /// not done, so following such children must come back to some row.
     fn cycle_from(&self, mut nth: usize, undone: &[usize]) -> DatasetError {
         let next = |nth: usize| {
             let mut children = self.all[nth].children().map(|name| self.index_by_name[name]);
@@ -253,7 +264,8 @@ impl Rows {
         ))
     }
 
-    /// Adds a conversation's steps and its children's, and gives its own last.
+    /// Appends the steps of a conversation and of its descendants, and returns the index of its own
+    /// last step. `agents` counts the conversations so far.
     fn expand(
         &self,
         row: &Conversation,

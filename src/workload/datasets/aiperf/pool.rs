@@ -1,4 +1,4 @@
-//! `random_pool`: each request is one random row of each file, merged.
+//! Reads AIPerf's `random_pool`. Each request merges one random row from each file.
 
 use rand::seq::IndexedRandom;
 
@@ -13,7 +13,8 @@ use crate::workload::reuse::Reuse;
 use crate::workload::sessions::{Part, Scribe, Script, Step};
 use crate::workload::{Demand, Purpose, Sample, Workload};
 
-/// The ideal cache keeps every prompt, so it starts anew after this many.
+/// The ideal cache stores every distinct prompt, and merging several files makes a great many. So
+/// the cache is then cleared after this many.
 const MAX_REMEMBERED_PROMPTS: u64 = 100_000;
 
 pub fn load(

@@ -1,4 +1,5 @@
-//! `single_turn`, `multi_turn` and `mooncake_trace`: the rows of one `session_id` are a chain of turns.
+//! Reads AIPerf's `single_turn`, `multi_turn` and `mooncake_trace`. Rows with the same `session_id`
+//! form a chain of turns.
 
 use std::collections::HashMap;
 
@@ -24,18 +25,19 @@ const ID: &[&str] = &["session_id"];
 const COMMON_FIELDS: &[&str] = &["session_id", "type", "output_length", "extra", "delay"];
 /// What OpenAI's chat, Gemini and OpenAI's Responses call a request's messages.
 const MESSAGES: &[&str] = &["messages", "contents", "input"];
+/// A row of `mooncake_trace` has exactly one of these.
 const MOONCAKE_FIELDS: [&str; 4] = ["input_length", "text_input", "messages", "payload"];
 
-/// A session as far as it has been read.
+/// A session whose turns are still being read.
 #[derive(Default)]
 struct Chain {
     script: Script,
     history: History,
-    /// Of its first turn. Only in a timed run.
+    /// The first turn's timestamp. It is `None` unless the run follows the timestamps.
     timestamp: Option<Nanos>,
-    /// The latest of its turns' timestamps.
+    /// The latest timestamp of any turn so far.
     latest: Nanos,
-    /// A system prompt, until a turn follows it.
+    /// A system prompt that is waiting for the first turn, with which it is sent.
     system_prompt: Vec<Part>,
 }
 
@@ -43,12 +45,13 @@ struct Reader<'a> {
     spec: &'a AiperfSpec,
     input: Input,
     scribe: Scribe,
-    /// Only for Mooncake's rows.
+    /// The words for synthetic text, which only `mooncake_trace` needs.
     words: Option<Words>,
-    /// A run that needs only so many sessions reads no others.
+    /// How many sessions the run needs, if that is known. The rows of further sessions are skipped.
     max_sessions: Option<u64>,
     chains: Vec<Chain>,
     index_by_name: HashMap<String, usize>,
+    /// How many turns have been read, over all sessions.
     turns: u64,
     growth: Growth,
 }
@@ -139,6 +142,7 @@ impl Reader<'_> {
         }
     }
 
+    /// Adds a turn to the session at index `place` in `chains`.
     fn add_turn(
         &mut self,
         place: usize,
@@ -196,6 +200,7 @@ impl Reader<'_> {
         Ok(())
     }
 
+    /// Reads the messages and the body fields of a row of `mooncake_trace`.
     fn mooncake_turn(&self, row: &Row) -> Result<(Vec<Part>, Map<String, Value>), DatasetError> {
         row.require(&MOONCAKE_FIELDS)?;
         match MOONCAKE_FIELDS.map(|name| row.get(&[name]).is_some()) {
@@ -214,7 +219,8 @@ impl Reader<'_> {
                     body.columns.retain(|name, _| name != "prompt" && name != "messages");
                     return Ok((vec![part], body.columns));
                 }
-                // Anthropic's system prompt stays a field for its own API, with its marks for the cache.
+                // For Anthropic's own API, the system prompt stays a body field, which keeps its
+                // `cache_control` marks.
                 let own = (self.scribe.api == Api::Anthropic)
                     .then(|| body.columns.shift_remove("system"));
                 let parts = self.messages(&body)?;
@@ -239,6 +245,7 @@ impl Reader<'_> {
         }
     }
 
+    /// Makes a message of synthetic text from a row's `input_length` and `hash_ids`.
     fn blocks(&self, row: &Row) -> Result<Part, DatasetError> {
         let (specials, word_bytes) =
             self.words.as_ref().map(|it| (it.added_specials, it.mean_bytes())).unwrap_or_default();

@@ -1,4 +1,5 @@
-//! One recorded call to a model. Each call repeats its history, so every message is kept only once.
+//! Reads one recorded call to a model. Each call repeats its conversation's history, so equal
+//! messages are stored only once.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -23,33 +24,38 @@ const FORCED_CALL_MIN_LIMIT: Tokens = Tokens(4096);
 const MISSING_INPUT_FACTOR: u64 = 2;
 const MISSING_INPUT_MARGIN: Tokens = Tokens(500);
 
+/// A call to a model, as one span or several merged spans recorded it.
 pub struct Call {
     pub place: Place,
     pub session: SessionKey,
     pub trace: u64,
     pub id: Option<SpanId>,
     pub response_id: Option<ResponseId>,
-    /// The libraries whose records of the call this one stands for.
+    /// The digests of the libraries that recorded this call.
     pub tracers: Vec<u64>,
     pub start: Nanos,
     pub end: Nanos,
-    /// Places in [`Messages::all`].
+    /// The prompt, as indexes into [`Messages::all`].
     pub messages: Vec<usize>,
-    /// The digest of the last message's text, or of all that message if it has none.
+    /// The digest of the last message's text, or of that whole message if it has no text.
     pub last_message: u64,
-    /// The recorded reply's text, and the ids of its tool calls.
+    /// The recorded reply's text.
     pub reply: String,
+    /// The ids of the recorded reply's tool calls.
     pub call_ids: Vec<String>,
     pub extras: Extras,
-    /// The kinds of the parts and tools that cannot be sent.
+    /// The types of the parts and tools that cannot be sent.
     pub omitted: Vec<String>,
-    /// The input tokens by the recorded usage, and the tokens of the text that the span holds.
+    /// The input tokens that the span's usage reports.
     pub recorded_input: Option<Tokens>,
+    /// The input tokens of the text that the span holds.
     pub held_input: Tokens,
-    /// The output tokens by the recorded usage, and by the length of the recorded reply.
+    /// The output tokens that the span's usage reports.
     pub recorded_output: Option<Tokens>,
+    /// The output tokens, estimated from the length of the recorded reply.
     pub estimated_output: Tokens,
     has_media: bool,
+    /// Whether `tool_choice` makes the live reply a tool call, because the recorded one was.
     forces_call: bool,
 }
 
@@ -58,6 +64,7 @@ pub struct RecordedMessage {
     pub role: Role,
 }
 
+/// A message's role, with what is needed to match it to an earlier call's reply.
 pub enum Role {
     System,
     Assistant { text: String, call_ids: Vec<String> },
@@ -65,11 +72,13 @@ pub enum Role {
     Other,
 }
 
+/// The distinct messages and body fields of all calls.
 pub struct Messages {
     pub all: Vec<RecordedMessage>,
     scribe: Scribe,
-    /// Both by the digest of their JSON.
+    /// Each message's index in `all`, by the digest of its JSON.
     places: HashMap<u64, usize>,
+    /// The body fields, by the digest of their JSON.
     extras: HashMap<u64, Extras>,
     new_bytes: usize,
 }
@@ -80,10 +89,12 @@ impl Messages {
         Self { all, scribe, places, extras, new_bytes }
     }
 
+    /// Roughly how much memory the messages have added since the last call.
     pub fn take_new_bytes(&mut self) -> usize {
         std::mem::take(&mut self.new_bytes)
     }
 
+    /// Returns a message's index in `all`, after adding the message if it is new.
     fn intern(&mut self, mut message: Value) -> Result<usize, DatasetError> {
         flatten_lone_text(&mut message);
         repair_arguments(&mut message);
@@ -121,7 +132,8 @@ impl RecordedMessage {
 }
 
 impl Call {
-    /// Absent if the span has no messages.
+    /// Reads the call in `span`, and adds its messages to `known`. Returns `None` if the span has
+    /// no messages.
     pub fn of(span: &Span, known: &mut Messages) -> Result<Option<Self>, DatasetError> {
         let Some(mut input) = span.list("input.messages")?.filter(|list| !list.is_empty()) else {
             return Ok(None);
@@ -165,7 +177,7 @@ impl Call {
             reply: text_of(&reply),
             call_ids: call_ids(&reply),
             omitted,
-            // Only a note depends on this count, so a wrong one is no error.
+            // Only a note depends on this count, so a malformed one is not an error.
             recorded_input: usage(span, ["input_tokens", "prompt_tokens"]).unwrap_or_default(),
             held_input: held + extras.overhead,
             recorded_output: usage(span, ["completion_tokens", "output_tokens"])?,
@@ -183,22 +195,23 @@ impl Call {
         if self.forces_call { generous } else { limit }
     }
 
-    /// Whether the recorded request was far longer than what the span holds. Media have tokens that
-    /// only the server can count.
+    /// Whether the recorded request was far longer than the text that the span holds. A call with
+    /// media never counts, since only the server can count their tokens.
     pub fn lacks_input(&self) -> bool {
         let most = Tokens(self.held_input.0.saturating_mul(MISSING_INPUT_FACTOR));
         !self.has_media && self.recorded_input > Some(most + MISSING_INPUT_MARGIN)
     }
 
-    /// What every copy of its span has in common. An id alone is not enough, since some files use one
-    /// again. An exporter always writes ids, so a span without one is no copy.
+    /// A key that all exported copies of the span share. The id alone is not enough, since some
+    /// files reuse ids. An exporter always writes ids, so a span without one is not a copy, and has
+    /// no key.
     pub fn identity(&self) -> Option<u64> {
         self.id.map(|id| digest((id, self.start.0, self.last_message)))
     }
 }
 
-/// Clients move Anthropic's `cache_control` on with each turn, which would make the same message look
-/// like a new one.
+/// Removes Anthropic's `cache_control`. Clients move it forward with each turn, which would make an
+/// old message look like a new one.
 fn remove_cache_marks(message: &mut Value) {
     let content = if message.is_array() { Some(message) } else { message.get_mut("content") };
     let parts = content.and_then(Value::as_array_mut).into_iter().flatten();
@@ -207,7 +220,8 @@ fn remove_cache_marks(message: &mut Value) {
     }
 }
 
-/// Clients write a lone text now as a string and now as a part. Both become the string.
+/// Turns content that is a single text part into a string. Clients use both forms for the same
+/// message.
 fn flatten_lone_text(message: &mut Value) {
     if let Some([only]) = message["content"].as_array().map(Vec::as_slice)
         && only["type"] == "text"
@@ -216,8 +230,8 @@ fn flatten_lone_text(message: &mut Value) {
     }
 }
 
-/// Servers refuse a history in which a call's arguments are no JSON object, though the recorded model
-/// may have written such.
+/// Makes each tool call's arguments a JSON object. The recorded model may have written something
+/// else, and servers refuse a history with that.
 fn repair_arguments(message: &mut Value) {
     let calls = message.get_mut("tool_calls").and_then(Value::as_array_mut).into_iter().flatten();
     for arguments in calls.filter_map(|call| call.pointer_mut("/function/arguments")) {
@@ -225,7 +239,7 @@ fn repair_arguments(message: &mut Value) {
     }
 }
 
-/// The attribute is plain text, or parts, or JSON text of parts.
+/// Reads `gen_ai.system_instructions`, which is plain text, a list of parts, or JSON text of parts.
 fn system_prompt(span: &Span) -> Option<Value> {
     let given = span.get("system_instructions")?;
     let parsed = given.as_str().and_then(|json| serde_json::from_str::<Value>(json).ok());
@@ -235,7 +249,7 @@ fn system_prompt(span: &Span) -> Option<Value> {
     Some(prompt)
 }
 
-/// As a message in OpenAI's chat form; null if there is none.
+/// The recorded reply as a message in OpenAI's chat form, or null if the span has none.
 fn reply_of(span: &Span, converter: &mut Converter) -> Value {
     let names = ["output.text", "completion", "output", "output.messages"];
     let Some((name, given)) = names.into_iter().find_map(|name| Some((name, span.get(name)?)))
@@ -269,8 +283,8 @@ fn estimated_tokens(reply: &Value) -> Tokens {
     Tokens::of(characters / CHARACTERS_PER_TOKEN)
 }
 
-/// The span's tools, and what makes the live reply a call if the recorded one was. Tools that only
-/// the recorded vendor can run join `omitted`.
+/// The body fields for the span's tools. If the recorded reply called a tool, they force the live
+/// reply to call one too. Tools that only the recorded vendor can run are added to `omitted`.
 fn tool_fields(
     span: &Span,
     reply: &Value,

@@ -8,7 +8,7 @@ use crate::workload::sessions::{
     AfterFailure, CallPlace, Context, Cue, Gate, Part, Quote, ReplaySpec, Script, Step,
 };
 
-/// `calls` are one session's, in the order of their starts.
+/// Builds the script of one session from its `calls`, which are in the order of their starts.
 pub fn script(calls: &[Call], messages: &Messages, spec: &ReplaySpec) -> Script {
     let mut graph = Graph { calls, messages: &messages.all, ..Graph::default() };
     for nth in 0..calls.len() {
@@ -22,15 +22,17 @@ pub fn script(calls: &[Call], messages: &Messages, spec: &ReplaySpec) -> Script 
 
 #[derive(Default)]
 struct Graph<'a> {
-    /// In the order of their starts.
+    /// The session's calls, in the order of their starts. Call n becomes step n.
     calls: &'a [Call],
     messages: &'a [RecordedMessage],
     steps: Vec<Step>,
-    /// By step: whether it waits for each earlier one, directly or not.
+    /// For each step, whether it waits for each earlier step, directly or through others.
     ancestors: Vec<Vec<bool>>,
-    /// By message: how many calls it has been held against, and those whose reply it holds.
+    /// For each message: how many calls it has been compared with, and those of them whose reply it
+    /// holds.
     sources: HashMap<usize, (usize, Vec<usize>)>,
-    /// The recorded prompts as a tree: a node and a message give the next node, and the steps through it.
+    /// A trie of the recorded prompts. A node and a message map to the next node, and to the steps
+    /// whose prompts pass through it.
     prompts: HashMap<(usize, usize), (usize, Vec<usize>)>,
     /// Each agent's latest step.
     agents: Vec<usize>,
@@ -51,7 +53,8 @@ impl Graph<'_> {
         self.assign_agent(nth, step, predecessors.last().copied())
     }
 
-    /// The calls whose reply it holds, and the one that started last of those that had ended.
+    /// The calls that the `nth` call depends on: those whose reply its prompt holds, and, among the
+    /// calls that ended before it, the one that started last.
     fn predecessors(&mut self, nth: usize) -> BTreeSet<usize> {
         let (call, calls) = (&self.calls[nth], self.calls);
         let mut found =
@@ -66,7 +69,8 @@ impl Graph<'_> {
         found
     }
 
-    /// Leaves out the predecessors that another of them waits for.
+    /// Returns the events that the `nth` call waits for, and records its ancestors. A predecessor
+    /// that another predecessor already waits for is left out.
     fn cues(&mut self, nth: usize, predecessors: &BTreeSet<usize>) -> Vec<Cue> {
         let (mut ancestors, mut cues) = (vec![false; nth], Vec::new());
         for &earlier in predecessors.iter().rev() {
@@ -81,7 +85,8 @@ impl Graph<'_> {
         cues
     }
 
-    /// The ancestor that shares the most leading messages. Those go as it sent them.
+    /// Finds the ancestor whose prompt shares the most leading messages with the `nth` call's.
+    /// Those messages are sent exactly as the ancestor sent them.
     fn context(&mut self, nth: usize) -> Option<Context> {
         let (mut node, mut context) = (0, None);
         for (place, parts) in self.calls[nth].messages.iter().zip(1..) {
@@ -95,7 +100,8 @@ impl Graph<'_> {
         context
     }
 
-    /// The part for the message `at` a place in the `nth` call's prompt.
+    /// Makes the part for message number `at` in the `nth` call's prompt. A recorded reply becomes
+    /// a placeholder for the live one.
     fn part(&self, nth: usize, at: usize, context: Option<Context>) -> Part {
         let prompt = &self.calls[nth].messages;
         let recorded = &self.messages[prompt[at]];
@@ -124,11 +130,12 @@ impl Graph<'_> {
         live.unwrap_or_else(|| recorded.part.clone())
     }
 
-    /// The earlier call whose reply is the message `at` a place in the `nth` call's prompt.
+    /// Finds the earlier call whose reply is message number `at` in the `nth` call's prompt.
     fn source(&self, nth: usize, at: usize, context: Option<Context>) -> Option<usize> {
         let place = self.calls[nth].messages[at];
         let Role::Assistant { text, call_ids } = &self.messages[place].role else { return None };
-        // Several calls may have had the same reply. The one that follows a whole prompt is to that prompt.
+        // Several calls may have had the same reply. If the message directly follows one call's
+        // whole prompt, that call is tried first.
         let asker = context.filter(|it| at == it.parts && at == self.calls[it.step].messages.len());
         let others = self.sources.get(&place).into_iter().flat_map(|(_, sources)| sources);
         let is_its = |step: &usize| {
@@ -139,9 +146,10 @@ impl Graph<'_> {
         steps.filter(|step| *step < nth).find(is_its)
     }
 
-    /// A call goes on for an agent whose latest call it waits for, if both open with the same message. So
-    /// does one that ran alone, if neither has a system prompt to tell them apart. Any other begins a
-    /// sub-agent.
+    /// Decides which agent a call belongs to. It continues an agent if it waits for that agent's
+    /// latest call, and both prompts begin with the same message. The first messages may differ if
+    /// the call overlapped no other, and neither prompt has a system message. Any other call starts
+    /// a sub-agent.
     fn assign_agent(&mut self, nth: usize, step: Step, parent: Option<usize>) -> Step {
         let (call, opening) = (&self.calls[nth], |step: usize| self.calls[step].messages.first());
         let is_bare =

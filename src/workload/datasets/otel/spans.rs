@@ -1,4 +1,5 @@
-//! Reads spans from either form: a session's `spans` with plain attributes, or OTLP's JSON.
+//! Reads spans from either form of file: the plain form, in which a row holds one session's
+//! `spans`, or OTLP's JSON.
 
 use serde_json::{Map, Value};
 
@@ -6,23 +7,25 @@ use crate::record::{Nanos, digest};
 use crate::workload::error::DatasetError;
 use crate::workload::files::{Place, Row, field};
 
+/// The values of `gen_ai.operation.name` that mark a call to a model.
 const MODEL_OPERATIONS: [&str; 3] = ["chat", "generate_content", "text_completion"];
-/// A span of one of these is no model call, even if a framework names it "chat …".
+/// A span with one of these operations is not a call to a model, even if a framework names it "chat
+/// …".
 const OTHER_OPERATIONS: [&str; 4] = ["invoke_agent", "create_agent", "execute_tool", "embeddings"];
-/// A response id of so many bytes has room for a random part that never repeats.
+/// A response id of at least this many bytes has room for a random part that never repeats.
 const LONG_ID: usize = 20;
 
 /// Spans with the same key are one session.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct SessionKey {
-    /// Of the row that holds the whole session, in the plain form.
+    /// In the plain form, the number of the row that holds the whole session.
     row: Option<u64>,
     pub name: Option<String>,
-    /// The name is a `gen_ai.conversation.id`, and not the id of a trace.
+    /// Whether `name` is a `gen_ai.conversation.id`, and not the id of a trace.
     pub is_conversation: bool,
 }
 
-/// The digest of a span's id and its trace's.
+/// The digest of a span's id and its trace's id.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct SpanId(u64);
 
@@ -30,28 +33,30 @@ pub struct SpanId(u64);
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct ResponseId {
     pub digest: u64,
-    /// A short one may come again for another reply. Ollama draws its ids from 999.
+    /// Whether the id is long enough to be unique. A short one may recur: Ollama has only 999
+    /// different ids.
     pub is_long: bool,
 }
 
+/// One OpenTelemetry span, in either form.
 pub struct Span {
     pub place: Place,
     pub session: SessionKey,
-    /// The digest of its trace's id, or of its row's number if a row of the plain form has no id.
+    /// The digest of the trace's id. A row of the plain form that has no id uses its row number.
     pub trace: u64,
     /// The digest of the name of the library that recorded it, if the file tells.
     pub tracer: Option<u64>,
     pub id: Option<SpanId>,
     pub parent: Option<SpanId>,
-    /// What errors call it: its id, or else its name.
+    /// What errors call the span: its id, or else its name.
     label: String,
     name: String,
-    /// As the file has them.
+    /// The start and the end, still unparsed.
     times: [Value; 2],
     attributes: Map<String, Value>,
 }
 
-/// The spans of the `nth` row.
+/// Reads the spans in the `nth` row of the files.
 pub fn of(mut row: Row, nth: u64) -> Result<Vec<Span>, DatasetError> {
     let name = row.optional(&["trace_id"], Row::name)?;
     if row.get(&["spans"]).is_some() {
@@ -83,7 +88,8 @@ pub fn of(mut row: Row, nth: u64) -> Result<Vec<Span>, DatasetError> {
     Ok(spans)
 }
 
-/// Moves them out, since a row may be a whole file.
+/// Takes the objects of a list out of `row`. They are moved and not copied, since one row may be a
+/// whole file.
 fn take_rows(row: &mut Row, name: &str) -> Result<Vec<Row>, DatasetError> {
     match row.columns.get_mut(name).and_then(Value::as_array_mut).map(std::mem::take) {
         Some(items) => items.into_iter().map(|item| row.inner(name, item)).collect(),
@@ -145,7 +151,7 @@ impl Span {
         field(&self.attributes, &[&format!("gen_ai.{name}")])
     }
 
-    /// An attribute that is a list, or JSON text of one.
+    /// Reads the attribute `gen_ai.NAME` as a list, which it may hold as JSON text.
     pub fn list(&self, name: &str) -> Result<Option<Vec<Value>>, DatasetError> {
         let list = |value: &Value| match value {
             Value::String(json) => serde_json::from_str(json).ok(),
@@ -158,7 +164,7 @@ impl Span {
         self.get(name).map(|value| list(value).ok_or_else(wrong)).transpose()
     }
 
-    /// Its start and its end, since 1970.
+    /// The span's start and end, as time since 1970.
     pub fn times(&self) -> Result<[Nanos; 2], DatasetError> {
         let missing =
             "it lacks a start or an end time. Give each in ISO 8601, or in nanoseconds since 1970";
@@ -174,6 +180,7 @@ impl Span {
     }
 }
 
+/// Reads nanoseconds since 1970, or an ISO 8601 time. A time without an offset is in UTC.
 fn instant(time: &Value) -> Option<Nanos> {
     let dated = |text: &str| {
         let in_utc = || format!("{text}Z").parse();
@@ -185,6 +192,7 @@ fn instant(time: &Value) -> Option<Nanos> {
     time.as_u64().or_else(|| of_text(time.as_str()?.trim())).or_else(rounded).map(Nanos)
 }
 
+/// Turns OTLP's list of `{"key": …, "value": …}` into a map.
 fn plain_pairs(pairs: Vec<Value>) -> Map<String, Value> {
     let pair = |mut pair: Value| {
         let value = plain(pair.get_mut("value")?.take());
@@ -193,7 +201,7 @@ fn plain_pairs(pairs: Vec<Value>) -> Map<String, Value> {
     pairs.into_iter().filter_map(pair).collect()
 }
 
-/// An OTLP value without the name of its type.
+/// Unwraps an OTLP value, such as `{"stringValue": "a"}`, to plain JSON.
 fn plain(typed: Value) -> Value {
     let Value::Object(typed) = typed else { return typed };
     let Some((kind, mut value)) = typed.into_iter().next() else { return Value::Null };

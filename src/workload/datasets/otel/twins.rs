@@ -11,28 +11,30 @@ use crate::record::digest;
 
 /// A longer chain of parents is taken for a cycle.
 const MAX_DEPTH: usize = 256;
-/// A call is compared with so many of the latest that have its key. Some servers give every reply the
-/// same id.
+/// A call is compared with only this many of the latest calls that have the same key, since some
+/// servers give every reply the same id.
 const MAX_CANDIDATES: usize = 64;
-/// Tracers cut replies short or wrap them, so only so many characters of the start are compared.
+/// Tracers cut replies short or wrap them, so only this many characters of a reply's start are
+/// compared.
 const COMPARED_REPLY_CHARACTERS: usize = 24;
 
-/// `parents` has the parent of every span, whether it is a model's call or not.
+/// Returns one record of each call. `parents` maps every span to its parent, whether it is a call
+/// to a model or not.
 pub fn merged(calls: Vec<Call>, parents: &HashMap<SpanId, SpanId>) -> Vec<Call> {
     let calls = without_wrappers(without_copies(calls), parents);
     let calls = without_duplicates(calls, |call| Some(call.response_id?.digest), share_response);
     without_duplicates(calls, exchange_key, are_from_different_tracers)
 }
 
-/// Leaves out a span that was exported before.
+/// Drops the spans that an exporter wrote more than once.
 fn without_copies(mut calls: Vec<Call>) -> Vec<Call> {
     let mut seen = std::collections::HashSet::new();
     calls.retain(|call| call.identity().is_none_or(|it| seen.insert(it)));
     calls
 }
 
-/// Where a span wraps another of the same call, keeps the fuller one. Where it wraps several, as
-/// around retries or the steps of an agent, keeps those.
+/// Drops the spans that only wrap other spans of the same call. A wrapper of one span is merged
+/// with it. A wrapper of several, such as retries or the steps of an agent, is replaced by them.
 fn without_wrappers(calls: Vec<Call>, parents: &HashMap<SpanId, SpanId>) -> Vec<Call> {
     let indexes: HashMap<_, _> =
         calls.iter().enumerate().filter_map(|(nth, call)| Some((call.id?, nth))).collect();
@@ -49,7 +51,8 @@ fn without_wrappers(calls: Vec<Call>, parents: &HashMap<SpanId, SpanId>) -> Vec<
     let mut order = Vec::from_iter(0..calls.len());
     order.sort_by_key(|nth| std::cmp::Reverse(depths[*nth]));
     let mut calls = Vec::from_iter(calls.into_iter().map(Some));
-    // By call: the calls that stand for it, once it has turned out to be a wrapper.
+    // For each call, the calls that stand for it: itself, or its inner calls once it has proved to
+    // be a wrapper.
     let mut replacements = Vec::from_iter((0..calls.len()).map(|nth| vec![nth]));
     for nth in order {
         let inner = inside[nth].iter().flat_map(|inner| std::mem::take(&mut replacements[*inner]));
@@ -74,7 +77,7 @@ fn without_wrappers(calls: Vec<Call>, parents: &HashMap<SpanId, SpanId>) -> Vec<
     calls.into_iter().flatten().collect()
 }
 
-/// Merges the calls that have the same `key` and that `are_twins` accepts.
+/// Merges the calls that have the same `key` and that `are_duplicates` accepts.
 fn without_duplicates(
     calls: Vec<Call>,
     key: fn(&Call) -> Option<u64>,

@@ -1,4 +1,5 @@
-//! Tells apart the agents whose requests one list holds, by what their prompts begin with.
+//! Separates the agents whose requests are mixed in one list. A request continues an agent if its
+//! prompt extends that agent's last prompt.
 
 use std::cmp::Reverse;
 use std::collections::VecDeque;
@@ -6,23 +7,25 @@ use std::collections::VecDeque;
 use super::trace::Call;
 use crate::record::Nanos;
 
-/// Recorded times are rounded.
+/// Recorded times are rounded, so requests that overlap by no more than this count as consecutive.
 pub const TIME_TOLERANCE: Nanos = Nanos::from_micros(1);
-/// A fork that comes later than this, and keeps under half of the prompt, is another conversation.
+/// A fork that comes later than this, and keeps under half of the prompt, is a new conversation and
+/// not a compaction of the old one.
 const MAX_COMPACTION_GAP: Nanos = Nanos::from_secs(3600);
-/// Only so many of the latest agents are tried, which keeps the time linear.
+/// A request is compared with only this many of the latest agents, which keeps the time linear.
 const MAX_RECENT_CHAINS: usize = 256;
 
+/// The requests of one agent so far.
 #[derive(Default)]
 struct Chain {
     calls: Vec<usize>,
-    /// The latest of them that has hashes.
+    /// The latest of `calls` that has hashes.
     tail: Option<usize>,
-    /// The chains that forked from that request, each with the blocks that it kept.
+    /// The chains that forked from `tail`, each with the number of blocks that it shares with it.
     forks: Vec<(usize, u64)>,
 }
 
-/// Each agent's requests, as places in `calls`. The list's own agent comes first.
+/// Returns each agent's requests, as indexes into `calls`. The list's main agent comes first.
 pub fn chains(calls: &[Call]) -> Vec<Vec<usize>> {
     let (mut chains, mut recent) = (vec![Chain::default()], VecDeque::from([0]));
     for (nth, call) in calls.iter().enumerate() {
@@ -40,7 +43,8 @@ pub fn chains(calls: &[Call]) -> Vec<Vec<usize>> {
             (chain.tail, chain.forks) = (Some(nth), Vec::new());
         }
     }
-    // An heir is always a later chain, so it has taken in its own heirs by then.
+    // A successor is always a later chain. Going backwards, it has absorbed its own successors
+    // before it is absorbed.
     for nth in (0..chains.len()).rev() {
         if let Some(successor) = successor_of(&chains[nth], &chains, calls) {
             let mut rest = std::mem::take(&mut chains[successor].calls);
@@ -53,12 +57,15 @@ pub fn chains(calls: &[Call]) -> Vec<Vec<usize>> {
     agents
 }
 
-/// An opening request that nothing builds on, such as one for a title, does not show who the agent is.
+/// Whether no other request shares a block with the first. Such a request, as for a conversation's
+/// title, says nothing about the main agent's prompt.
 fn is_preamble(calls: &[Call]) -> bool {
     let Some((first, rest)) = calls.split_first() else { return false };
     rest.iter().all(|other| other.hashes.common_count(&first.hashes) == 0)
 }
 
+/// Returns the chain that `call` continues, or starts a new one. A new chain is noted as a fork of
+/// the chain with which it shares the most blocks.
 fn continued_or_forked(
     chains: &mut Vec<Chain>,
     recent: &VecDeque<usize>,
@@ -81,7 +88,8 @@ fn continued_or_forked(
     next
 }
 
-/// The fork that goes on for a chain whose last prompt nothing extends, as after a compaction.
+/// Finds the fork that continues a chain whose last prompt is never extended, as happens when an
+/// agent compacts its context.
 fn successor_of(chain: &Chain, chains: &[Chain], calls: &[Call]) -> Option<usize> {
     let tail = &calls[chain.tail?];
     let can_continue = |(fork, kept): &&(usize, u64)| {
@@ -95,6 +103,7 @@ fn successor_of(chain: &Chain, chains: &[Chain], calls: &[Call]) -> Option<usize
     successors.max_by_key(|(fork, kept)| (*kept, Reverse(*fork))).map(|(fork, _)| *fork)
 }
 
+/// Whether one agent could have sent `call` after `before`.
 fn may_follow(before: &Call, call: &Call) -> bool {
     before.model == call.model && before.end() <= call.start + TIME_TOLERANCE
 }

@@ -8,25 +8,27 @@ use super::trace::{Call, List, SubAgent, Trace};
 use crate::record::Nanos;
 use crate::workload::sessions::{Cue, Gate, Step};
 
-/// One request. An agent's nodes are in order, but those of the trace's own have others between them.
+/// One request. An agent's nodes are in order, but the sub-agents' nodes lie between those of the
+/// main agent.
 pub struct Node<'a> {
     pub list: &'a List,
     pub call: &'a Call,
-    /// When it started, on the clock of the replay.
+    /// When the request started, on the replay's clock.
     pub time: Nanos,
-    /// Its agent's request before it.
+    /// The index of the same agent's previous request.
     pub before: Option<usize>,
-    /// All but its prompt and its output limit.
+    /// The step for the script. Its prompt and its output limit are filled in later.
     pub step: Step,
 }
 
-/// The requests of one agent other than the trace's own.
+/// The requests of one agent other than the main agent.
 struct Branch<'a> {
     list: &'a List,
     calls: Vec<&'a Call>,
-    /// When its entry begins, or the first of the siblings that are joined with it.
+    /// When the agent starts. Siblings that the same request waits for all get the earliest of
+    /// their starts.
     start: Nanos,
-    /// The own agent's request that waits for it.
+    /// The main agent's request that waits for this agent to end.
     join: Option<usize>,
 }
 
@@ -58,7 +60,8 @@ pub fn nodes<'a>(trace: &'a Trace, spec: &WekaSpec) -> Vec<Node<'a>> {
     graph.nodes
 }
 
-/// Siblings that are joined together keep their stagger.
+/// Gives siblings that the same request waits for one common start, so that they keep their
+/// recorded offsets from each other.
 fn share_starts(branches: &mut [Branch<'_>]) {
     let group = |branch: &Branch<'_>| (branch.join, branch.list.entry.is_some());
     let mut starts = BTreeMap::new();
@@ -77,7 +80,8 @@ struct Graph<'a, 's> {
 }
 
 impl<'a> Graph<'a, '_> {
-    /// With the own agent's request that starts it.
+    /// Makes the branch for `calls`. Also returns which of the main agent's requests, `own`, starts
+    /// it.
     fn branch(&self, own: &[&Call], list: &'a List, calls: Vec<&'a Call>) -> (usize, Branch<'a>) {
         let entry = list.entry.unwrap_or_else(|| SubAgent {
             position: calls[0].position,
@@ -91,7 +95,7 @@ impl<'a> Graph<'a, '_> {
         (spawn, Branch { list, calls, start: self.clock.time(entry.start), join })
     }
 
-    /// Gives its last node.
+    /// Adds a node for each request of a branch, and returns the index of the last.
     fn add_branch(&mut self, spawn: usize, branch: &Branch<'a>) -> Option<usize> {
         self.agents += 1;
         let (parent, time) = (self.nodes[spawn].call, self.clock.time(branch.calls.first()?.start));
@@ -108,7 +112,8 @@ impl<'a> Graph<'a, '_> {
         branch.calls.iter().fold(None, add)
     }
 
-    /// `step` holds for the first of an agent. A later one follows `before`.
+    /// Adds a node and returns its index. An agent's first request keeps the gate of `step`. A
+    /// later one waits for `before` and for the recorded pause.
     fn add(
         &mut self,
         list: &'a List,
@@ -128,9 +133,10 @@ impl<'a> Graph<'a, '_> {
     }
 }
 
-/// The recording's clock, with each long gap between two requests' starts cut down to the limit.
+/// Maps recorded times to a clock on which no gap between two requests' starts exceeds the longest
+/// pause.
 struct Clock {
-    /// Each start in the recording, and on this clock.
+    /// Each request's start, in the recording and on this clock.
     starts: Vec<(Nanos, Nanos)>,
     longest: Nanos,
 }

@@ -1,5 +1,8 @@
-//! Cuts each request's blocks into messages, such that a prompt keeps the messages of the one before
-//! as far as it keeps its blocks.
+//! Cuts each request's blocks into messages.
+//!
+//! A trace records blocks, but no messages or roles. The cuts are chosen so that a prompt shares
+//! messages with the one before as far as it shares blocks, which keeps the recorded prefix cache
+//! hits.
 
 use std::collections::BTreeSet;
 
@@ -12,36 +15,42 @@ use crate::workload::synthetic::HashList;
 const SYSTEM: &str = "system";
 const USER: &str = "user";
 const ASSISTANT: &str = "assistant";
-/// So many of the latest agents are searched for the one that a new agent forked from.
+/// A new agent is compared with this many of the latest agents, to find the one that it forked
+/// from.
 const MAX_FORK_SOURCES: usize = 64;
 
-/// How a playing turns recorded lengths into text.
+/// The settings with which one playing turns recorded lengths into text.
 pub struct Style {
-    /// A block's tokens in the recording, and as it is sent.
+    /// The tokens of one block in the recording.
     pub recorded_block: Tokens,
+    /// The tokens of one block as it is sent, after any scaling of lengths.
     pub block: Tokens,
-    /// What a server adds to each prompt.
+    /// The special tokens that a server adds to each prompt.
     pub specials: Tokens,
-    /// What opens the first message from the user.
+    /// Text that starts the user's first message, and its length. It sets this playing apart from
+    /// others of the same trace.
     pub marker: Option<(Text, Tokens)>,
-    /// The same system prompts were sent in an earlier playing.
+    /// Whether an earlier playing has sent the same system prompts.
     pub is_known: bool,
+    /// Replaces every request's output limit.
     pub output: Option<Tokens>,
-    /// Messages in a row from one speaker are joined, since the chat template would refuse them.
+    /// Whether consecutive messages of one role must be joined, because the chat template would
+    /// refuse them.
     pub must_alternate: bool,
 }
 
-/// A message: its role, and the number of blocks up to its end.
+/// A message's role, and the number of blocks in the prompt up to the message's end.
 type Segment = (&'static str, u64);
 
 impl Style {
     /// Gives each node its prompt and its output limit.
     pub fn write_prompts(&self, nodes: &mut [Node<'_>]) {
-        // By agent: its latest node, and that one's segments.
+        // For each agent: its latest node, and that node's segments.
         let mut latest = Vec::<(usize, Vec<Segment>)>::new();
         for nth in 0..nodes.len() {
             let (node, agent) = (&nodes[nth], nodes[nth].step.agent as usize);
-            // A new agent's blocks keep the roles that they have where it takes them from.
+            // Blocks that a new agent shares with an earlier one keep the roles that they have
+            // there.
             let shared = |(other, _): &&(usize, _)| {
                 nodes[*other].call.hashes.common_count(&node.call.hashes)
             };
@@ -68,7 +77,8 @@ impl Style {
         }
     }
 
-    /// Sets what an unbounded cache would hold of each of `sent`, which are places in `nodes`.
+    /// Sets how much of each request a prefix cache of unlimited size would hold. `sent` lists the
+    /// indexes of the nodes that reach the server.
     pub fn mark_repeats(&self, nodes: &mut [Node<'_>], mut sent: Vec<usize>) {
         sent.sort_by_key(|nth| nodes[*nth].time);
         let mut earlier = BTreeSet::<&HashList>::new();
@@ -87,7 +97,8 @@ impl Style {
         }
     }
 
-    /// Makes `segments` the node's, and says how many of them the request before had just so.
+    /// Turns `segments` from those of `before` into those of `node`. Returns how many leading
+    /// segments stay unchanged.
     fn advance(
         &self,
         segments: &mut Vec<Segment>,
@@ -95,7 +106,8 @@ impl Style {
         before: Option<&Node<'_>>,
     ) -> usize {
         let whole = self.whole_blocks(node);
-        // A prompt ends as the user's, if need be with its last block.
+        // A prompt must end with a message from the user. If there is no tail, that takes the last
+        // block.
         let before_user = whole.saturating_sub(u64::from(self.tail(node) == Tokens::ZERO));
         let common = before.map_or(0, |before| {
             let common = before.call.hashes.common_count(&node.call.hashes);
@@ -116,7 +128,8 @@ impl Style {
         };
         let first =
             Some((role, end.min(before_user))).filter(|(role, end)| *role != USER && *end > common);
-        // A fork goes on inside the message in which it leaves its source.
+        // A fork continues the message in which it diverges from its source, so that their common
+        // prefix stays the same.
         let is_joined = self.must_alternate || node.before.is_none();
         for (role, end) in first.into_iter().chain([(USER, whole)]) {
             segments.pop_if(|(last, _)| *last == role && (is_joined || role == SYSTEM));
@@ -125,12 +138,14 @@ impl Style {
         kept
     }
 
+    /// Makes the part for segment `at` of the `nth` node.
     fn part(&self, node: &Node<'_>, nth: usize, segments: &[Segment], at: usize) -> Part {
         let ((role, end), hashes) = (segments[at], &node.call.hashes);
         let start = segments[..at].last().map_or(0, |(_, end)| *end);
         let is_first_of_user = role == USER && segments[..at].iter().all(|it| it.0 == SYSTEM);
         let marker = self.marker.as_ref().filter(|_| is_first_of_user);
-        // Hashes are numbered from zero, so a tail without one takes its own from the other end.
+        // A tail without a hash needs one that no block has. Hashes count up from zero, so it
+        // counts down from the largest number.
         let tail = match at + 1 == segments.len() {
             true => (hashes.get(end).unwrap_or(!(nth as u64)), self.tail(node)),
             false => (0, Tokens::ZERO),
@@ -149,7 +164,7 @@ impl Style {
         node.list.opening.0.div_ceil(self.recorded_block.0)
     }
 
-    /// What follows the whole blocks. A prompt has one token at least.
+    /// The tokens that follow the whole blocks. A prompt without blocks gets at least one.
     fn tail(&self, node: &Node<'_>) -> Tokens {
         let whole = self.whole_blocks(node);
         let rest = self.scaled(node.call.input - Tokens(whole * self.recorded_block.0));

@@ -4,17 +4,23 @@ use super::graph::Node;
 use crate::record::{Nanos, Tokens};
 use crate::workload::sessions::{Context, Cue, Gate, Script, Step};
 
+/// The point at which a replay enters a trace.
 pub struct Start {
+    /// The time of that point, on the replay's clock.
     at: Nanos,
-    /// By node: its place among those that are sent, if it is.
+    /// For each node, its index among the measured requests. It is `None` if the node started
+    /// before `at`.
     new_indexes: Vec<Option<usize>>,
-    /// The last earlier request of each agent that goes on.
+    /// For each agent that goes on after `at`, its last request before then. These are sent first,
+    /// to fill the server's cache.
     primers: Vec<usize>,
+    /// When each node started.
     times: Vec<Nanos>,
 }
 
 impl Start {
-    /// `share` is of the time from the first request's start to the last one's.
+    /// `share` is the part to skip, from 0 to 1, of the time between the first request's start and
+    /// the last one's.
     pub fn new(nodes: &[Node<'_>], share: f64) -> Self {
         let times = Vec::from_iter(nodes.iter().map(|node| node.time));
         let last = times.iter().copied().max().unwrap_or_default();
@@ -34,7 +40,8 @@ impl Start {
         self.primers.iter().copied().chain(measured).collect()
     }
 
-    /// `whole` has a step for each node.
+    /// Removes the steps before the start, and adds the primers. `whole` has one step for each
+    /// node.
     pub fn cut(&self, whole: Script) -> Script {
         let alone = |step: &Step| {
             let mut parts = Vec::from_iter(whole.parts_backwards(step).cloned());
@@ -60,7 +67,8 @@ impl Start {
         Script { steps, primers: self.primers.iter().map(primer).collect(), ..whole }
     }
 
-    /// A step whose cue lies before the start keeps its recorded distance from the start.
+    /// Renumbers what a step waits for. If all of that lies before the start, the step keeps its
+    /// recorded distance from the start.
     fn gate(&self, nth: usize, gate: &Gate) -> Gate {
         let moved = |cue: &Cue| match *cue {
             Cue::Start(step) => self.new_indexes[step].map(Cue::Start),

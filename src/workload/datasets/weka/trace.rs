@@ -1,4 +1,4 @@
-//! Reads one trace, and keeps the little that playing it needs.
+//! Parses one Weka trace, and keeps only what a replay needs.
 
 use std::collections::HashMap;
 
@@ -13,25 +13,30 @@ use crate::workload::synthetic::HashList;
 const MAX_REQUESTS: usize = 50_000;
 const DEFAULT_BLOCK_SIZE: f64 = 64.0;
 
+/// One recorded session.
 pub struct Trace {
     pub name: Option<String>,
+    /// The tokens that one hash stands for.
     pub block: Tokens,
-    /// The trace's own list first, and then its sub-agents'.
+    /// The trace's top-level list of requests, followed by the list of each sub-agent.
     pub lists: Vec<List>,
-    /// Sub-agents that no request comes before, and that are therefore not played.
+    /// How many sub-agents are left out, because no request comes before them that could start
+    /// them.
     pub orphans: u64,
 }
 
+/// One `requests` list of the file. It may hold the requests of several agents.
 pub struct List {
-    /// The tools and the system prompt.
+    /// The tokens of the tools and the system prompt, with which each request begins.
     pub opening: Tokens,
-    /// In order of time.
+    /// The requests, in order of their start.
     pub calls: Vec<Call>,
-    /// Absent for the trace's own list.
+    /// The sub-agent's entry. It is `None` for the top-level list.
     pub entry: Option<SubAgent>,
 }
 
-/// A sub-agent's entry in the trace's own list. One that is nested deeper shares its ancestor's.
+/// A sub-agent's entry in the top-level list. A sub-agent that is nested deeper shares its
+/// ancestor's entry.
 #[derive(Clone, Copy)]
 pub struct SubAgent {
     pub position: usize,
@@ -39,20 +44,23 @@ pub struct SubAgent {
     pub end: Nanos,
 }
 
+/// One recorded request.
 pub struct Call {
-    /// In its list, as the file has it.
+    /// The request's index in its list, in the file's order.
     pub position: usize,
     pub start: Nanos,
     pub duration: Nanos,
     pub think_time: Option<Nanos>,
+    /// The digest of the model's name.
     pub model: u64,
     pub input: Tokens,
     pub output: Tokens,
-    /// No more than the input has blocks. They are numbered as they first appear.
+    /// At most one hash for each block of the input, renumbered in order of first appearance.
     pub hashes: HashList,
 }
 
 impl Call {
+    /// How many full blocks of the input have a hash.
     pub fn whole_blocks(&self, block: Tokens) -> u64 {
         self.hashes.count().min(self.input.0 / block.0)
     }
@@ -62,6 +70,7 @@ impl Call {
     }
 }
 
+/// A trace as the file has it.
 #[derive(Deserialize)]
 struct RawTrace {
     id: Option<Value>,
@@ -72,6 +81,7 @@ struct RawTrace {
     requests: Vec<Entry>,
 }
 
+/// A request or a sub-agent, as the file has it.
 #[derive(Deserialize)]
 struct Entry {
     r#type: Option<String>,
@@ -142,13 +152,16 @@ impl Trace {
     }
 }
 
+/// Validates a [`RawTrace`]. The methods' `at` is a JSON path such as `requests[3].`, for errors.
 struct Reader<'a> {
     place: &'a Place,
     block: Tokens,
     lists: Vec<List>,
     requests: usize,
+    /// The number that each of the file's hashes has been given.
     numbers: HashMap<Id, u64>,
-    /// The latest request's hashes and their numbers, which the next mostly begins with.
+    /// The previous request's hashes and their numbers. The next request mostly begins with them,
+    /// which saves lookups.
     latest: (Vec<Id>, Vec<u64>),
 }
 
@@ -158,7 +171,8 @@ impl<'a> Reader<'a> {
         Self { place, block, lists, requests, numbers, latest }
     }
 
-    /// `within` is where the list is, for errors. `nested` is its sub-agent's entry and its own start.
+    /// Reads a list of entries, whose JSON path is `within`. For a sub-agent's list, `nested` holds
+    /// its top-level entry and the sub-agent's own start.
     fn list(
         &mut self,
         within: &str,
@@ -242,7 +256,7 @@ impl<'a> Reader<'a> {
         })
     }
 
-    /// Consecutive numbers take next to no memory, whatever the file's own hashes are.
+    /// Replaces hashes by consecutive numbers, which a [`HashList`] stores in next to no memory.
     fn numbered(&mut self, ids: Vec<Id>) -> HashList {
         let (latest, numbers) = &mut self.latest;
         numbers.truncate(ids.iter().zip(&*latest).take_while(|(a, b)| a == b).count());

@@ -16,7 +16,7 @@ fn rows(file: &[u8]) -> Result<Vec<Row>, DatasetError> {
     Ok(rows)
 }
 
-/// Each row's line and size.
+/// Each row's line number and its value of `size`.
 fn sizes(file: &str) -> Result<Vec<(u64, u64)>, String> {
     let size = |row: &Row| Ok((row.place.number, row.tokens(&["size"])?.0));
     let sizes = rows(file.as_bytes()).and_then(|rows| rows.iter().map(size).collect());
@@ -145,7 +145,8 @@ fn dates_are_read_in_any_spelling_that_leaves_no_doubt() {
     }
 }
 
-/// The sizes of up to `wanted` usable rows of 3,000, how many were tried, and how many converted.
+/// Draws `wanted` usable rows from 3,000. Returns their sizes, how many rows were tried, and how
+/// many were converted.
 fn draw(
     wanted: usize,
     padding: usize,

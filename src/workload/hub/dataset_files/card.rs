@@ -1,4 +1,5 @@
-//! The YAML that opens a data set's README, found as the hub's own library finds it.
+//! Reads a data set's card: the YAML header of its README. The header is found as the hub's own
+//! library finds it.
 
 use std::io::{ErrorKind, Read};
 use std::path::Path;
@@ -9,6 +10,7 @@ use crate::sys::text_file::{open_text, parse_yaml};
 use crate::workload::error::DatasetError;
 use crate::workload::files::unreadable;
 
+/// Reads the card in `folder`, or gives null if there is none.
 pub fn read(folder: &Path) -> Result<Value, DatasetError> {
     let (path, mut bytes) = (folder.join("README.md"), Vec::new());
     match open_text(&path).and_then(|mut text| text.read_to_end(&mut bytes)) {
@@ -28,7 +30,7 @@ fn parse(readme: &str) -> Result<Value, String> {
     };
     let body = &lines[start + 1..];
     let Some(end) = body.iter().position(|line| *line == "---") else {
-        // Without configs, it may be only a rule across the page.
+        // If no `configs` follow, the opening `---` may be just a horizontal rule.
         let has_configs = body.iter().any(|line| line.starts_with("configs:"));
         return if has_configs {
             Err("no line of --- ends it".to_owned())
@@ -36,7 +38,7 @@ fn parse(readme: &str) -> Result<Value, String> {
             Ok(Value::Null)
         };
     };
-    // The blank lines keep an error's line number that of the file.
+    // The blank lines make an error's line number match the file's.
     let yaml = "\n".repeat(start + 1) + &body[..end].join("\n");
     Ok(parse_yaml::<Option<Map<_, _>>>(&yaml)?.into())
 }

@@ -1,5 +1,5 @@
-//! Which files make a subset and a split, by the rules of the `datasets` library: as the card lists
-//! them, or else as their names show.
+//! Chooses the files of a subset and a split, by the rules of Hugging Face's `datasets` library.
+//! The data set's card decides if it lists files, and otherwise the files' names do.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,7 +10,7 @@ use super::Part;
 use crate::workload::error::DatasetError;
 use crate::workload::note::WorkloadNote;
 
-/// Each ending and its format. Of endings that are equally common, the first decides.
+/// Each file ending and its format. If two endings are equally common, the earlier one wins.
 const FORMATS: [(&str, &str); 6] = [
     (".parquet", "Parquet"),
     (".jsonl", "JSON"),
@@ -19,9 +19,10 @@ const FORMATS: [(&str, &str); 6] = [
     (".tsv", "CSV"),
     (".ndjson", "JSON"),
 ];
-/// Only gzip is read, but a file in another is one of the rows' files, and must not go unnoticed.
+/// Only gzip can be read. The other endings are listed so that such a file causes an error instead
+/// of being silently skipped.
 const COMPRESSIONS: [&str; 6] = [".gz", ".zst", ".zstd", ".bz2", ".xz", ".lz4"];
-/// The library takes rows from these too.
+/// Formats that the `datasets` library reads and tokenwire does not.
 const UNREAD: [&str; 5] = [".arrow", ".txt", ".xml", ".tar", ".zip"];
 const NOT_ROWS: [&str; 5] =
     ["dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json", "config.json"];
@@ -40,7 +41,7 @@ pub fn is_hidden(name: &str) -> bool {
     name.split('/').any(|part| part.starts_with('.') || part.starts_with("__"))
 }
 
-/// Its place in [`FORMATS`].
+/// The index in [`FORMATS`] of a file's ending.
 pub fn format_of(name: &str) -> Option<usize> {
     FORMATS.iter().position(|(ending, _)| has_ending(name, ending))
 }
@@ -50,7 +51,8 @@ fn has_ending(name: &str, ending: &str) -> bool {
     COMPRESSIONS.iter().find_map(|end| name.strip_suffix(end)).unwrap_or(&name).ends_with(ending)
 }
 
-/// The names of the chosen files, and notes on the choice.
+/// Chooses among the file `names` of the data set at `location`. Returns the chosen names, and
+/// notes on the choice.
 pub fn choose<'a>(
     location: &str,
     mut names: Vec<&'a str>,
@@ -85,16 +87,18 @@ pub fn choose<'a>(
     Ok((choice.in_one_format(chosen, unread), choice.notes))
 }
 
+/// The state of one call of [`choose`].
 struct Choice<'a> {
     location: &'a str,
     part: &'a Part,
-    /// Files that the card names outright, which are read whatever their format.
+    /// Files that the card names without a glob. They are read whatever their format.
     named: BTreeSet<String>,
     notes: Vec<WorkloadNote>,
 }
 
 impl Choice<'_> {
-    /// The most common ending decides. Files that cannot be read are named unless they are the fewer.
+    /// Keeps the files of the most common format, and notes the others. The `unread` files are
+    /// noted too, unless there are fewer of them than of the chosen files.
     fn in_one_format<'a>(
         &mut self,
         names: BTreeSet<&'a str>,
@@ -116,6 +120,7 @@ impl Choice<'_> {
         chosen
     }
 
+    /// Chooses a subset among the card's `configs`.
     fn config<'c>(&mut self, configs: &'c [Value]) -> Result<&'c Value, DatasetError> {
         let name = |config: &Value| name_or(&config["config_name"], DEFAULT_SUBSET);
         let marked = configs
@@ -127,7 +132,8 @@ impl Choice<'_> {
         self.pick("subset", subsets, self.part.subset.as_deref(), &usual)
     }
 
-    /// Without a card there is one subset, but the user may narrow it to a folder.
+    /// Chooses the folder to read. A data set without a card has one subset, but `--hf-subset` may
+    /// narrow it to a folder.
     fn folder(&mut self, names: &[&str]) -> Result<String, DatasetError> {
         let Some(given) = self.part.subset.as_deref() else { return Ok(String::new()) };
         let folders = names.iter().filter_map(|name| {
@@ -139,7 +145,8 @@ impl Choice<'_> {
         self.pick("subset", subsets, Some(given), &[])
     }
 
-    /// The first rule that places any file decides, and the files that it does not place are left out.
+    /// Chooses a split by the files' names. The first rule that matches any file decides, and the
+    /// files that it does not match are left out.
     fn by_names<'a>(&mut self, files: &[File<'a>]) -> Result<BTreeSet<&'a str>, DatasetError> {
         let rules: [fn(&str) -> Vec<&str>; 4] = [
             |name| Vec::from_iter(split_of_shard(name)),
@@ -164,6 +171,7 @@ impl Choice<'_> {
         self.split(splits)
     }
 
+    /// Chooses a split among the `entries` of a card's `data_files`.
     fn by_card<'a>(
         &mut self,
         files: &[File<'a>],
@@ -179,7 +187,7 @@ impl Choice<'_> {
         for pattern in &patterns {
             let found =
                 matching(pattern, files).map_err(|error| self.card_mismatch(error.to_string()))?;
-            // A glob may come up empty beside others, but a file that is named must be there.
+            // One of several globs may match nothing, but a file that is named outright must exist.
             if !pattern.contains(['*', '?', '[']) {
                 let name = found.first().ok_or_else(|| self.unmatched(&[pattern]))?;
                 self.named.insert((*name).to_owned());
@@ -193,6 +201,8 @@ impl Choice<'_> {
         self.pick("split", splits, self.part.split.as_deref(), &[DEFAULT_SPLIT])
     }
 
+    /// Picks a subset or a split from those `present`: the one that the user has `given`, or the
+    /// only one, or the first of `usual` that exists.
     fn pick<T>(
         &mut self,
         kind: &'static str,
@@ -229,7 +239,7 @@ impl Choice<'_> {
     }
 }
 
-/// A card gives one thing, or a list of them.
+/// A card's field may hold a single value or a list. This gives a list either way.
 fn one_or_many(value: &Value) -> &[Value] {
     match value {
         Value::Array(list) => list,
@@ -238,7 +248,7 @@ fn one_or_many(value: &Value) -> &[Value] {
     }
 }
 
-/// YAML makes a number of a name such as 2024.
+/// A name in a card, or `usual` if there is none. YAML reads a name such as 2024 as a number.
 fn name_or(value: &Value, usual: &str) -> String {
     value
         .as_number()
@@ -254,7 +264,8 @@ fn within<'a>(names: &[&'a str], folder: &str) -> Vec<File<'a>> {
     names.iter().filter_map(|&name| Some((name, name.strip_prefix(&prefix)?))).collect()
 }
 
-/// Only `**` crosses a slash, also as in `**.csv`, and braces stand for themselves.
+/// The files that match a glob. Only `**` matches across a slash, even in `**.csv`, and braces have
+/// no special meaning.
 fn matching<'a>(pattern: &str, files: &[File<'a>]) -> Result<Vec<&'a str>, globset::Error> {
     let part = |part: &str| match part.strip_prefix("**") {
         Some(rest) if !rest.is_empty() => format!("**/*{rest}"),
@@ -266,12 +277,12 @@ fn matching<'a>(pattern: &str, files: &[File<'a>]) -> Result<Vec<&'a str>, globs
         .backslash_escape(false)
         .allow_unclosed_class(true)
         .build()?;
-    // Unlike a lone matcher, a set reports a pattern that is too large and does not panic.
+    // A set is used because it reports a pattern that is too large, where a single matcher panics.
     let glob = globset::GlobSet::new([glob])?;
     Ok(files.iter().filter(|file| glob.is_match(file.1)).map(|file| file.0).collect())
 }
 
-/// Reads names such as `data/test_a-00000-of-00002.parquet`.
+/// The split in a shard's name, such as `test_a` in `data/test_a-00000-of-00002.parquet`.
 fn split_of_shard(name: &str) -> Option<&str> {
     let is_number = |digits: &str| digits.len() == 5 && digits.bytes().all(|b| b.is_ascii_digit());
     let file = name.strip_prefix("data/").filter(|file| !file.contains('/'))?;

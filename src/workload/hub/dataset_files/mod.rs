@@ -13,18 +13,20 @@ use crate::workload::files::unreadable;
 use crate::workload::hub;
 use crate::workload::note::WorkloadNote;
 
-/// Also ends a loop of links.
+/// How many levels of folders are searched. The limit also ends a loop of symbolic links.
 const MAX_DEPTH: usize = 6;
 
+/// The values of `--hf-subset` and `--hf-split`.
 #[derive(Clone, Debug, Default)]
 pub struct Part {
     pub subset: Option<String>,
     pub split: Option<String>,
 }
 
-/// Local paths, downloaded if need be, and notes on what was chosen.
+/// The files' local paths, after any download, and notes on what was chosen.
 type Found = Result<(Vec<PathBuf>, Vec<WorkloadNote>), DatasetError>;
 
+/// Finds the files of a data set. Its `location` is a folder, a file, or a name on the hub.
 pub fn find(location: &str, part: &Part) -> Found {
     let path = Path::new(location);
     if path.is_dir() {
@@ -77,6 +79,7 @@ fn in_folder(folder: &Path, location: &str, part: &Part) -> Found {
     Ok((chosen.into_iter().map(|name| folder.join(name)).collect(), notes))
 }
 
+/// Adds the files under `root/within` to `names`, as paths relative to `root`.
 fn list(root: &Path, within: &str, names: &mut Vec<String>) -> Result<(), DatasetError> {
     let folder = root.join(within);
     for entry in fs::read_dir(&folder).map_err(|cause| unreadable(&folder, cause))? {

@@ -14,7 +14,7 @@ use crate::record::{
 use crate::wire::request::{Body, HeadTemplate};
 use crate::workload::renderer::{Label, Renderer};
 
-/// A token for each byte.
+/// A message that counts one token for each byte.
 fn said(role: &str, text: &str) -> Part {
     let message = Arc::new(json!({ "role": role, "content": text }));
     Part::Said(Message::Json(message), Tokens::of(text.len()))
@@ -81,7 +81,8 @@ fn call([id, name, arguments]: [&str; 3]) -> ToolCall {
     }
 }
 
-/// The calls and their results' ids in the prompt that follows `reply`, where two calls were recorded.
+/// Plays a script in which two tool calls were recorded and the server sends `reply`. Returns the
+/// calls in the next prompt, and checks that the results have their ids.
 fn calls_after(reply: &Reply) -> Vec<[String; 3]> {
     let old = |id| json!({"id": id, "function": {"name": "old", "arguments": "{}"}});
     let calls = Some(Arc::new(json!({"role": "assistant", "tool_calls": [old("x"), old("y")]})));
@@ -177,7 +178,8 @@ fn a_failure_ends_as_much_of_a_session_as_its_script_says() {
         Outcome::Failure(Failure { class, message: message.to_owned() })
     };
     let (broken, too_long) = (failure(500, ""), failure(400, "maximum context length"));
-    // A parent, a sub-agent of two requests, and the parent's next, which waits for the sub-agent.
+    // The steps are a parent, two requests of its sub-agent, and the parent's next request, which
+    // waits for the sub-agent.
     let next = |step| Step { gate: Gate::after(step, Nanos::ZERO), ..Step::default() };
     let mut steps = vec![Step::default(), next(0), next(1), next(0)];
     steps[3].gate.joins.push(2);

@@ -1,4 +1,4 @@
-//! A tokenizer's chat template, rendered as the `transformers` library does.
+//! Renders a tokenizer's chat template as the `transformers` library does.
 
 mod tojson;
 
@@ -18,19 +18,22 @@ const SPECIAL_TOKENS: [&str; 7] =
     ["bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"];
 const DEFAULT: &str = "default";
 const TOOL_USE: &str = "tool_use";
-/// Ends a template that loops without end; real ones take a few hundred steps a message.
+/// Stops a template that loops forever. Real templates take a few hundred steps for each message.
 const MAX_STEPS: u64 = 50_000_000;
 
-/// Templates by their names.
+/// The source text of each template, by its name.
 type Sources = BTreeMap<&'static str, String>;
 
 pub struct ChatTemplate {
     environment: Environment<'static>,
     special_tokens: Map<String, Value>,
+    /// Whether there is a separate template for requests with tools.
     has_tool_use: bool,
 }
 
 impl ChatTemplate {
+    /// Loads the tokenizer's templates, in the order of precedence that `docs/hub.md` gives.
+    /// Returns `None` if it has none.
     pub fn of(tokenizer: &Tokenizer) -> Result<Option<Self>, DatasetError> {
         let read = |file: &str| -> Result<_, DatasetError> {
             let text = tokenizer.origin.file(file)?.map(|path| read_text(&path)).transpose();
@@ -44,7 +47,8 @@ impl ChatTemplate {
         for (name, file) in [(DEFAULT, TEMPLATE_FILE), (TOOL_USE, TOOL_TEMPLATE_FILE)] {
             match read(file) {
                 Ok(source) => files.extend(source.map(|source| (name, source))),
-                // What is cached is enough when the hub cannot be asked for more.
+                // If the hub cannot be asked for this file, a template that is already at hand will
+                // do.
                 Err(DatasetError::Tokenizer(_)) if !sources.is_empty() || !files.is_empty() => {}
                 Err(error) => return Err(error),
             }
@@ -65,7 +69,7 @@ impl ChatTemplate {
         Ok(Some(Self { environment, special_tokens: special_tokens.collect(), has_tool_use }))
     }
 
-    /// The conversation, up to where the assistant's next reply begins.
+    /// Renders a conversation, up to where the assistant's next reply begins.
     pub fn render(
         &self,
         messages: &[Value],
@@ -85,7 +89,8 @@ impl ChatTemplate {
     }
 }
 
-/// The configuration holds one template, or a list of named ones.
+/// The templates in `tokenizer_config.json`, which holds either one template or a list of named
+/// ones.
 fn in_config(config: &Value) -> Sources {
     let given = &config["chat_template"];
     let named = |name| {
@@ -96,7 +101,8 @@ fn in_config(config: &Value) -> Sources {
     [DEFAULT, TOOL_USE].into_iter().filter_map(named).collect()
 }
 
-/// A message as vLLM hands it to a template, which expects text and parsed arguments.
+/// Prepares a message as vLLM does for a template, which expects content that is not null, and tool
+/// arguments that are parsed.
 fn as_served(message: &Value) -> Value {
     let Value::Object(mut message) = message.clone() else { return message.clone() };
     if message.get("content").is_none_or(Value::is_null) {
@@ -136,14 +142,16 @@ fn environment(sources: Sources) -> Result<Environment<'static>, Error> {
         use ValueKind::{Map, Seq, String, Undefined};
         matches!(value.kind(), Map | Seq | String | Undefined)
     });
-    // Compiled on first use, so that a fault in one does not stop rows that need only the other.
+    // A template is compiled on first use, so that an error in one does not stop rows that need
+    // only the other.
     environment.set_loader(move |name| {
         Ok(sources.get(name).map(|source| without_generation_tags(source)))
     });
     Ok(environment)
 }
 
-/// `generation` blocks only mark text for training.
+/// Replaces `{% generation %}` blocks with `{% if true %}`. They only mark text for training, and
+/// minijinja does not know them.
 fn without_generation_tags(source: &str) -> String {
     let mut source = source.replace("\r\n", "\n");
     for (tag, neutral) in [("generation", "if true"), ("endgeneration", "endif")] {

@@ -1,5 +1,5 @@
-//! The `tojson` filter as Python's `json.dumps`, since other spacing or escapes would change the
-//! prompt's tokens.
+//! Jinja's `tojson` filter, with the exact output of Python's `json.dumps`. Other spacing or
+//! escapes would change the prompt's tokens.
 
 use minijinja::Error;
 use minijinja::value::{Kwargs, Rest};
@@ -7,6 +7,7 @@ use serde_json::{Number, Value};
 
 use super::invalid;
 
+/// The filter's parameters, in the order in which they may be given without names.
 const PARAMETERS: [&str; 4] = ["ensure_ascii", "indent", "separators", "sort_keys"];
 
 pub fn filter(
@@ -36,6 +37,7 @@ pub fn filter(
     Ok(Style { is_ascii, indent, comma, colon }.json(&value, 0))
 }
 
+/// The options of `json.dumps`.
 struct Style {
     is_ascii: bool,
     indent: Option<String>,
@@ -81,7 +83,8 @@ impl Style {
     }
 }
 
-/// Python turns to an exponent at the same sizes as `Debug`, but gives it a sign and two digits.
+/// Writes a number as Python does. Rust's `Debug` switches to an exponent at the same sizes, but
+/// Python gives the exponent a sign and at least two digits, as in `1e-05`.
 fn number(number: &Number) -> String {
     let Some(float) = number.as_f64().filter(|_| number.is_f64()) else {
         return number.to_string();

@@ -12,7 +12,7 @@ use crate::workload::{Demand, Seeds, Wanted};
 
 const LONG: &str = "chatcmpl-4f1c9a7be02d4c55";
 
-/// The sessions of a file, and its notes.
+/// Loads a file of these rows, and returns its sessions and its notes.
 fn sessions(rows: &[Value]) -> (Vec<Script>, Vec<WorkloadNote>) {
     first_sessions(rows, Wanted::All)
 }
@@ -44,7 +44,8 @@ fn session(spans: &[Value]) -> (Script, Vec<WorkloadNote>) {
     (scripts.remove(0), notes)
 }
 
-/// `ids` are the span's own and its parent's. Its reply follows from its question.
+/// A span of a chat call. `ids` are its own id and its parent's, and its reply is derived from
+/// `question`.
 fn span(ids: [&str; 2], [start, end]: [u64; 2], question: &str) -> Value {
     let attributes = json!({
         "gen_ai.operation.name": "chat",
@@ -197,7 +198,7 @@ fn rows_share_a_call_only_by_a_response_id_or_by_the_ids_of_trace_and_span() {
         let rows = Vec::from_iter(traces.into_iter().zip(spans).map(|(id, span)| row(id, span)));
         assert_eq!(sessions(&rows).0.len(), count, "{rows:?}");
     }
-    // A trace of only second records does not take the place of one that is wanted.
+    // A trace that holds only duplicates does not count towards the sessions wanted.
     let rows = [("t", with_id(q.clone())), ("u", with_id(q)), ("v", r)];
     let (scripts, _) =
         first_sessions(&rows.map(|(id, span)| row(Some(id), span)), Wanted::Count(2));
