@@ -22,11 +22,11 @@ use crate::net::Secrets;
 use crate::record::{Failure, FailureKind, Instant, LoopStats, Nanos, Outcome, Record, Tokens};
 use crate::sys::CpuYield;
 
-/// The aggregator sleeps instead of waiting on the channel, so that no send has to wake it.
-/// Each nap that finds nothing doubles the next.
+/// The aggregator sleeps instead of blocking on the channel, so that the event loop never has to
+/// wake it. Each sleep after which no record is waiting doubles the next, up to [`LONGEST_NAP`].
 const SHORTEST_NAP: Duration = Duration::from_millis(5);
 const LONGEST_NAP: Duration = Duration::from_millis(80);
-/// With more records waiting, catching up matters more than keeping out of the loop's way.
+/// With more records than this waiting, the aggregator stops yielding the CPU to the event loop.
 const SMALL_BACKLOG: usize = 1024;
 
 /// What the figures depend on besides the records.
@@ -34,19 +34,23 @@ const SMALL_BACKLOG: usize = 1024;
 pub struct Setting<'a> {
     pub facts: &'a Facts,
     pub count_tokens: CountTokens<'a>,
+    /// The secrets to mask in error messages and generated text.
     pub secrets: &'a Secrets,
     pub modalities: Modalities,
+    /// The format of audio that does not state its own.
     pub pcm: PcmFormat,
+    /// Whether to keep each request's text and gaps, for a detailed result.
     pub keeps_details: bool,
 }
 
-/// What a reply must hold to succeed, beyond what its dialect demands.
+/// The kinds of output that a reply must hold to succeed, beyond what its dialect demands.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Modalities {
     pub text: bool,
     pub audio: bool,
 }
 
+/// Takes the records of one run, in any order, and gives their [`Summary`].
 pub struct Aggregator<'a> {
     setting: Setting<'a>,
     origin: Instant,
@@ -60,18 +64,19 @@ pub struct Aggregator<'a> {
     extras: ExtraSamples,
     groups: Groups,
     sessions: Sessions,
-    /// Filled only once some reply has held reasoning.
+    /// The times to the first answer. They are kept only once some reply has held reasoning.
     first_answers: Option<Vec<Nanos>>,
     good_requests: u64,
     good_requests_from_schedule: u64,
     last_end: Instant,
-    /// Some session would have gone on after the duration.
+    /// Whether some session would have gone on after `--duration`.
     was_cut_by_duration: bool,
     /// The earliest start of a request that was in flight when the run was stopped.
     first_interrupted: Option<Instant>,
 }
 
 impl<'a> Aggregator<'a> {
+    /// `origin` is the start of the schedule.
     pub fn new(setting: Setting<'a>, origin: Instant) -> Self {
         Self {
             setting,
@@ -95,7 +100,9 @@ impl<'a> Aggregator<'a> {
         }
     }
 
-    /// Takes records until every sender is gone, which it sees at once if its thread is unparked. `cut` is called if the observer has seen enough.
+    /// Takes records until every sender is gone. Unpark the thread to make it notice that at once.
+    ///
+    /// `cut` is called to stop the run when the observer has seen enough.
     pub fn drain(
         &mut self,
         records: &Receiver<Record>,
@@ -125,6 +132,8 @@ impl<'a> Aggregator<'a> {
         }
     }
 
+    /// Counts a record from the engine: masks its secrets, counts its output and computes its
+    /// figures.
     pub fn add(&mut self, mut record: Record, observer: &mut dyn Observer) {
         let Setting { secrets, count_tokens, .. } = self.setting;
         let audio = self.check_modalities(&record).unwrap_or_else(|failure| {
@@ -144,7 +153,7 @@ impl<'a> Aggregator<'a> {
         self.add_measured(record, figures, observer);
     }
 
-    /// Counts a request whose own figures are known already.
+    /// Counts a request whose own figures are known already, such as one from a record file.
     pub fn add_measured(
         &mut self,
         record: Record,
@@ -203,7 +212,8 @@ impl<'a> Aggregator<'a> {
         }
     }
 
-    /// Until some reply reasons, every first answer is its TTFT, and need not be kept twice.
+    /// Until some reply reasons, each time to the first answer equals the TTFT, which the rows hold
+    /// already.
     fn add_first_answer(&mut self, record: &Record, figures: &Figures) {
         if record.reply.reasoned && self.first_answers.is_none() {
             let ttfts = self.rows.iter().filter_map(|row| row.sample(Metric::Ttft));
@@ -214,9 +224,11 @@ impl<'a> Aggregator<'a> {
         }
     }
 
+    /// Computes the figures of the whole run, and audits them.
     pub fn conclude(mut self, stats: &LoopStats) -> Summary {
         let (facts, duration) = (self.setting.facts, self.duration());
-        // Where timers may jump, a request is given up only at the end, with no record left to say so.
+        // If idle time may be skipped, a session's remaining requests are given up only at the end
+        // of the run, when no record is left to report them.
         self.counts.unsent_turns += facts.longest_idle.map_or(0, |_| self.sessions.awaited());
         let percents = &facts.selection.percentiles;
         let (latencies, extras): (Vec<_>, Vec<_>) = Metric::all()
@@ -284,7 +296,8 @@ impl<'a> Aggregator<'a> {
         summary
     }
 
-    /// The loop does not sit out the pauses that reach past the cutoff, but they are part of the run.
+    /// The length of the run. The event loop does not wait out a session's pause that reaches past
+    /// `--duration`, but the run still counts as lasting until then.
     fn duration(&self) -> Nanos {
         let (facts, worked) = (self.setting.facts, self.last_end - self.origin);
         let sleeps_on = |asked: &Nanos| {
@@ -295,6 +308,8 @@ impl<'a> Aggregator<'a> {
         worked.max(asked.unwrap_or_default())
     }
 
+    /// Whether the summary gets a distribution of `metric`: because the user asked for it, or
+    /// because it matters for this run, as the times from the schedule do under a rate.
     fn reports(&self, metric: Metric) -> bool {
         let facts = self.setting.facts;
         let waits = facts.is_scheduled() || self.counts.retries > 0;

@@ -1,4 +1,6 @@
-//! What the tokens took: GPUs, money and energy. Each figure charges all of it to one kind of token.
+//! Throughput per GPU, and the money and energy that a token costs.
+//!
+//! Each figure charges the whole cost to one kind of token: output, input, or both together.
 
 use super::figure::{Figure, Total};
 
@@ -16,27 +18,28 @@ const COST: [Total; 3] = [
 const JOULES: [Total; 3] =
     [Total::JoulesPerOutputToken, Total::JoulesPerInputToken, Total::JoulesPerTotalToken];
 
-/// As the user says.
+/// The server's hardware, as the user states it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Hardware {
     pub gpus: Option<u32>,
-    /// Of one GPU, in any currency.
+    /// The price of one GPU for an hour, in any currency.
     pub hour_price: Option<f64>,
 }
 
 impl Hardware {
-    /// What this leaves open is taken from `other`.
+    /// Fills the fields that are `None` from `other`.
     pub fn or(self, other: Self) -> Self {
         Self { gpus: self.gpus.or(other.gpus), hour_price: self.hour_price.or(other.hour_price) }
     }
 }
 
-/// Tokens a second, from the median TPOT in ms.
+/// The tokens per second that one user sees, from the median TPOT in milliseconds.
 pub fn speed_per_user(median_tpot: f64) -> Option<f64> {
     Some(1e3 / median_tpot).filter(|speed| speed.is_finite())
 }
 
-/// `rates` are of output, input and all tokens. There are no figures without a number of GPUs.
+/// The throughputs per GPU and, with a price, the costs per million tokens. There are none without
+/// a number of GPUs.
 pub fn cost_figures(Hardware { gpus, hour_price }: Hardware, rates: TokenRates) -> FigureList {
     let Some(gpus) = gpus.map(f64::from) else { return Vec::new() };
     let mut all = vec![(Figure::Total(Total::Gpus), Some(gpus))];
@@ -55,6 +58,7 @@ pub fn energy_figures(watts: Option<f64>, rates: Option<TokenRates>) -> FigureLi
     [(Figure::Total(Total::GpuWatts), watts)].into_iter().chain(joules).collect()
 }
 
+/// Applies the formula `of` to each of the three rates, and names the results.
 fn by_rate(names: [Total; 3], rates: TokenRates, of: impl Fn(f64) -> Option<f64>) -> FigureList {
     let values = rates.map(|rate| rate.and_then(&of).filter(|value| value.is_finite()));
     names.map(Figure::Total).into_iter().zip(values).collect()

@@ -1,4 +1,4 @@
-//! Counts each request.
+//! The counts and sums over a run's requests.
 
 use std::collections::BTreeMap;
 
@@ -6,66 +6,75 @@ use super::request::Figures;
 pub use super::request::{CountSource, CrossCheck};
 use crate::record::{ClipLength, Failure, FailureClass, Nanos, Outcome, Record, Tokens};
 
-/// Messages often hold a request's own numbers, so only this many are kept for a class.
+/// Error messages often hold a request's own numbers and so all differ. Only this many are kept for
+/// each class of failure.
 const MAX_MESSAGES: usize = 3;
-/// Further finish reasons are counted together.
+/// Finish reasons beyond this many different ones are counted together as "other".
 const MAX_REASONS: usize = 32;
 
+/// The counts and sums over a run's requests. Sums of tokens and audio cover only the successes.
 #[derive(Clone, Debug, Default)]
 pub struct Counts {
     pub completed: u64,
     pub failed: u64,
     pub interrupted: u64,
-    /// Closed on purpose.
+    /// The requests that `--cancel-share` closed.
     pub cancelled: u64,
     pub failures: BTreeMap<FailureClass, FailureGroup>,
-    /// Those of the failed that were too long for the model.
+    /// The failed requests that were too long for the model.
     pub overflows: u64,
     pub replays: u64,
     pub retries: u64,
-    /// Attempts that got status 429 or 503, retried or not.
+    /// The attempts that got status 429 or 503, retried or not.
     pub throttled: u64,
     pub input_tokens: Tokens,
     pub output_tokens: Tokens,
-    /// Absent unless the server reports them.
+    /// The input tokens that came from the prefix cache, if the server reports them.
     pub cached_tokens: Option<Tokens>,
-    /// Input tokens in a prefix that was shared on purpose, and those of them that were sent before.
+    /// The input tokens that lay in a prefix which prompts share on purpose.
     pub prefix_tokens: Tokens,
+    /// The part of `prefix_tokens` that an earlier request had sent.
     pub repeated_prefix_tokens: Tokens,
-    /// The client's own count of the input, which the two above are part of.
+    /// The client's own count of the input. The two counts of prefix tokens are parts of this.
     pub asked_input_tokens: Tokens,
-    /// Texts embedded or ranked.
+    /// The texts that were embedded or ranked.
     pub sequences: u64,
-    /// Of the requests that had audio transcribed.
+    /// The length of the audio that was transcribed.
     pub input_audio: Nanos,
+    /// The length of the audio that was generated.
     pub audio_duration: Nanos,
     pub audio_frames: u64,
-    /// Replies whose audio was compressed, so that its duration is unknown.
+    /// The replies whose audio was compressed, so that its duration is unknown.
     pub compressed_audio: u64,
-    /// Requests of sessions that ended early.
+    /// The requests that were never sent because their session ended early.
     pub unsent_turns: u64,
     pub token_events: u64,
-    /// How many requests' output was counted in each way.
+    /// For each way of counting output tokens, the number of requests that were counted that way.
     pub output_sources: BTreeMap<CountSource, u64>,
-    /// Requests whose input the server counted.
+    /// The requests whose input the server counted.
     pub inputs_from_usage: u64,
+    /// The requests whose input the server counted differently from the client.
     pub input_mismatch: Mismatch,
+    /// The replies that were shorter than asked for.
     pub output_short: Mismatch,
+    /// The replies that ran past their output limit.
     pub output_long: Mismatch,
-    /// Requests whose tokens all came at once.
+    /// The replies whose tokens all came at once, so that they have no TPOT.
     pub without_tpot: u64,
     pub cross_check: CrossCheck,
-    /// Of every success, and of the failures that had one.
+    /// The number of requests with each finish reason. Failures count only if they had one.
     pub finish_reasons: BTreeMap<String, u64>,
-    /// Prompts or conversations that were begun.
+    /// The prompts or sessions that were begun.
     pub samples: u64,
-    /// Requests whose body the server left open after it had finished.
+    /// The requests whose body the server left open after it had finished.
     pub lingered: u64,
 }
 
 impl Counts {
+    /// The key in `finish_reasons` for successes without a finish reason.
     pub const NO_REASON: &str = "none";
 
+    /// All requests that ended, in whatever way.
     pub fn requests(&self) -> u64 {
         self.completed + self.failed + self.interrupted + self.cancelled
     }
@@ -127,7 +136,8 @@ impl Counts {
         let came_at_once = figures.lacks_tpot() && !figures.follows_withheld_tokens(&record.reply);
         self.without_tpot += u64::from(came_at_once && figures.token_events > 0);
         self.cross_check.add(&record.reply, figures);
-        // The audio decides both lengths of a transcription, and each piece of it has the whole limit.
+        // The audio decides both lengths of a transcription, and the server applies the output
+        // limit to each piece of audio separately. So its lengths are not checked.
         if record.tags.clip.is_some() {
             return;
         }
@@ -157,13 +167,14 @@ impl Counts {
     }
 }
 
+/// The failures of one class, with the first few different messages.
 #[derive(Clone, Debug, Default)]
 pub struct FailureGroup {
     pub count: u64,
     pub messages: Vec<String>,
 }
 
-/// Requests whose length differed from the one asked for.
+/// The requests whose length differed from the one asked for, with the sums of both lengths.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Mismatch {
     pub requests: u64,

@@ -14,52 +14,59 @@ use crate::net::redaction::{
 };
 use crate::record::{Nanos, Note, Pace, ReplyKind, Shard, command_line};
 
+/// The description of a run: its settings, and what was found out while planning it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Facts {
-    /// Of the program that measured.
+    /// The version of tokenwire that measured the run.
     pub version: String,
-    /// Repeats the run. It holds no secret.
+    /// A command line that repeats the run, with secrets masked.
     pub command: Option<String>,
-    /// The same, as a config file would have it.
+    /// The settings of `command`, as a config file would have them.
     pub spec: Option<serde_json::Map<String, serde_json::Value>>,
     pub label: Option<String>,
     pub metadata: Vec<(String, String)>,
+    /// The scheme, host and port of each server.
     pub targets: Vec<String>,
+    /// The name of the dialect.
     pub backend: String,
+    /// Whether prompts are sent as chat messages, to which the server adds a template.
     pub takes_messages: bool,
     pub output: ReplyKind,
+    /// Whether replies were not streamed.
     pub whole_replies: bool,
     pub ignore_eos: bool,
     pub model_id: String,
-    /// Absent when there is no tokenizer, which makes prompt lengths approximate.
+    /// The tokenizer's name. Without a tokenizer, prompt lengths are approximate.
     pub tokenizer_id: Option<String>,
     pub dataset: String,
-    /// Samples may be conversations or other sessions.
+    /// Whether samples may be conversations or other sessions.
     pub is_multi_turn: bool,
-    /// Those are recorded ones.
+    /// Whether those sessions are replayed from a recording.
     pub replays_sessions: bool,
-    /// The dataset says what each prompt repeats, so that no repeat means none.
+    /// Whether the dataset says what each prompt repeats of earlier ones. A prompt without a
+    /// repeated prefix is then known to be new.
     pub knows_repeats: bool,
-    /// No sample has more requests.
+    /// The most requests that any one sample has.
     pub most_requests: u64,
-    /// The preset whose rules it was played by.
+    /// The preset whose rules the run followed.
     pub scenario: Option<String>,
-    /// With nothing in flight, sessions waited no longer than this.
+    /// The longest that sessions waited while nothing was in flight. Idle time beyond this was
+    /// skipped.
     #[serde(rename = "longest_idle_ns")]
     pub longest_idle: Option<Nanos>,
-    /// Empty unless the workload is a mix.
+    /// The classes of a mix. It is empty for any other workload.
     pub classes: Vec<Class>,
     pub seed: u64,
     pub text_seed: u64,
-    /// The flag's value, or its default where that applies.
+    /// The value of `--num-prompts`, or its default where that applies.
     pub num_prompts: Option<i64>,
     /// How many requests, or sessions, there are to send, if that is known.
     pub requests: Option<u64>,
     /// How many different prompts there are, if they can repeat.
     pub distinct_prompts: Option<u64>,
     pub pace: Pace,
-    /// Absent for even spacing.
+    /// The shape of the gamma distribution of gaps between arrivals, or `None` for even spacing.
     pub burstiness: Option<f64>,
     #[serde(rename = "duration_ns")]
     pub duration: Option<Nanos>,
@@ -67,7 +74,7 @@ pub struct Facts {
     #[serde(rename = "first_due_ns")]
     pub first_due: Nanos,
     pub max_concurrency: Option<usize>,
-    /// The run took over the slots of its warm-up one by one.
+    /// Whether the run took over the slots of its warm-up one by one, without draining them first.
     pub warmup_overlap: bool,
     pub connections: Option<usize>,
     pub pool_capacity: usize,
@@ -79,19 +86,23 @@ pub struct Facts {
     pub no_packets: Option<NoPackets>,
     pub quick_ack: bool,
     pub retries: u32,
-    /// Present when several processes shared the run. `requests` and `pool_capacity` are then its own.
+    /// This process's rank, if several shared the run. `requests` and `pool_capacity` then describe
+    /// this rank alone.
     pub shard: Option<Shard>,
-    /// The same for all of those.
+    /// A digest of the workload, which is the same for all ranks of one run.
     pub workload_digest: Option<String>,
     /// The start of the schedule on the monotonic clock. Only a record file needs it.
     #[serde(rename = "monotonic_start_ns")]
     pub monotonic_start: Nanos,
-    /// Absent in the files of the first release, which have neither samples nor an ending.
+    /// The metrics pages that the run was to read. Files of the first release lack this, and have
+    /// neither telemetry samples nor a last line that ends the run.
     pub monitored: Option<Monitored>,
     pub selection: Selection,
+    /// The notes from planning the run.
     pub notes: Vec<Note>,
 }
 
+/// One kind of request in a mix.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Class {
@@ -99,27 +110,30 @@ pub struct Class {
     pub weight: f64,
     pub dataset: String,
     pub model_id: String,
-    /// Absent where the run's limits hold.
+    /// The class's own goodput limits. Without them, the run's limits apply.
     pub goodput: Option<GoodputLimits>,
 }
 
 impl Facts {
-    /// The goodput limits of a class's requests. Where only other classes have any, it has no limit to miss.
+    /// The goodput limits for the requests of a class. If only other classes have limits, this one
+    /// gets an empty set, which every success meets.
     pub fn limits_of(&self, class: u8) -> Option<GoodputLimits> {
         let own = self.classes.get(usize::from(class)).and_then(|class| class.goodput);
         own.or(self.selection.goodput).or_else(|| self.has_limits().then(GoodputLimits::default))
     }
 
+    /// Whether the run or any of its classes has goodput limits.
     pub fn has_limits(&self) -> bool {
         self.selection.goodput.is_some() || self.classes.iter().any(|class| class.goodput.is_some())
     }
 
-    /// Requests are due at set times, and not as slots free.
+    /// Whether requests are due at set times, and not as slots become free.
     pub fn is_scheduled(&self) -> bool {
         self.pace.is_scheduled()
     }
 
-    /// Waiting for a slot means waiting for the pool, which is the client's doing.
+    /// Whether only the size of the connection pool limits the concurrency. A wait for a slot is
+    /// then the client's fault, and not something that the user asked for.
     pub fn pool_is_the_limit(&self) -> bool {
         self.max_concurrency.is_none()
     }
@@ -129,8 +143,10 @@ impl Facts {
     }
 }
 
-/// Masks all that describes a run, whether it was just planned or read from a file. Returns `known`
-/// and the secrets that `facts` held, which the run's error messages may repeat.
+/// Masks the secrets in `facts`, whether the run was just planned or read from a file.
+///
+/// Returns `known` together with the secrets that `facts` held, since the run's error messages may
+/// repeat them.
 pub fn mask_facts(facts: &mut Facts, known: &Secrets) -> Secrets {
     let mut all = facts.spec.as_ref().map(secrets_in).unwrap_or_default().merged(known);
     let none = Secrets::default();

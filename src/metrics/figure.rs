@@ -1,9 +1,11 @@
-//! Single figures by name, as in `ttft.p99`, and limits on them.
+//! The names of single figures, such as `ttft.p99` and `output_throughput`, and their keys in a
+//! result.
 
 use std::fmt;
 
 use super::metric::{Metric, Unit};
 
+/// A measure of where a distribution lies.
 #[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
 #[strum(serialize_all = "snake_case")]
 pub enum Statistic {
@@ -13,7 +15,7 @@ pub enum Statistic {
     Percentile(f64),
 }
 
-/// One number about a distribution.
+/// One number about a distribution: a [`Statistic`] or the standard deviation.
 #[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
 pub enum Aspect {
     #[strum(transparent)]
@@ -22,7 +24,10 @@ pub enum Aspect {
     Deviation,
 }
 
-/// A figure that is no statistic of a distribution.
+/// A figure of the whole run that is not a statistic of a distribution. Its name is its key in a
+/// result.
+///
+/// The order matters: [`Figure::is_of_cost`] takes a range of these.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, strum::Display, strum::EnumString)]
 #[strum(serialize_all = "snake_case")]
 pub enum Total {
@@ -84,7 +89,7 @@ pub enum Total {
     SpecDecodeAcceptedTokens,
 }
 
-/// Anything that has a distribution.
+/// Anything that has a distribution: a [`Metric`], or another time that the result describes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::EnumString)]
 #[strum(serialize_all = "snake_case")]
 pub enum Series {
@@ -99,11 +104,14 @@ pub enum Series {
     Metric(Metric),
 }
 
+/// One number that a result can hold.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Figure {
+    /// A statistic of a metric, such as `ttft.p99`.
     Of(Metric, Statistic),
+    /// A figure of the whole run, such as `output_throughput`.
     Total(Total),
-    /// A metric's deviation, or any aspect of another series. It has no samples.
+    /// A metric's standard deviation, or any aspect of another series. No samples are kept for it.
     Spread(Series, Aspect),
 }
 
@@ -122,6 +130,7 @@ impl Series {
 }
 
 impl Statistic {
+    /// The percentile that this statistic is, or `None` for the mean.
     pub fn percent(self) -> Option<f64> {
         match self {
             Self::Mean => None,
@@ -130,6 +139,7 @@ impl Statistic {
         }
     }
 
+    /// Parses `mean`, `median`, or a percentile such as `p99.9`.
     fn named(name: &str) -> Option<Self> {
         match name {
             "mean" => Some(Self::Mean),
@@ -150,8 +160,8 @@ impl Figure {
         }
     }
 
-    /// Takes `ttft.p99`, or a key of the result such as `p99_ttft_ms` or `output_throughput`.
-    /// A key may leave out its unit, but not name another.
+    /// Parses a name such as `ttft.p99`, or a key of the result such as `p99_ttft_ms` or
+    /// `output_throughput`. A key may leave out its unit, but not name another.
     pub fn named(name: &str) -> Option<Self> {
         let name = name.trim().to_lowercase();
         let of = |series, aspect| {
@@ -174,7 +184,7 @@ impl Figure {
         name.parse().ok().map(Self::Total).or_else(dotted).or_else(keyed)
     }
 
-    /// The distribution that it describes, and in what way.
+    /// The distribution that the figure describes and which number of it, or `None` for a total.
     pub fn parts(self) -> Option<(Series, Aspect)> {
         match self {
             Self::Of(metric, statistic) => Some((Series::Metric(metric), Aspect::Of(statistic))),
@@ -187,7 +197,7 @@ impl Figure {
         if let (Series::Metric(metric), _) = self.parts()? { Some(metric) } else { None }
     }
 
-    /// Its key in a result.
+    /// The figure's key in a result, such as `p99_ttft_ms`.
     pub fn key(self) -> String {
         match self.parts() {
             Some((series, aspect)) => {
@@ -197,7 +207,7 @@ impl Figure {
         }
     }
 
-    /// Its unit, if it is a time.
+    /// The figure's unit, if it is a time.
     pub fn time_unit(self) -> Option<Unit> {
         let unit = match self {
             Self::Total(Total::Duration | Total::AudioDuration) => Unit::Seconds,
@@ -206,7 +216,7 @@ impl Figure {
         Some(unit).filter(|unit| matches!(unit, Unit::Millis | Unit::Seconds))
     }
 
-    /// Whether its values are whole numbers.
+    /// Whether the figure's values are whole numbers.
     pub fn is_count(self) -> bool {
         use Total::*;
         matches!(
@@ -230,13 +240,13 @@ impl Figure {
         )
     }
 
-    /// Whether it sets tokens against users, GPUs, money or energy.
+    /// Whether the figure relates tokens to users, GPUs, money or energy.
     pub fn is_of_cost(self) -> bool {
         let costs = Total::OutputThroughputPerUser..=Total::JoulesPerTotalToken;
         matches!(self, Self::Total(total) if costs.contains(&total))
     }
 
-    /// The same figure with the wait before sending inside it.
+    /// The counterpart of this figure that includes the wait before sending, if there is one.
     pub fn counted_from_schedule(self) -> Option<Self> {
         Some(match self {
             Self::Of(Metric::Ttft, statistic) => Self::Of(Metric::TtftFromSchedule, statistic),

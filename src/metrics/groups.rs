@@ -1,4 +1,4 @@
-//! Figures for the parts of a run.
+//! Breaks a run's figures down by server, class, agent, turn, input length and prefix use.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -9,25 +9,27 @@ use super::metric::Metric;
 use super::request::Figures;
 use crate::record::{Outcome, Record, Tokens};
 
+/// Names one group of requests. A request can be in one group of each kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum GroupKey {
+    /// The requests to the server with this index.
     Target(u8),
+    /// The requests of the mix's class with this index.
     Class(u8),
-    Agent {
-        is_sub: bool,
-    },
-    /// From zero; the last group holds all later turns too.
+    /// The requests of sub-agents, or of their parents.
+    Agent { is_sub: bool },
+    /// The requests of one turn, counted from zero. Turn 255 holds all later turns too.
     Turn(u8),
-    /// By the length of the whole input.
+    /// The requests whose whole input has a length in this range.
     Context(Band),
-    /// By the input that no earlier prompt began with.
+    /// The requests whose input, less the prefix that was sent before, has a length in this range.
     NewInput(Band),
-    Prefix {
-        is_repeat: bool,
-    },
+    /// The requests that use a shared prefix for the first time, or again.
+    Prefix { is_repeat: bool },
 }
 
-/// Lengths up to 256 tokens, and then up to each further power of two.
+/// A range of lengths that ends at a power of two: 0 to 256 tokens, 257 to 512, 513 to 1,024, and
+/// so on. It holds the exponent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Band(u8);
 
@@ -51,11 +53,13 @@ pub struct Membership {
     target: u8,
     class: u8,
     turn: u8,
-    /// Absent outside a session.
+    /// `None` for a request outside a session.
     is_sub_agent: Option<bool>,
     context: Band,
     new_input: Band,
+    /// `None` for a request without a shared prefix.
     is_repeat: Option<bool>,
+    /// Whether this is the first request of its prompt or session.
     pub opens_sample: bool,
 }
 
@@ -78,6 +82,7 @@ impl Membership {
         self.keys(facts).any(|own| own == group)
     }
 
+    /// The request's groups, leaving out the kinds of group that do not apply to this run.
     pub fn keys(self, facts: &Facts) -> impl Iterator<Item = GroupKey> + use<> {
         let is_mixed = !facts.classes.is_empty();
         let has_turn = facts.is_multi_turn && (!is_mixed || self.is_sub_agent.is_some());
@@ -96,24 +101,27 @@ impl Membership {
     }
 }
 
+/// The figures of one group of requests.
 #[derive(Clone, Debug, Default)]
 pub struct Group {
     pub completed: u64,
     pub failed: u64,
     pub cancelled: u64,
-    /// Those that met their goodput limits, if any of them has some.
+    /// The requests that met their goodput limits, or `None` if there are no limits.
     pub good: Option<u64>,
     pub input_tokens: Tokens,
     pub output_tokens: Tokens,
     pub cached_tokens: Option<Tokens>,
+    /// TTFT, TPOT and E2EL, in that order.
     pub latencies: Vec<(Metric, Distribution)>,
 }
 
+/// Counts the requests of each group while the run goes on.
 #[derive(Default)]
 pub struct Groups(BTreeMap<GroupKey, Group>);
 
 impl Groups {
-    /// `is_good` says whether it met its limits, if it has any.
+    /// `is_good` says whether the request met its goodput limits, if it has any.
     pub fn add(
         &mut self,
         record: &Record,
@@ -140,12 +148,14 @@ impl Groups {
         }
     }
 
+    /// Finishes the groups. `latencies_of` gives the distributions of one group's requests.
     pub fn conclude(
         mut self,
         facts: &Facts,
         latencies_of: impl Fn(GroupKey) -> Vec<(Metric, Distribution)>,
     ) -> BTreeMap<GroupKey, Group> {
-        // Recorded prompts say only what they repeat, so there is no first use to set that beside.
+        // Recorded prompts say only what they repeat. There is then no group of first uses to
+        // compare the repeats with.
         if facts.shard.is_none() && !self.0.contains_key(&GroupKey::Prefix { is_repeat: false }) {
             self.0.remove(&GroupKey::Prefix { is_repeat: true });
         }

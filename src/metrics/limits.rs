@@ -1,10 +1,12 @@
-//! The limits that a user sets on figures, and how they are written.
+//! The limits that a user sets on figures, and the parsers of `--assert`, `--goodput` and
+//! `--max-regression`.
 
 use super::figure::Figure;
 use super::metric::{Metric, Unit};
 use crate::record::Nanos;
 use crate::record::values::{Parsed, finite, millis, number_in};
 
+/// The comparison in an [`Assertion`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Relation {
     Below,
@@ -14,19 +16,19 @@ pub enum Relation {
     Above,
 }
 
-/// A limit that a run's figure must keep.
+/// A limit that a run's figure must keep, from `--assert`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Assertion {
-    /// As the user wrote it.
+    /// The assertion as the user wrote it.
     pub text: String,
     pub figure: Figure,
     pub relation: Relation,
-    /// In the figure's own unit.
+    /// The limit, in the figure's own unit.
     pub limit: f64,
 }
 
 impl Assertion {
-    /// A figure that does not exist keeps no limit.
+    /// Whether `value` keeps the limit. A missing value never does.
     pub fn holds_for(&self, value: Option<f64>) -> bool {
         value.is_some_and(|value| match self.relation {
             Relation::Below => value < self.limit,
@@ -47,7 +49,7 @@ pub struct GoodputLimits {
     pub tpot: Option<Nanos>,
     #[serde(rename = "e2el_ns")]
     pub e2el: Option<Nanos>,
-    /// On its longest gap.
+    /// The limit on a request's longest gap between token events.
     #[serde(rename = "itl_ns")]
     pub itl: Option<Nanos>,
 }
@@ -55,30 +57,34 @@ pub struct GoodputLimits {
 impl GoodputLimits {
     pub const METRICS: [Metric; 4] = [Metric::Ttft, Metric::Tpot, Metric::E2el, Metric::Itl];
 
-    /// The last of a metric's limits holds. Absent if there are none.
+    /// The limits in `given`, or `None` if it is empty. If a metric appears twice, its last limit
+    /// holds.
     pub fn of(given: &[(Metric, Nanos)]) -> Option<Self> {
         let limit = |wanted| given.iter().rfind(|(metric, _)| *metric == wanted).map(|it| it.1);
         let [ttft, tpot, e2el, itl] = Self::METRICS.map(limit);
         (!given.is_empty()).then_some(Self { ttft, tpot, e2el, itl })
     }
 
+    /// Each of [`Self::METRICS`] with its limit, if it has one.
     pub fn all(self) -> impl Iterator<Item = (Metric, Option<Nanos>)> {
         Self::METRICS.into_iter().zip([self.ttft, self.tpot, self.e2el, self.itl])
     }
 
-    /// What every request that meets either meets.
+    /// The tightest limits that a request meets whenever it meets either `self` or `other`.
     pub fn loosest(self, other: Self) -> Self {
         let looser = |own: Option<Nanos>, other: Option<Nanos>| Some(own?.max(other?));
         let (ttft, tpot) = (looser(self.ttft, other.ttft), looser(self.tpot, other.tpot));
         Self { ttft, tpot, e2el: looser(self.e2el, other.e2el), itl: looser(self.itl, other.itl) }
     }
 
-    /// The least of the limits that a queue counts against.
+    /// The lower of the limits on TTFT and E2EL, which are the two that time in a queue counts
+    /// against.
     pub fn tightest_wait(&self) -> Option<Nanos> {
         self.ttft.into_iter().chain(self.e2el).min()
     }
 }
 
+/// Parses one value of `--goodput`, such as `ttft:200`.
 pub fn goodput_limit(text: &str) -> Parsed<(Metric, Nanos)> {
     let limit =
         text.split_once(':').and_then(|(name, ms)| Some((Metric::named(name)?, millis(ms).ok()?)));
@@ -92,6 +98,7 @@ fn figure(name: &str) -> Parsed<Figure> {
     Figure::named(name).ok_or(expected.to_owned())
 }
 
+/// Parses one value of `--assert`, such as `ttft.p99<200ms`.
 pub fn assertion(text: &str) -> Parsed<Assertion> {
     use Relation::{Above, AtLeast, AtMost, Below, Equal};
     let signs =
@@ -115,7 +122,8 @@ pub fn assertion(text: &str) -> Parsed<Assertion> {
     Ok(Assertion { text: text.to_owned(), figure, relation, limit })
 }
 
-/// A figure, and the share by which it may get worse.
+/// Parses one value of `--max-regression`, such as `ttft.p99:5%`, into a figure and the share by
+/// which it may get worse.
 pub fn tolerance(text: &str) -> Parsed<(Figure, f64)> {
     let expected = "a figure and a percentage, as in ttft.p99:5%";
     let parts = text.trim().strip_suffix('%').and_then(|text| text.split_once(':'));

@@ -1,5 +1,8 @@
-//! The quantities whose distribution can be reported, in the order of the report.
+//! The quantities whose distribution can be reported, and their units.
 
+/// A quantity that has a distribution, in the order of the report. `docs/figures.md` defines each.
+///
+/// The order matters: [`Self::is_latency`] holds for all that come before `DecodeSpeed`.
 #[derive(
     Clone,
     Copy,
@@ -43,7 +46,7 @@ impl Metric {
         <Self as strum::IntoEnumIterator>::iter()
     }
 
-    /// Its name in flags and JSON keys.
+    /// The metric's name in flags and JSON keys.
     pub fn key(self) -> &'static str {
         self.into()
     }
@@ -61,12 +64,14 @@ impl Metric {
         }
     }
 
-    /// Whether it is one of the latencies that are kept in nanoseconds, and have intervals.
+    /// Whether the metric is one of the main latencies, which are kept in nanoseconds and get
+    /// confidence intervals.
     pub fn is_latency(self) -> bool {
         self < Self::DecodeSpeed
     }
 }
 
+/// The unit in which a metric is reported.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unit {
     Millis,
@@ -76,7 +81,7 @@ pub enum Unit {
 }
 
 impl Unit {
-    /// How it ends a JSON key.
+    /// The suffix of a JSON key in this unit.
     pub fn key_ending(self) -> &'static str {
         match self {
             Self::Millis => "_ms",

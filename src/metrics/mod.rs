@@ -1,4 +1,9 @@
-//! The aggregator, and every formula. Only successful requests enter a figure.
+//! Turns records into a [`RunResult`], and reads and writes record and result files.
+//!
+//! The [`Aggregator`] computes each request's own figures (`request`) and folds them into a
+//! [`Summary`], with its distributions (`latency`) and its self-audit (`audit`). `result` adds the
+//! server's own metrics (`server`), the notes and the verdict. Only successful requests enter a
+//! latency or a throughput. `docs/figures.md` defines every figure.
 
 mod aggregator;
 mod audit;

@@ -1,4 +1,4 @@
-//! The names of metrics and changes.
+//! The words that reports use for metrics, costs and limits.
 
 use super::figure::Total;
 use super::limits::GoodputLimits;
@@ -6,7 +6,7 @@ use super::metric::{Metric, Unit};
 use super::result::RunResult;
 use crate::render::amount;
 
-/// The figures of speed and cost that people are shown, each with its name and its title in a table.
+/// The figures of speed and cost that reports show, each with its full name and its column title.
 pub const COSTS: [(Total, &str, &str); 4] = [
     (Total::OutputThroughputPerUser, "Output tokens/s per user", "Tok/s/user"),
     (Total::OutputThroughputPerGpu, "Output tokens/s per GPU", "Tok/s/GPU"),
@@ -14,7 +14,7 @@ pub const COSTS: [(Total, &str, &str); 4] = [
     (Total::JoulesPerOutputToken, "Joules per output token", "J/tok"),
 ];
 
-/// A metric's block title, and its name in a row.
+/// The title of a metric's block on the console, and its short name for a row.
 pub fn names(metric: Metric) -> (&'static str, &'static str) {
     match metric {
         Metric::Ttft => ("Time to First Token", "TTFT"),
@@ -41,7 +41,7 @@ pub fn names(metric: Metric) -> (&'static str, &'static str) {
     }
 }
 
-/// How a unit ends a row's label.
+/// The suffix of a row's label in this unit.
 pub fn label_ending(unit: Unit) -> &'static str {
     match unit {
         Unit::Millis => " (ms)",
@@ -51,12 +51,12 @@ pub fn label_ending(unit: Unit) -> &'static str {
     }
 }
 
-/// Each of [`COSTS`] that a run has, under its name.
+/// The name and the formatted value of each of [`COSTS`] that a run has.
 pub fn costs(result: &RunResult) -> impl Iterator<Item = (&'static str, String)> {
     COSTS.into_iter().filter_map(|(total, name, _)| Some((name, amount(result.total(total)?))))
 }
 
-/// As in "TTFT 200 ms, TPOT 30 ms".
+/// Lists goodput limits, as in "TTFT 200 ms, TPOT 30 ms".
 pub fn limits(limits: GoodputLimits) -> String {
     let name = |metric| if metric == Metric::Itl { "longest gap" } else { names(metric).1 };
     let given =

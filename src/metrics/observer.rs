@@ -6,12 +6,13 @@ use crate::record::{Origin, Record};
 
 /// Sees each request as it is counted.
 pub trait Observer: Send {
-    /// Comes before any record, with the instant from which due times count.
+    /// Called before any record, with the instant from which due times count.
     fn handle_start(&mut self, _origin: Origin, _facts: &Facts) {}
+    /// Called once for each request that has ended, in no particular order.
     fn handle_record(&mut self, record: &Record, figures: &Figures);
-    /// No record is waiting.
+    /// Called when no record is waiting, which is a good moment to flush.
     fn handle_pause(&mut self) {}
-    /// Whether the rest of the run could tell it nothing more, so that the run may be cut.
+    /// Whether the rest of the run could tell this observer nothing more, so that the run may stop.
     fn has_seen_enough(&self) -> bool {
         false
     }
@@ -21,6 +22,7 @@ impl Observer for () {
     fn handle_record(&mut self, _: &Record, _: &Figures) {}
 }
 
+/// Passes every call on to two observers.
 pub struct Both<'a>(pub [&'a mut dyn Observer; 2]);
 
 impl Observer for Both<'_> {

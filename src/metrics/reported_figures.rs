@@ -9,7 +9,8 @@ use super::sessions::SessionFigures;
 use super::summary::Summary;
 use crate::record::{ReplyKind, Tokens};
 
-/// In the order of vLLM's result, and then those that it lacks.
+/// Every figure that the run reports: first those of vLLM's result in vLLM's order, then
+/// tokenwire's own. A figure without samples is listed without a value.
 pub fn reported_figures(summary: &Summary, facts: &Facts) -> Vec<(Figure, Option<f64>)> {
     let total = |(total, value)| (Figure::Total(total), value);
     let mut figures: Vec<_> = vllm_totals(summary, facts).into_iter().map(total).collect();
@@ -51,6 +52,7 @@ pub fn reported_figures(summary: &Summary, facts: &Facts) -> Vec<(Figure, Option
     figures
 }
 
+/// The totals that vLLM's result has for this kind of reply.
 fn vllm_totals(summary: &Summary, facts: &Facts) -> Vec<(Total, Option<f64>)> {
     let counts = &summary.counts;
     let mut totals = vec![
@@ -92,6 +94,7 @@ fn vllm_totals(summary: &Summary, facts: &Facts) -> Vec<(Total, Option<f64>)> {
     totals
 }
 
+/// The totals that only tokenwire reports.
 fn own_totals(summary: &Summary, facts: &Facts) -> Vec<(Total, Option<f64>)> {
     let achieved = (Total::AchievedRequestRate, summary.achieved_rate);
     let mut totals = Vec::from_iter(facts.is_scheduled().then_some(achieved));

@@ -1,4 +1,4 @@
-//! Makes rows, and reads samples from them.
+//! What is kept of each request until the run ends, and the figures that need all requests at once.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -10,10 +10,11 @@ use super::request::Figures;
 use crate::net::Secrets;
 use crate::record::{Burst, Instant, Nanos, Outcome, Record, Reply, ServerTimings, Tokens};
 
-/// A P99 is named if the requests that were given up show it to be too low by this ratio.
+/// A P99 gets a note if it would be over this many times as high with the requests that were given
+/// up.
 const NOTABLY_LOW: f64 = 1.1;
 
-/// An optional span in one word.
+/// An `Option<Nanos>` in 8 bytes instead of 16.
 #[derive(Clone, Copy, Debug)]
 pub struct Packed(Nanos);
 
@@ -27,7 +28,7 @@ impl Packed {
     }
 }
 
-/// Seven words a request.
+/// The times of one request. A run keeps one for every request, so it is held to 56 bytes.
 #[derive(Clone, Copy, Debug)]
 pub struct Row {
     pub due: Instant,
@@ -35,10 +36,10 @@ pub struct Row {
     pub queue_time: Packed,
     pub ttft: Packed,
     pub e2el: Packed,
-    /// In nanoseconds, to seven digits; NaN when it is undefined.
+    /// TPOT in nanoseconds, to seven digits. It is NaN where TPOT is undefined.
     pub tpot: f32,
     pub membership: Membership,
-    /// Absent when the client gave it up.
+    /// Whether the request succeeded, or `None` if the client gave it up.
     pub is_success: Option<bool>,
 }
 
@@ -64,6 +65,7 @@ impl Row {
         self.is_success == Some(false)
     }
 
+    /// When the request was sent, if it ever was.
     pub fn start(&self) -> Option<Instant> {
         Some(self.due + self.queue_time.get()?)
     }
@@ -72,13 +74,15 @@ impl Row {
         self.queue_time.get()
     }
 
-    /// The least that its TTFT or E2EL would have been, if the client gave it up after sending it.
+    /// For a request that the client gave up after sending it, the least that its TTFT or E2EL
+    /// would have been.
     pub fn lower_bound(&self, metric: Metric) -> Option<Nanos> {
         let waited = self.end - self.start().filter(|_| self.is_success.is_none())?;
         Some(self.ttft.get().filter(|_| metric == Metric::Ttft).unwrap_or(waited))
     }
 
-    /// Absent for a failed request, and for a metric that rows do not hold.
+    /// The request's value of `metric`. It is `None` unless the request succeeded and rows hold
+    /// that metric.
     pub fn sample(&self, metric: Metric) -> Option<Nanos> {
         if !self.succeeded() {
             return None;
@@ -98,7 +102,8 @@ impl Row {
     }
 }
 
-/// What a detailed result adds. A failed request has only its input length and its error.
+/// What a detailed result adds for one request. One that did not succeed has only its input length
+/// and its error.
 #[derive(Clone, Debug, Default)]
 pub struct Detail {
     pub input: Tokens,
@@ -127,7 +132,8 @@ impl Detail {
     }
 }
 
-/// Items that arrive in any order, each with its place.
+/// A list whose items arrive in any order, each with its index, or *place*. Places that were never
+/// filled are skipped.
 #[derive(Clone, Debug)]
 pub struct Ordered<T>(Vec<Option<T>>);
 
@@ -150,6 +156,7 @@ impl<T> Ordered<T> {
         self.0.get(place as usize)?.as_ref()
     }
 
+    /// The number of places, filled or not.
     pub fn places(&self) -> u64 {
         self.0.len() as u64
     }
@@ -169,7 +176,8 @@ pub struct CutTail {
     pub metric: Metric,
     /// The P99 of the successful requests.
     pub reported: Nanos,
-    /// The P99 if each request that was given up had been served at that very instant.
+    /// The P99 if each request that was given up had been served at the moment when it was given
+    /// up.
     pub at_least: Nanos,
 }
 
@@ -204,7 +212,8 @@ impl Ordered<Row> {
         (span > Nanos::ZERO).then(|| starts().count() as f64 / span.as_secs_f64())
     }
 
-    /// Only successes enter a figure, so giving up slow requests shortens its tail.
+    /// Finds a P99 of TTFT or E2EL that is notably too low. Only successes enter a latency, so
+    /// giving up slow requests shortens its tail.
     pub(super) fn cut_tail(&self) -> Option<CutTail> {
         self.iter().find(|row| row.lower_bound(Metric::E2el).is_some())?;
         [Metric::Ttft, Metric::E2el].into_iter().find_map(|metric| {
@@ -222,7 +231,7 @@ impl Ordered<Row> {
     /// The most requests that were on the wire at one instant.
     pub(super) fn peak_concurrency(&self) -> u64 {
         let row = |at: u32| self.get(at.into());
-        // Sorting positions, and not times, keeps this to half a word a request.
+        // Sorting 32-bit indexes instead of times keeps this to 4 bytes a request.
         let mut by_start: Vec<_> = (0..u32::try_from(self.places()).unwrap_or(u32::MAX)).collect();
         by_start.sort_unstable_by_key(|&at| row(at).and_then(Row::start));
         let mut ends = BinaryHeap::new();

@@ -11,12 +11,13 @@ use super::metric::Metric;
 #[serde(default)]
 pub struct Selection {
     pub metrics: Vec<Metric>,
-    /// Other tools' names that were used for some of them, under which the result repeats them.
+    /// Other tools' names that the user gave for some metrics. The result repeats those metrics
+    /// under these names.
     pub aliases: Vec<(String, Metric)>,
     pub percentiles: Vec<f64>,
     pub goodput: Option<GoodputLimits>,
     pub hardware: Hardware,
-    /// They belong to a command, and so are not kept with the records.
+    /// The limits of `--assert`. They belong to one command, so record files do not keep them.
     #[serde(skip)]
     pub assertions: Vec<Assertion>,
 }

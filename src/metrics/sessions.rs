@@ -5,29 +5,31 @@ use std::collections::HashMap;
 use super::latency::{self, Distribution, Observation, SessionTimes};
 use crate::record::{Instant, Nanos, Record};
 
-/// From a request's or a session's start to its end.
+/// The start and the end of a request or a session.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Span {
     pub start: Instant,
     pub end: Instant,
 }
 
-/// The times allow for sessions that were cut. A statistic that those leave unknown is absent.
+/// How many sessions a run had, and how long they took. The times are estimates that allow for
+/// sessions that were cut short. A statistic that cannot be estimated is `None`.
 #[derive(Clone, Debug, Default)]
 pub struct SessionFigures {
     pub begun: u64,
-    /// The sessions whose requests all succeeded.
+    /// The number of sessions whose requests all succeeded.
     pub completed: u64,
-    /// From its first request's start to its last one's end.
+    /// The time from the start of a session's first request to the end of its last.
     pub time: Distribution,
-    /// The part of that with some request in flight.
+    /// The part of `time` during which some request of the session was in flight.
     pub active_time: Distribution,
 }
 
+/// Follows each session from its first record to its last.
 pub struct Sessions {
     /// No request is sent after this instant, if the run has a duration.
     cutoff: Option<Instant>,
-    /// By sample, the sessions of which some request is still to come.
+    /// The sessions that still have a request to come, by the number of their sample.
     open: HashMap<u64, OpenSession>,
     begun: u64,
     closed: Vec<ClosedSession>,
@@ -35,10 +37,10 @@ pub struct Sessions {
 
 #[derive(Default)]
 struct OpenSession {
-    /// The requests that have neither a record nor been given up.
+    /// The number of requests that have neither a record nor been given up.
     awaited: u64,
     requests: Vec<Span>,
-    /// When the first of its requests failed, or was cancelled or interrupted.
+    /// The earliest end of a request that failed, or was cancelled or interrupted.
     broken_at: Option<Instant>,
     has_unsent: bool,
 }
@@ -46,17 +48,20 @@ struct OpenSession {
 struct ClosedSession {
     span: Span,
     ending: SessionEnd,
-    /// The time with some request in flight: in all of `span`, and before the cutoff.
+    /// The time within `span` during which some request was in flight.
     active: Nanos,
+    /// The part of `active` that lies before the cutoff.
     active_before_cutoff: Nanos,
 }
 
+/// How a session ended.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum SessionEnd {
+    /// All of the session's requests succeeded.
     Completed,
-    /// The run ended before all of its requests were sent.
+    /// The run ended before all of the session's requests were sent.
     Unfinished,
-    /// One of its requests did not succeed.
+    /// One of the session's requests did not succeed.
     Broken,
 }
 
@@ -83,7 +88,7 @@ impl Sessions {
         }
     }
 
-    /// The requests that no record has accounted for.
+    /// The number of requests in open sessions that no record has accounted for.
     pub fn awaited(&self) -> u64 {
         self.open.values().map(|session| session.awaited).sum()
     }
@@ -94,7 +99,8 @@ impl Sessions {
         completed.map(|session| session.span).collect()
     }
 
-    /// `run_end` is before the cutoff if the run was stopped early.
+    /// The figures of all sessions, or `None` if the run had none. `run_end` is before the cutoff
+    /// if the run was stopped early.
     pub fn conclude(mut self, run_end: Instant, percents: &[f64]) -> Option<SessionFigures> {
         let still_open = self.open.drain().filter_map(|(_, session)| session.close(self.cutoff));
         self.closed.extend(still_open);
@@ -108,7 +114,7 @@ impl Sessions {
 }
 
 impl OpenSession {
-    /// Absent if none of its requests was ever started.
+    /// Returns `None` if none of the session's requests was ever started.
     fn close(mut self, cutoff: Option<Instant>) -> Option<ClosedSession> {
         self.requests.sort_unstable();
         let start = self.requests.first()?.start;
@@ -137,8 +143,10 @@ impl OpenSession {
 }
 
 impl ClosedSession {
-    /// Every session is observed only up to the cutoff. One that ends just after it would otherwise
-    /// stand in for those that were cut at the same age, however many requests they had left.
+    /// The session as an observation for the Kaplan-Meier estimate.
+    ///
+    /// Every session is observed only up to the cutoff. Otherwise one that ends just after it would
+    /// stand in for all that were cut at the same age, however many requests they had left.
     fn observe(&self, cutoff: Option<Instant>) -> Observation {
         let Span { start, end } = self.span;
         let least: SessionTimes = [end - start, self.active];

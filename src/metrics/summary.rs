@@ -1,4 +1,4 @@
-//! The figures that follow from a summary's counts, and the list of all that a run reports.
+//! The figures of a whole run, and the rates and shares that follow from its counts.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -16,35 +16,41 @@ use super::rows::{CutTail, Detail, Ordered, Row};
 use super::sessions::SessionFigures;
 use crate::record::{Instant, Nanos, Tokens};
 
-/// Read from a result file, it has the figures, the main counts, the verdict and any samples.
+/// The figures of a whole run.
+///
+/// A summary that is read from a result file has only `figures`, the main counts, the audit's
+/// conclusions and any samples that the file holds.
 #[derive(Clone, Debug, Default)]
 pub struct Summary {
-    /// Each figure that is reported, in order and in its unit. One without samples has no value.
+    /// Each figure that is reported, in order and in its unit. A figure without samples has no
+    /// value.
     pub figures: Vec<(Figure, Option<f64>)>,
+    /// The start of the schedule.
     pub origin: Instant,
     pub counts: Counts,
-    /// From the schedule's start until the last request ended.
+    /// The time from the start of the schedule until the last request ended.
     pub duration: Nanos,
-    /// Requests that met the goodput limits, if there are any.
+    /// The requests that met the goodput limits, or `None` if there are no limits.
     pub good_requests: Option<u64>,
-    /// The same, with TTFT and E2EL counted from when each was due.
+    /// The requests that met the goodput limits with TTFT and E2EL counted from the due time.
     pub good_requests_from_schedule: Option<u64>,
-    /// Requests started per second, up to the last start.
+    /// The prompts or sessions that started per second, up to the last start.
     pub achieved_rate: Option<f64>,
     /// The most output tokens that arrived in one second.
     pub peak_output: Option<Tokens>,
     pub peak_concurrency: u64,
     /// The latencies to report, in order.
     pub latencies: Vec<(Metric, Distribution)>,
-    /// The intervals of their percentiles.
+    /// The 95% confidence intervals of the percentiles in `latencies`.
     pub tails: BTreeMap<Metric, Vec<Tail>>,
     pub steady: Option<Steady>,
-    /// Why `steady` is absent. A result file does not bring this back.
+    /// Why `steady` is `None`. This is not restored from a result file.
     pub no_steady_state: Option<NoSteadyState>,
-    /// Present if requests that the client gave up had already outlasted a reported P99.
+    /// Set if requests that the client gave up had already waited longer than a reported P99.
     pub cut_tail: Option<CutTail>,
     /// The other metrics to report, each in its unit.
     pub extras: Vec<(Metric, Distribution<f64>)>,
+    /// The decode speed in tokens per second. It is kept whether or not it was asked for.
     pub decode_speed: Distribution<f64>,
     pub groups: BTreeMap<GroupKey, Group>,
     pub sessions: Option<SessionFigures>,
@@ -53,14 +59,17 @@ pub struct Summary {
     pub network: NetworkFigures,
     pub audit: Audit,
     pub rows: Ordered<Row>,
-    /// Empty unless details were asked for.
+    /// Each request's text and gaps. It is empty unless a detailed result was asked for.
     pub details: Ordered<Detail>,
+    /// The samples of ITL.
     pub gaps: Samples,
+    /// Throughput, concurrency and failures over time.
     pub course: Vec<Moment>,
 }
 
 impl Summary {
-    /// Empty for first answers, and for what is no latency.
+    /// The samples of a latency. They are empty for the first answer, and for a metric that is not
+    /// a latency.
     pub fn samples(&self, metric: Metric) -> Cow<'_, Samples> {
         match metric {
             Metric::Itl => Cow::Borrowed(&self.gaps),
@@ -108,12 +117,12 @@ impl Summary {
         self.per_second(self.counts.sequences as f64)
     }
 
-    /// Seconds of input audio per second, of which text requests have none.
+    /// The seconds of input audio that were transcribed per second. It is zero for text requests.
     pub fn rtfx(&self) -> f64 {
         self.per_second(self.counts.input_audio.as_secs_f64()).unwrap_or_default()
     }
 
-    /// Seconds of audio per second.
+    /// The seconds of audio that were generated per second.
     pub fn audio_throughput(&self) -> Option<f64> {
         self.per_second(self.counts.audio_duration.as_secs_f64())
     }
@@ -126,7 +135,7 @@ impl Summary {
             .then(|| (share(prefix_tokens), share(repeated_prefix_tokens)))
     }
 
-    /// The share of the input that a prefix cache without bounds would have held, where the dataset
+    /// The share of the input that a prefix cache of unlimited size would have held, if the dataset
     /// knows what it repeats.
     pub fn ideal_cached_share(&self, facts: &Facts) -> Option<f64> {
         let Counts { prefix_tokens, repeated_prefix_tokens, asked_input_tokens, .. } = self.counts;
@@ -148,7 +157,7 @@ impl Summary {
         latencies.chain(self.extras.iter().cloned())
     }
 
-    /// Each percentile's interval, with its metric and that metric's number of samples.
+    /// Each percentile's confidence interval, with its metric and that metric's number of samples.
     pub fn intervals(&self) -> impl Iterator<Item = (Metric, u64, Tail)> {
         self.latencies.iter().flat_map(|(metric, latency)| {
             let tails = self.tails.get(metric).into_iter().flatten();
@@ -165,7 +174,7 @@ impl Summary {
         self.tokens_per_event().is_some_and(|tokens| tokens >= 1.5)
     }
 
-    /// Whether a notable share of token events reached the client together with another.
+    /// Whether over a tenth of the token events reached the client together with the one before.
     pub fn is_bunched(&self) -> bool {
         self.audit.bunched_events * 10 > self.counts.token_events
     }
@@ -174,6 +183,7 @@ impl Summary {
         self.connect.samples
     }
 
+    /// `amount` divided by the run's duration, unless that is zero.
     pub fn per_second(&self, amount: f64) -> Option<f64> {
         (self.duration > Nanos::ZERO).then(|| amount / self.duration.as_secs_f64())
     }

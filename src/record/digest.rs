@@ -4,15 +4,17 @@ use std::hash::{Hash, Hasher};
 
 use siphasher::sip::SipHasher13;
 
-/// SipHash-1-3, with a key of zeros, of the value's parts. Give a list of numbers wider than a byte as tuples, since the
-/// standard library hashes such a list as it lies in memory.
+/// Hashes `value` with SipHash-1-3 and a key of zeros.
+///
+/// Do not pass a slice of numbers wider than a byte: the standard library hashes its raw memory,
+/// which depends on the byte order. Wrap each number in a tuple instead.
 pub fn digest(value: impl Hash) -> u64 {
     let mut hasher = Portable(SipHasher13::new());
     value.hash(&mut hasher);
     hasher.finish()
 }
 
-/// Takes numbers in little-endian order, and sizes as 64 bits.
+/// A hasher that writes numbers in little-endian order and sizes as 64 bits on every platform.
 struct Portable(SipHasher13);
 
 impl Hasher for Portable {

@@ -4,8 +4,8 @@ use std::fmt;
 
 use serde::Deserializer as _;
 
-/// Text kept in JSON's escaped form, so that the loop only copies it. A surrogate pair that was
-/// split between two events joins again.
+/// Text in JSON's escaped form, so that the event loop only has to copy it. A surrogate pair that
+/// was split between two events is whole again once both halves are pushed.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct EscapedText(Vec<u8>);
 
@@ -21,6 +21,7 @@ impl EscapedText {
         self.0.extend_from_slice(escaped);
     }
 
+    /// Like [`Self::push`], but takes over the buffer without a copy if the text is still empty.
     pub fn append(&mut self, mut escaped: Vec<u8>) {
         if self.0.is_empty() { self.0 = escaped } else { self.0.append(&mut escaped) }
     }
@@ -29,6 +30,7 @@ impl EscapedText {
         &self.0
     }
 
+    /// The plain text. If it is not a valid JSON string, its escapes are left as they are.
     pub fn unescape(&self) -> String {
         let quoted = [b"\"", self.0.as_slice(), b"\""].concat();
         let text = serde_json::Deserializer::from_slice(&quoted).deserialize_bytes(LossyText);

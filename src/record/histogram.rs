@@ -1,16 +1,17 @@
-//! An HdrHistogram of spans, with ranks read as numpy reads them.
+//! An HdrHistogram of time spans, whose percentiles are interpolated as numpy's are.
 
 use hdrhistogram::Histogram;
 use serde::{Deserialize, Serialize};
 
 use super::units::Nanos;
 
-/// Longer spans are recorded as this one.
+/// A span longer than a week is recorded as a week.
 const LONGEST: Nanos = Nanos::from_secs(7 * 24 * 3600);
 
 /// No run has more samples of anything, so a file that claims more is damaged.
 pub const MOST_SAMPLES: u64 = 1 << 44;
 
+/// Time spans in bounded memory. Percentiles are approximate; the mean and the deviation are exact.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(into = "Stored", try_from = "Stored")]
 pub struct SpanHistogram {
@@ -21,11 +22,12 @@ pub struct SpanHistogram {
 /// A histogram as a record file holds it.
 #[derive(Serialize, Deserialize)]
 struct Stored {
-    /// The significant digits of its spans.
+    /// The number of significant decimal digits that the buckets keep.
     digits: u8,
-    /// Each bucket that is not empty, as its longest span and its count.
+    /// The longest span and the count of each bucket that is not empty.
     buckets: Vec<(Nanos, u64)>,
-    /// Floats lose nothing here, since the mean and the deviation are computed from floats.
+    /// The two sums are stored as floats. That loses nothing, since the mean and the deviation are
+    /// computed from floats anyway.
     sum_ns: f64,
     sum_of_squares: f64,
 }
@@ -67,12 +69,12 @@ impl Default for SpanHistogram {
 }
 
 impl SpanHistogram {
-    /// Holds spans to within 0.1%.
+    /// An empty histogram that holds spans to within 0.1%. This is the default.
     pub fn fine() -> Self {
         Self::with_digits(3)
     }
 
-    /// Holds spans to within 1%, in an eighth of the memory.
+    /// An empty histogram that holds spans to within 1%, in an eighth of the memory.
     pub fn coarse() -> Self {
         Self::with_digits(2)
     }
@@ -83,6 +85,7 @@ impl SpanHistogram {
         Self { counts, moments: Moments::default() }
     }
 
+    /// Adds `times` samples of `span`.
     #[inline]
     pub fn record(&mut self, span: Nanos, times: u64) {
         if times > 0 {
@@ -91,8 +94,9 @@ impl SpanHistogram {
         }
     }
 
+    /// Adds all samples of `other`.
     pub fn add(&mut self, other: &Self) {
-        // This fails only for a value out of range, and all of these have one range.
+        // Adding fails only for a value out of range, and all histograms here have the same range.
         let _ = self.counts.add(&other.counts);
         self.moments = self.moments.joined(other.moments);
     }
@@ -101,6 +105,7 @@ impl SpanHistogram {
         self.counts.len()
     }
 
+    /// The number of samples that are at most `limit`.
     pub fn count_up_to(&self, limit: Nanos) -> u64 {
         self.counts.count_between(0, limit.0)
     }
@@ -128,7 +133,7 @@ impl SpanHistogram {
     }
 }
 
-/// Exact sums, for the mean and the standard deviation.
+/// The exact count, sum and sum of squares of some spans, for their mean and standard deviation.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Moments {
     count: u64,
@@ -150,6 +155,7 @@ impl Moments {
         *self = self.joined(Self { count: times, sum, squares });
     }
 
+    /// The moments of both sets of spans together.
     #[inline]
     pub fn joined(self, other: Self) -> Self {
         Self {
@@ -176,13 +182,15 @@ impl Moments {
     }
 }
 
-/// The percentile of `len` ordered numbers, by linear interpolation between ranks.
+/// The percentile of `len` sorted numbers, by linear interpolation between the two nearest ranks.
+/// `at_rank` gives the number at a rank, counted from zero.
 pub fn interpolate(len: u64, percent: f64, at_rank: impl Fn(u64) -> Option<f64>) -> Option<f64> {
     let position = len.checked_sub(1)? as f64 * percent / 100.0;
     let (below, above) = (at_rank(position.floor() as u64)?, at_rank(position.ceil() as u64)?);
     Some(below + (above - below) * position.fract())
 }
 
+/// [`interpolate`] for time spans, rounded to the nanosecond.
 pub fn interpolate_spans(
     len: u64,
     percent: f64,

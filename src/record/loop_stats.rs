@@ -7,19 +7,24 @@ use serde::{Deserialize, Deserializer, Serialize};
 use super::histogram::{MOST_SAMPLES, SpanHistogram};
 use super::units::Nanos;
 
+/// What one event loop, or several merged, measured about its own work.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default)]
 pub struct LoopStats {
-    /// One entry for each connection opened, in this phase or before it.
+    /// The TCP connect time of each connection that was opened, during warm-up too.
     pub connect_times: SpanHistogram,
+    /// The TLS handshake time of each such connection.
     pub handshake_times: SpanHistogram,
+    /// The reads whose arrival time came from the kernel.
     #[serde(deserialize_with = "bounded_count")]
     pub kernel_stamped_reads: u64,
+    /// The reads that were timed by the loop's own clock.
     #[serde(deserialize_with = "bounded_count")]
     pub user_stamped_reads: u64,
-    /// From a kernel stamp until its bytes were read.
+    /// The time from the kernel's stamp on some bytes until the loop read them.
     pub read_delay: SpanHistogram,
-    /// The share of the time spent outside the poll. Of several loops, the busiest.
+    /// The share of the time that the loop spent outside the poll. For several loops, the highest
+    /// share.
     #[serde(rename = "loop_load")]
     pub load: Option<f64>,
     /// The longest time for which the sockets of requests in flight went unwatched.
@@ -27,11 +32,12 @@ pub struct LoopStats {
     pub longest_stall: Nanos,
     /// Requests were held back because the aggregator had fallen behind.
     pub held_for_aggregator: bool,
-    /// Requests left late because those that waited for another server had filled the memory.
+    /// Requests left late because the memory for prompts was full of requests for a slower server.
     pub held_for_slow_server: bool,
-    /// The server was found to close each connection after one reply, unannounced.
+    /// The server closes each connection after one reply without saying so, so the loop stopped
+    /// reusing connections.
     pub gave_up_reuse: bool,
-    /// The container's CPU limit. A merged run has that of its most throttled process.
+    /// The container's CPU limit. A merged run has the limit of its most throttled process.
     pub cpu_limit: Option<CpuLimit>,
 }
 
@@ -40,7 +46,7 @@ fn bounded_count<'de, D: Deserializer<'de>>(input: D) -> Result<u64, D::Error> {
     Ok(u64::deserialize(input)?.min(MOST_SAMPLES))
 }
 
-/// What a container allows the process.
+/// The CPU limit of the container that the client runs in.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CpuLimit {
     pub cores: f64,
@@ -50,6 +56,7 @@ pub struct CpuLimit {
 }
 
 impl CpuLimit {
+    /// The limit with only the throttling that happened after the reading `earlier`.
     pub fn since(self, earlier: Self) -> Self {
         Self { throttled: self.throttled - earlier.throttled, ..self }
     }
@@ -74,7 +81,8 @@ impl Default for LoopStats {
 }
 
 impl LoopStats {
-    /// Forgets everything but the connections.
+    /// Resets the counts of reads and stalls for a new phase, such as the run after its warm-up.
+    /// What is known of the connections stays.
     pub fn begin_phase(&mut self) {
         (self.kernel_stamped_reads, self.user_stamped_reads) = (0, 0);
         self.read_delay = SpanHistogram::coarse();
@@ -82,7 +90,7 @@ impl LoopStats {
         self.held_for_slow_server = false;
     }
 
-    /// Counts a read; it has a delay only if the kernel stamped it.
+    /// Counts a read. `delay` is present only if the kernel stamped the read.
     #[inline]
     pub fn count_read(&mut self, delay: Option<Nanos>) {
         match delay {
@@ -94,6 +102,7 @@ impl LoopStats {
         }
     }
 
+    /// The statistics of two loops or processes together.
     pub fn merged(mut self, other: Self) -> Self {
         self.connect_times.add(&other.connect_times);
         self.handshake_times.add(&other.handshake_times);

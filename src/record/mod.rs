@@ -1,4 +1,5 @@
-//! The words that all parts share. Nothing here does I/O.
+//! The types that all parts share, such as units, [`Record`], [`Note`] and [`Verdict`]. Nothing
+//! here does I/O.
 
 mod digest;
 mod escaped_text;

@@ -4,24 +4,28 @@ use serde::{Deserialize, Serialize};
 
 use super::units::Nanos;
 
-/// Of one request's last attempt. A record holds this, so its fields are part of that format.
+/// What the network did to the last attempt of one request. Record files hold this, so its fields
+/// are part of that format.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Network {
-    /// The shortest on its connection so far.
+    /// The shortest round trip that TCP has measured on the connection so far.
     #[serde(rename = "round_trip_ns")]
     pub round_trip: Option<Nanos>,
-    /// Segments of the request that were sent again.
+    /// The request's TCP segments that were retransmitted.
     pub resent: u32,
-    /// Segments of the reply that came ahead of one that was lost or late.
+    /// The reply's segments that arrived ahead of one that was lost or late.
     pub out_of_order: u32,
     pub reads: u32,
-    /// Reads with bytes whose segment the packet clock had not seen.
+    /// The reads that held a segment which the packet clock had not seen.
     pub missed_reads: u32,
-    /// Reads whose bytes came a round trip after a late read had acknowledged the ones before.
+    /// The reads whose bytes arrived one round trip after a late read. Reading sends an ACK, so
+    /// such an *echo* suggests that the server was waiting for that ACK.
     pub echoes: u32,
-    /// The segments of those late reads, each of which the server may have kept in the same way.
+    /// The segments in the late reads that were echoed. The server may have held back each of them
+    /// in the same way.
     pub echoed_segments: u32,
-    /// How many echoes came in as long a stretch just after that, which is what chance gives.
+    /// The reads whose bytes arrived in an equally long window just after the window for echoes.
+    /// This is how many echoes chance alone would give.
     pub chance_echoes: u32,
 }

@@ -2,16 +2,18 @@
 
 use super::failure::Failure;
 
+/// How a request ended.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Outcome {
     #[default]
     Success,
     Failure(Failure),
-    /// The user stopped the run while it was in flight.
+    /// The user stopped the run while the request was in flight.
     Interrupted,
-    /// The run stopped itself while it was in flight, because its result was known.
+    /// The run stopped itself while the request was in flight, because its result was already
+    /// known.
     Cut,
-    /// It was closed on purpose, as by a user who presses stop.
+    /// `--cancel-share` closed the request on purpose, like a user who presses stop.
     Cancelled,
 }
 
@@ -20,7 +22,7 @@ impl Outcome {
         matches!(self, Self::Success)
     }
 
-    /// The client ended it, so it says nothing about the server.
+    /// Whether the client ended the request, which then says nothing about the server.
     pub fn was_given_up(&self) -> bool {
         matches!(self, Self::Interrupted | Self::Cut | Self::Cancelled)
     }

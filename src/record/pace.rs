@@ -2,7 +2,7 @@
 
 use super::units::Nanos;
 
-/// Requests per second: positive and finite.
+/// A number of requests per second. It is positive and finite.
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Rate(pub f64);
 
@@ -22,10 +22,12 @@ pub struct Ramp {
 }
 
 impl Ramp {
+    /// The value of `--ramp-up-strategy` for this ramp.
     pub fn name(self) -> &'static str {
         if self.is_exponential { "exponential" } else { "linear" }
     }
 
+    /// The rate for request number `index`, from zero, of a run of `count` requests.
     pub fn rate_at(self, index: u64, count: u64) -> Rate {
         let (start, end) = (self.start as f64, self.end as f64);
         let progress = index as f64 / count.saturating_sub(1).max(1) as f64;
@@ -36,7 +38,7 @@ impl Ramp {
         })
     }
 
-    /// Requests over the time that the whole ramp takes.
+    /// The number of requests divided by the time that the whole ramp takes.
     pub fn mean_rate(self) -> Rate {
         let (start, end) = (self.start as f64, self.end as f64);
         Rate(match (end / start).ln() {
@@ -47,18 +49,21 @@ impl Ramp {
     }
 }
 
+/// What decides when requests are due.
 #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Pace {
-    /// They go as fast as the concurrency limit allows.
+    /// A closed loop: requests go as fast as the concurrency limit allows.
     #[default]
     Unpaced,
     Rate(Rate),
     Ramp(Ramp),
+    /// The dataset's timestamps say when each request is due.
     Trace,
 }
 
 impl Pace {
+    /// Whether requests are due at set times, and not as slots become free.
     pub fn is_scheduled(self) -> bool {
         self != Self::Unpaced
     }
@@ -68,6 +73,7 @@ impl Pace {
         if let Self::Rate(rate) = self { Some(rate) } else { None }
     }
 
+    /// The constant rate, or a ramp's mean rate.
     pub fn mean_rate(self) -> Option<Rate> {
         if let Self::Ramp(ramp) = self { Some(ramp.mean_rate()) } else { self.rate() }
     }

@@ -8,11 +8,11 @@ use super::outcome::Outcome;
 use super::reply::Reply;
 use super::units::{Instant, Nanos, Tokens};
 
-/// The lengths that a request asks for.
+/// The input and output lengths that a request asks for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Lengths {
     pub input: Tokens,
-    /// Zero sets no limit.
+    /// The limit on output tokens. Zero sets no limit.
     pub output: Tokens,
 }
 
@@ -20,7 +20,8 @@ pub struct Lengths {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PrefixUse {
     pub tokens: Tokens,
-    /// Those of them that an earlier prompt has sent, so that the server may have them cached.
+    /// How many of these tokens an earlier prompt has sent, so that the server may have them
+    /// cached.
     pub repeated: Tokens,
 }
 
@@ -30,7 +31,8 @@ impl PrefixUse {
     }
 }
 
-/// What came before a request in the schedule, but is for other processes to send.
+/// How many samples and requests came before a request in the schedule, but are for other processes
+/// to send.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Skipped {
     pub samples: u64,
@@ -54,44 +56,48 @@ impl ClipLength {
 /// A request's place in its session. The session's requests have consecutive indexes, step by step.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct InSession {
-    /// From zero.
+    /// The request's index within the session, from zero.
     pub step: u32,
+    /// The number of requests in the session.
     pub steps: u32,
-    /// Zero for the session's own agent.
+    /// Zero for the session's main agent, or else the number of a sub-agent.
     pub agent: u32,
-    /// The step that started its sub-agent.
+    /// The step that started the request's sub-agent.
     pub parent: Option<u32>,
 }
 
-/// What sets a request apart in the figures.
+/// The labels that the workload puts on a request, by which its figures are grouped and counted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tags {
-    /// The number of its sample. The requests of a session share one.
+    /// The number of the prompt or session that the dataset gave. All requests of a session share
+    /// it.
     pub sample: u64,
     pub skipped: Skipped,
-    /// Among its agent's requests, from zero.
+    /// The request's index among the requests of its own agent, from zero.
     pub turn: u32,
     pub session: Option<InSession>,
+    /// The index of the server that the request goes to.
     pub target: u8,
-    /// Its place among a mix's classes.
+    /// The index of the request's class in a mix.
     pub class: u8,
     pub prefix: Option<PrefixUse>,
-    /// How many texts it embeds or ranks.
+    /// How many texts the request embeds or ranks.
     pub sequences: u32,
-    /// The audio that it has transcribed.
+    /// The length of the audio that the request asks to have transcribed.
     pub clip: Option<ClipLength>,
-    /// Its dataset lets the model end the reply, so its output limit is only a ceiling.
+    /// Whether the dataset lets the model end the reply, so that the output limit is only a
+    /// ceiling.
     pub may_stop_early: bool,
 }
 
 impl Tags {
-    /// Whether it is its sample's first request.
+    /// Whether this is the first request of its prompt or session.
     pub fn opens_sample(&self) -> bool {
         self.session.map_or(self.turn, |place| place.step) == 0
     }
 }
 
-/// How long a new connection took.
+/// How long it took to open a new connection.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Setup {
     pub connect: Nanos,
@@ -101,62 +107,72 @@ pub struct Setup {
 /// How a request got onto the wire.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Sending {
+    /// When the schedule, or a free slot, called for the request.
     pub due: Instant,
-    /// From `due` until the concurrency limit, or else the size of the pool, let it go.
+    /// The time from `due` until the concurrency limit, or else the size of the pool, let the
+    /// request go.
     pub slot_wait: Nanos,
-    /// Waiting for its socket to connect.
+    /// The time that the request waited for its socket to connect.
     pub socket_wait: Nanos,
-    /// The client's own lateness, with a slot and a socket at hand.
+    /// How late the client sent the request once it had both a slot and a socket.
     pub send_lag: Nanos,
-    /// Just before the first byte of the last attempt was written.
+    /// The moment just before the first byte of the last attempt was written.
     pub start: Option<Instant>,
     pub upload: Option<Nanos>,
-    /// At most this much of the upload was the connection waiting for the client.
+    /// An upper bound on the part of the upload in which the connection waited for the client.
     pub upload_lag: Nanos,
-    /// Present when this request was the first on its connection.
+    /// The connection's opening times, if this request was the first on it.
     pub setup: Option<Setup>,
+    /// How often the request was sent again because a reused connection had gone stale.
     pub replays: u32,
+    /// How often the request was sent again after a failure, by `--retries`.
     pub retries: u32,
-    /// How many of its attempts got status 429 or 503.
+    /// How many of the request's attempts got status 429 or 503.
     pub throttled: u32,
     pub holdups: Holdups,
 }
 
-/// For what a request's loop had held requests back by the time that it ended.
+/// The reasons for which the event loop had held back any requests by the time that this one ended.
+/// Each record repeats them, so that a file without its last line still has them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(default)]
 pub struct Holdups {
+    /// The aggregator had fallen behind.
     pub aggregator: bool,
+    /// The memory for prompts was full of requests for a slower server.
     pub slow_server: bool,
 }
 
+/// All that is known of one request once it has ended.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Record {
+    /// The request's position in the whole schedule, across all processes.
     pub index: u64,
     pub asked: Lengths,
     pub tags: Tags,
-    /// What its session is known by, if it is in one or has sent the session header.
+    /// The ID of the request's session, if it is in one or has sent the session header.
     pub session_id: Option<Arc<str>>,
-    /// The requests of its session that were given up with it.
+    /// How many later requests of the session were given up together with this one.
     pub unsent_turns: u64,
     pub sending: Sending,
     pub network: Network,
     pub reply: Reply,
     /// When the reply's last byte arrived, or the request was given up.
     pub end: Instant,
-    /// It succeeded, but the server left its body open until the client gave up on the connection.
+    /// The request succeeded, but the server left the body open until the client closed the
+    /// connection.
     pub lingered: bool,
     pub outcome: Outcome,
 }
 
 impl Record {
-    /// The index of its sample's first request.
+    /// The index of the first request of the same prompt or session.
     pub fn first_of_sample(&self) -> u64 {
         let step = self.tags.session.map_or(self.tags.turn, |place| place.step);
         self.index.saturating_sub(step.into())
     }
 
-    /// Its place among the requests of this process.
+    /// The request's position among the requests of this process alone.
     pub fn place(&self) -> u64 {
         self.index - self.tags.skipped.requests
     }

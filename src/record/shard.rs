@@ -1,32 +1,38 @@
-//! One process's slice of a workload that several share.
+//! One process's part of a workload that several processes, or *ranks*, share.
 //!
-//! Samples go in rounds of one for each server, so that every rank serves every server. The rounds
-//! are dealt out slot by slot, so a rank with a slot more than another also gets more to send.
+//! Samples go out in rounds of one for each server, so that every rank sends to every server. The
+//! rounds are dealt to the concurrency slots in turn, so a rank with more slots also sends more.
+//! For example, three ranks that share 10 slots get 40%, 30% and 30% of the samples.
 
 use serde::{Deserialize, Serialize};
 
 /// A process's place among those of one run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Shard {
-    /// From zero.
+    /// The number of this process, from zero.
     pub rank: usize,
+    /// How many processes there are.
     pub ranks: usize,
 }
 
 impl Shard {
+    /// The only process of a run that is not shared.
     pub const WHOLE: Self = Self { rank: 0, ranks: 1 };
 
-    /// Its part of `total`, when that is shared as evenly as can be.
+    /// This rank's part of `total`, when that is shared as evenly as possible.
     pub fn share_of(self, total: usize) -> usize {
         total / self.ranks + usize::from(self.rank < total % self.ranks)
     }
 
+    /// The samples that this rank sends. `slots` is the whole run's concurrency limit, which counts
+    /// only if there is one server.
     pub fn slice(self, servers: usize, slots: Option<usize>) -> Slice {
         let slots = slots.filter(|_| servers == 1).unwrap_or(self.ranks);
         Slice { shard: self, servers: servers as u64, slots: slots as u64 }
     }
 }
 
+/// The rule that says which samples one rank sends.
 #[derive(Clone, Copy, Debug)]
 pub struct Slice {
     shard: Shard,
@@ -35,8 +41,10 @@ pub struct Slice {
 }
 
 impl Slice {
+    /// The slice that holds every sample.
     pub const WHOLE: Self = Self { shard: Shard::WHOLE, servers: 1, slots: 1 };
 
+    /// Whether this rank sends the sample with this number.
     #[inline]
     pub fn owns(self, sample: u64) -> bool {
         self.shard.ranks == 1
@@ -44,7 +52,7 @@ impl Slice {
                 == self.shard.rank as u64
     }
 
-    /// How many of the first `count` samples it owns.
+    /// How many of the first `count` samples this rank sends.
     pub fn count_in(self, count: u64) -> u64 {
         let (rounds, rest) = (count / self.servers, count % self.servers);
         let share = |slots: u64| self.shard.share_of(slots as usize) as u64;

@@ -32,15 +32,17 @@ impl Nanos {
         Self((secs * 1e9).round() as u64)
     }
 
+    /// The absolute difference between two spans.
     pub fn distance_to(self, other: Self) -> Self {
         Self(self.0.abs_diff(other.0))
     }
 
+    /// The span multiplied by `factor`, to the nearest nanosecond.
     pub fn times(self, factor: f64) -> Self {
         Self((self.0 as f64 * factor).round() as u64)
     }
 
-    /// Zero if `whole` is.
+    /// This span divided by `whole`, or zero if `whole` is zero.
     pub fn share_of(self, whole: Self) -> f64 {
         if whole == Self::ZERO { 0.0 } else { self.0 as f64 / whole.0 as f64 }
     }
@@ -114,7 +116,7 @@ impl Sub for Instant {
     }
 }
 
-/// A reading of the realtime clock, which can be stepped: time since the Unix epoch.
+/// The time since the Unix epoch by the realtime clock, which can jump when it is set.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct WallTime(pub Nanos);
 
@@ -136,6 +138,7 @@ impl Tokens {
         Self(count as u64)
     }
 
+    /// Whether this count is nearer to `to` than to `than`.
     pub fn is_nearer(self, to: Self, than: Self) -> bool {
         self.0.abs_diff(to.0) < self.0.abs_diff(than.0)
     }

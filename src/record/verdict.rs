@@ -1,46 +1,52 @@
 //! Whether a run, a study or a comparison can be relied on, as one value.
 //!
-//! The console and every file show it, and the exit status is derived from it. `formats/verdict`
-//! builds it and has its words.
+//! The console and every file show it, and the exit status is derived from it. `metrics/result`
+//! builds the verdict of a run or a study.
 
 use std::fmt;
 
 use serde::Serialize;
 
-/// Failures of a smaller share of the requests move no P99, so they come after all other concerns.
+/// If a smaller share of the requests failed, no P99 can have moved, so the failures are listed
+/// after all other concerns.
 const FEW_FAILURES: f64 = 0.01;
 
+/// All that is wrong with a run, a study or a comparison, and which limits it kept.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Verdict {
-    /// The worst comes first.
+    /// The concerns, with the worst first.
     concerns: Vec<Concern>,
     /// Each `--assert` or `--max-regression` that was kept, as the user would write it.
     pub kept_limits: Vec<String>,
     pub audited: Audited,
 }
 
-/// One piece of bad news.
+/// One thing that is wrong with a run, a study or a comparison.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Concern {
     pub kind: ConcernKind,
-    /// One or more sentences, of which the first may follow a colon and so has no capital.
+    /// One or more sentences. The first may follow a colon, so it begins in lower case.
     pub text: String,
-    /// The share of the requests that it is about.
+    /// The share of the requests that the concern is about.
     #[serde(skip)]
     pub share: f64,
 }
 
-/// From the worst to the least bad.
+/// The kinds of concern, from the worst to the least bad.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ConcernKind {
+    /// No request succeeded.
     NoSuccess,
-    /// It was interrupted, stopped itself, or lacks some of its records.
+    /// The run was interrupted, stopped itself, or lacks some of its records.
     Partial,
     /// An `--assert` or `--max-regression` was not kept.
     BrokenLimit,
+    /// Some requests failed.
     Failures,
+    /// The client itself may have moved the figures or lowered the load.
     ClientLimited,
+    /// The server got less than the concurrency or the rate that was asked for.
     LoadNotReached,
     /// Requests came at a steady rate, and the server's backlog grew throughout.
     FellBehind,
@@ -65,7 +71,7 @@ impl Concern {
         Self { kind, text: text.into(), share: 1.0 }
     }
 
-    /// For a capacity search or a chart.
+    /// The concern of a capacity search or a chart in which no load met the limits.
     pub fn no_load_met() -> Self {
         Self::new(ConcernKind::MissedGoodput, "no load was shown to meet the limits.")
     }
@@ -77,6 +83,7 @@ impl Concern {
         )
     }
 
+    /// The key by which concerns are sorted.
     fn rank(&self) -> (bool, ConcernKind) {
         (self.kind == ConcernKind::Failures && self.share < FEW_FAILURES, self.kind)
     }
@@ -99,7 +106,7 @@ impl Verdict {
         self.of_kind(kind).next().is_some()
     }
 
-    /// Nothing is amiss, and a self-audit vouches for the figures.
+    /// Whether there is no concern, and a self-audit vouches for the figures.
     pub fn is_good(&self) -> bool {
         self.concerns.is_empty() && self.audited != Audited::None
     }
@@ -116,7 +123,7 @@ impl Extend<Concern> for Verdict {
     }
 }
 
-/// One paragraph, the same in every medium.
+/// Writes the verdict as one paragraph, which every medium shows unchanged.
 impl fmt::Display for Verdict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let concerns = self.concerns().iter().map(|concern| concern.text.clone());

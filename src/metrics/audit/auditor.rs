@@ -1,7 +1,7 @@
-//! The self-audit: how far the client itself may have moved the figures.
+//! Runs the self-audit, which decides whether a run was client-limited.
 //!
-//! A run is client-limited when a reported figure is in [doubt](super::doubt), or when the client
-//! offered markedly less load than was asked for.
+//! It was if the client's lateness may have moved a reported figure (see `error_bounds`), or if the
+//! client offered markedly less load than was asked for.
 
 use super::error_bounds::{ErrorBounds, NOTABLE, NOTABLE_SHARE};
 use super::findings::{Audit, Cause, Clock};
@@ -14,31 +14,41 @@ use crate::metrics::summary::Summary;
 use crate::record::histogram::SpanHistogram;
 use crate::record::{FailureKind, Instant, LoopStats, Nanos, Record, Tokens};
 
-/// Requests that are due at once can only go one after another, each in about this long.
+/// Requests that are due at the same instant can only be sent one after another, each in about this
+/// long.
 const TIME_PER_SEND: Nanos = Nanos::from_micros(50);
-/// The peak is one second's count, which a token more or less at either end changes.
+/// The peak throughput is uncertain if late reads may have raised it by over this share and over
+/// [`PEAK_TOKENS`]. It is one second's count, which a token more or less at either end changes.
 const PEAK_SHARE: f64 = 0.05;
 const PEAK_TOKENS: Tokens = Tokens(2);
-/// Each read that the server held back lengthens one gap, and shortens at least one more.
+/// The share of the reads that the server may have held back for an ACK. It is half the usual
+/// share, since each such read lengthens one gap and shortens at least one more.
 const HELD_SHARE: f64 = NOTABLE_SHARE / 2.0;
-/// Slots left empty for less than this, each, are a scheduler's hiccup.
+/// A slot that stands empty for less than this is put down to the operating system's scheduler.
 const NOTABLE_IDLENESS: Nanos = Nanos::from_millis(100);
 
+/// Collects from each record what the client itself added to it.
 #[derive(Default)]
 pub struct Auditor {
     error_bounds: ErrorBounds,
     send_lag: SpanHistogram,
     longest_upload_lag: Nanos,
     uncertain_events: u64,
+    /// The largest slack of any uncertain event.
     uncertainty: Nanos,
     socket_waits: u64,
     longest_socket_wait: Nanos,
+    /// The requests that waited notably long because the connection pool was full.
     pool_waits: u64,
+    /// The requests that failed because this machine had no socket for them.
     without_socket: u64,
-    /// How many requests were due at the start, and their least and greatest send lag.
+    /// The number of requests that were due at the very start.
     opening_requests: u64,
+    /// The least and the greatest send lag of those requests.
     opening_lags: Option<(Nanos, Nanos)>,
+    /// The sum of all notable send lags, during which a slot stood empty.
     late_total: Nanos,
+    /// The sum of the times for which requests held their slots.
     held_total: Nanos,
 }
 
@@ -51,7 +61,7 @@ impl Auditor {
         self.longest_socket_wait = self.longest_socket_wait.max(pool_wait + sending.socket_wait);
         self.pool_waits += u64::from(pool_wait > NOTABLE);
         self.held_total += record.end - (sending.due + sending.slot_wait);
-        // The opening burst is judged apart.
+        // The requests that are due at the very start are judged by `opening_causes`.
         if sending.send_lag > NOTABLE && sending.due > origin {
             self.late_total += sending.send_lag;
         }
@@ -75,7 +85,7 @@ impl Auditor {
         self.error_bounds.add(record, figures, client_wait, facts);
     }
 
-    /// What it observed, without the causes.
+    /// The audit's measurements. [`Self::judge`] adds the conclusions later.
     pub fn observations(
         &self,
         bunched_events: u64,
@@ -111,7 +121,8 @@ impl Auditor {
         }
     }
 
-    /// Gives `summary` its verdict.
+    /// Adds to the audit of `summary` the reasons why the run was client-limited, and any shortfall
+    /// of the load.
     pub fn judge(
         self,
         summary: &mut Summary,
@@ -152,6 +163,7 @@ impl Auditor {
         summary.audit.shortfall = shortfall(summary, facts);
     }
 
+    /// Whether the requests that were due at the very start began late, or took too long to send.
     fn opening_causes(&self, duration: Nanos) -> [Option<Cause>; 2] {
         let (first, last) = self.opening_lags.unwrap_or_default();
         let (requests, took) = (self.opening_requests, last - first);

@@ -1,7 +1,7 @@
 //! How far uncertain stamps, stalled uploads and late sends may have moved each reported figure.
 //!
-//! Every sample has a least and a most that it can truly have been, and a figure's true value lies
-//! between the figures of those.
+//! Every sample has a lower and an upper bound on its true value. A statistic's true value lies
+//! between the statistic of all lower bounds and that of all upper bounds.
 
 use std::collections::BTreeMap;
 
@@ -16,16 +16,20 @@ use crate::metrics::rows::{Ordered, Row};
 use crate::metrics::summary::Summary;
 use crate::record::{Burst, Nanos, Record, Tokens, sequences};
 
+/// An error matters only if it is over this span, and over [`NOTABLE_SHARE`] of the figure.
 pub const NOTABLE: Nanos = Nanos::from_millis(1);
 pub const NOTABLE_SHARE: f64 = 0.01;
-/// The unit of a slight leeway.
+/// The unit in which a slight uncertainty is stored, so that up to [`NOTABLE`] fits into a byte.
 const SLIGHT_STEP: Nanos = Nanos::from_micros(4);
-/// A few samples decide a deviation, so it is held to this share of itself and the mean.
+/// A few samples decide a standard deviation, so it may be off by this share of the deviation plus
+/// the mean.
 const DEVIATION_SHARE: f64 = 0.1;
-/// A part of the run also shows latencies that nobody asked for. They are held to this share.
+/// A group and the steady state also show latencies that the user did not ask for. These may be off
+/// by this share.
 const UNASKED_SHARE: f64 = 0.1;
 
-/// By how much a request's true figures may differ.
+/// How far a request's true figures may lie from the measured ones. TTFT and E2EL can only be
+/// shorter.
 #[derive(Clone, Copy, Debug, Default)]
 struct Uncertainty {
     ttft: Nanos,
@@ -37,7 +41,7 @@ struct Uncertainty {
 }
 
 impl Uncertainty {
-    /// Downwards, then upwards.
+    /// How much lower, and how much higher, the true value of `metric` may be.
     fn of(self, metric: Metric) -> (Nanos, Nanos) {
         match metric {
             Metric::Ttft => (self.ttft, Nanos::ZERO),
@@ -50,29 +54,34 @@ impl Uncertainty {
     }
 }
 
+/// Collects the uncertainty of each request, and finds the figures that it may have moved.
 #[derive(Default)]
 pub struct ErrorBounds {
-    /// By place, the requests that are in doubt by more than [`NOTABLE`].
+    /// The requests whose uncertainty is over [`NOTABLE`], by their place.
     notable: BTreeMap<u64, Uncertainty>,
-    /// The same for the others, which are nearly all: TTFT, E2EL and the wait, each in a byte.
+    /// The uncertainty of TTFT, E2EL and the wait for all other requests, in units of
+    /// [`SLIGHT_STEP`]. Nearly all requests are here, so each takes only a few bytes.
     slight: Ordered<[u8; 3]>,
-    /// The figures that rows do not hold: each sample, and by how much it may be too long.
+    /// For the metrics that rows do not hold: each sample, and how much too long it may be.
     listed: BTreeMap<Metric, Vec<(Nanos, Nanos)>>,
-    /// The same by place for the first answers of replies that reasoned. Any other is the TTFT.
+    /// For each reply that reasoned, by its place: the time to its first answer, and how much too
+    /// long that may be. For any other reply the first answer is the TTFT.
     answers: BTreeMap<u64, Option<(Nanos, Nanos)>>,
-    /// Requests that may lie on the other side of the goodput limits, and those of them that may even
-    /// if each had been sent on time.
+    /// The requests that may really lie on the other side of the goodput limits.
     borderline: u64,
+    /// The borderline requests that would be so even if they had been sent on time.
     borderline_if_punctual: u64,
-    /// The notable leeway of all requests' ends that comes from reads, and from uploads.
+    /// The sum of the notable uncertainty that comes from late reads.
     by_reads: Nanos,
+    /// The sum of the notable uncertainty that comes from stalled uploads.
     by_uploads: Nanos,
-    /// Some request was sent notably late.
+    /// Whether some request was sent notably late.
     has_late_sends: bool,
 }
 
 impl ErrorBounds {
-    /// Takes a request that succeeded.
+    /// Adds a request that succeeded. `client_wait` is the part of its queue time that is the
+    /// client's fault.
     pub fn add(&mut self, record: &Record, figures: &Figures, client_wait: Nanos, facts: &Facts) {
         let (reply, start) = (&record.reply, record.sending.start.unwrap_or_default());
         let lag = record.sending.upload_lag;
@@ -132,10 +141,11 @@ impl ErrorBounds {
         }
     }
 
-    /// What is most to blame for a doubt of `metric`.
+    /// The kind of lateness that is most to blame if `metric` is uncertain.
     fn lateness(&self, metric: Metric) -> Lateness {
         match metric {
-            // Their twins from the start are reported too, and show any doubt that is not the wait's.
+            // Plain TTFT and E2EL are reported too, and show any error that does not come from the
+            // wait.
             Metric::TtftFromSchedule | Metric::E2elFromSchedule if self.has_late_sends => {
                 Lateness::Sends
             }
@@ -145,6 +155,8 @@ impl ErrorBounds {
         }
     }
 
+    /// A cause for each reported figure that may be notably off: of the whole run, of the steady
+    /// state and of each group.
     pub fn conclude(self, summary: &Summary, gaps: &GapBounds, facts: &Facts) -> Vec<Cause> {
         let percents = &facts.selection.percentiles;
         let is_reported = |metric| {
@@ -172,7 +184,8 @@ impl ErrorBounds {
         if self.notable.is_empty() {
             return causes;
         }
-        // These two are a latency over a count, so they are in doubt as far as that latency is.
+        // These two metrics are ratios with a latency in them, so they are as uncertain as that
+        // latency.
         for (metric, latency) in
             [(Metric::DecodeSpeed, Metric::Tpot), (Metric::AudioRtf, Metric::E2el)]
         {
@@ -180,7 +193,7 @@ impl ErrorBounds {
             let mirrored = |percent: f64| if is_inverse { 100.0 - percent } else { percent };
             let percents: Vec<_> = match is_reported(metric) {
                 true => percents.iter().copied().map(mirrored).collect(),
-                // Every summary has the median decode speed.
+                // The median decode speed is reported even if it was not asked for.
                 false if is_inverse => Vec::new(),
                 false => continue,
             };
@@ -244,7 +257,8 @@ impl ErrorBounds {
         [Distribution::exact(least, percents), reported.clone()]
     }
 
-    /// The distributions of the least and of the most, unless no sample can move them notably.
+    /// The distributions of the lower and of the upper bounds of `metric`, over the rows that
+    /// `is_member` picks. Returns `None` if no request's uncertainty is notable for this metric.
     fn bounds(
         &self,
         summary: &Summary,
@@ -268,7 +282,8 @@ impl ErrorBounds {
         ])
     }
 
-    /// The first statistic of `reported` that may be off by more than a millisecond and its `share`.
+    /// The first statistic of `reported` that may be off by more than [`NOTABLE`] and by more than
+    /// `share` of its value.
     fn uncertain_statistic(
         &self,
         share: f64,
@@ -307,6 +322,8 @@ impl ErrorBounds {
     }
 }
 
+/// Whether a request meets `limits` at one end of its uncertainty and misses them at the other,
+/// counted from its start or from its due time.
 fn is_borderline(
     figures: &Figures,
     uncertainty: Uncertainty,

@@ -6,14 +6,18 @@ use crate::metrics::latency::Distribution;
 use crate::metrics::metric::Metric;
 use crate::record::{CpuLimit, Nanos, Tokens};
 
+/// The source of a run's arrival times. `docs/timing.md` explains each.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize, strum::Display,
 )]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Clock {
+    /// The kernel's stamp on each TCP segment, from a packet ring.
     Packet,
+    /// The kernel's stamp on the last bytes of each read from a socket.
     Kernel,
+    /// The client's own clock at the time of each read.
     #[default]
     User,
 }
@@ -26,11 +30,13 @@ pub enum NoPackets {
     NoCapability,
     /// The system has no packet ring, or ignores its filter.
     Unsupported,
-    /// The server's packets bear other addresses than the connection, as behind this machine's NAT.
+    /// The server's packets carry other addresses than the connection, as they do behind this
+    /// machine's NAT.
     ServerUnseen,
 }
 
 impl NoPackets {
+    /// How to give the process `CAP_NET_RAW`.
     pub const GRANT: &str = "Grant it with `sudo setcap cap_net_raw+ep $(command -v tokenwire)`; in \
         Docker, run as root with `--cap-add NET_RAW`; in Kubernetes, run as root with `NET_RAW` in the \
         container's `securityContext.capabilities.add`";
@@ -42,27 +48,27 @@ impl NoPackets {
 pub enum Shortfall {
     /// There were fewer requests, or sessions, than slots.
     TooFewSamples { asked: u64, sent: u64 },
-    /// There were enough, but never so many in flight at once.
+    /// There were enough requests, but never that many in flight at once.
     Concurrency { asked: u64, peak: u64 },
     /// Only `sent` of the requests, or sessions, had started when the last one was due.
     Schedule { due: u64, sent: u64 },
 }
 
-/// In what the client was late.
+/// What the client was late with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lateness {
     Reads,
     Uploads,
-    /// Only the figures from the schedule have the wait for a send inside them.
+    /// Late sends move only the figures from the schedule, since only those include the wait.
     Sends,
 }
 
-/// Which of a run's two claims does not hold.
+/// What a client-limited run cannot be trusted for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Harm {
-    /// That its figures are the server's own times.
+    /// The figures may not be the server's own times.
     pub to_figures: bool,
-    /// That the server got the load that was asked for.
+    /// The server may not have got the load that was asked for.
     pub to_load: bool,
 }
 
@@ -77,7 +83,8 @@ pub enum Scope {
 /// Why a run is client-limited.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Cause {
-    /// The client's lateness leaves a statistic in doubt.
+    /// The client's lateness may have moved a statistic from its true value to `reported`, by up to
+    /// `by`.
     Doubt {
         late: Lateness,
         scope: Scope,
@@ -86,42 +93,30 @@ pub enum Cause {
         reported: Nanos,
         by: Nanos,
     },
-    /// It leaves it open whether this many requests met the goodput limits.
-    Goodput {
-        late: Lateness,
-        requests: u64,
-    },
-    /// Late reads may have crowded this many tokens into the fullest second.
-    Peak {
-        by: Tokens,
-    },
-    /// The server kept the bytes of this many reads until a late read had acknowledged earlier ones.
-    HeldAcks {
-        reads: u64,
-    },
-    /// The requests that were due at the start left over this long a time.
-    SlowBurst {
-        requests: u64,
-        took: Nanos,
-    },
+    /// The client's lateness leaves it open whether this many requests met the goodput limits.
+    Goodput { late: Lateness, requests: u64 },
+    /// Late reads may have added this many tokens to the busiest second.
+    Peak { by: Tokens },
+    /// The server held back the bytes of this many reads until a late read had acknowledged earlier
+    /// ones.
+    HeldAcks { reads: u64 },
+    /// The requests that were due at the start took this long to send.
+    SlowBurst { requests: u64, took: Nanos },
     /// Slots stood empty for this share of the time while the client was late to fill them.
-    IdleSlots {
-        share: f64,
-    },
-    PoolFull {
-        requests: u64,
-    },
+    IdleSlots { share: f64 },
+    /// This many requests waited because the connection pool was full.
+    PoolFull { requests: u64 },
+    /// Requests were held back because the aggregator had fallen behind.
     AggregatorBehind,
     /// One server's backlog filled the memory, so another's requests could not be made in time.
     SlowServer,
-    /// The first request left this long after an agreed start.
+    /// The first request left this long after the agreed start.
     LateStart(Nanos),
     /// One process of a merged run was client-limited by itself.
     Rank(usize, Harm),
-    NoSockets {
-        requests: u64,
-    },
-    /// The result that was read says so.
+    /// This many requests failed because this machine had no socket for them.
+    NoSockets { requests: u64 },
+    /// A result file says that its run was client-limited.
     Recorded,
 }
 
@@ -145,29 +140,36 @@ impl Cause {
     }
 }
 
+/// What the client measured about itself, and what it concludes from that.
 #[derive(Clone, Debug, Default)]
 pub struct Audit {
-    /// Some request succeeded.
+    /// Whether any request succeeded.
     pub has_figures: bool,
     pub clock: Clock,
+    /// The time from the kernel's stamp on some bytes until the client read them.
     pub read_delay: Distribution,
+    /// How late requests were sent once they had both a slot and a socket.
     pub send_lag: Distribution,
     /// The most that the client can have added to one upload.
     pub longest_upload_lag: Nanos,
-    /// These three are absent when the run was rebuilt from records that lack its ending.
+    /// The container's CPU limit. This field and the next two are `None` if the run was rebuilt
+    /// from a record file that lacks its last line.
     pub cpu_limit: Option<CpuLimit>,
     pub loop_load: Option<f64>,
     pub longest_stall: Option<Nanos>,
+    /// The token events that may have arrived earlier than their stamp says.
     pub uncertain_events: u64,
-    /// No uncertain stamp is later than the truth by more than this.
+    /// The most by which any uncertain stamp may be too late.
     pub uncertainty: Nanos,
-    /// Token events that came together with the one before, after a silence that the loop witnessed.
+    /// The token events that came together with the one before, after a silence during which the
+    /// loop was watching.
     pub bunched_events: u64,
-    /// Requests that waited for a socket, and the longest such wait.
+    /// The number of requests that waited for a socket.
     pub socket_waits: u64,
     pub longest_socket_wait: Nanos,
+    /// Why the run was client-limited. The verdict names the first cause.
     pub causes: Vec<Cause>,
-    /// It need not be the client's fault, so it is no cause.
+    /// How the load fell short. That need not be the client's fault, so it is not among the causes.
     pub shortfall: Option<Shortfall>,
 }
 
@@ -176,12 +178,12 @@ impl Audit {
         !self.causes.is_empty()
     }
 
-    /// Whether late reads have left some figure in doubt.
+    /// Whether late reads have made some figure uncertain.
     pub fn has_late_reads(&self) -> bool {
         self.causes.iter().any(|cause| cause.lateness() == Some(Lateness::Reads))
     }
 
-    /// Whether the figure that the verdict doubts is one of `scope`.
+    /// Whether the uncertain figure that the verdict names belongs to `scope`.
     pub fn doubts(&self, scope: Scope) -> bool {
         matches!(self.causes.first(), Some(Cause::Doubt { scope: own, .. }) if *own == scope)
     }
@@ -194,7 +196,7 @@ impl Audit {
         }
     }
 
-    /// The container's limit, if it held the client for long enough to explain `cause`.
+    /// The container's CPU limit, if it throttled the client for long enough to explain `cause`.
     pub fn throttling(&self, cause: Cause) -> Option<CpuLimit> {
         let stall = match cause {
             Cause::SlowBurst { took, .. } => took,
@@ -204,11 +206,13 @@ impl Audit {
         self.cpu_limit.filter(|limit| limit.throttled > stall / 2)
     }
 
-    /// Busy enough that its own work, and not the scheduler, is the likely cause of late reads.
+    /// Whether the loop was so busy that its own work, and not the scheduler, is the likely cause
+    /// of late reads.
     pub fn is_loop_busy(&self) -> bool {
         self.loop_load > Some(0.5)
     }
 
+    /// Whether the loop was so busy that it may have limited the throughput.
     pub fn is_loop_saturated(&self) -> bool {
         self.loop_load > Some(0.9)
     }

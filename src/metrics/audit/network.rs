@@ -1,4 +1,4 @@
-//! What the network did to a run.
+//! What the network did to a run: round trips, lost segments, and waits for acknowledgements.
 
 use std::ops::Range;
 
@@ -7,18 +7,20 @@ use crate::metrics::latency::Distribution;
 use crate::record::histogram::SpanHistogram;
 use crate::record::{Nanos, Record};
 
-/// The counts are the sums of each request's [`Network`](crate::model::Network).
+/// The network's part in a run. The counts are sums over each request's
+/// [`Network`](crate::record::Network).
 #[derive(Clone, Debug, Default)]
 pub struct NetworkFigures {
-    /// Over the requests that succeeded.
+    /// The round trips of the requests that succeeded.
     pub round_trip: Distribution,
-    /// The median round trip over the median TTFT.
+    /// The median round trip divided by the median TTFT.
     pub share_of_ttft: Option<f64>,
     pub resent: u64,
     pub out_of_order: u64,
     pub reads: u64,
     pub missed_reads: u64,
-    /// Reads whose bytes the server had kept until a late read acknowledged the ones before.
+    /// An estimate of the reads whose bytes the server held back until a late read acknowledged the
+    /// ones before.
     pub held_reads: u64,
     pub ack_waits: Option<AckWaits>,
 }
@@ -30,15 +32,18 @@ pub struct AckWaits {
     pub mean: Nanos,
 }
 
-/// The timer counts in ticks of up to 10 ms.
+/// How long a delayed ACK takes. Linux waits 40 ms, on a timer that counts in ticks of up to 10 ms.
 pub const DELAYED_ACK: Range<Nanos> = Nanos::from_millis(39)..Nanos::from_millis(52);
 /// Bytes that follow the first ones within this time may have been written with them.
 const AT_ONCE: Nanos = Nanos::from_millis(1);
-/// Waits are named when at least one reply in so many has one.
+/// Waits for an ACK get a note if at least one reply in this many has one.
 const NOTABLE_ONE_IN: u64 = 10;
-/// Echoes are believed when they outnumber chance so many times, and by a few more.
+/// Echoes count as real if there are over this many times as many as chance gives, plus a few more.
 const TIMES_CHANCE: u64 = 4;
 
+/// Sums up each request's network counts, and looks for two signs that the server waits for ACKs:
+/// *echoes* of late reads, and a pause after a reply's first bytes that is as long as a delayed
+/// ACK.
 #[derive(Default)]
 pub struct NetworkAuditor {
     round_trips: SpanHistogram,
@@ -47,16 +52,20 @@ pub struct NetworkAuditor {
     echoed_segments: u64,
     chance_echoes: u64,
     replies: u64,
-    /// Replies that waited as long as a delayed acknowledgement takes, and how long in all.
+    /// The replies that paused for as long as a delayed ACK takes.
     waits: u64,
+    /// The sum of those pauses.
     waited: Nanos,
+    /// The pauses that were on a new connection.
     waits_on_new: u64,
-    /// Those of them whose tokens had piled up meanwhile.
+    /// The pauses during which tokens piled up, which shows that the server had them ready.
     piled: u64,
-    /// Those whose next token took a whole gap, so that the first was not held.
+    /// The pauses after which the second token took a whole gap, which shows that the first was not
+    /// held back.
     on_pace: u64,
-    /// Replies that waited far less, on a new connection and on a used one.
+    /// The replies on a new connection whose pause was far shorter.
     quick_on_new: u64,
+    /// The replies on a reused connection whose pause was far shorter.
     quick_on_used: u64,
 }
 
@@ -77,6 +86,7 @@ impl NetworkAuditor {
         }
     }
 
+    /// Classifies the pause between a reply's first bytes and the next token event, if it has both.
     fn add_first_wait(&mut self, record: &Record, first_byte: Option<Nanos>) -> Option<()> {
         let (began, bursts) = (record.sending.start? + first_byte?, &record.reply.bursts);
         let nth = bursts.iter().position(|burst| burst.stamp.at > began + AT_ONCE)?;
@@ -86,7 +96,8 @@ impl NetworkAuditor {
         if DELAYED_ACK.contains(&wait) {
             self.waits_on_new += u64::from(is_new);
             (self.waits, self.waited) = (self.waits + 1, self.waited + wait);
-            // A late read merges events too, but its slack is as long as they took to come.
+            // A late read merges events too, but then the slack is as long as the events took to
+            // arrive.
             let was_read_promptly = bursts[nth].stamp.slack < wait / 4;
             let is_piled = bursts.get(nth + 1).is_some_and(|next| next.events < bursts[nth].events);
             self.piled += u64::from(was_read_promptly && is_piled && nth + 2 < bursts.len());

@@ -5,16 +5,17 @@ use crate::metrics::facts::Facts;
 use crate::metrics::summary::Summary;
 use crate::record::{Instant, Nanos, Shard};
 
-/// A load counts as reached from this share of it.
+/// A load counts as reached if the server got at least this share of it.
 const ENOUGH: f64 = 0.95;
 /// The last requests of a schedule may need this long to connect.
 const GRACE: Nanos = Nanos::from_millis(100);
 
+/// How the load fell short of the concurrency or the schedule that was asked for, if it did.
 pub fn shortfall(summary: &Summary, facts: &Facts) -> Option<Shortfall> {
     if facts.is_scheduled() {
         return of_schedule(summary, facts);
     }
-    // Warm-ups that overlap the run hold slots too, and are in no count.
+    // Warm-up requests that overlap the run hold slots too, but appear in no count.
     let limit = facts.max_concurrency.filter(|_| !facts.warmup_overlap)?;
     let asked = facts.shard.unwrap_or(Shard::WHOLE).share_of(limit) as u64;
     let (sent, peak) = (summary.counts.samples, summary.peak_concurrency);
@@ -33,7 +34,8 @@ fn of_schedule(summary: &Summary, facts: &Facts) -> Option<Shortfall> {
     let cutoff = facts.duration.filter(|_| due > summary.counts.samples);
     let last_due: Instant =
         cutoff.map(|span| summary.origin + span).or_else(|| openers().map(|row| row.due).max())?;
-    // A request that found no connection has failed, and the verdict says so apart.
+    // A request that got no connection counts as sent. It has failed, and the verdict says that
+    // separately.
     let sent = openers().filter(|row| row.start().unwrap_or(row.due) <= last_due + GRACE);
     let sent = sent.count() as u64;
     is_short(sent + 1, due).then_some(Shortfall::Schedule { due, sent })

@@ -8,6 +8,8 @@ use crate::metrics::metric::Metric;
 use crate::metrics::names::names;
 use crate::record::{Concern, ConcernKind};
 
+/// The verdict's concern for a client-limited run: its first cause, what that spoils, and what to
+/// try.
 pub fn client_limited(audit: &Audit, facts: &Facts) -> Option<Concern> {
     let cause = *audit.causes.first()?;
     let claims = match audit.harm() {
@@ -23,7 +25,7 @@ pub fn client_limited(audit: &Audit, facts: &Facts) -> Option<Concern> {
     Some(Concern::new(ConcernKind::ClientLimited, text))
 }
 
-/// How to get the packet clock, for a run that did without.
+/// Advice on how to get the packet clock, for a run that did without it.
 fn on_packets(audit: &Audit, facts: &Facts) -> String {
     let read_late = audit.has_late_reads();
     let gain = "keeps each token's time when the client is late";
@@ -40,7 +42,7 @@ fn on_packets(audit: &Audit, facts: &Facts) -> String {
     }
 }
 
-/// As in "P99 TTFT in the steady state".
+/// Names a statistic, as in "P99 TTFT in the steady state".
 pub fn doubted_figure(scope: Scope, metric: Metric, aspect: Aspect, facts: &Facts) -> String {
     let aspect = match aspect {
         Aspect::Of(Statistic::Mean) => "mean".to_owned(),

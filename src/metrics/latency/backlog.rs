@@ -1,18 +1,21 @@
-//! A wait that builds up at the server from the first request of a run to the last.
+//! Finds a wait at the server that builds up steeply from the first request of a run to the last.
 //!
-//! The search for a steady state finds a slow climb. It misses a steep one, because it leaves out
-//! one request's lifetime at the start, and under a heavy overload that is most of the schedule.
+//! The search for a steady state (`steady` and `drift`) finds a slow climb. It can miss a steep
+//! one, because it leaves out one median E2EL at the start, and under a heavy overload that is most
+//! of the schedule. So this test looks at all requests.
 
 use super::samples::Samples;
 use crate::metrics::metric::Metric;
 use crate::metrics::rows::{Ordered, Row};
 use crate::record::Nanos;
 
-/// The quarters of fewer requests rise by chance too often.
+/// With fewer requests, the medians of the four quarters rise by chance too often.
 const LEAST_REQUESTS: usize = 20;
-/// A steep climb is at least this long, and at least this share of the schedule's length.
+/// A climb is steep if the wait grows by more than this span and more than this share of the
+/// schedule's length.
 const STEEP: (Nanos, f64) = (Nanos::from_millis(100), 0.25);
 
+/// Evidence that the server fell behind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Backlog {
     /// The median of `metric` in the first quarter of the requests, and in the last.
@@ -22,6 +25,7 @@ pub enum Backlog {
 }
 
 impl Backlog {
+    /// Looks for a steep climb of TTFT, or of E2EL if no reply has a TTFT.
     pub fn of(rows: &Ordered<Row>) -> Option<Self> {
         // Replies without tokens have no TTFT.
         [Metric::Ttft, Metric::E2el].into_iter().find_map(|metric| {
@@ -31,7 +35,7 @@ impl Backlog {
         })?
     }
 
-    /// Each wait comes with the time at which its request was due.
+    /// `waits` holds each request's due time and its wait.
     fn of_waits(metric: Metric, mut waits: Vec<(Nanos, Nanos)>) -> Option<Self> {
         if waits.len() < LEAST_REQUESTS {
             return None;

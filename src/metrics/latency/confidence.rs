@@ -1,32 +1,37 @@
-//! Confidence intervals from batches.
+//! Confidence intervals by the method of batch means.
 //!
-//! Neighbouring requests share a queue and a batch on the server, so they are not independent.
-//! Long stretches of a run nearly are, and the spread between those gives the error.
+//! Neighbouring requests share a queue and a batch on the server, so they are not independent. Long
+//! stretches of a run nearly are. So a run is cut into batches, and the spread between the batches
+//! gives the standard error.
 
 use std::f64::consts::PI;
 use std::ops::Range;
 
 use crate::record::Nanos;
 
-/// Fewer would cost power; more would be too short to be independent.
+/// The number of batches that a run is cut into. Fewer would widen the intervals; more would be too
+/// short to be independent.
 const BATCHES: usize = 10;
 /// How many standard deviations hold 99% of a normal distribution.
 pub const NORMAL_99: f64 = 2.575_829;
-/// Batches move together if pairing them leaves less than this share of the error.
+/// Two runs' batches move together if pairing them leaves less than this share of the unpaired
+/// error.
 const PAIRED: f64 = 0.25;
 
-/// The ranges of the batches into which `len` items fall.
+/// The index ranges of the batches into which `len` items fall.
 pub fn batch_ranges(len: usize) -> impl Iterator<Item = Range<usize>> {
     let count = BATCHES.min(len);
     (0..count).map(move |nth| nth * len / count..(nth + 1) * len / count)
 }
 
+/// The confidence level of an interval.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Confidence {
-    /// 95%, for one figure by itself.
+    /// A 95% interval, for one figure by itself.
     Single,
-    /// For a figure that is set against its like from another run, so that their difference has a
-    /// 99% interval. A comparison has many rows, and any one of them may raise a false alarm.
+    /// For a figure that is compared with the same figure of another run, so that their difference
+    /// has a 99% interval. The level is higher because a comparison has many rows, and any one of
+    /// them may raise a false alarm.
     Compared,
 }
 
@@ -41,7 +46,8 @@ impl Confidence {
     }
 }
 
-/// Student's quantile, given the normal one. From three degrees on it is a series, good to 1%.
+/// The quantile `p` of Student's t distribution, given the normal quantile `z`. It is exact for one
+/// and two degrees of freedom. For more it is a series expansion, good to 1%.
 fn student(p: f64, z: f64, degrees: usize) -> f64 {
     let series = [
         z,
@@ -60,14 +66,16 @@ fn student(p: f64, z: f64, degrees: usize) -> f64 {
     }
 }
 
-/// One batch's part in a ratio of sums, such as a mean.
+/// One batch's numerator and denominator in a ratio of sums. For a mean, they are the sum and the
+/// count.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct BatchSums {
     pub total: f64,
     pub weight: f64,
 }
 
-/// The ratio over all batches, and its standard error. One batch shows no spread.
+/// The ratio over all batches, and its standard error. Returns `None` for a single batch, which
+/// shows no spread.
 pub fn ratio(batches: &[BatchSums]) -> Option<(f64, f64)> {
     let count = batches.len() as f64;
     let weight: f64 = batches.iter().map(|batch| batch.weight).sum();
@@ -83,6 +91,7 @@ fn mean(values: &[f64]) -> Option<(f64, f64)> {
     ratio(&values.iter().map(|&total| BatchSums { total, weight: 1.0 }).collect::<Vec<_>>())
 }
 
+/// A value with its confidence interval.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Estimate {
     pub value: f64,
@@ -91,21 +100,21 @@ pub struct Estimate {
 }
 
 impl Estimate {
-    /// The mean of independent runs.
+    /// The mean of independent runs, with its 95% interval.
     pub fn of_repeats(values: &[f64]) -> Option<Self> {
         let (value, error) = mean(values)?;
         let margin = error * Confidence::Single.critical_value(values.len());
         Some(Self { value, low: value - margin, high: value + margin })
     }
 
-    /// A ratio that cannot be negative, so that its interval is even on a log scale.
+    /// A ratio of sums. It cannot be negative, so its interval is symmetric on a log scale.
     pub fn of_ratio(batches: &[BatchSums], level: Confidence) -> Option<Self> {
         let (value, error) = ratio(batches).filter(|(value, _)| *value > 0.0)?;
         let factor = (error / value * level.critical_value(batches.len())).exp();
         Some(Self { value, low: value / factor, high: value * factor })
     }
 
-    /// The rate of events at `times`, for a comparison.
+    /// The rate per second of events at `times`, with the interval for a comparison.
     pub fn of_rate(mut times: Vec<Nanos>) -> Option<Self> {
         times.sort_unstable();
         let batch = |gaps: Range<usize>| BatchSums {
@@ -116,8 +125,11 @@ impl Estimate {
         Self::of_ratio(&batches, Confidence::Compared)
     }
 
-    /// A change of `share` between two runs whose batches rise and fall together, as when both
-    /// send a queue the same load. Its error is that of the batches' own changes. `None` for others.
+    /// The interval of a relative change `share` between two runs, from the changes of their paired
+    /// batches.
+    ///
+    /// Returns `None` unless the batches rise and fall together, as they do when both runs send a
+    /// queue the same load.
     pub fn of_paired(share: f64, [a, b]: [&[f64]; 2]) -> Option<Self> {
         let logs = |values: &[f64]| values.iter().map(|value| value.ln()).collect::<Vec<_>>();
         let error = |values: &[f64]| mean(values).map(|(_, error)| error);
@@ -134,7 +146,8 @@ impl Estimate {
         })
     }
 
-    /// A change's interval, with a further independent error on a log scale.
+    /// Widens the interval of a relative change by a further independent error. `margin` is on a
+    /// log scale.
     pub fn widened(self, margin: f64) -> Self {
         let growth = self.value.ln_1p();
         let side = |end: f64| (end.ln_1p() - growth).hypot(margin);
@@ -145,14 +158,16 @@ impl Estimate {
         }
     }
 
-    /// The same relative interval around another value.
+    /// This interval, scaled so that it lies around `value`.
     pub fn around(self, value: f64) -> Option<Self> {
         let scale = value / self.value;
         scale.is_finite().then_some(Self { value, low: self.low * scale, high: self.high * scale })
     }
 
-    /// The relative change from this to `after`, where 0.1 is 10% more. Each side of its interval
-    /// joins the two margins that face that way, as independent errors.
+    /// The relative change from this estimate to `after`, where 0.1 is 10% more.
+    ///
+    /// The two errors are independent. The change's lower bound combines the lower margin of
+    /// `after` with the upper margin of `self`, and its upper bound the other two.
     pub fn change_to(self, after: Self) -> Option<Self> {
         let below = |of: Self| (of.value / of.low).ln();
         let above = |of: Self| (of.high / of.value).ln();

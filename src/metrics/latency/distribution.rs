@@ -1,4 +1,4 @@
-//! The samples of one latency, and what describes them.
+//! The statistics that describe a distribution: its mean, deviation and percentiles.
 
 use crate::metrics::figure::{Aspect, Figure, Series, Statistic};
 use crate::record::Nanos;
@@ -7,19 +7,22 @@ use crate::record::histogram::{Moments, SpanHistogram, interpolate, interpolate_
 /// A percentile with fewer samples than this beyond it is weak.
 const LEAST_TAIL_SAMPLES: f64 = 5.0;
 
-/// Every figure is absent when there are no samples.
+/// The statistics of some samples. Each is `None` if there are no samples.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Distribution<T = Nanos> {
+    /// The number of samples.
     pub samples: u64,
     pub mean: Option<T>,
     pub deviation: Option<T>,
     pub median: Option<T>,
-    /// Kept for the audit, whichever percentiles were asked for.
+    /// The P99, which the audit needs whichever percentiles were asked for.
     pub p99: Option<T>,
+    /// Each percentile that was asked for, with its value.
     pub percentiles: Vec<(f64, Option<T>)>,
 }
 
 impl Distribution {
+    /// The exact statistics of `samples`.
     pub fn exact(samples: impl Iterator<Item = Nanos>, percents: &[f64]) -> Self {
         let mut sorted = Vec::from_iter(samples);
         sorted.sort_unstable();
@@ -28,6 +31,7 @@ impl Distribution {
         Self::new(len, moments, percents, |percent| interpolate_spans(len, percent, at_rank))
     }
 
+    /// The statistics of a histogram, whose percentiles are as precise as its buckets.
     pub fn pooled(histogram: &SpanHistogram, percents: &[f64]) -> Self {
         Self::new(histogram.len(), histogram.moments().mean_and_deviation(), percents, |p| {
             histogram.percentile(p)
@@ -48,7 +52,7 @@ impl Distribution {
 }
 
 impl Distribution<f64> {
-    /// Each of its statistics, as a figure of `series`.
+    /// Each statistic as a figure of `series`, in the order of a result.
     pub fn figures(&self, series: Series) -> impl Iterator<Item = (Figure, Option<f64>)> {
         let named = [
             (Aspect::Of(Statistic::Mean), self.mean),
@@ -60,6 +64,7 @@ impl Distribution<f64> {
         all.map(move |(aspect, value)| (Figure::new(series, aspect), value))
     }
 
+    /// The exact statistics of samples that are not time spans.
     pub fn of_numbers(mut samples: Vec<f64>, percents: &[f64]) -> Self {
         samples.sort_unstable_by(f64::total_cmp);
         let (len, count) = (samples.len() as u64, samples.len() as f64);
@@ -71,6 +76,7 @@ impl Distribution<f64> {
 }
 
 impl<T> Distribution<T> {
+    /// `moments` is the mean and the standard deviation, and `at` gives the value at a percentile.
     pub fn new(
         samples: u64,
         moments: Option<(T, T)>,

@@ -1,7 +1,7 @@
 //! Tells a figure that climbs or falls through a run from one that is only noisy.
 //!
 //! Neighbouring requests share a queue, so single samples wander even in a level run. The samples
-//! are therefore cut into batches, and only the batches' levels are compared.
+//! are therefore cut into batches, and only the batches' geometric means are compared.
 
 use std::ops::Range;
 
@@ -9,17 +9,19 @@ use super::confidence::{Confidence, batch_ranges};
 use super::samples::Samples;
 use crate::record::Nanos;
 
-/// A figure is level unless one end of the run is at least this many times the other.
+/// A figure counts as level unless its value at one end of the run is at least this many times that
+/// at the other.
 const LEAST_RATIO: f64 = 1.2;
-/// Fewer batches fit some shape by chance.
+/// With fewer batches, some shape would fit by chance.
 const LEAST_BATCHES: usize = 5;
 /// A change must be this many times its own 95% margin, since several shapes and figures are tried.
 const MARGINS: f64 = 3.0;
-/// The rules that look at single samples need this many.
+/// The rules that look at single samples need at least this many samples.
 const LEAST_SAMPLES: usize = 20;
 /// Two shares differ if they are this many standard errors apart.
 const SHARE_ERRORS: f64 = 3.5;
-/// Under a backlog, all but this percentage of the requests take this many times as long as the first.
+/// Under a backlog, even this percentile of the later requests takes this many times as long as the
+/// run's first batch.
 const BACKLOG: (f64, f64) = (15.0, 4.0);
 
 /// A figure's typical value at the start and at the end of the samples.
@@ -39,14 +41,14 @@ impl Drift {
     }
 }
 
-/// The change of a latency in seconds, if it has one. `samples` are in the order of the schedule.
+/// The drift of a latency, in seconds, if it has one. `samples` are in the order of the schedule.
 pub fn of_latency(samples: &[Nanos]) -> Option<Drift> {
     let levels = levels(samples);
     fitted(&levels).or_else(|| never_recovers(samples, &levels))
 }
 
-/// The change of a latency under a backlog that still grows in `window`, which is the later part of
-/// `run`. The few requests that jump the queue would hide that from [`of_latency`].
+/// The drift of a latency under a backlog that still grows in `window`, which is the later part of
+/// `run`. A few requests that jump the queue would hide such a backlog from [`of_latency`].
 pub fn of_backlog(run: &[Nanos], window: &[Nanos]) -> Option<Drift> {
     let (earlier, later) = window.split_at(window.len() / 2);
     let [earlier, later] = [earlier, later].map(|half| Samples::listed(half.iter().copied()));
@@ -56,7 +58,8 @@ pub fn of_backlog(run: &[Nanos], window: &[Nanos]) -> Option<Drift> {
     (later.percentile(BACKLOG.0)?.as_secs_f64() > BACKLOG.1 * change.from).then_some(change)
 }
 
-/// Each batch's mean logarithm, which ignores a rare outlier but sees a slow minority of the requests.
+/// The mean logarithm of each batch. Unlike a mean it ignores a rare outlier, and unlike a median
+/// it sees a slow minority of the requests.
 fn levels(samples: &[Nanos]) -> Vec<f64> {
     let level = |batch: Range<usize>| {
         let logs = samples[batch.clone()].iter().map(|it| (*it).max(Nanos(1)).as_secs_f64().ln());
@@ -65,7 +68,7 @@ fn levels(samples: &[Nanos]) -> Vec<f64> {
     batch_ranges(samples.len()).map(level).collect()
 }
 
-/// The change of a rate of events per second, if it has one. `times` are sorted.
+/// The drift of a rate of events per second, if it has one. `times` are sorted.
 pub fn of_rate(times: &[Nanos]) -> Option<Drift> {
     let level = |gaps: Range<usize>| {
         let span = (times[gaps.end] - times[gaps.start]).max(Nanos(1));
@@ -76,7 +79,7 @@ pub fn of_rate(times: &[Nanos]) -> Option<Drift> {
     fitted(&Vec::from_iter(batch_ranges(gaps).map(level)))
 }
 
-/// The change of the share of `outcomes` that are true, from their first half to their second.
+/// The drift of the share of `outcomes` that are true, from their first half to their second.
 pub fn of_share(outcomes: &[bool]) -> Option<Drift> {
     let share = |part: &[bool]| part.iter().filter(|it| **it).count() as f64 / part.len() as f64;
     let (earlier, later) = outcomes.split_at(outcomes.len() / 2);
@@ -85,8 +88,8 @@ pub fn of_share(outcomes: &[bool]) -> Option<Drift> {
     (change.is_large() && (change.to - change.from).abs() > SHARE_ERRORS * error).then_some(change)
 }
 
-/// Fits a slope, a step and a late slope to the logarithms of the batches' levels. The best fit
-/// counts if it stands out from the scatter around it.
+/// Fits steps, and slopes that begin at any batch, to the batches' `levels`. The best fit counts as
+/// a drift if it stands out from the scatter around it.
 fn fitted(levels: &[f64]) -> Option<Drift> {
     let last = levels.len().checked_sub(1).filter(|_| levels.len() >= LEAST_BATCHES)?;
     // Each shape goes from 0 at one batch to 1 at a later one. A step at either end is an outlier.
@@ -104,8 +107,9 @@ fn fitted(levels: &[f64]) -> Option<Drift> {
     (change.is_large() && best.slope.abs() > MARGINS * margin).then_some(change)
 }
 
-/// A queue that grows under random arrivals follows no smooth shape. But a stable queue empties now
-/// and then, whereas here even the quickest request of the second half is slower than the start.
+/// Finds a queue that grows under random arrivals, which follows no smooth shape. A stable queue
+/// empties now and then. In a growing one, even the quickest request of the second half is slower
+/// than the first batch.
 fn never_recovers(samples: &[Nanos], levels: &[f64]) -> Option<Drift> {
     let quickest = samples[samples.len() / 2..].iter().min()?.as_secs_f64();
     let change = Drift { from: levels.first()?.exp(), to: levels.last()?.exp() };

@@ -1,4 +1,5 @@
-//! The per-request figures that only some replies have.
+//! Collects the metrics beyond the main latencies: decode speed, tool calls, the server's timings
+//! and audio.
 
 use std::collections::BTreeMap;
 
@@ -7,11 +8,12 @@ use crate::metrics::metric::Metric;
 use crate::metrics::request::Figures;
 use crate::record::{Nanos, Record};
 
+/// The samples of the metrics that rows do not hold.
 #[derive(Default)]
 pub struct ExtraSamples {
-    /// In each metric's unit.
+    /// The samples of each metric, in that metric's unit.
     samples: BTreeMap<Metric, Vec<f64>>,
-    /// Nearly every reply has one, so these are kept in half a word.
+    /// Nearly every reply has a decode speed, so these are kept in 4 bytes each.
     decode_speeds: Vec<f32>,
 }
 

@@ -1,4 +1,4 @@
-//! Distributions of latencies, their confidence intervals, and their course over time.
+//! Distributions of latencies, their confidence intervals, and how a run changed over time.
 
 mod backlog;
 mod confidence;

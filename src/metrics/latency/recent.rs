@@ -6,7 +6,9 @@ use super::distribution::Distribution;
 use crate::metrics::request::Figures;
 use crate::record::{Instant, Nanos, Record, Tokens};
 
+/// The figures cover the requests that ended within this time, or longer if requests are slow.
 const WINDOW: Nanos = Nanos::from_secs(10);
+/// Only this many of the latest successes are kept.
 const MOST_REQUESTS: usize = 2048;
 
 #[derive(Clone, Copy)]
@@ -19,6 +21,7 @@ struct Success {
     longest_gap: Option<Nanos>,
 }
 
+/// Keeps the latest requests of a run that is going on.
 #[derive(Clone)]
 pub struct Recent {
     began: Instant,
@@ -29,14 +32,17 @@ pub struct Recent {
     complete_since: Instant,
 }
 
+/// The progress of a run at one moment. The counts are of the whole run; the other figures are of
+/// its latest requests.
 #[derive(Debug, PartialEq)]
 pub struct Glance {
     pub elapsed: Nanos,
     pub ended: u64,
     pub failed: u64,
     pub output_throughput: f64,
-    /// Medians.
+    /// The median TTFT.
     pub ttft: Option<Nanos>,
+    /// The median TPOT.
     pub tpot: Option<Nanos>,
     pub longest_gap: Option<Nanos>,
 }
@@ -60,6 +66,7 @@ impl Recent {
         }
     }
 
+    /// The progress at `now`.
     pub fn glance(&self, now: Instant) -> Glance {
         // Tokens count when their request ends, so the window must outlast a few requests.
         let window = self.successes.back().map_or(WINDOW, |last| last.e2el.times(3.0).max(WINDOW));

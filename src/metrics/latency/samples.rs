@@ -6,27 +6,27 @@ use crate::metrics::figure::Statistic;
 use crate::record::Nanos;
 use crate::record::histogram::{Moments, SpanHistogram, interpolate_spans};
 
+/// The percentile that has this many nines: 1 gives 90, 2 gives 99 and 3 gives 99.9.
 pub fn percent_of_nines(nines: f64) -> f64 {
     100.0 - 100.0 * 0.1_f64.powf(nines)
 }
 
-/// A percentile's 95% interval.
+/// A percentile's 95% confidence interval.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Tail {
     pub percent: f64,
     pub low: Nanos,
-    /// Absent when there are too few samples to bound it.
+    /// The upper bound, or `None` if there are too few samples to give one.
     pub high: Option<Nanos>,
 }
 
+/// The samples of one latency. They are kept in batches, from which confidence intervals are found.
 #[derive(Clone, Debug)]
 pub enum Samples {
-    /// Each of its batches is sorted.
+    /// Every sample. The batches follow the order of the run, and each batch is sorted.
     Listed(Vec<Nanos>),
-    Pooled {
-        batches: Vec<SpanHistogram>,
-        all: SpanHistogram,
-    },
+    /// A histogram of each batch and one of all, for samples that are too many to list.
+    Pooled { batches: Vec<SpanHistogram>, all: SpanHistogram },
 }
 
 impl Default for Samples {
@@ -79,8 +79,8 @@ impl Samples {
         })
     }
 
-    /// Percentiles from the least sample to the last one that the count supports, each under its
-    /// number of nines: 1 is P90 and 2 is P99.
+    /// Points of the percentile curve, from the least sample up to the highest percentile that the
+    /// number of samples supports. Each has its number of nines, as in [`percent_of_nines`].
     pub fn by_nines(&self) -> Vec<(f64, Nanos)> {
         const STEPS: u32 = 100;
         let most = (self.count() as f64).log10().max(1.0);
@@ -88,12 +88,13 @@ impl Samples {
         nines.map_while(|nines| Some((nines, self.percentile(percent_of_nines(nines))?))).collect()
     }
 
+    /// The 95% confidence interval of a percentile.
     pub fn tail(&self, percent: f64) -> Option<Tail> {
         let (low, high, is_open) = self.bounds(percent, Confidence::Single)?;
         Some(Tail { percent, low, high: (!is_open).then_some(high) })
     }
 
-    /// In milliseconds, for a comparison.
+    /// A statistic in milliseconds, with the interval for a comparison.
     pub fn estimate(&self, statistic: Statistic) -> Option<Estimate> {
         let Some(percent) = statistic.percent() else {
             let sums = |moments: Moments| BatchSums {
@@ -105,13 +106,14 @@ impl Samples {
         };
         let (value, (low, high, is_open)) =
             (self.percentile(percent)?, self.bounds(percent, Confidence::Compared)?);
-        // Beyond the samples, the tail is taken to go on half as far again as it came.
+        // If the samples give no upper bound, it is set at least 1.5 times as far from the value as
+        // the lower bound is.
         let high = if is_open { high.max(value + (value - low) + (value - low) / 2) } else { high };
         let [value, low, high] = [value, low, high].map(Nanos::as_millis_f64);
         Some(Estimate { value, low, high })
     }
 
-    /// The statistic of each batch, in nanoseconds. Pooled samples have none.
+    /// The statistic of each batch, in nanoseconds. It is empty for pooled samples.
     pub fn of_each_batch(&self, statistic: Statistic) -> Vec<f64> {
         let Self::Listed(list) = self else { return Vec::new() };
         let of = |batch: &[Nanos]| match statistic.percent() {
@@ -123,8 +125,11 @@ impl Samples {
         batch_ranges(list.len()).filter_map(|range| Some(of(&list[range])?.0 as f64)).collect()
     }
 
-    /// Bounds the share of samples below the percentile, and reads the bounds back as percentiles.
-    /// Also says whether the upper one lies beyond the samples.
+    /// The lower and upper bound of a percentile, and whether the upper one lies beyond the
+    /// samples.
+    ///
+    /// This finds a confidence interval for the share of samples below the percentile, and then
+    /// looks up the percentiles at both ends of that interval.
     fn bounds(&self, percent: f64, level: Confidence) -> Option<(Nanos, Nanos, bool)> {
         let (count, batches) = (self.count() as f64, self.shares_up_to(self.percentile(percent)?));
         let share = (percent / 100.0).clamp(0.5 / count, 1.0 - 0.5 / count);
@@ -133,7 +138,8 @@ impl Samples {
         let factor = (level.critical_value(batches.len()) * error / spread).exp();
         let moved = |factor: f64| 100.0 / (1.0 + (1.0 - share) / share / factor);
         let (low, high) = (moved(factor.recip()).min(percent), moved(factor).max(percent));
-        // Correlated samples reach no further into the tail than this many independent ones.
+        // The effective sample size: correlated samples say no more about the tail than this many
+        // independent ones.
         let independent = spread / error.powi(2);
         let is_open = (1.0 - high / 100.0) * independent < 1.0;
         Some((self.percentile(low)?, self.percentile(high)?, is_open))
@@ -148,6 +154,7 @@ impl Samples {
         }
     }
 
+    /// For each batch, how many of its samples are at most `limit`, and how many it has.
     fn shares_up_to(&self, limit: Nanos) -> Vec<BatchSums> {
         let sums =
             |(within, all): (u64, u64)| BatchSums { total: within as f64, weight: all as f64 };
@@ -167,7 +174,8 @@ fn counts_up_to(list: &[Nanos], limit: Nanos) -> impl Iterator<Item = (u64, u64)
     })
 }
 
-/// Bisects on the value, which spares a sorted copy of the whole list.
+/// The sample at `rank`, counted from zero. Bisecting on the value spares a sorted copy of the
+/// whole list.
 fn at_rank(list: &[Nanos], rank: u64) -> Nanos {
     let ends = batch_ranges(list.len()).map(|range| list[range.end - 1].0);
     let (mut low, mut high) = (0, ends.max().unwrap_or(0));

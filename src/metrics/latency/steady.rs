@@ -13,37 +13,44 @@ use crate::metrics::rows::{Ordered, Row};
 use crate::metrics::sessions::Span;
 use crate::record::{Instant, Nanos, Pace};
 
-/// A smaller change of TPOT, or of another latency, is a busy machine's noise.
+/// A smaller change of TPOT is only the noise of a busy machine.
 const LEAST_TPOT_CHANGE: Nanos = Nanos::from_millis(1);
+/// A smaller change of any other latency is only noise too.
 const LEAST_CHANGE: Nanos = Nanos::from_millis(5);
-/// A TTFT that changes by less than this share of E2EL is level too, unless it changes by this ratio.
+/// A latency that changes by less than this share of E2EL counts as level, unless it changes by
+/// this ratio.
 const SMALL_CHANGE: (f64, f64) = (0.03, 3.0);
-/// If TTFT is this share of E2EL or more, a reply's tokens arrive as one lump.
+/// If TTFT is over this share of E2EL, each reply's tokens arrive nearly at once, as without
+/// streaming.
 const UNSTREAMED_SHARE: f64 = 0.9;
 
+/// The figures of the steady state.
 #[derive(Clone, Debug)]
 pub struct Steady {
-    /// From the start of the schedule.
+    /// When the steady state began and ended, counted from the start of the schedule.
     pub window: Range<Nanos>,
-    /// Successful requests that started in the window. The latencies are theirs.
+    /// The number of successful requests that started in the window.
     pub requests: u64,
     pub request_throughput: f64,
     pub output_throughput: f64,
+    /// TTFT, TPOT and E2EL of those requests.
     pub latencies: Vec<(Metric, Distribution)>,
 }
 
 impl Steady {
+    /// Whether the request started in the window. `origin` is the start of the schedule.
     pub fn holds(&self, row: &Row, origin: Instant) -> bool {
         begins_in(&self.window, row, origin)
     }
 }
 
+/// Why a run has no steady state.
 #[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum NoSteadyState {
-    /// Too little of the run lies between the filling and the draining.
+    /// Too little of the run lies between the build-up of the load and its draining.
     TooShort,
-    /// The rate was asked to change.
+    /// The request rate was a ramp.
     Ramp,
     /// A latency climbs or falls between these typical values.
     #[strum(serialize = "latency_drifts")]
@@ -51,12 +58,12 @@ pub enum NoSteadyState {
     /// The successful requests per second climb or fall between these values.
     #[strum(serialize = "rate_drifts")]
     Rate { from: f64, to: f64 },
-    /// The share of the requests that fail, in the first and in the second half.
+    /// The share of the requests that fail changes from the window's first half to its second.
     #[strum(serialize = "failures_drift")]
     Failures { from: f64, to: f64 },
 }
 
-/// What the steady state is found from.
+/// The parts of a run from which its steady state is found.
 pub struct SteadyStateSearch<'a> {
     pub facts: &'a Facts,
     pub counts: &'a Counts,
@@ -70,6 +77,7 @@ pub struct SteadyStateSearch<'a> {
 }
 
 impl SteadyStateSearch<'_> {
+    /// The figures of the steady state, or the reason why there is none.
     pub fn find(&self) -> Result<Steady, NoSteadyState> {
         if matches!(self.facts.pace, Pace::Ramp(ramp) if ramp.start != ramp.end) {
             return Err(NoSteadyState::Ramp);
@@ -77,7 +85,8 @@ impl SteadyStateSearch<'_> {
         let median_e2el = self.median(Metric::E2el).ok_or(NoSteadyState::TooShort)?;
         let loaded = self.loaded().ok_or(NoSteadyState::TooShort)?;
         let Some(window) = self.window(&loaded, median_e2el) else {
-            // An overloaded server's replies take so long that no window is left, however long the run.
+            // An overloaded server's replies can take so long that no window is left, however long
+            // the run. The climb is then a better reason to give than the run's length.
             let is_open_loop =
                 self.facts.is_scheduled() && loaded.end - loaded.start > median_e2el / 4;
             let climb = is_open_loop.then(|| self.latency_drift(&loaded, median_e2el)).flatten();
@@ -98,11 +107,12 @@ impl SteadyStateSearch<'_> {
         self.rows.iter().filter(move |row| row.succeeded() && begins_in(span, row, self.origin))
     }
 
-    /// From the first start until the load begins to drain.
+    /// The time from the first start until the load begins to drain.
     fn loaded(&self) -> Option<Range<Nanos>> {
         let starts = || self.rows.iter().filter_map(Row::start);
         let last_opening = self.rows.openers().filter_map(Row::start).max();
-        // Sessions go on sending while they drain, which begins once one ends and none takes its place.
+        // Sessions go on sending while the load drains. The draining begins when a session ends and
+        // no new one takes its place.
         let session_ends = self.sessions.iter().map(|session| session.end);
         let first_vacancy = session_ends.filter(|end| Some(*end) > last_opening).min();
         // After an interrupted request's start, only the quickest requests had the time to succeed.
@@ -110,7 +120,8 @@ impl SteadyStateSearch<'_> {
         Some(starts().min()? - self.origin..end.min()? - self.origin)
     }
 
-    /// Leaves out the time that the load takes to build up. The rest must outlast a usual request.
+    /// `loaded` without the time that the load takes to build up, cut to whole slices of the
+    /// timeline. Returns `None` unless the window is longer than the median E2EL.
     fn window(&self, loaded: &Range<Nanos>, median_e2el: Nanos) -> Option<Range<Nanos>> {
         // Sessions that arrive at a rate pile up for as long as one of them lasts.
         let sessions = self.sessions.iter().filter(|_| self.facts.is_scheduled());
@@ -148,13 +159,14 @@ impl SteadyStateSearch<'_> {
             let run = self.facts.is_scheduled().then(|| samples(Nanos::ZERO..span.end))?;
             drift::of_backlog(&run, &within)
         };
-        // Requests that start in the last `median_e2el` end on a server that is emptying, so they are
-        // quicker even in a level run.
+        // Requests that start within the last median E2EL end on a server that is emptying, so they
+        // are quicker even in a level run.
         let fall = || drift::of_latency(&samples(span.start..span.end - median_e2el));
         rise.or_else(backlog).or_else(|| fall().filter(|change| !change.is_rise()))
     }
 
-    /// The latencies may be level while a trace's rate changes, or while ever more requests fail.
+    /// Looks for a drift in the rate of successes. The latencies may be level while a trace's rate
+    /// changes, or while ever more requests fail.
     fn rate_drift(&self, window: &Range<Nanos>) -> Option<NoSteadyState> {
         let starts = self.successes_begun_in(window).filter_map(|row| Some(row.start()?.0));
         let mut starts = Vec::from_iter(starts);
@@ -164,7 +176,8 @@ impl SteadyStateSearch<'_> {
         drift::of_rate(&starts).map(|Drift { from, to }| NoSteadyState::Rate { from, to })
     }
 
-    /// Random arrivals hide a change in the rate of successes, and a closed loop makes up for failures.
+    /// Looks for a drift in the share of failures. The rate of successes may not show one: random
+    /// arrivals hide it, and a closed loop replaces each failed request at once.
     fn failure_drift(&self, window: &Range<Nanos>) -> Option<NoSteadyState> {
         let begun = self.rows.iter().filter(|row| begins_in(window, row, self.origin));
         let Drift { from, to } =
@@ -176,7 +189,8 @@ impl SteadyStateSearch<'_> {
         let is_member = |row: &Row| begins_in(&window, row, self.origin);
         let (length, requests) = (window.end - window.start, self.requests_served_in(&window));
         let tokens = match self.median(Metric::Ttft) {
-            // A wave of lumps at either edge of the window would decide the count of arrivals.
+            // Counting arrivals would depend on whether a wave of whole replies falls just inside
+            // the window or just outside it.
             Some(ttft) if ttft > median_e2el.times(UNSTREAMED_SHARE) => {
                 let each = self.counts.output_tokens.as_f64() / self.counts.completed as f64;
                 (requests * each).min(self.timeline.most_tokens_in(length).as_f64())
@@ -192,9 +206,11 @@ impl SteadyStateSearch<'_> {
         }
     }
 
-    /// Each request counts by the share of its time that lies in the window, since counting ends
-    /// would let a wave of them at either edge decide. But waiting in a queue is no service, so the
-    /// count is capped by the most that the server ever completed in so long a time.
+    /// How many requests the server served in `window`.
+    ///
+    /// Each request counts by the share of its time that lies in the window, since a count of ends
+    /// would depend on a wave of them at either edge. But waiting in a queue is not service, so the
+    /// sum is capped at the most requests that ended in any period as long as the window.
     fn requests_served_in(&self, window: &Range<Nanos>) -> f64 {
         let successes = || self.rows.iter().filter(|row| row.succeeded());
         let share_inside = |row: &Row| {

@@ -10,7 +10,7 @@ use crate::record::Nanos;
 use crate::record::histogram::interpolate_spans;
 
 /// The estimate ends where one session would stand for more than this many, unless
-/// `ENOUGH_SESSIONS` are still under way.
+/// [`ENOUGH_SESSIONS`] are still under way.
 const MOST_WEIGHT: f64 = 2.0 + 1e-9;
 const ENOUGH_SESSIONS: usize = 10;
 /// A statistic is known if its bounds are within this ratio of each other.
@@ -19,11 +19,12 @@ const TOLERANCE: f64 = 1.05;
 /// A session's whole time, and its active time.
 pub type SessionTimes = [Nanos; 2];
 
+/// What was seen of one session.
 pub struct Observation {
-    /// The times at which it completed, or at which its observation ended.
+    /// The session's times when it completed, or when its observation ended.
     pub seen: SessionTimes,
     pub is_complete: bool,
-    /// The least that its times can have been.
+    /// Lower bounds on the session's true times.
     pub least: SessionTimes,
 }
 
@@ -36,7 +37,8 @@ struct Weighted {
     is_exact: bool,
 }
 
-/// The distributions of the two times. A statistic that the observations do not fix is absent.
+/// The distributions of the whole time and of the active time. A statistic that the observations
+/// leave unknown is `None`.
 pub fn kaplan_meier(mut all: Vec<Observation>, percents: &[f64]) -> [Distribution; 2] {
     all.sort_unstable_by_key(|it| (it.seen[0], !it.is_complete, it.seen[1], it.least));
     let weights = weights(&all);
@@ -49,8 +51,10 @@ pub fn kaplan_meier(mut all: Vec<Observation>, percents: &[f64]) -> [Distributio
     })
 }
 
-/// Each observation's weight, and whether it counts as a completed session. `all` is sorted by the
-/// whole time, which decides who is cut, so the same weights serve for the active time.
+/// Each observation's weight, and whether it counts as a completed session.
+///
+/// `all` is sorted by the whole time. That time decides which sessions are cut, so the same weights
+/// serve for the active time.
 fn weights(all: &[Observation]) -> Vec<(f64, bool)> {
     let last_complete = all.iter().rposition(|it| it.is_complete);
     let (mut weight, mut has_ended) = (1.0, false);
@@ -67,7 +71,7 @@ fn weights(all: &[Observation]) -> Vec<(f64, bool)> {
     all.iter().enumerate().map(weigh).collect()
 }
 
-/// `floor` holds the least that each session can have taken.
+/// The statistics of weighted times. `floor` holds the least that each session can have taken.
 fn describe(mut times: Vec<Weighted>, floor: &Samples, percents: &[f64]) -> Distribution {
     times.sort_by_key(|it| it.time);
     let count = floor.count();

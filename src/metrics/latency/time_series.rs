@@ -1,4 +1,4 @@
-//! How a run went over time, at a size that does not grow with its length.
+//! A run over time, for charts, at a size that does not grow with the run's length.
 
 use std::ops::Range;
 
@@ -11,26 +11,27 @@ const LEAST_STEPS: u64 = 10;
 const MOST_STEPS: u64 = 120;
 const REQUESTS_PER_STEP: u64 = 4;
 
-/// One step of the run.
+/// The figures of one step of the time series.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Moment {
-    /// Its middle, from the start of the schedule.
+    /// The middle of the step, counted from the start of the schedule.
     pub at: Nanos,
     pub output_throughput: f64,
-    /// The mean over the step.
+    /// The mean number of requests in flight during the step.
     pub in_flight: f64,
     pub failures_per_second: f64,
 }
 
-/// One request's times, from the start of the schedule.
+/// One request's times, counted from the start of the schedule.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct RequestSpan {
+    /// The request's index in the schedule.
     pub position: usize,
     pub due: Nanos,
     pub start: Nanos,
     pub first_token: Option<Nanos>,
     pub end: Nanos,
-    /// Or was cut by the client, which is no failure.
+    /// False only for a failure. A request that the client gave up has not failed.
     pub succeeded: bool,
 }
 
@@ -44,7 +45,8 @@ struct Step {
     failures: f64,
 }
 
-/// The run in equal steps; the last may be shorter.
+/// Cuts `run` into equal steps of about four requests, and at most 120 steps. The last step may be
+/// shorter.
 pub fn time_series(
     rows: &Ordered<Row>,
     requests: u64,
@@ -85,7 +87,7 @@ pub fn time_series(
     steps.into_iter().enumerate().map(moment).collect()
 }
 
-/// At most `most` requests, evenly spaced in the schedule.
+/// The times of at most `most` requests, evenly spaced in the schedule.
 pub fn request_spans(rows: &Ordered<Row>, origin: Instant, most: usize) -> Vec<RequestSpan> {
     let stride = rows.iter().count().div_ceil(most.max(1)).max(1);
     let spans = rows.iter().enumerate().step_by(stride).map(|(position, row)| {

@@ -1,4 +1,5 @@
-//! Output tokens by when they arrived.
+//! Counts output tokens by their time of arrival, for the peak throughput, the steady state and the
+//! time series.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -6,19 +7,23 @@ use std::ops::Range;
 use crate::record::{Burst, Instant, Nanos, Tokens, event_count, sequences};
 
 const SECOND: Nanos = Nanos::from_secs(1);
-/// A slice begins about a millisecond wide, and doubles whenever the run outgrows this many.
+/// A slice begins about a millisecond wide, and doubles in width whenever the run outgrows this
+/// many.
 const MAX_SLICES: usize = 8192;
 const FIRST_SLICE_BITS: u32 = 20;
-/// A read that reaches back less than this into the second before moves too little of a second to matter.
+/// If a burst's slack reaches less than this into the previous second, it moves too few tokens to
+/// matter.
 const NOTABLY_LATE: Nanos = Nanos::from_millis(10);
 
+/// The output tokens of a run by second, and by *slice*: a finer bin whose width is a power of two
+/// in nanoseconds.
 #[derive(Debug, Default)]
 pub struct Timeline {
     origin: Instant,
-    /// Seconds count from here.
+    /// The instant from which seconds count. Slices count from `origin`.
     first_due: Instant,
     seconds: Vec<Tokens>,
-    /// Those of each second's tokens that may have come in an earlier one.
+    /// For each second, how many of its tokens may really have arrived in an earlier one.
     late: BTreeMap<usize, Tokens>,
     slices: Vec<Tokens>,
     slice_bits: u32,
@@ -34,7 +39,8 @@ impl Timeline {
         }
     }
 
-    /// Sequences share the output as they share the events.
+    /// Adds a reply of `events` token events. Its `output` is divided among its sequences in
+    /// proportion to their events.
     pub fn add(&mut self, bursts: &[Burst], events: u64, output: Tokens) {
         let (mut events_left, mut left) = (events, output);
         for sequence in sequences(bursts) {
@@ -64,21 +70,24 @@ impl Timeline {
         }
     }
 
+    /// The most tokens that arrived in one second.
     pub fn peak(&self) -> Option<Tokens> {
         self.seconds.iter().copied().max()
     }
 
-    /// The least that the peak can truly have been.
+    /// A lower bound on the true peak, which leaves out the tokens that may belong to an earlier
+    /// second.
     pub fn least_peak(&self) -> Option<Tokens> {
         let late = |second| self.late.get(&second).copied().unwrap_or_default();
         self.seconds.iter().enumerate().map(|(second, tokens)| *tokens - late(second)).max()
     }
 
+    /// The present width of a slice.
     pub fn slice(&self) -> Nanos {
         Nanos(1 << self.slice_bits)
     }
 
-    /// The tokens that arrived in `span`, whose ends lie between slices.
+    /// The tokens that arrived in `span`, whose ends must lie on the borders of slices.
     pub fn tokens_in(&self, span: &Range<Nanos>) -> Tokens {
         let slice = |at: Nanos| (at.0 >> self.slice_bits) as usize;
         self.slices.iter().take(slice(span.end)).skip(slice(span.start)).copied().sum()
@@ -95,7 +104,8 @@ impl Timeline {
     }
 }
 
-/// Spreads a reply's tokens over its events: by its running usage if it has one, else evenly.
+/// Adds a sequence's tokens to `bins`. They are spread over its events by the running usage if
+/// there is one, or else evenly.
 #[inline]
 fn spread(
     bursts: &[Burst],

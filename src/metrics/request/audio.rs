@@ -1,4 +1,5 @@
-//! The figures of streamed audio. It is decoded here, off the loop.
+//! The figures of streamed audio. The aggregator decodes it, so that the event loop does not have
+//! to.
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
@@ -6,6 +7,7 @@ use base64::engine::general_purpose::STANDARD_NO_PAD;
 use crate::protocol::compression_of;
 use crate::record::{AudioData, Failure, FailureKind, Instant, Nanos, Reply};
 
+/// The layout of uncompressed audio. A frame holds one sample of each channel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PcmFormat {
     pub frames_per_second: u32,
@@ -18,29 +20,33 @@ impl PcmFormat {
     }
 }
 
+/// The figures of one reply's audio.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct AudioFigures {
-    /// The first packet, even an empty one, from the start.
+    /// The time from the request's start to the first packet, even an empty one.
     pub ttfp: Nanos,
-    /// The end of the audio, from the start.
+    /// The time from the request's start to the last packet.
     pub end: Nanos,
-    /// By how much the first packet may have come earlier, and any packet.
+    /// How much earlier than its stamp the first packet may have arrived.
     pub ttfp_slack: Nanos,
+    /// The largest slack of any packet.
     pub slack: Nanos,
-    /// Absent when the audio is compressed, and the server does not say how long it is.
+    /// The audio's length, or `None` if it is compressed and the server does not say how long it
+    /// is.
     pub sound: Option<Sound>,
 }
 
+/// The length of a reply's audio, and how well it kept up with playback.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Sound {
     pub duration: Nanos,
     pub frames: u64,
-    /// The longest that a player which began with the first packet would have had to wait in all.
+    /// The total time that a player which began with the first packet would have had to wait.
     pub underrun: Nanos,
 }
 
 impl AudioFigures {
-    /// `None` if no audio came. `usual` is the format of audio that does not state its own.
+    /// Returns `None` if no audio came. `usual` is the format of audio that does not state its own.
     pub fn of(reply: &Reply, start: Instant, usual: PcmFormat) -> Result<Option<Self>, Failure> {
         let (Some(first), Some(last)) = (reply.audio.first(), reply.audio.last()) else {
             return Ok(None);
@@ -87,6 +93,7 @@ impl AudioFigures {
     }
 }
 
+/// Decodes base64 that is still escaped as a JSON string. Padding and white space are ignored.
 fn decode(escaped: &[u8]) -> Result<Vec<u8>, Failure> {
     let unescaped: Option<String> = (escaped.contains(&b'\\'))
         .then(|| serde_json::from_slice(&[b"\"", escaped, b"\""].concat()).ok())
@@ -99,7 +106,8 @@ fn decode(escaped: &[u8]) -> Result<Vec<u8>, Failure> {
     })
 }
 
-/// The format and the bytes of samples. A streamed file's stated sizes may be zero or too large.
+/// The format of a WAV file, and how many bytes of samples it holds. The sizes that a streamed file
+/// states may be zero or too large.
 fn read_wav(bytes: &[u8]) -> Option<(PcmFormat, usize)> {
     let mut rest = bytes.strip_prefix(b"RIFF")?.get(4..)?.strip_prefix(b"WAVE")?;
     let mut format = None;

@@ -1,4 +1,4 @@
-//! Holds each reply's events against the server's count of its tokens.
+//! Compares each reply's token events with the server's count of its tokens.
 
 use serde::Serialize;
 
@@ -6,10 +6,10 @@ use super::figures::Figures;
 use super::output_tokens::{CALL_FRAME_TOKENS, CountSource};
 use crate::record::{Reply, Tokens};
 
-/// A tool call may open with events for its id and its type, which are no tokens.
+/// A tool call may open with events for its ID and its type, which are not tokens.
 const CALL_EVENTS: u64 = 2;
 
-/// The replies in which events and tokens differ in one way.
+/// The sums over the replies whose events and tokens differ in one particular way.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Discrepancy {
     pub requests: u64,
@@ -23,20 +23,25 @@ impl Discrepancy {
     }
 }
 
+/// The replies whose events and tokens differ, by kind. A result file holds this, so its fields are
+/// part of that format.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct CrossCheck {
-    /// Each event holds a token at least, so one of the two is wrong.
+    /// Replies with more events than tokens. Each event holds at least one token, so one of the
+    /// counts is wrong.
     pub more_events_than_tokens: Discrepancy,
-    /// The text has far fewer tokens, so some were withheld or never made.
+    /// Replies whose text has far fewer tokens than their usage. Some were withheld or never
+    /// generated.
     pub more_tokens_than_text: Discrepancy,
-    /// Events hold several tokens each.
+    /// Replies whose events hold several tokens each.
     pub packed: Discrepancy,
-    /// Those of them without a running usage to say which tokens came when.
+    /// Packed replies without a running usage to say which tokens came when.
     pub packed_without_running_usage: Discrepancy,
+    /// Replies with reasoning that the usage counts, but that was not streamed.
     pub unstreamed_reasoning: Discrepancy,
-    /// Those of them whose usage does not say how much that was, so that their text had to.
+    /// Replies with unstreamed reasoning whose amount had to be estimated from their text.
     pub estimated_reasoning: Discrepancy,
-    /// Their TTFT is that of an empty event, which the output count needed.
+    /// Replies whose TTFT is that of an empty event, which was needed to reach the output count.
     pub opened_by_empty_event: Discrepancy,
 }
 
@@ -51,11 +56,12 @@ impl CrossCheck {
         };
         let is_usage = figures.output_source == CountSource::Usage;
         let spare_events = figures.first_tool_call.map_or(0, |_| CALL_EVENTS + events / 10);
-        // The end of a sequence is a token without an event or text, and so are a few others.
+        // The end-of-sequence token has neither an event nor text, so one token of each sequence is
+        // left out. A tenth more is allowed for other such tokens.
         let visible = streamed.0.saturating_sub(reply.choices());
         let is_packed = visible > events + events / 10;
         let frame = figures.first_tool_call.map_or(0, |_| CALL_FRAME_TOKENS.0);
-        // Each token holds a byte at least.
+        // Each token holds at least one byte, so the text cannot have more tokens than bytes.
         let outgrows_bytes = is_packed
             && figures.audio.is_none()
             && figures.text_bytes.is_some_and(|bytes| visible > bytes + events + frame);

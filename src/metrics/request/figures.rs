@@ -7,27 +7,33 @@ use crate::record::{
     Burst, ChoiceTimes, Instant, Nanos, Record, Reply, Stamp, Tokens, event_count, sequences,
 };
 
-/// Events that follow each other faster than this were written from a buffer, and not by a model.
+/// Events that follow each other faster than this were flushed from a buffer, since no model
+/// generates so fast.
 pub const FASTEST_TOKEN: Nanos = Nanos::from_micros(200);
-/// Replaces [`FASTEST_TOKEN`] where events were waiting to be read, since the client then set their pace.
+/// This takes the place of [`FASTEST_TOKEN`] if events were waiting in the socket, since the
+/// client's reads then set their pace.
 const FASTEST_WAITING_TOKEN: Nanos = Nanos::from_millis(1);
-/// A finish reason that comes after more reads of another sequence than this was held back.
+/// If another sequence had more reads than this between a sequence's last token and its finish
+/// reason, the server held that finish reason back.
 const READS_BEFORE_A_FINISH: usize = 2;
-/// If this share of a reply's tokens may have been made before its first event, its pace is unknown.
+/// If over this share of a reply's tokens may have been generated before its first event, its TPOT
+/// is unknown.
 const HIDDEN_SHARE: f64 = 0.2;
 
+/// The figures of one request. Times count from its start, and `docs/figures.md` defines them.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Figures {
     pub input: Tokens,
     pub output: Tokens,
     pub output_source: CountSource,
     pub token_events: u64,
-    /// Of all the text that came, as it was escaped. Older records lack it.
+    /// The size of all the reply's text, in its escaped form. Older record files lack it.
     pub text_bytes: Option<u64>,
     pub first_byte: Option<Nanos>,
     pub first_event: Option<Nanos>,
     pub ttft: Option<Nanos>,
-    /// The first token event had no text, and came markedly before the first that had.
+    /// Whether the first token event had no text, and came over a quarter sooner than the first
+    /// event with text.
     pub opens_blank: bool,
     pub first_answer: Option<Nanos>,
     pub first_tool_call: Option<Nanos>,
@@ -35,19 +41,21 @@ pub struct Figures {
     pub e2el: Option<Nanos>,
     pub tpot: Option<Nanos>,
     pub longest_gap: Option<Nanos>,
-    /// Tokens per second after the first read of any.
+    /// The tokens per second after the first read that held any.
     pub decode_speed: Option<f64>,
     pub audio: Option<AudioFigures>,
-    /// The token steps that TPOT is the mean of, or would be if it were defined.
+    /// The number of tokens that TPOT is the mean over, or would be if it were defined.
     pub decode_steps: Tokens,
-    /// From being due until the start.
+    /// The time from when the request was due until its start.
     pub queue_time: Option<Nanos>,
-    /// By how much the true TTFT and E2EL may be shorter.
+    /// How much shorter the true TTFT may be.
     pub ttft_slack: Nanos,
+    /// How much shorter the true E2EL may be.
     pub e2el_slack: Nanos,
 }
 
 impl Figures {
+    /// Computes the figures of `record`, whose output `count_output` has counted.
     pub fn of(
         record: &Record,
         (output, output_source): (Tokens, CountSource),
@@ -94,13 +102,13 @@ impl Figures {
         }
     }
 
-    /// Each streamed token but the first of its sequence.
+    /// The number of streamed tokens, less the first of each sequence.
     pub fn decode_steps(reply: &Reply, output: Tokens) -> Tokens {
         output - reply.unstreamed_reasoning - Tokens(reply.choices())
     }
 
-    /// Whether much of the output was withheld, and may have been made before the first token event,
-    /// as hidden reasoning is. Tokens that are withheld between events do not distort the pace.
+    /// Whether much of the output was withheld and may have been generated before the first token
+    /// event, as hidden reasoning is. Tokens that are withheld between events do not distort TPOT.
     pub fn follows_withheld_tokens(&self, reply: &Reply) -> bool {
         let Some(first) = reply.first_burst().filter(|_| reply.has_tokens_beyond_text) else {
             return false;
@@ -112,8 +120,9 @@ impl Figures {
         reply.bursts.len() > 1 && share_before > HIDDEN_SHARE
     }
 
-    /// Withheld tokens from before the first event would make the later ones look fast. Running usage
-    /// says how many they were, so the decode speed is then right.
+    /// Drops TPOT and the decode speed if withheld tokens from before the first event would make
+    /// the later ones look fast. Running usage says how many those were, so with it the decode
+    /// speed is right and stays.
     pub fn drop_inflated_speed(&mut self, reply: &Reply) {
         if self.follows_withheld_tokens(reply) {
             let has_running_usage = reply.bursts.iter().any(|it| it.tokens_so_far > Tokens::ZERO);
@@ -122,12 +131,13 @@ impl Figures {
         }
     }
 
-    /// Several tokens came, but all at once, so nothing is known of their pace.
+    /// Whether the reply had several tokens but no TPOT, as when they all came at once.
     pub fn lacks_tpot(&self) -> bool {
         self.decode_steps > Tokens::ZERO && self.tpot.is_none()
     }
 
-    /// `waited` is added to TTFT and E2EL, to count them from an earlier instant than the start.
+    /// Whether the request meets the goodput limits. `waited` is added to TTFT and E2EL, to count
+    /// them from an earlier instant than the start.
     pub fn meets(&self, limits: &GoodputLimits, waited: Nanos) -> bool {
         let within = |figure: Option<Nanos>, limit: Option<Nanos>| {
             limit.is_none_or(|limit| figure.is_some_and(|figure| figure <= limit))
@@ -140,8 +150,9 @@ impl Figures {
     }
 }
 
-/// The time that the sequences spent decoding, all added up, and the tokens that came before it.
-/// Reasoning that was not streamed has no times, so decoding then begins with the answer.
+/// The time that the sequences spent decoding, added up, and the number of tokens that came before
+/// that time began. Reasoning that was not streamed has no times, so decoding then begins with the
+/// answer.
 fn decoding(reply: &Reply, start: Instant, end: Instant) -> Option<(Nanos, Tokens)> {
     let hidden = reply.unstreamed_reasoning;
     let whole = ChoiceTimes { first_answer: reply.first_answer, finish: Some(end) };
@@ -170,8 +181,8 @@ fn decoding(reply: &Reply, start: Instant, end: Instant) -> Option<(Nanos, Token
     (span > Nanos::ZERO).then_some((span, before.max(counted)))
 }
 
-/// The first burst, with any that were flushed along with it: they follow it at once, and a far
-/// longer silence follows them.
+/// The first burst, with any that were flushed along with it. Those follow it at once, and a
+/// silence over ten times as long follows them.
 fn first_bunch(bursts: &[Burst]) -> &[Burst] {
     let gap = |[before, after]: &[Burst; 2]| after.stamp.at - before.stamp.at;
     let gaps = || bursts.array_windows().map(gap);
@@ -181,8 +192,9 @@ fn first_bunch(bursts: &[Burst]) -> &[Burst] {
     bursts.get(..=if is_bunch { followers } else { 0 }).unwrap_or_default()
 }
 
-/// Whether the events came in one read, or as a buffer was flushed: faster than any model, after a
-/// far longer wait. A proxy may write each event by itself, and the packet clock then times each.
+/// Whether the events came in one read or were flushed from a buffer: faster than any model
+/// generates, and after a far longer wait. A flush can be many bursts, since a proxy may write each
+/// event by itself and the packet clock then times each.
 fn came_at_once(bursts: &[Burst], start: Instant) -> bool {
     let [first, second, ..] = bursts else { return true };
     let span = bursts.last().unwrap_or(second).stamp.at - first.stamp.at;

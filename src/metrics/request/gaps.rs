@@ -4,13 +4,14 @@ use crate::metrics::latency::{Distribution, Samples};
 use crate::record::histogram::SpanHistogram;
 use crate::record::{Burst, Instant, Nanos, sequences};
 
-/// At this many, neighbouring batches are joined.
+/// When there are this many batches, each two neighbours are joined into one.
 const MOST_BATCHES: usize = 14;
-/// A client that looks away for longer than this may take a stream's backlog for a flush.
+/// If the client did not look at a socket for longer than this, the events that piled up cannot be
+/// told from a server's flush.
 const LONGEST_POLL_GAP: Nanos = Nanos::from_millis(20);
 /// Reading a full buffer of events takes less than this.
 const READ_TIME: Nanos = Nanos::from_millis(2);
-/// A proxy that flushes a buffer writes its events faster than this.
+/// A proxy that flushes a buffer writes its events less than this apart.
 const FLUSH_WRITE_GAP: Nanos = Nanos::from_micros(100);
 
 /// Each gap between consecutive token events of one sequence.
@@ -27,12 +28,12 @@ fn neighbours(bursts: &[Burst]) -> impl Iterator<Item = &[Burst; 2]> {
     bursts.array_windows().filter(|[_, after]| !after.opens_sequence)
 }
 
-/// Absent if no sequence came in more than one read.
+/// The longest gap within any sequence, or `None` if no sequence came in more than one read.
 pub fn longest_gap(bursts: &[Burst]) -> Option<Nanos> {
     neighbours(bursts).map(|[before, after]| after.stamp.at - before.stamp.at).max()
 }
 
-/// The least and the most that the longest gap can truly have been.
+/// The lower and the upper bound on the true longest gap.
 pub fn longest_gap_bounds(bursts: &[Burst]) -> [Option<Nanos>; 2] {
     let gaps = || {
         neighbours(bursts).map(|[before, after]| (before, after, after.stamp.at - before.stamp.at))
@@ -42,14 +43,16 @@ pub fn longest_gap_bounds(bursts: &[Burst]) -> [Option<Nanos>; 2] {
     [gaps().map(|(_, after, gap)| gap - after.first_slack()).max(), most]
 }
 
-/// The least and the most that each gap can truly have been. The true percentiles
-/// lie between those of the two.
+/// The shortest and the longest that each gap can truly have been. The true percentiles lie between
+/// the percentiles of `low` and of `high`.
 #[derive(Default)]
 pub struct GapBounds {
     low: SpanHistogram,
     high: SpanHistogram,
-    /// A sequence's gaps add up to its span, so only its two ends can move their sum.
+    /// How much smaller the true sum of all gaps may be. A sequence's gaps add up to its span, so
+    /// only its two ends can move the sum.
     sum_below: Nanos,
+    /// How much larger the true sum of all gaps may be.
     sum_above: Nanos,
 }
 
@@ -60,7 +63,8 @@ impl GapBounds {
         self.high.record(high, times);
     }
 
-    /// Those of the least and of the most.
+    /// The gap distributions if every uncertain gap took its shortest, and its longest, possible
+    /// value.
     pub fn distributions(&self, reported: &Distribution, percents: &[f64]) -> [Distribution; 2] {
         let least_mean = reported.mean.map(|mean| mean - self.sum_below / reported.samples);
         let most_mean = reported.mean.map(|mean| mean + self.sum_above / reported.samples);
@@ -78,13 +82,14 @@ pub struct Gaps {
     /// How often neighbouring batches have been joined, which doubles the replies in a batch.
     doublings: u32,
     bounds: GapBounds,
-    /// Token events that a server or proxy sent together with the one before.
+    /// The token events that a server or proxy sent together with the one before.
     pub bunched_events: u64,
 }
 
 impl Gaps {
     pub fn conclude(mut self) -> (Samples, GapBounds) {
-        // A short last batch would pass for a whole one.
+        // The last batch is short and would weigh as much as a full one, so it joins the one
+        // before.
         match self.filled.last_mut() {
             Some(last) => last.add(&self.filling),
             None => self.filled.push(self.filling),
@@ -92,6 +97,7 @@ impl Gaps {
         (Samples::pooled(self.filled), self.bounds)
     }
 
+    /// Adds the gaps of one successful reply, whose request started at `start`.
     pub fn add(&mut self, bursts: &[Burst], start: Instant) {
         sequences(bursts).for_each(|sequence| self.record(sequence, start));
         self.replies += 1;
@@ -107,8 +113,9 @@ impl Gaps {
         }
     }
 
-    /// A proxy may write each event of a bunch by itself. One read mostly takes them all, but the packet
-    /// clock gives each a time of its own, so [`Self::add`] does not see them as a bunch.
+    /// Counts the bunched events that [`Self::add`] misses under the packet clock. A proxy may
+    /// write each event of a bunch by itself. One read mostly takes them all, but the packet clock
+    /// gives each its own time.
     pub fn count_bunches_of_packets(&mut self, bursts: &[Burst], start: Instant) {
         for sequence in sequences(bursts) {
             let (mut before, mut bunch_ends) = (start, start);
@@ -125,8 +132,11 @@ impl Gaps {
         }
     }
 
-    /// A flush is many events after a silence that the loop witnessed. When one is too large for a
-    /// single read, the later reads are late by the time that reading takes, which hides no gap.
+    /// Adds the gaps of one sequence and their bounds.
+    ///
+    /// A *flush* is many events at once after a silence during which the loop was watching the
+    /// socket. If a flush is too large for one read, the later reads are late by the time that
+    /// reading takes. That hides no gap, so it does not widen the bounds.
     fn record(&mut self, sequence: &[Burst], start: Instant) {
         let (mut before, mut is_in_flush) = (None::<&Burst>, false);
         for burst in sequence {
@@ -142,8 +152,8 @@ impl Gaps {
                 };
                 self.bounds.record(least, most, 1);
             }
-            // The packet clock cuts a flush into its segments. The first ones are exact, and some
-            // end only one event.
+            // The packet clock cuts a flush into its segments. The first segments have exact
+            // stamps, and some complete only one event.
             let opens_flush = inner > 0
                 && match slack {
                     Nanos::ZERO => gap > LONGEST_POLL_GAP,
@@ -158,7 +168,8 @@ impl Gaps {
             }
             self.filling.record(Nanos::ZERO, inner);
             self.bunched_events += if was_read_promptly || continues_flush { inner } else { 0 };
-            // These gaps add up to the slack at most, so the nth longest is at most an nth of it.
+            // The gaps inside a burst add up to at most its slack, so the nth longest is at most
+            // `slack / n`.
             let (slack, mut nth) =
                 (if continues_flush && is_in_flush { Nanos::ZERO } else { slack }, 1);
             while nth <= inner {

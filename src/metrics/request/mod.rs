@@ -1,4 +1,4 @@
-//! The figures of a single request.
+//! The figures of a single request, and the gaps between its tokens.
 
 mod audio;
 mod cross_check;

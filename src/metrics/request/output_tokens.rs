@@ -1,4 +1,4 @@
-//! How many tokens a reply had, and which of its blank events were some of them.
+//! Counts a reply's output tokens, and decides which of its blank events were tokens.
 
 use std::cmp::Reverse;
 
@@ -6,15 +6,17 @@ use serde::{Deserialize, Serialize};
 
 use crate::record::{Burst, Instant, Nanos, Record, Reply, Tokens, event_count, sequences};
 
-/// Few tokens are shorter than this on average, and most are at least the second.
+/// Few texts have fewer bytes per token than this, on average.
 const LEAST_BYTES_PER_TOKEN: u64 = 3;
+/// Most texts have at least this many bytes per token.
 const USUAL_BYTES_PER_TOKEN: u64 = 4;
-/// A template's marks around reasoning are tokens without text, and so is a sequence's end.
+/// An allowance for tokens without text: a template's markers around reasoning, and the end of a
+/// sequence.
 const MARKER_TOKENS: Tokens = Tokens(8);
-/// So is its frame around a tool call.
+/// An allowance for the tokens that a template puts around a tool call, which have no text either.
 pub const CALL_FRAME_TOKENS: Tokens = Tokens(32);
 
-/// Where a count of tokens came from.
+/// Where the count of a reply's output tokens came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Default, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum CountSource {
@@ -27,7 +29,8 @@ pub enum CountSource {
 /// Counts the tokens of a text, if there is a tokenizer.
 pub type CountTokens<'a> = &'a (dyn Fn(&str) -> Option<Tokens> + Sync);
 
-/// Counts the output, and leaves only token events in the reply's bursts.
+/// Counts the output tokens of `record`, and removes from its bursts the blank events that were not
+/// tokens.
 pub fn count_output(record: &mut Record, count_tokens: CountTokens<'_>) -> (Tokens, CountSource) {
     let (reply, succeeded) = (&mut record.reply, record.outcome.is_success());
     // A failed reply's count enters no figure, and its text may be huge.
@@ -44,7 +47,8 @@ pub fn count_output(record: &mut Record, count_tokens: CountTokens<'_>) -> (Toke
     let sure = reply.sure_events();
     let mut needed = output - reply.unstreamed_reasoning - sure;
     if needed > Tokens::ZERO {
-        // Events may hold several tokens each. Only outside ASCII can a blank be a part of the text.
+        // Events may hold several tokens each, and tokens that the text accounts for need no blank
+        // event. That is certain only for ASCII, since elsewhere a blank may be half a character.
         let in_text = text(reply).filter(|text| text.is_ascii()).and_then(|it| count_tokens(&it));
         needed = needed - (in_text.unwrap_or_default() - sure);
     }
@@ -82,8 +86,11 @@ fn count(
     }
 }
 
-/// Whether `count` may be that of one choice of several, as in llama.cpp's whole replies. The
-/// tokenizer may be another model's, so it is not asked where the events or the limit fit `count`.
+/// Whether the usage `count` may cover only one of several choices, as in llama.cpp's replies that
+/// are not streamed.
+///
+/// If so, the text is counted instead. But the tokenizer may be another model's, so `count` stands
+/// wherever the events or the output limit show that it is the total.
 fn may_count_one_choice(reply: &Reply, count: Tokens, limit: Tokens) -> bool {
     let (choices, sure) = (reply.choices(), reply.sure_events());
     let ends_a_sequence = || reply.last_bursts().any(|last| last.tokens_so_far == count);
@@ -95,7 +102,8 @@ fn may_count_one_choice(reply: &Reply, count: Tokens, limit: Tokens) -> bool {
             || (count.0 > reply.token_events() + choices && ends_a_sequence()))
 }
 
-/// Running usage that counts all sequences together says nothing of any one.
+/// Clears a running usage that counts all sequences together, since it says nothing about any one
+/// of them.
 fn forget_shared_running_usage(reply: &mut Reply, output: Tokens) {
     let sum: Tokens = reply.last_bursts().map(|last| last.tokens_so_far).sum();
     if reply.last_bursts().count() > 1 && sum > output {
@@ -103,8 +111,11 @@ fn forget_shared_running_usage(reply: &mut Reply, output: Tokens) {
     }
 }
 
-/// Looks for tokens that the usage counts and that neither events nor text account for. In a reply
-/// that reasons and does not say for how long, they are reasoning. Otherwise their time is unknown.
+/// Looks for tokens that the usage counts, but that neither events nor text account for.
+///
+/// If the reply reasons and its usage does not count reasoning separately, they are taken as
+/// unstreamed reasoning. Otherwise the reply is only marked, since nothing says when they were
+/// generated.
 fn find_withheld(reply: &mut Reply, output: Tokens, count_tokens: CountTokens<'_>) {
     let frame = reply.first_call.map_or(Tokens::ZERO, |_| CALL_FRAME_TOKENS);
     let streamed =
@@ -142,7 +153,8 @@ fn find_withheld(reply: &mut Reply, output: Tokens, count_tokens: CountTokens<'_
     reply.unstreamed_reasoning = output - Tokens(said);
 }
 
-/// Keeps the `needed` blanks that came nearest before text, or else last.
+/// Keeps `needed` of the blank events as token events, and removes the others from the bursts. It
+/// prefers the blanks that came most shortly before text, and then the latest ones.
 fn keep_blanks(reply: &mut Reply, needed: Tokens) {
     let (mut blanks, bursts) = (std::mem::take(&mut reply.blanks), &mut reply.bursts);
     let (mut ranked, mut next_text) = (Vec::new(), None::<Instant>);

@@ -1,4 +1,4 @@
-//! A finished run: what it was, what it found, and how it ended. `metrics` has the formulas.
+//! A finished run: what it was, what it measured and how it ended, with its notes and its verdict.
 
 pub mod note;
 mod note_rules;
@@ -22,36 +22,42 @@ use super::server::{Monitored, ServerFigures, Speculation, Telemetry};
 use super::summary::Summary;
 use crate::record::{Concern, Failure, Nanos, Note, Verdict, WallTime};
 
+/// A finished run, whether it was just measured, rebuilt from records or read from a result file.
 #[derive(Clone, Debug, Default)]
 pub struct RunResult {
     pub source: Source,
     pub facts: Facts,
     pub summary: Summary,
     pub started: WallTime,
+    /// Why the run ended early, if it did.
     pub stop: Option<Stop>,
+    /// The server's own metrics, if they were read.
     pub server: Option<ServerFigures>,
     /// When a ramp reached each whole number of requests per second.
     pub rate_changes: Vec<(u64, WallTime)>,
-    /// What went wrong around the measured requests. [`Self::all_notes`] has the others too.
+    /// What went wrong around the measured requests. [`Self::all_notes`] adds the notes from
+    /// planning and on the figures.
     pub notes: Vec<Note>,
     /// The processes whose records were merged, if there were several.
     pub ranks: Vec<Rank>,
-    /// Shards that are missing, duplicated or foreign.
+    /// The shards of a merged run that are missing, duplicated or from another run.
     pub flaws: Vec<ShardFlaw>,
-    /// Files that were written during the run, and could not take all of it.
+    /// The files that were written during the run, but could not be written whole.
     pub cut_files: Vec<PathBuf>,
-    /// Looked for only under a steady rate.
+    /// A wait at the server that grew throughout the run. It is looked for only under a constant
+    /// rate.
     pub backlog: Option<Backlog>,
 }
 
 /// Where a result's figures come from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Source {
-    /// Records, live or from their file.
+    /// The figures were computed from records, live or from their file.
     #[default]
     Records,
+    /// The figures were read from a result file that tokenwire wrote.
     OwnResult,
-    /// Another tool's result, which has no self-audit.
+    /// The figures were read from another tool's result, which has no self-audit.
     ForeignResult,
 }
 
@@ -77,7 +83,8 @@ impl RunResult {
         totals.iter().copied().chain(speculation).chain(rest.iter().copied())
     }
 
-    /// In its unit. `None` if it is not reported, or has no samples.
+    /// The value of `figure` in its unit, or `None` if it is not reported or has no samples. The
+    /// median stands in for P50.
     pub fn figure(&self, figure: Figure) -> Option<f64> {
         let value = self.figures().find(|(own, _)| *own == figure).and_then(|(_, value)| value);
         value.or_else(|| match figure {
@@ -104,6 +111,7 @@ impl RunResult {
         self.stop.is_some()
     }
 
+    /// The self-audit, which another tool's result does not have.
     pub fn audit(&self) -> Option<&Audit> {
         (self.source != Source::ForeignResult).then_some(&self.summary.audit)
     }
@@ -112,7 +120,8 @@ impl RunResult {
         self.audit().is_some_and(Audit::is_client_limited)
     }
 
-    /// A run that stopped early is not judged by its load, since it could not send all of it.
+    /// How the load fell short of the one asked for. A run that stopped early is not judged by its
+    /// load, since it could not send all of it.
     pub fn shortfall(&self) -> Option<Shortfall> {
         self.summary.audit.shortfall.filter(|_| self.has_success() && !self.is_partial())
     }
@@ -121,19 +130,20 @@ impl RunResult {
         self.server.as_ref()?.speculation.as_ref()
     }
 
-    /// The flag's value, or else how many requests or replayed sessions there were.
+    /// The value of `--num-prompts`, or else how many requests or replayed sessions there were.
     pub fn num_prompts(&self) -> i64 {
         let counts = self.counts();
         let sent = if self.facts.replays_sessions { counts.samples } else { counts.requests() };
         self.facts.num_prompts.unwrap_or(sent.cast_signed())
     }
 
-    /// Requests that fell due within the duration, but found no slot.
+    /// The number of requests that fell due within `--duration`, but never got a slot.
     pub fn unsent(&self) -> u64 {
         let due = self.facts.requests.filter(|_| self.facts.is_scheduled() && self.stop.is_none());
         due.unwrap_or_default().saturating_sub(self.summary.counts.samples)
     }
 
+    /// All that is wrong with this run, and which of its assertions it kept.
     pub fn verdict(&self) -> Verdict {
         verdict::of_run(self)
     }
@@ -177,19 +187,17 @@ impl RunResult {
 /// Why a run did not send all that it should have.
 #[derive(Clone, Debug)]
 pub enum Stop {
+    /// The user stopped the run.
     Interrupted,
     /// Not one connection could be made to this server.
-    Unreachable {
-        origin: String,
-        failure: Failure,
-    },
+    Unreachable { origin: String, failure: Failure },
     /// The first requests all failed in this way.
     Hopeless(Failure),
-    /// A system call of the loop failed.
+    /// A system call of the event loop failed.
     Broken(String),
-    /// Its observer had seen enough.
+    /// The run's observer had seen enough, as when a capacity trial has already missed its limits.
     Decided,
-    /// Its record file lacks some of its requests.
+    /// The record file lacks some of the run's requests.
     Incomplete,
 }
 
@@ -201,12 +209,13 @@ pub struct Rank {
     pub facts: Facts,
     pub counts: Counts,
     pub audit: Audit,
-    /// How long after its due time its first request started, by its own clock.
+    /// How long after its due time the rank's first request started, by the rank's own clock.
     pub start_skew: Option<Nanos>,
     pub is_partial: bool,
 }
 
 impl Rank {
+    /// All that is wrong with this rank alone.
     pub fn verdict(&self) -> Verdict {
         verdict::of_rank(self)
     }

@@ -15,12 +15,15 @@ use crate::record::Nanos;
 /// A chat template adds about this many tokens at most, and a server may cache them.
 const TEMPLATE_TOKENS: f64 = 128.0;
 
-/// The server may have cached the first uses of prefixes, up to this share of the input, without a note.
+/// The server may report first uses of prefixes as cached, up to this share of the input, without a
+/// note.
 const CACHE_TOLERANCE: f64 = 0.05;
 
-/// A round trip is named when it is longer than this, and more than this share of TTFT.
+/// A round trip gets a note if it is longer than this span and more than this share of the median
+/// TTFT.
 const LONG_ROUND_TRIP: (Nanos, f64) = (Nanos::from_millis(1), 0.05);
-/// Fewer missed reads than one in so many are named only when they have left a figure in doubt.
+/// The reads that the packet clock missed get a note if they are over one in this many, or if late
+/// reads have made a figure uncertain.
 const MISSED_ONE_IN: u64 = 100;
 
 /// The notes that the figures of `run` call for, in the order in which they are shown.
@@ -113,6 +116,7 @@ fn on_lengths(run: &RunResult) -> [Option<FigureNote>; 3] {
     [input, any(counts.output_short).map(short), any(counts.output_long).map(LongReplies)]
 }
 
+/// A note if the server cached more input than this run's own prompts can explain.
 fn on_cache_use(run: &RunResult) -> Option<FigureNote> {
     let counts = run.counts();
     let cached = counts.cached_tokens?;
@@ -142,7 +146,7 @@ fn on_weak_percentiles(run: &RunResult) -> Option<FigureNote> {
     (!weak.is_empty()).then_some(WeakPercentiles(weak))
 }
 
-/// A limit that holds, but would not with the wait before sending inside its figure.
+/// A note if `limit` holds, but would not with the wait before sending inside its figure.
 fn on_wait(run: &RunResult, limit: &Assertion) -> Option<FigureNote> {
     use Metric::{AudioTtfp, FirstAnswer, FirstToolCall, LastToolArgument};
     let own = run.figure(limit.figure).filter(|own| limit.holds_for(Some(*own)))?;
@@ -150,7 +154,8 @@ fn on_wait(run: &RunResult, limit: &Assertion) -> Option<FigureNote> {
     if let Figure::Of(FirstAnswer | FirstToolCall | LastToolArgument | AudioTtfp, statistic) =
         limit.figure
     {
-        // These are not kept by request, so the same statistic of the waits stands in.
+        // These metrics are not kept for each request, so the same statistic of the queue times is
+        // added instead.
         run.figure(Figure::Of(Metric::E2elFromSchedule, statistic))?;
         let waits = run.summary.samples(Metric::ClientQueueTime);
         let value = waits.statistic(statistic)?.as_millis_f64();

@@ -7,14 +7,17 @@ use crate::record::{Audited, Concern, ConcernKind, Verdict};
 
 /// One kind of concern, over all runs.
 struct Tally {
-    /// Where the run with the largest share of such requests was, and its concern.
+    /// The label and the concern of the run in which the largest share of the requests was
+    /// affected.
     worst: (String, Concern),
+    /// The number of runs that have this kind of concern.
     runs: usize,
 }
 
-/// Each kind of concern is told once, by its worst run. A run comes with the words that place
-/// it, such as "at --max-concurrency 8" or "in run A". Broken limits are left to the caller,
-/// who names every one.
+/// The verdict of a study. Each kind of concern appears once, in the words of its worst run.
+///
+/// Each run comes with a label, such as "at --max-concurrency 8" or "in run A". Broken limits are
+/// left to the caller, which names every one.
 pub fn verdict_of_runs<'a>(runs: impl IntoIterator<Item = (String, &'a RunResult)>) -> Verdict {
     let (mut tallies, mut count, mut audited) = (BTreeMap::<_, Tally>::new(), 0, 0);
     for (place, run) in runs {
@@ -55,7 +58,7 @@ fn concerns_in_a_study(run: &RunResult) -> Vec<Concern> {
     if matches!(run.stop, Some(Stop::Decided)) {
         verdict.remove(ConcernKind::Partial);
     }
-    // The study still has the figures of its other runs.
+    // A run without any success counts only as failures, since the study still has its other runs.
     let as_failures = |concern: &Concern| match concern.kind {
         ConcernKind::NoSuccess => Concern::new(ConcernKind::Failures, "no request succeeded."),
         _ => concern.clone(),

@@ -1,5 +1,5 @@
-//! Gives a result the server's figures and the energy. A live run and its records both come here with
-//! the same samples, so that they get the same figures and notes.
+//! Adds the server's own figures and the GPUs' energy to a result. A live run and its record file
+//! both come here with the same samples, so they get the same figures and notes.
 
 use super::RunResult;
 use crate::metrics::cost::energy_figures;
@@ -9,7 +9,7 @@ use crate::metrics::server::{
 };
 use crate::record::Note;
 
-/// With less of the run's power measured, a note says so.
+/// If the power was measured over a smaller share of the run than this, a note says so.
 const GOOD_COVERAGE: f64 = 0.8;
 
 /// `processes` has what each process of the run was to read, and its samples in the order of time.

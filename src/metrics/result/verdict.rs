@@ -14,7 +14,7 @@ use crate::record::ConcernKind::{
 use crate::record::{Audited, Concern, Verdict};
 use crate::render::percent;
 
-/// As many requests may miss the `--goodput` limits as `capacity` allows by default.
+/// This share of the requests may miss the `--goodput` limits, as `capacity` allows by default.
 const ALLOWED_MISSES: f64 = 0.01;
 /// A latency shows a backlog if it has grown by this factor, and by this share of the run's length.
 const BACKLOG: (f64, f64) = (2.0, 0.02);
@@ -26,7 +26,7 @@ pub fn of_run(run: &RunResult) -> Verdict {
     verdict.extend(run.stop.as_ref().map(|stop| Concern::new(Partial, stopped(stop))));
     for assertion in &run.facts.selection.assertions {
         let broken = broken_limit(run, assertion);
-        // What a part of the run kept, the whole might not have.
+        // A limit that a partial run kept might not have held for the whole run.
         let is_kept = broken.is_none() && !run.is_partial();
         verdict.kept_limits.extend(is_kept.then(|| assertion.text.clone()));
         verdict.extend(broken);
@@ -75,13 +75,15 @@ fn fell_short(run: &RunResult, shortfall: Shortfall) -> String {
     }
 }
 
-/// A client that could not keep the rate has a concern of its own, and may be the cause.
+/// A concern if the server could not keep up with a constant rate. It is not raised if the client
+/// did not keep that rate, since that has a concern of its own and may be the cause.
 fn fell_behind(run: &RunResult) -> Option<Concern> {
     let rate = run.facts.pace.rate()?.0;
     let is_as_asked = run.shortfall().is_none() && !run.summary.audit.harm().to_load;
     let evidence = match run.backlog {
         Some(Backlog::Recorded) => String::new(),
-        // Later turns have longer prompts, so sessions' latencies climb on a server with room too.
+        // Later turns have longer prompts, so the latencies of sessions climb even on a server with
+        // spare capacity.
         _ if !is_as_asked || run.facts.is_multi_turn => return None,
         _ => format!(": {}", latency_climb(run)?),
     };
@@ -91,6 +93,7 @@ fn fell_behind(run: &RunResult) -> Option<Concern> {
     Some(Concern::new(FellBehind, text))
 }
 
+/// A rise of some latency that is large enough to show a backlog.
 fn latency_climb(run: &RunResult) -> Option<NoSteadyState> {
     let steep = match run.backlog {
         Some(Backlog::Steep { metric, from, to }) => {
@@ -105,7 +108,8 @@ fn latency_climb(run: &RunResult) -> Option<NoSteadyState> {
     })
 }
 
-/// Failed requests have a concern of their own, so only the successful ones count here.
+/// The concerns about missed goodput limits, by class if any class missed its own. Failed requests
+/// have a concern of their own, so only the successful ones count here.
 fn missed_goodput(run: &RunResult) -> Vec<Concern> {
     let concern = |share: f64, whose: &str, limits: &str| {
         let text = format!("{} of the successful requests{whose} missed {limits}.", percent(share));
@@ -133,7 +137,8 @@ fn missed_goodput(run: &RunResult) -> Vec<Concern> {
     Vec::from_iter(share.and_then(|share| concern(share, "", limits)))
 }
 
-/// Limits and the load are those of all ranks together, so only the whole run's verdict has them.
+/// The verdict of one rank. It leaves out the limits and the load, which apply to all ranks
+/// together.
 pub fn of_rank(rank: &Rank) -> Verdict {
     let mut verdict = Verdict::new(Audited::All);
     verdict.extend(failures(&rank.counts));
@@ -148,7 +153,7 @@ fn failures(counts: &Counts) -> Option<Concern> {
     }
     let (failed, ended) = (counts.failed, counts.failed + counts.completed);
     let share = failed as f64 / ended as f64;
-    // A share that would be rounded to zero is left to the two counts.
+    // A percentage that would be rounded to zero is left out; the two counts say enough.
     let in_percent = Some(format!(" ({})", percent(share))).filter(|_| share >= 0.0005);
     let text = format!(
         "{failed} of {ended} requests failed{}, and the figures leave them out.",

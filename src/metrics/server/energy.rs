@@ -1,4 +1,7 @@
-//! What a server runs on, and what that takes.
+//! The GPUs' mean power during a run, from the pages of NVIDIA's dcgm-exporter.
+//!
+//! An exporter usually refreshes its values less often than it is read. So only the moments at
+//! which a value changed are used, each known to within the time between two readings.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -7,10 +10,11 @@ use super::prometheus;
 use super::samples::{GpuReading, GpuSample, Monitored, Offset};
 use crate::record::Nanos;
 
+/// The power that the GPUs drew during a run.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Energy {
     pub gpus: usize,
-    /// The mean of all of them together.
+    /// The mean power of all the GPUs together.
     pub watts: f64,
     /// The share of the run that was measured.
     pub coverage: f64,
@@ -31,7 +35,7 @@ pub enum EnergyTrouble {
          never changed. Run for four refreshes and at least 2 s, or start dcgm-exporter with -c 1000"
     )]
     TooFewReadings,
-    /// One address answered for several machines, and not often enough for each.
+    /// One address answered for several machines, and too rarely for each of them to be measured.
     #[error(
         "one address answered for several machines, as a load balancer does. Give \
          --gpu-metrics each machine's own exporter"
@@ -43,14 +47,16 @@ pub enum EnergyTrouble {
 const MILLIJOULES: &str = "DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION";
 const JOULES: &str = "DCGM_FI_DEV_GPU_ENERGY_JOULES_TOTAL";
 const WATTS: [&str; 2] = ["DCGM_FI_DEV_POWER_USAGE", "DCGM_FI_DEV_BOARD_POWER_WATTS"];
-/// DCGM prints a missing value as 2³¹, 2⁴⁷ or 2⁶³, or a little less.
+/// DCGM prints a missing value as 2³¹, 2⁴⁷ or 2⁶³, or a little less. Only values in these ranges
+/// are real.
 const REAL_JOULES: Range<f64> = 0.001..1.4e11;
 const REAL_WATTS: Range<f64> = 0.001..1e5;
-/// A counter that rises faster than this is not the same board's.
+/// If a counter rises faster than this, the two readings are not from the same board.
 const MOST_BOARD_WATTS: f64 = 5e3;
-/// The changes must span this share of the run, and this many seconds.
+/// The changes must span at least this share of the run, and at least this many seconds.
 const LEAST_COVERAGE: (f64, f64) = (0.5, 1.0);
-/// A change's moment must be known to within this share of the run, or this many seconds.
+/// The time of a change must be known to within this share of the run, or to within this many
+/// seconds.
 const MOST_UNCERTAINTY: (f64, f64) = (0.03, 0.3);
 /// Labels are cut to this many bytes, since every sample stores them.
 const LONGEST_LABEL: usize = 128;
@@ -83,38 +89,44 @@ pub fn read_gpu_page(page: &str, wanted: &[String]) -> Vec<GpuReading> {
     gpus.into_values().filter(is_wanted).collect()
 }
 
-/// What makes two readings the same GPU's.
+/// The identity of a GPU: its UUID, or else the place where it was found.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum GpuKey<'a> {
     Uuid(&'a str),
     Labels { exporter: &'a str, host: Option<&'a str>, index: &'a str },
 }
 
-/// One GPU, as one process read it from one exporter. Another's readings would be of other moments.
+/// The readings of one GPU that one process took from one exporter. They are not mixed with other
+/// sources', which refresh at other moments.
 #[derive(Default)]
 struct GpuHistory {
     counter: Readings,
     gauge: Readings,
-    /// The pages that showed the GPU.
+    /// The number of pages that showed the GPU.
     pages: usize,
 }
 
+/// The history of one counter or gauge.
 #[derive(Default)]
 struct Readings {
+    /// The time and the value of the latest reading.
     last: Option<(f64, f64)>,
     changes: Vec<ValueChange>,
 }
 
+/// A change of the value between two readings.
 #[derive(Clone, Copy)]
 struct ValueChange {
-    /// The middle and the length of the time in which it came, in seconds from the start.
+    /// The middle between the two readings, in seconds from the start of the schedule.
     at: f64,
+    /// The seconds between the two readings.
     uncertainty: f64,
+    /// The new value.
     value: f64,
 }
 
 /// The power of all the GPUs that `processes` read, each GPU counted once. A sum that lacks one GPU
-/// would be wrong, so each exporter and each of its GPUs must tell.
+/// would be wrong, so it fails unless every exporter and every GPU has usable readings.
 pub fn energy(
     processes: &[(&Monitored, &[GpuSample])],
     duration: Nanos,
@@ -183,7 +195,8 @@ impl GpuHistory {
         self.counter.last.or(self.gauge.last).is_none()
     }
 
-    /// The joules of a long enough part of a run of `seconds`, and the length of that part.
+    /// The joules used in a part of a run of `seconds`, and the length of that part, if it is long
+    /// enough. The counter is preferred to the gauge.
     fn measured(&self, seconds: f64) -> Option<(f64, f64)> {
         let is_enough =
             |(_, span): &(f64, f64)| *span >= LEAST_COVERAGE.1.max(seconds * LEAST_COVERAGE.0);
@@ -220,7 +233,7 @@ impl Readings {
         let jumps: Vec<_> = jumps.take(MOST_JUMPS + 1).collect();
         let is_explained = |[old, new]: &&[ValueChange; 2]| {
             let is_reset = fits(new.value, old, new);
-            // A false reading is left again at the next change, for the counter as it was before.
+            // After a false reading, the next change returns to where the counter was before.
             let is_false =
                 jumps.iter().any(|[left, back]| left.at == new.at && continues(old, back));
             let is_return = jumps.iter().any(|[left, _]| left.at < old.at && continues(left, new));
@@ -229,8 +242,8 @@ impl Readings {
         jumps.len() > MOST_JUMPS || !jumps.iter().all(is_explained)
     }
 
-    /// The joules that a counter gained, and over how long. It falls when the driver is loaded
-    /// again, and leaps after a false reading.
+    /// The joules that a counter gained, and over how many seconds. Only its plausible rises count:
+    /// it falls when the driver is reloaded, and jumps after a false reading.
     fn counted(&self, seconds: f64) -> (f64, f64) {
         let rises = self.changes.chunk_by(|before, after| {
             REAL_WATTS.contains(&((after.value - before.value) / before.longest_until(after)))
@@ -242,7 +255,7 @@ impl Readings {
         }))
     }
 
-    /// The same by trapezoids, for a gauge.
+    /// The joules under a power gauge by the trapezoid rule, and over how many seconds.
     fn integrated(&self, seconds: f64) -> (f64, f64) {
         let pairs = self
             .changes
@@ -253,6 +266,7 @@ impl Readings {
 }
 
 impl ValueChange {
+    /// Whether the change lies within a run of `seconds`, and its time is known well enough.
     fn is_timed_within(&self, seconds: f64) -> bool {
         (0.0..seconds).contains(&self.at)
             && self.uncertainty <= MOST_UNCERTAINTY.1.max(seconds * MOST_UNCERTAINTY.0)

@@ -1,4 +1,4 @@
-//! The server's own account of a run.
+//! The server's own figures for a run, and their formulas.
 
 use super::history::{Growth, Scrape};
 use super::page::join;
@@ -8,13 +8,16 @@ use super::track::{Track, total_growth};
 use crate::metrics::figure::Total;
 use crate::record::Nanos;
 
-/// Each figure is absent unless the server has the metrics for it.
+/// The figures of all servers together. Each is `None` unless the servers have the metrics for it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ServerFigures {
-    /// Taken during the run.
+    /// The number of samples that were taken during the run.
     pub samples: u64,
+    /// The number of requests in the server's queue.
     pub waiting: Option<Gauge>,
+    /// The number of requests being served.
     pub running: Option<Gauge>,
+    /// The share of the KV cache that is in use.
     pub cache_usage: Option<Gauge>,
     pub prefix_hit_share: Option<f64>,
     pub preemptions: Option<u64>,
@@ -26,19 +29,21 @@ pub struct ServerFigures {
     pub speculation: Option<Speculation>,
 }
 
+/// The mean and the peak of a gauge during the run.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Gauge {
     pub mean: f64,
     pub max: f64,
 }
 
+/// The figures of speculative decoding.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Speculation {
     pub acceptance_percent: Option<f64>,
     pub acceptance_length: f64,
-    /// Only vLLM and llama.cpp count these.
+    /// The exact counts, which only vLLM and llama.cpp have.
     pub drafts: Option<DraftCounts>,
-    /// Those of its figures that are means of a gauge's readings.
+    /// The figures that are only the mean of a gauge's readings.
     pub approximate: Vec<Total>,
 }
 
@@ -47,10 +52,12 @@ pub struct DraftCounts {
     pub count: u64,
     pub tokens: u64,
     pub accepted_tokens: u64,
+    /// For each position in a draft, the share of the drafts whose token there was accepted.
     pub accepted_by_position: Vec<f64>,
 }
 
 impl Speculation {
+    /// Each figure under its name in a result.
     pub fn totals(&self) -> impl Iterator<Item = (Total, f64)> {
         let rate = self.acceptance_percent.map(|rate| (Total::SpecDecodeAcceptanceRate, rate));
         let counts = self.drafts.iter().flat_map(|drafts| {
@@ -109,7 +116,7 @@ fn gauges<const N: usize>(tracks: &[Track<'_>], series: [ServerSeries; N]) -> [O
         for (gauge, series) in gauges.iter_mut().zip(series) {
             let levels = latest.iter().filter_map(|page| page.get(series));
             let Some(level) = levels.reduce(|a, b| join(series, a, b)) else { continue };
-            // A gauge was zero until it first appeared.
+            // A gauge counts as zero until it first appears.
             let Gauge { mean, max } = gauge.get_or_insert_default();
             *mean += (level - *mean) * (weight / total_weight);
             *max = max.max(level);
@@ -144,7 +151,7 @@ impl CounterGrowth {
             .or(self.ratio(CachedTokens, InputTokens))
     }
 
-    /// By vLLM's formulas, from the counters that llama.cpp has too.
+    /// The speculation figures by vLLM's formulas, from counters that llama.cpp has too.
     fn speculation(&self) -> Option<Speculation> {
         Some(Speculation {
             acceptance_percent: Some(100.0 * self.ratio(AcceptedTokens, DraftTokens)?),
@@ -164,7 +171,8 @@ impl CounterGrowth {
 
 /// SGLang has counters only for the length, and TensorRT-LLM only for the rate. Gauges give the rest.
 fn speculation_by_gauges(counted: &CounterGrowth, tracks: &[Track<'_>]) -> Option<Speculation> {
-    // A gauge that never moved is taken as it stands, unless a counter shows that nothing was drafted.
+    // If a gauge never changed, its constant value is used, unless a counter shows that nothing was
+    // drafted.
     let is_idle = [Verifications, DraftTokens].into_iter().any(|it| counted.count(it) == Some(0));
     let typical = |gauge| {
         let standing = tracks.iter().filter_map(|track| track.scrapes.last()?.page.get(gauge));

@@ -12,13 +12,17 @@ use super::samples::{Offset, SamplePhase, ServerPage};
 const ROUNDING: f64 = 1e-9;
 /// A restarted server counts at most this many times as fast as it does in any other interval.
 const RESTART_SPEED: f64 = 3.0;
-/// A rise is a leap to another replica only if it is this many times as fast as in a usual interval.
+/// A rise counts as a jump to another replica only if it is this many times as fast as in a usual
+/// interval.
 const LEAP_SPEED: f64 = 10.0;
-/// A server that lacked a counter was idle, so other clients add only this share of their usual burst.
+/// A server that did not show a counter yet was idle, so only this share of the usual allowance for
+/// other clients applies.
 const IDLE_BURST: f64 = 0.1;
 
+/// How far each counter rose.
 pub type Growth = BTreeMap<ServerSeries, f64>;
 
+/// One page of one address, with the time when it was read.
 #[derive(Clone, Copy)]
 pub struct Scrape<'a> {
     pub at: Offset,
@@ -36,7 +40,7 @@ pub struct Traffic {
 
 impl Traffic {
     /// The counters that show the size of the traffic. Each comes with the client's own amount, and
-    /// with how much other clients' requests may add when they end at one moment.
+    /// with an allowance for other clients' requests that all end at one moment.
     pub(super) fn reference_counters(self) -> [(ServerSeries, f64, f64); 6] {
         [
             (OutputTokens, self.output_tokens, 1e4),
@@ -49,6 +53,7 @@ impl Traffic {
     }
 }
 
+/// How far one server's counters rose, and how often it restarted.
 pub struct CounterHistory {
     pub growth: Growth,
     pub restarts: usize,
@@ -57,13 +62,15 @@ pub struct CounterHistory {
 /// The step from one page to the next.
 struct Step<'a> {
     seconds: f64,
-    /// Each series as it last stood. One that was never shown is zero: servers add theirs on first use.
+    /// The last known value of each series. A series that was never shown counts as zero, since
+    /// servers add a series when they first use it.
     old: ServerPage,
     new: &'a ServerPage,
 }
 
 impl CounterHistory {
-    /// `scrapes` are in the order of time, and counting begins at the first.
+    /// Follows the counters through `scrapes`, which are in the order of time. Counting begins at
+    /// the first. Returns `None` if the pages came from several servers.
     pub fn of(scrapes: &[Scrape<'_>], traffic: Traffic) -> Option<Self> {
         let speeds = Speeds::of(scrapes, traffic);
         let mut history = Self { growth: Growth::new(), restarts: 0 };
@@ -100,7 +107,7 @@ fn steps<'a>(scrapes: &[Scrape<'a>]) -> impl Iterator<Item = Step<'a>> {
     scrapes.array_windows().map(move |[before, after]| {
         let seconds = after.at.seconds_since(before.at);
         let step = Step { seconds, old: old.clone(), new: after.page };
-        // What a restarted server does not show yet is zero again.
+        // After a restart, a series that the server does not show yet is zero again.
         if step.is_reset() {
             old.0.clear();
         }
@@ -123,8 +130,8 @@ impl Step<'_> {
         self.new.get(series).map_or(0.0, |new| new - self.old.get(series).unwrap_or_default())
     }
 
-    /// Whether a counter is back at its `earlier` value by a rise that the run cannot explain. What
-    /// looked like a restart was then an idle replica's page.
+    /// Whether a counter is back at its `earlier` value, by a rise that the run cannot explain. If
+    /// so, the page that looked like a restart came from an idle replica.
     fn returns_to(&self, earlier: &ServerPage, traffic: Traffic) -> bool {
         traffic.reference_counters().into_iter().any(|(series, own, _)| {
             let is_back = earlier.get(series).is_some_and(|old| self.new.get(series) >= Some(old));
@@ -132,6 +139,7 @@ impl Step<'_> {
         })
     }
 
+    /// The old and the new value of each counter that fell.
     fn fallen(&self) -> impl Iterator<Item = (f64, f64)> {
         let both = self.new.counters().filter_map(|(it, new)| Some((self.old.get(it)?, new)));
         both.filter(|(old, new)| *new < old * (1.0 - ROUNDING))
@@ -146,7 +154,7 @@ impl Step<'_> {
     }
 }
 
-/// For each yardstick, its rise per second in each step, the fastest first.
+/// For each reference counter, its rise per second in each step, with the fastest first.
 struct Speeds {
     traffic: Traffic,
     by_series: BTreeMap<ServerSeries, Vec<f64>>,
@@ -166,7 +174,8 @@ impl Speeds {
         Self { traffic, by_series }
     }
 
-    /// The speed just below the median, so that leaps to several replicas do not excuse each other.
+    /// The speed just below the median, so that several jumps between replicas cannot make each
+    /// other look usual.
     fn usual(&self, series: ServerSeries) -> f64 {
         let speeds = &self.by_series[&series];
         speeds.get(speeds.len().div_ceil(2)).copied().unwrap_or_default()

@@ -5,31 +5,37 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use super::samples::{GpuSample, Offset, ServerSample, Telemetry};
 use crate::record::Instant;
 
-/// Each request's line carries the samples since the line before. While no request ends, sampling
-/// slows by half after every so many samples, so that no line grows without bound: a week without
-/// an end gives about 3,000 samples of each page.
+/// Each request's line in a record file carries the samples since the line before. So that no line
+/// grows without bound, the sampling rate halves after this many samples without a line. A week in
+/// which no request ends then gives about 3,000 samples of each page.
 const SAMPLES_PER_HALVING: usize = 256;
 
+/// The telemetry samples of a run. Its clones share one store, so each sampling thread holds one.
 #[derive(Clone, Default)]
 pub struct Journal(Arc<Mutex<State>>);
 
 #[derive(Default)]
 struct State {
-    /// Times count from zero on the monotonic clock until [`Journal::start`].
+    /// The instant from which samples' times count. It is zero on the monotonic clock until
+    /// [`Journal::start`].
     origin: Instant,
     all: Telemetry,
-    /// How many server samples and GPU samples have been taken by [`Journal::news`].
+    /// How many server samples and GPU samples [`Journal::news`] has handed out.
     written: (usize, usize),
-    /// How often `news` has found any.
+    /// How many calls of [`Journal::news`] have found any sample.
     writes: u64,
     is_closed: bool,
 }
 
-/// Decides for one sampling thread which of its ticks take a sample.
+/// The state of one sampling thread, by which [`Journal::is_due`] slows it down while no request
+/// ends.
 #[derive(Default)]
 pub struct Backoff {
+    /// The journal's count of writes when this thread last looked.
     writes: u64,
+    /// The samples that this thread has taken since then.
     unwritten: usize,
+    /// The ticks since this thread's last sample.
     skipped: u64,
 }
 
@@ -44,12 +50,14 @@ impl Journal {
         state.origin = origin;
     }
 
+    /// Adds the sample that `sample` makes from the offset of `now`, unless the journal is closed.
     pub fn add_server_sample(&self, now: Instant, sample: impl FnOnce(Offset) -> ServerSample) {
         let state = &mut *self.state();
         let sample = (!state.is_closed).then(|| sample(state.offset(now)));
         state.all.server.extend(sample);
     }
 
+    /// Adds a GPU sample, as [`Self::add_server_sample`] does for a server.
     pub fn add_gpu_sample(&self, now: Instant, sample: impl FnOnce(Offset) -> GpuSample) {
         let state = &mut *self.state();
         let sample = (!state.is_closed).then(|| sample(state.offset(now)));

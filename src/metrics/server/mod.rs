@@ -1,4 +1,7 @@
-//! The server's own account of a run, from samples of its Prometheus metrics.
+//! The server's own figures for a run and its GPUs' energy, from samples of Prometheus metrics.
+//!
+//! `page` reads one page, `history` follows one address over time, `track` picks one address for
+//! each server, and `figures` adds the servers up.
 
 mod energy;
 mod figures;
@@ -29,14 +32,17 @@ use self::track::{Track, tracks};
 pub use super::cost::Hardware;
 use super::figure::Total;
 
-/// A server that counts less than this share of the client's output is only one of several.
+/// A server that counts less than this share of the client's output is probably one of several.
 const LEAST_SHARE: f64 = 0.75;
-/// A count above this many times the client's output, plus this many tokens, is mostly not the run's.
+/// A count above this many times the client's output, plus this many tokens, is mostly other
+/// clients' traffic.
 const MOST_OUTPUT: (f64, f64) = (2.0, 1000.0);
 
-/// The figures of all the servers that `processes` read, each server counted once.
+/// The figures of all the servers that `processes` read, each server counted once. Doubts about
+/// them are added to `notes`.
 ///
-/// `traffic` is that of the whole run, and `own_output` the tokens that the servers must have counted.
+/// `traffic` is the load of the whole run, and `own_output` the output tokens that the servers must
+/// at least have counted.
 pub fn server_figures(
     processes: &[(&Monitored, &[ServerSample])],
     traffic: Traffic,

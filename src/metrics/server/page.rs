@@ -9,6 +9,7 @@ use super::samples::ServerSeries::{self, *};
 /// No real metric is larger, and sums of such values stay finite.
 const LARGEST: f64 = 1e18;
 
+/// The server software that a metric comes from.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum ServerKind {
     Vllm,
@@ -19,7 +20,8 @@ enum ServerKind {
     Dynamo,
 }
 
-/// SGLang's router writes `_` for the `:` of its workers' names.
+/// The prefix of each server's metric names. SGLang's router writes `_` for the `:` in its workers'
+/// names.
 const PREFIXES: [(&str, ServerKind); 7] = [
     ("vllm:", ServerKind::Vllm),
     ("sglang:", ServerKind::Sglang),
@@ -37,7 +39,8 @@ struct KnownSample<'a> {
     sample: Sample<'a>,
 }
 
-/// Adds up the page's label sets. A request that the page shows several times is counted once.
+/// Reads a page of Prometheus metrics, and adds up each series over its label sets. A request that
+/// the page shows several times is counted once.
 pub fn read_server_page(text: &str) -> ServerPage {
     let (mut lines, mut process_starts, mut creations) = (Vec::new(), Vec::new(), Vec::new());
     for sample in prometheus::samples(text).filter(|it| (0.0..LARGEST).contains(&it.value)) {
@@ -89,6 +92,7 @@ fn drop_repeats(lines: &mut Vec<KnownSample<'_>>) {
     });
 }
 
+/// Gives each series one value for all the workers on the page.
 fn add_up(lines: &[KnownSample<'_>]) -> BTreeMap<ServerSeries, f64> {
     // SGLang's ranks that share one copy of the model all report that copy's requests.
     let names_a_shard = |label| matches!(label, "tp_rank" | "pp_rank" | "moe_ep_rank");
@@ -114,7 +118,8 @@ fn add_up(lines: &[KnownSample<'_>]) -> BTreeMap<ServerSeries, f64> {
     by_series.into_iter().filter_map(total).collect()
 }
 
-/// Workers and servers are added up, except for the cache's usage, where the fullest counts.
+/// Adds one worker's or server's `value` to `total`. For the cache's usage, the fullest cache
+/// counts instead.
 pub fn join(series: ServerSeries, total: f64, value: f64) -> f64 {
     if series == CacheUsage { total.max(value) } else { total + value }
 }
@@ -143,7 +148,7 @@ impl<'a> KnownSample<'a> {
     }
 }
 
-/// `name` is without its maker's prefix.
+/// The series of a counter or a gauge. `name` has the server's prefix removed.
 fn plain_series(kind: ServerKind, name: &str) -> Option<ServerSeries> {
     use ServerKind::*;
     Some(match (kind, name) {
@@ -185,6 +190,7 @@ fn plain_series(kind: ServerKind, name: &str) -> Option<ServerSeries> {
     })
 }
 
+/// The series of a histogram's sum or count.
 fn histogram_series(kind: ServerKind, name: &str) -> Option<ServerSeries> {
     use ServerKind::*;
     let (histogram, part) = name.rsplit_once('_')?;

@@ -1,5 +1,6 @@
-//! The samples on a page of Prometheus metrics. Lines that are not samples are skipped.
+//! Parses Prometheus's text format.
 
+/// One line of a page, such as `name{label="value"} 1.5`.
 pub struct Sample<'a> {
     pub name: &'a str,
     labels: &'a str,
@@ -7,7 +8,7 @@ pub struct Sample<'a> {
 }
 
 impl<'a> Sample<'a> {
-    /// Names and values. Escapes in a value are left as they are.
+    /// Each label's name and value. Escapes in a value are left as they are.
     pub fn labels(&self) -> impl Iterator<Item = (&'a str, &'a str)> + use<'a> {
         self.labels.split(unquoted(',')).filter_map(|pair| {
             let (name, value) = pair.split_once('=')?;
@@ -15,12 +16,13 @@ impl<'a> Sample<'a> {
         })
     }
 
-    /// To Prometheus an empty label is an absent one.
+    /// The value of the label `name`. As in Prometheus, an empty label counts as absent.
     pub fn label(&self, name: &str) -> Option<&'a str> {
         self.labels().find(|label| label.0 == name && !label.1.is_empty()).map(|label| label.1)
     }
 }
 
+/// The samples on `page`. Other lines, and values that are not finite, are skipped.
 pub fn samples(page: &str) -> impl Iterator<Item = Sample<'_>> {
     page.lines().map(str::trim).filter(|line| !line.starts_with('#')).filter_map(|line| {
         let (name, rest) = line.split_at(line.find(['{', ' ', '\t'])?);
@@ -34,7 +36,8 @@ pub fn samples(page: &str) -> impl Iterator<Item = Sample<'_>> {
     })
 }
 
-/// Finds `mark` outside quotes, when it is shown a text's characters in order.
+/// A pattern for `split` that matches `mark` outside quotes. It must be shown a text's characters
+/// in order.
 fn unquoted(mark: char) -> impl FnMut(char) -> bool {
     let (mut is_quoted, mut is_escaped) = (false, false);
     move |c| {

@@ -8,7 +8,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::record::{Failure, Nanos};
 
-/// Pages are read this often, so a later sample stands for that many of these periods.
+/// The time between two readings of a server's page. A sample that follows a longer gap weighs as
+/// many periods as the gap had.
 pub const SERVER_PERIOD: Nanos = Nanos::from_millis(500);
 
 /// The pages that a run was asked to read.
@@ -16,13 +17,16 @@ pub const SERVER_PERIOD: Nanos = Nanos::from_millis(500);
 #[serde(default)]
 pub struct Monitored {
     pub servers: Vec<PageAddress>,
-    /// The servers are read unasked, only for their acceptance of speculative drafts.
+    /// Whether the user did not ask for the servers' metrics, which are then read only for the
+    /// acceptance rate of speculative decoding.
     pub servers_are_implied: bool,
+    /// The DCGM exporters that report the GPUs' energy.
     pub exporters: Vec<PageAddress>,
     /// The indexes or UUIDs of the GPUs that count. Empty means all of them.
     pub gpu_ids: Vec<String>,
 }
 
+/// Identifies a metrics page without giving away any secret in its URL.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct PageAddress {
     /// The scheme, host and port, for messages.
@@ -54,13 +58,14 @@ pub struct ServerSample {
     #[serde(rename = "at_ns")]
     pub at: Offset,
     pub phase: SamplePhase,
-    /// In the order of [`Monitored::servers`]. Empty if there is an `error`.
+    /// The pages in the order of [`Monitored::servers`]. It is empty if there is an `error`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pages: Vec<ServerPage>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<MetricsTrouble>,
 }
 
+/// When a sample was taken, relative to the measured requests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum SamplePhase {
@@ -93,6 +98,9 @@ pub enum MetricsTrouble {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ServerPage(pub BTreeMap<ServerSeries, f64>);
 
+/// A value on a server's page. Its name in snake case is its key in a record file.
+///
+/// The order matters: [`Self::is_counter`] holds from `InputTokens` on.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr, strum::EnumString,
 )]
@@ -103,7 +111,8 @@ pub enum ServerSeries {
     Waiting,
     Running,
     CacheUsage,
-    /// Gauges of the latest speculative steps, as means over the workers that have drafted.
+    /// This gauge and the next cover the latest speculative steps, as means over the workers that
+    /// have drafted.
     RecentAcceptanceRate,
     RecentAcceptanceLength,
     // All from here on are counters.
@@ -111,7 +120,7 @@ pub enum ServerSeries {
     OutputTokens,
     PrefixQueries,
     PrefixHits,
-    /// vLLM asks its KV connector for the tokens that its own cache lacked.
+    /// The tokens that vLLM asked its KV connector for, because its own cache lacked them.
     ExternalPrefixQueries,
     ExternalPrefixHits,
     CachedTokens,
@@ -129,7 +138,7 @@ pub enum ServerSeries {
     AcceptedTokens,
     /// Steps of speculative decoding, each of which gives one token or more.
     Verifications,
-    /// Accepted tokens at one position of a draft. Its name ends with that position.
+    /// The accepted tokens at one position of a draft. The series is named like `accepted_at_0`.
     AcceptedAt(u8),
 }
 
@@ -174,7 +183,7 @@ impl Serialize for ServerPage {
     }
 }
 
-/// A name that a later release has added is skipped.
+/// Skips unknown names, which a later release may have added.
 impl<'de> Deserialize<'de> for ServerPage {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         let values = BTreeMap::<String, f64>::deserialize(input)?.into_iter();
@@ -188,7 +197,7 @@ impl<'de> Deserialize<'de> for ServerPage {
 pub struct GpuSample {
     #[serde(rename = "at_ns")]
     pub at: Offset,
-    /// Its place in [`Monitored::exporters`].
+    /// The exporter's index in [`Monitored::exporters`].
     pub exporter: usize,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub gpus: Vec<GpuReading>,
@@ -196,22 +205,24 @@ pub struct GpuSample {
     pub error: Option<MetricsTrouble>,
 }
 
+/// The values of one GPU on an exporter's page.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct GpuReading {
     pub index: Box<str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub uuid: Option<Box<str>>,
-    /// Kept only for a GPU without a UUID, to tell it from another machine's.
+    /// The host name. It is kept only for a GPU without a UUID, to tell it from another machine's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub host: Option<Box<str>>,
-    /// The energy counter and the power gauge. Each is absent where the exporter's value is blank.
+    /// The energy counter, or `None` if the exporter's value is blank.
     pub joules: Option<f64>,
+    /// The power gauge, or `None` if the exporter's value is blank.
     pub watts: Option<f64>,
 }
 
 impl GpuReading {
-    /// Whether `id` is its index or its UUID.
+    /// Whether `id` is the GPU's index or its UUID.
     pub fn is_called(&self, id: &str) -> bool {
         *self.index == *id || self.uuid.as_deref() == Some(id)
     }

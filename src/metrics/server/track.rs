@@ -6,16 +6,17 @@ use super::history::{CounterHistory, Growth, Scrape, Traffic};
 use super::note::ServerNote;
 use super::samples::{Monitored, PageAddress, SamplePhase, ServerSample, ServerSeries};
 
-/// One address, as one process saw it.
+/// The pages of one address, as one process read them.
 pub struct Track<'a> {
     process: usize,
     pub address: &'a PageAddress,
-    /// From the last page before the run on.
+    /// The pages, beginning with the last one from before the run.
     pub scrapes: Vec<Scrape<'a>>,
     pub history: CounterHistory,
 }
 
-/// One track for each server. Of the ranks that read one server, the last to end has seen the most.
+/// One track for each server. If several ranks read one server, the track of the last to end is
+/// used, since it has seen the most.
 pub fn tracks<'a>(
     processes: &[(&'a Monitored, &'a [ServerSample])],
     traffic: Traffic,
@@ -47,8 +48,8 @@ pub fn tracks<'a>(
 
 /// Drops each track that is an earlier track's server under another address.
 ///
-/// Replicas that began together can look alike too. So a track goes only if the others account for
-/// the client's traffic better without it.
+/// Replicas that started together can look alike too. So a track is dropped only if the others
+/// account for the client's traffic better without it.
 fn without_aliases(tracks: Vec<Track<'_>>, traffic: Traffic) -> Vec<Track<'_>> {
     let mut total = total_growth(&tracks);
     let reference =
@@ -72,17 +73,19 @@ fn without_aliases(tracks: Vec<Track<'_>>, traffic: Traffic) -> Vec<Track<'_>> {
 }
 
 impl Track<'_> {
-    /// Whether it has a page from before the run and one from after it. Counters need both.
+    /// Whether the track has a page from before the run and one from after it. Counters need both.
     pub fn is_whole(&self) -> bool {
         let phase = |scrape: Option<&Scrape<'_>>| scrape.map(|it| it.phase);
         phase(self.scrapes.first()) == Some(SamplePhase::Before)
             && phase(self.scrapes.last()) == Some(SamplePhase::After)
     }
 
+    /// A key by which the more useful of two tracks is the greater.
     fn completeness(&self) -> impl Ord + use<> {
         (self.is_whole(), self.scrapes.last().map(|last| last.at))
     }
 
+    /// Whether both tracks seem to be of one server, by its start time or else by its counters.
     fn looks_like(&self, other: &Self) -> bool {
         let start = |track: &Self| track.scrapes.first()?.page.get(ServerSeries::StartTime);
         let agree = |own: Option<&Scrape<'_>>, theirs: Option<&Scrape<'_>>| {
@@ -97,7 +100,8 @@ impl Track<'_> {
             && (self.process != other.process || agree(self.scrapes.last(), other.scrapes.last()))
     }
 
-    /// The readings of a gauge that were new. Such a gauge keeps its last value while nothing runs.
+    /// The readings of a gauge that differ from the one before. A gauge of the latest steps keeps
+    /// its last value while nothing runs, so repeats say nothing.
     pub fn fresh_readings(&self, gauge: ServerSeries) -> impl Iterator<Item = f64> {
         self.scrapes.array_windows().filter_map(move |[old, new]| {
             new.page.get(gauge).filter(|new| Some(*new) != old.page.get(gauge))
@@ -105,6 +109,7 @@ impl Track<'_> {
     }
 }
 
+/// How far each counter rose, over all tracks together.
 pub fn total_growth(tracks: &[Track<'_>]) -> Growth {
     let mut total = Growth::new();
     for (series, rise) in tracks.iter().flat_map(|track| &track.history.growth) {

@@ -1,3 +1,5 @@
+//! Tests of the verdicts of runs and studies.
+
 use crate::metrics::audit::{Cause, Lateness, NoPackets, Scope, Shortfall};
 use crate::metrics::figure::{Aspect, Figure, Statistic, Total};
 use crate::metrics::latency::{Backlog, NoSteadyState};

@@ -1,3 +1,5 @@
+//! Tests of the server's figures, from pages of metrics.
+
 use super::figures::{Gauge, ServerFigures};
 use super::history::Traffic;
 use super::page::read_server_page;
