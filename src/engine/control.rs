@@ -15,7 +15,7 @@ pub struct Control {
     interrupt: Arc<AtomicBool>,
     saw_token: AtomicBool,
     first_failure: OnceLock<Failure>,
-    alike_failures: AtomicU64,
+    same_class_failures: AtomicU64,
     gave_up: AtomicBool,
     is_cut: AtomicBool,
     first_warm_up_failure: OnceLock<Failure>,
@@ -29,7 +29,7 @@ impl Control {
             interrupt,
             saw_token: AtomicBool::new(false),
             first_failure: OnceLock::new(),
-            alike_failures: AtomicU64::new(0),
+            same_class_failures: AtomicU64::new(0),
             gave_up: AtomicBool::new(false),
             is_cut: AtomicBool::new(false),
             first_warm_up_failure: OnceLock::new(),
@@ -85,7 +85,7 @@ impl Control {
         if let Some(failure) = record.outcome.failure()
             && record.tags.sample - record.tags.skipped.samples < OPENING_REQUESTS
             && self.first_failure.get_or_init(|| failure.clone()).class == failure.class
-            && self.alike_failures.fetch_add(1, Relaxed) + 1 == OPENING_REQUESTS
+            && self.same_class_failures.fetch_add(1, Relaxed) + 1 == OPENING_REQUESTS
         {
             self.gave_up.store(!self.saw_token.load(Relaxed), Relaxed);
         }

@@ -8,18 +8,18 @@ use crossbeam_channel::Sender;
 use super::LoopConfig;
 use super::connection::Pool;
 use super::control::Control;
-use super::poll_pacer::{HEARTBEAT, NAP};
-use super::schedule::{Admission, Dispatch, Handover, IDLE_BEAT, Intake, SessionQueue};
+use super::poll_pacer::{BATCH_SLEEP, FAST_POLL};
+use super::schedule::{Admission, Dispatch, Handover, IDLE_POLL, Intake, SessionQueue};
 use crate::record::{Failure, FailureKind, Instant, LoopStats, Nanos, Record};
 use crate::sys::{Host, MAX_EVENTS, Os, Readiness, Ring};
 use crate::workload::sessions::Orders;
 
 /// How long sending, connecting or chores may keep the loop from reading.
-const SLICE: Nanos = Nanos::from_micros(100);
+const TIME_SLICE: Nanos = Nanos::from_micros(100);
 /// More connections are not attempted at once, to spare the server's accept queue.
 const MAX_PENDING_SPARES: usize = 64;
 /// Connecting ahead ends when no socket has become ready for this long.
-const CONNECT_PATIENCE: Nanos = Nanos::from_secs(3);
+const PRECONNECT_TIMEOUT: Nanos = Nanos::from_secs(3);
 
 /// One loop's part in one stretch of requests.
 pub struct Phase<'a> {
@@ -46,12 +46,12 @@ pub struct Phase<'a> {
 
 /// One event loop. Its connections outlast a phase, so a warm-up warms them too.
 pub struct Engine<H: Host = Os> {
-    watch: Watch,
+    poller: Poller,
     pool: Pool<H>,
 }
 
 /// The latest poll, and what it proves about the sockets.
-struct Watch {
+struct Poller {
     events: Vec<Readiness>,
     /// A socket without an event in the latest poll was empty at this instant or later.
     scanned_at: Instant,
@@ -68,26 +68,26 @@ impl Engine {
     }
 
     pub fn has_ring(&self) -> bool {
-        self.pool.reading.host.shows_segments()
+        self.pool.reader.host.shows_segments()
     }
 
     /// Whether its ring has shown none of the connections that were made.
     pub fn has_blind_ring(&mut self) -> bool {
-        self.pool.reading.has_blind_ring()
+        self.pool.reader.has_blind_ring()
     }
 
     /// Stamps come from the sockets from now on. No request may be in flight.
     pub fn drop_ring(&mut self) {
-        self.pool.reading.drop_tap();
-        self.pool.reading.host.drop_ring();
+        self.pool.reader.stop_using_ring();
+        self.pool.reader.host.drop_ring();
     }
 }
 
 impl<H: Host> Engine<H> {
     pub fn on(host: H, config: LoopConfig) -> Self {
         let (events, now) = (Vec::with_capacity(MAX_EVENTS), host.now());
-        let watch = Watch { events, scanned_at: now, quiet_at: now, waiting_since: now };
-        Self { watch, pool: Pool::new(config, host) }
+        let poller = Poller { events, scanned_at: now, quiet_at: now, waiting_since: now };
+        Self { poller, pool: Pool::new(config, host) }
     }
 
     /// Connects to each address in turn until one answers, and keeps that connection. The inner
@@ -116,17 +116,17 @@ impl<H: Host> Engine<H> {
 
     /// Connects sockets until `count` are ready, or the server stops accepting them.
     pub fn connect_ahead(&mut self, count: usize, control: &Control) -> io::Result<()> {
-        self.connect_spares(count, CONNECT_PATIENCE, control).map(drop)
+        self.connect_spares(count, PRECONNECT_TIMEOUT, control).map(drop)
     }
 
     fn connect_spares(
         &mut self,
         count: usize,
-        patience: Nanos,
+        timeout: Nanos,
         control: &Control,
     ) -> io::Result<Option<Failure>> {
-        let Self { watch, pool } = self;
-        let (mut most_ready, mut progress_at) = (0, pool.reading.refresh_clock());
+        let Self { poller, pool } = self;
+        let (mut most_ready, mut progress_at) = (0, pool.reader.refresh_clock());
         pool.spare_failure = None;
         loop {
             while pool.open_count() < count
@@ -135,20 +135,20 @@ impl<H: Host> Engine<H> {
             {
                 pool.open_spare();
             }
-            let now = pool.reading.refresh_clock();
+            let now = pool.reader.refresh_clock();
             if pool.idle_count() > most_ready {
                 (most_ready, progress_at) = (pool.idle_count(), now);
             }
-            let is_stuck = pool.spare_failure.is_some() || now >= progress_at + patience;
+            let is_stuck = pool.spare_failure.is_some() || now >= progress_at + timeout;
             if most_ready >= count || is_stuck || control.should_stop() {
                 log::debug!("{most_ready} of {count} sockets are connected ahead");
                 return Ok(pool.spare_failure.take());
             }
-            watch.wait(pool, now + IDLE_BEAT)?;
-            watch.events.iter().for_each(|&event| pool.handle_event(event, watch.quiet_at));
+            poller.wait(pool, now + IDLE_POLL)?;
+            poller.events.iter().for_each(|&event| pool.handle_event(event, poller.quiet_at));
             pool.read_backlog();
-            while pool.do_chores() {}
-            pool.handle_timeouts(watch.scanned_at);
+            while pool.do_deferred_work() {}
+            pool.handle_timeouts(poller.scanned_at);
         }
     }
 
@@ -157,23 +157,23 @@ impl<H: Host> Engine<H> {
         let Phase { intake, slots, sockets, spares, origin, cutoff, .. } = phase;
         let mut admission = Admission::new(intake, slots, origin, cutoff);
         if let Some(handover) = phase.handover {
-            admission = admission.after_warm_up(handover);
+            admission = admission.with_warm_up(handover);
         }
         let session_queue = SessionQueue::new(phase.orders, phase.longest_idle);
         let mut dispatch =
             Dispatch::new(admission, session_queue, phase.records, phase.control, sockets);
         log::debug!("a phase begins, with {slots} slots and {} sockets", self.pool.open_count());
         self.pool.begin_measuring();
-        self.pool.reading.poll_pacer.put_off_naps(origin);
+        self.pool.reader.poll_pacer.postpone_sleep(origin);
         let began = self.pool.measured_since;
-        self.watch.scanned_at = Instant::default();
+        self.poller.scanned_at = Instant::default();
 
         let outcome = self.turn_until_done(&mut dispatch, sockets, spares, began);
         dispatch.end(&mut self.pool);
 
-        let mut stats = self.pool.reading.stats.clone();
+        let mut stats = self.pool.reader.stats.clone();
         stats.held_for_slow_server = dispatch.admission.was_starved;
-        let span = self.pool.reading.refresh_clock() - self.pool.measured_since;
+        let span = self.pool.reader.refresh_clock() - self.pool.measured_since;
         stats.load = Some(1.0 - self.pool.waited.as_secs_f64() / span.as_secs_f64());
         outcome.map(|()| stats)
     }
@@ -185,41 +185,41 @@ impl<H: Host> Engine<H> {
         spares: usize,
         began: Instant,
     ) -> io::Result<()> {
-        let Self { watch, pool } = self;
+        let Self { poller, pool } = self;
         // The first turn only looks, to find the sockets that were closed since the last phase.
         let (mut deadline, mut idle_until) = (began, began);
         loop {
-            let was_watching = dispatch.admission.in_flight() > 0;
-            watch.wait(pool, deadline)?;
-            if was_watching {
+            let had_requests = dispatch.admission.in_flight() > 0;
+            poller.wait(pool, deadline)?;
+            if had_requests {
                 // A rest that the loop chose is no stall.
-                if pool.reading.poll_pacer.is_resting() {
-                    let stats = &mut pool.reading.stats;
-                    let unwatched = watch.waiting_since - watch.quiet_at.max(idle_until);
-                    stats.longest_stall = stats.longest_stall.max(unwatched);
-                    idle_until = pool.reading.now.min(deadline.max(watch.waiting_since));
+                if pool.reader.poll_pacer.is_slow() {
+                    let stats = &mut pool.reader.stats;
+                    let unpolled = poller.waiting_since - poller.quiet_at.max(idle_until);
+                    stats.longest_stall = stats.longest_stall.max(unpolled);
+                    idle_until = pool.reader.now.min(deadline.max(poller.waiting_since));
                 }
-                let unwatched = pool.reading.now - watch.quiet_at.max(idle_until);
-                pool.reading.stats.longest_stall = pool.reading.stats.longest_stall.max(unwatched);
+                let unpolled = pool.reader.now - poller.quiet_at.max(idle_until);
+                pool.reader.stats.longest_stall = pool.reader.stats.longest_stall.max(unpolled);
             } else {
-                idle_until = pool.reading.now;
+                idle_until = pool.reader.now;
             }
-            let sends_until = if was_watching { pool.reading.now + HEARTBEAT } else { began };
-            for &event in &watch.events {
-                pool.handle_event(event, watch.quiet_at);
-                dispatch.file_records(pool);
+            let sends_until = if had_requests { pool.reader.now + FAST_POLL } else { began };
+            for &event in &poller.events {
+                pool.handle_event(event, poller.quiet_at);
+                dispatch.emit_records(pool);
                 // A slightly late read keeps its kernel stamp, so a send goes first. In a long turn
                 // reads go first, or the next tokens would land on the unread ones.
-                if pool.reading.now < sends_until {
+                if pool.reader.now < sends_until {
                     dispatch.send_one(pool);
                 }
             }
             pool.read_backlog();
-            pool.handle_timeouts(watch.scanned_at);
-            dispatch.file_records(pool);
-            dispatch.tend_sessions(pool.reading.now);
-            for_a_slice(pool, Pool::do_chores);
-            for_a_slice(pool, |pool| dispatch.send_one(pool));
+            pool.handle_timeouts(poller.scanned_at);
+            dispatch.emit_records(pool);
+            dispatch.skip_idle_time(pool.reader.now);
+            for_time_slice(pool, Pool::do_deferred_work);
+            for_time_slice(pool, |pool| dispatch.send_one(pool));
 
             debug_assert!(pool.open_count() <= sockets, "the pool is past its capacity");
             let admission = &dispatch.admission;
@@ -229,7 +229,7 @@ impl<H: Host> Engine<H> {
                 return Ok(());
             }
             let mut lacks_spares = false;
-            for_a_slice(pool, |pool| {
+            for_time_slice(pool, |pool| {
                 let spare_count = pool.idle_count() + pool.pending_count();
                 lacks_spares = spare_count < spares
                     && pool.open_count() < sockets
@@ -246,29 +246,29 @@ impl<H: Host> Engine<H> {
     }
 }
 
-/// Repeats `work` while it finds something to do, for one [`SLICE`] at most.
+/// Repeats `work` while it finds something to do, for one [`TIME_SLICE`] at most.
 #[inline]
-fn for_a_slice<H: Host>(pool: &mut Pool<H>, mut work: impl FnMut(&mut Pool<H>) -> bool) {
-    let until = pool.reading.now + SLICE;
-    while work(pool) && pool.reading.refresh_clock() < until {}
+fn for_time_slice<H: Host>(pool: &mut Pool<H>, mut work: impl FnMut(&mut Pool<H>) -> bool) {
+    let until = pool.reader.now + TIME_SLICE;
+    while work(pool) && pool.reader.refresh_clock() < until {}
 }
 
-impl Watch {
+impl Poller {
     fn wait(&mut self, pool: &mut Pool<impl Host>, deadline: Instant) -> io::Result<()> {
-        pool.reading.drain_tap();
-        let before = pool.reading.refresh_clock();
+        pool.reader.drain_ring();
+        let before = pool.reader.refresh_clock();
         self.waiting_since = before;
         let is_spinning = pool.config.policy.busy_poll;
         let deadline = if is_spinning { before } else { deadline.min(pool.poll_deadline()) };
-        let has_time = deadline > before + HEARTBEAT && pool.pending_count() == 0;
-        if has_time && pool.reading.poll_pacer.may_nap(before) {
-            pool.reading.host.nap(NAP);
-            pool.reading.refresh_clock();
+        let has_time = deadline > before + FAST_POLL && pool.pending_count() == 0;
+        if has_time && pool.reader.poll_pacer.may_sleep(before) {
+            pool.reader.host.nap(BATCH_SLEEP);
+            pool.reader.refresh_clock();
         }
-        let polled_at = pool.reading.now;
-        let scanned_at = pool.reading.host.wait(&mut self.events, deadline, polled_at)?;
-        let after = pool.reading.refresh_clock();
-        pool.reading.poll_pacer.handle_poll(!self.events.is_empty(), after - polled_at);
+        let polled_at = pool.reader.now;
+        let scanned_at = pool.reader.host.wait(&mut self.events, deadline, polled_at)?;
+        let after = pool.reader.refresh_clock();
+        pool.reader.poll_pacer.handle_poll(!self.events.is_empty(), after - polled_at);
         self.quiet_at = self.scanned_at;
         self.scanned_at = scanned_at.unwrap_or(self.scanned_at).min(after);
         pool.waited += after - before;

@@ -11,7 +11,7 @@ use crate::record::Tokens;
 use crate::wire::request::Body;
 
 /// Fields that dialects set as other clients do, and that no figure depends on.
-const CUSTOMARY: [&str; 6] = [
+const OPTIONAL_DEFAULTS: [&str; 6] = [
     "repetition_penalty",
     "truncate_prompt_tokens",
     "temperature",
@@ -58,7 +58,7 @@ pub struct BodyOptions {
 }
 
 impl BodyOptions {
-    pub(super) fn keeps_customs(&self) -> bool {
+    pub(super) fn sends_optional_defaults(&self) -> bool {
         !self.strict && !self.bare
     }
 
@@ -68,7 +68,7 @@ impl BodyOptions {
 
     /// Whether a dialect may set `key` of its own accord.
     fn allows_default(&self, key: &str) -> bool {
-        let is_unwanted = (!self.keeps_customs() && CUSTOMARY.contains(&key))
+        let is_unwanted = (!self.sends_optional_defaults() && OPTIONAL_DEFAULTS.contains(&key))
             || (self.has_early_api && key == "stream_options");
         !is_unwanted && !self.withholds(key)
     }
@@ -76,8 +76,8 @@ impl BodyOptions {
     /// The output limit that `--extra-body` sets for every request, if it does.
     pub fn fixed_limit(&self) -> Option<Tokens> {
         let named = |dialect: &&super::Dialect| {
-            let name = dialect.vocabulary.limit?;
-            match dialect.vocabulary.group {
+            let name = dialect.parameters.limit?;
+            match dialect.parameters.group {
                 Some(group) => self.overrides.get(group)?.get(name)?.as_u64(),
                 None => self.overrides.get(name)?.as_u64(),
             }
@@ -89,11 +89,11 @@ impl BodyOptions {
 }
 
 /// One item of a list in a body.
-pub enum Item<'a> {
+pub enum ListItem<'a> {
     /// A string between two pieces of JSON text.
     Text(&'a str, &'a Text, &'a str),
     /// A message whose content is a plain string.
-    Said(&'a str, &'a Text),
+    Message(&'a str, &'a Text),
     Json(Cow<'a, Value>),
 }
 
@@ -101,44 +101,46 @@ pub enum Item<'a> {
 pub fn conversation<'a, I: IntoIterator<Item = Cow<'a, Value>>>(
     prompt: &'a Prompt,
     convert: impl Fn(&'a Value) -> I,
-) -> Vec<Item<'a>> {
+) -> Vec<ListItem<'a>> {
     let Prompt::Messages(messages) = prompt else {
-        return prompt.texts().iter().map(|text| Item::Said("user", text)).collect();
+        return prompt.texts().iter().map(|text| ListItem::Message("user", text)).collect();
     };
     let mut items = Vec::with_capacity(messages.len());
     for message in messages {
         match message {
-            Message::Text { role, text } => items.push(Item::Said(role, text)),
-            Message::Json(message) => items.extend(convert(message).into_iter().map(Item::Json)),
+            Message::Text { role, text } => items.push(ListItem::Message(role, text)),
+            Message::Json(message) => {
+                items.extend(convert(message).into_iter().map(ListItem::Json))
+            }
         }
     }
     items
 }
 
-pub struct Fields<'a> {
+pub struct FieldWriter<'a> {
     body: &'a mut Body,
     pub options: &'a BodyOptions,
     /// The user's and the dataset's fields, which are written last.
-    chosen: Map<String, Value>,
+    user_fields: Map<String, Value>,
     /// Never without a limit, since then nothing would end the reply.
     pub ignores_eos: bool,
     prompt: &'a Prompt,
     is_empty: bool,
 }
 
-impl<'a> Fields<'a> {
+impl<'a> FieldWriter<'a> {
     pub fn open(
         body: &'a mut Body,
         options: &'a BodyOptions,
-        mut chosen: Map<String, Value>,
+        mut user_fields: Map<String, Value>,
         ask: &Ask<'a>,
     ) -> Self {
-        chosen.retain(|key, _| !options.withholds(key));
+        user_fields.retain(|key, _| !options.withholds(key));
         if !matches!(ask.prompt, Prompt::Audio(_)) {
             body.push(b"{");
         }
         let ignores_eos = options.ignore_eos && ask.optional_limit().is_some();
-        Self { body, options, chosen, ignores_eos, prompt: ask.prompt, is_empty: true }
+        Self { body, options, user_fields, ignores_eos, prompt: ask.prompt, is_empty: true }
     }
 
     pub fn value(&mut self, key: &str, value: &impl Serialize) {
@@ -172,7 +174,7 @@ impl<'a> Fields<'a> {
         }
     }
 
-    pub fn list<'i>(&mut self, key: &str, items: impl IntoIterator<Item = Item<'i>>) {
+    pub fn list<'i>(&mut self, key: &str, items: impl IntoIterator<Item = ListItem<'i>>) {
         if !self.default_key(key) {
             return;
         }
@@ -182,19 +184,19 @@ impl<'a> Fields<'a> {
                 self.body.push(b",");
             }
             match item {
-                Item::Text(before, text, after) => {
+                ListItem::Text(before, text, after) => {
                     self.body.push(before.as_bytes());
                     self.text(text);
                     self.body.push(after.as_bytes());
                 }
-                Item::Said(role, text) => {
+                ListItem::Message(role, text) => {
                     self.body.push(br#"{"role":"#);
                     self.json(&role);
                     self.body.push(br#","content":"#);
                     self.text(text);
                     self.body.push(b"}");
                 }
-                Item::Json(value) => self.json(&value),
+                ListItem::Json(value) => self.json(&value),
             }
         }
         self.body.push(b"]");
@@ -205,10 +207,10 @@ impl<'a> Fields<'a> {
     pub fn group(&mut self, key: &str, mut settings: Value) {
         if let Some(usual) = settings.as_object_mut() {
             usual.retain(|name, value| !value.is_null() && self.options.allows_default(name));
-            if let Some(Value::Object(chosen)) = self.chosen.get_mut(key) {
-                chosen.retain(|name, _| !self.options.withholds(name));
-                usual.append(chosen);
-                self.chosen.shift_remove(key);
+            if let Some(Value::Object(user_fields)) = self.user_fields.get_mut(key) {
+                user_fields.retain(|name, _| !self.options.withholds(name));
+                usual.append(user_fields);
+                self.user_fields.shift_remove(key);
             }
         }
         self.value(key, &settings);
@@ -227,11 +229,13 @@ impl<'a> Fields<'a> {
 
     pub fn close(mut self) {
         if let Prompt::Audio(clip) = self.prompt {
-            self.chosen.iter().for_each(|(key, value)| form::write_field(self.body, key, value));
+            self.user_fields
+                .iter()
+                .for_each(|(key, value)| form::write_field(self.body, key, value));
             form::write_file(self.body, "file", clip);
             return form::close(self.body);
         }
-        for (key, value) in std::mem::take(&mut self.chosen) {
+        for (key, value) in std::mem::take(&mut self.user_fields) {
             self.key(&key);
             self.json(&value);
         }
@@ -251,7 +255,7 @@ impl<'a> Fields<'a> {
 
     fn takes_default(&self, key: &str) -> bool {
         self.options.allows_default(key)
-            && !self.chosen.keys().any(|chosen| chosen == key)
+            && !self.user_fields.keys().any(|user_fields| user_fields == key)
             && !matches!(self.prompt, Prompt::Recorded(body) if !recorded::may_add(body, key))
     }
 

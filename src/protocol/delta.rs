@@ -46,7 +46,7 @@ impl Channel {
 }
 
 /// The finish reasons with which a server gives up on a request. Any other is a success.
-const GIVING_UP: [&str; 11] = [
+const ERROR_FINISH_REASONS: [&str; 11] = [
     "error",
     "abort",
     "aborted",
@@ -74,7 +74,7 @@ pub struct Delta<'a> {
     pub choice: u32,
     /// What the same event says about further ones.
     pub others: Vec<Self>,
-    pub fragments: Few<Fragment<'a>>,
+    pub fragments: SmallList<Fragment<'a>>,
     /// It has a place for output, filled or not. A usage trailer has none.
     pub has_choice: bool,
     pub has_role: bool,
@@ -83,20 +83,20 @@ pub struct Delta<'a> {
     pub finish_reason: Option<Cow<'static, str>>,
     pub usage: Usage,
     /// That output count is its sequence's alone.
-    pub counts_its_choice: bool,
+    pub is_usage_per_choice: bool,
     pub error: Option<String>,
     /// The dialect's end marker.
     pub is_end: bool,
     /// Its text is likely to be all of the text so far.
-    pub is_restating: bool,
+    pub is_cumulative: bool,
     /// Its texts and calls are whole, and each counts only if it has not come before.
-    pub is_recap: bool,
+    pub is_snapshot: bool,
     /// It is a recap of one passage of a transcript, which counts unless text comes in finer pieces.
     pub is_segment: bool,
     /// It shows that the model reasons, whether or not it has any of that.
-    pub reasons: bool,
+    pub shows_reasoning: bool,
     /// The insides of strings that hold base64.
-    pub audio: Few<&'a str>,
+    pub audio: SmallList<&'a str>,
     pub stated_sound: Option<StatedSound>,
     /// Its finish reason is about audio or an image, and does not time the text.
     pub is_media: bool,
@@ -120,7 +120,7 @@ impl<'a> Delta<'a> {
     }
 
     /// Adds what an event has of a tool call. Some servers send one with nothing in it.
-    pub fn add_call(&mut self, slot: Option<u32>, id: Raw<'a>, name: Raw<'a>, arguments: Raw<'a>) {
+    pub fn add_call(&mut self, index: Option<u32>, id: Raw<'a>, name: Raw<'a>, arguments: Raw<'a>) {
         let (id, name) = (json::word(id), json::word(name));
         let arguments = match arguments.map(RawValue::get) {
             Some(object) if object.starts_with('{') && object != "{}" => (CallPart::Object, object),
@@ -131,7 +131,7 @@ impl<'a> Delta<'a> {
         for (part, escaped) in [(CallPart::Id, id), (CallPart::Name, name), arguments] {
             if !escaped.is_empty() {
                 self.has_choice = true;
-                self.fragments.push(Fragment { channel: Channel::Call(part, slot), escaped });
+                self.fragments.push(Fragment { channel: Channel::Call(part, index), escaped });
             }
         }
     }
@@ -144,7 +144,7 @@ impl<'a> Delta<'a> {
             _ => {
                 let (kind, _detail) = reason.split_once(':').unwrap_or((reason, ""));
                 let reason: Cow<'_, str> = reason.chars().take(64).collect();
-                if GIVING_UP.iter().any(|known| known.eq_ignore_ascii_case(kind)) {
+                if ERROR_FINISH_REASONS.iter().any(|known| known.eq_ignore_ascii_case(kind)) {
                     self.error.get_or_insert_with(|| format!("the finish reason is \"{reason}\""));
                 }
                 reason
@@ -180,11 +180,11 @@ impl<'a> Delta<'a> {
                 usage: Usage { input: None, output: None, cached: None, reasoning: None },
                 error: None,
                 is_end: false,
-                counts_its_choice: _,
-                is_restating: false,
-                is_recap: false,
+                is_usage_per_choice: _,
+                is_cumulative: false,
+                is_snapshot: false,
                 is_segment: false,
-                reasons: _,
+                shows_reasoning: _,
                 audio,
                 stated_sound: _,
                 is_media: false,
@@ -203,18 +203,18 @@ const MAX_ITEMS: usize = 4096;
 
 /// A list that allocates only from its second item on.
 #[derive(Debug)]
-pub struct Few<T> {
+pub struct SmallList<T> {
     first: Option<T>,
     rest: Vec<T>,
 }
 
-impl<T> Default for Few<T> {
+impl<T> Default for SmallList<T> {
     fn default() -> Self {
         Self { first: None, rest: Vec::new() }
     }
 }
 
-impl<T> Few<T> {
+impl<T> SmallList<T> {
     pub fn push(&mut self, item: T) {
         match self.first {
             None => self.first = Some(item),
@@ -235,13 +235,13 @@ impl<T> Few<T> {
     }
 }
 
-impl<'de, T: serde::Deserialize<'de>> serde::Deserialize<'de> for Few<T> {
+impl<'de, T: serde::Deserialize<'de>> serde::Deserialize<'de> for SmallList<T> {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_seq(Self::default())
     }
 }
 
-impl<'de, T: serde::Deserialize<'de>> serde::de::Visitor<'de> for Few<T> {
+impl<'de, T: serde::Deserialize<'de>> serde::de::Visitor<'de> for SmallList<T> {
     type Value = Self;
 
     fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {

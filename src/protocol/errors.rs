@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::json::Raw;
-use super::refusal::with_objections_first;
+use super::rejection::with_summary_first;
 use crate::record::{Failure, FailureKind};
 
 /// No more of an error is read.
@@ -19,7 +19,7 @@ pub fn status_failure(status: u16, body: &[u8]) -> Failure {
         message = known.unwrap_or("no reason given").to_owned();
     }
     if matches!(status, 400 | 422) {
-        message = with_objections_first(message);
+        message = with_summary_first(message);
     }
     Failure::status(status, message)
 }
@@ -42,7 +42,7 @@ pub fn error_in(field: Raw<'_>) -> Option<String> {
 }
 
 /// The error in an event that cannot be decoded for some other field's sake.
-pub fn stated_in(json: &str) -> Option<Failure> {
+pub fn error_in_event(json: &str) -> Option<Failure> {
     let json = Some(json).filter(|json| json.len() <= MAX_ERROR_BYTES)?;
     let event: Value = serde_json::from_str(json).ok()?;
     let places = ["/error", "/x_groq/error", "/response/error", "/choices/0/error"];

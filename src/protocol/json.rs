@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde::de::Error as _;
 use serde_json::value::RawValue;
 
-use super::delta::{Decode, Delta, Few};
+use super::delta::{Decode, Delta, SmallList};
 use crate::record::{Tokens, Usage};
 
 pub type Raw<'a> = Option<&'a RawValue>;
@@ -24,7 +24,7 @@ pub fn each_choice(data: &str, decode: Decode) -> Result<Delta<'_>, serde_json::
         return decode(data);
     }
     let mut all = Delta::default();
-    for (nth, item) in serde_json::from_str::<Few<&RawValue>>(data)?.iter().enumerate() {
+    for (nth, item) in serde_json::from_str::<SmallList<&RawValue>>(data)?.iter().enumerate() {
         let place = all.for_choice(nth, None);
         *place = Delta { choice: place.choice, ..decode(item.get())? };
     }

@@ -10,7 +10,7 @@ mod json;
 mod prompt;
 mod reader;
 mod recorded;
-mod refusal;
+mod rejection;
 pub mod settings;
 #[cfg(test)]
 mod tests;
@@ -26,7 +26,7 @@ use self::dialects::{Feature, sglang};
 pub use self::errors::status_failure;
 pub use self::hints::hint_for;
 pub use self::prompt::{Ask, Clip, Input, Message, Prompt, Text};
-pub use self::reader::{Arrival, Limits, Outlook, ReplyReader, Stage, compression_of};
+pub use self::reader::{Arrival, Cadence, Limits, ReplyReader, Stage, compression_of};
 pub use self::recorded::{RECORDED_LIMITS, recorded_inputs, recorded_limit};
 use crate::record::ReplyKind;
 use crate::wire::request::Body;
@@ -47,9 +47,9 @@ pub struct Dialect {
     pub names_model: bool,
     /// Its other endpoints, which `--endpoint` selects.
     siblings: &'static [&'static Dialect],
-    vocabulary: dialects::Vocabulary,
+    parameters: dialects::Parameters,
     format: Format,
-    write_fields: fn(&mut body::Fields<'_>, &Ask<'_>),
+    write_fields: fn(&mut body::FieldWriter<'_>, &Ask<'_>),
     decode: delta::Decode,
 }
 
@@ -100,7 +100,7 @@ impl Dialect {
     /// The flags behind `options` that this dialect has no way to send. `--ignore-eos` is not among
     /// them, since datasets ask for it too; see [`Self::can_ignore_eos`].
     pub fn unusable_flags(&self, options: &BodyOptions) -> Vec<String> {
-        let lacks = |feature| !self.vocabulary.features.contains(&feature);
+        let lacks = |feature| !self.parameters.features.contains(&feature);
         let audio_format = options.overrides.get("response_format");
         let others = [
             ("--logprobs", options.logprobs.is_some() && lacks(Feature::Logprobs)),
@@ -117,7 +117,7 @@ impl Dialect {
                 self.format == Format::Pcm && audio_format.is_some_and(|name| name != "pcm"),
             ),
         ];
-        let sampling = options.sampling.keys().filter(|key| self.vocabulary.name_of(key).is_none());
+        let sampling = options.sampling.keys().filter(|key| self.parameters.name_of(key).is_none());
         (sampling.map(|key| format!("--{}", key.replace('_', "-"))))
             .chain(others.iter().filter(|(_, unusable)| *unusable).map(|(flag, _)| (*flag).into()))
             .collect()
@@ -125,39 +125,39 @@ impl Dialect {
 
     /// Whether a body can ask the server to go on past the end-of-sequence token.
     pub fn can_ignore_eos(&self) -> bool {
-        self.vocabulary.features.contains(&Feature::IgnoreEos)
+        self.parameters.features.contains(&Feature::IgnoreEos)
     }
 
     pub fn usual_limits(&self) -> Limits {
         let restates = [&sglang::DIALECT, &dialects::LLM_API].map(|it| std::ptr::eq(self, it));
-        if restates.contains(&true) { Limits::RESTATING } else { Limits::USUAL }
+        if restates.contains(&true) { Limits::CUMULATIVE } else { Limits::USUAL }
     }
 
     pub fn write_body(&self, body: &mut Body, options: &BodyOptions, ask: &Ask<'_>) -> Choices {
-        let mut chosen = self.vocabulary.chosen_fields(options, ask.fields);
+        let mut user_fields = self.parameters.user_fields(options, ask.fields);
         if let Prompt::Recorded(recorded) = ask.prompt {
-            recorded::lay_over(&mut chosen, recorded, self, options, ask);
+            recorded::merge_into(&mut user_fields, recorded, self, options, ask);
         }
-        let choices = self.choices_in(options, &chosen, ask.prompt);
-        let mut fields = body::Fields::open(body, options, chosen, ask);
+        let choices = self.choices_in(options, &user_fields, ask.prompt);
+        let mut fields = body::FieldWriter::open(body, options, user_fields, ask);
         (self.write_fields)(&mut fields, ask);
         fields.close();
         choices
     }
 
-    /// `chosen` are the user's and the dataset's fields, which may replace the prompt's texts.
+    /// `user_fields` are the user's and the dataset's fields, which may replace the prompt's texts.
     fn choices_in(
         &self,
         options: &BodyOptions,
-        chosen: &Map<String, Value>,
+        user_fields: &Map<String, Value>,
         prompt: &Prompt,
     ) -> Choices {
-        let sent = |name: &str| chosen.get(name).filter(|_| !options.withholds(name));
+        let sent = |name: &str| user_fields.get(name).filter(|_| !options.withholds(name));
         let texts = |name| match sent(name) {
             Some(field) => recorded_inputs(field).len() as u32,
             None => prompt.sequences(self.input),
         };
-        let each = self.vocabulary.choices_in(options, chosen).0;
+        let each = self.parameters.choices_in(options, user_fields).0;
         Choices(match self.input {
             Input::Text => each.saturating_mul(prompt.sequences(self.input)),
             Input::Batch => texts("input"),

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 use crate::record::{ClipLength, EscapedText, Tokens};
 
 /// Stands in for no limit where an API requires one. Every model of Anthropic's allows this much.
-const STAND_IN_LIMIT: Tokens = Tokens(4096);
+const FALLBACK_LIMIT: Tokens = Tokens(4096);
 
 /// Text in JSON's escaped form, in runs. Long runs are shared with other texts.
 #[derive(Clone, Debug, Default)]
@@ -114,6 +114,6 @@ impl Ask<'_> {
     }
 
     pub(super) fn required_limit(&self) -> Tokens {
-        self.optional_limit().unwrap_or(STAND_IN_LIMIT)
+        self.optional_limit().unwrap_or(FALLBACK_LIMIT)
     }
 }

@@ -12,7 +12,7 @@ type Object = Map<String, Value>;
 /// Of several in one body, the first counts.
 pub const RECORDED_LIMITS: [&str; 3] = ["max_completion_tokens", "max_tokens", "max_output_tokens"];
 /// What a dialect may add to such a body, besides a limit.
-const NEEDED: [&str; 4] = ["model", "stream", "stream_options", "ignore_eos"];
+const MEASURING_FIELDS: [&str; 4] = ["model", "stream", "stream_options", "ignore_eos"];
 
 /// Zero if it sets none, which llama.cpp's clients write as -1.
 pub fn recorded_limit(body: &Object) -> Tokens {
@@ -40,32 +40,32 @@ pub fn sequences(body: &Object, input: Input) -> usize {
 
 pub fn may_add(body: &Object, key: &str) -> bool {
     let has_limit_field = || RECORDED_LIMITS.iter().any(|name| body.contains_key(*name));
-    NEEDED.contains(&key) || (RECORDED_LIMITS.contains(&key) && !has_limit_field())
+    MEASURING_FIELDS.contains(&key) || (RECORDED_LIMITS.contains(&key) && !has_limit_field())
 }
 
-/// Lays `body` over the user's `chosen` fields.
-pub fn lay_over(
-    chosen: &mut Object,
+/// Lays `body` over the user's `user_fields` fields.
+pub fn merge_into(
+    user_fields: &mut Object,
     body: &Object,
     dialect: &Dialect,
     options: &BodyOptions,
     ask: &Ask<'_>,
 ) {
     if let Some(count) = options.logprobs {
-        chosen.entry("logprobs").or_insert(count.into());
+        user_fields.entry("logprobs").or_insert(count.into());
     }
     let new_limit = ask.optional_limit().filter(|limit| *limit != recorded_limit(body));
     for (key, value) in body {
         let value = match (key.as_str(), new_limit) {
             ("stream", _) => continue,
             ("stream_options", _) if options.whole_replies || !value.is_object() => continue,
-            ("model", _) if chosen.contains_key(key) => continue,
+            ("model", _) if user_fields.contains_key(key) => continue,
             (key, Some(limit)) if RECORDED_LIMITS.contains(&key) => limit.0.into(),
             _ => value.clone(),
         };
-        chosen.insert(key.clone(), value);
+        user_fields.insert(key.clone(), value);
     }
-    if let Some(Value::Object(streaming)) = chosen.get_mut("stream_options")
+    if let Some(Value::Object(streaming)) = user_fields.get_mut("stream_options")
         && dialect.path_suffix.ends_with("completions")
     {
         streaming.insert("include_usage".to_owned(), true.into());

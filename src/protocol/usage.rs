@@ -10,7 +10,7 @@ use crate::record::{Tokens, Usage};
 
 /// Where a count comes under several names, the highest is kept, since gateways fill in zeros.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Counts {
+pub struct UsageCounts {
     prompt: Option<Tokens>,
     input: Option<Tokens>,
     output: Option<Tokens>,
@@ -67,13 +67,13 @@ enum Name {
     Other,
 }
 
-impl<'de> Deserialize<'de> for Counts {
+impl<'de> Deserialize<'de> for UsageCounts {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_map(Self::default())
     }
 }
 
-impl<'de> Visitor<'de> for Counts {
+impl<'de> Visitor<'de> for UsageCounts {
     type Value = Self;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -118,7 +118,7 @@ impl<'de> Visitor<'de> for Counts {
     }
 }
 
-impl Counts {
+impl UsageCounts {
     fn hits(&self) -> Option<Tokens> {
         self.cached.max(self.cache_reads)
     }
@@ -126,7 +126,8 @@ impl Counts {
     /// The usage of a reply in one of OpenAI's forms. Its input is the whole prompt, and its output
     /// holds all reasoning, even where the server counts the cache or the reasoning apart.
     pub fn usage(&self) -> Usage {
-        let input = self.prompt.max(self.input).map(|input| input + self.cache_outside(input));
+        let input =
+            self.prompt.max(self.input).map(|input| input + self.uncounted_cache_tokens(input));
         let input = input.filter(|input| *input > Tokens::ZERO);
         let cached = self.hits().map(|hits| input.map_or(hits, |input| hits.min(input)));
         let usage = Usage { input, cached, ..self.output() };
@@ -149,7 +150,7 @@ impl Counts {
 
     /// The tokens read from or written to the cache that `input` leaves out. Gateways to Anthropic
     /// and Bedrock differ in this. The total shows it, or else a part that exceeds the whole does.
-    fn cache_outside(&self, input: Tokens) -> Tokens {
+    fn uncounted_cache_tokens(&self, input: Tokens) -> Tokens {
         let [reads, writes, total, output, reasoning] =
             [self.hits(), self.cache_writes, self.total, self.output, self.reasoning]
                 .map(Option::unwrap_or_default);
@@ -159,10 +160,10 @@ impl Counts {
                 && (surplus == *part + reasoning || (surplus == *part && surplus != reasoning))
         };
         // An engine that counts whole blocks may give a few more hits than the prompt has tokens.
-        let slack = Tokens(if self.cache_reads.is_none() { input.0 / 8 } else { 0 });
+        let tolerance = Tokens(if self.cache_reads.is_none() { input.0 / 8 } else { 0 });
         match [reads + writes, reads, writes].into_iter().find(fills_total) {
             Some(part) => part,
-            None if reads > input + slack => reads + writes,
+            None if reads > input + tolerance => reads + writes,
             None if writes > input => writes,
             None => Tokens::ZERO,
         }
@@ -217,10 +218,10 @@ impl InputParts {
     pub fn updated_by(self, new: Self) -> Self {
         let is_new = |new: Option<Tokens>, old| new > Some(Tokens::ZERO) && new != old;
         let repeats_total = new.read.is_none() && new.uncached == self.total();
-        let has_news = (is_new(new.uncached, self.uncached) && !repeats_total)
+        let has_changed = (is_new(new.uncached, self.uncached) && !repeats_total)
             || is_new(new.read, self.read)
             || is_new(new.written, self.written);
-        let (first, second) = if has_news { (new, self) } else { (self, new) };
+        let (first, second) = if has_changed { (new, self) } else { (self, new) };
         Self {
             uncached: first.uncached.or(second.uncached),
             read: first.read.or(second.read),
@@ -249,7 +250,7 @@ mod tests {
             ),
         ] {
             let counts = format!(r#"{{"completion_tokens":4,{fields}}}"#);
-            let usage = serde_json::from_str::<Counts>(&counts).unwrap().usage();
+            let usage = serde_json::from_str::<UsageCounts>(&counts).unwrap().usage();
             let got = [usage.input, usage.cached, usage.output];
             assert_eq!(got, expected.map(|count| Some(Tokens(count))), "{fields}");
         }

@@ -68,7 +68,7 @@ impl Head {
         bytes: &'a [u8],
         storage: &mut [MaybeUninit<httparse::Header<'a>>],
     ) -> Result<Option<(Self, usize)>, Error> {
-        let room = storage.len();
+        let capacity = storage.len();
         let mut response = httparse::Response::new(&mut []);
         let parsed = httparse::ParserConfig::default()
             .allow_spaces_after_header_name_in_responses(true)
@@ -78,7 +78,7 @@ impl Head {
             Ok(httparse::Status::Complete(len)) => Ok(Some((Self::interpret(&response)?, len))),
             Ok(httparse::Status::Partial) => Ok(None),
             Err(httparse::Error::TooManyHeaders) => {
-                Self::parse_with(bytes, &mut vec![MaybeUninit::uninit(); room * 8])
+                Self::parse_with(bytes, &mut vec![MaybeUninit::uninit(); capacity * 8])
             }
             Err(_) => Err(Error::NotHttp),
         }

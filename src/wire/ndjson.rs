@@ -25,14 +25,14 @@ pub struct Decoder {
     line: Vec<u8>,
     max_line_bytes: usize,
     /// The previous call lent `line` out, so the next must clear it.
-    is_lent: bool,
+    is_borrowed: bool,
     on_first_line: bool,
 }
 
 impl Decoder {
     /// A decoder that buffers at most `max_line_bytes`.
     pub fn new(max_line_bytes: usize) -> Self {
-        Self { line: Vec::new(), max_line_bytes, is_lent: false, on_first_line: true }
+        Self { line: Vec::new(), max_line_bytes, is_borrowed: false, on_first_line: true }
     }
 
     /// Returns the next line that is not blank, or `None` when `input` is used up.
@@ -40,7 +40,7 @@ impl Decoder {
         &'s mut self,
         input: &mut &'a [u8],
     ) -> Result<Option<&'s [u8]>, TooLarge> {
-        self.reclaim();
+        self.clear_borrowed();
         loop {
             let end = memchr::memchr(b'\n', input);
             let (part, rest) = input.split_at(end.unwrap_or(input.len()));
@@ -61,7 +61,7 @@ impl Decoder {
             }
             self.line.extend_from_slice(part);
             if !trimmed(&self.line, is_first).is_empty() {
-                self.is_lent = true;
+                self.is_borrowed = true;
                 return Ok(Some(trimmed(&self.line, is_first)));
             }
             self.line.clear();
@@ -70,8 +70,8 @@ impl Decoder {
 
     /// Returns a last line that had no LF. It may have been cut short.
     pub fn finish(&mut self) -> Option<&[u8]> {
-        self.reclaim();
-        self.is_lent = true;
+        self.clear_borrowed();
+        self.is_borrowed = true;
         Some(trimmed(&self.line, self.on_first_line)).filter(|line| !line.is_empty())
     }
 
@@ -82,11 +82,11 @@ impl Decoder {
 
     /// Whether no part of a further line has been read.
     pub fn is_between_lines(&self) -> bool {
-        self.is_lent || self.line.is_empty()
+        self.is_borrowed || self.line.is_empty()
     }
 
-    fn reclaim(&mut self) {
-        if std::mem::take(&mut self.is_lent) {
+    fn clear_borrowed(&mut self) {
+        if std::mem::take(&mut self.is_borrowed) {
             self.line.clear();
         }
     }

@@ -39,7 +39,7 @@ pub enum Part<'a> {
 
 #[derive(Debug)]
 enum State {
-    Head { partial: Vec<u8>, room: usize },
+    Head { partial: Vec<u8>, bytes_left: usize },
     Counted { remaining: u64 },
     Chunked(chunked::Decoder),
     UntilClose,
@@ -60,7 +60,7 @@ impl Default for Decoder {
 impl Decoder {
     /// A decoder that takes at most `max_head_bytes` of heads, interim ones included.
     pub fn new(max_head_bytes: usize) -> Self {
-        Self { state: State::Head { partial: Vec::new(), room: max_head_bytes } }
+        Self { state: State::Head { partial: Vec::new(), bytes_left: max_head_bytes } }
     }
 
     /// Returns the next part, or `None` when `input` is used up or the response has ended.
@@ -74,8 +74,8 @@ impl Decoder {
                 *remaining -= body.len() as u64;
                 body
             }
-            State::Head { partial, room } => {
-                let Some(head) = final_head(partial, room, input)? else {
+            State::Head { partial, bytes_left } => {
+                let Some(head) = final_head(partial, bytes_left, input)? else {
                     return Ok(None);
                 };
                 self.state = match head.framing {
@@ -115,17 +115,17 @@ impl Decoder {
 
 fn final_head(
     partial: &mut Vec<u8>,
-    room: &mut usize,
+    bytes_left: &mut usize,
     input: &mut &[u8],
 ) -> Result<Option<Head>, Error> {
     while let Some((first, rest)) = input.split_first() {
         let held = partial.len();
-        let fresh = &input[..input.len().min(*room - held)];
+        let fresh = &input[..input.len().min(*bytes_left - held)];
         if fresh.is_empty() {
             return Err(Error::HeadTooLarge);
         }
         if held == 0 && matches!(first, b'\r' | b'\n') {
-            (*input, *room) = (rest, *room - 1);
+            (*input, *bytes_left) = (rest, *bytes_left - 1);
             continue;
         }
         // A head that comes whole is not copied.
@@ -134,7 +134,7 @@ fn final_head(
         } else {
             partial.extend_from_slice(fresh);
             let is_worth_parsing = held < EAGER_BYTES
-                || partial.len() == *room
+                || partial.len() == *bytes_left
                 || has_blank_line(&partial[held - 2..]);
             if is_worth_parsing { Head::parse(partial)? } else { None }
         };
@@ -148,7 +148,7 @@ fn final_head(
         *input = &input[len.saturating_sub(held)..];
         match head.status {
             101 => return Err(Error::NotHttp),
-            100..200 => *room -= len,
+            100..200 => *bytes_left -= len,
             _ => return Ok(Some(head)),
         }
         partial.clear();

@@ -27,7 +27,7 @@ pub enum Item<'a> {
 
 /// What the previous call lent out, and so must be cleared by the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Lent {
+enum Borrowed {
     Nothing,
     Event,
     Line,
@@ -41,7 +41,7 @@ pub struct Decoder {
     data: Vec<u8>,
     name: Vec<u8>,
     max_event_bytes: usize,
-    lent: Lent,
+    borrowed: Borrowed,
     after_cr: bool,
     on_first_line: bool,
 }
@@ -54,7 +54,7 @@ impl Decoder {
             data: Vec::new(),
             name: Vec::new(),
             max_event_bytes,
-            lent: Lent::Nothing,
+            borrowed: Borrowed::Nothing,
             after_cr: false,
             on_first_line: true,
         }
@@ -69,7 +69,7 @@ impl Decoder {
         if input.is_empty() {
             return Ok(None);
         }
-        if self.lent == Lent::Nothing
+        if self.borrowed == Borrowed::Nothing
             && self.is_between_events()
             && let Some(value) = input.strip_prefix(b"data:")
             && let Some(end) = memchr::memchr2(b'\n', b'\r', value)
@@ -86,14 +86,14 @@ impl Decoder {
     /// Returns what an unfinished last event or line holds. The standard discards it, but some
     /// servers leave out the final blank line.
     pub fn finish(&mut self) -> Option<Item<'_>> {
-        self.reclaim();
+        self.clear_borrowed();
         if !self.line.is_empty() {
             self.end_line();
         }
-        if self.lent == Lent::Nothing {
+        if self.borrowed == Borrowed::Nothing {
             self.end_line();
         }
-        self.lent_item()
+        self.borrowed_item()
     }
 
     /// How many bytes it holds: at most its limit, and as much again for an event's name.
@@ -104,13 +104,13 @@ impl Decoder {
     /// Whether no part of a further event has been read.
     #[inline]
     pub fn is_between_events(&self) -> bool {
-        self.lent == Lent::Event
+        self.borrowed == Borrowed::Event
             || (self.line.is_empty() && self.data.is_empty() && self.name.is_empty())
     }
 
     fn decode_lines(&mut self, input: &mut &[u8]) -> Result<Option<Item<'_>>, TooLarge> {
-        self.reclaim();
-        while !input.is_empty() && self.lent == Lent::Nothing {
+        self.clear_borrowed();
+        while !input.is_empty() && self.borrowed == Borrowed::Nothing {
             if std::mem::take(&mut self.after_cr) && input[0] == b'\n' {
                 *input = &input[1..];
                 continue;
@@ -128,7 +128,7 @@ impl Decoder {
                 self.end_line();
             }
         }
-        Ok(self.lent_item())
+        Ok(self.borrowed_item())
     }
 
     fn end_line(&mut self) {
@@ -141,7 +141,7 @@ impl Decoder {
         };
         match field {
             b"" if self.line.is_empty() && self.data.is_empty() => self.name.clear(),
-            b"" if self.line.is_empty() => self.lent = Lent::Event,
+            b"" if self.line.is_empty() => self.borrowed = Borrowed::Event,
             b"" | b"id" | b"retry" => {}
             b"data" => {
                 self.data.extend_from_slice(value);
@@ -149,26 +149,28 @@ impl Decoder {
             }
             b"event" => value.clone_into(&mut self.name),
             _ => {
-                self.lent = Lent::Line;
+                self.borrowed = Borrowed::Line;
                 return;
             }
         }
         self.line.clear();
     }
 
-    fn lent_item(&self) -> Option<Item<'_>> {
-        match self.lent {
-            Lent::Nothing => None,
-            Lent::Line => Some(Item::Stray(&self.line)),
-            Lent::Event => Some(Item::Event { name: &self.name, data: self.data.split_last()?.1 }),
+    fn borrowed_item(&self) -> Option<Item<'_>> {
+        match self.borrowed {
+            Borrowed::Nothing => None,
+            Borrowed::Line => Some(Item::Stray(&self.line)),
+            Borrowed::Event => {
+                Some(Item::Event { name: &self.name, data: self.data.split_last()?.1 })
+            }
         }
     }
 
-    fn reclaim(&mut self) {
-        match std::mem::replace(&mut self.lent, Lent::Nothing) {
-            Lent::Nothing => {}
-            Lent::Line => self.line.clear(),
-            Lent::Event => {
+    fn clear_borrowed(&mut self) {
+        match std::mem::replace(&mut self.borrowed, Borrowed::Nothing) {
+            Borrowed::Nothing => {}
+            Borrowed::Line => self.line.clear(),
+            Borrowed::Event => {
                 self.data.clear();
                 self.name.clear();
             }

@@ -2,10 +2,10 @@
 
 use std::time::UNIX_EPOCH;
 
-use crate::engine::schedule::Named;
-use crate::engine::stamps::Pair;
+use crate::engine::schedule::RequestName;
+use crate::engine::stamps::ClockPair;
 use crate::engine::{Policy, Timeouts};
-use crate::protocol::{Dialect, Outlook, ReplyReader, Stage};
+use crate::protocol::{Cadence, Dialect, ReplyReader, Stage};
 use crate::record::{Failure, FailureKind, Instant, Nanos, Network, Outcome, Record, Sending};
 use crate::wire::head::RetryAfter;
 use crate::workload::Request;
@@ -18,15 +18,15 @@ const DRAIN_GRACE: Nanos = Nanos::from_secs(2);
 /// How long to wait for usage and the end marker after a finish reason.
 const FINISH_GRACE: Nanos = Nanos::from_secs(10);
 /// After a failed connect its slot rests this long, so that a dead server does not make the loop spin.
-const CONNECT_REST: Nanos = Nanos::from_millis(10);
+const CONNECT_BACKOFF: Nanos = Nanos::from_millis(10);
 /// The pause before a first retry. It doubles with each further one, up to 64 times this.
 const RETRY_PAUSE: Nanos = Nanos::from_millis(100);
 
 pub struct Job {
-    pub reader: ReplyReader,
+    pub reply: ReplyReader,
     /// When the latest bytes went out or came in.
     pub active_at: Instant,
-    pub outlook: Outlook,
+    pub cadence: Cadence,
     pub written: usize,
     /// Since when more of the request could have been written.
     pub writable_since: Instant,
@@ -47,12 +47,12 @@ pub struct Finished {
 }
 
 /// What becomes of a job that has left its connection.
-pub enum Fate {
+pub enum Disposition {
     Done(Finished),
     /// To go out at once, on a new connection.
-    Again(Job),
+    SendNow(Job),
     /// To go out at this instant.
-    Later(Job, Instant),
+    SendAt(Job, Instant),
 }
 
 impl Job {
@@ -64,10 +64,10 @@ impl Job {
         now: Instant,
     ) -> Self {
         Self {
-            reader: ReplyReader::with_limits(dialect, request.asked.output, policy.limits)
+            reply: ReplyReader::with_limits(dialect, request.asked.output, policy.limits)
                 .expecting(request.choices),
             active_at: now,
-            outlook: Outlook::default(),
+            cadence: Cadence::default(),
             written: 0,
             writable_since: now,
             network: Network::default(),
@@ -86,7 +86,7 @@ impl Job {
     }
 
     pub fn deadline(&self, timeouts: &Timeouts) -> Instant {
-        let grace = match self.reader.stage() {
+        let grace = match self.reply.stage() {
             Stage::Finished(at) => at + FINISH_GRACE,
             Stage::Draining(since) => since + DRAIN_GRACE,
             Stage::Waiting | Stage::Generating | Stage::Over => Instant::NEVER,
@@ -115,7 +115,7 @@ impl Job {
         match timeouts.idle {
             _ if self.sending.start.is_none() => Nanos::MAX,
             Some(limit) => limit,
-            None if self.reader.has_tokens() => Timeouts::IDLE_WHILE_GENERATING,
+            None if self.reply.has_tokens() => Timeouts::IDLE_WHILE_GENERATING,
             None => Nanos::MAX,
         }
     }
@@ -126,22 +126,22 @@ impl Job {
         self,
         cut: Option<Failure>,
         open_at: Instant,
-        Pair { instant: now, wall }: Pair,
+        ClockPair { instant: now, wall }: ClockPair,
         dialect: &Dialect,
         policy: &Policy,
-    ) -> Fate {
+    ) -> Disposition {
         let is_replay = self.was_stale(cut.as_ref(), open_at);
         let cut_by = cut.as_ref().map(Failure::kind);
         let left_at =
-            if cut.is_some() || self.reader.ends_at_close() { now } else { self.active_at };
-        let pause = match self.reader.retry_after() {
+            if cut.is_some() || self.reply.ends_at_close() { now } else { self.active_at };
+        let pause = match self.reply.retry_after() {
             Some(RetryAfter::Delay(delay)) => delay.into(),
             Some(RetryAfter::At(at)) => {
                 Nanos::from(at.duration_since(UNIX_EPOCH).unwrap_or_default()) - wall.0
             }
             None => Nanos(RETRY_PAUSE.0 << self.sending.retries.min(6)),
         };
-        let (reply, failure) = self.reader.conclude(cut);
+        let (reply, failure) = self.reply.conclude(cut);
         let kind = failure.as_ref().map(Failure::kind);
         let never_connected = matches!(kind, Some(FailureKind::Connect | FailureKind::Client));
         let was_lost =
@@ -158,11 +158,11 @@ impl Job {
         if !is_replay && !is_retry {
             let Request { index, asked, tags, session_id, .. } = self.request;
             if let Some(failure) = failure.as_ref().filter(|_| never_connected) {
-                log::debug!("{} got no connection: {}", Named(index), failure.class);
+                log::debug!("{} got no connection: {}", RequestName(index), failure.class);
             }
             let end = if failure.is_some() { left_at } else { self.active_at };
             let lingered = cut_by == Some(FailureKind::Timeout) && failure.is_none();
-            let rest = if never_connected { CONNECT_REST } else { Nanos::ZERO };
+            let backoff = if never_connected { CONNECT_BACKOFF } else { Nanos::ZERO };
             let record = Record {
                 index,
                 asked,
@@ -176,9 +176,9 @@ impl Job {
                 lingered,
                 outcome: failure.into(),
             };
-            return Fate::Done(Finished { record, freed_at: left_at + rest });
+            return Disposition::Done(Finished { record, freed_at: left_at + backoff });
         }
-        let name = Named(self.request.index);
+        let name = RequestName(self.request.index);
         let again = |sending, at| Self {
             admitted: self.admitted,
             ..Self::new(
@@ -197,18 +197,21 @@ impl Job {
         };
         if is_replay {
             log::debug!("{name} met a stale connection, and goes out again");
-            return Fate::Again(again(Sending { replays: sending.replays + 1, ..sending }, now));
+            return Disposition::SendNow(again(
+                Sending { replays: sending.replays + 1, ..sending },
+                now,
+            ));
         }
         if let Some(failure) = failure {
             log::debug!("{name} is retried in {pause}, after: {}", failure.class);
         }
         let at = now + pause;
-        Fate::Later(again(Sending { retries: sending.retries + 1, ..sending }, at), at)
+        Disposition::SendAt(again(Sending { retries: sending.retries + 1, ..sending }, at), at)
     }
 
     /// Ends it for good, because the run stops or because it is cancelled.
     pub fn give_up(self, why: Outcome, now: Instant) -> Finished {
-        let (reply, outcome) = self.reader.give_up(why);
+        let (reply, outcome) = self.reply.give_up(why);
         let mut sending = self.sending;
         if sending.start.is_none() {
             sending.socket_wait += now - self.waiting_since;
@@ -232,8 +235,8 @@ impl Job {
 
     fn was_stale(&self, cut: Option<&Failure>, open_at: Instant) -> bool {
         let ended_at = match cut.map(Failure::kind) {
-            _ if self.reader.status() == Some(408) => self.active_at,
-            Some(FailureKind::Truncated) if !self.reader.has_begun() => open_at,
+            _ if self.reply.status() == Some(408) => self.active_at,
+            Some(FailureKind::Truncated) if !self.reply.has_begun() => open_at,
             _ => return false,
         };
         let Sending { start, upload, replays, .. } = self.sending;
@@ -259,8 +262,8 @@ mod tests {
         Instant(Nanos::from_millis(millis))
     }
 
-    fn pair(millis: u64) -> Pair {
-        Pair { instant: at(millis), wall: crate::record::WallTime(Nanos::from_millis(millis)) }
+    fn pair(millis: u64) -> ClockPair {
+        ClockPair { instant: at(millis), wall: crate::record::WallTime(Nanos::from_millis(millis)) }
     }
 
     /// A job written at time zero that has received `bytes` at `millis`.
@@ -272,13 +275,13 @@ mod tests {
             Job { may_be_stale, ..Job::new(request, sending, DIALECTS[0], &POLICY, at(0)) };
         if !bytes.is_empty() {
             let stamp = Stamp { at: at(millis), slack: Nanos::ZERO };
-            job.reader.handle_bytes(bytes.as_bytes(), Arrival { stamp, is_exact: true });
+            job.reply.handle_bytes(bytes.as_bytes(), Arrival { stamp, is_exact: true });
             job.active_at = at(millis);
         }
         job
     }
 
-    fn lose(job: Job, millis: u64, policy: &Policy) -> Fate {
+    fn lose(job: Job, millis: u64, policy: &Policy) -> Disposition {
         let cut = Failure::new(FailureKind::Truncated, "closed");
         job.conclude(Some(cut), at(millis), pair(millis), DIALECTS[0], policy)
     }
@@ -294,8 +297,8 @@ mod tests {
             (true, IDLE_408, 1500, false),
             (true, "H", 5, false),
         ] {
-            let fate = lose(job(may_be_stale, bytes, millis), millis, &POLICY);
-            let replayed = matches!(fate, Fate::Again(job) if job.sending.replays == 1);
+            let next = lose(job(may_be_stale, bytes, millis), millis, &POLICY);
+            let replayed = matches!(next, Disposition::SendNow(job) if job.sending.replays == 1);
             assert_eq!(replayed, is_replayed, "{may_be_stale} {bytes:?} {millis}");
         }
     }
@@ -303,11 +306,11 @@ mod tests {
     #[test]
     fn retries_are_opt_in_and_bounded() {
         let policy = Policy { retries: 1, ..POLICY };
-        let Fate::Later(again, when) = lose(job(false, TOKEN, 5), 9, &policy) else {
+        let Disposition::SendAt(again, when) = lose(job(false, TOKEN, 5), 9, &policy) else {
             panic!("no retry")
         };
-        assert!(!again.reader.has_begun() && when == at(109));
-        let Fate::Done(Finished { record, .. }) = lose(again, 120, &policy) else {
+        assert!(!again.reply.has_begun() && when == at(109));
+        let Disposition::Done(Finished { record, .. }) = lose(again, 120, &policy) else {
             panic!("a second retry")
         };
         assert_eq!((record.sending.retries, record.sending.replays, record.end), (1, 0, at(120)));
@@ -335,7 +338,9 @@ mod tests {
                 DIALECTS[0],
                 &Policy { retries, ..POLICY },
             ) {
-                Fate::Later(job, when) => Some((when, job.sending.due, job.sending.throttled)),
+                Disposition::SendAt(job, when) => {
+                    Some((when, job.sending.due, job.sending.throttled))
+                }
                 _ => None,
             };
             assert_eq!(again, expected.map(|millis| (at(millis), at(0), 1)), "{status} {header}");
@@ -345,9 +350,9 @@ mod tests {
     #[test]
     fn a_body_that_ends_by_closing_holds_its_slot_until_the_close() {
         let job = job(false, &format!("{TOKEN}data: [DONE]\n\n"), 5);
-        let fate = job.conclude(None, at(55), pair(55), DIALECTS[0], &POLICY);
+        let next = job.conclude(None, at(55), pair(55), DIALECTS[0], &POLICY);
         assert!(
-            matches!(fate, Fate::Done(done) if (done.record.end, done.freed_at) == (at(5), at(55)))
+            matches!(next, Disposition::Done(done) if (done.record.end, done.freed_at) == (at(5), at(55)))
         );
     }
 

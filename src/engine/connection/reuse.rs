@@ -1,18 +1,18 @@
 //! Learns that a server closes every connection after one reply without saying so.
 
 /// This many first reuses in a row must have been stale.
-const EVIDENCE: u32 = 3;
+const MAX_STALE_REUSES: u32 = 3;
 /// Reuse is tried again after this many replies, then twice as many, and so on.
 const FIRST_RECHECK: u64 = 64;
 
 #[derive(Debug, Default)]
-pub struct Reuse {
+pub struct ReuseDetector {
     stale_in_a_row: u32,
     /// Replies since reuse was given up.
     replies: u64,
 }
 
-impl Reuse {
+impl ReuseDetector {
     /// `nth` is the request's place on its connection, from one.
     pub fn handle_stale(&mut self, nth: u32) {
         self.stale_in_a_row = self.stale_in_a_row.saturating_add(u32::from(nth == 2));
@@ -24,7 +24,7 @@ impl Reuse {
         if nth > 1 {
             *self = Self::default();
         }
-        if self.stale_in_a_row < EVIDENCE {
+        if self.stale_in_a_row < MAX_STALE_REUSES {
             return true;
         }
         self.replies += 1;
@@ -38,7 +38,7 @@ mod tests {
 
     #[test]
     fn gives_up_reuse_but_tries_again_ever_more_rarely() {
-        let mut reuse = Reuse::default();
+        let mut reuse = ReuseDetector::default();
         [2, 2, 7, 1].into_iter().for_each(|nth| reuse.handle_stale(nth));
         assert!(reuse.handle_answer(1));
         reuse.handle_stale(2);

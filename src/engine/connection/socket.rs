@@ -5,12 +5,12 @@ use std::io::{self, Write};
 use mio::Token;
 
 use super::job::Job;
-use super::transport::{Loss, Transport};
+use super::transport::{Disconnect, Transport};
 use super::upload::{Upload, upload};
 use crate::engine::LoopConfig;
-use crate::engine::stamps::Reading;
+use crate::engine::stamps::SocketReader;
 use crate::net::{TlsClient, Tunnel};
-use crate::protocol::{Outlook, Stage};
+use crate::protocol::{Cadence, Stage};
 use crate::record::{Failure, FailureKind, Instant, Nanos, Setup};
 use crate::sys::Host;
 use crate::wire::response;
@@ -19,7 +19,7 @@ use crate::wire::response;
 const SAT_IDLE: Nanos = Nanos::from_millis(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Link {
+enum State {
     Connecting,
     Tunnelling,
     Handshaking,
@@ -28,7 +28,7 @@ enum Link {
 
 /// What the pool must do after a step.
 #[derive(Debug)]
-pub enum Step {
+pub enum NextAction {
     Wait,
     ReadAgain,
     WriteAgain,
@@ -43,7 +43,7 @@ pub enum Step {
 pub struct Connection<H: Host> {
     pub transport: Transport<H>,
     pub job: Option<Job>,
-    link: Link,
+    state: State,
     /// The proxy's answer so far.
     tunnel: Option<Box<(Tunnel, response::Decoder)>>,
     opened_at: Instant,
@@ -57,18 +57,18 @@ pub struct Connection<H: Host> {
 impl<H: Host> Connection<H> {
     pub fn open(
         config: &LoopConfig,
-        reading: &mut Reading<H>,
+        reader: &mut SocketReader<H>,
         token: Token,
         now: Instant,
     ) -> Result<Self, Failure> {
         let tls = config.route.tls.as_ref().map(TlsClient::session).transpose()?;
         let no_address = || Failure::new(FailureKind::Connect, "the host has no address");
         let address = *config.route.addresses.first().ok_or_else(no_address)?;
-        let (socket, queue) = reading.connect(address, token).map_err(socket_failure)?;
+        let (socket, queue) = reader.connect(address, token).map_err(socket_failure)?;
         Ok(Self {
             transport: Transport::new(socket, queue, tls),
             job: None,
-            link: Link::Connecting,
+            state: State::Connecting,
             tunnel: config
                 .route
                 .tunnel
@@ -83,7 +83,7 @@ impl<H: Host> Connection<H> {
     }
 
     pub fn is_ready(&self) -> bool {
-        self.link == Link::Ready
+        self.state == State::Ready
     }
 
     pub fn requests(&self) -> u32 {
@@ -91,16 +91,16 @@ impl<H: Host> Connection<H> {
     }
 
     /// Takes its request off it, with what the network did to that.
-    pub fn take_job(&mut self, reading: &mut Reading<H>) -> Option<Job> {
+    pub fn take_job(&mut self, reader: &mut SocketReader<H>) -> Option<Job> {
         let (mut job, path_stats) = (self.job.take()?, &mut self.transport.queue.path_stats);
-        reading.poll_pacer.handle_end(job.outlook);
-        path_stats.handle_state(reading.host.tcp_state(&self.transport.socket), reading.now);
+        reader.poll_pacer.handle_end(job.cadence);
+        path_stats.handle_state(reader.host.tcp_state(&self.transport.socket), reader.now);
         job.network = path_stats.conclude();
         Some(job)
     }
 
     /// Its socket has had news since `quiet_at`, and has room for more of the request.
-    pub fn handle_room(&mut self, quiet_at: Instant) {
+    pub fn handle_writable(&mut self, quiet_at: Instant) {
         self.job.iter_mut().for_each(|job| job.writable_since = job.writable_since.max(quiet_at));
     }
 
@@ -117,12 +117,12 @@ impl<H: Host> Connection<H> {
     /// Why [`Connection::deadline`] has passed.
     pub fn timeout(&self, config: &LoopConfig, now: Instant) -> Failure {
         let timeouts = &config.policy.timeouts;
-        let what = match (self.link, &self.job) {
-            (link, Some(job)) if link == Link::Ready || now >= job.deadline(timeouts) => {
+        let what = match (self.state, &self.job) {
+            (state, Some(job)) if state == State::Ready || now >= job.deadline(timeouts) => {
                 return job.timeout(timeouts, now);
             }
-            (Link::Handshaking, _) => "TLS handshake",
-            (Link::Tunnelling, _) => "answer from the proxy",
+            (State::Handshaking, _) => "TLS handshake",
+            (State::Tunnelling, _) => "answer from the proxy",
             _ => "connection",
         };
         let message =
@@ -131,66 +131,68 @@ impl<H: Host> Connection<H> {
     }
 
     /// Moves a connection that is not yet ready one step on.
-    pub fn establish(&mut self, reading: &mut Reading<H>) -> Step {
-        if self.link == Link::Connecting {
-            match self.transport.is_connected(&reading.host) {
+    pub fn establish(&mut self, reader: &mut SocketReader<H>) -> NextAction {
+        if self.state == State::Connecting {
+            match self.transport.is_connected(&reader.host) {
                 Ok(true) => {}
-                Ok(false) => return Step::Wait,
-                Err(error) => return Step::Lost(Failure::new(FailureKind::Connect, error)),
+                Ok(false) => return NextAction::Wait,
+                Err(error) => return NextAction::Lost(Failure::new(FailureKind::Connect, error)),
             }
-            self.link = Link::Tunnelling;
+            self.state = State::Tunnelling;
             // A new socket has room for so short a request.
             if let Some(Err(error)) = self
                 .tunnel
                 .as_ref()
                 .map(|tunnel| self.transport.socket.write_all(&tunnel.0.request))
             {
-                return Step::Lost(Tunnel::failure(format_args!("is gone ({error})")));
+                return NextAction::Lost(Tunnel::failure(format_args!("is gone ({error})")));
             }
         }
-        if self.link == Link::Tunnelling {
-            match self.await_tunnel(reading) {
+        if self.state == State::Tunnelling {
+            match self.await_tunnel(reader) {
                 Ok(true) => self.tunnel = None,
-                Ok(false) => return Step::Wait,
-                Err(failure) => return Step::Lost(failure),
+                Ok(false) => return NextAction::Wait,
+                Err(failure) => return NextAction::Lost(failure),
             }
-            self.reached_at = reading.refresh_clock();
+            self.reached_at = reader.refresh_clock();
             self.setup.connect = self.reached_at - self.opened_at;
-            reading.stats.connect_times.record(self.setup.connect, 1);
-            self.link = Link::Handshaking;
+            reader.stats.connect_times.record(self.setup.connect, 1);
+            self.state = State::Handshaking;
         }
         if self.transport.is_encrypted() {
             let mut step = || {
-                self.transport.read(reading, |_, _| {})?;
-                Ok::<_, Loss>(self.transport.flush()?)
+                self.transport.read(reader, |_, _| {})?;
+                Ok::<_, Disconnect>(self.transport.flush()?)
             };
             match step() {
-                Err(loss) => {
-                    return Step::Lost(
-                        loss.failure(FailureKind::Connect, "during the TLS handshake"),
+                Err(cause) => {
+                    return NextAction::Lost(
+                        cause.failure(FailureKind::Connect, "during the TLS handshake"),
                     );
                 }
-                Ok(flushed) if !flushed || self.transport.is_handshaking() => return Step::Wait,
+                Ok(flushed) if !flushed || self.transport.is_handshaking() => {
+                    return NextAction::Wait;
+                }
                 Ok(_) => {}
             }
-            let now = reading.refresh_clock();
+            let now = reader.refresh_clock();
             let handshake = now - std::mem::replace(&mut self.reached_at, now);
             self.setup.tls = Some(handshake);
-            reading.stats.handshake_times.record(handshake, 1);
+            reader.stats.handshake_times.record(handshake, 1);
         }
-        self.link = Link::Ready;
+        self.state = State::Ready;
         self.transport
             .queue
             .path_stats
-            .handle_opening(reading.host.tcp_state(&self.transport.socket));
-        Step::Established
+            .handle_established(reader.host.tcp_state(&self.transport.socket));
+        NextAction::Established
     }
 
-    fn await_tunnel(&mut self, reading: &mut Reading<H>) -> Result<bool, Failure> {
+    fn await_tunnel(&mut self, reader: &mut SocketReader<H>) -> Result<bool, Failure> {
         let Some((_, answer)) = self.tunnel.as_deref_mut() else { return Ok(true) };
         let gone = |error| Tunnel::failure(format_args!("is gone ({error})"));
         while let Some(pieces) =
-            reading.read(&self.transport.socket, &mut self.transport.queue).map_err(gone)?
+            reader.read(&self.transport.socket, &mut self.transport.queue).map_err(gone)?
         {
             if Tunnel::handle_answer(answer, pieces.bytes())? {
                 return Ok(true);
@@ -200,13 +202,13 @@ impl<H: Host> Connection<H> {
     }
 
     /// Writes the next part of the request.
-    pub fn write(&mut self, reading: &mut Reading<H>) -> Step {
+    pub fn write(&mut self, reader: &mut SocketReader<H>) -> NextAction {
         let Some(job) = self.job.as_mut().filter(|job| job.sending.upload.is_none()) else {
-            return Step::Wait;
+            return NextAction::Wait;
         };
         let (is_first, written_before) = (job.sending.start.is_none(), job.written);
-        let (result, now) = upload(&mut self.transport, &reading.host, job);
-        reading.now = now;
+        let (result, now) = upload(&mut self.transport, &reader.host, job);
+        reader.now = now;
         let start = *job.sending.start.get_or_insert(now);
         if is_first {
             debug_assert!(start >= job.sending.due, "a request starts before it is due");
@@ -217,69 +219,77 @@ impl<H: Host> Connection<H> {
             let queue = &mut self.transport.queue;
             (queue.floor, queue.empty_at) = (start, start);
             queue.path_stats.handle_request();
-            queue.window.handle_request(start);
+            queue.backpressure.handle_request(start);
         }
         if is_first || job.written > written_before {
             job.active_at = if is_first { start } else { now };
         }
         match result {
-            Ok(Upload::Blocked) => Step::Wait,
-            Ok(Upload::Paused) => Step::WriteAgain,
+            Ok(Upload::Blocked) => NextAction::Wait,
+            Ok(Upload::Paused) => NextAction::WriteAgain,
             Ok(Upload::Done) => {
                 job.sending.upload = Some(now - start);
-                if reading.quick_ack {
-                    reading.host.acknowledge(&self.transport.socket);
+                if reader.quick_ack {
+                    reader.host.acknowledge(&self.transport.socket);
                 }
                 // A close that came with the connection itself will raise no further event.
-                if self.transport.queue.peer_closed { Step::ReadAgain } else { Step::Wait }
+                if self.transport.queue.peer_closed {
+                    NextAction::ReadAgain
+                } else {
+                    NextAction::Wait
+                }
             }
             // The server may have answered before it closed, and its words say more.
             Err(error) => {
                 self.write_error = Some(error);
                 self.transport.queue.peer_closed = true;
-                Step::ReadAgain
+                NextAction::ReadAgain
             }
         }
     }
 
     #[inline]
-    pub fn read(&mut self, reading: &mut Reading<H>) -> Step {
-        let Some(job) = &mut self.job else { return self.read_while_idle(reading) };
+    pub fn read(&mut self, reader: &mut SocketReader<H>) -> NextAction {
+        let Some(job) = &mut self.job else { return self.read_while_idle(reader) };
         let mut slack = None;
-        let result = self.transport.read(reading, |bytes, arrival| {
+        let result = self.transport.read(reader, |bytes, arrival| {
             (job.active_at, slack) = (arrival.stamp.at, Some(arrival.stamp.slack));
-            job.reader.handle_bytes(bytes, arrival);
+            job.reply.handle_bytes(bytes, arrival);
         });
         if let Some(slack) = slack {
-            let outlook = if slack == Nanos::ZERO { Outlook::Steady } else { job.reader.outlook() };
-            reading.poll_pacer.handle_read(std::mem::replace(&mut job.outlook, outlook), outlook);
+            let cadence = if slack == Nanos::ZERO { Cadence::Steady } else { job.reply.cadence() };
+            reader.poll_pacer.handle_read(std::mem::replace(&mut job.cadence, cadence), cadence);
         }
         let queue = &self.transport.queue;
-        if job.reader.stage() == Stage::Over {
+        if job.reply.stage() == Stage::Over {
             let is_clean = result.is_ok() && !queue.peer_closed && job.sending.upload.is_some();
-            return Step::Answered { reusable: is_clean && job.reader.leaves_connection_usable() };
+            return NextAction::Answered {
+                reusable: is_clean && job.reply.leaves_connection_usable(),
+            };
         }
-        let loss = match (result, self.write_error.take_if(|_| !queue.has_backlog)) {
-            (Err(Loss::Closed), None) if job.reader.ends_at_close() => {
-                return Step::Answered { reusable: false };
+        let cause = match (result, self.write_error.take_if(|_| !queue.has_backlog)) {
+            (Err(Disconnect::Closed), None) if job.reply.ends_at_close() => {
+                return NextAction::Answered { reusable: false };
             }
-            (_, Some(error)) => Loss::Io(error),
-            (Err(loss), None) => loss,
-            (Ok(()), None) if queue.has_backlog => return Step::ReadAgain,
-            (Ok(()), None) => return Step::Wait,
+            (_, Some(error)) => Disconnect::Io(error),
+            (Err(cause), None) => cause,
+            (Ok(()), None) if queue.has_backlog => return NextAction::ReadAgain,
+            (Ok(()), None) => return NextAction::Wait,
         };
-        job.may_be_stale |= self.transport.closed_before_our_write(&reading.host, &loss);
-        let when = if job.reader.has_begun() { "during the reply" } else { "before the reply" };
-        Step::Lost(loss.failure(FailureKind::Truncated, when))
+        job.may_be_stale |= self.transport.closed_before_our_write(&reader.host, &cause);
+        let when = if job.reply.has_begun() { "during the reply" } else { "before the reply" };
+        NextAction::Lost(cause.failure(FailureKind::Truncated, when))
     }
 
     /// Only TLS has anything to say between requests; all else means that the server is leaving.
-    fn read_while_idle(&mut self, reading: &mut Reading<H>) -> Step {
-        let mut spoke = false;
-        match self.transport.read(reading, |_, _| spoke = true) {
-            Ok(()) if !spoke && self.transport.queue.has_backlog => Step::ReadAgain,
-            Ok(()) if !spoke => Step::Wait,
-            _ => Step::Lost(Loss::Closed.failure(FailureKind::Truncated, "while it was idle")),
+    fn read_while_idle(&mut self, reader: &mut SocketReader<H>) -> NextAction {
+        let mut got_bytes = false;
+        match self.transport.read(reader, |_, _| got_bytes = true) {
+            Ok(()) if !got_bytes && self.transport.queue.has_backlog => NextAction::ReadAgain,
+            Ok(()) if !got_bytes => NextAction::Wait,
+            _ => NextAction::Lost(
+                Disconnect::Closed.failure(FailureKind::Truncated, "while it was idle"),
+            ),
         }
     }
 }

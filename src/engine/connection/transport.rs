@@ -4,7 +4,7 @@ use std::io::{self, BufRead, Write};
 
 use rustls::ClientConnection;
 
-use crate::engine::stamps::{Queue, Reading};
+use crate::engine::stamps::{ReceiveQueue, SocketReader};
 use crate::net::TlsClient;
 use crate::protocol::Arrival;
 use crate::record::{Failure, FailureKind, Instant};
@@ -12,20 +12,20 @@ use crate::sys::Host;
 
 /// How a connection ended.
 #[derive(Debug)]
-pub enum Loss {
+pub enum Disconnect {
     Closed,
     /// The socket closed under TLS without its notice, so a body that ends there may have been cut.
-    Unannounced,
+    NoCloseNotify,
     Io(io::Error),
     Tls(rustls::Error),
 }
 
-impl Loss {
+impl Disconnect {
     /// A failure of `kind`, unless TLS itself found the fault.
     pub fn failure(&self, kind: FailureKind, when: &str) -> Failure {
         match self {
             Self::Closed => Failure::new(kind, format!("the server closed the connection {when}")),
-            Self::Unannounced => {
+            Self::NoCloseNotify => {
                 Failure::new(kind, format!("the connection closed without a TLS notice {when}"))
             }
             Self::Io(error) => Failure::new(kind, format!("{error} {when}")),
@@ -34,7 +34,7 @@ impl Loss {
     }
 }
 
-impl From<io::Error> for Loss {
+impl From<io::Error> for Disconnect {
     fn from(error: io::Error) -> Self {
         Self::Io(error)
     }
@@ -42,12 +42,12 @@ impl From<io::Error> for Loss {
 
 pub struct Transport<H: Host> {
     pub socket: H::Socket,
-    pub queue: Queue,
+    pub queue: ReceiveQueue,
     tls: Option<Box<ClientConnection>>,
 }
 
 impl<H: Host> Transport<H> {
-    pub fn new(socket: H::Socket, queue: Queue, tls: Option<ClientConnection>) -> Self {
+    pub fn new(socket: H::Socket, queue: ReceiveQueue, tls: Option<ClientConnection>) -> Self {
         Self { socket, queue, tls: tls.map(Box::new) }
     }
 
@@ -64,9 +64,9 @@ impl<H: Host> Transport<H> {
     }
 
     /// Whether the peer had closed before our bytes reached it: its FIN came first, then a reset.
-    pub fn closed_before_our_write(&self, host: &H, loss: &Loss) -> bool {
+    pub fn closed_before_our_write(&self, host: &H, cause: &Disconnect) -> bool {
         let is_broken_pipe = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
-        matches!(loss, Loss::Io(error) if is_broken_pipe(error))
+        matches!(cause, Disconnect::Io(error) if is_broken_pipe(error))
             || host.take_error(&self.socket).ok().flatten().as_ref().is_some_and(is_broken_pipe)
     }
 
@@ -74,13 +74,13 @@ impl<H: Host> Transport<H> {
     #[inline]
     pub fn read(
         &mut self,
-        reading: &mut Reading<H>,
+        reader: &mut SocketReader<H>,
         mut sink: impl FnMut(&[u8], Arrival),
-    ) -> Result<(), Loss> {
-        while let Some(pieces) = reading.read(&self.socket, &mut self.queue)? {
+    ) -> Result<(), Disconnect> {
+        while let Some(pieces) = reader.read(&self.socket, &mut self.queue)? {
             match &mut self.tls {
-                None if pieces.bytes().is_empty() => return Err(Loss::Closed),
-                Some(_) if pieces.bytes().is_empty() => return Err(Loss::Unannounced),
+                None if pieces.bytes().is_empty() => return Err(Disconnect::Closed),
+                Some(_) if pieces.bytes().is_empty() => return Err(Disconnect::NoCloseNotify),
                 None => pieces.iter().for_each(|(bytes, arrival)| sink(bytes, arrival)),
                 // A record is given out with the piece that completes it, and so gets its time.
                 Some(tls) => pieces.iter().try_for_each(|(bytes, arrival)| {
@@ -140,7 +140,7 @@ fn decrypt(
     tls: &mut ClientConnection,
     mut bytes: &[u8],
     mut sink: impl FnMut(&[u8]),
-) -> Result<(), Loss> {
+) -> Result<(), Disconnect> {
     while !bytes.is_empty() {
         let taken = tls.read_tls(&mut bytes)?;
         let state = tls.process_new_packets();
@@ -150,8 +150,8 @@ fn decrypt(
             sink(plain);
             reader.consume(len);
         }
-        if state.map_err(Loss::Tls)?.peer_has_closed() || taken == 0 {
-            return Err(Loss::Closed);
+        if state.map_err(Disconnect::Tls)?.peer_has_closed() || taken == 0 {
+            return Err(Disconnect::Closed);
         }
     }
     Ok(())

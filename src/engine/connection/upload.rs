@@ -13,7 +13,7 @@ use crate::sys::Host;
 /// The most that one socket is written before the others get their turn.
 const WRITE_BYTES: usize = 64 * 1024;
 /// A shorter absence is counted without asking.
-const BRIEF: Nanos = Nanos::from_micros(20);
+const BRIEF_ABSENCE: Nanos = Nanos::from_micros(20);
 /// A write that took longer may have been interrupted.
 const LONGEST_WRITE: Nanos = Nanos::from_millis(1);
 
@@ -33,7 +33,7 @@ pub fn upload<H: Host>(
 ) -> (io::Result<Upload>, Instant) {
     let resumed_at = job.sending.start.map(|_| host.now());
     if let Some(away) = resumed_at.map(|now| now - job.writable_since) {
-        let state = (away > BRIEF).then(|| host.tcp_state(&transport.socket)).flatten();
+        let state = (away > BRIEF_ABSENCE).then(|| host.tcp_state(&transport.socket)).flatten();
         job.sending.upload_lag += match state {
             Some(state) if state.has_unsent => Nanos::ZERO,
             Some(state) => away.min(state.since_sending.1),

@@ -7,8 +7,8 @@ use std::collections::VecDeque;
 
 use crossbeam_channel::TryRecvError;
 
-use super::handover::{Handover, is_warm_up};
 use super::intake::Intake;
+use super::warm_up::{Handover, is_warm_up};
 use crate::record::{Instant, Nanos, Sending};
 use crate::workload::Request;
 
@@ -28,7 +28,7 @@ pub struct Admission<'a> {
     /// When each of the other free slots was given back, oldest first.
     freed: VecDeque<Instant>,
     /// The latest instant at which a slot was free, and a jam had left the intake empty.
-    jammed_at: Option<Instant>,
+    starved_at: Option<Instant>,
     /// A request left late for that reason.
     pub was_starved: bool,
 }
@@ -45,13 +45,13 @@ impl<'a> Admission<'a> {
             handover,
             unused_slots: capacity,
             freed,
-            jammed_at: None,
+            starved_at: None,
             was_starved: false,
         }
     }
 
     /// The intake begins with warm-ups, to which no cutoff applies.
-    pub fn after_warm_up(self, handover: Handover<'a>) -> Self {
+    pub fn with_warm_up(self, handover: Handover<'a>) -> Self {
         Self { handover: Some(handover), cutoff: Instant::NEVER, ..self }
     }
 
@@ -121,7 +121,7 @@ impl<'a> Admission<'a> {
             let intake = self.intake.as_mut()?;
             match intake.take() {
                 Ok(request) => self.next = Some(request),
-                Err(TryRecvError::Empty) if intake.is_jammed() => self.jammed_at = Some(now),
+                Err(TryRecvError::Empty) if intake.is_memory_full() => self.starved_at = Some(now),
                 Err(TryRecvError::Empty) => {}
                 Err(TryRecvError::Disconnected) => self.close(),
             }
@@ -143,7 +143,7 @@ impl<'a> Admission<'a> {
             Some(left) => self.unused_slots = left,
             None => drop(self.freed.pop_front()),
         }
-        self.was_starved |= self.jammed_at.is_some_and(|at| at - released > NOTABLE_LAG);
+        self.was_starved |= self.starved_at.is_some_and(|at| at - released > NOTABLE_LAG);
         let (slot_wait, send_lag) = (released - due, now - released);
         Some((request, Sending { due, slot_wait, send_lag, ..Sending::default() }))
     }
@@ -199,9 +199,8 @@ mod tests {
         feeder.fill(&mut requests(3).map(as_warm_up).chain(requests(9)));
         let origin = OnceLock::new();
         let handover = Handover { origin: &origin, duration: Some(Nanos::from_millis(100)) };
-        let [mut one, mut other] = [(); 2].map(|()| {
-            Admission::new(intakes[0].clone(), 1, at(0), at(100)).after_warm_up(handover)
-        });
+        let [mut one, mut other] = [(); 2]
+            .map(|()| Admission::new(intakes[0].clone(), 1, at(0), at(100)).with_warm_up(handover));
         assert!(admit(&mut one, 0).is_some() && admit(&mut other, 0).is_some());
         one.handle_end(at(400));
         assert!(admit(&mut one, 400).is_some() && origin.get().is_none());

@@ -5,19 +5,19 @@ use std::sync::atomic::Ordering::Relaxed;
 use crossbeam_channel::Sender;
 
 use super::admission::Admission;
-use super::handover::is_warm_up;
-use super::session_queue::{Deferral, SessionQueue, Vacancy};
+use super::session_queue::{Deferral, SessionQueue, SlotRelease};
+use super::warm_up::is_warm_up;
 use crate::engine::connection::{Finished, Job, Pool};
 use crate::engine::control::Control;
-use crate::engine::poll_pacer::HEARTBEAT;
+use crate::engine::poll_pacer::FAST_POLL;
 use crate::record::{Instant, Nanos, Outcome, Record, Sending};
 use crate::sys::Host;
 use crate::workload::Request;
 
 /// With nothing in flight the loop looks up this often, to notice an interrupt.
-pub const IDLE_BEAT: Nanos = Nanos::from_millis(20);
+pub const IDLE_POLL: Nanos = Nanos::from_millis(20);
 /// And this often while a request that is due is still being made.
-const BUILDER_BEAT: Nanos = Nanos::from_micros(100);
+const BUILDER_POLL: Nanos = Nanos::from_micros(100);
 /// No request starts while this many records wait for the aggregator.
 const MAX_WAITING_RECORDS: usize = 65_536;
 
@@ -48,17 +48,17 @@ impl<'a> Dispatch<'a> {
 
     /// Passes on the finished requests.
     #[inline]
-    pub fn file_records(&mut self, pool: &mut Pool<impl Host>) {
+    pub fn emit_records(&mut self, pool: &mut Pool<impl Host>) {
         if pool.saw_token {
             self.control.handle_token();
         }
         while let Some(finished) = pool.poll_finished() {
-            self.file(finished, pool);
+            self.emit(finished, pool);
         }
     }
 
-    fn file(&mut self, Finished { mut record, freed_at }: Finished, pool: &mut Pool<impl Host>) {
-        pool.reading.poll_pacer.put_off_naps(pool.reading.now);
+    fn emit(&mut self, Finished { mut record, freed_at }: Finished, pool: &mut Pool<impl Host>) {
+        pool.reader.poll_pacer.postpone_sleep(pool.reader.now);
         (self.sent, self.active_at) = (self.sent - 1, self.active_at.max(freed_at));
         self.control.in_flight.fetch_sub(1, Relaxed);
         if is_warm_up(record.index) {
@@ -66,27 +66,27 @@ impl<'a> Dispatch<'a> {
             failure.into_iter().for_each(|failure| self.control.handle_failed_warm_up(failure));
             return self.admission.handle_end(freed_at);
         }
-        record.sending.holdups.aggregator = pool.reading.stats.held_for_aggregator;
+        record.sending.holdups.aggregator = pool.reader.stats.held_for_aggregator;
         record.sending.holdups.slow_server = self.admission.was_starved;
         self.control.handle_record(&record);
-        let vacancy = self.session_queue.handle_end(&mut record, freed_at, self.admission.cutoff());
-        vacancy.into_iter().for_each(|vacancy| self.vacate(vacancy));
+        let release = self.session_queue.handle_end(&mut record, freed_at, self.admission.cutoff());
+        release.into_iter().for_each(|release| self.release_slot(release));
         // The receiver outlives the phase.
         let _ = self.records.send(record);
         self.is_held = self.records.len() >= MAX_WAITING_RECORDS;
     }
 
-    fn vacate(&mut self, vacancy: Vacancy) {
-        match vacancy {
-            Vacancy::FreeFrom(at) => self.admission.handle_end(at),
-            Vacancy::Retired => self.admission.retire_slot(),
+    fn release_slot(&mut self, release: SlotRelease) {
+        match release {
+            SlotRelease::FreeFrom(at) => self.admission.handle_end(at),
+            SlotRelease::Retired => self.admission.retire_slot(),
         }
     }
 
     /// Cuts a long idleness short, if the run asks for that.
     #[inline]
-    pub fn tend_sessions(&mut self, now: Instant) {
-        if !self.session_queue.may_jump() {
+    pub fn skip_idle_time(&mut self, now: Instant) {
+        if !self.session_queue.skips_idle_time() {
             return;
         }
         let cutoff = self.admission.cutoff();
@@ -97,7 +97,10 @@ impl<'a> Dispatch<'a> {
         let is_drained =
             next_arrival == Some(Instant::NEVER) && self.session_queue.next_due() > cutoff;
         if now > cutoff || is_drained {
-            self.session_queue.give_up_after(cutoff).into_iter().for_each(|it| self.vacate(it));
+            self.session_queue
+                .give_up_after(cutoff)
+                .into_iter()
+                .for_each(|it| self.release_slot(it));
         }
     }
 
@@ -110,7 +113,7 @@ impl<'a> Dispatch<'a> {
     /// Sends the next request if it may go, and says whether there may be more.
     #[inline]
     pub fn send_one(&mut self, pool: &mut Pool<impl Host>) -> bool {
-        let now = pool.reading.now;
+        let now = pool.reader.now;
         self.is_due(now) && self.send_due(pool, now)
     }
 
@@ -119,7 +122,7 @@ impl<'a> Dispatch<'a> {
             return false;
         }
         if self.is_held {
-            pool.reading.stats.held_for_aggregator = true;
+            pool.reader.stats.held_for_aggregator = true;
             self.is_held = self.records.len() >= MAX_WAITING_RECORDS;
             return false;
         }
@@ -142,7 +145,7 @@ impl<'a> Dispatch<'a> {
             Err(Deferral::Pause) => {
                 self.active_at = self.active_at.max(sending.due + sending.slot_wait)
             }
-            Err(Deferral::PastCutoff) => self.vacate(Vacancy::Retired),
+            Err(Deferral::PastCutoff) => self.release_slot(SlotRelease::Retired),
         }
         true
     }
@@ -159,18 +162,20 @@ impl<'a> Dispatch<'a> {
     }
 
     pub fn deadline(&self, pool: &mut Pool<impl Host>) -> Instant {
-        let (now, beat) = (pool.reading.now, pool.beat());
-        let beat = if self.admission.in_flight() > 0 { beat } else { IDLE_BEAT };
-        let own = match self.session_queue.next_due() {
+        let (now, interval) = (pool.reader.now, pool.poll_interval());
+        let interval = if self.admission.in_flight() > 0 { interval } else { IDLE_POLL };
+        let next_step = match self.session_queue.next_due() {
             due if due > now || self.session_queue.has_one_ready(now) => due,
-            _ => now + BUILDER_BEAT,
+            _ => now + BUILDER_POLL,
         };
         match self.admission.poll_deadline() {
-            Some(due) if !self.is_held && (self.sent < self.sockets || due.min(own) > now) => {
-                due.min(own).min(now + beat)
+            Some(due)
+                if !self.is_held && (self.sent < self.sockets || due.min(next_step) > now) =>
+            {
+                due.min(next_step).min(now + interval)
             }
-            _ if self.is_held || self.sent >= self.sockets => now + HEARTBEAT,
-            _ => own.min(now + HEARTBEAT),
+            _ if self.is_held || self.sent >= self.sockets => now + FAST_POLL,
+            _ => next_step.min(now + FAST_POLL),
         }
     }
 
@@ -181,13 +186,13 @@ impl<'a> Dispatch<'a> {
         self.admission.stop();
         let why = if self.control.is_interrupted() { Outcome::Interrupted } else { Outcome::Cut };
         pool.give_up(&why);
-        let now = pool.reading.now;
+        let now = pool.reader.now;
         for (request, sending) in self.session_queue.stop() {
             let job = Job::new(request, sending, pool.config.dialect, &pool.config.policy, now);
             self.count_sent();
-            self.file(job.give_up(why.clone(), now), pool);
+            self.emit(job.give_up(why.clone(), now), pool);
         }
-        self.file_records(pool);
+        self.emit_records(pool);
         debug_assert_eq!((pool.count_requests(), self.admission.in_flight()), (0, 0));
     }
 }

@@ -24,26 +24,29 @@ const WAKE_AFTER_REQUESTS: usize = 64;
 const WAKE_AFTER_BYTES: usize = 256 << 10;
 
 /// A request, and the bytes that it counts for while it waits.
-type Weighed = (Request, usize);
+type SizedRequest = (Request, usize);
 
 /// A queue for each of `targets`. Together they hold `burst` requests for the run's first instant,
 /// and some more.
 pub fn intake(burst: usize, targets: usize) -> (Feeder, Vec<Intake>) {
-    let (bell, wakes) = crossbeam_channel::bounded(1);
-    let is_jammed = Arc::new(AtomicBool::new(false));
+    let (waker, wakes) = crossbeam_channel::bounded(1);
+    let is_memory_full = Arc::new(AtomicBool::new(false));
     let ends = |_| {
         let (sender, requests) = crossbeam_channel::unbounded();
         let bytes = Arc::new(AtomicUsize::new(0));
-        let queue = Queue { sender, bytes: Arc::clone(&bytes) };
-        let (bell, is_jammed) = (bell.clone(), Arc::clone(&is_jammed));
-        (queue, Intake { requests, bell, bytes, is_jammed, taken_requests: 0, taken_bytes: 0 })
+        let queue = QueueSender { sender, bytes: Arc::clone(&bytes) };
+        let (waker, is_memory_full) = (waker.clone(), Arc::clone(&is_memory_full));
+        (
+            queue,
+            Intake { requests, waker, bytes, is_memory_full, taken_requests: 0, taken_bytes: 0 },
+        )
     };
     let (queues, intakes) = (0..targets).map(ends).unzip();
     let each = |total: usize| total.div_ceil(targets.max(1));
     let feeder = Feeder {
         queues,
         wakes,
-        is_jammed,
+        is_memory_full,
         burst: each(burst),
         full_requests: each(burst.saturating_add(SPARE_REQUESTS)),
         full_bytes: each(SPARE_BYTES),
@@ -52,17 +55,17 @@ pub fn intake(burst: usize, targets: usize) -> (Feeder, Vec<Intake>) {
 }
 
 pub struct Feeder {
-    queues: Vec<Queue>,
+    queues: Vec<QueueSender>,
     wakes: Receiver<()>,
-    is_jammed: Arc<AtomicBool>,
+    is_memory_full: Arc<AtomicBool>,
     /// A queue is full at `full_requests`, or at `full_bytes` once it holds its `burst`.
     burst: usize,
     full_requests: usize,
     full_bytes: usize,
 }
 
-struct Queue {
-    sender: Sender<Weighed>,
+struct QueueSender {
+    sender: Sender<SizedRequest>,
     /// Shared with each of its [`Intake`]s, and with nothing else.
     bytes: Arc<AtomicUsize>,
 }
@@ -74,7 +77,7 @@ impl Feeder {
         while !self.is_filled_to(1) {
             let bytes: usize = self.open_queues().map(|queue| queue.bytes.load(Relaxed)).sum();
             if bytes >= MAX_BYTES {
-                self.set_jammed(self.open_queues().count() > 1);
+                self.set_memory_full(self.open_queues().count() > 1);
                 return true;
             }
             if self.is_filled_to(2) {
@@ -89,7 +92,7 @@ impl Feeder {
             // A target whose loops have ended must not end the others' supply.
             let _ = queue.sender.send((request, bytes));
         }
-        self.set_jammed(false);
+        self.set_memory_full(false);
         self.open_queues().next().is_some()
     }
 
@@ -98,21 +101,21 @@ impl Feeder {
         while self.wakes.recv().is_ok() && self.fill(&mut requests) {}
     }
 
-    fn open_queues(&self) -> impl Iterator<Item = &Queue> {
+    fn open_queues(&self) -> impl Iterator<Item = &QueueSender> {
         self.queues.iter().filter(|queue| Arc::strong_count(&queue.bytes) > 1)
     }
 
     /// Whether every queue is at least one `nth` full.
     fn is_filled_to(&self, nth: usize) -> bool {
-        self.open_queues().all(|Queue { sender, bytes }| {
+        self.open_queues().all(|QueueSender { sender, bytes }| {
             let len = sender.len();
             len >= self.full_requests / nth
                 || (len >= self.burst / nth && bytes.load(Relaxed) >= self.full_bytes / nth)
         })
     }
 
-    fn set_jammed(&self, is_jammed: bool) {
-        if !self.is_jammed.swap(is_jammed, Relaxed) && is_jammed {
+    fn set_memory_full(&self, is_memory_full: bool) {
+        if !self.is_memory_full.swap(is_memory_full, Relaxed) && is_memory_full {
             log::debug!("the waiting requests have reached {} MiB", MAX_BYTES >> 20);
         }
     }
@@ -120,10 +123,10 @@ impl Feeder {
 
 #[derive(Clone)]
 pub struct Intake {
-    requests: Receiver<Weighed>,
-    bell: Sender<()>,
+    requests: Receiver<SizedRequest>,
+    waker: Sender<()>,
     bytes: Arc<AtomicUsize>,
-    is_jammed: Arc<AtomicBool>,
+    is_memory_full: Arc<AtomicBool>,
     taken_requests: usize,
     taken_bytes: usize,
 }
@@ -142,7 +145,7 @@ impl Intake {
         {
             (self.taken_requests, self.taken_bytes) = (0, 0);
             // A full bell has already been rung.
-            let _ = self.bell.try_send(());
+            let _ = self.waker.try_send(());
         }
         taken.map(|(request, _)| request)
     }
@@ -152,8 +155,8 @@ impl Intake {
     }
 
     /// Whether the feeder has stopped because other targets' requests fill the memory.
-    pub fn is_jammed(&self) -> bool {
-        self.is_jammed.load(Relaxed)
+    pub fn is_memory_full(&self) -> bool {
+        self.is_memory_full.load(Relaxed)
     }
 }
 
@@ -179,7 +182,7 @@ pub mod tests {
         for (mib, burst, queued) in [(0, 10, 2058), (1, 2, 32), (1, 100, 100), (1, 5000, 192)] {
             let (feeder, intakes) = intake(burst, 1);
             assert!(feeder.fill(&mut heavy(mib, 1)));
-            assert_eq!((intakes[0].queued(), intakes[0].is_jammed()), (queued, false));
+            assert_eq!((intakes[0].queued(), intakes[0].is_memory_full()), (queued, false));
         }
     }
 
@@ -190,9 +193,12 @@ pub mod tests {
         let mut drain = |fast: &mut Intake| {
             (0..1000).take_while(|_| feeder.fill(&mut requests) && fast.take().is_ok()).count()
         };
-        assert_eq!((drain(&mut fast), intakes[0].queued(), fast.is_jammed()), (192, 192, true));
+        assert_eq!(
+            (drain(&mut fast), intakes[0].queued(), fast.is_memory_full()),
+            (192, 192, true)
+        );
         drop(intakes);
-        assert_eq!((drain(&mut fast), fast.is_jammed()), (1000, false));
+        assert_eq!((drain(&mut fast), fast.is_memory_full()), (1000, false));
         drop(fast);
         assert!(!feeder.fill(&mut requests));
     }

@@ -16,11 +16,11 @@ const LOOKAHEAD: usize = 64;
 
 pub struct SessionQueue {
     /// By the index of their first request.
-    sessions: BTreeMap<u64, Live>,
+    sessions: BTreeMap<u64, ActiveSession>,
     /// By due time and index.
     entries: BTreeSet<(Instant, u64)>,
     /// By index, the entries' requests that have been made.
-    made: BTreeMap<u64, Request>,
+    built: BTreeMap<u64, Request>,
     /// Of the first entry.
     next_due: Instant,
     orders: Orders,
@@ -28,7 +28,7 @@ pub struct SessionQueue {
     longest_idle: Option<Nanos>,
 }
 
-struct Live {
+struct ActiveSession {
     session: Box<Session>,
     /// When the latest of its requests gave up its socket.
     freed_at: Instant,
@@ -38,7 +38,7 @@ struct Live {
 
 /// What becomes of a slot whose request or session is over.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Vacancy {
+pub enum SlotRelease {
     FreeFrom(Instant),
     Retired,
 }
@@ -53,8 +53,8 @@ pub enum Deferral {
 
 impl SessionQueue {
     pub fn new(orders: Orders, longest_idle: Option<Nanos>) -> Self {
-        let (sessions, entries, made, body) = Default::default();
-        Self { sessions, entries, made, next_due: Instant::NEVER, orders, body, longest_idle }
+        let (sessions, entries, built, body) = Default::default();
+        Self { sessions, entries, built, next_due: Instant::NEVER, orders, body, longest_idle }
     }
 
     #[inline]
@@ -76,27 +76,28 @@ impl SessionQueue {
         let admitted = if due <= released {
             session.handle_start(0, released);
             Ok(request)
-        } else if due > cutoff && !self.may_jump() {
+        } else if due > cutoff && !self.skips_idle_time() {
             return Err(Deferral::PastCutoff);
         } else {
             self.entries.insert((due, first));
-            self.made.insert(first, request);
+            self.built.insert(first, request);
             Err(Deferral::Pause)
         };
-        self.sessions.insert(first, Live { session, freed_at: released, is_cut_off: false });
-        self.enter_due(first, cutoff);
+        self.sessions
+            .insert(first, ActiveSession { session, freed_at: released, is_cut_off: false });
+        self.schedule_due_steps(first, cutoff);
         admitted
     }
 
     /// The next request that may go at `now`.
     pub fn poll_request(&mut self, now: Instant, cutoff: Instant) -> Option<(Request, Sending)> {
-        self.collect_made();
+        self.collect_built();
         let (due, index) = self.first_ready(now.min(cutoff))?;
         self.entries.remove(&(due, index));
-        let request = self.made.remove(&index)?;
-        let (first, live) = self.session_of(index)?;
-        live.session.handle_start((index - first) as usize, due);
-        self.enter_due(first, cutoff);
+        let request = self.built.remove(&index)?;
+        let (first, active) = self.session_of(index)?;
+        active.session.handle_start((index - first) as usize, due);
+        self.schedule_due_steps(first, cutoff);
         Some((request, Sending { due, send_lag: now - due, ..Sending::default() }))
     }
 
@@ -106,7 +107,7 @@ impl SessionQueue {
 
     fn first_ready(&self, now: Instant) -> Option<(Instant, u64)> {
         let overdue = self.entries.iter().take_while(|(due, _)| *due <= now);
-        overdue.take(LOOKAHEAD).find(|(_, index)| self.made.contains_key(index)).copied()
+        overdue.take(LOOKAHEAD).find(|(_, index)| self.built.contains_key(index)).copied()
     }
 
     /// Tells a record's session of its end, and counts in the record what will never be sent.
@@ -116,24 +117,26 @@ impl SessionQueue {
         record: &mut Record,
         freed_at: Instant,
         cutoff: Instant,
-    ) -> Option<Vacancy> {
+    ) -> Option<SlotRelease> {
         let place = record.tags.session.map(|place| place.step as usize);
         let found = place.and_then(|step| Some((step, self.session_of(record.index)?)));
-        let Some((step, (first, live))) = found else { return Some(Vacancy::FreeFrom(freed_at)) };
-        live.freed_at = live.freed_at.max(freed_at);
-        live.session.handle_end(step, &record.outcome, &record.reply, freed_at);
+        let Some((step, (first, active))) = found else {
+            return Some(SlotRelease::FreeFrom(freed_at));
+        };
+        active.freed_at = active.freed_at.max(freed_at);
+        active.session.handle_end(step, &record.outcome, &record.reply, freed_at);
         if !record.outcome.is_success()
-            && live.session.script().after_failure == AfterFailure::EndSession
+            && active.session.script().after_failure == AfterFailure::EndSession
         {
-            let live = self.sessions.get(&first)?;
-            let indexes = first..first + live.session.script().steps.len() as u64;
+            let active = self.sessions.get(&first)?;
+            let indexes = first..first + active.session.script().steps.len() as u64;
             let is_kept = |index: &u64| {
-                !indexes.contains(index) || !live.session.is_given_up((index - first) as usize)
+                !indexes.contains(index) || !active.session.is_given_up((index - first) as usize)
             };
             self.entries.retain(|(_, index)| is_kept(index));
-            self.made.retain(|index, _| is_kept(index));
+            self.built.retain(|index, _| is_kept(index));
         }
-        self.enter_due(first, cutoff);
+        self.schedule_due_steps(first, cutoff);
         record.unsent_turns = self.sessions.get_mut(&first)?.session.take_unsent();
         self.close_if_over(first)
     }
@@ -150,19 +153,19 @@ impl SessionQueue {
         }
     }
 
-    pub fn may_jump(&self) -> bool {
+    pub fn skips_idle_time(&self) -> bool {
         self.longest_idle.is_some()
     }
 
     /// Gives up the entries past `cutoff`, which had been kept because a jump might bring them forward.
-    pub fn give_up_after(&mut self, cutoff: Instant) -> Vec<Vacancy> {
+    pub fn give_up_after(&mut self, cutoff: Instant) -> Vec<SlotRelease> {
         let late = self.entries.split_off(&(cutoff + Nanos(1), 0));
         self.note_next_due();
         let give_up = |(_, index): (Instant, u64)| {
-            self.made.remove(&index);
-            let (first, live) = self.session_of(index)?;
-            live.session.give_up((index - first) as usize);
-            live.is_cut_off = true;
+            self.built.remove(&index);
+            let (first, active) = self.session_of(index)?;
+            active.session.give_up((index - first) as usize);
+            active.is_cut_off = true;
             self.close_if_over(first)
         };
         late.into_iter().filter_map(give_up).collect()
@@ -172,24 +175,26 @@ impl SessionQueue {
     pub fn stop(&mut self) -> Vec<(Request, Sending)> {
         let entries = std::mem::take(&mut self.entries);
         let waiting = entries.into_iter().filter_map(|(due, index)| {
-            let (first, Live { session, .. }) = self.session_of(index)?;
+            let (first, ActiveSession { session, .. }) = self.session_of(index)?;
             let step = (index - first) as usize;
             session.handle_start(step, due);
             Some((session.play().unmade_request(step), Sending { due, ..Sending::default() }))
         });
         let waiting = waiting.collect();
-        self.sessions.values_mut().for_each(|live| live.session.give_up_all());
+        self.sessions.values_mut().for_each(|active| active.session.give_up_all());
         self.note_next_due();
         waiting
     }
 
-    fn session_of(&mut self, index: u64) -> Option<(u64, &mut Live)> {
-        let (first, live) = self.sessions.range_mut(..=index).next_back()?;
-        (index - first < live.session.script().steps.len() as u64).then_some((*first, live))
+    fn session_of(&mut self, index: u64) -> Option<(u64, &mut ActiveSession)> {
+        let (first, active) = self.sessions.range_mut(..=index).next_back()?;
+        (index - first < active.session.script().steps.len() as u64).then_some((*first, active))
     }
 
-    fn enter_due(&mut self, first: u64, cutoff: Instant) {
-        let Some(Live { session, is_cut_off, .. }) = self.sessions.get_mut(&first) else { return };
+    fn schedule_due_steps(&mut self, first: u64, cutoff: Instant) {
+        let Some(ActiveSession { session, is_cut_off, .. }) = self.sessions.get_mut(&first) else {
+            return;
+        };
         while let Some((step, due)) = session.poll_due() {
             if due > cutoff && self.longest_idle.is_none() {
                 session.give_up(step);
@@ -199,7 +204,7 @@ impl SessionQueue {
             let (play, index) = (session.play(), first + step as u64);
             self.entries.insert((due, index));
             if play.is_quick(step) {
-                self.made.insert(index, play.request(step, &mut self.body));
+                self.built.insert(index, play.request(step, &mut self.body));
             } else {
                 self.orders.place(play, step, due);
             }
@@ -207,14 +212,14 @@ impl SessionQueue {
         self.note_next_due();
     }
 
-    fn collect_made(&mut self) {
+    fn collect_built(&mut self) {
         while let Some(request) = self.orders.poll_made() {
             let index = request.index;
-            let is_awaited = |(first, live): (u64, &mut Live)| {
-                !live.session.is_given_up((index - first) as usize)
+            let is_awaited = |(first, active): (u64, &mut ActiveSession)| {
+                !active.session.is_given_up((index - first) as usize)
             };
             if self.session_of(index).is_some_and(is_awaited) {
-                self.made.insert(index, request);
+                self.built.insert(index, request);
             }
         }
     }
@@ -223,9 +228,9 @@ impl SessionQueue {
         self.next_due = self.entries.first().map_or(Instant::NEVER, |(due, _)| *due);
     }
 
-    fn close_if_over(&mut self, first: u64) -> Option<Vacancy> {
-        self.sessions.get(&first).filter(|live| live.session.is_over())?;
-        let Live { freed_at, is_cut_off, .. } = self.sessions.remove(&first)?;
-        Some(if is_cut_off { Vacancy::Retired } else { Vacancy::FreeFrom(freed_at) })
+    fn close_if_over(&mut self, first: u64) -> Option<SlotRelease> {
+        self.sessions.get(&first).filter(|active| active.session.is_over())?;
+        let ActiveSession { freed_at, is_cut_off, .. } = self.sessions.remove(&first)?;
+        Some(if is_cut_off { SlotRelease::Retired } else { SlotRelease::FreeFrom(freed_at) })
     }
 }

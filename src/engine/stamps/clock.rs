@@ -11,12 +11,12 @@ const STEP: Nanos = Nanos::from_micros(5);
 
 /// Both clocks at one moment.
 #[derive(Clone, Copy, Debug)]
-pub struct Pair {
+pub struct ClockPair {
     pub instant: Instant,
     pub wall: WallTime,
 }
 
-impl Pair {
+impl ClockPair {
     /// The wall clock comes first, so that a stall between the two never makes a stamp that it has
     /// passed seem to lie after `instant`.
     #[inline]
@@ -47,7 +47,7 @@ pub struct ClockMap {
 }
 
 impl ClockMap {
-    pub fn new(reference: Pair) -> Self {
+    pub fn new(reference: ClockPair) -> Self {
         Self { offset: reference.offset(), stepped_at: Instant::default() }
     }
 
@@ -57,8 +57,8 @@ impl ClockMap {
         &mut self,
         stamp: WallTime,
         not_before: Instant,
-        now: Pair,
-        read_carefully: impl FnOnce() -> Pair,
+        now: ClockPair,
+        read_carefully: impl FnOnce() -> ClockPair,
     ) -> Option<Instant> {
         if self.disagrees_with(now) {
             let careful = read_carefully();
@@ -71,7 +71,7 @@ impl ClockMap {
             .then(|| instant.min(now.instant))
     }
 
-    fn disagrees_with(&self, pair: Pair) -> bool {
+    fn disagrees_with(&self, pair: ClockPair) -> bool {
         pair.offset().wrapping_sub(self.offset).cast_signed().unsigned_abs() > STEP.0
     }
 }
@@ -88,8 +88,8 @@ mod tests {
         WallTime(Nanos::from_millis(millis))
     }
 
-    fn pair(instant: u64, wall_millis: u64) -> Pair {
-        Pair { instant: at(instant), wall: wall(wall_millis) }
+    fn pair(instant: u64, wall_millis: u64) -> ClockPair {
+        ClockPair { instant: at(instant), wall: wall(wall_millis) }
     }
 
     #[test]

@@ -1,13 +1,13 @@
 //! Finds out when bytes arrived, and how exact that time is.
 
+mod backpressure;
 mod clock;
-mod join;
+mod flows;
 mod path_stats;
-mod reading;
-mod tap;
-mod window;
+mod reader;
+mod reassembly;
 
-pub use self::clock::Pair;
+pub use self::clock::ClockPair;
+pub use self::reader::{ReceiveQueue, SocketReader};
 #[cfg(test)]
-pub use self::join::{Join, Witness};
-pub use self::reading::{Queue, Reading};
+pub use self::reassembly::{Reassembler, SocketEvidence};

@@ -4,7 +4,7 @@
 //! more. A segment that comes one round trip after a late read is therefore counted as an echo of it.
 //! Chance gives as many in the stretch of time that follows, and those are counted beside them.
 
-use super::join::TRANSIT;
+use super::reassembly::MAX_DELIVERY_DELAY;
 use crate::record::{Instant, Nanos, Network};
 use crate::sys::TcpState;
 
@@ -37,7 +37,7 @@ impl PathStats {
     }
 
     /// The connection is ready. What it took to open it is no part of a request.
-    pub fn handle_opening(&mut self, state: Option<TcpState>) {
+    pub fn handle_established(&mut self, state: Option<TcpState>) {
         *self = Self { state, ..Self::default() };
     }
 
@@ -50,7 +50,7 @@ impl PathStats {
     pub fn may_have_waited(&self, at: Instant, empty_at: Instant) -> bool {
         match self.state {
             Some(_) => self.gap_seen_at.is_some_and(|seen_at| at <= seen_at),
-            None => at + TRANSIT < empty_at,
+            None => at + MAX_DELIVERY_DELAY < empty_at,
         }
     }
 

@@ -82,7 +82,7 @@ fn a_dead_server_or_a_lack_of_files_does_not_make_the_loop_spin() {
 }
 
 #[test]
-fn a_slot_that_rests_after_a_failed_connect_holds_up_no_other() {
+fn a_slot_that_backs_off_after_a_failed_connect_holds_up_no_other() {
     let bench = Bench::new(2, |_| lasting(2));
     let ran = bench
         .peers(|nth| if nth == 0 { Accept::Refuse.into() } else { Peer::default() })

@@ -4,7 +4,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 
 use super::bench::ms;
-use crate::engine::stamps::{Join, Witness};
+use crate::engine::stamps::{Reassembler, SocketEvidence};
 use crate::record::{Instant, Nanos, Stamp};
 
 const STREAM: usize = 60;
@@ -35,9 +35,9 @@ fn at(millis: u64) -> Instant {
     Instant(ms(millis))
 }
 
-fn take(join: &mut Join, len: usize, witness: Witness) -> Vec<Option<Stamp>> {
+fn take(reassembler: &mut Reassembler, len: usize, evidence: SocketEvidence) -> Vec<Option<Stamp>> {
     let mut stamps = Vec::new();
-    join.take(len, witness, |end, stamp| {
+    reassembler.take(len, evidence, |end, stamp| {
         assert!((stamps.len() + 1..=len).contains(&end));
         stamps.resize(end, Some(stamp));
     });
@@ -48,25 +48,28 @@ fn take(join: &mut Join, len: usize, witness: Witness) -> Vec<Option<Stamp>> {
 /// For each byte that is read: when it and all before it had come, and what the join says. Then,
 /// whether any byte came twice before it was read.
 fn play(opening: u32, acts: &[Act]) -> (Vec<(Instant, Option<Stamp>)>, bool) {
-    let mut has_copies = false;
-    let (mut join, mut came, mut read) = (Join::default(), [None; STREAM], Vec::new());
-    join.handle_opening(opening);
+    let mut has_duplicates = false;
+    let (mut reassembler, mut came, mut read) =
+        (Reassembler::default(), [None; STREAM], Vec::new());
+    reassembler.handle_syn_ack(opening);
     for (act, now) in acts.iter().zip((10..).step_by(10).map(at)) {
         let whole = came.iter().take_while(|at| at.is_some()).count();
         match *act {
             Act::Segment { offset, len, is_shown } => {
                 let start = whole.saturating_add_signed(offset).min(STREAM);
                 let bytes = &mut came[start..STREAM.min(start + len)];
-                has_copies |=
+                has_duplicates |=
                     bytes.iter().skip(read.len().saturating_sub(start)).any(Option::is_some);
                 bytes.iter_mut().for_each(|at| *at = at.or(Some(now)));
                 if is_shown {
                     let sequence = opening.wrapping_add(1 + start as u32);
-                    join.handle_segment(sequence, bytes.len() as u32, now);
+                    reassembler.handle_segment(sequence, bytes.len() as u32, now);
                 }
             }
             Act::Read(len) => {
-                for stamp in take(&mut join, len.min(whole - read.len()), Witness::default()) {
+                for stamp in
+                    take(&mut reassembler, len.min(whole - read.len()), SocketEvidence::default())
+                {
                     read.push((
                         came[..=read.len()].iter().flatten().copied().max().unwrap(),
                         stamp,
@@ -75,7 +78,7 @@ fn play(opening: u32, acts: &[Act]) -> (Vec<(Instant, Option<Stamp>)>, bool) {
             }
         }
     }
-    (read, has_copies)
+    (read, has_duplicates)
 }
 
 proptest! {
@@ -83,11 +86,11 @@ proptest! {
 
     #[test]
     fn each_byte_has_the_time_when_it_and_all_before_it_had_come(opening in openings(), acts in acts(1.0)) {
-        let (read, has_copies) = play(opening, &acts);
+        let (read, has_duplicates) = play(opening, &acts);
         for (came, stamp) in read {
             let Stamp { at, slack } = stamp.unwrap();
             prop_assert!(came <= at && at - came == slack);
-            prop_assert!(has_copies || slack == Nanos::ZERO);
+            prop_assert!(has_duplicates || slack == Nanos::ZERO);
         }
     }
 
@@ -109,46 +112,49 @@ proptest! {
     }
 }
 
-fn opened(segments: &[(u32, u32, u64)]) -> Join {
-    let mut join = Join::default();
-    join.handle_opening(u32::MAX);
-    segments.iter().for_each(|&(start, len, millis)| join.handle_segment(start, len, at(millis)));
-    join
+fn opened(segments: &[(u32, u32, u64)]) -> Reassembler {
+    let mut reassembler = Reassembler::default();
+    reassembler.handle_syn_ack(u32::MAX);
+    segments
+        .iter()
+        .for_each(|&(start, len, millis)| reassembler.handle_segment(start, len, at(millis)));
+    reassembler
 }
 
 #[test]
 fn a_copy_that_this_machine_dropped_gives_way_to_the_one_that_the_socket_took() {
     let span = |earliest, latest| Some(Stamp { at: at(latest), slack: ms(latest - earliest) });
-    let witness = |empty, stamp, met_a_gap| Witness {
+    let evidence = |empty, stamp, saw_out_of_order| SocketEvidence {
         empty_at: at(empty),
         stamp: Some(at(stamp)),
-        met_a_gap,
+        saw_out_of_order,
         received: Some(1),
     };
-    for (witness, expected) in [
-        (witness(0, 10, false), span(10, 10)),
-        (witness(200, 210, false), span(210, 210)),
+    for (evidence, expected) in [
+        (evidence(0, 10, false), span(10, 10)),
+        (evidence(200, 210, false), span(210, 210)),
         // A stalled client cannot always tell which copy counted.
-        (witness(0, 210, false), span(10, 210)),
-        (witness(0, 300, true), span(10, 210)),
-        (witness(0, 300, false), span(10, 210)),
-        (witness(250, 300, false), None),
+        (evidence(0, 210, false), span(10, 210)),
+        (evidence(0, 300, true), span(10, 210)),
+        (evidence(0, 300, false), span(10, 210)),
+        (evidence(250, 300, false), None),
         // TCP has had both.
-        (Witness { received: Some(2), ..witness(0, 300, false) }, span(10, 10)),
-        (Witness { received: None, ..witness(0, 300, false) }, span(10, 210)),
+        (SocketEvidence { received: Some(2), ..evidence(0, 300, false) }, span(10, 10)),
+        (SocketEvidence { received: None, ..evidence(0, 300, false) }, span(10, 210)),
     ] {
-        let mut join = opened(&[(0, 1, 10), (0, 1, 210)]);
-        assert_eq!(take(&mut join, 1, witness), [expected], "{witness:?}");
+        let mut reassembler = opened(&[(0, 1, 10), (0, 1, 210)]);
+        assert_eq!(take(&mut reassembler, 1, evidence), [expected], "{evidence:?}");
     }
 }
 
 #[test]
 fn a_stream_longer_than_the_sequence_space_keeps_its_times() {
-    let mut join = opened(&[]);
+    let mut reassembler = opened(&[]);
     for nth in 0..20_u32 {
-        join.handle_segment(nth.wrapping_mul(1 << 29), 1 << 29, at(nth.into()));
+        reassembler.handle_segment(nth.wrapping_mul(1 << 29), 1 << 29, at(nth.into()));
         let mut pieces = Vec::new();
-        join.take(1 << 29, Witness::default(), |end, stamp| pieces.push((end, stamp.at)));
+        reassembler
+            .take(1 << 29, SocketEvidence::default(), |end, stamp| pieces.push((end, stamp.at)));
         assert_eq!(pieces, [(1 << 29, at(nth.into()))]);
     }
 }
@@ -158,9 +164,13 @@ fn without_one_clear_opening_no_byte_gets_a_time() {
     for (openings, is_known) in
         [(&[][..], false), (&[7], true), (&[7, 7], true), (&[900, 7], false)]
     {
-        let mut join = Join::default();
-        openings.iter().for_each(|&sequence| join.handle_opening(sequence));
-        [8, 901].into_iter().for_each(|sequence| join.handle_segment(sequence, 1, at(5)));
-        assert_eq!(take(&mut join, 1, Witness::default())[0].is_some(), is_known, "{openings:?}");
+        let mut reassembler = Reassembler::default();
+        openings.iter().for_each(|&sequence| reassembler.handle_syn_ack(sequence));
+        [8, 901].into_iter().for_each(|sequence| reassembler.handle_segment(sequence, 1, at(5)));
+        assert_eq!(
+            take(&mut reassembler, 1, SocketEvidence::default())[0].is_some(),
+            is_known,
+            "{openings:?}"
+        );
     }
 }

@@ -100,7 +100,7 @@ fn each_request_has_its_connections_round_trip() {
 }
 
 #[test]
-fn the_loop_rests_once_tokens_have_long_come_alone_and_calls_that_no_stall() {
+fn the_loop_polls_slowly_once_tokens_have_long_come_alone_and_calls_that_no_stall() {
     let [short, long] = [300, 1300].map(|tokens| streaming(tokens, 5).run(unpaced(1)));
     assert!(long.polls - short.polls <= 1100, "{} {}", long.polls, short.polls);
     assert!(long.stats().longest_stall < Nanos::from_micros(1100));
@@ -108,7 +108,7 @@ fn the_loop_rests_once_tokens_have_long_come_alone_and_calls_that_no_stall() {
 }
 
 #[test]
-fn a_stall_of_a_resting_loop_is_still_seen_and_bounded() {
+fn a_stall_during_slow_polling_is_still_seen_and_bounded() {
     let ran = streaming(400, 5).at(1502, Stall(100)).run(unpaced(1));
     assert!((90..=103).contains(&millis(ran.stats().longest_stall)));
     assert!(matches!(bursts(&ran)[300], (1600, 20, 98..=106)), "{:?}", bursts(&ran)[300]);
@@ -145,7 +145,7 @@ fn tokens_that_a_full_window_kept_at_the_server_are_uncertain_on_either_clock() 
 }
 
 #[test]
-fn a_blocked_upload_keeps_the_loop_from_resting() {
+fn a_blocked_upload_keeps_the_loop_from_polling_slowly() {
     let peer = |_| Peer { window: 10_000, read_pause: ms(9), ..Peer::default() };
     let bench = Bench::new(1, |_| good()).peers(peer).with_ring(100);
     let ran = bench.run([request(0, &[b'x'; 95_000])].into_iter());

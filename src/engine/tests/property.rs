@@ -197,7 +197,7 @@ fn assert_the_record_is_true(case: &Case, ran: &Ran, record: &Record) {
         assert_eq!(released(record) + sending.socket_wait + sending.send_lag, start);
     }
 
-    let heard = Vec::from_iter(attempts.iter().filter(|seen| seen.is_heard_out));
+    let heard = Vec::from_iter(attempts.iter().filter(|seen| seen.is_read_to_end));
     assert_eq!(heard.len(), usize::from(record.outcome.is_success()), "{record:?}");
     let Some(truth) = heard.first().map(|seen| &seen.tokens) else { return };
     assert_eq!(record.reply.answer.unescape(), format!("{} ", record.index).repeat(truth.len()));

@@ -84,7 +84,7 @@ pub struct Seen {
     /// When each [`Step::Token`] of its reply reached the client's machine.
     pub tokens: Vec<Instant>,
     /// The client has read its [`Step::Done`].
-    pub is_heard_out: bool,
+    pub is_read_to_end: bool,
 }
 
 pub fn send(text: &str) -> Step {

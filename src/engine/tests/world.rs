@@ -44,7 +44,7 @@ pub enum Incident {
     OtherTargetEnds,
 }
 
-enum Happening {
+enum Occurrence {
     Incident(Incident),
     Answered(usize),
     /// The peer reads these bytes.
@@ -92,7 +92,7 @@ pub struct Link {
     token: usize,
     pub is_open: bool,
     is_connected: bool,
-    has_news: bool,
+    has_event: bool,
     unread: VecDeque<u8>,
     stamp: Option<WallTime>,
     wants_stamps: bool,
@@ -111,7 +111,7 @@ impl Link {
     /// The client holds it, though it is of no more use.
     pub fn is_leaked(&self) -> bool {
         let has_ended = self.got_close || self.is_broken;
-        self.is_open && (self.awaits_answer || (has_ended && !self.has_news))
+        self.is_open && (self.awaits_answer || (has_ended && !self.has_event))
     }
 }
 
@@ -136,14 +136,14 @@ pub struct World {
     pub polls: u32,
     pub ring: Ring,
     server: Server,
-    session_queue: BTreeMap<(Instant, usize), Happening>,
+    timeline: BTreeMap<(Instant, usize), Occurrence>,
     planned: usize,
     interrupt: Arc<AtomicBool>,
     wall_offset: Nanos,
     stalled_until: Instant,
     coming_stall: Option<(u32, u64)>,
     poll_fails: bool,
-    with_news: Vec<usize>,
+    ready_links: Vec<usize>,
 }
 
 impl World {
@@ -163,7 +163,7 @@ impl World {
             peeks: 0,
             ring: Ring::default(),
             server,
-            session_queue: BTreeMap::new(),
+            timeline: BTreeMap::new(),
             planned: 0,
             interrupt,
             wall_offset: Nanos::from_secs(1_700_000_000),
@@ -171,24 +171,22 @@ impl World {
             coming_stall: None,
             poll_fails: false,
             polls: 0,
-            with_news: Vec::new(),
+            ready_links: Vec::new(),
         }
     }
 
     pub fn plan_incident(&mut self, at: Instant, incident: Incident) {
-        self.plan(at, Happening::Incident(incident));
+        self.plan(at, Occurrence::Incident(incident));
     }
 
     /// Lets all happen that is due until `end`, or until the end of a stall that begins by then.
     pub fn pass_until(&mut self, end: Instant) {
-        while let Some(next) = self
-            .session_queue
-            .first_entry()
-            .filter(|next| next.key().0 <= end.max(self.stalled_until))
+        while let Some(next) =
+            self.timeline.first_entry().filter(|next| next.key().0 <= end.max(self.stalled_until))
         {
             self.now = self.now.max(next.key().0);
-            let happening = next.remove();
-            self.happen(happening);
+            let occurrence = next.remove();
+            self.apply(occurrence);
         }
         self.now = self.now.max(end).max(self.stalled_until);
     }
@@ -207,9 +205,9 @@ impl World {
         reading
     }
 
-    fn plan(&mut self, at: Instant, happening: Happening) {
+    fn plan(&mut self, at: Instant, occurrence: Occurrence) {
         self.planned += 1;
-        self.session_queue.insert((at, self.planned), happening);
+        self.timeline.insert((at, self.planned), occurrence);
     }
 
     fn play(&mut self, id: usize, steps: Vec<Step>) {
@@ -217,42 +215,42 @@ impl World {
         for step in steps {
             match step {
                 Step::Wait(millis) => at = at + Nanos::from_millis(millis),
-                step => self.plan(at, Happening::Act(id, serving, step)),
+                step => self.plan(at, Occurrence::Act(id, serving, step)),
             }
         }
     }
 
     fn announce(&mut self, id: usize) {
-        if !std::mem::replace(&mut self.links[id].has_news, true) {
-            self.with_news.push(id);
+        if !std::mem::replace(&mut self.links[id].has_event, true) {
+            self.ready_links.push(id);
         }
     }
 
-    fn happen(&mut self, happening: Happening) {
-        match happening {
-            Happening::Incident(Incident::Interrupt) => self.interrupt.store(true, Relaxed),
-            Happening::Incident(Incident::Cut) => self.control.cut(),
-            Happening::Incident(Incident::Stall(millis)) => {
+    fn apply(&mut self, occurrence: Occurrence) {
+        match occurrence {
+            Occurrence::Incident(Incident::Interrupt) => self.interrupt.store(true, Relaxed),
+            Occurrence::Incident(Incident::Cut) => self.control.cut(),
+            Occurrence::Incident(Incident::Stall(millis)) => {
                 self.stalled_until = self.stalled_until.max(self.now + Nanos::from_millis(millis));
             }
-            Happening::Incident(Incident::StallAfterReadings(readings, millis)) => {
+            Occurrence::Incident(Incident::StallAfterReadings(readings, millis)) => {
                 self.coming_stall = Some((readings, millis));
             }
-            Happening::Incident(Incident::PollFails) => self.poll_fails = true,
-            Happening::Incident(Incident::ClockStep(millis)) => {
+            Occurrence::Incident(Incident::PollFails) => self.poll_fails = true,
+            Occurrence::Incident(Incident::ClockStep(millis)) => {
                 self.wall_offset += Nanos::from_millis(millis);
             }
-            Happening::Incident(Incident::OtherTargetEnds) => self.other_target = None,
-            Happening::Answered(id) => self.answer(id),
-            Happening::Read(id, bytes) => self.read_as_peer(id, &bytes),
-            Happening::Act(id, serving, step) => {
+            Occurrence::Incident(Incident::OtherTargetEnds) => self.other_target = None,
+            Occurrence::Answered(id) => self.answer(id),
+            Occurrence::Read(id, bytes) => self.read_as_peer(id, &bytes),
+            Occurrence::Act(id, serving, step) => {
                 let link = &mut self.links[id];
                 if link.serving == serving && !link.peer_has_closed {
                     link.peer_has_closed = matches!(step, Step::Close | Step::Reset);
-                    self.plan(self.now + self.latency, Happening::Arrive(id, serving, step));
+                    self.plan(self.now + self.latency, Occurrence::Arrive(id, serving, step));
                 }
             }
-            Happening::Arrive(id, serving, step) => {
+            Occurrence::Arrive(id, serving, step) => {
                 let link = &mut self.links[id];
                 if link.kept.is_empty() && link.unread.len() < link.peer.receive_window {
                     self.arrive(id, serving, step);
@@ -260,12 +258,12 @@ impl World {
                     link.kept.push_back((serving, step));
                 }
             }
-            Happening::Released(id) => {
+            Occurrence::Released(id) => {
                 for (serving, step) in std::mem::take(&mut self.links[id].kept) {
-                    self.happen(Happening::Arrive(id, serving, step));
+                    self.apply(Occurrence::Arrive(id, serving, step));
                 }
             }
-            Happening::Resent(id) => {
+            Occurrence::Resent(id) => {
                 let mut held = std::mem::take(&mut self.links[id].held);
                 held[0].stamp = self.wall_time();
                 self.show(id, held[0].sequence, held[0].bytes.len());
@@ -290,7 +288,7 @@ impl World {
     fn read_as_peer(&mut self, id: usize, bytes: &[u8]) {
         let link = &mut self.links[id];
         if link.peer_has_closed {
-            return self.plan(self.now + self.latency, Happening::Arrive(id, None, Step::Reset));
+            return self.plan(self.now + self.latency, Occurrence::Arrive(id, None, Step::Reset));
         }
         link.in_window -= bytes.len();
         link.sent_at = link.sent_at.max(Instant(self.now.0 - self.latency));
@@ -324,7 +322,7 @@ impl World {
             }
             (Step::Close, _) if !link.held.is_empty() => {
                 let at = link.resent_at;
-                return self.plan(at, Happening::Arrive(id, serving, step));
+                return self.plan(at, Occurrence::Arrive(id, serving, step));
             }
             (Step::Close, _) => {
                 link.got_close = true;
@@ -351,7 +349,7 @@ impl World {
                     self.show(id, sequence, len);
                     self.links[id].received -= 1;
                 }
-                return self.plan(self.now + delay, Happening::Resent(id));
+                return self.plan(self.now + delay, Occurrence::Resent(id));
             }
             (_, false) => {
                 link.held.push(data);
@@ -397,12 +395,12 @@ impl World {
         WallTime(self.now.0 + self.wall_offset)
     }
 
-    fn take_news(&mut self, news: &mut Vec<Readiness>) {
-        for id in self.with_news.drain(..) {
+    fn take_events(&mut self, events: &mut Vec<Readiness>) {
+        for id in self.ready_links.drain(..) {
             let link = &mut self.links[id];
-            link.has_news = false;
+            link.has_event = false;
             let is_closed = link.got_close || link.is_broken;
-            news.extend(link.is_open.then_some(Readiness {
+            events.extend(link.is_open.then_some(Readiness {
                 token: Token(link.token),
                 is_readable: is_closed || !link.unread.is_empty(),
                 is_writable: is_closed || link.in_window < link.peer.window,
@@ -457,7 +455,7 @@ impl io::Write for Socket {
         let pause = link.peer.read_pause;
         world.links[self.id].sent_at = world.now;
         let at = world.now + world.latency + pause;
-        world.plan(at, Happening::Read(self.id, bytes[..len].to_vec()));
+        world.plan(at, Occurrence::Read(self.id, bytes[..len].to_vec()));
         Ok(len)
     }
 
@@ -499,7 +497,7 @@ impl Host for Virtual {
         match accept {
             Accept::After(0) | Accept::Refuse => world.answer(id),
             Accept::After(millis) => {
-                world.plan(now + Nanos::from_millis(millis), Happening::Answered(id))
+                world.plan(now + Nanos::from_millis(millis), Occurrence::Answered(id))
             }
             Accept::Never => {}
             Accept::NoFile => return Err(nix::errno::Errno::EMFILE.into()),
@@ -531,7 +529,7 @@ impl Host for Virtual {
         }
         buffer[..len].copy_from_slice(&link.unread.make_contiguous()[..len]);
         if let Some((nth, _)) = link.marker.take_if(|(_, end)| *end <= len) {
-            seen[nth].is_heard_out = true;
+            seen[nth].is_read_to_end = true;
         }
         if peeks {
             *peek_count += 1;
@@ -542,7 +540,7 @@ impl Host for Virtual {
         let received = Received { len, stamp: link.stamp };
         if !peeks && !link.kept.is_empty() {
             let at = world.now + world.latency + world.latency;
-            world.plan(at, Happening::Released(socket.id));
+            world.plan(at, Occurrence::Released(socket.id));
         }
         Ok(received)
     }
@@ -587,7 +585,7 @@ impl Host for Virtual {
 
     fn wait(
         &mut self,
-        news: &mut Vec<Readiness>,
+        events: &mut Vec<Readiness>,
         deadline: Instant,
         now: Instant,
     ) -> io::Result<Option<Instant>> {
@@ -598,17 +596,16 @@ impl Host for Virtual {
         if std::mem::take(&mut world.system_call().poll_fails) {
             return Err(io::Error::other("the poll failed"));
         }
-        news.clear();
+        events.clear();
         let deadline = if deadline > now { deadline.max(now + world.timer_slack) } else { now };
         loop {
-            world.take_news(news);
+            world.take_events(events);
             if world.now >= deadline {
                 return Ok(Some(deadline));
-            } else if !news.is_empty() {
+            } else if !events.is_empty() {
                 return Ok(Some(now));
             }
-            let next =
-                world.session_queue.keys().next().map_or(deadline, |(at, _)| deadline.min(*at));
+            let next = world.timeline.keys().next().map_or(deadline, |(at, _)| deadline.min(*at));
             world.pass_until(next);
         }
     }

@@ -6,13 +6,13 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::chat_form::{self, Part};
-use super::vocabulary::Vocabulary;
-use crate::protocol::body::{Fields, Item, conversation};
-use crate::protocol::delta::{Channel, Delta, Few};
+use super::parameters::Parameters;
+use crate::protocol::body::{FieldWriter, ListItem, conversation};
+use crate::protocol::delta::{Channel, Delta, SmallList};
 use crate::protocol::errors::{error_in, message_in};
 use crate::protocol::json::{self, Raw};
 use crate::protocol::prompt::{Ask, Input};
-use crate::protocol::usage::Counts;
+use crate::protocol::usage::UsageCounts;
 use crate::protocol::{Dialect, Format};
 use crate::record::ReplyKind;
 
@@ -26,32 +26,34 @@ pub static DIALECT: Dialect = Dialect {
     headers: &[("anthropic-version", "2023-06-01")],
     names_model: true,
     siblings: &[],
-    vocabulary: Vocabulary {
+    parameters: Parameters {
         same: &["temperature", "top_p", "top_k"],
         renamed: &[("stop", "stop_sequences")],
         limit: Some("max_tokens"),
         convert,
-        ..Vocabulary::NO_SETTINGS
+        ..Parameters::NONE
     },
     format: Format::Events,
     write_fields,
     decode,
 };
 
-fn write_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
+fn write_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
     let is_system = |role: &str| matches!(role, "system" | "developer");
     let (mut system, mut messages) = (Vec::new(), Vec::new());
     for item in conversation(ask.prompt, |message| [Cow::Borrowed(message)]) {
         match item {
-            Item::Said(role, text) if is_system(role) => {
-                system.push(Item::Text(r#"{"type":"text","text":"#, text, "}"));
+            ListItem::Message(role, text) if is_system(role) => {
+                system.push(ListItem::Text(r#"{"type":"text","text":"#, text, "}"));
             }
-            Item::Json(message) if message["role"].as_str().is_some_and(is_system) => {
+            ListItem::Json(message) if message["role"].as_str().is_some_and(is_system) => {
                 system.extend(
-                    blocks(&message).into_iter().map(|block| Item::Json(Cow::Owned(block))),
+                    blocks(&message).into_iter().map(|block| ListItem::Json(Cow::Owned(block))),
                 );
             }
-            Item::Json(message) => messages.push(Item::Json(Cow::Owned(turn(&message)))),
+            ListItem::Json(message) => {
+                messages.push(ListItem::Json(Cow::Owned(convert_message(&message))))
+            }
             item => messages.push(item),
         }
     }
@@ -64,7 +66,7 @@ fn write_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
     fields.stream();
 }
 
-fn turn(message: &Value) -> Value {
+fn convert_message(message: &Value) -> Value {
     if message["role"] != "tool" {
         return json!({"role": message["role"], "content": blocks(message)});
     }
@@ -134,11 +136,11 @@ struct Event<'a> {
     r#type: Raw<'a>,
     index: Raw<'a>,
     message: Raw<'a>,
-    content: Option<Few<Block<'a>>>,
+    content: Option<SmallList<Block<'a>>>,
     content_block: Option<Block<'a>>,
     delta: Option<Block<'a>>,
     stop_reason: Raw<'a>,
-    usage: Option<Counts>,
+    usage: Option<UsageCounts>,
     error: Raw<'a>,
     detail: Raw<'a>,
 }
@@ -166,7 +168,7 @@ fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
     let event: Event<'_> = json::object(data)?;
     delta.error = error_in(event.error.or(event.detail));
     add_counts(&mut delta, event.usage.as_ref());
-    let slot = json::index(event.index);
+    let index = json::index(event.index);
     match json::word(event.r#type) {
         "message_start" => {
             let message: Event<'_> = json::object(event.message.map_or("{}", |inner| inner.get()))?;
@@ -175,19 +177,19 @@ fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
             delta.usage.output = None;
         }
         "content_block_start" => {
-            event.content_block.iter().try_for_each(|block| add_block(&mut delta, block, slot))?;
+            event.content_block.iter().try_for_each(|block| add_block(&mut delta, block, index))?;
             delta.has_empty_text = false;
         }
         "content_block_delta" => {
-            event.delta.iter().try_for_each(|block| add_block(&mut delta, block, slot))?;
+            event.delta.iter().try_for_each(|block| add_block(&mut delta, block, index))?;
         }
         "message_delta" => delta.finish(json::word(event.delta.and_then(|new| new.stop_reason))),
         "message_stop" => delta.is_end = true,
         "message" => {
             delta.has_choice = true;
-            let mut blocks = event.content.iter().flat_map(Few::iter);
-            blocks.try_for_each(|block| add_block(&mut delta, block, slot))?;
-            delta.is_recap = true;
+            let mut blocks = event.content.iter().flat_map(SmallList::iter);
+            blocks.try_for_each(|block| add_block(&mut delta, block, index))?;
+            delta.is_snapshot = true;
             delta.finish(json::word(event.stop_reason));
         }
         "error" => delta.error = Some(message_in(data)),
@@ -199,18 +201,18 @@ fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
 fn add_block<'a>(
     delta: &mut Delta<'a>,
     block: &Block<'a>,
-    slot: Option<u32>,
+    index: Option<u32>,
 ) -> Result<(), serde_json::Error> {
     delta.add_text(Channel::Reasoning, json::text(block.thinking)?);
     delta.add_text(Channel::Answer, json::text(block.text)?);
-    delta.reasons |= matches!(json::word(block.r#type), "thinking" | "redacted_thinking");
+    delta.shows_reasoning |= matches!(json::word(block.r#type), "thinking" | "redacted_thinking");
     // A call's arguments open with an empty piece, which stands for no token.
     json::text(block.partial_json)?;
-    delta.add_call(slot, block.name.and(block.id), block.name, block.partial_json.or(block.input));
+    delta.add_call(index, block.name.and(block.id), block.name, block.partial_json.or(block.input));
     Ok(())
 }
 
-fn add_counts(delta: &mut Delta<'_>, counts: Option<&Counts>) {
+fn add_counts(delta: &mut Delta<'_>, counts: Option<&UsageCounts>) {
     let Some(counts) = counts else { return };
     (delta.usage, delta.input_parts) = (counts.output(), Some(counts.input_parts()));
 }

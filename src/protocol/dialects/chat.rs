@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::openai;
-use crate::protocol::body::{Fields, Item, LimitField, conversation};
+use crate::protocol::body::{FieldWriter, LimitField, ListItem, conversation};
 use crate::protocol::prompt::{Ask, Input, Prompt};
 use crate::protocol::{Dialect, Format};
 use crate::record::ReplyKind;
@@ -18,18 +18,18 @@ pub static DIALECT: Dialect = Dialect {
     headers: &[],
     names_model: true,
     siblings: &[],
-    vocabulary: openai::VOCABULARY,
+    parameters: openai::PARAMETERS,
     format: Format::Events,
     write_fields,
     decode: openai::decode,
 };
 
-fn write_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
-    write_question(fields, ask);
+fn write_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
+    write_prompt_fields(fields, ask);
     openai::write_streaming(fields, r#"{"include_usage":true}"#);
 }
 
-pub fn write_question(fields: &mut Fields<'_>, ask: &Ask<'_>) {
+pub fn write_prompt_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
     // OpenAI's newer models refuse `max_tokens`, and Ollama ignores its successor.
     let wants_successor = fields.options.strict && !fields.options.has_early_api;
     let usual =
@@ -38,7 +38,7 @@ pub fn write_question(fields: &mut Fields<'_>, ask: &Ask<'_>) {
     match ask.prompt {
         Prompt::Text(text) => {
             let before = r#"{"role":"user","content":[{"type":"text","text":"#;
-            fields.list("messages", [Item::Text(before, text, "}]}")]);
+            fields.list("messages", [ListItem::Text(before, text, "}]}")]);
         }
         prompt => fields.list("messages", conversation(prompt, |message| [Cow::Borrowed(message)])),
     }

@@ -1,8 +1,8 @@
 //! `/v1/completions`.
 
-use super::vocabulary::{Feature, Vocabulary};
+use super::parameters::{Feature, Parameters};
 use super::{chat, openai};
-use crate::protocol::body::{Fields, LimitField};
+use crate::protocol::body::{FieldWriter, LimitField};
 use crate::protocol::prompt::{Ask, Input};
 use crate::protocol::{Dialect, Format};
 use crate::record::ReplyKind;
@@ -17,27 +17,27 @@ pub static DIALECT: Dialect = Dialect {
     headers: &[],
     names_model: true,
     siblings: &[&chat::DIALECT],
-    vocabulary: Vocabulary {
+    parameters: Parameters {
         features: &[
             Feature::IgnoreEos,
             Feature::Logprobs,
             Feature::LimitField,
             Feature::WholeReplies,
         ],
-        ..openai::VOCABULARY
+        ..openai::PARAMETERS
     },
     format: Format::Events,
     write_fields,
     decode: openai::decode,
 };
 
-fn write_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
+fn write_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
     let options = fields.options;
     fields.value("model", &ask.model);
     fields.prompt("prompt", ask.prompt);
     fields.raw("repetition_penalty", "1.0");
     openai::write_limit(fields, LimitField::MaxTokens, ask);
-    if options.logprobs.is_some() || options.keeps_customs() {
+    if options.logprobs.is_some() || options.sends_optional_defaults() {
         fields.value("logprobs", &options.logprobs);
     }
     openai::write_streaming(fields, r#"{"include_usage":true}"#);

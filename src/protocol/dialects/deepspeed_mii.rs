@@ -3,9 +3,9 @@
 use serde::Deserialize;
 
 use super::openai;
-use super::vocabulary::{Feature, Vocabulary};
-use crate::protocol::body::{Fields, Item};
-use crate::protocol::delta::{Channel, Delta, Few};
+use super::parameters::{Feature, Parameters};
+use crate::protocol::body::{FieldWriter, ListItem};
+use crate::protocol::delta::{Channel, Delta, SmallList};
 use crate::protocol::errors::error_in;
 use crate::protocol::json::{self, Raw};
 use crate::protocol::prompt::{Ask, Input};
@@ -22,11 +22,11 @@ pub static DIALECT: Dialect = Dialect {
     headers: &[],
     names_model: true,
     siblings: &[&GENERATE, &GATEWAY],
-    vocabulary: Vocabulary {
+    parameters: Parameters {
         same: &["temperature", "top_p", "top_k"],
         limit: Some("max_tokens"),
         features: &[Feature::WholeReplies],
-        ..Vocabulary::NO_SETTINGS
+        ..Parameters::NONE
     },
     format: Format::Events,
     write_fields,
@@ -38,42 +38,42 @@ static GENERATE: Dialect = Dialect {
     path_suffix: "generate",
     names_model: false,
     siblings: &[],
-    write_fields: write_question,
+    write_fields: write_prompt_fields,
     ..DIALECT
 };
 
 /// The only one of the three that can ignore the end of the sequence.
 static GATEWAY: Dialect = Dialect {
     path_suffix: "mii/*",
-    vocabulary: Vocabulary {
+    parameters: Parameters {
         limit: Some("max_new_tokens"),
         features: &[Feature::IgnoreEos, Feature::WholeReplies],
-        ..DIALECT.vocabulary
+        ..DIALECT.parameters
     },
     write_fields: write_gateway_fields,
     decode: decode_gateway,
     ..GENERATE
 };
 
-fn write_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
+fn write_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
     fields.value("model", &ask.model);
-    write_question(fields, ask);
+    write_prompt_fields(fields, ask);
 }
 
-fn write_question(fields: &mut Fields<'_>, ask: &Ask<'_>) {
+fn write_prompt_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
     fields.prompt("prompt", ask.prompt);
     fields.limit("max_tokens", ask);
     write_sampling(fields);
 }
 
-fn write_gateway_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
-    fields.list("prompts", ask.prompt.texts().iter().map(|text| Item::Text("", text, "")));
+fn write_gateway_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
+    fields.list("prompts", ask.prompt.texts().iter().map(|text| ListItem::Text("", text, "")));
     fields.limit("max_new_tokens", ask);
     write_sampling(fields);
     fields.ignore_eos();
 }
 
-fn write_sampling(fields: &mut Fields<'_>) {
+fn write_sampling(fields: &mut FieldWriter<'_>) {
     fields.raw("temperature", "0.01");
     fields.raw("top_p", "1.0");
 }
@@ -97,7 +97,7 @@ fn decode_gateway(data: &str) -> Result<Delta<'_>, serde_json::Error> {
         let mut delta = Delta { error: error_in(generated.error), ..Delta::default() };
         delta.add_text(Channel::Answer, json::text(generated.generated_text)?);
         delta.usage = json::usage(generated.prompt_length, generated.generated_length, None);
-        delta.counts_its_choice = true;
+        delta.is_usage_per_choice = true;
         delta.finish(json::word(generated.finish_reason));
         Ok(delta)
     })
@@ -106,7 +106,7 @@ fn decode_gateway(data: &str) -> Result<Delta<'_>, serde_json::Error> {
 #[derive(Deserialize)]
 struct Whole<'a> {
     #[serde(borrow)]
-    text: Option<Few<Raw<'a>>>,
+    text: Option<SmallList<Raw<'a>>>,
 }
 
 /// Its later versions answer in OpenAI's form.

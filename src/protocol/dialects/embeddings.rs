@@ -2,8 +2,8 @@
 
 use serde::Deserialize;
 
-use super::vocabulary::Vocabulary;
-use crate::protocol::body::{Fields, Item};
+use super::parameters::Parameters;
+use crate::protocol::body::{FieldWriter, ListItem};
 use crate::protocol::delta::Delta;
 use crate::protocol::errors::{error_in, message_in};
 use crate::protocol::json::{self, Raw};
@@ -21,17 +21,17 @@ pub static DIALECT: Dialect = Dialect {
     headers: &[],
     names_model: true,
     siblings: &[],
-    vocabulary: Vocabulary::NO_SETTINGS,
+    parameters: Parameters::NONE,
     format: Format::Events,
     write_fields,
     decode,
 };
 
-fn write_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
+fn write_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
     fields.value("model", &ask.model);
     match ask.prompt {
         Prompt::Batch(texts) => {
-            fields.list("input", texts.iter().map(|text| Item::Text("", text, "")))
+            fields.list("input", texts.iter().map(|text| ListItem::Text("", text, "")))
         }
         prompt => fields.prompt("input", prompt),
     }
@@ -43,7 +43,7 @@ fn write_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
 struct Whole<'a> {
     #[serde(borrow, alias = "results")]
     data: Option<Vec<Entry<'a>>>,
-    usage: Option<Counts>,
+    usage: Option<InputCounts>,
     object: Raw<'a>,
     error: Raw<'a>,
     detail: Raw<'a>,
@@ -57,7 +57,7 @@ struct Entry<'a> {
 }
 
 #[derive(Deserialize)]
-struct Counts {
+struct InputCounts {
     prompt_tokens: Option<f64>,
     total_tokens: Option<f64>,
 }

@@ -2,9 +2,9 @@
 
 use serde::Deserialize;
 
+use super::parameters::{Feature, Parameters};
 use super::timings;
-use super::vocabulary::{Feature, Vocabulary};
-use crate::protocol::body::Fields;
+use crate::protocol::body::FieldWriter;
 use crate::protocol::delta::{Channel, Delta};
 use crate::protocol::errors::error_in;
 use crate::protocol::json::{self, Raw};
@@ -22,7 +22,7 @@ pub static DIALECT: Dialect = Dialect {
     headers: &[],
     names_model: false,
     siblings: &[],
-    vocabulary: Vocabulary {
+    parameters: Parameters {
         same: &[
             "temperature",
             "top_p",
@@ -36,14 +36,14 @@ pub static DIALECT: Dialect = Dialect {
         limit: Some("n_predict"),
         features: &[Feature::IgnoreEos, Feature::WholeReplies],
         choices: &["n_cmpl", "n"],
-        ..Vocabulary::NO_SETTINGS
+        ..Parameters::NONE
     },
     format: Format::Events,
     write_fields,
     decode,
 };
 
-fn write_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
+fn write_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
     fields.prompt("prompt", ask.prompt);
     fields.limit("n_predict", ask);
     fields.stream();
@@ -71,7 +71,7 @@ fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
 fn decode_choice(data: &str) -> Result<Delta<'_>, serde_json::Error> {
     let event: Event<'_> = json::object(data)?;
     let mut delta = Delta { error: error_in(event.error), ..Delta::default() };
-    (delta.choice, delta.counts_its_choice) = (json::index(event.index).unwrap_or(0), true);
+    (delta.choice, delta.is_usage_per_choice) = (json::index(event.index).unwrap_or(0), true);
     let is_output = |text: &&str| !text.is_empty() || event.prompt_progress.is_none();
     delta.add_text(Channel::Answer, json::text(event.content)?.filter(is_output));
     delta.usage = json::usage(event.tokens_evaluated, event.tokens_predicted, None);

@@ -10,6 +10,7 @@ mod llama_cpp;
 mod ollama;
 mod omni;
 mod openai;
+mod parameters;
 mod rerank;
 mod responses;
 pub mod sglang;
@@ -18,18 +19,17 @@ mod tensorrt_llm;
 mod tgi;
 mod timings;
 mod transcription;
-mod vocabulary;
 
 pub use self::chat_form::arguments;
 #[cfg(test)]
 pub use self::openai::decode;
+#[cfg(test)]
+pub use self::parameters::ALL_SAMPLING;
+pub use self::parameters::{Feature, Parameters};
 pub use self::tensorrt_llm::LLM_API;
 #[cfg(test)]
 pub use self::tgi::DIALECT;
 pub use self::timings::latest;
-#[cfg(test)]
-pub use self::vocabulary::ALL_SAMPLING;
-pub use self::vocabulary::{Feature, Vocabulary};
 use super::Dialect;
 
 /// Of two with the same path, the first is the usual one.

@@ -6,10 +6,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::chat_form::{self, Part};
+use super::parameters::Parameters;
 use super::timings;
-use super::vocabulary::Vocabulary;
-use crate::protocol::body::{Fields, conversation};
-use crate::protocol::delta::{Channel, Delta, Few};
+use crate::protocol::body::{FieldWriter, conversation};
+use crate::protocol::delta::{Channel, Delta, SmallList};
 use crate::protocol::errors::error_in;
 use crate::protocol::json::{self, Raw};
 use crate::protocol::prompt::{Ask, Input};
@@ -26,7 +26,7 @@ pub static DIALECT: Dialect = Dialect {
     headers: &[],
     names_model: true,
     siblings: &[&GENERATE],
-    vocabulary: Vocabulary {
+    parameters: Parameters {
         group: Some("options"),
         same: &[
             "temperature",
@@ -41,7 +41,7 @@ pub static DIALECT: Dialect = Dialect {
         renamed: &[("repetition_penalty", "repeat_penalty")],
         limit: Some("num_predict"),
         convert,
-        ..Vocabulary::NO_SETTINGS
+        ..Parameters::NONE
     },
     format: Format::Lines,
     write_fields,
@@ -57,26 +57,29 @@ static GENERATE: Dialect = Dialect {
     ..DIALECT
 };
 
-fn write_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
-    fields.list("messages", conversation(ask.prompt, |message| [Cow::Owned(turn(message))]));
+fn write_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
+    fields.list(
+        "messages",
+        conversation(ask.prompt, |message| [Cow::Owned(convert_message(message))]),
+    );
     write_settings(fields, ask);
 }
 
-fn write_generate_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
+fn write_generate_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
     fields.prompt("prompt", ask.prompt);
     // Without this, the chat template would lengthen the prompt.
     fields.raw("raw", "true");
     write_settings(fields, ask);
 }
 
-fn write_settings(fields: &mut Fields<'_>, ask: &Ask<'_>) {
+fn write_settings(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
     fields.value("model", &ask.model);
     fields.group("options", json!({"num_predict": ask.optional_limit()}));
     fields.stream();
 }
 
-fn turn(message: &Value) -> Value {
-    let Some(mut turn) = message.as_object().cloned() else { return message.clone() };
+fn convert_message(message: &Value) -> Value {
+    let Some(mut converted) = message.as_object().cloned() else { return message.clone() };
     let (mut texts, mut images) = (Vec::new(), Vec::new());
     for part in chat_form::parts(message) {
         match part {
@@ -86,28 +89,28 @@ fn turn(message: &Value) -> Value {
             Part::Other(_) => return message.clone(),
         }
     }
-    turn.insert("content".into(), texts.join("\n").into());
+    converted.insert("content".into(), texts.join("\n").into());
     if !images.is_empty() {
-        turn.insert("images".into(), images.into());
+        converted.insert("images".into(), images.into());
     }
     if let calls @ [_, ..] = chat_form::tool_calls(message) {
         let call = |call: &Value| {
             let (name, arguments) = (&call["function"]["name"], chat_form::arguments(call));
             json!({"id": call["id"], "function": {"name": name, "arguments": arguments}})
         };
-        turn.insert("tool_calls".into(), calls.iter().map(call).collect());
+        converted.insert("tool_calls".into(), calls.iter().map(call).collect());
     }
     if message["role"] == "developer" {
-        turn.insert("role".into(), "system".into());
+        converted.insert("role".into(), "system".into());
     }
     for (usual, own) in
         [("reasoning_content", "thinking"), ("reasoning", "thinking"), ("name", "tool_name")]
     {
-        if let Some(value) = turn.shift_remove(usual) {
-            turn.insert(own.into(), value);
+        if let Some(value) = converted.shift_remove(usual) {
+            converted.insert(own.into(), value);
         }
     }
-    Value::Object(turn)
+    Value::Object(converted)
 }
 
 fn convert(key: &str, value: &Value) -> Option<(&'static str, Value)> {
@@ -142,7 +145,7 @@ struct Message<'a> {
     #[serde(borrow)]
     content: Raw<'a>,
     thinking: Raw<'a>,
-    tool_calls: Option<Few<ToolCall<'a>>>,
+    tool_calls: Option<SmallList<ToolCall<'a>>>,
 }
 
 #[derive(Deserialize)]
@@ -166,7 +169,7 @@ fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
     delta
         .add_text(Channel::Reasoning, json::text(message.map_or(line.thinking, |it| it.thinking))?);
     delta.add_text(Channel::Answer, json::text(message.map_or(line.response, |it| it.content))?);
-    for call in message.iter().flat_map(|message| &message.tool_calls).flat_map(Few::iter) {
+    for call in message.iter().flat_map(|message| &message.tool_calls).flat_map(SmallList::iter) {
         if let Some(function) = &call.function {
             delta.add_call(None, call.id, function.name, function.arguments);
         }

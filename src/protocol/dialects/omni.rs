@@ -1,7 +1,7 @@
 //! vllm-omni's chat endpoint, whose events carry text or base64 audio.
 
 use super::{chat, openai};
-use crate::protocol::body::Fields;
+use crate::protocol::body::FieldWriter;
 use crate::protocol::prompt::{Ask, Input};
 use crate::protocol::{Dialect, Format};
 use crate::record::ReplyKind;
@@ -16,14 +16,14 @@ pub static DIALECT: Dialect = Dialect {
     headers: &[],
     names_model: true,
     siblings: &[],
-    vocabulary: openai::VOCABULARY,
+    parameters: openai::PARAMETERS,
     format: Format::EventsUntilMarker,
     write_fields,
     decode: openai::decode,
 };
 
-fn write_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
-    chat::write_question(fields, ask);
+fn write_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
+    chat::write_prompt_fields(fields, ask);
     fields.raw("temperature", "0.0");
     openai::write_streaming(fields, r#"{"include_usage":true,"continuous_usage_stats":true}"#);
 }

@@ -4,29 +4,29 @@ use serde::Deserialize;
 use serde::de::{Error as _, IgnoredAny};
 use serde_json::value::RawValue;
 
+use super::parameters::{ALL_SAMPLING, Feature, Parameters};
 use super::timings;
-use super::vocabulary::{ALL_SAMPLING, Feature, Vocabulary};
-use crate::protocol::body::{Fields, LimitField};
-use crate::protocol::delta::{Channel, Delta, Few, Fragment};
+use crate::protocol::body::{FieldWriter, LimitField};
+use crate::protocol::delta::{Channel, Delta, Fragment, SmallList};
 use crate::protocol::errors::{error_in, message_in};
 use crate::protocol::json::{self, inside_quotes};
 use crate::protocol::prompt::Ask;
 use crate::protocol::reader;
-use crate::protocol::usage::Counts;
+use crate::protocol::usage::UsageCounts;
 use crate::record::{StatedSound, Usage};
 
-pub const VOCABULARY: Vocabulary = Vocabulary {
+pub const PARAMETERS: Parameters = Parameters {
     same: ALL_SAMPLING,
     choices: &["n"],
     features: &[Feature::IgnoreEos, Feature::LimitField, Feature::WholeReplies],
-    ..Vocabulary::NO_SETTINGS
+    ..Parameters::NONE
 };
 
-pub fn write_limit(fields: &mut Fields<'_>, usual: LimitField, ask: &Ask<'_>) {
+pub fn write_limit(fields: &mut FieldWriter<'_>, usual: LimitField, ask: &Ask<'_>) {
     fields.limit(fields.options.limit_field.unwrap_or(usual).name(), ask);
 }
 
-pub fn write_streaming(fields: &mut Fields<'_>, stream_options: &str) {
+pub fn write_streaming(fields: &mut FieldWriter<'_>, stream_options: &str) {
     fields.stream();
     if !fields.options.whole_replies {
         fields.raw("stream_options", stream_options);
@@ -37,8 +37,8 @@ pub fn write_streaming(fields: &mut Fields<'_>, stream_options: &str) {
 #[derive(Deserialize)]
 struct Event<'a> {
     #[serde(borrow)]
-    choices: Option<Few<Choice<'a>>>,
-    usage: Option<Counts>,
+    choices: Option<SmallList<Choice<'a>>>,
+    usage: Option<UsageCounts>,
     error: Option<&'a RawValue>,
     object: Option<&'a RawValue>,
     r#type: Option<&'a RawValue>,
@@ -103,7 +103,7 @@ struct Message<'a> {
     reasoning_text: Option<&'a RawValue>,
     thinking: Option<&'a RawValue>,
     reasoning_details: Option<&'a RawValue>,
-    tool_calls: Option<Few<ToolCall<'a>>>,
+    tool_calls: Option<SmallList<ToolCall<'a>>>,
     function_call: Option<Function<'a>>,
     audio: Option<Audio<'a>>,
     extra_content: Option<&'a RawValue>,
@@ -155,7 +155,7 @@ pub fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
         delta.error = Some(message_in(data));
     }
     let modality = json::word(event.modality);
-    for (nth, choice) in event.choices.iter().flat_map(Few::iter).enumerate() {
+    for (nth, choice) in event.choices.iter().flat_map(SmallList::iter).enumerate() {
         let delta = delta.for_choice(nth, json::index(choice.index));
         match choice.delta.as_ref() {
             Some(message) if !matches!(modality, "" | "text") => {
@@ -172,13 +172,14 @@ pub fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
         delta.error = delta.error.take().or_else(|| error_in(choice.error));
         delta.finish(finish_reason(choice.finish_reason));
     }
-    let counts = event.usage.or_else(|| json::extension(groq?.usage)).as_ref().map(Counts::usage);
+    let counts =
+        event.usage.or_else(|| json::extension(groq?.usage)).as_ref().map(UsageCounts::usage);
     // Beside audio, the counts may be those of the model that speaks.
     if let Some(counts) = counts.filter(|counts| *counts != Usage::default() && !delta.is_media) {
         for other in &mut delta.others {
             other.usage = Usage::default();
         }
-        (delta.usage, delta.counts_its_choice) = (counts, false);
+        (delta.usage, delta.is_usage_per_choice) = (counts, false);
     }
     if event.timings.is_some() || event.metrics.is_some() {
         timings::add_llama_cpp(&mut delta, event.timings);
@@ -202,18 +203,18 @@ fn add_choice<'a>(delta: &mut Delta<'a>, choice: &Choice<'a>) -> Result<(), serd
         (None, None) => delta.has_empty_text |= add_text(delta, Channel::Answer, choice.text, 0)?,
         (None, Some(message)) => {
             add_message(delta, message)?;
-            delta.is_restating = !delta.fragments.is_empty();
+            delta.is_cumulative = !delta.fragments.is_empty();
         }
         (Some(new), whole) => {
             add_message(delta, new)?;
             if let Some(whole) = whole.as_ref().filter(|_| delta.fragments.is_empty()) {
                 add_message(delta, whole)?;
-                delta.is_recap = true;
+                delta.is_snapshot = true;
             }
         }
     }
-    if let Some(counts) = json::extension::<Counts>(choice.usage) {
-        (delta.usage, delta.counts_its_choice) = (counts.usage(), true);
+    if let Some(counts) = json::extension::<UsageCounts>(choice.usage) {
+        (delta.usage, delta.is_usage_per_choice) = (counts.usage(), true);
     }
     delta.elapsed = timings::seconds(json::extension(choice.arrival_time));
     Ok(())
@@ -254,12 +255,12 @@ fn add_message<'a>(delta: &mut Delta<'a>, message: &Message<'a>) -> Result<(), s
     }
     add_text(delta, Channel::Answer, message.refusal, 0)?;
 
-    let calls = message.tool_calls.iter().flat_map(Few::iter);
+    let calls = message.tool_calls.iter().flat_map(SmallList::iter);
     let calls = calls.map(|call| (json::index(call.index), call.id, call.function.as_ref()));
     let lone = message.function_call.as_ref().map(|function| (None, None, Some(function)));
-    for (slot, id, function) in calls.chain(lone) {
+    for (index, id, function) in calls.chain(lone) {
         let (name, arguments) = function.map_or((None, None), |it| (it.name, it.arguments));
-        delta.add_call(slot, id, name, arguments);
+        delta.add_call(index, id, name, arguments);
         delta.has_empty_text |= !delta.has_role && delta.fragments.is_empty();
     }
     Ok(())
@@ -278,7 +279,7 @@ fn add_text<'a>(
         Some(escaped) => delta.fragments.push(Fragment { channel, escaped }),
         None if depth > 2 => return Err(serde_json::Error::custom("text is nested too deeply")),
         None => {
-            for part in serde_json::from_str::<Few<ContentPart<'_>>>(field.get())?.iter() {
+            for part in serde_json::from_str::<SmallList<ContentPart<'_>>>(field.get())?.iter() {
                 match part.text {
                     None => add_text(delta, Channel::Summary, part.summary, depth + 1)?,
                     text => add_text(delta, channel, text, depth + 1)?,

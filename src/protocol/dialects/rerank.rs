@@ -3,8 +3,8 @@
 use serde::Deserialize;
 
 use super::embeddings;
-use super::vocabulary::Vocabulary;
-use crate::protocol::body::{Fields, Item};
+use super::parameters::Parameters;
+use crate::protocol::body::{FieldWriter, ListItem};
 use crate::protocol::delta::Delta;
 use crate::protocol::prompt::{Ask, Input};
 use crate::protocol::{Dialect, Format, json};
@@ -20,13 +20,13 @@ pub static DIALECT: Dialect = Dialect {
     headers: &[],
     names_model: true,
     siblings: &[],
-    vocabulary: Vocabulary::NO_SETTINGS,
+    parameters: Parameters::NONE,
     format: Format::Events,
     write_fields,
     decode,
 };
 
-fn write_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
+fn write_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
     let documents = match ask.prompt.texts() {
         [_, documents @ ..] if !documents.is_empty() => documents,
         // A lone text is ranked against itself.
@@ -34,7 +34,7 @@ fn write_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
     };
     fields.value("model", &ask.model);
     fields.prompt("query", ask.prompt);
-    fields.list("documents", documents.iter().map(|text| Item::Text("", text, "")));
+    fields.list("documents", documents.iter().map(|text| ListItem::Text("", text, "")));
     if !fields.options.strict {
         fields.raw("truncate_prompt_tokens", "-1");
     }

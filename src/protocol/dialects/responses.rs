@@ -7,14 +7,14 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use super::chat_form::{self, Part};
+use super::parameters::{ALL_SAMPLING, Feature, Parameters};
 use super::timings;
-use super::vocabulary::{ALL_SAMPLING, Feature, Vocabulary};
-use crate::protocol::body::{Fields, Item, conversation};
-use crate::protocol::delta::{CallPart, Channel, Delta, Few};
+use crate::protocol::body::{FieldWriter, ListItem, conversation};
+use crate::protocol::delta::{CallPart, Channel, Delta, SmallList};
 use crate::protocol::errors::{error_in, message_in};
 use crate::protocol::json::{self, Raw};
 use crate::protocol::prompt::{Ask, Input, Prompt};
-use crate::protocol::usage::Counts;
+use crate::protocol::usage::UsageCounts;
 use crate::protocol::{Dialect, Format};
 use crate::record::ReplyKind;
 
@@ -28,19 +28,19 @@ pub static DIALECT: Dialect = Dialect {
     headers: &[],
     names_model: true,
     siblings: &[],
-    vocabulary: Vocabulary {
+    parameters: Parameters {
         same: ALL_SAMPLING,
         limit: Some("max_output_tokens"),
         convert,
         features: &[Feature::IgnoreEos, Feature::WholeReplies],
-        ..Vocabulary::NO_SETTINGS
+        ..Parameters::NONE
     },
     format: Format::Events,
     write_fields,
     decode,
 };
 
-fn write_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
+fn write_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
     fields.value("model", &ask.model);
     match ask.prompt {
         Prompt::Text(_) => fields.prompt("input", ask.prompt),
@@ -48,8 +48,8 @@ fn write_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
             let items = conversation(prompt, |message| items(message).into_iter().map(Cow::Owned));
             // llama.cpp cannot tell what an assistant's item is without its type.
             let typed = items.into_iter().map(|item| match item {
-                Item::Said("assistant", text) => {
-                    Item::Text(r#"{"type":"message","role":"assistant","content":"#, text, "}")
+                ListItem::Message("assistant", text) => {
+                    ListItem::Text(r#"{"type":"message","role":"assistant","content":"#, text, "}")
                 }
                 other => other,
             });
@@ -85,7 +85,7 @@ fn items(message: &Value) -> Vec<Value> {
         return vec![json!({"type": "function_call_output", "call_id": id, "output": content})];
     }
     let calls = chat_form::tool_calls(message);
-    let said = (calls.is_empty() || content != "")
+    let text_item = (calls.is_empty() || content != "")
         .then(|| json!({"type": "message", "role": role, "content": content}));
     let call = |call: &Value| {
         let (name, given) = (&call["function"]["name"], &call["function"]["arguments"]);
@@ -93,7 +93,7 @@ fn items(message: &Value) -> Vec<Value> {
             given.as_str().map_or_else(|| chat_form::arguments(call).to_string(), str::to_owned);
         json!({"type": "function_call", "call_id": call["id"], "name": name, "arguments": arguments})
     };
-    said.into_iter().chain(calls.iter().map(call)).collect()
+    text_item.into_iter().chain(calls.iter().map(call)).collect()
 }
 
 fn convert(key: &str, value: &Value) -> Option<(&'static str, Value)> {
@@ -138,7 +138,7 @@ struct Response<'a> {
     error: Raw<'a>,
     detail: Raw<'a>,
     incomplete_details: Option<Incomplete<'a>>,
-    usage: Option<Counts>,
+    usage: Option<UsageCounts>,
 }
 
 #[derive(Deserialize)]
@@ -151,8 +151,8 @@ struct Incomplete<'a> {
 struct OutputItem<'a> {
     #[serde(borrow)]
     r#type: Raw<'a>,
-    content: Option<Few<OutputPart<'a>>>,
-    summary: Option<Few<OutputPart<'a>>>,
+    content: Option<SmallList<OutputPart<'a>>>,
+    summary: Option<SmallList<OutputPart<'a>>>,
     call_id: Raw<'a>,
     name: Raw<'a>,
     arguments: Raw<'a>,
@@ -174,7 +174,7 @@ fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
     }
     let event: Event<'_> = json::object(data)?;
     delta.error = error_in(event.error);
-    let (kind, slot) = (json::word(event.r#type), json::index(event.output_index));
+    let (kind, index) = (json::word(event.r#type), json::index(event.output_index));
     match kind.strip_prefix("response.").unwrap_or(kind) {
         "output_text.delta" | "refusal.delta" => {
             delta.add_text(Channel::Answer, json::text(event.delta)?);
@@ -188,13 +188,13 @@ fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
         "function_call_arguments.delta"
         | "custom_tool_call_input.delta"
         | "mcp_call_arguments.delta" => {
-            delta.add_text(Channel::Call(CallPart::Arguments, slot), json::text(event.delta)?);
+            delta.add_text(Channel::Call(CallPart::Arguments, index), json::text(event.delta)?);
         }
         "output_item.added" => {
             if let Some(item) = json::extension::<OutputItem<'_>>(event.item) {
-                delta.reasons = json::word(item.r#type) == "reasoning";
+                delta.shows_reasoning = json::word(item.r#type) == "reasoning";
                 // Any arguments here come again, in pieces or when they are done.
-                delta.add_call(slot, item.name.and(item.call_id), item.name, None);
+                delta.add_call(index, item.name.and(item.call_id), item.name, None);
             }
         }
         // Some servers send a text or a call only when it is done.
@@ -205,22 +205,22 @@ fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
                 "reasoning_text" | "reasoning" => delta.add_text(Channel::Reasoning, text),
                 "reasoning_summary_text" => delta.add_text(Channel::Summary, text),
                 "function_call_arguments" | "custom_tool_call_input" | "mcp_call_arguments" => {
-                    delta.add_call(slot, None, None, event.arguments.or(event.input));
+                    delta.add_call(index, None, None, event.arguments.or(event.input));
                 }
                 "output_item" if let Some(item) = json::extension(event.item) => {
-                    let _ = add_item(&mut delta, &item, slot);
+                    let _ = add_item(&mut delta, &item, index);
                 }
                 _ => {}
             }
-            (delta.is_recap, delta.has_empty_text) = (true, false);
+            (delta.is_snapshot, delta.has_empty_text) = (true, false);
         }
         status @ ("completed" | "incomplete" | "failed" | "cancelled") => {
             let response: Response<'_> =
                 json::object(event.response.map_or("{}", |inner| inner.get()))?;
             // Some servers send the text only here. Where it was streamed, its shape is no matter.
-            delta.is_recap = true;
+            delta.is_snapshot = true;
             let _ = response.output.map(|output| add_output(&mut delta, output));
-            close(&mut delta, &response, status);
+            add_closing_fields(&mut delta, &response, status);
         }
         "error" => delta.error = Some(message_in(data)),
         "" => add_whole(&mut delta, &json::object(data)?)?,
@@ -237,33 +237,33 @@ fn add_whole<'a>(delta: &mut Delta<'a>, response: &Response<'a>) -> Result<(), s
     };
     delta.has_choice = true;
     add_output(delta, output)?;
-    close(delta, response, "completed");
+    add_closing_fields(delta, response, "completed");
     Ok(())
 }
 
 fn add_output<'a>(delta: &mut Delta<'a>, output: &'a RawValue) -> Result<(), serde_json::Error> {
-    let items = serde_json::from_str::<Few<OutputItem<'_>>>(output.get())?;
+    let items = serde_json::from_str::<SmallList<OutputItem<'_>>>(output.get())?;
     items.iter().try_for_each(|item| add_item(delta, item, None))
 }
 
 fn add_item<'a>(
     delta: &mut Delta<'a>,
     item: &OutputItem<'a>,
-    slot: Option<u32>,
+    index: Option<u32>,
 ) -> Result<(), serde_json::Error> {
     let is_reasoning = json::word(item.r#type) == "reasoning";
     let channel = if is_reasoning { Channel::Reasoning } else { Channel::Answer };
-    delta.reasons |= is_reasoning;
+    delta.shows_reasoning |= is_reasoning;
     for (channel, parts) in [(Channel::Summary, &item.summary), (channel, &item.content)] {
-        for part in parts.iter().flat_map(Few::iter) {
+        for part in parts.iter().flat_map(SmallList::iter) {
             delta.add_text(channel, json::text(part.text.or(part.refusal))?);
         }
     }
-    delta.add_call(slot, item.name.and(item.call_id), item.name, item.arguments.or(item.input));
+    delta.add_call(index, item.name.and(item.call_id), item.name, item.arguments.or(item.input));
     Ok(())
 }
 
-fn close(delta: &mut Delta<'_>, response: &Response<'_>, announced: &str) {
+fn add_closing_fields(delta: &mut Delta<'_>, response: &Response<'_>, announced: &str) {
     let status = match json::word(response.status) {
         status if status.is_empty() || announced != "completed" => announced,
         status => status,

@@ -3,9 +3,9 @@
 use serde::Deserialize;
 use serde_json::json;
 
+use super::parameters::{ALL_SAMPLING, Feature, Parameters};
 use super::timings;
-use super::vocabulary::{ALL_SAMPLING, Feature, Vocabulary};
-use crate::protocol::body::Fields;
+use crate::protocol::body::FieldWriter;
 use crate::protocol::delta::{Channel, Delta};
 use crate::protocol::errors::error_in;
 use crate::protocol::json::{self, Raw};
@@ -23,21 +23,21 @@ pub static DIALECT: Dialect = Dialect {
     headers: &[],
     names_model: false,
     siblings: &[],
-    vocabulary: Vocabulary {
+    parameters: Parameters {
         group: Some("sampling_params"),
         same: ALL_SAMPLING,
         renamed: &[("stop", "stop"), ("seed", "sampling_seed")],
         limit: Some("max_new_tokens"),
         features: &[Feature::IgnoreEos, Feature::WholeReplies],
         choices: &["n"],
-        ..Vocabulary::NO_SETTINGS
+        ..Parameters::NONE
     },
     format: Format::Events,
     write_fields,
     decode,
 };
 
-fn write_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
+fn write_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
     let ignores_eos = fields.ignores_eos;
     fields.prompt("text", ask.prompt);
     // Without a limit, SGLang would stop at 128 tokens.
@@ -89,7 +89,7 @@ fn decode_choice(data: &str) -> Result<Delta<'_>, serde_json::Error> {
         json::text(event.text)?.or(event.meta_info.as_ref().map(|_| "")),
     );
     delta.choice = json::index(event.index).unwrap_or(0);
-    (delta.is_restating, delta.counts_its_choice) = (true, true);
+    (delta.is_cumulative, delta.is_usage_per_choice) = (true, true);
     let Some(meta) = event.meta_info else { return Ok(delta) };
     delta.usage = json::usage(meta.prompt_tokens, meta.completion_tokens, meta.cached_tokens);
     delta.timings.e2el = timings::seconds(meta.e2e_latency);

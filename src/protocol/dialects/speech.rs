@@ -1,8 +1,8 @@
 //! `/v1/audio/speech`, answered with raw PCM.
 
 use super::openai;
-use super::vocabulary::Vocabulary;
-use crate::protocol::body::Fields;
+use super::parameters::Parameters;
+use crate::protocol::body::FieldWriter;
 use crate::protocol::prompt::{Ask, Input};
 use crate::protocol::{Dialect, Format};
 use crate::record::ReplyKind;
@@ -17,13 +17,13 @@ pub static DIALECT: Dialect = Dialect {
     headers: &[],
     names_model: true,
     siblings: &[],
-    vocabulary: Vocabulary::NO_SETTINGS,
+    parameters: Parameters::NONE,
     format: Format::Pcm,
     write_fields,
     decode: openai::decode,
 };
 
-fn write_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
+fn write_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
     fields.value("model", &ask.model);
     fields.prompt("input", ask.prompt);
     if fields.options.strict {

@@ -2,9 +2,9 @@
 
 use serde::Deserialize;
 
-use super::vocabulary::{Feature, Vocabulary};
-use crate::protocol::body::Fields;
-use crate::protocol::delta::{Channel, Delta, Few};
+use super::parameters::{Feature, Parameters};
+use crate::protocol::body::FieldWriter;
+use crate::protocol::delta::{Channel, Delta, SmallList};
 use crate::protocol::errors::error_in;
 use crate::protocol::json::{self, Raw};
 use crate::protocol::prompt::{Ask, Input};
@@ -21,7 +21,7 @@ pub static DIALECT: Dialect = Dialect {
     headers: &[],
     names_model: false,
     siblings: &[&WHOLE, &LLM_API, &LLM_API_WHOLE],
-    vocabulary: Vocabulary {
+    parameters: Parameters {
         same: &[
             "temperature",
             "top_p",
@@ -33,7 +33,7 @@ pub static DIALECT: Dialect = Dialect {
         renamed: &[("stop", "stop_words")],
         limit: Some("max_tokens"),
         features: &[Feature::IgnoreEos],
-        ..Vocabulary::NO_SETTINGS
+        ..Parameters::NONE
     },
     format: Format::EventsUntilBodyEnds,
     write_fields,
@@ -44,11 +44,11 @@ static WHOLE: Dialect = Dialect {
     endpoint: "/v2/models/ensemble/generate",
     path_suffix: "generate",
     siblings: &[],
-    vocabulary: Vocabulary {
+    parameters: Parameters {
         features: &[Feature::IgnoreEos, Feature::WholeReplies],
-        ..DIALECT.vocabulary
+        ..DIALECT.parameters
     },
-    write_fields: write_question,
+    write_fields: write_prompt_fields,
     ..DIALECT
 };
 
@@ -57,7 +57,7 @@ pub static LLM_API: Dialect = Dialect {
     endpoint: "/v2/models/tensorrt_llm/generate_stream",
     path_suffix: "tensorrt_llm/generate_stream",
     siblings: &[],
-    vocabulary: Vocabulary {
+    parameters: Parameters {
         renamed: &[
             ("temperature", "sampling_param_temperature"),
             ("top_p", "sampling_param_top_p"),
@@ -69,7 +69,7 @@ pub static LLM_API: Dialect = Dialect {
         ],
         limit: Some("sampling_param_max_tokens"),
         features: &[],
-        ..Vocabulary::NO_SETTINGS
+        ..Parameters::NONE
     },
     write_fields: |fields, ask| write_llm_api_fields(fields, ask, true),
     decode: decode_llm_api,
@@ -79,20 +79,20 @@ pub static LLM_API: Dialect = Dialect {
 static LLM_API_WHOLE: Dialect = Dialect {
     endpoint: "/v2/models/tensorrt_llm/generate",
     path_suffix: "tensorrt_llm/generate",
-    vocabulary: Vocabulary { features: &[Feature::WholeReplies], ..LLM_API.vocabulary },
+    parameters: Parameters { features: &[Feature::WholeReplies], ..LLM_API.parameters },
     write_fields: |fields, ask| write_llm_api_fields(fields, ask, false),
     ..LLM_API
 };
 
-fn write_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
-    write_question(fields, ask);
+fn write_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
+    write_prompt_fields(fields, ask);
     fields.stream();
     fields.raw("streaming", "true");
 }
 
 /// Triton lets a scalar pass that the model does not know. So each goes under all its names, which
 /// also serves an LLM API model that was renamed.
-fn write_question(fields: &mut Fields<'_>, ask: &Ask<'_>) {
+fn write_prompt_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
     fields.raw("accumulate_tokens", "true");
     fields.prompt("text_input", ask.prompt);
     fields.raw("temperature", "0.0");
@@ -107,14 +107,14 @@ fn write_question(fields: &mut Fields<'_>, ask: &Ask<'_>) {
     }
 }
 
-fn write_llm_api_fields(fields: &mut Fields<'_>, ask: &Ask<'_>, streams: bool) {
+fn write_llm_api_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>, streams: bool) {
     fields.prompt("text_input", ask.prompt);
     fields.raw("sampling_param_temperature", "0.0");
     write_llm_api_settings(fields, ask);
     fields.value("streaming", &streams);
 }
 
-fn write_llm_api_settings(fields: &mut Fields<'_>, ask: &Ask<'_>) {
+fn write_llm_api_settings(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
     fields.value("sampling_param_max_tokens", &ask.required_limit());
     fields.raw("sampling_param_exclude_input_from_output", "true");
     fields.raw("return_finish_reason", "true");
@@ -147,8 +147,8 @@ fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
 }
 
 /// An output has a value for each beam, or a bare one.
-fn beams(output: Raw<'_>) -> Result<Few<Raw<'_>>, serde_json::Error> {
-    let mut beams = Few::default();
+fn beams(output: Raw<'_>) -> Result<SmallList<Raw<'_>>, serde_json::Error> {
+    let mut beams = SmallList::default();
     match output {
         Some(list) if list.get().starts_with('[') => return serde_json::from_str(list.get()),
         bare => beams.push(bare),
@@ -158,7 +158,7 @@ fn beams(output: Raw<'_>) -> Result<Few<Raw<'_>>, serde_json::Error> {
 
 fn decode_llm_api(data: &str) -> Result<Delta<'_>, serde_json::Error> {
     let mut delta = decode(data)?;
-    delta.is_restating = true;
-    delta.others.iter_mut().for_each(|beam| beam.is_restating = true);
+    delta.is_cumulative = true;
+    delta.others.iter_mut().for_each(|beam| beam.is_cumulative = true);
     Ok(delta)
 }

@@ -3,8 +3,8 @@
 use serde::Deserialize;
 use serde_json::json;
 
-use super::vocabulary::{Feature, Vocabulary};
-use crate::protocol::body::Fields;
+use super::parameters::{Feature, Parameters};
+use crate::protocol::body::FieldWriter;
 use crate::protocol::delta::{Channel, Delta, Fragment};
 use crate::protocol::errors::error_in;
 use crate::protocol::json::{self, Raw};
@@ -22,7 +22,7 @@ pub static DIALECT: Dialect = Dialect {
     headers: &[],
     names_model: false,
     siblings: &[&WHOLE],
-    vocabulary: Vocabulary {
+    parameters: Parameters {
         group: Some("parameters"),
         same: &[
             "temperature",
@@ -35,7 +35,7 @@ pub static DIALECT: Dialect = Dialect {
         ],
         limit: Some("max_new_tokens"),
         features: &[],
-        ..Vocabulary::NO_SETTINGS
+        ..Parameters::NONE
     },
     format: Format::Events,
     write_fields,
@@ -46,11 +46,11 @@ static WHOLE: Dialect = Dialect {
     endpoint: "/generate",
     path_suffix: "generate",
     siblings: &[],
-    vocabulary: Vocabulary { features: &[Feature::WholeReplies], ..DIALECT.vocabulary },
+    parameters: Parameters { features: &[Feature::WholeReplies], ..DIALECT.parameters },
     ..DIALECT
 };
 
-fn write_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
+fn write_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
     fields.prompt("inputs", ask.prompt);
     // The token counts come only with `details`.
     let settings = json!({
@@ -101,7 +101,7 @@ fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
         }
         None => {
             delta.add_text(Channel::Answer, json::text(event.generated_text)?);
-            delta.is_recap = true;
+            delta.is_snapshot = true;
         }
     }
     if event.generated_text.is_some() || event.details.is_some() {

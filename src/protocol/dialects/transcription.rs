@@ -3,8 +3,8 @@
 use serde::Deserialize;
 
 use super::openai;
-use super::vocabulary::{ALL_SAMPLING, Feature, Vocabulary};
-use crate::protocol::body::{Fields, LimitField};
+use super::parameters::{ALL_SAMPLING, Feature, Parameters};
+use crate::protocol::body::{FieldWriter, LimitField};
 use crate::protocol::delta::{Channel, Delta};
 use crate::protocol::json::{self, Raw};
 use crate::protocol::prompt::{Ask, Input};
@@ -21,10 +21,10 @@ pub static DIALECT: Dialect = Dialect {
     headers: &[("content-type", form::CONTENT_TYPE)],
     names_model: true,
     siblings: &[&TRANSLATIONS],
-    vocabulary: Vocabulary {
+    parameters: Parameters {
         same: ALL_SAMPLING,
         features: &[Feature::LimitField, Feature::WholeReplies],
-        ..Vocabulary::NO_SETTINGS
+        ..Parameters::NONE
     },
     // Long audio is cut into pieces, each with a finish reason of its own.
     format: Format::EventsUntilMarker,
@@ -39,7 +39,7 @@ static TRANSLATIONS: Dialect = Dialect {
     ..DIALECT
 };
 
-fn write_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
+fn write_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
     let options = fields.options;
     fields.value("model", &ask.model);
     fields.stream();
@@ -48,7 +48,7 @@ fn write_fields(fields: &mut Fields<'_>, ask: &Ask<'_>) {
         return;
     }
     openai::write_limit(fields, LimitField::MaxCompletionTokens, ask);
-    if options.keeps_customs() {
+    if options.sends_optional_defaults() {
         fields.value("language", &"en");
     }
     if !options.whole_replies {
@@ -77,11 +77,11 @@ fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
         "transcript.text.delta" => delta.add_text(Channel::Answer, json::text(event.delta)?),
         "transcript.text.segment" => {
             delta.add_text(Channel::Answer, json::text(event.text)?);
-            (delta.is_recap, delta.is_segment, delta.has_empty_text) = (true, true, false);
+            (delta.is_snapshot, delta.is_segment, delta.has_empty_text) = (true, true, false);
         }
         "transcript.text.done" | "" if event.text.is_some() => {
             delta.add_text(Channel::Answer, json::text(event.text)?);
-            (delta.is_recap, delta.is_end, delta.has_empty_text) = (true, true, false);
+            (delta.is_snapshot, delta.is_end, delta.has_empty_text) = (true, true, false);
         }
         _ => {}
     }

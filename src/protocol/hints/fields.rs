@@ -1,27 +1,26 @@
 //! What cures a refusal which names fields of the body.
 
-use crate::protocol::refusal::{LIMIT_FIELDS, Objection, objections};
+use crate::protocol::rejection::{LIMIT_FIELDS, Problem, rejected_fields};
 
 /// Whole sentences, of which the last ends with any flags, so that they can be copied.
-pub fn cure(message: &str) -> Option<String> {
-    let all = objections(message);
+pub fn field_hint(message: &str) -> Option<String> {
+    let all = rejected_fields(message);
     let with =
         |wanted| all.iter().filter(move |(_, found)| *found == wanted).map(|(name, _)| *name);
     let mut sentences = Vec::new();
-    if with(Objection::TooHigh).next().is_some() {
+    if with(Problem::TooHigh).next().is_some() {
         let counts_input = ["context", "input", "prompt"].iter().any(|word| message.contains(word));
         sentences.push(format!(
             "Lower {}--output-len",
             if counts_input { "--input-len or " } else { "" }
         ));
     }
-    sentences.extend(with(Objection::TooLow).next().map(|name| match name {
+    sentences.extend(with(Problem::TooLow).next().map(|name| match name {
         "max_output_tokens" => "Raise --output-len to 16 or more".to_owned(),
         _ => "Raise --output-len".to_owned(),
     }));
-    let mut removed: Vec<_> = with(Objection::Refused).collect();
-    let must_not_stream =
-        removed.contains(&"stream") || with(Objection::MustBeOff).next().is_some();
+    let mut removed: Vec<_> = with(Problem::Refused).collect();
+    let must_not_stream = removed.contains(&"stream") || with(Problem::MustBeOff).next().is_some();
     let mut flags = Vec::new();
     // Many servers name one field at a time, so all that were sent unasked go with the first.
     if must_not_stream || !removed.is_empty() {
@@ -43,7 +42,7 @@ pub fn cure(message: &str) -> Option<String> {
     if !removed.is_empty() {
         flags.push(format!("--without-fields {}", removed.join(" ")));
     }
-    flags.extend(with(Objection::Missing).map(|name| {
+    flags.extend(with(Problem::Missing).map(|name| {
         format!("--extra-body.{name} {}", if name == "voice" { "alloy" } else { "VALUE" })
     }));
     sentences.extend((!flags.is_empty()).then(|| format!("Try {}", flags.join(" "))));
@@ -105,7 +104,11 @@ mod tests {
                 " --without-fields mine --extra-body.voice alloy",
             ),
         ] {
-            assert_eq!(cure(message), Some(format!("Try --no-ignore-eos{flags}")), "{message}");
+            assert_eq!(
+                field_hint(message),
+                Some(format!("Try --no-ignore-eos{flags}")),
+                "{message}"
+            );
         }
     }
 
@@ -125,7 +128,7 @@ mod tests {
                  Try --no-ignore-eos --without-fields max_output_tokens",
             ),
         ] {
-            assert_eq!(cure(message).as_deref(), Some(advice), "{message}");
+            assert_eq!(field_hint(message).as_deref(), Some(advice), "{message}");
         }
     }
 
@@ -139,7 +142,7 @@ mod tests {
         let cut = crate::net::Secrets::default().clean_message(&failure.message);
         let advice = "Try --no-ignore-eos --without-fields top_k min_p mine stream_options";
         assert!(cut.len() < body.len());
-        assert_eq!(cure(&cut).as_deref(), Some(advice));
+        assert_eq!(field_hint(&cut).as_deref(), Some(advice));
     }
 
     #[test]
@@ -154,7 +157,7 @@ mod tests {
             "invalid_request_error: unknown key",
             "",
         ] {
-            assert_eq!(cure(message), None, "{message}");
+            assert_eq!(field_hint(message), None, "{message}");
         }
     }
 }

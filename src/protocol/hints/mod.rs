@@ -8,8 +8,10 @@ use crate::record::{FailureClass, FailureKind};
 
 /// What to try against a failure, where its own message does not say.
 pub fn hint_for(class: FailureClass, message: &str) -> Option<Cow<'static, str>> {
-    if let Some(cure) = fields::cure(message).filter(|_| matches!(class.status, Some(400 | 422))) {
-        return Some(cure.into());
+    if let Some(field_hint) =
+        fields::field_hint(message).filter(|_| matches!(class.status, Some(400 | 422)))
+    {
+        return Some(field_hint.into());
     }
     Some(Cow::Borrowed(match (class.kind, class.status) {
         _ if class.is_overflow(message) => "Lower --input-len or --output-len",

@@ -3,16 +3,16 @@
 //! Numbers and ids do not settle that alone. Some servers give every call the number 0 or no id,
 //! some repeat the name with each piece, and some send a call whole again when it is complete.
 
-use crate::protocol::delta::{CallPart, Channel, Few, Fragment};
+use crate::protocol::delta::{CallPart, Channel, Fragment, SmallList};
 use crate::record::{EscapedText, FirstCall, Instant, ToolCall};
 
 /// Further calls are not told apart, which bounds the search among them.
-const MOST_CALLS: usize = 128;
+const MAX_CALLS: usize = 128;
 
 /// What one event has of one call.
 #[derive(Clone, Copy, Debug, Default)]
 struct Piece<'a> {
-    slot: Option<u32>,
+    index: Option<u32>,
     id: &'a str,
     name: &'a str,
     arguments: Option<Fragment<'a>>,
@@ -20,7 +20,7 @@ struct Piece<'a> {
 
 #[derive(Debug, Default)]
 struct Call {
-    slot: Option<u32>,
+    index: Option<u32>,
     id: String,
     name: String,
     arguments: Vec<u8>,
@@ -39,21 +39,25 @@ impl Calls {
     /// Takes the calls' fragments of an event, and adds those to `new` that have not come before.
     pub fn add<'a>(
         &mut self,
-        fragments: &Few<Fragment<'a>>,
-        form: Form,
+        fragments: &SmallList<Fragment<'a>>,
+        form: CallForm,
         at: Instant,
-        new: &mut Few<Fragment<'a>>,
+        new: &mut SmallList<Fragment<'a>>,
     ) {
         for (nth, mut piece) in pieces(fragments).enumerate() {
             let known = match form {
-                Form::Pieces if self.all.iter().any(|call| call.is_repeated_by(&piece)) => continue,
-                Form::Pieces => {
-                    self.latest_in(piece.slot).filter(|at| self.all[*at].goes_on(&piece))
+                CallForm::Pieces if self.all.iter().any(|call| call.is_repeated_by(&piece)) => {
+                    continue;
                 }
-                Form::WholeCalls => self.recapped_by(&piece),
-                Form::AllCalls => Some(nth).filter(|nth| *nth < self.all.len()),
+                CallForm::Pieces => self
+                    .latest_with_index(piece.index)
+                    .filter(|at| self.all[*at].is_continued_by(&piece)),
+                CallForm::WholeCalls => self.call_of_snapshot(&piece),
+                CallForm::AllCalls => Some(nth).filter(|nth| *nth < self.all.len()),
             };
-            if let Some(call) = known.map(|at| &mut self.all[at]).filter(|_| form != Form::Pieces) {
+            if let Some(call) =
+                known.map(|at| &mut self.all[at]).filter(|_| form != CallForm::Pieces)
+            {
                 if piece.text().strip_prefix(&call.arguments[..]).is_none_or(<[u8]>::is_empty) {
                     continue;
                 }
@@ -65,7 +69,7 @@ impl Calls {
             self.add_piece(known, &piece, at);
             let named =
                 [(CallPart::Id, piece.id), (CallPart::Name, piece.name)].map(|(part, escaped)| {
-                    Fragment { channel: Channel::Call(part, piece.slot), escaped }
+                    Fragment { channel: Channel::Call(part, piece.index), escaped }
                 });
             let parts = named.into_iter().filter(|fragment| !fragment.escaped.is_empty());
             parts.chain(piece.arguments).for_each(|fragment| new.push(fragment));
@@ -77,11 +81,11 @@ impl Calls {
     pub fn add_arguments(
         &mut self,
         part: CallPart,
-        slot: Option<u32>,
+        index: Option<u32>,
         arguments: &[u8],
         at: Instant,
     ) {
-        if let Some(known) = self.latest_in(slot) {
+        if let Some(known) = self.latest_with_index(index) {
             self.all[known].is_object = part == CallPart::Object;
             self.extend(known, arguments, at);
         }
@@ -99,8 +103,8 @@ impl Calls {
 
     fn add_piece(&mut self, known: Option<usize>, piece: &Piece<'_>, at: Instant) {
         self.first.get_or_insert(FirstCall { begun: at, last_argument: at });
-        if known.is_none() && self.all.len() < MOST_CALLS {
-            self.all.push(Call { slot: piece.slot, ..Call::default() });
+        if known.is_none() && self.all.len() < MAX_CALLS {
+            self.all.push(Call { index: piece.index, ..Call::default() });
         }
         let place = known.unwrap_or(self.all.len() - 1);
         let call = &mut self.all[place];
@@ -127,18 +131,18 @@ impl Calls {
     }
 
     #[inline]
-    fn latest_in(&self, slot: Option<u32>) -> Option<usize> {
-        self.all.iter().rposition(|call| slot.is_none() || call.slot == slot)
+    fn latest_with_index(&self, index: Option<u32>) -> Option<usize> {
+        self.all.iter().rposition(|call| index.is_none() || call.index == index)
     }
 
     /// Servers are careless with the numbers and ids of what they send again.
-    fn recapped_by(&self, piece: &Piece<'_>) -> Option<usize> {
+    fn call_of_snapshot(&self, piece: &Piece<'_>) -> Option<usize> {
         let is_alike = |call: &Call| {
             piece.name.is_empty()
                 || (call.name == piece.name && (call.pieces == 0 || call.arguments == piece.text()))
         };
         let by_slot =
-            self.all.iter().rposition(|call| call.slot.is_some() && call.slot == piece.slot);
+            self.all.iter().rposition(|call| call.index.is_some() && call.index == piece.index);
         let by_id = || self.all.iter().position(|call| !call.id.is_empty() && call.id == piece.id);
         by_slot.or_else(by_id).or_else(|| {
             let is_further = |call: &Call| call.pieces == 1 && call.has_other_id(piece);
@@ -149,7 +153,7 @@ impl Calls {
 
 /// What an event's calls are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Form {
+pub enum CallForm {
     Pieces,
     /// Each is all that there is of it so far.
     WholeCalls,
@@ -170,11 +174,11 @@ impl Call {
             && self.is_closed()
             && self.arguments == piece.text()
             && (has_its_id
-                || (self.pieces > 1 && self.slot == piece.slot && !self.has_other_id(piece)))
+                || (self.pieces > 1 && self.index == piece.index && !self.has_other_id(piece)))
     }
 
     /// Whether `piece`, which has this call's number or none, is more of it.
-    fn goes_on(&self, piece: &Piece<'_>) -> bool {
+    fn is_continued_by(&self, piece: &Piece<'_>) -> bool {
         let opens = piece.text().first().is_none_or(|first| *first == b'{');
         match (piece.id, piece.name) {
             ("", "") => true,
@@ -182,7 +186,7 @@ impl Call {
             _ if self.pieces > 0 => !(opens && (self.is_closed() || self.has_other_id(piece))),
             (_, "") => !self.has_other_id(piece),
             // Under a number, a name may come in pieces.
-            _ => self.name.is_empty() || (piece.slot.is_some() && !self.has_other_id(piece)),
+            _ => self.name.is_empty() || (piece.index.is_some() && !self.has_other_id(piece)),
         }
     }
 
@@ -197,17 +201,17 @@ impl Piece<'_> {
     }
 }
 
-fn pieces<'a>(fragments: &Few<Fragment<'a>>) -> impl Iterator<Item = Piece<'a>> {
+fn pieces<'a>(fragments: &SmallList<Fragment<'a>>) -> impl Iterator<Item = Piece<'a>> {
     let parts = fragments.iter().filter_map(|fragment| match fragment.channel {
-        Channel::Call(part, slot) => Some((part, slot, *fragment)),
+        Channel::Call(part, index) => Some((part, index, *fragment)),
         _ => None,
     });
     let mut parts = parts.peekable();
     std::iter::from_fn(move || {
-        let mut piece = Piece { slot: parts.peek()?.1, ..Piece::default() };
+        let mut piece = Piece { index: parts.peek()?.1, ..Piece::default() };
         let mut latest = None;
         while let Some((part, _, fragment)) =
-            parts.next_if(|(part, slot, _)| Some(*part) > latest && *slot == piece.slot)
+            parts.next_if(|(part, index, _)| Some(*part) > latest && *index == piece.index)
         {
             latest = Some(part);
             match part {

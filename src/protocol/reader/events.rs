@@ -3,9 +3,9 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
+use super::fast_path::Pattern;
 use super::limits::Limits;
-use super::repeat::Pattern;
-use super::sequence::{Kind, Sequence, Streamed};
+use super::sequence::{EventKind, Sequence, StreamedReasoning};
 use crate::protocol::delta::{Channel, Decode, Delta};
 use crate::protocol::usage::InputParts;
 use crate::protocol::{Choices, dialects, errors};
@@ -25,7 +25,7 @@ const BYTES_PER_STREAMED_TOKEN: u64 = 3;
 
 /// What the latest output count is known to be of.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Counting {
+enum UsageScope {
     Unknown,
     /// It came without a choice.
     Trailer,
@@ -33,7 +33,7 @@ enum Counting {
     OneChoice,
 }
 
-pub struct Events {
+pub struct EventReader {
     /// Without what the sequences hold, until [`Events::into_reply`].
     pub reply: Reply,
     /// The dialect's end marker has come.
@@ -54,7 +54,7 @@ pub struct Events {
     pub has_tokens: bool,
     /// How many embeddings or scores came.
     results: u32,
-    counting: Counting,
+    usage_scope: UsageScope,
     input_parts: InputParts,
     pattern: Pattern,
     pub decode: Decode,
@@ -65,7 +65,7 @@ pub struct Events {
     expected: Tokens,
 }
 
-impl Events {
+impl EventReader {
     pub fn new(decode: Decode, expected: Tokens, limits: Limits) -> Self {
         Self {
             reply: Reply::default(),
@@ -80,7 +80,7 @@ impl Events {
             unfinished_others: 0,
             has_tokens: false,
             results: 0,
-            counting: Counting::Unknown,
+            usage_scope: UsageScope::Unknown,
             input_parts: InputParts::default(),
             pattern: Pattern::default(),
             decode,
@@ -105,7 +105,7 @@ impl Events {
     pub fn finish(&self) -> Option<Stamp> {
         let first_is_open = !self.first.is_finished && self.first.span().is_some();
         let is_open = first_is_open || self.unfinished_others > 0 || self.lacks_choices();
-        self.reply.finish.filter(|_| !is_open || self.numbers_its_events())
+        self.reply.finish.filter(|_| !is_open || self.index_counts_events())
     }
 
     #[inline]
@@ -144,7 +144,7 @@ impl Events {
 
     /// Some servers put a count of events or blocks where the choice's index belongs. Their choices
     /// then follow one another, and only the last finishes.
-    fn numbers_its_events(&self) -> bool {
+    fn index_counts_events(&self) -> bool {
         let Some((_, last)) = self.others.last_key_value() else { return false };
         let spans = self.sequences().filter_map(Sequence::span).flat_map(<[_; 2]>::from);
         self.asked.0 <= 1
@@ -176,7 +176,7 @@ impl Events {
     }
 
     #[inline]
-    pub fn is_near_its_limit(&self) -> bool {
+    pub fn is_near_limit(&self) -> bool {
         let limit = self.expected.0.saturating_mul(self.asked.0.max(1).into());
         self.token_events.abs_diff(limit) <= LAST_EVENTS
     }
@@ -190,31 +190,31 @@ impl Events {
 
     /// The output of `count` sequences, whose `last` count may be the total or one sequence's.
     fn total_output(&self, last: Tokens, count: u64) -> Tokens {
-        let sum = match (self.counting, self.trailers) {
+        let sum = match (self.usage_scope, self.trailers) {
             // llama.cpp ends each choice with a trailer of its own.
-            (Counting::Trailer, (trailers, sum)) if trailers == count => sum,
-            (Counting::Trailer, _) => return last,
-            _ => self.sequences().filter_map(|it| it.counted).sum(),
+            (UsageScope::Trailer, (trailers, sum)) if trailers == count => sum,
+            (UsageScope::Trailer, _) => return last,
+            _ => self.sequences().filter_map(|it| it.output_count).sum(),
         };
         // Hidden tokens fall on every sequence, and keep-alives on one.
         let blanks = || self.sequences().map(Sequence::blanks);
         let events =
             self.token_events - blanks().sum::<u64>() + count * blanks().min().unwrap_or(0);
         let is_one_limit = self.reply.met_its_limit() && last == self.expected;
-        let is_sum = self.counting == Counting::OneChoice
+        let is_sum = self.usage_scope == UsageScope::OneChoice
             || (is_one_limit && events != last.0)
             || Tokens(events).is_nearer(sum, last);
         if is_sum { sum.max(last) } else { last }
     }
 
     pub fn into_reply(mut self) -> Reply {
-        let continues = self.numbers_its_events();
+        let continues = self.index_counts_events();
         let begun = self.sequences().filter(|it| it.has_begun()).count();
         let count = if continues { 1 } else { begun.max(1) as u64 };
         if let Some(last) = self.reply.usage.output.filter(|_| count > 1) {
             self.reply.usage.output = Some(self.total_output(last, count));
         }
-        let (mut reply, mut streamed) = (self.reply, Streamed::default());
+        let (mut reply, mut streamed) = (self.reply, StreamedReasoning::default());
         let usage = reply.usage;
         let part = |tokens: Option<Tokens>| tokens.map(|tokens| Tokens(tokens.0 / count));
         let share = Usage { output: part(usage.output), reasoning: part(usage.reasoning), ..usage };
@@ -224,7 +224,7 @@ impl Events {
                 sequence.end_at_once();
             }
             let has_events = sequence.span().is_some();
-            let (Streamed { events, bytes }, times) =
+            let (StreamedReasoning { events, bytes }, times) =
                 sequence.conclude(&mut reply, share, continues);
             if count > 1 && has_events {
                 reply.choice_times.push(times);
@@ -300,7 +300,7 @@ impl Events {
         };
         self.limits.check_depth(json.as_bytes())?;
         let Ok(delta) = (self.decode)(&json) else {
-            return errors::stated_in(&json).map_or(Ok(()), Err);
+            return errors::error_in_event(&json).map_or(Ok(()), Err);
         };
         if delta.has_choice {
             self.reply.first_event.get_or_insert(stamp.at);
@@ -329,7 +329,8 @@ impl Events {
         self.limits.check_depth(json.as_bytes())?;
         (self.decode)(json).map_err(|error| {
             let message = format!("cannot decode an event ({error}): {}", quote(json.as_bytes()));
-            errors::stated_in(json).unwrap_or_else(|| Failure::new(FailureKind::Malformed, message))
+            errors::error_in_event(json)
+                .unwrap_or_else(|| Failure::new(FailureKind::Malformed, message))
         })
     }
 
@@ -356,23 +357,24 @@ impl Events {
         }
         let (choice, earlier, expected) =
             (delta.choice.min(LAST_CHOICE), self.reply.usage, self.expected);
-        self.reply.reasoning_bytes = self.reply.reasoning_bytes.or(delta.reasons.then_some(0));
+        self.reply.reasoning_bytes =
+            self.reply.reasoning_bytes.or(delta.shows_reasoning.then_some(0));
         let sequence = self.sequence(choice);
         sequence.keep_new(delta, stamp.at);
         let is_counted = delta.has_choice && delta.usage.output.is_some() && delta.audio.is_empty();
         let kind = match is_whole {
-            true if is_counted || !delta.fragments.is_empty() => Kind::Token,
-            true => Kind::Other,
+            true if is_counted || !delta.fragments.is_empty() => EventKind::Token,
+            true => EventKind::Other,
             false => sequence.kind_of(delta, earlier),
         };
         let was_finished = sequence.is_finished;
         sequence.add_fragments(delta, kind, stamp.at);
-        self.add_timings(delta, kind == Kind::Token);
-        if kind != Kind::Other {
+        self.add_timings(delta, kind == EventKind::Token);
+        if kind != EventKind::Other {
             self.count_event()?;
             self.mark_exact(stamp.at, || false);
             self.latest = choice;
-            self.has_tokens |= kind == Kind::Token;
+            self.has_tokens |= kind == EventKind::Token;
         }
         self.add_usage(delta);
         for data in delta.audio.iter() {
@@ -382,12 +384,12 @@ impl Events {
         let last_audio = self.reply.audio.last().map(|packet| packet.stamp.at);
         let sequence = self.sequence(choice);
         match kind {
-            Kind::Token => sequence.add_token_event(stamp, delta.usage.output, expected),
-            Kind::Blank => sequence.add_blank(stamp, expected),
-            Kind::Other => {}
+            EventKind::Token => sequence.add_token_event(stamp, delta.usage.output, expected),
+            EventKind::Blank => sequence.add_blank(stamp, expected),
+            EventKind::Other => {}
         }
         if delta.has_choice {
-            sequence.counted = delta.usage.output.or(sequence.counted);
+            sequence.output_count = delta.usage.output.or(sequence.output_count);
         }
         let reason = delta.finish_reason.take().filter(|_| !sequence.is_finished);
         // A finish reason that waited for the audio would stretch the text's time per token.
@@ -412,17 +414,17 @@ impl Events {
     fn add_usage(&mut self, delta: &Delta<'_>) {
         if let Some(count) = delta.usage.output {
             let has_fallen = !self.others.is_empty() && Some(count) < self.reply.usage.output;
-            self.counting = if delta.counts_its_choice {
-                Counting::OneChoice
+            self.usage_scope = if delta.is_usage_per_choice {
+                UsageScope::OneChoice
             } else if !delta.has_choice {
                 self.trailers = (self.trailers.0 + 1, self.trailers.1 + count);
-                Counting::Trailer
+                UsageScope::Trailer
             } else if has_fallen
-                || (self.counting == Counting::OneChoice && delta.finish_reason.is_none())
+                || (self.usage_scope == UsageScope::OneChoice && delta.finish_reason.is_none())
             {
-                Counting::OneChoice
+                UsageScope::OneChoice
             } else {
-                Counting::Unknown
+                UsageScope::Unknown
             };
         }
         let usage = &mut self.reply.usage;

@@ -26,33 +26,33 @@ impl Limits {
     };
 
     /// For a dialect in which each event repeats all the text so far.
-    pub const RESTATING: Self =
+    pub const CUMULATIVE: Self =
         Self { reply: ByteCount(8 << 30), decompressed: ByteCount(8 << 30), ..Self::USUAL };
 
     pub fn head_failure(&self) -> Failure {
-        past(format_args!("the head is longer than {}", self.head), "--max-head-bytes")
+        too_large(format_args!("the head is longer than {}", self.head), "--max-head-bytes")
     }
 
     pub fn event_failure(&self) -> Failure {
-        past(
+        too_large(
             format_args!("an event or a whole reply is longer than {}", self.event),
             "--max-event-bytes",
         )
     }
 
     pub fn reply_failure(&self) -> Failure {
-        past(format_args!("the reply is longer than {}", self.reply), "--max-reply-bytes")
+        too_large(format_args!("the reply is longer than {}", self.reply), "--max-reply-bytes")
     }
 
     pub fn decompressed_failure(&self) -> Failure {
-        past(
+        too_large(
             format_args!("the reply decompresses to more than {}", self.decompressed),
             "--max-decompressed-bytes",
         )
     }
 
     pub fn token_events_failure(&self) -> Failure {
-        past(
+        too_large(
             format_args!("the reply has more than {} token events", self.token_events),
             "--max-token-events",
         )
@@ -61,7 +61,7 @@ impl Limits {
     pub fn check_depth(&self, json: &[u8]) -> Result<(), Failure> {
         let may_be_deep = memchr::memchr2_iter(b'[', b'{', json).nth(self.json_depth).is_some();
         if may_be_deep && depth_of(json) > self.json_depth {
-            return Err(past(
+            return Err(too_large(
                 format_args!("an event's JSON is more than {} levels deep", self.json_depth),
                 "--max-json-depth",
             ));
@@ -70,7 +70,7 @@ impl Limits {
     }
 }
 
-fn past(what: std::fmt::Arguments<'_>, flag: &str) -> Failure {
+fn too_large(what: std::fmt::Arguments<'_>, flag: &str) -> Failure {
     Failure::new(FailureKind::TooLarge, format!("{what}; {flag} allows more"))
 }
 

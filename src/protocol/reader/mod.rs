@@ -4,17 +4,17 @@
 //! error and no event that cannot be decoded; [`Format`] has the exceptions. The first failure stands.
 
 mod calls;
+mod channel_text;
 mod document;
 mod events;
+mod fast_path;
 mod limits;
 mod pcm;
-mod repeat;
 mod sequence;
 mod think_tags;
-mod transcript;
 
 use self::document::Document;
-pub use self::events::Events;
+pub use self::events::EventReader;
 pub use self::limits::Limits;
 use self::pcm::Pcm;
 pub use self::pcm::compression_of;
@@ -50,13 +50,13 @@ pub enum Stage {
 
 /// Whether a reply's next events are likely to come one at a time, each with a stamp of its own.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Outlook {
+pub enum Cadence {
     /// It has yet to begin, or is about to reach its limit. There, events often come together.
     #[default]
-    AtAnEnd,
+    StartOrEnd,
     Steady,
     /// Its latest read held several events, or ended it early.
-    Unsteady,
+    Bursty,
 }
 
 enum Content {
@@ -66,7 +66,7 @@ enum Content {
     Lines(ndjson::Decoder),
     Pcm(Pcm),
     Whole(Document),
-    Refusal(u16, Vec<u8>),
+    ErrorBody(u16, Vec<u8>),
 }
 
 pub struct ReplyReader {
@@ -75,8 +75,8 @@ pub struct ReplyReader {
     body: BodyReader,
     head: Option<Head>,
     /// How many more bytes may come, and how many may be decompressed.
-    room: usize,
-    inflated_room: usize,
+    bytes_left: usize,
+    inflated_bytes_left: usize,
     failure: Option<Failure>,
     draining_since: Option<Instant>,
     is_broken: bool,
@@ -87,7 +87,7 @@ struct BodyReader {
     format: Format,
     content: Content,
     sse: sse::Decoder,
-    events: Events,
+    events: EventReader,
     latest: Stamp,
 }
 
@@ -106,13 +106,13 @@ impl ReplyReader {
                 _ => Content::Unknown,
             },
             sse: sse::Decoder::new(limits.event.as_usize()),
-            events: Events::new(dialect.decode, expected, limits),
+            events: EventReader::new(dialect.decode, expected, limits),
             latest: Stamp::default(),
         };
         Self {
             http: response::Decoder::new(limits.head.as_usize()),
-            room: limits.reply.as_usize(),
-            inflated_room: limits.decompressed.as_usize(),
+            bytes_left: limits.reply.as_usize(),
+            inflated_bytes_left: limits.decompressed.as_usize(),
             inflater: None,
             body,
             head: None,
@@ -143,7 +143,7 @@ impl ReplyReader {
         }
         self.body.events.reply.first_byte.get_or_insert(arrival.stamp.at);
         self.body.events.last_was_token = false;
-        let (mut bytes, excess) = within(&mut self.room, bytes);
+        let (mut bytes, excess) = take_allowed(&mut self.bytes_left, bytes);
         let mut read = self.read(&mut bytes, arrival);
         if excess && read.is_ok() && !self.http.is_done() {
             read = Err(self.body.events.limits.reply_failure());
@@ -152,7 +152,7 @@ impl ReplyReader {
         self.has_surplus |= excess || !bytes.is_empty();
         // A fault after the end marker, or in the body of a refusal, costs only the connection.
         let is_decided =
-            self.body.events.ended || matches!(self.body.content, Content::Refusal(..));
+            self.body.events.ended || matches!(self.body.content, Content::ErrorBody(..));
         self.failure = read.err().filter(|_| !is_decided);
 
         let BodyReader { events, content, sse, .. } = &mut self.body;
@@ -187,13 +187,13 @@ impl ReplyReader {
     }
 
     #[inline]
-    pub fn outlook(&self) -> Outlook {
+    pub fn cadence(&self) -> Cadence {
         let events = &self.body.events;
         match self.stage() {
-            Stage::Waiting => Outlook::AtAnEnd,
-            _ if events.is_near_its_limit() => Outlook::AtAnEnd,
-            Stage::Generating if events.latest_came_alone() => Outlook::Steady,
-            _ => Outlook::Unsteady,
+            Stage::Waiting => Cadence::StartOrEnd,
+            _ if events.is_near_limit() => Cadence::StartOrEnd,
+            Stage::Generating if events.latest_came_alone() => Cadence::Steady,
+            _ => Cadence::Bursty,
         }
     }
 
@@ -225,7 +225,7 @@ impl ReplyReader {
 
     /// The reply and its failure, if any. `cut` says why the body did not reach its end.
     pub fn conclude(mut self, cut: Option<Failure>) -> (Reply, Option<Failure>) {
-        let failure = self.failure.or_else(|| self.body.verdict(cut).err());
+        let failure = self.failure.or_else(|| self.body.finish(cut).err());
         (self.body.events.into_reply(), failure)
     }
 
@@ -247,7 +247,8 @@ impl ReplyReader {
                     None => self.body.handle(piece, arrival)?,
                     Some(inflater) => {
                         while let Some(plain) = inflater.decode(&mut piece).map_err(malformed)? {
-                            let (plain, excess) = within(&mut self.inflated_room, plain);
+                            let (plain, excess) =
+                                take_allowed(&mut self.inflated_bytes_left, plain);
                             self.body.handle(plain, arrival)?;
                             if excess {
                                 return Err(self.body.events.limits.decompressed_failure());
@@ -267,7 +268,7 @@ impl ReplyReader {
         self.head = Some(head);
         self.inflater = inflate::Decoder::new(head.coding).map(Box::new);
         if head.status != 200 {
-            self.body.content = Content::Refusal(head.status, Vec::new());
+            self.body.content = Content::ErrorBody(head.status, Vec::new());
         } else if head.coding == Coding::Unsupported {
             return Err(malformed("the body is compressed in a way other than gzip or deflate"));
         }
@@ -308,9 +309,9 @@ impl BodyReader {
                 return Err(self.events.limits.event_failure());
             }
             Content::Whole(document) => document.push(piece, arrival),
-            Content::Refusal(_, body) => {
-                let room = MAX_ERROR_BYTES - body.len();
-                body.extend_from_slice(&piece[..piece.len().min(room)]);
+            Content::ErrorBody(_, body) => {
+                let bytes_left = MAX_ERROR_BYTES - body.len();
+                body.extend_from_slice(&piece[..piece.len().min(bytes_left)]);
             }
             Content::Lines(lines) => {
                 while let Some(data) =
@@ -349,9 +350,9 @@ impl BodyReader {
         item.map_or(Ok(()), |item| self.events.handle_item(item, self.latest))
     }
 
-    fn verdict(&mut self, cut: Option<Failure>) -> Result<(), Failure> {
+    fn finish(&mut self, cut: Option<Failure>) -> Result<(), Failure> {
         let remainder = match &mut self.content {
-            Content::Refusal(status, body) => return Err(status_failure(*status, body)),
+            Content::ErrorBody(status, body) => return Err(status_failure(*status, body)),
             Content::Unknown => Ok(()),
             Content::Whole(document) => {
                 let document = std::mem::take(document);
@@ -400,10 +401,10 @@ fn malformed(cause: impl std::fmt::Display) -> Failure {
     Failure::new(FailureKind::Malformed, cause)
 }
 
-/// The part of `bytes` that fits in `room`, which it uses up, and whether there was more.
+/// The part of `bytes` that fits in `bytes_left`, which it uses up, and whether there was more.
 #[inline]
-fn within<'a>(room: &mut usize, bytes: &'a [u8]) -> (&'a [u8], bool) {
-    let taken = bytes.len().min(*room);
-    *room -= taken;
+fn take_allowed<'a>(bytes_left: &mut usize, bytes: &'a [u8]) -> (&'a [u8], bool) {
+    let taken = bytes.len().min(*bytes_left);
+    *bytes_left -= taken;
     (&bytes[..taken], taken < bytes.len())
 }

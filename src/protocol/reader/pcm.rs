@@ -3,7 +3,7 @@
 use crate::protocol::delta::Decode;
 use crate::record::{AudioData, AudioPacket, Failure, FailureKind, Reply, Stamp};
 
-const OPENING_BYTES: usize = 2048;
+const PREFIX_BYTES: usize = 2048;
 /// Text shorter than this could well be samples.
 const SHORTEST_TEXT: usize = 8;
 const COMPRESSED: [(&[u8], &str); 5] = [
@@ -14,12 +14,12 @@ const COMPRESSED: [(&[u8], &str); 5] = [
     (b"ID3\x04", "MP3"),
 ];
 
-/// The format of audio that begins with `opening`, if it is compressed.
-pub fn compression_of(opening: &[u8]) -> Option<&'static str> {
-    let marked = COMPRESSED.iter().find(|(mark, _)| opening.starts_with(mark));
+/// The format of audio that begins with `prefix`, if it is compressed.
+pub fn compression_of(prefix: &[u8]) -> Option<&'static str> {
+    let marked = COMPRESSED.iter().find(|(mark, _)| prefix.starts_with(mark));
     // Samples can look like one frame's header, so a second must follow where the first one ends.
     let is_bare_mp3 = || {
-        let next = opening.get(mp3_frame_bytes(opening)?..)?;
+        let next = prefix.get(mp3_frame_bytes(prefix)?..)?;
         (next.is_empty() || mp3_frame_bytes(next).is_some()).then_some("MP3")
     };
     marked.map(|(_, name)| *name).or_else(is_bare_mp3)
@@ -43,7 +43,7 @@ fn mp3_frame_bytes(bytes: &[u8]) -> Option<usize> {
 
 #[derive(Default)]
 pub struct Pcm {
-    opening: Vec<u8>,
+    prefix: Vec<u8>,
 }
 
 impl Pcm {
@@ -51,8 +51,8 @@ impl Pcm {
         if piece.is_empty() {
             return;
         }
-        let room = OPENING_BYTES - self.opening.len();
-        self.opening.extend_from_slice(&piece[..piece.len().min(room)]);
+        let room = PREFIX_BYTES - self.prefix.len();
+        self.prefix.extend_from_slice(&piece[..piece.len().min(room)]);
         reply.first_event.get_or_insert(stamp.at);
         let len = piece.len() as u64;
         match reply.audio.last_mut() {
@@ -70,13 +70,13 @@ impl Pcm {
         let not_pcm = |what: &str| {
             Failure::new(FailureKind::Malformed, format!("the reply is not raw PCM: {what}"))
         };
-        let wav = self.opening.starts_with(b"RIFF").then_some("WAV");
-        if let Some(name) = wav.or_else(|| compression_of(&self.opening)) {
+        let wav = self.prefix.starts_with(b"RIFF").then_some("WAV");
+        if let Some(name) = wav.or_else(|| compression_of(&self.prefix)) {
             return Err(not_pcm(name));
         }
-        let text = self.opening.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+        let text = self.prefix.utf8_chunks().next().map_or("", |chunk| chunk.valid());
         let is_text = text.len() >= SHORTEST_TEXT
-            && self.opening.len() - text.len() < size_of::<char>()
+            && self.prefix.len() - text.len() < size_of::<char>()
             && text.chars().all(|letter| !letter.is_control() || letter.is_ascii_whitespace());
         match decode(text.trim()).ok().and_then(|delta| delta.error) {
             Some(message) => Err(Failure::new(FailureKind::ServerError, message)),

@@ -2,19 +2,19 @@
 
 use memchr::memmem;
 
-use super::calls::{Calls, Form};
-use super::think_tags::{TAG_BYTES, Thoughts, after_space};
-use super::transcript::Transcript;
-use crate::protocol::delta::{CallPart, Channel, Delta, Few, Fragment};
+use super::calls::{CallForm, Calls};
+use super::channel_text::ChannelText;
+use super::think_tags::{TAG_BYTES, ThinkTags, trim_start};
+use crate::protocol::delta::{CallPart, Channel, Delta, Fragment, SmallList};
 use crate::record::{Blank, Burst, ChoiceTimes, Instant, Reply, Stamp, Tokens, Usage};
 
 /// Room for this many reads is made at once; longer replies grow by doubling.
 const MAX_RESERVED_BURSTS: usize = 256;
 /// A text that comes only in recaps may do so in this many parts, each of which is searched for.
-const MOST_RECAPS: u64 = 64;
+const MAX_SNAPSHOTS: u64 = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum EventKind {
     Token,
     /// Its text is empty, so only the output count can show whether it was a token.
     Blank,
@@ -27,17 +27,17 @@ pub struct Sequence {
     bursts: Vec<Burst>,
     events: u64,
     blanks: Vec<Blank>,
-    answer: Transcript,
+    answer: ChannelText,
     /// The first of the answer that was not white space.
     first_text: Option<Instant>,
     /// How many pieces of the answer, and of the reasoning, came in recaps.
-    recaps: [u64; 2],
-    thoughts: Thoughts,
-    aside: Option<Box<Aside>>,
+    snapshots: [u64; 2],
+    think_tags: ThinkTags,
+    extras: Option<Box<Extras>>,
     /// The latest output count that came with one of its events.
-    pub counted: Option<Tokens>,
+    pub output_count: Option<Tokens>,
     /// Its latest token event had such a count.
-    is_running: bool,
+    has_running_usage: bool,
     pub finish: Option<Stamp>,
     /// No token event has followed its finish reason.
     pub is_finished: bool,
@@ -45,18 +45,18 @@ pub struct Sequence {
 
 /// What most replies lack.
 #[derive(Debug, Default)]
-struct Aside {
-    reasoning: Transcript,
+struct Extras {
+    reasoning: ChannelText,
     is_summary: bool,
     /// How many pieces of the answer were a transcript's segments.
     segments: u64,
     calls: Calls,
-    call_text: Transcript,
+    call_text: ChannelText,
 }
 
 /// How much reasoning came as it was generated.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Streamed {
+pub struct StreamedReasoning {
     pub events: u64,
     pub bytes: u64,
 }
@@ -82,7 +82,7 @@ impl Sequence {
 
     /// Whether its next piece of the answer must be looked at, whatever that holds.
     pub fn awaits_answer(&self) -> bool {
-        self.first_text.is_none() || self.thoughts.await_answer()
+        self.first_text.is_none() || self.think_tags.awaits_answer()
     }
 
     #[inline]
@@ -102,85 +102,85 @@ impl Sequence {
     pub fn keep_new(&mut self, delta: &mut Delta<'_>, at: Instant) {
         let is_of_call = |fragment: &Fragment<'_>| matches!(fragment.channel, Channel::Call(..));
         let has_calls = delta.fragments.iter().any(is_of_call);
-        if !has_calls && !delta.is_recap {
+        if !has_calls && !delta.is_snapshot {
             return;
         }
         if delta.is_segment {
             return self.keep_segment(delta);
         }
-        let (mut new, mut recapped) = (Few::default(), [false; 2]);
+        let (mut new, mut in_snapshot) = (SmallList::default(), [false; 2]);
         for fragment in delta.fragments.iter().filter(|fragment| !is_of_call(fragment)) {
-            if !delta.is_recap || self.lacks(fragment) {
-                recapped[fragment.channel.group()] = delta.is_recap;
+            if !delta.is_snapshot || self.lacks(fragment) {
+                in_snapshot[fragment.channel.group()] = delta.is_snapshot;
                 new.push(*fragment);
             }
         }
-        self.recaps = [0, 1].map(|group| self.recaps[group] + u64::from(recapped[group]));
+        self.snapshots = [0, 1].map(|group| self.snapshots[group] + u64::from(in_snapshot[group]));
         if has_calls {
-            let form = match (delta.is_recap || delta.is_restating, &delta.finish_reason) {
-                (false, _) => Form::Pieces,
-                (true, None) => Form::WholeCalls,
-                (true, Some(_)) => Form::AllCalls,
+            let form = match (delta.is_snapshot || delta.is_cumulative, &delta.finish_reason) {
+                (false, _) => CallForm::Pieces,
+                (true, None) => CallForm::WholeCalls,
+                (true, Some(_)) => CallForm::AllCalls,
             };
-            self.aside.get_or_insert_default().calls.add(&delta.fragments, form, at, &mut new);
+            self.extras.get_or_insert_default().calls.add(&delta.fragments, form, at, &mut new);
         }
         delta.fragments = new;
     }
 
     /// A segment repeats the deltas before it, so it is news only in a stream that has none.
     fn keep_segment(&mut self, delta: &mut Delta<'_>) {
-        let segments = &mut self.aside.get_or_insert_default().segments;
+        let segments = &mut self.extras.get_or_insert_default().segments;
         if self.answer.pieces() > *segments {
-            delta.fragments = Few::default();
+            delta.fragments = SmallList::default();
         }
         *segments += u64::from(!delta.fragments.is_empty());
     }
 
     /// Whether a text in a recap is news. Reasoning that follows its answer is not output any more.
     fn lacks(&self, fragment: &Fragment<'_>) -> bool {
-        let reasoning = self.aside.as_ref().map(|aside| &aside.reasoning);
-        let has_called = self.aside.as_ref().is_some_and(|aside| aside.calls.first.is_some());
+        let reasoning = self.extras.as_ref().map(|extras| &extras.reasoning);
+        let has_called = self.extras.as_ref().is_some_and(|extras| extras.calls.first.is_some());
         let (pieces, is_awaited) = match fragment.channel {
             Channel::Answer => (self.first_text.map_or(0, |_| self.answer.pieces()), true),
             _ => {
-                (reasoning.map_or(0, Transcript::pieces), self.first_text.is_none() && !has_called)
+                (reasoning.map_or(0, ChannelText::pieces), self.first_text.is_none() && !has_called)
             }
         };
-        let recaps = self.recaps[fragment.channel.group()];
+        let snapshots = self.snapshots[fragment.channel.group()];
         // Some servers stream as reasoning what they then call the answer.
-        let mut texts = reasoning.into_iter().chain([&self.answer]).map(Transcript::text);
-        let (whole, is_first) = (fragment.escaped.as_bytes(), recaps == 0);
+        let mut texts = reasoning.into_iter().chain([&self.answer]).map(ChannelText::text);
+        let (whole, is_first) = (fragment.escaped.as_bytes(), snapshots == 0);
         let has_it = |text: &[u8]| {
             if is_first { text == whole } else { memmem::find(text, whole).is_some() }
         };
-        is_awaited && pieces <= recaps && recaps < MOST_RECAPS && !texts.any(has_it)
+        is_awaited && pieces <= snapshots && snapshots < MAX_SNAPSHOTS && !texts.any(has_it)
     }
 
     /// `earlier` is the reply's usage before this event.
-    pub fn kind_of(&self, delta: &Delta<'_>, earlier: Usage) -> Kind {
+    pub fn kind_of(&self, delta: &Delta<'_>, earlier: Usage) -> EventKind {
         let (count, is_marker) = (delta.usage.output, delta.finish_reason.is_some());
-        let has_risen = count > self.counted;
+        let has_risen = count > self.output_count;
         let is_token = match count {
-            Some(_) if delta.is_restating => has_risen,
+            Some(_) if delta.is_cumulative => has_risen,
             _ if !delta.fragments.is_empty() => true,
             _ if !delta.has_choice || !delta.audio.is_empty() || self.is_finished => false,
-            None if delta.has_empty_text && !is_marker => return Kind::Blank,
+            None if delta.has_empty_text && !is_marker => return EventKind::Blank,
             None => false,
             // Usage is running only if the token before had it too; otherwise it is the total.
-            Some(_) if self.has_tokens() => self.is_running && has_risen,
+            Some(_) if self.has_tokens() => self.has_running_usage && has_risen,
             Some(_) => !delta.has_role && has_risen && (!is_marker || earlier.input.is_some()),
         };
-        if is_token { Kind::Token } else { Kind::Other }
+        if is_token { EventKind::Token } else { EventKind::Other }
     }
 
     /// Adds the text of an event that is yet to be added itself.
-    pub fn add_fragments(&mut self, delta: &Delta<'_>, kind: Kind, at: Instant) {
-        let is_proven = self.is_running && delta.usage.output > self.counted;
+    pub fn add_fragments(&mut self, delta: &Delta<'_>, kind: EventKind, at: Instant) {
+        let is_proven = self.has_running_usage && delta.usage.output > self.output_count;
         let last = delta.fragments.iter().last().map(|fragment| fragment.channel.group());
         let mut begun = [false; Channel::GROUPS];
         for &Fragment { channel, escaped } in delta.fragments.iter() {
             // Of an event with several channels, the last one is where new text would be.
-            let decides = kind == Kind::Token && !is_proven && Some(channel.group()) == last;
+            let decides = kind == EventKind::Token && !is_proven && Some(channel.group()) == last;
             let position = decides.then_some(self.events);
             let quoted;
             let text = match channel {
@@ -193,21 +193,26 @@ impl Sequence {
             };
             if channel == Channel::Answer
                 && self.first_text.is_none()
-                && !after_space(text.as_bytes()).is_empty()
+                && !trim_start(text.as_bytes()).is_empty()
             {
                 self.first_text = Some(at);
             }
-            let transcript = self.transcript(channel);
-            transcript.expects_restating |= delta.is_restating;
+            let channel_text = self.channel_text(channel);
+            channel_text.expects_cumulative |= delta.is_cumulative;
             match text.as_bytes() {
                 [] => continue,
-                more if begun[channel.group()] => transcript.extend(more),
-                piece => transcript.push(piece, position),
+                more if begun[channel.group()] => channel_text.extend(more),
+                piece => channel_text.push(piece, position),
             }
             begun[channel.group()] = true;
         }
         if begun[Channel::Answer.group()] {
-            self.thoughts.watch(self.answer.tail(TAG_BYTES), self.answer.tail(0), at, self.events);
+            self.think_tags.watch(
+                self.answer.tail(TAG_BYTES),
+                self.answer.tail(0),
+                at,
+                self.events,
+            );
         }
     }
 
@@ -215,29 +220,29 @@ impl Sequence {
     #[inline]
     pub fn add_plain_text(&mut self, channel: Channel, piece: &[u8], at: Instant) {
         let position = Some(self.events);
-        if let Channel::Call(part, slot) = channel {
-            self.aside.get_or_insert_default().calls.add_arguments(part, slot, piece, at);
+        if let Channel::Call(part, index) = channel {
+            self.extras.get_or_insert_default().calls.add_arguments(part, index, piece, at);
         }
-        self.transcript(channel).push(piece, position);
+        self.channel_text(channel).push(piece, position);
     }
 
     #[inline]
-    fn transcript(&mut self, channel: Channel) -> &mut Transcript {
+    fn channel_text(&mut self, channel: Channel) -> &mut ChannelText {
         if channel == Channel::Answer {
             return &mut self.answer;
         }
-        let aside = self.aside.get_or_insert_default();
-        aside.is_summary |= channel == Channel::Summary;
+        let extras = self.extras.get_or_insert_default();
+        extras.is_summary |= channel == Channel::Summary;
         match channel {
-            Channel::Call(..) => &mut aside.call_text,
-            _ => &mut aside.reasoning,
+            Channel::Call(..) => &mut extras.call_text,
+            _ => &mut extras.reasoning,
         }
     }
 
     /// `count` is the output count that came with it.
     #[inline]
     pub fn add_token_event(&mut self, stamp: Stamp, count: Option<Tokens>, expected: Tokens) {
-        (self.is_running, self.is_finished) = (count.is_some(), false);
+        (self.has_running_usage, self.is_finished) = (count.is_some(), false);
         self.add_event(stamp, count.unwrap_or_default(), expected);
     }
 
@@ -279,23 +284,23 @@ impl Sequence {
         reply: &mut Reply,
         share: Usage,
         continues: bool,
-    ) -> (Streamed, ChoiceTimes) {
-        if self.is_running {
+    ) -> (StreamedReasoning, ChoiceTimes) {
+        if self.has_running_usage {
             self.blanks.iter_mut().for_each(|blank| blank.may_count = false);
         }
-        let aside = self.aside.map_or_else(Aside::default, |aside| *aside);
+        let extras = self.extras.map_or_else(Extras::default, |extras| *extras);
         let [answered, reasoned, called] =
-            [&self.answer, &aside.reasoning, &aside.call_text].map(|text| Tokens(text.pieces()));
+            [&self.answer, &extras.reasoning, &extras.call_text].map(|text| Tokens(text.pieces()));
         let thought_tokens = share.reasoning.unwrap_or(reasoned);
         let rest = |others: Tokens| share.output.map(|output| output - others);
         let blanks = &mut self.blanks;
         let mut answer = self.answer.conclude(rest(thought_tokens + called), blanks);
         let mut reasoning =
-            aside.reasoning.conclude(share.reasoning.or(rest(answered + called)), blanks);
-        let calls = aside.call_text.conclude(rest(thought_tokens + answered), blanks);
+            extras.reasoning.conclude(share.reasoning.or(rest(answered + called)), blanks);
+        let calls = extras.call_text.conclude(rest(thought_tokens + answered), blanks);
 
         let (mut first_text, mut streamed_events) = (self.first_text, reasoned.0);
-        let (tagged, answered) = self.thoughts.reasoning_in(&answer, !reasoning.is_empty());
+        let (tagged, answered) = self.think_tags.reasoning_in(&answer, !reasoning.is_empty());
         if tagged > 0 {
             reasoning.extend(answer.drain(..tagged));
             (first_text, streamed_events) =
@@ -305,7 +310,7 @@ impl Sequence {
             reply.reasoned = true;
             *reply.reasoning_bytes.get_or_insert(0) += reasoning.len() as u64;
         }
-        let first_call = aside.calls.first;
+        let first_call = extras.calls.first;
         let first_answer = first_text.into_iter().chain(first_call.map(|call| call.begun)).min();
         reply.first_answer = reply.first_answer.into_iter().chain(first_answer).min();
         reply.first_call =
@@ -314,7 +319,7 @@ impl Sequence {
         reply.other_text.push(&calls);
         let is_first = reply.bursts.is_empty();
         if is_first && first_call.is_some() {
-            reply.calls = aside.calls.into_list();
+            reply.calls = extras.calls.into_list();
         }
         if is_first || continues { &mut reply.answer } else { &mut reply.other_text }
             .append(answer);
@@ -329,9 +334,9 @@ impl Sequence {
             first.opens_sequence = !continues;
             reply.bursts.append(&mut self.bursts);
         }
-        let streamed = match aside.is_summary {
-            true => Streamed::default(),
-            false => Streamed { events: streamed_events, bytes: reasoning.len() as u64 },
+        let streamed = match extras.is_summary {
+            true => StreamedReasoning::default(),
+            false => StreamedReasoning { events: streamed_events, bytes: reasoning.len() as u64 },
         };
         (streamed, ChoiceTimes { first_answer, finish: self.finish.map(|finish| finish.at) })
     }

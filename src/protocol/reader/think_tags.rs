@@ -11,7 +11,7 @@ pub const TAG_BYTES: usize = 66;
 
 /// Watches for the first text after a closing tag.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-enum Thought {
+enum TagState {
     #[default]
     Unclosed,
     Closed,
@@ -21,22 +21,22 @@ enum Thought {
 
 /// One for each tag, since reasoning may speak of the others.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Thoughts([Thought; TAGS.len()]);
+pub struct ThinkTags([TagState; TAGS.len()]);
 
-impl Thoughts {
-    pub fn await_answer(&self) -> bool {
-        self.0.contains(&Thought::Closed)
+impl ThinkTags {
+    pub fn awaits_answer(&self) -> bool {
+        self.0.contains(&TagState::Closed)
     }
 
     /// `tail` is the latest `piece` with the [`TAG_BYTES`] before it.
     pub fn watch(&mut self, tail: &[u8], piece: &[u8], at: Instant, position: u64) {
-        for (thought, after) in self.0.iter_mut().zip(after_closing_tags(tail)) {
-            let after = match (*thought, after) {
-                (Thought::Answered(..), _) | (Thought::Unclosed, None) => continue,
-                (_, after) => after_space(after.unwrap_or(piece)),
+        for (state, after) in self.0.iter_mut().zip(after_closing_tags(tail)) {
+            let after = match (*state, after) {
+                (TagState::Answered(..), _) | (TagState::Unclosed, None) => continue,
+                (_, after) => trim_start(after.unwrap_or(piece)),
             };
-            *thought =
-                if after.is_empty() { Thought::Closed } else { Thought::Answered(at, position) };
+            *state =
+                if after.is_empty() { TagState::Closed } else { TagState::Answered(at, position) };
         }
     }
 
@@ -44,27 +44,27 @@ impl Thoughts {
     /// answer followed. A server that has sent reasoning apart has taken out what an unopened tag
     /// would close.
     pub fn reasoning_in(self, text: &[u8], came_apart: bool) -> (usize, Option<(Instant, u64)>) {
-        let opening = after_space(text);
-        let tagged = TAGS.iter().zip(self.0).find_map(|((open, close), thought)| {
+        let opening = trim_start(text);
+        let tagged = TAGS.iter().zip(self.0).find_map(|((open, close), state)| {
             let inside = strip(opening, open).map(|it| after_first(it, close).unwrap_or_default());
-            Some((inside.or_else(|| strip(opening, close))?, thought))
+            Some((inside.or_else(|| strip(opening, close))?, state))
         });
         let lone = || {
-            let ((open, close), thought) = (TAGS[0], self.0[0]);
-            if came_apart || thought == Thought::Unclosed {
+            let ((open, close), state) = (TAGS[0], self.0[0]);
+            if came_apart || state == TagState::Unclosed {
                 return None;
             }
             let answer = after_first(text, close)?;
             after_first(&text[..text.len() - answer.len()], open)
                 .is_none()
-                .then_some((answer, thought))
+                .then_some((answer, state))
         };
-        let Some((answer, thought)) = tagged.or_else(lone) else { return (0, None) };
-        let answered = match thought {
-            Thought::Answered(at, position) => Some((at, position)),
-            Thought::Unclosed | Thought::Closed => None,
+        let Some((answer, state)) = tagged.or_else(lone) else { return (0, None) };
+        let answered = match state {
+            TagState::Answered(at, position) => Some((at, position)),
+            TagState::Unclosed | TagState::Closed => None,
         };
-        (text.len() - after_space(answer).len(), answered)
+        (text.len() - trim_start(answer).len(), answered)
     }
 }
 
@@ -99,7 +99,7 @@ fn strip<'a>(text: &'a [u8], tag: &str) -> Option<&'a [u8]> {
     })
 }
 
-pub fn after_space(mut text: &[u8]) -> &[u8] {
+pub fn trim_start(mut text: &[u8]) -> &[u8] {
     while let Some((_, rest)) = first_ascii(text).filter(|(byte, _)| byte.is_ascii_whitespace()) {
         text = rest;
     }

@@ -1,6 +1,6 @@
 use proptest::prelude::*;
 
-use crate::protocol::reader::{Arrival, Events, ReplyReader, Stage};
+use crate::protocol::reader::{Arrival, EventReader, ReplyReader, Stage};
 use crate::protocol::{Dialect, json};
 use crate::record::{
     AudioData, Failure, FailureKind, Instant, Nanos, Reply, ServerTimings, Stamp, Tokens,
@@ -332,7 +332,7 @@ proptest! {
         ),
     ) {
         let decode = Dialect::named(backend).unwrap().decode;
-        let [mut fast, mut general] = [(); 2].map(|()| Events::new(decode, Tokens(1), crate::protocol::reader::Limits::USUAL));
+        let [mut fast, mut general] = [(); 2].map(|()| EventReader::new(decode, Tokens(1), crate::protocol::reader::Limits::USUAL));
         for (now, (shape, text, name)) in (0..).zip(events) {
             let data = shape.get(shapes).replace('@', TEXTS[text]);
             let item = Item::Event { name: name.as_bytes(), data: data.as_bytes() };

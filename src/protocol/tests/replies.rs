@@ -5,7 +5,7 @@ use crate::protocol::Dialect;
 use crate::protocol::body::BodyOptions;
 use crate::protocol::dialects::{self, chat, completions};
 use crate::protocol::prompt::{Ask, Prompt, Text};
-use crate::protocol::reader::{Arrival, Events, ReplyReader};
+use crate::protocol::reader::{Arrival, EventReader, ReplyReader};
 use crate::record::{Failure, FailureKind, Instant, Nanos, Reply, Stamp, Tokens};
 use crate::wire::request::{Body, HeadTemplate};
 use crate::wire::sse::Item;
@@ -352,7 +352,7 @@ proptest! {
             1..8,
         ),
     ) {
-        let [mut fast, mut general] = [(); 2].map(|()| Events::new(dialects::decode, Tokens(1), crate::protocol::reader::Limits::USUAL));
+        let [mut fast, mut general] = [(); 2].map(|()| EventReader::new(dialects::decode, Tokens(1), crate::protocol::reader::Limits::USUAL));
         let mut now = 0;
         for (shape, pieces, wait) in events {
             let text: Vec<u8> = pieces.into_iter().flat_map(|piece| PIECES[piece]).copied().collect();

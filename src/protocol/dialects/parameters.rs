@@ -18,7 +18,7 @@ pub enum Feature {
 pub type Convert = fn(&str, &Value) -> Option<(&'static str, Value)>;
 
 #[derive(Clone, Copy)]
-pub struct Vocabulary {
+pub struct Parameters {
     /// The object that holds the settings, unless they are at the top of the body.
     pub group: Option<&'static str>,
     /// The settings that keep the name that OpenAI's and vLLM's APIs give them.
@@ -43,8 +43,8 @@ pub const ALL_SAMPLING: &[&str] = &[
     "repetition_penalty",
 ];
 
-impl Vocabulary {
-    pub const NO_SETTINGS: Self = Self {
+impl Parameters {
+    pub const NONE: Self = Self {
         group: None,
         same: &[],
         renamed: &[],
@@ -64,34 +64,42 @@ impl Vocabulary {
     }
 
     /// The fields that replace the dialect's own: sampling flags, then `--extra-body`, then the row's.
-    pub fn chosen_fields(
+    pub fn user_fields(
         &self,
         options: &BodyOptions,
         row: Option<&Map<String, Value>>,
     ) -> Map<String, Value> {
-        let mut chosen = Map::new();
-        options.sampling.iter().for_each(|(key, value)| self.translate(&mut chosen, key, value));
-        options.overrides.iter().for_each(|(key, value)| self.set(&mut chosen, key, value.clone()));
+        let mut user_fields = Map::new();
+        options
+            .sampling
+            .iter()
+            .for_each(|(key, value)| self.translate(&mut user_fields, key, value));
+        options
+            .overrides
+            .iter()
+            .for_each(|(key, value)| self.set(&mut user_fields, key, value.clone()));
         // Strict hosts and APIs without the field refuse it, so it is not turned off where it was never on.
         let may_be_on =
             self.features.contains(&Feature::IgnoreEos) && (options.ignore_eos || !options.strict);
-        let is_idle = |(key, value): &(&String, &Value)| {
+        let is_needless = |(key, value): &(&String, &Value)| {
             *key == "ignore_eos"
                 && **value == false
                 && !may_be_on
                 && !options.overrides.contains_key(*key)
         };
-        let row = row.into_iter().flatten().filter(|field| !is_idle(field));
-        row.for_each(|(key, value)| self.translate(&mut chosen, key, value));
-        chosen
+        let row = row.into_iter().flatten().filter(|field| !is_needless(field));
+        row.for_each(|(key, value)| self.translate(&mut user_fields, key, value));
+        user_fields
     }
 
-    /// How many choices a body with these `chosen` fields asks for.
-    pub fn choices_in(&self, options: &BodyOptions, chosen: &Map<String, Value>) -> Choices {
+    /// How many choices a body with these `user_fields` fields asks for.
+    pub fn choices_in(&self, options: &BodyOptions, user_fields: &Map<String, Value>) -> Choices {
         let sent = |name: &&str| {
             let value = match self.group {
-                Some(group) => chosen.get(group).filter(|_| !options.withholds(group))?.get(name),
-                None => chosen.get(*name),
+                Some(group) => {
+                    user_fields.get(group).filter(|_| !options.withholds(group))?.get(name)
+                }
+                None => user_fields.get(*name),
             };
             value.filter(|_| !options.withholds(name))?.as_f64()
         };
@@ -99,10 +107,10 @@ impl Vocabulary {
     }
 
     /// A field without a counterpart goes as it is, for the server to take or refuse.
-    fn translate(&self, chosen: &mut Map<String, Value>, key: &str, value: &Value) {
+    fn translate(&self, user_fields: &mut Map<String, Value>, key: &str, value: &Value) {
         let Some(name) = self.name_of(key) else {
             let (key, value) = (self.convert)(key, value).unwrap_or_else(|| (key, value.clone()));
-            return self.set(chosen, key, value);
+            return self.set(user_fields, key, value);
         };
         // Only OpenAI's form takes a lone stop string.
         let value = match value {
@@ -110,17 +118,17 @@ impl Vocabulary {
             _ => value.clone(),
         };
         match self.group {
-            Some(group) => self.set(chosen, group, Value::from_iter([(name, value)])),
-            None => self.set(chosen, name, value),
+            Some(group) => self.set(user_fields, group, Value::from_iter([(name, value)])),
+            None => self.set(user_fields, name, value),
         }
     }
 
-    fn set(&self, chosen: &mut Map<String, Value>, key: &str, value: Value) {
-        match (chosen.get_mut(key), value) {
+    fn set(&self, user_fields: &mut Map<String, Value>, key: &str, value: Value) {
+        match (user_fields.get_mut(key), value) {
             (Some(Value::Object(settings)), Value::Object(more)) if self.group == Some(key) => {
                 settings.extend(more);
             }
-            (_, value) => drop(chosen.insert(key.to_owned(), value)),
+            (_, value) => drop(user_fields.insert(key.to_owned(), value)),
         }
     }
 }

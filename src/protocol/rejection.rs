@@ -3,7 +3,7 @@
 /// What a server has against a field.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
 #[strum(serialize_all = "snake_case")]
-pub enum Objection {
+pub enum Problem {
     Refused,
     Missing,
     /// These two are of the output limit.
@@ -26,10 +26,10 @@ pub const LIMIT_FIELDS: [&str; 7] = [
 /// So much of a message is sure to outlast its cut to a readable length.
 const KEPT_BYTES: usize = 500;
 /// No body has more fields to object to.
-const MOST_OBJECTIONS: usize = 32;
+const MAX_REJECTED_FIELDS: usize = 32;
 
 /// Fields that a run can do without, whatever the server has against them.
-const OPTIONAL: [&str; 21] = [
+const OPTIONAL_FIELDS: [&str; 21] = [
     "ignore_eos",
     "min_length",
     "min_tokens",
@@ -53,7 +53,7 @@ const OPTIONAL: [&str; 21] = [
     "seed",
 ];
 /// Fields that it cannot do without.
-const NEEDED: &str =
+const REQUIRED_FIELDS: &str =
     "model prompt prompts messages input inputs text text_input query documents content role";
 /// What errors say of themselves, and values.
 const ERROR_WORDS: &str = "type message msg loc ctx url path detail errors issues reason code status \
@@ -63,7 +63,7 @@ const ERROR_CODES: [&str; 5] =
     ["invalid_", "unknown_", "unrecognized_", "unsupported_", "missing_"];
 /// A path to a field may begin with these.
 const CONTAINERS: [&str; 4] = ["body", "parameters", "options", "sampling_params"];
-const NOT_KNOWING: [&str; 8] = [
+const UNKNOWN_PHRASES: [&str; 8] = [
     "unknown",
     "unexpected",
     "unrecogni",
@@ -73,9 +73,9 @@ const NOT_KNOWING: [&str; 8] = [
     "extraneous",
     "should not exist",
 ];
-const REFUSING: [&str; 6] =
+const UNSUPPORTED_PHRASES: [&str; 6] =
     ["unsupported", "not support", "not permitted", "not allowed", "forbidden", "deprecated"];
-const TOO_HIGH: [&str; 12] = [
+const TOO_HIGH_PHRASES: [&str; 12] = [
     "above",
     " over ",
     "exceed",
@@ -89,73 +89,80 @@ const TOO_HIGH: [&str; 12] = [
     "greater than",
     "more than",
 ];
-const TOO_LOW: [&str; 6] = ["below", "too small", "at least", "minimum", "be greater", ">="];
-const MISSING: [&str; 3] = ["missing", "field required", "is required"];
-const OF_FIELDS: [&str; 7] = ["field", "param", "argument", "key", "propert", "inputs", "option"];
+const TOO_LOW_PHRASES: [&str; 6] =
+    ["below", "too small", "at least", "minimum", "be greater", ">="];
+const MISSING_PHRASES: [&str; 3] = ["missing", "field required", "is required"];
+const FIELD_SYNONYMS: [&str; 7] =
+    ["field", "param", "argument", "key", "propert", "inputs", "option"];
 /// What follows these is what the server would take.
-const SUGGESTING: [&str; 7] =
+const SUGGESTION_PHRASES: [&str; 7] =
     [", expected", ". use ", ", use ", "did you mean", ". allowed", ". supported", ". valid"];
 /// From here on, LiteLLM speaks of its own settings.
-const AFTERWORD: &str = "to drop these";
+const LITELLM_ADVICE: &str = "to drop these";
 /// After a field's name, these lead to its value.
 const BEFORE_VALUES: [&str; 5] = ["value", "support", "got", "be", "to"];
 const QUOTES: [char; 4] = ['\'', '"', '`', '\\'];
 
 /// Each field that `message` objects to, once.
-pub fn objections(message: &str) -> Vec<(&str, Objection)> {
-    if let Some(listed) = listed_first(message) {
+pub fn rejected_fields(message: &str) -> Vec<(&str, Problem)> {
+    if let Some(listed) = parse_summary(message) {
         return listed;
     }
-    let message = up_to(message, &[AFTERWORD]);
-    let is_unknown = has_any(message, &NOT_KNOWING);
-    let is_refusal = is_unknown || has_any(message, &REFUSING);
-    let is_of_fields = has_any(message, &OF_FIELDS);
-    let mut found = Vec::<(&str, Objection)>::new();
-    for complaint in message.split(['\n', ';']).map(|complaint| up_to(complaint, &SUGGESTING)) {
+    let message = up_to(message, &[LITELLM_ADVICE]);
+    let is_unknown = has_any(message, &UNKNOWN_PHRASES);
+    let is_refusal = is_unknown || has_any(message, &UNSUPPORTED_PHRASES);
+    let mentions_fields = has_any(message, &FIELD_SYNONYMS);
+    let mut found = Vec::<(&str, Problem)>::new();
+    for complaint in
+        message.split(['\n', ';']).map(|complaint| up_to(complaint, &SUGGESTION_PHRASES))
+    {
         let says = |phrases: &[&str]| has_any(complaint, phrases);
-        let is_missing = says(&MISSING) && !says(&NOT_KNOWING);
-        let usual = if is_missing { Objection::Missing } else { Objection::Refused };
-        let range = [(&TOO_LOW[..], Objection::TooLow), (&TOO_HIGH, Objection::TooHigh)]
-            .into_iter()
-            .find_map(|(phrases, objection)| says(phrases).then_some(objection))
-            .filter(|_| !says(&NOT_KNOWING));
+        let is_missing = says(&MISSING_PHRASES) && !says(&UNKNOWN_PHRASES);
+        let usual = if is_missing { Problem::Missing } else { Problem::Refused };
+        let range =
+            [(&TOO_LOW_PHRASES[..], Problem::TooLow), (&TOO_HIGH_PHRASES, Problem::TooHigh)]
+                .into_iter()
+                .find_map(|(phrases, problem)| says(phrases).then_some(problem))
+                .filter(|_| !says(&UNKNOWN_PHRASES));
         let (before, mut speaks_of_streaming) =
-            (found.len(), says(&["streaming"]) && says(&REFUSING));
-        for (name, stands_out) in names(complaint) {
+            (found.len(), says(&["streaming"]) && says(&UNSUPPORTED_PHRASES));
+        for (name, stands_out) in candidate_names(complaint) {
             let is_compound = name.contains('_');
-            let objection = match name {
-                "stream" if stands_out && is_unknown => Some(Objection::Refused),
+            let problem = match name {
+                "stream" if stands_out && is_unknown => Some(Problem::Refused),
                 "stream" | "streaming" => {
-                    speaks_of_streaming |= stands_out || says(&REFUSING) || says(&["false"]);
+                    speaks_of_streaming |=
+                        stands_out || says(&UNSUPPORTED_PHRASES) || says(&["false"]);
                     None
                 }
                 _ if LIMIT_FIELDS.contains(&name) => range.or(is_refusal.then_some(usual)),
-                _ if OPTIONAL.contains(&name) => {
+                _ if OPTIONAL_FIELDS.contains(&name) => {
                     (stands_out || is_compound || is_refusal).then_some(usual)
                 }
-                _ => (stands_out && (is_refusal || is_missing) && (is_of_fields || is_compound))
+                _ => (stands_out && (is_refusal || is_missing) && (mentions_fields || is_compound))
                     .then_some(usual),
             };
-            if found.len() < MOST_OBJECTIONS && found.iter().all(|(known, _)| *known != name) {
-                found.extend(objection.map(|objection| (name, objection)));
+            if found.len() < MAX_REJECTED_FIELDS && found.iter().all(|(known, _)| *known != name) {
+                found.extend(problem.map(|problem| (name, problem)));
             }
         }
         // Where a field is refused only in a stream, it is the field that goes.
         if speaks_of_streaming && found.len() == before && found.iter().all(|it| it.0 != "stream") {
-            found.push(("stream", Objection::MustBeOff));
+            found.push(("stream", Problem::MustBeOff));
         }
     }
     found
 }
 
 /// Opens a long `message` with its objections, if its cut would lose some.
-pub fn with_objections_first(message: String) -> String {
-    let (all, kept) = (objections(&message), &message[..message.floor_char_boundary(KEPT_BYTES)]);
-    if all.is_empty() || kept.len() == message.len() || all == objections(kept) {
+pub fn with_summary_first(message: String) -> String {
+    let (all, kept) =
+        (rejected_fields(&message), &message[..message.floor_char_boundary(KEPT_BYTES)]);
+    if all.is_empty() || kept.len() == message.len() || all == rejected_fields(kept) {
         return message;
     }
     let mut list = String::new();
-    for item in all.iter().map(|(name, objection)| format!("{name} {objection}, ")) {
+    for item in all.iter().map(|(name, problem)| format!("{name} {problem}, ")) {
         if list.len() + item.len() < KEPT_BYTES {
             list += &item;
         }
@@ -163,11 +170,11 @@ pub fn with_objections_first(message: String) -> String {
     format!("[{}] {message}", list.trim_end_matches(", "))
 }
 
-fn listed_first(message: &str) -> Option<Vec<(&str, Objection)>> {
+fn parse_summary(message: &str) -> Option<Vec<(&str, Problem)>> {
     let (list, _) = message.strip_prefix('[')?.split_once("] ")?;
     let item = |item| {
-        let (name, objection) = str::split_once(item, ' ')?;
-        Some((field_of(name)?, objection.parse().ok()?))
+        let (name, problem) = str::split_once(item, ' ')?;
+        Some((field_of(name)?, problem.parse().ok()?))
     };
     list.split(", ").map(item).collect()
 }
@@ -185,15 +192,15 @@ fn up_to<'a>(text: &'a str, phrases: &[&str]) -> &'a str {
 
 /// Each word that could name a field, and whether it stands out as one: in quotes or brackets, in a
 /// list of its own, or as a compound after a word such as "parameter".
-fn names(complaint: &str) -> Vec<(&str, bool)> {
-    let is_of_path = |c: char| c.is_alphanumeric() || matches!(c, '_' | '.' | '-' | '/');
+fn candidate_names(complaint: &str) -> Vec<(&str, bool)> {
+    let is_path_char = |c: char| c.is_alphanumeric() || matches!(c, '_' | '.' | '-' | '/');
     let (mut quoted, mut listed, mut found) = (false, Vec::new(), Vec::<(&str, bool)>::new());
     let (mut previous, mut has_field) = ("", false);
     for part in complaint.split(':') {
         let is_list = part.split(',').all(|item| item.split_whitespace().count() == 1);
         let (mut is_quoted, mut is_bracketed) = (false, false);
-        for piece in part.split_inclusive(|c| !is_of_path(c)) {
-            let path = piece.trim_end_matches(|c| !is_of_path(c));
+        for piece in part.split_inclusive(|c| !is_path_char(c)) {
+            let path = piece.trim_end_matches(|c| !is_path_char(c));
             let is_enclosed = (is_quoted && piece.ends_with(QUOTES))
                 || (is_bracketed && piece.ends_with([']', ',', ' ']));
             is_quoted = piece.ends_with(QUOTES);
@@ -207,7 +214,8 @@ fn names(complaint: &str) -> Vec<(&str, bool)> {
                 || (has_field && BEFORE_VALUES.contains(&before));
             let Some(name) = field_of(path).filter(|_| !is_value) else { continue };
             let is_compound = name.contains('_');
-            let is_introduced = is_compound && has_any(before, &OF_FIELDS) && !piece.ends_with('=');
+            let is_introduced =
+                is_compound && has_any(before, &FIELD_SYNONYMS) && !piece.ends_with('=');
             if is_list && !is_enclosed && !is_compound && name != "stream" {
                 listed.push(found.len());
             }
@@ -229,8 +237,9 @@ fn field_of(path: &str) -> Option<&str> {
     }
     let is_name = name.starts_with(|c: char| c.is_ascii_lowercase())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-    let is_excluded = NEEDED.split(' ').chain(ERROR_WORDS.split(' ')).any(|word| word == name)
-        || ERROR_CODES.iter().any(|code| name.starts_with(code))
-        || name.ends_with("error");
+    let is_excluded =
+        REQUIRED_FIELDS.split(' ').chain(ERROR_WORDS.split(' ')).any(|word| word == name)
+            || ERROR_CODES.iter().any(|code| name.starts_with(code))
+            || name.ends_with("error");
     (is_name && !is_excluded).then_some(name)
 }

@@ -2,7 +2,7 @@
 //!
 //! TCP merges queued segments and keeps the last one's stamp. All that is known of the earlier
 //! bytes is that they came after the socket was last seen empty; that span is the stamp's slack.
-//! With a [`Tap`], a read is cut into its segments, and only bytes that it missed are stamped so.
+//! With a [`FlowTable`], a read is cut into its segments, and only bytes that it missed are stamped so.
 //!
 //! Most of a read's cost is the acknowledgement that it sends. A loop that is about to be overtaken
 //! therefore only peeks, which yields the bytes and their stamp, and takes them out afterwards.
@@ -12,11 +12,11 @@ use std::net::SocketAddr;
 
 use mio::Token;
 
-use super::clock::{ClockMap, Pair};
-use super::join::Witness;
+use super::backpressure::Backpressure;
+use super::clock::{ClockMap, ClockPair};
+use super::flows::{FlowId, FlowTable};
 use super::path_stats::PathStats;
-use super::tap::{FlowId, Tap};
-use super::window::Window;
+use super::reassembly::SocketEvidence;
 use crate::engine::Policy;
 use crate::engine::poll_pacer::PollPacer;
 use crate::protocol::Arrival;
@@ -28,11 +28,11 @@ const BUFFER_BYTES: usize = 128 * 1024;
 /// The most that is left in a socket by peeking.
 const PEEK_BYTES: usize = 4 * 1024;
 /// A read that is less late than this can hide no notable wait, and is no reason to peek.
-pub const LATE: Nanos = Nanos::from_millis(1);
+pub const LATE_READ: Nanos = Nanos::from_millis(1);
 
 /// What is known of one socket's receive queue.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Queue {
+pub struct ReceiveQueue {
     /// The latest instant at which it was empty.
     pub empty_at: Instant,
     /// No stamp may fall before this: the previous stamp, or the request's start.
@@ -42,23 +42,23 @@ pub struct Queue {
     /// Readiness is edge-triggered, and a close can share its edge with data.
     pub peer_closed: bool,
     /// The latest gap between two small reads of a stream of tokens.
-    pub pace: Option<Nanos>,
+    pub token_gap: Option<Nanos>,
     /// Bytes that have been handled but are still in the socket.
     pub peeked: usize,
     pub flow: Option<FlowId>,
     pub path_stats: PathStats,
-    pub window: Window,
+    pub backpressure: Backpressure,
 }
 
 /// The bytes of one read, in runs that came together.
 #[derive(Default)]
-pub struct Pieces<'a> {
+pub struct StampedBytes<'a> {
     bytes: &'a [u8],
     /// Where each run ends.
     ends: &'a [(usize, Arrival)],
 }
 
-impl<'a> Pieces<'a> {
+impl<'a> StampedBytes<'a> {
     /// None if the peer has closed.
     pub fn bytes(&self) -> &'a [u8] {
         self.bytes
@@ -73,12 +73,12 @@ impl<'a> Pieces<'a> {
 }
 
 /// One loop's means of reading, shared by all its sockets.
-pub struct Reading<H> {
+pub struct SocketReader<H> {
     pub host: H,
     buffer: Vec<u8>,
     ends: Vec<(usize, Arrival)>,
     clock: ClockMap,
-    tap: Option<Tap>,
+    flows: Option<FlowTable>,
     wants_stamps: bool,
     pub quick_ack: bool,
     pub poll_pacer: PollPacer,
@@ -89,13 +89,13 @@ pub struct Reading<H> {
     pub stats: LoopStats,
 }
 
-impl<H: Host> Reading<H> {
+impl<H: Host> SocketReader<H> {
     pub fn new(host: H, policy: &Policy) -> Self {
         Self {
             buffer: vec![0; BUFFER_BYTES],
-            clock: ClockMap::new(Pair::read_carefully(&host)),
+            clock: ClockMap::new(ClockPair::read_carefully(&host)),
             ends: Vec::new(),
-            tap: host.shows_segments().then(|| Tap::new(host.now())),
+            flows: host.shows_segments().then(|| FlowTable::new(host.now())),
             wants_stamps: policy.kernel_stamps,
             quick_ack: policy.quick_ack,
             poll_pacer: PollPacer::new(host.shows_segments()),
@@ -112,38 +112,47 @@ impl<H: Host> Reading<H> {
         self.now
     }
 
-    pub fn connect(&mut self, to: SocketAddr, token: Token) -> io::Result<(H::Socket, Queue)> {
-        self.drain_tap();
+    pub fn connect(
+        &mut self,
+        to: SocketAddr,
+        token: Token,
+    ) -> io::Result<(H::Socket, ReceiveQueue)> {
+        self.drain_ring();
         let socket = self.host.connect(to, token, self.wants_stamps)?;
-        let follow =
-            |tap: &mut Tap| Some(tap.follow(self.host.local_address(&socket).ok()?, token));
-        let flow = self.tap.as_mut().and_then(follow);
-        Ok((socket, Queue { flow, ..Queue::default() }))
+        let insert = |flows: &mut FlowTable| {
+            Some(flows.insert(self.host.local_address(&socket).ok()?, token))
+        };
+        let flow = self.flows.as_mut().and_then(insert);
+        Ok((socket, ReceiveQueue { flow, ..ReceiveQueue::default() }))
     }
 
     /// Its socket is closed.
-    pub fn forget(&mut self, queue: &Queue) {
-        self.tap.as_mut().zip(queue.flow).into_iter().for_each(|(tap, flow)| tap.forget(flow));
+    pub fn forget(&mut self, queue: &ReceiveQueue) {
+        self.flows
+            .as_mut()
+            .zip(queue.flow)
+            .into_iter()
+            .for_each(|(flows, flow)| flows.forget(flow));
     }
 
     /// Keeps other connections' segments from filling the ring.
     #[inline]
-    pub fn drain_tap(&mut self) {
-        if let Some(tap) = &mut self.tap {
-            let now = Pair::read(&self.host);
-            tap.drain(&mut self.host, &mut self.clock, now);
+    pub fn drain_ring(&mut self) {
+        if let Some(flows) = &mut self.flows {
+            let now = ClockPair::read(&self.host);
+            flows.drain(&mut self.host, &mut self.clock, now);
         }
     }
 
     /// Whether there is a ring, and it has shown none of the connections that were made.
     pub fn has_blind_ring(&mut self) -> bool {
-        self.drain_tap();
-        self.tap.as_ref().is_some_and(|tap| !tap.has_seen_opening)
+        self.drain_ring();
+        self.flows.as_ref().is_some_and(|flows| !flows.has_seen_syn_ack)
     }
 
     /// Stamps come from the sockets from now on. No request may be in flight.
-    pub fn drop_tap(&mut self) {
-        (self.tap, self.poll_pacer) = (None, PollPacer::new(false));
+    pub fn stop_using_ring(&mut self) {
+        (self.flows, self.poll_pacer) = (None, PollPacer::new(false));
     }
 
     /// Reads once. `None` means that nothing is there yet.
@@ -151,10 +160,11 @@ impl<H: Host> Reading<H> {
     pub fn read(
         &mut self,
         socket: &H::Socket,
-        queue: &mut Queue,
-    ) -> io::Result<Option<Pieces<'_>>> {
-        let is_late = queue.pace.is_some_and(|pace| self.delay > LATE.max(pace / 2));
-        let may_peek = self.tap.is_none() && !self.quick_ack && !queue.peer_closed;
+        queue: &mut ReceiveQueue,
+    ) -> io::Result<Option<StampedBytes<'_>>> {
+        let is_late =
+            queue.token_gap.is_some_and(|token_gap| self.delay > LATE_READ.max(token_gap / 2));
+        let may_peek = self.flows.is_none() && !self.quick_ack && !queue.peer_closed;
         let peeks = is_late && may_peek && queue.peeked < PEEK_BYTES;
         let buffer = &mut self.buffer[..if peeks { PEEK_BYTES } else { BUFFER_BYTES }];
         let received = loop {
@@ -168,10 +178,10 @@ impl<H: Host> Reading<H> {
                 Err(error) => return Err(error),
             }
         };
-        let (now, empty_at) = (Pair::read(&self.host), queue.empty_at);
+        let (now, empty_at) = (ClockPair::read(&self.host), queue.empty_at);
         let before = std::mem::replace(&mut self.now, now.instant);
         if received.len == 0 {
-            return Ok(Some(Pieces::default()));
+            return Ok(Some(StampedBytes::default()));
         }
         if self.quick_ack {
             self.host.acknowledge(socket);
@@ -186,7 +196,8 @@ impl<H: Host> Reading<H> {
         self.ends.clear();
         if !fresh.is_empty() {
             let stamp = received.stamp.and_then(|stamp| {
-                self.clock.instant_of(stamp, empty_at, now, || Pair::read_carefully(&self.host))
+                self.clock
+                    .instant_of(stamp, empty_at, now, || ClockPair::read_carefully(&self.host))
             });
             let delay = stamp.map(|at| now.instant - at);
             self.stats.count_read(delay);
@@ -196,16 +207,20 @@ impl<H: Host> Reading<H> {
                 socket,
                 queue,
                 fresh.len(),
-                Witness { empty_at, stamp, ..Witness::default() },
+                SocketEvidence { empty_at, stamp, ..SocketEvidence::default() },
                 now,
             );
-            queue.pace = (fresh.len() < PEEK_BYTES).then_some(queue.floor - floor);
+            queue.token_gap = (fresh.len() < PEEK_BYTES).then_some(queue.floor - floor);
             came_at = queue.floor;
         }
-        if !peeks && now.instant - came_at > LATE {
-            queue.window.handle_read(received.len, before..now.instant, queue.path_stats.state());
+        if !peeks && now.instant - came_at > LATE_READ {
+            queue.backpressure.handle_read(
+                received.len,
+                before..now.instant,
+                queue.path_stats.state(),
+            );
             // Without packets, a large read is more likely a flush than a stream of tokens.
-            if self.tap.is_some() || received.len < PEEK_BYTES {
+            if self.flows.is_some() || received.len < PEEK_BYTES {
                 queue.path_stats.handle_late_read(now.instant, self.ends.len());
             }
         }
@@ -214,7 +229,7 @@ impl<H: Host> Reading<H> {
             queue.has_backlog |= queue.peer_closed;
             return Ok(None);
         }
-        Ok(Some(Pieces { bytes: &self.buffer[fresh], ends: &self.ends }))
+        Ok(Some(StampedBytes { bytes: &self.buffer[fresh], ends: &self.ends }))
     }
 
     /// Cuts a read of `len` bytes into runs, and stamps each.
@@ -222,25 +237,25 @@ impl<H: Host> Reading<H> {
     fn stamp(
         &mut self,
         socket: &H::Socket,
-        queue: &mut Queue,
+        queue: &mut ReceiveQueue,
         len: usize,
-        witness: Witness,
-        now: Pair,
+        evidence: SocketEvidence,
+        now: ClockPair,
     ) {
         let Self { host, ends, clock, .. } = self;
-        let Queue { floor, path_stats, window, .. } = queue;
+        let ReceiveQueue { floor, path_stats, backpressure, .. } = queue;
         let may_have_waited = |host: &H, path_stats: &mut PathStats, at| {
             path_stats.handle_state(host.tcp_state(socket), now.instant);
-            path_stats.may_have_waited(at, witness.empty_at)
+            path_stats.may_have_waited(at, evidence.empty_at)
         };
-        if let Some(tap) = &mut self.tap {
-            tap.drain(host, clock, now);
-            if let Some(join) = queue.flow.and_then(|flow| tap.join(flow)) {
-                let met_a_gap =
-                    join.has_copies() && may_have_waited(host, path_stats, witness.empty_at);
+        if let Some(flows) = &mut self.flows {
+            flows.drain(host, clock, now);
+            if let Some(reassembler) = queue.flow.and_then(|flow| flows.reassembler(flow)) {
+                let saw_out_of_order = reassembler.has_duplicates()
+                    && may_have_waited(host, path_stats, evidence.empty_at);
                 let received = path_stats.state().map(|state| state.received);
-                let witness = Witness { met_a_gap, received, ..witness };
-                join.take(len, witness, |end, Stamp { at, slack }| {
+                let evidence = SocketEvidence { saw_out_of_order, received, ..evidence };
+                reassembler.take(len, evidence, |end, Stamp { at, slack }| {
                     // Bytes that were missed may have been given a later time than these have.
                     let stamp = Stamp { at: at.max(*floor), slack: slack + (*floor - at) };
                     *floor = stamp.at;
@@ -250,23 +265,24 @@ impl<H: Host> Reading<H> {
         }
         if ends.last().is_none_or(|(end, _)| *end < len) {
             let missed = &mut path_stats.counts.missed_reads;
-            *missed = missed.saturating_add(self.tap.is_some().into());
+            *missed = missed.saturating_add(self.flows.is_some().into());
             // A segment that waited behind a lost one keeps the stamp of its own arrival.
-            let is_own =
-                |at: &Instant| now.instant - *at <= LATE || !may_have_waited(host, path_stats, *at);
-            let stamped = witness.stamp.filter(is_own);
+            let is_own = |at: &Instant| {
+                now.instant - *at <= LATE_READ || !may_have_waited(host, path_stats, *at)
+            };
+            let stamped = evidence.stamp.filter(is_own);
             let at = stamped.unwrap_or(now.instant).max(*floor);
             let is_exact = stamped.is_some() && !queue.has_backlog && !queue.peer_closed;
             *floor = at;
             // Only a packet proves that bytes came together, so some slack always remains.
-            let slack = (at - witness.empty_at).max(Nanos(1));
+            let slack = (at - evidence.empty_at).max(Nanos(1));
             ends.push((len, Arrival { stamp: Stamp { at, slack }, is_exact }));
         }
         let mut start = 0;
         for (end, Arrival { stamp, is_exact }) in ends.iter_mut() {
             let len = *end - std::mem::replace(&mut start, *end);
-            if let Some(kept_since) = window.handle_bytes(len, stamp.at, witness.empty_at) {
-                (stamp.slack, *is_exact) = (stamp.slack.max(stamp.at - kept_since), false);
+            if let Some(held_since) = backpressure.handle_bytes(len, stamp.at, evidence.empty_at) {
+                (stamp.slack, *is_exact) = (stamp.slack.max(stamp.at - held_since), false);
             }
         }
         debug_assert!(*floor <= host.now(), "a stamp lies in the future");
@@ -291,8 +307,8 @@ mod tests {
         server.set_nodelay(true).unwrap();
         // A blocking socket waits for bytes that are on their way.
         let socket = TcpStream::from_std(listener.accept().unwrap().0);
-        let (mut reading, mut queue) =
-            (Reading::new(Os::new(None).unwrap(), &POLICY), Queue::default());
+        let (mut reader, mut queue) =
+            (SocketReader::new(Os::new(None).unwrap(), &POLICY), ReceiveQueue::default());
         let long = "x".repeat(PEEK_BYTES);
         for (text, is_late, left) in
             [("a", true, 1), ("bc", true, 3), ("d", false, 0), ("e", true, 1), (&long, true, 0)]
@@ -300,9 +316,9 @@ mod tests {
             server.write_all(text.as_bytes()).unwrap();
             let mut read = Vec::new();
             while read.len() < text.len() {
-                (reading.delay, queue.pace) = (Nanos::MAX, is_late.then_some(Nanos::ZERO));
+                (reader.delay, queue.token_gap) = (Nanos::MAX, is_late.then_some(Nanos::ZERO));
                 read.extend(
-                    reading.read(&socket, &mut queue).unwrap().map_or(&[][..], |got| got.bytes()),
+                    reader.read(&socket, &mut queue).unwrap().map_or(&[][..], |got| got.bytes()),
                 );
             }
             assert_eq!((read, queue.peeked), (text.as_bytes().to_vec(), left));

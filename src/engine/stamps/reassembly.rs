@@ -9,18 +9,18 @@ use std::collections::VecDeque;
 use crate::record::{Instant, Nanos, Stamp};
 
 /// A segment is in its socket this soon after its stamp.
-pub const TRANSIT: Nanos = Nanos::from_millis(1);
+pub const MAX_DELIVERY_DELAY: Nanos = Nanos::from_millis(1);
 /// Further segments pass unseen.
 const MAX_SPANS: usize = 1 << 16;
 
 /// The sequence number of the stream's first byte.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-enum First {
+enum FirstSequence {
     #[default]
     Unseen,
     Is(u32),
     /// Two were named, as when a connect on this port was given up a moment before.
-    Unclear,
+    Ambiguous,
 }
 
 /// Bytes of the stream that came together.
@@ -35,27 +35,27 @@ struct Span {
 
 /// What the socket says of the bytes of one read.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Witness {
+pub struct SocketEvidence {
     /// None of them could be read at this instant.
     pub empty_at: Instant,
     /// The stamp of the copy from which it took the last of them.
     pub stamp: Option<Instant>,
     /// TCP has had to wait for a missing segment.
-    pub met_a_gap: bool,
+    pub saw_out_of_order: bool,
     /// How many segments with data have reached TCP on this connection.
     pub received: Option<u32>,
 }
 
 #[derive(Debug, Default)]
-pub struct Join {
-    first: First,
+pub struct Reassembler {
+    first: FirstSequence,
     taken: u64,
     /// In the order of the stream, and none overlaps another.
     spans: VecDeque<Span>,
-    has_copies: bool,
+    has_duplicates: bool,
     /// How many segments with data the ring has shown, and how many more that was than TCP had
     /// received when it was last asked.
-    shown: u32,
+    captured: u32,
     surplus: u32,
     /// The two counts have parted since there last were no unread bytes.
     may_have_dropped: bool,
@@ -63,21 +63,21 @@ pub struct Join {
     ready: (Instant, Instant),
 }
 
-impl Join {
+impl Reassembler {
     /// The server has answered the connect with this sequence number.
-    pub fn handle_opening(&mut self, sequence: u32) {
-        let named = First::Is(sequence.wrapping_add(1));
-        if self.first == First::Unseen {
+    pub fn handle_syn_ack(&mut self, sequence: u32) {
+        let named = FirstSequence::Is(sequence.wrapping_add(1));
+        if self.first == FirstSequence::Unseen {
             self.first = named;
         } else if self.first != named && self.taken == 0 {
-            *self = Self { first: First::Unclear, ..Self::default() };
+            *self = Self { first: FirstSequence::Ambiguous, ..Self::default() };
         }
     }
 
     #[inline]
     pub fn handle_segment(&mut self, sequence: u32, len: u32, at: Instant) {
-        let First::Is(first) = self.first else { return };
-        self.shown = self.shown.wrapping_add((len > 0).into());
+        let FirstSequence::Is(first) = self.first else { return };
+        self.captured = self.captured.wrapping_add((len > 0).into());
         let ahead = sequence.wrapping_sub(first).wrapping_sub(self.taken as u32).cast_signed();
         let place = |ahead: i64| self.taken + ahead.max(0).cast_unsigned();
         let (start, end) = (place(ahead.into()), place(i64::from(ahead) + i64::from(len)));
@@ -86,29 +86,34 @@ impl Join {
         }
         let span = Span { start, end, first: at, last: at };
         match self.spans.back() {
-            Some(last) if start < last.end => self.overlay(span),
+            Some(last) if start < last.end => self.insert_out_of_order(span),
             _ => self.spans.push_back(span),
         }
     }
 
     /// Whether some unread bytes have come twice. Only then does TCP's account matter.
-    pub fn has_copies(&self) -> bool {
-        self.has_copies
+    pub fn has_duplicates(&self) -> bool {
+        self.has_duplicates
     }
 
     /// Takes the next `len` bytes. `piece` is given where each run of them ends, with its stamp, for
     /// as far as their times are known.
     #[inline]
-    pub fn take(&mut self, len: usize, witness: Witness, mut piece: impl FnMut(usize, Stamp)) {
+    pub fn take(
+        &mut self,
+        len: usize,
+        evidence: SocketEvidence,
+        mut piece: impl FnMut(usize, Stamp),
+    ) {
         let (start, end) = (self.taken, self.taken + len as u64);
-        if self.has_copies {
-            let surplus = witness.received.map(|received| self.shown.wrapping_sub(received));
+        if self.has_duplicates {
+            let surplus = evidence.received.map(|received| self.captured.wrapping_sub(received));
             self.may_have_dropped |= surplus != Some(self.surplus);
             self.surplus = surplus.unwrap_or(self.surplus);
         }
         let mut known = start;
         while let Some(&span) = self.spans.front().filter(|span| span.start < end) {
-            if let Some(stamp) = (span.start == known).then(|| self.stamp(span, witness)).flatten()
+            if let Some(stamp) = (span.start == known).then(|| self.stamp(span, evidence)).flatten()
             {
                 known = span.end.min(end);
                 piece((known - start) as usize, stamp);
@@ -119,31 +124,31 @@ impl Join {
             }
         }
         self.taken = end;
-        self.has_copies &= !self.spans.is_empty();
-        self.may_have_dropped &= self.has_copies;
+        self.has_duplicates &= !self.spans.is_empty();
+        self.may_have_dropped &= self.has_duplicates;
     }
 
     /// Absent if the socket was still empty after every copy that was seen.
     #[inline]
-    fn stamp(&mut self, Span { first, last, .. }: Span, witness: Witness) -> Option<Stamp> {
-        let was_too_early = |at: Instant| at + TRANSIT < witness.empty_at;
-        let took_first = witness.stamp == Some(first) || !self.may_have_dropped;
+    fn stamp(&mut self, Span { first, last, .. }: Span, evidence: SocketEvidence) -> Option<Stamp> {
+        let was_too_early = |at: Instant| at + MAX_DELIVERY_DELAY < evidence.empty_at;
+        let took_first = evidence.stamp == Some(first) || !self.may_have_dropped;
         let (earliest, latest) = match was_too_early(first) {
-            true if witness.stamp == Some(last) => (last, last),
-            false if took_first && !witness.met_a_gap => (first, first),
+            true if evidence.stamp == Some(last) => (last, last),
+            false if took_first && !evidence.saw_out_of_order => (first, first),
             _ => (first, last),
         };
         let latest = latest.max(self.ready.1);
         if was_too_early(latest) {
             return None;
         }
-        let earliest = earliest.max(self.ready.0).max(witness.empty_at).min(latest);
+        let earliest = earliest.max(self.ready.0).max(evidence.empty_at).min(latest);
         self.ready = (earliest, latest);
         Some(Stamp { at: latest, slack: latest - earliest })
     }
 
     /// Adds bytes that fill a gap, or have come before, or both.
-    fn overlay(&mut self, mut new: Span) {
+    fn insert_out_of_order(&mut self, mut new: Span) {
         let mut nth = self.spans.partition_point(|span| span.end <= new.start);
         while new.start < new.end {
             match self.spans.get(nth).copied() {
@@ -154,7 +159,7 @@ impl Join {
                     }
                     let both = &mut self.spans[nth];
                     (both.first, both.last) = (old.first.min(new.first), old.last.max(new.last));
-                    self.has_copies |= both.first < both.last;
+                    self.has_duplicates |= both.first < both.last;
                     new.start = both.end;
                 }
                 later => {

@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use super::reading::LATE;
+use super::reader::LATE_READ;
 use crate::record::{Instant, Nanos};
 use crate::sys::TcpState;
 
@@ -18,25 +18,25 @@ const FULL_SEGMENT_BYTES: usize = 1024;
 const BACK_TO_BACK: Nanos = Nanos::from_micros(250);
 /// Only so many gaps in a row, none longer than this, fill the smallest congestion window before a
 /// delayed acknowledgement is due.
-const BRISK_GAPS: u32 = 3;
-const BRISK: Nanos = Nanos::from_millis(10);
+const MIN_FAST_GAPS: u32 = 3;
+const FAST_GAP: Nanos = Nanos::from_millis(10);
 /// A silence and the segment after it stand out when each is this many times the one before.
-const LEAP: u64 = 3;
+const CATCH_UP_FACTOR: u64 = 3;
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Window {
+pub struct Backpressure {
     /// When the latest bytes came, and how many came then.
     latest: (Instant, usize),
     /// The gap before them, and how many in a row were brisk.
-    pace: Nanos,
-    brisk_gaps: u32,
+    last_gap: Nanos,
+    fast_gaps: u32,
     /// When bytes would come for which the latest large reads have made room.
     release: Option<(Instant, Instant)>,
-    closed_at: Option<Instant>,
+    held_since: Option<Instant>,
     longest_pause: Nanos,
 }
 
-impl Window {
+impl Backpressure {
     /// Takes the next `len` bytes, which came `at` this instant to a socket that was last seen
     /// `empty_at` that one. Says since when the server may have kept them.
     #[inline]
@@ -50,28 +50,29 @@ impl Window {
             _ if is_released => BACK_TO_BACK,
             _ => Nanos::ZERO,
         };
-        let waited_again = self.closed_at.is_some() && len >= FULL_SEGMENT_BYTES;
+        let waited_again = self.held_since.is_some() && len >= FULL_SEGMENT_BYTES;
         let was_unread = empty_at <= before;
-        if gap > LATE && (is_released || was_unread && (waited_again || self.catches_up(len, gap)))
+        if gap > LATE_READ
+            && (is_released || was_unread && (waited_again || self.catches_up(len, gap)))
         {
-            self.closed_at.get_or_insert(before);
+            self.held_since.get_or_insert(before);
         } else if gap > pause {
-            self.closed_at = None;
+            self.held_since = None;
         }
         self.latest = (at, if at == before { len_before.saturating_add(len) } else { len });
         if at != before {
-            self.pace = gap;
-            self.brisk_gaps = if gap <= BRISK { self.brisk_gaps.saturating_add(1) } else { 0 };
+            self.last_gap = gap;
+            self.fast_gaps = if gap <= FAST_GAP { self.fast_gaps.saturating_add(1) } else { 0 };
         }
-        self.closed_at
+        self.held_since
     }
 
     /// Whether `len` bytes are much of what a fast stream would have sent in the silence before them.
     fn catches_up(&self, len: usize, silence: Nanos) -> bool {
         let writes = (len / self.latest.1.max(1)) as u64;
-        let missed = silence.0 / self.pace.0.max(1);
-        self.brisk_gaps >= BRISK_GAPS
-            && writes.min(missed) >= LEAP
+        let missed = silence.0 / self.last_gap.0.max(1);
+        self.fast_gaps >= MIN_FAST_GAPS
+            && writes.min(missed) >= CATCH_UP_FACTOR
             && (len >= FULL_SEGMENT_BYTES || writes >= missed / 2)
     }
 
@@ -81,8 +82,9 @@ impl Window {
         let Some(state) = state else { return };
         if len >= LARGE_READ_BYTES.min(state.receive_window / 2) {
             let round_trip = state.round_trip.unwrap_or_default();
-            self.longest_pause = round_trip + round_trip + LATE;
-            let from = self.release.map_or(during.start + (round_trip - LATE), |(from, _)| from);
+            self.longest_pause = round_trip + round_trip + LATE_READ;
+            let from =
+                self.release.map_or(during.start + (round_trip - LATE_READ), |(from, _)| from);
             self.release = Some((from, during.end + self.longest_pause));
         }
     }
@@ -103,7 +105,7 @@ mod tests {
 
     #[test]
     fn a_fast_stream_that_catches_up_on_unread_bytes_may_have_waited_for_the_client() {
-        for (what, pace, silence, len, is_read, was_kept) in [
+        for (what, pace, silence, len, is_read, was_held) in [
             ("all that the silence lacked", 2, 16, 800, false, true),
             ("its first full segment", 1, 40, 1448, false, true),
             ("a client that kept reading", 2, 16, 800, true, false),
@@ -112,24 +114,24 @@ mod tests {
             ("several tokens in a step", 2, 2, 800, false, false),
             ("a slow stream", 20, 160, 800, false, false),
         ] {
-            let (mut window, latest) = (Window::default(), 5 * pace);
+            let (mut backpressure, latest) = (Backpressure::default(), 5 * pace);
             for nth in 1..=5 {
-                assert_eq!(window.handle_bytes(100, at(nth * pace), at(0)), None);
+                assert_eq!(backpressure.handle_bytes(100, at(nth * pace), at(0)), None);
             }
             let empty_at = if is_read { at(latest + 1) } else { at(0) };
-            let kept_since = window.handle_bytes(len, at(latest + silence), empty_at);
-            assert_eq!(kept_since, was_kept.then_some(at(latest)), "{what}");
-            assert_eq!(window.handle_bytes(100, at(latest + silence + pace), empty_at), None);
+            let held_since = backpressure.handle_bytes(len, at(latest + silence), empty_at);
+            assert_eq!(held_since, was_held.then_some(at(latest)), "{what}");
+            assert_eq!(backpressure.handle_bytes(100, at(latest + silence + pace), empty_at), None);
         }
     }
 
     #[test]
-    fn the_doubt_lasts_while_segments_are_full() {
-        let mut window = Window::default();
+    fn stamps_stay_uncertain_while_segments_are_full() {
+        let mut backpressure = Backpressure::default();
         let segments = [1, 2, 3, 4].map(|millis| (100, millis * 1000)).into_iter();
         let later = [(3000, 34_000), (3000, 64_000), (100, 64_100), (100, 64_200)];
         let kept = segments.chain(later).map(|(len, micros)| {
-            window.handle_bytes(len, Instant(Nanos::from_micros(micros)), at(0))
+            backpressure.handle_bytes(len, Instant(Nanos::from_micros(micros)), at(0))
         });
         assert_eq!(Vec::from_iter(kept.skip(4)), [Some(at(4)), Some(at(4)), Some(at(4)), None]);
     }

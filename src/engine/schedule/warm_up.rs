@@ -21,9 +21,9 @@ pub fn is_warm_up(index: u64) -> bool {
 }
 
 /// A request's index as a log shows it.
-pub struct Named(pub u64);
+pub struct RequestName(pub u64);
 
-impl fmt::Display for Named {
+impl fmt::Display for RequestName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let what = if is_warm_up(self.0) { "warm-up" } else { "request" };
         write!(f, "{what} {}", self.0 & !FIRST_WARM_UP)
