@@ -1,4 +1,4 @@
-//! The reasons to stop early, shared by all loops of a run.
+//! The state that all event loops of a run share, chiefly the reasons to stop early.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -6,15 +6,17 @@ use std::sync::{Arc, OnceLock};
 
 use crate::record::{Failure, Record};
 
-/// If this many requests, the first ones, all fail alike before any token, the run is hopeless.
+/// The run is abandoned if its first requests, this many, all fail in the same way before any
+/// request has received a token.
 pub const OPENING_REQUESTS: u64 = 20;
 
 pub struct Control {
-    /// The requests that all loops have under way, for showing.
+    /// How many requests all loops have in flight, for the progress display.
     pub in_flight: Arc<AtomicU64>,
     interrupt: Arc<AtomicBool>,
     saw_token: AtomicBool,
     first_failure: OnceLock<Failure>,
+    /// How many of the opening requests failed with the class of `first_failure`.
     same_class_failures: AtomicU64,
     gave_up: AtomicBool,
     is_cut: AtomicBool,
@@ -37,35 +39,38 @@ impl Control {
         }
     }
 
+    #[inline]
     pub fn is_interrupted(&self) -> bool {
         self.interrupt.load(Relaxed)
     }
 
-    /// Ends the run, because its outcome is known.
+    /// Ends the run early, because its outcome is already known.
     pub fn cut(&self) {
         self.is_cut.store(true, Relaxed);
     }
 
+    #[inline]
     pub fn is_cut(&self) -> bool {
         self.is_cut.load(Relaxed)
     }
 
-    /// The failure that made the run hopeless.
+    /// Returns the failure because of which the run was abandoned, if it was.
     pub fn gave_up_on(&self) -> Option<&Failure> {
         self.first_failure.get().filter(|_| self.gave_up.load(Relaxed))
     }
 
-    /// A warm-up that fails never stops the run.
+    /// Counts a failed warm-up request. Such failures never stop the run.
     pub fn handle_failed_warm_up(&self, failure: Failure) {
         self.warm_up_failures.fetch_add(1, Relaxed);
         self.first_warm_up_failure.get_or_init(|| failure);
     }
 
-    /// How many warm-ups failed, and how the first did.
+    /// Returns how many warm-up requests failed, and the first of those failures.
     pub fn failed_warm_ups(&self) -> Option<(u64, &Failure)> {
         Some((self.warm_up_failures.load(Relaxed), self.first_warm_up_failure.get()?))
     }
 
+    #[inline]
     pub(super) fn should_stop(&self) -> bool {
         self.is_interrupted() || self.is_cut() || self.gave_up.load(Relaxed)
     }
@@ -78,7 +83,7 @@ impl Control {
     }
 
     pub(super) fn handle_record(&self, record: &Record) {
-        // A whole reply shows its tokens only once it has ended.
+        // A reply that is not streamed shows its tokens only once it has ended.
         if record.outcome.is_success() {
             self.handle_token();
         }

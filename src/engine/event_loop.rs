@@ -1,4 +1,5 @@
-//! The loop itself. Closed loop, Poisson arrivals and warm-up differ only in what the intake holds.
+//! The event loop. Closed-loop runs, Poisson arrivals and warm-ups all use this one loop, and
+//! differ only in the requests that it is given.
 
 use std::io;
 use std::net::SocketAddr;
@@ -14,55 +15,59 @@ use crate::record::{Failure, FailureKind, Instant, LoopStats, Nanos, Record};
 use crate::sys::{Host, MAX_EVENTS, Os, Readiness, Ring};
 use crate::workload::sessions::Orders;
 
-/// How long sending, connecting or chores may keep the loop from reading.
+/// How long sending, connecting or deferred work may keep the loop from reading.
 const TIME_SLICE: Nanos = Nanos::from_micros(100);
-/// More connections are not attempted at once, to spare the server's accept queue.
+/// The most spare sockets that may be connecting at once, so that the server's accept queue does
+/// not overflow.
 const MAX_PENDING_SPARES: usize = 64;
-/// Connecting ahead ends when no socket has become ready for this long.
+/// Connecting ahead of a phase stops when no socket has become ready for this long.
 const PRECONNECT_TIMEOUT: Nanos = Nanos::from_secs(3);
 
-/// One loop's part in one stretch of requests.
+/// One loop's share of a batch of requests, such as the warm-up or the measured run.
 pub struct Phase<'a> {
+    /// The queue from which the loop takes its requests.
     pub intake: Intake,
     pub records: Sender<Record>,
     pub control: &'a Control,
-    /// The most requests or sessions under way.
+    /// The most requests or sessions in flight. Each of them holds one *slot*.
     pub slots: usize,
-    /// No fewer than the slots. Sub-agents take the rest.
+    /// The most open sockets, which is at least `slots`. The extra ones are for the parallel
+    /// requests of a session's sub-agents.
     pub sockets: usize,
-    /// Where sessions' long requests are made.
+    /// The channel to the thread that builds the sessions' long requests.
     pub orders: Orders,
-    /// With nothing in flight, sessions wait no longer than this.
+    /// While nothing is in flight, the sessions' pauses are shortened to this.
     pub longest_idle: Option<Nanos>,
-    /// How many sockets to keep connected ahead of need.
+    /// How many unused sockets to keep connected for the next requests.
     pub spares: usize,
-    /// Due times count from here.
+    /// The instant from which due times count.
     pub origin: Instant,
-    /// No request is released after this.
+    /// No request is released after this instant.
     pub cutoff: Instant,
-    /// Present when the intake begins with warm-ups. It then replaces the two above.
+    /// Set if the queue begins with warm-up requests. It then replaces `origin` and `cutoff`.
     pub handover: Option<Handover<'a>>,
 }
 
-/// One event loop. Its connections outlast a phase, so a warm-up warms them too.
+/// One event loop. Its connections outlast a phase, so the measured run reuses those of the
+/// warm-up.
 pub struct Engine<H: Host = Os> {
     poller: Poller,
     pool: Pool<H>,
 }
 
-/// The latest poll, and what it proves about the sockets.
+/// The latest poll, and what it proves about when the sockets were empty.
 struct Poller {
     events: Vec<Readiness>,
     /// A socket without an event in the latest poll was empty at this instant or later.
     scanned_at: Instant,
-    /// The same for the poll before.
+    /// The value that `scanned_at` had after the previous poll.
     quiet_at: Instant,
     /// When the latest poll began.
     waiting_since: Instant,
 }
 
 impl Engine {
-    /// With a `ring`, stamps come from its packets.
+    /// With a packet `ring`, stamps come from the packets that it captures.
     pub fn new(config: LoopConfig, ring: Option<Ring>) -> io::Result<Self> {
         Ok(Self::on(Os::new(ring)?, config))
     }
@@ -71,12 +76,12 @@ impl Engine {
         self.pool.reader.host.shows_segments()
     }
 
-    /// Whether its ring has shown none of the connections that were made.
+    /// Whether the loop has a packet ring that has seen none of the connections made so far.
     pub fn has_blind_ring(&mut self) -> bool {
         self.pool.reader.has_blind_ring()
     }
 
-    /// Stamps come from the sockets from now on. No request may be in flight.
+    /// Switches from the packet ring to the sockets' own stamps. No request may be in flight.
     pub fn drop_ring(&mut self) {
         self.pool.reader.stop_using_ring();
         self.pool.reader.host.drop_ring();
@@ -84,6 +89,7 @@ impl Engine {
 }
 
 impl<H: Host> Engine<H> {
+    /// Creates a loop on any host, such as the tests' simulated one.
     pub fn on(host: H, config: LoopConfig) -> Self {
         let (events, now) = (Vec::with_capacity(MAX_EVENTS), host.now());
         let poller = Poller { events, scanned_at: now, quiet_at: now, waiting_since: now };
@@ -104,7 +110,7 @@ impl<H: Host> Engine<H> {
                     let refused = addresses.remove(0);
                     log::debug!("no connection to {refused}; trying the next address");
                 }
-                // A server that hangs up on an unused socket has at least been reached.
+                // A server that closes an unused socket has at least been reached.
                 _ => {
                     let failure =
                         failure.filter(|failure| failure.kind() != FailureKind::Truncated);
@@ -152,7 +158,7 @@ impl<H: Host> Engine<H> {
         }
     }
 
-    /// Sends the phase's requests, and returns when each has its record.
+    /// Sends the phase's requests, and returns once each of them has its record.
     pub fn run(&mut self, phase: Phase<'_>) -> io::Result<LoopStats> {
         let Phase { intake, slots, sockets, spares, origin, cutoff, .. } = phase;
         let mut admission = Admission::new(intake, slots, origin, cutoff);
@@ -186,13 +192,16 @@ impl<H: Host> Engine<H> {
         began: Instant,
     ) -> io::Result<()> {
         let Self { poller, pool } = self;
-        // The first turn only looks, to find the sockets that were closed since the last phase.
+        // The first poll does not wait. It only finds the sockets that were closed since the last
+        // phase.
         let (mut deadline, mut idle_until) = (began, began);
         loop {
             let had_requests = dispatch.admission.in_flight() > 0;
             poller.wait(pool, deadline)?;
+            // A stall is a time in which requests were in flight and the sockets went unpolled.
             if had_requests {
-                // A rest that the loop chose is no stall.
+                // Slow polling is the loop's own choice, so the wait up to its deadline is not a
+                // stall.
                 if pool.reader.poll_pacer.is_slow() {
                     let stats = &mut pool.reader.stats;
                     let unpolled = poller.waiting_since - poller.quiet_at.max(idle_until);
@@ -208,8 +217,9 @@ impl<H: Host> Engine<H> {
             for &event in &poller.events {
                 pool.handle_event(event, poller.quiet_at);
                 dispatch.emit_records(pool);
-                // A slightly late read keeps its kernel stamp, so a send goes first. In a long turn
-                // reads go first, or the next tokens would land on the unread ones.
+                // A send goes before the remaining reads, because a slightly late read still has
+                // its kernel stamp. Once the turn has lasted long, reads go first, or the next
+                // tokens would be merged with the unread ones.
                 if pool.reader.now < sends_until {
                     dispatch.send_one(pool);
                 }
@@ -246,7 +256,7 @@ impl<H: Host> Engine<H> {
     }
 }
 
-/// Repeats `work` while it finds something to do, for one [`TIME_SLICE`] at most.
+/// Repeats `work` while it finds something to do, for at most one [`TIME_SLICE`].
 #[inline]
 fn for_time_slice<H: Host>(pool: &mut Pool<H>, mut work: impl FnMut(&mut Pool<H>) -> bool) {
     let until = pool.reader.now + TIME_SLICE;
@@ -254,6 +264,7 @@ fn for_time_slice<H: Host>(pool: &mut Pool<H>, mut work: impl FnMut(&mut Pool<H>
 }
 
 impl Poller {
+    /// Polls the sockets, and waits for an event until `deadline` at the latest.
     fn wait(&mut self, pool: &mut Pool<impl Host>, deadline: Instant) -> io::Result<()> {
         pool.reader.drain_ring();
         let before = pool.reader.refresh_clock();

@@ -1,18 +1,22 @@
-//! The event loop, its socket pool, TLS, timers and timestamps.
+//! The event loop: it sends each request on time, and stamps the bytes of each reply.
 //!
-//! Sockets, the poll and the clocks come only from a [`Host`](crate::sys::Host), and the loop blocks
-//! on nothing but that host's wait. A debug build asserts these invariants:
+//! `schedule` decides when a request is sent, `connection` holds the sockets and the requests on
+//! them, and `stamps` finds out when bytes arrived.
 //!
-//! - A request holds one slot from its admission to its end, and a session until its last request
-//!   ends. No slot is given back twice, and a phase ends with none held.
-//! - A request is in one place: on the agenda, on a socket, paused, or finished and about to be filed.
-//!   So every measured request that is admitted leaves as exactly one record, and each other request of
-//!   its session as one record or as unsent.
-//! - A socket carries one request at a time, and one without a request is listed as idle or pending.
-//! - Neither the slots that are held nor the sockets outnumber what the phase allows.
+//! Sockets, the poll and the clocks come only from a [`Host`](crate::sys::Host), and the loop
+//! blocks only in that host's calls. A debug build asserts these invariants:
+//!
+//! - A request holds one slot from its admission to its end, and a session holds one until its last
+//!   request ends. No slot is given back twice, and a phase ends with none held.
+//! - A request is in exactly one place: in the session queue, on a socket, waiting for a retry, or
+//!   finished and about to be emitted. So every measured request that is admitted produces exactly
+//!   one record. Each later request of its session produces one record or is counted as unsent.
+//! - A socket carries one request at a time, and a socket without a request is listed as idle or
+//!   pending.
+//! - The slots in use and the open sockets never exceed what the phase allows.
 //! - No request starts before it is due, and no stamp lies in the future.
 //!
-//! Logs name a failure only by its class, since its message may hold a server's words.
+//! Logs name a failure only by its class, since its message may hold text from the server.
 
 mod connection;
 mod control;
@@ -33,11 +37,13 @@ use crate::record::Nanos;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Timeouts {
-    /// TCP and TLS together.
+    /// The limit on the TCP connect and the TLS handshake together.
     pub connect: Nanos,
-    /// The longest silence. When absent, a request may queue in silence for any time, and only a
-    /// stream that has begun is held to [`Timeouts::IDLE_WHILE_GENERATING`].
+    /// The longest time without any bytes. If it is `None`, a request may wait in the server's
+    /// queue for any time, and only a stream that has begun is held to
+    /// [`Timeouts::IDLE_WHILE_GENERATING`].
     pub idle: Option<Nanos>,
+    /// The limit on a whole request, including its retries.
     pub total: Nanos,
 }
 
@@ -50,15 +56,19 @@ impl Timeouts {
 pub struct Policy {
     pub timeouts: Timeouts,
     pub requests_per_connection: Option<u32>,
-    /// How often a request may go out again after its connection failed, or the server was too busy.
+    /// How many times a request may be retried after its connection failed or the server was too
+    /// busy.
     pub retries: u32,
     pub limits: Limits,
-    /// The kernel is asked to stamp what each socket receives.
+    /// Whether the kernel is asked to stamp the bytes that each socket receives.
     pub kernel_stamps: bool,
+    /// Whether received bytes are acknowledged at once.
     pub quick_ack: bool,
+    /// Whether the loop spins instead of waiting in the poll.
     pub busy_poll: bool,
 }
 
+/// Where one event loop connects, and how it behaves.
 #[derive(Clone)]
 pub struct LoopConfig {
     pub route: Route,

@@ -1,34 +1,43 @@
-//! Decides how often the loop looks at its sockets while they are silent. No I/O and no clock.
+//! Decides how often the loop polls its sockets while they are silent. No I/O and no clock.
 //!
-//! A look proves the sockets empty, and so bounds the stamps of events that then come in one read.
-//! An event that comes alone has its own stamp and needs no bound. So the loop rests while every
-//! reply is in mid-stream and has long come an event at a time. Resting never makes a bound wrong,
-//! only wider, and each time that it has, the calm must last far longer before the next rest.
+//! A poll without events proves that the sockets were empty at that time. If several events later
+//! arrive in one read, that time bounds the error of their stamps. An event that arrives alone has
+//! an exact stamp and needs no bound. So the loop polls slowly, which saves CPU time, while every
+//! reply is in mid-stream and events have long been arriving one at a time.
+//!
+//! Polling slowly can widen a stamp's error bound, but the bound stays correct. Each time that
+//! happens, the loop waits eight times as long before it slows down again.
 
 use crate::protocol::Cadence;
 use crate::record::{Instant, Nanos};
 
+/// The time between polls while error bounds must be kept small.
 pub const FAST_POLL: Nanos = Nanos::from_micros(500);
 const SLOW_POLL: Nanos = Nanos::from_millis(10);
-/// After so many reads, one wide bound is less than a hundredth of the gaps.
+/// How many reads in a row must have held one event each before polling slows down. One wide error
+/// bound then affects less than 1% of the gaps between tokens.
 const STEADY_READS: u64 = 200;
+/// The factor by which that number grows each time that slow polling has widened a bound.
 const BACKOFF_FACTOR: u64 = 8;
-/// Waking costs more than a read, and packets keep the times of events that gather meanwhile.
+/// How long a busy loop sleeps to let events accumulate. Waking up costs more than a read does, and
+/// the packet clock keeps the events' arrival times meanwhile.
 pub const BATCH_SLEEP: Nanos = Nanos::from_micros(200);
-/// A nap may delay the end of a reply, and so the next request. With so many requests, and so long
-/// since one ended, they last too long for that to count.
+/// The loop sleeps only while this many replies are in mid-stream, and not within
+/// [`NO_SLEEP_AFTER_END`] of a request's end. A sleep may delay the end of a reply, and so the next
+/// request. Under these two conditions, requests last too long for that to matter.
 const MIN_STREAMS_TO_SLEEP: usize = 128;
 const NO_SLEEP_AFTER_END: Nanos = Nanos::from_millis(1);
 
 pub struct PollPacer {
     /// How many replies are [`Cadence::Steady`].
     steady: usize,
+    /// The steady reads since the last bursty one, and how many are needed for slow polling.
     steady_reads: u64,
     needed_reads: u64,
-    /// Packets give the events of a reply's two ends their own stamps too.
+    /// The packet clock is in use. It gives exact stamps even at the start and the end of a reply.
     has_packets: bool,
     is_slow: bool,
-    /// The latest poll had news sooner than a nap would have ended.
+    /// The latest poll had events sooner than a [`BATCH_SLEEP`] would have ended.
     are_events_dense: bool,
     may_sleep_from: Instant,
 }
@@ -47,7 +56,7 @@ impl PollPacer {
         }
     }
 
-    /// A read has changed a reply's outlook.
+    /// Notes a read, with the reply's cadence before it and after it.
     #[inline]
     pub fn handle_read(&mut self, before: Cadence, after: Cadence) {
         self.handle_end(before);
@@ -66,13 +75,15 @@ impl PollPacer {
         }
     }
 
+    /// Stops counting a reply that had this `cadence`.
     #[inline]
     pub fn handle_end(&mut self, cadence: Cadence) {
         self.steady -= usize::from(cadence == Cadence::Steady);
     }
 
-    /// How long the loop may sleep, with so many requests on its sockets. No packet tells when a
-    /// blocked upload got room, so only a look bounds that.
+    /// Returns how long the loop may wait between polls, with this many `requests` on its sockets.
+    /// A blocked upload needs fast polling: no packet shows when its socket became writable, so
+    /// only a poll bounds that time.
     #[inline]
     pub fn poll_interval(&mut self, requests: usize, has_blocked_upload: bool) -> Nanos {
         debug_assert!(self.steady <= requests, "a reply has ended unnoticed");
@@ -87,13 +98,14 @@ impl PollPacer {
         self.are_events_dense = has_events && waited < BATCH_SLEEP;
     }
 
-    /// A request has ended or a phase begins, so more sends may follow.
+    /// Keeps the loop awake for a while after `from`, when a request ended or a phase begins, since
+    /// more sends may follow.
     #[inline]
     pub fn postpone_sleep(&mut self, from: Instant) {
         self.may_sleep_from = from + NO_SLEEP_AFTER_END;
     }
 
-    /// Whether to let events gather for a [`BATCH_SLEEP`].
+    /// Whether the loop may let events accumulate for one [`BATCH_SLEEP`].
     #[inline]
     pub fn may_sleep(&self, now: Instant) -> bool {
         self.has_packets
@@ -103,6 +115,7 @@ impl PollPacer {
             && now >= self.may_sleep_from
     }
 
+    #[inline]
     pub fn is_slow(&self) -> bool {
         self.is_slow
     }

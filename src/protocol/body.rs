@@ -1,4 +1,7 @@
-//! Writes a request's body, as JSON or as a form. The user's own fields replace the dialect's.
+//! Writes a request's body, as JSON or as a multipart form.
+//!
+//! A dialect writes its default fields first. A default is skipped if the user or the dataset sets
+//! the same key, and those fields are written last.
 
 use std::borrow::Cow;
 
@@ -10,7 +13,8 @@ use super::{form, recorded};
 use crate::record::Tokens;
 use crate::wire::request::Body;
 
-/// Fields that dialects set as other clients do, and that no figure depends on.
+/// Defaults that dialects send only because other benchmark clients do. No figure depends on them,
+/// so they are left out for strict servers and with `--no-ignore-eos`.
 const OPTIONAL_DEFAULTS: [&str; 6] = [
     "repetition_penalty",
     "truncate_prompt_tokens",
@@ -36,28 +40,31 @@ impl LimitField {
     }
 }
 
-/// What all bodies of a run share.
+/// The options that all request bodies of a run share.
 #[derive(Clone, Debug, Default)]
 pub struct BodyOptions {
+    /// Replies are asked for as one document instead of a stream.
     pub whole_replies: bool,
-    /// The host refuses fields that OpenAI's API does not define.
+    /// The server rejects fields that OpenAI's API does not define.
     pub strict: bool,
-    /// It also refuses `max_completion_tokens` and `stream_options`, which that API gained later.
+    /// The server also rejects `max_completion_tokens` and `stream_options`, which were added to
+    /// OpenAI's API later.
     pub has_early_api: bool,
-    /// The user wants no field that was not asked for, unless measuring needs it.
+    /// The user wants only the fields that were asked for, and those that measuring needs.
     pub bare: bool,
     pub limit_field: Option<LimitField>,
     pub logprobs: Option<u32>,
     pub ignore_eos: bool,
-    /// The sampling flags that were given, under the names of OpenAI's and vLLM's APIs.
+    /// The sampling flags that were given, under the names that OpenAI's and vLLM's APIs use.
     pub sampling: Map<String, Value>,
-    /// `--extra-body`, which wins over all of the above.
+    /// The fields of `--extra-body`, which override all the options above.
     pub overrides: Map<String, Value>,
-    /// Fields and settings that are never sent, whoever sets them.
+    /// The names of fields that are never sent, whoever sets them.
     pub withheld: Vec<String>,
 }
 
 impl BodyOptions {
+    /// Whether to send the defaults that only imitate other clients, such as [`OPTIONAL_DEFAULTS`].
     pub(super) fn sends_optional_defaults(&self) -> bool {
         !self.strict && !self.bare
     }
@@ -66,14 +73,15 @@ impl BodyOptions {
         self.withheld.iter().any(|name| name == key)
     }
 
-    /// Whether a dialect may set `key` of its own accord.
+    /// Whether a dialect may send a default value for `key`.
     fn allows_default(&self, key: &str) -> bool {
         let is_unwanted = (!self.sends_optional_defaults() && OPTIONAL_DEFAULTS.contains(&key))
             || (self.has_early_api && key == "stream_options");
         !is_unwanted && !self.withholds(key)
     }
 
-    /// The output limit that `--extra-body` sets for every request, if it does.
+    /// The output limit that `--extra-body` sets for every request, under any dialect's name for
+    /// it.
     pub fn fixed_limit(&self) -> Option<Tokens> {
         let named = |dialect: &&super::Dialect| {
             let name = dialect.parameters.limit?;
@@ -90,14 +98,15 @@ impl BodyOptions {
 
 /// One item of a list in a body.
 pub enum ListItem<'a> {
-    /// A string between two pieces of JSON text.
+    /// A JSON string, with raw JSON to write before it and after it.
     Text(&'a str, &'a Text, &'a str),
-    /// A message whose content is a plain string.
+    /// A chat message: its role, and its content as a plain string.
     Message(&'a str, &'a Text),
     Json(Cow<'a, Value>),
 }
 
-/// The conversation in `prompt`. `convert` turns one message of OpenAI's chat form into the dialect's.
+/// Lists the chat messages in `prompt`. `convert` turns one message in OpenAI's chat format into
+/// the dialect's own items.
 pub fn conversation<'a, I: IntoIterator<Item = Cow<'a, Value>>>(
     prompt: &'a Prompt,
     convert: impl Fn(&'a Value) -> I,
@@ -117,12 +126,14 @@ pub fn conversation<'a, I: IntoIterator<Item = Cow<'a, Value>>>(
     items
 }
 
+/// Writes the fields of one body. A dialect calls one method for each of its default fields.
 pub struct FieldWriter<'a> {
     body: &'a mut Body,
     pub options: &'a BodyOptions,
-    /// The user's and the dataset's fields, which are written last.
+    /// The fields that the user and the dataset set. They replace defaults, and are written last.
     user_fields: Map<String, Value>,
-    /// Never without a limit, since then nothing would end the reply.
+    /// Whether this request asks the server to ignore the end-of-sequence token. A request without
+    /// an output limit never does, since nothing would then end its reply.
     pub ignores_eos: bool,
     prompt: &'a Prompt,
     is_empty: bool,
@@ -153,21 +164,21 @@ impl<'a> FieldWriter<'a> {
         }
     }
 
-    /// The output limit, if there is one.
+    /// Writes the output limit, if the request has one.
     pub fn limit(&mut self, key: &str, ask: &Ask<'_>) {
         if let Some(limit) = ask.optional_limit() {
             self.value(key, &limit);
         }
     }
 
-    /// A field whose value is given as JSON text.
+    /// Writes a field whose value is given as JSON text.
     pub fn raw(&mut self, key: &str, json: &str) {
         if self.default_key(key) {
             self.body.push(json.as_bytes());
         }
     }
 
-    /// A field whose value is the prompt's first text.
+    /// Writes a field whose value is the prompt's first text.
     pub fn prompt(&mut self, key: &str, prompt: &Prompt) {
         if self.default_key(key) {
             self.text(prompt.texts().first().unwrap_or(&Text::default()));
@@ -202,8 +213,9 @@ impl<'a> FieldWriter<'a> {
         self.body.push(b"]");
     }
 
-    /// An object of settings. The user's replace these one by one, so that the limit survives.
-    /// A null among `settings` is left out.
+    /// Writes a nested object of parameters, such as Ollama's `options`. The user's object of the
+    /// same name is merged into it key by key, so that setting one parameter does not remove the
+    /// output limit. A null in `settings` is left out.
     pub fn group(&mut self, key: &str, mut settings: Value) {
         if let Some(usual) = settings.as_object_mut() {
             usual.retain(|name, value| !value.is_null() && self.options.allows_default(name));
@@ -220,13 +232,15 @@ impl<'a> FieldWriter<'a> {
         self.value("stream", &!self.options.whole_replies);
     }
 
-    /// vLLM's field, which other servers have taken up.
+    /// Writes `ignore_eos` if the request asks for it. The field is vLLM's, and other servers have
+    /// adopted it.
     pub fn ignore_eos(&mut self) {
         if self.ignores_eos {
             self.raw("ignore_eos", "true");
         }
     }
 
+    /// Writes the user's fields, and ends the body.
     pub fn close(mut self) {
         if let Prompt::Audio(clip) = self.prompt {
             self.user_fields
@@ -248,7 +262,8 @@ impl<'a> FieldWriter<'a> {
         self.body.push(b"\"");
     }
 
-    /// A form takes only plain values.
+    /// Whether the body is a multipart form. A form can be written only with [`Self::value`] and
+    /// the methods that call it.
     fn is_form(&self) -> bool {
         matches!(self.prompt, Prompt::Audio(_))
     }
@@ -259,6 +274,7 @@ impl<'a> FieldWriter<'a> {
             && !matches!(self.prompt, Prompt::Recorded(body) if !recorded::may_add(body, key))
     }
 
+    /// Writes `key` if the dialect's default for it is wanted, and returns whether it did.
     fn default_key(&mut self, key: &str) -> bool {
         let wanted = self.takes_default(key);
         if wanted {
@@ -276,7 +292,7 @@ impl<'a> FieldWriter<'a> {
     }
 
     fn json(&mut self, value: &impl Serialize) {
-        // Plain values and an in-memory writer leave nothing that can fail.
+        // Serialising plain values into memory cannot fail.
         let _ = serde_json::to_writer(&mut *self.body, value);
     }
 }

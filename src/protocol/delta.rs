@@ -1,4 +1,4 @@
-//! What one event says, in terms that no dialect owns.
+//! What one event of a reply says, in a form that is the same for all dialects.
 
 use std::borrow::Cow;
 
@@ -11,31 +11,35 @@ use crate::record::{Nanos, ServerTimings, StatedSound, Usage};
 /// Decodes one event, or one whole reply.
 pub type Decode = for<'a> fn(&'a str) -> Result<Delta<'a>, serde_json::Error>;
 
+/// The kind of output that a piece of text belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Channel {
     Answer,
     Reasoning,
-    /// Text about reasoning that is not itself sent.
+    /// A summary of reasoning that the server does not send in full.
     Summary,
-    /// With the number of its tool call, if the server gives one.
+    /// A part of a tool call, with the call's index if the server gives one.
     Call(CallPart, Option<u32>),
 }
 
-/// An event holds a call's parts in this order.
+/// The parts of a tool call, in the order in which a [`Delta`] lists them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum CallPart {
-    /// It tells calls apart, but is not generated.
+    /// The call's id. It tells calls apart, but the model did not generate it.
     Id,
     Name,
+    /// The arguments, or a piece of them, as JSON text inside a string.
     Arguments,
-    /// Arguments as a JSON value, and not inside a string.
+    /// The arguments as a JSON object.
     Object,
 }
 
 impl Channel {
     pub const GROUPS: usize = 3;
 
-    /// Channels of one group make one text.
+    /// The number of the text that this channel is added to: the answer, the reasoning or the tool
+    /// calls.
+    #[inline]
     pub fn group(self) -> usize {
         match self {
             Self::Answer => 0,
@@ -45,7 +49,8 @@ impl Channel {
     }
 }
 
-/// The finish reasons with which a server gives up on a request. Any other is a success.
+/// The finish reasons that mean that the server gave up on the request. Every other reason is a
+/// success.
 const ERROR_FINISH_REASONS: [&str; 11] = [
     "error",
     "abort",
@@ -64,52 +69,64 @@ const ERROR_FINISH_REASONS: [&str; 11] = [
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fragment<'a> {
     pub channel: Channel,
-    /// The inside of a JSON string, borrowed from the event. Empty for output that has no text.
+    /// The contents of a JSON string, still escaped and borrowed from the event. It is empty for a
+    /// token that has no text.
     pub escaped: &'a str,
 }
 
+/// One decoded event. A dialect's decoder sets the fields that apply, and leaves the rest at their
+/// defaults.
 #[derive(Debug, Default)]
 pub struct Delta<'a> {
-    /// Which of the reply's sequences it is about.
+    /// The index of the choice that this delta describes.
     pub choice: u32,
-    /// What the same event says about further ones.
+    /// The deltas of any further choices in the same event.
     pub others: Vec<Self>,
     pub fragments: SmallList<Fragment<'a>>,
-    /// It has a place for output, filled or not. A usage trailer has none.
+    /// The event has a field for output, even if that field is empty. A final event that holds only
+    /// the usage has none.
     pub has_choice: bool,
+    /// The event announces the speaker's role, as the first event of a chat stream does.
     pub has_role: bool,
-    /// A text field is there but empty, and not as part of a role announcement.
+    /// A text field is present but empty, in an event that does not announce the role.
     pub has_empty_text: bool,
     pub finish_reason: Option<Cow<'static, str>>,
     pub usage: Usage,
-    /// That output count is its sequence's alone.
+    /// The output count in `usage` covers only this choice, and not the whole reply.
     pub is_usage_per_choice: bool,
+    /// The message of an error that the event reports.
     pub error: Option<String>,
-    /// The dialect's end marker.
+    /// The event is the dialect's end marker, such as `[DONE]`.
     pub is_end: bool,
-    /// Its text is likely to be all of the text so far.
+    /// The text is probably all the text so far, and not only the new part.
     pub is_cumulative: bool,
-    /// Its texts and calls are whole, and each counts only if it has not come before.
+    /// The event holds complete texts and tool calls, which may already have been streamed. Each
+    /// one counts only if it is new.
     pub is_snapshot: bool,
-    /// It is a recap of one passage of a transcript, which counts unless text comes in finer pieces.
+    /// The event is a snapshot of one segment of a transcription. It counts only if the stream has
+    /// no text deltas.
     pub is_segment: bool,
-    /// It shows that the model reasons, whether or not it has any of that.
+    /// The event shows that the model reasons, even if it holds no reasoning text.
     pub shows_reasoning: bool,
-    /// The insides of strings that hold base64.
+    /// Pieces of audio, as the contents of base64 strings.
     pub audio: SmallList<&'a str>,
+    /// The length of that audio, if the server states it.
     pub stated_sound: Option<StatedSound>,
-    /// Its finish reason is about audio or an image, and does not time the text.
+    /// The event carries audio or an image, so its finish reason does not mark the end of the text.
     pub is_media: bool,
-    /// How many embeddings or scores it holds.
+    /// How many embeddings or rerank scores the event holds.
     pub results: u32,
+    /// The input counts, if the server reports them in Anthropic's three parts.
     pub input_parts: Option<InputParts>,
     pub timings: ServerTimings,
-    /// The server's clock at this event, from when it began on the request.
+    /// The time since the server began work on the request, by the server's own clock.
     pub elapsed: Option<Nanos>,
 }
 
 impl<'a> Delta<'a> {
-    /// Adds a text field that stands for one step of generation, even if it is empty.
+    /// Adds a text field, if it is present. An empty field is noted too, since it may stand for a
+    /// token that has no text.
+    #[inline]
     pub fn add_text(&mut self, channel: Channel, text: Option<&'a str>) {
         self.has_choice |= text.is_some();
         match text {
@@ -119,14 +136,16 @@ impl<'a> Delta<'a> {
         }
     }
 
-    /// Adds what an event has of a tool call. Some servers send one with nothing in it.
+    /// Adds the parts of a tool call that an event holds. Some servers send a call with no parts,
+    /// which adds nothing.
     pub fn add_call(&mut self, index: Option<u32>, id: Raw<'a>, name: Raw<'a>, arguments: Raw<'a>) {
         let (id, name) = (json::word(id), json::word(name));
         let arguments = match arguments.map(RawValue::get) {
             Some(object) if object.starts_with('{') && object != "{}" => (CallPart::Object, object),
             _ => (CallPart::Arguments, json::word(arguments)),
         };
-        // An id that comes with every piece of the arguments would keep them off the fast path.
+        // Some servers repeat the id with every piece of the arguments. It is dropped there,
+        // because only an event with a single fragment can take the fast path.
         let id = if name.is_empty() && !arguments.1.is_empty() { "" } else { id };
         for (part, escaped) in [(CallPart::Id, id), (CallPart::Name, name), arguments] {
             if !escaped.is_empty() {
@@ -136,6 +155,8 @@ impl<'a> Delta<'a> {
         }
     }
 
+    /// Sets the finish reason, unless `reason` is empty. A reason such as `abort` also sets the
+    /// error.
     pub fn finish(&mut self, reason: &str) {
         self.finish_reason = Some(match reason {
             "" => return,
@@ -152,22 +173,27 @@ impl<'a> Delta<'a> {
         });
     }
 
-    /// Where to put the `nth` choice of an event, which is about sequence `index`.
+    /// Returns the delta to fill in for the event's `nth` choice. `index` is the index that the
+    /// server gave that choice, if any.
+    #[inline]
     pub fn for_choice(&mut self, nth: usize, index: Option<u32>) -> &mut Self {
         let delta = if nth == 0 { self } else { self.others.push_mut(Self::default()) };
         delta.choice = index.unwrap_or(nth as u32);
         delta
     }
 
-    /// A finish reason after which nothing more comes.
+    /// Sets a finish reason that is also the end marker. An empty `reason` becomes `stop`.
     pub fn end(&mut self, reason: &str) {
         self.finish(if reason.is_empty() { "stop" } else { reason });
         self.is_end = true;
     }
 
-    /// Its one piece of text, if it changes nothing else about a reply's first sequence.
+    /// Returns the event's only piece of text, if adding that text to the first choice is all that
+    /// the event does.
+    #[inline]
     pub fn only_fragment(&self) -> Option<&Fragment<'a>> {
-        // Every field is named, so that a new one cannot slip past the fast path.
+        // The pattern names every field, so that a new field cannot be added without deciding how
+        // the fast path treats it.
         match self {
             Self {
                 choice: 0,
@@ -198,10 +224,12 @@ impl<'a> Delta<'a> {
     }
 }
 
-/// An item takes up to a hundred times the memory of its text.
+/// The limit on the length of a list in an event. A decoded item can take a hundred times the
+/// memory of its JSON text.
 const MAX_ITEMS: usize = 4096;
 
-/// A list that allocates only from its second item on.
+/// A list that stores its first item inline, so that the usual list of one item needs no
+/// allocation.
 #[derive(Debug)]
 pub struct SmallList<T> {
     first: Option<T>,
@@ -230,6 +258,7 @@ impl<T> SmallList<T> {
         self.first.is_none()
     }
 
+    /// Returns the item if the list has exactly one.
     pub fn only(&self) -> Option<&T> {
         self.first.as_ref().filter(|_| self.rest.is_empty())
     }

@@ -1,4 +1,4 @@
-//! Finds the server's own words in an error.
+//! Extracts the server's message from an error reply or an error event.
 
 use serde_json::Value;
 
@@ -6,12 +6,12 @@ use super::json::Raw;
 use super::rejection::with_summary_first;
 use crate::record::{Failure, FailureKind};
 
-/// No more of an error is read.
+/// The most bytes of an error that are read.
 pub const MAX_ERROR_BYTES: usize = 64 << 10;
-/// No more of a list of errors is kept.
+/// The most entries of a list of errors that are kept.
 const MAX_LISTED: usize = 32;
 
-/// The failure for a status other than 200.
+/// Builds the failure for a reply whose status is not 200.
 pub fn status_failure(status: u16, body: &[u8]) -> Failure {
     let mut message = message_in(&String::from_utf8_lossy(body));
     if message.is_empty() {
@@ -24,7 +24,7 @@ pub fn status_failure(status: u16, body: &[u8]) -> Failure {
     Failure::status(status, message)
 }
 
-/// The message in a JSON error of any usual shape, or else the text itself.
+/// Returns the message in a JSON error of any common shape, or else the text itself.
 pub fn message_in(text: &str) -> String {
     let text = &text[..text.floor_char_boundary(MAX_ERROR_BYTES)];
     let value = serde_json::from_str::<Value>(text).ok();
@@ -35,13 +35,14 @@ pub fn message_in(text: &str) -> String {
         .unwrap_or_else(|| message.trim().to_owned())
 }
 
-/// The message in an `error` field, unless it is a placeholder.
+/// Returns the message in an `error` field, unless the field is a placeholder such as `{}`.
+#[inline]
 pub fn error_in(field: Raw<'_>) -> Option<String> {
     let json = field?.get();
     (!matches!(json, "\"\"" | "{}" | "false")).then(|| message_in(json))
 }
 
-/// The error in an event that cannot be decoded for some other field's sake.
+/// Looks for an error in an event that the dialect could not decode because of some other field.
 pub fn error_in_event(json: &str) -> Option<Failure> {
     let json = Some(json).filter(|json| json.len() <= MAX_ERROR_BYTES)?;
     let event: Value = serde_json::from_str(json).ok()?;
@@ -50,6 +51,7 @@ pub fn error_in_event(json: &str) -> Option<Failure> {
     Some(Failure::new(FailureKind::ServerError, message))
 }
 
+/// Searches a JSON error for its messages, and joins them with semicolons.
 fn find_message(value: &Value) -> Option<String> {
     let message = match value {
         Value::String(text) => text.clone(),
@@ -60,7 +62,7 @@ fn find_message(value: &Value) -> Option<String> {
             messages.join("; ")
         }
         _ => {
-            // A `detail` is the message itself, unless it is a list.
+            // `detail` is either the message itself or a list of further errors.
             let detail = value.get("detail");
             let words = ["message", "error", "msg", "description"].map(|key| value.get(key));
             let own = words
@@ -69,7 +71,8 @@ fn find_message(value: &Value) -> Option<String> {
                 .flatten()
                 .find_map(find_message);
             let own = own.map(|own| match field_in(value) {
-                // A sentence may have "stream" as a plain word.
+                // The field's name is put in front unless the message names it. "stream" counts as
+                // named only in quotes, because it is also an ordinary word.
                 Some(field)
                     if !own.contains(&field)
                         || (field == "stream" && !own.contains("'stream'")) =>
@@ -93,7 +96,7 @@ fn find_message(value: &Value) -> Option<String> {
     Some(message).filter(|message| !message.is_empty())
 }
 
-/// The field that an error is about, given as a name or as a path.
+/// Returns the request field that an error refers to, which the error gives as a name or as a path.
 fn field_in(error: &Value) -> Option<String> {
     ["param", "field", "path"].iter().find_map(|key| match error.get(key)? {
         // Some frameworks give the URL's path under that name.
@@ -103,15 +106,17 @@ fn field_in(error: &Value) -> Option<String> {
     })
 }
 
-/// Pydantic's errors, in JSON or as Python prints them, as `field, field: complaint`. They repeat
-/// their input, which would push later fields out of a message of readable length.
+/// Shortens Pydantic's validation errors, in JSON or as Python prints them, to
+/// `field, field: complaint`. Each error repeats the input that it rejects, which would otherwise
+/// push later fields out of a message of readable length.
 fn validation_errors(text: &str) -> Option<String> {
     let split = |text, [json, python]: [&'static str; 2]| {
         str::split(text, json).flat_map(move |part| part.split(python))
     };
     let parts: Vec<_> = split(text, [r#""loc":"#, "'loc':"]).collect();
     let messages = |part| split(part, [r#""msg":"#, "'msg':"]).skip(1);
-    // All entries have their keys in one order.
+    // All entries list their keys in the same order, so the last one shows whether `msg` comes
+    // before `loc`.
     let is_msg_first = parts.last().is_some_and(|last| messages(last).next().is_none());
     let entries = parts.array_windows().filter_map(|[before, entry]| {
         let quoted = if is_msg_first { messages(before).last() } else { messages(entry).next() };
@@ -130,7 +135,8 @@ fn validation_errors(text: &str) -> Option<String> {
     Some(lines.collect::<Vec<_>>().join("; ")).filter(|message| !message.is_empty())
 }
 
-/// `entry` begins with the value of `loc`, and `quoted` with that of `msg`.
+/// Returns the field path and the complaint of one error. `entry` begins with the value of `loc`,
+/// and `quoted` with the value of `msg`.
 fn validation_error(entry: &str, quoted: &str) -> Option<(String, String)> {
     let (place, _) = entry.trim_start().strip_prefix(['[', '('])?.split_once([']', ')'])?;
     let segments = place.split(',').map(|segment| segment.trim().trim_matches(['"', '\'']));

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::prompt::Clip;
 use crate::wire::request::Body;
 
-/// One for all requests, so that their heads can be made once.
+/// All requests use the same boundary, so that their HTTP head can be built once.
 macro_rules! boundary {
     () => {
         "tokenwire-7f3a9c1e5b8d4f6092e1c7a3d5b9f048"
@@ -16,13 +16,15 @@ pub const CONTENT_TYPE: &str = concat!("multipart/form-data; boundary=", boundar
 const DELIMITER: &str = concat!("--", boundary!());
 
 impl Clip {
-    /// Whether a form can hold it: its bytes must not look like the end of a part.
+    /// Whether the clip can be sent in a multipart form. It cannot if its bytes contain the form's
+    /// boundary.
     pub fn fits_in_form(&self) -> bool {
         memchr::memmem::find(&self.wav, DELIMITER.as_bytes()).is_none()
     }
 }
 
-/// A list is one part for each item, as OpenAI's libraries send it. A null is no part.
+/// Writes one field. A list becomes one part for each item, as in OpenAI's libraries, and a null is
+/// left out.
 pub fn write_field(body: &mut Body, name: &str, value: &Value) {
     let text = match value {
         Value::Null => return,

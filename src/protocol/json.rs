@@ -1,5 +1,5 @@
-//! What every dialect's decoder needs. Strings stay raw: unescaping them would allocate, and is left
-//! to another thread.
+//! Helpers for the dialects' decoders. Strings stay in JSON's escaped form, because unescaping
+//! would allocate on the event loop. Another thread does it later.
 
 use serde::Deserialize;
 use serde::de::Error as _;
@@ -8,9 +8,11 @@ use serde_json::value::RawValue;
 use super::delta::{Decode, Delta, SmallList};
 use crate::record::{Tokens, Usage};
 
+/// An optional field that has not been parsed yet.
 pub type Raw<'a> = Option<&'a RawValue>;
 
-/// serde would also read a struct from a list.
+/// Parses a JSON object. The first byte is checked because serde would also read a struct from a
+/// list.
 pub fn object<'a, T: Deserialize<'a>>(data: &'a str) -> Result<T, serde_json::Error> {
     if !data.starts_with('{') {
         return Err(serde_json::Error::custom("expected a JSON object"));
@@ -18,7 +20,7 @@ pub fn object<'a, T: Deserialize<'a>>(data: &'a str) -> Result<T, serde_json::Er
     serde_json::from_str(data)
 }
 
-/// Reads an object with `decode`, or a list that has one for each choice.
+/// Decodes an event that is either one object, or a list with one object for each choice.
 pub fn each_choice(data: &str, decode: Decode) -> Result<Delta<'_>, serde_json::Error> {
     if !data.starts_with('[') {
         return decode(data);
@@ -31,35 +33,45 @@ pub fn each_choice(data: &str, decode: Decode) -> Result<Delta<'_>, serde_json::
     Ok(all)
 }
 
-/// Reads a field that is no part of the API, so that another shape is no error.
+/// Parses a field that only some servers add to the API. A value of an unexpected shape gives
+/// `None` instead of an error.
 pub fn extension<'a, T: Deserialize<'a>>(field: Raw<'a>) -> Option<T> {
     serde_json::from_str(field?.get()).ok()
 }
 
+#[inline]
 pub fn inside_quotes(value: &RawValue) -> Option<&str> {
     value.get().strip_prefix('"')?.strip_suffix('"')
 }
 
-/// A field that names a kind or a reason. Empty if it is absent or no string.
+/// Reads a field that names a type or a reason. The result is empty if the field is absent or is
+/// not a string.
+#[inline]
 pub fn word(field: Raw<'_>) -> &str {
     field.and_then(inside_quotes).unwrap_or_default()
 }
 
-/// A field of generated text, which may be absent but not of another type.
+/// Reads a field of generated text. The field may be absent, but any type other than a string is an
+/// error.
+#[inline]
 pub fn text(field: Raw<'_>) -> Result<Option<&str>, serde_json::Error> {
     let string =
         |value| inside_quotes(value).ok_or_else(|| serde_json::Error::custom("expected text"));
     field.map(string).transpose()
 }
 
+#[inline]
 pub fn tokens(count: Option<f64>) -> Option<Tokens> {
     count.map(|count| Tokens(u64::from(count as u32)))
 }
 
+/// Reads a count for which zero is only a placeholder.
+#[inline]
 pub fn nonzero(count: Option<f64>) -> Option<Tokens> {
     tokens(count).filter(|count| *count > Tokens::ZERO)
 }
 
+#[inline]
 pub fn usage(input: Option<f64>, output: Option<f64>, cached: Option<f64>) -> Usage {
     Usage {
         input: nonzero(input),
@@ -69,7 +81,8 @@ pub fn usage(input: Option<f64>, output: Option<f64>, cached: Option<f64>) -> Us
     }
 }
 
-/// The number of a choice or a call.
+/// Reads the index of a choice or of a tool call.
+#[inline]
 pub fn index(field: Raw<'_>) -> Option<u32> {
     field?.get().parse().ok()
 }

@@ -1,4 +1,8 @@
-//! Server dialects: a request body out, token events in. Nothing here does I/O or reads a clock.
+//! The servers' APIs: writes request bodies, and reads replies into token events.
+//!
+//! A [`Dialect`] describes one API, and the files in `dialects/` define one each. A dialect decodes
+//! each event into a [`Delta`], and the [`ReplyReader`] builds the reply from those, whatever the
+//! dialect. Nothing here does I/O or reads a clock.
 
 mod body;
 mod delta;
@@ -31,21 +35,26 @@ pub use self::recorded::{RECORDED_LIMITS, recorded_inputs, recorded_limit};
 use crate::record::ReplyKind;
 use crate::wire::request::Body;
 
-/// One kind of endpoint.
+/// One server API: where its requests go, how their bodies are written and how its replies are
+/// decoded.
 pub struct Dialect {
-    /// The values of `--backend` that select it.
+    /// The values of `--backend` that select the dialect.
     pub names: &'static [&'static str],
+    /// The default path of its requests.
     pub endpoint: &'static str,
-    /// How the paths of its endpoints end. A last `*` is any one segment. Empty if any path will do.
+    /// The ending by which a path is recognised as this dialect's. A final `*` matches any one
+    /// segment, and an empty suffix accepts any path.
     pub path_suffix: &'static str,
     pub input: Input,
     pub output: ReplyKind,
-    /// The header that carries the key, if it is not a bearer token.
+    /// The header that carries the API key, or `None` for a bearer token.
     pub key_header: Option<&'static str>,
+    /// Further headers that every request needs.
     pub headers: &'static [(&'static str, &'static str)],
-    /// Whether bodies name the model, so that it must be looked up when the user gives none.
+    /// Whether bodies name the model. If they do and the user gives none, the server is asked for
+    /// its models.
     pub names_model: bool,
-    /// Its other endpoints, which `--endpoint` selects.
+    /// The variants of this dialect at other endpoints, which `--endpoint` selects.
     siblings: &'static [&'static Dialect],
     parameters: dialects::Parameters,
     format: Format,
@@ -53,7 +62,8 @@ pub struct Dialect {
     decode: delta::Decode,
 }
 
-/// How many choices, embeddings or scores a request asks for. Its reply is whole only with all of them.
+/// How many choices, embeddings or scores a request asks for. Its reply is complete only if it has
+/// all of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Choices(pub u32);
 
@@ -66,29 +76,35 @@ impl Default for Choices {
 /// How a reply is framed, and what shows it to be complete.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Format {
-    /// Server-sent events or one JSON document. A finish reason or the end marker completes it.
+    /// Server-sent events, or one JSON document. A finish reason or the end marker completes the
+    /// reply.
     Events,
-    /// The same, but output may follow a finish reason, so only the end marker does.
+    /// Server-sent events in which output may follow a finish reason, so that only the end marker
+    /// completes the reply.
     EventsUntilMarker,
-    /// The same, but only the end of the body does.
+    /// Server-sent events without an end marker, so that the end of the body completes the reply.
     EventsUntilBodyEnds,
-    /// NDJSON, which a finish reason or the end marker completes.
+    /// NDJSON. A finish reason or the end marker completes the reply.
     Lines,
     /// Raw audio, up to the end of the body.
     Pcm,
 }
 
 impl Dialect {
+    /// Returns the dialect that `--backend NAME` selects.
     pub fn named(name: &str) -> Option<&'static Self> {
         DIALECTS.iter().copied().find(|dialect| dialect.names.contains(&name))
     }
 
+    /// Returns the dialect whose endpoint `path` is, judged by how the path ends.
     pub fn serving(path: &str) -> Option<&'static Self> {
         best_for(path, DIALECTS.iter().flat_map(|dialect| dialect.family()))
     }
 
-    /// The dialect to speak at `path` when `--backend` names this one. The error is how the path
-    /// should have ended. A chat endpoint selects the chat body, since no other would be accepted.
+    /// Returns the variant of this dialect to use at `path`. For example, `--backend vllm` with a
+    /// path that ends in `chat/completions` gives the chat dialect, since the server would accept
+    /// no other body there. If the path belongs to an unrelated dialect, the error is the suffix
+    /// that was expected.
     pub fn at(&'static self, path: &str) -> Result<&'static Self, &'static str> {
         match best_for(path, self.family()) {
             Some(own) => Ok(own),
@@ -97,8 +113,8 @@ impl Dialect {
         }
     }
 
-    /// The flags behind `options` that this dialect has no way to send. `--ignore-eos` is not among
-    /// them, since datasets ask for it too; see [`Self::can_ignore_eos`].
+    /// Lists the flags in `options` that this dialect cannot send. `--ignore-eos` is never listed,
+    /// since datasets set that option too; see [`Self::can_ignore_eos`].
     pub fn unusable_flags(&self, options: &BodyOptions) -> Vec<String> {
         let lacks = |feature| !self.parameters.features.contains(&feature);
         let audio_format = options.overrides.get("response_format");
@@ -128,11 +144,13 @@ impl Dialect {
         self.parameters.features.contains(&Feature::IgnoreEos)
     }
 
+    /// The limits on a reply that apply unless flags change them.
     pub fn usual_limits(&self) -> Limits {
         let restates = [&sglang::DIALECT, &dialects::LLM_API].map(|it| std::ptr::eq(self, it));
         if restates.contains(&true) { Limits::CUMULATIVE } else { Limits::USUAL }
     }
 
+    /// Writes one request's body, and returns how many choices it asks for.
     pub fn write_body(&self, body: &mut Body, options: &BodyOptions, ask: &Ask<'_>) -> Choices {
         let mut user_fields = self.parameters.user_fields(options, ask.fields);
         if let Prompt::Recorded(recorded) = ask.prompt {
@@ -145,7 +163,8 @@ impl Dialect {
         choices
     }
 
-    /// `user_fields` are the user's and the dataset's fields, which may replace the prompt's texts.
+    /// Counts the choices that a body asks for. `user_fields` may replace the prompt's texts, and
+    /// so change the count.
     fn choices_in(
         &self,
         options: &BodyOptions,
@@ -169,12 +188,14 @@ impl Dialect {
         })
     }
 
+    /// This dialect and its siblings.
     fn family(&'static self) -> impl Iterator<Item = &'static Self> {
         std::iter::once(self).chain(self.siblings.iter().copied())
     }
 }
 
-/// The first of those whose suffix matches the most whole segments of `path`.
+/// Returns the dialect with the longest suffix that matches whole segments at the end of `path`.
+/// Among equals, the first one wins.
 fn best_for(
     path: &str,
     dialects: impl Iterator<Item = &'static Dialect>,

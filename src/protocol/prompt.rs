@@ -1,4 +1,4 @@
-//! What a request says, in terms that no dialect owns.
+//! The content of a request, in a form that is the same for all dialects.
 
 use std::sync::Arc;
 
@@ -7,10 +7,12 @@ use serde_json::{Map, Value};
 
 use crate::record::{ClipLength, EscapedText, Tokens};
 
-/// Stands in for no limit where an API requires one. Every model of Anthropic's allows this much.
+/// The output limit that is sent when a request has none but the API requires one. Every Anthropic
+/// model allows this many tokens.
 const FALLBACK_LIMIT: Tokens = Tokens(4096);
 
-/// Text in JSON's escaped form, in runs. Long runs are shared with other texts.
+/// Text in JSON's escaped form. It is stored in pieces, so that long pieces can be shared between
+/// prompts.
 #[derive(Clone, Debug, Default)]
 pub struct Text {
     pub runs: Vec<Bytes>,
@@ -22,6 +24,7 @@ impl Text {
         Self { runs: vec![quoted.slice(1..quoted.len() - 1)] }
     }
 
+    /// Returns the text without JSON's escapes.
     pub fn plain(&self) -> String {
         let mut text = EscapedText::default();
         self.runs.iter().for_each(|run| text.push(run));
@@ -29,13 +32,14 @@ impl Text {
     }
 }
 
+/// One message of a chat prompt.
 #[derive(Clone, Debug)]
 pub enum Message {
     Text {
         role: &'static str,
         text: Text,
     },
-    /// A whole message in the form of OpenAI's chat API, perhaps with images or tool calls.
+    /// A whole message in OpenAI's chat format, which may have images or tool calls.
     Json(Arc<Value>),
 }
 
@@ -48,20 +52,22 @@ pub struct Clip {
 
 #[derive(Clone, Debug)]
 pub enum Prompt {
-    /// Every dialect that reads text takes this; a chat dialect sends it as one message from the user.
+    /// Plain text, which every dialect that reads text accepts. A chat dialect sends it as one
+    /// message from the user.
     Text(Text),
-    /// Only for [`Input::Messages`].
+    /// A conversation, for [`Input::Messages`] only.
     Messages(Vec<Message>),
-    /// Only for [`Input::Batch`] and [`Input::Ranking`], whose query comes first.
+    /// Several texts, for [`Input::Batch`] and [`Input::Ranking`] only. For ranking, the first text
+    /// is the query.
     Batch(Vec<Text>),
-    /// Only for [`Input::Audio`].
+    /// An audio file, for [`Input::Audio`] only.
     Audio(Clip),
-    /// A whole body in the dialect's own terms. Only for OpenAI's dialects.
+    /// A whole request body that another client wrote, for OpenAI's dialects only.
     Recorded(Arc<Map<String, Value>>),
 }
 
 impl Prompt {
-    /// Its texts, if they are all that it has.
+    /// The prompt's texts, or none if the prompt is not plain text.
     pub(super) fn texts(&self) -> &[Text] {
         match self {
             Self::Text(text) => std::slice::from_ref(text),
@@ -85,26 +91,29 @@ impl Prompt {
     }
 }
 
-/// What a dialect takes besides plain text.
+/// The kind of prompt that a dialect is made for. All but `Audio` also accept plain text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Input {
     Text,
-    /// The server applies a chat template.
+    /// Chat messages, to which the server applies a chat template.
     Messages,
+    /// Several texts to embed.
     Batch,
+    /// A query, and the documents to rank against it.
     Ranking,
     /// A file in a multipart form, and no text.
     Audio,
 }
 
-/// What sets one request's body apart.
+/// The parts of a body that differ from one request to the next.
 #[derive(Clone, Copy)]
 pub struct Ask<'a> {
     pub model: &'a str,
     pub prompt: &'a Prompt,
-    /// Zero asks for none.
+    /// The most output tokens. Zero means no limit.
     pub limit: Tokens,
-    /// The dataset row's own fields, such as `tools`, in OpenAI's chat form. They win over all others.
+    /// The dataset row's own fields, such as `tools`, in OpenAI's chat format. They override all
+    /// other fields.
     pub fields: Option<&'a Map<String, Value>>,
 }
 

@@ -1,4 +1,5 @@
-//! A body that some other client wrote. It is sent as it stands, but for what measuring needs.
+//! Replays a request body that another client wrote. The body is sent unchanged, except for what
+//! measuring needs.
 
 use serde_json::{Map, Value};
 
@@ -9,18 +10,21 @@ use crate::record::Tokens;
 
 type Object = Map<String, Value>;
 
-/// Of several in one body, the first counts.
+/// The fields that may hold a recorded body's output limit. If a body has several, the first in
+/// this list counts.
 pub const RECORDED_LIMITS: [&str; 3] = ["max_completion_tokens", "max_tokens", "max_output_tokens"];
-/// What a dialect may add to such a body, besides a limit.
+/// The fields that a dialect may add to a recorded body, besides an output limit.
 const MEASURING_FIELDS: [&str; 4] = ["model", "stream", "stream_options", "ignore_eos"];
 
-/// Zero if it sets none, which llama.cpp's clients write as -1.
+/// Returns the output limit of a recorded body, or zero if it has none. llama.cpp's clients write
+/// -1 for no limit.
 pub fn recorded_limit(body: &Object) -> Tokens {
     let limit = RECORDED_LIMITS.iter().find_map(|name| body.get(*name)?.as_f64());
     Tokens(limit.unwrap_or_default() as u64)
 }
 
-/// How many prompts or texts `field` holds. A list of numbers is the token ids of one.
+/// Lists the prompts or texts in a recorded `field`. A list of numbers is one prompt, given as
+/// token ids.
 pub fn recorded_inputs(field: &Value) -> &[Value] {
     match field {
         Value::Array(list) if !list.iter().any(Value::is_number) => list,
@@ -28,7 +32,7 @@ pub fn recorded_inputs(field: &Value) -> &[Value] {
     }
 }
 
-/// How many prompts a completion has, or how many texts there are to embed.
+/// How many prompts a recorded completion has, or how many texts a recorded request embeds.
 pub fn sequences(body: &Object, input: Input) -> usize {
     let field = match input {
         Input::Text => body.get("prompt"),
@@ -38,12 +42,15 @@ pub fn sequences(body: &Object, input: Input) -> usize {
     field.map_or(1, |field| recorded_inputs(field).len())
 }
 
+/// Whether a dialect may add its default for `key` to the recorded `body`.
 pub fn may_add(body: &Object, key: &str) -> bool {
     let has_limit_field = || RECORDED_LIMITS.iter().any(|name| body.contains_key(*name));
     MEASURING_FIELDS.contains(&key) || (RECORDED_LIMITS.contains(&key) && !has_limit_field())
 }
 
-/// Lays `body` over the user's `user_fields` fields.
+/// Merges the recorded `body` into `user_fields`. The body's fields win, but the run decides on
+/// streaming, a model that the user sets stays, and the request's output limit replaces the
+/// recorded one.
 pub fn merge_into(
     user_fields: &mut Object,
     body: &Object,

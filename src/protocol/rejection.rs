@@ -1,15 +1,21 @@
-//! Which fields of the body a refusal names, and what it has against them.
+//! Finds out from a server's error message which fields of the request body it rejects, and why.
+//!
+//! Servers word these messages in many ways, so this is a heuristic. Its result is used only for
+//! hints.
 
-/// What a server has against a field.
+/// Why a server rejects a field.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
 #[strum(serialize_all = "snake_case")]
 pub enum Problem {
+    /// The server does not know the field, or does not accept its value.
     Refused,
+    /// The server requires the field.
     Missing,
-    /// These two are of the output limit.
+    /// The output limit is too high.
     TooHigh,
+    /// The output limit is too low.
     TooLow,
-    /// It knows `stream`, but will not stream.
+    /// The server knows `stream`, but refuses to stream.
     MustBeOff,
 }
 
@@ -23,12 +29,12 @@ pub const LIMIT_FIELDS: [&str; 7] = [
     "num_predict",
     "sampling_param_max_tokens",
 ];
-/// So much of a message is sure to outlast its cut to a readable length.
+/// Long messages are truncated before they are stored. At least this many bytes survive.
 const KEPT_BYTES: usize = 500;
-/// No body has more fields to object to.
+/// The most rejected fields that are collected from one message.
 const MAX_REJECTED_FIELDS: usize = 32;
 
-/// Fields that a run can do without, whatever the server has against them.
+/// Fields that a run can do without, whatever the server's reason for rejecting them.
 const OPTIONAL_FIELDS: [&str; 21] = [
     "ignore_eos",
     "min_length",
@@ -52,16 +58,17 @@ const OPTIONAL_FIELDS: [&str; 21] = [
     "repeat_penalty",
     "seed",
 ];
-/// Fields that it cannot do without.
+/// Fields that a run cannot do without, so that a hint never suggests removing them.
 const REQUIRED_FIELDS: &str =
     "model prompt prompts messages input inputs text text_input query documents content role";
-/// What errors say of themselves, and values.
+/// Words that look like field names, but are part of an error's own structure, or are values.
 const ERROR_WORDS: &str = "type message msg loc ctx url path detail errors issues reason code status \
     success name field fields key keys param parameter value request json http https warning invalid \
     true false null none extra_forbidden";
+/// The prefixes of error codes such as `invalid_request`, which also look like field names.
 const ERROR_CODES: [&str; 5] =
     ["invalid_", "unknown_", "unrecognized_", "unsupported_", "missing_"];
-/// A path to a field may begin with these.
+/// The objects with which a path to a field may begin, as in `body.top_k`.
 const CONTAINERS: [&str; 4] = ["body", "parameters", "options", "sampling_params"];
 const UNKNOWN_PHRASES: [&str; 8] = [
     "unknown",
@@ -94,16 +101,17 @@ const TOO_LOW_PHRASES: [&str; 6] =
 const MISSING_PHRASES: [&str; 3] = ["missing", "field required", "is required"];
 const FIELD_SYNONYMS: [&str; 7] =
     ["field", "param", "argument", "key", "propert", "inputs", "option"];
-/// What follows these is what the server would take.
+/// The text after one of these phrases names what the server would accept, so it is skipped.
 const SUGGESTION_PHRASES: [&str; 7] =
     [", expected", ". use ", ", use ", "did you mean", ". allowed", ". supported", ". valid"];
-/// From here on, LiteLLM speaks of its own settings.
+/// After this phrase, LiteLLM's message is about LiteLLM's own settings.
 const LITELLM_ADVICE: &str = "to drop these";
-/// After a field's name, these lead to its value.
+/// After a field's name, each of these words introduces a value, as in "'stream' does not support
+/// true".
 const BEFORE_VALUES: [&str; 5] = ["value", "support", "got", "be", "to"];
 const QUOTES: [char; 4] = ['\'', '"', '`', '\\'];
 
-/// Each field that `message` objects to, once.
+/// Lists each field that `message` rejects, once.
 pub fn rejected_fields(message: &str) -> Vec<(&str, Problem)> {
     if let Some(listed) = parse_summary(message) {
         return listed;
@@ -146,7 +154,8 @@ pub fn rejected_fields(message: &str) -> Vec<(&str, Problem)> {
                 found.extend(problem.map(|problem| (name, problem)));
             }
         }
-        // Where a field is refused only in a stream, it is the field that goes.
+        // If the complaint names another field, as in "logprobs is not supported with streaming",
+        // that field is at fault and streaming can stay.
         if speaks_of_streaming && found.len() == before && found.iter().all(|it| it.0 != "stream") {
             found.push(("stream", Problem::MustBeOff));
         }
@@ -154,7 +163,8 @@ pub fn rejected_fields(message: &str) -> Vec<(&str, Problem)> {
     found
 }
 
-/// Opens a long `message` with its objections, if its cut would lose some.
+/// Puts a summary such as `[top_k refused, voice missing]` in front of a long `message`, if
+/// truncating the message would lose some of the rejected fields.
 pub fn with_summary_first(message: String) -> String {
     let (all, kept) =
         (rejected_fields(&message), &message[..message.floor_char_boundary(KEPT_BYTES)]);
@@ -170,6 +180,7 @@ pub fn with_summary_first(message: String) -> String {
     format!("[{}] {message}", list.trim_end_matches(", "))
 }
 
+/// Reads the summary that [`with_summary_first`] wrote.
 fn parse_summary(message: &str) -> Option<Vec<(&str, Problem)>> {
     let (list, _) = message.strip_prefix('[')?.split_once("] ")?;
     let item = |item| {
@@ -184,14 +195,16 @@ fn has_any(text: &str, phrases: &[&str]) -> bool {
     phrases.iter().any(|phrase| text.contains(phrase))
 }
 
+/// Returns the part of `text` before the first of `phrases`, ignoring case.
 fn up_to<'a>(text: &'a str, phrases: &[&str]) -> &'a str {
     let lower = text.to_ascii_lowercase();
     let end = phrases.iter().filter_map(|phrase| lower.find(phrase)).min();
     &text[..end.unwrap_or(text.len())]
 }
 
-/// Each word that could name a field, and whether it stands out as one: in quotes or brackets, in a
-/// list of its own, or as a compound after a word such as "parameter".
+/// Lists each word that could name a field, and whether it stands out as a name. A word stands out
+/// in quotes or brackets, in a list of single words, or if it has an underscore and follows a word
+/// such as "parameter".
 fn candidate_names(complaint: &str) -> Vec<(&str, bool)> {
     let is_path_char = |c: char| c.is_alphanumeric() || matches!(c, '_' | '.' | '-' | '/');
     let (mut quoted, mut listed, mut found) = (false, Vec::new(), Vec::<(&str, bool)>::new());
@@ -209,7 +222,8 @@ fn candidate_names(complaint: &str) -> Vec<(&str, bool)> {
                 continue;
             }
             let before = std::mem::replace(&mut previous, path);
-            // A model's name and a value are quoted like a field's.
+            // Model names and values are quoted just as field names are, so they are recognised by
+            // the word before them.
             let is_value = matches!(before, "model" | "input_value")
                 || (has_field && BEFORE_VALUES.contains(&before));
             let Some(name) = field_of(path).filter(|_| !is_value) else { continue };
@@ -224,12 +238,14 @@ fn candidate_names(complaint: &str) -> Vec<(&str, bool)> {
             found.push((name, is_list || is_enclosed || is_introduced));
         }
     }
-    // Beside a name in quotes, a bare word before a colon is the part of the server that speaks.
+    // If some name is quoted, a bare word before a colon only names the part of the server that
+    // complains, like `json` in `json: unknown field "x"`.
     listed.into_iter().filter(|_| quoted).for_each(|nth| found[nth].1 = false);
     found
 }
 
-/// The field that holds `path`, such as `stream_options` for `body.stream_options.include_usage`.
+/// Returns the field that `path` lies in, such as `stream_options` for
+/// `body.stream_options.include_usage`. Returns `None` for a word that cannot be a removable field.
 fn field_of(path: &str) -> Option<&str> {
     let name = path.split('.').find(|segment| !CONTAINERS.contains(segment))?;
     if matches!(name, "include_usage" | "continuous_usage_stats") {

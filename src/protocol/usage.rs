@@ -8,17 +8,20 @@ use serde::{Deserialize, Deserializer};
 use super::json::{self, Raw};
 use crate::record::{Tokens, Usage};
 
-/// Where a count comes under several names, the highest is kept, since gateways fill in zeros.
+/// The counts in a `usage` object. If a count appears under several names, the highest value is
+/// kept, because gateways fill the names that they do not use with zeros.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct UsageCounts {
+    /// `prompt_tokens`.
     prompt: Option<Tokens>,
+    /// `input_tokens`.
     input: Option<Tokens>,
     output: Option<Tokens>,
     total: Option<Tokens>,
     reasoning: Option<Tokens>,
-    /// Cache hits under the names of APIs that count them as a part of the input.
+    /// Cache hits, under the names of APIs that include them in the input count.
     cached: Option<Tokens>,
-    /// Cache hits under the names of APIs that count them beside the input.
+    /// Cache hits, under the names of APIs that leave them out of the input count.
     cache_reads: Option<Tokens>,
     cache_writes: Option<Tokens>,
 }
@@ -33,7 +36,7 @@ enum Name {
     TotalTokens,
     #[serde(alias = "thinking_tokens")]
     ReasoningTokens,
-    /// OpenAI's, then DeepSeek's, Mistral's, Bifrost's and Gemini's.
+    /// OpenAI's name. The aliases are DeepSeek's, Mistral's, Bifrost's and Gemini's.
     #[serde(
         alias = "prompt_cache_hit_tokens",
         alias = "num_cached_tokens",
@@ -42,7 +45,7 @@ enum Name {
         alias = "cached_content_token_count"
     )]
     CachedTokens,
-    /// Anthropic's, which LiteLLM passes on, and then Bedrock's.
+    /// Anthropic's name, which LiteLLM passes on. The aliases include Bedrock's.
     #[serde(
         alias = "cache_read_tokens",
         alias = "cacheReadInputTokens",
@@ -82,7 +85,8 @@ impl<'de> Visitor<'de> for UsageCounts {
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut fields: A) -> Result<Self, A::Error> {
         let raise = |count: &mut Option<Tokens>, new: Option<Tokens>| *count = new.max(*count);
-        // Servers add these counts and details to OpenAI's, so an odd shape fails no reply.
+        // Some of these fields are extensions to OpenAI's API, so an unexpected shape there must
+        // not fail the reply.
         let lenient = |field: Raw<'de>| json::tokens(json::extension(field));
         while let Some(name) = fields.next_key()? {
             match name {
@@ -123,8 +127,9 @@ impl UsageCounts {
         self.cached.max(self.cache_reads)
     }
 
-    /// The usage of a reply in one of OpenAI's forms. Its input is the whole prompt, and its output
-    /// holds all reasoning, even where the server counts the cache or the reasoning apart.
+    /// Returns the usage of a reply in one of OpenAI's formats. The input covers the whole prompt
+    /// and the output includes all reasoning, even if the server counts cached or reasoning tokens
+    /// separately.
     pub fn usage(&self) -> Usage {
         let input =
             self.prompt.max(self.input).map(|input| input + self.uncounted_cache_tokens(input));
@@ -137,7 +142,8 @@ impl UsageCounts {
             (Some(reasoning), surplus) if surplus == Some(reasoning) || reasoning > output => {
                 reasoning
             }
-            // Where the cache is counted apart, it may make up any part of the surplus.
+            // Tokens that only the total includes are taken to be reasoning, unless the server
+            // counts the cache separately. The cache could then make up any part of them.
             (None, Some(surplus))
                 if self.cache_reads.max(self.cache_writes) <= Some(Tokens::ZERO) =>
             {
@@ -148,8 +154,9 @@ impl UsageCounts {
         Usage { output: Some(output + apart), reasoning: Some(apart), ..usage }
     }
 
-    /// The tokens read from or written to the cache that `input` leaves out. Gateways to Anthropic
-    /// and Bedrock differ in this. The total shows it, or else a part that exceeds the whole does.
+    /// Returns the tokens read from or written to the cache that `input` leaves out. Some gateways
+    /// to Anthropic and Bedrock leave them out and others do not. They were left out if the total
+    /// includes them on top of `input`, or if they exceed `input`.
     fn uncounted_cache_tokens(&self, input: Tokens) -> Tokens {
         let [reads, writes, total, output, reasoning] =
             [self.hits(), self.cache_writes, self.total, self.output, self.reasoning]
@@ -159,7 +166,8 @@ impl UsageCounts {
             *part > Tokens::ZERO
                 && (surplus == *part + reasoning || (surplus == *part && surplus != reasoning))
         };
-        // An engine that counts whole blocks may give a few more hits than the prompt has tokens.
+        // A server that counts whole cache blocks may report a few more hits than the prompt has
+        // tokens.
         let tolerance = Tokens(if self.cache_reads.is_none() { input.0 / 8 } else { 0 });
         match [reads + writes, reads, writes].into_iter().find(fills_total) {
             Some(part) => part,
@@ -169,16 +177,17 @@ impl UsageCounts {
         }
     }
 
-    /// Only the counts of the output, as the server gave them.
+    /// Returns only the output counts, as the server gave them.
     pub fn output(&self) -> Usage {
         Usage { output: self.output, reasoning: self.reasoning, ..Usage::default() }
     }
 
-    /// The input of a reply in Anthropic's form.
+    /// Returns the input counts of a reply in Anthropic's format.
     pub fn input_parts(&self) -> InputParts {
         let (read, written) = (self.hits(), self.cache_writes);
         let hits = read.unwrap_or_default();
-        // Servers that imitate the API may add OpenAI's counts, whose input holds the cache.
+        // Servers that imitate the API may add OpenAI's counts, whose input includes the cached
+        // tokens.
         let uncached = match (self.prompt, self.input) {
             (Some(prompt), _)
                 if prompt > Tokens::ZERO && prompt >= hits && Some(prompt) > self.input =>
@@ -198,9 +207,9 @@ impl UsageCounts {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct InputParts {
     uncached: Option<Tokens>,
-    /// From the cache.
+    /// The tokens read from the cache.
     pub read: Option<Tokens>,
-    /// To the cache.
+    /// The tokens written to the cache.
     written: Option<Tokens>,
 }
 
@@ -213,8 +222,9 @@ impl InputParts {
         self.read.unwrap_or_default() + self.written.unwrap_or_default()
     }
 
-    /// A later event's counts replace these. But gateways also repeat some of the earlier counts and
-    /// fill in zeros for the rest, so an event that says nothing new replaces nothing.
+    /// Combines these counts with those of a later event, which normally replace them. But some
+    /// gateways repeat a few of the earlier counts and fill in zeros for the rest, so an event with
+    /// no new count replaces nothing.
     pub fn updated_by(self, new: Self) -> Self {
         let is_new = |new: Option<Tokens>, old| new > Some(Tokens::ZERO) && new != old;
         let repeats_total = new.read.is_none() && new.uncached == self.total();

@@ -5,7 +5,7 @@
 
 use super::take_up_to;
 
-/// The most framing that may stand between two pieces of data, trailers included.
+/// The most bytes of size lines, extensions and trailers that may stand between two pieces of data.
 pub const MAX_FRAMING_BYTES: u32 = 64 * 1024;
 
 /// Why a body is not valid chunked coding.
@@ -23,6 +23,7 @@ pub enum Error {
     FramingTooLong,
 }
 
+/// The decoder's position in the coding. A state that ends in `Cr` or `Lf` expects that byte.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum State {
     #[default]
@@ -45,7 +46,9 @@ enum State {
 #[derive(Debug, Default)]
 pub struct Decoder {
     state: State,
+    /// The bytes left in the current chunk or, inside a size line, the size read so far.
     remaining: u64,
+    /// The bytes of framing read since the latest piece of data.
     framing_bytes: u32,
 }
 
@@ -75,11 +78,14 @@ impl Decoder {
     }
 
     /// Whether the last chunk and its trailers have been read.
+    #[inline]
     pub fn is_done(&self) -> bool {
         self.state == State::Done
     }
 
-    /// Whether nothing of a further chunk has been read since the latest piece of data.
+    /// Whether the latest bytes read were data or the CRLF that closes it, so that no part of the
+    /// next size line has been read.
+    #[inline]
     pub fn is_at_data(&self) -> bool {
         match self.state {
             State::Data => self.framing_bytes == 0,
@@ -88,6 +94,7 @@ impl Decoder {
         }
     }
 
+    /// Returns the state that follows one byte of framing.
     #[inline]
     fn after_framing(&mut self, byte: u8) -> Result<State, Error> {
         use State::*;

@@ -5,17 +5,17 @@ use std::time::{Duration, SystemTime};
 
 use super::response::Error;
 
-/// A head with more is parsed again, with room on the heap.
+/// How many headers fit on the stack. A head with more is parsed again, with room on the heap.
 const USUAL_HEADERS: usize = 64;
 
 /// How the end of a body is found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Framing {
-    /// After this many bytes.
+    /// The body ends after this many bytes.
     Length(u64),
-    /// At the last chunk.
+    /// The body ends with the last chunk.
     Chunked,
-    /// When the connection closes.
+    /// The body ends when the connection closes.
     UntilClose,
 }
 
@@ -23,22 +23,24 @@ pub enum Framing {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Coding {
-    /// Not at all.
+    /// The body is not compressed.
     Identity,
     /// gzip.
     Gzip,
     /// zlib, which HTTP calls `deflate`.
     Zlib,
-    /// In a way that [`super::inflate`] cannot undo.
+    /// A coding, or a stack of codings, that [`super::inflate`] cannot decode.
     Unsupported,
 }
 
-/// When the server wants to be asked again.
+/// When the server wants the client to try again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RetryAfter {
-    /// After this long. A date is counted from the response's own `Date`.
+    /// After this delay. If the server gave a date, the delay counts from the response's own `Date`
+    /// header.
     Delay(Duration),
-    /// At this time, when the response has no `Date`.
+    /// At this time. The server gave a date, but the response has no `Date` header to compare it
+    /// with.
     At(SystemTime),
 }
 
@@ -107,6 +109,7 @@ impl Head {
     }
 }
 
+/// Reads `retry-after-ms` or else `Retry-After`, which holds either seconds or a date.
 fn retry_after(headers: &[httparse::Header<'_>]) -> Option<RetryAfter> {
     let text = |name: &str| {
         str::from_utf8(headers.iter().find(|header| header.name.eq_ignore_ascii_case(name))?.value)
@@ -127,6 +130,7 @@ fn retry_after(headers: &[httparse::Header<'_>]) -> Option<RetryAfter> {
     )
 }
 
+/// Reads `Content-Length`. The header may be repeated if all its values are equal.
 fn content_length<'a>(values: impl Iterator<Item = &'a [u8]>) -> Result<Option<u64>, Error> {
     let mut length = None;
     for value in values {
@@ -139,6 +143,7 @@ fn content_length<'a>(values: impl Iterator<Item = &'a [u8]>) -> Result<Option<u
     Ok(length)
 }
 
+/// Finds the compression among the names in `Content-Encoding` and `Transfer-Encoding`.
 fn coding<'a>(names: impl Iterator<Item = &'a [u8]>) -> Coding {
     names.fold(Coding::Identity, |so_far, name| {
         let is = |known: &[&str]| known.iter().any(|k| name.eq_ignore_ascii_case(k.as_bytes()));

@@ -16,14 +16,14 @@ pub struct Corrupt;
 #[derive(Debug)]
 pub struct Decoder {
     coding: Coding,
-    /// Absent between members.
+    /// The state of the current gzip member or zlib stream. It is `None` between two members.
     member: Option<Decompress>,
     output: Vec<u8>,
     is_corrupt: bool,
 }
 
 impl Decoder {
-    /// A decoder for `coding`, or `None` if there is nothing that it could undo.
+    /// Returns a decoder for `coding`, or `None` if the coding is neither gzip nor zlib.
     pub fn new(coding: Coding) -> Option<Self> {
         matches!(coding, Coding::Gzip | Coding::Zlib).then(|| Self {
             coding,
@@ -33,8 +33,8 @@ impl Decoder {
         })
     }
 
-    /// Returns the next piece of output, or `None` when `input` is used up. What precedes
-    /// any damage is returned before the error.
+    /// Returns the next piece of output, or `None` when `input` is used up. If the data is corrupt,
+    /// the output before the damage is returned first, and the next call returns the error.
     pub fn decode(&mut self, input: &mut &[u8]) -> Result<Option<&[u8]>, Corrupt> {
         while !self.is_corrupt && (self.member.is_some() || !input.is_empty()) {
             let member = self.member.get_or_insert_with(|| match self.coding {

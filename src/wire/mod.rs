@@ -1,9 +1,10 @@
 //! Bytes to events: HTTP/1.1 responses, chunked coding, compression, server-sent events and NDJSON.
 //!
-//! Nothing here does I/O or reads a clock. Each decoder has a `decode` method that takes what it
-//! can from the front of the input and returns the next piece, or `None` once the input is used
-//! up. However the same bytes are split, the same content comes out. After an error, a
-//! decoder must not be used again. Each buffers no more than a stated limit, and its cost is linear.
+//! Nothing here does I/O or reads a clock. Each decoder has a `decode` method that consumes bytes
+//! from the front of the input and returns the next piece, or `None` once the input is used up. The
+//! content that comes out does not depend on how the bytes are split between calls. After an error,
+//! a decoder must not be used again. Every decoder has a limit on what it buffers, and takes time
+//! linear in its input.
 //!
 //! ```
 //! use tokenwire::wire::sse::{Decoder, Item};
@@ -14,7 +15,7 @@
 //! assert_eq!(decoder.decode(&mut &b"llo\n\n"[..]), Ok(Some(event)));
 //! ```
 //!
-//! The decoders stack. This reads a whole response, whatever its framing:
+//! The decoders can be chained. This example reads a whole response, whatever its framing:
 //!
 //! ```
 //! use tokenwire::wire::{response, sse};
@@ -45,6 +46,7 @@ pub mod sse;
 const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
 /// Splits off up to `limit` bytes from the front of `input`.
+#[inline]
 fn take_up_to<'a>(input: &mut &'a [u8], limit: u64) -> &'a [u8] {
     let len = usize::try_from(limit).map_or(input.len(), |limit| limit.min(input.len()));
     let (taken, rest) = input.split_at(len);

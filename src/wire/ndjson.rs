@@ -24,7 +24,7 @@ pub struct TooLarge;
 pub struct Decoder {
     line: Vec<u8>,
     max_line_bytes: usize,
-    /// The previous call lent `line` out, so the next must clear it.
+    /// The previous call returned a slice of `line`, so the next call must clear it.
     is_borrowed: bool,
     on_first_line: bool,
 }
@@ -75,16 +75,18 @@ impl Decoder {
         Some(trimmed(&self.line, self.on_first_line)).filter(|line| !line.is_empty())
     }
 
-    /// How many bytes it holds: at most its limit.
+    /// How many bytes the decoder holds, which is at most its limit.
     pub fn buffered_bytes(&self) -> usize {
         self.line.len()
     }
 
-    /// Whether no part of a further line has been read.
+    /// Whether no part of the next line has been read yet.
+    #[inline]
     pub fn is_between_lines(&self) -> bool {
         self.is_borrowed || self.line.is_empty()
     }
 
+    #[inline]
     fn clear_borrowed(&mut self) {
         if std::mem::take(&mut self.is_borrowed) {
             self.line.clear();

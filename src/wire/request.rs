@@ -4,13 +4,17 @@ use std::io::{self, Write};
 
 use bytes::Bytes;
 
-/// Shared text shorter than this is copied, so that a small request is one write.
+/// Shared text shorter than this is copied into the request, so that a small request takes one
+/// write.
 pub const SHARE_FROM_BYTES: usize = 16 * 1024;
 
-/// A body under construction: own bytes, with shared runs to be spliced in at given offsets.
+/// A request body under construction. Long text is held by reference, and spliced in when the
+/// request is written.
 #[derive(Default)]
 pub struct Body {
+    /// The bytes that were copied into the body.
     own: Vec<u8>,
+    /// Each piece of shared text, with the offset in `own` at which it belongs.
     shared: Vec<(usize, Bytes)>,
 }
 
@@ -19,6 +23,7 @@ impl Body {
         self.own.extend_from_slice(bytes);
     }
 
+    /// Appends `bytes` by reference, or copies them if they are shorter than [`SHARE_FROM_BYTES`].
     pub fn push_shared(&mut self, bytes: &Bytes) {
         if bytes.len() < SHARE_FROM_BYTES {
             self.push(bytes);
@@ -61,12 +66,14 @@ impl HeadTemplate {
         Self(head)
     }
 
-    /// The same with one more header, which must be valid.
+    /// Returns a copy of the template with one more header. The caller must have validated the
+    /// header.
     pub fn with(&self, name: &str, value: &str) -> Self {
         Self([&self.0, name.as_bytes(), b": ", value.as_bytes(), b"\r\n"].concat())
     }
 
-    /// The whole request. `id` is a prefix, valid in a header, and the number that follows it.
+    /// Builds the whole request. `id` becomes the `x-request-id` header: a prefix, which must be
+    /// valid in a header, followed by a number.
     pub fn render(&self, id: Option<(&str, u64)>, body: &Body) -> Payload {
         let mut own = Vec::with_capacity(self.0.len() + 96 + body.own.len());
         own.extend_from_slice(&self.0);
@@ -86,7 +93,8 @@ impl HeadTemplate {
 pub struct Payload(Body);
 
 impl Payload {
-    /// The contiguous bytes that start at `offset`; empty at the end.
+    /// Returns the longest contiguous slice that starts at `offset`. It is empty at the end of the
+    /// request.
     pub fn run_at(&self, mut offset: usize) -> &[u8] {
         let mut own_from = 0;
         for (at, shared) in &self.0.shared {
@@ -101,7 +109,8 @@ impl Payload {
         self.0.own.get(own_from + offset..).unwrap_or_default()
     }
 
-    /// The memory that this request holds by itself, with the runs that nothing else shares.
+    /// The memory that dropping this request would free: its own bytes, and the shared text that
+    /// has no other owner.
     pub fn own_bytes(&self) -> usize {
         self.0.own.len() + unshared_bytes(self.0.shared.iter().map(|(_, run)| run))
     }
@@ -115,7 +124,7 @@ impl Payload {
     }
 }
 
-/// The length of those of `runs` that have no other owner.
+/// The total length of the `runs` that have no other owner.
 pub fn unshared_bytes<'a>(runs: impl Iterator<Item = &'a Bytes>) -> usize {
     runs.filter(|run| run.is_unique()).map(Bytes::len).sum()
 }

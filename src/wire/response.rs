@@ -1,13 +1,14 @@
-//! One HTTP/1.1 response: interim heads are skipped, then come the head and the unframed body.
+//! Decodes one HTTP/1.1 response into its head and its body, without the body's framing.
 //!
-//! No byte after the response is consumed.
+//! Interim (1xx) responses are skipped. No byte after the response is consumed.
 
 use super::head::{Framing, Head};
 use super::{chunked, take_up_to};
 
-/// The most bytes that the heads of one response may take together, by default.
+/// The default limit on the size of a response's head, including any interim heads.
 pub const MAX_HEAD_BYTES: usize = 256 * 1024;
-/// A longer head is parsed only once its end has come, which keeps the cost linear.
+/// A partial head is parsed after every read until it has this many bytes. After that it is parsed
+/// only once its closing blank line has arrived, which keeps the cost linear.
 const EAGER_BYTES: usize = 1024;
 
 /// Why bytes are not a valid response.
@@ -20,7 +21,7 @@ pub enum Error {
     /// The head exceeds the decoder's limit.
     #[error("the reply's head is too large")]
     HeadTooLarge,
-    /// `Content-Length` is no number, or has two values.
+    /// `Content-Length` is not a number, or has two different values.
     #[error("invalid Content-Length")]
     ContentLength,
     /// The chunked coding is broken.
@@ -90,6 +91,7 @@ impl Decoder {
     }
 
     /// Whether the whole response has been read.
+    #[inline]
     pub fn is_done(&self) -> bool {
         match &self.state {
             State::Counted { remaining } => *remaining == 0,
@@ -99,11 +101,14 @@ impl Decoder {
     }
 
     /// Whether a clean close of the connection is the response's proper end.
+    #[inline]
     pub fn ends_at_close(&self) -> bool {
         matches!(self.state, State::UntilClose)
     }
 
-    /// Whether nothing but its own framing has been read since the latest piece of body.
+    /// Whether the latest bytes read were part of the body, or the CRLF that closes a chunk. If so,
+    /// the arrival time of those bytes is also the arrival time of the latest piece of body.
+    #[inline]
     pub fn is_at_body(&self) -> bool {
         match &self.state {
             State::Chunked(decoder) => decoder.is_at_data(),
@@ -113,6 +118,8 @@ impl Decoder {
     }
 }
 
+/// Reads up to the end of the first head that is not interim. `partial` holds an incomplete head
+/// between calls, and `bytes_left` is what remains of the size limit.
 fn final_head(
     partial: &mut Vec<u8>,
     bytes_left: &mut usize,
@@ -128,7 +135,7 @@ fn final_head(
             (*input, *bytes_left) = (rest, *bytes_left - 1);
             continue;
         }
-        // A head that comes whole is not copied.
+        // A head that arrives in one piece is parsed in place.
         let parsed = if held == 0 {
             Head::parse(fresh)?
         } else {

@@ -5,7 +5,7 @@
 
 use super::BYTE_ORDER_MARK;
 
-/// An event, with the line being read, is longer than the decoder's limit.
+/// An event's data and the line being read are together longer than the decoder's limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("an event is longer than the limit")]
 pub struct TooLarge;
@@ -20,12 +20,12 @@ pub enum Item<'a> {
         /// The `data` fields, joined by LF.
         data: &'a [u8],
     },
-    /// A line that is no comment and no known field. The standard ignores it, but some servers
-    /// report errors this way.
+    /// A line that is neither a comment nor a known field. The standard ignores such lines, but
+    /// some servers report errors this way.
     Stray(&'a [u8]),
 }
 
-/// What the previous call lent out, and so must be cleared by the next.
+/// Which buffer the previous call returned a slice of. The next call must clear that buffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Borrowed {
     Nothing,
@@ -42,6 +42,7 @@ pub struct Decoder {
     name: Vec<u8>,
     max_event_bytes: usize,
     borrowed: Borrowed,
+    /// The previous line ended in CR, so an LF that follows belongs to the same line end.
     after_cr: bool,
     on_first_line: bool,
 }
@@ -69,6 +70,7 @@ impl Decoder {
         if input.is_empty() {
             return Ok(None);
         }
+        // The usual event is one `data` line that arrives whole. It is returned without a copy.
         if self.borrowed == Borrowed::Nothing
             && self.is_between_events()
             && let Some(value) = input.strip_prefix(b"data:")
@@ -96,12 +98,12 @@ impl Decoder {
         self.borrowed_item()
     }
 
-    /// How many bytes it holds: at most its limit, and as much again for an event's name.
+    /// How many bytes the decoder holds: at most its limit, and as much again for an event's name.
     pub fn buffered_bytes(&self) -> usize {
         self.line.len() + self.data.len() + self.name.len()
     }
 
-    /// Whether no part of a further event has been read.
+    /// Whether no part of the next event has been read yet.
     #[inline]
     pub fn is_between_events(&self) -> bool {
         self.borrowed == Borrowed::Event

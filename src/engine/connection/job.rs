@@ -1,4 +1,9 @@
-//! One request on its way: its deadlines, and whether it may go out again. No I/O and no clock.
+//! One request across all of its attempts: its deadlines, and whether it is sent again. No I/O and
+//! no clock.
+//!
+//! A request is sent again in two cases. A *replay* follows a stale connection, which the server
+//! was already closing when the request was written. It needs no flag, and is not a failure. A
+//! *retry* follows a failure, and happens only with `--retries`.
 
 use std::time::UNIX_EPOCH;
 
@@ -10,48 +15,55 @@ use crate::record::{Failure, FailureKind, Instant, Nanos, Network, Outcome, Reco
 use crate::wire::head::RetryAfter;
 use crate::workload::Request;
 
-/// A connection that ends later than this after the write may have carried real work.
+/// A request is replayed only if its connection ended within this time of the write. After that,
+/// the server may have worked on it.
 const REPLAY_WINDOW: Nanos = Nanos::from_secs(1);
 const MAX_REPLAYS: u32 = 3;
 /// How long a body may stay open once its outcome is known.
 const DRAIN_GRACE: Nanos = Nanos::from_secs(2);
 /// How long to wait for usage and the end marker after a finish reason.
 const FINISH_GRACE: Nanos = Nanos::from_secs(10);
-/// After a failed connect its slot rests this long, so that a dead server does not make the loop spin.
+/// After a failed connect, the request's slot stays unused this long, so that a dead server does
+/// not make the loop spin.
 const CONNECT_BACKOFF: Nanos = Nanos::from_millis(10);
-/// The pause before a first retry. It doubles with each further one, up to 64 times this.
+/// The pause before the first retry. It doubles with each further retry, up to 64 times this value.
 const RETRY_PAUSE: Nanos = Nanos::from_millis(100);
 
+/// A request that the pool has accepted, with the state of its current attempt.
 pub struct Job {
     pub reply: ReplyReader,
-    /// When the latest bytes went out or came in.
+    /// When bytes were last sent or received.
     pub active_at: Instant,
+    /// The reply's cadence after the latest read, as the poll pacer has counted it.
     pub cadence: Cadence,
+    /// How many bytes of the request have been written.
     pub written: usize,
-    /// Since when more of the request could have been written.
+    /// The earliest instant from which more of the request could have been written.
     pub writable_since: Instant,
     pub network: Network,
-    /// Its connection had been used or had sat idle, so the server may have been closing it.
+    /// The connection had been used before or had sat idle, so the server may have been closing it.
     pub may_be_stale: bool,
     pub sending: Sending,
     pub request: Request,
+    /// When the first attempt began. The total timeout counts from here.
     admitted: Instant,
-    /// When it began to wait for its present connection.
+    /// When the current attempt began to wait for a connection.
     waiting_since: Instant,
 }
 
+/// A request that has ended for good.
 pub struct Finished {
     pub record: Record,
-    /// When its slot may be used again.
+    /// When the request's slot may be used again.
     pub freed_at: Instant,
 }
 
-/// What becomes of a job that has left its connection.
+/// What happens next to a job that has no connection.
 pub enum Disposition {
     Done(Finished),
-    /// To go out at once, on a new connection.
+    /// Send it now, on a new connection.
     SendNow(Job),
-    /// To go out at this instant.
+    /// Retry it at this instant.
     SendAt(Job, Instant),
 }
 
@@ -79,12 +91,14 @@ impl Job {
         }
     }
 
-    /// Accounts for the time up to `start`, on a connection that has been ready since `ready_at`.
+    /// Splits the wait before the first write at `start` into socket wait and send lag. The
+    /// connection has been ready since `ready_at`.
     pub fn handle_start(&mut self, ready_at: Instant, start: Instant) {
         self.sending.socket_wait += ready_at - self.waiting_since;
         self.sending.send_lag += start - ready_at.max(self.waiting_since);
     }
 
+    /// When the attempt times out, unless more bytes arrive first.
     pub fn deadline(&self, timeouts: &Timeouts) -> Instant {
         let grace = match self.reply.stage() {
             Stage::Finished(at) => at + FINISH_GRACE,
@@ -94,12 +108,13 @@ impl Job {
         grace.min(self.active_at + self.idle_limit(timeouts)).min(self.admitted + timeouts.total)
     }
 
-    /// When it is to be closed on purpose, once that is known.
+    /// When the workload wants the request cancelled. This is known only once the request has been
+    /// written.
     pub fn cancel_at(&self) -> Option<Instant> {
         Some(self.sending.start? + self.sending.upload? + self.request.cancel_after?)
     }
 
-    /// Why [`Job::deadline`] has passed.
+    /// Builds the failure for a job whose [`Job::deadline`] has passed.
     pub fn timeout(&self, timeouts: &Timeouts, now: Instant) -> Failure {
         let message = if now >= self.admitted + timeouts.total {
             format!("no end within {}; --timeout allows more", timeouts.total)
@@ -120,8 +135,9 @@ impl Job {
         }
     }
 
-    /// Ends the attempt. `cut` says why the reply is not whole, and `open_at` is the last instant
-    /// at which the connection is known to have been open.
+    /// Ends the attempt, and decides whether the request is done, replayed or retried. `cut` says
+    /// why the reply is incomplete, and `open_at` is the last instant at which the connection is
+    /// known to have been open.
     pub fn conclude(
         self,
         cut: Option<Failure>,
@@ -209,7 +225,8 @@ impl Job {
         Disposition::SendAt(again(Sending { retries: sending.retries + 1, ..sending }, at), at)
     }
 
-    /// Ends it for good, because the run stops or because it is cancelled.
+    /// Ends the request without a further attempt, because the run is stopping or the request is
+    /// cancelled.
     pub fn give_up(self, why: Outcome, now: Instant) -> Finished {
         let (reply, outcome) = self.reply.give_up(why);
         let mut sending = self.sending;
@@ -233,6 +250,8 @@ impl Job {
         Finished { record, freed_at: now }
     }
 
+    /// Whether the attempt met a stale connection and may be replayed. The signs are a close before
+    /// any byte of the reply, or status 408, soon after the write.
     fn was_stale(&self, cut: Option<&Failure>, open_at: Instant) -> bool {
         let ended_at = match cut.map(Failure::kind) {
             _ if self.reply.status() == Some(408) => self.active_at,
@@ -266,7 +285,7 @@ mod tests {
         ClockPair { instant: at(millis), wall: crate::record::WallTime(Nanos::from_millis(millis)) }
     }
 
-    /// A job written at time zero that has received `bytes` at `millis`.
+    /// Returns a job that was written at time zero, and received `bytes` at `millis`.
     fn job(may_be_stale: bool, bytes: &str, millis: u64) -> Job {
         let request = Request::default();
         let sending =

@@ -1,7 +1,8 @@
-//! The sockets of one loop, and the requests on them.
+//! The sockets of one event loop, and the requests on them.
 //!
-//! Every socket is watched, idle or not. A request holds its socket until the body ends. Reads come
-//! first; uploads, handshakes and retries are chores, done a little at a time between polls.
+//! Every socket is polled, even an idle one. A request holds its socket until the reply's body
+//! ends. Reads have priority. Uploads, TLS handshakes and retries are deferred, and done a little
+//! at a time between polls.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -17,48 +18,56 @@ use crate::protocol::Stage;
 use crate::record::{Failure, Instant, Nanos, Outcome};
 use crate::sys::{Host, Readiness};
 
-/// A token is a slot number under a serial number, so that none outlives its socket.
+/// A token has the index of its socket's entry in this many low bits, and a serial number above
+/// them. So a late event for a closed socket never reaches the entry's next socket.
 const INDEX_BITS: u32 = 22;
-/// Deadlines are checked no more often than this.
+/// Timeouts are checked at most this often, because each check visits every socket.
 const SWEEP_SPACING: Nanos = Nanos::from_millis(20);
-/// After a spare socket was refused or dropped unused, no other is opened for this long.
+/// After a spare socket was refused or closed unused, no further spare is opened for this long.
 const SPARE_BACKOFF: Nanos = Nanos::from_millis(100);
 
-/// A socket, under the token of its news.
+/// A place in the table of sockets: a connection, and the token that its events carry.
 type Entry<H> = Option<(Token, Connection<H>)>;
 
 pub struct Pool<H: Host> {
     pub config: LoopConfig,
     pub reader: SocketReader<H>,
-    /// Some measured reply has held a token event.
+    /// Some measured reply has had a token event.
     pub saw_token: bool,
-    /// The loop's own figures count from here.
+    /// When the loop's own statistics began to count.
     pub measured_since: Instant,
-    /// The time spent in the poll since then.
+    /// The time spent waiting in the poll since `measured_since`.
     pub waited: Nanos,
-    /// Why the latest socket that had no request yet could not be set up.
+    /// Why the latest spare socket failed. A spare is a socket that is opened before a request
+    /// needs it.
     pub spare_failure: Option<Failure>,
     entries: Vec<Entry<H>>,
     free_entries: Vec<usize>,
     serial: usize,
-    /// Ready sockets: the most recently used first, then unused ones, oldest first. A server with
-    /// a thread per connection serves them in that order.
+    /// The sockets that are ready and have no request: first the most recently used, and last the
+    /// unused ones, oldest first. A server with a thread for each connection serves them in that
+    /// order.
     idle: VecDeque<Token>,
-    /// Sockets that are still connecting and have no request.
+    /// The sockets that are still connecting and have no request.
     pending: VecDeque<Token>,
+    /// The sockets that need another read, although no further event will announce it.
     unread: VecDeque<Token>,
+    /// The sockets that can take more of their request.
     uploads: VecDeque<Token>,
-    /// Sockets whose upload has been blocked, and may still be under way.
+    /// The sockets whose upload has met a full send buffer. Finished uploads are removed lazily.
     blocked: BTreeSet<Token>,
+    /// The sockets whose TLS handshake can take another step.
     handshakes: VecDeque<Token>,
-    /// Sockets that still hold bytes that were peeked at.
+    /// The sockets that still hold bytes which were only peeked at.
     peeked: VecDeque<Token>,
     finished: VecDeque<Finished>,
-    /// Retries, by time and index. They hold a slot but no socket.
+    /// The requests that wait for a retry, by its time and their index. Each holds a slot but no
+    /// socket.
     retries: BTreeMap<(Instant, u64), Job>,
-    /// When the request on a socket is to be cancelled, if it is still there.
+    /// When to cancel the request on each socket, if that request is still there by then.
     cancellations: BTreeSet<(Instant, Token)>,
     reuse: ReuseDetector,
+    /// When the timeouts are next checked.
     next_sweep: Instant,
     no_spares_until: Instant,
 }
@@ -91,7 +100,7 @@ impl<H: Host> Pool<H> {
         }
     }
 
-    /// Forgets what the loop has observed so far, but for its connections.
+    /// Resets the loop's statistics, except for the connect and handshake times.
     pub fn begin_measuring(&mut self) {
         self.reader.stats.begin_phase();
         (self.saw_token, self.measured_since, self.waited) =
@@ -110,7 +119,8 @@ impl<H: Host> Pool<H> {
         self.pending.len()
     }
 
-    /// The requests that it holds. This looks at every socket, so it is only for assertions.
+    /// Counts the requests in the pool. This visits every socket, so it is meant only for
+    /// assertions.
     pub fn count_requests(&self) -> usize {
         let busy = self.entries.iter().flatten().filter(|(_, held)| held.job.is_some()).count();
         let listed = self.idle.len() + self.pending.len();
@@ -118,7 +128,7 @@ impl<H: Host> Pool<H> {
         busy + self.retries.len() + self.finished.len()
     }
 
-    /// How long the loop may leave silent sockets unwatched.
+    /// The longest that the loop may wait between two polls.
     #[inline]
     pub fn poll_interval(&mut self) -> Nanos {
         while let Some(&token) = self.blocked.first()
@@ -138,7 +148,7 @@ impl<H: Host> Pool<H> {
         self.reader.now >= self.no_spares_until
     }
 
-    /// When the pool next needs a turn, events aside.
+    /// When the pool next has work to do, even if no socket has an event.
     pub fn poll_deadline(&self) -> Instant {
         let queues = [&self.unread, &self.uploads, &self.handshakes, &self.peeked];
         let has_work = !self.finished.is_empty() || queues.iter().any(|queue| !queue.is_empty());
@@ -161,7 +171,8 @@ impl<H: Host> Pool<H> {
         }
     }
 
-    /// Puts a request on the best socket there is, or on a new one.
+    /// Puts a request on an idle socket, or else on one that is still connecting, or else on a new
+    /// one.
     pub fn start(&mut self, job: Job) {
         match self.idle.pop_front().or_else(|| self.pending.pop_front()) {
             Some(token) => self.attach(token, job),
@@ -174,7 +185,8 @@ impl<H: Host> Pool<H> {
         debug_assert!(displaced.is_none(), "two requests share an index");
     }
 
-    /// `quiet_at` is an instant at which every socket was empty or was about to be drained.
+    /// Handles one readiness event. `quiet_at` is the time of the previous poll, when every socket
+    /// was either empty or about to be read. So the bytes behind this event arrived after it.
     #[inline]
     pub fn handle_event(&mut self, event: Readiness, quiet_at: Instant) {
         let token = event.token;
@@ -212,7 +224,7 @@ impl<H: Host> Pool<H> {
         }
     }
 
-    /// Takes one step of each kind of chore, and says whether there was any.
+    /// Takes one step of each kind of deferred work, and returns whether there was any.
     pub fn do_deferred_work(&mut self) -> bool {
         let due = self.retries.first_entry().filter(|first| first.key().0 <= self.reader.now);
         let retry = due.map(|entry| entry.remove()).map(|job| self.start(job));
@@ -222,7 +234,9 @@ impl<H: Host> Pool<H> {
         upload.or(handshake).or(peeked).is_some() || retry.is_some()
     }
 
-    /// Ends what was overdue at `handled_until`, the last instant whose events have been handled.
+    /// Cancels or fails the requests that were overdue at `handled_until`. All events up to that
+    /// instant have been handled, so a stall of the client cannot time out a reply that arrived in
+    /// time.
     pub fn handle_timeouts(&mut self, handled_until: Instant) {
         while let Some(&(at, token)) = self.cancellations.first().filter(|it| it.0 <= handled_until)
         {
@@ -258,7 +272,8 @@ impl<H: Host> Pool<H> {
         self.finished.extend(jobs.into_iter().map(|job| job.give_up(why.clone(), now)));
     }
 
-    /// A reply that has finished keeps its socket for its last events.
+    /// Cancels the request that was due for that `at` this instant. A reply that already has its
+    /// finish reason is left to receive its last events.
     fn cancel(&mut self, token: Token, at: Instant) {
         let is_meant = |job: &Job| {
             job.cancel_at() == Some(at)
@@ -285,6 +300,7 @@ impl<H: Host> Pool<H> {
         Ok(token)
     }
 
+    /// Gives a request to a socket, and starts writing if the socket is ready.
     fn attach(&mut self, token: Token, job: Job) {
         let Some(connection) = find(&mut self.entries, token) else {
             return self.dispose(Disposition::SendNow(job));
@@ -298,8 +314,9 @@ impl<H: Host> Pool<H> {
         }
     }
 
-    /// A nearby server has accepted by the time `connect` returns. Waiting for the event would add
-    /// a turn of the loop to the connect time.
+    /// Checks at once whether a new socket has connected. A nearby server has accepted by the time
+    /// `connect` returns, and waiting for the event would add a turn of the loop to the connect
+    /// time.
     fn establish_early(&mut self, token: Token) {
         let Some(connection) = find(&mut self.entries, token) else { return };
         if matches!(self.reader.host.is_connected(&connection.transport.socket), Ok(true)) {
@@ -309,7 +326,7 @@ impl<H: Host> Pool<H> {
 
     fn establish(&mut self, token: Token) {
         let Some(connection) = find(&mut self.entries, token) else { return };
-        // A second event for a handshake that the first one completed.
+        // The handshake was queued twice, and the first step completed it.
         if connection.is_ready() {
             return self.read(token);
         }
@@ -343,7 +360,7 @@ impl<H: Host> Pool<H> {
         if !had_peeked && connection.transport.queue.peeked > 0 {
             self.peeked.push_back(token);
         }
-        // While tokens flow, a deadline only moves later.
+        // While tokens flow, the deadline only moves later, so the sweep's time needs no update.
         if !(was_generating && stage(connection) == Some(Stage::Generating)) {
             self.saw_token |= connection
                 .job
@@ -358,22 +375,26 @@ impl<H: Host> Pool<H> {
         }
     }
 
+    /// Removes from a socket the bytes that were only peeked at, which lets TCP acknowledge them.
     fn consume_peeked(&mut self, token: Token) {
         let Some(connection) = find(&mut self.entries, token) else { return };
         let queue = &mut connection.transport.queue;
         if queue.peeked > 0 && !queue.has_backlog {
+            // With no delay on record, the reader really reads instead of peeking again.
             self.reader.delay = Nanos::ZERO;
             self.read(token);
         }
     }
 
+    /// Does what a connection has asked for.
     fn apply(&mut self, token: Token, action: NextAction) {
         let Some(connection) = find(&mut self.entries, token) else { return };
         let is_used_up = Some(connection.requests()) == self.config.policy.requests_per_connection;
         match action {
             NextAction::Wait => {}
             NextAction::ReadAgain => self.unread.push_back(token),
-            // Finishing one upload before the next keeps other requests out of its TTFT.
+            // An upload is finished before the next one starts, so that writing other requests does
+            // not add to its TTFT.
             NextAction::WriteAgain => self.uploads.push_front(token),
             NextAction::Established if connection.job.is_some() => self.write(token),
             NextAction::Established => {
@@ -390,17 +411,18 @@ impl<H: Host> Pool<H> {
         }
     }
 
-    /// Ends the request on a connection that looks fit for another.
+    /// Ends the request on a connection that looks reusable.
     fn release(&mut self, token: Token) {
         let Some(connection) = find(&mut self.entries, token) else { return };
-        // The reply ended exactly with the buffer, and events wait for the backlog to clear.
+        // The reply ended exactly at the end of the read buffer. Events are ignored for a socket
+        // with a backlog, so one more read must clear that flag.
         if connection.transport.queue.has_backlog {
             self.unread.push_back(token);
         }
         let (job, nth) = (connection.take_job(&mut self.reader), connection.requests());
         let open_at = connection.transport.queue.empty_at;
         let next = job.map(|job| self.conclude(job, None, open_at));
-        // A 408 is a whole reply, but one that says that the connection was stale.
+        // Status 408 is a complete reply, but it means that the connection was stale.
         if matches!(next, Some(Disposition::SendNow(_))) {
             self.reuse.handle_stale(nth);
             self.close(token, None);
@@ -412,17 +434,21 @@ impl<H: Host> Pool<H> {
         next.into_iter().for_each(|next| self.dispose(next));
     }
 
+    /// Closes a connection that the server is expected to close anyway.
     fn close_single_use(&mut self, token: Token) {
         if !std::mem::replace(&mut self.reader.stats.gave_up_reuse, true) {
             log::debug!("giving up reuse: the server closes connections after one reply");
         }
         if let Some(connection) = find(&mut self.entries, token) {
-            // Closing first would keep the local port from use for a minute.
+            // The side that closes first keeps its port in TIME_WAIT for a minute. A reset avoids
+            // that.
             self.reader.host.reset_on_close(&connection.transport.socket);
         }
         self.close(token, None);
     }
 
+    /// Closes a socket, and ends the attempt of any request on it. `cut` says why its reply is
+    /// incomplete.
     fn close(&mut self, token: Token, cut: Option<Failure>) {
         let Some((_, mut connection)) = self.entries[index_of(token)].take() else { return };
         self.free_entries.push(index_of(token));
@@ -449,7 +475,7 @@ impl<H: Host> Pool<H> {
         job.conclude(cut, open_at, now, self.config.dialect, &self.config.policy)
     }
 
-    /// Files the record, or sends the request out again.
+    /// Queues the finished record, or sends the request again.
     fn dispose(&mut self, mut next: Disposition) {
         loop {
             next = match next {
@@ -473,6 +499,7 @@ impl<H: Host> Pool<H> {
     }
 }
 
+#[inline]
 fn index_of(token: Token) -> usize {
     token.0 & ((1 << INDEX_BITS) - 1)
 }

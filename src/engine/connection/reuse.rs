@@ -1,24 +1,28 @@
-//! Learns that a server closes every connection after one reply without saying so.
+//! Detects a server that closes every connection after one reply, without `Connection: close`.
+//!
+//! Against such a server, every reuse of a connection would cost a replay.
 
-/// This many first reuses in a row must have been stale.
+/// Reuse is given up after this many connections in a row were stale at their second request.
 const MAX_STALE_REUSES: u32 = 3;
-/// Reuse is tried again after this many replies, then twice as many, and so on.
+/// Reuse is tried again after this many replies, then after twice as many, and so on.
 const FIRST_RECHECK: u64 = 64;
 
 #[derive(Debug, Default)]
 pub struct ReuseDetector {
     stale_in_a_row: u32,
-    /// Replies since reuse was given up.
+    /// The number of replies since reuse was given up.
     replies: u64,
 }
 
 impl ReuseDetector {
-    /// `nth` is the request's place on its connection, from one.
+    /// Notes that a request met a stale connection. `nth` is the request's number on that
+    /// connection, from one.
     pub fn handle_stale(&mut self, nth: u32) {
         self.stale_in_a_row = self.stale_in_a_row.saturating_add(u32::from(nth == 2));
     }
 
-    /// Says whether the connection should be kept for another request.
+    /// Notes a reply to the `nth` request on a connection, and returns whether to keep the
+    /// connection for another request.
     #[inline]
     pub fn handle_answer(&mut self, nth: u32) -> bool {
         if nth > 1 {

@@ -1,4 +1,5 @@
-//! One socket's life: connect, handshake, then one request at a time.
+//! The life of one connection: connect, proxy tunnel, TLS handshake, and then one request at a
+//! time.
 
 use std::io::{self, Write};
 
@@ -15,7 +16,8 @@ use crate::record::{Failure, FailureKind, Instant, Nanos, Setup};
 use crate::sys::Host;
 use crate::wire::response;
 
-/// A new connection that waited this long for its first request has sat idle.
+/// A new connection that waited this long for its first request counts as idle, and so may be
+/// stale.
 const SAT_IDLE: Nanos = Nanos::from_millis(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,14 +28,14 @@ enum State {
     Ready,
 }
 
-/// What the pool must do after a step.
+/// What the pool must do after a connection has made progress.
 #[derive(Debug)]
 pub enum NextAction {
     Wait,
     ReadAgain,
     WriteAgain,
     Established,
-    /// The reply is over. The connection may or may not be fit for another request.
+    /// The reply has ended. `reusable` says whether the connection can carry another request.
     Answered {
         reusable: bool,
     },
@@ -44,13 +46,15 @@ pub struct Connection<H: Host> {
     pub transport: Transport<H>,
     pub job: Option<Job>,
     state: State,
-    /// The proxy's answer so far.
+    /// The CONNECT request for the proxy, and the decoder of its answer, until the tunnel is open.
     tunnel: Option<Box<(Tunnel, response::Decoder)>>,
     opened_at: Instant,
-    /// When the current stage of the link was reached.
+    /// When the latest stage of the setup finished.
     reached_at: Instant,
     setup: Setup,
+    /// How many requests have been started on this connection.
     requests: u32,
+    /// A failed write, which is reported only after any reply from the server has been read.
     write_error: Option<io::Error>,
 }
 
@@ -90,7 +94,7 @@ impl<H: Host> Connection<H> {
         self.requests
     }
 
-    /// Takes its request off it, with what the network did to that.
+    /// Removes the request from the connection, and gives it the network's counts for its attempt.
     pub fn take_job(&mut self, reader: &mut SocketReader<H>) -> Option<Job> {
         let (mut job, path_stats) = (self.job.take()?, &mut self.transport.queue.path_stats);
         reader.poll_pacer.handle_end(job.cadence);
@@ -99,7 +103,7 @@ impl<H: Host> Connection<H> {
         Some(job)
     }
 
-    /// Its socket has had news since `quiet_at`, and has room for more of the request.
+    /// Notes that the socket became writable at some time after `quiet_at`.
     pub fn handle_writable(&mut self, quiet_at: Instant) {
         self.job.iter_mut().for_each(|job| job.writable_since = job.writable_since.max(quiet_at));
     }
@@ -114,7 +118,7 @@ impl<H: Host> Connection<H> {
         if self.is_ready() { job } else { job.min(self.opened_at + timeouts.connect) }
     }
 
-    /// Why [`Connection::deadline`] has passed.
+    /// Builds the failure for a connection whose [`Connection::deadline`] has passed.
     pub fn timeout(&self, config: &LoopConfig, now: Instant) -> Failure {
         let timeouts = &config.policy.timeouts;
         let what = match (self.state, &self.job) {
@@ -130,7 +134,7 @@ impl<H: Host> Connection<H> {
         Failure::new(FailureKind::Connect, message)
     }
 
-    /// Moves a connection that is not yet ready one step on.
+    /// Advances the setup of a connection that is not ready yet.
     pub fn establish(&mut self, reader: &mut SocketReader<H>) -> NextAction {
         if self.state == State::Connecting {
             match self.transport.is_connected(&reader.host) {
@@ -139,7 +143,7 @@ impl<H: Host> Connection<H> {
                 Err(error) => return NextAction::Lost(Failure::new(FailureKind::Connect, error)),
             }
             self.state = State::Tunnelling;
-            // A new socket has room for so short a request.
+            // The CONNECT request is short enough to fit into a new socket's send buffer.
             if let Some(Err(error)) = self
                 .tunnel
                 .as_ref()
@@ -188,6 +192,7 @@ impl<H: Host> Connection<H> {
         NextAction::Established
     }
 
+    /// Reads the proxy's answer, and returns whether the tunnel is open.
     fn await_tunnel(&mut self, reader: &mut SocketReader<H>) -> Result<bool, Failure> {
         let Some((_, answer)) = self.tunnel.as_deref_mut() else { return Ok(true) };
         let gone = |error| Tunnel::failure(format_args!("is gone ({error})"));
@@ -232,14 +237,16 @@ impl<H: Host> Connection<H> {
                 if reader.quick_ack {
                     reader.host.acknowledge(&self.transport.socket);
                 }
-                // A close that came with the connection itself will raise no further event.
+                // If the peer's close was reported together with the connect, no further event will
+                // announce it.
                 if self.transport.queue.peer_closed {
                     NextAction::ReadAgain
                 } else {
                     NextAction::Wait
                 }
             }
-            // The server may have answered before it closed, and its words say more.
+            // The server may have sent a reply before it closed, which says more than the write
+            // error.
             Err(error) => {
                 self.write_error = Some(error);
                 self.transport.queue.peer_closed = true;
@@ -248,6 +255,7 @@ impl<H: Host> Connection<H> {
         }
     }
 
+    /// Reads once, and passes the bytes to the request's reply.
     #[inline]
     pub fn read(&mut self, reader: &mut SocketReader<H>) -> NextAction {
         let Some(job) = &mut self.job else { return self.read_while_idle(reader) };
@@ -257,6 +265,8 @@ impl<H: Host> Connection<H> {
             job.reply.handle_bytes(bytes, arrival);
         });
         if let Some(slack) = slack {
+            // A stamp without an error bound came from the packet clock, and needs no frequent
+            // polling.
             let cadence = if slack == Nanos::ZERO { Cadence::Steady } else { job.reply.cadence() };
             reader.poll_pacer.handle_read(std::mem::replace(&mut job.cadence, cadence), cadence);
         }
@@ -281,7 +291,8 @@ impl<H: Host> Connection<H> {
         NextAction::Lost(cause.failure(FailureKind::Truncated, when))
     }
 
-    /// Only TLS has anything to say between requests; all else means that the server is leaving.
+    /// Reads a socket that has no request. Only TLS messages are expected then. Any other data
+    /// means that the server is closing the connection.
     fn read_while_idle(&mut self, reader: &mut SocketReader<H>) -> NextAction {
         let mut got_bytes = false;
         match self.transport.read(reader, |_, _| got_bytes = true) {
@@ -294,7 +305,8 @@ impl<H: Host> Connection<H> {
     }
 }
 
-/// Tells this machine's own shortages from the server's faults.
+/// Classifies an error from opening a socket. A shortage on this machine is the client's failure,
+/// and not the server's.
 fn socket_failure(error: io::Error) -> Failure {
     use nix::errno::Errno::{
         self, EADDRINUSE, EADDRNOTAVAIL, EMFILE, ENFILE, ENOBUFS, ENOMEM, ENOSPC,

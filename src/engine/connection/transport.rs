@@ -1,4 +1,4 @@
-//! A non-blocking socket, plain or under TLS, that reads with stamps.
+//! A non-blocking socket, with or without TLS, whose reads come with arrival times.
 
 use std::io::{self, BufRead, Write};
 
@@ -14,14 +14,15 @@ use crate::sys::Host;
 #[derive(Debug)]
 pub enum Disconnect {
     Closed,
-    /// The socket closed under TLS without its notice, so a body that ends there may have been cut.
+    /// A TLS connection closed without `close_notify`, so a body that ends at the close may be
+    /// truncated.
     NoCloseNotify,
     Io(io::Error),
     Tls(rustls::Error),
 }
 
 impl Disconnect {
-    /// A failure of `kind`, unless TLS itself found the fault.
+    /// Converts this into a failure of `kind`. A TLS error has a kind of its own.
     pub fn failure(&self, kind: FailureKind, when: &str) -> Failure {
         match self {
             Self::Closed => Failure::new(kind, format!("the server closed the connection {when}")),
@@ -63,14 +64,16 @@ impl<H: Host> Transport<H> {
         self.tls.as_ref().is_some_and(|tls| tls.is_handshaking())
     }
 
-    /// Whether the peer had closed before our bytes reached it: its FIN came first, then a reset.
+    /// Whether the peer had closed before the request reached it. Its FIN then came first and its
+    /// reset second, which the socket reports as a broken pipe.
     pub fn closed_before_our_write(&self, host: &H, cause: &Disconnect) -> bool {
         let is_broken_pipe = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
         matches!(cause, Disconnect::Io(error) if is_broken_pipe(error))
             || host.take_error(&self.socket).ok().flatten().as_ref().is_some_and(is_broken_pipe)
     }
 
-    /// Reads once, or up to the end if the peer has closed, and hands the plain bytes to `sink`.
+    /// Reads once, or up to the end if the peer has closed, and passes the decrypted bytes to
+    /// `sink`.
     #[inline]
     pub fn read(
         &mut self,
@@ -82,7 +85,8 @@ impl<H: Host> Transport<H> {
                 None if pieces.bytes().is_empty() => return Err(Disconnect::Closed),
                 Some(_) if pieces.bytes().is_empty() => return Err(Disconnect::NoCloseNotify),
                 None => pieces.iter().for_each(|(bytes, arrival)| sink(bytes, arrival)),
-                // A record is given out with the piece that completes it, and so gets its time.
+                // A TLS record is decrypted when its last piece arrives, and so gets that piece's
+                // time.
                 Some(tls) => pieces.iter().try_for_each(|(bytes, arrival)| {
                     decrypt(tls, bytes, |plain| sink(plain, arrival))
                 })?,
@@ -94,8 +98,8 @@ impl<H: Host> Transport<H> {
         Ok(())
     }
 
-    /// Takes some of `bytes`, or none if the socket is full. If `start` is unset, it is set just
-    /// before the system call, after any encryption.
+    /// Writes some of `bytes` and returns how many, which is zero if the socket is full. If `start`
+    /// is unset, it is set just before the system call, after any encryption.
     pub fn write(
         &mut self,
         host: &H,
@@ -114,7 +118,7 @@ impl<H: Host> Transport<H> {
         }
     }
 
-    /// Writes what TLS holds back, and says whether all of it went.
+    /// Writes the bytes that TLS has buffered, and returns whether the socket took all of them.
     pub fn flush(&mut self) -> io::Result<bool> {
         while let Some(tls) = self.tls.as_mut().filter(|tls| tls.wants_write()) {
             if unless_full(|| tls.write_tls(&mut self.socket))? == 0 {
@@ -135,7 +139,8 @@ fn unless_full(mut write: impl FnMut() -> io::Result<usize>) -> io::Result<usize
     }
 }
 
-/// Leaves no plain text behind in rustls, since no later event would announce it.
+/// Passes all the plain text to `sink`. None may stay behind in rustls, since no later event would
+/// announce it.
 fn decrypt(
     tls: &mut ClientConnection,
     mut bytes: &[u8],

@@ -1,7 +1,8 @@
-//! Writes a request a slice at a time, and bounds how long its connection waited for the client.
+//! Writes a request one slice at a time, and measures its upload lag.
 //!
-//! The client's absence costs nothing while the socket still has bytes to send, so TCP is asked
-//! whether it has, and since when it has been silent.
+//! Upload lag is an upper bound on the time for which the connection had nothing to send because
+//! the client was busy elsewhere. The client's absence costs nothing while the socket still has
+//! unsent bytes. So TCP is asked whether it has any, and how long ago it last sent data.
 
 use std::io;
 
@@ -10,22 +11,22 @@ use super::transport::Transport;
 use crate::record::{Instant, Nanos};
 use crate::sys::Host;
 
-/// The most that one socket is written before the others get their turn.
+/// The most bytes that are written to one socket before the others get their turn.
 const WRITE_BYTES: usize = 64 * 1024;
-/// A shorter absence is counted without asking.
+/// A shorter absence counts as upload lag in full, which saves the system call that asks TCP.
 const BRIEF_ABSENCE: Nanos = Nanos::from_micros(20);
-/// A write that took longer may have been interrupted.
+/// If a write takes longer than this, the client may have been descheduled during it.
 const LONGEST_WRITE: Nanos = Nanos::from_millis(1);
 
 pub enum Upload {
     Done,
     /// The socket is full.
     Blocked,
-    /// Its turn is over.
+    /// The socket has had its [`WRITE_BYTES`] for this turn.
     Paused,
 }
 
-/// Takes one turn, and also says when that ended.
+/// Writes the next slice of the request, and also returns the time at which the write ended.
 pub fn upload<H: Host>(
     transport: &mut Transport<H>,
     host: &H,
@@ -44,7 +45,9 @@ pub fn upload<H: Host>(
     let began = resumed_at.or(job.sending.start).unwrap_or(now);
     job.writable_since = now;
     if now - began > LONGEST_WRITE {
-        // The client was stopped either before the bytes left, or after.
+        // The client stalled either before the bytes left or after. If TCP sent data after the
+        // write began, the time up to that send is upload lag. Otherwise the next turn accounts for
+        // the stall.
         match host.tcp_state(&transport.socket).map(|state| state.since_sending) {
             Some((least, most)) if most < now - began => {
                 job.sending.upload_lag += now - began - least;

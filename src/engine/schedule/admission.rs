@@ -1,7 +1,8 @@
-//! Decides when each request may go. It is handed the time, and does no I/O.
+//! Decides when each request may be sent, by its due time and the concurrency limit. It is handed
+//! the time, and does no I/O.
 //!
-//! A request is taken from the intake only once a slot is free for it. So several loops can share
-//! one intake, and none sits on a request that another could send.
+//! A request is taken from the queue only once a slot is free for it. So several loops can share
+//! one queue, and no loop holds a request that another could send.
 
 use std::collections::VecDeque;
 
@@ -12,24 +13,29 @@ use super::warm_up::{Handover, is_warm_up};
 use crate::record::{Instant, Nanos, Sending};
 use crate::workload::Request;
 
-/// A request that a jammed intake made later than this has changed the load.
+/// A request that is later than this because the queues' memory was full has changed the load.
 const NOTABLE_LAG: Nanos = Nanos::from_millis(10);
 
 pub struct Admission<'a> {
-    /// Absent once no more requests will go.
+    /// The queue of requests, or `None` once no more will be sent.
     intake: Option<Intake>,
+    /// The request that has been taken from the queue, and waits for its due time.
     next: Option<Request>,
+    /// The number of slots.
     capacity: usize,
     origin: Instant,
     cutoff: Instant,
-    /// Present until the first measured request moves the origin and the cutoff.
+    /// Set during an overlapped warm-up, until the first measured request fixes the origin and the
+    /// cutoff.
     handover: Option<Handover<'a>>,
+    /// How many slots have never been used.
     unused_slots: usize,
     /// When each of the other free slots was given back, oldest first.
     freed: VecDeque<Instant>,
-    /// The latest instant at which a slot was free, and a jam had left the intake empty.
+    /// The latest instant at which a slot was free, but the queue was empty because other targets'
+    /// requests filled the memory.
     starved_at: Option<Instant>,
-    /// A request left late for that reason.
+    /// Some request left late because other targets' requests filled the memory.
     pub was_starved: bool,
 }
 
@@ -50,7 +56,7 @@ impl<'a> Admission<'a> {
         }
     }
 
-    /// The intake begins with warm-ups, to which no cutoff applies.
+    /// Declares that the queue begins with warm-up requests, to which no cutoff applies.
     pub fn with_warm_up(self, handover: Handover<'a>) -> Self {
         Self { handover: Some(handover), cutoff: Instant::NEVER, ..self }
     }
@@ -59,19 +65,22 @@ impl<'a> Admission<'a> {
         self.handover.is_some()
     }
 
+    #[inline]
     pub fn cutoff(&self) -> Instant {
         self.cutoff
     }
 
+    #[inline]
     pub fn in_flight(&self) -> usize {
         self.capacity - self.unused_slots - self.freed.len()
     }
 
+    #[inline]
     pub fn is_closed(&self) -> bool {
         self.intake.is_none()
     }
 
-    /// Lets nothing more go, not even a session's next request.
+    /// Stops all further requests, including those of sessions that have begun.
     pub fn stop(&mut self) {
         self.cutoff = Instant::default();
         self.close();
@@ -81,19 +90,22 @@ impl<'a> Admission<'a> {
         (self.intake, self.next) = (None, None);
     }
 
-    /// At least this many requests are still to go.
+    /// A lower bound on the number of requests that are still to be sent.
+    #[inline]
     pub fn remaining(&self) -> usize {
         self.intake.as_ref().map_or(0, Intake::queued) + usize::from(self.next.is_some())
     }
 
+    /// Gives back a slot, which is free from the instant `at`.
     pub fn handle_end(&mut self, at: Instant) {
         debug_assert!(self.in_flight() > 0, "a slot is given back twice");
-        // Ends come nearly in order, but a slot that rests after a failed connect is free later.
+        // Slots come back nearly in order of time. The exception is a slot that backs off after a
+        // failed connect.
         let later = self.freed.iter().rev().take_while(|freed| **freed > at).count();
         self.freed.insert(self.freed.len() - later, at);
     }
 
-    /// Takes a slot out of use, since its session would hold it past the cutoff.
+    /// Takes a slot out of use, because its session would have held it past the cutoff.
     pub fn retire_slot(&mut self) {
         debug_assert!(self.in_flight() > 0, "a free slot is retired");
         self.capacity -= 1;
@@ -102,7 +114,8 @@ impl<'a> Admission<'a> {
         }
     }
 
-    /// When the next request is due. `None` if a slot is free but no request is at hand.
+    /// When the next request may be sent. Returns `None` if a slot is free but no request has been
+    /// taken from the queue yet.
     #[inline]
     pub fn poll_deadline(&self) -> Option<Instant> {
         match (&self.next, self.slot_free_since()) {
@@ -114,7 +127,7 @@ impl<'a> Admission<'a> {
         }
     }
 
-    /// The next request, if it may go at `now`.
+    /// Returns the next request and gives it a slot, if it may be sent at `now`.
     pub fn poll_request(&mut self, now: Instant) -> Option<(Request, Sending)> {
         let free_since = self.slot_free_since()?;
         if self.next.is_none() {
@@ -131,7 +144,7 @@ impl<'a> Admission<'a> {
             self.origin = *origin.get_or_init(|| free_since);
             self.cutoff = duration.map_or(Instant::NEVER, |span| self.origin + span);
         }
-        // Another slot may have opened the run a moment after this one freed.
+        // Another loop may have started the measured run a moment after this slot became free.
         let free_since = free_since.max(self.origin);
         let due = due_after.map_or(free_since, |after| self.origin + after);
         let released = due.max(free_since);

@@ -1,4 +1,4 @@
-//! Hands the pool each request that may go, and passes on the records of those that have ended.
+//! Passes each request to the pool when it may be sent, and emits the records of finished requests.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -14,9 +14,9 @@ use crate::record::{Instant, Nanos, Outcome, Record, Sending};
 use crate::sys::Host;
 use crate::workload::Request;
 
-/// With nothing in flight the loop looks up this often, to notice an interrupt.
+/// With nothing in flight, the loop wakes this often to notice an interrupt.
 pub const IDLE_POLL: Nanos = Nanos::from_millis(20);
-/// And this often while a request that is due is still being made.
+/// The loop wakes this often while a request that is due is still being built.
 const BUILDER_POLL: Nanos = Nanos::from_micros(100);
 /// No request starts while this many records wait for the aggregator.
 const MAX_WAITING_RECORDS: usize = 65_536;
@@ -26,9 +26,11 @@ pub struct Dispatch<'a> {
     pub control: &'a Control,
     session_queue: SessionQueue,
     records: Sender<Record>,
+    /// New requests are held back, because too many records wait for the aggregator.
     is_held: bool,
-    /// The requests that the pool has, and the most that it may.
+    /// How many requests the pool holds.
     sent: usize,
+    /// The most requests that the pool may hold.
     sockets: usize,
     /// When the latest request ended, or a session began.
     active_at: Instant,
@@ -46,7 +48,7 @@ impl<'a> Dispatch<'a> {
         Self { admission, control, session_queue, records, is_held, sent, sockets, active_at }
     }
 
-    /// Passes on the finished requests.
+    /// Emits the records of the finished requests, and frees their slots.
     #[inline]
     pub fn emit_records(&mut self, pool: &mut Pool<impl Host>) {
         if pool.saw_token {
@@ -83,7 +85,8 @@ impl<'a> Dispatch<'a> {
         }
     }
 
-    /// Cuts a long idleness short, if the run asks for that.
+    /// Shortens the sessions' pauses while nothing is in flight, if the run asks for that. It also
+    /// gives up the steps that can no longer move ahead of the cutoff.
     #[inline]
     pub fn skip_idle_time(&mut self, now: Instant) {
         if !self.session_queue.skips_idle_time() {
@@ -110,7 +113,7 @@ impl<'a> Dispatch<'a> {
             || self.session_queue.next_due() <= now
     }
 
-    /// Sends the next request if it may go, and says whether there may be more.
+    /// Sends the next request if it is due, and returns whether there may be more to send.
     #[inline]
     pub fn send_one(&mut self, pool: &mut Pool<impl Host>) -> bool {
         let now = pool.reader.now;
@@ -161,6 +164,7 @@ impl<'a> Dispatch<'a> {
         self.control.in_flight.fetch_add(1, Relaxed);
     }
 
+    /// When the loop must next wake up, to send a request or to poll.
     pub fn deadline(&self, pool: &mut Pool<impl Host>) -> Instant {
         let (now, interval) = (pool.reader.now, pool.poll_interval());
         let interval = if self.admission.in_flight() > 0 { interval } else { IDLE_POLL };
@@ -179,7 +183,7 @@ impl<'a> Dispatch<'a> {
         }
     }
 
-    /// Gives up all that is under way.
+    /// Ends the phase, and gives up every request that is in flight or waiting.
     pub fn end(&mut self, pool: &mut Pool<impl Host>) {
         debug_assert_eq!(pool.count_requests(), self.sent, "a request is lost or doubled");
         log::debug!("the phase ends, with {} requests in flight", self.sent);

@@ -1,8 +1,9 @@
-//! The queues of rendered requests between the workload's thread and the loops, one for each target.
+//! The queues that carry rendered requests from the workload's thread to the event loops. There is
+//! one queue for each target server.
 //!
-//! A queue is filled up to a count or a size. The workload is one sequence, so filling a fast
-//! target's queue overfills a slow one's. That backlog is kept up to [`MAX_BYTES`]; there the intake
-//! jams, and a loop that is left without requests reports it.
+//! A queue is filled up to a number of requests or of bytes. The workload is a single sequence, so
+//! keeping a fast target's queue filled overfills a slow target's queue. That backlog may grow to
+//! [`MAX_BYTES`]. The feeder then stops, and a loop that runs out of requests reports it.
 //!
 //! The feeder is woken once for many requests, because waking a thread costs a loop more than
 //! sending a request does.
@@ -16,18 +17,19 @@ use crossbeam_channel::{Receiver, Sender, TryRecvError};
 use crate::sys::CpuYield;
 use crate::workload::Request;
 
+/// How many requests, or else bytes, the queues hold beyond the opening burst.
 const SPARE_REQUESTS: usize = 2048;
 const SPARE_BYTES: usize = 32 << 20;
-/// No request is rendered while all queues together hold this much.
+/// No request is rendered while all queues together hold this many bytes.
 const MAX_BYTES: usize = 192 << 20;
 const WAKE_AFTER_REQUESTS: usize = 64;
 const WAKE_AFTER_BYTES: usize = 256 << 10;
 
-/// A request, and the bytes that it counts for while it waits.
+/// A request, and the memory that it takes while it waits.
 type SizedRequest = (Request, usize);
 
-/// A queue for each of `targets`. Together they hold `burst` requests for the run's first instant,
-/// and some more.
+/// Creates a queue for each of `targets`. Together they hold the `burst` of requests that are due
+/// at the run's first instant, and a reserve.
 pub fn intake(burst: usize, targets: usize) -> (Feeder, Vec<Intake>) {
     let (waker, wakes) = crossbeam_channel::bounded(1);
     let is_memory_full = Arc::new(AtomicBool::new(false));
@@ -54,11 +56,13 @@ pub fn intake(burst: usize, targets: usize) -> (Feeder, Vec<Intake>) {
     (feeder, intakes)
 }
 
+/// The workload's end of all the queues.
 pub struct Feeder {
     queues: Vec<QueueSender>,
     wakes: Receiver<()>,
     is_memory_full: Arc<AtomicBool>,
-    /// A queue is full at `full_requests`, or at `full_bytes` once it holds its `burst`.
+    /// A queue is full when it has `full_requests`, or when it has both its `burst` of requests and
+    /// `full_bytes`.
     burst: usize,
     full_requests: usize,
     full_bytes: usize,
@@ -66,12 +70,13 @@ pub struct Feeder {
 
 struct QueueSender {
     sender: Sender<SizedRequest>,
-    /// Shared with each of its [`Intake`]s, and with nothing else.
+    /// The bytes in the queue. Only the queue's [`Intake`]s share this `Arc`, so its count shows
+    /// whether any loop is left.
     bytes: Arc<AtomicUsize>,
 }
 
 impl Feeder {
-    /// Fills the queues, and says whether there may be more to do.
+    /// Fills the queues. Returns `false` once the requests have run out or every loop has ended.
     pub fn fill(&self, requests: &mut impl Iterator<Item = Request>) -> bool {
         let mut cpu_yield = CpuYield::begin();
         while !self.is_filled_to(1) {
@@ -89,7 +94,8 @@ impl Feeder {
             };
             let bytes = request.own_bytes();
             queue.bytes.fetch_add(bytes, Relaxed);
-            // A target whose loops have ended must not end the others' supply.
+            // The error is ignored, because the other targets still need requests after this
+            // target's loops have ended.
             let _ = queue.sender.send((request, bytes));
         }
         self.set_memory_full(false);
@@ -105,7 +111,7 @@ impl Feeder {
         self.queues.iter().filter(|queue| Arc::strong_count(&queue.bytes) > 1)
     }
 
-    /// Whether every queue is at least one `nth` full.
+    /// Whether every queue is at least 1/`nth` full.
     fn is_filled_to(&self, nth: usize) -> bool {
         self.open_queues().all(|QueueSender { sender, bytes }| {
             let len = sender.len();
@@ -121,12 +127,14 @@ impl Feeder {
     }
 }
 
+/// An event loop's end of one target's queue.
 #[derive(Clone)]
 pub struct Intake {
     requests: Receiver<SizedRequest>,
     waker: Sender<()>,
     bytes: Arc<AtomicUsize>,
     is_memory_full: Arc<AtomicBool>,
+    /// The requests and the bytes taken since the feeder was last woken.
     taken_requests: usize,
     taken_bytes: usize,
 }
@@ -144,7 +152,7 @@ impl Intake {
             || self.taken_bytes >= WAKE_AFTER_BYTES
         {
             (self.taken_requests, self.taken_bytes) = (0, 0);
-            // A full bell has already been rung.
+            // If the channel is full, a wake-up is already pending.
             let _ = self.waker.try_send(());
         }
         taken.map(|(request, _)| request)

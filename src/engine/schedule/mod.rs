@@ -1,4 +1,8 @@
 //! Decides when each request is sent.
+//!
+//! Requests arrive from the workload through `intake`. `admission` releases them by due time and
+//! concurrency limit, `session_queue` holds the later requests of sessions, and `dispatch` passes
+//! both kinds to the pool.
 
 mod admission;
 mod dispatch;

@@ -1,8 +1,8 @@
-//! One loop's sessions, and those of their requests that are due at a known time. It is handed the
+//! The sessions of one event loop, and their requests whose due time is known. It is handed the
 //! time, and does no I/O.
 //!
-//! A short request is made when it becomes due. A long one is ordered from the builder's thread, and
-//! whatever it is late by counts as send lag.
+//! A short request is built on the loop as soon as its due time is known. A long one is ordered
+//! from the builder thread. If it is not ready in time, the delay counts as send lag.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,43 +11,46 @@ use crate::wire::request::Body;
 use crate::workload::Request;
 use crate::workload::sessions::{AfterFailure, Orders, Session};
 
-/// So many requests that are still being made do not keep a later one from going.
+/// How many overdue requests are searched for one that has been built. So a few slow builds do not
+/// hold up the requests behind them.
 const LOOKAHEAD: usize = 64;
 
 pub struct SessionQueue {
-    /// By the index of their first request.
+    /// The sessions, by the index of their first request.
     sessions: BTreeMap<u64, ActiveSession>,
-    /// By due time and index.
+    /// The due time and the index of each request that waits to be sent.
     entries: BTreeSet<(Instant, u64)>,
-    /// By index, the entries' requests that have been made.
+    /// The waiting requests that have been built, by index.
     built: BTreeMap<u64, Request>,
-    /// Of the first entry.
+    /// The due time of the first entry.
     next_due: Instant,
     orders: Orders,
+    /// A buffer that is reused to build short requests.
     body: Body,
     longest_idle: Option<Nanos>,
 }
 
 struct ActiveSession {
     session: Box<Session>,
-    /// When the latest of its requests gave up its socket.
+    /// When the latest of the session's requests released its socket.
     freed_at: Instant,
-    /// It would have gone on past the cutoff.
+    /// The session would have continued past the cutoff.
     is_cut_off: bool,
 }
 
-/// What becomes of a slot whose request or session is over.
+/// What happens to a slot whose request or session has ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SlotRelease {
     FreeFrom(Instant),
+    /// The slot is not used again, because its session would have held it past the cutoff.
     Retired,
 }
 
-/// Why a request that was given a slot does not go at once.
+/// Why a request that was given a slot is not sent at once.
 pub enum Deferral {
-    /// Its session opens with a pause.
+    /// The request's session opens with a pause.
     Pause,
-    /// That pause would last past the cutoff, so the session never begins.
+    /// The opening pause would last past the cutoff, so the session never begins.
     PastCutoff,
 }
 
@@ -62,7 +65,8 @@ impl SessionQueue {
         self.next_due
     }
 
-    /// Begins the session that an admitted request opens, if it does.
+    /// Starts the session that an admitted request opens, if it opens one. Returns the request if
+    /// it is to be sent now.
     #[inline]
     pub fn admit(
         &mut self,
@@ -89,7 +93,7 @@ impl SessionQueue {
         admitted
     }
 
-    /// The next request that may go at `now`.
+    /// Returns the next session request that may be sent at `now`.
     pub fn poll_request(&mut self, now: Instant, cutoff: Instant) -> Option<(Request, Sending)> {
         self.collect_built();
         let (due, index) = self.first_ready(now.min(cutoff))?;
@@ -110,7 +114,8 @@ impl SessionQueue {
         overdue.take(LOOKAHEAD).find(|(_, index)| self.built.contains_key(index)).copied()
     }
 
-    /// Tells a record's session of its end, and counts in the record what will never be sent.
+    /// Tells a session that one of its requests has ended, and counts in `record` the requests that
+    /// will now never be sent. Returns what happens to the slot, or `None` if the session keeps it.
     #[inline]
     pub fn handle_end(
         &mut self,
@@ -141,8 +146,9 @@ impl SessionQueue {
         self.close_if_over(first)
     }
 
-    /// Nothing has been in flight `since` then, and no new session comes before `next_arrival`. If the
-    /// wait is too long, all timers move forward together.
+    /// Shortens an idle period. Nothing has been in flight `since` that instant, and no new session
+    /// starts before `next_arrival`. If the wait would exceed `longest_idle`, all due times move
+    /// earlier by the same amount.
     pub fn handle_idleness(&mut self, since: Instant, next_arrival: Instant) {
         let Some(limit) = self.longest_idle.map(|longest| since + longest) else { return };
         if self.next_due > limit && self.next_due != Instant::NEVER && next_arrival > limit {
@@ -153,11 +159,13 @@ impl SessionQueue {
         }
     }
 
+    #[inline]
     pub fn skips_idle_time(&self) -> bool {
         self.longest_idle.is_some()
     }
 
-    /// Gives up the entries past `cutoff`, which had been kept because a jump might bring them forward.
+    /// Gives up the requests that are due after `cutoff`. They were kept until now because skipping
+    /// idle time might have moved them ahead of it.
     pub fn give_up_after(&mut self, cutoff: Instant) -> Vec<SlotRelease> {
         let late = self.entries.split_off(&(cutoff + Nanos(1), 0));
         self.note_next_due();
@@ -171,7 +179,8 @@ impl SessionQueue {
         late.into_iter().filter_map(give_up).collect()
     }
 
-    /// The run stops. Gives the requests that were only waiting for their time, and gives up the rest.
+    /// Stops all sessions. Returns the requests that were only waiting for their due time, so that
+    /// they get records, and gives up the rest.
     pub fn stop(&mut self) -> Vec<(Request, Sending)> {
         let entries = std::mem::take(&mut self.entries);
         let waiting = entries.into_iter().filter_map(|(due, index)| {
@@ -186,11 +195,14 @@ impl SessionQueue {
         waiting
     }
 
+    /// Finds the session that holds the request `index`, and the index of that session's first
+    /// request.
     fn session_of(&mut self, index: u64) -> Option<(u64, &mut ActiveSession)> {
         let (first, active) = self.sessions.range_mut(..=index).next_back()?;
         (index - first < active.session.script().steps.len() as u64).then_some((*first, active))
     }
 
+    /// Queues each step of a session whose due time has become known, and has its request built.
     fn schedule_due_steps(&mut self, first: u64, cutoff: Instant) {
         let Some(ActiveSession { session, is_cut_off, .. }) = self.sessions.get_mut(&first) else {
             return;

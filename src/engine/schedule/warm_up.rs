@@ -1,6 +1,8 @@
-//! A warm-up that runs in the same phase as the measured requests, ahead of them in the intake.
+//! Warm-up requests that run in the same phase as the measured requests, ahead of them in the
+//! queue.
 //!
-//! The run's clock starts when a slot first goes to a measured request. No warm-up leaves a record.
+//! The run's clock starts when the first slot passes to a measured request. A warm-up request
+//! produces no record.
 
 use std::fmt;
 use std::sync::OnceLock;
@@ -8,7 +10,7 @@ use std::sync::OnceLock;
 use crate::record::{Instant, Nanos};
 use crate::workload::Request;
 
-/// Warm-ups take their indexes from here up, since the pool tells requests apart by index.
+/// Warm-up requests have indexes from here up, because the pool needs each index to be unique.
 const FIRST_WARM_UP: u64 = 1 << 63;
 
 pub fn as_warm_up(request: Request) -> Request {
@@ -20,7 +22,7 @@ pub fn is_warm_up(index: u64) -> bool {
     index >= FIRST_WARM_UP
 }
 
-/// A request's index as a log shows it.
+/// Shows a request's index in a log, as "request 7" or "warm-up 7".
 pub struct RequestName(pub u64);
 
 impl fmt::Display for RequestName {
@@ -30,10 +32,11 @@ impl fmt::Display for RequestName {
     }
 }
 
-/// Shared by all loops of a run.
+/// The state of an overlapped warm-up, which all loops of a run share.
 #[derive(Clone, Copy)]
 pub struct Handover<'a> {
     /// The start of the measured run. The first loop to reach a measured request sets it.
     pub origin: &'a OnceLock<Instant>,
+    /// How long the measured run lasts from `origin`.
     pub duration: Option<Nanos>,
 }

@@ -1,8 +1,12 @@
-//! Tells which bytes the server had to keep because the client did not read. No I/O and no clock.
+//! Detects bytes that the server had to hold back because the client did not read. No I/O and no
+//! clock.
 //!
-//! Even their packets are late: they come after a silence, in segments that hold many writes. A full
-//! receive window releases them a round trip after a large and late read. Before it is full, unread
-//! bytes delay acknowledgements, and a fast stream then waits for room in its congestion window.
+//! Even the packets of such bytes are late. They arrive after a silence, in segments that hold many
+//! of the server's writes. There are two causes:
+//!
+//! - The receive window was full. The bytes then arrive one round trip after a large, late read.
+//! - Unread bytes delayed the acknowledgements, and a fast stream filled its congestion window. One
+//!   segment then makes up for the silence.
 
 use std::ops::Range;
 
@@ -10,35 +14,40 @@ use super::reader::LATE_READ;
 use crate::record::{Instant, Nanos};
 use crate::sys::TcpState;
 
-/// Half of the window with which Linux opens a connection.
+/// A late read of this size may have reopened a full receive window. It is half of the window with
+/// which Linux opens a connection.
 const LARGE_READ_BYTES: usize = 32 * 1024;
-/// A segment this long may be followed by more of the same backlog, a round trip later.
+/// A segment of this size may be followed by more of the same backlog, one round trip later.
 const FULL_SEGMENT_BYTES: usize = 1024;
-/// Segments this close left one behind the other.
+/// Segments that arrive this close together were sent one right after the other.
 const BACK_TO_BACK: Nanos = Nanos::from_micros(250);
-/// Only so many gaps in a row, none longer than this, fill the smallest congestion window before a
-/// delayed acknowledgement is due.
+/// A stream is fast after this many gaps in a row of at most [`FAST_GAP`]. Only a fast stream can
+/// fill the smallest congestion window before a delayed acknowledgement is due.
 const MIN_FAST_GAPS: u32 = 3;
 const FAST_GAP: Nanos = Nanos::from_millis(10);
-/// A silence and the segment after it stand out when each is this many times the one before.
+/// A segment makes up for a silence only if the silence is this many times the previous gap, and
+/// the segment is this many times the size of the previous one.
 const CATCH_UP_FACTOR: u64 = 3;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Backpressure {
-    /// When the latest bytes came, and how many came then.
+    /// When the latest bytes arrived, and how many arrived at that instant.
     latest: (Instant, usize),
-    /// The gap before them, and how many in a row were brisk.
+    /// The gap before the latest bytes.
     last_gap: Nanos,
+    /// How many gaps in a row were at most [`FAST_GAP`].
     fast_gaps: u32,
-    /// When bytes would come for which the latest large reads have made room.
+    /// The period in which the bytes would arrive that the latest large reads made room for.
     release: Option<(Instant, Instant)>,
+    /// Since when the server may have been holding bytes back, if it seems to be.
     held_since: Option<Instant>,
+    /// The longest gap between two full segments that still belong to one backlog.
     longest_pause: Nanos,
 }
 
 impl Backpressure {
-    /// Takes the next `len` bytes, which came `at` this instant to a socket that was last seen
-    /// `empty_at` that one. Says since when the server may have kept them.
+    /// Notes `len` bytes that arrived `at` this instant, in a socket that was last seen empty at
+    /// `empty_at`. If the server may have held them back, returns since when.
     #[inline]
     pub fn handle_bytes(&mut self, len: usize, at: Instant, empty_at: Instant) -> Option<Instant> {
         let (before, len_before) = self.latest;
@@ -67,7 +76,8 @@ impl Backpressure {
         self.held_since
     }
 
-    /// Whether `len` bytes are much of what a fast stream would have sent in the silence before them.
+    /// Whether `len` bytes are a large part of what a fast stream would have sent during the
+    /// `silence` before them.
     fn catches_up(&self, len: usize, silence: Nanos) -> bool {
         let writes = (len / self.latest.1.max(1)) as u64;
         let missed = silence.0 / self.last_gap.0.max(1);
@@ -76,7 +86,8 @@ impl Backpressure {
             && (len >= FULL_SEGMENT_BYTES || writes >= missed / 2)
     }
 
-    /// A late read `during` this span has taken out `len` bytes, which it has been handed.
+    /// Notes a late read of `len` bytes, made `during` this period. The bytes must already have
+    /// been passed to [`Self::handle_bytes`].
     #[inline]
     pub fn handle_read(&mut self, len: usize, during: Range<Instant>, state: Option<&TcpState>) {
         let Some(state) = state else { return };
@@ -89,7 +100,7 @@ impl Backpressure {
         }
     }
 
-    /// What comes next is an answer to a request that was `sent_at` this instant.
+    /// Starts afresh for the reply to a request that was sent at `sent_at`.
     pub fn handle_request(&mut self, sent_at: Instant) {
         *self = Self { latest: (sent_at, 0), ..Self::default() };
     }

@@ -1,4 +1,4 @@
-//! Maps the kernel's receive stamps, which are on the realtime clock, to the monotonic one.
+//! Converts the kernel's receive stamps from the realtime clock to the monotonic clock.
 //!
 //! The two clocks are slewed together, so their offset changes only when the realtime clock is
 //! stepped. A stamp that may have been taken before a step is not used.
@@ -6,10 +6,11 @@
 use crate::record::{Instant, Nanos, WallTime};
 use crate::sys::Host;
 
-/// Smaller changes of the offset are the noise of reading two clocks in turn.
+/// A larger change of the offset is a step. Smaller ones are the noise of reading the two clocks in
+/// turn.
 const STEP: Nanos = Nanos::from_micros(5);
 
-/// Both clocks at one moment.
+/// A reading of both clocks at one moment.
 #[derive(Clone, Copy, Debug)]
 pub struct ClockPair {
     pub instant: Instant,
@@ -17,15 +18,16 @@ pub struct ClockPair {
 }
 
 impl ClockPair {
-    /// The wall clock comes first, so that a stall between the two never makes a stamp that it has
-    /// passed seem to lie after `instant`.
+    /// Reads the realtime clock first. If the thread stalls between the two readings, a stamp up to
+    /// `wall` then still cannot seem to lie after `instant`.
     #[inline]
     pub fn read(host: &impl Host) -> Self {
         let wall = host.wall_time();
         Self { instant: host.now(), wall }
     }
 
-    /// The tightest of several readings, so that one preemption does not count.
+    /// Reads both clocks several times and keeps the quickest attempt, so that one preemption does
+    /// not skew the offset.
     pub fn read_carefully(host: &impl Host) -> Self {
         let attempt = |_| {
             let (instant, wall) = (host.now(), host.wall_time());
@@ -36,11 +38,13 @@ impl ClockPair {
         best.map_or_else(|| Self::read(host), |(_, pair)| pair)
     }
 
+    #[inline]
     fn offset(self) -> u64 {
         self.wall.0.0.wrapping_sub(self.instant.0.0)
     }
 }
 
+/// The offset between the two clocks, and when it last changed.
 pub struct ClockMap {
     offset: u64,
     stepped_at: Instant,
@@ -51,7 +55,8 @@ impl ClockMap {
         Self { offset: reference.offset(), stepped_at: Instant::default() }
     }
 
-    /// The instant of `stamp`, which was taken between `not_before` and `now`.
+    /// Converts `stamp`, which was taken between `not_before` and `now`. Returns `None` if the
+    /// realtime clock may have been stepped in that time.
     #[inline]
     pub fn instant_of(
         &mut self,
@@ -71,6 +76,7 @@ impl ClockMap {
             .then(|| instant.min(now.instant))
     }
 
+    #[inline]
     fn disagrees_with(&self, pair: ClockPair) -> bool {
         pair.offset().wrapping_sub(self.offset).cast_signed().unsigned_abs() > STEP.0
     }

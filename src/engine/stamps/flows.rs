@@ -1,4 +1,5 @@
-//! Sorts the ring's segments to one loop's connections, and drops all others.
+//! Routes the packet ring's segments to the connections of one event loop, and drops all other
+//! segments.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -9,7 +10,8 @@ use super::reassembly::Reassembler;
 use crate::record::Instant;
 use crate::sys::{Host, Segment};
 
-/// One connection, by its local port. A later one on that port has another token.
+/// Identifies a connection by its local port. The token tells it apart from a later connection on
+/// the same port.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FlowId {
     port: u16,
@@ -22,10 +24,11 @@ struct Flow {
     reassembler: Reassembler,
 }
 
+/// The connections whose segments are collected.
 pub struct FlowTable {
     by_port: Vec<Option<Box<Flow>>>,
     drained_at: Instant,
-    /// The ring has shown the opening of one of this loop's connections.
+    /// The ring has captured the SYN-ACK of at least one of this loop's connections.
     pub has_seen_syn_ack: bool,
 }
 
@@ -38,8 +41,9 @@ impl FlowTable {
         }
     }
 
-    /// The ring must have been drained just before the connect, and not since. It then holds this
-    /// connection's opening, and not that of the port's last one.
+    /// Starts collecting the segments of a new connection. The ring must have been drained just
+    /// before the connect, and not since. It then holds this connection's SYN-ACK, and not that of
+    /// the port's previous connection.
     pub fn insert(&mut self, local: SocketAddr, token: Token) -> FlowId {
         let flow =
             Flow { address: local.ip().to_canonical(), token, reassembler: Reassembler::default() };
@@ -57,7 +61,8 @@ impl FlowTable {
         Some(&mut flow.reassembler)
     }
 
-    /// Takes all segments that have come. `now` is a reading of the clocks from just before.
+    /// Takes all captured segments out of the ring. `now` is a reading of the clocks from just
+    /// before the call.
     #[inline]
     pub fn drain(&mut self, host: &mut impl Host, clock: &mut ClockMap, mut now: ClockPair) {
         let since = std::mem::replace(&mut self.drained_at, now.instant);

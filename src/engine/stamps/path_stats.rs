@@ -1,29 +1,32 @@
-//! Follows what the network does to one connection. It is handed the time and TCP's own account.
+//! Counts what the network does to one connection: round trips, retransmissions, reordering and
+//! held acknowledgements. It is handed the time and TCP's own counts.
 //!
-//! A read sends the acknowledgement for its bytes, and some servers wait for that before they send
-//! more. A segment that comes one round trip after a late read is therefore counted as an echo of it.
-//! Chance gives as many in the stretch of time that follows, and those are counted beside them.
+//! A read triggers the acknowledgement of its bytes, and some servers wait for that before they
+//! send more. So a segment that arrives one round trip after a late read may have been held back by
+//! it, and is counted as an *echo* of that read. Some segments arrive at that time by chance. To
+//! estimate how many, the segments in an equally long period just afterwards are counted too.
 
 use super::reassembly::MAX_DELIVERY_DELAY;
 use crate::record::{Instant, Nanos, Network};
 use crate::sys::TcpState;
 
-/// How far from a round trip an echo may lie on a path without jitter.
+/// How far from exactly one round trip an echo may arrive, on a path without jitter.
 const ECHO_SPREAD: Nanos = Nanos::from_micros(100);
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct PathStats {
-    /// Of the present request.
+    /// The counts for the current request.
     pub counts: Network,
-    /// TCP's latest account, whose counts are of the whole connection.
+    /// TCP's latest state, whose counts cover the whole connection.
     state: Option<TcpState>,
-    /// The latest instant at which more segments were found to have come out of order.
+    /// The latest instant at which TCP's count of out-of-order segments was found to have risen.
     gap_seen_at: Option<Instant>,
     /// When a late read was made, and how many segments it is known to have held.
     late_read: Option<(Instant, u32)>,
 }
 
 impl PathStats {
+    /// Adds the changes in TCP's counts to those of the current request.
     pub fn handle_state(&mut self, state: Option<TcpState>, now: Instant) {
         let Some(state) = state else { return };
         let before = self.state.replace(state).unwrap_or_default();
@@ -36,17 +39,20 @@ impl PathStats {
         }
     }
 
-    /// The connection is ready. What it took to open it is no part of a request.
+    /// Starts counting from TCP's `state` once the connection is ready, so that its setup counts
+    /// for no request.
     pub fn handle_established(&mut self, state: Option<TcpState>) {
         *self = Self { state, ..Self::default() };
     }
 
+    #[inline]
     pub fn state(&self) -> Option<&TcpState> {
         self.state.as_ref()
     }
 
-    /// Whether bytes that came `at` this instant may have waited behind a gap. TCP's account must be
-    /// fresh. Without one, all that tells is that the socket was seen empty after they came.
+    /// Whether bytes that arrived `at` this instant may have waited for an earlier, missing
+    /// segment. [`Self::handle_state`] must have been called just before. If TCP's state is not
+    /// available, the only sign is that the socket was seen empty after the bytes arrived.
     pub fn may_have_waited(&self, at: Instant, empty_at: Instant) -> bool {
         match self.state {
             Some(_) => self.gap_seen_at.is_some_and(|seen_at| at <= seen_at),
@@ -54,12 +60,12 @@ impl PathStats {
         }
     }
 
-    /// A read has taken out bytes that had waited for long.
+    /// Notes a read of bytes that had long been waiting in the socket.
     pub fn handle_late_read(&mut self, now: Instant, segments: usize) {
         self.late_read = Some((now, segments.max(1).try_into().unwrap_or(u32::MAX)));
     }
 
-    /// `at` is when the first bytes of a read came.
+    /// Counts a read whose first bytes arrived `at` this instant, and checks whether it is an echo.
     #[inline]
     pub fn handle_arrival(&mut self, at: Instant) {
         self.counts.reads = self.counts.reads.saturating_add(1);
@@ -77,12 +83,12 @@ impl PathStats {
         }
     }
 
-    /// What comes next is an answer, and no echo.
+    /// Notes that a request was sent. The next bytes answer it, and so are not an echo.
     pub fn handle_request(&mut self) {
         self.late_read = None;
     }
 
-    /// Ends a request, and gives its counts.
+    /// Ends a request, and returns its counts.
     pub fn conclude(&mut self) -> Network {
         std::mem::take(&mut self.counts)
     }

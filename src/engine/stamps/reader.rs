@@ -1,11 +1,13 @@
-//! Reads a socket and says when the bytes came.
+//! Reads a socket, and stamps the bytes with their arrival time.
 //!
-//! TCP merges queued segments and keeps the last one's stamp. All that is known of the earlier
-//! bytes is that they came after the socket was last seen empty; that span is the stamp's slack.
-//! With a [`FlowTable`], a read is cut into its segments, and only bytes that it missed are stamped so.
+//! TCP merges the segments that wait in a socket, and keeps only the last one's stamp. All that is
+//! known of the earlier bytes is that they arrived after the socket was last seen empty. The time
+//! since then is the stamp's error bound, its `slack`. With the packet clock, a read is split into
+//! its segments, and only the bytes whose segment was missed get the socket's stamp.
 //!
-//! Most of a read's cost is the acknowledgement that it sends. A loop that is about to be overtaken
-//! therefore only peeks, which yields the bytes and their stamp, and takes them out afterwards.
+//! Most of a read's cost is the acknowledgement that it sends. So when the loop is so late that the
+//! next tokens may soon be merged with unread ones, it only peeks. A peek yields the bytes and
+//! their stamp, and the bytes are removed from the socket later.
 
 use std::io;
 use std::net::SocketAddr;
@@ -23,43 +25,47 @@ use crate::protocol::Arrival;
 use crate::record::{Instant, LoopStats, Nanos, Stamp};
 use crate::sys::Host;
 
-/// The most that one socket is read before the others get their turn.
+/// The most bytes that are read from one socket before the others get their turn.
 const BUFFER_BYTES: usize = 128 * 1024;
-/// The most that is left in a socket by peeking.
+/// The most bytes that peeking leaves in a socket.
 const PEEK_BYTES: usize = 4 * 1024;
-/// A read that is less late than this can hide no notable wait, and is no reason to peek.
+/// A read counts as late if its bytes have waited longer than this. A shorter delay can hide no
+/// notable wait, and is no reason to peek.
 pub const LATE_READ: Nanos = Nanos::from_millis(1);
 
-/// What is known of one socket's receive queue.
+/// What is known about one socket's receive queue.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ReceiveQueue {
-    /// The latest instant at which it was empty.
+    /// The latest instant at which the queue is known to have been empty.
     pub empty_at: Instant,
-    /// No stamp may fall before this: the previous stamp, or the request's start.
+    /// The lowest value for the next stamp: the previous stamp, or the request's start.
     pub floor: Instant,
-    /// The last read filled the buffer.
+    /// The latest read filled the buffer, so more bytes may be waiting.
     pub has_backlog: bool,
-    /// Readiness is edge-triggered, and a close can share its edge with data.
+    /// The peer has closed. This must be remembered, because readiness is edge-triggered and one
+    /// event can announce both data and the close.
     pub peer_closed: bool,
-    /// The latest gap between two small reads of a stream of tokens.
+    /// The latest gap between two small reads, while the reply is streaming tokens.
     pub token_gap: Option<Nanos>,
-    /// Bytes that have been handled but are still in the socket.
+    /// How many bytes have been handled after a peek, but are still in the socket.
     pub peeked: usize,
+    /// The connection's entry in the [`FlowTable`], under the packet clock.
     pub flow: Option<FlowId>,
     pub path_stats: PathStats,
     pub backpressure: Backpressure,
 }
 
-/// The bytes of one read, in runs that came together.
+/// The bytes of one read, split into runs that arrived together.
 #[derive(Default)]
 pub struct StampedBytes<'a> {
     bytes: &'a [u8],
-    /// Where each run ends.
+    /// The end offset and the arrival of each run.
     ends: &'a [(usize, Arrival)],
 }
 
 impl<'a> StampedBytes<'a> {
-    /// None if the peer has closed.
+    /// All bytes of the read. They are empty if the peer has closed.
+    #[inline]
     pub fn bytes(&self) -> &'a [u8] {
         self.bytes
     }
@@ -72,19 +78,22 @@ impl<'a> StampedBytes<'a> {
     }
 }
 
-/// One loop's means of reading, shared by all its sockets.
+/// What one event loop needs to read and stamp bytes: the host, the clocks and a buffer that all
+/// its sockets share.
 pub struct SocketReader<H> {
     pub host: H,
     buffer: Vec<u8>,
+    /// The runs of the latest read. The list is reused, so that a read allocates nothing.
     ends: Vec<(usize, Arrival)>,
     clock: ClockMap,
+    /// The captured segments, if the packet clock is in use.
     flows: Option<FlowTable>,
     wants_stamps: bool,
     pub quick_ack: bool,
     pub poll_pacer: PollPacer,
     /// The latest reading of the clock.
     pub now: Instant,
-    /// How late the latest read was.
+    /// How long the bytes of the latest read had waited in their socket.
     pub delay: Nanos,
     pub stats: LoopStats,
 }
@@ -126,7 +135,7 @@ impl<H: Host> SocketReader<H> {
         Ok((socket, ReceiveQueue { flow, ..ReceiveQueue::default() }))
     }
 
-    /// Its socket is closed.
+    /// Stops collecting segments for a socket that has been closed.
     pub fn forget(&mut self, queue: &ReceiveQueue) {
         self.flows
             .as_mut()
@@ -135,7 +144,7 @@ impl<H: Host> SocketReader<H> {
             .for_each(|(flows, flow)| flows.forget(flow));
     }
 
-    /// Keeps other connections' segments from filling the ring.
+    /// Empties the packet ring, so that other programs' segments do not fill it.
     #[inline]
     pub fn drain_ring(&mut self) {
         if let Some(flows) = &mut self.flows {
@@ -144,18 +153,18 @@ impl<H: Host> SocketReader<H> {
         }
     }
 
-    /// Whether there is a ring, and it has shown none of the connections that were made.
+    /// Whether there is a packet ring that has seen none of the connections made so far.
     pub fn has_blind_ring(&mut self) -> bool {
         self.drain_ring();
         self.flows.as_ref().is_some_and(|flows| !flows.has_seen_syn_ack)
     }
 
-    /// Stamps come from the sockets from now on. No request may be in flight.
+    /// Switches to the sockets' own stamps. No request may be in flight.
     pub fn stop_using_ring(&mut self) {
         (self.flows, self.poll_pacer) = (None, PollPacer::new(false));
     }
 
-    /// Reads once. `None` means that nothing is there yet.
+    /// Reads or peeks once. Returns `None` if there are no new bytes.
     #[inline]
     pub fn read(
         &mut self,
@@ -219,20 +228,22 @@ impl<H: Host> SocketReader<H> {
                 before..now.instant,
                 queue.path_stats.state(),
             );
-            // Without packets, a large read is more likely a flush than a stream of tokens.
+            // Without the packet clock, a large read is more likely one flush by the server than
+            // many separate tokens.
             if self.flows.is_some() || received.len < PEEK_BYTES {
                 queue.path_stats.handle_late_read(now.instant, self.ends.len());
             }
         }
         if fresh.is_empty() {
-            // A close may stand behind the bytes that were only now taken out.
+            // This read only removed bytes that had been peeked at. A close may be waiting behind
+            // them.
             queue.has_backlog |= queue.peer_closed;
             return Ok(None);
         }
         Ok(Some(StampedBytes { bytes: &self.buffer[fresh], ends: &self.ends }))
     }
 
-    /// Cuts a read of `len` bytes into runs, and stamps each.
+    /// Splits a read of `len` bytes into runs that arrived together, and stamps each run.
     #[inline]
     fn stamp(
         &mut self,
@@ -256,17 +267,20 @@ impl<H: Host> SocketReader<H> {
                 let received = path_stats.state().map(|state| state.received);
                 let evidence = SocketEvidence { saw_out_of_order, received, ..evidence };
                 reassembler.take(len, evidence, |end, Stamp { at, slack }| {
-                    // Bytes that were missed may have been given a later time than these have.
+                    // Stamps never go backwards. Earlier bytes whose segment was missed may have
+                    // been given a later time than this segment has.
                     let stamp = Stamp { at: at.max(*floor), slack: slack + (*floor - at) };
                     *floor = stamp.at;
                     ends.push((end, Arrival { stamp, is_exact: stamp.slack == Nanos::ZERO }));
                 });
             }
         }
+        // Any bytes that have no captured segment get the socket's stamp.
         if ends.last().is_none_or(|(end, _)| *end < len) {
             let missed = &mut path_stats.counts.missed_reads;
             *missed = missed.saturating_add(self.flows.is_some().into());
-            // A segment that waited behind a lost one keeps the stamp of its own arrival.
+            // A segment that waited for a lost one keeps the stamp of its own arrival, although it
+            // could not be read then. Such a stamp is too early, and is not used.
             let is_own = |at: &Instant| {
                 now.instant - *at <= LATE_READ || !may_have_waited(host, path_stats, *at)
             };
@@ -274,7 +288,8 @@ impl<H: Host> SocketReader<H> {
             let at = stamped.unwrap_or(now.instant).max(*floor);
             let is_exact = stamped.is_some() && !queue.has_backlog && !queue.peer_closed;
             *floor = at;
-            // Only a packet proves that bytes came together, so some slack always remains.
+            // Only a captured packet proves that bytes arrived together, so a socket's stamp always
+            // has an error bound above zero.
             let slack = (at - evidence.empty_at).max(Nanos(1));
             ends.push((len, Arrival { stamp: Stamp { at, slack }, is_exact }));
         }

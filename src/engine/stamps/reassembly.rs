@@ -1,16 +1,17 @@
-//! Joins the segments of one connection to the bytes that are read from it. No I/O and no clock.
+//! Matches the captured segments of one connection to the bytes that are read from its socket, and
+//! so gives each byte its arrival time. No I/O and no clock.
 //!
-//! A byte's time is when it and all before it had arrived. Segments may come in any order, twice, or
-//! not at all, and only those of unread bytes are kept. The ring sees a segment before TCP does, so a
-//! copy that it shows may still have been dropped on this machine.
+//! A byte's time is the moment at which it and all bytes before it had arrived. Segments may be
+//! captured out of order, twice or not at all, and only those of unread bytes are kept. The packet
+//! ring sees a segment before TCP does, so TCP may still have dropped a copy that was captured.
 
 use std::collections::VecDeque;
 
 use crate::record::{Instant, Nanos, Stamp};
 
-/// A segment is in its socket this soon after its stamp.
+/// The longest time from a segment's stamp until its bytes can be read from the socket.
 pub const MAX_DELIVERY_DELAY: Nanos = Nanos::from_millis(1);
-/// Further segments pass unseen.
+/// The most spans that are kept. Further segments are treated as missed.
 const MAX_SPANS: usize = 1 << 16;
 
 /// The sequence number of the stream's first byte.
@@ -19,26 +20,28 @@ enum FirstSequence {
     #[default]
     Unseen,
     Is(u32),
-    /// Two were named, as when a connect on this port was given up a moment before.
+    /// Two SYN-ACKs gave different numbers, as when an earlier connect from this port was abandoned
+    /// a moment before.
     Ambiguous,
 }
 
-/// Bytes of the stream that came together.
+/// A range of the stream's bytes that arrived together.
 #[derive(Clone, Copy, Debug)]
 struct Span {
     start: u64,
     end: u64,
-    /// When their first copy came, and their last.
+    /// When the first copy of these bytes arrived, and when the last copy did.
     first: Instant,
     last: Instant,
 }
 
-/// What the socket says of the bytes of one read.
+/// What the socket knows about the bytes of one read. It helps to decide which copy of a duplicated
+/// segment TCP used.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct SocketEvidence {
-    /// None of them could be read at this instant.
+    /// None of the bytes could be read yet at this instant.
     pub empty_at: Instant,
-    /// The stamp of the copy from which it took the last of them.
+    /// The socket's stamp, which is that of the copy from which TCP took the last byte.
     pub stamp: Option<Instant>,
     /// TCP has had to wait for a missing segment.
     pub saw_out_of_order: bool,
@@ -49,22 +52,25 @@ pub struct SocketEvidence {
 #[derive(Debug, Default)]
 pub struct Reassembler {
     first: FirstSequence,
+    /// How many bytes of the stream have been read.
     taken: u64,
-    /// In the order of the stream, and none overlaps another.
+    /// The unread bytes that were captured, in the stream's order and without overlaps.
     spans: VecDeque<Span>,
     has_duplicates: bool,
-    /// How many segments with data the ring has shown, and how many more that was than TCP had
-    /// received when it was last asked.
+    /// How many segments with data the ring has captured.
     captured: u32,
+    /// By how much `captured` exceeded TCP's own count when TCP was last asked.
     surplus: u32,
-    /// The two counts have parted since there last were no unread bytes.
+    /// The surplus has changed since the last time that all captured bytes had been read, so TCP
+    /// may have dropped a captured copy.
     may_have_dropped: bool,
-    /// The earliest and the latest that the last byte taken can have become readable.
+    /// The earliest and the latest instant at which the last byte read can have become readable.
     ready: (Instant, Instant),
 }
 
 impl Reassembler {
-    /// The server has answered the connect with this sequence number.
+    /// Notes the sequence number of the server's SYN-ACK. The stream's first byte has the next
+    /// number.
     pub fn handle_syn_ack(&mut self, sequence: u32) {
         let named = FirstSequence::Is(sequence.wrapping_add(1));
         if self.first == FirstSequence::Unseen {
@@ -74,6 +80,7 @@ impl Reassembler {
         }
     }
 
+    /// Notes a captured segment. Any bytes in it that have already been read are ignored.
     #[inline]
     pub fn handle_segment(&mut self, sequence: u32, len: u32, at: Instant) {
         let FirstSequence::Is(first) = self.first else { return };
@@ -91,13 +98,16 @@ impl Reassembler {
         }
     }
 
-    /// Whether some unread bytes have come twice. Only then does TCP's account matter.
+    /// Whether some unread bytes have arrived twice. Only then does [`Self::take`] need fresh
+    /// counts from TCP.
+    #[inline]
     pub fn has_duplicates(&self) -> bool {
         self.has_duplicates
     }
 
-    /// Takes the next `len` bytes. `piece` is given where each run of them ends, with its stamp, for
-    /// as far as their times are known.
+    /// Consumes the next `len` bytes. For each run of bytes that arrived together, `piece` is
+    /// called with the run's end offset and its stamp. The calls stop at the first byte whose time
+    /// is unknown.
     #[inline]
     pub fn take(
         &mut self,
@@ -128,7 +138,9 @@ impl Reassembler {
         self.may_have_dropped &= self.has_duplicates;
     }
 
-    /// Absent if the socket was still empty after every copy that was seen.
+    /// Returns the stamp of a span. If the span arrived twice and the evidence does not show which
+    /// copy TCP used, the error bound covers both. Returns `None` if the socket was still empty
+    /// after every captured copy, since TCP must then have used a copy that the ring missed.
     #[inline]
     fn stamp(&mut self, Span { first, last, .. }: Span, evidence: SocketEvidence) -> Option<Stamp> {
         let was_too_early = |at: Instant| at + MAX_DELIVERY_DELAY < evidence.empty_at;
@@ -147,7 +159,7 @@ impl Reassembler {
         Some(Stamp { at: latest, slack: latest - earliest })
     }
 
-    /// Adds bytes that fill a gap, or have come before, or both.
+    /// Inserts bytes that fill a gap, or that have arrived before, or some of each.
     fn insert_out_of_order(&mut self, mut new: Span) {
         let mut nth = self.spans.partition_point(|span| span.end <= new.start);
         while new.start < new.end {

@@ -29,11 +29,12 @@ pub const POLICY: Policy = Policy {
     busy_poll: false,
 };
 
+/// The setup of one simulated run.
 pub struct Bench {
     pub world: World,
     pub config: LoopConfig,
     pub slots: usize,
-    /// The slots, unless this is more.
+    /// The most sockets. A value below `slots` means `slots`.
     pub sockets: usize,
     pub longest_idle: Option<Nanos>,
     /// The builder makes one request in every so many turns of the loop.
@@ -43,15 +44,17 @@ pub struct Bench {
     pub spares: usize,
     pub duration: Option<Nanos>,
     pub opens_with_warm_up: bool,
-    /// The loop serves the first. Nothing takes a second one's requests.
+    /// The number of targets. The loop serves the first one, and nothing takes the requests of a
+    /// second.
     pub targets: usize,
     incidents: Vec<(u64, Incident)>,
 }
 
+/// The result of one simulated run.
 pub struct Ran {
-    /// In the order of their indexes.
+    /// The records, in the order of their indexes.
     pub records: Vec<Record>,
-    /// Absent if the loop broke down.
+    /// The loop's statistics, or `None` if the loop failed.
     pub stats: Option<LoopStats>,
     pub control: Rc<Control>,
     pub origin: Instant,
@@ -65,7 +68,7 @@ pub const fn ms(millis: u64) -> Nanos {
     Nanos::from_millis(millis)
 }
 
-/// To the nearest millisecond.
+/// Rounds to the nearest millisecond.
 pub fn millis(span: Nanos) -> u64 {
     span.as_millis_f64().round() as u64
 }
@@ -82,7 +85,7 @@ pub fn request(index: u64, text: &[u8]) -> Request {
     Request { index, tags, payload: head.render(Some(("", index)), &body), ..Request::default() }
 }
 
-/// Requests that go as slots free.
+/// Requests that are sent as soon as a slot is free.
 pub fn unpaced(count: u64) -> impl Iterator<Item = Request> {
     (0..count).map(|index| request(index, b"{}"))
 }
@@ -110,7 +113,8 @@ pub fn opening(first: Request, steps: Vec<Step>) -> Request {
     Request { tags, session: Some(Box::new(Session::new(play))), ..first }
 }
 
-/// Makes a conversation of `first`. Each later turn's one message is the answer before it.
+/// Makes `first` the opening of a conversation. The only message of each later turn is the previous
+/// answer.
 pub fn with_turns(first: Request, later: u64, pause: u64) -> Request {
     let turn = |before: usize| Step {
         gate: Gate::after(before, ms(pause)),
@@ -159,7 +163,7 @@ impl Bench {
         self.with(|bench| bench.world.peers = Box::new(move |nth, _| peer(nth)))
     }
 
-    /// The packet clock, with room for so many segments.
+    /// Uses the packet clock, with room for this many segments.
     pub fn with_ring(self, frames: usize) -> Self {
         self.with(|bench| bench.world.ring = Ring::with_room(frames))
     }
@@ -251,7 +255,7 @@ impl Ran {
         self.times(|record| record.end)
     }
 
-    /// "ok", a failure's class, or how it was given up.
+    /// Each record's outcome: "ok", the class of its failure, or how it was given up.
     pub fn outcomes(&self) -> Vec<String> {
         self.each(|record| match &record.outcome {
             Outcome::Success => "ok".to_owned(),

@@ -61,12 +61,13 @@ fn a_server_that_always_hangs_up_is_not_replayed_for_ever() {
 
 #[test]
 fn a_server_that_closes_after_every_reply_soon_costs_no_replays() {
-    // It closes only once the next request has come, so that every reuse is a replay.
+    // The server closes only once the next request has arrived, so that every reuse is a replay.
     for ending in stale_endings() {
         let ran =
             Bench::new(1, move |seen| if seen.is_reuse { vec![ending.clone()] } else { good() })
                 .run(unpaced(300));
-        // Three show it, and it is tried again after 64, 128 and 256 replies.
+        // Three replays reveal the server's habit. Reuse is then tried again after 64, 128 and 256
+        // replies.
         assert_eq!((ran.assert_ok(300).replays(), ran.stats().gave_up_reuse), (6, true));
         assert_eq!(ran.links.iter().filter(|link| link.resets_on_close).count(), 294);
     }

@@ -1,4 +1,4 @@
-//! The join, against a model that keeps the time of every byte.
+//! Tests the reassembler against a model that keeps the arrival time of every byte.
 
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -12,7 +12,7 @@ const STREAM: usize = 60;
 #[derive(Clone, Copy, Debug)]
 enum Act {
     Segment {
-        /// From the first byte that has not come.
+        /// The segment's start, relative to the first byte that has not arrived.
         offset: isize,
         len: usize,
         is_shown: bool,
@@ -45,8 +45,8 @@ fn take(reassembler: &mut Reassembler, len: usize, evidence: SocketEvidence) -> 
     stamps
 }
 
-/// For each byte that is read: when it and all before it had come, and what the join says. Then,
-/// whether any byte came twice before it was read.
+/// Returns, for each byte that is read, its true time and the reassembler's stamp. Also returns
+/// whether any byte arrived twice before it was read.
 fn play(opening: u32, acts: &[Act]) -> (Vec<(Instant, Option<Stamp>)>, bool) {
     let mut has_duplicates = false;
     let (mut reassembler, mut came, mut read) =
@@ -94,7 +94,8 @@ proptest! {
         }
     }
 
-    /// Each byte is sent once here: a missed first copy cannot be told from a lost one.
+    /// Each byte is sent only once here, because a first copy that the ring missed cannot be told
+    /// from one that was lost.
     #[test]
     fn a_byte_whose_segment_was_missed_gets_no_time_and_no_other_a_wrong_one(
         opening in openings(),
@@ -138,7 +139,7 @@ fn a_copy_that_this_machine_dropped_gives_way_to_the_one_that_the_socket_took() 
         (evidence(0, 300, true), span(10, 210)),
         (evidence(0, 300, false), span(10, 210)),
         (evidence(250, 300, false), None),
-        // TCP has had both.
+        // TCP has received both copies.
         (SocketEvidence { received: Some(2), ..evidence(0, 300, false) }, span(10, 10)),
         (SocketEvidence { received: None, ..evidence(0, 300, false) }, span(10, 210)),
     ] {

@@ -1,4 +1,4 @@
-//! Schedules, durations, conversations and the warm-up's handover.
+//! Schedules, durations, conversations and the overlapped warm-up.
 
 use super::bench::{Bench, conversations, millis, ms, paced, unpaced};
 use super::script::{Seen, good, lasting, whole};
@@ -109,7 +109,7 @@ fn a_warm_up_neither_stops_a_run_nor_keeps_a_hopeless_one_going() {
             nth if nth.is_some() == fails_warm_ups => {
                 [lasting(20)[..1].to_vec(), whole("500 No", "")].concat()
             }
-            // Its tokens come once the measured run has begun.
+            // This warm-up's tokens arrive after the measured run has begun.
             Some(29) => lasting(100),
             _ => good(),
         });

@@ -1,4 +1,4 @@
-//! The packet clock, losses, stalled uploads, and how often the loop looks.
+//! The packet clock, lost segments, stalled uploads, and how often the loop polls.
 
 use super::bench::{Bench, Ran, millis, ms, request, unpaced};
 use super::script::Step::{Done, Lose, Repeat, Token, Wait};

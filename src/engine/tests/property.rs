@@ -32,9 +32,9 @@ struct Case {
     latency: Nanos,
     /// The room in the packet ring, if there is one.
     frames: Option<usize>,
-    /// Each one's size, later turns and pause between turns.
+    /// Each sample's size, number of later turns and pause between turns.
     samples: Vec<(usize, u64, u64)>,
-    /// These two are used in turn, and again from the start.
+    /// The peers and the replies are each used in turn, and then again from the start.
     peers: Vec<Peer>,
     replies: Vec<Vec<Step>>,
     incidents: Vec<(u64, Incident)>,
@@ -201,7 +201,8 @@ fn assert_the_record_is_true(case: &Case, ran: &Ran, record: &Record) {
     assert_eq!(heard.len(), usize::from(record.outcome.is_success()), "{record:?}");
     let Some(truth) = heard.first().map(|seen| &seen.tokens) else { return };
     assert_eq!(record.reply.answer.unescape(), format!("{} ", record.index).repeat(truth.len()));
-    // A socket's stamp of bytes that are read this soon is believed, though they may have waited.
+    // The socket's stamp is trusted for bytes that are read within a millisecond, although they may
+    // have waited for a lost segment.
     let sees_all = case.frames == Some(1000) && !case.steps_the_clock();
     let unseen = if record.network.out_of_order > 0 && !sees_all { ms(1) } else { Nanos::ZERO };
     let mut truth = truth.iter();

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use crate::sys::Segment;
 
-/// By default there is none.
+/// The default ring has no room, which stands for a host without one.
 #[derive(Default)]
 pub struct Ring {
     room: usize,
@@ -20,7 +20,7 @@ impl Ring {
         self.room > 0
     }
 
-    /// A full ring misses it.
+    /// Captures a segment, unless the ring is full.
     pub fn show(&mut self, segment: Segment) {
         self.frames.extend((self.frames.len() < self.room).then_some(segment));
     }

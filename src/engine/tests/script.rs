@@ -6,7 +6,8 @@ pub const HEAD: &str = "HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n";
 pub const END: &str = "0\r\n\r\n";
 pub const FINISH: &str = r#"{"choices":[{"finish_reason":"stop"}]}"#;
 
-/// A request that arrives whole ends the steps that were still to come on its connection.
+/// One action of a peer. When a complete request arrives, the remaining steps on its connection are
+/// dropped.
 #[derive(Clone, Debug)]
 pub enum Step {
     Send(Vec<u8>),
@@ -14,11 +15,11 @@ pub enum Step {
     Token,
     /// The end marker.
     Done,
-    /// For this many milliseconds.
+    /// Waits this many milliseconds.
     Wait(u64),
     /// The next bytes are lost, and come again after this many milliseconds.
     Lose(u64),
-    /// Sends its latest segment again, though that has arrived.
+    /// Sends the latest segment again, although it has arrived.
     Repeat,
     Close,
     Reset,
@@ -26,7 +27,7 @@ pub enum Step {
 
 #[derive(Clone, Copy, Debug)]
 pub enum Accept {
-    /// After this many milliseconds.
+    /// The peer accepts after this many milliseconds.
     After(u64),
     Refuse,
     Never,
@@ -38,17 +39,17 @@ pub enum Accept {
 #[derive(Clone, Debug)]
 pub struct Peer {
     pub accept: Accept,
-    /// How many bytes may be written that it has not read.
+    /// How many bytes the client may write that the peer has not read.
     pub window: usize,
-    /// How many bytes it may send that the client has not read.
+    /// How many bytes the peer may send that the client has not read.
     pub receive_window: usize,
-    /// How many times its answer to the connect had to be asked for again.
+    /// How many times the client's SYN had to be sent again.
     pub lost_openings: u32,
-    /// What is lost of its segments is dropped on the client's machine, after the ring has seen it.
+    /// Lost segments are dropped on the client's machine, after the ring has seen them.
     pub is_lost_here: bool,
-    /// How long it leaves bytes unread.
+    /// How long the peer leaves bytes unread.
     pub read_pause: Nanos,
-    /// What it does from the moment that it accepts.
+    /// What the peer does as soon as it has accepted.
     pub opening: Vec<Step>,
 }
 
@@ -77,13 +78,13 @@ impl From<Accept> for Peer {
 pub struct Seen {
     pub bytes: Vec<u8>,
     pub index: u64,
-    /// Its place among all that arrived, from zero.
+    /// The request's place among all that arrived, from zero.
     pub nth: usize,
     pub connection: usize,
     pub is_reuse: bool,
     /// When each [`Step::Token`] of its reply reached the client's machine.
     pub tokens: Vec<Instant>,
-    /// The client has read its [`Step::Done`].
+    /// The client has read the reply's [`Step::Done`].
     pub is_read_to_end: bool,
 }
 

@@ -1,4 +1,4 @@
-//! When tokens are said to have come, and how sure that is, while the client is on time or not.
+//! The stamps that tokens get, and their error bounds, with and without stalls of the client.
 
 use super::bench::{Bench, Ran, millis, ms, unpaced};
 use super::script::Step::{Done, Token, Wait};

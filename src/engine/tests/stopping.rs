@@ -35,7 +35,8 @@ fn an_interrupt_is_noticed_with_nothing_in_flight() {
 #[test]
 fn every_turn_of_a_conversation_is_accounted_for_however_the_run_ends() {
     for incident in [Incident::Interrupt, Incident::Cut, Incident::PollFails] {
-        // One is thinking, one is streaming, and one has its end marker but not its body's end.
+        // One conversation is between turns, one is streaming, and one has its end marker but not
+        // the end of its body.
         let ran = Bench::new(3, |seen| match seen.index {
             0 => good(),
             3 => begun(&[]),

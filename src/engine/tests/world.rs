@@ -1,8 +1,9 @@
-//! A machine and a network on virtual time, with as much of Linux's TCP as the engine relies on:
-//! news that comes once, a bounded window, one stamp for all unread bytes, segments that wait behind a
-//! lost one, and the reset that answers a write to a closed socket.
+//! A simulated machine and network on virtual time. It has as much of Linux's TCP as the engine
+//! relies on: edge-triggered events, a bounded window, one stamp for all unread bytes, segments
+//! that wait behind a lost one, and the reset that answers a write to a closed socket.
 //!
-//! Time passes only in a system call: a microsecond in each, and as long as it takes in the poll.
+//! Time passes only in system calls. Each takes a microsecond, and the poll takes as long as it
+//! waits.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
@@ -35,7 +36,8 @@ pub enum Incident {
     Cut,
     /// The process does not run for this many milliseconds.
     Stall(u64),
-    /// The same, right after so many more readings of either clock.
+    /// The process stalls after this many more readings of either clock, for this many
+    /// milliseconds.
     StallAfterReadings(u32, u64),
     PollFails,
     /// The realtime clock jumps ahead by this many milliseconds.
@@ -44,18 +46,20 @@ pub enum Incident {
     OtherTargetEnds,
 }
 
+/// An entry in the simulation's timeline. Its first number is the index of a link.
 enum Occurrence {
     Incident(Incident),
     Answered(usize),
     /// The peer reads these bytes.
     Read(usize, Vec<u8>),
-    /// The peer takes a step, unless its connection has had a request since the one named.
+    /// The peer takes a step for the given request, unless its connection has had a newer request
+    /// since.
     Act(usize, Option<usize>, Step),
-    /// What that step sent reaches the client.
+    /// What a step sent reaches the client.
     Arrive(usize, Option<usize>, Step),
-    /// So does the second copy of a lost segment.
+    /// The second copy of a lost segment reaches the client.
     Resent(usize),
-    /// And what the peer had kept for lack of room.
+    /// The bytes that the peer held back for a full receive window reach the client.
     Released(usize),
 }
 
@@ -108,7 +112,7 @@ pub struct Link {
 }
 
 impl Link {
-    /// The client holds it, though it is of no more use.
+    /// Whether the client still holds the socket, although it is of no more use.
     pub fn is_leaked(&self) -> bool {
         let has_ended = self.got_close || self.is_broken;
         self.is_open && (self.awaits_answer || (has_ended && !self.has_event))
@@ -119,9 +123,9 @@ pub type Server = Box<dyn FnMut(&Seen) -> Vec<Step>>;
 
 pub struct World {
     pub now: Instant,
-    /// One way.
+    /// The one-way latency.
     pub latency: Nanos,
-    /// A poll that has nothing to tell sleeps at least this long, so that hours pass quickly.
+    /// A poll without events sleeps at least this long, so that hours pass quickly.
     pub timer_slack: Nanos,
     /// The peer of the nth connection, to this address.
     pub peers: Box<dyn FnMut(usize, SocketAddr) -> Peer>,
@@ -179,7 +183,7 @@ impl World {
         self.plan(at, Occurrence::Incident(incident));
     }
 
-    /// Lets all happen that is due until `end`, or until the end of a stall that begins by then.
+    /// Runs everything that is due until `end`, or until the end of a stall that begins by then.
     pub fn pass_until(&mut self, end: Instant) {
         while let Some(next) =
             self.timeline.first_entry().filter(|next| next.key().0 <= end.max(self.stalled_until))
@@ -359,7 +363,7 @@ impl World {
         self.show(id, sequence, len);
     }
 
-    /// Only a connection's opening has no bytes.
+    /// Passes a segment to the ring. Only a SYN-ACK has no bytes.
     fn show(&mut self, id: usize, sequence: u32, len: usize) {
         self.links[id].received += u32::from(len > 0);
         let (link, at) = (&self.links[id], self.wall_time());
@@ -410,7 +414,8 @@ impl World {
     }
 }
 
-/// The index of a request that has all its bytes. One that names none has index zero.
+/// Returns the index of a request once all of its bytes are there. A request without `x-request-id`
+/// has index zero.
 fn index_if_whole(request: &[u8]) -> Option<u64> {
     let head_len = memchr::memmem::find(request, b"\r\n\r\n")? + 4;
     let head = str::from_utf8(&request[..head_len]).unwrap();

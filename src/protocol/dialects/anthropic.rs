@@ -66,6 +66,7 @@ fn write_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
     fields.stream();
 }
 
+/// Converts one message. In this API, a tool's result is a block in a message from the user.
 fn convert_message(message: &Value) -> Value {
     if message["role"] != "tool" {
         return json!({"role": message["role"], "content": blocks(message)});
@@ -75,6 +76,7 @@ fn convert_message(message: &Value) -> Value {
     json!({"role": "user", "content": [result]})
 }
 
+/// Converts a message's content and tool calls into content blocks.
 fn blocks(message: &Value) -> Vec<Value> {
     let block = |part| match part {
         // The API refuses an empty block.
@@ -94,7 +96,7 @@ fn blocks(message: &Value) -> Vec<Value> {
         json!({"type": "tool_use", "id": call["id"], "name": name, "input": input})
     };
     let calls = chat_form::tool_calls(message).iter().map(call);
-    // Anthropic caches a prompt only up to a block that has this mark.
+    // Anthropic caches a prompt only up to a block that has `cache_control`, so that key is kept.
     let marked = |(nth, part): (usize, _)| {
         let (mut block, mark) = (block(part)?, message["content"][nth].get("cache_control"));
         if let Some((fields, mark)) = block.as_object_mut().zip(mark) {
@@ -129,7 +131,7 @@ fn convert(key: &str, value: &Value) -> Option<(&'static str, Value)> {
     })
 }
 
-/// An event, or a whole message.
+/// One event of a stream, or a whole reply.
 #[derive(Deserialize)]
 struct Event<'a> {
     #[serde(borrow)]
@@ -145,7 +147,7 @@ struct Event<'a> {
     detail: Raw<'a>,
 }
 
-/// A block of content, or a change to a block or to the message.
+/// A content block, or a delta to a block or to the message.
 #[derive(Deserialize)]
 struct Block<'a> {
     #[serde(borrow)]
@@ -161,7 +163,7 @@ struct Block<'a> {
 
 fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
     let mut delta = Delta::default();
-    // Some servers add this, even after an error.
+    // Some servers add OpenAI's end marker, even after an error, so it proves nothing here.
     if data == "[DONE]" {
         return Ok(delta);
     }
@@ -173,7 +175,7 @@ fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
         "message_start" => {
             let message: Event<'_> = json::object(event.message.map_or("{}", |inner| inner.get()))?;
             add_counts(&mut delta, message.usage.as_ref());
-            // This count is a placeholder, and often not zero.
+            // The output count at the start of a message is a placeholder, and often not zero.
             delta.usage.output = None;
         }
         "content_block_start" => {
@@ -206,7 +208,8 @@ fn add_block<'a>(
     delta.add_text(Channel::Reasoning, json::text(block.thinking)?);
     delta.add_text(Channel::Answer, json::text(block.text)?);
     delta.shows_reasoning |= matches!(json::word(block.r#type), "thinking" | "redacted_thinking");
-    // A call's arguments open with an empty piece, which stands for no token.
+    // A call's arguments open with an empty piece, which is not a token. So `partial_json` is only
+    // checked for its type here, and `add_call` skips it when it is empty.
     json::text(block.partial_json)?;
     delta.add_call(index, block.name.and(block.id), block.name, block.partial_json.or(block.input));
     Ok(())

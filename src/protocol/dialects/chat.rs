@@ -29,8 +29,9 @@ fn write_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
     openai::write_streaming(fields, r#"{"include_usage":true}"#);
 }
 
+/// Writes the model, the messages and the output limit.
 pub fn write_prompt_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
-    // OpenAI's newer models refuse `max_tokens`, and Ollama ignores its successor.
+    // OpenAI's newer models reject `max_tokens`, while Ollama ignores `max_completion_tokens`.
     let wants_successor = fields.options.strict && !fields.options.has_early_api;
     let usual =
         if wants_successor { LimitField::MaxCompletionTokens } else { LimitField::MaxTokens };

@@ -1,13 +1,13 @@
-//! Reads messages and tools in OpenAI's chat form, for the dialects that must convert them.
+//! Reads messages and tools in OpenAI's chat format, for the dialects that must convert them.
 
 use serde_json::Value;
 
 /// One part of a message's content.
 pub enum Part<'a> {
     Text(&'a str),
-    /// The URL, and the level of detail if one is asked for.
+    /// An image's URL, and its level of detail if the message gives one.
     Image(&'a str, Option<&'a str>),
-    /// Sent as it is, for the server to take or refuse.
+    /// Any other part. It is sent unchanged, and the server may accept or reject it.
     Other(&'a Value),
 }
 
@@ -30,7 +30,7 @@ fn part(part: &Value) -> Part<'_> {
     }
 }
 
-/// The media type and the base64 of a `data:` URL.
+/// Splits a `data:` URL into its media type and its base64 data.
 pub fn inline_data(url: &str) -> Option<(&str, &str)> {
     url.strip_prefix("data:")?.split_once(";base64,")
 }
@@ -39,7 +39,8 @@ pub fn tool_calls(message: &Value) -> &[Value] {
     message["tool_calls"].as_array().map_or(&[], Vec::as_slice)
 }
 
-/// A call's arguments as a value. OpenAI's form has them as JSON inside a string.
+/// Returns a tool call's arguments as a JSON value. OpenAI's format has them as JSON text inside a
+/// string.
 pub fn arguments(call: &Value) -> Value {
     match &call["function"]["arguments"] {
         Value::Null => Value::Object(Default::default()),
@@ -49,7 +50,7 @@ pub fn arguments(call: &Value) -> Value {
     }
 }
 
-/// Converts the tools that are functions, and leaves the rest.
+/// Applies `convert` to each tool that is a function, and leaves other tools unchanged.
 pub fn map_functions(tools: &Value, convert: impl Fn(&Value) -> Value) -> Option<Value> {
     let tool = |tool: &Value| tool.get("function").map_or_else(|| tool.clone(), &convert);
     Some(tools.as_array()?.iter().map(tool).collect())

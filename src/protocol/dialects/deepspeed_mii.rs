@@ -1,4 +1,4 @@
-//! DeepSpeed-MII, which answers whole, at any path.
+//! DeepSpeed-MII, which never streams and accepts requests at any path.
 
 use serde::Deserialize;
 
@@ -42,7 +42,8 @@ static GENERATE: Dialect = Dialect {
     ..DIALECT
 };
 
-/// The only one of the three that can ignore the end of the sequence.
+/// The REST gateway. It is the only one of the three endpoints that can ignore the end-of-sequence
+/// token.
 static GATEWAY: Dialect = Dialect {
     path_suffix: "mii/*",
     parameters: Parameters {
@@ -109,7 +110,7 @@ struct Whole<'a> {
     text: Option<SmallList<Raw<'a>>>,
 }
 
-/// Its later versions answer in OpenAI's form.
+/// Decodes `{"text": ["…"]}`, or the OpenAI format in which later versions answer.
 fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
     let mut delta = openai::decode(data)?;
     if !delta.has_choice && !delta.is_end {

@@ -38,7 +38,7 @@ fn write_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
     fields.raw("truncate_prompt_tokens", "-1");
 }
 
-/// Embeddings, or the results of ranking.
+/// A reply of embeddings or of rerank scores.
 #[derive(Deserialize)]
 struct Whole<'a> {
     #[serde(borrow, alias = "results")]
@@ -62,7 +62,7 @@ struct InputCounts {
     total_tokens: Option<f64>,
 }
 
-/// The numbers are checked to be there, but never converted.
+/// Checks that each entry has its numbers, but does not parse them.
 pub fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
     let whole: Whole<'_> = json::object(data)?;
     let is_filled =
@@ -77,7 +77,8 @@ pub fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
     })
 }
 
-/// Two entries with one index answer one text, unless the server numbers none of them and gives each a 0.
+/// Counts the entries, where two entries with the same index count as one. Some servers give every
+/// entry the index 0, and then all of them count.
 fn distinct(entries: &[Entry<'_>]) -> u32 {
     let mut indexes = Vec::from_iter(entries.iter().filter_map(|entry| json::index(entry.index)));
     indexes.sort_unstable();

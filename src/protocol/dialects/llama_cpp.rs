@@ -72,12 +72,13 @@ fn decode_choice(data: &str) -> Result<Delta<'_>, serde_json::Error> {
     let event: Event<'_> = json::object(data)?;
     let mut delta = Delta { error: error_in(event.error), ..Delta::default() };
     (delta.choice, delta.is_usage_per_choice) = (json::index(event.index).unwrap_or(0), true);
+    // An empty text in a report of the prompt's progress is not a token.
     let is_output = |text: &&str| !text.is_empty() || event.prompt_progress.is_none();
     delta.add_text(Channel::Answer, json::text(event.content)?.filter(is_output));
     delta.usage = json::usage(event.tokens_evaluated, event.tokens_predicted, None);
     timings::add_llama_cpp(&mut delta, event.timings);
     if event.stop == Some(true) {
-        // Further sequences may follow.
+        // This is a finish reason but not the end marker, since further choices may follow.
         delta.finish(
             Some(json::word(event.stop_type)).filter(|it| !it.is_empty()).unwrap_or("stop"),
         );

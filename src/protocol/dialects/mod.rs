@@ -1,4 +1,7 @@
-//! One file for each kind of endpoint, and the helpers that they share.
+//! One file for each dialect, and the helpers that they share.
+//!
+//! To add a dialect, write a file that defines a [`Dialect`], declare it here and list it in
+//! [`DIALECTS`]. `llama_cpp.rs` is a short example.
 
 mod anthropic;
 pub mod chat;
@@ -32,7 +35,8 @@ pub use self::tgi::DIALECT;
 pub use self::timings::latest;
 use super::Dialect;
 
-/// Of two with the same path, the first is the usual one.
+/// Every dialect that `--backend` can name. If two serve the same path, that path selects the
+/// earlier one.
 pub static DIALECTS: [&Dialect; 15] = [
     &chat::DIALECT,
     &completions::DIALECT,

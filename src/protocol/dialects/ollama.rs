@@ -67,7 +67,7 @@ fn write_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
 
 fn write_generate_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
     fields.prompt("prompt", ask.prompt);
-    // Without this, the chat template would lengthen the prompt.
+    // Without `raw`, the server would apply the chat template and so lengthen the prompt.
     fields.raw("raw", "true");
     write_settings(fields, ask);
 }
@@ -78,6 +78,8 @@ fn write_settings(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
     fields.stream();
 }
 
+/// Converts one message. Ollama takes its content as one string, with the images in a separate
+/// list.
 fn convert_message(message: &Value) -> Value {
     let Some(mut converted) = message.as_object().cloned() else { return message.clone() };
     let (mut texts, mut images) = (Vec::new(), Vec::new());
@@ -85,7 +87,8 @@ fn convert_message(message: &Value) -> Value {
         match part {
             Part::Text(text) => texts.push(text),
             Part::Image(url, _) => images.push(chat_form::inline_data(url).map_or(url, |it| it.1)),
-            // The server refuses a list of parts, which is better than measuring half a prompt.
+            // The message goes unchanged, and the server will reject its list of parts. That is
+            // better than measuring half a prompt.
             Part::Other(_) => return message.clone(),
         }
     }

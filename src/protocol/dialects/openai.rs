@@ -1,4 +1,5 @@
-//! What the completions and chat dialects share: the limit, streaming flags and reply format.
+//! What the dialects in OpenAI's style share: the output limit, the streaming fields and the reply
+//! format.
 
 use serde::Deserialize;
 use serde::de::{Error as _, IgnoredAny};
@@ -22,10 +23,12 @@ pub const PARAMETERS: Parameters = Parameters {
     ..Parameters::NONE
 };
 
+/// Writes the output limit under the `usual` name, unless `--max-tokens-field` gives another.
 pub fn write_limit(fields: &mut FieldWriter<'_>, usual: LimitField, ask: &Ask<'_>) {
     fields.limit(fields.options.limit_field.unwrap_or(usual).name(), ask);
 }
 
+/// Writes `stream`, `stream_options` (given as JSON text) and `ignore_eos`.
 pub fn write_streaming(fields: &mut FieldWriter<'_>, stream_options: &str) {
     fields.stream();
     if !fields.options.whole_replies {
@@ -49,6 +52,7 @@ struct Event<'a> {
     x_groq: Option<&'a RawValue>,
 }
 
+/// Groq's `x_groq` extension, which may hold the error or the usage.
 #[derive(Deserialize)]
 struct Groq<'a> {
     #[serde(borrow)]
@@ -56,12 +60,14 @@ struct Groq<'a> {
     usage: Option<&'a RawValue>,
 }
 
+/// Any object with a `type`.
 #[derive(Deserialize)]
 struct Typed<'a> {
     #[serde(borrow)]
     r#type: Option<&'a RawValue>,
 }
 
+/// Gemini's `extra_content` extension.
 #[derive(Deserialize)]
 struct Extra {
     google: Google,
@@ -159,7 +165,7 @@ pub fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
         let delta = delta.for_choice(nth, json::index(choice.index));
         match choice.delta.as_ref() {
             Some(message) if !matches!(modality, "" | "text") => {
-                // Audio has an index of its own, but is no further sequence of text.
+                // Audio comes with a choice index of its own, but is not a further choice of text.
                 delta.choice = 0;
                 add_media(delta, message, modality, choice.finish_reason.is_some());
             }
@@ -174,7 +180,7 @@ pub fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
     }
     let counts =
         event.usage.or_else(|| json::extension(groq?.usage)).as_ref().map(UsageCounts::usage);
-    // Beside audio, the counts may be those of the model that speaks.
+    // In an event with audio, the counts may be those of the speech model, so they are ignored.
     if let Some(counts) = counts.filter(|counts| *counts != Usage::default() && !delta.is_media) {
         for other in &mut delta.others {
             other.usage = Usage::default();
@@ -188,7 +194,8 @@ pub fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
     Ok(delta)
 }
 
-/// SGLang's own form is an object, and some gateways spell out a null.
+/// Reads a finish reason. SGLang may send an object with a `type`, and some gateways send the
+/// string `"null"`.
 fn finish_reason(field: json::Raw<'_>) -> &str {
     let object = field.filter(|field| field.get().starts_with('{'));
     match json::word(json::extension::<Typed<'_>>(object).map_or(field, |it| it.r#type)) {
@@ -220,7 +227,7 @@ fn add_choice<'a>(delta: &mut Delta<'a>, choice: &Choice<'a>) -> Result<(), serd
     Ok(())
 }
 
-/// vllm-omni puts base64 where text would be.
+/// Adds the audio of a vllm-omni event, which has base64 in the place of text.
 fn add_media<'a>(delta: &mut Delta<'a>, message: &Message<'a>, modality: &str, is_last: bool) {
     delta.is_media = true;
     let places = [message.content, message.audio.as_ref().and_then(|audio| audio.data)];
@@ -232,14 +239,16 @@ fn add_media<'a>(delta: &mut Delta<'a>, message: &Message<'a>, modality: &str, i
 }
 
 fn add_message<'a>(delta: &mut Delta<'a>, message: &Message<'a>) -> Result<(), serde_json::Error> {
-    // Some servers repeat the reasoning under two names.
+    // Some servers send the same reasoning under two names, so only the first field with content is
+    // used.
     let Message { reasoning, reasoning_content, reasoning_text, thinking, .. } = *message;
     let names = [reasoning, reasoning_content, reasoning_text, thinking, message.reasoning_details];
     let reasoning = names.into_iter().flatten().reduce(|kept, other| match kept.get() {
         "\"\"" | "[]" => other,
         _ => kept,
     });
-    // Gemini marks a summary. In a whole reply the answer follows it, after a closing tag.
+    // Gemini marks a summary of its reasoning with `thought`. In a whole reply, the same text goes
+    // on with a closing tag and the answer, so the think tags are left to split it.
     let is_summary = json::extension::<Extra>(message.extra_content)
         .is_some_and(|extra| extra.google.thought)
         && message.content.is_some_and(|text| !reader::has_closing_tag(text.get().as_bytes()));
@@ -266,7 +275,8 @@ fn add_message<'a>(delta: &mut Delta<'a>, message: &Message<'a>) -> Result<(), s
     Ok(())
 }
 
-/// Adds a string, or a list of parts that hold strings. Says whether it was the empty string.
+/// Adds a text field, which is a string or a list of parts that hold strings. Returns whether the
+/// field was the empty string.
 fn add_text<'a>(
     delta: &mut Delta<'a>,
     channel: Channel,

@@ -1,11 +1,11 @@
-//! Puts sampling flags and a dataset row's fields under a dialect's own names.
+//! Translates sampling flags and a dataset row's fields into a dialect's own parameter names.
 
 use serde_json::{Map, Value};
 
 use crate::protocol::Choices;
 use crate::protocol::body::BodyOptions;
 
-/// Something that a flag asks for, and only some dialects can send.
+/// An option that only some dialects can send.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Feature {
     IgnoreEos,
@@ -14,25 +14,32 @@ pub enum Feature {
     WholeReplies,
 }
 
-/// A field of OpenAI's chat form under the dialect's name and in its shape, if they differ.
+/// Converts a field of OpenAI's chat format into the dialect's name and value for it. Returns
+/// `None` if the field is to be sent unchanged.
 pub type Convert = fn(&str, &Value) -> Option<(&'static str, Value)>;
 
+/// The request parameters that a dialect accepts, and its names for them.
 #[derive(Clone, Copy)]
 pub struct Parameters {
-    /// The object that holds the settings, unless they are at the top of the body.
+    /// The nested object that holds the parameters, such as `options`, or `None` if they are at the
+    /// top of the body.
     pub group: Option<&'static str>,
-    /// The settings that keep the name that OpenAI's and vLLM's APIs give them.
+    /// The parameters that have the same name as in OpenAI's and vLLM's APIs, unless `renamed`
+    /// lists them.
     pub same: &'static [&'static str],
-    /// The others: that name, then the dialect's.
+    /// Further parameters, each as OpenAI's name and then the dialect's.
     pub renamed: &'static [(&'static str, &'static str)],
-    /// The setting for the output limit, unless it is OpenAI's.
+    /// The parameter for the output limit, or `None` if the dialect uses OpenAI's fields or has no
+    /// limit.
     pub limit: Option<&'static str>,
-    /// The settings that ask for several choices. The first that is sent counts.
+    /// The parameters that ask for several choices. If a body has more than one of them, the first
+    /// in this list counts.
     pub choices: &'static [&'static str],
     pub convert: Convert,
     pub features: &'static [Feature],
 }
 
+/// The parameters that have a sampling flag.
 pub const ALL_SAMPLING: &[&str] = &[
     "temperature",
     "top_p",
@@ -44,6 +51,7 @@ pub const ALL_SAMPLING: &[&str] = &[
 ];
 
 impl Parameters {
+    /// The parameters of a dialect that accepts none.
     pub const NONE: Self = Self {
         group: None,
         same: &[],
@@ -54,6 +62,7 @@ impl Parameters {
         features: &[Feature::WholeReplies],
     };
 
+    /// Returns the dialect's name for a parameter that is given under OpenAI's name.
     pub fn name_of(&self, setting: &str) -> Option<&'static str> {
         let renamed =
             || self.renamed.iter().find(|(usual, _)| *usual == setting).map(|pair| pair.1);
@@ -63,7 +72,8 @@ impl Parameters {
         }
     }
 
-    /// The fields that replace the dialect's own: sampling flags, then `--extra-body`, then the row's.
+    /// Collects the fields that replace the dialect's defaults: the sampling flags, then
+    /// `--extra-body`, then the dataset row's fields. Later ones override earlier ones.
     pub fn user_fields(
         &self,
         options: &BodyOptions,
@@ -78,7 +88,8 @@ impl Parameters {
             .overrides
             .iter()
             .for_each(|(key, value)| self.set(&mut user_fields, key, value.clone()));
-        // Strict hosts and APIs without the field refuse it, so it is not turned off where it was never on.
+        // A row's `"ignore_eos": false` is dropped where nothing could have turned the field on,
+        // because strict servers and APIs without the field would reject it.
         let may_be_on =
             self.features.contains(&Feature::IgnoreEos) && (options.ignore_eos || !options.strict);
         let is_needless = |(key, value): &(&String, &Value)| {
@@ -92,7 +103,7 @@ impl Parameters {
         user_fields
     }
 
-    /// How many choices a body with these `user_fields` fields asks for.
+    /// How many choices a body with these `user_fields` asks for.
     pub fn choices_in(&self, options: &BodyOptions, user_fields: &Map<String, Value>) -> Choices {
         let sent = |name: &&str| {
             let value = match self.group {
@@ -106,13 +117,14 @@ impl Parameters {
         Choices(self.choices.iter().find_map(sent).map_or(1, |count| count as u32))
     }
 
-    /// A field without a counterpart goes as it is, for the server to take or refuse.
+    /// Sets a field under the dialect's name for it. A field without a counterpart is sent
+    /// unchanged, and the server may accept or reject it.
     fn translate(&self, user_fields: &mut Map<String, Value>, key: &str, value: &Value) {
         let Some(name) = self.name_of(key) else {
             let (key, value) = (self.convert)(key, value).unwrap_or_else(|| (key, value.clone()));
             return self.set(user_fields, key, value);
         };
-        // Only OpenAI's form takes a lone stop string.
+        // Only OpenAI's format accepts a single stop string in the place of a list.
         let value = match value {
             Value::String(_) if key == "stop" => Value::Array(vec![value.clone()]),
             _ => value.clone(),
@@ -123,6 +135,7 @@ impl Parameters {
         }
     }
 
+    /// Sets a field. The dialect's nested object of parameters is merged instead of replaced.
     fn set(&self, user_fields: &mut Map<String, Value>, key: &str, value: Value) {
         match (user_fields.get_mut(key), value) {
             (Some(Value::Object(settings)), Value::Object(more)) if self.group == Some(key) => {

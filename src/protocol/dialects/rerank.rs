@@ -1,4 +1,4 @@
-//! `/v1/rerank`, as vLLM and SGLang have it.
+//! `/v1/rerank`, as vLLM and SGLang serve it.
 
 use serde::Deserialize;
 
@@ -29,7 +29,7 @@ pub static DIALECT: Dialect = Dialect {
 fn write_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
     let documents = match ask.prompt.texts() {
         [_, documents @ ..] if !documents.is_empty() => documents,
-        // A lone text is ranked against itself.
+        // A prompt of one text is used as both the query and the document.
         texts => texts,
     };
     fields.value("model", &ask.model);
@@ -51,7 +51,7 @@ struct MetaInfo {
     prompt_tokens: Option<f64>,
 }
 
-/// SGLang answers with a bare list.
+/// Decodes SGLang's bare list of scores, or vLLM's reply, which is shaped like one of embeddings.
 fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
     if !data.starts_with('[') {
         return embeddings::decode(data);

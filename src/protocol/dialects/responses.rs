@@ -46,7 +46,7 @@ fn write_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
         Prompt::Text(_) => fields.prompt("input", ask.prompt),
         prompt => {
             let items = conversation(prompt, |message| items(message).into_iter().map(Cow::Owned));
-            // llama.cpp cannot tell what an assistant's item is without its type.
+            // llama.cpp does not recognise an assistant's message unless it has a `type`.
             let typed = items.into_iter().map(|item| match item {
                 ListItem::Message("assistant", text) => {
                     ListItem::Text(r#"{"type":"message","role":"assistant","content":"#, text, "}")
@@ -62,7 +62,8 @@ fn write_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
     fields.ignore_eos();
 }
 
-/// Tool calls and their results are items of their own here.
+/// Converts one message into input items. In this API, each tool call and each tool result is an
+/// item of its own.
 fn items(message: &Value) -> Vec<Value> {
     let role = &message["role"];
     let text_kind = if role == "assistant" { "output_text" } else { "input_text" };
@@ -97,7 +98,8 @@ fn items(message: &Value) -> Vec<Value> {
 }
 
 fn convert(key: &str, value: &Value) -> Option<(&'static str, Value)> {
-    // What the chat form nests under the name of its type is flat here.
+    // The chat format has `{"type": "function", "function": {"name": …}}` where this API has
+    // `{"type": "function", "name": …}`.
     let flat = |kind: &str, inner: &Value| {
         let mut fields = Map::from_iter([("type".to_owned(), kind.into())]);
         fields.extend(inner.as_object().cloned().unwrap_or_default());
@@ -168,7 +170,8 @@ struct OutputPart<'a> {
 
 fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
     let mut delta = Delta::default();
-    // Proxies add this, but only a closing event shows that the reply is whole.
+    // Proxies add this marker, but only a closing event such as `response.completed` shows that the
+    // reply is complete.
     if data == "[DONE]" {
         return Ok(delta);
     }
@@ -193,11 +196,12 @@ fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
         "output_item.added" => {
             if let Some(item) = json::extension::<OutputItem<'_>>(event.item) {
                 delta.shows_reasoning = json::word(item.r#type) == "reasoning";
-                // Any arguments here come again, in pieces or when they are done.
+                // Any arguments in this event are skipped, because they come again in deltas or in
+                // a `done` event.
                 delta.add_call(index, item.name.and(item.call_id), item.name, None);
             }
         }
-        // Some servers send a text or a call only when it is done.
+        // Some servers send a text or a call only in its `done` event.
         kind if let Some(part) = kind.strip_suffix(".done") => {
             let text = event.text.or(event.refusal).and_then(json::inside_quotes);
             match part {
@@ -217,7 +221,8 @@ fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
         status @ ("completed" | "incomplete" | "failed" | "cancelled") => {
             let response: Response<'_> =
                 json::object(event.response.map_or("{}", |inner| inner.get()))?;
-            // Some servers send the text only here. Where it was streamed, its shape is no matter.
+            // Some servers send the text only here. Others have already streamed it, so an `output`
+            // that cannot be decoded is not an error.
             delta.is_snapshot = true;
             let _ = response.output.map(|output| add_output(&mut delta, output));
             add_closing_fields(&mut delta, &response, status);
@@ -230,6 +235,7 @@ fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
     Ok(delta)
 }
 
+/// Adds a reply that was not streamed.
 fn add_whole<'a>(delta: &mut Delta<'a>, response: &Response<'a>) -> Result<(), serde_json::Error> {
     let Some(output) = response.output else {
         delta.error = delta.error.take().or_else(|| error_in(response.detail));
@@ -263,6 +269,8 @@ fn add_item<'a>(
     Ok(())
 }
 
+/// Adds the status, error and usage of a finished response. `announced` is the status that the
+/// event's type implies.
 fn add_closing_fields(delta: &mut Delta<'_>, response: &Response<'_>, announced: &str) {
     let status = match json::word(response.status) {
         status if status.is_empty() || announced != "completed" => announced,

@@ -93,7 +93,7 @@ fn decode_choice(data: &str) -> Result<Delta<'_>, serde_json::Error> {
     let Some(meta) = event.meta_info else { return Ok(delta) };
     delta.usage = json::usage(meta.prompt_tokens, meta.completion_tokens, meta.cached_tokens);
     delta.timings.e2el = timings::seconds(meta.e2e_latency);
-    // Early versions give the reason as a string.
+    // Early versions give the reason as a string instead of an object.
     let finish = json::extension(meta.finish_reason)
         .unwrap_or(Finish { r#type: meta.finish_reason, message: None });
     let reason = json::word(finish.r#type);

@@ -27,7 +27,7 @@ fn write_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
     fields.value("model", &ask.model);
     fields.prompt("input", ask.prompt);
     if fields.options.strict {
-        // OpenAI requires one. Other servers have voices of their own, and a default.
+        // OpenAI requires a voice. Other servers have their own voices, and a default among them.
         fields.value("voice", &"alloy");
     } else {
         fields.stream();

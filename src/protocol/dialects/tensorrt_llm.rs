@@ -52,7 +52,8 @@ static WHOLE: Dialect = Dialect {
     ..DIALECT
 };
 
-/// The model that serves TensorRT-LLM's LLM API has names of its own, and none for the end token.
+/// The Triton model that serves TensorRT-LLM's LLM API. It has its own parameter names, and no
+/// parameter to ignore the end-of-sequence token.
 pub static LLM_API: Dialect = Dialect {
     endpoint: "/v2/models/tensorrt_llm/generate_stream",
     path_suffix: "tensorrt_llm/generate_stream",
@@ -90,8 +91,8 @@ fn write_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
     fields.raw("streaming", "true");
 }
 
-/// Triton lets a scalar pass that the model does not know. So each goes under all its names, which
-/// also serves an LLM API model that was renamed.
+/// Triton ignores a scalar input that the model does not know. So each parameter is sent under all
+/// of its names, which also works for an LLM API model that is deployed under another name.
 fn write_prompt_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
     fields.raw("accumulate_tokens", "true");
     fields.prompt("text_input", ask.prompt);
@@ -140,13 +141,13 @@ fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
         }
         let beam = delta.for_choice(nth, None);
         beam.add_text(Channel::Answer, json::text(text.flatten())?);
-        // Python's word for none, as text.
+        // An unfinished beam has Python's `None` as its reason, written as a string.
         beam.finish(Some(json::word(reason.flatten())).filter(|it| *it != "None").unwrap_or(""));
     }
     Ok(delta)
 }
 
-/// An output has a value for each beam, or a bare one.
+/// Reads an output that is either a list with one value for each beam, or a single value.
 fn beams(output: Raw<'_>) -> Result<SmallList<Raw<'_>>, serde_json::Error> {
     let mut beams = SmallList::default();
     match output {

@@ -92,7 +92,8 @@ fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
     let event: Event<'_> = json::object(data)?;
     let mut delta = Delta { error: error_in(event.error), ..Delta::default() };
     match event.token {
-        // The last event also holds the whole text, which must not be added again.
+        // The last event also holds the whole text in `generated_text`, which must not be added
+        // again.
         Some(token) => {
             let text = json::text(token.text)?.filter(|_| token.special != Some(true));
             let escaped = text.unwrap_or_default();

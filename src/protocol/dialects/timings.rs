@@ -1,4 +1,4 @@
-//! The timings that servers add to replies in OpenAI's form.
+//! Reads the timings that servers report in their replies.
 
 use serde::Deserialize;
 
@@ -6,9 +6,11 @@ use crate::protocol::delta::Delta;
 use crate::protocol::json::{Raw, extension, tokens};
 use crate::record::{Nanos, ServerTimings};
 
-/// Anything longer is a date, not a span.
+/// A larger number of seconds is a date, not a duration.
 const MAX_SECONDS: f64 = 1e7;
 
+/// Converts a duration in seconds, unless it is negative or too large to be one.
+#[inline]
 pub fn seconds(count: Option<f64>) -> Option<Nanos> {
     count.filter(|count| (0.0..MAX_SECONDS).contains(count)).map(Nanos::from_secs_f64)
 }
@@ -35,8 +37,8 @@ struct VllmMetrics {
     generation_time_ms: Option<f64>,
 }
 
-/// llama.cpp's clock starts when a slot takes the request. Its timings also count the cache hits,
-/// which `delta` gets if it has the count of the input that they are a part of.
+/// Reads llama.cpp's `timings`, whose clock starts when a server slot takes the request. The object
+/// also counts the cached input tokens. That count is used only if `delta` has the input count too.
 pub fn add_llama_cpp(delta: &mut Delta<'_>, timings: Raw<'_>) {
     let timings: LlamaTimings = extension(timings).unwrap_or_default();
     let ttft = millis(timings.prompt_ms);
@@ -45,7 +47,8 @@ pub fn add_llama_cpp(delta: &mut Delta<'_>, timings: Raw<'_>) {
     delta.usage.cached = delta.usage.cached.or(delta.usage.input.and(tokens(timings.cache_n)));
 }
 
-/// Its three spans follow one another.
+/// Reads vLLM's `metrics`, which gives three consecutive durations: the queue, the time to the
+/// first token and the generation.
 pub fn of_vllm(metrics: Raw<'_>) -> ServerTimings {
     let metrics: VllmMetrics = extension(metrics).unwrap_or_default();
     let queue = millis(metrics.queue_time_ms);
@@ -53,6 +56,8 @@ pub fn of_vllm(metrics: Raw<'_>) -> ServerTimings {
     ServerTimings { queue, ttft, e2el: sum(ttft, millis(metrics.generation_time_ms)) }
 }
 
+/// Combines two reports, and prefers each value of the `new` one.
+#[inline]
 pub fn latest(new: ServerTimings, old: ServerTimings) -> ServerTimings {
     ServerTimings {
         queue: new.queue.or(old.queue),

@@ -26,7 +26,7 @@ pub static DIALECT: Dialect = Dialect {
         features: &[Feature::LimitField, Feature::WholeReplies],
         ..Parameters::NONE
     },
-    // Long audio is cut into pieces, each with a finish reason of its own.
+    // The server cuts long audio into pieces, each with its own finish reason.
     format: Format::EventsUntilMarker,
     write_fields,
     decode,
@@ -43,7 +43,7 @@ fn write_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
     let options = fields.options;
     fields.value("model", &ask.model);
     fields.stream();
-    // The rest is vLLM's own, or its benchmark's custom.
+    // The remaining fields exist only in vLLM, or imitate its benchmark client.
     if options.strict {
         return;
     }
@@ -57,7 +57,7 @@ fn write_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
     }
 }
 
-/// A whole reply, or one of OpenAI's own events.
+/// A whole reply, or one of OpenAI's transcription events.
 #[derive(Deserialize)]
 struct Transcript<'a> {
     #[serde(borrow)]
@@ -66,7 +66,7 @@ struct Transcript<'a> {
     text: Raw<'a>,
 }
 
-/// vLLM streams chat's events.
+/// Decodes a chat event, which is what vLLM streams, or else OpenAI's transcription format.
 fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
     let mut delta = openai::decode(data)?;
     if delta.has_choice || delta.is_end || delta.error.is_some() {

@@ -2,7 +2,8 @@
 
 use crate::protocol::rejection::{LIMIT_FIELDS, Problem, rejected_fields};
 
-/// Whole sentences, of which the last ends with any flags, so that they can be copied.
+/// Suggests flags for a rejection whose message names fields of the request body. The flags come at
+/// the very end of the hint, so that they are easy to copy.
 pub fn field_hint(message: &str) -> Option<String> {
     let all = rejected_fields(message);
     let with =
@@ -22,11 +23,13 @@ pub fn field_hint(message: &str) -> Option<String> {
     let mut removed: Vec<_> = with(Problem::Refused).collect();
     let must_not_stream = removed.contains(&"stream") || with(Problem::MustBeOff).next().is_some();
     let mut flags = Vec::new();
-    // Many servers name one field at a time, so all that were sent unasked go with the first.
+    // Many servers name only one rejected field at a time. `--no-ignore-eos` removes all the
+    // optional defaults at once, which saves further attempts.
     if must_not_stream || !removed.is_empty() {
         flags.push("--no-ignore-eos".to_owned());
     }
-    // A body has only one of these, so a message with both names the refused one first.
+    // A body has only one of these fields. A message that has both names the rejected field first,
+    // and then its replacement.
     let names = ["max_tokens", "max_completion_tokens"];
     if let Some(refused) = removed.iter().find(|name| names.contains(name)) {
         flags.push(format!("--max-tokens-field {}", names[usize::from(*refused == names[0])]));
@@ -38,7 +41,7 @@ pub fn field_hint(message: &str) -> Option<String> {
             "Without {limit} the replies have no limit, and --output-len has no effect"
         ));
     }
-    // Any field may also be the user's or the dataset's, which only this removes.
+    // The field may come from the user or the dataset, and then only `--without-fields` removes it.
     if !removed.is_empty() {
         flags.push(format!("--without-fields {}", removed.join(" ")));
     }

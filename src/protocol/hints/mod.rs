@@ -1,4 +1,4 @@
-//! What to try against a failure.
+//! Suggests what the user can try after a failed request.
 
 mod fields;
 
@@ -6,7 +6,7 @@ use std::borrow::Cow;
 
 use crate::record::{FailureClass, FailureKind};
 
-/// What to try against a failure, where its own message does not say.
+/// Returns advice for a failure whose own message gives none.
 pub fn hint_for(class: FailureClass, message: &str) -> Option<Cow<'static, str>> {
     if let Some(field_hint) =
         fields::field_hint(message).filter(|_| matches!(class.status, Some(400 | 422)))

@@ -1,15 +1,17 @@
-//! The tool calls of one sequence: which of them a fragment belongs to, and whether it is new.
+//! Assembles the tool calls of one choice. It decides which call each fragment belongs to, and
+//! whether the fragment is new.
 //!
-//! Numbers and ids do not settle that alone. Some servers give every call the number 0 or no id,
-//! some repeat the name with each piece, and some send a call whole again when it is complete.
+//! Indexes and ids are not enough to decide that. Some servers give every call the index 0 or no
+//! id, some repeat the name with each piece, and some send a call again in full once it is
+//! complete.
 
 use crate::protocol::delta::{CallPart, Channel, Fragment, SmallList};
 use crate::record::{EscapedText, FirstCall, Instant, ToolCall};
 
-/// Further calls are not told apart, which bounds the search among them.
+/// Calls beyond this many are merged into the last one, which bounds the cost of searching them.
 const MAX_CALLS: usize = 128;
 
-/// What one event has of one call.
+/// The parts of one call that one event holds.
 #[derive(Clone, Copy, Debug, Default)]
 struct Piece<'a> {
     index: Option<u32>,
@@ -18,14 +20,16 @@ struct Piece<'a> {
     arguments: Option<Fragment<'a>>,
 }
 
+/// A tool call as far as it has arrived.
 #[derive(Debug, Default)]
 struct Call {
     index: Option<u32>,
     id: String,
     name: String,
     arguments: Vec<u8>,
+    /// The arguments came as a JSON object, and not inside a string.
     is_object: bool,
-    /// How many events held them.
+    /// How many events held some of the arguments.
     pieces: u64,
 }
 
@@ -36,7 +40,8 @@ pub struct Calls {
 }
 
 impl Calls {
-    /// Takes the calls' fragments of an event, and adds those to `new` that have not come before.
+    /// Adds the tool-call fragments of one event, and copies to `new` the ones that have not
+    /// arrived before.
     pub fn add<'a>(
         &mut self,
         fragments: &SmallList<Fragment<'a>>,
@@ -55,6 +60,8 @@ impl Calls {
                 CallForm::WholeCalls => self.call_of_snapshot(&piece),
                 CallForm::AllCalls => Some(nth).filter(|nth| *nth < self.all.len()),
             };
+            // A snapshot of a known call counts only if it extends the arguments, and then it
+            // replaces them.
             if let Some(call) =
                 known.map(|at| &mut self.all[at]).filter(|_| form != CallForm::Pieces)
             {
@@ -76,7 +83,8 @@ impl Calls {
         }
     }
 
-    /// The same for an event that is only more arguments.
+    /// Adds an event that holds nothing but more arguments. This is the fast path's version of
+    /// [`Self::add`].
     #[inline]
     pub fn add_arguments(
         &mut self,
@@ -101,6 +109,7 @@ impl Calls {
         self.all.into_iter().map(whole).collect()
     }
 
+    /// Adds `piece` to the call at position `known`, or starts a new call.
     fn add_piece(&mut self, known: Option<usize>, piece: &Piece<'_>, at: Instant) {
         self.first.get_or_insert(FirstCall { begun: at, last_argument: at });
         if known.is_none() && self.all.len() < MAX_CALLS {
@@ -130,12 +139,14 @@ impl Calls {
         }
     }
 
+    /// Finds the latest call with this `index`, or the latest of all calls if there is no index.
     #[inline]
     fn latest_with_index(&self, index: Option<u32>) -> Option<usize> {
         self.all.iter().rposition(|call| index.is_none() || call.index == index)
     }
 
-    /// Servers are careless with the numbers and ids of what they send again.
+    /// Finds the call that a snapshot repeats. Servers often change or omit the index and the id
+    /// when they send a call again, so the search falls back to the name and the arguments.
     fn call_of_snapshot(&self, piece: &Piece<'_>) -> Option<usize> {
         let is_alike = |call: &Call| {
             piece.name.is_empty()
@@ -151,13 +162,14 @@ impl Calls {
     }
 }
 
-/// What an event's calls are.
+/// How an event presents its tool calls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CallForm {
+    /// Each call holds only its new part.
     Pieces,
-    /// Each is all that there is of it so far.
+    /// Each call holds everything that has been generated of it so far.
     WholeCalls,
-    /// So are they together, in their order.
+    /// The event lists all the calls of the choice, complete and in order.
     AllCalls,
 }
 
@@ -166,7 +178,8 @@ impl Call {
         !self.id.is_empty() && !piece.id.is_empty() && self.id != piece.id
     }
 
-    /// A model may make the same call twice, so one that came whole is a repeat only by its id.
+    /// Whether `piece` is this finished call, sent again in full. A model may really make the same
+    /// call twice, so a call that arrived in one piece counts as repeated only if the id matches.
     fn is_repeated_by(&self, piece: &Piece<'_>) -> bool {
         let has_its_id = !self.id.is_empty() && self.id == piece.id;
         self.name == piece.name
@@ -177,7 +190,8 @@ impl Call {
                 || (self.pieces > 1 && self.index == piece.index && !self.has_other_id(piece)))
     }
 
-    /// Whether `piece`, which has this call's number or none, is more of it.
+    /// Whether `piece`, which has this call's index or none, continues this call instead of
+    /// starting a new one.
     fn is_continued_by(&self, piece: &Piece<'_>) -> bool {
         let opens = piece.text().first().is_none_or(|first| *first == b'{');
         match (piece.id, piece.name) {
@@ -185,11 +199,12 @@ impl Call {
             (id, _) if !id.is_empty() && id == self.id => true,
             _ if self.pieces > 0 => !(opens && (self.is_closed() || self.has_other_id(piece))),
             (_, "") => !self.has_other_id(piece),
-            // Under a number, a name may come in pieces.
+            // A name may arrive in pieces, but only under an index.
             _ => self.name.is_empty() || (piece.index.is_some() && !self.has_other_id(piece)),
         }
     }
 
+    /// Whether the arguments look like a complete JSON object.
     fn is_closed(&self) -> bool {
         self.arguments.trim_ascii_end().ends_with(b"}")
     }
@@ -201,6 +216,8 @@ impl Piece<'_> {
     }
 }
 
+/// Groups an event's fragments by call. A new call starts where the index changes, or where the
+/// order of id, name and arguments starts again.
 fn pieces<'a>(fragments: &SmallList<Fragment<'a>>) -> impl Iterator<Item = Piece<'a>> {
     let parts = fragments.iter().filter_map(|fragment| match fragment.channel {
         Channel::Call(part, index) => Some((part, index, *fragment)),

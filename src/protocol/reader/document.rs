@@ -1,4 +1,4 @@
-//! A body that opens with a JSON document, and when each part of it came.
+//! Buffers a body that starts with a JSON document, and remembers when each part of it arrived.
 
 use serde::de::IgnoredAny;
 
@@ -7,7 +7,7 @@ use super::Arrival;
 #[derive(Default)]
 pub struct Document {
     bytes: Vec<u8>,
-    /// Where each read that held more than white space ended.
+    /// The end offset and the arrival of each read that held more than white space.
     reads: Vec<(usize, Arrival)>,
 }
 
@@ -24,10 +24,12 @@ impl Document {
         }
     }
 
-    /// The document with the arrival of its last byte, and then the reads of whatever follows it.
+    /// Returns the JSON document, the arrival of its last byte, and any bytes after the document,
+    /// read by read.
     pub fn split(&self) -> (&[u8], Arrival, impl Iterator<Item = (&[u8], Arrival)>) {
         let all = self.bytes.trim_ascii_end();
-        // An event begins a line, and most documents are one line, so few are parsed twice.
+        // Finding the document's end takes an extra parse. That is needed only if events may follow
+        // it, which takes a line break or a final `[DONE]`. Most documents are one line.
         let may_go_on = memchr::memchr(b'\n', all).is_some() || all.ends_with(b"[DONE]");
         let mut values = serde_json::Deserializer::from_slice(all).into_iter::<IgnoredAny>();
         let is_parsed = may_go_on && matches!(values.next(), Some(Ok(_)));

@@ -1,4 +1,4 @@
-//! Sorts a stream's events into their sequences, and builds the [`Reply`] from them.
+//! Sorts a stream's events by choice, and builds the [`Reply`] from them.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -14,42 +14,49 @@ use crate::record::{
 };
 use crate::wire::sse::Item;
 
-/// Enough of a bad event to recognise it, and to hold the whole of any key that it repeats.
+/// How much of a bad event an error message quotes. It is enough to recognise the event, and to
+/// hold the whole of any API key in it, so that the key can be masked.
 const QUOTED_BYTES: usize = 8 * 1024;
-/// Choices with a higher index share one sequence, which bounds the memory.
+/// Choices with a higher index are merged into this one, which bounds the memory.
 const LAST_CHOICE: u32 = 4095;
-/// A reply may end on any of its last few events, since the end of a sequence is not always one.
+/// A reply is near its limit within this many events of it. The count is not exact, because the
+/// end-of-sequence token does not always get an event.
 const LAST_EVENTS: u64 = 2;
-/// Reasoning with fewer bytes than this for each token, and too few events, was only summarised.
+/// Reasoning that really was streamed has at least this many bytes for each token, or else nearly
+/// one event for each token. Anything less was only a summary.
 const BYTES_PER_STREAMED_TOKEN: u64 = 3;
 
-/// What the latest output count is known to be of.
+/// What the latest output count is known to cover.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum UsageScope {
     Unknown,
-    /// It came without a choice.
+    /// The count came in a trailer, which is an event with usage but no choice.
     Trailer,
-    /// The dialect says so, or a count has fallen from one sequence to the next.
+    /// The count covers one choice. Either the dialect says so, or a count was lower than the one
+    /// before it, which a total never is.
     OneChoice,
 }
 
+/// The state of one reply's events, for all of its choices.
 pub struct EventReader {
-    /// Without what the sequences hold, until [`Events::into_reply`].
+    /// The reply so far. The text and the times of each choice are added only by
+    /// [`Self::into_reply`].
     pub reply: Reply,
     /// The dialect's end marker has come.
     pub ended: bool,
-    /// The latest item was a token event or a blank.
+    /// The latest item was a token event, or an event with empty text.
     pub last_was_token: bool,
-    /// The first lines that were no part of an event stream.
+    /// The first lines that were not part of any event, kept for the error message.
     pub stray: Option<String>,
+    /// Choice 0, which is usually the only one.
     first: Sequence,
     others: BTreeMap<u32, Sequence>,
-    /// The choice of the latest token event or blank.
+    /// The choice that had the latest token event or event with empty text.
     latest: u32,
     pub asked: Choices,
-    /// How many output counts came without a choice, and their sum.
+    /// How many output counts came in trailers, and their sum.
     trailers: (u64, Tokens),
-    /// How many of `others` are yet to finish.
+    /// How many of `others` have not finished yet.
     unfinished_others: usize,
     pub has_tokens: bool,
     /// How many embeddings or scores came.
@@ -59,9 +66,11 @@ pub struct EventReader {
     pattern: Pattern,
     pub decode: Decode,
     pub limits: Limits,
-    /// Off only to check the fast path against the general one.
+    /// Whether the fast path is used. It is off only in tests that compare it with the general
+    /// path.
     pub learns_patterns: bool,
     token_events: u64,
+    /// The request's output limit for each choice, or zero if it has none.
     expected: Tokens,
 }
 
@@ -91,6 +100,7 @@ impl EventReader {
         }
     }
 
+    /// Whether the reply shows any sign of generation.
     pub fn has_output(&self) -> bool {
         let reply = &self.reply;
         self.has_tokens
@@ -100,7 +110,7 @@ impl EventReader {
             || reply.audio.iter().any(|packet| packet.data != AudioData::Base64(Vec::new()))
     }
 
-    /// When the last sequence finished, once all have.
+    /// Returns when the last choice finished, or `None` while some choice is open or missing.
     #[inline]
     pub fn finish(&self) -> Option<Stamp> {
         let first_is_open = !self.first.is_finished && self.first.span().is_some();
@@ -113,13 +123,15 @@ impl EventReader {
         self.asked.0 > 1 && self.begun() < self.asked.0.min(LAST_CHOICE + 1) as usize
     }
 
+    /// How many choices have had an event or a finish reason.
     #[inline]
     fn begun(&self) -> usize {
         usize::from(self.first.has_begun()) + self.others.len()
     }
 
-    /// Fails a reply that has fewer whole choices than were asked for. Some servers give no finish
-    /// reasons at all, but none gives them to only some choices.
+    /// Fails a reply that has fewer complete choices than were asked for. Some servers give no
+    /// finish reasons at all, which is accepted. No server gives them to only some choices, so that
+    /// means a truncated reply.
     pub fn check_choices(&self) -> Result<(), Failure> {
         let (asked, begun) = (self.asked.0, self.begun());
         let finished = self.sequences().filter(|it| it.finish.is_some()).count();
@@ -142,8 +154,9 @@ impl EventReader {
         Err(Failure::new(FailureKind::Truncated, message))
     }
 
-    /// Some servers put a count of events or blocks where the choice's index belongs. Their choices
-    /// then follow one another, and only the last finishes.
+    /// Whether the server puts a counter of events or blocks where the choice's index belongs. Its
+    /// apparent choices then follow one another in time, and only the last one finishes. They are
+    /// really one choice.
     fn index_counts_events(&self) -> bool {
         let Some((_, last)) = self.others.last_key_value() else { return false };
         let spans = self.sequences().filter_map(Sequence::span).flat_map(<[_; 2]>::from);
@@ -169,7 +182,8 @@ impl EventReader {
         })
     }
 
-    /// Says whether the latest event, if it came `at` this instant, has the stamp to itself.
+    /// Records whether the stamp `at` is exact for the latest token event, if that event has this
+    /// stamp.
     #[inline]
     pub fn mark_exact(&mut self, at: Instant, is_exact: impl FnOnce() -> bool) {
         self.sequence(self.latest).mark_exact(at, is_exact);
@@ -181,14 +195,17 @@ impl EventReader {
         self.token_events.abs_diff(limit) <= LAST_EVENTS
     }
 
-    /// Whether the latest token event has a stamp of its own. Audio never has.
+    /// Whether the latest read held a single token event with an exact stamp. This is never true of
+    /// a reply with audio.
     #[inline]
     pub fn latest_came_alone(&self) -> bool {
         let sequence = self.others.get(&self.latest).unwrap_or(&self.first);
         self.reply.audio.is_empty() && sequence.latest_came_alone()
     }
 
-    /// The output of `count` sequences, whose `last` count may be the total or one sequence's.
+    /// Returns the output tokens of all `count` choices together. The `last` count that the server
+    /// sent may be that total, or may cover only one choice. Where the events do not say which, the
+    /// reading that is nearer to the number of token events wins.
     fn total_output(&self, last: Tokens, count: u64) -> Tokens {
         let sum = match (self.usage_scope, self.trailers) {
             // llama.cpp ends each choice with a trailer of its own.
@@ -196,7 +213,9 @@ impl EventReader {
             (UsageScope::Trailer, _) => return last,
             _ => self.sequences().filter_map(|it| it.output_count).sum(),
         };
-        // Hidden tokens fall on every sequence, and keep-alives on one.
+        // An event with empty text is a hidden token or a keep-alive. Hidden tokens occur in every
+        // choice and keep-alives in only one, so each choice is credited with as many as the choice
+        // with the fewest has.
         let blanks = || self.sequences().map(Sequence::blanks);
         let events =
             self.token_events - blanks().sum::<u64>() + count * blanks().min().unwrap_or(0);
@@ -207,6 +226,7 @@ impl EventReader {
         if is_sum { sum.max(last) } else { last }
     }
 
+    /// Merges the choices into the finished reply.
     pub fn into_reply(mut self) -> Reply {
         let continues = self.index_counts_events();
         let begun = self.sequences().filter(|it| it.has_begun()).count();
@@ -240,6 +260,7 @@ impl EventReader {
         reply
     }
 
+    /// Handles one item of the stream, by the fast path if it matches the learned pattern.
     #[inline]
     pub fn handle_item(&mut self, item: Item<'_>, stamp: Stamp) -> Result<(), Failure> {
         if let Item::Event { name, data } = item
@@ -255,6 +276,7 @@ impl EventReader {
         self.handle_any_item(item, stamp)
     }
 
+    /// Handles one item by the general path, which parses its JSON.
     pub fn handle_any_item(&mut self, item: Item<'_>, stamp: Stamp) -> Result<(), Failure> {
         self.last_was_token = false;
         match item {
@@ -282,8 +304,8 @@ impl EventReader {
         }
     }
 
-    /// Servers also send errors and whole replies outside any event: as `error: …`, or as bare JSON of
-    /// one or more lines.
+    /// Handles a line outside any event. Servers send errors and whole replies that way, either as
+    /// `error: …` or as bare JSON of one or more lines.
     fn handle_stray(&mut self, line: &[u8], stamp: Stamp) -> Result<(), Failure> {
         if let Some(error) = line.strip_prefix(b"error:") {
             return Err(Failure::new(FailureKind::ServerError, errors::message_in(&quote(error))));
@@ -308,7 +330,7 @@ impl EventReader {
         self.apply(delta, false, stamp)
     }
 
-    /// Reads a whole JSON reply as one token event for each sequence.
+    /// Handles a whole JSON reply as one token event for each choice.
     pub fn handle_whole(&mut self, body: &[u8], stamp: Stamp) -> Result<(), Failure> {
         let json = text(body.trim_ascii());
         let mut delta = self.decode(&json, stamp)?;
@@ -318,7 +340,8 @@ impl EventReader {
         if delta.results > 0 {
             (self.results, self.reply.finish) = (delta.results, Some(stamp));
         }
-        // One reading of the server's clock says nothing of its first token.
+        // A single reading of the server's clock gives the end-to-end time, but says nothing about
+        // the first token.
         self.reply.server_timings.e2el = delta.elapsed.take();
         self.ended = true;
         self.apply(delta, true, stamp)
@@ -337,7 +360,8 @@ impl EventReader {
     fn apply(&mut self, mut delta: Delta<'_>, is_whole: bool, stamp: Stamp) -> Result<(), Failure> {
         self.apply_choice(&mut delta, is_whole, stamp)?;
         delta.others.iter_mut().try_for_each(|other| self.apply_choice(other, is_whole, stamp))?;
-        // The fast path is for a reply of one sequence, and looks at no text.
+        // The fast path handles only one choice and does not inspect the text. So it must be off
+        // for a reply with several choices, and while the start of the answer is still to be found.
         let hides_answer = self.pattern.is_of(Channel::Answer) && self.first.awaits_answer();
         if !self.others.is_empty() || hides_answer {
             self.pattern.forget();
@@ -392,7 +416,8 @@ impl EventReader {
             sequence.output_count = delta.usage.output.or(sequence.output_count);
         }
         let reason = delta.finish_reason.take().filter(|_| !sequence.is_finished);
-        // A finish reason that waited for the audio would stretch the text's time per token.
+        // A finish reason that comes after later audio is not timed, because it would stretch the
+        // text's time per token.
         let waited = last_audio > sequence.span().map(|(_, last)| last);
         let finishes = reason.is_some() && !delta.is_media && !waited;
         if finishes {
@@ -462,7 +487,8 @@ impl EventReader {
     }
 }
 
-/// Invalid UTF-8 becomes U+FFFD, as the event stream standard says.
+/// Decodes UTF-8, and replaces invalid bytes with U+FFFD as the event stream standard says. The
+/// strict check comes first because it is faster than the lossy one on valid text.
 fn text(bytes: &[u8]) -> Cow<'_, str> {
     str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
 }

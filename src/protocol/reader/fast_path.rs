@@ -1,5 +1,8 @@
-//! The fast path. Most events of a stream differ from an earlier one only inside one string, and
-//! then mean the same with other text, so two comparisons stand in for a JSON parse.
+//! The fast path. Most events of a stream differ from an earlier event only inside one string, the
+//! token's text. Comparing the bytes before and after that string then replaces a JSON parse.
+//!
+//! For example, after `{"choices":[{"text":"Hello"}]}` the pattern is `{"choices":[{"text":"` and
+//! `"}]}`.
 
 use crate::protocol::delta::{CallPart, Channel, Delta};
 
@@ -8,12 +11,14 @@ use crate::protocol::delta::{CallPart, Channel, Delta};
 pub struct Pattern {
     /// The bytes before the text, then those after it.
     around: Vec<u8>,
+    /// The offset in `around` at which the text was cut out.
     text_at: usize,
+    /// The channel of the text, or `None` while there is no pattern.
     channel: Option<Channel>,
 }
 
 impl Pattern {
-    /// Takes `data` as the pattern if its `delta` is one piece of text and nothing else.
+    /// Makes `data` the pattern if its `delta` is one piece of text and nothing else.
     pub fn learn(&mut self, data: &str, delta: &Delta<'_>) {
         if let Some(fragment) = delta.only_fragment()
             && !matches!(fragment.channel, Channel::Call(part, _) if part != CallPart::Arguments)
@@ -29,6 +34,7 @@ impl Pattern {
         }
     }
 
+    #[inline]
     pub fn is_of(&self, channel: Channel) -> bool {
         self.channel == Some(channel)
     }
@@ -37,7 +43,7 @@ impl Pattern {
         self.channel = None;
     }
 
-    /// The text of `data`, if it is the pattern with other non-empty text.
+    /// Returns the text of `data`, if `data` matches the pattern and its text is not empty.
     #[inline]
     pub fn text_of<'a>(&self, data: &'a [u8]) -> Option<(Channel, &'a [u8])> {
         let channel = self.channel?;
@@ -47,7 +53,8 @@ impl Pattern {
     }
 }
 
-/// Whether `text` is exactly the inside of one JSON string, and cannot end a think tag.
+/// Whether `text` is valid as the contents of one JSON string, and has no `>`. A `>` might close a
+/// think tag, which only the general path looks for.
 #[inline]
 fn is_plain_string(text: &[u8]) -> bool {
     let (mut rest, mut is_ascii) = (text, true);

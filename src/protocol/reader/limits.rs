@@ -1,15 +1,18 @@
-//! How much of a reply is taken. Past a limit the request fails, and the message names its flag.
+//! The limits on the size of a reply. A request that exceeds one fails, and the message names the
+//! flag that raises it.
 
 use crate::record::{ByteCount, Failure, FailureKind};
 use crate::wire::response::MAX_HEAD_BYTES;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
+    /// The HTTP head.
     pub head: ByteCount,
     /// One event, one line, or a whole JSON reply.
     pub event: ByteCount,
-    /// As it is sent.
+    /// The whole reply, as it is sent.
     pub reply: ByteCount,
+    /// The body after decompression.
     pub decompressed: ByteCount,
     pub token_events: u64,
     pub json_depth: usize,
@@ -25,7 +28,8 @@ impl Limits {
         json_depth: 128,
     };
 
-    /// For a dialect in which each event repeats all the text so far.
+    /// The limits for a dialect in which each event repeats all the text so far, so that a reply
+    /// grows with the square of its length.
     pub const CUMULATIVE: Self =
         Self { reply: ByteCount(8 << 30), decompressed: ByteCount(8 << 30), ..Self::USUAL };
 
@@ -58,7 +62,9 @@ impl Limits {
         )
     }
 
+    #[inline]
     pub fn check_depth(&self, json: &[u8]) -> Result<(), Failure> {
+        // Counting the opening brackets is cheap, and rules out nearly every event.
         let may_be_deep = memchr::memchr2_iter(b'[', b'{', json).nth(self.json_depth).is_some();
         if may_be_deep && depth_of(json) > self.json_depth {
             return Err(too_large(

@@ -1,7 +1,11 @@
-//! Reads one reply, from socket bytes to a verdict.
+//! Reads one reply, from the socket's bytes to its token events and its outcome.
 //!
-//! A reply succeeds when it has a finish reason or the end marker, some sign of generation, no
-//! error and no event that cannot be decoded; [`Format`] has the exceptions. The first failure stands.
+//! A reply succeeds if it has a finish reason or the end marker, some sign of generation, no error
+//! and no event that cannot be decoded. [`Format`] lists the exceptions. If there are several
+//! failures, the first one is reported.
+//!
+//! [`ReplyReader`] decodes HTTP and the framing of the body. It passes each event to an
+//! [`EventReader`], which keeps a `Sequence` for each choice.
 
 mod calls;
 mod channel_text;
@@ -27,67 +31,80 @@ use crate::wire::response::{self, Part};
 use crate::wire::sse::{self, Item};
 use crate::wire::{inflate, ndjson};
 
-/// When some bytes came.
+/// When some bytes arrived.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Arrival {
     pub stamp: Stamp,
-    /// The stamp is the kernel's, and belongs to the last of the bytes.
+    /// The stamp came from the kernel, and is the exact arrival time of the last of the bytes.
     pub is_exact: bool,
 }
 
-/// How far a reply has come, which decides how long to wait for more.
+/// How far a reply has progressed, which decides how long to wait for more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
     /// No token event yet.
     Waiting,
     Generating,
-    /// A finish reason came at this instant. Usage may follow.
+    /// A finish reason arrived at this instant. The usage may still follow.
     Finished(Instant),
-    /// The outcome has been known since this instant; only the connection is still at stake.
+    /// The outcome has been known since this instant. The rest of the body is read only so that the
+    /// connection can be reused.
     Draining(Instant),
+    /// The response has ended, or cannot be read any further.
     Over,
 }
 
-/// Whether a reply's next events are likely to come one at a time, each with a stamp of its own.
+/// Whether a reply's next events are likely to arrive one at a time, each with an exact stamp. The
+/// engine polls less often while they are.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Cadence {
-    /// It has yet to begin, or is about to reach its limit. There, events often come together.
+    /// The reply has not begun, or is about to reach its output limit. Events often arrive together
+    /// at both ends of a reply.
     #[default]
     StartOrEnd,
+    /// The reply is in mid-stream, and its latest read held a single event.
     Steady,
-    /// Its latest read held several events, or ended it early.
+    /// The latest read held several events, or ended the reply before its limit.
     Bursty,
 }
 
+/// What the body has turned out to be.
 enum Content {
     /// Nothing but white space so far.
     Unknown,
+    /// Server-sent events.
     Stream,
     Lines(ndjson::Decoder),
     Pcm(Pcm),
     Whole(Document),
+    /// The status of a reply that is not 200, and the start of its body.
     ErrorBody(u16, Vec<u8>),
 }
 
+/// Reads the reply to one request. It is handed bytes with their arrival times, and does no I/O.
 pub struct ReplyReader {
     http: response::Decoder,
     inflater: Option<Box<inflate::Decoder>>,
     body: BodyReader,
     head: Option<Head>,
-    /// How many more bytes may come, and how many may be decompressed.
+    /// How many more bytes the limits allow, before and after decompression.
     bytes_left: usize,
     inflated_bytes_left: usize,
     failure: Option<Failure>,
     draining_since: Option<Instant>,
+    /// An error has stopped the reading, so further bytes are ignored.
     is_broken: bool,
+    /// Bytes followed the end of the response, so the connection cannot be reused.
     has_surplus: bool,
 }
 
+/// Reads the body once HTTP's framing and compression have been removed.
 struct BodyReader {
     format: Format,
     content: Content,
     sse: sse::Decoder,
     events: EventReader,
+    /// The stamp of the latest piece of the body.
     latest: Stamp,
 }
 
@@ -97,6 +114,7 @@ impl ReplyReader {
         Self::with_limits(dialect, expected, dialect.usual_limits())
     }
 
+    /// `expected` is the request's output limit, or zero if it has none.
     pub fn with_limits(dialect: &Dialect, expected: Tokens, limits: Limits) -> Self {
         let body = BodyReader {
             format: dialect.format,
@@ -123,20 +141,20 @@ impl ReplyReader {
         }
     }
 
-    /// The same reader, for a request that asked for these `choices`.
+    /// Sets how many choices the request asked for.
     pub fn expecting(mut self, choices: Choices) -> Self {
         self.body.events.asked = choices;
         self
     }
 
-    /// The same reader, but it parses every event as JSON.
+    /// Turns the fast path off, so that every event is parsed as JSON.
     #[cfg(feature = "unstable")]
     pub fn without_fast_path(mut self) -> Self {
         self.body.events.learns_patterns = false;
         self
     }
 
-    /// Takes bytes of the reply. Several calls may share one arrival.
+    /// Reads more bytes of the reply. Several calls may share one arrival.
     pub fn handle_bytes(&mut self, bytes: &[u8], arrival: Arrival) {
         if self.is_broken || bytes.is_empty() {
             return;
@@ -150,12 +168,15 @@ impl ReplyReader {
         }
         self.is_broken = read.is_err();
         self.has_surplus |= excess || !bytes.is_empty();
-        // A fault after the end marker, or in the body of a refusal, costs only the connection.
+        // An error after the end marker, or in the body of an error reply, loses the connection but
+        // does not change the outcome.
         let is_decided =
             self.body.events.ended || matches!(self.body.content, Content::ErrorBody(..));
         self.failure = read.err().filter(|_| !is_decided);
 
         let BodyReader { events, content, sse, .. } = &mut self.body;
+        // The stamp belongs to the last byte that was read. It is exact for a token event only if
+        // nothing followed that event.
         let may_be_exact = arrival.is_exact && events.last_was_token;
         events.mark_exact(arrival.stamp.at, || {
             may_be_exact
@@ -170,6 +191,7 @@ impl ReplyReader {
         }
     }
 
+    #[inline]
     pub fn stage(&self) -> Stage {
         if self.is_broken || self.http.is_done() {
             Stage::Over
@@ -197,11 +219,14 @@ impl ReplyReader {
         }
     }
 
+    /// Whether any byte of the response has arrived.
+    #[inline]
     pub fn has_begun(&self) -> bool {
         self.body.events.reply.first_byte.is_some()
     }
 
-    /// Whether text or audio has begun to come.
+    /// Whether any text or audio has arrived.
+    #[inline]
     pub fn has_tokens(&self) -> bool {
         self.body.events.has_tokens || !self.body.events.reply.audio.is_empty()
     }
@@ -214,6 +239,7 @@ impl ReplyReader {
         self.head?.retry_after
     }
 
+    #[inline]
     pub fn ends_at_close(&self) -> bool {
         self.http.ends_at_close()
     }
@@ -223,13 +249,14 @@ impl ReplyReader {
         self.http.is_done() && !self.has_surplus && self.head.is_some_and(|head| head.keep_alive)
     }
 
-    /// The reply and its failure, if any. `cut` says why the body did not reach its end.
+    /// Returns the reply and its failure, if any. `cut` says why the body did not reach its end.
     pub fn conclude(mut self, cut: Option<Failure>) -> (Reply, Option<Failure>) {
         let failure = self.failure.or_else(|| self.body.finish(cut).err());
         (self.body.events.into_reply(), failure)
     }
 
-    /// The reply as far as it came. Its outcome is `otherwise` unless the server had decided it.
+    /// Returns the reply as far as it has arrived. The outcome is `otherwise`, unless the reply had
+    /// already failed or reached its end marker.
     pub fn give_up(self, otherwise: Outcome) -> (Reply, Outcome) {
         if self.failure.is_none() && !self.body.events.ended {
             return (self.body.events.into_reply(), otherwise);
@@ -291,8 +318,9 @@ impl BodyReader {
         Ok(())
     }
 
-    /// Takes a body that is not server-sent events. Says whether it turned out to be those after all.
-    /// The first byte decides, since servers and proxies mislabel the content type.
+    /// Handles a piece of a body that is not known to be server-sent events, and returns whether it
+    /// has turned out to be. The first byte decides the format, because servers and proxies
+    /// mislabel the content type.
     fn handle_other(&mut self, piece: &mut &[u8], arrival: Arrival) -> Result<bool, Failure> {
         if matches!(self.content, Content::Unknown) {
             *piece = piece.trim_ascii_start();
@@ -326,7 +354,9 @@ impl BodyReader {
         Ok(matches!(self.content, Content::Stream))
     }
 
-    /// Some servers answer a request for a stream with a whole reply, and then end it as a stream.
+    /// Reads a body that began with a JSON document. Some servers answer a streaming request with a
+    /// whole reply and then add events such as `[DONE]`. The document then counts as the first
+    /// event.
     fn read_document(&mut self, document: &Document) -> Result<(), Failure> {
         let (json, completed, rest) = document.split();
         let mut rest = rest.peekable();
@@ -350,6 +380,7 @@ impl BodyReader {
         item.map_or(Ok(()), |item| self.events.handle_item(item, self.latest))
     }
 
+    /// Reads what is still buffered, and decides whether the reply succeeded.
     fn finish(&mut self, cut: Option<Failure>) -> Result<(), Failure> {
         let remainder = match &mut self.content {
             Content::ErrorBody(status, body) => return Err(status_failure(*status, body)),
@@ -401,7 +432,8 @@ fn malformed(cause: impl std::fmt::Display) -> Failure {
     Failure::new(FailureKind::Malformed, cause)
 }
 
-/// The part of `bytes` that fits in `bytes_left`, which it uses up, and whether there was more.
+/// Takes as much of `bytes` as `bytes_left` allows and subtracts it. Also returns whether there was
+/// more.
 #[inline]
 fn take_allowed<'a>(bytes_left: &mut usize, bytes: &'a [u8]) -> (&'a [u8], bool) {
     let taken = bytes.len().min(*bytes_left);

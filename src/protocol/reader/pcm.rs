@@ -1,10 +1,12 @@
-//! Counts the bytes of a body that is raw audio, and checks that it is nothing else.
+//! Counts the bytes of a body of raw audio, and checks that the body is not text or another audio
+//! format.
 
 use crate::protocol::delta::Decode;
 use crate::record::{AudioData, AudioPacket, Failure, FailureKind, Reply, Stamp};
 
+/// How much of the body's start is kept to recognise its format.
 const PREFIX_BYTES: usize = 2048;
-/// Text shorter than this could well be samples.
+/// Fewer printable bytes than this could well be audio samples.
 const SHORTEST_TEXT: usize = 8;
 const COMPRESSED: [(&[u8], &str); 5] = [
     (b"OggS", "Ogg"),
@@ -14,10 +16,11 @@ const COMPRESSED: [(&[u8], &str); 5] = [
     (b"ID3\x04", "MP3"),
 ];
 
-/// The format of audio that begins with `prefix`, if it is compressed.
+/// Names the compressed format of a file that begins with `prefix`, if it has one.
 pub fn compression_of(prefix: &[u8]) -> Option<&'static str> {
     let marked = COMPRESSED.iter().find(|(mark, _)| prefix.starts_with(mark));
-    // Samples can look like one frame's header, so a second must follow where the first one ends.
+    // Raw samples can look like one MP3 frame header by chance, so a second header must follow
+    // where the first frame ends.
     let is_bare_mp3 = || {
         let next = prefix.get(mp3_frame_bytes(prefix)?..)?;
         (next.is_empty() || mp3_frame_bytes(next).is_some()).then_some("MP3")
@@ -65,7 +68,8 @@ impl Pcm {
         }
     }
 
-    /// Any byte can begin a sample, so it takes the whole opening to tell text from sound.
+    /// Fails a body that is not raw audio. Any byte can begin a sample, so the whole prefix is
+    /// needed to tell text from sound.
     pub fn check(&self, decode: Decode) -> Result<(), Failure> {
         let not_pcm = |what: &str| {
             Failure::new(FailureKind::Malformed, format!("the reply is not raw PCM: {what}"))

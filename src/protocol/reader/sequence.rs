@@ -1,4 +1,5 @@
-//! One choice of a reply: which of its events are token events, and what they held.
+//! One choice of a reply: which of its events are token events, when they arrived and what text
+//! they held.
 
 use memchr::memmem;
 
@@ -8,53 +9,59 @@ use super::think_tags::{TAG_BYTES, ThinkTags, trim_start};
 use crate::protocol::delta::{CallPart, Channel, Delta, Fragment, SmallList};
 use crate::record::{Blank, Burst, ChoiceTimes, Instant, Reply, Stamp, Tokens, Usage};
 
-/// Room for this many reads is made at once; longer replies grow by doubling.
+/// The most bursts for which memory is reserved at the first token. Longer replies grow by
+/// doubling.
 const MAX_RESERVED_BURSTS: usize = 256;
-/// A text that comes only in recaps may do so in this many parts, each of which is searched for.
+/// The most snapshots that can add to one text. Each needs a search of the text so far, so this
+/// bounds the cost.
 const MAX_SNAPSHOTS: u64 = 64;
 
+/// What an event counts as.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EventKind {
     Token,
-    /// Its text is empty, so only the output count can show whether it was a token.
+    /// An event with empty text. Only the final output count can show whether it was a token.
     Blank,
     Other,
 }
 
 #[derive(Debug, Default)]
 pub struct Sequence {
-    /// Token events and blanks.
+    /// The token events and blanks, grouped by arrival time.
     bursts: Vec<Burst>,
+    /// How many token events and blanks there were.
     events: u64,
     blanks: Vec<Blank>,
     answer: ChannelText,
-    /// The first of the answer that was not white space.
+    /// When the first text of the answer arrived that was not white space.
     first_text: Option<Instant>,
-    /// How many pieces of the answer, and of the reasoning, came in recaps.
+    /// How many pieces of the answer, and how many of the reasoning, came from snapshots.
     snapshots: [u64; 2],
     think_tags: ThinkTags,
     extras: Option<Box<Extras>>,
-    /// The latest output count that came with one of its events.
+    /// The latest output count that came with an event of this choice.
     pub output_count: Option<Tokens>,
-    /// Its latest token event had such a count.
+    /// The latest token event came with an output count.
     has_running_usage: bool,
     pub finish: Option<Stamp>,
-    /// No token event has followed its finish reason.
+    /// The choice has had a finish reason, and no token event since.
     pub is_finished: bool,
 }
 
-/// What most replies lack.
+/// The state for reasoning, tool calls and transcription segments. Most replies have none, so it is
+/// allocated on first use.
 #[derive(Debug, Default)]
 struct Extras {
     reasoning: ChannelText,
+    /// Some of the reasoning was only a summary.
     is_summary: bool,
-    /// How many pieces of the answer were a transcript's segments.
+    /// How many pieces of the answer were segments of a transcription.
     segments: u64,
     calls: Calls,
     call_text: ChannelText,
 }
 
-/// How much reasoning came as it was generated.
+/// How much reasoning was streamed as it was generated.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct StreamedReasoning {
     pub events: u64,
@@ -62,6 +69,7 @@ pub struct StreamedReasoning {
 }
 
 impl Sequence {
+    #[inline]
     pub fn has_tokens(&self) -> bool {
         self.events > self.blanks.len() as u64
     }
@@ -75,12 +83,16 @@ impl Sequence {
         self.finish.is_some() || self.events > 0
     }
 
-    /// When its first event came, and its last.
+    /// The arrival times of the first event and the last.
+    #[inline]
     pub fn span(&self) -> Option<(Instant, Instant)> {
         Some((self.bursts.first()?.stamp.at, self.bursts.last()?.stamp.at))
     }
 
-    /// Whether its next piece of the answer must be looked at, whatever that holds.
+    /// Whether the start of the answer is still to be found, so that the next text must be
+    /// inspected. That is so before the first text that is not white space, and again after a
+    /// closing think tag.
+    #[inline]
     pub fn awaits_answer(&self) -> bool {
         self.first_text.is_none() || self.think_tags.awaits_answer()
     }
@@ -97,7 +109,8 @@ impl Sequence {
         self.bursts.last().is_some_and(|burst| burst.uncertain_events() == 0)
     }
 
-    /// Follows the calls in `delta`, and takes out of it whatever has come before.
+    /// Records the tool calls in `delta`, and removes from `delta` every fragment that has arrived
+    /// before.
     #[inline]
     pub fn keep_new(&mut self, delta: &mut Delta<'_>, at: Instant) {
         let is_of_call = |fragment: &Fragment<'_>| matches!(fragment.channel, Channel::Call(..));
@@ -127,7 +140,8 @@ impl Sequence {
         delta.fragments = new;
     }
 
-    /// A segment repeats the deltas before it, so it is news only in a stream that has none.
+    /// A transcription segment repeats the deltas before it, so it is kept only in a stream that
+    /// has no deltas.
     fn keep_segment(&mut self, delta: &mut Delta<'_>) {
         let segments = &mut self.extras.get_or_insert_default().segments;
         if self.answer.pieces() > *segments {
@@ -136,7 +150,9 @@ impl Sequence {
         *segments += u64::from(!delta.fragments.is_empty());
     }
 
-    /// Whether a text in a recap is news. Reasoning that follows its answer is not output any more.
+    /// Whether a text in a snapshot is new. It is not new if its channel was streamed in deltas, or
+    /// if the same text has arrived before. Reasoning that arrives after the answer or a tool call
+    /// has begun is not counted as output either.
     fn lacks(&self, fragment: &Fragment<'_>) -> bool {
         let reasoning = self.extras.as_ref().map(|extras| &extras.reasoning);
         let has_called = self.extras.as_ref().is_some_and(|extras| extras.calls.first.is_some());
@@ -147,7 +163,8 @@ impl Sequence {
             }
         };
         let snapshots = self.snapshots[fragment.channel.group()];
-        // Some servers stream as reasoning what they then call the answer.
+        // Both texts are searched, because some servers stream as reasoning what their snapshot
+        // then calls the answer.
         let mut texts = reasoning.into_iter().chain([&self.answer]).map(ChannelText::text);
         let (whole, is_first) = (fragment.escaped.as_bytes(), snapshots == 0);
         let has_it = |text: &[u8]| {
@@ -156,7 +173,9 @@ impl Sequence {
         is_awaited && pieces <= snapshots && snapshots < MAX_SNAPSHOTS && !texts.any(has_it)
     }
 
-    /// `earlier` is the reply's usage before this event.
+    /// Decides whether an event is a token event. An event with text usually is. One without text
+    /// is a token only if the output count shows it. `earlier` is the reply's usage before this
+    /// event.
     pub fn kind_of(&self, delta: &Delta<'_>, earlier: Usage) -> EventKind {
         let (count, is_marker) = (delta.usage.output, delta.finish_reason.is_some());
         let has_risen = count > self.output_count;
@@ -166,20 +185,24 @@ impl Sequence {
             _ if !delta.has_choice || !delta.audio.is_empty() || self.is_finished => false,
             None if delta.has_empty_text && !is_marker => return EventKind::Blank,
             None => false,
-            // Usage is running only if the token before had it too; otherwise it is the total.
+            // This is a running count only if the previous token had a count too. Otherwise it is
+            // the final total.
             Some(_) if self.has_tokens() => self.has_running_usage && has_risen,
             Some(_) => !delta.has_role && has_risen && (!is_marker || earlier.input.is_some()),
         };
         if is_token { EventKind::Token } else { EventKind::Other }
     }
 
-    /// Adds the text of an event that is yet to be added itself.
+    /// Adds an event's text. The event itself must be added afterwards, by
+    /// [`Self::add_token_event`] or [`Self::add_blank`].
     pub fn add_fragments(&mut self, delta: &Delta<'_>, kind: EventKind, at: Instant) {
         let is_proven = self.has_running_usage && delta.usage.output > self.output_count;
         let last = delta.fragments.iter().last().map(|fragment| fragment.channel.group());
         let mut begun = [false; Channel::GROUPS];
         for &Fragment { channel, escaped } in delta.fragments.iter() {
-            // Of an event with several channels, the last one is where new text would be.
+            // If the text later proves to be a repeat, the event stops counting as a token, unless
+            // a rising output count has proved it to be one. In an event with several channels only
+            // the last channel decides this, since new text would be there.
             let decides = kind == EventKind::Token && !is_proven && Some(channel.group()) == last;
             let position = decides.then_some(self.events);
             let quoted;
@@ -216,7 +239,8 @@ impl Sequence {
         }
     }
 
-    /// The same for an event that is one more piece of text, with no end of a tag in it.
+    /// Adds the text of an event that matched the fast path. It is one piece, and cannot close a
+    /// think tag.
     #[inline]
     pub fn add_plain_text(&mut self, channel: Channel, piece: &[u8], at: Instant) {
         let position = Some(self.events);
@@ -239,7 +263,7 @@ impl Sequence {
         }
     }
 
-    /// `count` is the output count that came with it.
+    /// Adds a token event. `count` is the output count that came with it.
     #[inline]
     pub fn add_token_event(&mut self, stamp: Stamp, count: Option<Tokens>, expected: Tokens) {
         (self.has_running_usage, self.is_finished) = (count.is_some(), false);
@@ -269,7 +293,8 @@ impl Sequence {
         }
     }
 
-    /// Takes the finish event for the one token, which was the end of the sequence.
+    /// Counts the finish event as the only token. This is for a choice whose first token was the
+    /// end-of-sequence token, which has no text.
     pub fn end_at_once(&mut self) {
         if let Some(finish) = self.finish.filter(|_| !self.has_tokens()) {
             self.blanks.iter_mut().for_each(|blank| blank.may_count = false);
@@ -277,8 +302,9 @@ impl Sequence {
         }
     }
 
-    /// Adds it to `reply`. `share` is its part of the usage. Only a reply's first sequence, or one
-    /// that `continues` it, gives the answer.
+    /// Adds this choice to `reply`. `share` is the choice's part of the usage. The reply's answer
+    /// comes only from its first choice, and from later ones if `continues` says that they are
+    /// really the same choice.
     pub fn conclude(
         mut self,
         reply: &mut Reply,

@@ -29,7 +29,7 @@ fn body(backend: &str, options: &BodyOptions, prompt: &Prompt, row: Value) -> Va
     body
 }
 
-/// A backend's name, and perhaps a path after it.
+/// Finds the dialect for a backend's name, which may be followed by a space and a path.
 fn dialect(backend: &str) -> &'static Dialect {
     let (name, path) = backend.split_once(' ').unwrap_or((backend, ""));
     Dialect::named(name).unwrap().at(path).unwrap()

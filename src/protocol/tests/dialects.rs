@@ -11,7 +11,8 @@ fn stamp(millis: u64) -> Stamp {
     Stamp { at: Instant(Nanos::from_millis(millis)), slack: Nanos::ZERO }
 }
 
-/// A reader that has had `pieces` of a body, the nth, from one, at n milliseconds.
+/// Returns a reader that has been fed the `pieces` of a body. The nth piece, from one, arrives at n
+/// milliseconds.
 fn fed(backend: &str, pieces: impl IntoIterator<Item = Vec<u8>>) -> ReplyReader {
     let mut reader = ReplyReader::new(Dialect::named(backend).unwrap(), Tokens(4));
     for (nth, piece) in (0..).zip([b"HTTP/1.1 200 OK\r\n\r\n".into()].into_iter().chain(pieces)) {

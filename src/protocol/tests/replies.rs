@@ -101,7 +101,7 @@ fn tells_token_events_from_the_rest() {
         (vec![using(empty(), 5, 1), using(text("a"), 5, 2)], vec![1, 2]),
         (vec![using(role(), 5, 1), using(text("a"), 5, 1)], vec![2]),
         (vec![using(role(), 5, 0), text("a"), using(finishing(empty(), "stop"), 5, 9)], vec![2]),
-        // Closing usage is no token, wherever it rides.
+        // A final usage is not a token, whichever event carries it.
         (vec![text("a"), using(finishing(empty(), "stop"), 5, 9)], vec![1]),
         (vec![text("a"), using(text(""), 5, 9)], vec![1]),
         (vec![text("a"), finishing(empty(), "stop"), text("")], vec![1]),
