@@ -10,6 +10,7 @@ use crate::record::{Failure, Record};
 /// request has received a token.
 pub const OPENING_REQUESTS: u64 = 20;
 
+#[derive(Default)]
 pub struct Control {
     /// How many requests all loops have in flight, for the progress display.
     pub in_flight: Arc<AtomicU64>,
@@ -26,17 +27,7 @@ pub struct Control {
 
 impl Control {
     pub fn new(interrupt: Arc<AtomicBool>) -> Self {
-        Self {
-            in_flight: Arc::default(),
-            interrupt,
-            saw_token: AtomicBool::new(false),
-            first_failure: OnceLock::new(),
-            same_class_failures: AtomicU64::new(0),
-            gave_up: AtomicBool::new(false),
-            is_cut: AtomicBool::new(false),
-            first_warm_up_failure: OnceLock::new(),
-            warm_up_failures: AtomicU64::new(0),
-        }
+        Self { interrupt, ..Self::default() }
     }
 
     #[inline]

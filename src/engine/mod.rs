@@ -27,10 +27,12 @@ pub mod settings;
 mod stamps;
 #[cfg(test)]
 mod tests;
+mod warm_up;
 
 pub use self::control::{Control, OPENING_REQUESTS};
 pub use self::event_loop::{Engine, Phase};
-pub use self::schedule::{Feeder, Handover, Intake, as_warm_up, intake};
+pub use self::schedule::{Feeder, Intake, intake};
+pub use self::warm_up::{Handover, as_warm_up};
 use crate::net::Route;
 use crate::protocol::{Dialect, Limits};
 use crate::record::Nanos;

@@ -13,6 +13,7 @@ use crate::record::{Instant, Nanos};
 
 /// The time between polls while error bounds must be kept small.
 pub const FAST_POLL: Nanos = Nanos::from_micros(500);
+/// The time between polls while events arrive one at a time.
 const SLOW_POLL: Nanos = Nanos::from_millis(10);
 /// How many reads in a row must have held one event each before polling slows down. One wide error
 /// bound then affects less than 1% of the gaps between tokens.

@@ -8,93 +8,10 @@ use std::borrow::Cow;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
+use super::options::BodyOptions;
 use super::prompt::{Ask, Message, Prompt, Text};
 use super::{form, recorded};
-use crate::record::Tokens;
 use crate::wire::request::Body;
-
-/// Defaults that dialects send only because other benchmark clients do. No figure depends on them,
-/// so they are left out for strict servers and with `--no-ignore-eos`.
-const OPTIONAL_DEFAULTS: [&str; 6] = [
-    "repetition_penalty",
-    "truncate_prompt_tokens",
-    "temperature",
-    "top_p",
-    "best_of",
-    "do_sample",
-];
-
-/// The body field that carries the output limit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum LimitField {
-    MaxTokens,
-    MaxCompletionTokens,
-}
-
-impl LimitField {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::MaxTokens => "max_tokens",
-            Self::MaxCompletionTokens => "max_completion_tokens",
-        }
-    }
-}
-
-/// The options that all request bodies of a run share.
-#[derive(Clone, Debug, Default)]
-pub struct BodyOptions {
-    /// Replies are asked for as one document instead of a stream.
-    pub whole_replies: bool,
-    /// The server rejects fields that OpenAI's API does not define.
-    pub strict: bool,
-    /// The server also rejects `max_completion_tokens` and `stream_options`, which were added to
-    /// OpenAI's API later.
-    pub has_early_api: bool,
-    /// The user wants only the fields that were asked for, and those that measuring needs.
-    pub bare: bool,
-    pub limit_field: Option<LimitField>,
-    pub logprobs: Option<u32>,
-    pub ignore_eos: bool,
-    /// The sampling flags that were given, under the names that OpenAI's and vLLM's APIs use.
-    pub sampling: Map<String, Value>,
-    /// The fields of `--extra-body`, which override all the options above.
-    pub overrides: Map<String, Value>,
-    /// The names of fields that are never sent, whoever sets them.
-    pub withheld: Vec<String>,
-}
-
-impl BodyOptions {
-    /// Whether to send the defaults that only imitate other clients, such as [`OPTIONAL_DEFAULTS`].
-    pub(super) fn sends_optional_defaults(&self) -> bool {
-        !self.strict && !self.bare
-    }
-
-    pub(super) fn withholds(&self, key: &str) -> bool {
-        self.withheld.iter().any(|name| name == key)
-    }
-
-    /// Whether a dialect may send a default value for `key`.
-    fn allows_default(&self, key: &str) -> bool {
-        let is_unwanted = (!self.sends_optional_defaults() && OPTIONAL_DEFAULTS.contains(&key))
-            || (self.has_early_api && key == "stream_options");
-        !is_unwanted && !self.withholds(key)
-    }
-
-    /// The output limit that `--extra-body` sets for every request, under any dialect's name for
-    /// it.
-    pub fn fixed_limit(&self) -> Option<Tokens> {
-        let named = |dialect: &&super::Dialect| {
-            let name = dialect.parameters.limit?;
-            match dialect.parameters.group {
-                Some(group) => self.overrides.get(group)?.get(name)?.as_u64(),
-                None => self.overrides.get(name)?.as_u64(),
-            }
-        };
-        let fields = [LimitField::MaxCompletionTokens, LimitField::MaxTokens];
-        let usual = fields.iter().find_map(|field| self.overrides.get(field.name())?.as_u64());
-        super::dialects::DIALECTS.iter().find_map(named).or(usual).map(Tokens)
-    }
-}
 
 /// One item of a list in a body.
 pub enum ListItem<'a> {
@@ -246,7 +163,7 @@ impl<'a> FieldWriter<'a> {
             self.user_fields
                 .iter()
                 .for_each(|(key, value)| form::write_field(self.body, key, value));
-            form::write_file(self.body, "file", clip);
+            form::write_file(self.body, "file", &clip.wav);
             return form::close(self.body);
         }
         for (key, value) in std::mem::take(&mut self.user_fields) {

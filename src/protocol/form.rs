@@ -1,8 +1,8 @@
 //! Bodies of the type `multipart/form-data`.
 
+use bytes::Bytes;
 use serde_json::Value;
 
-use super::prompt::Clip;
 use crate::wire::request::Body;
 
 /// All requests use the same boundary, so that their HTTP head can be built once.
@@ -13,15 +13,7 @@ macro_rules! boundary {
 }
 
 pub const CONTENT_TYPE: &str = concat!("multipart/form-data; boundary=", boundary!());
-const DELIMITER: &str = concat!("--", boundary!());
-
-impl Clip {
-    /// Whether the clip can be sent in a multipart form. It cannot if its bytes contain the form's
-    /// boundary.
-    pub fn fits_in_form(&self) -> bool {
-        memchr::memmem::find(&self.wav, DELIMITER.as_bytes()).is_none()
-    }
-}
+pub const DELIMITER: &str = concat!("--", boundary!());
 
 /// Writes one field. A list becomes one part for each item, as in OpenAI's libraries, and a null is
 /// left out.
@@ -40,9 +32,9 @@ pub fn write_field(body: &mut Body, name: &str, value: &Value) {
     body.push(b"\r\n");
 }
 
-pub fn write_file(body: &mut Body, name: &str, clip: &Clip) {
+pub fn write_file(body: &mut Body, name: &str, wav: &Bytes) {
     open_part(body, name, "; filename=\"audio.wav\"\r\nContent-Type: audio/wav");
-    body.push_shared(&clip.wav);
+    body.push_shared(wav);
     body.push(b"\r\n");
 }
 

@@ -5,7 +5,6 @@ use serde::Deserialize;
 use serde::de::Error as _;
 use serde_json::value::RawValue;
 
-use super::delta::{Decode, Delta, SmallList};
 use crate::record::{Tokens, Usage};
 
 /// An optional field that has not been parsed yet.
@@ -18,19 +17,6 @@ pub fn object<'a, T: Deserialize<'a>>(data: &'a str) -> Result<T, serde_json::Er
         return Err(serde_json::Error::custom("expected a JSON object"));
     }
     serde_json::from_str(data)
-}
-
-/// Decodes an event that is either one object, or a list with one object for each choice.
-pub fn each_choice(data: &str, decode: Decode) -> Result<Delta<'_>, serde_json::Error> {
-    if !data.starts_with('[') {
-        return decode(data);
-    }
-    let mut all = Delta::default();
-    for (nth, item) in serde_json::from_str::<SmallList<&RawValue>>(data)?.iter().enumerate() {
-        let place = all.for_choice(nth, None);
-        *place = Delta { choice: place.choice, ..decode(item.get())? };
-    }
-    Ok(all)
 }
 
 /// Parses a field that only some servers add to the API. A value of an unexpected shape gives

@@ -11,27 +11,37 @@ mod errors;
 mod form;
 mod hints;
 mod json;
+mod options;
 mod prompt;
 mod reader;
 mod recorded;
 mod rejection;
 pub mod settings;
+mod small_list;
 #[cfg(test)]
 mod tests;
+mod timings;
 mod usage;
 
 use std::cmp::Reverse;
 
 use serde_json::{Map, Value};
 
-pub use self::body::{BodyOptions, LimitField};
+// A dialect's file imports what it needs from here, including the private names.
+use self::body::{FieldWriter, ListItem, conversation};
+use self::delta::{CallPart, Channel, Decode, Delta, Fragment, each_choice};
+use self::dialects::parameters::{ALL_SAMPLING, Feature, Parameters};
 pub use self::dialects::{DIALECTS, arguments};
-use self::dialects::{Feature, sglang};
 pub use self::errors::status_failure;
+use self::errors::{error_in, message_in};
 pub use self::hints::hint_for;
-pub use self::prompt::{Ask, Clip, Input, Message, Prompt, Text};
+use self::json::Raw;
+pub use self::options::{BodyOptions, LimitField};
+pub use self::prompt::{Ask, Clip, Input, Message, Prompt, Text, recorded_inputs};
 pub use self::reader::{Arrival, Cadence, Limits, ReplyReader, Stage, compression_of};
-pub use self::recorded::{RECORDED_LIMITS, recorded_inputs, recorded_limit};
+pub use self::recorded::{RECORDED_LIMITS, recorded_limit};
+use self::small_list::SmallList;
+use self::usage::UsageCounts;
 use crate::record::ReplyKind;
 use crate::wire::request::Body;
 
@@ -56,11 +66,16 @@ pub struct Dialect {
     pub names_model: bool,
     /// The variants of this dialect at other endpoints, which `--endpoint` selects.
     siblings: &'static [&'static Dialect],
-    parameters: dialects::Parameters,
+    parameters: Parameters,
     format: Format,
-    write_fields: fn(&mut body::FieldWriter<'_>, &Ask<'_>),
-    decode: delta::Decode,
+    /// Each event of a stream repeats all the text so far, so replies need higher size limits.
+    has_cumulative_stream: bool,
+    write_fields: WriteFields,
+    decode: Decode,
 }
+
+/// Writes a dialect's default fields for one request.
+type WriteFields = fn(&mut FieldWriter<'_>, &Ask<'_>);
 
 /// How many choices, embeddings or scores a request asks for. Its reply is complete only if it has
 /// all of them.
@@ -91,6 +106,27 @@ enum Format {
 }
 
 impl Dialect {
+    /// The values that most dialects share: text in, text out as server-sent events, a bearer token
+    /// and a model name. A dialect sets its names, its paths and whatever else differs.
+    const fn new(write_fields: WriteFields, decode: Decode) -> Self {
+        Self {
+            names: &[],
+            endpoint: "",
+            path_suffix: "",
+            input: Input::Text,
+            output: ReplyKind::Text,
+            key_header: None,
+            headers: &[],
+            names_model: true,
+            siblings: &[],
+            parameters: Parameters::NONE,
+            format: Format::Events,
+            has_cumulative_stream: false,
+            write_fields,
+            decode,
+        }
+    }
+
     /// Returns the dialect that `--backend NAME` selects.
     pub fn named(name: &str) -> Option<&'static Self> {
         DIALECTS.iter().copied().find(|dialect| dialect.names.contains(&name))
@@ -146,8 +182,7 @@ impl Dialect {
 
     /// The limits on a reply that apply unless flags change them.
     pub fn usual_limits(&self) -> Limits {
-        let restates = [&sglang::DIALECT, &dialects::LLM_API].map(|it| std::ptr::eq(self, it));
-        if restates.contains(&true) { Limits::CUMULATIVE } else { Limits::USUAL }
+        if self.has_cumulative_stream { Limits::CUMULATIVE } else { Limits::USUAL }
     }
 
     /// Writes one request's body, and returns how many choices it asks for.
@@ -157,7 +192,7 @@ impl Dialect {
             recorded::merge_into(&mut user_fields, recorded, self, options, ask);
         }
         let choices = self.choices_in(options, &user_fields, ask.prompt);
-        let mut fields = body::FieldWriter::open(body, options, user_fields, ask);
+        let mut fields = FieldWriter::open(body, options, user_fields, ask);
         (self.write_fields)(&mut fields, ask);
         fields.close();
         choices
@@ -192,6 +227,13 @@ impl Dialect {
     fn family(&'static self) -> impl Iterator<Item = &'static Self> {
         std::iter::once(self).chain(self.siblings.iter().copied())
     }
+}
+
+/// Whether some dialect sets the output limit with a field of this name.
+fn is_limit_field(name: &str) -> bool {
+    let mut dialects = DIALECTS.iter().flat_map(|dialect| dialect.family());
+    matches!(name, "max_tokens" | "max_completion_tokens")
+        || dialects.any(|dialect| dialect.parameters.limit == Some(name))
 }
 
 /// Returns the dialect with the longest suffix that matches whole segments at the end of `path`.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde_json::{Map, Value};
 
+use super::form;
 use crate::record::{ClipLength, EscapedText, Tokens};
 
 /// The output limit that is sent when a request has none but the API requires one. Every Anthropic
@@ -50,6 +51,15 @@ pub struct Clip {
     pub length: ClipLength,
 }
 
+impl Clip {
+    /// Whether the clip can be sent in a multipart form. It cannot if its bytes contain the form's
+    /// boundary.
+    pub fn fits_in_form(&self) -> bool {
+        memchr::memmem::find(&self.wav, form::DELIMITER.as_bytes()).is_none()
+    }
+}
+
+/// What a request asks the model to work on.
 #[derive(Clone, Debug)]
 pub enum Prompt {
     /// Plain text, which every dialect that reads text accepts. A chat dialect sends it as one
@@ -82,12 +92,24 @@ impl Prompt {
 
     /// How many texts a dialect that takes `input` is to continue, embed or rank.
     pub fn sequences(&self, input: Input) -> u32 {
-        let count = match self {
-            Self::Batch(texts) => texts.len().saturating_sub(usize::from(input == Input::Ranking)),
-            Self::Recorded(body) => super::recorded::sequences(body, input),
+        let recorded = |field: Option<&Value>| field.map_or(1, |it| recorded_inputs(it).len());
+        let count = match (self, input) {
+            (Self::Batch(texts), Input::Ranking) => texts.len().saturating_sub(1),
+            (Self::Batch(texts), _) => texts.len(),
+            (Self::Recorded(body), Input::Text) => recorded(body.get("prompt")),
+            (Self::Recorded(body), Input::Batch) => recorded(body.get("input")),
             _ => 1,
         };
         u32::try_from(count).unwrap_or(u32::MAX)
+    }
+}
+
+/// Lists the prompts or texts in a recorded `field`. A list of numbers is one prompt, given as
+/// token ids.
+pub fn recorded_inputs(field: &Value) -> &[Value] {
+    match field {
+        Value::Array(list) if !list.iter().any(Value::is_number) => list,
+        one => std::slice::from_ref(one),
     }
 }
 

@@ -4,8 +4,8 @@
 use serde_json::{Map, Value};
 
 use super::Dialect;
-use super::body::BodyOptions;
-use super::prompt::{Ask, Input};
+use super::options::BodyOptions;
+use super::prompt::Ask;
 use crate::record::Tokens;
 
 type Object = Map<String, Value>;
@@ -21,25 +21,6 @@ const MEASURING_FIELDS: [&str; 4] = ["model", "stream", "stream_options", "ignor
 pub fn recorded_limit(body: &Object) -> Tokens {
     let limit = RECORDED_LIMITS.iter().find_map(|name| body.get(*name)?.as_f64());
     Tokens(limit.unwrap_or_default() as u64)
-}
-
-/// Lists the prompts or texts in a recorded `field`. A list of numbers is one prompt, given as
-/// token ids.
-pub fn recorded_inputs(field: &Value) -> &[Value] {
-    match field {
-        Value::Array(list) if !list.iter().any(Value::is_number) => list,
-        one => std::slice::from_ref(one),
-    }
-}
-
-/// How many prompts a recorded completion has, or how many texts a recorded request embeds.
-pub fn sequences(body: &Object, input: Input) -> usize {
-    let field = match input {
-        Input::Text => body.get("prompt"),
-        Input::Batch => body.get("input"),
-        _ => None,
-    };
-    field.map_or(1, |field| recorded_inputs(field).len())
 }
 
 /// Whether a dialect may add its default for `key` to the recorded `body`.

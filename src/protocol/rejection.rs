@@ -3,6 +3,8 @@
 //! Servers word these messages in many ways, so this is a heuristic. Its result is used only for
 //! hints.
 
+use super::{ALL_SAMPLING, is_limit_field};
+
 /// Why a server rejects a field.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
 #[strum(serialize_all = "snake_case")]
@@ -19,23 +21,14 @@ pub enum Problem {
     MustBeOff,
 }
 
-/// The fields with which the dialects limit the output.
-pub const LIMIT_FIELDS: [&str; 7] = [
-    "max_tokens",
-    "max_completion_tokens",
-    "max_output_tokens",
-    "max_new_tokens",
-    "n_predict",
-    "num_predict",
-    "sampling_param_max_tokens",
-];
 /// Long messages are truncated before they are stored. At least this many bytes survive.
 const KEPT_BYTES: usize = 500;
 /// The most rejected fields that are collected from one message.
 const MAX_REJECTED_FIELDS: usize = 32;
 
-/// Fields that a run can do without, whatever the server's reason for rejecting them.
-const OPTIONAL_FIELDS: [&str; 21] = [
+/// Fields that a run can do without, whatever the server's reason for rejecting them. The sampling
+/// parameters are optional too.
+const OPTIONAL_FIELDS: [&str; 14] = [
     "ignore_eos",
     "min_length",
     "min_tokens",
@@ -48,13 +41,6 @@ const OPTIONAL_FIELDS: [&str; 21] = [
     "logprobs",
     "best_of",
     "do_sample",
-    "temperature",
-    "top_p",
-    "top_k",
-    "min_p",
-    "frequency_penalty",
-    "presence_penalty",
-    "repetition_penalty",
     "repeat_penalty",
     "seed",
 ];
@@ -143,8 +129,8 @@ pub fn rejected_fields(message: &str) -> Vec<(&str, Problem)> {
                         stands_out || says(&UNSUPPORTED_PHRASES) || says(&["false"]);
                     None
                 }
-                _ if LIMIT_FIELDS.contains(&name) => range.or(is_refusal.then_some(usual)),
-                _ if OPTIONAL_FIELDS.contains(&name) => {
+                _ if is_limit_field(name) => range.or(is_refusal.then_some(usual)),
+                _ if OPTIONAL_FIELDS.contains(&name) || ALL_SAMPLING.contains(&name) => {
                     (stands_out || is_compound || is_refusal).then_some(usual)
                 }
                 _ => (stands_out && (is_refusal || is_missing) && (mentions_fields || is_compound))

@@ -3,7 +3,7 @@
 use std::mem::MaybeUninit;
 use std::time::{Duration, SystemTime};
 
-use super::response::Error;
+use super::error::Error;
 
 /// How many headers fit on the stack. A head with more is parsed again, with room on the heap.
 const USUAL_HEADERS: usize = 64;

@@ -35,6 +35,7 @@
 //! ```
 
 pub mod chunked;
+mod error;
 pub mod head;
 pub mod inflate;
 pub mod ndjson;

@@ -1,8 +1,8 @@
 //! Newline-delimited JSON: one document a line.
 //!
-//! Lines end in LF. White space around a line, a CR included, is dropped, and so are blank lines and
-//! one leading byte-order mark. Lines stay bytes: checking the JSON is left to the caller. A line
-//! that arrives whole is not copied.
+//! Lines end in LF. White space around a line, a CR included, is dropped, and so are blank lines
+//! and one leading byte-order mark. Lines stay bytes: checking the JSON is left to the caller. A
+//! line that arrives whole is not copied.
 //!
 //! ```
 //! use tokenwire::wire::ndjson::Decoder;

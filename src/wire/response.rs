@@ -2,6 +2,7 @@
 //!
 //! Interim (1xx) responses are skipped. No byte after the response is consumed.
 
+pub use super::error::Error;
 use super::head::{Framing, Head};
 use super::{chunked, take_up_to};
 
@@ -10,24 +11,6 @@ pub const MAX_HEAD_BYTES: usize = 256 * 1024;
 /// A partial head is parsed after every read until it has this many bytes. After that it is parsed
 /// only once its closing blank line has arrived, which keeps the cost linear.
 const EAGER_BYTES: usize = 1024;
-
-/// Why bytes are not a valid response.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum Error {
-    /// The status line or a header is invalid, or the server switches protocols.
-    #[error("the reply is not HTTP/1.1")]
-    NotHttp,
-    /// The head exceeds the decoder's limit.
-    #[error("the reply's head is too large")]
-    HeadTooLarge,
-    /// `Content-Length` is not a number, or has two different values.
-    #[error("invalid Content-Length")]
-    ContentLength,
-    /// The chunked coding is broken.
-    #[error(transparent)]
-    Chunked(#[from] chunked::Error),
-}
 
 /// One piece of a response.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

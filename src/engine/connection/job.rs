@@ -7,8 +7,8 @@
 
 use std::time::UNIX_EPOCH;
 
-use crate::engine::schedule::RequestName;
 use crate::engine::stamps::ClockPair;
+use crate::engine::warm_up::RequestName;
 use crate::engine::{Policy, Timeouts};
 use crate::protocol::{Cadence, Dialect, ReplyReader, Stage};
 use crate::record::{Failure, FailureKind, Instant, Nanos, Network, Outcome, Record, Sending};

@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 use crossbeam_channel::TryRecvError;
 
 use super::intake::Intake;
-use super::warm_up::{Handover, is_warm_up};
+use crate::engine::warm_up::{Handover, is_warm_up};
 use crate::record::{Instant, Nanos, Sending};
 use crate::workload::Request;
 
@@ -172,7 +172,7 @@ mod tests {
     use std::sync::OnceLock;
 
     use super::*;
-    use crate::engine::schedule::{as_warm_up, intake};
+    use crate::engine::{as_warm_up, intake};
 
     fn at(millis: u64) -> Instant {
         Instant(Nanos::from_millis(millis))

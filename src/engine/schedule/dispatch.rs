@@ -6,10 +6,10 @@ use crossbeam_channel::Sender;
 
 use super::admission::Admission;
 use super::session_queue::{Deferral, SessionQueue, SlotRelease};
-use super::warm_up::is_warm_up;
 use crate::engine::connection::{Finished, Job, Pool};
 use crate::engine::control::Control;
 use crate::engine::poll_pacer::FAST_POLL;
+use crate::engine::warm_up::is_warm_up;
 use crate::record::{Instant, Nanos, Outcome, Record, Sending};
 use crate::sys::Host;
 use crate::workload::Request;

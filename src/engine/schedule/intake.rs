@@ -169,21 +169,9 @@ impl Intake {
 }
 
 #[cfg(test)]
-pub mod tests {
+mod tests {
     use super::*;
-    use crate::record::Tags;
-    use crate::wire::request::{Body, HeadTemplate};
-
-    /// Endless requests for `targets` in turn, each of which holds `mib` MiB that it never touches.
-    pub fn heavy(mib: usize, targets: u64) -> impl Iterator<Item = Request> {
-        let head = HeadTemplate::new(&http::Method::POST, "/", &Default::default());
-        (0..).map(move |index| {
-            let mut body = Body::default();
-            body.push_shared(&vec![0; mib << 20].into());
-            let tags = Tags { target: (index % targets) as u8, ..Tags::default() };
-            Request { index, tags, payload: head.render(None, &body), ..Request::default() }
-        })
-    }
+    use crate::engine::tests::heavy;
 
     #[test]
     fn a_queue_is_bounded_in_count_and_bytes_but_holds_the_opening_burst_if_that_fits() {

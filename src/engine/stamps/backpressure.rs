@@ -10,7 +10,7 @@
 
 use std::ops::Range;
 
-use super::reader::LATE_READ;
+use super::LATE_READ;
 use crate::record::{Instant, Nanos};
 use crate::sys::TcpState;
 

@@ -14,5 +14,8 @@ mod reassembly;
 
 pub use self::clock::ClockPair;
 pub use self::reader::{ReceiveQueue, SocketReader};
-#[cfg(test)]
-pub use self::reassembly::{Reassembler, SocketEvidence};
+use crate::record::Nanos;
+
+/// A read counts as late if its bytes have waited longer than this. A shorter delay can hide no
+/// notable wait, and is no reason to peek.
+const LATE_READ: Nanos = Nanos::from_millis(1);

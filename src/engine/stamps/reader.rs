@@ -14,6 +14,7 @@ use std::net::SocketAddr;
 
 use mio::Token;
 
+use super::LATE_READ;
 use super::backpressure::Backpressure;
 use super::clock::{ClockMap, ClockPair};
 use super::flows::{FlowId, FlowTable};
@@ -29,9 +30,6 @@ use crate::sys::Host;
 const BUFFER_BYTES: usize = 128 * 1024;
 /// The most bytes that peeking leaves in a socket.
 const PEEK_BYTES: usize = 4 * 1024;
-/// A read counts as late if its bytes have waited longer than this. A shorter delay can hide no
-/// notable wait, and is no reason to peek.
-pub const LATE_READ: Nanos = Nanos::from_millis(1);
 
 /// What is known about one socket's receive queue.
 #[derive(Clone, Copy, Debug, Default)]
@@ -308,6 +306,7 @@ impl<H: Host> SocketReader<H> {
 #[cfg(all(test, target_os = "linux", not(feature = "portable")))]
 mod tests {
     use std::io::Write;
+    use std::time::Duration;
 
     use mio::net::TcpStream;
 
@@ -321,7 +320,10 @@ mod tests {
         let mut server = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
         server.set_nodelay(true).unwrap();
         // A blocking socket waits for bytes that are on their way.
-        let socket = TcpStream::from_std(listener.accept().unwrap().0);
+        let (accepted, _) = listener.accept().unwrap();
+        accepted.set_read_timeout(Some(Duration::from_secs(1))).unwrap();
+        let socket = TcpStream::from_std(accepted);
+        let deadline = crate::sys::now() + Nanos::from_secs(30);
         let (mut reader, mut queue) =
             (SocketReader::new(Os::new(None).unwrap(), &POLICY), ReceiveQueue::default());
         let long = "x".repeat(PEEK_BYTES);
@@ -331,6 +333,7 @@ mod tests {
             server.write_all(text.as_bytes()).unwrap();
             let mut read = Vec::new();
             while read.len() < text.len() {
+                assert!(crate::sys::now() < deadline, "the bytes did not arrive");
                 (reader.delay, queue.token_gap) = (Nanos::MAX, is_late.then_some(Nanos::ZERO));
                 read.extend(
                     reader.read(&socket, &mut queue).unwrap().map_or(&[][..], |got| got.bytes()),

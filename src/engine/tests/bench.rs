@@ -10,8 +10,7 @@ use super::script::{self, Peer, Seen};
 use super::world::{Incident, Link, Virtual, World};
 use crate::engine::control::Control;
 use crate::engine::event_loop::{Engine, Phase};
-use crate::engine::schedule::{Handover, intake};
-use crate::engine::{LoopConfig, Policy, Timeouts};
+use crate::engine::{Handover, LoopConfig, Policy, Timeouts, intake};
 use crate::net::Route;
 use crate::protocol::{DIALECTS, Limits};
 use crate::record::{FailureKind, Instant, LoopStats, Nanos, Outcome, Record, Tags, Tokens};
@@ -94,6 +93,17 @@ pub fn unpaced(count: u64) -> impl Iterator<Item = Request> {
 pub fn paced(count: u64, gap: u64) -> impl Iterator<Item = Request> {
     unpaced(count)
         .map(move |request| Request { due_after: Some(ms(gap * (request.index + 1))), ..request })
+}
+
+/// Endless requests for `targets` in turn, each of which holds `mib` MiB that it never touches.
+pub fn heavy(mib: usize, targets: u64) -> impl Iterator<Item = Request> {
+    let head = HeadTemplate::new(&http::Method::POST, "/", &Default::default());
+    (0..).map(move |index| {
+        let mut body = Body::default();
+        body.push_shared(&vec![0; mib << 20].into());
+        let tags = Tags { target: (index % targets) as u8, ..Tags::default() };
+        Request { index, tags, payload: head.render(None, &body), ..Request::default() }
+    })
 }
 
 /// Makes `first` the opening of a session. The other steps' requests are chat bodies.

@@ -1,10 +1,9 @@
 //! Schedules, durations, conversations and the overlapped warm-up.
 
-use super::bench::{Bench, conversations, millis, ms, paced, unpaced};
+use super::bench::{Bench, conversations, heavy, millis, ms, paced, unpaced};
 use super::script::{Seen, good, lasting, whole};
 use super::world::Incident;
-use crate::engine::schedule::as_warm_up;
-use crate::engine::schedule::heavy;
+use crate::engine::as_warm_up;
 use crate::workload::Request;
 
 fn for_millis(bench: Bench, duration: u64) -> Bench {

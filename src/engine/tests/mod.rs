@@ -6,7 +6,6 @@
 mod bench;
 mod connections;
 mod faults;
-mod join;
 mod load;
 mod network;
 mod property;
@@ -17,5 +16,4 @@ mod stamps;
 mod stopping;
 mod world;
 
-#[cfg(test)]
-pub use self::bench::POLICY;
+pub use self::bench::{POLICY, heavy, ms};

@@ -1,5 +1,5 @@
-//! Seeded runs against peers that misbehave at random. [`Bench::run`] checks the sockets; this checks
-//! each record against what the peers saw and sent.
+//! Seeded runs against peers that misbehave at random. [`Bench::run`] checks the sockets; this
+//! checks each record against what the peers saw and sent.
 
 use proptest::collection::vec;
 use proptest::option;

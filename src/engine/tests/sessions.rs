@@ -13,7 +13,8 @@ fn step(gate: Gate) -> Step {
     Step { gate, ..Step::default() }
 }
 
-/// A parent, two sub-agents after it, and two more requests of the parent, each joining one of them.
+/// A parent, two sub-agents after it, and two more requests of the parent, each joining one of
+/// them.
 fn fork(first: u64) -> Request {
     let joining = |after, child| step(Gate { joins: vec![child], ..Gate::after(after, ms(500)) });
     let children = [0, 30].map(|delay| step(Gate::after(0, ms(delay))));

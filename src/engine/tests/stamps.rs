@@ -13,7 +13,8 @@ pub fn streaming(tokens: usize, gap: u64) -> Bench {
     })
 }
 
-/// Each read of the first reply: its time, its tokens, and how much earlier the first may have come.
+/// Each read of the first reply: its time, its tokens, and how much earlier the first may have
+/// come.
 pub fn bursts(ran: &Ran) -> Vec<(u64, u32, u64)> {
     let bursts = ran.records[0].reply.bursts.iter();
     bursts.map(|b| (millis(b.stamp.at - ran.origin), b.events, millis(b.first_slack()))).collect()

@@ -6,26 +6,18 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::chat_form::{self, Part};
-use super::parameters::Parameters;
-use crate::protocol::body::{FieldWriter, ListItem, conversation};
-use crate::protocol::delta::{Channel, Delta, SmallList};
-use crate::protocol::errors::{error_in, message_in};
-use crate::protocol::json::{self, Raw};
-use crate::protocol::prompt::{Ask, Input};
-use crate::protocol::usage::UsageCounts;
-use crate::protocol::{Dialect, Format};
-use crate::record::ReplyKind;
+use crate::protocol::{
+    Ask, Channel, Delta, Dialect, FieldWriter, Input, ListItem, Parameters, Raw, SmallList,
+    UsageCounts, conversation, error_in, json, message_in,
+};
 
 pub static DIALECT: Dialect = Dialect {
     names: &["anthropic"],
     endpoint: "/v1/messages",
     path_suffix: "messages",
     input: Input::Messages,
-    output: ReplyKind::Text,
     key_header: Some("x-api-key"),
     headers: &[("anthropic-version", "2023-06-01")],
-    names_model: true,
-    siblings: &[],
     parameters: Parameters {
         same: &["temperature", "top_p", "top_k"],
         renamed: &[("stop", "stop_sequences")],
@@ -33,9 +25,7 @@ pub static DIALECT: Dialect = Dialect {
         convert,
         ..Parameters::NONE
     },
-    format: Format::Events,
-    write_fields,
-    decode,
+    ..Dialect::new(write_fields, decode)
 };
 
 fn write_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {

@@ -3,25 +3,17 @@
 use std::borrow::Cow;
 
 use super::openai;
-use crate::protocol::body::{FieldWriter, LimitField, ListItem, conversation};
-use crate::protocol::prompt::{Ask, Input, Prompt};
-use crate::protocol::{Dialect, Format};
-use crate::record::ReplyKind;
+use crate::protocol::{
+    Ask, Dialect, FieldWriter, Input, LimitField, ListItem, Prompt, conversation,
+};
 
 pub static DIALECT: Dialect = Dialect {
     names: &["openai-chat", "sglang-oai-chat", "vllm-chat"],
     endpoint: "/v1/chat/completions",
     path_suffix: "chat/completions",
     input: Input::Messages,
-    output: ReplyKind::Text,
-    key_header: None,
-    headers: &[],
-    names_model: true,
-    siblings: &[],
     parameters: openai::PARAMETERS,
-    format: Format::Events,
-    write_fields,
-    decode: openai::decode,
+    ..Dialect::new(write_fields, openai::decode)
 };
 
 fn write_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {

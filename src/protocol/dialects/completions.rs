@@ -1,21 +1,12 @@
 //! `/v1/completions`.
 
-use super::parameters::{Feature, Parameters};
 use super::{chat, openai};
-use crate::protocol::body::{FieldWriter, LimitField};
-use crate::protocol::prompt::{Ask, Input};
-use crate::protocol::{Dialect, Format};
-use crate::record::ReplyKind;
+use crate::protocol::{Ask, Dialect, Feature, FieldWriter, LimitField, Parameters};
 
 pub static DIALECT: Dialect = Dialect {
     names: &["openai", "vllm", "lmdeploy", "scalellm", "sglang-oai", "openai-comp"],
     endpoint: "/v1/completions",
     path_suffix: "completions",
-    input: Input::Text,
-    output: ReplyKind::Text,
-    key_header: None,
-    headers: &[],
-    names_model: true,
     siblings: &[&chat::DIALECT],
     parameters: Parameters {
         features: &[
@@ -26,9 +17,7 @@ pub static DIALECT: Dialect = Dialect {
         ],
         ..openai::PARAMETERS
     },
-    format: Format::Events,
-    write_fields,
-    decode: openai::decode,
+    ..Dialect::new(write_fields, openai::decode)
 };
 
 fn write_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {

@@ -3,24 +3,15 @@
 use serde::Deserialize;
 
 use super::openai;
-use super::parameters::{Feature, Parameters};
-use crate::protocol::body::{FieldWriter, ListItem};
-use crate::protocol::delta::{Channel, Delta, SmallList};
-use crate::protocol::errors::error_in;
-use crate::protocol::json::{self, Raw};
-use crate::protocol::prompt::{Ask, Input};
-use crate::protocol::{Dialect, Format};
-use crate::record::ReplyKind;
+use crate::protocol::{
+    Ask, Channel, Delta, Dialect, Feature, FieldWriter, ListItem, Parameters, Raw, SmallList,
+    each_choice, error_in, json,
+};
 
 pub static DIALECT: Dialect = Dialect {
     names: &["deepspeed-mii"],
     endpoint: "/v1/completions",
     path_suffix: "",
-    input: Input::Text,
-    output: ReplyKind::Text,
-    key_header: None,
-    headers: &[],
-    names_model: true,
     siblings: &[&GENERATE, &GATEWAY],
     parameters: Parameters {
         same: &["temperature", "top_p", "top_k"],
@@ -28,9 +19,7 @@ pub static DIALECT: Dialect = Dialect {
         features: &[Feature::WholeReplies],
         ..Parameters::NONE
     },
-    format: Format::Events,
-    write_fields,
-    decode,
+    ..Dialect::new(write_fields, decode)
 };
 
 static GENERATE: Dialect = Dialect {
@@ -93,7 +82,7 @@ fn decode_gateway(data: &str) -> Result<Delta<'_>, serde_json::Error> {
     if !data.starts_with('[') {
         return decode(data);
     }
-    json::each_choice(data, |item| {
+    each_choice(data, |item| {
         let generated: Generated<'_> = json::object(item)?;
         let mut delta = Delta { error: error_in(generated.error), ..Delta::default() };
         delta.add_text(Channel::Answer, json::text(generated.generated_text)?);

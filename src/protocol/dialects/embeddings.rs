@@ -2,13 +2,9 @@
 
 use serde::Deserialize;
 
-use super::parameters::Parameters;
-use crate::protocol::body::{FieldWriter, ListItem};
-use crate::protocol::delta::Delta;
-use crate::protocol::errors::{error_in, message_in};
-use crate::protocol::json::{self, Raw};
-use crate::protocol::prompt::{Ask, Input, Prompt};
-use crate::protocol::{Dialect, Format};
+use crate::protocol::{
+    Ask, Delta, Dialect, FieldWriter, Input, ListItem, Prompt, Raw, error_in, json, message_in,
+};
 use crate::record::ReplyKind;
 
 pub static DIALECT: Dialect = Dialect {
@@ -17,14 +13,7 @@ pub static DIALECT: Dialect = Dialect {
     path_suffix: "embeddings",
     input: Input::Batch,
     output: ReplyKind::Numbers,
-    key_header: None,
-    headers: &[],
-    names_model: true,
-    siblings: &[],
-    parameters: Parameters::NONE,
-    format: Format::Events,
-    write_fields,
-    decode,
+    ..Dialect::new(write_fields, decode)
 };
 
 fn write_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {

@@ -2,45 +2,25 @@
 
 use serde::Deserialize;
 
-use super::parameters::{Feature, Parameters};
-use super::timings;
-use crate::protocol::body::FieldWriter;
-use crate::protocol::delta::{Channel, Delta};
-use crate::protocol::errors::error_in;
-use crate::protocol::json::{self, Raw};
-use crate::protocol::prompt::{Ask, Input};
-use crate::protocol::{Dialect, Format};
-use crate::record::ReplyKind;
+use crate::protocol::{
+    ALL_SAMPLING, Ask, Channel, Delta, Dialect, Feature, FieldWriter, Parameters, Raw, each_choice,
+    error_in, json, timings,
+};
 
 pub static DIALECT: Dialect = Dialect {
     names: &["llama.cpp"],
     endpoint: "/completion",
     path_suffix: "completion",
-    input: Input::Text,
-    output: ReplyKind::Text,
-    key_header: None,
-    headers: &[],
     names_model: false,
-    siblings: &[],
     parameters: Parameters {
-        same: &[
-            "temperature",
-            "top_p",
-            "top_k",
-            "min_p",
-            "frequency_penalty",
-            "presence_penalty",
-            "stop",
-        ],
-        renamed: &[("repetition_penalty", "repeat_penalty")],
+        same: ALL_SAMPLING,
+        renamed: &[("repetition_penalty", "repeat_penalty"), ("stop", "stop")],
         limit: Some("n_predict"),
         features: &[Feature::IgnoreEos, Feature::WholeReplies],
         choices: &["n_cmpl", "n"],
         ..Parameters::NONE
     },
-    format: Format::Events,
-    write_fields,
-    decode,
+    ..Dialect::new(write_fields, decode)
 };
 
 fn write_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
@@ -65,7 +45,7 @@ struct Event<'a> {
 }
 
 fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
-    json::each_choice(data, decode_choice)
+    each_choice(data, decode_choice)
 }
 
 fn decode_choice(data: &str) -> Result<Delta<'_>, serde_json::Error> {

@@ -6,46 +6,28 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::chat_form::{self, Part};
-use super::parameters::Parameters;
-use super::timings;
-use crate::protocol::body::{FieldWriter, conversation};
-use crate::protocol::delta::{Channel, Delta, SmallList};
-use crate::protocol::errors::error_in;
-use crate::protocol::json::{self, Raw};
-use crate::protocol::prompt::{Ask, Input};
-use crate::protocol::{Dialect, Format};
-use crate::record::{ReplyKind, ServerTimings};
+use crate::protocol::{
+    ALL_SAMPLING, Ask, Channel, Delta, Dialect, FieldWriter, Format, Input, Parameters, Raw,
+    SmallList, conversation, error_in, json, timings,
+};
+use crate::record::ServerTimings;
 
 pub static DIALECT: Dialect = Dialect {
     names: &["ollama"],
     endpoint: "/api/chat",
     path_suffix: "api/chat",
     input: Input::Messages,
-    output: ReplyKind::Text,
-    key_header: None,
-    headers: &[],
-    names_model: true,
     siblings: &[&GENERATE],
     parameters: Parameters {
         group: Some("options"),
-        same: &[
-            "temperature",
-            "top_p",
-            "top_k",
-            "min_p",
-            "frequency_penalty",
-            "presence_penalty",
-            "seed",
-            "stop",
-        ],
-        renamed: &[("repetition_penalty", "repeat_penalty")],
+        same: ALL_SAMPLING,
+        renamed: &[("repetition_penalty", "repeat_penalty"), ("seed", "seed"), ("stop", "stop")],
         limit: Some("num_predict"),
         convert,
         ..Parameters::NONE
     },
     format: Format::Lines,
-    write_fields,
-    decode,
+    ..Dialect::new(write_fields, decode)
 };
 
 static GENERATE: Dialect = Dialect {

@@ -3,17 +3,11 @@
 
 use serde::Deserialize;
 use serde::de::{Error as _, IgnoredAny};
-use serde_json::value::RawValue;
 
-use super::parameters::{ALL_SAMPLING, Feature, Parameters};
-use super::timings;
-use crate::protocol::body::{FieldWriter, LimitField};
-use crate::protocol::delta::{Channel, Delta, Fragment, SmallList};
-use crate::protocol::errors::{error_in, message_in};
-use crate::protocol::json::{self, inside_quotes};
-use crate::protocol::prompt::Ask;
-use crate::protocol::reader;
-use crate::protocol::usage::UsageCounts;
+use crate::protocol::{
+    ALL_SAMPLING, Ask, Channel, Delta, Feature, FieldWriter, Fragment, LimitField, Parameters, Raw,
+    SmallList, UsageCounts, error_in, json, message_in, reader, timings,
+};
 use crate::record::{StatedSound, Usage};
 
 pub const PARAMETERS: Parameters = Parameters {
@@ -42,29 +36,29 @@ struct Event<'a> {
     #[serde(borrow)]
     choices: Option<SmallList<Choice<'a>>>,
     usage: Option<UsageCounts>,
-    error: Option<&'a RawValue>,
-    object: Option<&'a RawValue>,
-    r#type: Option<&'a RawValue>,
-    detail: Option<&'a RawValue>,
-    modality: Option<&'a RawValue>,
-    timings: Option<&'a RawValue>,
-    metrics: Option<&'a RawValue>,
-    x_groq: Option<&'a RawValue>,
+    error: Raw<'a>,
+    object: Raw<'a>,
+    r#type: Raw<'a>,
+    detail: Raw<'a>,
+    modality: Raw<'a>,
+    timings: Raw<'a>,
+    metrics: Raw<'a>,
+    x_groq: Raw<'a>,
 }
 
 /// Groq's `x_groq` extension, which may hold the error or the usage.
 #[derive(Deserialize)]
 struct Groq<'a> {
     #[serde(borrow)]
-    error: Option<&'a RawValue>,
-    usage: Option<&'a RawValue>,
+    error: Raw<'a>,
+    usage: Raw<'a>,
 }
 
 /// Any object with a `type`.
 #[derive(Deserialize)]
 struct Typed<'a> {
     #[serde(borrow)]
-    r#type: Option<&'a RawValue>,
+    r#type: Raw<'a>,
 }
 
 /// Gemini's `extra_content` extension.
@@ -87,63 +81,63 @@ struct AudioMetadata {
 #[derive(Deserialize)]
 struct Choice<'a> {
     #[serde(borrow)]
-    text: Option<&'a RawValue>,
+    text: Raw<'a>,
     delta: Option<Message<'a>>,
     message: Option<Message<'a>>,
-    finish_reason: Option<&'a RawValue>,
-    index: Option<&'a RawValue>,
-    usage: Option<&'a RawValue>,
-    audio_metadata: Option<&'a RawValue>,
-    arrival_time: Option<&'a RawValue>,
-    error: Option<&'a RawValue>,
+    finish_reason: Raw<'a>,
+    index: Raw<'a>,
+    usage: Raw<'a>,
+    audio_metadata: Raw<'a>,
+    arrival_time: Raw<'a>,
+    error: Raw<'a>,
 }
 
 #[derive(Deserialize)]
 struct Message<'a> {
     role: Option<IgnoredAny>,
     #[serde(borrow)]
-    content: Option<&'a RawValue>,
-    refusal: Option<&'a RawValue>,
-    reasoning: Option<&'a RawValue>,
-    reasoning_content: Option<&'a RawValue>,
-    reasoning_text: Option<&'a RawValue>,
-    thinking: Option<&'a RawValue>,
-    reasoning_details: Option<&'a RawValue>,
+    content: Raw<'a>,
+    refusal: Raw<'a>,
+    reasoning: Raw<'a>,
+    reasoning_content: Raw<'a>,
+    reasoning_text: Raw<'a>,
+    thinking: Raw<'a>,
+    reasoning_details: Raw<'a>,
     tool_calls: Option<SmallList<ToolCall<'a>>>,
     function_call: Option<Function<'a>>,
     audio: Option<Audio<'a>>,
-    extra_content: Option<&'a RawValue>,
+    extra_content: Raw<'a>,
 }
 
 #[derive(Deserialize)]
 struct Audio<'a> {
     #[serde(borrow)]
-    data: Option<&'a RawValue>,
-    transcript: Option<&'a RawValue>,
+    data: Raw<'a>,
+    transcript: Raw<'a>,
 }
 
 #[derive(Deserialize)]
 struct ToolCall<'a> {
     #[serde(borrow)]
     function: Option<Function<'a>>,
-    id: Option<&'a RawValue>,
-    index: Option<&'a RawValue>,
+    id: Raw<'a>,
+    index: Raw<'a>,
 }
 
 #[derive(Deserialize)]
 struct Function<'a> {
     #[serde(borrow)]
-    name: Option<&'a RawValue>,
-    arguments: Option<&'a RawValue>,
+    name: Raw<'a>,
+    arguments: Raw<'a>,
 }
 
 /// One item of a text field that is a list.
 #[derive(Deserialize)]
 struct ContentPart<'a> {
     #[serde(borrow)]
-    text: Option<&'a RawValue>,
-    thinking: Option<&'a RawValue>,
-    summary: Option<&'a RawValue>,
+    text: Raw<'a>,
+    thinking: Raw<'a>,
+    summary: Raw<'a>,
 }
 
 pub fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
@@ -196,7 +190,7 @@ pub fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
 
 /// Reads a finish reason. SGLang may send an object with a `type`, and some gateways send the
 /// string `"null"`.
-fn finish_reason(field: json::Raw<'_>) -> &str {
+fn finish_reason(field: Raw<'_>) -> &str {
     let object = field.filter(|field| field.get().starts_with('{'));
     match json::word(json::extension::<Typed<'_>>(object).map_or(field, |it| it.r#type)) {
         "null" => "",
@@ -231,7 +225,8 @@ fn add_choice<'a>(delta: &mut Delta<'a>, choice: &Choice<'a>) -> Result<(), serd
 fn add_media<'a>(delta: &mut Delta<'a>, message: &Message<'a>, modality: &str, is_last: bool) {
     delta.is_media = true;
     let places = [message.content, message.audio.as_ref().and_then(|audio| audio.data)];
-    let data = places.into_iter().flatten().filter_map(inside_quotes).max_by_key(|data| data.len());
+    let data =
+        places.into_iter().flatten().filter_map(json::inside_quotes).max_by_key(|data| data.len());
     let is_marker = is_last || message.role.is_some();
     if let Some(data) = data.filter(|data| modality == "audio" && !(data.is_empty() && is_marker)) {
         delta.audio.push(data);
@@ -280,11 +275,11 @@ fn add_message<'a>(delta: &mut Delta<'a>, message: &Message<'a>) -> Result<(), s
 fn add_text<'a>(
     delta: &mut Delta<'a>,
     channel: Channel,
-    field: Option<&'a RawValue>,
+    field: Raw<'a>,
     depth: u8,
 ) -> Result<bool, serde_json::Error> {
     let Some(field) = field else { return Ok(false) };
-    match inside_quotes(field) {
+    match json::inside_quotes(field) {
         Some("") => return Ok(true),
         Some(escaped) => delta.fragments.push(Fragment { channel, escaped }),
         None if depth > 2 => return Err(serde_json::Error::custom("text is nested too deeply")),

@@ -2,8 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use crate::protocol::Choices;
-use crate::protocol::body::BodyOptions;
+use crate::protocol::{BodyOptions, Choices};
 
 /// An option that only some dialects can send.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,7 +26,7 @@ pub struct Parameters {
     /// The parameters that have the same name as in OpenAI's and vLLM's APIs, unless `renamed`
     /// lists them.
     pub same: &'static [&'static str],
-    /// Further parameters, each as OpenAI's name and then the dialect's.
+    /// Further parameters, each as OpenAI's name and then the dialect's, which may be equal.
     pub renamed: &'static [(&'static str, &'static str)],
     /// The parameter for the output limit, or `None` if the dialect uses OpenAI's fields or has no
     /// limit.
@@ -64,11 +63,18 @@ impl Parameters {
 
     /// Returns the dialect's name for a parameter that is given under OpenAI's name.
     pub fn name_of(&self, setting: &str) -> Option<&'static str> {
-        let renamed =
-            || self.renamed.iter().find(|(usual, _)| *usual == setting).map(|pair| pair.1);
+        let renamed = self.renamed.iter().find(|(usual, _)| *usual == setting).map(|pair| pair.1);
         match setting {
             "max_tokens" | "max_completion_tokens" => self.limit,
-            _ => self.same.iter().copied().find(|name| *name == setting).or_else(renamed),
+            _ => renamed.or_else(|| self.same.iter().copied().find(|name| *name == setting)),
+        }
+    }
+
+    /// Returns the output limit in `fields`, if they have one under this dialect's own name.
+    pub fn limit_in(&self, fields: &Map<String, Value>) -> Option<u64> {
+        match self.group {
+            Some(group) => fields.get(group)?.get(self.limit?)?.as_u64(),
+            None => fields.get(self.limit?)?.as_u64(),
         }
     }
 

@@ -3,11 +3,7 @@
 use serde::Deserialize;
 
 use super::embeddings;
-use super::parameters::Parameters;
-use crate::protocol::body::{FieldWriter, ListItem};
-use crate::protocol::delta::Delta;
-use crate::protocol::prompt::{Ask, Input};
-use crate::protocol::{Dialect, Format, json};
+use crate::protocol::{Ask, Delta, Dialect, FieldWriter, Input, ListItem, json};
 use crate::record::ReplyKind;
 
 pub static DIALECT: Dialect = Dialect {
@@ -16,14 +12,7 @@ pub static DIALECT: Dialect = Dialect {
     path_suffix: "rerank",
     input: Input::Ranking,
     output: ReplyKind::Numbers,
-    key_header: None,
-    headers: &[],
-    names_model: true,
-    siblings: &[],
-    parameters: Parameters::NONE,
-    format: Format::Events,
-    write_fields,
-    decode,
+    ..Dialect::new(write_fields, decode)
 };
 
 fn write_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {

@@ -7,27 +7,17 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use super::chat_form::{self, Part};
-use super::parameters::{ALL_SAMPLING, Feature, Parameters};
-use super::timings;
-use crate::protocol::body::{FieldWriter, ListItem, conversation};
-use crate::protocol::delta::{CallPart, Channel, Delta, SmallList};
-use crate::protocol::errors::{error_in, message_in};
-use crate::protocol::json::{self, Raw};
-use crate::protocol::prompt::{Ask, Input, Prompt};
-use crate::protocol::usage::UsageCounts;
-use crate::protocol::{Dialect, Format};
-use crate::record::ReplyKind;
+use crate::protocol::{
+    ALL_SAMPLING, Ask, CallPart, Channel, Delta, Dialect, Feature, FieldWriter, Input, ListItem,
+    Parameters, Prompt, Raw, SmallList, UsageCounts, conversation, error_in, json, message_in,
+    timings,
+};
 
 pub static DIALECT: Dialect = Dialect {
     names: &["openai-responses"],
     endpoint: "/v1/responses",
     path_suffix: "responses",
     input: Input::Messages,
-    output: ReplyKind::Text,
-    key_header: None,
-    headers: &[],
-    names_model: true,
-    siblings: &[],
     parameters: Parameters {
         same: ALL_SAMPLING,
         limit: Some("max_output_tokens"),
@@ -35,9 +25,7 @@ pub static DIALECT: Dialect = Dialect {
         features: &[Feature::IgnoreEos, Feature::WholeReplies],
         ..Parameters::NONE
     },
-    format: Format::Events,
-    write_fields,
-    decode,
+    ..Dialect::new(write_fields, decode)
 };
 
 fn write_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {

@@ -3,26 +3,16 @@
 use serde::Deserialize;
 use serde_json::json;
 
-use super::parameters::{ALL_SAMPLING, Feature, Parameters};
-use super::timings;
-use crate::protocol::body::FieldWriter;
-use crate::protocol::delta::{Channel, Delta};
-use crate::protocol::errors::error_in;
-use crate::protocol::json::{self, Raw};
-use crate::protocol::prompt::{Ask, Input};
-use crate::protocol::{Dialect, Format};
-use crate::record::ReplyKind;
+use crate::protocol::{
+    ALL_SAMPLING, Ask, Channel, Delta, Dialect, Feature, FieldWriter, Parameters, Raw, each_choice,
+    error_in, json, timings,
+};
 
 pub static DIALECT: Dialect = Dialect {
     names: &["sglang", "sglang-native"],
     endpoint: "/generate",
     path_suffix: "generate",
-    input: Input::Text,
-    output: ReplyKind::Text,
-    key_header: None,
-    headers: &[],
     names_model: false,
-    siblings: &[],
     parameters: Parameters {
         group: Some("sampling_params"),
         same: ALL_SAMPLING,
@@ -32,9 +22,8 @@ pub static DIALECT: Dialect = Dialect {
         choices: &["n"],
         ..Parameters::NONE
     },
-    format: Format::Events,
-    write_fields,
-    decode,
+    has_cumulative_stream: true,
+    ..Dialect::new(write_fields, decode)
 };
 
 fn write_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
@@ -77,7 +66,7 @@ fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
     if data == "[DONE]" {
         return Ok(Delta { is_end: true, ..Delta::default() });
     }
-    json::each_choice(data, decode_choice)
+    each_choice(data, decode_choice)
 }
 
 fn decode_choice(data: &str) -> Result<Delta<'_>, serde_json::Error> {

@@ -1,26 +1,16 @@
 //! `/v1/audio/speech`, answered with raw PCM.
 
 use super::openai;
-use super::parameters::Parameters;
-use crate::protocol::body::FieldWriter;
-use crate::protocol::prompt::{Ask, Input};
-use crate::protocol::{Dialect, Format};
+use crate::protocol::{Ask, Dialect, FieldWriter, Format};
 use crate::record::ReplyKind;
 
 pub static DIALECT: Dialect = Dialect {
     names: &["openai-audio-speech"],
     endpoint: "/v1/audio/speech",
     path_suffix: "audio/speech",
-    input: Input::Text,
     output: ReplyKind::Audio,
-    key_header: None,
-    headers: &[],
-    names_model: true,
-    siblings: &[],
-    parameters: Parameters::NONE,
     format: Format::Pcm,
-    write_fields,
-    decode: openai::decode,
+    ..Dialect::new(write_fields, openai::decode)
 };
 
 fn write_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {

@@ -2,23 +2,15 @@
 
 use serde::Deserialize;
 
-use super::parameters::{Feature, Parameters};
-use crate::protocol::body::FieldWriter;
-use crate::protocol::delta::{Channel, Delta, SmallList};
-use crate::protocol::errors::error_in;
-use crate::protocol::json::{self, Raw};
-use crate::protocol::prompt::{Ask, Input};
-use crate::protocol::{Dialect, Format};
-use crate::record::ReplyKind;
+use crate::protocol::{
+    Ask, Channel, Delta, Dialect, Feature, FieldWriter, Format, Parameters, Raw, SmallList,
+    error_in, json,
+};
 
 pub static DIALECT: Dialect = Dialect {
     names: &["tensorrt-llm"],
     endpoint: "/v2/models/ensemble/generate_stream",
     path_suffix: "generate_stream",
-    input: Input::Text,
-    output: ReplyKind::Text,
-    key_header: None,
-    headers: &[],
     names_model: false,
     siblings: &[&WHOLE, &LLM_API, &LLM_API_WHOLE],
     parameters: Parameters {
@@ -36,8 +28,7 @@ pub static DIALECT: Dialect = Dialect {
         ..Parameters::NONE
     },
     format: Format::EventsUntilBodyEnds,
-    write_fields,
-    decode,
+    ..Dialect::new(write_fields, decode)
 };
 
 static WHOLE: Dialect = Dialect {
@@ -54,7 +45,7 @@ static WHOLE: Dialect = Dialect {
 
 /// The Triton model that serves TensorRT-LLM's LLM API. It has its own parameter names, and no
 /// parameter to ignore the end-of-sequence token.
-pub static LLM_API: Dialect = Dialect {
+static LLM_API: Dialect = Dialect {
     endpoint: "/v2/models/tensorrt_llm/generate_stream",
     path_suffix: "tensorrt_llm/generate_stream",
     siblings: &[],
@@ -72,6 +63,7 @@ pub static LLM_API: Dialect = Dialect {
         features: &[],
         ..Parameters::NONE
     },
+    has_cumulative_stream: true,
     write_fields: |fields, ask| write_llm_api_fields(fields, ask, true),
     decode: decode_llm_api,
     ..DIALECT
@@ -81,6 +73,7 @@ static LLM_API_WHOLE: Dialect = Dialect {
     endpoint: "/v2/models/tensorrt_llm/generate",
     path_suffix: "tensorrt_llm/generate",
     parameters: Parameters { features: &[Feature::WholeReplies], ..LLM_API.parameters },
+    has_cumulative_stream: false,
     write_fields: |fields, ask| write_llm_api_fields(fields, ask, false),
     ..LLM_API
 };

@@ -3,23 +3,14 @@
 use serde::Deserialize;
 use serde_json::json;
 
-use super::parameters::{Feature, Parameters};
-use crate::protocol::body::FieldWriter;
-use crate::protocol::delta::{Channel, Delta, Fragment};
-use crate::protocol::errors::error_in;
-use crate::protocol::json::{self, Raw};
-use crate::protocol::prompt::{Ask, Input};
-use crate::protocol::{Dialect, Format};
-use crate::record::ReplyKind;
+use crate::protocol::{
+    Ask, Channel, Delta, Dialect, Feature, FieldWriter, Fragment, Parameters, Raw, error_in, json,
+};
 
 pub static DIALECT: Dialect = Dialect {
     names: &["tgi"],
     endpoint: "/generate_stream",
     path_suffix: "generate_stream",
-    input: Input::Text,
-    output: ReplyKind::Text,
-    key_header: None,
-    headers: &[],
     names_model: false,
     siblings: &[&WHOLE],
     parameters: Parameters {
@@ -37,9 +28,7 @@ pub static DIALECT: Dialect = Dialect {
         features: &[],
         ..Parameters::NONE
     },
-    format: Format::Events,
-    write_fields,
-    decode,
+    ..Dialect::new(write_fields, decode)
 };
 
 static WHOLE: Dialect = Dialect {

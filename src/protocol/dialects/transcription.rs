@@ -3,23 +3,17 @@
 use serde::Deserialize;
 
 use super::openai;
-use super::parameters::{ALL_SAMPLING, Feature, Parameters};
-use crate::protocol::body::{FieldWriter, LimitField};
-use crate::protocol::delta::{Channel, Delta};
-use crate::protocol::json::{self, Raw};
-use crate::protocol::prompt::{Ask, Input};
-use crate::protocol::{Dialect, Format, form};
-use crate::record::ReplyKind;
+use crate::protocol::{
+    ALL_SAMPLING, Ask, Channel, Delta, Dialect, Feature, FieldWriter, Format, Input, LimitField,
+    Parameters, Raw, form, json,
+};
 
 pub static DIALECT: Dialect = Dialect {
     names: &["openai-audio"],
     endpoint: "/v1/audio/transcriptions",
     path_suffix: "audio/transcriptions",
     input: Input::Audio,
-    output: ReplyKind::Text,
-    key_header: None,
     headers: &[("content-type", form::CONTENT_TYPE)],
-    names_model: true,
     siblings: &[&TRANSLATIONS],
     parameters: Parameters {
         same: ALL_SAMPLING,
@@ -28,8 +22,7 @@ pub static DIALECT: Dialect = Dialect {
     },
     // The server cuts long audio into pieces, each with its own finish reason.
     format: Format::EventsUntilMarker,
-    write_fields,
-    decode,
+    ..Dialect::new(write_fields, decode)
 };
 
 static TRANSLATIONS: Dialect = Dialect {

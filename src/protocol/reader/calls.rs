@@ -5,7 +5,8 @@
 //! id, some repeat the name with each piece, and some send a call again in full once it is
 //! complete.
 
-use crate::protocol::delta::{CallPart, Channel, Fragment, SmallList};
+use crate::protocol::delta::{CallPart, Channel, Fragment};
+use crate::protocol::small_list::SmallList;
 use crate::record::{EscapedText, FirstCall, Instant, ToolCall};
 
 /// Calls beyond this many are merged into the last one, which bounds the cost of searching them.

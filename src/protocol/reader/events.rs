@@ -8,7 +8,7 @@ use super::limits::Limits;
 use super::sequence::{EventKind, Sequence, StreamedReasoning};
 use crate::protocol::delta::{Channel, Decode, Delta};
 use crate::protocol::usage::InputParts;
-use crate::protocol::{Choices, dialects, errors};
+use crate::protocol::{Choices, errors, timings};
 use crate::record::{
     AudioData, AudioPacket, Failure, FailureKind, Instant, Reply, Stamp, Tokens, Usage,
 };
@@ -473,7 +473,7 @@ impl EventReader {
         if is_token || delta.finish_reason.is_some() {
             new.e2el = new.e2el.or(delta.elapsed);
         }
-        self.reply.server_timings = dialects::latest(new, self.reply.server_timings);
+        self.reply.server_timings = timings::latest(new, self.reply.server_timings);
     }
 
     #[inline]

@@ -18,7 +18,7 @@ mod sequence;
 mod think_tags;
 
 use self::document::Document;
-pub use self::events::EventReader;
+pub(super) use self::events::EventReader;
 pub use self::limits::Limits;
 use self::pcm::Pcm;
 pub use self::pcm::compression_of;

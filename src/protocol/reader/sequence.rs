@@ -6,7 +6,8 @@ use memchr::memmem;
 use super::calls::{CallForm, Calls};
 use super::channel_text::ChannelText;
 use super::think_tags::{TAG_BYTES, ThinkTags, trim_start};
-use crate::protocol::delta::{CallPart, Channel, Delta, Fragment, SmallList};
+use crate::protocol::delta::{CallPart, Channel, Delta, Fragment};
+use crate::protocol::small_list::SmallList;
 use crate::record::{Blank, Burst, ChoiceTimes, Instant, Reply, Stamp, Tokens, Usage};
 
 /// The most bursts for which memory is reserved at the first token. Longer replies grow by

@@ -1,11 +1,11 @@
+//! The request bodies that the dialects write.
+
 use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
 
-use crate::protocol::body::BodyOptions;
-use crate::protocol::dialects::{self, DIALECTS, completions};
 use crate::protocol::prompt::{Ask, Clip, Input, Message, Prompt, Text};
-use crate::protocol::{Choices, Dialect, form};
+use crate::protocol::{ALL_SAMPLING, BodyOptions, Choices, DIALECTS, Dialect, form};
 use crate::record::{ReplyKind, Tokens};
 use crate::wire::request::{Body, HeadTemplate};
 
@@ -134,7 +134,7 @@ fn each_dialect_writes_its_own_body() {
 #[test]
 fn a_sampling_flag_is_either_sent_or_named_as_unusable() {
     for dialect in DIALECTS {
-        for key in dialects::ALL_SAMPLING {
+        for key in ALL_SAMPLING {
             let options = BodyOptions { sampling: map(json!({*key: 0.375})), ..Default::default() };
             match &dialect.unusable_flags(&options)[..] {
                 [] => assert!(
@@ -153,10 +153,10 @@ fn a_sampling_flag_is_either_sent_or_named_as_unusable() {
         ..Default::default()
     };
     assert_eq!(
-        dialects::DIALECT.unusable_flags(&options),
+        dialect("tgi").unusable_flags(&options),
         ["--min-p", "--logprobs", "--non-streaming"]
     );
-    assert!(completions::DIALECT.unusable_flags(&options).is_empty());
+    assert!(dialect("openai").unusable_flags(&options).is_empty());
 }
 
 #[test]
@@ -255,6 +255,15 @@ fn the_path_selects_among_a_backends_endpoints() {
     ] {
         let spoken = Dialect::named(backend).unwrap().at(path);
         assert_eq!(spoken.map(|dialect| (dialect.names[0], dialect.path_suffix)), expected);
+    }
+}
+
+#[test]
+fn every_dialect_sets_its_own_name_and_endpoint() {
+    for &dialect in DIALECTS {
+        assert!(std::ptr::eq(Dialect::named(dialect.names[0]).unwrap(), dialect));
+        assert!(dialect.endpoint.starts_with('/'), "{:?}", dialect.names);
+        assert!(std::ptr::eq(dialect.at(dialect.endpoint).unwrap(), dialect));
     }
 }
 

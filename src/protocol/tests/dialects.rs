@@ -1,3 +1,5 @@
+//! The replies of each dialect.
+
 use proptest::prelude::*;
 
 use crate::protocol::reader::{Arrival, EventReader, ReplyReader, Stage};

@@ -1,11 +1,11 @@
+//! The reply reader, on replies in OpenAI's format.
+
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use crate::protocol::Dialect;
-use crate::protocol::body::BodyOptions;
-use crate::protocol::dialects::{self, chat, completions};
 use crate::protocol::prompt::{Ask, Prompt, Text};
 use crate::protocol::reader::{Arrival, EventReader, ReplyReader};
+use crate::protocol::{BodyOptions, Dialect};
 use crate::record::{Failure, FailureKind, Instant, Nanos, Reply, Stamp, Tokens};
 use crate::wire::request::{Body, HeadTemplate};
 use crate::wire::sse::Item;
@@ -13,13 +13,17 @@ use crate::wire::sse::Item;
 const STREAM_HEAD: &str = "HTTP/1.1 200 OK\r\n\r\n";
 const DONE: &str = "data: [DONE]\n\n";
 
+fn chat() -> &'static Dialect {
+    Dialect::named("openai-chat").unwrap()
+}
+
 fn at(millis: usize) -> Instant {
     Instant(Nanos::from_millis(millis as u64))
 }
 
 /// Reads `pieces`, the nth arriving at n milliseconds.
 fn read(pieces: &[&str], cut: Option<FailureKind>) -> (Reply, Option<Failure>) {
-    let mut reader = ReplyReader::new(&chat::DIALECT, Tokens(4));
+    let mut reader = ReplyReader::new(chat(), Tokens(4));
     for (nth, piece) in pieces.iter().enumerate() {
         let stamp = Stamp { at: at(nth), slack: Nanos(7) };
         reader.handle_bytes(piece.as_bytes(), Arrival { stamp, is_exact: true });
@@ -280,14 +284,11 @@ fn body(dialect: &Dialect, options: BodyOptions) -> String {
 #[test]
 fn bodies_follow_the_host_and_give_way_to_the_users_fields() {
     assert_eq!(
-        body(&completions::DIALECT, BodyOptions::default()),
+        body(Dialect::named("openai").unwrap(), BodyOptions::default()),
         r#"{"model":"m","prompt":"a\"b","repetition_penalty":1.0,"max_tokens":9,"logprobs":null,"stream":true,"stream_options":{"include_usage":true}}"#
     );
     assert_eq!(
-        body(
-            &chat::DIALECT,
-            BodyOptions { strict: true, whole_replies: true, ..Default::default() }
-        ),
+        body(chat(), BodyOptions { strict: true, whole_replies: true, ..Default::default() }),
         r#"{"model":"m","messages":[{"role":"user","content":[{"type":"text","text":"a\"b"}]}],"max_completion_tokens":9,"stream":false}"#
     );
     let overrides = json!({"model": "other", "messages": [], "stream_options": null})
@@ -295,7 +296,7 @@ fn bodies_follow_the_host_and_give_way_to_the_users_fields() {
         .unwrap()
         .clone();
     assert_eq!(
-        body(&chat::DIALECT, BodyOptions { overrides, ..Default::default() }),
+        body(chat(), BodyOptions { overrides, ..Default::default() }),
         r#"{"max_tokens":9,"stream":true,"model":"other","messages":[],"stream_options":null}"#
     );
 }
@@ -352,7 +353,7 @@ proptest! {
             1..8,
         ),
     ) {
-        let [mut fast, mut general] = [(); 2].map(|()| EventReader::new(dialects::decode, Tokens(1), crate::protocol::reader::Limits::USUAL));
+        let [mut fast, mut general] = [(); 2].map(|()| EventReader::new(chat().decode, Tokens(1), crate::protocol::reader::Limits::USUAL));
         let mut now = 0;
         for (shape, pieces, wait) in events {
             let text: Vec<u8> = pieces.into_iter().flat_map(|piece| PIECES[piece]).copied().collect();

@@ -2,8 +2,8 @@
 
 use serde::Deserialize;
 
-use crate::protocol::delta::Delta;
-use crate::protocol::json::{Raw, extension, tokens};
+use super::delta::Delta;
+use super::json::{Raw, extension, tokens};
 use crate::record::{Nanos, ServerTimings};
 
 /// A larger number of seconds is a date, not a duration.

@@ -1,10 +1,36 @@
-//! What cures a refusal which names fields of the body.
+//! Suggests what the user can try after a failed request.
 
-use crate::protocol::rejection::{LIMIT_FIELDS, Problem, rejected_fields};
+use std::borrow::Cow;
+
+use super::is_limit_field;
+use super::rejection::{Problem, rejected_fields};
+use crate::record::{FailureClass, FailureKind};
+
+/// Returns advice for a failure whose own message gives none.
+pub fn hint_for(class: FailureClass, message: &str) -> Option<Cow<'static, str>> {
+    if let Some(hint) = field_hint(message).filter(|_| matches!(class.status, Some(400 | 422))) {
+        return Some(hint.into());
+    }
+    Some(Cow::Borrowed(match (class.kind, class.status) {
+        _ if class.is_overflow(message) => "Lower --input-len or --output-len",
+        (FailureKind::Status, Some(300..=399)) => {
+            "Redirects are not followed: give --base-url the final address"
+        }
+        (FailureKind::Status, Some(401 | 403)) => {
+            "Check --api-key or OPENAI_API_KEY, or ANTHROPIC_API_KEY for Anthropic's API"
+        }
+        (FailureKind::Status, Some(404 | 405)) => "Check --model, --backend and --endpoint",
+        (FailureKind::Status, Some(429 | 503)) => {
+            "Lower --request-rate or --max-concurrency, or allow --retries"
+        }
+        (FailureKind::Connect, _) => "Check that the server is running",
+        _ => return None,
+    }))
+}
 
 /// Suggests flags for a rejection whose message names fields of the request body. The flags come at
 /// the very end of the hint, so that they are easy to copy.
-pub fn field_hint(message: &str) -> Option<String> {
+fn field_hint(message: &str) -> Option<String> {
     let all = rejected_fields(message);
     let with =
         |wanted| all.iter().filter(move |(_, found)| *found == wanted).map(|(name, _)| *name);
@@ -36,7 +62,7 @@ pub fn field_hint(message: &str) -> Option<String> {
     }
     flags.extend(must_not_stream.then(|| "--non-streaming".to_owned()));
     removed.retain(|name| *name != "ignore_eos" && !names.contains(name));
-    if let Some(limit) = removed.iter().find(|name| LIMIT_FIELDS.contains(name)) {
+    if let Some(limit) = removed.iter().find(|name| is_limit_field(name)) {
         sentences.push(format!(
             "Without {limit} the replies have no limit, and --output-len has no effect"
         ));
