@@ -5,12 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 
 use crate::metrics::Facts;
-use crate::run::config::{Command, Setting};
+use crate::run::config::Topic;
 
-/// The settings under these headings decide what is sent and when.
-const WORK_HEADINGS: [&str; 3] = ["Load", "Dataset", "Conversations"];
-/// The settings under these, and the further ones, change how the work is asked for.
-const MANNER_HEADINGS: [&str; 1] = ["Request"];
+/// These settings, and those of the request body, change only how the work is asked for.
 const MANNER: [&str; 17] = [
     "duration",
     "num-warmups",
@@ -42,7 +39,7 @@ const IN_EVERY_RESULT: [&str; 9] = [
     "dataset-name",
     "seed",
 ];
-/// These are under the headings above, but leave the work as it is.
+/// These are settings of the load, the dataset or the body, but leave the work as it is.
 const INCIDENTAL: [&str; 9] = [
     "text-seed",
     "fresh-text",
@@ -130,12 +127,9 @@ impl Workload {
         if is_neutral || IN_EVERY_RESULT.contains(&name) || INCIDENTAL.contains(&name) {
             return;
         }
-        let heading =
-            Command::Run.settings().find(|it| it.name == name).map(|it: &Setting| it.heading);
-        let is_under =
-            |all: &[&str]| heading.is_some_and(|it| all.iter().any(|own| it.starts_with(own)));
-        let is_manner = MANNER.contains(&name) || is_under(&MANNER_HEADINGS);
-        if is_manner || is_under(&WORK_HEADINGS) {
+        let topic = Topic::of(name);
+        let is_manner = MANNER.contains(&name) || topic == Some(Topic::Body);
+        if is_manner || topic.is_some() {
             self.add(format!("{prefix}{name}"), value, !is_manner);
         }
     }
@@ -159,6 +153,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::run::config::{Config, Configurable};
 
     fn differences(specs: [Value; 2]) -> Vec<(String, bool)> {
         let facts = specs.map(|it| Facts { spec: it.as_object().cloned(), ..Facts::default() });
@@ -197,7 +192,7 @@ mod tests {
     fn every_listed_name_is_a_setting() {
         let neutral = NEUTRAL.map(|it| it.0);
         for name in [&MANNER[..], &IN_EVERY_RESULT, &INCIDENTAL, &neutral].concat() {
-            assert!(Command::Run.settings().any(|it| it.name == name), "{name}");
+            assert!(Config::default().setting(name).is_ok(), "{name}");
         }
     }
 }

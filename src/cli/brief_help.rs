@@ -2,8 +2,9 @@
 
 use clap::Arg;
 
-use crate::run::config::Command;
+use crate::studies::Command;
 
+/// The flags that `-h` shows, each with a text that fits on one line.
 const COMMON: [(&str, &str); 18] = [
     ("base-url", "The server [default: http://127.0.0.1:8000]"),
     ("backend", "openai (default), openai-chat, ollama and more"),
@@ -26,34 +27,36 @@ const COMMON: [(&str, &str); 18] = [
 ];
 const OF_STUDIES: [(&str, &str); 5] = [
     ("repeat", "Run each point this often, for intervals"),
-    ("search", "Raise the rate (default) or the concurrency"),
-    ("attainment", "The share that must meet the limits [default: 99%]"),
-    ("rounds", "How many rounds to measure [default: 3]"),
-    ("concurrent", "The requests of each round [default: 10]"),
+    ("search", "What to raise: rate or concurrency"),
+    ("attainment", "The share that must meet the limits"),
+    ("rounds", "How many rounds to measure"),
+    ("concurrent", "The requests of each round"),
 ];
 
-pub fn shortened(full: clap::Command, command: Command) -> clap::Command {
-    let examples: &[&str] = match command {
-        Command::Run => &[
+/// Hides all but the common flags, and adds examples. `study` is `None` for `tokenwire run`.
+pub fn shortened(full: clap::Command, study: Option<Command>) -> clap::Command {
+    let examples: &[&str] = match study {
+        None => &[
             "--num-prompts 200 --max-concurrency 16",
             "--request-rate 5 --duration 60 --html r.html",
             "--max-concurrency 16 --records r.jsonl",
         ],
-        Command::Sweep => &["--max-concurrency 1,8,64 --duration 30"],
-        Command::Capacity => &["--goodput ttft:500 tpot:50"],
-        Command::Rounds => &["--concurrent 16"],
-        Command::Report | Command::Calibrate => return full,
+        Some(Command::Sweep) => &["--max-concurrency 1,8,64 --duration 30"],
+        Some(Command::Capacity) => &["--goodput ttft:500 tpot:50"],
+        Some(Command::Rounds) => &["--concurrent 16"],
     };
+    let command = study.map_or("run".to_owned(), |study| study.to_string());
     let examples =
         examples.iter().map(|flags| format!("  tokenwire {command} --base-url URL {flags}\n"));
     let ending = format!("Examples:\n{}\n--help lists every flag.", String::from_iter(examples));
     let briefly = |flag: Arg| {
         let takes_values = flag.get_action().takes_values();
-        // The dots of a sweep's lists would push every text to a line of its own.
+        // clap writes a sweep's list as `<LIST>...`, which is so wide that it would move every help
+        // text to a line of its own.
         let is_list = flag.get_value_names().is_some_and(|names| names == ["LIST"]);
         let flag = if is_list { flag.num_args(1) } else { flag };
         let mut shown = OF_STUDIES.iter().chain(&COMMON).enumerate();
-        match shown.find(|(_, (name, _))| flag.get_id() == name) {
+        match shown.find(|(_, (name, _))| flag.get_long() == Some(*name)) {
             Some((nth, (_, help))) => flag
                 .help(help)
                 .help_heading(None)

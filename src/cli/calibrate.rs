@@ -12,12 +12,12 @@ use crate::mock::{MODEL, Mock, Options, Truth};
 use crate::record::{Nanos, Tokens, values};
 use crate::render::files::Paths;
 use crate::run::config::Config;
-use crate::run::plan::Plan;
+use crate::run::plan::{Loops, Plan};
 use crate::studies::calibrate::{self, Ladder, Load, Rig, SendTimes, TTFT, calibrate};
 use crate::sys;
 
-/// The mock logs a reply just after sending it.
-const LOG_PATIENCE: Duration = Duration::from_secs(2);
+/// How long to wait for the mock's log of a reply, which it writes just after sending the reply.
+const LOG_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Args)]
 pub struct CalibrateFlags {
@@ -36,10 +36,10 @@ pub struct CalibrateFlags {
 }
 
 impl CalibrateFlags {
-    /// `spec` has the settings of the loops.
-    pub fn run(&self, mut spec: Config) -> Result<(), Error> {
+    /// `config` holds only the settings of the event loops.
+    pub fn run(&self, mut config: Config) -> Result<(), Error> {
         let html = Paths::default().claim_given(self.html.as_ref(), "--html")?;
-        let loops = spec.loops.plan()?;
+        let loops = Loops::new(&config.loops)?;
         // A real server has its own machine; the nearest thing is a core that no loop uses.
         let mut allowed = sys::allowed_cpus();
         let mock_cpu = allowed.iter().position(|cpu| !loops.cpus.contains(cpu));
@@ -49,13 +49,13 @@ impl CalibrateFlags {
             sys::pin_thread(&allowed).map_err(crate::run::RunError::System)?;
         }
 
-        spec.server.model = Some(MODEL.to_owned());
-        spec.shape.common.input_len = Some(Tokens(16));
-        spec.source.skip_tokenizer_init = true;
-        spec.recording.disable_tqdm = true;
-        // They were chosen before the mock took its core.
-        spec.loops.pin_cpus = None;
-        // Both ends of each stream are files of this process.
+        config.server.model = Some(MODEL.to_owned());
+        config.dataset_flags.common.input_len = Some(Tokens(16));
+        config.source.skip_tokenizer_init = true;
+        config.recording.disable_tqdm = true;
+        // `loops` already holds the CPUs, which were chosen before the mock took its core.
+        config.loops.pin_cpus = None;
+        // Each stream takes two file descriptors, since both of its ends are in this process.
         let room = sys::reserve_files(self.max_streams * 2 + 128).saturating_sub(128) / 2;
         let ladder = Ladder {
             max_streams: self.max_streams.min(room).max(1),
@@ -70,9 +70,9 @@ impl CalibrateFlags {
             };
             let mock = Mock::start(options, Some(log), mock_cpu.into_iter().collect());
             let mock = mock.map_err(|cause| Error::Mock { port: 0, cause })?;
-            spec.server.base_url = vec![mock.address.to_string()];
-            spec.shape.common.output_len = Some(load.tokens());
-            let plan = Plan { loops: loops.clone(), ..Plan::new(&spec)? };
+            config.server.base_url = vec![mock.address.to_string()];
+            config.dataset_flags.common.output_len = Some(load.tokens());
+            let plan = Plan { loops: loops.clone(), ..Plan::new(&config)? };
             Ok::<_, Error>(MockRig { plan, truths, _mock: mock })
         };
         show(calibrate::heading());
@@ -100,7 +100,7 @@ impl Rig for MockRig {
     }
 
     fn send_times(&self, count: u64) -> SendTimes {
-        let logged = (0..count).map_while(|_| self.truths.recv_timeout(LOG_PATIENCE).ok());
+        let logged = (0..count).map_while(|_| self.truths.recv_timeout(LOG_TIMEOUT).ok());
         logged.filter_map(|truth| Some((truth.request_id?, truth.sent_after_ns))).collect()
     }
 }

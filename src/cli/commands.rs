@@ -1,26 +1,28 @@
-//! The commands that a spec describes.
+//! The commands that take the settings of a run.
 
 use std::path::{Path, PathBuf};
 
+use super::config_of;
 use super::error::Error;
-use super::spec_of;
+use super::flags::{ConfigFlags, GivenFlags};
 use super::terminal::{Terminal, interrupt_flag, show, tell_notes};
 use crate::analysis::explain::{self, Collector, Explained};
+use crate::metrics::settings::ReportSettings;
 use crate::metrics::{Facts, RunResult};
 use crate::mock::{self, Mock};
 use crate::record::Nanos;
-use crate::run::config::{Command, Config};
-use crate::run::plan::{Plan, masking};
+use crate::run::config::{Config, config_file};
+use crate::run::plan::{self, Plan};
 use crate::run::{self, Caller, cluster, preview_text};
-use crate::studies::Study;
+use crate::studies::{Command, Study, StudyConfig};
 
 const DEMO_TTFT: Nanos = Nanos::from_millis(50);
 const DEMO_ITL: Nanos = Nanos::from_millis(10);
 const DEMO_FLAGS: &str = "--backend openai-chat --num-prompts 500 --max-concurrency 50 \
     --input-len 128 --output-len 20 --percentile-metrics ttft,tpot,itl,e2el";
 
-pub fn run(spec: &Config) -> Result<(), Error> {
-    let (plan, rendezvous) = cluster::launch(spec, interrupt_flag)?;
+pub fn run(config: &Config) -> Result<(), Error> {
+    let (plan, rendezvous) = cluster::launch(config, interrupt_flag)?;
     if plan.output.dry_run {
         show(preview_text::text(&plan, &run::preview(&plan, &mut Terminal)?));
         return Ok(());
@@ -34,7 +36,7 @@ pub fn run(spec: &Config) -> Result<(), Error> {
 }
 
 fn tell_first_finding(collector: Collector, run: &RunResult) {
-    // One rank cannot tell the others' prompts from pauses.
+    // One rank does not see the other ranks' prompts, and would take their prefills for pauses.
     if run.facts.shard.is_some() {
         return;
     }
@@ -46,15 +48,20 @@ fn tell_first_finding(collector: Collector, run: &RunResult) {
     }
 }
 
-pub fn study(command: Command, spec: &Config) -> Result<(), Error> {
-    Ok(Study::new(command, spec)?.conduct(&interrupt_flag()?, &Terminal)?)
+pub fn print_config(config: Config) -> Result<(), Error> {
+    let plan = Plan::new(&config)?;
+    show(config_file(config, &plan.secrets));
+    Ok(())
 }
 
-pub fn print_config(command: Command, spec: &Config) -> Result<(), Error> {
-    let plan =
-        if command == Command::Run { Plan::new(spec)? } else { Study::new(command, spec)?.sample };
-    show(masking::config_file(spec, &plan.secrets));
-    Ok(())
+pub fn study(command: Command, flags: &ConfigFlags, given: GivenFlags) -> Result<(), Error> {
+    let config = given.over_files(StudyConfig::new(command), &flags.config)?;
+    let study = Study::new(&config)?;
+    if flags.print_config {
+        show(config_file(config, &study.sample.secrets));
+        return Ok(());
+    }
+    Ok(study.conduct(&interrupt_flag()?, &Terminal)?)
 }
 
 pub fn demo(html: Option<PathBuf>) -> Result<(), Error> {
@@ -65,16 +72,16 @@ pub fn demo(html: Option<PathBuf>) -> Result<(), Error> {
         "The mock sends its first token after {DEMO_TTFT}, then one every {DEMO_ITL}.\n\
          $ tokenwire run {flags}\n"
     ));
-    let mut spec = spec_of(flags.split_whitespace().map(Into::into))?;
-    spec.report.html = html;
-    run(&spec)
+    let mut config = config_of(flags.split_whitespace().map(Into::into))?;
+    config.report.html = html;
+    run(&config)
 }
 
-pub fn report(records: &Path, Config { report, .. }: &Config) -> Result<(), Error> {
+pub fn report(records: &Path, settings: &ReportSettings) -> Result<(), Error> {
     let mut notes = Vec::new();
-    let output = report.output(None, &mut notes);
+    let output = plan::output::of_report(settings, None, &mut notes);
     let adjust = |facts: &mut Facts| {
-        report.select(&mut facts.selection, &mut notes);
+        plan::output::select(settings, &mut facts.selection, &mut notes);
         tell_notes(&notes);
     };
     cluster::report(records, &output, adjust, &mut Terminal)?;

@@ -1,13 +1,17 @@
-//! The table of settings as flags, and the flags that were given as a spec.
+//! Turns settings into flags, and reads the flags that were given into a config.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::path::PathBuf;
 
-use clap::builder::{PossibleValue, TypedValueParser};
-use clap::{Arg, ArgAction, ArgMatches, Args};
+use clap::builder::ValueParser;
+use clap::parser::ValueSource;
+use clap::{Arg, ArgMatches, Args};
+use strum::VariantArray;
 
-use super::spelling::Spelled;
-use crate::run::config::{Arity, Command, Config, Setting, SpecError};
+use super::spelling::Spelling;
+use crate::record::values::OneOf;
+use crate::run::config::{Config, Configurable, Setting, SpecError, file};
+use crate::studies::{self, StudyConfig};
 
 #[derive(Args, Default)]
 #[command(next_help_heading = "Config file")]
@@ -20,104 +24,128 @@ pub struct ConfigFlags {
     pub print_config: bool,
 }
 
-pub fn with_settings(base: clap::Command, command: Command) -> clap::Command {
-    let flags = command.settings().map(|setting| flag(setting, command));
-    base.args(flags).args_override_self(true)
+/// Returns the settings of a run whose fields are in the struct `T`.
+pub fn settings_in<T: Args>() -> Vec<&'static Setting> {
+    Config::default().settings().into_iter().filter(|setting| setting.is_in::<T>()).collect()
 }
 
-fn flag(setting: &'static Setting, command: Command) -> Arg {
-    let name = setting.name.as_str();
-    let named = (Arg::new(name).long(name).aliases(setting.alias))
-        .help(setting.help)
-        .help_heading(setting.heading)
-        .hide(setting.is_hidden);
-    if setting.arity == Arity::Switch {
-        return named.action(ArgAction::SetTrue);
+/// Adds a flag for each setting to a subcommand.
+pub fn with_settings(subcommand: clap::Command, settings: &[&Setting]) -> clap::Command {
+    let is_sweep = subcommand.get_name() == studies::Command::Sweep.to_string();
+    let flags = settings.iter().map(|setting| match unchecked_flag(setting) {
+        flag if is_sweep && setting.is_axis() => flag.num_args(1..).value_name("LIST"),
+        flag => flag,
+    });
+    subcommand.args(flags).args_override_self(true)
+}
+
+/// Returns a flag that takes any value. The config checks the values later, so that flags and files
+/// get the same messages, and so that clap never repeats a secret.
+fn unchecked_flag(setting: &Setting) -> Arg {
+    if setting.is_switch() {
+        return setting.flag.clone();
     }
-    let valued = (named.value_name(setting.value_name).value_parser(Listing(&setting.choices)))
-        .allow_negative_numbers(true)
-        .allow_hyphen_values(name == "api-key");
-    match (setting.arity, setting.bare) {
-        _ if command == Command::Sweep && setting.is_axis() => {
-            valued.num_args(1..).value_name("LIST")
+    let parser: ValueParser = match setting.flag.get_value_parser().possible_values() {
+        Some(choices) => OneOf::new(choices, |text| Ok(text.to_owned())).into(),
+        None => ValueParser::os_string(),
+    };
+    setting.flag.clone().value_parser(parser).allow_negative_numbers(true)
+}
+
+/// The flags of one subcommand, as clap has split them.
+pub struct GivenFlags {
+    pub matches: ArgMatches,
+    pub spelling: Spelling,
+}
+
+impl GivenFlags {
+    /// Reads the config `files` into `target`, each over the one before, and then the flags.
+    pub fn over_files<T: Configurable>(
+        self,
+        mut target: T,
+        files: &[PathBuf],
+    ) -> Result<T, SpecError> {
+        target.run_config().foreign_flags = self.spelling.foreign_flags.clone();
+        files.iter().try_for_each(|path| file::read(&mut target, path)).map_err(with_owner)?;
+        let settings = target.settings();
+        self.apply(&mut target, settings)?;
+        Ok(target)
+    }
+
+    /// Returns the config of a command that takes only the settings in the struct `T`.
+    pub fn only<T: Args>(self) -> Result<Config, SpecError> {
+        let mut config = Config::default();
+        self.apply(&mut config, settings_in::<T>())?;
+        Ok(config)
+    }
+
+    /// Applies the flags among `settings` that were given, in the order of the command line.
+    fn apply(
+        self,
+        target: &mut impl Configurable,
+        mut settings: Vec<&Setting>,
+    ) -> Result<(), SpecError> {
+        let Self { matches, spelling } = self;
+        settings.retain(|it| matches.value_source(it.id()) == Some(ValueSource::CommandLine));
+        settings.sort_by_key(|setting| matches.index_of(setting.id()));
+        target.run_config().make_way_for(&settings)?;
+        for setting in settings {
+            let values = matches.get_raw(setting.id()).into_iter().flatten();
+            target.apply(setting, &Vec::from_iter(values.map(OsStr::to_owned)))?;
         }
-        (Arity::Several, _) if setting.last_list_wins => valued.num_args(1..),
-        (Arity::Several, _) => valued.num_args(1..).action(ArgAction::Append),
-        (Arity::AnyNumber, _) => valued.num_args(0..).action(ArgAction::Append),
-        (_, Some(bare)) => valued.num_args(0..=1).default_missing_value(bare),
-        _ => valued,
+        for (name, fields) in spelling.dotted {
+            let setting = target.setting(&name).map_err(with_owner)?;
+            let mut object = target.given().remove(&setting.name).unwrap_or_default();
+            fields.iter().for_each(|field| field.put_in(&mut object));
+            target.apply(setting, &[object.to_string().into()])?;
+        }
+        Ok(())
     }
 }
 
-/// Lists choices in the help and in completions. The spec checks the value.
-#[derive(Clone)]
-struct Listing(&'static [&'static str]);
-
-impl TypedValueParser for Listing {
-    type Value = OsString;
-
-    fn parse_ref(
-        &self,
-        _: &clap::Command,
-        _: Option<&Arg>,
-        value: &OsStr,
-    ) -> Result<OsString, clap::Error> {
-        Ok(value.to_owned())
+/// If an unknown key is a setting of another command, says so in place of guessing at a typo.
+fn with_owner(error: SpecError) -> SpecError {
+    match error {
+        SpecError::InFile { path, cause } => {
+            SpecError::InFile { path, cause: with_owner(*cause).into() }
+        }
+        SpecError::Unknown { key, nearest } => {
+            let has_key =
+                |command: &&studies::Command| StudyConfig::new(**command).setting(&key).is_ok();
+            match studies::Command::VARIANTS.iter().find(has_key) {
+                Some(owner) => SpecError::OtherCommand { key, owner: owner.to_string() },
+                None => SpecError::Unknown { key, nearest },
+            }
+        }
+        other => other,
     }
-
-    fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue>>> {
-        let choices = self.0.iter().map(PossibleValue::new);
-        (!self.0.is_empty()).then(|| Box::new(choices) as _)
-    }
-}
-
-/// The config files in turn, and over them the flags in their order.
-pub fn read(
-    command: Command,
-    files: &[PathBuf],
-    matches: &ArgMatches,
-    spelled: Spelled,
-) -> Result<Config, SpecError> {
-    let mut spec = Config { borrowed: spelled.borrowed, ..Config::default() };
-    files.iter().try_for_each(|path| spec.read(command, path))?;
-    let from_user = Some(clap::parser::ValueSource::CommandLine);
-    let mut given: Vec<_> =
-        command.settings().filter(|own| matches.value_source(&own.name) == from_user).collect();
-    given.sort_by_key(|setting| matches.index_of(&setting.name));
-    spec.yield_to(&given)?;
-    for setting in given {
-        spec.set(
-            command,
-            setting,
-            &Vec::from_iter(matches.get_raw(&setting.name).into_iter().flatten()),
-        )?;
-    }
-    for (name, fields) in spelled.dotted {
-        let setting = command.setting(&name)?;
-        let mut object = spec.given().remove(&setting.name).unwrap_or_default();
-        fields.iter().for_each(|field| field.put_in(&mut object));
-        spec.set(command, setting, &[object.to_string()])?;
-    }
-    Ok(spec)
 }
 
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, json};
 
-    use crate::cli::spec_of;
+    use crate::cli::config_of;
 
     #[test]
     fn a_repeated_base_url_replaces_the_servers_and_other_lists_add_up() {
         let line = "--base-url a:1 b:2 --header a=1 --assert failed=0 \
             --base_url c:3 d:4 --header b=2 --assert completed=9";
         assert_eq!(
-            Value::from(spec_of(line.split(' ').map(Into::into)).unwrap().given()),
+            Value::from(config_of(line.split(' ').map(Into::into)).unwrap().given()),
             json!({
                 "base-url": ["c:3", "d:4"],
                 "header": ["a=1", "b=2"],
                 "assert": ["failed=0", "completed=9"],
             })
         );
+    }
+
+    #[test]
+    fn a_key_of_another_command_is_named_as_such() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, "paired = true").unwrap();
+        let error = config_of(["--config".into(), file.path().into()]).err().unwrap();
+        assert!(error.to_string().contains("`tokenwire sweep`"), "{error}");
     }
 }

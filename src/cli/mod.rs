@@ -1,4 +1,4 @@
-//! The command line: flags to a spec, and errors to an exit status.
+//! The command line: it turns flags into a call, and errors into an exit status.
 
 mod brief_help;
 mod calibrate;
@@ -10,7 +10,6 @@ mod explain;
 mod flags;
 pub mod library;
 mod mock_flags;
-mod shortening;
 mod spelling;
 mod terminal;
 
@@ -19,19 +18,22 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::error::{ContextKind, ContextValue, ErrorKind};
-use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use strum::VariantArray;
 
 use self::calibrate::CalibrateFlags;
 use self::chart::ChartFlags;
 use self::compare::CompareFlags;
 use self::error::{Error, UsageError};
 use self::explain::ExplainFlags;
-use self::flags::{ConfigFlags, with_settings};
+use self::flags::{ConfigFlags, GivenFlags, settings_in, with_settings};
 use self::mock_flags::MockFlags;
-use self::spelling::Spelled;
+use crate::engine::settings::LoopSettings;
+use crate::metrics::settings::ReportSettings;
 use crate::net::Secrets;
 use crate::net::redaction::mask_urls;
-use crate::run::config::{self, Config};
+use crate::run::config::{Config, Configurable};
+use crate::studies::{self, StudyConfig};
 
 /// A benchmark client for LLM inference servers, with kernel-stamped token timing.
 #[derive(Parser)]
@@ -102,83 +104,79 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     ExitCode::from(error.exit_status())
 }
 
-fn command() -> clap::Command {
-    command_with(|full, _| full)
-}
-
-/// `adjust` gets each subcommand that a spec describes.
-fn command_with(adjust: fn(clap::Command, config::Command) -> clap::Command) -> clap::Command {
-    let whole = |base, own| adjust(with_settings(base, own), own);
-    let root = <config::Command as strum::VariantArray>::VARIANTS
-        .iter()
-        .fold(Cli::command(), |root, own| {
-            root.mut_subcommand(own.to_string(), |base| whole(base, *own))
+/// Returns the whole command line, with a flag for each setting. With `is_brief`, its help shows
+/// only the common flags.
+fn command(is_brief: bool) -> clap::Command {
+    let with_run_settings = |subcommand, settings: Vec<_>, study| {
+        let full = with_settings(subcommand, &settings);
+        if is_brief { brief_help::shortened(full, study) } else { full }
+    };
+    let run = |subcommand| with_run_settings(subcommand, Config::default().settings(), None);
+    let mut root = Cli::command().mut_subcommand("run", run);
+    for &study in studies::Command::VARIANTS {
+        root = root.mut_subcommand(study.to_string(), |subcommand| {
+            with_run_settings(subcommand, StudyConfig::new(study).settings(), Some(study))
         });
-    root.mut_subcommand("bench", |bench| {
-        bench.mut_subcommand("serve", |serve| whole(serve, config::Command::Run))
-    })
+    }
+    root.mut_subcommand("report", |report| with_settings(report, &settings_in::<ReportSettings>()))
+        .mut_subcommand("calibrate", |own| with_settings(own, &settings_in::<LoopSettings>()))
+        .mut_subcommand("bench", |bench| bench.mut_subcommand("serve", run))
 }
 
-/// The command, the matches of its own flags, and what their spelling says.
-fn parse(
-    arguments: impl IntoIterator<Item = OsString>,
-) -> Result<(Command, ArgMatches, Spelled), Error> {
-    let (arguments, spelled) = spelling::read(arguments)?;
-    let is_brief = arguments.iter().any(|word| word == "-h");
-    let command = if is_brief { command_with(brief_help::shortened) } else { command() };
-    let matches = command.try_get_matches_from(arguments).map_err(without_stray_word)?;
+/// Returns the subcommand, and its flags that stand for settings.
+fn parse(arguments: Vec<OsString>) -> Result<(Command, GivenFlags), Error> {
+    let root = command(arguments.iter().any(|word| word == "-h"));
+    let (arguments, spelling) = spelling::read(&root, arguments)?;
+    let matches = root.try_get_matches_from(arguments).map_err(without_stray_word)?;
     let innermost =
         std::iter::successors(Some(&matches), |outer| Some(outer.subcommand()?.1)).last();
-    Ok((Cli::from_arg_matches(&matches)?.command, innermost.cloned().unwrap_or_default(), spelled))
+    let given = GivenFlags { matches: innermost.cloned().unwrap_or_default(), spelling };
+    Ok((Cli::from_arg_matches(&matches)?.command, given))
 }
 
-/// The spec that these flags of `run` give.
-pub(crate) fn spec_of(flags: impl IntoIterator<Item = OsString>) -> Result<Config, Error> {
-    match parse(["tokenwire", "run"].map(OsString::from).into_iter().chain(flags))? {
-        (Command::Run(ConfigFlags { config, print_config: false }), matches, spelled) => {
-            Ok(flags::read(config::Command::Run, &config, &matches, spelled)?)
+/// Returns the config that these flags of `tokenwire run` give.
+pub(crate) fn config_of(flags: impl IntoIterator<Item = OsString>) -> Result<Config, Error> {
+    match parse(["tokenwire", "run"].map(OsString::from).into_iter().chain(flags).collect())? {
+        (Command::Run(ConfigFlags { config, print_config: false }), given) => {
+            Ok(given.over_files(Config::default(), &config)?)
         }
         _ => Err(UsageError::OnlyForTheProgram("print-config").into()),
     }
 }
 
 fn dispatch(arguments: impl IntoIterator<Item = OsString>) -> Result<(), Error> {
-    use crate::run::config::Command::{Calibrate, Capacity, Report, Rounds, Run, Sweep};
     terminal::survive_file_limit()?;
-    let (command, matches, spelled) = parse(arguments)?;
-    let (command, flags) = match (command, spelled.dotted.keys().next()) {
-        (Command::Run(flags) | Command::Bench(Bench::Serve(flags)), _) => (Run, flags),
-        (Command::Sweep(flags), _) => (Sweep, flags),
-        (Command::Capacity(flags), _) => (Capacity, flags),
-        (Command::Rounds(flags), _) => (Rounds, flags),
-        (_, Some(flag)) => return Err(UsageError::NoJson(flag.clone()).into()),
+    let (command, given) = parse(arguments.into_iter().collect())?;
+    let dotted_flag = given.spelling.dotted.keys().next().cloned();
+    match (command, dotted_flag) {
+        (Command::Run(flags) | Command::Bench(Bench::Serve(flags)), _) => {
+            let config = given.over_files(Config::default(), &flags.config)?;
+            if flags.print_config { commands::print_config(config) } else { commands::run(&config) }
+        }
+        (Command::Sweep(flags), _) => commands::study(studies::Command::Sweep, &flags, given),
+        (Command::Capacity(flags), _) => commands::study(studies::Command::Capacity, &flags, given),
+        (Command::Rounds(flags), _) => commands::study(studies::Command::Rounds, &flags, given),
+        (_, Some(flag)) => Err(UsageError::NoJson(flag).into()),
         (Command::Report { path }, _) => {
-            return commands::report(&path, &flags::read(Report, &[], &matches, spelled)?);
+            commands::report(&path, &given.only::<ReportSettings>()?.report)
         }
-        (Command::Calibrate(flags), _) => {
-            return flags.run(flags::read(Calibrate, &[], &matches, spelled)?);
-        }
-        (Command::Compare(flags), _) => return flags.run(),
-        (Command::Chart(flags), _) => return flags.run(),
-        (Command::Explain(flags), _) => return flags.run(),
-        (Command::Mock(flags), _) => return flags.run(),
-        (Command::Demo { html }, _) => return commands::demo(html),
+        (Command::Calibrate(flags), _) => flags.run(given.only::<LoopSettings>()?),
+        (Command::Compare(flags), _) => flags.run(),
+        (Command::Chart(flags), _) => flags.run(),
+        (Command::Explain(flags), _) => flags.run(),
+        (Command::Mock(flags), _) => flags.run(),
+        (Command::Demo { html }, _) => commands::demo(html),
         (Command::Completions { shell }, _) => {
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut self::command(), "tokenwire", &mut script);
+            clap_complete::generate(shell, &mut self::command(false), "tokenwire", &mut script);
             terminal::show(String::from_utf8_lossy(&script));
-            return Ok(());
+            Ok(())
         }
-    };
-    let spec = flags::read(command, &flags.config, &matches, spelled)?;
-    match command {
-        _ if flags.print_config => commands::print_config(command, &spec),
-        Run => commands::run(&spec),
-        _ => commands::study(command, &spec),
     }
 }
 
-/// clap repeats a word that belongs to no flag, and that word may be the second half of a key.
+/// Replaces clap's message about a word that belongs to no flag. That message repeats the word, which
+/// may be the second half of an API key that was not quoted.
 fn without_stray_word(error: clap::Error) -> Error {
     match (error.kind(), error.get(ContextKind::InvalidArg)) {
         (ErrorKind::UnknownArgument, Some(ContextValue::String(word)))

@@ -1,5 +1,5 @@
-//! From the ways in which people spell flags to those that clap knows. vLLM's are underscores for
-//! dashes, and dotted keys into a JSON value.
+//! Rewrites the spellings that vLLM accepts into those that clap knows: underscores for dashes,
+//! shortened flags, and dotted keys into a JSON value.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -7,76 +7,84 @@ use std::ffi::OsString;
 use serde_json::Value;
 
 use super::error::UsageError;
-use super::shortening;
 use crate::run::config::refused;
-use crate::run::config::relatives::Borrowed;
+use crate::run::config::relatives::ForeignFlags;
 
-/// What the spelling says that clap would not keep.
+/// What the command line says that clap would not keep.
 #[derive(Default)]
-pub struct Spelled {
-    pub borrowed: Borrowed,
-    /// By flag, without its dashes.
+pub struct Spelling {
+    pub foreign_flags: ForeignFlags,
+    /// The dotted keys of each flag, under the flag's name without its dashes.
     pub dotted: BTreeMap<String, Vec<Field>>,
 }
 
-/// The `a.b` and the `1` of `--extra-body.a.b 1`.
+/// One dotted key with its value: the `a.b` and the `1` of `--extra-body.a.b 1`.
 pub struct Field {
     path: String,
     text: String,
 }
 
-/// `arguments` opens with the program's name.
+/// Returns the arguments for clap, and what was taken out of them. The first argument is the
+/// program's name.
 pub fn read(
-    arguments: impl IntoIterator<Item = OsString>,
-) -> Result<(Vec<OsString>, Spelled), UsageError> {
-    let (arguments, mut fields) = normalise(arguments)?;
-    let mut arguments = shortening::lengthen(arguments).into_iter().enumerate().peekable();
-    let (mut kept, mut spelled) = (Vec::new(), Spelled::default());
-    while let Some((nth, argument)) = arguments.next() {
-        let text = argument.to_str().unwrap_or_default();
-        let (flag, attached) =
-            text.split_once('=').map_or((text, None), |(flag, value)| (flag, Some(value)));
-        let value = attached.or_else(|| arguments.peek()?.1.to_str()).unwrap_or_default();
-        spelled.borrowed.notice(flag, value);
-        if refused::is_idle(flag, value)? {
-            arguments.next_if(|_| attached.is_none());
-        } else if let Some(field) = fields.remove(&nth) {
-            spelled.dotted.entry(flag.trim_start_matches('-').to_owned()).or_default().push(field);
-        } else {
+    root: &clap::Command,
+    arguments: Vec<OsString>,
+) -> Result<(Vec<OsString>, Spelling), UsageError> {
+    let names = flag_names(root, &arguments);
+    let mut arguments = arguments.into_iter().peekable();
+    let (mut kept, mut spelling) = (Vec::new(), Spelling::default());
+    while let Some(argument) = arguments.next() {
+        let Some(word) = argument.to_str().and_then(|text| text.strip_prefix("--")) else {
             kept.push(argument);
+            continue;
+        };
+        let (key, attached) = split(word, '=');
+        let (name, path) = split(key, '.');
+        let name = completed(name.replace('_', "-"), &names);
+        let flag = format!("--{name}");
+        let value = attached.or_else(|| arguments.peek()?.to_str()).map(str::to_owned);
+        spelling.foreign_flags.notice(&flag, value.as_deref().unwrap_or_default());
+        let is_dropped = refused::can_be_dropped(&flag, value.as_deref().unwrap_or_default())?;
+        if let Some(path) = path {
+            let text =
+                value.ok_or_else(|| UsageError::DottedWithoutValue(format!("{flag}.{path}")))?;
+            spelling.dotted.entry(name).or_default().push(Field { path: path.to_owned(), text });
+        } else if !is_dropped {
+            kept.push(attached.map_or(flag.clone(), |value| format!("{flag}={value}")).into());
+            continue;
         }
+        // The flag does not go to clap, so neither does its value.
+        arguments.next_if(|_| attached.is_none());
     }
-    Ok((kept, spelled))
+    Ok((kept, spelling))
 }
 
-/// A dotted flag leaves its bare name among the arguments, and its field under that one's place.
-fn normalise(
-    arguments: impl IntoIterator<Item = OsString>,
-) -> Result<(Vec<OsString>, BTreeMap<usize, Field>), UsageError> {
-    let (mut arguments, mut plain, mut fields) =
-        (arguments.into_iter(), Vec::new(), BTreeMap::new());
-    while let Some(argument) = arguments.next() {
-        let Some(flag) = argument.to_str().filter(|text| text.starts_with("--")) else {
-            plain.push(argument);
-            continue;
-        };
-        let (name, attached) = flag.split_at(flag.find('=').unwrap_or(flag.len()));
-        let Some((name, path)) = name.split_once('.') else {
-            plain.push((name.replace('_', "-") + attached).into());
-            continue;
-        };
-        let name = name.replace('_', "-");
-        let text = attached.strip_prefix('=').map(str::to_owned);
-        let text = text.or_else(|| arguments.next()?.into_string().ok());
-        let text = text.ok_or_else(|| UsageError::DottedWithoutValue(format!("{name}.{path}")))?;
-        fields.insert(plain.len(), Field { path: path.to_owned(), text });
-        plain.push(name.into());
+/// Splits `text` at the first `mark`, if it has one.
+fn split(text: &str, mark: char) -> (&str, Option<&str>) {
+    text.split_once(mark).map_or((text, None), |(before, after)| (before, Some(after)))
+}
+
+/// Returns the names and aliases of the flags of the subcommand that `arguments` choose.
+fn flag_names<'a>(root: &'a clap::Command, arguments: &[OsString]) -> Vec<&'a str> {
+    let words = arguments.iter().skip(1);
+    let command = words.fold(root, |outer, word| outer.find_subcommand(word).unwrap_or(outer));
+    let names =
+        |flag: &'a clap::Arg| flag.get_aliases().into_iter().flatten().chain(flag.get_long());
+    command.get_arguments().flat_map(names).collect()
+}
+
+/// Returns the only one of `names` that begins with `start`, or else `start` itself. clap would
+/// complete it too, but too late for dotted keys and for the note on other tools' flags.
+fn completed(start: String, names: &[&str]) -> String {
+    match Vec::from_iter(names.iter().filter(|name| name.starts_with(&start)))[..] {
+        [only] if !start.is_empty() => (*only).to_owned(),
+        _ => start,
     }
-    Ok((plain, fields))
 }
 
 impl Field {
-    /// A path that ends in `+` adds the comma-separated items to a list.
+    /// Sets the field in the object `place`. A path that ends in `+` adds the value's
+    /// comma-separated items to a list.
     pub fn put_in(&self, mut place: &mut Value) {
         let Self { path, text } = self;
         let parse = |text: &str| serde_json::from_str(text).unwrap_or_else(|_| Value::from(text));
@@ -98,10 +106,10 @@ impl Field {
 mod tests {
     use serde_json::{Value, json};
 
-    use crate::cli::spec_of;
+    use crate::cli::config_of;
 
     fn given(line: &str) -> Value {
-        spec_of(line.split(' ').map(Into::into)).unwrap().given().into()
+        config_of(line.split(' ').map(Into::into)).unwrap().given().into()
     }
 
     #[test]
@@ -121,5 +129,14 @@ mod tests {
                 json!({ "a": 1, "b_c": { "d": true }, "k": ["x", 2, "y"] })
             );
         }
+    }
+
+    #[test]
+    fn a_flag_may_be_shortened_to_a_prefix_that_fits_no_other() {
+        assert_eq!(
+            given("--num_p 3 --endpoint-t=vllm --endpoint /a --warmup-r 2"),
+            json!({ "num-prompts": 3, "endpoint-type": "vllm", "endpoint": "/a", "num-warmups": 2 })
+        );
+        assert!(config_of(["--num".into(), "3".into()]).is_err());
     }
 }

@@ -4,16 +4,18 @@ use std::fmt::Display;
 
 use serde_json::{Map, Value};
 
+/// The key that holds the classes of a mixed workload.
 pub const CLASS: &str = "class";
 
-/// Each setting's name with its value, as a config file has them.
+/// The name and value of each setting that was given, in the form that files store.
 pub type Given = Map<String, Value>;
 
+/// Returns a shell command that repeats a run or a study.
 pub fn command_line(command: impl Display, given: &Given) -> String {
     format!("tokenwire {command} {}", flags(given))
 }
 
-/// Flags that would give the same, for a shell.
+/// Returns the settings as flags, quoted for a shell.
 pub fn flags(given: &Given) -> String {
     let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
     let flag = |(name, value): (&String, &Value)| {

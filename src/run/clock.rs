@@ -2,8 +2,8 @@
 
 use std::io;
 
-use super::config::ClockChoice;
 use crate::engine::Engine;
+use crate::engine::settings::ClockChoice;
 use crate::metrics::NoPackets;
 use crate::sys::Ring;
 

@@ -34,7 +34,7 @@ fn workload(
     wanted: Wanted,
     tokenizer: Option<&Tokenizer>,
 ) -> Result<Workload, RunError> {
-    log::debug!("loading the dataset {}", plan.dataset.name());
+    log::debug!("loading the dataset {}", plan.dataset.name);
     let (seeds, input, fresh_text) = (plan.seeds, plan.dialect.input, plan.fresh_text);
     let api = Api::of(plan.dialect);
     Ok(plan.dataset.load(Demand { wanted, tokenizer, seeds, input, api, fresh_text })?)

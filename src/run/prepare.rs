@@ -5,7 +5,6 @@ use std::sync::atomic::AtomicBool;
 
 use http::Method;
 
-use super::config::{ClockChoice, Command};
 use super::data::Data;
 use super::discover::{Served, Server};
 use super::error::RunError;
@@ -14,12 +13,13 @@ use super::note::RunNote;
 use super::plan::{self, Plan};
 use super::schedule::{due_in_time, request_count};
 use super::socket_limit::Capacity;
+use crate::engine::settings::ClockChoice;
 use crate::metrics::{Class, Facts, mask_facts};
 use crate::protocol::Input;
 use crate::record::{Nanos, Note, Shard, command_line, digest};
 use crate::sys::Ring;
 use crate::sys::background_task::BackgroundTask;
-use crate::workload::{Cancelling, Dataset, Models, Renderer, Tokenizer, Workload, WorkloadNote};
+use crate::workload::{Cancelling, Models, Renderer, Tokenizer, Workload, WorkloadNote};
 
 /// A run whose server is known and whose dataset is loaded.
 pub struct Prepared<'a> {
@@ -72,13 +72,13 @@ impl<'a> Prepared<'a> {
         let workload_digest = (plan.workload_digest.as_ref())
             .map(|flags| format!("{:016x}", digest((flags, fingerprint))));
         // A file whose rows all stand alone has plain requests.
-        let replays = plan.datasets().any(Dataset::replays_sessions);
+        let replays = plan.datasets().any(|dataset| dataset.properties.replays_sessions);
         let replays_sessions = replays && workload.most_requests > 1;
         let mut facts = Facts {
             workload_digest,
             is_multi_turn: replays_sessions || (plan.is_multi_turn && !replays),
             replays_sessions,
-            knows_repeats: plan.datasets().all(Dataset::knows_repeats),
+            knows_repeats: plan.datasets().all(|dataset| dataset.properties.knows_repeats),
             most_requests: workload.most_requests,
             classes: plan.classes.iter().map(|class| class_facts(class, &model_id)).collect(),
             model_id,
@@ -123,7 +123,7 @@ fn planned_facts(plan: &Plan) -> Facts {
     let load = &plan.load;
     Facts {
         version: env!("CARGO_PKG_VERSION").to_owned(),
-        command: Some(command_line(Command::Run, &plan.given)),
+        command: Some(command_line("run", &plan.given)),
         spec: Some(plan.given.clone()),
         label: plan.output.label.clone(),
         metadata: plan.output.metadata.clone(),
@@ -134,7 +134,7 @@ fn planned_facts(plan: &Plan) -> Facts {
         whole_replies: plan.body.whole_replies,
         ignore_eos: (plan.body.overrides.get("ignore_eos").and_then(|given| given.as_bool()))
             .unwrap_or(plan.body.ignore_eos),
-        dataset: if plan.classes.is_empty() { plan.dataset.name() } else { "mix" }.to_owned(),
+        dataset: if plan.classes.is_empty() { plan.dataset.name } else { "mix" }.to_owned(),
         scenario: plan.scenario.map(|scenario| scenario.to_string()),
         longest_idle: load.longest_idle,
         seed: plan.seeds.shape,
@@ -186,7 +186,7 @@ fn class_facts(class: &plan::Class, usual_model: &str) -> Class {
     Class {
         name: class.name.clone(),
         weight: class.weight,
-        dataset: class.plan.dataset.name().to_owned(),
+        dataset: class.plan.dataset.name.to_owned(),
         model_id: class.plan.model.clone().unwrap_or(usual_model.to_owned()),
         goodput: class.plan.selection.goodput.filter(|_| class.has_own_limits),
     }

@@ -14,9 +14,8 @@ use serde::{Deserialize, Serialize};
 use super::StudyError;
 use super::point_files::FileVersion;
 use crate::analysis::judge::Evidence;
-use crate::record::digest;
+use crate::record::{Given, digest};
 use crate::render::files::OutputError;
-use crate::run::config::Config;
 use crate::run::plan::Plan;
 use crate::run::{self, Served};
 
@@ -46,8 +45,7 @@ pub struct FinishedPoint {
 impl Marker {
     /// Is the same only for the same settings, files, release and model. `listed` is the digest of
     /// what the servers say about that model.
-    pub fn identity(spec: &Config, sample: &Plan, served: &Served, listed: Option<u64>) -> u64 {
-        let given = spec.given();
+    pub fn identity(given: &Given, sample: &Plan, served: &Served, listed: Option<u64>) -> u64 {
         let settings = given.iter().filter(|(name, _)| !INCIDENTAL.contains(&&***name));
         let settings: Vec<_> = settings.map(|(name, value)| (name, value.to_string())).collect();
         let files: Vec<_> =

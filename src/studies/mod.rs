@@ -8,6 +8,7 @@ mod points;
 mod preview;
 mod rounds;
 mod runner;
+mod settings;
 mod sweep;
 #[cfg(test)]
 mod tests;
@@ -16,13 +17,14 @@ use std::fmt::Display;
 use std::path::PathBuf;
 
 pub use self::runner::Study;
+pub use self::settings::{Command, StudyConfig};
 use self::sweep::GridError;
 use crate::analysis::Measured;
 use crate::metrics::Observer;
 use crate::record::Note;
 use crate::render::files::{OutputError, Written};
 use crate::run::RunError;
-use crate::run::config::{Command, Config, SpecError};
+use crate::run::config::{Config, SpecError};
 use crate::run::plan::PlanError;
 
 #[derive(Debug, thiserror::Error)]

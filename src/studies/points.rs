@@ -10,6 +10,8 @@ use serde::Serialize;
 
 use super::marker::{FinishedPoint, Marker};
 use super::point_files::{EarlierAccess, FileVersion, PointFiles, move_aside};
+use super::settings::{Command, StudyConfig};
+use super::sweep::Axis;
 use super::{Audience, Point, Runner, StudyError};
 use crate::analysis::judge::EvidenceCollector;
 use crate::analysis::{Exports, Findings, Format, Invocation, Measured};
@@ -20,7 +22,7 @@ use crate::net::redaction;
 use crate::record::{self, Concern, ConcernKind, Given, Note, Verdict, digest};
 use crate::render::files::{Earlier, OutputError, Paths};
 use crate::render::vllm_date;
-use crate::run::config::{self, Command, Config, Output, Save, with_label};
+use crate::run::config::{Config, Configurable, Output, Save, with_label};
 use crate::run::plan::Plan;
 use crate::run::{self, Caller, ListedModels, Listener, RunError, Served};
 use crate::sys;
@@ -85,12 +87,13 @@ impl Listener for Told<'_> {
 impl<'a> Points<'a> {
     /// Claims every file that the study will write. `sample` is the plan of any point.
     pub fn open(
-        command: Command,
-        [given, base]: [&Config; 2],
+        given: &StudyConfig,
+        base: &Config,
         sample: &Plan,
         interrupt: &Arc<AtomicBool>,
         audience: &'a dyn Audience,
     ) -> Result<Self, StudyError> {
+        let command = given.command;
         run::check_paths(sample, &Paths::default())?;
         let (output, mut paths) =
             (&sample.output, Paths::new(interrupt).reading(run::inputs(sample)));
@@ -126,7 +129,7 @@ impl<'a> Points<'a> {
         Ok(Self {
             command,
             given: redaction::masked_settings(given.given(), &sample.secrets),
-            shared: shared_settings(base),
+            shared: shared_settings(base, &given.axes),
             output: output.clone(),
             exports,
             folder,
@@ -136,7 +139,7 @@ impl<'a> Points<'a> {
             marker: None,
             files: PointFiles::of(output),
             earlier_access: EarlierAccess::default(),
-            text_seed: given.has_own_seed().then_some(sample.seeds.text),
+            text_seed: given.run.source.has_seed().then_some(sample.seeds.text),
             serial: 0,
             interrupt: Arc::clone(interrupt),
             paths,
@@ -217,7 +220,7 @@ impl<'a> Points<'a> {
     }
 
     fn plan(&self, Point { name, spec }: &Point) -> Result<Plan, StudyError> {
-        let mut spec = as_one_run(spec);
+        let mut spec = spec.clone();
         spec.source.fresh_text = true;
         if let Some(seed) = self.text_seed {
             spec.source.text_seed = Some(u64::from(digest((seed, self.serial)) as u32));
@@ -397,19 +400,15 @@ fn progress(result: &RunResult) -> String {
     format!("{completed} succeeded and {failed} failed, at {rate:.2} requests/s")
 }
 
-pub fn as_one_run(spec: &Config) -> Config {
-    Config { study: config::Study::default(), ..spec.clone() }
-}
-
 /// What all points share, to name each by the rest.
-pub fn shared_settings(base: &Config) -> Given {
+pub fn shared_settings(base: &Config, axes: &[Axis]) -> Given {
     let mut shared = base.given();
-    shared.retain(|name, _| base.study.axes.iter().all(|(axis, _)| axis != name));
+    shared.retain(|name, _| axes.iter().all(|(axis, _)| axis != name));
     shared
 }
 
 pub fn own_flags(point: &Point, shared: &Given) -> String {
-    let mut own = as_one_run(&point.spec).given();
+    let mut own = point.spec.given();
     own.retain(|name, value| shared.get(name) != Some(value));
     record::flags(&own)
 }

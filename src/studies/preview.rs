@@ -2,10 +2,10 @@
 
 use std::fmt::Write;
 
-use super::points::{Told, as_one_run, own_flags, shared_settings};
+use super::points::{Told, own_flags};
 use super::{Audience, Point, StudyError};
+use crate::record::Given;
 use crate::render::Grid;
-use crate::run::config::Config;
 use crate::run::plan::Plan;
 use crate::run::{self, preview_text};
 
@@ -14,20 +14,20 @@ pub fn show(
     points: &[Point],
     repeats: u64,
     outlook: Option<&str>,
-    base: &Config,
+    shared: &Given,
     audience: &dyn Audience,
 ) -> Result<(), StudyError> {
-    let (mut told, shared) = (Told::to(audience), shared_settings(base));
+    let mut told = Told::to(audience);
     let titles = ["Point", "Settings", "Requests", "Input tokens", "Output tokens"];
     let mut table = vec![Vec::from(titles.map(str::to_owned))];
     let (mut requests, mut is_cut, mut first) = (0_u64, false, None);
     for point in points {
-        let plan = Plan::new(&as_one_run(&point.spec))?;
+        let plan = Plan::new(&point.spec)?;
         let preview = run::preview(&plan, &mut told)?;
         let counts = [preview.requests, preview.totals.input.0, preview.totals.output.0];
         let counts =
             counts.map(|count| if preview.is_cut { "open".to_owned() } else { count.to_string() });
-        let names = [point.name.clone().unwrap_or_default(), own_flags(point, &shared)];
+        let names = [point.name.clone().unwrap_or_default(), own_flags(point, shared)];
         table.push(names.into_iter().chain(counts).collect());
         (requests, is_cut) = (requests + preview.requests, is_cut || preview.is_cut);
         first.get_or_insert_with(|| preview_text::text(&plan, &preview));

@@ -4,18 +4,19 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use super::capacity::{self, Capacity, Goal};
+use super::capacity::{self, Capacity, Goal, Search};
 use super::marker::Marker;
-use super::points::Points;
+use super::points::{Points, shared_settings};
 use super::rounds::{self, Rounds};
+use super::settings::{Command, StudyConfig};
 use super::sweep::{self, MAX_CELLS, Sweep, idle_list};
 use super::{Audience, StudyError, preview};
 use crate::metrics::GoodputLimits;
 use crate::record::Nanos;
 use crate::record::values::List;
 use crate::run;
-use crate::run::config::{Command, Config, Search};
-use crate::run::plan::Plan;
+use crate::run::config::{Config, Configurable};
+use crate::run::plan::{self, Plan};
 use crate::sys::text_file;
 
 /// A capacity search makes fewer trials than this.
@@ -23,8 +24,7 @@ const MOST_TRIALS: u32 = 200;
 
 /// A study whose settings have been checked.
 pub struct Study {
-    command: Command,
-    given: Config,
+    given: StudyConfig,
     /// What its points start from.
     base: Config,
     /// The plan of one point.
@@ -40,9 +40,10 @@ enum Kind {
 
 impl Study {
     /// Sends nothing and writes nothing.
-    pub fn new(command: Command, given: &Config) -> Result<Self, StudyError> {
-        refuse_clashes(command, given)?;
-        let (mut base, search) = (given.clone(), given.study.capacity.search.unwrap_or_default());
+    pub fn new(given: &StudyConfig) -> Result<Self, StudyError> {
+        refuse_clashes(given)?;
+        let command = given.command;
+        let (mut base, search) = (given.run.clone(), given.own.capacity.search);
         let report = &mut base.report;
         report.save_result |= command != Command::Rounds
             || report.save_detailed
@@ -65,15 +66,15 @@ impl Study {
             }
         }
         let sample = Plan::new(&sample)?;
-        if command != Command::Sweep && sample.dataset.is_timed() {
+        if command != Command::Sweep && sample.dataset.properties.is_timed {
             let instead = "It sets the load itself; add --no-self-timed";
             return Err(StudyError::Clash { flag: "self-timed", command, instead });
         }
         let kind = match command {
             Command::Capacity => Kind::Capacity(goal(given, search, &sample)?),
             Command::Rounds => Kind::Rounds,
-            _ => {
-                let sweep = Sweep::new(&given.study.axes, given.study.sweep.paired)?;
+            Command::Sweep => {
+                let sweep = Sweep::new(&given.axes, &given.own.sweep)?;
                 for cell in &sweep.cells {
                     Plan::new(&cell.spec(&base)?)?;
                 }
@@ -83,19 +84,20 @@ impl Study {
                 Kind::Sweep(sweep)
             }
         };
-        Ok(Self { command, given: given.clone(), base, sample, kind })
+        Ok(Self { given: given.clone(), base, sample, kind })
     }
 
     fn preview(self, audience: &dyn Audience) -> Result<(), StudyError> {
-        let (base, repeats) = (&self.base, self.base.study.sweep.repeat.unwrap_or(1));
+        let (base, StudyConfig { own, axes, .. }) = (&self.base, &self.given);
         let (points, outlook) = match self.kind {
             Kind::Sweep(sweep) => (sweep.points(base)?, None),
-            Kind::Rounds => (Rounds::points(base).take(MAX_CELLS).collect(), None),
+            Kind::Rounds => (Rounds::points(&own.rounds, base).take(MAX_CELLS).collect(), None),
             Kind::Capacity(goal) => {
                 (Capacity::new(goal, base.clone()).opening(), Some(capacity::later_trials(&goal)))
             }
         };
-        preview::show(&points, repeats, outlook.as_deref(), base, audience)
+        let shared = shared_settings(base, axes);
+        preview::show(&points, own.sweep.repeat, outlook.as_deref(), &shared, audience)
     }
 
     pub fn conduct(
@@ -103,19 +105,19 @@ impl Study {
         interrupt: &Arc<AtomicBool>,
         audience: &dyn Audience,
     ) -> Result<(), StudyError> {
-        if self.given.recording.dry_run {
+        if self.given.run.recording.dry_run {
             return self.preview(audience);
         }
-        let Self { command, given, base, sample, kind } = self;
-        let open = || Points::open(command, [&given, &base], &sample, interrupt, audience);
+        let Self { given, base, sample, kind } = self;
+        let open = || Points::open(&given, &base, &sample, interrupt, audience);
         match kind {
             Kind::Sweep(mut sweep) => {
                 let mut points = open()?;
-                points.check_files(sweep.names(&base))?;
+                points.check_files(sweep.names())?;
                 let served = run::served(&sample, interrupt)?;
                 let models = points.watch_models(&sample, Some(&served))?;
-                let identity = Marker::identity(&given, &sample, &served, models);
-                points.mark_unfinished(identity, given.study.sweep.restart)?;
+                let identity = Marker::identity(&given.given(), &sample, &served, models);
+                points.mark_unfinished(identity, given.own.sweep.restart)?;
                 points.clear_files("point")?;
                 let ended = sweep.run(&base, &mut points).and_then(|()| points.mark_finished());
                 points.finish(sweep::findings(&sweep), ended)
@@ -130,15 +132,17 @@ impl Study {
                 points.finish(capacity::findings(&capacity), ended)
             }
             Kind::Rounds => {
-                let path = given.study.rounds.score_file.as_ref();
+                let path = given.own.rounds.score_file.as_ref();
                 if path.is_some_and(|path| shows_stored_score(path, audience)) {
                     return Ok(());
                 }
                 let (mut points, mut rounds) = (open()?, Rounds::default());
                 let file = points.paths.claim_given(path, "--score-file")?;
-                points.check_files(Rounds::points(&base).filter_map(|round| round.name))?;
+                points.check_files(
+                    Rounds::points(&given.own.rounds, &base).filter_map(|round| round.name),
+                )?;
                 points.clear_files("round")?;
-                let ended = rounds.run(&base, &mut points);
+                let ended = rounds.run(&given.own.rounds, &base, &mut points);
                 let is_whole = ended.is_ok();
                 let finished = points.finish(rounds::findings(&rounds), ended);
                 // A score that was cut short, or that broke a limit, would stand for good.
@@ -153,7 +157,8 @@ impl Study {
     }
 }
 
-fn refuse_clashes(command: Command, spec: &Config) -> Result<(), StudyError> {
+fn refuse_clashes(given: &StudyConfig) -> Result<(), StudyError> {
+    let (command, spec) = (given.command, &given.run);
     let (load, machines) = (&spec.load, &spec.machines);
     let (is_capacity, is_rounds) = (command == Command::Capacity, command == Command::Rounds);
     let (elsewhere, by_rounds) = (
@@ -162,7 +167,7 @@ fn refuse_clashes(command: Command, spec: &Config) -> Result<(), StudyError> {
     );
     let own_load = if is_rounds { by_rounds } else { "It sets the load itself" };
     let sets_load = is_capacity || is_rounds;
-    let raises_concurrency = spec.study.capacity.search == Some(Search::Concurrency);
+    let raises_concurrency = given.own.capacity.search == Search::Concurrency;
     let clashes = [
         (machines.distributed, "distributed", elsewhere),
         (machines.shard.is_some(), "shard", elsewhere),
@@ -175,7 +180,7 @@ fn refuse_clashes(command: Command, spec: &Config) -> Result<(), StudyError> {
         (sets_load && load.multi_turn_concurrency.is_some(), "multi-turn-concurrency", own_load),
         (sets_load && load.warmup_overlap, "warmup-overlap", "It is for `run` and `sweep`"),
         (
-            sets_load && spec.shape.sessions.scenario.is_some(),
+            sets_load && spec.dataset_flags.weka.scenario.is_some(),
             "scenario",
             "It is for `run` and `sweep`",
         ),
@@ -186,7 +191,7 @@ fn refuse_clashes(command: Command, spec: &Config) -> Result<(), StudyError> {
             "Remove it, or --search concurrency",
         ),
         (
-            sets_load && spec.own_count().is_some(),
+            sets_load && plan::fixed_count(spec).is_some(),
             "dataset-name generated-shared-prefix",
             "That dataset fixes the number of requests; use prefix_repetition",
         ),
@@ -195,15 +200,15 @@ fn refuse_clashes(command: Command, spec: &Config) -> Result<(), StudyError> {
     clash.map_or(Ok(()), |(_, flag, instead)| Err(StudyError::Clash { flag, command, instead }))
 }
 
-fn goal(given: &Config, search: Search, sample: &Plan) -> Result<Goal, StudyError> {
-    let load = &given.load;
+fn goal(given: &StudyConfig, search: Search, sample: &Plan) -> Result<Goal, StudyError> {
+    let load = &given.run.load;
     let weights = || sample.classes.iter().map(|class| class.weight);
     let of_classes = sample.classes.iter().filter_map(|class| class.plan.selection.goodput);
     let limits = of_classes.reduce(GoodputLimits::loosest).or(sample.selection.goodput);
     Ok(Goal {
         search,
         limits: limits.ok_or(StudyError::NoLimits)?,
-        attainment: given.study.capacity.attainment.unwrap_or(0.99),
+        attainment: given.own.capacity.attainment,
         start: match search {
             Search::Rate => load.request_rate.filter(|rate| rate.is_finite()),
             Search::Concurrency => load.max_concurrency.map(|count| count as f64),

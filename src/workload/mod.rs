@@ -30,20 +30,14 @@ pub use self::cancelling::Cancelling;
 #[cfg(feature = "unstable")]
 pub use self::datasets::read_every_way;
 pub use self::datasets::{
-    AgentX, AiperfSpec, BatchOpening, BatchSpec, Bucket, BurstGptSpec, CustomAudioSpec,
-    CustomFormat, CustomSpec, Dataset, HfOutput, HfSpec, ImageSpec, Labels, Layout, MlperfSpec,
-    PrefixRepetitionSpec, RandomAudioSpec, RandomSpec, RerankSpec, RowFilter, ShareGptSpec,
-    SharedPrefixSpec, SonnetSpec, SpecBenchSpec, TimedTraceSpec, TurnSpec, WekaSpec, fillers,
-    first_row_has, with_clips,
+    ChosenDataset, DatasetFlags, DatasetKind, FlagError, Flavor, ImpliedBackend, Scenario, Setup,
+    fillers, with_clips,
 };
 pub use self::error::DatasetError;
-pub use self::files::{Order, TraceSpec};
-pub use self::hub::Part;
-pub use self::messages::{Api, Templating};
+pub use self::messages::Api;
 pub use self::mix::Mix;
 pub use self::note::WorkloadNote;
 use self::ranges::Ranges;
-pub use self::ranges::Spread;
 #[cfg(test)]
 pub use self::renderer::Label;
 pub use self::renderer::{Models, Renderer};
@@ -52,7 +46,7 @@ use self::reuse::Reuse;
 #[cfg(test)]
 pub use self::reuse::{Caches, Destination};
 use self::sessions::Script;
-pub use self::synthetic::{LengthLaw, LengthPair, SequenceDistribution, Words, deviation, parse};
+pub use self::synthetic::Words;
 pub use self::tokenizer::{Tokenizer, TokenizerError};
 use crate::protocol::{Input, Prompt, Text};
 use crate::record::{Lengths, Nanos, PrefixUse, digest};
@@ -60,15 +54,16 @@ use crate::record::{Lengths, Nanos, PrefixUse, digest};
 /// A generator whose output does not change between releases of `rand`.
 type Rng = rand::rngs::Xoshiro256PlusPlus;
 
+/// The seeds of all randomness in a workload.
 #[derive(Clone, Copy, Debug)]
 pub struct Seeds {
-    /// For lengths, arrival times and the choice of rows.
+    /// The seed of lengths, arrival times and the choice of rows.
     pub shape: u64,
-    /// For synthetic text.
+    /// The seed of generated text, images and audio.
     pub text: u64,
 }
 
-/// Each use of randomness has a sequence of its own, so that none shifts another.
+/// A use of randomness. Each has its own sequence, so that drawing more for one changes no other.
 #[derive(Clone, Copy)]
 enum Purpose {
     Lengths = 1,
@@ -82,7 +77,7 @@ enum Purpose {
 }
 
 impl Seeds {
-    /// Those of a mix's `nth` class, so that no two draw alike.
+    /// Derives the seeds of a mix's `nth` class, so that no two classes draw the same values.
     pub fn of_class(self, nth: usize) -> Self {
         Self { shape: digest((self.shape, nth)), text: digest((self.text, nth)) }
     }
@@ -97,21 +92,24 @@ impl Seeds {
     }
 }
 
+/// One item of a dataset: a single request, a conversation or a recorded session.
 #[derive(Clone, Debug)]
 pub struct Sample {
     pub prompt: Prompt,
     pub lengths: Lengths,
     /// The row's own body fields, such as `tools`.
     pub fields: Option<Arc<Map<String, Value>>>,
-    /// A trace's own time for it, from the start of the run. It never decreases.
+    /// When a trace wants it sent, from the start of the run. It never decreases from sample to sample.
     pub due_after: Option<Nanos>,
+    /// The start of the prompt that other samples have too.
     pub prefix: Option<PrefixUse>,
+    /// How to find out what earlier samples have left in a prefix cache.
     pub reuse: Reuse,
     /// What the user says after each reply, in a conversation.
     pub later_turns: Vec<Turn>,
-    /// A whole session, which stands in place of the prompt. The lengths are its first request's.
+    /// A whole session, which replaces `prompt`. `lengths` are then those of its first request.
     pub script: Option<Box<Script>>,
-    /// Its place among a mix's classes.
+    /// The index of its class in a mix.
     pub class: u8,
 }
 
@@ -130,6 +128,7 @@ impl Sample {
         }
     }
 
+    /// Returns a sample that is a whole session.
     pub fn playing(script: Script) -> Self {
         let lengths = script.steps.first().map(|first| Lengths {
             input: first.overhead + first.parts.iter().map(sessions::Part::tokens).sum(),
@@ -139,7 +138,7 @@ impl Sample {
         Self { script: Some(Box::new(script)), ..sample }
     }
 
-    /// A session whose messages may repeat those of earlier ones.
+    /// Returns a sample that is a whole session, whose messages may repeat those of earlier sessions.
     pub fn replaying(script: Script) -> Self {
         Self { reuse: Reuse::Messages, ..Self::playing(script) }
     }
@@ -149,6 +148,7 @@ impl Sample {
     }
 }
 
+/// What the user says in one later turn of a conversation.
 #[derive(Clone, Debug)]
 pub struct Turn {
     pub text: Text,
@@ -166,39 +166,43 @@ pub enum Wanted {
     OpenEnded,
 }
 
-/// What a dataset is loaded for.
+/// What a run asks of a dataset when it loads it.
 #[derive(Clone, Copy)]
 pub struct Demand<'a> {
     pub wanted: Wanted,
     pub tokenizer: Option<&'a Tokenizer>,
     pub seeds: Seeds,
-    /// What the dialect takes. A sample's prompt must be of a kind that it does.
+    /// The kind of prompt that the backend takes.
     pub input: Input,
     pub api: Api,
-    /// Text from a file is to be made new to the server.
+    /// Text from a file is to be changed so that no server has cached it, for `--fresh-text`.
     pub fresh_text: bool,
 }
 
+/// A loaded dataset: its samples, and what is known of them before they are sent.
 pub struct Workload {
-    /// Endless, unless the dataset may not repeat.
+    /// The samples in the order of sending. They never end, unless the dataset may not repeat.
     pub samples: Box<dyn Iterator<Item = Sample> + Send>,
     /// How many samples there are before one repeats or they end, if the dataset is finite.
     pub distinct: Option<u64>,
     pub may_repeat: bool,
-    /// A sample that comes again has other text.
+    /// Whether a sample has new text each time that it repeats.
     pub renews_text: bool,
-    /// So many of the first samples may have primers.
+    /// How many of the first samples may have primers: unmeasured requests that fill the cache.
     pub primed: u64,
     /// A trace's own times, in order.
     pub schedule: Vec<Nanos>,
-    /// The most requests of one sample, and the most of them that are in flight at once.
+    /// The most requests that one sample has.
     pub most_requests: u64,
+    /// The most requests of one sample that are in flight at once.
     pub width: usize,
     pub notes: Vec<WorkloadNote>,
+    /// The shortest and longest lengths of the samples.
     ranges: Ranges,
 }
 
 impl Workload {
+    /// Returns a workload of generated single requests whose lengths lie within `ranges`.
     fn endless(samples: impl Iterator<Item = Sample> + Send + 'static, ranges: Ranges) -> Self {
         Self {
             samples: Box::new(samples),
@@ -216,6 +220,7 @@ impl Workload {
 }
 
 impl Demand<'_> {
+    /// Returns the token counter, which estimates if there is no tokenizer.
     fn counter(&self) -> tokenizer::Counter {
         tokenizer::Counter(self.tokenizer.cloned())
     }

@@ -9,7 +9,7 @@ use std::{fmt, io};
 
 pub use self::result::{Latency, Results, RunResult, Statistic};
 pub use self::spec::RunSpec;
-use super::spec_of;
+use super::config_of;
 use crate::mock::{Mock, Options};
 use crate::render::printable;
 
@@ -46,7 +46,7 @@ impl Benchmark {
     /// If a flag is bad, the run cannot start or stops itself, or a file cannot be written. Requests
     /// that fail are no error: [`RunResult::failed`] counts them.
     pub fn run(&self) -> Result<Results, Error> {
-        spec_of(self.arguments.clone()).and_then(|given| spec::run_quietly(&given)).map_err(Error)
+        config_of(self.arguments.clone()).and_then(|given| spec::run_quietly(&given)).map_err(Error)
     }
 }
 

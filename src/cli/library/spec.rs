@@ -7,8 +7,8 @@ use std::time::Duration;
 use super::Error;
 use super::result::RunResult;
 use crate::cli::error::{self, UsageError};
-use crate::run::config::{self, Command, SpecError};
-use crate::run::plan::{Plan, masking};
+use crate::run::config::{self, SpecError};
+use crate::run::plan::Plan;
 use crate::run::{Caller, run};
 
 const ONLY_FOR_THE_PROGRAM: [&str; 5] =
@@ -42,9 +42,7 @@ impl RunSpec {
     ///
     /// If it cannot be read, or has an unknown key or a bad value.
     pub fn read(path: impl AsRef<Path>) -> Result<Self, Error> {
-        let mut spec = config::Config::default();
-        spec.read(Command::Run, path.as_ref()).map_err(error)?;
-        Ok(Self(Ok(spec)))
+        Ok(Self(Ok(config::Config::from_file(path.as_ref()).map_err(error)?)))
     }
 
     /// The same as [`read`](Self::read), from text.
@@ -53,9 +51,7 @@ impl RunSpec {
     ///
     /// If it has an unknown key or a bad value.
     pub fn from_toml(text: &str) -> Result<Self, Error> {
-        let mut spec = config::Config::default();
-        spec.read_toml(Command::Run, text, Path::new("")).map_err(error)?;
-        Ok(Self(Ok(spec)))
+        Ok(Self(Ok(config::Config::from_toml(text).map_err(error)?)))
     }
 
     setters! {
@@ -95,8 +91,7 @@ impl RunSpec {
     pub fn set(self, key: &str, values: impl IntoIterator<Item = impl Display>) -> Self {
         let texts: Vec<_> = values.into_iter().map(|value| value.to_string()).collect();
         let Self(Ok(mut spec)) = self else { return self };
-        let set = Command::Run.setting(key).and_then(|own| spec.set(Command::Run, own, &texts));
-        Self(set.map(|()| spec))
+        Self(spec.set(key, &texts).map(|()| spec))
     }
 
     /// What `--print-config` would print: a file without secrets that repeats the same requests.
@@ -106,7 +101,7 @@ impl RunSpec {
     /// If a value is bad, or two do not go together.
     pub fn to_toml(&self) -> Result<String, Error> {
         let spec = self.0.clone().map_err(error)?;
-        Ok(masking::config_file(&spec, &Plan::new(&spec).map_err(error)?.secrets))
+        Ok(config::config_file(spec.clone(), &Plan::new(&spec).map_err(error)?.secrets))
     }
 
     /// Blocks until the run is over, and writes the files that it names. It prints nothing and handles

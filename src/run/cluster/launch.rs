@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use super::rendezvous::Rendezvous;
-use crate::record::{Nanos, Shard, digest, values};
+use crate::record::{Shard, digest, values};
 use crate::run::config::{Config, with_label};
 use crate::run::error::RunError;
 use crate::run::plan::{Plan, PlanError};
@@ -90,7 +90,7 @@ pub fn launch(
     let (rendezvous, seed) = match machines.start_at {
         None if !plain.output.dry_run => {
             sequence::check_paths(&plain, &Default::default()).map_err(RunError::from)?;
-            let patience = machines.rendezvous_timeout.unwrap_or(Nanos::from_secs(600));
+            let patience = machines.rendezvous_timeout;
             let joined =
                 Rendezvous::join(&folder, shard, workload, patience, &*catch_interrupts()?);
             let (rendezvous, seed) = joined.map_err(RunError::from)?;
@@ -98,7 +98,7 @@ pub fn launch(
         }
         start => (None, digest((workload, start.map(|at| at.0.0))) as u32),
     };
-    spec.fix_text_seed(seed);
+    spec.source.default_text_seed(seed);
     spec.body.request_id_prefix.get_or_insert(format!("bench-{seed:08x}-"));
     let mut repeating = Plan::new(&spec)?.given;
     repeating.retain(|name, _| name != "shard" || machines.shard.is_some());

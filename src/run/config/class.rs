@@ -2,57 +2,36 @@
 
 use std::path::Path;
 
+use clap::Args;
+use serde::{Serialize, Serializer};
 use serde_json::{Map, Value};
 
-use super::file::{merged, table_of};
-use super::table::{Setting, settings};
-use super::written::Written;
-use super::{Command, Config, SpecError};
+use super::error::SpecError;
+use super::file::{merged, read_table, table_of};
+use super::schema::tidied;
+use super::{Config, Configurable, Topic};
 use crate::record::Given;
-use crate::record::values::{self, Parsed};
+use crate::record::values::{self, Parsed, Tag};
 
-/// Besides these, a class may have what shapes a dataset or a request's body.
-const OWN_SETTINGS: [&str; 12] = [
-    "goodput",
-    "model",
-    "served-model-name",
-    "lora-modules",
-    "lora-assignment",
-    "api-key",
-    "header",
-    "session-header",
-    "multi-turn-delay-ms",
-    "cancel-share",
-    "cancel-after-ms",
-    "hyperparameter-path",
-];
-const OWN_HEADINGS: [&str; 3] = ["Dataset", "Conversations", "Request"];
-/// They are under those headings, but hold for the whole run.
-const SHARED_SETTINGS: [&str; 8] = [
-    "non-streaming",
-    "audio-sample-rate",
-    "request-id-prefix",
-    "self-timed",
-    "scenario",
-    "system-idle-gap-cap-seconds",
-    "trajectory-start-min-ratio",
-    "trajectory-start-max-ratio",
-];
-
-settings! {
-    Classes in mix, "Dataset" {
-        /// One [[class]] of a config file, as a JSON object
-        class: Vec<Class> = "CLASS" Class::parse, secret(), hidden();
-    }
+/// The classes of a mixed workload.
+#[derive(Clone, Default, Args, Serialize)]
+#[command(next_help_heading = "Dataset")]
+pub struct MixSettings {
+    /// One `[[class]]` table of a config file, as a JSON object
+    #[arg(long, value_name = "CLASS", num_args = 1.., value_parser = Class::parse)]
+    #[arg(hide = true, group = Tag::Secret)]
+    pub class: Vec<Class>,
 }
 
+/// One kind of request in a mixed workload.
 #[derive(Clone)]
 pub struct Class {
     pub name: String,
+    /// How often it is drawn, relative to the other classes.
     pub weight: f64,
-    /// Only what it gives itself.
+    /// A config that holds only the settings that the class gives itself.
     pub own: Box<Config>,
-    /// The same, with the switches that it turns off.
+    /// The class's settings as a file writes them, including the switches that it turns off.
     pub keys: Given,
 }
 
@@ -71,54 +50,58 @@ impl Class {
         Ok(Self { name, weight, own: Box::new(own), keys })
     }
 
-    /// The spec of a run of this class alone.
+    /// Returns the config of a run of this class alone: the run's settings, overridden by its own.
     pub fn laid_over(&self, run: &Config) -> Result<Config, SpecError> {
-        let (mut spec, own) = (Config { mix: Classes::default(), ..run.clone() }, &self.own);
-        let gives = |ending: &str| self.keys.keys().any(|key| key.ends_with(ending));
+        let (mut config, own) = (Config { mix: MixSettings::default(), ..run.clone() }, &self.own);
         if own.source.dataset_name.is_some_and(|name| Some(name) != run.source.dataset_name) {
-            (spec.source.dataset_path, spec.source.dataset) = (None, None);
+            (config.source.dataset_path, config.source.dataset) = (None, None);
         }
-        // The run's general lengths would win over the class's special ones, and likewise its name.
-        spec.shape.common.input_len.take_if(|_| gives("input-len"));
-        spec.shape.common.output_len.take_if(|_| gives("output-len"));
-        spec.server.served_model_name.take_if(|_| own.server.model.is_some());
-        spec.shape.random.sequence_distribution.take_if(|_| gives("input-len"));
-        spec.server.lora_modules.retain(|_| own.server.model.is_none());
-        spec.read_table(Command::Run, &table_of(&self.keys), Path::new(""))?;
-        spec.server.header = [&run.server.header[..], &own.server.header].concat();
-        if let (Some(usual), Some(own)) = (&run.body.extra_body, &own.body.extra_body) {
-            spec.body.extra_body =
-                merged(usual.clone().into(), own.clone().into()).as_object().cloned();
+        // Drop the run's settings that would defeat the class's own. For example, the run's
+        // --input-len would win over the class's --random-input-len.
+        let gives = |tag| self.keys.keys().flat_map(|key| own.setting(key)).any(|it| it.has(tag));
+        if gives(Tag::InputLength) {
+            config.dataset_flags.common.input_len = None;
+            config.dataset_flags.random.sequence_distribution = None;
         }
-        Ok(spec)
+        if gives(Tag::OutputLength) {
+            config.dataset_flags.common.output_len = None;
+        }
+        if own.server.model.is_some() {
+            config.server.served_model_name = None;
+            config.server.lora_modules.clear();
+        }
+        read_table(&mut config, &table_of(&self.keys), Path::new(""))?;
+        config.server.header = [&run.server.header[..], &own.server.header].concat();
+        if let (Some(shared), Some(own)) = (&run.body.extra_body, &own.body.extra_body) {
+            config.body.extra_body =
+                merged(shared.clone().into(), own.clone().into()).as_object().cloned();
+        }
+        Ok(config)
     }
 }
 
+impl Serialize for Class {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        let mut table = Map::new();
+        table.insert("name".to_owned(), self.name.as_str().into());
+        table.insert("weight".to_owned(), tidied(self.weight.into()));
+        table.extend(self.keys.clone());
+        table.serialize(out)
+    }
+}
+
+/// Parses a class's keys, and returns the values of [`Class::own`] and [`Class::keys`].
 fn own_settings(keys: &Given) -> Result<(Config, Given), SpecError> {
-    let (mut own, mut switched_off) = (Config::default(), Given::new());
-    own.read_table(Command::Run, &table_of(keys), Path::new(""))?;
+    let (mut own, mut written) = (Config::default(), Given::new());
+    read_table(&mut own, &table_of(keys), Path::new(""))?;
     for (key, value) in keys {
-        let Ok(setting) = Command::Run.setting(key) else { continue };
-        if !may_differ(setting) {
+        let Ok(setting) = own.setting(key) else { continue };
+        let shapes_requests = matches!(Topic::of(key), Some(Topic::Dataset | Topic::Body));
+        if setting.has(Tag::WholeRun) || !(shapes_requests || setting.has(Tag::PerClass)) {
             return Err(SpecError::NotOfClass(key.clone()));
         }
-        switched_off.extend((*value == false).then(|| (setting.name.clone(), false.into())));
+        written.extend((*value == false).then(|| (setting.name.clone(), false.into())));
     }
-    switched_off.extend(own.given());
-    Ok((own, switched_off))
-}
-
-fn may_differ(setting: &Setting) -> bool {
-    let (name, heading) = (setting.name.as_str(), setting.heading);
-    let is_under_heading = OWN_HEADINGS.iter().any(|start| heading.starts_with(start));
-    OWN_SETTINGS.contains(&name)
-        || (is_under_heading && !SHARED_SETTINGS.contains(&name) && name != crate::record::CLASS)
-}
-
-impl Written for Class {
-    fn write(&self) -> Value {
-        let own = [("name", self.name.as_str().into()), ("weight", self.weight.write())];
-        let own = own.map(|(key, value)| (key.to_owned(), value));
-        Map::from_iter(own.into_iter().chain(self.keys.clone())).into()
-    }
+    written.extend(own.given());
+    Ok((own, written))
 }

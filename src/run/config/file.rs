@@ -1,167 +1,188 @@
-//! A spec as a TOML file. Keys are the flags' names, and paths are relative to the file.
+//! Reads and writes config files. They are TOML, with the flags' names as keys, and their paths are
+//! relative to the file.
 
 use std::collections::HashMap;
+use std::ffi::OsString;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use serde_json::Value as Json;
 use toml::{Table, Value};
 
-use super::table::{Arity, Place, Setting};
-use super::{Command, Config, SpecError, all_settings, refused};
+use super::error::SpecError;
+use super::schema::Setting;
+use super::{Configurable, DEFAULT, refused, relations};
+use crate::record::values::Tag;
 use crate::record::{CLASS, Given};
 use crate::sys::text_file;
+
 const MAX_BYTES: u64 = 16 << 20;
-/// No name on the hub ends so.
+/// A value with one of these endings is a file, and never a name on the hub.
 const FILE_ENDINGS: [&str; 7] = [".json", ".jsonl", ".csv", ".tsv", ".txt", ".parquet", ".gz"];
 
-/// The names of the values that have commas in them, that are text, and that may be JSON.
-const LISTS: [&str; 3] = ["LIST", "NAMES", "CPUS"];
-const TEXTS: [&str; 4] = ["TEXT", "NAME", "KEY=VALUE", "NAME=VALUE"];
-const TABLES: [&str; 3] = ["JSON", "RATIO", "SIZES"];
-
-impl Config {
-    /// Lays the file's settings over these.
-    pub fn read(&mut self, command: Command, path: &Path) -> Result<(), SpecError> {
-        let text = text_file::open_text(path)
-            .and_then(|file| io::read_to_string(file.take(MAX_BYTES + 1)))
-            .map_err(|error| SpecError::Unreadable(error.to_string()));
-        // A pipe is in no folder of the user's.
-        let is_stream = path.starts_with("/dev/fd") || path == "/dev/stdin" || !path.is_file();
-        let folder = path.parent().filter(|_| !is_stream).unwrap_or(Path::new(""));
-        self.files.push(path.to_owned());
-        text.and_then(|text| self.read_toml(command, &text, folder))
-            .map_err(|cause| SpecError::InFile { path: path.to_owned(), cause: cause.into() })
-    }
-
-    pub fn read_toml(
-        &mut self,
-        command: Command,
-        text: &str,
-        folder: &Path,
-    ) -> Result<(), SpecError> {
-        if text.len() as u64 > MAX_BYTES {
-            return Err(SpecError::Unreadable(format!("it is over {} MiB", MAX_BYTES >> 20)));
-        }
-        // The error's own text quotes the line, which may hold a key.
-        let table: Table = text.parse().map_err(|error: toml::de::Error| {
-            let before = text.as_bytes().iter().take(error.span().unwrap_or_default().start);
-            let line = 1 + before.filter(|byte| **byte == b'\n').count();
-            SpecError::Unreadable(format!("line {line}: {}", error.message()))
-        })?;
-        self.read_table(command, &table, folder)
-    }
-
-    pub fn read_table(
-        &mut self,
-        command: Command,
-        table: &Table,
-        folder: &Path,
-    ) -> Result<(), SpecError> {
-        self.yield_to(&Vec::from_iter(table.keys().filter_map(|key| command.setting(key).ok())))?;
-        let (earlier, mut keys) = (self.given(), HashMap::new());
-        for (key, value) in table {
-            let flag = format!("--{}", key.replace('_', "-"));
-            if refused::is_idle(&flag, &text_of(value))? {
-                continue;
-            }
-            let setting = command.setting(key)?;
-            let opposite = setting.opposite.filter(|_| value.as_bool() == Some(true));
-            let twin = table.iter().find(|(other, value)| {
-                opposite == Some(&other.replace('_', "-")) && value.as_bool() == Some(true)
-            });
-            if let Some(other) = keys.insert(&setting.name, key).or(twin.map(|(other, _)| other)) {
-                return Err(SpecError::Twice(other.clone(), key.clone()));
-            }
-            let texts = match (earlier.get(&setting.name), value) {
-                (Some(fields), Value::Table(_)) if setting.value_name == "JSON" => {
-                    vec![merged(fields.clone(), json_of(value)).to_string()]
-                }
-                _ if setting.name == CLASS => class_texts(setting, value, folder)?,
-                _ => texts(setting, value)?,
-            };
-            let texts = texts.iter().map(|text| placed(setting, text, folder));
-            self.set(command, setting, &texts.collect::<Vec<_>>())?;
-            if value.as_bool() != Some(false) {
-                self.borrowed.notice(&flag, &text_of(value));
-            }
-        }
-        let names_result = keys.keys().any(|name| *name == "result-filename");
-        if names_result && folder != "" {
-            self.report.result_dir.get_or_insert(folder.to_owned());
-        }
-        Ok(())
-    }
+/// Reads a config file into `target`. Its settings override those that `target` has.
+pub fn read(target: &mut impl Configurable, path: &Path) -> Result<(), SpecError> {
+    let text = text_file::open_text(path)
+        .and_then(|file| io::read_to_string(file.take(MAX_BYTES + 1)))
+        .map_err(|error| SpecError::Unreadable(error.to_string()));
+    // A pipe lies in no folder of the user's, so its paths are relative to the working folder.
+    let is_stream = path.starts_with("/dev/fd") || path == "/dev/stdin" || !path.is_file();
+    let folder = path.parent().filter(|_| !is_stream).unwrap_or(Path::new(""));
+    target.run_config().files.push(path.to_owned());
+    text.and_then(|text| read_toml(target, &text, folder))
+        .map_err(|cause| SpecError::InFile { path: path.to_owned(), cause: cause.into() })
 }
 
-/// The values that its flag would be given.
-fn texts(setting: &'static Setting, value: &Value) -> Result<Vec<String>, SpecError> {
-    let items = || value.as_array().into_iter().flatten().map(text_of).collect::<Vec<_>>();
-    let refuse = |expected: &str| {
-        Err(SpecError::Value { name: &setting.name, value: None, expected: expected.to_owned() })
-    };
-    // `1.10` would become `1.1`.
-    let is_text = TEXTS.contains(&setting.value_name);
-    let pairs = value.as_table().into_iter().flat_map(Table::values);
-    if is_text && pairs.chain([value]).any(Value::is_float) {
+/// Reads the text of a config file whose paths are relative to `folder`.
+pub fn read_toml(
+    target: &mut impl Configurable,
+    text: &str,
+    folder: &Path,
+) -> Result<(), SpecError> {
+    if text.len() as u64 > MAX_BYTES {
+        return Err(SpecError::Unreadable(format!("it is over {} MiB", MAX_BYTES >> 20)));
+    }
+    // The parser's full message quotes the line, which may hold an API key.
+    let table: Table = text.parse().map_err(|error: toml::de::Error| {
+        let before = text.as_bytes().iter().take(error.span().unwrap_or_default().start);
+        let line = 1 + before.filter(|byte| **byte == b'\n').count();
+        SpecError::Unreadable(format!("line {line}: {}", error.message()))
+    })?;
+    read_table(target, &table, folder)
+}
+
+pub fn read_table(
+    target: &mut impl Configurable,
+    table: &Table,
+    folder: &Path,
+) -> Result<(), SpecError> {
+    let settings: Vec<_> = table.keys().flat_map(|key| target.setting(key)).collect();
+    target.run_config().make_way_for(&settings)?;
+    let (earlier, mut seen) = (target.given(), HashMap::new());
+    for (key, value) in table {
+        let flag = format!("--{}", key.replace('_', "-"));
+        if refused::can_be_dropped(&flag, &text_of(value))? {
+            continue;
+        }
+        let setting = target.setting(key)?;
+        let opposite = opposite_in(table, setting).filter(|_| value.as_bool() == Some(true));
+        if let Some(other) = seen.insert(setting.name.as_str(), key).or(opposite) {
+            return Err(SpecError::Twice(other.clone(), key.clone()));
+        }
+        let values = match (earlier.get(&setting.name), value) {
+            (Some(fields), Value::Table(_)) if setting.has(Tag::Json) => {
+                vec![merged(fields.clone(), json_of(value)).to_string().into()]
+            }
+            _ if setting.name == CLASS => class_values(setting, value, folder)?,
+            _ => flag_values(setting, value, folder)?,
+        };
+        target.apply(setting, &values)?;
+        if value.as_bool() != Some(false) {
+            target.run_config().foreign_flags.notice(&flag, &text_of(value));
+        }
+    }
+    if seen.contains_key("result-filename") && folder != "" {
+        target.run_config().report.result_dir.get_or_insert(folder.to_owned());
+    }
+    Ok(())
+}
+
+/// Returns the key in `table` that turns on an opposite of the switch `setting`.
+fn opposite_in<'a>(table: &'a Table, setting: &Setting) -> Option<&'a String> {
+    let is_opposite =
+        |key: &str| relations::opposites(&setting.name).any(|it| it == key.replace('_', "-"));
+    let mut turned_on = table.iter().filter(|(_, value)| value.as_bool() == Some(true));
+    turned_on.find_map(|(key, _)| is_opposite(key).then_some(key))
+}
+
+/// Converts a TOML value to the values that the setting's flag would be given.
+fn flag_values(
+    setting: &Setting,
+    value: &Value,
+    folder: &Path,
+) -> Result<Vec<OsString>, SpecError> {
+    let refuse = |expected: &str| Err(setting.refusal(None, expected));
+    // As a number, the text `1.10` would turn into `1.1`.
+    let is_text = setting.holds::<String>() || setting.has(Tag::KeyEqualsValue);
+    let fields = value.as_table().into_iter().flat_map(Table::values);
+    if is_text && fields.chain([value]).any(Value::is_float) {
         return refuse("put it in quotes");
     }
-    Ok(match (value, setting.bare, setting.pairs) {
-        (Value::Boolean(is_on), Some(bare), _) => Vec::from_iter(is_on.then(|| bare.to_owned())),
-        (Value::Boolean(_), ..) if setting.arity != Arity::Switch => {
-            return refuse("give a value, or remove the key; it is no switch");
+    let joined = |pairs: &Table, joint: &str| -> Vec<String> {
+        pairs.iter().map(|(key, value)| [key, joint, &text_of(value)].concat()).collect()
+    };
+    let texts = match value {
+        Value::Boolean(is_on) if !setting.is_switch() => match setting.bare_value() {
+            Some(bare) => return Ok(Vec::from_iter(is_on.then_some(bare))),
+            None => return refuse("give a value, or remove the key; it is no switch"),
+        },
+        Value::Table(pairs) if setting.has(Tag::KeyEqualsValue) => joined(pairs, "="),
+        Value::Table(pairs) if setting.has(Tag::KeyColonValue) => joined(pairs, ":"),
+        Value::Table(_) if setting.has(Tag::Json) => vec![text_of(value)],
+        Value::Array(items) if setting.is_list() => items.iter().map(text_of).collect(),
+        Value::Array(items) if setting.is_axis() || setting.has(Tag::CommaSeparated) => {
+            vec![Vec::from_iter(items.iter().map(text_of)).join(",")]
         }
-        (Value::Table(pairs), _, Some(joint)) => {
-            pairs.iter().map(|(key, value)| [key, joint, &text_of(value)].concat()).collect()
-        }
-        (Value::Array(_), ..) if matches!(setting.arity, Arity::Several | Arity::AnyNumber) => {
-            items()
-        }
-        (Value::Array(_), ..) if setting.is_axis() || LISTS.contains(&setting.value_name) => {
-            vec![items().join(",")]
-        }
-        (Value::Table(_), ..) if TABLES.contains(&setting.value_name) => vec![text_of(value)],
-        (Value::Array(_) | Value::Table(_), ..) => {
+        Value::Array(_) | Value::Table(_) => {
             return refuse("give one value, not a list or a table");
         }
         _ => vec![text_of(value)],
-    })
+    };
+    Ok(texts.iter().map(|text| resolve_path(setting, text, folder).into()).collect())
 }
 
-/// Each `[[class]]` as its flag takes it, with the paths in it as they are meant in `folder`.
-fn class_texts(
-    setting: &'static Setting,
+/// Converts each `[[class]]` table to the JSON that `--class` takes, with its paths resolved.
+fn class_values(
+    setting: &Setting,
     value: &Value,
     folder: &Path,
-) -> Result<Vec<String>, SpecError> {
+) -> Result<Vec<OsString>, SpecError> {
     let classes = value.as_array().filter(|classes| classes.iter().all(Value::is_table));
-    let expected = "write each class as a [[class]] table".to_owned();
-    let classes = classes.ok_or(SpecError::Value { name: &setting.name, value: None, expected })?;
-    let text = |class: &Value| {
-        let Json::Object(keys) = json_of(class) else { return String::new() };
-        Json::from(with_paths_in(&keys, folder)).to_string()
+    let classes =
+        classes.ok_or_else(|| setting.refusal(None, "write each class as a [[class]] table"))?;
+    let as_json = |class: &Value| {
+        let Json::Object(keys) = json_of(class) else { return OsString::new() };
+        Json::from(resolve_paths(&keys, folder)).to_string().into()
     };
-    Ok(classes.iter().map(text).collect())
+    Ok(classes.iter().map(as_json).collect())
 }
 
-fn with_paths_in(given: &Given, folder: &Path) -> Given {
-    let whole = |(name, json): (&String, &Json)| {
-        let setting = all_settings().find(|setting| setting.name == name.replace('_', "-"));
-        let json = match (setting, json) {
-            (Some(setting), Json::String(text)) => {
-                placed(setting, text, folder).to_string_lossy().as_ref().into()
+/// Joins each relative path among the settings to `folder`, also within classes.
+fn resolve_paths(given: &Given, folder: &Path) -> Given {
+    let resolved = |(name, json): (&String, &Json)| {
+        let json = match (DEFAULT.setting(name), json) {
+            (Ok(setting), Json::String(text)) => {
+                resolve_path(setting, text, folder).to_string_lossy().as_ref().into()
             }
             (_, Json::Array(classes)) if name == CLASS => {
                 let tables = classes.iter().filter_map(Json::as_object);
-                tables.map(|class| with_paths_in(class, folder)).collect()
+                tables.map(|class| resolve_paths(class, folder)).collect()
             }
             _ => json.clone(),
         };
         (name.clone(), json)
     };
-    given.iter().map(whole).collect()
+    given.iter().map(resolved).collect()
 }
 
+/// If the setting is a path, expands `~` in `text` and joins it to `folder`. Other text is kept.
+fn resolve_path(setting: &Setting, text: &str, folder: &Path) -> PathBuf {
+    if text.is_empty() || !(setting.holds::<PathBuf>() || setting.has(Tag::MayBeOnHub)) {
+        return text.into();
+    }
+    let expanded = shellexpand::tilde_with_context(text, || std::env::var("HOME").ok());
+    if setting.has(Tag::InResultDir) {
+        return (*expanded).into();
+    }
+    let path = folder.join(&*expanded);
+    let looks_like_hub_name = !text.starts_with(['.', '/', '~'])
+        && text.matches('/').count() < 2
+        && !FILE_ENDINGS.iter().any(|ending| text.ends_with(ending));
+    let is_on_hub = setting.has(Tag::MayBeOnHub) && looks_like_hub_name && !path.exists();
+    if is_on_hub { text.into() } else { path }
+}
+
+/// Merges two JSON objects field by field, at any depth. Where either is no object, `later` wins.
 pub fn merged(earlier: Json, later: Json) -> Json {
     let (Json::Object(mut fields), Json::Object(changes)) = (earlier, &later) else { return later };
     for (name, change) in changes {
@@ -188,25 +209,10 @@ fn json_of(value: &Value) -> Json {
     }
 }
 
-/// `text` as it is meant in `folder`.
-fn placed(setting: &Setting, text: &str, folder: &Path) -> PathBuf {
-    let whole = shellexpand::tilde_with_context(text, || std::env::var("HOME").ok());
-    let path = folder.join(&*whole);
-    let may_be_on_hub = !text.starts_with(['.', '/', '~'])
-        && text.matches('/').count() < 2
-        && !FILE_ENDINGS.iter().any(|ending| text.ends_with(ending));
-    match setting.place {
-        Place::Anywhere => text.into(),
-        Place::AmongResults => (*whole).into(),
-        _ if text.is_empty() => text.into(),
-        Place::PathOrHubName if may_be_on_hub && !path.exists() => text.into(),
-        Place::Path | Place::PathOrHubName => path,
-    }
-}
-
-/// A file that may be saved anywhere: paths that were relative to `folder` are written whole.
+/// Returns the text of a config file that can be saved anywhere, because paths that were relative
+/// to `folder` are written in full.
 pub fn write(given: &Given, folder: &Path) -> String {
-    let mut table = table_of(&with_paths_in(given, folder));
+    let mut table = table_of(&resolve_paths(given, folder));
     if given.contains_key("result-filename") && folder != "" {
         table.entry("result-dir").or_insert(folder.to_string_lossy().as_ref().into());
     }

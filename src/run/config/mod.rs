@@ -1,248 +1,258 @@
-//! What the user asked for. Flags, config files and Rust all make a [`Config`].
+//! What the user asked for. Flags, config files and Rust callers all fill in a [`Config`].
 //!
-//! A spec holds only what was given, each value checked by itself. `run::plan` adds the defaults
-//! and checks the values against each other.
+//! A setting is one field of a struct that derives `clap::Args` and `Serialize`. Each feature keeps
+//! such structs in its `settings.rs`, and [`Config`] joins them. Here each value is checked by
+//! itself; `run::plan` checks the values against each other.
 
 mod class;
-mod client;
-mod dataset;
+mod error;
 pub mod file;
-mod images;
 mod output;
-mod parsers;
+mod print;
 pub mod refused;
+mod relations;
 pub mod relatives;
-mod shape;
-mod study;
-mod table;
+mod schema;
+mod settings;
 #[cfg(test)]
 mod tests;
-mod traffic;
-mod written;
 
-use std::ffi::OsStr;
-use std::path::PathBuf;
+use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use serde_json::Value;
+use clap::Args;
+use serde::Serialize;
 
 pub use self::class::Class;
-use self::class::Classes;
-use self::client::{Client, Machines, ReplyLimits};
-pub use self::client::{ClockChoice, Loops};
-use self::dataset::Related;
-pub use self::dataset::{DatasetName, Flavor, Source};
-use self::output::Recording;
-pub use self::output::{Collection, Output, Reporting, Save, with_label};
-use self::relatives::Borrowed;
-use self::shape::{
-    AudioShape, CommonShape, HfShape, PrefixShape, QuestionShape, RandomShape, RowShape,
-    SessionShape, TraceShape, TurnShape,
-};
-pub use self::shape::{GroupDistribution, Scenario, Shape, SharedPrefixShape};
-pub use self::study::{Axis, Search, Study};
-use self::study::{CapacitySpec, RoundsSpec, SweepSpec};
-pub use self::table::{Arity, Setting};
-pub use self::traffic::{Body, Load, LoraAssignment, RampStrategy, Server};
+use self::class::MixSettings;
+pub use self::error::SpecError;
+pub use self::output::{Collection, Output, Save, with_label};
+pub use self::print::config_file;
+use self::relatives::ForeignFlags;
+pub use self::schema::{Schema, Setting, defaults};
+use self::settings::{ClusterSettings, RecordingSettings, RelatedToolSettings};
+use crate::engine::settings::{ConnectionSettings, LoopSettings};
+use crate::metrics::settings::ReportSettings;
+use crate::net::settings::ServerSettings;
+use crate::protocol::settings::{BodySettings, LimitSettings};
 use crate::record::Given;
+use crate::workload::DatasetFlags;
+use crate::workload::settings::{LoadSettings, SourceSettings};
 
-#[derive(Clone, Default)]
+static DEFAULT: LazyLock<Config> = LazyLock::new(|| Config {
+    server: defaults(),
+    load: defaults(),
+    source: defaults(),
+    dataset_flags: defaults(),
+    mix: defaults(),
+    related: defaults(),
+    body: defaults(),
+    client: defaults(),
+    loops: defaults(),
+    limits: defaults(),
+    report: defaults(),
+    recording: defaults(),
+    machines: defaults(),
+    explicit: BTreeSet::new(),
+    foreign_flags: ForeignFlags::default(),
+    files: Vec::new(),
+});
+static SCHEMA: LazyLock<Schema> = LazyLock::new(|| Schema::of(&*DEFAULT));
+
+/// All settings of one run, in the order in which the help and saved files list them.
+#[derive(Clone, Args, Serialize)]
 pub struct Config {
-    pub server: Server,
-    pub load: Load,
-    pub source: Source,
-    pub shape: Shape,
-    pub mix: Classes,
-    pub related: Related,
-    pub body: Body,
-    pub client: Client,
-    pub loops: Loops,
-    pub limits: ReplyLimits,
-    pub report: Reporting,
-    pub recording: Recording,
-    pub machines: Machines,
-    /// Empty for a single run, and for the points of a study.
-    pub study: Study,
-    pub borrowed: Borrowed,
-    /// The config files that it was read from.
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub server: ServerSettings,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub load: LoadSettings,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub source: SourceSettings,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub dataset_flags: DatasetFlags,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub mix: MixSettings,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub related: RelatedToolSettings,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub body: BodySettings,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub client: ConnectionSettings,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub loops: LoopSettings,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub limits: LimitSettings,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub report: ReportSettings,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub recording: RecordingSettings,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub machines: ClusterSettings,
+    /// The names of the settings that the user gave. It tells `--threads 1` from the default.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub explicit: BTreeSet<String>,
+    #[arg(skip)]
+    #[serde(skip)]
+    pub foreign_flags: ForeignFlags,
+    /// The config files that the settings were read from.
+    #[arg(skip)]
+    #[serde(skip)]
     pub files: Vec<PathBuf>,
 }
 
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum SpecError {
-    #[error("invalid value{} for --{name}: {expected}", value.as_ref().map(|value| format!(" '{value}'")).unwrap_or_default())]
-    Value { name: &'static str, value: Option<String>, expected: String },
-    #[error("{what} is not supported. {instead}")]
-    Refused { what: String, instead: &'static str },
-    #[error("unknown key `{key}`. The nearest known one is `{nearest}`")]
-    Unknown { key: String, nearest: &'static str },
-    #[error("`{key}` is a key of `tokenwire {owner}`. Remove it, or use that command")]
-    OtherCommand { key: String, owner: Command },
-    #[error("`{0}` and `{1}` are one setting. Remove either")]
-    Twice(String, String),
-    #[error("--{0} does not work with --{1}. Remove either")]
-    Clash(&'static str, &'static str),
-    #[error("--{0} cannot change a config file's base-url. Give --base-url")]
-    PartOfUrl(&'static str),
-    #[error("{0}. Give a TOML file of `flag-name = value` lines, as --print-config writes")]
-    Unreadable(String),
-    #[error("`{0}` holds for the whole run. Move it above the first [[class]]")]
-    NotOfClass(String),
-    #[error("in {}: {cause}", path.display())]
-    InFile { path: PathBuf, cause: Box<Self> },
-}
-
-/// A command that is described by a spec.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::VariantArray)]
-#[strum(serialize_all = "snake_case")]
-pub enum Command {
-    Run,
-    Sweep,
-    Capacity,
-    Rounds,
-    Report,
-    Calibrate,
-}
-
-/// The groups of settings in the order of the help, each with the commands that take it.
-static TABLE: LazyLock<Vec<(&[Command], Vec<Setting>)>> = LazyLock::new(|| {
-    use Command::{Calibrate, Capacity, Report, Rounds, Run, Sweep};
-    const RUNS: &[Command] = &[Run, Sweep, Capacity, Rounds];
-    vec![
-        (&[Sweep], SweepSpec::settings()),
-        (&[Capacity], CapacitySpec::settings()),
-        (&[Rounds], RoundsSpec::settings()),
-        (RUNS, Server::settings()),
-        (RUNS, Load::settings()),
-        (RUNS, Source::settings()),
-        (RUNS, CommonShape::settings()),
-        (RUNS, RandomShape::settings()),
-        (RUNS, PrefixShape::settings()),
-        (RUNS, SharedPrefixShape::settings()),
-        (RUNS, RowShape::settings()),
-        (RUNS, QuestionShape::settings()),
-        (RUNS, AudioShape::settings()),
-        (RUNS, HfShape::settings()),
-        (RUNS, TraceShape::settings()),
-        (RUNS, TurnShape::settings()),
-        (RUNS, SessionShape::settings()),
-        (RUNS, Classes::settings()),
-        (RUNS, Related::settings()),
-        (RUNS, Body::settings()),
-        (RUNS, Client::settings()),
-        (&[Run, Sweep, Capacity, Rounds, Calibrate], Loops::settings()),
-        (RUNS, ReplyLimits::settings()),
-        (&[Run, Sweep, Capacity, Rounds, Report], Reporting::settings()),
-        (RUNS, Recording::settings()),
-        (RUNS, Machines::settings()),
-    ]
-});
-
-fn all_settings() -> impl Iterator<Item = &'static Setting> {
-    TABLE.iter().flat_map(|(_, settings)| settings)
-}
-
-impl Command {
-    pub fn settings(self) -> impl Iterator<Item = &'static Setting> {
-        let own = TABLE.iter().filter(move |(commands, _)| commands.contains(&self));
-        own.flat_map(|(_, settings)| settings)
-    }
-
-    /// `key` may have underscores for dashes.
-    pub fn setting(self, key: &str) -> Result<&'static Setting, SpecError> {
-        let name = key.replace('_', "-");
-        let find = |command: Self| {
-            command.settings().find(|own| own.name == name || own.alias == Some(&name))
-        };
-        find(self).ok_or_else(|| {
-            let (key, mut commands) =
-                (key.to_owned(), <Self as strum::VariantArray>::VARIANTS.iter());
-            if let Some(&owner) = commands.find(|command| find(**command).is_some()) {
-                return SpecError::OtherCommand { key, owner };
-            }
-            let likeness = |own: &str| strsim::jaro_winkler(own, &name.to_lowercase());
-            let names = self.settings().map(|own| own.name.as_str());
-            let nearest = names.max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
-            SpecError::Unknown { key, nearest: nearest.unwrap_or_default() }
-        })
+impl Default for Config {
+    fn default() -> Self {
+        DEFAULT.clone()
     }
 }
 
 impl Config {
-    /// Replaces a setting's values. For a sweep, a list of them may make an axis.
-    pub fn set(
-        &mut self,
-        command: Command,
-        setting: &'static Setting,
-        texts: &[impl AsRef<OsStr>],
-    ) -> Result<(), SpecError> {
-        (setting.access.clear)(self);
-        let is_axis = command == Command::Sweep && setting.is_axis();
-        if !is_axis && !setting.is_separated {
-            return texts.iter().try_for_each(|text| self.add(setting, text.as_ref()));
-        }
-        let texts: Vec<_> = texts.iter().map(|text| text.as_ref().to_string_lossy()).collect();
-        let items = texts.iter().flat_map(|text| text.split(','));
-        let mut items: Vec<_> = items.map(|item| item.trim().to_owned()).collect();
-        items.iter().try_for_each(|item| self.add(setting, item.as_ref()))?;
-        if is_axis {
-            items.first().map_or(Ok(()), |first| self.add(setting, first.as_ref()))?;
-            self.study.axes.retain(|(name, _)| *name != setting.name);
-            if !items.is_empty() {
-                self.study.axes.push((setting.name.clone(), std::mem::take(&mut items)));
-            }
-        }
-        Ok(())
+    /// Reads a config file. Paths in it are relative to the file.
+    pub fn from_file(path: &Path) -> Result<Self, SpecError> {
+        let mut config = Self::default();
+        file::read(&mut config, path)?;
+        Ok(config)
     }
 
-    /// Makes way for a further source, such as the flags after a file, that gives `settings`.
-    pub fn yield_to(&mut self, settings: &[&Setting]) -> Result<(), SpecError> {
-        let gives = |name: &str| settings.iter().any(|setting| setting.name == name);
-        let has_url = !self.server.base_url.is_empty() && !gives("base-url");
-        if let Some(part) = ["host", "port"].into_iter().find(|part| has_url && gives(part)) {
-            return Err(SpecError::PartOfUrl(part));
-        }
-        let is_rival = |other: &&Setting| settings.iter().any(|own| own.rival == Some(&other.name));
-        all_settings().filter(is_rival).for_each(|rival| (rival.access.clear)(self));
-        Ok(())
+    /// Reads the text of a config file. Paths in it are relative to the working folder.
+    pub fn from_toml(text: &str) -> Result<Self, SpecError> {
+        let mut config = Self::default();
+        file::read_toml(&mut config, text, Path::new(""))?;
+        Ok(config)
     }
 
-    /// Adds to a list, and replaces any other value.
-    pub fn add(&mut self, setting: &'static Setting, text: &OsStr) -> Result<(), SpecError> {
-        (setting.access.put)(self, text).map_err(|expected| {
-            let value = (!setting.is_secret).then(|| text.to_string_lossy().into_owned());
-            SpecError::Value { name: &setting.name, value, expected }
-        })?;
-        let denial = all_settings().find(|other| setting.denial == Some(&other.name));
-        if let Some(denial) = denial.filter(|_| text == "false") {
-            return self.add(denial, "true".as_ref());
-        }
-        let opposes = |a: &Setting, b: &Setting| a.opposite == Some(&b.name);
-        if setting.arity == Arity::Switch && (setting.access.written)(self).is_some() {
-            let others =
-                all_settings().filter(|other| opposes(setting, other) || opposes(other, setting));
-            others.for_each(|other| (other.access.clear)(self));
-        }
-        Ok(())
+    /// Replaces a setting with the values that its flag would take. A switch takes `true` or
+    /// `false`, and no values at all restore the default.
+    pub fn set(&mut self, key: &str, values: &[impl AsRef<OsStr>]) -> Result<(), SpecError> {
+        let values: Vec<_> = values.iter().map(|value| value.as_ref().to_owned()).collect();
+        self.apply(self.setting(key)?, &values)
     }
 
-    /// All that was given, secrets too. A sweep's axes come last, in their own order.
+    /// Returns the settings that were given or changed, secrets included.
     pub fn given(&self) -> Given {
-        let written = |own: &Setting| Some((own.name.clone(), (own.access.written)(self)?));
-        let mut given: Given = all_settings().filter_map(written).collect();
-        for (name, texts) in &self.study.axes {
-            let number = |text: &String| serde_json::from_str(text).unwrap_or(Value::from(&**text));
-            given.shift_remove(name);
-            given.insert(name.clone(), texts.iter().map(number).collect());
-        }
-        given
+        self.given_in(self)
     }
 
-    /// Its dataset, and the files that hold settings.
+    /// Returns the given settings that are in `part`, which is a copy of one of the config's fields.
+    pub fn given_in(&self, part: &impl Serialize) -> Given {
+        SCHEMA.given(part, &self.explicit)
+    }
+
+    /// Returns the files that the run reads: datasets, hyperparameters and config files.
     pub fn inputs(&self) -> Vec<PathBuf> {
         let Self { source, body, .. } = self;
         let named = [&source.dataset_path, &source.dataset, &body.hyperparameter_path];
         let of_classes = self.mix.class.iter().flat_map(|class| class.own.inputs());
         named.into_iter().flatten().chain(&self.files).cloned().chain(of_classes).collect()
+    }
+
+    /// Prepares for a further source of settings, such as the flags after a config file. It drops
+    /// the earlier settings that would defeat the `later` ones.
+    pub fn make_way_for(&mut self, later: &[&Setting]) -> Result<(), SpecError> {
+        let gives = |name: &str| later.iter().any(|setting| setting.name == name);
+        let keeps_url = !self.server.base_url.is_empty() && !gives("base-url");
+        if let Some(part) = ["host", "port"].into_iter().find(|part| keeps_url && gives(part)) {
+            return Err(SpecError::PartOfUrl(part));
+        }
+        let mut rivals = later.iter().filter_map(|setting| relations::rival(&setting.name));
+        rivals.try_for_each(|rival| self.reset(rival))
+    }
+
+    fn reset(&mut self, key: &str) -> Result<(), SpecError> {
+        self.apply(self.setting(key)?, &[])
+    }
+}
+
+/// What flags and config files are read into: a run's [`Config`], or a study's, which wraps one.
+pub trait Configurable {
+    /// Returns all of its settings, in the order of the help.
+    fn settings(&self) -> Vec<&'static Setting>;
+
+    /// Replaces the values of one of its settings. No values at all restore the default.
+    fn apply(&mut self, setting: &Setting, values: &[OsString]) -> Result<(), SpecError>;
+
+    /// Returns the settings that were given or changed, secrets included.
+    fn given(&self) -> Given;
+
+    /// Returns the settings that a single run has.
+    fn run_config(&mut self) -> &mut Config;
+
+    /// Finds a setting by its name or an alias, with dashes or underscores.
+    fn setting(&self, key: &str) -> Result<&'static Setting, SpecError> {
+        let (all, name) = (self.settings(), key.replace('_', "-"));
+        all.iter().copied().find(|setting| setting.is_named(&name)).ok_or_else(|| {
+            let likeness = |known: &str| strsim::jaro_winkler(known, &name.to_lowercase());
+            let names = all.iter().copied().map(|setting| setting.name.as_str());
+            let nearest = names.max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+            SpecError::Unknown { key: key.to_owned(), nearest: nearest.unwrap_or_default() }
+        })
+    }
+}
+
+impl Configurable for Config {
+    fn settings(&self) -> Vec<&'static Setting> {
+        SCHEMA.settings.iter().collect()
+    }
+
+    fn apply(&mut self, setting: &Setting, values: &[OsString]) -> Result<(), SpecError> {
+        values.iter().try_for_each(|value| refused::check_value(setting, value))?;
+        SCHEMA.set(self, setting, values)?;
+        let Some(value) = values.last() else {
+            self.explicit.remove(&setting.name);
+            return Ok(());
+        };
+        self.explicit.insert(setting.name.clone());
+        match relations::negation(&setting.name) {
+            Some(negation) if value == "false" => self.set(negation, &["true"]),
+            _ if value == "false" => Ok(()),
+            _ => relations::opposites(&setting.name).try_for_each(|other| self.reset(other)),
+        }
+    }
+
+    fn given(&self) -> Given {
+        self.given_in(self)
+    }
+
+    fn run_config(&mut self) -> &mut Config {
+        self
+    }
+}
+
+/// The part of the workload that a setting describes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Topic {
+    /// How many requests are sent, and when.
+    Load,
+    /// Which prompts are sent.
+    Dataset,
+    /// What a request's body holds besides its prompt.
+    Body,
+}
+
+impl Topic {
+    /// Returns `None` for settings of the server, the client and the output, and for unknown keys.
+    pub fn of(key: &str) -> Option<Self> {
+        match DEFAULT.setting(key).ok()? {
+            setting if setting.is_in::<LoadSettings>() => Some(Self::Load),
+            setting if setting.is_in::<SourceSettings>() => Some(Self::Dataset),
+            setting if setting.is_in::<DatasetFlags>() => Some(Self::Dataset),
+            setting => setting.is_in::<BodySettings>().then_some(Self::Body),
+        }
     }
 }

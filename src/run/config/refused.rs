@@ -1,6 +1,9 @@
-//! Flags, backends and datasets of related tools that tokenwire does not have, each with the nearest thing.
+//! Flags, backends and datasets of related tools that tokenwire lacks, each with what to use instead.
 
-use super::SpecError;
+use std::ffi::OsStr;
+
+use super::error::SpecError;
+use super::schema::Setting;
 
 const PLOT: &str = "--html FILE draws a timeline of the requests";
 const EMBEDDINGS: &str = "Use --backend openai-embeddings, for text";
@@ -16,7 +19,7 @@ const AGENTS: &str =
     "--dataset-name weka_trace, mlperf_agentic or dag_jsonl replays agents' sessions";
 const OTHER_API: &str = "Use --backend openai, if the server has that API too";
 
-/// A name that ends in a dash stands for all that begin so.
+/// A name that ends in a dash stands for every flag that starts with it.
 const FLAGS: &[(&str, &str)] = &[
     (
         "--probe-request-rate",
@@ -62,7 +65,7 @@ const FLAGS: &[(&str, &str)] = &[
     ("--use-trace-timestamps", TRACE),
 ];
 
-/// The values with which a refused flag asks for nothing.
+/// Refused flags with the values at which they have no effect. These are dropped silently.
 const HARMLESS: [&str; 5] = [
     "--probe-request-rate=0",
     "--probe-request-rate=0.0",
@@ -98,8 +101,9 @@ const DATASETS: &[(&str, &str)] = &[
     ("speed-bench", "--dataset-name speed_bench reads the same rows, by vLLM's rules"),
 ];
 
-/// Refuses a flag that tokenwire does not have, unless it asks for nothing and can be dropped.
-pub fn is_idle(flag: &str, value: &str) -> Result<bool, SpecError> {
+/// Fails on a related tool's flag that tokenwire lacks. Returns `true` if that flag has a harmless
+/// value such as `--best-of 1`, and `false` for any flag that is not listed here.
+pub fn can_be_dropped(flag: &str, value: &str) -> Result<bool, SpecError> {
     let is_named = |name: &str| name == flag || (name.ends_with('-') && flag.starts_with(name));
     match FLAGS.iter().find(|(name, _)| is_named(name)) {
         None => Ok(false),
@@ -108,15 +112,16 @@ pub fn is_idle(flag: &str, value: &str) -> Result<bool, SpecError> {
     }
 }
 
-pub fn backend(name: &str) -> Option<String> {
-    refusal(BACKENDS, name)
-}
-
-pub fn dataset(name: &str) -> Option<String> {
-    refusal(DATASETS, name)
-}
-
-fn refusal(table: &[(&str, &str)], name: &str) -> Option<String> {
-    let (_, instead) = table.iter().find(|(own, _)| *own == name)?;
-    Some(format!("{name} is not supported. {instead}"))
+/// Fails on a related tool's backend or dataset that tokenwire lacks.
+pub fn check_value(setting: &Setting, value: &OsStr) -> Result<(), SpecError> {
+    let table = match setting.name.as_str() {
+        "backend" | "endpoint-type" => BACKENDS,
+        "dataset-name" => DATASETS,
+        _ => &[],
+    };
+    let Some((name, instead)) = table.iter().find(|(name, _)| value.eq_ignore_ascii_case(name))
+    else {
+        return Ok(());
+    };
+    Err(setting.refusal(Some((*name).to_owned()), format!("{name} is not supported. {instead}")))
 }

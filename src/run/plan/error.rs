@@ -2,18 +2,18 @@
 
 use std::path::PathBuf;
 
-use super::dataset::DatasetUsageError;
-use super::mix::MAX_CLASSES;
-use super::target::MAX_TARGETS;
 use crate::net::TargetError;
 use crate::record::Nanos;
 use crate::run::config::SpecError;
-use crate::workload::DatasetError;
+use crate::workload::{DatasetError, FlagError};
 
+/// Why no plan can be made from a config.
 #[derive(Debug, thiserror::Error)]
 pub enum PlanError {
     #[error(transparent)]
     Spec(#[from] SpecError),
+    #[error("--{0} does not work with --{1}. Remove either")]
+    Clash(&'static str, &'static str),
     #[error(transparent)]
     Target(#[from] TargetError),
     #[error(
@@ -58,14 +58,14 @@ pub enum PlanError {
     InClass { name: String, cause: Box<Self> },
     #[error("two classes are named {0:?}. Give each its own name")]
     ClassTwice(String),
-    #[error("there are more than {MAX_CLASSES} classes. Merge some")]
-    TooManyClasses,
+    #[error("there are more than {0} classes. Merge some")]
+    TooManyClasses(usize),
     #[error("its dataset needs another endpoint than the run's. Give the run that --backend")]
     ClassBackend,
     #[error("{0} does not work with classes, whose weights choose each request. Remove it")]
     NotInMix(&'static str),
-    #[error("there are more than {MAX_TARGETS} servers. Give fewer to --base-url")]
-    TooManyTargets,
+    #[error("there are more than {0} servers. Give fewer to --base-url")]
+    TooManyTargets(usize),
     #[error(
         "each server needs a connection from each rank. Raise --max-concurrency or --connections to {0}"
     )]
@@ -73,7 +73,7 @@ pub enum PlanError {
     #[error("the servers' URLs name endpoints of different kinds. Give each --base-url the same")]
     MixedEndpoints,
     #[error(transparent)]
-    Dataset(#[from] DatasetUsageError),
+    Dataset(#[from] FlagError),
     #[error(transparent)]
     Rows(#[from] DatasetError),
     #[error(

@@ -5,33 +5,29 @@ use crate::metrics::Metric;
 use crate::protocol::Dialect;
 use crate::record::Tokens;
 use crate::record::values::List;
-use crate::run::config::{Config, DatasetName, Flavor};
-use crate::workload::Spread;
+use crate::run::config::Config;
+use crate::workload::{DatasetKind, Flavor};
 
-/// All that a tool does unless it is told otherwise.
-pub struct Habits {
+/// A related tool's defaults. Those for random lengths are in `workload/datasets/random_lengths.rs`.
+pub struct ToolDefaults {
     backend: &'static str,
-    /// Fills in its other defaults.
+    /// Fills in the tool's other defaults.
     fill: fn(&mut Config),
-    /// The port of each backend, and of any other.
+    /// The ports of certain backends, and the port of all others.
     ports: (&'static [(&'static str, u16)], u16),
-    /// Its names for backends, where ours mean another API.
+    /// The tool's backend names that mean another API in tokenwire, each with tokenwire's name.
     backends: &'static [(&'static str, &'static str)],
-    /// Its names for metrics, under which the result has them too.
+    /// The tool's names for metrics. The result has those metrics under both names.
     metrics: &'static [(&'static str, Metric)],
-    /// For completions and chat. The bodies of other APIs have their own already.
+    /// The temperature for completions and chat. The bodies of other APIs set their own.
     temperature: Option<f64>,
+    /// The highest output limit of a warm-up request.
     pub warmup_output: Option<Tokens>,
-    /// Absent when the dataset decides.
+    /// Whether `ignore_eos` is sent. `None` if the dataset decides.
     pub ignores_eos: Option<bool>,
-    pub random_output: Tokens,
-    pub range_ratio: f64,
-    pub spread: Spread,
-    /// Whether the input length of `random` includes the tokenizer's special tokens.
-    pub counts_specials: bool,
 }
 
-const VLLM: Habits = Habits {
+const VLLM: ToolDefaults = ToolDefaults {
     backend: "openai",
     fill: |_| (),
     ports: (&[], 8000),
@@ -40,91 +36,76 @@ const VLLM: Habits = Habits {
     temperature: None,
     warmup_output: None,
     ignores_eos: None,
-    random_output: Tokens(128),
-    range_ratio: 0.0,
-    spread: Spread::Around,
-    counts_specials: true,
 };
 
-const SGLANG: Habits = Habits {
+const SGLANG: ToolDefaults = ToolDefaults {
     backend: "sglang-oai",
-    fill: |spec| {
-        spec.source.dataset_name.get_or_insert(DatasetName::Sharegpt);
-        spec.source.seed.get_or_insert(42);
-        spec.load.num_warmups.get_or_insert(1);
-        report_all_latencies(spec, [90.0, 95.0, 99.0]);
+    fill: |config| {
+        config.source.dataset_name.get_or_insert(DatasetKind::sharegpt());
+        config.source.seed.get_or_insert(42);
+        config.load.num_warmups.get_or_insert(1);
+        report_all_latencies(config, [90.0, 95.0, 99.0]);
     },
     ports: (&[("vllm", 8000), ("lmdeploy", 23333)], 30000),
     metrics: &[("e2e_latency", Metric::E2el)],
     temperature: Some(0.0),
     ignores_eos: Some(true),
     warmup_output: Some(Tokens(32)),
-    random_output: Tokens(1024),
-    spread: Spread::UpTo,
     ..VLLM
 };
 
-const INFERENCEX: Habits = Habits {
+const INFERENCEX: ToolDefaults = ToolDefaults {
     backend: "vllm",
-    fill: |spec| report_all_latencies(spec, [90.0, 99.0, 99.9]),
+    fill: |config| report_all_latencies(config, [90.0, 99.0, 99.9]),
     backends: &[("sglang", "openai")],
     temperature: Some(0.0),
     ignores_eos: Some(false),
-    range_ratio: 1.0,
-    spread: Spread::UpTo,
-    counts_specials: false,
     ..VLLM
 };
-
-pub fn habits(flavor: Option<Flavor>) -> &'static Habits {
-    match flavor {
-        None => &VLLM,
-        Some(Flavor::Sglang) => &SGLANG,
-        Some(Flavor::Inferencex) => &INFERENCEX,
-    }
-}
 
 fn look_up<T: Copy>(table: &[(&str, T)], name: &str) -> Option<T> {
     table.iter().find(|(key, _)| *key == name).map(|(_, value)| *value)
 }
 
-fn report_all_latencies(spec: &mut Config, percentiles: [f64; 3]) {
-    spec.report.percentile_metrics.get_or_insert("ttft,tpot,itl,e2el".to_owned());
-    spec.report.metric_percentiles.get_or_insert(List(percentiles.into()));
+fn report_all_latencies(config: &mut Config, percentiles: [f64; 3]) {
+    config.report.percentile_metrics.get_or_insert("ttft,tpot,itl,e2el".to_owned());
+    config.report.metric_percentiles.get_or_insert(List(percentiles.into()));
 }
 
-impl Habits {
-    /// `given` with these habits for all that it leaves open, and the backend under the user's name.
-    pub fn applied_to(&self, given: &Config, notes: &mut Vec<FlagNote>) -> (Config, String) {
-        let (mut spec, flavor) = (given.clone(), given.related.flavor);
-        (self.fill)(&mut spec);
-        notes.extend(given.borrowed.notes().filter(|_| flavor.is_none()));
-        let (server, (ports, usual_port)) = (&mut spec.server, self.ports);
-        let named = server.endpoint_type.take().or(server.backend.take());
-        if flavor == Some(Flavor::Sglang) && named.is_none() {
-            notes.push(FlagNote::OtherEndpointThanSglangs);
+impl ToolDefaults {
+    pub fn of(flavor: Option<Flavor>) -> &'static Self {
+        match flavor {
+            None => &VLLM,
+            Some(Flavor::Sglang) => &SGLANG,
+            Some(Flavor::Inferencex) => &INFERENCEX,
         }
-        let backend = named.unwrap_or(self.backend.to_owned());
-        server.port.get_or_insert(look_up(ports, &backend).unwrap_or(usual_port));
-        server.backend = Some(look_up(self.backends, &backend).unwrap_or(&backend).to_owned());
-        if let Some(count) = spec.own_count()
-            && spec.load.num_prompts.replace(count).is_some_and(|asked| asked > 0 && asked != count)
-        {
-            notes.push(FlagNote::NumPromptsUnused { count });
-        }
-        (spec, backend)
-    }
-
-    /// The range ratio that leaves a length as it is.
-    pub fn fixed_ratio(&self) -> f64 {
-        if self.spread == Spread::UpTo { 1.0 } else { 0.0 }
     }
 
     pub fn temperature_for(&self, dialect: &Dialect) -> Option<f64> {
         self.temperature.filter(|_| dialect.path_suffix.ends_with("completions"))
     }
 
-    pub fn aliases(&self) -> impl Iterator<Item = (String, Metric)> {
+    pub fn metric_aliases(&self) -> impl Iterator<Item = (String, Metric)> {
         self.metrics.iter().map(|(name, metric)| ((*name).to_owned(), *metric))
     }
+}
+
+/// Fills in the flavor's defaults, and returns the backend's name as the user wrote it.
+pub fn fill(config: &mut Config, notes: &mut Vec<FlagNote>) -> String {
+    let flavor = config.related.flavor;
+    let defaults = ToolDefaults::of(flavor);
+    (defaults.fill)(config);
+    if flavor.is_none() {
+        let foreign = config.foreign_flags.by_tool();
+        notes.extend(foreign.map(|(tool, flags)| FlagNote::OtherToolsFlags { tool, flags }));
+    }
+    let (server, (ports, default_port)) = (&mut config.server, defaults.ports);
+    let named = server.endpoint_type.take().or(server.backend.take());
+    if flavor == Some(Flavor::Sglang) && named.is_none() {
+        notes.push(FlagNote::OtherEndpointThanSglangs);
+    }
+    let backend = named.unwrap_or(defaults.backend.to_owned());
+    server.port.get_or_insert(look_up(ports, &backend).unwrap_or(default_port));
+    server.backend = Some(look_up(defaults.backends, &backend).unwrap_or(&backend).to_owned());
+    backend
 }

@@ -1,44 +1,47 @@
 //! Everything that one run needs to know, already checked.
 
+mod body;
 mod build;
+mod client;
 mod dataset;
 mod error;
 mod flavor;
 mod implied;
 mod load;
-pub mod masking;
 mod mix;
 mod note;
-mod output;
-mod sessions;
-mod shape;
+pub mod output;
 mod target;
 #[cfg(test)]
 mod tests;
 
 use std::path::PathBuf;
 
+pub use self::client::Loops;
+pub use self::dataset::fixed_count;
 pub use self::error::PlanError;
-pub use self::note::{FlagNote, Tool};
-use super::config::{ClockChoice, Output, Scenario};
+pub use self::load::Load;
+pub use self::note::FlagNote;
+use super::config::{Config, Output};
 use crate::engine::Policy;
 use crate::metrics::{PcmFormat, Selection};
 use crate::net::{Secrets, Target, Trust};
 use crate::protocol::{BodyOptions, Dialect};
-use crate::record::{Given, Nanos, Pace, Shard, Slice, Tokens, WallTime};
-use crate::workload::{Dataset, Models, Seeds, Wanted};
+use crate::record::{Given, Shard, Slice, WallTime};
+use crate::workload::{ChosenDataset, Models, Scenario, Seeds};
 
+/// A config with its defaults filled in and its settings checked against each other.
 #[derive(Clone)]
 pub struct Plan {
-    /// At least one.
+    /// The servers. There is at least one.
     pub targets: Vec<Target>,
-    /// Of all targets.
+    /// The secrets in all targets and settings, which no output may show.
     pub secrets: Secrets,
     pub trust: Trust,
     /// The dialect's name as the user gave it.
     pub backend: String,
     pub dialect: &'static Dialect,
-    /// Asked of the server when absent.
+    /// The model. If it is `None`, the server is asked.
     pub model: Option<String>,
     pub served_model_name: Option<String>,
     /// LoRA adapters, whose names replace the model's.
@@ -46,11 +49,11 @@ pub struct Plan {
     pub body: BodyOptions,
     pub request_id_prefix: String,
     pub tokenizer: TokenizerChoice,
-    /// Unused in a mix.
-    pub dataset: Dataset,
+    /// The dataset. A mix uses those of its classes instead.
+    pub dataset: ChosenDataset,
     /// Empty unless the workload is a mix.
     pub classes: Vec<Class>,
-    /// Samples may be conversations or other sessions.
+    /// Whether samples may be conversations or other sessions.
     pub is_multi_turn: bool,
     pub session_header: Option<String>,
     pub scenario: Option<Scenario>,
@@ -58,7 +61,7 @@ pub struct Plan {
     pub fresh_text: bool,
     pub load: Load,
     pub shard: Option<Shard>,
-    /// Tells the processes of one run from those of another.
+    /// A digest that all ranks of one distributed run share, and that other runs do not have.
     pub workload_digest: Option<String>,
     pub start_at: Option<WallTime>,
     pub policy: Policy,
@@ -68,10 +71,12 @@ pub struct Plan {
     pub pcm: PcmFormat,
     /// Where to sample Prometheus metrics: each server with its path.
     pub server_metrics: Vec<(Target, String)>,
-    /// The dataset asked for them, for the acceptance of drafts, and the user did not.
+    /// The server's metrics are read only because the dataset wants the acceptance rate of
+    /// speculative decoding.
     pub server_metrics_are_implied: bool,
-    /// The same for DCGM exporters, and the GPUs of theirs that count, if not all.
+    /// Where to sample the GPUs' power: each DCGM exporter with its path.
     pub gpu_metrics: Vec<(Target, String)>,
+    /// The GPUs that count. Empty if all do.
     pub gpu_ids: Vec<String>,
     /// Files and folders that no output may overwrite, such as the dataset and a config file.
     /// The run adds its tokenizer's files and its certificates.
@@ -83,23 +88,30 @@ pub struct Plan {
     pub notes: Vec<FlagNote>,
 }
 
+/// One class of a mixed workload.
 #[derive(Clone)]
 pub struct Class {
     pub name: String,
     pub weight: f64,
-    /// Its plan has the run's goodput limits otherwise.
+    /// Whether the class has its own goodput limits. If not, its plan has the run's.
     pub has_own_limits: bool,
-    /// Of a run of it alone. The mix's own load, servers and outputs hold in place of this one's.
+    /// The plan of a run of this class alone. Its load, servers and outputs are not used.
     pub plan: Plan,
 }
 
 impl Plan {
-    /// Its own, or its classes'.
-    pub fn datasets(&self) -> impl Iterator<Item = &Dataset> {
+    /// Checks the config and plans its run. It sends nothing and writes nothing.
+    pub fn new(config: &Config) -> Result<Self, PlanError> {
+        build::plan(config)
+    }
+
+    /// Returns the run's dataset, or those of its classes.
+    pub fn datasets(&self) -> impl Iterator<Item = &ChosenDataset> {
         let own = self.classes.is_empty().then_some(&self.dataset);
         own.into_iter().chain(self.classes.iter().map(|class| &class.plan.dataset))
     }
 
+    /// Returns the part of the load that this process sends.
     pub fn slice(&self) -> Slice {
         self.shard.map_or(Slice::WHOLE, |shard| {
             shard.slice(self.targets.len(), self.load.max_concurrency)
@@ -110,47 +122,7 @@ impl Plan {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum TokenizerChoice {
     Named(String),
-    /// The model's, if it can be found.
+    /// The model's own tokenizer, if it can be found.
     OfModel,
     None,
-}
-
-#[derive(Clone, Debug)]
-pub struct Load {
-    pub wanted: Wanted,
-    /// The flag's value, or its default where that applies.
-    pub num_prompts: Option<i64>,
-    pub duration: Option<Nanos>,
-    pub pace: Pace,
-    pub burstiness: f64,
-    pub max_concurrency: Option<usize>,
-    pub connections: Option<usize>,
-    pub think_time: Nanos,
-    /// With nothing in flight, sessions wait no longer than this.
-    pub longest_idle: Option<Nanos>,
-    /// The share of requests that are closed early, and how long after they are sent.
-    pub cancel: Option<(f64, Nanos)>,
-    pub warmups: u64,
-    /// The most that a warm-up request asks for.
-    pub warmup_output: Option<Tokens>,
-    /// The warm-up does not drain. Only in a closed loop of one process.
-    pub warmup_overlap: bool,
-    pub flush: Option<Flush>,
-    pub ready_timeout: Option<Nanos>,
-    pub profile: bool,
-}
-
-/// The servers' prefix caches are emptied after the warm-up.
-#[derive(Clone, Copy, Debug)]
-pub struct Flush {
-    /// How long a busy server may take to allow it, if the user said.
-    pub patience: Option<Nanos>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Loops {
-    pub count: usize,
-    /// The CPU of each loop, in turn; empty when they are not pinned.
-    pub cpus: Vec<usize>,
-    pub clock: ClockChoice,
 }

@@ -1,73 +1,71 @@
-//! Checks the settings that say where requests go and what their bodies hold.
+//! Checks the settings that say where requests go, and where metrics are read.
 
 use std::env;
 use std::net::{IpAddr, Ipv6Addr};
 
-use serde_json::{Map, Value, json};
-
 use super::error::PlanError;
 use super::note::FlagNote;
 use crate::metrics::Metric;
-use crate::net::{EnvironmentKey, Target, Vendor};
-use crate::protocol::{BodyOptions, DIALECTS, Dialect};
-use crate::run::config;
-use crate::sys::text_file;
+use crate::net::settings::ServerSettings;
+use crate::net::{EnvironmentKey, Proxy, Target};
+use crate::protocol::{DIALECTS, Dialect};
 
-pub const MAX_TARGETS: usize = 256;
+const MAX_TARGETS: usize = 256;
 
-impl config::Server {
-    /// The servers, and the dialect that their endpoint speaks.
-    pub(super) fn targets(
-        &self,
-        notes: &mut Vec<FlagNote>,
-    ) -> Result<(Vec<Target>, &'static Dialect), PlanError> {
-        let backend = self.backend.clone().unwrap_or_default();
-        let chosen = Dialect::named(&backend).unwrap_or(DIALECTS[0]);
-        for (flag, values) in [("--base-url", &self.base_url), ("--ip-list", &self.ip_list)] {
-            if let Some(at) = values.iter().skip(1).position(|value| !is_plainly_address(value)) {
-                return Err(PlanError::StrayAddress(flag, at + 2));
-            }
+/// Returns the servers, and the dialect that their endpoint speaks.
+pub fn targets(
+    server: &ServerSettings,
+    notes: &mut Vec<FlagNote>,
+) -> Result<(Vec<Target>, &'static Dialect), PlanError> {
+    let backend = server.backend.clone().unwrap_or_default();
+    let chosen = Dialect::named(&backend).unwrap_or(DIALECTS[0]);
+    for (flag, values) in [("--base-url", &server.base_url), ("--ip-list", &server.ip_list)] {
+        if let Some(at) = values.iter().skip(1).position(|value| !is_plainly_address(value)) {
+            return Err(PlanError::StrayAddress(flag, at + 2));
         }
-        let mut urls: Vec<_> = self.base_url.iter().chain(&self.ip_list).cloned().collect();
-        if urls.is_empty() {
-            let (host, port) =
-                (self.host.as_deref().unwrap_or("127.0.0.1"), self.port.unwrap_or_default());
-            urls.push(match host.parse::<Ipv6Addr>() {
-                Ok(address) => format!("[{address}]:{port}"),
-                Err(_) => format!("{host}:{port}"),
-            });
-        }
-        if urls.len() > MAX_TARGETS {
-            return Err(PlanError::TooManyTargets);
-        }
-        let (mut targets, mut dialect) = (Vec::new(), None);
-        for url in urls {
-            let mut target = Target::new(&url, chosen, self.endpoint.as_deref())?;
-            target.set_headers(chosen, &self.header)?;
-            let of_environment =
-                || EnvironmentKey::find(&target.vendors(), chosen, |name| env::var(name).ok());
-            match self.api_key.clone().map_or_else(of_environment, EnvironmentKey::Found) {
-                EnvironmentKey::Found(key) => target.set_key(chosen, &key)?,
-                EnvironmentKey::Withheld(variable) if !target.has_credentials() => {
-                    notes.push(FlagNote::KeyWithheld { variable, origin: target.origin() });
-                }
-                _ => {}
-            }
-            target.set_proxy()?;
-            let mismatch = |suffix| PlanError::Endpoint { backend: backend.clone(), suffix };
-            let spoken = chosen
-                .at(target.endpoint.split('?').next().unwrap_or_default())
-                .map_err(mismatch)?;
-            if !std::ptr::eq(*dialect.get_or_insert(spoken), spoken) {
-                return Err(PlanError::MixedEndpoints);
-            }
-            targets.push(target);
-        }
-        Ok((targets, dialect.unwrap_or(chosen)))
     }
+    let mut urls: Vec<_> = server.base_url.iter().chain(&server.ip_list).cloned().collect();
+    if urls.is_empty() {
+        let (host, port) = (&server.host, server.port.unwrap_or_default());
+        urls.push(match host.parse::<Ipv6Addr>() {
+            Ok(address) => format!("[{address}]:{port}"),
+            Err(_) => format!("{host}:{port}"),
+        });
+    }
+    if urls.len() > MAX_TARGETS {
+        return Err(PlanError::TooManyTargets(MAX_TARGETS));
+    }
+    let (mut targets, mut dialect) = (Vec::<Target>::new(), None);
+    for url in urls {
+        let mut target = Target::new(&url, chosen, server.endpoint.as_deref())?;
+        target.set_headers(chosen, &server.header)?;
+        let of_environment =
+            || EnvironmentKey::find(&target.vendors(), chosen, |name| env::var(name).ok());
+        match server.api_key.clone().map_or_else(of_environment, EnvironmentKey::Found) {
+            EnvironmentKey::Found(key) => target.set_key(chosen, &key)?,
+            EnvironmentKey::Withheld(variable) if !target.has_credentials() => {
+                notes.push(FlagNote::KeyWithheld { variable, origin: target.origin() });
+            }
+            _ => {}
+        }
+        target.set_proxy()?;
+        let mismatch = |suffix| PlanError::Endpoint { backend: backend.clone(), suffix };
+        let spoken =
+            chosen.at(target.endpoint.split('?').next().unwrap_or_default()).map_err(mismatch)?;
+        if !std::ptr::eq(*dialect.get_or_insert(spoken), spoken) {
+            return Err(PlanError::MixedEndpoints);
+        }
+        targets.push(target);
+    }
+    if let Some(Proxy { variable, host, port, .. }) = targets.iter().find_map(|it| it.proxy.clone())
+    {
+        notes.push(FlagNote::Proxied { host, port, variable });
+    }
+    Ok((targets, dialect.unwrap_or(chosen)))
 }
 
-/// A list takes every word up to the next flag, and a bare word would be looked up and sent the key.
+/// Whether `word` can only be an address. `--base-url` takes every word up to the next flag, so a
+/// stray word would otherwise be looked up as a host, and that host would be sent the API key.
 fn is_plainly_address(word: &str) -> bool {
     let authority = word.trim().split(['/', '?']).next().unwrap_or_default();
     // A limit such as `ttft:200` has strayed from `--goodput`.
@@ -79,7 +77,8 @@ fn is_plainly_address(word: &str) -> bool {
         || authority.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
 }
 
-/// Where `--server-metrics` points. The run's key and headers go only to the run's own servers.
+/// Returns each host and path that `--server-metrics` points to. The run's API key and headers go
+/// only to the run's own servers.
 pub fn metrics_sources(
     given: Option<&str>,
     targets: &[Target],
@@ -103,70 +102,19 @@ pub fn metrics_sources(
     Ok(vec![(source, path)])
 }
 
-impl config::Body {
-    /// `wants_full_length` is the dataset's wish, which a strict host would refuse.
-    pub(super) fn options(
-        &self,
-        dialect: &Dialect,
-        targets: &[Target],
-        wants_full_length: bool,
-    ) -> Result<BodyOptions, PlanError> {
-        let given = [
-            ("temperature", self.temperature.map(Value::from)),
-            ("top_p", self.top_p.map(Value::from)),
-            ("top_k", self.top_k.map(Value::from)),
-            ("min_p", self.min_p.map(Value::from)),
-            ("frequency_penalty", self.frequency_penalty.map(Value::from)),
-            ("presence_penalty", self.presence_penalty.map(Value::from)),
-            ("repetition_penalty", self.repetition_penalty.map(Value::from)),
-        ];
-        let mut overrides = self.hyperparameters()?;
-        // A flag wins over the file, and either goes under the dialect's own name.
-        let given = given.map(|(key, value)| {
-            let from_file = overrides.remove(key);
-            (key, value.or(from_file))
-        });
-        overrides.extend(self.extra_body.clone().unwrap_or_default());
-        let strict = targets.iter().any(Target::is_strict);
-        let mut withheld = self.without_fields.clone();
-        let keeps_eos = self.no_ignore_eos || self.disable_ignore_eos;
-        withheld.extend(keeps_eos.then(|| "ignore_eos".to_owned()));
-        let options = BodyOptions {
-            ignore_eos: (self.ignore_eos || (wants_full_length && !strict))
-                && !withheld.iter().any(|name| name == "ignore_eos"),
-            sampling: given
-                .into_iter()
-                .filter_map(|(key, value)| Some((key.to_owned(), value?)))
-                .collect(),
-            whole_replies: self.non_streaming || overrides.get("stream") == Some(&json!(false)),
-            strict,
-            has_early_api: targets.iter().any(|target| target.vendor() == Some(Vendor::Mistral)),
-            bare: self.no_ignore_eos,
-            limit_field: self.max_tokens_field,
-            logprobs: self.logprobs,
-            overrides,
-            withheld,
+/// Returns the host and path of each DCGM exporter. One that was given twice is listed once.
+pub fn gpu_sources(
+    urls: &[String],
+    targets: &[Target],
+) -> Result<Vec<(Target, String)>, PlanError> {
+    let mut sources = Vec::<(Target, String)>::new();
+    for url in urls {
+        let source = metrics_sources(Some(url), targets).ok().filter(|_| !url.starts_with('/'));
+        let is_new = |(new, path): &(Target, String)| {
+            !sources.iter().any(|it| it.0.origin() == new.origin() && it.1 == *path)
         };
-        match dialect.unusable_flags(&options).join(" or ") {
-            flags if flags.is_empty() => Ok(options),
-            flags => Err(PlanError::UnusableFlags {
-                instead: match flags.as_str() {
-                    "--non-streaming" => "give --endpoint the path that ends in /generate",
-                    _ if flags.contains("other than json") => "ask for json",
-                    _ if flags.contains("response_format") => "ask for pcm",
-                    _ => "put the server's own field in --extra-body",
-                },
-                flags,
-                backend: dialect.names.first().copied().unwrap_or_default(),
-            }),
-        }
+        let source = source.ok_or(PlanError::GpuMetricsUrl)?.pop().filter(is_new);
+        sources.extend(source);
     }
-
-    fn hyperparameters(&self) -> Result<Map<String, Value>, PlanError> {
-        let Some(path) = &self.hyperparameter_path else { return Ok(Map::new()) };
-        let error = |cause: String| PlanError::Hyperparameters { path: path.clone(), cause };
-        let text = text_file::read_text(path).map_err(|cause| error(cause.to_string()))?;
-        let fields: Option<_> = text_file::parse_yaml(&text).map_err(error)?;
-        Ok(fields.unwrap_or_default())
-    }
+    Ok(sources)
 }

@@ -5,16 +5,18 @@
 //! those a rough bracket comes first, to make the long ones few.
 
 mod report;
+mod settings;
 mod trial_size;
 
 pub use self::report::{findings, later_trials, trial_progress};
+pub use self::settings::{CapacitySettings, Search};
 use self::trial_size::{Lone, Sizing};
 use super::{Point, Runner};
 use crate::analysis::Measured;
 use crate::analysis::judge::{Judge, Ruling, Thresholds};
 use crate::metrics::{Figure, GoodputLimits, Metric, Statistic, Total};
 use crate::record::Nanos;
-use crate::run::config::{Config, Search};
+use crate::run::config::Config;
 
 /// The ratio of a bracket's ends at which a search is over: with even, random and rough trials.
 const NARROW: f64 = 1.025;

@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
+use super::settings::Search;
 use super::{Bracket, Capacity, Goal, Stage, Trial};
 use crate::analysis::judge::Ruling;
 use crate::analysis::rows::{FigureValues, RowEvidence, RunRow, Subject, column_title};
@@ -11,7 +12,6 @@ use crate::analysis::{Findings, Invocation, StudyNotes};
 use crate::metrics::{Figure, GoodputLimits, Metric, Statistic, Total, names, verdict_of_runs};
 use crate::record::{Concern, ConcernKind, Nanos, Notable, Verdict};
 use crate::render::{Chart, Columns, Document, MISSING, Series, percent, percent_as_given};
-use crate::run::config::Search;
 
 /// The table's legend, and the reasons for which a search can end without a narrow bracket.
 #[derive(strum::AsRefStr)]

@@ -1,8 +1,8 @@
 //! How many requests each kind of trial of a capacity search needs.
 
 use super::Goal;
+use super::settings::Search;
 use crate::record::Nanos;
-use crate::run::config::Search;
 
 const SCOUT_SECONDS: (f64, f64) = (1.0, 3.0);
 /// An overload of 2% needs this many wait limits to build up a queue of one.

@@ -1,8 +1,10 @@
 //! The start-up score of a fleet's worker: rounds of simultaneous requests, after one warm-up.
 
 mod report;
+mod settings;
 
 pub use self::report::findings;
+pub use self::settings::RoundsSettings;
 use super::{Point, Runner};
 use crate::analysis::Measured;
 use crate::metrics::{Figure, Total};
@@ -12,9 +14,12 @@ use crate::run::config::Config;
 pub struct Rounds(pub Vec<Measured>);
 
 impl Rounds {
-    pub fn points(base: &Config) -> impl Iterator<Item = Point> {
-        let concurrent = base.study.rounds.concurrent.unwrap_or(10);
-        (1..=base.study.rounds.rounds.unwrap_or(3)).map(move |round| {
+    pub fn points<'a>(
+        settings: &RoundsSettings,
+        base: &'a Config,
+    ) -> impl Iterator<Item = Point> + use<'a> {
+        let concurrent = settings.concurrent;
+        (1..=settings.rounds).map(move |round| {
             let mut spec = base.clone();
             spec.load.num_prompts = Some(concurrent.cast_signed());
             spec.load.max_concurrency = Some(concurrent as usize);
@@ -24,8 +29,13 @@ impl Rounds {
         })
     }
 
-    pub fn run<R: Runner>(&mut self, base: &Config, runner: &mut R) -> Result<(), R::Error> {
-        for point in Self::points(base) {
+    pub fn run<R: Runner>(
+        &mut self,
+        settings: &RoundsSettings,
+        base: &Config,
+        runner: &mut R,
+    ) -> Result<(), R::Error> {
+        for point in Self::points(settings, base) {
             self.0.push(runner.measure(&point, &mut ())?);
         }
         Ok(())

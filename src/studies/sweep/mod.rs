@@ -2,15 +2,17 @@
 
 mod idle_list;
 mod report;
+mod settings;
 
 use std::collections::BTreeMap;
 
 pub use self::idle_list::idle_list;
 pub use self::report::findings;
+pub use self::settings::{Axis, SweepSettings};
 use super::{Point, Runner};
 use crate::analysis::{Measured, RealLoad, Setting};
 use crate::metrics::{Estimate, Figure, Metric, Statistic, Total};
-use crate::run::config::{Axis, Command, Config, SpecError};
+use crate::run::config::{Config, SpecError};
 
 pub const MAX_CELLS: usize = 10_000;
 /// The flags that set the load. The first of them that varies is the one that has a knee.
@@ -39,10 +41,12 @@ pub struct Sweep {
     /// The flags that have several values.
     pub varied: Vec<String>,
     is_paired: bool,
+    repeats: u64,
 }
 
 impl Sweep {
-    pub fn new(axes: &[Axis], is_paired: bool) -> Result<Self, GridError> {
+    pub fn new(axes: &[Axis], settings: &SweepSettings) -> Result<Self, GridError> {
+        let (is_paired, repeats) = (settings.paired, settings.repeat);
         let lists: Vec<_> = axes.iter().filter(|(_, values)| values.len() > 1).collect();
         let count = match lists.array_windows().find(|[a, b]| is_paired && a.1.len() != b.1.len()) {
             Some([a, b]) => {
@@ -63,7 +67,7 @@ impl Sweep {
             Cell { settings: axes.iter().filter_map(setting).collect(), repeats: Vec::new() }
         };
         let varied = lists.iter().map(|(flag, _)| flag.clone()).collect();
-        Ok(Self { cells: (0..count).map(cell).collect(), varied, is_paired })
+        Ok(Self { cells: (0..count).map(cell).collect(), varied, is_paired, repeats })
     }
 
     /// One for each cell.
@@ -80,7 +84,7 @@ impl Sweep {
         base: &Config,
         runner: &mut R,
     ) -> Result<(), R::Error> {
-        for (name, nth) in self.names(base).zip((0..self.cells.len()).cycle()) {
+        for (name, nth) in self.names().zip((0..self.cells.len()).cycle()) {
             let cell = &mut self.cells[nth];
             let point = Point { name: Some(name), spec: cell.spec(base)? };
             cell.repeats.push(runner.measure(&point, &mut ())?);
@@ -141,8 +145,8 @@ impl Sweep {
     }
 
     /// The names of all runs, in the order of the cells for each repeat.
-    pub fn names(&self, base: &Config) -> impl Iterator<Item = String> + use<> {
-        let (cells, repeats) = (self.cells.len(), base.study.sweep.repeat.unwrap_or(1));
+    pub fn names(&self) -> impl Iterator<Item = String> + use<> {
+        let (cells, repeats) = (self.cells.len(), self.repeats);
         let name = move |nth, repeat| match repeats {
             1 => format!("point-{nth}"),
             _ => format!("point-{nth}-repeat-{repeat}"),
@@ -168,7 +172,7 @@ impl Cell {
     pub fn spec(&self, base: &Config) -> Result<Config, SpecError> {
         let mut spec = base.clone();
         for (name, value) in &self.settings {
-            spec.add(Command::Sweep.setting(name)?, value.as_ref())?;
+            spec.set(name, &[value])?;
         }
         Ok(spec)
     }
@@ -215,7 +219,10 @@ mod tests {
         let axis = |(flag, values): &(&str, &str)| {
             ((*flag).to_owned(), values.split(',').map(str::to_owned).collect())
         };
-        Sweep::new(&axes.iter().map(axis).collect::<Vec<_>>(), is_paired)
+        Sweep::new(
+            &axes.iter().map(axis).collect::<Vec<_>>(),
+            &SweepSettings { paired: is_paired, repeat: 1, restart: false },
+        )
     }
 
     #[test]

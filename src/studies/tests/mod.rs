@@ -8,7 +8,8 @@ use crate::analysis::Measured;
 use crate::analysis::judge::{Judge, Ruling, Thresholds};
 use crate::metrics::{Facts, Figure, Figures, GoodputLimits, Metric, Observer, Statistic};
 use crate::record::{Failure, Instant, Nanos, Origin, Outcome, Pace, Rate, Record, Tokens};
-use crate::run::config::{Config, Search};
+use crate::run::config::Config;
+use crate::studies::capacity::Search;
 use crate::workload::{Arrivals, Seeds};
 
 /// Serves each request in 100 ms, first come first served, with the first token after 20 ms.

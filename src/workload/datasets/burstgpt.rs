@@ -1,5 +1,6 @@
 //! The `burstgpt` dataset: the lengths of its answered GPT-4 requests, drawn at random or replayed.
 
+use super::{Dataset, FlagError, Properties, Setup};
 use crate::record::Tokens;
 use crate::workload::error::DatasetError;
 use crate::workload::files::{
@@ -12,24 +13,51 @@ const COLUMNS: Columns<'_> =
 const RULE: &str = "a row needs the Model GPT-4, and Response tokens above zero";
 
 #[derive(Clone, Debug)]
-pub struct BurstGptSpec {
-    pub trace: TraceSpec,
-    /// Not used in a replay.
-    pub order: Order,
+pub struct BurstGpt {
+    trace: TraceSpec,
+    /// How rows are drawn when the trace is not replayed on its own clock.
+    order: Order,
 }
 
-pub fn load(spec: &BurstGptSpec, demand: Demand<'_>) -> Result<Workload, DatasetError> {
-    let BurstGptSpec { trace, order } = spec;
-    if trace.speed.is_some() {
-        let keep = |row: &Row| is_used(row)?.then(|| Ok((COLUMNS.lengths(row)?, ()))).transpose();
-        return Trace::read(trace, COLUMNS, demand.wanted, RULE, keep)?
-            .replay_lengths(trace, demand);
+impl Dataset for BurstGpt {
+    fn names() -> &'static [&'static str] {
+        &["burstgpt"]
     }
-    let pool = Pool::draw(Source::file(&trace.path, COLUMNS.input), *order, demand, RULE, |row| {
-        is_used(row)?.then(|| Ok(trace.to_send(COLUMNS.lengths(row)?))).transpose()
-    })?;
-    let sample = synthetic(pool.items.iter(), demand)?;
-    Ok(pool.workload(*order, demand, sample))
+
+    fn new(setup: &mut Setup) -> Result<Self, FlagError> {
+        let trace = setup.take_trace(false)?;
+        let in_turn = Order { shuffle: false, oversample: false };
+        Ok(Self {
+            order: if trace.speed.is_some() { in_turn } else { setup.take_order(true) },
+            trace,
+        })
+    }
+
+    fn properties(&self) -> Properties {
+        let is_timed = self.trace.speed.is_some();
+        Properties {
+            ignores_fresh_text: true,
+            wants_full_length: is_timed,
+            is_timed,
+            ..Properties::default()
+        }
+    }
+
+    fn load(&self, demand: Demand<'_>) -> Result<Workload, DatasetError> {
+        let Self { trace, order } = self;
+        if trace.speed.is_some() {
+            let keep =
+                |row: &Row| is_used(row)?.then(|| Ok((COLUMNS.lengths(row)?, ()))).transpose();
+            return Trace::read(trace, COLUMNS, demand.wanted, RULE, keep)?
+                .replay_lengths(trace, demand);
+        }
+        let pool =
+            Pool::draw(Source::file(&trace.path, COLUMNS.input), *order, demand, RULE, |row| {
+                is_used(row)?.then(|| Ok(trace.to_send(COLUMNS.lengths(row)?))).transpose()
+            })?;
+        let sample = synthetic(pool.items.iter(), demand)?;
+        Ok(pool.workload(*order, demand, sample))
+    }
 }
 
 fn is_used(row: &Row) -> Result<bool, DatasetError> {

@@ -5,8 +5,11 @@ use std::convert::identity;
 use std::path::PathBuf;
 
 use serde_json::{Map, Value};
+use strum::{EnumString, VariantNames};
 
+use super::{Dataset, FlagError, Properties, Setup, inputs};
 use crate::protocol::{Input, Prompt, Text};
+use crate::record::values::OutputLength;
 use crate::record::{Lengths, Tokens};
 use crate::workload::error::DatasetError;
 use crate::workload::files::{Order, Pool, Row, Source, same_name};
@@ -17,14 +20,17 @@ use crate::workload::synthetic::Words;
 use crate::workload::{Demand, Sample, Workload};
 
 const COLUMNS: &[&str] = &["prompt", "text", "messages", "conversations"];
-/// Gemini's name for messages. A table's header is not looked for by it, since it is a common title.
+/// Gemini's name for messages. It is not used to find a table's header, since it is a common title.
 const CONTENTS: &[&str] = &["contents"];
 const TEXT: &[&str] = &["prompt", "text"];
 const MESSAGES: &[&str] = &["messages", "conversations"];
 const OUTPUT: &[&str] = &["output_tokens", "max_dec_len", "max_tokens", "max_completion_tokens"];
 const EB_INPUT: &[&str] = &["input_token_num"];
+/// The default of `--custom-output-len`, which EB and EBChat do not have.
+const DEFAULT_OUTPUT: Tokens = Tokens(256);
+/// The output limit of an EBChat row that has none.
 const EB_CHAT_OUTPUT: Tokens = Tokens(12_288);
-/// The first two also reach a template on the client.
+/// The body fields that a row may have. The first two also go to a chat template on the client.
 const FIELDS: [&str; 6] = [
     "tools",
     "chat_template_kwargs",
@@ -35,74 +41,103 @@ const FIELDS: [&str; 6] = [
 ];
 const RULE: &str = "a row needs a prompt or messages that are not empty";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The form of the rows, which is also the dataset's name.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, EnumString, VariantNames)]
 pub enum CustomFormat {
+    #[default]
+    #[strum(serialize = "custom")]
     Custom,
+    #[strum(serialize = "EB")]
     Eb,
+    #[strum(serialize = "EBChat")]
     EbChat,
 }
 
-impl CustomFormat {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Custom => "custom",
-            Self::Eb => "EB",
-            Self::EbChat => "EBChat",
-        }
-    }
-}
-
 #[derive(Clone, Debug)]
-pub struct CustomSpec {
-    pub flavour: CustomFormat,
+pub struct Custom {
+    pub format: CustomFormat,
     pub path: PathBuf,
-    /// Absent when each row has its own.
+    /// The output limit. `None` when each row has its own.
     pub output: Option<Tokens>,
     pub order: Order,
     pub templating: Templating,
 }
 
-pub fn load(spec: &CustomSpec, demand: Demand<'_>) -> Result<Workload, DatasetError> {
-    let shaper = Shaper::new(&spec.templating, demand)?;
-    let sent = match demand.input {
-        Input::Messages => &FIELDS[..],
-        _ if shaper.template.is_some() => &FIELDS[..2],
-        _ => &[],
-    };
-    let known =
-        [COLUMNS, CONTENTS, sent, EB_INPUT, if spec.output.is_none() { OUTPUT } else { &[] }]
-            .concat();
-    let mut unused = BTreeSet::new();
-    let mut pool =
-        Pool::draw(Source::file(&spec.path, COLUMNS), spec.order, demand, RULE, |row| {
-            let sends_system = !sent.is_empty() && message_columns(row).is_some();
-            let system = if sends_system { &SYSTEM_FIELDS[..] } else { &[] };
-            let is_unused =
-                |name: &&String| !known.iter().chain(system).any(|known| same_name(name, known));
-            unused.extend(row.columns.keys().filter(is_unused).cloned());
-            let fields = sent.iter().filter_map(|&name| Some((name.to_owned(), row.json(name)?)));
-            sample(row, fields.collect(), spec, &shaper, demand.input)
-        })?;
-    if demand.tokenizer.is_none() {
-        // A warm-up is as long as a row says that it is.
-        let longest =
-            pool.items.iter().map(|sample| sample.lengths.input).max().unwrap_or_default();
-        Largest::of(&Words::of(None)?).with(1, longest).check("Remove the longest rows")?;
+impl Dataset for Custom {
+    fn names() -> &'static [&'static str] {
+        CustomFormat::VARIANTS
     }
-    pool.notes.extend(shaper.notes);
-    if unused.iter().any(|name| OUTPUT.contains(&name.as_str()))
-        && spec.flavour == CustomFormat::Custom
-    {
-        pool.notes.push(WorkloadNote::RowOutputLengthsUnused);
+
+    fn new(setup: &mut Setup) -> Result<Self, FlagError> {
+        let format: CustomFormat = setup.name.parse().unwrap_or_default();
+        let output = match setup.take_custom_output_len() {
+            Some(OutputLength::Fixed(length)) => Some(length),
+            None if format == CustomFormat::Custom => Some(DEFAULT_OUTPUT),
+            Some(OutputLength::OfRow) | None => None,
+        };
+        let mut templating = setup.take_templating();
+        // The text of an EB row is a finished prompt.
+        templating.skip |= format == CustomFormat::Eb;
+        // The other formats get the template by default, so this flag gets what it asks for.
+        setup.flags.rows.apply_chat_template &= templating.skip;
+        let order = setup.take_order(format == CustomFormat::Custom);
+        Ok(Self { format, path: setup.take_path()?, output, order, templating })
     }
-    if !unused.is_empty() {
-        let names = unused.into_iter().take(20).collect();
-        pool.notes.push(WorkloadNote::RowFieldsUnused { names });
+
+    fn properties(&self) -> Properties {
+        // FastDeploy withholds the text of some tokens, and only running usage shows them.
+        let wants_running_usage = self.format == CustomFormat::EbChat;
+        Properties { wants_running_usage, ..Properties::default() }
     }
-    Ok(pool.workload(spec.order, demand, identity))
+
+    fn check_input(&self, input: Input) -> Result<(), DatasetError> {
+        if input == Input::Ranking { Ok(()) } else { inputs::check_text(input) }
+    }
+
+    fn load(&self, demand: Demand<'_>) -> Result<Workload, DatasetError> {
+        let shaper = Shaper::new(&self.templating, demand)?;
+        let sent = match demand.input {
+            Input::Messages => &FIELDS[..],
+            _ if shaper.template.is_some() => &FIELDS[..2],
+            _ => &[],
+        };
+        let known =
+            [COLUMNS, CONTENTS, sent, EB_INPUT, if self.output.is_none() { OUTPUT } else { &[] }]
+                .concat();
+        let mut unused = BTreeSet::new();
+        let mut pool =
+            Pool::draw(Source::file(&self.path, COLUMNS), self.order, demand, RULE, |row| {
+                let sends_system = !sent.is_empty() && message_columns(row).is_some();
+                let system = if sends_system { &SYSTEM_FIELDS[..] } else { &[] };
+                let is_unused = |name: &&String| {
+                    !known.iter().chain(system).any(|known| same_name(name, known))
+                };
+                unused.extend(row.columns.keys().filter(is_unused).cloned());
+                let fields =
+                    sent.iter().filter_map(|&name| Some((name.to_owned(), row.json(name)?)));
+                sample(row, fields.collect(), self, &shaper, demand.input)
+            })?;
+        if demand.tokenizer.is_none() {
+            // Warm-up prompts are generated at the lengths that the rows state, so those must fit in memory.
+            let longest =
+                pool.items.iter().map(|sample| sample.lengths.input).max().unwrap_or_default();
+            Largest::of(&Words::of(None)?).with(1, longest).check("Remove the longest rows")?;
+        }
+        pool.notes.extend(shaper.notes);
+        if unused.iter().any(|name| OUTPUT.contains(&name.as_str()))
+            && self.format == CustomFormat::Custom
+        {
+            pool.notes.push(WorkloadNote::RowOutputLengthsUnused);
+        }
+        if !unused.is_empty() {
+            let names = unused.into_iter().take(20).collect();
+            pool.notes.push(WorkloadNote::RowFieldsUnused { names });
+        }
+        Ok(pool.workload(self.order, demand, identity))
+    }
 }
 
-/// The columns to look for a row's messages in. Absent if its prompt is text.
+/// Returns the columns that may hold the row's messages, or `None` if its prompt is plain text.
 fn message_columns(row: &Row) -> Option<&'static [&'static str]> {
     if row.get(MESSAGES).is_some() {
         return Some(MESSAGES);
@@ -116,12 +151,12 @@ fn message_columns(row: &Row) -> Option<&'static [&'static str]> {
 fn sample(
     row: &Row,
     fields: Map<String, Value>,
-    spec: &CustomSpec,
+    spec: &Custom,
     shaper: &Shaper,
     input: Input,
 ) -> Result<Option<Sample>, DatasetError> {
     let content = row.get(COLUMNS).or(row.get(CONTENTS)).ok_or_else(|| row.missing(COLUMNS))?;
-    let output = match (spec.output, spec.flavour) {
+    let output = match (spec.output, spec.format) {
         (Some(fixed), _) => fixed,
         (None, CustomFormat::EbChat) => row.optional_tokens(OUTPUT)?.unwrap_or(EB_CHAT_OUTPUT),
         (None, _) => row.tokens(OUTPUT)?,

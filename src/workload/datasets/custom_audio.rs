@@ -1,4 +1,4 @@
-//! A user's own WAV files: one, a folder of them, or those that the rows of vLLM's `custom_audio` name.
+//! The `custom_audio` dataset: one WAV file, a folder of them, or a file of rows that name them.
 
 use std::collections::HashMap;
 use std::convert::identity;
@@ -7,10 +7,13 @@ use std::io::Read;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
+use clap::Args;
 use rand::seq::SliceRandom;
+use serde::Serialize;
 
-use crate::protocol::{Clip, Prompt, compression_of};
-use crate::record::values::OutputLength;
+use super::{Dataset, FlagError, ImpliedBackend, Properties, Setup, inputs};
+use crate::protocol::{Clip, Input, Prompt, compression_of};
+use crate::record::values::{self, OutputLength, write};
 use crate::record::{Lengths, Nanos, Tokens};
 use crate::workload::error::DatasetError;
 use crate::workload::files::{
@@ -25,40 +28,88 @@ const OUTPUT: &[&str] = &["output_tokens"];
 const ROW_OUTPUT: Tokens = Tokens(256);
 const RULE: &str = "a clip must last from --asr-min-audio-len-sec to --asr-max-audio-len-sec";
 
-#[derive(Clone, Debug)]
-pub struct CustomAudioSpec {
-    pub path: PathBuf,
-    pub spans: RangeInclusive<Nanos>,
-    pub output: Option<OutputLength>,
-    pub order: Order,
+/// The flags of `custom_audio`.
+#[derive(Clone, Default, Args, Serialize)]
+#[command(next_help_heading = "Dataset custom_audio")]
+pub struct CustomAudioFlags {
+    /// Leave out files that are shorter
+    #[arg(long, value_name = "SECONDS", value_parser = values::seconds_or_zero)]
+    #[serde(serialize_with = "write::seconds")]
+    pub asr_min_audio_len_sec: Option<Nanos>,
+    /// Leave out files that are longer
+    #[arg(long, value_name = "SECONDS", value_parser = values::seconds)]
+    #[serde(serialize_with = "write::seconds")]
+    pub asr_max_audio_len_sec: Option<Nanos>,
 }
 
-pub fn load(spec: &CustomAudioSpec, demand: Demand<'_>) -> Result<Workload, DatasetError> {
-    let mut shelf = Shelf { spans: &spec.spans, clips: HashMap::new(), growth: Growth::default() };
-    let mut pool = if spec.path.is_dir() {
-        of_files(files_in(&spec.path)?, spec, &mut shelf, demand)?
-    } else if is_sound(&spec.path) {
-        of_files(vec![spec.path.clone()], spec, &mut shelf, demand)?
-    } else {
-        Pool::draw(Source::file(&spec.path, AUDIO), spec.order, demand, RULE, |row| {
-            of_row(row, spec, &mut shelf)
-        })?
-    };
-    let spans = || pool.items.iter().filter_map(|it| Some(it.prompt.clip_length()?.span()));
-    let spans = spans().min().unwrap_or_default()..=spans().max().unwrap_or_default();
-    pool.notes.push(WorkloadNote::Clips { spans, are_noise: false });
-    Ok(pool.workload(spec.order, demand, identity))
+#[derive(Clone, Debug)]
+pub struct CustomAudio {
+    path: PathBuf,
+    /// The lengths of the clips that are used.
+    spans: RangeInclusive<Nanos>,
+    output: Option<OutputLength>,
+    order: Order,
+}
+
+impl Dataset for CustomAudio {
+    fn names() -> &'static [&'static str] {
+        &["custom_audio"]
+    }
+
+    fn implied_backend(
+        _: &str,
+        _: Option<&PathBuf>,
+    ) -> Result<Option<ImpliedBackend>, DatasetError> {
+        Ok(ImpliedBackend::named("openai-audio"))
+    }
+
+    fn new(setup: &mut Setup) -> Result<Self, FlagError> {
+        let flags = &mut setup.flags.custom_audio;
+        let shortest = flags.asr_min_audio_len_sec.take().unwrap_or(Nanos::ZERO);
+        Ok(Self {
+            spans: shortest..=flags.asr_max_audio_len_sec.take().unwrap_or(Nanos::MAX),
+            path: setup.take_path()?,
+            output: setup.take_custom_output_len(),
+            order: setup.take_order(true),
+        })
+    }
+
+    fn properties(&self) -> Properties {
+        Properties { ignores_fresh_text: true, ..Properties::default() }
+    }
+
+    fn check_input(&self, input: Input) -> Result<(), DatasetError> {
+        inputs::check_audio(input)
+    }
+
+    fn load(&self, demand: Demand<'_>) -> Result<Workload, DatasetError> {
+        let mut cache =
+            ClipCache { spans: &self.spans, clips: HashMap::new(), growth: Growth::default() };
+        let mut pool = if self.path.is_dir() {
+            of_files(files_in(&self.path)?, self, &mut cache, demand)?
+        } else if is_sound(&self.path) {
+            of_files(vec![self.path.clone()], self, &mut cache, demand)?
+        } else {
+            Pool::draw(Source::file(&self.path, AUDIO), self.order, demand, RULE, |row| {
+                of_row(row, self, &mut cache)
+            })?
+        };
+        let spans = || pool.items.iter().filter_map(|it| Some(it.prompt.clip_length()?.span()));
+        let spans = spans().min().unwrap_or_default()..=spans().max().unwrap_or_default();
+        pool.notes.push(WorkloadNote::Clips { spans, are_noise: false });
+        Ok(pool.workload(self.order, demand, identity))
+    }
 }
 
 /// The files that have been read. Each is held once, however many rows name it.
-struct Shelf<'a> {
+struct ClipCache<'a> {
     spans: &'a RangeInclusive<Nanos>,
     clips: HashMap<PathBuf, Clip>,
     growth: Growth,
 }
 
-impl Shelf<'_> {
-    /// Nothing for a clip that is too short or too long.
+impl ClipCache<'_> {
+    /// Returns `None` for a clip that is too short or too long.
     fn sample(&mut self, path: &Path, output: Tokens) -> Result<Option<Sample>, DatasetError> {
         let sample =
             |clip| Sample::new(Prompt::Audio(clip), Lengths { input: Tokens::ZERO, output });
@@ -82,7 +133,7 @@ impl Shelf<'_> {
     }
 }
 
-/// Whether it is audio of any kind, and so no file of rows.
+/// Whether the file is audio in any format, and not a file of rows.
 fn is_sound(path: &Path) -> bool {
     let mut start = Vec::new();
     let is_read = path.is_file()
@@ -95,7 +146,7 @@ fn is_named_wav(path: &Path) -> bool {
     path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("wav"))
 }
 
-/// At any depth, in the order of their paths. Hidden files, and links to folders, are left out.
+/// Lists the WAV files at any depth, sorted by path. Hidden files and links to folders are left out.
 fn files_in(top: &Path) -> Result<Vec<PathBuf>, DatasetError> {
     let (mut folders, mut files) = (vec![top.to_owned()], Vec::new());
     while let Some(folder) = folders.pop() {
@@ -117,11 +168,12 @@ fn files_in(top: &Path) -> Result<Vec<PathBuf>, DatasetError> {
     }
 }
 
-/// Without a limit unless one is given, since a transcript that is cut short flatters the server.
+/// Makes a sample of each file. It has no output limit unless one is given, since a transcript that
+/// is cut short would make the server look faster.
 fn of_files(
     mut files: Vec<PathBuf>,
-    spec: &CustomAudioSpec,
-    shelf: &mut Shelf<'_>,
+    spec: &CustomAudio,
+    cache: &mut ClipCache<'_>,
     demand: Demand<'_>,
 ) -> Result<Pool<Sample>, DatasetError> {
     let output =
@@ -133,7 +185,7 @@ fn of_files(
     for file in &files {
         if items.len() < rows_wanted(demand.wanted) {
             tried += 1;
-            items.extend(shelf.sample(file, output)?);
+            items.extend(cache.sample(file, output)?);
         }
     }
     let path = spec.path.display().to_string();
@@ -142,8 +194,8 @@ fn of_files(
 
 fn of_row(
     row: &Row,
-    spec: &CustomAudioSpec,
-    shelf: &mut Shelf<'_>,
+    spec: &CustomAudio,
+    cache: &mut ClipCache<'_>,
 ) -> Result<Option<Sample>, DatasetError> {
     let output = match spec.output {
         None => ROW_OUTPUT,
@@ -153,9 +205,9 @@ fn of_row(
     let audio = row.require(AUDIO)?;
     let named = audio.as_str().or(audio["path"].as_str());
     let named = Path::new(named.ok_or_else(|| row.wrong(AUDIO, "the path of a WAV file"))?.trim());
-    // vLLM looks in the working folder.
+    // As in vLLM, the working folder comes first. Then the folder of the rows is tried.
     let beside = spec.path.parent().map(|folder| folder.join(named)).filter(|_| !named.exists());
-    shelf
+    cache
         .sample(beside.as_deref().unwrap_or(named), output)
         .map_err(|it| row.place.error(it.to_string()))
 }

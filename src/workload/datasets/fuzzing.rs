@@ -3,14 +3,15 @@
 use std::path::Path;
 
 use super::aiperf::{AiperfSpec, Layout};
-use super::custom::{CustomFormat, CustomSpec};
-use super::hf::HfSpec;
-use super::mlperf_agentic::MlperfSpec;
-use super::openai_batch::BatchSpec;
-use super::sharegpt::{RowFilter, ShareGptSpec};
-use super::spec_bench::SpecBenchSpec;
+use super::custom::{Custom, CustomFormat};
+use super::hf::Hf;
+use super::mlperf_agentic::MlperfAgentic;
+use super::openai_batch::OpenAiBatch;
+use super::otel::OtelTrace;
+use super::sharegpt::{RowFilter, ShareGpt};
+use super::spec_bench::SpecBench;
 use super::weka::{AgentX, WekaSpec};
-use super::{Dataset, timed_trace};
+use super::{ChosenDataset, Dataset, timed_trace};
 use crate::protocol::{DIALECTS, Input};
 use crate::record::{Instant, Lengths, Nanos, Outcome, Reply, Tokens};
 use crate::wire::request::Body;
@@ -23,12 +24,12 @@ use crate::workload::reuse::{Caches, Destination};
 use crate::workload::sessions::{Pauses, Play, ReplaySpec, Script, Session};
 use crate::workload::{Demand, Sample, Seeds, Wanted};
 
-/// What each reader makes of the file, as text. The prompts of traces are not made, since a row may
+/// Returns what each reader makes of the file, as text. The prompts of traces are not made, since a row may
 /// rightly ask for gigabytes.
 pub fn read_every_way(path: &Path) -> Vec<Result<String, String>> {
     let (path, order) = (path.to_owned(), Order { shuffle: false, oversample: false });
     let sharegpt = |turns| {
-        Dataset::ShareGpt(ShareGptSpec {
+        chosen(ShareGpt {
             path: Some(path.clone()),
             output: None,
             order,
@@ -37,16 +38,16 @@ pub fn read_every_way(path: &Path) -> Vec<Result<String, String>> {
             turns,
         })
     };
-    let custom = |flavour| {
-        Dataset::Custom(CustomSpec {
-            flavour,
+    let custom = |format| {
+        chosen(Custom {
+            format,
             path: path.clone(),
             output: None,
             order,
             templating: Templating::default(),
         })
     };
-    let hf = Dataset::Hf(HfSpec {
+    let hf = chosen(Hf {
         location: path.to_string_lossy().into_owned(),
         name: None,
         part: Part { subset: None, split: None },
@@ -57,18 +58,17 @@ pub fn read_every_way(path: &Path) -> Vec<Result<String, String>> {
     });
     let batch = |endpoint| {
         let path = path.clone();
-        Dataset::OpenAiBatch(BatchSpec { path, endpoint, keeps_models: true, output: None, order })
+        chosen(OpenAiBatch { path, endpoint, keeps_models: true, output: None, order })
     };
-    let questions = Dataset::SpecBench(SpecBenchSpec {
+    let questions = chosen(SpecBench {
         name: "spec_bench",
         path: path.clone(),
-        subset: None,
         category: None,
         output: Tokens(1),
         order,
         templating: Templating::default(),
     });
-    let samples = |(dataset, input): (Dataset, Input)| {
+    let samples = |(dataset, input): (ChosenDataset, Input)| {
         Ok(format!(
             "{:?}",
             marked(dataset.load(demand(Wanted::All, input))?.samples.take(64)).collect::<Vec<_>>()
@@ -87,6 +87,10 @@ pub fn read_every_way(path: &Path) -> Vec<Result<String, String>> {
     ];
     let all = datasets.into_iter().map(samples).chain([as_trace(&path)]).chain(as_sessions(&path));
     all.map(|read| read.map_err(|error| error.to_string())).collect()
+}
+
+fn chosen(dataset: impl Dataset) -> ChosenDataset {
+    ChosenDataset::new("fuzzed", dataset)
 }
 
 fn marked(samples: impl Iterator<Item = Sample>) -> impl Iterator<Item = Sample> {
@@ -113,21 +117,16 @@ fn as_sessions(path: &Path) -> impl Iterator<Item = Result<String, DatasetError>
     };
     let weka = [None, Some(AgentX { lanes: 3, starts: 0.0..=1.0 })].map(|agentx| {
         let (replay, part) = (replay.clone(), Part::default());
-        Dataset::Weka(WekaSpec { replay, part, length_scale: 0.5, uses_think_time: false, agentx })
+        chosen(WekaSpec { replay, part, length_scale: 0.5, uses_think_time: false, agentx })
     });
     let layouts =
         [Layout::SingleTurn, Layout::MultiTurn, Layout::RandomPool, Layout::Mooncake, Layout::Dag];
     let aiperf = layouts.map(|layout| {
-        Dataset::Aiperf(AiperfSpec {
-            layout,
-            replay: replay.clone(),
-            is_timed: false,
-            block: Tokens(4),
-        })
+        chosen(AiperfSpec { layout, replay: replay.clone(), is_timed: false, block: Tokens(4) })
     });
     let others = [
-        Dataset::Otel(replay.clone()),
-        Dataset::Mlperf(MlperfSpec { replay, is_salted: true, keeps_models: true }),
+        chosen(OtelTrace(replay.clone())),
+        chosen(MlperfAgentic { replay, is_salted: true, keeps_models: true }),
     ];
     weka.into_iter().chain(aiperf).chain(others).map(|dataset| {
         let samples = dataset.load(demand(Wanted::Count(4), Input::Messages))?.samples.take(4);

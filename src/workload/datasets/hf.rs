@@ -3,9 +3,12 @@
 use std::collections::BTreeSet;
 use std::convert::identity;
 
+use clap::Args;
+use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use super::sharegpt;
+use super::{Dataset, DatasetFlags, FlagError, Setup, sharegpt};
+use crate::record::values::{self, Tag};
 use crate::record::{Lengths, Tokens};
 use crate::workload::error::DatasetError;
 use crate::workload::files::{Order, Pool, Row, Source};
@@ -32,20 +35,45 @@ const EDIT_OUTPUT: Tokens = Tokens(200);
 const LONGEST_PROBLEM: Tokens = Tokens(2048);
 const LONGEST_SOLVED: Tokens = Tokens(32_000);
 
+/// The flags of `hf`, besides the subset and the split.
+#[derive(Clone, Default, Args, Serialize)]
+#[command(next_help_heading = "Dataset hf")]
+pub struct HfFlags {
+    /// The hub name of a local copy, which selects vLLM's rules for it
+    #[arg(long, value_name = "NAME")]
+    pub hf_name: Option<String>,
+    /// The column of prompts or messages [default: the first with a usual name]
+    #[arg(long, value_name = "NAME")]
+    pub hf_prompt_column: Option<String>,
+    /// The column of output limits, in tokens
+    #[arg(long, value_name = "NAME")]
+    pub hf_output_column: Option<String>,
+    /// The column of answers, whose lengths are the output limits
+    #[arg(long, value_name = "NAME")]
+    pub hf_answer_column: Option<String>,
+    /// The output limit [default: the length of a row's reply, or 256]
+    #[arg(long, value_name = "TOKENS", value_parser = values::tokens, group = Tag::OutputLength)]
+    pub hf_output_len: Option<Tokens>,
+    /// Accepted for compatibility with vLLM; a split is always downloaded whole
+    #[arg(long, hide = true)]
+    pub no_stream: bool,
+}
+
 #[derive(Clone, Debug)]
-pub struct HfSpec {
+pub struct Hf {
     /// A name on the hub, a folder or a file.
     pub location: String,
-    /// Which data set a local copy is of.
+    /// The hub name of the data set that a local copy was made from.
     pub name: Option<String>,
     pub part: Part,
     pub prompt_column: Option<String>,
-    /// Absent when the recipe decides.
+    /// `None` when the recipe decides the output limit.
     pub output: Option<HfOutput>,
     pub order: Order,
     pub templating: Templating,
 }
 
+/// Where each request's output limit comes from.
 #[derive(Clone, Debug)]
 pub enum HfOutput {
     Fixed(Tokens),
@@ -76,7 +104,8 @@ const RECIPES: [(&str, Recipe); 8] = [
     ("mgoin/mlperf-inference-llama3.1-data", Recipe::MlPerf),
 ];
 
-/// How names begin, what those data sets need, and the nearest dataset.
+/// Data sets that vLLM knows but tokenwire cannot send: the start of the name, what the data set
+/// needs, and the dataset to use instead.
 const UNSUPPORTED: [(&str, &str, &str); 8] = [
     ("lmarena-ai/VisionArena", "its images", "random-mm"),
     ("lmarena-ai/vision-arena", "its images", "random-mm"),
@@ -93,7 +122,7 @@ const UNSUPPORTED: [(&str, &str, &str); 8] = [
 ];
 
 impl Recipe {
-    fn of(spec: &HfSpec) -> Result<Self, DatasetError> {
+    fn of(spec: &Hf) -> Result<Self, DatasetError> {
         if spec.prompt_column.is_some() {
             return Ok(Self::Column);
         }
@@ -121,46 +150,68 @@ impl Recipe {
     }
 }
 
-pub fn load(spec: &HfSpec, demand: Demand<'_>) -> Result<Workload, DatasetError> {
-    let recipe = Recipe::of(spec)?;
-    let skip = spec.templating.skip || matches!(recipe, Recipe::Conversation | Recipe::Maths);
-    let shaper = Shaper::new(&Templating { skip, ..spec.templating.clone() }, demand)?;
-    let (paths, mut notes) = hub::find(&spec.location, &spec.part)?;
-    let named = [spec.prompt_column.as_deref().unwrap_or_default()];
-    let columns = if spec.prompt_column.is_some() { &named } else { USUAL_COLUMNS };
-    let mut reader = Reader {
-        spec,
-        shaper,
-        columns,
-        used: BTreeSet::new(),
-        unused: BTreeSet::new(),
-        omits_parts: false,
-    };
-    let (source, mut had_media) = (Source { paths: &paths, columns }, false);
-    let mut pool = Pool::draw(source, spec.order, demand, recipe.rule(), |row| {
-        had_media |= has_media(row);
-        reader.sample(recipe, row)
-    })?;
-    if spec.prompt_column.is_none() && !reader.used.is_empty() {
-        let names = reader.used.into_iter().map(str::to_owned).collect();
-        notes.push(WorkloadNote::PromptColumn { names });
+impl Dataset for Hf {
+    fn names() -> &'static [&'static str] {
+        &["hf"]
     }
-    notes.extend((had_media || reader.omits_parts).then_some(WorkloadNote::MediaNotSent));
-    if !reader.unused.is_empty() {
-        let names = reader.unused.into_iter().map(str::to_owned).collect();
-        notes.push(WorkloadNote::RowFieldsUnused { names });
+
+    fn new(setup: &mut Setup) -> Result<Self, FlagError> {
+        let DatasetFlags { common, hf: flags, .. } = &mut setup.flags;
+        let output = (common.take_output_len_or(&mut flags.hf_output_len).map(HfOutput::Fixed))
+            .or_else(|| flags.hf_output_column.take().map(HfOutput::Counts))
+            .or_else(|| flags.hf_answer_column.take().map(HfOutput::Answers));
+        Ok(Self {
+            name: flags.hf_name.take(),
+            prompt_column: flags.hf_prompt_column.take(),
+            output,
+            location: setup.take_path()?.to_string_lossy().into_owned(),
+            part: setup.take_hub_part(),
+            order: setup.take_order(true),
+            templating: setup.take_templating(),
+        })
     }
-    pool.notes.extend(notes.into_iter().chain(reader.shaper.notes));
-    Ok(pool.workload(spec.order, demand, identity))
+
+    fn load(&self, demand: Demand<'_>) -> Result<Workload, DatasetError> {
+        let recipe = Recipe::of(self)?;
+        let skip = self.templating.skip || matches!(recipe, Recipe::Conversation | Recipe::Maths);
+        let shaper = Shaper::new(&Templating { skip, ..self.templating.clone() }, demand)?;
+        let (paths, mut notes) = hub::find(&self.location, &self.part)?;
+        let named = [self.prompt_column.as_deref().unwrap_or_default()];
+        let columns = if self.prompt_column.is_some() { &named } else { USUAL_COLUMNS };
+        let mut reader = Reader {
+            spec: self,
+            shaper,
+            columns,
+            used: BTreeSet::new(),
+            unused: BTreeSet::new(),
+            omits_parts: false,
+        };
+        let (source, mut had_media) = (Source { paths: &paths, columns }, false);
+        let mut pool = Pool::draw(source, self.order, demand, recipe.rule(), |row| {
+            had_media |= has_media(row);
+            reader.sample(recipe, row)
+        })?;
+        if self.prompt_column.is_none() && !reader.used.is_empty() {
+            let names = reader.used.into_iter().map(str::to_owned).collect();
+            notes.push(WorkloadNote::PromptColumn { names });
+        }
+        notes.extend((had_media || reader.omits_parts).then_some(WorkloadNote::MediaNotSent));
+        if !reader.unused.is_empty() {
+            let names = reader.unused.into_iter().map(str::to_owned).collect();
+            notes.push(WorkloadNote::RowFieldsUnused { names });
+        }
+        pool.notes.extend(notes.into_iter().chain(reader.shaper.notes));
+        Ok(pool.workload(self.order, demand, identity))
+    }
 }
 
 struct Reader<'a> {
-    spec: &'a HfSpec,
+    spec: &'a Hf,
     shaper: Shaper,
     columns: &'a [&'a str],
     /// The columns that prompts have come from.
     used: BTreeSet<&'a str>,
-    /// The columns beside a list of messages that a whole request would have had.
+    /// Columns such as `tools` that stand beside a list of messages, and are not sent.
     unused: BTreeSet<&'static str>,
     omits_parts: bool,
 }

@@ -2,9 +2,15 @@
 //! holds the recorded replies, not the live ones.
 
 use std::collections::HashSet;
+use std::mem::take;
+use std::path::PathBuf;
 
+use clap::Args;
+use serde::Serialize;
 use serde_json::{Map, Value, json};
 
+use super::{Dataset, FlagError, ImpliedBackend, Properties, Setup, inputs};
+use crate::protocol::{Input, LimitField};
 use crate::record::Tokens;
 use crate::workload::error::DatasetError;
 use crate::workload::files::{Row, Source};
@@ -36,18 +42,28 @@ const OWN_FIELDS: [&str; 11] = [
     "chat_template_kwargs",
 ];
 
+/// The flags of `mlperf_agentic`, besides those of all sessions.
+#[derive(Clone, Default, Args, Serialize)]
+#[command(next_help_heading = "Datasets of agent sessions")]
+pub struct MlperfFlags {
+    /// Send mlperf_agentic's system prompts as they are
+    #[arg(long, hide = true)]
+    pub disable_salt: bool,
+}
+
 #[derive(Clone, Debug)]
-pub struct MlperfSpec {
+pub struct MlperfAgentic {
     pub replay: ReplaySpec,
+    /// Whether system prompts get a salt, which limits what a prefix cache can reuse.
     pub is_salted: bool,
-    /// False when the user has named the model.
+    /// Whether each row's own model is sent. False when the user has named the model.
     pub keeps_models: bool,
 }
 
 /// A conversation as far as it has been turned into steps.
 struct Conversation<'a> {
     id: &'a str,
-    spec: &'a MlperfSpec,
+    spec: &'a MlperfAgentic,
     scribe: &'a Scribe,
     converter: Converter,
     /// What a row sends unless it has fields or a limit of its own.
@@ -58,71 +74,110 @@ struct Conversation<'a> {
     steps: Vec<Step>,
 }
 
+/// What is kept of a conversation, so that each pass over the file can salt it anew.
 struct Kept {
     script: Script,
     system: Option<String>,
 }
 
-pub fn load(spec: &MlperfSpec, demand: Demand<'_>) -> Result<Workload, DatasetError> {
-    let (scribe, mut shelf) = (Scribe::new(demand), SessionSource::new(&spec.replay, demand));
-    let mut without_system = 0;
-    let mut shelve = |shelf: &mut SessionSource<Kept>, (id, rows): (String, Vec<Row>)| {
-        let Kept { script, system } = Conversation::read(&id, &rows, spec, &scribe)?;
-        shelf.offer(script, rows.iter().map(Row::bytes).sum(), |script| {
-            without_system += u64::from(system.is_none());
-            Kept { script, system }
-        })
-    };
-    let (mut ids, mut current) = (HashSet::new(), None::<(String, Vec<Row>)>);
-    let notes = Source::file(&spec.replay.path, ID).scan(&mut |build| {
-        if shelf.is_full() {
-            return Ok(());
-        }
-        let row = build()?;
-        if row.columns.get("_type").is_some_and(|kind| kind == "dataset_metadata") {
-            return Ok(());
-        }
-        let id = row.name(ID)?;
-        if let Some(done) = current.take_if(|(current, _)| *current != id) {
-            shelve(&mut shelf, done)?;
-        }
-        match &mut current {
-            Some((_, rows)) => rows.push(row),
-            None if shelf.is_full() => {}
-            None if !ids.insert(id.clone()) => {
-                return Err(row.place.error(format!(
-                    "the conversation {id:?} has rows further up. Put each conversation's rows together"
-                )));
-            }
-            None => current = Some((id, vec![row])),
-        }
-        Ok(())
-    })?;
-    current.into_iter().try_for_each(|last| shelve(&mut shelf, last))?;
-    shelf.notes.extend(notes);
-    if spec.is_salted && without_system > 0 {
-        shelf.notes.push(WorkloadNote::NoSystemPromptToSalt { conversations: without_system });
+impl Dataset for MlperfAgentic {
+    fn names() -> &'static [&'static str] {
+        &["mlperf_agentic"]
     }
 
-    let (is_salted, counter) = (spec.is_salted, demand.counter());
-    shelf.workload(move |Kept { script, system }, playing| {
-        let mut script = script.clone();
-        let (id, pass) = (script.name.as_deref().unwrap_or_default(), playing.pass + 1);
-        let first = script.steps.first_mut().and_then(|step| step.parts.first_mut());
-        match (first.filter(|_| is_salted), system) {
-            // The same text has been counted before, so this cannot fail.
-            (Some(first), Some(system)) => {
-                *first = scribe.text("system", &salted(system, pass, id)).unwrap_or(first.clone());
-            }
-            (Some(Part::Said(message, tokens)), None) if pass > 1 => {
-                let salts = format!("{}\n\n{}\n\n", salt(&pass.to_string()), salt(id));
-                open_message(message, &salts);
-                *tokens += counter.text(&salts).unwrap_or_default();
-            }
-            _ => {}
+    fn implied_backend(
+        _: &str,
+        _: Option<&PathBuf>,
+    ) -> Result<Option<ImpliedBackend>, DatasetError> {
+        Ok(ImpliedBackend::named("openai-chat"))
+    }
+
+    fn new(setup: &mut Setup) -> Result<Self, FlagError> {
+        Ok(Self {
+            replay: setup.take_replay(None)?,
+            is_salted: !take(&mut setup.flags.mlperf_agentic.disable_salt),
+            keeps_models: !setup.names_model,
+        })
+    }
+
+    fn properties(&self) -> Properties {
+        // These are what MLPerf's own client sends.
+        Properties {
+            session_header: Some("X-Session-ID"),
+            limit_field: Some(LimitField::MaxCompletionTokens),
+            ..Properties::of_sessions()
         }
-        Sample::replaying(script)
-    })
+    }
+
+    fn check_input(&self, input: Input) -> Result<(), DatasetError> {
+        inputs::check_chat_sessions(input)
+    }
+
+    fn load(&self, demand: Demand<'_>) -> Result<Workload, DatasetError> {
+        let (scribe, mut sessions) =
+            (Scribe::new(demand), SessionSource::new(&self.replay, demand));
+        let mut without_system = 0;
+        let mut keep = |sessions: &mut SessionSource<Kept>, (id, rows): (String, Vec<Row>)| {
+            let Kept { script, system } = Conversation::read(&id, &rows, self, &scribe)?;
+            sessions.offer(script, rows.iter().map(Row::bytes).sum(), |script| {
+                without_system += u64::from(system.is_none());
+                Kept { script, system }
+            })
+        };
+        let (mut ids, mut current) = (HashSet::new(), None::<(String, Vec<Row>)>);
+        let notes = Source::file(&self.replay.path, ID).scan(&mut |build| {
+            if sessions.is_full() {
+                return Ok(());
+            }
+            let row = build()?;
+            if row.columns.get("_type").is_some_and(|kind| kind == "dataset_metadata") {
+                return Ok(());
+            }
+            let id = row.name(ID)?;
+            if let Some(done) = current.take_if(|(current, _)| *current != id) {
+                keep(&mut sessions, done)?;
+            }
+            match &mut current {
+                Some((_, rows)) => rows.push(row),
+                None if sessions.is_full() => {}
+                None if !ids.insert(id.clone()) => {
+                    return Err(row.place.error(format!(
+                        "the conversation {id:?} has rows further up. Put each conversation's rows together"
+                    )));
+                }
+                None => current = Some((id, vec![row])),
+            }
+            Ok(())
+        })?;
+        current.into_iter().try_for_each(|last| keep(&mut sessions, last))?;
+        sessions.notes.extend(notes);
+        if self.is_salted && without_system > 0 {
+            sessions
+                .notes
+                .push(WorkloadNote::NoSystemPromptToSalt { conversations: without_system });
+        }
+
+        let (is_salted, counter) = (self.is_salted, demand.counter());
+        sessions.workload(move |Kept { script, system }, playing| {
+            let mut script = script.clone();
+            let (id, pass) = (script.name.as_deref().unwrap_or_default(), playing.pass + 1);
+            let first = script.steps.first_mut().and_then(|step| step.parts.first_mut());
+            match (first.filter(|_| is_salted), system) {
+                // The same text has been counted before, so this cannot fail.
+                (Some(first), Some(system)) => {
+                    *first =
+                        scribe.text("system", &salted(system, pass, id)).unwrap_or(first.clone());
+                }
+                (Some(Part::Said(message, tokens)), None) if pass > 1 => {
+                    let salts = format!("{}\n\n{}\n\n", salt(&pass.to_string()), salt(id));
+                    open_message(message, &salts);
+                    *tokens += counter.text(&salts).unwrap_or_default();
+                }
+                _ => {}
+            }
+            Sample::replaying(script)
+        })
+    }
 }
 
 fn salt(text: &str) -> String {
@@ -130,7 +185,8 @@ fn salt(text: &str) -> String {
     format!("[salt: {}]", digest.to_hex())
 }
 
-/// Conversations of one pass share the system prompt, and nothing after it. Passes share nothing.
+/// Surrounds the system prompt with salts. Conversations in one pass over the file then share the
+/// system prompt and nothing after it, and different passes share nothing.
 fn salted(system: &str, pass: u64, id: &str) -> String {
     format!("{}\n\n{system}\n\n{}", salt(&pass.to_string()), salt(id))
 }
@@ -139,7 +195,7 @@ impl<'a> Conversation<'a> {
     fn read(
         id: &'a str,
         rows: &[Row],
-        spec: &'a MlperfSpec,
+        spec: &'a MlperfAgentic,
         scribe: &'a Scribe,
     ) -> Result<Kept, DatasetError> {
         let mut converter = Converter::new(scribe.api);
@@ -182,7 +238,7 @@ impl<'a> Conversation<'a> {
             return Ok(());
         }
         let limit = self.spec.replay.output.or(limit_of(row)?).unwrap_or(self.limit);
-        let mut step = Step::saying(std::mem::take(&mut self.unsent), limit, self.extras_of(row)?);
+        let mut step = Step::saying(take(&mut self.unsent), limit, self.extras_of(row)?);
         let delay = self.spec.replay.pauses.of(row.span("delay_seconds", 1.0)?.unwrap_or_default());
         match self.steps.len().checked_sub(1) {
             Some(before) => step = step.following(&self.steps, before, delay, History::Recorded),
@@ -192,7 +248,7 @@ impl<'a> Conversation<'a> {
         Ok(())
     }
 
-    /// The body fields among `names` that a row has.
+    /// Returns the body fields among `names` that the row has.
     fn fields_of(&self, row: &Row, names: &[&str]) -> Result<Map<String, Value>, DatasetError> {
         let mut fields = Map::new();
         for name in names.iter().copied().filter(|name| row.get(&[name]).is_some()) {

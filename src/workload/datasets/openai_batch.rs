@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
 
+use super::{Dataset, FlagError, ImpliedBackend, Properties, Setup};
 use crate::protocol::{
     Dialect, Input, Message, Prompt, RECORDED_LIMITS, recorded_inputs, recorded_limit,
 };
@@ -30,43 +31,67 @@ const ENDPOINTS: [(&str, &str); 4] = [
 ];
 
 #[derive(Clone, Debug)]
-pub struct BatchSpec {
+pub struct OpenAiBatch {
     pub path: PathBuf,
     /// The usual endpoint of the run's dialect. Every row must be for it.
     pub endpoint: &'static str,
-    /// False when the user has named the model.
+    /// Whether each row's own model is sent. False when the user has named the model.
     pub keeps_models: bool,
     /// Replaces each row's own limit.
     pub output: Option<Tokens>,
     pub order: Order,
 }
 
-/// What a log's first row says of the run.
-pub struct BatchOpening {
-    pub dialect: &'static Dialect,
-    pub model: Option<String>,
-}
+impl Dataset for OpenAiBatch {
+    fn names() -> &'static [&'static str] {
+        &["openai_batch"]
+    }
 
-impl BatchOpening {
-    pub fn of(path: &PathBuf) -> Result<Self, DatasetError> {
+    /// The log's first row names the endpoint and the model.
+    fn implied_backend(
+        _: &str,
+        path: Option<&PathBuf>,
+    ) -> Result<Option<ImpliedBackend>, DatasetError> {
+        let Some(path) = path else { return Ok(None) };
+        // Looking into a pipe would use it up. A folder is refused later, when it is loaded.
+        if path.exists() && !path.is_file() {
+            let chat = ImpliedBackend::named("openai-chat");
+            return Ok(chat.map(|chat| ImpliedBackend { is_guess: !path.is_dir(), ..chat }));
+        }
         let source = Source::file(path, URL);
         let none = || DatasetError::NoRows { path: source.name(), rows: 0, rule: RULE };
         let row = source.first_row()?.ok_or_else(none)?;
         let model = body_of(&row)?.get("model").and_then(Value::as_str).map(str::to_owned);
-        Ok(Self { dialect: endpoint_of(&row)?.0, model })
+        Ok(Some(ImpliedBackend { dialect: endpoint_of(&row)?.0, model, is_guess: false }))
+    }
+
+    fn new(setup: &mut Setup) -> Result<Self, FlagError> {
+        Ok(Self {
+            path: setup.take_path()?,
+            endpoint: setup.endpoint,
+            keeps_models: !setup.names_model,
+            output: setup.take_output_len(),
+            order: setup.take_order(false),
+        })
+    }
+
+    fn properties(&self) -> Properties {
+        Properties { knows_repeats: true, plays_once: true, ..Properties::default() }
+    }
+
+    fn load(&self, demand: Demand<'_>) -> Result<Workload, DatasetError> {
+        let counter = demand.counter();
+        let pool = Pool::draw(Source::file(&self.path, URL), self.order, demand, RULE, |row| {
+            sample(row, self, &counter).map(Some)
+        })?;
+        let reuse = if demand.input == Input::Batch { Reuse::Settled } else { Reuse::Messages };
+        Ok(pool
+            .workload(self.order, demand, move |sample| Sample { reuse: reuse.clone(), ..sample }))
     }
 }
 
-pub fn load(spec: &BatchSpec, demand: Demand<'_>) -> Result<Workload, DatasetError> {
-    let counter = demand.counter();
-    let pool = Pool::draw(Source::file(&spec.path, URL), spec.order, demand, RULE, |row| {
-        sample(row, spec, &counter).map(Some)
-    })?;
-    let reuse = if demand.input == Input::Batch { Reuse::Settled } else { Reuse::Messages };
-    Ok(pool.workload(spec.order, demand, move |sample| Sample { reuse: reuse.clone(), ..sample }))
-}
-
-/// What a cache without bounds would hold of the prompt. Its messages share its tokens by their bytes.
+/// Returns how many of the prompt's tokens an unbounded prefix cache would already hold. Each
+/// message is given a share of the prompt's tokens in proportion to its bytes.
 pub fn repeated(cache: &mut IdealCache, sample: &Sample) -> Option<Tokens> {
     let Prompt::Recorded(body) = &sample.prompt else { return None };
     let fields = ["instructions", "messages", "prompt", "input"].map(|name| body.get(name));
@@ -90,7 +115,7 @@ pub fn repeated(cache: &mut IdealCache, sample: &Sample) -> Option<Tokens> {
     Some(repeated.min(sample.lengths.input)).filter(|tokens| *tokens > Tokens::ZERO)
 }
 
-fn sample(row: &Row, spec: &BatchSpec, counter: &Counter) -> Result<Sample, DatasetError> {
+fn sample(row: &Row, spec: &OpenAiBatch, counter: &Counter) -> Result<Sample, DatasetError> {
     let (dialect, prompt_field) = endpoint_of(row)?;
     if dialect.endpoint != spec.endpoint {
         return Err(row.place.error(format!(
@@ -127,8 +152,8 @@ fn sample(row: &Row, spec: &BatchSpec, counter: &Counter) -> Result<Sample, Data
     Ok(Sample::new(Prompt::Recorded(Arc::new(body)), Lengths { input, output }))
 }
 
-/// A gateway takes other vendors' blocks, system prompts and tools at the chat endpoint, and so its log
-/// has them. A body that is in the chat form stays as it is.
+/// Converts other vendors' content blocks, system prompts and tools to the chat form. Gateways accept
+/// them at the chat endpoint, so their logs hold them. A body in the chat form stays as it is.
 fn convert_foreign_parts(row: &Row, body: &mut Map<String, Value>) -> Result<(), DatasetError> {
     let mut converter = Converter::new(Api::Chat);
     let system = body.shift_remove("system").and_then(|it| converter.system_message(&it));
@@ -140,6 +165,7 @@ fn convert_foreign_parts(row: &Row, body: &mut Map<String, Value>) -> Result<(),
     messages::refuse_omissions(row, &converter)
 }
 
+/// Returns the dialect that the row's `url` names, and the body field that holds its prompt.
 fn endpoint_of(row: &Row) -> Result<(&'static Dialect, &'static str), DatasetError> {
     let path = row.text(URL)?.split('?').next().unwrap_or_default().trim();
     let known = Dialect::serving(&format!("/{path}")).and_then(|dialect| {
@@ -150,7 +176,7 @@ fn endpoint_of(row: &Row) -> Result<(&'static Dialect, &'static str), DatasetErr
     known.ok_or_else(|| row.wrong(URL, &format!("one of {}", listed())))
 }
 
-/// A table holds it as JSON text.
+/// Returns the row's request body. In a table, it is a cell of JSON text.
 fn body_of(row: &Row) -> Result<Map<String, Value>, DatasetError> {
     let body = match row.require(BODY)? {
         Value::String(json) => serde_json::from_str(json).ok(),
@@ -159,7 +185,7 @@ fn body_of(row: &Row) -> Result<Map<String, Value>, DatasetError> {
     body.ok_or_else(|| row.wrong(BODY, "the request as a JSON object"))
 }
 
-/// The tokens of the text in `field`. Absent if that holds no prompt.
+/// Counts the tokens of the prompt in `field`. Returns `None` if the field holds no prompt.
 fn count(
     body: &Map<String, Value>,
     field: &str,

@@ -1,19 +1,27 @@
-//! Clips of quiet noise, no two alike, so that no cache of a server's has met them.
+//! The `random-audio` dataset: clips of quiet noise. No two are alike, so no cache can help.
 
 use std::io::Cursor;
+use std::path::PathBuf;
 
+use clap::Args;
 use hound::{SampleFormat, WavSpec, WavWriter};
 use rand::RngExt;
+use serde::Serialize;
 
-use crate::protocol::{Clip, Prompt};
-use crate::record::{ClipLength, Lengths, Tokens};
+use super::random_lengths::DEFAULT_OUTPUT;
+use super::{
+    Dataset, DatasetFlags, FlagError, ImpliedBackend, Properties, Setup, inputs, take_value,
+};
+use crate::protocol::{Clip, Input, Prompt};
+use crate::record::values::{self, write};
+use crate::record::{ClipLength, Lengths, Nanos, Tokens};
 use crate::workload::error::DatasetError;
 use crate::workload::memory_budget::{self, COPIES};
 use crate::workload::note::WorkloadNote;
 use crate::workload::ranges::Ranges;
 use crate::workload::{Demand, Purpose, Rng, Sample, Seeds, Workload};
 
-/// What speech models take, so that the server need not resample.
+/// The format that speech models take, so that the server need not resample.
 const FORMAT: WavSpec = WavSpec {
     channels: 1,
     sample_rate: 16_000,
@@ -23,27 +31,69 @@ const FORMAT: WavSpec = WavSpec {
 /// Keeps the noise 24 dB below full scale.
 const QUIETER_BITS: u32 = 4;
 
+/// The flags of `random-audio`.
+#[derive(Clone, Default, Args, Serialize)]
+#[command(next_help_heading = "Dataset random-audio")]
+pub struct RandomAudioFlags {
+    /// The length of a generated clip
+    #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = values::clip_seconds)]
+    #[serde(serialize_with = "write::seconds")]
+    pub random_audio_len_sec: Option<Nanos>,
+}
+
 #[derive(Clone, Copy, Debug)]
-pub struct RandomAudioSpec {
-    pub length: ClipLength,
-    pub output: Tokens,
+pub struct RandomAudio {
+    length: ClipLength,
+    output: Tokens,
 }
 
-pub fn load(spec: &RandomAudioSpec, demand: Demand<'_>) -> Result<Workload, DatasetError> {
-    let (length, mut rng) = (spec.length, demand.seeds.rng(Purpose::Text));
-    let what = format_args!("making clips of {}", length.span());
-    memory_budget::check(
-        f64::from(frames(length)) * 2.0 * COPIES,
-        what,
-        "Lower --random-audio-len-sec",
-    )?;
-    let lengths = Lengths { input: Tokens::ZERO, output: spec.output };
-    let samples = std::iter::repeat_with(move || Sample::new(noise(length, &mut rng), lengths));
-    let notes = vec![WorkloadNote::Clips { spans: length.span()..=length.span(), are_noise: true }];
-    Ok(Workload { notes, ..Workload::endless(samples, Ranges::fixed(lengths)) })
+impl Dataset for RandomAudio {
+    fn names() -> &'static [&'static str] {
+        &["random-audio"]
+    }
+
+    fn implied_backend(
+        _: &str,
+        _: Option<&PathBuf>,
+    ) -> Result<Option<ImpliedBackend>, DatasetError> {
+        Ok(ImpliedBackend::named("openai-audio"))
+    }
+
+    fn new(setup: &mut Setup) -> Result<Self, FlagError> {
+        let DatasetFlags { common, random, random_audio: flags, .. } = &mut setup.flags;
+        Ok(Self {
+            length: ClipLength::nearest(take_value(&mut flags.random_audio_len_sec)),
+            output: common
+                .take_output_len_or(&mut random.random_output_len)
+                .unwrap_or(DEFAULT_OUTPUT),
+        })
+    }
+
+    fn properties(&self) -> Properties {
+        Properties { ignores_fresh_text: true, ..Properties::default() }
+    }
+
+    fn check_input(&self, input: Input) -> Result<(), DatasetError> {
+        inputs::check_audio(input)
+    }
+
+    fn load(&self, demand: Demand<'_>) -> Result<Workload, DatasetError> {
+        let (length, mut rng) = (self.length, demand.seeds.rng(Purpose::Text));
+        let what = format_args!("making clips of {}", length.span());
+        memory_budget::check(
+            f64::from(frames(length)) * 2.0 * COPIES,
+            what,
+            "Lower --random-audio-len-sec",
+        )?;
+        let lengths = Lengths { input: Tokens::ZERO, output: self.output };
+        let samples = std::iter::repeat_with(move || Sample::new(noise(length, &mut rng), lengths));
+        let notes =
+            vec![WorkloadNote::Clips { spans: length.span()..=length.span(), are_noise: true }];
+        Ok(Workload { notes, ..Workload::endless(samples, Ranges::fixed(lengths)) })
+    }
 }
 
-/// Gives requests that are not measured a clip in place of their text, if there is a `length`.
+/// Replaces the text of unmeasured requests with a clip of `length`, if that is given.
 pub fn with_clips(
     fillers: impl Iterator<Item = Sample> + Send,
     length: Option<ClipLength>,

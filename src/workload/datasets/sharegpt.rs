@@ -2,12 +2,17 @@
 //! output length. With `--multi-turn`, each of the human's turns is sent.
 
 use std::convert::identity;
+use std::mem::take;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
+use clap::Args;
+use serde::Serialize;
 use serde_json::Map;
 
+use super::{Dataset, DatasetFlags, FlagError, Flavor, Properties, Setup};
 use crate::protocol::{Prompt, Text};
+use crate::record::values::{self, Tag};
 use crate::record::{Lengths, Tokens};
 use crate::workload::error::DatasetError;
 use crate::workload::files::{Order, Pool, Row, Source};
@@ -20,6 +25,8 @@ use crate::workload::{Demand, Sample, Turn, Workload};
 pub const COLUMNS: &[&str] = &["conversations", "conversation", "messages"];
 const HUB_NAME: &str = "anon8231489123/ShareGPT_Vicuna_unfiltered";
 const HUB_FILE: &str = "ShareGPT_V3_unfiltered_cleaned_split.json";
+/// The fewest turns of a conversation if no flag sets that.
+const DEFAULT_LEAST_TURNS: usize = 2;
 const SHORTEST: Tokens = Tokens(4);
 const SGLANG_SHORTEST: Tokens = Tokens(2);
 const LONGEST_PROMPT: Tokens = Tokens(1024);
@@ -32,15 +39,28 @@ const MULTI_TURN_RULE: &str = "a row needs \"conversations\" with at least --mul
     answered human turns, each of at most 1,024 tokens, and 2,048 with its reply, and no \
     speaker but the human, the assistant and the system";
 
+/// The flags of `sharegpt`.
+#[derive(Clone, Default, Args, Serialize)]
+#[command(next_help_heading = "Datasets sharegpt, custom, EB and EBChat")]
+pub struct ShareGptFlags {
+    /// The output limit [default: the length of each row's reply]
+    #[arg(long, value_name = "TOKENS", value_parser = values::tokens, group = Tag::OutputLength)]
+    pub sharegpt_output_len: Option<Tokens>,
+    /// SGLang's filter in place of vLLM's, with this limit on a prompt and its reply together
+    #[arg(long, value_name = "TOKENS", value_parser = values::tokens_or_zero, hide = true)]
+    #[arg(group = Tag::SweepAxis)]
+    pub sharegpt_context_len: Option<Tokens>,
+}
+
 #[derive(Clone, Debug)]
-pub struct ShareGptSpec {
-    /// Absent for the published file, from the hub.
+pub struct ShareGpt {
+    /// `None` for the published file, which is downloaded from the hub.
     pub path: Option<PathBuf>,
     pub output: Option<Tokens>,
     pub order: Order,
-    /// For single exchanges.
+    /// The filter on single prompts. Conversations have their own.
     pub filter: RowFilter,
-    /// Absent when prompts are bare.
+    /// `None` when prompts are sent without the chat template.
     pub templating: Option<Templating>,
     /// A conversation with fewer turns is left out, and one with more is cut.
     pub turns: Option<RangeInclusive<usize>>,
@@ -50,8 +70,8 @@ pub struct ShareGptSpec {
 #[derive(Clone, Copy, Debug)]
 pub enum RowFilter {
     Vllm,
-    /// With the most that a prompt and its reply may have together.
     Sglang {
+        /// The most tokens that a prompt and its reply may have together.
         context: Option<Tokens>,
     },
 }
@@ -70,26 +90,66 @@ impl RowFilter {
     }
 }
 
-pub fn load(spec: &ShareGptSpec, demand: Demand<'_>) -> Result<Workload, DatasetError> {
-    let (counter, mut notes, mut had_media) = (demand.counter(), Vec::new(), false);
-    let shaper =
-        messages::shaper(spec.templating.as_ref(), "--apply-chat-template", demand, &mut notes)?;
-    let rule = match (&spec.turns, spec.filter) {
-        (Some(_), _) => MULTI_TURN_RULE,
-        (None, RowFilter::Vllm) => RULE,
-        (None, RowFilter::Sglang { .. }) => SGLANG_RULE,
-    };
-    let path = spec.path.clone().map_or_else(published_file, Ok)?;
-    let mut pool = Pool::draw(Source::file(&path, COLUMNS), spec.order, demand, rule, |row| {
-        had_media |= has_media(row);
-        match &spec.turns {
-            Some(turns) => conversation(row, turns, spec.output, &counter),
-            None => exchange(row, spec.output, spec.filter, shaper.as_ref(), &counter),
+impl Dataset for ShareGpt {
+    fn names() -> &'static [&'static str] {
+        &["sharegpt"]
+    }
+
+    fn new(setup: &mut Setup) -> Result<Self, FlagError> {
+        let is_sglang = setup.flavor == Some(Flavor::Sglang);
+        // Only SGLang downloads the file when it is given none.
+        let may_download = is_sglang && setup.name == "sharegpt";
+        let path = if may_download { setup.path.take() } else { Some(setup.take_path()?) };
+        let (order, turns) =
+            (setup.take_order(true), setup.take_turns(DEFAULT_LEAST_TURNS..=usize::MAX)?);
+        let templating = take(&mut setup.flags.rows.apply_chat_template).then(|| {
+            let mut templating = setup.take_templating();
+            // SGLang leaves the start token to the server.
+            templating.variables.entry("bos_token").or_insert("".into());
+            templating
+        });
+        let DatasetFlags { common, sharegpt: flags, .. } = &mut setup.flags;
+        let filter = match flags.sharegpt_context_len.take_if(|_| turns.is_none()) {
+            None if !is_sglang => RowFilter::Vllm,
+            limit => RowFilter::Sglang { context: limit.filter(|limit| *limit > Tokens::ZERO) },
+        };
+        let output = common.take_output_len_or(&mut flags.sharegpt_output_len);
+        let order = Order { oversample: order.oversample && !is_sglang, ..order };
+        Ok(Self { path, output, order, filter, templating, turns })
+    }
+
+    fn properties(&self) -> Properties {
+        Properties {
+            most_turns: self.turns.as_ref().map(|turns| *turns.end() as u64),
+            ..Properties::default()
         }
-    })?;
-    notes.extend(had_media.then_some(WorkloadNote::MediaNotSent));
-    pool.notes.extend(notes);
-    Ok(pool.workload(spec.order, demand, identity))
+    }
+
+    fn load(&self, demand: Demand<'_>) -> Result<Workload, DatasetError> {
+        let (counter, mut notes, mut had_media) = (demand.counter(), Vec::new(), false);
+        let shaper = messages::shaper(
+            self.templating.as_ref(),
+            "--apply-chat-template",
+            demand,
+            &mut notes,
+        )?;
+        let rule = match (&self.turns, self.filter) {
+            (Some(_), _) => MULTI_TURN_RULE,
+            (None, RowFilter::Vllm) => RULE,
+            (None, RowFilter::Sglang { .. }) => SGLANG_RULE,
+        };
+        let path = self.path.clone().map_or_else(published_file, Ok)?;
+        let mut pool = Pool::draw(Source::file(&path, COLUMNS), self.order, demand, rule, |row| {
+            had_media |= has_media(row);
+            match &self.turns {
+                Some(turns) => conversation(row, turns, self.output, &counter),
+                None => exchange(row, self.output, self.filter, shaper.as_ref(), &counter),
+            }
+        })?;
+        notes.extend(had_media.then_some(WorkloadNote::MediaNotSent));
+        pool.notes.extend(notes);
+        Ok(pool.workload(self.order, demand, identity))
+    }
 }
 
 fn published_file() -> Result<PathBuf, DatasetError> {
@@ -97,7 +157,7 @@ fn published_file() -> Result<PathBuf, DatasetError> {
     fetched.map_err(|cause| DatasetError::Hub { name: HUB_NAME.to_owned(), cause })
 }
 
-/// A bare prompt, if the row passes vLLM's filter.
+/// Returns the row's first prompt without a chat template, if it passes vLLM's filter.
 pub fn first_exchange(
     row: &Row,
     fixed_output: Option<Tokens>,
@@ -125,8 +185,8 @@ fn exchange(
         .then(|| Sample::new(Prompt::Text(Text::new(prompt)), lengths)))
 }
 
-/// The human's first turn, and the next by someone who can reply. Where speakers have names of their
-/// own, the first of them is the human.
+/// Returns the human's first turn and the reply to it. If the speakers have personal names in place
+/// of roles, the first speaker is taken for the human.
 fn prompt_and_reply(turns: &[(String, String)]) -> Option<(&str, &str)> {
     let instructs = |role: &str| ["system", "developer"].contains(&role);
     let first = |is_human: &dyn Fn(&str) -> bool| turns.iter().position(|(role, _)| is_human(role));
@@ -137,7 +197,7 @@ fn prompt_and_reply(turns: &[(String, String)]) -> Option<(&str, &str)> {
     Some((prompt, reply))
 }
 
-/// vLLM's filter.
+/// Whether a row of these lengths passes vLLM's filter.
 pub fn passes(lengths: Lengths, is_output_fixed: bool) -> bool {
     is_long_enough(lengths, is_output_fixed) && fits(lengths)
 }
@@ -150,7 +210,7 @@ fn fits(Lengths { input, output }: Lengths) -> bool {
     input <= LONGEST_PROMPT && input + output <= LONGEST_TOTAL
 }
 
-/// Each turn's role, in OpenAI's terms, and its text.
+/// Returns each turn's role, in OpenAI's terms, and its text.
 fn turns(row: &Row) -> Result<Vec<(String, String)>, DatasetError> {
     if row.get(COLUMNS).is_none() {
         return Ok(Vec::new());

@@ -5,11 +5,15 @@ use std::io::Read;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use clap::Args;
 use rand::seq::IndexedRandom;
+use serde::Serialize;
 use serde_json::Map;
 
 use super::random::prefix_use;
+use super::{Dataset, DatasetFlags, FlagError, Setup, take_value};
 use crate::protocol::{Prompt, Text};
+use crate::record::values::{self, Tag};
 use crate::record::{Lengths, Tokens};
 use crate::sys::text_file::open_text;
 use crate::workload::error::DatasetError;
@@ -23,71 +27,114 @@ use crate::workload::{Demand, Purpose, Sample, Workload, memory_budget};
 const INSTRUCTION: &str = "Recite as much of the text below as you can:\n";
 /// Stands for the prompt while the chat template is applied.
 const MARK: &str = "\u{e000}prompt\u{e000}";
-/// More text would only take longer to tokenise.
+/// Only this much of the file is read, since more text would only take longer to tokenise.
 const MAX_FILE_BYTES: u64 = 4 << 20;
 /// Longer lines are broken at a space, so that a file of paragraphs gives varied prompts too.
 const LINE_BYTES: usize = 200;
 
+/// The flags of `sonnet`.
+#[derive(Clone, Default, Args, Serialize)]
+#[command(next_help_heading = "Dataset sonnet")]
+pub struct SonnetFlags {
+    /// The length of a prompt, its prefix included
+    #[arg(long, value_name = "TOKENS", default_value = "550", value_parser = values::tokens)]
+    #[arg(group = Tag::InputLength)]
+    pub sonnet_input_len: Option<Tokens>,
+    /// The tokens that all prompts share
+    #[arg(long, value_name = "TOKENS", default_value = "200", value_parser = values::tokens)]
+    #[arg(group = Tag::SweepAxis)]
+    pub sonnet_prefix_len: Option<Tokens>,
+    /// The output limit
+    #[arg(long, value_name = "TOKENS", default_value = "150", value_parser = values::tokens)]
+    #[arg(group = Tag::OutputLength)]
+    pub sonnet_output_len: Option<Tokens>,
+}
+
 #[derive(Clone, Debug)]
-pub struct SonnetSpec {
-    pub path: PathBuf,
+pub struct Sonnet {
+    path: PathBuf,
     /// The input length includes the prefix.
-    pub lengths: Lengths,
-    pub prefix: Tokens,
-    pub templating: Templating,
+    lengths: Lengths,
+    prefix: Tokens,
+    templating: Templating,
 }
 
 struct Line {
     text: String,
-    /// With its line feed.
+    /// The tokens of the line and its line feed.
     tokens: Tokens,
 }
 
-pub fn load(spec: &SonnetSpec, demand: Demand<'_>) -> Result<Workload, DatasetError> {
-    let shaper = Shaper::new(&spec.templating, demand)?;
-    let (fields, wrapped) = (shaper.fields(Map::new()), shaper.wrap(MARK, &Map::new())?);
-    let dropped = || DatasetError::Template("it leaves the user's message out".to_owned());
-    let (head, tail) = wrapped.split_once(MARK).ok_or_else(dropped)?;
-    let (head, counter) = (format!("{head}{INSTRUCTION}"), shaper.counter);
-    let opening = counter.prompt(&head)?;
-    let closing = counter.prompt(&format!("{head}{tail}"))? - opening;
-    if spec.prefix < opening {
-        let (flag, reason) = ("--sonnet-prefix-len", "the instruction takes");
-        return Err(DatasetError::TooShort { flag, least: opening, reason });
+impl Dataset for Sonnet {
+    fn names() -> &'static [&'static str] {
+        &["sonnet"]
     }
-    let least = spec.prefix + closing + Tokens(2);
-    if spec.lengths.input < least {
-        let (flag, reason) = ("--sonnet-input-len", "leaves room after --sonnet-prefix-len");
-        return Err(DatasetError::TooShort { flag, least, reason });
+
+    fn new(setup: &mut Setup) -> Result<Self, FlagError> {
+        let DatasetFlags { common, sonnet: flags, .. } = &mut setup.flags;
+        let input = common.take_input_len_or(&mut flags.sonnet_input_len).unwrap_or_default();
+        let output = common.take_output_len_or(&mut flags.sonnet_output_len).unwrap_or_default();
+        Ok(Self {
+            lengths: Lengths { input, output },
+            prefix: take_value(&mut flags.sonnet_prefix_len),
+            path: setup.take_path()?,
+            templating: setup.take_templating(),
+        })
     }
-    let lines = read_lines(spec, &counter)?;
-    let sum = |size: fn(&Line) -> f64| lines.iter().map(size).sum::<f64>();
-    let token_bytes = sum(|line| line.text.len() as f64 + 2.0) / sum(|line| line.tokens.as_f64());
-    let tokens = spec.lengths.input.as_f64();
-    memory_budget::check(
-        tokens * token_bytes * memory_budget::COPIES,
-        memory_budget::prompts(tokens),
-        "Lower --sonnet-input-len",
-    )?;
-    let (first_lines, used) = fill(lines.iter().cycle(), spec.prefix - opening, &counter);
-    let (prefix, shared) = (Text::new(&(head + &first_lines)), opening + used);
-    let (room, output) = (spec.lengths.input - shared - closing, spec.lengths.output);
-    let (tail, mut rng) = (tail.to_owned(), demand.seeds.rng(Purpose::Text));
-    let samples = (0u64..).map(move |index| {
-        let (own, used) = fill(std::iter::from_fn(|| lines.choose(&mut rng)), room, &counter);
-        let mut text = prefix.clone();
-        text.runs.extend(Text::new(&(own + &tail)).runs);
-        Sample {
-            prefix: prefix_use(shared, index > 0),
-            reuse: Reuse::Prefix(0),
-            fields: fields.clone(),
-            ..Sample::new(Prompt::Text(text), Lengths { input: shared + used + closing, output })
+
+    fn load(&self, demand: Demand<'_>) -> Result<Workload, DatasetError> {
+        let shaper = Shaper::new(&self.templating, demand)?;
+        let (fields, wrapped) = (shaper.fields(Map::new()), shaper.wrap(MARK, &Map::new())?);
+        let dropped = || DatasetError::Template("it leaves the user's message out".to_owned());
+        let (head, tail) = wrapped.split_once(MARK).ok_or_else(dropped)?;
+        let (head, counter) = (format!("{head}{INSTRUCTION}"), shaper.counter);
+        let opening = counter.prompt(&head)?;
+        let closing = counter.prompt(&format!("{head}{tail}"))? - opening;
+        if self.prefix < opening {
+            let (flag, reason) = ("--sonnet-prefix-len", "the instruction takes");
+            return Err(DatasetError::TooShort { flag, least: opening, reason });
         }
-    });
-    Ok(Workload { notes: shaper.notes, ..Workload::endless(samples, Ranges::fixed(spec.lengths)) })
+        let least = self.prefix + closing + Tokens(2);
+        if self.lengths.input < least {
+            let (flag, reason) = ("--sonnet-input-len", "leaves room after --sonnet-prefix-len");
+            return Err(DatasetError::TooShort { flag, least, reason });
+        }
+        let lines = read_lines(self, &counter)?;
+        let sum = |size: fn(&Line) -> f64| lines.iter().map(size).sum::<f64>();
+        let token_bytes =
+            sum(|line| line.text.len() as f64 + 2.0) / sum(|line| line.tokens.as_f64());
+        let tokens = self.lengths.input.as_f64();
+        memory_budget::check(
+            tokens * token_bytes * memory_budget::COPIES,
+            memory_budget::prompts(tokens),
+            "Lower --sonnet-input-len",
+        )?;
+        let (first_lines, used) = fill(lines.iter().cycle(), self.prefix - opening, &counter);
+        let (prefix, shared) = (Text::new(&(head + &first_lines)), opening + used);
+        let (room, output) = (self.lengths.input - shared - closing, self.lengths.output);
+        let (tail, mut rng) = (tail.to_owned(), demand.seeds.rng(Purpose::Text));
+        let samples = (0u64..).map(move |index| {
+            let (own, used) = fill(std::iter::from_fn(|| lines.choose(&mut rng)), room, &counter);
+            let mut text = prefix.clone();
+            text.runs.extend(Text::new(&(own + &tail)).runs);
+            Sample {
+                prefix: prefix_use(shared, index > 0),
+                reuse: Reuse::Prefix(0),
+                fields: fields.clone(),
+                ..Sample::new(
+                    Prompt::Text(text),
+                    Lengths { input: shared + used + closing, output },
+                )
+            }
+        });
+        Ok(Workload {
+            notes: shaper.notes,
+            ..Workload::endless(samples, Ranges::fixed(self.lengths))
+        })
+    }
 }
 
-fn read_lines(spec: &SonnetSpec, counter: &Counter) -> Result<Vec<Line>, DatasetError> {
+fn read_lines(spec: &Sonnet, counter: &Counter) -> Result<Vec<Line>, DatasetError> {
     let mut bytes = Vec::new();
     open_text(&spec.path)
         .and_then(|text| text.take(MAX_FILE_BYTES).read_to_end(&mut bytes))
@@ -118,12 +165,12 @@ fn read_lines(spec: &SonnetSpec, counter: &Counter) -> Result<Vec<Line>, Dataset
     Ok(lines)
 }
 
-/// What a line adds after another, which can differ from what it counts alone.
+/// Returns the tokens that a line adds after another line, which can differ from its count alone.
 fn cost(line: &str, counter: &Counter) -> Result<Tokens, TokenizerError> {
     Ok(counter.text(&format!("one\n{line}\n"))? - counter.text("one\n")?)
 }
 
-/// Lines up to `room` tokens, and how many they are.
+/// Joins lines up to `room` tokens, cutting the last. Returns the text and its number of tokens.
 fn fill<'a>(
     lines: impl Iterator<Item = &'a Line>,
     room: Tokens,
@@ -144,6 +191,7 @@ fn fill<'a>(
     (text, used)
 }
 
+/// Returns the longest start of `line` that fits in `room`, and its tokens.
 fn start_of<'a>(line: &'a str, room: Tokens, counter: &Counter) -> Option<(&'a str, Tokens)> {
     let starts: Vec<_> = line.char_indices().skip(1).map(|(at, _)| line[..at].trim_end()).collect();
     let fitting =

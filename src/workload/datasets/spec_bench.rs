@@ -4,9 +4,13 @@ use std::collections::BTreeSet;
 use std::convert::identity;
 use std::path::PathBuf;
 
+use clap::Args;
+use serde::Serialize;
 use serde_json::{Map, Value};
 
+use super::{Dataset, DatasetFlags, FlagError, Properties, Setup, take_value};
 use crate::record::Tokens;
+use crate::record::values::{self, Tag};
 use crate::workload::error::DatasetError;
 use crate::workload::files::{Order, Pool, Row, Source};
 use crate::workload::messages::{self, Converter, Shaper, Templating};
@@ -16,55 +20,106 @@ use crate::workload::{Demand, Workload};
 const QUESTIONS: &[&str] = &["turns", "messages"];
 const CATEGORY: &[&str] = &["category"];
 const RULE: &str = "a row needs a first turn that is not empty";
+/// The most categories that an error offers in place of an unknown one.
 const MOST_LISTED: usize = 50;
 
+/// The flags of `spec_bench` and `speed_bench`.
+#[derive(Clone, Default, Args, Serialize)]
+#[command(next_help_heading = "Datasets spec_bench and speed_bench")]
+pub struct SpecBenchFlags {
+    /// Use only spec_bench's rows of this category [default: all]
+    #[arg(long, value_name = "NAME")]
+    pub spec_bench_category: Option<String>,
+    /// The output limit of spec_bench
+    #[arg(long, value_name = "TOKENS", default_value = "256", value_parser = values::tokens)]
+    #[arg(hide = true, group = Tag::OutputLength)]
+    pub spec_bench_output_len: Option<Tokens>,
+    /// The file to read in a folder, without .jsonl, such as throughput_8k
+    #[arg(long, value_name = "NAME", default_value = "qualitative")]
+    pub speed_bench_dataset_subset: Option<String>,
+    /// Use only speed_bench's rows of this category [default: all]
+    #[arg(long, value_name = "NAME")]
+    pub speed_bench_category: Option<String>,
+    /// The output limit of speed_bench
+    #[arg(long, value_name = "TOKENS", default_value = "4096", value_parser = values::tokens)]
+    #[arg(hide = true, group = Tag::OutputLength)]
+    pub speed_bench_output_len: Option<Tokens>,
+}
+
 #[derive(Clone, Debug)]
-pub struct SpecBenchSpec {
+pub struct SpecBench {
     pub name: &'static str,
-    /// The file, or with `subset` perhaps the folder that holds it.
     pub path: PathBuf,
-    pub subset: Option<String>,
     pub category: Option<String>,
     pub output: Tokens,
     pub order: Order,
     pub templating: Templating,
 }
 
-pub fn load(spec: &SpecBenchSpec, demand: Demand<'_>) -> Result<Workload, DatasetError> {
-    let path = match &spec.subset {
-        Some(subset) if spec.path.is_dir() => spec.path.join(format!("{subset}.jsonl")),
-        _ => spec.path.clone(),
-    };
-    let (source, shaper) = (Source::file(&path, QUESTIONS), Shaper::new(&spec.templating, demand)?);
-    let (mut others, mut is_found) = (BTreeSet::new(), false);
-    let drawn = Pool::draw(source, spec.order, demand, RULE, |row| {
-        if let Some(wanted) = &spec.category {
-            let own = row.text(CATEGORY)?.trim();
-            if !own.eq_ignore_ascii_case(wanted.trim()) {
-                others.extend((others.len() < MOST_LISTED).then(|| own.to_owned()));
-                return Ok(None);
+impl Dataset for SpecBench {
+    fn names() -> &'static [&'static str] {
+        &["spec_bench", "speed_bench"]
+    }
+
+    fn new(setup: &mut Setup) -> Result<Self, FlagError> {
+        let mut path = setup.take_path()?;
+        let DatasetFlags { common, spec_bench: flags, .. } = &mut setup.flags;
+        let (category, output) = if setup.name == "speed_bench" {
+            if path.is_dir() {
+                path.push(take_value(&mut flags.speed_bench_dataset_subset) + ".jsonl");
             }
-            is_found = true;
-        }
-        let question = Some(question(row)?).filter(|question| !question.is_empty());
-        question.map(|question| shaper.text(&question, Map::new(), spec.output)).transpose()
-    });
-    let mut pool = match (drawn, &spec.category) {
-        (Err(DatasetError::NoRows { path, rows: 1.., .. }), Some(wanted)) if !is_found => {
-            return Err(DatasetError::NoCategory {
-                path,
-                wanted: wanted.clone(),
-                flag: format!("--{}-category", spec.name.replace('_', "-")),
-                choices: Vec::from_iter(others).join(", "),
-            });
-        }
-        (drawn, _) => drawn?,
-    };
-    // The user asked for the other categories to be left out.
-    pool.notes
-        .retain(|note| others.is_empty() || !matches!(note, WorkloadNote::RowsFiltered { .. }));
-    pool.notes.extend(shaper.notes);
-    Ok(pool.workload(spec.order, demand, identity))
+            (&mut flags.speed_bench_category, &mut flags.speed_bench_output_len)
+        } else {
+            (&mut flags.spec_bench_category, &mut flags.spec_bench_output_len)
+        };
+        Ok(Self {
+            name: setup.name,
+            path,
+            category: category.take(),
+            output: common.take_output_len_or(output).unwrap_or_default(),
+            order: setup.take_order(true),
+            templating: setup.take_templating(),
+        })
+    }
+
+    fn properties(&self) -> Properties {
+        // These sets are run for the acceptance rate, which only the server's counters give.
+        Properties { wants_server_metrics: true, ..Properties::default() }
+    }
+
+    fn load(&self, demand: Demand<'_>) -> Result<Workload, DatasetError> {
+        let (source, shaper) =
+            (Source::file(&self.path, QUESTIONS), Shaper::new(&self.templating, demand)?);
+        let (mut others, mut is_found) = (BTreeSet::new(), false);
+        let drawn = Pool::draw(source, self.order, demand, RULE, |row| {
+            if let Some(wanted) = &self.category {
+                let own = row.text(CATEGORY)?.trim();
+                if !own.eq_ignore_ascii_case(wanted.trim()) {
+                    others.extend((others.len() < MOST_LISTED).then(|| own.to_owned()));
+                    return Ok(None);
+                }
+                is_found = true;
+            }
+            let question = Some(question(row)?).filter(|question| !question.is_empty());
+            question.map(|question| shaper.text(&question, Map::new(), self.output)).transpose()
+        });
+        let mut pool = match (drawn, &self.category) {
+            (Err(DatasetError::NoRows { path, rows: 1.., .. }), Some(wanted)) if !is_found => {
+                return Err(DatasetError::NoCategory {
+                    path,
+                    wanted: wanted.clone(),
+                    flag: format!("--{}-category", self.name.replace('_', "-")),
+                    choices: Vec::from_iter(others).join(", "),
+                });
+            }
+            (drawn, _) => drawn?,
+        };
+        // The user asked for the other categories to be left out.
+        pool.notes
+            .retain(|note| others.is_empty() || !matches!(note, WorkloadNote::RowsFiltered { .. }));
+        pool.notes.extend(shaper.notes);
+        Ok(pool.workload(self.order, demand, identity))
+    }
 }
 
 fn question(row: &Row) -> Result<String, DatasetError> {

@@ -4,10 +4,14 @@
 
 use std::collections::BTreeMap;
 
+use clap::Args;
 use rand::SeedableRng;
+use serde::Serialize;
 use serde_json::Value;
 
+use super::{Dataset, FlagError, Properties, Setup, take_value};
 use crate::protocol::{Prompt, Text};
+use crate::record::values;
 use crate::record::{Lengths, PrefixUse, Tokens};
 use crate::workload::error::DatasetError;
 use crate::workload::files::{Columns, REMOVE_LONGEST, Row, Trace, TraceSpec};
@@ -19,28 +23,51 @@ use crate::workload::synthetic::{HashList, TextMaker, Words};
 use crate::workload::{Demand, Purpose, Rng, Sample, Workload};
 
 const USUAL_BLOCK: Tokens = Tokens(16);
-const MOONCAKE_BLOCK: Tokens = Tokens(512);
-/// For a row that has no output length.
+/// The tokens of one hash in Mooncake's own traces.
+pub const MOONCAKE_BLOCK: Tokens = Tokens(512);
+/// The output limit of a row that has no output length.
 const USUAL_OUTPUT: Tokens = Tokens(128);
 const TEXT: &str = "text_input";
 const RULE: &str = "a row needs a timestamp, and an input length or text";
 
+/// The flags of `timed_trace`, besides those of all traces.
+#[derive(Clone, Default, Args, Serialize)]
+#[command(next_help_heading = "Datasets timed_trace, azure_trace and burstgpt")]
+pub struct TimedTraceFlags {
+    /// The seconds in one unit of a timestamp [default: 0.001 for Mooncake's traces, or 1]
+    #[arg(long, value_name = "X", value_parser = values::factor)]
+    pub timed_trace_sec_multiplier: Option<f64>,
+    /// The field of the time
+    #[arg(long, value_name = "NAME", default_value = "timestamp")]
+    pub timed_trace_label_timestamp: Option<String>,
+    /// The field of the input length
+    #[arg(long, value_name = "NAME", default_value = "input_length")]
+    pub timed_trace_label_input_length: Option<String>,
+    /// The field of the output length
+    #[arg(long, value_name = "NAME", default_value = "output_length")]
+    pub timed_trace_label_output_length: Option<String>,
+    /// The field of the hashes
+    #[arg(long, value_name = "NAME", default_value = "hash_ids")]
+    pub timed_trace_label_hash_ids: Option<String>,
+}
+
+/// The names of a row's fields.
 #[derive(Clone, Debug)]
-pub struct Labels {
-    pub time: String,
-    pub input: String,
-    pub output: String,
-    pub hashes: String,
+struct Labels {
+    time: String,
+    input: String,
+    output: String,
+    hashes: String,
 }
 
 #[derive(Clone, Debug)]
-pub struct TimedTraceSpec {
-    pub trace: TraceSpec,
-    pub labels: Labels,
-    /// The tokens of one hash. Absent when the rows are to show it.
-    pub block: Option<Tokens>,
-    /// The seconds in one of a timestamp, likewise.
-    pub unit: Option<f64>,
+pub struct TimedTrace {
+    trace: TraceSpec,
+    labels: Labels,
+    /// The tokens of one hash. `None` if that is to be inferred from the rows.
+    block: Option<Tokens>,
+    /// The seconds in one unit of a timestamp. `None` if that is to be inferred from the rows.
+    unit: Option<f64>,
 }
 
 /// What a row says of its prompt, besides the length.
@@ -53,7 +80,7 @@ struct Content {
     text: Option<Text>,
 }
 
-fn read(spec: &TimedTraceSpec, demand: Demand<'_>) -> Result<Trace<Content>, DatasetError> {
+fn read(spec: &TimedTrace, demand: Demand<'_>) -> Result<Trace<Content>, DatasetError> {
     let Labels { time, input, output, hashes: label } = &spec.labels;
     let columns = Columns { time: &[time], input: &[input, TEXT], output: &[output] };
     let salt = if demand.fresh_text { salt(demand.seeds) } else { String::new() };
@@ -104,51 +131,84 @@ fn is_in_milliseconds(trace: &Trace<Content>, block: Tokens) -> bool {
     !trace.moments.is_empty() && numbers().all(|number| number.is_some_and(fits))
 }
 
-pub fn load(spec: &TimedTraceSpec, demand: Demand<'_>) -> Result<Workload, DatasetError> {
-    let mut trace = read(spec, demand)?;
-    let block = block_size(spec.block, &mut trace);
-    let unit = spec.unit.or_else(|| {
-        is_in_milliseconds(&trace, block).then(|| {
-            trace.notes.push(WorkloadNote::TraceInMilliseconds);
-            1e-3
-        })
-    });
+impl Dataset for TimedTrace {
+    fn names() -> &'static [&'static str] {
+        &["timed_trace"]
+    }
 
-    let words = Words::of(demand.tokenizer)?;
-    let (word_bytes, rows) = (words.mean_bytes(), trace.rows.iter());
-    let needs = rows.filter(|(_, content)| content.text.is_none()).map(|(lengths, content)| {
-        let tokens = lengths.input.as_f64();
-        (tokens * word_bytes * COPIES + content.hashes.count() as f64 * PART_BYTES, tokens)
-    });
-    let (need, tokens) = needs.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or_default();
-    memory_budget::check(need, memory_budget::prompts(tokens), REMOVE_LONGEST)?;
-    let (specials, seed) = (words.added_specials, demand.seeds.text);
-    let mut unshared = demand.seeds.rng(Purpose::Text);
-    let mut text = TextMaker::new(words, unshared.clone(), Tokens::ZERO);
-    let shared = shared_starts(&trace.rows, block, specials);
-    trace.zip(shared).replay(&spec.trace, unit, move |lengths, (content, shared)| {
-        let hashes = match content {
-            Content { text: Some(text), .. } => return Sample::new(Prompt::Text(text), lengths),
-            Content { hashes, .. } => hashes,
-        };
-        let own = (lengths.input - specials).max(Tokens(1));
-        let (mut prompt, mut left) = (Text::default(), own);
-        for hash in hashes.iter().take(own.0.div_ceil(block.0) as usize) {
-            text.restart(Rng::seed_from_u64(hash ^ seed.wrapping_mul(0x9E37_79B9_7F4A_7C15)));
-            text.extend(&mut prompt.runs, left.min(block));
-            left = left - block;
+    fn new(setup: &mut Setup) -> Result<Self, FlagError> {
+        let (trace, flags) = (setup.take_trace(true)?, &mut setup.flags.timed_trace);
+        Ok(Self {
+            labels: Labels {
+                time: take_value(&mut flags.timed_trace_label_timestamp),
+                input: take_value(&mut flags.timed_trace_label_input_length),
+                output: take_value(&mut flags.timed_trace_label_output_length),
+                hashes: take_value(&mut flags.timed_trace_label_hash_ids),
+            },
+            unit: flags.timed_trace_sec_multiplier.take_if(|_| trace.speed.is_some()),
+            block: setup.flags.trace.timed_trace_chunk_hash_size.take(),
+            trace,
+        })
+    }
+
+    fn properties(&self) -> Properties {
+        Properties {
+            ignores_fresh_text: true,
+            wants_full_length: true,
+            is_timed: self.trace.speed.is_some(),
+            ..Properties::default()
         }
-        text.restart(Rng::from_rng(&mut unshared));
-        text.extend(&mut prompt.runs, left);
-        let prompt = Prompt::Text(Text { runs: vec![prompt.runs.concat().into()] });
-        let prefix =
-            (shared > Tokens::ZERO).then_some(PrefixUse { tokens: shared, repeated: Tokens::ZERO });
-        let reuse = Reuse::Blocks { hashes, length: own - left, block };
-        let lengths = Lengths { input: specials + own, ..lengths };
-        Sample { prefix, reuse, ..Sample::new(prompt, lengths) }
-    })
+    }
+
+    fn load(&self, demand: Demand<'_>) -> Result<Workload, DatasetError> {
+        let mut trace = read(self, demand)?;
+        let block = block_size(self.block, &mut trace);
+        let unit = self.unit.or_else(|| {
+            is_in_milliseconds(&trace, block).then(|| {
+                trace.notes.push(WorkloadNote::TraceInMilliseconds);
+                1e-3
+            })
+        });
+
+        let words = Words::of(demand.tokenizer)?;
+        let (word_bytes, rows) = (words.mean_bytes(), trace.rows.iter());
+        let needs = rows.filter(|(_, content)| content.text.is_none()).map(|(lengths, content)| {
+            let tokens = lengths.input.as_f64();
+            (tokens * word_bytes * COPIES + content.hashes.count() as f64 * PART_BYTES, tokens)
+        });
+        let (need, tokens) = needs.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or_default();
+        memory_budget::check(need, memory_budget::prompts(tokens), REMOVE_LONGEST)?;
+        let (specials, seed) = (words.added_specials, demand.seeds.text);
+        let mut unshared = demand.seeds.rng(Purpose::Text);
+        let mut text = TextMaker::new(words, unshared.clone(), Tokens::ZERO);
+        let shared = shared_starts(&trace.rows, block, specials);
+        trace.zip(shared).replay(&self.trace, unit, move |lengths, (content, shared)| {
+            let hashes = match content {
+                Content { text: Some(text), .. } => {
+                    return Sample::new(Prompt::Text(text), lengths);
+                }
+                Content { hashes, .. } => hashes,
+            };
+            let own = (lengths.input - specials).max(Tokens(1));
+            let (mut prompt, mut left) = (Text::default(), own);
+            for hash in hashes.iter().take(own.0.div_ceil(block.0) as usize) {
+                text.restart(Rng::seed_from_u64(hash ^ seed.wrapping_mul(0x9E37_79B9_7F4A_7C15)));
+                text.extend(&mut prompt.runs, left.min(block));
+                left = left - block;
+            }
+            text.restart(Rng::from_rng(&mut unshared));
+            text.extend(&mut prompt.runs, left);
+            let prompt = Prompt::Text(Text { runs: vec![prompt.runs.concat().into()] });
+            let prefix = (shared > Tokens::ZERO)
+                .then_some(PrefixUse { tokens: shared, repeated: Tokens::ZERO });
+            let reuse = Reuse::Blocks { hashes, length: own - left, block };
+            let lengths = Lengths { input: specials + own, ..lengths };
+            Sample { prefix, reuse, ..Sample::new(prompt, lengths) }
+        })
+    }
 }
 
+/// Reads a row's list of block hashes, which may be numbers or any text.
 pub fn hashes(row: &Row, label: &str) -> Result<HashList, DatasetError> {
     // FNV-1a, since the standard hasher may change between releases.
     let digest = |text: &str| {
@@ -166,7 +226,8 @@ pub fn hashes(row: &Row, label: &str) -> Result<HashList, DatasetError> {
     hashes.ok_or_else(|| row.wrong(&[label], "a list of numbers or texts"))
 }
 
-/// The size given, or else one at which every row has as many hashes as blocks.
+/// Returns the block size that was given, or else the one at which the most rows have as many hashes
+/// as blocks.
 fn block_size(given: Option<Tokens>, trace: &mut Trace<Content>) -> Tokens {
     let misfits = |block: Tokens| {
         // A last block that is not full may have no hash.
@@ -194,7 +255,8 @@ fn common_start(a: &HashList, b: &HashList, block: Tokens) -> Tokens {
     Tokens(block.0.saturating_mul(blocks as u64))
 }
 
-/// Each row's longest start that another row has too, which is that of a neighbour in sorted order.
+/// Returns each row's longest prefix that another row has too. In sorted order, that other row is
+/// always a neighbour.
 fn shared_starts(rows: &[(Lengths, Content)], block: Tokens, specials: Tokens) -> Vec<Tokens> {
     let (mut order, mut shared): (Vec<_>, _) =
         ((0..rows.len()).collect(), vec![Tokens::ZERO; rows.len()]);

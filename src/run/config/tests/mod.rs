@@ -1,19 +1,25 @@
-//! Flags, config files and what is written back all describe the same spec.
+//! Flags, config files and what is written back all describe the same config.
 
-use std::path::Path;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::{Command, Config, file};
+use super::{Config, Configurable, file};
 use crate::record::flags;
+use crate::studies::{Command, StudyConfig};
 
-fn from_toml(command: Command, text: &str, folder: &str) -> Result<Value, String> {
-    let mut spec = Config::default();
-    spec.read_toml(command, text, Path::new(folder)).map_err(|error| error.to_string())?;
-    Ok(spec.given().into())
+fn read_into(mut config: impl Configurable, text: &str, folder: &str) -> Result<Value, String> {
+    file::read_toml(&mut config, text, Path::new(folder)).map_err(|error| error.to_string())?;
+    Ok(config.given().into())
 }
 
-/// Between them, values for every setting.
+fn from_toml(text: &str, folder: &str) -> Result<Value, String> {
+    read_into(Config::default(), text, folder)
+}
+
+/// Every setting accepts at least one of these values, or one of the choices that its help lists.
 const SAMPLES: [&str; 21] = [
     "true",
     "7",
@@ -38,25 +44,67 @@ const SAMPLES: [&str; 21] = [
     r#"{"name":"a b","weight":0.5,"shuffle":false,"header":{"x":"y"},"extra-body":{"a":null},"goodput":["ttft:5"]}"#,
 ];
 
+/// Sets each setting to each sample that fits it, checks that a file gives the same again, and
+/// returns what was written.
+fn round_trips(
+    empty: impl Configurable + Clone,
+    is_wanted: fn(&super::Setting) -> bool,
+) -> Vec<Value> {
+    let mut written = Vec::new();
+    for setting in empty.settings().into_iter().filter(|setting| is_wanted(setting)) {
+        let choices = setting.flag.get_possible_values();
+        let samples = SAMPLES.into_iter().chain(choices.iter().map(|choice| choice.get_name()));
+        let fitting = samples.filter_map(|sample| {
+            let mut config = empty.clone();
+            config.apply(setting, &[sample.into()]).ok().map(|()| config.given())
+        });
+        let fitting: Vec<_> = fitting.collect();
+        assert!(!fitting.is_empty(), "no sample fits {}", setting.name);
+        for given in fitting {
+            assert!(given.contains_key(&setting.name), "{} was not written", setting.name);
+            let file = file::write(&given, Path::new(""));
+            assert_eq!(read_into(empty.clone(), &file, ""), Ok(given.clone().into()), "{file}");
+            written.push(given.into());
+        }
+    }
+    written
+}
+
 #[test]
 fn every_setting_is_written_such_that_a_file_and_flags_read_it_again() {
-    for command in [Command::Run, Command::Sweep, Command::Capacity, Command::Rounds] {
-        for setting in command.settings() {
-            let specs = SAMPLES.iter().chain(&setting.choices).filter_map(|sample| {
-                let mut spec = Config::default();
-                spec.set(command, setting, &[sample]).ok().map(|()| spec.given())
-            });
-            let specs: Vec<_> = specs.collect();
-            assert!(!specs.is_empty(), "no sample fits {}", setting.name);
-            for given in specs {
-                let file = file::write(&given, Path::new(""));
-                assert_eq!(from_toml(command, &file, ""), Ok(given.clone().into()), "{file}");
-                if command == Command::Run {
-                    let words = shlex::split(&flags(&given)).unwrap().into_iter().map(Into::into);
-                    assert_eq!(crate::cli::spec_of(words).unwrap().given(), given);
-                }
-            }
+    for given in round_trips(Config::default(), |_| true) {
+        let words = shlex::split(&flags(given.as_object().unwrap())).unwrap();
+        let config = crate::cli::config_of(words.into_iter().map(Into::into)).unwrap();
+        assert_eq!(Value::from(config.given()), given);
+    }
+    for command in [Command::Sweep, Command::Capacity, Command::Rounds] {
+        round_trips(StudyConfig::new(command), |it| it.is_axis() || !it.is_in::<Config>());
+    }
+}
+
+#[test]
+fn every_default_is_valid_and_is_written_only_if_it_was_given() {
+    for command in [Command::Sweep, Command::Capacity, Command::Rounds] {
+        let empty = StudyConfig::new(command);
+        assert!(empty.given().is_empty());
+        for setting in empty.settings() {
+            let [default] = setting.flag.get_default_values() else { continue };
+            let mut config = empty.clone();
+            config.apply(setting, &[default.into()]).unwrap();
+            assert_eq!(Vec::from_iter(config.given().keys()), [&setting.name]);
+            (config.run.explicit, config.axes) = Default::default();
+            assert!(config.given().is_empty(), "{} does not start at its default", setting.name);
         }
+    }
+}
+
+#[test]
+fn a_path_that_is_not_utf8_is_still_written() {
+    let empty = StudyConfig::new(Command::Rounds);
+    for setting in empty.settings().into_iter().filter(|setting| setting.holds::<PathBuf>()) {
+        let mut config = empty.clone();
+        config.apply(setting, &[OsStr::from_bytes(b"a\xff").into()]).unwrap();
+        assert_eq!(Value::from(config.given()), json!({ &setting.name: "a\u{fffd}" }));
     }
 }
 
@@ -87,7 +135,7 @@ fn a_file_may_use_tomls_own_forms() {
         "start-at": "2030-01-31T12:00:00Z", "goodput": ["ttft:200"], "metadata": ["tp_size=2"],
         "extra-body": { "top_k": 1, "chat_template_kwargs": { "enable_thinking": false } },
     });
-    assert_eq!(from_toml(Command::Run, text, ""), Ok(expected));
+    assert_eq!(from_toml(text, ""), Ok(expected));
 }
 
 #[test]
@@ -98,8 +146,8 @@ fn paths_are_the_files_own_but_names_on_the_hub_stay() {
         "dataset-path": "a/data/rows.jsonl", "tokenizer": "Qwen/Qwen2.5-7B", "records": "/dev/stdout",
         "html": "a/r", "result-filename": "r.json", "result-dir": "a", "label": "r",
     });
-    assert_eq!(from_toml(Command::Run, text, "a"), Ok(expected));
-    let beside = from_toml(Command::Run, "tokenizer = 'src'", env!("CARGO_MANIFEST_DIR")).unwrap();
+    assert_eq!(from_toml(text, "a"), Ok(expected));
+    let beside = from_toml("tokenizer = 'src'", env!("CARGO_MANIFEST_DIR")).unwrap();
     assert_eq!(beside["tokenizer"], concat!(env!("CARGO_MANIFEST_DIR"), "/src"));
 }
 
@@ -108,7 +156,6 @@ fn a_bad_file_is_told_its_fault_without_its_secrets() {
     for (text, words) in [
         ("max-concurency = 1", "`max-concurency`. The nearest known one is `max-concurrency`"),
         ("NUM_PROMPTS = 1", "`num-prompts`"),
-        ("paired = true", "`tokenwire sweep`"),
         ("max-concurrency = [1, 2]", "whole number"),
         ("num-prompts = 1\nnum_prompts = 2", "one setting"),
         ("ignore-eos = true\nno-ignore-eos = true", "one setting"),
@@ -122,32 +169,35 @@ fn a_bad_file_is_told_its_fault_without_its_secrets() {
         ("metadata.version = 1.10", "quotes"),
         ("[model]\nname = 'a'", "one value"),
     ] {
-        let error = from_toml(Command::Run, text, "").unwrap_err();
+        let error = from_toml(text, "").unwrap_err();
         assert!(error.contains(words) && !error.contains("SECRET"), "{error}");
     }
 }
 
 #[test]
 fn a_sweeps_lists_keep_their_order() {
-    let given =
-        from_toml(Command::Sweep, "output-len = [3, 1]\nmax-concurrency = '4, 2'", "").unwrap();
+    let given = read_into(
+        StudyConfig::new(Command::Sweep),
+        "output-len = [3, 1]\nmax-concurrency = '4, 2'",
+        "",
+    )
+    .unwrap();
     assert_eq!(given.to_string(), r#"{"output-len":[3,1],"max-concurrency":[4,2]}"#);
 }
 
 #[test]
 fn false_turns_off_what_a_dataset_would_turn_on() {
-    let given =
-        from_toml(Command::Run, "ignore-eos = false\nself-timed = false\ninsecure = false", "");
+    let given = from_toml("ignore-eos = false\nself-timed = false\ninsecure = false", "");
     assert_eq!(given, Ok(json!({ "disable-ignore-eos": true, "no-self-timed": true })));
 }
 
 #[test]
 fn a_later_file_adds_to_a_table_and_is_not_overruled_by_an_earlier_one() {
-    let mut spec = Config::default();
-    let mut read = |text| spec.read_toml(Command::Run, text, Path::new(""));
+    let mut config = Config::default();
+    let mut read = |text| file::read_toml(&mut config, text, Path::new(""));
     read("base-url = 'h'\nmulti-turn-concurrency = 9\nextra-body.a = { b = 1, c = 1 }").unwrap();
     read("max-concurrency = 2\nextra-body.a.c = 2").unwrap();
     assert!(read("port = 1").unwrap_err().to_string().contains("Give --base-url"));
     let expected = json!({ "base-url": ["h"], "max-concurrency": 2, "extra-body": { "a": { "b": 1, "c": 2 } } });
-    assert_eq!(Value::from(spec.given()), expected);
+    assert_eq!(Value::from(config.given()), expected);
 }

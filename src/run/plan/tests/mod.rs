@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use base64::Engine;
 use serde_json::{Value, json};
 
-use crate::cli::spec_of;
+use crate::cli::config_of;
 use crate::protocol::{Input, Message, Prompt, Text};
 use crate::record::Nanos;
 use crate::workload::{Api, Caches, Demand, Destination, Sample, Seeds, Wanted};
@@ -20,9 +20,9 @@ fn try_load(flags: &str, file: &str, input: Input, wanted: Wanted) -> Loaded {
     let path =
         if file.is_empty() { String::new() } else { format!("--dataset-path {}", path.display()) };
     let line = format!("--dataset-name {flags} {path}");
-    let spec = spec_of(line.split_whitespace().map(Into::into)).map_err(|e| e.to_string())?;
+    let config = config_of(line.split_whitespace().map(Into::into)).map_err(|e| e.to_string())?;
     let mut notes = Vec::new();
-    let dataset = spec.dataset(&mut notes).map_err(|e| e.to_string())?;
+    let dataset = super::dataset::build(&config, &mut notes).map_err(|e| e.to_string())?;
     let demand = Demand {
         wanted,
         tokenizer: None,
@@ -36,7 +36,7 @@ fn try_load(flags: &str, file: &str, input: Input, wanted: Wanted) -> Loaded {
     let (mut samples, mut caches) =
         (Vec::from_iter(workload.samples.take(count)), Caches::default());
     samples.iter_mut().for_each(|sample| caches.mark(sample, Destination::default()));
-    assert!(samples.iter().all(|sample| sample.due_after.is_some() == dataset.is_timed()));
+    assert!(samples.iter().all(|sample| sample.due_after.is_some() == dataset.properties.is_timed));
     let notes =
         notes.iter().map(ToString::to_string).chain(workload.notes.iter().map(ToString::to_string));
     Ok((samples, notes.collect::<Vec<_>>().join("\n")))

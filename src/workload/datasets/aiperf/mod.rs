@@ -6,42 +6,40 @@ mod pool;
 mod sessions;
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::mem::take;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value};
+use strum::{EnumString, VariantNames};
 
+use super::timed_trace::MOONCAKE_BLOCK;
+use super::{Dataset, FlagError, ImpliedBackend, Properties, Setup, inputs};
+use crate::protocol::Input;
 use crate::record::Tokens;
 use crate::workload::error::DatasetError;
 use crate::workload::files::{Row, Source, field, same_name};
 use crate::workload::note::WorkloadNote;
-use crate::workload::sessions::ReplaySpec;
+use crate::workload::sessions::{Pauses, ReplaySpec};
 use crate::workload::{Demand, Workload};
 
 const MILLISECOND: f64 = 1e-3;
 const LIMITS: [&str; 2] = ["max_completion_tokens", "max_tokens"];
-/// The run decides on these, since measuring depends on them.
+/// Body fields that a row may not set, since measuring depends on them.
 const NOT_FROM_ROWS: [&str; 2] = ["stream", "stream_options"];
 const MOST_NAMED_FIELDS: usize = 20;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The form of the file, which is also the dataset's name.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, EnumString, VariantNames)]
+#[strum(serialize_all = "snake_case")]
 pub enum Layout {
+    #[default]
     SingleTurn,
     MultiTurn,
     RandomPool,
+    #[strum(serialize = "mooncake_trace")]
     Mooncake,
+    #[strum(serialize = "dag_jsonl")]
     Dag,
-}
-
-impl Layout {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::SingleTurn => "single_turn",
-            Self::MultiTurn => "multi_turn",
-            Self::RandomPool => "random_pool",
-            Self::Mooncake => "mooncake_trace",
-            Self::Dag => "dag_jsonl",
-        }
-    }
 }
 
 #[derive(Clone, Debug)]
@@ -54,21 +52,80 @@ pub struct AiperfSpec {
     pub block: Tokens,
 }
 
-pub fn load(spec: &AiperfSpec, demand: Demand<'_>) -> Result<Workload, DatasetError> {
-    let mut unused = Unused::default();
-    let mut workload = match spec.layout {
-        Layout::RandomPool => pool::load(spec, demand, &mut unused),
-        Layout::Dag => dag::load(&spec.replay, demand, &mut unused),
-        _ => sessions::load(spec, demand, &mut unused),
-    }?;
-    let names = Vec::from_iter(unused.0);
-    workload.notes.extend((!names.is_empty()).then_some(WorkloadNote::RowFieldsUnused { names }));
-    Ok(workload)
+impl Dataset for AiperfSpec {
+    fn names() -> &'static [&'static str] {
+        Layout::VARIANTS
+    }
+
+    fn implied_backend(
+        name: &str,
+        _: Option<&PathBuf>,
+    ) -> Result<Option<ImpliedBackend>, DatasetError> {
+        let needs_chat = matches!(name.parse(), Ok(Layout::MultiTurn | Layout::Dag));
+        Ok(ImpliedBackend::named("openai-chat").filter(|_| needs_chat))
+    }
+
+    fn new(setup: &mut Setup) -> Result<Self, FlagError> {
+        let layout: Layout = setup.name.parse().unwrap_or_default();
+        let mut replay = match layout {
+            // A pool has no sessions, so the flags of sessions have no effect on it.
+            Layout::RandomPool => ReplaySpec {
+                path: setup.take_path()?,
+                pauses: Pauses { speed: 1.0, longest: None },
+                context_limit: None,
+                output: setup.take_output_len(),
+                may_repeat: true,
+            },
+            _ => setup.take_replay(None)?,
+        };
+        let flags = &mut setup.flags.trace;
+        let is_timed = !matches!(layout, Layout::RandomPool | Layout::Dag)
+            && !take(&mut flags.no_self_timed)
+            && (take(&mut flags.self_timed)
+                || first_row_has(&replay.path, "timestamp") == Some(true));
+        replay.may_repeat &= !is_timed;
+        let block = flags.timed_trace_chunk_hash_size.take_if(|_| layout == Layout::Mooncake);
+        Ok(Self { layout, replay, is_timed, block: block.unwrap_or(MOONCAKE_BLOCK) })
+    }
+
+    fn properties(&self) -> Properties {
+        // Mooncake rows without an input length are a user's own requests, whose replies end freely.
+        let wants_full_length = self.layout == Layout::Mooncake
+            && first_row_has(&self.replay.path, "input_length") != Some(false);
+        Properties {
+            wants_full_length,
+            is_timed: self.is_timed,
+            plays_once: self.layout != Layout::RandomPool,
+            ..Properties::of_sessions()
+        }
+    }
+
+    fn check_input(&self, input: Input) -> Result<(), DatasetError> {
+        match self.layout {
+            Layout::SingleTurn | Layout::RandomPool if input == Input::Batch => Ok(()),
+            Layout::MultiTurn | Layout::Dag => inputs::check_chat_sessions(input),
+            _ => inputs::check_sessions(input),
+        }
+    }
+
+    fn load(&self, demand: Demand<'_>) -> Result<Workload, DatasetError> {
+        let mut unused = Unused::default();
+        let mut workload = match self.layout {
+            Layout::RandomPool => pool::load(self, demand, &mut unused),
+            Layout::Dag => dag::load(&self.replay, demand, &mut unused),
+            _ => sessions::load(self, demand, &mut unused),
+        }?;
+        let names = Vec::from_iter(unused.0);
+        workload
+            .notes
+            .extend((!names.is_empty()).then_some(WorkloadNote::RowFieldsUnused { names }));
+        Ok(workload)
+    }
 }
 
-/// Whether the first row, or its first turn, has a field. A pipe is not looked into, since it can be
-/// read only once.
-pub fn first_row_has(path: &Path, name: &str) -> Option<bool> {
+/// Whether the first row, or its first turn, has the field `name`. Returns `None` for a pipe, which
+/// can be read only once.
+fn first_row_has(path: &Path, name: &str) -> Option<bool> {
     let (paths, mut found) = ([path.to_owned()], None);
     let mut look = |_: &_, json: &[u8]| {
         let row: Value = serde_json::from_slice(json).unwrap_or_default();
@@ -81,7 +138,7 @@ pub fn first_row_has(path: &Path, name: &str) -> Option<bool> {
     found
 }
 
-/// The names in rows that mean nothing here.
+/// The names of the rows' fields that tokenwire does not use, for a note.
 #[derive(Default)]
 struct Unused(BTreeSet<String>);
 
@@ -96,8 +153,8 @@ impl Unused {
     }
 }
 
-/// A turn's body fields and its output limit. `extra` wins over `fields`, and either over the row's
-/// own limit under `limit_name`.
+/// Returns a turn's body fields and its output limit. The row's `extra` object wins over `fields`,
+/// and a limit in either of them wins over the row's own column `limit_name`.
 fn body_of(
     row: &Row,
     mut fields: Map<String, Value>,
@@ -116,7 +173,7 @@ fn body_of(
     Ok((body.columns, spec.output.unwrap_or(limit)))
 }
 
-/// Empty if the row lacks it.
+/// Returns the row's object `name`, or an empty one if the row lacks it.
 fn object_in(row: &Row, name: &str) -> Result<Map<String, Value>, DatasetError> {
     let object = match row.get(&[name]) {
         None => Some(Map::new()),

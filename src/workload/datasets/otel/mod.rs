@@ -12,7 +12,9 @@ use std::path::PathBuf;
 
 use self::call::{Call, Messages};
 use self::spans::{SessionKey, Span, SpanId};
-use crate::record::Tokens;
+use super::{Dataset, FlagError, ImpliedBackend, Properties, Setup, inputs};
+use crate::protocol::Input;
+use crate::record::{Nanos, Tokens};
 use crate::workload::error::DatasetError;
 use crate::workload::files::{self, Source};
 use crate::workload::memory_budget::Growth;
@@ -20,23 +22,57 @@ use crate::workload::note::WorkloadNote;
 use crate::workload::sessions::{ReplaySpec, Scribe, SessionSource};
 use crate::workload::{Demand, Wanted, Workload};
 
-/// Finding what depends on what takes time in the square of this.
+/// The default of `--trace-idle-gap-cap-seconds`.
+const LONGEST_PAUSE: Nanos = Nanos::from_secs(15);
+/// The most calls in one session. Finding which call depends on which takes quadratic time.
 const MOST_CALLS: usize = 5000;
 const MOST_NAMED_KINDS: usize = 10;
 const RULE: &str = "a span needs the gen_ai.operation.name chat, generate_content or text_completion, \
     and gen_ai.input.messages, which the traced program records only if its capture of message \
     content is on";
 
-pub fn load(spec: &ReplaySpec, demand: Demand<'_>) -> Result<Workload, DatasetError> {
+#[derive(Debug)]
+pub struct OtelTrace(pub ReplaySpec);
+
+impl Dataset for OtelTrace {
+    fn names() -> &'static [&'static str] {
+        &["otel_trace"]
+    }
+
+    fn implied_backend(
+        _: &str,
+        _: Option<&PathBuf>,
+    ) -> Result<Option<ImpliedBackend>, DatasetError> {
+        Ok(ImpliedBackend::named("openai-chat"))
+    }
+
+    fn new(setup: &mut Setup) -> Result<Self, FlagError> {
+        setup.take_replay(Some(LONGEST_PAUSE)).map(Self)
+    }
+
+    fn properties(&self) -> Properties {
+        Properties { wants_full_length: true, ..Properties::of_sessions() }
+    }
+
+    fn check_input(&self, input: Input) -> Result<(), DatasetError> {
+        inputs::check_chat_sessions(input)
+    }
+
+    fn load(&self, demand: Demand<'_>) -> Result<Workload, DatasetError> {
+        load(&self.0, demand)
+    }
+}
+
+fn load(spec: &ReplaySpec, demand: Demand<'_>) -> Result<Workload, DatasetError> {
     let path = &spec.path;
     let paths = if path.is_dir() { files::json_files_in(path)? } else { vec![path.clone()] };
-    // With a limit, it is not known beforehand how many will be left out.
+    // With a context limit, it is not known beforehand how many sessions will be left out.
     let mut wanted = if spec.context_limit.is_some() { Wanted::All } else { demand.wanted };
     let (sessions, Gathered { messages, without_messages, repeats, .. }) = loop {
         let mut gathered = Gathered::read(&paths, Scribe::new(demand), wanted)?;
         let sessions = gathered.take_sessions()?;
         match (demand.wanted, wanted) {
-            // Some of the traces that were read held only second records of other traces' calls.
+            // Some of the traces that were read held only duplicate records of other traces' calls.
             (Wanted::Count(needed), Wanted::Count(read))
                 if (sessions.len() as u64) < needed && gathered.has_skipped =>
             {
@@ -49,11 +85,11 @@ pub fn load(spec: &ReplaySpec, demand: Demand<'_>) -> Result<Workload, DatasetEr
             _ => break (sessions, gathered),
         }
     };
-    let (mut shelf, mut losses) = (SessionSource::new(spec, demand), Losses::default());
+    let (mut source, mut losses) = (SessionSource::new(spec, demand), Losses::default());
     for calls in sessions {
-        if !shelf.is_full() {
+        if !source.is_full() {
             let script = graph::script(&calls, &messages, spec);
-            shelf.offer(script, 0, |script| {
+            source.offer(script, 0, |script| {
                 calls.iter().for_each(|call| losses.add(call));
                 script
             })?;
@@ -64,11 +100,11 @@ pub fn load(spec: &ReplaySpec, demand: Demand<'_>) -> Result<Workload, DatasetEr
             .then_some(WorkloadNote::SpansWithoutMessages { count: without_messages }),
         (repeats > 0).then_some(WorkloadNote::SpansRepeatCalls { count: repeats }),
     ];
-    shelf.notes.extend(notes.into_iter().chain(losses.notes()).flatten());
-    shelf.replayed()
+    source.notes.extend(notes.into_iter().chain(losses.notes()).flatten());
+    source.replayed()
 }
 
-/// Gives the sessions in the order of the files, and each one's calls in the order of their starts.
+/// Returns the sessions in the order of the files, with each one's calls sorted by their start.
 fn by_session(calls: Vec<Call>) -> Result<Vec<Vec<Call>>, DatasetError> {
     let (mut sessions, mut places) = (Vec::<Vec<Call>>::new(), HashMap::new());
     for call in calls {
@@ -84,18 +120,19 @@ fn by_session(calls: Vec<Call>) -> Result<Vec<Vec<Call>>, DatasetError> {
     Ok(sessions)
 }
 
-/// A collector writes spans as they end, so a session's may be anywhere in the files.
+/// The calls of all files. They are gathered before sessions are formed, because a collector writes
+/// spans as they end, so a session's spans may be anywhere in the files.
 struct Gathered {
     wanted: Wanted,
     /// The sessions that are read: traces, and conversations. Each kind has the run's whole count,
-    /// because a trace may turn out to hold only second records of a conversation's calls.
+    /// because a trace may turn out to hold only duplicate records of a conversation's calls.
     sessions: [HashSet<SessionKey>; 2],
     calls: Vec<Call>,
     parents: HashMap<SpanId, SpanId>,
     messages: Messages,
     spans: u64,
     without_messages: u64,
-    /// The spans that recorded a call once more.
+    /// The number of spans that duplicate another span of the same call.
     repeats: u64,
     /// Some calls were passed over, because their sessions were not wanted.
     has_skipped: bool,
@@ -127,7 +164,7 @@ impl Gathered {
         Ok(gathered)
     }
 
-    /// Gives the sessions, with one record of each call.
+    /// Returns the sessions, with one record of each call.
     fn take_sessions(&mut self) -> Result<Vec<Vec<Call>>, DatasetError> {
         let recorded = self.calls.len();
         let calls = twins::merged(std::mem::take(&mut self.calls), &self.parents);

@@ -9,15 +9,21 @@ mod prompts;
 mod start;
 mod trace;
 
+use std::mem::take;
 use std::ops::RangeInclusive;
 
+use clap::Args;
 use rand::RngExt;
+use serde::Serialize;
 use serde_json::{Map, json};
+use strum::{Display, EnumString, VariantNames};
 
 use self::prompts::Style;
 use self::start::Start;
 use self::trace::Trace;
+use super::{Dataset, FlagError, Properties, Setup, inputs, take_value};
 use crate::protocol::{Input, Text};
+use crate::record::values::{self, Tag};
 use crate::record::{Tokens, digest};
 use crate::workload::error::DatasetError;
 use crate::workload::files::{self, Source};
@@ -31,10 +37,43 @@ use crate::workload::synthetic::Words;
 use crate::workload::tokenizer::{ChatTemplate, Counter};
 use crate::workload::{Demand, Purpose, Sample, Workload};
 
+/// The flags of `weka_trace`, besides those of all sessions.
+#[derive(Clone, Default, Args, Serialize)]
+#[command(next_help_heading = "Datasets of agent sessions")]
+pub struct WekaFlags {
+    /// Multiply weka_trace's lengths by this, to fit a smaller model
+    #[arg(long, value_name = "X", default_value = "1", value_parser = values::length_scale)]
+    pub length_scale: Option<f64>,
+    /// Pause for weka_trace's think_time, and not for the gap between its requests
+    #[arg(long, hide = true)]
+    pub use_think_time_only: bool,
+    /// Play weka_trace by AgentX's rules, in --max-concurrency lanes
+    #[arg(long, value_name = "NAME", value_parser = values::choice::<Scenario>())]
+    #[arg(group = Tag::WholeRun)]
+    pub scenario: Option<Scenario>,
+    /// The least share of a trace's time that a lane skips at its start
+    #[arg(long, value_name = "RATIO", default_value = "0", value_parser = values::share)]
+    #[arg(hide = true, group = Tag::WholeRun)]
+    pub trajectory_start_min_ratio: Option<f64>,
+    /// The greatest share of a trace's time that a lane skips at its start
+    #[arg(long, value_name = "RATIO", default_value = "1", value_parser = values::share)]
+    #[arg(hide = true, group = Tag::WholeRun)]
+    pub trajectory_start_max_ratio: Option<f64>,
+}
+
+/// A benchmark whose rules say how the traces are played.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, VariantNames, Serialize)]
+#[strum(ascii_case_insensitive)]
+pub enum Scenario {
+    #[strum(to_string = "agentx", serialize = "inferencex-agentx-mvp")]
+    #[serde(rename = "agentx")]
+    AgentX,
+}
+
 #[derive(Clone, Debug)]
 pub struct WekaSpec {
     pub replay: ReplaySpec,
-    /// Of a data set on the hub.
+    /// The subset and split, if the traces are a data set on the hub.
     pub part: Part,
     /// Multiplies all lengths, by way of the block size.
     pub length_scale: f64,
@@ -45,11 +84,32 @@ pub struct WekaSpec {
 /// The rules of InferenceX's AgentX benchmark.
 #[derive(Clone, Debug)]
 pub struct AgentX {
-    /// So many sessions begin in their middle, at a share of their time from `starts`.
+    /// The sessions that run at once. The first session of each lane begins in its middle.
     pub lanes: u64,
+    /// The range from which such a session draws the share of its time that it skips.
     pub starts: RangeInclusive<f64>,
 }
 
+impl AgentX {
+    fn new(setup: &mut Setup) -> Result<Self, FlagError> {
+        let lanes = setup.max_concurrency.ok_or_else(|| {
+            FlagError::new(
+                "--scenario agentx plays a fixed number of lanes. Give it as --max-concurrency",
+            )
+        })?;
+        let flags = &mut setup.flags.weka;
+        let earliest = take_value(&mut flags.trajectory_start_min_ratio);
+        let starts = earliest..=take_value(&mut flags.trajectory_start_max_ratio);
+        if starts.is_empty() {
+            return Err(FlagError::new(
+                "--trajectory-start-min-ratio is above --trajectory-start-max-ratio. Swap them",
+            ));
+        }
+        Ok(Self { lanes: lanes as u64, starts })
+    }
+}
+
+/// Turns a trace into a script each time that it is played.
 struct Player {
     spec: WekaSpec,
     text: BlockText,
@@ -59,60 +119,88 @@ struct Player {
     must_alternate: bool,
 }
 
-pub fn load(spec: &WekaSpec, demand: Demand<'_>) -> Result<Workload, DatasetError> {
-    let (path, words) = (&spec.replay.path, Words::of(demand.tokenizer)?);
-    let (paths, notes) = match path.is_dir() {
-        true => (files::json_files_in(path)?, Vec::new()),
-        false => hub::find(&path.to_string_lossy(), &spec.part)?,
-    };
-    let player = Player {
-        spec: spec.clone(),
-        text: BlockText::new(&words),
-        specials: words.added_specials,
-        counter: demand.counter(),
-        text_seed: demand.seeds.text,
-        must_alternate: roles_must_alternate(demand),
-    };
-    let mut shelf = SessionSource::new(&spec.replay, demand);
-    let (mut orphans, mut blocks, mut repeated) = (0, 0, 0);
-    Source { paths: &paths, columns: &[] }.scan_json(&mut |place, json| {
-        let trace = Trace::read(place, json)?;
-        let script = player.script(&trace, Playing { number: 0, place: 0, pass: 0 }, None);
-        let longest = script.expected_lengths().iter().map(|it| it.0.input).max();
-        let (tokens, bytes) = (longest.unwrap_or_default().as_f64(), trace.bytes());
-        if spec.replay.context_limit.is_none_or(|limit| tokens <= limit.as_f64()) {
-            let what = format_args!("{place}: {}", memory_budget::prompts(tokens));
-            memory_budget::check(
-                tokens * words.mean_bytes() * COPIES,
-                what,
-                "Set --max-context-length",
-            )?;
+impl Dataset for WekaSpec {
+    fn names() -> &'static [&'static str] {
+        &["weka_trace"]
+    }
+
+    fn new(setup: &mut Setup) -> Result<Self, FlagError> {
+        Ok(Self {
+            replay: setup.take_replay(None)?,
+            part: setup.take_hub_part(),
+            length_scale: take_value(&mut setup.flags.weka.length_scale),
+            uses_think_time: take(&mut setup.flags.weka.use_think_time_only),
+            agentx: setup.flags.weka.scenario.take().map(|_| AgentX::new(setup)).transpose()?,
+        })
+    }
+
+    fn properties(&self) -> Properties {
+        Properties {
+            ignores_fresh_text: true,
+            wants_full_length: true,
+            ..Properties::of_sessions()
         }
-        shelf.offer(script, bytes, |script| {
-            let sent = script.steps.iter().map(|step| step.repeated.tokens).sum::<Tokens>();
-            repeated += sent.0 / player.block(&trace).0;
-            blocks += trace.calls().map(|call| call.whole_blocks(trace.block)).sum::<u64>();
-            orphans += trace.orphans;
-            trace
+    }
+
+    fn check_input(&self, input: Input) -> Result<(), DatasetError> {
+        inputs::check_sessions(input)
+    }
+
+    fn load(&self, demand: Demand<'_>) -> Result<Workload, DatasetError> {
+        let (path, words) = (&self.replay.path, Words::of(demand.tokenizer)?);
+        let (paths, notes) = match path.is_dir() {
+            true => (files::json_files_in(path)?, Vec::new()),
+            false => hub::find(&path.to_string_lossy(), &self.part)?,
+        };
+        let player = Player {
+            spec: self.clone(),
+            text: BlockText::new(&words),
+            specials: words.added_specials,
+            counter: demand.counter(),
+            text_seed: demand.seeds.text,
+            must_alternate: roles_must_alternate(demand),
+        };
+        let mut source = SessionSource::new(&self.replay, demand);
+        let (mut orphans, mut blocks, mut repeated) = (0, 0, 0);
+        Source { paths: &paths, columns: &[] }.scan_json(&mut |place, json| {
+            let trace = Trace::read(place, json)?;
+            let script = player.script(&trace, Playing { number: 0, place: 0, pass: 0 }, None);
+            let longest = script.expected_lengths().iter().map(|it| it.0.input).max();
+            let (tokens, bytes) = (longest.unwrap_or_default().as_f64(), trace.bytes());
+            if self.replay.context_limit.is_none_or(|limit| tokens <= limit.as_f64()) {
+                let what = format_args!("{place}: {}", memory_budget::prompts(tokens));
+                memory_budget::check(
+                    tokens * words.mean_bytes() * COPIES,
+                    what,
+                    "Set --max-context-length",
+                )?;
+            }
+            source.offer(script, bytes, |script| {
+                let sent = script.steps.iter().map(|step| step.repeated.tokens).sum::<Tokens>();
+                repeated += sent.0 / player.block(&trace).0;
+                blocks += trace.calls().map(|call| call.whole_blocks(trace.block)).sum::<u64>();
+                orphans += trace.orphans;
+                trace
+            })?;
+            Ok(!source.is_full())
         })?;
-        Ok(!shelf.is_full())
-    })?;
-    shelf.notes.extend(notes);
-    let is_played_whole = spec.agentx.is_none() && blocks > 0;
-    shelf
-        .notes
-        .extend(is_played_whole.then_some(WorkloadNote::BlocksRepeated { repeated, blocks }));
-    shelf
-        .notes
-        .extend((orphans > 0).then_some(WorkloadNote::SubAgentsWithoutParent { count: orphans }));
-    let mut rng = demand.seeds.rng(Purpose::Rows);
-    let workload = shelf.workload(move |trace, playing| {
-        let opening = player.spec.agentx.as_ref().filter(|rules| playing.number < rules.lanes);
-        let start = opening.map(|rules| rng.random_range(rules.starts.clone()));
-        Sample::playing(player.script(trace, playing, start))
-    })?;
-    let primed = spec.agentx.as_ref().map_or(0, |rules| rules.lanes);
-    Ok(Workload { renews_text: true, primed, ..workload })
+        source.notes.extend(notes);
+        let is_played_whole = self.agentx.is_none() && blocks > 0;
+        source
+            .notes
+            .extend(is_played_whole.then_some(WorkloadNote::BlocksRepeated { repeated, blocks }));
+        source.notes.extend(
+            (orphans > 0).then_some(WorkloadNote::SubAgentsWithoutParent { count: orphans }),
+        );
+        let mut rng = demand.seeds.rng(Purpose::Rows);
+        let workload = source.workload(move |trace, playing| {
+            let opening = player.spec.agentx.as_ref().filter(|rules| playing.number < rules.lanes);
+            let start = opening.map(|rules| rng.random_range(rules.starts.clone()));
+            Sample::playing(player.script(trace, playing, start))
+        })?;
+        let primed = self.agentx.as_ref().map_or(0, |rules| rules.lanes);
+        Ok(Workload { renews_text: true, primed, ..workload })
+    }
 }
 
 /// Whether the model's chat template refuses two messages in a row from one speaker, as Gemma's does.
@@ -130,7 +218,7 @@ impl Player {
         Tokens(((trace.block.as_f64() * self.spec.length_scale).round() as u64).max(1))
     }
 
-    /// `start` is the share of the trace's time that is skipped.
+    /// Builds the script of one playing. `start` is the share of the trace's time that is skipped.
     fn script(&self, trace: &Trace, playing: Playing, start: Option<f64>) -> Script {
         let block = self.block(trace);
         // AgentX plays a trace's own text again, and marks each playing after its system prompt.

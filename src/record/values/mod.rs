@@ -1,16 +1,25 @@
-//! Parsers for the values of single settings. Each error says what would do.
+//! The values of single settings: how they are parsed from text, and written back.
+//!
+//! Each parser's error says what a valid value looks like, as in "give a number above zero".
 
+mod tag;
+pub mod write;
+
+use std::ffi::OsStr;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
+use clap::builder::{PossibleValue, TypedValueParser};
+use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Map, Value};
 use strum::VariantNames;
 
-use super::shard::Shard;
-use super::units::{ByteCount, Nanos, Tokens, WallTime};
+pub use self::tag::Tag;
+use super::{ByteCount, Nanos, Shard, Tokens, WallTime};
 
 const MAX_TOKENS: u64 = 100_000_000;
 
+/// A parsed value, or a message that says what a valid one looks like.
 pub type Parsed<T> = Result<T, String>;
 
 pub fn number_in(text: &str, range: RangeInclusive<f64>, expected: &str) -> Parsed<f64> {
@@ -69,6 +78,7 @@ pub fn size(text: &str) -> Parsed<usize> {
     count(text).map(|count| count as usize)
 }
 
+/// Parses a size such as `4096`, `512K` or `2GiB`. The units are powers of 1024.
 pub fn bytes(text: &str) -> Parsed<ByteCount> {
     let text = text.trim().to_ascii_uppercase();
     let text = text.strip_suffix("IB").or(text.strip_suffix('B')).unwrap_or(&text);
@@ -97,8 +107,8 @@ pub fn tokens_or_zero(text: &str) -> Parsed<Tokens> {
     whole_in(text, 0..=MAX_TOKENS).map(Tokens)
 }
 
-pub fn plain<T: for<'a> From<&'a str>>(text: &str) -> Parsed<T> {
-    Ok(text.into())
+pub fn trimmed(text: &str) -> Parsed<String> {
+    Ok(text.trim().to_owned())
 }
 
 pub fn switch(text: &str) -> Parsed<bool> {
@@ -113,7 +123,7 @@ pub fn at_least_one<T: TryFrom<u64>>(text: &str) -> Parsed<T> {
     count(text)?.try_into().map_err(|_| "give a smaller number".to_owned())
 }
 
-/// vLLM takes -1 for 0, which is every row.
+/// Parses a number of prompts. As in vLLM, both 0 and -1 mean every row of the dataset.
 pub fn prompts(text: &str) -> Parsed<i64> {
     if text.trim() == "-1" {
         Ok(-1)
@@ -130,7 +140,7 @@ pub fn length_scale(text: &str) -> Parsed<f64> {
     number_in(text, 1e-6..=1e3, "a number above zero, and up to 1000")
 }
 
-/// A header that the user may add.
+/// Parses the name of a header that the user may add. Headers that tokenwire sets are refused.
 pub fn header_name(text: &str) -> Parsed<String> {
     let name: http::HeaderName =
         text.trim().parse().map_err(|_| "give a header's name, such as X-Session-ID")?;
@@ -141,18 +151,21 @@ pub fn header_name(text: &str) -> Parsed<String> {
     }
 }
 
-/// A span that is given in milliseconds.
-#[derive(Clone, Copy)]
-pub struct Millis(pub Nanos);
-
-pub fn in_millis(text: &str) -> Parsed<Millis> {
-    millis(text).map(Millis)
-}
-
+/// An output limit that is either the same for all requests, or taken from each row.
 #[derive(Clone, Copy, Debug)]
 pub enum OutputLength {
     Fixed(Tokens),
+    /// Written as -1.
     OfRow,
+}
+
+impl Serialize for OutputLength {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Fixed(tokens) => tokens.serialize(out),
+            Self::OfRow => out.serialize_i64(-1),
+        }
+    }
 }
 
 pub fn output_length(text: &str) -> Parsed<OutputLength> {
@@ -162,8 +175,45 @@ pub fn output_length(text: &str) -> Parsed<OutputLength> {
     tokens(text).map(OutputLength::Fixed).map_err(|expected| format!("{expected}, or -1"))
 }
 
-pub fn choice<T: FromStr + VariantNames>(text: &str) -> Parsed<T> {
-    text.parse().map_err(|_| format!("give one of {}", T::VARIANTS.join(", ")))
+/// A parser whose valid values are listed in the help and in shell completions.
+#[derive(Clone)]
+pub struct OneOf<T> {
+    choices: Vec<PossibleValue>,
+    parse: fn(&str) -> Parsed<T>,
+}
+
+impl<T> OneOf<T> {
+    /// Only `parse` decides what is valid, so it may accept further spellings.
+    pub fn new(
+        choices: impl IntoIterator<Item = impl Into<PossibleValue>>,
+        parse: fn(&str) -> Parsed<T>,
+    ) -> Self {
+        Self { choices: choices.into_iter().map(Into::into).collect(), parse }
+    }
+}
+
+impl<T: Clone + Send + Sync + 'static> TypedValueParser for OneOf<T> {
+    type Value = T;
+
+    fn parse_ref(
+        &self,
+        command: &clap::Command,
+        flag: Option<&clap::Arg>,
+        text: &OsStr,
+    ) -> Result<T, clap::Error> {
+        self.parse.parse_ref(command, flag, text)
+    }
+
+    fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
+        Some(Box::new(self.choices.iter().cloned()))
+    }
+}
+
+/// Returns a parser for the variants of an enum.
+pub fn choice<T: FromStr + VariantNames>() -> OneOf<T> {
+    OneOf::new(T::VARIANTS, |text| {
+        text.parse().map_err(|_| format!("give one of {}", T::VARIANTS.join(", ")))
+    })
 }
 
 pub fn json_object(text: &str) -> Parsed<Map<String, Value>> {
@@ -171,15 +221,15 @@ pub fn json_object(text: &str) -> Parsed<Map<String, Value>> {
         .map_err(|error| format!("{error}; give a JSON object such as '{{\"n\": 1}}'"))
 }
 
-/// Shares from 0 to 1, to which the flavor gives their meaning.
-#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Deserialize, serde::Serialize)]
+/// How widely input and output lengths vary, each from 0 to 1. `--flavor` decides what it means.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct RangeRatio {
     pub input: f64,
     pub output: f64,
 }
 
-/// Whether 1 is allowed depends on the flavor, so that is checked later.
+/// Accepts a ratio of 1. Only some flavors allow it, which the dataset checks later.
 pub fn range_ratio(text: &str) -> Parsed<RangeRatio> {
     let both = text.trim().parse().ok().map(|ratio| RangeRatio { input: ratio, output: ratio });
     let is_valid =
@@ -190,9 +240,16 @@ pub fn range_ratio(text: &str) -> Parsed<RangeRatio> {
     ratio.filter(|ratio| is_valid(ratio) || is_whole(ratio)).ok_or(expected.to_owned())
 }
 
-/// A list that is given as one value, so that a repeated flag replaces it.
+/// A list that is given as one value with commas, so that repeating the flag replaces the list.
 #[derive(Clone, Debug)]
 pub struct List<T>(pub Vec<T>);
+
+impl<T: Serialize> Serialize for List<T> {
+    /// Only `--pin-cpus auto` gives an empty list.
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        if self.0.is_empty() { out.serialize_str("auto") } else { self.0.serialize(out) }
+    }
+}
 
 pub fn percentiles(text: &str) -> Parsed<List<f64>> {
     let percentile =
@@ -200,6 +257,7 @@ pub fn percentiles(text: &str) -> Parsed<List<f64>> {
     text.split(',').map(percentile).collect::<Parsed<_>>().map(List)
 }
 
+/// Parses CPU numbers and ranges such as `2,4-7`. `auto` gives an empty list.
 pub fn cpus(text: &str) -> Parsed<List<usize>> {
     let mut cpus = Vec::new();
     for part in text.split(',').filter(|_| text != "auto") {
@@ -212,7 +270,7 @@ pub fn cpus(text: &str) -> Parsed<List<usize>> {
     Ok(List(cpus))
 }
 
-/// A number up to 1 is a share, unless it has a percent sign.
+/// Parses `0.99`, `99` or `99%` as 0.99. A number up to 1 is a percentage only with a percent sign.
 pub fn attainment(text: &str) -> Parsed<f64> {
     let number =
         number_in(text.trim().trim_end_matches('%'), 1e-3..=100.0, "a share such as 99% or 0.99")?;
@@ -252,6 +310,7 @@ pub fn key_value(text: &str) -> Parsed<(String, String)> {
     Ok((key.trim().to_owned(), value.trim().to_owned()))
 }
 
+/// Accepts text that may stand in a header's value.
 pub fn header_safe(text: &str) -> Parsed<String> {
     let is_safe = !text.contains(char::is_control);
     is_safe.then(|| text.to_owned()).ok_or("give text without control characters".to_owned())
