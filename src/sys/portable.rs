@@ -87,7 +87,8 @@ pub fn pin_thread(_cpus: &[usize]) -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())
 }
 
-/// Whether SIGHUP is ignored cannot be read here. The answer is no, since catching the signal would undo `nohup`.
+/// Always returns false. This path cannot tell whether SIGHUP is ignored, and catching the signal would
+/// undo `nohup`.
 pub fn is_hangup_fatal() -> bool {
     false
 }

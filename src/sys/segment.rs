@@ -1,4 +1,5 @@
-//! Parses a packet's IP and TCP headers. Only the segment's position in its stream and its arrival time are kept.
+//! Parses a packet's IP and TCP headers. Only the segment's position in its stream and its arrival time
+//! are kept.
 
 #![cfg_attr(any(not(target_os = "linux"), feature = "portable"), allow(dead_code))]
 

@@ -32,9 +32,14 @@ mod tests;
 
 use std::path::Path;
 
+use self::breakdown::{Breakdown, Category, Phase};
+use self::cause::{Advice, Cause};
 pub use self::collector::Collector;
-use self::explanation::Explanation;
+use self::explanation::{Explanation, ServerExplanation};
+use self::finding::{Confidence, Diagnosis, Evidence, Finding};
+use self::interval::{Interval, IntervalSet, longest};
 pub use self::report::Explained;
+use self::stream::{AbandonedRequest, CompactBurst, Stream};
 use crate::metrics::{ReadError, RunResult};
 use crate::run::cluster;
 

@@ -26,7 +26,7 @@ const CERTAIN: &[&str] = &[
     "cookie",
     "bearer",
 ];
-/// These words name a secret too, but LLM serving also uses some of them in other senses.
+/// Words that usually name a secret, although LLM serving also uses some of them in other senses.
 const LIKELY: &[&str] =
     &["key", "keys", "token", "auth", "oauth", "jwt", "pwd", "pw", "creds", "otp", "pat"];
 /// A [`LIKELY`] word says what the value is only at the end of a name, or before one of these suffixes. In

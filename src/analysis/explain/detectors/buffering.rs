@@ -2,11 +2,10 @@
 
 use super::Observations;
 use super::client::is_uncertain;
-use crate::analysis::explain::breakdown::{Breakdown, Phase};
-use crate::analysis::explain::finding::{Confidence, Diagnosis, Evidence};
-use crate::analysis::explain::interval::longest;
 use crate::analysis::explain::stats::{median, quantile};
-use crate::analysis::explain::stream::Stream;
+use crate::analysis::explain::{
+    Breakdown, Confidence, Diagnosis, Evidence, Phase, Stream, longest,
+};
 use crate::record::Nanos;
 
 /// Events that arrive closer together than this form one group.

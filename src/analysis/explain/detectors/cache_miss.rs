@@ -1,12 +1,10 @@
 //! The server computes prefixes again that it was sent before.
 
 use super::Observations;
-use crate::analysis::explain::breakdown::{Breakdown, Phase};
-use crate::analysis::explain::cause::Cause;
-use crate::analysis::explain::finding::{Confidence, Diagnosis, Evidence};
-use crate::analysis::explain::interval::longest;
 use crate::analysis::explain::steps::PrefillCost;
-use crate::analysis::explain::stream::Stream;
+use crate::analysis::explain::{
+    Breakdown, Cause, Confidence, Diagnosis, Evidence, Phase, Stream, longest,
+};
 use crate::record::Tokens;
 
 /// Prefix caches work in blocks, so fewer missed tokens than this do not count as a miss.

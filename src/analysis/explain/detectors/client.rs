@@ -1,10 +1,9 @@
 //! The client itself spoiled the measurement: it read its sockets late, or it sent requests late.
 
 use super::Observations;
-use crate::analysis::explain::breakdown::{Breakdown, Phase};
-use crate::analysis::explain::finding::{Confidence, Diagnosis, Evidence};
-use crate::analysis::explain::interval::longest;
-use crate::analysis::explain::stream::{CompactBurst, Stream};
+use crate::analysis::explain::{
+    Breakdown, CompactBurst, Confidence, Diagnosis, Evidence, Phase, Stream, longest,
+};
 use crate::record::Nanos;
 
 /// A stamp's error or a token's delay below this is too small to matter.

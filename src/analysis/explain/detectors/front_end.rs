@@ -1,11 +1,11 @@
 //! The server's front end is slow to write each step's events to the connections.
 
 use super::Observations;
-use crate::analysis::explain::breakdown::{Breakdown, Phase};
-use crate::analysis::explain::finding::{Confidence, Diagnosis, Evidence};
-use crate::analysis::explain::interval::{Interval, longest};
 use crate::analysis::explain::stats::median;
 use crate::analysis::explain::steps::{NoSteps, Step};
+use crate::analysis::explain::{
+    Breakdown, Confidence, Diagnosis, Evidence, Interval, Phase, longest,
+};
 
 /// The share of a step's duration that writing may take before it is reported.
 pub const MIN_WRITING_SHARE: f64 = 0.4;

@@ -3,11 +3,10 @@
 
 use super::Observations;
 use super::client::NEGLIGIBLE;
-use crate::analysis::explain::breakdown::{Breakdown, Phase};
-use crate::analysis::explain::finding::{Confidence, Diagnosis, Evidence};
-use crate::analysis::explain::interval::{Interval, longest};
 use crate::analysis::explain::stats::median;
-use crate::analysis::explain::stream::Stream;
+use crate::analysis::explain::{
+    Breakdown, Confidence, Diagnosis, Evidence, Interval, Phase, Stream, longest,
+};
 use crate::metrics::DELAYED_ACK;
 use crate::record::Nanos;
 

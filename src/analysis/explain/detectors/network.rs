@@ -1,12 +1,10 @@
 //! The network delays tokens, by a long round trip or by losing TCP segments.
 
 use super::Observations;
-use crate::analysis::explain::breakdown::{Breakdown, Phase};
-use crate::analysis::explain::cause::Cause;
-use crate::analysis::explain::finding::{Confidence, Diagnosis, Evidence};
-use crate::analysis::explain::interval::{Interval, longest};
 use crate::analysis::explain::stats::median;
-use crate::analysis::explain::stream::Stream;
+use crate::analysis::explain::{
+    Breakdown, Cause, Confidence, Diagnosis, Evidence, Interval, Phase, Stream, longest,
+};
 use crate::record::Nanos;
 
 /// The round trip is reported if it is this long, and takes this share of TTFT.

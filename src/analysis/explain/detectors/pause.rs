@@ -1,13 +1,11 @@
 //! Every stream stands still, and no prompt explains it, as during a garbage collection.
 
 use super::Observations;
-use crate::analysis::explain::breakdown::{Breakdown, Phase};
-use crate::analysis::explain::cause::Cause;
-use crate::analysis::explain::finding::{Confidence, Diagnosis, Evidence};
-use crate::analysis::explain::interval::{Interval, longest};
 use crate::analysis::explain::stats::{is_similar, median, quantile, sorted, weighted_median};
 use crate::analysis::explain::steps::{BurstRef, Candidates, is_pause};
-use crate::analysis::explain::stream::Stream;
+use crate::analysis::explain::{
+    Breakdown, Cause, Confidence, Diagnosis, Evidence, Interval, Phase, Stream, longest,
+};
 use crate::record::Nanos;
 
 /// Pauses that recur are reported if they take this share of all time.

@@ -1,12 +1,9 @@
 //! Prefill of new prompts stalls the streams that are decoding. `steps` has already found that time.
 
 use super::Observations;
-use crate::analysis::explain::breakdown::{Breakdown, Phase};
-use crate::analysis::explain::cause::Cause;
-use crate::analysis::explain::finding::{Confidence, Diagnosis, Evidence};
-use crate::analysis::explain::interval::longest;
 use crate::analysis::explain::stats::median;
 use crate::analysis::explain::steps::Step;
+use crate::analysis::explain::{Breakdown, Cause, Confidence, Diagnosis, Evidence, Phase, longest};
 use crate::record::Nanos;
 
 /// Prefill is reported if it takes this share of the gaps, or else this share of all time.

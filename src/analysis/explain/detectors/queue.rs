@@ -9,13 +9,11 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use super::Observations;
-use crate::analysis::explain::breakdown::{Breakdown, Phase};
-use crate::analysis::explain::cause::Cause;
-use crate::analysis::explain::finding::{Confidence, Diagnosis, Evidence};
-use crate::analysis::explain::interval::{IntervalSet, longest};
 use crate::analysis::explain::stats::{median, quantile, sorted};
 use crate::analysis::explain::steps::{Step, Steps};
-use crate::analysis::explain::stream::Stream;
+use crate::analysis::explain::{
+    Breakdown, Cause, Confidence, Diagnosis, Evidence, IntervalSet, Phase, Stream, longest,
+};
 use crate::record::Nanos;
 
 /// A queue is reported if it takes this share of all time.

@@ -6,12 +6,10 @@ use std::io::{self, Write};
 use serde::Serialize;
 
 use super::Explained;
-use crate::analysis::explain::breakdown::{Breakdown, Category, Phase};
-use crate::analysis::explain::cause::Advice;
-use crate::analysis::explain::explanation::ServerExplanation;
-use crate::analysis::explain::finding::{Confidence, Evidence, Finding};
-use crate::analysis::explain::interval::Interval;
 use crate::analysis::explain::steps::{NoSteps, Steps};
+use crate::analysis::explain::{
+    Advice, Breakdown, Category, Confidence, Evidence, Finding, Interval, Phase, ServerExplanation,
+};
 use crate::record::{Nanos, WallTime};
 use crate::render::SCHEMA;
 

@@ -17,8 +17,7 @@ use super::finding::{Diagnosis, Finding};
 use super::interval::Interval;
 use super::steps::Steps;
 use crate::metrics::RunResult;
-use crate::render::html::Page;
-use crate::render::{percent, printable};
+use crate::render::{Document, percent, printable};
 
 /// A category with a smaller share is left out, since it would be shown as 0.0%.
 const MIN_SHOWN_SHARE: f64 = 0.0005;
@@ -63,7 +62,7 @@ impl Explained<'_> {
         tokens::write(self.explanation, out)
     }
 
-    pub fn page(&self) -> Page {
+    pub fn page(&self) -> Document {
         page::build(self)
     }
 

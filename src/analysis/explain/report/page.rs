@@ -4,14 +4,11 @@ use std::cmp::Reverse;
 use std::ops::Range;
 
 use super::{Explained, MIN_SHOWN_SHARE, details};
-use crate::analysis::explain::breakdown::{Breakdown, Phase};
-use crate::analysis::explain::explanation::ServerExplanation;
-use crate::analysis::explain::interval::Interval;
 use crate::analysis::explain::steps::{Step, Steps};
-use crate::analysis::explain::stream::Stream;
+use crate::analysis::explain::{Breakdown, Interval, Phase, ServerExplanation, Stream};
 use crate::record::Nanos;
-use crate::render::html::{Bar, Card, Chart, Look, Page, Series};
-use crate::render::percent;
+use crate::render::html::{Bar, Card};
+use crate::render::{Chart, Document, Look, Series, percent};
 
 /// The most servers that get charts, the most slots in a timeline, and the most marks in a series.
 const MAX_SERVERS: usize = 8;
@@ -21,7 +18,7 @@ const MAX_MARKS: usize = 1500;
 /// lasts if that is longer.
 const CLOSE_UP_GAPS: f64 = 40.0;
 
-pub fn build(explained: &Explained<'_>) -> Page {
+pub fn build(explained: &Explained<'_>) -> Document {
     let breakdown = explained.explanation.breakdown();
     let (findings, facts) = (&explained.explanation.findings, &explained.run.facts);
     let drawn = || explained.servers().iter().take(MAX_SERVERS);
@@ -31,32 +28,25 @@ pub fn build(explained: &Explained<'_>) -> Page {
     };
     let batches = drawn()
         .filter_map(|it| Some(by_batch(it.steps.as_ref().ok()?, &explained.of_server(it.target))));
-    Page {
+    let steps = explained.servers().iter().map(|it| explained.steps_summary(it));
+    let verdict = explained.first_finding().map(|headline| headline + ".");
+    let timelines = drawn().flat_map(|server| timelines(explained, server));
+    Document {
         title: format!("tokenwire explain: {}", facts.label.as_ref().unwrap_or(&facts.model_id)),
-        verdict: explained
-            .first_finding()
-            .map_or(explained.without_findings().to_owned(), |it| it + "."),
+        verdict: verdict.unwrap_or_else(|| explained.without_findings().to_owned()),
         is_vouched_for: findings.is_empty() && explained.run.verdict().is_good(),
-        notes: explained
-            .servers()
-            .iter()
-            .map(|it| explained.steps_summary(it))
-            .chain(explained.notes())
-            .collect(),
+        notes: steps.chain(explained.notes()).collect(),
         cards: findings.iter().zip(1..).map(card).collect(),
         bars: [("Time to the first token", Phase::Ttft), ("Time between tokens", Phase::Gaps)]
             .map(|(title, phase)| bar(title, &breakdown, phase))
             .into(),
         table: explained.breakdown_table(),
         sections: vec![
-            (
-                "Streams against time",
-                drawn().flat_map(|server| timelines(explained, server)).collect(),
-            ),
+            ("Streams against time", timelines.collect()),
             ("Step time against batch size", batches.collect()),
         ],
         command: facts.command.clone(),
-        ..Page::default()
+        ..Document::default()
     }
 }
 

@@ -3,8 +3,7 @@
 
 use std::io::{self, Write};
 
-use crate::analysis::explain::explanation::Explanation;
-use crate::analysis::explain::stream::Stream;
+use crate::analysis::explain::{Explanation, Stream};
 use crate::record::Nanos;
 
 const TITLES: &str = "request,sequence,server,slot,event,unix_ns,wait_ns,slack_ns,step,succeeded";

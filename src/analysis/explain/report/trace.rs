@@ -6,9 +6,8 @@ use std::io::{self, Write};
 use serde::Serialize;
 
 use super::Explained;
-use crate::analysis::explain::explanation::ServerExplanation;
 use crate::analysis::explain::steps::Step;
-use crate::analysis::explain::stream::Stream;
+use crate::analysis::explain::{ServerExplanation, Stream};
 use crate::record::{Nanos, Tokens, WallTime};
 
 /// A run with more bursts gets no mark for each token, because viewers hold the whole file in memory.

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::Step;
 use crate::analysis::explain::stats::quantile;
-use crate::analysis::explain::stream::{CompactBurst, Stream};
+use crate::analysis::explain::{CompactBurst, Stream};
 use crate::record::Nanos;
 
 /// A silence may separate two steps if it is longer than a short gap (the 25th percentile) divided by this.

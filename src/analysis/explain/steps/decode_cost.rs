@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::Step;
+use crate::analysis::explain::Stream;
 use crate::analysis::explain::serialize::millis;
 use crate::analysis::explain::stats::{median, quantile, weighted_median};
-use crate::analysis::explain::stream::Stream;
 use crate::record::Nanos;
 
 /// A time is trusted if it rests on this many steps. Rarer batch sizes take theirs from the fitted line.

@@ -11,7 +11,7 @@ use super::Step;
 use super::decode_cost::DecodeCost;
 use super::prefill_cost::{PrefillCost, PrefillSample};
 use crate::analysis::explain::stats::{is_similar, median, median_deviation, quantile};
-use crate::analysis::explain::stream::{AbandonedRequest, Stream};
+use crate::analysis::explain::{AbandonedRequest, Stream};
 use crate::record::{Nanos, Tokens};
 
 /// If prefill never stops, a sample of its cost ends after this many steps that give first tokens.
