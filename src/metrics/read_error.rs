@@ -7,26 +7,32 @@ use crate::render::SCHEMA;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
-    #[error("cannot read {}: {cause}. Check the path", path.display())]
+    #[error("cannot read {path}: {cause}. Check the path")]
     Unreadable { path: PathBuf, cause: io::Error },
-    #[error("{} holds no record. Give a file that --records wrote", path.display())]
+    #[error("{path} holds no record. Give a file that --records wrote")]
     NoRecords { path: PathBuf },
-    #[error("{}, line {line}, is no record: {cause}. Give a file that --records wrote, or remove that line", path.display())]
+    #[error(
+        "{path}, line {line}, is no record: {cause}. Give a file that --records wrote, or remove that line"
+    )]
     BadRecord { path: PathBuf, line: u64, cause: String },
-    #[error("{}, line {line}, belongs to another run or rank. Give each a file of its own", path.display())]
+    #[error("{path}, line {line}, belongs to another run or rank. Give each a file of its own")]
     MixedRuns { path: PathBuf, line: u64 },
-    #[error("{} is no result: {cause}. Give a file that --save-result or --records wrote", path.display())]
+    #[error("{path} is no result: {cause}. Give a file that --save-result or --records wrote")]
     BadResult { path: PathBuf, cause: String },
-    #[error("{} has schema {schema}, and this release reads up to {SCHEMA}. Upgrade tokenwire", path.display())]
+    #[error("{path} has schema {schema}, and this release reads up to {SCHEMA}. Upgrade tokenwire")]
     TooNew { path: PathBuf, schema: u64 },
-    #[error("{} has over {most} token events, which is too many to explain. Give its first lines, cut with `head`", path.display())]
+    #[error(
+        "{path} has over {most} token events, which is too many to explain. Give its first lines, cut with `head`"
+    )]
     TooManyEvents { path: PathBuf, most: usize },
 }
 
+/// Makes a function for `map_err` that adds the file's path to an I/O error.
 pub fn unreadable(path: &Path) -> impl Fn(io::Error) -> ReadError {
     |cause| ReadError::Unreadable { path: path.to_owned(), cause }
 }
 
+/// Refuses a file whose format is newer than this release. Other tools' files have no schema.
 pub fn check_schema(path: &Path, schema: Option<u64>) -> Result<(), ReadError> {
     match schema {
         Some(schema) if schema > SCHEMA.into() => {

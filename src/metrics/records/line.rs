@@ -1,14 +1,14 @@
-//! One line of a record file. Times are integer nanoseconds; `docs/formats.md` has each field.
+//! One line of a record file, and its conversion from and to a request's record and figures.
 
 use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 
 use super::ending::Ending;
-use super::fault::Fault;
+use super::stored_error::StoredError;
 use crate::metrics::counts::CountSource;
 use crate::metrics::facts::Facts;
-use crate::metrics::request::{AudioFigures, Figures, Sound, gaps};
+use crate::metrics::request::{AudioFigures, Figures, Sound, gaps, longest_gap};
 use crate::metrics::server::{GpuSample, ServerSample};
 use crate::record::{
     Burst, ClipLength, Holdups, InSession, Instant, Lengths, Nanos, Network, Origin, Outcome,
@@ -17,9 +17,13 @@ use crate::record::{
 };
 use crate::render::SCHEMA;
 
+/// A time later than this means that the line is damaged.
 const LONGEST_RUN: Nanos = Nanos::from_secs(366 * 24 * 3600);
 
-/// A field that a later release adds must be optional.
+/// The fields are the line's keys, in order, and `docs/formats.md` explains each. Times are integer
+/// nanoseconds.
+///
+/// A new field must be an `Option` or have `#[serde(default)]`, so that older files still open.
 #[derive(Serialize, Deserialize)]
 pub struct Line {
     pub(super) schema: u32,
@@ -29,21 +33,22 @@ pub struct Line {
     turn: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
     session: Option<String>,
-    /// This and the next three are only in a session. It counts from one.
+    /// The request's number in its session, from 1. Only a session's requests have `step`, `steps`,
+    /// `agent` and `parent`.
     #[serde(skip_serializing_if = "Option::is_none")]
     step: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     steps: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     agent: Option<u32>,
-    /// The index of the request that started its sub-agent.
+    /// The index of the request that started this request's sub-agent, or null for the main agent.
     #[serde(skip_serializing_if = "Option::is_none")]
     parent: Option<Option<u64>>,
     #[serde(default)]
     class: u8,
     target: u8,
     ok: bool,
-    error: Option<Fault>,
+    error: Option<StoredError>,
     due_ns: Nanos,
     start_ns: Option<Nanos>,
     end_ns: Nanos,
@@ -60,7 +65,8 @@ pub struct Line {
     e2el_ns: Option<Nanos>,
     tpot_ns: Option<Nanos>,
     itl_ns: Vec<Nanos>,
-    /// The position of a first token event, how many in a row, and their bound.
+    /// The runs of token events whose timestamps are uncertain. Each has the position of its first
+    /// event, its number of events, and how much earlier they may have arrived.
     uncertain: Vec<(u64, u32, Nanos)>,
     asked_input_tokens: Tokens,
     asked_output_tokens: Tokens,
@@ -93,7 +99,8 @@ pub struct Line {
     audio_frames: Option<u64>,
     lingered: bool,
     unsent_turns: u64,
-    /// Each sequence's first token event: its position, and its time from the start. Only with several.
+    /// For a reply with several sequences: the position of each sequence's first token event, and
+    /// that event's time from the request's start.
     #[serde(skip_serializing_if = "Option::is_none")]
     choices: Option<Vec<(u64, Nanos)>>,
     first_tool_call_ns: Option<Nanos>,
@@ -104,7 +111,7 @@ pub struct Line {
     opened_by_empty_event: bool,
     #[serde(default)]
     more_tokens_than_text: bool,
-    /// Of the first packet, and the most of any.
+    /// How much earlier the first audio packet may have arrived, and the largest such bound of any.
     audio_uncertainty_ns: Option<(Nanos, Nanos)>,
     #[serde(skip_serializing_if = "Option::is_none")]
     held_for: Option<Holdups>,
@@ -116,10 +123,11 @@ pub struct Line {
     input_audio_ns: Option<Nanos>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     may_stop_early: bool,
-    /// Only the file's first line has it.
-    #[serde(default, with = "super::run", skip_serializing_if = "Option::is_none")]
+    /// The description of the run, which only the file's first line has.
+    #[serde(default, with = "super::description", skip_serializing_if = "Option::is_none")]
     pub run: Option<Box<Facts>>,
-    /// [`RecordWriter`](super::RecordWriter) adds these three to a line as it writes it.
+    /// The last three fields are only read. [`RecordWriter`](super::RecordWriter) appends their keys
+    /// itself, after the line has been serialized.
     #[serde(default, skip_serializing)]
     pub(super) server_samples: Vec<ServerSample>,
     #[serde(default, skip_serializing)]
@@ -133,17 +141,19 @@ impl Line {
         let (sending, reply, place) = (&record.sending, &record.reply, record.tags.session);
         let sound = figures.audio.and_then(|audio| audio.sound);
         let running = || reply.bursts.iter().map(|burst| burst.tokens_so_far);
-        let placed = || {
+        // Each burst, with the position of its first event among all token events of the reply.
+        let positioned = || {
             reply.bursts.iter().scan(0, |position, burst| {
                 Some((std::mem::replace(position, *position + u64::from(burst.events)), burst))
             })
         };
         let choices =
-            placed().filter(|(position, burst)| *position == 0 || burst.opens_sequence).map(
+            positioned().filter(|(position, burst)| *position == 0 || burst.opens_sequence).map(
                 |(position, burst)| (position, burst.stamp.at - sending.start.unwrap_or_default()),
             );
-        // Events of one segment are listed with a bound of zero, which keeps them together.
-        let uncertain = placed()
+        // Events that shared a TCP segment are listed with a bound of zero, so that the reader can
+        // put them into one burst again.
+        let uncertain = positioned()
             .filter(|(_, burst)| burst.uncertain_events() > 0 || burst.events > 1)
             .map(|(first, burst)| (first, burst.inner_events(), burst.stamp.slack));
         Self {
@@ -160,7 +170,7 @@ impl Line {
             class: record.tags.class,
             target: record.tags.target,
             ok: record.outcome.is_success(),
-            error: Fault::of(&record.outcome),
+            error: StoredError::of(&record.outcome),
             due_ns: sending.due - origin.instant,
             start_ns: sending.start.map(|start| start - origin.instant),
             end_ns: record.end - origin.instant,
@@ -230,8 +240,8 @@ impl Line {
         }
     }
 
-    /// The request as it was counted, but for its text, on a clock that starts with the run.
-    /// The error says why no run can have written it.
+    /// Rebuilds the request's record, without the reply's text, and its figures. Instants count from
+    /// the start of the run. If no run can have written this line, the error says why.
     pub fn restore(self) -> Result<(Record, Figures), &'static str> {
         let (bursts, session) = (self.bursts(), self.place_in_session()?);
         let last_token = bursts.iter().map(|burst| burst.stamp.at.0).max().unwrap_or_default();
@@ -246,6 +256,7 @@ impl Line {
             frames: self.audio_frames.unwrap_or_default(),
             underrun: self.audio_underrun_ns.unwrap_or_default(),
         });
+        // In an older line, reasoning tokens count as unstreamed if the reply shremaining no reasoning.
         let unstreamed_reasoning = (self.unstreamed_reasoning_tokens)
             .or(self.reasoning_tokens.filter(|_| !self.reasoned))
             .unwrap_or_default();
@@ -284,7 +295,7 @@ impl Line {
             last_tool_argument: self.last_tool_argument_ns,
             e2el: self.e2el_ns,
             tpot: self.tpot_ns,
-            longest_gap: crate::metrics::request::longest_gap(&reply.bursts),
+            longest_gap: longest_gap(&reply.bursts),
             decode_speed: self.decode_speed,
             audio: self.audio_ttfp_ns.zip(self.audio_end_ns).map(|(ttfp, end)| AudioFigures {
                 ttfp,
@@ -337,11 +348,13 @@ impl Line {
             reply,
             end: Instant(self.end_ns),
             lingered: self.lingered,
-            outcome: self.error.map_or(Outcome::Success, Fault::into_outcome),
+            outcome: self.error.map_or(Outcome::Success, StoredError::into_outcome),
         };
         Ok((record, figures))
     }
 
+    /// `None` for a request outside a session. The line counts steps from 1 and gives the parent as an
+    /// index in the run, whereas a record has both as steps from 0.
     fn place_in_session(&self) -> Result<Option<InSession>, &'static str> {
         let Some((step, steps)) = self.step.zip(self.steps) else { return Ok(None) };
         let step = step.checked_sub(1).filter(|step| *step < steps && self.index >= (*step).into());
@@ -352,18 +365,23 @@ impl Line {
         Ok(Some(InSession { step, steps, agent: self.agent.unwrap_or(0), parent }))
     }
 
-    /// A read is a run of uncertain events and perhaps one exact event, or one exact event alone.
+    /// Groups the token events into bursts again, each with the events that one read delivered.
+    ///
+    /// A burst is a run of events from `uncertain`, perhaps followed by one exact event with the same
+    /// time, or it is one exact event alone.
     fn bursts(&self) -> Vec<Burst> {
         let Some((start, ttft)) = self.start_ns.map(Instant).zip(self.ttft_ns) else {
             return Vec::new();
         };
         let (mut uncertain, mut running) =
             (self.uncertain.iter().peekable(), self.running_tokens.iter().flatten());
-        let alone = [(0, ttft)];
-        let mut choices = self.choices.as_deref().unwrap_or(&alone).iter().peekable();
-        let (mut bursts, mut owed, mut gaps, mut at) =
-            (Vec::<Burst>::new(), 0, self.itl_ns.iter(), start);
+        let only_sequence = [(0, ttft)];
+        let mut choices = self.choices.as_deref().unwrap_or(&only_sequence).iter().peekable();
+        let (mut bursts, mut gaps, mut at) = (Vec::<Burst>::new(), self.itl_ns.iter(), start);
+        // How many events of the current run in `uncertain` are still to come.
+        let mut remaining = 0;
         for position in 0.. {
+            // The first event of a sequence has its own time, and no gap before it.
             let gap = match choices.next_if(|(first, _)| *first == position) {
                 Some((_, after)) => {
                     at = start + *after;
@@ -375,25 +393,26 @@ impl Line {
                     Some(gap)
                 }
             };
-            let opens = uncertain.next_if(|(first, ..)| *first == position);
+            let new_run = uncertain.next_if(|(first, ..)| *first == position);
             match bursts
                 .last_mut()
-                .filter(|last| opens.is_none() && gap == Some(Nanos::ZERO) && !last.last_is_exact)
+                .filter(|last| new_run.is_none() && gap == Some(Nanos::ZERO) && !last.last_is_exact)
             {
                 Some(last) => {
-                    (last.events, last.last_is_exact) = (last.events.saturating_add(1), owed == 0);
-                    owed -= owed.min(1);
+                    (last.events, last.last_is_exact) =
+                        (last.events.saturating_add(1), remaining == 0);
+                    remaining -= remaining.min(1);
                 }
                 None => {
-                    owed = opens.map_or(0, |(_, count, _)| count.saturating_sub(1));
+                    remaining = new_run.map_or(0, |(_, count, _)| count.saturating_sub(1));
                     let stamp =
-                        Stamp { at, slack: opens.map_or(Nanos::ZERO, |(.., slack)| *slack) };
+                        Stamp { at, slack: new_run.map_or(Nanos::ZERO, |(.., slack)| *slack) };
                     let tokens_so_far = running.next().copied().unwrap_or_default();
                     bursts.push(Burst {
                         stamp,
                         events: 1,
                         tokens_so_far,
-                        last_is_exact: opens.is_none(),
+                        last_is_exact: new_run.is_none(),
                         opens_sequence: gap.is_none() && position > 0,
                     });
                 }

@@ -1,19 +1,22 @@
-//! Record files: one JSON line for each request. The files of every release must keep opening.
+//! Record files, which have one JSON line for each request. `docs/formats.md` lists their fields.
+//!
+//! The first line also describes the run, and the last line says how it ended. The reader must keep
+//! opening the files of every earlier release.
 
+mod description;
 mod ending;
-mod fault;
-mod folder;
 mod line;
 mod note;
 mod read;
-mod run;
 mod shard_flaw;
+mod shards;
+mod stored_error;
 mod write;
 
 pub use self::ending::Ending;
-pub use self::folder::Shards;
 pub use self::line::Line;
 pub use self::note::ReadNote;
 pub use self::read::{RecordReader, holds_records};
 pub use self::shard_flaw::ShardFlaw;
+pub use self::shards::Shards;
 pub use self::write::RecordWriter;

@@ -1,8 +1,11 @@
 //! Reads a record file, one request at a time.
 
+use std::fmt;
 use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
+use serde::Deserializer;
+use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde_json::Value;
 
 use super::ending::Ending;
@@ -12,48 +15,81 @@ use crate::metrics::facts::{Facts, mask_facts};
 use crate::metrics::metric::Metric;
 use crate::metrics::read_error::{ReadError, check_schema, unreadable};
 use crate::metrics::request::Figures;
-use crate::metrics::result_json::first_key_among;
 use crate::metrics::selection::Selection;
 use crate::metrics::server::{Monitored, Telemetry};
 use crate::net::Secrets;
 use crate::record::{Note, Outcome, Record, WallTime};
 use crate::sys::text_file;
 
-/// No more requests than this are ever in flight or missing, so a wilder index is damage.
+/// How far an index may lie beyond all earlier ones. No run has this many requests in flight or
+/// missing, so a larger leap means that the file is damaged.
 const MAX_INDEX_LEAP: u64 = 1 << 25;
 const MAX_LINE_BYTES: u64 = 256 << 20;
 
+/// Yields a file's requests in the order of its lines, and checks that they belong to one run.
 pub struct RecordReader {
     pub facts: Facts,
+    /// The start of the run's schedule.
     pub started: WallTime,
-    /// Set once the line that has it has been read.
+    /// The file's `run_end`, once the line that carries it has been read.
     pub ending: Option<Box<Ending>>,
     /// The secrets in the file's settings, which its error messages may repeat.
     secrets: Secrets,
     telemetry: Telemetry,
+    /// How many requests have been read.
     records: u64,
     lines: Lines,
+    /// The first line, which [`Self::open`] has read but not yet handed out.
     first: Option<Line>,
+    /// Whether a line with a `run` object has been read. A second one comes from another process.
     is_described: bool,
-    /// By index, whether the request has been read or was given up with its conversation.
+    /// For each index, whether its request has been read, or is known to have been left unsent.
     seen: Vec<bool>,
-    /// So many more were given up in sessions, whose records do not say which.
-    unsent_somewhere: u64,
+    /// How many further requests of sessions were left unsent. The records do not give their indexes.
+    unsent_in_sessions: u64,
     notes: Vec<Note>,
 }
 
+/// Parses a file's lines, and keeps the line number for error messages.
 struct Lines {
     path: PathBuf,
     text: BufReader<Box<dyn Read>>,
     number: u64,
     bytes: Vec<u8>,
+    /// Whether the last line was cut off, as when the run was killed.
     ends_mid_line: bool,
 }
 
-/// Whether the file is one of records, and not a result.
+/// Whether the file holds records, and not a result. Only the start of the file is read.
 pub fn holds_records(path: &Path) -> Result<bool, ReadError> {
     let text = text_file::open_text(path).map_err(unreadable(path))?;
-    Ok(first_key_among(text, &["run_unix_ns", "completed"]).is_some_and(|key| key != "completed"))
+    let mut json = serde_json::Deserializer::from_reader(BufReader::new(text));
+    let mut is_record = false;
+    // The visitor stops in the middle of the object, which the parser reports as an error.
+    let _ = json.deserialize_map(DetectRecord(&mut is_record));
+    Ok(is_record)
+}
+
+/// Reads an object's keys until it finds one that marks a record or one that marks a result.
+struct DetectRecord<'a>(&'a mut bool);
+
+impl<'de> Visitor<'de> for DetectRecord<'_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<(), A::Error> {
+        while let Some(key) = entries.next_key::<String>()? {
+            *self.0 = key == "run_unix_ns";
+            if *self.0 || key == "completed" {
+                break;
+            }
+            entries.next_value::<IgnoredAny>()?;
+        }
+        Ok(())
+    }
 }
 
 impl RecordReader {
@@ -61,7 +97,7 @@ impl RecordReader {
         let mut lines = Lines::open(path)?;
         let mut first =
             lines.next_line()?.ok_or_else(|| ReadError::NoRecords { path: path.to_owned() })?;
-        // Sorting or filtering a file can move that line, or drop it.
+        // The first line normally describes the run, but sorting or filtering can move or drop it.
         let mut described = first.run.take();
         let is_described = described.is_some();
         if !is_described && path.is_file() {
@@ -85,11 +121,12 @@ impl RecordReader {
             first: Some(first),
             is_described,
             seen: Vec::new(),
-            unsent_somewhere: 0,
+            unsent_in_sessions: 0,
             notes,
         })
     }
 
+    /// The next line's request, or `None` at the end of the file.
     pub fn next_request(&mut self) -> Result<Option<(Record, Figures)>, ReadError> {
         let line = match self.first.take() {
             None => self.lines.next_line()?,
@@ -108,10 +145,17 @@ impl RecordReader {
         self.telemetry.server.append(&mut line.server_samples);
         self.telemetry.gpu.append(&mut line.gpu_samples);
         self.ending = line.run_end.take().or(self.ending.take());
-        let (mut record, figures) = line.restore().map_err(|cause| self.lines.bad(cause))?;
+        let (mut record, figures) = line.restore().map_err(|cause| self.lines.damaged(cause))?;
         if let Outcome::Failure(failure) = &mut record.outcome {
             failure.message = self.secrets.clean_message(&failure.message);
         }
+        self.mark_seen(&record)?;
+        Ok(Some((record, figures)))
+    }
+
+    /// Marks the record's index in `seen`, and refuses an index that is repeated or impossible.
+    fn mark_seen(&mut self, record: &Record) -> Result<(), ReadError> {
+        // A record without a place in a session is followed directly by the turns that it left unsent.
         let following = if record.tags.session.is_some() { 0 } else { record.unsent_turns };
         let indexes = record.index as usize..=record.index.saturating_add(following) as usize;
         let last = match record.tags.session {
@@ -119,15 +163,15 @@ impl RecordReader {
             None => record.index.saturating_add(following),
         };
         if last > self.seen.len() as u64 + MAX_INDEX_LEAP || record.unsent_turns > last {
-            return Err(self.lines.bad("its index is far beyond the others"));
+            return Err(self.lines.damaged("its index is far beyond the others"));
         }
-        self.unsent_somewhere += record.unsent_turns - following;
+        self.unsent_in_sessions += record.unsent_turns - following;
         self.seen.resize(self.seen.len().max(last as usize + 1), false);
         if self.seen[indexes.clone()].contains(&true) {
-            return Err(self.lines.bad("an earlier line has the same index"));
+            return Err(self.lines.damaged("an earlier line has the same index"));
         }
         self.seen[indexes].fill(true);
-        Ok(Some((record, figures)))
+        Ok(())
     }
 
     /// The run's ending, if every line that the run wrote has been read.
@@ -135,7 +179,7 @@ impl RecordReader {
         self.ending.as_deref().filter(|ending| ending.records == self.records)
     }
 
-    /// What the run was to sample, and the samples of the lines that have been read.
+    /// The metrics pages that the run monitored, and the samples on the lines read so far.
     pub fn take_telemetry(&mut self) -> Option<(Monitored, Telemetry)> {
         let mut telemetry = std::mem::take(&mut self.telemetry);
         // The user may have sorted the lines.
@@ -146,18 +190,19 @@ impl RecordReader {
 
     /// Whether some request is known to be missing.
     pub fn has_holes(&self) -> bool {
-        // A duration ends each server's share at a different index.
+        // With several event loops, `--duration` ends each loop's share at a different index.
         let is_spread = self.facts.targets.len() > 1 || self.facts.threads > 1;
-        // And where timers may jump, the last records do not know what will be left unsent.
+        // If idle pauses are shortened, the last records cannot tell which requests will stay unsent.
         let is_spread = is_spread || self.facts.longest_idle.is_some();
         let unseen = self.seen.iter().filter(|is_seen| !**is_seen).count() as u64;
         let may_skip = self.facts.shard.is_some() || (self.facts.duration.is_some() && is_spread);
         let lacks_lines = match &self.ending {
             Some(ending) => self.records < ending.records,
-            // Nothing else shows that a run of a set duration was killed while its last replies came.
+            // A file with `monitored` comes from a release that writes `run_end`. With `--duration`, its
+            // absence is the only sign that the run was killed while the last replies were arriving.
             None => self.facts.monitored.is_some() && self.facts.duration.is_some(),
         };
-        lacks_lines || self.lines.ends_mid_line || (!may_skip && unseen > self.unsent_somewhere)
+        lacks_lines || self.lines.ends_mid_line || (!may_skip && unseen > self.unsent_in_sessions)
     }
 
     /// The notes about the file itself, and the notes that the run raised once it had begun.
@@ -169,7 +214,7 @@ impl RecordReader {
     }
 }
 
-/// The first release measured these for the result, but did not store them.
+/// Notes for the server and GPU metrics that the first release measured, but left out of its records.
 fn not_recorded(facts: &Facts) -> Vec<ReadNote> {
     let spec = facts.spec.as_ref().filter(|_| facts.monitored.is_none());
     let was_given = |flag| spec.is_some_and(|spec| spec.contains_key(flag));
@@ -180,6 +225,7 @@ fn not_recorded(facts: &Facts) -> Vec<ReadNote> {
         .collect()
 }
 
+/// The settings to assume for a file in which no line describes the run.
 fn unknown_run() -> Facts {
     let metrics = vec![Metric::Ttft, Metric::Tpot, Metric::Itl, Metric::E2el];
     Facts {
@@ -197,7 +243,8 @@ impl Lines {
         Ok(Self { path: path.to_owned(), text, number: 0, bytes: Vec::new(), ends_mid_line: false })
     }
 
-    fn next_text(&mut self) -> Result<Option<&[u8]>, ReadError> {
+    /// Reads the next line that is not blank into `bytes`. Returns false at the end of the file.
+    fn advance(&mut self) -> Result<bool, ReadError> {
         // A crash can leave zeros where the last lines were to be.
         let is_blank =
             |bytes: &[u8]| bytes.iter().all(|byte| byte.is_ascii_whitespace() || *byte == 0);
@@ -205,20 +252,20 @@ impl Lines {
             self.bytes.clear();
             let mut text = self.text.by_ref().take(MAX_LINE_BYTES);
             if text.read_until(b'\n', &mut self.bytes).map_err(unreadable(&self.path))? == 0 {
-                return Ok(None);
+                return Ok(false);
             }
             self.number += 1;
             if text.limit() == 0 {
-                return Err(self.bad("it is too long"));
+                return Err(self.damaged("it is too long"));
             }
             if !is_blank(&self.bytes) {
-                return Ok(Some(&self.bytes));
+                return Ok(true);
             }
         }
     }
 
     fn next_line(&mut self) -> Result<Option<Line>, ReadError> {
-        if self.next_text()?.is_none() {
+        if !self.advance()? {
             return Ok(None);
         }
         let error = match serde_json::from_slice::<Line>(&self.bytes) {
@@ -227,6 +274,7 @@ impl Lines {
             }
             Err(error) => error,
         };
+        // The line may be of a newer schema, or cut off. Only if it is neither is it damaged.
         match serde_json::from_slice::<Value>(&self.bytes) {
             Ok(object) => check_schema(&self.path, object["schema"].as_u64())?,
             Err(_) if !self.bytes.ends_with(b"\n") => {
@@ -235,10 +283,11 @@ impl Lines {
             }
             Err(_) => {}
         }
-        Err(self.bad(error.to_string().split(" at line ").next().unwrap_or_default()))
+        // serde's position counts within this one line, so it would only mislead.
+        Err(self.damaged(error.to_string().split(" at line ").next().unwrap_or_default()))
     }
 
-    fn bad(&self, cause: &str) -> ReadError {
+    fn damaged(&self, cause: &str) -> ReadError {
         ReadError::BadRecord { path: self.path.clone(), line: self.number, cause: cause.to_owned() }
     }
 }

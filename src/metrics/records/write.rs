@@ -1,9 +1,11 @@
 //! Writes a record file.
 //!
-//! Readers rely on one line for each request, so the run's ending goes on the last request's line.
-//! Which line that is shows only later. The newest line therefore waits here until another is sure to
-//! follow. If none does for a while, a regular file gets it anyway, so that a kill cannot lose it, and
-//! has it extended in place should it turn out to be the last.
+//! Readers rely on every line being a request, so `run_end` goes on the last request's line. The
+//! writer cannot know in advance which line is the last. It therefore holds the newest line back
+//! until another is sure to follow.
+//!
+//! If the file is a regular one, the held line is written after 200 ms anyway, so that killing the
+//! process cannot lose it. If that line turns out to be the last, it is extended in place.
 
 use std::io;
 
@@ -15,30 +17,32 @@ use crate::metrics::server::{GpuSample, ServerSample, Telemetry};
 use crate::record::{Instant, Nanos};
 use crate::render::files::GrowingFile;
 
-/// A run that has ended says so well within this time, and a reader that follows the file then
-/// sees only whole lines.
+/// How long a line is held back. A run that is over calls [`RecordWriter::end`] much sooner, so a
+/// reader that follows the file, such as `tail -f`, does not normally see a line being rewritten.
 const LONGEST_WAIT: Nanos = Nanos::from_millis(200);
 
+/// Writes one line for each request, and adds the samples and the run's ending to those lines.
 pub struct RecordWriter {
     pub file: GrowingFile,
-    /// The newest line without its samples and its end, which [`Self::write_newest`] adds.
+    /// The newest line's JSON without its closing brace. [`Self::write_newest`] appends `extras`.
     newest: Vec<u8>,
     extras: Extras,
     state: Newest,
     lines: u64,
 }
 
+/// The state of the newest line.
 #[derive(Clone, Copy)]
 enum Newest {
     /// No request has ended yet.
     Absent,
-    /// With the first pause that found it waiting.
+    /// The line is held back. The instant is that of the first pause since it was added.
     Waiting(Option<Instant>),
-    /// With the length of what follows the request's own keys in the file.
+    /// The line is in the file, where `tail_bytes` bytes follow the request's own keys.
     Written { tail_bytes: usize },
 }
 
-/// The keys that a line carries for the run. [`Line`] reads them.
+/// The keys of a line that are about the whole run. They are read back as fields of [`Line`].
 #[derive(Default, Serialize)]
 struct Extras {
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -60,20 +64,21 @@ impl RecordWriter {
         }
     }
 
-    /// `samples` are those taken since the line before.
+    /// Adds a request's line, with the server and GPU samples taken since the previous line.
     pub fn add(&mut self, line: &Line, samples: Telemetry) {
         self.write_newest();
         self.newest.clear();
         let newest = &mut self.newest;
         self.file.attempt(|_| Ok(serde_json::to_writer(newest, line)?));
-        // The closing brace makes way for further keys.
+        // The closing brace is removed, so that further keys can be appended.
         self.newest.pop();
         self.extras =
             Extras { server_samples: samples.server, gpu_samples: samples.gpu, run_end: None };
         (self.state, self.lines) = (Newest::Waiting(None), self.lines + 1);
     }
 
-    /// No record is waiting. `more_will_come` if some request is in flight.
+    /// Writes the held line if it can. Call this whenever no record is waiting to be added.
+    /// `more_will_come` says that some request is in flight, so that the line cannot be the last.
     pub fn handle_pause(&mut self, now: Instant, more_will_come: bool) {
         if let Newest::Waiting(since) = &mut self.state {
             let is_overdue = now - *since.get_or_insert(now) >= LONGEST_WAIT;
@@ -120,7 +125,7 @@ impl RecordWriter {
 }
 
 impl Extras {
-    /// Adds these keys to the open JSON object in `line`, and ends it.
+    /// Appends these keys to the unclosed JSON object in `line`, and ends the object and the line.
     fn close(&self, line: &mut Vec<u8>) -> io::Result<()> {
         if self.server_samples.is_empty() && self.gpu_samples.is_empty() && self.run_end.is_none() {
             line.push(b'}');

@@ -1,4 +1,7 @@
-//! The first line's `run`: the facts, with the kinds of their notes beside the words.
+//! The `run` object on a record file's first line, as a module for `#[serde(with)]`.
+//!
+//! The object holds the run's [`Facts`]. A note is stored as its text alone, so the object also lists
+//! the notes' kinds under `note_kinds`.
 
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -8,15 +11,17 @@ use crate::metrics::facts::Facts;
 use crate::record::with_kinds;
 
 #[derive(Serialize)]
-struct Run<'a> {
+struct Description<'a> {
     #[serde(flatten)]
     facts: &'a Facts,
     note_kinds: Vec<&'a str>,
 }
 
 pub fn serialize<S: Serializer>(facts: &Option<Box<Facts>>, out: S) -> Result<S::Ok, S::Error> {
-    let run =
-        |facts| Run { facts, note_kinds: facts.notes.iter().map(|note| &*note.kind).collect() };
+    let run = |facts| Description {
+        facts,
+        note_kinds: facts.notes.iter().map(|note| &*note.kind).collect(),
+    };
     facts.as_deref().map(run).serialize(out)
 }
 

@@ -1,15 +1,16 @@
-//! A record's `error`: why its request was no success.
+//! The `error` object of a record, which says why its request did not succeed.
 
 use serde::{Deserialize, Serialize};
 
 use crate::record::{Failure, FailureClass, FailureKind, Outcome};
 
 #[derive(Serialize, Deserialize)]
-pub struct Fault {
+pub struct StoredError {
     kind: Kind,
     status: Option<u16>,
     message: String,
-    /// It was the run that stopped itself. Schema 1 has one kind for that and for the user's interrupt.
+    /// Whether the run stopped itself. Schema 1 has the kind `interrupted` both for that and for the
+    /// user's interrupt, so this flag tells them apart.
     #[serde(rename = "cancelled", default, skip_serializing_if = "std::ops::Not::not")]
     is_cut: bool,
 }
@@ -23,7 +24,8 @@ enum Kind {
     Failure(FailureKind),
 }
 
-impl Fault {
+impl StoredError {
+    /// `None` for a success.
     pub fn of(outcome: &Outcome) -> Option<Self> {
         let (kind, status, message) = match outcome {
             Outcome::Success => return None,
