@@ -1,14 +1,15 @@
-//! The console's account of the client itself: its connections, its counts and its self-audit.
+//! The console's rows about the client: its connections, how it counted tokens, and its self-audit.
 
 use crate::metrics::counts::{CountSource, Counts};
 use crate::metrics::latency::Distribution;
 use crate::metrics::result::RunResult;
 use crate::render::{MISSING, Table, percent};
 
+/// The finish reasons of a reply that ended normally, in the words of the various dialects.
 const USUAL_FINISHES: [&str; 6] =
     [Counts::NO_REASON, "stop", "length", "tool_calls", "end_turn", "max_tokens"];
 
-/// What a reader of the table above should not miss.
+/// Writes the rows that are shown even without `--verbose`. Each appears only if it applies to the run.
 pub fn write_notable(table: &mut Table, RunResult { summary, facts, .. }: &RunResult) {
     let (counts, audit) = (&summary.counts, &summary.audit);
     if summary.good_requests_from_schedule != summary.good_requests {
@@ -37,26 +38,26 @@ pub fn write_notable(table: &mut Table, RunResult { summary, facts, .. }: &RunRe
     {
         table.row("Cached input tokens:", format_args!("{cached}, {}", percent(share)));
     }
-    if has_odd_finish(counts) {
-        finish_reasons(table, counts);
+    if has_unusual_finish(counts) {
+        write_finish_reasons(table, counts);
     }
 }
 
-pub fn write_audit(table: &mut Table, outcome: &RunResult) {
-    let (summary, facts) = (&outcome.summary, &outcome.facts);
+/// Writes the rows that only `--verbose` shows.
+pub fn write_audit(table: &mut Table, RunResult { summary, facts, .. }: &RunResult) {
     let (counts, audit) = (&summary.counts, &summary.audit);
     table.row("Connections opened:", summary.connections_opened());
     table.row("Replays on stale connections:", counts.replays);
-    spread(table, "Connect time", &summary.connect);
+    write_median_and_p99(table, "Connect time", &summary.connect);
     if summary.tls_handshake.samples > 0 {
-        spread(table, "TLS handshake", &summary.tls_handshake);
+        write_median_and_p99(table, "TLS handshake", &summary.tls_handshake);
     }
     let network = &summary.network;
     if let Some(round_trip) = network.round_trip.median {
         let share = network.share_of_ttft.map(|share| format!(", {} of TTFT", percent(share)));
         table.row("Round trip, median:", format_args!("{round_trip}{}", share.unwrap_or_default()));
     }
-    let is_exact = outcome.facts.tokenizer_id.is_some();
+    let is_exact = facts.tokenizer_id.is_some();
     table.row("Prompt lengths:", if is_exact { "by the tokenizer" } else { "approximate" });
     if let Some((shared, repeated)) = summary.prefix_shares().filter(|_| !facts.is_multi_turn) {
         table.row(
@@ -74,14 +75,16 @@ pub fn write_audit(table: &mut Table, outcome: &RunResult) {
         table.number("Tokens per event:", summary.tokens_per_event());
         table.number("Decode speed, median (tok/s):", summary.decode_speed.median);
     }
-    if !has_odd_finish(counts) && counts.finish_reasons.keys().any(|it| it != Counts::NO_REASON) {
-        finish_reasons(table, counts);
+    // With an unusual finish reason, `write_notable` has written this row already.
+    if !has_unusual_finish(counts) && counts.finish_reasons.keys().any(|it| it != Counts::NO_REASON)
+    {
+        write_finish_reasons(table, counts);
     }
 
     table.title("Self-audit", '-');
     table.row("Clock source:", audit.clock);
-    spread(table, "Read delay", &audit.read_delay);
-    spread(table, "Send lag", &audit.send_lag);
+    write_median_and_p99(table, "Read delay", &audit.read_delay);
+    write_median_and_p99(table, "Send lag", &audit.send_lag);
     table.row("Loop load:", audit.loop_load.map_or(MISSING.to_owned(), percent));
     table.row(
         "Longest stall:",
@@ -94,16 +97,16 @@ pub fn write_audit(table: &mut Table, outcome: &RunResult) {
     table.row("Uncertain stamps:", uncertain);
 }
 
-fn has_odd_finish(counts: &Counts) -> bool {
+fn has_unusual_finish(counts: &Counts) -> bool {
     counts.finish_reasons.keys().any(|reason| !USUAL_FINISHES.contains(&&**reason))
 }
 
-fn finish_reasons(table: &mut Table, counts: &Counts) {
+fn write_finish_reasons(table: &mut Table, counts: &Counts) {
     let reasons = counts.finish_reasons.iter().map(|(reason, count)| format!("{reason} {count}"));
     table.row("Finish reasons:", reasons.collect::<Vec<_>>().join(", "));
 }
 
-fn spread(table: &mut Table, name: &str, distribution: &Distribution) {
+fn write_median_and_p99(table: &mut Table, name: &str, distribution: &Distribution) {
     let both = distribution.median.zip(distribution.p99);
     let value = both.map_or(MISSING.to_owned(), |(median, p99)| format!("{median} / {p99}"));
     table.row(&format!("{name}, median / P99:"), value);

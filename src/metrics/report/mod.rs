@@ -1,62 +1,64 @@
-//! A run's result, as the console, Markdown and the HTML page show it.
+//! Presents a run's result: as console text, as a page for HTML and Markdown, and as JSON.
 
+mod breakdowns;
 mod client;
 mod console;
-mod groups;
 mod page;
-mod parts;
-mod ranks;
 mod server;
 mod steady;
 
+use std::{fmt, io};
+
+use serde_json::{Map, Value};
+
 use super::facts::Facts;
-use super::groups::GroupKey;
 use super::result::RunResult;
+use super::result_json::ResultJson;
 use crate::record::WallTime;
+use crate::render::html::Page;
 use crate::render::vllm_date;
 
-/// A run that was measured or rebuilt from records, ready to be shown.
+/// A finished run, ready to be shown or saved. `Display` gives the console text.
 pub struct Report<'a> {
-    pub(super) outcome: &'a RunResult,
-    /// Local time, as vLLM writes it.
+    result: &'a RunResult,
+    /// The end of the run in local time, as vLLM writes it: `YYYYMMDD-HHMMSS`.
     pub date: String,
     is_verbose: bool,
 }
 
 impl<'a> Report<'a> {
-    pub fn new(outcome: &'a RunResult) -> Self {
-        let date = vllm_date(WallTime(outcome.started.0 + outcome.summary.duration));
-        Self { outcome, date, is_verbose: false }
+    pub fn new(result: &'a RunResult) -> Self {
+        let date = vllm_date(WallTime(result.started.0 + result.summary.duration));
+        Self { result, date, is_verbose: false }
     }
 
-    /// Whether its text is to have all that is known, and not only what needs attention.
+    /// Sets whether the console text has the sections of `--verbose`, such as the whole self-audit.
     #[must_use]
-    pub fn with_audit(&self, is_verbose: bool) -> Self {
-        Self { is_verbose, date: self.date.clone(), ..*self }
-    }
-
-    pub(super) fn group_name(&self, key: GroupKey) -> String {
-        match key {
-            GroupKey::Target(nth) => {
-                self.facts().targets.get(usize::from(nth)).cloned().unwrap_or_default()
-            }
-            GroupKey::Class(nth) => self
-                .facts()
-                .classes
-                .get(usize::from(nth))
-                .map(|it| it.name.clone())
-                .unwrap_or_default(),
-            GroupKey::Agent { is_sub: false } => "Parents".to_owned(),
-            GroupKey::Agent { is_sub: true } => "Sub-agents".to_owned(),
-            GroupKey::Context(band) => format!("Input up to {}", band.lengths().end()),
-            GroupKey::NewInput(band) => format!("New input up to {}", band.lengths().end()),
-            GroupKey::Turn(nth) => format!("Turn {}", u16::from(nth) + 1),
-            GroupKey::Prefix { is_repeat: false } => "First use of a prefix".to_owned(),
-            GroupKey::Prefix { is_repeat: true } => "Repeated prefix".to_owned(),
-        }
+    pub fn with_audit(self, is_verbose: bool) -> Self {
+        Self { is_verbose, ..self }
     }
 
     pub fn facts(&self) -> &'a Facts {
-        &self.outcome.facts
+        &self.result.facts
+    }
+
+    pub fn page(&self) -> Page {
+        page::page(self.result, &self.date)
+    }
+
+    /// Writes the result file. `is_detailed` adds the arrays of `--save-detailed`.
+    pub fn write_json(&self, out: &mut dyn io::Write, is_detailed: bool) -> io::Result<()> {
+        Ok(serde_json::to_writer(out, &ResultJson::new(self.result, &self.date, is_detailed))?)
+    }
+
+    /// The result file's object without its per-request arrays.
+    pub fn brief_json(&self) -> Map<String, Value> {
+        ResultJson::new(self.result, &self.date, false).without_columns()
+    }
+}
+
+impl fmt::Display for Report<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&console::text(self.result, self.is_verbose))
     }
 }

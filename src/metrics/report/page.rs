@@ -1,55 +1,49 @@
-//! The page of one run. Its size does not grow with the number of requests.
+//! The page of one run, for `--html` and `--markdown`. Its size does not grow with the number of requests.
 
-use super::Report;
+use super::breakdowns::{group_table, rank_table};
+use super::console;
 use crate::metrics::latency::{RequestSpan, percent_of_nines};
 use crate::metrics::metric::Metric;
 use crate::metrics::names::{costs, label_ending, names};
+use crate::metrics::result::RunResult;
 use crate::metrics::summary::{Moment, Summary};
 use crate::record::Nanos;
 use crate::render::html::{Chart, Look, Page, Series, number};
 use crate::render::two_decimals;
 
+/// The request timeline shows at most this many requests.
 const DRAWN_REQUESTS: usize = 200;
 const SECONDS: &str = "seconds";
 
-impl Report<'_> {
-    pub fn page(&self) -> Page {
-        let (facts, summary) = (self.facts(), &self.outcome.summary);
-        let failures = summary.counts.failures.iter().map(|(class, group)| {
-            format!("Failed, {class}: {} requests. {}", group.count, group.messages.join(" | "))
-        });
-        let verdict = self.outcome.verdict();
-        Page {
-            title: format!(
-                "{}: {}, {}",
-                facts.label.as_ref().unwrap_or(&facts.backend),
-                facts.model_id,
-                self.date
-            ),
-            verdict: verdict.to_string(),
-            is_vouched_for: verdict.is_good(),
-            headlines: headlines(summary)
-                .into_iter()
-                .chain(costs(self.outcome).map(|(name, value)| (name.to_owned(), value)))
-                .collect(),
-            table: table(summary, &facts.selection.percentiles),
-            parts: self.group_table().into_iter().chain(self.rank_table()).collect(),
-            sections: vec![
-                ("Latency by percentile", tails(summary)),
-                ("Over time", course(summary)),
-                ("Request timeline", vec![timeline(summary)]),
-            ],
-            notes: failures
-                .chain(self.outcome.all_notes().iter().map(ToString::to_string))
-                .collect(),
-            command: facts.command.clone(),
-            console: self.with_audit(true).to_string(),
-            ..Page::default()
-        }
+pub fn page(result: &RunResult, date: &str) -> Page {
+    let (facts, summary) = (&result.facts, &result.summary);
+    let failures = summary.counts.failures.iter().map(|(class, group)| {
+        format!("Failed, {class}: {} requests. {}", group.count, group.messages.join(" | "))
+    });
+    let label = facts.label.as_ref().unwrap_or(&facts.backend);
+    let verdict = result.verdict();
+    Page {
+        title: format!("{label}: {}, {date}", facts.model_id),
+        verdict: verdict.to_string(),
+        is_vouched_for: verdict.is_good(),
+        headlines: headlines(result),
+        table: metric_table(summary, &facts.selection.percentiles),
+        parts: group_table(result).into_iter().chain(rank_table(result)).collect(),
+        sections: vec![
+            ("Latency by percentile", percentile_charts(summary)),
+            ("Over time", time_series_charts(summary)),
+            ("Request timeline", vec![request_timeline(summary)]),
+        ],
+        notes: failures.chain(result.all_notes().iter().map(ToString::to_string)).collect(),
+        command: facts.command.clone(),
+        console: console::text(result, true),
+        ..Page::default()
     }
 }
 
-fn headlines(summary: &Summary) -> Vec<(String, String)> {
+/// The few figures at the top of the page, each with its name.
+fn headlines(result: &RunResult) -> Vec<(String, String)> {
+    let summary = &result.summary;
     let mut headlines = vec![
         (
             "Succeeded / failed".to_owned(),
@@ -67,23 +61,31 @@ fn headlines(summary: &Summary) -> Vec<(String, String)> {
             latency.median.zip(latency.p99).map(|(median, p99)| format!("{median:.1} / {p99:.1}"));
         headlines.extend(both.map(|both| (format!("{} P50 / P99 (ms)", names(metric).1), both)));
     }
+    headlines.extend(costs(result).map(|(name, value)| (name.to_owned(), value)));
     headlines
 }
 
-fn table(summary: &Summary, percents: &[f64]) -> Vec<Vec<String>> {
+/// A row of titles, and then a row of statistics for each reported metric.
+fn metric_table(summary: &Summary, percents: &[f64]) -> Vec<Vec<String>> {
     let titles = ["", "Samples", "Mean", "Median"].map(str::to_owned).into_iter();
     let titles = titles.chain(percents.iter().map(|percent| format!("P{percent}"))).collect();
-    let rows = summary.distributions().map(|(metric, found)| {
+    let rows = summary.distributions().map(|(metric, distribution)| {
         let name = format!("{}{}", names(metric).1, label_ending(metric.unit()));
-        let figures = [found.mean, found.median]
+        let figures = [distribution.mean, distribution.median]
             .into_iter()
-            .chain(found.percentiles.iter().map(|(_, value)| *value));
-        [name, found.samples.to_string()].into_iter().chain(figures.map(two_decimals)).collect()
+            .chain(distribution.percentiles.iter().map(|(_, value)| *value));
+        [name, distribution.samples.to_string()]
+            .into_iter()
+            .chain(figures.map(two_decimals))
+            .collect()
     });
     [titles].into_iter().chain(rows).collect()
 }
 
-fn tails(summary: &Summary) -> Vec<Chart> {
+/// A chart of each main latency against its percentile.
+///
+/// The x axis counts nines, so that the tail gets room: P90 is at 1, P99 at 2 and P99.9 at 3.
+fn percentile_charts(summary: &Summary) -> Vec<Chart> {
     let is_reported = |metric| summary.latencies.iter().any(|(reported, _)| *reported == metric);
     let line = |name, metric| {
         let curve = summary.samples(metric).by_nines();
@@ -97,7 +99,7 @@ fn tails(summary: &Summary) -> Vec<Chart> {
         let nines = series[0].paths[0].last().map_or(0.0, |(nines, _)| *nines);
         Chart {
             x_label: |nines| number((percent_of_nines(nines) * 1e5).round() / 1e5),
-            // Any more would fall between whole numbers of nines.
+            // More ticks than this would fall between whole numbers of nines.
             x_ticks: (nines * 1.04) as usize + 1,
             size: (320, 250),
             ..Chart::new(format!("{} (ms)", names(metric).1), "percentile", series)
@@ -109,7 +111,7 @@ fn tails(summary: &Summary) -> Vec<Chart> {
         .into()
 }
 
-fn course(summary: &Summary) -> Vec<Chart> {
+fn time_series_charts(summary: &Summary) -> Vec<Chart> {
     let chart = |title, value: fn(&Moment) -> f64| {
         let points = summary.course.iter().map(|moment| (moment.at.as_secs_f64(), value(moment)));
         Chart::new(title, SECONDS, vec![Series::line("", points)])
@@ -121,7 +123,8 @@ fn course(summary: &Summary) -> Vec<Chart> {
     ]
 }
 
-fn timeline(summary: &Summary) -> Chart {
+/// A bar for each drawn request, coloured by the phase that the request was in.
+fn request_timeline(summary: &Summary) -> Chart {
     let spans = summary.request_spans(DRAWN_REQUESTS);
     let series = |name: &str, ends: fn(&RequestSpan) -> Option<[Nanos; 2]>| {
         let bar = |span: &RequestSpan| {

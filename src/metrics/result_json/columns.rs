@@ -1,12 +1,71 @@
-//! The samples in a result file's arrays.
+//! The arrays of a result that have one item for each request, such as `ttfts`.
 
+use serde::{Serialize, Serializer};
+use serde_json::Value;
+
+use super::values::finite;
 use crate::metrics::groups::Membership;
 use crate::metrics::latency::Samples;
+use crate::metrics::metric::Metric;
+use crate::metrics::request::gaps;
 use crate::metrics::rows::{Packed, Row};
 use crate::metrics::summary::Summary;
 use crate::record::{Instant, Nanos, Tokens};
 
-/// Each has one item for each request, or is empty. A failed request has zeros.
+/// Names one array. Its key is the variant's name in snake case.
+#[derive(Clone, Copy, PartialEq, strum::AsRefStr, strum::EnumString)]
+#[strum(serialize_all = "snake_case")]
+pub enum Column {
+    InputLens,
+    OutputLens,
+    Ttfts,
+    Itls,
+    Latencies,
+    StartTimes,
+    QueueTimes,
+    GeneratedTexts,
+    Errors,
+    ServerQueueTimes,
+    ServerTtfts,
+}
+
+/// Writes one array straight from the summary, without a copy of it in memory.
+pub struct ColumnWriter<'a>(pub Column, pub &'a Summary);
+
+impl Serialize for ColumnWriter<'_> {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        let Self(column, summary) = self;
+        let (rows, details) = (summary.rows.iter(), summary.details.iter());
+        // vLLM writes 0, and not null, for a time that a request does not have.
+        let seconds = |span: Option<Nanos>| span.unwrap_or_default().as_secs_f64();
+        match column {
+            Column::InputLens => out.collect_seq(details.map(|detail| detail.input)),
+            Column::OutputLens => out.collect_seq(details.map(|detail| detail.output)),
+            Column::Ttfts => out.collect_seq(rows.map(|row| seconds(row.sample(Metric::Ttft)))),
+            Column::Itls => out
+                .collect_seq(details.map(|detail| {
+                    gaps(&detail.bursts).map(Nanos::as_secs_f64).collect::<Vec<_>>()
+                })),
+            Column::Latencies => out.collect_seq(rows.map(|row| seconds(row.sample(Metric::E2el)))),
+            Column::StartTimes => {
+                out.collect_seq(rows.map(|row| seconds(row.start().map(|at| at.0))))
+            }
+            Column::QueueTimes => out.collect_seq(rows.map(|row| seconds(row.queue_time()))),
+            Column::GeneratedTexts => out.collect_seq(details.map(|detail| &detail.text)),
+            Column::Errors => out.collect_seq(details.map(|detail| &detail.error)),
+            Column::ServerQueueTimes => out.collect_seq(
+                details.map(|detail| detail.server_timings.queue.map(Nanos::as_secs_f64)),
+            ),
+            Column::ServerTtfts => out.collect_seq(
+                details.map(|detail| detail.server_timings.prefill().map(Nanos::as_secs_f64)),
+            ),
+        }
+    }
+}
+
+/// The arrays that were read from a result. An array that the result lacks is empty.
+///
+/// Failed requests have items too, which are usually zero.
 #[derive(Debug, Default)]
 pub struct Columns {
     pub ttfts: Vec<Nanos>,
@@ -15,17 +74,45 @@ pub struct Columns {
     pub queue_times: Vec<Nanos>,
     pub outputs: Vec<Tokens>,
     pub has_error: Vec<bool>,
-    /// How many of `gaps` are each request's.
-    pub gap_counts: Vec<usize>,
+    /// The token gaps of all requests, one request after another.
     pub gaps: Vec<Nanos>,
+    /// How many of `gaps` belong to each request.
+    pub gap_counts: Vec<usize>,
+    /// Whether some time was negative or infinite.
+    pub has_impossible_time: bool,
 }
 
 impl Columns {
+    /// Appends an item that was read. An item of the wrong type counts as zero.
+    pub fn push(&mut self, column: Column, item: &Value) {
+        let times = match column {
+            Column::Ttfts => &mut self.ttfts,
+            Column::Itls => &mut self.gaps,
+            Column::Latencies => &mut self.e2els,
+            Column::StartTimes => &mut self.starts,
+            Column::QueueTimes => &mut self.queue_times,
+            Column::OutputLens => {
+                return self.outputs.push(Tokens(finite(item).unwrap_or_default() as u64));
+            }
+            Column::Errors => {
+                return self.has_error.push(item.as_str().is_some_and(|error| !error.is_empty()));
+            }
+            // No comparison or chart needs the other arrays.
+            _ => return,
+        };
+        let seconds = finite(item).filter(|seconds| *seconds >= 0.0);
+        self.has_impossible_time |= item.is_number() && seconds.is_none();
+        times.push(Nanos::from_secs_f64(seconds.unwrap_or_default()));
+    }
+
     pub fn requests(&self) -> usize {
         self.ttfts.len().max(self.e2els.len()).max(self.gap_counts.len())
     }
 
-    /// Gives `summary` its samples, unless its successes cannot be told from the other requests.
+    /// Gives `summary` the samples of the successful requests.
+    ///
+    /// A result does not mark its successes, so they are inferred from the errors, the lengths and
+    /// the times. If that does not give as many as `summary` has counted, it gets no samples.
     pub fn add_to(mut self, summary: &mut Summary) {
         let (requests, completed) = (self.requests(), summary.counts.completed);
         let succeeded = |nth: usize| match self.has_error.get(nth) {
@@ -37,24 +124,24 @@ impl Columns {
         if succeeded.iter().filter(|succeeded| **succeeded).count() as u64 != completed {
             return;
         }
-        // The gaps are most of a file, so those of the successes are moved up in place.
+        // The gaps take most of the memory, so the successes' gaps are moved to the front in place.
         let (mut next, mut kept) = (0, 0);
         for (nth, succeeded) in succeeded.into_iter().enumerate() {
-            let own = self.gap_counts.get(nth).map(|count| next..next + count);
-            next = own.as_ref().map_or(next, |own| own.end);
+            let range = self.gap_counts.get(nth).map(|count| next..next + count);
+            next = range.as_ref().map_or(next, |range| range.end);
             if succeeded {
-                let decoding = own.clone().map(|own| self.gaps[own].iter().copied().sum());
+                let decoding = range.clone().map(|range| self.gaps[range].iter().copied().sum());
                 summary.rows.insert(nth as u64, self.row(nth, decoding));
-                let own = own.unwrap_or_default();
-                self.gaps.copy_within(own.clone(), kept);
-                kept += own.len();
+                let range = range.unwrap_or_default();
+                self.gaps.copy_within(range.clone(), kept);
+                kept += range.len();
             }
         }
         self.gaps.truncate(kept);
         summary.gaps = Samples::of_list(self.gaps);
     }
 
-    /// `decoding` is the sum of the request's gaps.
+    /// The row of a successful request. `decoding` is the sum of its token gaps.
     fn row(&self, nth: usize, decoding: Option<Nanos>) -> Row {
         let [ttft, e2el, start, queue_time] =
             [&self.ttfts, &self.e2els, &self.starts, &self.queue_times]

@@ -1,27 +1,29 @@
-//! The result JSON: vLLM's keys in vLLM's order, then new figures, then the `tokenwire` object.
-//! The files of every release must keep opening.
+//! The result file: one JSON object with the figures of a run. `docs/formats.md` lists its keys.
+//!
+//! The object has vLLM's keys in vLLM's order, then tokenwire's further figures, and last the
+//! `tokenwire` object. The reader also takes vLLM's and SGLang's results, and must keep opening the
+//! results of every earlier release.
+//!
+//! To add a key, add a field to its struct in `sections` or `run_section`. A new [`Figure`] gets its
+//! key without any change here.
+//!
+//! [`Figure`]: super::Figure
 
 mod columns;
+mod python_json;
 mod read;
+mod run_section;
 mod sections;
 mod stream;
 #[cfg(test)]
 mod tests;
+mod values;
 mod write;
 
 #[cfg(test)]
 pub use self::columns::Columns;
-pub use self::read::{bad_result, documents, read_result, result_of, whole, with_samples};
-pub use self::stream::{Documents, finite, first_key_among};
-use super::result::Stop;
-
-pub fn stop_name(stop: &Stop) -> &'static str {
-    match stop {
-        Stop::Interrupted => "interrupted",
-        Stop::Unreachable { .. } => "unreachable",
-        Stop::Hopeless(_) => "all_failed",
-        Stop::Broken(_) => "client_error",
-        Stop::Decided => "decided",
-        Stop::Incomplete => "incomplete",
-    }
-}
+pub use self::read::{bad_result, documents, read_result, result_of, with_samples};
+pub use self::run_section::stop_name;
+pub use self::stream::Documents;
+pub use self::values::{finite, whole};
+pub use self::write::ResultJson;

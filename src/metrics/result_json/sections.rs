@@ -1,237 +1,265 @@
-//! The objects and lists inside the result JSON.
+//! The parts of a result that have fixed keys, except for the `tokenwire` object.
+//!
+//! Each struct's fields are the JSON's keys, in the order of the file.
 
-use serde_json::{Map, Value, json};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
-use super::stop_name;
-use crate::metrics::audit::{Audit, NetworkFigures};
-use crate::metrics::facts::Class;
-use crate::metrics::figure::{Figure, Series, Statistic};
+use super::values::{Count, OrInfinite};
+use crate::metrics::facts::{Class, Facts};
+use crate::metrics::figure::Series;
 use crate::metrics::groups::{Band, Group, GroupKey};
-use crate::metrics::latency::{Distribution, Tail};
+use crate::metrics::latency::Distribution;
 use crate::metrics::metric::Metric;
-use crate::metrics::report::Report;
-use crate::metrics::result::Rank;
-use crate::record::Nanos;
-use crate::render::SCHEMA;
+use crate::metrics::result::RunResult;
+use crate::metrics::server::ServerFigures;
+use crate::metrics::summary::{NoSteadyState, Steady, Summary};
+use crate::record::{Nanos, Pace, Ramp, Tokens, WallTime};
+use crate::render::local_time;
 
-impl Report<'_> {
-    pub fn run_facts(&self) -> Value {
-        let (facts, summary) = (self.facts(), &self.outcome.summary);
-        let counts = &summary.counts;
-        let failures = counts.failures.iter().map(|(class, group)| {
-            json!({ "kind": class.kind, "status": class.status, "count": group.count, "messages": group.messages })
-        });
-        let samples =
-            summary.latencies.iter().map(|(metric, d)| (metric.key().to_owned(), d.samples.into()));
-        let (stopped, notes) =
-            (self.outcome.stop.as_ref().map(stop_name), self.outcome.all_notes());
-        let (verdict, shortfall) = (self.outcome.verdict(), self.outcome.shortfall());
-        json!({
-            "schema": SCHEMA,
-            "clock": summary.audit.clock,
-            "connections_opened": summary.connections_opened(),
-            "replays": counts.replays,
-            "retries": counts.retries,
-            "throttled": counts.throttled,
-            "version": facts.version,
-            "command": facts.command,
-            "spec": facts.spec,
-            "partial": stopped.is_some(),
-            "stopped": stopped,
-            "interrupted": counts.interrupted,
-            "cancelled": counts.cancelled,
-            "unsent": self.outcome.unsent(),
-            "unsent_turns": counts.unsent_turns,
-            "failures": failures.collect::<Vec<_>>(),
-            "dataset": facts.dataset,
-            "seed": facts.seed,
-            "text_seed": facts.text_seed,
-            "prompt_lengths": if facts.tokenizer_id.is_some() { "exact" } else { "approximate" },
-            "inputs_counted_by_server": counts.inputs_from_usage,
-            "outputs_counted_by": counts.output_sources,
-            "token_events": counts.token_events,
-            "finish_reasons": counts.finish_reasons,
-            "cross_check": counts.cross_check,
-            "samples": samples.collect::<Map<_, _>>(),
-            "intervals": self.intervals_json(),
-            "threads": facts.threads,
-            "pool_capacity": facts.pool_capacity,
-            "shard": facts.shard,
-            "ranks": self.ranks_json(),
-            "client_limited": summary.audit.is_client_limited(),
-            "figures_exact": summary.audit.has_figures && !summary.audit.harm().to_figures,
-            "load_as_asked": !summary.audit.harm().to_load && shortfall.is_none(),
-            "load_shortfall": shortfall,
-            "verdict": verdict.to_string(),
-            "concerns": verdict.concerns(),
-            "audit": audit(&summary.audit),
-            "network": network(&summary.network),
-            "notes": notes,
-            "note_kinds": notes.iter().map(|note| &note.kind).collect::<Vec<_>>(),
+/// The keys that open a result: the run's date and its main flags.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Settings {
+    date: String,
+    endpoint_type: String,
+    pub backend: String,
+    pub label: Option<String>,
+    pub model_id: String,
+    pub tokenizer_id: Option<String>,
+    pub num_prompts: Option<i64>,
+    #[serde(flatten, skip_deserializing)]
+    metadata: Map<String, Value>,
+    pub request_rate: OrInfinite,
+    /// A tool that lacks this setting sends as a Poisson process.
+    #[serde(default = "poisson")]
+    pub burstiness: OrInfinite,
+    pub max_concurrency: Option<Count>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ramp_up_strategy: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ramp_up_start_rps: Option<Count>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ramp_up_end_rps: Option<Count>,
+}
+
+fn poisson() -> OrInfinite {
+    OrInfinite(Some(1.0))
+}
+
+impl Settings {
+    pub fn new(result: &RunResult, date: &str) -> Self {
+        let facts = &result.facts;
+        let ramp = if let Pace::Ramp(ramp) = facts.pace { Some(ramp) } else { None };
+        let metadata = facts.metadata.iter().cloned().map(|(key, value)| (key, value.into()));
+        Self {
+            date: date.to_owned(),
+            endpoint_type: facts.backend.clone(),
+            backend: facts.backend.clone(),
+            label: facts.label.clone(),
+            model_id: facts.model_id.clone(),
+            tokenizer_id: facts.tokenizer_id.clone(),
+            num_prompts: Some(result.num_prompts()),
+            metadata: metadata.collect(),
+            request_rate: OrInfinite(facts.pace.rate().map(|rate| rate.0)),
+            burstiness: OrInfinite(facts.burstiness),
+            max_concurrency: facts.max_concurrency.map(|limit| Count(limit as u64)),
+            ramp_up_strategy: ramp.map(|ramp| ramp.name().to_owned()),
+            ramp_up_start_rps: ramp.map(|ramp| Count(ramp.start)),
+            ramp_up_end_rps: ramp.map(|ramp| Count(ramp.end)),
+        }
+    }
+
+    pub fn ramp(&self) -> Option<Ramp> {
+        let is_exponential = self.ramp_up_strategy.as_deref() == Some("exponential");
+        Some(Ramp {
+            is_exponential,
+            start: self.ramp_up_start_rps?.0,
+            end: self.ramp_up_end_rps?.0,
         })
     }
+}
 
-    /// The result's `per_…` lists, where there are any.
-    pub fn group_lists(&self) -> Map<String, Value> {
-        let mut lists = Map::new();
-        for (&key, group) in &self.outcome.summary.groups {
-            let (list, identity) = self.group_identity(key);
-            if let Value::Array(items) = lists.entry(list).or_insert(json!([])) {
-                items.push(self.group_json(identity, group));
-            }
-        }
-        lists
-    }
+/// An entry of `rps_change_events`: the local time at which a ramp reached a rate.
+#[derive(Serialize)]
+pub struct RateChange {
+    rps: u64,
+    timestamp: String,
+}
 
-    /// A group's list, and the keys that tell it from the others there.
-    fn group_identity(&self, key: GroupKey) -> (&'static str, Value) {
-        let of_band = |band: Band| json!({ "min_tokens": band.lengths().start(), "max_tokens": band.lengths().end() });
-        match key {
-            GroupKey::Target(_) => ("per_target", json!({ "target": self.group_name(key) })),
-            GroupKey::Class(nth) => {
-                let class = self.facts().classes.get(usize::from(nth)).cloned().unwrap_or_default();
-                let Class { name, weight, dataset, model_id, .. } = class;
-                (
-                    "per_class",
-                    json!({ "class": name, "weight": weight, "dataset": dataset, "model_id": model_id }),
-                )
-            }
-            GroupKey::Agent { is_sub } => {
-                ("per_agent", json!({ "agent": if is_sub { "sub_agent" } else { "parent" } }))
-            }
-            GroupKey::Turn(nth) => ("per_turn", json!({ "turn": u16::from(nth) + 1 })),
-            GroupKey::Context(band) => ("per_context_length", of_band(band)),
-            GroupKey::NewInput(band) => ("per_new_tokens", of_band(band)),
-            GroupKey::Prefix { is_repeat } => {
-                ("per_prefix_use", json!({ "use": if is_repeat { "repeated" } else { "first" } }))
-            }
-        }
-    }
-
-    fn group_json(&self, mut object: Value, group: &Group) -> Value {
-        let per_second = |count: u64| json!(self.outcome.summary.per_second(count as f64));
-        for (key, value) in [
-            ("completed", json!(group.completed)),
-            ("failed", json!(group.failed)),
-            ("cancelled", json!(group.cancelled)),
-            ("total_input_tokens", json!(group.input_tokens)),
-            ("total_output_tokens", json!(group.output_tokens)),
-            ("total_cached_tokens", json!(group.cached_tokens)),
-            ("request_throughput", per_second(group.completed)),
-            ("request_goodput", group.good.map(per_second).into()),
-            ("output_throughput", per_second(group.output_tokens.0)),
-        ] {
-            object[key] = value;
-        }
-        add_latencies(&mut object, &group.latencies);
-        object
-    }
-
-    pub fn no_steady_state_json(&self) -> Value {
-        let reason = self.outcome.summary.no_steady_state;
-        reason.map(|it| json!({ "reason": <&str>::from(it), "text": it.to_string() })).into()
-    }
-
-    pub fn steady_state_json(&self) -> Value {
-        let Some(steady) = &self.outcome.summary.steady else { return Value::Null };
-        let mut object = json!({
-            "start_s": steady.window.start.as_secs_f64(),
-            "end_s": steady.window.end.as_secs_f64(),
-            "completed": steady.requests,
-            "request_throughput": steady.request_throughput,
-            "output_throughput": steady.output_throughput,
-        });
-        add_latencies(&mut object, &steady.latencies);
-        object
-    }
-
-    fn intervals_json(&self) -> Map<String, Value> {
-        let interval = |(metric, _, tail): (Metric, u64, Tail)| {
-            let key = Figure::Of(metric, Statistic::Percentile(tail.percent)).key();
-            (key, json!([tail.low.as_millis_f64(), tail.high.map(Nanos::as_millis_f64)]))
-        };
-        self.outcome.summary.intervals().map(interval).collect()
-    }
-
-    pub fn server_json(&self) -> Option<Value> {
-        let server = self.outcome.server.as_ref()?;
-        let mut object = json!({
-            "samples": server.samples,
-            "prefix_hit_share": server.prefix_hit_share,
-            "preemptions": server.preemptions,
-            "input_tokens": server.input_tokens,
-            "output_tokens": server.output_tokens,
-            "mean_queue_time_ms": server.mean_queue_time.map(Nanos::as_millis_f64),
-            "mean_ttft_ms": server.mean_ttft.map(Nanos::as_millis_f64),
-            "mean_e2el_ms": server.mean_e2el.map(Nanos::as_millis_f64),
-        });
-        for (name, gauge) in [
-            ("waiting", server.waiting),
-            ("running", server.running),
-            ("cache_usage", server.cache_usage),
-        ] {
-            object[format!("mean_{name}")] = gauge.map(|gauge| gauge.mean).into();
-            object[format!("max_{name}")] = gauge.map(|gauge| gauge.max).into();
-        }
-        Some(object)
-    }
-
-    fn ranks_json(&self) -> Value {
-        let of = |rank: &Rank| {
-            json!({
-                "rank": rank.rank,
-                "file": rank.file.to_string_lossy(),
-                "completed": rank.counts.completed,
-                "failed": rank.counts.failed,
-                "start_skew_ns": rank.start_skew,
-                "partial": rank.is_partial,
-                "clock": rank.audit.clock,
-                "client_limited": rank.audit.is_client_limited(),
-                "verdict": rank.verdict().to_string(),
-                "audit": audit(&rank.audit),
-            })
-        };
-        self.outcome.ranks.iter().map(of).collect()
+impl RateChange {
+    pub fn new(&(rps, at): &(u64, WallTime)) -> Self {
+        Self { rps, timestamp: format!("{:.6}", local_time(at)) }
     }
 }
 
-fn audit(audit: &Audit) -> Value {
-    json!({
-        "median_read_delay_ns": audit.read_delay.median,
-        "p99_read_delay_ns": audit.read_delay.p99,
-        "median_send_lag_ns": audit.send_lag.median,
-        "p99_send_lag_ns": audit.send_lag.p99,
-        "loop_load": audit.loop_load,
-        "longest_stall_ns": audit.longest_stall,
-        "uncertain_events": audit.uncertain_events,
-        "uncertainty_ns": audit.uncertainty,
-        "bunched_events": audit.bunched_events,
-        "socket_waits": audit.socket_waits,
-        "longest_socket_wait_ns": audit.longest_socket_wait,
-        "longest_upload_lag_ns": audit.longest_upload_lag,
-        "cpu_limit_cores": audit.cpu_limit.map(|limit| limit.cores),
-        "cpu_throttled_ns": audit.cpu_limit.map(|limit| limit.throttled),
-    })
+/// An entry of a breakdown such as `per_turn`: the figures of one group of requests.
+#[derive(Serialize)]
+pub struct GroupEntry {
+    /// The key of the list that holds this entry.
+    #[serde(skip)]
+    pub list: &'static str,
+    #[serde(flatten)]
+    id: GroupId,
+    completed: u64,
+    failed: u64,
+    cancelled: u64,
+    total_input_tokens: Tokens,
+    total_output_tokens: Tokens,
+    total_cached_tokens: Option<Tokens>,
+    request_throughput: Option<f64>,
+    request_goodput: Option<f64>,
+    output_throughput: Option<f64>,
+    #[serde(flatten)]
+    latencies: Map<String, Value>,
 }
 
-fn network(network: &NetworkFigures) -> Value {
-    json!({
-        "median_round_trip_ns": network.round_trip.median,
-        "p99_round_trip_ns": network.round_trip.p99,
-        "round_trip_share_of_ttft": network.share_of_ttft,
-        "retransmitted_segments": network.resent,
-        "out_of_order_segments": network.out_of_order,
-        "reads": network.reads,
-        "missed_reads": network.missed_reads,
-        "held_reads": network.held_reads,
-        "delayed_ack_waits": network.ack_waits.map_or(0, |waits| waits.replies),
-    })
+impl GroupEntry {
+    pub fn new(key: GroupKey, group: &Group, facts: &Facts, summary: &Summary) -> Self {
+        let per_second = |count: u64| summary.per_second(count as f64);
+        let (list, id) = list_and_id(key, facts);
+        Self {
+            list,
+            id,
+            completed: group.completed,
+            failed: group.failed,
+            cancelled: group.cancelled,
+            total_input_tokens: group.input_tokens,
+            total_output_tokens: group.output_tokens,
+            total_cached_tokens: group.cached_tokens,
+            request_throughput: per_second(group.completed),
+            request_goodput: group.good.and_then(per_second),
+            output_throughput: per_second(group.output_tokens.0),
+            latencies: latency_keys(&group.latencies),
+        }
+    }
 }
 
-fn add_latencies(object: &mut Value, latencies: &[(Metric, Distribution)]) {
+/// The keys that tell a group from the others in its list.
+#[derive(Serialize)]
+#[serde(untagged)]
+enum GroupId {
+    Target { target: String },
+    Class { class: String, weight: f64, dataset: String, model_id: String },
+    Agent { agent: &'static str },
+    Turn { turn: u16 },
+    Lengths { min_tokens: Tokens, max_tokens: Tokens },
+    Prefix { r#use: &'static str },
+}
+
+fn list_and_id(key: GroupKey, facts: &Facts) -> (&'static str, GroupId) {
+    let lengths = |band: Band| {
+        let (min_tokens, max_tokens) = band.lengths().into_inner();
+        GroupId::Lengths { min_tokens, max_tokens }
+    };
+    match key {
+        GroupKey::Target(nth) => {
+            let target = facts.targets.get(usize::from(nth)).cloned().unwrap_or_default();
+            ("per_target", GroupId::Target { target })
+        }
+        GroupKey::Class(nth) => {
+            let Class { name, weight, dataset, model_id, .. } =
+                facts.classes.get(usize::from(nth)).cloned().unwrap_or_default();
+            ("per_class", GroupId::Class { class: name, weight, dataset, model_id })
+        }
+        GroupKey::Agent { is_sub } => {
+            ("per_agent", GroupId::Agent { agent: if is_sub { "sub_agent" } else { "parent" } })
+        }
+        GroupKey::Turn(nth) => ("per_turn", GroupId::Turn { turn: u16::from(nth) + 1 }),
+        GroupKey::Context(band) => ("per_context_length", lengths(band)),
+        GroupKey::NewInput(band) => ("per_new_tokens", lengths(band)),
+        GroupKey::Prefix { is_repeat } => {
+            let r#use = if is_repeat { "repeated" } else { "first" };
+            ("per_prefix_use", GroupId::Prefix { r#use })
+        }
+    }
+}
+
+/// The `steady_state` object.
+#[derive(Serialize)]
+pub struct SteadySection {
+    start_s: f64,
+    end_s: f64,
+    completed: u64,
+    request_throughput: f64,
+    output_throughput: f64,
+    #[serde(flatten)]
+    latencies: Map<String, Value>,
+}
+
+impl SteadySection {
+    pub fn new(steady: &Steady) -> Self {
+        Self {
+            start_s: steady.window.start.as_secs_f64(),
+            end_s: steady.window.end.as_secs_f64(),
+            completed: steady.requests,
+            request_throughput: steady.request_throughput,
+            output_throughput: steady.output_throughput,
+            latencies: latency_keys(&steady.latencies),
+        }
+    }
+}
+
+/// The `no_steady_state` object.
+#[derive(Serialize)]
+pub struct NoSteadySection {
+    reason: &'static str,
+    text: String,
+}
+
+impl NoSteadySection {
+    pub fn new(reason: NoSteadyState) -> Self {
+        Self { reason: reason.into(), text: reason.to_string() }
+    }
+}
+
+/// The `server_metrics` object.
+#[derive(Serialize)]
+pub struct ServerSection {
+    samples: u64,
+    prefix_hit_share: Option<f64>,
+    preemptions: Option<u64>,
+    input_tokens: Option<u64>,
+    output_tokens: Option<u64>,
+    mean_queue_time_ms: Option<f64>,
+    mean_ttft_ms: Option<f64>,
+    mean_e2el_ms: Option<f64>,
+    mean_waiting: Option<f64>,
+    max_waiting: Option<f64>,
+    mean_running: Option<f64>,
+    max_running: Option<f64>,
+    mean_cache_usage: Option<f64>,
+    max_cache_usage: Option<f64>,
+}
+
+impl ServerSection {
+    pub fn new(server: &ServerFigures) -> Self {
+        Self {
+            samples: server.samples,
+            prefix_hit_share: server.prefix_hit_share,
+            preemptions: server.preemptions,
+            input_tokens: server.input_tokens,
+            output_tokens: server.output_tokens,
+            mean_queue_time_ms: server.mean_queue_time.map(Nanos::as_millis_f64),
+            mean_ttft_ms: server.mean_ttft.map(Nanos::as_millis_f64),
+            mean_e2el_ms: server.mean_e2el.map(Nanos::as_millis_f64),
+            mean_waiting: server.waiting.map(|gauge| gauge.mean),
+            max_waiting: server.waiting.map(|gauge| gauge.max),
+            mean_running: server.running.map(|gauge| gauge.mean),
+            max_running: server.running.map(|gauge| gauge.max),
+            mean_cache_usage: server.cache_usage.map(|gauge| gauge.mean),
+            max_cache_usage: server.cache_usage.map(|gauge| gauge.max),
+        }
+    }
+}
+
+/// Each statistic of each latency, under a flat key such as `mean_ttft_ms`.
+fn latency_keys(latencies: &[(Metric, Distribution)]) -> Map<String, Value> {
+    let mut keys = Map::new();
     for (metric, latency) in latencies {
         for (figure, value) in latency.in_millis().figures(Series::Metric(*metric)) {
-            object[figure.key()] = value.into();
+            keys.insert(figure.key(), value.into());
         }
     }
+    keys
 }

@@ -1,26 +1,51 @@
-//! Reads result JSON as a stream, so that its long arrays never become JSON values.
+//! Parses a result file as a stream, so that its long arrays never become JSON values.
+//!
+//! A detailed result can hold many millions of token gaps. Each takes 8 bytes in [`Columns`], and
+//! would take several times that as a [`Value`]. serde's derive cannot do this job, because
+//! `--metadata` may put a value of any type under any key, and such a file must still open.
 
-use std::cell::Cell;
 use std::fmt;
-use std::io::{self, BufRead, BufReader, Cursor, Read};
+use std::io::{BufReader, Read};
 
-use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
-use serde_json::{Map, Value};
+use serde::de::{
+    self, DeserializeOwned, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor,
+};
+use serde_json::Value;
 
-use super::columns::Columns;
-use crate::record::{Nanos, Tokens};
+use super::columns::{Column, Columns};
+use super::python_json::PythonJson;
+use super::values::lenient;
 
-/// Stands in for Python's `Infinity`.
-const INFINITE: &[u8] = b"1e308";
+/// The keys whose objects and lists are kept whole. They do not grow with the number of requests.
+const NESTED_KEYS: [&str; 4] = ["tokenwire", "points", "trials", "per_class"];
 
-/// One result: its arrays, `tokenwire`, a study's rows, and all keys that hold a single value.
+/// One JSON object of a file: a result, or the findings of a study.
 #[derive(Default)]
 pub struct Document {
-    pub keys: Map<String, Value>,
+    /// An object with the scalar values and with [`NESTED_KEYS`]. Other lists and objects are null.
+    pub keys: Value,
     pub columns: Columns,
 }
 
-/// The last of a file's results, which may come one after another or in arrays.
+impl Document {
+    /// Reads a struct from the top-level keys. A value of the wrong type leaves its field's default.
+    pub fn fields<T: DeserializeOwned + Default>(&self) -> T {
+        lenient(&self.keys)
+    }
+
+    /// Reads a struct from the `tokenwire` object, as leniently as [`Self::fields`].
+    pub fn tokenwire_fields<T: DeserializeOwned + Default>(&self) -> T {
+        lenient(&self.keys["tokenwire"])
+    }
+
+    /// Each object in the list under `key`, such as the rows of a study.
+    pub fn rows(&self, key: &str) -> impl Iterator<Item = Self> {
+        let rows = self.keys[key].as_array().into_iter().flatten().filter(|row| row.is_object());
+        rows.map(|row| Self { keys: row.clone(), ..Self::default() })
+    }
+}
+
+/// The documents of a file. They may follow each other, as with `--append-result`, or be in a list.
 #[derive(Default)]
 pub struct Documents {
     pub last: Document,
@@ -32,19 +57,20 @@ pub struct Documents {
 
 impl Documents {
     pub fn read(text: impl Read, keeps_earlier: bool) -> serde_json::Result<Self> {
-        let (mut json, mut documents) =
-            (deserializer(text), Self { keeps_earlier, ..Self::default() });
-        // At anything but the end, `end` fails and consumes nothing.
+        let text = BufReader::new(PythonJson::new(BufReader::new(text)));
+        let mut json = serde_json::Deserializer::from_reader(text);
+        let mut documents = Self { keeps_earlier, ..Self::default() };
+        // `end` succeeds at the end of the text. Before that, it fails and consumes nothing.
         while let Err(error) = json.end() {
             if error.is_io() {
                 return Err(error);
             }
-            Any(&mut documents).deserialize(&mut json)?;
+            Feed(&mut documents).deserialize(&mut json)?;
         }
         Ok(documents)
     }
 
-    fn begin(&mut self) -> &mut Document {
+    fn begin_document(&mut self) -> &mut Document {
         let finished = std::mem::take(&mut self.last);
         self.earlier.extend((self.keeps_earlier && self.count > 0).then_some(finished));
         self.count += 1;
@@ -52,33 +78,10 @@ impl Documents {
     }
 }
 
-/// Which of `keys` the text's first object has first. It reads no further.
-pub fn first_key_among(text: impl Read, keys: &[&str]) -> Option<String> {
-    let mut found = None;
-    let _left_unread = Any(FirstKey(keys, &mut found)).deserialize(&mut deserializer(text));
-    found
-}
-
-pub fn finite(value: &Value) -> Option<f64> {
-    value.as_f64().filter(|number| number.abs() < 1e308)
-}
-
-/// A negative or infinite time sets `is_impossible`.
-fn seconds(value: &Value, is_impossible: &Cell<bool>) -> Nanos {
-    let time = finite(value).filter(|time| *time >= 0.0);
-    is_impossible.update(|before| before || (value.is_number() && time.is_none()));
-    Nanos::from_secs_f64(time.unwrap_or_default())
-}
-
-fn deserializer(text: impl Read) -> serde_json::Deserializer<serde_json::de::IoRead<impl Read>> {
-    let (text, word) = (BufReader::new(text), Cursor::default());
-    let strict = Strict { text, word, is_quoted: false, is_escaped: false };
-    serde_json::Deserializer::from_reader(BufReader::new(strict))
-}
-
-/// Takes the shapes of JSON that it knows. Others are skipped, since `--metadata` may set any key.
+/// Receives one JSON value. A sink implements the methods for the types that it expects, and values
+/// of other types are skipped without an error.
 trait Sink<'de>: Sized {
-    fn single(self, _value: Value) {}
+    fn scalar(self, _value: Value) {}
 
     fn list<A: SeqAccess<'de>>(self, items: A) -> Result<(), A::Error> {
         IgnoredAny.visit_seq(items).map(drop)
@@ -90,103 +93,75 @@ trait Sink<'de>: Sized {
 }
 
 impl<'de> Sink<'de> for &mut Documents {
-    fn single(self, _: Value) {
-        self.begin();
+    /// A stray scalar counts as an empty document, which is later refused as no result.
+    fn scalar(self, _: Value) {
+        self.begin_document();
     }
 
     fn list<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
-        while items.next_element_seed(Any(&mut *self))?.is_some() {}
+        while items.next_element_seed(Feed(&mut *self))?.is_some() {}
         Ok(())
     }
 
     fn object<A: MapAccess<'de>>(self, mut entries: A) -> Result<(), A::Error> {
-        let Document { keys, columns } = self.begin();
-        let is_impossible = Cell::new(false);
-        let seconds = |item: &Value| seconds(item, &is_impossible);
+        let Document { keys, columns } = self.begin_document();
         while let Some(key) = entries.next_key::<String>()? {
-            let mut each = |take: &mut dyn FnMut(&Value)| entries.next_value_seed(Any(Each(take)));
-            match key.as_str() {
-                "ttfts" => each(&mut |item| columns.ttfts.push(seconds(item)))?,
-                "latencies" => each(&mut |item| columns.e2els.push(seconds(item)))?,
-                "start_times" => each(&mut |item| columns.starts.push(seconds(item)))?,
-                "queue_times" => each(&mut |item| columns.queue_times.push(seconds(item)))?,
-                "output_lens" => each(&mut |item| {
-                    columns.outputs.push(Tokens(finite(item).unwrap_or_default() as u64));
-                })?,
-                "errors" => each(&mut |item| {
-                    columns.has_error.push(item.as_str().is_some_and(|error| !error.is_empty()));
-                })?,
-                "itls" => entries.next_value_seed(Any(Gaps(columns, &is_impossible)))?,
-                "tokenwire" | "points" | "trials" | "per_class" => {
-                    drop(keys.insert(key, entries.next_value()?))
+            match key.parse() {
+                Ok(Column::Itls) => entries.next_value_seed(Feed(GapLists(columns)))?,
+                Ok(column) => entries.next_value_seed(Feed(Items(columns, column)))?,
+                Err(_) if NESTED_KEYS.contains(&key.as_str()) => {
+                    keys[key] = entries.next_value()?
                 }
-                _ => entries.next_value_seed(Any(keys.entry(key).or_insert(Value::Null)))?,
+                Err(_) => entries.next_value_seed(Feed(&mut keys[key]))?,
             }
         }
-        // A tool whose clock went wrong has measured nothing, and zeros would look fast.
-        if is_impossible.get() {
+        // A tool whose clock went wrong has measured nothing, and zeros in its place would look fast.
+        if columns.has_impossible_time {
             *columns = Columns::default();
         }
         Ok(())
     }
 }
 
+/// Keeps a scalar, and skips a list or an object.
 impl Sink<'_> for &mut Value {
-    fn single(self, value: Value) {
+    fn scalar(self, value: Value) {
         *self = value;
     }
 }
 
-struct Each<'a>(&'a mut dyn FnMut(&Value));
+/// Adds each item of a list to a column.
+struct Items<'a>(&'a mut Columns, Column);
 
-impl<'de> Sink<'de> for Each<'_> {
+impl<'de> Sink<'de> for Items<'_> {
     fn list<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
         let mut item = Value::Null;
-        while items.next_element_seed(Any(&mut item))?.is_some() {
-            (self.0)(&item.take());
+        while items.next_element_seed(Feed(&mut item))?.is_some() {
+            self.0.push(self.1, &item.take());
         }
         Ok(())
     }
 }
 
-struct Gaps<'a>(&'a mut Columns, &'a Cell<bool>);
+/// Reads `itls`, which has a list of token gaps for each request.
+struct GapLists<'a>(&'a mut Columns);
 
-impl<'de> Sink<'de> for Gaps<'_> {
+impl<'de> Sink<'de> for GapLists<'_> {
     fn list<A: SeqAccess<'de>>(self, mut requests: A) -> Result<(), A::Error> {
-        let Columns { gaps, gap_counts, .. } = self.0;
-        let mut before = gaps.len();
-        let seconds = |gap: &Value| seconds(gap, self.1);
-        while requests.next_element_seed(Any(Each(&mut |gap| gaps.push(seconds(gap)))))?.is_some() {
-            gap_counts.push(gaps.len() - before);
-            before = gaps.len();
+        let Self(columns) = self;
+        let mut earlier_gaps = columns.gaps.len();
+        while requests.next_element_seed(Feed(Items(columns, Column::Itls)))?.is_some() {
+            columns.gap_counts.push(columns.gaps.len() - earlier_gaps);
+            earlier_gaps = columns.gaps.len();
         }
         Ok(())
     }
 }
 
-struct FirstKey<'a>(&'a [&'a str], &'a mut Option<String>);
+/// The serde visitor that feeds a JSON value of any type to a [`Sink`].
+struct Feed<S>(S);
 
-impl<'de> Sink<'de> for FirstKey<'_> {
-    fn list<A: SeqAccess<'de>>(self, _: A) -> Result<(), A::Error> {
-        Ok(())
-    }
-
-    fn object<A: MapAccess<'de>>(self, mut entries: A) -> Result<(), A::Error> {
-        while let Some(key) = entries.next_key::<String>()? {
-            if self.0.contains(&key.as_str()) {
-                *self.1 = Some(key);
-                break;
-            }
-            entries.next_value::<IgnoredAny>()?;
-        }
-        Ok(())
-    }
-}
-
-/// Hands any JSON to a sink.
-struct Any<S>(S);
-
-impl<'de, S: Sink<'de>> DeserializeSeed<'de> for Any<S> {
+impl<'de, S: Sink<'de>> DeserializeSeed<'de> for Feed<S> {
     type Value = ();
 
     fn deserialize<D: de::Deserializer<'de>>(self, json: D) -> Result<(), D::Error> {
@@ -194,23 +169,23 @@ impl<'de, S: Sink<'de>> DeserializeSeed<'de> for Any<S> {
     }
 }
 
-macro_rules! visit_singles {
+macro_rules! visit_scalars {
     ($($visit:ident($kind:ty)),*) => {$(
         fn $visit<E>(self, value: $kind) -> Result<(), E> {
-            self.0.single(value.into());
+            self.0.scalar(value.into());
             Ok(())
         }
     )*};
 }
 
-impl<'de, S: Sink<'de>> Visitor<'de> for Any<S> {
+impl<'de, S: Sink<'de>> Visitor<'de> for Feed<S> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("JSON")
     }
 
-    visit_singles!(
+    visit_scalars!(
         visit_bool(bool),
         visit_i64(i64),
         visit_u64(u64),
@@ -219,7 +194,7 @@ impl<'de, S: Sink<'de>> Visitor<'de> for Any<S> {
     );
 
     fn visit_unit<E>(self) -> Result<(), E> {
-        self.0.single(Value::Null);
+        self.0.scalar(Value::Null);
         Ok(())
     }
 
@@ -229,50 +204,5 @@ impl<'de, S: Sink<'de>> Visitor<'de> for Any<S> {
 
     fn visit_map<A: MapAccess<'de>>(self, entries: A) -> Result<(), A::Error> {
         self.0.object(entries)
-    }
-}
-
-/// Python's JSON without its `Infinity` and `NaN`, which JSON does not have.
-struct Strict<R> {
-    text: R,
-    /// What is left of a word's replacement.
-    word: Cursor<Vec<u8>>,
-    is_quoted: bool,
-    is_escaped: bool,
-}
-
-impl<R: BufRead> Read for Strict<R> {
-    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        if !self.word.fill_buf()?.is_empty() {
-            return self.word.read(out);
-        }
-        let text = self.text.fill_buf()?;
-        let text = &text[..text.len().min(out.len())];
-        let count = match text.first() {
-            None => 0,
-            Some(_) if self.is_escaped => {
-                self.is_escaped = false;
-                1
-            }
-            Some(&mark @ (b'"' | b'\\')) => {
-                self.is_quoted ^= mark == b'"';
-                self.is_escaped = mark == b'\\';
-                1
-            }
-            Some(_) if self.is_quoted => memchr::memchr2(b'"', b'\\', text).unwrap_or(text.len()),
-            Some(b'I') => return self.replace(b"Infinity", INFINITE, out),
-            Some(b'N') => return self.replace(b"NaN", b"null", out),
-            Some(_) => memchr::memchr3(b'"', b'I', b'N', text).unwrap_or(text.len()),
-        };
-        self.text.read(&mut out[..count])
-    }
-}
-
-impl<R: BufRead> Strict<R> {
-    fn replace(&mut self, word: &[u8], with: &[u8], out: &mut [u8]) -> io::Result<usize> {
-        let mut found = Vec::new();
-        self.text.by_ref().take(word.len() as u64).read_to_end(&mut found)?;
-        self.word = Cursor::new(if found == word { with.to_vec() } else { found });
-        self.word.read(out)
     }
 }

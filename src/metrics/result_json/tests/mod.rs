@@ -9,9 +9,9 @@ use crate::metrics::note::FigureNote;
 use crate::metrics::read_error::ReadError;
 use crate::metrics::report::Report;
 use crate::metrics::result::{RunResult, Source, Stop};
-use crate::record::{ConcernKind, FailureClass, FailureKind, Nanos, Note, Pace};
+use crate::record::{ConcernKind, FailureClass, FailureKind, Nanos, Note, Pace, Ramp};
 
-/// Splits the text at every byte.
+/// Hands out its text one byte at a time, so that every word is split between reads.
 struct Trickle<'a>(&'a [u8]);
 
 impl Read for Trickle<'_> {
@@ -132,5 +132,35 @@ fn a_result_keeps_the_concerns_about_its_load() {
     ] {
         let text = format!(r#"{{"completed": 9, {load}}}"#);
         assert_eq!(has(&text, ConcernKind::LoadNotReached), is_short, "{load}");
+    }
+}
+
+#[test]
+fn a_value_of_the_wrong_type_costs_no_other_key() {
+    let text = r#"{"completed": 9, "num_prompts": "20", "label": 7, "model_id": "m",
+        "ramp_up_start_rps": 2.0, "ramp_up_end_rps": 4, "max_concurrency": [1],
+        "tokenwire": {"client_limited": true, "seed": -1, "text_seed": 5, "clock": "sundial",
+            "failures": [{"kind": "unheard_of", "count": 1}, {"kind": "timeout", "count": 2}]}}"#;
+    let (result, _) = read(text).unwrap();
+    let facts = &result.facts;
+    assert_eq!((facts.num_prompts, &facts.label, facts.max_concurrency), (None, &None, None));
+    assert_eq!((&*facts.model_id, facts.text_seed, facts.burstiness), ("m", 5, Some(1.0)));
+    assert_eq!(facts.pace, Pace::Ramp(Ramp { is_exponential: false, start: 2, end: 4 }));
+    assert!(result.is_client_limited());
+    assert_eq!(Vec::from_iter(result.counts().failures.values().map(|it| it.count)), [2]);
+}
+
+#[test]
+fn metadata_under_one_of_the_results_own_keys_does_not_repeat_that_key() {
+    let mut written = RunResult::default();
+    written.summary.figures = vec![(Figure::Total(Total::TokenThroughput), None)];
+    written.facts.metadata =
+        ["label", "latencies", "errors"].map(|key| (key.to_owned(), "mine".to_owned())).into();
+    let mut json = Vec::new();
+    Report::new(&written).write_json(&mut json, false).unwrap();
+    let json = String::from_utf8(json).unwrap();
+    for entry in [r#""label":"mine""#, r#""latencies":[]"#, r#""errors":"mine""#] {
+        let (key, _) = entry.split_once(':').unwrap();
+        assert!(json.contains(entry) && json.matches(key).count() == 1, "{entry} in {json}");
     }
 }

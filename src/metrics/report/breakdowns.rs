@@ -1,0 +1,115 @@
+//! The tables that break a run down by group or by rank, for the console and for the page.
+
+use crate::metrics::facts::Facts;
+use crate::metrics::groups::{Group, GroupKey};
+use crate::metrics::result::{Rank, RunResult};
+use crate::record::Nanos;
+use crate::render::html::PartTable;
+use crate::render::{MISSING, Table, two_decimals};
+
+/// A run with more turns than this shows only turns 1, 2, 4, 8 and so on.
+const MOST_TURNS: usize = 16;
+const GROUP_TITLES: [&str; 10] =
+    ["", "Succeeded", "Failed", "Input", "Cached", "Output", "TTFT", "P99 TTFT", "TPOT", "E2EL"];
+
+/// A row for each server, class, turn or other group of requests. `None` if the run has no groups.
+pub fn group_table(RunResult { facts, summary, .. }: &RunResult) -> Option<PartTable> {
+    let turns = summary.groups.keys().filter(|key| matches!(key, GroupKey::Turn(_))).count();
+    let is_shown = |key: &GroupKey| match key {
+        GroupKey::Turn(nth) => turns <= MOST_TURNS || (u16::from(*nth) + 1).is_power_of_two(),
+        _ => true,
+    };
+    let has_goodput = !facts.classes.is_empty() && summary.good_requests.is_some();
+    let titles = GROUP_TITLES.into_iter().chain(has_goodput.then_some("Goodput"));
+    let mut rows = vec![titles.map(str::to_owned).collect()];
+    for (key, group) in summary.groups.iter().filter(|(key, _)| is_shown(key)) {
+        let goodput = group.good.and_then(|good| summary.per_second(good as f64));
+        let mut row = group_row(group_name(*key, facts), group);
+        row.extend(has_goodput.then(|| two_decimals(goodput)));
+        rows.push(row);
+    }
+    let legend = match turns {
+        0..=MOST_TURNS => "Tokens are totals; times are medians in ms.",
+        _ => "Tokens are totals; times are medians in ms. The saved result has every turn.",
+    };
+    (rows.len() > 1).then_some(PartTable { title: "Parts of the run", rows, legend })
+}
+
+fn group_name(key: GroupKey, facts: &Facts) -> String {
+    match key {
+        GroupKey::Target(nth) => facts.targets.get(usize::from(nth)).cloned().unwrap_or_default(),
+        GroupKey::Class(nth) => {
+            facts.classes.get(usize::from(nth)).cloned().unwrap_or_default().name
+        }
+        GroupKey::Agent { is_sub: false } => "Parents".to_owned(),
+        GroupKey::Agent { is_sub: true } => "Sub-agents".to_owned(),
+        GroupKey::Context(band) => format!("Input up to {}", band.lengths().end()),
+        GroupKey::NewInput(band) => format!("New input up to {}", band.lengths().end()),
+        GroupKey::Turn(nth) => format!("Turn {}", u16::from(nth) + 1),
+        GroupKey::Prefix { is_repeat: false } => "First use of a prefix".to_owned(),
+        GroupKey::Prefix { is_repeat: true } => "Repeated prefix".to_owned(),
+    }
+}
+
+/// The cells under [`GROUP_TITLES`].
+fn group_row(name: String, group: &Group) -> Vec<String> {
+    let millis = |span: Option<Nanos>| two_decimals(span.map(Nanos::as_millis_f64));
+    let mut cells = vec![
+        name,
+        group.completed.to_string(),
+        group.failed.to_string(),
+        group.input_tokens.to_string(),
+        group.cached_tokens.map_or(MISSING.to_owned(), |tokens| tokens.to_string()),
+        group.output_tokens.to_string(),
+    ];
+    // TTFT comes first, and is the only latency whose P99 is shown.
+    for (nth, (_, latency)) in group.latencies.iter().enumerate() {
+        cells.push(millis(latency.median));
+        cells.extend((nth == 0).then(|| millis(latency.p99)));
+    }
+    cells
+}
+
+/// A row for each process of a merged run. `None` for the run of a single process.
+pub fn rank_table(result: &RunResult) -> Option<PartTable> {
+    let titles = ["Rank", "Succeeded", "Failed", "Start skew", "Clock", "Verdict"];
+    let row = |rank: &Rank| {
+        vec![
+            rank.rank.to_string(),
+            rank.counts.completed.to_string(),
+            rank.counts.failed.to_string(),
+            rank.start_skew.map_or(MISSING.to_owned(), |skew| skew.to_string()),
+            rank.audit.clock.to_string(),
+            rank.verdict().to_string(),
+        ]
+    };
+    let mut rows = vec![titles.map(str::to_owned).into()];
+    rows.extend(result.ranks.iter().map(row));
+    let legend = "Start skew is how late a rank's first request started.";
+    (rows.len() > 1).then_some(PartTable { title: "Ranks", rows, legend })
+}
+
+/// Lays out [`group_table`] for the console.
+pub fn write_groups(table: &mut Table, result: &RunResult) {
+    let Some(PartTable { rows, legend, .. }) = group_table(result) else { return };
+    let names = rows.iter().filter_map(|row| row.first());
+    let width = names.map(|name| name.chars().count()).max().unwrap_or_default();
+    for (name, cells) in rows.iter().filter_map(|row| row.split_first()) {
+        let cells: String = cells.iter().map(|cell| format!(" {cell:>9}")).collect();
+        table.line(format_args!("{name:<width$}{cells}"));
+    }
+    table.line(legend);
+}
+
+/// Lays out [`rank_table`] for the console.
+pub fn write_ranks(table: &mut Table, result: &RunResult) {
+    let Some(ranks) = rank_table(result) else { return };
+    table.title(ranks.title, '-');
+    for row in &ranks.rows {
+        if let [rank, completed, failed, skew, clock, verdict] = &row[..] {
+            table.line(format_args!(
+                "{rank:>4} {completed:>9} {failed:>7} {skew:>11} {clock:>6}  {verdict}"
+            ));
+        }
+    }
+}

@@ -1,0 +1,265 @@
+//! The `tokenwire` object of a result: the facts about a run that vLLM's format has no key for.
+//!
+//! Each struct's fields are the JSON's keys, in the order of the file.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use super::values::Count;
+use crate::metrics::audit::{Audit, Clock, NetworkFigures, Shortfall};
+use crate::metrics::counts::{CountSource, CrossCheck};
+use crate::metrics::figure::{Figure, Statistic};
+use crate::metrics::result::{Rank, RunResult, Stop};
+use crate::record::{FailureClass, Nanos, Note, Shard};
+use crate::render::SCHEMA;
+
+/// The writer and the reader share this struct. The reader uses only the public fields, and a key
+/// that an older release did not write gets its default.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RunSection {
+    pub schema: Option<u64>,
+    pub clock: Clock,
+    connections_opened: u64,
+    replays: u64,
+    retries: u64,
+    throttled: u64,
+    pub version: String,
+    pub command: Option<String>,
+    pub spec: Option<Map<String, Value>>,
+    pub partial: bool,
+    /// A [`stop_name`].
+    pub stopped: Option<String>,
+    pub interrupted: Count,
+    pub cancelled: Count,
+    pub unsent: Count,
+    pub unsent_turns: Count,
+    pub failures: Vec<FailureEntry>,
+    pub dataset: String,
+    pub seed: u64,
+    pub text_seed: u64,
+    prompt_lengths: String,
+    inputs_counted_by_server: u64,
+    outputs_counted_by: BTreeMap<CountSource, u64>,
+    token_events: u64,
+    finish_reasons: BTreeMap<String, u64>,
+    #[serde(skip_deserializing)]
+    cross_check: CrossCheck,
+    /// The number of samples of each latency.
+    samples: Map<String, Value>,
+    /// The 95% confidence interval of each percentile, under that percentile's key.
+    intervals: Map<String, Value>,
+    pub threads: usize,
+    pub pool_capacity: usize,
+    pub shard: Option<Shard>,
+    #[serde(skip_deserializing)]
+    ranks: Vec<RankEntry>,
+    /// `None` marks a result without a self-audit, which is another tool's.
+    pub client_limited: Option<bool>,
+    figures_exact: bool,
+    load_as_asked: bool,
+    pub load_shortfall: Option<Shortfall>,
+    verdict: String,
+    /// The verdict's concerns stay JSON, since a later release may write kinds that this one lacks.
+    pub concerns: Vec<Value>,
+    #[serde(skip_deserializing)]
+    audit: AuditSection,
+    #[serde(skip_deserializing)]
+    network: NetworkSection,
+    pub notes: Vec<Note>,
+    pub note_kinds: Vec<String>,
+    /// The kind of study, if the file holds a study's findings and not a result.
+    #[serde(skip_serializing)]
+    pub study: Option<String>,
+}
+
+impl RunSection {
+    pub fn new(result: &RunResult) -> Self {
+        let RunResult { facts, summary, .. } = result;
+        let (counts, audit) = (&summary.counts, &summary.audit);
+        let (verdict, notes) = (result.verdict(), result.all_notes());
+        let failures = counts.failures.iter().map(|(class, group)| FailureEntry {
+            class: Some(*class),
+            count: Count(group.count),
+            messages: group.messages.clone(),
+        });
+        let samples = summary.latencies.iter();
+        let samples = samples.map(|(metric, it)| (metric.key().to_owned(), it.samples.into()));
+        let intervals = summary.intervals().map(|(metric, _, tail)| {
+            let key = Figure::Of(metric, Statistic::Percentile(tail.percent)).key();
+            (key, json!([tail.low.as_millis_f64(), tail.high.map(Nanos::as_millis_f64)]))
+        });
+        let prompt_lengths = if facts.tokenizer_id.is_some() { "exact" } else { "approximate" };
+        Self {
+            schema: Some(SCHEMA.into()),
+            clock: audit.clock,
+            connections_opened: summary.connections_opened(),
+            replays: counts.replays,
+            retries: counts.retries,
+            throttled: counts.throttled,
+            version: facts.version.clone(),
+            command: facts.command.clone(),
+            spec: facts.spec.clone(),
+            partial: result.is_partial(),
+            stopped: result.stop.as_ref().map(|stop| stop_name(stop).to_owned()),
+            interrupted: Count(counts.interrupted),
+            cancelled: Count(counts.cancelled),
+            unsent: Count(result.unsent()),
+            unsent_turns: Count(counts.unsent_turns),
+            failures: failures.collect(),
+            dataset: facts.dataset.clone(),
+            seed: facts.seed,
+            text_seed: facts.text_seed,
+            prompt_lengths: prompt_lengths.to_owned(),
+            inputs_counted_by_server: counts.inputs_from_usage,
+            outputs_counted_by: counts.output_sources.clone(),
+            token_events: counts.token_events,
+            finish_reasons: counts.finish_reasons.clone(),
+            cross_check: counts.cross_check,
+            samples: samples.collect(),
+            intervals: intervals.collect(),
+            threads: facts.threads,
+            pool_capacity: facts.pool_capacity,
+            shard: facts.shard,
+            ranks: result.ranks.iter().map(RankEntry::new).collect(),
+            client_limited: Some(audit.is_client_limited()),
+            figures_exact: audit.has_figures && !audit.harm().to_figures,
+            load_as_asked: !audit.harm().to_load && result.shortfall().is_none(),
+            load_shortfall: result.shortfall(),
+            verdict: verdict.to_string(),
+            concerns: verdict.concerns().iter().map(|concern| json!(concern)).collect(),
+            audit: AuditSection::new(audit),
+            network: NetworkSection::new(&summary.network),
+            note_kinds: notes.iter().map(|note| note.kind.clone()).collect(),
+            notes,
+            study: None,
+        }
+    }
+}
+
+/// The value of `stopped` for a run that ended early.
+pub fn stop_name(stop: &Stop) -> &'static str {
+    match stop {
+        Stop::Interrupted => "interrupted",
+        Stop::Unreachable { .. } => "unreachable",
+        Stop::Hopeless(_) => "all_failed",
+        Stop::Broken(_) => "client_error",
+        Stop::Decided => "decided",
+        Stop::Incomplete => "incomplete",
+    }
+}
+
+/// An entry of `failures`: the requests that failed with one kind and status.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct FailureEntry {
+    /// `None` if the file names a kind that this release does not know.
+    #[serde(flatten)]
+    pub class: Option<FailureClass>,
+    pub count: Count,
+    pub messages: Vec<String>,
+}
+
+/// An entry of `ranks`: one process of a merged run.
+#[derive(Serialize)]
+struct RankEntry {
+    rank: usize,
+    file: String,
+    completed: u64,
+    failed: u64,
+    start_skew_ns: Option<Nanos>,
+    partial: bool,
+    clock: Clock,
+    client_limited: bool,
+    verdict: String,
+    audit: AuditSection,
+}
+
+impl RankEntry {
+    fn new(rank: &Rank) -> Self {
+        Self {
+            rank: rank.rank,
+            file: rank.file.to_string_lossy().into_owned(),
+            completed: rank.counts.completed,
+            failed: rank.counts.failed,
+            start_skew_ns: rank.start_skew,
+            partial: rank.is_partial,
+            clock: rank.audit.clock,
+            client_limited: rank.audit.is_client_limited(),
+            verdict: rank.verdict().to_string(),
+            audit: AuditSection::new(&rank.audit),
+        }
+    }
+}
+
+/// The `audit` object of a run or of one rank.
+#[derive(Default, Serialize)]
+struct AuditSection {
+    median_read_delay_ns: Option<Nanos>,
+    p99_read_delay_ns: Option<Nanos>,
+    median_send_lag_ns: Option<Nanos>,
+    p99_send_lag_ns: Option<Nanos>,
+    loop_load: Option<f64>,
+    longest_stall_ns: Option<Nanos>,
+    uncertain_events: u64,
+    uncertainty_ns: Nanos,
+    bunched_events: u64,
+    socket_waits: u64,
+    longest_socket_wait_ns: Nanos,
+    longest_upload_lag_ns: Nanos,
+    cpu_limit_cores: Option<f64>,
+    cpu_throttled_ns: Option<Nanos>,
+}
+
+impl AuditSection {
+    fn new(audit: &Audit) -> Self {
+        Self {
+            median_read_delay_ns: audit.read_delay.median,
+            p99_read_delay_ns: audit.read_delay.p99,
+            median_send_lag_ns: audit.send_lag.median,
+            p99_send_lag_ns: audit.send_lag.p99,
+            loop_load: audit.loop_load,
+            longest_stall_ns: audit.longest_stall,
+            uncertain_events: audit.uncertain_events,
+            uncertainty_ns: audit.uncertainty,
+            bunched_events: audit.bunched_events,
+            socket_waits: audit.socket_waits,
+            longest_socket_wait_ns: audit.longest_socket_wait,
+            longest_upload_lag_ns: audit.longest_upload_lag,
+            cpu_limit_cores: audit.cpu_limit.map(|limit| limit.cores),
+            cpu_throttled_ns: audit.cpu_limit.map(|limit| limit.throttled),
+        }
+    }
+}
+
+/// The `network` object.
+#[derive(Default, Serialize)]
+struct NetworkSection {
+    median_round_trip_ns: Option<Nanos>,
+    p99_round_trip_ns: Option<Nanos>,
+    round_trip_share_of_ttft: Option<f64>,
+    retransmitted_segments: u64,
+    out_of_order_segments: u64,
+    reads: u64,
+    missed_reads: u64,
+    held_reads: u64,
+    delayed_ack_waits: u64,
+}
+
+impl NetworkSection {
+    fn new(network: &NetworkFigures) -> Self {
+        Self {
+            median_round_trip_ns: network.round_trip.median,
+            p99_round_trip_ns: network.round_trip.p99,
+            round_trip_share_of_ttft: network.share_of_ttft,
+            retransmitted_segments: network.resent,
+            out_of_order_segments: network.out_of_order,
+            reads: network.reads,
+            missed_reads: network.missed_reads,
+            held_reads: network.held_reads,
+            delayed_ack_waits: network.ack_waits.map_or(0, |waits| waits.replies),
+        }
+    }
+}

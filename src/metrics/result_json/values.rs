@@ -1,0 +1,59 @@
+//! Reads single values leniently, since a result may come from another tool or another release.
+
+use serde::de::DeserializeOwned;
+use serde::de::value::MapDeserializer;
+use serde::{Deserialize, Serialize, Serializer};
+use serde_json::Value;
+
+/// Reads a struct that has `#[serde(default)]` from `object`.
+///
+/// A key whose value does not fit its field is left out, so that it does not cost the other keys.
+/// For example, vLLM's `--metadata num_prompts=20` replaces that number with a string.
+pub fn lenient<T: DeserializeOwned + Default>(object: &Value) -> T {
+    let fits = |entry: &_| T::deserialize(MapDeserializer::new([*entry].into_iter())).is_ok();
+    let entries = object.as_object().into_iter().flatten().map(|(key, value)| (&**key, value));
+    T::deserialize(MapDeserializer::new(entries.filter(fits))).unwrap_or_default()
+}
+
+/// The value, if it is a finite number. Python's `Infinity` arrives here as 1e308.
+pub fn finite(value: &Value) -> Option<f64> {
+    value.as_f64().filter(|number| number.abs() < 1e308)
+}
+
+/// The value as a count. It is capped at 1e18, so that the sum of a few counts cannot overflow.
+pub fn whole(value: &Value) -> Option<u64> {
+    finite(value).filter(|count| *count >= 0.0).map(|count| count.min(1e18) as u64)
+}
+
+/// A count that is read with [`whole`].
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(try_from = "Value")]
+pub struct Count(pub u64);
+
+impl TryFrom<Value> for Count {
+    type Error = &'static str;
+
+    fn try_from(value: Value) -> Result<Self, Self::Error> {
+        whole(&value).map(Self).ok_or("expected a count")
+    }
+}
+
+/// A number, or `None` for infinity, which vLLM writes as `"inf"`.
+#[derive(Default, Deserialize)]
+#[serde(from = "Value")]
+pub struct OrInfinite(pub Option<f64>);
+
+impl From<Value> for OrInfinite {
+    fn from(value: Value) -> Self {
+        Self(finite(&value))
+    }
+}
+
+impl Serialize for OrInfinite {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        match self.0 {
+            Some(number) => out.serialize_f64(number),
+            None => out.serialize_str("inf"),
+        }
+    }
+}
