@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::support::{Client, Mock, run};
 
-/// The best clock that this process could have.
+/// The clock that `--clock auto` should choose, given this system and this process's capabilities.
 pub fn usual_clock() -> &'static str {
     #[cfg(all(target_os = "linux", not(feature = "portable")))]
     return if crate::network::has_packet_capability() { "packet" } else { "kernel" };

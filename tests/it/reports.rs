@@ -10,7 +10,8 @@ use nix::sys::signal::Signal;
 use crate::support::script::{Server, good, whole};
 use crate::support::{Client, Mock, Ran, run, unused_port};
 
-/// The result of `report` on a run's records, which must be the run's own but for the generated text.
+/// Runs `report` on the run's records, and checks that it gives the run's own result. Only the
+/// generated texts may differ, since records do not hold them.
 #[track_caller]
 fn assert_rebuilt_whole(ran: &Ran) -> Ran {
     let again =
@@ -26,7 +27,7 @@ fn assert_rebuilt_whole(ran: &Ran) -> Ran {
     again
 }
 
-/// One GPU of 300 W.
+/// A GPU metrics exporter that reports one GPU drawing 300 W.
 pub fn exporter() -> Server {
     let began = Instant::now();
     Server::start(move |_| {
@@ -71,7 +72,7 @@ fn records_hold_the_servers_metrics_and_the_energy_in_any_order_of_lines() {
     for key in ["server_metrics", "gpu_watts"] {
         assert_eq!(reversed[key], ran.result[key]);
     }
-    // A kill leaves the file without its last line.
+    // A run that is killed leaves its file without the line that has `run_end`.
     let killed = report(lines[..lines.len() - 1].to_vec());
     let metrics = &killed["server_metrics"];
     assert!(metrics["max_running"].is_number() && metrics["output_tokens"].is_null(), "{metrics}");
@@ -90,7 +91,7 @@ fn records_say_why_the_run_stopped() {
     assert_rebuilt_whole(&unreached).assert_status(1).assert_says("127.0.0.1");
     assert_eq!(stopped(&unreached), "unreachable");
 
-    // No request is in flight at this interrupt, so the line that is there already gets the ending.
+    // No request is in flight at this interrupt, so `run_end` is added to a line already written.
     let mock = Mock::instant("");
     let flags = "--num-prompts 1 --backend openai-chat --multi-turn --multi-turn-delay-ms 60000";
     let running = Client::against(&mock.url, flags).start();
@@ -200,7 +201,7 @@ fn real_metrics_pages_are_understood_and_an_unknown_one_costs_only_a_note() {
 
 #[test]
 fn steady_throughput_is_not_raised_by_waves_of_requests_at_its_edges() {
-    // Replies are slow, so that a busy machine's noise cannot pass for a drift.
+    // The replies are slow, so that a busy machine's noise is not mistaken for a drift in latency.
     let ran = run(
         &Mock::start("--ttft-ms 400 --itl-ms 100").url,
         "--num-prompts 40 --max-concurrency 10 --output-len 5",

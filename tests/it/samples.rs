@@ -1,4 +1,6 @@
-//! Files of every released format keep opening, whole. The samples must never be written again.
+//! The record and result files of every release must keep opening, with nothing lost.
+//!
+//! The files in `tests/samples` are as those releases wrote them. Never regenerate them.
 
 use std::path::Path;
 
@@ -8,16 +10,19 @@ use crate::support::Client;
 
 const SAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/samples");
 
-/// Records hold no text, the date depends on the time zone, and wording may change.
+/// Whether `report` must rebuild this key exactly. Records hold no generated text, the date depends
+/// on the time zone, and the wording of notes and verdicts may change.
 fn is_rebuilt(key: &str) -> bool {
     !["date", "generated_texts", "notes", "verdict", "concerns"].contains(&key)
 }
 
-/// Records without `run_end` lack the loop's own statistics too, and start their clock at zero.
+/// Like [`is_rebuilt`], for records without `run_end`. Those also lack the event loop's own
+/// statistics, and their clock starts at zero.
 fn is_rebuilt_without_ending(key: &str) -> bool {
     is_rebuilt(key) && !key.contains("connect") && !["start_times", "audit"].contains(&key)
 }
 
+/// Checks that `new` has every value that `old` has, under the keys for which `is_rebuilt` holds.
 fn assert_holds(old: &Value, new: &Value, path: &str, is_rebuilt: fn(&str) -> bool) {
     match old.as_object() {
         Some(fields) => {
