@@ -70,6 +70,9 @@ struct Column {
     range: Option<(f64, f64)>,
 }
 
+/// A test of a number against a column, such as [`Column::sums_to`].
+type Fits = fn(&Column, f64) -> bool;
+
 impl Totals {
     /// `is_read` says of each column whether the dataset takes its prompts or lengths from it.
     pub fn new(is_read: impl Iterator<Item = bool>) -> Self {
@@ -94,38 +97,24 @@ impl Totals {
         self.columns.iter_mut().for_each(|column| column.subtotalled = column.sum);
     }
 
+    /// Judges a row by its label, which is its first cell of text, and by its numbers.
     pub fn classify(&self, record: &ByteRecord) -> RowKind {
-        let filled = || self.columns.iter().zip(cells(record)).filter(|it| !it.1.is_empty());
-        let is_text = |(_, (_, cell)): &(usize, (&Column, &[u8]))| readings(cell).next().is_none();
-        let mut texts = filled().enumerate().filter(is_text);
+        let mut texts = self.filled(record).enumerate().filter(|(_, (_, cell))| !is_number(cell));
         let label = match texts.next() {
             None => None,
-            Some((place, (column, cell))) => match label(cell) {
-                Some(label) if place == 0 || column.is_read => Some(label),
+            Some((position, (column, cell))) => match label(cell) {
+                Some(label) if position == 0 || column.is_read => Some(label),
                 _ => return RowKind::Data,
             },
         };
         let has_more_text = texts.next().is_some();
-        let numbers = || filled().filter(|(_, cell)| readings(cell).next().is_some());
-        // The numbers prove a summary if each one fits `figure` or counts the rows, and one of them
-        // is conclusive. A mean that equals every value above it is not, since a row of data would
-        // look the same.
-        let proves = |figure: fn(&Column, f64) -> bool, is_conclusive: fn(&Column) -> bool| {
-            let fits =
-                |(column, cell): &(&Column, &[u8])| readings(cell).any(|n| figure(column, n));
-            // A row of totals may hold the mean of a column whose sum is meaningless, such as a
-            // rate.
-            let is_mean = |(column, cell): &(&Column, &[u8])| {
-                !column.is_read && column.varies() && readings(cell).any(|n| column.averages(n))
-            };
-            let counts_rows = |cell| readings(cell).any(|number| number == self.rows as f64);
-            numbers().all(|it| fits(&it) || counts_rows(it.1) || (label.is_some() && is_mean(&it)))
-                && numbers().any(|it| fits(&it) && is_conclusive(it.0))
+        let proves = |fits: Fits, is_conclusive: fn(&Column) -> bool| {
+            self.proves(record, label, fits, is_conclusive)
         };
         let has_sums = || proves(Column::sums_to, |column| column.numbers > 1);
-        let may_be = |figure: fn(&Column, f64) -> bool| {
-            numbers().next().is_none()
-                || numbers().any(|(column, cell)| readings(cell).any(|n| figure(column, n)))
+        let may_be = |fits: Fits| {
+            let mut numbers = self.numbers(record).peekable();
+            numbers.peek().is_none() || numbers.any(|(column, cell)| column.accepts(cell, fits))
         };
         match label {
             None if self.lacks_a_usual_cell(record) && has_sums() => RowKind::Sums,
@@ -143,6 +132,37 @@ impl Totals {
         }
     }
 
+    /// Whether a row's numbers prove that it is a summary. Each must fit its column or count the
+    /// rows, and one must fit a conclusive column. For example, the mean of a column of equal values
+    /// is not conclusive, since a row of data would look the same.
+    fn proves(
+        &self,
+        record: &ByteRecord,
+        label: Option<Label>,
+        fits: Fits,
+        is_conclusive: fn(&Column) -> bool,
+    ) -> bool {
+        let is_explained = |(column, cell): (&Column, &[u8])| {
+            // A labelled total may hold the mean of a column whose sum is meaningless, like a rate.
+            let may_be_mean = label.is_some() && !column.is_read && column.varies();
+            column.accepts(cell, fits)
+                || readings(cell).any(|number| number == self.rows as f64)
+                || (may_be_mean && column.accepts(cell, Column::averages))
+        };
+        let is_proof =
+            |(column, cell): (&Column, _)| is_conclusive(column) && column.accepts(cell, fits);
+        self.numbers(record).all(is_explained) && self.numbers(record).any(is_proof)
+    }
+
+    /// A row's cells that are not empty, each with its column.
+    fn filled<'a>(&self, record: &'a ByteRecord) -> impl Iterator<Item = (&Column, &'a [u8])> {
+        self.columns.iter().zip(cells(record)).filter(|(_, cell)| !cell.is_empty())
+    }
+
+    fn numbers<'a>(&self, record: &'a ByteRecord) -> impl Iterator<Item = (&Column, &'a [u8])> {
+        self.filled(record).filter(|(_, cell)| is_number(cell))
+    }
+
     /// Whether a row has nothing in a column that every row above has filled.
     fn lacks_a_usual_cell(&self, record: &ByteRecord) -> bool {
         let cells = cells(record).chain(std::iter::repeat(&[][..]));
@@ -151,6 +171,11 @@ impl Totals {
 }
 
 impl Column {
+    /// Whether any reading of `cell` passes the test.
+    fn accepts(&self, cell: &[u8], fits: Fits) -> bool {
+        readings(cell).any(|number| fits(self, number))
+    }
+
     fn is_numeric(&self) -> bool {
         self.numbers * 2 > self.filled
     }
@@ -192,6 +217,10 @@ fn rounds_to(exact: f64, shown: f64) -> bool {
 /// A row's cells without their padding. A lone dash counts as an empty cell.
 fn cells(record: &ByteRecord) -> impl Iterator<Item = &[u8]> {
     record.iter().map(<[u8]>::trim_ascii).map(|cell| if cell == b"-" { &[] } else { cell })
+}
+
+fn is_number(cell: &[u8]) -> bool {
+    readings(cell).next().is_some()
 }
 
 /// The numbers that a cell may stand for, the likeliest first. A dollar or percent sign is ignored.
