@@ -35,7 +35,7 @@ pub enum DatasetError {
     #[error("{what} needs {shortage}. {remedy}, or give tokenwire more memory")]
     TooLarge { what: String, shortage: Shortage, remedy: &'static str },
     #[error(
-        "the card that opens {path} is not valid YAML: {cause}. Mend it, or give one file as --dataset-path"
+        "the card at the top of {path} is not valid YAML: {cause}. Mend it, or give one file as --dataset-path"
     )]
     Card { path: String, cause: String },
     #[error("cannot use {path}: {cause}")]

@@ -128,8 +128,8 @@ pub enum WorkloadNote {
 
     // Recorded sessions.
     #[error(
-        "The best possible cache hit is {} of the traces' whole blocks. The ideal cached share \
-         is of all input, with each prompt's last, partial block.",
+        "The best possible cache hit is {} of the traces' whole blocks. The report's ideal cached \
+         share differs, since it counts all input, including each prompt's last, partial block.",
         percent(*.repeated as f64 / *.blocks as f64)
     )]
     BlocksRepeated { repeated: u64, blocks: u64 },
@@ -155,7 +155,7 @@ pub enum WorkloadNote {
     PartsOmitted { requests: u64, kinds: Vec<String> },
     #[error(
         "{conversations} conversations have no system prompt, without which MLPerf refuses to \
-         salt. From their second pass on, the salts open their first message."
+         salt. From their second pass on, the salts are put at the start of their first message."
     )]
     NoSystemPromptToSalt { conversations: u64 },
     #[error(

@@ -22,7 +22,7 @@ pub enum WavError {
     CutShort,
     #[error("it holds no sound. Remove it")]
     Empty,
-    #[error("it holds the boundary of tokenwire's forms. {CONVERT}")]
+    #[error("its bytes contain the multipart boundary that tokenwire uses for uploads. {CONVERT}")]
     HoldsBoundary,
 }
 
