@@ -1,7 +1,7 @@
 //! A benchmark client for LLM inference servers, with kernel-stamped token timing.
 //!
-//! A [`RunSpec`] runs one from Rust. [`wire`] holds the HTTP and server-sent event parsers, which
-//! work without the rest, and [`cli`] is the whole program.
+//! A `RunSpec` runs a benchmark from Rust, and `cli` is the whole program. [`wire`] holds the HTTP
+//! and server-sent event parsers. With `default-features = false`, the crate is only `wire`.
 //!
 #![cfg_attr(feature = "client", doc = concat!("```\n", include_str!("../examples/benchmark.rs"), "```"))]
 #![cfg_attr(not(feature = "unstable"), warn(missing_docs))]
@@ -12,6 +12,8 @@ mod analysis;
 pub mod cli;
 #[cfg(feature = "client")]
 mod engine;
+#[cfg(feature = "client")]
+mod library;
 #[cfg(feature = "client")]
 mod metrics;
 #[cfg(feature = "client")]
@@ -35,11 +37,12 @@ pub mod wire;
 mod workload;
 
 #[cfg(feature = "client")]
-pub use crate::cli::library::{
-    Benchmark, Error, Latency, MockServer, Results, RunResult, RunSpec, Statistic,
+pub use crate::library::{
+    Error, ErrorKind, Latency, MockServer, Outcome, Progress, Record, RunControl, RunResult,
+    RunSpec, Statistic,
 };
 #[cfg(feature = "client")]
-pub use crate::record::Note;
+pub use crate::record::{FailureKind, Note};
 
 /// For this crate's own tests, benchmarks and fuzz targets. It may change in any release.
 #[cfg(feature = "unstable")]

@@ -29,7 +29,7 @@ pub fn as_flags<'a>(settings: impl IntoIterator<Item = &'a Setting>) -> String {
 
 /// One finished run of a study.
 #[derive(Clone, Debug, Default)]
-pub struct Measured {
+pub struct MeasuredRun {
     pub result: RunResult,
     /// Where the result was saved, if it was.
     pub file: Option<PathBuf>,
@@ -37,7 +37,7 @@ pub struct Measured {
     pub evidence: Option<Evidence>,
 }
 
-impl Measured {
+impl MeasuredRun {
     /// The path of the result as text, since JSON cannot hold a path that is not UTF-8.
     pub fn file_name(&self) -> Option<String> {
         self.file.as_ref().map(|path| path.to_string_lossy().into_owned())

@@ -3,7 +3,7 @@
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
-use super::Measured;
+use super::MeasuredRun;
 use super::judge::Evidence;
 use crate::metrics::names::{COSTS, names};
 use crate::metrics::{Estimate, Figure, RunResult, Statistic, Total};
@@ -89,7 +89,7 @@ pub struct RunRow {
 }
 
 impl RunRow {
-    pub fn of(run: &Measured) -> Self {
+    pub fn of(run: &MeasuredRun) -> Self {
         Self {
             figures: FigureValues::of(run.result.figures()),
             client_limited: run.result.is_client_limited(),
@@ -108,7 +108,7 @@ pub struct RowEvidence {
 }
 
 impl RowEvidence {
-    pub fn of(repeats: &[Measured]) -> Self {
+    pub fn of(repeats: &[MeasuredRun]) -> Self {
         let first = repeats.first().map(|run| &run.result);
         Self {
             samples: first.map(|result| result.counts().samples),

@@ -61,7 +61,7 @@ pub fn study(command: Command, flags: &ConfigFlags, given: GivenFlags) -> Result
         show(config_file(config, &study.sample.secrets));
         return Ok(());
     }
-    Ok(study.conduct(&interrupt_flag()?, &Terminal)?)
+    Ok(study.run(&interrupt_flag()?, &Terminal)?)
 }
 
 pub fn demo(html: Option<PathBuf>) -> Result<(), Error> {

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use crate::analysis::chart::ChartError;
 use crate::analysis::compare::CompareError;
 use crate::metrics::ReadError;
 use crate::render::files::OutputError;
@@ -31,10 +32,6 @@ pub enum UsageError {
     NoJson(String),
     #[error("the shares of --fault add up to more than 1. Write each as KIND:SHARE")]
     FaultShares,
-    #[error("--{flag} has {values} values for {files} files. Give one for all, or one for each")]
-    NotForEachFile { flag: &'static str, values: usize, files: usize },
-    #[error("--{0} does not work with the library. Use the tokenwire program")]
-    OnlyForTheProgram(&'static str),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -61,6 +58,8 @@ pub enum Error {
     Report(#[from] ReportError),
     #[error(transparent)]
     Compare(#[from] CompareError),
+    #[error(transparent)]
+    Chart(#[from] ChartError),
     #[error("the mock cannot serve on port {port}: {cause}. Choose another with --port")]
     Mock { port: u16, cause: io::Error },
 }
@@ -86,19 +85,23 @@ impl Error {
                     FAILED
                 }
             }
-            Self::Study(StudyError::OtherModel { .. } | StudyError::Running(_))
+            Self::Study(
+                StudyError::OtherModel { .. } | StudyError::Running(_) | StudyError::Mock(_),
+            )
             | Self::Plan(PlanError::Rows(_))
             | Self::Launch(LaunchError::Plan(PlanError::Rows(_)))
             | Self::Study(StudyError::Plan(PlanError::Rows(_)))
             | Self::Read(_)
             | Self::Report(_)
             | Self::Compare(_)
+            | Self::Chart(ChartError::Read(_))
             | Self::Mock { .. } => FAILED,
             Self::Flags(_)
             | Self::Usage(_)
             | Self::Spec(_)
             | Self::Plan(_)
             | Self::Launch(_)
+            | Self::Chart(_)
             | Self::Study(_) => USAGE,
         }
     }

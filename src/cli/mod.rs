@@ -1,14 +1,10 @@
 //! The command line: it turns flags into a call, and errors into an exit status.
 
+mod analyses;
 mod brief_help;
-mod calibrate;
-mod chart;
 mod commands;
-mod compare;
 mod error;
-mod explain;
 mod flags;
-pub mod library;
 mod mock_flags;
 mod spelling;
 mod terminal;
@@ -21,18 +17,18 @@ use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use strum::VariantArray;
 
-use self::calibrate::CalibrateFlags;
-use self::chart::ChartFlags;
-use self::compare::CompareFlags;
 use self::error::{Error, UsageError};
-use self::explain::ExplainFlags;
 use self::flags::{ConfigFlags, GivenFlags, settings_in, with_settings};
 use self::mock_flags::MockFlags;
+use crate::analysis::chart::ChartSettings;
+use crate::analysis::compare::CompareSettings;
+use crate::analysis::explain::ExplainSettings;
 use crate::engine::settings::LoopSettings;
 use crate::metrics::settings::ReportSettings;
 use crate::net::Secrets;
 use crate::net::redaction::mask_urls;
 use crate::run::config::{Config, Configurable};
+use crate::studies::calibrate::{self, CalibrateSettings};
 use crate::studies::{self, StudyConfig};
 
 /// A benchmark client for LLM inference servers, with kernel-stamped token timing.
@@ -57,11 +53,11 @@ enum Command {
     /// Score a server by rounds of simultaneous requests
     Rounds(ConfigFlags),
     /// Set two runs side by side, and say what changed
-    Compare(CompareFlags),
+    Compare(CompareSettings),
     /// Draw several configurations on one chart, and say which serves the most within limits
-    Chart(ChartFlags),
+    Chart(ChartSettings),
     /// Say why the server was slow, from a run's records
-    Explain(ExplainFlags),
+    Explain(ExplainSettings),
     /// Rebuild a run's summary from its records
     Report {
         /// A file that --records wrote, or the folder of a distributed run
@@ -77,14 +73,14 @@ enum Command {
         html: Option<PathBuf>,
     },
     /// Measure this machine's timing error at rising loads, against the mock
-    Calibrate(CalibrateFlags),
+    Calibrate(CalibrateSettings),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Subcommand)]
 enum Bench {
-    /// The same as `tokenwire run`
+    /// Another spelling of `tokenwire run`
     Serve(ConfigFlags),
 }
 
@@ -136,12 +132,10 @@ fn parse(arguments: Vec<OsString>) -> Result<(Command, GivenFlags), Error> {
 
 /// Returns the config that these flags of `tokenwire run` give.
 pub(crate) fn config_of(flags: impl IntoIterator<Item = OsString>) -> Result<Config, Error> {
-    match parse(["tokenwire", "run"].map(OsString::from).into_iter().chain(flags).collect())? {
-        (Command::Run(ConfigFlags { config, print_config: false }), given) => {
-            Ok(given.over_files(Config::default(), &config)?)
-        }
-        _ => Err(UsageError::OnlyForTheProgram("print-config").into()),
-    }
+    let (command, given) =
+        parse(["tokenwire", "run"].map(OsString::from).into_iter().chain(flags).collect())?;
+    let files = if let Command::Run(flags) = command { flags.config } else { Vec::new() };
+    Ok(given.over_files(Config::default(), &files)?)
 }
 
 fn dispatch(arguments: impl IntoIterator<Item = OsString>) -> Result<(), Error> {
@@ -160,10 +154,12 @@ fn dispatch(arguments: impl IntoIterator<Item = OsString>) -> Result<(), Error> 
         (Command::Report { path }, _) => {
             commands::report(&path, &given.only::<ReportSettings>()?.report)
         }
-        (Command::Calibrate(flags), _) => flags.run(given.only::<LoopSettings>()?),
-        (Command::Compare(flags), _) => flags.run(),
-        (Command::Chart(flags), _) => flags.run(),
-        (Command::Explain(flags), _) => flags.run(),
+        (Command::Calibrate(settings), _) => {
+            Ok(calibrate::run(&settings, given.only::<LoopSettings>()?, &terminal::Terminal)?)
+        }
+        (Command::Compare(settings), _) => analyses::compare(&settings),
+        (Command::Chart(settings), _) => analyses::chart(&settings),
+        (Command::Explain(settings), _) => analyses::explain(&settings),
         (Command::Mock(flags), _) => flags.run(),
         (Command::Demo { html }, _) => commands::demo(html),
         (Command::Completions { shell }, _) => {

@@ -13,7 +13,7 @@ use crate::record::{Nanos, Note};
 use crate::render::files::{OutputError, Written};
 use crate::render::printable;
 use crate::run::{Listener, RunError, Saved};
-use crate::studies::Audience;
+use crate::studies::StudyListener;
 use crate::sys;
 use crate::sys::background_task::BackgroundTask;
 
@@ -40,7 +40,7 @@ impl Listener for Terminal {
     }
 }
 
-impl Audience for Terminal {
+impl StudyListener for Terminal {
     fn handle_progress(&self, line: &dyn Display) {
         tell(line);
     }

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 )]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
+#[non_exhaustive]
 pub enum FailureKind {
     /// No connection could be made, or its handshake did not finish.
     Connect,

@@ -36,7 +36,15 @@ pub enum RunNote {
     },
 }
 
-impl Notable for RunNote {}
+impl Notable for RunNote {
+    fn subject(&self) -> &str {
+        match self {
+            Self::CacheNotFlushed { origin, .. } | Self::ProfilerStillStopping { origin } => origin,
+            Self::WarmUpFailed { first, .. } => &first.message,
+            _ => "",
+        }
+    }
+}
 
 impl fmt::Display for RunNote {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -2,13 +2,14 @@
 
 pub mod calibrate;
 mod capacity;
-mod marker;
+mod model_watch;
 mod point_files;
-mod points;
 mod preview;
+mod resume_file;
 mod rounds;
 mod runner;
 mod settings;
+mod study;
 mod sweep;
 #[cfg(test)]
 mod tests;
@@ -16,10 +17,10 @@ mod tests;
 use std::fmt::Display;
 use std::path::PathBuf;
 
-pub use self::runner::Study;
 pub use self::settings::{Command, StudyConfig};
+pub use self::study::Study;
 use self::sweep::GridError;
-use crate::analysis::Measured;
+use crate::analysis::MeasuredRun;
 use crate::metrics::Observer;
 use crate::record::Note;
 use crate::render::files::{OutputError, Written};
@@ -36,7 +37,7 @@ pub enum StudyError {
     #[error(
         "the list of --{0} has no effect: the dataset does not use it, or a class or another setting overrides it. Remove the list, or what overrides it"
     )]
-    IdleList(String),
+    UnusedList(String),
     #[error("the same sweep is running, and holds {}. Wait for it, or give another --result-dir", .0.display())]
     Running(PathBuf),
     #[error(transparent)]
@@ -53,10 +54,12 @@ pub enum StudyError {
         "the server went from the model {before} to {now}, so the study ends here. Start it again"
     )]
     OtherModel { before: String, now: String },
+    #[error("the mock cannot start: {0}")]
+    Mock(std::io::Error),
 }
 
-/// Is told what a user should see, when they should see it.
-pub trait Audience {
+/// Shows a study's progress and its answer to the user.
+pub trait StudyListener {
     fn handle_progress(&self, line: &dyn Display);
     fn handle_note(&self, note: &Note);
     fn handle_answer(&self, text: &dyn Display);
@@ -65,12 +68,12 @@ pub trait Audience {
 
 /// One run of a study.
 pub struct Point {
-    /// Unique in its study. A point without one is not kept.
+    /// A name that is unique in the study, such as `point-3`. A point without a name is not saved.
     pub name: Option<String>,
-    pub spec: Config,
+    pub config: Config,
 }
 
-/// Runs points, each with fresh text, and keeps their results.
+/// Runs the points of a study. Tests put a simulated server behind it.
 pub trait Runner {
     /// What ends the study, such as an interrupt.
     type Error;
@@ -79,5 +82,5 @@ pub trait Runner {
         &mut self,
         point: &Point,
         observer: &mut dyn Observer,
-    ) -> Result<Measured, Self::Error>;
+    ) -> Result<MeasuredRun, Self::Error>;
 }

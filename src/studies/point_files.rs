@@ -22,7 +22,7 @@ const FLAGS: &str = "--records and --hdr-log";
 /// The paths that the user gave, into which each point puts its name.
 pub struct PointFiles(Vec<PathBuf>);
 
-/// Tells a file from a later one of the same name.
+/// A file's size and modification time, which tell it from a later file of the same name.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FileVersion {
     bytes: u64,
@@ -39,7 +39,7 @@ impl FileVersion {
 
 impl PointFiles {
     pub fn of(output: &Output) -> Self {
-        // All points write to a device under its own name.
+        // A device such as /dev/null gets no point's name, and so is never moved aside.
         let given = [&output.records, &output.hdr_log].into_iter().flatten();
         Self(given.filter(|path| with_label(path, "name") != **path).cloned().collect())
     }
@@ -91,7 +91,7 @@ impl PointFiles {
 #[derive(Default)]
 pub struct EarlierAccess(HashMap<PathBuf, Metadata>);
 
-/// Empty files that await a point. Those that it leaves empty are removed again.
+/// Empty files that a point is about to write. Dropping this removes any that are still empty.
 pub struct Placeholders(Vec<PathBuf>);
 
 impl EarlierAccess {
@@ -99,6 +99,7 @@ impl EarlierAccess {
         self.0.extend(files.iter().filter_map(|path| Some((path.clone(), path.metadata().ok()?))));
     }
 
+    /// Creates each of `files` with the owner and mode of the earlier file of its name.
     /// If a file cannot be made here, the point tries again and reports the cause.
     pub fn hand_on(&self, files: &[PathBuf]) -> Placeholders {
         let is_made = |path: &&PathBuf| {
@@ -116,13 +117,13 @@ impl Drop for Placeholders {
     }
 }
 
-/// Whether it is like `point-3` or `point-3-repeat-2`, for the stem `point`.
+/// Whether `name` is like `point-3` or `point-3-repeat-2`, for the stem `point`.
 fn is_point_name(name: &str, stem: &str) -> bool {
     let numbers = name.strip_prefix(stem).and_then(|rest| rest.strip_prefix('-'));
     numbers.is_some_and(|it| it.split("-repeat-").all(|number| number.parse::<u64>().is_ok()))
 }
 
-/// Moves the files into a new folder beside them, named after the latest one's date, and gives those folders.
+/// Moves the files into a new folder beside them, named after the latest file's date. Returns the new folders.
 pub fn move_aside(files: &[PathBuf]) -> Result<Vec<PathBuf>, OutputError> {
     if let Some(path) = files.iter().find(|path| atomic_file::is_locked(path)) {
         return Err(OutputError::InUse { path: path.clone(), flags: FLAGS });

@@ -2,28 +2,29 @@
 
 use std::fmt::Write;
 
-use super::points::{Told, own_flags};
-use super::{Audience, Point, StudyError};
+use super::runner::{FirstNotes, own_flags};
+use super::{Point, StudyError, StudyListener};
 use crate::record::Given;
 use crate::render::Grid;
 use crate::run::plan::Plan;
 use crate::run::{self, preview_text};
 
-/// Each of `points` is run `repeats` times. `outlook` says what cannot be known yet.
+/// Shows the first point in full, and a line for each. Each point is run `repeats` times.
+/// `later_points` describes the points that depend on earlier results, if there are any.
 pub fn show(
     points: &[Point],
     repeats: u64,
-    outlook: Option<&str>,
+    later_points: Option<&str>,
     shared: &Given,
-    audience: &dyn Audience,
+    listener: &dyn StudyListener,
 ) -> Result<(), StudyError> {
-    let mut told = Told::to(audience);
+    let mut first_notes = FirstNotes::to(listener);
     let titles = ["Point", "Settings", "Requests", "Input tokens", "Output tokens"];
     let mut table = vec![Vec::from(titles.map(str::to_owned))];
     let (mut requests, mut is_cut, mut first) = (0_u64, false, None);
     for point in points {
-        let plan = Plan::new(&point.spec)?;
-        let preview = run::preview(&plan, &mut told)?;
+        let plan = Plan::new(&point.config)?;
+        let preview = run::preview(&plan, &mut first_notes)?;
         let counts = [preview.requests, preview.totals.input.0, preview.totals.output.0];
         let counts =
             counts.map(|count| if preview.is_cut { "open".to_owned() } else { count.to_string() });
@@ -34,8 +35,8 @@ pub fn show(
     }
     let mut text = format!("{}\n{}", first.unwrap_or_default(), Grid(&table));
     let runs = repeats.saturating_mul(points.len() as u64);
-    let _ = match outlook {
-        Some(outlook) => writeln!(text, "{outlook}"),
+    let _ = match later_points {
+        Some(later_points) => writeln!(text, "{later_points}"),
         None if is_cut => writeln!(
             text,
             "{runs} runs. An open count depends on the server's speed, or is over a million."
@@ -46,6 +47,6 @@ pub fn show(
             requests.saturating_mul(repeats)
         ),
     };
-    audience.handle_answer(&text);
+    listener.handle_answer(&text);
     Ok(())
 }

@@ -1,238 +1,385 @@
-//! A study from its spec: what it refuses, and how it is carried out.
+//! Runs a study's points as `tokenwire run` would, keeps their results, and writes its findings.
 
-use std::path::Path;
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
-use super::capacity::{self, Capacity, Goal, Search};
-use super::marker::Marker;
-use super::points::{Points, shared_settings};
-use super::rounds::{self, Rounds};
+use serde::Serialize;
+
+use super::model_watch::ModelWatch;
+use super::point_files::{EarlierAccess, FileVersion, PointFiles, move_aside};
+use super::resume_file::{FinishedPoint, ResumeFile};
 use super::settings::{Command, StudyConfig};
-use super::sweep::{self, MAX_CELLS, Sweep, idle_list};
-use super::{Audience, StudyError, preview};
-use crate::metrics::GoodputLimits;
-use crate::record::Nanos;
-use crate::record::values::List;
-use crate::run;
-use crate::run::config::{Config, Configurable};
-use crate::run::plan::{self, Plan};
-use crate::sys::text_file;
+use super::sweep::Axis;
+use super::{Point, Runner, StudyError, StudyListener};
+use crate::analysis::judge::EvidenceCollector;
+use crate::analysis::{Exports, Findings, Format, Invocation, MeasuredRun};
+use crate::metrics::{
+    Both, Figure, Metric, Observer, RunResult, Statistic, Stop, Total, read_result,
+};
+use crate::net::redaction;
+use crate::record::{self, Concern, ConcernKind, Given, Note, Verdict, digest};
+use crate::render::files::{Earlier, OutputError, Paths};
+use crate::render::vllm_date;
+use crate::run::config::{Config, Configurable, Output, Save, with_label};
+use crate::run::plan::Plan;
+use crate::run::{self, Caller, Listener, RunError};
+use crate::sys;
 
-/// A capacity search makes fewer trials than this.
-const MOST_TRIALS: u32 = 200;
-
-/// A study whose settings have been checked.
-pub struct Study {
-    given: StudyConfig,
-    /// What its points start from.
-    base: Config,
-    /// The plan of one point.
-    pub sample: Plan,
-    kind: Kind,
+/// The [`Runner`] of real studies. It owns all files that a study writes.
+pub struct StudyRunner<'a> {
+    command: Command,
+    /// The whole study's settings, with secrets masked.
+    given: Given,
+    /// The settings that all points have in common.
+    shared: Given,
+    output: Output,
+    exports: Exports,
+    /// The folder of the points' results. Absent if the study saves no JSON.
+    folder: Option<PathBuf>,
+    /// The study's date and a random number, with which the name of each point's result begins.
+    stamp: String,
+    pub models: ModelWatch,
+    /// Only a sweep can be resumed, so other studies have no such file.
+    resume_file: Option<ResumeFile>,
+    files: PointFiles,
+    earlier_access: EarlierAccess,
+    /// Present if the user gave a seed, so that the same command sends the same text again.
+    text_seed: Option<u64>,
+    /// How many points have been started. It gives each point its own text.
+    serial: u64,
+    interrupt: Arc<AtomicBool>,
+    pub paths: Paths,
+    first_notes: FirstNotes<'a>,
+    has_success: bool,
+    /// For each `--assert`, the points at which it was broken.
+    broken_limits: Vec<Vec<Concern>>,
 }
 
-enum Kind {
-    Sweep(Sweep),
-    Capacity(Goal),
-    Rounds,
+/// Passes each note on only the first time that a run has it.
+pub struct FirstNotes<'a> {
+    listener: &'a dyn StudyListener,
+    notes: HashSet<Note>,
 }
 
-impl Study {
-    /// Sends nothing and writes nothing.
-    pub fn new(given: &StudyConfig) -> Result<Self, StudyError> {
-        refuse_clashes(given)?;
-        let command = given.command;
-        let (mut base, search) = (given.run.clone(), given.own.capacity.search);
-        let report = &mut base.report;
-        report.save_result |= command != Command::Rounds
-            || report.save_detailed
-            || report.result_dir.is_some()
-            || report.result_filename.is_some();
-        let mut sample = base.clone();
-        if command == Command::Rounds {
-            // A round is too small for a tail.
-            base.report.metric_percentiles.get_or_insert(List(vec![100.0]));
-        } else if command == Command::Capacity {
-            (base.load.num_prompts, base.load.duration) = (None, None);
-            sample = base.clone();
-            match search {
-                Search::Rate => {
-                    (base.load.request_rate, sample.load.request_rate) = (None, Some(1.0))
-                }
-                Search::Concurrency => {
-                    (base.load.max_concurrency, sample.load.max_concurrency) = (None, Some(256));
-                }
-            }
-        }
-        let sample = Plan::new(&sample)?;
-        if command != Command::Sweep && sample.dataset.properties.is_timed {
-            let instead = "It sets the load itself; add --no-self-timed";
-            return Err(StudyError::Clash { flag: "self-timed", command, instead });
-        }
-        let kind = match command {
-            Command::Capacity => Kind::Capacity(goal(given, search, &sample)?),
-            Command::Rounds => Kind::Rounds,
-            Command::Sweep => {
-                let sweep = Sweep::new(&given.axes, &given.own.sweep)?;
-                for cell in &sweep.cells {
-                    Plan::new(&cell.spec(&base)?)?;
-                }
-                if let Some(flag) = idle_list(&sweep, &base) {
-                    return Err(StudyError::IdleList(flag.to_owned()));
-                }
-                Kind::Sweep(sweep)
-            }
-        };
-        Ok(Self { given: given.clone(), base, sample, kind })
+impl<'a> FirstNotes<'a> {
+    pub fn to(listener: &'a dyn StudyListener) -> Self {
+        Self { listener, notes: HashSet::new() }
     }
+}
 
-    fn preview(self, audience: &dyn Audience) -> Result<(), StudyError> {
-        let (base, StudyConfig { own, axes, .. }) = (&self.base, &self.given);
-        let (points, outlook) = match self.kind {
-            Kind::Sweep(sweep) => (sweep.points(base)?, None),
-            Kind::Rounds => (Rounds::points(&own.rounds, base).take(MAX_CELLS).collect(), None),
-            Kind::Capacity(goal) => {
-                (Capacity::new(goal, base.clone()).opening(), Some(capacity::later_trials(&goal)))
-            }
-        };
-        let shared = shared_settings(base, axes);
-        preview::show(&points, own.sweep.repeat, outlook.as_deref(), &shared, audience)
+impl Listener for FirstNotes<'_> {
+    fn handle_note(&mut self, note: &Note) {
+        if self.notes.insert(note.clone()) {
+            self.listener.handle_note(note);
+        }
     }
+}
 
-    pub fn conduct(
-        self,
+impl<'a> StudyRunner<'a> {
+    /// Claims every file that the study will write. `sample` is the plan of any point.
+    pub fn open(
+        given: &StudyConfig,
+        base: &Config,
+        sample: &Plan,
         interrupt: &Arc<AtomicBool>,
-        audience: &dyn Audience,
+        listener: &'a dyn StudyListener,
+    ) -> Result<Self, StudyError> {
+        let command = given.command;
+        run::check_paths(sample, &Paths::default())?;
+        let (output, mut paths) =
+            (&sample.output, Paths::new(interrupt).reading(run::inputs(sample)));
+        let tables = output.save.as_ref().map(|save| {
+            let json = save
+                .folder
+                .join(save.file_name.clone().unwrap_or(format!("{command}.json").into()));
+            let csv = Some(json.with_extension("csv"))
+                .filter(|csv| *csv != json)
+                .unwrap_or(json.with_added_extension("csv"));
+            let earlier =
+                if save.file_name.is_some() { Earlier::Replaced } else { Earlier::MovedAside };
+            // The user named only the JSON. An existing CSV counts as an earlier study's, and so may be
+            // replaced, only if that JSON exists too.
+            let is_ours = json.exists() && !save.append;
+            let json = paths
+                .claim_result(json, if save.append { Earlier::AppendedTo } else { earlier })?;
+            Ok::<_, StudyError>([
+                json,
+                paths.claim_result(csv, if is_ours { earlier } else { Earlier::MovedAside })?,
+            ])
+        });
+        let tables = tables.transpose()?;
+        let folder = tables.as_ref().and_then(|[json, _]| {
+            Some(json.path.with_file_name(format!("{}-points", json.path.file_stem()?.display())))
+        });
+        let pages = [(Format::Html, &output.html), (Format::Markdown, &output.markdown)];
+        let mut exports = Exports::claim(&mut paths, &pages)?;
+        exports
+            .0
+            .splice(..0, [Format::Json, Format::Csv].into_iter().zip(tables.into_iter().flatten()));
+        // The points append to --output-file. It is checked now, since the first point may not be saved.
+        output.collection.iter().try_for_each(|lines| paths.clone().add_output(&lines.path))?;
+        Ok(Self {
+            command,
+            given: redaction::masked_settings(given.given(), &sample.secrets),
+            shared: shared_settings(base, &given.axes),
+            output: output.clone(),
+            exports,
+            folder,
+            stamp: format!("{}-{:04x}", vllm_date(sys::wall_time()), rand::random::<u16>()),
+            models: ModelWatch::default(),
+            resume_file: None,
+            files: PointFiles::of(output),
+            earlier_access: EarlierAccess::default(),
+            text_seed: given.run.source.has_seed().then_some(sample.seeds.text),
+            serial: 0,
+            interrupt: Arc::clone(interrupt),
+            paths,
+            first_notes: FirstNotes::to(listener),
+            has_success: false,
+            broken_limits: vec![Vec::new(); output.assertions.len()],
+        })
+    }
+
+    /// Checks, before the first point is run, that no point's files clash with another file.
+    pub fn check_files(&self, mut names: impl Iterator<Item = String>) -> Result<(), StudyError> {
+        let mut claimed = self.paths.clone();
+        self.output.collection.iter().try_for_each(|lines| claimed.add_output(&lines.path))?;
+        if !self.files.is_empty() {
+            names.try_for_each(|name| self.files.check(&name, &claimed))?;
+        }
+        Ok(())
+    }
+
+    /// Moves aside the files of points whose names begin with `stem`, unless this sweep wrote them
+    /// before it was interrupted, or uses them for something else.
+    pub fn clear_files(&mut self, stem: &str) -> Result<(), StudyError> {
+        let is_own = |name: &str, path: &Path| {
+            let point =
+                self.resume_file.as_ref().and_then(|resume_file| resume_file.finished.get(name));
+            point.zip(FileVersion::of(path)).is_some_and(|(point, it)| point.files.contains(&it))
+        };
+        let mut found = self.files.existing(stem);
+        found.retain(|(name, path)| {
+            !is_own(name, path) && self.paths.clone().add_output(path).is_ok()
+        });
+        self.move_aside(found.into_iter().map(|(_, path)| path).collect())
+    }
+
+    fn move_aside(&mut self, files: Vec<PathBuf>) -> Result<(), StudyError> {
+        self.earlier_access.remember(&files);
+        for folder in move_aside(&files)? {
+            let line = format_args!("Moved the files of earlier points to {}.", folder.display());
+            self.first_notes.listener.handle_progress(&line);
+        }
+        Ok(())
+    }
+
+    /// Resumes an interrupted sweep with the same `identity`, if there is one and `restart` is not set.
+    pub fn mark_unfinished(&mut self, identity: u64, restart: bool) -> Result<(), StudyError> {
+        let resume_file = ResumeFile::set(
+            &self.folder.clone().unwrap_or_default(),
+            identity,
+            &self.stamp,
+            restart,
+        )?;
+        if let Some(stamp) = resume_file.earlier_stamp.clone() {
+            let doubt = match self.models.digest() {
+                Some(_) => "",
+                None => " The server lists no model, so check that it is the same.",
+            };
+            let line = format_args!("Resuming the sweep {stamp}; --restart begins anew.{doubt}");
+            self.first_notes.listener.handle_progress(&line);
+            // The server may have cached the text of the point that was cut short, so new text is drawn.
+            (self.stamp, self.text_seed) = (stamp, None);
+        }
+        self.resume_file = Some(resume_file);
+        Ok(())
+    }
+
+    pub fn mark_finished(&mut self) -> Result<(), StudyError> {
+        self.resume_file.take().map_or(Ok(()), ResumeFile::remove)
+    }
+
+    fn plan(&self, Point { name, config }: &Point) -> Result<Plan, StudyError> {
+        let mut config = config.clone();
+        config.source.fresh_text = true;
+        if let Some(seed) = self.text_seed {
+            config.source.text_seed = Some(u64::from(digest((seed, self.serial)) as u32));
+        }
+        let (report, recording) = (&mut config.report, &mut config.recording);
+        for file in [&mut recording.records, &mut report.hdr_log] {
+            *file = file.as_ref().zip(name.as_ref()).map(|(path, name)| with_label(path, name));
+        }
+        recording.output_file.take_if(|_| name.is_none());
+        // These settings name the study's own files, which a point must not write.
+        (report.result_dir, report.result_filename, report.html) = (None, None, None);
+        (report.markdown, report.save_result, report.append_result) = (None, false, false);
+        let detailed = std::mem::take(&mut report.save_detailed);
+
+        let mut plan = Plan::new(&config)?;
+        plan.output.save = self.folder.clone().zip(name.as_ref()).map(|(folder, name)| {
+            let file_name = Some(format!("{}-{name}.json", self.stamp).into());
+            Save { folder, file_name, detailed, append: false }
+        });
+        plan.output.point.clone_from(name);
+        plan.output.collection.iter_mut().for_each(|collection| collection.detailed = detailed);
+        if self.command != Command::Rounds {
+            for metric in [Metric::Ttft, Metric::Tpot, Metric::E2el] {
+                plan.selection.include(Figure::Of(metric, Statistic::Percentile(99.0)));
+            }
+        }
+        Ok(plan)
+    }
+
+    /// Shows and saves the findings, even if the study `ended` with an error.
+    pub fn finish(
+        self,
+        mut findings: Findings<impl Serialize, impl Serialize>,
+        ended: Result<(), StudyError>,
     ) -> Result<(), StudyError> {
-        if self.given.run.recording.dry_run {
-            return self.preview(audience);
+        if findings.rows.is_empty() {
+            return ended;
         }
-        let Self { given, base, sample, kind } = self;
-        let open = || Points::open(&given, &base, &sample, interrupt, audience);
-        match kind {
-            Kind::Sweep(mut sweep) => {
-                let mut points = open()?;
-                points.check_files(sweep.names())?;
-                let served = run::served(&sample, interrupt)?;
-                let models = points.watch_models(&sample, Some(&served))?;
-                let identity = Marker::identity(&given.given(), &sample, &served, models);
-                points.mark_unfinished(identity, given.own.sweep.restart)?;
-                points.clear_files("point")?;
-                let ended = sweep.run(&base, &mut points).and_then(|()| points.mark_finished());
-                points.finish(sweep::findings(&sweep), ended)
-            }
-            Kind::Capacity(goal) => {
-                let (mut points, mut capacity) = (open()?, Capacity::new(goal, base.clone()));
-                points.check_files((1..=MOST_TRIALS).map(|nth| format!("trial-{nth}")))?;
-                points.watch_models(&sample, None)?;
-                points.clear_files("trial")?;
-                let tell = |trial: &_| audience.handle_progress(&capacity::trial_progress(trial));
-                let ended = capacity.run(&mut points, tell);
-                points.finish(capacity::findings(&capacity), ended)
-            }
-            Kind::Rounds => {
-                let path = given.own.rounds.score_file.as_ref();
-                if path.is_some_and(|path| shows_stored_score(path, audience)) {
-                    return Ok(());
+        self.complete(&mut findings.verdict, &ended);
+        findings.invocation = Invocation {
+            command: Some(record::command_line(self.command, &self.given)),
+            spec: Some(self.given),
+            partial: ended.is_err(),
+        };
+        findings.notes.retain(|it| !self.first_notes.notes.contains(&it.note));
+        let (written, listener) = (findings.save(self.exports), self.first_notes.listener);
+        listener.handle_answer(&findings.to_document());
+        written.iter().flatten().for_each(|file| listener.handle_saved("the findings", file));
+        OutputError::check_all(written.into_iter().filter_map(Result::err))?;
+        ended?;
+        Ok(findings.verdict.check(&self.output)?)
+    }
+
+    /// Adds what concerns the study as a whole to the verdict of its runs.
+    fn complete(&self, verdict: &mut Verdict, ended: &Result<(), StudyError>) {
+        if !self.has_success {
+            verdict.remove(ConcernKind::Failures);
+            verdict.extend([Concern::no_success()]);
+        }
+        if let Err(error) = ended {
+            let text = match error {
+                StudyError::Run(error) if error.is_interrupt() => {
+                    "the study was interrupted, so its findings are partial.".to_owned()
                 }
-                let (mut points, mut rounds) = (open()?, Rounds::default());
-                let file = points.paths.claim_given(path, "--score-file")?;
-                points.check_files(
-                    Rounds::points(&given.own.rounds, &base).filter_map(|round| round.name),
-                )?;
-                points.clear_files("round")?;
-                let ended = rounds.run(&given.own.rounds, &base, &mut points);
-                let is_whole = ended.is_ok();
-                let finished = points.finish(rounds::findings(&rounds), ended);
-                // A score that was cut short, or that broke a limit, would stand for good.
-                let is_sound = is_whole && matches!(finished, Ok(()) | Err(StudyError::Output(_)));
-                let score = rounds.best().filter(|score| is_sound && *score > 0.0);
-                if let Some((file, score)) = file.zip(score) {
-                    audience.handle_saved("the score", &file.write(|out| write!(out, "{score}"))?);
-                }
-                finished
-            }
+                _ => format!("the study ended early, so its findings are partial: {error}."),
+            };
+            verdict.extend([Concern::new(ConcernKind::Partial, text)]);
+        }
+        for (assertion, broken) in self.output.assertions.iter().zip(&self.broken_limits) {
+            let is_kept = broken.is_empty() && ended.is_ok();
+            verdict.kept_limits.extend(is_kept.then(|| assertion.text.clone()));
+            verdict.extend(broken.iter().cloned());
         }
     }
-}
 
-fn refuse_clashes(given: &StudyConfig) -> Result<(), StudyError> {
-    let (command, spec) = (given.command, &given.run);
-    let (load, machines) = (&spec.load, &spec.machines);
-    let (is_capacity, is_rounds) = (command == Command::Capacity, command == Command::Rounds);
-    let (elsewhere, by_rounds) = (
-        "Start `tokenwire run` on each machine, once for each point",
-        "Set the load with --rounds and --concurrent",
-    );
-    let own_load = if is_rounds { by_rounds } else { "It sets the load itself" };
-    let sets_load = is_capacity || is_rounds;
-    let raises_concurrency = given.own.capacity.search == Search::Concurrency;
-    let clashes = [
-        (machines.distributed, "distributed", elsewhere),
-        (machines.shard.is_some(), "shard", elsewhere),
-        (machines.start_at.is_some(), "start-at", elsewhere),
-        (is_rounds && load.num_prompts.is_some(), "num-prompts", by_rounds),
-        (is_rounds && load.max_concurrency.is_some(), "max-concurrency", by_rounds),
-        (is_rounds && load.request_rate.is_some(), "request-rate", by_rounds),
-        (is_rounds && load.duration.is_some(), "duration", by_rounds),
-        (sets_load && load.ramp_up_strategy.is_some(), "ramp-up-strategy", own_load),
-        (sets_load && load.multi_turn_concurrency.is_some(), "multi-turn-concurrency", own_load),
-        (sets_load && load.warmup_overlap, "warmup-overlap", "It is for `run` and `sweep`"),
-        (
-            sets_load && spec.dataset_flags.weka.scenario.is_some(),
-            "scenario",
-            "It is for `run` and `sweep`",
-        ),
-        (is_capacity && !spec.report.assert.is_empty(), "assert", "Give the limits to --goodput"),
-        (
-            raises_concurrency && load.request_rate.is_some(),
-            "request-rate",
-            "Remove it, or --search concurrency",
-        ),
-        (
-            sets_load && plan::fixed_count(spec).is_some(),
-            "dataset-name generated-shared-prefix",
-            "That dataset fixes the number of requests; use prefix_repetition",
-        ),
-    ];
-    let clash = clashes.into_iter().find(|(applies, ..)| *applies);
-    clash.map_or(Ok(()), |(_, flag, instead)| Err(StudyError::Clash { flag, command, instead }))
-}
-
-fn goal(given: &StudyConfig, search: Search, sample: &Plan) -> Result<Goal, StudyError> {
-    let load = &given.run.load;
-    let weights = || sample.classes.iter().map(|class| class.weight);
-    let of_classes = sample.classes.iter().filter_map(|class| class.plan.selection.goodput);
-    let limits = of_classes.reduce(GoodputLimits::loosest).or(sample.selection.goodput);
-    Ok(Goal {
-        search,
-        limits: limits.ok_or(StudyError::NoLimits)?,
-        attainment: given.own.capacity.attainment,
-        start: match search {
-            Search::Rate => load.request_rate.filter(|rate| rate.is_finite()),
-            Search::Concurrency => load.max_concurrency.map(|count| count as f64),
-        },
-        requests: load.num_prompts.filter(|count| *count > 0).map(i64::cast_unsigned),
-        duration: load.duration.filter(|span| *span < Nanos::MAX),
-        has_random_arrivals: search == Search::Rate && sample.load.burstiness.is_finite(),
-        rarest_share: weights().reduce(f64::min).map(|least| least / weights().sum::<f64>()),
-        has_sessions: sample.is_multi_turn,
-        servers: sample.targets.len(),
-    })
-}
-
-fn shows_stored_score(path: &Path, audience: &dyn Audience) -> bool {
-    if !path.is_file() {
-        return false;
+    fn run(&mut self, plan: &Plan, observer: &mut dyn Observer) -> Result<MeasuredRun, StudyError> {
+        // Another study may have written this point's files since this study began.
+        let files =
+            Vec::from_iter(plan.output.point.iter().flat_map(|name| self.files.of_point(name)));
+        self.move_aside(files.iter().filter(|path| path.is_file()).cloned().collect())?;
+        let _placeholders = self.earlier_access.hand_on(&files);
+        let mut collector = (self.command == Command::Sweep).then(EvidenceCollector::default);
+        let mut blind = ();
+        let own = collector.as_mut().map_or(&mut blind as &mut dyn Observer, |collector| collector);
+        let observer = &mut Both([observer, own]);
+        let caller = Caller {
+            interrupt: Arc::clone(&self.interrupt),
+            listener: Some(&mut self.first_notes),
+            observer: Some(observer),
+            peers: None,
+            paths: Some(&self.paths),
+        };
+        let finished = run::run(plan, caller)?;
+        // A point that the server refuses is a finding, unless it is the first.
+        if !(self.has_success && matches!(finished.result.stop, Some(Stop::Hopeless(_)))) {
+            finished.check_stop()?;
+        }
+        self.models.check(&finished.result.facts.model_id, &self.interrupt)?;
+        let evidence =
+            collector.map(|collector| collector.into_evidence(&finished.result).trimmed());
+        if let Some((resume_file, name)) = self.resume_file.as_mut().zip(plan.output.point.clone())
+        {
+            let files = files.iter().filter_map(|path| FileVersion::of(path)).collect();
+            resume_file.add(&FinishedPoint { name, evidence: evidence.clone(), files })?;
+        }
+        Ok(MeasuredRun {
+            file: finished.result_file().map(PathBuf::from),
+            result: finished.result.without_requests(),
+            evidence,
+        })
     }
-    let (text, path) = (text_file::read_text(path).unwrap_or_default(), path.display());
-    let is_score = text.trim().parse().is_ok_and(|score: f64| score.is_finite() && score >= 0.0);
-    if is_score {
-        audience.handle_progress(&format_args!("{path} holds a score, so nothing is measured."));
-        audience.handle_answer(&format_args!("{}\n", text.trim()));
-    } else {
-        audience.handle_progress(&format_args!("{path} holds no score, and will be replaced."));
+
+    /// The point's result, if an interrupted study has left it whole.
+    fn measured_earlier(&self, Output { save, point, .. }: &Output) -> Option<MeasuredRun> {
+        // A point that the resume file lacks was not finished, or another model had served it.
+        let (save, point) =
+            (save.as_ref()?, self.resume_file.as_ref()?.finished.get(point.as_ref()?)?);
+        let file = save.folder.join(save.file_name.as_ref()?);
+        let result = read_result(&file).ok()?.0.without_requests();
+        (!result.is_partial() && self.models.model_id.as_ref() == Some(&result.facts.model_id))
+            .then_some(MeasuredRun { result, file: Some(file), evidence: point.evidence.clone() })
     }
-    is_score
+}
+
+impl Runner for StudyRunner<'_> {
+    type Error = StudyError;
+
+    fn measure(
+        &mut self,
+        point: &Point,
+        observer: &mut dyn Observer,
+    ) -> Result<MeasuredRun, StudyError> {
+        if self.interrupt.load(Relaxed) {
+            return Err(RunError::Interrupted.into());
+        }
+        self.serial += 1;
+        let plan = self.plan(point)?;
+        let earlier = self.measured_earlier(&plan.output);
+        let when = if earlier.is_some() { ", measured earlier" } else { "" };
+        let measured = earlier.map_or_else(|| self.run(&plan, observer), Ok)?;
+        if let Some(name) = &point.name {
+            let (flags, progress) = (own_flags(point, &self.shared), progress(&measured.result));
+            self.first_notes
+                .listener
+                .handle_progress(&format_args!("{name} ({flags}){when}: {progress}"));
+            self.has_success |= measured.result.has_success();
+            for (assertion, broken) in self.output.assertions.iter().zip(&mut self.broken_limits) {
+                let at_point = |it: Concern| Concern {
+                    text: format!("at {name} ({flags}), {}", it.text),
+                    ..it
+                };
+                broken.extend(measured.result.broken_limit(assertion).map(at_point));
+            }
+        }
+        Ok(measured)
+    }
+}
+
+/// One line on a point that has just been measured.
+fn progress(result: &RunResult) -> String {
+    let rate = result.total(Total::RequestThroughput).unwrap_or_default();
+    let (completed, failed) = (result.counts().completed, result.counts().failed);
+    format!("{completed} succeeded and {failed} failed, at {rate:.2} requests/s")
+}
+
+/// The settings that all points have in common.
+pub fn shared_settings(base: &Config, axes: &[Axis]) -> Given {
+    let mut shared = base.given();
+    shared.retain(|name, _| axes.iter().all(|(axis, _)| axis != name));
+    shared
+}
+
+/// The flags in which a point differs from the `shared` settings.
+pub fn own_flags(point: &Point, shared: &Given) -> String {
+    let mut own = point.config.given();
+    own.retain(|name, value| shared.get(name) != Some(value));
+    record::flags(&own)
 }

@@ -83,7 +83,7 @@ fn every_dialect_fails_with_the_kind_of_the_mocks_fault() {
     ] {
         let mock = Mock::instant(&format!("--fault {fault}"));
         // A transcription request is not JSON, so `transcription.rs` tests that dialect's faults.
-        for dialect in DIALECTS.into_iter().filter(|it| it.names != ["openai-audio"]) {
+        for dialect in DIALECTS.iter().filter(|it| it.names != ["openai-audio"]) {
             for stream in [true, false] {
                 let backend = dialect.names[0];
                 let mut body = json!({"stream": stream});

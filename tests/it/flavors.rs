@@ -167,14 +167,14 @@ fn studies_and_the_library_take_a_flavor() {
     assert_eq!(span(sent.iter().map(limit)), (3, 4));
 
     let mock = Mock::instant("");
-    let results = tokenwire::Benchmark::new(&mock.url)
-        .flag("flavor", "sglang")
-        .flag("model", "mock")
-        .flag("dataset-name", "random")
-        .flag("random-input", 8)
-        .flag("random-output", 4)
-        .flag("random-range-ratio", 1)
-        .flag("num-prompts", 3)
+    let results = tokenwire::RunSpec::new(&mock.url)
+        .set("flavor", ["sglang"])
+        .set("model", ["mock"])
+        .set("dataset-name", ["random"])
+        .set("random-input-len", [8])
+        .set("random-output-len", [4])
+        .set("random-range-ratio", [1])
+        .set("num-prompts", [3])
         .run()
         .unwrap();
     assert_eq!(results.figure("total_output_tokens"), Some(12.0));

@@ -5,6 +5,7 @@ mod mismatch;
 mod plots;
 mod point;
 mod report;
+mod settings;
 #[cfg(test)]
 mod tests;
 
@@ -13,6 +14,7 @@ use std::path::{Path, PathBuf};
 
 use self::point::Point;
 pub use self::report::findings;
+pub use self::settings::ChartSettings;
 use super::judge::EvidenceCollector;
 use super::study_file::{StoredPoint, read_points};
 use super::{Setting, as_flags};
@@ -22,8 +24,16 @@ use crate::metrics::{
 use crate::record::Note;
 use crate::run::cluster::rebuild;
 
-/// A file, and what the user says of it.
-pub struct Source {
+#[derive(Debug, thiserror::Error)]
+pub enum ChartError {
+    #[error("--{flag} has {values} values for {files} files. Give one for all, or one for each")]
+    NotForEachFile { flag: &'static str, values: usize, files: usize },
+    #[error(transparent)]
+    Read(#[from] ReadError),
+}
+
+/// A file, with the label and the hardware that the user gives it.
+struct Source {
     pub path: PathBuf,
     pub label: Option<String>,
     pub hardware: Hardware,
@@ -57,7 +67,7 @@ pub struct Lines {
 }
 
 impl Lines {
-    pub fn read(sources: &[Source], limits: Option<GoodputLimits>) -> Result<Self, ReadError> {
+    fn read(sources: &[Source], limits: Option<GoodputLimits>) -> Result<Self, ReadError> {
         let (mut labelled, mut notes) = (Vec::new(), Vec::new());
         let mut paths_by_stem = HashMap::<_, HashSet<_>>::new();
         for Source { path, .. } in sources {

@@ -4,6 +4,7 @@ mod change;
 mod differences;
 mod note;
 mod report;
+mod settings;
 #[cfg(test)]
 mod tests;
 mod unequal_work;
@@ -14,6 +15,7 @@ use std::path::Path;
 use self::change::{Change, ChangeVerdict, NoInterval, Regression};
 use self::note::CompareNote;
 pub use self::report::findings;
+pub use self::settings::CompareSettings;
 use self::unequal_work::{UnequalWork, unequal_work};
 use crate::metrics::{
     Facts, Figure, Metric, ReadError, ReadNote, RunResult, Statistic, Total, holds_records,

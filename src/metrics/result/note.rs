@@ -169,7 +169,16 @@ pub enum FigureNote {
     AssertOmitsQueue { assertion: String, wait: Figure, value: f64 },
 }
 
-impl Notable for FigureNote {}
+impl Notable for FigureNote {
+    fn subject(&self) -> &str {
+        match self {
+            Self::AssertOmitsWait { assertion, .. } | Self::AssertOmitsQueue { assertion, .. } => {
+                assertion
+            }
+            _ => "",
+        }
+    }
+}
 
 /// Why the server's count of the input is likely to differ from the client's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]

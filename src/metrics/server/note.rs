@@ -62,7 +62,14 @@ pub enum ServerNote {
     OtherGpus { shown: usize, given: u32 },
 }
 
-impl Notable for ServerNote {}
+impl Notable for ServerNote {
+    fn subject(&self) -> &str {
+        match self {
+            Self::MetricsOfReplicas { origin } | Self::ServerRestarted { origin } => origin,
+            _ => "",
+        }
+    }
+}
 
 fn why_no_acceptance(trouble: Option<&MetricsTrouble>) -> String {
     match trouble {

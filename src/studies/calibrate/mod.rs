@@ -1,19 +1,26 @@
-//! This machine's timing error at rising loads, against a server that knows its true send times.
+//! Measures this machine's timing error at rising loads, against the mock, which logs its true send times.
 
 mod report;
+mod settings;
 
 use std::collections::HashMap;
+use std::time::Duration;
 
-pub use self::report::{conclusion, heading, page, step};
+pub use self::settings::CalibrateSettings;
+use super::{StudyError, StudyListener};
 use crate::metrics::{Clock, Distribution, Figures, Observer, gaps};
+use crate::mock::{MODEL, Mock, Options};
 use crate::record::histogram::SpanHistogram;
 use crate::record::{Nanos, Record, Tokens};
-use crate::run::plan::Plan;
-use crate::run::{Caller, RunError, run};
+use crate::render::files::Paths;
+use crate::run::config::Config;
+use crate::run::plan::{Loops, Plan};
+use crate::run::{self, Caller, RunError};
+use crate::sys;
 use crate::workload::Wanted;
 
-/// The timing that the server must keep.
-pub const TTFT: Nanos = Nanos::from_millis(20);
+/// The mock's timing: its first token, the time between its writes, and the writes of one reply.
+const TTFT: Nanos = Nanos::from_millis(20);
 const WRITE_GAP: Nanos = Nanos::from_millis(10);
 const WRITES: u64 = 50;
 const STREAMS: [usize; 10] = [16, 64, 256, 512, 1024, 2048, 4096, 8192, 16_384, 32_768];
@@ -23,19 +30,10 @@ const PER_WRITE: [u64; 7] = [4, 16, 32, 48, 64, 96, 128];
 const PACKED_STREAMS: usize = 256;
 /// A step that delivers less than this share of what it offers has met a limit.
 const KEEPING_UP: f64 = 0.75;
-/// A loop with this load is what holds the rate down.
+/// If the loop is busy for more than this share of the time, the client is what holds the rate down.
 const BUSY: f64 = 0.85;
-
-/// By request id, the time from a request's arrival until each of its token events was sent.
-pub type SendTimes = HashMap<String, Vec<Nanos>>;
-
-#[derive(Clone, Copy, Debug)]
-pub struct Ladder {
-    pub max_streams: usize,
-    pub step_duration: Nanos,
-    /// The p99 error up to which a step counts as faithful.
-    pub tolerance: Nanos,
-}
+/// How long to wait for the mock's log of a reply, which it writes just after sending the reply.
+const LOG_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Load {
@@ -53,21 +51,14 @@ impl Load {
         Tokens(WRITES * self.per_write)
     }
 
-    /// In tokens per second.
+    /// The tokens per second that the mock would send if nothing held it up.
     fn offered(self) -> f64 {
         let cycle = TTFT.as_secs_f64() + self.itl().as_secs_f64() * (self.tokens().as_f64() - 1.0);
         self.streams as f64 * self.tokens().as_f64() / cycle
     }
 }
 
-/// A server that keeps one load's timing.
-pub trait Rig {
-    fn plan(&self) -> Plan;
-
-    /// The truth about that many requests.
-    fn send_times(&self, count: u64) -> SendTimes;
-}
-
+/// What was measured at one load.
 #[derive(Clone, Debug)]
 pub struct Step {
     pub load: Load,
@@ -77,21 +68,24 @@ pub struct Step {
     pub gap_error: Distribution,
     pub loop_load: f64,
     pub clock: Clock,
+    /// Every request succeeded, and both P99 errors are within the tolerance.
     pub is_faithful: bool,
 }
 
 /// What ended the climb.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ceiling {
+    /// The timing error passed the tolerance.
     Error,
     /// The client's loop has no time left.
     Client,
     /// The server, or the machine that it shares with the client, delivers no more.
     Throughput,
     /// There was no higher load to try.
-    Ladder,
+    LastLoad,
 }
 
+/// A series of steps at rising load.
 pub struct Climb {
     /// The faithful step with the highest token rate.
     pub best: Option<Step>,
@@ -102,36 +96,74 @@ pub struct Climb {
 pub struct Calibration {
     /// More and more streams, with one token in a write.
     pub single: Climb,
-    /// Then more and more tokens in a write.
+    /// More and more tokens in each write, with a fixed number of streams.
     pub packed: Climb,
 }
 
-pub fn calibrate<R: Rig, E: From<RunError>>(
-    ladder: Ladder,
-    mut start: impl FnMut(Load) -> Result<R, E>,
-    mut show: impl FnMut(&Step),
-) -> Result<Calibration, E> {
-    let mut step = |load| Ok::<_, E>(measure(&start(load)?, load, ladder).inspect(&mut show)?);
-    let fewer = STREAMS.into_iter().filter(|streams| *streams < ladder.max_streams);
-    let loads = fewer.chain([ladder.max_streams]).map(|streams| Load { streams, per_write: 1 });
-    let single = climb(loads, &mut step)?;
+/// Raises the load until the error grows, and reports each step. `config` holds only the settings of
+/// the event loops.
+pub fn run(
+    settings: &CalibrateSettings,
+    mut config: Config,
+    listener: &dyn StudyListener,
+) -> Result<(), StudyError> {
+    let html = Paths::default().claim_given(settings.html.as_ref(), "--html")?;
+    let loops = Loops::new(&config.loops)?;
+    let mock_cpu = reserve_cpu_for_mock(&loops)?;
+    config.server.model = Some(MODEL.to_owned());
+    config.dataset_flags.common.input_len = Some(Tokens(16));
+    config.source.skip_tokenizer_init = true;
+    config.recording.disable_tqdm = true;
+    // `loops` already holds the CPUs, which were chosen before the mock took its core.
+    config.loops.pin_cpus = None;
+    let mut step = |load| {
+        let step = measure(load, config.clone(), &loops, mock_cpu, settings)?;
+        listener.handle_answer(&report::step(&step));
+        Ok(step)
+    };
+
+    // Each stream takes two file descriptors, since both of its ends are in this process.
+    let possible = sys::reserve_files(settings.max_streams * 2 + 128).saturating_sub(128) / 2;
+    let most = settings.max_streams.min(possible).max(1);
+    let streams = STREAMS.into_iter().filter(|streams| *streams < most).chain([most]);
+    listener.handle_answer(&report::heading());
+    let single = climb(streams.map(|streams| Load { streams, per_write: 1 }), &mut step)?;
     let streams = single.best.as_ref().map(|best| best.load.streams.min(PACKED_STREAMS));
     let loads =
         PER_WRITE.into_iter().filter_map(|per_write| Some(Load { streams: streams?, per_write }));
-    Ok(Calibration { packed: climb(loads, step)?, single })
+    let calibration = Calibration { packed: climb(loads, step)?, single };
+
+    listener.handle_answer(&report::conclusion(&calibration, settings.tolerance()));
+    if let Some(file) = html {
+        let page = report::page(&calibration, settings.tolerance());
+        listener.handle_saved("the page", &file.write(|out| page.write(out))?);
+    }
+    Ok(())
 }
 
-fn climb<E>(
+/// A real server has its own machine, and the nearest thing to that is a core that no loop uses. If
+/// there is one, this thread and its children stop using it.
+fn reserve_cpu_for_mock(loops: &Loops) -> Result<Option<usize>, RunError> {
+    let mut allowed = sys::allowed_cpus();
+    let free = allowed.iter().position(|cpu| !loops.cpus.contains(cpu));
+    let Some(free) = free.filter(|_| allowed.len() > loops.count) else { return Ok(None) };
+    let cpu = allowed.remove(free);
+    sys::pin_thread(&allowed)?;
+    Ok(Some(cpu))
+}
+
+/// Measures `loads` in turn, until two steps in a row are not faithful or one falls behind.
+fn climb(
     loads: impl Iterator<Item = Load>,
-    mut measure: impl FnMut(Load) -> Result<Step, E>,
-) -> Result<Climb, E> {
-    let (mut steps, mut ceiling, mut misses) = (Vec::new(), Ceiling::Ladder, 0);
+    mut measure: impl FnMut(Load) -> Result<Step, StudyError>,
+) -> Result<Climb, StudyError> {
+    let (mut steps, mut ceiling, mut misses) = (Vec::new(), Ceiling::LastLoad, 0);
     for load in loads {
         let step = measure(load)?;
         misses = if step.is_faithful { 0 } else { misses + 1 };
         let is_behind = step.rate < KEEPING_UP * load.offered();
         ceiling = match (misses, is_behind) {
-            (0, false) => Ceiling::Ladder,
+            (0, false) => Ceiling::LastLoad,
             (0, true) if step.loop_load > BUSY => Ceiling::Client,
             (0, true) => Ceiling::Throughput,
             _ => Ceiling::Error,
@@ -146,16 +178,33 @@ fn climb<E>(
     Ok(Climb { best: faithful.max_by(|a, b| a.rate.total_cmp(&b.rate)).cloned(), ceiling, steps })
 }
 
-fn measure(rig: &impl Rig, load: Load, ladder: Ladder) -> Result<Step, RunError> {
-    let mut plan = rig.plan();
+/// Runs one load against a new mock, and holds the client's times against the mock's log.
+fn measure(
+    load: Load,
+    mut config: Config,
+    loops: &Loops,
+    mock_cpu: Option<usize>,
+    settings: &CalibrateSettings,
+) -> Result<Step, StudyError> {
+    let (log, logged) = crossbeam_channel::unbounded();
+    let options =
+        Options { events_per_write: load.per_write, ..Options::with_timing(TTFT, load.itl()) };
+    let mock =
+        Mock::start(options, Some(log), Vec::from_iter(mock_cpu)).map_err(StudyError::Mock)?;
+    config.server.base_url = vec![mock.address.to_string()];
+    config.dataset_flags.common.output_len = Some(load.tokens());
+    let mut plan = Plan { loops: loops.clone(), ..Plan::new(&config)? };
+    // A request's id is then just its index.
     plan.request_id_prefix = String::new();
     plan.load.max_concurrency = Some(load.streams);
-    (plan.load.wanted, plan.load.duration) = (Wanted::OpenEnded, Some(ladder.step_duration));
-    let mut measured = Measured::default();
+    (plan.load.wanted, plan.load.duration) = (Wanted::OpenEnded, Some(settings.duration));
+    let mut measured = ClientTimes::default();
     let caller = Caller { observer: Some(&mut measured), ..Caller::default() };
-    let summary = run(&plan, caller)?.result.summary;
+    let summary = run::run(&plan, caller)?.result.summary;
 
-    let truth = rig.send_times(summary.counts.completed);
+    let logged = (0..summary.counts.completed).map_while(|_| logged.recv_timeout(LOG_TIMEOUT).ok());
+    let truth: HashMap<_, _> =
+        logged.filter_map(|reply| Some((reply.request_id?, reply.sent_after_ns))).collect();
     let (mut ttft_error, mut gap_error) = (SpanHistogram::fine(), SpanHistogram::fine());
     let mut is_whole = summary.counts.failed == 0;
     for (index, ttft, gaps) in measured.0 {
@@ -163,7 +212,7 @@ fn measure(rig: &impl Rig, load: Load, ladder: Ladder) -> Result<Step, RunError>
             Some(sent) => {
                 ttft_error.record(ttft.distance_to(sent[0]), 1);
                 for (gap, [before, after]) in gaps.into_iter().zip(sent.array_windows()) {
-                    // The gaps inside a write would drown out the others.
+                    // The many gaps of zero inside a write would hide the error of the real gaps.
                     if after != before || gap != Nanos::ZERO {
                         gap_error.record(gap.distance_to(*after - *before), 1);
                     }
@@ -173,7 +222,7 @@ fn measure(rig: &impl Rig, load: Load, ladder: Ladder) -> Result<Step, RunError>
         }
     }
     let [ttft_error, gap_error] = [ttft_error, gap_error].map(|e| Distribution::pooled(&e, &[]));
-    let is_small = |error: &Distribution| error.p99.is_some_and(|p99| p99 <= ladder.tolerance);
+    let is_small = |error: &Distribution| error.p99.is_some_and(|p99| p99 <= settings.tolerance());
     Ok(Step {
         load,
         rate: summary.output_throughput().unwrap_or_default(),
@@ -187,9 +236,9 @@ fn measure(rig: &impl Rig, load: Load, ladder: Ladder) -> Result<Step, RunError>
 
 /// Each successful request's index, TTFT and gaps.
 #[derive(Default)]
-struct Measured(Vec<(u64, Nanos, Vec<Nanos>)>);
+struct ClientTimes(Vec<(u64, Nanos, Vec<Nanos>)>);
 
-impl Observer for Measured {
+impl Observer for ClientTimes {
     fn handle_record(&mut self, record: &Record, figures: &Figures) {
         if let Some(ttft) = figures.ttft.filter(|_| record.outcome.is_success()) {
             self.0.push((record.index, ttft, gaps(&record.reply.bursts).collect()));

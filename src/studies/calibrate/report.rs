@@ -1,7 +1,8 @@
 //! The output of `tokenwire calibrate`.
 
-use super::{Calibration, Ceiling, Climb, Ladder, Step};
+use super::{Calibration, Ceiling, Climb, Step};
 use crate::metrics::{Clock, Distribution};
+use crate::record::Nanos;
 use crate::render::MISSING;
 use crate::render::html::{Chart, Page, Series};
 
@@ -25,7 +26,7 @@ pub fn step(step: &Step) -> String {
     line(cells(step))
 }
 
-pub fn page(calibration: &Calibration, ladder: Ladder) -> Page {
+pub fn page(calibration: &Calibration, tolerance: Nanos) -> Page {
     let steps = || calibration.single.steps.iter().chain(&calibration.packed.steps);
     let series = |name, error: fn(&Step) -> &Distribution| {
         Series::line(
@@ -37,7 +38,7 @@ pub fn page(calibration: &Calibration, ladder: Ladder) -> Page {
         vec![series("TTFT", |step| &step.ttft_error), series("gaps", |step| &step.gap_error)];
     Page {
         title: "tokenwire calibrate".to_owned(),
-        verdict: conclusion(calibration, ladder),
+        verdict: conclusion(calibration, tolerance),
         is_vouched_for: calibration.single.best.is_some(),
         notes: vec![INTRO.to_owned()],
         table: [TITLES.map(str::to_owned)]
@@ -69,8 +70,8 @@ fn cells(step: &Step) -> [String; 8] {
     ]
 }
 
-pub fn conclusion(calibration: &Calibration, ladder: Ladder) -> String {
-    let within = format!("P99 error within {}", ladder.tolerance);
+pub fn conclusion(calibration: &Calibration, tolerance: Nanos) -> String {
+    let within = format!("P99 error within {tolerance}");
     let Some(best) = &calibration.single.best else {
         return format!(
             "No load was measured with {within}. Stop other work on this machine, try --pin-cpus \
@@ -101,10 +102,10 @@ fn beyond(climb: &Climb) -> &'static str {
         Ceiling::Throughput => {
             "The mock delivers no more here, so the client's own limit may be higher"
         }
-        Ceiling::Ladder if climb.steps.iter().any(|step| step.load.per_write > 1) => {
+        Ceiling::LastLoad if climb.steps.iter().any(|step| step.load.per_write > 1) => {
             "That was the highest load, so the limit may be higher"
         }
-        Ceiling::Ladder => "--max-streams ended the climb, so the limit may be higher",
+        Ceiling::LastLoad => "--max-streams ended the climb, so the limit may be higher",
     }
 }
 

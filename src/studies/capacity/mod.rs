@@ -1,8 +1,9 @@
 //! The highest load at which a share of the requests meets its limits.
 //!
-//! Scouts double the load until one fails. Only full-length trials then set the bracket, which is
-//! halved until it is narrow. Random arrivals miss in rare bursts that only long trials see, so for
-//! those a rough bracket comes first, to make the long ones few.
+//! Short trials, called scouts, double the load until one misses the limits. Full-length trials then
+//! bisect the bracket between a load that met them and one that missed. Under random arrivals, misses
+//! come in rare bursts that only long trials see. Medium trials then find a rough bracket first, so
+//! that few long ones are needed.
 
 mod report;
 mod settings;
@@ -10,21 +11,26 @@ mod trial_size;
 
 pub use self::report::{findings, later_trials, trial_progress};
 pub use self::settings::{CapacitySettings, Search};
-use self::trial_size::{Lone, Sizing};
-use super::{Point, Runner};
-use crate::analysis::Measured;
+use self::trial_size::{IdleRequest, TrialSizes};
+use super::{Point, Runner, StudyError};
+use crate::analysis::MeasuredRun;
 use crate::analysis::judge::{Judge, Ruling, Thresholds};
 use crate::metrics::{Figure, GoodputLimits, Metric, Statistic, Total};
 use crate::record::Nanos;
 use crate::run::config::Config;
+use crate::run::plan::Plan;
 
-/// The ratio of a bracket's ends at which a search is over: with even, random and rough trials.
+/// A search is over once the bracket's high end is within this factor of its low end.
 const NARROW: f64 = 1.025;
+/// Random arrivals make trials noisier, so their bracket may stay wider.
 const NARROW_AT_RANDOM: f64 = 1.05;
 const ROUGH: f64 = 1.1;
+/// The number of requests that the probe sends to each server.
 const PROBES: u64 = 3;
 const FIRST_CONCURRENCY: f64 = 2.0;
+/// How many scouts `--dry-run` lists.
 const SHOWN_SCOUTS: u32 = 5;
+/// Scouts are short and so noisy. They get these looser [`Thresholds`].
 const SCOUT_ALLOWANCE: f64 = 0.1;
 const SCOUT_GROWTH: f64 = 0.2;
 /// Below this many requests in flight, on average, no rate is tried.
@@ -32,18 +38,19 @@ const LEAST_OCCUPANCY: f64 = 0.1;
 const MOST_RATE: f64 = 200_000.0;
 const MOST_CONCURRENCY: f64 = 16_384.0;
 
+/// What a search looks for.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Goal {
     pub search: Search,
-    /// In a mix, the loosest of its classes'.
+    /// The goodput limits. In a mix, these are the loosest limits of any class.
     pub limits: GoodputLimits,
-    /// The share of requests that must meet them.
+    /// The share of requests that must meet the limits.
     pub attainment: f64,
     /// The user's choice of a first load, and of each trial's size.
     pub start: Option<f64>,
     pub requests: Option<u64>,
     pub duration: Option<Nanos>,
-    /// No concurrency can be lower than this.
+    /// The number of servers, which is also the lowest possible concurrency.
     pub servers: usize,
     pub has_random_arrivals: bool,
     /// Samples may be conversations or other sessions.
@@ -52,11 +59,41 @@ pub struct Goal {
     pub rarest_share: Option<f64>,
 }
 
+impl Goal {
+    /// `config` is what the user gave, and `sample` is the plan of any trial.
+    pub fn new(
+        settings: &CapacitySettings,
+        config: &Config,
+        sample: &Plan,
+    ) -> Result<Self, StudyError> {
+        let (search, load) = (settings.search, &config.load);
+        let weights = || sample.classes.iter().map(|class| class.weight);
+        let of_classes = sample.classes.iter().filter_map(|class| class.plan.selection.goodput);
+        let limits = of_classes.reduce(GoodputLimits::loosest).or(sample.selection.goodput);
+        Ok(Self {
+            search,
+            limits: limits.ok_or(StudyError::NoLimits)?,
+            attainment: settings.attainment,
+            start: match search {
+                Search::Rate => load.request_rate.filter(|rate| rate.is_finite()),
+                Search::Concurrency => load.max_concurrency.map(|count| count as f64),
+            },
+            requests: load.num_prompts.filter(|count| *count > 0).map(i64::cast_unsigned),
+            duration: load.duration.filter(|span| *span < Nanos::MAX),
+            has_random_arrivals: search == Search::Rate && sample.load.burstiness.is_finite(),
+            rarest_share: weights().reduce(f64::min).map(|least| least / weights().sum::<f64>()),
+            has_sessions: sample.is_multi_turn,
+            servers: sample.targets.len(),
+        })
+    }
+}
+
+/// The kinds of trial, in the order in which a search makes them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, strum::IntoStaticStr)]
 #[serde(into = "&str")]
 #[strum(serialize_all = "lowercase")]
 pub enum Stage {
-    /// One request at a time.
+    /// One request at a time, to learn how long a request takes on an idle server.
     Probe,
     Scout,
     Rough,
@@ -68,7 +105,7 @@ pub struct Trial {
     pub load: f64,
     pub share_met: Option<f64>,
     pub ruling: Ruling,
-    pub measured: Measured,
+    pub measured: MeasuredRun,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -85,8 +122,8 @@ pub struct Capacity {
     pub trials: Vec<Trial>,
     /// What all trials share.
     base: Config,
-    /// Known once the probe has run.
-    lone: Option<Lone>,
+    /// What the probe found, once it has run.
+    idle_request: Option<IdleRequest>,
 }
 
 impl Capacity {
@@ -120,8 +157,8 @@ impl Capacity {
         while load * 2.0 <= most && attempt(self, Stage::Scout, load)? == Ruling::Met {
             load = self.rounded(load * 2.0);
         }
-        let (mut step, sizing) = (2.0, self.sizing());
-        if sizing.full(load / 2.0) > sizing.rough(load / 2.0) * 3 / 2 {
+        let (mut step, sizes) = (2.0, self.sizes());
+        if sizes.full(load / 2.0) > sizes.rough(load / 2.0) * 3 / 2 {
             self.bisect(Stage::Rough, load, step, ROUGH, &mut attempt)?;
             let rough = self.bracket_of(Stage::Rough);
             (load, step) =
@@ -131,7 +168,8 @@ impl Capacity {
         self.bisect(Stage::Full, load, step, narrow, &mut attempt)
     }
 
-    /// The probe, and the first scouts if their loads do not depend on it. It may lengthen them.
+    /// The trials that can be known in advance: the probe, and the first scouts unless their loads depend
+    /// on the probe. The real scouts may be longer.
     pub fn opening(&self) -> Vec<Point> {
         let search = self.goal.search;
         let point = |name, stage, load| {
@@ -204,19 +242,19 @@ impl Capacity {
         Ok(())
     }
 
-    fn sizing(&self) -> Sizing {
-        let Lone { lifetime, turns } = self.lone.unwrap_or_default();
-        Sizing {
+    fn sizes(&self) -> TrialSizes {
+        let IdleRequest { lifetime, turns } = self.idle_request.unwrap_or_default();
+        TrialSizes {
             goal: self.goal,
             lifetime: lifetime.max(Nanos::from_millis(1)),
             turns: turns.max(1.0),
         }
     }
 
-    /// The least and the most that are tried.
+    /// The lowest and the highest load that may be tried.
     fn loads(&self) -> (f64, f64) {
         match self.goal.search {
-            Search::Rate => (LEAST_OCCUPANCY / self.sizing().lifetime.as_secs_f64(), MOST_RATE),
+            Search::Rate => (LEAST_OCCUPANCY / self.sizes().lifetime.as_secs_f64(), MOST_RATE),
             Search::Concurrency => (1.0, MOST_CONCURRENCY),
         }
     }
@@ -229,26 +267,29 @@ impl Capacity {
     }
 
     fn point(&self, name: Option<String>, (kind, load): (Search, f64), count: u64) -> Point {
-        let mut spec = self.base.clone();
-        spec.load.num_prompts = Some(count.min(u32::MAX.into()).cast_signed());
+        let mut config = self.base.clone();
+        config.load.num_prompts = Some(count.min(u32::MAX.into()).cast_signed());
         match kind {
-            Search::Rate => spec.load.request_rate = Some(load),
+            Search::Rate => config.load.request_rate = Some(load),
             Search::Concurrency => {
-                (spec.load.max_concurrency, spec.load.burstiness) = (Some(load as usize), None);
+                (config.load.max_concurrency, config.load.burstiness) = (Some(load as usize), None);
             }
         }
-        spec.client.idle_timeout.get_or_insert(self.sizing().silence(self.lone.is_some()));
-        Point { name, spec }
+        config
+            .client
+            .idle_timeout
+            .get_or_insert(self.sizes().idle_timeout(self.idle_request.is_some()));
+        Point { name, config }
     }
 
-    /// A trial's setting, the requests that open it, and those that are judged.
+    /// A trial's load, the number of requests that only open it, and the number that are judged.
     fn size_of(&self, stage: Stage, load: f64) -> ((Search, f64), u64, u64) {
-        let (sizing, servers) = (self.sizing(), self.goal.servers.max(1) as u64);
+        let (sizes, servers) = (self.sizes(), self.goal.servers.max(1) as u64);
         let count = match stage {
             Stage::Probe => return ((Search::Concurrency, servers as f64), 0, PROBES * servers),
-            Stage::Scout => sizing.scout(load),
-            Stage::Rough => sizing.rough(load),
-            Stage::Full => sizing.full(load),
+            Stage::Scout => sizes.scout(load),
+            Stage::Rough => sizes.rough(load),
+            Stage::Full => sizes.full(load),
         };
         let opening = if self.goal.search == Search::Concurrency { load as u64 } else { 0 };
         ((self.goal.search, load), opening, count)
@@ -260,7 +301,7 @@ impl Capacity {
         load: f64,
         runner: &mut R,
     ) -> Result<Trial, R::Error> {
-        let (sizing, servers) = (self.sizing(), self.goal.servers.max(1) as u64);
+        let (sizes, servers) = (self.sizes(), self.goal.servers.max(1) as u64);
         let one_by_one = (Search::Concurrency, servers as f64);
         // The server may still be working on requests that were cut.
         if self.trials.last().is_some_and(|last| last.measured.result.counts().interrupted > 0) {
@@ -279,8 +320,8 @@ impl Capacity {
         };
         let mut point =
             self.point(Some(format!("trial-{}", self.trials.len() + 1)), setting, opening + count);
-        // The probe is to show how long a whole reply takes.
-        let load_spec = &mut point.spec.load;
+        // The probe must show how long a whole reply takes, so it cancels nothing.
+        let load_spec = &mut point.config.load;
         if stage == Stage::Probe {
             (load_spec.cancel_share, load_spec.cancel_after_ms) = (None, None);
         }
@@ -289,17 +330,17 @@ impl Capacity {
         let (assessment, evidence) = judge.conclude(&measured.result);
         measured.evidence = (stage == Stage::Full).then(|| evidence.trimmed());
         let figure = |figure| measured.result.figure(figure).unwrap_or_default();
-        self.lone.get_or_insert(match self.goal.has_sessions {
+        self.idle_request.get_or_insert(match self.goal.has_sessions {
             false => {
                 let millis = figure(Figure::Of(Metric::E2el, Statistic::Median));
-                Lone { lifetime: Nanos::from_secs_f64(millis / 1e3), turns: 1.0 }
+                IdleRequest { lifetime: Nanos::from_secs_f64(millis / 1e3), turns: 1.0 }
             }
-            true => Lone {
+            true => IdleRequest {
                 lifetime: Nanos::from_secs_f64(figure(Figure::Total(Total::Duration))) / PROBES,
                 turns: figure(Figure::Total(Total::Completed)) / count as f64,
             },
         });
-        let is_short = |rows: u64| rows < opening + count.min(sizing.scout(load));
+        let is_short = |rows: u64| rows < opening + count.min(sizes.scout(load));
         let ran_out = stage != Stage::Probe && measured.result.facts.requests.is_some_and(is_short);
         let ruling = match assessment.ruling(thresholds) {
             Ruling::Missed => Ruling::Missed,

@@ -4,32 +4,35 @@ use super::Goal;
 use super::settings::Search;
 use crate::record::Nanos;
 
+/// The least and the most time that a scout aims for.
 const SCOUT_SECONDS: (f64, f64) = (1.0, 3.0);
-/// An overload of 2% needs this many wait limits to build up a queue of one.
+/// At an overload of 2%, the wait takes 50 times its limit to grow to that limit.
 const WAIT_LIMITS: f64 = 50.0;
 const TRIAL_SECONDS: (f64, f64) = (5.0, 30.0);
+/// A trial lasts at least this many times as long as one request.
 const LIFETIMES: f64 = 10.0;
-/// Under random arrivals a trial has room for this many misses, if that takes no longer than this.
+/// Under random arrivals, a full trial is long enough to allow this many misses, unless that would
+/// take longer than [`LONGEST_SECONDS`].
 const MISSES: f64 = 30.0;
 const LONGEST_SECONDS: f64 = 90.0;
 
-/// A request, or a whole conversation, on an idle server.
+/// How long one request, or one whole conversation, takes on an idle server.
 #[derive(Clone, Copy, Default)]
-pub struct Lone {
+pub struct IdleRequest {
     pub lifetime: Nanos,
     pub turns: f64,
 }
 
-/// Its counts are of sessions, if the dataset has those.
+/// Works out how many requests a trial sends. If the dataset has sessions, it counts those instead.
 #[derive(Clone, Copy)]
-pub struct Sizing {
+pub struct TrialSizes {
     pub goal: Goal,
-    /// As in [`Lone`].
+    /// As in [`IdleRequest`].
     pub lifetime: Nanos,
     pub turns: f64,
 }
 
-impl Sizing {
+impl TrialSizes {
     pub fn scout(self, load: f64) -> u64 {
         let seconds = (3.0 * self.wait_limit()).clamp(SCOUT_SECONDS.0, SCOUT_SECONDS.1);
         let count = match self.goal.search {
@@ -56,8 +59,8 @@ impl Sizing {
         self.chosen(load).unwrap_or(self.rough(load).max(for_bursts))
     }
 
-    /// A silence far past every limit, after which a stalled request need not be waited for.
-    pub fn silence(self, is_lifetime_known: bool) -> Nanos {
+    /// An idle timeout far past every limit, after which a stalled request need not be waited for.
+    pub fn idle_timeout(self, is_lifetime_known: bool) -> Nanos {
         let limits = self.goal.limits;
         let longest = limits.all().filter_map(|(_, limit)| limit).max().unwrap_or_default();
         let least = Nanos::from_secs(if is_lifetime_known { 10 } else { 120 });
@@ -65,7 +68,7 @@ impl Sizing {
         Nanos::from_secs_f64((10.0 * slowest).ceil()).max(least)
     }
 
-    /// The user's own size.
+    /// The size that `--num-prompts` or `--duration` sets, if either is given.
     fn chosen(self, load: f64) -> Option<u64> {
         let rate = if self.goal.search == Search::Rate {
             load

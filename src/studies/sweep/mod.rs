@@ -1,16 +1,19 @@
-//! A grid of runs: the mean of each figure over its repeats, and the knee of each series.
+//! A grid of runs, with the mean of each figure over its repeats.
+//!
+//! A series is the cells that differ only in load. Its knee is the load with the most throughput for
+//! its latency: beyond it, more load mostly adds waiting.
 
-mod idle_list;
 mod report;
 mod settings;
+mod unused_list;
 
 use std::collections::BTreeMap;
 
-pub use self::idle_list::idle_list;
 pub use self::report::findings;
 pub use self::settings::{Axis, SweepSettings};
+pub use self::unused_list::unused_list;
 use super::{Point, Runner};
-use crate::analysis::{Measured, RealLoad, Setting};
+use crate::analysis::{MeasuredRun, RealLoad, Setting};
 use crate::metrics::{Estimate, Figure, Metric, Statistic, Total};
 use crate::run::config::{Config, SpecError};
 
@@ -30,10 +33,11 @@ pub enum GridError {
     TooMany,
 }
 
+/// One combination of settings, and the runs that were made with it.
 #[derive(Default)]
 pub struct Cell {
     pub settings: Vec<Setting>,
-    pub repeats: Vec<Measured>,
+    pub repeats: Vec<MeasuredRun>,
 }
 
 pub struct Sweep {
@@ -70,10 +74,10 @@ impl Sweep {
         Ok(Self { cells: (0..count).map(cell).collect(), varied, is_paired, repeats })
     }
 
-    /// One for each cell.
+    /// One point for each cell, without the repeats.
     pub fn points(&self, base: &Config) -> Result<Vec<Point>, SpecError> {
         let point = |(cell, nth): (&Cell, u64)| {
-            Ok(Point { name: Some(format!("point-{nth}")), spec: cell.spec(base)? })
+            Ok(Point { name: Some(format!("point-{nth}")), config: cell.config(base)? })
         };
         self.cells.iter().zip(1..).map(point).collect()
     }
@@ -86,13 +90,14 @@ impl Sweep {
     ) -> Result<(), R::Error> {
         for (name, nth) in self.names().zip((0..self.cells.len()).cycle()) {
             let cell = &mut self.cells[nth];
-            let point = Point { name: Some(name), spec: cell.spec(base)? };
+            let point = Point { name: Some(name), config: cell.config(base)? };
             cell.repeats.push(runner.measure(&point, &mut ())?);
         }
         Ok(())
     }
 
-    /// The measured cells that differ only in load, by rising load, under the settings that they share.
+    /// Groups the measured cells into series. A key is the settings that a series shares, and a value
+    /// is the indexes of its cells by rising load.
     pub fn series(&self) -> BTreeMap<Vec<Setting>, Vec<usize>> {
         let load = self.load_flag();
         let goes_with_load =
@@ -133,7 +138,7 @@ impl Sweep {
 
     /// Whether the server saw the load that the cell is labelled with.
     pub fn reaches(&self, cell: &Cell) -> bool {
-        let Some(Measured { result, .. }) = cell.repeats.first() else { return true };
+        let Some(MeasuredRun { result, .. }) = cell.repeats.first() else { return true };
         let is_paced_cap = self.load_flag() == Some(LOADS[0]) && result.facts.is_scheduled();
         match result.facts.max_concurrency.zip(result.total(Total::PeakConcurrency)) {
             // Under a rate, a concurrency is only a limit, which the requests may never come up to.
@@ -169,12 +174,12 @@ impl Sweep {
 }
 
 impl Cell {
-    pub fn spec(&self, base: &Config) -> Result<Config, SpecError> {
-        let mut spec = base.clone();
+    pub fn config(&self, base: &Config) -> Result<Config, SpecError> {
+        let mut config = base.clone();
         for (name, value) in &self.settings {
-            spec.set(name, &[value])?;
+            config.set(name, &[value])?;
         }
-        Ok(spec)
+        Ok(config)
     }
 
     pub fn total(&self, figure: Figure) -> f64 {
@@ -189,7 +194,7 @@ impl Cell {
         Estimate::of_repeats(&self.values(figure))
     }
 
-    /// The repeats share one schedule, so the first stands for all.
+    /// The load that reached the server. The repeats share one schedule, so the first stands for all.
     fn load(&self) -> Option<RealLoad> {
         self.repeats.first().map(|first| RealLoad::of(&first.result))
     }
@@ -245,7 +250,7 @@ mod tests {
             sweep(&[("input-len", "4,2,99"), ("max-concurrency", "8,1,2,4")], false).unwrap();
         for cell in &mut sweep.cells {
             let [slots, load] = [0, 1].map(|nth| cell.settings[nth].1.parse::<f64>().unwrap());
-            let mut measured = Measured::default();
+            let mut measured = MeasuredRun::default();
             measured.result.summary.figures = vec![
                 (Figure::Total(Total::RequestThroughput), Some(load.min(slots))),
                 (Figure::Of(Metric::E2el, Statistic::Mean), Some((load / slots).max(1.0))),
@@ -268,7 +273,7 @@ mod tests {
             let mut sweep = sweep(&[("request-rate", "10,20,80")], false).unwrap();
             let runs = [[10.0, 10.0, 100.0, 100.0], [20.0, 20.0, 100.0, 100.0], last];
             for (cell, [rate, served, own, whole]) in sweep.cells.iter_mut().zip(runs) {
-                let mut measured = Measured::default();
+                let mut measured = MeasuredRun::default();
                 measured.result.facts.pace = crate::record::Pace::Rate(crate::record::Rate(rate));
                 measured.result.summary.counts.samples = 100;
                 measured.result.summary.figures = vec![

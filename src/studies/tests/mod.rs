@@ -4,7 +4,7 @@ use std::convert::Infallible;
 
 use super::capacity::{Bracket, Capacity, Goal};
 use super::{Point, Runner};
-use crate::analysis::Measured;
+use crate::analysis::MeasuredRun;
 use crate::analysis::judge::{Judge, Ruling, Thresholds};
 use crate::metrics::{Facts, Figure, Figures, GoodputLimits, Metric, Observer, Statistic};
 use crate::record::{Failure, Instant, Nanos, Origin, Outcome, Pace, Rate, Record, Tokens};
@@ -27,8 +27,8 @@ impl Runner for Slots {
         &mut self,
         point: &Point,
         observer: &mut dyn Observer,
-    ) -> Result<Measured, Infallible> {
-        let load = &point.spec.load;
+    ) -> Result<MeasuredRun, Infallible> {
+        let load = &point.config.load;
         let (rate, count) = (load.request_rate, load.num_prompts.unwrap() as usize);
         let pace = rate.map_or(Pace::Unpaced, |rate| Pace::Rate(Rate(rate)));
         observer.handle_start(
@@ -68,7 +68,7 @@ impl Runner for Slots {
             observer.handle_record(&record, &figures);
             ends.push(taken + 0.1);
         }
-        let mut measured = Measured::default();
+        let mut measured = MeasuredRun::default();
         measured.result.summary.figures =
             vec![(Figure::Of(Metric::E2el, Statistic::Median), Some(100.0))];
         Ok(measured)
@@ -123,8 +123,9 @@ fn under_poisson_arrivals_the_bracket_is_near_the_long_runs_capacity() {
             Thresholds { allowance: 1.0, ..Thresholds::USUAL },
             0,
         );
-        let mut point = Point { name: None, spec: Config::default() };
-        (point.spec.load.request_rate, point.spec.load.num_prompts) = (Some(rate), Some(200_000));
+        let mut point = Point { name: None, config: Config::default() };
+        (point.config.load.request_rate, point.config.load.num_prompts) =
+            (Some(rate), Some(200_000));
         server().measure(&point, &mut judge).unwrap();
         judge.conclude(&Default::default()).0.share_met() >= Some(0.99)
     };

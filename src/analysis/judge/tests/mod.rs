@@ -4,7 +4,7 @@ use super::collector::Judge;
 use super::evidence::Evidence;
 use super::{Ruling, Thresholds, assess_figures};
 use crate::analysis::study_file::read_points;
-use crate::metrics::{Class, Facts, Figures, GoodputLimits, Metric, Observer};
+use crate::metrics::{Class, Facts, Figures, GoodputLimits, Metric, Observer, RunResult};
 use crate::record::{Instant, Nanos, Origin, Outcome, Pace, Rate, Record, Tokens};
 
 /// A request's times in ms. One is due every 10 ms.
@@ -47,7 +47,8 @@ fn ruling(facts: &Facts, request: impl Fn(u64) -> Request) -> Ruling {
         figures.ttft_slack = ms(it.read_late_by);
         judge.handle_record(&record, &figures);
     }
-    let (assessment, evidence) = judge.conclude(&Default::default());
+    let (assessment, evidence) =
+        judge.conclude(&RunResult { facts: facts.clone(), ..RunResult::default() });
     let saved: Evidence = serde_json::from_value(json!(evidence.trimmed())).unwrap();
     assert!(saved.classes.iter().all(|class| class.slowest.len() <= 30));
     let [live, later] =

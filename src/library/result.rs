@@ -6,9 +6,6 @@ use std::time::Duration;
 use crate::metrics::{self, Figure, Metric, Report, Total};
 use crate::record::{Nanos, Note};
 
-/// What [`Benchmark::run`](crate::Benchmark::run) gives.
-pub type Results = RunResult;
-
 /// A time that is measured for each request or token.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -31,7 +28,7 @@ pub enum Statistic {
     Mean,
     /// The median.
     Median,
-    /// From 0 to 100.
+    /// A percentile, from 0 to 100.
     Percentile(f64),
 }
 
@@ -53,12 +50,12 @@ impl RunResult {
         self.result.counts().completed
     }
 
-    /// How many failed.
+    /// How many requests failed.
     pub fn failed(&self) -> u64 {
         self.result.counts().failed
     }
 
-    /// From the schedule's start until the last request ended.
+    /// The time from the schedule's start until the last request ended.
     pub fn duration(&self) -> Duration {
         self.result.summary.duration.into()
     }
@@ -73,7 +70,8 @@ impl RunResult {
         self.result.total(Total::OutputThroughput)
     }
 
-    /// `None` if it has no samples, or was not among the run's metrics and percentiles.
+    /// One statistic of a latency. `None` if the latency has no samples, or if the statistic was not
+    /// among the run's metrics and percentiles.
     pub fn latency(&self, latency: Latency, statistic: Statistic) -> Option<Duration> {
         let metric = match latency {
             Latency::Ttft => Metric::Ttft,
@@ -94,11 +92,15 @@ impl RunResult {
         self.result.all_notes()
     }
 
-    /// A figure such as `ttft.p99`, or any number of the result by its key, in that key's unit.
-    /// Latencies are in milliseconds. `None` if the run has no such figure.
+    /// A figure by the name that `--assert` takes, such as `ttft.p99` or `output_throughput`. Latencies
+    /// are in milliseconds. `None` if the run has no such figure.
     pub fn figure(&self, name: &str) -> Option<f64> {
-        let by_key = || Report::new(&self.result).brief_json().get(name)?.as_f64();
-        Figure::named(name).map_or_else(by_key, |figure| self.result.figure(figure))
+        self.result.figure(Figure::named(name)?)
+    }
+
+    /// Whether the run was cancelled before it had sent all its requests.
+    pub fn is_partial(&self) -> bool {
+        self.result.is_partial()
     }
 
     /// Whether the self-audit found that the client may have moved the figures.

@@ -7,21 +7,21 @@ use crate::run::config::Config;
 use crate::run::plan::{FlagNote, Plan};
 
 /// The first flag with several values that changes no point.
-pub fn idle_list<'a>(sweep: &'a Sweep, base: &Config) -> Option<&'a str> {
-    let is_idle = |flag: &&String| {
+pub fn unused_list<'a>(sweep: &'a Sweep, base: &Config) -> Option<&'a str> {
+    let is_unused = |flag: &&String| {
         let value_in = |cell: &'a Cell| cell.settings.iter().find(|(own, _)| own == *flag);
         let first = sweep.cells.first().and_then(value_in);
         let mut others = sweep.cells.iter().filter(|cell| value_in(cell) != first).peekable();
-        // Each cell is set against itself with the list's first value, so that only this list differs.
+        // Each cell is compared with a copy that has the list's first value, so that only this list differs.
         let is_unchanged = |cell: &Cell| {
             let settings = cell.settings.iter().chain(first).cloned().collect();
             let [own, with_first] = [cell, &Cell { settings, ..Cell::default() }]
-                .map(|cell| Some(sending(&Plan::new(&cell.spec(base).ok()?).ok()?, flag)));
+                .map(|cell| Some(sending(&Plan::new(&cell.config(base).ok()?).ok()?, flag)));
             own.is_some() && own == with_first
         };
         others.peek().is_some() && others.all(is_unchanged)
     };
-    sweep.varied.iter().find(is_idle).map(String::as_str)
+    sweep.varied.iter().find(is_unused).map(String::as_str)
 }
 
 /// A text that differs between two plans if `flag` makes them send differently.

@@ -1,7 +1,7 @@
-//! The file that marks a sweep as unfinished. Only such a sweep is taken up again: after a whole one,
-//! the server may have changed.
+//! The file that marks a sweep as unfinished, so that it can be resumed. A sweep that has finished is
+//! measured anew, since the server may have changed since then.
 //!
-//! Its first line is the sweep's stamp. Each further line has what a finished point's result lacks.
+//! The first line is the sweep's stamp. Each further line is a [`FinishedPoint`].
 
 use std::collections::HashMap;
 use std::fs::{self, File, TryLockError};
@@ -21,29 +21,30 @@ use crate::run::{self, Served};
 
 /// Folders are followed this deep, which ends a loop of links.
 const DEEPEST: u32 = 4;
-/// The settings that change no point.
+/// These settings change no measurement, so a sweep resumes even if they differ.
 const INCIDENTAL: [&str; 6] = ["api-key", "restart", "html", "markdown", "verbose", "disable-tqdm"];
 
-pub struct Marker {
+pub struct ResumeFile {
     path: PathBuf,
-    /// Its lock tells a sweep that is running from one that was interrupted.
+    /// The lock on this file tells a sweep that is running from one that was interrupted.
     file: File,
-    /// The stamp of the interrupted sweep that is taken up, if there is one.
+    /// The stamp of the interrupted sweep that is resumed, if there is one.
     pub earlier_stamp: Option<String>,
-    /// That sweep's points, by name.
+    /// The points that the interrupted sweep had finished, by name.
     pub finished: HashMap<String, FinishedPoint>,
 }
 
+/// What must be known of a finished point besides its result.
 #[derive(Serialize, Deserialize)]
 pub struct FinishedPoint {
     pub name: String,
     pub evidence: Option<Evidence>,
-    /// Its records and its histogram log, as it left them.
+    /// The point's record file and histogram log, as the point left them.
     pub files: Vec<FileVersion>,
 }
 
-impl Marker {
-    /// Is the same only for the same settings, files, release and model. `listed` is the digest of
+impl ResumeFile {
+    /// A hash that is equal only for the same settings, files, release and model. `listed` is the digest of
     /// what the servers say about that model.
     pub fn identity(given: &Given, sample: &Plan, served: &Served, listed: Option<u64>) -> u64 {
         let settings = given.iter().filter(|(name, _)| !INCIDENTAL.contains(&&***name));
@@ -53,7 +54,7 @@ impl Marker {
         digest((settings, files, &served.name, &served.model_id, listed, env!("CARGO_PKG_VERSION")))
     }
 
-    /// Takes up the marker of an interrupted sweep, or on `restart` or without one, writes `stamp`.
+    /// Opens the file of an interrupted sweep. If there is none, or on `restart`, begins one with `stamp`.
     pub fn set(
         folder: &Path,
         identity: u64,
@@ -94,7 +95,7 @@ fn unwritable(path: &Path) -> impl Fn(io::Error) -> StudyError {
     |cause| OutputError::Unwritable { path: path.to_owned(), cause, flags: "--result-dir" }.into()
 }
 
-/// Changes when the file does, or one in the folder.
+/// The size and modification time of a file, or of each file in a folder.
 fn versions(path: &Path, depth: u32) -> Vec<(u64, Option<SystemTime>)> {
     let Ok(entries) = fs::read_dir(path) else {
         let file = path.metadata().ok().filter(fs::Metadata::is_file);

@@ -1,22 +1,20 @@
-//! `tokenwire chart`.
+//! The settings of `tokenwire chart`.
 
 use std::path::PathBuf;
 
 use clap::Args;
 
-use super::error::{Error, UsageError};
-use super::terminal::{show, tell_all_saved};
-use crate::analysis::chart::{self, Lines, Source};
+use super::{ChartError, Lines, Source};
 use crate::analysis::{Exports, Format};
 use crate::metrics::{GoodputLimits, Hardware, Metric, limits};
 use crate::net::Secrets;
 use crate::net::redaction::mask_description;
 use crate::record::{Nanos, values};
-use crate::render::files::Paths;
+use crate::render::files::{OutputError, Paths};
 use crate::run::cluster::record_files;
 
 #[derive(Args)]
-pub struct ChartFlags {
+pub struct ChartSettings {
     /// What `sweep` or `capacity` saved, results of ours or vLLM's, or records. Points with one label make a line
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
@@ -44,14 +42,14 @@ pub struct ChartFlags {
     /// Write a row for each point, with all its figures
     #[arg(long, value_name = "FILE")]
     csv: Option<PathBuf>,
-    /// Write those rows and the choice as JSON
+    /// Write the rows and the choice as JSON
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
 }
 
-impl ChartFlags {
-    pub fn run(&self) -> Result<(), Error> {
-        let sources = self.sources()?;
+impl ChartSettings {
+    /// Claims the files to write. None may be one of the files that are read.
+    pub fn claim_exports(&self) -> Result<Exports, OutputError> {
         let mut paths = Paths::default().reading(self.files.iter().flat_map(|it| record_files(it)));
         let wanted = [
             (Format::Html, &self.html),
@@ -60,14 +58,15 @@ impl ChartFlags {
             (Format::Csv, &self.csv),
             (Format::Json, &self.json),
         ];
-        let exports = Exports::claim(&mut paths, &wanted)?;
-        let findings = chart::findings(&Lines::read(&sources, GoodputLimits::of(&self.goodput))?);
-        let written = findings.save(exports);
-        show(findings.to_document());
-        Ok(tell_all_saved(written.into_iter().map(|file| ("the chart", file)))?)
+        Exports::claim(&mut paths, &wanted)
     }
 
-    fn sources(&self) -> Result<Vec<Source>, UsageError> {
+    /// Reads the files, and judges their points by the limits.
+    pub fn read_lines(&self) -> Result<Lines, ChartError> {
+        Ok(Lines::read(&self.sources()?, GoodputLimits::of(&self.goodput))?)
+    }
+
+    fn sources(&self) -> Result<Vec<Source>, ChartError> {
         let files = self.files.len();
         let labels = match &self.label[..] {
             [list] if list.split(',').count() == files => {
@@ -83,7 +82,7 @@ impl ChartFlags {
         if let Some((flag, values)) =
             counts.into_iter().find(|(_, count)| *count > 1 && *count != files)
         {
-            return Err(UsageError::NotForEachFile { flag, values, files });
+            return Err(ChartError::NotForEachFile { flag, values, files });
         }
         let source = |(nth, path): (usize, &PathBuf)| Source {
             path: path.clone(),
@@ -98,6 +97,7 @@ impl ChartFlags {
     }
 }
 
+/// The value for the `nth` file: its own, or the one value that was given for all files.
 fn own_or_only<T: Clone>(values: &[T], nth: usize) -> Option<T> {
     values.get(nth).or(values.first()).cloned()
 }
