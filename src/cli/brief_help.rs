@@ -26,8 +26,8 @@ const COMMON: [(&str, &str); 18] = [
     ("dry-run", "Show what would be sent, and send nothing"),
 ];
 const OF_STUDIES: [(&str, &str); 5] = [
-    ("repeat", "Run each point this often, for intervals"),
-    ("search", "What to raise: rate or concurrency"),
+    ("repeat", "Run each point this often"),
+    ("search", "Raise rate or concurrency"),
     ("attainment", "The share that must meet the limits"),
     ("rounds", "How many rounds to measure"),
     ("concurrent", "The requests of each round"),

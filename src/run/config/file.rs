@@ -11,7 +11,7 @@ use toml::{Table, Value};
 
 use super::error::SpecError;
 use super::schema::Setting;
-use super::{Configurable, DEFAULT, refused, relations};
+use super::{Configurable, refused, relations};
 use crate::record::values::Tag;
 use crate::record::{CLASS, Given};
 use crate::sys::text_file;
@@ -73,7 +73,7 @@ pub fn read_table(
             (Some(fields), Value::Table(_)) if setting.has(Tag::Json) => {
                 vec![merged(fields.clone(), json_of(value)).to_string().into()]
             }
-            _ if setting.name == CLASS => class_values(setting, value, folder)?,
+            _ if setting.name == CLASS => class_values(target, setting, value, folder)?,
             _ => flag_values(setting, value, folder)?,
         };
         target.apply(setting, &values)?;
@@ -133,6 +133,7 @@ fn flag_values(
 
 /// Converts each `[[class]]` table to the JSON that `--class` takes, with its paths resolved.
 fn class_values(
+    target: &impl Configurable,
     setting: &Setting,
     value: &Value,
     folder: &Path,
@@ -142,21 +143,21 @@ fn class_values(
         classes.ok_or_else(|| setting.refusal(None, "write each class as a [[class]] table"))?;
     let as_json = |class: &Value| {
         let Json::Object(keys) = json_of(class) else { return OsString::new() };
-        Json::from(resolve_paths(&keys, folder)).to_string().into()
+        Json::from(resolve_paths(target, &keys, folder)).to_string().into()
     };
     Ok(classes.iter().map(as_json).collect())
 }
 
 /// Joins each relative path among the settings to `folder`, also within classes.
-fn resolve_paths(given: &Given, folder: &Path) -> Given {
+fn resolve_paths(target: &impl Configurable, given: &Given, folder: &Path) -> Given {
     let resolved = |(name, json): (&String, &Json)| {
-        let json = match (DEFAULT.setting(name), json) {
+        let json = match (target.setting(name), json) {
             (Ok(setting), Json::String(text)) => {
                 resolve_path(setting, text, folder).to_string_lossy().as_ref().into()
             }
             (_, Json::Array(classes)) if name == CLASS => {
                 let tables = classes.iter().filter_map(Json::as_object);
-                tables.map(|class| resolve_paths(class, folder)).collect()
+                tables.map(|class| resolve_paths(target, class, folder)).collect()
             }
             _ => json.clone(),
         };
@@ -210,9 +211,9 @@ fn json_of(value: &Value) -> Json {
 }
 
 /// Returns the text of a config file that can be saved anywhere, because paths that were relative
-/// to `folder` are written in full.
-pub fn write(given: &Given, folder: &Path) -> String {
-    let mut table = table_of(&resolve_paths(given, folder));
+/// to `folder` are written in full. `target` says which of the `given` settings are paths.
+pub fn write(target: &impl Configurable, given: &Given, folder: &Path) -> String {
+    let mut table = table_of(&resolve_paths(target, given, folder));
     if given.contains_key("result-filename") && folder != "" {
         table.entry("result-dir").or_insert(folder.to_string_lossy().as_ref().into());
     }

@@ -31,7 +31,7 @@ pub fn config_file(mut settings: impl Configurable, secrets: &Secrets) -> String
     ];
     let comments: String =
         comments.into_iter().filter_map(|(applies, line)| applies.then_some(line)).collect();
-    comments + &file::write(&shown, &std::env::current_dir().unwrap_or_default())
+    comments + &file::write(&settings, &shown, &std::env::current_dir().unwrap_or_default())
 }
 
 /// Drops each value, or part of a query, that was masked, so that the rest can be run.

@@ -44,7 +44,7 @@ pub struct ImageFlags {
     #[arg(long, value_name = "RATIO", default_value = "0", value_parser = values::share)]
     pub random_mm_num_mm_items_range_ratio: Option<f64>,
     /// The most images in a request
-    #[arg(long, value_name = "JSON", default_value = r#"{"image": 255}"#)]
+    #[arg(long, value_name = "JSON", default_value = "{'image':255}")]
     #[arg(value_parser = image_limit, group = Tag::Json)]
     pub random_mm_limit_mm_per_prompt: Option<ImageLimit>,
     /// (height, width, 1) and its weight

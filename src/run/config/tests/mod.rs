@@ -52,7 +52,7 @@ fn round_trips(
 ) -> Vec<Value> {
     let mut written = Vec::new();
     for setting in empty.settings().into_iter().filter(|setting| is_wanted(setting)) {
-        let choices = setting.flag.get_possible_values();
+        let choices = if setting.is_switch() { vec![] } else { setting.flag.get_possible_values() };
         let samples = SAMPLES.into_iter().chain(choices.iter().map(|choice| choice.get_name()));
         let fitting = samples.filter_map(|sample| {
             let mut config = empty.clone();
@@ -62,7 +62,7 @@ fn round_trips(
         assert!(!fitting.is_empty(), "no sample fits {}", setting.name);
         for given in fitting {
             assert!(given.contains_key(&setting.name), "{} was not written", setting.name);
-            let file = file::write(&given, Path::new(""));
+            let file = file::write(&empty, &given, Path::new(""));
             assert_eq!(read_into(empty.clone(), &file, ""), Ok(given.clone().into()), "{file}");
             written.push(given.into());
         }
@@ -99,12 +99,14 @@ fn every_default_is_valid_and_is_written_only_if_it_was_given() {
 }
 
 #[test]
-fn a_path_that_is_not_utf8_is_still_written() {
+fn every_path_is_written_in_full_even_if_it_is_not_utf8() {
     let empty = StudyConfig::new(Command::Rounds);
     for setting in empty.settings().into_iter().filter(|setting| setting.holds::<PathBuf>()) {
         let mut config = empty.clone();
-        config.apply(setting, &[OsStr::from_bytes(b"a\xff").into()]).unwrap();
-        assert_eq!(Value::from(config.given()), json!({ &setting.name: "a\u{fffd}" }));
+        config.apply(setting, &[OsStr::from_bytes(b"./a\xff").into()]).unwrap();
+        assert_eq!(Value::from(config.given()), json!({ &setting.name: "./a\u{fffd}" }));
+        let file = file::write(&config, &config.given(), Path::new("/in"));
+        assert!(file.contains("\"/in"), "{file}");
     }
 }
 
