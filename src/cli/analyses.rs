@@ -6,8 +6,8 @@ use crate::analysis::chart::{self, ChartSettings};
 use crate::analysis::compare::{self, CompareSettings, Comparison};
 use crate::analysis::explain::{self, ExplainSettings, Explained};
 use crate::render::files::Paths;
-use crate::run::RunError;
 use crate::run::cluster::record_files;
+use crate::run::{RunError, check_limits};
 
 pub fn compare(settings: &CompareSettings) -> Result<(), Error> {
     let (exports, paths) = (settings.claim_exports()?, [&*settings.a, &*settings.b]);
@@ -15,7 +15,7 @@ pub fn compare(settings: &CompareSettings) -> Result<(), Error> {
     let findings = compare::findings(&comparison, paths.map(|path| path.display().to_string()));
     show(findings.to_document());
     tell_all_saved(findings.save(exports).into_iter().map(|file| ("the comparison", file)))?;
-    Ok(findings.verdict.check_limits()?)
+    Ok(check_limits(&findings.verdict)?)
 }
 
 pub fn chart(settings: &ChartSettings) -> Result<(), Error> {

@@ -18,6 +18,7 @@ const CLIENT_LIMITED: u8 = 3;
 const UNMET: u8 = 4;
 const INTERRUPTED: u8 = 130;
 
+/// A mistake on the command line that clap does not catch.
 #[derive(Debug, thiserror::Error)]
 pub enum UsageError {
     #[error(transparent)]

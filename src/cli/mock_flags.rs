@@ -28,7 +28,7 @@ pub struct MockFlags {
     /// Serve this many requests at once, and queue the others [default: no limit]
     #[arg(long, value_name = "N", value_parser = values::size)]
     slots: Option<usize>,
-    /// What each input token that is not cached adds to the time to the first token, or to a step
+    /// The time that each uncached input token adds to the first token, or to a step
     #[arg(long, value_name = "MS", default_value = "0", value_parser = values::millis)]
     prefill_ms_per_token: Nanos,
     #[command(flatten)]
@@ -73,12 +73,13 @@ pub struct MockFlags {
     log_events: bool,
 }
 
+// The flags of a mock that batches. This is no doc comment, since clap would show it as help.
 #[derive(Args)]
 struct StepFlags {
-    /// Batch as a real engine does: each step gives every stream a token, and takes at least this
+    /// Batch as a real engine does: each step gives every stream a token, and takes at least this long
     #[arg(long, value_name = "MS", conflicts_with_all = ["ttft_ms", "itl_ms"], value_parser = values::millis)]
     step_ms: Option<Nanos>,
-    /// What each stream adds to a step
+    /// The time that each stream adds to a step
     #[arg(long, value_name = "MS", default_value = "0.05", requires = "step_ms", value_parser = values::millis)]
     stream_ms: Nanos,
     /// The most prompt tokens in a step [default: no limit]
@@ -90,7 +91,7 @@ struct StepFlags {
     /// How often to pause
     #[arg(long, value_name = "MS", default_value = "2000", requires = "pause_ms", value_parser = values::millis)]
     pause_every_ms: Nanos,
-    /// What writing a token takes, one after another
+    /// The time to write one token. Tokens are written one after another
     #[arg(long, value_name = "MS", default_value = "0", requires = "step_ms", value_parser = values::millis)]
     write_ms: Nanos,
     /// Write one JSON line for each step
@@ -187,6 +188,7 @@ impl MockFlags {
     }
 }
 
+/// Parses a fault and the share of the replies that have it, such as `reset:0.1`.
 fn fault(text: &str) -> Result<(Fault, f64), String> {
     let (kind, share) = text.split_once(':').unwrap_or((text, "1"));
     let status = kind.strip_prefix("status-").and_then(|code| code.parse().ok());

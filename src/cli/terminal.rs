@@ -17,12 +17,12 @@ use crate::studies::StudyListener;
 use crate::sys;
 use crate::sys::background_task::BackgroundTask;
 
-/// After an interrupt, a blocked stream is waited for this long.
+/// How long a blocked stdout or stderr is still waited for after an interrupt.
 const GRACE: Nanos = Nanos::from_secs(1);
 
 static INTERRUPT: OnceLock<Arc<AtomicBool>> = OnceLock::new();
 
-/// Prints all that a run has to tell.
+/// Prints the notes, summaries and saved files of runs and studies.
 pub struct Terminal;
 
 impl Listener for Terminal {
@@ -58,7 +58,8 @@ impl StudyListener for Terminal {
     }
 }
 
-/// Set by the first Ctrl-C or SIGTERM, or by a lost terminal. A second one ends the process at once.
+/// Returns the flag that the first Ctrl-C, SIGTERM or SIGHUP sets. A second Ctrl-C or SIGTERM ends
+/// the process at once.
 pub fn interrupt_flag() -> Result<Arc<AtomicBool>, RunError> {
     if let Some(flag) = INTERRUPT.get() {
         return Ok(Arc::clone(flag));
@@ -74,17 +75,18 @@ pub fn interrupt_flag() -> Result<Arc<AtomicBool>, RunError> {
     Ok(flag)
 }
 
-/// A file that outgrows `ulimit -f` then fails as on a full disk, and does not end the process.
+/// Catches SIGXFSZ, so that a file that outgrows `ulimit -f` fails as on a full disk, and does not
+/// end the process.
 pub fn survive_file_limit() -> Result<(), RunError> {
     signal_hook::flag::register(SIGXFSZ, Arc::default())?;
     Ok(())
 }
 
-/// What a closed or full stdout will not take goes to stderr.
+/// Prints to stdout. If stdout is closed or full, the text goes to stderr.
 pub fn show(text: impl Display) {
     static IS_BLOCKED: AtomicBool = AtomicBool::new(false);
     let text: Arc<str> = text.to_string().into();
-    print_patiently(&IS_BLOCKED, move || {
+    print_interruptibly(&IS_BLOCKED, move || {
         let mut stdout = io::stdout();
         if stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()).is_err() {
             let _ = io::stderr().write_all(text.as_bytes());
@@ -92,14 +94,16 @@ pub fn show(text: impl Display) {
     });
 }
 
+/// Prints a line to stderr, with its control characters made harmless.
 pub fn tell(line: impl Display) {
     static IS_BLOCKED: AtomicBool = AtomicBool::new(false);
     let line: Arc<str> = printable(&line.to_string()).into();
-    print_patiently(&IS_BLOCKED, move || _ = writeln!(io::stderr(), "{line}"));
+    print_interruptibly(&IS_BLOCKED, move || _ = writeln!(io::stderr(), "{line}"));
 }
 
-/// An interrupt gives up a stream that takes nothing, for good.
-fn print_patiently(is_blocked: &AtomicBool, print: impl Fn() + Clone + Send + 'static) {
+/// Prints on another thread, so that an interrupt can end the wait for a blocked stream. Such a
+/// stream is then never written to again.
+fn print_interruptibly(is_blocked: &AtomicBool, print: impl Fn() + Clone + Send + 'static) {
     if is_blocked.load(Relaxed) {
         return;
     }
@@ -122,7 +126,8 @@ pub fn tell_saved(what: &str, Written { path, moved_aside }: &Written) {
     tell(format_args!("Saved {what} to {}", path.display()));
 }
 
-/// Tells of each file that was saved, under its name such as "the page", and fails with all others.
+/// Reports each saved file under its description, such as "the page". Fails with the errors of all
+/// files that were not saved.
 pub fn tell_all_saved<'a>(
     files: impl IntoIterator<Item = (&'a str, Result<Written, OutputError>)>,
 ) -> Result<(), OutputError> {
@@ -130,7 +135,8 @@ pub fn tell_all_saved<'a>(
     OutputError::check_all(files.into_iter().filter_map(tell))
 }
 
-/// Silent unless `RUST_LOG` asks. Other crates stay silent, since their logs may hold a key.
+/// Starts the log, which is silent unless `RUST_LOG` is set. Other crates' lines are dropped, since
+/// they may hold an API key.
 pub fn start_logging() {
     let mut logger = env_logger::Builder::from_env(env_logger::Env::new().default_filter_or("off"));
     logger.format(|out, line| match line.target().starts_with(env!("CARGO_CRATE_NAME")) {

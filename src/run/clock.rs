@@ -12,6 +12,7 @@ pub struct PacketClock {
     choice: ClockChoice,
     /// How many loops want a ring.
     loops: usize,
+    /// Why a loop has no ring, although it wanted one.
     obstacle: Option<NoPackets>,
 }
 
@@ -20,12 +21,13 @@ impl PacketClock {
         Self { choice, loops, obstacle: None }
     }
 
-    /// For calls that are not measured.
+    /// Returns a clock that hands out no rings, for calls that are not measured.
     pub fn unwanted() -> Self {
         Self::new(ClockChoice::Kernel, 1)
     }
 
-    /// A ring for a loop whose server has so many `streams`. Only `--clock packet` fails without one.
+    /// Opens a ring for a loop whose server has this many `streams`. If none can be opened, that is
+    /// an error only with `--clock packet`.
     pub fn open_ring(&mut self, streams: usize) -> io::Result<Option<Ring>> {
         match self.choice {
             ClockChoice::Kernel | ClockChoice::User => Ok(None),

@@ -8,21 +8,23 @@ use crate::workload::{
     Api, Demand, Mix, Tokenizer, TokenizerError, Wanted, Workload, WorkloadNote,
 };
 
-pub struct Data {
+/// What a run has loaded before it sends anything.
+pub struct LoadedData {
+    /// The tokenizer, and the name by which it was found.
     pub tokenizer: Option<(String, Tokenizer)>,
     pub workload: Workload,
     pub notes: Vec<Note>,
 }
 
-impl Data {
+impl LoadedData {
     pub fn load(plan: &Plan, model: &str) -> Result<Self, RunError> {
         let mut notes = Vec::from_iter(plan.notes.iter().cloned().map(Note::from));
         log::debug!("loading the tokenizer");
         let tokenizer = find_tokenizer(&plan.tokenizer, model, &mut notes)?;
-        let usual = tokenizer.as_ref().map(|(_, tokenizer)| tokenizer);
+        let shared = tokenizer.as_ref().map(|(_, tokenizer)| tokenizer);
         let workload = match plan.classes.is_empty() {
-            true => workload(plan, plan.load.wanted, usual)?,
-            false => mixed(plan, usual)?,
+            true => workload(plan, plan.load.wanted, shared)?,
+            false => mixed(plan, shared)?,
         };
         notes.extend(workload.notes.iter().cloned().map(Note::from));
         Ok(Self { tokenizer, workload, notes })
@@ -40,14 +42,15 @@ fn workload(
     Ok(plan.dataset.load(Demand { wanted, tokenizer, seeds, input, api, fresh_text })?)
 }
 
-fn mixed(plan: &Plan, usual: Option<&Tokenizer>) -> Result<Workload, RunError> {
+/// Loads each class and mixes them. `shared` is the run's tokenizer, for classes without their own.
+fn mixed(plan: &Plan, shared: Option<&Tokenizer>) -> Result<Workload, RunError> {
     let mix = Mix::new(plan.classes.iter().map(|class| class.weight), plan.seeds);
     let (mut workloads, mut notes) = (Vec::new(), Vec::new());
     for (class, wanted) in plan.classes.iter().zip(mix.demands(plan.load.wanted)) {
         let name = &class.name;
         let in_class = |cause| RunError::InClass { name: name.clone(), cause: Box::new(cause) };
         let own = match &class.plan.tokenizer {
-            choice if *choice == plan.tokenizer => usual.cloned(),
+            choice if *choice == plan.tokenizer => shared.cloned(),
             TokenizerChoice::Named(own) => {
                 Some(Tokenizer::load(own).map_err(|it| in_class(it.into()))?)
             }
@@ -73,6 +76,7 @@ fn mixed(plan: &Plan, usual: Option<&Tokenizer>) -> Result<Workload, RunError> {
     Ok(workload)
 }
 
+/// A tokenizer that the user named must load. Without the model's own, the run goes on with a note.
 fn find_tokenizer(
     choice: &TokenizerChoice,
     model: &str,

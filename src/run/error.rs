@@ -1,29 +1,30 @@
 //! Why a run gave no result, or one that does not pass.
 
+use std::borrow::Cow;
 use std::io;
 
-use super::discover;
-use super::peers::MeetingError;
+use super::peers::RendezvousError;
 use crate::engine::OPENING_REQUESTS;
 use crate::metrics::NoPackets;
 use crate::net::TrustError;
 use crate::protocol::hint_for;
-use crate::record::{Failure, Nanos};
+use crate::record::{Failure, FailureKind, Nanos};
 use crate::render::files::OutputError;
 use crate::workload::{DatasetError, TokenizerError};
 
+/// Why a run could not start, stopped early, or did not pass.
 #[derive(Debug, thiserror::Error)]
 pub enum RunError {
-    #[error("cannot reach {origin}: {}{}", .failure.message, discover::remedy(.failure))]
+    #[error("cannot reach {origin}: {}{}", .failure.message, unreachable_remedy(.failure))]
     Unreachable { origin: String, failure: Failure },
-    #[error("cannot find out which model {origin} serves ({failure}). {}", discover::lookup_remedy(.failure))]
+    #[error("cannot find out which model {origin} serves ({failure}). {}", lookup_remedy(.failure))]
     NoModel { origin: String, failure: Failure },
     #[error(
         "{origin} offers {listed} models, such as {example}. Name the one to measure with --model"
     )]
     SeveralModels { origin: String, listed: usize, example: String },
     #[error(
-        "{origin} was not ready within {waited}; its last failure was {failure}. {}", discover::ready_remedy(.failure)
+        "{origin} was not ready within {waited}; its last failure was {failure}. {}", ready_remedy(.failure)
     )]
     NotReady { origin: String, waited: Nanos, failure: Failure },
     #[error(
@@ -41,7 +42,7 @@ pub enum RunError {
     #[error("--clock packet {}. Or leave the flag out", packet_clock_trouble(.0))]
     NoPacketClock(io::Error),
     #[error(transparent)]
-    Meeting(#[from] MeetingError),
+    Rendezvous(#[from] RendezvousError),
     #[error(transparent)]
     Trust(#[from] TrustError),
     #[error(transparent)]
@@ -75,24 +76,51 @@ pub enum RunError {
     Unmet(Vec<String>),
 }
 
+fn unreachable_remedy(failure: &Failure) -> &'static str {
+    match failure.kind() {
+        // A TLS failure's message already ends with its remedy.
+        FailureKind::Tls => "",
+        FailureKind::Client => ". Raise `ulimit -n` or net.ipv4.ip_local_port_range",
+        _ => {
+            ". Check that the server is running, and --base-url or --host and --port; --ready-check-timeout-sec waits for it"
+        }
+    }
+}
+
+fn ready_remedy(failure: &Failure) -> Cow<'static, str> {
+    let is_refusal = matches!(failure.class.status, Some(400 | 422));
+    hint_for(failure.class, &failure.message)
+        .filter(|_| is_refusal)
+        .unwrap_or("Check the server, or raise --ready-check-timeout-sec".into())
+}
+
+fn lookup_remedy(failure: &Failure) -> &'static str {
+    match failure.class.status {
+        Some(401 | 403) => {
+            "Give a key with --api-key or OPENAI_API_KEY, or ANTHROPIC_API_KEY for Anthropic's API"
+        }
+        _ => "Check --base-url, or name the model with --model",
+    }
+}
+
 fn packet_clock_trouble(cause: &io::Error) -> String {
     match cause.kind() {
         io::ErrorKind::PermissionDenied => {
             format!("needs the capability CAP_NET_RAW. {}", NoPackets::GRANT)
         }
         _ => format!(
-            "needs Linux's packet ring, which is not to be had here ({cause}). Use another machine"
+            "needs Linux's packet ring, which is not available here ({cause}). Use another machine"
         ),
     }
 }
 
 impl RunError {
-    /// In whichever wait the interrupt came.
+    /// Whether the user interrupted the run, during whichever wait.
     pub fn is_interrupt(&self) -> bool {
         matches!(
             self,
             Self::Interrupted
-                | Self::Meeting(MeetingError::Interrupted)
+                | Self::Rendezvous(RendezvousError::Interrupted)
                 | Self::Output(OutputError::Interrupted)
         )
     }

@@ -1,13 +1,15 @@
-//! Tells the ranks' tokenizers apart by what they do, since one name can stand for several.
+//! Compares the ranks' tokenizers by their behaviour, since one name can stand for different files.
 
 use serde::{Deserialize, Serialize};
 
 use crate::record::digest;
 use crate::workload::{Tokenizer, Words};
 
+/// A text that different tokenizers are likely to split differently.
 const PROBE: &str = "Unbelievably, the 1234567 TOKENIZERS' counts weren't équivalents.\n\n\tfor (i = 0; i < n; ++i) {}    \
     Привет, мир! 你好，世界。こんにちは 🦀 <s></s><|im_start|><|eot_id|><think>[INST]";
 
+/// A value that is equal for tokenizers that behave alike.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Fingerprint {
     NoTokenizer,
@@ -15,7 +17,7 @@ pub enum Fingerprint {
 }
 
 impl Fingerprint {
-    /// Covers the words that prompts are made of, the special tokens added, and how text is cut.
+    /// Returns a digest of the words that prompts are made of, the special tokens added, and how text is cut.
     pub fn of(tokenizer: Option<&Tokenizer>) -> Self {
         let Some(tokenizer) = tokenizer else { return Self::NoTokenizer };
         let words = Words::of(Some(tokenizer)).ok();

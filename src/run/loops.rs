@@ -1,4 +1,5 @@
-//! The threads of a stretch of requests: one feeder, one builder, the event loops, and one consumer of records.
+//! The threads of one phase of a run, such as the warm-up or the measured requests: a feeder of
+//! requests, a builder of sessions' later requests, the event loops, and a consumer of records.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
@@ -8,8 +9,8 @@ use std::{io, panic};
 use crossbeam_channel::Receiver;
 
 use super::clock::PacketClock;
-use super::plan;
-use super::socket_limit::Capacity;
+use super::plan::LoopPlan;
+use super::pool_size::PoolSize;
 use crate::engine::{Control, Engine, Feeder, Handover, Intake, LoopConfig, Phase, intake};
 use crate::net::Route;
 use crate::record::{Failure, Instant, LoopStats, Nanos, Record, Shard};
@@ -17,46 +18,50 @@ use crate::sys;
 use crate::workload::Request;
 use crate::workload::sessions::builder;
 
+/// How one phase of a run is carried out.
 #[derive(Clone, Copy)]
-pub struct Stretch {
+pub struct PhasePlan {
     /// Sockets to connect before the clock starts.
     pub ahead: usize,
+    /// Idle sockets to keep connected.
     pub spares: usize,
     pub duration: Option<Nanos>,
+    /// With nothing in flight, sessions wait no longer than this.
     pub longest_idle: Option<Nanos>,
     /// The first requests are warm-ups, and the clock starts when they hand over a slot.
     pub opens_with_warm_up: bool,
 }
 
-/// A stretch that is ready to start.
-pub struct Loaded<R> {
+/// A phase that is ready to start.
+pub struct LoadedPhase<R> {
     requests: R,
-    /// Absent when the intakes hold every request.
+    /// `None` if the queues already hold every request.
     feeder: Option<Feeder>,
     intakes: Vec<Intake>,
-    stretch: Stretch,
+    phase: PhasePlan,
 }
 
-/// The event loops of a run. Each serves one target. The targets share out the pool, and so do the
-/// loops of a target, which take turns at its queue of requests.
-pub struct Loops {
-    engines: Vec<(Seat, Engine)>,
+/// The event loops of a run. Each serves one server. The pool is divided among the servers, and then
+/// among each server's loops, which all take requests from that server's queue.
+pub struct EventLoops {
+    engines: Vec<(LoopPlace, Engine)>,
     targets: usize,
     cpus: Vec<usize>,
     slots: usize,
     sockets: usize,
 }
 
+/// Which server a loop serves, and which of that server's loops it is.
 #[derive(Clone, Copy)]
-struct Seat {
+struct LoopPlace {
     target: usize,
     targets: usize,
-    /// Its place among its target's loops.
     nth: usize,
     loops: usize,
 }
 
-impl Seat {
+impl LoopPlace {
+    /// Returns this loop's part of `total`.
     fn share_of(self, total: usize) -> usize {
         share(share(total, self.target, self.targets), self.nth, self.loops)
     }
@@ -66,13 +71,13 @@ fn share(total: usize, nth: usize, parts: usize) -> usize {
     Shard { rank: nth, ranks: parts }.share_of(total)
 }
 
-impl Loops {
-    /// Settles each server's address with a first connection. The inner error says to which none
-    /// was made, and why.
+impl EventLoops {
+    /// Makes a first connection to each server, to choose among its addresses. The inner error holds
+    /// the index of a server that could not be reached, and why.
     pub fn connect(
         configs: &[LoopConfig],
-        plan: &plan::Loops,
-        Capacity { slots, sockets, .. }: Capacity,
+        plan: &LoopPlan,
+        PoolSize { slots, sockets, .. }: PoolSize,
         clock: &mut PacketClock,
         control: &Control,
     ) -> io::Result<Result<Self, (usize, Failure)>> {
@@ -97,7 +102,7 @@ impl Loops {
                 Engine::new(settled.clone(), ring)
             });
             for (nth, engine) in [Ok(first)].into_iter().chain(others).enumerate() {
-                engines.push((Seat { target, targets, nth, loops }, engine?));
+                engines.push((LoopPlace { target, targets, nth, loops }, engine?));
             }
         }
         Ok(Ok(Self { engines, targets, cpus: plan.cpus.clone(), slots, sockets }))
@@ -111,7 +116,7 @@ impl Loops {
         interrupt: &Arc<AtomicBool>,
     ) -> io::Result<Vec<Failure>> {
         let ahead = usize::try_from(count).unwrap_or(usize::MAX).min(self.slots);
-        let stretch = Stretch {
+        let phase = PhasePlan {
             ahead,
             spares: 0,
             duration: None,
@@ -119,7 +124,7 @@ impl Loops {
             opens_with_warm_up: false,
         };
         let control = Control::new(Arc::clone(interrupt));
-        let loaded = self.load(requests, stretch, &control)?;
+        let loaded = self.load(requests, phase, &control)?;
         let (failures, _, breakdown) = self.run(loaded, None, &control, |_, records| {
             records.iter().filter_map(|record| record.outcome.into_failure()).collect()
         })?;
@@ -130,22 +135,24 @@ impl Loops {
     pub fn load<R: Iterator<Item = Request>>(
         &mut self,
         mut requests: R,
-        stretch: Stretch,
+        phase: PhasePlan,
         control: &Control,
-    ) -> io::Result<Loaded<R>> {
-        let (feeder, intakes) = intake(stretch.ahead, self.targets);
+    ) -> io::Result<LoadedPhase<R>> {
+        let (feeder, intakes) = intake(phase.ahead, self.targets);
         let feeder = feeder.fill(&mut requests).then_some(feeder);
-        for (seat, engine) in &mut self.engines {
-            engine.connect_ahead(seat.share_of(stretch.ahead), control)?;
+        for (place, engine) in &mut self.engines {
+            engine.connect_ahead(place.share_of(phase.ahead), control)?;
         }
-        Ok(Loaded { requests, feeder, intakes, stretch })
+        Ok(LoadedPhase { requests, feeder, intakes, phase })
     }
 
     /// Sends the requests, on a schedule that begins at `start` or else now, while `consume` takes
     /// their records. If a loop breaks down midway, its error comes back beside what was measured.
     pub fn run<T: Send>(
         &mut self,
-        Loaded { requests, feeder, intakes, stretch }: Loaded<impl Iterator<Item = Request> + Send>,
+        LoadedPhase { requests, feeder, intakes, phase }: LoadedPhase<
+            impl Iterator<Item = Request> + Send,
+        >,
         start: Option<Instant>,
         control: &Control,
         consume: impl FnOnce(Instant, &Receiver<Record>) -> T + Send,
@@ -155,7 +162,7 @@ impl Loops {
         let (sender, records) = crossbeam_channel::unbounded();
         let origin = &start.map_or_else(OnceLock::new, OnceLock::from);
         let handover =
-            stretch.opens_with_warm_up.then_some(Handover { origin, duration: stretch.duration });
+            phase.opens_with_warm_up.then_some(Handover { origin, duration: phase.duration });
         let other_cpus: Vec<_> =
             sys::allowed_cpus().into_iter().filter(|c| !cpus.contains(c)).collect();
         let other_cpus = if cpus.is_empty() { &[][..] } else { &other_cpus };
@@ -169,17 +176,17 @@ impl Loops {
             let orders = orders;
             let consumer =
                 spawn(scope, "aggregator", other_cpus, move || consume(*origin.wait(), &records))?;
-            let start_loop = |(nth, (seat, engine)): (usize, (Seat, _))| {
-                let (intake, records) = (intakes[seat.target].clone(), sender.clone());
-                let (own_slots, orders) = (seat.share_of(*slots), orders.another());
-                // Sockets go with the slots, whose sessions need them.
+            let start_loop = |(nth, (place, engine)): (usize, (LoopPlace, _))| {
+                let (intake, records) = (intakes[place.target].clone(), sender.clone());
+                let (own_slots, orders) = (place.share_of(*slots), orders.another());
+                // Sockets are divided in proportion to the slots, whose sessions need them.
                 let sockets = (own_slots as u128 * *sockets as u128 / *slots as u128) as usize;
-                let spares = seat.share_of(stretch.spares).max(stretch.spares.min(1));
+                let spares = place.share_of(phase.spares).max(phase.spares.min(1));
                 let cpu = cpus.chunks(1).cycle().nth(nth).unwrap_or_default();
                 spawn(scope, "loop", cpu, move || {
                     let origin =
                         if handover.is_some() { sys::now() } else { *origin.get_or_init(sys::now) };
-                    let cutoff = stretch.duration.map_or(Instant::NEVER, |span| origin + span);
+                    let cutoff = phase.duration.map_or(Instant::NEVER, |span| origin + span);
                     Engine::run(
                         engine,
                         Phase {
@@ -189,7 +196,7 @@ impl Loops {
                             slots: own_slots,
                             sockets,
                             orders,
-                            longest_idle: stretch.longest_idle,
+                            longest_idle: phase.longest_idle,
                             spares,
                             origin,
                             cutoff,
@@ -200,7 +207,7 @@ impl Loops {
             };
             let started: Vec<_> = engines
                 .iter_mut()
-                .map(|(seat, engine)| (*seat, engine))
+                .map(|(place, engine)| (*place, engine))
                 .enumerate()
                 .map(start_loop)
                 .collect();
@@ -212,7 +219,7 @@ impl Loops {
                     Err(error) => breakdown = Some(error),
                 }
             }
-            // The consumer waits for this, and no loop may have come far enough to set it.
+            // The consumer waits for the start time. If every loop failed early, none has set it.
             origin.get_or_init(sys::now);
             consumer.thread().unpark();
             stats.cpu_limit = sys::cpu_limit().zip(cpu_limit).map(|(now, then)| now.since(then));

@@ -4,20 +4,18 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use super::clock::PacketClock;
-use super::discover::{Server, cleaned};
 use super::error::RunError;
-use super::flush::flush_caches;
-use super::loops::{Loops, Stretch};
+use super::loops::{EventLoops, PhasePlan};
 use super::note::RunNote;
-use super::output::{Expected, Live};
+use super::output::{Expected, LiveOutput};
 use super::peers::Peers;
 use super::plan::Plan;
-use super::power::PowerMeter;
+use super::pool_size::PoolSize;
 use super::prepare::Prepared;
-use super::profiler::Profilers;
-use super::sampler::{Sampler, monitored};
 use super::schedule::{arrivals, rate_changes};
-use super::socket_limit::Capacity;
+use super::server::{
+    PowerMeter, Profilers, Sampler, ServerClient, flush_caches, monitored, without_secrets,
+};
 use crate::engine::{Control, as_warm_up};
 use crate::metrics::{
     Aggregator, Both, Journal, Modalities, Observer, RunResult, Setting, Stop, Summary,
@@ -33,162 +31,170 @@ use crate::workload::{Renderer, Request, Tokenizer, Words, fillers, with_clips};
 const LEAD: Nanos = Nanos::from_millis(100);
 /// The server's metrics are read from this long before an agreed start. By then all ranks have warmed up.
 const BASELINE_LEAD: Nanos = Nanos::from_secs(2);
-/// For warm-ups beside requests without a limit: a reply to random words may never end.
+/// The output limit of warm-ups if the measured requests have none. A reply to random words might
+/// otherwise never end.
 const WARM_UP_LIMIT: Tokens = Tokens(128);
 
-impl Prepared<'_> {
-    /// Warms up and measures. Setting `interrupt` ends the run early, with what it has.
-    pub fn measure(
-        self,
-        live: &mut Live,
-        observer: &mut dyn Observer,
-        mut peers: Option<Box<dyn Peers>>,
-        profilers: &mut Profilers<'_>,
-        interrupt: &Arc<AtomicBool>,
-    ) -> Result<RunResult, RunError> {
-        let Self { mut facts, plan, mut servers, renderer, tokenizer, workload, capacity, .. } =
-            self;
-        if let Some((peers, fingerprint)) = peers.as_mut().zip(self.fingerprint) {
-            peers.compare_tokenizers(fingerprint, interrupt)?;
-        }
-        let load = &plan.load;
-        let keeper = plan.policy.kernel_stamps.then(sys::StampKeeper::start).and_then(Result::ok);
-        let (control, mut notes) = (Control::new(Arc::clone(interrupt)), Vec::new());
-        if plan.output.progress {
-            live.show_progress(Expected {
-                point: plan.output.point.clone(),
-                requests: facts.requests.filter(|_| !facts.is_multi_turn),
-                in_flight: Arc::clone(&control.in_flight),
-            });
-        }
-        // Warm-ups that overlap the run are in flight too, but give no record.
-        if !load.warmup_overlap {
-            live.watch(&control.in_flight);
-        }
-        let count = self.total.unwrap_or(u64::MAX);
-        // Without a schedule or a concurrency limit, every request is due at the start.
-        let at_once = load.max_concurrency.is_none().then_some(Nanos::ZERO);
-        let mut samples = workload.samples;
-        let primed = Vec::from_iter(samples.by_ref().take(workload.primed.min(count) as usize));
-        let primers = renderer.primers(&primed);
-        let mut samples = primed.into_iter().chain(samples).peekable();
-        let usual_lengths = samples.peek().map(|first| first.lengths).unwrap_or_default();
-        let usual_clip = samples.peek().and_then(|first| first.prompt.clip_length());
-        let requests = renderer.clone().requests(samples, count, arrivals(plan, count));
-        let mut requests = requests
-            .map(|mut request| {
-                request.due_after = request.due_after.or(at_once);
-                request
-            })
-            .peekable();
-        let (first_lengths, first_due) =
-            requests.peek().map(|first| (first.asked, first.due_after)).unwrap_or_default();
-
-        log::debug!("connecting to {} servers", servers.len());
-        let mut clock = PacketClock::new(plan.loops.clock, plan.loops.count.max(servers.len()));
-        let connected = connect(&mut servers, plan, capacity, &mut clock, &control)?;
-        (facts.packet_stamps, facts.no_packets) = (clock.is_used(), clock.obstacle());
-        facts.monitored = Some(monitored(plan));
-        facts.first_due = first_due.unwrap_or_default();
-        facts.kernel_stamps = keeper.as_ref().is_some_and(|keeper| keeper.is_stamping);
-        let count_tokens = |text: &str| tokenizer.as_ref()?.count(text).ok();
-        let setting = Setting {
-            facts: &facts,
-            count_tokens: &count_tokens,
-            secrets: &plan.secrets,
-            modalities: modalities(plan),
-            pcm: plan.pcm,
-            keeps_details: plan.output.keeps_details(),
-        };
-        let mut loops = match connected {
-            Ok(loops) => loops,
-            Err(_) if control.is_interrupted() => return Err(RunError::Interrupted),
-            Err((target, failure)) => {
-                live.spare_earlier_run();
-                let observer = &mut Both([live, observer]);
-                let (summary, started) =
-                    unreached(setting, first_lengths, &failure, plan.start_at, observer);
-                let stop = Stop::Unreachable { origin: plan.targets[target].origin(), failure };
-                let result = RunResult::new(facts, summary, started, Some(stop), Vec::new());
-                live.end_run(&result, LoopStats::default());
-                return Ok(result);
-            }
-        };
-        let mut warm_ups =
-            warm_ups(plan, &renderer, tokenizer.as_ref(), usual_lengths, usual_clip)?;
-        if let Some(warm_ups) = warm_ups.take_if(|_| !load.warmup_overlap) {
-            log::debug!("warming up with {} requests", load.warmups);
-            let failures = loops.send_unmeasured(warm_ups, load.warmups, interrupt)?;
-            failures.into_iter().for_each(|failure| control.handle_failed_warm_up(failure));
-        }
-        notes.extend(flush_caches(plan, &mut servers, peers.as_mut(), interrupt)?);
-        if let count @ 1.. = primers.len() as u64 {
-            log::debug!("priming the cache with {count} requests");
-            let failures = loops.send_unmeasured(primers, count, interrupt)?;
-            failures.into_iter().for_each(|failure| control.handle_failed_warm_up(failure));
-        }
-        profilers.start(&mut servers);
-        let stretch = Stretch {
-            ahead: capacity.ahead,
-            spares: capacity.spares,
-            duration: load.duration,
-            longest_idle: load.longest_idle,
-            opens_with_warm_up: warm_ups.is_some(),
-        };
-        let requests = warm_ups.into_iter().flatten().map(as_warm_up).chain(requests);
-        let requests = loops.load(requests, stretch, &control)?;
-        let agreed = peers.as_mut().map(|peers| peers.agree_on_start(interrupt)).transpose()?;
-        let agreed = agreed.or(plan.start_at);
-        let near_start = agreed.map(|wall| await_start(wall, BASELINE_LEAD, &control).instant);
-        let journal = Journal::default();
-        if !(plan.server_metrics.is_empty() && plan.gpu_metrics.is_empty()) {
-            live.carry_samples(&journal);
-        }
-        let meter = PowerMeter::begin(plan, &journal, interrupt);
-        let sampler =
-            Sampler::begin(plan, &journal, near_start.map(|at| Instant(at.0 - LEAD)), interrupt);
-        let agreed = agreed.map(|wall| await_start(wall, LEAD, &control));
-        sampler.iter().for_each(Sampler::handle_start);
-        if control.is_interrupted() {
-            live.spare_earlier_run();
-        }
-
-        log::debug!("measuring");
-        let observer = &mut Both([live, observer]);
-        let start = agreed.map(|origin| origin.instant);
-        let ((aggregator, origin), stats, breakdown) =
-            loops.run(requests, start, &control, |instant, records| {
-                let origin =
-                    agreed.unwrap_or_else(|| Origin { instant, wall: sys::wall_time_at(instant) });
-                let mut aggregator = begin(setting, origin, observer);
-                aggregator.drain(records, observer, || control.cut());
-                (aggregator, origin)
-            })?;
-        drop(meter);
-        sampler.into_iter().for_each(|sampler| sampler.end(interrupt));
-        drop(loops);
-        profilers.stop();
-        notes.extend(control.failed_warm_ups().map(|(requests, first)| RunNote::WarmUpFailed {
-            requests,
-            first: cleaned(first.clone(), &plan.secrets),
-        }));
-        notes.extend(stats.gave_up_reuse.then_some(RunNote::ConnectionsNotReused));
-
-        let summary = aggregator.conclude(&stats);
-        notes.extend(profilers.prompt_answers());
-        let stop = (breakdown.map(|error| Stop::Broken(error.to_string())))
-            .or_else(|| stop(&control, &summary, facts.requests, plan));
-        let rate_changes = rate_changes(plan, count, origin, summary.duration);
-        let notes = notes.into_iter().map(Note::from).collect();
-        let mut result =
-            RunResult { rate_changes, ..RunResult::new(facts, summary, origin.wall, stop, notes) };
-        let telemetry = live.end_run(&result, stats);
-        result.add_telemetry(&[(result.facts.monitored.clone().unwrap_or_default(), telemetry)]);
-        Ok(result)
+/// Warms up and measures. Setting `interrupt` ends the run early, with what has been measured.
+pub fn measure(
+    prepared: Prepared<'_>,
+    live: &mut LiveOutput,
+    observer: &mut dyn Observer,
+    mut peers: Option<Box<dyn Peers>>,
+    profilers: &mut Profilers<'_>,
+    interrupt: &Arc<AtomicBool>,
+) -> Result<RunResult, RunError> {
+    let Prepared {
+        mut facts,
+        plan,
+        mut servers,
+        renderer,
+        tokenizer,
+        workload,
+        pool_size,
+        fingerprint,
+        total,
+    } = prepared;
+    if let Some((peers, fingerprint)) = peers.as_mut().zip(fingerprint) {
+        peers.compare_tokenizers(fingerprint, interrupt)?;
     }
+    let load = &plan.load;
+    let keeper = plan.policy.kernel_stamps.then(sys::StampKeeper::start).and_then(Result::ok);
+    let (control, mut notes) = (Control::new(Arc::clone(interrupt)), Vec::new());
+    if plan.output.progress {
+        live.show_progress(Expected {
+            point: plan.output.point.clone(),
+            requests: facts.requests.filter(|_| !facts.is_multi_turn),
+            in_flight: Arc::clone(&control.in_flight),
+        });
+    }
+    // Warm-ups that overlap the run are in flight too, but give no record.
+    if !load.warmup_overlap {
+        live.watch(&control.in_flight);
+    }
+    let count = total.unwrap_or(u64::MAX);
+    // Without a schedule or a concurrency limit, every request is due at the start.
+    let at_once = load.max_concurrency.is_none().then_some(Nanos::ZERO);
+    let mut samples = workload.samples;
+    let primed = Vec::from_iter(samples.by_ref().take(workload.primed.min(count) as usize));
+    let primers = renderer.primers(&primed);
+    let mut samples = primed.into_iter().chain(samples).peekable();
+    let typical_lengths = samples.peek().map(|first| first.lengths).unwrap_or_default();
+    let typical_clip = samples.peek().and_then(|first| first.prompt.clip_length());
+    let requests = renderer.clone().requests(samples, count, arrivals(plan, count));
+    let mut requests = requests
+        .map(|mut request| {
+            request.due_after = request.due_after.or(at_once);
+            request
+        })
+        .peekable();
+    let (first_lengths, first_due) =
+        requests.peek().map(|first| (first.asked, first.due_after)).unwrap_or_default();
+
+    log::debug!("connecting to {} servers", servers.len());
+    let mut clock = PacketClock::new(plan.loops.clock, plan.loops.count.max(servers.len()));
+    let connected = connect(&mut servers, plan, pool_size, &mut clock, &control)?;
+    (facts.packet_stamps, facts.no_packets) = (clock.is_used(), clock.obstacle());
+    facts.monitored = Some(monitored(plan));
+    facts.first_due = first_due.unwrap_or_default();
+    facts.kernel_stamps = keeper.as_ref().is_some_and(|keeper| keeper.is_stamping);
+    let count_tokens = |text: &str| tokenizer.as_ref()?.count(text).ok();
+    let setting = Setting {
+        facts: &facts,
+        count_tokens: &count_tokens,
+        secrets: &plan.secrets,
+        modalities: modalities(plan),
+        pcm: plan.pcm,
+        keeps_details: plan.output.keeps_details(),
+    };
+    let mut loops = match connected {
+        Ok(loops) => loops,
+        Err(_) if control.is_interrupted() => return Err(RunError::Interrupted),
+        Err((target, failure)) => {
+            live.spare_earlier_run();
+            let observer = &mut Both([live, observer]);
+            let (summary, started) =
+                unreached(setting, first_lengths, &failure, plan.start_at, observer);
+            let stop = Stop::Unreachable { origin: plan.targets[target].origin(), failure };
+            let result = RunResult::new(facts, summary, started, Some(stop), Vec::new());
+            live.end_run(&result, LoopStats::default());
+            return Ok(result);
+        }
+    };
+    let mut warm_ups =
+        warm_ups(plan, &renderer, tokenizer.as_ref(), typical_lengths, typical_clip)?;
+    if let Some(warm_ups) = warm_ups.take_if(|_| !load.warmup_overlap) {
+        log::debug!("warming up with {} requests", load.warmups);
+        let failures = loops.send_unmeasured(warm_ups, load.warmups, interrupt)?;
+        failures.into_iter().for_each(|failure| control.handle_failed_warm_up(failure));
+    }
+    notes.extend(flush_caches(plan, &mut servers, peers.as_mut(), interrupt)?);
+    if let count @ 1.. = primers.len() as u64 {
+        log::debug!("priming the cache with {count} requests");
+        let failures = loops.send_unmeasured(primers, count, interrupt)?;
+        failures.into_iter().for_each(|failure| control.handle_failed_warm_up(failure));
+    }
+    profilers.start(&mut servers);
+    let phase = PhasePlan {
+        ahead: pool_size.ahead,
+        spares: pool_size.spares,
+        duration: load.duration,
+        longest_idle: load.longest_idle,
+        opens_with_warm_up: warm_ups.is_some(),
+    };
+    let requests = warm_ups.into_iter().flatten().map(as_warm_up).chain(requests);
+    let requests = loops.load(requests, phase, &control)?;
+    let agreed = peers.as_mut().map(|peers| peers.agree_on_start(interrupt)).transpose()?;
+    let agreed = agreed.or(plan.start_at);
+    let near_start = agreed.map(|wall| await_start(wall, BASELINE_LEAD, &control).instant);
+    let journal = Journal::default();
+    if !(plan.server_metrics.is_empty() && plan.gpu_metrics.is_empty()) {
+        live.carry_samples(&journal);
+    }
+    let meter = PowerMeter::begin(plan, &journal, interrupt);
+    let sampler =
+        Sampler::begin(plan, &journal, near_start.map(|at| Instant(at.0 - LEAD)), interrupt);
+    let agreed = agreed.map(|wall| await_start(wall, LEAD, &control));
+    sampler.iter().for_each(Sampler::handle_start);
+    if control.is_interrupted() {
+        live.spare_earlier_run();
+    }
+
+    log::debug!("measuring");
+    let observer = &mut Both([live, observer]);
+    let start = agreed.map(|origin| origin.instant);
+    let ((aggregator, origin), stats, breakdown) =
+        loops.run(requests, start, &control, |instant, records| {
+            let origin =
+                agreed.unwrap_or_else(|| Origin { instant, wall: sys::wall_time_at(instant) });
+            let mut aggregator = begin(setting, origin, observer);
+            aggregator.drain(records, observer, || control.cut());
+            (aggregator, origin)
+        })?;
+    drop(meter);
+    sampler.into_iter().for_each(|sampler| sampler.end(interrupt));
+    drop(loops);
+    profilers.stop();
+    notes.extend(control.failed_warm_ups().map(|(requests, first)| RunNote::WarmUpFailed {
+        requests,
+        first: without_secrets(first.clone(), &plan.secrets),
+    }));
+    notes.extend(stats.gave_up_reuse.then_some(RunNote::ConnectionsNotReused));
+
+    let summary = aggregator.conclude(&stats);
+    notes.extend(profilers.early_notes());
+    let stop = (breakdown.map(|error| Stop::Broken(error.to_string())))
+        .or_else(|| stop(&control, &summary, facts.requests, plan));
+    let rate_changes = rate_changes(plan, count, origin, summary.duration);
+    let notes = notes.into_iter().map(Note::from).collect();
+    let mut result =
+        RunResult { rate_changes, ..RunResult::new(facts, summary, origin.wall, stop, notes) };
+    let telemetry = live.end_run(&result, stats);
+    result.add_telemetry(&[(result.facts.monitored.clone().unwrap_or_default(), telemetry)]);
+    Ok(result)
 }
 
-/// Requests of fresh text that are as long as `like`, or of fresh audio as long as `clip`.
+/// Returns the warm-up requests: fresh text with the lengths `like`, or fresh audio as long as `clip`.
 fn warm_ups(
     plan: &Plan,
     renderer: &Renderer,
@@ -208,18 +214,19 @@ fn warm_ups(
     Ok(Some(renderer.labelled("warmup").requests(samples, load.warmups, None)))
 }
 
-/// Why fewer than `requests` were sent, if they were.
+/// Returns why the run stopped before it had sent all its `requests`, if it did.
 fn stop(control: &Control, summary: &Summary, requests: Option<u64>, plan: &Plan) -> Option<Stop> {
     let (counts, requests) = (&summary.counts, requests.unwrap_or(u64::MAX));
     let hopeless = control.gave_up_on().filter(|_| counts.failed < requests);
     let is_decided =
         control.is_cut() && counts.completed + counts.failed + counts.cancelled < requests;
     (control.is_interrupted().then_some(Stop::Interrupted))
-        .or(hopeless.map(|failure| Stop::Hopeless(cleaned(failure.clone(), &plan.secrets))))
+        .or(hopeless.map(|failure| Stop::Hopeless(without_secrets(failure.clone(), &plan.secrets))))
         .or(is_decided.then_some(Stop::Decided))
 }
 
-/// Sleeps until `lead` before `wall`. The loop's own timer does the rest.
+/// Sleeps until `lead` before the start time `wall`, and returns that time on both clocks. The event
+/// loop's own timer waits for the rest.
 fn await_start(wall: WallTime, lead: Nanos, control: &Control) -> Origin {
     while wall.0 - sys::wall_time().0 > lead && !control.is_interrupted() {
         std::thread::sleep((LEAD / 4).into());
@@ -233,23 +240,25 @@ fn begin<'a>(setting: Setting<'a>, origin: Origin, observer: &mut dyn Observer) 
     Aggregator::new(setting, origin.instant)
 }
 
+/// Connects the event loops. The inner error names the server that could not be reached, by index.
 fn connect(
-    servers: &mut [Server<'_>],
+    servers: &mut [ServerClient<'_>],
     plan: &Plan,
-    capacity: Capacity,
+    pool_size: PoolSize,
     clock: &mut PacketClock,
     control: &Control,
-) -> std::io::Result<Result<Loops, (usize, Failure)>> {
+) -> std::io::Result<Result<EventLoops, (usize, Failure)>> {
     let configs = servers
         .iter_mut()
         .enumerate()
-        .map(|(nth, server)| server.config().map_err(|failure| (nth, failure)));
+        .map(|(nth, server)| server.loop_config().map_err(|failure| (nth, failure)));
     match configs.collect::<Result<Vec<_>, _>>() {
-        Ok(configs) => Loops::connect(&configs, &plan.loops, capacity, clock, control),
+        Ok(configs) => EventLoops::connect(&configs, &plan.loops, pool_size, clock, control),
         Err(unresolved) => Ok(Err(unresolved)),
     }
 }
 
+/// Returns what each reply must hold, for APIs that can return text or audio.
 fn modalities(plan: &Plan) -> Modalities {
     let listed = plan.body.overrides.get("modalities").and_then(|list| list.as_array());
     let asks_for = |name: &str| listed.is_some_and(|list| list.iter().any(|item| item == name));
@@ -260,7 +269,8 @@ fn modalities(plan: &Plan) -> Modalities {
     }
 }
 
-/// The summary of a run whose first request found no server.
+/// Returns the summary and start time of a run that could not reach its server. The run gets one
+/// failed record, so that its files say what happened.
 fn unreached(
     setting: Setting<'_>,
     asked: Lengths,

@@ -1,4 +1,4 @@
-//! The other processes of a shared run, as far as the run's sequence needs them.
+//! The other processes of a distributed run, as far as the steps of a run need them.
 
 use std::io;
 use std::path::PathBuf;
@@ -7,27 +7,30 @@ use std::sync::atomic::AtomicBool;
 use super::fingerprint::Fingerprint;
 use crate::record::{Nanos, WallTime};
 
+/// The points at which the ranks of a distributed run wait for each other.
 pub trait Peers {
-    /// Fails unless all have the same tokenizer.
+    /// Fails unless all ranks have the same tokenizer.
     fn compare_tokenizers(
         &mut self,
         own: Fingerprint,
         interrupt: &AtomicBool,
-    ) -> Result<(), MeetingError>;
+    ) -> Result<(), RendezvousError>;
 
-    /// Waits until all ranks have warmed up. Returns those of `servers` that no lower rank has.
+    /// Waits until all ranks have warmed up. Returns the ids in `servers` that no lower rank has, so
+    /// that each server is flushed by one rank only.
     fn share_out(
         &mut self,
         servers: Vec<u64>,
         interrupt: &AtomicBool,
-    ) -> Result<Vec<u64>, MeetingError>;
+    ) -> Result<Vec<u64>, RendezvousError>;
 
     /// Says that this rank is ready, and waits until all are.
-    fn agree_on_start(&mut self, interrupt: &AtomicBool) -> Result<WallTime, MeetingError>;
+    fn agree_on_start(&mut self, interrupt: &AtomicBool) -> Result<WallTime, RendezvousError>;
 }
 
+/// Why the ranks could not start together.
 #[derive(Debug, thiserror::Error)]
-pub enum MeetingError {
+pub enum RendezvousError {
     #[error("cannot write {}: {cause}. Give --result-dir a folder that all ranks share, or use --start-at", path.display())]
     Unwritable { path: PathBuf, cause: io::Error },
     #[error(

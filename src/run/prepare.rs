@@ -1,18 +1,19 @@
-//! All that can fail for a reason the user must mend: the model, the data, the limits, the ready check.
+//! The steps before measuring: finding the model, loading the data, sizing the connection pool, and
+//! the ready check. Whatever the user must mend fails here.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use http::Method;
 
-use super::data::Data;
-use super::discover::{Served, Server};
+use super::data::LoadedData;
 use super::error::RunError;
 use super::fingerprint::Fingerprint;
 use super::note::RunNote;
 use super::plan::{self, Plan};
+use super::pool_size::PoolSize;
 use super::schedule::{due_in_time, request_count};
-use super::socket_limit::Capacity;
+use super::server::{Served, ServerClient, await_ready, find_model};
 use crate::engine::settings::ClockChoice;
 use crate::metrics::{Class, Facts, mask_facts};
 use crate::protocol::Input;
@@ -25,13 +26,13 @@ use crate::workload::{Cancelling, Models, Renderer, Tokenizer, Workload, Workloa
 pub struct Prepared<'a> {
     pub facts: Facts,
     pub plan: &'a Plan,
-    pub servers: Vec<Server<'a>>,
+    pub servers: Vec<ServerClient<'a>>,
     pub renderer: Renderer,
     pub tokenizer: Option<Tokenizer>,
-    /// Of the tokenizer, when several processes share the run.
+    /// The tokenizer's fingerprint, in a distributed run.
     pub fingerprint: Option<Fingerprint>,
     pub workload: Workload,
-    pub capacity: Capacity,
+    pub pool_size: PoolSize,
     /// How many samples all processes of the run send together, if that is known.
     pub total: Option<u64>,
 }
@@ -41,16 +42,17 @@ impl<'a> Prepared<'a> {
         if plan.loops.clock == ClockChoice::Packet {
             Ring::open(0, 1).map_err(RunError::NoPacketClock)?;
         }
-        let servers = plan.targets.iter().map(|target| Server::new(plan, target, interrupt));
+        let servers = plan.targets.iter().map(|target| ServerClient::new(plan, target, interrupt));
         let mut servers = servers.collect::<Result<Vec<_>, _>>()?;
         log::debug!("finding the model");
-        let Served { name, model_id } = servers[0].find_model()?;
-        // Downloads and parsers look at no flag, so an interrupt leaves them behind.
+        let (Served { name, model_id }, model_note) = find_model(&mut servers[0])?;
+        // Downloads and parsers do not check for interrupts, so they run on a thread that an
+        // interrupt can abandon.
         let (own_plan, model) = (plan.clone(), model_id.clone());
-        let loading = BackgroundTask::start("load", move || Data::load(&own_plan, &model))?;
-        let Data { tokenizer, workload, mut notes } =
+        let loading = BackgroundTask::start("load", move || LoadedData::load(&own_plan, &model))?;
+        let LoadedData { tokenizer, workload, mut notes } =
             loading.wait(interrupt, Nanos::ZERO).ok_or(RunError::Interrupted)??;
-        notes.extend(servers[0].model_note.take().map(Note::from));
+        notes.extend(model_note.map(Note::from));
         let (tokenizer_id, tokenizer) = tokenizer.unzip();
         let total = request_count(plan, &workload, &mut notes);
         let requests = total.map(|total| plan.slice().count_in(due_in_time(plan, total)));
@@ -59,19 +61,20 @@ impl<'a> Prepared<'a> {
         {
             return Err(RunError::TooFewRequests { total, ranks });
         }
-        notes.extend(usual_load(plan, total, &workload.notes).map(Note::from));
-        let capacity = Capacity::reserve(plan, requests, workload.width)?;
-        log::debug!("planned {requests:?} requests, with {capacity:?}");
+        notes.extend(default_load_note(plan, total, &workload.notes).map(Note::from));
+        let pool_size = PoolSize::reserve(plan, requests, workload.width)?;
+        log::debug!("planned {requests:?} requests, with {pool_size:?}");
 
         let renderer = renderer(plan, plan, &name);
-        servers.iter_mut().try_for_each(|server| server.await_generation(&renderer))?;
+        servers.iter_mut().try_for_each(|server| await_ready(server, &renderer))?;
         let distinct_prompts =
             workload.distinct.filter(|_| workload.may_repeat && !workload.renews_text);
         let fingerprint = plan.shard.map(|_| Fingerprint::of(tokenizer.as_ref()));
-        // Ranks that never meet are told apart when their records are merged.
+        // With --start-at, ranks never compare tokenizers. A difference then shows in this digest
+        // when their records are merged.
         let workload_digest = (plan.workload_digest.as_ref())
             .map(|flags| format!("{:016x}", digest((flags, fingerprint))));
-        // A file whose rows all stand alone has plain requests.
+        // If every session has only one request, the run is reported as one of plain requests.
         let replays = plan.datasets().any(|dataset| dataset.properties.replays_sessions);
         let replays_sessions = replays && workload.most_requests > 1;
         let mut facts = Facts {
@@ -85,7 +88,7 @@ impl<'a> Prepared<'a> {
             tokenizer_id,
             requests,
             distinct_prompts,
-            pool_capacity: capacity.sockets,
+            pool_capacity: pool_size.sockets,
             notes,
             ..planned_facts(plan)
         };
@@ -98,14 +101,14 @@ impl<'a> Prepared<'a> {
             tokenizer,
             fingerprint,
             workload,
-            capacity,
+            pool_size,
             total,
         })
     }
 }
 
-/// A newcomer's first command gives no load, and may not expect the default.
-fn usual_load(plan: &Plan, total: Option<u64>, notes: &[WorkloadNote]) -> Option<RunNote> {
+/// Returns a note if no flag limits the load. A newcomer may not expect all requests to go at once.
+fn default_load_note(plan: &Plan, total: Option<u64>, notes: &[WorkloadNote]) -> Option<RunNote> {
     let load = &plan.load;
     let is_limited =
         load.pace.is_scheduled() || load.max_concurrency.or(load.connections).is_some();
@@ -119,6 +122,7 @@ fn usual_load(plan: &Plan, total: Option<u64>, notes: &[WorkloadNote]) -> Option
     Some(RunNote::UsualLoad { requests, input })
 }
 
+/// Returns the facts that follow from the plan alone.
 fn planned_facts(plan: &Plan) -> Facts {
     let load = &plan.load;
     Facts {
@@ -156,7 +160,8 @@ fn planned_facts(plan: &Plan) -> Facts {
     }
 }
 
-/// `served` is the run's model, which a class that names none sends too.
+/// Builds the renderer of `plan`, which is the `run` itself or one of its classes. `served` is the
+/// run's model, which is sent unless `plan` names its own.
 fn renderer(plan: &Plan, run: &Plan, served: &str) -> Renderer {
     let names_its_own_ids =
         plan.targets.iter().any(|target| target.headers.contains_key("x-request-id"));
@@ -182,12 +187,12 @@ fn renderer(plan: &Plan, run: &Plan, served: &str) -> Renderer {
     }
 }
 
-fn class_facts(class: &plan::Class, usual_model: &str) -> Class {
+fn class_facts(class: &plan::Class, run_model: &str) -> Class {
     Class {
         name: class.name.clone(),
         weight: class.weight,
         dataset: class.plan.dataset.name.to_owned(),
-        model_id: class.plan.model.clone().unwrap_or(usual_model.to_owned()),
+        model_id: class.plan.model.clone().unwrap_or(run_model.to_owned()),
         goodput: class.plan.selection.goodput.filter(|_| class.has_own_limits),
     }
 }

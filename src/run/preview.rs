@@ -11,75 +11,76 @@ use crate::record::{Lengths, Nanos, Tokens};
 use crate::render::files::Paths;
 use crate::workload::Request;
 
-/// A run without an end is previewed this far.
+/// How many samples are previewed of a run that has no fixed count.
 const OPEN_ENDED_SAMPLES: u64 = 1000;
-/// No more than these are drawn for the lengths.
+/// The most requests that a preview draws.
 const MOST_REQUESTS: u64 = 1_000_000;
 const PERCENTS: [f64; 3] = [0.0, 99.0, 100.0];
 
+/// The counts and lengths of what a run would send.
 #[derive(Default)]
 pub struct Preview {
     pub requests: u64,
-    /// There are more, which were not drawn.
+    /// Whether the run has further requests, which were not drawn.
     pub is_cut: bool,
     pub sessions: u64,
     pub sub_agents: u64,
     /// How many samples each class of a mix has.
     pub of_classes: Vec<u64>,
-    /// A live reply in a prompt counts as long as it is expected to be.
+    /// The sums of all lengths. Where a prompt holds a live reply, its expected length is counted.
     pub totals: Lengths,
     /// The input that an unbounded prefix cache would hold.
     pub repeated: Tokens,
-    /// With the least, the 99th percentile and the most.
+    /// The input lengths, with their minimum, 99th percentile and maximum.
     pub input_lengths: Distribution<f64>,
     pub output_lengths: Distribution<f64>,
     pub last_due: Option<Nanos>,
     pub first_request: Vec<u8>,
 }
 
-/// What `--dry-run` shows. It refuses what a run would, and writes no file.
+/// Finds what `--dry-run` shows. It fails where a run would fail to start, and writes no file.
 pub fn preview(plan: &Plan, listener: &mut dyn Listener) -> Result<Preview, RunError> {
     check_paths(plan, &Paths::default())?;
     let never = std::sync::Arc::default();
     let prepared = Prepared::new(plan, &never)?;
     prepared.facts.notes.iter().for_each(|note| listener.handle_note(note));
-    Ok(prepared.preview())
+    Ok(draw(prepared))
 }
 
-impl Prepared<'_> {
-    fn preview(self) -> Preview {
-        let count = self.total.unwrap_or(OPEN_ENDED_SAMPLES);
-        let arrivals = super::schedule::arrivals(self.plan, count);
-        let (mut inputs, mut outputs) = (Vec::new(), Vec::new());
-        let mut preview =
-            Preview { of_classes: vec![0; self.plan.classes.len()], ..Preview::default() };
-        let mut requests = self.renderer.requests(self.workload.samples, count, arrivals);
-        while preview.requests < MOST_REQUESTS
-            && let Some(request) = requests.next()
-        {
-            if preview.requests == 0 {
-                preview.first_request = request.payload.to_vec();
-            }
-            for (lengths, repeated) in preview.add_sample(&request) {
-                inputs.push(lengths.input.as_f64());
-                outputs.extend(Some(lengths.output.as_f64()).filter(|limit| *limit > 0.0));
-                preview.totals.input += lengths.input;
-                preview.totals.output += lengths.output;
-                preview.repeated += repeated;
-                preview.requests += 1;
-            }
+/// Draws the requests that the run would send, and adds up their lengths.
+fn draw(prepared: Prepared<'_>) -> Preview {
+    let count = prepared.total.unwrap_or(OPEN_ENDED_SAMPLES);
+    let arrivals = super::schedule::arrivals(prepared.plan, count);
+    let (mut inputs, mut outputs) = (Vec::new(), Vec::new());
+    let mut preview =
+        Preview { of_classes: vec![0; prepared.plan.classes.len()], ..Preview::default() };
+    let mut requests = prepared.renderer.requests(prepared.workload.samples, count, arrivals);
+    while preview.requests < MOST_REQUESTS
+        && let Some(request) = requests.next()
+    {
+        if preview.requests == 0 {
+            preview.first_request = request.payload.to_vec();
         }
-        Preview {
-            is_cut: self.total.is_none() || requests.next().is_some(),
-            input_lengths: Distribution::of_numbers(inputs, &PERCENTS),
-            output_lengths: Distribution::of_numbers(outputs, &PERCENTS),
-            ..preview
+        for (lengths, repeated) in preview.add_sample(&request) {
+            inputs.push(lengths.input.as_f64());
+            outputs.extend(Some(lengths.output.as_f64()).filter(|limit| *limit > 0.0));
+            preview.totals.input += lengths.input;
+            preview.totals.output += lengths.output;
+            preview.repeated += repeated;
+            preview.requests += 1;
         }
+    }
+    Preview {
+        is_cut: prepared.total.is_none() || requests.next().is_some(),
+        input_lengths: Distribution::of_numbers(inputs, &PERCENTS),
+        output_lengths: Distribution::of_numbers(outputs, &PERCENTS),
+        ..preview
     }
 }
 
 impl Preview {
-    /// Gives the lengths and the repeated input of each request of the sample that `first` opens.
+    /// Counts the sample whose first request is `first`. Returns the lengths and the repeated input of
+    /// each of its requests.
     fn add_sample(&mut self, first: &Request) -> Vec<(Lengths, Tokens)> {
         self.last_due = first.due_after;
         if let Some(count) = self.of_classes.get_mut(usize::from(first.tags.class)) {

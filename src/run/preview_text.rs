@@ -12,7 +12,7 @@ use crate::record::Tokens;
 use crate::render::{Table, percent};
 
 const SHOWN_BODY_CHARS: usize = 8000;
-/// The values of other headers may be secret.
+/// The headers whose values are shown. Those of other headers may be secret.
 const PLAIN_HEADERS: [&str; 3] = ["content-type", "content-length", "x-request-id"];
 
 pub fn text(plan: &Plan, preview: &Preview) -> String {
@@ -52,8 +52,14 @@ pub fn text(plan: &Plan, preview: &Preview) -> String {
         }
     }
 
+    add_first_request(&mut table, plan, &preview.first_request);
+    table.into_text()
+}
+
+/// Adds the request as it would be sent, but with secrets masked and a long body shortened.
+fn add_first_request(table: &mut Table, plan: &Plan, request: &[u8]) {
     table.title("First Request", '-');
-    let request = without_audio(&preview.first_request);
+    let request = without_audio(request);
     let (head, body) = request.split_once("\r\n\r\n").unwrap_or_default();
     let mut lines = head.lines();
     let request_line = lines.next().unwrap_or_default().split(' ').map(masked_url);
@@ -73,7 +79,7 @@ pub fn text(plan: &Plan, preview: &Preview) -> String {
     let body = plan.secrets.clean_text(masked.unwrap_or(body.to_owned()));
     if plan.dialect.input == Input::Audio {
         masked_form(&body).for_each(|line| table.line(line));
-        return table.into_text();
+        return;
     }
     match body.char_indices().nth(SHOWN_BODY_CHARS) {
         None => table.line(&body),
@@ -82,10 +88,9 @@ pub fn text(plan: &Plan, preview: &Preview) -> String {
             table.line(format_args!("{} … {}", &body[..cut], &body[tail..]));
         }
     }
-    table.into_text()
 }
 
-/// The lines of a multipart form, with each field's value masked by the field's name.
+/// Returns the lines of a multipart form, with each field's value masked by the field's name.
 fn masked_form(body: &str) -> impl Iterator<Item = String> {
     let (delimiter, mut field) = (body.lines().next().unwrap_or_default(), "");
     body.lines().map(move |line| {
@@ -98,7 +103,7 @@ fn masked_form(body: &str) -> impl Iterator<Item = String> {
     })
 }
 
-/// The request as text. A form's file is its last part, and is shown by its size.
+/// Returns the request as text. An audio file, which is a form's last part, is replaced by its size.
 fn without_audio(request: &[u8]) -> String {
     const FILE_HEAD: &[u8] = b"Content-Type: audio/wav\r\n\r\n";
     let start = memmem::find(request, FILE_HEAD).map(|at| at + FILE_HEAD.len());

@@ -5,6 +5,7 @@ use super::plan::Plan;
 use crate::record::{Nanos, Note, Origin, Pace, WallTime};
 use crate::workload::{Arrivals, Wanted, Workload};
 
+/// Returns how many samples the run sends, or `None` if only `--duration` ends it.
 pub fn request_count(plan: &Plan, workload: &Workload, notes: &mut Vec<Note>) -> Option<u64> {
     let most = workload.distinct.filter(|_| !workload.may_repeat);
     if let (Some(duration), Pace::Trace) = (plan.load.duration, plan.load.pace) {
@@ -20,7 +21,8 @@ pub fn request_count(plan: &Plan, workload: &Workload, notes: &mut Vec<Note>) ->
     }
 }
 
-/// A ramp is not scaled to fit, so some of its `count` requests may fall due too late.
+/// Returns how many of `count` requests fall due within `--duration`. That is all of them, except in
+/// a ramp, which is not scaled to fit the duration.
 pub fn due_in_time(plan: &Plan, count: u64) -> u64 {
     let (Some(duration), Pace::Ramp(_)) = (plan.load.duration, plan.load.pace) else {
         return count;
@@ -37,7 +39,7 @@ pub fn arrivals(plan: &Plan, count: u64) -> Option<Arrivals> {
     }
 }
 
-/// When a ramp of `count` requests reached each whole rate, in a run that took `duration`.
+/// Returns when a ramp of `count` requests reached each whole rate, in a run that took `duration`.
 pub fn rate_changes(
     plan: &Plan,
     count: u64,

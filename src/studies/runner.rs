@@ -255,7 +255,7 @@ impl<'a> StudyRunner<'a> {
         written.iter().flatten().for_each(|file| listener.handle_saved("the findings", file));
         OutputError::check_all(written.into_iter().filter_map(Result::err))?;
         ended?;
-        Ok(findings.verdict.check(&self.output)?)
+        Ok(run::check_verdict(&findings.verdict, &self.output)?)
     }
 
     /// Adds what concerns the study as a whole to the verdict of its runs.

@@ -1,4 +1,4 @@
-//! Config files, and the spec that is printed or saved.
+//! Config files, and the settings that are printed or saved.
 
 use std::fs;
 

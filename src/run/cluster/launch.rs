@@ -1,4 +1,4 @@
-//! Each rank's own plan, from the spec that all share.
+//! Makes each rank's own plan from the config that all ranks share.
 
 use std::fs::{self, File};
 use std::io;
@@ -72,16 +72,16 @@ pub enum LaunchError {
     Run(#[from] RunError),
 }
 
-/// The plan of this process. A rank without `--start-at` first waits for the others.
+/// Returns the plan of this process. A rank without `--start-at` first waits for the others.
 pub fn launch(
     given: &Config,
     catch_interrupts: impl FnOnce() -> Result<Arc<AtomicBool>, RunError>,
 ) -> Result<(Plan, Option<Rendezvous>), LaunchError> {
-    let (mut spec, machines) = (given.clone(), &given.machines);
+    let (mut config, machines) = (given.clone(), &given.machines);
     if machines.distributed && machines.shard.is_none() {
-        spec.machines.shard = Some(of_launcher(|name| std::env::var(name).ok())?);
+        config.machines.shard = Some(of_launcher(|name| std::env::var(name).ok())?);
     }
-    let plain = Plan::new(&spec)?;
+    let plain = Plan::new(&config)?;
     let Some(shard) = plain.shard else { return Ok((plain, None)) };
     let of_records = given.recording.records.as_deref().and_then(Path::parent);
     let folder =
@@ -90,20 +90,19 @@ pub fn launch(
     let (rendezvous, seed) = match machines.start_at {
         None if !plain.output.dry_run => {
             sequence::check_paths(&plain, &Default::default()).map_err(RunError::from)?;
-            let patience = machines.rendezvous_timeout;
-            let joined =
-                Rendezvous::join(&folder, shard, workload, patience, &*catch_interrupts()?);
+            let timeout = machines.rendezvous_timeout;
+            let joined = Rendezvous::join(&folder, shard, workload, timeout, &*catch_interrupts()?);
             let (rendezvous, seed) = joined.map_err(RunError::from)?;
             (Some(rendezvous), seed as u32)
         }
         start => (None, digest((workload, start.map(|at| at.0.0))) as u32),
     };
-    spec.source.default_text_seed(seed);
-    spec.body.request_id_prefix.get_or_insert(format!("bench-{seed:08x}-"));
-    let mut repeating = Plan::new(&spec)?.given;
-    repeating.retain(|name, _| name != "shard" || machines.shard.is_some());
+    config.source.default_text_seed(seed);
+    config.body.request_id_prefix.get_or_insert(format!("bench-{seed:08x}-"));
+    let mut repeatable = Plan::new(&config)?.given;
+    repeatable.retain(|name, _| name != "shard" || machines.shard.is_some());
 
-    let (report, recording) = (&mut spec.report, &mut spec.recording);
+    let (report, recording) = (&mut config.report, &mut config.recording);
     recording.records.get_or_insert(folder.join("records.jsonl"));
     let own_files = [
         &mut recording.records,
@@ -118,21 +117,21 @@ pub fn launch(
     }
     report.result_dir.take_if(|_| !report.save_result && !report.append_result);
     let workload_digest = Some(format!("{workload:016x}"));
-    Ok((Plan { given: repeating, workload_digest, ..Plan::new(&spec)? }, rendezvous))
+    Ok((Plan { given: repeatable, workload_digest, ..Plan::new(&config)? }, rendezvous))
 }
 
-/// The same for all ranks of one run.
-fn workload_digest(spec: &Config) -> u64 {
-    let mut shared = spec.given();
+/// Returns a digest of the settings and input files, which must be equal on all ranks of one run.
+fn workload_digest(config: &Config) -> u64 {
+    let mut shared = config.given();
     shared.retain(|name, _| !LOCAL_FLAGS.contains(&&**name));
-    let parts = std::iter::once(spec).chain(spec.mix.class.iter().map(|class| &*class.own));
+    let parts = std::iter::once(config).chain(config.mix.class.iter().map(|class| &*class.own));
     let inputs = parts
         .flat_map(|it| [&it.source.dataset_path, &it.source.dataset, &it.body.hyperparameter_path]);
     let contents: Vec<_> = inputs.flatten().map(|path| content_digests(path)).collect();
     digest((serde_json::Value::from(shared).to_string(), contents))
 }
 
-/// A digest of a file, or of each file directly in a folder. Pipes are left for the dataset's
+/// Returns a digest of a file, or of each file directly in a folder. Pipes are left for the dataset's
 /// reader, which also reports what cannot be read.
 fn content_digests(path: &Path) -> Vec<String> {
     let mut files = match fs::read_dir(path) {
@@ -153,6 +152,7 @@ fn content_digests(path: &Path) -> Vec<String> {
     files.into_iter().filter_map(of_file).collect()
 }
 
+/// Reads the rank and the number of ranks from a launcher's environment variables.
 fn of_launcher(variable: impl Fn(&str) -> Option<String>) -> Result<Shard, LaunchError> {
     // torchrun's workers all inherit the rank of whatever started it.
     let torchrun = variable("TORCHELASTIC_RUN_ID").map(|_| PLAIN_LAUNCHER);
@@ -177,9 +177,9 @@ mod tests {
             let file = folder.path().join("rows.jsonl");
             fs::write(&file, text).unwrap();
             [file, folder.path().to_owned()].map(|path| {
-                let mut spec = Config::default();
-                spec.source.dataset_path = Some(path);
-                workload_digest(&spec)
+                let mut config = Config::default();
+                config.source.dataset_path = Some(path);
+                workload_digest(&config)
             })
         });
         assert_eq!(digests[0], digests[1]);

@@ -1,17 +1,18 @@
-//! A run's outcome from its record file, or from the folder of its shards' files.
+//! Rebuilds a run's result from its record file, or from the folder of its ranks' files.
 
 use std::path::{Path, PathBuf};
 
+use super::recount::count_records;
 use crate::metrics::{
     Cause, Facts, Observer, Rank, ReadError, RecordReader, RunResult, ShardFlaw, Shards, Stop,
 };
 use crate::run::plan::FlagNote;
-use crate::run::rebuild::count_records;
 use crate::sys;
 
+/// The most missing ranks that are reported.
 const MOST_NAMED: usize = 1000;
 
-/// `adjust` may change what is to be reported.
+/// Reads a record file, or merges a folder of them. `adjust` may change which figures are reported.
 pub fn rebuild(
     path: &Path,
     keeps_details: bool,
@@ -31,19 +32,19 @@ pub fn rebuild(
     sys::reserve_files(ranks.len() + 64);
     let readers =
         ranks.iter().map(|rank| RecordReader::open(&rank.file)).collect::<Result<_, _>>()?;
-    let mut outcome = count_records(readers, facts, keeps_details, observer)?;
+    let mut result = count_records(readers, facts, keeps_details, observer)?;
     let limited = ranks.iter().filter(|rank| rank.audit.is_client_limited());
-    outcome
+    result
         .summary
         .audit
         .causes
         .extend(limited.map(|rank| Cause::Rank(rank.rank, rank.audit.harm())));
     let stop =
-        outcome.stop.or(flaws.iter().any(ShardFlaw::loses_requests).then_some(Stop::Incomplete));
-    Ok(RunResult { stop, ranks, flaws, ..outcome })
+        result.stop.or(flaws.iter().any(ShardFlaw::loses_requests).then_some(Stop::Incomplete));
+    Ok(RunResult { stop, ranks, flaws, ..result })
 }
 
-/// One sound file for each rank that has one, and what is wrong with the others.
+/// Reads one sound file for each rank that has one, and lists what is wrong with the others.
 fn read_ranks(
     Shards { ranks: count, files, mut flaws }: Shards,
 ) -> Result<(Vec<Rank>, Vec<ShardFlaw>), ReadError> {
@@ -87,6 +88,7 @@ fn read_rank(rank: usize, file: PathBuf) -> Result<Rank, ReadError> {
     })
 }
 
+/// Returns the facts of the whole run, from those of its ranks.
 fn joined(ranks: &[Rank]) -> Facts {
     let all = || ranks.iter().map(|rank| &rank.facts);
     let mut first = all().next().cloned().unwrap_or_default();

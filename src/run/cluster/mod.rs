@@ -1,7 +1,8 @@
-//! One run that several processes share: how they meet, and how their records are merged.
+//! Distributed runs: how their processes, called ranks, agree on a start, and how their records are merged.
 
 mod launch;
 mod merge;
+mod recount;
 mod rendezvous;
 mod report;
 

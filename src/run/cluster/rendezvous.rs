@@ -1,8 +1,8 @@
 //! The ranks of one run agree on a seed and a start through a shared folder, with no coordinator.
 //!
-//! Each rank keeps one card there. The folder may hold the cards of an earlier run, so a rank
-//! trusts rank 0's card only once that lists its own new nonce, and rank 0 trusts another card only
-//! once that repeats rank 0's.
+//! Each rank keeps its state in one file there. The folder may still hold the files of an earlier
+//! run, so each rank draws a new random nonce. A rank trusts rank 0's file only once that file lists
+//! the rank's nonce, and rank 0 trusts another rank's file only once it repeats rank 0's nonce.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -15,37 +15,40 @@ use serde::{Deserialize, Serialize};
 
 use crate::record::{Nanos, Shard, WallTime};
 use crate::run::fingerprint::Fingerprint;
-use crate::run::peers::{MeetingError, Peers};
+use crate::run::peers::{Peers, RendezvousError};
 use crate::sys::{self, atomic_file};
 
 const POLL: Duration = Duration::from_millis(50);
 /// The time that every rank gets to learn of the start.
 const NOTICE: Nanos = Nanos::from_secs(2);
 
+/// What one rank tells the others through its file.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-struct Card {
+struct RankState {
     nonce: u64,
+    /// The digest of the settings and input files, which all ranks must share.
     workload: u64,
     /// Rank 0's nonce, which is also the run's seed.
     leader: Option<u64>,
-    /// Set once it has loaded its data.
+    /// The rank's tokenizer, once it has loaded its data.
     tokenizer: Option<Fingerprint>,
-    /// Set once it has warmed up, if the ranks have to share out their servers.
+    /// The ids of the rank's servers, once it has warmed up, if caches are to be flushed.
     servers: Option<Vec<u64>>,
     is_ready: bool,
     gave_up: bool,
-    /// Only rank 0 sets these.
+    /// The nonces of ranks 1 and up. Only rank 0 sets this field and the two below.
     nonces: Vec<Option<u64>>,
-    /// The lowest rank that has each server.
+    /// For each server, the lowest rank that has it. That rank flushes it.
     keepers: Option<BTreeMap<u64, usize>>,
     start: Option<WallTime>,
 }
 
+/// One rank's side of the agreement. Dropping it before the start tells the others to give up.
 pub struct Rendezvous {
     folder: PathBuf,
     shard: Shard,
-    patience: Nanos,
-    card: Card,
+    timeout: Nanos,
+    state: RankState,
     has_started: bool,
 }
 
@@ -55,154 +58,162 @@ impl Rendezvous {
         results: &Path,
         shard: Shard,
         workload: u64,
-        patience: Nanos,
+        timeout: Nanos,
         interrupt: &AtomicBool,
-    ) -> Result<(Self, u64), MeetingError> {
+    ) -> Result<(Self, u64), RendezvousError> {
         log::debug!("joining as rank {} of {}", shard.rank, shard.ranks);
         let nonce = rand::random();
-        let card =
-            Card { nonce, workload, leader: (shard.rank == 0).then_some(nonce), ..Card::default() };
+        let state = RankState {
+            nonce,
+            workload,
+            leader: (shard.rank == 0).then_some(nonce),
+            ..RankState::default()
+        };
         let mut own =
-            Self { folder: results.join(".rendezvous"), shard, patience, card, has_started: false };
+            Self { folder: results.join(".rendezvous"), shard, timeout, state, has_started: false };
         own.publish()?;
         own.await_others(interrupt, |_| true)?;
-        let seed = own.card.leader.unwrap_or_default();
+        let seed = own.state.leader.unwrap_or_default();
         Ok((own, seed))
     }
 
-    /// Rank 0 waits for all the others, and they wait for rank 0. Returns their cards.
+    /// Rank 0 waits for all the others, and they wait for rank 0. Returns their states.
     fn await_others(
         &mut self,
         interrupt: &AtomicBool,
-        has_come: impl Fn(&Card) -> bool,
-    ) -> Result<Vec<Card>, MeetingError> {
-        let deadline = sys::now() + self.patience;
+        is_far_enough: impl Fn(&RankState) -> bool,
+    ) -> Result<Vec<RankState>, RendezvousError> {
+        let deadline = sys::now() + self.timeout;
         let others = if self.shard.rank == 0 { 1..self.shard.ranks } else { 0..1 };
         loop {
             // Listing the folder makes NFS forget what it has cached of it.
             let _ = fs::read_dir(&self.folder).map(Iterator::count);
-            let cards: Vec<_> = others.clone().map(|rank| self.read(rank)).collect();
-            self.answer(&cards)?;
+            let states: Vec<_> = others.clone().map(|rank| self.read(rank)).collect();
+            self.answer(&states)?;
             let mut absent = Vec::new();
-            for (rank, card) in others.clone().zip(&cards) {
-                let card = card.as_ref().filter(|card| card.leader == self.card.leader);
-                card.map_or(Ok(()), |card| self.check(rank, card))?;
-                if !card.is_some_and(&has_come) {
+            for (rank, state) in others.clone().zip(&states) {
+                let state = state.as_ref().filter(|state| state.leader == self.state.leader);
+                state.map_or(Ok(()), |state| self.check(rank, state))?;
+                if !state.is_some_and(&is_far_enough) {
                     absent.push(rank);
                 }
             }
             if absent.is_empty() {
-                return Ok(cards.into_iter().flatten().collect());
+                return Ok(states.into_iter().flatten().collect());
             } else if interrupt.load(Relaxed) {
-                return Err(MeetingError::Interrupted);
+                return Err(RendezvousError::Interrupted);
             } else if sys::now() >= deadline {
-                return Err(MeetingError::Absent { absent, waited: self.patience });
+                return Err(RendezvousError::Absent { absent, waited: self.timeout });
             }
             thread::sleep(POLL);
         }
     }
 
-    fn check(&self, rank: usize, card: &Card) -> Result<(), MeetingError> {
+    fn check(&self, rank: usize, state: &RankState) -> Result<(), RendezvousError> {
         use Fingerprint::{NoTokenizer, Of};
         let own = self.shard.rank;
-        Err(match self.card.tokenizer.zip(card.tokenizer) {
-            _ if card.workload != self.card.workload => MeetingError::Differs(rank),
-            Some((Of(ours), Of(theirs))) if ours != theirs => MeetingError::OtherTokenizer(rank),
-            Some((Of(_), NoTokenizer)) => MeetingError::LacksTokenizer { without: rank, with: own },
-            Some((NoTokenizer, Of(_))) => MeetingError::LacksTokenizer { without: own, with: rank },
-            _ if card.gave_up => MeetingError::GaveUp(rank),
+        Err(match self.state.tokenizer.zip(state.tokenizer) {
+            _ if state.workload != self.state.workload => RendezvousError::Differs(rank),
+            Some((Of(ours), Of(theirs))) if ours != theirs => RendezvousError::OtherTokenizer(rank),
+            Some((Of(_), NoTokenizer)) => {
+                RendezvousError::LacksTokenizer { without: rank, with: own }
+            }
+            Some((NoTokenizer, Of(_))) => {
+                RendezvousError::LacksTokenizer { without: own, with: rank }
+            }
+            _ if state.gave_up => RendezvousError::GaveUp(rank),
             _ => return Ok(()),
         })
     }
 
     /// Rank 0 lists the nonces that it has seen; another rank follows a leader that lists its own.
-    fn answer(&mut self, cards: &[Option<Card>]) -> Result<(), MeetingError> {
-        let before = self.card.clone();
-        match (self.shard.rank.checked_sub(1), cards) {
+    fn answer(&mut self, states: &[Option<RankState>]) -> Result<(), RendezvousError> {
+        let before = self.state.clone();
+        match (self.shard.rank.checked_sub(1), states) {
             (None, _) => {
-                self.card.nonces = cards.iter().map(|card| Some(card.as_ref()?.nonce)).collect()
+                self.state.nonces = states.iter().map(|state| Some(state.as_ref()?.nonce)).collect()
             }
             (Some(place), [Some(leader)])
-                if leader.nonces.get(place) == Some(&Some(self.card.nonce)) =>
+                if leader.nonces.get(place) == Some(&Some(self.state.nonce)) =>
             {
-                self.card.leader.get_or_insert(leader.nonce);
+                self.state.leader.get_or_insert(leader.nonce);
             }
             _ => {}
         }
-        if self.card == before { Ok(()) } else { self.publish() }
+        if self.state == before { Ok(()) } else { self.publish() }
     }
 
     fn path(&self, rank: usize) -> PathBuf {
         self.folder.join(format!("rank-{rank}-of-{}", self.shard.ranks))
     }
 
-    fn read(&self, rank: usize) -> Option<Card> {
+    fn read(&self, rank: usize) -> Option<RankState> {
         serde_json::from_slice(&fs::read(self.path(rank)).ok()?).ok()
     }
 
-    fn publish(&self) -> Result<(), MeetingError> {
+    fn publish(&self) -> Result<(), RendezvousError> {
         let path = self.path(self.shard.rank);
         let written = fs::create_dir_all(&self.folder).and_then(|()| {
-            atomic_file::replace(&path, |out| Ok(serde_json::to_writer(out, &self.card)?))
+            atomic_file::replace(&path, |out| Ok(serde_json::to_writer(out, &self.state)?))
         });
-        written.map_err(|cause| MeetingError::Unwritable { path, cause })
+        written.map_err(|cause| RendezvousError::Unwritable { path, cause })
     }
 }
 
 impl Peers for Rendezvous {
-    /// Rank 0 holds its tokenizer against every other, and they hold theirs against its.
+    /// Rank 0 compares its tokenizer with every other rank's, and each of them compares with rank 0's.
     fn compare_tokenizers(
         &mut self,
         own: Fingerprint,
         interrupt: &AtomicBool,
-    ) -> Result<(), MeetingError> {
-        self.card.tokenizer = Some(own);
+    ) -> Result<(), RendezvousError> {
+        self.state.tokenizer = Some(own);
         self.publish()?;
-        self.await_others(interrupt, |card| card.tokenizer.is_some()).map(drop)
+        self.await_others(interrupt, |state| state.tokenizer.is_some()).map(drop)
     }
 
     fn share_out(
         &mut self,
         mut servers: Vec<u64>,
         interrupt: &AtomicBool,
-    ) -> Result<Vec<u64>, MeetingError> {
-        self.card.servers = Some(servers.clone());
+    ) -> Result<Vec<u64>, RendezvousError> {
+        self.state.servers = Some(servers.clone());
         self.publish()?;
         let keepers = if self.shard.rank == 0 {
-            let others = self.await_others(interrupt, |card| card.servers.is_some())?;
+            let others = self.await_others(interrupt, |state| state.servers.is_some())?;
             let mut keepers = BTreeMap::new();
-            for (rank, card) in std::iter::once(&self.card).chain(&others).enumerate() {
-                for server in card.servers.iter().flatten() {
+            for (rank, state) in std::iter::once(&self.state).chain(&others).enumerate() {
+                for server in state.servers.iter().flatten() {
                     keepers.entry(*server).or_insert(rank);
                 }
             }
-            self.card.keepers = Some(keepers.clone());
+            self.state.keepers = Some(keepers.clone());
             self.publish()?;
             keepers
         } else {
-            let leader = self.await_others(interrupt, |card| card.keepers.is_some())?.pop();
-            leader.and_then(|card| card.keepers).unwrap_or_default()
+            let leader = self.await_others(interrupt, |state| state.keepers.is_some())?.pop();
+            leader.and_then(|state| state.keepers).unwrap_or_default()
         };
         servers.retain(|server| keepers.get(server) == Some(&self.shard.rank));
         Ok(servers)
     }
 
-    fn agree_on_start(&mut self, interrupt: &AtomicBool) -> Result<WallTime, MeetingError> {
+    fn agree_on_start(&mut self, interrupt: &AtomicBool) -> Result<WallTime, RendezvousError> {
         // The others would otherwise start without this rank.
         if interrupt.load(Relaxed) {
-            return Err(MeetingError::Interrupted);
+            return Err(RendezvousError::Interrupted);
         }
-        self.card.is_ready = true;
+        self.state.is_ready = true;
         self.publish()?;
         let start = if self.shard.rank == 0 {
-            self.await_others(interrupt, |card| card.is_ready)?;
-            self.card.start = Some(WallTime(sys::wall_time().0 + NOTICE));
+            self.await_others(interrupt, |state| state.is_ready)?;
+            self.state.start = Some(WallTime(sys::wall_time().0 + NOTICE));
             self.publish()?;
-            self.card.start
+            self.state.start
         } else {
-            self.await_others(interrupt, |card| card.start.is_some())?
+            self.await_others(interrupt, |state| state.start.is_some())?
                 .pop()
-                .and_then(|card| card.start)
+                .and_then(|state| state.start)
         };
         self.has_started = true;
         Ok(start.unwrap_or_default())
@@ -212,8 +223,8 @@ impl Peers for Rendezvous {
 impl Drop for Rendezvous {
     fn drop(&mut self) {
         if !self.has_started {
-            self.card.gave_up = true;
-            // The others will time out instead.
+            self.state.gave_up = true;
+            // If this write fails, the others will time out instead.
             let _ = self.publish();
         }
     }

@@ -10,14 +10,15 @@ use crate::record::ConcernKind;
 use crate::render::files::{OutputError, Paths};
 use crate::run::config::Output;
 use crate::run::error::RunError;
-use crate::run::output::Files;
+use crate::run::output::OutputFiles;
 use crate::run::sequence::{Finished, Listener, save};
+use crate::run::verdict::check_verdict;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReportError {
     #[error(transparent)]
     Read(#[from] ReadError),
-    /// A file that cannot be written, or a verdict.
+    /// A file cannot be written, or the verdict does not pass.
     #[error(transparent)]
     Run(#[from] RunError),
     #[error("{}. The folder should hold one whole file for each rank of one run", .0.iter().map(ShardFlaw::to_string).collect::<Vec<_>>().join("; "))]
@@ -30,15 +31,15 @@ impl From<OutputError> for ReportError {
     }
 }
 
-/// `adjust` may change what is to be reported. Flawed shards and a bad verdict are errors, but only
-/// once all is saved and told.
+/// Rebuilds a run, and saves and shows its result. `adjust` may change which figures are reported.
+/// Flawed rank files and a bad verdict are errors, but only after everything is saved and shown.
 pub fn report(
     records: &Path,
     output: &Output,
     adjust: impl FnOnce(&mut Facts),
     listener: &mut dyn Listener,
 ) -> Result<Finished, ReportError> {
-    let mut files = Files::claim(output, Paths::default().reading(record_files(records)))?;
+    let mut files = OutputFiles::claim(output, Paths::default().reading(record_files(records)))?;
     let adjust = |facts: &mut Facts| {
         facts.label = output.label.clone().or(facts.label.take());
         facts.metadata.extend_from_slice(&output.metadata);
@@ -59,15 +60,16 @@ pub fn report(
         finished.check_stop()?;
     }
     let mut verdict = finished.result.verdict();
-    // The run has failed for its own limits already. A report fails only for those that it is given.
+    // The run itself has already failed for its own limits. A report fails only for those that it
+    // is given.
     if output.assertions.is_empty() {
         verdict.remove(ConcernKind::BrokenLimit);
     }
-    verdict.check(output)?;
+    check_verdict(&verdict, output)?;
     Ok(finished)
 }
 
-/// Takes up the run's own `--assert` limits, so that the report's verdict is the run's.
+/// Restores the run's own `--assert` limits, so that the report's verdict is the run's.
 fn restore_assertions(Facts { spec, selection, .. }: &mut Facts) {
     let given = spec.as_ref().and_then(|spec| spec.get("assert")?.as_array());
     for assertion in given.into_iter().flatten().flat_map(|it| limits::assertion(it.as_str()?).ok())
@@ -77,7 +79,7 @@ fn restore_assertions(Facts { spec, selection, .. }: &mut Facts) {
     }
 }
 
-/// The files that [`rebuild`] reads for `path`. A folder's other files may be overwritten.
+/// Returns the files that [`rebuild`] reads for `path`. A folder's other files may be overwritten.
 pub fn record_files(path: &Path) -> Vec<PathBuf> {
     let Ok(entries) = fs::read_dir(path) else { return vec![path.to_owned()] };
     let paths = entries.flatten().map(|entry| entry.path());

@@ -4,52 +4,61 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use super::exports::{EXPORTS, Export};
-use super::live::Live;
+use super::live::LiveOutput;
 use crate::metrics::Report;
 use crate::record::Pace;
 use crate::render::files::{Earlier, OutputError, OutputFile, Paths, RESULT_FLAGS};
 use crate::run::config::{Output, Save};
 
-/// What a file that follows a run holds.
+/// What a file that is written after the run holds.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Content {
     /// The result, as one line among those of other runs.
     Line,
     Result,
-    Export(&'static Export),
+    Html,
+    Markdown,
 }
 
 impl Content {
+    /// Returns its name in "Saved the page to …".
     pub fn name(self) -> &'static str {
-        if let Self::Export(export) = self { export.name } else { "the result" }
+        match self {
+            Self::Line | Self::Result => "the result",
+            Self::Html => "the page",
+            Self::Markdown => "the Markdown",
+        }
     }
 }
 
+/// A file that has been written.
 #[derive(Clone, Debug)]
 pub struct Saved {
     pub content: Content,
     pub path: PathBuf,
 }
 
-pub struct Files<'a> {
-    pub live: Live,
+/// The output files of one run.
+pub struct OutputFiles<'a> {
+    /// The files that are written while the run goes.
+    pub live: LiveOutput,
     output: &'a Output,
+    /// The files that are written whole, once the run is over.
     whole: Vec<(Content, OutputFile)>,
     interrupt: Arc<AtomicBool>,
 }
 
-impl<'a> Files<'a> {
-    /// Refuses a clash among the files whose names are known, and touches nothing.
+impl<'a> OutputFiles<'a> {
+    /// Fails if two files whose names are already known would clash. It touches no file.
     pub fn check(output: &Output, paths: &mut Paths) -> Result<(), OutputError> {
         let result = output.save.as_ref().and_then(given_name);
         let line = output.collection.as_ref().map(|collection| collection.path.clone());
-        let named = [&result, &line, &output.records, &output.hdr_log];
-        let exports = EXPORTS.map(|export| (export.path)(output));
-        named.into_iter().chain(&exports).flatten().try_for_each(|path| paths.add_output(path))
+        let named =
+            [&result, &line, &output.records, &output.hdr_log, &output.html, &output.markdown];
+        named.into_iter().flatten().try_for_each(|path| paths.add_output(path))
     }
 
-    /// Makes sure that all can be written. No file loses its content yet.
+    /// Makes sure that every file can be written. No file loses its content yet.
     pub fn claim(output: &'a Output, mut paths: Paths) -> Result<Self, OutputError> {
         Self::check(output, &mut paths)?;
         let interrupt = paths.interrupt;
@@ -61,28 +70,30 @@ impl<'a> Files<'a> {
                 Some(_) => Earlier::Replaced,
                 None => Earlier::Kept,
             };
-            // The usual name holds the time of the end.
+            // The default name holds the time at which the run ends, so a placeholder is claimed.
             let path = given_name(save).unwrap_or_else(|| save.folder.join(".result.json"));
             (Content::Result, path, RESULT_FLAGS, earlier)
         });
-        let exports = EXPORTS.iter().filter_map(|export| {
-            Some((Content::Export(export), (export.path)(output)?, export.flag, Earlier::Replaced))
-        });
-        let whole = [line, result].into_iter().flatten().chain(exports).map(
-            |(content, path, flags, earlier)| {
-                Ok((content, OutputFile::reserve(path, flags, earlier, &interrupt)?))
-            },
-        );
-        let whole = whole.collect::<Result<_, OutputError>>()?;
-        Ok(Self { live: Live::open(output, &interrupt)?, output, whole, interrupt })
+        let html =
+            output.html.clone().map(|path| (Content::Html, path, "--html", Earlier::Replaced));
+        let markdown = output
+            .markdown
+            .clone()
+            .map(|path| (Content::Markdown, path, "--markdown", Earlier::Replaced));
+        let mut whole = Vec::new();
+        for (content, path, flags, earlier) in [line, result, html, markdown].into_iter().flatten()
+        {
+            whole.push((content, OutputFile::reserve(path, flags, earlier, &interrupt)?));
+        }
+        Ok(Self { live: LiveOutput::open(output, &interrupt)?, output, whole, interrupt })
     }
 
     pub fn is_verbose(&self) -> bool {
         self.output.verbose
     }
 
-    /// Tries every file, and pipes last, since they may block. Returns those that were written,
-    /// and every failure.
+    /// Tries to write every file. Pipes come last, since they may block. Returns the files that were
+    /// written, and every failure.
     pub fn write(self, report: &Report<'_>) -> (Vec<Saved>, Result<(), OutputError>) {
         let Self { live, output, whole, interrupt } = self;
         let (mut saved, mut trouble) = (Vec::new(), Vec::new());
@@ -112,11 +123,12 @@ fn write(
         Content::Result => {
             let save = output.save.as_ref();
             if save.and_then(given_name).is_none() {
-                file.path.set_file_name(usual_name(report));
+                file.path.set_file_name(default_name(report));
             }
             file.write(|out| report.write_json(out, save.is_some_and(|save| save.detailed)))
         }
-        Content::Export(export) => file.write(|out| (export.write)(report, out)),
+        Content::Html => file.write(|out| report.page().write(out)),
+        Content::Markdown => file.write(|out| report.page().write_markdown(out)),
     };
     written.map(|written| written.path)
 }
@@ -125,7 +137,8 @@ fn given_name(save: &Save) -> Option<PathBuf> {
     Some(save.folder.join(save.file_name.as_ref()?))
 }
 
-fn usual_name(report: &Report<'_>) -> String {
+/// Returns vLLM's name for a result, such as `openai-infqps-MODEL-DATE.json`.
+fn default_name(report: &Report<'_>) -> String {
     let facts = report.facts();
     let label = facts.label.as_ref().unwrap_or(&facts.backend);
     let pace = match facts.pace {

@@ -13,10 +13,12 @@ use crate::record::{Nanos, Record, WallTime};
 const METRICS: [Metric; 4] = [Metric::Ttft, Metric::Tpot, Metric::Itl, Metric::E2el];
 const INTERVAL: Nanos = Nanos::from_secs(1);
 
+/// The interval that is being collected.
 #[derive(Default)]
 pub struct HdrLog {
+    /// The interval's index, from the start of the run.
     interval: u64,
-    /// Absent while the interval is empty.
+    /// One histogram for each of [`METRICS`]. `None` while the interval is empty.
     histograms: Option<[SpanHistogram; 4]>,
 }
 

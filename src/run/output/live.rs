@@ -15,22 +15,23 @@ use crate::render::files::{GrowingFile, OutputError};
 use crate::run::config::Output;
 use crate::sys;
 
-pub struct Live {
-    /// Until the run starts.
+/// The outputs that follow a run record by record.
+pub struct LiveOutput {
+    /// The progress display that is to be started with the run.
     wants_progress: Option<Expected>,
     progress: Option<Progress>,
     records: Option<RecordWriter>,
     histograms: Option<(GrowingFile, HdrLog)>,
     origin: Origin,
-    /// Until the first line has taken them.
+    /// The run's facts, until they have been written with the first record.
     facts: Option<Box<Facts>>,
-    /// The samples that the lines are to carry, if the run takes any.
+    /// The samples of server and GPU metrics that are written with the records, if any are taken.
     journal: Option<Journal>,
     /// How many requests are in flight, each of which will give a record.
     in_flight: Arc<AtomicU64>,
 }
 
-impl Live {
+impl LiveOutput {
     pub fn open(output: &Output, interrupt: &AtomicBool) -> Result<Self, OutputError> {
         let open = |path: &Option<PathBuf>, flag| {
             path.as_ref().map(|path| GrowingFile::open(path, flag, interrupt)).transpose()
@@ -55,7 +56,8 @@ impl Live {
         self.journal = Some(journal.clone());
     }
 
-    /// Lets a line go out at once whenever `in_flight` shows that it is not the last.
+    /// Lets a record be written at once whenever `in_flight` shows that it is not the last. The last
+    /// record is held back, since it carries how the run ended.
     pub fn watch(&mut self, in_flight: &Arc<AtomicU64>) {
         self.in_flight = Arc::clone(in_flight);
     }
@@ -71,19 +73,19 @@ impl Live {
         all
     }
 
-    /// For a run that will send nothing, and so should not cost an earlier one its files.
+    /// Leaves alone the files that hold an earlier run. It is for a run that will send nothing.
     pub fn spare_earlier_run(&mut self) {
         self.records.take_if(|records| records.file.holds_earlier_run());
         self.histograms.take_if(|(file, _)| file.holds_earlier_run());
     }
 
-    /// The files that have not taken all that was written to them so far.
+    /// Returns the files to which some write has failed so far.
     pub fn cut_files(&mut self) -> Vec<PathBuf> {
         self.handle_pause();
         self.files().filter_map(|file| file.path_if_cut()).collect()
     }
 
-    /// Gives an error for each file that is not whole.
+    /// Closes the files, and returns an error for each that is incomplete.
     pub fn finish(self, interrupt: &AtomicBool) -> Vec<OutputError> {
         self.progress.into_iter().for_each(Progress::clear);
         let histograms = self.histograms.map(|(mut file, mut log)| {
@@ -100,7 +102,7 @@ impl Live {
     }
 }
 
-impl Observer for Live {
+impl Observer for LiveOutput {
     fn handle_start(&mut self, origin: Origin, facts: &Facts) {
         let facts = Facts { monotonic_start: origin.instant.0, ..facts.clone() };
         (self.origin, self.facts) = (origin, Some(Box::new(facts)));
@@ -114,7 +116,7 @@ impl Observer for Live {
 
     fn handle_record(&mut self, record: &Record, figures: &Figures) {
         self.progress.iter().for_each(|progress| progress.count(record, figures));
-        // This is asked even without a record file, since it sets the pace of the sampling.
+        // The samples are taken even without a record file, since taking them paces the sampling.
         let samples = self.journal.as_ref().map(Journal::news).unwrap_or_default();
         if let Some(records) = &mut self.records {
             let mut line = Line::new(record, figures, self.origin);

@@ -1,4 +1,4 @@
-//! Live figures: a bar on a terminal, and else a line now and then. A thread of its own shows them, so
+//! Live figures: a bar on a terminal, or otherwise a line now and then. A thread of its own shows them, so
 //! that a stopped terminal holds up nothing.
 
 use std::io::{self, Write};
@@ -17,26 +17,29 @@ use crate::sys;
 use crate::sys::background_task::BackgroundTask;
 
 const BAR_PERIOD: Duration = Duration::from_millis(250);
-/// Lines come five times in the run so far, within these periods.
+/// The shortest and longest period between two lines. In between, the period is a fifth of the time
+/// that the run has taken so far.
 const LINE_PERIODS: (Nanos, Nanos) = (Nanos::from_secs(5), Nanos::from_secs(60));
 /// How long the bar may take to clear itself.
-const PATIENCE: Nanos = Nanos::from_secs(1);
+const CLEAR_TIMEOUT: Nanos = Nanos::from_secs(1);
 
 /// What is known of a run before it starts.
 #[derive(Default)]
 pub struct Expected {
-    /// Its name in a study.
+    /// The run's name in a study.
     pub point: Option<String>,
     pub requests: Option<u64>,
     pub in_flight: Arc<AtomicU64>,
 }
 
+/// The handle through which a run feeds the progress display.
 pub struct Progress {
     recent: Arc<Mutex<Recent>>,
     running: Sender<()>,
     showing: BackgroundTask<()>,
 }
 
+/// The display thread's side of [`Progress`].
 struct Screen {
     expected: Expected,
     recent: Arc<Mutex<Recent>>,
@@ -61,7 +64,7 @@ impl Progress {
 
     pub fn clear(self) {
         drop(self.running);
-        let deadline = sys::now() + PATIENCE;
+        let deadline = sys::now() + CLEAR_TIMEOUT;
         self.showing.wait_until(|| sys::now() > deadline);
     }
 }
@@ -102,7 +105,7 @@ impl Screen {
         }
     }
 
-    /// Nothing once the run is over.
+    /// Waits, and returns the current figures. Returns `None` once the run is over.
     fn glance_after(&self, wait: Duration) -> Option<Glance> {
         (self.over.recv_timeout(wait) == Err(RecvTimeoutError::Timeout)).then_some(())?;
         let recent = self.recent.lock().ok()?.clone();

@@ -102,7 +102,7 @@ fn of_filled(
         workload_digest: None,
         start_at: machines.start_at,
         policy: client::policy(config, dialect),
-        loops: client::Loops::new(&config.loops)?,
+        loops: client::LoopPlan::new(&config.loops)?,
         selection,
         server_metrics,
         gpu_metrics,

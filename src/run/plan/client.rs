@@ -11,14 +11,14 @@ use crate::sys;
 
 /// The event loops of a run.
 #[derive(Clone, Debug)]
-pub struct Loops {
+pub struct LoopPlan {
     pub count: usize,
     /// The CPU of each loop. Empty if the loops are not pinned.
     pub cpus: Vec<usize>,
     pub clock: ClockChoice,
 }
 
-impl Loops {
+impl LoopPlan {
     pub fn new(settings: &LoopSettings) -> Result<Self, PlanError> {
         let (clock, threads, allowed) = (settings.clock, settings.threads, sys::allowed_cpus());
         let cpus: Vec<_> = match &settings.pin_cpus {

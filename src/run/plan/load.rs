@@ -47,7 +47,7 @@ pub struct Load {
 #[derive(Clone, Copy, Debug)]
 pub struct Flush {
     /// How long a busy server may take to do so, if the user said.
-    pub patience: Option<Nanos>,
+    pub timeout: Option<Nanos>,
 }
 
 /// Fills in the load that the dataset's own flags or `--scenario` imply.
@@ -126,7 +126,7 @@ pub fn plan(
         warmups: settings.num_warmups.unwrap_or(0).into(),
         warmup_output: ToolDefaults::of(config.related.flavor).warmup_output,
         warmup_overlap: settings.warmup_overlap,
-        flush: settings.flush_cache.then_some(Flush { patience: settings.flush_cache_timeout }),
+        flush: settings.flush_cache.then_some(Flush { timeout: settings.flush_cache_timeout }),
         ready_timeout: Some(settings.ready_check_timeout_sec).filter(|span| *span > Nanos::ZERO),
         profile: settings.profile,
     };

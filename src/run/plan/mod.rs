@@ -17,7 +17,7 @@ mod tests;
 
 use std::path::PathBuf;
 
-pub use self::client::Loops;
+pub use self::client::LoopPlan;
 pub use self::dataset::fixed_count;
 pub use self::error::PlanError;
 pub use self::load::Load;
@@ -51,7 +51,7 @@ pub struct Plan {
     pub tokenizer: TokenizerChoice,
     /// The dataset. A mix uses those of its classes instead.
     pub dataset: ChosenDataset,
-    /// Empty unless the workload is a mix.
+    /// The classes of a mixed workload. Empty for any other.
     pub classes: Vec<Class>,
     /// Whether samples may be conversations or other sessions.
     pub is_multi_turn: bool,
@@ -65,7 +65,7 @@ pub struct Plan {
     pub workload_digest: Option<String>,
     pub start_at: Option<WallTime>,
     pub policy: Policy,
-    pub loops: Loops,
+    pub loops: LoopPlan,
     pub selection: Selection,
     /// The format of audio that does not state its own.
     pub pcm: PcmFormat,

@@ -14,7 +14,7 @@ use crate::record::histogram::SpanHistogram;
 use crate::record::{Nanos, Record, Tokens};
 use crate::render::files::Paths;
 use crate::run::config::Config;
-use crate::run::plan::{Loops, Plan};
+use crate::run::plan::{LoopPlan, Plan};
 use crate::run::{self, Caller, RunError};
 use crate::sys;
 use crate::workload::Wanted;
@@ -108,7 +108,7 @@ pub fn run(
     listener: &dyn StudyListener,
 ) -> Result<(), StudyError> {
     let html = Paths::default().claim_given(settings.html.as_ref(), "--html")?;
-    let loops = Loops::new(&config.loops)?;
+    let loops = LoopPlan::new(&config.loops)?;
     let mock_cpu = reserve_cpu_for_mock(&loops)?;
     config.server.model = Some(MODEL.to_owned());
     config.dataset_flags.common.input_len = Some(Tokens(16));
@@ -143,7 +143,7 @@ pub fn run(
 
 /// A real server has its own machine, and the nearest thing to that is a core that no loop uses. If
 /// there is one, this thread and its children stop using it.
-fn reserve_cpu_for_mock(loops: &Loops) -> Result<Option<usize>, RunError> {
+fn reserve_cpu_for_mock(loops: &LoopPlan) -> Result<Option<usize>, RunError> {
     let mut allowed = sys::allowed_cpus();
     let free = allowed.iter().position(|cpu| !loops.cpus.contains(cpu));
     let Some(free) = free.filter(|_| allowed.len() > loops.count) else { return Ok(None) };
@@ -182,7 +182,7 @@ fn climb(
 fn measure(
     load: Load,
     mut config: Config,
-    loops: &Loops,
+    loops: &LoopPlan,
     mock_cpu: Option<usize>,
     settings: &CalibrateSettings,
 ) -> Result<Step, StudyError> {

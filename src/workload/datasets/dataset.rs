@@ -16,7 +16,7 @@ use crate::workload::{Demand, Workload};
 /// single text prompts. Derive `Debug`: a sweep compares that text to see whether a flag changes
 /// the dataset.
 pub trait Dataset: Debug + Send + Sync + 'static {
-    /// Returns its values of `--dataset-name`. Users may write them in any case, and with dashes
+    /// Returns the dataset's values of `--dataset-name`. Users may write them in any case, and with dashes
     /// or underscores. A type that reads several formats has a name for each, and finds the chosen
     /// one in [`Setup::name`].
     fn names() -> &'static [&'static str]
@@ -35,12 +35,12 @@ pub trait Dataset: Debug + Send + Sync + 'static {
     /// Reads or generates the samples. All randomness must come from `demand.seeds`.
     fn load(&self, demand: Demand<'_>) -> Result<Workload, DatasetError>;
 
-    /// Returns the ways in which it differs from a file of single text prompts.
+    /// Returns the ways in which the dataset differs from a file of single text prompts.
     fn properties(&self) -> Properties {
         Properties::default()
     }
 
-    /// Fails if a backend that takes `input` cannot send its prompts.
+    /// Fails if a backend that takes `input` cannot send the dataset's prompts.
     fn check_input(&self, input: Input) -> Result<(), DatasetError> {
         inputs::check_text(input)
     }
@@ -69,24 +69,24 @@ pub trait Dataset: Debug + Send + Sync + 'static {
 /// What a run needs to know about a dataset before it is loaded.
 #[derive(Clone, Debug, Default)]
 pub struct Properties {
-    /// `--fresh-text` leaves its prompts alone, because they are generated from the text seed
+    /// `--fresh-text` leaves the prompts alone, because they are generated from the text seed
     /// anyway, or hold no text.
     pub ignores_fresh_text: bool,
     /// Replies should run to their output limit, so `ignore_eos` is sent by default.
     pub wants_full_length: bool,
     /// Each sample carries the time at which it is due, as in a replayed trace.
     pub is_timed: bool,
-    /// Its samples are recorded sessions of several requests.
+    /// The samples are recorded sessions of several requests.
     pub replays_sessions: bool,
-    /// It can tell how much of each prompt repeats an earlier one.
+    /// The dataset can tell how much of each prompt repeats an earlier one.
     pub knows_repeats: bool,
     /// Without `--num-prompts` or `--duration`, a run sends each sample once, and not 1,000.
     pub plays_once: bool,
-    /// The turns of its longest conversation. `None` if its samples are not conversations.
+    /// The turns of the longest conversation. `None` if the samples are not conversations.
     pub most_turns: Option<u64>,
-    /// The number of requests, if its own flags set that in place of `--num-prompts`.
+    /// The number of requests, if the dataset's own flags set that in place of `--num-prompts`.
     pub fixed_count: Option<i64>,
-    /// The distribution that its lengths are drawn from, for the note that describes them.
+    /// The distribution that the lengths are drawn from, for the note that describes them.
     pub distribution: Option<SequenceDistribution>,
     /// The default for `--session-header`.
     pub session_header: Option<&'static str>,

@@ -163,7 +163,7 @@ impl Dataset for MlperfAgentic {
             let (id, pass) = (script.name.as_deref().unwrap_or_default(), playing.pass + 1);
             let first = script.steps.first_mut().and_then(|step| step.parts.first_mut());
             match (first.filter(|_| is_salted), system) {
-                // The same text has been counted before, so this cannot fail.
+                // Counting cannot fail here, since this text was counted when the file was read.
                 (Some(first), Some(system)) => {
                     *first =
                         scribe.text("system", &salted(system, pass, id)).unwrap_or(first.clone());

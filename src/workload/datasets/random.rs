@@ -112,6 +112,8 @@ impl Dataset for Random {
             let (flag, reason) = ("--random-input-len", "leaves a token beside the chat template");
             return Err(DatasetError::TooShort { flag, least: template + Tokens(1), reason });
         }
+        // `added` is what a prompt holds besides its own words. `counted` is the part of that which
+        // the requested input length includes; the prefix always comes on top.
         let added = specials + template + shape.prefix;
         let counted = template + if shape.counts_specials { specials } else { Tokens::ZERO };
         let own_part = move |whole: Tokens| (whole - counted).max(Tokens(1));
@@ -125,6 +127,7 @@ impl Dataset for Random {
                 shape.spread.range(shape.length.output, ratio.output, 1),
             ),
         };
+        // `inputs` and `outputs` are for a first turn, and `later_inputs` for the turns after it.
         let later_length = turns.as_ref().map_or(Some(Tokens::ZERO), |turns| turns.later_input);
         let later_inputs = match (later_length, drawn) {
             (None, Some(Ranges { least, most })) => least.input.0..=most.input.0,
@@ -138,7 +141,8 @@ impl Dataset for Random {
         let mut lengths = seeds.rng(Purpose::Lengths);
         let longest = Tokens(*inputs.end().max(later_inputs.end()));
         let later_turns = turns.as_ref().map_or(0, |turns| turns.count.end().saturating_sub(1));
-        // A prefix that is longer than the shared run has words of its own for the rest.
+        // Prompts share one stock of words as long as the longest prompt. A prefix that is longer
+        // than that needs further memory.
         let own_prefix_bytes = (shape.prefix - longest).as_f64() * words.mean_bytes() * 2.0;
         Largest::of(&words)
             .with(batch, shape.prefix)

@@ -174,7 +174,7 @@ pub struct SessionFlags {
     #[arg(long, value_name = "SECONDS", value_parser = values::seconds_or_zero)]
     #[serde(serialize_with = "write::seconds")]
     pub trace_idle_gap_cap_seconds: Option<Nanos>,
-    /// With nothing at all in flight, wait no longer than this [default: none, but 10 for agentx]
+    /// The longest wait while no request at all is in flight [default: none, but 10 for agentx]
     #[arg(long, value_name = "SECONDS", value_parser = values::seconds_or_zero, hide = true)]
     #[arg(group = Tag::WholeRun)]
     #[serde(serialize_with = "write::seconds")]

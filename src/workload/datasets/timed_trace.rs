@@ -72,9 +72,9 @@ pub struct TimedTrace {
 
 /// What a row says of its prompt, besides the length.
 struct Content {
-    /// Empty if the row has none.
+    /// The hashes of the prompt's blocks. Empty if the row has none.
     hashes: HashList,
-    /// The row has the field, if only as an empty list.
+    /// Whether the row has the field of hashes, if only as an empty list.
     is_hashed: bool,
     /// The prompt itself, in place of synthetic text.
     text: Option<Text>,
@@ -251,8 +251,7 @@ fn block_size(given: Option<Tokens>, trace: &mut Trace<Content>) -> Tokens {
 }
 
 fn common_start(a: &HashList, b: &HashList, block: Tokens) -> Tokens {
-    let blocks = a.iter().zip(b.iter()).take_while(|(a, b)| a == b).count();
-    Tokens(block.0.saturating_mul(blocks as u64))
+    Tokens(block.0.saturating_mul(a.common_count(b)))
 }
 
 /// Returns each row's longest prefix that another row has too. In sorted order, that other row is

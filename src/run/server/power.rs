@@ -5,17 +5,18 @@ use std::sync::atomic::AtomicBool;
 
 use crossbeam_channel::{RecvTimeoutError, Sender};
 
-use super::plan::Plan;
-use super::sampler::{PageCall, local};
+use super::page_call::{PageCall, local};
 use crate::metrics::{Backoff, GpuReading, GpuSample, Journal, MetricsTrouble, read_gpu_page};
 use crate::record::Nanos;
+use crate::run::plan::Plan;
 use crate::sys;
 use crate::sys::background_task::BackgroundTask;
 
-/// Pages are read a hundred times in the run so far, within these periods.
+/// The shortest and longest period between two readings. In between, the period is a hundredth of
+/// the time that the run has taken so far.
 const PERIODS: (Nanos, Nanos) = (Nanos::from_millis(100), Nanos::from_secs(1));
 
-/// Dropping it ends the threads.
+/// The threads that read the GPUs' power. Dropping the meter ends them.
 pub struct PowerMeter {
     _running: Sender<()>,
 }

@@ -1,39 +1,39 @@
 //! Empties the servers' prefix caches, each in the way that its kind of server has.
 
-use std::fs;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use http::Method;
 use serde_json::Value;
 
-use super::discover::Server;
-use super::note::{FlushRefusal as Refusal, RunNote};
-use super::peers::{MeetingError, Peers};
-use super::plan::Plan;
+use super::client::{ServerClient, machine_of};
 use crate::net::{Secrets, Target};
 use crate::record::{Nanos, digest};
+use crate::run::note::{FlushRefusal as Refusal, RunNote};
+use crate::run::peers::{Peers, RendezvousError};
+use crate::run::plan::Plan;
 use crate::sys;
 
-const USUAL_PATIENCE: Nanos = Nanos::from_secs(60);
-/// vLLM cannot be asked to wait. It frees the warm-up's blocks within a few steps.
-const VLLM_PATIENCE: Nanos = Nanos::from_secs(2);
+/// How long SGLang or llama.cpp may take to become idle, unless `--flush-cache-timeout` is given.
+const DEFAULT_TIMEOUT: Nanos = Nanos::from_secs(60);
+/// vLLM cannot be asked to wait, so the call is repeated for this long. It frees the warm-up's blocks within a few steps.
+const VLLM_TIMEOUT: Nanos = Nanos::from_secs(2);
 const VLLM_RETRY: Nanos = Nanos::from_millis(250);
 /// The time for the flush itself, once the server is idle.
-const ANSWER_PATIENCE: Nanos = Nanos::from_secs(30);
+const ANSWER_TIMEOUT: Nanos = Nanos::from_secs(30);
 const QUOTED_CHARS: usize = 80;
 
-/// Does what `--flush-cache` asks. Returns a note for each server that kept its cache.
+/// Flushes the servers if `--flush-cache` was given. Returns a note for each server that kept its cache.
 pub fn flush_caches(
     plan: &Plan,
-    servers: &mut [Server<'_>],
-    rendezvous: Option<&mut Box<dyn Peers>>,
+    servers: &mut [ServerClient<'_>],
+    peers: Option<&mut Box<dyn Peers>>,
     interrupt: &AtomicBool,
-) -> Result<Vec<RunNote>, MeetingError> {
+) -> Result<Vec<RunNote>, RendezvousError> {
     let Some(flush) = plan.load.flush else { return Ok(Vec::new()) };
     let identities: Vec<_> = plan.targets.iter().map(|target| identity(target, plan)).collect();
-    let mut pending = match rendezvous {
-        Some(rendezvous) => rendezvous.share_out(identities.clone(), interrupt)?,
+    let mut pending = match peers {
+        Some(peers) => peers.share_out(identities.clone(), interrupt)?,
         None => identities.clone(),
     };
     let mut notes = Vec::new();
@@ -46,8 +46,7 @@ pub fn flush_caches(
         let origin = server.target.origin();
         let flushed = match plan.shard.and(plan.start_at) {
             Some(start) if start.0 <= sys::wall_time().0 => Err(Refusal::TooLate),
-            _ => Flusher { server, patience: flush.patience, interrupt, secrets: &plan.secrets }
-                .flush(),
+            _ => Flusher { server, timeout: flush.timeout }.flush(),
         };
         let refusal = flushed.err().filter(|_| !interrupt.load(Relaxed));
         notes.extend(refusal.map(|refusal| RunNote::CacheNotFlushed { origin, refusal }));
@@ -55,20 +54,15 @@ pub fn flush_caches(
     Ok(notes)
 }
 
-/// The same for one server on every rank. A loopback address is another server on each machine, and
-/// where the machine's name is unknown, a flush too many is the lesser harm.
+/// Returns an id of the server that is the same on every rank, so that only one rank flushes it.
 fn identity(target: &Target, plan: &Plan) -> u64 {
-    let machine = target.is_loopback().then(|| {
-        fs::read("/proc/sys/kernel/hostname").map_err(|_| plan.shard.map(|shard| shard.rank))
-    });
-    digest((target.origin(), target.root_path(""), machine))
+    digest((target.origin(), target.root_path(""), machine_of(target, plan)))
 }
 
+/// Flushes one server by trying the calls of SGLang, vLLM and llama.cpp in turn.
 struct Flusher<'a, 'b> {
-    server: &'a mut Server<'b>,
-    patience: Option<Nanos>,
-    interrupt: &'a AtomicBool,
-    secrets: &'a Secrets,
+    server: &'a mut ServerClient<'b>,
+    timeout: Option<Nanos>,
 }
 
 impl Flusher<'_, '_> {
@@ -89,12 +83,12 @@ impl Flusher<'_, '_> {
 
     /// The first try has no query, which routers and older versions may not know.
     fn flush_sglang(&mut self) -> Result<(), Refusal> {
-        let patience = self.patience.unwrap_or(USUAL_PATIENCE);
+        let timeout = self.timeout.unwrap_or(DEFAULT_TIMEOUT);
         match self.post("/flush_cache", Nanos::ZERO) {
             Err(Refusal::Failed { failure, .. })
-                if failure.class.status == Some(400) && patience > Nanos::ZERO =>
+                if failure.class.status == Some(400) && timeout > Nanos::ZERO =>
             {
-                self.post(&format!("/flush_cache?timeout={}", patience.as_secs_f64()), patience)
+                self.post(&format!("/flush_cache?timeout={}", timeout.as_secs_f64()), timeout)
             }
             answer => answer,
         }?;
@@ -104,9 +98,9 @@ impl Flusher<'_, '_> {
     /// `/flush_cache` spares the storage tier of a hierarchical cache. A server without such a cache
     /// answers with status 400, and an older one has only the second path.
     fn clear_sglang_storage(&mut self) -> Result<(), Refusal> {
-        let patience = self.patience.unwrap_or(USUAL_PATIENCE);
+        let timeout = self.timeout.unwrap_or(DEFAULT_TIMEOUT);
         for path in ["/hicache/storage-backend/clear", "/clear_hicache_storage_backend"] {
-            match self.post(path, patience) {
+            match self.post(path, timeout) {
                 Err(Refusal::NoReset) => {}
                 Err(Refusal::Failed { failure, .. }) if failure.class.status == Some(400) => break,
                 // SGLang answers with a sentence, and only its status tells whether it succeeded.
@@ -119,11 +113,11 @@ impl Flusher<'_, '_> {
 
     /// Without `reset_external`, vLLM keeps what a connector has offloaded to the host or to LMCache.
     fn flush_vllm(&mut self) -> Result<(), Refusal> {
-        let deadline = sys::now() + self.patience.unwrap_or(VLLM_PATIENCE);
+        let deadline = sys::now() + self.timeout.unwrap_or(VLLM_TIMEOUT);
         loop {
             match self.post("/reset_prefix_cache?reset_external=true", Nanos::ZERO) {
                 Err(Refusal::Held { .. })
-                    if sys::now() < deadline && !self.interrupt.load(Relaxed) =>
+                    if sys::now() < deadline && !self.server.is_interrupted() =>
                 {
                     std::thread::sleep(VLLM_RETRY.into());
                 }
@@ -132,29 +126,31 @@ impl Flusher<'_, '_> {
         }
     }
 
-    /// A busy slot answers once it is free.
+    /// Erases each slot's cache. A busy slot answers once it is free.
     fn flush_llama_cpp(&mut self) -> Result<(), Refusal> {
         let listed = self.get("/slots").and_then(|slots| Some(slots.as_array()?.len() as u64));
         // `--no-slots` hides the list.
         let count = listed.or_else(|| self.get("/props")?["total_slots"].as_u64());
-        let patience = self.patience.unwrap_or(USUAL_PATIENCE);
-        let interrupt = self.interrupt;
+        let timeout = self.timeout.unwrap_or(DEFAULT_TIMEOUT);
+        let interrupt = self.server.interrupt;
         (0..count.filter(|count| *count > 0).ok_or(Refusal::NoReset)?)
             .take_while(|_| !interrupt.load(Relaxed))
-            .try_for_each(|slot| self.post(&format!("/slots/{slot}?action=erase"), patience))
+            .try_for_each(|slot| self.post(&format!("/slots/{slot}?action=erase"), timeout))
     }
 
     fn get(&mut self, path: &str) -> Option<Value> {
         let path = self.server.target.root_path(path);
-        serde_json::from_slice(&self.server.call(&Method::GET, &path, ANSWER_PATIENCE).ok()?).ok()
+        serde_json::from_slice(&self.server.call(&Method::GET, &path, ANSWER_TIMEOUT).ok()?).ok()
     }
 
-    /// The server may take `wait` to fall idle.
+    /// Posts to a path that flushes. The server may take `wait` to become idle first.
     fn post(&mut self, path: &str, wait: Nanos) -> Result<(), Refusal> {
         let whole_path = self.server.target.root_path(path);
         let path = path.to_owned();
-        match self.server.call(&Method::POST, &whole_path, wait + ANSWER_PATIENCE) {
-            Ok(body) => read_answer(path, &String::from_utf8_lossy(&body), self.secrets),
+        match self.server.call(&Method::POST, &whole_path, wait + ANSWER_TIMEOUT) {
+            Ok(body) => {
+                read_answer(path, &String::from_utf8_lossy(&body), &self.server.plan.secrets)
+            }
             Err(failure) => match failure.class.status {
                 Some(204) => Ok(()),
                 Some(206 | 207) => Err(Refusal::Partial { path }),
@@ -171,7 +167,7 @@ impl Flusher<'_, '_> {
 fn read_answer(path: String, body: &str, secrets: &Secrets) -> Result<(), Refusal> {
     let is_confirmed = match serde_json::from_str(body) {
         Ok(Value::Object(fields)) => {
-            let has = |name| fields.get(name).is_some_and(is_something);
+            let has = |name| fields.get(name).is_some_and(is_truthy);
             let word = |name| fields.get(name).and_then(Value::as_str).map(str::to_lowercase);
             let status = word("status");
             if fields.get("success") == Some(&Value::Bool(false)) && !has("error") {
@@ -195,7 +191,8 @@ fn read_answer(path: String, body: &str, secrets: &Secrets) -> Result<(), Refusa
     if is_confirmed { Ok(()) } else { Err(Refusal::Unconfirmed { path, answer: answer() }) }
 }
 
-fn is_something(value: &Value) -> bool {
+/// Whether a JSON value is set: not null, false, zero or empty.
+fn is_truthy(value: &Value) -> bool {
     let is_empty = value.as_array().is_some_and(Vec::is_empty) || *value == "" || *value == 0;
     !(value.is_null() || *value == false || is_empty)
 }

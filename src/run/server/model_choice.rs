@@ -5,6 +5,7 @@ use serde::Deserialize;
 use crate::protocol::{Dialect, Input};
 use crate::record::ReplyKind;
 
+/// The reply of `/v1/models`.
 #[derive(Deserialize)]
 pub struct ModelList {
     pub data: Vec<Model>,
@@ -17,6 +18,7 @@ pub struct Model {
     pub root: Option<String>,
 }
 
+/// What a model does.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Task {
     Generate,
@@ -24,7 +26,7 @@ enum Task {
     Rerank,
     Transcribe,
     Speak,
-    /// One that no dialect measures.
+    /// A task that no dialect measures, such as making images.
     Other,
 }
 
@@ -74,7 +76,7 @@ impl Model {
 }
 
 impl ModelList {
-    /// The first model whose name suits the dialect, or else the first of all.
+    /// Returns the first model whose name suits the dialect, or else the first of all.
     pub fn choose(&self, dialect: &Dialect) -> Option<&Model> {
         let wanted = Task::of(dialect);
         self.data.iter().find(|model| model.task() == wanted).or(self.data.first())

@@ -5,32 +5,34 @@ use super::plan::Plan;
 use crate::record::{Pace, Shard};
 use crate::sys;
 
-/// Files kept free for everything but the pool.
+/// The file descriptors that are kept free for everything but the pool.
 const RESERVED_FILES: usize = 24;
 const FILES_PER_LOOP: usize = 3;
 /// The pool's size when nothing else bounds it: about as many as there can be ports.
-const AMPLE: usize = 60_000;
-/// With a rate, sockets for this many seconds of arrivals are kept ready.
+const MOST_SOCKETS: usize = 60_000;
+/// With a request rate, spare sockets for this many seconds of arrivals are kept ready.
 const SPARE_SECONDS: f64 = 0.1;
 const SPARES: std::ops::RangeInclusive<usize> = 4..=1024;
 const TRACE_SPARES: usize = 32;
 
+/// The size of a process's connection pool.
 #[derive(Clone, Copy, Debug)]
-pub struct Capacity {
+pub struct PoolSize {
     /// The most requests or sessions under way.
     pub slots: usize,
-    /// More than the slots where sessions have several requests in flight.
+    /// The most sockets. There are more than slots if sessions have several requests in flight.
     pub sockets: usize,
-    /// How many to connect before the clock starts.
+    /// How many sockets to connect before the clock starts.
     pub ahead: usize,
-    /// How many to keep ready during the run.
+    /// How many idle sockets to keep connected during the run.
     pub spares: usize,
 }
 
-impl Capacity {
+impl PoolSize {
     pub const ONE: Self = Self { slots: 1, sockets: 1, ahead: 1, spares: 0 };
 
-    /// Raises the limit on open files as far as the run needs. A sample has up to `width` requests in flight.
+    /// Sizes the pool, and raises the limit on open files as far as that needs. One sample has up to
+    /// `width` requests in flight.
     pub fn reserve(plan: &Plan, requests: Option<u64>, width: usize) -> Result<Self, RunError> {
         let (load, targets) = (&plan.load, plan.targets.len());
         let shard = plan.shard.unwrap_or(Shard::WHOLE);
@@ -39,13 +41,15 @@ impl Capacity {
             [(load.max_concurrency, "--max-concurrency"), (load.connections, "--connections")];
         let asked =
             asked.into_iter().find_map(|(count, flag)| Some((shard.share_of(count?), flag)));
-        let wanted =
-            asked.map_or(AMPLE, |(count, _)| count).min(most.unwrap_or(usize::MAX)).max(targets);
+        let wanted = asked
+            .map_or(MOST_SOCKETS, |(count, _)| count)
+            .min(most.unwrap_or(usize::MAX))
+            .max(targets);
 
         let reserved = RESERVED_FILES + FILES_PER_LOOP * plan.loops.count.max(targets);
         let widest = match load.connections.map(|count| shard.share_of(count)) {
             Some(count) => wanted.saturating_mul(width).min(count),
-            None => wanted.saturating_mul(width).min(AMPLE),
+            None => wanted.saturating_mul(width).min(MOST_SOCKETS),
         };
         let limit = sys::reserve_files(widest.max(wanted).saturating_add(reserved));
         let ports = sys::local_port_count().unwrap_or(u16::MAX.into());

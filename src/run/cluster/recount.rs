@@ -1,4 +1,4 @@
-//! An outcome from records, through the same aggregator that measured them.
+//! Computes a result from stored records, with the same aggregator that a live run uses.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -13,14 +13,14 @@ use crate::record::{Instant, LoopStats, Nanos, Note, Origin, Record};
 /// No machine has been up for longer, so a later reading of its clock is damage.
 const LONGEST_UPTIME: Nanos = Nanos::from_secs(100 * 366 * 24 * 3600);
 
-/// `readers` are of one run. Their records are taken in the order in which the requests ended.
+/// Aggregates the record files of one run. Their records are taken in the order in which the requests ended.
 pub fn count_records(
     mut readers: Vec<RecordReader>,
     facts: Facts,
     keeps_details: bool,
     observer: &mut dyn Observer,
 ) -> Result<RunResult, ReadError> {
-    // What only a live run needs has been applied to the records already.
+    // Token counts, masking and audio formats were applied to the records when they were written.
     let setting = Setting {
         facts: &facts,
         count_tokens: &|_| None,
@@ -59,7 +59,8 @@ pub fn count_records(
         shift(&mut record, origin.instant.0);
         aggregator.add_measured(record, figures, observer);
     }
-    // The lines tell less than the loops' own audits, but they cover the processes that left none.
+    // The records tell less than the loops' own statistics, but a process that was killed has left
+    // only its records.
     let stats = if audited == readers.len() { stats_of_loops } else { stats_of_lines };
     let summary = aggregator.conclude(&stats);
 
@@ -70,7 +71,7 @@ pub fn count_records(
     let telemetry: Vec<_> = readers.iter_mut().filter_map(RecordReader::take_telemetry).collect();
     let mut notes = Vec::<Note>::new();
     for reader in readers {
-        // Ranks often say the same.
+        // Ranks often have the same notes.
         let mut own = reader.into_notes();
         own.retain(|note| !notes.contains(note));
         notes.extend(own);
@@ -84,7 +85,7 @@ pub fn count_records(
     Ok(result)
 }
 
-/// Adds what one record tells of its loop.
+/// Adds what one record shows about its event loop.
 fn count_sending(record: &Record, stats: &mut LoopStats) {
     if let Some(setup) = record.sending.setup {
         stats.connect_times.record(setup.connect, 1);
@@ -101,7 +102,7 @@ fn shift(record: &mut Record, by: Nanos) {
     own.chain(&mut record.sending.start).chain(stamps).for_each(|at| *at = *at + by);
 }
 
-/// Why the records are not those of a whole run, if they are not.
+/// Returns why the records do not cover a whole run, if they do not.
 fn stop(readers: &[RecordReader], facts: &Facts, summary: &Summary) -> Option<Stop> {
     let endings: Option<Vec<_>> = readers.iter().map(RecordReader::ending_of_whole).collect();
     if let Some(endings) = endings {

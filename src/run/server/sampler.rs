@@ -1,33 +1,32 @@
 //! Samples the servers' Prometheus metrics on a thread of its own, while a run goes on.
-//! Trouble with them never costs the run, and holds up its result only briefly.
+//! A fault in that never fails the run, and delays its result only briefly.
 
-use std::fs;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use crossbeam_channel::{RecvTimeoutError, Sender};
-use http::Method;
 
-use super::discover::{Call, Server};
-use super::plan::Plan;
+use super::page_call::{PageCall, local};
 use crate::metrics::{
-    Backoff, Journal, MetricsTrouble, Monitored, PageAddress, SERVER_PERIOD, SamplePhase,
-    ServerPage, ServerSample, read_server_page,
+    Backoff, Journal, MetricsTrouble, SERVER_PERIOD, SamplePhase, ServerPage, ServerSample,
+    read_server_page,
 };
 use crate::net::Target;
-use crate::record::{Instant, Nanos, digest};
+use crate::record::{Instant, Nanos};
+use crate::run::plan::Plan;
 use crate::sys;
 use crate::sys::background_task::{BackgroundTask, interrupted_for};
 
-const PATIENCE: Nanos = Nanos::from_secs(10);
-/// The result waits this long for the last sample, and less after an interrupt.
-const LAST_PATIENCE: Nanos = Nanos::from_secs(3);
+/// How long the result waits for the last sample.
+const LAST_TIMEOUT: Nanos = Nanos::from_secs(3);
+/// How long a sample is still waited for after an interrupt, or past an agreed start.
 const GRACE: Nanos = Nanos::from_millis(500);
-/// Where TensorRT-LLM and SGLang's router have their pages. The first has JSON at `/metrics`.
+/// The metrics pages of TensorRT-LLM, which serves JSON at `/metrics`, and of SGLang's router.
 const OTHER_PATHS: [&str; 2] = ["/prometheus/metrics", "/engine_metrics"];
 
 type Pages = Result<Vec<ServerPage>, MetricsTrouble>;
 
+/// The thread that reads the servers' metrics.
 pub struct Sampler {
     shared: Arc<Shared>,
     /// Dropping it ends the thread.
@@ -42,7 +41,7 @@ struct Shared {
 
 impl Sampler {
     /// Reads the counters as they stand before the run, and then goes on sampling. It stops waiting for
-    /// that first page at an agreed `start`. Returns nothing if there is nothing more to read.
+    /// that first page at an agreed `start`. Returns `None` if there will be nothing to sample.
     pub fn begin(
         plan: &Plan,
         journal: &Journal,
@@ -94,7 +93,7 @@ impl Sampler {
         Ok(Self { shared, running })
     }
 
-    /// Pages that come from now on may count the run's requests.
+    /// Marks the start of the run. Pages that come from now on may count the run's requests.
     pub fn handle_start(&self) {
         *self.shared.phase() = SamplePhase::During;
     }
@@ -104,9 +103,9 @@ impl Sampler {
         drop(self.running);
         *self.shared.phase() = SamplePhase::After;
         let (deadline, mut is_hurried) =
-            (sys::now() + LAST_PATIENCE, interrupted_for(interrupt, GRACE));
-        let last = ask(&self.shared).and_then(|background_task| {
-            let pages = background_task.wait_until(|| is_hurried() || sys::now() >= deadline);
+            (sys::now() + LAST_TIMEOUT, interrupted_for(interrupt, GRACE));
+        let last = ask(&self.shared).and_then(|task| {
+            let pages = task.wait_until(|| is_hurried() || sys::now() >= deadline);
             pages.unwrap_or(Err(MetricsTrouble::LastSampleLate))
         });
         add(&self.shared.journal, SamplePhase::After, last);
@@ -137,7 +136,8 @@ fn add(journal: &Journal, phase: SamplePhase, pages: Pages) {
 /// One server's page, at the path that was given or at one of [`OTHER_PATHS`].
 struct Source {
     given: PageCall,
-    /// Empty unless the given path is the usual one, on one of the run's own servers.
+    /// The calls for the other paths. Empty unless the given page is `/metrics` on one of the run's
+    /// own servers.
     others: Vec<PageCall>,
     /// The first answer settles which of the others, if any, replaces the given one.
     chosen: OnceLock<Option<usize>>,
@@ -175,56 +175,4 @@ impl Source {
         self.chosen.get_or_init(|| found.as_ref().map(|(nth, _)| *nth));
         found.map_or_else(|| answer.map(|text| read_server_page(&text)), |(_, page)| Ok(page))
     }
-}
-
-/// The request for a page of metrics.
-pub struct PageCall {
-    origin: String,
-    call: Call,
-}
-
-impl PageCall {
-    pub fn new(
-        plan: &Plan,
-        target: &Target,
-        path: &str,
-        interrupt: &Arc<AtomicBool>,
-    ) -> Result<Self, MetricsTrouble> {
-        let mut server = Server::new(plan, target, interrupt).map_err(local)?;
-        match server.plan_call(&Method::GET, path, PATIENCE) {
-            Ok(call) => Ok(Self { origin: target.origin(), call }),
-            Err(failure) => Err(MetricsTrouble::Failed { origin: target.origin(), failure }),
-        }
-    }
-
-    pub fn make(&self) -> Result<String, MetricsTrouble> {
-        match self.call.make() {
-            Ok(body) => Ok(String::from_utf8_lossy(&body).into_owned()),
-            Err(failure) => Err(MetricsTrouble::Failed { origin: self.origin.clone(), failure }),
-        }
-    }
-}
-
-/// The pages that a run of `plan` reads.
-pub fn monitored(plan: &Plan) -> Monitored {
-    let address = |(target, path): &(Target, String)| {
-        // A loopback address is another server on each machine.
-        let machine = target.is_loopback().then(|| {
-            fs::read("/proc/sys/kernel/hostname").map_err(|_| plan.shard.map(|shard| shard.rank))
-        });
-        let host = target.host.to_ascii_lowercase();
-        let host = if host == "localhost" { "127.0.0.1" } else { &host };
-        let id = format!("{:016x}", digest((host, target.port, path, machine)));
-        PageAddress { origin: target.origin(), id }
-    };
-    Monitored {
-        servers: plan.server_metrics.iter().map(address).collect(),
-        servers_are_implied: plan.server_metrics_are_implied,
-        exporters: plan.gpu_metrics.iter().map(address).collect(),
-        gpu_ids: plan.gpu_ids.clone(),
-    }
-}
-
-pub fn local(cause: impl ToString) -> MetricsTrouble {
-    MetricsTrouble::Local { cause: cause.to_string() }
 }

@@ -1,0 +1,21 @@
+//! The calls to a server that are not measured: finding its model, waiting until it is ready,
+//! flushing its cache, profiling it, and reading its metrics.
+
+mod client;
+mod flush;
+mod model_choice;
+mod model_list;
+mod page_call;
+mod power;
+mod profiler;
+mod ready_check;
+mod sampler;
+
+pub use self::client::{ServerClient, without_secrets};
+pub use self::flush::flush_caches;
+pub use self::model_list::{ListedModels, Served, find_model, served};
+pub use self::page_call::monitored;
+pub use self::power::PowerMeter;
+pub use self::profiler::Profilers;
+pub use self::ready_check::await_ready;
+pub use self::sampler::Sampler;
