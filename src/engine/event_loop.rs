@@ -4,17 +4,13 @@
 use std::io;
 use std::net::SocketAddr;
 
-use crossbeam_channel::Sender;
-
-use super::LoopConfig;
 use super::connection::Pool;
 use super::control::Control;
 use super::poll_pacer::{BATCH_SLEEP, FAST_POLL};
-use super::schedule::{Admission, Dispatch, IDLE_POLL, Intake, SessionQueue};
-use super::warm_up::Handover;
-use crate::record::{Failure, FailureKind, Instant, LoopStats, Nanos, Record};
+use super::schedule::{Dispatch, IDLE_POLL};
+use super::{LoopConfig, Phase};
+use crate::record::{Failure, FailureKind, Instant, LoopStats, Nanos};
 use crate::sys::{Host, MAX_EVENTS, Os, Readiness, Ring};
-use crate::workload::sessions::Orders;
 
 /// How long sending, connecting or deferred work may keep the loop from reading.
 const TIME_SLICE: Nanos = Nanos::from_micros(100);
@@ -23,31 +19,6 @@ const TIME_SLICE: Nanos = Nanos::from_micros(100);
 const MAX_PENDING_SPARES: usize = 64;
 /// Connecting ahead of a phase stops when no socket has become ready for this long.
 const PRECONNECT_TIMEOUT: Nanos = Nanos::from_secs(3);
-
-/// One loop's share of a batch of requests, such as the warm-up or the measured run.
-pub struct Phase<'a> {
-    /// The queue from which the loop takes its requests.
-    pub intake: Intake,
-    pub records: Sender<Record>,
-    pub control: &'a Control,
-    /// The most requests or sessions in flight. Each of them holds one *slot*.
-    pub slots: usize,
-    /// The most open sockets, which is at least `slots`. The extra ones are for the parallel
-    /// requests of a session's sub-agents.
-    pub sockets: usize,
-    /// The channel to the thread that builds the sessions' long requests.
-    pub orders: Orders,
-    /// While nothing is in flight, the sessions' pauses are shortened to this.
-    pub longest_idle: Option<Nanos>,
-    /// How many unused sockets to keep connected for the next requests.
-    pub spares: usize,
-    /// The instant from which due times count.
-    pub origin: Instant,
-    /// No request is released after this instant.
-    pub cutoff: Instant,
-    /// Set if the queue begins with warm-up requests. It then replaces `origin` and `cutoff`.
-    pub handover: Option<Handover<'a>>,
-}
 
 /// One event loop. Its connections outlast a phase, so the measured run reuses those of the
 /// warm-up.
@@ -161,21 +132,14 @@ impl<H: Host> Engine<H> {
 
     /// Sends the phase's requests, and returns once each of them has its record.
     pub fn run(&mut self, phase: Phase<'_>) -> io::Result<LoopStats> {
-        let Phase { intake, slots, sockets, spares, origin, cutoff, .. } = phase;
-        let mut admission = Admission::new(intake, slots, origin, cutoff);
-        if let Some(handover) = phase.handover {
-            admission = admission.with_warm_up(handover);
-        }
-        let session_queue = SessionQueue::new(phase.orders, phase.longest_idle);
-        let mut dispatch =
-            Dispatch::new(admission, session_queue, phase.records, phase.control, sockets);
+        let Phase { slots, spares, origin, .. } = phase;
+        let mut dispatch = Dispatch::new(phase);
         log::debug!("a phase begins, with {slots} slots and {} sockets", self.pool.open_count());
         self.pool.begin_measuring();
         self.pool.reader.poll_pacer.postpone_sleep(origin);
-        let began = self.pool.measured_since;
         self.poller.scanned_at = Instant::default();
 
-        let outcome = self.turn_until_done(&mut dispatch, sockets, spares, began);
+        let outcome = self.turn_until_done(&mut dispatch, spares);
         dispatch.end(&mut self.pool);
 
         let mut stats = self.pool.reader.stats.clone();
@@ -185,14 +149,9 @@ impl<H: Host> Engine<H> {
         outcome.map(|()| stats)
     }
 
-    fn turn_until_done(
-        &mut self,
-        dispatch: &mut Dispatch<'_>,
-        sockets: usize,
-        spares: usize,
-        began: Instant,
-    ) -> io::Result<()> {
+    fn turn_until_done(&mut self, dispatch: &mut Dispatch<'_>, spares: usize) -> io::Result<()> {
         let Self { poller, pool } = self;
+        let (began, sockets) = (pool.measured_since, dispatch.sockets);
         // The first poll does not wait. It only finds the sockets that were closed since the last
         // phase.
         let (mut deadline, mut idle_until) = (began, began);
@@ -203,7 +162,7 @@ impl<H: Host> Engine<H> {
             if had_requests {
                 // Slow polling is the loop's own choice, so the wait up to its deadline is not a
                 // stall.
-                if pool.reader.poll_pacer.is_slow() {
+                if pool.reader.poll_pacer.is_slow {
                     let stats = &mut pool.reader.stats;
                     let unpolled = poller.waiting_since - poller.quiet_at.max(idle_until);
                     stats.longest_stall = stats.longest_stall.max(unpolled);

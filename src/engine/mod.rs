@@ -29,13 +29,16 @@ mod stamps;
 mod tests;
 mod warm_up;
 
+use crossbeam_channel::Sender;
+
 pub use self::control::{Control, OPENING_REQUESTS};
-pub use self::event_loop::{Engine, Phase};
+pub use self::event_loop::Engine;
 pub use self::schedule::{Feeder, Intake, intake};
 pub use self::warm_up::{Handover, as_warm_up};
 use crate::net::Route;
 use crate::protocol::{Dialect, Limits};
-use crate::record::Nanos;
+use crate::record::{Instant, Nanos, Record};
+use crate::workload::sessions::Orders;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Timeouts {
@@ -76,4 +79,29 @@ pub struct LoopConfig {
     pub route: Route,
     pub dialect: &'static Dialect,
     pub policy: Policy,
+}
+
+/// One loop's share of a batch of requests, such as the warm-up or the measured run.
+pub struct Phase<'a> {
+    /// The queue from which the loop takes its requests.
+    pub intake: Intake,
+    pub records: Sender<Record>,
+    pub control: &'a Control,
+    /// The most requests or sessions in flight. Each of them holds one *slot*.
+    pub slots: usize,
+    /// The most open sockets, which is at least `slots`. The extra ones are for the parallel
+    /// requests of a session's sub-agents.
+    pub sockets: usize,
+    /// The channel to the thread that builds the sessions' long requests.
+    pub orders: Orders,
+    /// While nothing is in flight, the sessions' pauses are shortened to this.
+    pub longest_idle: Option<Nanos>,
+    /// How many unused sockets to keep connected for the next requests.
+    pub spares: usize,
+    /// The instant from which due times count.
+    pub origin: Instant,
+    /// No request is released after this instant.
+    pub cutoff: Instant,
+    /// Set if the queue begins with warm-up requests. It then replaces `origin` and `cutoff`.
+    pub handover: Option<Handover<'a>>,
 }

@@ -29,6 +29,7 @@ pub const BATCH_SLEEP: Nanos = Nanos::from_micros(200);
 const MIN_STREAMS_TO_SLEEP: usize = 128;
 const NO_SLEEP_AFTER_END: Nanos = Nanos::from_millis(1);
 
+#[derive(Default)]
 pub struct PollPacer {
     /// How many replies are [`Cadence::Steady`].
     steady: usize,
@@ -37,7 +38,8 @@ pub struct PollPacer {
     needed_reads: u64,
     /// The packet clock is in use. It gives exact stamps even at the start and the end of a reply.
     has_packets: bool,
-    is_slow: bool,
+    /// The latest poll interval was [`SLOW_POLL`].
+    pub is_slow: bool,
     /// The latest poll had events sooner than a [`BATCH_SLEEP`] would have ended.
     are_events_dense: bool,
     may_sleep_from: Instant,
@@ -46,15 +48,7 @@ pub struct PollPacer {
 impl PollPacer {
     pub fn new(has_packets: bool) -> Self {
         let steady_reads = if has_packets { STEADY_READS } else { 0 };
-        Self {
-            steady: 0,
-            steady_reads,
-            needed_reads: STEADY_READS,
-            has_packets,
-            is_slow: false,
-            are_events_dense: false,
-            may_sleep_from: Instant::default(),
-        }
+        Self { steady_reads, needed_reads: STEADY_READS, has_packets, ..Self::default() }
     }
 
     /// Notes a read, with the reply's cadence before it and after it.
@@ -114,10 +108,5 @@ impl PollPacer {
             && self.steady >= MIN_STREAMS_TO_SLEEP
             && self.are_events_dense
             && now >= self.may_sleep_from
-    }
-
-    #[inline]
-    pub fn is_slow(&self) -> bool {
-        self.is_slow
     }
 }

@@ -3,8 +3,6 @@
 //! A dialect writes its default fields first. A default is skipped if the user or the dataset sets
 //! the same key, and those fields are written last.
 
-use std::borrow::Cow;
-
 use serde::Serialize;
 use serde_json::{Map, Value};
 
@@ -19,28 +17,22 @@ pub enum ListItem<'a> {
     Text(&'a str, &'a Text, &'a str),
     /// A chat message: its role, and its content as a plain string.
     Message(&'a str, &'a Text),
-    Json(Cow<'a, Value>),
+    /// A whole message in OpenAI's chat format. It is sent unchanged, or the dialect converts it.
+    Chat(&'a Value),
+    /// A value that the dialect has built.
+    Json(Value),
 }
 
-/// Lists the chat messages in `prompt`. `convert` turns one message in OpenAI's chat format into
-/// the dialect's own items.
-pub fn conversation<'a, I: IntoIterator<Item = Cow<'a, Value>>>(
-    prompt: &'a Prompt,
-    convert: impl Fn(&'a Value) -> I,
-) -> Vec<ListItem<'a>> {
+/// Lists the chat messages in `prompt`. A plain text becomes a message from the user.
+pub fn conversation(prompt: &Prompt) -> Vec<ListItem<'_>> {
     let Prompt::Messages(messages) = prompt else {
         return prompt.texts().iter().map(|text| ListItem::Message("user", text)).collect();
     };
-    let mut items = Vec::with_capacity(messages.len());
-    for message in messages {
-        match message {
-            Message::Text { role, text } => items.push(ListItem::Message(role, text)),
-            Message::Json(message) => {
-                items.extend(convert(message).into_iter().map(ListItem::Json))
-            }
-        }
-    }
-    items
+    let items = messages.iter().map(|message| match message {
+        Message::Text { role, text } => ListItem::Message(role, text),
+        Message::Json(message) => ListItem::Chat(message),
+    });
+    items.collect()
 }
 
 /// Writes the fields of one body. A dialect calls one method for each of its default fields.
@@ -49,10 +41,7 @@ pub struct FieldWriter<'a> {
     pub options: &'a BodyOptions,
     /// The fields that the user and the dataset set. They replace defaults, and are written last.
     user_fields: Map<String, Value>,
-    /// Whether this request asks the server to ignore the end-of-sequence token. A request without
-    /// an output limit never does, since nothing would then end its reply.
-    pub ignores_eos: bool,
-    prompt: &'a Prompt,
+    pub ask: Ask<'a>,
     is_empty: bool,
 }
 
@@ -60,52 +49,58 @@ impl<'a> FieldWriter<'a> {
     pub fn open(
         body: &'a mut Body,
         options: &'a BodyOptions,
-        mut user_fields: Map<String, Value>,
-        ask: &Ask<'a>,
+        user_fields: Map<String, Value>,
+        ask: Ask<'a>,
     ) -> Self {
-        user_fields.retain(|key, _| !options.withholds(key));
         if !matches!(ask.prompt, Prompt::Audio(_)) {
             body.push(b"{");
         }
-        let ignores_eos = options.ignore_eos && ask.optional_limit().is_some();
-        Self { body, options, user_fields, ignores_eos, prompt: ask.prompt, is_empty: true }
+        Self { body, options, user_fields, ask, is_empty: true }
     }
 
-    pub fn value(&mut self, key: &str, value: &impl Serialize) {
-        if self.is_form() {
-            if self.takes_default(key) {
-                form::write_field(self.body, key, &serde_json::to_value(value).unwrap_or_default());
-            }
-        } else if self.default_key(key) {
+    /// Writes a field. A body with audio is a multipart form, which can be written only with this
+    /// method and those that call it.
+    pub fn value(&mut self, key: &str, value: impl Serialize) {
+        if !self.takes_default(key) {
+            return;
+        }
+        if let Prompt::Audio(_) = self.ask.prompt {
+            form::write_field(self.body, key, &serde_json::to_value(value).unwrap_or_default());
+        } else {
+            self.key(key);
             self.json(value);
         }
     }
 
-    /// Writes the output limit, if the request has one.
-    pub fn limit(&mut self, key: &str, ask: &Ask<'_>) {
-        if let Some(limit) = ask.optional_limit() {
-            self.value(key, &limit);
-        }
+    pub fn model(&mut self) {
+        self.value("model", self.ask.model);
     }
 
-    /// Writes a field whose value is given as JSON text.
-    pub fn raw(&mut self, key: &str, json: &str) {
-        if self.default_key(key) {
-            self.body.push(json.as_bytes());
+    /// Writes the output limit, if the request has one.
+    pub fn limit(&mut self, key: &str) {
+        if let Some(limit) = self.ask.optional_limit() {
+            self.value(key, limit);
         }
     }
 
     /// Writes a field whose value is the prompt's first text.
-    pub fn prompt(&mut self, key: &str, prompt: &Prompt) {
-        if self.default_key(key) {
-            self.text(prompt.texts().first().unwrap_or(&Text::default()));
+    pub fn prompt(&mut self, key: &str) {
+        if self.takes_default(key) {
+            self.key(key);
+            self.text(self.ask.prompt.texts().first().unwrap_or(&Text::default()));
         }
     }
 
+    /// Writes a field whose value is a list of strings.
+    pub fn texts(&mut self, key: &str, texts: &[Text]) {
+        self.list(key, texts.iter().map(|text| ListItem::Text("", text, "")));
+    }
+
     pub fn list<'i>(&mut self, key: &str, items: impl IntoIterator<Item = ListItem<'i>>) {
-        if !self.default_key(key) {
+        if !self.takes_default(key) {
             return;
         }
+        self.key(key);
         self.body.push(b"[");
         for (nth, item) in items.into_iter().enumerate() {
             if nth > 0 {
@@ -119,12 +114,13 @@ impl<'a> FieldWriter<'a> {
                 }
                 ListItem::Message(role, text) => {
                     self.body.push(br#"{"role":"#);
-                    self.json(&role);
+                    self.json(role);
                     self.body.push(br#","content":"#);
                     self.text(text);
                     self.body.push(b"}");
                 }
-                ListItem::Json(value) => self.json(&value),
+                ListItem::Chat(message) => self.json(message),
+                ListItem::Json(value) => self.json(value),
             }
         }
         self.body.push(b"]");
@@ -137,38 +133,39 @@ impl<'a> FieldWriter<'a> {
         if let Some(usual) = settings.as_object_mut() {
             usual.retain(|name, value| !value.is_null() && self.options.allows_default(name));
             if let Some(Value::Object(user_fields)) = self.user_fields.get_mut(key) {
-                user_fields.retain(|name, _| !self.options.withholds(name));
                 usual.append(user_fields);
                 self.user_fields.shift_remove(key);
             }
         }
-        self.value(key, &settings);
+        self.value(key, settings);
     }
 
     pub fn stream(&mut self) {
-        self.value("stream", &!self.options.whole_replies);
+        self.value("stream", !self.options.whole_replies);
+    }
+
+    /// Whether this request asks the server to ignore the end-of-sequence token. A request without
+    /// an output limit never does, since nothing would then end its reply.
+    pub fn ignores_eos(&self) -> bool {
+        self.options.ignore_eos && self.ask.optional_limit().is_some()
     }
 
     /// Writes `ignore_eos` if the request asks for it. The field is vLLM's, and other servers have
     /// adopted it.
     pub fn ignore_eos(&mut self) {
-        if self.ignores_eos {
-            self.raw("ignore_eos", "true");
+        if self.ignores_eos() {
+            self.value("ignore_eos", true);
         }
     }
 
     /// Writes the user's fields, and ends the body.
     pub fn close(mut self) {
-        if let Prompt::Audio(clip) = self.prompt {
-            self.user_fields
-                .iter()
-                .for_each(|(key, value)| form::write_field(self.body, key, value));
-            form::write_file(self.body, "file", &clip.wav);
-            return form::close(self.body);
+        if let Prompt::Audio(clip) = self.ask.prompt {
+            return form::close(self.body, &self.user_fields, &clip.wav);
         }
         for (key, value) in std::mem::take(&mut self.user_fields) {
             self.key(&key);
-            self.json(&value);
+            self.json(value);
         }
         self.body.push(b"}");
     }
@@ -179,37 +176,23 @@ impl<'a> FieldWriter<'a> {
         self.body.push(b"\"");
     }
 
-    /// Whether the body is a multipart form. A form can be written only with [`Self::value`] and
-    /// the methods that call it.
-    fn is_form(&self) -> bool {
-        matches!(self.prompt, Prompt::Audio(_))
-    }
-
+    /// Whether the dialect's default for `key` is wanted.
     fn takes_default(&self, key: &str) -> bool {
         self.options.allows_default(key)
-            && !self.user_fields.keys().any(|user_fields| user_fields == key)
-            && !matches!(self.prompt, Prompt::Recorded(body) if !recorded::may_add(body, key))
-    }
-
-    /// Writes `key` if the dialect's default for it is wanted, and returns whether it did.
-    fn default_key(&mut self, key: &str) -> bool {
-        let wanted = self.takes_default(key);
-        if wanted {
-            self.key(key);
-        }
-        wanted
+            && !self.user_fields.contains_key(key)
+            && !matches!(self.ask.prompt, Prompt::Recorded(body) if !recorded::may_add(body, key))
     }
 
     fn key(&mut self, key: &str) {
         if !std::mem::take(&mut self.is_empty) {
             self.body.push(b",");
         }
-        self.json(&key);
+        self.json(key);
         self.body.push(b":");
     }
 
-    fn json(&mut self, value: &impl Serialize) {
+    fn json(&mut self, value: impl Serialize) {
         // Serialising plain values into memory cannot fail.
-        let _ = serde_json::to_writer(&mut *self.body, value);
+        let _ = serde_json::to_writer(&mut *self.body, &value);
     }
 }

@@ -53,55 +53,42 @@ pub fn error_in_event(json: &str) -> Option<Failure> {
 
 /// Searches a JSON error for its messages, and joins them with semicolons.
 fn find_message(value: &Value) -> Option<String> {
-    let message = match value {
-        Value::String(text) => text.clone(),
-        Value::Array(items) => {
-            let mut messages: Vec<_> =
-                items.iter().take(MAX_LISTED).filter_map(find_message).collect();
-            messages.dedup();
-            messages.join("; ")
-        }
+    let mut messages: Vec<_> = match value {
+        Value::String(text) => vec![text.clone()],
+        Value::Array(items) => items.iter().take(MAX_LISTED).filter_map(find_message).collect(),
         _ => {
-            // `detail` is either the message itself or a list of further errors.
-            let detail = value.get("detail");
-            let words = ["message", "error", "msg", "description"].map(|key| value.get(key));
-            let own = words
-                .into_iter()
-                .chain([detail.filter(|it| !it.is_array())])
-                .flatten()
-                .find_map(find_message);
-            let own = own.map(|own| match field_in(value) {
-                // The field's name is put in front unless the message names it. "stream" counts as
-                // named only in quotes, because it is also an ordinary word.
-                Some(field)
-                    if !own.contains(&field)
-                        || (field == "stream" && !own.contains("'stream'")) =>
-                {
-                    format!("{field}: {own}")
-                }
-                _ => own,
-            });
-            let lists = ["details", "errors", "issues", "violations", "fieldViolations"]
-                .map(|key| value.get(key));
-            let listed = lists
-                .into_iter()
-                .chain([detail.filter(|it| it.is_array())])
-                .flatten()
-                .filter_map(find_message);
-            let mut messages: Vec<_> = own.into_iter().chain(listed).collect();
-            messages.dedup();
-            messages.join("; ")
+            let keys = ["details", "errors", "issues", "violations", "fieldViolations"];
+            let lists = keys.into_iter().chain(value["detail"].is_array().then_some("detail"));
+            let listed = lists.filter_map(|key| find_message(value.get(key)?));
+            own_message(value).into_iter().chain(listed).collect()
         }
     };
-    Some(message).filter(|message| !message.is_empty())
+    messages.dedup();
+    Some(messages.join("; ")).filter(|message| !message.is_empty())
+}
+
+/// Returns the message of an error object, without those of the further errors that it lists.
+fn own_message(error: &Value) -> Option<String> {
+    // `detail` is either the message itself or a list of further errors.
+    let detail = (!error["detail"].is_array()).then_some("detail");
+    let mut keys = ["message", "error", "msg", "description"].into_iter().chain(detail);
+    let message = keys.find_map(|key| find_message(error.get(key)?))?;
+    // The field's name is put in front unless the message names it. "stream" counts as named only
+    // in quotes, because it is also an ordinary word.
+    let is_named =
+        |field: &str| message.contains(if field == "stream" { "'stream'" } else { field });
+    match field_in(error) {
+        Some(field) if !is_named(field) => Some(format!("{field}: {message}")),
+        _ => Some(message),
+    }
 }
 
 /// Returns the request field that an error refers to, which the error gives as a name or as a path.
-fn field_in(error: &Value) -> Option<String> {
+fn field_in(error: &Value) -> Option<&str> {
     ["param", "field", "path"].iter().find_map(|key| match error.get(key)? {
         // Some frameworks give the URL's path under that name.
-        Value::String(name) => Some(name.clone()).filter(|name| !name.starts_with('/')),
-        Value::Array(path) => path.first()?.as_str().map(str::to_owned),
+        Value::String(name) => Some(name.as_str()).filter(|name| !name.starts_with('/')),
+        Value::Array(path) => path.first()?.as_str(),
         _ => None,
     })
 }

@@ -1,7 +1,7 @@
 //! Bodies of the type `multipart/form-data`.
 
 use bytes::Bytes;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::wire::request::Body;
 
@@ -32,14 +32,12 @@ pub fn write_field(body: &mut Body, name: &str, value: &Value) {
     body.push(b"\r\n");
 }
 
-pub fn write_file(body: &mut Body, name: &str, wav: &Bytes) {
-    open_part(body, name, "; filename=\"audio.wav\"\r\nContent-Type: audio/wav");
+/// Writes the last `fields` and the audio file, and ends the form.
+pub fn close(body: &mut Body, fields: &Map<String, Value>, wav: &Bytes) {
+    fields.iter().for_each(|(name, value)| write_field(body, name, value));
+    open_part(body, "file", "; filename=\"audio.wav\"\r\nContent-Type: audio/wav");
     body.push_shared(wav);
-    body.push(b"\r\n");
-}
-
-pub fn close(body: &mut Body) {
-    body.push(format!("{DELIMITER}--\r\n").as_bytes());
+    body.push(format!("\r\n{DELIMITER}--\r\n").as_bytes());
 }
 
 fn open_part(body: &mut Body, name: &str, more: &str) {

@@ -11,19 +11,15 @@ pub fn hint_for(class: FailureClass, message: &str) -> Option<Cow<'static, str>>
     if let Some(hint) = field_hint(message).filter(|_| matches!(class.status, Some(400 | 422))) {
         return Some(hint.into());
     }
-    Some(Cow::Borrowed(match (class.kind, class.status) {
+    Some(Cow::Borrowed(match class.status.filter(|_| class.kind == FailureKind::Status) {
         _ if class.is_overflow(message) => "Lower --input-len or --output-len",
-        (FailureKind::Status, Some(300..=399)) => {
-            "Redirects are not followed: give --base-url the final address"
-        }
-        (FailureKind::Status, Some(401 | 403)) => {
+        Some(300..=399) => "Redirects are not followed: give --base-url the final address",
+        Some(401 | 403) => {
             "Check --api-key or OPENAI_API_KEY, or ANTHROPIC_API_KEY for Anthropic's API"
         }
-        (FailureKind::Status, Some(404 | 405)) => "Check --model, --backend and --endpoint",
-        (FailureKind::Status, Some(429 | 503)) => {
-            "Lower --request-rate or --max-concurrency, or allow --retries"
-        }
-        (FailureKind::Connect, _) => "Check that the server is running",
+        Some(404 | 405) => "Check --model, --backend and --endpoint",
+        Some(429 | 503) => "Lower --request-rate or --max-concurrency, or allow --retries",
+        _ if class.kind == FailureKind::Connect => "Check that the server is running",
         _ => return None,
     }))
 }
@@ -37,10 +33,8 @@ fn field_hint(message: &str) -> Option<String> {
     let mut sentences = Vec::new();
     if with(Problem::TooHigh).next().is_some() {
         let counts_input = ["context", "input", "prompt"].iter().any(|word| message.contains(word));
-        sentences.push(format!(
-            "Lower {}--output-len",
-            if counts_input { "--input-len or " } else { "" }
-        ));
+        let flags = if counts_input { "--input-len or --output-len" } else { "--output-len" };
+        sentences.push(format!("Lower {flags}"));
     }
     sentences.extend(with(Problem::TooLow).next().map(|name| match name {
         "max_output_tokens" => "Raise --output-len to 16 or more".to_owned(),

@@ -30,7 +30,7 @@ use serde_json::{Map, Value};
 // A dialect's file imports what it needs from here, including the private names.
 use self::body::{FieldWriter, ListItem, conversation};
 use self::delta::{CallPart, Channel, Decode, Delta, Fragment, each_choice};
-use self::dialects::parameters::{ALL_SAMPLING, Feature, Parameters};
+use self::dialects::parameters::{ALL_SAMPLING, Parameters};
 pub use self::dialects::{DIALECTS, arguments};
 pub use self::errors::status_failure;
 use self::errors::{error_in, message_in};
@@ -75,7 +75,7 @@ pub struct Dialect {
 }
 
 /// Writes a dialect's default fields for one request.
-type WriteFields = fn(&mut FieldWriter<'_>, &Ask<'_>);
+type WriteFields = fn(&mut FieldWriter<'_>);
 
 /// How many choices, embeddings or scores a request asks for. Its reply is complete only if it has
 /// all of them.
@@ -152,18 +152,17 @@ impl Dialect {
     /// Lists the flags in `options` that this dialect cannot send. `--ignore-eos` is never listed,
     /// since datasets set that option too; see [`Self::can_ignore_eos`].
     pub fn unusable_flags(&self, options: &BodyOptions) -> Vec<String> {
-        let lacks = |feature| !self.parameters.features.contains(&feature);
+        let Parameters { has_logprobs, has_limit_field, only_streams, .. } = self.parameters;
         let audio_format = options.overrides.get("response_format");
+        let is_json = |format: &Value| format.as_str().is_some_and(|name| name.ends_with("json"));
         let others = [
-            ("--logprobs", options.logprobs.is_some() && lacks(Feature::Logprobs)),
-            ("--max-tokens-field", options.limit_field.is_some() && lacks(Feature::LimitField)),
+            ("--logprobs", options.logprobs.is_some() && !has_logprobs),
+            ("--max-tokens-field", options.limit_field.is_some() && !has_limit_field),
             (
                 "a response_format other than json",
-                self.input == Input::Audio
-                    && audio_format
-                        .is_some_and(|name| !name.as_str().is_some_and(|it| it.ends_with("json"))),
+                self.input == Input::Audio && !audio_format.is_none_or(is_json),
             ),
-            ("--non-streaming", options.whole_replies && lacks(Feature::WholeReplies)),
+            ("--non-streaming", options.whole_replies && only_streams),
             (
                 "a response_format other than pcm",
                 self.format == Format::Pcm && audio_format.is_some_and(|name| name != "pcm"),
@@ -177,7 +176,7 @@ impl Dialect {
 
     /// Whether a body can ask the server to go on past the end-of-sequence token.
     pub fn can_ignore_eos(&self) -> bool {
-        self.parameters.features.contains(&Feature::IgnoreEos)
+        self.parameters.can_ignore_eos
     }
 
     /// The limits on a reply that apply unless flags change them.
@@ -191,33 +190,28 @@ impl Dialect {
         if let Prompt::Recorded(recorded) = ask.prompt {
             recorded::merge_into(&mut user_fields, recorded, self, options, ask);
         }
-        let choices = self.choices_in(options, &user_fields, ask.prompt);
-        let mut fields = FieldWriter::open(body, options, user_fields, ask);
-        (self.write_fields)(&mut fields, ask);
+        self.parameters.remove_withheld(&mut user_fields, options);
+        let choices = self.choices_in(&user_fields, ask.prompt);
+        let mut fields = FieldWriter::open(body, options, user_fields, *ask);
+        (self.write_fields)(&mut fields);
         fields.close();
         choices
     }
 
     /// Counts the choices that a body asks for. `user_fields` may replace the prompt's texts, and
     /// so change the count.
-    fn choices_in(
-        &self,
-        options: &BodyOptions,
-        user_fields: &Map<String, Value>,
-        prompt: &Prompt,
-    ) -> Choices {
-        let sent = |name: &str| user_fields.get(name).filter(|_| !options.withholds(name));
-        let texts = |name| match sent(name) {
+    fn choices_in(&self, user_fields: &Map<String, Value>, prompt: &Prompt) -> Choices {
+        let texts = |name: &str| match user_fields.get(name) {
             Some(field) => recorded_inputs(field).len() as u32,
             None => prompt.sequences(self.input),
         };
-        let each = self.parameters.choices_in(options, user_fields).0;
+        let each = self.parameters.choices_in(user_fields);
         Choices(match self.input {
             Input::Text => each.saturating_mul(prompt.sequences(self.input)),
             Input::Batch => texts("input"),
             // A limit of zero or less asks for all documents.
             Input::Ranking => (["top_n", "top_k"].into_iter())
-                .filter_map(|name| sent(name)?.as_f64().filter(|most| *most >= 1.0))
+                .filter_map(|name| user_fields.get(name)?.as_f64().filter(|most| *most >= 1.0))
                 .fold(texts("documents"), |count, most| count.min(most as u32)),
             Input::Messages | Input::Audio => each,
         })

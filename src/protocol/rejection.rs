@@ -107,17 +107,14 @@ pub fn rejected_fields(message: &str) -> Vec<(&str, Problem)> {
     let is_refusal = is_unknown || has_any(message, &UNSUPPORTED_PHRASES);
     let mentions_fields = has_any(message, &FIELD_SYNONYMS);
     let mut found = Vec::<(&str, Problem)>::new();
-    for complaint in
-        message.split(['\n', ';']).map(|complaint| up_to(complaint, &SUGGESTION_PHRASES))
-    {
+    for complaint in message.split(['\n', ';']) {
+        let complaint = up_to(complaint, &SUGGESTION_PHRASES);
         let says = |phrases: &[&str]| has_any(complaint, phrases);
         let is_missing = says(&MISSING_PHRASES) && !says(&UNKNOWN_PHRASES);
         let usual = if is_missing { Problem::Missing } else { Problem::Refused };
-        let range =
-            [(&TOO_LOW_PHRASES[..], Problem::TooLow), (&TOO_HIGH_PHRASES, Problem::TooHigh)]
-                .into_iter()
-                .find_map(|(phrases, problem)| says(phrases).then_some(problem))
-                .filter(|_| !says(&UNKNOWN_PHRASES));
+        let range = says(&TOO_LOW_PHRASES).then_some(Problem::TooLow);
+        let range = range.or(says(&TOO_HIGH_PHRASES).then_some(Problem::TooHigh));
+        let range = range.filter(|_| !says(&UNKNOWN_PHRASES));
         let (before, mut speaks_of_streaming) =
             (found.len(), says(&["streaming"]) && says(&UNSUPPORTED_PHRASES));
         for (name, stands_out) in candidate_names(complaint) {

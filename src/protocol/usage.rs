@@ -84,39 +84,38 @@ impl<'de> Visitor<'de> for UsageCounts {
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut fields: A) -> Result<Self, A::Error> {
-        let raise = |count: &mut Option<Tokens>, new: Option<Tokens>| *count = new.max(*count);
         // Some of these fields are extensions to OpenAI's API, so an unexpected shape there must
         // not fail the reply.
         let lenient = |field: Raw<'de>| json::tokens(json::extension(field));
+        let details = |field: Raw<'de>| json::extension::<Self>(field).unwrap_or_default();
         while let Some(name) = fields.next_key()? {
-            match name {
-                Name::PromptTokens => raise(&mut self.prompt, json::tokens(fields.next_value()?)),
-                Name::InputTokens => raise(&mut self.input, lenient(fields.next_value()?)),
-                Name::CompletionTokens => {
-                    raise(&mut self.output, json::nonzero(fields.next_value()?))
-                }
-                Name::TotalTokens => raise(&mut self.total, json::tokens(fields.next_value()?)),
-                Name::ReasoningTokens => {
-                    raise(&mut self.reasoning, json::nonzero(fields.next_value()?))
-                }
-                Name::CachedTokens => raise(&mut self.cached, lenient(fields.next_value()?)),
+            let (count, new) = match name {
+                Name::PromptTokens => (&mut self.prompt, json::tokens(fields.next_value()?)),
+                Name::InputTokens => (&mut self.input, lenient(fields.next_value()?)),
+                Name::CompletionTokens => (&mut self.output, json::nonzero(fields.next_value()?)),
+                Name::TotalTokens => (&mut self.total, json::tokens(fields.next_value()?)),
+                Name::ReasoningTokens => (&mut self.reasoning, json::nonzero(fields.next_value()?)),
+                Name::CachedTokens => (&mut self.cached, lenient(fields.next_value()?)),
                 Name::CacheReadInputTokens => {
-                    raise(&mut self.cache_reads, lenient(fields.next_value()?))
+                    (&mut self.cache_reads, lenient(fields.next_value()?))
                 }
                 Name::CacheCreationInputTokens => {
-                    raise(&mut self.cache_writes, lenient(fields.next_value()?))
+                    (&mut self.cache_writes, lenient(fields.next_value()?))
                 }
                 Name::PromptTokensDetails => {
-                    let details: Self = json::extension(fields.next_value()?).unwrap_or_default();
-                    raise(&mut self.cached, details.hits());
-                    raise(&mut self.cache_writes, details.cache_writes);
+                    let details = details(fields.next_value()?);
+                    self.cache_writes = self.cache_writes.max(details.cache_writes);
+                    (&mut self.cached, details.hits())
                 }
                 Name::CompletionTokensDetails => {
-                    let details: Self = json::extension(fields.next_value()?).unwrap_or_default();
-                    raise(&mut self.reasoning, details.reasoning);
+                    (&mut self.reasoning, details(fields.next_value()?).reasoning)
                 }
-                Name::Other => _ = fields.next_value::<IgnoredAny>()?,
-            }
+                Name::Other => {
+                    fields.next_value::<IgnoredAny>()?;
+                    continue;
+                }
+            };
+            *count = new.max(*count);
         }
         Ok(self)
     }
@@ -138,17 +137,12 @@ impl UsageCounts {
         let usage = Usage { input, cached, ..self.output() };
         let output = self.output.unwrap_or_default();
         let surplus = input.zip(self.total).map(|(input, total)| total - input - output);
+        let splits_cache = self.cache_reads.max(self.cache_writes) > Some(Tokens::ZERO);
         let apart = match (self.reasoning, surplus.filter(|surplus| *surplus > Tokens::ZERO)) {
-            (Some(reasoning), surplus) if surplus == Some(reasoning) || reasoning > output => {
-                reasoning
-            }
+            (Some(tokens), surplus) if surplus == Some(tokens) || tokens > output => tokens,
             // Tokens that only the total includes are taken to be reasoning, unless the server
             // counts the cache separately. The cache could then make up any part of them.
-            (None, Some(surplus))
-                if self.cache_reads.max(self.cache_writes) <= Some(Tokens::ZERO) =>
-            {
-                surplus
-            }
+            (None, Some(surplus)) if !splits_cache => surplus,
             _ => return usage,
         };
         Usage { output: Some(output + apart), reasoning: Some(apart), ..usage }
@@ -188,15 +182,13 @@ impl UsageCounts {
         let hits = read.unwrap_or_default();
         // Servers that imitate the API may add OpenAI's counts, whose input includes the cached
         // tokens.
-        let uncached = match (self.prompt, self.input) {
-            (Some(prompt), _)
-                if prompt > Tokens::ZERO && prompt >= hits && Some(prompt) > self.input =>
-            {
+        let prompt = self.prompt.filter(|_| self.prompt > self.input.max(Some(Tokens::ZERO)));
+        let includes_hits = self.cached > self.cache_reads;
+        let uncached = match (prompt, self.input) {
+            (Some(prompt), _) if prompt >= hits => {
                 Some(prompt - hits - written.unwrap_or_default())
             }
-            (_, Some(input)) if self.cached > self.cache_reads && input >= hits => {
-                Some(input - hits)
-            }
+            (_, Some(input)) if includes_hits && input >= hits => Some(input - hits),
             (_, input) => input,
         };
         InputParts { uncached, read, written }
@@ -215,11 +207,8 @@ pub struct InputParts {
 
 impl InputParts {
     pub fn total(&self) -> Option<Tokens> {
-        Some(self.uncached.unwrap_or_default() + self.in_cache()).filter(|all| *all > Tokens::ZERO)
-    }
-
-    fn in_cache(&self) -> Tokens {
-        self.read.unwrap_or_default() + self.written.unwrap_or_default()
+        let parts = [self.uncached, self.read, self.written].into_iter().flatten();
+        Some(parts.sum()).filter(|all| *all > Tokens::ZERO)
     }
 
     /// Combines these counts with those of a later event, which normally replace them. But some

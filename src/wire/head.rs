@@ -112,22 +112,20 @@ impl Head {
 /// Reads `retry-after-ms` or else `Retry-After`, which holds either seconds or a date.
 fn retry_after(headers: &[httparse::Header<'_>]) -> Option<RetryAfter> {
     let text = |name: &str| {
-        str::from_utf8(headers.iter().find(|header| header.name.eq_ignore_ascii_case(name))?.value)
-            .ok()
+        let header = headers.iter().find(|header| header.name.eq_ignore_ascii_case(name))?;
+        str::from_utf8(header.value).ok()
     };
     let span = |name, per_second: f64| {
         let count = text(name)?.trim().parse().ok().filter(|count: &f64| *count >= 0.0)?;
         Some(Duration::try_from_secs_f64(count / per_second).unwrap_or(Duration::MAX))
     };
     let date = |name| httpdate::parse_http_date(text(name)?).ok();
-    span("retry-after-ms", 1e3).or_else(|| span("retry-after", 1.0)).map(RetryAfter::Delay).or_else(
-        || {
-            let at = date("retry-after")?;
-            Some(date("date").map_or(RetryAfter::At(at), |now| {
-                RetryAfter::Delay(at.duration_since(now).unwrap_or_default())
-            }))
-        },
-    )
+    if let Some(delay) = span("retry-after-ms", 1e3).or_else(|| span("retry-after", 1.0)) {
+        return Some(RetryAfter::Delay(delay));
+    }
+    let at = date("retry-after")?;
+    let delay_from = |now| RetryAfter::Delay(at.duration_since(now).unwrap_or_default());
+    Some(date("date").map_or(RetryAfter::At(at), delay_from))
 }
 
 /// Reads `Content-Length`. The header may be repeated if all its values are equal.

@@ -9,8 +9,8 @@ use std::time::UNIX_EPOCH;
 
 use crate::engine::stamps::ClockPair;
 use crate::engine::warm_up::RequestName;
-use crate::engine::{Policy, Timeouts};
-use crate::protocol::{Cadence, Dialect, ReplyReader, Stage};
+use crate::engine::{LoopConfig, Timeouts};
+use crate::protocol::{Cadence, ReplyReader, Stage};
 use crate::record::{Failure, FailureKind, Instant, Nanos, Network, Outcome, Record, Sending};
 use crate::wire::head::RetryAfter;
 use crate::workload::Request;
@@ -68,16 +68,11 @@ pub enum Disposition {
 }
 
 impl Job {
-    pub fn new(
-        request: Request,
-        sending: Sending,
-        dialect: &Dialect,
-        policy: &Policy,
-        now: Instant,
-    ) -> Self {
+    pub fn new(request: Request, sending: Sending, config: &LoopConfig, now: Instant) -> Self {
+        let reply =
+            ReplyReader::with_limits(config.dialect, request.asked.output, config.policy.limits);
         Self {
-            reply: ReplyReader::with_limits(dialect, request.asked.output, policy.limits)
-                .expecting(request.choices),
+            reply: reply.expecting(request.choices),
             active_at: now,
             cadence: Cadence::default(),
             written: 0,
@@ -143,14 +138,14 @@ impl Job {
         cut: Option<Failure>,
         open_at: Instant,
         ClockPair { instant: now, wall }: ClockPair,
-        dialect: &Dialect,
-        policy: &Policy,
+        config: &LoopConfig,
     ) -> Disposition {
+        let mut record = self.begin_record(now);
         let is_replay = self.was_stale(cut.as_ref(), open_at);
         let cut_by = cut.as_ref().map(Failure::kind);
         let left_at =
             if cut.is_some() || self.reply.ends_at_close() { now } else { self.active_at };
-        let pause = match self.reply.retry_after() {
+        let pause = match self.reply.head.and_then(|head| head.retry_after) {
             Some(RetryAfter::Delay(delay)) => delay.into(),
             Some(RetryAfter::At(at)) => {
                 Nanos::from(at.duration_since(UNIX_EPOCH).unwrap_or_default()) - wall.0
@@ -163,91 +158,55 @@ impl Job {
         let was_lost =
             cut_by.is_some() && (never_connected || kind == Some(FailureKind::Truncated));
         let was_throttled = failure.as_ref().is_some_and(|failure| failure.class.is_throttling());
-        let mut sending = self.sending;
-        sending.throttled += u32::from(was_throttled);
-        if sending.start.is_none() {
-            sending.socket_wait += now - self.waiting_since;
-        }
-        let may_retry =
-            sending.retries < policy.retries && now + pause < self.admitted + policy.timeouts.total;
+        record.sending.throttled += u32::from(was_throttled);
+        let may_retry = record.sending.retries < config.policy.retries
+            && now + pause < self.admitted + config.policy.timeouts.total;
         let is_retry = (was_lost || was_throttled) && may_retry;
+        let name = RequestName(record.index);
         if !is_replay && !is_retry {
-            let Request { index, asked, tags, session_id, .. } = self.request;
             if let Some(failure) = failure.as_ref().filter(|_| never_connected) {
-                log::debug!("{} got no connection: {}", RequestName(index), failure.class);
+                log::debug!("{name} got no connection: {}", failure.class);
             }
-            let end = if failure.is_some() { left_at } else { self.active_at };
-            let lingered = cut_by == Some(FailureKind::Timeout) && failure.is_none();
+            record.end = if failure.is_some() { left_at } else { self.active_at };
+            record.lingered = cut_by == Some(FailureKind::Timeout) && failure.is_none();
+            (record.reply, record.outcome) = (reply, failure.into());
             let backoff = if never_connected { CONNECT_BACKOFF } else { Nanos::ZERO };
-            let record = Record {
-                index,
-                asked,
-                tags,
-                session_id,
-                unsent_turns: 0,
-                sending,
-                network: self.network,
-                reply,
-                end,
-                lingered,
-                outcome: failure.into(),
-            };
             return Disposition::Done(Finished { record, freed_at: left_at + backoff });
         }
-        let name = RequestName(self.request.index);
-        let again = |sending, at| Self {
-            admitted: self.admitted,
-            ..Self::new(
-                self.request,
-                Sending {
-                    start: None,
-                    upload: None,
-                    upload_lag: Nanos::ZERO,
-                    setup: None,
-                    ..sending
-                },
-                dialect,
-                policy,
-                at,
-            )
-        };
+        let mut sending = Sending { start: None, upload: None, setup: None, ..record.sending };
+        sending.upload_lag = Nanos::ZERO;
+        let admitted = self.admitted;
+        let again = |sending, at| Self { admitted, ..Self::new(self.request, sending, config, at) };
         if is_replay {
             log::debug!("{name} met a stale connection, and goes out again");
-            return Disposition::SendNow(again(
-                Sending { replays: sending.replays + 1, ..sending },
-                now,
-            ));
+            sending.replays += 1;
+            return Disposition::SendNow(again(sending, now));
         }
         if let Some(failure) = failure {
             log::debug!("{name} is retried in {pause}, after: {}", failure.class);
         }
-        let at = now + pause;
-        Disposition::SendAt(again(Sending { retries: sending.retries + 1, ..sending }, at), at)
+        sending.retries += 1;
+        Disposition::SendAt(again(sending, now + pause), now + pause)
     }
 
     /// Ends the request without a further attempt, because the run is stopping or the request is
     /// cancelled.
     pub fn give_up(self, why: Outcome, now: Instant) -> Finished {
-        let (reply, outcome) = self.reply.give_up(why);
-        let mut sending = self.sending;
+        let mut record = self.begin_record(now);
+        (record.reply, record.outcome) = self.reply.give_up(why);
+        record.end = if record.outcome.is_success() { self.active_at } else { now };
+        Finished { record, freed_at: now }
+    }
+
+    /// Builds the record of an attempt that ends `now`. The caller adds the reply, its outcome and
+    /// its end.
+    fn begin_record(&self, now: Instant) -> Record {
+        let Self { request: Request { index, asked, tags, .. }, mut sending, network, .. } = *self;
         if sending.start.is_none() {
             sending.socket_wait += now - self.waiting_since;
         }
-        let Request { index, asked, tags, session_id, .. } = self.request;
-        let end = if outcome.is_success() { self.active_at } else { now };
-        let record = Record {
-            index,
-            asked,
-            tags,
-            session_id,
-            sending,
-            network: self.network,
-            reply,
-            end,
-            outcome,
-            ..Record::default()
-        };
-        Finished { record, freed_at: now }
+        let session_id = self.request.session_id.clone();
+        Record { index, asked, tags, session_id, sending, network, ..Record::default() }
     }
 
     /// Whether the attempt met a stale connection and may be replayed. The signs are a close before
@@ -267,7 +226,9 @@ impl Job {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::protocol::{Arrival, DIALECTS};
+    use crate::engine::Policy;
+    use crate::engine::tests::config;
+    use crate::protocol::Arrival;
     use crate::record::Stamp;
 
     const POLICY: Policy = Policy {
@@ -290,8 +251,7 @@ mod tests {
         let request = Request::default();
         let sending =
             Sending { start: Some(at(0)), upload: Some(Nanos::ZERO), ..Default::default() };
-        let mut job =
-            Job { may_be_stale, ..Job::new(request, sending, DIALECTS[0], &POLICY, at(0)) };
+        let mut job = Job { may_be_stale, ..Job::new(request, sending, &config(POLICY), at(0)) };
         if !bytes.is_empty() {
             let stamp = Stamp { at: at(millis), slack: Nanos::ZERO };
             job.reply.handle_bytes(bytes.as_bytes(), Arrival { stamp, is_exact: true });
@@ -302,7 +262,7 @@ mod tests {
 
     fn lose(job: Job, millis: u64, policy: &Policy) -> Disposition {
         let cut = Failure::new(FailureKind::Truncated, "closed");
-        job.conclude(Some(cut), at(millis), pair(millis), DIALECTS[0], policy)
+        job.conclude(Some(cut), at(millis), pair(millis), &config(*policy))
     }
 
     #[test]
@@ -350,18 +310,13 @@ mod tests {
                 &format!("HTTP/1.1 {status} No\r\n{header}\r\ncontent-length: 0\r\n\r\n"),
                 5,
             );
-            let again = match job.conclude(
-                None,
-                at(5),
-                pair(5),
-                DIALECTS[0],
-                &Policy { retries, ..POLICY },
-            ) {
-                Disposition::SendAt(job, when) => {
-                    Some((when, job.sending.due, job.sending.throttled))
-                }
-                _ => None,
-            };
+            let again =
+                match job.conclude(None, at(5), pair(5), &config(Policy { retries, ..POLICY })) {
+                    Disposition::SendAt(job, when) => {
+                        Some((when, job.sending.due, job.sending.throttled))
+                    }
+                    _ => None,
+                };
             assert_eq!(again, expected.map(|millis| (at(millis), at(0), 1)), "{status} {header}");
         }
     }
@@ -369,7 +324,7 @@ mod tests {
     #[test]
     fn a_body_that_ends_by_closing_holds_its_slot_until_the_close() {
         let job = job(false, &format!("{TOKEN}data: [DONE]\n\n"), 5);
-        let next = job.conclude(None, at(55), pair(55), DIALECTS[0], &POLICY);
+        let next = job.conclude(None, at(55), pair(55), &config(POLICY));
         assert!(
             matches!(next, Disposition::Done(done) if (done.record.end, done.freed_at) == (at(5), at(55)))
         );

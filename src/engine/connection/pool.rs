@@ -60,7 +60,8 @@ pub struct Pool<H: Host> {
     handshakes: VecDeque<Token>,
     /// The sockets that still hold bytes which were only peeked at.
     peeked: VecDeque<Token>,
-    finished: VecDeque<Finished>,
+    /// The requests that have ended, and whose records are still to be emitted.
+    pub finished: VecDeque<Finished>,
     /// The requests that wait for a retry, by its time and their index. Each holds a slot but no
     /// socket.
     retries: BTreeMap<(Instant, u64), Job>,
@@ -155,10 +156,6 @@ impl<H: Host> Pool<H> {
         let next_retry = self.retries.keys().next().map_or(Instant::NEVER, |(at, _)| *at);
         let next_cancel = self.cancellations.first().map_or(Instant::NEVER, |(at, _)| *at);
         if has_work { Instant::default() } else { self.next_sweep.min(next_retry).min(next_cancel) }
-    }
-
-    pub fn poll_finished(&mut self) -> Option<Finished> {
-        self.finished.pop_front()
     }
 
     pub fn open_spare(&mut self) {
@@ -330,8 +327,8 @@ impl<H: Host> Pool<H> {
         if connection.is_ready() {
             return self.read(token);
         }
-        let action = connection.establish(&mut self.reader);
-        self.apply(token, action);
+        let action = connection.establish(&self.config, &mut self.reader);
+        self.apply(token, action.unwrap_or_else(NextAction::Lost));
     }
 
     fn write(&mut self, token: Token) {
@@ -389,7 +386,7 @@ impl<H: Host> Pool<H> {
     /// Does what a connection has asked for.
     fn apply(&mut self, token: Token, action: NextAction) {
         let Some(connection) = find(&mut self.entries, token) else { return };
-        let is_used_up = Some(connection.requests()) == self.config.policy.requests_per_connection;
+        let is_used_up = Some(connection.requests) == self.config.policy.requests_per_connection;
         match action {
             NextAction::Wait => {}
             NextAction::ReadAgain => self.unread.push_back(token),
@@ -419,7 +416,7 @@ impl<H: Host> Pool<H> {
         if connection.transport.queue.has_backlog {
             self.unread.push_back(token);
         }
-        let (job, nth) = (connection.take_job(&mut self.reader), connection.requests());
+        let (job, nth) = (connection.take_job(&mut self.reader), connection.requests);
         let open_at = connection.transport.queue.empty_at;
         let next = job.map(|job| self.conclude(job, None, open_at));
         // Status 408 is a complete reply, but it means that the connection was stale.
@@ -454,7 +451,7 @@ impl<H: Host> Pool<H> {
         self.free_entries.push(index_of(token));
         self.reader.forget(&connection.transport.queue);
         if let Some(job) = connection.take_job(&mut self.reader) {
-            let (open_at, nth) = (connection.transport.queue.empty_at, connection.requests());
+            let (open_at, nth) = (connection.transport.queue.empty_at, connection.requests);
             drop(connection);
             self.reader.refresh_clock();
             let next = self.conclude(job, cut, open_at);
@@ -465,14 +462,14 @@ impl<H: Host> Pool<H> {
         }
         let list = if connection.is_ready() { &mut self.idle } else { &mut self.pending };
         list.retain(|listed| *listed != token);
-        if let Some(failure) = cut.filter(|_| connection.requests() == 0) {
+        if let Some(failure) = cut.filter(|_| connection.requests == 0) {
             self.note_spare_failure(failure);
         }
     }
 
     fn conclude(&self, job: Job, cut: Option<Failure>, open_at: Instant) -> Disposition {
         let now = ClockPair { instant: self.reader.now, wall: self.reader.host.wall_time() };
-        job.conclude(cut, open_at, now, self.config.dialect, &self.config.policy)
+        job.conclude(cut, open_at, now, &self.config)
     }
 
     /// Queues the finished record, or sends the request again.

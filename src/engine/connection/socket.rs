@@ -4,6 +4,7 @@
 use std::io::{self, Write};
 
 use mio::Token;
+use nix::errno::Errno;
 
 use super::job::Job;
 use super::transport::{Disconnect, Transport};
@@ -46,14 +47,14 @@ pub struct Connection<H: Host> {
     pub transport: Transport<H>,
     pub job: Option<Job>,
     state: State,
-    /// The CONNECT request for the proxy, and the decoder of its answer, until the tunnel is open.
-    tunnel: Option<Box<(Tunnel, response::Decoder)>>,
+    /// The decoder of the proxy's answer to CONNECT, while that answer is awaited.
+    proxy_answer: Option<Box<response::Decoder>>,
     opened_at: Instant,
     /// When the latest stage of the setup finished.
     reached_at: Instant,
     setup: Setup,
     /// How many requests have been started on this connection.
-    requests: u32,
+    pub requests: u32,
     /// A failed write, which is reported only after any reply from the server has been read.
     write_error: Option<io::Error>,
 }
@@ -73,11 +74,7 @@ impl<H: Host> Connection<H> {
             transport: Transport::new(socket, queue, tls),
             job: None,
             state: State::Connecting,
-            tunnel: config
-                .route
-                .tunnel
-                .clone()
-                .map(|tunnel| Box::new((tunnel, response::Decoder::default()))),
+            proxy_answer: None,
             opened_at: now,
             reached_at: now,
             setup: Setup::default(),
@@ -88,10 +85,6 @@ impl<H: Host> Connection<H> {
 
     pub fn is_ready(&self) -> bool {
         self.state == State::Ready
-    }
-
-    pub fn requests(&self) -> u32 {
-        self.requests
     }
 
     /// Removes the request from the connection, and gives it the network's counts for its attempt.
@@ -135,28 +128,30 @@ impl<H: Host> Connection<H> {
     }
 
     /// Advances the setup of a connection that is not ready yet.
-    pub fn establish(&mut self, reader: &mut SocketReader<H>) -> NextAction {
+    pub fn establish(
+        &mut self,
+        config: &LoopConfig,
+        reader: &mut SocketReader<H>,
+    ) -> Result<NextAction, Failure> {
         if self.state == State::Connecting {
-            match self.transport.is_connected(&reader.host) {
-                Ok(true) => {}
-                Ok(false) => return NextAction::Wait,
-                Err(error) => return NextAction::Lost(Failure::new(FailureKind::Connect, error)),
+            let is_connected = self.transport.is_connected(&reader.host);
+            if !is_connected.map_err(|error| Failure::new(FailureKind::Connect, error))? {
+                return Ok(NextAction::Wait);
             }
             self.state = State::Tunnelling;
-            // The CONNECT request is short enough to fit into a new socket's send buffer.
-            if let Some(Err(error)) = self
-                .tunnel
-                .as_ref()
-                .map(|tunnel| self.transport.socket.write_all(&tunnel.0.request))
-            {
-                return NextAction::Lost(Tunnel::failure(format_args!("is gone ({error})")));
+            if let Some(tunnel) = &config.route.tunnel {
+                // The CONNECT request is short enough to fit into a new socket's send buffer.
+                self.transport.socket.write_all(&tunnel.request).map_err(proxy_failure)?;
+                self.proxy_answer = Some(Box::default());
             }
         }
         if self.state == State::Tunnelling {
-            match self.await_tunnel(reader) {
-                Ok(true) => self.tunnel = None,
-                Ok(false) => return NextAction::Wait,
-                Err(failure) => return NextAction::Lost(failure),
+            while let Some(answer) = &mut self.proxy_answer {
+                let read = reader.read(&self.transport.socket, &mut self.transport.queue);
+                let Some(read) = read.map_err(proxy_failure)? else { return Ok(NextAction::Wait) };
+                if Tunnel::handle_answer(answer, read.bytes)? {
+                    self.proxy_answer = None;
+                }
             }
             self.reached_at = reader.refresh_clock();
             self.setup.connect = self.reached_at - self.opened_at;
@@ -164,20 +159,12 @@ impl<H: Host> Connection<H> {
             self.state = State::Handshaking;
         }
         if self.transport.is_encrypted() {
-            let mut step = || {
-                self.transport.read(reader, |_, _| {})?;
-                Ok::<_, Disconnect>(self.transport.flush()?)
-            };
-            match step() {
-                Err(cause) => {
-                    return NextAction::Lost(
-                        cause.failure(FailureKind::Connect, "during the TLS handshake"),
-                    );
-                }
-                Ok(flushed) if !flushed || self.transport.is_handshaking() => {
-                    return NextAction::Wait;
-                }
-                Ok(_) => {}
+            let lost =
+                |cause: Disconnect| cause.failure(FailureKind::Connect, "during the TLS handshake");
+            self.transport.read(reader, |_, _| {}).map_err(lost)?;
+            let is_flushed = self.transport.flush().map_err(Disconnect::Io).map_err(lost)?;
+            if !is_flushed || self.transport.is_handshaking() {
+                return Ok(NextAction::Wait);
             }
             let now = reader.refresh_clock();
             let handshake = now - std::mem::replace(&mut self.reached_at, now);
@@ -185,25 +172,9 @@ impl<H: Host> Connection<H> {
             reader.stats.handshake_times.record(handshake, 1);
         }
         self.state = State::Ready;
-        self.transport
-            .queue
-            .path_stats
-            .handle_established(reader.host.tcp_state(&self.transport.socket));
-        NextAction::Established
-    }
-
-    /// Reads the proxy's answer, and returns whether the tunnel is open.
-    fn await_tunnel(&mut self, reader: &mut SocketReader<H>) -> Result<bool, Failure> {
-        let Some((_, answer)) = self.tunnel.as_deref_mut() else { return Ok(true) };
-        let gone = |error| Tunnel::failure(format_args!("is gone ({error})"));
-        while let Some(pieces) =
-            reader.read(&self.transport.socket, &mut self.transport.queue).map_err(gone)?
-        {
-            if Tunnel::handle_answer(answer, pieces.bytes())? {
-                return Ok(true);
-            }
-        }
-        Ok(false)
+        let tcp_state = reader.host.tcp_state(&self.transport.socket);
+        self.transport.queue.path_stats.handle_established(tcp_state);
+        Ok(NextAction::Established)
     }
 
     /// Writes the next part of the request.
@@ -273,9 +244,8 @@ impl<H: Host> Connection<H> {
         let queue = &self.transport.queue;
         if job.reply.stage() == Stage::Over {
             let is_clean = result.is_ok() && !queue.peer_closed && job.sending.upload.is_some();
-            return NextAction::Answered {
-                reusable: is_clean && job.reply.leaves_connection_usable(),
-            };
+            let reusable = is_clean && job.reply.leaves_connection_usable();
+            return NextAction::Answered { reusable };
         }
         let cause = match (result, self.write_error.take_if(|_| !queue.has_backlog)) {
             (Err(Disconnect::Closed), None) if job.reply.ends_at_close() => {
@@ -295,30 +265,27 @@ impl<H: Host> Connection<H> {
     /// means that the server is closing the connection.
     fn read_while_idle(&mut self, reader: &mut SocketReader<H>) -> NextAction {
         let mut got_bytes = false;
-        match self.transport.read(reader, |_, _| got_bytes = true) {
-            Ok(()) if !got_bytes && self.transport.queue.has_backlog => NextAction::ReadAgain,
-            Ok(()) if !got_bytes => NextAction::Wait,
-            _ => NextAction::Lost(
-                Disconnect::Closed.failure(FailureKind::Truncated, "while it was idle"),
-            ),
+        if self.transport.read(reader, |_, _| got_bytes = true).is_err() || got_bytes {
+            let failure = Disconnect::Closed.failure(FailureKind::Truncated, "while it was idle");
+            return NextAction::Lost(failure);
         }
+        if self.transport.queue.has_backlog { NextAction::ReadAgain } else { NextAction::Wait }
     }
+}
+
+fn proxy_failure(error: io::Error) -> Failure {
+    Tunnel::failure(format_args!("is gone ({error})"))
 }
 
 /// Classifies an error from opening a socket. A shortage on this machine is the client's failure,
 /// and not the server's.
 fn socket_failure(error: io::Error) -> Failure {
-    use nix::errno::Errno::{
-        self, EADDRINUSE, EADDRNOTAVAIL, EMFILE, ENFILE, ENOBUFS, ENOMEM, ENOSPC,
-    };
     let lacking = match error.raw_os_error().map(Errno::from_raw) {
-        Some(EADDRNOTAVAIL | EADDRINUSE) => "local port",
-        Some(EMFILE | ENFILE | ENOSPC) => "file",
-        Some(ENOBUFS | ENOMEM) => "memory",
+        Some(Errno::EADDRNOTAVAIL | Errno::EADDRINUSE) => "local port",
+        Some(Errno::EMFILE | Errno::ENFILE | Errno::ENOSPC) => "file",
+        Some(Errno::ENOBUFS | Errno::ENOMEM) => "memory",
         _ => return Failure::new(FailureKind::Connect, error),
     };
-    Failure::new(
-        FailureKind::Client,
-        format!("this machine has no {lacking} for another socket: {error}"),
-    )
+    let message = format!("this machine has no {lacking} for another socket: {error}");
+    Failure::new(FailureKind::Client, message)
 }

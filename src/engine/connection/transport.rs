@@ -11,13 +11,17 @@ use crate::record::{Failure, FailureKind, Instant};
 use crate::sys::Host;
 
 /// How a connection ended.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
 pub enum Disconnect {
+    #[error("the server closed the connection")]
     Closed,
     /// A TLS connection closed without `close_notify`, so a body that ends at the close may be
     /// truncated.
+    #[error("the connection closed without a TLS notice")]
     NoCloseNotify,
-    Io(io::Error),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
     Tls(rustls::Error),
 }
 
@@ -25,19 +29,9 @@ impl Disconnect {
     /// Converts this into a failure of `kind`. A TLS error has a kind of its own.
     pub fn failure(&self, kind: FailureKind, when: &str) -> Failure {
         match self {
-            Self::Closed => Failure::new(kind, format!("the server closed the connection {when}")),
-            Self::NoCloseNotify => {
-                Failure::new(kind, format!("the connection closed without a TLS notice {when}"))
-            }
-            Self::Io(error) => Failure::new(kind, format!("{error} {when}")),
             Self::Tls(error) => TlsClient::failure(error),
+            _ => Failure::new(kind, format_args!("{self} {when}")),
         }
-    }
-}
-
-impl From<io::Error> for Disconnect {
-    fn from(error: io::Error) -> Self {
-        Self::Io(error)
     }
 }
 
@@ -82,8 +76,8 @@ impl<H: Host> Transport<H> {
     ) -> Result<(), Disconnect> {
         while let Some(pieces) = reader.read(&self.socket, &mut self.queue)? {
             match &mut self.tls {
-                None if pieces.bytes().is_empty() => return Err(Disconnect::Closed),
-                Some(_) if pieces.bytes().is_empty() => return Err(Disconnect::NoCloseNotify),
+                None if pieces.bytes.is_empty() => return Err(Disconnect::Closed),
+                Some(_) if pieces.bytes.is_empty() => return Err(Disconnect::NoCloseNotify),
                 None => pieces.iter().for_each(|(bytes, arrival)| sink(bytes, arrival)),
                 // A TLS record is decrypted when its last piece arrives, and so gets that piece's
                 // time.

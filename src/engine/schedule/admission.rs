@@ -16,6 +16,7 @@ use crate::workload::Request;
 /// A request that is later than this because the queues' memory was full has changed the load.
 const NOTABLE_LAG: Nanos = Nanos::from_millis(10);
 
+#[derive(Default)]
 pub struct Admission<'a> {
     /// The queue of requests, or `None` once no more will be sent.
     intake: Option<Intake>,
@@ -23,8 +24,10 @@ pub struct Admission<'a> {
     next: Option<Request>,
     /// The number of slots.
     capacity: usize,
+    /// The instant from which due times count.
     origin: Instant,
-    cutoff: Instant,
+    /// No request is released after this instant.
+    pub cutoff: Instant,
     /// Set during an overlapped warm-up, until the first measured request fixes the origin and the
     /// cutoff.
     handover: Option<Handover<'a>>,
@@ -41,19 +44,8 @@ pub struct Admission<'a> {
 
 impl<'a> Admission<'a> {
     pub fn new(intake: Intake, capacity: usize, origin: Instant, cutoff: Instant) -> Self {
-        let (intake, next, handover, freed) = (Some(intake), None, None, VecDeque::new());
-        Self {
-            intake,
-            next,
-            capacity,
-            origin,
-            cutoff,
-            handover,
-            unused_slots: capacity,
-            freed,
-            starved_at: None,
-            was_starved: false,
-        }
+        let intake = Some(intake);
+        Self { intake, capacity, unused_slots: capacity, origin, cutoff, ..Self::default() }
     }
 
     /// Declares that the queue begins with warm-up requests, to which no cutoff applies.
@@ -63,11 +55,6 @@ impl<'a> Admission<'a> {
 
     pub fn is_warming_up(&self) -> bool {
         self.handover.is_some()
-    }
-
-    #[inline]
-    pub fn cutoff(&self) -> Instant {
-        self.cutoff
     }
 
     #[inline]
@@ -118,13 +105,10 @@ impl<'a> Admission<'a> {
     /// taken from the queue yet.
     #[inline]
     pub fn poll_deadline(&self) -> Option<Instant> {
-        match (&self.next, self.slot_free_since()) {
-            _ if self.is_closed() => Some(Instant::NEVER),
-            (_, None) => Some(Instant::NEVER),
-            (next, Some(free)) => {
-                Some(free.max(self.origin + next.as_ref()?.due_after.unwrap_or_default()))
-            }
-        }
+        let Some(free) = self.slot_free_since().filter(|_| !self.is_closed()) else {
+            return Some(Instant::NEVER);
+        };
+        Some(free.max(self.origin + self.next.as_ref()?.due_after.unwrap_or_default()))
     }
 
     /// Returns the next request and gives it a slot, if it may be sent at `now`.

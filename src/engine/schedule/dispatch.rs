@@ -6,6 +6,7 @@ use crossbeam_channel::Sender;
 
 use super::admission::Admission;
 use super::session_queue::{Deferral, SessionQueue, SlotRelease};
+use crate::engine::Phase;
 use crate::engine::connection::{Finished, Job, Pool};
 use crate::engine::control::Control;
 use crate::engine::poll_pacer::FAST_POLL;
@@ -31,19 +32,19 @@ pub struct Dispatch<'a> {
     /// How many requests the pool holds.
     sent: usize,
     /// The most requests that the pool may hold.
-    sockets: usize,
+    pub sockets: usize,
     /// When the latest request ended, or a session began.
     active_at: Instant,
 }
 
 impl<'a> Dispatch<'a> {
-    pub fn new(
-        admission: Admission<'a>,
-        session_queue: SessionQueue,
-        records: Sender<Record>,
-        control: &'a Control,
-        sockets: usize,
-    ) -> Self {
+    pub fn new(phase: Phase<'a>) -> Self {
+        let Phase { records, control, sockets, .. } = phase;
+        let mut admission = Admission::new(phase.intake, phase.slots, phase.origin, phase.cutoff);
+        if let Some(handover) = phase.handover {
+            admission = admission.with_warm_up(handover);
+        }
+        let session_queue = SessionQueue::new(phase.orders, phase.longest_idle);
         let (is_held, sent, active_at) = Default::default();
         Self { admission, control, session_queue, records, is_held, sent, sockets, active_at }
     }
@@ -54,7 +55,7 @@ impl<'a> Dispatch<'a> {
         if pool.saw_token {
             self.control.handle_token();
         }
-        while let Some(finished) = pool.poll_finished() {
+        while let Some(finished) = pool.finished.pop_front() {
             self.emit(finished, pool);
         }
     }
@@ -71,7 +72,7 @@ impl<'a> Dispatch<'a> {
         record.sending.holdups.aggregator = pool.reader.stats.held_for_aggregator;
         record.sending.holdups.slow_server = self.admission.was_starved;
         self.control.handle_record(&record);
-        let release = self.session_queue.handle_end(&mut record, freed_at, self.admission.cutoff());
+        let release = self.session_queue.handle_end(&mut record, freed_at, self.admission.cutoff);
         release.into_iter().for_each(|release| self.release_slot(release));
         // The receiver outlives the phase.
         let _ = self.records.send(record);
@@ -92,25 +93,24 @@ impl<'a> Dispatch<'a> {
         if !self.session_queue.skips_idle_time() {
             return;
         }
-        let cutoff = self.admission.cutoff();
+        let cutoff = self.admission.cutoff;
         let next_arrival = self.admission.poll_deadline().filter(|_| self.sent == 0);
-        next_arrival
-            .into_iter()
-            .for_each(|at| self.session_queue.handle_idleness(self.active_at, at));
+        if let Some(at) = next_arrival {
+            self.session_queue.handle_idleness(self.active_at, at);
+        }
         let is_drained =
-            next_arrival == Some(Instant::NEVER) && self.session_queue.next_due() > cutoff;
+            next_arrival == Some(Instant::NEVER) && self.session_queue.next_due > cutoff;
         if now > cutoff || is_drained {
-            self.session_queue
-                .give_up_after(cutoff)
-                .into_iter()
-                .for_each(|it| self.release_slot(it));
+            for release in self.session_queue.give_up_after(cutoff) {
+                self.release_slot(release);
+            }
         }
     }
 
     #[inline]
     fn is_due(&self, now: Instant) -> bool {
         self.admission.poll_deadline().is_none_or(|due| due <= now)
-            || self.session_queue.next_due() <= now
+            || self.session_queue.next_due <= now
     }
 
     /// Sends the next request if it is due, and returns whether there may be more to send.
@@ -129,9 +129,9 @@ impl<'a> Dispatch<'a> {
             self.is_held = self.records.len() >= MAX_WAITING_RECORDS;
             return false;
         }
-        if self.session_queue.next_due() <= now
+        if self.session_queue.next_due <= now
             && let Some((request, sending)) =
-                self.session_queue.poll_request(now, self.admission.cutoff())
+                self.session_queue.poll_request(now, self.admission.cutoff)
         {
             self.start(pool, request, sending);
             return true;
@@ -143,7 +143,7 @@ impl<'a> Dispatch<'a> {
             pool.begin_measuring();
         }
         let Some((request, sending)) = admitted else { return false };
-        match self.session_queue.admit(request, sending, self.admission.cutoff()) {
+        match self.session_queue.admit(request, sending, self.admission.cutoff) {
             Ok(request) => self.start(pool, request, sending),
             Err(Deferral::Pause) => {
                 self.active_at = self.active_at.max(sending.due + sending.slot_wait)
@@ -156,7 +156,7 @@ impl<'a> Dispatch<'a> {
     fn start(&mut self, pool: &mut Pool<impl Host>, request: Request, sending: Sending) {
         let since = sending.due + sending.slot_wait + sending.send_lag;
         self.count_sent();
-        pool.start(Job::new(request, sending, pool.config.dialect, &pool.config.policy, since));
+        pool.start(Job::new(request, sending, &pool.config, since));
     }
 
     fn count_sent(&mut self) {
@@ -168,17 +168,15 @@ impl<'a> Dispatch<'a> {
     pub fn deadline(&self, pool: &mut Pool<impl Host>) -> Instant {
         let (now, interval) = (pool.reader.now, pool.poll_interval());
         let interval = if self.admission.in_flight() > 0 { interval } else { IDLE_POLL };
-        let next_step = match self.session_queue.next_due() {
+        let next_step = match self.session_queue.next_due {
             due if due > now || self.session_queue.has_one_ready(now) => due,
             _ => now + BUILDER_POLL,
         };
-        match self.admission.poll_deadline() {
-            Some(due)
-                if !self.is_held && (self.sent < self.sockets || due.min(next_step) > now) =>
-            {
-                due.min(next_step).min(now + interval)
-            }
-            _ if self.is_held || self.sent >= self.sockets => now + FAST_POLL,
+        let is_full = self.sent >= self.sockets;
+        match self.admission.poll_deadline().map(|due| due.min(next_step)) {
+            _ if self.is_held => now + FAST_POLL,
+            Some(due) if !is_full || due > now => due.min(now + interval),
+            _ if is_full => now + FAST_POLL,
             _ => next_step.min(now + FAST_POLL),
         }
     }
@@ -192,7 +190,7 @@ impl<'a> Dispatch<'a> {
         pool.give_up(&why);
         let now = pool.reader.now;
         for (request, sending) in self.session_queue.stop() {
-            let job = Job::new(request, sending, pool.config.dialect, &pool.config.policy, now);
+            let job = Job::new(request, sending, &pool.config, now);
             self.count_sent();
             self.emit(job.give_up(why.clone(), now), pool);
         }

@@ -9,7 +9,5 @@ mod dispatch;
 mod intake;
 mod session_queue;
 
-pub use self::admission::Admission;
 pub use self::dispatch::{Dispatch, IDLE_POLL};
 pub use self::intake::{Feeder, Intake, intake};
-pub use self::session_queue::SessionQueue;

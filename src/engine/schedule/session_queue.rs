@@ -23,7 +23,7 @@ pub struct SessionQueue {
     /// The waiting requests that have been built, by index.
     built: BTreeMap<u64, Request>,
     /// The due time of the first entry.
-    next_due: Instant,
+    pub next_due: Instant,
     orders: Orders,
     /// A buffer that is reused to build short requests.
     body: Body,
@@ -58,11 +58,6 @@ impl SessionQueue {
     pub fn new(orders: Orders, longest_idle: Option<Nanos>) -> Self {
         let (sessions, entries, built, body) = Default::default();
         Self { sessions, entries, built, next_due: Instant::NEVER, orders, body, longest_idle }
-    }
-
-    #[inline]
-    pub fn next_due(&self) -> Instant {
-        self.next_due
     }
 
     /// Starts the session that an admitted request opens, if it opens one. Returns the request if

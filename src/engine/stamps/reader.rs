@@ -56,18 +56,13 @@ pub struct ReceiveQueue {
 /// The bytes of one read, split into runs that arrived together.
 #[derive(Default)]
 pub struct StampedBytes<'a> {
-    bytes: &'a [u8],
+    /// All bytes of the read. They are empty if the peer has closed.
+    pub bytes: &'a [u8],
     /// The end offset and the arrival of each run.
     ends: &'a [(usize, Arrival)],
 }
 
 impl<'a> StampedBytes<'a> {
-    /// All bytes of the read. They are empty if the peer has closed.
-    #[inline]
-    pub fn bytes(&self) -> &'a [u8] {
-        self.bytes
-    }
-
     #[inline]
     pub fn iter(&self) -> impl Iterator<Item = (&'a [u8], Arrival)> {
         self.ends.iter().scan(0, |start, &(end, arrival)| {
@@ -135,11 +130,9 @@ impl<H: Host> SocketReader<H> {
 
     /// Stops collecting segments for a socket that has been closed.
     pub fn forget(&mut self, queue: &ReceiveQueue) {
-        self.flows
-            .as_mut()
-            .zip(queue.flow)
-            .into_iter()
-            .for_each(|(flows, flow)| flows.forget(flow));
+        if let (Some(flows), Some(flow)) = (&mut self.flows, queue.flow) {
+            flows.forget(flow);
+        }
     }
 
     /// Empties the packet ring, so that other programs' segments do not fill it.
@@ -210,22 +203,14 @@ impl<H: Host> SocketReader<H> {
             self.stats.count_read(delay);
             self.delay = delay.unwrap_or_default();
             let floor = queue.floor;
-            self.stamp(
-                socket,
-                queue,
-                fresh.len(),
-                SocketEvidence { empty_at, stamp, ..SocketEvidence::default() },
-                now,
-            );
+            let evidence = SocketEvidence { empty_at, stamp, ..SocketEvidence::default() };
+            self.stamp(socket, queue, fresh.len(), evidence, now);
             queue.token_gap = (fresh.len() < PEEK_BYTES).then_some(queue.floor - floor);
             came_at = queue.floor;
         }
         if !peeks && now.instant - came_at > LATE_READ {
-            queue.backpressure.handle_read(
-                received.len,
-                before..now.instant,
-                queue.path_stats.state(),
-            );
+            let tcp_state = queue.path_stats.state();
+            queue.backpressure.handle_read(received.len, before..now.instant, tcp_state);
             // Without the packet clock, a large read is more likely one flush by the server than
             // many separate tokens.
             if self.flows.is_some() || received.len < PEEK_BYTES {
@@ -336,7 +321,7 @@ mod tests {
                 assert!(crate::sys::now() < deadline, "the bytes did not arrive");
                 (reader.delay, queue.token_gap) = (Nanos::MAX, is_late.then_some(Nanos::ZERO));
                 read.extend(
-                    reader.read(&socket, &mut queue).unwrap().map_or(&[][..], |got| got.bytes()),
+                    reader.read(&socket, &mut queue).unwrap().map_or(&[][..], |got| got.bytes),
                 );
             }
             assert_eq!((read, queue.peeked), (text.as_bytes().to_vec(), left));

@@ -9,8 +9,7 @@ use super::ring::Ring;
 use super::script::{self, Peer, Seen};
 use super::world::{Incident, Link, Virtual, World};
 use crate::engine::control::Control;
-use crate::engine::event_loop::{Engine, Phase};
-use crate::engine::{Handover, LoopConfig, Policy, Timeouts, intake};
+use crate::engine::{Engine, Handover, LoopConfig, Phase, Policy, Timeouts, intake};
 use crate::net::Route;
 use crate::protocol::{DIALECTS, Limits};
 use crate::record::{FailureKind, Instant, LoopStats, Nanos, Outcome, Record, Tags, Tokens};
@@ -27,6 +26,11 @@ pub const POLICY: Policy = Policy {
     quick_ack: false,
     busy_poll: false,
 };
+
+pub fn config(policy: Policy) -> LoopConfig {
+    let route = Route { addresses: vec![address(1)], tunnel: None, tls: None };
+    LoopConfig { route, dialect: DIALECTS[0], policy }
+}
 
 /// The setup of one simulated run.
 pub struct Bench {
@@ -142,10 +146,9 @@ pub fn conversations(count: u64, pause: u64) -> impl Iterator<Item = Request> {
 
 impl Bench {
     pub fn new(slots: usize, server: impl FnMut(&Seen) -> Vec<script::Step> + 'static) -> Self {
-        let route = Route { addresses: vec![address(1)], tunnel: None, tls: None };
         Self {
             world: World::new(Box::new(server)),
-            config: LoopConfig { route, dialect: DIALECTS[0], policy: POLICY },
+            config: config(POLICY),
             slots,
             sockets: 0,
             longest_idle: None,

@@ -16,4 +16,4 @@ mod stamps;
 mod stopping;
 mod world;
 
-pub use self::bench::{POLICY, heavy, ms};
+pub use self::bench::{POLICY, config, heavy, ms};

@@ -1,14 +1,12 @@
 //! Anthropic's `/v1/messages`.
 
-use std::borrow::Cow;
-
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::{Result, Value, json};
 
 use super::chat_form::{self, Part};
 use crate::protocol::{
-    Ask, Channel, Delta, Dialect, FieldWriter, Input, ListItem, Parameters, Raw, SmallList,
-    UsageCounts, conversation, error_in, json, message_in,
+    Channel, Delta, Dialect, FieldWriter, Input, ListItem, Parameters, Raw, SmallList, UsageCounts,
+    conversation, error_in, json, message_in,
 };
 
 pub static DIALECT: Dialect = Dialect {
@@ -28,31 +26,27 @@ pub static DIALECT: Dialect = Dialect {
     ..Dialect::new(write_fields, decode)
 };
 
-fn write_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
+fn write_fields(fields: &mut FieldWriter<'_>) {
     let is_system = |role: &str| matches!(role, "system" | "developer");
     let (mut system, mut messages) = (Vec::new(), Vec::new());
-    for item in conversation(ask.prompt, |message| [Cow::Borrowed(message)]) {
+    for item in conversation(fields.ask.prompt) {
         match item {
             ListItem::Message(role, text) if is_system(role) => {
                 system.push(ListItem::Text(r#"{"type":"text","text":"#, text, "}"));
             }
-            ListItem::Json(message) if message["role"].as_str().is_some_and(is_system) => {
-                system.extend(
-                    blocks(&message).into_iter().map(|block| ListItem::Json(Cow::Owned(block))),
-                );
+            ListItem::Chat(message) if message["role"].as_str().is_some_and(is_system) => {
+                system.extend(blocks(message).into_iter().map(ListItem::Json));
             }
-            ListItem::Json(message) => {
-                messages.push(ListItem::Json(Cow::Owned(convert_message(&message))))
-            }
+            ListItem::Chat(message) => messages.push(ListItem::Json(convert_message(message))),
             item => messages.push(item),
         }
     }
-    fields.value("model", &ask.model);
+    fields.model();
     if !system.is_empty() {
         fields.list("system", system);
     }
     fields.list("messages", messages);
-    fields.value("max_tokens", &ask.required_limit());
+    fields.value("max_tokens", fields.ask.required_limit());
     fields.stream();
 }
 
@@ -151,7 +145,7 @@ struct Block<'a> {
     stop_reason: Raw<'a>,
 }
 
-fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
+fn decode(data: &str) -> Result<Delta<'_>> {
     let mut delta = Delta::default();
     // Some servers add OpenAI's end marker, even after an error, so it proves nothing here.
     if data == "[DONE]" {
@@ -190,11 +184,7 @@ fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
     Ok(delta)
 }
 
-fn add_block<'a>(
-    delta: &mut Delta<'a>,
-    block: &Block<'a>,
-    index: Option<u32>,
-) -> Result<(), serde_json::Error> {
+fn add_block<'a>(delta: &mut Delta<'a>, block: &Block<'a>, index: Option<u32>) -> Result<()> {
     delta.add_text(Channel::Reasoning, json::text(block.thinking)?);
     delta.add_text(Channel::Answer, json::text(block.text)?);
     delta.shows_reasoning |= matches!(json::word(block.r#type), "thinking" | "redacted_thinking");

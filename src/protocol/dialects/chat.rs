@@ -1,11 +1,9 @@
 //! `/v1/chat/completions`.
 
-use std::borrow::Cow;
+use serde_json::json;
 
 use super::openai;
-use crate::protocol::{
-    Ask, Dialect, FieldWriter, Input, LimitField, ListItem, Prompt, conversation,
-};
+use crate::protocol::{Dialect, FieldWriter, Input, LimitField, ListItem, Prompt, conversation};
 
 pub static DIALECT: Dialect = Dialect {
     names: &["openai-chat", "sglang-oai-chat", "vllm-chat"],
@@ -16,24 +14,24 @@ pub static DIALECT: Dialect = Dialect {
     ..Dialect::new(write_fields, openai::decode)
 };
 
-fn write_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
-    write_prompt_fields(fields, ask);
-    openai::write_streaming(fields, r#"{"include_usage":true}"#);
+fn write_fields(fields: &mut FieldWriter<'_>) {
+    write_prompt_fields(fields);
+    openai::write_streaming(fields, json!({"include_usage": true}));
 }
 
 /// Writes the model, the messages and the output limit.
-pub fn write_prompt_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
+pub fn write_prompt_fields(fields: &mut FieldWriter<'_>) {
     // OpenAI's newer models reject `max_tokens`, while Ollama ignores `max_completion_tokens`.
     let wants_successor = fields.options.strict && !fields.options.has_early_api;
     let usual =
         if wants_successor { LimitField::MaxCompletionTokens } else { LimitField::MaxTokens };
-    fields.value("model", &ask.model);
-    match ask.prompt {
+    fields.model();
+    match fields.ask.prompt {
         Prompt::Text(text) => {
             let before = r#"{"role":"user","content":[{"type":"text","text":"#;
             fields.list("messages", [ListItem::Text(before, text, "}]}")]);
         }
-        prompt => fields.list("messages", conversation(prompt, |message| [Cow::Borrowed(message)])),
+        prompt => fields.list("messages", conversation(prompt)),
     }
-    openai::write_limit(fields, usual, ask);
+    openai::write_limit(fields, usual);
 }

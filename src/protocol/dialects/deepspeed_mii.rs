@@ -4,8 +4,7 @@ use serde::Deserialize;
 
 use super::openai;
 use crate::protocol::{
-    Ask, Channel, Delta, Dialect, Feature, FieldWriter, ListItem, Parameters, Raw, SmallList,
-    each_choice, error_in, json,
+    Channel, Delta, Dialect, FieldWriter, Parameters, Raw, SmallList, each_choice, error_in, json,
 };
 
 pub static DIALECT: Dialect = Dialect {
@@ -16,7 +15,6 @@ pub static DIALECT: Dialect = Dialect {
     parameters: Parameters {
         same: &["temperature", "top_p", "top_k"],
         limit: Some("max_tokens"),
-        features: &[Feature::WholeReplies],
         ..Parameters::NONE
     },
     ..Dialect::new(write_fields, decode)
@@ -37,7 +35,7 @@ static GATEWAY: Dialect = Dialect {
     path_suffix: "mii/*",
     parameters: Parameters {
         limit: Some("max_new_tokens"),
-        features: &[Feature::IgnoreEos, Feature::WholeReplies],
+        can_ignore_eos: true,
         ..DIALECT.parameters
     },
     write_fields: write_gateway_fields,
@@ -45,27 +43,27 @@ static GATEWAY: Dialect = Dialect {
     ..GENERATE
 };
 
-fn write_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
-    fields.value("model", &ask.model);
-    write_prompt_fields(fields, ask);
+fn write_fields(fields: &mut FieldWriter<'_>) {
+    fields.model();
+    write_prompt_fields(fields);
 }
 
-fn write_prompt_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
-    fields.prompt("prompt", ask.prompt);
-    fields.limit("max_tokens", ask);
+fn write_prompt_fields(fields: &mut FieldWriter<'_>) {
+    fields.prompt("prompt");
+    fields.limit("max_tokens");
     write_sampling(fields);
 }
 
-fn write_gateway_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
-    fields.list("prompts", ask.prompt.texts().iter().map(|text| ListItem::Text("", text, "")));
-    fields.limit("max_new_tokens", ask);
+fn write_gateway_fields(fields: &mut FieldWriter<'_>) {
+    fields.texts("prompts", fields.ask.prompt.texts());
+    fields.limit("max_new_tokens");
     write_sampling(fields);
     fields.ignore_eos();
 }
 
 fn write_sampling(fields: &mut FieldWriter<'_>) {
-    fields.raw("temperature", "0.01");
-    fields.raw("top_p", "1.0");
+    fields.value("temperature", 0.01);
+    fields.value("top_p", 1.0);
 }
 
 #[derive(Deserialize)]
@@ -78,7 +76,7 @@ struct Generated<'a> {
     error: Raw<'a>,
 }
 
-fn decode_gateway(data: &str) -> Result<Delta<'_>, serde_json::Error> {
+fn decode_gateway(data: &str) -> serde_json::Result<Delta<'_>> {
     if !data.starts_with('[') {
         return decode(data);
     }
@@ -100,7 +98,7 @@ struct Whole<'a> {
 }
 
 /// Decodes `{"text": ["…"]}`, or the OpenAI format in which later versions answer.
-fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
+fn decode(data: &str) -> serde_json::Result<Delta<'_>> {
     let mut delta = openai::decode(data)?;
     if !delta.has_choice && !delta.is_end {
         let whole: Whole<'_> = json::object(data)?;

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use crate::protocol::{
-    Ask, Delta, Dialect, FieldWriter, Input, ListItem, Prompt, Raw, error_in, json, message_in,
+    Delta, Dialect, FieldWriter, Input, Prompt, Raw, error_in, json, message_in,
 };
 use crate::record::ReplyKind;
 
@@ -16,15 +16,13 @@ pub static DIALECT: Dialect = Dialect {
     ..Dialect::new(write_fields, decode)
 };
 
-fn write_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
-    fields.value("model", &ask.model);
-    match ask.prompt {
-        Prompt::Batch(texts) => {
-            fields.list("input", texts.iter().map(|text| ListItem::Text("", text, "")))
-        }
-        prompt => fields.prompt("input", prompt),
+fn write_fields(fields: &mut FieldWriter<'_>) {
+    fields.model();
+    match fields.ask.prompt {
+        Prompt::Batch(texts) => fields.texts("input", texts),
+        _ => fields.prompt("input"),
     }
-    fields.raw("truncate_prompt_tokens", "-1");
+    fields.value("truncate_prompt_tokens", -1);
 }
 
 /// A reply of embeddings or of rerank scores.
@@ -52,7 +50,7 @@ struct InputCounts {
 }
 
 /// Checks that each entry has its numbers, but does not parse them.
-pub fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
+pub fn decode(data: &str) -> serde_json::Result<Delta<'_>> {
     let whole: Whole<'_> = json::object(data)?;
     let is_filled =
         |entry: &Entry<'_>| entry.embedding.is_some_and(|it| !matches!(it.get(), "[]" | "\"\""));

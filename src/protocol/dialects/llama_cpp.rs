@@ -3,8 +3,8 @@
 use serde::Deserialize;
 
 use crate::protocol::{
-    ALL_SAMPLING, Ask, Channel, Delta, Dialect, Feature, FieldWriter, Parameters, Raw, each_choice,
-    error_in, json, timings,
+    ALL_SAMPLING, Channel, Delta, Dialect, FieldWriter, Parameters, Raw, each_choice, error_in,
+    json, timings,
 };
 
 pub static DIALECT: Dialect = Dialect {
@@ -16,16 +16,16 @@ pub static DIALECT: Dialect = Dialect {
         same: ALL_SAMPLING,
         renamed: &[("repetition_penalty", "repeat_penalty"), ("stop", "stop")],
         limit: Some("n_predict"),
-        features: &[Feature::IgnoreEos, Feature::WholeReplies],
+        can_ignore_eos: true,
         choices: &["n_cmpl", "n"],
         ..Parameters::NONE
     },
-    ..Dialect::new(write_fields, decode)
+    ..Dialect::new(write_fields, |data| each_choice(data, decode_choice))
 };
 
-fn write_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
-    fields.prompt("prompt", ask.prompt);
-    fields.limit("n_predict", ask);
+fn write_fields(fields: &mut FieldWriter<'_>) {
+    fields.prompt("prompt");
+    fields.limit("n_predict");
     fields.stream();
     fields.ignore_eos();
 }
@@ -44,11 +44,7 @@ struct Event<'a> {
     error: Raw<'a>,
 }
 
-fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
-    each_choice(data, decode_choice)
-}
-
-fn decode_choice(data: &str) -> Result<Delta<'_>, serde_json::Error> {
+fn decode_choice(data: &str) -> serde_json::Result<Delta<'_>> {
     let event: Event<'_> = json::object(data)?;
     let mut delta = Delta { error: error_in(event.error), ..Delta::default() };
     (delta.choice, delta.is_usage_per_choice) = (json::index(event.index).unwrap_or(0), true);
@@ -59,9 +55,8 @@ fn decode_choice(data: &str) -> Result<Delta<'_>, serde_json::Error> {
     timings::add_llama_cpp(&mut delta, event.timings);
     if event.stop == Some(true) {
         // This is a finish reason but not the end marker, since further choices may follow.
-        delta.finish(
-            Some(json::word(event.stop_type)).filter(|it| !it.is_empty()).unwrap_or("stop"),
-        );
+        let reason = json::word(event.stop_type);
+        delta.finish(if reason.is_empty() { "stop" } else { reason });
     }
     Ok(delta)
 }

@@ -1,16 +1,14 @@
 //! Ollama's own `/api/chat` and `/api/generate`, which answer in NDJSON.
 
-use std::borrow::Cow;
-
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::{Result, Value, json};
 
 use super::chat_form::{self, Part};
+use super::openai::ToolCall;
 use crate::protocol::{
-    ALL_SAMPLING, Ask, Channel, Delta, Dialect, FieldWriter, Format, Input, Parameters, Raw,
+    ALL_SAMPLING, Channel, Delta, Dialect, FieldWriter, Format, Input, ListItem, Parameters, Raw,
     SmallList, conversation, error_in, json, timings,
 };
-use crate::record::ServerTimings;
 
 pub static DIALECT: Dialect = Dialect {
     names: &["ollama"],
@@ -39,24 +37,25 @@ static GENERATE: Dialect = Dialect {
     ..DIALECT
 };
 
-fn write_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
-    fields.list(
-        "messages",
-        conversation(ask.prompt, |message| [Cow::Owned(convert_message(message))]),
-    );
-    write_settings(fields, ask);
+fn write_fields(fields: &mut FieldWriter<'_>) {
+    let messages = conversation(fields.ask.prompt).into_iter().map(|item| match item {
+        ListItem::Chat(message) => ListItem::Json(convert_message(message)),
+        item => item,
+    });
+    fields.list("messages", messages);
+    write_settings(fields);
 }
 
-fn write_generate_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
-    fields.prompt("prompt", ask.prompt);
+fn write_generate_fields(fields: &mut FieldWriter<'_>) {
+    fields.prompt("prompt");
     // Without `raw`, the server would apply the chat template and so lengthen the prompt.
-    fields.raw("raw", "true");
-    write_settings(fields, ask);
+    fields.value("raw", true);
+    write_settings(fields);
 }
 
-fn write_settings(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
-    fields.value("model", &ask.model);
-    fields.group("options", json!({"num_predict": ask.optional_limit()}));
+fn write_settings(fields: &mut FieldWriter<'_>) {
+    fields.model();
+    fields.group("options", json!({"num_predict": fields.ask.optional_limit()}));
     fields.stream();
 }
 
@@ -133,28 +132,15 @@ struct Message<'a> {
     tool_calls: Option<SmallList<ToolCall<'a>>>,
 }
 
-#[derive(Deserialize)]
-struct ToolCall<'a> {
-    #[serde(borrow)]
-    function: Option<Function<'a>>,
-    id: Raw<'a>,
-}
-
-#[derive(Deserialize)]
-struct Function<'a> {
-    #[serde(borrow)]
-    name: Raw<'a>,
-    arguments: Raw<'a>,
-}
-
-fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
+fn decode(data: &str) -> Result<Delta<'_>> {
     let line: Line<'_> = json::object(data)?;
     let mut delta = Delta { error: error_in(line.error), ..Delta::default() };
-    let message = line.message.as_ref();
-    delta
-        .add_text(Channel::Reasoning, json::text(message.map_or(line.thinking, |it| it.thinking))?);
-    delta.add_text(Channel::Answer, json::text(message.map_or(line.response, |it| it.content))?);
-    for call in message.iter().flat_map(|message| &message.tool_calls).flat_map(SmallList::iter) {
+    // `/api/generate` has the texts at the top of the line, where `/api/chat` has a message.
+    let bare = Message { content: line.response, thinking: line.thinking, tool_calls: None };
+    let message = line.message.unwrap_or(bare);
+    delta.add_text(Channel::Reasoning, json::text(message.thinking)?);
+    delta.add_text(Channel::Answer, json::text(message.content)?);
+    for call in message.tool_calls.iter().flat_map(SmallList::iter) {
         if let Some(function) = &call.function {
             delta.add_call(None, call.id, function.name, function.arguments);
         }
@@ -163,14 +149,9 @@ fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
         let span = |nanos: Option<f64>| timings::seconds(nanos.map(|nanos| nanos / 1e9));
         delta.usage =
             json::usage(line.prompt_eval_count, line.eval_count, line.prompt_eval_cached_count);
-        delta.timings = ServerTimings {
-            queue: None,
-            ttft: timings::sum(
-                span(line.load_duration.or(Some(0.0))),
-                span(line.prompt_eval_duration),
-            ),
-            e2el: span(line.total_duration),
-        };
+        let load = span(line.load_duration.or(Some(0.0)));
+        delta.timings.ttft = timings::sum(load, span(line.prompt_eval_duration));
+        delta.timings.e2el = span(line.total_duration);
         delta.end(json::word(line.done_reason));
     }
     Ok(delta)

@@ -1,7 +1,9 @@
 //! vllm-omni's chat endpoint, whose events carry text or base64 audio.
 
+use serde_json::json;
+
 use super::{chat, openai};
-use crate::protocol::{Ask, Dialect, FieldWriter, Format};
+use crate::protocol::{Dialect, FieldWriter, Format};
 use crate::record::ReplyKind;
 
 pub static DIALECT: Dialect = Dialect {
@@ -12,8 +14,8 @@ pub static DIALECT: Dialect = Dialect {
     ..chat::DIALECT
 };
 
-fn write_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
-    chat::write_prompt_fields(fields, ask);
-    fields.raw("temperature", "0.0");
-    openai::write_streaming(fields, r#"{"include_usage":true,"continuous_usage_stats":true}"#);
+fn write_fields(fields: &mut FieldWriter<'_>) {
+    chat::write_prompt_fields(fields);
+    fields.value("temperature", 0.0);
+    openai::write_streaming(fields, json!({"include_usage": true, "continuous_usage_stats": true}));
 }

@@ -3,30 +3,32 @@
 
 use serde::Deserialize;
 use serde::de::{Error as _, IgnoredAny};
+use serde_json::{Result, Value};
 
 use crate::protocol::{
-    ALL_SAMPLING, Ask, Channel, Delta, Feature, FieldWriter, Fragment, LimitField, Parameters, Raw,
-    SmallList, UsageCounts, error_in, json, message_in, reader, timings,
+    ALL_SAMPLING, Channel, Delta, FieldWriter, Fragment, LimitField, Parameters, Raw, SmallList,
+    UsageCounts, error_in, json, message_in, reader, timings,
 };
 use crate::record::{StatedSound, Usage};
 
 pub const PARAMETERS: Parameters = Parameters {
     same: ALL_SAMPLING,
     choices: &["n"],
-    features: &[Feature::IgnoreEos, Feature::LimitField, Feature::WholeReplies],
+    can_ignore_eos: true,
+    has_limit_field: true,
     ..Parameters::NONE
 };
 
 /// Writes the output limit under the `usual` name, unless `--max-tokens-field` gives another.
-pub fn write_limit(fields: &mut FieldWriter<'_>, usual: LimitField, ask: &Ask<'_>) {
-    fields.limit(fields.options.limit_field.unwrap_or(usual).name(), ask);
+pub fn write_limit(fields: &mut FieldWriter<'_>, usual: LimitField) {
+    fields.limit(fields.options.limit_field.unwrap_or(usual).name());
 }
 
-/// Writes `stream`, `stream_options` (given as JSON text) and `ignore_eos`.
-pub fn write_streaming(fields: &mut FieldWriter<'_>, stream_options: &str) {
+/// Writes `stream`, `stream_options` and `ignore_eos`.
+pub fn write_streaming(fields: &mut FieldWriter<'_>, stream_options: Value) {
     fields.stream();
     if !fields.options.whole_replies {
-        fields.raw("stream_options", stream_options);
+        fields.value("stream_options", stream_options);
     }
     fields.ignore_eos();
 }
@@ -54,11 +56,19 @@ struct Groq<'a> {
     usage: Raw<'a>,
 }
 
-/// Any object with a `type`.
+/// A finish reason. SGLang sends it as an object, and other servers as a string.
 #[derive(Deserialize)]
-struct Typed<'a> {
+pub struct Finish<'a> {
     #[serde(borrow)]
-    r#type: Raw<'a>,
+    pub r#type: Raw<'a>,
+    pub message: Raw<'a>,
+}
+
+impl<'a> Finish<'a> {
+    pub fn read(field: Raw<'a>) -> Self {
+        let object = field.filter(|field| field.get().starts_with('{'));
+        json::extension(object).unwrap_or(Self { r#type: field, message: None })
+    }
 }
 
 /// Gemini's `extra_content` extension.
@@ -117,18 +127,18 @@ struct Audio<'a> {
 }
 
 #[derive(Deserialize)]
-struct ToolCall<'a> {
+pub struct ToolCall<'a> {
     #[serde(borrow)]
-    function: Option<Function<'a>>,
-    id: Raw<'a>,
+    pub function: Option<Function<'a>>,
+    pub id: Raw<'a>,
     index: Raw<'a>,
 }
 
 #[derive(Deserialize)]
-struct Function<'a> {
+pub struct Function<'a> {
     #[serde(borrow)]
-    name: Raw<'a>,
-    arguments: Raw<'a>,
+    pub name: Raw<'a>,
+    pub arguments: Raw<'a>,
 }
 
 /// One item of a text field that is a list.
@@ -140,12 +150,11 @@ struct ContentPart<'a> {
     summary: Raw<'a>,
 }
 
-pub fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
-    let mut delta = Delta::default();
+pub fn decode(data: &str) -> Result<Delta<'_>> {
     if data == "[DONE]" {
-        delta.is_end = true;
-        return Ok(delta);
+        return Ok(Delta { is_end: true, ..Delta::default() });
     }
+    let mut delta = Delta::default();
     let event: Event<'_> = json::object(data)?;
     let groq = json::extension::<Groq<'_>>(event.x_groq);
     delta.error = error_in(event.error).or_else(|| error_in(groq.as_ref()?.error));
@@ -170,7 +179,9 @@ pub fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
             .filter(|stated| stated.sample_rate_hz > 0)
             .map(|it| StatedSound { frames: it.frame_count, frames_per_second: it.sample_rate_hz });
         delta.error = delta.error.take().or_else(|| error_in(choice.error));
-        delta.finish(finish_reason(choice.finish_reason));
+        let reason = json::word(Finish::read(choice.finish_reason).r#type);
+        // Some gateways send the string "null" while there is no reason yet.
+        delta.finish(if reason == "null" { "" } else { reason });
     }
     let counts =
         event.usage.or_else(|| json::extension(groq?.usage)).as_ref().map(UsageCounts::usage);
@@ -188,17 +199,7 @@ pub fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
     Ok(delta)
 }
 
-/// Reads a finish reason. SGLang may send an object with a `type`, and some gateways send the
-/// string `"null"`.
-fn finish_reason(field: Raw<'_>) -> &str {
-    let object = field.filter(|field| field.get().starts_with('{'));
-    match json::word(json::extension::<Typed<'_>>(object).map_or(field, |it| it.r#type)) {
-        "null" => "",
-        reason => reason,
-    }
-}
-
-fn add_choice<'a>(delta: &mut Delta<'a>, choice: &Choice<'a>) -> Result<(), serde_json::Error> {
+fn add_choice<'a>(delta: &mut Delta<'a>, choice: &Choice<'a>) -> Result<()> {
     delta.has_choice = true;
     match (&choice.delta, &choice.message) {
         (None, None) => delta.has_empty_text |= add_text(delta, Channel::Answer, choice.text, 0)?,
@@ -233,7 +234,7 @@ fn add_media<'a>(delta: &mut Delta<'a>, message: &Message<'a>, modality: &str, i
     }
 }
 
-fn add_message<'a>(delta: &mut Delta<'a>, message: &Message<'a>) -> Result<(), serde_json::Error> {
+fn add_message<'a>(delta: &mut Delta<'a>, message: &Message<'a>) -> Result<()> {
     // Some servers send the same reasoning under two names, so only the first field with content is
     // used.
     let Message { reasoning, reasoning_content, reasoning_text, thinking, .. } = *message;
@@ -277,7 +278,7 @@ fn add_text<'a>(
     channel: Channel,
     field: Raw<'a>,
     depth: u8,
-) -> Result<bool, serde_json::Error> {
+) -> Result<bool> {
     let Some(field) = field else { return Ok(false) };
     match json::inside_quotes(field) {
         Some("") => return Ok(true),

@@ -2,16 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use crate::protocol::{BodyOptions, Choices};
-
-/// An option that only some dialects can send.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Feature {
-    IgnoreEos,
-    Logprobs,
-    LimitField,
-    WholeReplies,
-}
+use crate::protocol::BodyOptions;
 
 /// Converts a field of OpenAI's chat format into the dialect's name and value for it. Returns
 /// `None` if the field is to be sent unchanged.
@@ -35,7 +26,14 @@ pub struct Parameters {
     /// in this list counts.
     pub choices: &'static [&'static str],
     pub convert: Convert,
-    pub features: &'static [Feature],
+    /// A body can ask the server to go on past the end-of-sequence token.
+    pub can_ignore_eos: bool,
+    /// The dialect can send `--logprobs`.
+    pub has_logprobs: bool,
+    /// `--max-tokens-field` can choose the field for the output limit.
+    pub has_limit_field: bool,
+    /// The endpoint always streams, so `--non-streaming` is an error.
+    pub only_streams: bool,
 }
 
 /// The parameters that have a sampling flag.
@@ -58,7 +56,10 @@ impl Parameters {
         limit: None,
         choices: &[],
         convert: |_, _| None,
-        features: &[Feature::WholeReplies],
+        can_ignore_eos: false,
+        has_logprobs: false,
+        has_limit_field: false,
+        only_streams: false,
     };
 
     /// Returns the dialect's name for a parameter that is given under OpenAI's name.
@@ -72,10 +73,12 @@ impl Parameters {
 
     /// Returns the output limit in `fields`, if they have one under this dialect's own name.
     pub fn limit_in(&self, fields: &Map<String, Value>) -> Option<u64> {
-        match self.group {
-            Some(group) => fields.get(group)?.get(self.limit?)?.as_u64(),
-            None => fields.get(self.limit?)?.as_u64(),
-        }
+        self.get(fields, self.limit?)?.as_u64()
+    }
+
+    /// Looks up a parameter in a body's `fields`, or in their nested object if the dialect has one.
+    fn get<'a>(&self, fields: &'a Map<String, Value>, name: &str) -> Option<&'a Value> {
+        self.group.map_or_else(|| fields.get(name), |group| fields.get(group)?.get(name))
     }
 
     /// Collects the fields that replace the dialect's defaults: the sampling flags, then
@@ -86,41 +89,36 @@ impl Parameters {
         row: Option<&Map<String, Value>>,
     ) -> Map<String, Value> {
         let mut user_fields = Map::new();
-        options
-            .sampling
-            .iter()
-            .for_each(|(key, value)| self.translate(&mut user_fields, key, value));
-        options
-            .overrides
-            .iter()
-            .for_each(|(key, value)| self.set(&mut user_fields, key, value.clone()));
+        for (key, value) in &options.sampling {
+            self.translate(&mut user_fields, key, value);
+        }
+        for (key, value) in &options.overrides {
+            self.set(&mut user_fields, key, value.clone());
+        }
         // A row's `"ignore_eos": false` is dropped where nothing could have turned the field on,
         // because strict servers and APIs without the field would reject it.
-        let may_be_on =
-            self.features.contains(&Feature::IgnoreEos) && (options.ignore_eos || !options.strict);
-        let is_needless = |(key, value): &(&String, &Value)| {
-            *key == "ignore_eos"
-                && **value == false
-                && !may_be_on
-                && !options.overrides.contains_key(*key)
-        };
-        let row = row.into_iter().flatten().filter(|field| !is_needless(field));
-        row.for_each(|(key, value)| self.translate(&mut user_fields, key, value));
+        let may_be_on = (self.can_ignore_eos && (options.ignore_eos || !options.strict))
+            || options.overrides.contains_key("ignore_eos");
+        for (key, value) in row.into_iter().flatten() {
+            if key != "ignore_eos" || *value != false || may_be_on {
+                self.translate(&mut user_fields, key, value);
+            }
+        }
         user_fields
     }
 
+    /// Removes the fields that `--without-fields` names, in the nested object too.
+    pub fn remove_withheld(&self, user_fields: &mut Map<String, Value>, options: &BodyOptions) {
+        user_fields.retain(|key, _| !options.withholds(key));
+        if let Some(Value::Object(nested)) = self.group.and_then(|key| user_fields.get_mut(key)) {
+            nested.retain(|key, _| !options.withholds(key));
+        }
+    }
+
     /// How many choices a body with these `user_fields` asks for.
-    pub fn choices_in(&self, options: &BodyOptions, user_fields: &Map<String, Value>) -> Choices {
-        let sent = |name: &&str| {
-            let value = match self.group {
-                Some(group) => {
-                    user_fields.get(group).filter(|_| !options.withholds(group))?.get(name)
-                }
-                None => user_fields.get(*name),
-            };
-            value.filter(|_| !options.withholds(name))?.as_f64()
-        };
-        Choices(self.choices.iter().find_map(sent).map_or(1, |count| count as u32))
+    pub fn choices_in(&self, user_fields: &Map<String, Value>) -> u32 {
+        let count = self.choices.iter().find_map(|name| self.get(user_fields, name)?.as_f64());
+        count.map_or(1, |count| count as u32)
     }
 
     /// Sets a field under the dialect's name for it. A field without a counterpart is sent

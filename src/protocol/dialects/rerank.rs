@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use super::embeddings;
-use crate::protocol::{Ask, Delta, Dialect, FieldWriter, Input, ListItem, json};
+use crate::protocol::{Delta, Dialect, FieldWriter, Input, json};
 use crate::record::ReplyKind;
 
 pub static DIALECT: Dialect = Dialect {
@@ -15,17 +15,17 @@ pub static DIALECT: Dialect = Dialect {
     ..Dialect::new(write_fields, decode)
 };
 
-fn write_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
-    let documents = match ask.prompt.texts() {
+fn write_fields(fields: &mut FieldWriter<'_>) {
+    let documents = match fields.ask.prompt.texts() {
         [_, documents @ ..] if !documents.is_empty() => documents,
         // A prompt of one text is used as both the query and the document.
         texts => texts,
     };
-    fields.value("model", &ask.model);
-    fields.prompt("query", ask.prompt);
-    fields.list("documents", documents.iter().map(|text| ListItem::Text("", text, "")));
+    fields.model();
+    fields.prompt("query");
+    fields.texts("documents", documents);
     if !fields.options.strict {
-        fields.raw("truncate_prompt_tokens", "-1");
+        fields.value("truncate_prompt_tokens", -1);
     }
 }
 
@@ -41,19 +41,13 @@ struct MetaInfo {
 }
 
 /// Decodes SGLang's bare list of scores, or vLLM's reply, which is shaped like one of embeddings.
-fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
+fn decode(data: &str) -> serde_json::Result<Delta<'_>> {
     if !data.starts_with('[') {
         return embeddings::decode(data);
     }
     let list: Vec<Ranked> = serde_json::from_str(data)?;
     let input = list.iter().map(|ranked| ranked.meta_info.as_ref()?.prompt_tokens).sum();
-    Ok(Delta {
-        results: if list.iter().all(|ranked| ranked.score.is_some()) {
-            list.len() as u32
-        } else {
-            0
-        },
-        usage: json::usage(input, None, None),
-        ..Delta::default()
-    })
+    let is_complete = list.iter().all(|ranked| ranked.score.is_some());
+    let results = if is_complete { list.len() as u32 } else { 0 };
+    Ok(Delta { results, usage: json::usage(input, None, None), ..Delta::default() })
 }

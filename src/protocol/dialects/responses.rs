@@ -1,16 +1,13 @@
 //! OpenAI's `/v1/responses`.
 
-use std::borrow::Cow;
-
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Result, Value, json};
 
 use super::chat_form::{self, Part};
 use crate::protocol::{
-    ALL_SAMPLING, Ask, CallPart, Channel, Delta, Dialect, Feature, FieldWriter, Input, ListItem,
-    Parameters, Prompt, Raw, SmallList, UsageCounts, conversation, error_in, json, message_in,
-    timings,
+    ALL_SAMPLING, CallPart, Channel, Delta, Dialect, FieldWriter, Input, ListItem, Parameters,
+    Prompt, Raw, SmallList, UsageCounts, conversation, error_in, json, message_in, timings,
 };
 
 pub static DIALECT: Dialect = Dialect {
@@ -22,32 +19,34 @@ pub static DIALECT: Dialect = Dialect {
         same: ALL_SAMPLING,
         limit: Some("max_output_tokens"),
         convert,
-        features: &[Feature::IgnoreEos, Feature::WholeReplies],
+        can_ignore_eos: true,
         ..Parameters::NONE
     },
     ..Dialect::new(write_fields, decode)
 };
 
-fn write_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
-    fields.value("model", &ask.model);
-    match ask.prompt {
-        Prompt::Text(_) => fields.prompt("input", ask.prompt),
-        prompt => {
-            let items = conversation(prompt, |message| items(message).into_iter().map(Cow::Owned));
-            // llama.cpp does not recognise an assistant's message unless it has a `type`.
-            let typed = items.into_iter().map(|item| match item {
-                ListItem::Message("assistant", text) => {
-                    ListItem::Text(r#"{"type":"message","role":"assistant","content":"#, text, "}")
-                }
-                other => other,
-            });
-            fields.list("input", typed);
-        }
+fn write_fields(fields: &mut FieldWriter<'_>) {
+    fields.model();
+    match fields.ask.prompt {
+        Prompt::Text(_) => fields.prompt("input"),
+        prompt => fields.list("input", conversation(prompt).into_iter().flat_map(convert_item)),
     }
-    fields.limit("max_output_tokens", ask);
+    fields.limit("max_output_tokens");
     fields.stream();
-    fields.raw("store", "false");
+    fields.value("store", false);
     fields.ignore_eos();
+}
+
+/// Converts one item of a conversation into this API's input items.
+fn convert_item(item: ListItem<'_>) -> Vec<ListItem<'_>> {
+    match item {
+        // llama.cpp does not recognise an assistant's message unless it has a `type`.
+        ListItem::Message("assistant", text) => {
+            vec![ListItem::Text(r#"{"type":"message","role":"assistant","content":"#, text, "}")]
+        }
+        ListItem::Chat(message) => items(message).into_iter().map(ListItem::Json).collect(),
+        item => vec![item],
+    }
 }
 
 /// Converts one message into input items. In this API, each tool call and each tool result is an
@@ -156,7 +155,7 @@ struct OutputPart<'a> {
     refusal: Raw<'a>,
 }
 
-fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
+fn decode(data: &str) -> Result<Delta<'_>> {
     let mut delta = Delta::default();
     // Proxies add this marker, but only a closing event such as `response.completed` shows that the
     // reply is complete.
@@ -166,20 +165,19 @@ fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
     let event: Event<'_> = json::object(data)?;
     delta.error = error_in(event.error);
     let (kind, index) = (json::word(event.r#type), json::index(event.output_index));
+    // The type of an event with output has the form `response.PART.delta` or `response.PART.done`.
+    let channel_of = |part| match part {
+        "output_text" | "refusal" => Some(Channel::Answer),
+        "reasoning_text" | "reasoning" => Some(Channel::Reasoning),
+        "reasoning_summary_text" => Some(Channel::Summary),
+        "function_call_arguments" | "custom_tool_call_input" | "mcp_call_arguments" => {
+            Some(Channel::Call(CallPart::Arguments, index))
+        }
+        _ => None,
+    };
     match kind.strip_prefix("response.").unwrap_or(kind) {
-        "output_text.delta" | "refusal.delta" => {
-            delta.add_text(Channel::Answer, json::text(event.delta)?);
-        }
-        "reasoning_text.delta" | "reasoning.delta" => {
-            delta.add_text(Channel::Reasoning, json::text(event.delta)?);
-        }
-        "reasoning_summary_text.delta" => {
-            delta.add_text(Channel::Summary, json::text(event.delta)?)
-        }
-        "function_call_arguments.delta"
-        | "custom_tool_call_input.delta"
-        | "mcp_call_arguments.delta" => {
-            delta.add_text(Channel::Call(CallPart::Arguments, index), json::text(event.delta)?);
+        kind if let Some(channel) = kind.strip_suffix(".delta").and_then(channel_of) => {
+            delta.add_text(channel, json::text(event.delta)?);
         }
         "output_item.added" => {
             if let Some(item) = json::extension::<OutputItem<'_>>(event.item) {
@@ -192,17 +190,16 @@ fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
         // Some servers send a text or a call only in its `done` event.
         kind if let Some(part) = kind.strip_suffix(".done") => {
             let text = event.text.or(event.refusal).and_then(json::inside_quotes);
-            match part {
-                "output_text" | "refusal" => delta.add_text(Channel::Answer, text),
-                "reasoning_text" | "reasoning" => delta.add_text(Channel::Reasoning, text),
-                "reasoning_summary_text" => delta.add_text(Channel::Summary, text),
-                "function_call_arguments" | "custom_tool_call_input" | "mcp_call_arguments" => {
-                    delta.add_call(index, None, None, event.arguments.or(event.input));
-                }
-                "output_item" if let Some(item) = json::extension(event.item) => {
+            let arguments = event.arguments.or(event.input);
+            match channel_of(part) {
+                Some(Channel::Call(..)) => delta.add_call(index, None, None, arguments),
+                Some(channel) => delta.add_text(channel, text),
+                None if part == "output_item"
+                    && let Some(item) = json::extension(event.item) =>
+                {
                     let _ = add_item(&mut delta, &item, index);
                 }
-                _ => {}
+                None => {}
             }
             (delta.is_snapshot, delta.has_empty_text) = (true, false);
         }
@@ -224,7 +221,7 @@ fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
 }
 
 /// Adds a reply that was not streamed.
-fn add_whole<'a>(delta: &mut Delta<'a>, response: &Response<'a>) -> Result<(), serde_json::Error> {
+fn add_whole<'a>(delta: &mut Delta<'a>, response: &Response<'a>) -> Result<()> {
     let Some(output) = response.output else {
         delta.error = delta.error.take().or_else(|| error_in(response.detail));
         return Ok(());
@@ -235,16 +232,12 @@ fn add_whole<'a>(delta: &mut Delta<'a>, response: &Response<'a>) -> Result<(), s
     Ok(())
 }
 
-fn add_output<'a>(delta: &mut Delta<'a>, output: &'a RawValue) -> Result<(), serde_json::Error> {
+fn add_output<'a>(delta: &mut Delta<'a>, output: &'a RawValue) -> Result<()> {
     let items = serde_json::from_str::<SmallList<OutputItem<'_>>>(output.get())?;
     items.iter().try_for_each(|item| add_item(delta, item, None))
 }
 
-fn add_item<'a>(
-    delta: &mut Delta<'a>,
-    item: &OutputItem<'a>,
-    index: Option<u32>,
-) -> Result<(), serde_json::Error> {
+fn add_item<'a>(delta: &mut Delta<'a>, item: &OutputItem<'a>, index: Option<u32>) -> Result<()> {
     let is_reasoning = json::word(item.r#type) == "reasoning";
     let channel = if is_reasoning { Channel::Reasoning } else { Channel::Answer };
     delta.shows_reasoning |= is_reasoning;

@@ -1,11 +1,12 @@
 //! SGLang's own `/generate`.
 
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Result, json};
 
+use super::openai::Finish;
 use crate::protocol::{
-    ALL_SAMPLING, Ask, Channel, Delta, Dialect, Feature, FieldWriter, Parameters, Raw, each_choice,
-    error_in, json, timings,
+    ALL_SAMPLING, Channel, Delta, Dialect, FieldWriter, Parameters, Raw, each_choice, error_in,
+    json, timings,
 };
 
 pub static DIALECT: Dialect = Dialect {
@@ -18,7 +19,7 @@ pub static DIALECT: Dialect = Dialect {
         same: ALL_SAMPLING,
         renamed: &[("stop", "stop"), ("seed", "sampling_seed")],
         limit: Some("max_new_tokens"),
-        features: &[Feature::IgnoreEos, Feature::WholeReplies],
+        can_ignore_eos: true,
         choices: &["n"],
         ..Parameters::NONE
     },
@@ -26,11 +27,11 @@ pub static DIALECT: Dialect = Dialect {
     ..Dialect::new(write_fields, decode)
 };
 
-fn write_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
-    let ignores_eos = fields.ignores_eos;
-    fields.prompt("text", ask.prompt);
+fn write_fields(fields: &mut FieldWriter<'_>) {
+    fields.prompt("text");
     // Without a limit, SGLang would stop at 128 tokens.
-    let settings = json!({"temperature": 0.0, "max_new_tokens": ask.required_limit(), "ignore_eos": ignores_eos});
+    let (limit, ignores_eos) = (fields.ask.required_limit(), fields.ignores_eos());
+    let settings = json!({"temperature": 0.0, "max_new_tokens": limit, "ignore_eos": ignores_eos});
     fields.group("sampling_params", settings);
     fields.stream();
 }
@@ -55,36 +56,25 @@ struct MetaInfo<'a> {
     e2e_latency: Option<f64>,
 }
 
-#[derive(Deserialize)]
-struct Finish<'a> {
-    #[serde(borrow)]
-    r#type: Raw<'a>,
-    message: Raw<'a>,
-}
-
-fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
+fn decode(data: &str) -> Result<Delta<'_>> {
     if data == "[DONE]" {
         return Ok(Delta { is_end: true, ..Delta::default() });
     }
     each_choice(data, decode_choice)
 }
 
-fn decode_choice(data: &str) -> Result<Delta<'_>, serde_json::Error> {
+fn decode_choice(data: &str) -> Result<Delta<'_>> {
     let event: Event<'_> = json::object(data)?;
     let mut delta = Delta { error: error_in(event.error.or(event.detail)), ..Delta::default() };
     // A server without a tokenizer sends counts but no text.
-    delta.add_text(
-        Channel::Answer,
-        json::text(event.text)?.or(event.meta_info.as_ref().map(|_| "")),
-    );
+    let text = json::text(event.text)?.or(event.meta_info.as_ref().map(|_| ""));
+    delta.add_text(Channel::Answer, text);
     delta.choice = json::index(event.index).unwrap_or(0);
     (delta.is_cumulative, delta.is_usage_per_choice) = (true, true);
     let Some(meta) = event.meta_info else { return Ok(delta) };
     delta.usage = json::usage(meta.prompt_tokens, meta.completion_tokens, meta.cached_tokens);
     delta.timings.e2el = timings::seconds(meta.e2e_latency);
-    // Early versions give the reason as a string instead of an object.
-    let finish = json::extension(meta.finish_reason)
-        .unwrap_or(Finish { r#type: meta.finish_reason, message: None });
+    let finish = Finish::read(meta.finish_reason);
     let reason = json::word(finish.r#type);
     if reason == "abort" {
         delta.error = delta.error.or_else(|| error_in(finish.message));

@@ -1,7 +1,7 @@
 //! `/v1/audio/speech`, answered with raw PCM.
 
 use super::openai;
-use crate::protocol::{Ask, Dialect, FieldWriter, Format};
+use crate::protocol::{Dialect, FieldWriter, Format};
 use crate::record::ReplyKind;
 
 pub static DIALECT: Dialect = Dialect {
@@ -13,17 +13,17 @@ pub static DIALECT: Dialect = Dialect {
     ..Dialect::new(write_fields, openai::decode)
 };
 
-fn write_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
-    fields.value("model", &ask.model);
-    fields.prompt("input", ask.prompt);
+fn write_fields(fields: &mut FieldWriter<'_>) {
+    fields.model();
+    fields.prompt("input");
     if fields.options.strict {
         // OpenAI requires a voice. Other servers have their own voices, and a default among them.
-        fields.value("voice", &"alloy");
+        fields.value("voice", "alloy");
     } else {
         fields.stream();
     }
     if !fields.options.whole_replies {
-        fields.value("stream_format", &"audio");
+        fields.value("stream_format", "audio");
     }
-    fields.value("response_format", &"pcm");
+    fields.value("response_format", "pcm");
 }

@@ -3,8 +3,7 @@
 use serde::Deserialize;
 
 use crate::protocol::{
-    Ask, Channel, Delta, Dialect, Feature, FieldWriter, Format, Parameters, Raw, SmallList,
-    error_in, json,
+    Channel, Delta, Dialect, FieldWriter, Format, Parameters, Raw, SmallList, error_in, json,
 };
 
 pub static DIALECT: Dialect = Dialect {
@@ -24,7 +23,8 @@ pub static DIALECT: Dialect = Dialect {
         ],
         renamed: &[("stop", "stop_words")],
         limit: Some("max_tokens"),
-        features: &[Feature::IgnoreEos],
+        can_ignore_eos: true,
+        only_streams: true,
         ..Parameters::NONE
     },
     format: Format::EventsUntilBodyEnds,
@@ -35,10 +35,7 @@ static WHOLE: Dialect = Dialect {
     endpoint: "/v2/models/ensemble/generate",
     path_suffix: "generate",
     siblings: &[],
-    parameters: Parameters {
-        features: &[Feature::IgnoreEos, Feature::WholeReplies],
-        ..DIALECT.parameters
-    },
+    parameters: Parameters { only_streams: false, ..DIALECT.parameters },
     write_fields: write_prompt_fields,
     ..DIALECT
 };
@@ -60,11 +57,11 @@ static LLM_API: Dialect = Dialect {
             ("stop", "sampling_param_stop"),
         ],
         limit: Some("sampling_param_max_tokens"),
-        features: &[],
+        only_streams: true,
         ..Parameters::NONE
     },
     has_cumulative_stream: true,
-    write_fields: |fields, ask| write_llm_api_fields(fields, ask, true),
+    write_fields: |fields| write_llm_api_fields(fields, true),
     decode: decode_llm_api,
     ..DIALECT
 };
@@ -72,46 +69,46 @@ static LLM_API: Dialect = Dialect {
 static LLM_API_WHOLE: Dialect = Dialect {
     endpoint: "/v2/models/tensorrt_llm/generate",
     path_suffix: "tensorrt_llm/generate",
-    parameters: Parameters { features: &[Feature::WholeReplies], ..LLM_API.parameters },
+    parameters: Parameters { only_streams: false, ..LLM_API.parameters },
     has_cumulative_stream: false,
-    write_fields: |fields, ask| write_llm_api_fields(fields, ask, false),
+    write_fields: |fields| write_llm_api_fields(fields, false),
     ..LLM_API
 };
 
-fn write_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
-    write_prompt_fields(fields, ask);
+fn write_fields(fields: &mut FieldWriter<'_>) {
+    write_prompt_fields(fields);
     fields.stream();
-    fields.raw("streaming", "true");
+    fields.value("streaming", true);
 }
 
 /// Triton ignores a scalar input that the model does not know. So each parameter is sent under all
 /// of its names, which also works for an LLM API model that is deployed under another name.
-fn write_prompt_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
-    fields.raw("accumulate_tokens", "true");
-    fields.prompt("text_input", ask.prompt);
-    fields.raw("temperature", "0.0");
-    fields.raw("top_p", "1.0");
-    fields.value("max_tokens", &ask.required_limit());
-    fields.raw("exclude_input_in_output", "true");
-    write_llm_api_settings(fields, ask);
-    if fields.ignores_eos {
-        fields.value("min_length", &ask.limit);
-        fields.value("min_tokens", &ask.limit);
-        fields.raw("end_id", "-1");
+fn write_prompt_fields(fields: &mut FieldWriter<'_>) {
+    fields.value("accumulate_tokens", true);
+    fields.prompt("text_input");
+    fields.value("temperature", 0.0);
+    fields.value("top_p", 1.0);
+    fields.value("max_tokens", fields.ask.required_limit());
+    fields.value("exclude_input_in_output", true);
+    write_llm_api_settings(fields);
+    if fields.ignores_eos() {
+        fields.value("min_length", fields.ask.limit);
+        fields.value("min_tokens", fields.ask.limit);
+        fields.value("end_id", -1);
     }
 }
 
-fn write_llm_api_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>, streams: bool) {
-    fields.prompt("text_input", ask.prompt);
-    fields.raw("sampling_param_temperature", "0.0");
-    write_llm_api_settings(fields, ask);
-    fields.value("streaming", &streams);
+fn write_llm_api_fields(fields: &mut FieldWriter<'_>, streams: bool) {
+    fields.prompt("text_input");
+    fields.value("sampling_param_temperature", 0.0);
+    write_llm_api_settings(fields);
+    fields.value("streaming", streams);
 }
 
-fn write_llm_api_settings(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
-    fields.value("sampling_param_max_tokens", &ask.required_limit());
-    fields.raw("sampling_param_exclude_input_from_output", "true");
-    fields.raw("return_finish_reason", "true");
+fn write_llm_api_settings(fields: &mut FieldWriter<'_>) {
+    fields.value("sampling_param_max_tokens", fields.ask.required_limit());
+    fields.value("sampling_param_exclude_input_from_output", true);
+    fields.value("return_finish_reason", true);
 }
 
 #[derive(Deserialize)]
@@ -122,26 +119,24 @@ struct Event<'a> {
     error: Raw<'a>,
 }
 
-fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
+fn decode(data: &str) -> serde_json::Result<Delta<'_>> {
     let event: Event<'_> = json::object(data)?;
     let mut delta = Delta { error: error_in(event.error), ..Delta::default() };
     let (texts, reasons) = (beams(event.text_output)?, beams(event.finish_reason)?);
+    let count = texts.iter().count().max(reasons.iter().count());
     let (mut texts, mut reasons) = (texts.iter().copied(), reasons.iter().copied());
-    for nth in 0.. {
-        let (text, reason) = (texts.next(), reasons.next());
-        if text.is_none() && reason.is_none() {
-            break;
-        }
+    for nth in 0..count {
+        let (text, reason) = (texts.next().flatten(), json::word(reasons.next().flatten()));
         let beam = delta.for_choice(nth, None);
-        beam.add_text(Channel::Answer, json::text(text.flatten())?);
+        beam.add_text(Channel::Answer, json::text(text)?);
         // An unfinished beam has Python's `None` as its reason, written as a string.
-        beam.finish(Some(json::word(reason.flatten())).filter(|it| *it != "None").unwrap_or(""));
+        beam.finish(if reason == "None" { "" } else { reason });
     }
     Ok(delta)
 }
 
 /// Reads an output that is either a list with one value for each beam, or a single value.
-fn beams(output: Raw<'_>) -> Result<SmallList<Raw<'_>>, serde_json::Error> {
+fn beams(output: Raw<'_>) -> serde_json::Result<SmallList<Raw<'_>>> {
     let mut beams = SmallList::default();
     match output {
         Some(list) if list.get().starts_with('[') => return serde_json::from_str(list.get()),
@@ -150,7 +145,7 @@ fn beams(output: Raw<'_>) -> Result<SmallList<Raw<'_>>, serde_json::Error> {
     Ok(beams)
 }
 
-fn decode_llm_api(data: &str) -> Result<Delta<'_>, serde_json::Error> {
+fn decode_llm_api(data: &str) -> serde_json::Result<Delta<'_>> {
     let mut delta = decode(data)?;
     delta.is_cumulative = true;
     delta.others.iter_mut().for_each(|beam| beam.is_cumulative = true);

@@ -1,10 +1,10 @@
 //! Text Generation Inference's `/generate_stream`, and `/generate` for whole replies.
 
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Result, json};
 
 use crate::protocol::{
-    Ask, Channel, Delta, Dialect, Feature, FieldWriter, Fragment, Parameters, Raw, error_in, json,
+    Channel, Delta, Dialect, FieldWriter, Fragment, Parameters, Raw, error_in, json,
 };
 
 pub static DIALECT: Dialect = Dialect {
@@ -25,7 +25,7 @@ pub static DIALECT: Dialect = Dialect {
             "stop",
         ],
         limit: Some("max_new_tokens"),
-        features: &[],
+        only_streams: true,
         ..Parameters::NONE
     },
     ..Dialect::new(write_fields, decode)
@@ -35,16 +35,16 @@ static WHOLE: Dialect = Dialect {
     endpoint: "/generate",
     path_suffix: "generate",
     siblings: &[],
-    parameters: Parameters { features: &[Feature::WholeReplies], ..DIALECT.parameters },
+    parameters: Parameters { only_streams: false, ..DIALECT.parameters },
     ..DIALECT
 };
 
-fn write_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
-    fields.prompt("inputs", ask.prompt);
+fn write_fields(fields: &mut FieldWriter<'_>) {
+    fields.prompt("inputs");
     // The token counts come only with `details`.
     let settings = json!({
         "best_of": 1,
-        "max_new_tokens": ask.optional_limit(),
+        "max_new_tokens": fields.ask.optional_limit(),
         "do_sample": true,
         "temperature": 0.01,
         "top_p": 0.99,
@@ -77,7 +77,7 @@ struct Details<'a> {
     generated_tokens: Option<f64>,
 }
 
-fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
+fn decode(data: &str) -> Result<Delta<'_>> {
     let event: Event<'_> = json::object(data)?;
     let mut delta = Delta { error: error_in(event.error), ..Delta::default() };
     match event.token {

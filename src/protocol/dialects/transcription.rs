@@ -4,8 +4,8 @@ use serde::Deserialize;
 
 use super::openai;
 use crate::protocol::{
-    ALL_SAMPLING, Ask, Channel, Delta, Dialect, Feature, FieldWriter, Format, Input, LimitField,
-    Parameters, Raw, form, json,
+    ALL_SAMPLING, Channel, Delta, Dialect, FieldWriter, Format, Input, LimitField, Parameters, Raw,
+    form, json,
 };
 
 pub static DIALECT: Dialect = Dialect {
@@ -15,11 +15,7 @@ pub static DIALECT: Dialect = Dialect {
     input: Input::Audio,
     headers: &[("content-type", form::CONTENT_TYPE)],
     siblings: &[&TRANSLATIONS],
-    parameters: Parameters {
-        same: ALL_SAMPLING,
-        features: &[Feature::LimitField, Feature::WholeReplies],
-        ..Parameters::NONE
-    },
+    parameters: Parameters { same: ALL_SAMPLING, has_limit_field: true, ..Parameters::NONE },
     // The server cuts long audio into pieces, each with its own finish reason.
     format: Format::EventsUntilMarker,
     ..Dialect::new(write_fields, decode)
@@ -32,21 +28,21 @@ static TRANSLATIONS: Dialect = Dialect {
     ..DIALECT
 };
 
-fn write_fields(fields: &mut FieldWriter<'_>, ask: &Ask<'_>) {
+fn write_fields(fields: &mut FieldWriter<'_>) {
     let options = fields.options;
-    fields.value("model", &ask.model);
+    fields.model();
     fields.stream();
     // The remaining fields exist only in vLLM, or imitate its benchmark client.
     if options.strict {
         return;
     }
-    openai::write_limit(fields, LimitField::MaxCompletionTokens, ask);
+    openai::write_limit(fields, LimitField::MaxCompletionTokens);
     if options.sends_optional_defaults() {
-        fields.value("language", &"en");
+        fields.value("language", "en");
     }
     if !options.whole_replies {
-        fields.value("stream_include_usage", &true);
-        fields.value("stream_continuous_usage_stats", &true);
+        fields.value("stream_include_usage", true);
+        fields.value("stream_continuous_usage_stats", true);
     }
 }
 
@@ -60,7 +56,7 @@ struct Transcript<'a> {
 }
 
 /// Decodes a chat event, which is what vLLM streams, or else OpenAI's transcription format.
-fn decode(data: &str) -> Result<Delta<'_>, serde_json::Error> {
+fn decode(data: &str) -> serde_json::Result<Delta<'_>> {
     let mut delta = openai::decode(data)?;
     if delta.has_choice || delta.is_end || delta.error.is_some() {
         return Ok(delta);

@@ -244,12 +244,10 @@ impl EventReader {
                 sequence.end_at_once();
             }
             let has_events = sequence.span().is_some();
-            let (StreamedReasoning { events, bytes }, times) =
-                sequence.conclude(&mut reply, share, continues);
+            let times = sequence.conclude(&mut reply, &mut streamed, share, continues);
             if count > 1 && has_events {
                 reply.choice_times.push(times);
             }
-            (streamed.events, streamed.bytes) = (streamed.events + events, streamed.bytes + bytes);
         };
         add(self.first);
         self.others.into_values().for_each(add);
@@ -283,7 +281,8 @@ impl EventReader {
             _ if self.ended => Ok(()),
             Item::Stray(line) => self.handle_stray(line, stamp),
             Item::Event { name: b"error", data } => {
-                Err(Failure::new(FailureKind::ServerError, errors::message_in(&text(data))))
+                let message = errors::message_in(&String::from_utf8_lossy(data));
+                Err(Failure::new(FailureKind::ServerError, message))
             }
             Item::Event { name, data } => {
                 let data = data.trim_ascii();
@@ -292,7 +291,8 @@ impl EventReader {
                 if is_ping || data.is_empty() {
                     return Ok(());
                 }
-                let json = text(data);
+                // Invalid bytes become U+FFFD, as the event stream standard says.
+                let json = String::from_utf8_lossy(data);
                 let delta = self.decode(&json, stamp)?;
                 if let Cow::Borrowed(json) = json
                     && self.learns_patterns
@@ -317,7 +317,7 @@ impl EventReader {
         }
         let json = match line.first() {
             Some(b'}') if has_room => Cow::Owned(lines.clone()),
-            Some(b'{') => text(line),
+            Some(b'{') => String::from_utf8_lossy(line),
             _ => return Ok(()),
         };
         self.limits.check_depth(json.as_bytes())?;
@@ -332,7 +332,7 @@ impl EventReader {
 
     /// Handles a whole JSON reply as one token event for each choice.
     pub fn handle_whole(&mut self, body: &[u8], stamp: Stamp) -> Result<(), Failure> {
-        let json = text(body.trim_ascii());
+        let json = String::from_utf8_lossy(body.trim_ascii());
         let mut delta = self.decode(&json, stamp)?;
         if !delta.has_choice && delta.results == 0 {
             self.stray = Some(quote(body));
@@ -487,12 +487,6 @@ impl EventReader {
     }
 }
 
-/// Decodes UTF-8, and replaces invalid bytes with U+FFFD as the event stream standard says. The
-/// strict check comes first because it is faster than the lossy one on valid text.
-fn text(bytes: &[u8]) -> Cow<'_, str> {
-    str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
-}
-
 fn quote(bytes: &[u8]) -> String {
-    text(&bytes[..bytes.len().min(QUOTED_BYTES)]).into_owned()
+    String::from_utf8_lossy(&bytes[..bytes.len().min(QUOTED_BYTES)]).into_owned()
 }

@@ -34,32 +34,26 @@ impl Limits {
         Self { reply: ByteCount(8 << 30), decompressed: ByteCount(8 << 30), ..Self::USUAL };
 
     pub fn head_failure(&self) -> Failure {
-        too_large(format_args!("the head is longer than {}", self.head), "--max-head-bytes")
+        too_large(format!("the head is longer than {}", self.head), "--max-head-bytes")
     }
 
     pub fn event_failure(&self) -> Failure {
-        too_large(
-            format_args!("an event or a whole reply is longer than {}", self.event),
-            "--max-event-bytes",
-        )
+        let what = format!("an event or a whole reply is longer than {}", self.event);
+        too_large(what, "--max-event-bytes")
     }
 
     pub fn reply_failure(&self) -> Failure {
-        too_large(format_args!("the reply is longer than {}", self.reply), "--max-reply-bytes")
+        too_large(format!("the reply is longer than {}", self.reply), "--max-reply-bytes")
     }
 
     pub fn decompressed_failure(&self) -> Failure {
-        too_large(
-            format_args!("the reply decompresses to more than {}", self.decompressed),
-            "--max-decompressed-bytes",
-        )
+        let what = format!("the reply decompresses to more than {}", self.decompressed);
+        too_large(what, "--max-decompressed-bytes")
     }
 
     pub fn token_events_failure(&self) -> Failure {
-        too_large(
-            format_args!("the reply has more than {} token events", self.token_events),
-            "--max-token-events",
-        )
+        let what = format!("the reply has more than {} token events", self.token_events);
+        too_large(what, "--max-token-events")
     }
 
     #[inline]
@@ -67,16 +61,14 @@ impl Limits {
         // Counting the opening brackets is cheap, and rules out nearly every event.
         let may_be_deep = memchr::memchr2_iter(b'[', b'{', json).nth(self.json_depth).is_some();
         if may_be_deep && depth_of(json) > self.json_depth {
-            return Err(too_large(
-                format_args!("an event's JSON is more than {} levels deep", self.json_depth),
-                "--max-json-depth",
-            ));
+            let what = format!("an event's JSON is more than {} levels deep", self.json_depth);
+            return Err(too_large(what, "--max-json-depth"));
         }
         Ok(())
     }
 }
 
-fn too_large(what: std::fmt::Arguments<'_>, flag: &str) -> Failure {
+fn too_large(what: String, flag: &str) -> Failure {
     Failure::new(FailureKind::TooLarge, format!("{what}; {flag} allows more"))
 }
 

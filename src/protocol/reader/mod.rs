@@ -26,7 +26,7 @@ pub use self::think_tags::has_closing_tag;
 use super::errors::{MAX_ERROR_BYTES, status_failure};
 use super::{Choices, Dialect, Format};
 use crate::record::{Failure, FailureKind, Instant, Outcome, Reply, Stamp, Tokens};
-use crate::wire::head::{Coding, Head, RetryAfter};
+use crate::wire::head::{Coding, Head};
 use crate::wire::response::{self, Part};
 use crate::wire::sse::{self, Item};
 use crate::wire::{inflate, ndjson};
@@ -86,7 +86,7 @@ pub struct ReplyReader {
     http: response::Decoder,
     inflater: Option<Box<inflate::Decoder>>,
     body: BodyReader,
-    head: Option<Head>,
+    pub head: Option<Head>,
     /// How many more bytes the limits allow, before and after decompression.
     bytes_left: usize,
     inflated_bytes_left: usize,
@@ -233,10 +233,6 @@ impl ReplyReader {
 
     pub fn status(&self) -> Option<u16> {
         self.head.map(|head| head.status)
-    }
-
-    pub fn retry_after(&self) -> Option<RetryAfter> {
-        self.head?.retry_after
     }
 
     #[inline]

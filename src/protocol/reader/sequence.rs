@@ -231,12 +231,8 @@ impl Sequence {
             begun[channel.group()] = true;
         }
         if begun[Channel::Answer.group()] {
-            self.think_tags.watch(
-                self.answer.tail(TAG_BYTES),
-                self.answer.tail(0),
-                at,
-                self.events,
-            );
+            let (tail, piece) = (self.answer.tail(TAG_BYTES), self.answer.tail(0));
+            self.think_tags.watch(tail, piece, at, self.events);
         }
     }
 
@@ -303,15 +299,16 @@ impl Sequence {
         }
     }
 
-    /// Adds this choice to `reply`. `share` is the choice's part of the usage. The reply's answer
-    /// comes only from its first choice, and from later ones if `continues` says that they are
-    /// really the same choice.
+    /// Adds this choice to `reply`, and its reasoning to `streamed`. `share` is the choice's part
+    /// of the usage. The reply's answer comes only from its first choice, and from later ones if
+    /// `continues` says that they are really the same choice.
     pub fn conclude(
         mut self,
         reply: &mut Reply,
+        streamed: &mut StreamedReasoning,
         share: Usage,
         continues: bool,
-    ) -> (StreamedReasoning, ChoiceTimes) {
+    ) -> ChoiceTimes {
         if self.has_running_usage {
             self.blanks.iter_mut().for_each(|blank| blank.may_count = false);
         }
@@ -361,10 +358,10 @@ impl Sequence {
             first.opens_sequence = !continues;
             reply.bursts.append(&mut self.bursts);
         }
-        let streamed = match extras.is_summary {
-            true => StreamedReasoning::default(),
-            false => StreamedReasoning { events: streamed_events, bytes: reasoning.len() as u64 },
-        };
-        (streamed, ChoiceTimes { first_answer, finish: self.finish.map(|finish| finish.at) })
+        if !extras.is_summary {
+            streamed.events += streamed_events;
+            streamed.bytes += reasoning.len() as u64;
+        }
+        ChoiceTimes { first_answer, finish: self.finish.map(|finish| finish.at) }
     }
 }
