@@ -85,8 +85,4 @@ impl Breakdown {
     pub fn share(&self, category: Category, phase: Phase) -> f64 {
         self.get(category).of(phase).share_of(self.total(phase))
     }
-
-    pub fn share_lost_to(&self, cause: Cause, phase: Phase) -> f64 {
-        self.share(Category::Lost(cause), phase)
-    }
 }

@@ -46,15 +46,15 @@ impl Explanation {
     ) {
         streams.sort_unstable_by_key(|stream| (stream.start, stream.index, stream.sequence));
         assign_slots(&mut streams);
-        let seen = Observations::of(&streams, abandoned, run);
-        let breakdown = attribution::breakdown(&seen);
-        self.findings.extend(seen.findings(&breakdown, target));
+        let mut seen = Observations::of(&streams, abandoned, run);
+        seen.breakdown = attribution::breakdown(&seen);
+        self.findings.extend(seen.findings(target));
         // Late sends cost no request any time, but they change the load, so they count for the rank.
         self.findings.sort_by_key(|finding| match finding.diagnosis.evidence {
             Evidence::Client { send_lag, .. } => Reverse(finding.time_lost + send_lag),
             _ => Reverse(finding.time_lost),
         });
-        let Observations { steps, pauses, .. } = seen;
+        let Observations { steps, pauses, breakdown, .. } = seen;
         self.servers.push(ServerExplanation { target, streams, steps, pauses, breakdown });
     }
 

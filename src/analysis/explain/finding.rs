@@ -9,6 +9,9 @@ use super::serialize::{millis, optional_secs};
 use crate::record::{Nanos, Tokens};
 use crate::render::percent;
 
+/// How many moments a finding gives the user to look at.
+const SHOWN_MOMENTS: usize = 3;
+
 #[derive(Clone, Debug)]
 pub struct Finding {
     /// The server's position in `--base-url`.
@@ -30,6 +33,23 @@ pub struct Diagnosis {
     pub evidence: Evidence,
     /// The longest few intervals in which the cause shows, for the user to look at.
     pub moments: Vec<Interval>,
+}
+
+impl Diagnosis {
+    /// Makes a diagnosis whose moments are the longest of `intervals`, longest first.
+    pub fn new(
+        phase: Phase,
+        confidence: Confidence,
+        evidence: Evidence,
+        intervals: impl IntoIterator<Item = Interval>,
+    ) -> Self {
+        let mut moments = Vec::<Interval>::new();
+        for new in intervals {
+            moments.insert(moments.partition_point(|it| it.duration >= new.duration), new);
+            moments.truncate(SHOWN_MOMENTS);
+        }
+        Self { phase, confidence, evidence, moments }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]

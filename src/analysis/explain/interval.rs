@@ -2,9 +2,6 @@
 
 use crate::record::Nanos;
 
-/// How many moments a finding gives the user to look at.
-const SHOWN_MOMENTS: usize = 3;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Interval {
     pub start: Nanos,
@@ -21,15 +18,6 @@ impl Interval {
     pub fn end(&self) -> Nanos {
         self.start + self.duration
     }
-}
-
-/// Returns the three longest intervals, longest first.
-pub fn longest(intervals: impl IntoIterator<Item = Interval>) -> Vec<Interval> {
-    intervals.into_iter().fold(Vec::new(), |mut kept, new| {
-        kept.insert(kept.partition_point(|it: &Interval| it.duration >= new.duration), new);
-        kept.truncate(SHOWN_MOMENTS);
-        kept
-    })
 }
 
 /// Intervals that do not overlap, indexed to tell quickly how much of any period they cover.

@@ -38,7 +38,7 @@ use self::cause::{Advice, Cause};
 pub use self::collector::Collector;
 use self::explanation::{Explanation, ServerExplanation};
 use self::finding::{Confidence, Diagnosis, Evidence, Finding};
-use self::interval::{Interval, IntervalSet, longest};
+use self::interval::{Interval, IntervalSet};
 pub use self::report::Explained;
 pub use self::settings::ExplainSettings;
 use self::stream::{AbandonedRequest, CompactBurst, Stream};

@@ -3,9 +3,8 @@
 use super::Observations;
 use super::client::is_uncertain;
 use crate::analysis::explain::stats::{median, quantile};
-use crate::analysis::explain::{
-    Breakdown, Confidence, Diagnosis, Evidence, Phase, Stream, longest,
-};
+use crate::analysis::explain::{Confidence, Diagnosis, Evidence, Phase, Stream};
+use crate::metrics::FASTEST_TOKEN;
 use crate::record::Nanos;
 
 /// Events that arrive closer together than this form one group.
@@ -14,8 +13,6 @@ const SAME_GROUP: Nanos = Nanos::from_micros(250);
 const MIN_SILENCE: Nanos = Nanos::from_millis(5);
 /// Speculative decoding sends up to this many events at once, but not in every step.
 const SPECULATED_EVENTS: f64 = 4.0;
-/// No model makes one stream's tokens faster than this, so a shorter silence cannot have made a group.
-const FASTEST_TOKEN: Nanos = Nanos::from_micros(200);
 /// At least this many replies that came whole are needed to show that longer ones take longer.
 const MIN_WHOLE_REPLIES: usize = 6;
 
@@ -39,6 +36,7 @@ pub fn detect(streams: &[Stream]) -> Option<Buffering> {
             let events: u64 = group.iter().map(|burst| u64::from(burst.events)).sum();
             let wait = group[0].at - std::mem::replace(&mut before, group[group.len() - 1].at);
             (all_events, groups) = (all_events + events, groups + 1);
+            // The silence must be long enough for a model to have made the group's tokens in it.
             let least = MIN_SILENCE.max(FASTEST_TOKEN.times(events as f64));
             if events > 1 && wait >= least && !is_uncertain(wait, group[0]) {
                 held_events += events;
@@ -57,19 +55,13 @@ pub fn detect(streams: &[Stream]) -> Option<Buffering> {
     let is_regular = delays.len() * 10 >= groups * 9;
     let is_large = events_at_once >= SPECULATED_EVENTS;
     let come_in_parts = whole_replies.len() * 2 < delays.len();
+    // Small groups may come from speculation, and whole replies from a very fast server.
+    let confidence = Confidence::inferred(is_large && come_in_parts);
+    let evidence = Evidence::Buffering { events_at_once, median_hold: median(delays)? };
     (held_events * 2 > all_events && (is_large || is_regular)).then(|| Buffering {
         is_held_back: come_in_parts || longer_replies_wait_longer(whole_replies),
         first_token_delays,
-        diagnosis: Diagnosis {
-            phase: Phase::Ttft,
-            // Small groups may come from speculation, and whole replies from a very fast server.
-            confidence: Confidence::inferred(is_large && come_in_parts),
-            evidence: Evidence::Buffering {
-                events_at_once,
-                median_hold: median(delays).unwrap_or_default(),
-            },
-            moments: longest(moments),
-        },
+        diagnosis: Diagnosis::new(Phase::Ttft, confidence, evidence, moments),
     })
 }
 
@@ -90,6 +82,6 @@ fn longer_replies_wait_longer(mut replies: Vec<(u64, Nanos)>) -> bool {
         && (wait(long, 0.5) - wait(short, 0.5)).share_of(wait(long, 0.5)) >= growth / 2.0
 }
 
-pub fn judge(seen: &Observations<'_>, _: &Breakdown) -> Option<Diagnosis> {
+pub fn judge(seen: &Observations<'_>) -> Option<Diagnosis> {
     Some(seen.buffering.as_ref()?.diagnosis.clone())
 }

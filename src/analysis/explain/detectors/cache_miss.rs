@@ -2,9 +2,7 @@
 
 use super::Observations;
 use crate::analysis::explain::steps::PrefillCost;
-use crate::analysis::explain::{
-    Breakdown, Cause, Confidence, Diagnosis, Evidence, Phase, Stream, longest,
-};
+use crate::analysis::explain::{Cause, Confidence, Diagnosis, Evidence, Phase, Stream};
 use crate::record::Tokens;
 
 /// Prefix caches work in blocks, so fewer missed tokens than this do not count as a miss.
@@ -37,22 +35,17 @@ pub fn detect(streams: &[Stream], cost: &PrefillCost, has_steps: bool) -> Option
     let computed: Tokens = streams.iter().map(|stream| cost.computed_tokens(stream)).sum();
     let is_counted = repeats().all(|it| it.cached.is_some()) && !cost.is_upper_bound;
     let with_misses = repeats().filter(|it| missed(it) > Tokens::ZERO);
+    let moments = with_misses.map(|it| it.interval(it.start, it.ttft()));
+    let confidence =
+        if is_counted { Confidence::Measured } else { Confidence::inferred(has_steps) };
+    let evidence = Evidence::CacheMiss { repeated_tokens, missed_tokens };
     (missed_tokens.as_f64() > MIN_MISSED_SHARE * repeated_tokens.as_f64()).then(|| CacheMisses {
         share_of_prefill: (missed_tokens.as_f64() / computed.as_f64()).min(1.0),
-        diagnosis: Diagnosis {
-            phase: Phase::Whole,
-            confidence: if is_counted {
-                Confidence::Measured
-            } else {
-                Confidence::inferred(has_steps)
-            },
-            evidence: Evidence::CacheMiss { repeated_tokens, missed_tokens },
-            moments: longest(with_misses.map(|it| it.interval(it.start, it.ttft()))),
-        },
+        diagnosis: Diagnosis::new(Phase::Whole, confidence, evidence, moments),
     })
 }
 
-pub fn judge(seen: &Observations<'_>, breakdown: &Breakdown) -> Option<Diagnosis> {
-    let is_costly = breakdown.share_lost_to(Cause::CacheMiss, Phase::Whole) >= MIN_TIME_SHARE;
+pub fn judge(seen: &Observations<'_>) -> Option<Diagnosis> {
+    let is_costly = seen.share_lost_to(Cause::CacheMiss, Phase::Whole) >= MIN_TIME_SHARE;
     Some(seen.cache_misses.as_ref().filter(|_| is_costly)?.diagnosis.clone())
 }

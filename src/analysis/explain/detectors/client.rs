@@ -1,9 +1,7 @@
 //! The client itself spoiled the measurement: it read its sockets late, or it sent requests late.
 
 use super::Observations;
-use crate::analysis::explain::{
-    Breakdown, CompactBurst, Confidence, Diagnosis, Evidence, Phase, Stream, longest,
-};
+use crate::analysis::explain::{CompactBurst, Confidence, Diagnosis, Evidence, Phase, Stream};
 use crate::record::Nanos;
 
 /// A stamp's error or a token's delay below this is too small to matter.
@@ -23,26 +21,24 @@ fn uncertain_bursts(stream: &Stream) -> impl Iterator<Item = CompactBurst> {
 
 /// Returns the share of the events whose stamps are uncertain.
 pub fn uncertain_share(streams: &[Stream]) -> f64 {
-    let uncertain = streams.iter().flat_map(uncertain_bursts).map(|it| f64::from(it.events));
-    uncertain.sum::<f64>() / streams.iter().map(Stream::events).sum::<u64>().max(1) as f64
+    // The events are summed as integers, because an empty sum of floats is -0.0.
+    let uncertain = streams.iter().flat_map(uncertain_bursts).map(|it| u64::from(it.events));
+    uncertain.sum::<u64>() as f64 / streams.iter().map(Stream::events).sum::<u64>().max(1) as f64
 }
 
-pub fn judge(seen: &Observations<'_>, breakdown: &Breakdown) -> Option<Diagnosis> {
+pub fn judge(seen: &Observations<'_>) -> Option<Diagnosis> {
     let (streams, uncertain_share) = (seen.streams, seen.uncertain_share);
     let send_lag: Nanos = streams.iter().map(|stream| stream.send_lag).sum();
     // Requests that are due at once can only leave one after another, so send lag counts only if the
     // run's audit also found the load distorted.
     let is_late = seen.run.summary.audit.harm().to_load
-        && send_lag.share_of(breakdown.total(Phase::Whole)) >= MIN_SHARE;
+        && send_lag.share_of(seen.breakdown.total(Phase::Whole)) >= MIN_SHARE;
     let errors = streams.iter().flat_map(|stream| {
         let late_send = stream.interval(stream.start - stream.send_lag, stream.send_lag);
         let late_read = |it: CompactBurst| stream.interval(it.at - it.slack(), it.slack());
         uncertain_bursts(stream).map(late_read).chain([late_send])
     });
-    (uncertain_share >= MIN_SHARE || is_late).then(|| Diagnosis {
-        phase: Phase::Whole,
-        confidence: Confidence::Measured,
-        evidence: Evidence::Client { uncertain_share, send_lag },
-        moments: longest(errors),
-    })
+    let evidence = Evidence::Client { uncertain_share, send_lag };
+    (uncertain_share >= MIN_SHARE || is_late)
+        .then(|| Diagnosis::new(Phase::Whole, Confidence::Measured, evidence, errors))
 }

@@ -18,7 +18,7 @@ use self::buffering::Buffering;
 use self::cache_miss::CacheMisses;
 use self::nagle::HeldToken;
 use self::queue::Queue;
-use super::breakdown::{Breakdown, Category};
+use super::breakdown::{Breakdown, Category, Phase};
 use super::cause::Cause;
 use super::finding::{Diagnosis, Finding};
 use super::interval::Interval;
@@ -34,7 +34,7 @@ use crate::record::Nanos;
 const MAX_UNCERTAIN_SHARE: f64 = 0.3;
 
 /// Returns a diagnosis if its cause is worth a finding.
-type Judge = fn(&Observations<'_>, &Breakdown) -> Option<Diagnosis>;
+type Judge = fn(&Observations<'_>) -> Option<Diagnosis>;
 
 const JUDGES: [(Cause, Judge); 9] = [
     (Cause::Prefill, prefill::judge),
@@ -66,6 +66,8 @@ pub struct Observations<'a> {
     pub pauses: Vec<Interval>,
     queue: Option<Queue>,
     pub cache_misses: Option<CacheMisses>,
+    /// Where the requests' time went. It is empty until `attribution` has worked it out from the rest.
+    pub breakdown: Breakdown,
 }
 
 impl<'a> Observations<'a> {
@@ -85,6 +87,7 @@ impl<'a> Observations<'a> {
             pauses: Vec::new(),
             queue: None,
             cache_misses: None,
+            breakdown: Breakdown::default(),
         };
         if seen.uncertain_share >= MAX_UNCERTAIN_SHARE {
             return seen;
@@ -107,7 +110,7 @@ impl<'a> Observations<'a> {
         let candidates = Candidates::of(streams, self.median_gap, is_held);
         match self.check_steps(&candidates) {
             Ok(()) => {
-                let (steps, cost) = Steps::measure(candidates, streams, abandoned, complete_until);
+                let (steps, cost) = Steps::measure(candidates, abandoned, complete_until);
                 self.pauses = steps.pauses();
                 self.queue = queue::detect(streams, |stream| cost.of_prompt(stream))
                     .filter(|queue| !queue.is_caused_by_prefill(streams, &steps));
@@ -115,7 +118,7 @@ impl<'a> Observations<'a> {
             }
             Err(reason) => {
                 self.steps = Err(reason);
-                self.pauses = pause::detect_without_steps(&candidates, streams, self.median_gap);
+                self.pauses = pause::detect_without_steps(&candidates, self.median_gap);
                 self.pauses.retain(|pause| pause.end() <= complete_until);
                 if !matches!(reason, NoSteps::WriterBehind { .. }) {
                     self.observe_ttfts();
@@ -125,8 +128,8 @@ impl<'a> Observations<'a> {
         self.cache_misses = cache_miss::detect(streams, &self.prefill_cost, self.steps.is_ok());
     }
 
-    fn check_steps(&self, candidates: &Candidates) -> Result<(), NoSteps> {
-        let checked = common_clock::check(candidates, self.streams);
+    fn check_steps(&self, candidates: &Candidates<'_>) -> Result<(), NoSteps> {
+        let checked = common_clock::check(candidates);
         // With a stream interval, each stream sends only at every nth step, so the streams take turns.
         // That looks just like several engines, or like a slow writer.
         let takes_turns = || match checked {
@@ -167,12 +170,16 @@ impl<'a> Observations<'a> {
         self.queue.as_ref().map_or(Nanos::ZERO, |queue| queue.waits[nth])
     }
 
+    fn share_lost_to(&self, cause: Cause, phase: Phase) -> f64 {
+        self.breakdown.share(Category::Lost(cause), phase)
+    }
+
     /// Returns a finding for each cause that is worth one. `target` identifies the server.
-    pub fn findings(&self, breakdown: &Breakdown, target: u8) -> Vec<Finding> {
+    pub fn findings(&self, target: u8) -> Vec<Finding> {
         let finding = |(cause, judge): (Cause, Judge)| {
-            let diagnosis = judge(self, breakdown)?;
-            let time_lost = breakdown.get(Category::Lost(cause)).total();
-            let share = breakdown.share_lost_to(cause, diagnosis.phase);
+            let diagnosis = judge(self)?;
+            let time_lost = self.breakdown.get(Category::Lost(cause)).total();
+            let share = self.share_lost_to(cause, diagnosis.phase);
             Some(Finding { target, cause, time_lost, share, diagnosis })
         };
         JUDGES.into_iter().filter_map(finding).collect()

@@ -4,9 +4,7 @@
 use super::Observations;
 use super::client::NEGLIGIBLE;
 use crate::analysis::explain::stats::median;
-use crate::analysis::explain::{
-    Breakdown, Confidence, Diagnosis, Evidence, Interval, Phase, Stream, longest,
-};
+use crate::analysis::explain::{Confidence, Diagnosis, Evidence, Interval, Phase, Stream};
 use crate::metrics::DELAYED_ACK;
 use crate::record::Nanos;
 
@@ -31,8 +29,8 @@ pub struct HeldToken {
 /// A stall of the server's writer also holds tokens back. It hits only a few of the first tokens that
 /// are due at that time, though, or it releases them all at one moment.
 pub fn is_enabled(streams: &[Stream]) -> bool {
-    let releases =
-        Vec::from_iter(streams.iter().filter_map(held_until_ack).map(|it| it.wait.end()));
+    let releases = streams.iter().filter_map(held_until_ack).map(|it| it.wait.end());
+    let releases = Vec::from_iter(releases);
     let held_otherwise = streams.iter().filter_map(held_token).count() - releases.len();
     let came_then = streams.iter().filter(|it| DELAYED_ACK.contains(&(it.first() - it.first_byte)));
     let recurs = releases.iter().any(|at| at.distance_to(releases[0]) > DELAYED_ACK.start);
@@ -63,11 +61,9 @@ fn held_token(stream: &Stream) -> Option<HeldToken> {
     (is_clear && is_over).then_some(HeldToken { wait, burst, delay: delay.min(waited) })
 }
 
-pub fn judge(seen: &Observations<'_>, _: &Breakdown) -> Option<Diagnosis> {
-    let waits =
-        Vec::from_iter(seen.streams.iter().filter_map(|it| Some(seen.nagle_delay(it)?.wait)));
-    let median_wait = median(waits.iter().map(|it| it.duration))?;
-    let (evidence, moments) =
-        (Evidence::Nagle { replies: waits.len(), median_wait }, longest(waits));
-    Some(Diagnosis { phase: Phase::Ttft, confidence: Confidence::Likely, evidence, moments })
+pub fn judge(seen: &Observations<'_>) -> Option<Diagnosis> {
+    let waits = seen.streams.iter().filter_map(|it| Some(seen.nagle_delay(it)?.wait));
+    let median_wait = median(waits.clone().map(|it| it.duration))?;
+    let evidence = Evidence::Nagle { replies: waits.clone().count(), median_wait };
+    Some(Diagnosis::new(Phase::Ttft, Confidence::Likely, evidence, waits))
 }

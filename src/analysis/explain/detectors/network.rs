@@ -2,9 +2,7 @@
 
 use super::Observations;
 use crate::analysis::explain::stats::median;
-use crate::analysis::explain::{
-    Breakdown, Cause, Confidence, Diagnosis, Evidence, Interval, Phase, Stream, longest,
-};
+use crate::analysis::explain::{Cause, Confidence, Diagnosis, Evidence, Interval, Phase, Stream};
 use crate::record::Nanos;
 
 /// The round trip is reported if it is this long, and takes this share of TTFT.
@@ -35,20 +33,16 @@ pub fn retransmission_delays(stream: &Stream, median_gap: Nanos) -> Vec<Interval
     delays
 }
 
-pub fn judge(seen: &Observations<'_>, breakdown: &Breakdown) -> Option<Diagnosis> {
+pub fn judge(seen: &Observations<'_>) -> Option<Diagnosis> {
     let (streams, round_trip) = (seen.streams.iter(), seen.round_trip);
     let lost_segments = streams.clone().map(|stream| u64::from(stream.lost_segments)).sum();
-    let share = |phase| breakdown.share_lost_to(Cause::Network, phase);
-    let (phase, confidence, moments) = if share(Phase::Gaps) >= MIN_GAPS_SHARE {
-        let delays = streams.flat_map(|stream| retransmission_delays(stream, seen.median_gap));
-        (Phase::Whole, Confidence::Likely, longest(delays))
-    } else if round_trip >= MIN_ROUND_TRIP && share(Phase::Ttft) >= MIN_TTFT_SHARE {
-        let trips =
-            streams.filter_map(|it| Some(it.interval(it.start, it.round_trip.or(it.connect)?)));
-        (Phase::Ttft, Confidence::Measured, longest(trips))
-    } else {
-        return None;
-    };
+    let share = |phase| seen.share_lost_to(Cause::Network, phase);
     let evidence = Evidence::Network { round_trip, lost_segments };
-    Some(Diagnosis { phase, confidence, evidence, moments })
+    if share(Phase::Gaps) >= MIN_GAPS_SHARE {
+        let delays = streams.flat_map(|stream| retransmission_delays(stream, seen.median_gap));
+        return Some(Diagnosis::new(Phase::Whole, Confidence::Likely, evidence, delays));
+    }
+    let trips = streams.filter_map(|it| Some(it.interval(it.start, it.round_trip.or(it.connect)?)));
+    (round_trip >= MIN_ROUND_TRIP && share(Phase::Ttft) >= MIN_TTFT_SHARE)
+        .then(|| Diagnosis::new(Phase::Ttft, Confidence::Measured, evidence, trips))
 }

@@ -3,9 +3,7 @@
 use super::Observations;
 use crate::analysis::explain::stats::{is_similar, median, quantile, sorted, weighted_median};
 use crate::analysis::explain::steps::{BurstRef, Candidates, is_pause};
-use crate::analysis::explain::{
-    Breakdown, Cause, Confidence, Diagnosis, Evidence, Interval, Phase, Stream, longest,
-};
+use crate::analysis::explain::{Cause, Confidence, Diagnosis, Evidence, Interval, Phase, Stream};
 use crate::record::Nanos;
 
 /// Pauses that recur are reported if they take this share of all time.
@@ -21,11 +19,8 @@ const PERIOD_TOLERANCE: f64 = 0.15;
 
 /// Finds pauses on a server without steps, as silences of all its streams. A silence that a first token
 /// closely follows may have been that request's prefill, and is left out.
-pub fn detect_without_steps(
-    candidates: &Candidates,
-    streams: &[Stream],
-    gap: Nanos,
-) -> Vec<Interval> {
+pub fn detect_without_steps(candidates: &Candidates<'_>, gap: Nanos) -> Vec<Interval> {
+    let streams = candidates.streams;
     let [firsts, lasts] = [Stream::first, Stream::last].map(|of| sorted(streams.iter().map(of)));
     let count_by = |times: &[Nanos], at| times.partition_point(|time| *time <= at);
     let silence = |[before, after]: &[BurstRef; 2]| {
@@ -45,7 +40,7 @@ pub fn detect_without_steps(
     silences.into_iter().map(|(interval, _)| interval).collect()
 }
 
-pub fn judge(seen: &Observations<'_>, breakdown: &Breakdown) -> Option<Diagnosis> {
+pub fn judge(seen: &Observations<'_>) -> Option<Diagnosis> {
     let pauses = &seen.pauses;
     // Weighted by length, the median is the pause in which the middle of all paused time lies.
     let seconds = pauses.iter().map(|pause| pause.duration.as_secs_f64());
@@ -59,12 +54,10 @@ pub fn judge(seen: &Observations<'_>, breakdown: &Breakdown) -> Option<Diagnosis
     } else {
         (Phase::Gaps, MIN_IRREGULAR_SHARE)
     };
-    (breakdown.share_lost_to(Cause::Pause, phase) >= least).then(|| Diagnosis {
-        phase,
-        confidence: Confidence::inferred(period.is_some() && seen.steps.is_ok()),
-        evidence: Evidence::Pause { count: pauses.len(), median, period },
-        moments: longest(pauses.iter().copied()),
-    })
+    let confidence = Confidence::inferred(period.is_some() && seen.steps.is_ok());
+    let evidence = Evidence::Pause { count: pauses.len(), median, period };
+    (seen.share_lost_to(Cause::Pause, phase) >= least)
+        .then(|| Diagnosis::new(phase, confidence, evidence, pauses.iter().copied()))
 }
 
 /// Returns the period of the pauses that are over half of the `typical` length, if they have one. An idle

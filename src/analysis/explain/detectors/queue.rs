@@ -12,7 +12,7 @@ use super::Observations;
 use crate::analysis::explain::stats::{median, quantile, sorted};
 use crate::analysis::explain::steps::{Step, Steps};
 use crate::analysis::explain::{
-    Breakdown, Cause, Confidence, Diagnosis, Evidence, IntervalSet, Phase, Stream, longest,
+    Cause, Confidence, Diagnosis, Evidence, IntervalSet, Phase, Stream,
 };
 use crate::record::Nanos;
 
@@ -39,8 +39,11 @@ const MAX_TURN_DEVIATION: f64 = 0.25;
 const MIN_PREFILL_STEPS_SHARE: f64 = 0.8;
 const MIN_PREFILL_SHARE: f64 = 0.15;
 
+/// A number of slots that explains the long TTFTs, and the waits that follow from it.
 pub struct Queue {
-    slots: u32,
+    slots: usize,
+    /// The median delay of the requests that found a free slot.
+    free_delay: Nanos,
     /// Whether many requests ran in a batch of exactly `slots`. If not, memory may be the limit.
     is_sharp: bool,
     /// For each stream, how long it waited for a slot.
@@ -80,13 +83,6 @@ impl Request {
     }
 }
 
-/// A number of slots that would explain the long TTFTs.
-struct Guess {
-    queue: Queue,
-    /// The median delay of the requests that found a free slot.
-    free_delay: Nanos,
-}
-
 /// One server's requests, in two orders.
 struct Traffic {
     by_start: Vec<Request>,
@@ -97,16 +93,15 @@ struct Traffic {
     decoding: Nanos,
 }
 
-pub fn judge(seen: &Observations<'_>, breakdown: &Breakdown) -> Option<Diagnosis> {
+pub fn judge(seen: &Observations<'_>) -> Option<Diagnosis> {
     let queue = seen.queue.as_ref()?;
     let waits = seen.streams.iter().zip(&queue.waits).filter(|(_, wait)| **wait > Nanos::ZERO);
     let waits = Vec::from_iter(waits.map(|(stream, wait)| stream.interval(stream.start, *wait)));
     let median_wait = median(waits.iter().map(|it| it.duration))?;
-    (breakdown.share_lost_to(Cause::Queue, Phase::Whole) >= MIN_TIME_SHARE).then(|| Diagnosis {
-        phase: Phase::Whole,
-        confidence: Confidence::inferred(queue.is_sharp),
-        evidence: Evidence::Queue { full_at: queue.slots, requests: waits.len(), median_wait },
-        moments: longest(waits),
+    let evidence =
+        Evidence::Queue { full_at: queue.slots as u32, requests: waits.len(), median_wait };
+    (seen.share_lost_to(Cause::Queue, Phase::Whole) >= MIN_TIME_SHARE).then(|| {
+        Diagnosis::new(Phase::Whole, Confidence::inferred(queue.is_sharp), evidence, waits)
     })
 }
 
@@ -116,21 +111,20 @@ pub fn judge(seen: &Observations<'_>, breakdown: &Breakdown) -> Option<Diagnosis
 /// `streams` must be in the order of their starts. `own` gives the prefill time of a request's prompt.
 pub fn detect(streams: &[Stream], own: impl Fn(&Stream) -> Nanos) -> Option<Queue> {
     let running = running(streams)?;
-    let (most_running, middle) =
-        (quantile(running.iter().copied(), 1.0)?, median(running.iter().copied())?);
+    let (most_running, middle) = (*running.iter().max()?, *median(&running)?);
     let traffic = Traffic::of(streams, own)?;
     // A busy machine makes a few streams overlap even if the server has one slot.
-    let runs_alone = quantile(running.iter().copied(), 0.9) == Some(1);
+    let runs_alone = quantile(&running, 0.9) == Some(&1);
     let confirmed = |slots: usize| {
         let guess = traffic.guess(slots)?;
         let is_alone = runs_alone && slots == 1 && traffic.takes_turns(guess.free_delay);
-        (is_alone || traffic.follows_ends(slots, most_running)).then_some(guess.queue)
+        (is_alone || traffic.follows_ends(slots, most_running)).then_some(guess)
     };
     // A request holds its slot before its first token too, so there may be more slots than streams.
     // By Little's law, their number is the time in a slot over the time between requests.
     let free_delay = traffic.free_delay(&waits(&traffic.by_first_token, most_running))?;
     let by_little = (free_delay + traffic.decoding).share_of(traffic.spacing).round() as usize;
-    let error = |queue: &Queue| ModelErrors::of(&traffic.by_start, queue.slots as usize, 1).slots;
+    let error = |queue: &Queue| ModelErrors::of(&traffic.by_start, queue.slots, 1).slots;
     let more = Some(by_little).filter(|slots| *slots > most_running).and_then(confirmed);
     let most = match (confirmed(most_running), more) {
         (Some(seen), Some(more)) if error(&more) < CLEARLY_BETTER * error(&seen) => Some(more),
@@ -143,7 +137,7 @@ pub fn detect(streams: &[Stream], own: impl Fn(&Stream) -> Nanos) -> Option<Queu
         return at_median;
     }
     let is_sharp = running.iter().filter(|it| **it == most_running).count() * 4 >= running.len();
-    most.map(|queue| Queue { is_sharp: is_sharp && queue.slots as usize == most_running, ..queue })
+    most.map(|queue| Queue { is_sharp: is_sharp && queue.slots == most_running, ..queue })
 }
 
 /// Counts the running streams in the middle of each reply, halfway between two steps, when few streams
@@ -184,8 +178,8 @@ impl Traffic {
         median(free.map(|(request, _)| request.delay()))
     }
 
-    /// Returns a guess if the requests that would have waited for this many slots did have long TTFTs.
-    fn guess(&self, slots: usize) -> Option<Guess> {
+    /// Returns a queue if the requests that would have waited for this many slots did have long TTFTs.
+    fn guess(&self, slots: usize) -> Option<Queue> {
         let predicted = waits(&self.by_first_token, slots);
         let free_delay = self.free_delay(&predicted)?;
         let all = || self.by_first_token.iter().zip(&predicted);
@@ -197,8 +191,7 @@ impl Traffic {
         let is_confirmed = queued.len() >= MIN_WAITING_REQUESTS
             && median(queued)? > free_delay.times(1.5)
             && found > expected.times(MIN_CONFIRMED_SHARE);
-        let queue = Queue { slots: slots as u32, is_sharp: false, waits };
-        is_confirmed.then_some(Guess { queue, free_delay })
+        is_confirmed.then_some(Queue { slots, free_delay, is_sharp: false, waits })
     }
 
     /// Whether the ends of earlier requests predict the first tokens better than the other models do.
@@ -214,8 +207,8 @@ impl Traffic {
         }
         // If the time from getting a slot to the first token varies much, that noise hides the slots'
         // lead. Between requests further apart, the waits differ more while the noise stays the same.
-        let far =
-            ModelErrors::of(&self.by_start, slots, (2 * slots + 2).min(self.by_start.len() / 4));
+        let far_lag = (2 * slots + 2).min(self.by_start.len() / 4);
+        let far = ModelErrors::of(&self.by_start, slots, far_lag);
         if in_order.unexplained < MAX_UNEXPLAINED_IN_A_TIE
             && in_order.slots < NEAR_TIE * best_rival(&in_order)
             && far.slots < lead * far.unlimited

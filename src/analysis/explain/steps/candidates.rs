@@ -3,8 +3,6 @@
 //! The bursts of any server can be cut this way. [`common_clock`](super::common_clock) decides whether
 //! the candidates really are the steps of a batching engine.
 
-use std::ops::Range;
-
 use super::Step;
 use crate::analysis::explain::stats::quantile;
 use crate::analysis::explain::{CompactBurst, Stream};
@@ -29,7 +27,9 @@ impl BurstRef {
     }
 }
 
-pub struct Candidates {
+/// One server's bursts, cut into what may be its steps.
+pub struct Candidates<'a> {
+    pub streams: &'a [Stream],
     /// The bursts of all streams, in order of time.
     pub bursts: Vec<BurstRef>,
     pub steps: Vec<Step>,
@@ -39,10 +39,10 @@ pub struct Candidates {
     pub first_steps: Vec<usize>,
 }
 
-impl Candidates {
+impl<'a> Candidates<'a> {
     /// `is_held` tells whether a stream's first burst was held back, and so arrived later than its step.
     /// Such a burst is left out.
-    pub fn of(streams: &[Stream], median_gap: Nanos, is_held: impl Fn(&Stream) -> bool) -> Self {
+    pub fn of(streams: &'a [Stream], median_gap: Nanos, is_held: impl Fn(&Stream) -> bool) -> Self {
         let is_held = Vec::from_iter(streams.iter().map(is_held));
         let mut bursts = Vec::with_capacity(streams.iter().map(|it| it.bursts.len()).sum());
         for ((own, stream), is_held) in streams.iter().zip(0..).zip(&is_held) {
@@ -52,22 +52,20 @@ impl Candidates {
         }
         bursts.sort_unstable();
         let ends = cut(&bursts, streams);
-        let mut candidates =
-            Self { bursts, steps: Vec::with_capacity(ends.len()), ends, first_steps: Vec::new() };
-        candidates.build_steps(streams);
-        candidates.place_streams(streams, median_gap, &is_held);
+        let steps = Vec::with_capacity(ends.len());
+        let mut candidates = Self { streams, bursts, steps, ends, first_steps: Vec::new() };
+        candidates.build_steps();
+        candidates.place_streams(median_gap, &is_held);
         candidates
     }
 
     pub fn bursts_of(&self, step: usize) -> &[BurstRef] {
-        &self.bursts[self.range(step)]
+        let start = self.ends[..step].last().map_or(0, |end| *end as usize);
+        &self.bursts[start..self.ends[step] as usize]
     }
 
-    fn range(&self, step: usize) -> Range<usize> {
-        self.ends[..step].last().map_or(0, |end| *end as usize)..self.ends[step] as usize
-    }
-
-    fn build_steps(&mut self, streams: &[Stream]) {
+    fn build_steps(&mut self) {
+        let streams = self.streams;
         for nth in 0..self.ends.len() {
             let (bursts, previous_end) =
                 (self.bursts_of(nth), self.steps.last().map(|it| it.ended));
@@ -87,11 +85,11 @@ impl Candidates {
     }
 
     /// Fills in `first_steps` and each step's `decoding`, and counts the steps that held bursts hide.
-    fn place_streams(&mut self, streams: &[Stream], median_gap: Nanos, is_held: &[bool]) {
+    fn place_streams(&mut self, median_gap: Nanos, is_held: &[bool]) {
         // For each stream, the first and the last step in which it has a burst.
-        let mut spans = vec![None::<(usize, usize)>; streams.len()];
+        let mut spans = vec![None::<(usize, usize)>; self.streams.len()];
         for step in 0..self.ends.len() {
-            for burst in &self.bursts[self.range(step)] {
+            for burst in self.bursts_of(step) {
                 spans[burst.stream as usize].get_or_insert((step, step)).1 = step;
             }
         }
@@ -99,7 +97,7 @@ impl Candidates {
         // held back just before it.
         let mut changes = vec![0_i64; self.steps.len() + 1];
         let mut hidden = vec![0; self.steps.len()];
-        for ((stream, span), is_held) in streams.iter().zip(spans).zip(is_held) {
+        for ((stream, span), is_held) in self.streams.iter().zip(spans).zip(is_held) {
             let steps_by = |at| self.steps.partition_point(|step| step.ended <= at);
             let (first, last) = span.unwrap_or_else(|| (steps_by(stream.first()), 0));
             // The steps that made the held events are visible only if other streams were in them.

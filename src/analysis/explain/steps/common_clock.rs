@@ -35,7 +35,7 @@ const MIN_DRIFT: Nanos = Nanos::from_micros(30);
 const WRITER_WINDOW: usize = 8;
 
 /// Succeeds if the candidates are an engine's steps, and otherwise says what they seem to be.
-pub fn check(candidates: &Candidates, streams: &[Stream]) -> Result<(), NoSteps> {
+pub fn check(candidates: &Candidates<'_>) -> Result<(), NoSteps> {
     let steps = &candidates.steps;
     let shared = Vec::from_iter((1..steps.len()).filter(|nth| steps[*nth].streams > 1));
     if shared.len() < MIN_SHARED_STEPS {
@@ -46,16 +46,16 @@ pub fn check(candidates: &Candidates, streams: &[Stream]) -> Result<(), NoSteps>
         shared.iter().filter(|nth| is_cluster(candidates, **nth)).map(weight).sum();
     let is_clustered = clustered >= MIN_CLUSTERED_SHARE * shared.iter().map(weight).sum::<f64>()
         && !splits_in_one_place(candidates, &shared);
-    let drifts = drift_together(candidates, streams);
+    let drifts = drift_together(candidates);
     if is_clustered {
-        if drifts || joiners_align(candidates, streams) || stalls_for_joiners(candidates) {
+        if drifts || joiners_align(candidates) || stalls_for_joiners(candidates) {
             return Ok(());
         }
-        let is_short = shared.len() < FEW_STEPS || drift_window(streams) < MIN_WINDOW;
+        let is_short = shared.len() < FEW_STEPS || drift_window(candidates.streams) < MIN_WINDOW;
         return Err(if is_short { NoSteps::TooFewTogether } else { NoSteps::OwnTime });
     }
     if let Some(per_event) = saturated_writer_pace(candidates)
-        && (drifts || serializes_simultaneous_starts(candidates, streams, per_event))
+        && (drifts || serializes_simultaneous_starts(candidates, per_event))
     {
         return Err(NoSteps::WriterBehind { per_event });
     }
@@ -71,14 +71,14 @@ fn spacings(bursts: &[BurstRef]) -> impl Iterator<Item = Nanos> + Clone {
 }
 
 /// Whether every spacing within a step is less than half of the silence before the step.
-fn is_cluster(candidates: &Candidates, nth: usize) -> bool {
+fn is_cluster(candidates: &Candidates<'_>, nth: usize) -> bool {
     let silence = candidates.steps[nth].ended - candidates.steps[nth - 1].written;
     spacings(candidates.bursts_of(nth)).all(|spacing| spacing < silence / 2)
 }
 
 /// Whether the steps have a break before the same stream time after time. Two engines show that even
 /// while their steps end close together, whereas a busy machine breaks steps anywhere.
-fn splits_in_one_place(candidates: &Candidates, shared: &[usize]) -> bool {
+fn splits_in_one_place(candidates: &Candidates<'_>, shared: &[usize]) -> bool {
     let typical = median(spacings(&candidates.bursts)).unwrap_or_default();
     let stream_after_break = |nth: &usize| {
         let pairs =
@@ -103,8 +103,8 @@ struct Joiner {
 
 /// Whether requests get their first token together with the other streams' next token, at whatever
 /// phase of a step they start.
-fn joiners_align(candidates: &Candidates, streams: &[Stream]) -> bool {
-    let steps = &candidates.steps;
+fn joiners_align(candidates: &Candidates<'_>) -> bool {
+    let Candidates { steps, streams, first_steps, .. } = candidates;
     let joiner = |(stream, first): (&Stream, &usize)| {
         let joined = steps.get(*first).filter(|step| step.decoding > 0 && step.count == 1)?;
         let during = steps.get(steps.partition_point(|step| step.ended <= stream.start))?;
@@ -115,7 +115,7 @@ fn joiners_align(candidates: &Candidates, streams: &[Stream]) -> bool {
         let phase = TAU * (during.ended - stream.start).share_of(step);
         (during.decoding > 0).then_some(Joiner { phase, ttft: stream.ttft(), step, is_aligned })
     };
-    let joiners = Vec::from_iter(streams.iter().zip(&candidates.first_steps).filter_map(joiner));
+    let joiners = Vec::from_iter(streams.iter().zip(first_steps).filter_map(joiner));
     let aligned = joiners.iter().filter(|it| it.is_aligned).count();
     let [x, y] = [f64::cos, f64::sin].map(|of| joiners.iter().map(|it| of(it.phase)).sum::<f64>());
     // Waiting for the end of a step makes the TTFTs differ. If they are all equal, the first tokens met
@@ -127,7 +127,7 @@ fn joiners_align(candidates: &Candidates, streams: &[Stream]) -> bool {
 }
 
 /// Whether a first token often ends a long wait of all other streams, which do not catch up afterwards.
-fn stalls_for_joiners(Candidates { steps, .. }: &Candidates) -> bool {
+fn stalls_for_joiners(Candidates { steps, .. }: &Candidates<'_>) -> bool {
     let witnessed =
         || steps.array_windows().filter(|[step, _]| step.decoding > 0 && step.count == 1);
     let normal = quantile(witnessed().map(|[step, _]| step.duration()), 0.25).unwrap_or_default();
@@ -153,7 +153,7 @@ fn drift_window(streams: &[Stream]) -> usize {
 ///
 /// A stream that follows its own deadlines catches up instead, and a stream that sleeps between its
 /// tokens drifts apart from the others.
-fn drift_together(Candidates { bursts, steps, .. }: &Candidates, streams: &[Stream]) -> bool {
+fn drift_together(Candidates { bursts, steps, streams, .. }: &Candidates<'_>) -> bool {
     let window = drift_window(streams);
     let time_of_next = |burst: &BurstRef, gaps: usize| {
         let own = streams[burst.stream as usize].bursts.get(burst.nth as usize..)?.get(..=gaps)?;
@@ -180,7 +180,7 @@ fn drift_together(Candidates { bursts, steps, .. }: &Candidates, streams: &[Stre
 
 /// Returns the time per event if events arrive evenly spaced for most of the run, as they do from a
 /// writer that is never idle.
-fn saturated_writer_pace(Candidates { bursts, steps, .. }: &Candidates) -> Option<Nanos> {
+fn saturated_writer_pace(Candidates { bursts, steps, .. }: &Candidates<'_>) -> Option<Nanos> {
     let starts = bursts.chunks_exact(WRITER_WINDOW).map(|window| window[0].at);
     let windows = Vec::from_iter(starts.clone().zip(starts.skip(1)).map(|(at, next)| next - at));
     let typical = median(windows.iter().copied())?;
@@ -193,11 +193,8 @@ fn saturated_writer_pace(Candidates { bursts, steps, .. }: &Candidates) -> Optio
 }
 
 /// Whether the first requests started almost at once, and yet most events arrive `per_event` apart.
-fn serializes_simultaneous_starts(
-    Candidates { bursts, .. }: &Candidates,
-    streams: &[Stream],
-    per_event: Nanos,
-) -> bool {
+fn serializes_simultaneous_starts(candidates: &Candidates<'_>, per_event: Nanos) -> bool {
+    let Candidates { bursts, streams, .. } = candidates;
     let Some([first, .., last]) = streams.first_chunk::<WRITER_WINDOW>() else { return false };
     let on_pace = spacings(bursts).filter(|it| it.distance_to(per_event) < per_event / 3);
     last.start - first.start < per_event.times(WRITER_WINDOW as f64 / 2.0)
@@ -205,7 +202,7 @@ fn serializes_simultaneous_starts(
 }
 
 /// Returns how many clusters a typical candidate has, which estimates the number of engines.
-fn clusters_per_step(candidates: &Candidates, shared: &[usize]) -> u32 {
+fn clusters_per_step(candidates: &Candidates<'_>, shared: &[usize]) -> u32 {
     let typical = median(spacings(&candidates.bursts)).unwrap_or_default();
     let clusters = |nth: &usize| {
         let min_break = typical.times(8.0).max(candidates.steps[*nth].duration() / 32);

@@ -21,7 +21,7 @@ pub use self::stalls::is_pause;
 use super::interval::{Interval, IntervalSet};
 use super::serialize::{millis, optional_millis};
 use super::stats::{median, weighted_median};
-use super::stream::{AbandonedRequest, Stream};
+use super::stream::AbandonedRequest;
 use crate::record::Nanos;
 
 /// Why no steps were found. It converts to the JSON's `reason`, and displays as a sentence.
@@ -127,12 +127,11 @@ impl Steps {
     ///
     /// A stall after `complete_until` is no pause, since it may be the prompt of a request without a record.
     pub fn measure(
-        candidates: Candidates,
-        streams: &[Stream],
+        candidates: Candidates<'_>,
         abandoned: &[AbandonedRequest],
         complete_until: Nanos,
     ) -> (Self, PrefillCost) {
-        let Candidates { mut steps, first_steps, .. } = candidates;
+        let Candidates { mut steps, streams, first_steps, .. } = candidates;
         let decode = DecodeCost::of(&steps, streams, &first_steps);
         let firsts = FirstTokens::new(streams, &first_steps);
         let prefill = PrefillCost::from_steps(&stalls::prefill_samples(&steps, &decode, &firsts));

@@ -10,7 +10,7 @@ use crate::analysis::explain::explanation::Explanation;
 use crate::analysis::explain::finding::{Confidence, Evidence};
 use crate::analysis::explain::steps::NoSteps;
 use crate::analysis::explain::stream::{AbandonedRequest, CompactBurst, Stream};
-use crate::metrics::RunResult;
+use crate::metrics::{self, RunResult};
 use crate::mock::Stepping;
 use crate::record::{Nanos, Tokens};
 
@@ -376,6 +376,21 @@ fn late_reads_are_the_clients_and_no_pause_or_proxy() {
         (causes(&explanation), no_steps(&explanation)),
         (vec![Cause::Client], Some(NoSteps::UncertainStamps))
     );
+}
+
+#[test]
+fn late_sends_alone_show_no_negative_share_of_uncertain_stamps() {
+    let mut streams = simulate(healthy(ms(10)), LOAD).streams;
+    streams.iter_mut().for_each(|stream| stream.send_lag = ms(200));
+    let (mut collector, mut run) = (Collector::with_room(0), RunResult::default());
+    collector.streams.insert(0, streams);
+    run.summary.audit.causes.push(metrics::Cause::Recorded);
+    let explanation = collector.explain(&run).unwrap();
+    assert_eq!(causes(&explanation), [Cause::Client]);
+    let evidence = explanation.findings[0].diagnosis.evidence;
+    assert!(evidence.to_string().starts_with("0.0% of the stamps"), "{evidence}");
+    let json = serde_json::to_string(&evidence).unwrap();
+    assert!(json.starts_with(r#"{"uncertain_share":0.0,"#), "{json}");
 }
 
 #[test]
