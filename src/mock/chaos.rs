@@ -42,11 +42,8 @@ pub struct Chaos {
 impl Chaos {
     pub fn new(seed: u64) -> Self {
         let mut rng = Xoshiro256PlusPlus::seed_from_u64(seed);
-        Self {
-            endings: ENDINGS.choose(&mut rng).copied().unwrap_or_default(),
-            rng,
-            after_cr: false,
-        }
+        let endings = ENDINGS.choose(&mut rng).copied().unwrap_or_default();
+        Self { rng, endings, after_cr: false }
     }
 
     pub fn one_in(&mut self, count: u32) -> bool {
@@ -101,10 +98,8 @@ impl Chaos {
         };
         let mut varied = "{".to_owned();
         if self.one_in(HUGE_ONE_IN) {
-            varied += &format!(
-                r#""obfuscation":"{}","#,
-                "x".repeat(self.rng.random_range(0..HUGE_BYTES))
-            );
+            let padding = "x".repeat(self.rng.random_range(0..HUGE_BYTES));
+            varied += &format!(r#""obfuscation":"{padding}","#);
         }
         let (breaks, mut is_quoted, mut is_escaped) = (may_break && self.one_in(4), false, false);
         for c in fields.chars() {

@@ -86,10 +86,8 @@ impl Scheduler {
             ("e2e_request_latency", e2el),
         ];
         let spans = spans.map(|(name, sum)| {
-            format!(
-                "vllm:{name}_seconds_sum {}\nvllm:{name}_seconds_count {requests}\n",
-                sum.as_secs_f64()
-            )
+            let sum = sum.as_secs_f64();
+            format!("vllm:{name}_seconds_sum {sum}\nvllm:{name}_seconds_count {requests}\n")
         });
         counts.map(|(name, count)| format!("vllm:{name} {count}\n")).concat() + &spans.concat()
     }

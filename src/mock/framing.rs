@@ -14,6 +14,10 @@ pub struct Framer {
     pub events: Option<Vec<SentEvent>>,
 }
 
+pub fn error_json(message: &str) -> String {
+    serde_json::json!({ "error": { "message": message } }).to_string()
+}
+
 pub fn write_json(out: &mut Vec<u8>, status: u16, body: &str) {
     write_whole(out, status, "application/json", body);
 }
@@ -91,11 +95,7 @@ impl Framer {
     }
 
     fn log_event(&mut self, name: Option<&str>, data: &str) {
-        if let Some(events) = &mut self.events {
-            events.push(SentEvent {
-                event: name.unwrap_or("message").to_owned(),
-                data: data.to_owned(),
-            });
-        }
+        let sent = || SentEvent { event: name.unwrap_or("message").into(), data: data.into() };
+        self.events.iter_mut().for_each(|events| events.push(sent()));
     }
 }

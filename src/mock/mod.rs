@@ -17,7 +17,7 @@ mod server;
 mod step_engine;
 
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::thread::{self, JoinHandle};
 
 use crossbeam_channel::Sender;
@@ -49,8 +49,9 @@ pub enum Fault {
     Stall,
 }
 
-/// How the mock behaves.
-#[derive(Clone, Debug)]
+/// How the mock behaves. Start from [`Options::with_timing`], because `tokens_per_event` and
+/// `events_per_write` must be at least 1.
+#[derive(Clone, Debug, Default)]
 pub struct Options {
     /// The port to listen on. Zero picks a free one.
     pub port: u16,
@@ -87,24 +88,12 @@ impl Options {
     /// Returns the options of a healthy server with this TTFT and this time between tokens.
     pub fn with_timing(ttft: Nanos, itl: Nanos) -> Self {
         Self {
-            port: 0,
             ttft,
             itl,
-            slots: None,
-            prefill_per_token: Nanos::ZERO,
-            stepping: None,
-            step_log: None,
-            has_nagle: false,
-            prefix_cache: false,
             tokens_per_event: 1,
             events_per_write: 1,
             sends_usage: true,
-            faults: Vec::new(),
-            closes_after_reply: false,
-            idle_close: None,
-            seed: 0,
-            is_chaotic: false,
-            logs_events: false,
+            ..Self::default()
         }
     }
 }
@@ -150,9 +139,8 @@ impl Mock {
         log: Option<Sender<Truth>>,
         cpus: Vec<usize>,
     ) -> io::Result<Self> {
-        let address = SocketAddr::from((Ipv4Addr::LOCALHOST, options.port));
-        let (mut server, waker) = Server::bind(address, options, log)?;
-        let address = server.address()?;
+        let (mut server, waker) = Server::bind(options, log)?;
+        let address = server.listener.local_addr()?;
         let thread = thread::Builder::new().name("mock".to_owned()).spawn(move || {
             if !cpus.is_empty() {
                 crate::sys::pin_thread(&cpus)?;

@@ -2,13 +2,14 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 
 use super::chaos::Chaos;
 use super::content::{self, words};
 use super::fixed_timing::Timing;
-use super::framing::{Framer, write_json};
+use super::framing::{Framer, error_json, write_json};
 use super::native::NativeReply;
 use super::request::Generation;
 use super::route::{Native, Route};
@@ -17,6 +18,8 @@ use crate::record::{EscapedText, FailureClass, FailureKind, Instant, Nanos, Toke
 
 /// Longer audio is transcribed in pieces of this length, and each piece ends with a finish reason.
 const PIECE_SECONDS: u64 = 30;
+/// The fields of a chat's first event, which names the role and holds no token.
+const CHAT_OPENING: &str = r#""choices":[{"index":0,"delta":{"role":"assistant","content":""}}]"#;
 
 /// What the connection does after a write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,6 +36,8 @@ pub enum Next {
 
 /// A reply in progress.
 pub struct Reply {
+    options: Arc<Options>,
+    /// The truth so far. It also counts the tokens and the events that have been written.
     truth: Truth,
     framer: Framer,
     text: EscapedText,
@@ -43,29 +48,19 @@ pub struct Reply {
     ready_at: VecDeque<Instant>,
     /// The fields that every event begins with.
     envelope: String,
-    tokens_sent: u64,
-    events_sent: usize,
     /// A buffer that is reused for the text of each event.
     event: String,
 }
 
-pub fn error_json(message: &str) -> String {
-    json!({ "error": { "message": message } }).to_string()
-}
-
-pub fn models_json() -> String {
-    json!({ "object": "list", "data": [{ "id": MODEL, "object": "model" }] }).to_string()
-}
-
 impl Reply {
-    /// Starts a reply. If it is streamed, its head is written to `out` at once, as vLLM does.
-    pub fn begin(
+    /// Makes the reply to a request that arrived at `wall`.
+    pub fn new(
         mut asked: Generation,
         fault: Option<Fault>,
-        (timing, wall): (Timing, WallTime),
+        timing: Timing,
+        wall: WallTime,
         chaos: Option<Chaos>,
-        options: &Options,
-        out: &mut Vec<u8>,
+        options: &Arc<Options>,
     ) -> Self {
         let object = match (asked.route == Route::Chat, asked.streams) {
             _ if asked.route == Route::Transcription => "transcription.chunk",
@@ -84,7 +79,8 @@ impl Reply {
             arrived_unix_ns: wall,
             ..Truth::default()
         };
-        let mut reply = Self {
+        Self {
+            options: Arc::clone(options),
             truth,
             framer: Framer { chaos, is_chunked: true, events: options.logs_events.then(Vec::new) },
             text: EscapedText::default(),
@@ -93,14 +89,8 @@ impl Reply {
             timing,
             ready_at: VecDeque::new(),
             envelope,
-            tokens_sent: 0,
-            events_sent: 0,
             event: String::new(),
-        };
-        if reply.asked.streams {
-            reply.write_opening(options, out);
         }
-        reply
     }
 
     pub fn chaos(&mut self) -> Option<&mut Chaos> {
@@ -108,29 +98,22 @@ impl Reply {
     }
 
     pub fn into_truth(self) -> Truth {
-        let (text, events) = (self.text.unescape(), self.framer.events);
-        Truth {
-            text,
-            events,
-            token_events: self.events_sent,
-            output_tokens: Tokens(self.tokens_sent),
-            ..self.truth
-        }
+        Truth { text: self.text.unescape(), events: self.framer.events, ..self.truth }
     }
 
     /// Returns when the last token of the next write is ready, or `None` if the engine has yet to generate it.
-    pub fn due(&self, options: &Options) -> Option<Instant> {
-        let later = self.tokens_in_next_write(options) - 1;
-        let since_first = Nanos(options.itl.0.saturating_mul(self.tokens_sent + later));
-        match options.stepping {
+    pub fn due(&self) -> Option<Instant> {
+        let later = self.tokens_in_next_write() - 1;
+        let since_first = self.options.itl.0.saturating_mul(self.truth.output_tokens.0 + later);
+        match self.options.stepping {
             Some(_) => self.ready_at.get(later as usize).copied(),
-            None => Some(self.timing.first_token + since_first),
+            None => Some(self.timing.first_token + Nanos(since_first)),
         }
     }
 
     /// Takes a token from the engine, which may be written at `ready`.
     pub fn handle_token(&mut self, ready: Instant) {
-        if self.tokens_sent == 0 && self.ready_at.is_empty() {
+        if self.truth.token_events == 0 && self.ready_at.is_empty() {
             self.timing.first_token = ready;
         }
         self.timing.end = ready;
@@ -139,21 +122,23 @@ impl Reply {
 
     /// Records the send time of the events that were written since the last call.
     pub fn handle_send(&mut self, at: WallTime) {
-        self.truth.sent_after_ns.resize(self.events_sent, at.0 - self.truth.arrived_unix_ns.0);
+        let after = at.0 - self.truth.arrived_unix_ns.0;
+        self.truth.sent_after_ns.resize(self.truth.token_events, after);
     }
 
     /// Writes the events that are due next, or the fault once half of the tokens are sent.
-    pub fn write_next(&mut self, options: &Options, out: &mut Vec<u8>) -> Next {
-        let total = self.asked.output.0;
-        let until = self.tokens_sent + self.tokens_in_next_write(options);
-        self.ready_at.drain(..self.ready_at.len().min((until - self.tokens_sent) as usize));
-        let per_event = if self.asked.streams { options.tokens_per_event } else { total };
-        while self.tokens_sent < until {
-            let tokens = self.tokens_sent..until.min(self.tokens_sent.saturating_add(per_event));
+    pub fn write_next(&mut self, out: &mut Vec<u8>) -> Next {
+        let (total, sent) = (self.asked.output.0, self.truth.output_tokens.0);
+        let until = sent + self.tokens_in_next_write();
+        self.ready_at.drain(..self.ready_at.len().min((until - sent) as usize));
+        let per_event = if self.asked.streams { self.options.tokens_per_event } else { total };
+        for first in (sent..until).step_by(per_event as usize) {
+            let tokens = first..until.min(first.saturating_add(per_event));
             if let Some(fault) = self.fault.filter(|_| tokens.end > total / 2) {
-                return self.inject_fault(fault, options, out);
+                return self.inject_fault(fault, out);
             }
-            (self.tokens_sent, self.events_sent) = (tokens.end, self.events_sent + 1);
+            self.truth.output_tokens = Tokens(tokens.end);
+            self.truth.token_events += 1;
             let may_be_chaotic =
                 matches!(self.asked.route, Route::Completions | Route::Chat) && self.asked.streams;
             let text = match self.chaos().filter(|_| may_be_chaotic) {
@@ -166,21 +151,19 @@ impl Reply {
             match self.asked.route {
                 Route::Speech => self.write_speech(Tokens(tokens.end - tokens.start), out),
                 Route::Native(api) if self.asked.streams => {
-                    self.write_native(out, &self.native(api, options).event(tokens));
+                    self.write_native(out, [self.native(api).event(tokens)]);
                 }
-                Route::Native(api) => {
-                    write_json(out, 200, &self.native(api, options).whole().to_string())
-                }
-                _ if self.asked.streams => self.write_choice(tokens, &text, options, out),
+                Route::Native(api) => write_json(out, 200, &self.native(api).whole().to_string()),
+                _ if self.asked.streams => self.write_choice(tokens, &text, out),
                 Route::Transcription => write_json(out, 200, &json!({ "text": text }).to_string()),
-                _ => self.write_whole_choice(options, out),
+                _ => self.write_whole_choice(out),
             }
         }
-        if self.tokens_sent < total {
+        if until < total {
             return Next::More;
         }
         if self.asked.streams {
-            self.write_closing(options, out);
+            self.write_closing(out);
         }
         self.done()
     }
@@ -189,41 +172,33 @@ impl Reply {
         if self.framer.is_chunked { Next::Done } else { Next::Close }
     }
 
-    fn write_opening(&mut self, options: &Options, out: &mut Vec<u8>) {
+    /// Writes the head of a streamed reply. Call this at once, since vLLM too sends its head before any token.
+    pub fn write_opening(&mut self, out: &mut Vec<u8>) {
+        if !self.asked.streams {
+            return;
+        }
         let route = self.asked.route;
         let kind = match route {
             Route::Speech => "audio/pcm",
             _ if route.is_ollama() => "application/x-ndjson",
             _ => "text/event-stream",
         };
-        self.framer.begin(
-            out,
-            kind,
-            !matches!(route, Route::Speech | Route::Native(Native::Triton)),
-        );
+        let has_end_marker = !matches!(route, Route::Speech | Route::Native(Native::Triton));
+        self.framer.begin(out, kind, has_end_marker);
         match route {
-            Route::Chat => self.write_event(
-                out,
-                r#""choices":[{"index":0,"delta":{"role":"assistant","content":""}}]"#,
-            ),
-            Route::Native(api) => {
-                let events = self.native(api, options).opening();
-                events.iter().for_each(|event| self.write_native(out, event));
-            }
+            Route::Chat => self.write_event(out, CHAT_OPENING),
+            Route::Native(api) => self.write_native(out, self.native(api).opening()),
             Route::Completions | Route::Speech | Route::Transcription => {}
         }
     }
 
-    fn write_closing(&mut self, options: &Options, out: &mut Vec<u8>) {
+    fn write_closing(&mut self, out: &mut Vec<u8>) {
         match self.asked.route {
             Route::Speech => {}
             Route::Native(Native::Sglang) => self.write_framed(out, None, "[DONE]"),
-            Route::Native(api) => {
-                let events = self.native(api, options).closing();
-                events.iter().for_each(|event| self.write_native(out, event));
-            }
+            Route::Native(api) => self.write_native(out, self.native(api).closing()),
             Route::Completions | Route::Chat | Route::Transcription => {
-                if let Some(usage) = self.usage(options) {
+                if let Some(usage) = self.usage() {
                     self.write_event(out, &format!(r#""choices":[]{usage}"#));
                 }
                 self.write_framed(out, None, "[DONE]");
@@ -232,13 +207,7 @@ impl Reply {
         self.framer.end(out);
     }
 
-    fn write_choice(
-        &mut self,
-        tokens: Range<u64>,
-        text: &str,
-        options: &Options,
-        out: &mut Vec<u8>,
-    ) {
+    fn write_choice(&mut self, tokens: Range<u64>, text: &str, out: &mut Vec<u8>) {
         let Generation { route, output, wants_audio, wants_text, wants_running_usage, .. } =
             self.asked;
         let pieces = self.asked.input.0.div_ceil(PIECE_SECONDS).max(1);
@@ -263,12 +232,12 @@ impl Reply {
             self.write_event(out, &choices(&wav, finish, r#","modality":"audio""#));
         }
         if wants_text {
-            let usage = wants_running_usage.then(|| self.usage(options)).flatten();
+            let usage = wants_running_usage.then(|| self.usage()).flatten();
             self.write_event(out, &choices(text, finish, &usage.unwrap_or_default()));
         }
     }
 
-    fn write_whole_choice(&self, options: &Options, out: &mut Vec<u8>) {
+    fn write_whole_choice(&self, out: &mut Vec<u8>) {
         let Generation { route, output, wants_audio, wants_text, .. } = self.asked;
         let text = wants_text.then(|| words(0..output.0));
         let mut choice = match route {
@@ -279,7 +248,7 @@ impl Reply {
         if wants_audio {
             choice["message"]["audio"] = json!({"data": content::base64_wav(output)});
         }
-        let usage = self.usage(options).unwrap_or_default();
+        let usage = self.usage().unwrap_or_default();
         write_json(out, 200, &format!(r#"{},"choices":[{choice}]{usage}}}"#, self.envelope));
     }
 
@@ -292,14 +261,16 @@ impl Reply {
         self.framer.end(out);
     }
 
-    fn native(&self, api: Native, options: &Options) -> NativeReply<'_> {
+    fn native(&self, api: Native) -> NativeReply<'_> {
         let Timing { arrived, first_token, end, .. } = self.timing;
         let (ttft, e2el) = (first_token - arrived, end - arrived);
-        NativeReply { api, asked: &self.asked, sends_usage: options.sends_usage, ttft, e2el }
+        NativeReply { api, asked: &self.asked, sends_usage: self.options.sends_usage, ttft, e2el }
     }
 
-    fn write_native(&mut self, out: &mut Vec<u8>, event: &Value) {
-        self.write_framed(out, event["type"].as_str(), &event.to_string());
+    fn write_native(&mut self, out: &mut Vec<u8>, events: impl IntoIterator<Item = Value>) {
+        for event in events {
+            self.write_framed(out, event["type"].as_str(), &event.to_string());
+        }
     }
 
     fn write_framed(&mut self, out: &mut Vec<u8>, name: Option<&str>, json: &str) {
@@ -310,24 +281,25 @@ impl Reply {
         }
     }
 
-    fn tokens_in_next_write(&self, options: &Options) -> u64 {
-        let left = self.asked.output.0 - self.tokens_sent;
-        let per_write = options.tokens_per_event.saturating_mul(options.events_per_write);
+    fn tokens_in_next_write(&self) -> u64 {
+        let left = self.asked.output.0 - self.truth.output_tokens.0;
+        let per_write = self.options.tokens_per_event.saturating_mul(self.options.events_per_write);
         if self.asked.streams { left.min(per_write) } else { left }
     }
 
     /// Returns the usage so far as a JSON field with a leading comma, if usage is to be sent.
-    fn usage(&self, options: &Options) -> Option<String> {
-        let (input, output) = (self.asked.input, Tokens(self.tokens_sent));
+    fn usage(&self) -> Option<String> {
+        let (input, output) = (self.asked.input, self.truth.output_tokens);
         let total = input + output;
-        (self.asked.wants_usage && options.sends_usage).then(|| {
-            let cached = self.timing.cached.map(|count| format!(r#","prompt_tokens_details":{{"cached_tokens":{count}}}"#)).unwrap_or_default();
+        (self.asked.wants_usage && self.options.sends_usage).then(|| {
+            let details = |count| format!(r#","prompt_tokens_details":{{"cached_tokens":{count}}}"#);
+            let cached = self.timing.cached.map(details).unwrap_or_default();
             format!(r#","usage":{{"prompt_tokens":{input},"completion_tokens":{output},"total_tokens":{total}{cached}}}"#)
         })
     }
 
     /// Ends the reply with `fault`, and records how a client should classify the failure.
-    fn inject_fault(&mut self, fault: Fault, options: &Options, out: &mut Vec<u8>) -> Next {
+    fn inject_fault(&mut self, fault: Fault, out: &mut Vec<u8>) -> Next {
         const MESSAGE: &str = "the mock failed on purpose";
         let is_raw_stream = self.asked.route == Route::Speech && self.asked.streams;
         let kind = match fault {
@@ -344,7 +316,7 @@ impl Reply {
             // Raw audio has no way to say that something went wrong.
             _ if is_raw_stream => return Next::Close,
             (Fault::Malformed, _) => r#"{"choices":[{"te"#.to_owned(),
-            (_, Route::Native(api)) => self.native(api, options).error(MESSAGE).to_string(),
+            (_, Route::Native(api)) => self.native(api).error(MESSAGE).to_string(),
             (Fault::ErrorEvent | Fault::Status(_), _) => error_json(MESSAGE),
         };
         if self.asked.streams {

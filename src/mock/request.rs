@@ -1,8 +1,10 @@
 //! Parses the HTTP requests that the mock receives.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use super::MODEL;
 use super::content::MAX_SPOKEN;
+use super::framing::error_json;
 use super::route::{Native, Route};
 use crate::record::Tokens;
 
@@ -13,12 +15,9 @@ const MAX_OUTPUT: Tokens = Tokens(1 << 24);
 /// What the mock must do for a request.
 pub enum Action {
     Generation(Generation),
-    Models,
     Metrics,
-    /// Answers with an empty object, as for `/health`.
-    Acknowledge,
-    /// Answers with this status and error message.
-    Refused(u16, String),
+    /// Answers at once with this status and JSON body.
+    Answer(u16, String),
 }
 
 /// A request for output, in terms that all routes share.
@@ -52,7 +51,7 @@ pub struct Request {
 /// Parses the request at the front of `bytes`. Returns `None` until all of it has arrived.
 pub fn parse(bytes: &[u8]) -> Option<Request> {
     let unreadable = |status, why: &str| {
-        let action = Action::Refused(status, why.to_owned());
+        let action = Action::Answer(status, error_json(why));
         Some(Request { action, len: bytes.len(), closes: true })
     };
     let mut headers = [httparse::EMPTY_HEADER; 64];
@@ -75,18 +74,23 @@ pub fn parse(bytes: &[u8]) -> Option<Request> {
     };
     let body = bytes.get(head_len..len)?;
     let action = match (head.method?, head.path?.split('?').next()?) {
-        ("GET", "/v1/models") => Action::Models,
+        ("GET", "/v1/models") => {
+            let model = json!({"id": MODEL, "object": "model"});
+            Action::Answer(200, json!({"object": "list", "data": [model]}).to_string())
+        }
         ("GET", "/metrics") => Action::Metrics,
-        ("GET", "/health") | ("POST", "/start_profile" | "/stop_profile") => Action::Acknowledge,
+        ("GET", "/health") | ("POST", "/start_profile" | "/stop_profile") => {
+            Action::Answer(200, "{}".to_owned())
+        }
         ("POST", path) if Route::at(path, false).is_some() => {
             let body = match Route::at(path, false) {
                 Some(Route::Transcription) => super::form::as_json(body, header("content-type")),
                 _ => serde_json::from_slice(body).map_err(|error| format!("invalid body: {error}")),
             };
             let asked = body.and_then(|body| generation(path, &body, header("x-request-id")));
-            asked.map_or_else(|why| Action::Refused(400, why), Action::Generation)
+            asked.map_or_else(|why| Action::Answer(400, error_json(&why)), Action::Generation)
         }
-        _ => Action::Refused(404, "no such route".to_owned()),
+        _ => Action::Answer(404, error_json("no such route")),
     };
     let closes = head.version == Some(0)
         || header("connection").is_some_and(|v| v.eq_ignore_ascii_case("close"));
@@ -98,9 +102,9 @@ fn generation(path: &str, body: &Value, id: Option<&str>) -> Result<Generation, 
     let (prompt_field, limit_fields) = route.fields();
     let prompt = body.get(prompt_field).ok_or_else(|| format!("the body has no {prompt_field}"))?;
     let mut text = String::new();
-    [&body["system"], &body["query"], prompt]
-        .into_iter()
-        .for_each(|part| add_words(&mut text, part));
+    for part in [&body["system"], &body["query"], prompt] {
+        add_words(&mut text, part);
+    }
     let input = Tokens::of(memchr::memchr_iter(b' ', text.as_bytes()).count());
     let limit =
         limit_fields.iter().filter_map(|field| body.pointer(field)).find(|it| !it.is_null());

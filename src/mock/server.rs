@@ -3,7 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
 use std::io::{self, Write};
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
 use std::time::Duration;
 
 use crossbeam_channel::Sender;
@@ -15,8 +16,8 @@ use socket2::{Domain, SockRef, Socket, Type};
 
 use super::chaos::Chaos;
 use super::fixed_timing::Scheduler;
-use super::framing::{write_json, write_whole};
-use super::reply::{self, Next, Reply};
+use super::framing::{error_json, write_json, write_whole};
+use super::reply::{Next, Reply};
 use super::request::{self, Action, Generation};
 use super::step_engine::{Engine, StepTruth};
 use super::{Fault, Options, Truth};
@@ -54,13 +55,12 @@ struct Client {
 pub struct Server {
     poll: Poll,
     timer: sys::Timer,
-    listener: TcpListener,
+    pub listener: TcpListener,
     clients: HashMap<Token, Client>,
     last_token: Token,
     alarms: BinaryHeap<Reverse<(Instant, Token)>>,
-    receiver: sys::Receiver,
     buffer: Vec<u8>,
-    options: Options,
+    options: Arc<Options>,
     scheduler: Scheduler,
     engine: Option<Engine<Token>>,
     rng: Xoshiro256PlusPlus,
@@ -68,18 +68,14 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn bind(
-        address: SocketAddr,
-        options: Options,
-        log: Option<Sender<Truth>>,
-    ) -> io::Result<(Self, Waker)> {
+    pub fn bind(options: Options, log: Option<Sender<Truth>>) -> io::Result<(Self, Waker)> {
         sys::reserve_files(1 << 17);
         // The standard library's listen backlog is too short for thousands of connections at once.
         let socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
         socket.set_reuse_address(true)?;
         socket.set_nonblocking(true)?;
         sys::enable_stamps(&socket);
-        socket.bind(&address.into())?;
+        socket.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, options.port)).into())?;
         socket.listen(u16::MAX.into())?;
         let mut listener = TcpListener::from_std(socket.into());
         let poll = Poll::new()?;
@@ -92,19 +88,14 @@ impl Server {
             clients: HashMap::new(),
             last_token: STOP,
             alarms: BinaryHeap::new(),
-            receiver: sys::Receiver::new(),
             buffer: vec![0; 256 << 10],
             rng: Xoshiro256PlusPlus::seed_from_u64(options.seed),
             engine: options.stepping.map(Engine::new),
-            options,
+            options: Arc::new(options),
             scheduler: Scheduler::default(),
             log,
         };
         Ok((server, waker))
-    }
-
-    pub fn address(&self) -> io::Result<SocketAddr> {
-        self.listener.local_addr()
     }
 
     pub fn serve(&mut self) -> io::Result<()> {
@@ -158,8 +149,8 @@ impl Server {
 
     fn accept(&mut self) -> io::Result<()> {
         while let Ok((mut socket, _)) = self.listener.accept() {
-            let token = Token(self.last_token.0 + 1);
-            self.last_token = token;
+            self.last_token.0 += 1;
+            let token = self.last_token;
             // This fails only for a client that has left already.
             let _ = socket.set_nodelay(!self.options.has_nagle);
             let interest = Interest::READABLE | Interest::WRITABLE;
@@ -207,7 +198,7 @@ impl Server {
 
     fn handle_io(&mut self, token: Token, client: &mut Client) -> io::Result<()> {
         loop {
-            match self.receiver.receive(&client.socket, &mut self.buffer, false) {
+            match sys::receive(&client.socket, &mut self.buffer, false) {
                 Ok(received) if received.len == 0 => return hang_up(),
                 Ok(received) => {
                     client.input.extend_from_slice(&self.buffer[..received.len]);
@@ -232,7 +223,7 @@ impl Server {
         let Some(reply) = &mut client.reply else {
             return if client.input.is_empty() { hang_up() } else { Ok(()) };
         };
-        client.next = reply.write_next(&self.options, &mut client.output);
+        client.next = reply.write_next(&mut client.output);
         if self.log.is_some() {
             reply.handle_send(sys::wall_time());
         }
@@ -249,7 +240,7 @@ impl Server {
                     SockRef::from(&client.socket).set_linger(Some(Duration::ZERO))?;
                     return hang_up();
                 }
-                (Next::More, Some(reply)) => reply.due(&self.options),
+                (Next::More, Some(reply)) => reply.due(),
                 (Next::Stall | Next::More, _) => None,
                 (Next::Done, _) => {
                     if client.closes {
@@ -302,15 +293,13 @@ impl Server {
             (request.closes || self.options.closes_after_reply, Instant::NEVER);
         let out = &mut client.output;
         match request.action {
-            Action::Models => write_json(out, 200, &reply::models_json()),
             Action::Metrics if self.engine.is_some() => {
-                write_json(out, 404, &reply::error_json("a mock with steps has no metrics"))
+                write_json(out, 404, &error_json("a mock with steps has no metrics"))
             }
             Action::Metrics => {
                 write_whole(out, 200, "text/plain", &self.scheduler.metrics(sys::now()))
             }
-            Action::Acknowledge => write_json(out, 200, "{}"),
-            Action::Refused(status, why) => write_json(out, status, &reply::error_json(&why)),
+            Action::Answer(status, body) => write_json(out, status, &body),
             Action::Generation(asked) => self.begin_generation(token, client, asked),
         }
         true
@@ -326,7 +315,7 @@ impl Server {
             if let Some(log) = &self.log {
                 let _ = log.send(truth);
             }
-            return write_json(out, status, &reply::error_json("the mock refused on purpose"));
+            return write_json(out, status, &error_json("the mock refused on purpose"));
         }
         // The reply's times count from when the kernel received the request, not from this read.
         let waited = sys::wall_time().0 - arrived_unix_ns.0;
@@ -338,8 +327,8 @@ impl Server {
             engine.submit(token, prompt, asked.output, sys::now());
         }
         let chaos = self.options.is_chaotic.then(|| Chaos::new(self.rng.random()));
-        let reply =
-            Reply::begin(asked, fault, (timing, arrived_unix_ns), chaos, &self.options, out);
+        let mut reply = Reply::new(asked, fault, timing, arrived_unix_ns, chaos, &self.options);
+        reply.write_opening(out);
         (client.reply, client.next) = (Some(reply), Next::More);
     }
 

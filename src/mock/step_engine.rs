@@ -65,12 +65,8 @@ impl<Id: Copy + PartialEq> Engine<Id> {
     }
 
     pub fn submit(&mut self, id: Id, prompt: Tokens, output: Tokens, now: Instant) {
-        self.waiting.push_back(Sequence {
-            id,
-            prompt_left: prompt,
-            output,
-            generated: Tokens::ZERO,
-        });
+        let sequence = Sequence { id, prompt_left: prompt, output, generated: Tokens::ZERO };
+        self.waiting.push_back(sequence);
         if self.current.is_none() {
             self.begin_step(now);
         }

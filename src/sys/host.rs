@@ -11,7 +11,7 @@ use mio::net::TcpStream;
 use mio::{Events, Interest, Poll, Token};
 use socket2::SockRef;
 
-use super::platform::{Receiver, Ring, Timer, acknowledge, enable_stamps, tcp_state};
+use super::platform::{Ring, Timer, acknowledge, enable_stamps, receive, tcp_state};
 use super::{Received, Segment, TcpState};
 use crate::record::{Instant, Nanos, WallTime};
 
@@ -95,7 +95,6 @@ pub struct Os {
     poll: Poll,
     events: Events,
     timer: Timer,
-    receiver: Receiver,
     ring: Option<Ring>,
 }
 
@@ -104,7 +103,7 @@ impl Os {
         let poll = Poll::new()?;
         let timer = Timer::new(poll.registry(), TIMER)?;
         let events = Events::with_capacity(MAX_EVENTS);
-        Ok(Self { poll, events, timer, receiver: Receiver::new(), ring })
+        Ok(Self { poll, events, timer, ring })
     }
 
     /// Stops capturing packets.
@@ -163,7 +162,7 @@ impl Host for Os {
         buffer: &mut [u8],
         peeks: bool,
     ) -> io::Result<Received> {
-        self.receiver.receive(socket, buffer, peeks)
+        receive(socket, buffer, peeks)
     }
 
     fn local_address(&self, socket: &TcpStream) -> io::Result<SocketAddr> {

@@ -26,8 +26,8 @@ pub use cpu_yield::CpuYield;
 pub use host::{Host, MAX_EVENTS, Os, Readiness};
 pub use memory::{MemoryLimit, free_memory};
 pub use platform::{
-    Receiver, Ring, Timer, allowed_cpus, enable_stamps, is_hangup_fatal, local_port_count,
-    pin_thread,
+    Ring, Timer, allowed_cpus, enable_stamps, is_hangup_fatal, local_port_count, pin_thread,
+    receive,
 };
 pub use segment::Segment;
 pub use stamp_keeper::StampKeeper;

@@ -39,23 +39,10 @@ impl Ring {
     }
 }
 
-pub struct Receiver;
-
-impl Receiver {
-    pub fn new() -> Self {
-        Self
-    }
-
-    #[inline]
-    pub fn receive(
-        &mut self,
-        mut socket: &TcpStream,
-        buffer: &mut [u8],
-        peeks: bool,
-    ) -> io::Result<Received> {
-        let len = if peeks { socket.peek(buffer)? } else { socket.read(buffer)? };
-        Ok(Received { len, stamp: None })
-    }
+#[inline]
+pub fn receive(mut socket: &TcpStream, buffer: &mut [u8], peeks: bool) -> io::Result<Received> {
+    let len = if peeks { socket.peek(buffer)? } else { socket.read(buffer)? };
+    Ok(Received { len, stamp: None })
 }
 
 pub struct Timer;

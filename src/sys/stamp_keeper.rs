@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::time::Duration;
 
-use super::platform::{Receiver, enable_stamps};
+use super::platform::{enable_stamps, receive};
 
 /// Holds a socket with stamps enabled for as long as it lives.
 pub struct StampKeeper {
@@ -27,7 +27,7 @@ impl StampKeeper {
         let mut is_stamping = false;
         for _ in 0..attempts {
             sender.write_all(b".")?;
-            is_stamping = Receiver::new().receive(&socket, &mut [0], false)?.stamp.is_some();
+            is_stamping = receive(&socket, &mut [0], false)?.stamp.is_some();
             if is_stamping {
                 break;
             }

@@ -33,36 +33,21 @@ pub fn acknowledge(socket: &TcpStream) {
     let _ = socket2::SockRef::from(socket).set_tcp_quickack(true);
 }
 
-/// Reads sockets along with their receive stamps, reusing one control buffer.
-pub struct Receiver {
-    control: Vec<u8>,
-}
+/// Room for the control message with a stamp, which takes 32 bytes and must be aligned like its header.
+#[repr(align(8))]
+struct ControlBuffer([u8; 64]);
 
-impl Receiver {
-    pub fn new() -> Self {
-        Self { control: nix::cmsg_space!(TimeSpec) }
-    }
-
-    /// Reads from the socket. If `peeks` is set, the bytes also stay in the socket.
-    #[inline]
-    pub fn receive(
-        &mut self,
-        socket: &TcpStream,
-        buffer: &mut [u8],
-        peeks: bool,
-    ) -> io::Result<Received> {
-        let mut buffers = [IoSliceMut::new(buffer)];
-        let control = Some(self.control.as_mut_slice());
-        let flags = if peeks { MsgFlags::MSG_PEEK } else { MsgFlags::empty() };
-        let message = recvmsg::<()>(socket.as_raw_fd(), &mut buffers, control, flags)?;
-        let stamp = match message.cmsgs().ok().and_then(|mut all| all.next()) {
-            Some(ControlMessageOwned::ScmTimestampns(time)) => {
-                Some(WallTime(Duration::from(time).into()))
-            }
-            _ => None,
-        };
-        Ok(Received { len: message.bytes, stamp })
-    }
+/// Reads from the socket, along with the receive stamp. If `peeks` is set, the bytes also stay in the socket.
+#[inline]
+pub fn receive(socket: &TcpStream, buffer: &mut [u8], peeks: bool) -> io::Result<Received> {
+    let (mut buffers, mut control) = ([IoSliceMut::new(buffer)], ControlBuffer([0; 64]));
+    let flags = if peeks { MsgFlags::MSG_PEEK } else { MsgFlags::empty() };
+    let message = recvmsg::<()>(socket.as_raw_fd(), &mut buffers, Some(&mut control.0), flags)?;
+    let stamp = match message.cmsgs().ok().and_then(|mut all| all.next()) {
+        Some(ControlMessageOwned::ScmTimestampns(at)) => Some(WallTime(Duration::from(at).into())),
+        _ => None,
+    };
+    Ok(Received { len: message.bytes, stamp })
 }
 
 /// Wakes a poll at an absolute deadline. A poll's own timeout is rounded up to a millisecond.

@@ -246,27 +246,30 @@ mod tests {
     #[test]
     #[ignore = "needs CAP_NET_RAW"]
     fn with_packets_the_kernel_passes_only_the_headers_of_what_one_server_sends() {
-        for host in ["127.0.0.1", "::1"] {
-            let Ok(server) = TcpListener::bind((host, 0)) else {
-                assert_eq!(host, "::1", "cannot listen on IPv4 loopback");
-                // Unlike `eprintln!`, this is shown even if the test passes.
-                writeln!(io::stderr(), "no IPv6 loopback, so only IPv4 was tested").unwrap();
-                continue;
-            };
-            let port = server.local_addr().unwrap().port();
-            let others = [(host, 0), ("127.0.0.2", port)].map(|at| TcpListener::bind(at).unwrap());
-            let mut ring = Ring::open(1, 1).unwrap();
-            exchange(&server, b"before it is watched");
-            ring.watch(server.local_addr().unwrap());
-            others.iter().for_each(|other| _ = exchange(other, b"another server's"));
-            let client = exchange(&server, &[b'#'; 500]);
+        assert_only_one_servers_headers_pass("127.0.0.1");
+    }
 
-            let frames = Vec::from_iter(std::iter::from_fn(|| ring.take_frame()));
-            assert!(!frames.concat().windows(4).any(|bytes| bytes == b"####"));
-            let segments = Vec::from_iter(frames.iter().map(|frame| segment_in(frame).unwrap().1));
-            let [opening, data, ..] = segments[..] else { panic!("{segments:?}") };
-            assert!(opening.opens && segments.iter().all(|segment| segment.to == client));
-            assert_eq!((data.sequence.wrapping_sub(opening.sequence), data.len), (1, 500));
-        }
+    #[test]
+    #[ignore = "needs CAP_NET_RAW and IPv6 on loopback"]
+    fn with_packets_the_kernel_passes_only_the_headers_of_what_one_ipv6_server_sends() {
+        assert_only_one_servers_headers_pass("::1");
+    }
+
+    fn assert_only_one_servers_headers_pass(host: &str) {
+        let server = TcpListener::bind((host, 0)).unwrap();
+        let port = server.local_addr().unwrap().port();
+        let others = [(host, 0), ("127.0.0.2", port)].map(|at| TcpListener::bind(at).unwrap());
+        let mut ring = Ring::open(1, 1).unwrap();
+        exchange(&server, b"before it is watched");
+        ring.watch(server.local_addr().unwrap());
+        others.iter().for_each(|other| _ = exchange(other, b"another server's"));
+        let client = exchange(&server, &[b'#'; 500]);
+
+        let frames = Vec::from_iter(std::iter::from_fn(|| ring.take_frame()));
+        assert!(!frames.concat().windows(4).any(|bytes| bytes == b"####"));
+        let segments = Vec::from_iter(frames.iter().map(|frame| segment_in(frame).unwrap().1));
+        let [opening, data, ..] = segments[..] else { panic!("{segments:?}") };
+        assert!(opening.opens && segments.iter().all(|segment| segment.to == client));
+        assert_eq!((data.sequence.wrapping_sub(opening.sequence), data.len), (1, 500));
     }
 }
