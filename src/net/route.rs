@@ -35,8 +35,8 @@ impl Route {
         connect_timeout: Nanos,
         timeout: Nanos,
     ) -> Result<Vec<u8>, Failure> {
-        let mut socket = connect(&self.addresses, connect_timeout, timeout)
-            .map_err(|error| Failure::new(FailureKind::Connect, error))?;
+        let socket = self.connect(connect_timeout.min(timeout), timeout);
+        let mut socket = socket.map_err(|error| Failure::new(FailureKind::Connect, error))?;
         if let Some(tunnel) = &self.tunnel {
             open_tunnel(&mut socket, tunnel)?;
         }
@@ -48,25 +48,21 @@ impl Route {
             }
         }
     }
-}
 
-/// Connects to the first of `addresses` that accepts.
-fn connect(
-    addresses: &[SocketAddr],
-    connect_timeout: Nanos,
-    timeout: Nanos,
-) -> io::Result<TcpStream> {
-    // The standard library refuses a timeout of zero.
-    let nonzero = |time: Nanos| Duration::from(time.max(Nanos::from_millis(1)));
-    let mut socket = Err(io::ErrorKind::AddrNotAvailable.into());
-    for address in addresses {
-        let limit = nonzero(connect_timeout.min(timeout));
-        socket = socket.or_else(|_| TcpStream::connect_timeout(address, limit));
+    /// Connects to the first of the addresses that accepts. `timeout` then limits each read and write.
+    fn connect(&self, connect_timeout: Nanos, timeout: Nanos) -> io::Result<TcpStream> {
+        // The standard library refuses a timeout of zero.
+        let nonzero = |time: Nanos| Duration::from(time.max(Nanos::from_millis(1)));
+        let mut socket = Err(io::ErrorKind::AddrNotAvailable.into());
+        let limit = nonzero(connect_timeout);
+        for address in &self.addresses {
+            socket = socket.or_else(|_| TcpStream::connect_timeout(address, limit));
+        }
+        let socket = socket?;
+        socket.set_read_timeout(Some(nonzero(timeout)))?;
+        socket.set_write_timeout(Some(nonzero(timeout)))?;
+        Ok(socket)
     }
-    let socket = socket?;
-    socket.set_read_timeout(Some(nonzero(timeout)))?;
-    socket.set_write_timeout(Some(nonzero(timeout)))?;
-    Ok(socket)
 }
 
 fn open_tunnel(socket: &mut TcpStream, tunnel: &Tunnel) -> Result<(), Failure> {

@@ -52,12 +52,9 @@ pub struct Target {
     pub secrets: Secrets,
     /// The path and query that requests are posted to.
     pub endpoint: String,
-    login: Option<String>,
-    /// The host and the port as the user wrote them.
-    authority: String,
+    url: Url,
     /// The URL's path, without any endpoint that it names.
     base_path: String,
-    query: Option<String>,
     /// The URL already settles the API's version, so the `/v1` of a default endpoint is not added to it.
     has_version: bool,
 }
@@ -82,10 +79,8 @@ impl Target {
             headers: HeaderMap::new(),
             secrets: Secrets::default(),
             endpoint: String::new(),
-            login: url.login.clone().filter(|login| !login.is_empty()),
-            authority: url.host_port.clone(),
+            url: url.clone(),
             base_path: base_path.trim_end_matches('/').to_owned(),
-            query: url.query().map(str::to_owned),
             has_version: named_dialect.is_some_and(|named| named.endpoint.starts_with("/v1/"))
                 || holds_version(path),
         };
@@ -100,7 +95,7 @@ impl Target {
 
     /// Returns the scheme, the host and the port, which are the part of the URL that is safe to show.
     pub fn origin(&self) -> String {
-        format!("{}://{}", if self.is_tls { "https" } else { "http" }, self.authority)
+        format!("{}://{}", if self.is_tls { "https" } else { "http" }, self.url.host_port)
     }
 
     /// Returns the vendors that the `Host` header and the URL name. The two can differ if the server is
@@ -144,11 +139,10 @@ impl Target {
         let path = format!("/{}", path.trim_start_matches('/'));
         let parsed = path.parse::<http::uri::PathAndQuery>().map_err(|_| TargetError::Endpoint)?;
         self.add_query_secrets(parsed.query().unwrap_or_default());
-        Ok(if path.starts_with("/v1/") {
-            self.root_path(&path)
-        } else {
-            self.join(&self.base_path, &path)
-        })
+        if path.starts_with("/v1/") {
+            return Ok(self.root_path(&path));
+        }
+        Ok(self.join(&self.base_path, &path))
     }
 
     /// Returns the URL's own base path and query, if it has a path.
@@ -162,12 +156,8 @@ impl Target {
     }
 
     fn join(&self, base: &str, path: &str) -> String {
-        match &self.query {
-            None => format!("{base}{path}"),
-            Some(query) => {
-                format!("{base}{path}{}{query}", if path.contains('?') { '&' } else { '?' })
-            }
-        }
+        let Some(query) = self.url.query() else { return format!("{base}{path}") };
+        format!("{base}{path}{}{query}", if path.contains('?') { '&' } else { '?' })
     }
 
     /// Adds the values of a query to the secrets.
@@ -181,7 +171,7 @@ impl Target {
     /// Sets the default headers and then the `given` ones, which have the form `NAME=VALUE` and override them.
     pub fn set_headers(&mut self, dialect: &Dialect, given: &[String]) -> Result<(), TargetError> {
         let value = |text: &str, error| HeaderValue::from_bytes(text.as_bytes()).map_err(|_| error);
-        self.headers.insert(header::HOST, value(&self.authority, TargetError::Url)?);
+        self.headers.insert(header::HOST, value(&self.url.host_port, TargetError::Url)?);
         for (name, default) in [
             (header::USER_AGENT, concat!("tokenwire/", env!("CARGO_PKG_VERSION"))),
             (header::ACCEPT, "*/*"),
@@ -204,7 +194,7 @@ impl Target {
             self.secrets.add_named(name.as_str(), text.trim());
             user_headers.insert(name, value(text.trim(), TargetError::HeaderValue(number))?);
         }
-        if let Some(login) = self.login.clone() {
+        if let Some(login) = self.url.login.clone().filter(|login| !login.is_empty()) {
             let basic = self.add_login_secrets(&login);
             self.headers.insert(header::AUTHORIZATION, value(&basic, TargetError::Url)?);
         }

@@ -141,9 +141,11 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.unless_insecure(|| {
-            self.standard.verify_tls12_signature(message, certificate, signature)
-        })
+        // The check would parse the certificate, and webpki refuses X.509 version 1 certificates.
+        if self.insecure {
+            return Ok(HandshakeSignatureValid::assertion());
+        }
+        self.standard.verify_tls12_signature(message, certificate, signature)
     }
 
     fn verify_tls13_signature(
@@ -152,23 +154,13 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.unless_insecure(|| {
-            self.standard.verify_tls13_signature(message, certificate, signature)
-        })
+        if self.insecure {
+            return Ok(HandshakeSignatureValid::assertion());
+        }
+        self.standard.verify_tls13_signature(message, certificate, signature)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.standard.supported_verify_schemes()
-    }
-}
-
-impl Verifier {
-    /// Skips a check of the handshake under `--insecure`. The check would parse the certificate, and webpki
-    /// refuses X.509 version 1 certificates.
-    fn unless_insecure(
-        &self,
-        check: impl FnOnce() -> Result<HandshakeSignatureValid, Error>,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        if self.insecure { Ok(HandshakeSignatureValid::assertion()) } else { check() }
     }
 }

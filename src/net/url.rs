@@ -17,6 +17,7 @@ pub enum UrlError {
 }
 
 /// An HTTP or HTTPS URL.
+#[derive(Clone)]
 pub struct Url {
     pub is_tls: bool,
     /// The name or the address. An IPv6 address has no brackets here.

@@ -94,7 +94,7 @@ impl Secrets {
         let short = self.keys.union(&self.private).filter(|it| it.len() < DISTINCTIVE_BYTES);
         let message = mask_urls(&self.clean_text(message.to_owned()), &mut Self::default());
         let mut message =
-            longest_first(short).fold(message, |text, word| without_word(&text, word));
+            longest_first(short).into_iter().fold(message, |text, word| without_word(&text, word));
         if let Some((end, _)) = message.char_indices().nth(MAX_MESSAGE_CHARS) {
             message.replace_range(end.., "…");
         }
@@ -128,17 +128,15 @@ fn with_unicode_escapes(text: &str, is_escaped: fn(char) -> bool) -> String {
 }
 
 /// Sorts secrets for masking. If a shorter one went first, part of a longer one that contains it would remain.
-fn longest_first<'a>(
-    secrets: impl Iterator<Item = &'a String>,
-) -> impl Iterator<Item = &'a String> {
+fn longest_first<'a>(secrets: impl Iterator<Item = &'a String>) -> Vec<&'a String> {
     let mut secrets = Vec::from_iter(secrets);
     secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-    secrets.into_iter()
+    secrets
 }
 
 fn without_distinctive<'a>(text: String, secrets: impl Iterator<Item = &'a String>) -> String {
     let present = secrets.filter(|it| it.len() >= DISTINCTIVE_BYTES && text.contains(*it));
-    longest_first(Vec::from_iter(present).into_iter()).fold(text, |text, it| text.replace(it, MASK))
+    longest_first(present).into_iter().fold(text, |text, it| text.replace(it, MASK))
 }
 
 /// Masks a short secret wherever it stands as a whole word.

@@ -7,7 +7,7 @@ use regex::{Captures, Regex};
 use super::names::Secrecy;
 use super::{MASK, Secrets};
 
-/// The query parameters that marker a URL. They are secret, although their names do not suggest it.
+/// The query parameters that sign a URL. They are secret, although their names do not suggest it.
 const SIGNATURES: [&str; 2] = ["sig", "signature"];
 
 /// Compiles a pattern that is a constant in the source.

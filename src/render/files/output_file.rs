@@ -149,9 +149,8 @@ pub fn rescue_file(path: &Path) -> io::Result<NamedTempFile> {
 fn move_aside(path: &Path) -> io::Result<Option<PathBuf>> {
     let modified = path.metadata().and_then(|data| data.modified()).ok();
     let since_epoch = modified.and_then(|at| at.duration_since(std::time::UNIX_EPOCH).ok());
-    let date = vllm_date(
-        since_epoch.map_or_else(crate::sys::wall_time, |since_epoch| WallTime(since_epoch.into())),
-    );
+    let modified = since_epoch.map(|since_epoch| WallTime(since_epoch.into()));
+    let date = vllm_date(modified.unwrap_or_else(crate::sys::wall_time));
     let (mut aside, mut nth) = (with_suffix(path, &format!("-{date}")), 1);
     while !atomic_file::create_if_absent(&aside)? {
         nth += 1;
