@@ -3,14 +3,14 @@
 use std::path::Path;
 
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde_json::Value;
 
 use crate::metrics::{
-    Backlog, Documents, Estimate, Figure, ReadError, RunResult, Stop, bad_result, check_schema,
-    documents, finite, result_of, stop_name, unreadable, whole, with_samples,
+    Backlog, Cause, Count, Document, Estimate, Facts, Figure, GoodputLimits, OrInfinite, ReadError,
+    RunResult, Stop, mask_facts, read_documents,
 };
-use crate::record::Tokens;
-use crate::sys::text_file;
+use crate::net::Secrets;
+use crate::record::{Given, Pace, Rate, Tokens};
 
 /// A larger number of repeats in a file is cut to this, since memory is taken for each repeat.
 const MOST_REPEATS: u64 = 1_000_000;
@@ -61,12 +61,26 @@ impl StoredPoint {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Study {
-    schema: Option<u64>,
     /// The command that made the study. A plain result has none.
     study: Option<String>,
     partial: bool,
     /// The study's settings, by flag. A flag that was swept has a list of values.
-    spec: Option<Map<String, Value>>,
+    spec: Option<Given>,
+}
+
+/// The settings that a study's file may have in three places: in a row, at the top level, or in
+/// `spec`. A row has only the settings that differ between rows.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Settings {
+    label: Option<String>,
+    model_id: Option<String>,
+    backend: Option<String>,
+    #[serde(alias = "max-concurrency")]
+    max_concurrency: Option<Count>,
+    #[serde(alias = "request-rate")]
+    request_rate: Option<OrInfinite>,
+    burstiness: Option<OrInfinite>,
 }
 
 /// The keys of a study's row that are neither figures nor swept flags.
@@ -89,17 +103,15 @@ struct Row {
 
 /// Returns the points of every result and study in the file, or an error if there are none.
 pub fn read_points(path: &Path) -> Result<Vec<StoredPoint>, ReadError> {
-    let text = text_file::open_text(path).map_err(unreadable(path))?;
-    let Documents { earlier, last, .. } = documents(text, path, true)?;
     let mut points = Vec::new();
-    for document in earlier.into_iter().chain([last]) {
-        let study: Study = document.tokenwire_fields();
-        check_schema(path, study.schema)?;
+    for document in read_documents(path)? {
+        document.check_schema(path)?;
+        let study: Study = document.part("tokenwire").fields();
         let rows_key = match study.study.as_deref() {
             None => {
-                let classes = document.rows("per_class").map(|it| class_result(&it.keys, path));
+                let classes = document.rows("per_class").map(|entry| class_result(entry, path));
                 let classes = classes.collect::<Result<_, _>>()?;
-                let result = with_samples(document, path)?;
+                let result = document.into_result(path)?;
                 points.push(StoredPoint { result, classes, ..StoredPoint::default() });
                 continue;
             }
@@ -107,67 +119,76 @@ pub fn read_points(path: &Path) -> Result<Vec<StoredPoint>, ReadError> {
             Some("capacity") => "trials",
             Some(_) => {
                 let cause = "it holds the findings of neither a sweep nor a capacity search";
-                return Err(bad_result(path, cause));
+                return Err(ReadError::bad_result(path, cause));
             }
         };
         for entry in document.rows(rows_key) {
             let row: Row = entry.fields();
             if row.stage.as_deref().is_none_or(|stage| stage == "full") {
-                let keys = result_keys(entry.keys, &row, &document.keys, &study);
-                points.push(point_of_row(&keys, row, &study, path)?);
+                let facts = facts_of_row(&entry, &document, &study);
+                let result = entry.result_from_figures(facts, true, path)?;
+                points.push(point_of_row(result, &entry, row, &study));
             }
         }
     }
-    if points.is_empty() { Err(bad_result(path, "its study has no full run")) } else { Ok(points) }
+    if points.is_empty() {
+        return Err(ReadError::bad_result(path, "its study has no full run"));
+    }
+    Ok(points)
 }
 
 /// Reads an entry of `per_class`, which has the keys of a result and its own `cancelled`.
-fn class_result(keys: &Value, path: &Path) -> Result<RunResult, ReadError> {
-    let mut result = result_of(keys, 0, path)?;
-    result.summary.counts.cancelled = whole(&keys["cancelled"]).unwrap_or_default();
+fn class_result(entry: Document, path: &Path) -> Result<RunResult, ReadError> {
+    let cancelled: Count = entry.value("cancelled");
+    let mut result = entry.into_result(path)?;
+    result.summary.counts.cancelled = cancelled.0;
     Ok(result)
 }
 
-/// Completes a row's `keys`, which must be an object, so that they can be read as a result.
-///
-/// A row has its figures under a result's keys, but only the settings that differ between rows. The
-/// other settings come from the study's `top_level` keys or from its `spec`.
-fn result_keys(mut keys: Value, row: &Row, top_level: &Value, study: &Study) -> Value {
-    let mut spec = study.spec.clone();
-    for (flag, value) in spec.iter_mut().flatten().filter(|(_, value)| value.is_array()) {
-        if let Some(swept) = keys.get(flag.replace('-', "_")) {
+/// The settings of the runs behind `entry`, which is a row of the study in `document`.
+fn facts_of_row(entry: &Document, document: &Document, study: &Study) -> Facts {
+    let mut own: Settings = entry.fields();
+    // A trial's `load` is the rate or the concurrency, whichever the search varied.
+    match document.keys["capacity_of"].as_str() {
+        Some("request_rate") => own.request_rate = entry.value("load"),
+        Some("max_concurrency") => own.max_concurrency = entry.value("load"),
+        _ => {}
+    }
+    let top: Settings = document.fields();
+    let given: Settings = document.part("tokenwire").part("spec").fields();
+    let mut facts = entry.facts();
+    facts.label = own.label.or(top.label).or(given.label);
+    facts.model_id = own.model_id.or(top.model_id).unwrap_or_default();
+    facts.backend = own.backend.or(top.backend).or(given.backend).unwrap_or_default();
+    facts.dataset = document.value("dataset");
+    let concurrency = own.max_concurrency.or(top.max_concurrency).or(given.max_concurrency);
+    facts.max_concurrency = concurrency.map(|limit| limit.0 as usize);
+    if let Some(OrInfinite(shape)) = own.burstiness.or(top.burstiness).or(given.burstiness) {
+        facts.burstiness = shape;
+    }
+    if let Some(OrInfinite(Some(rate))) =
+        own.request_rate.or(top.request_rate).or(given.request_rate)
+        && rate > 0.0
+        && !matches!(facts.pace, Pace::Ramp(_))
+    {
+        facts.pace = Pace::Rate(Rate(rate));
+    }
+    facts.spec = study.spec.clone();
+    for (flag, value) in facts.spec.iter_mut().flatten().filter(|(_, value)| value.is_array()) {
+        if let Some(swept) = entry.keys.get(flag.replace('-', "_")) {
             *value = swept.clone();
         }
     }
-    let spec = json!(spec);
-    // A trial's `load` is the rate or the concurrency, whichever the search varied.
-    if let Some(load) = top_level["capacity_of"].as_str() {
-        keys[load] = keys["load"].clone();
-    }
-    for key in ["label", "model_id", "backend", "max_concurrency", "request_rate", "burstiness"] {
-        let candidates = [&keys[key], &top_level[key], &spec[key.replace('_', "-")]];
-        let found = candidates.into_iter().find(|it| !it.is_null()).cloned();
-        if let Some(value) = found {
-            keys[key] = value;
-        }
-    }
-    keys["tokenwire"] = json!({
-        "client_limited": row.client_limited,
-        "stopped": row.stopped_early.then(|| stop_name(&Stop::Decided)),
-        "dataset": top_level["dataset"],
-        "spec": spec,
-    });
-    keys
+    facts.selection.goodput = facts.spec.as_ref().and_then(GoodputLimits::in_settings);
+    // An older release may have written secrets that this one masks.
+    mask_facts(&mut facts, &Secrets::default());
+    facts
 }
 
-/// `keys` are the row's [`result_keys`].
-fn point_of_row(
-    keys: &Value,
-    row: Row,
-    study: &Study,
-    path: &Path,
-) -> Result<StoredPoint, ReadError> {
-    let mut result = result_of(keys, 0, path)?;
+/// Completes `result`, which has the figures of `entry`, with what else the row says.
+fn point_of_row(mut result: RunResult, entry: &Document, row: Row, study: &Study) -> StoredPoint {
+    result.summary.audit.causes.extend(row.client_limited.then_some(Cause::Recorded));
+    result.stop = row.stopped_early.then_some(Stop::Decided);
     result.backlog = row.fell_behind.then_some(Backlog::Recorded);
     let repeats = row.repeats.unwrap_or(1).clamp(1, MOST_REPEATS);
     let (has_turns, counts) = (result.facts.is_multi_turn, &mut result.summary.counts);
@@ -177,9 +198,9 @@ fn point_of_row(
     }
     // A row does not count its cancelled requests or its unsent turns. If the run could have had
     // any, assume as many as it had successes, so that the point is not judged too kindly.
-    let spec = &keys["tokenwire"]["spec"];
+    let spec = serde_json::json!(result.facts.spec);
     let classes = spec["class"].as_array().into_iter().flatten();
-    let cancels = classes.chain([spec]).any(|it| it["cancel-share"].as_f64() > Some(0.0));
+    let cancels = classes.chain([&spec]).any(|it| it["cancel-share"].as_f64() > Some(0.0));
     counts.cancelled = if cancels { counts.completed.max(1) } else { 0 };
     counts.unsent_turns = if has_turns { counts.completed } else { 0 };
     let samples_of_one_repeat =
@@ -187,13 +208,13 @@ fn point_of_row(
     counts.samples = row.samples.map_or(samples_of_one_repeat, u64::from);
     result.facts.requests = row.unsent.map(|unsent| u64::from(unsent) + counts.samples);
 
-    let lengths = keys.as_object().into_iter().flatten().filter(|(key, _)| key.ends_with("_len"));
+    let keys = entry.keys.as_object().into_iter().flatten();
+    let lengths = keys.filter(|(key, _)| key.ends_with("_len"));
     let interval = |(figure, _): (Figure, _)| {
-        let [low, high] =
-            ["low", "high"].map(|end| finite(&keys[format!("{}_{end}", figure.key())]));
-        Some((figure, [low?, high?]))
+        let bound = |end| entry.value::<OrInfinite>(&format!("{}_{end}", figure.key())).0;
+        Some((figure, [bound("low")?, bound("high")?]))
     };
-    Ok(StoredPoint {
+    StoredPoint {
         lengths: lengths.map(|(key, value)| (key.replace('_', "-"), value.to_string())).collect(),
         repeats,
         intervals: result.figures().filter(|_| repeats > 1).filter_map(interval).collect(),
@@ -202,11 +223,13 @@ fn point_of_row(
         is_of_partial_study: study.partial,
         classes: Vec::new(),
         result,
-    })
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
     use crate::metrics::verdict_of_runs;
     use crate::record::ConcernKind;

@@ -239,6 +239,7 @@ impl<'a> Aggregator<'a> {
         let audit = self.auditor.observations(self.gaps.bunched_events, &network, stats, facts);
         let (gaps, gap_bounds) = self.gaps.conclude();
         let (rows, first_answers) = (self.rows, self.first_answers.map(Samples::of_list));
+        let mut intervals = Vec::new();
         let describe = |metric| {
             let samples = match (metric, &first_answers) {
                 (Metric::Itl, _) => &gaps,
@@ -246,10 +247,10 @@ impl<'a> Aggregator<'a> {
                 (Metric::FirstAnswer, None) => &rows.samples(Metric::Ttft),
                 _ => &rows.samples(metric),
             };
-            let tails = percents.iter().filter_map(|percent| samples.tail(*percent)).collect();
-            ((metric, samples.distribution(percents)), (metric, tails))
+            intervals.extend(percents.iter().filter_map(|at| Some((metric, samples.tail(*at)?))));
+            (metric, samples.distribution(percents))
         };
-        let (latencies, tails): (Vec<_>, _) = latencies.into_iter().map(describe).unzip();
+        let latencies = latencies.into_iter().map(describe).collect();
         let of_group = |key| rows.latencies_of(|row| row.membership.is_in(key, facts), percents);
         let describe_extra = |metric| (metric, self.extras.distribution(metric, percents));
         let (span, has_limits) = (self.origin..self.origin + duration, facts.has_limits());
@@ -267,7 +268,7 @@ impl<'a> Aggregator<'a> {
             origin: self.origin,
             extras: extras.into_iter().map(describe_extra).collect(),
             decode_speed: self.extras.distribution(Metric::DecodeSpeed, percents),
-            groups: self.groups.conclude(facts, of_group),
+            groups: self.groups.conclude(facts, duration, of_group),
             no_steady_state: steady.as_ref().err().copied(),
             steady: steady.ok(),
             cut_tail: rows.cut_tail(),
@@ -284,7 +285,7 @@ impl<'a> Aggregator<'a> {
             network,
             audit,
             latencies,
-            tails,
+            intervals,
             counts: self.counts,
             rows,
             details: self.details,

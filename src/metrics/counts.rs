@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::request::Figures;
-pub use super::request::{CountSource, CrossCheck};
+use super::request::{CountSource, CrossCheck, Figures};
 use crate::record::{ClipLength, Failure, FailureClass, Nanos, Outcome, Record, Tokens};
 
 /// Error messages often hold a request's own numbers and so all differ. Only this many are kept for

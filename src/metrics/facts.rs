@@ -12,7 +12,7 @@ use crate::net::Secrets;
 use crate::net::redaction::{
     mask_description, mask_named, mask_urls, masked_settings, secrets_in, unsent,
 };
-use crate::record::{Nanos, Note, Pace, ReplyKind, Shard, command_line};
+use crate::record::{Nanos, Note, Pace, ReplyKind, Shard, command_line, stored_notes};
 
 /// The description of a run: its settings, and what was found out while planning it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -99,6 +99,7 @@ pub struct Facts {
     pub monitored: Option<Monitored>,
     pub selection: Selection,
     /// The notes from planning the run.
+    #[serde(flatten, with = "stored_notes")]
     pub notes: Vec<Note>,
 }
 
@@ -174,4 +175,23 @@ pub fn mask_facts(facts: &mut Facts, known: &Secrets) -> Secrets {
         note.text = all.clean_description(mask_urls(&note.text, &mut Secrets::default()));
     }
     all
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::metrics::records::ReadNote;
+
+    #[test]
+    fn a_note_keeps_its_words_and_its_kind() {
+        let note = Note::from(ReadNote::UnknownSettings);
+        let written = json!(Facts { notes: vec![note.clone()], ..Facts::default() });
+        let released = json!({ "notes": written["notes"] });
+        for (run, kind) in [(written, "unknown_settings"), (released, "recorded")] {
+            let read = &Facts::deserialize(run).unwrap().notes[0];
+            assert_eq!((read.to_string(), read.kind.as_str()), (note.to_string(), kind));
+        }
+    }
 }

@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use super::facts::Facts;
-use super::latency::Distribution;
-use super::metric::Metric;
+use super::latency::{Latencies, latency_keys};
 use super::request::Figures;
-use crate::record::{Outcome, Record, Tokens};
+use crate::record::{Nanos, Outcome, Record, Tokens};
 
 /// Names one group of requests. A request can be in one group of each kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -101,19 +100,24 @@ impl Membership {
     }
 }
 
-/// The figures of one group of requests.
-#[derive(Clone, Debug, Default)]
+/// The figures of one group of requests. They serialize as an entry of a result file's breakdown,
+/// such as `per_turn`.
+#[derive(Clone, Debug, Default, serde::Serialize)]
 pub struct Group {
     pub completed: u64,
     pub failed: u64,
     pub cancelled: u64,
     /// The requests that met their goodput limits, or `None` if there are no limits.
+    #[serde(skip)]
     pub good: Option<u64>,
-    pub input_tokens: Tokens,
-    pub output_tokens: Tokens,
-    pub cached_tokens: Option<Tokens>,
-    /// TTFT, TPOT and E2EL, in that order.
-    pub latencies: Vec<(Metric, Distribution)>,
+    pub total_input_tokens: Tokens,
+    pub total_output_tokens: Tokens,
+    pub total_cached_tokens: Option<Tokens>,
+    pub request_throughput: Option<f64>,
+    pub request_goodput: Option<f64>,
+    pub output_throughput: Option<f64>,
+    #[serde(flatten, serialize_with = "latency_keys")]
+    pub latencies: Latencies,
 }
 
 /// Counts the requests of each group while the run goes on.
@@ -140,10 +144,10 @@ impl Groups {
                 continue;
             }
             group.completed += 1;
-            group.input_tokens += figures.input;
-            group.output_tokens += figures.output;
+            group.total_input_tokens += figures.input;
+            group.total_output_tokens += figures.output;
             if let Some(cached) = record.reply.usage.cached {
-                *group.cached_tokens.get_or_insert_default() += cached;
+                *group.total_cached_tokens.get_or_insert_default() += cached;
             }
         }
     }
@@ -152,7 +156,8 @@ impl Groups {
     pub fn conclude(
         mut self,
         facts: &Facts,
-        latencies_of: impl Fn(GroupKey) -> Vec<(Metric, Distribution)>,
+        duration: Nanos,
+        latencies_of: impl Fn(GroupKey) -> Latencies,
     ) -> BTreeMap<GroupKey, Group> {
         // Recorded prompts say only what they repeat. There is then no group of first uses to
         // compare the repeats with.
@@ -163,7 +168,12 @@ impl Groups {
         for (nth, _) in (0..=u8::MAX).zip(&facts.classes) {
             self.0.entry(GroupKey::Class(nth)).or_default();
         }
-        self.0.iter_mut().for_each(|(key, group)| group.latencies = latencies_of(*key));
+        for (key, group) in &mut self.0 {
+            group.request_throughput = duration.rate_of(group.completed as f64);
+            group.request_goodput = group.good.and_then(|good| duration.rate_of(good as f64));
+            group.output_throughput = duration.rate_of(group.total_output_tokens.as_f64());
+            group.latencies = latencies_of(*key);
+        }
         self.0
     }
 }

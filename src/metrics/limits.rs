@@ -3,8 +3,8 @@
 
 use super::figure::Figure;
 use super::metric::{Metric, Unit};
-use crate::record::Nanos;
 use crate::record::values::{Parsed, finite, millis, number_in};
+use crate::record::{Given, Nanos};
 
 /// The comparison in an [`Assertion`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,6 +63,12 @@ impl GoodputLimits {
         let limit = |wanted| given.iter().rfind(|(metric, _)| *metric == wanted).map(|it| it.1);
         let [ttft, tpot, e2el, itl] = Self::METRICS.map(limit);
         (!given.is_empty()).then_some(Self { ttft, tpot, e2el, itl })
+    }
+
+    /// The limits of `--goodput` among the settings that a file stores for its run.
+    pub fn in_settings(settings: &Given) -> Option<Self> {
+        let texts = settings.get("goodput")?.as_array()?.iter();
+        Self::of(&Vec::from_iter(texts.filter_map(|text| goodput_limit(text.as_str()?).ok())))
     }
 
     /// Each of [`Self::METRICS`] with its limit, if it has one.

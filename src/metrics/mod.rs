@@ -35,18 +35,17 @@ mod tests;
 
 pub use self::aggregator::{Aggregator, Modalities, Setting};
 pub use self::audit::{Cause, Clock, DELAYED_ACK, NoPackets, Shortfall};
-pub use self::cost::{cost_figures, speed_per_user};
+pub use self::cost::{Hardware, cost_figures, speed_per_user};
 pub use self::counts::Counts;
 #[cfg(test)]
 pub use self::counts::FailureGroup;
 pub use self::facts::{Class, Facts, mask_facts};
 pub use self::figure::{Figure, Statistic, Total};
 pub use self::latency::{Backlog, Distribution, Estimate, Glance, NORMAL_99, Recent, Samples};
+pub use self::limits::GoodputLimits;
 pub use self::metric::Metric;
-#[cfg(test)]
-pub use self::note::FigureNote;
 pub use self::observer::{Both, Observer};
-pub use self::read_error::{ReadError, check_schema, unreadable};
+pub use self::read_error::ReadError;
 pub use self::records::{
     Ending, Line, ReadNote, RecordReader, RecordWriter, ShardFlaw, Shards, holds_records,
 };
@@ -55,19 +54,15 @@ pub use self::report::Report;
 pub use self::request::FASTEST_TOKEN;
 pub use self::request::{Figures, PcmFormat, gaps};
 #[cfg(test)]
-use self::result::note;
+pub use self::result::note::FigureNote;
 pub use self::result::{Rank, RunResult, Source, Stop, verdict_of_runs};
 #[cfg(test)]
 pub use self::result_json::Columns;
-pub use self::result_json::{
-    Documents, bad_result, documents, finite, read_result, result_of, stop_name, whole,
-    with_samples,
-};
+pub use self::result_json::{Count, Document, OrInfinite, read_documents, read_result};
 pub use self::rows::Row;
-pub use self::selection::{GoodputLimits, Selection};
+pub use self::selection::Selection;
 pub use self::server::{
-    Backoff, GpuReading, GpuSample, Hardware, Journal, MetricsTrouble, Monitored, PageAddress,
-    SERVER_PERIOD, SamplePhase, ServerPage, ServerSample, Telemetry, read_gpu_page,
-    read_server_page,
+    Backoff, GpuReading, GpuSample, Journal, MetricsTrouble, Monitored, PageAddress, SERVER_PERIOD,
+    SamplePhase, ServerPage, ServerSample, Telemetry, read_gpu_page, read_server_page,
 };
 pub use self::summary::Summary;

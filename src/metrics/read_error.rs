@@ -27,6 +27,12 @@ pub enum ReadError {
     TooManyEvents { path: PathBuf, most: usize },
 }
 
+impl ReadError {
+    pub fn bad_result(path: &Path, cause: &str) -> Self {
+        Self::BadResult { path: path.to_owned(), cause: cause.to_owned() }
+    }
+}
+
 /// Makes a function for `map_err` that adds the file's path to an I/O error.
 pub fn unreadable(path: &Path) -> impl Fn(io::Error) -> ReadError {
     |cause| ReadError::Unreadable { path: path.to_owned(), cause }

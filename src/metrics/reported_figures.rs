@@ -33,7 +33,7 @@ pub fn reported_figures(summary: &Summary, facts: &Facts) -> Vec<(Figure, Option
         figures.extend(active_time.in_millis().figures(Series::SessionActiveTime));
     }
     figures.push(total((Total::MeanTokensPerEvent, summary.tokens_per_event())));
-    if summary.extras.iter().all(|(metric, _)| *metric != Metric::DecodeSpeed) {
+    if !summary.reports(Metric::DecodeSpeed) {
         figures.extend(summary.decode_speed.figures(Series::Metric(Metric::DecodeSpeed)));
     }
     figures.extend(summary.audit.send_lag.in_millis().figures(Series::SendLag));

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use super::groups::Membership;
-use super::latency::{Distribution, Samples};
+use super::latency::{Distribution, Latencies, Samples};
 use super::metric::Metric;
 use super::request::Figures;
 use crate::net::Secrets;
@@ -186,12 +186,12 @@ impl Ordered<Row> {
         Samples::listed(self.iter().filter_map(|row| row.sample(metric)))
     }
 
-    /// The distributions of TTFT, TPOT and E2EL for a part of the run.
+    /// The latencies of the requests that `is_member` picks.
     pub(super) fn latencies_of(
         &self,
         is_member: impl Fn(&Row) -> bool,
         percents: &[f64],
-    ) -> Vec<(Metric, Distribution)> {
+    ) -> Latencies {
         let distribution = |metric| {
             let samples =
                 self.iter().filter(|row| is_member(row)).filter_map(|row| row.sample(metric));
@@ -208,8 +208,7 @@ impl Ordered<Row> {
     /// The prompts or sessions that started per second, from `origin` up to the last start.
     pub(super) fn achieved_rate(&self, origin: Instant) -> Option<f64> {
         let starts = || self.openers().filter_map(Row::start);
-        let span = starts().max()? - origin;
-        (span > Nanos::ZERO).then(|| starts().count() as f64 / span.as_secs_f64())
+        (starts().max()? - origin).rate_of(starts().count() as f64)
     }
 
     /// Finds a P99 of TTFT or E2EL that is notably too low. Only successes enter a latency, so

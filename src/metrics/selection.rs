@@ -2,8 +2,7 @@
 
 use super::cost::Hardware;
 use super::figure::{Aspect, Figure, Statistic};
-use super::limits::Assertion;
-pub use super::limits::GoodputLimits;
+use super::limits::{Assertion, GoodputLimits};
 use super::metric::Metric;
 
 /// Which figures the user asked for.

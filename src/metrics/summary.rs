@@ -9,8 +9,7 @@ use super::counts::Counts;
 use super::facts::Facts;
 use super::figure::Figure;
 use super::groups::{Group, GroupKey};
-use super::latency::{Distribution, RequestSpan, Samples, Tail, request_spans};
-pub use super::latency::{Moment, NoSteadyState, Steady};
+use super::latency::{Distribution, Moment, NoSteadyState, Samples, Steady, Tail};
 use super::metric::Metric;
 use super::rows::{CutTail, Detail, Ordered, Row};
 use super::sessions::SessionFigures;
@@ -41,8 +40,8 @@ pub struct Summary {
     pub peak_concurrency: u64,
     /// The latencies to report, in order.
     pub latencies: Vec<(Metric, Distribution)>,
-    /// The 95% confidence intervals of the percentiles in `latencies`.
-    pub tails: BTreeMap<Metric, Vec<Tail>>,
+    /// The 95% confidence intervals of the percentiles in `latencies`, in the same order.
+    pub intervals: Vec<(Metric, Tail)>,
     pub steady: Option<Steady>,
     /// Why `steady` is `None`. This is not restored from a result file.
     pub no_steady_state: Option<NoSteadyState>,
@@ -77,15 +76,16 @@ impl Summary {
         }
     }
 
+    /// Whether `metric` is among the reported distributions.
+    pub fn reports(&self, metric: Metric) -> bool {
+        self.latencies.iter().any(|(own, _)| *own == metric)
+            || self.extras.iter().any(|(own, _)| *own == metric)
+    }
+
     /// When each successful request ended, where that is known.
     pub fn ends(&self) -> Vec<Nanos> {
         let ends = self.rows.iter().filter(|row| row.succeeded()).map(|row| row.end.0);
         ends.filter(|end| *end > Nanos::ZERO).collect()
-    }
-
-    /// The times of at most `most` requests, evenly spaced in the schedule.
-    pub fn request_spans(&self, most: usize) -> Vec<RequestSpan> {
-        request_spans(&self.rows, self.origin, most)
     }
 
     pub(super) fn token_rates(&self) -> TokenRates {
@@ -157,14 +157,6 @@ impl Summary {
         latencies.chain(self.extras.iter().cloned())
     }
 
-    /// Each percentile's confidence interval, with its metric and that metric's number of samples.
-    pub fn intervals(&self) -> impl Iterator<Item = (Metric, u64, Tail)> {
-        self.latencies.iter().flat_map(|(metric, latency)| {
-            let tails = self.tails.get(metric).into_iter().flatten();
-            tails.map(|tail| (*metric, latency.samples, *tail))
-        })
-    }
-
     pub fn tokens_per_event(&self) -> Option<f64> {
         let events = self.counts.token_events;
         (events > 0).then(|| self.counts.output_tokens.as_f64() / events as f64)
@@ -185,6 +177,6 @@ impl Summary {
 
     /// `amount` divided by the run's duration, unless that is zero.
     pub fn per_second(&self, amount: f64) -> Option<f64> {
-        (self.duration > Nanos::ZERO).then(|| amount / self.duration.as_secs_f64())
+        self.duration.rate_of(amount)
     }
 }

@@ -40,7 +40,8 @@ pub struct FailureClass {
 }
 
 /// Why one request failed.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{class}: {message}")]
 pub struct Failure {
     #[serde(flatten)]
     pub class: FailureClass,
@@ -86,11 +87,5 @@ impl fmt::Display for FailureClass {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&<&str>::from(self.kind).replace('_', " "))?;
         self.status.map_or(Ok(()), |code| write!(f, " {code}"))
-    }
-}
-
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.class, self.message)
     }
 }

@@ -24,7 +24,7 @@ pub use self::failure::{Failure, FailureClass, FailureKind};
 pub use self::given::{CLASS, Given, command_line, flags};
 pub use self::loop_stats::{CpuLimit, LoopStats};
 pub use self::network::Network;
-pub use self::note::{Notable, Note, with_kinds};
+pub use self::note::{Notable, Note, stored_notes};
 pub use self::outcome::Outcome;
 pub use self::pace::{Pace, Ramp, Rate};
 pub use self::reply::{

@@ -2,22 +2,30 @@
 
 use std::fmt;
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
 /// Something that the user should know, such as a flag that had no effect.
 ///
 /// Each feature has its own enum of notes, which becomes this plain form when it leaves the feature.
 /// Files hold a note as its text alone, with the kinds in a list of their own.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
 #[non_exhaustive]
 pub struct Note {
     /// The name by which programs know the note, as under `note_kinds` in a result's JSON.
+    #[serde(skip, default = "unknown_kind")]
     pub kind: String,
     /// The words for people. They may change between releases.
     pub text: String,
     /// What the note is about, such as one server, if notes of its kind can be about several things.
     /// Files do not hold it.
+    #[serde(skip)]
     pub(crate) subject: String,
+}
+
+/// The kind of a note that was read from a file which does not list the kinds.
+fn unknown_kind() -> String {
+    "recorded".to_owned()
 }
 
 /// A feature's enum of notes. `AsRef<str>` gives a note's kind, and `Display` its words.
@@ -44,24 +52,30 @@ impl fmt::Display for Note {
     }
 }
 
-impl Serialize for Note {
-    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        out.serialize_str(&self.text)
-    }
-}
+/// Stores a list of notes under the two keys `notes` and `note_kinds`. Use it as
+/// `#[serde(flatten, with = "stored_notes")]`.
+pub mod stored_notes {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-/// The kind is `recorded` until [`with_kinds`] supplies the real one.
-impl<'de> Deserialize<'de> for Note {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        let text = String::deserialize(input)?;
-        Ok(Self { kind: "recorded".to_owned(), text, subject: String::new() })
-    }
-}
+    use super::Note;
 
-/// Gives notes that were read from a file the kinds that the file lists for them.
-pub fn with_kinds(notes: Vec<Note>, kinds: Vec<String>) -> Vec<Note> {
-    if notes.len() != kinds.len() {
-        return notes;
+    #[derive(Default, Serialize, Deserialize)]
+    #[serde(default)]
+    struct Lists {
+        notes: Vec<Note>,
+        note_kinds: Vec<String>,
     }
-    notes.into_iter().zip(kinds).map(|(note, kind)| Note { kind, ..note }).collect()
+
+    pub fn serialize<S: Serializer>(notes: &[Note], out: S) -> Result<S::Ok, S::Error> {
+        let note_kinds = notes.iter().map(|note| note.kind.clone()).collect();
+        Lists { notes: notes.to_vec(), note_kinds }.serialize(out)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Note>, D::Error> {
+        let Lists { mut notes, note_kinds } = Lists::deserialize(input)?;
+        if notes.len() == note_kinds.len() {
+            notes.iter_mut().zip(note_kinds).for_each(|(note, kind)| note.kind = kind);
+        }
+        Ok(notes)
+    }
 }

@@ -45,6 +45,7 @@ pub struct Burst {
 
 impl Burst {
     /// A burst of a single event.
+    #[inline]
     pub fn of_one(stamp: Stamp) -> Self {
         let (last_is_exact, opens_sequence) = (false, false);
         Self { stamp, events: 1, tokens_so_far: Tokens::ZERO, last_is_exact, opens_sequence }
@@ -57,11 +58,13 @@ impl Burst {
     }
 
     /// The number of events whose stamp belongs to bytes that came after them.
+    #[inline]
     pub fn inner_events(&self) -> u32 {
         self.events - u32::from(self.last_is_exact)
     }
 
     /// The number of events that may have arrived earlier than their stamp says.
+    #[inline]
     pub fn uncertain_events(&self) -> u32 {
         if self.stamp.slack == Nanos::ZERO { 0 } else { self.inner_events() }
     }

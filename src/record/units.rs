@@ -47,6 +47,11 @@ impl Nanos {
         if whole == Self::ZERO { 0.0 } else { self.0 as f64 / whole.0 as f64 }
     }
 
+    /// `amount` per second of this span, or `None` if the span is zero.
+    pub fn rate_of(self, amount: f64) -> Option<f64> {
+        (self > Self::ZERO).then(|| amount / self.as_secs_f64())
+    }
+
     pub fn as_secs_f64(self) -> f64 {
         self.0 as f64 / 1e9
     }
@@ -61,12 +66,14 @@ impl Nanos {
 }
 
 impl From<Nanos> for Duration {
+    #[inline]
     fn from(span: Nanos) -> Self {
         Duration::from_nanos(span.0)
     }
 }
 
 impl From<Duration> for Nanos {
+    #[inline]
     fn from(span: Duration) -> Self {
         Self(u64::try_from(span.as_nanos()).unwrap_or(u64::MAX))
     }
@@ -87,6 +94,7 @@ impl fmt::Display for Nanos {
 impl Div<u64> for Nanos {
     type Output = Self;
 
+    #[inline]
     fn div(self, parts: u64) -> Self {
         Self(self.0 / parts.max(1))
     }
@@ -103,6 +111,7 @@ impl Instant {
 impl Add<Nanos> for Instant {
     type Output = Self;
 
+    #[inline]
     fn add(self, span: Nanos) -> Self {
         Self(self.0 + span)
     }
@@ -111,6 +120,7 @@ impl Add<Nanos> for Instant {
 impl Sub for Instant {
     type Output = Nanos;
 
+    #[inline]
     fn sub(self, earlier: Self) -> Nanos {
         self.0 - earlier.0
     }
@@ -143,6 +153,7 @@ impl Tokens {
         self.0.abs_diff(to.0) < self.0.abs_diff(than.0)
     }
 
+    #[inline]
     pub fn as_usize(self) -> usize {
         usize::try_from(self.0).unwrap_or(usize::MAX)
     }
@@ -163,6 +174,7 @@ impl fmt::Display for Tokens {
 pub struct ByteCount(pub u64);
 
 impl ByteCount {
+    #[inline]
     pub fn as_usize(self) -> usize {
         usize::try_from(self.0).unwrap_or(usize::MAX)
     }
@@ -184,6 +196,7 @@ macro_rules! saturating_arithmetic {
         impl Add for $quantity {
             type Output = Self;
 
+            #[inline]
             fn add(self, other: Self) -> Self {
                 Self(self.0.saturating_add(other.0))
             }
@@ -192,12 +205,14 @@ macro_rules! saturating_arithmetic {
         impl Sub for $quantity {
             type Output = Self;
 
+            #[inline]
             fn sub(self, other: Self) -> Self {
                 Self(self.0.saturating_sub(other.0))
             }
         }
 
         impl AddAssign for $quantity {
+            #[inline]
             fn add_assign(&mut self, other: Self) {
                 *self = *self + other;
             }

@@ -32,12 +32,8 @@ const NOTABLE_IDLENESS: Nanos = Nanos::from_millis(100);
 pub struct Auditor {
     error_bounds: ErrorBounds,
     send_lag: SpanHistogram,
-    longest_upload_lag: Nanos,
-    uncertain_events: u64,
-    /// The largest slack of any uncertain event.
-    uncertainty: Nanos,
-    socket_waits: u64,
-    longest_socket_wait: Nanos,
+    /// The counts and maxima of the audit so far.
+    audit: Audit,
     /// The requests that waited notably long because the connection pool was full.
     pool_waits: u64,
     /// The requests that failed because this machine had no socket for them.
@@ -54,11 +50,11 @@ pub struct Auditor {
 
 impl Auditor {
     pub fn add(&mut self, record: &Record, figures: &Figures, facts: &Facts, origin: Instant) {
-        let sending = &record.sending;
+        let (sending, audit) = (&record.sending, &mut self.audit);
         let pool_wait = if facts.pool_is_the_limit() { sending.slot_wait } else { Nanos::ZERO };
         self.send_lag.record(sending.send_lag, 1);
-        self.socket_waits += u64::from(pool_wait + sending.socket_wait > Nanos::ZERO);
-        self.longest_socket_wait = self.longest_socket_wait.max(pool_wait + sending.socket_wait);
+        audit.socket_waits += u64::from(pool_wait + sending.socket_wait > Nanos::ZERO);
+        audit.longest_socket_wait = audit.longest_socket_wait.max(pool_wait + sending.socket_wait);
         self.pool_waits += u64::from(pool_wait > NOTABLE);
         self.held_total += record.end - (sending.due + sending.slot_wait);
         // The requests that are due at the very start are judged by `opening_causes`.
@@ -75,10 +71,10 @@ impl Auditor {
             self.without_socket += u64::from(kind == Some(FailureKind::Client));
             return;
         }
-        self.longest_upload_lag = self.longest_upload_lag.max(sending.upload_lag);
+        audit.longest_upload_lag = audit.longest_upload_lag.max(sending.upload_lag);
         for burst in record.reply.bursts.iter().filter(|burst| burst.uncertain_events() > 0) {
-            self.uncertain_events += u64::from(burst.uncertain_events());
-            self.uncertainty = self.uncertainty.max(burst.stamp.slack);
+            audit.uncertain_events += u64::from(burst.uncertain_events());
+            audit.uncertainty = audit.uncertainty.max(burst.stamp.slack);
         }
         let client_wait =
             if facts.is_scheduled() { sending.send_lag + pool_wait } else { Nanos::ZERO };
@@ -99,25 +95,18 @@ impl Auditor {
         };
         let percents = &facts.selection.percentiles;
         Audit {
-            has_figures: false,
             clock: match (facts.packet_stamps, is_kernel) {
                 (true, _) if network.missed_reads <= network.reads / 2 => Clock::Packet,
                 (_, true) => Clock::Kernel,
                 (_, false) => Clock::User,
             },
-            longest_upload_lag: self.longest_upload_lag,
             cpu_limit: stats.cpu_limit,
             read_delay: Distribution::pooled(&stats.read_delay, percents),
             send_lag: Distribution::pooled(&self.send_lag, percents),
             loop_load: stats.load,
             longest_stall: stats.load.map(|_| stats.longest_stall),
-            uncertain_events: self.uncertain_events,
-            uncertainty: self.uncertainty,
             bunched_events,
-            socket_waits: self.socket_waits,
-            longest_socket_wait: self.longest_socket_wait,
-            causes: Vec::new(),
-            shortfall: None,
+            ..self.audit.clone()
         }
     }
 

@@ -159,10 +159,6 @@ impl ErrorBounds {
     /// state and of each group.
     pub fn conclude(self, summary: &Summary, gaps: &GapBounds, facts: &Facts) -> Vec<Cause> {
         let percents = &facts.selection.percentiles;
-        let is_reported = |metric| {
-            summary.latencies.iter().any(|(own, _)| *own == metric)
-                || summary.extras.iter().any(|(own, _)| *own == metric)
-        };
         let doubt = |metric, reported: &Distribution, bounds: &[Distribution; 2]| {
             self.uncertain_statistic(NOTABLE_SHARE, Scope::Run, metric, reported, bounds)
         };
@@ -175,7 +171,8 @@ impl ErrorBounds {
             };
             causes.extend(bounds.and_then(|bounds| doubt(*metric, reported, &bounds)));
         }
-        for (metric, samples) in self.listed.iter().filter(|(metric, _)| is_reported(**metric)) {
+        for (metric, samples) in self.listed.iter().filter(|(metric, _)| summary.reports(**metric))
+        {
             let reported = Distribution::exact(samples.iter().map(|(span, _)| *span), percents);
             let least = samples.iter().map(|(span, slack)| *span - *slack);
             let bounds = [Distribution::exact(least, percents), reported.clone()];
@@ -191,14 +188,14 @@ impl ErrorBounds {
         {
             let is_inverse = metric == Metric::DecodeSpeed;
             let mirrored = |percent: f64| if is_inverse { 100.0 - percent } else { percent };
-            let percents: Vec<_> = match is_reported(metric) {
+            let percents: Vec<_> = match summary.reports(metric) {
                 true => percents.iter().copied().map(mirrored).collect(),
                 // The median decode speed is reported even if it was not asked for.
                 false if is_inverse => Vec::new(),
                 false => continue,
             };
             let mut reported = summary.rows.samples(latency).distribution(&percents);
-            reported.mean = reported.mean.filter(|_| is_reported(metric));
+            reported.mean = reported.mean.filter(|_| summary.reports(metric));
             reported.deviation = None;
             let bounds = self.bounds(summary, latency, &percents, |_| true);
             causes.extend(bounds.and_then(|bounds| doubt(latency, &reported, &bounds)));
@@ -211,13 +208,11 @@ impl ErrorBounds {
                 (_, steady) => steady.as_ref().is_some_and(|it| it.holds(row, summary.origin)),
             };
             for (metric, reported) in latencies {
-                let bounds = self.bounds(summary, *metric, percents, is_member);
-                let share = if is_reported(*metric) { NOTABLE_SHARE } else { UNASKED_SHARE };
-                causes.extend(
-                    bounds.and_then(|it| {
-                        self.uncertain_statistic(share, scope, *metric, reported, &it)
-                    }),
-                );
+                let Some(bounds) = self.bounds(summary, *metric, percents, is_member) else {
+                    continue;
+                };
+                let share = if summary.reports(*metric) { NOTABLE_SHARE } else { UNASKED_SHARE };
+                causes.extend(self.uncertain_statistic(share, scope, *metric, reported, &bounds));
             }
         }
         let good = summary.good_requests.unwrap_or_default();

@@ -1,5 +1,7 @@
 //! What the self-audit found.
 
+use serde::{Deserialize, Serialize, Serializer};
+
 use crate::metrics::figure::Aspect;
 use crate::metrics::groups::GroupKey;
 use crate::metrics::latency::Distribution;
@@ -7,9 +9,7 @@ use crate::metrics::metric::Metric;
 use crate::record::{CpuLimit, Nanos, Tokens};
 
 /// The source of a run's arrival times. `docs/timing.md` explains each.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize, strum::Display,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Clock {
@@ -23,7 +23,7 @@ pub enum Clock {
 }
 
 /// Why the packet clock could not be used.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum NoPackets {
     /// The process lacks `CAP_NET_RAW`.
@@ -43,7 +43,7 @@ impl NoPackets {
 }
 
 /// How the load fell short of the one asked for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Shortfall {
     /// There were fewer requests, or sessions, than slots.
@@ -140,37 +140,63 @@ impl Cause {
     }
 }
 
-/// What the client measured about itself, and what it concludes from that.
-#[derive(Clone, Debug, Default)]
+/// What the client measured about itself, and what it concludes from that. The measurements
+/// serialize as a result file's `audit` object.
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Audit {
-    /// Whether any request succeeded.
-    pub has_figures: bool,
-    pub clock: Clock,
     /// The time from the kernel's stamp on some bytes until the client read them.
+    #[serde(flatten, serialize_with = "read_delay_keys")]
     pub read_delay: Distribution,
     /// How late requests were sent once they had both a slot and a socket.
+    #[serde(flatten, serialize_with = "send_lag_keys")]
     pub send_lag: Distribution,
-    /// The most that the client can have added to one upload.
-    pub longest_upload_lag: Nanos,
-    /// The container's CPU limit. This field and the next two are `None` if the run was rebuilt
-    /// from a record file that lacks its last line.
-    pub cpu_limit: Option<CpuLimit>,
+    /// The share of the time that the event loop was busy. This, `longest_stall` and `cpu_limit`
+    /// are `None` if the run was rebuilt from a record file that lacks its last line.
     pub loop_load: Option<f64>,
+    #[serde(rename = "longest_stall_ns")]
     pub longest_stall: Option<Nanos>,
     /// The token events that may have arrived earlier than their stamp says.
     pub uncertain_events: u64,
     /// The most by which any uncertain stamp may be too late.
+    #[serde(rename = "uncertainty_ns")]
     pub uncertainty: Nanos,
     /// The token events that came together with the one before, after a silence during which the
     /// loop was watching.
     pub bunched_events: u64,
     /// The number of requests that waited for a socket.
     pub socket_waits: u64,
+    #[serde(rename = "longest_socket_wait_ns")]
     pub longest_socket_wait: Nanos,
+    /// The most that the client can have added to one upload.
+    #[serde(rename = "longest_upload_lag_ns")]
+    pub longest_upload_lag: Nanos,
+    /// The container's CPU limit.
+    #[serde(flatten, serialize_with = "cpu_limit_keys")]
+    pub cpu_limit: Option<CpuLimit>,
+    /// Whether any request succeeded.
+    #[serde(skip)]
+    pub has_figures: bool,
+    #[serde(skip)]
+    pub clock: Clock,
     /// Why the run was client-limited. The verdict names the first cause.
+    #[serde(skip)]
     pub causes: Vec<Cause>,
     /// How the load fell short. That need not be the client's fault, so it is not among the causes.
+    #[serde(skip)]
     pub shortfall: Option<Shortfall>,
+}
+
+fn read_delay_keys<S: Serializer>(delay: &Distribution, out: S) -> Result<S::Ok, S::Error> {
+    delay.write_keys("read_delay", out)
+}
+
+fn send_lag_keys<S: Serializer>(lag: &Distribution, out: S) -> Result<S::Ok, S::Error> {
+    lag.write_keys("send_lag", out)
+}
+
+fn cpu_limit_keys<S: Serializer>(limit: &Option<CpuLimit>, out: S) -> Result<S::Ok, S::Error> {
+    let (cores, throttled) = limit.map(|limit| (limit.cores, limit.throttled)).unzip();
+    serde_json::json!({ "cpu_limit_cores": cores, "cpu_throttled_ns": throttled }).serialize(out)
 }
 
 impl Audit {

@@ -2,27 +2,42 @@
 
 use std::ops::Range;
 
+use serde::{Serialize, Serializer};
+
 use crate::metrics::facts::Facts;
 use crate::metrics::latency::Distribution;
 use crate::record::histogram::SpanHistogram;
 use crate::record::{Nanos, Record};
 
 /// The network's part in a run. The counts are sums over each request's
-/// [`Network`](crate::record::Network).
-#[derive(Clone, Debug, Default)]
+/// [`Network`](crate::record::Network). It serializes as a result file's `network` object.
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct NetworkFigures {
     /// The round trips of the requests that succeeded.
+    #[serde(flatten, serialize_with = "round_trip_keys")]
     pub round_trip: Distribution,
     /// The median round trip divided by the median TTFT.
+    #[serde(rename = "round_trip_share_of_ttft")]
     pub share_of_ttft: Option<f64>,
+    #[serde(rename = "retransmitted_segments")]
     pub resent: u64,
+    #[serde(rename = "out_of_order_segments")]
     pub out_of_order: u64,
     pub reads: u64,
     pub missed_reads: u64,
     /// An estimate of the reads whose bytes the server held back until a late read acknowledged the
     /// ones before.
     pub held_reads: u64,
+    #[serde(rename = "delayed_ack_waits", serialize_with = "count_of_replies")]
     pub ack_waits: Option<AckWaits>,
+}
+
+fn round_trip_keys<S: Serializer>(round_trip: &Distribution, out: S) -> Result<S::Ok, S::Error> {
+    round_trip.write_keys("round_trip", out)
+}
+
+fn count_of_replies<S: Serializer>(waits: &Option<AckWaits>, out: S) -> Result<S::Ok, S::Error> {
+    out.serialize_u64(waits.map_or(0, |waits| waits.replies))
 }
 
 /// Replies whose first tokens seem to have waited for this machine's delayed acknowledgement.

@@ -1,6 +1,9 @@
 //! The statistics that describe a distribution: its mean, deviation and percentiles.
 
+use serde::Serializer;
+
 use crate::metrics::figure::{Aspect, Figure, Series, Statistic};
+use crate::metrics::metric::Metric;
 use crate::record::Nanos;
 use crate::record::histogram::{Moments, SpanHistogram, interpolate, interpolate_spans};
 
@@ -36,6 +39,12 @@ impl Distribution {
         Self::new(histogram.len(), histogram.moments().mean_and_deviation(), percents, |p| {
             histogram.percentile(p)
         })
+    }
+
+    /// Writes the two keys `median_NAME_ns` and `p99_NAME_ns` of a result file.
+    pub fn write_keys<S: Serializer>(&self, name: &str, out: S) -> Result<S::Ok, S::Error> {
+        let key = |statistic| format!("{statistic}_{name}_ns");
+        out.collect_map([(key("median"), self.median), (key("p99"), self.p99)])
     }
 
     pub fn in_millis(&self) -> Distribution<f64> {
@@ -96,4 +105,15 @@ impl<T> Distribution<T> {
         };
         self.percentiles.iter().map(|(percent, _)| *percent).filter(is_weak)
     }
+}
+
+/// The distributions of TTFT, TPOT and E2EL for a part of the run, in that order.
+pub type Latencies = Vec<(Metric, Distribution)>;
+
+/// Writes each statistic of each latency under its key in a result file, such as `mean_ttft_ms`.
+pub fn latency_keys<S: Serializer>(latencies: &Latencies, out: S) -> Result<S::Ok, S::Error> {
+    let figures = latencies.iter().flat_map(|(metric, latency)| {
+        Vec::from_iter(latency.in_millis().figures(Series::Metric(*metric)))
+    });
+    out.collect_map(figures.map(|(figure, value)| (figure.key(), value)))
 }

@@ -14,11 +14,11 @@ mod timeline;
 
 pub use self::backlog::Backlog;
 pub use self::confidence::{Estimate, NORMAL_99};
-pub use self::distribution::Distribution;
+pub use self::distribution::{Distribution, Latencies, latency_keys};
 pub use self::extras::ExtraSamples;
 pub use self::recent::{Glance, Recent};
 pub use self::samples::{Samples, Tail, percent_of_nines};
 pub use self::steady::{NoSteadyState, Steady, SteadyStateSearch};
 pub use self::survival::{Observation, SessionTimes, kaplan_meier};
-pub use self::time_series::{Moment, RequestSpan, request_spans, time_series};
+pub use self::time_series::{Moment, time_series};
 pub use self::timeline::Timeline;

@@ -15,6 +15,8 @@ pub fn percent_of_nines(nines: f64) -> f64 {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Tail {
     pub percent: f64,
+    /// The number of samples that the interval rests on.
+    pub samples: u64,
     pub low: Nanos,
     /// The upper bound, or `None` if there are too few samples to give one.
     pub high: Option<Nanos>,
@@ -91,7 +93,7 @@ impl Samples {
     /// The 95% confidence interval of a percentile.
     pub fn tail(&self, percent: f64) -> Option<Tail> {
         let (low, high, is_open) = self.bounds(percent, Confidence::Single)?;
-        Some(Tail { percent, low, high: (!is_open).then_some(high) })
+        Some(Tail { percent, samples: self.count(), low, high: (!is_open).then_some(high) })
     }
 
     /// A statistic in milliseconds, with the interval for a comparison.

@@ -3,15 +3,19 @@
 
 use std::ops::Range;
 
-use super::distribution::Distribution;
+use serde::{Serialize, Serializer};
+
+use super::distribution::{Distribution, Latencies, latency_keys};
 use super::drift::{self, Drift};
 use super::timeline::Timeline;
 use crate::metrics::counts::Counts;
 use crate::metrics::facts::Facts;
 use crate::metrics::metric::Metric;
+use crate::metrics::names::names;
 use crate::metrics::rows::{Ordered, Row};
 use crate::metrics::sessions::Span;
 use crate::record::{Instant, Nanos, Pace};
+use crate::render::percent;
 
 /// A smaller change of TPOT is only the noise of a busy machine.
 const LEAST_TPOT_CHANGE: Nanos = Nanos::from_millis(1);
@@ -24,17 +28,23 @@ const SMALL_CHANGE: (f64, f64) = (0.03, 3.0);
 /// streaming.
 const UNSTREAMED_SHARE: f64 = 0.9;
 
-/// The figures of the steady state.
-#[derive(Clone, Debug)]
+/// The figures of the steady state. They serialize as a result file's `steady_state` object.
+#[derive(Clone, Debug, Serialize)]
 pub struct Steady {
     /// When the steady state began and ended, counted from the start of the schedule.
+    #[serde(flatten, serialize_with = "window_keys")]
     pub window: Range<Nanos>,
     /// The number of successful requests that started in the window.
+    #[serde(rename = "completed")]
     pub requests: u64,
     pub request_throughput: f64,
     pub output_throughput: f64,
-    /// TTFT, TPOT and E2EL of those requests.
-    pub latencies: Vec<(Metric, Distribution)>,
+    #[serde(flatten, serialize_with = "latency_keys")]
+    pub latencies: Latencies,
+}
+
+fn window_keys<S: Serializer>(window: &Range<Nanos>, out: S) -> Result<S::Ok, S::Error> {
+    out.collect_map([("start_s", window.start.as_secs_f64()), ("end_s", window.end.as_secs_f64())])
 }
 
 impl Steady {
@@ -45,22 +55,32 @@ impl Steady {
 }
 
 /// Why a run has no steady state.
-#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, thiserror::Error)]
 #[strum(serialize_all = "snake_case")]
 pub enum NoSteadyState {
     /// Too little of the run lies between the build-up of the load and its draining.
+    #[error("the run is too short")]
     TooShort,
-    /// The request rate was a ramp.
+    #[error("the request rate is a ramp")]
     Ramp,
     /// A latency climbs or falls between these typical values.
     #[strum(serialize = "latency_drifts")]
+    #[error("{} {} from about {from} to {to}", names(*.metric).1, direction(.from, .to))]
     Latency { metric: Metric, from: Nanos, to: Nanos },
     /// The successful requests per second climb or fall between these values.
     #[strum(serialize = "rate_drifts")]
+    #[error("the rate of successful requests {} from about {from:.2} to {to:.2} a second",
+        direction(.from, .to))]
     Rate { from: f64, to: f64 },
     /// The share of the requests that fail changes from the window's first half to its second.
     #[strum(serialize = "failures_drift")]
+    #[error("the share of failed requests {} from {} to {}",
+        direction(.from, .to), percent(*.from), percent(*.to))]
     Failures { from: f64, to: f64 },
+}
+
+fn direction<T: PartialOrd>(from: T, to: T) -> &'static str {
+    if to > from { "climbs" } else { "falls" }
 }
 
 /// The parts of a run from which its steady state is found.

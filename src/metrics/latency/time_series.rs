@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 use super::timeline::Timeline;
-use crate::metrics::metric::Metric;
 use crate::metrics::rows::{Ordered, Row};
 use crate::record::{Instant, Nanos};
 
@@ -20,19 +19,6 @@ pub struct Moment {
     /// The mean number of requests in flight during the step.
     pub in_flight: f64,
     pub failures_per_second: f64,
-}
-
-/// One request's times, counted from the start of the schedule.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct RequestSpan {
-    /// The request's index in the schedule.
-    pub position: usize,
-    pub due: Nanos,
-    pub start: Nanos,
-    pub first_token: Option<Nanos>,
-    pub end: Nanos,
-    /// False only for a failure. A request that the client gave up has not failed.
-    pub succeeded: bool,
 }
 
 /// What happened within one step.
@@ -85,21 +71,4 @@ pub fn time_series(
         }
     };
     steps.into_iter().enumerate().map(moment).collect()
-}
-
-/// The times of at most `most` requests, evenly spaced in the schedule.
-pub fn request_spans(rows: &Ordered<Row>, origin: Instant, most: usize) -> Vec<RequestSpan> {
-    let stride = rows.iter().count().div_ceil(most.max(1)).max(1);
-    let spans = rows.iter().enumerate().step_by(stride).map(|(position, row)| {
-        let start = row.start().unwrap_or(row.end) - origin;
-        RequestSpan {
-            position,
-            due: row.due - origin,
-            start,
-            first_token: row.sample(Metric::Ttft).map(|ttft| start + ttft),
-            end: row.end - origin,
-            succeeded: !row.failed(),
-        }
-    });
-    spans.collect()
 }

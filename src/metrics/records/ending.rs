@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::metrics::result::{RunResult, Stop};
-use crate::record::{Failure, LoopStats, Note, WallTime, with_kinds};
+use crate::record::{LoopStats, Note, WallTime, stored_notes};
 
 /// What is known only once the run is over.
 #[derive(Default, Serialize, Deserialize)]
@@ -11,34 +11,14 @@ use crate::record::{Failure, LoopStats, Note, WallTime, with_kinds};
 pub struct Ending {
     /// How many lines the run wrote, so that a reader knows whether it has them all.
     pub records: u64,
-    stopped: Option<Stopped>,
+    stopped: Option<Stop>,
     /// The notes that were raised after the run had begun.
-    notes: Vec<Note>,
-    note_kinds: Vec<String>,
+    #[serde(flatten, with = "stored_notes")]
+    pub(super) notes: Vec<Note>,
     /// When a ramp reached each whole number of requests per second.
     pub rate_changes: Vec<(u64, WallTime)>,
     /// The event loops' own statistics.
     pub audit: Option<LoopStats>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Stopped(#[serde(with = "StoredStop")] Stop);
-
-/// How a [`Stop`] is stored. Each `kind` has the name that a result gives under `stopped`.
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "Stop", tag = "kind", content = "cause", rename_all = "snake_case")]
-enum StoredStop {
-    Interrupted,
-    Unreachable {
-        origin: String,
-        failure: Failure,
-    },
-    #[serde(rename = "all_failed")]
-    Hopeless(Failure),
-    #[serde(rename = "client_error")]
-    Broken(String),
-    Decided,
-    Incomplete,
 }
 
 impl Ending {
@@ -47,19 +27,14 @@ impl Ending {
     pub fn new(result: &RunResult, audit: LoopStats) -> Self {
         Self {
             records: 0,
-            stopped: result.stop.clone().map(Stopped),
+            stopped: result.stop.clone(),
             notes: result.notes.clone(),
-            note_kinds: result.notes.iter().map(|note| note.kind.clone()).collect(),
             rate_changes: result.rate_changes.clone(),
             audit: Some(audit),
         }
     }
 
     pub fn stop(&self) -> Option<Stop> {
-        self.stopped.as_ref().map(|stopped| stopped.0.clone())
-    }
-
-    pub fn notes(&self) -> Vec<Note> {
-        with_kinds(self.notes.clone(), self.note_kinds.clone())
+        self.stopped.clone()
     }
 }

@@ -6,9 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::ending::Ending;
 use super::stored_error::StoredError;
-use crate::metrics::counts::CountSource;
 use crate::metrics::facts::Facts;
-use crate::metrics::request::{AudioFigures, Figures, Sound, gaps, longest_gap};
+use crate::metrics::request::{AudioFigures, CountSource, Figures, Sound, gaps, longest_gap};
 use crate::metrics::server::{GpuSample, ServerSample};
 use crate::record::{
     Burst, ClipLength, Holdups, InSession, Instant, Lengths, Nanos, Network, Origin, Outcome,
@@ -24,7 +23,7 @@ const LONGEST_RUN: Nanos = Nanos::from_secs(366 * 24 * 3600);
 /// nanoseconds.
 ///
 /// A new field must be an `Option` or have `#[serde(default)]`, so that older files still open.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Line {
     pub(super) schema: u32,
     pub(super) run_unix_ns: WallTime,
@@ -124,7 +123,7 @@ pub struct Line {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     may_stop_early: bool,
     /// The description of the run, which only the file's first line has.
-    #[serde(default, with = "super::description", skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub run: Option<Box<Facts>>,
     /// The last three fields are only read. [`RecordWriter`](super::RecordWriter) appends their keys
     /// itself, after the line has been serialized.
@@ -233,10 +232,7 @@ impl Line {
             network: record.network,
             input_audio_ns: record.tags.clip.map(ClipLength::span),
             may_stop_early: record.tags.may_stop_early,
-            run: None,
-            server_samples: Vec::new(),
-            gpu_samples: Vec::new(),
-            run_end: None,
+            ..Self::default()
         }
     }
 
@@ -256,7 +252,7 @@ impl Line {
             frames: self.audio_frames.unwrap_or_default(),
             underrun: self.audio_underrun_ns.unwrap_or_default(),
         });
-        // In an older line, reasoning tokens count as unstreamed if the reply shremaining no reasoning.
+        // In an older line, reasoning tokens count as unstreamed if the reply showed no reasoning.
         let unstreamed_reasoning = (self.unstreamed_reasoning_tokens)
             .or(self.reasoning_tokens.filter(|_| !self.reasoned))
             .unwrap_or_default();

@@ -3,7 +3,6 @@
 //! The first line also describes the run, and the last line says how it ended. The reader must keep
 //! opening the files of every earlier release.
 
-mod description;
 mod ending;
 mod line;
 mod note;

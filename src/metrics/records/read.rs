@@ -207,7 +207,7 @@ impl RecordReader {
 
     /// The notes about the file itself, and the notes that the run raised once it had begun.
     pub fn into_notes(mut self) -> Vec<Note> {
-        self.notes.extend(self.ending.iter().flat_map(|ending| ending.notes()));
+        self.notes.extend(self.ending.into_iter().flat_map(|ending| ending.notes));
         let Lines { path, number, ends_mid_line, .. } = self.lines;
         self.notes.extend(ends_mid_line.then(|| ReadNote::CutLine { path, line: number }.into()));
         self.notes

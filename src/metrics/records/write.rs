@@ -146,8 +146,7 @@ mod tests {
     use serde_json::Value;
 
     use super::*;
-    use crate::metrics::counts::CountSource;
-    use crate::metrics::request::Figures;
+    use crate::metrics::request::{CountSource, Figures};
     use crate::metrics::server::Offset;
     use crate::record::{Origin, Record, Tokens};
 

@@ -23,9 +23,8 @@ pub fn group_table(RunResult { facts, summary, .. }: &RunResult) -> Option<PartT
     let titles = GROUP_TITLES.into_iter().chain(has_goodput.then_some("Goodput"));
     let mut rows = vec![titles.map(str::to_owned).collect()];
     for (key, group) in summary.groups.iter().filter(|(key, _)| is_shown(key)) {
-        let goodput = group.good.and_then(|good| summary.per_second(good as f64));
         let mut row = group_row(group_name(*key, facts), group);
-        row.extend(has_goodput.then(|| two_decimals(goodput)));
+        row.extend(has_goodput.then(|| two_decimals(group.request_goodput)));
         rows.push(row);
     }
     let legend = match turns {
@@ -58,9 +57,9 @@ fn group_row(name: String, group: &Group) -> Vec<String> {
         name,
         group.completed.to_string(),
         group.failed.to_string(),
-        group.input_tokens.to_string(),
-        group.cached_tokens.map_or(MISSING.to_owned(), |tokens| tokens.to_string()),
-        group.output_tokens.to_string(),
+        group.total_input_tokens.to_string(),
+        group.total_cached_tokens.map_or(MISSING.to_owned(), |tokens| tokens.to_string()),
+        group.total_output_tokens.to_string(),
     ];
     // TTFT comes first, and is the only latency whose P99 is shown.
     for (nth, (_, latency)) in group.latencies.iter().enumerate() {

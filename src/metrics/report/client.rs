@@ -1,7 +1,8 @@
 //! The console's rows about the client: its connections, how it counted tokens, and its self-audit.
 
-use crate::metrics::counts::{CountSource, Counts};
+use crate::metrics::counts::Counts;
 use crate::metrics::latency::Distribution;
+use crate::metrics::request::CountSource;
 use crate::metrics::result::RunResult;
 use crate::render::{MISSING, Table, percent};
 
@@ -28,14 +29,12 @@ pub fn write_notable(table: &mut Table, RunResult { summary, facts, .. }: &RunRe
     if facts.pace.is_scheduled() {
         table.number("Request rate achieved (RPS):", summary.achieved_rate);
     }
-    if let Some(share) = summary.ideal_cached_share(facts) {
+    let ideal_share = summary.ideal_cached_share(facts);
+    if let Some(share) = ideal_share {
         table.row("Ideal cached share:", percent(share));
     }
-    if let Some((cached, share)) = counts
-        .cached_tokens
-        .zip(summary.cached_share())
-        .filter(|(cached, _)| cached.0 > 0 || summary.ideal_cached_share(facts).is_some())
-    {
+    let cached = counts.cached_tokens.filter(|cached| cached.0 > 0 || ideal_share.is_some());
+    if let Some((cached, share)) = cached.zip(summary.cached_share()) {
         table.row("Cached input tokens:", format_args!("{cached}, {}", percent(share)));
     }
     if has_unusual_finish(counts) {

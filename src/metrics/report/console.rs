@@ -63,17 +63,12 @@ fn write_doubted_figure(table: &mut Table, result: &RunResult) {
     else {
         return;
     };
-    let is_shown = |(own, distribution): (Metric, Distribution<f64>)| {
-        own == metric
-            && match aspect {
-                Aspect::Of(Statistic::Percentile(percent)) => {
-                    distribution.percentiles.iter().any(|(own, _)| *own == percent)
-                }
-                Aspect::Of(_) => true,
-                Aspect::Deviation => false,
-            }
+    let is_in_table = match aspect {
+        Aspect::Of(Statistic::Percentile(at)) => result.facts.selection.percentiles.contains(&at),
+        Aspect::Of(_) => true,
+        Aspect::Deviation => false,
     };
-    if scope != Scope::Run || !summary.distributions().any(is_shown) {
+    if !(scope == Scope::Run && summary.reports(metric) && is_in_table) {
         let figure = doubted_figure(scope, metric, aspect, &result.facts);
         table.number(&format!("In doubt, {figure} (ms):"), Some(reported.as_millis_f64()));
     }

@@ -2,12 +2,13 @@
 
 use super::breakdowns::{group_table, rank_table};
 use super::console;
-use crate::metrics::latency::{RequestSpan, percent_of_nines};
+use crate::metrics::latency::{Moment, percent_of_nines};
 use crate::metrics::metric::Metric;
 use crate::metrics::names::{costs, label_ending, names};
 use crate::metrics::result::RunResult;
-use crate::metrics::summary::{Moment, Summary};
-use crate::record::Nanos;
+use crate::metrics::rows::Row;
+use crate::metrics::summary::Summary;
+use crate::record::Instant;
 use crate::render::html::{Chart, Look, Page, Series, number};
 use crate::render::two_decimals;
 
@@ -44,17 +45,15 @@ pub fn page(result: &RunResult, date: &str) -> Page {
 /// The few figures at the top of the page, each with its name.
 fn headlines(result: &RunResult) -> Vec<(String, String)> {
     let summary = &result.summary;
+    let ended = format!("{} / {}", summary.counts.completed, summary.counts.failed);
     let mut headlines = vec![
-        (
-            "Succeeded / failed".to_owned(),
-            format!("{} / {}", summary.counts.completed, summary.counts.failed),
-        ),
+        ("Succeeded / failed".to_owned(), ended),
         ("Requests/s".to_owned(), two_decimals(summary.request_throughput())),
         ("Output tokens/s".to_owned(), two_decimals(summary.output_throughput())),
     ];
-    headlines.extend(
-        summary.request_goodput().map(|it| ("Good requests/s".to_owned(), two_decimals(Some(it)))),
-    );
+    if let Some(goodput) = summary.request_goodput() {
+        headlines.push(("Good requests/s".to_owned(), two_decimals(Some(goodput))));
+    }
     for metric in [Metric::Ttft, Metric::Tpot, Metric::E2el] {
         let latency = summary.samples(metric).distribution(&[]).in_millis();
         let both =
@@ -71,13 +70,10 @@ fn metric_table(summary: &Summary, percents: &[f64]) -> Vec<Vec<String>> {
     let titles = titles.chain(percents.iter().map(|percent| format!("P{percent}"))).collect();
     let rows = summary.distributions().map(|(metric, distribution)| {
         let name = format!("{}{}", names(metric).1, label_ending(metric.unit()));
-        let figures = [distribution.mean, distribution.median]
-            .into_iter()
-            .chain(distribution.percentiles.iter().map(|(_, value)| *value));
-        [name, distribution.samples.to_string()]
-            .into_iter()
-            .chain(figures.map(two_decimals))
-            .collect()
+        let mut row = vec![name, distribution.samples.to_string()];
+        row.extend([distribution.mean, distribution.median].map(two_decimals));
+        row.extend(distribution.percentiles.iter().map(|(_, value)| two_decimals(*value)));
+        row
     });
     [titles].into_iter().chain(rows).collect()
 }
@@ -86,14 +82,13 @@ fn metric_table(summary: &Summary, percents: &[f64]) -> Vec<Vec<String>> {
 ///
 /// The x axis counts nines, so that the tail gets room: P90 is at 1, P99 at 2 and P99.9 at 3.
 fn percentile_charts(summary: &Summary) -> Vec<Chart> {
-    let is_reported = |metric| summary.latencies.iter().any(|(reported, _)| *reported == metric);
     let line = |name, metric| {
         let curve = summary.samples(metric).by_nines();
         Series::line(name, curve.into_iter().map(|(nines, span)| (nines, span.as_millis_f64())))
     };
     let chart = |(metric, scheduled): (Metric, Option<Metric>)| {
         let scheduled = scheduled
-            .filter(|metric| is_reported(*metric))
+            .filter(|metric| summary.reports(*metric))
             .map(|metric| line("from schedule", metric));
         let series: Vec<_> = [line("", metric)].into_iter().chain(scheduled).collect();
         let nines = series[0].paths[0].last().map_or(0.0, |(nines, _)| *nines);
@@ -123,24 +118,28 @@ fn time_series_charts(summary: &Summary) -> Vec<Chart> {
     ]
 }
 
-/// A bar for each drawn request, coloured by the phase that the request was in.
+/// A bar for each drawn request, coloured by the phase that the request was in. The drawn requests
+/// are evenly spaced in the schedule.
 fn request_timeline(summary: &Summary) -> Chart {
-    let spans = summary.request_spans(DRAWN_REQUESTS);
-    let series = |name: &str, ends: fn(&RequestSpan) -> Option<[Nanos; 2]>| {
-        let bar = |span: &RequestSpan| {
-            Some(ends(span)?.map(|at| (at.as_secs_f64(), span.position as f64 + 1.0)))
+    let stride = summary.rows.iter().count().div_ceil(DRAWN_REQUESTS).max(1);
+    let drawn = Vec::from_iter(summary.rows.iter().zip(1_u32..).step_by(stride));
+    let series = |name: &str, ends: &dyn Fn(&Row) -> Option<[Instant; 2]>| {
+        let bar = |&(row, number): &(&Row, u32)| {
+            Some(ends(row)?.map(|at| ((at - summary.origin).as_secs_f64(), f64::from(number))))
         };
-        Series::of(name, Look::Line, spans.iter().filter_map(bar))
+        Series::of(name, Look::Line, drawn.iter().filter_map(bar))
     };
+    let start = |row: &Row| row.start().unwrap_or(row.end);
+    let first_token = |row: &Row| Some(start(row) + row.sample(Metric::Ttft)?);
     let series = vec![
-        series("generating", |span| Some([span.first_token?, span.end])),
-        series("failed", |span| (!span.succeeded).then_some([span.start, span.end])),
-        series("awaiting the first token", |span| {
-            span.succeeded.then_some([span.start, span.first_token.unwrap_or(span.end)])
+        series("generating", &|row| Some([first_token(row)?, row.end])),
+        series("failed", &|row| row.failed().then_some([start(row), row.end])),
+        series("awaiting the first token", &|row| {
+            (!row.failed()).then_some([start(row), first_token(row).unwrap_or(row.end)])
         }),
-        series("due, not yet sent", |span| Some([span.due, span.start])),
+        series("due, not yet sent", &|row| Some([row.due, start(row)])),
     ];
-    let title = format!("{} of {} requests", spans.len(), summary.counts.requests());
+    let title = format!("{} of {} requests", drawn.len(), summary.counts.requests());
     Chart {
         size: (1200, 480),
         x_ticks: 14,

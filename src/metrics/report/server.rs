@@ -20,25 +20,18 @@ pub fn write_metrics(table: &mut Table, result: &RunResult) {
     let beside =
         |theirs: Option<Nanos>, metric| Some(format!("{} / {}", millis(theirs?), ours(metric)));
     let counts = &summary.counts;
+    let tokens = |theirs: Option<u64>, ours| Some(format!("{} / {ours}", theirs?));
+    let shares = |gauge: Gauge| format!("{} / {}", percent(gauge.mean), percent(gauge.max));
     row("Requests waiting, mean / max:", server.waiting.map(mean_and_max));
     row("Requests running, mean / max:", server.running.map(mean_and_max));
-    row(
-        "KV cache used, mean / max:",
-        server.cache_usage.map(|used| format!("{} / {}", percent(used.mean), percent(used.max))),
-    );
+    row("KV cache used, mean / max:", server.cache_usage.map(shares));
     row("Prefix cache hits:", server.prefix_hit_share.map(percent));
     row("Preemptions:", server.preemptions.map(|count| count.to_string()));
     row("Mean queue time (ms):", server.mean_queue_time.map(millis));
     row("Mean TTFT, server / client (ms):", beside(server.mean_ttft, Metric::Ttft));
     row("Mean E2EL, server / client (ms):", beside(server.mean_e2el, Metric::E2el));
-    row(
-        "Input tokens, server / client:",
-        server.input_tokens.map(|theirs| format!("{theirs} / {}", counts.input_tokens)),
-    );
-    row(
-        "Output tokens, server / client:",
-        server.output_tokens.map(|theirs| format!("{theirs} / {}", counts.output_tokens)),
-    );
+    row("Input tokens, server / client:", tokens(server.input_tokens, counts.input_tokens));
+    row("Output tokens, server / client:", tokens(server.output_tokens, counts.output_tokens));
 }
 
 /// Writes how many of the server's draft tokens were accepted, if it uses speculative decoding.

@@ -1,33 +1,9 @@
 //! The console's rows on how repeatable the figures are: the steady state and the confidence intervals.
 
-use std::fmt;
-
 use crate::metrics::names::names;
-use crate::metrics::summary::{NoSteadyState, Summary};
+use crate::metrics::summary::Summary;
 use crate::record::Nanos;
-use crate::render::{Table, counted, percent};
-
-impl fmt::Display for NoSteadyState {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let verb = |is_rise| if is_rise { "climbs" } else { "falls" };
-        match *self {
-            Self::TooShort => f.write_str("the run is too short"),
-            Self::Ramp => f.write_str("the request rate is a ramp"),
-            Self::Latency { metric, from, to } => {
-                write!(f, "{} {} from about {from} to {to}", names(metric).1, verb(to > from))
-            }
-            Self::Rate { from, to } => write!(
-                f,
-                "the rate of successful requests {} from about {from:.2} to {to:.2} a second",
-                verb(to > from)
-            ),
-            Self::Failures { from, to } => {
-                let (verb, from, to) = (verb(to > from), percent(from), percent(to));
-                write!(f, "the share of failed requests {verb} from {from} to {to}")
-            }
-        }
-    }
-}
+use crate::render::{Table, counted};
 
 /// Writes the figures of the steady state, or why the run has none.
 pub fn write_steady_state(table: &mut Table, summary: &Summary) {
@@ -53,17 +29,13 @@ pub fn write_steady_state(table: &mut Table, summary: &Summary) {
 
 /// Writes the 95% confidence interval of each reported percentile.
 pub fn write_intervals(table: &mut Table, summary: &Summary) {
-    if summary.intervals().next().is_some() {
+    if !summary.intervals.is_empty() {
         table.title("95% Intervals (ms)", '-');
     }
-    for (metric, samples, tail) in summary.intervals() {
-        let high = tail
-            .high
-            .map_or("or more".to_owned(), |high| format!("to {:.2}", high.as_millis_f64()));
-        let label = format!("{} at P{}:", names(metric).1, tail.percent);
-        table.row(
-            &label,
-            format_args!("{:.2} {high}, {}", tail.low.as_millis_f64(), counted(samples, "sample")),
-        );
+    for (metric, interval) in &summary.intervals {
+        let (low, high) = (interval.low.as_millis_f64(), interval.high.map(Nanos::as_millis_f64));
+        let high = high.map_or("or more".to_owned(), |high| format!("to {high:.2}"));
+        let label = format!("{} at P{}:", names(*metric).1, interval.percent);
+        table.row(&label, format_args!("{low:.2} {high}, {}", counted(interval.samples, "sample")));
     }
 }

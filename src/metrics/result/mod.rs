@@ -185,15 +185,23 @@ impl RunResult {
 }
 
 /// Why a run did not send all that it should have.
-#[derive(Clone, Debug)]
+///
+/// A record file stores the whole value, and a result file only the variant's name.
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize, strum::AsRefStr)]
+#[serde(tag = "kind", content = "cause", rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Stop {
     /// The user stopped the run.
     Interrupted,
     /// Not one connection could be made to this server.
     Unreachable { origin: String, failure: Failure },
     /// The first requests all failed in this way.
+    #[serde(rename = "all_failed")]
+    #[strum(serialize = "all_failed")]
     Hopeless(Failure),
     /// A system call of the event loop failed.
+    #[serde(rename = "client_error")]
+    #[strum(serialize = "client_error")]
     Broken(String),
     /// The run's observer had seen enough, as when a capacity trial has already missed its limits.
     Decided,

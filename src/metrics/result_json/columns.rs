@@ -3,7 +3,7 @@
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 
-use super::values::finite;
+use super::values::as_finite;
 use crate::metrics::groups::Membership;
 use crate::metrics::latency::Samples;
 use crate::metrics::metric::Metric;
@@ -92,7 +92,7 @@ impl Columns {
             Column::StartTimes => &mut self.starts,
             Column::QueueTimes => &mut self.queue_times,
             Column::OutputLens => {
-                return self.outputs.push(Tokens(finite(item).unwrap_or_default() as u64));
+                return self.outputs.push(Tokens(as_finite(item).unwrap_or_default() as u64));
             }
             Column::Errors => {
                 return self.has_error.push(item.as_str().is_some_and(|error| !error.is_empty()));
@@ -100,7 +100,7 @@ impl Columns {
             // No comparison or chart needs the other arrays.
             _ => return,
         };
-        let seconds = finite(item).filter(|seconds| *seconds >= 0.0);
+        let seconds = as_finite(item).filter(|seconds| *seconds >= 0.0);
         self.has_impossible_time |= item.is_number() && seconds.is_none();
         times.push(Nanos::from_secs_f64(seconds.unwrap_or_default()));
     }

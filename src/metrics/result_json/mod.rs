@@ -4,12 +4,14 @@
 //! `tokenwire` object. The reader also takes vLLM's and SGLang's results, and must keep opening the
 //! results of every earlier release.
 //!
-//! To add a key, add a field to its struct in `sections` or `run_section`. A new [`Figure`] gets its
-//! key without any change here.
+//! To add a key, add a field to the struct that is serialized there: one in `sections` or
+//! `run_section`, or a struct of figures such as `Audit`. A new [`Figure`] gets its key without any
+//! change here.
 //!
 //! [`Figure`]: super::Figure
 
 mod columns;
+mod document;
 mod python_json;
 mod read;
 mod run_section;
@@ -22,8 +24,7 @@ mod write;
 
 #[cfg(test)]
 pub use self::columns::Columns;
-pub use self::read::{bad_result, documents, read_result, result_of, with_samples};
-pub use self::run_section::stop_name;
-pub use self::stream::Documents;
-pub use self::values::{finite, whole};
+pub use self::document::Document;
+pub use self::read::{read_documents, read_result};
+pub use self::values::{Count, OrInfinite};
 pub use self::write::ResultJson;

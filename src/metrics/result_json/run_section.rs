@@ -9,10 +9,10 @@ use serde_json::{Map, Value, json};
 
 use super::values::Count;
 use crate::metrics::audit::{Audit, Clock, NetworkFigures, Shortfall};
-use crate::metrics::counts::{CountSource, CrossCheck};
 use crate::metrics::figure::{Figure, Statistic};
-use crate::metrics::result::{Rank, RunResult, Stop};
-use crate::record::{FailureClass, Nanos, Note, Shard};
+use crate::metrics::request::{CountSource, CrossCheck};
+use crate::metrics::result::{Rank, RunResult};
+use crate::record::{FailureClass, Nanos, Note, Shard, stored_notes};
 use crate::render::SCHEMA;
 
 /// The writer and the reader share this struct. The reader uses only the public fields, and a key
@@ -30,7 +30,7 @@ pub struct RunSection {
     pub command: Option<String>,
     pub spec: Option<Map<String, Value>>,
     pub partial: bool,
-    /// A [`stop_name`].
+    /// The name of the kind of [`Stop`](crate::metrics::Stop), if the run ended early.
     pub stopped: Option<String>,
     pub interrupted: Count,
     pub cancelled: Count,
@@ -65,11 +65,11 @@ pub struct RunSection {
     /// The verdict's concerns stay JSON, since a later release may write kinds that this one lacks.
     pub concerns: Vec<Value>,
     #[serde(skip_deserializing)]
-    audit: AuditSection,
+    audit: Audit,
     #[serde(skip_deserializing)]
-    network: NetworkSection,
+    network: NetworkFigures,
+    #[serde(flatten, with = "stored_notes")]
     pub notes: Vec<Note>,
-    pub note_kinds: Vec<String>,
     /// The kind of study, if the file holds a study's findings and not a result.
     #[serde(skip_serializing)]
     pub study: Option<String>,
@@ -79,7 +79,7 @@ impl RunSection {
     pub fn new(result: &RunResult) -> Self {
         let RunResult { facts, summary, .. } = result;
         let (counts, audit) = (&summary.counts, &summary.audit);
-        let (verdict, notes) = (result.verdict(), result.all_notes());
+        let verdict = result.verdict();
         let failures = counts.failures.iter().map(|(class, group)| FailureEntry {
             class: Some(*class),
             count: Count(group.count),
@@ -87,9 +87,9 @@ impl RunSection {
         });
         let samples = summary.latencies.iter();
         let samples = samples.map(|(metric, it)| (metric.key().to_owned(), it.samples.into()));
-        let intervals = summary.intervals().map(|(metric, _, tail)| {
-            let key = Figure::Of(metric, Statistic::Percentile(tail.percent)).key();
-            (key, json!([tail.low.as_millis_f64(), tail.high.map(Nanos::as_millis_f64)]))
+        let intervals = summary.intervals.iter().map(|(metric, it)| {
+            let key = Figure::Of(*metric, Statistic::Percentile(it.percent)).key();
+            (key, json!([it.low.as_millis_f64(), it.high.map(Nanos::as_millis_f64)]))
         });
         let prompt_lengths = if facts.tokenizer_id.is_some() { "exact" } else { "approximate" };
         Self {
@@ -103,7 +103,7 @@ impl RunSection {
             command: facts.command.clone(),
             spec: facts.spec.clone(),
             partial: result.is_partial(),
-            stopped: result.stop.as_ref().map(|stop| stop_name(stop).to_owned()),
+            stopped: result.stop.as_ref().map(|stop| stop.as_ref().to_owned()),
             interrupted: Count(counts.interrupted),
             cancelled: Count(counts.cancelled),
             unsent: Count(result.unsent()),
@@ -130,24 +130,11 @@ impl RunSection {
             load_shortfall: result.shortfall(),
             verdict: verdict.to_string(),
             concerns: verdict.concerns().iter().map(|concern| json!(concern)).collect(),
-            audit: AuditSection::new(audit),
-            network: NetworkSection::new(&summary.network),
-            note_kinds: notes.iter().map(|note| note.kind.clone()).collect(),
-            notes,
+            audit: audit.clone(),
+            network: summary.network.clone(),
+            notes: result.all_notes(),
             study: None,
         }
-    }
-}
-
-/// The value of `stopped` for a run that ended early.
-pub fn stop_name(stop: &Stop) -> &'static str {
-    match stop {
-        Stop::Interrupted => "interrupted",
-        Stop::Unreachable { .. } => "unreachable",
-        Stop::Hopeless(_) => "all_failed",
-        Stop::Broken(_) => "client_error",
-        Stop::Decided => "decided",
-        Stop::Incomplete => "incomplete",
     }
 }
 
@@ -174,7 +161,7 @@ struct RankEntry {
     clock: Clock,
     client_limited: bool,
     verdict: String,
-    audit: AuditSection,
+    audit: Audit,
 }
 
 impl RankEntry {
@@ -189,77 +176,7 @@ impl RankEntry {
             clock: rank.audit.clock,
             client_limited: rank.audit.is_client_limited(),
             verdict: rank.verdict().to_string(),
-            audit: AuditSection::new(&rank.audit),
-        }
-    }
-}
-
-/// The `audit` object of a run or of one rank.
-#[derive(Default, Serialize)]
-struct AuditSection {
-    median_read_delay_ns: Option<Nanos>,
-    p99_read_delay_ns: Option<Nanos>,
-    median_send_lag_ns: Option<Nanos>,
-    p99_send_lag_ns: Option<Nanos>,
-    loop_load: Option<f64>,
-    longest_stall_ns: Option<Nanos>,
-    uncertain_events: u64,
-    uncertainty_ns: Nanos,
-    bunched_events: u64,
-    socket_waits: u64,
-    longest_socket_wait_ns: Nanos,
-    longest_upload_lag_ns: Nanos,
-    cpu_limit_cores: Option<f64>,
-    cpu_throttled_ns: Option<Nanos>,
-}
-
-impl AuditSection {
-    fn new(audit: &Audit) -> Self {
-        Self {
-            median_read_delay_ns: audit.read_delay.median,
-            p99_read_delay_ns: audit.read_delay.p99,
-            median_send_lag_ns: audit.send_lag.median,
-            p99_send_lag_ns: audit.send_lag.p99,
-            loop_load: audit.loop_load,
-            longest_stall_ns: audit.longest_stall,
-            uncertain_events: audit.uncertain_events,
-            uncertainty_ns: audit.uncertainty,
-            bunched_events: audit.bunched_events,
-            socket_waits: audit.socket_waits,
-            longest_socket_wait_ns: audit.longest_socket_wait,
-            longest_upload_lag_ns: audit.longest_upload_lag,
-            cpu_limit_cores: audit.cpu_limit.map(|limit| limit.cores),
-            cpu_throttled_ns: audit.cpu_limit.map(|limit| limit.throttled),
-        }
-    }
-}
-
-/// The `network` object.
-#[derive(Default, Serialize)]
-struct NetworkSection {
-    median_round_trip_ns: Option<Nanos>,
-    p99_round_trip_ns: Option<Nanos>,
-    round_trip_share_of_ttft: Option<f64>,
-    retransmitted_segments: u64,
-    out_of_order_segments: u64,
-    reads: u64,
-    missed_reads: u64,
-    held_reads: u64,
-    delayed_ack_waits: u64,
-}
-
-impl NetworkSection {
-    fn new(network: &NetworkFigures) -> Self {
-        Self {
-            median_round_trip_ns: network.round_trip.median,
-            p99_round_trip_ns: network.round_trip.p99,
-            round_trip_share_of_ttft: network.share_of_ttft,
-            retransmitted_segments: network.resent,
-            out_of_order_segments: network.out_of_order,
-            reads: network.reads,
-            missed_reads: network.missed_reads,
-            held_reads: network.held_reads,
-            delayed_ack_waits: network.ack_waits.map_or(0, |waits| waits.replies),
+            audit: rank.audit.clone(),
         }
     }
 }

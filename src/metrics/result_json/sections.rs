@@ -1,4 +1,4 @@
-//! The parts of a result that have fixed keys, except for the `tokenwire` object.
+//! The small parts of a result that no type of `metrics` holds in the file's form.
 //!
 //! Each struct's fields are the JSON's keys, in the order of the file.
 
@@ -7,14 +7,10 @@ use serde_json::{Map, Value};
 
 use super::values::{Count, OrInfinite};
 use crate::metrics::facts::{Class, Facts};
-use crate::metrics::figure::Series;
 use crate::metrics::groups::{Band, Group, GroupKey};
-use crate::metrics::latency::Distribution;
-use crate::metrics::metric::Metric;
+use crate::metrics::latency::NoSteadyState;
 use crate::metrics::result::RunResult;
-use crate::metrics::server::ServerFigures;
-use crate::metrics::summary::{NoSteadyState, Steady, Summary};
-use crate::record::{Nanos, Pace, Ramp, Tokens, WallTime};
+use crate::record::{Pace, Ramp, Tokens, WallTime};
 use crate::render::local_time;
 
 /// The keys that open a result: the run's date and its main flags.
@@ -95,43 +91,20 @@ impl RateChange {
 
 /// An entry of a breakdown such as `per_turn`: the figures of one group of requests.
 #[derive(Serialize)]
-pub struct GroupEntry {
+pub struct GroupEntry<'a> {
     /// The key of the list that holds this entry.
     #[serde(skip)]
     pub list: &'static str,
     #[serde(flatten)]
     id: GroupId,
-    completed: u64,
-    failed: u64,
-    cancelled: u64,
-    total_input_tokens: Tokens,
-    total_output_tokens: Tokens,
-    total_cached_tokens: Option<Tokens>,
-    request_throughput: Option<f64>,
-    request_goodput: Option<f64>,
-    output_throughput: Option<f64>,
     #[serde(flatten)]
-    latencies: Map<String, Value>,
+    group: &'a Group,
 }
 
-impl GroupEntry {
-    pub fn new(key: GroupKey, group: &Group, facts: &Facts, summary: &Summary) -> Self {
-        let per_second = |count: u64| summary.per_second(count as f64);
+impl<'a> GroupEntry<'a> {
+    pub fn new(key: GroupKey, group: &'a Group, facts: &Facts) -> Self {
         let (list, id) = list_and_id(key, facts);
-        Self {
-            list,
-            id,
-            completed: group.completed,
-            failed: group.failed,
-            cancelled: group.cancelled,
-            total_input_tokens: group.input_tokens,
-            total_output_tokens: group.output_tokens,
-            total_cached_tokens: group.cached_tokens,
-            request_throughput: per_second(group.completed),
-            request_goodput: group.good.and_then(per_second),
-            output_throughput: per_second(group.output_tokens.0),
-            latencies: latency_keys(&group.latencies),
-        }
+        Self { list, id, group }
     }
 }
 
@@ -175,31 +148,6 @@ fn list_and_id(key: GroupKey, facts: &Facts) -> (&'static str, GroupId) {
     }
 }
 
-/// The `steady_state` object.
-#[derive(Serialize)]
-pub struct SteadySection {
-    start_s: f64,
-    end_s: f64,
-    completed: u64,
-    request_throughput: f64,
-    output_throughput: f64,
-    #[serde(flatten)]
-    latencies: Map<String, Value>,
-}
-
-impl SteadySection {
-    pub fn new(steady: &Steady) -> Self {
-        Self {
-            start_s: steady.window.start.as_secs_f64(),
-            end_s: steady.window.end.as_secs_f64(),
-            completed: steady.requests,
-            request_throughput: steady.request_throughput,
-            output_throughput: steady.output_throughput,
-            latencies: latency_keys(&steady.latencies),
-        }
-    }
-}
-
 /// The `no_steady_state` object.
 #[derive(Serialize)]
 pub struct NoSteadySection {
@@ -211,55 +159,4 @@ impl NoSteadySection {
     pub fn new(reason: NoSteadyState) -> Self {
         Self { reason: reason.into(), text: reason.to_string() }
     }
-}
-
-/// The `server_metrics` object.
-#[derive(Serialize)]
-pub struct ServerSection {
-    samples: u64,
-    prefix_hit_share: Option<f64>,
-    preemptions: Option<u64>,
-    input_tokens: Option<u64>,
-    output_tokens: Option<u64>,
-    mean_queue_time_ms: Option<f64>,
-    mean_ttft_ms: Option<f64>,
-    mean_e2el_ms: Option<f64>,
-    mean_waiting: Option<f64>,
-    max_waiting: Option<f64>,
-    mean_running: Option<f64>,
-    max_running: Option<f64>,
-    mean_cache_usage: Option<f64>,
-    max_cache_usage: Option<f64>,
-}
-
-impl ServerSection {
-    pub fn new(server: &ServerFigures) -> Self {
-        Self {
-            samples: server.samples,
-            prefix_hit_share: server.prefix_hit_share,
-            preemptions: server.preemptions,
-            input_tokens: server.input_tokens,
-            output_tokens: server.output_tokens,
-            mean_queue_time_ms: server.mean_queue_time.map(Nanos::as_millis_f64),
-            mean_ttft_ms: server.mean_ttft.map(Nanos::as_millis_f64),
-            mean_e2el_ms: server.mean_e2el.map(Nanos::as_millis_f64),
-            mean_waiting: server.waiting.map(|gauge| gauge.mean),
-            max_waiting: server.waiting.map(|gauge| gauge.max),
-            mean_running: server.running.map(|gauge| gauge.mean),
-            max_running: server.running.map(|gauge| gauge.max),
-            mean_cache_usage: server.cache_usage.map(|gauge| gauge.mean),
-            max_cache_usage: server.cache_usage.map(|gauge| gauge.max),
-        }
-    }
-}
-
-/// Each statistic of each latency, under a flat key such as `mean_ttft_ms`.
-fn latency_keys(latencies: &[(Metric, Distribution)]) -> Map<String, Value> {
-    let mut keys = Map::new();
-    for (metric, latency) in latencies {
-        for (figure, value) in latency.in_millis().figures(Series::Metric(*metric)) {
-            keys.insert(figure.key(), value.into());
-        }
-    }
-    keys
 }

@@ -7,43 +7,15 @@
 use std::fmt;
 use std::io::{BufReader, Read};
 
-use serde::de::{
-    self, DeserializeOwned, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor,
-};
+use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 
 use super::columns::{Column, Columns};
+use super::document::Document;
 use super::python_json::PythonJson;
-use super::values::lenient;
 
 /// The keys whose objects and lists are kept whole. They do not grow with the number of requests.
 const NESTED_KEYS: [&str; 4] = ["tokenwire", "points", "trials", "per_class"];
-
-/// One JSON object of a file: a result, or the findings of a study.
-#[derive(Default)]
-pub struct Document {
-    /// An object with the scalar values and with [`NESTED_KEYS`]. Other lists and objects are null.
-    pub keys: Value,
-    pub columns: Columns,
-}
-
-impl Document {
-    /// Reads a struct from the top-level keys. A value of the wrong type leaves its field's default.
-    pub fn fields<T: DeserializeOwned + Default>(&self) -> T {
-        lenient(&self.keys)
-    }
-
-    /// Reads a struct from the `tokenwire` object, as leniently as [`Self::fields`].
-    pub fn tokenwire_fields<T: DeserializeOwned + Default>(&self) -> T {
-        lenient(&self.keys["tokenwire"])
-    }
-
-    /// Each object in the list under `key`, such as the rows of a study.
-    pub fn rows(&self, key: &str) -> impl Iterator<Item = Self> {
-        let rows = self.keys[key].as_array().into_iter().flatten().filter(|row| row.is_object());
-        rows.map(|row| Self { keys: row.clone(), ..Self::default() })
-    }
-}
 
 /// The documents of a file. They may follow each other, as with `--append-result`, or be in a list.
 #[derive(Default)]

@@ -16,16 +16,16 @@ pub fn lenient<T: DeserializeOwned + Default>(object: &Value) -> T {
 }
 
 /// The value, if it is a finite number. Python's `Infinity` arrives here as 1e308.
-pub fn finite(value: &Value) -> Option<f64> {
+pub fn as_finite(value: &Value) -> Option<f64> {
     value.as_f64().filter(|number| number.abs() < 1e308)
 }
 
 /// The value as a count. It is capped at 1e18, so that the sum of a few counts cannot overflow.
-pub fn whole(value: &Value) -> Option<u64> {
-    finite(value).filter(|count| *count >= 0.0).map(|count| count.min(1e18) as u64)
+pub fn as_count(value: &Value) -> Option<u64> {
+    as_finite(value).filter(|count| *count >= 0.0).map(|count| count.min(1e18) as u64)
 }
 
-/// A count that is read with [`whole`].
+/// A count that is read with [`as_count`].
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 #[serde(try_from = "Value")]
 pub struct Count(pub u64);
@@ -34,7 +34,7 @@ impl TryFrom<Value> for Count {
     type Error = &'static str;
 
     fn try_from(value: Value) -> Result<Self, Self::Error> {
-        whole(&value).map(Self).ok_or("expected a count")
+        as_count(&value).map(Self).ok_or("expected a count")
     }
 }
 
@@ -45,7 +45,7 @@ pub struct OrInfinite(pub Option<f64>);
 
 impl From<Value> for OrInfinite {
     fn from(value: Value) -> Self {
-        Self(finite(&value))
+        Self(as_finite(&value))
     }
 }
 

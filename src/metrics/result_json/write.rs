@@ -6,9 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::columns::{Column, ColumnWriter};
 use super::run_section::RunSection;
-use super::sections::{
-    GroupEntry, NoSteadySection, RateChange, ServerSection, Settings, SteadySection,
-};
+use super::sections::{GroupEntry, NoSteadySection, RateChange, Settings};
 use crate::metrics::figure::{Figure, Total};
 use crate::metrics::metric::Metric;
 use crate::metrics::result::RunResult;
@@ -34,10 +32,10 @@ impl<'a> ResultJson<'a> {
         }
         json.add_figures(is_detailed);
         json.add_breakdowns();
-        json.set("steady_state", summary.steady.as_ref().map(SteadySection::new));
+        json.set("steady_state", &summary.steady);
         json.set("no_steady_state", summary.no_steady_state.map(NoSteadySection::new));
         if let Some(server) = &result.server {
-            json.set("server_metrics", ServerSection::new(server));
+            json.set("server_metrics", server);
         }
         json.set("tokenwire", RunSection::new(result));
         json
@@ -133,8 +131,7 @@ impl<'a> ResultJson<'a> {
     fn add_breakdowns(&mut self) {
         let RunResult { facts, summary, .. } = self.result;
         // The groups are sorted by kind, so the entries of one list are next to each other.
-        let entries =
-            summary.groups.iter().map(|(key, it)| GroupEntry::new(*key, it, facts, summary));
+        let entries = summary.groups.iter().map(|(key, it)| GroupEntry::new(*key, it, facts));
         for list in Vec::from_iter(entries).chunk_by(|a, b| a.list == b.list) {
             self.set(list[0].list, list);
         }

@@ -1,5 +1,7 @@
 //! The server's own figures for a run, and their formulas.
 
+use serde::{Serialize, Serializer};
+
 use super::history::{Growth, Scrape};
 use super::page::join;
 use super::samples::ServerSeries::{self, *};
@@ -7,26 +9,53 @@ use super::samples::{SERVER_PERIOD, SamplePhase, ServerPage};
 use super::track::{Track, total_growth};
 use crate::metrics::figure::Total;
 use crate::record::Nanos;
+use crate::record::values::write;
 
 /// The figures of all servers together. Each is `None` unless the servers have the metrics for it.
-#[derive(Clone, Debug, Default, PartialEq)]
+/// The struct serializes as a result file's `server_metrics` object.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct ServerFigures {
     /// The number of samples that were taken during the run.
     pub samples: u64,
-    /// The number of requests in the server's queue.
-    pub waiting: Option<Gauge>,
-    /// The number of requests being served.
-    pub running: Option<Gauge>,
-    /// The share of the KV cache that is in use.
-    pub cache_usage: Option<Gauge>,
     pub prefix_hit_share: Option<f64>,
     pub preemptions: Option<u64>,
     pub input_tokens: Option<u64>,
     pub output_tokens: Option<u64>,
+    #[serde(rename = "mean_queue_time_ms", serialize_with = "write::millis")]
     pub mean_queue_time: Option<Nanos>,
+    #[serde(rename = "mean_ttft_ms", serialize_with = "write::millis")]
     pub mean_ttft: Option<Nanos>,
+    #[serde(rename = "mean_e2el_ms", serialize_with = "write::millis")]
     pub mean_e2el: Option<Nanos>,
+    /// The number of requests in the server's queue.
+    #[serde(flatten, serialize_with = "waiting_keys")]
+    pub waiting: Option<Gauge>,
+    /// The number of requests being served.
+    #[serde(flatten, serialize_with = "running_keys")]
+    pub running: Option<Gauge>,
+    /// The share of the KV cache that is in use.
+    #[serde(flatten, serialize_with = "cache_usage_keys")]
+    pub cache_usage: Option<Gauge>,
+    /// A result file has these among its flat figures, as vLLM's does.
+    #[serde(skip)]
     pub speculation: Option<Speculation>,
+}
+
+fn waiting_keys<S: Serializer>(gauge: &Option<Gauge>, out: S) -> Result<S::Ok, S::Error> {
+    out.collect_map(gauge_keys("waiting", *gauge))
+}
+
+fn running_keys<S: Serializer>(gauge: &Option<Gauge>, out: S) -> Result<S::Ok, S::Error> {
+    out.collect_map(gauge_keys("running", *gauge))
+}
+
+fn cache_usage_keys<S: Serializer>(gauge: &Option<Gauge>, out: S) -> Result<S::Ok, S::Error> {
+    out.collect_map(gauge_keys("cache_usage", *gauge))
+}
+
+fn gauge_keys(name: &str, gauge: Option<Gauge>) -> [(String, Option<f64>); 2] {
+    let (mean, max) = gauge.map(|gauge| (gauge.mean, gauge.max)).unzip();
+    [(format!("mean_{name}"), mean), (format!("max_{name}"), max)]
 }
 
 /// The mean and the peak of a gauge during the run.

@@ -29,7 +29,6 @@ pub use self::samples::{
     ServerPage, ServerSample, Telemetry,
 };
 use self::track::{Track, tracks};
-pub use super::cost::Hardware;
 use super::figure::Total;
 
 /// A server that counts less than this share of the client's output is probably one of several.

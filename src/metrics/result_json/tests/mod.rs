@@ -5,9 +5,9 @@ use super::read::read_text;
 use crate::metrics::counts::FailureGroup;
 use crate::metrics::figure::{Figure, Statistic, Total};
 use crate::metrics::metric::Metric;
-use crate::metrics::note::FigureNote;
 use crate::metrics::read_error::ReadError;
 use crate::metrics::report::Report;
+use crate::metrics::result::note::FigureNote;
 use crate::metrics::result::{RunResult, Source, Stop};
 use crate::record::{ConcernKind, FailureClass, FailureKind, Nanos, Note, Pace, Ramp};
 
