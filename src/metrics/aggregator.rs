@@ -15,7 +15,7 @@ use super::metric::Metric;
 use super::observer::Observer;
 use super::reported_figures::reported_figures;
 use super::request::{self, AudioFigures, CountTokens, Figures, Gaps, PcmFormat};
-use super::rows::{Detail, Ordered, Row};
+use super::rows::{Detail, Row, SparseVec};
 use super::sessions::Sessions;
 use super::summary::Summary;
 use crate::net::Secrets;
@@ -55,8 +55,8 @@ pub struct Aggregator<'a> {
     setting: Setting<'a>,
     origin: Instant,
     counts: Counts,
-    rows: Ordered<Row>,
-    details: Ordered<Detail>,
+    rows: SparseVec<Row>,
+    details: SparseVec<Detail>,
     gaps: Gaps,
     timeline: Timeline,
     auditor: Auditor,
@@ -82,8 +82,8 @@ impl<'a> Aggregator<'a> {
             setting,
             origin,
             counts: Counts::default(),
-            rows: Ordered::default(),
-            details: Ordered::default(),
+            rows: SparseVec::default(),
+            details: SparseVec::default(),
             gaps: Gaps::default(),
             timeline: Timeline::new(origin, setting.facts.first_due),
             auditor: Auditor::default(),
@@ -247,7 +247,9 @@ impl<'a> Aggregator<'a> {
                 (Metric::FirstAnswer, None) => &rows.samples(Metric::Ttft),
                 _ => &rows.samples(metric),
             };
-            intervals.extend(percents.iter().filter_map(|at| Some((metric, samples.tail(*at)?))));
+            intervals.extend(
+                percents.iter().filter_map(|at| Some((metric, samples.percentile_interval(*at)?))),
+            );
             (metric, samples.distribution(percents))
         };
         let latencies = latencies.into_iter().map(describe).collect();
@@ -276,7 +278,7 @@ impl<'a> Aggregator<'a> {
             good_requests: has_limits.then_some(self.good_requests),
             good_requests_from_schedule: has_limits.then_some(self.good_requests_from_schedule),
             sessions: self.sessions.conclude(span.end, percents),
-            course: latency::time_series(&rows, self.counts.requests(), &self.timeline, span),
+            time_series: latency::time_series(&rows, self.counts.requests(), &self.timeline, span),
             achieved_rate: rows.achieved_rate(self.origin),
             peak_output: self.timeline.peak(),
             peak_concurrency: rows.peak_concurrency(),

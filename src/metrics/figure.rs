@@ -17,7 +17,7 @@ pub enum Statistic {
 
 /// One number about a distribution: a [`Statistic`] or the standard deviation.
 #[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
-pub enum Aspect {
+pub enum Descriptor {
     #[strum(transparent)]
     Of(Statistic),
     #[strum(to_string = "std")]
@@ -92,7 +92,7 @@ pub enum Total {
 /// Anything that has a distribution: a [`Metric`], or another time that the result describes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::EnumString)]
 #[strum(serialize_all = "snake_case")]
-pub enum Series {
+pub enum Quantity {
     SendLag,
     Connect,
     TlsHandshake,
@@ -111,11 +111,11 @@ pub enum Figure {
     Of(Metric, Statistic),
     /// A figure of the whole run, such as `output_throughput`.
     Total(Total),
-    /// A metric's standard deviation, or any aspect of another series. No samples are kept for it.
-    Spread(Series, Aspect),
+    /// A metric's standard deviation, or any descriptor of another quantity. No samples are kept for it.
+    Spread(Quantity, Descriptor),
 }
 
-impl Series {
+impl Quantity {
     fn named(name: &str) -> Option<Self> {
         Metric::named(name).map(Self::Metric).or_else(|| name.parse().ok())
     }
@@ -153,10 +153,10 @@ impl Statistic {
 }
 
 impl Figure {
-    pub fn new(series: Series, aspect: Aspect) -> Self {
-        match (series, aspect) {
-            (Series::Metric(metric), Aspect::Of(statistic)) => Self::Of(metric, statistic),
-            _ => Self::Spread(series, aspect),
+    pub fn new(quantity: Quantity, descriptor: Descriptor) -> Self {
+        match (quantity, descriptor) {
+            (Quantity::Metric(metric), Descriptor::Of(statistic)) => Self::Of(metric, statistic),
+            _ => Self::Spread(quantity, descriptor),
         }
     }
 
@@ -164,44 +164,47 @@ impl Figure {
     /// `output_throughput`. A key may leave out its unit, but not name another.
     pub fn named(name: &str) -> Option<Self> {
         let name = name.trim().to_lowercase();
-        let of = |series, aspect| {
-            let aspect = match aspect {
-                "std" => Aspect::Deviation,
-                statistic => Aspect::Of(Statistic::named(statistic)?),
+        let of = |quantity, descriptor| {
+            let descriptor = match descriptor {
+                "std" => Descriptor::Deviation,
+                statistic => Descriptor::Of(Statistic::named(statistic)?),
             };
-            Some(Self::new(series, aspect))
+            Some(Self::new(quantity, descriptor))
         };
-        let dotted =
-            || name.split_once('.').and_then(|(it, aspect)| of(Series::named(it)?, aspect));
+        let dotted = || {
+            name.split_once('.').and_then(|(it, descriptor)| of(Quantity::named(it)?, descriptor))
+        };
         let keyed = || {
-            let (aspect, rest) = name.split_once('_')?;
+            let (descriptor, rest) = name.split_once('_')?;
             let with_unit = || {
                 let (name, ending) = rest.split_at(rest.rfind('_')?);
-                Series::named(name).filter(|series| series.unit().key_ending() == ending)
+                Quantity::named(name).filter(|quantity| quantity.unit().key_ending() == ending)
             };
-            of(Series::named(rest).or_else(with_unit)?, aspect)
+            of(Quantity::named(rest).or_else(with_unit)?, descriptor)
         };
         name.parse().ok().map(Self::Total).or_else(dotted).or_else(keyed)
     }
 
     /// The distribution that the figure describes and which number of it, or `None` for a total.
-    pub fn parts(self) -> Option<(Series, Aspect)> {
+    pub fn parts(self) -> Option<(Quantity, Descriptor)> {
         match self {
-            Self::Of(metric, statistic) => Some((Series::Metric(metric), Aspect::Of(statistic))),
-            Self::Spread(series, aspect) => Some((series, aspect)),
+            Self::Of(metric, statistic) => {
+                Some((Quantity::Metric(metric), Descriptor::Of(statistic)))
+            }
+            Self::Spread(quantity, descriptor) => Some((quantity, descriptor)),
             Self::Total(_) => None,
         }
     }
 
     pub fn metric(self) -> Option<Metric> {
-        if let (Series::Metric(metric), _) = self.parts()? { Some(metric) } else { None }
+        if let (Quantity::Metric(metric), _) = self.parts()? { Some(metric) } else { None }
     }
 
     /// The figure's key in a result, such as `p99_ttft_ms`.
     pub fn key(self) -> String {
         match self.parts() {
-            Some((series, aspect)) => {
-                format!("{aspect}_{}{}", series.name(), series.unit().key_ending())
+            Some((quantity, descriptor)) => {
+                format!("{descriptor}_{}{}", quantity.name(), quantity.unit().key_ending())
             }
             None => self.to_string(),
         }
@@ -283,7 +286,7 @@ impl fmt::Display for Figure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Of(metric, statistic) => write!(f, "{}.{statistic}", metric.key()),
-            Self::Spread(series, aspect) => write!(f, "{}.{aspect}", series.name()),
+            Self::Spread(quantity, descriptor) => write!(f, "{}.{descriptor}", quantity.name()),
             Self::Total(total) => total.fmt(f),
         }
     }

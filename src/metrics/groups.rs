@@ -20,9 +20,9 @@ pub enum GroupKey {
     /// The requests of one turn, counted from zero. Turn 255 holds all later turns too.
     Turn(u8),
     /// The requests whose whole input has a length in this range.
-    Context(Band),
+    Context(LengthBucket),
     /// The requests whose input, less the prefix that was sent before, has a length in this range.
-    NewInput(Band),
+    NewInput(LengthBucket),
     /// The requests that use a shared prefix for the first time, or again.
     Prefix { is_repeat: bool },
 }
@@ -30,9 +30,9 @@ pub enum GroupKey {
 /// A range of lengths that ends at a power of two: 0 to 256 tokens, 257 to 512, 513 to 1,024, and
 /// so on. It holds the exponent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Band(u8);
+pub struct LengthBucket(u8);
 
-impl Band {
+impl LengthBucket {
     const FIRST: u8 = 8;
 
     fn of(length: Tokens) -> Self {
@@ -54,8 +54,8 @@ pub struct Membership {
     turn: u8,
     /// `None` for a request outside a session.
     is_sub_agent: Option<bool>,
-    context: Band,
-    new_input: Band,
+    context: LengthBucket,
+    new_input: LengthBucket,
     /// `None` for a request without a shared prefix.
     is_repeat: Option<bool>,
     /// Whether this is the first request of its prompt or session.
@@ -70,8 +70,8 @@ impl Membership {
             class: tags.class,
             turn: u8::try_from(tags.turn).unwrap_or(u8::MAX),
             is_sub_agent: tags.session.map(|place| place.agent > 0),
-            context: Band::of(asked.input),
-            new_input: Band::of(asked.input - repeated),
+            context: LengthBucket::of(asked.input),
+            new_input: LengthBucket::of(asked.input - repeated),
             is_repeat: tags.prefix.map(|prefix| prefix.is_repeat()),
             opens_sample: tags.opens_sample(),
         }

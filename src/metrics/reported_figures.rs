@@ -2,7 +2,7 @@
 
 use super::cost::{cost_figures, speed_per_user};
 use super::facts::Facts;
-use super::figure::{Figure, Series, Total};
+use super::figure::{Figure, Quantity, Total};
 use super::groups::GroupKey;
 use super::metric::Metric;
 use super::sessions::SessionFigures;
@@ -15,11 +15,11 @@ pub fn reported_figures(summary: &Summary, facts: &Facts) -> Vec<(Figure, Option
     let total = |(total, value)| (Figure::Total(total), value);
     let mut figures: Vec<_> = vllm_totals(summary, facts).into_iter().map(total).collect();
     for (metric, distribution) in summary.distributions() {
-        figures.extend(distribution.figures(Series::Metric(metric)));
+        figures.extend(distribution.figures(Quantity::Metric(metric)));
     }
     figures.extend(own_totals(summary, facts).into_iter().map(total));
     for (is_repeat, series) in
-        [(false, Series::TtftFirstPrefix), (true, Series::TtftRepeatedPrefix)]
+        [(false, Quantity::TtftFirstPrefix), (true, Quantity::TtftRepeatedPrefix)]
     {
         let group = summary.groups.get(&GroupKey::Prefix { is_repeat });
         if let Some((_, ttft)) = group.and_then(|group| group.latencies.first()) {
@@ -29,17 +29,17 @@ pub fn reported_figures(summary: &Summary, facts: &Facts) -> Vec<(Figure, Option
     if let Some(SessionFigures { begun, completed, time, active_time }) = &summary.sessions {
         let counts = [(Total::Sessions, *begun), (Total::CompletedSessions, *completed)];
         figures.extend(counts.map(|(name, count)| total((name, Some(count as f64)))));
-        figures.extend(time.in_millis().figures(Series::SessionTime));
-        figures.extend(active_time.in_millis().figures(Series::SessionActiveTime));
+        figures.extend(time.in_millis().figures(Quantity::SessionTime));
+        figures.extend(active_time.in_millis().figures(Quantity::SessionActiveTime));
     }
     figures.push(total((Total::MeanTokensPerEvent, summary.tokens_per_event())));
     if !summary.reports(Metric::DecodeSpeed) {
-        figures.extend(summary.decode_speed.figures(Series::Metric(Metric::DecodeSpeed)));
+        figures.extend(summary.decode_speed.figures(Quantity::Metric(Metric::DecodeSpeed)));
     }
-    figures.extend(summary.audit.send_lag.in_millis().figures(Series::SendLag));
-    figures.extend(summary.connect.in_millis().figures(Series::Connect));
+    figures.extend(summary.audit.send_lag.in_millis().figures(Quantity::SendLag));
+    figures.extend(summary.connect.in_millis().figures(Quantity::Connect));
     if facts.uses_tls() {
-        figures.extend(summary.tls_handshake.in_millis().figures(Series::TlsHandshake));
+        figures.extend(summary.tls_handshake.in_millis().figures(Quantity::TlsHandshake));
     }
     let tpot = summary.latencies.iter().find(|(metric, _)| *metric == Metric::Tpot);
     let speed = tpot.map(|(_, tpot)| speed_per_user(tpot.median?.as_millis_f64()));

@@ -16,9 +16,9 @@ const NOTABLY_LOW: f64 = 1.1;
 
 /// An `Option<Nanos>` in 8 bytes instead of 16.
 #[derive(Clone, Copy, Debug)]
-pub struct Packed(Nanos);
+pub struct OptionalNanos(Nanos);
 
-impl Packed {
+impl OptionalNanos {
     pub fn new(span: Option<Nanos>) -> Self {
         Self(span.unwrap_or(Nanos::MAX))
     }
@@ -33,9 +33,9 @@ impl Packed {
 pub struct Row {
     pub due: Instant,
     pub end: Instant,
-    pub queue_time: Packed,
-    pub ttft: Packed,
-    pub e2el: Packed,
+    pub queue_time: OptionalNanos,
+    pub ttft: OptionalNanos,
+    pub e2el: OptionalNanos,
     /// TPOT in nanoseconds, to seven digits. It is NaN where TPOT is undefined.
     pub tpot: f32,
     pub membership: Membership,
@@ -48,9 +48,9 @@ impl Row {
         Self {
             due: record.sending.due,
             end: record.end,
-            queue_time: Packed::new(figures.queue_time),
-            ttft: Packed::new(figures.ttft),
-            e2el: Packed::new(figures.e2el),
+            queue_time: OptionalNanos::new(figures.queue_time),
+            ttft: OptionalNanos::new(figures.ttft),
+            e2el: OptionalNanos::new(figures.e2el),
             tpot: figures.tpot.map_or(f32::NAN, |tpot| tpot.0 as f32),
             membership: Membership::of(record),
             is_success: (!record.outcome.was_given_up()).then(|| record.outcome.is_success()),
@@ -135,15 +135,15 @@ impl Detail {
 /// A list whose items arrive in any order, each with its index, or *place*. Places that were never
 /// filled are skipped.
 #[derive(Clone, Debug)]
-pub struct Ordered<T>(Vec<Option<T>>);
+pub struct SparseVec<T>(Vec<Option<T>>);
 
-impl<T> Default for Ordered<T> {
+impl<T> Default for SparseVec<T> {
     fn default() -> Self {
         Self(Vec::new())
     }
 }
 
-impl<T> Ordered<T> {
+impl<T> SparseVec<T> {
     pub fn insert(&mut self, index: u64, item: T) {
         let index = index as usize;
         if self.0.len() <= index {
@@ -181,7 +181,7 @@ pub struct CutTail {
     pub at_least: Nanos,
 }
 
-impl Ordered<Row> {
+impl SparseVec<Row> {
     pub(super) fn samples(&self, metric: Metric) -> Samples {
         Samples::listed(self.iter().filter_map(|row| row.sample(metric)))
     }

@@ -1,7 +1,7 @@
 //! Which figures a run reports, and the limits that it is held to.
 
 use super::cost::Hardware;
-use super::figure::{Aspect, Figure, Statistic};
+use super::figure::{Descriptor, Figure, Statistic};
 use super::limits::{Assertion, GoodputLimits};
 use super::metric::Metric;
 
@@ -24,9 +24,9 @@ pub struct Selection {
 impl Selection {
     /// Makes sure that the result will hold `figure`.
     pub fn include(&mut self, figure: Figure) {
-        let Some((_, aspect)) = figure.parts() else { return };
+        let Some((_, descriptor)) = figure.parts() else { return };
         self.metrics.extend(figure.metric().filter(|metric| !self.metrics.contains(metric)));
-        if let Aspect::Of(Statistic::Percentile(percent)) = aspect
+        if let Descriptor::Of(Statistic::Percentile(percent)) = descriptor
             && !self.percentiles.contains(&percent)
         {
             self.percentiles.push(percent);

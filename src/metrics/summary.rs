@@ -9,9 +9,11 @@ use super::counts::Counts;
 use super::facts::Facts;
 use super::figure::Figure;
 use super::groups::{Group, GroupKey};
-use super::latency::{Distribution, Moment, NoSteadyState, Samples, Steady, Tail};
+use super::latency::{
+    Distribution, NoSteadyState, PercentileInterval, Samples, Steady, TimeSeriesPoint,
+};
 use super::metric::Metric;
-use super::rows::{CutTail, Detail, Ordered, Row};
+use super::rows::{CutTail, Detail, Row, SparseVec};
 use super::sessions::SessionFigures;
 use crate::record::{Instant, Nanos, Tokens};
 
@@ -41,7 +43,7 @@ pub struct Summary {
     /// The latencies to report, in order.
     pub latencies: Vec<(Metric, Distribution)>,
     /// The 95% confidence intervals of the percentiles in `latencies`, in the same order.
-    pub intervals: Vec<(Metric, Tail)>,
+    pub intervals: Vec<(Metric, PercentileInterval)>,
     pub steady: Option<Steady>,
     /// Why `steady` is `None`. This is not restored from a result file.
     pub no_steady_state: Option<NoSteadyState>,
@@ -57,13 +59,13 @@ pub struct Summary {
     pub tls_handshake: Distribution,
     pub network: NetworkFigures,
     pub audit: Audit,
-    pub rows: Ordered<Row>,
+    pub rows: SparseVec<Row>,
     /// Each request's text and gaps. It is empty unless a detailed result was asked for.
-    pub details: Ordered<Detail>,
+    pub details: SparseVec<Detail>,
     /// The samples of ITL.
     pub gaps: Samples,
     /// Throughput, concurrency and failures over time.
-    pub course: Vec<Moment>,
+    pub time_series: Vec<TimeSeriesPoint>,
 }
 
 impl Summary {

@@ -7,12 +7,12 @@ use std::collections::BTreeMap;
 
 use super::findings::{Cause, Lateness, Scope};
 use crate::metrics::facts::Facts;
-use crate::metrics::figure::{Aspect, Statistic};
+use crate::metrics::figure::{Descriptor, Statistic};
 use crate::metrics::latency::Distribution;
 use crate::metrics::limits::GoodputLimits;
 use crate::metrics::metric::Metric;
 use crate::metrics::request::{Figures, GapBounds, longest_gap_bounds};
-use crate::metrics::rows::{Ordered, Row};
+use crate::metrics::rows::{Row, SparseVec};
 use crate::metrics::summary::Summary;
 use crate::record::{Burst, Nanos, Record, Tokens, sequences};
 
@@ -61,7 +61,7 @@ pub struct ErrorBounds {
     notable: BTreeMap<u64, Uncertainty>,
     /// The uncertainty of TTFT, E2EL and the wait for all other requests, in units of
     /// [`SLIGHT_STEP`]. Nearly all requests are here, so each takes only a few bytes.
-    slight: Ordered<[u8; 3]>,
+    slight: SparseVec<[u8; 3]>,
     /// For the metrics that rows do not hold: each sample, and how much too long it may be.
     listed: BTreeMap<Metric, Vec<(Nanos, Nanos)>>,
     /// For each reply that reasoned, by its place: the time to its first answer, and how much too
@@ -288,9 +288,16 @@ impl ErrorBounds {
         [least, most]: &[Distribution; 2],
     ) -> Option<Cause> {
         let late = self.lateness(metric);
-        let cause = |aspect, reported: Nanos, by: Nanos, allowed: f64| {
+        let cause = |descriptor, reported: Nanos, by: Nanos, allowed: f64| {
             let is_notable = by > NOTABLE && by.as_secs_f64() > allowed;
-            is_notable.then_some(Cause::Doubt { late, scope, metric, aspect, reported, by })
+            is_notable.then_some(Cause::UncertainFigure {
+                late,
+                scope,
+                metric,
+                descriptor,
+                reported,
+                by,
+            })
         };
         // The console has the steady state's P99 whichever percentiles were asked for.
         let p99 = |all: &Distribution| all.p99.filter(|_| scope == Scope::Steady);
@@ -307,12 +314,12 @@ impl ErrorBounds {
         all.find_map(|((statistic, reported), ((_, least), (_, most)))| {
             let reported = reported?;
             let by = (reported - least?).max(most? - reported);
-            cause(Aspect::Of(statistic), reported, by, reported.as_secs_f64() * share)
+            cause(Descriptor::Of(statistic), reported, by, reported.as_secs_f64() * share)
         })
         .or_else(|| {
             let (deviation, mean) = (reported.deviation?, reported.mean?);
             let allowed = (deviation + mean).as_secs_f64() * DEVIATION_SHARE;
-            cause(Aspect::Deviation, deviation, deviation - least.deviation?, allowed)
+            cause(Descriptor::Deviation, deviation, deviation - least.deviation?, allowed)
         })
     }
 }

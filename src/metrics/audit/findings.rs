@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::metrics::figure::Aspect;
+use crate::metrics::figure::Descriptor;
 use crate::metrics::groups::GroupKey;
 use crate::metrics::latency::Distribution;
 use crate::metrics::metric::Metric;
@@ -85,11 +85,11 @@ pub enum Scope {
 pub enum Cause {
     /// The client's lateness may have moved a statistic from its true value to `reported`, by up to
     /// `by`.
-    Doubt {
+    UncertainFigure {
         late: Lateness,
         scope: Scope,
         metric: Metric,
-        aspect: Aspect,
+        descriptor: Descriptor,
         reported: Nanos,
         by: Nanos,
     },
@@ -123,7 +123,7 @@ pub enum Cause {
 impl Cause {
     pub fn lateness(self) -> Option<Lateness> {
         match self {
-            Self::Doubt { late, .. } | Self::Goodput { late, .. } => Some(late),
+            Self::UncertainFigure { late, .. } | Self::Goodput { late, .. } => Some(late),
             Self::Peak { .. } => Some(Lateness::Reads),
             _ => None,
         }
@@ -210,8 +210,8 @@ impl Audit {
     }
 
     /// Whether the uncertain figure that the verdict names belongs to `scope`.
-    pub fn doubts(&self, scope: Scope) -> bool {
-        matches!(self.causes.first(), Some(Cause::Doubt { scope: own, .. }) if *own == scope)
+    pub fn has_uncertain_figure_in(&self, scope: Scope) -> bool {
+        matches!(self.causes.first(), Some(Cause::UncertainFigure { scope: own, .. }) if *own == scope)
     }
 
     pub fn harm(&self) -> Harm {

@@ -12,4 +12,4 @@ pub use self::findings::{Audit, Cause, Clock, NoPackets, Scope, Shortfall};
 #[cfg(test)]
 pub use self::findings::{Harm, Lateness};
 pub use self::network::{AckWaits, DELAYED_ACK, NetworkAuditor, NetworkFigures};
-pub use self::words::{client_limited, doubted_figure};
+pub use self::words::{client_limited, uncertain_figure_name};

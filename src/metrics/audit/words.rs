@@ -2,7 +2,7 @@
 
 use super::findings::{Audit, Cause, Harm, Lateness, NoPackets, Scope};
 use crate::metrics::facts::Facts;
-use crate::metrics::figure::{Aspect, Statistic};
+use crate::metrics::figure::{Descriptor, Statistic};
 use crate::metrics::groups::GroupKey;
 use crate::metrics::metric::Metric;
 use crate::metrics::names::names;
@@ -43,12 +43,17 @@ fn on_packets(audit: &Audit, facts: &Facts) -> String {
 }
 
 /// Names a statistic, as in "P99 TTFT in the steady state".
-pub fn doubted_figure(scope: Scope, metric: Metric, aspect: Aspect, facts: &Facts) -> String {
-    let aspect = match aspect {
-        Aspect::Of(Statistic::Mean) => "mean".to_owned(),
-        Aspect::Of(Statistic::Median) => "P50".to_owned(),
-        Aspect::Of(Statistic::Percentile(percent)) => format!("P{percent}"),
-        Aspect::Deviation => "the deviation of".to_owned(),
+pub fn uncertain_figure_name(
+    scope: Scope,
+    metric: Metric,
+    descriptor: Descriptor,
+    facts: &Facts,
+) -> String {
+    let descriptor = match descriptor {
+        Descriptor::Of(Statistic::Mean) => "mean".to_owned(),
+        Descriptor::Of(Statistic::Median) => "P50".to_owned(),
+        Descriptor::Of(Statistic::Percentile(percent)) => format!("P{percent}"),
+        Descriptor::Deviation => "the deviation of".to_owned(),
     };
     let scope = match scope {
         Scope::Run => String::new(),
@@ -61,18 +66,18 @@ pub fn doubted_figure(scope: Scope, metric: Metric, aspect: Aspect, facts: &Fact
         Scope::Group(GroupKey::Agent { is_sub }) => {
             format!(" of the {}", if is_sub { "sub-agents" } else { "parents" })
         }
-        Scope::Group(GroupKey::Context(band)) => {
-            format!(" of inputs up to {} tokens", band.lengths().end())
+        Scope::Group(GroupKey::Context(bucket)) => {
+            format!(" of inputs up to {} tokens", bucket.lengths().end())
         }
-        Scope::Group(GroupKey::NewInput(band)) => {
-            format!(" of new inputs up to {} tokens", band.lengths().end())
+        Scope::Group(GroupKey::NewInput(bucket)) => {
+            format!(" of new inputs up to {} tokens", bucket.lengths().end())
         }
         Scope::Group(GroupKey::Turn(nth)) => format!(" of turn {}", u32::from(nth) + 1),
         Scope::Group(GroupKey::Prefix { is_repeat }) => {
             format!(" of {} prefixes", if is_repeat { "repeated" } else { "new" })
         }
     };
-    format!("{aspect} {}{scope}", names(metric).1)
+    format!("{descriptor} {}{scope}", names(metric).1)
 }
 
 fn words_for(late: Lateness) -> &'static str {
@@ -85,8 +90,8 @@ fn words_for(late: Lateness) -> &'static str {
 
 fn why(cause: Cause, facts: &Facts) -> String {
     match cause {
-        Cause::Doubt { late, scope, metric, aspect, reported, by } => {
-            let figure = doubted_figure(scope, metric, aspect, facts);
+        Cause::UncertainFigure { late, scope, metric, descriptor, reported, by } => {
+            let figure = uncertain_figure_name(scope, metric, descriptor, facts);
             format!("{} may have moved {figure} ({reported}) by {by}", words_for(late))
         }
         Cause::Goodput { late, requests } => {

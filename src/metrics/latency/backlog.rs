@@ -6,7 +6,7 @@
 
 use super::samples::Samples;
 use crate::metrics::metric::Metric;
-use crate::metrics::rows::{Ordered, Row};
+use crate::metrics::rows::{Row, SparseVec};
 use crate::record::Nanos;
 
 /// With fewer requests, the medians of the four quarters rise by chance too often.
@@ -26,7 +26,7 @@ pub enum Backlog {
 
 impl Backlog {
     /// Looks for a steep climb of TTFT, or of E2EL if no reply has a TTFT.
-    pub fn of(rows: &Ordered<Row>) -> Option<Self> {
+    pub fn of(rows: &SparseVec<Row>) -> Option<Self> {
         // Replies without tokens have no TTFT.
         [Metric::Ttft, Metric::E2el].into_iter().find_map(|metric| {
             let wait = |row: &Row| Some((row.due.0, row.sample(metric)?));

@@ -2,7 +2,7 @@
 
 use serde::Serializer;
 
-use crate::metrics::figure::{Aspect, Figure, Series, Statistic};
+use crate::metrics::figure::{Descriptor, Figure, Quantity, Statistic};
 use crate::metrics::metric::Metric;
 use crate::record::Nanos;
 use crate::record::histogram::{Moments, SpanHistogram, interpolate, interpolate_spans};
@@ -61,16 +61,17 @@ impl Distribution {
 }
 
 impl Distribution<f64> {
-    /// Each statistic as a figure of `series`, in the order of a result.
-    pub fn figures(&self, series: Series) -> impl Iterator<Item = (Figure, Option<f64>)> {
+    /// Each statistic as a figure of `quantity`, in the order of a result.
+    pub fn figures(&self, quantity: Quantity) -> impl Iterator<Item = (Figure, Option<f64>)> {
         let named = [
-            (Aspect::Of(Statistic::Mean), self.mean),
-            (Aspect::Of(Statistic::Median), self.median),
-            (Aspect::Deviation, self.deviation),
+            (Descriptor::Of(Statistic::Mean), self.mean),
+            (Descriptor::Of(Statistic::Median), self.median),
+            (Descriptor::Deviation, self.deviation),
         ];
-        let percentile = |&(percent, value)| (Aspect::Of(Statistic::Percentile(percent)), value);
+        let percentile =
+            |&(percent, value)| (Descriptor::Of(Statistic::Percentile(percent)), value);
         let all = named.into_iter().chain(self.percentiles.iter().map(percentile));
-        all.map(move |(aspect, value)| (Figure::new(series, aspect), value))
+        all.map(move |(descriptor, value)| (Figure::new(quantity, descriptor), value))
     }
 
     /// The exact statistics of samples that are not time spans.
@@ -113,7 +114,7 @@ pub type Latencies = Vec<(Metric, Distribution)>;
 /// Writes each statistic of each latency under its key in a result file, such as `mean_ttft_ms`.
 pub fn latency_keys<S: Serializer>(latencies: &Latencies, out: S) -> Result<S::Ok, S::Error> {
     let figures = latencies.iter().flat_map(|(metric, latency)| {
-        Vec::from_iter(latency.in_millis().figures(Series::Metric(*metric)))
+        Vec::from_iter(latency.in_millis().figures(Quantity::Metric(*metric)))
     });
     out.collect_map(figures.map(|(figure, value)| (figure.key(), value)))
 }

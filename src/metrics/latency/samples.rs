@@ -13,7 +13,7 @@ pub fn percent_of_nines(nines: f64) -> f64 {
 
 /// A percentile's 95% confidence interval.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Tail {
+pub struct PercentileInterval {
     pub percent: f64,
     /// The number of samples that the interval rests on.
     pub samples: u64,
@@ -91,9 +91,14 @@ impl Samples {
     }
 
     /// The 95% confidence interval of a percentile.
-    pub fn tail(&self, percent: f64) -> Option<Tail> {
+    pub fn percentile_interval(&self, percent: f64) -> Option<PercentileInterval> {
         let (low, high, is_open) = self.bounds(percent, Confidence::Single)?;
-        Some(Tail { percent, samples: self.count(), low, high: (!is_open).then_some(high) })
+        Some(PercentileInterval {
+            percent,
+            samples: self.count(),
+            low,
+            high: (!is_open).then_some(high),
+        })
     }
 
     /// A statistic in milliseconds, with the interval for a comparison.

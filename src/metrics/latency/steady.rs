@@ -12,7 +12,7 @@ use crate::metrics::counts::Counts;
 use crate::metrics::facts::Facts;
 use crate::metrics::metric::Metric;
 use crate::metrics::names::names;
-use crate::metrics::rows::{Ordered, Row};
+use crate::metrics::rows::{Row, SparseVec};
 use crate::metrics::sessions::Span;
 use crate::record::{Instant, Nanos, Pace};
 use crate::render::percent;
@@ -87,7 +87,7 @@ fn direction<T: PartialOrd>(from: T, to: T) -> &'static str {
 pub struct SteadyStateSearch<'a> {
     pub facts: &'a Facts,
     pub counts: &'a Counts,
-    pub rows: &'a Ordered<Row>,
+    pub rows: &'a SparseVec<Row>,
     pub timeline: &'a Timeline,
     pub origin: Instant,
     /// The sessions that ran to their end.

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::timeline::Timeline;
-use crate::metrics::rows::{Ordered, Row};
+use crate::metrics::rows::{Row, SparseVec};
 use crate::record::{Instant, Nanos};
 
 const LEAST_STEPS: u64 = 10;
@@ -12,7 +12,7 @@ const REQUESTS_PER_STEP: u64 = 4;
 
 /// The figures of one step of the time series.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Moment {
+pub struct TimeSeriesPoint {
     /// The middle of the step, counted from the start of the schedule.
     pub at: Nanos,
     pub output_throughput: f64,
@@ -34,11 +34,11 @@ struct Step {
 /// Cuts `run` into equal steps of about four requests, and at most 120 steps. The last step may be
 /// shorter.
 pub fn time_series(
-    rows: &Ordered<Row>,
+    rows: &SparseVec<Row>,
     requests: u64,
     timeline: &Timeline,
     run: Range<Instant>,
-) -> Vec<Moment> {
+) -> Vec<TimeSeriesPoint> {
     let (origin, duration) = (run.start, run.end - run.start);
     let wanted = (requests / REQUESTS_PER_STEP).clamp(LEAST_STEPS, MOST_STEPS);
     let slice = timeline.slice().0;
@@ -59,16 +59,16 @@ pub fn time_series(
         }
     }
     let mut carried_over = 0.0;
-    let moment = |(nth, step): (usize, Step)| {
+    let point = |(nth, step): (usize, Step)| {
         let width = end_of(nth) - bounds(nth).start;
         let in_flight = carried_over + step.request_seconds / width.as_secs_f64();
         carried_over += step.net_starts;
-        Moment {
+        TimeSeriesPoint {
             at: bounds(nth).start + width / 2,
             output_throughput: timeline.tokens_in(&bounds(nth)).as_f64() / width.as_secs_f64(),
             in_flight,
             failures_per_second: step.failures / width.as_secs_f64(),
         }
     };
-    steps.into_iter().enumerate().map(moment).collect()
+    steps.into_iter().enumerate().map(point).collect()
 }

@@ -42,8 +42,8 @@ fn group_name(key: GroupKey, facts: &Facts) -> String {
         }
         GroupKey::Agent { is_sub: false } => "Parents".to_owned(),
         GroupKey::Agent { is_sub: true } => "Sub-agents".to_owned(),
-        GroupKey::Context(band) => format!("Input up to {}", band.lengths().end()),
-        GroupKey::NewInput(band) => format!("New input up to {}", band.lengths().end()),
+        GroupKey::Context(bucket) => format!("Input up to {}", bucket.lengths().end()),
+        GroupKey::NewInput(bucket) => format!("New input up to {}", bucket.lengths().end()),
         GroupKey::Turn(nth) => format!("Turn {}", u16::from(nth) + 1),
         GroupKey::Prefix { is_repeat: false } => "First use of a prefix".to_owned(),
         GroupKey::Prefix { is_repeat: true } => "Repeated prefix".to_owned(),

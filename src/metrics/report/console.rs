@@ -1,8 +1,8 @@
 //! The console report: vLLM's table, then what needs attention, the verdict, the failures and the notes.
 
 use super::{breakdowns, client, server, steady};
-use crate::metrics::audit::{Cause, Scope, doubted_figure};
-use crate::metrics::figure::{Aspect, Statistic};
+use crate::metrics::audit::{Cause, Scope, uncertain_figure_name};
+use crate::metrics::figure::{Descriptor, Statistic};
 use crate::metrics::latency::Distribution;
 use crate::metrics::metric::Metric;
 use crate::metrics::names::{costs, label_ending, names};
@@ -22,7 +22,7 @@ pub fn text(result: &RunResult, is_verbose: bool) -> String {
     write_sessions(&mut table, result);
     table.title("", '=');
     breakdowns::write_groups(&mut table, result);
-    if is_verbose || summary.audit.doubts(Scope::Steady) {
+    if is_verbose || summary.audit.has_uncertain_figure_in(Scope::Steady) {
         steady::write_steady_state(&mut table, summary);
     }
     if is_verbose {
@@ -38,7 +38,7 @@ pub fn text(result: &RunResult, is_verbose: bool) -> String {
     if is_verbose {
         client::write_audit(&mut table, result);
     }
-    write_doubted_figure(&mut table, result);
+    write_uncertain_figure(&mut table, result);
     table.line(format_args!("Verdict: {}", result.verdict()));
     write_failures(&mut table, result);
     result.later_notes().iter().for_each(|note| table.line(format_args!("Note: {note}")));
@@ -57,19 +57,22 @@ fn write_failures(table: &mut Table, result: &RunResult) {
 }
 
 /// Writes the figure that the verdict calls into doubt, unless the table already shows that figure.
-fn write_doubted_figure(table: &mut Table, result: &RunResult) {
+fn write_uncertain_figure(table: &mut Table, result: &RunResult) {
     let summary = &result.summary;
-    let Some(&Cause::Doubt { scope, metric, aspect, reported, .. }) = summary.audit.causes.first()
+    let Some(&Cause::UncertainFigure { scope, metric, descriptor, reported, .. }) =
+        summary.audit.causes.first()
     else {
         return;
     };
-    let is_in_table = match aspect {
-        Aspect::Of(Statistic::Percentile(at)) => result.facts.selection.percentiles.contains(&at),
-        Aspect::Of(_) => true,
-        Aspect::Deviation => false,
+    let is_in_table = match descriptor {
+        Descriptor::Of(Statistic::Percentile(at)) => {
+            result.facts.selection.percentiles.contains(&at)
+        }
+        Descriptor::Of(_) => true,
+        Descriptor::Deviation => false,
     };
     if !(scope == Scope::Run && summary.reports(metric) && is_in_table) {
-        let figure = doubted_figure(scope, metric, aspect, &result.facts);
+        let figure = uncertain_figure_name(scope, metric, descriptor, &result.facts);
         table.number(&format!("In doubt, {figure} (ms):"), Some(reported.as_millis_f64()));
     }
 }

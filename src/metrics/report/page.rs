@@ -2,7 +2,7 @@
 
 use super::breakdowns::{group_table, rank_table};
 use super::console;
-use crate::metrics::latency::{Moment, percent_of_nines};
+use crate::metrics::latency::{TimeSeriesPoint, percent_of_nines};
 use crate::metrics::metric::Metric;
 use crate::metrics::names::{costs, label_ending, names};
 use crate::metrics::result::RunResult;
@@ -107,14 +107,14 @@ fn percentile_charts(summary: &Summary) -> Vec<Chart> {
 }
 
 fn time_series_charts(summary: &Summary) -> Vec<Chart> {
-    let chart = |title, value: fn(&Moment) -> f64| {
-        let points = summary.course.iter().map(|moment| (moment.at.as_secs_f64(), value(moment)));
+    let chart = |title, value: fn(&TimeSeriesPoint) -> f64| {
+        let points = summary.time_series.iter().map(|point| (point.at.as_secs_f64(), value(point)));
         Chart::new(title, SECONDS, vec![Series::line("", points)])
     };
     vec![
-        chart("Output tokens per second", |moment| moment.output_throughput),
-        chart("Requests in flight", |moment| moment.in_flight),
-        chart("Failures per second", |moment| moment.failures_per_second),
+        chart("Output tokens per second", |point| point.output_throughput),
+        chart("Requests in flight", |point| point.in_flight),
+        chart("Failures per second", |point| point.failures_per_second),
     ]
 }
 

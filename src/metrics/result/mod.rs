@@ -178,8 +178,8 @@ impl RunResult {
     /// Frees all that grows with the number of requests. Figures, counts and notes stay.
     #[must_use]
     pub fn without_requests(mut self) -> Self {
-        let Summary { rows, details, gaps, course, .. } = &mut self.summary;
-        (*rows, *details, *gaps, *course) = Default::default();
+        let Summary { rows, details, gaps, time_series, .. } = &mut self.summary;
+        (*rows, *details, *gaps, *time_series) = Default::default();
         self
     }
 }

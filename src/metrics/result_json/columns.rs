@@ -8,7 +8,7 @@ use crate::metrics::groups::Membership;
 use crate::metrics::latency::Samples;
 use crate::metrics::metric::Metric;
 use crate::metrics::request::gaps;
-use crate::metrics::rows::{Packed, Row};
+use crate::metrics::rows::{OptionalNanos, Row};
 use crate::metrics::summary::Summary;
 use crate::record::{Instant, Nanos, Tokens};
 
@@ -155,9 +155,9 @@ impl Columns {
         Row {
             due: Instant(start.unwrap_or_default() - queue_time.unwrap_or_default()),
             end: Instant(start.zip(e2el).map_or(Nanos::ZERO, |(start, e2el)| start + e2el)),
-            queue_time: Packed::new(queue_time),
-            ttft: Packed::new(ttft),
-            e2el: Packed::new(e2el),
+            queue_time: OptionalNanos::new(queue_time),
+            ttft: OptionalNanos::new(ttft),
+            e2el: OptionalNanos::new(e2el),
             tpot: tpot().map_or(f32::NAN, |tpot| tpot.0 as f32),
             membership: Membership::default(),
             is_success: Some(true),

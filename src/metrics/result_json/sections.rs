@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use super::values::{Count, OrInfinite};
 use crate::metrics::facts::{Class, Facts};
-use crate::metrics::groups::{Band, Group, GroupKey};
+use crate::metrics::groups::{Group, GroupKey, LengthBucket};
 use crate::metrics::latency::NoSteadyState;
 use crate::metrics::result::RunResult;
 use crate::record::{Pace, Ramp, Tokens, WallTime};
@@ -121,8 +121,8 @@ enum GroupId {
 }
 
 fn list_and_id(key: GroupKey, facts: &Facts) -> (&'static str, GroupId) {
-    let lengths = |band: Band| {
-        let (min_tokens, max_tokens) = band.lengths().into_inner();
+    let lengths = |bucket: LengthBucket| {
+        let (min_tokens, max_tokens) = bucket.lengths().into_inner();
         GroupId::Lengths { min_tokens, max_tokens }
     };
     match key {
@@ -139,8 +139,8 @@ fn list_and_id(key: GroupKey, facts: &Facts) -> (&'static str, GroupId) {
             ("per_agent", GroupId::Agent { agent: if is_sub { "sub_agent" } else { "parent" } })
         }
         GroupKey::Turn(nth) => ("per_turn", GroupId::Turn { turn: u16::from(nth) + 1 }),
-        GroupKey::Context(band) => ("per_context_length", lengths(band)),
-        GroupKey::NewInput(band) => ("per_new_tokens", lengths(band)),
+        GroupKey::Context(bucket) => ("per_context_length", lengths(bucket)),
+        GroupKey::NewInput(bucket) => ("per_new_tokens", lengths(bucket)),
         GroupKey::Prefix { is_repeat } => {
             let r#use = if is_repeat { "repeated" } else { "first" };
             ("per_prefix_use", GroupId::Prefix { r#use })

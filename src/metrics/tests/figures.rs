@@ -5,7 +5,7 @@ use crate::metrics::Modalities;
 use crate::metrics::audit::{Cause, Lateness, Scope};
 use crate::metrics::cost::{Hardware, cost_figures, energy_figures};
 use crate::metrics::facts::Facts;
-use crate::metrics::figure::{Aspect, Statistic};
+use crate::metrics::figure::{Descriptor, Statistic};
 use crate::metrics::groups::GroupKey;
 use crate::metrics::latency::Samples;
 use crate::metrics::limits::GoodputLimits;
@@ -254,7 +254,10 @@ fn failures_enter_no_figure() {
 #[test]
 fn a_long_stall_limits_the_run_and_a_hiccup_does_not() {
     let audit = summarise(vec![stalled(30); 16]).audit;
-    assert!(matches!(audit.causes[..], [Cause::Doubt { metric: Metric::Itl, .. }]), "{audit:?}");
+    assert!(
+        matches!(audit.causes[..], [Cause::UncertainFigure { metric: Metric::Itl, .. }]),
+        "{audit:?}"
+    );
     assert_eq!(
         (audit.uncertain_events, audit.uncertainty, audit.bunched_events),
         (29 * 16, ms(300), 0)
@@ -311,7 +314,10 @@ fn late_sends_and_a_full_pool_limit_the_run() {
     };
     assert!(matches!(causes(waiting(20, 0), |_, _| {})[..], [Cause::IdleSlots { .. }]));
     let scheduled = causes(waiting(20, 0), |facts, _| facts.pace = Pace::Trace);
-    assert!(matches!(scheduled[0], Cause::Doubt { metric: Metric::TtftFromSchedule, .. }));
+    assert!(matches!(
+        scheduled[0],
+        Cause::UncertainFigure { metric: Metric::TtftFromSchedule, .. }
+    ));
     assert_eq!(
         causes(waiting(0, 20), |facts, _| facts.max_concurrency = None),
         [Cause::PoolFull { requests: 99 }]
@@ -329,14 +335,14 @@ fn the_mean_and_every_reported_percentile_are_audited() {
             (facts.selection.percentiles, facts.selection.goodput) = (percentiles, None);
         };
         summarise_with(records, adjust).audit.causes.into_iter().find_map(|cause| match cause {
-            Cause::Doubt { metric: Metric::Ttft, aspect, .. } => Some(aspect),
+            Cause::UncertainFigure { metric: Metric::Ttft, descriptor, .. } => Some(descriptor),
             _ => None,
         })
     };
     assert_eq!(run(50, vec![99.0]), None);
-    assert_eq!(run(50, vec![99.9]), Some(Aspect::Of(Statistic::Percentile(99.9))));
-    assert_eq!(run(250, vec![99.0]), Some(Aspect::Deviation));
-    assert_eq!(run(900, vec![99.0]), Some(Aspect::Of(Statistic::Mean)));
+    assert_eq!(run(50, vec![99.9]), Some(Descriptor::Of(Statistic::Percentile(99.9))));
+    assert_eq!(run(250, vec![99.0]), Some(Descriptor::Deviation));
+    assert_eq!(run(900, vec![99.0]), Some(Descriptor::Of(Statistic::Mean)));
 }
 
 #[test]
@@ -360,7 +366,7 @@ fn parts_of_the_run_goodput_and_the_first_answer_are_audited() {
     });
     assert!(matches!(
         by_turn[..],
-        [Cause::Doubt { scope: Scope::Group(GroupKey::Turn(1)), .. }, ..]
+        [Cause::UncertainFigure { scope: Scope::Group(GroupKey::Turn(1)), .. }, ..]
     ));
     let limited = causes(late_first, |facts, modalities| {
         only_median(facts, modalities);
@@ -374,7 +380,7 @@ fn parts_of_the_run_goodput_and_the_first_answer_are_audited() {
     };
     assert!(matches!(
         causes(late_first, only_answers)[..],
-        [Cause::Doubt { metric: Metric::FirstAnswer, .. }]
+        [Cause::UncertainFigure { metric: Metric::FirstAnswer, .. }]
     ));
     // A group shows its E2EL whichever metrics were asked for.
     let late_last = |record: &mut Record| {
@@ -385,14 +391,17 @@ fn parts_of_the_run_goodput_and_the_first_answer_are_audited() {
         only_median(facts, modalities);
         facts.is_multi_turn = true;
     });
-    assert!(matches!(by_turn[..], [.., Cause::Doubt { metric: Metric::E2el, .. }]), "{by_turn:?}");
+    assert!(
+        matches!(by_turn[..], [.., Cause::UncertainFigure { metric: Metric::E2el, .. }]),
+        "{by_turn:?}"
+    );
     let late_answer = |record: &mut Record| {
         record.reply.bursts[1] = Burst { last_is_exact: false, ..burst(140, 1, ms(30)) };
         (record.reply.reasoned, record.reply.first_answer) = (true, Some(Instant(ms(140))));
     };
     assert!(matches!(
         causes(late_answer, only_answers)[..],
-        [Cause::Doubt { metric: Metric::FirstAnswer, .. }]
+        [Cause::UncertainFigure { metric: Metric::FirstAnswer, .. }]
     ));
 }
 
@@ -402,7 +411,11 @@ fn a_late_read_in_any_choice_puts_tpot_in_doubt() {
     let late = Burst { last_is_exact: false, opens_sequence: true, ..burst(130, 1, ms(30)) };
     record.reply.bursts.extend([late, burst(140, 1, Nanos::ZERO)]);
     let causes = summarise(vec![record; 16]).audit.causes;
-    assert!(causes.iter().any(|cause| matches!(cause, Cause::Doubt { metric: Metric::Tpot, .. })));
+    assert!(
+        causes
+            .iter()
+            .any(|cause| matches!(cause, Cause::UncertainFigure { metric: Metric::Tpot, .. }))
+    );
 }
 
 #[test]
@@ -501,28 +514,32 @@ fn the_steady_window_leaves_out_the_build_up_and_the_drain() {
 fn the_time_series_accounts_for_every_token_and_every_moment_in_flight() {
     let mut records = two_slots_and_a_straggler();
     records[40].outcome = Outcome::Failure(Failure::new(FailureKind::Truncated, ""));
-    let course = summarise(records).course;
-    let step = course[0].at.as_secs_f64() * 2.0;
+    let time_series = summarise(records).time_series;
+    let step = time_series[0].at.as_secs_f64() * 2.0;
     assert!(
-        (course.iter().map(|moment| moment.output_throughput * step).sum::<f64>() - 400.0).abs()
+        (time_series.iter().map(|moment| moment.output_throughput * step).sum::<f64>() - 400.0)
+            .abs()
             < 1e-6
     );
-    assert!((course[5].in_flight - 2.0).abs() < 1e-9 && (course[9].in_flight - 1.0).abs() < 1e-9);
-    assert_eq!(course.iter().position(|moment| moment.failures_per_second > 0.0), Some(9));
+    assert!(
+        (time_series[5].in_flight - 2.0).abs() < 1e-9
+            && (time_series[9].in_flight - 1.0).abs() < 1e-9
+    );
+    assert_eq!(time_series.iter().position(|moment| moment.failures_per_second > 0.0), Some(9));
 }
 
 #[test]
 fn a_tail_has_no_upper_bound_until_the_samples_reach_past_it() {
     let scattered = |count: u64| Samples::listed((0..count).map(|nth| ms(nth * 7919 % count)));
-    assert_eq!(scattered(71).tail(99.0).unwrap().high, None);
-    let firm = scattered(10_000).tail(99.0).unwrap();
+    assert_eq!(scattered(71).percentile_interval(99.0).unwrap().high, None);
+    let firm = scattered(10_000).percentile_interval(99.0).unwrap();
     assert!(
         (ms(9860)..ms(9890)).contains(&firm.low)
             && (ms(9910)..ms(9930)).contains(&firm.high.unwrap()),
         "{firm:?}"
     );
     // The same samples, with all the slow ones in one stretch, say far less.
-    assert!(Samples::listed((0..10_000).map(ms)).tail(99.0).unwrap().low < ms(9500));
+    assert!(Samples::listed((0..10_000).map(ms)).percentile_interval(99.0).unwrap().low < ms(9500));
 }
 
 #[test]

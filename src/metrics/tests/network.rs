@@ -112,7 +112,7 @@ fn late_reads_of_punctual_requests_do_not_harm_the_load() {
     })
     .audit;
     let from_schedule =
-        |it: &Cause| matches!(it, Cause::Doubt { metric: Metric::TtftFromSchedule, .. });
+        |it: &Cause| matches!(it, Cause::UncertainFigure { metric: Metric::TtftFromSchedule, .. });
     assert!(audit.causes.iter().any(from_schedule), "{:?}", audit.causes);
     assert_eq!(audit.harm(), TO_FIGURES);
 }

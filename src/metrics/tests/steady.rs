@@ -13,7 +13,7 @@ use crate::metrics::facts::Facts;
 use crate::metrics::latency::{NoSteadyState, SteadyStateSearch, Timeline};
 use crate::metrics::metric::Metric;
 use crate::metrics::request::{CountSource, Figures};
-use crate::metrics::rows::{Ordered, Row};
+use crate::metrics::rows::{Row, SparseVec};
 use crate::metrics::summary::Summary;
 use crate::record::{Failure, InSession, Instant, Outcome, Pace, Ramp, Record, Tokens};
 
@@ -49,7 +49,7 @@ fn queue_is_steady(requests: u64, utilisation: f64, burstiness: f64, seed: u64) 
     let gaps = Gamma::new(burstiness, 250.0 / utilisation / burstiness).unwrap();
     let services = LogNormal::from_mean_cv(1000.0, 0.5).unwrap();
     let (mut start, mut free_at) = (0, BinaryHeap::from([Reverse(0); 4]));
-    let (mut rows, origin) = (Ordered::default(), Instant::default());
+    let (mut rows, origin) = (SparseVec::default(), Instant::default());
     for index in 0..requests {
         start += rng.sample::<f64, _>(gaps).round() as u64;
         let service = rng.sample::<f64, _>(services) as u64;

@@ -1,7 +1,7 @@
 //! Tests of the verdicts of runs and studies.
 
 use crate::metrics::audit::{Cause, Lateness, NoPackets, Scope, Shortfall};
-use crate::metrics::figure::{Aspect, Figure, Statistic, Total};
+use crate::metrics::figure::{Descriptor, Figure, Statistic, Total};
 use crate::metrics::latency::{Backlog, NoSteadyState};
 use crate::metrics::limits::assertion;
 use crate::metrics::metric::Metric;
@@ -22,9 +22,16 @@ fn kinds(verdict: &Verdict) -> Vec<ConcernKind> {
     verdict.concerns().iter().map(|concern| concern.kind).collect()
 }
 
-fn doubt(scope: Scope, aspect: Aspect) -> Cause {
+fn doubt(scope: Scope, descriptor: Descriptor) -> Cause {
     let (reported, by) = (Nanos::from_millis(123), Nanos::from_millis(45));
-    Cause::Doubt { late: Lateness::Reads, scope, metric: Metric::Tpot, aspect, reported, by }
+    Cause::UncertainFigure {
+        late: Lateness::Reads,
+        scope,
+        metric: Metric::Tpot,
+        descriptor,
+        reported,
+        by,
+    }
 }
 
 #[test]
@@ -112,12 +119,16 @@ fn a_run_that_is_too_overloaded_for_a_steady_state_has_fallen_behind() {
 
 #[test]
 fn a_doubted_figure_that_the_summary_lacks_is_printed() {
-    for (scope, aspect, row) in [
-        (Scope::Steady, Aspect::Of(Statistic::Median), "P50 TPOT in the steady state (ms): 123.00"),
-        (Scope::Run, Aspect::Deviation, "the deviation of TPOT (ms): 123.00"),
+    for (scope, descriptor, row) in [
+        (
+            Scope::Steady,
+            Descriptor::Of(Statistic::Median),
+            "P50 TPOT in the steady state (ms): 123.00",
+        ),
+        (Scope::Run, Descriptor::Deviation, "the deviation of TPOT (ms): 123.00"),
     ] {
         let mut run = run(10, 0);
-        run.summary.audit.causes = vec![doubt(scope, aspect)];
+        run.summary.audit.causes = vec![doubt(scope, descriptor)];
         let text = Report::new(&run).to_string();
         assert!(Vec::from_iter(text.split_whitespace()).join(" ").contains(row), "{text}");
         assert_eq!(text.contains("Steady State"), scope == Scope::Steady);
@@ -129,7 +140,7 @@ fn the_advice_on_packets_fits_the_reason_for_their_absence() {
     let advice = |packet_stamps, no_packets| {
         let mut run = run(10, 0);
         (run.facts.packet_stamps, run.facts.no_packets) = (packet_stamps, no_packets);
-        run.summary.audit.causes = vec![doubt(Scope::Run, Aspect::Deviation)];
+        run.summary.audit.causes = vec![doubt(Scope::Run, Descriptor::Deviation)];
         run.verdict().to_string()
     };
     assert!(advice(false, Some(NoPackets::NoCapability)).contains("setcap"));
