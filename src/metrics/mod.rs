@@ -50,9 +50,7 @@ pub use self::records::{
     Ending, Line, ReadNote, RecordReader, RecordWriter, ShardFlaw, Shards, holds_records,
 };
 pub use self::report::Report;
-#[allow(unused_imports, reason = "for analysis/explain, which has a copy")]
-pub use self::request::FASTEST_TOKEN;
-pub use self::request::{Figures, PcmFormat, gaps};
+pub use self::request::{FASTEST_TOKEN, Figures, PcmFormat, gaps};
 #[cfg(test)]
 pub use self::result::note::FigureNote;
 pub use self::result::{Rank, RunResult, Source, Stop, verdict_of_runs};
