@@ -8,7 +8,7 @@ use crate::metrics::ReadError;
 use crate::render::files::OutputError;
 use crate::run::RunError;
 use crate::run::cluster::{LaunchError, ReportError};
-use crate::run::config::SpecError;
+use crate::run::config::ConfigError;
 use crate::run::plan::PlanError;
 use crate::studies::StudyError;
 
@@ -22,7 +22,7 @@ const INTERRUPTED: u8 = 130;
 #[derive(Debug, thiserror::Error)]
 pub enum UsageError {
     #[error(transparent)]
-    Spec(#[from] SpecError),
+    Config(#[from] ConfigError),
     #[error(
         "an argument belongs to no flag. Quote values that hold spaces; --help lists the flags"
     )]
@@ -42,7 +42,7 @@ pub enum Error {
     #[error(transparent)]
     Usage(#[from] UsageError),
     #[error(transparent)]
-    Spec(#[from] SpecError),
+    Config(#[from] ConfigError),
     #[error(transparent)]
     Plan(#[from] PlanError),
     #[error(transparent)]
@@ -99,7 +99,7 @@ impl Error {
             | Self::Mock { .. } => FAILED,
             Self::Flags(_)
             | Self::Usage(_)
-            | Self::Spec(_)
+            | Self::Config(_)
             | Self::Plan(_)
             | Self::Launch(_)
             | Self::Chart(_)

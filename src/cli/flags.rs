@@ -10,7 +10,7 @@ use strum::VariantArray;
 
 use super::spelling::Spelling;
 use crate::record::values::OneOf;
-use crate::run::config::{Config, Configurable, Setting, SpecError, file};
+use crate::run::config::{Config, ConfigError, Configurable, Setting, file};
 use crate::studies::{self, StudyConfig};
 
 #[derive(Args, Default)]
@@ -64,7 +64,7 @@ impl GivenFlags {
         self,
         mut target: T,
         files: &[PathBuf],
-    ) -> Result<T, SpecError> {
+    ) -> Result<T, ConfigError> {
         target.run_config().foreign_flags = self.spelling.foreign_flags.clone();
         files.iter().try_for_each(|path| file::read(&mut target, path)).map_err(with_owner)?;
         let settings = target.settings();
@@ -73,7 +73,7 @@ impl GivenFlags {
     }
 
     /// Returns the config of a command that takes only the settings in the struct `T`.
-    pub fn only<T: Args>(self) -> Result<Config, SpecError> {
+    pub fn only<T: Args>(self) -> Result<Config, ConfigError> {
         let mut config = Config::default();
         self.apply(&mut config, settings_in::<T>())?;
         Ok(config)
@@ -84,7 +84,7 @@ impl GivenFlags {
         self,
         target: &mut impl Configurable,
         mut settings: Vec<&Setting>,
-    ) -> Result<(), SpecError> {
+    ) -> Result<(), ConfigError> {
         let Self { matches, spelling } = self;
         settings.retain(|it| matches.value_source(it.id()) == Some(ValueSource::CommandLine));
         settings.sort_by_key(|setting| matches.index_of(setting.id()));
@@ -104,17 +104,17 @@ impl GivenFlags {
 }
 
 /// If an unknown key is a setting of another command, says so in place of guessing at a typo.
-fn with_owner(error: SpecError) -> SpecError {
+fn with_owner(error: ConfigError) -> ConfigError {
     match error {
-        SpecError::InFile { path, cause } => {
-            SpecError::InFile { path, cause: with_owner(*cause).into() }
+        ConfigError::InFile { path, cause } => {
+            ConfigError::InFile { path, cause: with_owner(*cause).into() }
         }
-        SpecError::Unknown { key, nearest } => {
+        ConfigError::Unknown { key, nearest } => {
             let has_key =
                 |command: &&studies::Command| StudyConfig::new(**command).setting(&key).is_ok();
             match studies::Command::VARIANTS.iter().find(has_key) {
-                Some(owner) => SpecError::OtherCommand { key, owner: owner.to_string() },
-                None => SpecError::Unknown { key, nearest },
+                Some(owner) => ConfigError::OtherCommand { key, owner: owner.to_string() },
+                None => ConfigError::Unknown { key, nearest },
             }
         }
         other => other,

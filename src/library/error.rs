@@ -6,7 +6,7 @@ use crate::net::Secrets;
 use crate::net::redaction::mask_urls;
 use crate::render::printable;
 use crate::run::RunError;
-use crate::run::config::SpecError;
+use crate::run::config::ConfigError;
 use crate::run::plan::PlanError;
 
 /// What kind of thing went wrong, for programs that react to it.
@@ -49,7 +49,7 @@ impl Error {
         Self { kind, message: printable(&message) }
     }
 
-    pub(super) fn of_config(error: SpecError) -> Self {
+    pub(super) fn of_config(error: ConfigError) -> Self {
         Self::new(ErrorKind::Settings, error)
     }
 

@@ -9,7 +9,7 @@ use super::error::{Error, ErrorKind};
 use super::record::Record;
 use super::result::RunResult;
 use crate::metrics::Stop;
-use crate::run::config::{Config, SpecError, config_file};
+use crate::run::config::{Config, ConfigError, config_file};
 use crate::run::plan::Plan;
 use crate::run::{Caller, run};
 
@@ -22,7 +22,7 @@ const ONLY_FOR_THE_PROGRAM: [&str; 5] =
 /// A value that is out of range is an error of [`run`](Self::run) or [`to_toml`](Self::to_toml).
 #[derive(Clone)]
 #[must_use]
-pub struct RunSpec(Result<Config, SpecError>);
+pub struct RunSpec(Result<Config, ConfigError>);
 
 macro_rules! setters {
     ($($(#[$doc:meta])* $name:ident($kind:ty);)*) => {$(

@@ -25,7 +25,7 @@ use crate::metrics::Observer;
 use crate::record::Note;
 use crate::render::files::{OutputError, Written};
 use crate::run::RunError;
-use crate::run::config::{Config, SpecError};
+use crate::run::config::{Config, ConfigError};
 use crate::run::plan::PlanError;
 
 #[derive(Debug, thiserror::Error)]
@@ -43,7 +43,7 @@ pub enum StudyError {
     #[error(transparent)]
     Grid(#[from] GridError),
     #[error(transparent)]
-    Spec(#[from] SpecError),
+    Config(#[from] ConfigError),
     #[error(transparent)]
     Plan(#[from] PlanError),
     #[error(transparent)]

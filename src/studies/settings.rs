@@ -11,7 +11,7 @@ use super::capacity::CapacitySettings;
 use super::rounds::RoundsSettings;
 use super::sweep::{Axis, SweepSettings};
 use crate::record::Given;
-use crate::run::config::{Config, Configurable, Schema, Setting, SpecError, defaults};
+use crate::run::config::{Config, ConfigError, Configurable, Schema, Setting, defaults};
 
 static SCHEMA: LazyLock<Schema> = LazyLock::new(|| Schema::of(&defaults::<StudySettings>()));
 
@@ -55,7 +55,7 @@ impl StudyConfig {
     }
 
     /// Makes an axis of `values`, each of which may be a list with commas.
-    fn set_axis(&mut self, name: &str, values: &[OsString]) -> Result<(), SpecError> {
+    fn set_axis(&mut self, name: &str, values: &[OsString]) -> Result<(), ConfigError> {
         let texts: Vec<_> = values.iter().map(|value| value.to_string_lossy()).collect();
         let items = texts.iter().flat_map(|text| text.split(','));
         let items: Vec<_> = items.map(|item| item.trim().to_owned()).collect();
@@ -77,7 +77,7 @@ impl Configurable for StudyConfig {
         own.chain(self.run.settings()).collect()
     }
 
-    fn apply(&mut self, setting: &Setting, values: &[OsString]) -> Result<(), SpecError> {
+    fn apply(&mut self, setting: &Setting, values: &[OsString]) -> Result<(), ConfigError> {
         if SCHEMA.settings.iter().any(|own| own.name == setting.name) {
             self.run.explicit.insert(setting.name.clone());
             SCHEMA.set(&mut self.own, setting, values)

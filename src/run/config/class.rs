@@ -6,7 +6,7 @@ use clap::Args;
 use serde::{Serialize, Serializer};
 use serde_json::{Map, Value};
 
-use super::error::SpecError;
+use super::error::ConfigError;
 use super::file::{merged, read_table, table_of};
 use super::schema::tidied;
 use super::{Config, Configurable, Topic};
@@ -51,7 +51,7 @@ impl Class {
     }
 
     /// Returns the config of a run of this class alone: the run's settings, overridden by its own.
-    pub fn laid_over(&self, run: &Config) -> Result<Config, SpecError> {
+    pub fn laid_over(&self, run: &Config) -> Result<Config, ConfigError> {
         let (mut config, own) = (Config { mix: MixSettings::default(), ..run.clone() }, &self.own);
         if own.source.dataset_name.is_some_and(|name| Some(name) != run.source.dataset_name) {
             (config.source.dataset_path, config.source.dataset) = (None, None);
@@ -91,14 +91,14 @@ impl Serialize for Class {
 }
 
 /// Parses a class's keys, and returns the values of [`Class::own`] and [`Class::keys`].
-fn own_settings(keys: &Given) -> Result<(Config, Given), SpecError> {
+fn own_settings(keys: &Given) -> Result<(Config, Given), ConfigError> {
     let (mut own, mut written) = (Config::default(), Given::new());
     read_table(&mut own, &table_of(keys), Path::new(""))?;
     for (key, value) in keys {
         let Ok(setting) = own.setting(key) else { continue };
         let shapes_requests = matches!(Topic::of(key), Some(Topic::Dataset | Topic::Body));
         if setting.has(Tag::WholeRun) || !(shapes_requests || setting.has(Tag::PerClass)) {
-            return Err(SpecError::NotOfClass(key.clone()));
+            return Err(ConfigError::NotOfClass(key.clone()));
         }
         written.extend((*value == false).then(|| (setting.name.clone(), false.into())));
     }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 /// A setting or a config file that is wrong by itself. A `PlanError` is about several settings.
 #[derive(Clone, Debug, thiserror::Error)]
-pub enum SpecError {
+pub enum ConfigError {
     #[error("invalid value{} for --{name}: {expected}", value.as_ref().map(|value| format!(" '{value}'")).unwrap_or_default())]
     Value { name: String, value: Option<String>, expected: String },
     #[error("{what} is not supported. {instead}")]

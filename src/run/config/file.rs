@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value as Json;
 use toml::{Table, Value};
 
-use super::error::SpecError;
+use super::error::ConfigError;
 use super::schema::Setting;
 use super::{Configurable, refused, relations};
 use crate::record::values::Tag;
@@ -21,16 +21,16 @@ const MAX_BYTES: u64 = 16 << 20;
 const FILE_ENDINGS: [&str; 7] = [".json", ".jsonl", ".csv", ".tsv", ".txt", ".parquet", ".gz"];
 
 /// Reads a config file into `target`. Its settings override those that `target` has.
-pub fn read(target: &mut impl Configurable, path: &Path) -> Result<(), SpecError> {
+pub fn read(target: &mut impl Configurable, path: &Path) -> Result<(), ConfigError> {
     let text = text_file::open_text(path)
         .and_then(|file| io::read_to_string(file.take(MAX_BYTES + 1)))
-        .map_err(|error| SpecError::Unreadable(error.to_string()));
+        .map_err(|error| ConfigError::Unreadable(error.to_string()));
     // A pipe lies in no folder of the user's, so its paths are relative to the working folder.
     let is_stream = path.starts_with("/dev/fd") || path == "/dev/stdin" || !path.is_file();
     let folder = path.parent().filter(|_| !is_stream).unwrap_or(Path::new(""));
     target.run_config().files.push(path.to_owned());
     text.and_then(|text| read_toml(target, &text, folder))
-        .map_err(|cause| SpecError::InFile { path: path.to_owned(), cause: cause.into() })
+        .map_err(|cause| ConfigError::InFile { path: path.to_owned(), cause: cause.into() })
 }
 
 /// Reads the text of a config file whose paths are relative to `folder`.
@@ -38,15 +38,15 @@ pub fn read_toml(
     target: &mut impl Configurable,
     text: &str,
     folder: &Path,
-) -> Result<(), SpecError> {
+) -> Result<(), ConfigError> {
     if text.len() as u64 > MAX_BYTES {
-        return Err(SpecError::Unreadable(format!("it is over {} MiB", MAX_BYTES >> 20)));
+        return Err(ConfigError::Unreadable(format!("it is over {} MiB", MAX_BYTES >> 20)));
     }
     // The parser's full message quotes the line, which may hold an API key.
     let table: Table = text.parse().map_err(|error: toml::de::Error| {
         let before = text.as_bytes().iter().take(error.span().unwrap_or_default().start);
         let line = 1 + before.filter(|byte| **byte == b'\n').count();
-        SpecError::Unreadable(format!("line {line}: {}", error.message()))
+        ConfigError::Unreadable(format!("line {line}: {}", error.message()))
     })?;
     read_table(target, &table, folder)
 }
@@ -55,7 +55,7 @@ pub fn read_table(
     target: &mut impl Configurable,
     table: &Table,
     folder: &Path,
-) -> Result<(), SpecError> {
+) -> Result<(), ConfigError> {
     let settings: Vec<_> = table.keys().flat_map(|key| target.setting(key)).collect();
     target.run_config().make_way_for(&settings)?;
     let (earlier, mut seen) = (target.given(), HashMap::new());
@@ -67,7 +67,7 @@ pub fn read_table(
         let setting = target.setting(key)?;
         let opposite = opposite_in(table, setting).filter(|_| value.as_bool() == Some(true));
         if let Some(other) = seen.insert(setting.name.as_str(), key).or(opposite) {
-            return Err(SpecError::Twice(other.clone(), key.clone()));
+            return Err(ConfigError::Twice(other.clone(), key.clone()));
         }
         let values = match (earlier.get(&setting.name), value) {
             (Some(fields), Value::Table(_)) if setting.has(Tag::Json) => {
@@ -100,7 +100,7 @@ fn flag_values(
     setting: &Setting,
     value: &Value,
     folder: &Path,
-) -> Result<Vec<OsString>, SpecError> {
+) -> Result<Vec<OsString>, ConfigError> {
     let refuse = |expected: &str| Err(setting.refusal(None, expected));
     // As a number, the text `1.10` would turn into `1.1`.
     let is_text = setting.holds::<String>() || setting.has(Tag::KeyEqualsValue);
@@ -137,7 +137,7 @@ fn class_values(
     setting: &Setting,
     value: &Value,
     folder: &Path,
-) -> Result<Vec<OsString>, SpecError> {
+) -> Result<Vec<OsString>, ConfigError> {
     let classes = value.as_array().filter(|classes| classes.iter().all(Value::is_table));
     let classes =
         classes.ok_or_else(|| setting.refusal(None, "write each class as a [[class]] table"))?;

@@ -27,7 +27,7 @@ use serde::Serialize;
 
 pub use self::class::Class;
 use self::class::MixSettings;
-pub use self::error::SpecError;
+pub use self::error::ConfigError;
 pub use self::output::{Collection, Output, Save, with_label};
 pub use self::print::config_file;
 use self::relatives::ForeignFlags;
@@ -124,14 +124,14 @@ impl Default for Config {
 
 impl Config {
     /// Reads a config file. Paths in it are relative to the file.
-    pub fn from_file(path: &Path) -> Result<Self, SpecError> {
+    pub fn from_file(path: &Path) -> Result<Self, ConfigError> {
         let mut config = Self::default();
         file::read(&mut config, path)?;
         Ok(config)
     }
 
     /// Reads the text of a config file. Paths in it are relative to the working folder.
-    pub fn from_toml(text: &str) -> Result<Self, SpecError> {
+    pub fn from_toml(text: &str) -> Result<Self, ConfigError> {
         let mut config = Self::default();
         file::read_toml(&mut config, text, Path::new(""))?;
         Ok(config)
@@ -139,7 +139,7 @@ impl Config {
 
     /// Replaces a setting with the values that its flag would take. A switch takes `true` or
     /// `false`, and no values at all restore the default.
-    pub fn set(&mut self, key: &str, values: &[impl AsRef<OsStr>]) -> Result<(), SpecError> {
+    pub fn set(&mut self, key: &str, values: &[impl AsRef<OsStr>]) -> Result<(), ConfigError> {
         let values: Vec<_> = values.iter().map(|value| value.as_ref().to_owned()).collect();
         self.apply(self.setting(key)?, &values)
     }
@@ -164,17 +164,17 @@ impl Config {
 
     /// Prepares for a further source of settings, such as the flags after a config file. It drops
     /// the earlier settings that would defeat the `later` ones.
-    pub fn make_way_for(&mut self, later: &[&Setting]) -> Result<(), SpecError> {
+    pub fn make_way_for(&mut self, later: &[&Setting]) -> Result<(), ConfigError> {
         let gives = |name: &str| later.iter().any(|setting| setting.name == name);
         let keeps_url = !self.server.base_url.is_empty() && !gives("base-url");
         if let Some(part) = ["host", "port"].into_iter().find(|part| keeps_url && gives(part)) {
-            return Err(SpecError::PartOfUrl(part));
+            return Err(ConfigError::PartOfUrl(part));
         }
         let mut rivals = later.iter().filter_map(|setting| relations::rival(&setting.name));
         rivals.try_for_each(|rival| self.reset(rival))
     }
 
-    fn reset(&mut self, key: &str) -> Result<(), SpecError> {
+    fn reset(&mut self, key: &str) -> Result<(), ConfigError> {
         self.apply(self.setting(key)?, &[])
     }
 }
@@ -185,7 +185,7 @@ pub trait Configurable {
     fn settings(&self) -> Vec<&'static Setting>;
 
     /// Replaces the values of one of its settings. No values at all restore the default.
-    fn apply(&mut self, setting: &Setting, values: &[OsString]) -> Result<(), SpecError>;
+    fn apply(&mut self, setting: &Setting, values: &[OsString]) -> Result<(), ConfigError>;
 
     /// Returns the settings that were given or changed, secrets included.
     fn given(&self) -> Given;
@@ -194,13 +194,13 @@ pub trait Configurable {
     fn run_config(&mut self) -> &mut Config;
 
     /// Finds a setting by its name or an alias, with dashes or underscores.
-    fn setting(&self, key: &str) -> Result<&'static Setting, SpecError> {
+    fn setting(&self, key: &str) -> Result<&'static Setting, ConfigError> {
         let (all, name) = (self.settings(), key.replace('_', "-"));
         all.iter().copied().find(|setting| setting.is_named(&name)).ok_or_else(|| {
             let likeness = |known: &str| strsim::jaro_winkler(known, &name.to_lowercase());
             let names = all.iter().copied().map(|setting| setting.name.as_str());
             let nearest = names.max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
-            SpecError::Unknown { key: key.to_owned(), nearest: nearest.unwrap_or_default() }
+            ConfigError::Unknown { key: key.to_owned(), nearest: nearest.unwrap_or_default() }
         })
     }
 }
@@ -210,7 +210,7 @@ impl Configurable for Config {
         SCHEMA.settings.iter().collect()
     }
 
-    fn apply(&mut self, setting: &Setting, values: &[OsString]) -> Result<(), SpecError> {
+    fn apply(&mut self, setting: &Setting, values: &[OsString]) -> Result<(), ConfigError> {
         values.iter().try_for_each(|value| refused::check_value(setting, value))?;
         SCHEMA.set(self, setting, values)?;
         let Some(value) = values.last() else {

@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 
-use super::error::SpecError;
+use super::error::ConfigError;
 use super::schema::Setting;
 
 const PLOT: &str = "--html FILE draws a timeline of the requests";
@@ -103,17 +103,17 @@ const DATASETS: &[(&str, &str)] = &[
 
 /// Fails on a related tool's flag that tokenwire lacks. Returns `true` if that flag has a harmless
 /// value such as `--best-of 1`, and `false` for any flag that is not listed here.
-pub fn can_be_dropped(flag: &str, value: &str) -> Result<bool, SpecError> {
+pub fn can_be_dropped(flag: &str, value: &str) -> Result<bool, ConfigError> {
     let is_named = |name: &str| name == flag || (name.ends_with('-') && flag.starts_with(name));
     match FLAGS.iter().find(|(name, _)| is_named(name)) {
         None => Ok(false),
         Some(_) if HARMLESS.contains(&&*format!("{flag}={value}")) => Ok(true),
-        Some((_, instead)) => Err(SpecError::Refused { what: flag.to_owned(), instead }),
+        Some((_, instead)) => Err(ConfigError::Refused { what: flag.to_owned(), instead }),
     }
 }
 
 /// Fails on a related tool's backend or dataset that tokenwire lacks.
-pub fn check_value(setting: &Setting, value: &OsStr) -> Result<(), SpecError> {
+pub fn check_value(setting: &Setting, value: &OsStr) -> Result<(), ConfigError> {
     let table = match setting.name.as_str() {
         "backend" | "endpoint-type" => BACKENDS,
         "dataset-name" => DATASETS,

@@ -14,7 +14,7 @@ use serde::Serialize;
 use serde_json::Value;
 use strum::VariantArray;
 
-use super::error::SpecError;
+use super::error::ConfigError;
 use crate::record::Given;
 use crate::record::values::{self, Tag};
 
@@ -78,12 +78,12 @@ impl Setting {
     }
 
     /// Returns the error for a value that is refused. It leaves a secret value out.
-    pub fn refusal(&self, value: Option<String>, expected: impl Into<String>) -> SpecError {
+    pub fn refusal(&self, value: Option<String>, expected: impl Into<String>) -> ConfigError {
         let value = value.filter(|_| !self.has(Tag::Secret));
-        SpecError::Value { name: self.name.clone(), value, expected: expected.into() }
+        ConfigError::Value { name: self.name.clone(), value, expected: expected.into() }
     }
 
-    fn parse_error(&self, error: &clap::Error) -> SpecError {
+    fn parse_error(&self, error: &clap::Error) -> ConfigError {
         let value = error.get(ContextKind::InvalidValue).map(ToString::to_string);
         match error.source() {
             Some(expected) => self.refusal(value, expected.to_string()),
@@ -147,7 +147,7 @@ impl Schema {
         target: &mut impl FromArgMatches,
         setting: &Setting,
         values: &[OsString],
-    ) -> Result<(), SpecError> {
+    ) -> Result<(), ConfigError> {
         let flag = OsString::from(format!("--{}", setting.name));
         let with_value = |value: &OsStr| OsString::from_iter([&*flag, "=".as_ref(), value]);
         let words = match values {

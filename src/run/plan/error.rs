@@ -4,14 +4,14 @@ use std::path::PathBuf;
 
 use crate::net::TargetError;
 use crate::record::Nanos;
-use crate::run::config::SpecError;
+use crate::run::config::ConfigError;
 use crate::workload::{DatasetError, FlagError};
 
 /// Why no plan can be made from a config.
 #[derive(Debug, thiserror::Error)]
 pub enum PlanError {
     #[error(transparent)]
-    Spec(#[from] SpecError),
+    Config(#[from] ConfigError),
     #[error("--{0} does not work with --{1}. Remove either")]
     Clash(&'static str, &'static str),
     #[error(transparent)]

@@ -15,7 +15,7 @@ pub use self::unused_list::unused_list;
 use super::{Point, Runner};
 use crate::analysis::{MeasuredRun, RealLoad, Setting};
 use crate::metrics::{Estimate, Figure, Metric, Statistic, Total};
-use crate::run::config::{Config, SpecError};
+use crate::run::config::{Config, ConfigError};
 
 pub const MAX_CELLS: usize = 10_000;
 /// The flags that set the load. The first of them that varies is the one that has a knee.
@@ -75,7 +75,7 @@ impl Sweep {
     }
 
     /// One point for each cell, without the repeats.
-    pub fn points(&self, base: &Config) -> Result<Vec<Point>, SpecError> {
+    pub fn points(&self, base: &Config) -> Result<Vec<Point>, ConfigError> {
         let point = |(cell, nth): (&Cell, u64)| {
             Ok(Point { name: Some(format!("point-{nth}")), config: cell.config(base)? })
         };
@@ -83,7 +83,7 @@ impl Sweep {
     }
 
     /// Repeats go round all cells in turn, so that a drift of the server falls on all alike.
-    pub fn run<R: Runner<Error: From<SpecError>>>(
+    pub fn run<R: Runner<Error: From<ConfigError>>>(
         &mut self,
         base: &Config,
         runner: &mut R,
@@ -174,7 +174,7 @@ impl Sweep {
 }
 
 impl Cell {
-    pub fn config(&self, base: &Config) -> Result<Config, SpecError> {
+    pub fn config(&self, base: &Config) -> Result<Config, ConfigError> {
         let mut config = base.clone();
         for (name, value) in &self.settings {
             config.set(name, &[value])?;
