@@ -84,9 +84,8 @@ impl Exports {
     ) -> Result<Self, OutputError> {
         let mut files = Vec::new();
         for &(format, path) in wanted {
-            files.extend(
-                paths.claim_given(path.as_ref(), format.into())?.map(|file| (format, file)),
-            );
+            let file = paths.claim_given(path.as_ref(), format.into())?;
+            files.extend(file.map(|file| (format, file)));
         }
         Ok(Self(files))
     }
@@ -133,10 +132,7 @@ impl<Summary: Serialize, Row: Serialize> Findings<Summary, Row> {
             notes: self.notes.iter().map(StudyNote::to_string).collect(),
             note_kinds: self.notes.iter().map(|it| it.note.kind.as_str()).collect(),
         };
-        JsonFile {
-            summary: &self.summary,
-            rows: [(self.rows_key, &self.rows[..])].into(),
-            tokenwire,
-        }
+        let rows = [(self.rows_key, &self.rows[..])].into();
+        JsonFile { summary: &self.summary, rows, tokenwire }
     }
 }

@@ -43,11 +43,8 @@ impl RealLoad {
             // The load is the mean size of a wave: 16 requests make two waves of 8, even at a limit of 12.
             let slots = facts.max_concurrency.map_or(samples, |slots| slots as u64);
             let offered = samples as f64 / samples.div_ceil(slots.max(1)).max(1) as f64;
-            return Self {
-                offered,
-                in_flight,
-                is_as_asked: is_full && !are_too_few(samples, facts),
-            };
+            let is_as_asked = is_full && !are_too_few(samples, facts);
+            return Self { offered, in_flight, is_as_asked };
         };
         // A client's queue that grows steadily delays the last sample by twice its mean wait.
         let queued = mean(Metric::E2elFromSchedule).zip(mean(Metric::E2el));

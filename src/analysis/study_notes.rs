@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fmt;
 
 use crate::metrics::RunResult;
-use crate::record::{FailureClass, Notable, Note};
+use crate::record::{FailureClass, Note};
 
 /// A note among the findings of several runs.
 pub struct StudyNote {
@@ -25,30 +25,6 @@ impl fmt::Display for StudyNote {
             Some(run) => write!(f, "{run}: {}", self.note),
             None => self.note.fmt(f),
         }
-    }
-}
-
-/// The requests of one run that failed in one way.
-struct FailedRequests<'a> {
-    class: FailureClass,
-    requests: u64,
-    /// The first few messages that differ.
-    messages: &'a [String],
-}
-
-impl Notable for FailedRequests<'_> {}
-
-impl AsRef<str> for FailedRequests<'_> {
-    fn as_ref(&self) -> &str {
-        "failed_requests"
-    }
-}
-
-impl fmt::Display for FailedRequests<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let status = self.class.status.map(|status| format!(" {status}")).unwrap_or_default();
-        let (kind, messages) = (<&str>::from(self.class.kind), self.messages.join(" | "));
-        write!(f, "{} requests failed with {kind}{status}: {messages}", self.requests)
     }
 }
 
@@ -73,9 +49,13 @@ impl StudyNotes {
     pub fn add_failures(&mut self, run: &str, result: &RunResult) {
         for (&class, group) in &result.counts().failures {
             if self.failures.insert((run.to_owned(), class, group.messages.clone())) {
-                let failed =
-                    FailedRequests { class, requests: group.count, messages: &group.messages };
-                self.notes.push(StudyNote { run: Some(run.to_owned()), note: failed.into() });
+                let status = class.status.map(|status| format!(" {status}")).unwrap_or_default();
+                let (kind, messages) = (<&str>::from(class.kind), group.messages.join(" | "));
+                let text =
+                    format!("{} requests failed with {kind}{status}: {messages}", group.count);
+                let note =
+                    Note { kind: "failed_requests".to_owned(), text, subject: String::new() };
+                self.notes.push(StudyNote { run: Some(run.to_owned()), note });
             }
         }
     }

@@ -7,12 +7,11 @@ use super::error::Error;
 use super::flags::{ConfigFlags, GivenFlags};
 use super::terminal::{Terminal, interrupt_flag, show, tell_notes};
 use crate::analysis::explain::{self, Collector, Explained};
-use crate::metrics::settings::ReportSettings;
 use crate::metrics::{Facts, RunResult};
 use crate::mock::{self, Mock};
 use crate::record::Nanos;
 use crate::run::config::{Config, config_file};
-use crate::run::plan::{self, Plan};
+use crate::run::plan::{self, Output, Plan};
 use crate::run::{self, Caller, cluster, preview_text};
 use crate::studies::{Command, Study, StudyConfig};
 
@@ -22,14 +21,14 @@ const DEMO_FLAGS: &str = "--backend openai-chat --num-prompts 500 --max-concurre
     --input-len 128 --output-len 20 --percentile-metrics ttft,tpot,itl,e2el";
 
 pub fn run(config: &Config) -> Result<(), Error> {
-    let (plan, rendezvous) = cluster::launch(config, interrupt_flag)?;
-    if plan.output.dry_run {
-        show(preview_text::text(&plan, &run::preview(&plan, &mut Terminal)?));
+    let (plan, peers) = cluster::launch(config, interrupt_flag)?;
+    if plan.output.recording.dry_run {
+        show(preview_text::text(&plan, &run::preview(&plan, &Terminal)?));
         return Ok(());
     }
-    let (interrupt, peers) = (interrupt_flag()?, rendezvous.map(|peers| Box::new(peers) as _));
+    let interrupt = interrupt_flag()?;
     let mut collector = Collector::with_room(explain::EVENTS_AFTER_A_RUN);
-    let (listener, observer) = (Some(&mut Terminal as _), Some(&mut collector as _));
+    let (listener, observer) = (Some(&Terminal as _), Some(&mut collector as _));
     let finished = run::run(&plan, Caller { interrupt, listener, observer, peers, paths: None })?;
     tell_first_finding(collector, &finished.result);
     Ok(finished.check(&plan.output)?)
@@ -77,13 +76,12 @@ pub fn demo(html: Option<PathBuf>) -> Result<(), Error> {
     run(&config)
 }
 
-pub fn report(records: &Path, settings: &ReportSettings) -> Result<(), Error> {
+pub fn report(records: &Path, config: &Config) -> Result<(), Error> {
     let mut notes = Vec::new();
-    let output = plan::output::of_report(settings, None, &mut notes);
+    let output = Output::new(config, &mut notes);
     let adjust = |facts: &mut Facts| {
-        plan::output::select(settings, &mut facts.selection, &mut notes);
+        plan::select(&config.report, &mut facts.selection, &mut notes);
         tell_notes(&notes);
     };
-    cluster::report(records, &output, adjust, &mut Terminal)?;
-    Ok(())
+    Ok(cluster::report(records, &output, adjust, &Terminal)?)
 }

@@ -8,7 +8,7 @@ use clap::Args;
 use crossbeam_channel::{never, select, unbounded};
 use serde::Serialize;
 
-use super::error::{Error, UsageError};
+use super::error::Error;
 use super::terminal::show;
 use crate::mock::{Fault, MODEL, Mock, Options, Stepping};
 use crate::record::{Nanos, Tokens, values};
@@ -147,31 +147,28 @@ impl MockFlags {
         mock.wait().map_err(|cause| Error::Mock { port, cause })
     }
 
-    fn stepping(&self) -> Option<Stepping> {
-        let flags = &self.steps;
-        Some(Stepping {
-            step: flags.step_ms?,
-            per_stream: flags.stream_ms,
-            per_prompt_token: self.prefill_ms_per_token,
-            batch_tokens: flags.batch_tokens.map(Tokens),
-            slots: self.slots,
-            pause: flags.pause_ms,
-            pause_every: flags.pause_every_ms,
-            per_write: flags.write_ms,
-        })
-    }
-
-    fn options(&self) -> Result<Options, UsageError> {
+    fn options(&self) -> Result<Options, Error> {
         if self.fault.iter().map(|(_, share)| share).sum::<f64>() > 1.0 + 1e-9 {
-            return Err(UsageError::FaultShares);
+            return Err(Error::FaultShares);
         }
+        let steps = &self.steps;
+        let stepping = steps.step_ms.map(|step| Stepping {
+            step,
+            per_stream: steps.stream_ms,
+            per_prompt_token: self.prefill_ms_per_token,
+            batch_tokens: steps.batch_tokens.map(Tokens),
+            slots: self.slots,
+            pause: steps.pause_ms,
+            pause_every: steps.pause_every_ms,
+            per_write: steps.write_ms,
+        });
         Ok(Options {
             port: self.port,
             ttft: self.ttft_ms,
             itl: self.itl_ms,
             slots: self.slots,
             prefill_per_token: self.prefill_ms_per_token,
-            stepping: self.stepping(),
+            stepping,
             step_log: None,
             has_nagle: self.nagle,
             prefix_cache: self.prefix_cache,
@@ -192,18 +189,16 @@ impl MockFlags {
 fn fault(text: &str) -> Result<(Fault, f64), String> {
     let (kind, share) = text.split_once(':').unwrap_or((text, "1"));
     let status = kind.strip_prefix("status-").and_then(|code| code.parse().ok());
-    let fault =
-        match (kind, status) {
-            (_, Some(code @ 400..600)) => Fault::Status(code),
-            ("error-event", _) => Fault::ErrorEvent,
-            ("malformed", _) => Fault::Malformed,
-            ("truncate", _) => Fault::Truncate,
-            ("reset", _) => Fault::Reset,
-            ("stall", _) => Fault::Stall,
-            _ => return Err(
-                "give status-400 to status-599, error-event, malformed, truncate, reset or stall"
-                    .to_owned(),
-            ),
-        };
+    let expected =
+        "give status-400 to status-599, error-event, malformed, truncate, reset or stall";
+    let fault = match (kind, status) {
+        (_, Some(code @ 400..600)) => Fault::Status(code),
+        ("error-event", _) => Fault::ErrorEvent,
+        ("malformed", _) => Fault::Malformed,
+        ("truncate", _) => Fault::Truncate,
+        ("reset", _) => Fault::Reset,
+        ("stall", _) => Fault::Stall,
+        _ => return Err(expected.to_owned()),
+    };
     Ok((fault, values::share(share)?))
 }

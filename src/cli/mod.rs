@@ -13,11 +13,11 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::error::{ContextKind, ContextValue, ErrorKind};
+use clap::error::{ContextKind, ErrorKind};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use strum::VariantArray;
 
-use self::error::{Error, UsageError};
+use self::error::Error;
 use self::flags::{ConfigFlags, GivenFlags, settings_in, with_settings};
 use self::mock_flags::MockFlags;
 use crate::analysis::chart::ChartSettings;
@@ -150,10 +150,8 @@ fn dispatch(arguments: impl IntoIterator<Item = OsString>) -> Result<(), Error> 
         (Command::Sweep(flags), _) => commands::study(studies::Command::Sweep, &flags, given),
         (Command::Capacity(flags), _) => commands::study(studies::Command::Capacity, &flags, given),
         (Command::Rounds(flags), _) => commands::study(studies::Command::Rounds, &flags, given),
-        (_, Some(flag)) => Err(UsageError::NoJson(flag).into()),
-        (Command::Report { path }, _) => {
-            commands::report(&path, &given.only::<ReportSettings>()?.report)
-        }
+        (_, Some(flag)) => Err(Error::NoJson(flag)),
+        (Command::Report { path }, _) => commands::report(&path, &given.only::<ReportSettings>()?),
         (Command::Calibrate(settings), _) => {
             Ok(calibrate::run(&settings, given.only::<LoopSettings>()?, &terminal::Terminal)?)
         }
@@ -174,12 +172,8 @@ fn dispatch(arguments: impl IntoIterator<Item = OsString>) -> Result<(), Error> 
 /// Replaces clap's message about a word that belongs to no flag. That message repeats the word, which
 /// may be the second half of an API key that was not quoted.
 fn without_stray_word(error: clap::Error) -> Error {
-    match (error.kind(), error.get(ContextKind::InvalidArg)) {
-        (ErrorKind::UnknownArgument, Some(ContextValue::String(word)))
-            if !word.starts_with('-') =>
-        {
-            UsageError::StrayWord.into()
-        }
-        _ => error.into(),
-    }
+    let word = error.get(ContextKind::InvalidArg).map(ToString::to_string);
+    let is_stray =
+        error.kind() == ErrorKind::UnknownArgument && word.is_some_and(|it| !it.starts_with('-'));
+    if is_stray { Error::StrayWord } else { error.into() }
 }

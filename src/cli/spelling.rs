@@ -6,9 +6,13 @@ use std::ffi::OsString;
 
 use serde_json::Value;
 
-use super::error::UsageError;
+use super::error::Error;
 use crate::run::config::refused;
 use crate::run::config::relatives::ForeignFlags;
+
+/// A dotted key is split into this many parts at most, so that a very long one cannot overflow the
+/// stack. The JSON parser then refuses it, since it takes only 128 levels.
+const MOST_KEYS: usize = 200;
 
 /// What the command line says that clap would not keep.
 #[derive(Default)]
@@ -29,7 +33,7 @@ pub struct Field {
 pub fn read(
     root: &clap::Command,
     arguments: Vec<OsString>,
-) -> Result<(Vec<OsString>, Spelling), UsageError> {
+) -> Result<(Vec<OsString>, Spelling), Error> {
     let names = flag_names(root, &arguments);
     let mut arguments = arguments.into_iter().peekable();
     let (mut kept, mut spelling) = (Vec::new(), Spelling::default());
@@ -46,8 +50,7 @@ pub fn read(
         spelling.foreign_flags.notice(&flag, value.as_deref().unwrap_or_default());
         let is_dropped = refused::can_be_dropped(&flag, value.as_deref().unwrap_or_default())?;
         if let Some(path) = path {
-            let text =
-                value.ok_or_else(|| UsageError::DottedWithoutValue(format!("{flag}.{path}")))?;
+            let text = value.ok_or_else(|| Error::DottedWithoutValue(format!("{flag}.{path}")))?;
             spelling.dotted.entry(name).or_default().push(Field { path: path.to_owned(), text });
         } else if !is_dropped {
             kept.push(attached.map_or(flag.clone(), |value| format!("{flag}={value}")).into());
@@ -88,7 +91,7 @@ impl Field {
     pub fn put_in(&self, mut place: &mut Value) {
         let Self { path, text } = self;
         let parse = |text: &str| serde_json::from_str(text).unwrap_or_else(|_| Value::from(text));
-        for key in path.trim_end_matches('+').split('.') {
+        for key in path.trim_end_matches('+').splitn(MOST_KEYS, '.') {
             if !place.is_object() {
                 *place = Value::Null;
             }
@@ -138,5 +141,12 @@ mod tests {
             json!({ "num-prompts": 3, "endpoint-type": "vllm", "endpoint": "/a", "num-warmups": 2 })
         );
         assert!(config_of(["--num".into(), "3".into()]).is_err());
+    }
+
+    #[test]
+    fn a_very_deep_dotted_key_is_refused() {
+        let flag = format!("--extra-body{}a", ".".repeat(130_000));
+        let error = crate::cli::config_of([flag.into(), "1".into()]).err().unwrap();
+        assert!(error.to_string().contains("recursion limit"), "{error}");
     }
 }

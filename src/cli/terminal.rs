@@ -8,12 +8,10 @@ use std::sync::{Arc, OnceLock};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 
-use crate::metrics::Report;
 use crate::record::{Nanos, Note};
 use crate::render::files::{OutputError, Written};
 use crate::render::printable;
-use crate::run::{Listener, RunError, Saved};
-use crate::studies::StudyListener;
+use crate::run::{Listener, RunError};
 use crate::sys;
 use crate::sys::background_task::BackgroundTask;
 
@@ -26,21 +24,6 @@ static INTERRUPT: OnceLock<Arc<AtomicBool>> = OnceLock::new();
 pub struct Terminal;
 
 impl Listener for Terminal {
-    fn handle_note(&mut self, note: &Note) {
-        tell_notes([note]);
-    }
-
-    fn handle_summary(&mut self, report: &Report<'_>) {
-        show(report);
-    }
-
-    fn handle_saved(&mut self, file: &Saved) {
-        let what = file.content.name();
-        tell(format_args!("Saved {what} to {}", file.path.display()));
-    }
-}
-
-impl StudyListener for Terminal {
     fn handle_progress(&self, line: &dyn Display) {
         tell(line);
     }
@@ -54,7 +37,11 @@ impl StudyListener for Terminal {
     }
 
     fn handle_saved(&self, what: &str, file: &Written) {
-        tell_saved(what, file);
+        let path = file.path.display();
+        if let Some(aside) = &file.moved_aside {
+            tell(format_args!("Moved the earlier {path} to {}", aside.display()));
+        }
+        tell(format_args!("Saved {what} to {path}"));
     }
 }
 
@@ -119,20 +106,13 @@ pub fn tell_notes(notes: impl IntoIterator<Item = impl Display>) {
     notes.into_iter().for_each(|note| tell(format_args!("Note: {note}")));
 }
 
-pub fn tell_saved(what: &str, Written { path, moved_aside }: &Written) {
-    if let Some(aside) = moved_aside {
-        tell(format_args!("Moved the earlier {} to {}", path.display(), aside.display()));
-    }
-    tell(format_args!("Saved {what} to {}", path.display()));
-}
-
 /// Reports each saved file under its description, such as "the page". Fails with the errors of all
 /// files that were not saved.
 pub fn tell_all_saved<'a>(
     files: impl IntoIterator<Item = (&'a str, Result<Written, OutputError>)>,
 ) -> Result<(), OutputError> {
-    let tell = |(what, file): (_, Result<_, _>)| file.map(|file| tell_saved(what, &file)).err();
-    OutputError::check_all(files.into_iter().filter_map(tell))
+    let tell = |(what, file): (_, Result<_, _>)| file.map(|it| Terminal.handle_saved(what, &it));
+    OutputError::check_all(files.into_iter().map(tell).filter_map(Result::err))
 }
 
 /// Starts the log, which is silent unless `RUST_LOG` is set. Other crates' lines are dropped, since

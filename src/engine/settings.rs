@@ -52,13 +52,14 @@ pub struct LoopSettings {
     /// The number of event loops. They share the connections, the schedule and the concurrency
     /// limit
     #[arg(long, value_name = "N", default_value = "1", value_parser = values::threads)]
+    #[arg(group = Tag::PerRank)]
     pub threads: usize,
     /// Keep each loop on one CPU, and other threads off it: 2,3 or 4-7 [default: the last ones]
     #[arg(long, value_name = "CPUS", num_args = 0..=1, default_missing_value = "auto")]
-    #[arg(value_parser = values::cpus, group = Tag::CommaSeparated)]
+    #[arg(value_parser = values::cpus, groups = [Tag::PerRank, Tag::CommaSeparated])]
     pub pin_cpus: Option<List<usize>>,
     /// Spin instead of sleeping; costs a core for each loop
-    #[arg(long)]
+    #[arg(long, group = Tag::PerRank)]
     pub busy_poll: bool,
 }
 

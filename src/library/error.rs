@@ -6,7 +6,6 @@ use crate::net::Secrets;
 use crate::net::redaction::mask_urls;
 use crate::render::printable;
 use crate::run::RunError;
-use crate::run::config::ConfigError;
 use crate::run::plan::PlanError;
 
 /// What kind of thing went wrong, for programs that react to it.
@@ -49,15 +48,8 @@ impl Error {
         Self { kind, message: printable(&message) }
     }
 
-    pub(super) fn of_config(error: ConfigError) -> Self {
-        Self::new(ErrorKind::Settings, error)
-    }
-
-    pub(super) fn of_plan(error: PlanError) -> Self {
-        Self::new(kind_of_plan_error(&error), error)
-    }
-
-    pub(super) fn of_run(error: RunError) -> Self {
+    pub(super) fn of(error: impl Into<RunError>) -> Self {
+        let error = error.into();
         Self::new(kind_of_run_error(&error), error)
     }
 }
@@ -73,6 +65,8 @@ fn kind_of_plan_error(error: &PlanError) -> ErrorKind {
 fn kind_of_run_error(error: &RunError) -> ErrorKind {
     match error {
         _ if error.is_interrupt() => ErrorKind::Cancelled,
+        RunError::Config(_) => ErrorKind::Settings,
+        RunError::Plan(error) => kind_of_plan_error(error),
         RunError::InClass { cause, .. } => kind_of_run_error(cause),
         RunError::Output(error) if error.is_clash() => ErrorKind::Settings,
         RunError::Output(_) => ErrorKind::Output,

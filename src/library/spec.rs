@@ -45,7 +45,7 @@ impl RunSpec {
     ///
     /// If it cannot be read, or has an unknown key or a bad value.
     pub fn read(path: impl AsRef<Path>) -> Result<Self, Error> {
-        Ok(Self(Ok(Config::from_file(path.as_ref()).map_err(Error::of_config)?)))
+        Ok(Self(Ok(Config::from_file(path.as_ref()).map_err(Error::of)?)))
     }
 
     /// Reads the text of a config file. Its paths are relative to the current folder.
@@ -54,7 +54,7 @@ impl RunSpec {
     ///
     /// If it has an unknown key or a bad value.
     pub fn from_toml(text: &str) -> Result<Self, Error> {
-        Ok(Self(Ok(Config::from_toml(text).map_err(Error::of_config)?)))
+        Ok(Self(Ok(Config::from_toml(text).map_err(Error::of)?)))
     }
 
     setters! {
@@ -103,8 +103,8 @@ impl RunSpec {
     ///
     /// If a value is bad, or two do not go together.
     pub fn to_toml(&self) -> Result<String, Error> {
-        let config = self.0.clone().map_err(Error::of_config)?;
-        let plan = Plan::new(&config).map_err(Error::of_plan)?;
+        let config = self.0.clone().map_err(Error::of)?;
+        let plan = Plan::new(&config).map_err(Error::of)?;
         Ok(config_file(config, &plan.secrets))
     }
 
@@ -151,7 +151,7 @@ impl RunSpec {
         control: &RunControl,
         on_record: impl FnMut(Record<'_>) + Send,
     ) -> Result<RunResult, Error> {
-        let mut config = self.0.clone().map_err(Error::of_config)?;
+        let mut config = self.0.clone().map_err(Error::of)?;
         let given = config.given();
         if let Some(flag) = ONLY_FOR_THE_PROGRAM.into_iter().find(|flag| given.contains_key(*flag))
         {
@@ -161,16 +161,16 @@ impl RunSpec {
         }
         config.recording.disable_tqdm = true;
         config.report.percentile_metrics.get_or_insert("ttft,tpot,itl,e2el".to_owned());
-        let plan = Plan::new(&config).map_err(Error::of_plan)?;
+        let plan = Plan::new(&config).map_err(Error::of)?;
 
         let caller = Caller {
             interrupt: control.is_cancelled.clone(),
             observer: Some(&mut Forwarder { control, on_record }),
             ..Caller::default()
         };
-        let finished = run(&plan, caller).map_err(Error::of_run)?;
+        let finished = run(&plan, caller).map_err(Error::of)?;
         if !matches!(finished.result.stop, Some(Stop::Interrupted)) {
-            finished.check_stop().map_err(Error::of_run)?;
+            finished.check_stop().map_err(Error::of)?;
         }
         Ok(RunResult::of(finished.result))
     }

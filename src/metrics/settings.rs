@@ -37,20 +37,20 @@ pub struct ReportSettings {
     #[arg(long)]
     pub fail_if_client_limited: bool,
     /// Write the result as JSON
-    #[arg(long)]
+    #[arg(long, group = Tag::PerRank)]
     pub save_result: bool,
     /// Add each request's lengths, token gaps, text and error to the saved result
-    #[arg(long, alias = "output-details")]
+    #[arg(long, alias = "output-details", group = Tag::PerRank)]
     pub save_detailed: bool,
     /// Add the result to its file as a new line
     #[arg(long)]
     pub append_result: bool,
     /// The result's folder
-    #[arg(long, value_name = "FOLDER")]
+    #[arg(long, value_name = "FOLDER", group = Tag::PerRank)]
     #[serde(serialize_with = "write::path")]
     pub result_dir: Option<PathBuf>,
     /// The result's name [default: LABEL-RATEqps-MODEL-DATE.json, or a study's own name]
-    #[arg(long, value_name = "FILE", group = Tag::InResultDir)]
+    #[arg(long, value_name = "FILE", groups = [Tag::PerRank, Tag::InResultDir])]
     #[serde(serialize_with = "write::path")]
     pub result_filename: Option<PathBuf>,
     /// Names the result [default: the backend]
@@ -62,11 +62,11 @@ pub struct ReportSettings {
     #[serde(serialize_with = "write::key_values")]
     pub metadata: Vec<(String, String)>,
     /// Write a page with charts, which needs no network
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", group = Tag::PerRank)]
     #[serde(serialize_with = "write::path")]
     pub html: Option<PathBuf>,
     /// Write the main figures as Markdown, for a pull request
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", group = Tag::PerRank)]
     #[serde(serialize_with = "write::path")]
     pub markdown: Option<PathBuf>,
     /// For one run, also print the steady state, the intervals, the connections and the whole
@@ -80,9 +80,26 @@ pub struct ReportSettings {
     #[arg(long, value_name = "PRICE", value_parser = values::price)]
     pub gpu_hour_price: Option<f64>,
     /// Write HdrHistogram's interval log of the latencies
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", group = Tag::PerRank)]
     #[serde(serialize_with = "write::path")]
     pub hdr_log: Option<PathBuf>,
+}
+
+impl ReportSettings {
+    pub fn saves_result(&self) -> bool {
+        self.save_result || self.append_result
+    }
+
+    /// Whether a flag was given that has an effect only if the result is saved.
+    pub fn describes_result_file(&self) -> bool {
+        self.save_detailed || self.result_dir.is_some() || self.result_filename.is_some()
+    }
+
+    /// Returns where the result is saved, if it is. `default_name` stands in for `--result-filename`.
+    pub fn result_path(&self, default_name: &str) -> Option<PathBuf> {
+        let name = self.result_filename.clone().unwrap_or(default_name.into());
+        self.saves_result().then(|| self.result_dir.clone().unwrap_or_default().join(name))
+    }
 }
 
 fn write_goodput<S: Serializer>(limits: &[(Metric, Nanos)], out: S) -> Result<S::Ok, S::Error> {

@@ -26,20 +26,20 @@ pub struct ServerSettings {
     pub endpoint_type: Option<String>,
     /// The server's URL, with or without /v1; replaces --host and --port. Several servers share the
     /// requests and the concurrency evenly
-    #[arg(long, value_name = "URL", num_args = 1.., action = ArgAction::Set)]
+    #[arg(long, value_name = "URL", num_args = 1.., action = ArgAction::Set, group = Tag::PerRank)]
     pub base_url: Vec<String>,
     /// FastDeploy's way to give several servers
     #[arg(long, value_name = "HOST:PORT", num_args = 1.., action = ArgAction::Set)]
-    #[arg(value_delimiter = ',', value_parser = values::trimmed, hide = true)]
+    #[arg(value_delimiter = ',', value_parser = values::trimmed, hide = true, group = Tag::PerRank)]
     pub ip_list: Vec<String>,
     /// Accepted for compatibility with vllm-omni. It has no effect, since the backend decides
     #[arg(long, hide = true)]
     pub omni: bool,
     /// The server's host, over plain HTTP
-    #[arg(long, value_name = "HOST", default_value = "127.0.0.1")]
+    #[arg(long, value_name = "HOST", default_value = "127.0.0.1", group = Tag::PerRank)]
     pub host: String,
     /// The server's port [default: 8000]
-    #[arg(long, value_name = "PORT", value_parser = values::whole::<u16>)]
+    #[arg(long, value_name = "PORT", value_parser = values::whole::<u16>, group = Tag::PerRank)]
     pub port: Option<u16>,
     /// The path to post to [default: the backend's own]
     #[arg(long, value_name = "PATH")]
@@ -59,17 +59,17 @@ pub struct ServerSettings {
     pub lora_assignment: LoraAssignment,
     /// The key to send [default: $OPENAI_API_KEY, or $ANTHROPIC_API_KEY for that backend or host]
     #[arg(long, value_name = "KEY", allow_hyphen_values = true)]
-    #[arg(groups = [Tag::PerClass, Tag::Secret])]
+    #[arg(groups = [Tag::PerRank, Tag::PerClass, Tag::Secret])]
     pub api_key: Option<String>,
     /// Headers for every request
     #[arg(long, value_name = "NAME=VALUE", num_args = 1..)]
-    #[arg(groups = [Tag::PerClass, Tag::Secret, Tag::KeyEqualsValue])]
+    #[arg(groups = [Tag::PerRank, Tag::PerClass, Tag::Secret, Tag::KeyEqualsValue])]
     pub header: Vec<String>,
     /// Send each session's id in this header, so that a router can keep it on one replica
     #[arg(long, value_name = "NAME", value_parser = values::header_name, group = Tag::PerClass)]
     pub session_header: Option<String>,
     /// Also trust the certificates in this PEM file
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", group = Tag::PerRank)]
     #[serde(serialize_with = "write::path")]
     pub ca_cert: Option<PathBuf>,
     /// Do not check the server's certificate

@@ -3,6 +3,7 @@
 use std::io;
 
 use plotters::coord::types::RangedCoordf64;
+use plotters::element::DashedPathElement;
 use plotters::prelude::*;
 
 /// The colours of lines. Each is legible on both a light and a dark page.
@@ -197,14 +198,11 @@ impl Chart {
                 Some(Rectangle::new(*path.first_chunk()?, colour.mix(0.35).filled()))
             })),
             Look::Hairlines => plot.draw_series(paths(colour.mix(0.25).into())),
-            Look::Dashes => plot.draw_series(it.paths.iter().map(|path| {
-                plotters::element::DashedPathElement::new(
-                    path.clone(),
-                    5,
-                    4,
-                    colour.stroke_width(1),
-                )
-            })),
+            Look::Dashes => plot.draw_series(
+                it.paths
+                    .iter()
+                    .map(|path| DashedPathElement::new(path.clone(), 5, 4, colour.stroke_width(1))),
+            ),
             Look::Rings => plot.draw_series(circles(7, colour.into())),
             Look::Crosses => plot.draw_series(it.points().map(|at| Cross::new(at, 6, colour))),
         }?;

@@ -13,7 +13,7 @@ pub struct PacketClock {
     /// How many loops want a ring.
     loops: usize,
     /// Why a loop has no ring, although it wanted one.
-    obstacle: Option<NoPackets>,
+    pub obstacle: Option<NoPackets>,
 }
 
 impl PacketClock {
@@ -32,15 +32,14 @@ impl PacketClock {
         match self.choice {
             ClockChoice::Kernel | ClockChoice::User => Ok(None),
             ClockChoice::Packet => Ring::open(streams, self.loops).map(Some),
-            ClockChoice::Auto => Ok(Ring::open(streams, self.loops)
-                .inspect_err(|error| {
-                    log::debug!("no packet clock: {error}");
-                    self.obstacle = Some(match error.kind() {
-                        io::ErrorKind::PermissionDenied => NoPackets::NoCapability,
-                        _ => NoPackets::Unsupported,
-                    });
-                })
-                .ok()),
+            ClockChoice::Auto => Ring::open(streams, self.loops).map(Some).or_else(|error| {
+                log::debug!("no packet clock: {error}");
+                self.obstacle = Some(match error.kind() {
+                    io::ErrorKind::PermissionDenied => NoPackets::NoCapability,
+                    _ => NoPackets::Unsupported,
+                });
+                Ok(None)
+            }),
         }
     }
 
@@ -57,9 +56,5 @@ impl PacketClock {
     /// Whether every loop has its ring.
     pub fn is_used(&self) -> bool {
         matches!(self.choice, ClockChoice::Auto | ClockChoice::Packet) && self.obstacle.is_none()
-    }
-
-    pub fn obstacle(&self) -> Option<NoPackets> {
-        self.obstacle
     }
 }

@@ -3,18 +3,24 @@
 use std::borrow::Cow;
 use std::io;
 
-use super::peers::RendezvousError;
+use super::config::ConfigError;
+use super::plan::PlanError;
+use super::rendezvous::RendezvousError;
 use crate::engine::OPENING_REQUESTS;
-use crate::metrics::NoPackets;
+use crate::metrics::{NoPackets, ReadError, ShardFlaw};
 use crate::net::TrustError;
 use crate::protocol::hint_for;
 use crate::record::{Failure, FailureKind, Nanos};
 use crate::render::files::OutputError;
 use crate::workload::{DatasetError, TokenizerError};
 
-/// Why a run could not start, stopped early, or did not pass.
+/// Why a run could not start, stopped early, did not pass, or could not be rebuilt from its records.
 #[derive(Debug, thiserror::Error)]
 pub enum RunError {
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    #[error(transparent)]
+    Plan(#[from] PlanError),
     #[error("cannot reach {origin}: {}{}", .failure.message, unreachable_remedy(.failure))]
     Unreachable { origin: String, failure: Failure },
     #[error("cannot find out which model {origin} serves ({failure}). {}", lookup_remedy(.failure))]
@@ -59,6 +65,10 @@ pub enum RunError {
     System(#[from] io::Error),
     #[error(transparent)]
     Output(#[from] OutputError),
+    #[error(transparent)]
+    Read(#[from] ReadError),
+    #[error("{}. The folder should hold one whole file for each rank of one run", .0.iter().map(ShardFlaw::to_string).collect::<Vec<_>>().join("; "))]
+    Shards(Vec<ShardFlaw>),
     #[error("interrupted")]
     Interrupted,
     #[error(

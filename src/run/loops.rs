@@ -19,7 +19,7 @@ use crate::workload::Request;
 use crate::workload::sessions::builder;
 
 /// How one phase of a run is carried out.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct PhasePlan {
     /// Sockets to connect before the clock starts.
     pub ahead: usize,
@@ -116,13 +116,7 @@ impl EventLoops {
         interrupt: &Arc<AtomicBool>,
     ) -> io::Result<Vec<Failure>> {
         let ahead = usize::try_from(count).unwrap_or(usize::MAX).min(self.slots);
-        let phase = PhasePlan {
-            ahead,
-            spares: 0,
-            duration: None,
-            longest_idle: None,
-            opens_with_warm_up: false,
-        };
+        let phase = PhasePlan { ahead, ..PhasePlan::default() };
         let control = Control::new(Arc::clone(interrupt));
         let loaded = self.load(requests, phase, &control)?;
         let (failures, _, breakdown) = self.run(loaded, None, &control, |_, records| {
@@ -187,30 +181,24 @@ impl EventLoops {
                     let origin =
                         if handover.is_some() { sys::now() } else { *origin.get_or_init(sys::now) };
                     let cutoff = phase.duration.map_or(Instant::NEVER, |span| origin + span);
-                    Engine::run(
-                        engine,
-                        Phase {
-                            intake,
-                            records,
-                            control,
-                            slots: own_slots,
-                            sockets,
-                            orders,
-                            longest_idle: phase.longest_idle,
-                            spares,
-                            origin,
-                            cutoff,
-                            handover,
-                        },
-                    )
+                    let phase = Phase {
+                        intake,
+                        records,
+                        control,
+                        slots: own_slots,
+                        sockets,
+                        orders,
+                        longest_idle: phase.longest_idle,
+                        spares,
+                        origin,
+                        cutoff,
+                        handover,
+                    };
+                    Engine::run(engine, phase)
                 })
             };
-            let started: Vec<_> = engines
-                .iter_mut()
-                .map(|(place, engine)| (*place, engine))
-                .enumerate()
-                .map(start_loop)
-                .collect();
+            let placed = engines.iter_mut().map(|(place, engine)| (*place, engine));
+            let started: Vec<_> = placed.enumerate().map(start_loop).collect();
             drop((intakes, sender, orders));
             let (mut stats, mut breakdown) = (LoopStats::default(), None);
             for handle in started {

@@ -8,13 +8,13 @@ use super::error::RunError;
 use super::loops::{EventLoops, PhasePlan};
 use super::note::RunNote;
 use super::output::{Expected, LiveOutput};
-use super::peers::Peers;
 use super::plan::Plan;
 use super::pool_size::PoolSize;
 use super::prepare::Prepared;
+use super::rendezvous::Rendezvous;
 use super::schedule::{arrivals, rate_changes};
 use super::server::{
-    PowerMeter, Profilers, Sampler, ServerClient, flush_caches, monitored, without_secrets,
+    Profilers, Sampler, ServerClient, flush_caches, meter_power, monitored, without_secrets,
 };
 use crate::engine::{Control, as_warm_up};
 use crate::metrics::{
@@ -37,32 +37,24 @@ const WARM_UP_LIMIT: Tokens = Tokens(128);
 
 /// Warms up and measures. Setting `interrupt` ends the run early, with what has been measured.
 pub fn measure(
+    plan: &Plan,
     prepared: Prepared<'_>,
     live: &mut LiveOutput,
     observer: &mut dyn Observer,
-    mut peers: Option<Box<dyn Peers>>,
+    mut peers: Option<Rendezvous>,
     profilers: &mut Profilers<'_>,
     interrupt: &Arc<AtomicBool>,
 ) -> Result<RunResult, RunError> {
-    let Prepared {
-        mut facts,
-        plan,
-        mut servers,
-        renderer,
-        tokenizer,
-        workload,
-        pool_size,
-        fingerprint,
-        total,
-    } = prepared;
-    if let Some((peers, fingerprint)) = peers.as_mut().zip(fingerprint) {
+    let Prepared { mut facts, mut servers, renderer, tokenizer, workload, pool_size, .. } =
+        prepared;
+    if let Some((peers, fingerprint)) = peers.as_mut().zip(prepared.fingerprint) {
         peers.compare_tokenizers(fingerprint, interrupt)?;
     }
     let load = &plan.load;
     let keeper = plan.policy.kernel_stamps.then(sys::StampKeeper::start).and_then(Result::ok);
     let (control, mut notes) = (Control::new(Arc::clone(interrupt)), Vec::new());
-    if plan.output.progress {
-        live.show_progress(Expected {
+    if !plan.output.recording.disable_tqdm {
+        live.wants_progress = Some(Expected {
             point: plan.output.point.clone(),
             requests: facts.requests.filter(|_| !facts.is_multi_turn),
             in_flight: Arc::clone(&control.in_flight),
@@ -70,9 +62,9 @@ pub fn measure(
     }
     // Warm-ups that overlap the run are in flight too, but give no record.
     if !load.warmup_overlap {
-        live.watch(&control.in_flight);
+        live.in_flight = Arc::clone(&control.in_flight);
     }
-    let count = total.unwrap_or(u64::MAX);
+    let count = prepared.total.unwrap_or(u64::MAX);
     // Without a schedule or a concurrency limit, every request is due at the start.
     let at_once = load.max_concurrency.is_none().then_some(Nanos::ZERO);
     let mut samples = workload.samples;
@@ -81,20 +73,17 @@ pub fn measure(
     let mut samples = primed.into_iter().chain(samples).peekable();
     let typical_lengths = samples.peek().map(|first| first.lengths).unwrap_or_default();
     let typical_clip = samples.peek().and_then(|first| first.prompt.clip_length());
+    let with_due_time =
+        |request: Request| Request { due_after: request.due_after.or(at_once), ..request };
     let requests = renderer.clone().requests(samples, count, arrivals(plan, count));
-    let mut requests = requests
-        .map(|mut request| {
-            request.due_after = request.due_after.or(at_once);
-            request
-        })
-        .peekable();
+    let mut requests = requests.map(with_due_time).peekable();
     let (first_lengths, first_due) =
         requests.peek().map(|first| (first.asked, first.due_after)).unwrap_or_default();
 
     log::debug!("connecting to {} servers", servers.len());
     let mut clock = PacketClock::new(plan.loops.clock, plan.loops.count.max(servers.len()));
     let connected = connect(&mut servers, plan, pool_size, &mut clock, &control)?;
-    (facts.packet_stamps, facts.no_packets) = (clock.is_used(), clock.obstacle());
+    (facts.packet_stamps, facts.no_packets) = (clock.is_used(), clock.obstacle);
     facts.monitored = Some(monitored(plan));
     facts.first_due = first_due.unwrap_or_default();
     facts.kernel_stamps = keeper.as_ref().is_some_and(|keeper| keeper.is_stamping);
@@ -149,9 +138,9 @@ pub fn measure(
     let near_start = agreed.map(|wall| await_start(wall, BASELINE_LEAD, &control).instant);
     let journal = Journal::default();
     if !(plan.server_metrics.is_empty() && plan.gpu_metrics.is_empty()) {
-        live.carry_samples(&journal);
+        live.journal = Some(journal.clone());
     }
-    let meter = PowerMeter::begin(plan, &journal, interrupt);
+    let meter = meter_power(plan, &journal, interrupt);
     let sampler =
         Sampler::begin(plan, &journal, near_start.map(|at| Instant(at.0 - LEAD)), interrupt);
     let agreed = agreed.map(|wall| await_start(wall, LEAD, &control));
@@ -248,11 +237,10 @@ fn connect(
     clock: &mut PacketClock,
     control: &Control,
 ) -> std::io::Result<Result<EventLoops, (usize, Failure)>> {
-    let configs = servers
-        .iter_mut()
-        .enumerate()
-        .map(|(nth, server)| server.loop_config().map_err(|failure| (nth, failure)));
-    match configs.collect::<Result<Vec<_>, _>>() {
+    let config = |(nth, server): (_, &mut ServerClient<'_>)| {
+        server.loop_config().map_err(|failure| (nth, failure))
+    };
+    match servers.iter_mut().enumerate().map(config).collect::<Result<Vec<_>, _>>() {
         Ok(configs) => EventLoops::connect(&configs, &plan.loops, pool_size, clock, control),
         Err(unresolved) => Ok(Err(unresolved)),
     }

@@ -47,15 +47,13 @@ impl PoolSize {
             .max(targets);
 
         let reserved = RESERVED_FILES + FILES_PER_LOOP * plan.loops.count.max(targets);
-        let widest = match load.connections.map(|count| shard.share_of(count)) {
-            Some(count) => wanted.saturating_mul(width).min(count),
-            None => wanted.saturating_mul(width).min(MOST_SOCKETS),
-        };
-        let limit = sys::reserve_files(widest.max(wanted).saturating_add(reserved));
+        let most_sockets = load.connections.map_or(MOST_SOCKETS, |count| shard.share_of(count));
+        let widest = wanted.saturating_mul(width).min(most_sockets).max(wanted);
+        let limit = sys::reserve_files(widest.saturating_add(reserved));
         let ports = sys::local_port_count().unwrap_or(u16::MAX.into());
         let allowed =
             |count: usize| count.min(limit.saturating_sub(reserved)).min(ports).max(targets);
-        let (slots, sockets) = (allowed(wanted), allowed(widest.max(wanted)));
+        let (slots, sockets) = (allowed(wanted), allowed(widest));
         match asked {
             Some((_, flag)) if wanted > ports => {
                 return Err(RunError::PortLimit { wanted, ports, flag });
@@ -77,11 +75,7 @@ impl PoolSize {
         };
         let measured = requests.filter(|_| !load.warmup_overlap);
         let measured = measured.and_then(|n| usize::try_from(n).ok()).unwrap_or(usize::MAX);
-        Ok(Self {
-            slots,
-            sockets,
-            ahead: if spares > 0 { spares } else { slots }.min(slots).min(measured),
-            spares,
-        })
+        let ahead = if spares > 0 { spares } else { slots }.min(slots).min(measured);
+        Ok(Self { slots, sockets, ahead, spares })
     }
 }

@@ -25,7 +25,6 @@ use crate::workload::{Cancelling, Models, Renderer, Tokenizer, Workload, Workloa
 /// A run whose server is known and whose dataset is loaded.
 pub struct Prepared<'a> {
     pub facts: Facts,
-    pub plan: &'a Plan,
     pub servers: Vec<ServerClient<'a>>,
     pub renderer: Renderer,
     pub tokenizer: Option<Tokenizer>,
@@ -93,17 +92,7 @@ impl<'a> Prepared<'a> {
             ..planned_facts(plan)
         };
         mask_facts(&mut facts, &plan.secrets);
-        Ok(Self {
-            facts,
-            plan,
-            servers,
-            renderer,
-            tokenizer,
-            fingerprint,
-            workload,
-            pool_size,
-            total,
-        })
+        Ok(Self { facts, servers, renderer, tokenizer, fingerprint, workload, pool_size, total })
     }
 }
 
@@ -129,8 +118,8 @@ fn planned_facts(plan: &Plan) -> Facts {
         version: env!("CARGO_PKG_VERSION").to_owned(),
         command: Some(command_line("run", &plan.given)),
         spec: Some(plan.given.clone()),
-        label: plan.output.label.clone(),
-        metadata: plan.output.metadata.clone(),
+        label: plan.output.report.label.clone(),
+        metadata: plan.output.report.metadata.clone(),
         targets: plan.targets.iter().map(|target| target.origin()).collect(),
         backend: plan.backend.clone(),
         takes_messages: plan.dialect.input == Input::Messages,
@@ -169,11 +158,7 @@ fn renderer(plan: &Plan, run: &Plan, served: &str) -> Renderer {
     let names = vec![own_name.map_or(served, String::as_str).to_owned()];
     let cancelling = |(share, after)| Cancelling { share, after, seed: plan.seeds.shape };
     Renderer {
-        heads: plan
-            .targets
-            .iter()
-            .map(|target| target.head(&Method::POST, &target.endpoint))
-            .collect(),
+        heads: plan.targets.iter().map(|it| it.head(&Method::POST, &it.endpoint)).collect(),
         dialect: plan.dialect,
         models: plan.adapters.clone().unwrap_or(Models { names, seed: None }),
         options: plan.body.clone(),

@@ -39,21 +39,20 @@ pub struct Preview {
 }
 
 /// Finds what `--dry-run` shows. It fails where a run would fail to start, and writes no file.
-pub fn preview(plan: &Plan, listener: &mut dyn Listener) -> Result<Preview, RunError> {
+pub fn preview(plan: &Plan, listener: &dyn Listener) -> Result<Preview, RunError> {
     check_paths(plan, &Paths::default())?;
     let never = std::sync::Arc::default();
     let prepared = Prepared::new(plan, &never)?;
     prepared.facts.notes.iter().for_each(|note| listener.handle_note(note));
-    Ok(draw(prepared))
+    Ok(draw(plan, prepared))
 }
 
 /// Draws the requests that the run would send, and adds up their lengths.
-fn draw(prepared: Prepared<'_>) -> Preview {
+fn draw(plan: &Plan, prepared: Prepared<'_>) -> Preview {
     let count = prepared.total.unwrap_or(OPEN_ENDED_SAMPLES);
-    let arrivals = super::schedule::arrivals(prepared.plan, count);
+    let arrivals = super::schedule::arrivals(plan, count);
     let (mut inputs, mut outputs) = (Vec::new(), Vec::new());
-    let mut preview =
-        Preview { of_classes: vec![0; prepared.plan.classes.len()], ..Preview::default() };
+    let mut preview = Preview { of_classes: vec![0; plan.classes.len()], ..Preview::default() };
     let mut requests = prepared.renderer.requests(prepared.workload.samples, count, arrivals);
     while preview.requests < MOST_REQUESTS
         && let Some(request) = requests.next()

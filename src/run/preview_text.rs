@@ -110,12 +110,8 @@ fn without_audio(request: &[u8]) -> String {
     let text = String::from_utf8_lossy;
     match start.zip(memmem::rfind(request, b"\r\n--")).filter(|(start, end)| start <= end) {
         Some((start, end)) => {
-            format!(
-                "{}({} bytes of WAV){}",
-                text(&request[..start]),
-                end - start,
-                text(&request[end..])
-            )
+            let (before, after) = (text(&request[..start]), text(&request[end..]));
+            format!("{before}({} bytes of WAV){after}", end - start)
         }
         None => text(request).into_owned(),
     }

@@ -1,30 +1,36 @@
 //! The steps of every run: claim the outputs, prepare, probe, warm up, measure, save, clean up.
 
-use std::path::{Path, PathBuf};
+use std::fmt::Display;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use super::config::Output;
 use super::error::RunError;
 use super::measure::measure;
-use super::output::{Content, OutputFiles, Saved};
-use super::peers::Peers;
-use super::plan::{Plan, TokenizerChoice};
+use super::output::{Content, OutputFiles};
+use super::plan::{Output, Plan, TokenizerChoice};
 use super::prepare::Prepared;
+use super::rendezvous::Rendezvous;
 use super::server::Profilers;
 use super::verdict::check_verdict;
 use crate::metrics::{Observer, Report, RunResult, Stop};
 use crate::record::Note;
-use crate::render::files::{OutputError, Paths};
+use crate::render::files::{OutputError, Paths, Written};
 use crate::workload::Tokenizer;
 
 /// Receives what the user should see, as soon as it is known. `()` ignores it all.
 pub trait Listener {
     /// Receives a note that arose before the first request, or too late for the summary.
-    fn handle_note(&mut self, _note: &Note) {}
-    /// Receives the summary, after the files have been written.
-    fn handle_summary(&mut self, _report: &Report<'_>) {}
-    fn handle_saved(&mut self, _file: &Saved) {}
+    fn handle_note(&self, _note: &Note) {}
+
+    /// Receives a line on how far a study has come.
+    fn handle_progress(&self, _line: &dyn Display) {}
+
+    /// Receives a run's summary or a study's findings, after the files have been written.
+    fn handle_answer(&self, _text: &dyn Display) {}
+
+    /// Receives a file that has been written. `what` describes it, as in "the page".
+    fn handle_saved(&self, _what: &str, _file: &Written) {}
 }
 
 impl Listener for () {}
@@ -34,11 +40,11 @@ impl Listener for () {}
 pub struct Caller<'a> {
     /// Setting this flag ends any wait, and ends the run with what has been measured so far.
     pub interrupt: Arc<AtomicBool>,
-    pub listener: Option<&'a mut dyn Listener>,
+    pub listener: Option<&'a dyn Listener>,
     /// Receives each record as its request ends.
     pub observer: Option<&'a mut dyn Observer>,
     /// The other processes of a distributed run.
-    pub peers: Option<Box<dyn Peers>>,
+    pub peers: Option<Rendezvous>,
     /// The files that a study has claimed for itself. They must have the same interrupt flag.
     pub paths: Option<&'a Paths>,
 }
@@ -46,16 +52,11 @@ pub struct Caller<'a> {
 /// A run that has been saved. It may have stopped early; [`Finished::check`] tells.
 pub struct Finished {
     pub result: RunResult,
-    pub files: Vec<Saved>,
+    /// The file that holds the result's JSON, if one was written.
+    pub file: Option<PathBuf>,
 }
 
 impl Finished {
-    /// Returns the file that holds the result's JSON, if one was written.
-    pub fn result_file(&self) -> Option<&Path> {
-        let holding = |content| self.files.iter().find(|file| file.content == content);
-        Some(&holding(Content::Result).or(holding(Content::Line))?.path)
-    }
-
     /// Fails if the run stopped before its end, unless its observer had seen enough.
     pub fn check_stop(&self) -> Result<(), RunError> {
         Err(match self.result.stop.clone() {
@@ -79,8 +80,7 @@ impl Finished {
 /// Carries out a plan, and saves its result.
 pub fn run(plan: &Plan, caller: Caller<'_>) -> Result<Finished, RunError> {
     let Caller { interrupt, listener, observer, peers, paths } = caller;
-    let (mut no_listener, mut no_observer) = ((), ());
-    let listener = listener.map_or(&mut no_listener as &mut dyn Listener, |given| given);
+    let (listener, mut no_observer) = (listener.unwrap_or(&()), ());
     let observer = observer.map_or(&mut no_observer as &mut dyn Observer, |given| given);
 
     log::debug!("claiming the outputs");
@@ -90,7 +90,8 @@ pub fn run(plan: &Plan, caller: Caller<'_>) -> Result<Finished, RunError> {
     prepared.facts.notes.iter().for_each(|note| listener.handle_note(note));
 
     let mut profilers = Profilers::new(plan, &interrupt);
-    let measured = measure(prepared, &mut files.live, observer, peers, &mut profilers, &interrupt);
+    let measured =
+        measure(plan, prepared, &mut files.live, observer, peers, &mut profilers, &interrupt);
     // The profilers are stopped whether or not measuring failed. They stop while the result is saved.
     profilers.stop();
     let mut finished = measured.and_then(|result| Ok(save(files, result, listener)?));
@@ -106,17 +107,19 @@ pub fn run(plan: &Plan, caller: Caller<'_>) -> Result<Finished, RunError> {
 pub fn save(
     mut files: OutputFiles<'_>,
     mut result: RunResult,
-    listener: &mut dyn Listener,
+    listener: &dyn Listener,
 ) -> Result<Finished, OutputError> {
     log::debug!("saving the result");
     result.cut_files = files.live.cut_files();
-    let report = Report::new(&result).with_audit(files.is_verbose());
+    let report = Report::new(&result).with_audit(files.output.report.verbose);
     let (files, trouble) = files.write(&report);
     if !matches!(result.stop, Some(Stop::Unreachable { .. })) {
-        listener.handle_summary(&report);
-        files.iter().for_each(|file| listener.handle_saved(file));
+        listener.handle_answer(&report);
+        files.iter().for_each(|(content, file)| listener.handle_saved(content.into(), file));
     }
-    trouble.map(|()| Finished { result, files })
+    let holding = |wanted| files.iter().find(|(content, _)| *content == wanted);
+    let file = holding(Content::Result).or(holding(Content::Line)).map(|(_, it)| it.path.clone());
+    trouble.map(|()| Finished { result, file })
 }
 
 /// Fails if the run's outputs would overwrite each other, an input, or a file in `claimed`. It
@@ -134,11 +137,6 @@ pub fn inputs(plan: &Plan) -> Vec<PathBuf> {
     };
     let tokenizer = tokenizer.into_iter().flat_map(|name| Tokenizer::local_files(name));
     let of_classes = plan.classes.iter().flat_map(|class| inputs(&class.plan));
-    plan.inputs
-        .iter()
-        .chain(&plan.trust.ca_file)
-        .cloned()
-        .chain(tokenizer)
-        .chain(of_classes)
-        .collect()
+    let named = plan.inputs.iter().chain(&plan.trust.ca_file).cloned();
+    named.chain(tokenizer).chain(of_classes).collect()
 }

@@ -1,7 +1,7 @@
 //! Turns a verdict into the error that sets the exit status. Every command uses the same rule.
 
-use super::config::Output;
 use super::error::RunError;
+use super::plan::Output;
 use crate::record::{ConcernKind, Verdict};
 
 /// Fails if no request succeeded, a limit was broken, or `--fail-if-client-limited` applies. Failed
@@ -9,7 +9,7 @@ use crate::record::{ConcernKind, Verdict};
 pub fn check_verdict(verdict: &Verdict, output: &Output) -> Result<(), RunError> {
     if verdict.has(ConcernKind::NoSuccess) {
         Err(RunError::NoSuccess)
-    } else if output.fail_if_client_limited && verdict.has(ConcernKind::ClientLimited) {
+    } else if output.report.fail_if_client_limited && verdict.has(ConcernKind::ClientLimited) {
         Err(RunError::ClientLimited)
     } else {
         check_limits(verdict)

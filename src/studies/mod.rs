@@ -14,19 +14,15 @@ mod sweep;
 #[cfg(test)]
 mod tests;
 
-use std::fmt::Display;
 use std::path::PathBuf;
 
 pub use self::settings::{Command, StudyConfig};
 pub use self::study::Study;
-use self::sweep::GridError;
+use self::sweep::MAX_CELLS;
 use crate::analysis::MeasuredRun;
 use crate::metrics::Observer;
-use crate::record::Note;
-use crate::render::files::{OutputError, Written};
 use crate::run::RunError;
-use crate::run::config::{Config, ConfigError};
-use crate::run::plan::PlanError;
+use crate::run::config::Config;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StudyError {
@@ -40,16 +36,14 @@ pub enum StudyError {
     UnusedList(String),
     #[error("the same sweep is running, and holds {}. Wait for it, or give another --result-dir", .0.display())]
     Running(PathBuf),
+    #[error(
+        "--paired needs lists of one length, but --{0} has {1} values and --{2} has {3}. Give each as many, or just one"
+    )]
+    Unpaired(String, usize, String, usize),
+    #[error("the lists make more than {MAX_CELLS} points. Shorten them, or add --paired")]
+    TooManyPoints,
     #[error(transparent)]
-    Grid(#[from] GridError),
-    #[error(transparent)]
-    Config(#[from] ConfigError),
-    #[error(transparent)]
-    Plan(#[from] PlanError),
-    #[error(transparent)]
-    Output(#[from] OutputError),
-    #[error(transparent)]
-    Run(#[from] RunError),
+    Run(RunError),
     #[error(
         "the server went from the model {before} to {now}, so the study ends here. Start it again"
     )]
@@ -58,12 +52,10 @@ pub enum StudyError {
     Mock(std::io::Error),
 }
 
-/// Shows a study's progress and its answer to the user.
-pub trait StudyListener {
-    fn handle_progress(&self, line: &dyn Display);
-    fn handle_note(&self, note: &Note);
-    fn handle_answer(&self, text: &dyn Display);
-    fn handle_saved(&self, what: &str, file: &Written);
+impl<E: Into<RunError>> From<E> for StudyError {
+    fn from(error: E) -> Self {
+        Self::Run(error.into())
+    }
 }
 
 /// One run of a study.
@@ -75,12 +67,10 @@ pub struct Point {
 
 /// Runs the points of a study. Tests put a simulated server behind it.
 pub trait Runner {
-    /// What ends the study, such as an interrupt.
-    type Error;
-
+    /// An error, such as an interrupt, ends the study.
     fn measure(
         &mut self,
         point: &Point,
         observer: &mut dyn Observer,
-    ) -> Result<MeasuredRun, Self::Error>;
+    ) -> Result<MeasuredRun, StudyError>;
 }

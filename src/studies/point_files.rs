@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::record::{Nanos, WallTime};
 use crate::render::files::{OutputError, Paths};
 use crate::render::vllm_date;
-use crate::run::config::{Output, with_label};
+use crate::run::plan::{Output, with_label};
 use crate::sys::atomic_file;
 
 const FLAGS: &str = "--records and --hdr-log";
@@ -40,7 +40,7 @@ impl FileVersion {
 impl PointFiles {
     pub fn of(output: &Output) -> Self {
         // A device such as /dev/null gets no point's name, and so is never moved aside.
-        let given = [&output.records, &output.hdr_log].into_iter().flatten();
+        let given = [&output.recording.records, &output.report.hdr_log].into_iter().flatten();
         Self(given.filter(|path| with_label(path, "name") != **path).cloned().collect())
     }
 
@@ -57,14 +57,11 @@ impl PointFiles {
         let mut paths = claimed.clone();
         self.of_point(name).try_for_each(|path| {
             paths.add_output(&path)?;
-            match path.is_dir() {
-                true => Err(OutputError::Unwritable {
-                    path,
-                    cause: ErrorKind::IsADirectory.into(),
-                    flags: FLAGS,
-                }),
-                false => Ok(()),
+            if path.is_dir() {
+                let cause = ErrorKind::IsADirectory.into();
+                return Err(OutputError::Unwritable { path, cause, flags: FLAGS });
             }
+            Ok(())
         })
     }
 

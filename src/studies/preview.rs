@@ -3,11 +3,11 @@
 use std::fmt::Write;
 
 use super::runner::{FirstNotes, own_flags};
-use super::{Point, StudyError, StudyListener};
+use super::{Point, StudyError};
 use crate::record::Given;
 use crate::render::Grid;
 use crate::run::plan::Plan;
-use crate::run::{self, preview_text};
+use crate::run::{self, Listener, preview_text};
 
 /// Shows the first point in full, and a line for each. Each point is run `repeats` times.
 /// `later_points` describes the points that depend on earlier results, if there are any.
@@ -16,15 +16,15 @@ pub fn show(
     repeats: u64,
     later_points: Option<&str>,
     shared: &Given,
-    listener: &dyn StudyListener,
+    listener: &dyn Listener,
 ) -> Result<(), StudyError> {
-    let mut first_notes = FirstNotes::to(listener);
+    let first_notes = FirstNotes::to(listener);
     let titles = ["Point", "Settings", "Requests", "Input tokens", "Output tokens"];
     let mut table = vec![Vec::from(titles.map(str::to_owned))];
     let (mut requests, mut is_cut, mut first) = (0_u64, false, None);
     for point in points {
         let plan = Plan::new(&point.config)?;
-        let preview = run::preview(&plan, &mut first_notes)?;
+        let preview = run::preview(&plan, &first_notes)?;
         let counts = [preview.requests, preview.totals.input.0, preview.totals.output.0];
         let counts =
             counts.map(|count| if preview.is_cut { "open".to_owned() } else { count.to_string() });

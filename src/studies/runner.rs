@@ -1,5 +1,6 @@
 //! Runs a study's points as `tokenwire run` would, keeps their results, and writes its findings.
 
+use std::cell::RefCell;
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -13,7 +14,7 @@ use super::point_files::{EarlierAccess, FileVersion, PointFiles, move_aside};
 use super::resume_file::{FinishedPoint, ResumeFile};
 use super::settings::{Command, StudyConfig};
 use super::sweep::Axis;
-use super::{Point, Runner, StudyError, StudyListener};
+use super::{Point, Runner, StudyError};
 use crate::analysis::judge::EvidenceCollector;
 use crate::analysis::{Exports, Findings, Format, Invocation, MeasuredRun};
 use crate::metrics::{
@@ -23,9 +24,9 @@ use crate::net::redaction;
 use crate::record::{self, Concern, ConcernKind, Given, Note, Verdict, digest};
 use crate::render::files::{Earlier, OutputError, Paths};
 use crate::render::vllm_date;
-use crate::run::config::{Config, Configurable, Output, Save, with_label};
-use crate::run::plan::Plan;
-use crate::run::{self, Caller, Listener, RunError};
+use crate::run::config::{Config, Configurable};
+use crate::run::plan::{Output, Plan, with_label};
+use crate::run::{self, Caller, Finished, Listener, RunError};
 use crate::sys;
 
 /// The [`Runner`] of real studies. It owns all files that a study writes.
@@ -60,19 +61,19 @@ pub struct StudyRunner<'a> {
 
 /// Passes each note on only the first time that a run has it.
 pub struct FirstNotes<'a> {
-    listener: &'a dyn StudyListener,
-    notes: HashSet<Note>,
+    listener: &'a dyn Listener,
+    notes: RefCell<HashSet<Note>>,
 }
 
 impl<'a> FirstNotes<'a> {
-    pub fn to(listener: &'a dyn StudyListener) -> Self {
-        Self { listener, notes: HashSet::new() }
+    pub fn to(listener: &'a dyn Listener) -> Self {
+        Self { listener, notes: RefCell::default() }
     }
 }
 
 impl Listener for FirstNotes<'_> {
-    fn handle_note(&mut self, note: &Note) {
-        if self.notes.insert(note.clone()) {
+    fn handle_note(&self, note: &Note) {
+        if self.notes.borrow_mut().insert(note.clone()) {
             self.listener.handle_note(note);
         }
     }
@@ -85,42 +86,34 @@ impl<'a> StudyRunner<'a> {
         base: &Config,
         sample: &Plan,
         interrupt: &Arc<AtomicBool>,
-        listener: &'a dyn StudyListener,
+        listener: &'a dyn Listener,
     ) -> Result<Self, StudyError> {
         let command = given.command;
         run::check_paths(sample, &Paths::default())?;
-        let (output, mut paths) =
-            (&sample.output, Paths::new(interrupt).reading(run::inputs(sample)));
-        let tables = output.save.as_ref().map(|save| {
-            let json = save
-                .folder
-                .join(save.file_name.clone().unwrap_or(format!("{command}.json").into()));
-            let csv = Some(json.with_extension("csv"))
-                .filter(|csv| *csv != json)
-                .unwrap_or(json.with_added_extension("csv"));
-            let earlier =
-                if save.file_name.is_some() { Earlier::Replaced } else { Earlier::MovedAside };
+        let (output, report) = (&sample.output, &sample.output.report);
+        let mut paths = Paths::new(interrupt).reading(run::inputs(sample));
+        let (mut exports, mut folder) = (Exports::default(), None);
+        if let Some(json) = report.result_path(&format!("{command}.json")) {
+            let csv = Some(json.with_extension("csv")).filter(|csv| *csv != json);
+            let csv = csv.unwrap_or(json.with_added_extension("csv"));
+            let is_named = report.result_filename.is_some();
+            let earlier = if is_named { Earlier::Replaced } else { Earlier::MovedAside };
             // The user named only the JSON. An existing CSV counts as an earlier study's, and so may be
             // replaced, only if that JSON exists too.
-            let is_ours = json.exists() && !save.append;
-            let json = paths
-                .claim_result(json, if save.append { Earlier::AppendedTo } else { earlier })?;
-            Ok::<_, StudyError>([
-                json,
-                paths.claim_result(csv, if is_ours { earlier } else { Earlier::MovedAside })?,
-            ])
-        });
-        let tables = tables.transpose()?;
-        let folder = tables.as_ref().and_then(|[json, _]| {
-            Some(json.path.with_file_name(format!("{}-points", json.path.file_stem()?.display())))
-        });
-        let pages = [(Format::Html, &output.html), (Format::Markdown, &output.markdown)];
-        let mut exports = Exports::claim(&mut paths, &pages)?;
-        exports
-            .0
-            .splice(..0, [Format::Json, Format::Csv].into_iter().zip(tables.into_iter().flatten()));
+            let (earlier_json, earlier_csv) = match report.append_result {
+                true => (Earlier::AppendedTo, Earlier::MovedAside),
+                false => (earlier, if json.exists() { earlier } else { Earlier::MovedAside }),
+            };
+            let json = paths.claim_result(json, earlier_json)?;
+            let stem = json.path.file_stem();
+            folder = stem.map(|it| json.path.with_file_name(format!("{}-points", it.display())));
+            exports.0 =
+                vec![(Format::Json, json), (Format::Csv, paths.claim_result(csv, earlier_csv)?)];
+        }
+        let pages = [(Format::Html, &report.html), (Format::Markdown, &report.markdown)];
+        exports.0.extend(Exports::claim(&mut paths, &pages)?.0);
         // The points append to --output-file. It is checked now, since the first point may not be saved.
-        output.collection.iter().try_for_each(|lines| paths.clone().add_output(&lines.path))?;
+        output.recording.output_file.iter().try_for_each(|path| paths.clone().add_output(path))?;
         Ok(Self {
             command,
             given: redaction::masked_settings(given.given(), &sample.secrets),
@@ -139,14 +132,14 @@ impl<'a> StudyRunner<'a> {
             paths,
             first_notes: FirstNotes::to(listener),
             has_success: false,
-            broken_limits: vec![Vec::new(); output.assertions.len()],
+            broken_limits: vec![Vec::new(); output.report.assert.len()],
         })
     }
 
     /// Checks, before the first point is run, that no point's files clash with another file.
     pub fn check_files(&self, mut names: impl Iterator<Item = String>) -> Result<(), StudyError> {
         let mut claimed = self.paths.clone();
-        self.output.collection.iter().try_for_each(|lines| claimed.add_output(&lines.path))?;
+        self.output.recording.output_file.iter().try_for_each(|path| claimed.add_output(path))?;
         if !self.files.is_empty() {
             names.try_for_each(|name| self.files.check(&name, &claimed))?;
         }
@@ -179,12 +172,8 @@ impl<'a> StudyRunner<'a> {
 
     /// Resumes an interrupted sweep with the same `identity`, if there is one and `restart` is not set.
     pub fn mark_unfinished(&mut self, identity: u64, restart: bool) -> Result<(), StudyError> {
-        let resume_file = ResumeFile::set(
-            &self.folder.clone().unwrap_or_default(),
-            identity,
-            &self.stamp,
-            restart,
-        )?;
+        let folder = self.folder.clone().unwrap_or_default();
+        let resume_file = ResumeFile::set(&folder, identity, &self.stamp, restart)?;
         if let Some(stamp) = resume_file.earlier_stamp.clone() {
             let doubt = match self.models.digest() {
                 Some(_) => "",
@@ -220,12 +209,11 @@ impl<'a> StudyRunner<'a> {
         let detailed = std::mem::take(&mut report.save_detailed);
 
         let mut plan = Plan::new(&config)?;
-        plan.output.save = self.folder.clone().zip(name.as_ref()).map(|(folder, name)| {
-            let file_name = Some(format!("{}-{name}.json", self.stamp).into());
-            Save { folder, file_name, detailed, append: false }
-        });
+        let report = &mut plan.output.report;
+        (report.result_dir, report.save_detailed) = (self.folder.clone(), detailed);
+        report.result_filename = name.as_ref().map(|it| format!("{}-{it}.json", self.stamp).into());
+        report.save_result = self.folder.is_some() && name.is_some();
         plan.output.point.clone_from(name);
-        plan.output.collection.iter_mut().for_each(|collection| collection.detailed = detailed);
         if self.command != Command::Rounds {
             for metric in [Metric::Ttft, Metric::Tpot, Metric::E2el] {
                 plan.selection.include(Figure::Of(metric, Statistic::Percentile(99.0)));
@@ -249,7 +237,7 @@ impl<'a> StudyRunner<'a> {
             spec: Some(self.given),
             partial: ended.is_err(),
         };
-        findings.notes.retain(|it| !self.first_notes.notes.contains(&it.note));
+        findings.notes.retain(|it| !self.first_notes.notes.borrow().contains(&it.note));
         let (written, listener) = (findings.save(self.exports), self.first_notes.listener);
         listener.handle_answer(&findings.to_document());
         written.iter().flatten().for_each(|file| listener.handle_saved("the findings", file));
@@ -273,7 +261,7 @@ impl<'a> StudyRunner<'a> {
             };
             verdict.extend([Concern::new(ConcernKind::Partial, text)]);
         }
-        for (assertion, broken) in self.output.assertions.iter().zip(&self.broken_limits) {
+        for (assertion, broken) in self.output.report.assert.iter().zip(&self.broken_limits) {
             let is_kept = broken.is_empty() && ended.is_ok();
             verdict.kept_limits.extend(is_kept.then(|| assertion.text.clone()));
             verdict.extend(broken.iter().cloned());
@@ -292,7 +280,7 @@ impl<'a> StudyRunner<'a> {
         let observer = &mut Both([observer, own]);
         let caller = Caller {
             interrupt: Arc::clone(&self.interrupt),
-            listener: Some(&mut self.first_notes),
+            listener: Some(&self.first_notes),
             observer: Some(observer),
             peers: None,
             paths: Some(&self.paths),
@@ -310,19 +298,15 @@ impl<'a> StudyRunner<'a> {
             let files = files.iter().filter_map(|path| FileVersion::of(path)).collect();
             resume_file.add(&FinishedPoint { name, evidence: evidence.clone(), files })?;
         }
-        Ok(MeasuredRun {
-            file: finished.result_file().map(PathBuf::from),
-            result: finished.result.without_requests(),
-            evidence,
-        })
+        let Finished { result, file } = finished;
+        Ok(MeasuredRun { result: result.without_requests(), file, evidence })
     }
 
     /// The point's result, if an interrupted study has left it whole.
-    fn measured_earlier(&self, Output { save, point, .. }: &Output) -> Option<MeasuredRun> {
+    fn measured_earlier(&self, Output { report, point, .. }: &Output) -> Option<MeasuredRun> {
         // A point that the resume file lacks was not finished, or another model had served it.
-        let (save, point) =
-            (save.as_ref()?, self.resume_file.as_ref()?.finished.get(point.as_ref()?)?);
-        let file = save.folder.join(save.file_name.as_ref()?);
+        let point = self.resume_file.as_ref()?.finished.get(point.as_ref()?)?;
+        let file = report.result_path("")?;
         let result = read_result(&file).ok()?.0.without_requests();
         (!result.is_partial() && self.models.model_id.as_ref() == Some(&result.facts.model_id))
             .then_some(MeasuredRun { result, file: Some(file), evidence: point.evidence.clone() })
@@ -330,8 +314,6 @@ impl<'a> StudyRunner<'a> {
 }
 
 impl Runner for StudyRunner<'_> {
-    type Error = StudyError;
-
     fn measure(
         &mut self,
         point: &Point,
@@ -347,11 +329,11 @@ impl Runner for StudyRunner<'_> {
         let measured = earlier.map_or_else(|| self.run(&plan, observer), Ok)?;
         if let Some(name) = &point.name {
             let (flags, progress) = (own_flags(point, &self.shared), progress(&measured.result));
-            self.first_notes
-                .listener
-                .handle_progress(&format_args!("{name} ({flags}){when}: {progress}"));
+            let line = format_args!("{name} ({flags}){when}: {progress}");
+            self.first_notes.listener.handle_progress(&line);
             self.has_success |= measured.result.has_success();
-            for (assertion, broken) in self.output.assertions.iter().zip(&mut self.broken_limits) {
+            for (assertion, broken) in self.output.report.assert.iter().zip(&mut self.broken_limits)
+            {
                 let at_point = |it: Concern| Concern {
                     text: format!("at {name} ({flags}), {}", it.text),
                     ..it

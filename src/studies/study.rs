@@ -10,11 +10,11 @@ use super::rounds::{self, Rounds};
 use super::runner::{StudyRunner, shared_settings};
 use super::settings::{Command, StudyConfig};
 use super::sweep::{self, MAX_CELLS, Sweep, unused_list};
-use super::{StudyError, StudyListener, preview};
+use super::{StudyError, preview};
 use crate::record::values::List;
-use crate::run;
 use crate::run::config::{Config, Configurable};
 use crate::run::plan::{self, Plan};
+use crate::run::{self, Listener, RunError};
 
 /// A capacity search makes fewer trials than this.
 const MOST_TRIALS: u32 = 200;
@@ -42,10 +42,7 @@ impl Study {
         let command = given.command;
         let (mut base, search) = (given.run.clone(), given.own.capacity.search);
         let report = &mut base.report;
-        report.save_result |= command != Command::Rounds
-            || report.save_detailed
-            || report.result_dir.is_some()
-            || report.result_filename.is_some();
+        report.save_result |= command != Command::Rounds || report.describes_result_file();
         let mut sample = base.clone();
         if command == Command::Rounds {
             // A round has too few requests for a P99, so its maximum is reported.
@@ -86,7 +83,7 @@ impl Study {
         Ok(Self { given: given.clone(), base, sample, kind })
     }
 
-    fn preview(self, listener: &dyn StudyListener) -> Result<(), StudyError> {
+    fn preview(self, listener: &dyn Listener) -> Result<(), StudyError> {
         let (base, StudyConfig { own, axes, .. }) = (&self.base, &self.given);
         let (points, later_points) = match self.kind {
             Kind::Sweep(sweep) => (sweep.points(base)?, None),
@@ -102,7 +99,7 @@ impl Study {
     pub fn run(
         self,
         interrupt: &Arc<AtomicBool>,
-        listener: &dyn StudyListener,
+        listener: &dyn Listener,
     ) -> Result<(), StudyError> {
         if self.given.run.recording.dry_run {
             return self.preview(listener);
@@ -146,7 +143,8 @@ impl Study {
                 let is_whole = ended.is_ok();
                 let finished = points.finish(rounds::findings(&rounds), ended);
                 // A stored score is never measured again, so a partial one or one that broke a limit is not stored.
-                let is_sound = is_whole && matches!(finished, Ok(()) | Err(StudyError::Output(_)));
+                let is_sound = is_whole
+                    && matches!(finished, Ok(()) | Err(StudyError::Run(RunError::Output(_))));
                 let score = rounds.best().filter(|score| is_sound && *score > 0.0);
                 if let Some((file, score)) = file.zip(score) {
                     listener.handle_saved("the score", &file.write(|out| write!(out, "{score}"))?);
@@ -162,10 +160,9 @@ fn refuse_clashes(given: &StudyConfig) -> Result<(), StudyError> {
     let (command, config) = (given.command, &given.run);
     let (load, machines) = (&config.load, &config.machines);
     let (is_capacity, is_rounds) = (command == Command::Capacity, command == Command::Rounds);
-    let (elsewhere, by_rounds) = (
-        "Start `tokenwire run` on each machine, once for each point",
-        "Set the load with --rounds and --concurrent",
-    );
+    let elsewhere = "Start `tokenwire run` on each machine, once for each point";
+    let by_rounds = "Set the load with --rounds and --concurrent";
+    let not_here = "It is for `run` and `sweep`";
     let own_load = if is_rounds { by_rounds } else { "It sets the load itself" };
     let sets_load = is_capacity || is_rounds;
     let raises_concurrency = given.own.capacity.search == Search::Concurrency;
@@ -179,12 +176,8 @@ fn refuse_clashes(given: &StudyConfig) -> Result<(), StudyError> {
         (is_rounds && load.duration.is_some(), "duration", by_rounds),
         (sets_load && load.ramp_up_strategy.is_some(), "ramp-up-strategy", own_load),
         (sets_load && load.multi_turn_concurrency.is_some(), "multi-turn-concurrency", own_load),
-        (sets_load && load.warmup_overlap, "warmup-overlap", "It is for `run` and `sweep`"),
-        (
-            sets_load && config.dataset_flags.weka.scenario.is_some(),
-            "scenario",
-            "It is for `run` and `sweep`",
-        ),
+        (sets_load && load.warmup_overlap, "warmup-overlap", not_here),
+        (sets_load && config.dataset_flags.weka.scenario.is_some(), "scenario", not_here),
         (is_capacity && !config.report.assert.is_empty(), "assert", "Give the limits to --goodput"),
         (
             raises_concurrency && load.request_rate.is_some(),

@@ -67,14 +67,11 @@ pub fn choose(lines: &Lines, rank_by: RankBy) -> Option<Choice<'_>> {
     let divisor =
         |it: &Point| gpus(it) * price(it).filter(|_| rank_by == RankBy::Cost).unwrap_or(1.0);
     let served = |point: &Point| point.throughput() / divisor(point);
-    let bests = lines.all.iter().enumerate().filter_map(|(nth, line)| Some((nth, best(line)?.1)));
+    let numbered = || lines.all.iter().enumerate();
+    let bests = numbered().filter_map(|(nth, line)| Some((nth, best(line)?.1)));
     let leader = bests.max_by(|a, b| served(a.1).total_cmp(&served(b.1)));
     let doubt = match leader {
-        None => lines
-            .all
-            .iter()
-            .enumerate()
-            .find_map(|(nth, line)| Some(Doubt::about(nth, unjudged(line).next()?))),
+        None => numbered().find_map(|(nth, line)| Some(Doubt::about(nth, unjudged(line).next()?))),
         _ if mismatches(lines).iter().any(|it| it.is_decisive) => Some(Doubt::OtherWork),
         _ if !lines.is_per_gpu() && lines.points().any(|it| it.hardware.gpus.is_some()) => {
             Some(Doubt::OtherUnits)

@@ -27,6 +27,7 @@ pub struct Mismatch {
 
 /// The first mismatch of each kind.
 pub fn mismatches(lines: &Lines) -> Vec<Mismatch> {
+    let tool: fn(&Point) -> &str = |it| it.result.audit().map_or("another", |_| "tokenwire");
     let all = [
         ("mean input length", true, other_length(lines, |counts| counts.input_tokens)),
         ("mean output length", true, other_length(lines, |counts| counts.output_tokens)),
@@ -35,11 +36,7 @@ pub fn mismatches(lines: &Lines) -> Vec<Mismatch> {
         ("backend", false, other_text(lines, |it| &it.result.facts.backend)),
         ("kind of load", false, other_text(lines, |it| it.rate().map_or("no rate", |_| "a rate"))),
         ("burstiness", false, other_burstiness(lines)),
-        (
-            "measuring tool",
-            false,
-            other_text(lines, |it| it.result.audit().map_or("another", |_| "tokenwire")),
-        ),
+        ("measuring tool", false, other_text(lines, tool)),
     ];
     let found = |(what, is_decisive, sides): (&str, _, Option<Sides>)| {
         Some(Mismatch { what: what.to_owned(), is_decisive, sides: sides? })

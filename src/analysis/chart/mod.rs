@@ -98,11 +98,8 @@ impl Lines {
             let varies = |setting: &Setting| holders[setting] < points.len();
             let is_closed = points.iter().any(|it| it.concurrency() != points[0].concurrency());
             let tells_apart = |it: &Setting| (is_closed || it.0 != point::RATE) && varies(it);
-            let keys = Vec::from_iter(
-                points
-                    .iter()
-                    .map(|it| Vec::from_iter(it.settings().into_iter().filter(tells_apart))),
-            );
+            let key = |it: &Point| Vec::from_iter(it.settings().into_iter().filter(tells_apart));
+            let keys = Vec::from_iter(points.iter().map(key));
             grouped(keys.into_iter().zip(points)).into_iter().map(move |(settings, mut points)| {
                 points.sort_by(|a, b| {
                     a.load_order().partial_cmp(&b.load_order()).unwrap_or(std::cmp::Ordering::Equal)

@@ -1,7 +1,7 @@
 //! The drawings of `tokenwire chart`.
 
-use super::Lines;
 use super::point::Point;
+use super::{Line, Lines};
 use crate::metrics::{Metric, Statistic, Total, names};
 use crate::render::{Chart, Look, Series};
 
@@ -16,13 +16,10 @@ fn marked(lines: &Lines, position: impl Fn(&Point) -> Option<(f64, f64)>) -> Vec
     let marks = |name, look, is_marked: fn(&Point) -> bool| {
         Series::of(name, look, [lines.points().filter(|it| is_marked(it)).filter_map(&position)])
     };
-    let own = lines
-        .all
-        .iter()
-        .map(|line| Series::line(line.name(), line.points.iter().filter_map(&position)));
+    let line = |line: &Line| Series::line(line.name(), line.points.iter().filter_map(&position));
     let limited = marks("client-limited", Look::Rings, |it| it.result.is_client_limited());
-    own.chain([limited, marks("failed requests, or cut short", Look::Crosses, Point::is_failing)])
-        .collect()
+    let failing = marks("failed requests, or cut short", Look::Crosses, Point::is_failing);
+    lines.all.iter().map(line).chain([limited, failing]).collect()
 }
 
 fn by_speed(title: &str, series: Vec<Series>) -> Chart {
@@ -33,21 +30,14 @@ fn against_speed(lines: &Lines) -> Chart {
     let divisor = lines.divisor();
     let mut series = marked(lines, |point| point.position(divisor(point)));
     series.push(Series::of("Pareto front", Look::Dashes, [lines.front()]));
-    by_speed(
-        if lines.is_per_gpu() {
-            "Output tokens per second per GPU"
-        } else {
-            "Output tokens per second"
-        },
-        series,
-    )
+    let unit = if lines.is_per_gpu() { " per GPU" } else { "" };
+    by_speed(&format!("Output tokens per second{unit}"), series)
 }
 
 fn cost_against_speed(lines: &Lines) -> Chart {
     let position = |it: &Point| {
-        it.result
-            .total(Total::OutputThroughputPerUser)
-            .zip(it.result.total(Total::CostPerMillionOutputTokens))
+        let speed = it.result.total(Total::OutputThroughputPerUser);
+        speed.zip(it.result.total(Total::CostPerMillionOutputTokens))
     };
     by_speed("Cost per million output tokens", marked(lines, position))
 }
@@ -67,13 +57,8 @@ fn against_load(lines: &Lines, metric: Metric) -> Chart {
         marked(lines, |point| load(point).zip(point.latency(metric, Statistic::Percentile(99.0))));
     let limit = lines.limits.and_then(|limits| limits.all().find(|it| it.0 == metric)?.1);
     let ends = limit.zip(lines.points().filter_map(load).reduce(f64::max));
-    series.push(Series::of(
-        "limit",
-        Look::Dashes,
-        ends.map(|(y, x)| [0.0, x].map(|x| (x, y.as_millis_f64()))),
-    ));
-    Chart {
-        size: (520, 280),
-        ..Chart::new(format!("P99 {} (ms)", names::names(metric).1), x_title, series)
-    }
+    let path = ends.map(|(y, x)| [0.0, x].map(|x| (x, y.as_millis_f64())));
+    series.push(Series::of("limit", Look::Dashes, path));
+    let title = format!("P99 {} (ms)", names::names(metric).1);
+    Chart { size: (520, 280), ..Chart::new(title, x_title, series) }
 }

@@ -48,10 +48,8 @@ impl Point {
             [Total::OutputThroughput, Total::TokenThroughput].map(|it| result.total(it));
         let speed =
             result.figure(Figure::Of(Metric::Tpot, Statistic::Median)).and_then(speed_per_user);
-        let mut derived = cost_figures(
-            hardware,
-            [output, all.zip(output).map(|(all, output)| all - output), all],
-        );
+        let input = all.zip(output).map(|(all, output)| all - output);
+        let mut derived = cost_figures(hardware, [output, input, all]);
         derived.push((Figure::Total(Total::OutputThroughputPerUser), speed));
         result.summary.figures.retain(|(own, _)| derived.iter().all(|(new, _)| new != own));
         result.summary.figures.extend(derived);
@@ -108,10 +106,8 @@ impl Point {
     /// A latency in milliseconds. It counts from the schedule if the run had one.
     pub fn latency(&self, metric: Metric, statistic: Statistic) -> Option<f64> {
         let figure = Figure::Of(metric, statistic);
-        figure
-            .counted_from_schedule()
-            .and_then(|it| self.result.figure(it))
-            .or(self.result.figure(figure))
+        let whole = figure.counted_from_schedule().and_then(|it| self.result.figure(it));
+        whole.or(self.result.figure(figure))
     }
 
     pub fn within_limits(&self) -> WithinLimits {

@@ -1,7 +1,5 @@
 //! The findings of `tokenwire chart`.
 
-use std::fmt;
-
 use serde::Serialize;
 
 use super::choice::{Choice, Doubt, RankBy, choose};
@@ -18,37 +16,30 @@ use crate::record::{Concern, ConcernKind, Notable, Verdict};
 use crate::render::{Columns, Document, amount};
 
 const SERVES_THE_MOST: &str = "serves the most";
+const MEETING_RULE: &str = " A point meets the limits if 99% of the requests of each class keep them \
+    all, and the server does not fall behind.";
 
-#[derive(strum::AsRefStr)]
+#[derive(Debug, strum::AsRefStr, thiserror::Error)]
 #[strum(serialize_all = "snake_case")]
 enum ChartNote {
+    #[error(
+        "Latencies are in ms{}. Speed per user is 1000 / median TPOT.{}",
+        if *has_rates { "; * counts from the schedule" } else { "" },
+        if *has_limits { MEETING_RULE } else { "" }
+    )]
     ChartLegend { has_limits: bool, has_rates: bool },
+    #[error(
+        "Some files hold only figures, so their points are judged by percentiles. Records and \
+         sweeps let each request be judged."
+    )]
     JudgedByFigures,
+    #[error(
+        "Throughput is each server's whole. --gpus makes it per GPU, and a cost needs that too."
+    )]
     ChartWithoutGpus,
 }
 
 impl Notable for ChartNote {}
-
-impl fmt::Display for ChartNote {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match *self {
-            Self::ChartLegend { has_limits, has_rates } => {
-                let schedule = if has_rates { "; * counts from the schedule" } else { "" };
-                let rule = " A point meets the limits if 99% of the requests of each class keep them \
-                    all, and the server does not fall behind.";
-                let rule = if has_limits { rule } else { "" };
-                write!(f, "Latencies are in ms{schedule}. Speed per user is 1000 / median TPOT.{rule}")
-            }
-            Self::JudgedByFigures => f.write_str(
-                "Some files hold only figures, so their points are judged by percentiles. Records and \
-                 sweeps let each request be judged.",
-            ),
-            Self::ChartWithoutGpus => f.write_str(
-                "Throughput is each server's whole. --gpus makes it per GPU, and a cost needs that too.",
-            ),
-        }
-    }
-}
 
 #[derive(Serialize)]
 pub struct Answer {
@@ -111,14 +102,12 @@ pub fn findings(lines: &Lines) -> Findings<Answer, PointRow> {
         ("Choice", choice.as_ref().map(|choice| sentence(lines, choice, SERVES_THE_MOST))),
         ("Cheapest", by_cost.map(|choice| sentence(lines, &choice, "costs the least"))),
     ];
+    let headlines = headlines.into_iter().filter_map(|(name, it)| Some((name.into(), it?)));
     let rows = rows(lines);
     Findings {
         kind: "chart",
         document: Document {
-            headlines: headlines
-                .into_iter()
-                .filter_map(|(name, it)| Some((name.into(), it?)))
-                .collect(),
+            headlines: headlines.collect(),
             table: table(lines, &rows),
             warnings: answer.warnings.clone(),
             lead_charts: plots(lines),

@@ -1,7 +1,6 @@
 //! One figure's change between two runs, with an interval where there are samples enough.
 
 use std::borrow::Cow;
-use std::fmt;
 
 use crate::metrics::{Estimate, Figure, Metric, NORMAL_99, RunResult, Samples, Statistic, Total};
 use crate::render::{percent_as_given, signed};
@@ -29,18 +28,12 @@ pub enum ChangeVerdict {
 }
 
 /// A figure that got worse by more than `--max-regression` allows. Both numbers are shares.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+#[error("{figure} changed by {}, past the {} allowed", signed(*change), percent_as_given(*allowed))]
 pub struct Regression {
     pub figure: Figure,
     pub change: f64,
     pub allowed: f64,
-}
-
-impl fmt::Display for Regression {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (change, allowed) = (signed(self.change), percent_as_given(self.allowed));
-        write!(f, "{} changed by {change}, past the {allowed} allowed", self.figure)
-    }
 }
 
 /// One figure in both runs.

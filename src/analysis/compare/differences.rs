@@ -1,35 +1,13 @@
 //! What differs between two runs besides the server's speed.
 
-use std::fmt;
-
 use crate::analysis::workload_differences::Workload;
 use crate::metrics::{Facts, RunResult, Source, Total};
 use crate::record::Pace;
 
 /// Mean lengths that differ by more than this share make another workload.
 const LIKE_LENGTHS: f64 = 0.02;
-/// One thing that is not the same in both runs, with its value in each.
-pub struct Difference {
-    /// The measuring tools differ in this, and not the workloads.
-    pub is_of_tools: bool,
-    pub what: String,
-    pub values: [String; 2],
-}
-
-impl fmt::Display for Difference {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { is_of_tools, what, values: [a, b] } = self;
-        match is_of_tools {
-            true => write!(
-                f,
-                "the measuring tools differ in {what}: {a} against {b}. Part of a change may be theirs."
-            ),
-            false => write!(f, "the workloads differ in {what}: {a} against {b}."),
-        }
-    }
-}
-
-pub fn differences(runs: &[RunResult; 2]) -> Vec<Difference> {
+/// Returns a warning for each thing in which the workloads or the measuring tools differ.
+pub fn differences(runs: &[RunResult; 2]) -> Vec<String> {
     let both = |of: &dyn Fn(&RunResult) -> String| Some(runs.each_ref().map(of));
     let setting = |of: fn(&Facts) -> Option<String>, unset: &str| {
         both(&|run| of(&run.facts).unwrap_or(unset.to_owned()))
@@ -64,21 +42,17 @@ pub fn differences(runs: &[RunResult; 2]) -> Vec<Difference> {
         ("version", own(|run| format!("{:?}", run.facts.version))),
         ("clock", own(|run| format!("\"{}\"", run.summary.audit.clock))),
     ];
-    let named = |is_of_tools| {
-        move |(what, values): (&str, Option<[String; 2]>)| {
-            Some(Difference {
-                is_of_tools,
-                what: what.to_owned(),
-                values: values.filter(|[a, b]| a != b)?,
-            })
-        }
+    let contrast = |(what, values): (&str, Option<[String; 2]>)| {
+        values.filter(|[a, b]| a != b).map(|[a, b]| format!("differ in {what}: {a} against {b}."))
     };
-    let mut all = Vec::from_iter(workload.into_iter().filter_map(named(false)));
+    let mut of_work = Vec::from_iter(workload.into_iter().filter_map(contrast));
     if let [Some(a), Some(b)] = runs.each_ref().map(|run| Workload::of(&run.facts)) {
-        all.extend(a.differences(&b).map(|it| (it.name, Some(it.values))).filter_map(named(false)));
+        of_work.extend(a.differences(&b).filter_map(|it| contrast((it.name, Some(it.values)))));
     }
-    all.extend(tools.into_iter().filter_map(named(true)));
-    all
+    let of_tools = tools.into_iter().filter_map(contrast);
+    let of_tools =
+        of_tools.map(|it| format!("the measuring tools {it} Part of a change may be theirs."));
+    of_work.iter().map(|it| format!("the workloads {it}")).chain(of_tools).collect()
 }
 
 fn quoted(name: &str) -> Option<String> {

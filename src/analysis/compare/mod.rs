@@ -9,7 +9,6 @@ mod settings;
 mod tests;
 mod unequal_work;
 
-use std::fmt;
 use std::path::Path;
 
 use self::change::{Change, ChangeVerdict, NoInterval, Regression};
@@ -22,7 +21,6 @@ use crate::metrics::{
     read_result,
 };
 use crate::record::Note;
-use crate::render::percent_as_given;
 use crate::run::cluster::rebuild;
 
 const RUN_NAMES: [&str; 2] = ["A", "B"];
@@ -44,13 +42,6 @@ pub struct Tolerance {
     pub share: f64,
 }
 
-/// The form that `--max-regression` takes, such as `ttft.p99:5%`.
-impl fmt::Display for Tolerance {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.figure, percent_as_given(self.share))
-    }
-}
-
 #[derive(Debug, thiserror::Error)]
 pub enum CompareError {
     #[error(transparent)]
@@ -62,26 +53,15 @@ pub enum CompareError {
 }
 
 /// Why run B does not pass `--max-regression`.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
 pub enum GateFailure {
+    #[error(transparent)]
     Regression(Regression),
+    #[error(transparent)]
     UnequalWork(UnequalWork),
     /// `side` is 0 for run A, and 1 for run B.
-    NoSuccess {
-        side: usize,
-    },
-}
-
-impl fmt::Display for GateFailure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Regression(regression) => regression.fmt(f),
-            Self::UnequalWork(unequal) => unequal.fmt(f),
-            Self::NoSuccess { side } => {
-                write!(f, "no request of run {} succeeded", RUN_NAMES[*side])
-            }
-        }
-    }
+    #[error("no request of run {} succeeded", RUN_NAMES[*side])]
+    NoSuccess { side: usize },
 }
 
 /// Two runs, A and B, and the change in each figure.
@@ -124,16 +104,14 @@ impl Comparison {
             notes,
         };
         comparison.apply_gate(tolerances)?;
-        let lacks = |lack| {
-            let is_open = |change: &&Change| change.verdict() == ChangeVerdict::Unknown;
-            comparison.changes.iter().filter(is_open).any(|change| change.interval == Err(lack))
-        };
-        let notes = [
+        for (lack, note) in [
             (NoInterval::NoSamples, CompareNote::NoSamples),
             (NoInterval::FewSamples, CompareNote::FewSamples),
-        ]
-        .map(|(lack, note)| lacks(lack).then(|| note.into()));
-        comparison.notes.extend(notes.into_iter().flatten());
+        ] {
+            let mut open =
+                comparison.changes.iter().filter(|it| it.verdict() == ChangeVerdict::Unknown);
+            comparison.notes.extend(open.any(|it| it.interval == Err(lack)).then(|| note.into()));
+        }
         Ok(comparison)
     }
 
@@ -160,7 +138,7 @@ impl Comparison {
                 self.notes.push(CompareNote::WithinNoise(regression).into());
             }
             let mut unequal = unequal_work(&self.runs, figure);
-            unequal.retain(|it| !(allows_failures && matches!(it, UnequalWork::Failures(_))));
+            unequal.retain(|it| !(allows_failures && matches!(it, UnequalWork::Failures { .. })));
             self.kept.extend(unequal.is_empty().then_some(Tolerance { figure, share: allowed }));
             add_new(&mut self.gate_failures, unequal.into_iter().map(GateFailure::UnequalWork));
         }

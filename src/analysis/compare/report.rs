@@ -3,13 +3,13 @@
 use serde::Serialize;
 
 use super::change::{Change, ChangeVerdict};
-use super::differences::{Difference, differences};
+use super::differences::differences;
 use super::unequal_work::UnequalWork;
-use super::{Comparison, RUN_NAMES};
+use super::{Comparison, RUN_NAMES, Tolerance};
 use crate::analysis::{Findings, Invocation};
 use crate::metrics::verdict_of_runs;
 use crate::record::{Concern, ConcernKind, Verdict};
-use crate::render::{Columns, Document, signed};
+use crate::render::{Columns, Document, percent_as_given, signed};
 
 /// The two files, and what makes them hard to compare.
 #[derive(Serialize)]
@@ -92,12 +92,12 @@ fn document(sides: &Sides, rows: &[ChangeRow]) -> Document {
 }
 
 fn warnings(Comparison { runs, unequal_work, .. }: &Comparison) -> Vec<String> {
-    let mut warnings = Vec::from_iter(differences(runs).iter().map(Difference::to_string));
+    let mut warnings = differences(runs);
     for (_, name) in runs.iter().zip(RUN_NAMES).filter(|(run, _)| run.is_partial()) {
         warnings.push(format!("run {name} ended early, so its figures are partial."));
     }
     // The warnings above already cover the other kinds of unequal work.
-    let failures = unequal_work.iter().filter(|it| matches!(it, UnequalWork::Failures(_)));
+    let failures = unequal_work.iter().filter(|it| matches!(it, UnequalWork::Failures { .. }));
     warnings.extend(failures.map(|found| format!("{found}.")));
     warnings
 }
@@ -110,6 +110,8 @@ fn verdict(Comparison { runs, gate_failures, kept, .. }: &Comparison) -> Verdict
     verdict.extend(gate_failures.iter().map(|failure| {
         Concern::new(ConcernKind::BrokenLimit, format!("--max-regression was not kept: {failure}."))
     }));
-    verdict.kept_limits.extend(kept.iter().map(|limit| format!("--max-regression {limit}")));
+    let flag =
+        |it: &Tolerance| format!("--max-regression {}:{}", it.figure, percent_as_given(it.share));
+    verdict.kept_limits.extend(kept.iter().map(flag));
     verdict
 }

@@ -1,7 +1,5 @@
 //! Finds the ways in which run B did less work than run A. B may then look fast without being so.
 
-use std::fmt;
-
 use super::differences::mean_lengths;
 use crate::metrics::{Figure, Metric, NORMAL_99, RunResult, Total};
 
@@ -13,37 +11,22 @@ const STRAY_FAILURES: f64 = 0.01;
 /// A rise this large in the share of failed requests always counts, even if run A had some too.
 const CHANCE_FAILURES: f64 = 0.1;
 
+const CAVEAT: &str = "so B may only look fast";
+
 /// Why a figure of run B may look better than its server is.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
 pub enum UnequalWork {
     /// For each run, the number of requests that failed and the number that ended.
-    Failures([(u64, u64); 2]),
+    #[error("{} of B's {} requests failed, against {} of A's {}, {CAVEAT}", b.0, b.1, a.0, a.1)]
+    Failures { a: (u64, u64), b: (u64, u64) },
+    #[error("run B ended early, {CAVEAT}")]
     EndedEarly,
     /// Each run's mean output length.
+    #[error("B's replies have {b:.1} tokens on average, against {a:.1}, {CAVEAT}", a = .0[0], b = .0[1])]
     ShorterOutputs([f64; 2]),
     /// Each run's mean input length.
+    #[error("B's prompts have {b:.1} tokens on average, against {a:.1}, {CAVEAT}", a = .0[0], b = .0[1])]
     ShorterInputs([f64; 2]),
-}
-
-impl fmt::Display for UnequalWork {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Failures([(failed_a, all_a), (failed_b, all_b)]) => {
-                write!(
-                    f,
-                    "{failed_b} of B's {all_b} requests failed, against {failed_a} of A's {all_a}"
-                )
-            }
-            Self::EndedEarly => f.write_str("run B ended early"),
-            Self::ShorterOutputs([a, b]) => {
-                write!(f, "B's replies have {b:.1} tokens on average, against {a:.1}")
-            }
-            Self::ShorterInputs([a, b]) => {
-                write!(f, "B's prompts have {b:.1} tokens on average, against {a:.1}")
-            }
-        }?;
-        f.write_str(", so B may only look fast")
-    }
 }
 
 /// Each difference in work that could improve `figure` in run B by itself.
@@ -81,7 +64,7 @@ fn more_failures(runs: &[RunResult; 2], figure: Figure) -> Option<UnequalWork> {
     let tail = percent.map_or(1.0, |percent| 1.0 - percent / 100.0);
     let most = if failed_a == 0.0 { STRAY_FAILURES.min(tail) } else { CHANCE_FAILURES };
     (rise > 0.0 && (rise > NORMAL_99 * error || rise >= most - 1e-9))
-        .then_some(UnequalWork::Failures(counts))
+        .then_some(UnequalWork::Failures { a: counts[0], b: counts[1] })
 }
 
 /// Whether a shorter reply improves the figure by itself.
@@ -90,21 +73,10 @@ fn improves_with_shorter_replies(figure: Figure) -> bool {
     use Total::{
         Duration, RequestGoodput, RequestGoodputFromSchedule, RequestThroughput, TokenThroughput,
     };
-    let holds_a_queue =
-        matches!(figure.metric(), Some(Metric::TtftFromSchedule | Metric::ClientQueueTime));
-    holds_a_queue
-        || matches!(
-            figure.metric(),
-            Some(E2el | E2elFromSchedule | E2elIncludingClientQueue | ServerE2el)
-        )
-        || matches!(
-            figure,
-            Figure::Total(
-                Duration
-                    | RequestThroughput
-                    | RequestGoodput
-                    | RequestGoodputFromSchedule
-                    | TokenThroughput
-            )
-        )
+    let latencies = [E2el, E2elFromSchedule, E2elIncludingClientQueue, ServerE2el];
+    let queued = [Metric::TtftFromSchedule, Metric::ClientQueueTime];
+    let totals =
+        [Duration, RequestThroughput, RequestGoodput, RequestGoodputFromSchedule, TokenThroughput];
+    figure.metric().is_some_and(|it| latencies.contains(&it) || queued.contains(&it))
+        || totals.map(Figure::Total).contains(&figure)
 }

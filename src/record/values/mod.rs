@@ -23,11 +23,8 @@ const MAX_TOKENS: u64 = 100_000_000;
 pub type Parsed<T> = Result<T, String>;
 
 pub fn number_in(text: &str, range: RangeInclusive<f64>, expected: &str) -> Parsed<f64> {
-    text.trim()
-        .parse()
-        .ok()
-        .filter(|number| range.contains(number))
-        .ok_or(format!("give {expected}"))
+    let number = text.trim().parse().ok();
+    number.filter(|number| range.contains(number)).ok_or(format!("give {expected}"))
 }
 
 fn whole_in(text: &str, range: RangeInclusive<u64>) -> Parsed<u64> {
@@ -280,29 +277,20 @@ pub fn attainment(text: &str) -> Parsed<f64> {
 pub fn shard(text: &str) -> Parsed<Shard> {
     let parsed = || {
         let (rank, ranks) = text.split_once('/')?;
-        Some(Shard {
-            rank: rank.trim().parse().ok()?,
-            ranks: whole_in(ranks, 1..=1 << 20).ok()? as usize,
-        })
+        let (rank, ranks) =
+            (rank.trim().parse().ok()?, whole_in(ranks, 1..=1 << 20).ok()? as usize);
+        (rank < ranks).then_some(Shard { rank, ranks })
     };
-    parsed()
-        .filter(|shard| shard.rank < shard.ranks)
-        .ok_or("give I/N, with I from 0 to N − 1".to_owned())
+    parsed().ok_or("give I/N, with I from 0 to N − 1".to_owned())
 }
 
 pub fn wall_time(text: &str) -> Parsed<WallTime> {
     let expected = "Unix seconds, or a time with its offset such as 2030-01-31T12:00:00Z";
-    let dated = text
-        .trim()
-        .parse()
-        .ok()
-        .and_then(|at: jiff::Timestamp| u64::try_from(at.as_nanosecond()).ok());
-    dated
-        .map_or_else(
-            || number_in(text, 0.0..=1e10, expected).map(Nanos::from_secs_f64),
-            |nanos| Ok(Nanos(nanos)),
-        )
-        .map(WallTime)
+    let date = text.trim().parse::<jiff::Timestamp>().ok();
+    match date.and_then(|at| u64::try_from(at.as_nanosecond()).ok()) {
+        Some(nanos) => Ok(WallTime(Nanos(nanos))),
+        None => number_in(text, 0.0..=1e10, expected).map(Nanos::from_secs_f64).map(WallTime),
+    }
 }
 
 pub fn key_value(text: &str) -> Parsed<(String, String)> {

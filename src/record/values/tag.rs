@@ -20,6 +20,8 @@ pub enum Tag {
     /// A class of a mix may not have its own value, although this is a setting of the dataset or
     /// of the request body.
     WholeRun,
+    /// The ranks of a distributed run may differ in this setting.
+    PerRank,
     /// The value is JSON, which a config file may write as a table.
     Json,
     /// The value is a list with commas, which a config file may write as an array.

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use minijinja::value::Serde;
 use minijinja::{Environment, context, escape_formatter};
 
+use super::Document;
 pub use super::chart::number;
 use super::text::printable;
 pub use super::{Bar, Card, Chart, Document as Page, Look, PartTable, Series};
@@ -13,7 +14,7 @@ const STYLE: &str = include_str!("style.css");
 const PICTURE: &str = include_str!("picture.svg");
 const TEMPLATE: &str = include_str!("page.html");
 
-pub fn write_page(page: &Page, out: &mut dyn Write) -> io::Result<()> {
+pub fn write_page(page: &Document, out: &mut dyn Write) -> io::Result<()> {
     let drawn =
         |charts| <[Chart]>::iter(charts).filter_map(Chart::drawn).collect::<io::Result<Vec<_>>>();
     let sections = page.sections.iter().map(|(heading, charts)| Ok((heading, drawn(charts)?)));

@@ -7,11 +7,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use super::rendezvous::Rendezvous;
-use crate::record::{Shard, digest, values};
-use crate::run::config::{Config, with_label};
+use crate::record::values::{self, Tag};
+use crate::record::{Shard, digest};
+use crate::run::config::{Config, Configurable};
 use crate::run::error::RunError;
-use crate::run::plan::{Plan, PlanError};
+use crate::run::plan::{Plan, PlanError, with_label};
+use crate::run::rendezvous::Rendezvous;
 use crate::run::sequence;
 
 /// Each launcher's variables for the rank and the world size. MPI comes first, since it may run
@@ -24,59 +25,12 @@ const LAUNCHERS: [(&str, &[&str]); 5] = [
     PLAIN_LAUNCHER,
 ];
 const PLAIN_LAUNCHER: (&str, &[&str]) = ("RANK", &["WORLD_SIZE"]);
-/// The flags that may differ between the ranks of one run.
-const LOCAL_FLAGS: [&str; 28] = [
-    "distributed",
-    "shard",
-    "start-at",
-    "rendezvous-timeout",
-    "base-url",
-    "ip-list",
-    "host",
-    "port",
-    "api-key",
-    "header",
-    "ca-cert",
-    "dataset-path",
-    "threads",
-    "pin-cpus",
-    "busy-poll",
-    "result-dir",
-    "result-filename",
-    "save-result",
-    "save-detailed",
-    "output-file",
-    "records",
-    "html",
-    "markdown",
-    "hdr-log",
-    "server-metrics",
-    "gpu-metrics",
-    "gpu-ids",
-    "disable-tqdm",
-];
-
-#[derive(Debug, thiserror::Error)]
-pub enum LaunchError {
-    #[error(
-        "--distributed found no launcher's rank in the environment. Start it with mpiexec, srun or an Indexed Job, or give --shard I/N"
-    )]
-    NoLauncher,
-    #[error(
-        "{rank_variable} is set, but {size_variables} does not hold a number above it. Set that to the number of ranks, or give --shard I/N"
-    )]
-    WorldSize { rank_variable: &'static str, size_variables: String },
-    #[error(transparent)]
-    Plan(#[from] PlanError),
-    #[error(transparent)]
-    Run(#[from] RunError),
-}
 
 /// Returns the plan of this process. A rank without `--start-at` first waits for the others.
 pub fn launch(
     given: &Config,
     catch_interrupts: impl FnOnce() -> Result<Arc<AtomicBool>, RunError>,
-) -> Result<(Plan, Option<Rendezvous>), LaunchError> {
+) -> Result<(Plan, Option<Rendezvous>), RunError> {
     let (mut config, machines) = (given.clone(), &given.machines);
     if machines.distributed && machines.shard.is_none() {
         config.machines.shard = Some(of_launcher(|name| std::env::var(name).ok())?);
@@ -88,11 +42,11 @@ pub fn launch(
         PathBuf::from(given.report.result_dir.as_deref().or(of_records).unwrap_or(Path::new("")));
     let workload = workload_digest(given);
     let (rendezvous, seed) = match machines.start_at {
-        None if !plain.output.dry_run => {
-            sequence::check_paths(&plain, &Default::default()).map_err(RunError::from)?;
+        None if !plain.output.recording.dry_run => {
+            sequence::check_paths(&plain, &Default::default())?;
             let timeout = machines.rendezvous_timeout;
-            let joined = Rendezvous::join(&folder, shard, workload, timeout, &*catch_interrupts()?);
-            let (rendezvous, seed) = joined.map_err(RunError::from)?;
+            let (rendezvous, seed) =
+                Rendezvous::join(&folder, shard, workload, timeout, &*catch_interrupts()?)?;
             (Some(rendezvous), seed as u32)
         }
         start => (None, digest((workload, start.map(|at| at.0.0))) as u32),
@@ -123,7 +77,9 @@ pub fn launch(
 /// Returns a digest of the settings and input files, which must be equal on all ranks of one run.
 fn workload_digest(config: &Config) -> u64 {
     let mut shared = config.given();
-    shared.retain(|name, _| !LOCAL_FLAGS.contains(&&**name));
+    shared.retain(|name, _| !config.setting(name).is_ok_and(|it| it.has(Tag::PerRank)));
+    // Each rank may have the dataset in another place, so only its content counts.
+    shared.shift_remove("dataset-path");
     let parts = std::iter::once(config).chain(config.mix.class.iter().map(|class| &*class.own));
     let inputs = parts
         .flat_map(|it| [&it.source.dataset_path, &it.source.dataset, &it.body.hyperparameter_path]);
@@ -153,17 +109,15 @@ fn content_digests(path: &Path) -> Vec<String> {
 }
 
 /// Reads the rank and the number of ranks from a launcher's environment variables.
-fn of_launcher(variable: impl Fn(&str) -> Option<String>) -> Result<Shard, LaunchError> {
+fn of_launcher(variable: impl Fn(&str) -> Option<String>) -> Result<Shard, PlanError> {
     // torchrun's workers all inherit the rank of whatever started it.
     let torchrun = variable("TORCHELASTIC_RUN_ID").map(|_| PLAIN_LAUNCHER);
-    let found = torchrun
-        .into_iter()
-        .chain(LAUNCHERS)
-        .find_map(|(name, sizes)| Some((name, variable(name)?, sizes)));
-    let (rank_variable, rank, sizes) = found.ok_or(LaunchError::NoLauncher)?;
+    let mut launchers = torchrun.into_iter().chain(LAUNCHERS);
+    let found = launchers.find_map(|(name, sizes)| Some((name, variable(name)?, sizes)));
+    let (rank_variable, rank, sizes) = found.ok_or(PlanError::NoLauncher)?;
     let ranks = sizes.iter().find_map(|name| variable(name)).unwrap_or_default();
     values::shard(&format!("{rank}/{ranks}"))
-        .map_err(|_| LaunchError::WorldSize { rank_variable, size_variables: sizes.join(" or ") })
+        .map_err(|_| PlanError::WorldSize { rank_variable, size_variables: sizes.join(" or ") })
 }
 
 #[cfg(test)]

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use super::recount::count_records;
 use crate::metrics::{
     Cause, Facts, Observer, Rank, ReadError, RecordReader, RunResult, ShardFlaw, Shards, Stop,
+    Summary,
 };
 use crate::run::plan::FlagNote;
 use crate::sys;
@@ -34,11 +35,8 @@ pub fn rebuild(
         ranks.iter().map(|rank| RecordReader::open(&rank.file)).collect::<Result<_, _>>()?;
     let mut result = count_records(readers, facts, keeps_details, observer)?;
     let limited = ranks.iter().filter(|rank| rank.audit.is_client_limited());
-    result
-        .summary
-        .audit
-        .causes
-        .extend(limited.map(|rank| Cause::Rank(rank.rank, rank.audit.harm())));
+    let causes = limited.map(|rank| Cause::Rank(rank.rank, rank.audit.harm()));
+    result.summary.audit.causes.extend(causes);
     let stop =
         result.stop.or(flaws.iter().any(ShardFlaw::loses_requests).then_some(Stop::Incomplete));
     Ok(RunResult { stop, ranks, flaws, ..result })
@@ -77,15 +75,8 @@ fn read_ranks(
 fn read_rank(rank: usize, file: PathBuf) -> Result<Rank, ReadError> {
     let RunResult { facts, summary, stop, .. } = rebuild(&file, false, |_| (), &mut ())?;
     let start_skew = summary.rows.iter().find_map(|row| row.queue_time());
-    Ok(Rank {
-        rank,
-        file,
-        facts,
-        counts: summary.counts,
-        audit: summary.audit,
-        start_skew,
-        is_partial: stop.is_some(),
-    })
+    let Summary { counts, audit, .. } = summary;
+    Ok(Rank { rank, file, facts, counts, audit, start_skew, is_partial: stop.is_some() })
 }
 
 /// Returns the facts of the whole run, from those of its ranks.

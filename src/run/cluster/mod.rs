@@ -3,9 +3,8 @@
 mod launch;
 mod merge;
 mod recount;
-mod rendezvous;
 mod report;
 
-pub use self::launch::{LaunchError, launch};
+pub use self::launch::launch;
 pub use self::merge::rebuild;
-pub use self::report::{ReportError, record_files, report};
+pub use self::report::{record_files, report};

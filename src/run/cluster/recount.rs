@@ -37,11 +37,8 @@ pub fn count_records(
     observer.handle_start(origin, &facts);
     let mut heads =
         readers.iter_mut().map(RecordReader::next_request).collect::<Result<Vec<_>, _>>()?;
-    let mut order: BinaryHeap<_> = heads
-        .iter()
-        .zip(0..)
-        .filter_map(|(head, nth)| Some(Reverse((head.as_ref()?.0.end, nth))))
-        .collect();
+    let ends = heads.iter().zip(0..).filter_map(|(head, nth)| Some((head.as_ref()?.0.end, nth)));
+    let mut order: BinaryHeap<_> = ends.map(Reverse).collect();
     let (mut stats_of_lines, mut stats_of_loops, mut audited) =
         (LoopStats::default(), LoopStats::default(), 0);
     while let Some(Reverse((_, nth))) = order.pop() {
@@ -115,10 +112,8 @@ fn stop(readers: &[RecordReader], facts: &Facts, summary: &Summary) -> Option<St
         };
     }
     let outlasted = facts.duration.is_some_and(|duration| summary.duration >= duration);
-    let is_short = !outlasted
-        && facts
-            .requests
-            .map_or(facts.duration.is_some(), |requests| summary.counts.samples < requests);
+    let lacks = |requests| summary.counts.samples < requests;
+    let is_short = !outlasted && facts.requests.map_or(facts.duration.is_some(), lacks);
     let is_incomplete = is_short || readers.iter().any(RecordReader::has_holes);
     (summary.counts.interrupted > 0)
         .then_some(Stop::Interrupted)

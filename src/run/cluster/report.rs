@@ -4,32 +4,15 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::merge::rebuild;
-use crate::metrics::{Facts, ReadError, ShardFlaw, Stop, holds_records, limits, mask_facts};
+use crate::metrics::{Facts, Stop, holds_records, limits, mask_facts};
 use crate::net::Secrets;
 use crate::record::ConcernKind;
-use crate::render::files::{OutputError, Paths};
-use crate::run::config::Output;
+use crate::render::files::Paths;
 use crate::run::error::RunError;
 use crate::run::output::OutputFiles;
-use crate::run::sequence::{Finished, Listener, save};
+use crate::run::plan::Output;
+use crate::run::sequence::{Listener, save};
 use crate::run::verdict::check_verdict;
-
-#[derive(Debug, thiserror::Error)]
-pub enum ReportError {
-    #[error(transparent)]
-    Read(#[from] ReadError),
-    /// A file cannot be written, or the verdict does not pass.
-    #[error(transparent)]
-    Run(#[from] RunError),
-    #[error("{}. The folder should hold one whole file for each rank of one run", .0.iter().map(ShardFlaw::to_string).collect::<Vec<_>>().join("; "))]
-    Shards(Vec<ShardFlaw>),
-}
-
-impl From<OutputError> for ReportError {
-    fn from(error: OutputError) -> Self {
-        Self::Run(error.into())
-    }
-}
 
 /// Rebuilds a run, and saves and shows its result. `adjust` may change which figures are reported.
 /// Flawed rank files and a bad verdict are errors, but only after everything is saved and shown.
@@ -37,14 +20,14 @@ pub fn report(
     records: &Path,
     output: &Output,
     adjust: impl FnOnce(&mut Facts),
-    listener: &mut dyn Listener,
-) -> Result<Finished, ReportError> {
+    listener: &dyn Listener,
+) -> Result<(), RunError> {
     let mut files = OutputFiles::claim(output, Paths::default().reading(record_files(records)))?;
     let adjust = |facts: &mut Facts| {
-        facts.label = output.label.clone().or(facts.label.take());
-        facts.metadata.extend_from_slice(&output.metadata);
+        facts.label = output.report.label.clone().or(facts.label.take());
+        facts.metadata.extend_from_slice(&output.report.metadata);
         adjust(facts);
-        if output.assertions.is_empty() {
+        if output.report.assert.is_empty() {
             restore_assertions(facts);
         }
         mask_facts(facts, &Secrets::default());
@@ -53,7 +36,7 @@ pub fn report(
     result.facts.notes.iter().for_each(|note| listener.handle_note(note));
     let finished = save(files, result, listener)?;
     if !finished.result.flaws.is_empty() {
-        return Err(ReportError::Shards(finished.result.flaws));
+        return Err(RunError::Shards(finished.result.flaws));
     }
     // Such a run has no summary, so only the error tells what happened.
     if matches!(finished.result.stop, Some(Stop::Unreachable { .. })) {
@@ -62,11 +45,10 @@ pub fn report(
     let mut verdict = finished.result.verdict();
     // The run itself has already failed for its own limits. A report fails only for those that it
     // is given.
-    if output.assertions.is_empty() {
+    if output.report.assert.is_empty() {
         verdict.remove(ConcernKind::BrokenLimit);
     }
-    check_verdict(&verdict, output)?;
-    Ok(finished)
+    check_verdict(&verdict, output)
 }
 
 /// Restores the run's own `--assert` limits, so that the report's verdict is the run's.

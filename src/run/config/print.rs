@@ -22,15 +22,13 @@ pub fn config_file(mut settings: impl Configurable, secrets: &Secrets) -> String
     let shown = without_masks(masked_settings(whole.clone(), secrets));
     let changed = whole.iter().filter(|(name, value)| shown.get(*name) != Some(value));
     let changed = changed.map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(", ");
-    let comments = [
-        (
-            !had_seed,
-            "# Without text-seed, each run has text that no server has cached.\n".to_owned(),
-        ),
-        (!changed.is_empty(), format!("# What may be secret is left out of these: {changed}.\n")),
-    ];
-    let comments: String =
-        comments.into_iter().filter_map(|(applies, line)| applies.then_some(line)).collect();
+    let mut comments = String::new();
+    if !had_seed {
+        comments += "# Without text-seed, each run has text that no server has cached.\n";
+    }
+    if !changed.is_empty() {
+        comments += &format!("# What may be secret is left out of these: {changed}.\n");
+    }
     comments + &file::write(&settings, &shown, &std::env::current_dir().unwrap_or_default())
 }
 

@@ -1,19 +1,14 @@
 //! The few settings that change another setting when they are given.
 
 /// Pairs of switches in which turning one on turns the other off.
+///
+/// A dataset may turn on the first of a pair by itself. Setting it to `false` therefore turns on its
+/// first opposite, since merely leaving it off would let the dataset decide.
 const OPPOSITES: [[&str; 2]; 4] = [
     ["shuffle", "disable-shuffle"],
     ["self-timed", "no-self-timed"],
+    ["ignore-eos", "disable-ignore-eos"],
     ["ignore-eos", "no-ignore-eos"],
-    ["ignore-eos", "disable-ignore-eos"],
-];
-
-/// Switches that a dataset may turn on by itself. Setting the first of a pair to `false` turns the
-/// second on, since merely leaving the first off would let the dataset decide.
-const NEGATIONS: [[&str; 2]; 3] = [
-    ["shuffle", "disable-shuffle"],
-    ["self-timed", "no-self-timed"],
-    ["ignore-eos", "disable-ignore-eos"],
 ];
 
 /// In each pair, the second setting would defeat the first. So when flags or a later config file
@@ -27,15 +22,12 @@ const RIVALS: [[&str; 2]; 5] = [
 ];
 
 pub fn opposites(name: &str) -> impl Iterator<Item = &'static str> {
-    OPPOSITES
-        .into_iter()
-        .filter(move |pair| pair.contains(&name))
-        .flatten()
-        .filter(move |it| *it != name)
+    let pairs = OPPOSITES.into_iter().filter(move |pair| pair.contains(&name));
+    pairs.flatten().filter(move |it| *it != name)
 }
 
 pub fn negation(name: &str) -> Option<&'static str> {
-    NEGATIONS.into_iter().find_map(|[own, other]| (own == name).then_some(other))
+    OPPOSITES.into_iter().find_map(|[own, other]| (own == name).then_some(other))
 }
 
 pub fn rival(name: &str) -> Option<&'static str> {
@@ -49,7 +41,7 @@ mod tests {
 
     #[test]
     fn every_name_is_a_setting() {
-        for name in [&OPPOSITES[..], &NEGATIONS, &RIVALS].concat().concat() {
+        for name in [&OPPOSITES[..], &RIVALS].concat().concat() {
             assert_eq!(Config::default().setting(name).unwrap().name, name);
         }
     }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 use serde::Serialize;
 
-use crate::record::values::{self, write};
+use crate::record::values::{self, Tag, write};
 use crate::record::{Nanos, Shard, WallTime};
 use crate::workload::Flavor;
 
@@ -36,29 +36,30 @@ pub struct RelatedToolSettings {
 #[command(next_help_heading = "Output")]
 pub struct RecordingSettings {
     /// Write one JSON line per request as the run goes
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", group = Tag::PerRank)]
     #[serde(serialize_with = "write::path")]
     pub records: Option<PathBuf>,
     /// Add the result to this file as one line of JSON, as SGLang does
-    #[arg(long, value_name = "FILE", hide = true)]
+    #[arg(long, value_name = "FILE", hide = true, group = Tag::PerRank)]
     #[serde(serialize_with = "write::path")]
     pub output_file: Option<PathBuf>,
     /// Sample the server's Prometheus metrics, and report them beside the client's figures
     /// [default: its /metrics]
     #[arg(long, value_name = "URL", num_args = 0..=1, default_missing_value = "/metrics")]
+    #[arg(group = Tag::PerRank)]
     pub server_metrics: Option<String>,
     /// Read the GPUs' energy from DCGM exporters, such as http://host:9400
-    #[arg(long, value_name = "URL", num_args = 1..)]
+    #[arg(long, value_name = "URL", num_args = 1.., group = Tag::PerRank)]
     pub gpu_metrics: Vec<String>,
     /// Count only these GPUs of the --gpu-metrics exporters, by index or UUID [default: all]
     #[arg(long, value_name = "IDS", num_args = 1.., value_delimiter = ',')]
-    #[arg(value_parser = values::trimmed)]
+    #[arg(value_parser = values::trimmed, group = Tag::PerRank)]
     pub gpu_ids: Vec<String>,
     /// Show the length distributions and the first request, and send nothing
     #[arg(long)]
     pub dry_run: bool,
     /// Show no live figures
-    #[arg(long)]
+    #[arg(long, group = Tag::PerRank)]
     pub disable_tqdm: bool,
     /// The server's version, as the early benchmark_serving.py records it
     #[arg(long, value_name = "TEXT", hide = true)]
@@ -71,19 +72,20 @@ pub struct RecordingSettings {
 pub struct ClusterSettings {
     /// Send this process's slice of the load, as one rank under MPI, Slurm or an Indexed Job. Ranks
     /// meet in --result-dir and write their records there; `tokenwire report` merges them
-    #[arg(long)]
+    #[arg(long, group = Tag::PerRank)]
     pub distributed: bool,
     /// The rank, from 0, and the number of ranks, in place of the launcher's
-    #[arg(long, value_name = "I/N", value_parser = values::shard)]
+    #[arg(long, value_name = "I/N", value_parser = values::shard, group = Tag::PerRank)]
     #[serde(serialize_with = "write::shard")]
     pub shard: Option<Shard>,
     /// Begin the schedule at this time, in Unix seconds or as 2030-01-31T12:00:00Z. Ranks then need
     /// no shared folder
-    #[arg(long, value_name = "TIME", value_parser = values::wall_time)]
+    #[arg(long, value_name = "TIME", value_parser = values::wall_time, group = Tag::PerRank)]
     #[serde(serialize_with = "write::wall_time")]
     pub start_at: Option<WallTime>,
     /// How long a rank waits for the others
     #[arg(long, value_name = "SECONDS", default_value = "600", value_parser = values::seconds)]
+    #[arg(group = Tag::PerRank)]
     #[serde(serialize_with = "write::seconds")]
     pub rendezvous_timeout: Nanos,
 }

@@ -1,48 +1,33 @@
 //! All the files of one run, from their claim until they are written.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use super::live::LiveOutput;
 use crate::metrics::Report;
 use crate::record::Pace;
-use crate::render::files::{Earlier, OutputError, OutputFile, Paths, RESULT_FLAGS};
-use crate::run::config::{Output, Save};
+use crate::render::files::{Earlier, OutputError, OutputFile, Paths, RESULT_FLAGS, Written};
+use crate::run::plan::Output;
 
-/// What a file that is written after the run holds.
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// What a file that is written after the run holds. Its text is its name in "Saved the page to …".
+#[derive(Clone, Copy, PartialEq, strum::IntoStaticStr)]
 pub enum Content {
     /// The result, as one line among those of other runs.
+    #[strum(to_string = "the result")]
     Line,
+    #[strum(to_string = "the result")]
     Result,
+    #[strum(to_string = "the page")]
     Html,
+    #[strum(to_string = "the Markdown")]
     Markdown,
-}
-
-impl Content {
-    /// Returns its name in "Saved the page to …".
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Line | Self::Result => "the result",
-            Self::Html => "the page",
-            Self::Markdown => "the Markdown",
-        }
-    }
-}
-
-/// A file that has been written.
-#[derive(Clone, Debug)]
-pub struct Saved {
-    pub content: Content,
-    pub path: PathBuf,
 }
 
 /// The output files of one run.
 pub struct OutputFiles<'a> {
     /// The files that are written while the run goes.
     pub live: LiveOutput,
-    output: &'a Output,
+    pub output: &'a Output,
     /// The files that are written whole, once the run is over.
     whole: Vec<(Content, OutputFile)>,
     interrupt: Arc<AtomicBool>,
@@ -51,54 +36,44 @@ pub struct OutputFiles<'a> {
 impl<'a> OutputFiles<'a> {
     /// Fails if two files whose names are already known would clash. It touches no file.
     pub fn check(output: &Output, paths: &mut Paths) -> Result<(), OutputError> {
-        let result = output.save.as_ref().and_then(given_name);
-        let line = output.collection.as_ref().map(|collection| collection.path.clone());
-        let named =
-            [&result, &line, &output.records, &output.hdr_log, &output.html, &output.markdown];
+        let Output { report, recording, .. } = output;
+        let result = report.result_path("").filter(|_| report.result_filename.is_some());
+        let (line, records) = (&recording.output_file, &recording.records);
+        let named = [&result, line, records, &report.hdr_log, &report.html, &report.markdown];
         named.into_iter().flatten().try_for_each(|path| paths.add_output(path))
     }
 
     /// Makes sure that every file can be written. No file loses its content yet.
     pub fn claim(output: &'a Output, mut paths: Paths) -> Result<Self, OutputError> {
         Self::check(output, &mut paths)?;
-        let interrupt = paths.interrupt;
-        let line = (output.collection.as_ref())
-            .map(|line| (Content::Line, line.path.clone(), "--output-file", Earlier::AppendedTo));
-        let result = output.save.as_ref().map(|save| {
-            let earlier = match save.file_name {
-                _ if save.append => Earlier::AppendedTo,
-                Some(_) => Earlier::Replaced,
-                None => Earlier::Kept,
-            };
-            // The default name holds the time at which the run ends, so a placeholder is claimed.
-            let path = given_name(save).unwrap_or_else(|| save.folder.join(".result.json"));
-            (Content::Result, path, RESULT_FLAGS, earlier)
-        });
-        let html =
-            output.html.clone().map(|path| (Content::Html, path, "--html", Earlier::Replaced));
-        let markdown = output
-            .markdown
-            .clone()
-            .map(|path| (Content::Markdown, path, "--markdown", Earlier::Replaced));
+        let (interrupt, report) = (paths.interrupt, &output.report);
+        let earlier_result = match report.result_filename {
+            _ if report.append_result => Earlier::AppendedTo,
+            Some(_) => Earlier::Replaced,
+            None => Earlier::Kept,
+        };
+        // The default name holds the time at which the run ends, so a placeholder is claimed.
+        let result = report.result_path(".result.json");
         let mut whole = Vec::new();
-        for (content, path, flags, earlier) in [line, result, html, markdown].into_iter().flatten()
-        {
+        for (content, path, flags, earlier) in [
+            (Content::Line, &output.recording.output_file, "--output-file", Earlier::AppendedTo),
+            (Content::Result, &result, RESULT_FLAGS, earlier_result),
+            (Content::Html, &report.html, "--html", Earlier::Replaced),
+            (Content::Markdown, &report.markdown, "--markdown", Earlier::Replaced),
+        ] {
+            let Some(path) = path.clone() else { continue };
             whole.push((content, OutputFile::reserve(path, flags, earlier, &interrupt)?));
         }
         Ok(Self { live: LiveOutput::open(output, &interrupt)?, output, whole, interrupt })
     }
 
-    pub fn is_verbose(&self) -> bool {
-        self.output.verbose
-    }
-
     /// Tries to write every file. Pipes come last, since they may block. Returns the files that were
     /// written, and every failure.
-    pub fn write(self, report: &Report<'_>) -> (Vec<Saved>, Result<(), OutputError>) {
+    pub fn write(self, report: &Report<'_>) -> (Vec<(Content, Written)>, Result<(), OutputError>) {
         let Self { live, output, whole, interrupt } = self;
         let (mut saved, mut trouble) = (Vec::new(), Vec::new());
         let mut write = |(content, file)| match write(content, file, output, report) {
-            Ok(path) => saved.push(Saved { content, path }),
+            Ok(written) => saved.push((content, written)),
             Err(error) => trouble.push(error),
         };
         let (pipes, files): (Vec<_>, _) = whole.into_iter().partition(|(_, file)| file.is_stream());
@@ -114,27 +89,22 @@ fn write(
     mut file: OutputFile,
     output: &Output,
     report: &Report<'_>,
-) -> Result<PathBuf, OutputError> {
-    let written = match content {
+) -> Result<Written, OutputError> {
+    let is_detailed = output.report.save_detailed;
+    match content {
         Content::Line => file.write(|out| {
-            report.write_json(out, output.collection.as_ref().is_some_and(|line| line.detailed))?;
+            report.write_json(out, is_detailed)?;
             out.write_all(b"\n")
         }),
         Content::Result => {
-            let save = output.save.as_ref();
-            if save.and_then(given_name).is_none() {
+            if output.report.result_filename.is_none() {
                 file.path.set_file_name(default_name(report));
             }
-            file.write(|out| report.write_json(out, save.is_some_and(|save| save.detailed)))
+            file.write(|out| report.write_json(out, is_detailed))
         }
         Content::Html => file.write(|out| report.page().write(out)),
         Content::Markdown => file.write(|out| report.page().write_markdown(out)),
-    };
-    written.map(|written| written.path)
-}
-
-fn given_name(save: &Save) -> Option<PathBuf> {
-    Some(save.folder.join(save.file_name.as_ref()?))
+    }
 }
 
 /// Returns vLLM's name for a result, such as `openai-infqps-MODEL-DATE.json`.

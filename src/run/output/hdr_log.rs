@@ -62,13 +62,9 @@ impl HdrLog {
             builder.with_max_value_divisor(1e6).begin_log_with(&mut out, &mut serializer)?;
         let start = Nanos(self.interval * INTERVAL.0);
         for (histogram, metric) in self.histograms.take().into_iter().flatten().zip(METRICS) {
-            log.write_histogram(
-                histogram.hdr(),
-                start.into(),
-                INTERVAL.into(),
-                Tag::new(metric.key()),
-            )
-            .map_err(|error| io::Error::other(error.to_string()))?;
+            let tag = Tag::new(metric.key());
+            log.write_histogram(histogram.hdr(), start.into(), INTERVAL.into(), tag)
+                .map_err(|error| io::Error::other(error.to_string()))?;
         }
         Ok(())
     }

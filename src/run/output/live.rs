@@ -12,13 +12,14 @@ use crate::metrics::{
 };
 use crate::record::{LoopStats, Origin, Record};
 use crate::render::files::{GrowingFile, OutputError};
-use crate::run::config::Output;
+use crate::run::plan::Output;
 use crate::sys;
 
 /// The outputs that follow a run record by record.
+#[derive(Default)]
 pub struct LiveOutput {
     /// The progress display that is to be started with the run.
-    wants_progress: Option<Expected>,
+    pub wants_progress: Option<Expected>,
     progress: Option<Progress>,
     records: Option<RecordWriter>,
     histograms: Option<(GrowingFile, HdrLog)>,
@@ -26,9 +27,10 @@ pub struct LiveOutput {
     /// The run's facts, until they have been written with the first record.
     facts: Option<Box<Facts>>,
     /// The samples of server and GPU metrics that are written with the records, if any are taken.
-    journal: Option<Journal>,
-    /// How many requests are in flight, each of which will give a record.
-    in_flight: Arc<AtomicU64>,
+    pub journal: Option<Journal>,
+    /// How many requests are in flight, each of which will give a record. While there are any, a
+    /// record is written at once. The last record is held back, since it carries how the run ended.
+    pub in_flight: Arc<AtomicU64>,
 }
 
 impl LiveOutput {
@@ -37,29 +39,11 @@ impl LiveOutput {
             path.as_ref().map(|path| GrowingFile::open(path, flag, interrupt)).transpose()
         };
         Ok(Self {
-            wants_progress: None,
-            progress: None,
-            records: open(&output.records, "--records")?.map(RecordWriter::new),
-            histograms: open(&output.hdr_log, "--hdr-log")?.map(|file| (file, HdrLog::default())),
-            origin: Origin::default(),
-            facts: None,
-            journal: None,
-            in_flight: Arc::default(),
+            records: open(&output.recording.records, "--records")?.map(RecordWriter::new),
+            histograms: open(&output.report.hdr_log, "--hdr-log")?
+                .map(|file| (file, HdrLog::default())),
+            ..Self::default()
         })
-    }
-
-    pub fn show_progress(&mut self, expected: Expected) {
-        self.wants_progress = Some(expected);
-    }
-
-    pub fn carry_samples(&mut self, journal: &Journal) {
-        self.journal = Some(journal.clone());
-    }
-
-    /// Lets a record be written at once whenever `in_flight` shows that it is not the last. The last
-    /// record is held back, since it carries how the run ended.
-    pub fn watch(&mut self, in_flight: &Arc<AtomicU64>) {
-        self.in_flight = Arc::clone(in_flight);
     }
 
     /// Completes the records with how the run ended, and returns all its samples.

@@ -5,6 +5,6 @@ mod hdr_log;
 mod live;
 mod progress;
 
-pub use self::files::{Content, OutputFiles, Saved};
+pub use self::files::{Content, OutputFiles};
 pub use self::live::LiveOutput;
 pub use self::progress::Expected;

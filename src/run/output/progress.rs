@@ -24,7 +24,6 @@ const LINE_PERIODS: (Nanos, Nanos) = (Nanos::from_secs(5), Nanos::from_secs(60))
 const CLEAR_TIMEOUT: Nanos = Nanos::from_secs(1);
 
 /// What is known of a run before it starts.
-#[derive(Default)]
 pub struct Expected {
     /// The run's name in a study.
     pub point: Option<String>,
@@ -71,18 +70,13 @@ impl Progress {
 
 impl Screen {
     fn bar(&self) -> Option<ProgressBar> {
-        let (bar, layout) = match self.expected.requests {
-            Some(total) => (
-                ProgressBar::new(total),
-                "{prefix}{wide_bar} {pos}/{len} [{elapsed}<{eta}]\n{wide_msg}",
-            ),
-            None => (
-                ProgressBar::no_length(),
-                "{prefix}{spinner} {pos} requests [{elapsed}]\n{wide_msg}",
-            ),
+        let (bar, count) = match self.expected.requests {
+            Some(total) => (ProgressBar::new(total), "{wide_bar} {pos}/{len} [{elapsed}<{eta}]"),
+            None => (ProgressBar::no_length(), "{spinner} {pos} requests [{elapsed}]"),
         };
-        let bar = Some(bar).filter(|bar| !bar.is_hidden())?;
-        Some(bar.with_style(ProgressStyle::with_template(layout).ok()?).with_prefix(self.prefix()))
+        let style =
+            ProgressStyle::with_template(&["{prefix}", count, "\n{wide_msg}"].concat()).ok()?;
+        (!bar.is_hidden()).then(|| bar.with_style(style).with_prefix(self.prefix()))
     }
 
     fn draw(&self, bar: &ProgressBar) {
@@ -116,10 +110,8 @@ impl Screen {
         self.expected.point.as_ref().map(|name| format!("{name} ")).unwrap_or_default()
     }
 
-    fn figures(
-        &self,
-        Glance { failed, output_throughput, ttft, tpot, longest_gap, .. }: &Glance,
-    ) -> String {
+    fn figures(&self, glance: &Glance) -> String {
+        let Glance { failed, output_throughput, ttft, tpot, longest_gap, .. } = glance;
         let [ttft, tpot, longest] =
             [ttft, tpot, longest_gap].map(|it| it.map_or(MISSING.to_owned(), |it| it.to_string()));
         let in_flight = self.expected.in_flight.load(Relaxed);

@@ -60,7 +60,7 @@ fn given_options(
     // A flag wins over the file. The dialect later writes either under its own name for the field.
     let given = given.map(|(key, value)| {
         let from_file = overrides.remove(key);
-        (key, value.or(from_file))
+        Some((key.to_owned(), value.or(from_file)?))
     });
     overrides.extend(settings.extra_body.clone().unwrap_or_default());
     let strict = targets.iter().any(Target::is_strict);
@@ -70,10 +70,7 @@ fn given_options(
     Ok(BodyOptions {
         ignore_eos: (settings.ignore_eos || (wants_full_length && !strict))
             && !withheld.iter().any(|name| name == "ignore_eos"),
-        sampling: given
-            .into_iter()
-            .filter_map(|(key, value)| Some((key.to_owned(), value?)))
-            .collect(),
+        sampling: given.into_iter().flatten().collect(),
         whole_replies: settings.non_streaming || overrides.get("stream") == Some(&json!(false)),
         strict,
         has_early_api: targets.iter().any(|target| target.vendor() == Some(Vendor::Mistral)),

@@ -63,7 +63,7 @@ fn of_filled(
     let mut selection = output::default_selection(dialect);
     output::select(&config.report, &mut selection, &mut notes);
     selection.aliases.extend(defaults.metric_aliases());
-    let output = output::of_run(config, &mut notes);
+    let output = output::Output::new(config, &mut notes);
     let implied_metrics = implied_metrics(config, &dataset, body.strict, &mut notes);
     let metrics = config.recording.server_metrics.as_deref().or(implied_metrics);
     let server_metrics = target::metrics_sources(metrics, &targets)?;
@@ -106,7 +106,6 @@ fn of_filled(
         selection,
         server_metrics,
         gpu_metrics,
-        gpu_ids: config.recording.gpu_ids.clone(),
         server_metrics_are_implied: implied_metrics.is_some(),
         given: Given::new(),
         pcm: PcmFormat::mono_16_bit(config.body.audio_sample_rate),

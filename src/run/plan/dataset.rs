@@ -11,18 +11,11 @@ use crate::workload::{ChosenDataset, DatasetKind, Flavor, Setup};
 pub fn build(config: &Config, notes: &mut Vec<FlagNote>) -> Result<ChosenDataset, PlanError> {
     let (source, flags, flavor) = (&config.source, &config.dataset_flags, config.related.flavor);
     let (kind, skips_template) = (source.kind(), flags.common.skip_chat_template);
+    let (uses, applies) = (flags.random.use_chat_template, flags.rows.apply_chat_template);
     let clashes = [
         (source.dataset.is_some() && source.dataset_path.is_some(), "dataset", "dataset-path"),
-        (
-            flags.random.use_chat_template && skips_template,
-            "use-chat-template",
-            "skip-chat-template",
-        ),
-        (
-            flags.rows.apply_chat_template && skips_template,
-            "apply-chat-template",
-            "skip-chat-template",
-        ),
+        (uses && skips_template, "use-chat-template", "skip-chat-template"),
+        (applies && skips_template, "apply-chat-template", "skip-chat-template"),
     ];
     if let Some((_, one, other)) = clashes.into_iter().find(|(applies, ..)| *applies) {
         return Err(PlanError::Clash(one, other));

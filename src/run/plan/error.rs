@@ -92,4 +92,12 @@ pub enum PlanError {
     GpuMetricsUrl,
     #[error("--start-at was {0} ago. Give a time that leaves every rank room to start")]
     StartPassed(Nanos),
+    #[error(
+        "--distributed found no launcher's rank in the environment. Start it with mpiexec, srun or an Indexed Job, or give --shard I/N"
+    )]
+    NoLauncher,
+    #[error(
+        "{rank_variable} is set, but {size_variables} does not hold a number above it. Set that to the number of ranks, or give --shard I/N"
+    )]
+    WorldSize { rank_variable: &'static str, size_variables: String },
 }

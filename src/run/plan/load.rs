@@ -38,16 +38,12 @@ pub struct Load {
     /// Measured requests take over the warm-up's slots one by one. This needs a concurrency limit,
     /// no rate and a single process.
     pub warmup_overlap: bool,
-    pub flush: Option<Flush>,
+    /// Whether to empty the servers' prefix caches after the warm-up.
+    pub flushes_cache: bool,
+    /// How long a busy server may take to flush, if the user said.
+    pub flush_timeout: Option<Nanos>,
     pub ready_timeout: Option<Nanos>,
     pub profile: bool,
-}
-
-/// A request to empty the servers' prefix caches after the warm-up.
-#[derive(Clone, Copy, Debug)]
-pub struct Flush {
-    /// How long a busy server may take to do so, if the user said.
-    pub timeout: Option<Nanos>,
 }
 
 /// Fills in the load that the dataset's own flags or `--scenario` imply.
@@ -94,26 +90,19 @@ pub fn plan(
         (None, None) if max_concurrency.is_some() => Wanted::OpenEnded,
         (None, None) => return Err(PlanError::UnboundedDuration),
     };
+    let (flush_timeout, cancel_after) = (settings.flush_cache_timeout, settings.cancel_after_ms);
     let unused = [
         (max_concurrency.and(connections).is_some(), FlagNote::ConnectionsUnused),
         (burstiness != 1.0 && pace.mean_rate().is_none(), FlagNote::BurstinessUnused),
-        (
-            settings.flush_cache_timeout.is_some() && !settings.flush_cache,
-            FlagNote::FlushTimeoutUnused,
-        ),
-        (
-            settings.cancel_after_ms.is_some() && settings.cancel_share.is_none(),
-            FlagNote::CancelDelayUnused,
-        ),
+        (flush_timeout.is_some() && !settings.flush_cache, FlagNote::FlushTimeoutUnused),
+        (cancel_after.is_some() && settings.cancel_share.is_none(), FlagNote::CancelDelayUnused),
     ];
     notes.extend(unused.into_iter().filter_map(|(applies, note)| applies.then_some(note)));
     let idle_cap = config.dataset_flags.sessions.system_idle_gap_cap_seconds;
+    let has_default_count = settings.duration.is_none() && !plays_once;
     let load = Load {
         wanted,
-        num_prompts: settings
-            .num_prompts
-            .or((settings.duration.is_none() && !plays_once)
-                .then_some(DEFAULT_REQUESTS.cast_signed())),
+        num_prompts: settings.num_prompts.or(has_default_count.then_some(DEFAULT_REQUESTS as i64)),
         duration: settings.duration,
         pace,
         burstiness,
@@ -122,11 +111,12 @@ pub fn plan(
         think_time: settings.multi_turn_delay_ms.unwrap_or_default(),
         longest_idle: idle_cap.filter(|_| properties.replays_sessions),
         cancel: (settings.cancel_share.filter(|share| *share > 0.0))
-            .map(|share| (share, settings.cancel_after_ms.unwrap_or_default())),
+            .map(|share| (share, cancel_after.unwrap_or_default())),
         warmups: settings.num_warmups.unwrap_or(0).into(),
         warmup_output: ToolDefaults::of(config.related.flavor).warmup_output,
         warmup_overlap: settings.warmup_overlap,
-        flush: settings.flush_cache.then_some(Flush { timeout: settings.flush_cache_timeout }),
+        flushes_cache: settings.flush_cache,
+        flush_timeout,
         ready_timeout: Some(settings.ready_check_timeout_sec).filter(|span| *span > Nanos::ZERO),
         profile: settings.profile,
     };
@@ -162,23 +152,21 @@ fn check_overlap(config: &Config, load: &Load, notes: &mut Vec<FlagNote>) -> Res
     if !load.warmup_overlap {
         return Ok(());
     }
+    let Config { dataset_flags, recording, machines, .. } = config;
     let clashes = [
         (
             load.pace.is_scheduled(),
             "a rate, a ramp or a trace's own times, which send by the clock and not as slots free",
         ),
-        (load.flush.is_some(), "--flush-cache, which needs an idle server after the warm-up"),
-        (
-            config.dataset_flags.weka.scenario.is_some(),
-            "--scenario, which has a warm-up of its own",
-        ),
+        (load.flushes_cache, "--flush-cache, which needs an idle server after the warm-up"),
+        (dataset_flags.weka.scenario.is_some(), "--scenario, which has a warm-up of its own"),
         (load.profile, "--profile, whose trace would hold the warm-up"),
         (
-            config.recording.server_metrics.is_some(),
+            recording.server_metrics.is_some(),
             "--server-metrics, whose counters would hold the warm-up",
         ),
         (
-            config.machines.shard.is_some() || config.machines.start_at.is_some(),
+            machines.shard.is_some() || machines.start_at.is_some(),
             "--distributed, --shard or --start-at, which start the run at a set time",
         ),
     ];

@@ -53,8 +53,7 @@ pub fn plan(
             plan,
         });
     }
-    let notes = notes_of(&run.classes, given);
-    for note in notes {
+    for note in notes_of(&run.classes, given) {
         if !run.notes.contains(&note) {
             run.notes.push(note);
         }
@@ -78,12 +77,9 @@ fn without_dataset(config: &Config) -> Config {
         run.server.header.splice(..0, first.header.clone());
     }
     // If every class names its model, the server need not list its models.
-    if config.server.model.is_none()
-        && config.mix.class.iter().all(|it| it.own.server.model.is_some())
-    {
-        run.server.model =
-            config.mix.class.first().and_then(|first| first.own.server.model.clone());
-    }
+    let models: Option<Vec<_>> =
+        config.mix.class.iter().map(|it| it.own.server.model.clone()).collect();
+    run.server.model = run.server.model.or(models.into_iter().flatten().next());
     run
 }
 

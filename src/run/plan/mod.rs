@@ -10,7 +10,7 @@ mod implied;
 mod load;
 mod mix;
 mod note;
-pub mod output;
+mod output;
 mod target;
 #[cfg(test)]
 mod tests;
@@ -22,7 +22,8 @@ pub use self::dataset::fixed_count;
 pub use self::error::PlanError;
 pub use self::load::Load;
 pub use self::note::FlagNote;
-use super::config::{Config, Output};
+pub use self::output::{Output, select, with_label};
+use super::config::Config;
 use crate::engine::Policy;
 use crate::metrics::{PcmFormat, Selection};
 use crate::net::{Secrets, Target, Trust};
@@ -76,8 +77,6 @@ pub struct Plan {
     pub server_metrics_are_implied: bool,
     /// Where to sample the GPUs' power: each DCGM exporter with its path.
     pub gpu_metrics: Vec<(Target, String)>,
-    /// The GPUs that count. Empty if all do.
-    pub gpu_ids: Vec<String>,
     /// Files and folders that no output may overwrite, such as the dataset and a config file.
     /// The run adds its tokenizer's files and its certificates.
     pub inputs: Vec<PathBuf>,

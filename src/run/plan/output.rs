@@ -1,12 +1,14 @@
 //! What is reported, and where.
 
+use std::path::{Path, PathBuf};
+
 use super::note::FlagNote;
 use crate::metrics::settings::ReportSettings;
 use crate::metrics::{GoodputLimits, Hardware, Metric, Selection};
 use crate::protocol::Dialect;
 use crate::record::ReplyKind;
 use crate::record::values::List;
-use crate::run::config::{Collection, Config, Output, Save};
+use crate::run::config::{Config, RecordingSettings};
 
 /// FastDeploy's names for metrics that tokenwire has too.
 const METRIC_ALIASES: [(&str, Metric); 4] = [
@@ -52,53 +54,43 @@ pub fn select(settings: &ReportSettings, selection: &mut Selection, notes: &mut 
     selection.assertions.clone_from(&settings.assert);
 }
 
-/// Returns the outputs of a run.
-pub fn of_run(config: &Config, notes: &mut Vec<FlagNote>) -> Output {
-    let (recording, detailed) = (&config.recording, config.report.save_detailed);
-    let collection = recording.output_file.clone().map(|path| Collection { path, detailed });
-    let mut output = of_report(&config.report, collection, notes);
-    let named = |name: &str, value: &Option<String>| Some((name.to_owned(), value.clone()?));
-    output.metadata.splice(..0, named("version", &recording.version));
-    output.metadata.extend(named("tag", &config.related.tag));
-    Output {
-        records: recording.records.clone(),
-        dry_run: recording.dry_run,
-        progress: !recording.disable_tqdm,
-        ..output
+/// The files that a run writes, what it shows, and what decides its exit status.
+#[derive(Clone)]
+pub struct Output {
+    pub report: ReportSettings,
+    pub recording: RecordingSettings,
+    /// The run's name in a study.
+    pub point: Option<String>,
+}
+
+impl Output {
+    pub fn new(config: &Config, notes: &mut Vec<FlagNote>) -> Self {
+        let (mut report, recording) = (config.report.clone(), config.recording.clone());
+        let named = |name: &str, value: &Option<String>| Some((name.to_owned(), value.clone()?));
+        report.metadata.splice(..0, named("version", &recording.version));
+        report.metadata.extend(named("tag", &config.related.tag));
+        let output = Self { report, recording, point: None };
+        if output.report.describes_result_file() && !output.writes_json() {
+            notes.push(FlagNote::NothingSaved);
+        }
+        output
+    }
+
+    /// Whether any result file is to hold each request's own figures and text.
+    pub fn keeps_details(&self) -> bool {
+        self.report.save_detailed && self.writes_json()
+    }
+
+    fn writes_json(&self) -> bool {
+        self.report.saves_result() || self.recording.output_file.is_some()
     }
 }
 
-/// Returns the outputs that need only records, which `tokenwire report` has too.
-pub fn of_report(
-    settings: &ReportSettings,
-    collection: Option<Collection>,
-    notes: &mut Vec<FlagNote>,
-) -> Output {
-    let save = (settings.save_result || settings.append_result).then(|| Save {
-        folder: settings.result_dir.clone().unwrap_or_default(),
-        file_name: settings.result_filename.clone(),
-        detailed: settings.save_detailed,
-        append: settings.append_result,
-    });
-    if save.is_none()
-        && collection.is_none()
-        && (settings.save_detailed
-            || settings.result_filename.is_some()
-            || settings.result_dir.is_some())
-    {
-        notes.push(FlagNote::NothingSaved);
+/// Puts `label` before the extension, as in `records.rank-0.jsonl`. A device such as `/dev/stdout`
+/// keeps its name.
+pub fn with_label(path: &Path, label: &str) -> PathBuf {
+    if path.starts_with("/dev") && !path.starts_with("/dev/shm") {
+        return path.to_owned();
     }
-    Output {
-        save,
-        collection,
-        html: settings.html.clone(),
-        markdown: settings.markdown.clone(),
-        verbose: settings.verbose,
-        hdr_log: settings.hdr_log.clone(),
-        assertions: settings.assert.clone(),
-        label: settings.label.clone(),
-        metadata: settings.metadata.clone(),
-        fail_if_client_limited: settings.fail_if_client_limited,
-        ..Output::default()
-    }
+    path.with_extension(label).with_added_extension(path.extension().unwrap_or_default())
 }

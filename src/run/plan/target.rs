@@ -86,10 +86,7 @@ pub fn metrics_sources(
     let Some(given) = given else { return Ok(Vec::new()) };
     if given.starts_with('/') {
         given.parse::<http::uri::PathAndQuery>().map_err(|_| PlanError::MetricsUrl)?;
-        return Ok(targets
-            .iter()
-            .map(|target| (target.clone(), target.root_path(given)))
-            .collect());
+        return Ok(targets.iter().map(|it| (it.clone(), it.root_path(given))).collect());
     }
     let mut source =
         Target::new(given, DIALECTS[0], Some("/")).map_err(|_| PlanError::MetricsUrl)?;

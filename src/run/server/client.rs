@@ -57,40 +57,27 @@ impl<'a> ServerClient<'a> {
         interrupt: &'a Arc<AtomicBool>,
     ) -> Result<Self, RunError> {
         let tls = target.is_tls.then(|| TlsClient::new(&target.host, &plan.trust)).transpose()?;
-        Ok(Self {
-            target,
-            plan,
-            interrupt,
-            tls,
-            addresses: Vec::new(),
-            ready_time_left: plan.load.ready_timeout,
-        })
+        let ready_time_left = plan.load.ready_timeout;
+        Ok(Self { target, plan, interrupt, tls, addresses: Vec::new(), ready_time_left })
     }
 
     /// Returns what an event loop needs to reach the server. The first call resolves its name.
     pub fn loop_config(&mut self) -> Result<LoopConfig, Failure> {
         let (target, Plan { dialect, policy, .. }) = (self.target, self.plan);
         if self.addresses.is_empty() {
-            let first_hop = target
-                .proxy
-                .as_ref()
-                .map_or((&target.host, target.port), |proxy| (&proxy.host, proxy.port));
-            let first_hop = (first_hop.0.clone(), first_hop.1);
+            let proxy = target.proxy.as_ref().map(|proxy| (proxy.host.clone(), proxy.port));
+            let first_hop = proxy.unwrap_or((target.host.clone(), target.port));
             self.addresses = self.unless_interrupted(move || {
                 let found = first_hop.to_socket_addrs().map(Iterator::collect);
                 found.map_err(|error| Failure::new(FailureKind::Connect, error))
             })?;
         }
-        let host = if target.host.contains(':') {
-            format!("[{}]", target.host)
-        } else {
-            target.host.clone()
-        };
+        let (host, port) = (&target.host, target.port);
+        let authority =
+            if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
         let proxy = target.proxy.as_ref().filter(|_| target.is_tls);
         let route = Route {
-            tunnel: proxy.map(|proxy| {
-                Tunnel::new(&format!("{host}:{}", target.port), proxy.authorization().as_deref())
-            }),
+            tunnel: proxy.map(|proxy| Tunnel::new(&authority, proxy.authorization().as_deref())),
             addresses: self.addresses.clone(),
             tls: self.tls.clone(),
         };

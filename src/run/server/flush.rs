@@ -10,8 +10,8 @@ use super::client::{ServerClient, machine_of};
 use crate::net::{Secrets, Target};
 use crate::record::{Nanos, digest};
 use crate::run::note::{FlushRefusal as Refusal, RunNote};
-use crate::run::peers::{Peers, RendezvousError};
 use crate::run::plan::Plan;
+use crate::run::rendezvous::{Rendezvous, RendezvousError};
 use crate::sys;
 
 /// How long SGLang or llama.cpp may take to become idle, unless `--flush-cache-timeout` is given.
@@ -27,10 +27,12 @@ const QUOTED_CHARS: usize = 80;
 pub fn flush_caches(
     plan: &Plan,
     servers: &mut [ServerClient<'_>],
-    peers: Option<&mut Box<dyn Peers>>,
+    peers: Option<&mut Rendezvous>,
     interrupt: &AtomicBool,
 ) -> Result<Vec<RunNote>, RendezvousError> {
-    let Some(flush) = plan.load.flush else { return Ok(Vec::new()) };
+    if !plan.load.flushes_cache {
+        return Ok(Vec::new());
+    }
     let identities: Vec<_> = plan.targets.iter().map(|target| identity(target, plan)).collect();
     let mut pending = match peers {
         Some(peers) => peers.share_out(identities.clone(), interrupt)?,
@@ -46,7 +48,7 @@ pub fn flush_caches(
         let origin = server.target.origin();
         let flushed = match plan.shard.and(plan.start_at) {
             Some(start) if start.0 <= sys::wall_time().0 => Err(Refusal::TooLate),
-            _ => Flusher { server, timeout: flush.timeout }.flush(),
+            _ => Flusher { server, timeout: plan.load.flush_timeout }.flush(),
         };
         let refusal = flushed.err().filter(|_| !interrupt.load(Relaxed));
         notes.extend(refusal.map(|refusal| RunNote::CacheNotFlushed { origin, refusal }));

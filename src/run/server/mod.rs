@@ -15,7 +15,7 @@ pub use self::client::{ServerClient, without_secrets};
 pub use self::flush::flush_caches;
 pub use self::model_list::{ListedModels, Served, find_model, served};
 pub use self::page_call::monitored;
-pub use self::power::PowerMeter;
+pub use self::power::meter_power;
 pub use self::profiler::Profilers;
 pub use self::ready_check::await_ready;
 pub use self::sampler::Sampler;

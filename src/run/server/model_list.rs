@@ -65,7 +65,7 @@ pub fn find_model(server: &mut ServerClient<'_>) -> Result<(Served, Option<FlagN
         name: plan.served_model_name.as_ref().unwrap_or(name).clone(),
         model_id: model_id.clone(),
     };
-    let is_unknowable = plan.output.dry_run || !plan.dialect.names_model;
+    let is_unknowable = plan.output.recording.dry_run || !plan.dialect.names_model;
     if let Some(model) = plan.model.clone().or(is_unknowable.then(|| UNNAMED.to_owned())) {
         return Ok((served(&model, &model), None));
     }

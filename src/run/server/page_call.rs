@@ -54,7 +54,7 @@ pub fn monitored(plan: &Plan) -> Monitored {
         servers: plan.server_metrics.iter().map(address).collect(),
         servers_are_implied: plan.server_metrics_are_implied,
         exporters: plan.gpu_metrics.iter().map(address).collect(),
-        gpu_ids: plan.gpu_ids.clone(),
+        gpu_ids: plan.output.recording.gpu_ids.clone(),
     }
 }
 

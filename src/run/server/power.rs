@@ -16,35 +16,30 @@ use crate::sys::background_task::BackgroundTask;
 /// the time that the run has taken so far.
 const PERIODS: (Nanos, Nanos) = (Nanos::from_millis(100), Nanos::from_secs(1));
 
-/// The threads that read the GPUs' power. Dropping the meter ends them.
-pub struct PowerMeter {
-    _running: Sender<()>,
-}
-
-impl PowerMeter {
-    pub fn begin(plan: &Plan, journal: &Journal, interrupt: &Arc<AtomicBool>) -> Self {
-        let (running, ended) = crossbeam_channel::bounded(0);
-        for (exporter, (target, path)) in plan.gpu_metrics.iter().enumerate() {
-            let (own, ended, wanted) = (journal.clone(), ended.clone(), plan.gpu_ids.clone());
-            let started = PageCall::new(plan, target, path, interrupt).and_then(|call| {
-                let (began, mut backoff) = (sys::now(), Backoff::default());
-                let read = move || loop {
-                    if own.is_due(&mut backoff) {
-                        add(&own, exporter, call.make().map(|page| read_gpu_page(&page, &wanted)));
-                    }
-                    let period = ((sys::now() - began) / 100).clamp(PERIODS.0, PERIODS.1);
-                    if ended.recv_timeout(period.into()) != Err(RecvTimeoutError::Timeout) {
-                        return;
-                    }
-                };
-                BackgroundTask::start("power", read).map_err(local)
-            });
-            if let Err(trouble) = started {
-                add(journal, exporter, Err(trouble));
-            }
+/// Starts the threads that read the GPUs' power. Dropping the returned sender ends them.
+pub fn meter_power(plan: &Plan, journal: &Journal, interrupt: &Arc<AtomicBool>) -> Sender<()> {
+    let (running, ended) = crossbeam_channel::bounded(0);
+    for (exporter, (target, path)) in plan.gpu_metrics.iter().enumerate() {
+        let (own, ended, wanted) =
+            (journal.clone(), ended.clone(), plan.output.recording.gpu_ids.clone());
+        let started = PageCall::new(plan, target, path, interrupt).and_then(|call| {
+            let (began, mut backoff) = (sys::now(), Backoff::default());
+            let read = move || loop {
+                if own.is_due(&mut backoff) {
+                    add(&own, exporter, call.make().map(|page| read_gpu_page(&page, &wanted)));
+                }
+                let period = ((sys::now() - began) / 100).clamp(PERIODS.0, PERIODS.1);
+                if ended.recv_timeout(period.into()) != Err(RecvTimeoutError::Timeout) {
+                    return;
+                }
+            };
+            BackgroundTask::start("power", read).map_err(local)
+        });
+        if let Err(trouble) = started {
+            add(journal, exporter, Err(trouble));
         }
-        Self { _running: running }
     }
+    running
 }
 
 fn add(journal: &Journal, exporter: usize, page: Result<Vec<GpuReading>, MetricsTrouble>) {

@@ -21,7 +21,7 @@ const PROBE_CLIP: Nanos = Nanos::from_secs(1);
 /// If the user asked for a ready check, sends a small request until one succeeds.
 pub fn await_ready(server: &mut ServerClient<'_>, renderer: &Renderer) -> Result<(), RunError> {
     let (plan, target) = (server.plan, server.target);
-    if plan.load.ready_timeout.is_none() || plan.output.dry_run {
+    if plan.load.ready_timeout.is_none() || plan.output.recording.dry_run {
         return Ok(());
     }
     log::debug!("waiting until the server is ready");

@@ -64,7 +64,7 @@ impl Sampler {
         deadline: Instant,
         interrupt: &Arc<AtomicBool>,
     ) -> Result<Self, MetricsTrouble> {
-        let source = |(target, path): &(Target, String)| Source::new(plan, target, path, interrupt);
+        let source = |page| Source::new(plan, page, interrupt);
         let shared = Arc::new(Shared {
             sources: plan.server_metrics.iter().map(source).collect::<Result<_, _>>()?,
             journal: journal.clone(),
@@ -146,12 +146,11 @@ struct Source {
 impl Source {
     fn new(
         plan: &Plan,
-        target: &Target,
-        path: &str,
+        (target, path): &(Target, String),
         interrupt: &Arc<AtomicBool>,
     ) -> Result<Self, MetricsTrouble> {
         let call = |path: &str| PageCall::new(plan, target, path, interrupt);
-        let is_usual = path == target.root_path("/metrics")
+        let is_usual = *path == target.root_path("/metrics")
             && plan.targets.iter().any(|own| own.origin() == target.origin());
         let others = OTHER_PATHS.iter().filter(|_| is_usual).map(|it| call(&target.root_path(it)));
         let others = others.collect::<Result<_, _>>()?;

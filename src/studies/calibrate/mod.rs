@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 pub use self::settings::CalibrateSettings;
-use super::{StudyError, StudyListener};
+use super::StudyError;
 use crate::metrics::{Clock, Distribution, Figures, Observer, gaps};
 use crate::mock::{MODEL, Mock, Options};
 use crate::record::histogram::SpanHistogram;
@@ -15,7 +15,7 @@ use crate::record::{Nanos, Record, Tokens};
 use crate::render::files::Paths;
 use crate::run::config::Config;
 use crate::run::plan::{LoopPlan, Plan};
-use crate::run::{self, Caller, RunError};
+use crate::run::{self, Caller, Listener, RunError};
 use crate::sys;
 use crate::workload::Wanted;
 
@@ -105,7 +105,7 @@ pub struct Calibration {
 pub fn run(
     settings: &CalibrateSettings,
     mut config: Config,
-    listener: &dyn StudyListener,
+    listener: &dyn Listener,
 ) -> Result<(), StudyError> {
     let html = Paths::default().claim_given(settings.html.as_ref(), "--html")?;
     let loops = LoopPlan::new(&config.loops)?;

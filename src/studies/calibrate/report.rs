@@ -3,8 +3,7 @@
 use super::{Calibration, Ceiling, Climb, Step};
 use crate::metrics::{Clock, Distribution};
 use crate::record::Nanos;
-use crate::render::MISSING;
-use crate::render::html::{Chart, Page, Series};
+use crate::render::{Chart, Document, MISSING, Series};
 
 const TITLES: [&str; 8] = [
     "Streams",
@@ -26,28 +25,23 @@ pub fn step(step: &Step) -> String {
     line(cells(step))
 }
 
-pub fn page(calibration: &Calibration, tolerance: Nanos) -> Page {
+pub fn page(calibration: &Calibration, tolerance: Nanos) -> Document {
     let steps = || calibration.single.steps.iter().chain(&calibration.packed.steps);
     let series = |name, error: fn(&Step) -> &Distribution| {
-        Series::line(
-            name,
-            steps().filter_map(|step| Some((step.rate, error(step).p99?.as_micros_f64()))),
-        )
+        let point = |step: &Step| Some((step.rate, error(step).p99?.as_micros_f64()));
+        Series::line(name, steps().filter_map(point))
     };
     let errors =
         vec![series("TTFT", |step| &step.ttft_error), series("gaps", |step| &step.gap_error)];
-    Page {
+    let rows = [TITLES.map(str::to_owned)].into_iter().chain(steps().map(cells));
+    Document {
         title: "tokenwire calibrate".to_owned(),
         verdict: conclusion(calibration, tolerance),
         is_vouched_for: calibration.single.best.is_some(),
         notes: vec![INTRO.to_owned()],
-        table: [TITLES.map(str::to_owned)]
-            .into_iter()
-            .chain(steps().map(cells))
-            .map(Vec::from)
-            .collect(),
+        table: rows.map(Vec::from).collect(),
         sections: vec![("Charts", vec![Chart::new("P99 error (µs)", "tokens per second", errors)])],
-        ..Page::default()
+        ..Document::default()
     }
 }
 

@@ -11,7 +11,7 @@ mod trial_size;
 
 pub use self::report::{findings, later_trials, trial_progress};
 pub use self::settings::{CapacitySettings, Search};
-use self::trial_size::{IdleRequest, TrialSizes};
+use self::trial_size::TrialSizes;
 use super::{Point, Runner, StudyError};
 use crate::analysis::MeasuredRun;
 use crate::analysis::judge::{Judge, Ruling, Thresholds};
@@ -122,8 +122,8 @@ pub struct Capacity {
     pub trials: Vec<Trial>,
     /// What all trials share.
     base: Config,
-    /// What the probe found, once it has run.
-    idle_request: Option<IdleRequest>,
+    /// The sizes that follow from the probe, once it has run.
+    probed: Option<TrialSizes>,
 }
 
 impl Capacity {
@@ -132,11 +132,11 @@ impl Capacity {
     }
 
     /// `show` gets each trial as it ends.
-    pub fn run<R: Runner>(
+    pub fn run(
         &mut self,
-        runner: &mut R,
+        runner: &mut dyn Runner,
         show: impl Fn(&Trial),
-    ) -> Result<(), R::Error> {
+    ) -> Result<(), StudyError> {
         let mut attempt = |capacity: &mut Self, stage, load| {
             let trial = capacity.try_load(stage, load, runner)?;
             show(&trial);
@@ -148,10 +148,9 @@ impl Capacity {
             return Ok(());
         }
         let (least, most) = self.loads();
-        let usual = if self.goal.search == Search::Rate {
-            least / LEAST_OCCUPANCY
-        } else {
-            FIRST_CONCURRENCY
+        let usual = match self.goal.search {
+            Search::Rate => least / LEAST_OCCUPANCY,
+            Search::Concurrency => FIRST_CONCURRENCY,
         };
         let mut load = self.rounded(self.goal.start.unwrap_or(usual).min(most));
         while load * 2.0 <= most && attempt(self, Stage::Scout, load)? == Ruling::Met {
@@ -200,10 +199,8 @@ impl Capacity {
 
     fn bracket_of(&self, stage: Stage) -> Bracket {
         let loads = |rulings: &'static [Ruling]| {
-            self.trials
-                .iter()
-                .filter(move |trial| trial.stage == stage && rulings.contains(&trial.ruling))
-                .map(|trial| trial.load)
+            let of_stage = self.trials.iter().filter(move |trial| trial.stage == stage);
+            of_stage.filter(move |trial| rulings.contains(&trial.ruling)).map(|trial| trial.load)
         };
         Bracket {
             low: loads(&[Ruling::Met]).fold(0.0, f64::max),
@@ -212,14 +209,14 @@ impl Capacity {
     }
 
     /// Moves from `load` in growing steps until it has both ends, and then halves the bracket.
-    fn bisect<E>(
+    fn bisect(
         &mut self,
         stage: Stage,
         mut load: f64,
         mut step: f64,
         narrow: f64,
-        attempt: &mut impl FnMut(&mut Self, Stage, f64) -> Result<Ruling, E>,
-    ) -> Result<(), E> {
+        attempt: &mut impl FnMut(&mut Self, Stage, f64) -> Result<Ruling, StudyError>,
+    ) -> Result<(), StudyError> {
         let ((least, most), mut floor, mut ceiling) = (self.loads(), 0.0, f64::INFINITY);
         for nth in 0_u32.. {
             let ruling = match attempt(self, stage, load)? {
@@ -243,12 +240,7 @@ impl Capacity {
     }
 
     fn sizes(&self) -> TrialSizes {
-        let IdleRequest { lifetime, turns } = self.idle_request.unwrap_or_default();
-        TrialSizes {
-            goal: self.goal,
-            lifetime: lifetime.max(Nanos::from_millis(1)),
-            turns: turns.max(1.0),
-        }
+        self.probed.unwrap_or(TrialSizes::new(self.goal, Nanos::ZERO, 1.0))
     }
 
     /// The lowest and the highest load that may be tried.
@@ -275,10 +267,8 @@ impl Capacity {
                 (config.load.max_concurrency, config.load.burstiness) = (Some(load as usize), None);
             }
         }
-        config
-            .client
-            .idle_timeout
-            .get_or_insert(self.sizes().idle_timeout(self.idle_request.is_some()));
+        let idle_timeout = self.sizes().idle_timeout(self.probed.is_some());
+        config.client.idle_timeout.get_or_insert(idle_timeout);
         Point { name, config }
     }
 
@@ -295,12 +285,12 @@ impl Capacity {
         ((self.goal.search, load), opening, count)
     }
 
-    fn try_load<R: Runner>(
+    fn try_load(
         &mut self,
         stage: Stage,
         load: f64,
-        runner: &mut R,
-    ) -> Result<Trial, R::Error> {
+        runner: &mut dyn Runner,
+    ) -> Result<Trial, StudyError> {
         let (sizes, servers) = (self.sizes(), self.goal.servers.max(1) as u64);
         let one_by_one = (Search::Concurrency, servers as f64);
         // The server may still be working on requests that were cut.
@@ -309,37 +299,30 @@ impl Capacity {
         }
         let (setting, opening, count) = self.size_of(stage, load);
         let allowance = 1.0 - self.goal.attainment;
+        let loose = |allowance| Thresholds { allowance, most_growth: SCOUT_GROWTH };
         let thresholds = match stage {
-            Stage::Probe => {
-                Thresholds { allowance: 1.0 - 1.0 / PROBES as f64, most_growth: SCOUT_GROWTH }
-            }
-            Stage::Scout => {
-                Thresholds { allowance: allowance.max(SCOUT_ALLOWANCE), most_growth: SCOUT_GROWTH }
-            }
+            Stage::Probe => loose(1.0 - 1.0 / PROBES as f64),
+            Stage::Scout => loose(allowance.max(SCOUT_ALLOWANCE)),
             Stage::Rough | Stage::Full => Thresholds { allowance, ..Thresholds::USUAL },
         };
         let mut point =
             self.point(Some(format!("trial-{}", self.trials.len() + 1)), setting, opening + count);
         // The probe must show how long a whole reply takes, so it cancels nothing.
-        let load_spec = &mut point.config.load;
         if stage == Stage::Probe {
-            (load_spec.cancel_share, load_spec.cancel_after_ms) = (None, None);
+            (point.config.load.cancel_share, point.config.load.cancel_after_ms) = (None, None);
         }
         let mut judge = Judge::new(self.goal.limits, thresholds, opening);
         let mut measured = runner.measure(&point, &mut judge)?;
         let (assessment, evidence) = judge.conclude(&measured.result);
         measured.evidence = (stage == Stage::Full).then(|| evidence.trimmed());
         let figure = |figure| measured.result.figure(figure).unwrap_or_default();
-        self.idle_request.get_or_insert(match self.goal.has_sessions {
-            false => {
-                let millis = figure(Figure::Of(Metric::E2el, Statistic::Median));
-                IdleRequest { lifetime: Nanos::from_secs_f64(millis / 1e3), turns: 1.0 }
-            }
-            true => IdleRequest {
-                lifetime: Nanos::from_secs_f64(figure(Figure::Total(Total::Duration))) / PROBES,
-                turns: figure(Figure::Total(Total::Completed)) / count as f64,
-            },
-        });
+        let total = |total| figure(Figure::Total(total));
+        let (seconds, samples, turns) = match self.goal.has_sessions {
+            false => (figure(Figure::Of(Metric::E2el, Statistic::Median)) / 1e3, 1, 1.0),
+            true => (total(Total::Duration), PROBES, total(Total::Completed) / count as f64),
+        };
+        let lifetime = Nanos::from_secs_f64(seconds) / samples;
+        self.probed.get_or_insert(TrialSizes::new(self.goal, lifetime, turns));
         let is_short = |rows: u64| rows < opening + count.min(sizes.scout(load));
         let ran_out = stage != Stage::Probe && measured.result.facts.requests.is_some_and(is_short);
         let ruling = match assessment.ruling(thresholds) {

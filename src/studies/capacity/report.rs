@@ -1,7 +1,5 @@
 //! The findings of `tokenwire capacity`.
 
-use std::fmt;
-
 use serde::Serialize;
 
 use super::settings::Search;
@@ -14,46 +12,37 @@ use crate::record::{Concern, ConcernKind, Nanos, Notable, Verdict};
 use crate::render::{Chart, Columns, Document, MISSING, Series, percent, percent_as_given};
 
 /// The table's legend, and the reasons for which a search can end without a narrow bracket.
-#[derive(strum::AsRefStr)]
+#[derive(Debug, strum::AsRefStr, thiserror::Error)]
 #[strum(serialize_all = "snake_case")]
 enum CapacityNote {
+    #[error(
+        "Latencies are in ms; * counts from the schedule. Only full trials set the bracket, \
+         and the verdict describes the trials at its ends."
+    )]
     CapacityLegend,
+    #[error(
+        "Even one request at a time misses the limits. Loosen --goodput, or shorten the prompts."
+    )]
     OneRequestMisses,
+    #[error(
+        "The client was too late to judge a higher load. Try more --threads, or --distributed runs."
+    )]
     ClientTooLate,
+    #[error("The dataset has too few rows to judge a higher load. Give more, or let them repeat.")]
     DatasetTooShort,
+    #[error(
+        "--max-concurrency held requests back, so a higher rate never reached the server. \
+         Raise that limit, or remove it."
+    )]
     RateHeldBack,
+    #[error(
+        "A trial could not be judged: its requests were all cancelled, or no reply has a \
+         figure that --goodput limits. Lower --cancel-share, or limit e2el instead."
+    )]
     NothingToJudge,
 }
 
 impl Notable for CapacityNote {}
-
-impl fmt::Display for CapacityNote {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::CapacityLegend => {
-                "Latencies are in ms; * counts from the schedule. Only full trials set the bracket, \
-                 and the verdict describes the trials at its ends."
-            }
-            Self::OneRequestMisses => {
-                "Even one request at a time misses the limits. Loosen --goodput, or shorten the prompts."
-            }
-            Self::ClientTooLate => {
-                "The client was too late to judge a higher load. Try more --threads, or --distributed runs."
-            }
-            Self::DatasetTooShort => {
-                "The dataset has too few rows to judge a higher load. Give more, or let them repeat."
-            }
-            Self::RateHeldBack => {
-                "--max-concurrency held requests back, so a higher rate never reached the server. \
-                 Raise that limit, or remove it."
-            }
-            Self::NothingToJudge => {
-                "A trial could not be judged: its requests were all cancelled, or no reply has a \
-                 figure that --goodput limits. Lower --cancel-share, or limit e2el instead."
-            }
-        })
-    }
-}
 
 #[derive(Serialize)]
 pub struct Answer {
@@ -170,14 +159,12 @@ fn document(search: &Capacity, rows: &[TrialRow]) -> Document {
     let point = |trial: &Trial| Some((trial.load, trial.share_met? * 100.0));
     let mut points = Vec::from_iter(full_trials(search).filter_map(point));
     points.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let series = vec![Series::line("", points)];
+    let chart =
+        Chart::new("Requests within the limits (%)", unit(goal), vec![Series::line("", points)]);
     Document {
         headlines: headlines(search),
         table: columns.into_table(),
-        sections: vec![(
-            "Charts",
-            vec![Chart::new("Requests within the limits (%)", unit(goal), series)],
-        )],
+        sections: vec![("Charts", vec![chart])],
         ..Document::default()
     }
 }

@@ -2,7 +2,7 @@
 
 use clap::Args;
 use serde::Serialize;
-use strum::{Display, EnumString, VariantNames};
+use strum::{EnumString, VariantNames};
 
 use crate::record::values;
 
@@ -20,9 +20,7 @@ pub struct CapacitySettings {
 }
 
 /// The kind of load that a search raises.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, Display, EnumString, VariantNames, Serialize,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, EnumString, VariantNames, Serialize)]
 #[strum(serialize_all = "kebab-case")]
 #[serde(rename_all = "kebab-case")]
 pub enum Search {

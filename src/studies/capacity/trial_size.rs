@@ -16,23 +16,21 @@ const LIFETIMES: f64 = 10.0;
 const MISSES: f64 = 30.0;
 const LONGEST_SECONDS: f64 = 90.0;
 
-/// How long one request, or one whole conversation, takes on an idle server.
-#[derive(Clone, Copy, Default)]
-pub struct IdleRequest {
-    pub lifetime: Nanos,
-    pub turns: f64,
-}
-
 /// Works out how many requests a trial sends. If the dataset has sessions, it counts those instead.
 #[derive(Clone, Copy)]
 pub struct TrialSizes {
-    pub goal: Goal,
-    /// As in [`IdleRequest`].
+    goal: Goal,
+    /// How long one request, or one whole conversation, takes on an idle server.
     pub lifetime: Nanos,
-    pub turns: f64,
+    /// The mean number of requests in a conversation, or 1 without conversations.
+    turns: f64,
 }
 
 impl TrialSizes {
+    pub fn new(goal: Goal, lifetime: Nanos, turns: f64) -> Self {
+        Self { goal, lifetime: lifetime.max(Nanos::from_millis(1)), turns: turns.max(1.0) }
+    }
+
     pub fn scout(self, load: f64) -> u64 {
         let seconds = (3.0 * self.wait_limit()).clamp(SCOUT_SECONDS.0, SCOUT_SECONDS.1);
         let count = match self.goal.search {
@@ -70,18 +68,13 @@ impl TrialSizes {
 
     /// The size that `--num-prompts` or `--duration` sets, if either is given.
     fn chosen(self, load: f64) -> Option<u64> {
-        let rate = if self.goal.search == Search::Rate {
-            load
-        } else {
-            load / self.lifetime.as_secs_f64()
+        let rate = match self.goal.search {
+            Search::Rate => load,
+            Search::Concurrency => load / self.lifetime.as_secs_f64(),
         };
         let timed = self.goal.duration.map(|span| (rate * span.as_secs_f64()).ceil() as u64);
-        self.goal
-            .requests
-            .into_iter()
-            .chain(timed)
-            .min()
-            .map(|count| count.clamp(1, u64::from(u32::MAX) / 2))
+        let count = self.goal.requests.into_iter().chain(timed).min()?;
+        Some(count.clamp(1, u64::from(u32::MAX) / 2))
     }
 
     fn requests_per_miss(self) -> f64 {

@@ -8,9 +8,10 @@ use std::path::Path;
 
 pub use self::report::findings;
 pub use self::settings::RoundsSettings;
-use super::{Point, Runner, StudyListener};
+use super::{Point, Runner, StudyError};
 use crate::analysis::MeasuredRun;
-use crate::metrics::{Figure, Total};
+use crate::metrics::Total;
+use crate::run::Listener;
 use crate::run::config::Config;
 use crate::sys::text_file;
 
@@ -33,12 +34,12 @@ impl Rounds {
         })
     }
 
-    pub fn run<R: Runner>(
+    pub fn run(
         &mut self,
         settings: &RoundsSettings,
         base: &Config,
-        runner: &mut R,
-    ) -> Result<(), R::Error> {
+        runner: &mut dyn Runner,
+    ) -> Result<(), StudyError> {
         for point in Self::points(settings, base) {
             self.0.push(runner.measure(&point, &mut ())?);
         }
@@ -47,9 +48,7 @@ impl Rounds {
 
     /// Each round's output tokens per second. Only successful requests add any.
     pub fn scores(&self) -> impl Iterator<Item = f64> {
-        self.0.iter().map(|round| {
-            round.result.figure(Figure::Total(Total::OutputThroughput)).unwrap_or_default()
-        })
+        self.0.iter().map(|it| it.result.total(Total::OutputThroughput).unwrap_or_default())
     }
 
     pub fn mean(&self) -> Option<f64> {
@@ -62,7 +61,7 @@ impl Rounds {
 }
 
 /// Shows the score that `--score-file` already holds, if it holds one.
-pub fn shows_stored_score(path: &Path, listener: &dyn StudyListener) -> bool {
+pub fn shows_stored_score(path: &Path, listener: &dyn Listener) -> bool {
     if !path.is_file() {
         return false;
     }

@@ -59,13 +59,11 @@ fn document(rounds: &Rounds, rows: &[RoundRow]) -> Document {
         (name.to_owned(), score.map_or(MISSING.to_owned(), |score| format!("{score:.2} tokens/s")))
     };
     let scores = Series::line("", (1..).map(f64::from).zip(rounds.scores()));
+    let chart = Chart::new("Output tokens per second", "round", vec![scores]);
     Document {
         headlines: vec![headline("Mean", rounds.mean()), headline("Maximum", rounds.best())],
         table: columns.into_table(),
-        sections: vec![(
-            "Charts",
-            vec![Chart::new("Output tokens per second", "round", vec![scores])],
-        )],
+        sections: vec![("Charts", vec![chart])],
         ..Document::default()
     }
 }

@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 pub use self::report::findings;
 pub use self::settings::{Axis, SweepSettings};
 pub use self::unused_list::unused_list;
-use super::{Point, Runner};
+use super::{Point, Runner, StudyError};
 use crate::analysis::{MeasuredRun, RealLoad, Setting};
 use crate::metrics::{Estimate, Figure, Metric, Statistic, Total};
 use crate::run::config::{Config, ConfigError};
@@ -22,16 +22,6 @@ pub const MAX_CELLS: usize = 10_000;
 const LOADS: [&str; 2] = ["max-concurrency", "request-rate"];
 /// Past a knee, throughput over latency must fall to this share of its peak.
 const FALL: f64 = 0.95;
-
-#[derive(Debug, thiserror::Error)]
-pub enum GridError {
-    #[error(
-        "--paired needs lists of one length, but --{0} has {1} values and --{2} has {3}. Give each as many, or just one"
-    )]
-    Unpaired(String, usize, String, usize),
-    #[error("the lists make more than {MAX_CELLS} points. Shorten them, or add --paired")]
-    TooMany,
-}
 
 /// One combination of settings, and the runs that were made with it.
 #[derive(Default)]
@@ -49,18 +39,18 @@ pub struct Sweep {
 }
 
 impl Sweep {
-    pub fn new(axes: &[Axis], settings: &SweepSettings) -> Result<Self, GridError> {
+    pub fn new(axes: &[Axis], settings: &SweepSettings) -> Result<Self, StudyError> {
         let (is_paired, repeats) = (settings.paired, settings.repeat);
         let lists: Vec<_> = axes.iter().filter(|(_, values)| values.len() > 1).collect();
         let count = match lists.array_windows().find(|[a, b]| is_paired && a.1.len() != b.1.len()) {
             Some([a, b]) => {
-                return Err(GridError::Unpaired(a.0.clone(), a.1.len(), b.0.clone(), b.1.len()));
+                return Err(StudyError::Unpaired(a.0.clone(), a.1.len(), b.0.clone(), b.1.len()));
             }
             None if is_paired => lists.first().map_or(1, |(_, values)| values.len()),
             None => lists.iter().fold(1, |count, (_, values)| values.len().saturating_mul(count)),
         };
         if count > MAX_CELLS {
-            return Err(GridError::TooMany);
+            return Err(StudyError::TooManyPoints);
         }
         let cell = |nth: usize| {
             let mut stride = count;
@@ -83,11 +73,7 @@ impl Sweep {
     }
 
     /// Repeats go round all cells in turn, so that a drift of the server falls on all alike.
-    pub fn run<R: Runner<Error: From<ConfigError>>>(
-        &mut self,
-        base: &Config,
-        runner: &mut R,
-    ) -> Result<(), R::Error> {
+    pub fn run(&mut self, base: &Config, runner: &mut dyn Runner) -> Result<(), StudyError> {
         for (name, nth) in self.names().zip((0..self.cells.len()).cycle()) {
             let cell = &mut self.cells[nth];
             let point = Point { name: Some(name), config: cell.config(base)? };
@@ -112,9 +98,9 @@ impl Sweep {
             series.entry(shared.cloned().collect()).or_default().push(nth);
         }
         let load_of = |nth: &usize| self.load_of(*nth).unwrap_or_default();
-        series
-            .values_mut()
-            .for_each(|cells| cells.sort_by(|a, b| f64::total_cmp(&load_of(a), &load_of(b))));
+        for cells in series.values_mut() {
+            cells.sort_by(|a, b| f64::total_cmp(&load_of(a), &load_of(b)));
+        }
         series
     }
 
@@ -220,7 +206,7 @@ impl Cell {
 mod tests {
     use super::*;
 
-    fn sweep(axes: &[(&str, &str)], is_paired: bool) -> Result<Sweep, GridError> {
+    fn sweep(axes: &[(&str, &str)], is_paired: bool) -> Result<Sweep, StudyError> {
         let axis = |(flag, values): &(&str, &str)| {
             ((*flag).to_owned(), values.split(',').map(str::to_owned).collect())
         };

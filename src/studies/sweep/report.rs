@@ -1,7 +1,5 @@
 //! The findings of `tokenwire sweep`.
 
-use std::fmt;
-
 use serde::Serialize;
 use serde_json::{Map, Value};
 
@@ -13,22 +11,18 @@ use crate::metrics::{Figure, Metric, Statistic, Total, verdict_of_runs};
 use crate::record::{ConcernKind, Notable};
 use crate::render::{Chart, Columns, Document, Series, amount};
 
-#[derive(strum::AsRefStr)]
+#[derive(Debug, strum::AsRefStr, thiserror::Error)]
 #[strum(serialize_all = "snake_case")]
 enum SweepNote {
+    #[error(
+        "Latencies are in ms.{}{}",
+        if *counts_from_schedule { " * counts from the schedule." } else { "" },
+        if *has_repeats { " Figures are means over the repeats, ± their 95% interval." } else { "" }
+    )]
     SweepLegend { counts_from_schedule: bool, has_repeats: bool },
 }
 
 impl Notable for SweepNote {}
-
-impl fmt::Display for SweepNote {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self::SweepLegend { counts_from_schedule, has_repeats } = *self;
-        let schedule = if counts_from_schedule { " * counts from the schedule." } else { "" };
-        let means = " Figures are means over the repeats, ± their 95% interval.";
-        write!(f, "Latencies are in ms.{schedule}{}", if has_repeats { means } else { "" })
-    }
-}
 
 /// One combination of settings, with the figures of its repeats.
 #[derive(Serialize)]

@@ -1,9 +1,7 @@
 //! The studies against simulated servers, on a virtual clock.
 
-use std::convert::Infallible;
-
 use super::capacity::{Bracket, Capacity, Goal};
-use super::{Point, Runner};
+use super::{Point, Runner, StudyError};
 use crate::analysis::MeasuredRun;
 use crate::analysis::judge::{Judge, Ruling, Thresholds};
 use crate::metrics::{Facts, Figure, Figures, GoodputLimits, Metric, Observer, Statistic};
@@ -21,13 +19,11 @@ struct Slots {
 }
 
 impl Runner for Slots {
-    type Error = Infallible;
-
     fn measure(
         &mut self,
         point: &Point,
         observer: &mut dyn Observer,
-    ) -> Result<MeasuredRun, Infallible> {
+    ) -> Result<MeasuredRun, StudyError> {
         let load = &point.config.load;
         let (rate, count) = (load.request_rate, load.num_prompts.unwrap() as usize);
         let pace = rate.map_or(Pace::Unpaced, |rate| Pace::Rate(Rate(rate)));

@@ -9,18 +9,44 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
-use std::{fs, thread};
+use std::{fs, io, thread};
 
 use serde::{Deserialize, Serialize};
 
+use super::fingerprint::Fingerprint;
 use crate::record::{Nanos, Shard, WallTime};
-use crate::run::fingerprint::Fingerprint;
-use crate::run::peers::{Peers, RendezvousError};
 use crate::sys::{self, atomic_file};
 
 const POLL: Duration = Duration::from_millis(50);
 /// The time that every rank gets to learn of the start.
 const NOTICE: Nanos = Nanos::from_secs(2);
+
+/// Why the ranks could not start together.
+#[derive(Debug, thiserror::Error)]
+pub enum RendezvousError {
+    #[error("cannot write {}: {cause}. Give --result-dir a folder that all ranks share, or use --start-at", path.display())]
+    Unwritable { path: PathBuf, cause: io::Error },
+    #[error(
+        "ranks {absent:?} were not ready within {waited}. Check that they run and share --result-dir, or raise --rendezvous-timeout"
+    )]
+    Absent { absent: Vec<usize>, waited: Nanos },
+    #[error("rank {0} gave up before the start. See its own output")]
+    GaveUp(usize),
+    #[error(
+        "rank {0} has other flags than this one, or a dataset with other content. Give every rank the same workload"
+    )]
+    Differs(usize),
+    #[error(
+        "rank {0} has another tokenizer than this one. Give every rank the same files with --tokenizer"
+    )]
+    OtherTokenizer(usize),
+    #[error(
+        "rank {without} has no tokenizer, but rank {with} has one. See the first one's output for why, or give every rank --tokenizer"
+    )]
+    LacksTokenizer { without: usize, with: usize },
+    #[error("interrupted while waiting for the other ranks")]
+    Interrupted,
+}
 
 /// What one rank tells the others through its file.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -63,12 +89,8 @@ impl Rendezvous {
     ) -> Result<(Self, u64), RendezvousError> {
         log::debug!("joining as rank {} of {}", shard.rank, shard.ranks);
         let nonce = rand::random();
-        let state = RankState {
-            nonce,
-            workload,
-            leader: (shard.rank == 0).then_some(nonce),
-            ..RankState::default()
-        };
+        let leader = (shard.rank == 0).then_some(nonce);
+        let state = RankState { nonce, workload, leader, ..RankState::default() };
         let mut own =
             Self { folder: results.join(".rendezvous"), shard, timeout, state, has_started: false };
         own.publish()?;
@@ -158,11 +180,10 @@ impl Rendezvous {
         });
         written.map_err(|cause| RendezvousError::Unwritable { path, cause })
     }
-}
 
-impl Peers for Rendezvous {
-    /// Rank 0 compares its tokenizer with every other rank's, and each of them compares with rank 0's.
-    fn compare_tokenizers(
+    /// Fails unless all ranks have the same tokenizer. Rank 0 compares its own with every other
+    /// rank's, and each of them compares with rank 0's.
+    pub fn compare_tokenizers(
         &mut self,
         own: Fingerprint,
         interrupt: &AtomicBool,
@@ -172,7 +193,9 @@ impl Peers for Rendezvous {
         self.await_others(interrupt, |state| state.tokenizer.is_some()).map(drop)
     }
 
-    fn share_out(
+    /// Waits until all ranks have warmed up. Returns the ids in `servers` that no lower rank has, so
+    /// that each server is flushed by one rank only.
+    pub fn share_out(
         &mut self,
         mut servers: Vec<u64>,
         interrupt: &AtomicBool,
@@ -198,7 +221,8 @@ impl Peers for Rendezvous {
         Ok(servers)
     }
 
-    fn agree_on_start(&mut self, interrupt: &AtomicBool) -> Result<WallTime, RendezvousError> {
+    /// Says that this rank is ready, and waits until all are.
+    pub fn agree_on_start(&mut self, interrupt: &AtomicBool) -> Result<WallTime, RendezvousError> {
         // The others would otherwise start without this rank.
         if interrupt.load(Relaxed) {
             return Err(RendezvousError::Interrupted);
@@ -211,9 +235,8 @@ impl Peers for Rendezvous {
             self.publish()?;
             self.state.start
         } else {
-            self.await_others(interrupt, |state| state.start.is_some())?
-                .pop()
-                .and_then(|state| state.start)
+            let leader = self.await_others(interrupt, |state| state.start.is_some())?.pop();
+            leader.and_then(|state| state.start)
         };
         self.has_started = true;
         Ok(start.unwrap_or_default())
