@@ -2,6 +2,7 @@
 //!
 //! A replay needs only the differences between timestamps. So a date such as 01/02/2024 is read both
 //! month first and day first, and is refused only if the two readings give different differences.
+//! A two-digit year is taken to come last, unless the differences suggest that it comes first.
 
 use jiff::civil::{Date, DateTime, Time};
 use jiff::fmt::strtime;
@@ -16,17 +17,21 @@ const CLEAR_DATES: &[&str] =
     &["%Y-%m-%d", "%Y-%b-%d", "%d-%b-%Y", "%d-%b-%y", "%b-%d-%Y", "%b-%d-%y"];
 const MONTH_FIRST: &[&str] = &["%m-%d-%Y", "%m-%d-%y"];
 const DAY_FIRST: &[&str] = &["%d-%m-%Y", "%d-%m-%y"];
+const SHORT_YEAR_FIRST: &[&str] = &["%y-%m-%d", "%y-%b-%d"];
 const TIMES: &[&str] = &["%H:%M:%S%.f", "%H:%M", "%I:%M:%S%.f%p", "%I:%M%p"];
 const UTC_OFFSETS: &[&str] = &["%H:%M", "%H%M", "%H"];
 
 const EXPECTED: &str = "a number such as 12.5, or a time such as 2024-03-01 17:05:09.25";
+const UNCLEAR_DAY: &str = "it is unclear whether day or month comes first. Write YYYY-MM-DD";
+const UNCLEAR_YEAR: &str = "the year has only two digits, so it is unclear whether it comes first or last. Write YYYY-MM-DD";
 const BILLION: i128 = 1_000_000_000;
 
 /// One row's timestamp.
 pub struct Moment {
-    /// The time if the month comes first, and the time if the day does. Each is in billionths of a
-    /// second, or of a number's own unit, and is `None` if that order gives no valid date.
-    readings: [Option<i128>; 2],
+    /// The time if the month comes first, if the day does, and if a two-digit year does. Each is in
+    /// billionths of a second, or of a number's own unit, and is `None` if that order gives no valid
+    /// date.
+    readings: [Option<i128>; 3],
     /// The timestamp as the file has it, if it is a number and not a date.
     pub number: Option<f64>,
     place: Place,
@@ -39,10 +44,10 @@ impl Moment {
             other => (other.as_f64(), ""),
         };
         let readings = match number.filter(|number| number.abs() < 1e20) {
-            Some(n) => [Some(n.trunc() as i128 * BILLION + (n.fract() * 1e9).round() as i128); 2],
+            Some(n) => [Some(n.trunc() as i128 * BILLION + (n.fract() * 1e9).round() as i128); 3],
             None => date_time(text).unwrap_or_default(),
         };
-        if readings == [None; 2] {
+        if let [None, None, _] = readings {
             return Err(row.wrong(names, EXPECTED));
         }
         Ok(Self { readings, number, place: row.place.clone() })
@@ -62,19 +67,27 @@ pub fn offsets(moments: &[Moment]) -> Result<Vec<f64>, DatasetError> {
         let start = times.iter().min().copied().unwrap_or(0);
         Ok(times.into_iter().map(|time| (time - start) as f64 / 1e9).collect::<Vec<_>>())
     };
-    let unclear: &Moment = match (read(0), read(1)) {
-        (Ok(a), Ok(b)) => match a.iter().zip(&b).zip(moments).find(|((a, b), _)| a != b) {
-            Some((_, moment)) => moment,
-            None => return Ok(a),
-        },
-        (Ok(only), Err(_)) | (Err(_), Ok(only)) => return Ok(only),
-        (Err(moment), Err(_)) => moment,
+    let unclear = |moment: &Moment| moment.place.error(UNCLEAR_DAY);
+    let first_difference = |a: &[f64], b: &[f64]| {
+        a.iter().zip(b).zip(moments).find(|((a, b), _)| a != b).map(|(_, moment)| moment)
     };
-    Err(unclear.place.error("it is unclear whether day or month comes first. Write YYYY-MM-DD"))
+    let offsets = match (read(0), read(1)) {
+        (Ok(a), Ok(b)) => first_difference(&a, &b).map_or(Ok(a), Err).map_err(unclear)?,
+        (Ok(only), Err(_)) | (Err(_), Ok(only)) => only,
+        (Err(moment), Err(_)) => return Err(unclear(moment)),
+    };
+    // A day that is taken for the year stretches a trace: 24-03-01 and 24-03-02 would lie a year
+    // apart. So a trace that is shorter with the year first was most likely written that way.
+    let length = |offsets: &[f64]| offsets.iter().copied().fold(0.0, f64::max);
+    let year_first = read(2).ok().filter(|other| length(other) <= length(&offsets));
+    match year_first.and_then(|other| first_difference(&other, &offsets)) {
+        Some(moment) => Err(moment.place.error(UNCLEAR_YEAR)),
+        None => Ok(offsets),
+    }
 }
 
-/// Reads a date with a time, in nanoseconds: once with the month first, and once with the day first.
-fn date_time(text: &str) -> Option<[Option<i128>; 2]> {
+/// Reads a date with a time, in nanoseconds, in each of the orders of [`Moment::readings`].
+fn date_time(text: &str) -> Option<[Option<i128>; 3]> {
     let text = text.to_ascii_lowercase();
     let hour_at = text[..text.find(':')?].trim_end_matches(|c: char| c.is_ascii_digit()).len();
     let (day, rest) = text.split_at(hour_at);
@@ -83,14 +96,14 @@ fn date_time(text: &str) -> Option<[Option<i128>; 2]> {
     let (clock, zone) = rest.split_at(rest.find(['+', '-', 'z', 'u', 'g']).unwrap_or(rest.len()));
     let (clock, offset) = (time(clock, TIMES)?, utc_offset(zone)?);
     // Dates with dots, such as 01.02.2024, have the day first wherever they are in use.
-    let orders = if day.contains('.') { [DAY_FIRST; 2] } else { [MONTH_FIRST, DAY_FIRST] };
-    Some(orders.map(|order| {
+    let month_first = if day.contains('.') { DAY_FIRST } else { MONTH_FIRST };
+    Some([month_first, DAY_FIRST, SHORT_YEAR_FIRST].map(|order| {
         let local = date(day, order)?.to_datetime(clock);
         Some(local.duration_since(DateTime::default()).as_nanos() - offset)
     }))
 }
 
-/// Reads a date in one of [`CLEAR_DATES`] or of `order`. Its parts are first joined with dashes, so
+/// Reads a date in one of `order` or of [`CLEAR_DATES`]. Its parts are first joined with dashes, so
 /// that "friday, march 1st, 2024" becomes "mar-1-2024".
 fn date(text: &str, order: &[&str]) -> Option<Date> {
     let words = text.split(|c: char| !c.is_ascii_alphanumeric());
@@ -101,7 +114,7 @@ fn date(text: &str, order: &[&str]) -> Option<Date> {
     let text = Vec::from_iter(parts).join("-");
     // `%Y` also accepts one or two digits, which would make the year 1 of 01-02-24.
     let read = |format| Date::strptime(format, &text).ok().filter(|date| date.year() >= 100);
-    CLEAR_DATES.iter().chain(order).find_map(read)
+    order.iter().chain(CLEAR_DATES).find_map(read)
 }
 
 fn time(text: &str, formats: &[&str]) -> Option<Time> {
