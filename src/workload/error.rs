@@ -1,6 +1,9 @@
 //! Why a dataset cannot be loaded.
 
-use super::files::{Place, WavError};
+use std::path::Path;
+use std::sync::Arc;
+use std::{fmt, io};
+
 use super::hub::HubError;
 use super::tokenizer::TokenizerError;
 use crate::record::Tokens;
@@ -12,7 +15,7 @@ pub const MIB: f64 = (1 << 20) as f64;
 #[derive(Debug, thiserror::Error)]
 pub enum DatasetError {
     #[error("cannot read the dataset {path}: {cause}. Check --dataset-path")]
-    Unreadable { path: String, cause: std::io::Error },
+    Unreadable { path: String, cause: io::Error },
     #[error("{path} is not {format}: {cause}. Check --dataset-path and --dataset-name")]
     Invalid { path: String, format: &'static str, cause: String },
     /// `cause` includes the remedy.
@@ -45,10 +48,6 @@ pub enum DatasetError {
     #[error("cannot make an image: {0}. Check --random-mm-bucket-config")]
     Image(String),
     #[error(
-        "the tokenizer's chat template cannot be applied: {0}. Use a chat backend, or --skip-chat-template"
-    )]
-    Template(String),
-    #[error(
         "{0} needs a tokenizer with a chat template, and none was found. Give --tokenizer a hub name or a folder that has one, or remove the flag"
     )]
     NoTemplate(&'static str),
@@ -64,6 +63,49 @@ pub enum DatasetError {
     Unsupported { name: String, needs: &'static str, instead: &'static str },
     #[error(transparent)]
     Tokenizer(#[from] TokenizerError),
+}
+
+/// Where a row is in its file.
+#[derive(Clone, Debug)]
+pub struct Place {
+    pub path: Arc<Path>,
+    /// What `number` counts: "line", or "row" in a Parquet file.
+    pub unit: &'static str,
+    pub number: u64,
+}
+
+impl Place {
+    pub fn line(path: &Arc<Path>, number: u64) -> Self {
+        Self { path: path.clone(), unit: "line", number }
+    }
+
+    /// An error about this row. `cause` should end with a remedy.
+    pub fn error(&self, cause: impl Into<String>) -> DatasetError {
+        DatasetError::Row { place: self.clone(), cause: cause.into() }
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}, {} {}", self.path.display(), self.unit, self.number)
+    }
+}
+
+const CONVERT: &str = "Convert it to PCM, as with ffmpeg -i FILE -c:a pcm_s16le NEW.wav";
+
+/// Why a WAV file cannot be sent.
+#[derive(Debug, thiserror::Error)]
+pub enum WavError {
+    #[error("it cannot be read ({0}). Check its path")]
+    Unreadable(#[from] io::Error),
+    #[error("it is not a WAV file of PCM samples ({0}). {CONVERT}")]
+    Format(hound::Error),
+    #[error("it ends before the samples that its header counts. {CONVERT}")]
+    CutShort,
+    #[error("it holds no sound. Remove it")]
+    Empty,
+    #[error("its bytes contain the multipart boundary that tokenwire uses for uploads. {CONVERT}")]
+    HoldsBoundary,
 }
 
 /// The bytes that something needs, the bytes that are free, and the limit that leaves so few.

@@ -4,7 +4,8 @@
 //! Sizes are estimates in bytes. They are floats, so that no product of flags can overflow.
 
 use super::error::{DatasetError, MIB, Shortage};
-use super::synthetic::{OWN_WORDS, Words};
+use super::synthetic::OWN_WORDS;
+use super::tokenizer::Words;
 use crate::record::Tokens;
 use crate::sys::free_memory;
 
@@ -61,8 +62,7 @@ impl Largest {
     /// Adds `count` texts of `each` tokens that are kept for the whole run, such as shared
     /// prefixes.
     pub fn keeping(self, count: usize, each: Tokens) -> Self {
-        let bytes = count as f64 * self.own_bytes(each);
-        self.beside(bytes)
+        Self { bytes: self.bytes + count as f64 * self.own_bytes(each), ..self }
     }
 
     /// Adds memory that holds no synthetic text.

@@ -34,6 +34,7 @@ pub use self::datasets::{
     fillers, with_clips,
 };
 pub use self::error::DatasetError;
+use self::error::Place;
 pub use self::messages::Api;
 pub use self::mix::Mix;
 pub use self::note::WorkloadNote;
@@ -46,10 +47,9 @@ use self::reuse::Reuse;
 #[cfg(test)]
 pub use self::reuse::{Caches, Destination};
 use self::sessions::Script;
-pub use self::synthetic::Words;
-pub use self::tokenizer::{Tokenizer, TokenizerError};
+pub use self::tokenizer::{Tokenizer, TokenizerError, Words};
 use crate::protocol::{Input, Prompt, Text};
-use crate::record::{Lengths, Nanos, PrefixUse, digest};
+use crate::record::{Lengths, Nanos, PrefixUse, Tokens, digest};
 
 /// A generator whose output does not change between releases of `rand`.
 type Rng = rand::rngs::Xoshiro256PlusPlus;
@@ -126,6 +126,14 @@ impl Sample {
             script: None,
             class: 0,
         }
+    }
+
+    /// Marks the prompt as starting with the dataset's fixed prefix number `id`, which has `tokens`.
+    /// `is_repeat` says whether an earlier sample had that prefix.
+    fn with_prefix(self, id: u64, tokens: Tokens, is_repeat: bool) -> Self {
+        let repeated = if is_repeat { tokens } else { Tokens::ZERO };
+        let prefix = (tokens > Tokens::ZERO).then_some(PrefixUse { tokens, repeated });
+        Self { prefix, reuse: Reuse::Prefix(id), ..self }
     }
 
     /// Returns a sample that is a whole session.

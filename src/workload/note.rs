@@ -164,6 +164,16 @@ pub enum WorkloadNote {
     TurnsAfterFork { turns: usize },
 }
 
+impl WorkloadNote {
+    /// Returns the note that lists unused fields of the rows, or `None` if there are no `names`.
+    pub(super) fn unused_fields(
+        names: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Option<Self> {
+        let names = Vec::from_iter(names.into_iter().map(Into::into));
+        (!names.is_empty()).then_some(Self::RowFieldsUnused { names })
+    }
+}
+
 impl Notable for WorkloadNote {}
 
 fn input_lengths(input: &RangeInclusive<Tokens>, has_turns: bool) -> String {

@@ -91,13 +91,13 @@ impl Renderer {
     /// A copy for requests that are not measured. Its request ids and session ids contain
     /// `purpose`, such as "warmup", and it cancels nothing.
     pub fn labelled(&self, purpose: &str) -> Self {
-        let relabel = |own: &Self| Self {
+        let own = self.classes.first().unwrap_or(self);
+        Self {
             id_prefix: own.id_prefix.as_ref().map(|prefix| format!("{prefix}{purpose}-")),
             session_prefix: format!("{}{purpose}-", own.session_prefix),
             cancelling: None,
             ..own.clone()
-        };
-        relabel(self.classes.first().unwrap_or(self))
+        }
     }
 
     /// Renders this process's slice of the first `count` samples. A request is due at its sample's
@@ -237,7 +237,6 @@ mod tests {
 
     use super::*;
     use crate::protocol::{DIALECTS, Message, Prompt, Text};
-    use crate::workload::datasets::prefix_use;
     use crate::workload::reuse::Reuse;
     use crate::workload::sessions::{Part, Step};
 
@@ -245,7 +244,6 @@ mod tests {
     fn a_prefix_is_repeated_only_on_the_server_and_the_adapter_that_had_it() {
         let lengths = Lengths { input: Tokens(5), output: Tokens(1) };
         let plain = Sample::new(Prompt::Text(Text::default()), lengths);
-        let prefix = prefix_use(Tokens(5), true);
         let hashes = [7].into_iter().collect();
         let blocks = Reuse::Blocks { hashes, length: Tokens(5), block: Tokens(5) };
         let body = json!({"messages": [{"role": "user", "content": "q"}]});
@@ -253,7 +251,7 @@ mod tests {
         let said = Part::Said(Message::Text { role: "user", text: Text::new("q") }, Tokens(5));
         let steps = vec![Step { parts: vec![said], ..Step::default() }];
         for sample in [
-            Sample { prefix, reuse: Reuse::Prefix(0), ..plain.clone() },
+            plain.clone().with_prefix(0, Tokens(5), true),
             Sample { reuse: blocks, ..plain },
             Sample { reuse: Reuse::Messages, ..Sample::new(body, lengths) },
             Sample::replaying(Script { steps, ..Script::default() }),

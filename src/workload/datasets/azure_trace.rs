@@ -1,9 +1,10 @@
 //! The `azure_trace` dataset: the times and lengths of Azure's published inference traces.
 
+use std::mem::take;
+
 use super::{Dataset, FlagError, Properties, Setup};
-use crate::workload::error::DatasetError;
 use crate::workload::files::{Columns, Moment, Trace, TraceSpec};
-use crate::workload::{Demand, Workload};
+use crate::workload::{DatasetError, Demand, Workload};
 
 const COLUMNS: Columns<'_> =
     Columns { time: &["TIMESTAMP"], input: &["ContextTokens"], output: &["GeneratedTokens"] };
@@ -26,27 +27,20 @@ impl Dataset for AzureTrace {
     }
 
     fn properties(&self) -> Properties {
-        Properties {
-            ignores_fresh_text: true,
-            wants_full_length: true,
-            is_timed: self.trace.speed.is_some(),
-            ..Properties::default()
-        }
+        Properties::of_trace(self.trace.speed.is_some())
     }
 
     fn load(&self, demand: Demand<'_>) -> Result<Workload, DatasetError> {
         let mut checks_time = self.trace.speed.is_some();
         let trace = Trace::read(&self.trace, COLUMNS, demand.wanted, RULE, |row| {
-            if std::mem::take(&mut checks_time)
-                && Moment::of(row, COLUMNS.time)?
-                    .number
-                    .is_some_and(|n| SPREADSHEET_DAYS.contains(&n))
-            {
+            let first =
+                take(&mut checks_time).then(|| Moment::of(row, COLUMNS.time)).transpose()?;
+            if first.and_then(|it| it.number).is_some_and(|n| SPREADSHEET_DAYS.contains(&n)) {
                 let expected = "a date and time, since this may be seconds or a spreadsheet's days";
                 return Err(row.wrong(COLUMNS.time, expected));
             }
             Ok(Some((COLUMNS.lengths(row)?, ())))
         })?;
-        trace.replay_lengths(&self.trace, demand)
+        trace.replay_lengths(demand)
     }
 }

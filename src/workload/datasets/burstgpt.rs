@@ -2,11 +2,10 @@
 
 use super::{Dataset, FlagError, Properties, Setup};
 use crate::record::Tokens;
-use crate::workload::error::DatasetError;
 use crate::workload::files::{
     Columns, Order, Pool, Row, Source, Trace, TraceSpec, same_name, synthetic,
 };
-use crate::workload::{Demand, Workload};
+use crate::workload::{DatasetError, Demand, Workload};
 
 const COLUMNS: Columns<'_> =
     Columns { time: &["Timestamp"], input: &["Request tokens"], output: &["Response tokens"] };
@@ -27,20 +26,13 @@ impl Dataset for BurstGpt {
     fn new(setup: &mut Setup) -> Result<Self, FlagError> {
         let trace = setup.take_trace(false)?;
         let in_turn = Order { shuffle: false, oversample: false };
-        Ok(Self {
-            order: if trace.speed.is_some() { in_turn } else { setup.take_order(true) },
-            trace,
-        })
+        let order = if trace.speed.is_some() { in_turn } else { setup.take_order(true) };
+        Ok(Self { trace, order })
     }
 
     fn properties(&self) -> Properties {
         let is_timed = self.trace.speed.is_some();
-        Properties {
-            ignores_fresh_text: true,
-            wants_full_length: is_timed,
-            is_timed,
-            ..Properties::default()
-        }
+        Properties { wants_full_length: is_timed, ..Properties::of_trace(is_timed) }
     }
 
     fn load(&self, demand: Demand<'_>) -> Result<Workload, DatasetError> {
@@ -48,8 +40,7 @@ impl Dataset for BurstGpt {
         if trace.speed.is_some() {
             let keep =
                 |row: &Row| is_used(row)?.then(|| Ok((COLUMNS.lengths(row)?, ()))).transpose();
-            return Trace::read(trace, COLUMNS, demand.wanted, RULE, keep)?
-                .replay_lengths(trace, demand);
+            return Trace::read(trace, COLUMNS, demand.wanted, RULE, keep)?.replay_lengths(demand);
         }
         let pool =
             Pool::draw(Source::file(&trace.path, COLUMNS.input), *order, demand, RULE, |row| {

@@ -11,13 +11,10 @@ use super::{Dataset, FlagError, Properties, Setup, inputs};
 use crate::protocol::{Input, Prompt, Text};
 use crate::record::values::OutputLength;
 use crate::record::{Lengths, Tokens};
-use crate::workload::error::DatasetError;
 use crate::workload::files::{Order, Pool, Row, Source, same_name};
 use crate::workload::memory_budget::Largest;
 use crate::workload::messages::{self, SYSTEM_FIELDS, Shaper, Templating};
-use crate::workload::note::WorkloadNote;
-use crate::workload::synthetic::Words;
-use crate::workload::{Demand, Sample, Workload};
+use crate::workload::{DatasetError, Demand, Sample, Words, Workload, WorkloadNote};
 
 const COLUMNS: &[&str] = &["prompt", "text", "messages", "conversations"];
 /// Gemini's name for messages. It is not used to find a table's header, since it is a common title.
@@ -43,7 +40,7 @@ const RULE: &str = "a row needs a prompt or messages that are not empty";
 
 /// The form of the rows, which is also the dataset's name.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, EnumString, VariantNames)]
-pub enum CustomFormat {
+enum CustomFormat {
     #[default]
     #[strum(serialize = "custom")]
     Custom,
@@ -55,12 +52,12 @@ pub enum CustomFormat {
 
 #[derive(Clone, Debug)]
 pub struct Custom {
-    pub format: CustomFormat,
-    pub path: PathBuf,
+    format: CustomFormat,
+    path: PathBuf,
     /// The output limit. `None` when each row has its own.
-    pub output: Option<Tokens>,
-    pub order: Order,
-    pub templating: Templating,
+    output: Option<Tokens>,
+    order: Order,
+    templating: Templating,
 }
 
 impl Dataset for Custom {
@@ -115,7 +112,7 @@ impl Dataset for Custom {
                 unused.extend(row.columns.keys().filter(is_unused).cloned());
                 let fields =
                     sent.iter().filter_map(|&name| Some((name.to_owned(), row.json(name)?)));
-                sample(row, fields.collect(), self, &shaper, demand.input)
+                sample(row, fields.collect(), self, &shaper)
             })?;
         if demand.tokenizer.is_none() {
             // Warm-up prompts are generated at the lengths that the rows state, so those must fit in memory.
@@ -129,10 +126,7 @@ impl Dataset for Custom {
         {
             pool.notes.push(WorkloadNote::RowOutputLengthsUnused);
         }
-        if !unused.is_empty() {
-            let names = unused.into_iter().take(20).collect();
-            pool.notes.push(WorkloadNote::RowFieldsUnused { names });
-        }
+        pool.notes.extend(WorkloadNote::unused_fields(unused.into_iter().take(20)));
         Ok(pool.workload(self.order, demand, identity))
     }
 }
@@ -153,7 +147,6 @@ fn sample(
     fields: Map<String, Value>,
     spec: &Custom,
     shaper: &Shaper,
-    input: Input,
 ) -> Result<Option<Sample>, DatasetError> {
     let content = row.get(COLUMNS).or(row.get(CONTENTS)).ok_or_else(|| row.missing(COLUMNS))?;
     let output = match (spec.output, spec.format) {
@@ -165,7 +158,7 @@ fn sample(
         return Err(row.wrong(OUTPUT, "at least one token"));
     }
     if let Some(names) = message_columns(row) {
-        let messages = match input == Input::Messages || shaper.template.is_some() {
+        let messages = match shaper.input == Input::Messages || shaper.template.is_some() {
             true => messages::request_messages(row, names, shaper.api)?,
             false => messages::messages(row, names, shaper.api)?,
         };
@@ -176,8 +169,8 @@ fn sample(
             .then(|| shaper.chat(row, messages, fields, output))
             .transpose();
     }
-    if content.is_array() && matches!(input, Input::Batch | Input::Ranking) {
-        return batch(row, shaper, input == Input::Ranking, output).map(Some);
+    if content.is_array() && matches!(shaper.input, Input::Batch | Input::Ranking) {
+        return batch(row, shaper, output).map(Some);
     }
     let text = row.text(TEXT)?;
     if text.is_empty() {
@@ -192,19 +185,12 @@ fn sample(
     Ok(Some(sample))
 }
 
-fn batch(
-    row: &Row,
-    shaper: &Shaper,
-    has_query: bool,
-    output: Tokens,
-) -> Result<Sample, DatasetError> {
-    let list = row.list(TEXT)?;
+fn batch(row: &Row, shaper: &Shaper, output: Tokens) -> Result<Sample, DatasetError> {
+    let (list, has_query) = (row.list(TEXT)?, shaper.input == Input::Ranking);
     let texts = list.iter().map(Value::as_str).collect::<Option<Vec<_>>>();
     let texts = texts.filter(|texts| texts.len() > usize::from(has_query));
     let texts = texts.ok_or_else(|| row.wrong(TEXT, "a list of texts; to rerank, at least two"))?;
     let input = texts.iter().map(|text| shaper.counter.prompt(text)).sum::<Result<_, _>>()?;
-    Ok(Sample::new(
-        Prompt::Batch(texts.into_iter().map(Text::new).collect()),
-        Lengths { input, output },
-    ))
+    let prompt = Prompt::Batch(texts.into_iter().map(Text::new).collect());
+    Ok(Sample::new(prompt, Lengths { input, output }))
 }

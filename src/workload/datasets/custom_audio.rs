@@ -15,13 +15,9 @@ use super::{Dataset, FlagError, ImpliedBackend, Properties, Setup, inputs};
 use crate::protocol::{Clip, Input, Prompt, compression_of};
 use crate::record::values::{self, OutputLength, write};
 use crate::record::{Lengths, Nanos, Tokens};
-use crate::workload::error::DatasetError;
-use crate::workload::files::{
-    Drawn, Order, Pool, Row, Source, Wav, WavError, rows_wanted, unreadable,
-};
+use crate::workload::files::{Drawn, Order, Pool, Row, Source, Wav, rows_wanted, unreadable};
 use crate::workload::memory_budget::{self, Growth};
-use crate::workload::note::WorkloadNote;
-use crate::workload::{Demand, Purpose, Sample, Workload};
+use crate::workload::{DatasetError, Demand, Purpose, Sample, Workload, WorkloadNote};
 
 const AUDIO: &[&str] = &["audio", "audio_filepath", "audio_path"];
 const OUTPUT: &[&str] = &["output_tokens"];
@@ -56,10 +52,7 @@ impl Dataset for CustomAudio {
         &["custom_audio"]
     }
 
-    fn implied_backend(
-        _: &str,
-        _: Option<&PathBuf>,
-    ) -> Result<Option<ImpliedBackend>, DatasetError> {
+    fn implied_backend(_: &str, _: Option<&Path>) -> Result<Option<ImpliedBackend>, DatasetError> {
         Ok(ImpliedBackend::named("openai-audio"))
     }
 
@@ -83,16 +76,14 @@ impl Dataset for CustomAudio {
     }
 
     fn load(&self, demand: Demand<'_>) -> Result<Workload, DatasetError> {
-        let mut cache =
-            ClipCache { spans: &self.spans, clips: HashMap::new(), growth: Growth::default() };
+        let mut reader = Reader { spec: self, clips: HashMap::new(), growth: Growth::default() };
         let mut pool = if self.path.is_dir() {
-            of_files(files_in(&self.path)?, self, &mut cache, demand)?
+            reader.pool_of_files(files_in(&self.path)?, demand)?
         } else if is_sound(&self.path) {
-            of_files(vec![self.path.clone()], self, &mut cache, demand)?
+            reader.pool_of_files(vec![self.path.clone()], demand)?
         } else {
-            Pool::draw(Source::file(&self.path, AUDIO), self.order, demand, RULE, |row| {
-                of_row(row, self, &mut cache)
-            })?
+            let source = Source::file(&self.path, AUDIO);
+            Pool::draw(source, self.order, demand, RULE, |row| reader.sample_of_row(row))?
         };
         let spans = || pool.items.iter().filter_map(|it| Some(it.prompt.clip_length()?.span()));
         let spans = spans().min().unwrap_or_default()..=spans().max().unwrap_or_default();
@@ -101,14 +92,15 @@ impl Dataset for CustomAudio {
     }
 }
 
-/// The files that have been read. Each is held once, however many rows name it.
-struct ClipCache<'a> {
-    spans: &'a RangeInclusive<Nanos>,
+/// Makes samples of WAV files.
+struct Reader<'a> {
+    spec: &'a CustomAudio,
+    /// The files that have been read. Each is held once, however many rows name it.
     clips: HashMap<PathBuf, Clip>,
     growth: Growth,
 }
 
-impl ClipCache<'_> {
+impl Reader<'_> {
     /// Returns `None` for a clip that is too short or too long.
     fn sample(&mut self, path: &Path, output: Tokens) -> Result<Option<Sample>, DatasetError> {
         let sample =
@@ -116,20 +108,60 @@ impl ClipCache<'_> {
         if let Some(clip) = self.clips.get(path) {
             return Ok(Some(sample(clip.clone())));
         }
-        let error = |cause: WavError| DatasetError::Wav { path: path.display().to_string(), cause };
+        let error = |cause| DatasetError::Wav { path: path.display().to_string(), cause };
         let wav = Wav::open(path).map_err(error)?;
-        if !self.spans.contains(&wav.span) {
+        if !self.spec.spans.contains(&wav.span) {
             return Ok(None);
         }
-        memory_budget::check(
-            2.0 * wav.bytes as f64,
-            path.display(),
-            "Lower --asr-max-audio-len-sec",
-        )?;
+        let need = 2.0 * wav.bytes as f64;
+        memory_budget::check(need, path.display(), "Lower --asr-max-audio-len-sec")?;
         self.growth.add(wav.bytes as usize, self.clips.len(), size_of::<Sample>())?;
         let clip = wav.read().map_err(error)?;
         self.clips.insert(path.to_owned(), clip.clone());
         Ok(Some(sample(clip)))
+    }
+
+    /// Makes a sample of each file. It has no output limit unless one is given, since a transcript that
+    /// is cut short would make the server look faster.
+    fn pool_of_files(
+        &mut self,
+        mut files: Vec<PathBuf>,
+        demand: Demand<'_>,
+    ) -> Result<Pool<Sample>, DatasetError> {
+        let output = if let Some(OutputLength::Fixed(limit)) = self.spec.output {
+            limit
+        } else {
+            Tokens::ZERO
+        };
+        if self.spec.order.shuffle {
+            files.shuffle(&mut demand.seeds.rng(Purpose::Rows));
+        }
+        let (mut items, mut tried) = (Vec::new(), 0);
+        for file in &files {
+            if items.len() < rows_wanted(demand.wanted) {
+                tried += 1;
+                items.extend(self.sample(file, output)?);
+            }
+        }
+        let path = self.spec.path.display().to_string();
+        Pool::of(Drawn { items, tried, total: files.len() as u64, note: None }, path, demand, RULE)
+    }
+
+    fn sample_of_row(&mut self, row: &Row) -> Result<Option<Sample>, DatasetError> {
+        let output = match self.spec.output {
+            None => ROW_OUTPUT,
+            Some(OutputLength::Fixed(limit)) => limit,
+            Some(OutputLength::OfRow) => row.tokens(OUTPUT)?,
+        };
+        let audio = row.require(AUDIO)?;
+        let named = audio.as_str().or(audio["path"].as_str());
+        let named =
+            Path::new(named.ok_or_else(|| row.wrong(AUDIO, "the path of a WAV file"))?.trim());
+        // As in vLLM, the working folder comes first. Then the folder of the rows is tried.
+        let beside =
+            self.spec.path.parent().map(|folder| folder.join(named)).filter(|_| !named.exists());
+        let path = beside.as_deref().unwrap_or(named);
+        self.sample(path, output).map_err(|it| row.place.error(it.to_string()))
     }
 }
 
@@ -162,52 +194,7 @@ fn files_in(top: &Path) -> Result<Vec<PathBuf>, DatasetError> {
     }
     files.sort();
     if files.is_empty() {
-        Err(DatasetError::NoWavFiles(top.display().to_string()))
-    } else {
-        Ok(files)
+        return Err(DatasetError::NoWavFiles(top.display().to_string()));
     }
-}
-
-/// Makes a sample of each file. It has no output limit unless one is given, since a transcript that
-/// is cut short would make the server look faster.
-fn of_files(
-    mut files: Vec<PathBuf>,
-    spec: &CustomAudio,
-    cache: &mut ClipCache<'_>,
-    demand: Demand<'_>,
-) -> Result<Pool<Sample>, DatasetError> {
-    let output =
-        if let Some(OutputLength::Fixed(limit)) = spec.output { limit } else { Tokens::ZERO };
-    if spec.order.shuffle {
-        files.shuffle(&mut demand.seeds.rng(Purpose::Rows));
-    }
-    let (mut items, mut tried) = (Vec::new(), 0);
-    for file in &files {
-        if items.len() < rows_wanted(demand.wanted) {
-            tried += 1;
-            items.extend(cache.sample(file, output)?);
-        }
-    }
-    let path = spec.path.display().to_string();
-    Pool::of(Drawn { items, tried, total: files.len() as u64, note: None }, path, demand, RULE)
-}
-
-fn of_row(
-    row: &Row,
-    spec: &CustomAudio,
-    cache: &mut ClipCache<'_>,
-) -> Result<Option<Sample>, DatasetError> {
-    let output = match spec.output {
-        None => ROW_OUTPUT,
-        Some(OutputLength::Fixed(limit)) => limit,
-        Some(OutputLength::OfRow) => row.tokens(OUTPUT)?,
-    };
-    let audio = row.require(AUDIO)?;
-    let named = audio.as_str().or(audio["path"].as_str());
-    let named = Path::new(named.ok_or_else(|| row.wrong(AUDIO, "the path of a WAV file"))?.trim());
-    // As in vLLM, the working folder comes first. Then the folder of the rows is tried.
-    let beside = spec.path.parent().map(|folder| folder.join(named)).filter(|_| !named.exists());
-    cache
-        .sample(beside.as_deref().unwrap_or(named), output)
-        .map_err(|it| row.place.error(it.to_string()))
+    Ok(files)
 }

@@ -1,14 +1,13 @@
 //! The trait that every dataset implements.
 
 use std::fmt::Debug;
-use std::path::PathBuf;
+use std::path::Path;
 
 use super::inputs;
 use super::setup::{FlagError, Setup};
 use crate::protocol::{Dialect, Input, LimitField};
-use crate::workload::error::DatasetError;
 use crate::workload::synthetic::SequenceDistribution;
-use crate::workload::{Demand, Workload};
+use crate::workload::{DatasetError, Demand, Workload};
 
 /// A source of prompts, with its flags already checked.
 ///
@@ -49,20 +48,12 @@ pub trait Dataset: Debug + Send + Sync + 'static {
     /// dataset's name and `--dataset-path`.
     fn implied_backend(
         _name: &str,
-        _path: Option<&PathBuf>,
+        _path: Option<&Path>,
     ) -> Result<Option<ImpliedBackend>, DatasetError>
     where
         Self: Sized,
     {
         Ok(None)
-    }
-
-    /// Returns other tools' names for the first of `names`. The help does not list them.
-    fn aliases() -> &'static [&'static str]
-    where
-        Self: Sized,
-    {
-        &[]
     }
 }
 
@@ -99,6 +90,11 @@ pub struct Properties {
 }
 
 impl Properties {
+    /// Returns the properties of a trace of lengths, whose prompts are generated.
+    pub fn of_trace(is_timed: bool) -> Self {
+        Self { ignores_fresh_text: true, wants_full_length: true, is_timed, ..Self::default() }
+    }
+
     /// Returns the properties of a file of recorded sessions.
     pub fn of_sessions() -> Self {
         Self { replays_sessions: true, knows_repeats: true, plays_once: true, ..Self::default() }

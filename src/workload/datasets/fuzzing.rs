@@ -2,140 +2,96 @@
 
 use std::path::Path;
 
-use super::aiperf::{AiperfSpec, Layout};
-use super::custom::{Custom, CustomFormat};
-use super::hf::Hf;
-use super::mlperf_agentic::MlperfAgentic;
-use super::openai_batch::OpenAiBatch;
-use super::otel::OtelTrace;
-use super::sharegpt::{RowFilter, ShareGpt};
-use super::spec_bench::SpecBench;
-use super::weka::{AgentX, WekaSpec};
-use super::{ChosenDataset, Dataset, timed_trace};
+use super::{ChosenDataset, DatasetFlags, DatasetKind, Scenario, Setup, timed_trace};
 use crate::protocol::{DIALECTS, Input};
+use crate::record::values::OutputLength;
 use crate::record::{Instant, Lengths, Nanos, Outcome, Reply, Tokens};
 use crate::wire::request::Body;
-use crate::workload::error::DatasetError;
-use crate::workload::files::{Moment, Order, Source, offsets};
-use crate::workload::hub::Part;
-use crate::workload::messages::{Api, Templating};
+use crate::workload::files::{Moment, Source, offsets};
 use crate::workload::renderer::{Label, Renderer};
 use crate::workload::reuse::{Caches, Destination};
-use crate::workload::sessions::{Pauses, Play, ReplaySpec, Script, Session};
-use crate::workload::{Demand, Sample, Seeds, Wanted};
+use crate::workload::sessions::{Play, Script, Session};
+use crate::workload::{Api, DatasetError, Demand, Sample, Seeds, Wanted};
 
-/// Returns what each reader makes of the file, as text. The prompts of traces are not made, since a row may
-/// rightly ask for gigabytes.
+/// Changes the flags of one reading.
+type Variation = fn(&mut DatasetFlags);
+
+/// Each dataset's name, what its backend takes, and how its flags differ from [`usual_flags`].
+const READINGS: [(&str, Input, Variation); 18] = [
+    ("sharegpt", Input::Text, |_| ()),
+    ("sharegpt", Input::Messages, |flags| flags.turns.multi_turn = true),
+    ("custom", Input::Batch, |_| ()),
+    ("EB", Input::Text, |_| ()),
+    ("EBChat", Input::Messages, |_| ()),
+    ("hf", Input::Text, |_| ()),
+    ("openai_batch", Input::Messages, |_| ()),
+    ("openai_batch", Input::Text, |_| ()),
+    ("spec_bench", Input::Text, |_| ()),
+    ("weka_trace", Input::Messages, |_| ()),
+    ("weka_trace", Input::Messages, |flags| flags.weka.scenario = Some(Scenario::AgentX)),
+    ("single_turn", Input::Messages, |_| ()),
+    ("multi_turn", Input::Messages, |_| ()),
+    ("random_pool", Input::Messages, |_| ()),
+    ("mooncake_trace", Input::Messages, |_| ()),
+    ("dag_jsonl", Input::Messages, |_| ()),
+    ("otel_trace", Input::Messages, |_| ()),
+    ("mlperf_agentic", Input::Messages, |_| ()),
+];
+
+/// Returns what each reader makes of the file, as text. The prompts of traces are not made, since a
+/// row may rightly ask for gigabytes.
 pub fn read_every_way(path: &Path) -> Vec<Result<String, String>> {
-    let (path, order) = (path.to_owned(), Order { shuffle: false, oversample: false });
-    let sharegpt = |turns| {
-        chosen(ShareGpt {
-            path: Some(path.clone()),
-            output: None,
-            order,
-            filter: RowFilter::Vllm,
-            templating: None,
-            turns,
-        })
+    let read = |(name, input, vary): (&str, Input, Variation)| {
+        let kind = DatasetKind::parse(name)?;
+        let mut setup = Setup {
+            name: kind.name,
+            flags: usual_flags(),
+            path: Some(path.to_owned()),
+            tolerates_path: false,
+            flavor: None,
+            endpoint: if input == Input::Text { "/v1/completions" } else { "/v1/chat/completions" },
+            names_model: false,
+            max_concurrency: Some(3),
+        };
+        vary(&mut setup.flags);
+        let dataset = kind.build(&mut setup).map_err(|error| error.to_string())?;
+        first_samples(&dataset, input).map_err(|error| error.to_string())
     };
-    let custom = |format| {
-        chosen(Custom {
-            format,
-            path: path.clone(),
-            output: None,
-            order,
-            templating: Templating::default(),
-        })
-    };
-    let hf = chosen(Hf {
-        location: path.to_string_lossy().into_owned(),
-        name: None,
-        part: Part { subset: None, split: None },
-        prompt_column: None,
-        output: None,
-        order,
-        templating: Templating::default(),
-    });
-    let batch = |endpoint| {
-        let path = path.clone();
-        chosen(OpenAiBatch { path, endpoint, keeps_models: true, output: None, order })
-    };
-    let questions = chosen(SpecBench {
-        name: "spec_bench",
-        path: path.clone(),
-        category: None,
-        output: Tokens(1),
-        order,
-        templating: Templating::default(),
-    });
-    let samples = |(dataset, input): (ChosenDataset, Input)| {
-        Ok(format!(
-            "{:?}",
-            marked(dataset.load(demand(Wanted::All, input))?.samples.take(64)).collect::<Vec<_>>()
-        ))
-    };
-    let datasets = [
-        (sharegpt(None), Input::Text),
-        (sharegpt(Some(2..=9)), Input::Messages),
-        (custom(CustomFormat::Custom), Input::Batch),
-        (custom(CustomFormat::Eb), Input::Text),
-        (custom(CustomFormat::EbChat), Input::Messages),
-        (hf, Input::Text),
-        (batch("/v1/chat/completions"), Input::Messages),
-        (batch("/v1/completions"), Input::Text),
-        (questions, Input::Text),
-    ];
-    let all = datasets.into_iter().map(samples).chain([as_trace(&path)]).chain(as_sessions(&path));
-    all.map(|read| read.map_err(|error| error.to_string())).collect()
+    let trace = as_trace(path).map_err(|error| error.to_string());
+    READINGS.into_iter().map(read).chain([trace]).collect()
 }
 
-fn chosen(dataset: impl Dataset) -> ChosenDataset {
-    ChosenDataset::new("fuzzed", dataset)
+/// Returns flags that keep the file's order, and that make the readers scale lengths and pauses.
+fn usual_flags() -> DatasetFlags {
+    let mut flags = DatasetFlags::default();
+    flags.rows.disable_shuffle = true;
+    flags.rows.custom_output_len = Some(OutputLength::OfRow);
+    flags.spec_bench.spec_bench_output_len = Some(Tokens(1));
+    flags.turns.multi_turn_max_turns = Some(9);
+    flags.trace.no_self_timed = true;
+    flags.trace.time_scale = Some(2.0);
+    flags.trace.timed_trace_chunk_hash_size = Some(Tokens(4));
+    flags.sessions.trace_idle_gap_cap_seconds = Some(Nanos::from_secs(9));
+    flags.weka.length_scale = Some(0.5);
+    flags.weka.trajectory_start_max_ratio = Some(1.0);
+    flags
 }
 
-fn marked(samples: impl Iterator<Item = Sample>) -> impl Iterator<Item = Sample> {
-    let mut caches = Caches::default();
-    samples.map(move |mut sample| {
-        caches.mark(&mut sample, Destination::default());
-        sample
-    })
-}
-
-fn demand(wanted: Wanted, input: Input) -> Demand<'static> {
+/// Describes a dataset's first samples. Sessions are played to their end.
+fn first_samples(dataset: &ChosenDataset, input: Input) -> Result<String, DatasetError> {
+    let (wanted, count) =
+        if dataset.properties.replays_sessions { (Wanted::Count(4), 4) } else { (Wanted::All, 64) };
     let seeds = Seeds { shape: 0, text: 0 };
-    Demand { wanted, tokenizer: None, seeds, input, api: Api::Chat, fresh_text: true }
-}
-
-fn as_sessions(path: &Path) -> impl Iterator<Item = Result<String, DatasetError>> {
-    let pauses = Pauses { speed: 2.0, longest: Some(Nanos::from_secs(9)) };
-    let replay = ReplaySpec {
-        path: path.to_owned(),
-        pauses,
-        context_limit: None,
-        output: None,
-        may_repeat: true,
+    let demand = Demand { wanted, tokenizer: None, seeds, input, api: Api::Chat, fresh_text: true };
+    let mut caches = Caches::default();
+    let describe = |mut sample: Sample| {
+        caches.mark(&mut sample, Destination::default());
+        match sample.script {
+            Some(script) => format!("{:?}\n", played(*script)),
+            None => format!("{sample:?}\n"),
+        }
     };
-    let weka = [None, Some(AgentX { lanes: 3, starts: 0.0..=1.0 })].map(|agentx| {
-        let (replay, part) = (replay.clone(), Part::default());
-        chosen(WekaSpec { replay, part, length_scale: 0.5, uses_think_time: false, agentx })
-    });
-    let layouts =
-        [Layout::SingleTurn, Layout::MultiTurn, Layout::RandomPool, Layout::Mooncake, Layout::Dag];
-    let aiperf = layouts.map(|layout| {
-        chosen(AiperfSpec { layout, replay: replay.clone(), is_timed: false, block: Tokens(4) })
-    });
-    let others = [
-        chosen(OtelTrace(replay.clone())),
-        chosen(MlperfAgentic { replay, is_salted: true, keeps_models: true }),
-    ];
-    weka.into_iter().chain(aiperf).chain(others).map(|dataset| {
-        let samples = dataset.load(demand(Wanted::Count(4), Input::Messages))?.samples.take(4);
-        let samples = marked(samples);
-        Ok(format!(
-            "{:?}",
-            Vec::from_iter(samples.filter_map(|it| it.script).map(|it| played(*it)))
-        ))
-    })
+    Ok(dataset.load(demand)?.samples.take(count).map(describe).collect())
 }
 
 /// Plays a script against a server that answers at once, and gives each request's time and lengths.
@@ -164,7 +120,7 @@ fn as_trace(path: &Path) -> Result<String, DatasetError> {
     Source::file(&path.to_owned(), &input).scan(&mut |build| {
         let row = build()?;
         moments.push(Moment::of(&row, &["timestamp"])?);
-        rows.push((row.tokens(&input)?, timed_trace::hashes(&row, "hash_ids").ok()));
+        rows.push((row.tokens(&input)?, timed_trace::hashes(&row, &["hash_ids"]).ok()));
         Ok(())
     })?;
     Ok(format!("{rows:?} {:?}", offsets(&moments)?))

@@ -7,15 +7,14 @@ use clap::Args;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use super::{Dataset, DatasetFlags, FlagError, Setup, sharegpt};
+use super::sharegpt::{self, RowFilter};
+use super::{Dataset, DatasetFlags, FlagError, Setup};
 use crate::record::values::{self, Tag};
 use crate::record::{Lengths, Tokens};
-use crate::workload::error::DatasetError;
 use crate::workload::files::{Order, Pool, Row, Source};
 use crate::workload::hub::{self, Part};
 use crate::workload::messages::{self, Converter, Shaper, Templating, has_media};
-use crate::workload::note::WorkloadNote;
-use crate::workload::{Demand, Sample, Workload};
+use crate::workload::{DatasetError, Demand, Sample, Workload, WorkloadNote};
 
 /// The first of these that a row has is its prompt, unless the user names a column.
 const USUAL_COLUMNS: &[&str] = &[
@@ -62,20 +61,20 @@ pub struct HfFlags {
 #[derive(Clone, Debug)]
 pub struct Hf {
     /// A name on the hub, a folder or a file.
-    pub location: String,
+    location: String,
     /// The hub name of the data set that a local copy was made from.
-    pub name: Option<String>,
-    pub part: Part,
-    pub prompt_column: Option<String>,
+    name: Option<String>,
+    part: Part,
+    prompt_column: Option<String>,
     /// `None` when the recipe decides the output limit.
-    pub output: Option<HfOutput>,
-    pub order: Order,
-    pub templating: Templating,
+    output: Option<HfOutput>,
+    order: Order,
+    templating: Templating,
 }
 
 /// Where each request's output limit comes from.
 #[derive(Clone, Debug)]
-pub enum HfOutput {
+enum HfOutput {
     Fixed(Tokens),
     /// A column of token counts.
     Counts(String),
@@ -178,28 +177,17 @@ impl Dataset for Hf {
         let (paths, mut notes) = hub::find(&self.location, &self.part)?;
         let named = [self.prompt_column.as_deref().unwrap_or_default()];
         let columns = if self.prompt_column.is_some() { &named } else { USUAL_COLUMNS };
-        let mut reader = Reader {
-            spec: self,
-            shaper,
-            columns,
-            used: BTreeSet::new(),
-            unused: BTreeSet::new(),
-            omits_parts: false,
-        };
-        let (source, mut had_media) = (Source { paths: &paths, columns }, false);
-        let mut pool = Pool::draw(source, self.order, demand, recipe.rule(), |row| {
-            had_media |= has_media(row);
-            reader.sample(recipe, row)
-        })?;
+        let (used, unused) = (BTreeSet::new(), BTreeSet::new());
+        let mut reader = Reader { spec: self, shaper, columns, used, unused, omits_media: false };
+        let (source, read) =
+            (Source { paths: &paths, columns }, |row: &Row| reader.sample(recipe, row));
+        let mut pool = Pool::draw(source, self.order, demand, recipe.rule(), read)?;
         if self.prompt_column.is_none() && !reader.used.is_empty() {
             let names = reader.used.into_iter().map(str::to_owned).collect();
             notes.push(WorkloadNote::PromptColumn { names });
         }
-        notes.extend((had_media || reader.omits_parts).then_some(WorkloadNote::MediaNotSent));
-        if !reader.unused.is_empty() {
-            let names = reader.unused.into_iter().map(str::to_owned).collect();
-            notes.push(WorkloadNote::RowFieldsUnused { names });
-        }
+        notes.extend(reader.omits_media.then_some(WorkloadNote::MediaNotSent));
+        notes.extend(WorkloadNote::unused_fields(reader.unused));
         pool.notes.extend(notes.into_iter().chain(reader.shaper.notes));
         Ok(pool.workload(self.order, demand, identity))
     }
@@ -213,16 +201,20 @@ struct Reader<'a> {
     used: BTreeSet<&'a str>,
     /// Columns such as `tools` that stand beside a list of messages, and are not sent.
     unused: BTreeSet<&'static str>,
-    omits_parts: bool,
+    /// Whether some row has images, audio or other content that is not sent.
+    omits_media: bool,
 }
 
 impl Reader<'_> {
     fn sample(&mut self, recipe: Recipe, row: &Row) -> Result<Option<Sample>, DatasetError> {
+        self.omits_media |= has_media(row);
         let given = self.given_output(row)?;
         let length_of = |column| given.map_or_else(|| self.answer_length(row, column), Ok);
         let sample = match recipe {
             Recipe::Column => self.by_column(row, given)?,
-            Recipe::Conversation => sharegpt::first_exchange(row, given, &self.shaper.counter)?,
+            Recipe::Conversation => {
+                sharegpt::exchange(row, given, RowFilter::Vllm, None, &self.shaper.counter)?
+            }
             Recipe::CodeEdit => {
                 let (code, wish) = (row.text(&["input"])?, row.text(&["instruction"])?);
                 let text =
@@ -245,7 +237,7 @@ impl Reader<'_> {
                     json!({"role": "user", "content": row.text(&["question"])?}),
                 ];
                 let sample = self.shaper.chat(row, messages, Map::new(), length_of("output")?)?;
-                sharegpt::passes(sample.lengths, given.is_some()).then_some(sample)
+                RowFilter::Vllm.passes(sample.lengths, given.is_some()).then_some(sample)
             }
         };
         Ok(sample.filter(|sample| sample.lengths.output > Tokens::ZERO))
@@ -302,7 +294,7 @@ impl Reader<'_> {
     ) -> Result<Option<Sample>, DatasetError> {
         let mut converter = Converter::new(self.shaper.api);
         let mut messages = messages::convert_messages(row, &[column], &mut converter)?;
-        self.omits_parts |= !converter.omitted.is_empty();
+        self.omits_media |= !converter.omitted.is_empty();
         self.unused.extend(["system", "tools"].into_iter().filter(|it| row.get(&[it]).is_some()));
         let reply = messages.pop_if(|last| last["role"] == "assistant");
         let output = match (given, reply) {

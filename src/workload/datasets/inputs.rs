@@ -1,7 +1,7 @@
 //! Checks that a backend can send a dataset's prompts, for `Dataset::check_input`.
 
 use crate::protocol::Input;
-use crate::workload::error::DatasetError;
+use crate::workload::DatasetError;
 
 /// Fails with "this backend cannot carry `what`", followed by the remedy.
 pub fn refuse(what: &'static str, remedy: &'static str) -> Result<(), DatasetError> {

@@ -1,7 +1,7 @@
 //! From a dataset's name to the dataset, and the steps that all datasets share.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::dataset::{Dataset, ImpliedBackend, Properties};
@@ -9,8 +9,10 @@ use super::setup::{FlagError, Flavor, Setup};
 use super::{all_kinds, custom_audio, inputs, random, random_audio, sharegpt};
 use crate::protocol::Input;
 use crate::record::values::{OneOf, Parsed};
-use crate::workload::error::DatasetError;
-use crate::workload::{Demand, Wanted, Workload, salt};
+use crate::workload::{DatasetError, Demand, Wanted, Workload, salt};
+
+/// SGLang's name for `random`. The help does not list it.
+const SGLANG_RANDOM: &str = "random-ids";
 
 type Implied = Result<Option<ImpliedBackend>, DatasetError>;
 
@@ -18,9 +20,8 @@ type Implied = Result<Option<ImpliedBackend>, DatasetError>;
 #[derive(Clone, Copy)]
 pub struct DatasetKind {
     pub name: &'static str,
-    aliases: &'static [&'static str],
     new: fn(&'static str, &mut Setup) -> Result<ChosenDataset, FlagError>,
-    implied_backend: fn(&str, Option<&PathBuf>) -> Implied,
+    implied_backend: fn(&str, Option<&Path>) -> Implied,
 }
 
 impl DatasetKind {
@@ -32,7 +33,6 @@ impl DatasetKind {
     fn of<D: Dataset>() -> Self {
         Self {
             name: D::names().first().copied().unwrap_or_default(),
-            aliases: D::aliases(),
             new: |name, setup| Ok(ChosenDataset::new(name, D::new(setup)?)),
             implied_backend: D::implied_backend,
         }
@@ -58,17 +58,20 @@ impl DatasetKind {
         OneOf::new(all_kinds().iter().map(|kind| kind.name), Self::parse)
     }
 
-    fn parse(text: &str) -> Parsed<Self> {
-        let fits =
-            |name: &&str| name.replace('-', "_").eq_ignore_ascii_case(&text.replace('-', "_"));
+    pub(super) fn parse(text: &str) -> Parsed<Self> {
+        let is_given =
+            |name: &str| name.replace('-', "_").eq_ignore_ascii_case(&text.replace('-', "_"));
+        if is_given(SGLANG_RANDOM) {
+            return Ok(Self::random());
+        }
         let all = all_kinds();
-        let found = all.iter().find(|kind| fits(&kind.name) || kind.aliases.iter().any(fits));
+        let found = all.iter().find(|kind| is_given(kind.name));
         let names = || Vec::from_iter(all.iter().map(|kind| kind.name)).join(", ");
         found.copied().ok_or_else(|| format!("give one of {}", names()))
     }
 
     pub fn implied_backend(self, path: Option<&PathBuf>) -> Implied {
-        (self.implied_backend)(self.name, path)
+        (self.implied_backend)(self.name, path.map(PathBuf::as_path))
     }
 
     /// Builds the dataset. The flags that had no effect are left in `setup`.
@@ -103,7 +106,7 @@ pub struct ChosenDataset {
 }
 
 impl ChosenDataset {
-    pub(super) fn new(name: &'static str, dataset: impl Dataset) -> Self {
+    fn new(name: &'static str, dataset: impl Dataset) -> Self {
         Self { name, properties: dataset.properties(), dataset: Arc::new(dataset) }
     }
 

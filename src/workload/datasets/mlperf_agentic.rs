@@ -3,7 +3,7 @@
 
 use std::collections::HashSet;
 use std::mem::take;
-use std::path::PathBuf;
+use std::path::Path;
 
 use clap::Args;
 use serde::Serialize;
@@ -12,15 +12,13 @@ use serde_json::{Map, Value, json};
 use super::{Dataset, FlagError, ImpliedBackend, Properties, Setup, inputs};
 use crate::protocol::{Input, LimitField};
 use crate::record::Tokens;
-use crate::workload::error::DatasetError;
 use crate::workload::files::{Row, Source};
 use crate::workload::messages::{Converter, refuse_omissions, text_of};
-use crate::workload::note::WorkloadNote;
 use crate::workload::salt::open_message;
 use crate::workload::sessions::{
     Extras, History, Part, ReplaySpec, Scribe, Script, SessionSource, Step,
 };
-use crate::workload::{Demand, Sample, Workload};
+use crate::workload::{DatasetError, Demand, Sample, Workload, WorkloadNote};
 
 const ID: &[&str] = &["conversation_id"];
 const LIMIT: &[&str] = &["max_new_tokens", "max_completion_tokens"];
@@ -53,11 +51,11 @@ pub struct MlperfFlags {
 
 #[derive(Clone, Debug)]
 pub struct MlperfAgentic {
-    pub replay: ReplaySpec,
+    replay: ReplaySpec,
     /// Whether system prompts get a salt, which limits what a prefix cache can reuse.
-    pub is_salted: bool,
+    is_salted: bool,
     /// Whether each row's own model is sent. False when the user has named the model.
-    pub keeps_models: bool,
+    keeps_models: bool,
 }
 
 /// A conversation as far as it has been turned into steps.
@@ -85,10 +83,7 @@ impl Dataset for MlperfAgentic {
         &["mlperf_agentic"]
     }
 
-    fn implied_backend(
-        _: &str,
-        _: Option<&PathBuf>,
-    ) -> Result<Option<ImpliedBackend>, DatasetError> {
+    fn implied_backend(_: &str, _: Option<&Path>) -> Result<Option<ImpliedBackend>, DatasetError> {
         Ok(ImpliedBackend::named("openai-chat"))
     }
 
@@ -151,11 +146,8 @@ impl Dataset for MlperfAgentic {
         })?;
         current.into_iter().try_for_each(|last| keep(&mut sessions, last))?;
         sessions.notes.extend(notes);
-        if self.is_salted && without_system > 0 {
-            sessions
-                .notes
-                .push(WorkloadNote::NoSystemPromptToSalt { conversations: without_system });
-        }
+        let unsalted = WorkloadNote::NoSystemPromptToSalt { conversations: without_system };
+        sessions.notes.extend((self.is_salted && without_system > 0).then_some(unsalted));
 
         let (is_salted, counter) = (self.is_salted, demand.counter());
         sessions.workload(move |Kept { script, system }, playing| {
@@ -230,9 +222,7 @@ impl<'a> Conversation<'a> {
             "assistant" => vec![assistant_message(row)?],
             _ => return Err(row.wrong(&["role"], "\"user\", \"assistant\" or \"tool\"")),
         };
-        for message in self.converter.convert(messages) {
-            self.unsent.push(self.scribe.message(message)?);
-        }
+        self.unsent.extend(self.scribe.messages(self.converter.convert(messages))?);
         refuse_omissions(row, &self.converter)?;
         if role == "assistant" {
             return Ok(());
@@ -290,8 +280,8 @@ fn assistant_message(row: &Row) -> Result<Value, DatasetError> {
     if let Some(reasoning) = row.get(&["reasoning_content"]) {
         message["reasoning_content"] = reasoning.clone();
     }
-    let calls = row.get(&["tool_calls"]).map(|_| row.list(&["tool_calls"])).transpose()?;
-    if let Some(calls) = calls.filter(|calls| !calls.is_empty()) {
+    let calls = row.list_or_empty("tool_calls")?;
+    if !calls.is_empty() {
         message["tool_calls"] = calls.into();
     }
     Ok(message)

@@ -39,14 +39,10 @@ use self::dataset::{Dataset, Properties};
 #[cfg(feature = "unstable")]
 pub use self::fuzzing::read_every_way;
 pub use self::kind::{ChosenDataset, DatasetKind};
-pub use self::openai_batch::repeated;
 pub use self::random::fillers;
-#[cfg(test)]
-pub use self::random::prefix_use;
 pub use self::random_audio::with_clips;
 use self::setup::take_value;
 pub use self::setup::{FlagError, Flavor, Setup};
-pub use self::timed_trace::SentBlocks;
 pub use self::weka::Scenario;
 
 /// Turns the table into the struct [`DatasetFlags`] and the list of all datasets.

@@ -1,22 +1,17 @@
 //! A log of whole requests, in the form of the input of OpenAI's batch API.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
 use super::{Dataset, FlagError, ImpliedBackend, Properties, Setup};
-use crate::protocol::{
-    Dialect, Input, Message, Prompt, RECORDED_LIMITS, recorded_inputs, recorded_limit,
-};
+use crate::protocol::{Dialect, Input, Prompt, RECORDED_LIMITS, recorded_inputs, recorded_limit};
 use crate::record::{Lengths, Tokens};
-use crate::workload::error::DatasetError;
 use crate::workload::files::{Order, Pool, Row, Source};
 use crate::workload::messages::{self, Api, Converter, convert_tool_fields};
-use crate::workload::reuse::Reuse;
-use crate::workload::sessions::{IdealCache, Part, Script, Step};
 use crate::workload::tokenizer::Counter;
-use crate::workload::{Demand, Sample, Workload};
+use crate::workload::{DatasetError, Demand, Reuse, Sample, Workload};
 
 const URL: &[&str] = &["url"];
 const BODY: &[&str] = &["body"];
@@ -32,14 +27,14 @@ const ENDPOINTS: [(&str, &str); 4] = [
 
 #[derive(Clone, Debug)]
 pub struct OpenAiBatch {
-    pub path: PathBuf,
+    path: PathBuf,
     /// The usual endpoint of the run's dialect. Every row must be for it.
-    pub endpoint: &'static str,
+    endpoint: &'static str,
     /// Whether each row's own model is sent. False when the user has named the model.
-    pub keeps_models: bool,
+    keeps_models: bool,
     /// Replaces each row's own limit.
-    pub output: Option<Tokens>,
-    pub order: Order,
+    output: Option<Tokens>,
+    order: Order,
 }
 
 impl Dataset for OpenAiBatch {
@@ -50,7 +45,7 @@ impl Dataset for OpenAiBatch {
     /// The log's first row names the endpoint and the model.
     fn implied_backend(
         _: &str,
-        path: Option<&PathBuf>,
+        path: Option<&Path>,
     ) -> Result<Option<ImpliedBackend>, DatasetError> {
         let Some(path) = path else { return Ok(None) };
         // Looking into a pipe would use it up. A folder is refused later, when it is loaded.
@@ -58,7 +53,7 @@ impl Dataset for OpenAiBatch {
             let chat = ImpliedBackend::named("openai-chat");
             return Ok(chat.map(|chat| ImpliedBackend { is_guess: !path.is_dir(), ..chat }));
         }
-        let source = Source::file(path, URL);
+        let source = Source { paths: &[path.to_owned()], columns: URL };
         let none = || DatasetError::NoRows { path: source.name(), rows: 0, rule: RULE };
         let row = source.first_row()?.ok_or_else(none)?;
         let model = body_of(&row)?.get("model").and_then(Value::as_str).map(str::to_owned);
@@ -90,31 +85,6 @@ impl Dataset for OpenAiBatch {
     }
 }
 
-/// Returns how many of the prompt's tokens an unbounded prefix cache would already hold. Each
-/// message is given a share of the prompt's tokens in proportion to its bytes.
-pub fn repeated(cache: &mut IdealCache, sample: &Sample) -> Option<Tokens> {
-    let Prompt::Recorded(body) = &sample.prompt else { return None };
-    let fields = ["instructions", "messages", "prompt", "input"].map(|name| body.get(name));
-    let messages = fields.into_iter().flatten().flat_map(recorded_inputs).map(|item| match item {
-        Value::Object(_) => item.clone(),
-        Value::String(text) => json!({ "content": text }),
-        ids => json!({ "content": ids.to_string() }),
-    });
-    let messages = Vec::from_iter(messages.map(|it| (messages::all_text_of(&it).len() as f64, it)));
-    let tool_bytes = body.get("tools").map_or(0, |tools| tools.to_string().len()) as f64;
-    let per_byte =
-        sample.lengths.input.as_f64() / (tool_bytes + messages.iter().map(|it| it.0).sum::<f64>());
-    let overhead = Tokens((tool_bytes * per_byte).round() as u64);
-    let part = |(bytes, message): (f64, Value)| {
-        Part::Said(Message::Json(Arc::new(message)), Tokens((bytes * per_byte).round() as u64))
-    };
-    let parts = messages.into_iter().map(part).collect();
-    let steps = vec![Step { parts, overhead, fields: Some(Arc::clone(body)), ..Step::default() }];
-    let (_, repeated) =
-        cache.marked(Script { steps, ..Script::default() }).expected_lengths().pop()?;
-    Some(repeated.min(sample.lengths.input)).filter(|tokens| *tokens > Tokens::ZERO)
-}
-
 fn sample(row: &Row, spec: &OpenAiBatch, counter: &Counter) -> Result<Sample, DatasetError> {
     let (dialect, prompt_field) = endpoint_of(row)?;
     if dialect.endpoint != spec.endpoint {
@@ -138,9 +108,8 @@ fn sample(row: &Row, spec: &OpenAiBatch, counter: &Counter) -> Result<Sample, Da
     let is_unclear =
         |name: &&str| body.get(*name).is_some_and(|it| !it.is_number() && !it.is_null());
     if let Some(name) = RECORDED_LIMITS.into_iter().find(is_unclear) {
-        return Err(row
-            .place
-            .error(format!("the body's \"{name}\" is no number. Mend or remove it")));
+        let cause = format!("the body's \"{name}\" is no number. Mend or remove it");
+        return Err(row.place.error(cause));
     }
     let Some(input) = count(&body, prompt_field, dialect.input, counter)? else {
         return Err(row.place.error(format!(
@@ -178,11 +147,7 @@ fn endpoint_of(row: &Row) -> Result<(&'static Dialect, &'static str), DatasetErr
 
 /// Returns the row's request body. In a table, it is a cell of JSON text.
 fn body_of(row: &Row) -> Result<Map<String, Value>, DatasetError> {
-    let body = match row.require(BODY)? {
-        Value::String(json) => serde_json::from_str(json).ok(),
-        other => other.as_object().cloned(),
-    };
-    body.ok_or_else(|| row.wrong(BODY, "the request as a JSON object"))
+    row.object(BODY, "the request as a JSON object")
 }
 
 /// Counts the tokens of the prompt in `field`. Returns `None` if the field holds no prompt.

@@ -6,17 +6,13 @@ use clap::Args;
 use rand::seq::SliceRandom;
 use serde::Serialize;
 
-use super::random::prefix_use;
 use super::{Dataset, DatasetFlags, FlagError, Properties, Setup, take_value};
 use crate::protocol::Prompt;
 use crate::record::values::{self, Tag};
 use crate::record::{Lengths, Tokens};
-use crate::workload::error::DatasetError;
 use crate::workload::memory_budget::Largest;
-use crate::workload::ranges::Ranges;
-use crate::workload::reuse::Reuse;
-use crate::workload::synthetic::{TextMaker, Words};
-use crate::workload::{Demand, Purpose, Sample, Wanted, Workload};
+use crate::workload::synthetic::TextMaker;
+use crate::workload::{DatasetError, Demand, Purpose, Ranges, Sample, Wanted, Words, Workload};
 
 /// A long or open-ended run is shuffled in rounds, each with this many uses of every prefix.
 const USES_AT_ONCE: u64 = 1000;
@@ -97,13 +93,10 @@ impl Dataset for PrefixRepetition {
         });
         let mut sent = HashMap::new();
         let samples = choices.map(move |choice| {
-            let shared = prefix_use(prefix, sent.contains_key(&choice));
+            let is_repeat = sent.contains_key(&choice);
             let start = sent.entry(choice).or_insert_with(|| text.fresh(prefix));
-            Sample {
-                prefix: shared,
-                reuse: Reuse::Prefix(choice),
-                ..Sample::new(Prompt::Text(text.after(start, suffix)), lengths)
-            }
+            let prompt = Prompt::Text(text.after(start, suffix));
+            Sample::new(prompt, lengths).with_prefix(choice, prefix, is_repeat)
         });
         Ok(Workload::endless(samples, Ranges::fixed(lengths)))
     }

@@ -9,14 +9,13 @@ use super::random_lengths::RandomLengths;
 use super::random_rerank::RandomRerank;
 use super::{Dataset, FlagError, Properties, Setup, inputs, take_value};
 use crate::protocol::{Input, Prompt};
-use crate::record::{Lengths, PrefixUse, Tokens};
-use crate::workload::error::DatasetError;
+use crate::record::{Lengths, Tokens};
 use crate::workload::memory_budget::Largest;
 use crate::workload::messages::{self, Templating, Wrapping};
-use crate::workload::ranges::Ranges;
-use crate::workload::reuse::Reuse;
-use crate::workload::synthetic::{LengthDraw, TextMaker, Words};
-use crate::workload::{Demand, Purpose, Sample, Seeds, Turn, Workload};
+use crate::workload::synthetic::{LengthDraw, TextMaker};
+use crate::workload::{
+    DatasetError, Demand, Purpose, Ranges, Sample, Seeds, Turn, Words, Workload,
+};
 
 /// The turns of a conversation if no flag sets them.
 const DEFAULT_TURNS: usize = 3;
@@ -50,10 +49,6 @@ impl Random {
 impl Dataset for Random {
     fn names() -> &'static [&'static str] {
         &["random"]
-    }
-
-    fn aliases() -> &'static [&'static str] {
-        &["random-ids"]
     }
 
     fn new(setup: &mut Setup) -> Result<Self, FlagError> {
@@ -178,8 +173,8 @@ impl Dataset for Random {
             };
             let output =
                 paired_output.unwrap_or_else(|| Tokens(lengths.random_range(outputs.clone())));
-            let mut sample = Sample::new(prompt, Lengths { input, output });
-            (sample.prefix, sample.reuse) = (prefix_use(shared, index > 0), Reuse::Prefix(0));
+            let mut sample =
+                Sample::new(prompt, Lengths { input, output }).with_prefix(0, shared, index > 0);
             for _ in 1..turns.as_ref().map_or(1, |t| lengths.random_range(t.count.clone())) {
                 let [input, output] = match draw.as_ref().map(|draw| draw.next(&mut lengths)) {
                     Some(pair) => [later_length.unwrap_or(pair.input), pair.output],
@@ -193,12 +188,6 @@ impl Dataset for Random {
         });
         Ok(Workload { notes, ..Workload::endless(samples, ranges) })
     }
-}
-
-/// Describes a prompt's shared prefix of `tokens`, which an earlier prompt had if `is_repeat`.
-pub fn prefix_use(tokens: Tokens, is_repeat: bool) -> Option<PrefixUse> {
-    (tokens > Tokens::ZERO)
-        .then_some(PrefixUse { tokens, repeated: if is_repeat { tokens } else { Tokens::ZERO } })
 }
 
 /// Generates prompts for unmeasured requests, such as warm-ups. They share no text with measured ones.

@@ -1,7 +1,7 @@
 //! The `random-audio` dataset: clips of quiet noise. No two are alike, so no cache can help.
 
 use std::io::Cursor;
-use std::path::PathBuf;
+use std::path::Path;
 
 use clap::Args;
 use hound::{SampleFormat, WavSpec, WavWriter};
@@ -15,11 +15,10 @@ use super::{
 use crate::protocol::{Clip, Input, Prompt};
 use crate::record::values::{self, write};
 use crate::record::{ClipLength, Lengths, Nanos, Tokens};
-use crate::workload::error::DatasetError;
 use crate::workload::memory_budget::{self, COPIES};
-use crate::workload::note::WorkloadNote;
-use crate::workload::ranges::Ranges;
-use crate::workload::{Demand, Purpose, Rng, Sample, Seeds, Workload};
+use crate::workload::{
+    DatasetError, Demand, Purpose, Ranges, Rng, Sample, Seeds, Workload, WorkloadNote,
+};
 
 /// The format that speech models take, so that the server need not resample.
 const FORMAT: WavSpec = WavSpec {
@@ -52,21 +51,15 @@ impl Dataset for RandomAudio {
         &["random-audio"]
     }
 
-    fn implied_backend(
-        _: &str,
-        _: Option<&PathBuf>,
-    ) -> Result<Option<ImpliedBackend>, DatasetError> {
+    fn implied_backend(_: &str, _: Option<&Path>) -> Result<Option<ImpliedBackend>, DatasetError> {
         Ok(ImpliedBackend::named("openai-audio"))
     }
 
     fn new(setup: &mut Setup) -> Result<Self, FlagError> {
         let DatasetFlags { common, random, random_audio: flags, .. } = &mut setup.flags;
-        Ok(Self {
-            length: ClipLength::nearest(take_value(&mut flags.random_audio_len_sec)),
-            output: common
-                .take_output_len_or(&mut random.random_output_len)
-                .unwrap_or(DEFAULT_OUTPUT),
-        })
+        let length = ClipLength::nearest(take_value(&mut flags.random_audio_len_sec));
+        let output = common.take_output_len_or(&mut random.random_output_len);
+        Ok(Self { length, output: output.unwrap_or(DEFAULT_OUTPUT) })
     }
 
     fn properties(&self) -> Properties {
@@ -80,11 +73,8 @@ impl Dataset for RandomAudio {
     fn load(&self, demand: Demand<'_>) -> Result<Workload, DatasetError> {
         let (length, mut rng) = (self.length, demand.seeds.rng(Purpose::Text));
         let what = format_args!("making clips of {}", length.span());
-        memory_budget::check(
-            f64::from(frames(length)) * 2.0 * COPIES,
-            what,
-            "Lower --random-audio-len-sec",
-        )?;
+        let need = f64::from(frames(length)) * 2.0 * COPIES;
+        memory_budget::check(need, what, "Lower --random-audio-len-sec")?;
         let lengths = Lengths { input: Tokens::ZERO, output: self.output };
         let samples = std::iter::repeat_with(move || Sample::new(noise(length, &mut rng), lengths));
         let notes =

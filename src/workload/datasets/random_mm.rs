@@ -19,11 +19,9 @@ use super::{Dataset, FlagError, Properties, Setup, inputs, take_value};
 use crate::protocol::{Input, Message, Prompt};
 use crate::record::Tokens;
 use crate::record::values::{self, Tag, write};
-use crate::workload::error::DatasetError;
 use crate::workload::memory_budget::{self, COPIES};
 use crate::workload::ranges::Spread;
-use crate::workload::synthetic::Words;
-use crate::workload::{Demand, Purpose, Rng, Workload};
+use crate::workload::{DatasetError, Demand, Purpose, Rng, Words, Workload};
 
 /// The JPEG quality. It is Pillow's default, which vLLM's images have.
 const QUALITY: u8 = 75;
@@ -120,7 +118,7 @@ impl Dataset for RandomImages {
         let [mut shape, mut pixels] =
             [Purpose::ImageSizes, Purpose::Pixels].map(|p| demand.seeds.rng(p));
         let (buckets, texts) = (self.buckets.clone(), self.text.load(demand)?);
-        let drawn = buckets.iter().filter(|bucket| bucket.weight > 0.0 && *counts.end() > 0);
+        let drawn = buckets.iter().filter(|_| *counts.end() > 0);
         let area =
             drawn.map(|size| f64::from(size.height) * f64::from(size.width)).fold(0.0, f64::max);
         let (count, tokens) = (*counts.end(), texts.ranges.most.input);
@@ -173,7 +171,8 @@ struct Bucket {
     weight: f64,
 }
 
-/// The value of `--random-mm-bucket-config`, which vLLM writes as a Python literal.
+/// The value of `--random-mm-bucket-config`, which vLLM writes as a Python literal. Sizes without
+/// any weight are left out.
 #[derive(Clone, Default)]
 pub struct Buckets(Vec<Bucket>);
 
@@ -197,15 +196,10 @@ fn buckets(text: &str) -> Result<Buckets, String> {
     let mut buckets = Vec::new();
     for entry in entries {
         let (bucket, frames) = bucket(entry).ok_or_else(expected)?;
-        match frames {
-            _ if bucket.weight == 0.0 => {}
-            1 => buckets.push(bucket),
-            _ => {
-                return Err(
-                    "video is not supported; give sizes of one frame, which are images".to_owned()
-                );
-            }
+        if bucket.weight > 0.0 && frames > 1 {
+            return Err("video is not supported; give sizes of one frame, which are images".into());
         }
+        buckets.extend((bucket.weight > 0.0).then_some(bucket));
     }
     Ok(Buckets(buckets))
 }

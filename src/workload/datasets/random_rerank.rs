@@ -10,12 +10,9 @@ use super::random_lengths::RandomLengths;
 use super::{Dataset, FlagError, Properties, Setup, inputs, take_value};
 use crate::protocol::{Input, Prompt};
 use crate::record::{Lengths, Tokens};
-use crate::workload::error::DatasetError;
 use crate::workload::memory_budget::Largest;
-use crate::workload::ranges::Ranges;
-use crate::workload::synthetic::{TextMaker, Words};
-use crate::workload::tokenizer::Tokenizer;
-use crate::workload::{Demand, Purpose, Sample, Workload};
+use crate::workload::synthetic::TextMaker;
+use crate::workload::{DatasetError, Demand, Purpose, Ranges, Sample, Tokenizer, Words, Workload};
 
 /// The flags of `random-rerank`, besides those of generated text.
 #[derive(Clone, Default, Args, Serialize)]

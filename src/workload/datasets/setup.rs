@@ -134,13 +134,8 @@ impl Setup {
             },
         };
         let context_limit = sessions.max_context_length.take();
-        Ok(ReplaySpec {
-            path,
-            pauses,
-            context_limit,
-            output,
-            may_repeat: !take(&mut rows.no_oversample),
-        })
+        let may_repeat = !take(&mut rows.no_oversample);
+        Ok(ReplaySpec { path, pauses, context_limit, output, may_repeat })
     }
 
     /// Takes `--multi-turn` and its limits, and returns how many turns a conversation may have.

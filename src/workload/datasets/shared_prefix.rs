@@ -11,20 +11,20 @@ use rand::seq::SliceRandom;
 use serde::Serialize;
 use strum::{EnumString, VariantNames};
 
-use super::random::prefix_use;
 use super::{Dataset, DatasetFlags, FlagError, Properties, Setup, take_value};
 use crate::protocol::Prompt;
 use crate::record::values::{self, Tag};
 use crate::record::{Lengths, Tokens};
-use crate::workload::error::DatasetError;
 use crate::workload::memory_budget::Largest;
 use crate::workload::ranges::{Ranges, Spread};
-use crate::workload::reuse::Reuse;
-use crate::workload::synthetic::{TextMaker, Words};
-use crate::workload::{Demand, Purpose, Rng, Sample, Turn, Workload};
+use crate::workload::synthetic::TextMaker;
+use crate::workload::{DatasetError, Demand, Purpose, Rng, Sample, Turn, Words, Workload};
 
 /// The most prompts. There is a limit because the order of all prompts is kept in memory.
 const MAX_PROMPTS: u64 = 1 << 24;
+/// The remedy for prompts that would not fit in memory.
+const LOWER_LENGTHS: &str =
+    "Lower --gsp-system-prompt-len, --gsp-question-len, --gsp-num-groups or --gsp-num-turns";
 
 /// SGLang's flags for `generated-shared-prefix`.
 #[derive(Clone, Default, Args, Serialize)]
@@ -171,9 +171,12 @@ impl Dataset for SharedPrefix {
         let first = Ranges::new(&whole, &outputs).map_inputs(|input| input + specials);
         let later = (turns > 1).then(|| Ranges::new(&questions, &outputs));
         let longest = self.system_prompt.max(self.question);
-        Largest::of(&words).with(1, self.system_prompt).with(turns.into(), self.question).keeping(self.groups as usize, self.system_prompt)
+        Largest::of(&words)
+            .with(1, self.system_prompt)
+            .with(turns.into(), self.question)
+            .keeping(self.groups as usize, self.system_prompt)
             .beside(self.prompts() as f64 * size_of::<usize>() as f64)
-            .check("Lower --gsp-system-prompt-len, --gsp-question-len, --gsp-num-groups or --gsp-num-turns")?;
+            .check(LOWER_LENGTHS)?;
         let mut text = TextMaker::new(words, demand.seeds.rng(Purpose::Text), longest);
         let (mut rng, mut sent) = (demand.seeds.rng(Purpose::Lengths), HashMap::new());
         let samples = self.order(demand.seeds.rng(Purpose::Rows)).into_iter().map(move |group| {
@@ -189,12 +192,10 @@ impl Dataset for SharedPrefix {
                 let input = draw(&questions);
                 Turn { text: text.fresh(input), lengths: Lengths { input, output } }
             };
-            Sample {
-                prefix: prefix_use(*shared, is_repeat),
-                reuse: Reuse::Prefix(group as u64),
-                later_turns: (1..turns).map(later_turn).collect(),
-                ..Sample::new(prompt, Lengths { input: specials + *shared + question, output })
-            }
+            let later_turns = (1..turns).map(later_turn).collect();
+            let first =
+                Sample::new(prompt, Lengths { input: specials + *shared + question, output });
+            Sample { later_turns, ..first.with_prefix(group as u64, *shared, is_repeat) }
         });
         let ranges = Ranges::spanning(later.into_iter().chain([first]));
         Ok(Workload { distinct: Some(self.prompts()), ..Workload::endless(samples, ranges) })

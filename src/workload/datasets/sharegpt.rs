@@ -14,13 +14,11 @@ use super::{Dataset, DatasetFlags, FlagError, Flavor, Properties, Setup};
 use crate::protocol::{Prompt, Text};
 use crate::record::values::{self, Tag};
 use crate::record::{Lengths, Tokens};
-use crate::workload::error::DatasetError;
 use crate::workload::files::{Order, Pool, Row, Source};
 use crate::workload::hub::Repository;
 use crate::workload::messages::{self, Converter, Shaper, Templating, has_media};
-use crate::workload::note::WorkloadNote;
 use crate::workload::tokenizer::Counter;
-use crate::workload::{Demand, Sample, Turn, Workload};
+use crate::workload::{DatasetError, Demand, Sample, Turn, Workload, WorkloadNote};
 
 pub const COLUMNS: &[&str] = &["conversations", "conversation", "messages"];
 const HUB_NAME: &str = "anon8231489123/ShareGPT_Vicuna_unfiltered";
@@ -55,15 +53,15 @@ pub struct ShareGptFlags {
 #[derive(Clone, Debug)]
 pub struct ShareGpt {
     /// `None` for the published file, which is downloaded from the hub.
-    pub path: Option<PathBuf>,
-    pub output: Option<Tokens>,
-    pub order: Order,
+    path: Option<PathBuf>,
+    output: Option<Tokens>,
+    order: Order,
     /// The filter on single prompts. Conversations have their own.
-    pub filter: RowFilter,
+    filter: RowFilter,
     /// `None` when prompts are sent without the chat template.
-    pub templating: Option<Templating>,
+    templating: Option<Templating>,
     /// A conversation with fewer turns is left out, and one with more is cut.
-    pub turns: Option<RangeInclusive<usize>>,
+    turns: Option<RangeInclusive<usize>>,
 }
 
 /// Whose rule says which rows are too short or too long.
@@ -77,10 +75,10 @@ pub enum RowFilter {
 }
 
 impl RowFilter {
-    fn passes(self, lengths: Lengths, is_output_fixed: bool) -> bool {
+    pub fn passes(self, lengths: Lengths, is_output_fixed: bool) -> bool {
         let Lengths { input, output } = lengths;
         match self {
-            Self::Vllm => passes(lengths, is_output_fixed),
+            Self::Vllm => is_long_enough(lengths, is_output_fixed) && fits(lengths),
             Self::Sglang { context } => {
                 input >= SGLANG_SHORTEST
                     && (is_output_fixed || output >= SGLANG_SHORTEST)
@@ -119,20 +117,14 @@ impl Dataset for ShareGpt {
     }
 
     fn properties(&self) -> Properties {
-        Properties {
-            most_turns: self.turns.as_ref().map(|turns| *turns.end() as u64),
-            ..Properties::default()
-        }
+        let most_turns = self.turns.as_ref().map(|turns| *turns.end() as u64);
+        Properties { most_turns, ..Properties::default() }
     }
 
     fn load(&self, demand: Demand<'_>) -> Result<Workload, DatasetError> {
         let (counter, mut notes, mut had_media) = (demand.counter(), Vec::new(), false);
-        let shaper = messages::shaper(
-            self.templating.as_ref(),
-            "--apply-chat-template",
-            demand,
-            &mut notes,
-        )?;
+        let (templating, flag) = (self.templating.as_ref(), "--apply-chat-template");
+        let shaper = messages::shaper(templating, flag, demand, &mut notes)?;
         let rule = match (&self.turns, self.filter) {
             (Some(_), _) => MULTI_TURN_RULE,
             (None, RowFilter::Vllm) => RULE,
@@ -157,16 +149,8 @@ fn published_file() -> Result<PathBuf, DatasetError> {
     fetched.map_err(|cause| DatasetError::Hub { name: HUB_NAME.to_owned(), cause })
 }
 
-/// Returns the row's first prompt without a chat template, if it passes vLLM's filter.
-pub fn first_exchange(
-    row: &Row,
-    fixed_output: Option<Tokens>,
-    counter: &Counter,
-) -> Result<Option<Sample>, DatasetError> {
-    exchange(row, fixed_output, RowFilter::Vllm, None, counter)
-}
-
-fn exchange(
+/// Returns the row's first prompt, if it passes `filter`. `shaper` applies the chat template.
+pub fn exchange(
     row: &Row,
     fixed_output: Option<Tokens>,
     filter: RowFilter,
@@ -195,11 +179,6 @@ fn prompt_and_reply(turns: &[(String, String)]) -> Option<(&str, &str)> {
     let ((_, prompt), later) = turns.get(asked..)?.split_first()?;
     let (_, reply) = later.iter().find(|(role, _)| role != "user" && !instructs(role))?;
     Some((prompt, reply))
-}
-
-/// Whether a row of these lengths passes vLLM's filter.
-pub fn passes(lengths: Lengths, is_output_fixed: bool) -> bool {
-    is_long_enough(lengths, is_output_fixed) && fits(lengths)
 }
 
 pub fn is_long_enough(lengths: Lengths, is_output_fixed: bool) -> bool {

@@ -2,7 +2,7 @@
 //! then lines drawn at random. The last line of each part is cut to reach the length asked for.
 
 use std::io::Read;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use clap::Args;
@@ -10,23 +10,19 @@ use rand::seq::IndexedRandom;
 use serde::Serialize;
 use serde_json::Map;
 
-use super::random::prefix_use;
 use super::{Dataset, DatasetFlags, FlagError, Setup, take_value};
 use crate::protocol::{Prompt, Text};
 use crate::record::values::{self, Tag};
 use crate::record::{Lengths, Tokens};
 use crate::sys::text_file::open_text;
-use crate::workload::error::DatasetError;
-use crate::workload::files::{NOT_UTF8, Place, unreadable};
+use crate::workload::files::{NOT_UTF8, unreadable};
 use crate::workload::messages::{Shaper, Templating};
-use crate::workload::ranges::Ranges;
-use crate::workload::reuse::Reuse;
 use crate::workload::tokenizer::{Counter, TokenizerError};
-use crate::workload::{Demand, Purpose, Sample, Workload, memory_budget};
+use crate::workload::{
+    DatasetError, Demand, Place, Purpose, Ranges, Sample, Workload, memory_budget,
+};
 
 const INSTRUCTION: &str = "Recite as much of the text below as you can:\n";
-/// Stands for the prompt while the chat template is applied.
-const MARK: &str = "\u{e000}prompt\u{e000}";
 /// Only this much of the file is read, since more text would only take longer to tokenise.
 const MAX_FILE_BYTES: u64 = 4 << 20;
 /// Longer lines are broken at a space, so that a file of paragraphs gives varied prompts too.
@@ -84,9 +80,7 @@ impl Dataset for Sonnet {
 
     fn load(&self, demand: Demand<'_>) -> Result<Workload, DatasetError> {
         let shaper = Shaper::new(&self.templating, demand)?;
-        let (fields, wrapped) = (shaper.fields(Map::new()), shaper.wrap(MARK, &Map::new())?);
-        let dropped = || DatasetError::Template("it leaves the user's message out".to_owned());
-        let (head, tail) = wrapped.split_once(MARK).ok_or_else(dropped)?;
+        let (fields, (head, tail)) = (shaper.fields(Map::new()), shaper.head_and_tail()?);
         let (head, counter) = (format!("{head}{INSTRUCTION}"), shaper.counter);
         let opening = counter.prompt(&head)?;
         let closing = counter.prompt(&format!("{head}{tail}"))? - opening;
@@ -99,52 +93,41 @@ impl Dataset for Sonnet {
             let (flag, reason) = ("--sonnet-input-len", "leaves room after --sonnet-prefix-len");
             return Err(DatasetError::TooShort { flag, least, reason });
         }
-        let lines = read_lines(self, &counter)?;
+        let lines = read_lines(&self.path, &counter)?;
         let sum = |size: fn(&Line) -> f64| lines.iter().map(size).sum::<f64>();
         let token_bytes =
             sum(|line| line.text.len() as f64 + 2.0) / sum(|line| line.tokens.as_f64());
         let tokens = self.lengths.input.as_f64();
-        memory_budget::check(
-            tokens * token_bytes * memory_budget::COPIES,
-            memory_budget::prompts(tokens),
-            "Lower --sonnet-input-len",
-        )?;
+        let need = tokens * token_bytes * memory_budget::COPIES;
+        memory_budget::check(need, memory_budget::prompts(tokens), "Lower --sonnet-input-len")?;
         let (first_lines, used) = fill(lines.iter().cycle(), self.prefix - opening, &counter);
         let (prefix, shared) = (Text::new(&(head + &first_lines)), opening + used);
         let (room, output) = (self.lengths.input - shared - closing, self.lengths.output);
-        let (tail, mut rng) = (tail.to_owned(), demand.seeds.rng(Purpose::Text));
+        let mut rng = demand.seeds.rng(Purpose::Text);
         let samples = (0u64..).map(move |index| {
             let (own, used) = fill(std::iter::from_fn(|| lines.choose(&mut rng)), room, &counter);
             let mut text = prefix.clone();
             text.runs.extend(Text::new(&(own + &tail)).runs);
-            Sample {
-                prefix: prefix_use(shared, index > 0),
-                reuse: Reuse::Prefix(0),
-                fields: fields.clone(),
-                ..Sample::new(
-                    Prompt::Text(text),
-                    Lengths { input: shared + used + closing, output },
-                )
-            }
+            let lengths = Lengths { input: shared + used + closing, output };
+            let sample = Sample::new(Prompt::Text(text), lengths).with_prefix(0, shared, index > 0);
+            Sample { fields: fields.clone(), ..sample }
         });
-        Ok(Workload {
-            notes: shaper.notes,
-            ..Workload::endless(samples, Ranges::fixed(self.lengths))
-        })
+        let ranges = Ranges::fixed(self.lengths);
+        Ok(Workload { notes: shaper.notes, ..Workload::endless(samples, ranges) })
     }
 }
 
-fn read_lines(spec: &Sonnet, counter: &Counter) -> Result<Vec<Line>, DatasetError> {
+fn read_lines(path: &Path, counter: &Counter) -> Result<Vec<Line>, DatasetError> {
     let mut bytes = Vec::new();
-    open_text(&spec.path)
+    open_text(path)
         .and_then(|text| text.take(MAX_FILE_BYTES).read_to_end(&mut bytes))
-        .map_err(|cause| unreadable(&spec.path, cause))?;
+        .map_err(|cause| unreadable(path, cause))?;
     let (text, rest) =
         bytes.utf8_chunks().next().map_or(("", &[][..]), |c| (c.valid(), c.invalid()));
     let was_cut = (text.len() + rest.len()) as u64 == MAX_FILE_BYTES;
     if !rest.is_empty() && !was_cut {
         let line = text.matches('\n').count() as u64 + 1;
-        return Err(Place::line(&Arc::from(spec.path.as_path()), line).error(NOT_UTF8));
+        return Err(Place::line(&Arc::from(path), line).error(NOT_UTF8));
     }
     let mut lines = Vec::new();
     for mut rest in text.split(['\n', '\r']).map(str::trim) {
@@ -159,7 +142,7 @@ fn read_lines(spec: &Sonnet, counter: &Counter) -> Result<Vec<Line>, DatasetErro
     let rows = lines.len() as u64;
     lines.retain(|line| line.tokens > Tokens::ZERO);
     if lines.is_empty() {
-        let path = spec.path.display().to_string();
+        let path = path.display().to_string();
         return Err(DatasetError::NoRows { path, rows, rule: "sonnet needs lines of text" });
     }
     Ok(lines)

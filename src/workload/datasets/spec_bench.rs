@@ -11,11 +11,9 @@ use serde_json::{Map, Value};
 use super::{Dataset, DatasetFlags, FlagError, Properties, Setup, take_value};
 use crate::record::Tokens;
 use crate::record::values::{self, Tag};
-use crate::workload::error::DatasetError;
 use crate::workload::files::{Order, Pool, Row, Source};
 use crate::workload::messages::{self, Converter, Shaper, Templating};
-use crate::workload::note::WorkloadNote;
-use crate::workload::{Demand, Workload};
+use crate::workload::{DatasetError, Demand, Workload, WorkloadNote};
 
 const QUESTIONS: &[&str] = &["turns", "messages"];
 const CATEGORY: &[&str] = &["category"];
@@ -48,12 +46,12 @@ pub struct SpecBenchFlags {
 
 #[derive(Clone, Debug)]
 pub struct SpecBench {
-    pub name: &'static str,
-    pub path: PathBuf,
-    pub category: Option<String>,
-    pub output: Tokens,
-    pub order: Order,
-    pub templating: Templating,
+    name: &'static str,
+    path: PathBuf,
+    category: Option<String>,
+    output: Tokens,
+    order: Order,
+    templating: Templating,
 }
 
 impl Dataset for SpecBench {

@@ -2,8 +2,6 @@
 //! block's text follows from its hash and the text seed, so no text is kept. AIPerf's rows may leave
 //! out the hashes or the output length, or hold the prompt itself.
 
-use std::collections::BTreeMap;
-
 use clap::Args;
 use rand::SeedableRng;
 use serde::Serialize;
@@ -13,14 +11,13 @@ use super::{Dataset, FlagError, Properties, Setup, take_value};
 use crate::protocol::{Prompt, Text};
 use crate::record::values;
 use crate::record::{Lengths, PrefixUse, Tokens};
-use crate::workload::error::DatasetError;
 use crate::workload::files::{Columns, REMOVE_LONGEST, Row, Trace, TraceSpec};
 use crate::workload::memory_budget::{self, COPIES, PART_BYTES};
-use crate::workload::note::WorkloadNote;
-use crate::workload::reuse::Reuse;
 use crate::workload::salt::salt;
-use crate::workload::synthetic::{HashList, TextMaker, Words};
-use crate::workload::{Demand, Purpose, Rng, Sample, Workload};
+use crate::workload::synthetic::{HashList, TextMaker};
+use crate::workload::{
+    DatasetError, Demand, Purpose, Reuse, Rng, Sample, Words, Workload, WorkloadNote,
+};
 
 const USUAL_BLOCK: Tokens = Tokens(16);
 /// The tokens of one hash in Mooncake's own traces.
@@ -71,6 +68,7 @@ pub struct TimedTrace {
 }
 
 /// What a row says of its prompt, besides the length.
+#[derive(Default)]
 struct Content {
     /// The hashes of the prompt's blocks. Empty if the row has none.
     hashes: HashList,
@@ -78,6 +76,8 @@ struct Content {
     is_hashed: bool,
     /// The prompt itself, in place of synthetic text.
     text: Option<Text>,
+    /// The longest start of the prompt that another row has too.
+    shared: Tokens,
 }
 
 fn read(spec: &TimedTrace, demand: Demand<'_>) -> Result<Trace<Content>, DatasetError> {
@@ -91,15 +91,15 @@ fn read(spec: &TimedTrace, demand: Demand<'_>) -> Result<Trace<Content>, Dataset
         unlimited += u64::from(limit.or(spec.trace.output).is_none());
         in_sessions += u64::from(row.get(&["session_id", "delay"]).is_some());
         let is_hashed = row.get(&[label]).is_some();
-        let mut content = Content { hashes: HashList::from_iter([]), is_hashed, text: None };
-        let text = row.get(&[TEXT]).map(|_| row.text(&[TEXT])).transpose()?;
+        let mut content = Content { is_hashed, ..Content::default() };
+        let text = row.optional(&[TEXT], Row::text)?;
         let input = if let Some(text) = text.filter(|text| !text.is_empty()) {
             let text = [&salt, text].concat();
             content.text = Some(Text::new(&text));
             counter.prompt(&text)?
         } else {
             match is_hashed {
-                true => content.hashes = hashes(row, label)?,
+                true => content.hashes = hashes(row, &[label])?,
                 false => unhashed += 1,
             }
             row.tokens(&[input])?
@@ -152,12 +152,7 @@ impl Dataset for TimedTrace {
     }
 
     fn properties(&self) -> Properties {
-        Properties {
-            ignores_fresh_text: true,
-            wants_full_length: true,
-            is_timed: self.trace.speed.is_some(),
-            ..Properties::default()
-        }
+        Properties::of_trace(self.trace.speed.is_some())
     }
 
     fn load(&self, demand: Demand<'_>) -> Result<Workload, DatasetError> {
@@ -181,14 +176,11 @@ impl Dataset for TimedTrace {
         let (specials, seed) = (words.added_specials, demand.seeds.text);
         let mut unshared = demand.seeds.rng(Purpose::Text);
         let mut text = TextMaker::new(words, unshared.clone(), Tokens::ZERO);
-        let shared = shared_starts(&trace.rows, block, specials);
-        trace.zip(shared).replay(&self.trace, unit, move |lengths, (content, shared)| {
-            let hashes = match content {
-                Content { text: Some(text), .. } => {
-                    return Sample::new(Prompt::Text(text), lengths);
-                }
-                Content { hashes, .. } => hashes,
-            };
+        mark_shared_starts(&mut trace.rows, block, specials);
+        trace.replay(unit, move |lengths, Content { hashes, text: recorded, shared, .. }| {
+            if let Some(recorded) = recorded {
+                return Sample::new(Prompt::Text(recorded), lengths);
+            }
             let own = (lengths.input - specials).max(Tokens(1));
             let (mut prompt, mut left) = (Text::default(), own);
             for hash in hashes.iter().take(own.0.div_ceil(block.0) as usize) {
@@ -209,7 +201,7 @@ impl Dataset for TimedTrace {
 }
 
 /// Reads a row's list of block hashes, which may be numbers or any text.
-pub fn hashes(row: &Row, label: &str) -> Result<HashList, DatasetError> {
+pub fn hashes(row: &Row, names: &[&str]) -> Result<HashList, DatasetError> {
     // FNV-1a, since the standard hasher may change between releases.
     let digest = |text: &str| {
         let mix = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01B3);
@@ -222,8 +214,8 @@ pub fn hashes(row: &Row, label: &str) -> Result<HashList, DatasetError> {
         }
         _ => None,
     };
-    let hashes = row.list(&[label])?.iter().map(hash).collect::<Option<_>>();
-    hashes.ok_or_else(|| row.wrong(&[label], "a list of numbers or texts"))
+    let hashes = row.list(names)?.iter().map(hash).collect::<Option<_>>();
+    hashes.ok_or_else(|| row.wrong(names, "a list of numbers or texts"))
 }
 
 /// Returns the block size that was given, or else the one at which the most rows have as many hashes
@@ -250,40 +242,15 @@ fn block_size(given: Option<Tokens>, trace: &mut Trace<Content>) -> Tokens {
     block
 }
 
-fn common_start(a: &HashList, b: &HashList, block: Tokens) -> Tokens {
-    Tokens(block.0.saturating_mul(a.common_count(b)))
-}
-
-/// Returns each row's longest prefix that another row has too. In sorted order, that other row is
+/// Finds each row's longest prefix that another row has too. In sorted order, that other row is
 /// always a neighbour.
-fn shared_starts(rows: &[(Lengths, Content)], block: Tokens, specials: Tokens) -> Vec<Tokens> {
-    let (mut order, mut shared): (Vec<_>, _) =
-        ((0..rows.len()).collect(), vec![Tokens::ZERO; rows.len()]);
+fn mark_shared_starts(rows: &mut [(Lengths, Content)], block: Tokens, specials: Tokens) {
+    let mut order = Vec::from_iter(0..rows.len());
     order.sort_unstable_by_key(|nth| (&rows[*nth].1.hashes, rows[*nth].0.input));
     for &[a, b] in order.array_windows() {
-        let common = common_start(&rows[a].1.hashes, &rows[b].1.hashes, block)
-            .min(rows[a].0.input.min(rows[b].0.input) - specials);
-        (shared[a], shared[b]) = (shared[a].max(common), common);
-    }
-    shared
-}
-
-/// The hashes of each prompt so far, and how many tokens they gave.
-#[derive(Default)]
-pub struct SentBlocks(BTreeMap<HashList, Tokens>);
-
-impl SentBlocks {
-    /// Remembers a prompt, and returns its longest start that an earlier one had.
-    pub fn add(&mut self, hashes: HashList, length: Tokens, block: Tokens) -> Tokens {
-        let Self(sent) = self;
-        let shared = |(earlier, tokens): (&HashList, &Tokens)| {
-            common_start(earlier, &hashes, block).min(*tokens).min(length)
-        };
-        let before = sent.range::<HashList, _>(..&hashes).next_back();
-        let neighbours = before.into_iter().chain(sent.range::<HashList, _>(&hashes..).take(2));
-        let repeated = neighbours.map(shared).max().unwrap_or_default();
-        let longest = sent.entry(hashes).or_default();
-        *longest = length.max(*longest);
-        repeated
+        let shorter = rows[a].0.input.min(rows[b].0.input) - specials;
+        let common = rows[a].1.hashes.common_tokens(&rows[b].1.hashes, block).min(shorter);
+        rows[a].1.shared = rows[a].1.shared.max(common);
+        rows[b].1.shared = common;
     }
 }

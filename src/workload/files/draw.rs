@@ -12,10 +12,8 @@ use rand::RngExt;
 
 use super::Source;
 use super::row::Row;
-use crate::workload::Rng;
-use crate::workload::error::DatasetError;
 use crate::workload::memory_budget::{self, Growth};
-use crate::workload::note::WorkloadNote;
+use crate::workload::{DatasetError, Rng, WorkloadNote};
 
 /// The first pass may hold twice the wanted rows and this many more, within the two byte limits
 /// below. That is enough for the real ShareGPT file.

@@ -11,9 +11,9 @@ use std::sync::{Arc, LazyLock};
 use regex::{Captures, Regex};
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-use super::row::{Place, Row};
+use super::row::Row;
 use super::{NOT_UTF8, Visit, check_row_size, max_row_bytes, unreadable};
-use crate::workload::error::DatasetError;
+use crate::workload::{DatasetError, Place};
 
 pub fn scan(path: &Arc<Path>, text: impl BufRead, visit: Visit<'_>) -> Result<(), DatasetError> {
     let visit_row = |place: &Place, bytes: &[u8], values| {

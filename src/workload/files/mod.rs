@@ -24,14 +24,14 @@ use std::sync::Arc;
 
 pub use self::draw::Drawn;
 pub use self::json::parse_row;
-pub use self::row::{MAX_SECONDS, MAX_TOKENS, Place, Row, bytes_of, field, same_name};
+pub use self::row::{MAX_SECONDS, MAX_TOKENS, Row, bytes_of, field, same_name};
 pub use self::row_pool::{Order, Pool, rows_wanted};
 pub use self::timestamp::Moment;
 #[cfg(feature = "unstable")]
 pub use self::timestamp::offsets;
 pub use self::trace::{Columns, REMOVE_LONGEST, Trace, TraceSpec, synthetic};
-pub use self::wav::{Wav, WavError};
-use super::error::DatasetError;
+pub use self::wav::Wav;
+use super::error::{DatasetError, Place};
 use super::memory_budget;
 use super::note::WorkloadNote;
 use crate::sys::text_file::open_text;

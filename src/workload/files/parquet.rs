@@ -12,9 +12,9 @@ use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::schema::types::Type;
 use serde_json::Value;
 
-use super::row::{Place, Row};
+use super::row::Row;
 use super::{Visit, check_row_size, unreadable};
-use crate::workload::error::DatasetError;
+use crate::workload::{DatasetError, Place};
 
 /// The batch is small, because each row that is read ahead keeps its whole page in memory.
 const ROWS_AT_ONCE: usize = 16;

@@ -1,15 +1,11 @@
 //! One row of a dataset file. Column names are matched loosely, and errors name the file and the
 //! line.
 
-use std::fmt;
-use std::path::Path;
-use std::sync::Arc;
-
 use serde_json::{Map, Value};
 
 use super::number;
 use crate::record::{Nanos, Tokens};
-use crate::workload::error::DatasetError;
+use crate::workload::{DatasetError, Place};
 
 /// The largest token count that a file may give.
 pub const MAX_TOKENS: f64 = 1e8;
@@ -17,32 +13,6 @@ pub const MAX_TOKENS: f64 = 1e8;
 pub const MAX_SECONDS: f64 = 1e10;
 /// An error shows at most this much of a wrong value.
 const SHOWN_CHARACTERS: usize = 60;
-
-/// Where a row is in its file.
-#[derive(Clone, Debug)]
-pub struct Place {
-    pub path: Arc<Path>,
-    /// What `number` counts: "line", or "row" in a Parquet file.
-    pub unit: &'static str,
-    pub number: u64,
-}
-
-impl Place {
-    pub fn line(path: &Arc<Path>, number: u64) -> Self {
-        Self { path: path.clone(), unit: "line", number }
-    }
-
-    /// An error about this row. `cause` should end with a remedy.
-    pub fn error(&self, cause: impl Into<String>) -> DatasetError {
-        DatasetError::Row { place: self.clone(), cause: cause.into() }
-    }
-}
-
-impl fmt::Display for Place {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}, {} {}", self.path.display(), self.unit, self.number)
-    }
-}
 
 /// One row's values, by column name. The methods that take `names` read the first of those columns
 /// that has a value.
@@ -155,6 +125,20 @@ impl Row {
     /// Reads a list like [`Self::list`], but gives an empty one if the column is absent.
     pub fn list_or_empty(&self, name: &str) -> Result<Vec<Value>, DatasetError> {
         Ok(self.optional(&[name], Self::list)?.unwrap_or_default())
+    }
+
+    /// Reads an object, which a table or an export may hold as JSON text. `expected` is as in
+    /// [`Self::wrong`].
+    pub fn object(
+        &self,
+        names: &[&str],
+        expected: &str,
+    ) -> Result<Map<String, Value>, DatasetError> {
+        let object = match self.require(names)? {
+            Value::String(json) => serde_json::from_str(json).ok(),
+            other => other.as_object().cloned(),
+        };
+        object.ok_or_else(|| self.wrong(names, expected))
     }
 
     /// Reads a value of any type. Text that is valid JSON is parsed, since a table holds lists,

@@ -6,10 +6,9 @@ use rand::seq::IndexedRandom;
 use super::Source;
 use super::draw::{Draw, Drawn};
 use super::row::Row;
-use crate::workload::error::DatasetError;
-use crate::workload::note::WorkloadNote;
-use crate::workload::ranges::Ranges;
-use crate::workload::{Demand, Purpose, Sample, Wanted, Workload};
+use crate::workload::{
+    DatasetError, Demand, Purpose, Ranges, Sample, Wanted, Workload, WorkloadNote,
+};
 
 /// How many rows are drawn for a run that has a duration but no request count.
 const OPEN_ENDED_ROWS: u64 = 5_000;

@@ -8,10 +8,10 @@ use std::sync::Arc;
 use csv::{ByteRecord, ReaderBuilder};
 use serde_json::Value;
 
-use super::row::{Place, Row, letters, same_name};
+use super::row::{Row, letters, same_name};
 use super::totals::{RowKind, Totals};
 use super::{NOT_UTF8, Visit, check_row_size, max_row_bytes, unreadable};
-use crate::workload::error::DatasetError;
+use crate::workload::{DatasetError, Place};
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
 /// The code fence around a table that was copied from a chat or from Markdown.

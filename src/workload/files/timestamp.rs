@@ -9,8 +9,8 @@ use jiff::fmt::strtime;
 use serde_json::Value;
 
 use super::number;
-use super::row::{Place, Row};
-use crate::workload::error::DatasetError;
+use super::row::Row;
+use crate::workload::{DatasetError, Place};
 
 // The spellings that are read, for `strptime`. `docs/datasets.md` lists them for users.
 const CLEAR_DATES: &[&str] =

@@ -8,12 +8,11 @@ use super::row::Row;
 use super::timestamp::{Moment, offsets};
 use crate::protocol::Prompt;
 use crate::record::{Lengths, Nanos, Tokens};
-use crate::workload::error::DatasetError;
 use crate::workload::memory_budget::{Growth, Largest};
-use crate::workload::note::WorkloadNote;
-use crate::workload::ranges::Ranges;
-use crate::workload::synthetic::{TextMaker, Words};
-use crate::workload::{Demand, Purpose, Sample, Wanted, Workload};
+use crate::workload::synthetic::TextMaker;
+use crate::workload::{
+    DatasetError, Demand, Purpose, Ranges, Sample, Wanted, Words, Workload, WorkloadNote,
+};
 
 /// A first timestamp this large is read as milliseconds since 1970. As seconds, it would be over
 /// 3,000 years.
@@ -51,6 +50,8 @@ pub struct Trace<T> {
     /// Each row's timestamp. The list is empty if the timestamps are not used.
     pub moments: Vec<Moment>,
     pub notes: Vec<WorkloadNote>,
+    /// The replay's [`TraceSpec::speed`].
+    speed: Option<f64>,
 }
 
 impl<T: Send + 'static> Trace<T> {
@@ -64,40 +65,35 @@ impl<T: Send + 'static> Trace<T> {
         mut read: impl FnMut(&Row) -> Result<Option<(Lengths, T)>, DatasetError>,
     ) -> Result<Self, DatasetError> {
         let source = Source::file(&spec.path, columns.input);
-        let mut trace = Self { rows: Vec::new(), moments: Vec::new(), notes: Vec::new() };
+        let (mut rows, mut moments) = (Vec::new(), Vec::new());
         let (mut total, mut tried, mut raised) = (0, 0, 0);
         let (mut growth, entry_bytes) = (Growth::default(), size_of::<(Moment, Lengths, T)>());
         let totals = source.scan(&mut |build| {
             total += 1;
-            if wanted == Wanted::Count(trace.rows.len() as u64) {
+            if wanted == Wanted::Count(rows.len() as u64) {
                 return Ok(());
             }
             tried += 1;
             let row = build()?;
             let Some((Lengths { input, output }, rest)) = read(&row)? else { return Ok(()) };
-            trace.moments.extend(spec.speed.map(|_| Moment::of(&row, columns.time)).transpose()?);
+            moments.extend(spec.speed.map(|_| Moment::of(&row, columns.time)).transpose()?);
             raised += u64::from(input.min(spec.output.unwrap_or(output)) == Tokens::ZERO);
-            trace.rows.push((spec.to_send(Lengths { input, output }), rest));
-            growth.add(row.bytes(), trace.rows.len(), entry_bytes)
+            rows.push((spec.to_send(Lengths { input, output }), rest));
+            growth.add(row.bytes(), rows.len(), entry_bytes)
         })?;
-        let (path, skipped) = (source.name(), tried - trace.rows.len() as u64);
-        if trace.rows.is_empty() {
+        let (path, skipped) = (source.name(), tried - rows.len() as u64);
+        if rows.is_empty() {
             return Err(DatasetError::NoRows { path, rows: total, rule });
         }
+        let are_first = true;
+        let filtered = WorkloadNote::RowsFiltered { skipped, tried, are_first, path, rule };
         let notes = [
             totals,
             (tried < total).then_some(WorkloadNote::TraceCutShort { used: tried, total }),
-            (skipped > 0).then_some(WorkloadNote::RowsFiltered {
-                skipped,
-                tried,
-                are_first: true,
-                path,
-                rule,
-            }),
+            (skipped > 0).then_some(filtered),
             (raised > 0).then_some(WorkloadNote::TraceZeroLengths { rows: raised }),
         ];
-        trace.notes.extend(notes.into_iter().flatten());
-        Ok(trace)
+        Ok(Self { rows, moments, notes: notes.into_iter().flatten().collect(), speed: spec.speed })
     }
 
     /// Makes a workload that sends each row once, in order of time. `unit` is the seconds in one
@@ -105,7 +101,6 @@ impl<T: Send + 'static> Trace<T> {
     /// order that they are sent.
     pub fn replay(
         mut self,
-        spec: &TraceSpec,
         unit: Option<f64>,
         mut sample: impl FnMut(Lengths, T) -> Sample + Send + 'static,
     ) -> Result<Workload, DatasetError> {
@@ -119,7 +114,7 @@ impl<T: Send + 'static> Trace<T> {
         };
         let ranges = Ranges::spanning(self.rows.iter().map(|(lengths, _)| lengths.into()));
         let times = offsets(&self.moments)?.into_iter();
-        let due = times.map(|time| Some(Nanos::from_secs_f64(time * unit / spec.speed?)));
+        let due = times.map(|time| Some(Nanos::from_secs_f64(time * unit / self.speed?)));
         let mut rows: Vec<_> = due.chain(std::iter::repeat(None)).zip(self.rows).collect();
         rows.sort_by_key(|(due_after, _)| *due_after);
         if let Some((Some(last), _)) = rows.last() {
@@ -132,24 +127,13 @@ impl<T: Send + 'static> Trace<T> {
             .map(move |(due_after, (lengths, rest))| Sample { due_after, ..sample(lengths, rest) });
         Ok(Workload { distinct, schedule, notes: self.notes, ..Workload::endless(samples, ranges) })
     }
-
-    /// Adds one value of `more` to each row.
-    pub fn zip<U>(self, more: Vec<U>) -> Trace<(T, U)> {
-        let rows =
-            self.rows.into_iter().zip(more).map(|((lengths, rest), more)| (lengths, (rest, more)));
-        Trace { rows: rows.collect(), moments: self.moments, notes: self.notes }
-    }
 }
 
 impl Trace<()> {
     /// Replays a trace that has only lengths, with synthetic prompts.
-    pub fn replay_lengths(
-        self,
-        spec: &TraceSpec,
-        demand: Demand<'_>,
-    ) -> Result<Workload, DatasetError> {
+    pub fn replay_lengths(self, demand: Demand<'_>) -> Result<Workload, DatasetError> {
         let mut sample = synthetic(self.rows.iter().map(|(lengths, ())| lengths), demand)?;
-        self.replay(spec, None, move |lengths, ()| sample(lengths))
+        self.replay(None, move |lengths, ()| sample(lengths))
     }
 }
 

@@ -9,22 +9,7 @@ use hound::WavReader;
 
 use crate::protocol::Clip;
 use crate::record::{ClipLength, Nanos};
-
-const CONVERT: &str = "Convert it to PCM, as with ffmpeg -i FILE -c:a pcm_s16le NEW.wav";
-
-#[derive(Debug, thiserror::Error)]
-pub enum WavError {
-    #[error("it cannot be read ({0}). Check its path")]
-    Unreadable(#[from] io::Error),
-    #[error("it is not a WAV file of PCM samples ({0}). {CONVERT}")]
-    Format(hound::Error),
-    #[error("it ends before the samples that its header counts. {CONVERT}")]
-    CutShort,
-    #[error("it holds no sound. Remove it")]
-    Empty,
-    #[error("its bytes contain the multipart boundary that tokenwire uses for uploads. {CONVERT}")]
-    HoldsBoundary,
-}
+use crate::workload::error::WavError;
 
 /// An open WAV file whose header has been read.
 pub struct Wav {

@@ -10,13 +10,13 @@ use super::chat_form::{all_text_of, content_parts, text_of};
 use super::tools::convert_tool_fields;
 use crate::protocol::{Input, Message, Prompt, Text};
 use crate::record::{Lengths, Tokens};
-use crate::workload::error::DatasetError;
 use crate::workload::files::Row;
-use crate::workload::note::WorkloadNote;
-use crate::workload::tokenizer::{ChatTemplate, Counter};
-use crate::workload::{Demand, Sample};
+use crate::workload::tokenizer::{ChatTemplate, Counter, TokenizerError};
+use crate::workload::{DatasetError, Demand, Sample, WorkloadNote};
 
 const KWARGS: &str = "chat_template_kwargs";
+/// Stands for the user's message while the template is rendered.
+const MARK: &str = "\u{e000}";
 
 /// The values of `--skip-chat-template` and `--chat-template-kwargs`.
 #[derive(Clone, Debug, Default)]
@@ -27,7 +27,7 @@ pub struct Templating {
 
 /// Makes samples from text or messages, and counts their tokens.
 pub struct Shaper {
-    input: Input,
+    pub input: Input,
     pub api: Api,
     pub counter: Counter,
     /// The template to apply. It is `None` if the server applies it, the user skips it, or none was
@@ -77,7 +77,15 @@ impl Shaper {
     pub fn wrap(&self, text: &str, fields: &Map<String, Value>) -> Result<String, DatasetError> {
         let Some(template) = &self.template else { return Ok(text.to_owned()) };
         let messages = [json!({"role": "user", "content": text})];
-        template.render(&messages, fields.get("tools"), self.variables_with(fields))
+        Ok(template.render(&messages, fields.get("tools"), self.variables_with(fields))?)
+    }
+
+    /// Returns the text that the template puts before a single message from the user, and after it.
+    pub fn head_and_tail(&self) -> Result<(String, String), DatasetError> {
+        let wrapped = self.wrap(MARK, &Map::new())?;
+        let dropped = || TokenizerError::Template("it leaves the user's message out".to_owned());
+        let (head, tail) = wrapped.split_once(MARK).ok_or_else(dropped)?;
+        Ok((head.to_owned(), tail.to_owned()))
     }
 
     /// Makes a sample from a single message of the user.

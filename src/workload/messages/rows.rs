@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::chat_form::open_with;
 use super::converter::{Converter, is_item};
 use super::{Api, SYSTEM_FIELDS};
-use crate::workload::error::DatasetError;
+use crate::workload::DatasetError;
 use crate::workload::files::{Row, field, same_name};
 
 /// SPEED-Bench publishes this sentence in place of each question that it may not redistribute.

@@ -1,16 +1,9 @@
 //! Applies a chat template for datasets that send bare prompts unless a flag asks for the template.
 
-use serde_json::Map;
-
 use super::prompts::{Shaper, Templating};
 use crate::protocol::{Input, Text};
 use crate::record::Tokens;
-use crate::workload::Demand;
-use crate::workload::error::DatasetError;
-use crate::workload::note::WorkloadNote;
-
-/// Stands for the user's message while the template is rendered.
-const MARK: &str = "\u{e000}";
+use crate::workload::{DatasetError, Demand, WorkloadNote};
 
 /// Returns a [`Shaper`] with the chat template, if the user has asked for it by `flag`. If the
 /// backend does not take text, it returns `None` and adds a note. A missing template is an error.
@@ -41,11 +34,9 @@ pub struct Wrapping {
 impl Wrapping {
     /// `word` is any message of one token. The template's tokens are counted around it.
     pub fn of(shaper: &Shaper, word: &str) -> Result<Self, DatasetError> {
-        let wrapped = shaper.wrap(MARK, &Map::new())?;
-        let dropped = || DatasetError::Template("it leaves the user's message out".to_owned());
-        let (head, tail) = wrapped.split_once(MARK).ok_or_else(dropped)?;
-        let tokens = shaper.counter.text(&[head, word, tail].concat())? - Tokens(1);
-        Ok(Self { head: Text::new(head), tail: Text::new(tail), tokens })
+        let (head, tail) = shaper.head_and_tail()?;
+        let tokens = shaper.counter.text(&format!("{head}{word}{tail}"))? - Tokens(1);
+        Ok(Self { head: Text::new(&head), tail: Text::new(&tail), tokens })
     }
 
     pub fn around(&self, text: &Text) -> Text {

@@ -9,8 +9,8 @@ use rand::seq::IndexedRandom;
 
 use crate::protocol::Text;
 use crate::record::{Tokens, digest};
-use crate::workload::Rng;
-use crate::workload::synthetic::{HashList, WordTable, Words};
+use crate::workload::synthetic::{HashList, WordTable};
+use crate::workload::{Rng, Words};
 
 /// One message of synthetic text: some whole blocks, and then the start of one more.
 #[derive(Clone, Debug)]

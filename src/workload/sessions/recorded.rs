@@ -6,16 +6,15 @@ use serde_json::{Map, Value};
 
 use super::script::{Extras, Part};
 use crate::protocol::{Message, Text};
-use crate::workload::Demand;
-use crate::workload::error::DatasetError;
 use crate::workload::messages::{Api, all_text_of, convert_tool_fields};
 use crate::workload::tokenizer::Counter;
+use crate::workload::{DatasetError, Demand};
 
 const ROLES: [&str; 4] = ["system", "developer", "user", "assistant"];
 
 /// Makes the parts of a script, and counts their tokens. The counts leave out the chat template's
 /// own tokens, which are not known here.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Scribe {
     counter: Counter,
     pub api: Api,
@@ -41,6 +40,11 @@ impl Scribe {
                 Ok(Part::Said(Message::Json(Arc::new(message)), tokens))
             }
         }
+    }
+
+    /// Makes one part from each message, as [`Self::message`] does.
+    pub fn messages(&self, messages: Vec<Value>) -> Result<Vec<Part>, DatasetError> {
+        messages.into_iter().map(|message| self.message(message)).collect()
     }
 
     /// Prepares a request's body fields. Tools in any vendor's form are converted and counted.

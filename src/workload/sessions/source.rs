@@ -6,11 +6,8 @@ use std::path::PathBuf;
 
 use super::script::Script;
 use crate::record::{Nanos, Tokens};
-use crate::workload::error::DatasetError;
 use crate::workload::memory_budget::Growth;
-use crate::workload::note::WorkloadNote;
-use crate::workload::ranges::Ranges;
-use crate::workload::{Demand, Sample, Wanted, Workload};
+use crate::workload::{DatasetError, Demand, Ranges, Sample, Wanted, Workload, WorkloadNote};
 
 const RULE: &str = "no request's input and output may exceed --max-context-length";
 

@@ -6,6 +6,8 @@
 use std::cmp::Ordering;
 use std::ops::Range;
 
+use crate::record::Tokens;
+
 /// A list of hashes, stored as runs. Lists are ordered lexicographically, so those with a long
 /// common prefix are neighbours when sorted.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -39,6 +41,11 @@ impl HashList {
             }
         }
         count
+    }
+
+    /// The tokens of the leading blocks that both lists share, if each block has `block` tokens.
+    pub fn common_tokens(&self, other: &Self, block: Tokens) -> Tokens {
+        Tokens(block.0.saturating_mul(self.common_count(other)))
     }
 
     fn runs(&self) -> impl Iterator<Item = (u64, u8)> {

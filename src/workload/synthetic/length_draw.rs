@@ -6,8 +6,7 @@ use rand_distr::StandardNormal;
 
 use super::sequence_distribution::{LengthLaw, LengthPair, SequenceDistribution};
 use crate::record::{Lengths, Tokens};
-use crate::workload::Rng;
-use crate::workload::ranges::Ranges;
+use crate::workload::{Ranges, Rng};
 
 /// A draw is clamped to this many standard deviations from the mean, so that a run knows its
 /// longest request in advance.
@@ -35,12 +34,8 @@ impl LengthDraw {
 
     pub fn next(&self, rng: &mut Rng) -> Lengths {
         let pair = &self.pairs[rng.sample(&self.weights)];
-        lengths_at(
-            pair,
-            [(); 2].map(|()| {
-                rng.sample::<f64, _>(StandardNormal).clamp(-MAX_DEVIATIONS, MAX_DEVIATIONS)
-            }),
-        )
+        let scores: [f64; 2] = std::array::from_fn(|_| rng.sample(StandardNormal));
+        lengths_at(pair, scores.map(|score| score.clamp(-MAX_DEVIATIONS, MAX_DEVIATIONS)))
     }
 }
 

@@ -4,7 +4,6 @@ mod hash_list;
 mod length_draw;
 mod sequence_distribution;
 mod text;
-mod words;
 
 pub use self::hash_list::HashList;
 pub use self::length_draw::LengthDraw;
@@ -12,4 +11,3 @@ pub use self::sequence_distribution::{
     LengthLaw, LengthPair, SequenceDistribution, deviation, parse,
 };
 pub use self::text::{OWN_WORDS, TextMaker, WordTable};
-pub use self::words::Words;

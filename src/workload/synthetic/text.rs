@@ -8,10 +8,10 @@ use bytes::Bytes;
 use rand::seq::IndexedRandom;
 use rand::{Rng as _, RngExt};
 
-use super::words::{MAX_WORD_BYTES, Words};
 use crate::protocol::Text;
 use crate::record::Tokens;
 use crate::workload::Rng;
+use crate::workload::tokenizer::{MAX_WORD_BYTES, Words};
 
 /// How many words of a text are drawn for that text alone.
 pub const OWN_WORDS: usize = 4096;

@@ -5,7 +5,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use crate::workload::synthetic::Words;
+use super::Words;
 
 const MAX_CACHED: usize = 8;
 
@@ -14,6 +14,7 @@ static CACHE: Mutex<Vec<Arc<Loaded>>> = Mutex::new(Vec::new());
 
 pub struct Loaded {
     pub tokenizer: tokenizers::Tokenizer,
+    /// The result of [`Words::of`], whose search is slow.
     pub words: OnceLock<Words>,
     path: PathBuf,
     content: u64,

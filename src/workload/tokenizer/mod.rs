@@ -4,16 +4,17 @@
 mod chat_template;
 mod loaded;
 mod ranked;
+mod words;
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
 pub use self::chat_template::ChatTemplate;
 use self::loaded::Loaded;
+pub use self::words::{MAX_WORD_BYTES, Words};
 use super::hub::{self, HubError, Repository, Revision};
-use super::synthetic::Words;
 use crate::record::{Tokens, digest};
 use crate::sys::text_file::read_text;
 
@@ -54,6 +55,10 @@ pub enum TokenizerError {
         "the tokenizer has no tokens that stay whole when joined, so prompts of an exact length cannot be made. Try --skip-tokenizer-init"
     )]
     NoWords,
+    #[error(
+        "the tokenizer's chat template cannot be applied: {0}. Use a chat backend, or --skip-chat-template"
+    )]
+    Template(String),
 }
 
 /// A loaded tokenizer. Cloning it is cheap.
@@ -103,7 +108,7 @@ fn from_json(json: &str) -> tokenizers::Result<tokenizers::Tokenizer> {
 }
 
 /// Counts tokens with a tokenizer, or estimates them if there is none.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Counter(pub Option<Tokenizer>);
 
 impl Counter {
@@ -182,11 +187,6 @@ impl Tokenizer {
         Ok(Self { loaded: loaded.map_err(|error| invalid(error.to_string()))?, origin })
     }
 
-    /// The cache for [`Words::of`], whose search is slow.
-    pub(super) fn known_words(&self) -> &OnceLock<Words> {
-        &self.loaded.words
-    }
-
     /// The number of tokens in `text`, without special tokens.
     pub fn count(&self, text: &str) -> Result<Tokens, TokenizerError> {
         let (mut rest, mut count) = (text, Tokens::ZERO);
@@ -199,13 +199,13 @@ impl Tokenizer {
         Ok(count)
     }
 
-    pub(super) fn ids(&self, text: &str) -> Result<Vec<u32>, TokenizerError> {
+    fn ids(&self, text: &str) -> Result<Vec<u32>, TokenizerError> {
         let encoding = self.loaded.tokenizer.encode_fast(text, false);
         Ok(encoding.map_err(|error| TokenizerError::Encode(error.to_string()))?.get_ids().to_vec())
     }
 
     /// How many special tokens are added to every prompt.
-    pub(super) fn added_specials(&self) -> Tokens {
+    fn added_specials(&self) -> Tokens {
         self.specials(false)
     }
 
@@ -216,13 +216,12 @@ impl Tokenizer {
 
     fn specials(&self, is_pair: bool) -> Tokens {
         use tokenizers::PostProcessor;
-        Tokens::of(
-            self.loaded.tokenizer.get_post_processor().map_or(0, |post| post.added_tokens(is_pair)),
-        )
+        let processor = self.loaded.tokenizer.get_post_processor();
+        Tokens::of(processor.map_or(0, |processor| processor.added_tokens(is_pair)))
     }
 
     /// The vocabulary in the order of its ids, which puts common tokens first.
-    pub(super) fn vocabulary(&self) -> impl Iterator<Item = (u32, String)> {
+    fn vocabulary(&self) -> impl Iterator<Item = (u32, String)> {
         let added = self.loaded.tokenizer.get_added_tokens_decoder();
         (0..self.loaded.tokenizer.get_vocab_size(false) as u32)
             .filter(move |id| !added.contains_key(id))

@@ -8,7 +8,7 @@ use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
 
 use crate::protocol::Input;
-use crate::workload::error::DatasetError;
+use crate::workload::DatasetError;
 use crate::workload::files::Row;
 use crate::workload::messages::{audio_part, url_part};
 use crate::workload::sessions::{Part, Scribe};

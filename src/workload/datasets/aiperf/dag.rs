@@ -4,16 +4,14 @@
 
 use std::collections::HashMap;
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-use super::{MILLISECOND, Unused, body_of};
+use super::Loader;
 use crate::record::Nanos;
-use crate::workload::error::DatasetError;
-use crate::workload::files::{Place, Row, Source};
+use crate::workload::files::{Row, Source};
 use crate::workload::memory_budget::Growth;
-use crate::workload::note::WorkloadNote;
-use crate::workload::sessions::{Gate, History, ReplaySpec, Scribe, Script, SessionSource, Step};
-use crate::workload::{Demand, Workload, messages};
+use crate::workload::sessions::{Gate, History, Script, SessionSource, Step};
+use crate::workload::{DatasetError, Place, Workload, WorkloadNote, messages};
 
 const ROW_FIELDS: &[&str] =
     &["session_id", "turns", "pre_session_spawns", "context_mode", "orchestrator"];
@@ -51,28 +49,24 @@ struct Child {
     join: Option<usize>,
 }
 
+#[derive(Default)]
 struct Rows {
     all: Vec<Conversation>,
     index_by_name: HashMap<String, usize>,
 }
 
-pub fn load(
-    spec: &ReplaySpec,
-    demand: Demand<'_>,
-    unused: &mut Unused,
-) -> Result<Workload, DatasetError> {
-    let (scribe, mut growth) = (Scribe::new(demand), Growth::default());
-    let mut rows = Rows { all: Vec::new(), index_by_name: HashMap::new() };
+pub(super) fn load(loader: &mut Loader<'_>) -> Result<Workload, DatasetError> {
+    let (spec, mut rows, mut growth) = (&loader.spec.replay, Rows::default(), Growth::default());
     Source::file(&spec.path, &["session_id"]).scan(&mut |build| {
         let row = build()?;
-        let conversation = Conversation::read(&row, spec, &scribe, unused)?;
+        let conversation = Conversation::read(&row, loader)?;
         if rows.index_by_name.insert(conversation.name.clone(), rows.all.len()).is_some() {
             return Err(row.wrong(&["session_id"], "each row its own; an earlier one has this"));
         }
         rows.all.push(conversation);
         growth.add(row.bytes(), rows.all.len(), size_of::<Conversation>())
     })?;
-    let mut sessions = SessionSource::new(spec, demand);
+    let mut sessions = SessionSource::new(spec, loader.demand);
     for root in rows.roots()? {
         if !sessions.is_full() {
             let mut script = Script { name: Some(root.name.clone()), ..Script::default() };
@@ -87,12 +81,7 @@ pub fn load(
 }
 
 impl Conversation {
-    fn read(
-        row: &Row,
-        spec: &ReplaySpec,
-        scribe: &Scribe,
-        unused: &mut Unused,
-    ) -> Result<Self, DatasetError> {
+    fn read(row: &Row, loader: &mut Loader<'_>) -> Result<Self, DatasetError> {
         if row.get(&["rounds"]).is_some()
             || row.get(&["orchestrator"]).is_some_and(|it| it != false)
         {
@@ -100,7 +89,7 @@ impl Conversation {
                 "orchestrators and rounds are not supported. Give the row turns of its own, with \"spawns\"",
             ));
         }
-        unused.notice(row, &[ROW_FIELDS]);
+        loader.note_unused(row, &[ROW_FIELDS]);
         let mode = row.optional(&["context_mode"], Row::text)?;
         let history = match mode.map(str::to_lowercase).as_deref() {
             None | Some("deltas_without_responses") => History::Live,
@@ -114,12 +103,12 @@ impl Conversation {
         let given = row.require(&["turns"]).and_then(|_| row.inner_rows("turns"))?;
         let (mut turns, mut tools) = (Vec::new(), None);
         for (nth, turn) in given.iter().enumerate() {
-            unused.notice(turn, &[TURN_FIELDS]);
+            loader.note_unused(turn, &[TURN_FIELDS]);
             tools = turn.get(&["tools"]).or(tools.filter(|_| history != History::None));
             let (mut children, is_last) = forks(turn)?;
             children.extend(spawns(turn, nth + 1..given.len())?);
-            let delay = spec.pauses.of(turn.span("delay", MILLISECOND)?.unwrap_or_default());
-            turns.push(Turn { step: step_of(turn, tools, spec, scribe)?, delay, children });
+            let delay = loader.delay(turn)?;
+            turns.push(Turn { step: step_of(turn, tools, loader)?, delay, children });
             if is_last {
                 break;
             }
@@ -142,22 +131,15 @@ impl Conversation {
     }
 }
 
-fn step_of(
-    turn: &Row,
-    tools: Option<&Value>,
-    spec: &ReplaySpec,
-    scribe: &Scribe,
-) -> Result<Step, DatasetError> {
-    let messages = messages::messages(turn, &["messages"], scribe.api)?;
+fn step_of(turn: &Row, tools: Option<&Value>, loader: &Loader<'_>) -> Result<Step, DatasetError> {
+    let messages = messages::messages(turn, &["messages"], loader.scribe.api)?;
     if messages.is_empty() {
         return Err(turn.wrong(&["messages"], "at least one message"));
     }
-    let parts = messages.into_iter().map(|it| scribe.message(it)).collect::<Result<_, _>>()?;
+    let parts = loader.scribe.messages(messages)?;
     let fields = [("model", turn.get(&["model"])), ("tools", tools)].into_iter();
-    let fields =
-        Map::from_iter(fields.filter_map(|(name, value)| Some((name.to_owned(), value?.clone()))));
-    let (fields, limit) = body_of(turn, fields, "max_tokens", spec)?;
-    Ok(Step::saying(parts, limit, scribe.extras(fields)?))
+    let fields = fields.filter_map(|(name, value)| Some((name.to_owned(), value?.clone())));
+    loader.step(turn, parts, fields.collect())
 }
 
 /// Reads a turn's forks, and whether they end the parent. Any fork that is not in the background

@@ -7,7 +7,7 @@ mod sessions;
 
 use std::collections::BTreeSet;
 use std::mem::take;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde_json::{Map, Value};
 use strum::{EnumString, VariantNames};
@@ -15,23 +15,23 @@ use strum::{EnumString, VariantNames};
 use super::timed_trace::MOONCAKE_BLOCK;
 use super::{Dataset, FlagError, ImpliedBackend, Properties, Setup, inputs};
 use crate::protocol::Input;
-use crate::record::Tokens;
-use crate::workload::error::DatasetError;
+use crate::record::{Nanos, Tokens};
 use crate::workload::files::{Row, Source, field, same_name};
-use crate::workload::note::WorkloadNote;
-use crate::workload::sessions::{Pauses, ReplaySpec};
-use crate::workload::{Demand, Workload};
+use crate::workload::sessions::{Part, Pauses, ReplaySpec, Scribe, Step};
+use crate::workload::{DatasetError, Demand, Workload, WorkloadNote};
 
 const MILLISECOND: f64 = 1e-3;
 const LIMITS: [&str; 2] = ["max_completion_tokens", "max_tokens"];
 /// Body fields that a row may not set, since measuring depends on them.
 const NOT_FROM_ROWS: [&str; 2] = ["stream", "stream_options"];
+/// What `extra` and `payload` must hold, in the words of an error.
+const BODY_FIELDS: &str = "an object of body fields";
 const MOST_NAMED_FIELDS: usize = 20;
 
 /// The form of the file, which is also the dataset's name.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, EnumString, VariantNames)]
 #[strum(serialize_all = "snake_case")]
-pub enum Layout {
+enum Layout {
     #[default]
     SingleTurn,
     MultiTurn,
@@ -44,12 +44,12 @@ pub enum Layout {
 
 #[derive(Clone, Debug)]
 pub struct AiperfSpec {
-    pub layout: Layout,
-    pub replay: ReplaySpec,
+    layout: Layout,
+    replay: ReplaySpec,
     /// Each session starts at its own timestamp.
-    pub is_timed: bool,
+    is_timed: bool,
     /// The tokens of one of Mooncake's hashes.
-    pub block: Tokens,
+    block: Tokens,
 }
 
 impl Dataset for AiperfSpec {
@@ -59,7 +59,7 @@ impl Dataset for AiperfSpec {
 
     fn implied_backend(
         name: &str,
-        _: Option<&PathBuf>,
+        _: Option<&Path>,
     ) -> Result<Option<ImpliedBackend>, DatasetError> {
         let needs_chat = matches!(name.parse(), Ok(Layout::MultiTurn | Layout::Dag));
         Ok(ImpliedBackend::named("openai-chat").filter(|_| needs_chat))
@@ -109,16 +109,14 @@ impl Dataset for AiperfSpec {
     }
 
     fn load(&self, demand: Demand<'_>) -> Result<Workload, DatasetError> {
-        let mut unused = Unused::default();
+        let scribe = Scribe::new(demand);
+        let mut loader = Loader { spec: self, demand, scribe, unused: BTreeSet::new() };
         let mut workload = match self.layout {
-            Layout::RandomPool => pool::load(self, demand, &mut unused),
-            Layout::Dag => dag::load(&self.replay, demand, &mut unused),
-            _ => sessions::load(self, demand, &mut unused),
+            Layout::RandomPool => pool::load(&mut loader),
+            Layout::Dag => dag::load(&mut loader),
+            _ => sessions::load(&mut loader),
         }?;
-        let names = Vec::from_iter(unused.0);
-        workload
-            .notes
-            .extend((!names.is_empty()).then_some(WorkloadNote::RowFieldsUnused { names }));
+        workload.notes.extend(WorkloadNote::unused_fields(loader.unused));
         Ok(workload)
     }
 }
@@ -138,47 +136,48 @@ fn first_row_has(path: &Path, name: &str) -> Option<bool> {
     found
 }
 
-/// The names of the rows' fields that tokenwire does not use, for a note.
-#[derive(Default)]
-struct Unused(BTreeSet<String>);
+/// What the readers of all layouts share while they load a file.
+struct Loader<'a> {
+    spec: &'a AiperfSpec,
+    demand: Demand<'a>,
+    scribe: Scribe,
+    /// The names of the rows' fields that tokenwire does not use, for a note.
+    unused: BTreeSet<String>,
+}
 
-impl Unused {
-    fn notice(&mut self, row: &Row, known: &[&[&str]]) {
+impl Loader<'_> {
+    /// Remembers the fields of `row` that are in none of the `known` lists.
+    fn note_unused(&mut self, row: &Row, known: &[&[&str]]) {
         let is_known = |name: &str| known.iter().copied().flatten().any(|it| same_name(it, name));
         for (name, _) in row.columns.iter().filter(|(name, it)| !it.is_null() && !is_known(name)) {
-            if self.0.len() < MOST_NAMED_FIELDS {
-                self.0.insert(name.clone());
+            if self.unused.len() < MOST_NAMED_FIELDS {
+                self.unused.insert(name.clone());
             }
         }
     }
-}
 
-/// Returns a turn's body fields and its output limit. The row's `extra` object wins over `fields`,
-/// and a limit in either of them wins over the row's own column `limit_name`.
-fn body_of(
-    row: &Row,
-    mut fields: Map<String, Value>,
-    limit_name: &str,
-    spec: &ReplaySpec,
-) -> Result<(Map<String, Value>, Tokens), DatasetError> {
-    fields.extend(object_in(row, "extra")?);
-    fields.retain(|name, _| !NOT_FROM_ROWS.contains(&name.as_str()));
-    let mut body = Row { place: row.place.clone(), columns: fields, is_from_table: false };
-    let limit = match body.optional_tokens(&LIMITS)?.or(row.optional_tokens(&[limit_name])?) {
+    /// Makes the step for a turn. The row's `extra` object wins over the body `fields`, and an
+    /// output limit in either of them wins over the row's own column for it.
+    fn step(
+        &self,
+        row: &Row,
+        parts: Vec<Part>,
+        mut fields: Map<String, Value>,
+    ) -> Result<Step, DatasetError> {
+        let extra = row.optional(&["extra"], |row, names| row.object(names, BODY_FIELDS))?;
+        fields.extend(extra.unwrap_or_default());
+        fields.retain(|name, _| !NOT_FROM_ROWS.contains(&name.as_str()));
+        let mut body = Row::new(row.place.clone(), fields);
+        let column = if self.spec.layout == Layout::Dag { "max_tokens" } else { "output_length" };
+        let limit = body.optional_tokens(&LIMITS)?.or(row.optional_tokens(&[column])?);
         // A recorded reply may have been empty, but zero would send no limit at all.
-        Some(limit) => limit.max(Tokens(1)),
-        None => Tokens::ZERO,
-    };
-    body.columns.retain(|name, _| !LIMITS.contains(&name.as_str()));
-    Ok((body.columns, spec.output.unwrap_or(limit)))
-}
+        let limit = self.spec.replay.output.or(limit.map(|limit| limit.max(Tokens(1))));
+        body.columns.retain(|name, _| !LIMITS.contains(&name.as_str()));
+        Ok(Step::saying(parts, limit.unwrap_or_default(), self.scribe.extras(body.columns)?))
+    }
 
-/// Returns the row's object `name`, or an empty one if the row lacks it.
-fn object_in(row: &Row, name: &str) -> Result<Map<String, Value>, DatasetError> {
-    let object = match row.get(&[name]) {
-        None => Some(Map::new()),
-        Some(Value::String(json)) => serde_json::from_str(json).ok(),
-        Some(other) => other.as_object().cloned(),
-    };
-    object.ok_or_else(|| row.wrong(&[name], "an object of body fields"))
+    /// Returns the pause before a turn.
+    fn delay(&self, row: &Row) -> Result<Nanos, DatasetError> {
+        Ok(self.spec.replay.pauses.of(row.span("delay", MILLISECOND)?.unwrap_or_default()))
+    }
 }

@@ -2,27 +2,21 @@
 
 use rand::seq::IndexedRandom;
 
+use super::Loader;
 use super::content::{Content, FIELDS};
-use super::{AiperfSpec, Unused};
 use crate::record::{Lengths, Tokens};
-use crate::workload::error::DatasetError;
 use crate::workload::files::{self, Source};
 use crate::workload::memory_budget::Growth;
-use crate::workload::ranges::Ranges;
-use crate::workload::reuse::Reuse;
-use crate::workload::sessions::{Part, Scribe, Script, Step};
-use crate::workload::{Demand, Purpose, Sample, Workload};
+use crate::workload::sessions::{Part, Script, Step};
+use crate::workload::{DatasetError, Purpose, Ranges, Reuse, Sample, Workload};
 
 /// The ideal cache stores every distinct prompt, and merging several files makes a great many. So
 /// the cache is then cleared after this many.
 const MAX_REMEMBERED_PROMPTS: u64 = 100_000;
 
-pub fn load(
-    spec: &AiperfSpec,
-    demand: Demand<'_>,
-    unused: &mut Unused,
-) -> Result<Workload, DatasetError> {
-    let (path, scribe, input) = (&spec.replay.path, Scribe::new(demand), demand.input);
+pub(super) fn load(loader: &mut Loader<'_>) -> Result<Workload, DatasetError> {
+    let Loader { spec, demand, .. } = *loader;
+    let (path, scribe, input) = (&spec.replay.path, loader.scribe.clone(), demand.input);
     let paths = if path.is_dir() { files::json_files_in(path)? } else { vec![path.clone()] };
     let (mut pools, mut growth, extras) =
         (Vec::new(), Growth::default(), scribe.extras(Default::default())?);
@@ -32,7 +26,7 @@ pub fn load(
         let (mut pool, mut lengths) = (Vec::new(), Vec::new());
         let of_file = Source::file(path, FIELDS).scan(&mut |build| {
             let row = build()?;
-            unused.notice(&row, &[FIELDS, &["type"]]);
+            loader.note_unused(&row, &[FIELDS, &["type"]]);
             let content = Content::of(&row, input)?;
             let parts = content.clone().parts("user", &scribe, input)?;
             lengths.push(parts.iter().map(Part::tokens).sum::<Tokens>());

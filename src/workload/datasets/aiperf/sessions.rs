@@ -6,20 +6,15 @@ use std::collections::HashMap;
 use serde_json::{Map, Value};
 
 use super::content::{Content, FIELDS};
-use super::{AiperfSpec, Layout, MILLISECOND, Unused, body_of, object_in};
+use super::{BODY_FIELDS, Layout, Loader, MILLISECOND};
 use crate::protocol::Input;
 use crate::record::{Nanos, Tokens, digest};
 use crate::workload::datasets::timed_trace;
-use crate::workload::error::DatasetError;
 use crate::workload::files::{Row, Source, bytes_of, same_name};
 use crate::workload::memory_budget::{self, COPIES, Growth};
 use crate::workload::messages::{self, Api, SYSTEM_FIELDS};
-use crate::workload::note::WorkloadNote;
-use crate::workload::sessions::{
-    BlockText, History, Part, Scribe, Script, SessionSource, Span, Step,
-};
-use crate::workload::synthetic::Words;
-use crate::workload::{Demand, Sample, Wanted, Workload};
+use crate::workload::sessions::{BlockText, History, Part, Script, SessionSource, Span, Step};
+use crate::workload::{DatasetError, Sample, Wanted, Words, Workload, WorkloadNote};
 
 const ID: &[&str] = &["session_id"];
 const COMMON_FIELDS: &[&str] = &["session_id", "type", "output_length", "extra", "delay"];
@@ -41,10 +36,8 @@ struct Chain {
     system_prompt: Vec<Part>,
 }
 
-struct Reader<'a> {
-    spec: &'a AiperfSpec,
-    input: Input,
-    scribe: Scribe,
+struct Reader<'a, 'b> {
+    loader: &'a mut Loader<'b>,
     /// The words for synthetic text, which only `mooncake_trace` needs.
     words: Option<Words>,
     /// How many sessions the run needs, if that is known. The rows of further sessions are skipped.
@@ -56,11 +49,8 @@ struct Reader<'a> {
     growth: Growth,
 }
 
-pub fn load(
-    spec: &AiperfSpec,
-    demand: Demand<'_>,
-    unused: &mut Unused,
-) -> Result<Workload, DatasetError> {
+pub(super) fn load(loader: &mut Loader<'_>) -> Result<Workload, DatasetError> {
+    let Loader { spec, demand, .. } = *loader;
     let words =
         (spec.layout == Layout::Mooncake).then(|| Words::of(demand.tokenizer)).transpose()?;
     let blocks = words.as_ref().map(|it| BlockText::new(it).keyed(demand.seeds.text, spec.block));
@@ -68,20 +58,11 @@ pub fn load(
         Wanted::Count(count) if spec.replay.context_limit.is_none() => Some(count),
         _ => None,
     };
-    let mut reader = Reader {
-        spec,
-        input: demand.input,
-        scribe: Scribe::new(demand),
-        words,
-        max_sessions,
-        chains: Vec::new(),
-        index_by_name: HashMap::new(),
-        turns: 0,
-        growth: Growth::default(),
-    };
+    let (chains, index_by_name, turns, growth) = Default::default();
+    let mut reader = Reader { loader, words, max_sessions, chains, index_by_name, turns, growth };
     let columns = [FIELDS, &MOONCAKE_FIELDS, &["turns"]].concat();
-    let notes = Source::file(&spec.replay.path, &columns)
-        .scan(&mut |build| reader.add_row(&build()?, unused))?;
+    let notes =
+        Source::file(&spec.replay.path, &columns).scan(&mut |build| reader.add_row(&build()?))?;
 
     let mut chains = reader.chains;
     chains.sort_by_key(|chain| chain.timestamp);
@@ -107,15 +88,15 @@ pub fn load(
     Ok(Workload { schedule, ..workload })
 }
 
-impl Reader<'_> {
-    fn add_row(&mut self, row: &Row, unused: &mut Unused) -> Result<(), DatasetError> {
+impl Reader<'_, '_> {
+    fn add_row(&mut self, row: &Row) -> Result<(), DatasetError> {
         let name = row.optional(ID, Row::name)?;
         let known = name.as_ref().and_then(|name| self.index_by_name.get(name)).copied();
         let place = known.unwrap_or(self.chains.len());
         if self.max_sessions == Some(place as u64) {
             return Ok(());
         }
-        let history = match self.spec.layout {
+        let history = match self.loader.spec.layout {
             Layout::MultiTurn => History::Live,
             Layout::Mooncake if row.get(&MOONCAKE_FIELDS[..2]).is_some() => History::Live,
             _ => History::None,
@@ -130,12 +111,12 @@ impl Reader<'_> {
                 "the session mixes new turns (input_length, text_input) with whole requests (messages, payload). Use one kind",
             ));
         }
-        if self.spec.layout != Layout::MultiTurn {
-            return self.add_turn(place, row, unused);
+        if self.loader.spec.layout != Layout::MultiTurn {
+            return self.add_turn(place, row);
         }
-        unused.notice(row, &[ID, &["type", "turns"]]);
+        self.loader.note_unused(row, &[ID, &["type", "turns"]]);
         row.require(&["turns"])?;
-        row.inner_rows("turns")?.iter().try_for_each(|turn| self.add_turn(place, turn, unused))?;
+        row.inner_rows("turns")?.iter().try_for_each(|turn| self.add_turn(place, turn))?;
         match self.chains[place].script.steps.is_empty() {
             true => Err(row.wrong(&["turns"], "at least one turn besides the system's")),
             false => Ok(()),
@@ -143,44 +124,35 @@ impl Reader<'_> {
     }
 
     /// Adds a turn to the session at index `place` in `chains`.
-    fn add_turn(
-        &mut self,
-        place: usize,
-        row: &Row,
-        unused: &mut Unused,
-    ) -> Result<(), DatasetError> {
+    fn add_turn(&mut self, place: usize, row: &Row) -> Result<(), DatasetError> {
+        let Loader { spec, demand, .. } = *self.loader;
         self.turns += 1;
-        let timing: &[&str] = if self.spec.is_timed { &["timestamp"] } else { &[] };
+        let timing: &[&str] = if spec.is_timed { &["timestamp"] } else { &[] };
         let role = row.optional(&["role"], Row::text)?.unwrap_or("user");
-        let (mut parts, fields) = if self.spec.layout == Layout::Mooncake {
+        let (mut parts, fields) = if spec.layout == Layout::Mooncake {
             let system = row.get(&["messages"]).map_or(&[][..], |_| &SYSTEM_FIELDS);
-            unused.notice(
-                row,
-                &[COMMON_FIELDS, timing, &MOONCAKE_FIELDS, &["hash_ids", "tools"], system],
-            );
+            let known = [COMMON_FIELDS, timing, &MOONCAKE_FIELDS, &["hash_ids", "tools"], system];
+            self.loader.note_unused(row, &known);
             self.mooncake_turn(row)?
         } else {
-            unused.notice(row, &[COMMON_FIELDS, timing, FIELDS, &["role"]]);
-            let content = Content::of(row, self.input)?;
+            self.loader.note_unused(row, &[COMMON_FIELDS, timing, FIELDS, &["role"]]);
+            let content = Content::of(row, demand.input)?;
             let media = content.media.iter().map(bytes_of).sum();
             self.growth.add(media, self.turns as usize, 0)?;
-            (content.parts(role, &self.scribe, self.input)?, Map::new())
+            (content.parts(role, &self.loader.scribe, demand.input)?, Map::new())
         };
         self.growth.add(row.bytes(), self.turns as usize, size_of::<Step>())?;
-        let (
-            Chain { script: Script { steps, .. }, history, timestamp, latest, system_prompt },
-            replay,
-        ) = (&mut self.chains[place], &self.spec.replay);
-        if role == "system" && steps.is_empty() && self.spec.layout == Layout::MultiTurn {
+        let Chain { script, history, timestamp, latest, system_prompt } = &mut self.chains[place];
+        let steps = &mut script.steps;
+        if role == "system" && steps.is_empty() && spec.layout == Layout::MultiTurn {
             system_prompt.append(&mut parts);
             return Ok(());
         }
-        let (fields, limit) = body_of(row, fields, "output_length", replay)?;
         let parts = std::mem::take(system_prompt).into_iter().chain(parts).collect();
-        let mut step = Step::saying(parts, limit, self.scribe.extras(fields)?);
-        let own_time = row.span("timestamp", MILLISECOND)?.filter(|_| self.spec.is_timed);
+        let mut step = self.loader.step(row, parts, fields)?;
+        let own_time = row.span("timestamp", MILLISECOND)?.filter(|_| spec.is_timed);
         let Some(before) = steps.len().checked_sub(1) else {
-            if self.spec.is_timed && own_time.is_none() {
+            if spec.is_timed && own_time.is_none() {
                 let cause = "the session has no timestamp. Add one, or --no-self-timed";
                 return Err(row.place.error(cause));
             }
@@ -188,15 +160,14 @@ impl Reader<'_> {
             steps.push(step);
             return Ok(());
         };
-        if *history == History::Live && self.input != Input::Messages {
+        if *history == History::Live && demand.input != Input::Messages {
             let cause = "a later turn holds the replies before it. Use --backend openai-chat";
             return Err(row.place.error(cause));
         }
         let gap =
             own_time.map_or(Nanos::ZERO, |own| own - std::mem::replace(latest, own.max(*latest)));
-        step.gate.not_before = steps[before].gate.not_before + replay.pauses.of(gap);
-        let delay = replay.pauses.of(row.span("delay", MILLISECOND)?.unwrap_or_default());
-        steps.push(step.following(steps, before, delay, *history));
+        step.gate.not_before = steps[before].gate.not_before + spec.replay.pauses.of(gap);
+        steps.push(step.following(steps, before, self.loader.delay(row)?, *history));
         Ok(())
     }
 
@@ -206,22 +177,23 @@ impl Reader<'_> {
         match MOONCAKE_FIELDS.map(|name| row.get(&[name]).is_some()) {
             [true, false, false, false] => Ok((vec![self.blocks(row)?], Map::new())),
             [false, true, false, false] => {
-                Ok((vec![self.scribe.text("user", row.text(&["text_input"])?)?], Map::new()))
+                Ok((vec![self.loader.scribe.text("user", row.text(&["text_input"])?)?], Map::new()))
             }
             [false, false, true, false] => {
                 let tools = row.get(&["tools"]).map(|tools| ("tools".to_owned(), tools.clone()));
                 Ok((self.messages(row)?, tools.into_iter().collect()))
             }
             [false, false, false, true] => {
-                let mut body = row.inner("payload", object_in(row, "payload")?.into())?;
+                let mut body =
+                    row.inner("payload", row.object(&["payload"], BODY_FIELDS)?.into())?;
                 if body.get(&["prompt"]).is_some() {
-                    let part = self.scribe.text("user", body.text(&["prompt"])?)?;
+                    let part = self.loader.scribe.text("user", body.text(&["prompt"])?)?;
                     body.columns.retain(|name, _| name != "prompt" && name != "messages");
                     return Ok((vec![part], body.columns));
                 }
                 // For Anthropic's own API, the system prompt stays a body field, which keeps its
                 // `cache_control` marks.
-                let own = (self.scribe.api == Api::Anthropic)
+                let own = (self.loader.scribe.api == Api::Anthropic)
                     .then(|| body.columns.shift_remove("system"));
                 let parts = self.messages(&body)?;
                 let read = [MESSAGES, &SYSTEM_FIELDS].concat();
@@ -236,12 +208,12 @@ impl Reader<'_> {
     }
 
     fn messages(&self, row: &Row) -> Result<Vec<Part>, DatasetError> {
-        match messages::request_messages(row, MESSAGES, self.scribe.api)? {
-            _ if self.input != Input::Messages => {
+        match messages::request_messages(row, MESSAGES, self.loader.scribe.api)? {
+            _ if self.loader.demand.input != Input::Messages => {
                 Err(row.place.error("the row holds messages. Use --backend openai-chat"))
             }
             messages if messages.is_empty() => Err(row.wrong(MESSAGES, "at least one message")),
-            messages => messages.into_iter().map(|message| self.scribe.message(message)).collect(),
+            messages => self.loader.scribe.messages(messages),
         }
     }
 
@@ -253,11 +225,9 @@ impl Reader<'_> {
         let what = format_args!("{}: {}", row.place, memory_budget::prompts(tokens.as_f64()));
         let need = tokens.as_f64() * word_bytes * COPIES;
         memory_budget::check(need, what, "Mend or remove the row")?;
-        let hashes =
-            row.get(&["hash_ids"]).map(|_| timed_trace::hashes(row, "hash_ids")).transpose()?;
-        let hashes = hashes.unwrap_or_default();
-        let whole = hashes.count().min(tokens.0 / self.spec.block.0);
-        let rest = tokens - Tokens(whole * self.spec.block.0);
+        let hashes = row.optional(&["hash_ids"], timed_trace::hashes)?.unwrap_or_default();
+        let whole = hashes.count().min(tokens.0 / self.loader.spec.block.0);
+        let rest = tokens - Tokens(whole * self.loader.spec.block.0);
         let tail = (hashes.get(whole).unwrap_or(digest(("turn", self.turns))), rest);
         let hashes = hashes.slice(0..whole);
         Ok(Part::Blocks(Span { role: "user", marker: None, hashes, tail, tokens }))

@@ -9,10 +9,10 @@ use serde_json::{Map, Value, json};
 use super::spans::{ResponseId, SessionKey, Span, SpanId};
 use crate::protocol::Message;
 use crate::record::{Nanos, Tokens, digest};
-use crate::workload::error::DatasetError;
-use crate::workload::files::{MAX_TOKENS, Place};
+use crate::workload::files::MAX_TOKENS;
 use crate::workload::messages::{self, Converter, text_of, tool_calls, tool_name};
 use crate::workload::sessions::{Extras, Part, Scribe};
+use crate::workload::{DatasetError, Place};
 
 const CHARACTERS_PER_TOKEN: usize = 4;
 /// A forced tool call gets this many times its recorded length as its limit, and at least the number
@@ -73,6 +73,7 @@ pub enum Role {
 }
 
 /// The distinct messages and body fields of all calls.
+#[derive(Default)]
 pub struct Messages {
     pub all: Vec<RecordedMessage>,
     scribe: Scribe,
@@ -85,8 +86,7 @@ pub struct Messages {
 
 impl Messages {
     pub fn new(scribe: Scribe) -> Self {
-        let (all, places, extras, new_bytes) = Default::default();
-        Self { all, scribe, places, extras, new_bytes }
+        Self { scribe, ..Self::default() }
     }
 
     /// Roughly how much memory the messages have added since the last call.

@@ -8,19 +8,17 @@ mod tests;
 mod twins;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use self::call::{Call, Messages};
 use self::spans::{SessionKey, Span, SpanId};
 use super::{Dataset, FlagError, ImpliedBackend, Properties, Setup, inputs};
 use crate::protocol::Input;
 use crate::record::{Nanos, Tokens};
-use crate::workload::error::DatasetError;
 use crate::workload::files::{self, Source};
 use crate::workload::memory_budget::Growth;
-use crate::workload::note::WorkloadNote;
 use crate::workload::sessions::{ReplaySpec, Scribe, SessionSource};
-use crate::workload::{Demand, Wanted, Workload};
+use crate::workload::{DatasetError, Demand, Wanted, Workload, WorkloadNote};
 
 /// The default of `--trace-idle-gap-cap-seconds`.
 const LONGEST_PAUSE: Nanos = Nanos::from_secs(15);
@@ -32,17 +30,14 @@ const RULE: &str = "a span needs the gen_ai.operation.name chat, generate_conten
     content is on";
 
 #[derive(Debug)]
-pub struct OtelTrace(pub ReplaySpec);
+pub struct OtelTrace(ReplaySpec);
 
 impl Dataset for OtelTrace {
     fn names() -> &'static [&'static str] {
         &["otel_trace"]
     }
 
-    fn implied_backend(
-        _: &str,
-        _: Option<&PathBuf>,
-    ) -> Result<Option<ImpliedBackend>, DatasetError> {
+    fn implied_backend(_: &str, _: Option<&Path>) -> Result<Option<ImpliedBackend>, DatasetError> {
         Ok(ImpliedBackend::named("openai-chat"))
     }
 
@@ -122,8 +117,8 @@ fn by_session(calls: Vec<Call>) -> Result<Vec<Vec<Call>>, DatasetError> {
 
 /// The calls of all files. They are gathered before sessions are formed, because a collector writes
 /// spans as they end, so a session's spans may be anywhere in the files.
+#[derive(Default)]
 struct Gathered {
-    wanted: Wanted,
     /// The sessions that are read: traces, and conversations. Each kind has the run's whole count,
     /// because a trace may turn out to hold only duplicate records of a conversation's calls.
     sessions: [HashSet<SessionKey>; 2],
@@ -141,25 +136,11 @@ struct Gathered {
 
 impl Gathered {
     fn read(paths: &[PathBuf], scribe: Scribe, wanted: Wanted) -> Result<Self, DatasetError> {
-        let (sessions, calls, parents, spans, without_messages, repeats, has_skipped, growth) =
-            Default::default();
-        let messages = Messages::new(scribe);
-        let mut gathered = Self {
-            wanted,
-            sessions,
-            calls,
-            parents,
-            messages,
-            spans,
-            without_messages,
-            repeats,
-            has_skipped,
-            growth,
-        };
+        let mut gathered = Self { messages: Messages::new(scribe), ..Self::default() };
         let mut rows = 0;
         Source { paths, columns: &[] }.scan(&mut |build| {
             rows += 1;
-            spans::of(build()?, rows)?.into_iter().try_for_each(|span| gathered.add(&span))
+            spans::of(build()?, rows)?.into_iter().try_for_each(|span| gathered.add(&span, wanted))
         })?;
         Ok(gathered)
     }
@@ -172,11 +153,11 @@ impl Gathered {
         by_session(calls)
     }
 
-    fn add(&mut self, span: &Span) -> Result<(), DatasetError> {
+    fn add(&mut self, span: &Span, wanted: Wanted) -> Result<(), DatasetError> {
         self.spans += 1;
         let sessions = &mut self.sessions[usize::from(span.session.is_conversation)];
         let is_wanted =
-            sessions.contains(&span.session) || self.wanted != Wanted::Count(sessions.len() as u64);
+            sessions.contains(&span.session) || wanted != Wanted::Count(sessions.len() as u64);
         // A span between two records of a call need not name their conversation.
         if is_wanted || !span.is_model_call() {
             self.parents.extend(span.id.zip(span.parent));

@@ -4,8 +4,8 @@
 use serde_json::{Map, Value};
 
 use crate::record::{Nanos, digest};
-use crate::workload::error::DatasetError;
-use crate::workload::files::{Place, Row, field};
+use crate::workload::files::{Row, field};
+use crate::workload::{DatasetError, Place};
 
 /// The values of `gen_ai.operation.name` that mark a call to a model.
 const MODEL_OPERATIONS: [&str; 3] = ["chat", "generate_content", "text_completion"];

@@ -25,17 +25,14 @@ use super::{Dataset, FlagError, Properties, Setup, inputs, take_value};
 use crate::protocol::{Input, Text};
 use crate::record::values::{self, Tag};
 use crate::record::{Tokens, digest};
-use crate::workload::error::DatasetError;
 use crate::workload::files::{self, Source};
 use crate::workload::hub::{self, Part};
 use crate::workload::memory_budget::{self, COPIES};
-use crate::workload::note::WorkloadNote;
 use crate::workload::sessions::{
     AfterFailure, BlockText, Playing, ReplaySpec, Script, SessionSource,
 };
-use crate::workload::synthetic::Words;
 use crate::workload::tokenizer::{ChatTemplate, Counter};
-use crate::workload::{Demand, Purpose, Sample, Workload};
+use crate::workload::{DatasetError, Demand, Purpose, Sample, Words, Workload, WorkloadNote};
 
 /// The flags of `weka_trace`, besides those of all sessions.
 #[derive(Clone, Default, Args, Serialize)]
@@ -72,22 +69,22 @@ pub enum Scenario {
 
 #[derive(Clone, Debug)]
 pub struct WekaSpec {
-    pub replay: ReplaySpec,
+    replay: ReplaySpec,
     /// The subset and split, if the traces are a data set on the hub.
-    pub part: Part,
+    part: Part,
     /// Multiplies all lengths, by way of the block size.
-    pub length_scale: f64,
-    pub uses_think_time: bool,
-    pub agentx: Option<AgentX>,
+    length_scale: f64,
+    uses_think_time: bool,
+    agentx: Option<AgentX>,
 }
 
 /// The rules of InferenceX's AgentX benchmark.
 #[derive(Clone, Debug)]
-pub struct AgentX {
+struct AgentX {
     /// The sessions that run at once. The first session of each lane begins in its middle.
-    pub lanes: u64,
+    lanes: u64,
     /// The range from which such a session draws the share of its time that it skips.
-    pub starts: RangeInclusive<f64>,
+    starts: RangeInclusive<f64>,
 }
 
 impl AgentX {
@@ -113,7 +110,6 @@ impl AgentX {
 struct Player {
     spec: WekaSpec,
     text: BlockText,
-    specials: Tokens,
     counter: Counter,
     text_seed: u64,
     must_alternate: bool,
@@ -135,11 +131,8 @@ impl Dataset for WekaSpec {
     }
 
     fn properties(&self) -> Properties {
-        Properties {
-            ignores_fresh_text: true,
-            wants_full_length: true,
-            ..Properties::of_sessions()
-        }
+        let sessions = Properties::of_sessions();
+        Properties { ignores_fresh_text: true, wants_full_length: true, ..sessions }
     }
 
     fn check_input(&self, input: Input) -> Result<(), DatasetError> {
@@ -148,14 +141,13 @@ impl Dataset for WekaSpec {
 
     fn load(&self, demand: Demand<'_>) -> Result<Workload, DatasetError> {
         let (path, words) = (&self.replay.path, Words::of(demand.tokenizer)?);
-        let (paths, notes) = match path.is_dir() {
+        let (paths, mut notes) = match path.is_dir() {
             true => (files::json_files_in(path)?, Vec::new()),
             false => hub::find(&path.to_string_lossy(), &self.part)?,
         };
         let player = Player {
             spec: self.clone(),
             text: BlockText::new(&words),
-            specials: words.added_specials,
             counter: demand.counter(),
             text_seed: demand.seeds.text,
             must_alternate: roles_must_alternate(demand),
@@ -169,11 +161,8 @@ impl Dataset for WekaSpec {
             let (tokens, bytes) = (longest.unwrap_or_default().as_f64(), trace.bytes());
             if self.replay.context_limit.is_none_or(|limit| tokens <= limit.as_f64()) {
                 let what = format_args!("{place}: {}", memory_budget::prompts(tokens));
-                memory_budget::check(
-                    tokens * words.mean_bytes() * COPIES,
-                    what,
-                    "Set --max-context-length",
-                )?;
+                let need = tokens * words.mean_bytes() * COPIES;
+                memory_budget::check(need, what, "Set --max-context-length")?;
             }
             source.offer(script, bytes, |script| {
                 let sent = script.steps.iter().map(|step| step.repeated.tokens).sum::<Tokens>();
@@ -184,14 +173,12 @@ impl Dataset for WekaSpec {
             })?;
             Ok(!source.is_full())
         })?;
-        source.notes.extend(notes);
         let is_played_whole = self.agentx.is_none() && blocks > 0;
-        source
-            .notes
-            .extend(is_played_whole.then_some(WorkloadNote::BlocksRepeated { repeated, blocks }));
-        source.notes.extend(
+        notes.extend(is_played_whole.then_some(WorkloadNote::BlocksRepeated { repeated, blocks }));
+        notes.extend(
             (orphans > 0).then_some(WorkloadNote::SubAgentsWithoutParent { count: orphans }),
         );
+        source.notes.extend(notes);
         let mut rng = demand.seeds.rng(Purpose::Rows);
         let workload = source.workload(move |trace, playing| {
             let opening = player.spec.agentx.as_ref().filter(|rules| playing.number < rules.lanes);
@@ -230,7 +217,7 @@ impl Player {
         let style = Style {
             recorded_block: trace.block,
             block,
-            specials: self.specials,
+            specials: self.counter.specials(),
             marker,
             is_known: is_marked && playing.pass > 0,
             output: self.spec.replay.output,

@@ -6,9 +6,9 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::record::{Nanos, Tokens, digest};
-use crate::workload::error::DatasetError;
-use crate::workload::files::{MAX_SECONDS, MAX_TOKENS, Place, parse_row};
+use crate::workload::files::{MAX_SECONDS, MAX_TOKENS, parse_row};
 use crate::workload::synthetic::HashList;
+use crate::workload::{DatasetError, Place};
 
 const MAX_REQUESTS: usize = 50_000;
 const DEFAULT_BLOCK_SIZE: f64 = 64.0;
@@ -123,7 +123,8 @@ impl Trace {
                 "\"hash_id_scope\" is not \"local\", but traces share no blocks here. Set it to \"local\"",
             ));
         }
-        let mut reader = Reader::new(place);
+        let (block, lists, requests, numbers, latest) = Default::default();
+        let mut reader = Reader { place, block, lists, requests, numbers, latest };
         reader.block =
             reader.tokens("", "block_size", raw.block_size.or(Some(DEFAULT_BLOCK_SIZE)))?;
         if reader.block == Tokens::ZERO {
@@ -165,12 +166,7 @@ struct Reader<'a> {
     latest: (Vec<Id>, Vec<u64>),
 }
 
-impl<'a> Reader<'a> {
-    fn new(place: &'a Place) -> Self {
-        let (block, lists, requests, numbers, latest) = Default::default();
-        Self { place, block, lists, requests, numbers, latest }
-    }
-
+impl Reader<'_> {
     /// Reads a list of entries, whose JSON path is `within`. For a sub-agent's list, `nested` holds
     /// its top-level entry and the sub-agent's own start.
     fn list(

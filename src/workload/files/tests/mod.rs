@@ -6,7 +6,7 @@ use super::Source;
 use super::draw::Draw;
 use super::row::Row;
 use super::timestamp::{Moment, offsets};
-use crate::workload::error::DatasetError;
+use crate::workload::DatasetError;
 
 fn rows(file: &[u8]) -> Result<Vec<Row>, DatasetError> {
     let mut saved = tempfile::NamedTempFile::new().unwrap();

@@ -7,7 +7,7 @@ use std::path::Path;
 use serde_json::{Map, Value};
 
 use crate::sys::text_file::{open_text, parse_yaml};
-use crate::workload::error::DatasetError;
+use crate::workload::DatasetError;
 use crate::workload::files::unreadable;
 
 /// Reads the card in `folder`, or gives null if there is none.
@@ -31,12 +31,10 @@ fn parse(readme: &str) -> Result<Value, String> {
     let body = &lines[start + 1..];
     let Some(end) = body.iter().position(|line| *line == "---") else {
         // If no `configs` follow, the opening `---` may be just a horizontal rule.
-        let has_configs = body.iter().any(|line| line.starts_with("configs:"));
-        return if has_configs {
-            Err("no line of --- ends it".to_owned())
-        } else {
-            Ok(Value::Null)
-        };
+        if body.iter().any(|line| line.starts_with("configs:")) {
+            return Err("no line of --- ends it".to_owned());
+        }
+        return Ok(Value::Null);
     };
     // The blank lines make an error's line number match the file's.
     let yaml = "\n".repeat(start + 1) + &body[..end].join("\n");

@@ -7,8 +7,7 @@ use globset::GlobBuilder;
 use serde_json::Value;
 
 use super::Part;
-use crate::workload::error::DatasetError;
-use crate::workload::note::WorkloadNote;
+use crate::workload::{DatasetError, WorkloadNote};
 
 /// Each file ending and its format. If two endings are equally common, the earlier one wins.
 const FORMATS: [(&str, &str); 6] = [

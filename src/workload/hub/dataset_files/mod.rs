@@ -7,11 +7,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use self::layout::{choose, format_of, is_hidden};
-use super::{HubError, Listing, Repository, Revision};
-use crate::workload::error::DatasetError;
+use super::{HubError, Listing, Repository, Revision, is_repository_name};
 use crate::workload::files::unreadable;
-use crate::workload::hub;
-use crate::workload::note::WorkloadNote;
+use crate::workload::{DatasetError, WorkloadNote};
 
 /// How many levels of folders are searched. The limit also ends a loop of symbolic links.
 const MAX_DEPTH: usize = 6;
@@ -32,7 +30,7 @@ pub fn find(location: &str, part: &Part) -> Found {
     if path.is_dir() {
         return in_folder(path, location, part);
     }
-    if path.exists() || !hub::is_repository_name(location) || format_of(location).is_some() {
+    if path.exists() || !is_repository_name(location) || format_of(location).is_some() {
         fs::metadata(path).map_err(|cause| unreadable(path, cause))?;
         let notes =
             part.subset.as_ref().or(part.split.as_ref()).map(|_| WorkloadNote::PartFlagsUnused);
@@ -42,30 +40,25 @@ pub fn find(location: &str, part: &Part) -> Found {
 }
 
 fn on_hub(location: &str, part: &Part) -> Found {
-    let failed = |cause| DatasetError::Hub { name: location.to_owned(), cause };
+    let name = location.to_owned();
+    let failed = |cause| DatasetError::Hub { name: name.clone(), cause };
     let (revision, info) = match Repository::dataset(location).list().map_err(failed)? {
         Listing::Described(revision, info) => (revision, info),
         Listing::Folder(cached, cause) => {
             let (paths, mut notes) = in_folder(&cached, location, part)?;
-            notes.push(WorkloadNote::OnlyCachedFilesRead {
-                name: location.to_owned(),
-                cause: cause.to_string(),
-            });
+            notes.push(WorkloadNote::OnlyCachedFilesRead { name, cause: cause.to_string() });
             return Ok((paths, notes));
         }
     };
     let names = info.siblings.iter().map(|file| file.rfilename.as_str());
     let (chosen, mut notes) = choose(location, names.collect(), &info.card_data, part)?;
-    let paths = chosen.into_iter().map(|name| revision.fetch(name).map_err(failed));
+    let paths = chosen.into_iter().map(|file| revision.fetch(file).map_err(failed));
     let paths = paths.collect::<Result<_, _>>()?;
     revision.remember(&info);
     if let Revision::Cached { cause, .. } = revision
         && !matches!(*cause, HubError::Offline(_))
     {
-        notes.push(WorkloadNote::CachedCopyRead {
-            name: location.to_owned(),
-            cause: cause.to_string(),
-        });
+        notes.push(WorkloadNote::CachedCopyRead { name, cause: cause.to_string() });
     }
     Ok((paths, notes))
 }

@@ -9,10 +9,9 @@ use minijinja::value::{Serde, ValueKind};
 use minijinja::{Environment, Error, ErrorKind};
 use serde_json::{Map, Value};
 
-use super::{CONFIG_FILE, TEMPLATE_FILE, TOOL_TEMPLATE_FILE, Tokenizer};
+use super::{CONFIG_FILE, TEMPLATE_FILE, TOOL_TEMPLATE_FILE, Tokenizer, TokenizerError};
 use crate::protocol::arguments as tool_arguments;
 use crate::sys::text_file::read_text;
-use crate::workload::error::DatasetError;
 
 const SPECIAL_TOKENS: [&str; 7] =
     ["bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"];
@@ -34,8 +33,8 @@ pub struct ChatTemplate {
 impl ChatTemplate {
     /// Loads the tokenizer's templates, in the order of precedence that `docs/hub.md` gives.
     /// Returns `None` if it has none.
-    pub fn of(tokenizer: &Tokenizer) -> Result<Option<Self>, DatasetError> {
-        let read = |file: &str| -> Result<_, DatasetError> {
+    pub fn of(tokenizer: &Tokenizer) -> Result<Option<Self>, TokenizerError> {
+        let read = |file: &str| -> Result<_, TokenizerError> {
             let text = tokenizer.origin.file(file)?.map(|path| read_text(&path)).transpose();
             text.map_err(|error| failed(format!("{file}: {error}")))
         };
@@ -49,7 +48,7 @@ impl ChatTemplate {
                 Ok(source) => files.extend(source.map(|source| (name, source))),
                 // If the hub cannot be asked for this file, a template that is already at hand will
                 // do.
-                Err(DatasetError::Tokenizer(_)) if !sources.is_empty() || !files.is_empty() => {}
+                Err(TokenizerError::Hub { .. }) if !sources.is_empty() || !files.is_empty() => {}
                 Err(error) => return Err(error),
             }
         }
@@ -75,7 +74,7 @@ impl ChatTemplate {
         messages: &[Value],
         tools: Option<&Value>,
         variables: Map<String, Value>,
-    ) -> Result<String, DatasetError> {
+    ) -> Result<String, TokenizerError> {
         let mut context = self.special_tokens.clone();
         context.insert("messages".to_owned(), messages.iter().map(as_served).collect());
         context.insert("tools".to_owned(), tools.cloned().unwrap_or_default());
@@ -120,8 +119,8 @@ fn as_served(message: &Value) -> Value {
     message.into()
 }
 
-fn failed(cause: impl ToString) -> DatasetError {
-    DatasetError::Template(cause.to_string())
+fn failed(cause: impl ToString) -> TokenizerError {
+    TokenizerError::Template(cause.to_string())
 }
 
 fn environment(sources: Sources) -> Result<Environment<'static>, Error> {

@@ -6,9 +6,8 @@ use super::load;
 use crate::protocol::Input;
 use crate::record::Tokens;
 use crate::workload::messages::Api;
-use crate::workload::note::WorkloadNote;
 use crate::workload::sessions::{Part, Pauses, ReplaySpec, Script};
-use crate::workload::{Demand, Seeds, Wanted};
+use crate::workload::{Demand, Seeds, Wanted, WorkloadNote};
 
 const LONG: &str = "chatcmpl-4f1c9a7be02d4c55";
 

@@ -1,8 +1,8 @@
 //! Finds words that are one token each, and stay one token each when joined. A prompt of N such
 //! words has exactly N tokens. The words are ASCII letters, so they need no escaping in JSON.
 
+use super::{Tokenizer, TokenizerError};
 use crate::record::Tokens;
-use crate::workload::tokenizer::{Tokenizer, TokenizerError};
 
 /// The longest word, with its leading space.
 pub const MAX_WORD_BYTES: usize = 15;
@@ -55,7 +55,7 @@ impl Words {
                 added_specials: Tokens::ZERO,
             });
         };
-        if let Some(known) = tokenizer.known_words().get() {
+        if let Some(known) = tokenizer.loaded.words.get() {
             return Ok(known.clone());
         }
         // A vocabulary of single characters has no words, but its letters can be joined as they are.
@@ -63,7 +63,7 @@ impl Words {
             let words = Self::search(tokenizer, separator, min_letters)?;
             if words.followers.len() >= MIN_WORDS && words.pass_spot_check(tokenizer)? {
                 log::debug!("the tokenizer has {} words that stay whole", words.followers.len());
-                return Ok(tokenizer.known_words().get_or_init(|| words).clone());
+                return Ok(tokenizer.loaded.words.get_or_init(|| words).clone());
             }
         }
         Err(TokenizerError::NoWords)
