@@ -20,7 +20,7 @@ pub enum DatasetError {
     Invalid { path: String, format: &'static str, cause: String },
     /// `cause` includes the remedy.
     #[error("{place}: {cause}")]
-    Row { place: Place, cause: String },
+    Row { place: RowLocation, cause: String },
     #[error("none of the {rows} rows of {path} is usable: {rule}")]
     NoRows { path: String, rows: u64, rule: &'static str },
     #[error("no row of {path} has the category {wanted}. Give {flag} one of: {choices}")]
@@ -67,14 +67,14 @@ pub enum DatasetError {
 
 /// Where a row is in its file.
 #[derive(Clone, Debug)]
-pub struct Place {
+pub struct RowLocation {
     pub path: Arc<Path>,
     /// What `number` counts: "line", or "row" in a Parquet file.
     pub unit: &'static str,
     pub number: u64,
 }
 
-impl Place {
+impl RowLocation {
     pub fn line(path: &Arc<Path>, number: u64) -> Self {
         Self { path: path.clone(), unit: "line", number }
     }
@@ -85,7 +85,7 @@ impl Place {
     }
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for RowLocation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}, {} {}", self.path.display(), self.unit, self.number)
     }

@@ -18,7 +18,7 @@ pub const PART_BYTES: f64 = 160.0;
 const SMALL_BYTES: f64 = 16.0 * MIB;
 
 /// The largest number of bytes that [`check`] would accept now.
-pub fn most() -> f64 {
+pub fn available() -> f64 {
     free_memory().map_or(f64::INFINITY, |(free, _)| (free.0 as f64).max(SMALL_BYTES))
 }
 
@@ -36,7 +36,7 @@ pub fn check(need: f64, what: impl ToString, remedy: &'static str) -> Result<(),
 
 /// Estimates the memory for the largest request of synthetic text that a dataset can make. Add the
 /// request's parts one by one, and then call [`Self::check`].
-pub struct Largest {
+pub struct RequestMemory {
     /// The mean size of a synthetic word, which is one token.
     word_bytes: f64,
     tokens: f64,
@@ -45,7 +45,7 @@ pub struct Largest {
     bytes: f64,
 }
 
-impl Largest {
+impl RequestMemory {
     pub fn of(words: &Words) -> Self {
         Self { word_bytes: words.mean_bytes(), tokens: 0.0, longest: Tokens::ZERO, bytes: 0.0 }
     }
@@ -89,11 +89,11 @@ pub fn prompts(tokens: f64) -> String {
 /// Checks the free memory while a list grows with the rows of a file. It asks the system once for
 /// every 16 MiB of rows.
 #[derive(Default)]
-pub struct Growth {
+pub struct GrowthCheck {
     unchecked_bytes: usize,
 }
 
-impl Growth {
+impl GrowthCheck {
     /// Counts one more row of `row_bytes`. The list now has `rows` entries of `entry_bytes` each.
     /// There must be room for further rows, and for the list to be reallocated and sorted.
     pub fn add(

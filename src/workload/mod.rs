@@ -34,7 +34,7 @@ pub use self::datasets::{
     fillers, with_clips,
 };
 pub use self::error::DatasetError;
-use self::error::Place;
+use self::error::RowLocation;
 pub use self::messages::Api;
 pub use self::mix::Mix;
 pub use self::note::WorkloadNote;

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 
-use super::synthetic::{LengthLaw, LengthPair, SequenceDistribution};
+use super::synthetic::{LengthDistribution, LengthPair, SequenceDistribution};
 use crate::record::{Nanos, Notable, Tokens};
 use crate::render::percent;
 
@@ -195,7 +195,7 @@ fn output_lengths(output: Option<&RangeInclusive<Tokens>>) -> String {
 }
 
 fn distribution(SequenceDistribution(pairs): &SequenceDistribution) -> String {
-    let length = |LengthLaw { mean, deviation, is_log_normal }| match is_log_normal {
+    let length = |LengthDistribution { mean, deviation, is_log_normal }| match is_log_normal {
         _ if deviation == 0.0 => mean.to_string(),
         true => format!("{mean} ± {deviation} (log-normal)"),
         false => format!("{mean} ± {deviation} (normal)"),

@@ -29,13 +29,13 @@ pub fn salted(workload: Workload, demand: Demand<'_>) -> Result<Workload, Datase
             Prompt::Audio(_) => {}
             Prompt::Recorded(body) => prefix_body(Arc::make_mut(body), &salt, seed),
             Prompt::Messages(messages) => {
-                messages.iter_mut().take(1).for_each(|message| open_message(message, &salt))
+                messages.iter_mut().take(1).for_each(|message| prefix_message(message, &salt))
             }
         }
         let steps = sample.script.iter_mut().flat_map(|script| &mut script.steps);
         for step in steps.filter(|step| step.context.is_none()) {
             if let Some(Part::Said(message, length)) = step.parts.first_mut() {
-                open_message(message, &salt);
+                prefix_message(message, &salt);
                 *length += tokens;
             }
         }
@@ -47,7 +47,7 @@ pub fn salted(workload: Workload, demand: Demand<'_>) -> Result<Workload, Datase
 }
 
 /// Puts `salt` at the start of a message's content.
-pub fn open_message(message: &mut Message, salt: &str) {
+pub fn prefix_message(message: &mut Message, salt: &str) {
     match message {
         Message::Text { text, .. } => prefix_text(text, salt),
         Message::Json(message) => prefix_content(&mut Arc::make_mut(message)["content"], salt),

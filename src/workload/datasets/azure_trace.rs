@@ -3,7 +3,7 @@
 use std::mem::take;
 
 use super::{Dataset, FlagError, Properties, Setup};
-use crate::workload::files::{Columns, Moment, Trace, TraceSpec};
+use crate::workload::files::{Columns, Timestamp, Trace, TraceSpec};
 use crate::workload::{DatasetError, Demand, Workload};
 
 const COLUMNS: Columns<'_> =
@@ -34,7 +34,7 @@ impl Dataset for AzureTrace {
         let mut checks_time = self.trace.speed.is_some();
         let trace = Trace::read(&self.trace, COLUMNS, demand.wanted, RULE, |row| {
             let first =
-                take(&mut checks_time).then(|| Moment::of(row, COLUMNS.time)).transpose()?;
+                take(&mut checks_time).then(|| Timestamp::of(row, COLUMNS.time)).transpose()?;
             if first.and_then(|it| it.number).is_some_and(|n| SPREADSHEET_DAYS.contains(&n)) {
                 let expected = "a date and time, since this may be seconds or a spreadsheet's days";
                 return Err(row.wrong(COLUMNS.time, expected));

@@ -12,8 +12,8 @@ use crate::protocol::{Input, Prompt, Text};
 use crate::record::values::OutputLength;
 use crate::record::{Lengths, Tokens};
 use crate::workload::files::{Order, Pool, Row, Source, same_name};
-use crate::workload::memory_budget::Largest;
-use crate::workload::messages::{self, SYSTEM_FIELDS, Shaper, Templating};
+use crate::workload::memory_budget::RequestMemory;
+use crate::workload::messages::{self, PromptFormatter, SYSTEM_FIELDS, Templating};
 use crate::workload::{DatasetError, Demand, Sample, Words, Workload, WorkloadNote};
 
 const COLUMNS: &[&str] = &["prompt", "text", "messages", "conversations"];
@@ -92,10 +92,10 @@ impl Dataset for Custom {
     }
 
     fn load(&self, demand: Demand<'_>) -> Result<Workload, DatasetError> {
-        let shaper = Shaper::new(&self.templating, demand)?;
+        let formatter = PromptFormatter::new(&self.templating, demand)?;
         let sent = match demand.input {
             Input::Messages => &FIELDS[..],
-            _ if shaper.template.is_some() => &FIELDS[..2],
+            _ if formatter.template.is_some() => &FIELDS[..2],
             _ => &[],
         };
         let known =
@@ -112,15 +112,17 @@ impl Dataset for Custom {
                 unused.extend(row.columns.keys().filter(is_unused).cloned());
                 let fields =
                     sent.iter().filter_map(|&name| Some((name.to_owned(), row.json(name)?)));
-                sample(row, fields.collect(), self, &shaper)
+                sample(row, fields.collect(), self, &formatter)
             })?;
         if demand.tokenizer.is_none() {
             // Warm-up prompts are generated at the lengths that the rows state, so those must fit in memory.
             let longest =
                 pool.items.iter().map(|sample| sample.lengths.input).max().unwrap_or_default();
-            Largest::of(&Words::of(None)?).with(1, longest).check("Remove the longest rows")?;
+            RequestMemory::of(&Words::of(None)?)
+                .with(1, longest)
+                .check("Remove the longest rows")?;
         }
-        pool.notes.extend(shaper.notes);
+        pool.notes.extend(formatter.notes);
         if unused.iter().any(|name| OUTPUT.contains(&name.as_str()))
             && self.format == CustomFormat::Custom
         {
@@ -146,7 +148,7 @@ fn sample(
     row: &Row,
     fields: Map<String, Value>,
     spec: &Custom,
-    shaper: &Shaper,
+    formatter: &PromptFormatter,
 ) -> Result<Option<Sample>, DatasetError> {
     let content = row.get(COLUMNS).or(row.get(CONTENTS)).ok_or_else(|| row.missing(COLUMNS))?;
     let output = match (spec.output, spec.format) {
@@ -158,39 +160,39 @@ fn sample(
         return Err(row.wrong(OUTPUT, "at least one token"));
     }
     if let Some(names) = message_columns(row) {
-        let messages = match shaper.input == Input::Messages || shaper.template.is_some() {
-            true => messages::request_messages(row, names, shaper.api)?,
-            false => messages::messages(row, names, shaper.api)?,
+        let messages = match formatter.input == Input::Messages || formatter.template.is_some() {
+            true => messages::request_messages(row, names, formatter.api)?,
+            false => messages::messages(row, names, formatter.api)?,
         };
         if messages.iter().any(|m| m["content"].is_null() && m["role"] != "assistant") {
             return Err(row.wrong(names, "every message its \"content\""));
         }
         return (!messages.is_empty())
-            .then(|| shaper.chat(row, messages, fields, output))
+            .then(|| formatter.chat(row, messages, fields, output))
             .transpose();
     }
-    if content.is_array() && matches!(shaper.input, Input::Batch | Input::Ranking) {
-        return batch(row, shaper, output).map(Some);
+    if content.is_array() && matches!(formatter.input, Input::Batch | Input::Ranking) {
+        return batch(row, formatter, output).map(Some);
     }
     let text = row.text(TEXT)?;
     if text.is_empty() {
         return Ok(None);
     }
     messages::refuse_placeholder(row, text)?;
-    let mut sample = shaper.text(text, fields, output)?;
-    if shaper.counter.0.is_none() {
+    let mut sample = formatter.text(text, fields, output)?;
+    if formatter.counter.0.is_none() {
         let recorded = row.optional_tokens(EB_INPUT)?.filter(|tokens| *tokens > Tokens::ZERO);
         sample.lengths.input = recorded.unwrap_or(sample.lengths.input);
     }
     Ok(Some(sample))
 }
 
-fn batch(row: &Row, shaper: &Shaper, output: Tokens) -> Result<Sample, DatasetError> {
-    let (list, has_query) = (row.list(TEXT)?, shaper.input == Input::Ranking);
+fn batch(row: &Row, formatter: &PromptFormatter, output: Tokens) -> Result<Sample, DatasetError> {
+    let (list, has_query) = (row.list(TEXT)?, formatter.input == Input::Ranking);
     let texts = list.iter().map(Value::as_str).collect::<Option<Vec<_>>>();
     let texts = texts.filter(|texts| texts.len() > usize::from(has_query));
     let texts = texts.ok_or_else(|| row.wrong(TEXT, "a list of texts; to rerank, at least two"))?;
-    let input = texts.iter().map(|text| shaper.counter.prompt(text)).sum::<Result<_, _>>()?;
+    let input = texts.iter().map(|text| formatter.counter.prompt(text)).sum::<Result<_, _>>()?;
     let prompt = Prompt::Batch(texts.into_iter().map(Text::new).collect());
     Ok(Sample::new(prompt, Lengths { input, output }))
 }

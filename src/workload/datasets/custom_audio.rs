@@ -16,7 +16,7 @@ use crate::protocol::{Clip, Input, Prompt, compression_of};
 use crate::record::values::{self, OutputLength, write};
 use crate::record::{Lengths, Nanos, Tokens};
 use crate::workload::files::{Drawn, Order, Pool, Row, Source, Wav, rows_wanted, unreadable};
-use crate::workload::memory_budget::{self, Growth};
+use crate::workload::memory_budget::{self, GrowthCheck};
 use crate::workload::{DatasetError, Demand, Purpose, Sample, Workload, WorkloadNote};
 
 const AUDIO: &[&str] = &["audio", "audio_filepath", "audio_path"];
@@ -76,7 +76,8 @@ impl Dataset for CustomAudio {
     }
 
     fn load(&self, demand: Demand<'_>) -> Result<Workload, DatasetError> {
-        let mut reader = Reader { spec: self, clips: HashMap::new(), growth: Growth::default() };
+        let mut reader =
+            Reader { spec: self, clips: HashMap::new(), growth: GrowthCheck::default() };
         let mut pool = if self.path.is_dir() {
             reader.pool_of_files(files_in(&self.path)?, demand)?
         } else if is_sound(&self.path) {
@@ -97,7 +98,7 @@ struct Reader<'a> {
     spec: &'a CustomAudio,
     /// The files that have been read. Each is held once, however many rows name it.
     clips: HashMap<PathBuf, Clip>,
-    growth: Growth,
+    growth: GrowthCheck,
 }
 
 impl Reader<'_> {

@@ -7,7 +7,7 @@ use crate::protocol::{DIALECTS, Input};
 use crate::record::values::OutputLength;
 use crate::record::{Instant, Lengths, Nanos, Outcome, Reply, Tokens};
 use crate::wire::request::Body;
-use crate::workload::files::{Moment, Source, offsets};
+use crate::workload::files::{Source, Timestamp, offsets};
 use crate::workload::renderer::{Label, Renderer};
 use crate::workload::reuse::{Caches, Destination};
 use crate::workload::sessions::{Play, Script, Session};
@@ -115,13 +115,13 @@ fn played(script: Script) -> Vec<(Instant, Lengths)> {
 }
 
 fn as_trace(path: &Path) -> Result<String, DatasetError> {
-    let (input, mut moments, mut rows) =
+    let (input, mut timestamps, mut rows) =
         (["input_length", "ContextTokens", "Request tokens"], Vec::new(), Vec::new());
     Source::file(&path.to_owned(), &input).scan(&mut |build| {
         let row = build()?;
-        moments.push(Moment::of(&row, &["timestamp"])?);
+        timestamps.push(Timestamp::of(&row, &["timestamp"])?);
         rows.push((row.tokens(&input)?, timed_trace::hashes(&row, &["hash_ids"]).ok()));
         Ok(())
     })?;
-    Ok(format!("{rows:?} {:?}", offsets(&moments)?))
+    Ok(format!("{rows:?} {:?}", offsets(&timestamps)?))
 }

@@ -12,8 +12,8 @@ use super::{Dataset, DatasetFlags, FlagError, Setup};
 use crate::record::values::{self, Tag};
 use crate::record::{Lengths, Tokens};
 use crate::workload::files::{Order, Pool, Row, Source};
-use crate::workload::hub::{self, Part};
-use crate::workload::messages::{self, Converter, Shaper, Templating, has_media};
+use crate::workload::hub::{self, SubsetAndSplit};
+use crate::workload::messages::{self, Converter, PromptFormatter, Templating, has_media};
 use crate::workload::{DatasetError, Demand, Sample, Workload, WorkloadNote};
 
 /// The first of these that a row has is its prompt, unless the user names a column.
@@ -64,7 +64,7 @@ pub struct Hf {
     location: String,
     /// The hub name of the data set that a local copy was made from.
     name: Option<String>,
-    part: Part,
+    part: SubsetAndSplit,
     prompt_column: Option<String>,
     /// `None` when the recipe decides the output limit.
     output: Option<HfOutput>,
@@ -173,12 +173,14 @@ impl Dataset for Hf {
     fn load(&self, demand: Demand<'_>) -> Result<Workload, DatasetError> {
         let recipe = Recipe::of(self)?;
         let skip = self.templating.skip || matches!(recipe, Recipe::Conversation | Recipe::Maths);
-        let shaper = Shaper::new(&Templating { skip, ..self.templating.clone() }, demand)?;
+        let formatter =
+            PromptFormatter::new(&Templating { skip, ..self.templating.clone() }, demand)?;
         let (paths, mut notes) = hub::find(&self.location, &self.part)?;
         let named = [self.prompt_column.as_deref().unwrap_or_default()];
         let columns = if self.prompt_column.is_some() { &named } else { USUAL_COLUMNS };
         let (used, unused) = (BTreeSet::new(), BTreeSet::new());
-        let mut reader = Reader { spec: self, shaper, columns, used, unused, omits_media: false };
+        let mut reader =
+            Reader { spec: self, formatter, columns, used, unused, omits_media: false };
         let (source, read) =
             (Source { paths: &paths, columns }, |row: &Row| reader.sample(recipe, row));
         let mut pool = Pool::draw(source, self.order, demand, recipe.rule(), read)?;
@@ -188,14 +190,14 @@ impl Dataset for Hf {
         }
         notes.extend(reader.omits_media.then_some(WorkloadNote::MediaNotSent));
         notes.extend(WorkloadNote::unused_fields(reader.unused));
-        pool.notes.extend(notes.into_iter().chain(reader.shaper.notes));
+        pool.notes.extend(notes.into_iter().chain(reader.formatter.notes));
         Ok(pool.workload(self.order, demand, identity))
     }
 }
 
 struct Reader<'a> {
     spec: &'a Hf,
-    shaper: Shaper,
+    formatter: PromptFormatter,
     columns: &'a [&'a str],
     /// The columns that prompts have come from.
     used: BTreeSet<&'a str>,
@@ -213,17 +215,17 @@ impl Reader<'_> {
         let sample = match recipe {
             Recipe::Column => self.by_column(row, given)?,
             Recipe::Conversation => {
-                sharegpt::exchange(row, given, RowFilter::Vllm, None, &self.shaper.counter)?
+                sharegpt::exchange(row, given, RowFilter::Vllm, None, &self.formatter.counter)?
             }
             Recipe::CodeEdit => {
                 let (code, wish) = (row.text(&["input"])?, row.text(&["instruction"])?);
                 let text =
                     format!("{code}\n\n{wish} Answer with the edited code and nothing else.");
-                Some(self.shaper.text(&text, Map::new(), given.unwrap_or(EDIT_OUTPUT))?)
+                Some(self.formatter.text(&text, Map::new(), given.unwrap_or(EDIT_OUTPUT))?)
             }
             Recipe::Maths => {
                 let problem = row.text(&["problem"])?;
-                let sample = self.shaper.text(problem, Map::new(), length_of("solution")?)?;
+                let sample = self.formatter.text(problem, Map::new(), length_of("solution")?)?;
                 let Lengths { input, output } = sample.lengths;
                 let fits = input <= LONGEST_PROBLEM && input + output <= LONGEST_SOLVED;
                 (fits && sharegpt::is_long_enough(sample.lengths, given.is_some()))
@@ -236,7 +238,8 @@ impl Reader<'_> {
                     json!({"role": "system", "content": system}),
                     json!({"role": "user", "content": row.text(&["question"])?}),
                 ];
-                let sample = self.shaper.chat(row, messages, Map::new(), length_of("output")?)?;
+                let sample =
+                    self.formatter.chat(row, messages, Map::new(), length_of("output")?)?;
                 RowFilter::Vllm.passes(sample.lengths, given.is_some()).then_some(sample)
             }
         };
@@ -256,7 +259,7 @@ impl Reader<'_> {
         if row.has_column(column) && row.get(&[column]).is_none() {
             return Ok(Tokens::ZERO);
         }
-        Ok(self.shaper.counter.prompt(row.text(&[column])?)?)
+        Ok(self.formatter.counter.prompt(row.text(&[column])?)?)
     }
 
     fn by_column(
@@ -281,7 +284,7 @@ impl Reader<'_> {
             _ => row.text(&[column])?,
         };
         messages::refuse_placeholder(row, text)?;
-        let sample = || self.shaper.text(text, Map::new(), given.unwrap_or(USUAL_OUTPUT));
+        let sample = || self.formatter.text(text, Map::new(), given.unwrap_or(USUAL_OUTPUT));
         (!text.trim().is_empty()).then(sample).transpose()
     }
 
@@ -292,17 +295,17 @@ impl Reader<'_> {
         column: &str,
         given: Option<Tokens>,
     ) -> Result<Option<Sample>, DatasetError> {
-        let mut converter = Converter::new(self.shaper.api);
+        let mut converter = Converter::new(self.formatter.api);
         let mut messages = messages::convert_messages(row, &[column], &mut converter)?;
         self.omits_media |= !converter.omitted.is_empty();
         self.unused.extend(["system", "tools"].into_iter().filter(|it| row.get(&[it]).is_some()));
         let reply = messages.pop_if(|last| last["role"] == "assistant");
         let output = match (given, reply) {
-            (None, Some(reply)) => self.shaper.counter.text(&messages::text_of(&reply))?,
+            (None, Some(reply)) => self.formatter.counter.text(&messages::text_of(&reply))?,
             _ => given.unwrap_or(USUAL_OUTPUT),
         };
         (!messages.is_empty())
-            .then(|| self.shaper.chat(row, messages, Map::new(), output))
+            .then(|| self.formatter.chat(row, messages, Map::new(), output))
             .transpose()
     }
 }

@@ -14,9 +14,9 @@ use crate::protocol::{Input, LimitField};
 use crate::record::Tokens;
 use crate::workload::files::{Row, Source};
 use crate::workload::messages::{Converter, refuse_omissions, text_of};
-use crate::workload::salt::open_message;
+use crate::workload::salt::prefix_message;
 use crate::workload::sessions::{
-    Extras, History, Part, ReplaySpec, Scribe, Script, SessionSource, Step,
+    BodyFields, History, Part, PartBuilder, ReplaySpec, Script, SessionSource, Step,
 };
 use crate::workload::{DatasetError, Demand, Sample, Workload, WorkloadNote};
 
@@ -62,10 +62,10 @@ pub struct MlperfAgentic {
 struct Conversation<'a> {
     id: &'a str,
     spec: &'a MlperfAgentic,
-    scribe: &'a Scribe,
+    part_builder: &'a PartBuilder,
     converter: Converter,
     /// What a row sends unless it has fields or a limit of its own.
-    extras: Extras,
+    extras: BodyFields,
     limit: Tokens,
     /// The messages since the latest request.
     unsent: Vec<Part>,
@@ -109,11 +109,11 @@ impl Dataset for MlperfAgentic {
     }
 
     fn load(&self, demand: Demand<'_>) -> Result<Workload, DatasetError> {
-        let (scribe, mut sessions) =
-            (Scribe::new(demand), SessionSource::new(&self.replay, demand));
+        let (part_builder, mut sessions) =
+            (PartBuilder::new(demand), SessionSource::new(&self.replay, demand));
         let mut without_system = 0;
         let mut keep = |sessions: &mut SessionSource<Kept>, (id, rows): (String, Vec<Row>)| {
-            let Kept { script, system } = Conversation::read(&id, &rows, self, &scribe)?;
+            let Kept { script, system } = Conversation::read(&id, &rows, self, &part_builder)?;
             sessions.offer(script, rows.iter().map(Row::bytes).sum(), |script| {
                 without_system += u64::from(system.is_none());
                 Kept { script, system }
@@ -128,7 +128,7 @@ impl Dataset for MlperfAgentic {
             if row.columns.get("_type").is_some_and(|kind| kind == "dataset_metadata") {
                 return Ok(());
             }
-            let id = row.name(ID)?;
+            let id = row.id(ID)?;
             if let Some(done) = current.take_if(|(current, _)| *current != id) {
                 keep(&mut sessions, done)?;
             }
@@ -157,12 +157,13 @@ impl Dataset for MlperfAgentic {
             match (first.filter(|_| is_salted), system) {
                 // Counting cannot fail here, since this text was counted when the file was read.
                 (Some(first), Some(system)) => {
-                    *first =
-                        scribe.text("system", &salted(system, pass, id)).unwrap_or(first.clone());
+                    *first = part_builder
+                        .text("system", &salted(system, pass, id))
+                        .unwrap_or(first.clone());
                 }
                 (Some(Part::Said(message, tokens)), None) if pass > 1 => {
                     let salts = format!("{}\n\n{}\n\n", salt(&pass.to_string()), salt(id));
-                    open_message(message, &salts);
+                    prefix_message(message, &salts);
                     *tokens += counter.text(&salts).unwrap_or_default();
                 }
                 _ => {}
@@ -188,18 +189,18 @@ impl<'a> Conversation<'a> {
         id: &'a str,
         rows: &[Row],
         spec: &'a MlperfAgentic,
-        scribe: &'a Scribe,
+        part_builder: &'a PartBuilder,
     ) -> Result<Kept, DatasetError> {
-        let mut converter = Converter::new(scribe.api);
+        let mut converter = Converter::new(part_builder.api);
         let mut prompts = rows.iter().filter_map(|row| row.get(&["system"]));
         let system = prompts.find_map(|it| converter.system_message(it)).map(|it| text_of(&it));
         let shown = |text| if spec.is_salted { salted(text, 1, id) } else { text.to_owned() };
-        let opening = system.as_deref().map(|text| scribe.text("system", &shown(text)));
+        let opening = system.as_deref().map(|text| part_builder.text("system", &shown(text)));
         let (unsent, steps) = (opening.transpose()?.into_iter().collect(), Vec::new());
-        let (extras, limit) = (Extras::default(), USUAL_LIMIT);
-        let mut read = Self { id, spec, scribe, converter, extras, limit, unsent, steps };
+        let (extras, limit) = (BodyFields::default(), USUAL_LIMIT);
+        let mut read = Self { id, spec, part_builder, converter, extras, limit, unsent, steps };
         if let Some(first) = rows.first() {
-            read.extras = scribe.extras(read.fields_of(first, &INHERITED_FIELDS)?)?;
+            read.extras = part_builder.extras(read.fields_of(first, &INHERITED_FIELDS)?)?;
             read.limit = limit_of(first)?.unwrap_or(USUAL_LIMIT);
         }
         rows.iter().zip(1..).try_for_each(|(row, turn)| read.add(row, turn))?;
@@ -222,14 +223,15 @@ impl<'a> Conversation<'a> {
             "assistant" => vec![assistant_message(row)?],
             _ => return Err(row.wrong(&["role"], "\"user\", \"assistant\" or \"tool\"")),
         };
-        self.unsent.extend(self.scribe.messages(self.converter.convert(messages))?);
+        self.unsent.extend(self.part_builder.messages(self.converter.convert(messages))?);
         refuse_omissions(row, &self.converter)?;
         if role == "assistant" {
             return Ok(());
         }
         let limit = self.spec.replay.output.or(limit_of(row)?).unwrap_or(self.limit);
-        let mut step = Step::saying(take(&mut self.unsent), limit, self.extras_of(row)?);
-        let delay = self.spec.replay.pauses.of(row.span("delay_seconds", 1.0)?.unwrap_or_default());
+        let mut step = Step::new(take(&mut self.unsent), limit, self.extras_of(row)?);
+        let delay =
+            self.spec.replay.pauses.of(row.duration("delay_seconds", 1.0)?.unwrap_or_default());
         match self.steps.len().checked_sub(1) {
             Some(before) => step = step.following(&self.steps, before, delay, History::Recorded),
             None => step.gate.delay = delay,
@@ -255,7 +257,7 @@ impl<'a> Conversation<'a> {
         Ok(fields)
     }
 
-    fn extras_of(&self, row: &Row) -> Result<Extras, DatasetError> {
+    fn extras_of(&self, row: &Row) -> Result<BodyFields, DatasetError> {
         let replaced = if self.steps.is_empty() { &[][..] } else { &INHERITED_FIELDS };
         let names = [replaced, &OWN_FIELDS].concat();
         if row.get(&names).is_none() {
@@ -264,7 +266,7 @@ impl<'a> Conversation<'a> {
         let mut fields = self.extras.fields.as_deref().cloned().unwrap_or_default();
         fields.retain(|name, _| !names.contains(&name.as_str()) || row.get(&[name]).is_none());
         fields.extend(self.fields_of(row, &names)?);
-        self.scribe.extras(fields)
+        self.part_builder.extras(fields)
     }
 }
 

@@ -85,8 +85,8 @@ table! {
     burstgpt: () => burstgpt::BurstGpt,
     turns: shared_flags::TurnFlags,
     sessions: shared_flags::SessionFlags,
-    weka: weka::WekaFlags => weka::WekaSpec,
+    weka: weka::WekaFlags => weka::WekaTrace,
     mlperf_agentic: mlperf_agentic::MlperfFlags => mlperf_agentic::MlperfAgentic,
     otel: () => otel::OtelTrace,
-    aiperf: () => aiperf::AiperfSpec,
+    aiperf: () => aiperf::AiperfFile,
 }

@@ -128,7 +128,7 @@ fn convert_foreign_parts(row: &Row, body: &mut Map<String, Value>) -> Result<(),
     let system = body.shift_remove("system").and_then(|it| converter.system_message(&it));
     if let Some(Value::Array(all)) = body.get_mut("messages") {
         *all = converter.convert(std::mem::take(all));
-        messages::open_with(system, all);
+        messages::prepend_system_message(system, all);
     }
     convert_tool_fields(body, Api::Chat);
     messages::refuse_omissions(row, &converter)

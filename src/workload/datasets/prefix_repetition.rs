@@ -10,7 +10,7 @@ use super::{Dataset, DatasetFlags, FlagError, Properties, Setup, take_value};
 use crate::protocol::Prompt;
 use crate::record::values::{self, Tag};
 use crate::record::{Lengths, Tokens};
-use crate::workload::memory_budget::Largest;
+use crate::workload::memory_budget::RequestMemory;
 use crate::workload::synthetic::TextMaker;
 use crate::workload::{DatasetError, Demand, Purpose, Ranges, Sample, Wanted, Words, Workload};
 
@@ -77,7 +77,7 @@ impl Dataset for PrefixRepetition {
         }
         let words = Words::of(demand.tokenizer)?;
         let lengths = Lengths { input: words.added_specials + prefix + suffix, output };
-        Largest::of(&words)
+        RequestMemory::of(&words)
             .with(1, prefix)
             .with(1, suffix)
             .keeping(prefixes, prefix)

@@ -10,7 +10,7 @@ use super::random_rerank::RandomRerank;
 use super::{Dataset, FlagError, Properties, Setup, inputs, take_value};
 use crate::protocol::{Input, Prompt};
 use crate::record::{Lengths, Tokens};
-use crate::workload::memory_budget::Largest;
+use crate::workload::memory_budget::RequestMemory;
 use crate::workload::messages::{self, Templating, Wrapping};
 use crate::workload::synthetic::{LengthDraw, TextMaker};
 use crate::workload::{
@@ -97,10 +97,14 @@ impl Dataset for Random {
         let Self { lengths: shape, templating, batch, turns } = self.clone();
         let (words, seeds) = (Words::of(demand.tokenizer)?, demand.seeds);
         let (specials, ratio, mut notes) = (words.added_specials, shape.range_ratio, Vec::new());
-        let shaper =
-            messages::shaper(templating.as_ref(), "--use-chat-template", demand, &mut notes)?;
+        let formatter = messages::formatter_for_flag(
+            templating.as_ref(),
+            "--use-chat-template",
+            demand,
+            &mut notes,
+        )?;
         let word = words.openers.first().map_or("a", String::as_str);
-        let wrapping = shaper.map(|shaper| Wrapping::of(&shaper, word)).transpose()?;
+        let wrapping = formatter.map(|formatter| Wrapping::of(&formatter, word)).transpose()?;
         let template = wrapping.as_ref().map_or(Tokens::ZERO, |wrapping| wrapping.tokens);
         let draw = shape.distribution.as_ref().and_then(LengthDraw::new);
         if wrapping.is_some() && draw.is_none() && shape.length.input <= template {
@@ -139,7 +143,7 @@ impl Dataset for Random {
         // Prompts share one stock of words as long as the longest prompt. A prefix that is longer
         // than that needs further memory.
         let own_prefix_bytes = (shape.prefix - longest).as_f64() * words.mean_bytes() * 2.0;
-        Largest::of(&words)
+        RequestMemory::of(&words)
             .with(batch, shape.prefix)
             .with(batch, Tokens(*inputs.end()))
             .with(later_turns, Tokens(*later_inputs.end()))

@@ -7,7 +7,7 @@ use super::setup::{FlagError, Flavor, Setup, take_value};
 use crate::record::values::RangeRatio;
 use crate::record::{Lengths, Tokens};
 use crate::workload::ranges::Spread;
-use crate::workload::synthetic::{LengthLaw, LengthPair, SequenceDistribution};
+use crate::workload::synthetic::{LengthDistribution, LengthPair, SequenceDistribution};
 
 /// The default of `--random-output-len`, and the one that SGLang has.
 pub const DEFAULT_OUTPUT: Tokens = Tokens(128);
@@ -59,8 +59,8 @@ impl RandomLengths {
         let (lengths, [input, output]) =
             (Self::fixed(setup)?, deviations.map(Option::unwrap_or_default));
         let pair = LengthPair {
-            input: LengthLaw::normal(lengths.length.input, input),
-            output: LengthLaw::normal(lengths.length.output, output),
+            input: LengthDistribution::normal(lengths.length.input, input),
+            output: LengthDistribution::normal(lengths.length.output, output),
             weight: 1.0,
         };
         Ok(Self { distribution: Some(SequenceDistribution(vec![pair])), ..lengths })

@@ -10,7 +10,7 @@ use super::random_lengths::RandomLengths;
 use super::{Dataset, FlagError, Properties, Setup, inputs, take_value};
 use crate::protocol::{Input, Prompt};
 use crate::record::{Lengths, Tokens};
-use crate::workload::memory_budget::Largest;
+use crate::workload::memory_budget::RequestMemory;
 use crate::workload::synthetic::TextMaker;
 use crate::workload::{DatasetError, Demand, Purpose, Ranges, Sample, Tokenizer, Words, Workload};
 
@@ -96,7 +96,7 @@ impl Dataset for RandomRerank {
             [(queries.start(), documents.start()), (queries.end(), documents.end())].map(
                 |(query, each)| total(Tokens(*query), Tokens(each.saturating_mul(count as u64))),
             );
-        Largest::of(&words)
+        RequestMemory::of(&words)
             .with(count + 1, Tokens(*documents.end()))
             .check("Lower --random-input-len or --random-batch-size")?;
         let mut rng = demand.seeds.rng(Purpose::Lengths);

@@ -11,7 +11,7 @@ use super::DatasetFlags;
 use crate::record::values::OutputLength;
 use crate::record::{Nanos, Tokens};
 use crate::workload::files::{Order, TraceSpec};
-use crate::workload::hub::Part;
+use crate::workload::hub::SubsetAndSplit;
 use crate::workload::messages::Templating;
 use crate::workload::sessions::{Pauses, ReplaySpec};
 
@@ -100,8 +100,11 @@ impl Setup {
     }
 
     /// Takes `--hf-subset` and `--hf-split`.
-    pub fn take_hub_part(&mut self) -> Part {
-        Part { subset: self.flags.hub.hf_subset.take(), split: self.flags.hub.hf_split.take() }
+    pub fn take_hub_part(&mut self) -> SubsetAndSplit {
+        SubsetAndSplit {
+            subset: self.flags.hub.hf_subset.take(),
+            split: self.flags.hub.hf_split.take(),
+        }
     }
 
     /// Takes the flags of a trace, whose rows have a time and lengths.

@@ -72,14 +72,14 @@ pub struct RandomFlags {
     pub random_range_ratio: Option<RangeRatio>,
     /// Draws lengths from INPUT,OUTPUT:WEIGHT pairs, as in '256,128:70;4096,512:30'. A length may
     /// be MEAN|STDDEV, or MEAN|STDDEV|lognormal
-    #[arg(long, alias = "seq-dist", value_name = "PAIRS", value_parser = synthetic::parse)]
+    #[arg(long, alias = "seq-dist", value_name = "PAIRS", value_parser = synthetic::parse_distribution)]
     #[serde(serialize_with = "write::text")]
     pub sequence_distribution: Option<SequenceDistribution>,
     /// AIPerf's standard deviation of the input length
-    #[arg(long, value_name = "TOKENS", value_parser = synthetic::deviation, hide = true)]
+    #[arg(long, value_name = "TOKENS", value_parser = synthetic::parse_deviation, hide = true)]
     pub isl_stddev: Option<f64>,
     /// AIPerf's standard deviation of the output length
-    #[arg(long, value_name = "TOKENS", value_parser = synthetic::deviation, hide = true)]
+    #[arg(long, value_name = "TOKENS", value_parser = synthetic::parse_deviation, hide = true)]
     pub osl_stddev: Option<f64>,
     /// Wrap completion prompts in the chat template, whose tokens are part of the input length
     #[arg(long)]

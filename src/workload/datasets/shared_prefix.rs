@@ -15,7 +15,7 @@ use super::{Dataset, DatasetFlags, FlagError, Properties, Setup, take_value};
 use crate::protocol::Prompt;
 use crate::record::values::{self, Tag};
 use crate::record::{Lengths, Tokens};
-use crate::workload::memory_budget::Largest;
+use crate::workload::memory_budget::RequestMemory;
 use crate::workload::ranges::{Ranges, Spread};
 use crate::workload::synthetic::TextMaker;
 use crate::workload::{DatasetError, Demand, Purpose, Rng, Sample, Turn, Words, Workload};
@@ -171,7 +171,7 @@ impl Dataset for SharedPrefix {
         let first = Ranges::new(&whole, &outputs).map_inputs(|input| input + specials);
         let later = (turns > 1).then(|| Ranges::new(&questions, &outputs));
         let longest = self.system_prompt.max(self.question);
-        Largest::of(&words)
+        RequestMemory::of(&words)
             .with(1, self.system_prompt)
             .with(turns.into(), self.question)
             .keeping(self.groups as usize, self.system_prompt)

@@ -16,7 +16,7 @@ use crate::record::values::{self, Tag};
 use crate::record::{Lengths, Tokens};
 use crate::workload::files::{Order, Pool, Row, Source};
 use crate::workload::hub::Repository;
-use crate::workload::messages::{self, Converter, Shaper, Templating, has_media};
+use crate::workload::messages::{self, Converter, PromptFormatter, Templating, has_media};
 use crate::workload::tokenizer::Counter;
 use crate::workload::{DatasetError, Demand, Sample, Turn, Workload, WorkloadNote};
 
@@ -124,7 +124,7 @@ impl Dataset for ShareGpt {
     fn load(&self, demand: Demand<'_>) -> Result<Workload, DatasetError> {
         let (counter, mut notes, mut had_media) = (demand.counter(), Vec::new(), false);
         let (templating, flag) = (self.templating.as_ref(), "--apply-chat-template");
-        let shaper = messages::shaper(templating, flag, demand, &mut notes)?;
+        let formatter = messages::formatter_for_flag(templating, flag, demand, &mut notes)?;
         let rule = match (&self.turns, self.filter) {
             (Some(_), _) => MULTI_TURN_RULE,
             (None, RowFilter::Vllm) => RULE,
@@ -135,7 +135,7 @@ impl Dataset for ShareGpt {
             had_media |= has_media(row);
             match &self.turns {
                 Some(turns) => conversation(row, turns, self.output, &counter),
-                None => exchange(row, self.output, self.filter, shaper.as_ref(), &counter),
+                None => exchange(row, self.output, self.filter, formatter.as_ref(), &counter),
             }
         })?;
         notes.extend(had_media.then_some(WorkloadNote::MediaNotSent));
@@ -149,17 +149,17 @@ fn published_file() -> Result<PathBuf, DatasetError> {
     fetched.map_err(|cause| DatasetError::Hub { name: HUB_NAME.to_owned(), cause })
 }
 
-/// Returns the row's first prompt, if it passes `filter`. `shaper` applies the chat template.
+/// Returns the row's first prompt, if it passes `filter`. `formatter` applies the chat template.
 pub fn exchange(
     row: &Row,
     fixed_output: Option<Tokens>,
     filter: RowFilter,
-    shaper: Option<&Shaper>,
+    formatter: Option<&PromptFormatter>,
     counter: &Counter,
 ) -> Result<Option<Sample>, DatasetError> {
     let turns = turns(row)?;
     let Some((prompt, reply)) = prompt_and_reply(&turns) else { return Ok(None) };
-    let wrapped = shaper.map(|shaper| shaper.wrap(prompt, &Map::new())).transpose()?;
+    let wrapped = formatter.map(|formatter| formatter.wrap(prompt, &Map::new())).transpose()?;
     let prompt = wrapped.as_deref().unwrap_or(prompt);
     let input = counter.prompt(prompt)?;
     let output = fixed_output.map_or_else(|| counter.prompt(reply), Ok)?;

@@ -16,10 +16,10 @@ use crate::record::values::{self, Tag};
 use crate::record::{Lengths, Tokens};
 use crate::sys::text_file::open_text;
 use crate::workload::files::{NOT_UTF8, unreadable};
-use crate::workload::messages::{Shaper, Templating};
+use crate::workload::messages::{PromptFormatter, Templating};
 use crate::workload::tokenizer::{Counter, TokenizerError};
 use crate::workload::{
-    DatasetError, Demand, Place, Purpose, Ranges, Sample, Workload, memory_budget,
+    DatasetError, Demand, Purpose, Ranges, RowLocation, Sample, Workload, memory_budget,
 };
 
 const INSTRUCTION: &str = "Recite as much of the text below as you can:\n";
@@ -79,9 +79,9 @@ impl Dataset for Sonnet {
     }
 
     fn load(&self, demand: Demand<'_>) -> Result<Workload, DatasetError> {
-        let shaper = Shaper::new(&self.templating, demand)?;
-        let (fields, (head, tail)) = (shaper.fields(Map::new()), shaper.head_and_tail()?);
-        let (head, counter) = (format!("{head}{INSTRUCTION}"), shaper.counter);
+        let formatter = PromptFormatter::new(&self.templating, demand)?;
+        let (fields, (head, tail)) = (formatter.fields(Map::new()), formatter.head_and_tail()?);
+        let (head, counter) = (format!("{head}{INSTRUCTION}"), formatter.counter);
         let opening = counter.prompt(&head)?;
         let closing = counter.prompt(&format!("{head}{tail}"))? - opening;
         if self.prefix < opening {
@@ -113,7 +113,7 @@ impl Dataset for Sonnet {
             Sample { fields: fields.clone(), ..sample }
         });
         let ranges = Ranges::fixed(self.lengths);
-        Ok(Workload { notes: shaper.notes, ..Workload::endless(samples, ranges) })
+        Ok(Workload { notes: formatter.notes, ..Workload::endless(samples, ranges) })
     }
 }
 
@@ -127,7 +127,7 @@ fn read_lines(path: &Path, counter: &Counter) -> Result<Vec<Line>, DatasetError>
     let was_cut = (text.len() + rest.len()) as u64 == MAX_FILE_BYTES;
     if !rest.is_empty() && !was_cut {
         let line = text.matches('\n').count() as u64 + 1;
-        return Err(Place::line(&Arc::from(path), line).error(NOT_UTF8));
+        return Err(RowLocation::line(&Arc::from(path), line).error(NOT_UTF8));
     }
     let mut lines = Vec::new();
     for mut rest in text.split(['\n', '\r']).map(str::trim) {

@@ -12,7 +12,7 @@ use super::{Dataset, DatasetFlags, FlagError, Properties, Setup, take_value};
 use crate::record::Tokens;
 use crate::record::values::{self, Tag};
 use crate::workload::files::{Order, Pool, Row, Source};
-use crate::workload::messages::{self, Converter, Shaper, Templating};
+use crate::workload::messages::{self, Converter, PromptFormatter, Templating};
 use crate::workload::{DatasetError, Demand, Workload, WorkloadNote};
 
 const QUESTIONS: &[&str] = &["turns", "messages"];
@@ -86,8 +86,8 @@ impl Dataset for SpecBench {
     }
 
     fn load(&self, demand: Demand<'_>) -> Result<Workload, DatasetError> {
-        let (source, shaper) =
-            (Source::file(&self.path, QUESTIONS), Shaper::new(&self.templating, demand)?);
+        let (source, formatter) =
+            (Source::file(&self.path, QUESTIONS), PromptFormatter::new(&self.templating, demand)?);
         let (mut others, mut is_found) = (BTreeSet::new(), false);
         let drawn = Pool::draw(source, self.order, demand, RULE, |row| {
             if let Some(wanted) = &self.category {
@@ -99,7 +99,7 @@ impl Dataset for SpecBench {
                 is_found = true;
             }
             let question = Some(question(row)?).filter(|question| !question.is_empty());
-            question.map(|question| shaper.text(&question, Map::new(), self.output)).transpose()
+            question.map(|question| formatter.text(&question, Map::new(), self.output)).transpose()
         });
         let mut pool = match (drawn, &self.category) {
             (Err(DatasetError::NoRows { path, rows: 1.., .. }), Some(wanted)) if !is_found => {
@@ -115,7 +115,7 @@ impl Dataset for SpecBench {
         // The user asked for the other categories to be left out.
         pool.notes
             .retain(|note| others.is_empty() || !matches!(note, WorkloadNote::RowsFiltered { .. }));
-        pool.notes.extend(shaper.notes);
+        pool.notes.extend(formatter.notes);
         Ok(pool.workload(self.order, demand, identity))
     }
 }

@@ -124,11 +124,11 @@ fn read(spec: &TimedTrace, demand: Demand<'_>) -> Result<Trace<Content>, Dataset
 /// milliseconds.
 fn is_in_milliseconds(trace: &Trace<Content>, block: Tokens) -> bool {
     let contents = || trace.rows.iter().map(|(_, content)| content);
-    let numbers = || trace.moments.iter().map(|moment| moment.number);
+    let numbers = || trace.timestamps.iter().map(|timestamp| timestamp.number);
     let has_text = contents().any(|content| content.text.is_some());
     let is_mooncake = block == MOONCAKE_BLOCK || !contents().any(|content| content.is_hashed);
     let fits = |number: f64| has_text || (is_mooncake && number.fract() == 0.0);
-    !trace.moments.is_empty() && numbers().all(|number| number.is_some_and(fits))
+    !trace.timestamps.is_empty() && numbers().all(|number| number.is_some_and(fits))
 }
 
 impl Dataset for TimedTrace {

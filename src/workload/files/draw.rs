@@ -12,7 +12,7 @@ use rand::RngExt;
 
 use super::Source;
 use super::row::Row;
-use crate::workload::memory_budget::{self, Growth};
+use crate::workload::memory_budget::{self, GrowthCheck};
 use crate::workload::{DatasetError, Rng, WorkloadNote};
 
 /// The first pass may hold twice the wanted rows and this many more, within the two byte limits
@@ -88,7 +88,7 @@ impl Draw<'_> {
     fn lowest_rows(&self) -> Result<Scanned<BTreeMap<Rank, Row>>, DatasetError> {
         let most_rows = self.wanted.saturating_mul(2).saturating_add(SPARE_ROWS);
         let most_bytes = SPARE_BYTES + self.wanted as f64 * BYTES_PER_WANTED_ROW;
-        let most_bytes = most_bytes.min(memory_budget::most() / 4.0) as usize;
+        let most_bytes = most_bytes.min(memory_budget::available() / 4.0) as usize;
         let (mut ranks, mut total, mut bytes) = (self.ranks(), 0, 0);
         let (mut kept, mut dropped) = (BTreeMap::new(), (u64::MAX, u64::MAX));
         let note = self.source.scan(&mut |build| {
@@ -116,7 +116,7 @@ impl Draw<'_> {
         count: usize,
         convert: Convert<'_, T>,
     ) -> Result<Scanned<Ranked<T>>, DatasetError> {
-        let (mut ranks, mut total, mut growth) = (self.ranks(), 0, Growth::default());
+        let (mut ranks, mut total, mut growth) = (self.ranks(), 0, GrowthCheck::default());
         let mut kept = Ranked::new();
         let note = self.source.scan(&mut |build| {
             total += 1;

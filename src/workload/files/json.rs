@@ -13,10 +13,10 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::row::Row;
 use super::{NOT_UTF8, Visit, check_row_size, max_row_bytes, unreadable};
-use crate::workload::{DatasetError, Place};
+use crate::workload::{DatasetError, RowLocation};
 
 pub fn scan(path: &Arc<Path>, text: impl BufRead, visit: Visit<'_>) -> Result<(), DatasetError> {
-    let visit_row = |place: &Place, bytes: &[u8], values| {
+    let visit_row = |place: &RowLocation, bytes: &[u8], values| {
         serde_json::from_slice::<IgnoredAny>(bytes).map_err(|error| syntax_error(place, &error))?;
         visit(&|| check_row_size(place, bytes.len(), values).and_then(|()| build(place, bytes)))?;
         Ok(true)
@@ -29,14 +29,14 @@ pub fn scan(path: &Arc<Path>, text: impl BufRead, visit: Visit<'_>) -> Result<()
 pub fn split_rows(
     path: &Arc<Path>,
     mut text: impl BufRead,
-    mut visit: impl FnMut(&Place, &[u8], usize) -> Result<bool, DatasetError>,
+    mut visit: impl FnMut(&RowLocation, &[u8], usize) -> Result<bool, DatasetError>,
 ) -> Result<bool, DatasetError> {
     let (mut line, mut is_in_array, mut bytes) = (1, false, Vec::new());
     let longest = max_row_bytes();
     while let Some(&next) = text.fill_buf().map_err(|cause| unreadable(path, cause))?.first() {
         match next {
             b'{' => {
-                let place = Place::line(path, line);
+                let place = RowLocation::line(path, line);
                 let values = read_row(&mut text.by_ref().take(longest as u64), &mut bytes);
                 let values = values.map_err(|cause| unreadable(path, cause))?;
                 if bytes.len() == longest {
@@ -55,7 +55,7 @@ pub fn split_rows(
             // middle.
             b' ' | b'\t' | b'\r' | b',' | 0xEF | 0xBB | 0xBF => {}
             _ => {
-                return Err(Place::line(path, line).error(format!(
+                return Err(RowLocation::line(path, line).error(format!(
                     "a row begins with '{}'. Give a JSON array, or JSON Lines, of objects",
                     next.escape_ascii()
                 )));
@@ -64,7 +64,9 @@ pub fn split_rows(
         text.consume(1);
     }
     if is_in_array {
-        return Err(Place::line(path, line).error("the array never ends. Is the file complete?"));
+        return Err(
+            RowLocation::line(path, line).error("the array never ends. Is the file complete?")
+        );
     }
     Ok(true)
 }
@@ -107,7 +109,7 @@ fn read_row(text: &mut impl BufRead, row: &mut Vec<u8>) -> io::Result<usize> {
     }
 }
 
-fn build(place: &Place, bytes: &[u8]) -> Result<Row, DatasetError> {
+fn build(place: &RowLocation, bytes: &[u8]) -> Result<Row, DatasetError> {
     let json = str::from_utf8(bytes).map_err(|_| place.error(NOT_UTF8))?;
     let columns = serde_json::from_str(json)
         .or_else(|_| serde_json::from_str(&without_lone_surrogates(json)))
@@ -129,7 +131,7 @@ fn without_lone_surrogates(json: &str) -> String {
 
 /// Deserialises the row that begins at `place`. `what` names `T` in errors, as in "a Weka trace".
 pub fn parse_row<T: DeserializeOwned>(
-    place: &Place,
+    place: &RowLocation,
     json: &[u8],
     what: &str,
 ) -> Result<T, DatasetError> {
@@ -144,7 +146,7 @@ pub fn parse_row<T: DeserializeOwned>(
     })
 }
 
-fn syntax_error(row: &Place, error: &serde_json::Error) -> DatasetError {
+fn syntax_error(row: &RowLocation, error: &serde_json::Error) -> DatasetError {
     let within = match error.line() as u64 {
         line @ 2.. if !error.is_eof() => format!(", seen at line {}", row.number + line - 1),
         _ => String::new(),

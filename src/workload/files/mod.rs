@@ -26,12 +26,12 @@ pub use self::draw::Drawn;
 pub use self::json::parse_row;
 pub use self::row::{MAX_SECONDS, MAX_TOKENS, Row, bytes_of, field, same_name};
 pub use self::row_pool::{Order, Pool, rows_wanted};
-pub use self::timestamp::Moment;
+pub use self::timestamp::Timestamp;
 #[cfg(feature = "unstable")]
 pub use self::timestamp::offsets;
 pub use self::trace::{Columns, REMOVE_LONGEST, Trace, TraceSpec, synthetic};
 pub use self::wav::Wav;
-use super::error::{DatasetError, Place};
+use super::error::{DatasetError, RowLocation};
 use super::memory_budget;
 use super::note::WorkloadNote;
 use crate::sys::text_file::open_text;
@@ -104,10 +104,10 @@ impl<'a> Source<'a> {
     /// whose syntax has not been checked, and returns false to stop the scan.
     pub fn scan_json(
         &self,
-        visit: &mut impl FnMut(&Place, &[u8]) -> Result<bool, DatasetError>,
+        visit: &mut impl FnMut(&RowLocation, &[u8]) -> Result<bool, DatasetError>,
     ) -> Result<(), DatasetError> {
         for path in self.paths {
-            let checked = |place: &Place, json: &[u8], _| {
+            let checked = |place: &RowLocation, json: &[u8], _| {
                 check_row_size(place, json.len(), 0).and_then(|()| visit(place, json))
             };
             if !json::split_rows(&path.as_path().into(), open(path)?, checked)? {
@@ -146,11 +146,11 @@ pub fn json_files_in(folder: &Path) -> Result<Vec<PathBuf>, DatasetError> {
 /// The size at which a reader gives up on a row. It is a little above what [`check_row_size`]
 /// accepts, so that the check reports the row, and far below the free memory.
 fn max_row_bytes() -> usize {
-    (memory_budget::most() / ROW_COPIES * 1.25) as usize
+    (memory_budget::available() / ROW_COPIES * 1.25) as usize
 }
 
 /// Fails if a row of so many bytes and JSON values would not fit in memory.
-fn check_row_size(place: &Place, bytes: usize, values: usize) -> Result<(), DatasetError> {
+fn check_row_size(place: &RowLocation, bytes: usize, values: usize) -> Result<(), DatasetError> {
     let what = format_args!("{place}: a row of at least {bytes} bytes");
     let need = bytes as f64 * ROW_COPIES + values as f64 * 2.0 * memory_budget::PART_BYTES;
     memory_budget::check(need, what, "Mend or remove the row")

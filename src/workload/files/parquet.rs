@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use super::row::Row;
 use super::{Visit, check_row_size, unreadable};
-use crate::workload::{DatasetError, Place};
+use crate::workload::{DatasetError, RowLocation};
 
 /// The batch is small, because each row that is read ahead keeps its whole page in memory.
 const ROWS_AT_ONCE: usize = 16;
@@ -25,7 +25,7 @@ pub fn scan(path: &Arc<Path>, visit: Visit<'_>) -> Result<(), DatasetError> {
     let schema = reader.metadata().file_metadata().schema();
     let (read, unread): (Vec<_>, Vec<_>) =
         schema.get_fields().iter().cloned().partition(|column| is_readable(column));
-    let place = |number| Place { path: path.clone(), unit: "row", number };
+    let place = |number| RowLocation { path: path.clone(), unit: "row", number };
     // The crate decompresses a row before its size is known. So the mean row size of each row group
     // is checked first.
     let mut first = 1_u64;

@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 
 use super::number;
 use crate::record::{Nanos, Tokens};
-use crate::workload::{DatasetError, Place};
+use crate::workload::{DatasetError, RowLocation};
 
 /// The largest token count that a file may give.
 pub const MAX_TOKENS: f64 = 1e8;
@@ -18,7 +18,7 @@ const SHOWN_CHARACTERS: usize = 60;
 /// that has a value.
 #[derive(Debug)]
 pub struct Row {
-    pub place: Place,
+    pub place: RowLocation,
     pub columns: Map<String, Value>,
     /// Whether the row is from a CSV table, whose cells are all text even if they hold numbers or
     /// lists.
@@ -61,7 +61,7 @@ fn bytes_of_fields(fields: &Map<String, Value>) -> usize {
 
 impl Row {
     /// A row whose values have their own JSON types, unlike those of a CSV table.
-    pub fn new(place: Place, columns: Map<String, Value>) -> Self {
+    pub fn new(place: RowLocation, columns: Map<String, Value>) -> Self {
         Self { place, columns, is_from_table: false }
     }
 
@@ -164,7 +164,7 @@ impl Row {
     }
 
     /// Reads an id, which a file may give as text or as a number.
-    pub fn name(&self, names: &[&str]) -> Result<String, DatasetError> {
+    pub fn id(&self, names: &[&str]) -> Result<String, DatasetError> {
         match self.require(names)? {
             Value::String(name) if !name.is_empty() => Ok(name.clone()),
             Value::Number(number) => Ok(number.to_string().trim_end_matches(".0").to_owned()),
@@ -173,14 +173,14 @@ impl Row {
     }
 
     /// Reads an optional duration. `unit` is in seconds, so it is 0.001 for milliseconds.
-    pub fn span(&self, name: &str, unit: f64) -> Result<Option<Nanos>, DatasetError> {
-        let span = |value: &Value| {
+    pub fn duration(&self, name: &str, unit: f64) -> Result<Option<Nanos>, DatasetError> {
+        let duration = |value: &Value| {
             let number = value.as_f64().or_else(|| value.as_str()?.trim().parse().ok());
             let seconds = number.map(|it| it * unit).filter(|it| (0.0..=MAX_SECONDS).contains(it));
             let expected = "a number from zero up, without separators";
             seconds.map(Nanos::from_secs_f64).ok_or_else(|| self.wrong(&[name], expected))
         };
-        self.get(&[name]).map(span).transpose()
+        self.get(&[name]).map(duration).transpose()
     }
 
     /// Wraps an object from the column `name` as a row of its own, whose errors name this row's place.

@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::row::{Row, letters, same_name};
 use super::totals::{RowKind, Totals};
 use super::{NOT_UTF8, Visit, check_row_size, max_row_bytes, unreadable};
-use crate::workload::{DatasetError, Place};
+use crate::workload::{DatasetError, RowLocation};
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
 /// The code fence around a table that was copied from a chat or from Markdown.
@@ -27,7 +27,7 @@ pub fn scan(
     text: impl BufRead,
     wanted: &[&str],
     visit: Visit<'_>,
-) -> Result<Vec<Place>, DatasetError> {
+) -> Result<Vec<RowLocation>, DatasetError> {
     let longest = max_row_bytes();
     let mut text = io::BufReader::new(UnixLines { text, was_return: false }).take(longest as u64);
     let Header { line: header_line, separator, names, is_padded, is_fenced } =
@@ -39,7 +39,7 @@ pub fn scan(
     let mut record = ByteRecord::new();
     let is_read = Vec::from_iter(names.iter().map(|it| wanted.iter().any(|w| same_name(it, w))));
     let mut rows = TotalsFilter {
-        visit: |place: &Place, record: &ByteRecord| {
+        visit: |place: &RowLocation, record: &ByteRecord| {
             visit(&|| build(place, &names, record, is_padded))
         },
         totals: Totals::new(is_read.iter().copied()),
@@ -51,7 +51,7 @@ pub fn scan(
         let last_line = header_line + reader.position().line() - 1;
         let is_unclosed = record.as_slice().ends_with(END);
         let place =
-            Place::line(path, last_line.saturating_sub(inner_lines) + u64::from(is_unclosed));
+            RowLocation::line(path, last_line.saturating_sub(inner_lines) + u64::from(is_unclosed));
         let (text, _) = reader.get_mut().get_mut();
         if text.limit() == 0 {
             check_row_size(&place, longest, record.len())?;
@@ -96,7 +96,7 @@ fn find_header(
 ) -> Result<Header, DatasetError> {
     let mut is_fenced = false;
     for number in 1..=MAX_TITLE_LINES + 1 {
-        let (place, mut line) = (Place::line(path, number), Vec::new());
+        let (place, mut line) = (RowLocation::line(path, number), Vec::new());
         text.read_until(b'\n', &mut line).map_err(|cause| unreadable(path, cause))?;
         check_row_size(&place, line.len(), 0)?;
         if let Some((separator, names)) = split_header(&line, wanted) {
@@ -120,12 +120,12 @@ fn find_header(
 struct TotalsFilter<V> {
     visit: V,
     totals: Totals,
-    pending: Vec<(Place, ByteRecord, RowKind)>,
-    left_out: Vec<Place>,
+    pending: Vec<(RowLocation, ByteRecord, RowKind)>,
+    left_out: Vec<RowLocation>,
 }
 
-impl<V: FnMut(&Place, &ByteRecord) -> Result<(), DatasetError>> TotalsFilter<V> {
-    fn add(&mut self, place: Place, record: &ByteRecord) -> Result<(), DatasetError> {
+impl<V: FnMut(&RowLocation, &ByteRecord) -> Result<(), DatasetError>> TotalsFilter<V> {
+    fn add(&mut self, place: RowLocation, record: &ByteRecord) -> Result<(), DatasetError> {
         match self.totals.classify(record) {
             RowKind::Subtotal => {
                 self.totals.begin_group();
@@ -145,7 +145,7 @@ impl<V: FnMut(&Place, &ByteRecord) -> Result<(), DatasetError>> TotalsFilter<V> 
         Ok(())
     }
 
-    fn emit(&mut self, place: &Place, record: &ByteRecord) -> Result<(), DatasetError> {
+    fn emit(&mut self, place: &RowLocation, record: &ByteRecord) -> Result<(), DatasetError> {
         self.totals.add(record);
         (self.visit)(place, record)
     }
@@ -162,7 +162,7 @@ impl<V: FnMut(&Place, &ByteRecord) -> Result<(), DatasetError>> TotalsFilter<V> 
     }
 }
 
-fn ambiguous_total(place: &Place) -> DatasetError {
+fn ambiguous_total(place: &RowLocation) -> DatasetError {
     place.error(
         "the row may be a total or another summary of the rows above it, or a request. Remove it, or \
          if it is a request, move it to the top of the table",
@@ -195,7 +195,7 @@ fn split_header(line: &[u8], wanted: &[&str]) -> Option<(u8, Vec<String>)> {
 }
 
 fn build(
-    place: &Place,
+    place: &RowLocation,
     names: &[String],
     record: &ByteRecord,
     is_padded: bool,

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::number;
 use super::row::Row;
-use crate::workload::{DatasetError, Place};
+use crate::workload::{DatasetError, RowLocation};
 
 // The spellings that are read, for `strptime`. `docs/datasets.md` lists them for users.
 const CLEAR_DATES: &[&str] =
@@ -27,17 +27,17 @@ const UNCLEAR_YEAR: &str = "the year has only two digits, so it is unclear wheth
 const BILLION: i128 = 1_000_000_000;
 
 /// One row's timestamp.
-pub struct Moment {
+pub struct Timestamp {
     /// The time if the month comes first, if the day does, and if a two-digit year does. Each is in
     /// billionths of a second, or of a number's own unit, and is `None` if that order gives no valid
     /// date.
     readings: [Option<i128>; 3],
     /// The timestamp as the file has it, if it is a number and not a date.
     pub number: Option<f64>,
-    place: Place,
+    place: RowLocation,
 }
 
-impl Moment {
+impl Timestamp {
     pub fn of(row: &Row, names: &[&str]) -> Result<Self, DatasetError> {
         let (number, text) = match row.require(names)? {
             Value::String(text) => (number::timestamp(text), text.as_str()),
@@ -56,37 +56,37 @@ impl Moment {
 
 /// How long after the earliest timestamp each one is: in seconds for dates, and in their own unit
 /// for numbers.
-pub fn offsets(moments: &[Moment]) -> Result<Vec<f64>, DatasetError> {
-    let Some(first) = moments.first() else { return Ok(Vec::new()) };
-    if let Some(odd) = moments.iter().find(|m| m.number.is_some() != first.number.is_some()) {
+pub fn offsets(timestamps: &[Timestamp]) -> Result<Vec<f64>, DatasetError> {
+    let Some(first) = timestamps.first() else { return Ok(Vec::new()) };
+    if let Some(odd) = timestamps.iter().find(|m| m.number.is_some() != first.number.is_some()) {
         return Err(odd.place.error("the timestamps mix numbers and dates. Use one form"));
     }
     let read = |order: usize| {
-        let times = moments.iter().map(|moment| moment.readings[order].ok_or(moment));
+        let times = timestamps.iter().map(|timestamp| timestamp.readings[order].ok_or(timestamp));
         let times = times.collect::<Result<Vec<_>, _>>()?;
         let start = times.iter().min().copied().unwrap_or(0);
         Ok(times.into_iter().map(|time| (time - start) as f64 / 1e9).collect::<Vec<_>>())
     };
-    let unclear = |moment: &Moment| moment.place.error(UNCLEAR_DAY);
+    let unclear = |timestamp: &Timestamp| timestamp.place.error(UNCLEAR_DAY);
     let first_difference = |a: &[f64], b: &[f64]| {
-        a.iter().zip(b).zip(moments).find(|((a, b), _)| a != b).map(|(_, moment)| moment)
+        a.iter().zip(b).zip(timestamps).find(|((a, b), _)| a != b).map(|(_, timestamp)| timestamp)
     };
     let offsets = match (read(0), read(1)) {
         (Ok(a), Ok(b)) => first_difference(&a, &b).map_or(Ok(a), Err).map_err(unclear)?,
         (Ok(only), Err(_)) | (Err(_), Ok(only)) => only,
-        (Err(moment), Err(_)) => return Err(unclear(moment)),
+        (Err(timestamp), Err(_)) => return Err(unclear(timestamp)),
     };
     // A day that is taken for the year stretches a trace: 24-03-01 and 24-03-02 would lie a year
     // apart. So a trace that is shorter with the year first was most likely written that way.
     let length = |offsets: &[f64]| offsets.iter().copied().fold(0.0, f64::max);
     let year_first = read(2).ok().filter(|other| length(other) <= length(&offsets));
     match year_first.and_then(|other| first_difference(&other, &offsets)) {
-        Some(moment) => Err(moment.place.error(UNCLEAR_YEAR)),
+        Some(timestamp) => Err(timestamp.place.error(UNCLEAR_YEAR)),
         None => Ok(offsets),
     }
 }
 
-/// Reads a date with a time, in nanoseconds, in each of the orders of [`Moment::readings`].
+/// Reads a date with a time, in nanoseconds, in each of the orders of [`Timestamp::readings`].
 fn date_time(text: &str) -> Option<[Option<i128>; 3]> {
     let text = text.to_ascii_lowercase();
     let hour_at = text[..text.find(':')?].trim_end_matches(|c: char| c.is_ascii_digit()).len();

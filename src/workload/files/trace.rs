@@ -5,10 +5,10 @@ use std::path::PathBuf;
 
 use super::Source;
 use super::row::Row;
-use super::timestamp::{Moment, offsets};
+use super::timestamp::{Timestamp, offsets};
 use crate::protocol::Prompt;
 use crate::record::{Lengths, Nanos, Tokens};
-use crate::workload::memory_budget::{Growth, Largest};
+use crate::workload::memory_budget::{GrowthCheck, RequestMemory};
 use crate::workload::synthetic::TextMaker;
 use crate::workload::{
     DatasetError, Demand, Purpose, Ranges, Sample, Wanted, Words, Workload, WorkloadNote,
@@ -48,7 +48,7 @@ impl Columns<'_> {
 pub struct Trace<T> {
     pub rows: Vec<(Lengths, T)>,
     /// Each row's timestamp. The list is empty if the timestamps are not used.
-    pub moments: Vec<Moment>,
+    pub timestamps: Vec<Timestamp>,
     pub notes: Vec<WorkloadNote>,
     /// The replay's [`TraceSpec::speed`].
     speed: Option<f64>,
@@ -65,9 +65,10 @@ impl<T: Send + 'static> Trace<T> {
         mut read: impl FnMut(&Row) -> Result<Option<(Lengths, T)>, DatasetError>,
     ) -> Result<Self, DatasetError> {
         let source = Source::file(&spec.path, columns.input);
-        let (mut rows, mut moments) = (Vec::new(), Vec::new());
+        let (mut rows, mut timestamps) = (Vec::new(), Vec::new());
         let (mut total, mut tried, mut raised) = (0, 0, 0);
-        let (mut growth, entry_bytes) = (Growth::default(), size_of::<(Moment, Lengths, T)>());
+        let (mut growth, entry_bytes) =
+            (GrowthCheck::default(), size_of::<(Timestamp, Lengths, T)>());
         let totals = source.scan(&mut |build| {
             total += 1;
             if wanted == Wanted::Count(rows.len() as u64) {
@@ -76,7 +77,7 @@ impl<T: Send + 'static> Trace<T> {
             tried += 1;
             let row = build()?;
             let Some((Lengths { input, output }, rest)) = read(&row)? else { return Ok(()) };
-            moments.extend(spec.speed.map(|_| Moment::of(&row, columns.time)).transpose()?);
+            timestamps.extend(spec.speed.map(|_| Timestamp::of(&row, columns.time)).transpose()?);
             raised += u64::from(input.min(spec.output.unwrap_or(output)) == Tokens::ZERO);
             rows.push((spec.to_send(Lengths { input, output }), rest));
             growth.add(row.bytes(), rows.len(), entry_bytes)
@@ -93,7 +94,12 @@ impl<T: Send + 'static> Trace<T> {
             (skipped > 0).then_some(filtered),
             (raised > 0).then_some(WorkloadNote::TraceZeroLengths { rows: raised }),
         ];
-        Ok(Self { rows, moments, notes: notes.into_iter().flatten().collect(), speed: spec.speed })
+        Ok(Self {
+            rows,
+            timestamps,
+            notes: notes.into_iter().flatten().collect(),
+            speed: spec.speed,
+        })
     }
 
     /// Makes a workload that sends each row once, in order of time. `unit` is the seconds in one
@@ -104,7 +110,7 @@ impl<T: Send + 'static> Trace<T> {
         unit: Option<f64>,
         mut sample: impl FnMut(Lengths, T) -> Sample + Send + 'static,
     ) -> Result<Workload, DatasetError> {
-        let unit = match (self.moments.first().and_then(|moment| moment.number), unit) {
+        let unit = match (self.timestamps.first().and_then(|timestamp| timestamp.number), unit) {
             (Some(_), Some(unit)) => unit,
             (Some(EPOCH_MILLIS..), None) => {
                 self.notes.push(WorkloadNote::TraceInEpochMilliseconds);
@@ -113,7 +119,7 @@ impl<T: Send + 'static> Trace<T> {
             _ => 1.0,
         };
         let ranges = Ranges::spanning(self.rows.iter().map(|(lengths, _)| lengths.into()));
-        let times = offsets(&self.moments)?.into_iter();
+        let times = offsets(&self.timestamps)?.into_iter();
         let due = times.map(|time| Some(Nanos::from_secs_f64(time * unit / self.speed?)));
         let mut rows: Vec<_> = due.chain(std::iter::repeat(None)).zip(self.rows).collect();
         rows.sort_by_key(|(due_after, _)| *due_after);
@@ -157,7 +163,7 @@ pub fn synthetic<'a>(
     let words = Words::of(demand.tokenizer)?;
     let (specials, longest) = (words.added_specials, all.map(|lengths| lengths.input).max());
     let longest = longest.unwrap_or_default();
-    Largest::of(&words).with(1, longest).check(REMOVE_LONGEST)?;
+    RequestMemory::of(&words).with(1, longest).check(REMOVE_LONGEST)?;
     let mut text = TextMaker::new(words, demand.seeds.rng(Purpose::Text), longest);
     Ok(Box::new(move |lengths| {
         let own = (lengths.input - specials).max(Tokens(1));

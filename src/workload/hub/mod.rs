@@ -18,7 +18,7 @@ use serde_json::Value;
 
 use self::cache::{BRANCH, Cache};
 use self::client::Attempts;
-pub use self::dataset_files::{Part, find};
+pub use self::dataset_files::{SubsetAndSplit, find};
 use crate::net::ProxyError;
 
 const MAX_INFO_BYTES: u64 = 256 << 20;

@@ -37,7 +37,7 @@ pub fn tool_calls(message: &Value) -> &[Value] {
 }
 
 /// Puts a system prompt before `messages`, unless one of their system messages already holds it.
-pub fn open_with(system: Option<Value>, messages: &mut Vec<Value>) {
+pub fn prepend_system_message(system: Option<Value>, messages: &mut Vec<Value>) {
     let Some(system) = system else { return };
     let text = text_of(&system);
     let instructs =

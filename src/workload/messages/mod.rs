@@ -15,15 +15,17 @@ mod tests;
 mod tools;
 mod wrapping;
 
-pub use self::chat_form::{all_text_of, audio_part, open_with, text_of, tool_calls, url_part};
+pub use self::chat_form::{
+    all_text_of, audio_part, prepend_system_message, text_of, tool_calls, url_part,
+};
 pub use self::converter::{Converter, is_item};
 pub use self::parts::arguments_as_object;
-pub use self::prompts::{Shaper, Templating};
+pub use self::prompts::{PromptFormatter, Templating};
 pub use self::rows::{
     convert_messages, has_media, messages, refuse_omissions, refuse_placeholder, request_messages,
 };
 pub use self::tools::{convert_tool_fields, convert_tools, tool_name};
-pub use self::wrapping::{Wrapping, shaper};
+pub use self::wrapping::{Wrapping, formatter_for_flag};
 use crate::protocol::Dialect;
 
 /// The fields in which a request may have its system prompt, outside its messages.

@@ -26,7 +26,7 @@ pub struct Templating {
 }
 
 /// Makes samples from text or messages, and counts their tokens.
-pub struct Shaper {
+pub struct PromptFormatter {
     pub input: Input,
     pub api: Api,
     pub counter: Counter,
@@ -37,7 +37,7 @@ pub struct Shaper {
     pub notes: Vec<WorkloadNote>,
 }
 
-impl Shaper {
+impl PromptFormatter {
     pub fn new(templating: &Templating, demand: Demand<'_>) -> Result<Self, DatasetError> {
         let (input, variables) = (demand.input, templating.variables.clone());
         let is_needed = input == Input::Text && !templating.skip;

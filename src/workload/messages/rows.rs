@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::chat_form::open_with;
+use super::chat_form::prepend_system_message;
 use super::converter::{Converter, is_item};
 use super::{Api, SYSTEM_FIELDS};
 use crate::workload::DatasetError;
@@ -23,7 +23,10 @@ pub fn messages(row: &Row, names: &[&str], api: Api) -> Result<Vec<Value>, Datas
 pub fn request_messages(row: &Row, names: &[&str], api: Api) -> Result<Vec<Value>, DatasetError> {
     let mut messages = messages(row, names, api)?;
     let system = row.get(&SYSTEM_FIELDS).filter(|_| !messages.is_empty());
-    open_with(system.and_then(|it| Converter::new(api).system_message(it)), &mut messages);
+    prepend_system_message(
+        system.and_then(|it| Converter::new(api).system_message(it)),
+        &mut messages,
+    );
     Ok(messages)
 }
 

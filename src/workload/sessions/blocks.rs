@@ -14,7 +14,7 @@ use crate::workload::{Rng, Words};
 
 /// One message of synthetic text: some whole blocks, and then the start of one more.
 #[derive(Clone, Debug)]
-pub struct Span {
+pub struct BlockSpan {
     pub role: &'static str,
     /// Fixed text that comes before the blocks.
     pub marker: Option<Text>,
@@ -27,7 +27,7 @@ pub struct Span {
     pub tokens: Tokens,
 }
 
-/// Turns a [`Span`] into text.
+/// Turns a [`BlockSpan`] into text.
 #[derive(Clone, Debug)]
 pub struct BlockText {
     words: Arc<BlockWords>,
@@ -66,7 +66,7 @@ impl BlockText {
 
     /// Generates the span's text. If `opens` is set, it starts a message, and the space before its
     /// first word is left out.
-    pub fn text(&self, span: &Span, opens: bool) -> Text {
+    pub fn text(&self, span: &BlockSpan, opens: bool) -> Text {
         let room = span.tokens.as_f64() * self.words.mean_bytes * 1.05;
         let mut text = Vec::with_capacity(room as usize + 64);
         let blocks = span.hashes.iter().map(|hash| (hash, self.block));

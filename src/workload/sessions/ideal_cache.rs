@@ -51,7 +51,7 @@ enum Edge {
     /// The live reply to this step.
     Reply(usize),
     Said(MessageKey),
-    /// The hashes of whole blocks, the tail as in [`super::Span`], and the tokens of both.
+    /// The hashes of whole blocks, the tail as in [`super::BlockSpan`], and the tokens of both.
     Blocks(HashList, (u64, Tokens), Tokens),
 }
 

@@ -18,15 +18,15 @@ mod tests;
 
 use std::sync::Arc;
 
-pub use self::blocks::{BlockText, Span};
+pub use self::blocks::{BlockSpan, BlockText};
 pub use self::builder::{Orders, builder};
 pub use self::ideal_cache::IdealCache;
 pub use self::player::Play;
-pub use self::recorded::Scribe;
+pub use self::recorded::PartBuilder;
 pub use self::script::{
-    AfterFailure, CallPlace, Context, Cue, Extras, Gate, History, Part, Quote, Script, Step,
+    AfterFailure, BodyFields, Context, Cue, Gate, History, Part, Quote, Script, Step, ToolCallRef,
 };
-pub use self::source::{Pauses, Playing, ReplaySpec, SessionSource};
+pub use self::source::{Pauses, PlayPosition, ReplaySpec, SessionSource};
 use crate::record::{Failure, Instant, Outcome, Reply};
 
 /// The state machine of one running session. The engine tells it when a request has started or

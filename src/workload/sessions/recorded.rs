@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
-use super::script::{Extras, Part};
+use super::script::{BodyFields, Part};
 use crate::protocol::{Message, Text};
 use crate::workload::messages::{Api, all_text_of, convert_tool_fields};
 use crate::workload::tokenizer::Counter;
@@ -15,12 +15,12 @@ const ROLES: [&str; 4] = ["system", "developer", "user", "assistant"];
 /// Makes the parts of a script, and counts their tokens. The counts leave out the chat template's
 /// own tokens, which are not known here.
 #[derive(Clone, Default)]
-pub struct Scribe {
+pub struct PartBuilder {
     counter: Counter,
     pub api: Api,
 }
 
-impl Scribe {
+impl PartBuilder {
     pub fn new(demand: Demand<'_>) -> Self {
         Self { counter: demand.counter(), api: demand.api }
     }
@@ -48,9 +48,9 @@ impl Scribe {
     }
 
     /// Prepares a request's body fields. Tools in any vendor's form are converted and counted.
-    pub fn extras(&self, mut fields: Map<String, Value>) -> Result<Extras, DatasetError> {
+    pub fn extras(&self, mut fields: Map<String, Value>) -> Result<BodyFields, DatasetError> {
         convert_tool_fields(&mut fields, self.api);
         let overhead = self.counter.overhead(&fields)?;
-        Ok(Extras { fields: (!fields.is_empty()).then(|| Arc::new(fields)), overhead })
+        Ok(BodyFields { fields: (!fields.is_empty()).then(|| Arc::new(fields)), overhead })
     }
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
-use super::blocks::{BlockText, Span};
+use super::blocks::{BlockSpan, BlockText};
 use crate::protocol::{Message, Prompt};
 use crate::record::{Lengths, Nanos, Tokens};
 use crate::wire::request::unshared_bytes;
@@ -109,16 +109,16 @@ pub enum Part {
     ToolResult {
         message: Arc<Value>,
         tokens: Tokens,
-        call: CallPlace,
+        call: ToolCallRef,
     },
     /// Synthetic text for the blocks of a trace.
-    Blocks(Span),
+    Blocks(BlockSpan),
 }
 
 /// Identifies a tool call: it is the `nth` in the reply to `step`, for which `among` calls were
 /// recorded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct CallPlace {
+pub struct ToolCallRef {
     pub step: usize,
     pub nth: usize,
     pub among: usize,
@@ -146,7 +146,7 @@ pub struct Repeated {
 
 /// A request's own body fields, and the input tokens that are in none of its messages.
 #[derive(Clone, Default)]
-pub struct Extras {
+pub struct BodyFields {
     pub fields: Option<Arc<Map<String, Value>>>,
     pub overhead: Tokens,
 }
@@ -204,7 +204,7 @@ impl Step {
     }
 
     /// A step that sends `parts`, and waits for nothing.
-    pub fn saying(parts: Vec<Part>, output: Tokens, extras: Extras) -> Self {
+    pub fn new(parts: Vec<Part>, output: Tokens, extras: BodyFields) -> Self {
         Self { parts, output, fields: extras.fields, overhead: extras.overhead, ..Self::default() }
     }
 
@@ -282,7 +282,7 @@ impl Script {
     }
 
     /// Lets the session go on after a failure, as AIPerf does, unless some prompt holds a live reply.
-    pub fn going_on_if_it_can(self) -> Self {
+    pub fn continue_after_failure_if_possible(self) -> Self {
         let mut parts = self.steps.iter().flat_map(|step| &step.parts);
         match parts.any(|part| part.quoted().is_some()) {
             true => self,

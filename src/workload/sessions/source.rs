@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use super::script::Script;
 use crate::record::{Nanos, Tokens};
-use crate::workload::memory_budget::Growth;
+use crate::workload::memory_budget::GrowthCheck;
 use crate::workload::{DatasetError, Demand, Ranges, Sample, Wanted, Workload, WorkloadNote};
 
 const RULE: &str = "no request's input and output may exceed --max-context-length";
@@ -47,11 +47,11 @@ impl Pauses {
 
 /// Identifies one playing of a session, since a run may play a session several times.
 #[derive(Clone, Copy, Debug)]
-pub struct Playing {
+pub struct PlayPosition {
     /// How many sessions the run has started before this one.
     pub number: u64,
     /// The session's index among those that the [`SessionSource`] keeps.
-    pub place: usize,
+    pub index: usize,
     /// How many times all the kept sessions have been played before.
     pub pass: u64,
 }
@@ -68,7 +68,7 @@ pub struct SessionSource<T> {
     most_requests: usize,
     /// The largest [`Script::width`] of any kept session.
     width: usize,
-    growth: Growth,
+    growth: GrowthCheck,
     pub notes: Vec<WorkloadNote>,
 }
 
@@ -82,7 +82,7 @@ impl<T: Send + 'static> SessionSource<T> {
             ranges: None,
             most_requests: 0,
             width: 0,
-            growth: Growth::default(),
+            growth: GrowthCheck::default(),
             notes: Vec::new(),
         }
     }
@@ -125,7 +125,7 @@ impl<T: Send + 'static> SessionSource<T> {
     /// id.
     pub fn workload(
         self,
-        mut play: impl FnMut(&T, Playing) -> Sample + Send + 'static,
+        mut play: impl FnMut(&T, PlayPosition) -> Sample + Send + 'static,
     ) -> Result<Workload, DatasetError> {
         let Self { spec, kept, too_long: skipped, mut notes, .. } = self;
         let (path, count) = (spec.path.display().to_string(), kept.len() as u64);
@@ -140,8 +140,9 @@ impl<T: Send + 'static> SessionSource<T> {
         let may_repeat = spec.may_repeat && self.wanted != Wanted::All;
         let mut uses = HashMap::<String, u64>::new();
         let samples = (0..if may_repeat { u64::MAX } else { count }).map(move |number| {
-            let place = (number % count) as usize;
-            let mut sample = play(&kept[place], Playing { number, place, pass: number / count });
+            let index = (number % count) as usize;
+            let mut sample =
+                play(&kept[index], PlayPosition { number, index, pass: number / count });
             if let Some(name) = sample.script.as_mut().and_then(|script| script.name.as_mut()) {
                 match *uses.entry(name.clone()).and_modify(|nth| *nth += 1).or_insert(1) {
                     1 => {}

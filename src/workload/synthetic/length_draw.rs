@@ -4,7 +4,7 @@ use rand::RngExt;
 use rand::distr::weighted::WeightedIndex;
 use rand_distr::StandardNormal;
 
-use super::sequence_distribution::{LengthLaw, LengthPair, SequenceDistribution};
+use super::sequence_distribution::{LengthDistribution, LengthPair, SequenceDistribution};
 use crate::record::{Lengths, Tokens};
 use crate::workload::{Ranges, Rng};
 
@@ -44,7 +44,7 @@ fn lengths_at(pair: &LengthPair, [input, output]: [f64; 2]) -> Lengths {
 }
 
 /// The length at a z-score of `score`. For a log-normal length, the score applies to its logarithm.
-fn length_at(law: LengthLaw, score: f64) -> Tokens {
+fn length_at(law: LengthDistribution, score: f64) -> Tokens {
     let mean = law.mean.as_f64();
     let length = if law.is_log_normal {
         let variance = (law.deviation / mean).powi(2).ln_1p();

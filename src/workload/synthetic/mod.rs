@@ -8,6 +8,6 @@ mod text;
 pub use self::hash_list::HashList;
 pub use self::length_draw::LengthDraw;
 pub use self::sequence_distribution::{
-    LengthLaw, LengthPair, SequenceDistribution, deviation, parse,
+    LengthDistribution, LengthPair, SequenceDistribution, parse_deviation, parse_distribution,
 };
 pub use self::text::{OWN_WORDS, TextMaker, WordTable};

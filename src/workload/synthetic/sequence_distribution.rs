@@ -13,21 +13,21 @@ pub struct SequenceDistribution(pub Vec<LengthPair>);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct LengthPair {
-    pub input: LengthLaw,
-    pub output: LengthLaw,
+    pub input: LengthDistribution,
+    pub output: LengthDistribution,
     pub weight: f64,
 }
 
 /// The distribution of one length. A deviation of zero makes the length fixed.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct LengthLaw {
+pub struct LengthDistribution {
     pub mean: Tokens,
     /// The standard deviation of the length itself, in tokens, also when it is log-normal.
     pub deviation: f64,
     pub is_log_normal: bool,
 }
 
-impl LengthLaw {
+impl LengthDistribution {
     pub fn normal(mean: Tokens, deviation: f64) -> Self {
         Self { mean, deviation, is_log_normal: false }
     }
@@ -57,7 +57,7 @@ struct JsonPair {
 }
 
 /// Parses `256,128:70;4096,512:30`, or AIPerf's bracket or JSON spelling of the same.
-pub fn parse(text: &str) -> Parsed<SequenceDistribution> {
+pub fn parse_distribution(text: &str) -> Parsed<SequenceDistribution> {
     let plain: String = text.split_whitespace().collect();
     let items: Vec<_> = if plain.starts_with('{') {
         let json: JsonPairs =
@@ -81,7 +81,7 @@ pub fn parse(text: &str) -> Parsed<SequenceDistribution> {
 }
 
 /// Parses a standard deviation in tokens.
-pub fn deviation(text: &str) -> Parsed<f64> {
+pub fn parse_deviation(text: &str) -> Parsed<f64> {
     let number = values::finite(text).ok().filter(|number| (0.0..=1e8).contains(number));
     number.ok_or("give a number of tokens from 0 to 100000000".to_owned())
 }
@@ -93,20 +93,20 @@ fn pair(text: &str) -> Option<LengthPair> {
     Some(LengthPair { input: law(input)?, output: law(output)?, weight })
 }
 
-fn law(text: &str) -> Option<LengthLaw> {
+fn law(text: &str) -> Option<LengthDistribution> {
     let (mean, spread, is_log_normal) = match text.split('|').collect::<Vec<_>>()[..] {
         [mean] => (mean, "0", false),
         [mean, spread] | [mean, spread, "normal"] => (mean, spread, false),
         [mean, spread, LOG_NORMAL | "log-normal"] => (mean, spread, true),
         _ => return None,
     };
-    let (mean, deviation) = (values::tokens(mean).ok()?, deviation(spread).ok()?);
-    Some(LengthLaw { mean, deviation, is_log_normal })
+    let (mean, deviation) = (values::tokens(mean).ok()?, parse_deviation(spread).ok()?);
+    Some(LengthDistribution { mean, deviation, is_log_normal })
 }
 
 impl fmt::Display for SequenceDistribution {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let law = |LengthLaw { mean, deviation, is_log_normal }| match is_log_normal {
+        let law = |LengthDistribution { mean, deviation, is_log_normal }| match is_log_normal {
             true => format!("{mean}|{deviation}|{LOG_NORMAL}"),
             false if deviation > 0.0 => format!("{mean}|{deviation}"),
             false => mean.to_string(),
@@ -125,15 +125,18 @@ mod tests {
         let json = r#"{"pairs": [{"isl": 64, "isl_stddev": 2.5, "osl": 8, "prob": 70},
             {"isl": 9, "osl": 3, "osl_stddev": 1, "prob": 30}]}"#;
         for text in [json, "[(64|2.5, 8):70, (9,3|1):30]", "64|2.5,8:70%; 9,3|1:30; 1,1:0;"] {
-            assert_eq!(parse(text).unwrap().to_string(), "64|2.5,8:70;9,3|1:30");
+            assert_eq!(parse_distribution(text).unwrap().to_string(), "64|2.5,8:70;9,3|1:30");
         }
-        assert_eq!(parse("9|4|lognormal,2").unwrap().to_string(), "9|4|lognormal,2:1");
+        assert_eq!(parse_distribution("9|4|lognormal,2").unwrap().to_string(), "9|4|lognormal,2:1");
     }
 
     #[test]
     fn what_is_no_distribution_is_refused() {
         for text in ["", "9", "0,1", "9,9:0", "9,9:-1", "9|nan,9", "9|1|gamma,9", "9,9,9", "{}"] {
-            assert!(parse(text).unwrap_err().contains("INPUT,OUTPUT:WEIGHT"), "{text}");
+            assert!(
+                parse_distribution(text).unwrap_err().contains("INPUT,OUTPUT:WEIGHT"),
+                "{text}"
+            );
         }
     }
 }

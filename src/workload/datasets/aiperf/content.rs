@@ -11,7 +11,7 @@ use crate::protocol::Input;
 use crate::workload::DatasetError;
 use crate::workload::files::Row;
 use crate::workload::messages::{audio_part, url_part};
-use crate::workload::sessions::{Part, Scribe};
+use crate::workload::sessions::{Part, PartBuilder};
 
 pub const FIELDS: &[&str] =
     &["text", "texts", "image", "images", "audio", "audios", "video", "videos"];
@@ -64,12 +64,12 @@ impl Content {
     pub fn parts(
         self,
         role: &str,
-        scribe: &Scribe,
+        part_builder: &PartBuilder,
         input: Input,
     ) -> Result<Vec<Part>, DatasetError> {
         let content: Value = match (&self.texts[..], input) {
             (texts, Input::Batch) => {
-                return texts.iter().map(|it| scribe.text("user", it)).collect();
+                return texts.iter().map(|it| part_builder.text("user", it)).collect();
             }
             ([text], _) if self.media.is_empty() => text.as_str().into(),
             (texts, Input::Messages) => {
@@ -78,7 +78,7 @@ impl Content {
             }
             (texts, _) => texts.join("\n").into(),
         };
-        Ok(vec![scribe.message(json!({ "role": role, "content": content }))?])
+        Ok(vec![part_builder.message(json!({ "role": role, "content": content }))?])
     }
 }
 

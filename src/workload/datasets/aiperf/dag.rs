@@ -9,9 +9,9 @@ use serde_json::Value;
 use super::Loader;
 use crate::record::Nanos;
 use crate::workload::files::{Row, Source};
-use crate::workload::memory_budget::Growth;
+use crate::workload::memory_budget::GrowthCheck;
 use crate::workload::sessions::{Gate, History, Script, SessionSource, Step};
-use crate::workload::{DatasetError, Place, Workload, WorkloadNote, messages};
+use crate::workload::{DatasetError, RowLocation, Workload, WorkloadNote, messages};
 
 const ROW_FIELDS: &[&str] =
     &["session_id", "turns", "pre_session_spawns", "context_mode", "orchestrator"];
@@ -24,7 +24,7 @@ const MAX_DEPTH: u32 = 100;
 
 /// One row of the file.
 struct Conversation {
-    place: Place,
+    place: RowLocation,
     name: String,
     history: History,
     turns: Vec<Turn>,
@@ -56,7 +56,8 @@ struct Rows {
 }
 
 pub(super) fn load(loader: &mut Loader<'_>) -> Result<Workload, DatasetError> {
-    let (spec, mut rows, mut growth) = (&loader.spec.replay, Rows::default(), Growth::default());
+    let (spec, mut rows, mut growth) =
+        (&loader.spec.replay, Rows::default(), GrowthCheck::default());
     Source::file(&spec.path, &["session_id"]).scan(&mut |build| {
         let row = build()?;
         let conversation = Conversation::read(&row, loader)?;
@@ -72,7 +73,7 @@ pub(super) fn load(loader: &mut Loader<'_>) -> Result<Workload, DatasetError> {
             let mut script = Script { name: Some(root.name.clone()), ..Script::default() };
             rows.expand(root, Start::default(), &mut script.steps, &mut 0);
             let bytes = size_of_val(&*script.steps);
-            sessions.offer(script.going_on_if_it_can(), bytes, |script| script)?;
+            sessions.offer(script.continue_after_failure_if_possible(), bytes, |script| script)?;
         }
     }
     let turns = rows.all.iter().map(|row| row.unreached).sum();
@@ -121,7 +122,7 @@ impl Conversation {
             pre_session_spawns.iter().map(|name| name_in(row, "pre_session_spawns", name));
         let pre_session_spawns = pre_session_spawns.collect::<Result<_, _>>()?;
         let (place, name, unreached) =
-            (row.place.clone(), row.name(&["session_id"])?, given.len() - turns.len());
+            (row.place.clone(), row.id(&["session_id"])?, given.len() - turns.len());
         Ok(Self { place, name, history, turns, pre_session_spawns, unreached })
     }
 
@@ -132,11 +133,11 @@ impl Conversation {
 }
 
 fn step_of(turn: &Row, tools: Option<&Value>, loader: &Loader<'_>) -> Result<Step, DatasetError> {
-    let messages = messages::messages(turn, &["messages"], loader.scribe.api)?;
+    let messages = messages::messages(turn, &["messages"], loader.part_builder.api)?;
     if messages.is_empty() {
         return Err(turn.wrong(&["messages"], "at least one message"));
     }
-    let parts = loader.scribe.messages(messages)?;
+    let parts = loader.part_builder.messages(messages)?;
     let fields = [("model", turn.get(&["model"])), ("tools", tools)].into_iter();
     let fields = fields.filter_map(|(name, value)| Some((name.to_owned(), value?.clone())));
     loader.step(turn, parts, fields.collect())

@@ -17,7 +17,7 @@ use super::{Dataset, FlagError, ImpliedBackend, Properties, Setup, inputs};
 use crate::protocol::Input;
 use crate::record::{Nanos, Tokens};
 use crate::workload::files::{Row, Source, field, same_name};
-use crate::workload::sessions::{Part, Pauses, ReplaySpec, Scribe, Step};
+use crate::workload::sessions::{Part, PartBuilder, Pauses, ReplaySpec, Step};
 use crate::workload::{DatasetError, Demand, Workload, WorkloadNote};
 
 const MILLISECOND: f64 = 1e-3;
@@ -43,7 +43,7 @@ enum Layout {
 }
 
 #[derive(Clone, Debug)]
-pub struct AiperfSpec {
+pub struct AiperfFile {
     layout: Layout,
     replay: ReplaySpec,
     /// Each session starts at its own timestamp.
@@ -52,7 +52,7 @@ pub struct AiperfSpec {
     block: Tokens,
 }
 
-impl Dataset for AiperfSpec {
+impl Dataset for AiperfFile {
     fn names() -> &'static [&'static str] {
         Layout::VARIANTS
     }
@@ -109,8 +109,8 @@ impl Dataset for AiperfSpec {
     }
 
     fn load(&self, demand: Demand<'_>) -> Result<Workload, DatasetError> {
-        let scribe = Scribe::new(demand);
-        let mut loader = Loader { spec: self, demand, scribe, unused: BTreeSet::new() };
+        let part_builder = PartBuilder::new(demand);
+        let mut loader = Loader { spec: self, demand, part_builder, unused: BTreeSet::new() };
         let mut workload = match self.layout {
             Layout::RandomPool => pool::load(&mut loader),
             Layout::Dag => dag::load(&mut loader),
@@ -138,9 +138,9 @@ fn first_row_has(path: &Path, name: &str) -> Option<bool> {
 
 /// What the readers of all layouts share while they load a file.
 struct Loader<'a> {
-    spec: &'a AiperfSpec,
+    spec: &'a AiperfFile,
     demand: Demand<'a>,
-    scribe: Scribe,
+    part_builder: PartBuilder,
     /// The names of the rows' fields that tokenwire does not use, for a note.
     unused: BTreeSet<String>,
 }
@@ -173,11 +173,11 @@ impl Loader<'_> {
         // A recorded reply may have been empty, but zero would send no limit at all.
         let limit = self.spec.replay.output.or(limit.map(|limit| limit.max(Tokens(1))));
         body.columns.retain(|name, _| !LIMITS.contains(&name.as_str()));
-        Ok(Step::saying(parts, limit.unwrap_or_default(), self.scribe.extras(body.columns)?))
+        Ok(Step::new(parts, limit.unwrap_or_default(), self.part_builder.extras(body.columns)?))
     }
 
     /// Returns the pause before a turn.
     fn delay(&self, row: &Row) -> Result<Nanos, DatasetError> {
-        Ok(self.spec.replay.pauses.of(row.span("delay", MILLISECOND)?.unwrap_or_default()))
+        Ok(self.spec.replay.pauses.of(row.duration("delay", MILLISECOND)?.unwrap_or_default()))
     }
 }

@@ -6,7 +6,7 @@ use super::Loader;
 use super::content::{Content, FIELDS};
 use crate::record::{Lengths, Tokens};
 use crate::workload::files::{self, Source};
-use crate::workload::memory_budget::Growth;
+use crate::workload::memory_budget::GrowthCheck;
 use crate::workload::sessions::{Part, Script, Step};
 use crate::workload::{DatasetError, Purpose, Ranges, Reuse, Sample, Workload};
 
@@ -16,10 +16,11 @@ const MAX_REMEMBERED_PROMPTS: u64 = 100_000;
 
 pub(super) fn load(loader: &mut Loader<'_>) -> Result<Workload, DatasetError> {
     let Loader { spec, demand, .. } = *loader;
-    let (path, scribe, input) = (&spec.replay.path, loader.scribe.clone(), demand.input);
+    let (path, part_builder, input) =
+        (&spec.replay.path, loader.part_builder.clone(), demand.input);
     let paths = if path.is_dir() { files::json_files_in(path)? } else { vec![path.clone()] };
     let (mut pools, mut growth, extras) =
-        (Vec::new(), Growth::default(), scribe.extras(Default::default())?);
+        (Vec::new(), GrowthCheck::default(), part_builder.extras(Default::default())?);
     let (mut least, mut most) = (extras.overhead, extras.overhead);
     let mut notes = Vec::new();
     for path in &paths {
@@ -28,7 +29,7 @@ pub(super) fn load(loader: &mut Loader<'_>) -> Result<Workload, DatasetError> {
             let row = build()?;
             loader.note_unused(&row, &[FIELDS, &["type"]]);
             let content = Content::of(&row, input)?;
-            let parts = content.clone().parts("user", &scribe, input)?;
+            let parts = content.clone().parts("user", &part_builder, input)?;
             lengths.push(parts.iter().map(Part::tokens).sum::<Tokens>());
             let bytes = row.bytes() + content.media.iter().map(files::bytes_of).sum::<usize>();
             pool.push((content, parts));
@@ -52,12 +53,12 @@ pub(super) fn load(loader: &mut Loader<'_>) -> Result<Workload, DatasetError> {
             _ => {
                 let texts = drawn.iter().flat_map(|(it, _)| it.texts.clone()).collect();
                 let media = drawn.iter().flat_map(|(it, _)| it.media.clone()).collect();
-                Content { texts, media }.parts("user", &scribe, input).ok()?
+                Content { texts, media }.parts("user", &part_builder, input).ok()?
             }
         };
         let starts_anew = number % MAX_REMEMBERED_PROMPTS == 0 && pools.len() > 1;
         let reuse = if starts_anew { Reuse::MessagesAfresh } else { Reuse::Messages };
-        let steps = vec![Step::saying(parts, output, extras.clone())];
+        let steps = vec![Step::new(parts, output, extras.clone())];
         Some(Sample { reuse, ..Sample::playing(Script { steps, ..Script::default() }) })
     });
     Ok(Workload { notes, ..Workload::endless(samples, ranges) })

@@ -11,9 +11,9 @@ use crate::protocol::Input;
 use crate::record::{Nanos, Tokens, digest};
 use crate::workload::datasets::timed_trace;
 use crate::workload::files::{Row, Source, bytes_of, same_name};
-use crate::workload::memory_budget::{self, COPIES, Growth};
+use crate::workload::memory_budget::{self, COPIES, GrowthCheck};
 use crate::workload::messages::{self, Api, SYSTEM_FIELDS};
-use crate::workload::sessions::{BlockText, History, Part, Script, SessionSource, Span, Step};
+use crate::workload::sessions::{BlockSpan, BlockText, History, Part, Script, SessionSource, Step};
 use crate::workload::{DatasetError, Sample, Wanted, Words, Workload, WorkloadNote};
 
 const ID: &[&str] = &["session_id"];
@@ -46,7 +46,7 @@ struct Reader<'a, 'b> {
     index_by_name: HashMap<String, usize>,
     /// How many turns have been read, over all sessions.
     turns: u64,
-    growth: Growth,
+    growth: GrowthCheck,
 }
 
 pub(super) fn load(loader: &mut Loader<'_>) -> Result<Workload, DatasetError> {
@@ -70,7 +70,8 @@ pub(super) fn load(loader: &mut Loader<'_>) -> Result<Workload, DatasetError> {
         (SessionSource::new(&spec.replay, demand), Vec::new(), None);
     for Chain { script, timestamp, .. } in chains {
         if !sessions.is_full() {
-            let script = Script { blocks: blocks.clone(), ..script }.going_on_if_it_can();
+            let script =
+                Script { blocks: blocks.clone(), ..script }.continue_after_failure_if_possible();
             sessions.offer(script, 0, |script| {
                 let due =
                     timestamp.map(|at| spec.replay.pauses.scaled(at - *first.get_or_insert(at)));
@@ -90,7 +91,7 @@ pub(super) fn load(loader: &mut Loader<'_>) -> Result<Workload, DatasetError> {
 
 impl Reader<'_, '_> {
     fn add_row(&mut self, row: &Row) -> Result<(), DatasetError> {
-        let name = row.optional(ID, Row::name)?;
+        let name = row.optional(ID, Row::id)?;
         let known = name.as_ref().and_then(|name| self.index_by_name.get(name)).copied();
         let place = known.unwrap_or(self.chains.len());
         if self.max_sessions == Some(place as u64) {
@@ -139,7 +140,7 @@ impl Reader<'_, '_> {
             let content = Content::of(row, demand.input)?;
             let media = content.media.iter().map(bytes_of).sum();
             self.growth.add(media, self.turns as usize, 0)?;
-            (content.parts(role, &self.loader.scribe, demand.input)?, Map::new())
+            (content.parts(role, &self.loader.part_builder, demand.input)?, Map::new())
         };
         self.growth.add(row.bytes(), self.turns as usize, size_of::<Step>())?;
         let Chain { script, history, timestamp, latest, system_prompt } = &mut self.chains[place];
@@ -150,7 +151,7 @@ impl Reader<'_, '_> {
         }
         let parts = std::mem::take(system_prompt).into_iter().chain(parts).collect();
         let mut step = self.loader.step(row, parts, fields)?;
-        let own_time = row.span("timestamp", MILLISECOND)?.filter(|_| spec.is_timed);
+        let own_time = row.duration("timestamp", MILLISECOND)?.filter(|_| spec.is_timed);
         let Some(before) = steps.len().checked_sub(1) else {
             if spec.is_timed && own_time.is_none() {
                 let cause = "the session has no timestamp. Add one, or --no-self-timed";
@@ -176,9 +177,10 @@ impl Reader<'_, '_> {
         row.require(&MOONCAKE_FIELDS)?;
         match MOONCAKE_FIELDS.map(|name| row.get(&[name]).is_some()) {
             [true, false, false, false] => Ok((vec![self.blocks(row)?], Map::new())),
-            [false, true, false, false] => {
-                Ok((vec![self.loader.scribe.text("user", row.text(&["text_input"])?)?], Map::new()))
-            }
+            [false, true, false, false] => Ok((
+                vec![self.loader.part_builder.text("user", row.text(&["text_input"])?)?],
+                Map::new(),
+            )),
             [false, false, true, false] => {
                 let tools = row.get(&["tools"]).map(|tools| ("tools".to_owned(), tools.clone()));
                 Ok((self.messages(row)?, tools.into_iter().collect()))
@@ -187,13 +189,13 @@ impl Reader<'_, '_> {
                 let mut body =
                     row.inner("payload", row.object(&["payload"], BODY_FIELDS)?.into())?;
                 if body.get(&["prompt"]).is_some() {
-                    let part = self.loader.scribe.text("user", body.text(&["prompt"])?)?;
+                    let part = self.loader.part_builder.text("user", body.text(&["prompt"])?)?;
                     body.columns.retain(|name, _| name != "prompt" && name != "messages");
                     return Ok((vec![part], body.columns));
                 }
                 // For Anthropic's own API, the system prompt stays a body field, which keeps its
                 // `cache_control` marks.
-                let own = (self.loader.scribe.api == Api::Anthropic)
+                let own = (self.loader.part_builder.api == Api::Anthropic)
                     .then(|| body.columns.shift_remove("system"));
                 let parts = self.messages(&body)?;
                 let read = [MESSAGES, &SYSTEM_FIELDS].concat();
@@ -208,12 +210,12 @@ impl Reader<'_, '_> {
     }
 
     fn messages(&self, row: &Row) -> Result<Vec<Part>, DatasetError> {
-        match messages::request_messages(row, MESSAGES, self.loader.scribe.api)? {
+        match messages::request_messages(row, MESSAGES, self.loader.part_builder.api)? {
             _ if self.loader.demand.input != Input::Messages => {
                 Err(row.place.error("the row holds messages. Use --backend openai-chat"))
             }
             messages if messages.is_empty() => Err(row.wrong(MESSAGES, "at least one message")),
-            messages => self.loader.scribe.messages(messages),
+            messages => self.loader.part_builder.messages(messages),
         }
     }
 
@@ -230,6 +232,6 @@ impl Reader<'_, '_> {
         let rest = tokens - Tokens(whole * self.loader.spec.block.0);
         let tail = (hashes.get(whole).unwrap_or(digest(("turn", self.turns))), rest);
         let hashes = hashes.slice(0..whole);
-        Ok(Part::Blocks(Span { role: "user", marker: None, hashes, tail, tokens }))
+        Ok(Part::Blocks(BlockSpan { role: "user", marker: None, hashes, tail, tokens }))
     }
 }

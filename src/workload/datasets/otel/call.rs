@@ -11,8 +11,8 @@ use crate::protocol::Message;
 use crate::record::{Nanos, Tokens, digest};
 use crate::workload::files::MAX_TOKENS;
 use crate::workload::messages::{self, Converter, text_of, tool_calls, tool_name};
-use crate::workload::sessions::{Extras, Part, Scribe};
-use crate::workload::{DatasetError, Place};
+use crate::workload::sessions::{BodyFields, Part, PartBuilder};
+use crate::workload::{DatasetError, RowLocation};
 
 const CHARACTERS_PER_TOKEN: usize = 4;
 /// A forced tool call gets this many times its recorded length as its limit, and at least the number
@@ -26,7 +26,7 @@ const MISSING_INPUT_MARGIN: Tokens = Tokens(500);
 
 /// A call to a model, as one span or several merged spans recorded it.
 pub struct Call {
-    pub place: Place,
+    pub place: RowLocation,
     pub session: SessionKey,
     pub trace: u64,
     pub id: Option<SpanId>,
@@ -43,7 +43,7 @@ pub struct Call {
     pub reply: String,
     /// The ids of the recorded reply's tool calls.
     pub call_ids: Vec<String>,
-    pub extras: Extras,
+    pub extras: BodyFields,
     /// The types of the parts and tools that cannot be sent.
     pub omitted: Vec<String>,
     /// The input tokens that the span's usage reports.
@@ -76,17 +76,17 @@ pub enum Role {
 #[derive(Default)]
 pub struct Messages {
     pub all: Vec<RecordedMessage>,
-    scribe: Scribe,
+    part_builder: PartBuilder,
     /// Each message's index in `all`, by the digest of its JSON.
     places: HashMap<u64, usize>,
     /// The body fields, by the digest of their JSON.
-    extras: HashMap<u64, Extras>,
+    extras: HashMap<u64, BodyFields>,
     new_bytes: usize,
 }
 
 impl Messages {
-    pub fn new(scribe: Scribe) -> Self {
-        Self { scribe, ..Self::default() }
+    pub fn new(part_builder: PartBuilder) -> Self {
+        Self { part_builder, ..Self::default() }
     }
 
     /// Roughly how much memory the messages have added since the last call.
@@ -112,16 +112,16 @@ impl Messages {
         };
         self.new_bytes += 2 * json.len();
         self.places.insert(digest(&json), self.all.len());
-        self.all.push(RecordedMessage { part: self.scribe.message(message)?, role });
+        self.all.push(RecordedMessage { part: self.part_builder.message(message)?, role });
         Ok(self.all.len() - 1)
     }
 
-    fn extras_of(&mut self, fields: Map<String, Value>) -> Result<Extras, DatasetError> {
+    fn extras_of(&mut self, fields: Map<String, Value>) -> Result<BodyFields, DatasetError> {
         let key = digest(Value::from(fields.clone()).to_string());
         if let Some(known) = self.extras.get(&key) {
             return Ok(known.clone());
         }
-        Ok(self.extras.entry(key).or_insert(self.scribe.extras(fields)?).clone())
+        Ok(self.extras.entry(key).or_insert(self.part_builder.extras(fields)?).clone())
     }
 }
 
@@ -142,13 +142,13 @@ impl Call {
             return Err(span.error("a message has no role. Give each one"));
         }
         input.iter_mut().for_each(remove_cache_marks);
-        let mut converter = Converter::new(known.scribe.api);
+        let mut converter = Converter::new(known.part_builder.api);
         let system = system_prompt(span).and_then(|prompt| converter.system_message(&prompt));
         let mut input = converter.convert(input);
-        messages::open_with(system, &mut input);
+        messages::prepend_system_message(system, &mut input);
         let mut omitted = std::mem::take(&mut converter.omitted);
         let (reply, [start, end]) = (reply_of(span, &mut converter), span.times()?);
-        let fields = tool_fields(span, &reply, known.scribe.api, &mut omitted)?;
+        let fields = tool_fields(span, &reply, known.part_builder.api, &mut omitted)?;
         omitted.sort_unstable();
         omitted.dedup();
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::call::{Call, Messages, RecordedMessage, Role};
 use crate::workload::sessions::{
-    AfterFailure, CallPlace, Context, Cue, Gate, Part, Quote, ReplaySpec, Script, Step,
+    AfterFailure, Context, Cue, Gate, Part, Quote, ReplaySpec, Script, Step, ToolCallRef,
 };
 
 /// Builds the script of one session from its `calls`, which are in the order of their starts.
@@ -49,7 +49,7 @@ impl Graph<'_> {
         let part = |at| self.part(nth, at, context);
         let parts = (kept..call.messages.len()).map(part).collect();
         let limit = spec.output.unwrap_or(call.limit());
-        let step = Step { gate, context, ..Step::saying(parts, limit, call.extras.clone()) };
+        let step = Step { gate, context, ..Step::new(parts, limit, call.extras.clone()) };
         self.assign_agent(nth, step, predecessors.last().copied())
     }
 
@@ -121,7 +121,7 @@ impl Graph<'_> {
                 };
                 (0..at).rev().find_map(with_its_call).and_then(|(before, place, among)| {
                     let step = self.source(nth, before, context)?;
-                    let call = CallPlace { step, nth: place, among };
+                    let call = ToolCallRef { step, nth: place, among };
                     Some(Part::ToolResult { message: json?, tokens, call })
                 })
             }

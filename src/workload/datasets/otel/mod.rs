@@ -1,11 +1,11 @@
 //! The `otel_trace` dataset: the calls to models in OpenTelemetry traces, by the GenAI conventions.
 
 mod call;
+mod duplicates;
 mod graph;
 mod spans;
 #[cfg(test)]
 mod tests;
-mod twins;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -16,8 +16,8 @@ use super::{Dataset, FlagError, ImpliedBackend, Properties, Setup, inputs};
 use crate::protocol::Input;
 use crate::record::{Nanos, Tokens};
 use crate::workload::files::{self, Source};
-use crate::workload::memory_budget::Growth;
-use crate::workload::sessions::{ReplaySpec, Scribe, SessionSource};
+use crate::workload::memory_budget::GrowthCheck;
+use crate::workload::sessions::{PartBuilder, ReplaySpec, SessionSource};
 use crate::workload::{DatasetError, Demand, Wanted, Workload, WorkloadNote};
 
 /// The default of `--trace-idle-gap-cap-seconds`.
@@ -64,7 +64,7 @@ fn load(spec: &ReplaySpec, demand: Demand<'_>) -> Result<Workload, DatasetError>
     // With a context limit, it is not known beforehand how many sessions will be left out.
     let mut wanted = if spec.context_limit.is_some() { Wanted::All } else { demand.wanted };
     let (sessions, Gathered { messages, without_messages, repeats, .. }) = loop {
-        let mut gathered = Gathered::read(&paths, Scribe::new(demand), wanted)?;
+        let mut gathered = Gathered::read(&paths, PartBuilder::new(demand), wanted)?;
         let sessions = gathered.take_sessions()?;
         match (demand.wanted, wanted) {
             // Some of the traces that were read held only duplicate records of other traces' calls.
@@ -131,12 +131,16 @@ struct Gathered {
     repeats: u64,
     /// Some calls were passed over, because their sessions were not wanted.
     has_skipped: bool,
-    growth: Growth,
+    growth: GrowthCheck,
 }
 
 impl Gathered {
-    fn read(paths: &[PathBuf], scribe: Scribe, wanted: Wanted) -> Result<Self, DatasetError> {
-        let mut gathered = Self { messages: Messages::new(scribe), ..Self::default() };
+    fn read(
+        paths: &[PathBuf],
+        part_builder: PartBuilder,
+        wanted: Wanted,
+    ) -> Result<Self, DatasetError> {
+        let mut gathered = Self { messages: Messages::new(part_builder), ..Self::default() };
         let mut rows = 0;
         Source { paths, columns: &[] }.scan(&mut |build| {
             rows += 1;
@@ -148,7 +152,7 @@ impl Gathered {
     /// Returns the sessions, with one record of each call.
     fn take_sessions(&mut self) -> Result<Vec<Vec<Call>>, DatasetError> {
         let recorded = self.calls.len();
-        let calls = twins::merged(std::mem::take(&mut self.calls), &self.parents);
+        let calls = duplicates::merged(std::mem::take(&mut self.calls), &self.parents);
         self.repeats = (recorded - calls.len()) as u64;
         by_session(calls)
     }

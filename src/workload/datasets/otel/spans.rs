@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 
 use crate::record::{Nanos, digest};
 use crate::workload::files::{Row, field};
-use crate::workload::{DatasetError, Place};
+use crate::workload::{DatasetError, RowLocation};
 
 /// The values of `gen_ai.operation.name` that mark a call to a model.
 const MODEL_OPERATIONS: [&str; 3] = ["chat", "generate_content", "text_completion"];
@@ -40,7 +40,7 @@ pub struct ResponseId {
 
 /// One OpenTelemetry span, in either form.
 pub struct Span {
-    pub place: Place,
+    pub place: RowLocation,
     pub session: SessionKey,
     /// The digest of the trace's id. A row of the plain form that has no id uses its row number.
     pub trace: u64,
@@ -58,7 +58,7 @@ pub struct Span {
 
 /// Reads the spans in the `nth` row of the files.
 pub fn of(mut row: Row, nth: u64) -> Result<Vec<Span>, DatasetError> {
-    let name = row.optional(&["trace_id"], Row::name)?;
+    let name = row.optional(&["trace_id"], Row::id)?;
     if row.get(&["spans"]).is_some() {
         let session = SessionKey { row: Some(nth), name, is_conversation: false };
         let spans = take_rows(&mut row, "spans")?.into_iter();
@@ -108,7 +108,7 @@ impl Span {
             Some(Value::Array(pairs)) => plain_pairs(pairs),
             _ => Map::new(),
         };
-        let text = |name| span.optional(&[name], Row::name).ok().flatten();
+        let text = |name| span.optional(&[name], Row::id).ok().flatten();
         let times = [["start_time", "startTimeUnixNano"], ["end_time", "endTimeUnixNano"]];
         let session = session(&span, &attributes);
         let trace = match (session.row, &session.name) {

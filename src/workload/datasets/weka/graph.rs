@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::WekaSpec;
+use super::WekaTrace;
 use super::chains::{TIME_TOLERANCE, chains};
 use super::trace::{Call, List, SubAgent, Trace};
 use crate::record::Nanos;
@@ -32,7 +32,7 @@ struct Branch<'a> {
     join: Option<usize>,
 }
 
-pub fn nodes<'a>(trace: &'a Trace, spec: &WekaSpec) -> Vec<Node<'a>> {
+pub fn nodes<'a>(trace: &'a Trace, spec: &WekaTrace) -> Vec<Node<'a>> {
     let agents = trace.lists.iter().flat_map(|list| {
         let calls_of =
             |chain: Vec<usize>| Vec::from_iter(chain.iter().map(|nth| &list.calls[*nth]));
@@ -74,7 +74,7 @@ fn share_starts(branches: &mut [Branch<'_>]) {
 
 struct Graph<'a, 's> {
     clock: Clock,
-    spec: &'s WekaSpec,
+    spec: &'s WekaTrace,
     nodes: Vec<Node<'a>>,
     agents: u32,
 }
@@ -142,7 +142,7 @@ struct Clock {
 }
 
 impl Clock {
-    fn new(trace: &Trace, spec: &WekaSpec) -> Self {
+    fn new(trace: &Trace, spec: &WekaTrace) -> Self {
         let longest = spec.replay.pauses.longest.unwrap_or(Nanos::MAX);
         let mut starts = Vec::from_iter(trace.calls().map(|call| (call.start, Nanos::ZERO)));
         starts.sort_unstable();

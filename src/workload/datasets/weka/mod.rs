@@ -26,10 +26,10 @@ use crate::protocol::{Input, Text};
 use crate::record::values::{self, Tag};
 use crate::record::{Tokens, digest};
 use crate::workload::files::{self, Source};
-use crate::workload::hub::{self, Part};
+use crate::workload::hub::{self, SubsetAndSplit};
 use crate::workload::memory_budget::{self, COPIES};
 use crate::workload::sessions::{
-    AfterFailure, BlockText, Playing, ReplaySpec, Script, SessionSource,
+    AfterFailure, BlockText, PlayPosition, ReplaySpec, Script, SessionSource,
 };
 use crate::workload::tokenizer::{ChatTemplate, Counter};
 use crate::workload::{DatasetError, Demand, Purpose, Sample, Words, Workload, WorkloadNote};
@@ -68,10 +68,10 @@ pub enum Scenario {
 }
 
 #[derive(Clone, Debug)]
-pub struct WekaSpec {
+pub struct WekaTrace {
     replay: ReplaySpec,
     /// The subset and split, if the traces are a data set on the hub.
-    part: Part,
+    part: SubsetAndSplit,
     /// Multiplies all lengths, by way of the block size.
     length_scale: f64,
     uses_think_time: bool,
@@ -108,14 +108,14 @@ impl AgentX {
 
 /// Turns a trace into a script each time that it is played.
 struct Player {
-    spec: WekaSpec,
+    spec: WekaTrace,
     text: BlockText,
     counter: Counter,
     text_seed: u64,
     must_alternate: bool,
 }
 
-impl Dataset for WekaSpec {
+impl Dataset for WekaTrace {
     fn names() -> &'static [&'static str] {
         &["weka_trace"]
     }
@@ -156,7 +156,7 @@ impl Dataset for WekaSpec {
         let (mut orphans, mut blocks, mut repeated) = (0, 0, 0);
         Source { paths: &paths, columns: &[] }.scan_json(&mut |place, json| {
             let trace = Trace::read(place, json)?;
-            let script = player.script(&trace, Playing { number: 0, place: 0, pass: 0 }, None);
+            let script = player.script(&trace, PlayPosition { number: 0, index: 0, pass: 0 }, None);
             let longest = script.expected_lengths().iter().map(|it| it.0.input).max();
             let (tokens, bytes) = (longest.unwrap_or_default().as_f64(), trace.bytes());
             if self.replay.context_limit.is_none_or(|limit| tokens <= limit.as_f64()) {
@@ -206,7 +206,7 @@ impl Player {
     }
 
     /// Builds the script of one playing. `start` is the share of the trace's time that is skipped.
-    fn script(&self, trace: &Trace, playing: Playing, start: Option<f64>) -> Script {
+    fn script(&self, trace: &Trace, playing: PlayPosition, start: Option<f64>) -> Script {
         let block = self.block(trace);
         // AgentX plays a trace's own text again, and marks each playing after its system prompt.
         let is_marked = self.spec.agentx.is_some();
@@ -228,9 +228,9 @@ impl Player {
         let start = start.map(|share| Start::new(&nodes, share));
         let sent = start.as_ref().map_or_else(|| (0..nodes.len()).collect(), Start::sent);
         style.mark_repeats(&mut nodes, sent);
-        let own = if is_marked { playing.place as u64 } else { playing.number };
+        let own = if is_marked { playing.index as u64 } else { playing.number };
         let whole = Script {
-            name: Some(trace.name.clone().unwrap_or_else(|| format!("trace-{}", playing.place))),
+            name: Some(trace.name.clone().unwrap_or_else(|| format!("trace-{}", playing.index))),
             steps: nodes.into_iter().map(|node| node.step).collect(),
             after_failure: match self.spec.agentx {
                 Some(_) => AfterFailure::GoOnUnlessTooLong,

@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use super::graph::Node;
 use crate::protocol::Text;
 use crate::record::Tokens;
-use crate::workload::sessions::{Context, Part, Span};
+use crate::workload::sessions::{BlockSpan, Context, Part};
 use crate::workload::synthetic::HashList;
 
 const SYSTEM: &str = "system";
@@ -153,7 +153,7 @@ impl Style {
         let blocks = Tokens((end - start) * self.block.0);
         let tokens = blocks + tail.1 + marker.map_or(Tokens::ZERO, |it| it.1);
         let (marker, hashes) = (marker.map(|(text, _)| text.clone()), hashes.slice(start..end));
-        Part::Blocks(Span { role, marker, hashes, tail, tokens })
+        Part::Blocks(BlockSpan { role, marker, hashes, tail, tokens })
     }
 
     fn whole_blocks(&self, node: &Node<'_>) -> u64 {

@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::record::{Nanos, Tokens, digest};
 use crate::workload::files::{MAX_SECONDS, MAX_TOKENS, parse_row};
 use crate::workload::synthetic::HashList;
-use crate::workload::{DatasetError, Place};
+use crate::workload::{DatasetError, RowLocation};
 
 const MAX_REQUESTS: usize = 50_000;
 const DEFAULT_BLOCK_SIZE: f64 = 64.0;
@@ -116,7 +116,7 @@ impl TryFrom<Value> for Id {
 }
 
 impl Trace {
-    pub fn read(place: &Place, json: &[u8]) -> Result<Self, DatasetError> {
+    pub fn read(place: &RowLocation, json: &[u8]) -> Result<Self, DatasetError> {
         let raw: RawTrace = parse_row(place, json, "a Weka trace")?;
         if raw.hash_id_scope.is_some_and(|scope| !scope.trim().eq_ignore_ascii_case("local")) {
             return Err(place.error(
@@ -155,7 +155,7 @@ impl Trace {
 
 /// Validates a [`RawTrace`]. The methods' `at` is a JSON path such as `requests[3].`, for errors.
 struct Reader<'a> {
-    place: &'a Place,
+    place: &'a RowLocation,
     block: Tokens,
     lists: Vec<List>,
     requests: usize,

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::Source;
 use super::draw::Draw;
 use super::row::Row;
-use super::timestamp::{Moment, offsets};
+use super::timestamp::{Timestamp, offsets};
 use crate::workload::DatasetError;
 
 fn rows(file: &[u8]) -> Result<Vec<Row>, DatasetError> {
@@ -112,8 +112,8 @@ fn only_a_surrogate_without_its_partner_is_replaced() {
 
 fn seconds_between(times: [&str; 2]) -> Result<f64, DatasetError> {
     let file = Value::from_iter(times.map(|time| json!({"time": time}))).to_string();
-    let moments = rows(file.as_bytes())?.into_iter().map(|row| Moment::of(&row, &["time"]));
-    Ok(offsets(&moments.collect::<Result<Vec<_>, _>>()?)?[1])
+    let timestamps = rows(file.as_bytes())?.into_iter().map(|row| Timestamp::of(&row, &["time"]));
+    Ok(offsets(&timestamps.collect::<Result<Vec<_>, _>>()?)?[1])
 }
 
 #[test]

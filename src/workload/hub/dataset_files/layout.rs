@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use globset::GlobBuilder;
 use serde_json::Value;
 
-use super::Part;
+use super::SubsetAndSplit;
 use crate::workload::{DatasetError, WorkloadNote};
 
 /// Each file ending and its format. If two endings are equally common, the earlier one wins.
@@ -56,7 +56,7 @@ pub fn choose<'a>(
     location: &str,
     mut names: Vec<&'a str>,
     card: &Value,
-    part: &Part,
+    part: &SubsetAndSplit,
 ) -> Result<(Vec<&'a str>, Vec<WorkloadNote>), DatasetError> {
     let is_rows = |name: &str| !NOT_ROWS.contains(&name.rsplit('/').next().unwrap_or(name));
     names.retain(|name| !is_hidden(name) && is_rows(name));
@@ -89,7 +89,7 @@ pub fn choose<'a>(
 /// The state of one call of [`choose`].
 struct Choice<'a> {
     location: &'a str,
-    part: &'a Part,
+    part: &'a SubsetAndSplit,
     /// Files that the card names without a glob. They are read whatever their format.
     named: BTreeSet<String>,
     notes: Vec<WorkloadNote>,
@@ -303,7 +303,7 @@ mod tests {
     use super::*;
 
     fn chosen(names: &str, card: &Value, subset: Option<&str>, split: Option<&str>) -> String {
-        let part = Part { subset: subset.map(Into::into), split: split.map(Into::into) };
+        let part = SubsetAndSplit { subset: subset.map(Into::into), split: split.map(Into::into) };
         let chosen = choose("set", names.split(' ').collect(), card, &part);
         chosen.map_or_else(|error| error.to_string(), |(names, _)| names.join(" "))
     }
@@ -377,7 +377,7 @@ mod tests {
             ("a.arrow b.arrow stats.json", Value::Null, "stats.json", "a.arrow"),
         ] {
             let names = names.split(' ').collect();
-            let (chosen, notes) = choose("set", names, &card, &Part::default()).unwrap();
+            let (chosen, notes) = choose("set", names, &card, &SubsetAndSplit::default()).unwrap();
             let noted = match &notes[..] {
                 [WorkloadNote::FilesInOtherFormats { first, .. }] => first,
                 _ => "",

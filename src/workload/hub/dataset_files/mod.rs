@@ -16,7 +16,7 @@ const MAX_DEPTH: usize = 6;
 
 /// The values of `--hf-subset` and `--hf-split`.
 #[derive(Clone, Debug, Default)]
-pub struct Part {
+pub struct SubsetAndSplit {
     pub subset: Option<String>,
     pub split: Option<String>,
 }
@@ -25,7 +25,7 @@ pub struct Part {
 type Found = Result<(Vec<PathBuf>, Vec<WorkloadNote>), DatasetError>;
 
 /// Finds the files of a data set. Its `location` is a folder, a file, or a name on the hub.
-pub fn find(location: &str, part: &Part) -> Found {
+pub fn find(location: &str, part: &SubsetAndSplit) -> Found {
     let path = Path::new(location);
     if path.is_dir() {
         return in_folder(path, location, part);
@@ -39,7 +39,7 @@ pub fn find(location: &str, part: &Part) -> Found {
     on_hub(location, part)
 }
 
-fn on_hub(location: &str, part: &Part) -> Found {
+fn on_hub(location: &str, part: &SubsetAndSplit) -> Found {
     let name = location.to_owned();
     let failed = |cause| DatasetError::Hub { name: name.clone(), cause };
     let (revision, info) = match Repository::dataset(location).list().map_err(failed)? {
@@ -63,7 +63,7 @@ fn on_hub(location: &str, part: &Part) -> Found {
     Ok((paths, notes))
 }
 
-fn in_folder(folder: &Path, location: &str, part: &Part) -> Found {
+fn in_folder(folder: &Path, location: &str, part: &SubsetAndSplit) -> Found {
     let mut names = Vec::new();
     list(folder, "", &mut names)?;
     let card = card::read(folder)?;

@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
 use super::tools::convert_tool_fields;
-use super::{Api, Converter, open_with};
+use super::{Api, Converter, prepend_system_message};
 
 fn converted(messages: Value, api: Api) -> (Value, Vec<String>) {
     let mut converter = Converter::new(api);
@@ -163,7 +163,7 @@ fn every_form_of_a_system_prompt_gives_one_message_unless_the_messages_hold_it()
         json!({"parts": [{"text": "Be brief"}]}),
     ] {
         for mut messages in [Vec::new(), expected.clone()] {
-            open_with(Converter::default().system_message(&prompt), &mut messages);
+            prepend_system_message(Converter::default().system_message(&prompt), &mut messages);
             assert_eq!(messages, expected, "{prompt}");
         }
     }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::Session;
 use super::ideal_cache::IdealCache;
 use super::player::Play;
-use super::script::{AfterFailure, CallPlace, Context, Gate, Part, Quote, Script, Step};
+use super::script::{AfterFailure, Context, Gate, Part, Quote, Script, Step, ToolCallRef};
 use crate::protocol::{DIALECTS, Message};
 use crate::record::{
     EscapedText, Failure, FailureClass, FailureKind, Instant, Nanos, Outcome, Reply, Tokens,
@@ -89,7 +89,7 @@ fn calls_after(reply: &Reply) -> Vec<[String; 3]> {
     let results = [(0, "x"), (1, "y")].map(|(nth, id)| Part::ToolResult {
         message: Arc::new(json!({"role": "tool", "tool_call_id": id, "content": "42"})),
         tokens: Tokens(1),
-        call: CallPlace { step: 0, nth, among: 2 },
+        call: ToolCallRef { step: 0, nth, among: 2 },
     });
     let parts =
         [&[Part::Reply(Quote { step: 0, tokens: Tokens(1), calls })], &results[..]].concat();
