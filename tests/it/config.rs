@@ -21,6 +21,12 @@ fn bodies(server: &Server) -> Vec<Value> {
     server.seen().iter().map(|seen| seen.body.clone()).collect()
 }
 
+/// The text of every file that a run left. An unreadable file fails the test, as it may hold a secret.
+fn texts_of_files(ran: &Ran) -> impl Iterator<Item = String> {
+    let entries = fs::read_dir(ran.path("")).unwrap();
+    entries.map(|entry| fs::read_to_string(entry.unwrap().path()).unwrap())
+}
+
 #[test]
 fn flags_override_the_file_whose_paths_are_its_own() {
     let server = Server::start(|_| good());
@@ -91,9 +97,7 @@ fn secrets_among_the_settings_reach_the_server_and_no_output() {
         ["--print-config", "--dry-run", ""].map(|mode| run(&url, &format!("{flags} {mode}")));
     assert_eq!(bodies(&server)[0]["api_key"], "SECRET7");
     for ran in [&printed, &dry, &sent] {
-        let files = fs::read_dir(ran.path(""))
-            .unwrap()
-            .flat_map(|file| fs::read_to_string(file.unwrap().path()));
+        let files = texts_of_files(ran);
         let everything =
             files.fold(format!("{}{}", ran.stdout, ran.stderr), |all, text| all + &text);
         assert!(!everything.contains("SECRET"), "{everything}");
@@ -117,8 +121,7 @@ fn short_and_numeric_secrets_and_logins_inside_values_reach_no_output() {
     ];
     for mode in ["--print-config", "--dry-run", ""].into_iter().chain(mistakes) {
         let ran = run(&format!("{}?key=Zq&Zq", server.url), &format!("{flags} {mode}"));
-        let files = fs::read_dir(ran.path("")).unwrap();
-        let files = files.flat_map(|file| fs::read_to_string(file.unwrap().path()));
+        let files = texts_of_files(&ran);
         let everything = format!("{}{}{}", ran.stdout, ran.stderr, String::from_iter(files));
         assert!(!everything.contains("Zq") && !everything.contains("98765432101"), "{everything}");
         if mode.is_empty() {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::support::script::{Seen, Server, good};
-use crate::support::{Client, Mock, Ran, tokenizer};
+use crate::support::{Client, Mock, Ran, tokenizer, within_deadline};
 
 const SAVING: &str = "--save-result --result-filename result.json";
 const TEMPLATE: &str = "{{ bos_token }}sa {{ messages[0].content }} se so";
@@ -167,16 +167,15 @@ fn studies_and_the_library_take_a_flavor() {
     assert_eq!(span(sent.iter().map(limit)), (3, 4));
 
     let mock = Mock::instant("");
-    let results = tokenwire::RunSpec::new(&mock.url)
+    let spec = tokenwire::RunSpec::new(&mock.url)
         .set("flavor", ["sglang"])
         .set("model", ["mock"])
         .set("dataset-name", ["random"])
         .set("random-input-len", [8])
         .set("random-output-len", [4])
         .set("random-range-ratio", [1])
-        .set("num-prompts", [3])
-        .run()
-        .unwrap();
+        .set("num-prompts", [3]);
+    let results = within_deadline("the run", move || spec.run()).unwrap();
     assert_eq!(results.figure("total_output_tokens"), Some(12.0));
     assert!(results.to_json().contains(r#""backend":"sglang-oai""#));
 }

@@ -4,13 +4,12 @@ use std::collections::HashSet;
 use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::support::script::{Server, Step, good, whole};
-use crate::support::{Client, Mock, Ran};
+use crate::support::{Client, Mock, Ran, wait_for};
 
 fn column(ran: &Ran, list: &str, key: &str) -> Value {
     ran.list(list).iter().map(|row| row[key].clone()).collect()
@@ -22,11 +21,7 @@ fn prompts(server: &Server) -> Vec<String> {
 }
 
 fn await_prompts(server: &Server, count: usize) {
-    let began = Instant::now();
-    while prompts(server).len() < count {
-        assert!(began.elapsed() < Duration::from_secs(60), "the server got too few requests");
-        std::thread::sleep(Duration::from_millis(10));
-    }
+    wait_for(&format!("{count} prompts"), || prompts(server).len() >= count);
 }
 
 /// The text of each file in the folders of earlier points, sorted.
@@ -216,9 +211,7 @@ fn one_interrupt_ends_a_study_whose_stderr_is_blocked() {
     let client = Client::study("sweep", &server.url, "--num-prompts 1");
     let points = client.folder.path().join("result-points");
     let running = client.with(|command| command.stderr(std::os::fd::OwnedFd::from(full))).start();
-    while !points.exists() {
-        std::thread::sleep(std::time::Duration::from_millis(10));
-    }
+    wait_for("the folder of points", || points.exists());
     running.signal(Signal::SIGINT);
     running.finish().assert_status(130);
 }

@@ -304,8 +304,10 @@ mod tests {
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         let mut server = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
         server.set_nodelay(true).unwrap();
-        // A blocking socket waits for bytes that are on their way.
+        // On Linux, a read timeout also limits `accept`.
+        socket2::SockRef::from(&listener).set_read_timeout(Some(Duration::from_secs(30))).unwrap();
         let (accepted, _) = listener.accept().unwrap();
+        // A blocking socket waits for bytes that are on their way.
         accepted.set_read_timeout(Some(Duration::from_secs(1))).unwrap();
         let socket = TcpStream::from_std(accepted);
         let deadline = crate::sys::now() + Nanos::from_secs(30);

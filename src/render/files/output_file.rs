@@ -181,11 +181,17 @@ mod tests {
             let files =
                 (0..8).map(|_| OutputFile::reserve(path.clone(), "", earlier, &Arc::default()));
             let files: Vec<_> = files.map(Result::unwrap).collect();
-            std::thread::scope(|scope| {
-                for (nth, file) in files.into_iter().enumerate() {
-                    scope.spawn(move || file.write(|out| write!(out, "{nth}")).unwrap());
-                }
-            });
+            let (sender, outcomes) = crossbeam_channel::unbounded();
+            for (nth, file) in files.into_iter().enumerate() {
+                let sender = sender.clone();
+                std::thread::spawn(move || {
+                    drop(sender.send(file.write(|out| write!(out, "{nth}"))))
+                });
+            }
+            for _ in 0..8 {
+                let outcome = outcomes.recv_timeout(std::time::Duration::from_secs(60));
+                outcome.expect("a writer did not end").unwrap();
+            }
             let paths = fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().path());
             let texts: Vec<_> = paths.map(|path| fs::read_to_string(path).unwrap()).collect();
             let mut lines: Vec<_> = texts.iter().flat_map(|text| text.lines()).collect();
