@@ -36,7 +36,7 @@ pub use self::errors::status_failure;
 use self::errors::{error_in, message_in};
 pub use self::hints::hint_for;
 use self::json::Raw;
-pub use self::options::{BodyOptions, LimitField};
+pub use self::options::{BodyOptions, LimitField, Unusable};
 pub use self::prompt::{Ask, Clip, Input, Message, Prompt, Text, recorded_inputs};
 pub use self::reader::{Arrival, Cadence, Limits, ReplyReader, Stage, compression_of};
 pub use self::recorded::{RECORDED_LIMITS, recorded_limit};
@@ -151,27 +151,21 @@ impl Dialect {
 
     /// Lists the flags in `options` that this dialect cannot send. `--ignore-eos` is never listed,
     /// since datasets set that option too; see [`Self::can_ignore_eos`].
-    pub fn unusable_flags(&self, options: &BodyOptions) -> Vec<String> {
+    pub fn unusable_flags(&self, options: &BodyOptions) -> Vec<Unusable> {
         let Parameters { has_logprobs, has_limit_field, only_streams, .. } = self.parameters;
         let audio_format = options.overrides.get("response_format");
         let is_json = |format: &Value| format.as_str().is_some_and(|name| name.ends_with("json"));
+        let is_not_pcm = audio_format.is_some_and(|name| name != "pcm");
         let others = [
-            ("--logprobs", options.logprobs.is_some() && !has_logprobs),
-            ("--max-tokens-field", options.limit_field.is_some() && !has_limit_field),
-            (
-                "a response_format other than json",
-                self.input == Input::Audio && !audio_format.is_none_or(is_json),
-            ),
-            ("--non-streaming", options.whole_replies && only_streams),
-            (
-                "a response_format other than pcm",
-                self.format == Format::Pcm && audio_format.is_some_and(|name| name != "pcm"),
-            ),
+            (Unusable::Logprobs, options.logprobs.is_some() && !has_logprobs),
+            (Unusable::LimitField, options.limit_field.is_some() && !has_limit_field),
+            (Unusable::NotJson, self.input == Input::Audio && !audio_format.is_none_or(is_json)),
+            (Unusable::NonStreaming, options.whole_replies && only_streams),
+            (Unusable::NotPcm, self.format == Format::Pcm && is_not_pcm),
         ];
         let sampling = options.sampling.keys().filter(|key| self.parameters.name_of(key).is_none());
-        (sampling.map(|key| format!("--{}", key.replace('_', "-"))))
-            .chain(others.iter().filter(|(_, unusable)| *unusable).map(|(flag, _)| (*flag).into()))
-            .collect()
+        let sampling = sampling.map(|key| Unusable::Sampling(key.replace('_', "-")));
+        sampling.chain(others.into_iter().filter(|it| it.1).map(|it| it.0)).collect()
     }
 
     /// Whether a body can ask the server to go on past the end-of-sequence token.

@@ -78,3 +78,21 @@ impl BodyOptions {
         own.or(usual).map(Tokens)
     }
 }
+
+/// An option that a dialect has no way to send.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unusable {
+    /// A sampling flag, named without its dashes.
+    #[error("--{0}")]
+    Sampling(String),
+    #[error("--logprobs")]
+    Logprobs,
+    #[error("--max-tokens-field")]
+    LimitField,
+    #[error("--non-streaming")]
+    NonStreaming,
+    #[error("a response_format other than json")]
+    NotJson,
+    #[error("a response_format other than pcm")]
+    NotPcm,
+}

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::{Map, Value, json};
 
 use crate::protocol::prompt::{Ask, Clip, Input, Message, Prompt, Text};
-use crate::protocol::{ALL_SAMPLING, BodyOptions, Choices, DIALECTS, Dialect, form};
+use crate::protocol::{ALL_SAMPLING, BodyOptions, Choices, DIALECTS, Dialect, Unusable, form};
 use crate::record::{ReplyKind, Tokens};
 use crate::wire::request::{Body, HeadTemplate};
 
@@ -142,7 +142,7 @@ fn a_sampling_flag_is_either_sent_or_named_as_unusable() {
                         .to_string()
                         .contains("0.375")
                 ),
-                flags => assert_eq!(flags, [format!("--{}", key.replace('_', "-"))]),
+                flags => assert_eq!(flags, [Unusable::Sampling(key.replace('_', "-"))]),
             }
         }
     }
@@ -154,7 +154,7 @@ fn a_sampling_flag_is_either_sent_or_named_as_unusable() {
     };
     assert_eq!(
         dialect("tgi").unusable_flags(&options),
-        ["--min-p", "--logprobs", "--non-streaming"]
+        [Unusable::Sampling("min-p".to_owned()), Unusable::Logprobs, Unusable::NonStreaming]
     );
     assert!(dialect("openai").unusable_flags(&options).is_empty());
 }

@@ -9,7 +9,7 @@ use super::flavor::ToolDefaults;
 use super::note::FlagNote;
 use crate::net::{Target, Vendor};
 use crate::protocol::settings::BodySettings;
-use crate::protocol::{Ask, BodyOptions, Dialect, Prompt, Text};
+use crate::protocol::{Ask, BodyOptions, Dialect, Prompt, Text, Unusable};
 use crate::record::Tokens;
 use crate::run::config::Config;
 use crate::sys::text_file;
@@ -84,19 +84,17 @@ fn given_options(
 
 /// Fails if the backend has no field for a flag that was given.
 fn check_sendable(dialect: &Dialect, options: &BodyOptions) -> Result<(), PlanError> {
-    match dialect.unusable_flags(options).join(" or ") {
-        flags if flags.is_empty() => Ok(()),
-        flags => Err(PlanError::UnusableFlags {
-            instead: match flags.as_str() {
-                "--non-streaming" => "give --endpoint the path that ends in /generate",
-                _ if flags.contains("other than json") => "ask for json",
-                _ if flags.contains("response_format") => "ask for pcm",
-                _ => "put the server's own field in --extra-body",
-            },
-            flags,
-            backend: dialect.names.first().copied().unwrap_or_default(),
-        }),
-    }
+    let unusable = dialect.unusable_flags(options);
+    let instead = match &unusable[..] {
+        [] => return Ok(()),
+        [Unusable::NonStreaming] => "give --endpoint the path that ends in /generate",
+        all if all.contains(&Unusable::NotJson) => "ask for json",
+        all if all.contains(&Unusable::NotPcm) => "ask for pcm",
+        _ => "put the server's own field in --extra-body",
+    };
+    let flags = Vec::from_iter(unusable.iter().map(Unusable::to_string)).join(" or ");
+    let backend = dialect.names.first().copied().unwrap_or_default();
+    Err(PlanError::UnusableFlags { flags, backend, instead })
 }
 
 fn hyperparameters(path: Option<&PathBuf>) -> Result<Map<String, Value>, PlanError> {
