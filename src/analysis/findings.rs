@@ -114,7 +114,7 @@ impl<Summary: Serialize, Row: Serialize> Findings<Summary, Row> {
             Format::Json => Ok(serde_json::to_writer(out, &self.json())?),
             // The evidence is for `chart`, and is too long for a cell.
             Format::Csv => write_csv(&self.rows, &["evidence"], out),
-            Format::Html => self.to_document().write(out),
+            Format::Html => self.to_document().write_html(out),
             Format::Markdown => self.to_document().write_markdown(out),
             Format::Svg => self.to_document().write_svg(out),
         }

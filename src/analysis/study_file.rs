@@ -6,8 +6,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::metrics::{
-    Backlog, Cause, Count, Document, Estimate, Facts, Figure, GoodputLimits, OrInfinite, ReadError,
-    RunResult, Stop, mask_facts, read_documents,
+    Backlog, Cause, Count, Estimate, Facts, Figure, GoodputLimits, JsonObject, OrInfinite,
+    ReadError, RunResult, Stop, mask_facts, read_objects,
 };
 use crate::net::Secrets;
 use crate::record::{Given, Pace, Rate, Tokens};
@@ -104,7 +104,7 @@ struct Row {
 /// Returns the points of every result and study in the file, or an error if there are none.
 pub fn read_points(path: &Path) -> Result<Vec<StoredPoint>, ReadError> {
     let mut points = Vec::new();
-    for document in read_documents(path)? {
+    for document in read_objects(path)? {
         document.check_schema(path)?;
         let study: Study = document.part("tokenwire").fields();
         let rows_key = match study.study.as_deref() {
@@ -138,7 +138,7 @@ pub fn read_points(path: &Path) -> Result<Vec<StoredPoint>, ReadError> {
 }
 
 /// Reads an entry of `per_class`, which has the keys of a result and its own `cancelled`.
-fn class_result(entry: Document, path: &Path) -> Result<RunResult, ReadError> {
+fn class_result(entry: JsonObject, path: &Path) -> Result<RunResult, ReadError> {
     let cancelled: Count = entry.value("cancelled");
     let mut result = entry.into_result(path)?;
     result.summary.counts.cancelled = cancelled.0;
@@ -146,7 +146,7 @@ fn class_result(entry: Document, path: &Path) -> Result<RunResult, ReadError> {
 }
 
 /// The settings of the runs behind `entry`, which is a row of the study in `document`.
-fn facts_of_row(entry: &Document, document: &Document, study: &Study) -> Facts {
+fn facts_of_row(entry: &JsonObject, document: &JsonObject, study: &Study) -> Facts {
     let mut own: Settings = entry.fields();
     // A trial's `load` is the rate or the concurrency, whichever the search varied.
     match document.keys["capacity_of"].as_str() {
@@ -186,7 +186,7 @@ fn facts_of_row(entry: &Document, document: &Document, study: &Study) -> Facts {
 }
 
 /// Completes `result`, which has the figures of `entry`, with what else the row says.
-fn point_of_row(mut result: RunResult, entry: &Document, row: Row, study: &Study) -> StoredPoint {
+fn point_of_row(mut result: RunResult, entry: &JsonObject, row: Row, study: &Study) -> StoredPoint {
     result.summary.audit.causes.extend(row.client_limited.then_some(Cause::Recorded));
     result.stop = row.stopped_early.then_some(Stop::Decided);
     result.backlog = row.fell_behind.then_some(Backlog::Recorded);

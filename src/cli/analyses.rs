@@ -37,7 +37,7 @@ pub fn explain(settings: &ExplainSettings) -> Result<(), Error> {
     let written = [
         json.map(|file| ("the explanation", file.write(|out| explained.write_json(out)))),
         trace.map(|file| ("the trace", file.write(|out| explained.write_trace(out)))),
-        html.map(|file| ("the page", file.write(|out| explained.page().write(out)))),
+        html.map(|file| ("the page", file.write(|out| explained.page().write_html(out)))),
         tokens.map(|file| ("the tokens", file.write(|out| explained.write_tokens(out)))),
     ];
     show(&explained);

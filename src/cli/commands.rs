@@ -27,7 +27,7 @@ pub fn run(config: &Config) -> Result<(), Error> {
         return Ok(());
     }
     let interrupt = interrupt_flag()?;
-    let mut collector = Collector::with_room(explain::EVENTS_AFTER_A_RUN);
+    let mut collector = Collector::with_limit(explain::EVENTS_AFTER_A_RUN);
     let (listener, observer) = (Some(&Terminal as _), Some(&mut collector as _));
     let finished = run::run(&plan, Caller { interrupt, listener, observer, peers, paths: None })?;
     tell_first_finding(collector, &finished.result);

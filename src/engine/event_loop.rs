@@ -45,7 +45,7 @@ impl Engine {
     }
 
     pub fn has_ring(&self) -> bool {
-        self.pool.reader.host.shows_segments()
+        self.pool.reader.host.has_packet_ring()
     }
 
     /// Whether the loop has a packet ring that has seen none of the connections made so far.
@@ -233,7 +233,7 @@ impl Poller {
         let deadline = if is_spinning { before } else { deadline.min(pool.poll_deadline()) };
         let has_time = deadline > before + FAST_POLL && pool.pending_count() == 0;
         if has_time && pool.reader.poll_pacer.may_sleep(before) {
-            pool.reader.host.nap(BATCH_SLEEP);
+            pool.reader.host.sleep(BATCH_SLEEP);
             pool.reader.refresh_clock();
         }
         let polled_at = pool.reader.now;

@@ -33,12 +33,12 @@ use crossbeam_channel::Sender;
 
 pub use self::control::{Control, OPENING_REQUESTS};
 pub use self::event_loop::Engine;
-pub use self::schedule::{Feeder, Intake, intake};
-pub use self::warm_up::{Handover, as_warm_up};
+pub use self::schedule::{Feeder, RequestQueue, request_queues};
+pub use self::warm_up::{OverlappedWarmUp, as_warm_up};
 use crate::net::Route;
 use crate::protocol::{Dialect, Limits};
 use crate::record::{Instant, Nanos, Record};
-use crate::workload::sessions::Orders;
+use crate::workload::sessions::BuildQueue;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Timeouts {
@@ -84,7 +84,7 @@ pub struct LoopConfig {
 /// One loop's share of a batch of requests, such as the warm-up or the measured run.
 pub struct Phase<'a> {
     /// The queue from which the loop takes its requests.
-    pub intake: Intake,
+    pub queue: RequestQueue,
     pub records: Sender<Record>,
     pub control: &'a Control,
     /// The most requests or sessions in flight. Each of them holds one *slot*.
@@ -93,7 +93,7 @@ pub struct Phase<'a> {
     /// requests of a session's sub-agents.
     pub sockets: usize,
     /// The channel to the thread that builds the sessions' long requests.
-    pub orders: Orders,
+    pub orders: BuildQueue,
     /// While nothing is in flight, the sessions' pauses are shortened to this.
     pub longest_idle: Option<Nanos>,
     /// How many unused sockets to keep connected for the next requests.
@@ -103,5 +103,5 @@ pub struct Phase<'a> {
     /// No request is released after this instant.
     pub cutoff: Instant,
     /// Set if the queue begins with warm-up requests. It then replaces `origin` and `cutoff`.
-    pub handover: Option<Handover<'a>>,
+    pub warm_up_overlap: Option<OverlappedWarmUp<'a>>,
 }

@@ -34,7 +34,7 @@ impl fmt::Display for RequestName {
 
 /// The state of an overlapped warm-up, which all loops of a run share.
 #[derive(Clone, Copy)]
-pub struct Handover<'a> {
+pub struct OverlappedWarmUp<'a> {
     /// The start of the measured run. The first loop to reach a measured request sets it.
     pub origin: &'a OnceLock<Instant>,
     /// How long the measured run lasts from `origin`.

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::record::Record;
-use crate::metrics::{Facts, Figures, Observer};
+use crate::metrics::{Facts, Observer, RequestFigures};
 use crate::record::{self, Origin};
 
 /// How far a run has come. Warm-up requests are not counted.
@@ -67,7 +67,7 @@ impl<F: FnMut(Record<'_>) + Send> Observer for Forwarder<'_, F> {
         *self.control.lock() = Progress { expected, ..Progress::default() };
     }
 
-    fn handle_record(&mut self, record: &record::Record, figures: &Figures) {
+    fn handle_record(&mut self, record: &record::Record, figures: &RequestFigures) {
         let mut progress = self.control.lock();
         progress.ended += 1;
         progress.failed += u64::from(record.outcome.failure().is_some());

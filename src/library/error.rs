@@ -76,7 +76,9 @@ fn kind_of_run_error(error: &RunError) -> ErrorKind {
         | RunError::Dataset(_)
         | RunError::ClassTooSmall { .. } => ErrorKind::Input,
         RunError::Unreachable { .. } | RunError::NotReady { .. } => ErrorKind::Unreachable,
-        RunError::NoModel { .. } | RunError::Hopeless(_) | RunError::NoSuccess => ErrorKind::Server,
+        RunError::NoModel { .. } | RunError::AllFailed(_) | RunError::NoSuccess => {
+            ErrorKind::Server
+        }
         _ => ErrorKind::System,
     }
 }

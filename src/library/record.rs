@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::metrics::{Figures, gaps};
+use crate::metrics::{RequestFigures, gaps};
 use crate::record::{self, FailureKind};
 
 /// How a request ended.
@@ -31,7 +31,7 @@ pub enum Outcome<'a> {
 #[derive(Clone, Copy, Debug)]
 pub struct Record<'a> {
     pub(super) record: &'a record::Record,
-    pub(super) figures: &'a Figures,
+    pub(super) figures: &'a RequestFigures,
 }
 
 impl<'a> Record<'a> {

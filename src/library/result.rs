@@ -110,7 +110,7 @@ impl RunResult {
 
     /// The result's JSON, without its per-request arrays.
     pub fn to_json(&self) -> String {
-        serde_json::Value::Object(Report::new(&self.result).brief_json()).to_string()
+        serde_json::Value::Object(Report::new(&self.result).json_without_arrays()).to_string()
     }
 }
 

@@ -14,7 +14,7 @@ use super::latency::{self, Distribution, ExtraSamples, Samples, Timeline};
 use super::metric::Metric;
 use super::observer::Observer;
 use super::reported_figures::reported_figures;
-use super::request::{self, AudioFigures, CountTokens, Figures, Gaps, PcmFormat};
+use super::request::{self, AudioFigures, CountTokens, Gaps, PcmFormat, RequestFigures};
 use super::rows::{Detail, Row, SparseVec};
 use super::sessions::Sessions;
 use super::summary::Summary;
@@ -31,7 +31,7 @@ const SMALL_BACKLOG: usize = 1024;
 
 /// What the figures depend on besides the records.
 #[derive(Clone, Copy)]
-pub struct Setting<'a> {
+pub struct AggregatorInputs<'a> {
     pub facts: &'a Facts,
     pub count_tokens: CountTokens<'a>,
     /// The secrets to mask in error messages and generated text.
@@ -52,7 +52,7 @@ pub struct Modalities {
 
 /// Takes the records of one run, in any order, and gives their [`Summary`].
 pub struct Aggregator<'a> {
-    setting: Setting<'a>,
+    setting: AggregatorInputs<'a>,
     origin: Instant,
     counts: Counts,
     rows: SparseVec<Row>,
@@ -77,7 +77,7 @@ pub struct Aggregator<'a> {
 
 impl<'a> Aggregator<'a> {
     /// `origin` is the start of the schedule.
-    pub fn new(setting: Setting<'a>, origin: Instant) -> Self {
+    pub fn new(setting: AggregatorInputs<'a>, origin: Instant) -> Self {
         Self {
             setting,
             origin,
@@ -119,7 +119,7 @@ impl<'a> Aggregator<'a> {
                         cut();
                     }
                     if records.len() < SMALL_BACKLOG {
-                        cpu_yield.give_way();
+                        cpu_yield.yield_if_due();
                     }
                 }
                 Err(TryRecvError::Empty) => {
@@ -135,7 +135,7 @@ impl<'a> Aggregator<'a> {
     /// Counts a record from the engine: masks its secrets, counts its output and computes its
     /// figures.
     pub fn add(&mut self, mut record: Record, observer: &mut dyn Observer) {
-        let Setting { secrets, count_tokens, .. } = self.setting;
+        let AggregatorInputs { secrets, count_tokens, .. } = self.setting;
         let audio = self.check_modalities(&record).unwrap_or_else(|failure| {
             if record.outcome.is_success() {
                 record.outcome = Outcome::Failure(failure);
@@ -149,7 +149,7 @@ impl<'a> Aggregator<'a> {
             *reason = secrets.clean_message(reason);
         }
         let output = request::count_output(&mut record, count_tokens);
-        let figures = Figures::of(&record, output, audio);
+        let figures = RequestFigures::of(&record, output, audio);
         self.add_measured(record, figures, observer);
     }
 
@@ -157,10 +157,10 @@ impl<'a> Aggregator<'a> {
     pub fn add_measured(
         &mut self,
         record: Record,
-        mut figures: Figures,
+        mut figures: RequestFigures,
         observer: &mut dyn Observer,
     ) {
-        let Setting { facts, secrets, .. } = self.setting;
+        let AggregatorInputs { facts, secrets, .. } = self.setting;
         figures.drop_inflated_speed(&record.reply);
         observer.handle_record(&record, &figures);
         self.counts.add(&record, &figures);
@@ -214,7 +214,7 @@ impl<'a> Aggregator<'a> {
 
     /// Until some reply reasons, each time to the first answer equals the TTFT, which the rows hold
     /// already.
-    fn add_first_answer(&mut self, record: &Record, figures: &Figures) {
+    fn add_first_answer(&mut self, record: &Record, figures: &RequestFigures) {
         if record.reply.reasoned && self.first_answers.is_none() {
             let ttfts = self.rows.iter().filter_map(|row| row.sample(Metric::Ttft));
             self.first_answers = Some(ttfts.collect());

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::request::{CountSource, CrossCheck, Figures};
+use super::request::{CountSource, CrossCheck, RequestFigures};
 use crate::record::{ClipLength, Failure, FailureClass, Nanos, Outcome, Record, Tokens};
 
 /// Error messages often hold a request's own numbers and so all differ. Only this many are kept for
@@ -78,7 +78,7 @@ impl Counts {
         self.completed + self.failed + self.interrupted + self.cancelled
     }
 
-    pub(super) fn add(&mut self, record: &Record, figures: &Figures) {
+    pub(super) fn add(&mut self, record: &Record, figures: &RequestFigures) {
         self.replays += u64::from(record.sending.replays);
         self.retries += u64::from(record.sending.retries);
         self.throttled += u64::from(record.sending.throttled);
@@ -105,7 +105,7 @@ impl Counts {
         }
     }
 
-    fn add_success(&mut self, record: &Record, figures: &Figures) {
+    fn add_success(&mut self, record: &Record, figures: &RequestFigures) {
         let (asked, usage) = (record.asked, record.reply.usage);
         self.completed += 1;
         self.input_tokens += figures.input;

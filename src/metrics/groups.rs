@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use super::facts::Facts;
 use super::latency::{Latencies, latency_keys};
-use super::request::Figures;
+use super::request::RequestFigures;
 use crate::record::{Nanos, Outcome, Record, Tokens};
 
 /// Names one group of requests. A request can be in one group of each kind.
@@ -129,7 +129,7 @@ impl Groups {
     pub fn add(
         &mut self,
         record: &Record,
-        figures: &Figures,
+        figures: &RequestFigures,
         is_good: Option<bool>,
         facts: &Facts,
     ) {

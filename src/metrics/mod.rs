@@ -33,7 +33,7 @@ mod summary;
 #[cfg(test)]
 mod tests;
 
-pub use self::aggregator::{Aggregator, Modalities, Setting};
+pub use self::aggregator::{Aggregator, AggregatorInputs, Modalities};
 pub use self::audit::{Cause, Clock, DELAYED_ACK, NoPackets, Shortfall};
 pub use self::cost::{Hardware, cost_figures, speed_per_user};
 pub use self::counts::Counts;
@@ -41,26 +41,29 @@ pub use self::counts::Counts;
 pub use self::counts::FailureGroup;
 pub use self::facts::{Class, Facts, mask_facts};
 pub use self::figure::{Figure, Statistic, Total};
-pub use self::latency::{Backlog, Distribution, Estimate, Glance, NORMAL_99, Recent, Samples};
+pub use self::latency::{
+    Backlog, Distribution, Estimate, NORMAL_99, ProgressSnapshot, RecentRequests, Samples,
+};
 pub use self::limits::GoodputLimits;
 pub use self::metric::Metric;
-pub use self::observer::{Both, Observer};
+pub use self::observer::{Observer, ObserverPair};
 pub use self::read_error::ReadError;
 pub use self::records::{
-    Ending, Line, ReadNote, RecordReader, RecordWriter, ShardFlaw, Shards, holds_records,
+    ReadNote, RecordLine, RecordReader, RecordWriter, RunEnd, ShardFlaw, Shards, holds_records,
 };
 pub use self::report::Report;
-pub use self::request::{FASTEST_TOKEN, Figures, PcmFormat, gaps};
+pub use self::request::{FASTEST_TOKEN, PcmFormat, RequestFigures, gaps};
 #[cfg(test)]
 pub use self::result::note::FigureNote;
 pub use self::result::{Rank, RunResult, Source, Stop, verdict_of_runs};
 #[cfg(test)]
 pub use self::result_json::Columns;
-pub use self::result_json::{Count, Document, OrInfinite, read_documents, read_result};
+pub use self::result_json::{Count, JsonObject, OrInfinite, read_objects, read_result};
 pub use self::rows::Row;
 pub use self::selection::Selection;
 pub use self::server::{
-    Backoff, GpuReading, GpuSample, Journal, MetricsTrouble, Monitored, PageAddress, SERVER_PERIOD,
-    SamplePhase, ServerPage, ServerSample, Telemetry, read_gpu_page, read_server_page,
+    Backoff, GpuReading, GpuSample, MetricsTrouble, Monitored, PageAddress, SERVER_PERIOD,
+    SamplePhase, ServerPage, ServerSample, Telemetry, TelemetryLog, read_gpu_page,
+    read_server_page,
 };
 pub use self::summary::Summary;

@@ -1,7 +1,7 @@
 //! Lets other code, such as the progress bar and the record writer, see each request as it ends.
 
 use super::facts::Facts;
-use super::request::Figures;
+use super::request::RequestFigures;
 use crate::record::{Origin, Record};
 
 /// Sees each request as it is counted.
@@ -9,7 +9,7 @@ pub trait Observer: Send {
     /// Called before any record, with the instant from which due times count.
     fn handle_start(&mut self, _origin: Origin, _facts: &Facts) {}
     /// Called once for each request that has ended, in no particular order.
-    fn handle_record(&mut self, record: &Record, figures: &Figures);
+    fn handle_record(&mut self, record: &Record, figures: &RequestFigures);
     /// Called when no record is waiting, which is a good moment to flush.
     fn handle_pause(&mut self) {}
     /// Whether the rest of the run could tell this observer nothing more, so that the run may stop.
@@ -19,18 +19,18 @@ pub trait Observer: Send {
 }
 
 impl Observer for () {
-    fn handle_record(&mut self, _: &Record, _: &Figures) {}
+    fn handle_record(&mut self, _: &Record, _: &RequestFigures) {}
 }
 
 /// Passes every call on to two observers.
-pub struct Both<'a>(pub [&'a mut dyn Observer; 2]);
+pub struct ObserverPair<'a>(pub [&'a mut dyn Observer; 2]);
 
-impl Observer for Both<'_> {
+impl Observer for ObserverPair<'_> {
     fn handle_start(&mut self, origin: Origin, facts: &Facts) {
         self.0.iter_mut().for_each(|observer| observer.handle_start(origin, facts));
     }
 
-    fn handle_record(&mut self, record: &Record, figures: &Figures) {
+    fn handle_record(&mut self, record: &Record, figures: &RequestFigures) {
         self.0.iter_mut().for_each(|observer| observer.handle_record(record, figures));
     }
 

@@ -6,7 +6,7 @@ use std::collections::BinaryHeap;
 use super::groups::Membership;
 use super::latency::{Distribution, Latencies, Samples};
 use super::metric::Metric;
-use super::request::Figures;
+use super::request::RequestFigures;
 use crate::net::Secrets;
 use crate::record::{Burst, Instant, Nanos, Outcome, Record, Reply, ServerTimings, Tokens};
 
@@ -44,7 +44,7 @@ pub struct Row {
 }
 
 impl Row {
-    pub(super) fn new(record: &Record, figures: &Figures) -> Self {
+    pub(super) fn new(record: &Record, figures: &RequestFigures) -> Self {
         Self {
             due: record.sending.due,
             end: record.end,
@@ -115,7 +115,7 @@ pub struct Detail {
 }
 
 impl Detail {
-    pub(super) fn new(record: Record, figures: &Figures, secrets: &Secrets) -> Self {
+    pub(super) fn new(record: Record, figures: &RequestFigures, secrets: &Secrets) -> Self {
         let (input, output) = (figures.input, figures.output);
         let error = match record.outcome {
             Outcome::Success => {

@@ -88,7 +88,7 @@ impl Target {
         target.endpoint = match endpoint {
             Some(given) => target.given_path(given)?,
             None if named_dialect.is_some() => target.join(path, ""),
-            None => target.usual_path(dialect.endpoint),
+            None => target.api_path(dialect.endpoint),
         };
         Ok(target)
     }
@@ -126,7 +126,7 @@ impl Target {
     }
 
     /// Returns the path and query for a standard path of the API, such as `/v1/models`.
-    pub fn usual_path(&self, path: &str) -> String {
+    pub fn api_path(&self, path: &str) -> String {
         match path.strip_prefix("/v1") {
             Some(versionless) if self.has_version => self.join(&self.base_path, versionless),
             _ => self.root_path(path),

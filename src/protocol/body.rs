@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::options::BodyOptions;
-use super::prompt::{Ask, Message, Prompt, Text};
+use super::prompt::{BodyContent, Message, Prompt, Text};
 use super::{form, recorded};
 use crate::wire::request::Body;
 
@@ -41,7 +41,7 @@ pub struct FieldWriter<'a> {
     pub options: &'a BodyOptions,
     /// The fields that the user and the dataset set. They replace defaults, and are written last.
     user_fields: Map<String, Value>,
-    pub ask: Ask<'a>,
+    pub ask: BodyContent<'a>,
     is_empty: bool,
 }
 
@@ -50,7 +50,7 @@ impl<'a> FieldWriter<'a> {
         body: &'a mut Body,
         options: &'a BodyOptions,
         user_fields: Map<String, Value>,
-        ask: Ask<'a>,
+        ask: BodyContent<'a>,
     ) -> Self {
         if !matches!(ask.prompt, Prompt::Audio(_)) {
             body.push(b"{");

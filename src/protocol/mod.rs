@@ -37,7 +37,7 @@ use self::errors::{error_in, message_in};
 pub use self::hints::hint_for;
 use self::json::Raw;
 pub use self::options::{BodyOptions, LimitField, Unusable};
-pub use self::prompt::{Ask, Clip, Input, Message, Prompt, Text, recorded_inputs};
+pub use self::prompt::{BodyContent, Clip, Input, Message, Prompt, Text, recorded_inputs};
 pub use self::reader::{Arrival, Cadence, Limits, ReplyReader, Stage, compression_of};
 pub use self::recorded::{RECORDED_LIMITS, recorded_limit};
 use self::small_list::SmallList;
@@ -179,7 +179,12 @@ impl Dialect {
     }
 
     /// Writes one request's body, and returns how many choices it asks for.
-    pub fn write_body(&self, body: &mut Body, options: &BodyOptions, ask: &Ask<'_>) -> Choices {
+    pub fn write_body(
+        &self,
+        body: &mut Body,
+        options: &BodyOptions,
+        ask: &BodyContent<'_>,
+    ) -> Choices {
         let mut user_fields = self.parameters.user_fields(options, ask.fields);
         if let Prompt::Recorded(recorded) = ask.prompt {
             recorded::merge_into(&mut user_fields, recorded, self, options, ask);

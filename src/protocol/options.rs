@@ -39,7 +39,7 @@ pub struct BodyOptions {
     pub strict: bool,
     /// The server also rejects `max_completion_tokens` and `stream_options`, which were added to
     /// OpenAI's API later.
-    pub has_early_api: bool,
+    pub lacks_newer_fields: bool,
     /// The user wants only the fields that were asked for, and those that measuring needs.
     pub bare: bool,
     pub limit_field: Option<LimitField>,
@@ -66,7 +66,7 @@ impl BodyOptions {
     /// Whether a dialect may send a default value for `key`.
     pub(super) fn allows_default(&self, key: &str) -> bool {
         let is_unwanted = (!self.sends_optional_defaults() && OPTIONAL_DEFAULTS.contains(&key))
-            || (self.has_early_api && key == "stream_options");
+            || (self.lacks_newer_fields && key == "stream_options");
         !is_unwanted && !self.withholds(key)
     }
 

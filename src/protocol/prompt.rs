@@ -129,7 +129,7 @@ pub enum Input {
 
 /// The parts of a body that differ from one request to the next.
 #[derive(Clone, Copy)]
-pub struct Ask<'a> {
+pub struct BodyContent<'a> {
     pub model: &'a str,
     pub prompt: &'a Prompt,
     /// The most output tokens. Zero means no limit.
@@ -139,7 +139,7 @@ pub struct Ask<'a> {
     pub fields: Option<&'a Map<String, Value>>,
 }
 
-impl Ask<'_> {
+impl BodyContent<'_> {
     pub(super) fn optional_limit(&self) -> Option<Tokens> {
         Some(self.limit).filter(|limit| *limit > Tokens::ZERO)
     }

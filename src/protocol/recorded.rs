@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 
 use super::Dialect;
 use super::options::BodyOptions;
-use super::prompt::Ask;
+use super::prompt::BodyContent;
 use crate::record::Tokens;
 
 type Object = Map<String, Value>;
@@ -37,7 +37,7 @@ pub fn merge_into(
     body: &Object,
     dialect: &Dialect,
     options: &BodyOptions,
-    ask: &Ask<'_>,
+    ask: &BodyContent<'_>,
 ) {
     if let Some(count) = options.logprobs {
         user_fields.entry("logprobs").or_insert(count.into());

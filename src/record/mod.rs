@@ -32,7 +32,7 @@ pub use self::reply::{
     Stamp, StatedSound, ToolCall, Usage, event_count, sequences,
 };
 pub use self::request::{
-    ClipLength, Holdups, InSession, Lengths, PrefixUse, Record, Sending, Setup, Skipped, Tags,
+    ClipLength, HeldBack, InSession, Lengths, PrefixUse, Record, Sending, Setup, Skipped, Tags,
 };
 pub use self::shard::{Shard, Slice};
 pub use self::units::{ByteCount, Instant, Nanos, Origin, Tokens, WallTime};

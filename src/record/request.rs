@@ -129,14 +129,14 @@ pub struct Sending {
     pub retries: u32,
     /// How many of the request's attempts got status 429 or 503.
     pub throttled: u32,
-    pub holdups: Holdups,
+    pub held_back: HeldBack,
 }
 
 /// The reasons for which the event loop had held back any requests by the time that this one ended.
 /// Each record repeats them, so that a file without its last line still has them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(default)]
-pub struct Holdups {
+pub struct HeldBack {
     /// The aggregator had fallen behind.
     pub aggregator: bool,
     /// The memory for prompts was full of requests for a slower server.

@@ -6,7 +6,7 @@ mod columns;
 mod console;
 mod csv;
 pub mod files;
-pub mod html;
+mod html;
 mod markdown;
 mod text;
 
@@ -15,7 +15,7 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
-pub use self::chart::{Chart, Look, Series};
+pub use self::chart::{Chart, Look, Series, number};
 pub use self::columns::{Cell, Columns};
 pub use self::console::{Grid, Table};
 pub use self::csv::write_csv;
@@ -85,7 +85,7 @@ pub struct Bar {
 
 impl Document {
     /// Writes one HTML page that needs no other file.
-    pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+    pub fn write_html(&self, out: &mut dyn Write) -> io::Result<()> {
         html::write_page(self, out)
     }
 

@@ -75,7 +75,7 @@ pub enum RunError {
         "stopped, because the first {OPENING_REQUESTS} requests all failed with {0}. {hint}",
         hint = hint_for(.0.class, &.0.message).unwrap_or("Check the server's log".into())
     )]
-    Hopeless(Failure),
+    AllFailed(Failure),
     #[error("stopped, because the event loop failed: {0}")]
     Broken(String),
     #[error("no request succeeded; any failures are listed above")]

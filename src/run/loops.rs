@@ -11,7 +11,9 @@ use crossbeam_channel::Receiver;
 use super::clock::PacketClock;
 use super::plan::LoopPlan;
 use super::pool_size::PoolSize;
-use crate::engine::{Control, Engine, Feeder, Handover, Intake, LoopConfig, Phase, intake};
+use crate::engine::{
+    Control, Engine, Feeder, LoopConfig, OverlappedWarmUp, Phase, RequestQueue, request_queues,
+};
 use crate::net::Route;
 use crate::record::{Failure, Instant, LoopStats, Nanos, Record, Shard};
 use crate::sys;
@@ -37,7 +39,7 @@ pub struct LoadedPhase<R> {
     requests: R,
     /// `None` if the queues already hold every request.
     feeder: Option<Feeder>,
-    intakes: Vec<Intake>,
+    queues: Vec<RequestQueue>,
     phase: PhasePlan,
 }
 
@@ -132,19 +134,19 @@ impl EventLoops {
         phase: PhasePlan,
         control: &Control,
     ) -> io::Result<LoadedPhase<R>> {
-        let (feeder, intakes) = intake(phase.ahead, self.targets);
+        let (feeder, queues) = request_queues(phase.ahead, self.targets);
         let feeder = feeder.fill(&mut requests).then_some(feeder);
         for (place, engine) in &mut self.engines {
             engine.connect_ahead(place.share_of(phase.ahead), control)?;
         }
-        Ok(LoadedPhase { requests, feeder, intakes, phase })
+        Ok(LoadedPhase { requests, feeder, queues, phase })
     }
 
     /// Sends the requests, on a schedule that begins at `start` or else now, while `consume` takes
     /// their records. If a loop breaks down midway, its error comes back beside what was measured.
     pub fn run<T: Send>(
         &mut self,
-        LoadedPhase { requests, feeder, intakes, phase }: LoadedPhase<
+        LoadedPhase { requests, feeder, queues, phase }: LoadedPhase<
             impl Iterator<Item = Request> + Send,
         >,
         start: Option<Instant>,
@@ -155,8 +157,9 @@ impl EventLoops {
         let (builder, orders) = builder();
         let (sender, records) = crossbeam_channel::unbounded();
         let origin = &start.map_or_else(OnceLock::new, OnceLock::from);
-        let handover =
-            phase.opens_with_warm_up.then_some(Handover { origin, duration: phase.duration });
+        let warm_up_overlap = phase
+            .opens_with_warm_up
+            .then_some(OverlappedWarmUp { origin, duration: phase.duration });
         let other_cpus: Vec<_> =
             sys::allowed_cpus().into_iter().filter(|c| !cpus.contains(c)).collect();
         let other_cpus = if cpus.is_empty() { &[][..] } else { &other_cpus };
@@ -171,18 +174,21 @@ impl EventLoops {
             let consumer =
                 spawn(scope, "aggregator", other_cpus, move || consume(*origin.wait(), &records))?;
             let start_loop = |(nth, (place, engine)): (usize, (LoopPlace, _))| {
-                let (intake, records) = (intakes[place.target].clone(), sender.clone());
+                let (queue, records) = (queues[place.target].clone(), sender.clone());
                 let (own_slots, orders) = (place.share_of(*slots), orders.another());
                 // Sockets are divided in proportion to the slots, whose sessions need them.
                 let sockets = (own_slots as u128 * *sockets as u128 / *slots as u128) as usize;
                 let spares = place.share_of(phase.spares).max(phase.spares.min(1));
                 let cpu = cpus.chunks(1).cycle().nth(nth).unwrap_or_default();
                 spawn(scope, "loop", cpu, move || {
-                    let origin =
-                        if handover.is_some() { sys::now() } else { *origin.get_or_init(sys::now) };
+                    let origin = if warm_up_overlap.is_some() {
+                        sys::now()
+                    } else {
+                        *origin.get_or_init(sys::now)
+                    };
                     let cutoff = phase.duration.map_or(Instant::NEVER, |span| origin + span);
                     let phase = Phase {
-                        intake,
+                        queue,
                         records,
                         control,
                         slots: own_slots,
@@ -192,14 +198,14 @@ impl EventLoops {
                         spares,
                         origin,
                         cutoff,
-                        handover,
+                        warm_up_overlap,
                     };
                     Engine::run(engine, phase)
                 })
             };
             let placed = engines.iter_mut().map(|(place, engine)| (*place, engine));
             let started: Vec<_> = placed.enumerate().map(start_loop).collect();
-            drop((intakes, sender, orders));
+            drop((queues, sender, orders));
             let (mut stats, mut breakdown) = (LoopStats::default(), None);
             for handle in started {
                 match handle.and_then(join) {

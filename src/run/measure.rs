@@ -18,7 +18,8 @@ use super::server::{
 };
 use crate::engine::{Control, as_warm_up};
 use crate::metrics::{
-    Aggregator, Both, Journal, Modalities, Observer, RunResult, Setting, Stop, Summary,
+    Aggregator, AggregatorInputs, Modalities, Observer, ObserverPair, RunResult, Stop, Summary,
+    TelemetryLog,
 };
 use crate::record::{
     ClipLength, Failure, Instant, Lengths, LoopStats, Nanos, Note, Origin, Outcome, Record,
@@ -88,7 +89,7 @@ pub fn measure(
     facts.first_due = first_due.unwrap_or_default();
     facts.kernel_stamps = keeper.as_ref().is_some_and(|keeper| keeper.is_stamping);
     let count_tokens = |text: &str| tokenizer.as_ref()?.count(text).ok();
-    let setting = Setting {
+    let setting = AggregatorInputs {
         facts: &facts,
         count_tokens: &count_tokens,
         secrets: &plan.secrets,
@@ -101,7 +102,7 @@ pub fn measure(
         Err(_) if control.is_interrupted() => return Err(RunError::Interrupted),
         Err((target, failure)) => {
             live.spare_earlier_run();
-            let observer = &mut Both([live, observer]);
+            let observer = &mut ObserverPair([live, observer]);
             let (summary, started) =
                 unreached(setting, first_lengths, &failure, plan.start_at, observer);
             let stop = Stop::Unreachable { origin: plan.targets[target].origin(), failure };
@@ -136,13 +137,13 @@ pub fn measure(
     let agreed = peers.as_mut().map(|peers| peers.agree_on_start(interrupt)).transpose()?;
     let agreed = agreed.or(plan.start_at);
     let near_start = agreed.map(|wall| await_start(wall, BASELINE_LEAD, &control).instant);
-    let journal = Journal::default();
+    let telemetry_log = TelemetryLog::default();
     if !(plan.server_metrics.is_empty() && plan.gpu_metrics.is_empty()) {
-        live.journal = Some(journal.clone());
+        live.telemetry_log = Some(telemetry_log.clone());
     }
-    let meter = meter_power(plan, &journal, interrupt);
+    let meter = meter_power(plan, &telemetry_log, interrupt);
     let sampler =
-        Sampler::begin(plan, &journal, near_start.map(|at| Instant(at.0 - LEAD)), interrupt);
+        Sampler::begin(plan, &telemetry_log, near_start.map(|at| Instant(at.0 - LEAD)), interrupt);
     let agreed = agreed.map(|wall| await_start(wall, LEAD, &control));
     sampler.iter().for_each(Sampler::handle_start);
     if control.is_interrupted() {
@@ -150,7 +151,7 @@ pub fn measure(
     }
 
     log::debug!("measuring");
-    let observer = &mut Both([live, observer]);
+    let observer = &mut ObserverPair([live, observer]);
     let start = agreed.map(|origin| origin.instant);
     let ((aggregator, origin), stats, breakdown) =
         loops.run(requests, start, &control, |instant, records| {
@@ -210,7 +211,8 @@ fn stop(control: &Control, summary: &Summary, requests: Option<u64>, plan: &Plan
     let is_decided =
         control.is_cut() && counts.completed + counts.failed + counts.cancelled < requests;
     (control.is_interrupted().then_some(Stop::Interrupted))
-        .or(hopeless.map(|failure| Stop::Hopeless(without_secrets(failure.clone(), &plan.secrets))))
+        .or(hopeless
+            .map(|failure| Stop::AllFailed(without_secrets(failure.clone(), &plan.secrets))))
         .or(is_decided.then_some(Stop::Decided))
 }
 
@@ -224,7 +226,11 @@ fn await_start(wall: WallTime, lead: Nanos, control: &Control) -> Origin {
     Origin { instant: Instant(now.0 + wall.0 - wall_now.0), wall }
 }
 
-fn begin<'a>(setting: Setting<'a>, origin: Origin, observer: &mut dyn Observer) -> Aggregator<'a> {
+fn begin<'a>(
+    setting: AggregatorInputs<'a>,
+    origin: Origin,
+    observer: &mut dyn Observer,
+) -> Aggregator<'a> {
     observer.handle_start(origin, setting.facts);
     Aggregator::new(setting, origin.instant)
 }
@@ -260,7 +266,7 @@ fn modalities(plan: &Plan) -> Modalities {
 /// Returns the summary and start time of a run that could not reach its server. The run gets one
 /// failed record, so that its files say what happened.
 fn unreached(
-    setting: Setting<'_>,
+    setting: AggregatorInputs<'_>,
     asked: Lengths,
     failure: &Failure,
     start_at: Option<WallTime>,

@@ -20,7 +20,7 @@ use crate::protocol::Input;
 use crate::record::{Nanos, Note, Shard, command_line, digest};
 use crate::sys::Ring;
 use crate::sys::background_task::BackgroundTask;
-use crate::workload::{Cancelling, Models, Renderer, Tokenizer, Workload, WorkloadNote};
+use crate::workload::{Cancellation, Models, Renderer, Tokenizer, Workload, WorkloadNote};
 
 /// A run whose server is known and whose dataset is loaded.
 pub struct Prepared<'a> {
@@ -156,7 +156,7 @@ fn renderer(plan: &Plan, run: &Plan, served: &str) -> Renderer {
         plan.targets.iter().any(|target| target.headers.contains_key("x-request-id"));
     let own_name = plan.served_model_name.as_ref().or(plan.model.as_ref());
     let names = vec![own_name.map_or(served, String::as_str).to_owned()];
-    let cancelling = |(share, after)| Cancelling { share, after, seed: plan.seeds.shape };
+    let cancelling = |(share, after)| Cancellation { share, after, seed: plan.seeds.shape };
     Renderer {
         heads: plan.targets.iter().map(|it| it.head(&Method::POST, &it.endpoint)).collect(),
         dialect: plan.dialect,

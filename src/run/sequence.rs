@@ -64,7 +64,7 @@ impl Finished {
             Some(Stop::Unreachable { origin, failure }) => {
                 RunError::Unreachable { origin, failure }
             }
-            Some(Stop::Hopeless(failure)) => RunError::Hopeless(failure),
+            Some(Stop::AllFailed(failure)) => RunError::AllFailed(failure),
             Some(Stop::Broken(cause)) => RunError::Broken(cause),
             Some(Stop::Decided | Stop::Incomplete) | None => return Ok(()),
         })
@@ -111,7 +111,7 @@ pub fn save(
 ) -> Result<Finished, OutputError> {
     log::debug!("saving the result");
     result.cut_files = files.live.cut_files();
-    let report = Report::new(&result).with_audit(files.output.report.verbose);
+    let report = Report::new(&result).verbose(files.output.report.verbose);
     let (files, trouble) = files.write(&report);
     if !matches!(result.stop, Some(Stop::Unreachable { .. })) {
         listener.handle_answer(&report);

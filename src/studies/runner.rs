@@ -18,7 +18,7 @@ use super::{Point, Runner, StudyError};
 use crate::analysis::judge::EvidenceCollector;
 use crate::analysis::{Exports, Findings, Format, Invocation, MeasuredRun};
 use crate::metrics::{
-    Both, Figure, Metric, Observer, RunResult, Statistic, Stop, Total, read_result,
+    Figure, Metric, Observer, ObserverPair, RunResult, Statistic, Stop, Total, read_result,
 };
 use crate::net::redaction;
 use crate::record::{self, Concern, ConcernKind, Given, Note, Verdict, digest};
@@ -277,7 +277,7 @@ impl<'a> StudyRunner<'a> {
         let mut collector = (self.command == Command::Sweep).then(EvidenceCollector::default);
         let mut blind = ();
         let own = collector.as_mut().map_or(&mut blind as &mut dyn Observer, |collector| collector);
-        let observer = &mut Both([observer, own]);
+        let observer = &mut ObserverPair([observer, own]);
         let caller = Caller {
             interrupt: Arc::clone(&self.interrupt),
             listener: Some(&self.first_notes),
@@ -287,7 +287,7 @@ impl<'a> StudyRunner<'a> {
         };
         let finished = run::run(plan, caller)?;
         // A point that the server refuses is a finding, unless it is the first.
-        if !(self.has_success && matches!(finished.result.stop, Some(Stop::Hopeless(_)))) {
+        if !(self.has_success && matches!(finished.result.stop, Some(Stop::AllFailed(_)))) {
             finished.check_stop()?;
         }
         self.models.check(&finished.result.facts.model_id, &self.interrupt)?;

@@ -19,7 +19,7 @@ impl CpuYield {
 
     /// Yields the core if the time slice is used up. A helper thread calls this between small pieces of work.
     #[inline]
-    pub fn give_way(&mut self) {
+    pub fn yield_if_due(&mut self) {
         if now() >= self.slice_end {
             std::thread::yield_now();
             *self = Self::begin();

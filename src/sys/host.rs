@@ -30,7 +30,7 @@ pub struct Readiness {
     pub is_closed: bool,
 }
 
-/// What one event loop needs of the machine. Only [`Host::wait`] and [`Host::nap`] may block.
+/// What one event loop needs of the machine. Only [`Host::wait`] and [`Host::sleep`] may block.
 pub trait Host {
     /// A connection, which closes when it is dropped.
     type Socket: Write;
@@ -68,7 +68,7 @@ pub trait Host {
     fn acknowledge(&self, socket: &Self::Socket);
 
     /// Whether there is a packet ring, without which [`Host::next_segment`] returns nothing.
-    fn shows_segments(&self) -> bool;
+    fn has_packet_ring(&self) -> bool;
 
     /// Returns the next captured segment from the address that was last connected to. It may belong to
     /// a socket of another loop or process, and some segments may be missing.
@@ -78,7 +78,7 @@ pub trait Host {
     fn reset_on_close(&self, socket: &Self::Socket);
 
     /// Sleeps for `span`, even if a socket becomes ready.
-    fn nap(&mut self, span: Nanos);
+    fn sleep(&mut self, span: Nanos);
 
     /// Waits until a socket is ready, or until `deadline` at the latest, and fills `ready` with the changes.
     /// Returns an instant, `now` or later, up to which all other sockets were idle, if that is known.
@@ -178,7 +178,7 @@ impl Host for Os {
     }
 
     #[inline]
-    fn shows_segments(&self) -> bool {
+    fn has_packet_ring(&self) -> bool {
         self.ring.is_some()
     }
 
@@ -191,7 +191,7 @@ impl Host for Os {
         let _ = SockRef::from(socket).set_linger(Some(Duration::ZERO));
     }
 
-    fn nap(&mut self, span: Nanos) {
+    fn sleep(&mut self, span: Nanos) {
         std::thread::sleep(span.into());
     }
 

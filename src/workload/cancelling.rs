@@ -3,7 +3,7 @@
 use crate::record::{Nanos, digest};
 
 #[derive(Clone, Copy, Debug)]
-pub struct Cancelling {
+pub struct Cancellation {
     /// The share of requests to cancel. It is above 0 and at most 1.
     pub share: f64,
     /// How long after a request is sent its connection is closed.
@@ -11,7 +11,7 @@ pub struct Cancelling {
     pub seed: u64,
 }
 
-impl Cancelling {
+impl Cancellation {
     /// Says when the request with this index is cancelled, if it is.
     ///
     /// The requests are cut into windows of `1 / share`, and one is picked at random from each. So
@@ -35,7 +35,7 @@ mod tests {
     #[test]
     fn the_share_holds_at_any_count_and_favours_no_server() {
         for (share, of_ten) in [(0.3, 3), (0.5, 5), (0.9, 9), (1.0, 10)] {
-            let cancelling = Cancelling { share, after: Nanos::ZERO, seed: 1 };
+            let cancelling = Cancellation { share, after: Nanos::ZERO, seed: 1 };
             let chosen = |count| (0..count).filter(move |n| cancelling.for_request(*n).is_some());
             assert_eq!([10, 1000].map(|count| chosen(count).count()), [of_ten, of_ten * 100]);
             let even = chosen(1000).filter(|index| index % 2 == 0).count();

@@ -26,7 +26,7 @@ use rand::SeedableRng;
 use serde_json::{Map, Value};
 
 pub use self::arrivals::Arrivals;
-pub use self::cancelling::Cancelling;
+pub use self::cancelling::Cancellation;
 #[cfg(feature = "unstable")]
 pub use self::datasets::read_every_way;
 pub use self::datasets::{

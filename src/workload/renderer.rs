@@ -8,11 +8,11 @@ use rand::{RngExt, SeedableRng};
 
 use super::Sample;
 use super::arrivals::Arrivals;
-use super::cancelling::Cancelling;
+use super::cancelling::Cancellation;
 use super::request::Request;
 use super::reuse::{Caches, Destination};
 use super::sessions::{Play, Script, Session};
-use crate::protocol::{Ask, BodyOptions, Dialect};
+use crate::protocol::{BodyContent, BodyOptions, Dialect};
 use crate::record::{Lengths, Nanos, ReplyKind, Skipped, Slice, Tags, Tokens, digest};
 use crate::wire::request::{Body, HeadTemplate};
 
@@ -56,7 +56,7 @@ pub struct Renderer {
     pub session_header: Option<String>,
     /// A session without a name gets this prefix and its number as its id.
     pub session_prefix: String,
-    pub cancelling: Option<Cancelling>,
+    pub cancelling: Option<Cancellation>,
     /// In a mix, the renderer of each class. They render the samples in place of this one.
     pub classes: Vec<Renderer>,
 }
@@ -197,7 +197,8 @@ impl Renderer {
         let Label { index, tags, session_id } = label;
         let limit = self.options.fixed_limit().unwrap_or(sample.lengths.output);
         let model = self.models.for_sample(tags.sample);
-        let ask = Ask { model, prompt: &sample.prompt, limit, fields: sample.fields.as_deref() };
+        let ask =
+            BodyContent { model, prompt: &sample.prompt, limit, fields: sample.fields.as_deref() };
         body.clear();
         let choices = self.dialect.write_body(body, &self.options, &ask);
         let has_tokens = matches!(self.dialect.output, ReplyKind::Text | ReplyKind::TextAndAudio);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::explanation::Explanation;
 use super::stream::{AbandonedRequest, CompactBurst, Stream};
-use crate::metrics::{Facts, Figures, Observer, RunResult};
+use crate::metrics::{Facts, Observer, RequestFigures, RunResult};
 use crate::record::{Burst, Nanos, Origin, Record, Tokens, sequences};
 
 /// A stream takes about as much time and memory to explain as this many bursts.
@@ -22,7 +22,7 @@ pub struct Collector {
 
 impl Collector {
     /// Makes a collector that gives up if the records hold more than this many bursts.
-    pub fn with_room(bursts: usize) -> Self {
+    pub fn with_limit(bursts: usize) -> Self {
         Self { room: Some(bursts), ..Self::default() }
     }
 
@@ -43,7 +43,7 @@ impl Observer for Collector {
         self.origin = origin;
     }
 
-    fn handle_record(&mut self, record: &Record, figures: &Figures) {
+    fn handle_record(&mut self, record: &Record, figures: &RequestFigures) {
         let cost = record.reply.bursts.len() + BURSTS_PER_STREAM;
         self.room = self.room.and_then(|room| room.checked_sub(cost));
         if self.room.is_none() {

@@ -52,7 +52,7 @@ pub const EVENTS_AFTER_A_RUN: usize = 1_000_000;
 
 /// Reads and explains a record file, or the folder of a distributed run.
 pub fn read(records: &Path) -> Result<(RunResult, Explanation), ReadError> {
-    let mut collector = Collector::with_room(MAX_EVENTS);
+    let mut collector = Collector::with_limit(MAX_EVENTS);
     let run = cluster::rebuild(records, false, |_| (), &mut collector)?;
     let too_many = || ReadError::TooManyEvents { path: records.to_owned(), most: MAX_EVENTS };
     let explanation = collector.explain(&run).ok_or_else(too_many)?;

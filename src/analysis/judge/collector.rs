@@ -4,7 +4,7 @@ use super::evidence::{ClassEvidence, Evidence, Timing};
 use super::growth::{Wait, WaitGrowth};
 use super::{Assessment, Thresholds};
 use crate::analysis::real_load::is_underfilled;
-use crate::metrics::{Class, Facts, Figures, GoodputLimits, Observer, RunResult};
+use crate::metrics::{Class, Facts, GoodputLimits, Observer, RequestFigures, RunResult};
 use crate::record::{Nanos, Origin, Record};
 
 /// Collects [`Evidence`], which lets a run be judged later by any limits.
@@ -36,7 +36,7 @@ impl EvidenceCollector {
     }
 
     /// Counts a request, and returns the evidence on its class. `None` if the request is not judged.
-    fn add(&mut self, record: &Record, figures: &Figures) -> Option<&ClassEvidence> {
+    fn add(&mut self, record: &Record, figures: &RequestFigures) -> Option<&ClassEvidence> {
         self.samples += u64::from(record.tags.opens_sample());
         let class = self.classes.get_mut(usize::from(record.tags.class));
         let class = class.filter(|_| record.tags.sample >= self.opening)?;
@@ -69,7 +69,7 @@ impl Observer for EvidenceCollector {
         self.facts = facts.clone();
     }
 
-    fn handle_record(&mut self, record: &Record, figures: &Figures) {
+    fn handle_record(&mut self, record: &Record, figures: &RequestFigures) {
         self.add(record, figures);
     }
 }
@@ -130,7 +130,7 @@ impl Observer for Judge {
         self.classes.extend(facts.classes.is_empty().then(|| count(self.limits, judged)));
     }
 
-    fn handle_record(&mut self, record: &Record, figures: &Figures) {
+    fn handle_record(&mut self, record: &Record, figures: &RequestFigures) {
         let count = self.classes.get_mut(usize::from(record.tags.class));
         let Some((class, count)) = self.collector.add(record, figures).zip(count) else { return };
         let timing = Timing::of(record, figures);

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::growth::WaitGrowth;
 use super::{Assessment, MissCounts, Thresholds};
-use crate::metrics::{Figures, GoodputLimits};
+use crate::metrics::{GoodputLimits, RequestFigures};
 use crate::record::{Burst, Nanos, Record, Tokens};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -65,9 +65,9 @@ pub struct Timing {
 type View = fn(&Timing) -> Timing;
 
 impl Timing {
-    pub fn of(record: &Record, figures: &Figures) -> Self {
+    pub fn of(record: &Record, figures: &RequestFigures) -> Self {
         let (given_up, none) = (record.outcome.was_given_up(), Some(Nanos::ZERO));
-        let Figures { ttft, tpot, e2el, longest_gap, .. } = *figures;
+        let RequestFigures { ttft, tpot, e2el, longest_gap, .. } = *figures;
         let has_no_pace = figures.output <= Tokens(1)
             || (figures.decode_steps == Tokens::ZERO && figures.token_events > 0);
         let latencies = if given_up {

@@ -8,8 +8,8 @@ use std::collections::VecDeque;
 
 use crossbeam_channel::TryRecvError;
 
-use super::intake::Intake;
-use crate::engine::warm_up::{Handover, is_warm_up};
+use super::request_queue::RequestQueue;
+use crate::engine::warm_up::{OverlappedWarmUp, is_warm_up};
 use crate::record::{Instant, Nanos, Sending};
 use crate::workload::Request;
 
@@ -19,7 +19,7 @@ const NOTABLE_LAG: Nanos = Nanos::from_millis(10);
 #[derive(Default)]
 pub struct Admission<'a> {
     /// The queue of requests, or `None` once no more will be sent.
-    intake: Option<Intake>,
+    queue: Option<RequestQueue>,
     /// The request that has been taken from the queue, and waits for its due time.
     next: Option<Request>,
     /// The number of slots.
@@ -30,7 +30,7 @@ pub struct Admission<'a> {
     pub cutoff: Instant,
     /// Set during an overlapped warm-up, until the first measured request fixes the origin and the
     /// cutoff.
-    handover: Option<Handover<'a>>,
+    warm_up_overlap: Option<OverlappedWarmUp<'a>>,
     /// How many slots have never been used.
     unused_slots: usize,
     /// When each of the other free slots was given back, oldest first.
@@ -43,18 +43,18 @@ pub struct Admission<'a> {
 }
 
 impl<'a> Admission<'a> {
-    pub fn new(intake: Intake, capacity: usize, origin: Instant, cutoff: Instant) -> Self {
-        let intake = Some(intake);
-        Self { intake, capacity, unused_slots: capacity, origin, cutoff, ..Self::default() }
+    pub fn new(queue: RequestQueue, capacity: usize, origin: Instant, cutoff: Instant) -> Self {
+        let queue = Some(queue);
+        Self { queue, capacity, unused_slots: capacity, origin, cutoff, ..Self::default() }
     }
 
     /// Declares that the queue begins with warm-up requests, to which no cutoff applies.
-    pub fn with_warm_up(self, handover: Handover<'a>) -> Self {
-        Self { handover: Some(handover), cutoff: Instant::NEVER, ..self }
+    pub fn with_warm_up(self, warm_up_overlap: OverlappedWarmUp<'a>) -> Self {
+        Self { warm_up_overlap: Some(warm_up_overlap), cutoff: Instant::NEVER, ..self }
     }
 
     pub fn is_warming_up(&self) -> bool {
-        self.handover.is_some()
+        self.warm_up_overlap.is_some()
     }
 
     #[inline]
@@ -64,7 +64,7 @@ impl<'a> Admission<'a> {
 
     #[inline]
     pub fn is_closed(&self) -> bool {
-        self.intake.is_none()
+        self.queue.is_none()
     }
 
     /// Stops all further requests, including those of sessions that have begun.
@@ -74,13 +74,13 @@ impl<'a> Admission<'a> {
     }
 
     fn close(&mut self) {
-        (self.intake, self.next) = (None, None);
+        (self.queue, self.next) = (None, None);
     }
 
     /// A lower bound on the number of requests that are still to be sent.
     #[inline]
     pub fn remaining(&self) -> usize {
-        self.intake.as_ref().map_or(0, Intake::queued) + usize::from(self.next.is_some())
+        self.queue.as_ref().map_or(0, RequestQueue::queued) + usize::from(self.next.is_some())
     }
 
     /// Gives back a slot, which is free from the instant `at`.
@@ -115,16 +115,18 @@ impl<'a> Admission<'a> {
     pub fn poll_request(&mut self, now: Instant) -> Option<(Request, Sending)> {
         let free_since = self.slot_free_since()?;
         if self.next.is_none() {
-            let intake = self.intake.as_mut()?;
-            match intake.take() {
+            let queue = self.queue.as_mut()?;
+            match queue.take() {
                 Ok(request) => self.next = Some(request),
-                Err(TryRecvError::Empty) if intake.is_memory_full() => self.starved_at = Some(now),
+                Err(TryRecvError::Empty) if queue.is_memory_full() => self.starved_at = Some(now),
                 Err(TryRecvError::Empty) => {}
                 Err(TryRecvError::Disconnected) => self.close(),
             }
         }
         let &Request { index, due_after, .. } = self.next.as_ref()?;
-        if let Some(Handover { origin, duration }) = self.handover.take_if(|_| !is_warm_up(index)) {
+        if let Some(OverlappedWarmUp { origin, duration }) =
+            self.warm_up_overlap.take_if(|_| !is_warm_up(index))
+        {
             self.origin = *origin.get_or_init(|| free_since);
             self.cutoff = duration.map_or(Instant::NEVER, |span| self.origin + span);
         }
@@ -156,20 +158,20 @@ mod tests {
     use std::sync::OnceLock;
 
     use super::*;
-    use crate::engine::{as_warm_up, intake};
+    use crate::engine::{as_warm_up, request_queues};
 
     fn at(millis: u64) -> Instant {
         Instant(Nanos::from_millis(millis))
     }
 
     fn admission(due: &[Option<u64>], capacity: usize, cutoff: Instant) -> Admission<'static> {
-        let (feeder, mut intakes) = intake(0, 1);
+        let (feeder, mut queues) = request_queues(0, 1);
         feeder.fill(&mut due.iter().zip(0..).map(|(due, index)| Request {
             index,
             due_after: due.map(Nanos::from_millis),
             ..Request::default()
         }));
-        Admission::new(intakes.remove(0), capacity, at(0), cutoff)
+        Admission::new(queues.remove(0), capacity, at(0), cutoff)
     }
 
     /// Due time, slot wait and send lag, in milliseconds.
@@ -191,13 +193,15 @@ mod tests {
 
     #[test]
     fn the_clock_of_all_loops_starts_when_a_warm_up_first_hands_over_its_slot() {
-        let (feeder, intakes) = intake(0, 1);
+        let (feeder, queues) = request_queues(0, 1);
         let requests = |count| (0..count).map(|index| Request { index, ..Request::default() });
         feeder.fill(&mut requests(3).map(as_warm_up).chain(requests(9)));
         let origin = OnceLock::new();
-        let handover = Handover { origin: &origin, duration: Some(Nanos::from_millis(100)) };
-        let [mut one, mut other] = [(); 2]
-            .map(|()| Admission::new(intakes[0].clone(), 1, at(0), at(100)).with_warm_up(handover));
+        let warm_up_overlap =
+            OverlappedWarmUp { origin: &origin, duration: Some(Nanos::from_millis(100)) };
+        let [mut one, mut other] = [(); 2].map(|()| {
+            Admission::new(queues[0].clone(), 1, at(0), at(100)).with_warm_up(warm_up_overlap)
+        });
         assert!(admit(&mut one, 0).is_some() && admit(&mut other, 0).is_some());
         one.handle_end(at(400));
         assert!(admit(&mut one, 400).is_some() && origin.get().is_none());

@@ -40,9 +40,9 @@ pub struct Dispatch<'a> {
 impl<'a> Dispatch<'a> {
     pub fn new(phase: Phase<'a>) -> Self {
         let Phase { records, control, sockets, .. } = phase;
-        let mut admission = Admission::new(phase.intake, phase.slots, phase.origin, phase.cutoff);
-        if let Some(handover) = phase.handover {
-            admission = admission.with_warm_up(handover);
+        let mut admission = Admission::new(phase.queue, phase.slots, phase.origin, phase.cutoff);
+        if let Some(warm_up_overlap) = phase.warm_up_overlap {
+            admission = admission.with_warm_up(warm_up_overlap);
         }
         let session_queue = SessionQueue::new(phase.orders, phase.longest_idle);
         let (is_held, sent, active_at) = Default::default();
@@ -69,8 +69,8 @@ impl<'a> Dispatch<'a> {
             failure.into_iter().for_each(|failure| self.control.handle_failed_warm_up(failure));
             return self.admission.handle_end(freed_at);
         }
-        record.sending.holdups.aggregator = pool.reader.stats.held_for_aggregator;
-        record.sending.holdups.slow_server = self.admission.was_starved;
+        record.sending.held_back.aggregator = pool.reader.stats.held_for_aggregator;
+        record.sending.held_back.slow_server = self.admission.was_starved;
         self.control.handle_record(&record);
         let release = self.session_queue.handle_end(&mut record, freed_at, self.admission.cutoff);
         release.into_iter().for_each(|release| self.release_slot(release));

@@ -1,13 +1,13 @@
 //! Decides when each request is sent.
 //!
-//! Requests arrive from the workload through `intake`. `admission` releases them by due time and
+//! Requests arrive from the workload through `request_queue`. `admission` releases them by due time and
 //! concurrency limit, `session_queue` holds the later requests of sessions, and `dispatch` passes
 //! both kinds to the pool.
 
 mod admission;
 mod dispatch;
-mod intake;
+mod request_queue;
 mod session_queue;
 
 pub use self::dispatch::{Dispatch, IDLE_POLL};
-pub use self::intake::{Feeder, Intake, intake};
+pub use self::request_queue::{Feeder, RequestQueue, request_queues};

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::record::{Instant, Nanos, Record, Sending};
 use crate::wire::request::Body;
 use crate::workload::Request;
-use crate::workload::sessions::{AfterFailure, Orders, Session};
+use crate::workload::sessions::{AfterFailure, BuildQueue, Session};
 
 /// How many overdue requests are searched for one that has been built. So a few slow builds do not
 /// hold up the requests behind them.
@@ -24,7 +24,7 @@ pub struct SessionQueue {
     built: BTreeMap<u64, Request>,
     /// The due time of the first entry.
     pub next_due: Instant,
-    orders: Orders,
+    orders: BuildQueue,
     /// A buffer that is reused to build short requests.
     body: Body,
     longest_idle: Option<Nanos>,
@@ -55,7 +55,7 @@ pub enum Deferral {
 }
 
 impl SessionQueue {
-    pub fn new(orders: Orders, longest_idle: Option<Nanos>) -> Self {
+    pub fn new(orders: BuildQueue, longest_idle: Option<Nanos>) -> Self {
         let (sessions, entries, built, body) = Default::default();
         Self { sessions, entries, built, next_due: Instant::NEVER, orders, body, longest_idle }
     }

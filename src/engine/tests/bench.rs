@@ -9,7 +9,9 @@ use super::ring::Ring;
 use super::script::{self, Peer, Seen};
 use super::world::{Incident, Link, Virtual, World};
 use crate::engine::control::Control;
-use crate::engine::{Engine, Handover, LoopConfig, Phase, Policy, Timeouts, intake};
+use crate::engine::{
+    Engine, LoopConfig, OverlappedWarmUp, Phase, Policy, Timeouts, request_queues,
+};
 use crate::net::Route;
 use crate::protocol::{DIALECTS, Limits};
 use crate::record::{FailureKind, Instant, LoopStats, Nanos, Outcome, Record, Tags, Tokens};
@@ -178,7 +180,7 @@ impl Bench {
 
     /// Uses the packet clock, with room for this many segments.
     pub fn with_ring(self, frames: usize) -> Self {
-        self.with(|bench| bench.world.ring = Ring::with_room(frames))
+        self.with(|bench| bench.world.ring = Ring::with_limit(frames))
     }
 
     pub fn at(self, millis: u64, incident: Incident) -> Self {
@@ -195,11 +197,11 @@ impl Bench {
         let mut engine = Engine::on(Virtual(Rc::clone(&world)), self.config);
         engine.connect_ahead(self.ahead, &control).unwrap();
 
-        let (feeder, mut intakes) = intake(self.ahead, self.targets);
+        let (feeder, mut queues) = request_queues(self.ahead, self.targets);
         let ((mut builder, orders), sockets) = (builder(), self.sockets.max(self.slots));
         let start = {
             let mut world = world.borrow_mut();
-            world.other_target = intakes.drain(1..).next();
+            world.other_target = queues.drain(1..).next();
             let (mut feeder, mut turns) = (Some(feeder), (0..self.builder_turns).cycle());
             world.feed = Some(Box::new(move || {
                 feeder.take_if(|feeder| !feeder.fill(&mut requests));
@@ -216,10 +218,10 @@ impl Bench {
             start
         };
         let (origin, (sender, records)) = (OnceLock::new(), crossbeam_channel::unbounded());
-        let handover = Handover { origin: &origin, duration: self.duration };
-        let mut phase = |intake, handover| {
+        let warm_up_overlap = OverlappedWarmUp { origin: &origin, duration: self.duration };
+        let mut phase = |queue, warm_up_overlap| {
             engine.run(Phase {
-                intake,
+                queue,
                 records: sender.clone(),
                 control: &control,
                 slots: self.slots,
@@ -229,15 +231,16 @@ impl Bench {
                 spares: self.spares,
                 origin: start,
                 cutoff: self.duration.map_or(Instant::NEVER, |span| start + span),
-                handover,
+                warm_up_overlap,
             })
         };
-        let stats = phase(intakes.remove(0), self.opens_with_warm_up.then_some(handover)).ok();
+        let stats =
+            phase(queues.remove(0), self.opens_with_warm_up.then_some(warm_up_overlap)).ok();
         let mut records = Vec::from_iter(records.try_iter());
         records.sort_by_key(|record| record.index);
 
         // An empty phase shows whether the last one left anything behind.
-        let empty = intake(0, 1).1.remove(0);
+        let empty = request_queues(0, 1).1.remove(0);
         let _ = phase(empty, None);
         let leaked = world.borrow().links.iter().position(Link::is_leaked);
         assert_eq!(leaked, None, "a socket has leaked");

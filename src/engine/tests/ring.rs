@@ -12,7 +12,7 @@ pub struct Ring {
 }
 
 impl Ring {
-    pub fn with_room(room: usize) -> Self {
+    pub fn with_limit(room: usize) -> Self {
         Self { room, ..Self::default() }
     }
 

@@ -20,7 +20,7 @@ use super::bench::address;
 use super::ring::Ring;
 use super::script::{Accept, Peer, Seen, Step, chunk, token};
 use crate::engine::control::Control;
-use crate::engine::schedule::Intake;
+use crate::engine::schedule::RequestQueue;
 use crate::record::{Instant, Nanos, WallTime};
 use crate::sys::{Host, Readiness, Received, Segment, TcpState};
 
@@ -131,7 +131,7 @@ pub struct World {
     pub peers: Box<dyn FnMut(usize, SocketAddr) -> Peer>,
     /// The feeder thread's work. It is done before each poll, until it says that there is no more.
     pub feed: Option<Box<dyn FnMut() -> bool>>,
-    pub other_target: Option<Intake>,
+    pub other_target: Option<RequestQueue>,
     pub control: Rc<Control>,
     pub links: Vec<Link>,
     pub seen: Vec<Seen>,
@@ -570,7 +570,7 @@ impl Host for Virtual {
 
     fn acknowledge(&self, _: &Socket) {}
 
-    fn shows_segments(&self) -> bool {
+    fn has_packet_ring(&self) -> bool {
         self.0.borrow().ring.exists()
     }
 
@@ -582,7 +582,7 @@ impl Host for Virtual {
         self.0.borrow_mut().links[socket.id].resets_on_close = true;
     }
 
-    fn nap(&mut self, span: Nanos) {
+    fn sleep(&mut self, span: Nanos) {
         let mut world = self.0.borrow_mut();
         let end = world.now + span;
         world.pass_until(end);

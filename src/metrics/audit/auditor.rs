@@ -9,7 +9,7 @@ use super::network::NetworkFigures;
 use super::shortfall::shortfall;
 use crate::metrics::facts::Facts;
 use crate::metrics::latency::{Distribution, Timeline};
-use crate::metrics::request::{Figures, GapBounds};
+use crate::metrics::request::{GapBounds, RequestFigures};
 use crate::metrics::summary::Summary;
 use crate::record::histogram::SpanHistogram;
 use crate::record::{FailureKind, Instant, LoopStats, Nanos, Record, Tokens};
@@ -49,7 +49,13 @@ pub struct Auditor {
 }
 
 impl Auditor {
-    pub fn add(&mut self, record: &Record, figures: &Figures, facts: &Facts, origin: Instant) {
+    pub fn add(
+        &mut self,
+        record: &Record,
+        figures: &RequestFigures,
+        facts: &Facts,
+        origin: Instant,
+    ) {
         let (sending, audit) = (&record.sending, &mut self.audit);
         let pool_wait = if facts.pool_is_the_limit() { sending.slot_wait } else { Nanos::ZERO };
         self.send_lag.record(sending.send_lag, 1);

@@ -11,7 +11,7 @@ use crate::metrics::figure::{Descriptor, Statistic};
 use crate::metrics::latency::Distribution;
 use crate::metrics::limits::GoodputLimits;
 use crate::metrics::metric::Metric;
-use crate::metrics::request::{Figures, GapBounds, longest_gap_bounds};
+use crate::metrics::request::{GapBounds, RequestFigures, longest_gap_bounds};
 use crate::metrics::rows::{Row, SparseVec};
 use crate::metrics::summary::Summary;
 use crate::record::{Burst, Nanos, Record, Tokens, sequences};
@@ -82,7 +82,13 @@ pub struct ErrorBounds {
 impl ErrorBounds {
     /// Adds a request that succeeded. `client_wait` is the part of its queue time that is the
     /// client's fault.
-    pub fn add(&mut self, record: &Record, figures: &Figures, client_wait: Nanos, facts: &Facts) {
+    pub fn add(
+        &mut self,
+        record: &Record,
+        figures: &RequestFigures,
+        client_wait: Nanos,
+        facts: &Facts,
+    ) {
         let (reply, start) = (&record.reply, record.sending.start.unwrap_or_default());
         let lag = record.sending.upload_lag;
         let with_slack =
@@ -327,19 +333,19 @@ impl ErrorBounds {
 /// Whether a request meets `limits` at one end of its uncertainty and misses them at the other,
 /// counted from its start or from its due time.
 fn is_borderline(
-    figures: &Figures,
+    figures: &RequestFigures,
     uncertainty: Uncertainty,
     [least_gap, most_gap]: [Option<Nanos>; 2],
     limits: &GoodputLimits,
 ) -> bool {
-    let best = Figures {
+    let best = RequestFigures {
         ttft: figures.ttft.map(|ttft| ttft - uncertainty.ttft),
         e2el: figures.e2el.map(|e2el| e2el - uncertainty.e2el),
         tpot: figures.tpot.map(|tpot| tpot - uncertainty.tpot_below),
         longest_gap: least_gap,
         ..*figures
     };
-    let worst = Figures {
+    let worst = RequestFigures {
         tpot: figures.tpot.map(|tpot| tpot + uncertainty.tpot_above),
         longest_gap: most_gap,
         ..*figures

@@ -65,11 +65,11 @@ pub enum Lateness {
 
 /// What a client-limited run cannot be trusted for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Harm {
+pub struct Impact {
     /// The figures may not be the server's own times.
-    pub to_figures: bool,
+    pub on_figures: bool,
     /// The server may not have got the load that was asked for.
-    pub to_load: bool,
+    pub on_load: bool,
 }
 
 /// The requests that a figure is about.
@@ -113,7 +113,7 @@ pub enum Cause {
     /// The first request left this long after the agreed start.
     LateStart(Nanos),
     /// One process of a merged run was client-limited by itself.
-    Rank(usize, Harm),
+    Rank(usize, Impact),
     /// This many requests failed because this machine had no socket for them.
     NoSockets { requests: u64 },
     /// A result file says that its run was client-limited.
@@ -129,14 +129,14 @@ impl Cause {
         }
     }
 
-    pub fn harm(self) -> Harm {
-        let to_figures = match self {
-            Self::Rank(_, harm) => return harm,
-            Self::Recorded => return Harm { to_figures: true, to_load: true },
+    pub fn impact(self) -> Impact {
+        let on_figures = match self {
+            Self::Rank(_, impact) => return impact,
+            Self::Recorded => return Impact { on_figures: true, on_load: true },
             Self::HeldAcks { .. } => true,
             _ => self.lateness().is_some_and(|late| late != Lateness::Sends),
         };
-        Harm { to_figures, to_load: !to_figures }
+        Impact { on_figures, on_load: !on_figures }
     }
 }
 
@@ -214,11 +214,11 @@ impl Audit {
         matches!(self.causes.first(), Some(Cause::UncertainFigure { scope: own, .. }) if *own == scope)
     }
 
-    pub fn harm(&self) -> Harm {
-        let harms = || self.causes.iter().map(|cause| cause.harm());
-        Harm {
-            to_figures: harms().any(|harm| harm.to_figures),
-            to_load: harms().any(|harm| harm.to_load),
+    pub fn impact(&self) -> Impact {
+        let harms = || self.causes.iter().map(|cause| cause.impact());
+        Impact {
+            on_figures: harms().any(|impact| impact.on_figures),
+            on_load: harms().any(|impact| impact.on_load),
         }
     }
 

@@ -1,6 +1,6 @@
 //! What the self-audit found, in words, with the flag to try.
 
-use super::findings::{Audit, Cause, Harm, Lateness, NoPackets, Scope};
+use super::findings::{Audit, Cause, Impact, Lateness, NoPackets, Scope};
 use crate::metrics::facts::Facts;
 use crate::metrics::figure::{Descriptor, Statistic};
 use crate::metrics::groups::GroupKey;
@@ -12,12 +12,14 @@ use crate::record::{Concern, ConcernKind};
 /// try.
 pub fn client_limited(audit: &Audit, facts: &Facts) -> Option<Concern> {
     let cause = *audit.causes.first()?;
-    let claims = match audit.harm() {
+    let claims = match audit.impact() {
         _ if !audit.has_figures || cause == Cause::Recorded => "",
-        Harm { to_figures: false, .. } => " The figures are exact, but the load was not as asked.",
-        Harm { to_load: false, .. } if audit.shortfall.is_some() => " The figures are not exact.",
-        Harm { to_load: false, .. } => " The load was as asked, but the figures are not exact.",
-        Harm { .. } => " The figures are not exact, and the load was not as asked.",
+        Impact { on_figures: false, .. } => {
+            " The figures are exact, but the load was not as asked."
+        }
+        Impact { on_load: false, .. } if audit.shortfall.is_some() => " The figures are not exact.",
+        Impact { on_load: false, .. } => " The load was as asked, but the figures are not exact.",
+        Impact { .. } => " The figures are not exact, and the load was not as asked.",
     };
     let (why, remedy) = (why(cause, facts), remedy(cause, audit, facts));
     let packets = on_packets(audit, facts);

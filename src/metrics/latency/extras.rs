@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use super::distribution::Distribution;
 use crate::metrics::metric::Metric;
-use crate::metrics::request::Figures;
+use crate::metrics::request::RequestFigures;
 use crate::record::{Nanos, Record};
 
 /// The samples of the metrics that rows do not hold.
@@ -18,7 +18,7 @@ pub struct ExtraSamples {
 }
 
 impl ExtraSamples {
-    pub fn add(&mut self, record: &Record, figures: &Figures) {
+    pub fn add(&mut self, record: &Record, figures: &RequestFigures) {
         self.decode_speeds.extend(figures.decode_speed.map(|speed| speed as f32));
         let (server, audio) = (record.reply.server_timings, figures.audio);
         let sound = audio.and_then(|audio| audio.sound);

@@ -16,7 +16,7 @@ pub use self::backlog::Backlog;
 pub use self::confidence::{Estimate, NORMAL_99};
 pub use self::distribution::{Distribution, Latencies, latency_keys};
 pub use self::extras::ExtraSamples;
-pub use self::recent::{Glance, Recent};
+pub use self::recent::{ProgressSnapshot, RecentRequests};
 pub use self::samples::{PercentileInterval, Samples, percent_of_nines};
 pub use self::steady::{NoSteadyState, Steady, SteadyStateSearch};
 pub use self::survival::{Observation, SessionTimes, kaplan_meier};

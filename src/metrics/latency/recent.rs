@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::distribution::Distribution;
-use crate::metrics::request::Figures;
+use crate::metrics::request::RequestFigures;
 use crate::record::{Instant, Nanos, Record, Tokens};
 
 /// The figures cover the requests that ended within this time, or longer if requests are slow.
@@ -23,7 +23,7 @@ struct Success {
 
 /// Keeps the latest requests of a run that is going on.
 #[derive(Clone)]
-pub struct Recent {
+pub struct RecentRequests {
     began: Instant,
     ended: u64,
     failed: u64,
@@ -35,7 +35,7 @@ pub struct Recent {
 /// The progress of a run at one moment. The counts are of the whole run; the other figures are of
 /// its latest requests.
 #[derive(Debug, PartialEq)]
-pub struct Glance {
+pub struct ProgressSnapshot {
     pub elapsed: Nanos,
     pub ended: u64,
     pub failed: u64,
@@ -47,16 +47,16 @@ pub struct Glance {
     pub longest_gap: Option<Nanos>,
 }
 
-impl Recent {
+impl RecentRequests {
     pub fn since(began: Instant) -> Self {
         Self { began, ended: 0, failed: 0, successes: VecDeque::new(), complete_since: began }
     }
 
-    pub fn add(&mut self, record: &Record, figures: &Figures) {
+    pub fn add(&mut self, record: &Record, figures: &RequestFigures) {
         self.ended += 1;
         self.failed += u64::from(record.outcome.failure().is_some());
         if record.outcome.is_success() {
-            let Figures { output, e2el, ttft, tpot, longest_gap, .. } = *figures;
+            let RequestFigures { output, e2el, ttft, tpot, longest_gap, .. } = *figures;
             let (at, e2el) = (record.end, e2el.unwrap_or_default());
             self.successes.push_back(Success { at, output, e2el, ttft, tpot, longest_gap });
         }
@@ -67,7 +67,7 @@ impl Recent {
     }
 
     /// The progress at `now`.
-    pub fn glance(&self, now: Instant) -> Glance {
+    pub fn snapshot(&self, now: Instant) -> ProgressSnapshot {
         // Tokens count when their request ends, so the window must outlast a few requests.
         let window = self.successes.back().map_or(WINDOW, |last| last.e2el.times(3.0).max(WINDOW));
         let from = Instant(now.0 - window).max(self.complete_since);
@@ -76,7 +76,7 @@ impl Recent {
             Distribution::exact(within().filter_map(of), &[]).median
         };
         let output: Tokens = within().map(|it| it.output).sum();
-        Glance {
+        ProgressSnapshot {
             elapsed: now - self.began,
             ended: self.ended,
             failed: self.failed,
@@ -97,23 +97,26 @@ mod tests {
     #[test]
     fn a_glance_is_of_the_last_seconds_however_many_requests_they_had() {
         for spacing in [1, 100] {
-            let mut recent = Recent::since(Instant::default());
+            let mut recent = RecentRequests::since(Instant::default());
             for end in (spacing..=60_000).step_by(spacing as usize) {
                 let ttft = if end < 50_000 { 900 } else { 20 };
                 let record = Record {
                     end: Instant(ms(end)),
                     ..request(0, [ttft, ttft + 2, ttft + 10], Some(3))
                 };
-                recent.add(&record, &Figures::of(&record, (Tokens(3), CountSource::Usage), None));
+                recent.add(
+                    &record,
+                    &RequestFigures::of(&record, (Tokens(3), CountSource::Usage), None),
+                );
             }
-            let glance = recent.glance(Instant(ms(60_000)));
+            let snapshot = recent.snapshot(Instant(ms(60_000)));
             assert_eq!(
-                [glance.ttft, glance.tpot, glance.longest_gap],
+                [snapshot.ttft, snapshot.tpot, snapshot.longest_gap],
                 [20, 5, 8].map(|it| Some(ms(it)))
             );
             assert!(
-                (glance.output_throughput * spacing as f64 / 3000.0 - 1.0).abs() < 0.02,
-                "{glance:?}"
+                (snapshot.output_throughput * spacing as f64 / 3000.0 - 1.0).abs() < 0.02,
+                "{snapshot:?}"
             );
         }
     }

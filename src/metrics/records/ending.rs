@@ -8,7 +8,7 @@ use crate::record::{LoopStats, Note, WallTime, stored_notes};
 /// What is known only once the run is over.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Ending {
+pub struct RunEnd {
     /// How many lines the run wrote, so that a reader knows whether it has them all.
     pub records: u64,
     stopped: Option<Stop>,
@@ -21,7 +21,7 @@ pub struct Ending {
     pub audit: Option<LoopStats>,
 }
 
-impl Ending {
+impl RunEnd {
     /// Call this before the server and GPU samples are added to `result`. A reader derives their notes
     /// from the samples again, and would otherwise show each of those notes twice.
     pub fn new(result: &RunResult, audit: LoopStats) -> Self {

@@ -4,13 +4,15 @@ use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 
-use super::ending::Ending;
+use super::ending::RunEnd;
 use super::stored_error::StoredError;
 use crate::metrics::facts::Facts;
-use crate::metrics::request::{AudioFigures, CountSource, Figures, Sound, gaps, longest_gap};
+use crate::metrics::request::{
+    AudioFigures, CountSource, RequestFigures, Sound, gaps, longest_gap,
+};
 use crate::metrics::server::{GpuSample, ServerSample};
 use crate::record::{
-    Burst, ClipLength, Holdups, InSession, Instant, Lengths, Nanos, Network, Origin, Outcome,
+    Burst, ClipLength, HeldBack, InSession, Instant, Lengths, Nanos, Network, Origin, Outcome,
     PrefixUse, Record, Reply, Sending, ServerTimings, Setup, Skipped, Stamp, Tags, Tokens, Usage,
     WallTime,
 };
@@ -24,7 +26,7 @@ const LONGEST_RUN: Nanos = Nanos::from_secs(366 * 24 * 3600);
 ///
 /// A new field must be an `Option` or have `#[serde(default)]`, so that older files still open.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Line {
+pub struct RecordLine {
     pub(super) schema: u32,
     pub(super) run_unix_ns: WallTime,
     index: u64,
@@ -113,7 +115,7 @@ pub struct Line {
     /// How much earlier the first audio packet may have arrived, and the largest such bound of any.
     audio_uncertainty_ns: Option<(Nanos, Nanos)>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    held_for: Option<Holdups>,
+    held_for: Option<HeldBack>,
     #[serde(default)]
     upload_lag_ns: Nanos,
     #[serde(default)]
@@ -132,11 +134,11 @@ pub struct Line {
     #[serde(default, skip_serializing)]
     pub(super) gpu_samples: Vec<GpuSample>,
     #[serde(skip_serializing)]
-    pub(super) run_end: Option<Box<Ending>>,
+    pub(super) run_end: Option<Box<RunEnd>>,
 }
 
-impl Line {
-    pub fn new(record: &Record, figures: &Figures, origin: Origin) -> Self {
+impl RecordLine {
+    pub fn new(record: &Record, figures: &RequestFigures, origin: Origin) -> Self {
         let (sending, reply, place) = (&record.sending, &record.reply, record.tags.session);
         let sound = figures.audio.and_then(|audio| audio.sound);
         let running = || reply.bursts.iter().map(|burst| burst.tokens_so_far);
@@ -227,7 +229,7 @@ impl Line {
             opened_by_empty_event: figures.opens_blank,
             more_tokens_than_text: reply.has_tokens_beyond_text,
             audio_uncertainty_ns: figures.audio.map(|audio| (audio.ttfp_slack, audio.slack)),
-            held_for: Some(sending.holdups).filter(|holdups| *holdups != Holdups::default()),
+            held_for: Some(sending.held_back).filter(|held_back| *held_back != HeldBack::default()),
             upload_lag_ns: sending.upload_lag,
             network: record.network,
             input_audio_ns: record.tags.clip.map(ClipLength::span),
@@ -238,7 +240,7 @@ impl Line {
 
     /// Rebuilds the request's record, without the reply's text, and its figures. Instants count from
     /// the start of the run. If no run can have written this line, the error says why.
-    pub fn restore(self) -> Result<(Record, Figures), &'static str> {
+    pub fn restore(self) -> Result<(Record, RequestFigures), &'static str> {
         let (bursts, session) = (self.bursts(), self.place_in_session()?);
         let last_token = bursts.iter().map(|burst| burst.stamp.at.0).max().unwrap_or_default();
         if self.ok == self.error.is_some() {
@@ -276,7 +278,7 @@ impl Line {
             ..Reply::default()
         };
         let (ttfp_slack, slack) = self.audio_uncertainty_ns.unwrap_or_default();
-        let figures = Figures {
+        let figures = RequestFigures {
             input: self.input_tokens,
             output: self.output_tokens,
             output_source: self.output_source,
@@ -300,7 +302,7 @@ impl Line {
                 slack,
                 sound,
             }),
-            decode_steps: Figures::decode_steps(&reply, self.output_tokens),
+            decode_steps: RequestFigures::decode_steps(&reply, self.output_tokens),
             queue_time: self.start_ns.map(|start| start - self.due_ns),
             ttft_slack: reply.first_burst().map_or(Nanos::ZERO, Burst::first_slack),
             e2el_slack: self.e2el_uncertainty_ns,
@@ -338,7 +340,7 @@ impl Line {
                 replays: self.replays,
                 retries: self.retries,
                 throttled: self.throttled,
-                holdups: self.held_for.unwrap_or_default(),
+                held_back: self.held_for.unwrap_or_default(),
             },
             network: self.network,
             reply,

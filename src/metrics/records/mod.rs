@@ -12,8 +12,8 @@ mod shards;
 mod stored_error;
 mod write;
 
-pub use self::ending::Ending;
-pub use self::line::Line;
+pub use self::ending::RunEnd;
+pub use self::line::RecordLine;
 pub use self::note::ReadNote;
 pub use self::read::{RecordReader, holds_records};
 pub use self::shard_flaw::ShardFlaw;

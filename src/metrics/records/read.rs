@@ -8,13 +8,13 @@ use serde::Deserializer;
 use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde_json::Value;
 
-use super::ending::Ending;
-use super::line::Line;
+use super::ending::RunEnd;
+use super::line::RecordLine;
 use super::note::ReadNote;
 use crate::metrics::facts::{Facts, mask_facts};
 use crate::metrics::metric::Metric;
 use crate::metrics::read_error::{ReadError, check_schema, unreadable};
-use crate::metrics::request::Figures;
+use crate::metrics::request::RequestFigures;
 use crate::metrics::selection::Selection;
 use crate::metrics::server::{Monitored, Telemetry};
 use crate::net::Secrets;
@@ -32,7 +32,7 @@ pub struct RecordReader {
     /// The start of the run's schedule.
     pub started: WallTime,
     /// The file's `run_end`, once the line that carries it has been read.
-    pub ending: Option<Box<Ending>>,
+    pub ending: Option<Box<RunEnd>>,
     /// The secrets in the file's settings, which its error messages may repeat.
     secrets: Secrets,
     telemetry: Telemetry,
@@ -40,7 +40,7 @@ pub struct RecordReader {
     records: u64,
     lines: Lines,
     /// The first line, which [`Self::open`] has read but not yet handed out.
-    first: Option<Line>,
+    first: Option<RecordLine>,
     /// Whether a line with a `run` object has been read. A second one comes from another process.
     is_described: bool,
     /// For each index, whether its request has been read, or is known to have been left unsent.
@@ -127,7 +127,7 @@ impl RecordReader {
     }
 
     /// The next line's request, or `None` at the end of the file.
-    pub fn next_request(&mut self) -> Result<Option<(Record, Figures)>, ReadError> {
+    pub fn next_request(&mut self) -> Result<Option<(Record, RequestFigures)>, ReadError> {
         let line = match self.first.take() {
             None => self.lines.next_line()?,
             first => first,
@@ -175,7 +175,7 @@ impl RecordReader {
     }
 
     /// The run's ending, if every line that the run wrote has been read.
-    pub fn ending_of_whole(&self) -> Option<&Ending> {
+    pub fn ending_if_complete(&self) -> Option<&RunEnd> {
         self.ending.as_deref().filter(|ending| ending.records == self.records)
     }
 
@@ -189,7 +189,7 @@ impl RecordReader {
     }
 
     /// Whether some request is known to be missing.
-    pub fn has_holes(&self) -> bool {
+    pub fn has_missing_requests(&self) -> bool {
         // With several event loops, `--duration` ends each loop's share at a different index.
         let is_spread = self.facts.targets.len() > 1 || self.facts.threads > 1;
         // If idle pauses are shortened, the last records cannot tell which requests will stay unsent.
@@ -264,11 +264,11 @@ impl Lines {
         }
     }
 
-    fn next_line(&mut self) -> Result<Option<Line>, ReadError> {
+    fn next_line(&mut self) -> Result<Option<RecordLine>, ReadError> {
         if !self.advance()? {
             return Ok(None);
         }
-        let error = match serde_json::from_slice::<Line>(&self.bytes) {
+        let error = match serde_json::from_slice::<RecordLine>(&self.bytes) {
             Ok(line) => {
                 return check_schema(&self.path, Some(line.schema.into())).map(|()| Some(line));
             }

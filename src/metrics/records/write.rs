@@ -11,8 +11,8 @@ use std::io;
 
 use serde::Serialize;
 
-use super::ending::Ending;
-use super::line::Line;
+use super::ending::RunEnd;
+use super::line::RecordLine;
 use crate::metrics::server::{GpuSample, ServerSample, Telemetry};
 use crate::record::{Instant, Nanos};
 use crate::render::files::GrowingFile;
@@ -42,7 +42,7 @@ enum Newest {
     Written { tail_bytes: usize },
 }
 
-/// The keys of a line that are about the whole run. They are read back as fields of [`Line`].
+/// The keys of a line that are about the whole run. They are read back as fields of [`RecordLine`].
 #[derive(Default, Serialize)]
 struct Extras {
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -50,7 +50,7 @@ struct Extras {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     gpu_samples: Vec<GpuSample>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    run_end: Option<Box<Ending>>,
+    run_end: Option<Box<RunEnd>>,
 }
 
 impl RecordWriter {
@@ -65,7 +65,7 @@ impl RecordWriter {
     }
 
     /// Adds a request's line, with the server and GPU samples taken since the previous line.
-    pub fn add(&mut self, line: &Line, samples: Telemetry) {
+    pub fn add(&mut self, line: &RecordLine, samples: Telemetry) {
         self.write_newest();
         self.newest.clear();
         let newest = &mut self.newest;
@@ -89,7 +89,7 @@ impl RecordWriter {
     }
 
     /// Puts the ending and the last samples on the last line.
-    pub fn end(&mut self, mut ending: Ending, samples: Telemetry) {
+    pub fn end(&mut self, mut ending: RunEnd, samples: Telemetry) {
         match self.state {
             Newest::Waiting(_) => {}
             Newest::Written { tail_bytes } if self.file.can_rewind() => {
@@ -146,7 +146,7 @@ mod tests {
     use serde_json::Value;
 
     use super::*;
-    use crate::metrics::request::{CountSource, Figures};
+    use crate::metrics::request::{CountSource, RequestFigures};
     use crate::metrics::server::Offset;
     use crate::record::{Origin, Record, Tokens};
 
@@ -157,8 +157,8 @@ mod tests {
         let file = GrowingFile::open(&path, "", &AtomicBool::new(false)).unwrap();
         let mut writer = RecordWriter::new(file);
         let record = Record::default();
-        let figures = Figures::of(&record, (Tokens::ZERO, CountSource::Usage), None);
-        let line = Line::new(&record, &figures, Origin::default());
+        let figures = RequestFigures::of(&record, (Tokens::ZERO, CountSource::Usage), None);
+        let line = RecordLine::new(&record, &figures, Origin::default());
         let sample = GpuSample { at: Offset(0), exporter: 0, gpus: Vec::new(), error: None };
         let samples = Telemetry { server: Vec::new(), gpu: vec![sample] };
         let lines_after_pause = |writer: &mut RecordWriter, millis, more_will_come| {
@@ -172,7 +172,7 @@ mod tests {
         writer.add(&line, samples.clone());
         assert_eq!(lines_after_pause(&mut writer, 1000, false).len(), 1);
         assert_eq!(lines_after_pause(&mut writer, 1200, false).len(), 2);
-        writer.end(Ending::default(), samples);
+        writer.end(RunEnd::default(), samples);
         let [first, last] = &lines_after_pause(&mut writer, 1300, false)[..] else { panic!() };
         assert!(first.get("run_end").or(first.get("gpu_samples")).is_none());
         assert_eq!(last["run_end"]["records"], 2);

@@ -4,8 +4,7 @@ use crate::metrics::facts::Facts;
 use crate::metrics::groups::{Group, GroupKey};
 use crate::metrics::result::{Rank, RunResult};
 use crate::record::Nanos;
-use crate::render::html::PartTable;
-use crate::render::{MISSING, Table, two_decimals};
+use crate::render::{MISSING, PartTable, Table, two_decimals};
 
 /// A run with more turns than this shows only turns 1, 2, 4, 8 and so on.
 const MOST_TURNS: usize = 16;

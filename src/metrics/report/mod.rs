@@ -15,8 +15,7 @@ use super::facts::Facts;
 use super::result::RunResult;
 use super::result_json::ResultJson;
 use crate::record::WallTime;
-use crate::render::html::Page;
-use crate::render::vllm_date;
+use crate::render::{Document, vllm_date};
 
 /// A finished run, ready to be shown or saved. `Display` gives the console text.
 pub struct Report<'a> {
@@ -34,7 +33,7 @@ impl<'a> Report<'a> {
 
     /// Sets whether the console text has the sections of `--verbose`, such as the whole self-audit.
     #[must_use]
-    pub fn with_audit(self, is_verbose: bool) -> Self {
+    pub fn verbose(self, is_verbose: bool) -> Self {
         Self { is_verbose, ..self }
     }
 
@@ -42,7 +41,7 @@ impl<'a> Report<'a> {
         &self.result.facts
     }
 
-    pub fn page(&self) -> Page {
+    pub fn page(&self) -> Document {
         page::page(self.result, &self.date)
     }
 
@@ -52,7 +51,7 @@ impl<'a> Report<'a> {
     }
 
     /// The result file's object without its per-request arrays.
-    pub fn brief_json(&self) -> Map<String, Value> {
+    pub fn json_without_arrays(&self) -> Map<String, Value> {
         ResultJson::new(self.result, &self.date, false).without_columns()
     }
 }

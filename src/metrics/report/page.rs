@@ -9,21 +9,20 @@ use crate::metrics::result::RunResult;
 use crate::metrics::rows::Row;
 use crate::metrics::summary::Summary;
 use crate::record::Instant;
-use crate::render::html::{Chart, Look, Page, Series, number};
-use crate::render::two_decimals;
+use crate::render::{Chart, Document, Look, Series, number, two_decimals};
 
 /// The request timeline shows at most this many requests.
 const DRAWN_REQUESTS: usize = 200;
 const SECONDS: &str = "seconds";
 
-pub fn page(result: &RunResult, date: &str) -> Page {
+pub fn page(result: &RunResult, date: &str) -> Document {
     let (facts, summary) = (&result.facts, &result.summary);
     let failures = summary.counts.failures.iter().map(|(class, group)| {
         format!("Failed, {class}: {} requests. {}", group.count, group.messages.join(" | "))
     });
     let label = facts.label.as_ref().unwrap_or(&facts.backend);
     let verdict = result.verdict();
-    Page {
+    Document {
         title: format!("{label}: {}, {date}", facts.model_id),
         verdict: verdict.to_string(),
         is_vouched_for: verdict.is_good(),
@@ -38,7 +37,7 @@ pub fn page(result: &RunResult, date: &str) -> Page {
         notes: failures.chain(result.all_notes().iter().map(ToString::to_string)).collect(),
         command: facts.command.clone(),
         console: console::text(result, true),
-        ..Page::default()
+        ..Document::default()
     }
 }
 

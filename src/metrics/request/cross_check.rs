@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::figures::Figures;
+use super::figures::RequestFigures;
 use super::output_tokens::{CALL_FRAME_TOKENS, CountSource};
 use crate::record::{Reply, Tokens};
 
@@ -46,7 +46,7 @@ pub struct CrossCheck {
 }
 
 impl CrossCheck {
-    pub fn add(&mut self, reply: &Reply, figures: &Figures) {
+    pub fn add(&mut self, reply: &Reply, figures: &RequestFigures) {
         let (events, hidden) = (figures.token_events, reply.unstreamed_reasoning);
         let streamed = figures.output - hidden;
         let count = |discrepancy: &mut Discrepancy, tokens| {

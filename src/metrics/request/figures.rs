@@ -22,7 +22,7 @@ const HIDDEN_SHARE: f64 = 0.2;
 
 /// The figures of one request. Times count from its start, and `docs/figures.md` defines them.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Figures {
+pub struct RequestFigures {
     pub input: Tokens,
     pub output: Tokens,
     pub output_source: CountSource,
@@ -54,7 +54,7 @@ pub struct Figures {
     pub e2el_slack: Nanos,
 }
 
-impl Figures {
+impl RequestFigures {
     /// Computes the figures of `record`, whose output `count_output` has counted.
     pub fn of(
         record: &Record,

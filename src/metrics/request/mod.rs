@@ -8,6 +8,6 @@ mod output_tokens;
 
 pub use self::audio::{AudioFigures, PcmFormat, Sound};
 pub use self::cross_check::{CrossCheck, Discrepancy};
-pub use self::figures::{FASTEST_TOKEN, Figures};
+pub use self::figures::{FASTEST_TOKEN, RequestFigures};
 pub use self::gaps::{GapBounds, Gaps, gaps, longest_gap, longest_gap_bounds};
 pub use self::output_tokens::{CountSource, CountTokens, count_output};

@@ -198,7 +198,7 @@ pub enum Stop {
     /// The first requests all failed in this way.
     #[serde(rename = "all_failed")]
     #[strum(serialize = "all_failed")]
-    Hopeless(Failure),
+    AllFailed(Failure),
     /// A system call of the event loop failed.
     #[serde(rename = "client_error")]
     #[strum(serialize = "client_error")]

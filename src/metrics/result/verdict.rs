@@ -79,7 +79,7 @@ fn fell_short(run: &RunResult, shortfall: Shortfall) -> String {
 /// did not keep that rate, since that has a concern of its own and may be the cause.
 fn fell_behind(run: &RunResult) -> Option<Concern> {
     let rate = run.facts.pace.rate()?.0;
-    let is_as_asked = run.shortfall().is_none() && !run.summary.audit.harm().to_load;
+    let is_as_asked = run.shortfall().is_none() && !run.summary.audit.impact().on_load;
     let evidence = match run.backlog {
         Some(Backlog::Recorded) => String::new(),
         // Later turns have longer prompts, so the latencies of sessions climb even on a server with
@@ -166,7 +166,7 @@ fn stopped(stop: &Stop) -> &'static str {
     match stop {
         Stop::Interrupted => "the run was interrupted, so its figures are partial.",
         Stop::Unreachable { .. } => "the run stopped, because a server could not be reached.",
-        Stop::Hopeless(_) => "the run stopped, because its first requests all failed alike.",
+        Stop::AllFailed(_) => "the run stopped, because its first requests all failed alike.",
         Stop::Broken(_) => "the client's event loop failed, so the figures are partial.",
         Stop::Decided => "the run was stopped once it had missed its limits.",
         Stop::Incomplete => "some requests have no record, so the figures are partial.",

@@ -22,14 +22,14 @@ use crate::record::{ConcernKind, Failure, FailureKind, Nanos, Pace, Rate, Tokens
 
 /// One JSON object of a file: a result, the findings of a study, or a part of either.
 #[derive(Default)]
-pub struct Document {
+pub struct JsonObject {
     /// An object with the scalar values, and with the few lists and objects that readers need.
     /// Other lists and objects are null.
     pub keys: Value,
     pub(super) columns: Columns,
 }
 
-impl Document {
+impl JsonObject {
     /// Reads a struct from the keys. A value of the wrong type leaves its field's default.
     pub fn fields<T: DeserializeOwned + Default>(&self) -> T {
         lenient(&self.keys)
@@ -230,7 +230,7 @@ fn stop(run: &RunSection, counts: &Counts) -> Option<Stop> {
     let stops = [
         Stop::Interrupted,
         Stop::Unreachable { origin: String::new(), failure: failure.clone() },
-        Stop::Hopeless(failure),
+        Stop::AllFailed(failure),
         Stop::Broken(String::new()),
         Stop::Decided,
     ];

@@ -24,7 +24,7 @@ mod write;
 
 #[cfg(test)]
 pub use self::columns::Columns;
-pub use self::document::Document;
-pub use self::read::{read_documents, read_result};
+pub use self::document::JsonObject;
+pub use self::read::{read_objects, read_result};
 pub use self::values::{Count, OrInfinite};
 pub use self::write::ResultJson;

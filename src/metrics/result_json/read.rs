@@ -3,9 +3,9 @@
 use std::io::Read;
 use std::path::Path;
 
-use super::document::Document;
+use super::document::JsonObject;
 use super::run_section::RunSection;
-use super::stream::Documents;
+use super::stream::JsonObjects;
 use crate::metrics::read_error::{ReadError, unreadable};
 use crate::metrics::result::RunResult;
 use crate::sys::text_file;
@@ -17,7 +17,7 @@ pub fn read_result(path: &Path) -> Result<(RunResult, usize), ReadError> {
 
 /// Does the work of [`read_result`]. `path` is used only in error messages.
 pub fn read_text(text: impl Read, path: &Path) -> Result<(RunResult, usize), ReadError> {
-    let Documents { last, count, .. } = parse(text, path, false)?;
+    let JsonObjects { last, count, .. } = parse(text, path, false)?;
     if last.part("tokenwire").fields::<RunSection>().study.is_some() {
         let cause = "it holds a study's findings, whose runs are in the folder beside it";
         return Err(ReadError::bad_result(path, cause));
@@ -26,15 +26,15 @@ pub fn read_text(text: impl Read, path: &Path) -> Result<(RunResult, usize), Rea
 }
 
 /// Returns every result and every study's findings in the file.
-pub fn read_documents(path: &Path) -> Result<Vec<Document>, ReadError> {
+pub fn read_objects(path: &Path) -> Result<Vec<JsonObject>, ReadError> {
     let text = text_file::open_text(path).map_err(unreadable(path))?;
-    let Documents { earlier, last, .. } = parse(text, path, true)?;
+    let JsonObjects { earlier, last, .. } = parse(text, path, true)?;
     Ok(earlier.into_iter().chain([last]).collect())
 }
 
 /// All documents but the last are dropped, unless `keeps_earlier` is set.
-fn parse(text: impl Read, path: &Path, keeps_earlier: bool) -> Result<Documents, ReadError> {
-    Documents::read(text, keeps_earlier).map_err(|error| match error.is_io() {
+fn parse(text: impl Read, path: &Path, keeps_earlier: bool) -> Result<JsonObjects, ReadError> {
+    JsonObjects::read(text, keeps_earlier).map_err(|error| match error.is_io() {
         true => unreadable(path)(error.into()),
         false => ReadError::bad_result(path, &error.to_string()),
     })

@@ -11,7 +11,7 @@ use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor
 use serde_json::Value;
 
 use super::columns::{Column, Columns};
-use super::document::Document;
+use super::document::JsonObject;
 use super::python_json::PythonJson;
 
 /// The keys whose objects and lists are kept whole. They do not grow with the number of requests.
@@ -19,15 +19,15 @@ const NESTED_KEYS: [&str; 4] = ["tokenwire", "points", "trials", "per_class"];
 
 /// The documents of a file. They may follow each other, as with `--append-result`, or be in a list.
 #[derive(Default)]
-pub struct Documents {
-    pub last: Document,
+pub struct JsonObjects {
+    pub last: JsonObject,
     pub count: usize,
     /// The documents before the last one, if `keeps_earlier` is set.
-    pub earlier: Vec<Document>,
+    pub earlier: Vec<JsonObject>,
     keeps_earlier: bool,
 }
 
-impl Documents {
+impl JsonObjects {
     pub fn read(text: impl Read, keeps_earlier: bool) -> serde_json::Result<Self> {
         let text = BufReader::new(PythonJson::new(BufReader::new(text)));
         let mut json = serde_json::Deserializer::from_reader(text);
@@ -42,7 +42,7 @@ impl Documents {
         Ok(documents)
     }
 
-    fn begin_document(&mut self) -> &mut Document {
+    fn begin_document(&mut self) -> &mut JsonObject {
         let finished = std::mem::take(&mut self.last);
         self.earlier.extend((self.keeps_earlier && self.count > 0).then_some(finished));
         self.count += 1;
@@ -64,7 +64,7 @@ trait Sink<'de>: Sized {
     }
 }
 
-impl<'de> Sink<'de> for &mut Documents {
+impl<'de> Sink<'de> for &mut JsonObjects {
     /// A stray scalar counts as an empty document, which is later refused as no result.
     fn scalar(self, _: Value) {
         self.begin_document();
@@ -76,7 +76,7 @@ impl<'de> Sink<'de> for &mut Documents {
     }
 
     fn object<A: MapAccess<'de>>(self, mut entries: A) -> Result<(), A::Error> {
-        let Document { keys, columns } = self.begin_document();
+        let JsonObject { keys, columns } = self.begin_document();
         while let Some(key) = entries.next_key::<String>()? {
             match key.parse() {
                 Ok(Column::Itls) => entries.next_value_seed(Feed(GapLists(columns)))?,

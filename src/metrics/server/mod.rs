@@ -6,11 +6,11 @@
 mod energy;
 mod figures;
 mod history;
-mod journal;
 mod note;
 mod page;
 mod prometheus;
 mod samples;
+mod telemetry_log;
 #[cfg(test)]
 mod tests;
 mod track;
@@ -19,7 +19,6 @@ pub use self::energy::{energy, read_gpu_page};
 use self::figures::figures_of;
 pub use self::figures::{Gauge, ServerFigures, Speculation};
 pub use self::history::Traffic;
-pub use self::journal::{Backoff, Journal};
 pub use self::note::ServerNote;
 pub use self::page::read_server_page;
 #[cfg(test)]
@@ -28,6 +27,7 @@ pub use self::samples::{
     GpuReading, GpuSample, MetricsTrouble, Monitored, PageAddress, SERVER_PERIOD, SamplePhase,
     ServerPage, ServerSample, Telemetry,
 };
+pub use self::telemetry_log::{Backoff, TelemetryLog};
 use self::track::{Track, tracks};
 use super::figure::Total;
 

@@ -1,7 +1,7 @@
 //! Records on a virtual clock, and their summary. Times are in milliseconds.
 
 use crate::metrics::Modalities;
-use crate::metrics::aggregator::{Aggregator, Setting};
+use crate::metrics::aggregator::{Aggregator, AggregatorInputs};
 use crate::metrics::facts::Facts;
 use crate::metrics::latency::Distribution;
 use crate::metrics::limits::GoodputLimits;
@@ -43,7 +43,7 @@ pub fn summarise_with(
         Facts { selection, max_concurrency: Some(1), kernel_stamps: true, ..Facts::default() };
     let mut modalities = Modalities::default();
     adjust(&mut facts, &mut modalities);
-    let setting = Setting {
+    let setting = AggregatorInputs {
         facts: &facts,
         count_tokens: &|text| Some(Tokens::of(text.split_whitespace().count())),
         secrets: &Secrets::default(),

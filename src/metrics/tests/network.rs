@@ -1,11 +1,11 @@
 //! What the audit makes of uploads, packets and the network. Times are in milliseconds.
 
 use super::fixtures::{burst, ms, request, stalled, summarise, summarise_with};
-use crate::metrics::audit::{AckWaits, Cause, Clock, Harm, Lateness};
+use crate::metrics::audit::{AckWaits, Cause, Clock, Impact, Lateness};
 use crate::metrics::metric::Metric;
 use crate::record::{CpuLimit, Instant, Nanos, Network, Pace, Record, Setup};
 
-const TO_FIGURES: Harm = Harm { to_figures: true, to_load: false };
+const TO_FIGURES: Impact = Impact { on_figures: true, on_load: false };
 
 #[test]
 fn a_stall_in_an_upload_puts_ttft_in_doubt_but_no_gap() {
@@ -16,7 +16,7 @@ fn a_stall_in_an_upload_puts_ttft_in_doubt_but_no_gap() {
     };
     assert_eq!(audit(20).causes, []);
     let stalled = audit(500);
-    assert_eq!((stalled.longest_upload_lag, stalled.harm()), (ms(500), TO_FIGURES));
+    assert_eq!((stalled.longest_upload_lag, stalled.impact()), (ms(500), TO_FIGURES));
     assert!(stalled.causes.iter().all(|cause| cause.lateness() == Some(Lateness::Uploads)));
 }
 
@@ -27,11 +27,11 @@ fn late_sends_harm_the_load_and_late_reads_the_figures() {
         record.reply.bursts.iter_mut().for_each(|it| it.stamp.at = it.stamp.at + ms(900));
         Record { end: record.end + ms(900), ..record }
     };
-    let harm = |record| summarise(vec![record; 16]).audit.harm();
-    assert_eq!(harm(stalled(1)), Harm::default());
-    assert_eq!(harm(stalled(30)), TO_FIGURES);
-    assert_eq!(harm(late(stalled(1))), Harm { to_figures: false, to_load: true });
-    assert_eq!(harm(late(stalled(30))), Harm { to_figures: true, to_load: true });
+    let impact = |record| summarise(vec![record; 16]).audit.impact();
+    assert_eq!(impact(stalled(1)), Impact::default());
+    assert_eq!(impact(stalled(30)), TO_FIGURES);
+    assert_eq!(impact(late(stalled(1))), Impact { on_figures: false, on_load: true });
+    assert_eq!(impact(late(stalled(30))), Impact { on_figures: true, on_load: true });
 }
 
 #[test]
@@ -114,14 +114,14 @@ fn late_reads_of_punctual_requests_do_not_harm_the_load() {
     let from_schedule =
         |it: &Cause| matches!(it, Cause::UncertainFigure { metric: Metric::TtftFromSchedule, .. });
     assert!(audit.causes.iter().any(from_schedule), "{:?}", audit.causes);
-    assert_eq!(audit.harm(), TO_FIGURES);
+    assert_eq!(audit.impact(), TO_FIGURES);
 }
 
 #[test]
 fn an_exact_segment_of_several_events_excuses_no_uncertain_ones_after_it() {
     let mut record = request(0, [100], None);
     record.reply.bursts = vec![burst(100, 2, Nanos::ZERO), burst(118, 3, ms(18))];
-    assert_eq!(summarise(vec![record; 16]).audit.harm(), TO_FIGURES);
+    assert_eq!(summarise(vec![record; 16]).audit.impact(), TO_FIGURES);
 }
 
 #[test]

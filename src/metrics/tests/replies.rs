@@ -3,14 +3,14 @@
 use serde_json::{Value, json};
 
 use super::fixtures::{ms, summarise};
-use crate::metrics::records::Line;
-use crate::metrics::request::{self, CountSource, CrossCheck, Figures, gaps};
+use crate::metrics::records::RecordLine;
+use crate::metrics::request::{self, CountSource, CrossCheck, RequestFigures, gaps};
 use crate::protocol::{Arrival, Choices, Dialect, ReplyReader};
 use crate::record::{FailureKind, Instant, Nanos, Origin, Record, Stamp, Tokens};
 
 struct Read {
     record: Record,
-    figures: Figures,
+    figures: RequestFigures,
 }
 
 impl Read {
@@ -33,7 +33,7 @@ impl Read {
             Some(Tokens::of(text.split_whitespace().count() + 2 * text.matches('🚀').count()))
         };
         let output = request::count_output(&mut record, &count);
-        Self { figures: Figures::of(&record, output, None), record }
+        Self { figures: RequestFigures::of(&record, output, None), record }
     }
 
     /// Which events were token events.
@@ -56,7 +56,7 @@ impl Read {
     /// The kinds that the cross-check finds, in the run and in its records alike.
     #[track_caller]
     fn findings(&self) -> Vec<String> {
-        let line = Line::new(&self.record, &self.figures, Origin::default());
+        let line = RecordLine::new(&self.record, &self.figures, Origin::default());
         let (record, figures) = line.restore().unwrap();
         assert_eq!(Self { record, figures }.cross_check(), self.cross_check());
         let check = json!(self.cross_check());
@@ -280,7 +280,7 @@ fn reasoning_between_tags_is_reasoning_however_the_tags_are_cut_or_spelled() {
 fn each_choice_has_its_own_gaps_and_pace_in_the_records_too() {
     let turns = [second(say("X")), say("a"), second(say(" Y")), say(" b"), second(say(" Z"))];
     let reply = chat(&[&turns[..], &[finish("stop"), second(finish("stop")), usage(7)]].concat());
-    let line = Line::new(&reply.record, &reply.figures, Origin::default());
+    let line = RecordLine::new(&reply.record, &reply.figures, Origin::default());
     let (restored, figures) = line.restore().unwrap();
     assert_eq!(figures, reply.figures);
     for record in [&reply.record, &restored] {
@@ -423,7 +423,7 @@ fn reasoning_that_was_only_summarised_is_no_part_of_the_pace() {
             json!({"choices": [{"finish_reason": "stop"}], "usage": gemini_usage}),
         )),
     ] {
-        let Figures { output, first_answer, tpot, decode_speed, .. } = reply.figures;
+        let RequestFigures { output, first_answer, tpot, decode_speed, .. } = reply.figures;
         assert_eq!((output, first_answer, tpot), (Tokens(2003), Some(ms(20)), Some(ms(15))));
         assert_eq!((decode_speed.map(f64::round), &*reply.answer()), (Some(67.0), "a b c"));
         assert_eq!(reply.cross_check().unstreamed_reasoning.tokens, Tokens(2000));

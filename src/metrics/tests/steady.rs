@@ -12,7 +12,7 @@ use crate::metrics::counts::Counts;
 use crate::metrics::facts::Facts;
 use crate::metrics::latency::{NoSteadyState, SteadyStateSearch, Timeline};
 use crate::metrics::metric::Metric;
-use crate::metrics::request::{CountSource, Figures};
+use crate::metrics::request::{CountSource, RequestFigures};
 use crate::metrics::rows::{Row, SparseVec};
 use crate::metrics::summary::Summary;
 use crate::record::{Failure, InSession, Instant, Outcome, Pace, Ramp, Record, Tokens};
@@ -56,7 +56,7 @@ fn queue_is_steady(requests: u64, utilisation: f64, burstiness: f64, seed: u64) 
         let wait = free_at.pop().unwrap().0.max(start) - start;
         free_at.push(Reverse(start + wait + service));
         let record = request(start, [wait + service / 10, wait + service], None);
-        let figures = Figures::of(&record, (Tokens(2), CountSource::Events), None);
+        let figures = RequestFigures::of(&record, (Tokens(2), CountSource::Events), None);
         rows.insert(index, Row::new(&record, &figures));
     }
     let run = SteadyStateSearch {

@@ -22,7 +22,7 @@ fn write_fields(fields: &mut FieldWriter<'_>) {
 /// Writes the model, the messages and the output limit.
 pub fn write_prompt_fields(fields: &mut FieldWriter<'_>) {
     // OpenAI's newer models reject `max_tokens`, while Ollama ignores `max_completion_tokens`.
-    let wants_successor = fields.options.strict && !fields.options.has_early_api;
+    let wants_successor = fields.options.strict && !fields.options.lacks_newer_fields;
     let usual =
         if wants_successor { LimitField::MaxCompletionTokens } else { LimitField::MaxTokens };
     fields.model();

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
 
-use crate::protocol::prompt::{Ask, Clip, Input, Message, Prompt, Text};
+use crate::protocol::prompt::{BodyContent, Clip, Input, Message, Prompt, Text};
 use crate::protocol::{ALL_SAMPLING, BodyOptions, Choices, DIALECTS, Dialect, Unusable, form};
 use crate::record::{ReplyKind, Tokens};
 use crate::wire::request::{Body, HeadTemplate};
@@ -15,7 +15,7 @@ fn map(value: Value) -> Map<String, Value> {
 
 fn text_of(backend: &str, options: &BodyOptions, prompt: &Prompt, row: Value) -> String {
     let mut body = Body::default();
-    let ask = Ask { model: "m", prompt, limit: Tokens(9), fields: row.as_object() };
+    let ask = BodyContent { model: "m", prompt, limit: Tokens(9), fields: row.as_object() };
     dialect(backend).write_body(&mut body, options, &ask);
     let head = HeadTemplate::new(&http::Method::POST, "/", &Default::default());
     let request = String::from_utf8(head.render(None, &body).to_vec()).unwrap();
@@ -57,7 +57,8 @@ fn a_body_says_how_many_choices_it_asks_for() {
     ] {
         let (overrides, withheld) = (map(overrides), vec![withheld.into()]);
         let options = BodyOptions { overrides, withheld, ..BodyOptions::default() };
-        let ask = Ask { model: "m", prompt: &plain(), limit: Tokens(9), fields: row.as_object() };
+        let ask =
+            BodyContent { model: "m", prompt: &plain(), limit: Tokens(9), fields: row.as_object() };
         let asked = dialect(backend).write_body(&mut Body::default(), &options, &ask);
         assert_eq!(asked, Choices(choices), "{backend}");
     }
@@ -276,7 +277,7 @@ fn a_limit_of_zero_is_left_out_unless_the_api_needs_one() {
         all.filter(|dialect| dialect.output == ReplyKind::Text && dialect.input != Input::Audio)
     {
         let mut body = Body::default();
-        let ask = Ask { model: "m", prompt: &plain(), limit: Tokens::ZERO, fields: None };
+        let ask = BodyContent { model: "m", prompt: &plain(), limit: Tokens::ZERO, fields: None };
         dialect.write_body(&mut body, &options, &ask);
         let text = String::from_utf8(head.render(None, &body).to_vec()).unwrap();
         let needs_one = ["anthropic", "sglang", "/v2/models"]

@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use crate::protocol::prompt::{Ask, Prompt, Text};
+use crate::protocol::prompt::{BodyContent, Prompt, Text};
 use crate::protocol::reader::{Arrival, EventReader, ReplyReader};
 use crate::protocol::{BodyOptions, Dialect};
 use crate::record::{Failure, FailureKind, Instant, Nanos, Reply, Stamp, Tokens};
@@ -274,7 +274,7 @@ fn body(dialect: &Dialect, options: BodyOptions) -> String {
     dialect.write_body(
         &mut body,
         &options,
-        &Ask { model: "m", prompt, limit: Tokens(9), fields: None },
+        &BodyContent { model: "m", prompt, limit: Tokens(9), fields: None },
     );
     let request =
         HeadTemplate::new(&http::Method::POST, "/", &Default::default()).render(None, &body);

@@ -5,10 +5,8 @@ use std::io::{self, Write};
 use minijinja::value::Serde;
 use minijinja::{Environment, context, escape_formatter};
 
-use super::Document;
-pub use super::chart::number;
 use super::text::printable;
-pub use super::{Bar, Card, Chart, Document as Page, Look, PartTable, Series};
+use super::{Chart, Document};
 
 const STYLE: &str = include_str!("style.css");
 const PICTURE: &str = include_str!("picture.svg");
@@ -54,12 +52,13 @@ fn environment() -> Environment<'static> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::render::{Bar, Card, PartTable, Series};
 
     #[test]
     fn every_text_stays_text() {
         let text = || "<x>\"{{ 1 }}\u{1b}".to_owned();
         let chart = Chart::new(text(), "seconds", vec![Series::line(text(), [(1.0, 1.0)])]);
-        let page = Page {
+        let page = Document {
             title: text(),
             verdict: text(),
             is_vouched_for: false,
@@ -76,7 +75,7 @@ mod tests {
             console: text(),
         };
         let mut html = Vec::new();
-        page.write(&mut html).unwrap();
+        page.write_html(&mut html).unwrap();
         let html = String::from_utf8(html).unwrap();
         assert_eq!(html.matches("&lt;x&gt;&quot;{{ 1 }}\\u{1b}").count(), 20, "{html}");
         assert!(html.contains("<svg") && !html.contains("<x>") && !html.contains("Empty"));

@@ -35,7 +35,7 @@ pub fn rebuild(
         ranks.iter().map(|rank| RecordReader::open(&rank.file)).collect::<Result<_, _>>()?;
     let mut result = count_records(readers, facts, keeps_details, observer)?;
     let limited = ranks.iter().filter(|rank| rank.audit.is_client_limited());
-    let causes = limited.map(|rank| Cause::Rank(rank.rank, rank.audit.harm()));
+    let causes = limited.map(|rank| Cause::Rank(rank.rank, rank.audit.impact()));
     result.summary.audit.causes.extend(causes);
     let stop =
         result.stop.or(flaws.iter().any(ShardFlaw::loses_requests).then_some(Stop::Incomplete));

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use crate::metrics::{
-    Aggregator, Facts, Modalities, Observer, PcmFormat, ReadError, RecordReader, RunResult,
-    Setting, Stop, Summary,
+    Aggregator, AggregatorInputs, Facts, Modalities, Observer, PcmFormat, ReadError, RecordReader,
+    RunResult, Stop, Summary,
 };
 use crate::net::Secrets;
 use crate::record::{Instant, LoopStats, Nanos, Note, Origin, Record};
@@ -21,7 +21,7 @@ pub fn count_records(
     observer: &mut dyn Observer,
 ) -> Result<RunResult, ReadError> {
     // Token counts, masking and audio formats were applied to the records when they were written.
-    let setting = Setting {
+    let setting = AggregatorInputs {
         facts: &facts,
         count_tokens: &|_| None,
         secrets: &Secrets::default(),
@@ -88,8 +88,8 @@ fn count_sending(record: &Record, stats: &mut LoopStats) {
         stats.connect_times.record(setup.connect, 1);
         setup.tls.into_iter().for_each(|tls| stats.handshake_times.record(tls, 1));
     }
-    stats.held_for_aggregator |= record.sending.holdups.aggregator;
-    stats.held_for_slow_server |= record.sending.holdups.slow_server;
+    stats.held_for_aggregator |= record.sending.held_back.aggregator;
+    stats.held_for_slow_server |= record.sending.held_back.slow_server;
 }
 
 /// Moves a record from a clock that starts with the run back to the clock that measured it.
@@ -101,7 +101,7 @@ fn shift(record: &mut Record, by: Nanos) {
 
 /// Returns why the records do not cover a whole run, if they do not.
 fn stop(readers: &[RecordReader], facts: &Facts, summary: &Summary) -> Option<Stop> {
-    let endings: Option<Vec<_>> = readers.iter().map(RecordReader::ending_of_whole).collect();
+    let endings: Option<Vec<_>> = readers.iter().map(RecordReader::ending_if_complete).collect();
     if let Some(endings) = endings {
         let mut stops = endings.iter().filter_map(|ending| ending.stop());
         // What stopped one rank need not have stopped the others.
@@ -114,7 +114,7 @@ fn stop(readers: &[RecordReader], facts: &Facts, summary: &Summary) -> Option<St
     let outlasted = facts.duration.is_some_and(|duration| summary.duration >= duration);
     let lacks = |requests| summary.counts.samples < requests;
     let is_short = !outlasted && facts.requests.map_or(facts.duration.is_some(), lacks);
-    let is_incomplete = is_short || readers.iter().any(RecordReader::has_holes);
+    let is_incomplete = is_short || readers.iter().any(RecordReader::has_missing_requests);
     (summary.counts.interrupted > 0)
         .then_some(Stop::Interrupted)
         .or(is_incomplete.then_some(Stop::Incomplete))

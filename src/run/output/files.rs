@@ -102,7 +102,7 @@ fn write(
             }
             file.write(|out| report.write_json(out, is_detailed))
         }
-        Content::Html => file.write(|out| report.page().write(out)),
+        Content::Html => file.write(|out| report.page().write_html(out)),
         Content::Markdown => file.write(|out| report.page().write_markdown(out)),
     }
 }

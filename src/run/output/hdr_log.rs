@@ -6,7 +6,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use hdrhistogram::serialization::V2DeflateSerializer;
 use hdrhistogram::serialization::interval_log::{IntervalLogWriterBuilder, Tag};
 
-use crate::metrics::{Figures, Metric, gaps};
+use crate::metrics::{Metric, RequestFigures, gaps};
 use crate::record::histogram::SpanHistogram;
 use crate::record::{Nanos, Record, WallTime};
 
@@ -38,7 +38,7 @@ impl HdrLog {
         out: &mut dyn Write,
         ended: Nanos,
         record: &Record,
-        figures: &Figures,
+        figures: &RequestFigures,
     ) -> io::Result<()> {
         if ended.0 / INTERVAL.0 > self.interval {
             self.close_interval(out)?;

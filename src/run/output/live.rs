@@ -8,7 +8,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use super::hdr_log::HdrLog;
 use super::progress::{Expected, Progress};
 use crate::metrics::{
-    Ending, Facts, Figures, Journal, Line, Observer, RecordWriter, RunResult, Telemetry,
+    Facts, Observer, RecordLine, RecordWriter, RequestFigures, RunEnd, RunResult, Telemetry,
+    TelemetryLog,
 };
 use crate::record::{LoopStats, Origin, Record};
 use crate::render::files::{GrowingFile, OutputError};
@@ -27,7 +28,7 @@ pub struct LiveOutput {
     /// The run's facts, until they have been written with the first record.
     facts: Option<Box<Facts>>,
     /// The samples of server and GPU metrics that are written with the records, if any are taken.
-    pub journal: Option<Journal>,
+    pub telemetry_log: Option<TelemetryLog>,
     /// How many requests are in flight, each of which will give a record. While there are any, a
     /// record is written at once. The last record is held back, since it carries how the run ended.
     pub in_flight: Arc<AtomicU64>,
@@ -49,9 +50,13 @@ impl LiveOutput {
     /// Completes the records with how the run ended, and returns all its samples.
     /// `result` must not have its telemetry yet.
     pub fn end_run(&mut self, result: &RunResult, audit: LoopStats) -> Telemetry {
-        let (last, all) = self.journal.take().map(|journal| journal.close()).unwrap_or_default();
+        let (last, all) = self
+            .telemetry_log
+            .take()
+            .map(|telemetry_log| telemetry_log.close())
+            .unwrap_or_default();
         if let Some(records) = &mut self.records {
-            records.end(Ending::new(result, audit), last);
+            records.end(RunEnd::new(result, audit), last);
             records.file.attempt(|out| out.flush());
         }
         all
@@ -90,7 +95,7 @@ impl Observer for LiveOutput {
     fn handle_start(&mut self, origin: Origin, facts: &Facts) {
         let facts = Facts { monotonic_start: origin.instant.0, ..facts.clone() };
         (self.origin, self.facts) = (origin, Some(Box::new(facts)));
-        self.journal.iter().for_each(|journal| journal.start(origin.instant));
+        self.telemetry_log.iter().for_each(|telemetry_log| telemetry_log.start(origin.instant));
         self.progress = self.wants_progress.take().and_then(Progress::show);
         self.files().for_each(GrowingFile::begin);
         if let Some((file, _)) = &mut self.histograms {
@@ -98,12 +103,12 @@ impl Observer for LiveOutput {
         }
     }
 
-    fn handle_record(&mut self, record: &Record, figures: &Figures) {
+    fn handle_record(&mut self, record: &Record, figures: &RequestFigures) {
         self.progress.iter().for_each(|progress| progress.count(record, figures));
         // The samples are taken even without a record file, since taking them paces the sampling.
-        let samples = self.journal.as_ref().map(Journal::news).unwrap_or_default();
+        let samples = self.telemetry_log.as_ref().map(TelemetryLog::take_new).unwrap_or_default();
         if let Some(records) = &mut self.records {
-            let mut line = Line::new(record, figures, self.origin);
+            let mut line = RecordLine::new(record, figures, self.origin);
             line.run = self.facts.take();
             records.add(&line, samples);
         }

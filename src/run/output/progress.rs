@@ -10,7 +10,7 @@ use std::time::Duration;
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::metrics::{Figures, Glance, Recent};
+use crate::metrics::{ProgressSnapshot, RecentRequests, RequestFigures};
 use crate::record::{Nanos, Record};
 use crate::render::MISSING;
 use crate::sys;
@@ -33,7 +33,7 @@ pub struct Expected {
 
 /// The handle through which a run feeds the progress display.
 pub struct Progress {
-    recent: Arc<Mutex<Recent>>,
+    recent: Arc<Mutex<RecentRequests>>,
     running: Sender<()>,
     showing: BackgroundTask<()>,
 }
@@ -41,13 +41,13 @@ pub struct Progress {
 /// The display thread's side of [`Progress`].
 struct Screen {
     expected: Expected,
-    recent: Arc<Mutex<Recent>>,
+    recent: Arc<Mutex<RecentRequests>>,
     over: Receiver<()>,
 }
 
 impl Progress {
     pub fn show(expected: Expected) -> Option<Self> {
-        let recent = Arc::new(Mutex::new(Recent::since(sys::now())));
+        let recent = Arc::new(Mutex::new(RecentRequests::since(sys::now())));
         let (running, over) = crossbeam_channel::bounded(0);
         let screen = Screen { expected, recent: Arc::clone(&recent), over };
         let show = move || match screen.bar() {
@@ -57,7 +57,7 @@ impl Progress {
         Some(Self { recent, running, showing: BackgroundTask::start("progress", show).ok()? })
     }
 
-    pub fn count(&self, record: &Record, figures: &Figures) {
+    pub fn count(&self, record: &Record, figures: &RequestFigures) {
         self.recent.lock().iter_mut().for_each(|recent| recent.add(record, figures));
     }
 
@@ -80,9 +80,9 @@ impl Screen {
     }
 
     fn draw(&self, bar: &ProgressBar) {
-        while let Some(glance) = self.glance_after(BAR_PERIOD) {
-            bar.set_position(glance.ended);
-            bar.set_message(self.figures(&glance));
+        while let Some(snapshot) = self.snapshot_after(BAR_PERIOD) {
+            bar.set_position(snapshot.ended);
+            bar.set_message(self.figures(&snapshot));
         }
         bar.finish_and_clear();
     }
@@ -90,9 +90,11 @@ impl Screen {
     fn print_lines(&self) {
         let total = self.expected.requests.map(|total| format!(" of {total}")).unwrap_or_default();
         let mut period = LINE_PERIODS.0;
-        while let Some(glance @ Glance { elapsed, ended, .. }) = self.glance_after(period.into()) {
+        while let Some(snapshot @ ProgressSnapshot { elapsed, ended, .. }) =
+            self.snapshot_after(period.into())
+        {
             let (prefix, seconds, figures) =
-                (self.prefix(), elapsed.as_secs_f64(), self.figures(&glance));
+                (self.prefix(), elapsed.as_secs_f64(), self.figures(&snapshot));
             let line = format!("{prefix}{seconds:.0} s: {ended}{total} ended, {figures}\n");
             let _ = io::stderr().write_all(line.as_bytes());
             period = (elapsed / 5).clamp(LINE_PERIODS.0, LINE_PERIODS.1);
@@ -100,18 +102,18 @@ impl Screen {
     }
 
     /// Waits, and returns the current figures. Returns `None` once the run is over.
-    fn glance_after(&self, wait: Duration) -> Option<Glance> {
+    fn snapshot_after(&self, wait: Duration) -> Option<ProgressSnapshot> {
         (self.over.recv_timeout(wait) == Err(RecvTimeoutError::Timeout)).then_some(())?;
         let recent = self.recent.lock().ok()?.clone();
-        Some(recent.glance(sys::now()))
+        Some(recent.snapshot(sys::now()))
     }
 
     fn prefix(&self) -> String {
         self.expected.point.as_ref().map(|name| format!("{name} ")).unwrap_or_default()
     }
 
-    fn figures(&self, glance: &Glance) -> String {
-        let Glance { failed, output_throughput, ttft, tpot, longest_gap, .. } = glance;
+    fn figures(&self, snapshot: &ProgressSnapshot) -> String {
+        let ProgressSnapshot { failed, output_throughput, ttft, tpot, longest_gap, .. } = snapshot;
         let [ttft, tpot, longest] =
             [ttft, tpot, longest_gap].map(|it| it.map_or(MISSING.to_owned(), |it| it.to_string()));
         let in_flight = self.expected.in_flight.load(Relaxed);

@@ -9,7 +9,7 @@ use super::flavor::ToolDefaults;
 use super::note::FlagNote;
 use crate::net::{Target, Vendor};
 use crate::protocol::settings::BodySettings;
-use crate::protocol::{Ask, BodyOptions, Dialect, Prompt, Text, Unusable};
+use crate::protocol::{BodyContent, BodyOptions, Dialect, Prompt, Text, Unusable};
 use crate::record::Tokens;
 use crate::run::config::Config;
 use crate::sys::text_file;
@@ -32,7 +32,7 @@ pub fn options(
         let running = json!({ "include_usage": true, "continuous_usage_stats": true });
         body.overrides.entry("stream_options").or_insert(running);
     }
-    if !body.has_early_api {
+    if !body.lacks_newer_fields {
         body.limit_field = body.limit_field.or(properties.limit_field);
     }
     if let Some(temperature) = defaults.temperature_for(dialect) {
@@ -73,7 +73,7 @@ fn given_options(
         sampling: given.into_iter().flatten().collect(),
         whole_replies: settings.non_streaming || overrides.get("stream") == Some(&json!(false)),
         strict,
-        has_early_api: targets.iter().any(|target| target.vendor() == Some(Vendor::Mistral)),
+        lacks_newer_fields: targets.iter().any(|target| target.vendor() == Some(Vendor::Mistral)),
         bare: settings.no_ignore_eos,
         limit_field: settings.max_tokens_field,
         logprobs: settings.logprobs,
@@ -118,7 +118,11 @@ fn withholds_the_limit(dialect: &Dialect, options: &BodyOptions) -> bool {
     let carries_limit = |options: &BodyOptions| {
         let [low, high] = [1, 2].map(Tokens).map(|limit| {
             let (mut body, prompt) = (Body::default(), &Prompt::Text(Text::default()));
-            dialect.write_body(&mut body, options, &Ask { model: "", prompt, limit, fields: None });
+            dialect.write_body(
+                &mut body,
+                options,
+                &BodyContent { model: "", prompt, limit, fields: None },
+            );
             head.render(None, &body).to_vec()
         });
         low != high

@@ -48,7 +48,7 @@ pub struct Served {
 }
 
 fn fetch_list(server: &mut ServerClient<'_>, timeout: Nanos) -> Answer {
-    server.call(&Method::GET, &server.target.usual_path("/v1/models"), timeout)
+    server.call(&Method::GET, &server.target.api_path("/v1/models"), timeout)
 }
 
 /// Returns the model that a run of `plan` would measure, with the id that its result would show.

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use crossbeam_channel::{RecvTimeoutError, Sender};
 
 use super::page_call::{PageCall, local};
-use crate::metrics::{Backoff, GpuReading, GpuSample, Journal, MetricsTrouble, read_gpu_page};
+use crate::metrics::{Backoff, GpuReading, GpuSample, MetricsTrouble, TelemetryLog, read_gpu_page};
 use crate::record::Nanos;
 use crate::run::plan::Plan;
 use crate::sys;
@@ -17,11 +17,15 @@ use crate::sys::background_task::BackgroundTask;
 const PERIODS: (Nanos, Nanos) = (Nanos::from_millis(100), Nanos::from_secs(1));
 
 /// Starts the threads that read the GPUs' power. Dropping the returned sender ends them.
-pub fn meter_power(plan: &Plan, journal: &Journal, interrupt: &Arc<AtomicBool>) -> Sender<()> {
+pub fn meter_power(
+    plan: &Plan,
+    telemetry_log: &TelemetryLog,
+    interrupt: &Arc<AtomicBool>,
+) -> Sender<()> {
     let (running, ended) = crossbeam_channel::bounded(0);
     for (exporter, (target, path)) in plan.gpu_metrics.iter().enumerate() {
         let (own, ended, wanted) =
-            (journal.clone(), ended.clone(), plan.output.recording.gpu_ids.clone());
+            (telemetry_log.clone(), ended.clone(), plan.output.recording.gpu_ids.clone());
         let started = PageCall::new(plan, target, path, interrupt).and_then(|call| {
             let (began, mut backoff) = (sys::now(), Backoff::default());
             let read = move || loop {
@@ -36,14 +40,18 @@ pub fn meter_power(plan: &Plan, journal: &Journal, interrupt: &Arc<AtomicBool>) 
             BackgroundTask::start("power", read).map_err(local)
         });
         if let Err(trouble) = started {
-            add(journal, exporter, Err(trouble));
+            add(telemetry_log, exporter, Err(trouble));
         }
     }
     running
 }
 
-fn add(journal: &Journal, exporter: usize, page: Result<Vec<GpuReading>, MetricsTrouble>) {
+fn add(
+    telemetry_log: &TelemetryLog,
+    exporter: usize,
+    page: Result<Vec<GpuReading>, MetricsTrouble>,
+) {
     let error = page.as_ref().err().cloned();
     let gpus = page.unwrap_or_default();
-    journal.add_gpu_sample(sys::now(), |at| GpuSample { at, exporter, gpus, error });
+    telemetry_log.add_gpu_sample(sys::now(), |at| GpuSample { at, exporter, gpus, error });
 }

@@ -8,7 +8,7 @@ use crossbeam_channel::{RecvTimeoutError, Sender};
 
 use super::page_call::{PageCall, local};
 use crate::metrics::{
-    Backoff, Journal, MetricsTrouble, SERVER_PERIOD, SamplePhase, ServerPage, ServerSample,
+    Backoff, MetricsTrouble, SERVER_PERIOD, SamplePhase, ServerPage, ServerSample, TelemetryLog,
     read_server_page,
 };
 use crate::net::Target;
@@ -35,7 +35,7 @@ pub struct Sampler {
 
 struct Shared {
     sources: Vec<Source>,
-    journal: Journal,
+    telemetry_log: TelemetryLog,
     phase: Mutex<SamplePhase>,
 }
 
@@ -44,7 +44,7 @@ impl Sampler {
     /// that first page at an agreed `start`. Returns `None` if there will be nothing to sample.
     pub fn begin(
         plan: &Plan,
-        journal: &Journal,
+        telemetry_log: &TelemetryLog,
         start: Option<Instant>,
         interrupt: &Arc<AtomicBool>,
     ) -> Option<Self> {
@@ -53,38 +53,38 @@ impl Sampler {
         }
         // A rank that is late already can spare a moment more.
         let deadline = start.map_or(Instant::NEVER, |start| start.max(sys::now() + GRACE));
-        Self::start(plan, journal, deadline, interrupt)
-            .map_err(|trouble| add(journal, SamplePhase::Before, Err(trouble)))
+        Self::start(plan, telemetry_log, deadline, interrupt)
+            .map_err(|trouble| add(telemetry_log, SamplePhase::Before, Err(trouble)))
             .ok()
     }
 
     fn start(
         plan: &Plan,
-        journal: &Journal,
+        telemetry_log: &TelemetryLog,
         deadline: Instant,
         interrupt: &Arc<AtomicBool>,
     ) -> Result<Self, MetricsTrouble> {
         let source = |page| Source::new(plan, page, interrupt);
         let shared = Arc::new(Shared {
             sources: plan.server_metrics.iter().map(source).collect::<Result<_, _>>()?,
-            journal: journal.clone(),
+            telemetry_log: telemetry_log.clone(),
             phase: Mutex::new(SamplePhase::Before),
         });
         let mut is_interrupted = interrupted_for(interrupt, Nanos::ZERO);
         let first = ask(&shared)?.wait_until(|| is_interrupted() || sys::now() >= deadline);
         if let Some(first) = first {
-            add(journal, SamplePhase::Before, Ok(first?));
+            add(telemetry_log, SamplePhase::Before, Ok(first?));
         }
         let (running, ended) = crossbeam_channel::bounded(0);
         let (own, mut backoff) = (Arc::clone(&shared), Backoff::default());
         let sample = move || {
             while ended.recv_timeout(SERVER_PERIOD.into()) == Err(RecvTimeoutError::Timeout) {
-                if own.journal.is_due(&mut backoff) {
+                if own.telemetry_log.is_due(&mut backoff) {
                     let pages = own.pages();
                     // The lock keeps a sample that is still on its way from following the last one.
                     let phase = own.phase();
                     if *phase != SamplePhase::After {
-                        add(&own.journal, *phase, pages);
+                        add(&own.telemetry_log, *phase, pages);
                     }
                 }
             }
@@ -108,7 +108,7 @@ impl Sampler {
             let pages = task.wait_until(|| is_hurried() || sys::now() >= deadline);
             pages.unwrap_or(Err(MetricsTrouble::LastSampleLate))
         });
-        add(&self.shared.journal, SamplePhase::After, last);
+        add(&self.shared.telemetry_log, SamplePhase::After, last);
     }
 }
 
@@ -127,10 +127,10 @@ fn ask(shared: &Arc<Shared>) -> Result<BackgroundTask<Pages>, MetricsTrouble> {
     BackgroundTask::start("sampler", move || shared.pages()).map_err(local)
 }
 
-fn add(journal: &Journal, phase: SamplePhase, pages: Pages) {
+fn add(telemetry_log: &TelemetryLog, phase: SamplePhase, pages: Pages) {
     let error = pages.as_ref().err().cloned();
     let pages = pages.unwrap_or_default();
-    journal.add_server_sample(sys::now(), |at| ServerSample { at, phase, pages, error });
+    telemetry_log.add_server_sample(sys::now(), |at| ServerSample { at, phase, pages, error });
 }
 
 /// One server's page, at the path that was given or at one of [`OTHER_PATHS`].

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 pub use self::settings::CalibrateSettings;
 use super::StudyError;
-use crate::metrics::{Clock, Distribution, Figures, Observer, gaps};
+use crate::metrics::{Clock, Distribution, Observer, RequestFigures, gaps};
 use crate::mock::{MODEL, Mock, Options};
 use crate::record::histogram::SpanHistogram;
 use crate::record::{Nanos, Record, Tokens};
@@ -136,7 +136,7 @@ pub fn run(
     listener.handle_answer(&report::conclusion(&calibration, settings.tolerance()));
     if let Some(file) = html {
         let page = report::page(&calibration, settings.tolerance());
-        listener.handle_saved("the page", &file.write(|out| page.write(out))?);
+        listener.handle_saved("the page", &file.write(|out| page.write_html(out))?);
     }
     Ok(())
 }
@@ -239,7 +239,7 @@ fn measure(
 struct ClientTimes(Vec<(u64, Nanos, Vec<Nanos>)>);
 
 impl Observer for ClientTimes {
-    fn handle_record(&mut self, record: &Record, figures: &Figures) {
+    fn handle_record(&mut self, record: &Record, figures: &RequestFigures) {
         if let Some(ttft) = figures.ttft.filter(|_| record.outcome.is_success()) {
             self.0.push((record.index, ttft, gaps(&record.reply.bursts).collect()));
         }

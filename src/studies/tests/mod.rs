@@ -4,7 +4,7 @@ use super::capacity::{Bracket, Capacity, Goal};
 use super::{Point, Runner, StudyError};
 use crate::analysis::MeasuredRun;
 use crate::analysis::judge::{Judge, Ruling, Thresholds};
-use crate::metrics::{Facts, Figure, Figures, GoodputLimits, Metric, Observer, Statistic};
+use crate::metrics::{Facts, Figure, GoodputLimits, Metric, Observer, RequestFigures, Statistic};
 use crate::record::{Failure, Instant, Nanos, Origin, Outcome, Pace, Rate, Record, Tokens};
 use crate::run::config::Config;
 use crate::studies::capacity::Search;
@@ -55,11 +55,11 @@ impl Runner for Slots {
             (record.tags.sample, record.sending.due) =
                 (nth as u64, Instant(Nanos::from_secs_f64(due)));
             record.sending.send_lag = Nanos::from_secs_f64(sent - due);
-            let figures = Figures {
+            let figures = RequestFigures {
                 ttft: Some(Nanos::from_secs_f64(taken + 0.02 - sent)),
                 tpot: Some(Nanos::from_millis(10)),
                 queue_time: Some(record.sending.send_lag),
-                ..Figures::of(&record, (Tokens(9), Default::default()), None)
+                ..RequestFigures::of(&record, (Tokens(9), Default::default()), None)
             };
             observer.handle_record(&record, &figures);
             ends.push(taken + 0.1);
@@ -190,8 +190,8 @@ fn judge_conversations(turn: impl Fn(u64, u32) -> Option<Nanos>) -> (Ruling, u64
                 record.outcome = Outcome::Failure(Failure::status(503, String::new()));
                 record.unsent_turns = u64::from(47 - nth);
             }
-            let figures = Figures::of(&record, (Tokens(9), Default::default()), None);
-            judge.handle_record(&record, &Figures { ttft, ..figures });
+            let figures = RequestFigures::of(&record, (Tokens(9), Default::default()), None);
+            judge.handle_record(&record, &RequestFigures { ttft, ..figures });
             sent += 1;
             if judge.has_seen_enough() {
                 return (judge.conclude(&Default::default()).0.ruling(thresholds), sent);

@@ -22,7 +22,7 @@ struct Job {
 
 /// One event loop's handle to the [`Builder`], through which it submits steps and receives their
 /// requests.
-pub struct Orders {
+pub struct BuildQueue {
     orders: Sender<Job>,
     reply_to: Sender<Request>,
     made: Receiver<Request>,
@@ -37,12 +37,12 @@ pub struct Builder {
 }
 
 /// Creates a builder, and the first event loop's handle to it.
-pub fn builder() -> (Builder, Orders) {
+pub fn builder() -> (Builder, BuildQueue) {
     let (sender, orders) = crossbeam_channel::unbounded();
-    (Builder { orders, backlog: BTreeMap::new(), body: Body::default() }, Orders::to(sender))
+    (Builder { orders, backlog: BTreeMap::new(), body: Body::default() }, BuildQueue::to(sender))
 }
 
-impl Orders {
+impl BuildQueue {
     fn to(orders: Sender<Job>) -> Self {
         let (reply_to, made) = crossbeam_channel::unbounded();
         Self { orders, reply_to, made }
@@ -72,7 +72,7 @@ impl Builder {
             self.enqueue(job);
             let mut cpu_yield = CpuYield::begin();
             while self.make_one() {
-                cpu_yield.give_way();
+                cpu_yield.yield_if_due();
             }
         }
     }

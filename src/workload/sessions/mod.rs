@@ -19,7 +19,7 @@ mod tests;
 use std::sync::Arc;
 
 pub use self::blocks::{BlockSpan, BlockText};
-pub use self::builder::{Orders, builder};
+pub use self::builder::{BuildQueue, builder};
 pub use self::ideal_cache::IdealCache;
 pub use self::player::Play;
 pub use self::recorded::PartBuilder;

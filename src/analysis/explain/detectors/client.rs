@@ -31,7 +31,7 @@ pub fn judge(seen: &Observations<'_>) -> Option<Diagnosis> {
     let send_lag: Nanos = streams.iter().map(|stream| stream.send_lag).sum();
     // Requests that are due at once can only leave one after another, so send lag counts only if the
     // run's audit also found the load distorted.
-    let is_late = seen.run.summary.audit.harm().to_load
+    let is_late = seen.run.summary.audit.impact().on_load
         && send_lag.share_of(seen.breakdown.total(Phase::Whole)) >= MIN_SHARE;
     let errors = streams.iter().flat_map(|stream| {
         let late_send = stream.interval(stream.start - stream.send_lag, stream.send_lag);

@@ -7,8 +7,7 @@ use super::{Explained, MIN_SHOWN_SHARE, details};
 use crate::analysis::explain::steps::{Step, Steps};
 use crate::analysis::explain::{Breakdown, Interval, Phase, ServerExplanation, Stream};
 use crate::record::Nanos;
-use crate::render::html::{Bar, Card};
-use crate::render::{Chart, Document, Look, Series, percent};
+use crate::render::{Bar, Card, Chart, Document, Look, Series, percent};
 
 /// The most servers that get charts, the most slots in a timeline, and the most marks in a series.
 const MAX_SERVERS: usize = 8;

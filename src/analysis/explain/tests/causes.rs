@@ -178,7 +178,7 @@ fn the_prompt_of_a_request_that_left_is_no_pause() {
     let streams =
         simulate(rules, Load { input: 3000, spacing: Some(ms(600)), output: 200, ..LOAD }).streams;
     let (left, stayed): (Vec<_>, _) = streams.into_iter().partition(|it| it.index % 3 == 1);
-    let mut collector = Collector::with_room(0);
+    let mut collector = Collector::with_limit(0);
     collector.streams.insert(0, stayed);
     collector.abandoned.insert(
         0,
@@ -319,7 +319,7 @@ fn streams_that_send_at_every_twentieth_step_are_no_slow_writer() {
     let in_steps = simulate(rules, Load { concurrency: 32, ..LOAD }).streams;
     for streams in [(0..60).map(stream).collect(), in_steps] {
         let causes_at = |tokens_per_event| {
-            let (mut collector, mut run) = (Collector::with_room(0), RunResult::default());
+            let (mut collector, mut run) = (Collector::with_limit(0), RunResult::default());
             collector.streams.insert(0, Vec::clone(&streams));
             (run.summary.counts.token_events, run.summary.counts.output_tokens) =
                 (1, Tokens(tokens_per_event));
@@ -382,7 +382,7 @@ fn late_reads_are_the_clients_and_no_pause_or_proxy() {
 fn late_sends_alone_show_no_negative_share_of_uncertain_stamps() {
     let mut streams = simulate(healthy(ms(10)), LOAD).streams;
     streams.iter_mut().for_each(|stream| stream.send_lag = ms(200));
-    let (mut collector, mut run) = (Collector::with_room(0), RunResult::default());
+    let (mut collector, mut run) = (Collector::with_limit(0), RunResult::default());
     collector.streams.insert(0, streams);
     run.summary.audit.causes.push(metrics::Cause::Recorded);
     let explanation = collector.explain(&run).unwrap();

@@ -128,7 +128,7 @@ impl Simulated {
 
 /// Explains a run with one list of streams for each server address.
 pub fn explain<const N: usize>(servers: [Vec<Stream>; N]) -> Explanation {
-    let mut collector = Collector::with_room(0);
+    let mut collector = Collector::with_limit(0);
     collector.streams = (0..).zip(servers).collect();
     collector.explain(&RunResult::default()).unwrap()
 }

@@ -4,7 +4,7 @@ use super::collector::Judge;
 use super::evidence::Evidence;
 use super::{Ruling, Thresholds, assess_figures};
 use crate::analysis::study_file::read_points;
-use crate::metrics::{Class, Facts, Figures, GoodputLimits, Metric, Observer, RunResult};
+use crate::metrics::{Class, Facts, GoodputLimits, Metric, Observer, RequestFigures, RunResult};
 use crate::record::{Instant, Nanos, Origin, Outcome, Pace, Rate, Record, Tokens};
 
 /// A request's times in ms. One is due every 10 ms.
@@ -39,7 +39,7 @@ fn ruling(facts: &Facts, request: impl Fn(u64) -> Request) -> Ruling {
         let start = Instant(ms(10 * nth + it.queue));
         (record.tags.sample, record.tags.class) = (nth, it.class);
         (record.sending.due, record.sending.start) = (Instant(ms(10 * nth)), Some(start));
-        let mut figures = Figures::of(&record, (Tokens(9), Default::default()), None);
+        let mut figures = RequestFigures::of(&record, (Tokens(9), Default::default()), None);
         match it.cancelled_after {
             Some(after) => (record.outcome, record.end) = (Outcome::Cancelled, start + ms(after)),
             None => (figures.ttft, figures.tpot) = (Some(ms(it.ttft)), Some(ms(it.tpot))),

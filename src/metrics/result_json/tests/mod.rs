@@ -43,7 +43,7 @@ fn what_was_written_is_read_back() {
     let class = FailureClass { kind: FailureKind::Status, status: Some(500) };
     let group = FailureGroup { count: 2, messages: vec!["boom".to_owned()] };
     written.summary.counts.failures.insert(class, group);
-    let json = serde_json::to_string(&Report::new(&written).brief_json()).unwrap();
+    let json = serde_json::to_string(&Report::new(&written).json_without_arrays()).unwrap();
 
     let (result, _) = read(&json).unwrap();
     assert!(result.figures().eq(written.figures()));

@@ -30,7 +30,7 @@ type SizedRequest = (Request, usize);
 
 /// Creates a queue for each of `targets`. Together they hold the `burst` of requests that are due
 /// at the run's first instant, and a reserve.
-pub fn intake(burst: usize, targets: usize) -> (Feeder, Vec<Intake>) {
+pub fn request_queues(burst: usize, targets: usize) -> (Feeder, Vec<RequestQueue>) {
     let (waker, wakes) = crossbeam_channel::bounded(1);
     let is_memory_full = Arc::new(AtomicBool::new(false));
     let ends = |_| {
@@ -40,25 +40,32 @@ pub fn intake(burst: usize, targets: usize) -> (Feeder, Vec<Intake>) {
         let (waker, is_memory_full) = (waker.clone(), Arc::clone(&is_memory_full));
         (
             queue,
-            Intake { requests, waker, bytes, is_memory_full, taken_requests: 0, taken_bytes: 0 },
+            RequestQueue {
+                requests,
+                waker,
+                bytes,
+                is_memory_full,
+                taken_requests: 0,
+                taken_bytes: 0,
+            },
         )
     };
-    let (queues, intakes) = (0..targets).map(ends).unzip();
+    let (senders, queues) = (0..targets).map(ends).unzip();
     let each = |total: usize| total.div_ceil(targets.max(1));
     let feeder = Feeder {
-        queues,
+        senders,
         wakes,
         is_memory_full,
         burst: each(burst),
         full_requests: each(burst.saturating_add(SPARE_REQUESTS)),
         full_bytes: each(SPARE_BYTES),
     };
-    (feeder, intakes)
+    (feeder, queues)
 }
 
 /// The workload's end of all the queues.
 pub struct Feeder {
-    queues: Vec<QueueSender>,
+    senders: Vec<QueueSender>,
     wakes: Receiver<()>,
     is_memory_full: Arc<AtomicBool>,
     /// A queue is full when it has `full_requests`, or when it has both its `burst` of requests and
@@ -70,7 +77,7 @@ pub struct Feeder {
 
 struct QueueSender {
     sender: Sender<SizedRequest>,
-    /// The bytes in the queue. Only the queue's [`Intake`]s share this `Arc`, so its count shows
+    /// The bytes in the queue. Only the queue's [`RequestQueue`]s share this `Arc`, so its count shows
     /// whether any loop is left.
     bytes: Arc<AtomicUsize>,
 }
@@ -86,10 +93,10 @@ impl Feeder {
                 return true;
             }
             if self.is_filled_to(2) {
-                cpu_yield.give_way();
+                cpu_yield.yield_if_due();
             }
             let Some(request) = requests.next() else { return false };
-            let Some(queue) = self.queues.get(usize::from(request.tags.target)) else {
+            let Some(queue) = self.senders.get(usize::from(request.tags.target)) else {
                 return false;
             };
             let bytes = request.own_bytes();
@@ -102,13 +109,13 @@ impl Feeder {
         self.open_queues().next().is_some()
     }
 
-    /// Keeps the queues filled until `requests` ends or every [`Intake`] is gone.
+    /// Keeps the queues filled until `requests` ends or every [`RequestQueue`] is gone.
     pub fn feed(self, mut requests: impl Iterator<Item = Request>) {
         while self.wakes.recv().is_ok() && self.fill(&mut requests) {}
     }
 
     fn open_queues(&self) -> impl Iterator<Item = &QueueSender> {
-        self.queues.iter().filter(|queue| Arc::strong_count(&queue.bytes) > 1)
+        self.senders.iter().filter(|queue| Arc::strong_count(&queue.bytes) > 1)
     }
 
     /// Whether every queue is at least 1/`nth` full.
@@ -129,7 +136,7 @@ impl Feeder {
 
 /// An event loop's end of one target's queue.
 #[derive(Clone)]
-pub struct Intake {
+pub struct RequestQueue {
     requests: Receiver<SizedRequest>,
     waker: Sender<()>,
     bytes: Arc<AtomicUsize>,
@@ -139,7 +146,7 @@ pub struct Intake {
     taken_bytes: usize,
 }
 
-impl Intake {
+impl RequestQueue {
     pub fn take(&mut self) -> Result<Request, TryRecvError> {
         let taken = self.requests.try_recv();
         if let Ok((_, bytes)) = taken {
@@ -176,24 +183,21 @@ mod tests {
     #[test]
     fn a_queue_is_bounded_in_count_and_bytes_but_holds_the_opening_burst_if_that_fits() {
         for (mib, burst, queued) in [(0, 10, 2058), (1, 2, 32), (1, 100, 100), (1, 5000, 192)] {
-            let (feeder, intakes) = intake(burst, 1);
+            let (feeder, queues) = request_queues(burst, 1);
             assert!(feeder.fill(&mut heavy(mib, 1)));
-            assert_eq!((intakes[0].queued(), intakes[0].is_memory_full()), (queued, false));
+            assert_eq!((queues[0].queued(), queues[0].is_memory_full()), (queued, false));
         }
     }
 
     #[test]
     fn a_fast_target_is_fed_until_a_slow_ones_backlog_jams_and_again_once_that_has_left() {
-        let (feeder, mut intakes) = intake(2, 2);
-        let (mut fast, mut requests) = (intakes.remove(0), heavy(1, 2));
-        let mut drain = |fast: &mut Intake| {
+        let (feeder, mut queues) = request_queues(2, 2);
+        let (mut fast, mut requests) = (queues.remove(0), heavy(1, 2));
+        let mut drain = |fast: &mut RequestQueue| {
             (0..1000).take_while(|_| feeder.fill(&mut requests) && fast.take().is_ok()).count()
         };
-        assert_eq!(
-            (drain(&mut fast), intakes[0].queued(), fast.is_memory_full()),
-            (192, 192, true)
-        );
-        drop(intakes);
+        assert_eq!((drain(&mut fast), queues[0].queued(), fast.is_memory_full()), (192, 192, true));
+        drop(queues);
         assert_eq!((drain(&mut fast), fast.is_memory_full()), (1000, false));
         drop(fast);
         assert!(!feeder.fill(&mut requests));

@@ -12,22 +12,22 @@ const SAMPLES_PER_HALVING: usize = 256;
 
 /// The telemetry samples of a run. Its clones share one store, so each sampling thread holds one.
 #[derive(Clone, Default)]
-pub struct Journal(Arc<Mutex<State>>);
+pub struct TelemetryLog(Arc<Mutex<State>>);
 
 #[derive(Default)]
 struct State {
     /// The instant from which samples' times count. It is zero on the monotonic clock until
-    /// [`Journal::start`].
+    /// [`TelemetryLog::start`].
     origin: Instant,
     all: Telemetry,
-    /// How many server samples and GPU samples [`Journal::news`] has handed out.
+    /// How many server samples and GPU samples [`TelemetryLog::take_new`] has handed out.
     written: (usize, usize),
-    /// How many calls of [`Journal::news`] have found any sample.
+    /// How many calls of [`TelemetryLog::take_new`] have found any sample.
     writes: u64,
     is_closed: bool,
 }
 
-/// The state of one sampling thread, by which [`Journal::is_due`] slows it down while no request
+/// The state of one sampling thread, by which [`TelemetryLog::is_due`] slows it down while no request
 /// ends.
 #[derive(Default)]
 pub struct Backoff {
@@ -39,7 +39,7 @@ pub struct Backoff {
     skipped: u64,
 }
 
-impl Journal {
+impl TelemetryLog {
     /// Makes all times count from the start of the schedule.
     pub fn start(&self, origin: Instant) {
         let state = &mut *self.state();
@@ -65,7 +65,7 @@ impl Journal {
     }
 
     /// The samples since the last call.
-    pub fn news(&self) -> Telemetry {
+    pub fn take_new(&self) -> Telemetry {
         let state = &mut *self.state();
         let now = (state.all.server.len(), state.all.gpu.len());
         let (server, gpu) = std::mem::replace(&mut state.written, now);
@@ -76,13 +76,13 @@ impl Journal {
         }
     }
 
-    /// Returns the samples since the last [`Self::news`], and all samples. Any that come later are dropped.
+    /// Returns the samples since the last [`Self::take_new`], and all samples. Any that come later are dropped.
     pub fn close(&self) -> (Telemetry, Telemetry) {
         self.state().is_closed = true;
-        let news = self.news();
+        let take_new = self.take_new();
         let state = &mut *self.state();
         state.written = (0, 0);
-        (news, std::mem::take(&mut state.all))
+        (take_new, std::mem::take(&mut state.all))
     }
 
     /// Whether this tick of a sampling thread is to take a sample.
@@ -115,31 +115,34 @@ mod tests {
     use super::*;
     use crate::record::Nanos;
 
-    fn add(journal: &Journal, nanos: u64) {
+    fn add(telemetry_log: &TelemetryLog, nanos: u64) {
         let sample = |at| GpuSample { at, exporter: 0, gpus: Vec::new(), error: None };
-        journal.add_gpu_sample(Instant(Nanos(nanos)), sample);
+        telemetry_log.add_gpu_sample(Instant(Nanos(nanos)), sample);
     }
 
     #[test]
     fn each_sample_is_handed_out_once_and_counts_from_the_start() {
         let times = |it: Telemetry| Vec::from_iter(it.gpu.iter().map(|sample| sample.at.0));
-        let journal = Journal::default();
-        add(&journal, 90);
-        journal.start(Instant(Nanos(100)));
-        add(&journal, 105);
-        assert_eq!([times(journal.news()), times(journal.news())], [vec![-10, 5], vec![]]);
-        add(&journal, 107);
-        let (news, all) = journal.close();
-        assert_eq!([times(news), times(all)], [vec![7], vec![-10, 5, 7]]);
+        let telemetry_log = TelemetryLog::default();
+        add(&telemetry_log, 90);
+        telemetry_log.start(Instant(Nanos(100)));
+        add(&telemetry_log, 105);
+        assert_eq!(
+            [times(telemetry_log.take_new()), times(telemetry_log.take_new())],
+            [vec![-10, 5], vec![]]
+        );
+        add(&telemetry_log, 107);
+        let (take_new, all) = telemetry_log.close();
+        assert_eq!([times(take_new), times(all)], [vec![7], vec![-10, 5, 7]]);
     }
 
     #[test]
     fn a_week_without_a_record_gives_few_samples_and_a_record_restores_the_pace() {
-        let (journal, mut backoff) = (Journal::default(), Backoff::default());
-        let mut due = |ticks| (0..ticks).filter(|_| journal.is_due(&mut backoff)).count();
+        let (telemetry_log, mut backoff) = (TelemetryLog::default(), Backoff::default());
+        let mut due = |ticks| (0..ticks).filter(|_| telemetry_log.is_due(&mut backoff)).count();
         assert!((3000..3300).contains(&due(7 * 24 * 7200)));
-        add(&journal, 0);
-        journal.news();
+        add(&telemetry_log, 0);
+        telemetry_log.take_new();
         assert_eq!(due(256), 256);
     }
 }
