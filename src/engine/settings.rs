@@ -33,9 +33,6 @@ pub struct ConnectionSettings {
     /// Send a request again up to this often if its connection fails, or on status 429 or 503
     #[arg(long, value_name = "N", default_value = "0", value_parser = values::whole::<u16>)]
     pub retries: u16,
-    /// An example of a switch; it has no effect
-    #[arg(long)]
-    pub idle_note: bool,
     /// Acknowledge packets at once, to see whether the server waits for that (Nagle's algorithm).
     /// Linux only
     #[arg(long)]

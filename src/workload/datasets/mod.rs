@@ -17,7 +17,6 @@ mod mlperf_agentic;
 mod openai_batch;
 mod otel;
 mod prefix_repetition;
-mod qa;
 mod random;
 mod random_audio;
 mod random_lengths;
@@ -75,7 +74,6 @@ table! {
     rows: shared_flags::RowFlags,
     custom: () => custom::Custom,
     openai_batch: () => openai_batch::OpenAiBatch,
-    qa: qa::QaFlags => qa::Qa,
     spec_bench: spec_bench::SpecBenchFlags => spec_bench::SpecBench,
     random_audio: random_audio::RandomAudioFlags => random_audio::RandomAudio,
     custom_audio: custom_audio::CustomAudioFlags => custom_audio::CustomAudio,

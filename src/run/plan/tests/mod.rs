@@ -440,13 +440,3 @@ fn generated_clips_have_their_length_and_differ_throughout() {
     let blocks: HashSet<_> = clips.iter().flat_map(|wav| wav[44..].chunks(100)).collect();
     assert_eq!(blocks.len(), 3 * 80);
 }
-
-#[test]
-fn a_question_follows_its_preamble_and_is_limited_by_its_answer() {
-    let row = |question, answer| json!({"question": question, "answer": answer}).to_string();
-    let file = [row("Why?", "12345678"), row("How?", "")].join("\n");
-    let (samples, _) = all("qa --qa-preamble Say:", &file);
-    assert_eq!(lengths(&samples), [(2, 2)]);
-    assert_eq!(words(&samples[0]), ["Say:Why?"]);
-    assert_eq!(words(&all("qa", &file).0[0]), ["Why?"]);
-}
