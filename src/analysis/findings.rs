@@ -13,7 +13,7 @@ use crate::render::{Document, SCHEMA, write_csv};
 
 /// The answer of a command that looks at several runs.
 ///
-/// Its JSON has the keys of `Summary`, then the list of rows, then the `tokenwire` object. Its CSV
+/// The JSON file has the keys of `Summary`, then the list of rows, then the `tokenwire` object. The CSV
 /// has only the rows.
 pub struct Findings<Summary, Row> {
     /// The command's name, such as `sweep`.

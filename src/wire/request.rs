@@ -124,7 +124,7 @@ impl Payload {
     }
 }
 
-/// The total length of the `runs` that have no other owner.
+/// The bytes that dropping these buffers would free: those of the buffers that have no other owner.
 pub fn unshared_bytes<'a>(runs: impl Iterator<Item = &'a Bytes>) -> usize {
     runs.filter(|run| run.is_unique()).map(Bytes::len).sum()
 }

@@ -41,7 +41,7 @@ pub struct Regression {
 pub struct Change {
     pub figure: Figure,
     pub values: [f64; 2],
-    /// The 99% interval of the change, as a share.
+    /// The 99% confidence interval of the change from A to B, where 0.1 is 10% more.
     pub interval: Result<Estimate, NoInterval>,
     /// Run B did less work, which may have made the figure look better.
     pub has_unequal_work: bool,

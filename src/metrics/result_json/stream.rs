@@ -17,12 +17,12 @@ use super::python_json::PythonJson;
 /// The keys whose objects and lists are kept whole. They do not grow with the number of requests.
 const NESTED_KEYS: [&str; 4] = ["tokenwire", "points", "trials", "per_class"];
 
-/// The documents of a file. They may follow each other, as with `--append-result`, or be in a list.
+/// The top-level objects of a file. They may follow each other, as with `--append-result`, or be in a list.
 #[derive(Default)]
 pub struct JsonObjects {
     pub last: JsonObject,
     pub count: usize,
-    /// The documents before the last one, if `keeps_earlier` is set.
+    /// The objects before the last one, if `keeps_earlier` is set.
     pub earlier: Vec<JsonObject>,
     keeps_earlier: bool,
 }

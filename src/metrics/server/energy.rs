@@ -53,7 +53,8 @@ const REAL_JOULES: Range<f64> = 0.001..1.4e11;
 const REAL_WATTS: Range<f64> = 0.001..1e5;
 /// If a counter rises faster than this, the two readings are not from the same board.
 const MOST_BOARD_WATTS: f64 = 5e3;
-/// The changes must span at least this share of the run, and at least this many seconds.
+/// A GPU's power is reported only if its first and its last change of value are at least this share
+/// of the run, and at least this many seconds, apart.
 const LEAST_COVERAGE: (f64, f64) = (0.5, 1.0);
 /// The time of a change must be known to within this share of the run, or to within this many
 /// seconds.

@@ -56,6 +56,7 @@ pub type Build<'a> = &'a dyn Fn() -> Result<Row, DatasetError>;
 type Visit<'a> = &'a mut dyn FnMut(Build<'_>) -> Result<(), DatasetError>;
 
 impl<'a> Source<'a> {
+    /// A single file. `columns` holds names that the header of a CSV file may have.
     pub fn file(path: &'a PathBuf, columns: &'a [&'a str]) -> Self {
         Self { paths: std::slice::from_ref(path), columns }
     }
@@ -143,8 +144,8 @@ pub fn json_files_in(folder: &Path) -> Result<Vec<PathBuf>, DatasetError> {
     Ok(paths)
 }
 
-/// The size at which a reader gives up on a row. It is a little above what [`check_row_size`]
-/// accepts, so that the check reports the row, and far below the free memory.
+/// The most bytes that a reader takes for one row. It is 25% above the limit of [`check_row_size`], so
+/// a row that is cut off here fails that check and is reported as too large.
 fn max_row_bytes() -> usize {
     (memory_budget::available() / ROW_COPIES * 1.25) as usize
 }

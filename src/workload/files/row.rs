@@ -109,6 +109,7 @@ impl Row {
         self.get(names).map(|_| read(self, names)).transpose()
     }
 
+    /// The text in the column, which may have any of `names`. A missing column is an error.
     pub fn text(&self, names: &[&str]) -> Result<&str, DatasetError> {
         self.require(names)?.as_str().ok_or_else(|| self.wrong(names, "text"))
     }

@@ -51,8 +51,9 @@ enum Edge {
     /// The live reply to this step.
     Reply(usize),
     Said(MessageKey),
-    /// The hashes of whole blocks, the tail as in [`super::BlockSpan`], and the tokens of both.
-    Blocks(HashList, (u64, Tokens), Tokens),
+    /// A message that a trace gives as block hashes. `tail` is the hash and the length of its last,
+    /// partial block, and `tokens` is the length of the whole message.
+    Blocks { hashes: HashList, tail: (u64, Tokens), tokens: Tokens },
 }
 
 /// A message that is compared by its role, and then by its text.
@@ -138,7 +139,7 @@ impl Edge {
                 let common = own.content().zip(other.content()).take_while(|(a, b)| a == b).count();
                 common as f64 / own.content().count().max(1) as f64
             }
-            (Self::Blocks(own, (_, tail), tokens), Self::Blocks(others, ..)) => {
+            (Self::Blocks { hashes: own, tail: (_, tail), tokens }, Self::Blocks { hashes: others, .. }) => {
                 let block = (*tokens - *tail).0 / own.count().max(1);
                 (own.common_count(others) * block) as f64 / tokens.as_f64().max(1.0)
             }
@@ -154,7 +155,7 @@ fn edge_of(part: &Part) -> Edge {
             Edge::Said(MessageKey(Message::Json(Arc::clone(message))))
         }
         Part::Reply(quote) => Edge::Reply(quote.step),
-        Part::Blocks(span) => Edge::Blocks(span.hashes.clone(), span.tail, span.tokens),
+        Part::Blocks(span) => Edge::Blocks { hashes: span.hashes.clone(), tail: span.tail, tokens: span.tokens },
     }
 }
 
@@ -182,7 +183,7 @@ impl MessageKey {
         }
     }
 
-    /// The bytes of all the message's text, in order.
+    /// The bytes of the message's text. For a JSON message, that is every string value except the role.
     fn content(&self) -> impl Iterator<Item = u8> {
         let mut runs = Vec::new();
         match &self.0 {

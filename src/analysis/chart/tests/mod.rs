@@ -6,7 +6,7 @@ use crate::analysis::study_file::StoredPoint;
 use crate::metrics::{Cause, Figure, GoodputLimits, Hardware, Metric, RunResult, Statistic, Total};
 use crate::record::{Nanos, Tokens};
 
-/// Its concurrency, output throughput, median TPOT and P99 TTFT.
+/// A point's concurrency, output throughput, median TPOT and P99 TTFT.
 type Figures = (usize, f64, f64, f64);
 
 fn stored((concurrency, throughput, tpot, ttft): Figures) -> StoredPoint {

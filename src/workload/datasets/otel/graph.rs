@@ -86,7 +86,7 @@ impl Graph<'_> {
     }
 
     /// Finds the ancestor whose prompt shares the most leading messages with the `nth` call's.
-    /// Those messages are sent exactly as the ancestor sent them.
+    /// The shared messages are sent exactly as the ancestor sent them.
     fn context(&mut self, nth: usize) -> Option<Context> {
         let (mut node, mut context) = (0, None);
         for (place, parts) in self.calls[nth].messages.iter().zip(1..) {
