@@ -53,7 +53,11 @@ enum Edge {
     Said(MessageKey),
     /// A message that a trace gives as block hashes. `tail` is the hash and the length of its last,
     /// partial block, and `tokens` is the length of the whole message.
-    Blocks { hashes: HashList, tail: (u64, Tokens), tokens: Tokens },
+    Blocks {
+        hashes: HashList,
+        tail: (u64, Tokens),
+        tokens: Tokens,
+    },
 }
 
 /// A message that is compared by its role, and then by its text.
@@ -139,7 +143,10 @@ impl Edge {
                 let common = own.content().zip(other.content()).take_while(|(a, b)| a == b).count();
                 common as f64 / own.content().count().max(1) as f64
             }
-            (Self::Blocks { hashes: own, tail: (_, tail), tokens }, Self::Blocks { hashes: others, .. }) => {
+            (
+                Self::Blocks { hashes: own, tail: (_, tail), tokens },
+                Self::Blocks { hashes: others, .. },
+            ) => {
                 let block = (*tokens - *tail).0 / own.count().max(1);
                 (own.common_count(others) * block) as f64 / tokens.as_f64().max(1.0)
             }
@@ -155,7 +162,9 @@ fn edge_of(part: &Part) -> Edge {
             Edge::Said(MessageKey(Message::Json(Arc::clone(message))))
         }
         Part::Reply(quote) => Edge::Reply(quote.step),
-        Part::Blocks(span) => Edge::Blocks { hashes: span.hashes.clone(), tail: span.tail, tokens: span.tokens },
+        Part::Blocks(span) => {
+            Edge::Blocks { hashes: span.hashes.clone(), tail: span.tail, tokens: span.tokens }
+        }
     }
 }
 
