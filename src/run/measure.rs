@@ -207,11 +207,11 @@ fn warm_ups(
 /// Returns why the run stopped before it had sent all its `requests`, if it did.
 fn stop(control: &Control, summary: &Summary, requests: Option<u64>, plan: &Plan) -> Option<Stop> {
     let (counts, requests) = (&summary.counts, requests.unwrap_or(u64::MAX));
-    let hopeless = control.gave_up_on().filter(|_| counts.failed < requests);
+    let all_failed = control.gave_up_on().filter(|_| counts.failed < requests);
     let is_decided =
         control.is_cut() && counts.completed + counts.failed + counts.cancelled < requests;
     (control.is_interrupted().then_some(Stop::Interrupted))
-        .or(hopeless
+        .or(all_failed
             .map(|failure| Stop::AllFailed(without_secrets(failure.clone(), &plan.secrets))))
         .or(is_decided.then_some(Stop::Decided))
 }

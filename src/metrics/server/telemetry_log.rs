@@ -31,7 +31,7 @@ struct State {
 /// ends.
 #[derive(Default)]
 pub struct Backoff {
-    /// The journal's count of writes when this thread last looked.
+    /// The log's count of writes when this thread last looked.
     writes: u64,
     /// The samples that this thread has taken since then.
     unwritten: usize,
@@ -50,7 +50,7 @@ impl TelemetryLog {
         state.origin = origin;
     }
 
-    /// Adds the sample that `sample` makes from the offset of `now`, unless the journal is closed.
+    /// Adds the sample that `sample` makes from the offset of `now`, unless the log is closed.
     pub fn add_server_sample(&self, now: Instant, sample: impl FnOnce(Offset) -> ServerSample) {
         let state = &mut *self.state();
         let sample = (!state.is_closed).then(|| sample(state.offset(now)));
