@@ -1,9 +1,11 @@
 //! Gathers the notes and failures of several runs, without saying one thing many times.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashSet};
 use std::fmt;
 
-use crate::metrics::RunResult;
+use strum::VariantNames;
+
+use crate::metrics::{FigureNote, RunResult};
 use crate::record::{FailureClass, Note};
 
 /// A note among the findings of several runs.
@@ -34,8 +36,8 @@ pub struct StudyNotes {
     pub notes: Vec<StudyNote>,
     /// The failures listed so far: the run's name, the class and the messages.
     failures: BTreeSet<(String, FailureClass, Vec<String>)>,
-    /// The notes listed so far: kind, subject, and the place among the like notes of their run.
-    topics: HashSet<(String, String, usize)>,
+    /// The notes listed so far. One that only counts something is held without its text.
+    listed: HashSet<Note>,
 }
 
 impl StudyNotes {
@@ -53,36 +55,39 @@ impl StudyNotes {
                 let (kind, messages) = (<&str>::from(class.kind), group.messages.join(" | "));
                 let text =
                     format!("{} requests failed with {kind}{status}: {messages}", group.count);
-                let note =
-                    Note { kind: "failed_requests".to_owned(), text, subject: String::new() };
+                let note = Note { kind: "failed_requests".to_owned(), text };
                 self.notes.push(StudyNote { run: Some(run.to_owned()), note });
             }
         }
     }
 
-    /// Lists the run's notes, except where an earlier run had one of the same kind and subject.
+    /// Lists the run's notes, except those that say what an earlier run's note has said.
     pub fn add_new_notes(&mut self, run: &str, result: &RunResult) {
-        let mut counts = HashMap::<_, usize>::new();
         for note in result.all_notes() {
-            // A note from a file has no subject, so several of one kind in one run must all be kept.
-            let count = counts.entry((note.kind.clone(), note.subject.clone())).or_default();
-            *count += 1;
-            if self.topics.insert((note.kind.clone(), note.subject.clone(), *count)) {
+            let text = if only_counts(&note.kind) { String::new() } else { note.text.clone() };
+            if self.listed.insert(Note { kind: note.kind.clone(), text }) {
                 self.notes.push(StudyNote { run: Some(run.to_owned()), note });
             }
         }
     }
 }
 
+/// Whether two notes of this kind differ only in their amounts, so that the first can stand for all.
+/// Any other note may name a server, a cause or a limit, and is merged only with an equal one.
+fn only_counts(kind: &str) -> bool {
+    let others =
+        ["dataset_too_small", "metrics_of_a_part", "metrics_of_others", "energy_of_a_part"];
+    (FigureNote::VARIANTS.contains(&kind) && !kind.starts_with("assert")) || others.contains(&kind)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::metrics::{FailureGroup, FigureNote};
+    use crate::metrics::FailureGroup;
     use crate::record::Failure;
 
-    fn note(subject: &str, requests: u64) -> Note {
-        let text = format!("{subject} is ignored for {requests} requests.");
-        Note { kind: "ignored_flag".to_owned(), subject: subject.to_owned(), text }
+    fn note(flag: &str) -> Note {
+        Note { kind: "ignored_flag".to_owned(), text: format!("{flag} is ignored.") }
     }
 
     fn listed(runs: &[(&str, RunResult)]) -> Vec<String> {
@@ -95,9 +100,9 @@ mod tests {
     }
 
     #[test]
-    fn notes_merge_by_kind_and_subject_and_no_cause_of_failure_is_lost() {
+    fn notes_that_only_count_merge_and_no_other_note_or_failure_is_lost() {
         let run = |replies, flag: &str, message: &str| {
-            let notes = vec![FigureNote::NoUsage { replies }.into(), note(flag, replies)];
+            let notes = vec![FigureNote::NoUsage { replies }.into(), note(flag)];
             let mut result = RunResult { notes, ..RunResult::default() };
             let Failure { class, message } = Failure::status(500, message.to_owned());
             let group = FailureGroup { count: 1, messages: vec![message] };
@@ -119,11 +124,5 @@ mod tests {
                 "b ignored_flag"
             ]
         );
-    }
-
-    #[test]
-    fn the_like_notes_of_one_run_are_all_kept() {
-        let run = || RunResult { notes: vec![note("", 1), note("", 2)], ..RunResult::default() };
-        assert_eq!(listed(&[("a", run()), ("b", run())]), ["a ignored_flag"; 2]);
     }
 }

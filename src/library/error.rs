@@ -4,6 +4,7 @@ use std::fmt::Display;
 
 use crate::net::Secrets;
 use crate::net::redaction::mask_urls;
+use crate::record::FailureKind;
 use crate::render::printable;
 use crate::run::RunError;
 use crate::run::plan::PlanError;
@@ -75,6 +76,9 @@ fn kind_of_run_error(error: &RunError) -> ErrorKind {
         | RunError::Tokenizer(_)
         | RunError::Dataset(_)
         | RunError::ClassTooSmall { .. } => ErrorKind::Input,
+        RunError::Unreachable { failure, .. } if failure.class.kind == FailureKind::Client => {
+            ErrorKind::System
+        }
         RunError::Unreachable { .. } | RunError::NotReady { .. } => ErrorKind::Unreachable,
         RunError::NoModel { .. } | RunError::AllFailed(_) | RunError::NoSuccess => {
             ErrorKind::Server

@@ -1,5 +1,6 @@
 //! One request's record, as Rust callers see it.
 
+use std::fmt;
 use std::time::Duration;
 
 use crate::metrics::{RequestFigures, gaps};
@@ -28,7 +29,7 @@ pub enum Outcome<'a> {
 }
 
 /// One measured request that has just ended.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub struct Record<'a> {
     pub(super) record: &'a record::Record,
     pub(super) figures: &'a RequestFigures,
@@ -81,5 +82,14 @@ impl<'a> Record<'a> {
     /// choice's gaps follow those of the one before.
     pub fn token_gaps(&self) -> impl Iterator<Item = Duration> + use<'a> {
         gaps(&self.record.reply.bursts).map(Into::into)
+    }
+}
+
+/// Leaves out the reply's text, which may repeat a secret.
+impl fmt::Debug for Record<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Record");
+        fields.field("index", &self.index()).field("outcome", &self.outcome());
+        fields.field("ttft", &self.ttft()).field("e2el", &self.e2el()).finish_non_exhaustive()
     }
 }

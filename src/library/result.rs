@@ -98,7 +98,7 @@ impl RunResult {
         self.result.figure(Figure::named(name)?)
     }
 
-    /// Whether the run was cancelled before it had sent all its requests.
+    /// Whether the run was cancelled before it had ended.
     pub fn is_partial(&self) -> bool {
         self.result.is_partial()
     }

@@ -145,7 +145,12 @@ impl RunSpec {
     ///
     /// As for [`run`](Self::run). A run that is cancelled while it measures is no error: it gives a
     /// [partial](RunResult::is_partial) result. One that is cancelled earlier gives
-    /// [`ErrorKind::Cancelled`].
+    /// [`ErrorKind::Cancelled`]. If the server cannot be reached, `on_record` may get one failed
+    /// record before the error.
+    ///
+    /// # Panics
+    ///
+    /// If `on_record` panics. The run is then cancelled, and its result is not saved.
     pub fn run_with(
         &self,
         control: &RunControl,
@@ -169,8 +174,9 @@ impl RunSpec {
             ..Caller::default()
         };
         let finished = run(&plan, caller).map_err(Error::of)?;
-        if !matches!(finished.result.stop, Some(Stop::Interrupted)) {
-            finished.check_stop().map_err(Error::of)?;
+        match finished.result.stop {
+            Some(Stop::Interrupted) if finished.result.counts().requests() > 0 => {}
+            _ => finished.check_stop().map_err(Error::of)?,
         }
         Ok(RunResult::of(finished.result))
     }

@@ -53,7 +53,6 @@ pub use self::records::{
 };
 pub use self::report::Report;
 pub use self::request::{FASTEST_TOKEN, PcmFormat, RequestFigures, gaps};
-#[cfg(test)]
 pub use self::result::note::FigureNote;
 pub use self::result::{Rank, RunResult, Source, Stop, verdict_of_runs};
 #[cfg(test)]

@@ -17,10 +17,6 @@ pub struct Note {
     pub kind: String,
     /// The words for people. They may change between releases.
     pub text: String,
-    /// What the note is about, such as one server, if notes of its kind can be about several things.
-    /// Files do not hold it.
-    #[serde(skip)]
-    pub(crate) subject: String,
 }
 
 /// The kind of a note that was read from a file which does not list the kinds.
@@ -29,20 +25,11 @@ fn unknown_kind() -> String {
 }
 
 /// A feature's enum of notes. `AsRef<str>` gives a note's kind, and `Display` its words.
-pub trait Notable: AsRef<str> + fmt::Display {
-    /// Tells apart notes of one kind that a study must not merge, such as those on two servers.
-    fn subject(&self) -> &str {
-        ""
-    }
-}
+pub trait Notable: AsRef<str> + fmt::Display {}
 
 impl<N: Notable> From<N> for Note {
     fn from(note: N) -> Self {
-        Self {
-            kind: note.as_ref().to_owned(),
-            text: note.to_string(),
-            subject: note.subject().to_owned(),
-        }
+        Self { kind: note.as_ref().to_owned(), text: note.to_string() }
     }
 }
 

@@ -40,15 +40,7 @@ pub enum RunNote {
     UsualLoad { requests: u64, input: Option<Tokens> },
 }
 
-impl Notable for RunNote {
-    fn subject(&self) -> &str {
-        match self {
-            Self::CacheNotFlushed { origin, .. } | Self::ProfilerStillStopping { origin } => origin,
-            Self::WarmUpFailed { first, .. } => &first.message,
-            _ => "",
-        }
-    }
-}
+impl Notable for RunNote {}
 
 const ENABLE_FLUSH: &str = "vLLM needs VLLM_SERVER_DEV_MODE=1; restart any other server";
 

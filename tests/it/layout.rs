@@ -77,6 +77,7 @@ fn words_after(prefix: &str, code: &str) -> Vec<String> {
         let end = if rest.starts_with('{') { rest.find(';') } else { rest.find(|c| !is_word(c)) };
         words.extend(rest[..end.unwrap_or(rest.len())].split(|c| !is_word(c)).map(str::to_owned));
     }
+    words.retain(|word| !word.is_empty() && word != "self");
     words
 }
 

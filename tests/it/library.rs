@@ -91,6 +91,21 @@ fn another_thread_cancels_a_run_and_keeps_what_was_measured() {
 }
 
 #[test]
+fn a_run_that_is_cancelled_in_its_warm_up_has_no_result() {
+    let mock = MockServer::start(DEADLINE, Duration::ZERO).unwrap();
+    let spec = small_requests(&mock.url()).num_prompts(1).set("num-warmups", [1]);
+    let control = RunControl::new();
+    let error = thread::scope(|scope| {
+        scope.spawn(|| {
+            thread::sleep(Duration::from_millis(500));
+            control.cancel();
+        });
+        spec.run_with(&control, |_| ()).unwrap_err()
+    });
+    assert_eq!(error.kind(), ErrorKind::Cancelled);
+}
+
+#[test]
 fn a_panic_in_the_callers_function_ends_the_load() {
     within_deadline("the test's runs", || {
         let mock = MockServer::start(Duration::from_millis(5), Duration::ZERO).unwrap();

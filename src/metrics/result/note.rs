@@ -169,16 +169,7 @@ pub enum FigureNote {
     AssertOmitsQueue { assertion: String, wait: Figure, value: f64 },
 }
 
-impl Notable for FigureNote {
-    fn subject(&self) -> &str {
-        match self {
-            Self::AssertOmitsWait { assertion, .. } | Self::AssertOmitsQueue { assertion, .. } => {
-                assertion
-            }
-            _ => "",
-        }
-    }
-}
+impl Notable for FigureNote {}
 
 /// Why the server's count of the input is likely to differ from the client's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]

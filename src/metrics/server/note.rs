@@ -62,14 +62,7 @@ pub enum ServerNote {
     OtherGpus { shown: usize, given: u32 },
 }
 
-impl Notable for ServerNote {
-    fn subject(&self) -> &str {
-        match self {
-            Self::MetricsOfReplicas { origin } | Self::ServerRestarted { origin } => origin,
-            _ => "",
-        }
-    }
-}
+impl Notable for ServerNote {}
 
 fn why_no_acceptance(trouble: Option<&MetricsTrouble>) -> String {
     match trouble {

@@ -55,12 +55,9 @@ fn what_was_written_is_read_back() {
     assert!(matches!(result.stop, Some(Stop::Decided)));
     let text = Note::from(FigureNote::StoppedOnceMissed).to_string();
     let kind = "stopped_once_missed".to_owned();
-    assert_eq!(result.all_notes(), [Note { kind, text: text.clone(), subject: String::new() }]);
+    assert_eq!(result.all_notes(), [Note { kind, text: text.clone() }]);
     let released = read(&json.replace("note_kinds", "unknown")).unwrap().0;
-    assert_eq!(
-        released.all_notes(),
-        [Note { kind: "recorded".to_owned(), text, subject: String::new() }]
-    );
+    assert_eq!(released.all_notes(), [Note { kind: "recorded".to_owned(), text }]);
 }
 
 #[test]
