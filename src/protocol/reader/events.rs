@@ -291,8 +291,7 @@ impl EventReader {
                 if is_ping || data.is_empty() {
                     return Ok(());
                 }
-                // Invalid bytes become U+FFFD, as the event stream standard says.
-                let json = String::from_utf8_lossy(data);
+                let json = text_of(data);
                 let delta = self.decode(&json, stamp)?;
                 if let Cow::Borrowed(json) = json
                     && self.learns_patterns
@@ -317,7 +316,7 @@ impl EventReader {
         }
         let json = match line.first() {
             Some(b'}') if has_room => Cow::Owned(lines.clone()),
-            Some(b'{') => String::from_utf8_lossy(line),
+            Some(b'{') => text_of(line),
             _ => return Ok(()),
         };
         self.limits.check_depth(json.as_bytes())?;
@@ -332,7 +331,7 @@ impl EventReader {
 
     /// Handles a whole JSON reply as one token event for each choice.
     pub fn handle_whole(&mut self, body: &[u8], stamp: Stamp) -> Result<(), Failure> {
-        let json = String::from_utf8_lossy(body.trim_ascii());
+        let json = text_of(body.trim_ascii());
         let mut delta = self.decode(&json, stamp)?;
         if !delta.has_choice && delta.results == 0 {
             self.stray = Some(quote(body));
@@ -485,6 +484,12 @@ impl EventReader {
         self.last_was_token = true;
         Ok(())
     }
+}
+
+/// Invalid bytes become U+FFFD, as the event stream standard says. `String::from_utf8_lossy` gives the
+/// same text, but checks it one byte at a time, which is too slow for the path of a token.
+fn text_of(bytes: &[u8]) -> Cow<'_, str> {
+    encoding_rs::UTF_8.decode_without_bom_handling(bytes).0
 }
 
 fn quote(bytes: &[u8]) -> String {
