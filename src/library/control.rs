@@ -63,7 +63,7 @@ pub(super) struct Forwarder<'a, F> {
 
 impl<F: FnMut(Record<'_>) + Send> Observer for Forwarder<'_, F> {
     fn handle_start(&mut self, _: Origin, facts: &Facts) {
-        let expected = facts.requests.filter(|_| !facts.is_multi_turn);
+        let expected = facts.expected_requests();
         *self.control.lock() = Progress { expected, ..Progress::default() };
     }
 

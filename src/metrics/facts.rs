@@ -128,6 +128,12 @@ impl Facts {
         self.selection.goodput.is_some() || self.classes.iter().any(|class| class.goodput.is_some())
     }
 
+    /// How many requests will be measured, if that is known. With conversations or sessions it is not,
+    /// since `requests` then counts those.
+    pub fn expected_requests(&self) -> Option<u64> {
+        self.requests.filter(|_| !self.is_multi_turn)
+    }
+
     /// Whether requests are due at set times, and not as slots become free.
     pub fn is_scheduled(&self) -> bool {
         self.pace.is_scheduled()

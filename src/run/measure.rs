@@ -57,7 +57,7 @@ pub fn measure(
     if !plan.output.recording.disable_tqdm {
         live.wants_progress = Some(Expected {
             point: plan.output.point.clone(),
-            requests: facts.requests.filter(|_| !facts.is_multi_turn),
+            requests: facts.expected_requests(),
             in_flight: Arc::clone(&control.in_flight),
         });
     }
