@@ -17,6 +17,8 @@ const MAX_FITTED_SIZES: usize = 64;
 /// A step is long if its excess is over this many deviations, and over this share of its normal time.
 const NOISE_DEVIATIONS: f64 = 6.0;
 const NOISE_SHARE: f64 = 0.03;
+/// Two standard errors of a median are this many median deviations, over the root of the count.
+const MEDIAN_MARGIN: f64 = 3.7;
 /// A step within this factor of a rough fit is taken to have had no prefill.
 const ROUGH_FIT_TOLERANCE: f64 = 1.1;
 
@@ -107,6 +109,13 @@ impl DecodeCost {
             true => step.duration(),
             false => step.duration() - self.time(step.streams).times(step.count.into()),
         }
+    }
+
+    /// Whether steps vary so much that `excess`, the median of `samples` measurements, may be noise
+    /// alone. If steps are steady, even an excess of zero is a true measurement.
+    pub fn drowns(&self, excess: Nanos, samples: usize) -> bool {
+        let margin = self.deviation.times(MEDIAN_MARGIN / (samples.max(1) as f64).sqrt());
+        margin > excess && margin.as_secs_f64() > NOISE_SHARE * self.anchor.1
     }
 
     /// Whether a step's excess is more than noise.

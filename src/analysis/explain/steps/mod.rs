@@ -105,7 +105,8 @@ pub struct Steps {
     /// What one more stream adds to a step. `None` unless several batch sizes occurred.
     #[serde(rename = "ms_per_stream", serialize_with = "optional_millis")]
     pub per_stream: Option<Nanos>,
-    /// What one prompt token adds to a step. `None` if no first token came in a step of known length.
+    /// What one prompt token adds to a step. `None` if no first token came in a step of known length,
+    /// or if the steps vary by more than a prompt adds.
     #[serde(rename = "ms_per_prefilled_token", serialize_with = "optional_millis")]
     pub per_prefilled_token: Option<Nanos>,
     /// The share of a typical step that the server spent writing its events.
@@ -134,7 +135,9 @@ impl Steps {
         let Candidates { mut steps, streams, first_steps, .. } = candidates;
         let decode = DecodeCost::of(&steps, streams, &first_steps);
         let firsts = FirstTokens::new(streams, &first_steps);
-        let prefill = PrefillCost::from_steps(&stalls::prefill_samples(&steps, &decode, &firsts));
+        let samples = stalls::prefill_samples(&steps, &decode, &firsts);
+        let prefill = PrefillCost::from_steps(&samples);
+        let is_measurable = !decode.drowns(prefill.of_median_sample(&samples), samples.len());
         stalls::attribute_excess(&mut steps, &decode, &firsts, &prefill);
         stalls::attribute_to_abandoned(&mut steps, abandoned, &prefill);
         for step in steps.iter_mut().filter(|step| step.ended > complete_until) {
@@ -152,7 +155,10 @@ impl Steps {
             median: median_step(&steps, &decode, chunk),
             largest_batch: steps.iter().map(|step| step.streams).max().unwrap_or(0),
             per_stream: decode.per_stream,
-            per_prefilled_token: prefill.secs_per_token.map(Nanos::from_secs_f64),
+            per_prefilled_token: prefill
+                .secs_per_token
+                .filter(|_| is_measurable)
+                .map(Nanos::from_secs_f64),
             writing_share: writing_share(&steps),
             prefilling: IntervalSet::of(steps.iter().map(Step::prefill_interval)),
             decoding: IntervalSet::of(steps.iter().map(decoding)),

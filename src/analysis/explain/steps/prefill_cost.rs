@@ -77,6 +77,12 @@ impl PrefillCost {
         sample.computed.as_f64() + sample.maybe_cached.as_f64() * self.repeat_share.unwrap_or(1.0)
     }
 
+    /// Returns the time that the fitted cost gives the median sample.
+    pub fn of_median_sample(&self, samples: &[PrefillSample]) -> Nanos {
+        let tokens = median(samples.iter().map(|it| self.tokens(it))).unwrap_or(0.0);
+        self.of_tokens(Tokens(tokens as u64))
+    }
+
     /// Estimates how many tokens of a stream's prompt the server computed.
     pub fn computed_tokens(&self, stream: &Stream) -> Tokens {
         Tokens(self.tokens(&PrefillSample::of(stream, Nanos::ZERO)) as u64)

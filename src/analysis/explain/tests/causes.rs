@@ -12,7 +12,7 @@ use crate::analysis::explain::steps::NoSteps;
 use crate::analysis::explain::stream::{AbandonedRequest, CompactBurst, Stream};
 use crate::metrics::{self, RunResult};
 use crate::mock::Stepping;
-use crate::record::{Nanos, Tokens};
+use crate::record::{Nanos, Tokens, digest};
 
 /// Step times in milliseconds.
 const STEPS: [u64; 4] = [4, 10, 17, 30];
@@ -80,6 +80,29 @@ fn prefill_is_found_whole_or_in_chunks() {
         let cost = explanation.servers[0].steps.as_ref().unwrap().per_prefilled_token.unwrap();
         assert!(is_within(cost.as_secs_f64(), rules.per_prompt_token.as_secs_f64(), 0.1), "{cost}");
     }
+}
+
+#[test]
+fn a_prefill_cost_below_the_noise_of_the_steps_is_not_reported() {
+    let load = Load { requests: 16, concurrency: 4, spread: 0.0, ..LOAD };
+    // Each 100 ms of the run takes longer or shorter at random, by up to the share `swing`.
+    let cost = |per_prompt_token, swing: f64| {
+        let rules = Stepping { per_prompt_token, ..healthy(ms(100)) };
+        let stretch = |slice: u64| 1.0 + swing * ((digest(slice) % 2001) as f64 / 1000.0 - 1.0);
+        let drifted = |at: Nanos| {
+            let (slices, rest) = (at.0 / ms(100).0, Nanos(at.0 % ms(100).0));
+            ms(100).times((0..slices).map(stretch).sum()) + rest.times(stretch(slices))
+        };
+        let mut streams = simulate(rules, load).streams;
+        for stream in &mut streams {
+            hold(stream, |nth, all| drifted(all[nth].at));
+            (stream.start, stream.first_byte) = (drifted(stream.start), drifted(stream.first_byte));
+        }
+        explain([streams]).servers[0].steps.as_ref().unwrap().per_prefilled_token
+    };
+    assert!(is_within(cost(us(20), 0.0).unwrap().as_micros_f64(), 20.0, 0.1));
+    assert_eq!(cost(us(20), 0.15), None);
+    assert!(cost(ms(5), 0.15).is_some());
 }
 
 #[test]
