@@ -154,7 +154,9 @@ pub fn is_descriptor(path: &Path) -> bool {
 
 /// Whether `path` is a pipe, a device or a descriptor, which must not be truncated or renamed over.
 pub fn is_stream(path: &Path) -> bool {
-    is_descriptor(path) || (path.exists() && !path.is_file() && !path.is_dir())
+    // The file is looked at once. Another writer may rename it between two looks, and it would then seem
+    // to exist without being a file.
+    is_descriptor(path) || path.metadata().is_ok_and(|it| !it.is_file() && !it.is_dir())
 }
 
 /// Opens a pipe or a device for writing. For a named pipe, this waits for a reader.
@@ -193,6 +195,23 @@ pub fn resolved(path: &Path) -> PathBuf {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_file_that_is_being_renamed_is_never_taken_for_a_stream() {
+        let folder = tempfile::tempdir().unwrap();
+        let [path, aside] = ["r.json", "r-1.json"].map(|name| folder.path().join(name));
+        fs::write(&path, "").unwrap();
+        std::thread::scope(|scope| {
+            let renaming = scope.spawn(|| {
+                for _ in 0..5_000 {
+                    fs::rename(&path, &aside).and_then(|()| fs::rename(&aside, &path)).unwrap();
+                }
+            });
+            while !renaming.is_finished() {
+                assert!(!is_stream(&path));
+            }
+        });
+    }
 
     #[test]
     fn a_replacement_keeps_the_mode_of_the_earlier_file() {

@@ -49,7 +49,7 @@ impl Dataset for OpenAiBatch {
     ) -> Result<Option<ImpliedBackend>, DatasetError> {
         let Some(path) = path else { return Ok(None) };
         // Looking into a pipe would use it up. A folder is refused later, when it is loaded.
-        if path.exists() && !path.is_file() {
+        if path.metadata().is_ok_and(|it| !it.is_file()) {
             let chat = ImpliedBackend::named("openai-chat");
             return Ok(chat.map(|chat| ImpliedBackend { is_guess: !path.is_dir(), ..chat }));
         }
