@@ -25,7 +25,7 @@ pub struct Findings<Summary, Row> {
     pub verdict: Verdict,
     pub notes: Vec<StudyNote>,
     pub invocation: Invocation,
-    /// The table, headlines, warnings and charts. [`Self::to_document`] adds the rest.
+    /// The answer, tables, headlines, warnings and charts. [`Self::to_document`] adds the rest.
     pub document: Document,
 }
 
@@ -96,8 +96,7 @@ impl<Summary: Serialize, Row: Serialize> Findings<Summary, Row> {
     pub fn to_document(&self) -> Document {
         Document {
             title: format!("tokenwire {}", self.kind),
-            verdict: self.verdict.to_string(),
-            is_vouched_for: self.verdict.is_good(),
+            verdict: (&self.verdict).into(),
             notes: self.notes.iter().map(StudyNote::to_string).collect(),
             command: self.invocation.command.clone(),
             ..self.document.clone()

@@ -5,9 +5,13 @@ use serde::{Serialize, Serializer};
 
 use super::MeasuredRun;
 use super::judge::Evidence;
-use crate::metrics::names::{COSTS, names};
-use crate::metrics::{Estimate, Figure, RunResult, Statistic, Total};
-use crate::render::Cell;
+use crate::metrics::names::{COSTS, label, names};
+use crate::metrics::{Estimate, Figure, Metric, RunResult, Statistic, Total};
+use crate::render::{Cell, Flag, Point, Title};
+
+/// The marks of a point whose run is in doubt.
+pub const UNSOUND: Flag = Flag::Cross("had failures, or was cut short");
+pub const LIMITED: Flag = Flag::Asterisk("client-limited");
 
 /// The value of one figure in a row.
 #[derive(Clone, Copy)]
@@ -136,8 +140,31 @@ impl Subject {
     }
 }
 
-/// A short title for a figure's column. A latency that counts from the schedule ends in `*`.
-pub fn column_title(figure: Figure) -> String {
+/// Adds a run's main figures to the tooltip of its point. `value` gives each of them.
+pub fn with_figures(point: Point, value: impl Fn(Figure) -> Option<f64>) -> Point {
+    let totals =
+        [Total::OutputThroughput, Total::RequestThroughput, Total::CostPerMillionOutputTokens];
+    let latencies = [Metric::Ttft, Metric::Tpot].into_iter().flat_map(|metric| {
+        [Statistic::Median, Statistic::Percentile(99.0)].map(|it| Figure::Of(metric, it))
+    });
+    let figures = totals.map(Figure::Total).into_iter().chain(latencies);
+    let point =
+        figures.fold(point, |point, figure| point.with_amount(label(figure), value(figure)));
+    let failed = Figure::Total(Total::Failed);
+    match value(failed).filter(|count| *count > 0.0) {
+        Some(count) => point.with(label(failed), count),
+        None => point,
+    }
+}
+
+/// The title of a figure's column. A latency that counts from the schedule is marked with `*`.
+pub fn column_title(figure: Figure) -> Title {
+    let short = short_title(figure);
+    let mark = if short.ends_with('*') { "*" } else { "" };
+    Title::new(short, label(figure) + mark)
+}
+
+fn short_title(figure: Figure) -> String {
     let title = match figure {
         Figure::Of(metric, statistic) => {
             let name = names(metric).1.replace(" from Schedule", "*");
@@ -153,7 +180,7 @@ pub fn column_title(figure: Figure) -> String {
         Figure::Total(Total::RequestThroughput) => Some("Req/s"),
         Figure::Total(Total::RequestGoodput) => Some("Good req/s"),
         Figure::Total(Total::OutputThroughput) => Some("Tok/s"),
-        _ => COSTS.iter().find(|cost| Figure::Total(cost.0) == figure).map(|cost| cost.2),
+        _ => COSTS.iter().find(|cost| Figure::Total(cost.0) == figure).map(|cost| cost.1),
     };
     title.map_or(figure.to_string(), str::to_owned)
 }

@@ -6,8 +6,8 @@ use super::config_of;
 use super::error::Error;
 use super::flags::{ConfigFlags, GivenFlags};
 use super::terminal::{Terminal, interrupt_flag, show, tell_notes};
-use crate::analysis::explain::{self, Collector, Explained};
-use crate::metrics::{Facts, RunResult};
+use crate::analysis::explain::FirstFinding;
+use crate::metrics::{Facts, Observer};
 use crate::mock::{self, Mock};
 use crate::record::Nanos;
 use crate::run::config::{Config, config_file};
@@ -27,24 +27,15 @@ pub fn run(config: &Config) -> Result<(), Error> {
         return Ok(());
     }
     let interrupt = interrupt_flag()?;
-    let mut collector = Collector::with_limit(explain::EVENTS_AFTER_A_RUN);
-    let (listener, observer) = (Some(&Terminal as _), Some(&mut collector as _));
+    let mut first_finding = FirstFinding::default();
+    let (listener, observer) = (Some(&Terminal as _), Some(&mut first_finding as _));
     let finished = run::run(&plan, Caller { interrupt, listener, observer, peers, paths: None })?;
-    tell_first_finding(collector, &finished.result);
-    Ok(finished.check(&plan.output)?)
-}
-
-fn tell_first_finding(collector: Collector, run: &RunResult) {
-    // One rank does not see the other ranks' prompts, and would take their prefills for pauses.
-    if run.facts.shard.is_some() {
-        return;
-    }
-    let Some(explanation) = collector.explain(run) else { return };
-    if let Some(finding) = (Explained { explanation: &explanation, run }).first_finding() {
+    if let Some(headline) = first_finding.headline(&finished.result) {
         show(format_args!(
-            "Finding: {finding}. `tokenwire explain` on the --records file says more.\n"
+            "Finding: {headline}. `tokenwire explain` on the --records file says more.\n"
         ));
     }
+    Ok(finished.check(&plan.output)?)
 }
 
 pub fn print_config(config: Config) -> Result<(), Error> {
@@ -83,5 +74,8 @@ pub fn report(records: &Path, config: &Config) -> Result<(), Error> {
         plan::select(&config.report, &mut facts.selection, &mut notes);
         tell_notes(&notes);
     };
-    Ok(cluster::report(records, &output, adjust, &Terminal)?)
+    // Only a page shows the finding, and finding it takes longer than all else that `report` does.
+    let has_page = config.report.html.is_some() || config.report.markdown.is_some();
+    let observer: &mut dyn Observer = if has_page { &mut FirstFinding::default() } else { &mut () };
+    Ok(cluster::report(records, &output, adjust, &Terminal, observer)?)
 }

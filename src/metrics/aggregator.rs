@@ -10,6 +10,7 @@ use super::counts::Counts;
 use super::facts::Facts;
 use super::figure::Statistic;
 use super::groups::Groups;
+use super::highlights::Highlights;
 use super::latency::{self, Distribution, ExtraSamples, Samples, Timeline};
 use super::metric::Metric;
 use super::observer::Observer;
@@ -59,6 +60,7 @@ pub struct Aggregator<'a> {
     details: SparseVec<Detail>,
     gaps: Gaps,
     timeline: Timeline,
+    highlights: Highlights,
     auditor: Auditor,
     network: NetworkAuditor,
     extras: ExtraSamples,
@@ -86,6 +88,7 @@ impl<'a> Aggregator<'a> {
             details: SparseVec::default(),
             gaps: Gaps::default(),
             timeline: Timeline::new(origin, setting.facts.first_due),
+            highlights: Highlights::default(),
             auditor: Auditor::default(),
             network: NetworkAuditor::default(),
             extras: ExtraSamples::default(),
@@ -174,6 +177,7 @@ impl<'a> Aggregator<'a> {
         self.good_requests_from_schedule += u64::from(meets(waited) == Some(true));
         self.groups.add(&record, &figures, is_good, facts);
         self.sessions.add(&record);
+        self.highlights.add(&record, &figures, self.origin);
         self.last_end = self.last_end.max(record.end);
         if matches!(record.outcome, Outcome::Interrupted | Outcome::Cut) {
             self.first_interrupted =
@@ -278,7 +282,9 @@ impl<'a> Aggregator<'a> {
             good_requests: has_limits.then_some(self.good_requests),
             good_requests_from_schedule: has_limits.then_some(self.good_requests_from_schedule),
             sessions: self.sessions.conclude(span.end, percents),
-            time_series: latency::time_series(&rows, self.counts.requests(), &self.timeline, span),
+            time_series: latency::time_series(&rows, self.counts.requests(), span),
+            output_by_second: self.timeline.by_second().to_vec(),
+            highlights: self.highlights,
             achieved_rate: rows.achieved_rate(self.origin),
             peak_output: self.timeline.peak(),
             peak_concurrency: rows.peak_concurrency(),

@@ -86,6 +86,9 @@ pub struct Facts {
     pub no_packets: Option<NoPackets>,
     pub quick_ack: bool,
     pub retries: u32,
+    /// What comes before a request's index in its `x-request-id`. It is `None` if the user set that
+    /// header, and in files of the first release.
+    pub request_id_prefix: Option<String>,
     /// This process's rank, if several shared the run. `requests` and `pool_capacity` then describe
     /// this rank alone.
     pub shard: Option<Shard>,
@@ -145,6 +148,16 @@ impl Facts {
         self.max_concurrency.is_none()
     }
 
+    /// The `x-request-id` of the request with this index, or only the index if the id is unknown.
+    pub fn request_id(&self, index: u64) -> String {
+        format!("{}{index}", self.request_id_prefix.as_deref().unwrap_or_default())
+    }
+
+    /// What [`Self::request_id`] gives, as the title of a column.
+    pub fn request_id_title(&self) -> &'static str {
+        if self.request_id_prefix.is_some() { "x-request-id" } else { "Request number" }
+    }
+
     pub fn uses_tls(&self) -> bool {
         self.targets.iter().any(|origin| origin.starts_with("https:"))
     }
@@ -167,7 +180,11 @@ pub fn mask_facts(facts: &mut Facts, known: &Secrets) -> Secrets {
     for name in models.chain([&mut facts.model_id]).chain(&mut facts.tokenizer_id) {
         *name = mask_urls(name, &mut all);
     }
-    for text in facts.metadata.iter_mut().map(|(_, value)| value).chain(&mut facts.label) {
+    if let Some(prefix) = &mut facts.request_id_prefix {
+        *prefix = mask_urls(prefix, &mut all);
+    }
+    let descriptions = facts.label.iter_mut().chain(&mut facts.request_id_prefix);
+    for text in facts.metadata.iter_mut().map(|(_, value)| value).chain(descriptions) {
         *text = all.clean_description(std::mem::take(text));
     }
     if let Some(spec) = &mut facts.spec {

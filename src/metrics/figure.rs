@@ -124,7 +124,7 @@ impl Quantity {
         if let Self::Metric(metric) = self { metric.key() } else { self.into() }
     }
 
-    fn unit(self) -> Unit {
+    pub fn unit(self) -> Unit {
         if let Self::Metric(metric) = self { metric.unit() } else { Unit::Millis }
     }
 }

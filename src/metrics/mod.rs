@@ -12,6 +12,7 @@ mod counts;
 mod facts;
 mod figure;
 mod groups;
+mod highlights;
 mod latency;
 pub mod limits;
 mod metric;

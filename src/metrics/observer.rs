@@ -2,7 +2,9 @@
 
 use super::facts::Facts;
 use super::request::RequestFigures;
+use super::result::RunResult;
 use crate::record::{Origin, Record};
+use crate::render::Card;
 
 /// Sees each request as it is counted.
 pub trait Observer: Send {
@@ -15,6 +17,10 @@ pub trait Observer: Send {
     /// Whether the rest of the run could tell this observer nothing more, so that the run may stop.
     fn has_seen_enough(&self) -> bool {
         false
+    }
+    /// What the records show about the server, for the run's page. It may be asked more than once.
+    fn finding(&mut self, _result: &RunResult) -> Option<Card> {
+        None
     }
 }
 

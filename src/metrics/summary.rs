@@ -9,6 +9,7 @@ use super::counts::Counts;
 use super::facts::Facts;
 use super::figure::Figure;
 use super::groups::{Group, GroupKey};
+use super::highlights::Highlights;
 use super::latency::{
     Distribution, NoSteadyState, PercentileInterval, Samples, Steady, TimeSeriesPoint,
 };
@@ -64,8 +65,11 @@ pub struct Summary {
     pub details: SparseVec<Detail>,
     /// The samples of ITL.
     pub gaps: Samples,
-    /// Throughput, concurrency and failures over time.
+    /// Concurrency and failures over time.
     pub time_series: Vec<TimeSeriesPoint>,
+    /// The output tokens in each second, counted from when the first request was due.
+    pub output_by_second: Vec<Tokens>,
+    pub highlights: Highlights,
 }
 
 impl Summary {

@@ -36,4 +36,4 @@ pub use self::request::{
 };
 pub use self::shard::{Shard, Slice};
 pub use self::units::{ByteCount, Instant, Nanos, Origin, Tokens, WallTime};
-pub use self::verdict::{Audited, Concern, ConcernKind, Verdict};
+pub use self::verdict::{Audited, Concern, ConcernKind, Verdict, capitalised};

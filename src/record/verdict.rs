@@ -153,7 +153,7 @@ fn on_the_audit(verdict: &Verdict) -> Option<String> {
     })
 }
 
-fn capitalised(sentence: &str) -> String {
+pub fn capitalised(sentence: &str) -> String {
     let mut rest = sentence.chars();
     rest.next().map(|first| first.to_ascii_uppercase()).into_iter().chain(rest).collect()
 }

@@ -1,6 +1,8 @@
 //! Builds a table for people from typed rows, one column at a time.
 
-use super::text::{MISSING, amount, printable};
+use super::grid::{Grid, GridRow, Title};
+use super::statement::Tone;
+use super::text::{MISSING, amount};
 
 /// A value that a table can show.
 pub trait Cell {
@@ -10,7 +12,7 @@ pub trait Cell {
 
 impl Cell for &str {
     fn text(&self) -> Option<String> {
-        Some(printable(self))
+        Some((*self).to_owned())
     }
 }
 
@@ -49,7 +51,7 @@ impl<T: Cell> Cell for Option<T> {
 pub struct Columns<'a, Row> {
     rows: &'a [Row],
     /// Each column's title and its cells.
-    columns: Vec<(String, Vec<Option<String>>)>,
+    columns: Vec<(Title, Vec<Option<String>>)>,
 }
 
 impl<'a, Row> Columns<'a, Row> {
@@ -58,7 +60,7 @@ impl<'a, Row> Columns<'a, Row> {
     }
 
     /// Adds a column on the right, in which `cell` gives each row's value.
-    pub fn add<C: Cell>(&mut self, title: impl Into<String>, cell: impl Fn(&'a Row) -> C) {
+    pub fn add<C: Cell>(&mut self, title: impl Into<Title>, cell: impl Fn(&'a Row) -> C) {
         self.columns.push((title.into(), self.rows.iter().map(|row| cell(row).text()).collect()));
     }
 
@@ -67,16 +69,15 @@ impl<'a, Row> Columns<'a, Row> {
         self.columns.retain(|(_, cells)| cells.iter().any(Option::is_some));
     }
 
-    /// The titles, and then the cells of each row.
-    pub fn into_table(self) -> Vec<Vec<String>> {
-        let mut table = vec![Vec::new(); self.rows.len() + 1];
-        for (title, cells) in self.columns {
-            let cells = cells.into_iter().map(|cell| cell.unwrap_or(MISSING.to_owned()));
-            for (line, text) in table.iter_mut().zip([title].into_iter().chain(cells)) {
-                line.push(text);
-            }
-        }
-        table
+    /// The table, in which `tone` says what kind of news each row is.
+    pub fn into_grid(self, tone: impl Fn(&Row) -> Tone) -> Grid {
+        let row = |(nth, row): (usize, &Row)| {
+            let cells = self.columns.iter().map(|(_, cells)| cells[nth].as_deref());
+            let cells = cells.map(|cell| cell.unwrap_or(MISSING).to_owned()).collect();
+            GridRow { cells, tone: tone(row), moment: None }
+        };
+        let titles = self.columns.iter().map(|(title, _)| title.clone());
+        Grid::new(titles, self.rows.iter().enumerate().map(row))
     }
 }
 
@@ -94,7 +95,7 @@ mod tests {
         columns.add("Flag", |row| row.2);
         columns.remove_empty();
         assert_eq!(
-            columns.into_table(),
+            columns.into_grid(|_| Tone::Plain).console_lines(),
             [["Name", "Value", "Flag"], ["a\\u{1b}", "1.50", "yes"], ["b", "n/a", ""]]
         );
     }

@@ -1,24 +1,8 @@
-//! Tables for the console.
+//! The console's summary of a run.
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 
 use super::text::{printable, two_decimals};
-
-/// Rows of cells, printed in columns that are aligned to the right.
-pub struct Grid<'a>(pub &'a [Vec<String>]);
-
-impl Display for Grid<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let width = |column: usize| {
-            self.0.iter().filter_map(|row| Some(row.get(column)?.chars().count())).max()
-        };
-        let widths = Vec::from_iter((0..).map_while(width));
-        self.0.iter().try_for_each(|row| {
-            let cells = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:>width$}"));
-            writeln!(f, "{}", Vec::from_iter(cells).join("  ").trim_end())
-        })
-    }
-}
 
 /// Lines of a label and a value, in the layout of vLLM's summary.
 #[derive(Default)]

@@ -2,20 +2,22 @@
 
 use std::io::{self, Write};
 
-use super::Document;
 use super::text::printable;
+use super::{Document, Grid};
 
 pub fn write(document: &Document, out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, "### {}\n", escaped(&document.title))?;
-    for (name, value) in &document.headlines {
+    writeln!(out, "**{}**\n", escaped(&document.answer.text))?;
+    for (name, value) in document.headlines.iter().filter(|it| !document.answer.repeats(&it.1)) {
         writeln!(out, "- **{}:** {}", escaped(name), escaped(value))?;
     }
-    writeln!(out, "- **Verdict:** {}\n", escaped(&document.verdict))?;
-    write_table(out, &document.table)?;
-    for part in &document.parts {
-        writeln!(out, "\n**{}.** {}\n", part.title, part.legend)?;
-        write_table(out, &part.rows)?;
+    writeln!(out, "- **Verdict:** {}", escaped(&document.verdict.text))?;
+    for card in &document.cards {
+        writeln!(out, "\n**{}**\n", escaped(&card.title.text))?;
+        card.lines.iter().try_for_each(|(name, it)| writeln!(out, "- {name}: {}", escaped(it)))?;
+        card.table.iter().try_for_each(|table| write_table(out, table))?;
     }
+    document.tables.iter().try_for_each(|table| write_table(out, table))?;
     if !document.warnings.is_empty() || !document.notes.is_empty() {
         writeln!(out)?;
     }
@@ -28,15 +30,16 @@ pub fn write(document: &Document, out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, "\n{fence}sh\n{}\n{fence}", printable(command))
 }
 
-/// The first row holds the titles.
-fn write_table(out: &mut dyn Write, rows: &[Vec<String>]) -> io::Result<()> {
-    for (nth, row) in rows.iter().enumerate() {
-        writeln!(out, "| {} |", Vec::from_iter(row.iter().map(|cell| escaped(cell))).join(" | "))?;
-        if nth == 0 {
-            writeln!(out, "|:--{}|", "|--:".repeat(row.len().saturating_sub(1)))?;
-        }
+fn write_table(out: &mut dyn Write, table: &Grid) -> io::Result<()> {
+    if !table.title.is_empty() {
+        writeln!(out, "\n**{}.** {}", escaped(&table.title), escaped(&table.legend))?;
     }
-    Ok(())
+    let titles = Vec::from_iter(table.columns.iter().map(|title| escaped(&title.full)));
+    writeln!(out, "\n| {} |", titles.join(" | "))?;
+    writeln!(out, "|:--{}|", "|--:".repeat(titles.len().saturating_sub(1)))?;
+    table.rows.iter().try_for_each(|row| {
+        writeln!(out, "| {} |", Vec::from_iter(row.cells.iter().map(|it| escaped(it))).join(" | "))
+    })
 }
 
 /// Escapes text that stands inside a line of Markdown.
@@ -66,15 +69,17 @@ fn escaped(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::render::{Statement, Tone};
 
     #[test]
     fn every_text_stays_text() {
         let text = || "a_b|\n<i>*[x](http://y)*_`@z".to_owned();
         let page = Document {
             title: text(),
-            verdict: text(),
+            answer: Statement::new(Tone::Plain, text()),
+            verdict: Statement::new(Tone::Bad, text()),
             headlines: vec![(text(), text())],
-            table: vec![vec![text(); 2]; 2],
+            tables: vec![Grid::new([text(), text()], [vec![text(); 2]]).titled(text(), text())],
             notes: vec![text()],
             command: Some("x ``` y\nz".to_owned()),
             ..Document::default()
@@ -83,7 +88,7 @@ mod tests {
         page.write_markdown(&mut written).unwrap();
         let written = String::from_utf8(written).unwrap();
         let safe = r"a_b\| &lt;i&gt;\*\[x\](http:&#8288;//y)\*\_\`@&#8288;z";
-        assert_eq!(written.matches(safe).count(), 9, "{written}");
+        assert_eq!(written.matches(safe).count(), 12, "{written}");
         assert!(
             written.contains(" |\n|:--|--:|\n| ")
                 && written.ends_with("\n````sh\nx ``` y z\n````\n")

@@ -6,8 +6,11 @@ mod columns;
 mod console;
 mod csv;
 pub mod files;
+mod grid;
 mod html;
 mod markdown;
+mod statement;
+mod template;
 mod text;
 
 use std::fmt;
@@ -15,42 +18,45 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
-pub use self::chart::{Chart, Look, Series, number};
+pub use self::chart::{Axis, Chart, Flag, Look, Paint, Point, Scale, Series, Size};
 pub use self::columns::{Cell, Columns};
-pub use self::console::{Grid, Table};
+pub use self::console::Table;
 pub use self::csv::write_csv;
+pub use self::grid::{Grid, GridRow, Title};
+pub use self::statement::{Statement, Tone};
 pub use self::text::{
-    MISSING, amount, counted, local_time, percent, percent_as_given, printable, signed,
-    two_decimals, vllm_date,
+    MISSING, amount, counted, listed, local_time, percent, percent_as_given, printable, rounded,
+    signed, two_decimals, utc_time, vllm_date,
 };
 
 /// The version of the result, record and study formats.
 pub const SCHEMA: u32 = 1;
 
-/// What a command found, as plain text and data. Each medium escapes the text in its own way.
+/// What a command found, as plain text and data. Each medium escapes the text in its own way. The
+/// fields are in the order of the page.
 #[derive(Clone, Default, Serialize)]
 pub struct Document {
     pub title: String,
-    pub verdict: String,
-    /// Whether the verdict is good news, which decides its colour on a page.
-    pub is_vouched_for: bool,
-    /// The main answers, each as a name and a value, such as "Knee" and "--max-concurrency 8".
+    /// What the user wanted to know, in one sentence.
+    pub answer: Statement,
+    /// How far the answer can be trusted.
+    pub verdict: Statement,
+    /// Reasons to distrust the figures.
+    pub warnings: Vec<String>,
+    /// Failures and findings, with the worst first.
+    pub cards: Vec<Card>,
+    /// The main figures, each as a name and a value, such as "Knee" and "--max-concurrency 8".
     pub headlines: Vec<(String, String)>,
-    /// The main table. Its first row holds the column titles.
-    pub table: Vec<Vec<String>>,
-    /// Further tables, which follow the main one.
-    pub parts: Vec<PartTable>,
-    /// The charts that come before the main table.
+    pub breakdowns: Vec<Breakdown>,
+    /// The charts that come before the tables.
     #[serde(skip)]
     pub lead_charts: Vec<Chart>,
+    /// The main table, and then any others.
+    pub tables: Vec<Grid>,
     /// The charts that come after the tables, in groups that each have a heading.
     #[serde(skip)]
     pub sections: Vec<(&'static str, Vec<Chart>)>,
-    /// Reasons to distrust the figures. They come before the notes.
-    pub warnings: Vec<String>,
     pub notes: Vec<String>,
-    pub cards: Vec<Card>,
-    pub bars: Vec<Bar>,
     /// The command line that repeats the measurement.
     pub command: Option<String>,
     /// The command's console output, which a page shows folded away at its end.
@@ -58,29 +64,20 @@ pub struct Document {
     pub console: String,
 }
 
-/// A table with a title above it and a legend below it.
-#[derive(Clone, Serialize)]
-pub struct PartTable {
-    pub title: &'static str,
-    /// The first row holds the column titles.
-    pub rows: Vec<Vec<String>>,
-    pub legend: &'static str,
-}
-
-/// A statement in a box, with labelled lines below it.
-#[derive(Clone, Serialize)]
+/// A statement in a box, with labelled lines and perhaps a table below it.
+#[derive(Clone, Default, Serialize)]
 pub struct Card {
-    pub title: String,
-    pub rows: Vec<(&'static str, String)>,
+    pub title: Statement,
+    pub lines: Vec<(&'static str, String)>,
+    pub table: Option<Grid>,
 }
 
-/// A stacked bar, which shows the parts of a whole side by side.
+/// The parts of a whole, each drawn as a bar.
 #[derive(Clone, Serialize)]
-pub struct Bar {
+pub struct Breakdown {
     pub title: &'static str,
-    /// Each part's name, its share from 0 to 1, and that share in words. The style sheet gives each
-    /// name a colour.
-    pub parts: Vec<(&'static str, f64, String)>,
+    /// Each part's name, its share from 0 to 1, and whether it is bad news.
+    pub parts: Vec<(String, f64, Tone)>,
 }
 
 impl Document {
@@ -96,18 +93,23 @@ impl Document {
 
     /// Writes the first lead chart as a picture, with its title and its legend.
     pub fn write_svg(&self, out: &mut dyn Write) -> io::Result<()> {
-        html::write_picture(self.lead_charts.first(), out)
+        chart::write_picture(self.lead_charts.first(), out)
     }
 }
 
-/// The main table, the headlines, the verdict and the notes, for the console.
+/// The tables, the headlines, the verdict and the notes, for the console.
 impl fmt::Display for Document {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "{}", Grid(&self.table))?;
+        for table in &self.tables {
+            if !table.title.is_empty() {
+                writeln!(f, "{}. {}", printable(&table.title), printable(&table.legend))?;
+            }
+            writeln!(f, "{table}")?;
+        }
         for (name, value) in &self.headlines {
             writeln!(f, "{name}: {}", printable(value))?;
         }
-        writeln!(f, "Verdict: {}", printable(&self.verdict))?;
+        writeln!(f, "Verdict: {}", printable(&self.verdict.text))?;
         self.warnings.iter().try_for_each(|text| writeln!(f, "Warning: {}", printable(text)))?;
         self.notes.iter().try_for_each(|text| writeln!(f, "Note: {}", printable(text)))
     }

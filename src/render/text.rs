@@ -1,5 +1,7 @@
 //! Numbers, dates and untrusted text, in the form in which people see them.
 
+use std::borrow::Cow;
+
 use crate::record::WallTime;
 
 /// Stands in a table where a value is missing.
@@ -17,6 +19,12 @@ pub fn two_decimals(value: Option<f64>) -> String {
 /// The local time as vLLM writes it in results and file names, such as `20260131-235959`.
 pub fn vllm_date(at: WallTime) -> String {
     local_time(at).strftime("%Y%m%d-%H%M%S").to_string()
+}
+
+/// A time to search a server's log for, such as `2026-01-31T23:59:59.123Z`. It is in UTC, because a
+/// page travels to other time zones.
+pub fn utc_time(at: WallTime) -> String {
+    format!("{:.3}", jiff::Timestamp::from_nanosecond(at.0.0.into()).unwrap_or_default())
 }
 
 pub fn local_time(at: WallTime) -> jiff::civil::DateTime {
@@ -63,4 +71,26 @@ pub fn percent_as_given(share: f64) -> String {
 /// A count with its noun, as in "1 sample" and "2 samples".
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// A number with about three significant digits, for a sentence: 1234, 56.7 or 0.891.
+pub fn rounded(number: f64) -> String {
+    let decimals = if number.is_normal() { 2.0 - number.abs().log10().floor() } else { 0.0 };
+    format!("{number:.0$}", decimals.clamp(0.0, 6.0) as usize)
+}
+
+/// Joins items as in "a, b and c".
+pub fn listed(items: &[String]) -> String {
+    match items {
+        [others @ .., last] if !others.is_empty() => format!("{} and {last}", others.join(", ")),
+        _ => items.concat(),
+    }
+}
+
+/// Cuts a text after `max_chars` characters, and says so.
+pub fn shortened(text: &str, max_chars: usize) -> Cow<'_, str> {
+    match text.char_indices().nth(max_chars) {
+        Some((end, _)) => format!("{}… (cut short)", &text[..end]).into(),
+        None => text.into(),
+    }
 }

@@ -114,7 +114,9 @@ fn default_load_note(plan: &Plan, total: Option<u64>, notes: &[WorkloadNote]) ->
 /// Returns the facts that follow from the plan alone.
 fn planned_facts(plan: &Plan) -> Facts {
     let load = &plan.load;
+    let mut plans = plan.classes.iter().map(|class| &class.plan).chain([plan]);
     Facts {
+        request_id_prefix: (!plans.any(names_its_own_ids)).then(|| plan.request_id_prefix.clone()),
         version: env!("CARGO_PKG_VERSION").to_owned(),
         command: Some(command_line("run", &plan.given)),
         spec: Some(plan.given.clone()),
@@ -152,8 +154,6 @@ fn planned_facts(plan: &Plan) -> Facts {
 /// Builds the renderer of `plan`, which is the `run` itself or one of its classes. `served` is the
 /// run's model, which is sent unless `plan` names its own.
 fn renderer(plan: &Plan, run: &Plan, served: &str) -> Renderer {
-    let names_its_own_ids =
-        plan.targets.iter().any(|target| target.headers.contains_key("x-request-id"));
     let own_name = plan.served_model_name.as_ref().or(plan.model.as_ref());
     let names = vec![own_name.map_or(served, String::as_str).to_owned()];
     let cancelling = |(share, after)| Cancellation { share, after, seed: plan.seeds.shape };
@@ -162,7 +162,7 @@ fn renderer(plan: &Plan, run: &Plan, served: &str) -> Renderer {
         dialect: plan.dialect,
         models: plan.adapters.clone().unwrap_or(Models { names, seed: None }),
         options: plan.body.clone(),
-        id_prefix: (!names_its_own_ids).then(|| run.request_id_prefix.clone()),
+        id_prefix: (!names_its_own_ids(plan)).then(|| run.request_id_prefix.clone()),
         think_time: plan.load.think_time,
         slice: run.slice(),
         session_header: plan.session_header.clone(),
@@ -170,6 +170,11 @@ fn renderer(plan: &Plan, run: &Plan, served: &str) -> Renderer {
         cancelling: plan.load.cancel.map(cancelling),
         classes: plan.classes.iter().map(|class| renderer(&class.plan, run, served)).collect(),
     }
+}
+
+/// Whether the user set `x-request-id`, so that tokenwire does not.
+fn names_its_own_ids(plan: &Plan) -> bool {
+    plan.targets.iter().any(|target| target.headers.contains_key("x-request-id"))
 }
 
 fn class_facts(class: &plan::Class, run_model: &str) -> Class {

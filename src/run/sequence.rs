@@ -94,7 +94,7 @@ pub fn run(plan: &Plan, caller: Caller<'_>) -> Result<Finished, RunError> {
         measure(plan, prepared, &mut files.live, observer, peers, &mut profilers, &interrupt);
     // The profilers are stopped whether or not measuring failed. They stop while the result is saved.
     profilers.stop();
-    let mut finished = measured.and_then(|result| Ok(save(files, result, listener)?));
+    let mut finished = measured.and_then(|result| Ok(save(files, result, listener, observer)?));
     for note in profilers.last_notes().into_iter().map(Note::from) {
         listener.handle_note(&note);
         finished.iter_mut().for_each(|finished| finished.result.notes.push(note.clone()));
@@ -108,11 +108,12 @@ pub fn save(
     mut files: OutputFiles<'_>,
     mut result: RunResult,
     listener: &dyn Listener,
+    observer: &mut dyn Observer,
 ) -> Result<Finished, OutputError> {
     log::debug!("saving the result");
     result.cut_files = files.live.cut_files();
     let report = Report::new(&result).verbose(files.output.report.verbose);
-    let (files, trouble) = files.write(&report);
+    let (files, trouble) = files.write(&report, observer);
     if !matches!(result.stop, Some(Stop::Unreachable { .. })) {
         listener.handle_answer(&report);
         files.iter().for_each(|(content, file)| listener.handle_saved(content.into(), file));

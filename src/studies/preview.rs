@@ -20,7 +20,7 @@ pub fn show(
 ) -> Result<(), StudyError> {
     let first_notes = FirstNotes::to(listener);
     let titles = ["Point", "Settings", "Requests", "Input tokens", "Output tokens"];
-    let mut table = vec![Vec::from(titles.map(str::to_owned))];
+    let mut table = Vec::<Vec<String>>::new();
     let (mut requests, mut is_cut, mut first) = (0_u64, false, None);
     for point in points {
         let plan = Plan::new(&point.config)?;
@@ -33,7 +33,7 @@ pub fn show(
         (requests, is_cut) = (requests + preview.requests, is_cut || preview.is_cut);
         first.get_or_insert_with(|| preview_text::text(&plan, &preview));
     }
-    let mut text = format!("{}\n{}", first.unwrap_or_default(), Grid(&table));
+    let mut text = format!("{}\n{}", first.unwrap_or_default(), Grid::new(titles, table));
     let runs = repeats.saturating_mul(points.len() as u64);
     let _ = match later_points {
         Some(later_points) => writeln!(text, "{later_points}"),

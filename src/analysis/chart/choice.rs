@@ -10,7 +10,10 @@ use crate::analysis::judge::Ruling;
 use crate::analysis::real_load::RealLoad;
 
 /// Without repeats, two throughputs that differ by less than this share count as equal.
-const NOISE: f64 = 0.03;
+pub const NOISE: f64 = 0.03;
+/// If throughput fell by some factor between two loads, a peak between them is taken to exceed the higher
+/// end by at most that factor to this power: by 23% after a dip of 5%, and 16 times after a fall by half.
+const PEAK_POWER: i32 = 4;
 
 /// What configurations are ranked by.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -46,6 +49,21 @@ pub struct Choice<'a> {
     pub doubt: Option<Doubt>,
 }
 
+impl Choice<'_> {
+    pub fn is_led_by(&self, point: &Point) -> bool {
+        self.leader.is_some_and(|(_, leader)| std::ptr::eq(leader, point))
+    }
+}
+
+/// What makes the lines' throughputs unfit to compare, if anything does.
+pub fn obstacle(lines: &Lines) -> Option<Doubt> {
+    if mismatches(lines).iter().any(|it| it.is_decisive) {
+        return Some(Doubt::OtherWork);
+    }
+    let has_some_gpus = lines.points().any(|it| it.hardware.gpus.is_some());
+    (has_some_gpus && !lines.is_per_gpu()).then_some(Doubt::OtherUnits)
+}
+
 /// The point of a line that served the most within the limits, and its index in the line.
 fn best(line: &Line) -> Option<(usize, &Point)> {
     let met =
@@ -72,14 +90,10 @@ pub fn choose(lines: &Lines, rank_by: RankBy) -> Option<Choice<'_>> {
     let leader = bests.max_by(|a, b| served(a.1).total_cmp(&served(b.1)));
     let doubt = match leader {
         None => numbered().find_map(|(nth, line)| Some(Doubt::about(nth, unjudged(line).next()?))),
-        _ if mismatches(lines).iter().any(|it| it.is_decisive) => Some(Doubt::OtherWork),
-        _ if !lines.is_per_gpu() && lines.points().any(|it| it.hardware.gpus.is_some()) => {
-            Some(Doubt::OtherUnits)
-        }
-        Some((first, point)) => {
+        Some((first, point)) => obstacle(lines).or_else(|| {
             let mut rivals = (0..lines.all.len()).filter(|nth| *nth != first);
             rivals.find_map(|rival| doubt_from(lines, rival, point, divisor))
-        }
+        }),
     };
     Some(Choice { leader, doubt })
 }
@@ -109,12 +123,17 @@ fn doubt_from(
         return (!is_saturated(line)).then(|| doubt.unwrap_or(Doubt::NotPushed(rival)));
     };
     let may_reach = match best {
-        // A collapse says nothing about the loads below it. The bound is then that throughput
-        // grows no faster than the load.
+        // The peak lies somewhere between the two loads. Throughput grows no faster than the load, and
+        // the less it has fallen, the flatter its peak is. After failures, the fall says nothing.
         Some((_, best))
             if missed.is_failing() || missed.throughput() < best.throughput() * (1.0 - NOISE) =>
         {
-            bounds(best)[1] * missed.load_over(best) >= bounds(leader)[0]
+            let fall = if missed.is_failing() {
+                f64::INFINITY
+            } else {
+                best.throughput() / missed.throughput()
+            };
+            bounds(best)[1] * missed.load_over(best).min(fall.powi(PEAK_POWER)) >= bounds(leader)[0]
         }
         None if missed.concurrency() == Some(1.0) => false,
         _ => reaches(missed),
@@ -127,7 +146,7 @@ fn unjudged(line: &Line) -> impl Iterator<Item = &Point> {
 }
 
 /// Whether the last clear rise in the load at the server brought no more throughput.
-fn is_saturated(line: &Line) -> bool {
+pub fn is_saturated(line: &Line) -> bool {
     let Some(last) = line.points.last().filter(|it| !it.result.is_client_limited()) else {
         return false;
     };

@@ -1,6 +1,8 @@
 //! Several configurations of a server, each a line of points at rising load.
 
+mod answer;
 mod choice;
+mod leaders;
 mod mismatch;
 mod plots;
 mod point;
@@ -124,17 +126,27 @@ impl Lines {
         move |point| point.hardware.gpus.filter(|_| is_per_gpu).map_or(1.0, f64::from)
     }
 
-    /// The Pareto front, fastest first: the positions that no other point beats in both speed per user
-    /// and throughput. Points with failures are left out, since failing makes a server look fast.
-    pub fn front(&self) -> Vec<(f64, f64)> {
-        let divisor = self.divisor();
-        let mut positions = Vec::from_iter(
-            self.points().filter(|it| !it.is_failing()).filter_map(|it| it.position(divisor(it))),
-        );
-        positions.sort_by(|a, b| b.0.total_cmp(&a.0).then(b.1.total_cmp(&a.1)));
-        positions.dedup_by(|slower, faster| slower.1 <= faster.1);
-        positions
+    pub fn throughput_unit(&self) -> &'static str {
+        if self.is_per_gpu() { "output tokens/s per GPU" } else { "output tokens/s" }
     }
+
+    /// The Pareto front of all configurations together.
+    pub fn front(&self) -> Vec<(f64, f64)> {
+        pareto_front(self.points(), self.divisor())
+    }
+}
+
+/// The positions that no other point beats in both speed per user and throughput, fastest first.
+/// Points with failures are left out, since failing makes a server look fast.
+fn pareto_front<'a>(
+    points: impl Iterator<Item = &'a Point>,
+    divisor: impl Fn(&Point) -> f64,
+) -> Vec<(f64, f64)> {
+    let sound = points.filter(|point| !point.is_failing());
+    let mut positions = Vec::from_iter(sound.filter_map(|point| point.position(divisor(point))));
+    positions.sort_by(|a, b| b.0.total_cmp(&a.0).then(b.1.total_cmp(&a.1)));
+    positions.dedup_by(|slower, faster| slower.1 <= faster.1);
+    positions
 }
 
 /// Groups the values by key, in the order in which the keys first appear.

@@ -2,7 +2,9 @@
 
 use serde::Serialize;
 
-use super::choice::{Choice, Doubt, RankBy, choose};
+use super::answer::{self, choice_in_words};
+use super::choice::{Choice, Doubt, RankBy, choose, obstacle};
+use super::leaders::{self, Rivalry};
 use super::mismatch::{Mismatch, mismatches};
 use super::plots::plots;
 use super::point::{Point, WithinLimits};
@@ -13,7 +15,7 @@ use crate::analysis::{Findings, Invocation, RealLoad, StudyNotes};
 use crate::metrics::names::{self, COSTS};
 use crate::metrics::{Figure, GoodputLimits, Metric, Statistic, Total, verdict_of_runs};
 use crate::record::{Concern, ConcernKind, Notable, Verdict};
-use crate::render::{Columns, Document, amount};
+use crate::render::{Columns, Document, Grid, Title, Tone, amount};
 
 const SERVES_THE_MOST: &str = "serves the most";
 const MEETING_RULE: &str = " A point meets the limits if 99% of the requests of each class keep them \
@@ -50,6 +52,18 @@ pub struct Answer {
     /// Absent unless the prices differ too.
     #[serde(flatten)]
     by_cost: Option<ByCost>,
+    leaders: Vec<LeaderRow>,
+}
+
+/// Who serves the most over a range of speeds per user.
+#[derive(Serialize)]
+struct LeaderRow {
+    from: f64,
+    until: f64,
+    leader: String,
+    /// A configuration that may be as good, and why it may.
+    rival: Option<String>,
+    doubt: Option<Rivalry>,
 }
 
 #[derive(Serialize)]
@@ -80,6 +94,8 @@ pub struct PointRow {
     partial: bool,
     #[serde(flatten)]
     figures: FigureValues,
+    #[serde(skip)]
+    tone: Tone,
 }
 
 pub fn findings(lines: &Lines) -> Findings<Answer, PointRow> {
@@ -87,30 +103,50 @@ pub fn findings(lines: &Lines) -> Findings<Answer, PointRow> {
         [RankBy::Throughput, RankBy::Cost].map(|rank_by| choose(lines, rank_by));
     let leader = |choice: &Choice<'_>| choice.leader.map(|(nth, _)| lines.all[nth].name());
     let winner = |choice: &Choice<'_>| leader(choice).filter(|_| choice.doubt.is_none());
+    let obstacle = obstacle(lines);
+    let ranges = if obstacle.is_none() { leaders::ranges(lines) } else { Vec::new() };
+    let leader_row = |leaders::Range { from, until, lead }: &leaders::Range| LeaderRow {
+        from: *from,
+        until: *until,
+        leader: lines.all[lead.leader].name(),
+        rival: lead.rival.map(|(nth, _)| lines.all[nth].name()),
+        doubt: lead.rival.map(|(_, rivalry)| rivalry),
+    };
+    let statement = match &choice {
+        Some(choice) => answer::of_choice(lines, choice, SERVES_THE_MOST),
+        None => answer::of_ranges(lines, &ranges, obstacle),
+    };
     let answer = Answer {
+        leaders: ranges.iter().map(leader_row).collect(),
         warnings: mismatches(lines).iter().map(|mismatch| warning(lines, mismatch)).collect(),
         by_throughput: choice.as_ref().map(|choice| ByThroughput {
             best: winner(choice),
             leader: leader(choice),
             doubt: choice.doubt,
-            choice: sentence(lines, choice, SERVES_THE_MOST),
+            choice: choice_in_words(lines, choice, SERVES_THE_MOST),
         }),
         by_cost: by_cost.as_ref().map(|choice| ByCost { cheapest: winner(choice) }),
     };
     let headlines = [
         ("Limits", lines.limits.map(names::limits)),
-        ("Choice", choice.as_ref().map(|choice| sentence(lines, choice, SERVES_THE_MOST))),
-        ("Cheapest", by_cost.map(|choice| sentence(lines, &choice, "costs the least"))),
+        ("Choice", choice.as_ref().map(|choice| choice_in_words(lines, choice, SERVES_THE_MOST))),
+        ("Answer", choice.is_none().then(|| statement.text.trim_end_matches('.').to_owned())),
+        ("Cheapest", by_cost.map(|choice| choice_in_words(lines, &choice, "costs the least"))),
     ];
     let headlines = headlines.into_iter().filter_map(|(name, it)| Some((name.into(), it?)));
-    let rows = rows(lines);
+    let rows = rows(lines, choice.as_ref());
+    let tables = [
+        Some(table(lines, &rows)),
+        answer::table_of_ranges(lines, &ranges).filter(|_| choice.is_none()),
+    ];
     Findings {
         kind: "chart",
         document: Document {
             headlines: headlines.collect(),
-            table: table(lines, &rows),
+            answer: statement,
+            tables: tables.into_iter().flatten().collect(),
             warnings: answer.warnings.clone(),
-            lead_charts: plots(lines),
+            lead_charts: plots(lines, choice.as_ref()),
             ..Document::default()
         },
         summary: answer,
@@ -122,7 +158,7 @@ pub fn findings(lines: &Lines) -> Findings<Answer, PointRow> {
     }
 }
 
-fn rows(lines: &Lines) -> Vec<PointRow> {
+fn rows(lines: &Lines, choice: Option<&Choice<'_>>) -> Vec<PointRow> {
     let (front, divisor) = (lines.front(), lines.divisor());
     let is_on_front = |position: (f64, f64)| {
         front
@@ -143,16 +179,31 @@ fn rows(lines: &Lines) -> Vec<PointRow> {
             client_limited: result.audit().map(|_| result.is_client_limited()),
             partial: result.is_partial(),
             figures,
+            tone: match choice.filter(|choice| choice.is_led_by(point)) {
+                Some(choice) if choice.doubt.is_none() => Tone::Chosen,
+                _ if point.is_failing() || point.within_limits() == WithinLimits::Missed => {
+                    Tone::Bad
+                }
+                _ if result.is_client_limited() => Tone::Doubt,
+                _ => Tone::Plain,
+            },
         }
     };
     lines.all.iter().flat_map(|line| line.points.iter().map(|point| row(line, point))).collect()
 }
 
-fn table(lines: &Lines, rows: &[PointRow]) -> Vec<Vec<String>> {
+fn table(lines: &Lines, rows: &[PointRow]) -> Grid {
     let mut columns = Columns::of(rows);
     columns.add("Configuration", |row| row.label.as_str());
-    columns.add("Concurrency", |row| row.max_concurrency);
-    columns.add("Rate", |row| row.request_rate);
+    if rows.iter().any(|row| row.max_concurrency.is_some()) {
+        columns.add("Concurrency", |row| {
+            row.max_concurrency.map_or("no limit".into(), |it| it.to_string())
+        });
+    }
+    if rows.iter().any(|row| row.request_rate.is_some()) {
+        let title = Title::new("Rate", "Rate (requests/s)");
+        columns.add(title, |row| row.request_rate.map_or("inf".into(), amount));
+    }
     for figure in shown_figures(lines.limits.unwrap_or_default()) {
         columns.add(column_title(figure), |row| row.figures.get(figure));
     }
@@ -162,10 +213,10 @@ fn table(lines: &Lines, rows: &[PointRow]) -> Vec<Vec<String>> {
     if !rows.iter().filter_map(|row| row.outcome).all(is_plain) {
         columns.add("Outcome", |row| row.outcome.map(<&str>::from));
     }
-    columns.add("Pareto", |row| row.pareto);
+    columns.add(Title::new("Pareto", "On the Pareto front"), |row| row.pareto);
     columns.add("Client-limited", |row| row.client_limited);
     columns.remove_empty();
-    columns.into_table()
+    columns.into_grid(|row| row.tone)
 }
 
 /// The totals and costs, the P99 of TTFT and TPOT, and the P99 of any other latency that has a limit.
@@ -235,60 +286,4 @@ fn warning(lines: &Lines, Mismatch { what, sides, .. }: &Mismatch) -> String {
     let [a, b] =
         sides.each_ref().map(|(nth, value)| format!("{value} for {}", lines.all[*nth].name()));
     format!("the workloads differ in {what}: {a}, against {b}.")
-}
-
-/// The choice in words. `claim` is what is said of a leader that is beyond doubt, such as "costs the least".
-fn sentence(lines: &Lines, Choice { leader, doubt }: &Choice<'_>, claim: &str) -> String {
-    let named = |nth: usize| lines.all[nth].name();
-    let why = doubt.map(|doubt| match doubt {
-        Doubt::OtherWork => "the workloads differ".to_owned(),
-        Doubt::OtherUnits => {
-            "only some files have a number of GPUs; give --gpus for each".to_owned()
-        }
-        Doubt::WithinNoise(nth) => {
-            format!("{} is within the noise of the leader; add `sweep --repeat`", named(nth))
-        }
-        Doubt::LoadsTooFarApart(nth) => {
-            format!("{} may serve more between two of its loads; try `capacity`", named(nth))
-        }
-        Doubt::NotPushed(nth) => {
-            format!("{} was not pushed to the limits; raise its load", named(nth))
-        }
-        Doubt::LoadNotReached(nth) => format!(
-            "{} never reached one of its loads; give it more prompts or sessions, or a rate more room under --max-concurrency",
-            named(nth)
-        ),
-        Doubt::ClientLimited(nth) => {
-            format!("{} has client-limited points; their verdicts say what to try", named(nth))
-        }
-        Doubt::Unjudged(nth) => {
-            format!("{} has a point that ended early, or whose file holds too little to judge it; run it again with `sweep` or --records", named(nth))
-        }
-    });
-    match (leader.map(|(nth, point)| (named(nth), served(lines, point))), why) {
-        (Some((name, served)), None) => {
-            format!("{name} {claim} within the limits: {served}")
-        }
-        (Some((name, served)), Some(why)) => {
-            format!("the runs cannot tell, since {why}. So far {name} leads, with {served}")
-        }
-        (None, Some(why)) => format!("the runs cannot tell, since {why}"),
-        (None, None) => "no configuration met the limits at any of these loads".to_owned(),
-    }
-}
-
-fn served(lines: &Lines, point: &Point) -> String {
-    let unit = if lines.is_per_gpu() { " per GPU" } else { "" };
-    let loads = [
-        point.concurrency().map(|it| format!(" at concurrency {it}")),
-        point.rate().map(|it| format!(" with {it} requests/s offered")),
-    ];
-    let costs = [
-        (Total::CostPerMillionOutputTokens, "per million output tokens"),
-        (Total::JoulesPerOutputToken, "J per output token"),
-    ];
-    let costs = costs
-        .map(|(total, unit)| Some(format!(", for {} {unit}", amount(point.result.total(total)?))));
-    let rest = String::from_iter(loads.into_iter().chain(costs).flatten());
-    format!("{} output tokens/s{unit}{rest}", amount(point.throughput() / lines.divisor()(point)))
 }

@@ -7,9 +7,9 @@ use super::differences::differences;
 use super::unequal_work::UnequalWork;
 use super::{Comparison, RUN_NAMES, Tolerance};
 use crate::analysis::{Findings, Invocation};
-use crate::metrics::verdict_of_runs;
+use crate::metrics::{names, verdict_of_runs};
 use crate::record::{Concern, ConcernKind, Verdict};
-use crate::render::{Columns, Document, percent_as_given, signed};
+use crate::render::{Columns, Document, Statement, Tone, counted, percent_as_given, signed};
 
 /// The two files, and what makes them hard to compare.
 #[derive(Serialize)]
@@ -32,6 +32,8 @@ pub struct ChangeRow {
     change_share_low: Option<f64>,
     change_share_high: Option<f64>,
     verdict: ChangeVerdict,
+    #[serde(skip)]
+    label: String,
 }
 
 impl ChangeRow {
@@ -47,6 +49,7 @@ impl ChangeRow {
             change_share_low: interval.map(|it| it.low),
             change_share_high: interval.map(|it| it.high),
             verdict: change.verdict(),
+            label: names::label(change.figure),
         }
     }
 }
@@ -70,7 +73,7 @@ pub fn findings(comparison: &Comparison, [a, b]: [String; 2]) -> Findings<Sides,
 fn document(sides: &Sides, rows: &[ChangeRow]) -> Document {
     use ChangeVerdict::{Better, NoClearChange, Unknown, Worse};
     let mut columns = Columns::of(rows);
-    columns.add("Figure", |row| row.figure.as_str());
+    columns.add("Figure", |row| row.label.as_str());
     columns.add("A", |row| row.a);
     columns.add("B", |row| row.b);
     columns.add("Change", |row| row.change.as_str());
@@ -85,10 +88,39 @@ fn document(sides: &Sides, rows: &[ChangeRow]) -> Document {
         [("A", sides.a.clone()), ("B", sides.b.clone()), ("Figures", counts.join(", "))];
     Document {
         headlines: headlines.map(|(name, value)| (name.to_owned(), value)).into(),
-        table: columns.into_table(),
+        answer: answer(rows),
+        tables: vec![columns.into_grid(|row| match row.verdict {
+            Better => Tone::Good,
+            Worse => Tone::Bad,
+            NoClearChange => Tone::Plain,
+            Unknown => Tone::Doubt,
+        })],
         warnings: sides.warnings.clone(),
         ..Document::default()
     }
+}
+
+/// Names the largest change in each direction.
+fn answer(rows: &[ChangeRow]) -> Statement {
+    let with = |verdict| rows.iter().filter(move |row| row.verdict == verdict);
+    let clause = |verdict: ChangeVerdict| {
+        let largest =
+            with(verdict).max_by(|a, b| a.change_share.abs().total_cmp(&b.change_share.abs()))?;
+        let figures = counted(with(verdict).count() as u64, "figure");
+        let ChangeRow { label, change, .. } = largest;
+        Some(format!("{} in {figures}, most of all {label} at {change}", <&str>::from(verdict)))
+    };
+    let (tone, words) = match [ChangeVerdict::Worse, ChangeVerdict::Better].map(clause) {
+        [Some(worse), Some(better)] => (Tone::Bad, format!("B is {worse}, and {better}")),
+        [Some(worse), None] => (Tone::Bad, format!("B is {worse}")),
+        [None, Some(better)] => (Tone::Good, format!("B is {better}")),
+        _ if with(ChangeVerdict::Unknown).any(|row| row.change_share != 0.0) => (
+            Tone::Doubt,
+            "No change is clear, but the runs cannot tell for every figure".to_owned(),
+        ),
+        _ => (Tone::Plain, "B shows no clear change from A".to_owned()),
+    };
+    Statement::of_clause(tone, &words)
 }
 
 fn warnings(Comparison { runs, unequal_work, .. }: &Comparison) -> Vec<String> {

@@ -21,6 +21,26 @@ pub enum Category {
     Unexplained,
 }
 
+impl Category {
+    /// The category's name on a page.
+    pub fn in_words(self) -> &'static str {
+        match self {
+            Self::UsualPace => "Decoding at the usual pace",
+            Self::OwnPrompt => "The request's own prompt",
+            Self::Lost(Cause::Prefill) => "Prefill of other prompts",
+            Self::Lost(Cause::Queue) => "Queueing",
+            Self::Lost(Cause::Pause) => "Pauses",
+            Self::Lost(Cause::FrontEnd) => "The server's front end",
+            Self::Lost(Cause::Nagle) => "Nagle's algorithm",
+            Self::Lost(Cause::Buffering) => "Buffering",
+            Self::Lost(Cause::Network) => "The network",
+            Self::Lost(Cause::CacheMiss) => "Cache misses",
+            Self::Lost(Cause::Client) => "The client",
+            Self::Unexplained => "Unexplained",
+        }
+    }
+}
+
 /// A part of each request's time: before its first token, after it, or both.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
 #[serde(rename_all = "snake_case")]

@@ -21,6 +21,7 @@ mod collector;
 mod detectors;
 mod explanation;
 mod finding;
+mod first_finding;
 mod interval;
 mod report;
 mod serialize;
@@ -35,9 +36,10 @@ use std::path::Path;
 
 use self::breakdown::{Breakdown, Category, Phase};
 use self::cause::{Advice, Cause};
-pub use self::collector::Collector;
+use self::collector::Collector;
 use self::explanation::{Explanation, ServerExplanation};
 use self::finding::{Confidence, Diagnosis, Evidence, Finding};
+pub use self::first_finding::FirstFinding;
 use self::interval::{Interval, IntervalSet};
 pub use self::report::Explained;
 pub use self::settings::ExplainSettings;
@@ -47,8 +49,6 @@ use crate::run::cluster;
 
 /// The limit on the token events of a record file. Explaining more would take over 4 GiB of memory.
 const MAX_EVENTS: usize = 100_000_000;
-/// The limit for the finding that `run` prints at its end. This many events take well under a second.
-pub const EVENTS_AFTER_A_RUN: usize = 1_000_000;
 
 /// Reads and explains a record file, or the folder of a distributed run.
 pub fn read(records: &Path) -> Result<(RunResult, Explanation), ReadError> {

@@ -72,6 +72,16 @@ impl Stream {
         self.first() - self.start
     }
 
+    pub fn longest_gap(&self) -> Nanos {
+        self.waits().skip(1).map(|(gap, _)| gap).max().unwrap_or_default()
+    }
+
+    /// Whether the interval names this stream's request or, if it names none, falls within the stream.
+    pub fn takes_part_in(&self, interval: &Interval) -> bool {
+        let overlaps = self.start < interval.end() && self.last() > interval.start;
+        interval.request.map_or(overlaps, |index| index == self.index)
+    }
+
     pub fn events(&self) -> u64 {
         self.bursts.iter().map(|burst| u64::from(burst.events)).sum()
     }

@@ -106,6 +106,7 @@ impl Judge {
         for (misses, class) in assessment.miss_counts.iter_mut().zip(&self.classes) {
             misses.planned = was_stopped.then_some(class.planned);
         }
+        assessment.overruns = evidence.overruns(|nth| self.classes[nth].limits);
         (assessment, evidence)
     }
 }

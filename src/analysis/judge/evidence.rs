@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::growth::WaitGrowth;
 use super::{Assessment, MissCounts, Thresholds};
-use crate::metrics::{GoodputLimits, RequestFigures};
+use crate::metrics::{GoodputLimits, Metric, RequestFigures};
 use crate::record::{Burst, Nanos, Record, Tokens};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -59,6 +59,21 @@ pub struct Timing {
     #[serde(rename = "lag_ns")]
     pub lag: Nanos,
     pub given_up: bool,
+}
+
+/// How the requests of one class broke one limit.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Overrun {
+    /// The index of the class.
+    pub class: usize,
+    pub metric: Metric,
+    pub limit: Nanos,
+    /// The requests that broke the limit, and all that did not fail.
+    pub late: u64,
+    pub of: u64,
+    /// How far the late requests were over the limit. `None` if they lack the figure altogether.
+    pub median_excess: Option<Nanos>,
+    pub largest_excess: Option<Nanos>,
 }
 
 /// One way to count a request's times.
@@ -135,6 +150,25 @@ impl ClassEvidence {
         }
     }
 
+    fn overruns(&self, class: usize, limits: GoodputLimits) -> impl Iterator<Item = Overrun> {
+        let limited = GoodputLimits::METRICS.into_iter().zip(self.measurable(limits)).enumerate();
+        limited.filter_map(move |(nth, (metric, limit))| {
+            let (limit, latencies) = (limit?, self.slowest.iter().map(|it| it.whole()[nth]));
+            let mut late = Vec::from_iter(latencies.filter(|latency| *latency > limit));
+            late.sort_unstable();
+            let measured = &late[..late.partition_point(|latency| *latency < Nanos::MAX)];
+            (!late.is_empty()).then(|| Overrun {
+                class,
+                metric,
+                limit,
+                late: late.len() as u64,
+                of: self.succeeded + self.given_up,
+                median_excess: measured.get(measured.len() / 2).map(|latency| *latency - limit),
+                largest_excess: measured.last().map(|latency| *latency - limit),
+            })
+        })
+    }
+
     /// Drops the fast requests. If 10 requests may miss, the slowest 11 by each latency are kept.
     /// Under any limits, either all 11 miss, which is too many, or no dropped request misses.
     fn trim(&mut self) {
@@ -158,6 +192,12 @@ impl Evidence {
         self
     }
 
+    /// Each limit that some request broke. The evidence must not have been trimmed.
+    pub(super) fn overruns(&self, limits_of: impl Fn(usize) -> GoodputLimits) -> Vec<Overrun> {
+        let classes = self.classes.iter().enumerate();
+        classes.flat_map(|(nth, class)| class.overruns(nth, limits_of(nth))).collect()
+    }
+
     /// `limits_of` gives each class's limits by its index. `is_partial` says that the run ended early.
     pub fn assess(
         &self,
@@ -175,6 +215,7 @@ impl Evidence {
             MissCounts { unclear: misses.unclear.saturating_add(share), ..misses }
         };
         Assessment {
+            overruns: Vec::new(),
             miss_counts: self.classes.iter().enumerate().map(count).collect(),
             growth: self.wait_growth,
             is_capped: self.is_capped,

@@ -56,6 +56,7 @@ pub fn assess_figures(
     let lacks_classes = classes(result).count() > 1 && point.classes.is_empty();
     Assessment {
         miss_counts: parts.map(|part| reader(part).count_misses(limits)).collect(),
+        overruns: Vec::new(),
         growth,
         is_capped,
         is_underfilled: is_underfilled(result, result.counts().samples),

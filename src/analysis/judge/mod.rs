@@ -13,7 +13,7 @@ mod growth;
 mod tests;
 
 pub use self::collector::{EvidenceCollector, Judge};
-pub use self::evidence::Evidence;
+pub use self::evidence::{Evidence, Overrun};
 pub use self::from_figures::assess_figures;
 use self::growth::WaitGrowth;
 
@@ -85,6 +85,8 @@ struct MissCounts {
 #[derive(Clone, Debug, Default)]
 pub struct Assessment {
     miss_counts: Vec<MissCounts>,
+    /// Each limit that some request broke. Only a [`Judge`] sees all requests, and so fills this in.
+    pub overruns: Vec<Overrun>,
     growth: WaitGrowth,
     /// Requests were due at set times, but had to wait for a slot under a concurrency limit.
     is_capped: bool,
@@ -100,6 +102,11 @@ impl Assessment {
         let judged = self.miss_counts.iter().filter(|misses| misses.judged > 0);
         let share = |it: &MissCounts| it.judged.saturating_sub(it.missed) as f64 / it.judged as f64;
         judged.map(share).min_by(f64::total_cmp)
+    }
+
+    /// The seconds by which the wait for a first token grew in each second.
+    pub fn wait_growth(&self) -> f64 {
+        self.growth.least
     }
 
     pub fn ruling(&self, thresholds: Thresholds) -> Ruling {

@@ -17,7 +17,7 @@ pub use self::confidence::{Estimate, NORMAL_99};
 pub use self::distribution::{Distribution, Latencies, latency_keys};
 pub use self::extras::ExtraSamples;
 pub use self::recent::{ProgressSnapshot, RecentRequests};
-pub use self::samples::{PercentileInterval, Samples, percent_of_nines};
+pub use self::samples::{PercentileInterval, Samples};
 pub use self::steady::{NoSteadyState, Steady, SteadyStateSearch};
 pub use self::survival::{Observation, SessionTimes, kaplan_meier};
 pub use self::time_series::{TimeSeriesPoint, time_series};

@@ -7,7 +7,7 @@ use crate::record::Nanos;
 use crate::record::histogram::{Moments, SpanHistogram, interpolate_spans};
 
 /// The percentile that has this many nines: 1 gives 90, 2 gives 99 and 3 gives 99.9.
-pub fn percent_of_nines(nines: f64) -> f64 {
+fn percent_of_nines(nines: f64) -> f64 {
     100.0 - 100.0 * 0.1_f64.powf(nines)
 }
 

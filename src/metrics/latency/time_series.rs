@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use super::timeline::Timeline;
 use crate::metrics::rows::{Row, SparseVec};
 use crate::record::{Instant, Nanos};
 
@@ -15,7 +14,6 @@ const REQUESTS_PER_STEP: u64 = 4;
 pub struct TimeSeriesPoint {
     /// The middle of the step, counted from the start of the schedule.
     pub at: Nanos,
-    pub output_throughput: f64,
     /// The mean number of requests in flight during the step.
     pub in_flight: f64,
     pub failures_per_second: f64,
@@ -31,18 +29,15 @@ struct Step {
     failures: f64,
 }
 
-/// Cuts `run` into equal steps of about four requests, and at most 120 steps. The last step may be
-/// shorter.
+/// Cuts `run` into equal steps of about four requests, and at most 120 steps.
 pub fn time_series(
     rows: &SparseVec<Row>,
     requests: u64,
-    timeline: &Timeline,
     run: Range<Instant>,
 ) -> Vec<TimeSeriesPoint> {
     let (origin, duration) = (run.start, run.end - run.start);
     let wanted = (requests / REQUESTS_PER_STEP).clamp(LEAST_STEPS, MOST_STEPS);
-    let slice = timeline.slice().0;
-    let width = duration.0.div_ceil(wanted).div_ceil(slice).max(1).saturating_mul(slice);
+    let width = duration.0.div_ceil(wanted).max(1);
     let mut steps = vec![Step::default(); duration.0.div_ceil(width) as usize];
     let Some(last) = steps.len().checked_sub(1) else { return Vec::new() };
     let step_of = |at: Instant| (((at - origin).0 / width) as usize).min(last);
@@ -65,7 +60,6 @@ pub fn time_series(
         carried_over += step.net_starts;
         TimeSeriesPoint {
             at: bounds(nth).start + width / 2,
-            output_throughput: timeline.tokens_in(&bounds(nth)).as_f64() / width.as_secs_f64(),
             in_flight,
             failures_per_second: step.failures / width.as_secs_f64(),
         }

@@ -1,5 +1,4 @@
-//! Counts output tokens by their time of arrival, for the peak throughput, the steady state and the
-//! time series.
+//! Counts output tokens by their time of arrival, for the peak throughput and the steady state.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -68,6 +67,10 @@ impl Timeline {
                 *self.late.entry((at.0 / SECOND.0) as usize).or_default() += Tokens(tokens);
             }
         }
+    }
+
+    pub fn by_second(&self) -> &[Tokens] {
+        &self.seconds
     }
 
     /// The most tokens that arrived in one second.

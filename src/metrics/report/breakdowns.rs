@@ -4,33 +4,47 @@ use crate::metrics::facts::Facts;
 use crate::metrics::groups::{Group, GroupKey};
 use crate::metrics::result::{Rank, RunResult};
 use crate::record::Nanos;
-use crate::render::{MISSING, PartTable, Table, two_decimals};
+use crate::render::{Grid, GridRow, MISSING, Statement, Table, Title, Tone, two_decimals};
 
 /// A run with more turns than this shows only turns 1, 2, 4, 8 and so on.
 const MOST_TURNS: usize = 16;
-const GROUP_TITLES: [&str; 10] =
-    ["", "Succeeded", "Failed", "Input", "Cached", "Output", "TTFT", "P99 TTFT", "TPOT", "E2EL"];
+/// Each column's title on the console, and on a page.
+const GROUP_TITLES: [(&str, &str); 10] = [
+    ("", "Part"),
+    ("Succeeded", "Succeeded"),
+    ("Failed", "Failed"),
+    ("Input", "Input tokens"),
+    ("Cached", "Cached tokens"),
+    ("Output", "Output tokens"),
+    ("TTFT", "Median TTFT (ms)"),
+    ("P99 TTFT", "P99 TTFT (ms)"),
+    ("TPOT", "Median TPOT (ms)"),
+    ("E2EL", "Median E2EL (ms)"),
+];
 
 /// A row for each server, class, turn or other group of requests. `None` if the run has no groups.
-pub fn group_table(RunResult { facts, summary, .. }: &RunResult) -> Option<PartTable> {
+pub fn group_table(RunResult { facts, summary, .. }: &RunResult) -> Option<Grid> {
     let turns = summary.groups.keys().filter(|key| matches!(key, GroupKey::Turn(_))).count();
     let is_shown = |key: &GroupKey| match key {
         GroupKey::Turn(nth) => turns <= MOST_TURNS || (u16::from(*nth) + 1).is_power_of_two(),
         _ => true,
     };
     let has_goodput = !facts.classes.is_empty() && summary.good_requests.is_some();
-    let titles = GROUP_TITLES.into_iter().chain(has_goodput.then_some("Goodput"));
-    let mut rows = vec![titles.map(str::to_owned).collect()];
+    let titles =
+        GROUP_TITLES.into_iter().chain(has_goodput.then_some(("Goodput", "Good requests/s")));
+    let mut rows = Vec::new();
     for (key, group) in summary.groups.iter().filter(|(key, _)| is_shown(key)) {
         let mut row = group_row(group_name(*key, facts), group);
         row.extend(has_goodput.then(|| two_decimals(group.request_goodput)));
-        rows.push(row);
+        let tone = if group.failed > 0 { Tone::Bad } else { Tone::Plain };
+        rows.push(GridRow { tone, ..row.into() });
     }
     let legend = match turns {
         0..=MOST_TURNS => "Tokens are totals; times are medians in ms.",
         _ => "Tokens are totals; times are medians in ms. The saved result has every turn.",
     };
-    (rows.len() > 1).then_some(PartTable { title: "Parts of the run", rows, legend })
+    let table = Grid::new(titles.map(|(short, full)| Title::new(short, full)), rows);
+    (!table.rows.is_empty()).then(|| table.titled("Parts of the run", legend))
 }
 
 fn group_name(key: GroupKey, facts: &Facts) -> String {
@@ -69,41 +83,43 @@ fn group_row(name: String, group: &Group) -> Vec<String> {
 }
 
 /// A row for each process of a merged run. `None` for the run of a single process.
-pub fn rank_table(result: &RunResult) -> Option<PartTable> {
+pub fn rank_table(result: &RunResult) -> Option<Grid> {
     let titles = ["Rank", "Succeeded", "Failed", "Start skew", "Clock", "Verdict"];
     let row = |rank: &Rank| {
-        vec![
+        let verdict = Statement::from(&rank.verdict());
+        let cells = vec![
             rank.rank.to_string(),
             rank.counts.completed.to_string(),
             rank.counts.failed.to_string(),
             rank.start_skew.map_or(MISSING.to_owned(), |skew| skew.to_string()),
             rank.audit.clock.to_string(),
-            rank.verdict().to_string(),
-        ]
+            verdict.text,
+        ];
+        GridRow { tone: verdict.tone, ..cells.into() }
     };
-    let mut rows = vec![titles.map(str::to_owned).into()];
-    rows.extend(result.ranks.iter().map(row));
     let legend = "Start skew is how late a rank's first request started.";
-    (rows.len() > 1).then_some(PartTable { title: "Ranks", rows, legend })
+    let table = Grid::new(titles, result.ranks.iter().map(row)).titled("Ranks", legend);
+    (!table.rows.is_empty()).then_some(table)
 }
 
 /// Lays out [`group_table`] for the console.
 pub fn write_groups(table: &mut Table, result: &RunResult) {
-    let Some(PartTable { rows, legend, .. }) = group_table(result) else { return };
+    let Some(groups) = group_table(result) else { return };
+    let rows = groups.console_lines();
     let names = rows.iter().filter_map(|row| row.first());
     let width = names.map(|name| name.chars().count()).max().unwrap_or_default();
     for (name, cells) in rows.iter().filter_map(|row| row.split_first()) {
         let cells: String = cells.iter().map(|cell| format!(" {cell:>9}")).collect();
         table.line(format_args!("{name:<width$}{cells}"));
     }
-    table.line(legend);
+    table.line(groups.legend);
 }
 
 /// Lays out [`rank_table`] for the console.
 pub fn write_ranks(table: &mut Table, result: &RunResult) {
     let Some(ranks) = rank_table(result) else { return };
-    table.title(ranks.title, '-');
-    for row in &ranks.rows {
+    table.title(&ranks.title, '-');
+    for row in ranks.console_lines() {
         if let [rank, completed, failed, skew, clock, verdict] = &row[..] {
             table.line(format_args!(
                 "{rank:>4} {completed:>9} {failed:>7} {skew:>11} {clock:>6}  {verdict}"

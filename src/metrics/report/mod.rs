@@ -12,6 +12,7 @@ use std::{fmt, io};
 use serde_json::{Map, Value};
 
 use super::facts::Facts;
+use super::observer::Observer;
 use super::result::RunResult;
 use super::result_json::ResultJson;
 use crate::record::WallTime;
@@ -41,8 +42,9 @@ impl<'a> Report<'a> {
         &self.result.facts
     }
 
-    pub fn page(&self) -> Document {
-        page::page(self.result, &self.date)
+    /// The page, with the finding that `observer` has on the run.
+    pub fn page(&self, observer: &mut dyn Observer) -> Document {
+        page::page(self.result, &self.date, observer.finding(self.result))
     }
 
     /// Writes the result file. `is_detailed` adds the arrays of `--save-detailed`.

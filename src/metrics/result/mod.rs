@@ -178,8 +178,10 @@ impl RunResult {
     /// Frees all that grows with the number of requests. Figures, counts and notes stay.
     #[must_use]
     pub fn without_requests(mut self) -> Self {
-        let Summary { rows, details, gaps, time_series, .. } = &mut self.summary;
-        (*rows, *details, *gaps, *time_series) = Default::default();
+        let Summary { rows, details, gaps, time_series, output_by_second, highlights, .. } =
+            &mut self.summary;
+        (*rows, *details, *gaps, *time_series, *output_by_second, *highlights) = Default::default();
+        self.server.iter_mut().for_each(|server| server.over_time = Vec::new());
         self
     }
 }

@@ -39,6 +39,21 @@ pub struct ServerFigures {
     /// A result file has these among its flat figures, as vLLM's does.
     #[serde(skip)]
     pub speculation: Option<Speculation>,
+    /// The gauges at each sample during the run, for its page.
+    #[serde(skip)]
+    pub over_time: Vec<Levels>,
+}
+
+/// The gauges of all servers together at one moment.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Levels {
+    /// The time since the start of the schedule.
+    pub at: Nanos,
+    pub waiting: Option<f64>,
+    pub running: Option<f64>,
+    pub cache_usage: Option<f64>,
+    /// How many sampling periods the sample stands for.
+    weight: f64,
 }
 
 fn waiting_keys<S: Serializer>(gauge: &Option<Gauge>, out: S) -> Result<S::Ok, S::Error> {
@@ -108,12 +123,13 @@ pub fn figures_of(tracks: &[Track<'_>]) -> ServerFigures {
     let during = |track: &Track<'_>| {
         track.scrapes.iter().filter(|scrape| scrape.phase == SamplePhase::During).count() as u64
     };
-    let [waiting, running, cache_usage] = gauges(tracks, [Waiting, Running, CacheUsage]);
+    let over_time = levels(tracks);
     ServerFigures {
         samples: tracks.iter().map(during).max().unwrap_or_default(),
-        waiting,
-        running,
-        cache_usage,
+        waiting: gauge(&over_time, |levels| levels.waiting),
+        running: gauge(&over_time, |levels| levels.running),
+        cache_usage: gauge(&over_time, |levels| levels.cache_usage),
+        over_time,
         prefix_hit_share: counted.prefix_hit_share(),
         preemptions: counted.count(Preemptions),
         input_tokens: counted.count(InputTokens),
@@ -125,14 +141,14 @@ pub fn figures_of(tracks: &[Track<'_>]) -> ServerFigures {
     }
 }
 
-/// The mean and the peak of all servers together, each server at its latest level.
-fn gauges<const N: usize>(tracks: &[Track<'_>], series: [ServerSeries; N]) -> [Option<Gauge>; N] {
+/// The levels at each sample during the run, with each server at its latest level.
+fn levels(tracks: &[Track<'_>]) -> Vec<Levels> {
     let mut scrapes: Vec<_> = (tracks.iter().enumerate())
         .flat_map(|(nth, track)| track.scrapes.iter().map(move |scrape| (nth, scrape)))
         .collect();
     scrapes.sort_by_key(|(_, scrape)| scrape.at);
     let mut latest = vec![ServerPage::default(); tracks.len()];
-    let (mut gauges, mut total_weight, mut previous) = ([None::<Gauge>; N], 0.0, None);
+    let (mut all, mut previous) = (Vec::new(), None);
     for round in scrapes.chunk_by(|(_, a), (_, b)| a.at == b.at) {
         round.iter().for_each(|(nth, scrape)| latest[*nth].0.extend(&scrape.page.0));
         let Scrape { at, phase, .. } = *round[0].1;
@@ -141,17 +157,26 @@ fn gauges<const N: usize>(tracks: &[Track<'_>], series: [ServerSeries; N]) -> [O
             continue;
         }
         let weight = (seconds / SERVER_PERIOD.as_secs_f64()).floor().max(1.0);
-        total_weight += weight;
-        for (gauge, series) in gauges.iter_mut().zip(series) {
-            let levels = latest.iter().filter_map(|page| page.get(series));
-            let Some(level) = levels.reduce(|a, b| join(series, a, b)) else { continue };
-            // A gauge counts as zero until it first appears.
-            let Gauge { mean, max } = gauge.get_or_insert_default();
-            *mean += (level - *mean) * (weight / total_weight);
-            *max = max.max(level);
-        }
+        let [waiting, running, cache_usage] = [Waiting, Running, CacheUsage].map(|series| {
+            latest.iter().filter_map(|page| page.get(series)).reduce(|a, b| join(series, a, b))
+        });
+        let at = Nanos(at.0.max(0).cast_unsigned());
+        all.push(Levels { at, waiting, running, cache_usage, weight });
     }
-    gauges
+    all
+}
+
+/// The mean and the peak of one gauge. It counts as zero until it first appears.
+fn gauge(all: &[Levels], level: fn(&Levels) -> Option<f64>) -> Option<Gauge> {
+    let (mut gauge, mut total_weight) = (None::<Gauge>, 0.0);
+    for levels in all {
+        total_weight += levels.weight;
+        let Some(level) = level(levels) else { continue };
+        let Gauge { mean, max } = gauge.get_or_insert_default();
+        *mean += (level - *mean) * (levels.weight / total_weight);
+        *max = max.max(level);
+    }
+    gauge
 }
 
 /// How far each counter rose during the run.

@@ -17,7 +17,7 @@ mod track;
 
 pub use self::energy::{energy, read_gpu_page};
 use self::figures::figures_of;
-pub use self::figures::{Gauge, ServerFigures, Speculation};
+pub use self::figures::{Gauge, Levels, ServerFigures, Speculation};
 pub use self::history::Traffic;
 pub use self::note::ServerNote;
 pub use self::page::read_server_page;

@@ -514,13 +514,9 @@ fn the_steady_window_leaves_out_the_build_up_and_the_drain() {
 fn the_time_series_accounts_for_every_token_and_every_moment_in_flight() {
     let mut records = two_slots_and_a_straggler();
     records[40].outcome = Outcome::Failure(Failure::new(FailureKind::Truncated, ""));
-    let time_series = summarise(records).time_series;
-    let step = time_series[0].at.as_secs_f64() * 2.0;
-    assert!(
-        (time_series.iter().map(|moment| moment.output_throughput * step).sum::<f64>() - 400.0)
-            .abs()
-            < 1e-6
-    );
+    let summary = summarise(records);
+    let time_series = summary.time_series;
+    assert_eq!(summary.output_by_second.iter().copied().sum::<Tokens>(), Tokens(400));
     assert!(
         (time_series[5].in_flight - 2.0).abs() < 1e-9
             && (time_series[9].in_flight - 1.0).abs() < 1e-9

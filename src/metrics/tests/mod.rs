@@ -1,7 +1,7 @@
 //! Tests of the figures, from records on a virtual clock.
 
 mod figures;
-mod fixtures;
+pub mod fixtures;
 mod network;
 mod replies;
 mod steady;

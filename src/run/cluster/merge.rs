@@ -87,6 +87,8 @@ fn joined(ranks: &[Rank]) -> Facts {
     first.notes.retain(|note| note.kind != FlagNote::GpuMetricsOfOneRank.as_ref());
     Facts {
         shard: None,
+        request_id_prefix: (first.request_id_prefix.clone())
+            .filter(|_| all().all(|facts| facts.request_id_prefix == first.request_id_prefix)),
         requests: all()
             .map(|facts| facts.requests)
             .try_fold(0, |sum: u64, own| Some(sum.saturating_add(own?))),

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::merge::rebuild;
-use crate::metrics::{Facts, Stop, holds_records, limits, mask_facts};
+use crate::metrics::{Facts, Observer, ObserverPair, Stop, holds_records, limits, mask_facts};
 use crate::net::Secrets;
 use crate::record::ConcernKind;
 use crate::render::files::Paths;
@@ -21,6 +21,7 @@ pub fn report(
     output: &Output,
     adjust: impl FnOnce(&mut Facts),
     listener: &dyn Listener,
+    observer: &mut dyn Observer,
 ) -> Result<(), RunError> {
     let mut files = OutputFiles::claim(output, Paths::default().reading(record_files(records)))?;
     let adjust = |facts: &mut Facts| {
@@ -32,9 +33,10 @@ pub fn report(
         }
         mask_facts(facts, &Secrets::default());
     };
-    let result = rebuild(records, output.keeps_details(), adjust, &mut files.live)?;
+    let both = &mut ObserverPair([&mut files.live, observer]);
+    let result = rebuild(records, output.keeps_details(), adjust, both)?;
     result.facts.notes.iter().for_each(|note| listener.handle_note(note));
-    let finished = save(files, result, listener)?;
+    let finished = save(files, result, listener, observer)?;
     if !finished.result.flaws.is_empty() {
         return Err(RunError::Shards(finished.result.flaws));
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use super::live::LiveOutput;
-use crate::metrics::Report;
+use crate::metrics::{Observer, Report};
 use crate::record::Pace;
 use crate::render::files::{Earlier, OutputError, OutputFile, Paths, RESULT_FLAGS, Written};
 use crate::run::plan::Output;
@@ -68,11 +68,15 @@ impl<'a> OutputFiles<'a> {
     }
 
     /// Tries to write every file. Pipes come last, since they may block. Returns the files that were
-    /// written, and every failure.
-    pub fn write(self, report: &Report<'_>) -> (Vec<(Content, Written)>, Result<(), OutputError>) {
+    /// written, and every failure. `observer` is asked for its finding only once the result is safe.
+    pub fn write(
+        self,
+        report: &Report<'_>,
+        observer: &mut dyn Observer,
+    ) -> (Vec<(Content, Written)>, Result<(), OutputError>) {
         let Self { live, output, whole, interrupt } = self;
         let (mut saved, mut trouble) = (Vec::new(), Vec::new());
-        let mut write = |(content, file)| match write(content, file, output, report) {
+        let mut write = |(content, file)| match write(content, file, output, report, observer) {
             Ok(written) => saved.push((content, written)),
             Err(error) => trouble.push(error),
         };
@@ -89,6 +93,7 @@ fn write(
     mut file: OutputFile,
     output: &Output,
     report: &Report<'_>,
+    observer: &mut dyn Observer,
 ) -> Result<Written, OutputError> {
     let is_detailed = output.report.save_detailed;
     match content {
@@ -102,8 +107,14 @@ fn write(
             }
             file.write(|out| report.write_json(out, is_detailed))
         }
-        Content::Html => file.write(|out| report.page().write_html(out)),
-        Content::Markdown => file.write(|out| report.page().write_markdown(out)),
+        Content::Html => {
+            let page = report.page(observer);
+            file.write(|out| page.write_html(out))
+        }
+        Content::Markdown => {
+            let page = report.page(observer);
+            file.write(|out| page.write_markdown(out))
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use super::{Calibration, Ceiling, Climb, Step};
 use crate::metrics::{Clock, Distribution};
 use crate::record::Nanos;
-use crate::render::{Chart, Document, MISSING, Series};
+use crate::render::{Axis, Chart, Document, Grid, GridRow, MISSING, Series, Statement, Tone};
 
 const TITLES: [&str; 8] = [
     "Streams",
@@ -33,14 +33,21 @@ pub fn page(calibration: &Calibration, tolerance: Nanos) -> Document {
     };
     let errors =
         vec![series("TTFT", |step| &step.ttft_error), series("gaps", |step| &step.gap_error)];
-    let rows = [TITLES.map(str::to_owned)].into_iter().chain(steps().map(cells));
+    let row = |step: &Step| GridRow {
+        tone: if step.is_faithful { Tone::Plain } else { Tone::Bad },
+        ..Vec::from(cells(step)).into()
+    };
+    let (tone, answer) = match &calibration.single.best {
+        Some(best) => (Tone::Good, format!("This machine times up to {:.0} tokens/s", best.rate)),
+        None => (Tone::Bad, "This machine timed no load".to_owned()),
+    };
+    let (x, y) = (Axis::new("Tokens/s"), Axis::new("P99 error (µs)"));
     Document {
         title: "tokenwire calibrate".to_owned(),
-        verdict: conclusion(calibration, tolerance),
-        is_vouched_for: calibration.single.best.is_some(),
-        notes: vec![INTRO.to_owned()],
-        table: rows.map(Vec::from).collect(),
-        sections: vec![("Charts", vec![Chart::new("P99 error (µs)", "tokens per second", errors)])],
+        answer: Statement::new(tone, format!("{answer} with a P99 error within {tolerance}.")),
+        verdict: Statement::new(tone, conclusion(calibration, tolerance)),
+        lead_charts: vec![Chart::new("Timing error against load", x, y, errors)],
+        tables: vec![Grid::new(TITLES, steps().map(row)).titled("", INTRO)],
         ..Document::default()
     }
 }

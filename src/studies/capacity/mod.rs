@@ -5,6 +5,8 @@
 //! come in rare bursts that only long trials see. Medium trials then find a rough bracket first, so
 //! that few long ones are needed.
 
+mod misses;
+mod plots;
 mod report;
 mod settings;
 mod trial_size;
@@ -14,7 +16,7 @@ pub use self::settings::{CapacitySettings, Search};
 use self::trial_size::TrialSizes;
 use super::{Point, Runner, StudyError};
 use crate::analysis::MeasuredRun;
-use crate::analysis::judge::{Judge, Ruling, Thresholds};
+use crate::analysis::judge::{Assessment, Judge, Ruling, Thresholds};
 use crate::metrics::{Figure, GoodputLimits, Metric, Statistic, Total};
 use crate::record::Nanos;
 use crate::run::config::Config;
@@ -103,7 +105,7 @@ pub enum Stage {
 pub struct Trial {
     pub stage: Stage,
     pub load: f64,
-    pub share_met: Option<f64>,
+    pub assessment: Assessment,
     pub ruling: Ruling,
     pub measured: MeasuredRun,
 }
@@ -195,6 +197,10 @@ impl Capacity {
     /// The trial that set the bracket's low end.
     pub fn best(&self) -> Option<&Trial> {
         self.trials.iter().rfind(|trial| trial.stage == Stage::Full && trial.ruling == Ruling::Met)
+    }
+
+    fn is_best(&self, trial: &Trial) -> bool {
+        self.best().is_some_and(|best| std::ptr::eq(best, trial))
     }
 
     fn bracket_of(&self, stage: Stage) -> Bracket {
@@ -330,6 +336,6 @@ impl Capacity {
             _ if ran_out => Ruling::TooFewRows,
             ruling => ruling,
         };
-        Ok(Trial { stage, load, share_met: assessment.share_met(), ruling, measured })
+        Ok(Trial { stage, load, assessment, ruling, measured })
     }
 }

@@ -2,6 +2,8 @@
 
 use serde::Serialize;
 
+use super::misses::{self, Miss, misses};
+use super::plots::plots;
 use super::settings::Search;
 use super::{Bracket, Capacity, Goal, Stage, Trial};
 use crate::analysis::judge::Ruling;
@@ -9,7 +11,9 @@ use crate::analysis::rows::{FigureValues, RowEvidence, RunRow, Subject, column_t
 use crate::analysis::{Findings, Invocation, StudyNotes};
 use crate::metrics::{Figure, GoodputLimits, Metric, Statistic, Total, names, verdict_of_runs};
 use crate::record::{Concern, ConcernKind, Nanos, Notable, Verdict};
-use crate::render::{Chart, Columns, Document, MISSING, Series, percent, percent_as_given};
+use crate::render::{
+    Columns, Document, MISSING, Statement, Title, Tone, percent, percent_as_given,
+};
 
 /// The table's legend, and the reasons for which a search can end without a narrow bracket.
 #[derive(Debug, strum::AsRefStr, thiserror::Error)]
@@ -75,6 +79,7 @@ pub struct TrialRow {
     met_percent: Option<f64>,
     outcome: Ruling,
     stopped_early: bool,
+    misses: Vec<Miss>,
     #[serde(flatten)]
     run: RunRow,
     #[serde(flatten)]
@@ -86,9 +91,10 @@ impl TrialRow {
         Self {
             stage: trial.stage,
             load: (trial.stage != Stage::Probe).then_some(trial.load),
-            met_percent: trial.share_met.map(|share| share * 100.0),
+            met_percent: trial.assessment.share_met().map(|share| share * 100.0),
             outcome: trial.ruling,
             stopped_early: trial.measured.result.is_partial(),
+            misses: misses(trial),
             run: RunRow::of(&trial.measured),
             evidence: RowEvidence::of(std::slice::from_ref(&trial.measured)),
         }
@@ -146,27 +152,72 @@ fn document(search: &Capacity, rows: &[TrialRow]) -> Document {
     let totals = [Total::Completed, Total::Failed, Total::OutputThroughput].map(Figure::Total);
     let tails = [ttft, Metric::Tpot].map(|metric| Figure::Of(metric, Statistic::Percentile(99.0)));
 
-    let mut columns = Columns::of(rows);
-    columns.add("Stage", |row| <&str>::from(row.stage));
-    columns.add("Load", |row| row.load);
+    let load = match goal.search {
+        Search::Rate => Title::new("Load", "Load (requests/s)"),
+        Search::Concurrency => Title::new("Load", "Load (concurrent requests)"),
+    };
+    let rows = Vec::from_iter(
+        (1_u64..).zip(rows.iter().zip(&search.trials)).map(|(nth, (row, trial))| (nth, row, trial)),
+    );
+    let mut columns = Columns::of(&rows);
+    columns.add("Trial", |(nth, ..)| *nth);
+    columns.add("Stage", |(_, row, _)| <&str>::from(row.stage));
+    columns.add(load.clone(), |(_, row, _)| row.load);
     for figure in totals.into_iter().chain(tails) {
-        columns.add(column_title(figure), |row| row.run.figures.get(figure));
+        columns.add(column_title(figure), |(_, row, _)| row.run.figures.get(figure));
     }
-    columns.add("Met %", |row| row.met_percent);
-    columns.add("Outcome", |row| <&str>::from(row.outcome));
-    columns.add("Client-limited", |row| row.run.client_limited);
-
-    let point = |trial: &Trial| Some((trial.load, trial.share_met? * 100.0));
-    let mut points = Vec::from_iter(full_trials(search).filter_map(point));
-    points.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let chart =
-        Chart::new("Requests within the limits (%)", unit(goal), vec![Series::line("", points)]);
+    columns.add(Title::new("Met %", "Within the limits (%)"), |(_, row, _)| row.met_percent);
+    columns.add("Outcome", |(_, row, _)| <&str>::from(row.outcome));
+    columns.add("Client-limited", |(_, row, _)| row.run.client_limited);
+    let trials = columns.into_grid(|(.., trial)| match trial.ruling {
+        _ if search.is_best(trial) => Tone::Chosen,
+        Ruling::Met => Tone::Plain,
+        Ruling::Missed | Ruling::FallsBehind => Tone::Bad,
+        _ => Tone::Doubt,
+    });
     Document {
+        answer: statement(search),
         headlines: headlines(search),
-        table: columns.into_table(),
-        sections: vec![("Charts", vec![chart])],
+        lead_charts: plots(search, &load.full),
+        tables: [trials].into_iter().chain(misses::table(search, load)).collect(),
         ..Document::default()
     }
+}
+
+/// Says what the server sustains, and which limit gives way above that.
+fn statement(search: &Capacity) -> Statement {
+    let (unit, Bracket { low, high }) = (unit(&search.goal), search.bracket());
+    let above = full_trials(search).find(|it| Some(it.load) == high && it.ruling.is_overload());
+    let broken = above.and_then(|trial| {
+        Some(format!(
+            "at {} {unit} it breaks the limit of {}",
+            trial.load,
+            misses(trial).first()?.name
+        ))
+    });
+    let sustains = format!("The server sustains {low} {unit} with {}", goal_in_words(&search.goal));
+    let (tone, words) = match (search.best(), broken) {
+        (Some(_), Some(broken)) => (Tone::Chosen, format!("{sustains}; {broken}")),
+        (Some(_), None) => {
+            (Tone::Doubt, format!("{sustains}, and no higher load was shown to miss"))
+        }
+        (None, Some(broken)) => {
+            (Tone::Bad, format!("The server met the goal at no load; {broken}"))
+        }
+        (None, None) => {
+            (Tone::Bad, format!("No load was shown to have {}", goal_in_words(&search.goal)))
+        }
+    };
+    Statement::of_clause(tone, &words)
+}
+
+/// The goal, as in "99% within TTFT 200 ms".
+fn goal_in_words(goal: &Goal) -> String {
+    let limits = match goal.rarest_share {
+        Some(_) => "each class's own limits".to_owned(),
+        None => names::limits(goal.limits),
+    };
+    format!("{} within {limits}", percent_as_given(goal.attainment))
 }
 
 fn headlines(search: &Capacity) -> Vec<(String, String)> {
@@ -177,11 +228,7 @@ fn headlines(search: &Capacity) -> Vec<(String, String)> {
         Some(high) if low == 0.0 => format!("below {high} {unit}"),
         Some(high) => format!("{low} to {high} {unit}"),
     };
-    let limits = match goal.rarest_share {
-        Some(_) => "each class's own limits".to_owned(),
-        None => names::limits(goal.limits),
-    };
-    let goal = format!("{} within {limits}", percent_as_given(goal.attainment));
+    let goal = goal_in_words(goal);
     let mut headlines = vec![("Capacity".to_owned(), bracket), ("Goal".to_owned(), goal)];
     let costs = search.best().into_iter().flat_map(|best| names::costs(&best.measured.result));
     headlines.extend(costs.map(|(name, value)| (format!("{name} at capacity"), value)));
@@ -214,8 +261,7 @@ fn notes(search: &Capacity) -> StudyNotes {
     let mut notes = StudyNotes::default();
     obstacle(search).into_iter().for_each(|note| notes.add(note));
     notes.add(CapacityNote::CapacityLegend);
-    let is_best = |trial| search.best().is_some_and(|best| std::ptr::eq(best, trial));
-    for (trial, nth) in search.trials.iter().zip(1..).filter(|(trial, _)| !is_best(*trial)) {
+    for (trial, nth) in search.trials.iter().zip(1..).filter(|(trial, _)| !search.is_best(trial)) {
         notes.add_failures(&format!("Trial {nth}"), &trial.measured.result);
     }
     if let Some(best) = search.best() {
@@ -268,6 +314,6 @@ pub fn later_trials(goal: &Goal) -> String {
 
 /// The line of progress that follows a trial.
 pub fn trial_progress(trial: &Trial) -> String {
-    let share = trial.share_met.map_or(MISSING.to_owned(), percent);
+    let share = trial.assessment.share_met().map_or(MISSING.to_owned(), percent);
     format!("    {}, with {share} within the limits", <&str>::from(trial.ruling))
 }

@@ -6,7 +6,9 @@ use super::Rounds;
 use crate::analysis::rows::{RunRow, column_title};
 use crate::analysis::{Findings, Invocation, StudyNotes};
 use crate::metrics::{Figure, Total, verdict_of_runs};
-use crate::render::{Chart, Columns, Document, MISSING, Series};
+use crate::render::{
+    Axis, Chart, Columns, Document, MISSING, Series, Statement, Tone, counted, rounded,
+};
 
 #[derive(Serialize)]
 pub struct Scores {
@@ -59,11 +61,28 @@ fn document(rounds: &Rounds, rows: &[RoundRow]) -> Document {
         (name.to_owned(), score.map_or(MISSING.to_owned(), |score| format!("{score:.2} tokens/s")))
     };
     let scores = Series::line("", (1..).map(f64::from).zip(rounds.scores()));
-    let chart = Chart::new("Output tokens per second", "round", vec![scores]);
+    let y = Axis::new("Output tokens/s");
+    let chart = Chart::new("Throughput of each round", Axis::count("Round"), y, vec![scores]);
+    let has_failures = |row: &RoundRow| rounds.0[row.round as usize - 1].result.counts().failed > 0;
+    let answer = match rounds.mean().zip(rounds.best()) {
+        Some((mean, best)) => Statement::new(
+            if rows.iter().any(has_failures) { Tone::Bad } else { Tone::Plain },
+            format!(
+                "Over {}, the server made a mean of {} output tokens/s, and at best {}.",
+                counted(rows.len() as u64, "round"),
+                rounded(mean),
+                rounded(best)
+            ),
+        ),
+        None => Statement::new(Tone::Bad, "No round was finished."),
+    };
     Document {
+        answer,
         headlines: vec![headline("Mean", rounds.mean()), headline("Maximum", rounds.best())],
-        table: columns.into_table(),
-        sections: vec![("Charts", vec![chart])],
+        lead_charts: vec![chart],
+        tables: vec![
+            columns.into_grid(|row| if has_failures(row) { Tone::Bad } else { Tone::Plain }),
+        ],
         ..Document::default()
     }
 }

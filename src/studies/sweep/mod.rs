@@ -3,6 +3,7 @@
 //! A series is the cells that differ only in load. Its knee is the load with the most throughput for
 //! its latency: beyond it, more load mostly adds waiting.
 
+mod plots;
 mod report;
 mod settings;
 mod unused_list;
@@ -178,6 +179,15 @@ impl Cell {
 
     pub fn interval(&self, figure: Figure) -> Option<Estimate> {
         Estimate::of_repeats(&self.values(figure))
+    }
+
+    /// Whether any repeat had failures, or was cut short.
+    fn is_unsound(&self) -> bool {
+        self.repeats.iter().any(|run| run.result.counts().failed > 0 || run.result.is_partial())
+    }
+
+    fn is_client_limited(&self) -> bool {
+        self.repeats.iter().any(|run| run.result.is_client_limited())
     }
 
     /// The load that reached the server. The repeats share one schedule, so the first stands for all.

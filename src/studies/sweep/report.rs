@@ -3,20 +3,21 @@
 use serde::Serialize;
 use serde_json::{Map, Value};
 
+use super::plots::{self, Latency, flag_in_words};
 use super::{Cell, Sweep};
 use crate::analysis::rows::{FigureValue, FigureValues, RowEvidence, Subject, column_title};
 use crate::analysis::{Findings, Invocation, StudyNotes, as_flags};
-use crate::metrics::names::COSTS;
+use crate::metrics::names::{self, COSTS};
 use crate::metrics::{Figure, Metric, Statistic, Total, verdict_of_runs};
 use crate::record::{ConcernKind, Notable};
-use crate::render::{Chart, Columns, Document, Series, amount};
+use crate::render::{Columns, Document, Statement, Title, Tone, amount, rounded};
 
 #[derive(Debug, strum::AsRefStr, thiserror::Error)]
 #[strum(serialize_all = "snake_case")]
 enum SweepNote {
     #[error(
         "Latencies are in ms.{}{}",
-        if *counts_from_schedule { " * counts from the schedule." } else { "" },
+        if *counts_from_schedule { " * counts from the schedule, or from the sending where there is no rate." } else { "" },
         if *has_repeats { " Figures are means over the repeats, ± their 95% interval." } else { "" }
     )]
     SweepLegend { counts_from_schedule: bool, has_repeats: bool },
@@ -41,6 +42,8 @@ pub struct PointRow {
     fell_behind: bool,
     #[serde(flatten)]
     evidence: RowEvidence,
+    #[serde(skip)]
+    tone: Tone,
 }
 
 impl PointRow {
@@ -57,13 +60,19 @@ impl PointRow {
             settings: cell.settings.iter().map(setting).collect(),
             repeats: cell.repeats.len(),
             knee,
-            client_limited: results().any(|result| result.is_client_limited()),
+            client_limited: cell.is_client_limited(),
             figures,
             label: results().next().and_then(|result| result.facts.label.clone()),
             result_files: cell.repeats.iter().filter_map(|run| run.file_name()).collect(),
             load_reached,
             fell_behind: results().any(|result| result.verdict().has(ConcernKind::FellBehind)),
             evidence: RowEvidence::of(&cell.repeats),
+            tone: match knee {
+                true => Tone::Chosen,
+                false if cell.is_unsound() => Tone::Bad,
+                false if cell.is_client_limited() || !load_reached => Tone::Doubt,
+                false => Tone::Plain,
+            },
         }
     }
 
@@ -133,7 +142,10 @@ fn document(sweep: &Sweep, rows: &[PointRow], knees: &[usize]) -> Document {
     // Where there is a schedule, latencies count from it, so that they include the wait to be sent.
     let latency = |metric, statistic| {
         let figure = Figure::Of(metric, statistic);
-        figure.counted_from_schedule().filter(|it| has(sweep, *it)).unwrap_or(figure)
+        Latency {
+            figure,
+            from_schedule: figure.counted_from_schedule().filter(|it| has(sweep, *it)),
+        }
     };
     let latencies = [
         latency(Metric::Ttft, Statistic::Median),
@@ -151,27 +163,65 @@ fn document(sweep: &Sweep, rows: &[PointRow], knees: &[usize]) -> Document {
     let totals = totals.into_iter().chain(COSTS.map(|cost| cost.0)).map(Figure::Total);
 
     let mut columns = Columns::of(rows);
-    sweep.varied.iter().for_each(|flag| columns.add(flag, |row| row.setting(flag)));
-    for figure in totals.chain(latencies).filter(|figure| has(sweep, *figure)) {
+    for flag in &sweep.varied {
+        columns.add(Title::new(flag, flag_in_words(flag)), |row| row.setting(flag));
+    }
+    for figure in totals.filter(|figure| has(sweep, *figure)) {
         columns.add(column_title(figure), |row| row.figures.get(figure));
+    }
+    for latency in latencies.iter().filter(|it| has(sweep, it.titled())) {
+        columns.add(column_title(latency.titled()), |row| latency.read(|it| row.figures.get(it)));
     }
     columns.add("Client-limited", |row| row.client_limited);
     columns.add("Knee", |row| row.knee);
 
-    let (throughput, unit) = match Figure::Total(Total::OutputThroughput) {
-        tokens if has(sweep, tokens) => (tokens, "output tokens per second"),
-        _ => (Figure::Total(Total::RequestThroughput), "requests per second"),
-    };
-    let chart = |latency: &Figure| {
-        let title = format!("{} (ms) against throughput", column_title(*latency));
-        Chart::new(title, unit, series(sweep, throughput, *latency))
-    };
+    let throughput = Some(Figure::Total(Total::OutputThroughput)).filter(|it| has(sweep, *it));
+    let throughput = throughput.unwrap_or(Figure::Total(Total::RequestThroughput));
+    let chart = |latency: &Latency| plots::against_throughput(sweep, knees, throughput, *latency);
     Document {
+        answer: answer(sweep, knees, throughput),
         headlines: headlines(sweep, knees, throughput),
-        table: columns.into_table(),
-        sections: vec![("Charts", latencies[1..].iter().map(chart).collect())],
+        lead_charts: latencies.iter().rev().map(chart).collect(),
+        tables: vec![columns.into_grid(|row| row.tone)],
         ..Document::default()
     }
+}
+
+/// The cell with the highest throughput, and that throughput.
+fn highest(sweep: &Sweep, throughput: Figure) -> Option<(&Cell, f64)> {
+    let all = sweep.cells.iter().filter_map(|cell| Some((cell, cell.mean(throughput)?)));
+    all.max_by(|a, b| a.1.total_cmp(&b.1))
+}
+
+fn answer(sweep: &Sweep, knees: &[usize], throughput: Figure) -> Statement {
+    let Some((top, most)) = highest(sweep, throughput).filter(|(_, most)| *most > 0.0) else {
+        return Statement::new(Tone::Bad, "No request succeeded.");
+    };
+    let unit = names::label(throughput).to_lowercase();
+    let at =
+        |cell| Some(label(sweep, cell)).filter(|it| !it.is_empty()).map(|it| format!(" at {it}"));
+    let most = format!("{} {unit}{}", rounded(most), at(top).unwrap_or_default());
+    let (tone, words) = match knees {
+        [knee] => {
+            let (flags, cell) = (label(sweep, &sweep.cells[*knee]), &sweep.cells[*knee]);
+            let served = rounded(cell.mean(throughput).unwrap_or_default());
+            (
+                Tone::Chosen,
+                format!(
+                    "The knee is at {flags}, with {served} {unit}; beyond it, more load mostly adds waiting"
+                ),
+            )
+        }
+        [] if sweep.varies_load() => {
+            (Tone::Doubt, format!("These loads show no knee, and the most served was {most}"))
+        }
+        [] => (Tone::Plain, format!("The most served was {most}")),
+        _ => (
+            Tone::Chosen,
+            format!("{} lines have a knee, and the most served was {most}", knees.len()),
+        ),
+    };
+    Statement::of_clause(tone, &words)
 }
 
 fn headlines(sweep: &Sweep, knees: &[usize], throughput: Figure) -> Vec<(String, String)> {
@@ -180,21 +230,9 @@ fn headlines(sweep: &Sweep, knees: &[usize], throughput: Figure) -> Vec<(String,
     if knees.is_empty() && sweep.varies_load() {
         headlines.push(("Knee".to_owned(), "none within these loads".to_owned()));
     }
-    if let Some(highest) = sweep.cells.iter().filter_map(|it| it.mean(throughput)).reduce(f64::max)
-    {
-        let name = format!("Highest {}", column_title(throughput).to_lowercase());
-        headlines.push((name, format!("{highest:.2}")));
+    if let Some((_, most)) = highest(sweep, throughput) {
+        let name = format!("Highest {}", names::label(throughput).to_lowercase());
+        headlines.push((name, format!("{most:.2}")));
     }
     headlines
-}
-
-/// One line for each series of the sweep, with each point labelled by its load.
-fn series(sweep: &Sweep, x: Figure, y: Figure) -> Vec<Series> {
-    let point = |nth: &usize| sweep.cells[*nth].mean(x).zip(sweep.cells[*nth].mean(y));
-    let labelled = |nth: &usize| point(nth).zip(sweep.load_of(*nth).filter(|it| it.is_finite()));
-    let line = |(shared, cells): (Vec<_>, Vec<usize>)| Series {
-        labels: cells.iter().filter_map(labelled).collect(),
-        ..Series::line(as_flags(&shared), cells.iter().filter_map(point))
-    };
-    sweep.series().into_iter().map(line).collect()
 }

@@ -1,5 +1,6 @@
 use super::Lines;
 use super::choice::{Doubt, RankBy, choose};
+use super::leaders::{Rivalry, ranges};
 use super::mismatch::mismatches;
 use super::point::{Point, WithinLimits};
 use crate::analysis::study_file::StoredPoint;
@@ -53,7 +54,9 @@ fn decided(lines: &Lines) -> (Option<usize>, Option<Doubt>) {
 
 #[test]
 fn a_leader_wins_only_if_no_other_load_could_change_that() {
-    let cases: [(&[Figures], _); 11] = [
+    let cases: [(&[Figures], _); 13] = [
+        (&[(16, 400.0, 12.0, 50.0), (64, 380.0, 30.0, 500.0)], None),
+        (&[(16, 900.0, 12.0, 50.0), (64, 850.0, 30.0, 500.0)], Some(Doubt::LoadsTooFarApart(1))),
         (&[(8, 500.0, 12.0, 50.0), (16, 700.0, 12.0, 500.0)], None),
         (&[(8, 500.0, 12.0, 50.0), (16, 510.0, 12.0, 80.0)], None),
         (&[(8, 500.0, 30.0, 50.0)], Some(Doubt::NotPushed(1))),
@@ -189,4 +192,18 @@ fn a_limit_that_no_percentile_settles_needs_the_runs_own_goodput() {
         own,
         [WithinLimits::Met, WithinLimits::Unknown, WithinLimits::Missed, WithinLimits::Unknown]
     );
+}
+
+#[test]
+fn each_range_of_speed_has_its_leader_or_its_doubt() {
+    let leads = |rival: &[Figures]| {
+        let ranges = ranges(&against(rival, [None; 2], |_| ())).into_iter();
+        Vec::from_iter(ranges.map(|it| (it.until.round(), it.lead.leader, it.lead.rival)))
+    };
+    // The first line serves 1100 at 50 tokens/s per user, 1000 at 83 and 100 at 100.
+    let quick_but_small = [(1, 200.0, 5.0, 20.0), (2, 400.0, 8.0, 20.0), (4, 410.0, 16.0, 20.0)];
+    let level = Some((1, Rivalry::WithinNoise));
+    assert_eq!(leads(&quick_but_small), [(94.0, 0, None), (95.0, 0, level), (200.0, 1, None)]);
+    let never_pushed = leads(&quick_but_small[..2]);
+    assert_eq!(never_pushed[0], (94.0, 0, Some((1, Rivalry::NotPushed))));
 }

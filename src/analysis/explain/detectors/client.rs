@@ -1,7 +1,9 @@
 //! The client itself spoiled the measurement: it read its sockets late, or it sent requests late.
 
 use super::Observations;
-use crate::analysis::explain::{CompactBurst, Confidence, Diagnosis, Evidence, Phase, Stream};
+use crate::analysis::explain::{
+    CompactBurst, Confidence, Diagnosis, Evidence, Interval, Phase, Stream,
+};
 use crate::record::Nanos;
 
 /// A stamp's error or a token's delay below this is too small to matter.
@@ -17,6 +19,11 @@ pub fn is_uncertain(wait: Nanos, burst: CompactBurst) -> bool {
 
 fn uncertain_bursts(stream: &Stream) -> impl Iterator<Item = CompactBurst> {
     stream.waits().filter(|(wait, burst)| is_uncertain(*wait, *burst)).map(|(_, burst)| burst)
+}
+
+/// Returns the intervals within which a stream's uncertain events really arrived.
+pub fn late_reads(stream: &Stream) -> impl Iterator<Item = Interval> {
+    uncertain_bursts(stream).map(|it| stream.interval(it.at - it.slack(), it.slack()))
 }
 
 /// Returns the share of the events whose stamps are uncertain.
@@ -35,8 +42,7 @@ pub fn judge(seen: &Observations<'_>) -> Option<Diagnosis> {
         && send_lag.share_of(seen.breakdown.total(Phase::Whole)) >= MIN_SHARE;
     let errors = streams.iter().flat_map(|stream| {
         let late_send = stream.interval(stream.start - stream.send_lag, stream.send_lag);
-        let late_read = |it: CompactBurst| stream.interval(it.at - it.slack(), it.slack());
-        uncertain_bursts(stream).map(late_read).chain([late_send])
+        late_reads(stream).chain([late_send])
     });
     let evidence = Evidence::Client { uncertain_share, send_lag };
     (uncertain_share >= MIN_SHARE || is_late)

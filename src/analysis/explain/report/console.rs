@@ -3,6 +3,7 @@
 use std::fmt::{self, Display};
 
 use super::{Explained, details};
+use crate::analysis::explain::Interval;
 use crate::analysis::explain::steps::{BatchTime, Steps};
 use crate::render::{Grid, printable};
 
@@ -12,12 +13,13 @@ const SHOWN_SIZES: usize = 6;
 pub fn write(explained: &Explained<'_>, f: &mut fmt::Formatter<'_>) -> fmt::Result {
     for server in explained.servers() {
         writeln!(f, "{}", explained.steps_summary(server))?;
-        server.steps.iter().try_for_each(|steps| Grid(&batch_table(steps)).fmt(f))?;
+        server.steps.iter().try_for_each(|steps| batch_table(steps).fmt(f))?;
         writeln!(f)?;
     }
     for (finding, rank) in explained.explanation.findings.iter().zip(1..) {
         writeln!(f, "{rank}. {}.", explained.headline(finding))?;
-        for (label, text) in details(finding) {
+        let moments = Vec::from_iter(finding.diagnosis.moments.iter().map(moment)).join("; ");
+        for (label, text) in details(finding, Some(moments)) {
             writeln!(f, "   {:<11}{text}", format!("{label}:"))?;
         }
         writeln!(f)?;
@@ -26,12 +28,17 @@ pub fn write(explained: &Explained<'_>, f: &mut fmt::Formatter<'_>) -> fmt::Resu
         writeln!(f, "{}\n", explained.without_findings())?;
     }
     if !explained.servers().is_empty() {
-        Grid(&explained.breakdown_table()).fmt(f)?;
+        explained.breakdown_table(|category| <&str>::from(category).to_owned()).fmt(f)?;
     }
     explained.notes().iter().try_for_each(|note| writeln!(f, "Note: {}", printable(note)))
 }
 
-fn batch_table(steps: &Steps) -> Vec<Vec<String>> {
+fn moment(Interval { start, duration, request }: &Interval) -> String {
+    let request = request.map(|index| format!(" (request {index})")).unwrap_or_default();
+    format!("{:.3} s for {duration}{request}", start.as_secs_f64())
+}
+
+fn batch_table(steps: &Steps) -> Grid {
     let mut sizes = steps.by_batch.clone();
     sizes.sort_by_key(|size| std::cmp::Reverse(size.steps));
     sizes.truncate(SHOWN_SIZES);
@@ -39,6 +46,5 @@ fn batch_table(steps: &Steps) -> Vec<Vec<String>> {
     let row = |BatchTime { streams, steps, median }| {
         vec![streams.to_string(), steps.to_string(), format!("{:.2}", median.as_millis_f64())]
     };
-    let titles = ["Streams", "Steps without prefill", "Median (ms)"].map(str::to_owned).into();
-    [titles].into_iter().chain(sizes.into_iter().map(row)).collect()
+    Grid::new(["Streams", "Steps without prefill", "Median (ms)"], sizes.into_iter().map(row))
 }

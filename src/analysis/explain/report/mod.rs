@@ -14,10 +14,9 @@ use super::breakdown::{Category, Phase};
 use super::cause::Advice;
 use super::explanation::{Explanation, ServerExplanation};
 use super::finding::{Diagnosis, Finding};
-use super::interval::Interval;
 use super::steps::Steps;
 use crate::metrics::RunResult;
-use crate::render::{Document, percent, printable};
+use crate::render::{Card, Document, Grid, Title, percent, printable};
 
 /// A category with a smaller share is left out, since it would be shown as 0.0%.
 const MIN_SHOWN_SHARE: f64 = 0.0005;
@@ -71,6 +70,13 @@ impl Explained<'_> {
         self.explanation.findings.first().map(|first| self.headline(first))
     }
 
+    /// Returns the costliest finding as the run's own page shows it.
+    pub fn first_card(&self) -> Option<Card> {
+        let mut card = page::card(self, self.explanation.findings.first()?, "Finding:");
+        card.lines.push(("More", "`tokenwire explain` on the --records file".to_owned()));
+        Some(card)
+    }
+
     fn servers(&self) -> &[ServerExplanation] {
         &self.explanation.servers
     }
@@ -121,23 +127,34 @@ impl Explained<'_> {
         }
     }
 
-    /// Returns the table of where the time went, with its titles in the first row.
-    fn breakdown_table(&self) -> Vec<Vec<String>> {
+    /// Returns the table of where the time went. `name` gives the first cell of each row.
+    fn breakdown_table(&self, name: fn(&Category) -> String) -> Grid {
         let breakdown = self.explanation.breakdown();
-        let titles = ["Where the time went", "TTFT", "Gaps", "Both"].map(str::to_owned).into();
+        let titles = [
+            "Where the time went".into(),
+            Title::new("TTFT", "Share of TTFT"),
+            Title::new("Gaps", "Share of the gaps"),
+            Title::new("Both", "Share of both"),
+        ];
         let row = |category: &Category| {
             let [ttft, gaps, both] =
                 [Phase::Ttft, Phase::Gaps, Phase::Whole].map(|it| breakdown.share(*category, it));
-            let name = <&str>::from(category).to_owned();
             let is_shown = ttft.max(gaps) >= MIN_SHOWN_SHARE;
-            is_shown.then(|| vec![name, percent(ttft), percent(gaps), percent(both)])
+            is_shown.then(|| vec![name(category), percent(ttft), percent(gaps), percent(both)])
         };
-        [titles].into_iter().chain(breakdown.0.keys().filter_map(row)).collect()
+        Grid::new(titles, breakdown.0.keys().filter_map(row))
     }
 
-    /// Returns the run's verdict if it is bad, the limits of the explanation, and the records' flaws.
+    /// Returns the run's verdict if it is bad, and then the [`Self::caveats`].
     fn notes(&self) -> Vec<String> {
-        let (run, verdict, failed) = (self.run, self.run.verdict(), self.run.counts().failed);
+        let verdict = self.run.verdict();
+        let verdict = (!verdict.is_good()).then(|| format!("the run's verdict: {verdict}"));
+        verdict.into_iter().chain(self.caveats()).collect()
+    }
+
+    /// Returns the limits of the explanation, and the records' flaws.
+    fn caveats(&self) -> Vec<String> {
+        let (run, failed) = (self.run, self.run.counts().failed);
         let has_steps = self.servers().iter().any(|server| server.steps.is_ok());
         let may_skip_steps = has_steps && run.summary.has_several_tokens_per_event();
         let caveats = [
@@ -146,9 +163,7 @@ impl Explained<'_> {
             (failed > 0).then_some(Caveat::Failed(failed)),
             may_skip_steps.then_some(Caveat::SeveralTokensPerEvent),
         ];
-        let mut notes =
-            Vec::from_iter((!verdict.is_good()).then(|| format!("the run's verdict: {verdict}")));
-        notes.extend(caveats.iter().flatten().map(ToString::to_string));
+        let mut notes = Vec::from_iter(caveats.iter().flatten().map(ToString::to_string));
         notes.extend(run.notes.iter().map(ToString::to_string));
         notes.extend(run.flaws.iter().map(ToString::to_string));
         notes
@@ -161,17 +176,14 @@ impl Display for Explained<'_> {
     }
 }
 
-/// Returns the labelled lines that follow a finding's headline: its evidence, moments and advice.
-fn details(finding: &Finding) -> Vec<(&'static str, String)> {
-    let Diagnosis { evidence, confidence, moments, .. } = &finding.diagnosis;
+/// Returns the labelled lines that follow a finding's headline: its evidence, any `moments`, and its
+/// advice.
+fn details(finding: &Finding, moments: Option<String>) -> Vec<(&'static str, String)> {
+    let Diagnosis { evidence, confidence, .. } = &finding.diagnosis;
     let Advice { any, vllm, sglang, llama_cpp } = finding.cause.advice();
-    let moment = |Interval { start, duration, request }: &Interval| {
-        let request = request.map(|index| format!(" (request {index})")).unwrap_or_default();
-        format!("{:.3} s for {duration}{request}", start.as_secs_f64())
-    };
     let lines = [
         ("Evidence", format!("{evidence} {}", confidence.sentence())),
-        ("Look at", Vec::from_iter(moments.iter().map(moment)).join("; ")),
+        ("Look at", moments.unwrap_or_default()),
         ("Try", any.to_owned()),
         ("vLLM", vllm.to_owned()),
         ("SGLang", sglang.to_owned()),
