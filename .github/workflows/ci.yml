@@ -18,6 +18,7 @@ jobs:
     timeout-minutes: 60
     env:
       CARGO_INCREMENTAL: "0"
+      CHROMIUM: /usr/bin/google-chrome
     steps:
       - uses: actions/checkout@v5
         with:

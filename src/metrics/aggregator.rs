@@ -282,7 +282,7 @@ impl<'a> Aggregator<'a> {
             good_requests: has_limits.then_some(self.good_requests),
             good_requests_from_schedule: has_limits.then_some(self.good_requests_from_schedule),
             sessions: self.sessions.conclude(span.end, percents),
-            time_series: latency::time_series(&rows, self.counts.requests(), span),
+            time_series: latency::time_series(&rows, span),
             output_by_second: self.timeline.by_second().to_vec(),
             highlights: self.highlights,
             achieved_rate: rows.achieved_rate(self.origin),

@@ -83,7 +83,11 @@ fn sweeps_and_another_tools_results_share_a_chart() {
     let mock = Mock::start("--slots 2 --ttft-ms 100 --itl-ms 50");
     let flags = "--max-concurrency 1,2,8 --num-prompts 8 --label <ours> --gpus 1 --gpu-hour-price 2 --markdown s.md";
     let ran = Client::study("sweep", &mock.url, flags).finish();
-    assert!(ran.assert_status(0).text("s.md").contains("| Tok/s/user | Tok/s/GPU | Cost/Mtok |"));
+    assert!(
+        ran.assert_status(0)
+            .text("s.md")
+            .contains("| Output tokens/s per GPU | Cost per million output tokens |")
+    );
     let theirs = [(2, 400.0, 90.0), (8, 800.0, 200.0), (32, 900.0, 5000.0)].map(
         |(load, throughput, ttft)| {
             json!({

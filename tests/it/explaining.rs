@@ -87,11 +87,7 @@ fn the_trace_and_the_rows_hold_every_token_at_its_wall_clock_time() {
     assert_eq!(BTreeSet::from_iter(named("decoding").iter().map(|it| it["tid"].as_u64())).len(), 8);
 
     let page = ran.text("t.html");
-    assert!(
-        page.matches("<svg").count() == 3
-            && page.contains("end of a step")
-            && !page.contains("<script")
-    );
+    assert!(page.matches("<figure").count() == 2 && page.contains(r#""look":"ticks""#));
 }
 
 #[test]

@@ -136,8 +136,8 @@ fn the_page_stands_alone_and_text_stays_text() {
     let page =
         run(&server.url, "--num-prompts 9 --html page.html --label <img> --model </title><b>")
             .text("page.html");
-    assert!(page.contains("&lt;script&gt;alert(1)") && page.matches("<svg").count() >= 6);
-    for markup in ["<script", "<img", "</title><b>", "src=", "href=", "url("] {
+    assert!(page.contains("&lt;script&gt;alert(1)") && page.matches("<figure").count() >= 6);
+    for markup in ["<script>alert", "<img", "</title><b>", " src=", "href=\"http", "url("] {
         assert!(!page.contains(markup), "{markup}");
     }
 }

@@ -97,7 +97,7 @@ fn pages_have_each_class_and_the_verdict_names_one_that_missed_its_limits() {
         .finish();
     assert_shown(ran.assert_status(0), "missed_goodput", "of the class chat missed its limits");
     assert!(ran.text("page.md").contains("\n| bulk | 8 | 0 |"));
-    assert!(ran.text("page.html").contains("<td>bulk</td><td>8</td>"));
+    assert!(ran.text("page.html").contains(r#">bulk</td><td data-title="Succeeded">8<"#));
 }
 
 #[test]

@@ -5,9 +5,7 @@ use std::ops::Range;
 use crate::metrics::rows::{Row, SparseVec};
 use crate::record::{Instant, Nanos};
 
-const LEAST_STEPS: u64 = 10;
-const MOST_STEPS: u64 = 120;
-const REQUESTS_PER_STEP: u64 = 4;
+const STEPS: u64 = 200;
 
 /// The figures of one step of the time series.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -29,15 +27,10 @@ struct Step {
     failures: f64,
 }
 
-/// Cuts `run` into equal steps of about four requests, and at most 120 steps.
-pub fn time_series(
-    rows: &SparseVec<Row>,
-    requests: u64,
-    run: Range<Instant>,
-) -> Vec<TimeSeriesPoint> {
+/// Cuts `run` into equal steps.
+pub fn time_series(rows: &SparseVec<Row>, run: Range<Instant>) -> Vec<TimeSeriesPoint> {
     let (origin, duration) = (run.start, run.end - run.start);
-    let wanted = (requests / REQUESTS_PER_STEP).clamp(LEAST_STEPS, MOST_STEPS);
-    let width = duration.0.div_ceil(wanted).max(1);
+    let width = duration.0.div_ceil(STEPS).max(1);
     let mut steps = vec![Step::default(); duration.0.div_ceil(width) as usize];
     let Some(last) = steps.len().checked_sub(1) else { return Vec::new() };
     let step_of = |at: Instant| (((at - origin).0 / width) as usize).min(last);

@@ -6,7 +6,7 @@ use crate::analysis::{Setting, as_flags};
 use crate::metrics::Figure;
 use crate::metrics::names::label;
 use crate::record::capitalised;
-use crate::render::{Axis, Chart, Flag, Point, Series};
+use crate::render::{Axis, Chart, Flag, Point, Series, listed};
 
 /// A latency that counts from the schedule in the runs that have one. A rate of `inf` has none.
 #[derive(Clone, Copy)]
@@ -70,9 +70,13 @@ pub fn against_throughput(
     let (y, lines) = (label(latency.titled()), sweep.series());
     let shared = lines.keys().next().cloned().unwrap_or_default();
     let own = sweep.varied.iter().filter(|flag| shared.iter().all(|(other, _)| other != *flag));
-    let own = Vec::from_iter(own.map(|flag| flag_in_words(flag).to_lowercase())).join(", ");
+    let own = listed(&Vec::from_iter(own.map(|flag| flag_in_words(flag).to_lowercase())));
     let title = format!("{} against throughput", label(latency.figure).trim_end_matches(" (ms)"));
     let series = lines.into_iter().map(line).collect();
     let chart = Chart::new(title, Axis::new(label(throughput)), Axis::new(y), series);
-    if own.is_empty() { chart } else { chart.captioned(format!("Beside each point is its {own}.")) }
+    if own.is_empty() {
+        chart
+    } else {
+        chart.captioned(format!("Each point is labelled with its {own}."))
+    }
 }

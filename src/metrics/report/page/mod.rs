@@ -35,11 +35,9 @@ pub fn page(result: &RunResult, date: &str, finding: Option<Card>) -> Document {
         verdict,
         cards: failure_card(summary).into_iter().chain(finding).collect(),
         headlines: headlines(result),
+        lead_charts: over_time::charts(result, worst),
         tables: tables.into_iter().flatten().collect(),
-        sections: vec![
-            ("Over time", over_time::charts(result, worst)),
-            ("Latency by percentile", percentiles::charts(summary)),
-        ],
+        sections: vec![("Latency by percentile", percentiles::charts(summary))],
         notes: result.all_notes().iter().map(ToString::to_string).collect(),
         command: facts.command.clone(),
         console: console::text(result, true),

@@ -16,7 +16,7 @@ const LISTED_OF_EACH_METRIC: usize = 3;
 /// A wait is a stall if it is this many times the median, and at least this much longer.
 const STALL: (f64, Nanos) = (10.0, Nanos::from_millis(250));
 
-/// The wait for a token that was furthest above its median.
+/// The wait for a token that was furthest above its median. A stall comes before any other wait.
 #[derive(Clone, Copy)]
 pub struct WorstWait {
     pub request: RequestOutline,
@@ -33,11 +33,10 @@ impl WorstWait {
             let median = summary.samples(metric).percentile(50.0)?;
             Some(Self { request, metric, length: request.latency(metric)?, median })
         };
-        // If a stall holds up both a first token and a later one, the gap shows its start more exactly.
         [Metric::Ttft, Metric::Itl]
             .into_iter()
             .filter_map(wait)
-            .max_by_key(|it| it.length - it.median)
+            .max_by_key(|it| (it.is_stall(), it.length - it.median))
     }
 
     pub fn is_stall(&self) -> bool {

@@ -27,10 +27,10 @@ function overlap(a, b) {
  */
 function placesFor({ left: x, right, top: y, series }, width, height, area) {
   const [after, before] = [right + LABEL_DISTANCE, x - LABEL_DISTANCE - width];
-  const centred = Math.max(area.left, Math.min(x - width / 2, area.right - width));
+  const centred = Math.max(area.left, Math.min((x + right - width) / 2, area.right - width));
   const [above, level, below] = [y - LABEL_DISTANCE - height, y - height / 2, y + LABEL_DISTANCE];
   const corners = series.look === "bands"
-    ? [[after, area.top], [before, area.top], [centred, area.top]]
+    ? [[centred, area.top], [centred, area.top + height]]
     : [[centred, above], [after, level], [before, level], [centred, below], [after, below], [before, above]];
   return corners
     .map(([left, top]) => ({ left, top, right: left + width, bottom: top + height }))

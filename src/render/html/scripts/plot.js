@@ -81,7 +81,7 @@ function datasetOf(series) {
     // Round ends keep a span visible however short it is.
     borderCapStyle: look === "spans" ? "round" : "butt",
     // Chart.js draws the lowest order on top.
-    order: look === "guide" ? 2 : look === "spans" ? 1 : 0,
+    order: look === "guide" ? 2 : look === "dots" ? 0 : 1,
     clip: look === "dots" || (look === "line" && isSparse) ? 6 : 3,
     pointStyle: flags.map((flag) => (flag === "cross" ? "crossRot" : flag === "asterisk" ? "star" : shape)),
     pointRotation: flags.map((flag) => (flag === "cross" || flag === "asterisk" ? 0 : rotation)),
@@ -183,7 +183,7 @@ class Plot {
       grid: { color: () => themeColour("rule") },
       ticks: {
         color: () => themeColour("faint"),
-        callback: (value) => tickText(axis, Number(value)),
+        callback: (value, _, ticks) => tickText(axis, Number(value), ticks.at(-1)?.value ?? 0),
         precision: axis.scale === "count" ? 0 : undefined,
         includeBounds: false,
         maxRotation: 0,

@@ -24,11 +24,12 @@ function percentileText(nines) {
  * A short label for an axis, such as 2.5M.
  * @param {AxisData} axis
  * @param {number} value
+ * @param {number} largest is the axis's largest label, which sets the suffix of all.
  * @returns {string}
  */
-function tickText(axis, value) {
+function tickText(axis, value, largest) {
   if (axis.scale === "nines") return percentileText(value);
-  const size = axis.scale === "run_time" ? 0 : Math.abs(value);
+  const size = axis.scale === "run_time" || value === 0 ? 0 : largest;
   const [divisor, suffix] = size >= 1e6 ? [1e6, "M"] : size >= 1e4 ? [1e3, "k"] : [1, ""];
   return `${Number((value / divisor).toPrecision(10))}${suffix}`;
 }
