@@ -29,6 +29,8 @@ mod stamps;
 mod tests;
 mod warm_up;
 
+use std::sync::Arc;
+
 use crossbeam_channel::Sender;
 
 pub use self::control::{Control, OPENING_REQUESTS};
@@ -79,6 +81,8 @@ pub struct LoopConfig {
     pub route: Route,
     pub dialect: &'static Dialect,
     pub policy: Policy,
+    /// The reply header whose value goes into each record.
+    pub group_header: Option<Arc<str>>,
 }
 
 /// One loop's share of a batch of requests, such as the warm-up or the measured run.

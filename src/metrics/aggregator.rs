@@ -9,7 +9,8 @@ use super::audit::{Auditor, NetworkAuditor};
 use super::counts::Counts;
 use super::facts::Facts;
 use super::figure::Statistic;
-use super::groups::Groups;
+use super::groups::{Groups, Membership};
+use super::header_values::{HeaderValues, clean_value};
 use super::highlights::Highlights;
 use super::latency::{self, Distribution, ExtraSamples, Samples, Timeline};
 use super::metric::Metric;
@@ -65,6 +66,7 @@ pub struct Aggregator<'a> {
     network: NetworkAuditor,
     extras: ExtraSamples,
     groups: Groups,
+    header_values: HeaderValues,
     sessions: Sessions,
     /// The times to the first answer. They are kept only once some reply has held reasoning.
     first_answers: Option<Vec<Nanos>>,
@@ -93,6 +95,7 @@ impl<'a> Aggregator<'a> {
             network: NetworkAuditor::default(),
             extras: ExtraSamples::default(),
             groups: Groups::default(),
+            header_values: HeaderValues::default(),
             sessions: Sessions::new(setting.facts.duration.map(|duration| origin + duration)),
             first_answers: None,
             good_requests: 0,
@@ -151,6 +154,7 @@ impl<'a> Aggregator<'a> {
         if let Some(Cow::Owned(reason)) = &mut record.reply.finish_reason {
             *reason = secrets.clean_message(reason);
         }
+        record.group = record.group.map(|value| clean_value(&value, secrets));
         let output = request::count_output(&mut record, count_tokens);
         let figures = RequestFigures::of(&record, output, audio);
         self.add_measured(record, figures, observer);
@@ -175,7 +179,9 @@ impl<'a> Aggregator<'a> {
         let (is_good, waited) = (meets(Nanos::ZERO), figures.queue_time.unwrap_or_default());
         self.good_requests += u64::from(is_good == Some(true));
         self.good_requests_from_schedule += u64::from(meets(waited) == Some(true));
-        self.groups.add(&record, &figures, is_good, facts);
+        let header = self.header_values.group_of(record.group.as_ref());
+        let membership = Membership::of(&record, header);
+        self.groups.add(&record, &figures, membership, is_good, facts);
         self.sessions.add(&record);
         self.highlights.add(&record, &figures, self.origin);
         self.last_end = self.last_end.max(record.end);
@@ -195,7 +201,7 @@ impl<'a> Aggregator<'a> {
             self.add_first_answer(&record, &figures);
         }
         let place = record.place();
-        self.rows.insert(place, Row::new(&record, &figures));
+        self.rows.insert(place, Row::new(&record, &figures, membership));
         if self.setting.keeps_details {
             self.details.insert(place, Detail::new(record, &figures, secrets));
         }
@@ -275,6 +281,7 @@ impl<'a> Aggregator<'a> {
             extras: extras.into_iter().map(describe_extra).collect(),
             decode_speed: self.extras.distribution(Metric::DecodeSpeed, percents),
             groups: self.groups.conclude(facts, duration, of_group),
+            header_values: self.header_values,
             no_steady_state: steady.as_ref().err().copied(),
             steady: steady.ok(),
             cut_tail: rows.cut_tail(),

@@ -28,6 +28,9 @@ pub struct Facts {
     pub metadata: Vec<(String, String)>,
     /// The scheme, host and port of each server.
     pub targets: Vec<String>,
+    /// The reply header whose value each record holds as its `group`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub group_header: Option<String>,
     /// The name of the dialect.
     pub backend: String,
     /// Whether prompts are sent as chat messages, to which the server adds a template.

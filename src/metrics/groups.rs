@@ -1,9 +1,10 @@
-//! Breaks a run's figures down by server, class, agent, turn, input length and prefix use.
+//! Breaks a run's figures down by server, reply header, class, agent, turn, input length and prefix use.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use super::facts::Facts;
+use super::header_values::HeaderGroup;
 use super::latency::{Latencies, latency_keys};
 use super::request::RequestFigures;
 use crate::record::{Nanos, Outcome, Record, Tokens};
@@ -13,6 +14,8 @@ use crate::record::{Nanos, Outcome, Record, Tokens};
 pub enum GroupKey {
     /// The requests to the server with this index.
     Target(u8),
+    /// The requests whose replies agree in the header that `--group-by-header` names.
+    Header(HeaderGroup),
     /// The requests of the mix's class with this index.
     Class(u8),
     /// The requests of sub-agents, or of their parents.
@@ -50,6 +53,7 @@ impl LengthBucket {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Membership {
     target: u8,
+    header: HeaderGroup,
     class: u8,
     turn: u8,
     /// `None` for a request outside a session.
@@ -63,10 +67,11 @@ pub struct Membership {
 }
 
 impl Membership {
-    pub fn of(Record { tags, asked, .. }: &Record) -> Self {
+    pub fn of(Record { tags, asked, .. }: &Record, header: HeaderGroup) -> Self {
         let repeated = tags.prefix.map_or(Tokens::ZERO, |prefix| prefix.repeated);
         Self {
             target: tags.target,
+            header,
             class: tags.class,
             turn: u8::try_from(tags.turn).unwrap_or(u8::MAX),
             is_sub_agent: tags.session.map(|place| place.agent > 0),
@@ -88,6 +93,7 @@ impl Membership {
         let agent = self.is_sub_agent.filter(|_| facts.replays_sessions);
         [
             (facts.targets.len() > 1).then_some(GroupKey::Target(self.target)),
+            facts.group_header.is_some().then_some(GroupKey::Header(self.header)),
             is_mixed.then_some(GroupKey::Class(self.class)),
             agent.map(|is_sub| GroupKey::Agent { is_sub }),
             has_turn.then_some(GroupKey::Turn(self.turn)),
@@ -130,10 +136,11 @@ impl Groups {
         &mut self,
         record: &Record,
         figures: &RequestFigures,
+        membership: Membership,
         is_good: Option<bool>,
         facts: &Facts,
     ) {
-        for key in Membership::of(record).keys(facts) {
+        for key in membership.keys(facts) {
             let group = self.0.entry(key).or_default();
             if let Some(is_good) = is_good {
                 *group.good.get_or_insert(0) += u64::from(is_good);
@@ -163,6 +170,10 @@ impl Groups {
         // compare the repeats with.
         if facts.shard.is_none() && !self.0.contains_key(&GroupKey::Prefix { is_repeat: false }) {
             self.0.remove(&GroupKey::Prefix { is_repeat: true });
+        }
+        // If no reply had the header, its one group would only repeat the whole run.
+        if !self.0.contains_key(&GroupKey::Header(HeaderGroup::Value(0))) {
+            self.0.remove(&GroupKey::Header(HeaderGroup::Absent));
         }
         // A class that was never drawn still has its row.
         for (nth, _) in (0..=u8::MAX).zip(&facts.classes) {

@@ -12,6 +12,7 @@ mod counts;
 mod facts;
 mod figure;
 mod groups;
+mod header_values;
 mod highlights;
 mod latency;
 pub mod limits;

@@ -43,8 +43,10 @@ pub struct Row {
     pub is_success: Option<bool>,
 }
 
+const _: () = assert!(size_of::<Option<Row>>() <= 56);
+
 impl Row {
-    pub(super) fn new(record: &Record, figures: &RequestFigures) -> Self {
+    pub(super) fn new(record: &Record, figures: &RequestFigures, membership: Membership) -> Self {
         Self {
             due: record.sending.due,
             end: record.end,
@@ -52,7 +54,7 @@ impl Row {
             ttft: OptionalNanos::new(figures.ttft),
             e2el: OptionalNanos::new(figures.e2el),
             tpot: figures.tpot.map_or(f32::NAN, |tpot| tpot.0 as f32),
-            membership: Membership::of(record),
+            membership,
             is_success: (!record.outcome.was_given_up()).then(|| record.outcome.is_success()),
         }
     }

@@ -9,6 +9,7 @@ use super::counts::Counts;
 use super::facts::Facts;
 use super::figure::Figure;
 use super::groups::{Group, GroupKey};
+use super::header_values::{HeaderGroup, HeaderValues};
 use super::highlights::Highlights;
 use super::latency::{
     Distribution, NoSteadyState, PercentileInterval, Samples, Steady, TimeSeriesPoint,
@@ -55,6 +56,8 @@ pub struct Summary {
     /// The decode speed in tokens per second. It is kept whether or not it was asked for.
     pub decode_speed: Distribution<f64>,
     pub groups: BTreeMap<GroupKey, Group>,
+    /// The values that the groups by a reply header stand for.
+    pub header_values: HeaderValues,
     pub sessions: Option<SessionFigures>,
     pub connect: Distribution,
     pub tls_handshake: Distribution,
@@ -73,6 +76,18 @@ pub struct Summary {
 }
 
 impl Summary {
+    /// The groups, kind by kind. A header's values are sorted, so that two runs list them alike.
+    pub fn sorted_groups(&self) -> Vec<(GroupKey, &Group)> {
+        let mut groups = Vec::from_iter(self.groups.iter().map(|(key, group)| (*key, group)));
+        groups.sort_by_key(|(key, _)| match *key {
+            GroupKey::Header(own @ HeaderGroup::Value(_)) => {
+                (GroupKey::Header(HeaderGroup::Value(0)), self.header_values.value_of(own))
+            }
+            key => (key, None),
+        });
+        groups
+    }
+
     /// The samples of a latency. They are empty for the first answer, and for a metric that is not
     /// a latency.
     pub fn samples(&self, metric: Metric) -> Cow<'_, Samples> {

@@ -6,6 +6,7 @@ use clap::{ArgAction, Args};
 use serde::Serialize;
 use strum::{EnumString, VariantNames};
 
+use super::secrets::Secrecy;
 use crate::protocol::{DIALECTS, Dialect};
 use crate::record::values::{self, OneOf, Parsed, Tag, write};
 
@@ -68,6 +69,9 @@ pub struct ServerSettings {
     /// Send each session's id in this header, so that a router can keep it on one replica
     #[arg(long, value_name = "NAME", value_parser = values::header_name, group = Tag::PerClass)]
     pub session_header: Option<String>,
+    /// Record this header of each reply, such as X-Upstream, and break the figures down by its value
+    #[arg(long, value_name = "NAME", value_parser = reply_header)]
+    pub group_by_header: Option<String>,
     /// Also trust the certificates in this PEM file
     #[arg(long, value_name = "FILE", group = Tag::PerRank)]
     #[serde(serialize_with = "write::path")]
@@ -135,4 +139,16 @@ fn listed_backends() -> Vec<&'static str> {
 fn backend(text: &str) -> Parsed<String> {
     let expected = || format!("give one of {}", listed_backends().join(", "));
     Dialect::named(text).map(|_| text.to_owned()).ok_or_else(expected)
+}
+
+/// Parses the name of a header whose values will be written to files, and so must not be secrets.
+fn reply_header(text: &str) -> Parsed<String> {
+    let name: http::HeaderName =
+        text.trim().parse().map_err(|_| "give a header's name, such as X-Upstream")?;
+    let is_secret = Secrecy::of_name(name.as_str()) >= Secrecy::Likely
+        || name.as_str().ends_with("authentication-info");
+    match is_secret {
+        true => Err("give a header that carries no credentials, such as X-Upstream".to_owned()),
+        false => Ok(text.trim().to_owned()),
+    }
 }

@@ -152,6 +152,9 @@ pub struct Record {
     pub tags: Tags,
     /// The ID of the request's session, if it is in one or has sent the session header.
     pub session_id: Option<Arc<str>>,
+    /// The value of the reply header that `--group-by-header` names, if the last attempt's reply
+    /// had it.
+    pub group: Option<Arc<str>>,
     /// How many later requests of the session were given up together with this one.
     pub unsent_turns: u64,
     pub sending: Sending,

@@ -123,6 +123,7 @@ fn planned_facts(plan: &Plan) -> Facts {
         label: plan.output.report.label.clone(),
         metadata: plan.output.report.metadata.clone(),
         targets: plan.targets.iter().map(|target| target.origin()).collect(),
+        group_header: plan.group_header.clone(),
         backend: plan.backend.clone(),
         takes_messages: plan.dialect.input == Input::Messages,
         output: plan.dialect.output,

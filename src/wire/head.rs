@@ -1,6 +1,7 @@
 //! The status line and the headers that decide how a response is read (RFC 9112, section 6.3).
 
 use std::mem::MaybeUninit;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use super::error::Error;
@@ -60,14 +61,36 @@ pub struct Head {
     pub retry_after: Option<RetryAfter>,
 }
 
+/// A header whose value the caller wants, besides those that a [`Head`] interprets.
+#[derive(Debug)]
+pub(super) struct WantedHeader {
+    pub name: Arc<str>,
+    pub value: Option<Arc<str>>,
+}
+
+impl WantedHeader {
+    /// Repeated headers are joined with commas (RFC 9110, section 5.3). An empty one counts as absent.
+    fn find_in(&mut self, headers: &[httparse::Header<'_>]) {
+        let named = headers.iter().filter(|header| header.name.eq_ignore_ascii_case(&self.name));
+        let values = named.map(|header| String::from_utf8_lossy(header.value.trim_ascii()));
+        let joined = Vec::from_iter(values.filter(|value| !value.is_empty())).join(", ");
+        self.value = (!joined.is_empty()).then(|| joined.into());
+    }
+}
+
 impl Head {
     /// Returns the head at the front of `bytes` and its length, or `None` if it is incomplete.
-    pub(super) fn parse(bytes: &[u8]) -> Result<Option<(Self, usize)>, Error> {
-        Self::parse_with(bytes, &mut [const { MaybeUninit::uninit() }; USUAL_HEADERS])
+    /// Unless the head is interim, `wanted` gets its value.
+    pub(super) fn parse(
+        bytes: &[u8],
+        wanted: Option<&mut WantedHeader>,
+    ) -> Result<Option<(Self, usize)>, Error> {
+        Self::parse_with(bytes, wanted, &mut [const { MaybeUninit::uninit() }; USUAL_HEADERS])
     }
 
     fn parse_with<'a>(
         bytes: &'a [u8],
+        wanted: Option<&mut WantedHeader>,
         storage: &mut [MaybeUninit<httparse::Header<'a>>],
     ) -> Result<Option<(Self, usize)>, Error> {
         let capacity = storage.len();
@@ -77,10 +100,15 @@ impl Head {
             .allow_obsolete_multiline_headers_in_responses(true)
             .parse_response_with_uninit_headers(&mut response, bytes, storage);
         match parsed {
-            Ok(httparse::Status::Complete(len)) => Ok(Some((Self::interpret(&response)?, len))),
+            Ok(httparse::Status::Complete(len)) => {
+                if let Some(wanted) = wanted.filter(|_| response.code >= Some(200)) {
+                    wanted.find_in(response.headers);
+                }
+                Ok(Some((Self::interpret(&response)?, len)))
+            }
             Ok(httparse::Status::Partial) => Ok(None),
             Err(httparse::Error::TooManyHeaders) => {
-                Self::parse_with(bytes, &mut vec![MaybeUninit::uninit(); capacity * 8])
+                Self::parse_with(bytes, wanted, &mut vec![MaybeUninit::uninit(); capacity * 8])
             }
             Err(_) => Err(Error::NotHttp),
         }

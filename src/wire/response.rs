@@ -2,8 +2,10 @@
 //!
 //! Interim (1xx) responses are skipped. No byte after the response is consumed.
 
+use std::sync::Arc;
+
 pub use super::error::Error;
-use super::head::{Framing, Head};
+use super::head::{Framing, Head, WantedHeader};
 use super::{chunked, take_up_to};
 
 /// The default limit on the size of a response's head, including any interim heads.
@@ -33,6 +35,7 @@ enum State {
 #[derive(Debug)]
 pub struct Decoder {
     state: State,
+    wanted: Option<Box<WantedHeader>>,
 }
 
 impl Default for Decoder {
@@ -44,7 +47,20 @@ impl Default for Decoder {
 impl Decoder {
     /// A decoder that takes at most `max_head_bytes` of heads, interim ones included.
     pub fn new(max_head_bytes: usize) -> Self {
-        Self { state: State::Head { partial: Vec::new(), bytes_left: max_head_bytes } }
+        Self {
+            state: State::Head { partial: Vec::new(), bytes_left: max_head_bytes },
+            wanted: None,
+        }
+    }
+
+    /// Keeps the value of the header `name` for [`Self::kept_header`]. Call it before decoding.
+    pub fn keep_header(&mut self, name: Arc<str>) {
+        self.wanted = Some(Box::new(WantedHeader { name, value: None }));
+    }
+
+    /// The value of the header that was to be kept, if the final head has come and had it.
+    pub fn kept_header(&self) -> Option<Arc<str>> {
+        self.wanted.as_ref()?.value.clone()
     }
 
     /// Returns the next part, or `None` when `input` is used up or the response has ended.
@@ -59,7 +75,9 @@ impl Decoder {
                 body
             }
             State::Head { partial, bytes_left } => {
-                let Some(head) = final_head(partial, bytes_left, input)? else {
+                let Some(head) =
+                    final_head(partial, bytes_left, self.wanted.as_deref_mut(), input)?
+                else {
                     return Ok(None);
                 };
                 self.state = match head.framing {
@@ -106,6 +124,7 @@ impl Decoder {
 fn final_head(
     partial: &mut Vec<u8>,
     bytes_left: &mut usize,
+    mut wanted: Option<&mut WantedHeader>,
     input: &mut &[u8],
 ) -> Result<Option<Head>, Error> {
     while let Some((first, rest)) = input.split_first() {
@@ -120,13 +139,13 @@ fn final_head(
         }
         // A head that arrives in one piece is parsed in place.
         let parsed = if held == 0 {
-            Head::parse(fresh)?
+            Head::parse(fresh, wanted.as_deref_mut())?
         } else {
             partial.extend_from_slice(fresh);
             let is_worth_parsing = held < EAGER_BYTES
                 || partial.len() == *bytes_left
                 || has_blank_line(&partial[held - 2..]);
-            if is_worth_parsing { Head::parse(partial)? } else { None }
+            if is_worth_parsing { Head::parse(partial, wanted.as_deref_mut())? } else { None }
         };
         let Some((head, len)) = parsed else {
             if held == 0 {
@@ -169,6 +188,28 @@ mod tests {
             read.2 += str::from_utf8(piece).unwrap();
         }
         Ok(read)
+    }
+
+    #[test]
+    fn a_header_is_kept_from_the_final_head_however_that_is_split() {
+        let interim = "HTTP/1.1 103 Hints\r\nx-up: early\r\n\r\n";
+        for (headers, kept) in [
+            ("X-UP:  a \r\nx-upper: b\r\n", Some("a")),
+            ("x-up: a\r\nx-up: b\r\n", Some("a, b")),
+            (&("a: b\r\n".repeat(99) + "x-up: late\r\n"), Some("late")),
+            ("x-up:\r\n", None),
+            ("", None),
+        ] {
+            let response = format!("{interim}HTTP/1.1 200 OK\r\n{headers}\r\n");
+            for piece_len in [1, 7, response.len()] {
+                let mut decoder = Decoder::default();
+                decoder.keep_header("X-Up".into());
+                for mut piece in response.as_bytes().chunks(piece_len) {
+                    while decoder.decode(&mut piece).unwrap().is_some() {}
+                }
+                assert_eq!(decoder.kept_header().as_deref(), kept, "{headers}");
+            }
+        }
     }
 
     #[test]

@@ -28,6 +28,7 @@ mod files;
 mod first_steps;
 mod flavors;
 mod fuzzing;
+mod header_groups;
 mod layout;
 mod library;
 mod limits;

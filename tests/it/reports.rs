@@ -13,7 +13,7 @@ use crate::support::{Client, Mock, Ran, run, unused_port};
 /// Runs `report` on the run's records, and checks that it gives the run's own result. Only the
 /// generated texts may differ, since records do not hold them.
 #[track_caller]
-fn assert_rebuilt_whole(ran: &Ran) -> Ran {
+pub fn assert_rebuilt_whole(ran: &Ran) -> Ran {
     let again =
         ran.then("report records.jsonl --save-result --save-detailed --result-filename again.json");
     let [mut own, mut rebuilt] = [ran.result.clone(), ran.json("again.json")];

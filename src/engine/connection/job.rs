@@ -72,7 +72,7 @@ impl Job {
         let reply =
             ReplyReader::with_limits(config.dialect, request.asked.output, config.policy.limits);
         Self {
-            reply: reply.expecting(request.choices),
+            reply: reply.expecting(request.choices).keeping_header(config.group_header.clone()),
             active_at: now,
             cadence: Cadence::default(),
             written: 0,
@@ -205,8 +205,8 @@ impl Job {
         if sending.start.is_none() {
             sending.socket_wait += now - self.waiting_since;
         }
-        let session_id = self.request.session_id.clone();
-        Record { index, asked, tags, session_id, sending, network, ..Record::default() }
+        let (session_id, group) = (self.request.session_id.clone(), self.reply.kept_header());
+        Record { index, asked, tags, session_id, group, sending, network, ..Record::default() }
     }
 
     /// Whether the attempt met a stale connection and may be replayed. The signs are a close before

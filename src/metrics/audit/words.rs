@@ -61,6 +61,9 @@ pub fn uncertain_figure_name(
         Scope::Run => String::new(),
         Scope::Steady => " in the steady state".to_owned(),
         Scope::Group(GroupKey::Target(nth)) => format!(" of server {}", u32::from(nth) + 1),
+        Scope::Group(GroupKey::Header(_)) => {
+            format!(" of a group by {}", facts.group_header.as_deref().unwrap_or_default())
+        }
         Scope::Group(GroupKey::Class(nth)) => {
             let class = facts.classes.get(usize::from(nth));
             format!(" of the class {}", class.map_or("", |class| &class.name))

@@ -48,6 +48,8 @@ pub struct RecordLine {
     #[serde(default)]
     class: u8,
     target: u8,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    group: Option<String>,
     ok: bool,
     error: Option<StoredError>,
     due_ns: Nanos,
@@ -170,6 +172,7 @@ impl RecordLine {
             parent: place.map(|place| Some(record.first_of_sample() + u64::from(place.parent?))),
             class: record.tags.class,
             target: record.tags.target,
+            group: record.group.as_deref().map(str::to_owned),
             ok: record.outcome.is_success(),
             error: StoredError::of(&record.outcome),
             due_ns: sending.due - origin.instant,
@@ -327,6 +330,7 @@ impl RecordLine {
                 may_stop_early: self.may_stop_early,
             },
             session_id: self.session.map(Into::into),
+            group: self.group.map(Into::into),
             unsent_turns: self.unsent_turns,
             sending: Sending {
                 due: Instant(self.due_ns),

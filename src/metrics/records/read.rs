@@ -12,6 +12,7 @@ use super::ending::RunEnd;
 use super::line::RecordLine;
 use super::note::ReadNote;
 use crate::metrics::facts::{Facts, mask_facts};
+use crate::metrics::header_values::clean_value;
 use crate::metrics::metric::Metric;
 use crate::metrics::read_error::{ReadError, check_schema, unreadable};
 use crate::metrics::request::RequestFigures;
@@ -149,6 +150,7 @@ impl RecordReader {
         if let Outcome::Failure(failure) = &mut record.outcome {
             failure.message = self.secrets.clean_message(&failure.message);
         }
+        record.group = record.group.map(|value| clean_value(&value, &self.secrets));
         self.mark_seen(&record)?;
         Ok(Some((record, figures)))
     }

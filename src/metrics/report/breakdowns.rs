@@ -2,6 +2,7 @@
 
 use crate::metrics::facts::Facts;
 use crate::metrics::groups::{Group, GroupKey};
+use crate::metrics::header_values::{HeaderGroup, HeaderValues};
 use crate::metrics::result::{Rank, RunResult};
 use crate::record::Nanos;
 use crate::render::{Grid, GridRow, MISSING, Statement, Table, Title, Tone, two_decimals};
@@ -33,8 +34,8 @@ pub fn group_table(RunResult { facts, summary, .. }: &RunResult) -> Option<Grid>
     let titles =
         GROUP_TITLES.into_iter().chain(has_goodput.then_some(("Goodput", "Good requests/s")));
     let mut rows = Vec::new();
-    for (key, group) in summary.groups.iter().filter(|(key, _)| is_shown(key)) {
-        let mut row = group_row(group_name(*key, facts), group);
+    for (key, group) in summary.sorted_groups().into_iter().filter(|(key, _)| is_shown(key)) {
+        let mut row = group_row(group_name(key, facts, &summary.header_values), group);
         row.extend(has_goodput.then(|| two_decimals(group.request_goodput)));
         let tone = if group.failed > 0 { Tone::Bad } else { Tone::Plain };
         rows.push(GridRow { tone, ..row.into() });
@@ -47,9 +48,13 @@ pub fn group_table(RunResult { facts, summary, .. }: &RunResult) -> Option<Grid>
     (!table.rows.is_empty()).then(|| table.titled("Parts of the run", legend))
 }
 
-fn group_name(key: GroupKey, facts: &Facts) -> String {
+fn group_name(key: GroupKey, facts: &Facts, values: &HeaderValues) -> String {
+    let header = facts.group_header.as_deref().unwrap_or_default();
     match key {
         GroupKey::Target(nth) => facts.targets.get(usize::from(nth)).cloned().unwrap_or_default(),
+        GroupKey::Header(HeaderGroup::Absent) => format!("Without {header}"),
+        GroupKey::Header(HeaderGroup::FurtherValues) => format!("Any other {header}"),
+        GroupKey::Header(own) => format!("{header}: {}", values.value_of(own).unwrap_or_default()),
         GroupKey::Class(nth) => {
             facts.classes.get(usize::from(nth)).cloned().unwrap_or_default().name
         }

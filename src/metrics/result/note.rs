@@ -3,6 +3,7 @@
 use crate::metrics::audit::AckWaits;
 use crate::metrics::counts::Mismatch;
 use crate::metrics::figure::Figure;
+use crate::metrics::header_values::MOST_VALUES;
 use crate::metrics::metric::Metric;
 use crate::metrics::names::names;
 use crate::metrics::request::Discrepancy;
@@ -155,6 +156,16 @@ pub enum FigureNote {
          disaggregated server may just count what its prefill node sent as cached."
     )]
     CacheHits { cached: Tokens, input: Tokens },
+    #[error(
+        "No reply had the header {0}, so there is no breakdown by it. Check --group-by-header, \
+         and that the server or its proxy adds that header."
+    )]
+    NoGroupHeader(String),
+    #[error(
+        "The header {0} had more than {MOST_VALUES} values, so all but the first {MOST_VALUES} \
+         share one group. Give --group-by-header a header that many replies have in common."
+    )]
+    TooManyHeaderValues(String),
     /// Each entry is a metric, the percentile that is weak, and the metric's number of samples.
     #[error("Too few samples make these weak: {}. Raise --num-prompts or --duration.", listed(.0))]
     WeakPercentiles(Vec<(Metric, f64, u64)>),

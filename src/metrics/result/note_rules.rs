@@ -6,6 +6,8 @@ use super::{RunResult, Stop};
 use crate::metrics::audit::NetworkFigures;
 use crate::metrics::counts::Mismatch;
 use crate::metrics::figure::Figure;
+use crate::metrics::groups::GroupKey;
+use crate::metrics::header_values::HeaderGroup;
 use crate::metrics::limits::Assertion;
 use crate::metrics::metric::Metric;
 use crate::metrics::request::{CountSource, CrossCheck, Discrepancy};
@@ -33,7 +35,7 @@ pub fn figure_notes(run: &RunResult) -> impl Iterator<Item = FigureNote> {
         .chain(on_network(run))
         .chain(on_events(&run.counts().cross_check))
         .chain(on_lengths(run))
-        .chain([on_cache_use(run), on_cut_sessions(run), on_weak_percentiles(run)])
+        .chain([on_cache_use(run), on_cut_sessions(run), on_header(run), on_weak_percentiles(run)])
         .chain(run.facts.selection.assertions.iter().map(|limit| on_wait(run, limit)))
         .flatten()
 }
@@ -136,6 +138,16 @@ fn on_cut_sessions(run: &RunResult) -> Option<FigureNote> {
     let SessionFigures { begun, completed, time, .. } = run.summary.sessions.as_ref()?;
     (time.mean.is_none() && *completed > 0)
         .then(|| SessionsCut { sessions: begun - completed, begun: *begun })
+}
+
+fn on_header(run: &RunResult) -> Option<FigureNote> {
+    let header = run.facts.group_header.clone()?;
+    if run.summary.header_values.is_empty() {
+        // A run without a success may have had no reply at all, and has worse news to tell.
+        return run.has_success().then_some(NoGroupHeader(header));
+    }
+    let further = GroupKey::Header(HeaderGroup::FurtherValues);
+    run.summary.groups.contains_key(&further).then_some(TooManyHeaderValues(header))
 }
 
 fn on_weak_percentiles(run: &RunResult) -> Option<FigureNote> {

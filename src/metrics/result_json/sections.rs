@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::values::{Count, OrInfinite};
-use crate::metrics::facts::{Class, Facts};
+use crate::metrics::facts::Class;
 use crate::metrics::groups::{Group, GroupKey, LengthBucket};
+use crate::metrics::header_values::HeaderGroup;
 use crate::metrics::latency::NoSteadyState;
 use crate::metrics::result::RunResult;
 use crate::record::{Pace, Ramp, Tokens, WallTime};
@@ -102,8 +103,8 @@ pub struct GroupEntry<'a> {
 }
 
 impl<'a> GroupEntry<'a> {
-    pub fn new(key: GroupKey, group: &'a Group, facts: &Facts) -> Self {
-        let (list, id) = list_and_id(key, facts);
+    pub fn new(key: GroupKey, group: &'a Group, result: &RunResult) -> Self {
+        let (list, id) = list_and_id(key, result);
         Self { list, id, group }
     }
 }
@@ -113,6 +114,7 @@ impl<'a> GroupEntry<'a> {
 #[serde(untagged)]
 enum GroupId {
     Target { target: String },
+    Header { header: Option<String>, value: Option<String>, further_values: bool },
     Class { class: String, weight: f64, dataset: String, model_id: String },
     Agent { agent: &'static str },
     Turn { turn: u16 },
@@ -120,7 +122,10 @@ enum GroupId {
     Prefix { r#use: &'static str },
 }
 
-fn list_and_id(key: GroupKey, facts: &Facts) -> (&'static str, GroupId) {
+fn list_and_id(
+    key: GroupKey,
+    RunResult { facts, summary, .. }: &RunResult,
+) -> (&'static str, GroupId) {
     let lengths = |bucket: LengthBucket| {
         let (min_tokens, max_tokens) = bucket.lengths().into_inner();
         GroupId::Lengths { min_tokens, max_tokens }
@@ -129,6 +134,14 @@ fn list_and_id(key: GroupKey, facts: &Facts) -> (&'static str, GroupId) {
         GroupKey::Target(nth) => {
             let target = facts.targets.get(usize::from(nth)).cloned().unwrap_or_default();
             ("per_target", GroupId::Target { target })
+        }
+        GroupKey::Header(own) => {
+            let id = GroupId::Header {
+                header: facts.group_header.clone(),
+                value: summary.header_values.value_of(own).map(str::to_owned),
+                further_values: own == HeaderGroup::FurtherValues,
+            };
+            ("per_header", id)
         }
         GroupKey::Class(nth) => {
             let Class { name, weight, dataset, model_id, .. } =

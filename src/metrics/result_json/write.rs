@@ -129,9 +129,9 @@ impl<'a> ResultJson<'a> {
 
     /// Adds `per_class`, `per_turn` and the other lists of groups that the run has.
     fn add_breakdowns(&mut self) {
-        let RunResult { facts, summary, .. } = self.result;
         // The groups are sorted by kind, so the entries of one list are next to each other.
-        let entries = summary.groups.iter().map(|(key, it)| GroupEntry::new(*key, it, facts));
+        let entries = self.result.summary.sorted_groups().into_iter();
+        let entries = entries.map(|(key, group)| GroupEntry::new(key, group, self.result));
         for list in Vec::from_iter(entries).chunk_by(|a, b| a.list == b.list) {
             self.set(list[0].list, list);
         }

@@ -10,6 +10,7 @@ use rand_distr::{Gamma, LogNormal};
 use super::fixtures::{ms, request, summarise, summarise_with};
 use crate::metrics::counts::Counts;
 use crate::metrics::facts::Facts;
+use crate::metrics::groups::Membership;
 use crate::metrics::latency::{NoSteadyState, SteadyStateSearch, Timeline};
 use crate::metrics::metric::Metric;
 use crate::metrics::request::{CountSource, RequestFigures};
@@ -57,7 +58,10 @@ fn queue_is_steady(requests: u64, utilisation: f64, burstiness: f64, seed: u64) 
         free_at.push(Reverse(start + wait + service));
         let record = request(start, [wait + service / 10, wait + service], None);
         let figures = RequestFigures::of(&record, (Tokens(2), CountSource::Events), None);
-        rows.insert(index, Row::new(&record, &figures));
+        rows.insert(
+            index,
+            Row::new(&record, &figures, Membership::of(&record, Default::default())),
+        );
     }
     let run = SteadyStateSearch {
         facts: &Facts { pace: Pace::Trace, ..Facts::default() },

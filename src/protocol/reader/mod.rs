@@ -17,6 +17,8 @@ mod pcm;
 mod sequence;
 mod think_tags;
 
+use std::sync::Arc;
+
 use self::document::Document;
 pub(super) use self::events::EventReader;
 pub use self::limits::Limits;
@@ -145,6 +147,16 @@ impl ReplyReader {
     pub fn expecting(mut self, choices: Choices) -> Self {
         self.body.events.asked = choices;
         self
+    }
+
+    /// Sets the header, if any, whose value [`Self::kept_header`] is to give.
+    pub fn keeping_header(mut self, name: Option<Arc<str>>) -> Self {
+        name.into_iter().for_each(|name| self.http.keep_header(name));
+        self
+    }
+
+    pub fn kept_header(&self) -> Option<Arc<str>> {
+        self.http.kept_header()
     }
 
     /// Turns the fast path off, so that every event is parsed as JSON.

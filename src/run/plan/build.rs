@@ -81,6 +81,7 @@ fn of_filled(
     Ok(Plan {
         secrets,
         session_header: session_header(server, &dataset, &targets)?,
+        group_header: server.group_by_header.clone(),
         targets,
         trust: Trust { ca_file: server.ca_cert.clone(), insecure: server.insecure },
         backend,

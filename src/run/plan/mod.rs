@@ -57,6 +57,8 @@ pub struct Plan {
     /// Whether samples may be conversations or other sessions.
     pub is_multi_turn: bool,
     pub session_header: Option<String>,
+    /// The reply header by whose values the figures are broken down.
+    pub group_header: Option<String>,
     pub scenario: Option<Scenario>,
     pub seeds: Seeds,
     pub fresh_text: bool,

@@ -81,7 +81,8 @@ impl<'a> ServerClient<'a> {
             addresses: self.addresses.clone(),
             tls: self.tls.clone(),
         };
-        Ok(LoopConfig { route, dialect, policy: *policy })
+        let group_header = self.plan.group_header.as_deref().map(Arc::from);
+        Ok(LoopConfig { route, dialect, policy: *policy, group_header })
     }
 
     /// Prepares a call that can be made later, on any thread.
