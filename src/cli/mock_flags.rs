@@ -10,9 +10,12 @@ use serde::Serialize;
 
 use super::error::Error;
 use super::terminal::show;
-use crate::mock::{Fault, MODEL, Mock, Options, Stepping};
+use crate::mock::{Fault, MODEL, Mock, Options, Replica, Stepping};
 use crate::record::{Nanos, Tokens, values};
 use crate::render::files::{OutputError, Paths};
+
+/// The share by which the steps of several replicas vary. Without it, their clocks would stay in step.
+const REPLICA_WANDER: f64 = 0.03;
 
 #[derive(Args)]
 pub struct MockFlags {
@@ -76,12 +79,22 @@ pub struct MockFlags {
 // The flags of a mock that batches. This is no doc comment, since clap would show it as help.
 #[derive(Args)]
 struct StepFlags {
-    /// Batch as a real engine does: each step gives every stream a token, and takes at least this long
-    #[arg(long, value_name = "MS", conflicts_with_all = ["ttft_ms", "itl_ms"], value_parser = values::millis)]
-    step_ms: Option<Nanos>,
+    /// Batch as a real engine does: each step gives every stream a token, and takes at least this
+    /// long. Several values are replicas, which get requests in turn, or in proportion to their weights
+    #[arg(long, value_name = "MS[:WEIGHT]", value_delimiter = ',', conflicts_with_all = ["ttft_ms", "itl_ms"], value_parser = replica)]
+    step_ms: Vec<(Nanos, u64)>,
     /// The time that each stream adds to a step
     #[arg(long, value_name = "MS", default_value = "0.05", requires = "step_ms", value_parser = values::millis)]
     stream_ms: Nanos,
+    /// The time that each token in the KV cache adds to a step
+    #[arg(long, value_name = "MS", default_value = "0", requires = "step_ms", value_parser = values::millis)]
+    context_ms_per_token: Nanos,
+    /// The size of the KV cache. When it is full, the newest stream is preempted [default: no limit]
+    #[arg(long, value_name = "N", requires = "step_ms", value_parser = values::count)]
+    kv_tokens: Option<u64>,
+    /// Prefill on a worker of its own, one prompt after another, as disaggregated serving does
+    #[arg(long, requires = "step_ms")]
+    separate_prefill: bool,
     /// The most prompt tokens in a step [default: no limit]
     #[arg(long, value_name = "N", requires = "step_ms", value_parser = values::count)]
     batch_tokens: Option<u64>,
@@ -91,9 +104,21 @@ struct StepFlags {
     /// How often to pause
     #[arg(long, value_name = "MS", default_value = "2000", requires = "pause_ms", value_parser = values::millis)]
     pause_every_ms: Nanos,
-    /// The time to write one token. Tokens are written one after another
+    /// The time to write one event. A writer sends its events one after another
     #[arg(long, value_name = "MS", default_value = "0", requires = "step_ms", value_parser = values::millis)]
     write_ms: Nanos,
+    /// The number of writers among which each replica deals out its streams
+    #[arg(long, value_name = "N", default_value = "1", requires = "write_ms", value_parser = values::size)]
+    writers: usize,
+    /// Let a writer that is behind send a stream's waiting tokens in one event, as vLLM does
+    #[arg(long, requires = "write_ms", conflicts_with_all = ["tokens_per_event", "events_per_write"])]
+    merge_tokens: bool,
+    /// Send a stream's first token at once, and then this many tokens in each event
+    #[arg(long, value_name = "N", default_value = "1", requires = "step_ms", conflicts_with_all = ["tokens_per_event", "events_per_write"], value_parser = values::count)]
+    stream_interval: u64,
+    /// Serve /metrics, with vLLM's names. A mock without steps always does
+    #[arg(long, requires = "step_ms")]
+    metrics: bool,
     /// Write one JSON line for each step
     #[arg(long, value_name = "FILE", requires = "step_ms")]
     step_log: Option<PathBuf>,
@@ -152,23 +177,32 @@ impl MockFlags {
             return Err(Error::FaultShares);
         }
         let steps = &self.steps;
-        let stepping = steps.step_ms.map(|step| Stepping {
+        let stepping = |step| Stepping {
             step,
             per_stream: steps.stream_ms,
             per_prompt_token: self.prefill_ms_per_token,
+            per_context_token: steps.context_ms_per_token,
+            wander: if steps.step_ms.len() > 1 { REPLICA_WANDER } else { 0.0 },
             batch_tokens: steps.batch_tokens.map(Tokens),
             slots: self.slots,
+            kv_tokens: steps.kv_tokens.map(Tokens),
+            separate_prefill: steps.separate_prefill,
             pause: steps.pause_ms,
             pause_every: steps.pause_every_ms,
+            stream_interval: Tokens(steps.stream_interval),
+            writers: steps.writers,
             per_write: steps.write_ms,
-        });
+            merges_tokens: steps.merge_tokens,
+        };
+        let replica = |&(step, weight): &(Nanos, u64)| Replica { stepping: stepping(step), weight };
         Ok(Options {
             port: self.port,
             ttft: self.ttft_ms,
             itl: self.itl_ms,
             slots: self.slots,
             prefill_per_token: self.prefill_ms_per_token,
-            stepping,
+            replicas: steps.step_ms.iter().map(replica).collect(),
+            has_replica_metrics: steps.metrics,
             step_log: None,
             has_nagle: self.nagle,
             prefix_cache: self.prefix_cache,
@@ -183,6 +217,12 @@ impl MockFlags {
             logs_events: self.log_events,
         })
     }
+}
+
+/// Parses the fixed time of a replica's step and the replica's weight, such as `10:3`.
+fn replica(text: &str) -> Result<(Nanos, u64), String> {
+    let (step, weight) = text.split_once(':').unwrap_or((text, "1"));
+    Ok((values::millis(step)?, values::count(weight)?))
 }
 
 /// Parses a fault and the share of the replies that have it, such as `reset:0.1`.

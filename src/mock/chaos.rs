@@ -61,7 +61,7 @@ impl Chaos {
     }
 
     /// Returns the head of a response with status 200.
-    pub fn head(&mut self, content_type: &str, is_chunked: bool) -> String {
+    pub fn head(&mut self, content_type: &str, is_chunked: bool, headers: &str) -> String {
         let framing = if is_chunked {
             self.pick(&["transfer-encoding: chunked", "Transfer-Encoding:Chunked "])
         } else {
@@ -74,7 +74,7 @@ impl Chaos {
             ""
         };
         format!(
-            "{interim}HTTP/1.1 200 {reason}\r\nContent-Type: {content_type}{charset}\r\n{framing}\r\n\r\n"
+            "{interim}HTTP/1.1 200 {reason}\r\nContent-Type: {content_type}{charset}\r\n{headers}{framing}\r\n\r\n"
         )
     }
 

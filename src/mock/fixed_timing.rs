@@ -6,6 +6,7 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashSet};
 
 use super::Options;
+use super::metrics_page::{Metrics, Totals};
 use super::request::Generation;
 use crate::record::{Instant, Nanos, Tokens, digest};
 
@@ -36,18 +37,6 @@ pub struct Scheduler {
     finished: Totals,
 }
 
-/// Sums over the finished requests, for the metrics page.
-#[derive(Default)]
-struct Totals {
-    requests: u64,
-    input: Tokens,
-    cached: Tokens,
-    output: Tokens,
-    queue: Nanos,
-    ttft: Nanos,
-    e2el: Nanos,
-}
-
 impl Scheduler {
     /// Reserves a slot for a request, and works out when its tokens are due.
     pub fn schedule(&mut self, asked: &Generation, arrived: Instant, options: &Options) -> Timing {
@@ -71,25 +60,8 @@ impl Scheduler {
     pub fn metrics(&mut self, now: Instant) -> String {
         self.retire(now);
         let waiting = self.unfinished.iter().filter(|timing| timing.0.start > now).count();
-        let Totals { requests, input, cached, output, queue, ttft, e2el } = self.finished;
-        let counts = [
-            ("num_requests_waiting", waiting as u64),
-            ("num_requests_running", (self.unfinished.len() - waiting) as u64),
-            ("prompt_tokens_total", input.0),
-            ("generation_tokens_total", output.0),
-            ("prefix_cache_queries_total", input.0),
-            ("prefix_cache_hits_total", cached.0),
-        ];
-        let spans = [
-            ("request_queue_time", queue),
-            ("time_to_first_token", ttft),
-            ("e2e_request_latency", e2el),
-        ];
-        let spans = spans.map(|(name, sum)| {
-            let sum = sum.as_secs_f64();
-            format!("vllm:{name}_seconds_sum {sum}\nvllm:{name}_seconds_count {requests}\n")
-        });
-        counts.map(|(name, count)| format!("vllm:{name} {count}\n")).concat() + &spans.concat()
+        let running = self.unfinished.len() - waiting;
+        Metrics { waiting, running, kv_usage: None, totals: self.finished }.lines("")
     }
 
     /// Moves the requests that have ended by `now` into the totals.
@@ -99,6 +71,7 @@ impl Scheduler {
             self.unfinished.pop();
             let totals = &mut self.finished;
             totals.requests += 1;
+            totals.first_tokens += 1;
             totals.input += timing.input;
             totals.cached += timing.cached.unwrap_or_default();
             totals.output += timing.output;

@@ -8,6 +8,8 @@ use super::chaos::Chaos;
 /// Frames one streamed response.
 pub struct Framer {
     pub chaos: Option<Chaos>,
+    /// More header lines for the response, each with its line ending.
+    pub headers: String,
     /// If this is false, the body ends when the connection closes.
     pub is_chunked: bool,
     /// The events so far, or `None` if events are not logged.
@@ -19,15 +21,17 @@ pub fn error_json(message: &str) -> String {
 }
 
 pub fn write_json(out: &mut Vec<u8>, status: u16, body: &str) {
-    write_whole(out, status, "application/json", body);
+    write_whole(out, status, "application/json", "", body);
 }
 
-/// Writes a complete response with a `Content-Length`.
-pub fn write_whole(out: &mut Vec<u8>, status: u16, content_type: &str, body: &str) {
+/// Writes a complete response with a `Content-Length`. Each line of `headers` has its line ending.
+pub fn write_whole(out: &mut Vec<u8>, status: u16, content_type: &str, headers: &str, body: &str) {
     let reason = http::StatusCode::from_u16(status).ok().and_then(|code| code.canonical_reason());
     let head =
         format!("HTTP/1.1 {status} {}\r\ncontent-type: {content_type}", reason.unwrap_or(""));
-    out.extend(format!("{head}\r\ncontent-length: {}\r\n\r\n{body}", body.len()).as_bytes());
+    out.extend(
+        format!("{head}\r\n{headers}content-length: {}\r\n\r\n{body}", body.len()).as_bytes(),
+    );
 }
 
 impl Framer {
@@ -35,14 +39,20 @@ impl Framer {
     /// else would let a client notice that it was cut short.
     pub fn begin(&mut self, out: &mut Vec<u8>, content_type: &str, has_end_marker: bool) {
         let Some(chaos) = &mut self.chaos else {
-            let head = format!("HTTP/1.1 200 OK\r\ncontent-type: {content_type}\r\n");
+            let head =
+                format!("HTTP/1.1 200 OK\r\ncontent-type: {content_type}\r\n{}", self.headers);
             return out.extend((head + "transfer-encoding: chunked\r\n\r\n").as_bytes());
         };
         self.is_chunked = !(has_end_marker && chaos.one_in(50));
-        out.extend(chaos.head(content_type, self.is_chunked).as_bytes());
+        out.extend(chaos.head(content_type, self.is_chunked, &self.headers).as_bytes());
         if content_type == "text/event-stream" && chaos.one_in(8) {
             self.bytes(out, &["\u{feff}".as_bytes()]);
         }
+    }
+
+    /// Writes a successful response that is not streamed.
+    pub fn whole(&self, out: &mut Vec<u8>, json: &str) {
+        write_whole(out, 200, "application/json", &self.headers, json);
     }
 
     /// Writes a server-sent event. `field` is the prefix of its data line, with or without a space.

@@ -1,15 +1,17 @@
 //! A mock inference server with known timing and chosen faults. It listens on loopback only.
 //!
 //! `server` is the event loop. It parses a `request`, finds its `route`, and asks one of two timing
-//! models when the tokens are due: `fixed_timing`, or `step_engine` for a batching engine. `reply` and
-//! `native` write the events, and `framing` puts them into HTTP, with `chaos` if that is asked for.
+//! models when the tokens are due: `fixed_timing`, or `replicas` of a batching `step_engine`. `reply`
+//! and `native` write the events, and `framing` puts them into HTTP, with `chaos` if that is asked for.
 
 mod chaos;
 mod content;
 mod fixed_timing;
 mod form;
 mod framing;
+mod metrics_page;
 mod native;
+mod replicas;
 mod reply;
 mod request;
 mod route;
@@ -23,9 +25,10 @@ use std::thread::{self, JoinHandle};
 use crossbeam_channel::Sender;
 use serde::Serialize;
 
+pub use self::replicas::Replica;
 use self::server::Server;
 #[cfg(test)]
-pub use self::step_engine::Engine;
+pub use self::step_engine::{Engine, Job};
 pub use self::step_engine::{StepTruth, Stepping};
 use crate::record::{FailureClass, Nanos, Tokens, WallTime};
 
@@ -62,8 +65,10 @@ pub struct Options {
     pub slots: Option<usize>,
     /// What each input token that is not cached adds to TTFT.
     pub prefill_per_token: Nanos,
-    /// If set, a batching engine decides when tokens are ready, and the times above are not used.
-    pub stepping: Option<Stepping>,
+    /// If there are any, these batching engines decide when tokens are ready, and the times above are not used.
+    pub replicas: Vec<Replica>,
+    /// Serves `/metrics` for the replicas. A mock without replicas always serves it.
+    pub has_replica_metrics: bool,
     /// Receives what each of the engine's steps did.
     pub step_log: Option<Sender<StepTruth>>,
     /// Leaves Nagle's algorithm on for the connections.

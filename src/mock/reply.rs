@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::chaos::Chaos;
 use super::content::{self, words};
 use super::fixed_timing::Timing;
-use super::framing::{Framer, error_json, write_json};
+use super::framing::{Framer, error_json};
 use super::native::NativeReply;
 use super::request::Generation;
 use super::route::{Native, Route};
@@ -44,8 +44,9 @@ pub struct Reply {
     asked: Generation,
     fault: Option<Fault>,
     timing: Timing,
-    /// For each token that the engine has generated but that is not sent yet, when it may be written.
-    ready_at: VecDeque<Instant>,
+    /// For each token that the engine has generated but that is not sent yet, when it may be written,
+    /// and the size of the event that the engine put it in.
+    ready_at: VecDeque<(Instant, Tokens)>,
     /// The fields that every event begins with.
     envelope: String,
     /// A buffer that is reused for the text of each event.
@@ -82,7 +83,12 @@ impl Reply {
         Self {
             options: Arc::clone(options),
             truth,
-            framer: Framer { chaos, is_chunked: true, events: options.logs_events.then(Vec::new) },
+            framer: Framer {
+                chaos,
+                headers: String::new(),
+                is_chunked: true,
+                events: options.logs_events.then(Vec::new),
+            },
             text: EscapedText::default(),
             asked,
             fault,
@@ -91,6 +97,11 @@ impl Reply {
             envelope,
             event: String::new(),
         }
+    }
+
+    /// Adds a header that names the replica, as a load balancer may.
+    pub fn name_replica(&mut self, replica: usize) {
+        self.framer.headers = format!("x-upstream: replica-{replica}\r\n");
     }
 
     pub fn chaos(&mut self) -> Option<&mut Chaos> {
@@ -105,19 +116,19 @@ impl Reply {
     pub fn due(&self) -> Option<Instant> {
         let later = self.tokens_in_next_write() - 1;
         let since_first = self.options.itl.0.saturating_mul(self.truth.output_tokens.0 + later);
-        match self.options.stepping {
-            Some(_) => self.ready_at.get(later as usize).copied(),
-            None => Some(self.timing.first_token + Nanos(since_first)),
+        if self.options.replicas.is_empty() {
+            return Some(self.timing.first_token + Nanos(since_first));
         }
+        self.ready_at.get(later as usize).map(|(ready, _)| *ready)
     }
 
-    /// Takes a token from the engine, which may be written at `ready`.
-    pub fn handle_token(&mut self, ready: Instant) {
+    /// Takes an event's tokens from the engine, which may be written at `ready`.
+    pub fn handle_event(&mut self, ready: Instant, tokens: Tokens) {
         if self.truth.token_events == 0 && self.ready_at.is_empty() {
             self.timing.first_token = ready;
         }
         self.timing.end = ready;
-        self.ready_at.push_back(ready);
+        self.ready_at.extend(std::iter::repeat_n((ready, tokens), tokens.as_usize()));
     }
 
     /// Records the send time of the events that were written since the last call.
@@ -130,8 +141,8 @@ impl Reply {
     pub fn write_next(&mut self, out: &mut Vec<u8>) -> Next {
         let (total, sent) = (self.asked.output.0, self.truth.output_tokens.0);
         let until = sent + self.tokens_in_next_write();
+        let per_event = if self.asked.streams { self.tokens_in_next_event() } else { total };
         self.ready_at.drain(..self.ready_at.len().min((until - sent) as usize));
-        let per_event = if self.asked.streams { self.options.tokens_per_event } else { total };
         for first in (sent..until).step_by(per_event as usize) {
             let tokens = first..until.min(first.saturating_add(per_event));
             if let Some(fault) = self.fault.filter(|_| tokens.end > total / 2) {
@@ -153,9 +164,11 @@ impl Reply {
                 Route::Native(api) if self.asked.streams => {
                     self.write_native(out, [self.native(api).event(tokens)]);
                 }
-                Route::Native(api) => write_json(out, 200, &self.native(api).whole().to_string()),
+                Route::Native(api) => self.framer.whole(out, &self.native(api).whole().to_string()),
                 _ if self.asked.streams => self.write_choice(tokens, &text, out),
-                Route::Transcription => write_json(out, 200, &json!({ "text": text }).to_string()),
+                Route::Transcription => {
+                    self.framer.whole(out, &json!({ "text": text }).to_string())
+                }
                 _ => self.write_whole_choice(out),
             }
         }
@@ -249,7 +262,7 @@ impl Reply {
             choice["message"]["audio"] = json!({"data": content::base64_wav(output)});
         }
         let usage = self.usage().unwrap_or_default();
-        write_json(out, 200, &format!(r#"{},"choices":[{choice}]{usage}}}"#, self.envelope));
+        self.framer.whole(out, &format!(r#"{},"choices":[{choice}]{usage}}}"#, self.envelope));
     }
 
     fn write_speech(&mut self, tokens: Tokens, out: &mut Vec<u8>) {
@@ -281,9 +294,14 @@ impl Reply {
         }
     }
 
+    fn tokens_in_next_event(&self) -> u64 {
+        let from_engine = self.ready_at.front().map_or(1, |(_, tokens)| tokens.0);
+        self.options.tokens_per_event.max(from_engine)
+    }
+
     fn tokens_in_next_write(&self) -> u64 {
         let left = self.asked.output.0 - self.truth.output_tokens.0;
-        let per_write = self.options.tokens_per_event.saturating_mul(self.options.events_per_write);
+        let per_write = self.tokens_in_next_event().saturating_mul(self.options.events_per_write);
         if self.asked.streams { left.min(per_write) } else { left }
     }
 
@@ -323,7 +341,7 @@ impl Reply {
             self.write_framed(out, None, &data);
             self.framer.end(out);
         } else {
-            write_json(out, 200, &data)
+            self.framer.whole(out, &data)
         }
         self.done()
     }

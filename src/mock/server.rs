@@ -17,9 +17,10 @@ use socket2::{Domain, SockRef, Socket, Type};
 use super::chaos::Chaos;
 use super::fixed_timing::Scheduler;
 use super::framing::{error_json, write_json, write_whole};
+use super::replicas::Replicas;
 use super::reply::{Next, Reply};
 use super::request::{self, Action, Generation};
-use super::step_engine::{Engine, StepTruth};
+use super::step_engine::{Job, Progress, StepTruth};
 use super::{Fault, Options, Truth};
 use crate::record::{Failure, Instant, Nanos, WallTime};
 use crate::sys;
@@ -62,7 +63,7 @@ pub struct Server {
     buffer: Vec<u8>,
     options: Arc<Options>,
     scheduler: Scheduler,
-    engine: Option<Engine<Token>>,
+    replicas: Replicas,
     rng: Xoshiro256PlusPlus,
     log: Option<Sender<Truth>>,
 }
@@ -90,7 +91,7 @@ impl Server {
             alarms: BinaryHeap::new(),
             buffer: vec![0; 256 << 10],
             rng: Xoshiro256PlusPlus::seed_from_u64(options.seed),
-            engine: options.stepping.map(Engine::new),
+            replicas: Replicas::new(&options.replicas, options.seed),
             options: Arc::new(options),
             scheduler: Scheduler::default(),
             log,
@@ -102,8 +103,7 @@ impl Server {
         let mut events = Events::with_capacity(256);
         loop {
             let deadline = self.alarms.peek().map_or(Instant::NEVER, |alarm| alarm.0.0);
-            let deadline = self.engine.iter().map(Engine::step_end).fold(deadline, Instant::min);
-            let timeout = self.timer.wake_by(deadline, sys::now())?;
+            let timeout = self.timer.wake_by(deadline.min(self.replicas.due()), sys::now())?;
             match self.poll.poll(&mut events, timeout) {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
                 polled => polled?,
@@ -119,7 +119,9 @@ impl Server {
                 }
             }
             let now = sys::now();
-            self.end_step(now);
+            for progress in self.replicas.advance(now) {
+                self.handle_progress(progress);
+            }
             for _ in 0..WRITES_PER_TURN {
                 let Some(&Reverse((due, token))) = self.alarms.peek().filter(|a| a.0.0 <= now)
                 else {
@@ -131,18 +133,15 @@ impl Server {
         }
     }
 
-    /// Ends the engine's step if it is due, and hands its tokens to their replies.
-    fn end_step(&mut self, now: Instant) {
-        let Some((truth, tokens)) = self.engine.as_mut().and_then(|it| it.end_step(now)) else {
-            return;
-        };
-        if let Some(log) = &self.options.step_log {
+    /// Logs the step that an engine has ended, and hands its events to their replies.
+    fn handle_progress(&mut self, progress: Progress<Token>) {
+        if let Some((log, truth)) = self.options.step_log.as_ref().zip(progress.step) {
             let _ = log.send(StepTruth { unix_ns: sys::wall_time(), ..truth });
         }
-        for (token, ready) in tokens {
-            self.with_client(token, |server, client| {
-                client.reply.iter_mut().for_each(|reply| reply.handle_token(ready));
-                server.advance(token, client)
+        for event in progress.events {
+            self.with_client(event.id, |server, client| {
+                client.reply.iter_mut().for_each(|it| it.handle_event(event.at, event.tokens));
+                server.advance(event.id, client)
             });
         }
     }
@@ -184,7 +183,7 @@ impl Server {
             // A client may leave as soon as it has seen a fault, before the last bytes.
             Err(_) => {
                 self.log_if_ended(&mut client);
-                self.engine.iter_mut().for_each(|engine| engine.abort(token));
+                self.replicas.abort(token);
             }
         }
     }
@@ -293,12 +292,17 @@ impl Server {
             (request.closes || self.options.closes_after_reply, Instant::NEVER);
         let out = &mut client.output;
         match request.action {
-            Action::Metrics if self.engine.is_some() => {
-                write_json(out, 404, &error_json("a mock with steps has no metrics"))
+            Action::Metrics if self.options.replicas.is_empty() => {
+                write_whole(out, 200, "text/plain", "", &self.scheduler.metrics(sys::now()))
             }
-            Action::Metrics => {
-                write_whole(out, 200, "text/plain", &self.scheduler.metrics(sys::now()))
+            Action::Metrics if self.options.has_replica_metrics => {
+                write_whole(out, 200, "text/plain", "", &self.replicas.metrics())
             }
+            Action::Metrics => write_json(
+                out,
+                404,
+                &error_json("a mock with steps has metrics only with --metrics"),
+            ),
             Action::Answer(status, body) => write_json(out, status, &body),
             Action::Generation(asked) => self.begin_generation(token, client, asked),
         }
@@ -320,14 +324,14 @@ impl Server {
         // The reply's times count from when the kernel received the request, not from this read.
         let waited = sys::wall_time().0 - arrived_unix_ns.0;
         let timing = self.scheduler.schedule(&asked, Instant(sys::now().0 - waited), &self.options);
-        if let Some(engine) = &mut self.engine {
-            // If a fault ended this connection's previous reply early, the engine still has that one.
-            engine.abort(token);
-            let prompt = asked.input - timing.cached.unwrap_or_default();
-            engine.submit(token, prompt, asked.output, sys::now());
-        }
+        // If a fault ended this connection's previous reply early, an engine still has that one.
+        self.replicas.abort(token);
+        let cached = timing.cached.unwrap_or_default();
+        let job = Job { input: asked.input, cached, output: asked.output };
+        let replica = self.replicas.submit(token, job, sys::now());
         let chaos = self.options.is_chaotic.then(|| Chaos::new(self.rng.random()));
         let mut reply = Reply::new(asked, fault, timing, arrived_unix_ns, chaos, &self.options);
+        replica.into_iter().for_each(|replica| reply.name_replica(replica));
         reply.write_opening(out);
         (client.reply, client.next) = (Some(reply), Next::More);
     }

@@ -9,7 +9,7 @@ use crate::analysis::explain::collector::Collector;
 use crate::analysis::explain::explanation::Explanation;
 use crate::analysis::explain::stream::{CompactBurst, Stream};
 use crate::metrics::RunResult;
-use crate::mock::{Engine, StepTruth, Stepping};
+use crate::mock::{Engine, Job, StepTruth, Stepping};
 use crate::record::{Instant, Nanos, Tokens};
 
 pub fn ms(millis: u64) -> Nanos {
@@ -64,7 +64,7 @@ pub struct Simulated {
 /// Runs `load` to its end. The engine wakes a little late for each step, as a real one does.
 pub fn simulate(rules: Stepping, load: Load) -> Simulated {
     let (mut rng, mut engine) = (Xoshiro256PlusPlus::seed_from_u64(load.seed), Engine::new(rules));
-    let (mut streams, mut lengths, mut log) = (Vec::<Stream>::new(), Vec::new(), Vec::new());
+    let (mut streams, mut log) = (Vec::<Stream>::new(), Vec::new());
     let mut at = Nanos::ZERO;
     let mut starts = VecDeque::from_iter(
         (0..load.spacing.map_or(load.concurrency, |_| load.requests)).map(|_| {
@@ -73,14 +73,14 @@ pub fn simulate(rules: Stepping, load: Load) -> Simulated {
         }),
     );
     loop {
-        let end = engine.step_end().0 + us(rng.random_range(40..120));
+        let end = engine.due().0 + us(rng.random_range(40..120));
         if let Some(start) =
             starts.pop_front_if(|start| *start < end).filter(|_| streams.len() < load.requests)
         {
             let [input, output] = [load.input, load.output].map(|it| {
                 Tokens((it as f64 * (1.0 + load.spread * rng.random_range(-1.0..1.0))) as u64)
             });
-            engine.submit(streams.len(), input, output, Instant(start));
+            engine.submit(streams.len(), Job { input, output, ..Job::default() }, Instant(start));
             let (index, first_byte) = (streams.len() as u64, start + us(100));
             streams.push(Stream {
                 index,
@@ -90,13 +90,12 @@ pub fn simulate(rules: Stepping, load: Load) -> Simulated {
                 is_success: true,
                 ..Stream::default()
             });
-            lengths.push(output.as_usize());
-        } else if let Some((truth, tokens)) = engine.end_step(Instant(end)) {
-            log.push((end, truth));
-            for (nth, Instant(at)) in tokens {
-                streams[nth].bursts.push(CompactBurst::new(at, 1, Nanos::ZERO));
-                let frees_slot =
-                    load.spacing.is_none() && streams[nth].bursts.len() == lengths[nth];
+        } else if let Some(progress) = engine.advance(Instant(end)) {
+            log.extend(progress.step.map(|truth| (end, truth)));
+            for event in progress.events {
+                let at = event.at.0;
+                streams[event.id].bursts.push(CompactBurst::new(at, 1, Nanos::ZERO));
+                let frees_slot = load.spacing.is_none() && event.is_last;
                 starts.extend(frees_slot.then_some(at + us(200)));
             }
         } else {
