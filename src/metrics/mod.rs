@@ -59,7 +59,10 @@ pub use self::result::note::FigureNote;
 pub use self::result::{Rank, RunResult, Source, Stop, verdict_of_runs};
 #[cfg(test)]
 pub use self::result_json::Columns;
-pub use self::result_json::{Count, JsonObject, OrInfinite, read_objects, read_result};
+pub use self::result_json::{
+    Count, Detailed, DetailedRequest, JsonObject, OrInfinite, read_detailed, read_objects,
+    read_result,
+};
 pub use self::rows::Row;
 pub use self::selection::Selection;
 pub use self::server::{

@@ -3,7 +3,7 @@
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 
-use super::values::as_finite;
+use super::values::{as_count, as_finite};
 use crate::metrics::groups::Membership;
 use crate::metrics::latency::Samples;
 use crate::metrics::metric::Metric;
@@ -27,6 +27,8 @@ pub enum Column {
     Errors,
     ServerQueueTimes,
     ServerTtfts,
+    /// Only SGLang writes this one.
+    CachedTokens,
 }
 
 /// Writes one array straight from the summary, without a copy of it in memory.
@@ -59,6 +61,7 @@ impl Serialize for ColumnWriter<'_> {
             Column::ServerTtfts => out.collect_seq(
                 details.map(|detail| detail.server_timings.prefill().map(Nanos::as_secs_f64)),
             ),
+            Column::CachedTokens => out.serialize_none(),
         }
     }
 }
@@ -72,7 +75,9 @@ pub struct Columns {
     pub e2els: Vec<Nanos>,
     pub starts: Vec<Nanos>,
     pub queue_times: Vec<Nanos>,
+    pub inputs: Vec<Tokens>,
     pub outputs: Vec<Tokens>,
+    pub cached: Vec<Option<Tokens>>,
     pub has_error: Vec<bool>,
     /// The token gaps of all requests, one request after another.
     pub gaps: Vec<Nanos>,
@@ -91,13 +96,17 @@ impl Columns {
             Column::Latencies => &mut self.e2els,
             Column::StartTimes => &mut self.starts,
             Column::QueueTimes => &mut self.queue_times,
+            Column::InputLens => {
+                return self.inputs.push(Tokens(as_count(item).unwrap_or_default()));
+            }
+            Column::CachedTokens => return self.cached.push(as_count(item).map(Tokens)),
             Column::OutputLens => {
                 return self.outputs.push(Tokens(as_finite(item).unwrap_or_default() as u64));
             }
             Column::Errors => {
                 return self.has_error.push(item.as_str().is_some_and(|error| !error.is_empty()));
             }
-            // No comparison or chart needs the other arrays.
+            // No reader needs the other arrays.
             _ => return,
         };
         let seconds = as_finite(item).filter(|seconds| *seconds >= 0.0);
@@ -107,6 +116,12 @@ impl Columns {
 
     pub fn requests(&self) -> usize {
         self.ttfts.len().max(self.e2els.len()).max(self.gap_counts.len())
+    }
+
+    /// Returns the token gaps of each request.
+    pub fn gap_lists(&self) -> impl Iterator<Item = &[Nanos]> {
+        let mut rest = &self.gaps[..];
+        self.gap_counts.iter().map(move |count| rest.split_off(..*count).unwrap_or_default())
     }
 
     /// Gives `summary` the samples of the successful requests.

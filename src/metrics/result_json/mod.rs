@@ -11,6 +11,7 @@
 //! [`Figure`]: super::Figure
 
 mod columns;
+mod detailed;
 mod document;
 mod python_json;
 mod read;
@@ -24,6 +25,7 @@ mod write;
 
 #[cfg(test)]
 pub use self::columns::Columns;
+pub use self::detailed::{Detailed, DetailedRequest, read_detailed};
 pub use self::document::JsonObject;
 pub use self::read::{read_objects, read_result};
 pub use self::values::{Count, OrInfinite};

@@ -17,12 +17,18 @@ pub fn read_result(path: &Path) -> Result<(RunResult, usize), ReadError> {
 
 /// Does the work of [`read_result`]. `path` is used only in error messages.
 pub fn read_text(text: impl Read, path: &Path) -> Result<(RunResult, usize), ReadError> {
+    let (last, count) = read_last(text, path)?;
+    Ok((last.into_result(path)?, count))
+}
+
+/// Returns the last object of a file of results, and the number of objects in the file.
+pub fn read_last(text: impl Read, path: &Path) -> Result<(JsonObject, usize), ReadError> {
     let JsonObjects { last, count, .. } = parse(text, path, false)?;
     if last.part("tokenwire").fields::<RunSection>().study.is_some() {
         let cause = "it holds a study's findings, whose runs are in the folder beside it";
         return Err(ReadError::bad_result(path, cause));
     }
-    Ok((last.into_result(path)?, count))
+    Ok((last, count))
 }
 
 /// Returns every result and every study's findings in the file.

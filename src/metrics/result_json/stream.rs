@@ -89,7 +89,7 @@ impl<'de> Sink<'de> for &mut JsonObjects {
         }
         // A tool whose clock went wrong has measured nothing, and zeros in its place would look fast.
         if columns.has_impossible_time {
-            *columns = Columns::default();
+            *columns = Columns { has_impossible_time: true, ..Columns::default() };
         }
         Ok(())
     }
