@@ -36,6 +36,7 @@ mod load;
 mod machine;
 mod manual;
 mod mixes;
+mod mock_engine;
 #[cfg(all(target_os = "linux", not(feature = "portable")))]
 mod network;
 mod openai_batch;
