@@ -43,6 +43,8 @@ pub struct Facts {
     /// The tokenizer's name. Without a tokenizer, prompt lengths are approximate.
     pub tokenizer_id: Option<String>,
     pub dataset: String,
+    /// Whether some prompts are random words.
+    pub has_random_text: bool,
     /// Whether samples may be conversations or other sessions.
     pub is_multi_turn: bool,
     /// Whether those sessions are replayed from a recording.

@@ -14,7 +14,8 @@ use super::prepare::Prepared;
 use super::rendezvous::Rendezvous;
 use super::schedule::{arrivals, rate_changes};
 use super::server::{
-    Profilers, Sampler, ServerClient, flush_caches, meter_power, monitored, without_secrets,
+    DefaultRead, Profilers, Sampler, ServerClient, flush_caches, meter_power, monitored,
+    without_secrets,
 };
 use crate::engine::{Control, as_warm_up};
 use crate::metrics::{
@@ -142,8 +143,9 @@ pub fn measure(
         live.telemetry_log = Some(telemetry_log.clone());
     }
     let meter = meter_power(plan, &telemetry_log, interrupt);
-    let sampler =
-        Sampler::begin(plan, &telemetry_log, near_start.map(|at| Instant(at.0 - LEAD)), interrupt);
+    let latest = near_start.map(|at| Instant(at.0 - LEAD));
+    let sampler = Sampler::begin(plan, &telemetry_log, latest, interrupt);
+    let default_read = DefaultRead::begin(plan, &mut servers, &telemetry_log, latest, interrupt);
     let agreed = agreed.map(|wall| await_start(wall, LEAD, &control));
     sampler.iter().for_each(Sampler::handle_start);
     if control.is_interrupted() {
@@ -164,6 +166,9 @@ pub fn measure(
     drop(meter);
     sampler.into_iter().for_each(|sampler| sampler.end(interrupt));
     drop(loops);
+    // A server with a thread for each connection has one free for this read by now. It comes before
+    // the profilers stop, since a server answers nothing while it writes its trace.
+    default_read.into_iter().for_each(|read| read.end(interrupt));
     profilers.stop();
     notes.extend(control.failed_warm_ups().map(|(requests, first)| RunNote::WarmUpFailed {
         requests,

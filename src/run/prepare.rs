@@ -131,6 +131,8 @@ fn planned_facts(plan: &Plan) -> Facts {
         ignore_eos: (plan.body.overrides.get("ignore_eos").and_then(|given| given.as_bool()))
             .unwrap_or(plan.body.ignore_eos),
         dataset: if plan.classes.is_empty() { plan.dataset.name } else { "mix" }.to_owned(),
+        has_random_text: plan.dialect.input != Input::Audio
+            && plan.datasets().any(|dataset| dataset.properties.ignores_fresh_text),
         scenario: plan.scenario.map(|scenario| scenario.to_string()),
         longest_idle: load.longest_idle,
         seed: plan.seeds.shape,

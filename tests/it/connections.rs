@@ -45,16 +45,16 @@ fn requests_on_stale_connections_are_replayed_until_reuse_is_turned_off() {
 
 #[test]
 fn a_connection_is_retired_at_its_request_limit_or_after_surplus_bytes() {
-    for (flags, surplus, connections) in
-        [("--requests-per-connection 2", "", [0, 0, 1, 1]), ("", "surplus", [0, 1, 2, 3])]
+    for (flags, surplus, places) in
+        [("--requests-per-connection 2", "", [0, 1, 0, 1]), ("", "surplus", [0; 4])]
     {
         let reply =
             vec![send(HEAD), event(TOKEN), event("[DONE]"), send(&format!("{END}{surplus}"))];
         let server = Server::start(move |_| reply.clone());
         run(&server.url, &format!("{ONE_AT_A_TIME} {flags}")).assert_counts(4, 0);
         assert_eq!(
-            server.seen().iter().map(|seen| seen.connection).collect::<Vec<_>>(),
-            connections
+            server.seen().iter().map(|seen| seen.nth_on_connection).collect::<Vec<_>>(),
+            places
         );
     }
 }

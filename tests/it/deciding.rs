@@ -10,7 +10,7 @@ use crate::support::{Client, Mock, run, unused_port};
 /// Two GPUs of 300 W, whose readings are fresh or never change.
 fn exporter(is_fresh: bool) -> Server {
     let began = Instant::now();
-    Server::start(move |_| {
+    Server::with_metrics(move |_| {
         let millijoules = 1e9 + if is_fresh { 3e5 * began.elapsed().as_secs_f64() } else { 0.0 };
         let line =
             |gpu| format!("DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION{{gpu=\"{gpu}\"}} {millijoules}\n");
@@ -126,7 +126,7 @@ fn sweeps_and_another_tools_results_share_a_chart() {
         .assert_says("3 values for 2 files");
     ran.then("chart result.json vllm.json --csv vllm.json").assert_status(2);
     ran.then("compare vllm.json vllm.json --markdown d.md").assert_status(0);
-    assert!(ran.text("d.md").contains("| output_throughput | 900.00 | 900.00 |"));
+    assert!(ran.text("d.md").contains("| Output tokens/s | 900.00 | 900.00 |"));
 }
 
 #[test]

@@ -160,7 +160,7 @@ fn merged_ranks_count_a_server_and_a_gpu_once() {
 
 #[test]
 fn a_slow_metrics_page_does_not_delay_an_agreed_start() {
-    let server = Server::start(|seen| match &*seen.line {
+    let server = Server::with_metrics(|seen| match &*seen.line {
         "GET /metrics" => [vec![Step::Wait(8000)], whole(200, "")].concat(),
         _ => good(),
     });

@@ -82,12 +82,12 @@ fn a_key_that_comes_back_as_a_finish_reason_reaches_no_file() {
 
 #[test]
 fn a_redirect_is_not_followed_so_the_key_reaches_no_other_server() {
-    let elsewhere = Server::start(|_| good());
+    let elsewhere = Server::with_metrics(|_| good());
     let location = format!(
         "HTTP/1.1 307 Go\r\nlocation: {}/v1/completions\r\ncontent-length: 0\r\n\r\n",
         elsewhere.url
     );
-    let server = Server::start(move |_| vec![send(&location)]);
+    let server = Server::with_metrics(move |_| vec![send(&location)]);
     let ran = run(&server.url, "--num-prompts 2 --api-key sk-very-secret --server-metrics");
     assert_eq!(ran.assert_says("Redirects are not followed").outcomes(), ["status"; 2]);
     Client::new(&format!("run --base-url {} --api-key sk-very-secret", server.url))

@@ -24,7 +24,7 @@ fn calls(server: &Server, path: &str) -> usize {
 /// A server that answers paths containing `word` with `other`, completions with a successful
 /// stream, and everything else with an empty 200.
 fn server_with(word: &'static str, other: Vec<Step>) -> Server {
-    Server::start(move |seen| match &seen.line {
+    Server::with_metrics(move |seen| match &seen.line {
         line if line.contains(word) => other.clone(),
         line if line.contains("completions") => good(),
         _ => whole(200, ""),
@@ -219,7 +219,7 @@ fn the_result_is_saved_before_the_profiler_has_stopped() {
 
 #[test]
 fn the_result_does_not_wait_for_metrics_that_hang() {
-    let server = Server::start(|seen| match seen.nth {
+    let server = Server::with_metrics(|seen| match seen.nth {
         0 => whole(200, "vllm:num_requests_running 0\n"),
         _ if seen.line.ends_with("/metrics") => vec![HANG],
         _ => good(),

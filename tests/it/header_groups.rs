@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::reports::assert_rebuilt_whole;
-use crate::support::script::{Server, Step, good, send, whole};
+use crate::support::script::{Server, Step, good, send};
 use crate::support::{Ran, run};
 
 const FLAG: &str = "--group-by-header X-Upstream --max-concurrency 1";
@@ -17,10 +17,7 @@ fn from(upstream: &str) -> Vec<Step> {
 
 /// A server that answers each request by its index in the run.
 fn balancer(reply: fn(usize) -> Vec<Step>) -> Server {
-    Server::start(move |seen| match seen.line.starts_with("GET") {
-        true => whole(404, ""),
-        false => reply(seen.index()),
-    })
+    Server::start(move |seen| reply(seen.index()))
 }
 
 /// Each group's value, successes and failures.

@@ -16,7 +16,8 @@ fn https_goes_through_a_tunnel_and_the_run_says_so() {
         .finish();
     ran.assert_counts(6, 0).assert_says("through the proxy");
     let expected = "CONNECT llm.test:443 HTTP/1.1|host: llm.test:443|proxy-authorization: Basic bWU6cGFzcy13b3Jk";
-    assert_eq!(*heads.lock().unwrap(), [expected; 3]);
+    // The list of models and the metrics page each take a tunnel, besides the two of the pool.
+    assert_eq!(*heads.lock().unwrap(), [expected; 4]);
     assert!(!format!("{ran:?}").contains("pass-word"));
     assert!(tls.server.seen().iter().all(|seen| !seen.headers.contains_key("proxy-authorization")));
 }

@@ -30,7 +30,7 @@ pub fn assert_rebuilt_whole(ran: &Ran) -> Ran {
 /// A GPU metrics exporter that reports one GPU drawing 300 W.
 pub fn exporter() -> Server {
     let began = Instant::now();
-    Server::start(move |_| {
+    Server::with_metrics(move |_| {
         let joules = 1e6 + 300.0 * began.elapsed().as_secs_f64();
         whole(200, &format!("DCGM_FI_DEV_GPU_ENERGY_JOULES_TOTAL{{UUID=\"a\"}} {joules}\n"))
     })
@@ -179,7 +179,7 @@ fn real_metrics_pages_are_understood_and_an_unknown_one_costs_only_a_note() {
     for (source, is_known) in [("vllm", true), ("llama.cpp", true), ("ollama", false)] {
         let page = std::fs::read(format!("tests/fixtures/metrics/{source}.http")).unwrap();
         let metrics =
-            Server::start(move |_| vec![crate::support::script::Step::Send(page.clone())]);
+            Server::with_metrics(move |_| vec![crate::support::script::Step::Send(page.clone())]);
         let ran = run(
             &Mock::instant("").url,
             &format!("--num-prompts 1 --api-key sk-very-secret --server-metrics {}", metrics.url),

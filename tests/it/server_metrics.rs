@@ -1,18 +1,19 @@
-//! `--server-metrics`, which reads the server's Prometheus page during a run.
+//! The server's Prometheus page, which every run reads twice and `--server-metrics` samples.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use crate::support::script::{Server, good, whole};
+use crate::reports::assert_rebuilt_whole;
+use crate::support::script::{HEAD, Server, Step, event, good, send, whole};
 use crate::support::{Ran, run};
 
 /// Runs one request against a server whose metrics page is `before` on the first read and `after`
 /// from then on. The server holds the request until the second read, for at most five seconds.
 fn run_with_pages(before: &'static str, after: &'static str) -> Ran {
     let pages = Arc::new(AtomicUsize::new(0));
-    let server = Server::start(move |seen| {
+    let server = Server::with_metrics(move |seen| {
         if seen.line == "GET /metrics" {
             return whole(
                 200,
@@ -94,7 +95,7 @@ fn the_pages_of_tensorrt_llm_and_of_sglangs_router_are_found() {
         ((404, ""), "GET /engine_metrics", "sglang_generation_tokens_total"),
     ] {
         let requests = AtomicUsize::new(0);
-        let server = Server::start(move |seen| match &*seen.line {
+        let server = Server::with_metrics(move |seen| match &*seen.line {
             "GET /metrics" => whole(usual.0, usual.1),
             line if line == path => {
                 whole(200, &format!("{name} {}", 4 * requests.load(Ordering::SeqCst)))
@@ -107,5 +108,98 @@ fn the_pages_of_tensorrt_llm_and_of_sglangs_router_are_found() {
         });
         let ran = run(&server.url, "--num-prompts 2 --server-metrics");
         assert_eq!(figures(&ran, ["output_tokens"]), [8.0]);
+    }
+}
+
+/// A server whose replies have two tokens, and whose page is `page(replies so far)`.
+fn counting(page: impl Fn(usize) -> String + Send + Sync + 'static) -> Server {
+    let replies = AtomicUsize::new(0);
+    Server::with_metrics(move |seen| match &*seen.line {
+        "GET /metrics" => whole(200, &page(replies.load(Ordering::SeqCst))),
+        _ => {
+            replies.fetch_add(1, Ordering::SeqCst);
+            [vec![Step::Wait(200)], good()].concat()
+        }
+    })
+}
+
+fn reads(server: &Server) -> usize {
+    server.seen().iter().filter(|seen| seen.line.starts_with("GET")).count()
+}
+
+fn vllm_page(replies: usize) -> String {
+    let each = [
+        ("generation_tokens_total", 2),
+        ("num_preemptions_total", 3),
+        ("spec_decode_num_drafts_total", 1),
+        ("spec_decode_num_draft_tokens_total", 4),
+        ("spec_decode_num_accepted_tokens_total", 1),
+    ];
+    each.map(|(name, count)| format!("vllm:{name} {}\n", 100 + count * replies)).concat()
+}
+
+#[track_caller]
+fn assert_silent(ran: &Ran) {
+    assert!(ran.assert_status(0).result["server_metrics"].is_null());
+    let notes = ran.result["tokenwire"]["notes"].to_string();
+    assert!(!notes.contains("metrics") && !notes.contains("acceptance"), "{notes}");
+}
+
+#[test]
+fn two_reads_give_preemptions_and_acceptance_without_a_flag() {
+    let server = counting(vllm_page);
+    let flags = "--num-prompts 4 --max-concurrency 1 --num-warmups 2 --markdown a.md";
+    let ran = run(&server.url, flags);
+    assert_eq!(figures(&ran, ["preemptions", "output_tokens", "samples"]), [12.0, 8.0, 0.0]);
+    assert_eq!((ran.number("spec_decode_acceptance_rate"), reads(&server)), (25.0, 2));
+    assert!(!ran.text("a.md").contains("server / client"));
+    for ran in [&ran, &assert_rebuilt_whole(&ran)] {
+        ran.assert_says("Preemptions:")
+            .assert_says("Acceptance length:")
+            .assert_says("random text");
+    }
+}
+
+#[test]
+fn pages_that_do_not_describe_the_run_are_dropped_in_silence() {
+    let pages: [fn(usize) -> String; 3] =
+        [|replies| vllm_page(replies / 2), |replies| vllm_page(replies * 9), |_| "<html>".into()];
+    for page in pages {
+        let ran = run(&counting(page).url, "--num-prompts 4");
+        assert_silent(&ran);
+        assert_rebuilt_whole(&ran);
+    }
+}
+
+#[test]
+fn a_page_that_is_missing_hangs_or_never_ends_is_asked_for_once_and_costs_little() {
+    let Step::Send(comment) = event(&"#".repeat(60_000)) else { unreachable!() };
+    let trickle = (0..600).flat_map(|_| [event("{}"), Step::Wait(100)]);
+    for answer in [
+        whole(404, ""),
+        vec![Step::Wait(60_000)],
+        vec![send(HEAD), Step::Forever(comment)],
+        [send(HEAD)].into_iter().chain(trickle).collect(),
+        vec![send("HTTP/1.1 200 OK\r\n\r\nvllm:generation_tokens_total 0\n"), Step::Wait(60_000)],
+    ] {
+        let server = Server::with_metrics(move |seen| match seen.line.starts_with("GET") {
+            true => answer.clone(),
+            false => good(),
+        });
+        let began = Instant::now();
+        let ran = run(&server.url, "--num-prompts 2");
+        assert!(began.elapsed() < Duration::from_secs(9));
+        assert_silent(ran.assert_counts(2, 0));
+        assert_eq!(reads(&server), 1);
+    }
+}
+
+#[test]
+fn no_page_is_read_from_a_hosted_api_or_beside_an_overlapping_warm_up() {
+    for flags in ["--header Host=api.groq.com", "--warmup-overlap --num-warmups 1"] {
+        let server = counting(vllm_page);
+        let ran = run(&server.url, &format!("--num-prompts 1 --max-concurrency 1 {flags}"));
+        assert_silent(ran.assert_counts(1, 0));
+        assert_eq!(reads(&server), 0);
     }
 }

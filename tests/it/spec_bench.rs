@@ -15,7 +15,7 @@ const SPEC_BENCH: &str = "--dataset-name spec_bench --dataset-path questions.jso
 /// `None`, `/metrics` answers 404.
 fn run_questions(flags: &str, page: Option<&'static str>) -> (Vec<(String, u64)>, Ran) {
     let has_begun = AtomicBool::new(false);
-    let server = Server::start(move |seen| match (seen.line.as_str(), page) {
+    let server = Server::with_metrics(move |seen| match (seen.line.as_str(), page) {
         ("GET /metrics", None) => whole(404, ""),
         ("GET /metrics", Some(page)) => {
             whole(200, if has_begun.swap(true, Ordering::SeqCst) { page } else { "" })
@@ -54,18 +54,19 @@ fn the_first_turns_of_a_category_or_a_subset_are_sent() {
 #[test]
 fn vllms_counters_are_read_without_a_flag() {
     let page = "vllm:spec_decode_num_drafts_total 10\nvllm:spec_decode_num_draft_tokens_total 40\n\
-        vllm:spec_decode_num_accepted_tokens_total 10";
+        vllm:spec_decode_num_accepted_tokens_total 10\nvllm:generation_tokens_total 4";
     let (_, ran) = run_questions(SPEC_BENCH, Some(page));
     let figures = ["rate", "length"].map(|it| ran.number(&format!("spec_decode_acceptance_{it}")));
     assert_eq!(figures, [25.0, 2.0]);
     assert!(ran.result["spec_decode_approximate"].is_null());
+    assert!(!ran.result["tokenwire"]["notes"].to_string().contains("random text"));
 }
 
 #[test]
 fn a_figure_from_sglangs_gauges_is_called_approximate() {
     let page = "sglang:spec_accept_rate 0.5\nsglang:spec_accept_length 9\n\
         sglang:spec_verify_calls_total 10\nsglang:generation_tokens_total 30";
-    let (_, ran) = run_questions(SPEC_BENCH, Some(page));
+    let (_, ran) = run_questions(&format!("{SPEC_BENCH} --server-metrics"), Some(page));
     let figures = ["rate", "length"].map(|it| ran.number(&format!("spec_decode_acceptance_{it}")));
     assert_eq!(figures, [50.0, 3.0]);
     assert_eq!(ran.result["spec_decode_approximate"], json!(["spec_decode_acceptance_rate"]));
@@ -73,12 +74,10 @@ fn a_figure_from_sglangs_gauges_is_called_approximate() {
 }
 
 #[test]
-fn a_run_without_acceptance_has_one_note_on_it() {
-    let overlap = "--warmup-overlap --num-warmups 1";
-    for (flags, page) in [("", None), ("", Some("tgi_queue_size 0")), (overlap, Some(""))] {
-        let (_, ran) = run_questions(&format!("{SPEC_BENCH} {flags}"), page);
-        let notes = ran.assert_counts(2, 0).result["tokenwire"]["notes"].as_array().unwrap();
-        let is_on_it = |note: &&str| note.contains("acceptance") || note.contains("metrics");
-        assert_eq!(notes.iter().filter_map(|note| note.as_str()).filter(is_on_it).count(), 1);
-    }
+fn one_reading_of_a_gauge_gives_no_figure() {
+    let page = "sglang:spec_accept_rate 0.5\nsglang:spec_accept_length 9\n\
+        sglang:spec_verify_calls_total 2\nsglang:generation_tokens_total 4";
+    let (_, ran) = run_questions(SPEC_BENCH, Some(page));
+    assert_eq!(ran.number("spec_decode_acceptance_length"), 2.0);
+    assert!(ran.result["spec_decode_acceptance_rate"].is_null());
 }

@@ -8,8 +8,12 @@ use crate::record::Nanos;
 use crate::render::{MISSING, Table, percent};
 
 /// Writes the figures of `--server-metrics`, each beside the client's own figure if it has one.
+/// Without that flag, it writes only the preemptions.
 pub fn write_metrics(table: &mut Table, result: &RunResult) {
     let (Some(server), summary) = (&result.server, &result.summary) else { return };
+    if server.is_default_read {
+        return server.preemptions.into_iter().for_each(|count| table.row("Preemptions:", count));
+    }
     table.title("Server Metrics", '-');
     let mut row =
         |label, value: Option<String>| value.into_iter().for_each(|value| table.row(label, value));
@@ -45,7 +49,7 @@ pub fn write_speculation(table: &mut Table, result: &RunResult) {
     let rate = label("Acceptance rate (%)", Total::SpecDecodeAcceptanceRate);
     table.number(&rate, speculation.acceptance_percent);
     let length = label("Acceptance length", Total::SpecDecodeAcceptanceLength);
-    table.number(&length, Some(speculation.acceptance_length));
+    table.number(&length, speculation.acceptance_length);
     let Some(drafts) = &speculation.drafts else { return };
     table.row("Drafts:", drafts.count);
     table.row("Draft tokens:", drafts.tokens);

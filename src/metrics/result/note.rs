@@ -166,6 +166,11 @@ pub enum FigureNote {
          share one group. Give --group-by-header a header that many replies have in common."
     )]
     TooManyHeaderValues(String),
+    #[error(
+        "The acceptance of draft tokens says nothing about real traffic, since this run has \
+         prompts of random text. Measure it with --dataset-name spec_bench, or your own prompts."
+    )]
+    AcceptanceOfRandomText,
     /// Each entry is a metric, the percentile that is weak, and the metric's number of samples.
     #[error("Too few samples make these weak: {}. Raise --num-prompts or --duration.", listed(.0))]
     WeakPercentiles(Vec<(Metric, f64, u64)>),

@@ -35,6 +35,7 @@ pub fn figure_notes(run: &RunResult) -> impl Iterator<Item = FigureNote> {
         .chain(on_network(run))
         .chain(on_events(&run.counts().cross_check))
         .chain(on_lengths(run))
+        .chain([on_acceptance(run)])
         .chain([on_cache_use(run), on_cut_sessions(run), on_header(run), on_weak_percentiles(run)])
         .chain(run.facts.selection.assertions.iter().map(|limit| on_wait(run, limit)))
         .flatten()
@@ -138,6 +139,10 @@ fn on_cut_sessions(run: &RunResult) -> Option<FigureNote> {
     let SessionFigures { begun, completed, time, .. } = run.summary.sessions.as_ref()?;
     (time.mean.is_none() && *completed > 0)
         .then(|| SessionsCut { sessions: begun - completed, begun: *begun })
+}
+
+fn on_acceptance(run: &RunResult) -> Option<FigureNote> {
+    (run.speculation().is_some() && run.facts.has_random_text).then_some(AcceptanceOfRandomText)
 }
 
 fn on_header(run: &RunResult) -> Option<FigureNote> {

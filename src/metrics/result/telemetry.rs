@@ -5,7 +5,8 @@ use super::RunResult;
 use crate::metrics::cost::energy_figures;
 use crate::metrics::request::CountSource;
 use crate::metrics::server::{
-    GpuSample, Monitored, ServerNote, ServerSample, Telemetry, Traffic, energy, server_figures,
+    GpuSample, Monitored, OwnTraffic, ServerNote, ServerSample, Telemetry, Traffic, energy,
+    server_figures,
 };
 use crate::record::Note;
 
@@ -36,16 +37,22 @@ fn add_server_figures(
     let counts = run.counts();
     // The servers also worked on the other ranks' requests, and on those that did not succeed.
     let ranks = run.facts.shard.map_or(1, |shard| shard.ranks) as f64;
-    let requests = ranks * counts.requests() as f64;
-    let scale = requests / counts.completed.max(1) as f64;
-    let traffic = Traffic {
-        requests,
-        input_tokens: scale * counts.input_tokens.as_f64(),
-        output_tokens: scale * counts.output_tokens.as_f64(),
+    let traffic = |requests: u64| {
+        let requests = ranks * requests as f64;
+        let scale = requests / counts.completed.max(1) as f64;
+        Traffic {
+            requests,
+            input_tokens: scale * counts.input_tokens.as_f64(),
+            output_tokens: scale * counts.output_tokens.as_f64(),
+        }
     };
     let is_servers_count = counts.output_sources.keys().all(|it| *it == CountSource::Usage);
-    let own_output = if is_servers_count { counts.output_tokens.0 } else { 0 };
-    run.server = server_figures(processes, traffic, own_output, notes);
+    let own = OwnTraffic {
+        completed: traffic(counts.completed),
+        sent: traffic(counts.requests()),
+        exact_output: is_servers_count.then_some(counts.output_tokens.0),
+    };
+    run.server = server_figures(processes, own, notes);
 }
 
 fn add_power(

@@ -42,6 +42,13 @@ pub struct ServerFigures {
     /// The gauges at each sample during the run, for its page.
     #[serde(skip)]
     pub over_time: Vec<Levels>,
+    /// Whether the pages counted about this run's traffic: neither only a part of it, nor mostly
+    /// other clients' requests.
+    #[serde(skip)]
+    pub covers_run: bool,
+    /// Whether the figures come from the two reads that a run makes without `--server-metrics`.
+    #[serde(skip)]
+    pub is_default_read: bool,
 }
 
 /// The gauges of all servers together at one moment.
@@ -84,7 +91,7 @@ pub struct Gauge {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Speculation {
     pub acceptance_percent: Option<f64>,
-    pub acceptance_length: f64,
+    pub acceptance_length: Option<f64>,
     /// The exact counts, which only vLLM and llama.cpp have.
     pub drafts: Option<DraftCounts>,
     /// The figures that are only the mean of a gauge's readings.
@@ -111,8 +118,17 @@ impl Speculation {
                 (Total::SpecDecodeAcceptedTokens, drafts.accepted_tokens as f64),
             ]
         });
-        let length = (Total::SpecDecodeAcceptanceLength, self.acceptance_length);
-        rate.into_iter().chain([length]).chain(counts)
+        let length = self.acceptance_length.map(|it| (Total::SpecDecodeAcceptanceLength, it));
+        rate.into_iter().chain(length).chain(counts)
+    }
+
+    /// Keeps only the figures that counters gave. Returns `None` if there are none.
+    pub(super) fn without_approximate(mut self) -> Option<Self> {
+        let approximate = std::mem::take(&mut self.approximate);
+        self.acceptance_percent.take_if(|_| approximate.contains(&Total::SpecDecodeAcceptanceRate));
+        self.acceptance_length
+            .take_if(|_| approximate.contains(&Total::SpecDecodeAcceptanceLength));
+        self.acceptance_percent.or(self.acceptance_length).map(|_| self)
     }
 }
 
@@ -138,6 +154,7 @@ pub fn figures_of(tracks: &[Track<'_>]) -> ServerFigures {
         mean_ttft: mean(TtftSum, TtftCount),
         mean_e2el: mean(E2elSum, E2elCount),
         speculation: counted.speculation().or_else(|| speculation_by_gauges(&counted, tracks)),
+        ..ServerFigures::default()
     }
 }
 
@@ -209,7 +226,7 @@ impl CounterGrowth {
     fn speculation(&self) -> Option<Speculation> {
         Some(Speculation {
             acceptance_percent: Some(100.0 * self.ratio(AcceptedTokens, DraftTokens)?),
-            acceptance_length: 1.0 + self.ratio(AcceptedTokens, Drafts)?,
+            acceptance_length: Some(1.0 + self.ratio(AcceptedTokens, Drafts)?),
             drafts: Some(DraftCounts {
                 count: self.count(Drafts)?,
                 tokens: self.count(DraftTokens)?,
@@ -242,7 +259,7 @@ fn speculation_by_gauges(counted: &CounterGrowth, tracks: &[Track<'_>]) -> Optio
     ];
     Some(Speculation {
         acceptance_percent: rate.map(|share| 100.0 * share),
-        acceptance_length: exact_length.or_else(|| typical(RecentAcceptanceLength))?,
+        acceptance_length: Some(exact_length.or_else(|| typical(RecentAcceptanceLength))?),
         drafts: None,
         approximate: approximate.into_iter().flatten().collect(),
     })

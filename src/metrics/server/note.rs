@@ -18,9 +18,6 @@ pub enum ServerNote {
     ServerMetricsUnread(MetricsTrouble),
     #[error("Some samples of the server's metrics are missing: {0}.")]
     ServerMetricsIncomplete(MetricsTrouble),
-    /// The dataset is one for speculative decoding, but the metrics are missing or show no drafts.
-    #[error("There is no acceptance rate, since {why}.", why = why_no_acceptance(.0.as_ref()))]
-    NoAcceptance(Option<MetricsTrouble>),
     /// The fields say which of the two figures come from gauges.
     #[error("The acceptance {which} approximate: the server's gauges show only its latest steps, \
          and this is the mean of their readings.", which = approximate_figures(*.rate, *.length))]
@@ -63,16 +60,6 @@ pub enum ServerNote {
 }
 
 impl Notable for ServerNote {}
-
-fn why_no_acceptance(trouble: Option<&MetricsTrouble>) -> String {
-    match trouble {
-        None => "the server's metrics show no speculative decoding".to_owned(),
-        Some(trouble) => format!(
-            "the server's metrics were not read: {trouble}. --server-metrics takes their URL; \
-             SGLang needs --enable-metrics"
-        ),
-    }
-}
 
 fn approximate_figures(rate: bool, length: bool) -> &'static str {
     match (rate, length) {

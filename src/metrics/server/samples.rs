@@ -17,8 +17,8 @@ pub const SERVER_PERIOD: Nanos = Nanos::from_millis(500);
 #[serde(default)]
 pub struct Monitored {
     pub servers: Vec<PageAddress>,
-    /// Whether the user did not ask for the servers' metrics, which are then read only for the
-    /// acceptance rate of speculative decoding.
+    /// Whether the user did not ask for the servers' metrics, which are then read only before and
+    /// after the run.
     pub servers_are_implied: bool,
     /// The DCGM exporters that report the GPUs' energy.
     pub exporters: Vec<PageAddress>,

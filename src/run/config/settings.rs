@@ -43,8 +43,8 @@ pub struct RecordingSettings {
     #[arg(long, value_name = "FILE", hide = true, group = Tag::PerRank)]
     #[serde(serialize_with = "write::path")]
     pub output_file: Option<PathBuf>,
-    /// Sample the server's Prometheus metrics, and report them beside the client's figures
-    /// [default: its /metrics]
+    /// Sample the server's Prometheus metrics throughout the run, and report them beside the client's
+    /// figures [default: its /metrics]
     #[arg(long, value_name = "URL", num_args = 0..=1, default_missing_value = "/metrics")]
     #[arg(group = Tag::PerRank)]
     pub server_metrics: Option<String>,

@@ -64,7 +64,7 @@ fn of_filled(
     output::select(&config.report, &mut selection, &mut notes);
     selection.aliases.extend(defaults.metric_aliases());
     let output = output::Output::new(config, &mut notes);
-    let implied_metrics = implied_metrics(config, &dataset, body.strict, &mut notes);
+    let implied_metrics = implied_metrics(config, &targets);
     let metrics = config.recording.server_metrics.as_deref().or(implied_metrics);
     let server_metrics = target::metrics_sources(metrics, &targets)?;
     let gpu_metrics = target::gpu_sources(&config.recording.gpu_metrics, &targets)?;
@@ -116,21 +116,13 @@ fn of_filled(
     })
 }
 
-/// Returns the path of the server's metrics if the dataset wants them read and the user did not ask.
-fn implied_metrics(
-    config: &Config,
-    dataset: &ChosenDataset,
-    is_hosted: bool,
-    notes: &mut Vec<FlagNote>,
-) -> Option<&'static str> {
-    if !dataset.properties.wants_server_metrics || config.recording.server_metrics.is_some() {
-        return None;
-    }
-    if is_hosted || config.load.warmup_overlap {
-        notes.push(FlagNote::AcceptanceNotRead { is_hosted });
-        return None;
-    }
-    Some("/metrics")
+/// Returns the path of the servers' metrics if they are to be read although the user did not ask.
+///
+/// A hosted API has no such page. With `--warmup-overlap`, the counters would hold the warm-up.
+fn implied_metrics(config: &Config, targets: &[Target]) -> Option<&'static str> {
+    let is_hosted = targets.iter().any(|target| target.vendor().is_some());
+    let is_asked_for = config.recording.server_metrics.is_some();
+    (!is_asked_for && !is_hosted && !config.load.warmup_overlap).then_some("/metrics")
 }
 
 fn session_header(

@@ -74,8 +74,8 @@ pub struct Plan {
     pub pcm: PcmFormat,
     /// Where to sample Prometheus metrics: each server with its path.
     pub server_metrics: Vec<(Target, String)>,
-    /// The server's metrics are read only because the dataset wants the acceptance rate of
-    /// speculative decoding.
+    /// The user did not ask for the servers' metrics. `server_metrics` then has the page of each of
+    /// `targets`, which is read only before and after the run.
     pub server_metrics_are_implied: bool,
     /// Where to sample the GPUs' power: each DCGM exporter with its path.
     pub gpu_metrics: Vec<(Target, String)>,

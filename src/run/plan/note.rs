@@ -32,8 +32,6 @@ pub enum FlagNote {
          them. Give its own field in --extra-body."
     )]
     NoOutputLimit,
-    #[error("There is no acceptance rate, since {}.", why_no_acceptance(*is_hosted))]
-    AcceptanceNotRead { is_hosted: bool },
     #[error("There will be no cost, since --gpu-hour-price needs --gpus too.")]
     PriceWithoutGpus,
     #[error(
@@ -101,12 +99,5 @@ fn model_chosen(name: &str, listed: usize) -> String {
         _ => format!(
             "The server lists {listed} models, and this run measures {name}. --model names another."
         ),
-    }
-}
-
-fn why_no_acceptance(is_hosted: bool) -> &'static str {
-    match is_hosted {
-        true => "this host has no metrics page",
-        false => "with --warmup-overlap the server's counters would hold the warm-up",
     }
 }

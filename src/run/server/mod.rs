@@ -2,6 +2,7 @@
 //! flushing its cache, profiling it, and reading its metrics.
 
 mod client;
+mod default_read;
 mod flush;
 mod model_choice;
 mod model_list;
@@ -12,6 +13,7 @@ mod ready_check;
 mod sampler;
 
 pub use self::client::{ServerClient, without_secrets};
+pub use self::default_read::DefaultRead;
 pub use self::flush::flush_caches;
 pub use self::model_list::{ListedModels, Served, find_model, served};
 pub use self::page_call::monitored;

@@ -48,7 +48,7 @@ impl Sampler {
         start: Option<Instant>,
         interrupt: &Arc<AtomicBool>,
     ) -> Option<Self> {
-        if plan.server_metrics.is_empty() {
+        if plan.server_metrics.is_empty() || plan.server_metrics_are_implied {
             return None;
         }
         // A rank that is late already can spare a moment more.

@@ -85,8 +85,6 @@ pub struct Properties {
     pub limit_field: Option<LimitField>,
     /// Chat requests should ask for usage in every event.
     pub wants_running_usage: bool,
-    /// The server's metrics should be read even without `--server-metrics`.
-    pub wants_server_metrics: bool,
 }
 
 impl Properties {

@@ -8,7 +8,7 @@ use clap::Args;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::{Dataset, DatasetFlags, FlagError, Properties, Setup, take_value};
+use super::{Dataset, DatasetFlags, FlagError, Setup, take_value};
 use crate::record::Tokens;
 use crate::record::values::{self, Tag};
 use crate::workload::files::{Order, Pool, Row, Source};
@@ -78,11 +78,6 @@ impl Dataset for SpecBench {
             order: setup.take_order(true),
             templating: setup.take_templating(),
         })
-    }
-
-    fn properties(&self) -> Properties {
-        // These sets are run for the acceptance rate, which only the server's counters give.
-        Properties { wants_server_metrics: true, ..Properties::default() }
     }
 
     fn load(&self, demand: Demand<'_>) -> Result<Workload, DatasetError> {

@@ -71,8 +71,6 @@ pub struct Seen {
     pub headers: HashMap<String, String>,
     /// The body, or null if it is not JSON.
     pub body: Value,
-    /// The number of the request's connection, from 0.
-    pub connection: usize,
     /// How many requests the server had received before this one.
     pub nth: usize,
     /// How many requests came before this one on the same connection.
@@ -100,8 +98,15 @@ pub struct Server {
 
 impl Server {
     /// Starts a server on a free loopback port. `script` gives the steps that answer a request.
+    ///
+    /// Every run asks for `/metrics`. This server says 404 to that by itself, and does not count it.
     pub fn start(script: impl Fn(&Seen) -> Vec<Step> + Send + Sync + 'static) -> Self {
         Self::wrapping(|socket| socket, script)
+    }
+
+    /// Starts a server whose script also gets the requests for `/metrics`.
+    pub fn with_metrics(script: impl Fn(&Seen) -> Vec<Step> + Send + Sync + 'static) -> Self {
+        Self::serving(TcpListener::bind("127.0.0.1:0").unwrap(), |socket| socket, true, script)
     }
 
     /// Starts a server that passes each socket through `wrap`, for example to add TLS.
@@ -118,12 +123,21 @@ impl Server {
         wrap: impl Fn(TcpStream) -> S + Send + Sync + 'static,
         script: impl Fn(&Seen) -> Vec<Step> + Send + Sync + 'static,
     ) -> Self {
+        Self::serving(listener, wrap, false, script)
+    }
+
+    fn serving<S: Read + Write>(
+        listener: TcpListener,
+        wrap: impl Fn(TcpStream) -> S + Send + Sync + 'static,
+        has_metrics: bool,
+        script: impl Fn(&Seen) -> Vec<Step> + Send + Sync + 'static,
+    ) -> Self {
         let address = listener.local_addr().unwrap();
         let seen = Arc::new(Mutex::new(Vec::new()));
         let log = Arc::clone(&seen);
-        serve(listener, move |connection, socket| {
+        serve(listener, move |_, socket| {
             socket.set_nodelay(true)?;
-            answer_requests(wrap(socket.try_clone()?), &socket, connection, &script, &log)
+            answer_requests(wrap(socket.try_clone()?), &socket, has_metrics, &script, &log)
         });
         Self { url: format!("http://{address}"), port: address.port(), seen }
     }
@@ -156,7 +170,7 @@ impl Server {
 fn answer_requests(
     stream: impl Read + Write,
     socket: &TcpStream,
-    connection: usize,
+    has_metrics: bool,
     script: impl Fn(&Seen) -> Vec<Step>,
     all: &Mutex<Vec<Seen>>,
 ) -> io::Result<()> {
@@ -172,8 +186,12 @@ fn answer_requests(
         stream.read_exact(&mut body)?;
         let (line, body) =
             (line.replace(" HTTP/1.1", ""), serde_json::from_slice(&body).unwrap_or_default());
+        if !has_metrics && line.starts_with("GET ") && line.contains("/metrics") {
+            stream.get_mut().write_all(b"HTTP/1.1 404 X\r\ncontent-length: 0\r\n\r\n")?;
+            return stream.get_mut().flush();
+        }
         let mut all = all.lock().unwrap();
-        let seen = Seen { line, headers, body, connection, nth: all.len(), nth_on_connection };
+        let seen = Seen { line, headers, body, nth: all.len(), nth_on_connection };
         all.push(seen.clone());
         drop(all);
         for step in script(&seen) {

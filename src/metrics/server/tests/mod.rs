@@ -1,5 +1,6 @@
 //! Tests of the server's figures, from pages of metrics.
 
+use super::coverage::OwnTraffic;
 use super::figures::{Gauge, ServerFigures};
 use super::history::Traffic;
 use super::page::read_server_page;
@@ -35,7 +36,8 @@ fn process<const N: usize>(
 fn judged(processes: &[(Monitored, Vec<ServerSample>)]) -> (Option<ServerFigures>, Vec<String>) {
     let processes = Vec::from_iter(processes.iter().map(|(it, samples)| (it, &samples[..])));
     let mut notes = Vec::new();
-    let figures = server_figures(&processes, TRAFFIC, 80, &mut notes);
+    let own = OwnTraffic { completed: TRAFFIC, sent: TRAFFIC, exact_output: Some(80) };
+    let figures = server_figures(&processes, own, &mut notes);
     (figures, notes.iter().map(|note| note.as_ref().to_owned()).collect())
 }
 
@@ -206,7 +208,7 @@ fn tensorrt_llm_and_dynamo_are_read() {
     let found = of_pages(&["", tensorrt]).speculation.unwrap();
     assert_eq!(
         (found.acceptance_percent, found.acceptance_length, found.approximate),
-        (Some(50.0), 2.5, vec![Total::SpecDecodeAcceptanceLength])
+        (Some(50.0), Some(2.5), vec![Total::SpecDecodeAcceptanceLength])
     );
 }
 
@@ -226,7 +228,7 @@ fn speculation_follows_vllms_formulas() {
         };
         let conclude = |last| of_pages(&[&page([5; 5]), &page(last)]).speculation;
         let found = conclude([15, 25, 20, 14, 11]).unwrap();
-        assert_eq!((found.acceptance_percent, found.acceptance_length), (Some(75.0), 2.5));
+        assert_eq!((found.acceptance_percent, found.acceptance_length), (Some(75.0), Some(2.5)));
         assert_eq!(found.drafts.unwrap().accepted_by_position, [0.9, 0.6]);
         assert_eq!(conclude([5; 5]), None);
     }
@@ -247,11 +249,50 @@ fn sglangs_gauges_count_once_for_each_new_reading_of_the_workers_that_draft() {
         let [high, low] = [1.0, 0.25].map(|rate| page(rate, ""));
         let pages = [&high, &high, &low, &low, &low, &page(0.75, counters)];
         let found = of_pages(&pages.map(String::as_str)).speculation.unwrap();
-        (found.acceptance_percent, found.acceptance_length, found.approximate.len())
+        (found.acceptance_percent, found.acceptance_length.unwrap(), found.approximate.len())
     };
     assert_eq!(conclude(""), (Some(50.0), 2.0, 2));
     let counters = "sglang:generation_tokens_total 90\nsglang:spec_verify_calls_total 40";
     assert_eq!(conclude(counters), (Some(50.0), 2.25, 1));
     let idle = page(0.5, counters);
     assert_eq!(of_pages(&[&idle, &idle]).speculation, None);
+}
+
+/// What a process has that read `pages` at `id` without being asked.
+fn unasked(id: &str, pages: [String; 2]) -> (Monitored, Vec<ServerSample>) {
+    let (monitored, samples) = process([id], &pages.map(|page| [page]));
+    (Monitored { servers_are_implied: true, ..monitored }, samples)
+}
+
+#[test]
+fn only_pages_that_count_about_the_runs_traffic_cover_it_or_show_by_default() {
+    let started = |at: u32, count| format!("process_start_time_seconds {at}\n{}", tokens(count));
+    let requests = |count: u32| format!("tgi_request_duration_count {count}");
+    let preemptions = |count: u32| format!("vllm:num_preemptions_total {count}");
+    for (pages, covers) in [
+        ([500, 580].map(tokens), true),
+        ([500, 600].map(tokens), true),
+        ([7, 27].map(requests), true),
+        ([500, 564].map(tokens), false),
+        ([500, 700].map(tokens), false),
+        ([500, 80].map(tokens), false),
+        ([7, 17].map(requests), false),
+        ([started(1, 0), started(2, 80)], false),
+        ([started(2, 500), started(1, 580)], false),
+        ([1, 5].map(preemptions), false),
+        ([String::new(), String::new()], false),
+    ] {
+        let sampled = judged(&[process(["a"], &pages.clone().map(|page| [page]))]).0;
+        assert_eq!(sampled.is_some_and(|it| it.covers_run), covers, "{pages:?}");
+        let (figures, notes) = judged(&[unasked("a", pages.clone())]);
+        let found = (figures.map(|it| it.covers_run), notes);
+        assert_eq!(found, (covers.then_some(true), vec![]), "{pages:?}");
+    }
+}
+
+#[test]
+fn a_rank_that_read_by_default_adds_nothing_to_one_that_sampled() {
+    let sampled = process(["a"], &[0, 30, 80].map(|count| [tokens(count)]));
+    let (figures, notes) = judged(&[sampled, unasked("b", [500, 540].map(tokens))]);
+    assert_eq!((figures.unwrap().output_tokens, notes), (Some(80), vec![]));
 }
