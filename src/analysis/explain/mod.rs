@@ -23,6 +23,8 @@ mod explanation;
 mod finding;
 mod first_finding;
 mod interval;
+#[allow(dead_code, unused_imports)]
+mod replicas;
 mod report;
 mod serialize;
 mod settings;
