@@ -118,7 +118,8 @@ def draw_flags(planted: str, seed: int) -> tuple[str, str]:
         # With these spare slots, about one in five Poisson arrivals finds them all taken.
         step, streams, is_open, seconds = draw.uniform(4, 8), draw.randint(4, 10), True, 12
         output = draw.randint(40, 64)
-        extra = f"--slots {round(streams + math.sqrt(streams) * draw.uniform(1.1, 1.5))}"
+        # Streams add nothing to a step here, since the load would otherwise exceed `streams`.
+        extra = f"--stream-ms 0 --slots {round(streams + math.sqrt(streams) * draw.uniform(1.2, 1.6))}"
     elif planted == "merging_writers":
         writers, streams, is_open = draw.choice([1, 2, 4]), draw.choice([32, 64]), False
         write = step * writers / streams * draw.uniform(1.5, 3)
