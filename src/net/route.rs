@@ -99,7 +99,14 @@ fn exchange(
     while !decoder.is_done() {
         let mut bytes = match stream.read(&mut buffer) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
-            Ok(0) | Err(_) if decoder.ends_at_close() => break,
+            Ok(0) if decoder.ends_at_close() => break,
+            // Many servers close a TLS connection without announcing it. After a timeout or a reset,
+            // though, a part of the body may be missing.
+            Err(error)
+                if error.kind() == io::ErrorKind::UnexpectedEof && decoder.ends_at_close() =>
+            {
+                break;
+            }
             Ok(0) => return Err(io_failure(io::Error::other("the server closed the connection"))),
             read => &buffer[..read.map_err(io_failure)?],
         };
@@ -127,4 +134,46 @@ fn exchange(
         }
     }
     if status == 200 { Ok(body) } else { Err(status_failure(status, &body)) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A server that sends `reply`. The next read then fails with `end`, or finds the connection closed.
+    struct Server {
+        reply: &'static [u8],
+        end: Option<io::ErrorKind>,
+    }
+
+    impl Read for Server {
+        fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+            match (self.reply.read(out)?, self.end) {
+                (0, Some(kind)) => Err(kind.into()),
+                (len, _) => Ok(len),
+            }
+        }
+    }
+
+    impl Write for Server {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            Ok(bytes.len())
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+
+    #[test]
+    fn only_a_close_completes_a_body_that_has_no_length() {
+        let body = |end| {
+            let server = Server { reply: b"HTTP/1.0 200 OK\r\n\r\nup 1", end };
+            exchange(server, b"", Nanos::from_secs(600)).map_err(|failure| failure.kind())
+        };
+        assert_eq!(body(None), Ok(b"up 1".to_vec()));
+        assert_eq!(body(Some(io::ErrorKind::UnexpectedEof)), Ok(b"up 1".to_vec()));
+        assert_eq!(body(Some(io::ErrorKind::WouldBlock)), Err(FailureKind::Timeout));
+        assert_eq!(body(Some(io::ErrorKind::ConnectionReset)), Err(FailureKind::Truncated));
+    }
 }
