@@ -1,4 +1,5 @@
-//! Reads every measured point of a file: its results, or the rows of a sweep or a capacity search.
+//! Reads every measured point of a file: its results, whichever tool wrote them, or the rows of a sweep
+//! or a capacity search.
 
 use std::path::Path;
 
@@ -106,6 +107,11 @@ pub fn read_points(path: &Path) -> Result<Vec<StoredPoint>, ReadError> {
     let mut points = Vec::new();
     for document in read_objects(path)? {
         document.check_schema(path)?;
+        if let Some(results) = document.other_tools_results(path)? {
+            let whole = |result| StoredPoint { result, ..StoredPoint::default() };
+            points.extend(results.into_iter().map(whole));
+            continue;
+        }
         let study: Study = document.part("tokenwire").fields();
         let rows_key = match study.study.as_deref() {
             None => {

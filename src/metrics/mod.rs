@@ -60,7 +60,7 @@ pub use self::result::{Rank, RunResult, Source, Stop, verdict_of_runs};
 #[cfg(test)]
 pub use self::result_json::Columns;
 pub use self::result_json::{
-    Count, Detailed, DetailedRequest, JsonObject, OrInfinite, read_detailed, read_objects,
+    Count, Detailed, DetailedRequest, JsonObject, OrInfinite, origins, read_detailed, read_objects,
     read_result,
 };
 pub use self::rows::Row;

@@ -17,8 +17,20 @@ pub enum ReadError {
     BadRecord { path: PathBuf, line: u64, cause: String },
     #[error("{path}, line {line}, belongs to another run or rank. Give each a file of its own")]
     MixedRuns { path: PathBuf, line: u64 },
-    #[error("{path} is no result: {cause}. Give a file that --save-result or --records wrote")]
+    #[error(
+        "{path} is no result: {cause}. Give a file that --save-result or --records wrote, or another tool's whole JSON result"
+    )]
     BadResult { path: PathBuf, cause: String },
+    #[error("{path} is one of {tool}'s other files, and not its result. Give the run's {result}")]
+    SideFile { path: PathBuf, tool: &'static str, result: &'static str },
+    #[error(
+        "{path} looks like a result of {tool}, but {cause}. Give one run's JSON file as GuideLLM 0.8 or AIPerf 0.13 writes it"
+    )]
+    UnknownLayout { path: PathBuf, tool: &'static str, cause: String },
+    #[error(
+        "{path} is a result of GuideLLM or AIPerf, which has no token times. Give it to `compare` or `chart`, or give a file that --records wrote"
+    )]
+    WithoutTokenTimes { path: PathBuf },
     #[error("{path} has schema {schema}, and this release reads up to {SCHEMA}. Upgrade tokenwire")]
     TooNew { path: PathBuf, schema: u64 },
     #[error(

@@ -6,6 +6,8 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::columns::Columns;
+use super::other_tools::guidellm::Benchmark;
+use super::other_tools::{aiperf, guidellm, side_file_error};
 use super::run_section::{FailureEntry, RunSection};
 use super::sections::Settings;
 use super::values::{as_count, as_finite, lenient};
@@ -27,6 +29,8 @@ pub struct JsonObject {
     /// Other lists and objects are null.
     pub keys: Value,
     pub(super) columns: Columns,
+    /// The benchmarks, if GuideLLM wrote the object.
+    pub(super) benchmarks: Option<Vec<Benchmark>>,
 }
 
 impl JsonObject {
@@ -56,6 +60,25 @@ impl JsonObject {
         check_schema(path, self.keys["tokenwire"]["schema"].as_u64())
     }
 
+    /// The results in the document if GuideLLM or AIPerf wrote it, and otherwise `None`.
+    pub fn other_tools_results(&self, path: &Path) -> Result<Option<Vec<RunResult>>, ReadError> {
+        let (tool, results) = match &self.benchmarks {
+            _ if self.keys.get("completed").is_some() => return Ok(None),
+            Some(benchmarks) => ("GuideLLM", guidellm::results(benchmarks, &self.keys)),
+            None if aiperf::wrote(&self.keys) => {
+                ("AIPerf", aiperf::result(&self.keys, path).map(|result| vec![result]))
+            }
+            None => return Ok(None),
+        };
+        let unknown = |cause| ReadError::UnknownLayout { path: path.to_owned(), tool, cause };
+        let mut results =
+            results.map_err(|cause| side_file_error(path).unwrap_or_else(|| unknown(cause)))?;
+        for result in &mut results {
+            result.summary.audit.shortfall = too_few_samples(result);
+        }
+        Ok(Some(results))
+    }
+
     /// The result that the document holds, with the samples from its per-request arrays. `path` is
     /// used only in error messages.
     pub fn into_result(self, path: &Path) -> Result<RunResult, ReadError> {
@@ -70,6 +93,7 @@ impl JsonObject {
             pool_capacity: run.pool_capacity,
             threads: run.threads,
             shard: run.shard,
+            metadata: self.metadata(),
             ..self.facts()
         };
         facts.selection.goodput = run.spec.as_ref().and_then(GoodputLimits::in_settings);
@@ -85,6 +109,13 @@ impl JsonObject {
             result.summary.audit.shortfall = too_few_samples(&result);
         }
         Ok(result)
+    }
+
+    /// The `--metadata` pairs. A result has them among its own keys, as the only other texts.
+    fn metadata(&self) -> Vec<(String, String)> {
+        let entries = self.keys.as_object().into_iter().flatten();
+        let others = entries.filter(|(key, _)| !Settings::TEXT_KEYS.contains(&key.as_str()));
+        others.filter_map(|(key, value)| Some((key.clone(), value.as_str()?.to_owned()))).collect()
     }
 
     /// The settings that the document has under vLLM's keys, such as `request_rate`.
@@ -120,7 +151,7 @@ impl JsonObject {
     ) -> Result<RunResult, ReadError> {
         let count = |total: Total| as_count(&self.keys[total.to_string()]);
         let completed = count(Total::Completed)
-            .ok_or_else(|| ReadError::bad_result(path, "it has no number under `completed`"))?;
+            .ok_or_else(|| no_result(path, "it has no number under `completed`"))?;
         let mut result = RunResult { source: Source::OwnResult, facts, ..RunResult::default() };
         result.summary.figures = figures(&self.keys, is_ours);
         result.facts.is_multi_turn = result.total(Total::Sessions).is_some();
@@ -140,6 +171,11 @@ impl JsonObject {
         result.summary.audit.has_figures = completed > 0;
         Ok(result)
     }
+}
+
+/// The error for a file that holds no result. It names the right file, if that is known.
+pub(super) fn no_result(path: &Path, cause: &str) -> ReadError {
+    side_file_error(path).unwrap_or_else(|| ReadError::bad_result(path, cause))
 }
 
 /// Detects a closed loop that had fewer prompts than slots. No other shortfall shows in the counts.

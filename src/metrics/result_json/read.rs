@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::path::Path;
 
-use super::document::JsonObject;
+use super::document::{JsonObject, no_result};
 use super::run_section::RunSection;
 use super::stream::JsonObjects;
 use crate::metrics::read_error::{ReadError, unreadable};
@@ -28,6 +28,9 @@ pub fn read_last(text: impl Read, path: &Path) -> Result<(JsonObject, usize), Re
         let cause = "it holds a study's findings, whose runs are in the folder beside it";
         return Err(ReadError::bad_result(path, cause));
     }
+    if last.other_tools_results(path)?.is_some() {
+        return Err(ReadError::WithoutTokenTimes { path: path.to_owned() });
+    }
     Ok((last, count))
 }
 
@@ -42,6 +45,6 @@ pub fn read_objects(path: &Path) -> Result<Vec<JsonObject>, ReadError> {
 fn parse(text: impl Read, path: &Path, keeps_earlier: bool) -> Result<JsonObjects, ReadError> {
     JsonObjects::read(text, keeps_earlier).map_err(|error| match error.is_io() {
         true => unreadable(path)(error.into()),
-        false => ReadError::bad_result(path, &error.to_string()),
+        false => no_result(path, &error.to_string()),
     })
 }

@@ -45,6 +45,21 @@ fn poisson() -> OrInfinite {
 }
 
 impl Settings {
+    /// The keys of this struct whose value may be a text.
+    pub const TEXT_KEYS: [&str; 11] = [
+        "date",
+        "endpoint_type",
+        "backend",
+        "label",
+        "model_id",
+        "tokenizer_id",
+        "num_prompts",
+        "request_rate",
+        "burstiness",
+        "max_concurrency",
+        "ramp_up_strategy",
+    ];
+
     pub fn new(result: &RunResult, date: &str) -> Self {
         let facts = &result.facts;
         let ramp = if let Pace::Ramp(ramp) = facts.pace { Some(ramp) } else { None };

@@ -12,10 +12,12 @@ use serde_json::Value;
 
 use super::columns::{Column, Columns};
 use super::document::JsonObject;
+use super::other_tools::aiperf;
+use super::other_tools::guidellm::Benchmark;
 use super::python_json::PythonJson;
 
 /// The keys whose objects and lists are kept whole. They do not grow with the number of requests.
-const NESTED_KEYS: [&str; 4] = ["tokenwire", "points", "trials", "per_class"];
+const NESTED_KEYS: [&str; 5] = ["tokenwire", "points", "trials", "per_class", "config"];
 
 /// The top-level objects of a file. They may follow each other, as with `--append-result`, or be in a list.
 #[derive(Default)]
@@ -76,12 +78,13 @@ impl<'de> Sink<'de> for &mut JsonObjects {
     }
 
     fn object<A: MapAccess<'de>>(self, mut entries: A) -> Result<(), A::Error> {
-        let JsonObject { keys, columns } = self.begin_document();
+        let JsonObject { keys, columns, benchmarks } = self.begin_document();
         while let Some(key) = entries.next_key::<String>()? {
             match key.parse() {
                 Ok(Column::Itls) => entries.next_value_seed(Feed(GapLists(columns)))?,
                 Ok(column) => entries.next_value_seed(Feed(Items(columns, column)))?,
-                Err(_) if NESTED_KEYS.contains(&key.as_str()) => {
+                Err(_) if key == "benchmarks" => entries.next_value_seed(Feed(&mut *benchmarks))?,
+                Err(_) if NESTED_KEYS.iter().chain(&aiperf::NESTED_KEYS).any(|it| *it == key) => {
                     keys[key] = entries.next_value()?
                 }
                 Err(_) => entries.next_value_seed(Feed(&mut keys[key]))?,
@@ -99,6 +102,17 @@ impl<'de> Sink<'de> for &mut JsonObjects {
 impl Sink<'_> for &mut Value {
     fn scalar(self, value: Value) {
         *self = value;
+    }
+}
+
+/// Reads GuideLLM's list of benchmarks.
+impl<'de> Sink<'de> for &mut Option<Vec<Benchmark>> {
+    fn list<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
+        let benchmarks = self.insert(Vec::new());
+        while let Some(benchmark) = items.next_element()? {
+            benchmarks.push(benchmark);
+        }
+        Ok(())
     }
 }
 

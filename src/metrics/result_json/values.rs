@@ -5,6 +5,8 @@ use serde::de::value::MapDeserializer;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::Value;
 
+use crate::net::Url;
+
 /// Reads a struct that has `#[serde(default)]` from `object`.
 ///
 /// A key whose value does not fit its field is left out, so that it does not cost the other keys.
@@ -23,6 +25,15 @@ pub fn as_finite(value: &Value) -> Option<f64> {
 /// The value as a count. It is capped at 1e18, so that the sum of a few counts cannot overflow.
 pub fn as_count(value: &Value) -> Option<u64> {
     as_finite(value).filter(|count| *count >= 0.0).map(|count| count.min(1e18) as u64)
+}
+
+/// The scheme, host and port of each URL in `urls`, which is one URL or a list. The other parts of a
+/// URL may hold secrets.
+pub fn origins(urls: &Value) -> Vec<String> {
+    let urls = urls.as_array().into_iter().flatten().chain([urls]).filter_map(Value::as_str);
+    let origin =
+        |url: Url| format!("http{}://{}", if url.is_tls { "s" } else { "" }, url.host_port);
+    urls.filter_map(|url| Url::parse(url).ok()).map(origin).collect()
 }
 
 /// A count that is read with [`as_count`].
