@@ -40,6 +40,7 @@ mod mock_engine;
 #[cfg(all(target_os = "linux", not(feature = "portable")))]
 mod network;
 mod openai_batch;
+mod other_tools;
 mod output;
 mod properties;
 mod proxies;

@@ -2,6 +2,7 @@
 
 mod answer;
 mod choice;
+mod deployment;
 mod leaders;
 mod mismatch;
 mod plots;
@@ -14,6 +15,7 @@ mod tests;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
+use self::deployment::name_deployments;
 use self::point::Point;
 pub use self::report::findings;
 pub use self::settings::ChartSettings;
@@ -24,6 +26,7 @@ use crate::metrics::{
     Facts, Figure, GoodputLimits, Hardware, ReadError, ReadNote, Statistic, holds_records,
 };
 use crate::record::Note;
+use crate::render::amount;
 use crate::run::cluster::rebuild;
 
 #[derive(Debug, thiserror::Error)]
@@ -78,13 +81,16 @@ impl Lines {
         for Source { path, label, hardware } in sources {
             let is_ambiguous = paths_by_stem[&path.file_stem()].len() > 1;
             let name = path.file_stem().filter(|_| !is_ambiguous).unwrap_or(path.as_os_str());
+            let mut points = Vec::new();
             for stored in read_file(path, limits)? {
                 let own = stored.result.facts.label.clone().filter(|label| !label.is_empty());
                 let label = label.clone().or(own).unwrap_or_else(|| name.display().to_string());
                 let flaws = stored.result.flaws.iter().cloned();
                 notes.extend(flaws.map(|flaw| Note::from(ReadNote::FlawedShard(flaw))));
-                labelled.push((label, Point::new(stored, *hardware, limits)));
+                points.push((label, Point::new(stored, *hardware, limits)));
             }
+            notes.extend(name_deployments(&mut points).into_iter().map(Note::from));
+            labelled.extend(points);
         }
         Ok(Self { notes, ..Self::of(labelled, limits) })
     }
@@ -98,11 +104,16 @@ impl Lines {
                 *holders.entry(setting).or_default() += 1;
             }
             let varies = |setting: &Setting| holders[setting] < points.len();
-            let is_closed = points.iter().any(|it| it.concurrency() != points[0].concurrency());
-            let tells_apart = |it: &Setting| (is_closed || it.0 != point::RATE) && varies(it);
-            let key = |it: &Point| Vec::from_iter(it.settings().into_iter().filter(tells_apart));
+            let key = |it: &Point| Vec::from_iter(it.settings().into_iter().filter(varies));
             let keys = Vec::from_iter(points.iter().map(key));
-            grouped(keys.into_iter().zip(points)).into_iter().map(move |(settings, mut points)| {
+            let alike = grouped(keys.into_iter().zip(points)).into_iter();
+            let lines = alike.flat_map(|(settings, points)| {
+                let with_rate = move |(rate, points): (Option<Setting>, _)| {
+                    (Vec::from_iter(settings.iter().cloned().chain(rate)), points)
+                };
+                split_by_rate(points).into_iter().map(with_rate)
+            });
+            lines.map(move |(settings, mut points): (_, Vec<Point>)| {
                 points.sort_by(|a, b| {
                     a.load_order().partial_cmp(&b.load_order()).unwrap_or(std::cmp::Ordering::Equal)
                 });
@@ -134,6 +145,28 @@ impl Lines {
     pub fn front(&self) -> Vec<(f64, f64)> {
         pareto_front(self.points(), self.divisor())
     }
+}
+
+/// Splits the points of one configuration so that only one kind of load changes along a line. Each
+/// part comes with the rate that tells it from the others.
+///
+/// Where both kinds change, each rate gets a line. But rates under one limit on concurrency share a
+/// line beside that of the closed loops, as those of GuideLLM's sweep do.
+fn split_by_rate(points: Vec<Point>) -> Vec<(Option<Setting>, Vec<Point>)> {
+    let paced = || points.iter().filter(|point| point.rate().is_some());
+    let has_one_limit = points.windows(2).all(|it| it[0].concurrency() == it[1].concurrency());
+    if has_one_limit || points.windows(2).all(|it| it[0].rate() == it[1].rate()) {
+        return vec![(None, points)];
+    }
+    let rates = || paced().filter_map(Point::rate);
+    let (least, most) = (rates().fold(f64::INFINITY, f64::min), rates().fold(0.0, f64::max));
+    let first_limit = paced().next().and_then(Point::concurrency);
+    let share_a_line = least < most && paced().all(|it| it.concurrency() == first_limit);
+    let setting = |rate: f64| {
+        let range = share_a_line.then(|| format!("{} to {}", amount(least), amount(most)));
+        ("request-rate".to_owned(), range.unwrap_or_else(|| rate.to_string()))
+    };
+    grouped(points.into_iter().map(|point| (point.rate().map(setting), point)))
 }
 
 /// The positions that no other point beats in both speed per user and throughput, fastest first.

@@ -10,8 +10,6 @@ use crate::metrics::{
     speed_per_user,
 };
 
-pub const RATE: &str = "request-rate";
-
 pub struct Point {
     pub result: RunResult,
     pub hardware: Hardware,
@@ -22,6 +20,8 @@ pub struct Point {
     /// The point's file has no evidence on each request, so the ruling rests on its figures.
     pub is_judged_by_figures: bool,
     pub is_of_partial_study: bool,
+    /// The settings that tell the point's deployment from the others in its file.
+    pub(super) deployment: Vec<Setting>,
     lengths: Vec<Setting>,
 }
 
@@ -60,6 +60,7 @@ impl Point {
             ruling,
             is_judged_by_figures: evidence.is_empty(),
             is_of_partial_study: stored.is_of_partial_study,
+            deployment: Vec::new(),
             lengths,
         }
     }
@@ -83,11 +84,10 @@ impl Point {
         pairs.filter(|(own, lower)| own > lower).map(|(own, lower)| own / lower).product()
     }
 
-    /// The settings that can put two points on different lines: lengths, rate and number of GPUs.
+    /// The settings other than the load that can put two points on different lines.
     pub(super) fn settings(&self) -> Vec<Setting> {
-        let rate = self.rate().map(|rate| (RATE.to_owned(), rate.to_string()));
         let gpus = self.hardware.gpus.map(|gpus| ("gpus".to_owned(), gpus.to_string()));
-        self.lengths.iter().cloned().chain(rate).chain(gpus).collect()
+        self.deployment.iter().chain(&self.lengths).cloned().chain(gpus).collect()
     }
 
     pub fn throughput(&self) -> f64 {

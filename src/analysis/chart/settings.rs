@@ -15,7 +15,7 @@ use crate::run::cluster::record_files;
 
 #[derive(Args)]
 pub struct ChartSettings {
-    /// What `sweep` or `capacity` saved, results of ours or vLLM's, or records. Points with one label make a line
+    /// What `sweep` or `capacity` saved, results of ours or of other tools, or records. Points with one label make a line
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// One name for all files, or one for each: a,b [default: the run's own --label, or the file's name]
