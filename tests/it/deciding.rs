@@ -105,7 +105,7 @@ fn sweeps_and_another_tools_results_share_a_chart() {
         "chart result.json vllm.json --gpus 1,4 --gpu-hour-price 7.2 --goodput ttft:600 {files}"
     ));
     charted.assert_status(0).assert_says("differ in measuring tool").assert_says(
-        "big|one serves the most within the limits: 200.00 output tokens/s per GPU at concurrency 8, for 10.00 per million",
+        "big|one serves the most within the limits: 200.00 output tokens/s per GPU at concurrency 8, at a cost of 10.00 per million",
     );
     assert_eq!(
         (&ran.json("c.json")["best"], ran.text("c.csv").lines().count()),

@@ -39,13 +39,13 @@ test("a stall is in the answer, in the finding, and marked on the charts", async
   await checkEveryRule("stall.html");
   assert.match(stalledConsole, /Finding: pause/);
   await onPage("stall.html", {}, async (page) => {
-    assert.match(await page.locator(".answer").innerText(), /but one waited [\d.]+ m?s for its/);
+    assert.match(await page.locator(".answer").innerText(), /the longest wait for a \w+ token was [\d.]+ m?s/);
     assert.match(await page.locator("article").innerText(), /Finding: Pauses/);
     const gaps = figure(page, "Gaps between tokens");
     await gaps.locator(".plot").focus();
     await page.keyboard.press("ArrowRight");
     const [worst, longest] = [await tooltip(gaps), Math.max(...records("stall.jsonl").flatMap((it) => it.itl_ns))];
-    assert.deepEqual([worst.heading, worst["Gap (ms)"]], ["longest: the worst", (longest / 1e6).toFixed(2)]);
+    assert.deepEqual([worst.heading, worst["Gap (ms)"]], ["longest: the highest", (longest / 1e6).toFixed(2)]);
     assert.equal(await gaps.locator(".labels .strong").count(), 1);
   });
 });

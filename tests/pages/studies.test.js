@@ -65,7 +65,7 @@ test("a sweep marks its knee", async () => {
   await tokenwire(`sweep --base-url ${url} ${lists} --input-len 8 --output-len 4 --gpus 1 --gpu-hour-price 2 --html sweep.html`);
   await checkEveryRule("sweep.html");
   await onPage("sweep.html", {}, async (page) => {
-    assert.match(await page.locator(".answer").innerText(), /The knee is at --max-concurrency 4/);
+    assert.match(await page.locator(".answer").innerText(), /The knee is at .*concurrency 4/);
     assert.match(await page.locator("figure .labels .strong").first().innerText(), /^knee: 4/);
     assert.match(await page.locator("tr.chosen").innerText(), /^★\s*4\s/);
   });
@@ -92,7 +92,7 @@ test("a capacity search says which limit each trial missed, and by how much", as
   const missed = JSON.parse(read("capacity.json")).trials.filter((trial) => trial.outcome === "missed");
   assert.ok(missed.length > 0 && missed.every(({ misses: [first] }) => first.cause === "ttft" && first.largest_excess_ms > 0));
   await onPage("capacity.html", {}, async (page) => {
-    assert.match(await page.locator(".answer").innerText(), /breaks the limit of TTFT 220 ms/);
+    assert.match(await page.locator(".answer").innerText(), /broke the limit of TTFT 220 ms/);
     const rows = page.locator("tr", { hasText: /TTFT 220 ms.*\d+ of \d+.*over by a median of/ });
     assert.ok((await rows.count()) >= missed.length);
   });

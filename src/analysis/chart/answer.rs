@@ -21,6 +21,12 @@ pub fn of_choice(lines: &Lines, choice: &Choice<'_>, claim: &str) -> Statement {
 
 /// `obstacle` is what makes the lines unfit to compare, if anything does.
 pub fn of_ranges(lines: &Lines, ranges: &[Range], obstacle: Option<Doubt>) -> Statement {
+    if let ([line], Some((speed, most))) = (&lines.all[..], lines.front().last()) {
+        let (name, unit) = (line.name(), lines.throughput_unit());
+        let (most, speed) = (rounded(*most), rounded(*speed));
+        let words = format!("{name} serves up to {most} {unit}, at {speed} tokens/s per user");
+        return Statement::of_clause(Tone::Plain, &words);
+    }
     let (Some(slowest), Some(fastest)) = (ranges.first(), ranges.last()) else {
         let words = match obstacle {
             Some(doubt) => format!("the runs cannot tell who leads, since {}", why(lines, doubt)),
@@ -29,17 +35,11 @@ pub fn of_ranges(lines: &Lines, ranges: &[Range], obstacle: Option<Doubt>) -> St
         return Statement::of_own_words(Tone::Doubt, &words);
     };
     let all_speeds = format!("{} to {}", rounded(slowest.from), rounded(fastest.until));
-    if let ([line], Some((speed, most))) = (&lines.all[..], lines.front().last()) {
-        let (name, unit) = (line.name(), lines.throughput_unit());
-        let (most, speed) = (rounded(*most), rounded(*speed));
-        let words = format!("{name} serves up to {most} {unit}, at {speed} tokens/s per user");
-        return Statement::of_clause(Tone::Plain, &words);
-    }
     let (mut sure, open): (Vec<&Range>, Vec<_>) =
-        ranges.iter().partition(|it| it.lead.rival.is_none());
+        ranges.iter().partition(|it| it.lead.rivals.is_none());
     if sure.is_empty() {
         let words =
-            format!("from {all_speeds} tokens/s per user, {}", lead_in_words(lines, slowest.lead));
+            format!("from {all_speeds} tokens/s per user, {}", lead_in_words(lines, &slowest.lead));
         let words = if open.len() == 1 {
             words
         } else {
@@ -65,8 +65,8 @@ pub fn of_ranges(lines: &Lines, ranges: &[Range], obstacle: Option<Doubt>) -> St
 
 pub fn table_of_ranges(lines: &Lines, ranges: &[Range]) -> Option<Grid> {
     let row = |range: &Range| {
-        let tone = if range.lead.rival.is_some() { Tone::Doubt } else { Tone::Plain };
-        GridRow { tone, ..vec![speeds(range), lead_in_words(lines, range.lead)].into() }
+        let tone = if range.lead.rivals.is_some() { Tone::Doubt } else { Tone::Plain };
+        GridRow { tone, ..vec![speeds(range), lead_in_words(lines, &range.lead)].into() }
     };
     let table = Grid::new(["Tokens/s per user", "Who serves the most"], ranges.iter().map(row));
     let legend = "Between two measured loads, throughput is read off a straight line.";
@@ -77,15 +77,15 @@ fn speeds(range: &Range) -> String {
     format!("{} to {}", rounded(range.from), rounded(range.until))
 }
 
-fn lead_in_words(lines: &Lines, Lead { leader, rival }: Lead) -> String {
-    let leader = lines.all[leader].name();
-    match rival.map(|(nth, rivalry)| (lines.all[nth].name(), rivalry)) {
-        None => leader,
-        Some((rival, Rivalry::WithinNoise)) => format!("{leader} and {rival} are level"),
-        Some((rival, Rivalry::NotPushed)) => {
-            format!("{leader} leads so far, but {rival} needs more load to tell")
-        }
+fn lead_in_words(lines: &Lines, Lead { leader, rivals }: &Lead) -> String {
+    let leader = lines.all[*leader].name();
+    let Some((rivals, rivalry)) = rivals else { return leader };
+    let mut names = Vec::from_iter(rivals.iter().map(|nth| lines.all[*nth].name()));
+    if *rivalry == Rivalry::NotPushed {
+        return format!("{leader} leads so far; raise the load of {} to tell", listed(&names));
     }
+    names.insert(0, leader);
+    format!("{} are level", listed(&names))
 }
 
 /// The choice in words. `claim` is what is said of a leader that is beyond doubt, such as "costs the least".
@@ -146,12 +146,12 @@ fn served(lines: &Lines, point: &Point) -> String {
         point.concurrency().map(|it| format!(" at concurrency {it}")),
         point.rate().map(|it| format!(" with {it} requests/s offered")),
     ];
+    let total = |total| point.result.total(total).map(amount);
     let costs = [
-        (Total::CostPerMillionOutputTokens, "per million output tokens"),
-        (Total::JoulesPerOutputToken, "J per output token"),
+        total(Total::CostPerMillionOutputTokens)
+            .map(|it| format!(", at a cost of {it} per million output tokens")),
+        total(Total::JoulesPerOutputToken).map(|it| format!(", with {it} J per output token")),
     ];
-    let costs = costs
-        .map(|(total, unit)| Some(format!(", for {} {unit}", amount(point.result.total(total)?))));
     let rest = String::from_iter(loads.into_iter().chain(costs).flatten());
     format!("{} {unit}{rest}", amount(point.throughput() / lines.divisor()(point)))
 }

@@ -13,10 +13,11 @@ const STEPS: u32 = 400;
 const BISECTIONS: u32 = 24;
 
 /// Who leads at one speed. The numbers are indexes of lines.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Lead {
     pub leader: usize,
-    pub rival: Option<(usize, Rivalry)>,
+    /// The lines that may be as good as the leader, and why.
+    pub rivals: Option<(Vec<usize>, Rivalry)>,
 }
 
 /// Why a rival may be as good as the leader.
@@ -29,7 +30,7 @@ pub enum Rivalry {
 }
 
 /// A range of speeds per user, in output tokens per second, over which the lead stays the same.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Range {
     pub from: f64,
     pub until: f64,
@@ -77,7 +78,7 @@ pub fn ranges(lines: &Lines) -> Vec<Range> {
         match ranges.last_mut() {
             Some(last) if last.lead == lead => last.until = speed,
             Some(last) => {
-                let from = last_speed_with(last.lead, &curves, before, speed);
+                let from = last_speed_with(&last.lead, &curves, before, speed);
                 last.until = from;
                 ranges.push(Range { from, until: speed, lead });
             }
@@ -88,10 +89,10 @@ pub fn ranges(lines: &Lines) -> Vec<Range> {
     ranges
 }
 
-fn last_speed_with(lead: Lead, curves: &[Curve], mut low: f64, mut high: f64) -> f64 {
+fn last_speed_with(lead: &Lead, curves: &[Curve], mut low: f64, mut high: f64) -> f64 {
     for _ in 0..BISECTIONS {
         let middle = low.midpoint(high);
-        *if lead_at(curves, middle) == Some(lead) { &mut low } else { &mut high } = middle;
+        *if lead_at(curves, middle).as_ref() == Some(lead) { &mut low } else { &mut high } = middle;
     }
     low
 }
@@ -99,16 +100,19 @@ fn last_speed_with(lead: Lead, curves: &[Curve], mut low: f64, mut high: f64) ->
 fn lead_at(curves: &[Curve], speed: f64) -> Option<Lead> {
     let all =
         || curves.iter().enumerate().filter_map(|(nth, it)| Some((nth, it.throughput_at(speed)?)));
-    let by_throughput = |a: &(usize, f64), b: &(usize, f64)| a.1.total_cmp(&b.1);
-    let (leader, most) = all().max_by(by_throughput)?;
-    let mut others = all().filter(|(nth, _)| *nth != leader);
-    let close =
-        others.clone().max_by(by_throughput).filter(|(_, own)| *own >= most * (1.0 - NOISE));
-    // Of two lines that are level, the first is named first, so that their crossing splits no range.
-    if let Some((rival, _)) = close {
-        let rival_and_why = Some((rival.max(leader), Rivalry::WithinNoise));
-        return Some(Lead { leader: rival.min(leader), rival: rival_and_why });
+    let (leader, most) = all().max_by(|a, b| a.1.total_cmp(&b.1))?;
+    let level =
+        Vec::from_iter(all().filter(|(_, own)| *own >= most * (1.0 - NOISE)).map(|it| it.0));
+    // Of the lines that are level, the first is named first, so that their crossing splits no range.
+    if let [first, others @ ..] = &level[..]
+        && !others.is_empty()
+    {
+        return Some(Lead {
+            leader: *first,
+            rivals: Some((others.to_vec(), Rivalry::WithinNoise)),
+        });
     }
-    let unpushed = others.find(|(nth, _)| speed < curves[*nth].unknown_below);
-    Some(Lead { leader, rival: unpushed.map(|(nth, _)| (nth, Rivalry::NotPushed)) })
+    let others = all().map(|(nth, _)| nth).filter(|nth| *nth != leader);
+    let unpushed = Vec::from_iter(others.filter(|nth| speed < curves[*nth].unknown_below));
+    Some(Lead { leader, rivals: (!unpushed.is_empty()).then_some((unpushed, Rivalry::NotPushed)) })
 }

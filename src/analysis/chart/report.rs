@@ -61,8 +61,8 @@ struct LeaderRow {
     from: f64,
     until: f64,
     leader: String,
-    /// A configuration that may be as good, and why it may.
-    rival: Option<String>,
+    /// The configurations that may be as good, and why they may.
+    rivals: Vec<String>,
     doubt: Option<Rivalry>,
 }
 
@@ -109,8 +109,13 @@ pub fn findings(lines: &Lines) -> Findings<Answer, PointRow> {
         from: *from,
         until: *until,
         leader: lines.all[lead.leader].name(),
-        rival: lead.rival.map(|(nth, _)| lines.all[nth].name()),
-        doubt: lead.rival.map(|(_, rivalry)| rivalry),
+        rivals: lead
+            .rivals
+            .iter()
+            .flat_map(|(all, _)| all)
+            .map(|nth| lines.all[*nth].name())
+            .collect(),
+        doubt: lead.rivals.as_ref().map(|(_, rivalry)| *rivalry),
     };
     let statement = match &choice {
         Some(choice) => answer::of_choice(lines, choice, SERVES_THE_MOST),
@@ -283,6 +288,14 @@ fn verdict(lines: &Lines, choice: Option<&Choice<'_>>) -> Verdict {
 }
 
 fn warning(lines: &Lines, Mismatch { what, sides, .. }: &Mismatch) -> String {
+    if let [(nth, a), (other, b)] = sides
+        && nth == other
+    {
+        return format!(
+            "the points of {} differ in {what}: {a} against {b}.",
+            lines.all[*nth].name()
+        );
+    }
     let [a, b] =
         sides.each_ref().map(|(nth, value)| format!("{value} for {}", lines.all[*nth].name()));
     format!("the workloads differ in {what}: {a}, against {b}.")

@@ -20,16 +20,16 @@ pub fn differences(runs: &[RunResult; 2]) -> Vec<String> {
     };
     let ramp =
         |run: &RunResult| if let Pace::Ramp(ramp) = run.facts.pace { Some(ramp) } else { None };
-    let number = |value: Option<u64>| value.map_or("null".to_owned(), |value| value.to_string());
+    let number = |value: Option<u64>| value.map_or("none".to_owned(), |value| value.to_string());
     let workload = [
-        ("model_id", setting(|facts| quoted(&facts.model_id), "null")),
-        ("backend", setting(|facts| quoted(&facts.backend), "null")),
-        ("num_prompts", both(&|run| run.num_prompts().to_string())),
-        ("request_rate", setting(|facts| Some(format!("{:?}", facts.pace.rate()?.0)), "\"inf\"")),
-        ("burstiness", setting(|facts| Some(format!("{:?}", facts.burstiness?)), "\"inf\"")),
-        ("max_concurrency", setting(|facts| Some(facts.max_concurrency?.to_string()), "null")),
-        ("ramp_up_start_rps", both(&|run| number(ramp(run).map(|ramp| ramp.start)))),
-        ("ramp_up_end_rps", both(&|run| number(ramp(run).map(|ramp| ramp.end)))),
+        ("model", setting(|facts| quoted(&facts.model_id), "none")),
+        ("backend", setting(|facts| quoted(&facts.backend), "none")),
+        ("the number of prompts", both(&|run| run.num_prompts().to_string())),
+        ("request rate", setting(|facts| Some(format!("{:?}", facts.pace.rate()?.0)), "inf")),
+        ("burstiness", setting(|facts| Some(format!("{:?}", facts.burstiness?)), "inf")),
+        ("concurrency", setting(|facts| Some(facts.max_concurrency?.to_string()), "none")),
+        ("the ramp's first rate", both(&|run| number(ramp(run).map(|ramp| ramp.start)))),
+        ("the ramp's last rate", both(&|run| number(ramp(run).map(|ramp| ramp.end)))),
         ("dataset", own(|run| format!("{:?}", run.facts.dataset))),
         ("seed", own(|run| run.facts.seed.to_string())),
         ("mean input length", lengths(Total::InputTokens)),

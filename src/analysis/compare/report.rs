@@ -9,7 +9,7 @@ use super::{Comparison, RUN_NAMES, Tolerance};
 use crate::analysis::{Findings, Invocation};
 use crate::metrics::{names, verdict_of_runs};
 use crate::record::{Concern, ConcernKind, Verdict};
-use crate::render::{Columns, Document, Statement, Tone, counted, percent_as_given, signed};
+use crate::render::{Columns, Document, Statement, Tone, percent_as_given, signed};
 
 /// The two files, and what makes them hard to compare.
 #[derive(Serialize)]
@@ -60,7 +60,7 @@ pub fn findings(comparison: &Comparison, [a, b]: [String; 2]) -> Findings<Sides,
     let rows = Vec::from_iter(comparison.changes.iter().map(ChangeRow::of));
     Findings {
         kind: "compare",
-        document: document(&sides, &rows),
+        document: document(&sides, &rows, failures(comparison)),
         summary: sides,
         rows_key: "changes",
         rows,
@@ -70,7 +70,7 @@ pub fn findings(comparison: &Comparison, [a, b]: [String; 2]) -> Findings<Sides,
     }
 }
 
-fn document(sides: &Sides, rows: &[ChangeRow]) -> Document {
+fn document(sides: &Sides, rows: &[ChangeRow], failures: Option<Statement>) -> Document {
     use ChangeVerdict::{Better, NoClearChange, Unknown, Worse};
     let mut columns = Columns::of(rows);
     columns.add("Figure", |row| row.label.as_str());
@@ -88,7 +88,7 @@ fn document(sides: &Sides, rows: &[ChangeRow]) -> Document {
         [("A", sides.a.clone()), ("B", sides.b.clone()), ("Figures", counts.join(", "))];
     Document {
         headlines: headlines.map(|(name, value)| (name.to_owned(), value)).into(),
-        answer: answer(rows),
+        answer: failures.unwrap_or_else(|| answer(rows)),
         tables: vec![columns.into_grid(|row| match row.verdict {
             Better => Tone::Good,
             Worse => Tone::Bad,
@@ -100,15 +100,26 @@ fn document(sides: &Sides, rows: &[ChangeRow]) -> Document {
     }
 }
 
+/// The answer if a run had no success, or if B failed more often. Speed then matters little.
+fn failures(Comparison { runs, unequal_work, .. }: &Comparison) -> Option<Statement> {
+    let fails_more = unequal_work.iter().any(|it| matches!(it, UnequalWork::Failures { .. }));
+    let [a, b] = runs.each_ref().map(|run| (run.counts().failed, run.counts().requests()));
+    let words = format!("{} of B's {} requests failed, against {} of A's {}", b.0, b.1, a.0, a.1);
+    (fails_more || runs.iter().any(|run| !run.has_success()))
+        .then(|| Statement::of_clause(Tone::Bad, &words))
+}
+
 /// Names the largest change in each direction.
 fn answer(rows: &[ChangeRow]) -> Statement {
     let with = |verdict| rows.iter().filter(move |row| row.verdict == verdict);
     let clause = |verdict: ChangeVerdict| {
         let largest =
             with(verdict).max_by(|a, b| a.change_share.abs().total_cmp(&b.change_share.abs()))?;
-        let figures = counted(with(verdict).count() as u64, "figure");
-        let ChangeRow { label, change, .. } = largest;
-        Some(format!("{} in {figures}, most of all {label} at {change}", <&str>::from(verdict)))
+        let (word, ChangeRow { label, change, .. }) = (<&str>::from(verdict), largest);
+        Some(match with(verdict).count() {
+            1 => format!("{word} in {label}, at {change}"),
+            count => format!("{word} in {count} figures, most of all {label} at {change}"),
+        })
     };
     let (tone, words) = match [ChangeVerdict::Worse, ChangeVerdict::Better].map(clause) {
         [Some(worse), Some(better)] => (Tone::Bad, format!("B is {worse}, and {better}")),

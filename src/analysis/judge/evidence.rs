@@ -61,14 +61,14 @@ pub struct Timing {
     pub given_up: bool,
 }
 
-/// How the requests of one class broke one limit.
+/// How the requests of one class broke one limit, or failed.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Overrun {
     /// The index of the class.
     pub class: usize,
-    pub metric: Metric,
-    pub limit: Nanos,
-    /// The requests that broke the limit, and all that did not fail.
+    /// `None` stands for the requests that failed.
+    pub limit: Option<(Metric, Nanos)>,
+    /// The requests that broke the limit, and all that were judged.
     pub late: u64,
     pub of: u64,
     /// How far the late requests were over the limit. `None` if they lack the figure altogether.
@@ -152,21 +152,30 @@ impl ClassEvidence {
 
     fn overruns(&self, class: usize, limits: GoodputLimits) -> impl Iterator<Item = Overrun> {
         let limited = GoodputLimits::METRICS.into_iter().zip(self.measurable(limits)).enumerate();
-        limited.filter_map(move |(nth, (metric, limit))| {
+        let of = self.count_misses(limits).judged;
+        let failures = Overrun {
+            class,
+            limit: None,
+            late: self.failed,
+            of,
+            median_excess: None,
+            largest_excess: None,
+        };
+        let overruns = limited.filter_map(move |(nth, (metric, limit))| {
             let (limit, latencies) = (limit?, self.slowest.iter().map(|it| it.whole()[nth]));
             let mut late = Vec::from_iter(latencies.filter(|latency| *latency > limit));
             late.sort_unstable();
             let measured = &late[..late.partition_point(|latency| *latency < Nanos::MAX)];
             (!late.is_empty()).then(|| Overrun {
                 class,
-                metric,
-                limit,
+                limit: Some((metric, limit)),
                 late: late.len() as u64,
-                of: self.succeeded + self.given_up,
+                of,
                 median_excess: measured.get(measured.len() / 2).map(|latency| *latency - limit),
                 largest_excess: measured.last().map(|latency| *latency - limit),
             })
-        })
+        });
+        overruns.chain((self.failed > 0).then_some(failures))
     }
 
     /// Drops the fast requests. If 10 requests may miss, the slowest 11 by each latency are kept.

@@ -146,6 +146,10 @@ impl Highlights {
 }
 
 impl RequestOutline {
+    pub fn was_given_up(&self) -> bool {
+        !self.is_success && self.failure.is_none()
+    }
+
     /// One of [`RANKED`]. As in the run's figures, only a success has latencies.
     pub fn latency(&self, metric: Metric) -> Option<Nanos> {
         let latency = match metric {

@@ -14,7 +14,8 @@ pub struct TimeSeriesPoint {
     pub at: Nanos,
     /// The mean number of requests in flight during the step.
     pub in_flight: f64,
-    pub failures_per_second: f64,
+    /// The requests that had failed by the end of the step.
+    pub failures_so_far: u64,
 }
 
 /// What happened within one step.
@@ -24,7 +25,7 @@ struct Step {
     request_seconds: f64,
     /// Starts less ends.
     net_starts: f64,
-    failures: f64,
+    failures: u64,
 }
 
 /// Cuts `run` into equal steps.
@@ -37,7 +38,7 @@ pub fn time_series(rows: &SparseVec<Row>, run: Range<Instant>) -> Vec<TimeSeries
     let bounds = |nth| Nanos(nth as u64 * width)..Nanos((nth as u64 + 1).saturating_mul(width));
     let end_of = |nth: usize| bounds(nth).end.min(duration);
     for row in rows.iter() {
-        steps[step_of(row.end)].failures += f64::from(u8::from(row.failed()));
+        steps[step_of(row.end)].failures += u64::from(row.failed());
         let Some(start) = row.start() else { continue };
         // A start adds one request to the rest of its step and to all later steps. An end undoes that.
         for (at, sign) in [(start, 1.0), (row.end, -1.0)] {
@@ -46,16 +47,13 @@ pub fn time_series(rows: &SparseVec<Row>, run: Range<Instant>) -> Vec<TimeSeries
             steps[nth].net_starts += sign;
         }
     }
-    let mut carried_over = 0.0;
+    let (mut carried_over, mut failures_so_far) = (0.0, 0);
     let point = |(nth, step): (usize, Step)| {
         let width = end_of(nth) - bounds(nth).start;
         let in_flight = carried_over + step.request_seconds / width.as_secs_f64();
         carried_over += step.net_starts;
-        TimeSeriesPoint {
-            at: bounds(nth).start + width / 2,
-            in_flight,
-            failures_per_second: step.failures / width.as_secs_f64(),
-        }
+        failures_so_far += step.failures;
+        TimeSeriesPoint { at: bounds(nth).start + width / 2, in_flight, failures_so_far }
     };
     steps.into_iter().enumerate().map(point).collect()
 }

@@ -44,7 +44,7 @@ impl<'a> Report<'a> {
 
     /// The page, with the finding that `observer` has on the run.
     pub fn page(&self, observer: &mut dyn Observer) -> Document {
-        page::page(self.result, &self.date, observer.finding(self.result))
+        page::page(self.result, observer.finding(self.result))
     }
 
     /// Writes the result file. `is_detailed` adds the arrays of `--save-detailed`.

@@ -521,7 +521,7 @@ fn the_time_series_accounts_for_every_token_and_every_moment_in_flight() {
         (time_series[100].in_flight - 2.0).abs() < 1e-9
             && (time_series[190].in_flight - 1.0).abs() < 1e-9
     );
-    assert_eq!(time_series.iter().position(|moment| moment.failures_per_second > 0.0), Some(199));
+    assert_eq!(time_series.iter().position(|moment| moment.failures_so_far > 0), Some(199));
 }
 
 #[test]

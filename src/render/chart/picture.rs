@@ -62,7 +62,10 @@ fn draw(chart: &Chart, svg: &mut String) -> Drawing {
         .x_label_formatter(&|x| tick(*x))
         .y_label_formatter(&|y| tick(*y))
         .draw()?;
-    chart.styled().try_for_each(|(series, style)| draw_series(&mut plot, series, style))?;
+    // Guides come first, so that they lie under the lines.
+    let mut all = Vec::from_iter(chart.styled());
+    all.sort_by_key(|(series, _)| series.look != Look::Guide);
+    all.into_iter().try_for_each(|(series, style)| draw_series(&mut plot, series, style))?;
     area.present()
 }
 

@@ -3,7 +3,9 @@
 use super::{Calibration, Ceiling, Climb, Step};
 use crate::metrics::{Clock, Distribution};
 use crate::record::Nanos;
-use crate::render::{Axis, Chart, Document, Grid, GridRow, MISSING, Series, Statement, Tone};
+use crate::render::{
+    Axis, Chart, Document, Flag, Grid, GridRow, MISSING, Point, Series, Statement, Tone,
+};
 
 const TITLES: [&str; 8] = [
     "Streams",
@@ -27,26 +29,46 @@ pub fn step(step: &Step) -> String {
 
 pub fn page(calibration: &Calibration, tolerance: Nanos) -> Document {
     let steps = || calibration.single.steps.iter().chain(&calibration.packed.steps);
-    let series = |name, error: fn(&Step) -> &Distribution| {
-        let point = |step: &Step| Some((step.rate, error(step).p99?.as_micros_f64()));
-        Series::line(name, steps().filter_map(point))
+    let chart = |title, climb: &Climb| {
+        let series = |name, error: fn(&Step) -> &Distribution| {
+            let point = |step: &Step| {
+                let flag = match &climb.best {
+                    Some(best) if best.rate == step.rate => {
+                        Some(Flag::Chosen("the highest faithful rate"))
+                    }
+                    _ => (!step.is_faithful).then_some(Flag::Hollow("not faithful")),
+                };
+                let point = Point::new(step.rate, error(step).p99?.as_micros_f64());
+                Some(point.with("Streams", step.load.streams).flagged(flag))
+            };
+            Series::line(name, climb.steps.iter().filter_map(point))
+        };
+        let highest = climb.steps.iter().map(|step| step.rate).fold(0.0, f64::max);
+        let series = vec![
+            series("TTFT", |step| &step.ttft_error),
+            series("gaps", |step| &step.gap_error),
+            Series::level("tolerance", tolerance.as_micros_f64(), highest),
+        ];
+        Chart::new(title, Axis::new("Tokens/s"), Axis::new("P99 error (µs)"), series)
     };
-    let errors =
-        vec![series("TTFT", |step| &step.ttft_error), series("gaps", |step| &step.gap_error)];
     let row = |step: &Step| GridRow {
         tone: if step.is_faithful { Tone::Plain } else { Tone::Bad },
         ..Vec::from(cells(step)).into()
     };
     let (tone, answer) = match &calibration.single.best {
-        Some(best) => (Tone::Good, format!("This machine times up to {:.0} tokens/s", best.rate)),
+        Some(best) => {
+            (Tone::Good, format!("This machine times at least {:.0} tokens/s", best.rate))
+        }
         None => (Tone::Bad, "This machine timed no load".to_owned()),
     };
-    let (x, y) = (Axis::new("Tokens/s"), Axis::new("P99 error (µs)"));
     Document {
         title: "tokenwire calibrate".to_owned(),
         answer: Statement::new(tone, format!("{answer} with a P99 error within {tolerance}.")),
         verdict: Statement::new(tone, conclusion(calibration, tolerance)),
-        lead_charts: vec![Chart::new("Timing error against load", x, y, errors)],
+        lead_charts: vec![
+            chart("One token in each write", &calibration.single),
+            chart("Several tokens in each write", &calibration.packed),
+        ],
         tables: vec![Grid::new(TITLES, steps().map(row)).titled("", INTRO)],
         ..Document::default()
     }

@@ -6,10 +6,10 @@ use super::{Capacity, Stage, Trial};
 use crate::analysis::judge::{Overrun, Ruling};
 use crate::metrics::names;
 use crate::record::Nanos;
-use crate::render::{Columns, Grid, Title, Tone, percent, rounded};
+use crate::render::{Columns, Grid, Title, Tone, counted, percent, rounded};
 
 /// One reason for which a trial missed.
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Miss {
     /// `ttft`, `tpot`, `e2el` or `itl` for a limit, or else `failures` or `wait_growth`.
     cause: &'static str,
@@ -25,6 +25,9 @@ pub struct Miss {
     pub name: String,
     #[serde(skip)]
     pub how_far: String,
+    /// What went wrong as a clause, such as "12 of 80 requests broke the limit of TTFT 200 ms".
+    #[serde(skip)]
+    pub clause: String,
 }
 
 /// The reasons for which `trial` missed, with the limit that most requests broke first.
@@ -32,52 +35,47 @@ pub fn misses(trial: &Trial) -> Vec<Miss> {
     if trial.ruling == Ruling::Met {
         return Vec::new();
     }
-    let (facts, counts) = (&trial.measured.result.facts, trial.measured.result.counts());
-    let plain = |cause, name: &str, how_far| Miss {
-        cause,
-        class: None,
-        limit_ms: None,
-        requests: None,
-        of_requests: None,
-        median_excess_ms: None,
-        largest_excess_ms: None,
-        name: name.to_owned(),
-        how_far,
-    };
-    let of_limit = |it: &Overrun| {
-        let class = facts.classes.get(it.class).map(|class| class.name.clone());
-        let whose = class.as_ref().map(|class| format!(" of {class}")).unwrap_or_default();
-        let name = format!("{} {}{whose}", names::limit_name(it.metric), it.limit);
-        let how_far = match it.median_excess.zip(it.largest_excess) {
-            Some((median, most)) => format!("over by a median of {median}, and at most {most}"),
-            None => "they have no such figure".to_owned(),
-        };
-        Miss {
-            class,
-            limit_ms: Some(it.limit.as_millis_f64()),
-            requests: Some(it.late),
-            of_requests: Some(it.of),
-            median_excess_ms: it.median_excess.map(Nanos::as_millis_f64),
-            largest_excess_ms: it.largest_excess.map(Nanos::as_millis_f64),
-            ..plain(it.metric.key(), &name, how_far)
-        }
-    };
-    let mut all = Vec::from_iter(trial.assessment.overruns.iter().map(of_limit));
-    all.extend((counts.failed > 0).then(|| Miss {
-        requests: Some(counts.failed),
-        of_requests: Some(counts.requests()),
-        ..plain("failures", "no failures", "they failed".to_owned())
-    }));
+    let classes = &trial.measured.result.facts.classes;
+    let of_overrun =
+        |it: &Overrun| Miss::of(it, classes.get(it.class).map(|class| class.name.clone()));
+    let mut all = Vec::from_iter(trial.assessment.overruns.iter().map(of_overrun));
     all.sort_by_key(|miss| std::cmp::Reverse(miss.requests));
     if trial.ruling == Ruling::FallsBehind {
         let growth = rounded(trial.assessment.wait_growth() * 1e3);
-        let how_far = format!("the wait grew by {growth} ms in each second");
-        all.insert(0, plain("wait_growth", "a steady wait", how_far));
+        let clause = format!("the wait grew by {growth} ms in each second");
+        let (name, how_far) = ("keeping up".to_owned(), clause.clone());
+        all.insert(0, Miss { cause: "wait_growth", name, how_far, clause, ..Miss::default() });
     }
     all
 }
 
 impl Miss {
+    fn of(overrun: &Overrun, class: Option<String>) -> Self {
+        let Overrun { limit, late, of, median_excess, largest_excess, .. } = *overrun;
+        let whose = class.as_ref().map(|class| format!(" of {class}")).unwrap_or_default();
+        let name = limit.map(|(metric, limit)| format!("{} {limit}", names::limit_name(metric)));
+        let deed =
+            name.as_ref().map_or("failed".to_owned(), |it| format!("broke the limit of {it}"));
+        Self {
+            cause: limit.map_or("failures", |(metric, _)| metric.key()),
+            class,
+            limit_ms: limit.map(|(_, limit)| limit.as_millis_f64()),
+            requests: Some(late),
+            of_requests: Some(of),
+            median_excess_ms: median_excess.map(Nanos::as_millis_f64),
+            largest_excess_ms: largest_excess.map(Nanos::as_millis_f64),
+            how_far: match (median_excess.zip(largest_excess), limit) {
+                (Some((median, most)), _) => {
+                    format!("over by a median of {median}, and at most {most}")
+                }
+                (None, Some(_)) => "they have no such figure".to_owned(),
+                (None, None) => "a failure counts as a miss".to_owned(),
+            },
+            name: name.unwrap_or("failures".to_owned()) + &whose,
+            clause: format!("{late} of {}{whose} {deed}", counted(of, "request")),
+        }
+    }
+
     /// How many requests broke the limit, as in "12 of 80 (15.0%)".
     pub fn share(&self) -> Option<String> {
         let (requests, of) = self.requests.zip(self.of_requests)?;
@@ -97,8 +95,7 @@ pub fn table(search: &Capacity, load: Title) -> Option<Grid> {
     columns.add("Limit", |(.., miss)| miss.name.as_str());
     columns.add("Requests that broke it", |(.., miss)| miss.share());
     columns.add("By how much", |(.., miss)| miss.how_far.as_str());
-    let legend =
-        "A trial stops once it has missed, so some requests would have taken longer still.";
+    let legend = "A trial stops once it has missed. Requests that were then still within the limits are not counted.";
     (!rows.is_empty())
         .then(|| columns.into_grid(|_| Tone::Plain).titled("Why trials missed", legend))
 }

@@ -189,11 +189,7 @@ fn statement(search: &Capacity) -> Statement {
     let (unit, Bracket { low, high }) = (unit(&search.goal), search.bracket());
     let above = full_trials(search).find(|it| Some(it.load) == high && it.ruling.is_overload());
     let broken = above.and_then(|trial| {
-        Some(format!(
-            "at {} {unit} it breaks the limit of {}",
-            trial.load,
-            misses(trial).first()?.name
-        ))
+        Some(format!("at a load of {}, {}", trial.load, misses(trial).first()?.clause))
     });
     let sustains = format!("The server sustains {low} {unit} with {}", goal_in_words(&search.goal));
     let (tone, words) = match (search.best(), broken) {
@@ -201,9 +197,7 @@ fn statement(search: &Capacity) -> Statement {
         (Some(_), None) => {
             (Tone::Doubt, format!("{sustains}, and no higher load was shown to miss"))
         }
-        (None, Some(broken)) => {
-            (Tone::Bad, format!("The server met the goal at no load; {broken}"))
-        }
+        (None, Some(broken)) => (Tone::Bad, format!("No load met the goal: even {broken}")),
         (None, None) => {
             (Tone::Bad, format!("No load was shown to have {}", goal_in_words(&search.goal)))
         }

@@ -64,16 +64,27 @@ fn document(rounds: &Rounds, rows: &[RoundRow]) -> Document {
     let y = Axis::new("Output tokens/s");
     let chart = Chart::new("Throughput of each round", Axis::count("Round"), y, vec![scores]);
     let has_failures = |row: &RoundRow| rounds.0[row.round as usize - 1].result.counts().failed > 0;
+    let counts = || rounds.0.iter().map(|run| run.result.counts());
+    let (failed, sent): (u64, u64) =
+        (counts().map(|it| it.failed).sum(), counts().map(|it| it.requests()).sum());
     let answer = match rounds.mean().zip(rounds.best()) {
-        Some((mean, best)) => Statement::new(
-            if rows.iter().any(has_failures) { Tone::Bad } else { Tone::Plain },
-            format!(
-                "Over {}, the server made a mean of {} output tokens/s, and at best {}.",
-                counted(rows.len() as u64, "round"),
-                rounded(mean),
-                rounded(best)
-            ),
-        ),
+        Some((mean, best)) => {
+            let (count, mean, best) =
+                (counted(rows.len() as u64, "round"), rounded(mean), rounded(best));
+            let speed = format!(
+                "over {count}, the server made a mean of {mean} output tokens/s, and at best {best}"
+            );
+            match failed {
+                0 => Statement::of_own_words(Tone::Plain, &speed),
+                _ if failed == sent => {
+                    Statement::of_clause(Tone::Bad, &format!("All {sent} requests failed"))
+                }
+                _ => Statement::of_clause(
+                    Tone::Bad,
+                    &format!("{failed} of {sent} requests failed; {speed}"),
+                ),
+            }
+        }
         None => Statement::new(Tone::Bad, "No round was finished."),
     };
     Document {

@@ -1,8 +1,8 @@
 //! The charts of `tokenwire sweep`.
 
 use super::Sweep;
+use crate::analysis::Setting;
 use crate::analysis::rows::{LIMITED, UNSOUND, with_figures};
-use crate::analysis::{Setting, as_flags};
 use crate::metrics::Figure;
 use crate::metrics::names::label;
 use crate::record::capitalised;
@@ -37,6 +37,16 @@ pub fn flag_in_words(flag: &str) -> String {
     })
 }
 
+/// Settings as in "concurrency 4, input length 128 tokens".
+pub fn in_words<'a>(settings: impl IntoIterator<Item = &'a Setting>) -> String {
+    let setting =
+        |(flag, value): &Setting| match flag_in_words(flag).to_lowercase().split_once(" (") {
+            Some((name, unit)) => format!("{name} {value} {}", unit.trim_end_matches(')')),
+            None => format!("{} {value}", flag_in_words(flag).to_lowercase()),
+        };
+    Vec::from_iter(settings.into_iter().map(setting)).join(", ")
+}
+
 /// One line for each series of the sweep. Each point is labelled with what sets it apart in its line.
 pub fn against_throughput(
     sweep: &Sweep,
@@ -65,7 +75,7 @@ pub fn against_throughput(
         Some(point.labelled(own.join(", ")).flagged(flags.into_iter().flatten().next()))
     };
     let line = |(shared, cells): (Vec<_>, Vec<usize>)| {
-        Series::line(as_flags(&shared), cells.into_iter().filter_map(|nth| point(nth, &shared)))
+        Series::line(in_words(&shared), cells.into_iter().filter_map(|nth| point(nth, &shared)))
     };
     let (y, lines) = (label(latency.titled()), sweep.series());
     let shared = lines.keys().next().cloned().unwrap_or_default();

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::plots::{self, Latency, flag_in_words};
+use super::plots::{self, Latency, flag_in_words, in_words};
 use super::{Cell, Sweep};
 use crate::analysis::rows::{FigureValue, FigureValues, RowEvidence, Subject, column_title};
 use crate::analysis::{Findings, Invocation, StudyNotes, as_flags};
@@ -197,13 +197,14 @@ fn answer(sweep: &Sweep, knees: &[usize], throughput: Figure) -> Statement {
     let Some((top, most)) = highest(sweep, throughput).filter(|(_, most)| *most > 0.0) else {
         return Statement::new(Tone::Bad, "No request succeeded.");
     };
+    let named =
+        |cell: &Cell| in_words(cell.settings.iter().filter(|it| sweep.varied.contains(&it.0)));
     let unit = names::label(throughput).to_lowercase();
-    let at =
-        |cell| Some(label(sweep, cell)).filter(|it| !it.is_empty()).map(|it| format!(" at {it}"));
+    let at = |cell| Some(named(cell)).filter(|it| !it.is_empty()).map(|it| format!(" at {it}"));
     let most = format!("{} {unit}{}", rounded(most), at(top).unwrap_or_default());
     let (tone, words) = match knees {
         [knee] => {
-            let (flags, cell) = (label(sweep, &sweep.cells[*knee]), &sweep.cells[*knee]);
+            let (flags, cell) = (named(&sweep.cells[*knee]), &sweep.cells[*knee]);
             let served = rounded(cell.mean(throughput).unwrap_or_default());
             (
                 Tone::Chosen,

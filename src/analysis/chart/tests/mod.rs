@@ -198,12 +198,12 @@ fn a_limit_that_no_percentile_settles_needs_the_runs_own_goodput() {
 fn each_range_of_speed_has_its_leader_or_its_doubt() {
     let leads = |rival: &[Figures]| {
         let ranges = ranges(&against(rival, [None; 2], |_| ())).into_iter();
-        Vec::from_iter(ranges.map(|it| (it.until.round(), it.lead.leader, it.lead.rival)))
+        Vec::from_iter(ranges.map(|it| (it.until.round(), it.lead.leader, it.lead.rivals)))
     };
     // The first line serves 1100 at 50 tokens/s per user, 1000 at 83 and 100 at 100.
     let quick_but_small = [(1, 200.0, 5.0, 20.0), (2, 400.0, 8.0, 20.0), (4, 410.0, 16.0, 20.0)];
-    let level = Some((1, Rivalry::WithinNoise));
+    let level = Some((vec![1], Rivalry::WithinNoise));
     assert_eq!(leads(&quick_but_small), [(94.0, 0, None), (95.0, 0, level), (200.0, 1, None)]);
     let never_pushed = leads(&quick_but_small[..2]);
-    assert_eq!(never_pushed[0], (94.0, 0, Some((1, Rivalry::NotPushed))));
+    assert_eq!(never_pushed[0], (94.0, 0, Some((vec![1], Rivalry::NotPushed))));
 }

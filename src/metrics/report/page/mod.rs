@@ -1,5 +1,6 @@
 //! The page of one run, for `--html` and `--markdown`. Its size does not grow with the number of requests.
 
+mod answer;
 mod over_time;
 mod percentiles;
 mod requests;
@@ -13,16 +14,16 @@ use crate::metrics::names::{costs, label_ending, names};
 use crate::metrics::result::RunResult;
 use crate::metrics::summary::Summary;
 use crate::protocol::hint_for;
-use crate::record::FailureClass;
+use crate::record::{FailureClass, Nanos, WallTime};
 use crate::render::{
-    Card, Document, Grid, Statement, Tone, counted, percent, rounded, two_decimals,
+    Card, Document, Grid, GridRow, Statement, Tone, percent, two_decimals, utc_time,
 };
 
 /// `finding` is what `explain` makes of the run, if anything.
-pub fn page(result: &RunResult, date: &str, finding: Option<Card>) -> Document {
+pub fn page(result: &RunResult, finding: Option<Card>) -> Document {
     let (facts, summary) = (&result.facts, &result.summary);
     let label = facts.label.as_ref().unwrap_or(&facts.backend);
-    let (verdict, worst) = (Statement::from(&result.verdict()), WorstWait::of(summary));
+    let (verdict, worst) = (result.verdict(), WorstWait::of(summary));
     let tables = [
         Some(metric_table(summary, &facts.selection.percentiles)),
         group_table(result),
@@ -30,10 +31,10 @@ pub fn page(result: &RunResult, date: &str, finding: Option<Card>) -> Document {
         requests::slowest_table(result),
     ];
     Document {
-        title: format!("{label}: {}, {date}", facts.model_id),
-        answer: answer(result, worst, verdict.tone),
-        verdict,
-        cards: failure_card(summary).into_iter().chain(finding).collect(),
+        title: format!("{label}: {}, {}", facts.model_id, utc_time(result.started)),
+        answer: answer::answer(result, &verdict, worst),
+        verdict: (&verdict).into(),
+        cards: failure_card(result).into_iter().chain(finding).collect(),
         headlines: headlines(result),
         lead_charts: over_time::charts(result, worst),
         tables: tables.into_iter().flatten().collect(),
@@ -45,61 +46,29 @@ pub fn page(result: &RunResult, date: &str, finding: Option<Card>) -> Document {
     }
 }
 
-/// Says what failed, how fast the rest was, and whether the server stalled.
-fn answer(result: &RunResult, worst: Option<WorstWait>, verdict: Tone) -> Statement {
-    let (summary, counts) = (&result.summary, result.counts());
-    let cause = commonest_first(summary).first().map(|(class, group)| {
-        format!("{} {class}", if group.count == counts.failed { "with" } else { "mostly with" })
-    });
-    let failures = cause.map(|cause| {
-        format!("{} of {} failed, {cause}", counts.failed, counted(counts.requests(), "request"))
-    });
-    if !result.has_success() {
-        return Statement::of_clause(Tone::Bad, &failures.unwrap_or("No request succeeded".into()));
-    }
-    let who = match &failures {
-        Some(failures) => format!("{failures}; the {} that succeeded", counts.completed),
-        None => counted(counts.completed, "request"),
-    };
-    let throughput = match summary.output_throughput().filter(|rate| *rate > 0.0) {
-        Some(tokens) => format!("got {} output tokens/s", rounded(tokens)),
-        None => {
-            format!("ended at {} a second", rounded(summary.request_throughput().unwrap_or(0.0)))
-        }
-    };
-    let median = |metric| {
-        let median = summary.samples(metric).percentile(50.0)?.as_millis_f64();
-        Some(format!("a median {} of {} ms", names(metric).1, rounded(median)))
-    };
-    let medians = [median(Metric::Ttft).or_else(|| median(Metric::E2el)), median(Metric::Tpot)];
-    let medians = Vec::from_iter(medians.into_iter().flatten()).join(" and ");
-    let medians = if medians.is_empty() { medians } else { format!(", with {medians}") };
-    let stall = worst.filter(WorstWait::is_stall).map(|worst| format!(", but {worst}"));
-    let tone = match (verdict, &stall) {
-        (Tone::Bad, _) if failures.is_some() => Tone::Bad,
-        (Tone::Bad, _) | (_, Some(_)) => Tone::Doubt,
-        _ => Tone::Plain,
-    };
-    Statement::of_clause(tone, &format!("{who} {throughput}{medians}{}", stall.unwrap_or_default()))
-}
-
-fn commonest_first(summary: &Summary) -> Vec<(&FailureClass, &FailureGroup)> {
-    let mut failures = Vec::from_iter(&summary.counts.failures);
+fn failure_card(RunResult { facts, summary, started, .. }: &RunResult) -> Option<Card> {
+    let (counts, mut failures) = (&summary.counts, Vec::from_iter(&summary.counts.failures));
     failures.sort_by_key(|(_, group)| std::cmp::Reverse(group.count));
-    failures
-}
-
-fn failure_card(summary: &Summary) -> Option<Card> {
-    let (counts, failures) = (&summary.counts, commonest_first(summary));
     let row = |(class, group): &(&FailureClass, &FailureGroup)| {
-        let share = percent(group.count as f64 / counts.requests() as f64);
-        vec![class.to_string(), group.count.to_string(), share, group.messages.join(" | ")]
+        let examples = summary.highlights.failures().filter(|it| it.failure == Some(**class));
+        let example = examples.min_by_key(|request| request.start);
+        let cells = vec![
+            class.to_string(),
+            group.count.to_string(),
+            percent(group.count as f64 / counts.requests() as f64),
+            example.map(|it| facts.request_id(it.index)).unwrap_or_default(),
+            example.map(|it| utc_time(WallTime(started.0 + it.end))).unwrap_or_default(),
+            group.messages.join(" | "),
+        ];
+        let moment = example.map(|it| it.start.as_secs_f64()..it.end.as_secs_f64());
+        GridRow { moment, ..cells.into() }
     };
     let hints = failures.iter().filter_map(|(class, group)| {
         let hint = group.messages.iter().find_map(|message| hint_for(**class, message))?;
-        Some(("Try", format!("Against {class}: {hint}.")))
+        Some(("Advice", format!("{hint} ({class}).")))
     });
-    let titles = ["Cause", "Requests", "Share of all requests", "Messages"];
+    let example = format!("{} of one", facts.request_id_title());
+    let titles = ["Cause", "Requests", "Share of all", &example, "It failed at (UTC)", "Messages"];
     (!failures.is_empty()).then(|| Card {
         title: Statement::new(Tone::Bad, "Failures, by cause"),
         lines: hints.collect(),
@@ -112,11 +81,13 @@ fn headlines(result: &RunResult) -> Vec<(String, String)> {
     let summary = &result.summary;
     let ended = format!("{} / {}", summary.counts.completed, summary.counts.failed);
     let mut headlines = vec![("Succeeded / failed".to_owned(), ended)];
+    let peak = summary.peak_output.map(|tokens| tokens.as_f64());
     let rates = [
         ("Requests/s", summary.request_throughput()),
         ("Good requests/s", summary.request_goodput()),
         ("Output tokens/s", summary.output_throughput().filter(|rate| *rate > 0.0)),
-        ("Peak output tokens/s", summary.peak_output.map(|tokens| tokens.as_f64())),
+        // The peak is a count in one whole second, which a shorter run does not have.
+        ("Peak output tokens/s", peak.filter(|_| summary.duration >= Nanos::from_secs(1))),
     ];
     let rates = rates.into_iter().filter(|(_, rate)| rate.is_some());
     headlines.extend(rates.map(|(name, rate)| (name.to_owned(), two_decimals(rate))));

@@ -45,7 +45,7 @@ impl Charts<'_> {
         });
         let paint =
             if self.worst.is_some_and(|it| it.is_stall()) { Paint::Red } else { Paint::Grey };
-        series.push(Series::new("the worst wait", Look::Bands, band).painted(paint));
+        series.push(Series::new("the run's worst moment", Look::Bands, band).painted(paint));
         Chart::new(title, Axis::run_time(self.run.started), y, series).sized(Size::Wide)
     }
 
@@ -88,14 +88,18 @@ impl Charts<'_> {
         let gaps = || stretches.iter().filter_map(|(_, stretch)| stretch.longest);
         let worst = gaps().max();
         let longest = gaps().map(|gap| {
-            let dot = Point::new(gap.start.as_secs_f64(), gap.length.as_millis_f64())
+            let [from, until] = [gap.start, gap.start + gap.length].map(Nanos::as_secs_f64);
+            let dot = Point::span(from, until, gap.length.as_millis_f64())
                 .with(facts.request_id_title(), facts.request_id(gap.request));
             if worst == Some(gap) { marked_worst(dot, gap.length) } else { dot }
         });
         let means = stretches.iter().filter_map(|(middle, stretch)| {
             Some((middle.as_secs_f64(), stretch.mean()?.as_millis_f64()))
         });
-        let series = vec![Series::line("mean", means), Series::new("longest", Look::Dots, longest)];
+        let series = vec![
+            Series::new("mean", Look::Dots, means),
+            Series::new("longest", Look::Spans, longest),
+        ];
         let caption =
             format!("Each point stands for the gaps that began within {}.", stretches.length());
         self.chart("Gaps between tokens", Axis::new("Gap (ms)"), series).captioned(caption)
@@ -124,8 +128,8 @@ impl Charts<'_> {
     }
 
     fn failures(&self) -> Option<Chart> {
-        let rate = self.line("", |point| point.failures_per_second).painted(Paint::Red);
-        let chart = self.chart("Failures", Axis::new("Failures per second"), vec![rate]);
+        let sum = self.line("", |point| point.failures_so_far as f64).painted(Paint::Red);
+        let chart = self.chart("Failures", Axis::count("Failed requests so far"), vec![sum]);
         (self.run.counts().failed > 0).then_some(chart)
     }
 
@@ -177,16 +181,19 @@ impl Charts<'_> {
         let series = vec![
             bars("failed", failed, |it| it.failure.map(|_| [it.start, it.end])).painted(Paint::Red),
             bars("generating", None, |it| {
-                Some([it.start + it.ttft?, it.end]).filter(|_| it.failure.is_none())
+                Some([it.start + it.ttft?, it.end]).filter(|_| it.is_success)
             }),
             bars("awaiting the first token", None, |it| {
                 let first_token = it.ttft.map_or(it.end, |ttft| it.start + ttft);
-                it.failure.is_none().then_some([it.start, first_token])
+                it.is_success.then_some([it.start, first_token])
             }),
             bars("due, not yet sent", None, |it| {
                 (it.start - it.due >= LEAST_DRAWN_WAIT).then_some([it.due, it.start])
             })
             .painted(Paint::Grey),
+            bars("cancelled or interrupted", Some(Flag::Hollow("given up here")), |it| {
+                it.was_given_up().then_some([it.start, it.end])
+            }),
         ];
         let caption = match drawn.len() as u64 {
             shown if shown == all => String::new(),
@@ -201,7 +208,7 @@ impl Charts<'_> {
 }
 
 fn marked_worst(dot: Point, latency: Nanos) -> Point {
-    dot.labelled(latency.to_string()).flagged(Flag::Chosen("the worst"))
+    dot.labelled(latency.to_string()).flagged(Flag::Chosen("the highest"))
 }
 
 /// The name under which a request is drawn: its class, or else its server.

@@ -50,9 +50,9 @@ impl WorstWait {
 
 impl fmt::Display for WorstWait {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let token = if self.metric == Metric::Ttft { "first" } else { "next" };
+        let token = if self.metric == Metric::Ttft { "first" } else { "later" };
         let (length, at) = (self.length, self.seconds().start);
-        write!(f, "one waited {length} for its {token} token, {at:.1} s into the run")
+        write!(f, "the longest wait for a {token} token was {length}, {at:.1} s into the run")
     }
 }
 
@@ -113,6 +113,7 @@ pub fn describe(point: Point, request: &RequestOutline, facts: &Facts) -> Point 
         ("Server", server.cloned()),
         ("Class", class.cloned()),
         ("Failure", request.failure.map(|class| class.to_string())),
+        ("Ended by", request.was_given_up().then(|| "the client".to_owned())),
     ];
     let lines = lines.into_iter().filter_map(|(name, value)| Some((name, value?)));
     lines.fold(point, |point, (name, value)| point.with(name, value))

@@ -48,14 +48,15 @@ function seriesColour({ colour }, opacity = 1) {
 }
 
 /**
- * The points that Chart.js joins. A span becomes its two ends and a break. Bands and ticks are drawn apart.
+ * The points that Chart.js joins. A span becomes its two ends and a break, and its ring is at its start.
+ * Bands and ticks are drawn apart.
  * @param {SeriesData} series
  * @returns {PointData[]}
  */
 function pathOf({ look, points }) {
   if (look === "bands" || look === "ticks") return [];
   if (look !== "spans") return points;
-  return points.flatMap(({ x, y, until = x, flag }) => [{ x, y }, { x: until, y, flag }, { x: until, y: NaN }]);
+  return points.flatMap(({ x, y, until = x, flag }) => [{ x, y }, { x: until, y, flag: flag?.marker === "chosen" ? undefined : flag }, { x: until, y: NaN }]);
 }
 
 /**
@@ -217,7 +218,7 @@ class Plot {
       const until = (/** @type {number} */ nth) => Math.max(points[nth].until ?? points[nth].x, points[isJoined ? nth + 1 : nth]?.x ?? -Infinity);
       return points.filter((_, nth) => from(nth) <= x.max && until(nth) >= x.min).map((point) => point.y);
     });
-    const isOfRows = shown.some((it) => it.look === "spans");
+    const isOfRows = this.data.y.scale === "count" && shown.some((it) => it.look === "spans");
     const y = this.zoom.y ?? rangeOf(heights, isOfRows ? 0.04 : 0.12, !isOfRows);
     Object.assign(this.chart.options.scales?.x ?? {}, x);
     Object.assign(this.chart.options.scales?.y ?? {}, y);
