@@ -7,6 +7,7 @@ mod findings;
 pub mod judge;
 mod real_load;
 pub mod rows;
+pub mod step_cost;
 mod study_file;
 mod study_notes;
 mod workload_differences;

@@ -42,6 +42,6 @@ pub fn explain(settings: &ExplainSettings) -> Result<(), Error> {
     ];
     show(&explained);
     tell_all_saved(written.into_iter().flatten())?;
-    let is_empty = explanation.servers.is_empty() && !run.has_success();
+    let is_empty = explanation.engines.is_empty() && !run.has_success();
     if is_empty { Err(RunError::NoSuccess.into()) } else { Ok(()) }
 }

@@ -65,6 +65,8 @@ pub use self::result_json::{
 };
 pub use self::rows::Row;
 pub use self::selection::Selection;
+#[cfg(test)]
+pub use self::server::ServerFigures;
 pub use self::server::{
     Backoff, GpuReading, GpuSample, MetricsTrouble, Monitored, PageAddress, SERVER_PERIOD,
     SamplePhase, ServerPage, ServerSample, Telemetry, TelemetryLog, read_gpu_page,

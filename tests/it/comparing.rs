@@ -44,7 +44,7 @@ fn a_result_without_samples_gets_a_change_and_warnings_but_no_interval() {
         ours.then("compare vllm.json result.json --json out.json --max-regression ttft.p99:5%");
     compared
         .assert_status(4)
-        .assert_says("differ in num_prompts")
+        .assert_says("differ in the number of prompts")
         .assert_says("measuring tools differ");
     let row = &ours.json("out.json")["changes"][0];
     assert!(

@@ -48,6 +48,42 @@ fn the_steps_of_real_vllm_and_its_loss_to_prefill_agree_with_its_log() {
 }
 
 #[test]
+fn the_preemptions_of_real_vllm_agree_with_its_log() {
+    let log = rows(&std::fs::read_to_string(format!("{TESTS}/steps/preemption.csv")).unwrap());
+    let ran = explain("steps/preemption", "");
+    ran.assert_status(0).assert_says("1. preemption").assert_says("More slots make it worse");
+    assert_eq!(ran.number("findings/0/evidence/preemptions"), log.len() as f64);
+    assert!((900.0..=1056.0).contains(&ran.number("findings/0/evidence/cache_tokens")));
+    let worst = &ran.result["tail"]["longest_gap"]["worst"][0];
+    assert_eq!((&worst["request"], &worst["cause"]), (&json!(19), &json!("preemption")));
+    assert_eq!(ran.list("findings").len(), 1);
+}
+
+#[test]
+fn replicas_are_grouped_by_their_header_and_the_slow_one_is_named() {
+    let mock = Mock::start("--step-ms 15,45");
+    let load = "--num-prompts 48 --max-concurrency 12 --output-len 16 --random-range-ratio 0.4";
+    let ran = run(&mock.url, &format!("{load} --group-by-header x-upstream"));
+    ran.then("explain records.jsonl --json e.json").assert_says("imbalance of replica-1");
+    let json = ran.json("e.json");
+    assert!(json["steps"].is_null() && json["per_server"][0]["no_steps"]["engines"] == 2);
+    assert_eq!(json["per_engine"][1]["header"], "replica-1");
+}
+
+#[test]
+fn a_detailed_result_is_explained_and_a_plain_one_says_what_it_lacks() {
+    let mock = Mock::start("--step-ms 20 --slots 3");
+    let load = "--num-prompts 18 --max-concurrency 9 --output-len 16 --random-range-ratio 0.5";
+    let ran = run(&mock.url, &format!("{load} --save-detailed"));
+    ran.then("explain result.json --html e.html")
+        .assert_status(0)
+        .assert_says("full at a batch of 3,");
+    let plain = r#"{"completed": 1, "duration": 2.0, "mean_ttft_ms": 5.0}"#;
+    let client = Client::new("explain plain.json").with_file("plain.json", plain);
+    client.finish().assert_status(1).assert_says("--save-detailed");
+}
+
+#[test]
 fn the_prompts_of_a_killed_runs_missing_requests_are_no_pause() {
     let records = std::fs::read_to_string(format!("{TESTS}/steps/closed-loop.jsonl")).unwrap();
     for kept in [9, 12, 17] {
@@ -102,7 +138,7 @@ fn a_run_ends_with_its_first_finding_and_its_records_give_the_same() {
     let explained = ran.then("explain records.jsonl");
     explained
         .assert_says(last["Finding: ".len()..].split(". `").next().unwrap())
-        .assert_says("full at a batch of 3.");
+        .assert_says("full at a batch of 3,");
 }
 
 #[test]

@@ -25,7 +25,7 @@ fn the_summary_ends_with_the_verdict_and_leaves_the_audit_to_a_flag() {
     let rows = after_table
         .lines()
         .filter(|line| !line.starts_with("Note") && !line.starts_with("Finding"));
-    assert!(rows.count() <= 3 && after_table.contains("\nVerdict: "), "{after_table}");
+    assert!(rows.count() <= 4 && after_table.contains("\nVerdict: "), "{after_table}");
     ran.then("report records.jsonl --verbose")
         .assert_says("Uncertain stamps:")
         .assert_says("Steady State");

@@ -29,6 +29,8 @@ impl Category {
             Self::OwnPrompt => "The request's own prompt",
             Self::Lost(Cause::Prefill) => "Prefill of other prompts",
             Self::Lost(Cause::Queue) => "Queueing",
+            Self::Lost(Cause::Preemption) => "A full KV cache",
+            Self::Lost(Cause::Imbalance) => "Unequal replicas",
             Self::Lost(Cause::Pause) => "Pauses",
             Self::Lost(Cause::FrontEnd) => "The server's front end",
             Self::Lost(Cause::Nagle) => "Nagle's algorithm",
@@ -61,11 +63,19 @@ pub struct Latency {
 }
 
 impl Latency {
+    /// All of `time` before the first token if `phase` is TTFT, and otherwise after it.
+    pub fn in_phase(phase: Phase, time: Nanos) -> Self {
+        match phase {
+            Phase::Ttft => Self { ttft: time, ..Self::default() },
+            _ => Self { gaps: time, ..Self::default() },
+        }
+    }
+
     pub fn total(self) -> Nanos {
         self.ttft + self.gaps
     }
 
-    fn of(self, phase: Phase) -> Nanos {
+    pub fn of(self, phase: Phase) -> Nanos {
         match phase {
             Phase::Ttft => self.ttft,
             Phase::Gaps => self.gaps,
@@ -88,10 +98,11 @@ impl Breakdown {
         (sum.ttft, sum.gaps) = (sum.ttft + ttft, sum.gaps + gaps);
     }
 
-    /// Moves `share` of the time in one category to another.
-    pub fn transfer(&mut self, from: Category, to: Category, share: f64) {
+    /// Moves a share of one category's TTFT and a share of its gaps to another category.
+    pub fn transfer(&mut self, from: Category, to: Category, [of_ttft, of_gaps]: [f64; 2]) {
         let Some(time) = self.0.get_mut(&from) else { return };
-        let moved = Latency { ttft: time.ttft.times(share), gaps: time.gaps.times(share) };
+        let part = |time: Nanos, share| time.times(share).min(time);
+        let moved = Latency { ttft: part(time.ttft, of_ttft), gaps: part(time.gaps, of_gaps) };
         *time = Latency { ttft: time.ttft - moved.ttft, gaps: time.gaps - moved.gaps };
         self.add(to, moved);
     }
@@ -104,5 +115,13 @@ impl Breakdown {
     /// Returns the category's share of the time in `phase`, or zero if the phase took no time.
     pub fn share(&self, category: Category, phase: Phase) -> f64 {
         self.get(category).of(phase).share_of(self.total(phase))
+    }
+}
+
+impl<'a> std::iter::Sum<&'a Self> for Breakdown {
+    fn sum<I: Iterator<Item = &'a Self>>(all: I) -> Self {
+        let mut sum = Self::default();
+        all.flat_map(|it| &it.0).for_each(|(category, time)| sum.add(*category, *time));
+        sum
     }
 }

@@ -12,6 +12,10 @@ pub enum Cause {
     Prefill,
     #[error("requests wait for a slot")]
     Queue,
+    #[error("the KV cache is full, so streams are set aside or wait for room")]
+    Preemption,
+    #[error("one replica is slower than the others, or gets more than its share")]
+    Imbalance,
     #[error("every stream stops at once, and no prompt explains it")]
     Pause,
     #[error("writing the tokens holds them up")]
@@ -40,8 +44,25 @@ pub struct Advice {
     pub llama_cpp: &'static str,
 }
 
+/// The advice against prefill where prompts wait for each other, and stall no decoding stream.
+pub const FOR_A_PREFILL_WORKER: Advice = Advice {
+    any: "more capacity for prompts: more prefill workers if serving is disaggregated, and otherwise a larger budget of tokens in a step. More slots do not help",
+    vllm: "more instances whose --kv-transfer-config has the role kv_producer, or a higher --max-num-batched-tokens on them",
+    sglang: "more --disaggregation-mode prefill workers, or a higher --chunked-prefill-size on them",
+    llama_cpp: "raise --batch-size",
+};
+
 impl Cause {
-    /// The flags in the advice are those of vLLM 0.33, SGLang 1.0 and llama.cpp 9222 and later.
+    /// Whether this cause brings about the `other` on the same engine.
+    pub fn leads_to(self, other: Self) -> bool {
+        match self {
+            Self::CacheMiss | Self::Preemption => other == Self::Prefill,
+            Self::Imbalance => matches!(other, Self::Prefill | Self::Queue | Self::Preemption),
+            _ => false,
+        }
+    }
+
+    /// The flags in the advice are those of vLLM 0.36, SGLang 1.0 and llama.cpp 9222 and later.
     pub fn advice(self) -> Advice {
         match self {
             Self::Prefill => Advice {
@@ -52,9 +73,21 @@ impl Cause {
             },
             Self::Queue => Advice {
                 any: "more slots if the memory allows, another replica, or less load",
-                vllm: "raise --max-num-seqs; if the KV cache is full, raise --gpu-memory-utilization or set --kv-cache-dtype fp8",
-                sglang: "raise --max-running-requests; if the KV cache is full, raise --mem-fraction-static",
+                vllm: "raise --max-num-seqs, if the KV cache has room",
+                sglang: "raise --max-running-requests, if the KV cache has room",
                 llama_cpp: "raise --parallel, and --ctx-size with it",
+            },
+            Self::Preemption => Advice {
+                any: "a larger KV cache, fewer streams at once, or another replica. More slots make it worse",
+                vllm: "raise --gpu-memory-utilization or set --kv-cache-dtype fp8; or lower --max-num-seqs",
+                sglang: "raise --mem-fraction-static or set --kv-cache-dtype fp8_e4m3; or raise --schedule-conservativeness",
+                llama_cpp: "raise --ctx-size, set --cache-type-k q8_0, or lower --parallel",
+            },
+            Self::Imbalance => Advice {
+                any: "that replica's hardware, settings and other load, and a balancer that counts open requests (nginx: least_conn; HAProxy: balance leastconn). `run --group-by-header` names the replicas",
+                vllm: "compare the replicas' flags; the balancer of --data-parallel-size goes by load",
+                sglang: "--load-balance-method total_tokens under data parallelism, or --policy power_of_two in the router",
+                llama_cpp: "compare --n-gpu-layers and --threads",
             },
             Self::Pause => Advice {
                 any: "the server's log at these moments: garbage collection, a CPU limit, swapping, or another client's prompts",

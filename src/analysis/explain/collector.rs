@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::explanation::Explanation;
+use super::explanation::{Explanation, Traffic};
 use super::stream::{AbandonedRequest, CompactBurst, Stream};
 use crate::metrics::{Facts, Observer, RequestFigures, RunResult};
 use crate::record::{Burst, Nanos, Origin, Record, Tokens, sequences};
@@ -29,12 +29,11 @@ impl Collector {
     /// Explains the collected records, whose result is `run`. Returns `None` if they were too many.
     pub fn explain(self, run: &RunResult) -> Option<Explanation> {
         self.room?;
-        let mut explanation = Explanation { started: self.origin.wall, ..Explanation::default() };
-        for (target, streams) in self.streams {
-            let abandoned = self.abandoned.get(&target).map_or(&[][..], Vec::as_slice);
-            explanation.add_server(target, streams, abandoned, run);
-        }
-        Some(explanation)
+        let Self { origin, streams, abandoned, .. } = self;
+        Some(Explanation::of(
+            Traffic { started: origin.wall, streams, abandoned, has_start_times: true },
+            run,
+        ))
     }
 }
 
@@ -64,6 +63,7 @@ impl Observer for Collector {
         let repeated = record.tags.prefix.map_or(0.0, |it| it.repeated.as_f64());
         let repeated_share = (repeated / record.asked.input.as_f64().max(1.0)).min(1.0);
         let known_input = record.asked.input.min(figures.input);
+        let streamed = figures.output - record.reply.unstreamed_reasoning;
         let mut stream = Stream {
             index: record.index,
             session: record.session_id.clone(),
@@ -71,6 +71,8 @@ impl Observer for Collector {
             first_byte: start - origin + figures.first_byte.unwrap_or(Nanos::ZERO),
             is_success: record.outcome.is_success(),
             input: figures.input,
+            output: Tokens(streamed.0 / record.reply.choices().max(1)),
+            header: record.group.clone(),
             cached: record.reply.usage.cached,
             repeated: Tokens((known_input.as_f64() * repeated_share).round() as u64),
             send_lag: record.sending.send_lag,

@@ -1,30 +1,66 @@
-//! A finding: a cause that takes much of the time, with the evidence for it.
+//! A finding: a cause that takes much of the time or makes a tail, with the evidence for it.
+
+use std::fmt;
 
 use serde::Serialize;
 
 use super::breakdown::Phase;
-use super::cause::Cause;
+use super::cause::{Advice, Cause, FOR_A_PREFILL_WORKER};
 use super::interval::Interval;
-use super::serialize::{millis, optional_secs};
+use super::serialize::{millis, optional_millis, optional_secs};
+use super::tail::TailMetric;
 use crate::record::{Nanos, Tokens};
-use crate::render::percent;
+use crate::render::{counted, percent, rounded};
 
 /// How many moments a finding gives the user to look at.
 const SHOWN_MOMENTS: usize = 3;
 
 #[derive(Clone, Debug)]
 pub struct Finding {
-    /// The server's position in `--base-url`.
-    pub target: u8,
+    /// The engine's index in the explanation.
+    pub engine: usize,
     pub cause: Cause,
-    /// The time lost to the cause, summed over the server's requests.
+    /// The time lost to the cause, summed over the engine's requests.
     pub time_lost: Nanos,
-    /// The share of the server's time in the diagnosis's `phase` that is lost to the cause.
+    /// The share of the engine's time in the diagnosis's `phase` that is lost to the cause.
     pub share: f64,
+    /// The tail that the cause makes, if any, and its share of what those requests lose to the median.
+    pub tail: Option<(TailMetric, f64)>,
     pub diagnosis: Diagnosis,
 }
 
-/// What a detector says about a cause that is worth reporting.
+impl Finding {
+    pub fn advice(&self) -> Advice {
+        match self.diagnosis.evidence {
+            Evidence::PrefillWorker { .. } => FOR_A_PREFILL_WORKER,
+            _ => self.cause.advice(),
+        }
+    }
+
+    /// What is wrong, as a clause.
+    pub fn meaning(&self) -> String {
+        match self.diagnosis.evidence {
+            Evidence::PrefillWorker { .. } => "prompts wait for each other's prefill".to_owned(),
+            Evidence::Imbalance { is_overloaded: true, .. } => {
+                "this replica gets more than its share".to_owned()
+            }
+            Evidence::Imbalance { .. } => "this replica is slower than the others".to_owned(),
+            _ => self.cause.to_string(),
+        }
+    }
+
+    /// What the cause costs, as in "42.1% of the requests' time".
+    pub fn cost(&self) -> String {
+        match self.tail.filter(|_| !self.diagnosis.is_costly) {
+            Some((metric, share)) => {
+                format!("{} of what the slowest requests by {metric} lose", percent(share))
+            }
+            None => format!("{} of {}", percent(self.share), self.diagnosis.phase),
+        }
+    }
+}
+
+/// What a detector says about a cause.
 #[derive(Clone, Debug)]
 pub struct Diagnosis {
     /// The part of the requests' time of which the finding gives a share.
@@ -33,6 +69,8 @@ pub struct Diagnosis {
     pub evidence: Evidence,
     /// The longest few intervals in which the cause shows, for the user to look at.
     pub moments: Vec<Interval>,
+    /// Whether the cause takes enough of the time to be a finding even if it makes no tail.
+    pub is_costly: bool,
 }
 
 impl Diagnosis {
@@ -48,7 +86,12 @@ impl Diagnosis {
             moments.insert(moments.partition_point(|it| it.duration >= new.duration), new);
             moments.truncate(SHOWN_MOMENTS);
         }
-        Self { phase, confidence, evidence, moments }
+        Self { phase, confidence, evidence, moments, is_costly: true }
+    }
+
+    #[must_use]
+    pub fn costly_if(self, is_costly: bool) -> Self {
+        Self { is_costly, ..self }
     }
 }
 
@@ -96,7 +139,7 @@ pub enum Evidence {
         usual: Nanos,
     },
     #[error(
-        "The server is full at a batch of {full_at}. {requests} requests began only when another had ended, \
+        "The server is full at a batch of {full_at}, and {requests} requests began only when another had ended, \
          after a median of {median_wait}."
     )]
     Queue {
@@ -105,7 +148,34 @@ pub enum Evidence {
         #[serde(rename = "median_wait_ms", serialize_with = "millis")]
         median_wait: Nanos,
     },
-    #[error("{count} pauses of about {median}, {}.", period_in_words(*.period))]
+    #[error(
+        "{requests} requests waited for the prompts before theirs, for a median of {median_wait}, while decoding \
+         went on at its pace. Prompts are taken at {} tokens/s.",
+        rounded(*.prompt_tokens_per_s)
+    )]
+    PrefillWorker {
+        requests: usize,
+        #[serde(rename = "median_wait_ms", serialize_with = "millis")]
+        median_wait: Nanos,
+        prompt_tokens_per_s: f64,
+    },
+    #[error("A gap grows by {} µs for each prompt token that is prefilled within it.", rounded(*.ms_per_prefilled_token * 1e3))]
+    PrefillInGaps { ms_per_prefilled_token: f64 },
+    #[error(transparent)]
+    Preemption(FullCache),
+    #[error(
+        "Its tokens come every {pace}, and its peers' every {peers_pace}. It served {} of the requests.",
+        percent(*.request_share)
+    )]
+    Imbalance {
+        is_overloaded: bool,
+        #[serde(rename = "pace_ms", serialize_with = "millis")]
+        pace: Nanos,
+        #[serde(rename = "peers_pace_ms", serialize_with = "millis")]
+        peers_pace: Nanos,
+        request_share: f64,
+    },
+    #[error("{} of about {median}, {}.", counted(*.count as u64, "pause"), period_in_words(*.period))]
     Pause {
         count: usize,
         #[serde(rename = "median_ms", serialize_with = "millis")]
@@ -113,12 +183,13 @@ pub enum Evidence {
         #[serde(rename = "period_s", serialize_with = "optional_secs")]
         period: Option<Nanos>,
     },
-    #[error("Events leave {per_event} apart{}.", writing_in_words(*.writing_share))]
+    #[error("Events leave {per_event} apart{}{}.", writing_in_words(*.writing_share), if *.merges_tokens { ", and merges the tokens that wait" } else { "" })]
     FrontEnd {
         #[serde(rename = "ms_per_event", serialize_with = "millis")]
         per_event: Nanos,
         /// The share of a step that writing its events takes. `None` if the writer never catches up.
         writing_share: Option<f64>,
+        merges_tokens: bool,
     },
     #[error(
         "In {replies} replies, a token came {median_wait} after the head, which is the delay of an acknowledgement."
@@ -157,6 +228,42 @@ pub enum Evidence {
         #[serde(rename = "send_lag_ms", serialize_with = "millis")]
         send_lag: Nanos,
     },
+}
+
+/// The evidence of a full KV cache.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct FullCache {
+    pub preemptions: usize,
+    pub counted_by_server: Option<u64>,
+    #[serde(rename = "longest_stall_ms", serialize_with = "optional_millis")]
+    pub longest_stall: Option<Nanos>,
+    /// The time that the engine spent on computing preempted streams again.
+    #[serde(rename = "recomputing_ms", serialize_with = "optional_millis")]
+    pub recomputing: Option<Nanos>,
+    /// The requests that waited for room before their first token.
+    pub waiting_requests: usize,
+    /// The most tokens that the streams held at once.
+    pub cache_tokens: Option<Tokens>,
+}
+
+impl std::error::Error for FullCache {}
+
+impl fmt::Display for FullCache {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let stalls = counted(self.preemptions as u64, "time");
+        let waiting = Some(self.waiting_requests as u64).filter(|count| *count > 0);
+        let sentences = [
+            self.longest_stall.map(|it| {
+                format!("A stream stood still while the others went on {stalls}, for up to {it}.")
+            }),
+            self.counted_by_server
+                .map(|it| format!("The server counted {}.", counted(it, "preemption"))),
+            self.recomputing.map(|it| format!("Computing them again took the engine {it}.")),
+            waiting.map(|it| format!("{} waited for room.", counted(it, "new request"))),
+            self.cache_tokens.map(|it| format!("The cache holds about {it} tokens.")),
+        ];
+        f.write_str(&Vec::from_iter(sentences.into_iter().flatten()).join(" "))
+    }
 }
 
 fn period_in_words(period: Option<Nanos>) -> String {

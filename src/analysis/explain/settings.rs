@@ -6,7 +6,7 @@ use clap::Args;
 
 #[derive(Args)]
 pub struct ExplainSettings {
-    /// A file that --records wrote, or the folder of a distributed run
+    /// A file that --records wrote, the folder of a distributed run, or a result of --save-detailed
     pub records: PathBuf,
     /// Write the steps and findings as JSON
     #[arg(long, value_name = "FILE")]

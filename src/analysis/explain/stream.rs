@@ -44,6 +44,10 @@ pub struct Stream {
     pub bursts: Vec<CompactBurst>,
     pub is_success: bool,
     pub input: Tokens,
+    /// The reply's tokens, which may be more than its events. Zero if they are unknown.
+    pub output: Tokens,
+    /// The value of the reply header that the run recorded.
+    pub header: Option<Arc<str>>,
     /// The server's count of input tokens that it found in its prefix cache, if it reports one.
     pub cached: Option<Tokens>,
     /// The length of the prefix that this prompt shares with an earlier one.
@@ -74,6 +78,35 @@ impl Stream {
 
     pub fn longest_gap(&self) -> Nanos {
         self.waits().skip(1).map(|(gap, _)| gap).max().unwrap_or_default()
+    }
+
+    /// The two bursts around the longest gap, as a stream without a TTFT. Without a gap, it has one burst.
+    pub fn part_with_longest_gap(&self) -> Self {
+        let longest = self.bursts.array_windows().max_by_key(|[a, b]| b.at - a.at);
+        let mut bursts = longest.map_or(self.bursts.clone(), |pair| pair.to_vec());
+        bursts
+            .iter_mut()
+            .take(1)
+            .for_each(|first| *first = CompactBurst::new(first.at, 1, Nanos::ZERO));
+        let start = bursts.first().map_or(self.start, |first| first.at);
+        Self {
+            index: self.index,
+            start,
+            first_byte: start,
+            bursts,
+            lost_segments: self.lost_segments,
+            ..Self::default()
+        }
+    }
+
+    pub fn tokens_per_event(&self) -> f64 {
+        (self.output.as_f64() / self.events().max(1) as f64).max(1.0)
+    }
+
+    /// About how many tokens the stream holds in the KV cache once this burst has been made.
+    pub fn context_at(&self, burst: u32) -> Tokens {
+        let bursts = (self.bursts.len() as u64).max(1);
+        self.input + Tokens(self.output.0.max(bursts).saturating_mul(u64::from(burst) + 1) / bursts)
     }
 
     /// Whether the interval names this stream's request or, if it names none, falls within the stream.

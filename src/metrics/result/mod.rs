@@ -116,6 +116,11 @@ impl RunResult {
         (self.source != Source::ForeignResult).then_some(&self.summary.audit)
     }
 
+    /// Whether each token's time comes with tokenwire's bound on its error. A result file has only the times.
+    pub fn has_own_stamps(&self) -> bool {
+        self.source == Source::Records
+    }
+
     pub fn is_client_limited(&self) -> bool {
         self.audit().is_some_and(Audit::is_client_limited)
     }

@@ -57,7 +57,10 @@ pub enum Scale {
     /// Percentiles, counted in nines so that the tail gets room: P90 is at 1, and P99 at 2.
     Nines,
     /// Seconds since the start of a run. All such charts of a page zoom together.
-    RunTime { start_unix_ms: f64 },
+    RunTime {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        start_unix_ms: Option<f64>,
+    },
 }
 
 /// Points that share one look and one entry in the legend.
@@ -183,7 +186,9 @@ impl Axis {
     }
 
     pub fn run_time(started: WallTime) -> Self {
-        let scale = Scale::RunTime { start_unix_ms: started.0.as_millis_f64() };
+        let scale = Scale::RunTime {
+            start_unix_ms: Some(started.0.as_millis_f64()).filter(|ms| *ms > 0.0),
+        };
         Self { scale, ..Self::new("Time into the run (s)") }
     }
 }

@@ -1,6 +1,7 @@
 //! The server computes prefixes again that it was sent before.
 
 use super::Observations;
+use super::server_view::{Check, ServerView};
 use crate::analysis::explain::steps::PrefillCost;
 use crate::analysis::explain::{Cause, Confidence, Diagnosis, Evidence, Phase, Stream};
 use crate::record::Tokens;
@@ -14,6 +15,8 @@ const MIN_TIME_SHARE: f64 = 0.05;
 pub struct CacheMisses {
     /// The missed tokens as a share of all prompt tokens that the server computed.
     pub share_of_prefill: f64,
+    /// The missed tokens as a share of the repeated ones.
+    missed_share: f64,
     diagnosis: Diagnosis,
 }
 
@@ -41,11 +44,23 @@ pub fn detect(streams: &[Stream], cost: &PrefillCost, has_steps: bool) -> Option
     let evidence = Evidence::CacheMiss { repeated_tokens, missed_tokens };
     (missed_tokens.as_f64() > MIN_MISSED_SHARE * repeated_tokens.as_f64()).then(|| CacheMisses {
         share_of_prefill: (missed_tokens.as_f64() / computed.as_f64()).min(1.0),
+        missed_share: missed_tokens.as_f64() / repeated_tokens.as_f64(),
         diagnosis: Diagnosis::new(Phase::Whole, confidence, evidence, moments),
     })
 }
 
+impl CacheMisses {
+    /// Sets the server's own count of its hits against the inferred misses.
+    pub fn check_by(&mut self, server: ServerView) -> Check {
+        let check = Check::of(server.missed_share, self.missed_share);
+        if check == Check::Confirmed {
+            self.diagnosis.confidence = Confidence::Measured;
+        }
+        check
+    }
+}
+
 pub fn judge(seen: &Observations<'_>) -> Option<Diagnosis> {
     let is_costly = seen.share_lost_to(Cause::CacheMiss, Phase::Whole) >= MIN_TIME_SHARE;
-    Some(seen.cache_misses.as_ref().filter(|_| is_costly)?.diagnosis.clone())
+    Some(seen.cache_misses.as_ref()?.diagnosis.clone().costly_if(is_costly))
 }

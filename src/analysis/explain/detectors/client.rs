@@ -21,6 +21,13 @@ fn uncertain_bursts(stream: &Stream) -> impl Iterator<Item = CompactBurst> {
     stream.waits().filter(|(wait, burst)| is_uncertain(*wait, *burst)).map(|(_, burst)| burst)
 }
 
+/// Returns for each of a stream's waits the part that may be an error of its stamp.
+pub fn stamp_errors(stream: &Stream) -> impl Iterator<Item = Nanos> {
+    stream.waits().map(|(wait, burst)| {
+        if is_uncertain(wait, burst) { burst.slack().min(wait) } else { Nanos::ZERO }
+    })
+}
+
 /// Returns the intervals within which a stream's uncertain events really arrived.
 pub fn late_reads(stream: &Stream) -> impl Iterator<Item = Interval> {
     uncertain_bursts(stream).map(|it| stream.interval(it.at - it.slack(), it.slack()))
@@ -45,6 +52,9 @@ pub fn judge(seen: &Observations<'_>) -> Option<Diagnosis> {
         late_reads(stream).chain([late_send])
     });
     let evidence = Evidence::Client { uncertain_share, send_lag };
-    (uncertain_share >= MIN_SHARE || is_late)
-        .then(|| Diagnosis::new(Phase::Whole, Confidence::Measured, evidence, errors))
+    // Another client's errors are inferred from events that came in piles, as a proxy sends them too.
+    let confidence =
+        if seen.run.has_own_stamps() { Confidence::Measured } else { Confidence::Possible };
+    let diagnosis = Diagnosis::new(Phase::Whole, confidence, evidence, errors);
+    Some(diagnosis.costly_if(uncertain_share >= MIN_SHARE || is_late))
 }

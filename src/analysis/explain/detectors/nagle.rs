@@ -10,6 +10,8 @@ use crate::record::Nanos;
 
 /// At least this many replies must have waited for an acknowledgement.
 const MIN_HELD_REPLIES: usize = 3;
+/// A busy machine often delays a token by less than this.
+const MIN_USUAL_DELAY: Nanos = Nanos::from_millis(4);
 /// A stream's normal pace is the shortest of this many gaps.
 const PACE_GAPS: usize = 8;
 
@@ -35,7 +37,10 @@ pub fn is_enabled(streams: &[Stream]) -> bool {
     let came_then = streams.iter().filter(|it| DELAYED_ACK.contains(&(it.first() - it.first_byte)));
     let recurs = releases.iter().any(|at| at.distance_to(releases[0]) > DELAYED_ACK.start);
     let enough = MIN_HELD_REPLIES.max(streams.len() / 20).max(came_then.count() / 6);
-    recurs && releases.len() >= enough && releases.len() > 3 * held_otherwise
+    // With long steps, most first tokens come at about that time, whether they were held or not.
+    let delays = streams.iter().filter_map(held_until_ack).map(|it| it.delay);
+    let is_felt = median(delays).is_some_and(|delay| delay >= MIN_USUAL_DELAY);
+    recurs && is_felt && releases.len() >= enough && releases.len() > 3 * held_otherwise
 }
 
 /// Returns the stream's held token, if it arrived just when a delayed acknowledgement was due.

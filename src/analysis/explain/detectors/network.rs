@@ -38,11 +38,13 @@ pub fn judge(seen: &Observations<'_>) -> Option<Diagnosis> {
     let lost_segments = streams.clone().map(|stream| u64::from(stream.lost_segments)).sum();
     let share = |phase| seen.share_lost_to(Cause::Network, phase);
     let evidence = Evidence::Network { round_trip, lost_segments };
-    if share(Phase::Gaps) >= MIN_GAPS_SHARE {
-        let delays = streams.flat_map(|stream| retransmission_delays(stream, seen.median_gap));
-        return Some(Diagnosis::new(Phase::Whole, Confidence::Likely, evidence, delays));
+    let is_far = round_trip >= MIN_ROUND_TRIP && share(Phase::Ttft) >= MIN_TTFT_SHARE;
+    let is_lossy = share(Phase::Gaps) >= MIN_GAPS_SHARE;
+    if is_far && !is_lossy {
+        let trips =
+            streams.filter_map(|it| Some(it.interval(it.start, it.round_trip.or(it.connect)?)));
+        return Some(Diagnosis::new(Phase::Ttft, Confidence::Measured, evidence, trips));
     }
-    let trips = streams.filter_map(|it| Some(it.interval(it.start, it.round_trip.or(it.connect)?)));
-    (round_trip >= MIN_ROUND_TRIP && share(Phase::Ttft) >= MIN_TTFT_SHARE)
-        .then(|| Diagnosis::new(Phase::Ttft, Confidence::Measured, evidence, trips))
+    let delays = streams.flat_map(|stream| retransmission_delays(stream, seen.median_gap));
+    Some(Diagnosis::new(Phase::Whole, Confidence::Likely, evidence, delays).costly_if(is_lossy))
 }

@@ -18,15 +18,23 @@ const MIN_PERIODS: usize = 2;
 const PERIOD_TOLERANCE: f64 = 0.15;
 
 /// Finds pauses on a server without steps, as silences of all its streams. A silence that a first token
-/// closely follows may have been that request's prefill, and is left out.
-pub fn detect_without_steps(candidates: &Candidates<'_>, gap: Nanos) -> Vec<Interval> {
+/// closely follows may have been that request's prefill, and is left out. With a stream interval, the chunks
+/// of a prompt are silent too, so any request that awaits its first token may explain a silence.
+pub fn detect_without_steps(
+    candidates: &Candidates<'_>,
+    gap: Nanos,
+    has_interval: bool,
+) -> Vec<Interval> {
     let streams = candidates.streams;
     let [firsts, lasts] = [Stream::first, Stream::last].map(|of| sorted(streams.iter().map(of)));
     let count_by = |times: &[Nanos], at| times.partition_point(|time| *time <= at);
     let silence = |[before, after]: &[BurstRef; 2]| {
         let excess = Some(after.at - before.at - gap).filter(|it| is_pause(*it, gap + gap))?;
         let decoding = count_by(&firsts, before.at) - count_by(&lasts, before.at);
-        let may_be_prefill = count_by(&firsts, after.at + gap / 2) > count_by(&firsts, before.at);
+        let served = count_by(&firsts, before.at);
+        let is_awaited = streams.partition_point(|stream| stream.start <= before.at) > served;
+        let may_be_prefill =
+            count_by(&firsts, after.at + gap / 2) > served || (has_interval && is_awaited);
         let is_certain = after.get(streams).slack() < excess / 2;
         let interval = Interval::new(before.at + gap, excess);
         (decoding > 0 && is_certain).then_some((interval, may_be_prefill))
@@ -55,9 +63,11 @@ pub fn judge(seen: &Observations<'_>) -> Option<Diagnosis> {
         (Phase::Gaps, MIN_IRREGULAR_SHARE)
     };
     let confidence = Confidence::inferred(period.is_some() && seen.steps.is_ok());
-    let evidence = Evidence::Pause { count: pauses.len(), median, period };
-    (seen.share_lost_to(Cause::Pause, phase) >= least)
-        .then(|| Diagnosis::new(phase, confidence, evidence, pauses.iter().copied()))
+    // Far shorter pauses cost little, and the evidence must not give them the typical length.
+    let count = pauses.iter().filter(|it| it.duration > median / 2).count();
+    let evidence = Evidence::Pause { count, median, period };
+    let is_costly = seen.share_lost_to(Cause::Pause, phase) >= least;
+    Some(Diagnosis::new(phase, confidence, evidence, pauses.iter().copied()).costly_if(is_costly))
 }
 
 /// Returns the period of the pauses that are over half of the `typical` length, if they have one. An idle

@@ -10,7 +10,7 @@ use std::collections::BinaryHeap;
 
 use super::Observations;
 use crate::analysis::explain::stats::{median, quantile, sorted};
-use crate::analysis::explain::steps::{Step, Steps};
+use crate::analysis::explain::steps::Steps;
 use crate::analysis::explain::{
     Cause, Confidence, Diagnosis, Evidence, IntervalSet, Phase, Stream,
 };
@@ -45,12 +45,19 @@ pub struct Queue {
     /// The median delay of the requests that found a free slot.
     free_delay: Nanos,
     /// Whether many requests ran in a batch of exactly `slots`. If not, memory may be the limit.
-    is_sharp: bool,
+    pub is_sharp: bool,
+    /// Whether the server's own metrics show the wait too.
+    pub is_counted: bool,
     /// For each stream, how long it waited for a slot.
     pub waits: Vec<Nanos>,
 }
 
 impl Queue {
+    /// A queue that the steps show directly.
+    pub fn sharp(slots: usize, waits: Vec<Nanos>) -> Self {
+        Self { slots, free_delay: Nanos::ZERO, is_sharp: true, is_counted: false, waits }
+    }
+
     /// Whether the requests waited for other prompts rather than for slots. They do when every step's
     /// budget for prompt tokens is used up, however many slots are free.
     pub fn is_caused_by_prefill(&self, streams: &[Stream], steps: &Steps) -> bool {
@@ -59,9 +66,7 @@ impl Queue {
             let within = waits.map(|(it, wait)| intervals.within(it.start, it.start + *wait));
             within.sum::<Nanos>().share_of(self.waits.iter().copied().sum())
         };
-        let with_prompts = steps.all.iter().filter(|step| step.prefill > Nanos::ZERO);
-        share_of_waits(&IntervalSet::of(with_prompts.map(Step::interval)))
-            >= MIN_PREFILL_STEPS_SHARE
+        share_of_waits(&steps.with_prompts) >= MIN_PREFILL_STEPS_SHARE
             && (share_of_waits(&steps.prefilling) >= MIN_PREFILL_SHARE || !self.is_sharp)
     }
 }
@@ -100,9 +105,12 @@ pub fn judge(seen: &Observations<'_>) -> Option<Diagnosis> {
     let median_wait = median(waits.iter().map(|it| it.duration))?;
     let evidence =
         Evidence::Queue { full_at: queue.slots as u32, requests: waits.len(), median_wait };
-    (seen.share_lost_to(Cause::Queue, Phase::Whole) >= MIN_TIME_SHARE).then(|| {
-        Diagnosis::new(Phase::Whole, Confidence::inferred(queue.is_sharp), evidence, waits)
-    })
+    let confidence = match queue.is_counted && queue.is_sharp {
+        true => Confidence::Measured,
+        false => Confidence::inferred(queue.is_sharp),
+    };
+    let is_costly = seen.share_lost_to(Cause::Queue, Phase::Whole) >= MIN_TIME_SHARE;
+    Some(Diagnosis::new(Phase::Whole, confidence, evidence, waits).costly_if(is_costly))
 }
 
 /// Finds the number of slots and each request's wait for one. It tries three guesses: the most streams
@@ -191,7 +199,13 @@ impl Traffic {
         let is_confirmed = queued.len() >= MIN_WAITING_REQUESTS
             && median(queued)? > free_delay.times(1.5)
             && found > expected.times(MIN_CONFIRMED_SHARE);
-        is_confirmed.then_some(Queue { slots, free_delay, is_sharp: false, waits })
+        is_confirmed.then_some(Queue {
+            slots,
+            free_delay,
+            is_sharp: false,
+            is_counted: false,
+            waits,
+        })
     }
 
     /// Whether the ends of earlier requests predict the first tokens better than the other models do.

@@ -19,6 +19,11 @@ const WINDOWS_FOR_ABSENCE: usize = 96;
 /// The least median distance between the ticks of two engines. Unrelated ticks give 0.25.
 const MIN_DISTANCE: f64 = 0.06;
 
+/// Ticks this close, that do not drift, are one engine's whose writer served them at different times.
+const WRITER_DISTANCE: f64 = 0.1;
+/// A busy machine can scatter one engine's ticks this far. They then show no drift beyond their jitter.
+const SCATTER_DISTANCE: f64 = 0.2;
+
 /// Where one clock stood against another at one of its ticks.
 #[derive(Clone, Copy)]
 struct Lead {
@@ -85,6 +90,20 @@ impl Drift {
     /// Whether the clocks clearly keep their distance.
     pub fn is_absent(&self) -> bool {
         self.0.len() >= WINDOWS_FOR_ABSENCE && !self.grows_by(NO_GROWTH)
+    }
+
+    /// Whether the clocks stay close together throughout.
+    pub fn is_in_step(&self) -> bool {
+        self.0.len() >= WINDOWS_FOR_ABSENCE / 4
+            && self.typical(|it| it.distance) < WRITER_DISTANCE
+            && self.typical(|it| it.in_all) < MIN_DRIFT
+    }
+
+    /// Whether nothing but noise may lie between the clocks.
+    pub fn may_be_in_step(&self) -> bool {
+        !self.0.is_empty()
+            && self.typical(|it| it.distance) < SCATTER_DISTANCE
+            && (self.typical(|it| it.in_all) < MIN_DRIFT || !self.grows_by(MIN_GROWTH))
     }
 
     fn grows_by(&self, factor: f64) -> bool {

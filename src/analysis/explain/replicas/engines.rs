@@ -5,6 +5,7 @@
 
 use super::chains::{Chain, Scale};
 use super::clock::{Clock, Fit, MIN_PAIRS, usual_gap};
+use super::drift::Drift;
 use crate::analysis::explain::stats::median;
 use crate::record::Nanos;
 
@@ -86,7 +87,7 @@ fn has_clock(chain: &Chain) -> bool {
 }
 
 /// Returns the engine whose clock the chain shares or, if there is none, all that are idle during it.
-/// Failing that, it returns those that the chain overlaps only briefly and nearly fits.
+/// Failing that, it returns those that the chain nearly fits, so that noise alone adds no engine.
 fn free_engines(engines: &[Engine], chain: &Chain, scale: Scale) -> Vec<usize> {
     let fits = Vec::from_iter(engines.iter().map(|engine| engine.fit(chain, scale)).enumerate());
     let errors = fits.iter().filter_map(|(nth, fit)| {
@@ -94,19 +95,26 @@ fn free_engines(engines: &[Engine], chain: &Chain, scale: Scale) -> Vec<usize> {
         let fit = fit.filter(|fit| fit.pairs > 1 || engines[*nth].mismatch(chain) <= 1)?;
         Some((fit.error(), *nth))
     });
-    match errors.min().filter(|(error, _)| *error <= scale.tolerance.times(TWIN_TOLERANCES)) {
-        Some((_, twin)) => vec![twin],
-        None => {
-            let with = |is_free: &dyn Fn(Option<Fit>) -> bool| {
-                Vec::from_iter(fits.iter().filter(|it| is_free(it.1)).map(|it| it.0))
-            };
-            let idle = with(&|fit| fit.is_none());
-            let brief = MIN_PAIRS.max(chain.clock.ticks.len() / BRIEF_DIVISOR);
-            let near = usual_gap(&chain.clock.ticks).unwrap_or_default().times(NEAR);
-            let is_near = |fit: Fit| fit.pairs < brief && fit.error() <= near;
-            if idle.is_empty() { with(&|fit| fit.is_some_and(is_near)) } else { idle }
-        }
+    let twin = errors.min().filter(|(error, _)| *error <= scale.tolerance.times(TWIN_TOLERANCES));
+    if let Some((_, twin)) = twin {
+        return vec![twin];
     }
+    let drifts = Vec::from_iter(engines.iter().map(|engine| {
+        let mut drift = Drift::default();
+        drift.add_without_holes(&chain.clock, &engine.clock, 1);
+        drift
+    }));
+    let brief = MIN_PAIRS.max(chain.clock.ticks.len() / BRIEF_DIVISOR);
+    let near = usual_gap(&chain.clock.ticks).unwrap_or_default().times(NEAR);
+    let is_near = |nth: usize| fits[nth].1.is_some_and(|it| it.pairs < brief && it.error() <= near);
+    let choices: [&dyn Fn(usize) -> bool; 3] =
+        [&|nth| drifts[nth].is_in_step(), &|nth| fits[nth].1.is_none(), &|nth| {
+            is_near(nth) || drifts[nth].may_be_in_step()
+        }];
+    let engines_of = |is_free: &dyn Fn(usize) -> bool| {
+        Vec::from_iter((0..engines.len()).filter(|nth| is_free(*nth)))
+    };
+    choices.into_iter().map(engines_of).find(|free| !free.is_empty()).unwrap_or_default()
 }
 
 /// Returns the usual gap at the start and at the end of a chain.

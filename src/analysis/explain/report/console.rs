@@ -2,18 +2,18 @@
 
 use std::fmt::{self, Display};
 
-use super::{Explained, details};
-use crate::analysis::explain::Interval;
+use super::{Explained, details, tails};
 use crate::analysis::explain::steps::{BatchTime, Steps};
+use crate::analysis::explain::{Category, Interval};
 use crate::render::{Grid, printable};
 
 /// The table of step times shows this many of the commonest batch sizes.
 const SHOWN_SIZES: usize = 6;
 
 pub fn write(explained: &Explained<'_>, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-    for server in explained.servers() {
-        writeln!(f, "{}", explained.steps_summary(server))?;
-        server.steps.iter().try_for_each(|steps| batch_table(steps).fmt(f))?;
+    for (nth, engine) in explained.engines().iter().enumerate() {
+        writeln!(f, "{}", explained.steps_summary(nth))?;
+        engine.steps.iter().try_for_each(|steps| batch_table(steps).fmt(f))?;
         writeln!(f)?;
     }
     for (finding, rank) in explained.explanation.findings.iter().zip(1..) {
@@ -27,8 +27,14 @@ pub fn write(explained: &Explained<'_>, f: &mut fmt::Formatter<'_>) -> fmt::Resu
     if explained.explanation.findings.is_empty() {
         writeln!(f, "{}\n", explained.without_findings())?;
     }
-    if !explained.servers().is_empty() {
-        explained.breakdown_table(|category| <&str>::from(category).to_owned()).fmt(f)?;
+    let key = |category: &Category| <&str>::from(category).to_owned();
+    if let Some(worst) = tails::table(explained, key) {
+        let mut tails = explained.explanation.tails.iter();
+        tails.try_for_each(|tail| writeln!(f, "{}", tails::sentence(tail, key)))?;
+        writeln!(f, "{worst}")?;
+    }
+    if !explained.engines().is_empty() {
+        explained.breakdown_table(key).fmt(f)?;
     }
     explained.notes().iter().try_for_each(|note| writeln!(f, "Note: {}", printable(note)))
 }

@@ -1,4 +1,4 @@
-//! Writes `--trace` in Chrome's trace event format, which Perfetto opens. Each server is a process, with
+//! Writes `--trace` in Chrome's trace event format, which Perfetto opens. Each engine is a process, with
 //! a track for its steps, one for its pauses and one for each slot.
 
 use std::io::{self, Write};
@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::Explained;
 use crate::analysis::explain::steps::Step;
-use crate::analysis::explain::{ServerExplanation, Stream};
+use crate::analysis::explain::{EngineExplanation, Stream};
 use crate::record::{Nanos, Tokens, WallTime};
 
 /// A run with more bursts gets no mark for each token, because viewers hold the whole file in memory.
@@ -64,20 +64,20 @@ enum Args<'a> {
 }
 
 pub fn write(explained: &Explained<'_>, out: &mut dyn Write) -> io::Result<()> {
-    let streams = explained.servers().iter().flat_map(|server| &server.streams);
+    let streams = explained.engines().iter().flat_map(|engine| &engine.streams);
     let marks_tokens = streams.map(|it| it.bursts.len()).sum::<usize>() <= MAX_MARKS;
     write!(out, r#"{{"displayTimeUnit":"ms","traceEvents":["#)?;
-    for (nth, server) in explained.servers().iter().enumerate() {
-        let pid = u32::from(server.target) + 1;
-        let args = serde_json::to_string(&Args::Name { name: explained.address(server.target) })?;
+    for (nth, engine) in explained.engines().iter().enumerate() {
+        let pid = nth as u32 + 1;
+        let args = serde_json::to_string(&Args::Name { name: &explained.engine_name(nth) })?;
         writeln!(out, "{}", if nth == 0 { "" } else { "," })?;
         write!(out, r#"{{"name":"process_name","ph":"M","pid":{pid},"tid":1,"args":{args}}}"#)?;
-        Process { out, pid, started: explained.explanation.started }.write(server, marks_tokens)?;
+        Process { out, pid, started: explained.explanation.started }.write(engine, marks_tokens)?;
     }
     writeln!(out, "\n]}}")
 }
 
-/// Writes the events of one server.
+/// Writes the events of one engine.
 struct Process<'a> {
     out: &'a mut dyn Write,
     pid: u32,
@@ -85,19 +85,19 @@ struct Process<'a> {
 }
 
 impl Process<'_> {
-    fn write(&mut self, server: &ServerExplanation, marks_tokens: bool) -> io::Result<()> {
+    fn write(&mut self, engine: &EngineExplanation, marks_tokens: bool) -> io::Result<()> {
         self.name_track(STEPS_TRACK, "steps")?;
         self.name_track(PAUSES_TRACK, "pauses")?;
-        for slot in 0..server.slots() {
+        for slot in 0..engine.slots() {
             self.name_track(FIRST_SLOT_TRACK + u64::from(slot), &format!("slot {slot}"))?;
         }
-        for (nth, step) in server.steps.iter().flat_map(|steps| &steps.all).enumerate() {
+        for (nth, step) in engine.steps.iter().flat_map(|steps| &steps.all).enumerate() {
             self.step(nth, step)?;
         }
-        for pause in &server.pauses {
+        for pause in &engine.pauses {
             self.span(PAUSES_TRACK, "pause", [pause.start, pause.end()], Args::Empty {})?;
         }
-        server.streams.iter().try_for_each(|stream| self.stream(stream, marks_tokens))
+        engine.streams.iter().try_for_each(|stream| self.stream(stream, marks_tokens))
     }
 
     fn name_track(&mut self, track: u64, name: &str) -> io::Result<()> {

@@ -77,6 +77,10 @@ impl<'a> Candidates<'a> {
                 written: bursts[bursts.len() - 1].at,
                 streams: bursts.len() as u32,
                 first_tokens: bursts.iter().filter(|it| it.nth == 0).count() as u32,
+                context: bursts
+                    .iter()
+                    .map(|it| streams[it.stream as usize].context_at(it.nth))
+                    .sum(),
                 count: events.min().unwrap_or(1),
                 ..Step::default()
             };

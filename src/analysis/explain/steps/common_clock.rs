@@ -57,7 +57,7 @@ pub fn check(candidates: &Candidates<'_>) -> Result<(), NoSteps> {
     if let Some(per_event) = saturated_writer_pace(candidates)
         && (drifts || serializes_simultaneous_starts(candidates, per_event))
     {
-        return Err(NoSteps::WriterBehind { per_event });
+        return Err(NoSteps::WriterBehind { per_event, merges_tokens: false });
     }
     Err(match clusters_per_step(candidates, &shared) {
         engines @ 2.. if drifts => NoSteps::SeveralEngines(engines),

@@ -1,4 +1,7 @@
-//! Fits how long a step without prefill normally takes, as a function of its batch size.
+//! Fits how long a step without prefill normally takes, from its batch size and its context.
+//!
+//! This is the yardstick by which a step counts as long, so it must give a time for every step, however
+//! little is known. The costs that are reported come from `step_cost`, which leaves out what is unsure.
 
 use std::collections::BTreeMap;
 
@@ -8,6 +11,7 @@ use super::Step;
 use crate::analysis::explain::Stream;
 use crate::analysis::explain::serialize::millis;
 use crate::analysis::explain::stats::{median, quantile, weighted_median};
+use crate::analysis::step_cost::StepCost;
 use crate::record::Nanos;
 
 /// A time is trusted if it rests on this many steps. Rarer batch sizes take theirs from the fitted line.
@@ -32,11 +36,14 @@ pub struct BatchTime {
     pub median: Nanos,
 }
 
+#[derive(Debug)]
 pub struct DecodeCost {
+    /// What a token of context adds to a step, in seconds. All other times here leave that out.
+    per_context_token: f64,
     /// The times of the batch sizes that occurred, smallest size first.
-    pub by_batch: Vec<BatchTime>,
+    by_batch: Vec<BatchTime>,
     /// The slope of the fitted line.
-    pub per_stream: Option<Nanos>,
+    per_stream: Option<Nanos>,
     /// A point on the fitted line: a batch size, and its time in seconds.
     anchor: (f64, f64),
     /// The typical distance of a step's duration from the fit.
@@ -48,7 +55,7 @@ impl DecodeCost {
     pub fn of(steps: &[Step], streams: &[Stream], first_steps: &[usize]) -> Self {
         // A plain step gave no first token, but may hold an early chunk of a prompt. A clean step
         // cannot, since no request was waiting for its first token.
-        let is_plain = |it: &&Step| it.first_tokens == 0 && it.count == 1 && it.decoding > 0;
+        let is_plain = |it: &&Step| it.is_plain();
         let plain = Vec::from_iter(steps.iter().filter(is_plain));
         let pending = steps.iter().zip(has_pending_prompt(steps, streams, first_steps));
         let clean = pending.filter(|(_, has_prompt)| !has_prompt).map(|(step, _)| step);
@@ -61,8 +68,7 @@ impl DecodeCost {
             // A prompt was nearly always pending. A rough fit to the few clean steps shows which of the
             // plain steps had no prefill either.
             let rough = Self::fit(&clean, 0.5);
-            let fits =
-                |it: &&Step| it.duration() <= rough.time(it.streams).times(ROUGH_FIT_TOLERANCE);
+            let fits = |it: &&Step| it.duration() <= rough.time(it).times(ROUGH_FIT_TOLERANCE);
             let slow_but_clean = clean.into_iter().filter(|it| !fits(it));
             Self::fit(&Vec::from_iter(plain.into_iter().filter(fits).chain(slow_but_clean)), 0.5)
         } else if !plain.is_empty() {
@@ -75,23 +81,29 @@ impl DecodeCost {
     /// Takes the `share` quantile of each batch size's steps as its time. A low quantile suits steps of
     /// which many may hold prefill.
     fn fit(chosen: &[&Step], share: f64) -> Self {
-        let mut by_size = BTreeMap::<u32, Vec<Nanos>>::new();
-        for step in chosen {
-            by_size.entry(step.streams).or_default().push(step.duration());
-        }
-        let time = |(streams, times): (u32, Vec<Nanos>)| {
-            Some(BatchTime { streams, steps: times.len() as u64, median: quantile(times, share)? })
-        };
-        let by_batch = Vec::from_iter(by_size.into_iter().filter_map(time));
+        let model =
+            StepCost::of_decoding(&Vec::from_iter(chosen.iter().map(|it| it.as_decoding())));
+        let per_context_token = model.per_context_token.map_or(0.0, |it| it.value / 1e3);
+        let of_context =
+            |step: &Step| Nanos::from_secs_f64(per_context_token * step.context.as_f64());
+        let by_batch = times_by_batch(
+            chosen.iter().map(|it| (it.streams, it.duration() - of_context(it))),
+            share,
+        );
         let (slope, anchor) = fit_line(&by_batch);
         let per_stream = slope.map(Nanos::from_secs_f64);
-        let cost = Self { by_batch, per_stream, anchor, deviation: Nanos::ZERO };
-        let deviations = chosen.iter().map(|it| it.duration().distance_to(cost.time(it.streams)));
+        let cost = Self { per_context_token, by_batch, per_stream, anchor, deviation: Nanos::ZERO };
+        let deviations = chosen.iter().map(|it| it.duration().distance_to(cost.time(it)));
         Self { deviation: quantile(deviations, share).unwrap_or_default(), ..cost }
     }
 
-    /// Returns the normal time of a step with this many streams.
-    pub fn time(&self, streams: u32) -> Nanos {
+    /// Returns the normal time of a step with the streams and the context of this one.
+    pub fn time(&self, step: &Step) -> Nanos {
+        self.time_of_batch(step.streams)
+            + Nanos::from_secs_f64(self.per_context_token * step.context.as_f64())
+    }
+
+    fn time_of_batch(&self, streams: u32) -> Nanos {
         if let Ok(at) = self.by_batch.binary_search_by_key(&streams, |it| it.streams)
             && self.by_batch[at].steps >= MIN_STEPS as u64
         {
@@ -107,7 +119,7 @@ impl DecodeCost {
     pub fn excess(&self, step: &Step) -> Nanos {
         match step.streams == step.first_tokens && step.decoding > 0 {
             true => step.duration(),
-            false => step.duration() - self.time(step.streams).times(step.count.into()),
+            false => step.duration() - self.time(step).times(step.count.into()),
         }
     }
 
@@ -121,8 +133,32 @@ impl DecodeCost {
     /// Whether a step's excess is more than noise.
     pub fn is_long(&self, step: &Step) -> bool {
         let noise = self.deviation.times(NOISE_DEVIATIONS);
-        self.excess(step) > noise.max(self.time(step.streams).times(NOISE_SHARE))
+        self.excess(step) > noise.max(self.time(step).times(NOISE_SHARE))
     }
+}
+
+/// The time of a step without prefill for each batch size, once prefill and pauses have been found. If the
+/// commonest size had no such step, its time is what remains of its steps without them.
+pub fn by_batch(steps: &[Step]) -> Vec<BatchTime> {
+    let own_time = |step: &Step| (step.streams, step.duration() - step.lost());
+    let all = times_by_batch(steps.iter().filter(|step| step.count == 1).map(own_time), 0.5);
+    let mut plain = times_by_batch(steps.iter().filter(|step| step.is_plain()).map(own_time), 0.5);
+    if let Some(commonest) = all.into_iter().max_by_key(|size| size.steps)
+        && let Err(place) = plain.binary_search_by_key(&commonest.streams, |size| size.streams)
+    {
+        plain.insert(place, commonest);
+    }
+    plain
+}
+
+/// The `share` quantile of the times of each batch size, smallest size first.
+fn times_by_batch(times: impl Iterator<Item = (u32, Nanos)>, share: f64) -> Vec<BatchTime> {
+    let mut by_size = BTreeMap::<u32, Vec<Nanos>>::new();
+    times.for_each(|(streams, time)| by_size.entry(streams).or_default().push(time));
+    let time = |(streams, times): (u32, Vec<Nanos>)| {
+        Some(BatchTime { streams, steps: times.len() as u64, median: quantile(times, share)? })
+    };
+    by_size.into_iter().filter_map(time).collect()
 }
 
 /// Tells for each step whether a request was waiting for its first token when the step began.

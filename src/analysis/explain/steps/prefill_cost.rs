@@ -73,7 +73,7 @@ impl PrefillCost {
     }
 
     /// Returns a sample's size in new tokens. A repeated token counts as its share of a new one.
-    fn tokens(&self, sample: &PrefillSample) -> f64 {
+    pub fn tokens(&self, sample: &PrefillSample) -> f64 {
         sample.computed.as_f64() + sample.maybe_cached.as_f64() * self.repeat_share.unwrap_or(1.0)
     }
 

@@ -33,6 +33,49 @@ pub fn is_pause(excess: Nanos, normal: Nanos) -> bool {
     excess >= MIN_PAUSE.max(normal)
 }
 
+/// A preempted stream that went on, after the engine had computed its `context` again.
+pub struct Resumption {
+    pub preempted: Nanos,
+    pub resumed: Nanos,
+    pub context: Tokens,
+}
+
+/// Marks the steps in which preempted streams went on. Returns each such step's index with a stand-in for
+/// the stream: to the engine, it is a new request whose prompt is the stream's context.
+pub fn mark_resumptions(steps: &mut [Step], resumptions: &[Resumption]) -> Vec<(usize, Stream)> {
+    let mut marked = Vec::from_iter(resumptions.iter().filter_map(|it| {
+        let nth = steps.partition_point(|step| step.ended <= it.resumed).checked_sub(1)?;
+        steps[nth].has_resumption = true;
+        Some((nth, Stream { start: it.preempted, input: it.context, ..Stream::default() }))
+    }));
+    marked.sort_by_key(|(nth, _)| *nth);
+    marked
+}
+
+/// Moves the prefill that resumed streams caused to `recompute`: their share of their own step, and the
+/// same share of the chunks before it.
+pub fn split_off_recomputing(
+    steps: &mut [Step],
+    firsts: &FirstTokens<'_>,
+    resumed: &[(usize, Stream)],
+    cost: &PrefillCost,
+) {
+    for together in resumed.chunk_by(|a, b| a.0 == b.0) {
+        let (nth, again) = (together[0].0, together.iter().map(|(_, it)| it.input).sum::<Tokens>());
+        let new: Tokens = firsts.at(nth).map(|stream| cost.computed_tokens(stream)).sum();
+        let share = again.as_f64() / (again + new).as_f64().max(1.0);
+        let is_chunk =
+            |it: &&Step| it.first_tokens == 0 && !it.has_resumption && it.prefill > Nanos::ZERO;
+        let chunks = steps[..nth].iter().rev().take_while(is_chunk).count();
+        // The cost of new prompts says little about a long context, so no excess of this step is a pause.
+        steps[nth].prefill += std::mem::take(&mut steps[nth].pause);
+        for step in &mut steps[nth - chunks..=nth] {
+            step.recompute = step.prefill.times(share).min(step.prefill);
+            step.prefill = step.prefill - step.recompute;
+        }
+    }
+}
+
 /// Returns a sample for each unbroken series of steps with prefill: its prompts, and its excess time.
 pub fn prefill_samples(
     steps: &[Step],
@@ -42,12 +85,14 @@ pub fn prefill_samples(
     let (mut samples, mut open, mut first_steps) = (Vec::new(), PrefillSample::default(), 0);
     for (nth, step) in steps.iter().enumerate() {
         if firsts.at(nth).next().is_none() {
-            let is_chunk = decode.is_long(step) && firsts.is_pending(nth, step);
+            let is_chunk =
+                !step.has_resumption && decode.is_long(step) && firsts.is_pending(nth, step);
             open.time = if is_chunk { open.time + decode.excess(step) } else { Nanos::ZERO };
             continue;
         }
-        // Several steps that were read at once do not show how long any of them took.
-        if step.count > 1 {
+        // Several steps that were read at once do not show how long any of them took, and a resumed
+        // stream's work may or may not have come from the prefix cache.
+        if step.count > 1 || step.has_resumption {
             (open, first_steps) = Default::default();
             continue;
         }
@@ -90,7 +135,7 @@ pub fn attribute_excess(
             total += budget;
         }
         // A request that started too late to be in this step cannot explain it or any earlier one.
-        let normal = decode.time(step.streams);
+        let normal = decode.time(step);
         while let Some(&(start, budget)) = budgets.peek()
             && start + normal / 2 > step.ended
         {
@@ -170,7 +215,7 @@ pub fn count_silent_chunks(
     let unwitnessed =
         steps.iter_mut().enumerate().filter(|(_, it)| it.decoding == 0 && it.count == 1);
     for (nth, step) in unwitnessed {
-        let normal = decode.time(step.streams);
+        let normal = decode.time(step);
         let count = ((step.prefill + normal).share_of(chunk + normal) - 0.05).ceil();
         let predicted: Nanos = firsts.at(nth).map(|stream| cost.of_prompt(stream)).sum();
         // A first step is often slow for other reasons, so the prompts must be long enough too.
@@ -192,7 +237,17 @@ pub struct FirstTokens<'a> {
 
 impl<'a> FirstTokens<'a> {
     pub fn new(streams: &'a [Stream], first_steps: &[usize]) -> Self {
-        let mut all = Vec::from_iter(first_steps.iter().copied().zip(streams));
+        Self::of(first_steps.iter().copied().zip(streams).collect())
+    }
+
+    /// A copy that also has these streams, each with the index of its step.
+    pub fn with(&self, more: &'a [(usize, Stream)]) -> Self {
+        Self::of(
+            self.all.iter().copied().chain(more.iter().map(|(step, it)| (*step, it))).collect(),
+        )
+    }
+
+    fn of(mut all: Vec<(usize, &'a Stream)>) -> Self {
         all.sort_by_key(|(step, _)| *step);
         let mut earliest_start = Vec::from_iter(all.iter().map(|(_, stream)| stream.start));
         for nth in (1..all.len()).rev() {

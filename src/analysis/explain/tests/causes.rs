@@ -2,7 +2,7 @@
 
 use proptest::prelude::*;
 
-use super::simulation::{LOAD, Load, explain, healthy, hold, ms, simulate, us};
+use super::simulation::{LOAD, Load, causes, explain, healthy, hold, ms, simulate, us};
 use crate::analysis::explain::breakdown::Phase;
 use crate::analysis::explain::cause::Cause;
 use crate::analysis::explain::collector::Collector;
@@ -17,12 +17,8 @@ use crate::record::{Nanos, Tokens, digest};
 /// Step times in milliseconds.
 const STEPS: [u64; 4] = [4, 10, 17, 30];
 
-fn causes(explanation: &Explanation) -> Vec<Cause> {
-    explanation.findings.iter().map(|it| it.cause).collect()
-}
-
 fn no_steps(explanation: &Explanation) -> Option<NoSteps> {
-    explanation.servers[0].steps.as_ref().err().copied()
+    explanation.engines[0].steps.as_ref().err().copied()
 }
 
 fn is_within(found: f64, truth: f64, share: f64) -> bool {
@@ -40,7 +36,7 @@ fn settings() -> impl Iterator<Item = (Stepping, Load)> {
 fn explain_steps(rules: Stepping, load: Load) -> Explanation {
     let run = simulate(rules, load);
     let explanation = explain([run.streams.clone()]);
-    let steps = explanation.servers[0].steps.as_ref().unwrap();
+    let steps = explanation.engines[0].steps.as_ref().unwrap();
     assert!(
         is_within(steps.count as f64, run.log.len() as f64, 0.02),
         "{} of {}",
@@ -59,8 +55,9 @@ fn a_healthy_engine_has_steps_and_no_finding() {
     for (rules, load) in settings() {
         let explanation = explain_steps(rules, load);
         assert_eq!(causes(&explanation), []);
-        let per_stream = explanation.servers[0].steps.as_ref().unwrap().per_stream.unwrap();
-        assert!(is_within(per_stream.as_micros_f64(), 40.0, 0.15), "{per_stream}");
+        let per_stream =
+            explanation.engines[0].steps.as_ref().unwrap().cost.per_stream.unwrap().value;
+        assert!(is_within(per_stream * 1e3, 40.0, 0.15), "{per_stream}");
     }
 }
 
@@ -77,8 +74,9 @@ fn prefill_is_found_whole_or_in_chunks() {
             "{:?} {truth}",
             explanation.findings
         );
-        let cost = explanation.servers[0].steps.as_ref().unwrap().per_prefilled_token.unwrap();
-        assert!(is_within(cost.as_secs_f64(), rules.per_prompt_token.as_secs_f64(), 0.1), "{cost}");
+        let cost =
+            explanation.engines[0].steps.as_ref().unwrap().cost.per_prefilled_token.unwrap().value;
+        assert!(is_within(cost, rules.per_prompt_token.as_millis_f64(), 0.1), "{cost}");
     }
 }
 
@@ -98,9 +96,15 @@ fn a_prefill_cost_below_the_noise_of_the_steps_is_not_reported() {
             hold(stream, |nth, all| drifted(all[nth].at));
             (stream.start, stream.first_byte) = (drifted(stream.start), drifted(stream.first_byte));
         }
-        explain([streams]).servers[0].steps.as_ref().unwrap().per_prefilled_token
+        explain([streams]).engines[0]
+            .steps
+            .as_ref()
+            .unwrap()
+            .cost
+            .per_prefilled_token
+            .map(|it| it.value)
     };
-    assert!(is_within(cost(us(20), 0.0).unwrap().as_micros_f64(), 20.0, 0.1));
+    assert!(is_within(cost(us(20), 0.0).unwrap(), 0.02, 0.1));
     assert_eq!(cost(us(20), 0.15), None);
     assert!(cost(ms(5), 0.15).is_some());
 }
@@ -122,7 +126,7 @@ fn a_slow_first_step_is_not_taken_for_many_chunks() {
         hold(stream, |nth, all| all[nth].at + ms(400));
         stream.start += if stream.index < 16 { Nanos::ZERO } else { ms(400) };
     }
-    assert!(explain([streams]).servers[0].steps.as_ref().unwrap().count <= run.log.len() as u64);
+    assert!(explain([streams]).engines[0].steps.as_ref().unwrap().count <= run.log.len() as u64);
 }
 
 #[test]
@@ -184,8 +188,9 @@ fn whole_replies_and_long_prompts_are_no_queue() {
             ..Stream::default()
         }
     });
-    let findings = explain([whole, of_own_time.collect()]).findings;
-    assert!(findings.is_empty(), "{findings:?}");
+    for streams in [whole, of_own_time.collect()] {
+        assert_eq!(causes(&explain([streams])), []);
+    }
 }
 
 #[test]
@@ -221,7 +226,7 @@ fn steps_whose_tokens_were_all_held_are_counted_once_and_are_no_pause() {
         hold(stream, |nth, all| all[nth].at.max(acknowledged));
     }
     let explanation = explain([streams]);
-    let steps = explanation.servers[0].steps.as_ref().unwrap();
+    let steps = explanation.engines[0].steps.as_ref().unwrap();
     assert!(
         is_within(steps.count as f64, run.log.len() as f64, 0.02),
         "{} {}",
@@ -446,17 +451,14 @@ fn one_stream_at_a_time_shows_no_steps() {
 }
 
 #[test]
-fn engines_are_told_apart_by_address_and_noticed_behind_one() {
+fn engines_are_told_apart_by_address_and_behind_one() {
     let of = |rules, seed| simulate(rules, Load { seed, ..LOAD }).streams;
     let (first, second) = (of(healthy(ms(10)), 1), of(healthy(us(10_300)), 2));
     let behind_one = explain([[first.clone(), second].concat()]);
-    assert_eq!(
-        (causes(&behind_one), no_steps(&behind_one)),
-        (vec![], Some(NoSteps::SeveralEngines(2)))
-    );
-    let apart = explain([first, of(Stepping { slots: Some(4), ..healthy(ms(7)) }, 2)]);
-    assert!(apart.servers.iter().all(|server| server.steps.is_ok()));
-    assert_eq!((causes(&apart), apart.findings[0].target), (vec![Cause::Queue], 1));
+    assert_eq!((causes(&behind_one), behind_one.engines.len()), (vec![], 2));
+    let apart = explain([first, of(Stepping { slots: Some(4), ..healthy(ms(10)) }, 2)]);
+    assert!(apart.engines.iter().all(|server| server.steps.is_ok()));
+    assert_eq!((causes(&apart), apart.findings[0].engine), (vec![Cause::Queue], 1));
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
+use crate::analysis::explain::cause::Cause;
 use crate::analysis::explain::collector::Collector;
 use crate::analysis::explain::explanation::Explanation;
 use crate::analysis::explain::stream::{CompactBurst, Stream};
@@ -87,6 +88,7 @@ pub fn simulate(rules: Stepping, load: Load) -> Simulated {
                 start,
                 first_byte,
                 input,
+                output,
                 is_success: true,
                 ..Stream::default()
             });
@@ -127,9 +129,17 @@ impl Simulated {
 
 /// Explains a run with one list of streams for each server address.
 pub fn explain<const N: usize>(servers: [Vec<Stream>; N]) -> Explanation {
+    explain_run(servers, &RunResult::default())
+}
+
+pub fn causes(explanation: &Explanation) -> Vec<Cause> {
+    explanation.findings.iter().map(|it| it.cause).collect()
+}
+
+pub fn explain_run<const N: usize>(servers: [Vec<Stream>; N], run: &RunResult) -> Explanation {
     let mut collector = Collector::with_limit(0);
     collector.streams = (0..).zip(servers).collect();
-    collector.explain(&RunResult::default()).unwrap()
+    collector.explain(run).unwrap()
 }
 
 /// Delays each burst to the time that `until` gives, and merges the bursts that then arrive together.

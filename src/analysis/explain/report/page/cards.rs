@@ -1,40 +1,35 @@
 //! A finding on a page: its evidence and advice, and its moments with the requests that they concern.
 
 use crate::analysis::explain::report::{Explained, details};
-use crate::analysis::explain::{Category, Finding, Interval, Stream};
-use crate::record::WallTime;
-use crate::render::{Card, Grid, GridRow, Statement, Tone, amount, percent, utc_time};
+use crate::analysis::explain::{Category, Confidence, Finding, Interval, Stream};
+use crate::render::{Card, Grid, GridRow, Statement, Tone, amount};
 
 /// A moment names this many of the requests that were in each phase.
 const NAMED_REQUESTS: usize = 3;
 
 /// `heading` comes before the finding's title, as its rank does.
 pub fn card(explained: &Explained<'_>, finding: &Finding, heading: &str) -> Card {
-    let Finding { cause, diagnosis, .. } = finding;
-    let title = format!(
-        "{heading} {}{} ({}): {cause}; {} of {}",
-        Category::Lost(*cause).in_words(),
-        explained.of_server(finding.target),
-        diagnosis.confidence,
-        percent(finding.share),
-        diagnosis.phase
-    );
+    let name = format!("{heading} {}", Category::Lost(finding.cause).in_words());
+    let (diagnosis, moment) = (&finding.diagnosis, explained.time_title("Moment"));
     let titles =
-        ["Moment (UTC)", "Into the run (s)", "Lasts (ms)", "Awaiting a first token", "Generating"];
+        [&moment, "Into the run (s)", "Lasts (ms)", "Awaiting a first token", "Generating"];
     let legend = match explained.run.facts.request_id_prefix {
         Some(_) => "Requests are named by their x-request-id.",
         None => {
             "Requests are named by their number, with which an x-request-id from tokenwire ends."
         }
     };
-    let server = explained.servers().iter().find(|server| server.target == finding.target);
-    let streams = server.map_or(&[][..], |server| &server.streams);
+    let streams = &explained.engines()[finding.engine].streams;
     let rows = diagnosis.moments.iter().map(|moment| row(explained, moment, streams));
     Card {
-        title: Statement::new(Tone::Doubt, title),
+        title: Statement::new(tone(finding), explained.headline_as(&name, finding)),
         lines: details(finding, None),
         table: Some(Grid::new(titles, rows).titled("", legend)).filter(|it| !it.rows.is_empty()),
     }
+}
+
+pub fn tone(finding: &Finding) -> Tone {
+    if finding.diagnosis.confidence == Confidence::Possible { Tone::Doubt } else { Tone::Bad }
 }
 
 fn row(explained: &Explained<'_>, moment: &Interval, streams: &[Stream]) -> GridRow {
@@ -54,11 +49,11 @@ fn row(explained: &Explained<'_>, moment: &Interval, streams: &[Stream]) -> Grid
         }
     };
     let cells = vec![
-        utc_time(WallTime(explained.explanation.started.0 + moment.start)),
+        explained.time_of_day(moment.start),
         format!("{:.3}", moment.start.as_secs_f64()),
         amount(moment.duration.as_millis_f64()),
         named(&mut awaiting),
         named(&mut generating),
     ];
-    GridRow { moment: Some(moment.start.as_secs_f64()..moment.end().as_secs_f64()), ..cells.into() }
+    GridRow { moment: Some(moment.seconds()), ..cells.into() }
 }

@@ -5,42 +5,54 @@ mod step_times;
 mod timeline;
 
 pub use self::cards::card;
-use super::{Explained, MIN_SHOWN_SHARE};
+use super::{Explained, MIN_SHOWN_SHARE, tails};
 use crate::analysis::explain::{Breakdown, Category, Phase};
-use crate::render::{self, Document, Statement, Tone, percent};
+use crate::render::{self, Document, Statement, Tone};
 
-/// Only this many servers get charts. Those with findings come first.
-const MAX_SERVERS: usize = 8;
+/// Only this many engines get charts. Those with findings come first.
+const MAX_ENGINES: usize = 8;
 
 pub fn build(explained: &Explained<'_>) -> Document {
-    let (findings, facts) = (&explained.explanation.findings, &explained.run.facts);
-    let mut drawn = Vec::from_iter(explained.servers());
-    let rank_of = |target| findings.iter().position(|it| it.target == target).unwrap_or(usize::MAX);
-    drawn.sort_by_key(|server| rank_of(server.target));
-    let undrawn = drawn.split_off(drawn.len().min(MAX_SERVERS)).len();
-    let mut notes =
-        Vec::from_iter(explained.servers().iter().map(|it| explained.steps_summary(it)));
+    let (explanation, facts) = (explained.explanation, &explained.run.facts);
+    let (findings, engines) = (&explanation.findings, 0..explained.engines().len());
+    let mut drawn = Vec::from_iter(engines.clone());
+    drawn.sort_by_key(|nth| findings.iter().position(|it| it.engine == *nth).unwrap_or(usize::MAX));
+    let undrawn = drawn.split_off(drawn.len().min(MAX_ENGINES)).len();
+    let mut notes = Vec::from_iter(engines.map(|nth| explained.steps_summary(nth)));
     notes.extend(explained.caveats());
-    notes.extend((undrawn > 0).then(|| format!("Another {undrawn} servers have no charts.")));
+    notes.extend((undrawn > 0).then(|| format!("Another {undrawn} engines have no charts.")));
     let cards = findings.iter().zip(1..).map(|(it, rank)| card(explained, it, &format!("{rank}.")));
-    let timelines = drawn.iter().map(|it| timeline::chart(explained, it, drawn.len()));
-    let breakdown = explained.explanation.breakdown();
+    let in_words = |category: &Category| category.in_words().to_owned();
+    let sentences = explanation
+        .tails
+        .iter()
+        .map(|tail| tails::sentence(tail, |it| it.in_words().to_lowercase()));
+    let worst = tails::table(explained, in_words)
+        .map(|table| table.titled("The slowest requests", Vec::from_iter(sentences).join(" ")));
+    let time = (!drawn.is_empty()).then(|| explained.breakdown_table(in_words));
+    let titles = match drawn.len() {
+        0 | 1 => ["Time to the first token", "Time between tokens"],
+        _ => ["Time to the first token, on all engines", "Time between tokens, on all engines"],
+    };
+    let breakdown = explanation.breakdown();
+    let bars = titles
+        .into_iter()
+        .zip([Phase::Ttft, Phase::Gaps])
+        .map(|(title, phase)| bars(explained, title, &breakdown, phase));
     Document {
         title: format!("tokenwire explain: {}", facts.label.as_ref().unwrap_or(&facts.model_id)),
         answer: answer(explained),
         verdict: (&explained.run.verdict()).into(),
         cards: cards.collect(),
-        breakdowns: [
-            ("Time to the first token", Phase::Ttft),
-            ("Time between tokens", Phase::Gaps),
-        ]
-        .map(|(title, phase)| bars(explained, title, &breakdown, phase))
-        .into(),
-        lead_charts: timelines.collect(),
-        tables: vec![explained.breakdown_table(|category| category.in_words().to_owned())],
+        breakdowns: bars.collect(),
+        lead_charts: drawn
+            .iter()
+            .map(|nth| timeline::chart(explained, *nth, drawn.len()))
+            .collect(),
+        tables: worst.into_iter().chain(time).collect(),
         sections: vec![(
             "Steps",
-            drawn.iter().filter_map(|it| step_times::chart(explained, it)).collect(),
+            drawn.iter().filter_map(|nth| step_times::chart(explained, *nth)).collect(),
         )],
         notes,
         command: facts.command.clone(),
@@ -49,23 +61,38 @@ pub fn build(explained: &Explained<'_>) -> Document {
 }
 
 fn answer(explained: &Explained<'_>) -> Statement {
-    let Some(first) = explained.explanation.findings.first() else {
-        let servers = explained.servers();
-        let tone = match servers.iter().all(|server| server.steps.is_ok()) {
-            _ if servers.is_empty() => Tone::Bad,
-            true if explained.run.verdict().is_good() => Tone::Good,
-            _ => Tone::Doubt,
+    let (explanation, run) = (explained.explanation, explained.run);
+    let Some(first) = explanation.findings.first() else {
+        if let Some(tail) = explanation.tails.iter().find(|it| it.is_long() && !it.is_opening_burst)
+        {
+            let (metric, threshold, median) = (tail.metric, tail.threshold, tail.median);
+            let words = format!(
+                "No known cause explains a {metric} of {threshold} or more in the slowest requests, against a median of {median}"
+            );
+            return Statement::of_clause(Tone::Doubt, &words);
+        }
+        let has_steps = !explanation.engines.is_empty()
+            && explanation.engines.iter().all(|it| it.steps.is_ok());
+        let tone = match run.has_success() {
+            true if has_steps && run.verdict().is_good() => Tone::Good,
+            true => Tone::Doubt,
+            false => Tone::Bad,
         };
         return Statement::new(tone, explained.without_findings());
     };
-    let (cause, diagnosis, share) = (first.cause, &first.diagnosis, percent(first.share));
-    let clause = format!(
-        "The main finding{} is that {cause}, which takes {share} of {} ({})",
-        explained.of_server(first.target),
-        diagnosis.phase,
-        diagnosis.confidence
+    let (of_engine, confidence) = (explained.of_engine(first.engine), first.diagnosis.confidence);
+    let finding = format!(
+        "the main finding{of_engine} is that {}, which takes {} ({confidence})",
+        first.meaning(),
+        first.cost()
     );
-    Statement::of_clause(Tone::Bad, &clause)
+    match run.is_client_limited() {
+        true => Statement::of_clause(
+            Tone::Doubt,
+            &format!("The client did not keep up, so this may be its doing: {finding}"),
+        ),
+        false => Statement::of_own_words(cards::tone(first), &finding),
+    }
 }
 
 /// Each category's share of the time in `phase`, with the largest first.

@@ -1,6 +1,5 @@
 //! A chart of each step's duration against its batch size.
 
-use crate::analysis::explain::ServerExplanation;
 use crate::analysis::explain::report::Explained;
 use crate::analysis::explain::steps::Step;
 use crate::record::Nanos;
@@ -10,8 +9,8 @@ use crate::render::{Axis, Chart, Look, Point, Series, Size};
 const SAMPLED_STEPS: usize = 400;
 const LONGEST_STEPS: usize = 40;
 
-pub fn chart(explained: &Explained<'_>, server: &ServerExplanation) -> Option<Chart> {
-    let steps = server.steps.as_ref().ok()?;
+pub fn chart(explained: &Explained<'_>, engine: usize) -> Option<Chart> {
+    let steps = explained.engines()[engine].steps.as_ref().ok()?;
     let dots = |name, is_among: fn(&Step) -> bool| {
         let mut own = Vec::from_iter(steps.all.iter().filter(|it| it.count == 1 && is_among(it)));
         own.sort_by_key(|step| std::cmp::Reverse(step.duration()));
@@ -24,8 +23,8 @@ pub fn chart(explained: &Explained<'_>, server: &ServerExplanation) -> Option<Ch
         Series::new(name, Look::Dots, drawn.map(dot))
     };
     let mut series = vec![
-        dots("decoding only", |it| it.prefill + it.pause == Nanos::ZERO),
-        dots("with prefill", |it| it.prefill > Nanos::ZERO && it.pause == Nanos::ZERO),
+        dots("decoding only", |it| it.lost() == Nanos::ZERO),
+        dots("with prefill", |it| it.lost() > Nanos::ZERO && it.pause == Nanos::ZERO),
         dots("with a pause", |it| it.pause > Nanos::ZERO),
     ];
     let caption = match series.iter().map(|series| series.points.len() as u64).sum::<u64>() {
@@ -38,7 +37,7 @@ pub fn chart(explained: &Explained<'_>, server: &ServerExplanation) -> Option<Ch
     };
     let usual = steps.by_batch.iter().map(|it| (f64::from(it.streams), it.median.as_millis_f64()));
     series.push(Series::of_many("usual", Look::Guide, &Vec::from_iter(usual)));
-    let title = format!("Step time against batch size{}", explained.of_server(server.target));
+    let title = format!("Step time against batch size{}", explained.of_engine(engine));
     let chart =
         Chart::new(title, Axis::count("Streams in the step"), Axis::new("Step time (ms)"), series);
     Some(chart.sized(Size::Large).captioned(caption))

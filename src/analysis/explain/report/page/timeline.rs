@@ -1,12 +1,13 @@
 //! A chart of one server's streams over time, with the moments of its findings.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::analysis::explain::detectors::client;
+use crate::analysis::explain::interval::merged;
 use crate::analysis::explain::report::Explained;
-use crate::analysis::explain::steps::Step;
-use crate::analysis::explain::{Category, Interval, ServerExplanation, Stream};
+use crate::analysis::explain::steps::{NoSteps, Step};
+use crate::analysis::explain::{Category, Interval, Stream};
 use crate::record::Nanos;
 use crate::render::{Axis, Chart, Flag, Look, Paint, Point, Series, Size};
 
@@ -18,21 +19,25 @@ const MAX_BANDS: usize = 1200;
 const LEAST_CONTEXT: Nanos = Nanos::from_millis(100);
 
 /// `charts` is the number of timelines on the page.
-pub fn chart(explained: &Explained<'_>, server: &ServerExplanation, charts: usize) -> Chart {
+pub fn chart(explained: &Explained<'_>, nth: usize, charts: usize) -> Chart {
+    let engine = &explained.engines()[nth];
+    if matches!(engine.steps, Err(NoSteps::NoStartTimes)) {
+        return Chart::default();
+    }
     let (facts, findings) = (&explained.run.facts, &explained.explanation.findings);
-    let own = findings.iter().zip(1..).filter(|(finding, _)| finding.target == server.target);
+    let own = findings.iter().zip(1..).filter(|(finding, _)| finding.engine == nth);
     let moments = own.flat_map(|(finding, rank)| {
         let name = format!("{rank}. {}", Category::Lost(finding.cause).in_words());
         finding.diagnosis.moments.iter().map(move |moment| (*moment, name.clone()))
     });
     let (moments, names): (Vec<_>, Vec<_>) = moments.unzip();
-    let streams = drawn_streams(&server.streams, &moments, MAX_STREAMS / charts);
-    let mut left_out = Vec::from_iter((streams.len() < server.streams.len()).then(|| {
+    let streams = drawn_streams(&engine.streams, &moments, MAX_STREAMS / charts);
+    let mut left_out = Vec::from_iter((streams.len() < engine.streams.len()).then(|| {
         format!(
             "This shows {} of the {} streams: those in the findings' moments, the slowest, and an \
              even sample of the others.",
             streams.len(),
-            server.streams.len()
+            engine.streams.len()
         )
     }));
 
@@ -56,23 +61,31 @@ pub fn chart(explained: &Explained<'_>, server: &ServerExplanation, charts: usiz
         );
         Series::new(name, Look::Bands, all.iter().take(most).map(band))
     };
-    let steps = server.steps.iter().flat_map(|steps| &steps.all);
+    let steps = engine.steps.iter().flat_map(|steps| &steps.all);
     let marked = moments.iter().zip(names).map(|(moment, name)| band(moment).labelled(name));
     let unfinished = |it: &Stream| (!it.is_success).then_some(Flag::Cross("did not succeed"));
     let mut series = vec![
         bars("generating", unfinished, |it| [it.first(), it.last()]),
         bars("awaiting the first token", |_| None, |it| [it.start, it.first()]),
         bands("prefill", steps.map(Step::prefill_interval).collect()).painted(Paint::Grey),
-        bands("pauses", server.pauses.clone()),
+        bands("pauses", engine.pauses.clone()),
         bands(
             "the client's late reads",
-            merged(server.streams.iter().flat_map(client::late_reads)),
+            merged(engine.streams.iter().flat_map(client::late_reads)),
         ),
         Series::new("moments of the findings", Look::Bands, marked).painted(Paint::Red),
     ];
+    let rows = BTreeMap::from_iter(streams.iter().map(|stream| (stream.index, row_of(stream))));
+    let set_aside = engine.preemptions.iter().filter_map(|it| {
+        let (seconds, index) = (it.seconds(), it.request?);
+        let bar = Point::span(seconds.start, seconds.end, *rows.get(&index)?);
+        Some(bar.with(facts.request_id_title(), facts.request_id(index)))
+    });
+    // The first series is drawn on top.
+    series.insert(0, Series::new("preempted", Look::Spans, set_aside).painted(Paint::Red));
     let (tokens, extent) = token_ticks(&streams, &moments, MAX_TOKENS / charts);
     series.push(Series::new("tokens", Look::Ticks, tokens).painted(Paint::Grey));
-    let title = format!("Streams over time{}", explained.of_server(server.target));
+    let title = format!("Streams over time{}", explained.of_engine(nth));
     let (x, y) = (Axis::run_time(explained.explanation.started), Axis::count("Row"));
     let caption =
         format!("A stream takes the lowest row that is free. {extent} {}", left_out.join(" "));
@@ -85,20 +98,6 @@ fn row_of(stream: &Stream) -> f64 {
 
 fn band(interval: &Interval) -> Point {
     Point::span(interval.start.as_secs_f64(), interval.end().as_secs_f64(), 0.0)
-}
-
-/// Joins the intervals that overlap.
-fn merged(intervals: impl Iterator<Item = Interval>) -> Vec<Interval> {
-    let mut all = Vec::from_iter(intervals);
-    all.sort_unstable_by_key(|interval| interval.start);
-    all.dedup_by(|next, joined| {
-        let overlaps = next.start <= joined.end();
-        if overlaps {
-            joined.duration = joined.end().max(next.end()) - joined.start;
-        }
-        overlaps
-    });
-    all
 }
 
 /// Picks at most `most` streams. Half may be those of the moments, and a fifth the slowest.
