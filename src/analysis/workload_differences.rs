@@ -98,6 +98,11 @@ impl Workload {
         Some(all)
     }
 
+    /// Each setting's name, and its value as JSON.
+    pub fn settings(&self) -> impl Iterator<Item = (String, String)> {
+        self.0.iter().map(|(name, entry)| (name.clone(), entry.value.to_string()))
+    }
+
     pub fn differences<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = OtherSetting<'a>> {
         let names = BTreeSet::from_iter(self.0.keys().chain(other.0.keys()));
         names.into_iter().filter_map(move |name| {
@@ -144,7 +149,7 @@ impl Workload {
     }
 }
 
-fn is_plain_length(name: &str) -> bool {
+pub fn is_plain_length(name: &str) -> bool {
     (name.ends_with("input-len") || name.ends_with("output-len")) && name != "per-turn-input-len"
 }
 

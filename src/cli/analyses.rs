@@ -3,7 +3,7 @@
 use super::error::Error;
 use super::terminal::{show, tell_all_saved};
 use crate::analysis::chart::{self, ChartSettings};
-use crate::analysis::compare::{self, CompareSettings, Comparison};
+use crate::analysis::compare::{self, CompareSettings, Comparison, Sources};
 use crate::analysis::explain::{self, ExplainSettings, Explained};
 use crate::render::files::Paths;
 use crate::run::cluster::record_files;
@@ -12,7 +12,8 @@ use crate::run::{RunError, check_limits};
 pub fn compare(settings: &CompareSettings) -> Result<(), Error> {
     let (exports, paths) = (settings.claim_exports()?, [&*settings.a, &*settings.b]);
     let comparison = Comparison::read(paths, &settings.max_regression)?;
-    let findings = compare::findings(&comparison, paths.map(|path| path.display().to_string()));
+    let names = paths.map(|path| path.display().to_string());
+    let findings = compare::findings(&comparison, Sources { names, records: None });
     show(findings.to_document());
     tell_all_saved(findings.save(exports).into_iter().map(|file| ("the comparison", file)))?;
     Ok(check_limits(&findings.verdict)?)

@@ -25,13 +25,25 @@ const COMMON: [(&str, &str); 18] = [
     ("html", "Write a page with charts"),
     ("dry-run", "Show what would be sent, and send nothing"),
 ];
-const OF_STUDIES: [(&str, &str); 5] = [
+const OF_STUDIES: [(&str, &str); 7] = [
+    ("max-regression", "Fail if B is worse by more"),
+    ("json", "Write the comparison as JSON"),
     ("repeat", "Run each point this often"),
     ("search", "Raise rate or concurrency"),
     ("attainment", "The share that must meet the limits"),
     ("rounds", "How many rounds to measure"),
     ("concurrent", "The requests of each round"),
 ];
+
+/// The flags that have another meaning in `ab`.
+const IN_AB: [(&str, &str); 4] = [
+    ("duration", "The most time in all [default: 120]"),
+    ("max-concurrency", "The most in flight [default: 8]"),
+    ("records", "The folder for both sides' records"),
+    ("model-b", "Also --header-b, --extra-body-b, and all with -a"),
+];
+const NOT_IN_AB: [&str; 7] =
+    ["base-url", "num-prompts", "save-result", "goodput", "dataset-path", "api-key", "dry-run"];
 
 /// Hides all but the common flags, and adds examples. `study` is `None` for `tokenwire run`.
 pub fn shortened(full: clap::Command, study: Option<Command>) -> clap::Command {
@@ -44,10 +56,11 @@ pub fn shortened(full: clap::Command, study: Option<Command>) -> clap::Command {
         Some(Command::Sweep) => &["--max-concurrency 1,8,64 --duration 30"],
         Some(Command::Capacity) => &["--goodput ttft:500 tpot:50"],
         Some(Command::Rounds) => &["--concurrent 16"],
+        Some(Command::Ab) => &["--max-concurrency 8 --max-regression tpot.median:2%"],
     };
     let command = study.map_or("run".to_owned(), |study| study.to_string());
-    let examples =
-        examples.iter().map(|flags| format!("  tokenwire {command} --base-url URL {flags}\n"));
+    let server = if study == Some(Command::Ab) { "URL_A URL_B" } else { "--base-url URL" };
+    let examples = examples.iter().map(|flags| format!("  tokenwire {command} {server} {flags}\n"));
     let ending = format!("Examples:\n{}\n--help lists every flag.", String::from_iter(examples));
     let briefly = |flag: Arg| {
         let takes_values = flag.get_action().takes_values();
@@ -55,7 +68,13 @@ pub fn shortened(full: clap::Command, study: Option<Command>) -> clap::Command {
         // text to a line of its own.
         let is_list = flag.get_value_names().is_some_and(|names| names == ["LIST"]);
         let flag = if is_list { flag.num_args(1) } else { flag };
-        let mut shown = OF_STUDIES.iter().chain(&COMMON).enumerate();
+        let is_of_ab = study == Some(Command::Ab);
+        if flag.is_positional() {
+            return flag;
+        }
+        let shown = OF_STUDIES.iter().chain(if is_of_ab { &IN_AB[..] } else { &[] }).chain(&COMMON);
+        let mut shown =
+            shown.enumerate().filter(|(_, (name, _))| !(is_of_ab && NOT_IN_AB.contains(name)));
         match shown.find(|(_, (name, _))| flag.get_long() == Some(*name)) {
             Some((nth, (_, help))) => flag
                 .help(help)

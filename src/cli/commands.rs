@@ -13,7 +13,7 @@ use crate::record::Nanos;
 use crate::run::config::{Config, config_file};
 use crate::run::plan::{self, Output, Plan};
 use crate::run::{self, Caller, cluster, preview_text};
-use crate::studies::{Command, Study, StudyConfig};
+use crate::studies::{Ab, Command, Study, StudyConfig};
 
 const DEMO_TTFT: Nanos = Nanos::from_millis(50);
 const DEMO_ITL: Nanos = Nanos::from_millis(10);
@@ -52,6 +52,17 @@ pub fn study(command: Command, flags: &ConfigFlags, given: GivenFlags) -> Result
         return Ok(());
     }
     Ok(study.run(&interrupt_flag()?, &Terminal)?)
+}
+
+pub fn ab(urls: [String; 2], flags: &ConfigFlags, given: GivenFlags) -> Result<(), Error> {
+    let mut config = given.over_files(StudyConfig::new(Command::Ab), &flags.config)?;
+    config.own.ab.urls = urls;
+    let ab = Ab::new(&config)?;
+    if flags.print_config {
+        show(config_file(config, &ab.secrets()));
+        return Ok(());
+    }
+    Ok(ab.run(&config, &interrupt_flag()?, &Terminal)?)
 }
 
 pub fn demo(html: Option<PathBuf>) -> Result<(), Error> {

@@ -61,7 +61,9 @@ impl Error {
                 RunError::Unmet(_) => UNMET,
                 _ => FAILED,
             },
-            Self::Study(OtherModel { .. } | Running(_) | Mock(_)) => FAILED,
+            Self::Study(OtherModel { .. } | Running(_) | Mock(_) | StudyError::Compare(_)) => {
+                FAILED
+            }
             Self::Compare(_) | Self::Chart(ChartError::Read(_)) | Self::Mock { .. } => FAILED,
             _ => USAGE,
         }

@@ -52,7 +52,16 @@ enum Command {
     Capacity(ConfigFlags),
     /// Score a server by rounds of simultaneous requests
     Rounds(ConfigFlags),
-    /// Set two runs side by side, and say what changed
+    /// Test whether a change helped, by sending two servers the same load in turns
+    Ab {
+        /// The baseline's server
+        url_a: String,
+        /// The server to judge. It may be the same, with another model, header or body
+        url_b: String,
+        #[command(flatten)]
+        flags: ConfigFlags,
+    },
+    /// Set earlier runs side by side, and say what changed
     Compare(CompareSettings),
     /// Draw several configurations on one chart, and say which serves the most within limits
     Chart(ChartSettings),
@@ -150,6 +159,7 @@ fn dispatch(arguments: impl IntoIterator<Item = OsString>) -> Result<(), Error> 
         (Command::Sweep(flags), _) => commands::study(studies::Command::Sweep, &flags, given),
         (Command::Capacity(flags), _) => commands::study(studies::Command::Capacity, &flags, given),
         (Command::Rounds(flags), _) => commands::study(studies::Command::Rounds, &flags, given),
+        (Command::Ab { url_a, url_b, flags }, _) => commands::ab([url_a, url_b], &flags, given),
         (_, Some(flag)) => Err(Error::NoJson(flag)),
         (Command::Report { path }, _) => commands::report(&path, &given.only::<ReportSettings>()?),
         (Command::Calibrate(settings), _) => {

@@ -97,6 +97,9 @@ pub struct Facts {
     /// This process's rank, if several shared the run. `requests` and `pool_capacity` then describe
     /// this rank alone.
     pub shard: Option<Shard>,
+    /// The pair that this run is a block of, if `tokenwire ab` made it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pair: Option<Pair>,
     /// A digest of the workload, which is the same for all ranks of one run.
     pub workload_digest: Option<String>,
     /// The start of the schedule on the monotonic clock. Only a record file needs it.
@@ -109,6 +112,16 @@ pub struct Facts {
     /// The notes from planning the run.
     #[serde(flatten, with = "stored_notes")]
     pub notes: Vec<Note>,
+}
+
+/// Names one pair of blocks. Its two blocks, one for each side, sent the same workload.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Pair {
+    /// A name that is the same for all pairs of one `ab`, and for no others.
+    pub study: String,
+    /// The pairs are numbered from 1, in the order in which they ran.
+    pub number: u64,
 }
 
 /// One kind of request in a mix.

@@ -41,10 +41,11 @@ pub use self::cost::{Hardware, cost_figures, speed_per_user};
 pub use self::counts::Counts;
 #[cfg(test)]
 pub use self::counts::FailureGroup;
-pub use self::facts::{Class, Facts, mask_facts};
+pub use self::facts::{Class, Facts, Pair, mask_facts};
 pub use self::figure::{Figure, Statistic, Total};
 pub use self::latency::{
     Backlog, Distribution, Estimate, NORMAL_99, ProgressSnapshot, RecentRequests, Samples,
+    normal_bound, student_bound,
 };
 pub use self::limits::GoodputLimits;
 pub use self::metric::Metric;

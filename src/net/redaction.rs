@@ -162,7 +162,9 @@ fn mask_settings(given: &mut Given, known: &Secrets, found: &mut Secrets) {
     // The key is left out, so that the environment can give it when the run is repeated.
     given.shift_remove("api-key");
     for (setting, value) in given {
-        let setting = setting.as_str();
+        // `ab` has some settings once more for each of its sides.
+        let setting =
+            ["-a", "-b"].iter().find_map(|it| setting.strip_suffix(it)).unwrap_or(setting);
         if let (CLASS, Value::Array(classes)) = (setting, &mut *value) {
             let classes = classes.iter_mut().filter_map(Value::as_object_mut);
             classes.for_each(|class| mask_settings(class, known, found));

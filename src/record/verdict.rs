@@ -42,6 +42,8 @@ pub enum ConcernKind {
     Partial,
     /// An `--assert` or `--max-regression` was not kept.
     BrokenLimit,
+    /// A `--max-regression` passed, but the interval of the change reaches past its limit.
+    UndecidedLimit,
     /// Some requests failed.
     Failures,
     /// The client itself may have moved the figures or lowered the load.

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::record::{Verdict, capitalised};
+use crate::record::{ConcernKind, Verdict, capitalised};
 
 /// What kind of news something is. A page gives each kind its own sign as well as its own colour.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -50,7 +50,7 @@ impl From<&Verdict> for Statement {
     fn from(verdict: &Verdict) -> Self {
         let tone = match verdict.concerns() {
             [] if verdict.is_good() => Tone::Good,
-            [] => Tone::Doubt,
+            all if all.iter().all(|it| it.kind == ConcernKind::UndecidedLimit) => Tone::Doubt,
             _ => Tone::Bad,
         };
         Self::new(tone, verdict.to_string())

@@ -20,7 +20,11 @@ impl LoadedData {
     pub fn load(plan: &Plan, model: &str) -> Result<Self, RunError> {
         let mut notes = Vec::from_iter(plan.notes.iter().cloned().map(Note::from));
         log::debug!("loading the tokenizer");
-        let tokenizer = find_tokenizer(&plan.tokenizer, model, &mut notes)?;
+        let tokenizer = match plan.tokenizer_cache.get() {
+            Some(loaded) => loaded.clone(),
+            None => find_tokenizer(&plan.tokenizer, model, &mut notes)?,
+        };
+        plan.tokenizer_cache.get_or_init(|| tokenizer.clone());
         let shared = tokenizer.as_ref().map(|(_, tokenizer)| tokenizer);
         let workload = match plan.classes.is_empty() {
             true => workload(plan, plan.load.wanted, shared)?,

@@ -149,6 +149,7 @@ fn planned_facts(plan: &Plan) -> Facts {
         quick_ack: plan.policy.quick_ack,
         retries: plan.policy.retries,
         shard: plan.shard,
+        pair: plan.pair.clone(),
         selection: plan.selection.clone(),
         ..Facts::default()
     }

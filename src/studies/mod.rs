@@ -1,7 +1,10 @@
 //! Commands that make many runs, and ask `analysis` what they mean.
 
+mod ab;
 pub mod calibrate;
 mod capacity;
+mod clashes;
+mod ending;
 mod model_watch;
 mod point_files;
 mod preview;
@@ -16,10 +19,12 @@ mod tests;
 
 use std::path::PathBuf;
 
+pub use self::ab::Ab;
 pub use self::settings::{Command, StudyConfig};
 pub use self::study::Study;
 use self::sweep::MAX_CELLS;
 use crate::analysis::MeasuredRun;
+use crate::analysis::compare::CompareError;
 use crate::metrics::Observer;
 use crate::run::RunError;
 use crate::run::config::Config;
@@ -44,6 +49,8 @@ pub enum StudyError {
     TooManyPoints,
     #[error(transparent)]
     Run(RunError),
+    #[error(transparent)]
+    Compare(#[from] CompareError),
     #[error(
         "the server went from the model {before} to {now}, so the study ends here. Start it again"
     )]

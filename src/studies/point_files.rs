@@ -39,8 +39,11 @@ impl FileVersion {
 
 impl PointFiles {
     pub fn of(output: &Output) -> Self {
+        Self::at([&output.recording.records, &output.report.hdr_log].into_iter().flatten())
+    }
+
+    pub fn at<'a>(given: impl Iterator<Item = &'a PathBuf>) -> Self {
         // A device such as /dev/null gets no point's name, and so is never moved aside.
-        let given = [&output.recording.records, &output.report.hdr_log].into_iter().flatten();
         Self(given.filter(|path| with_label(path, "name") != **path).cloned().collect())
     }
 

@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use serde::Serialize;
 
+use super::ending::{early_end, publish, stamp};
 use super::model_watch::ModelWatch;
 use super::point_files::{EarlierAccess, FileVersion, PointFiles, move_aside};
 use super::resume_file::{FinishedPoint, ResumeFile};
@@ -22,12 +23,10 @@ use crate::metrics::{
 };
 use crate::net::redaction;
 use crate::record::{self, Concern, ConcernKind, Given, Note, Verdict, digest};
-use crate::render::files::{Earlier, OutputError, Paths};
-use crate::render::vllm_date;
+use crate::render::files::{Earlier, Paths};
 use crate::run::config::{Config, Configurable};
 use crate::run::plan::{Output, Plan, with_label};
 use crate::run::{self, Caller, Finished, Listener, RunError};
-use crate::sys;
 
 /// The [`Runner`] of real studies. It owns all files that a study writes.
 pub struct StudyRunner<'a> {
@@ -121,7 +120,7 @@ impl<'a> StudyRunner<'a> {
             output: output.clone(),
             exports,
             folder,
-            stamp: format!("{}-{:04x}", vllm_date(sys::wall_time()), rand::random::<u16>()),
+            stamp: stamp(),
             models: ModelWatch::default(),
             resume_file: None,
             files: PointFiles::of(output),
@@ -238,10 +237,7 @@ impl<'a> StudyRunner<'a> {
             partial: ended.is_err(),
         };
         findings.notes.retain(|it| !self.first_notes.notes.borrow().contains(&it.note));
-        let (written, listener) = (findings.save(self.exports), self.first_notes.listener);
-        listener.handle_answer(&findings.to_document());
-        written.iter().flatten().for_each(|file| listener.handle_saved("the findings", file));
-        OutputError::check_all(written.into_iter().filter_map(Result::err))?;
+        publish(&findings, self.exports, self.first_notes.listener)?;
         ended?;
         Ok(run::check_verdict(&findings.verdict, &self.output)?)
     }
@@ -252,15 +248,7 @@ impl<'a> StudyRunner<'a> {
             verdict.remove(ConcernKind::Failures);
             verdict.extend([Concern::no_success()]);
         }
-        if let Err(error) = ended {
-            let text = match error {
-                StudyError::Run(error) if error.is_interrupt() => {
-                    "the study was interrupted, so its findings are partial.".to_owned()
-                }
-                _ => format!("the study ended early, so its findings are partial: {error}."),
-            };
-            verdict.extend([Concern::new(ConcernKind::Partial, text)]);
-        }
+        verdict.extend(early_end(ended));
         for (assertion, broken) in self.output.report.assert.iter().zip(&self.broken_limits) {
             let is_kept = broken.is_empty() && ended.is_ok();
             verdict.kept_limits.extend(is_kept.then(|| assertion.text.clone()));

@@ -7,6 +7,7 @@ use clap::Args;
 use serde::Serialize;
 use serde_json::Value;
 
+use super::ab::AbSettings;
 use super::capacity::CapacitySettings;
 use super::rounds::RoundsSettings;
 use super::sweep::{Axis, SweepSettings};
@@ -22,6 +23,7 @@ pub enum Command {
     Sweep,
     Capacity,
     Rounds,
+    Ab,
 }
 
 /// The studies' own settings. Each command takes only its own part.
@@ -36,6 +38,9 @@ pub struct StudySettings {
     #[command(flatten)]
     #[serde(flatten)]
     pub rounds: RoundsSettings,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub ab: AbSettings,
 }
 
 /// All that the user asked of a study.
@@ -73,6 +78,7 @@ impl Configurable for StudyConfig {
             Command::Sweep => setting.is_in::<SweepSettings>(),
             Command::Capacity => setting.is_in::<CapacitySettings>(),
             Command::Rounds => setting.is_in::<RoundsSettings>(),
+            Command::Ab => setting.is_in::<AbSettings>(),
         });
         own.chain(self.run.settings()).collect()
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use super::capacity::{self, Capacity, Goal, Search};
+use super::clashes::refuse_clashes;
 use super::model_watch::ModelWatch;
 use super::resume_file::ResumeFile;
 use super::rounds::{self, Rounds};
@@ -13,7 +14,7 @@ use super::sweep::{self, MAX_CELLS, Sweep, unused_list};
 use super::{StudyError, preview};
 use crate::record::values::List;
 use crate::run::config::{Config, Configurable};
-use crate::run::plan::{self, Plan};
+use crate::run::plan::Plan;
 use crate::run::{self, Listener, RunError};
 
 /// A capacity search makes fewer trials than this.
@@ -69,7 +70,8 @@ impl Study {
                 Kind::Capacity(Goal::new(&given.own.capacity, &given.run, &sample)?)
             }
             Command::Rounds => Kind::Rounds,
-            Command::Sweep => {
+            // `ab` has no points, and is an `Ab` instead.
+            Command::Sweep | Command::Ab => {
                 let sweep = Sweep::new(&given.axes, &given.own.sweep)?;
                 for cell in &sweep.cells {
                     Plan::new(&cell.config(&base)?)?;
@@ -153,43 +155,4 @@ impl Study {
             }
         }
     }
-}
-
-/// Refuses the settings that make no sense for this kind of study.
-fn refuse_clashes(given: &StudyConfig) -> Result<(), StudyError> {
-    let (command, config) = (given.command, &given.run);
-    let (load, machines) = (&config.load, &config.machines);
-    let (is_capacity, is_rounds) = (command == Command::Capacity, command == Command::Rounds);
-    let elsewhere = "Start `tokenwire run` on each machine, once for each point";
-    let by_rounds = "Set the load with --rounds and --concurrent";
-    let not_here = "It is for `run` and `sweep`";
-    let own_load = if is_rounds { by_rounds } else { "It sets the load itself" };
-    let sets_load = is_capacity || is_rounds;
-    let raises_concurrency = given.own.capacity.search == Search::Concurrency;
-    let clashes = [
-        (machines.distributed, "distributed", elsewhere),
-        (machines.shard.is_some(), "shard", elsewhere),
-        (machines.start_at.is_some(), "start-at", elsewhere),
-        (is_rounds && load.num_prompts.is_some(), "num-prompts", by_rounds),
-        (is_rounds && load.max_concurrency.is_some(), "max-concurrency", by_rounds),
-        (is_rounds && load.request_rate.is_some(), "request-rate", by_rounds),
-        (is_rounds && load.duration.is_some(), "duration", by_rounds),
-        (sets_load && load.ramp_up_strategy.is_some(), "ramp-up-strategy", own_load),
-        (sets_load && load.multi_turn_concurrency.is_some(), "multi-turn-concurrency", own_load),
-        (sets_load && load.warmup_overlap, "warmup-overlap", not_here),
-        (sets_load && config.dataset_flags.weka.scenario.is_some(), "scenario", not_here),
-        (is_capacity && !config.report.assert.is_empty(), "assert", "Give the limits to --goodput"),
-        (
-            raises_concurrency && load.request_rate.is_some(),
-            "request-rate",
-            "Remove it, or --search concurrency",
-        ),
-        (
-            sets_load && plan::fixed_count(config).is_some(),
-            "dataset-name generated-shared-prefix",
-            "That dataset fixes the number of requests; use prefix_repetition",
-        ),
-    ];
-    let clash = clashes.into_iter().find(|(applies, ..)| *applies);
-    clash.map_or(Ok(()), |(_, flag, instead)| Err(StudyError::Clash { flag, command, instead }))
 }

@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a helper's panic is a test's failure")]
 
+mod ab;
 mod agent_files;
 mod agent_traces;
 mod allocations;

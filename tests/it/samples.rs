@@ -35,6 +35,11 @@ fn assert_holds(old: &Value, new: &Value, path: &str, is_rebuilt: fn(&str) -> bo
             (Some(old), Some(new)) if old.len() == new.len() => {
                 old.iter().zip(new).for_each(|(old, new)| assert_holds(old, new, path, is_rebuilt));
             }
+            // The first release only approximated Student's distribution.
+            _ if path.contains("/intervals/") && old.is_number() => {
+                let error = new.as_f64().unwrap() - old.as_f64().unwrap();
+                assert!(error.abs() <= 1e-4 * old.as_f64().unwrap(), "{path}: {old} {new}");
+            }
             _ => assert_eq!(old, new, "{path}"),
         },
     }

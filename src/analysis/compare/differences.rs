@@ -1,21 +1,29 @@
 //! What differs between two runs besides the server's speed.
 
+use super::side::Side;
+use super::unequal_work::mean_lengths;
 use crate::analysis::workload_differences::Workload;
 use crate::metrics::{Facts, RunResult, Source, Total};
 use crate::record::Pace;
 
 /// Mean lengths that differ by more than this share make another workload.
 const LIKE_LENGTHS: f64 = 0.02;
+
 /// Returns a warning for each thing in which the workloads or the measuring tools differ.
-pub fn differences(runs: &[RunResult; 2]) -> Vec<String> {
-    let both = |of: &dyn Fn(&RunResult) -> String| Some(runs.each_ref().map(of));
+pub fn differences([a, b]: &[Side; 2]) -> Vec<String> {
+    // A side's runs are repeats, so the first stands for all of them.
+    let (Some(first_a), Some(first_b)) = (a.runs().next(), b.runs().next()) else {
+        return Vec::new();
+    };
+    let (sides, runs) = ([a, b], [first_a, first_b]);
+    let both = |of: &dyn Fn(&RunResult) -> String| Some(runs.map(of));
     let setting = |of: fn(&Facts) -> Option<String>, unset: &str| {
         both(&|run| of(&run.facts).unwrap_or(unset.to_owned()))
     };
     let are_ours = runs.iter().all(|run| run.source != Source::ForeignResult);
     let own = |of: fn(&RunResult) -> String| both(&of).filter(|_| are_ours);
     let lengths = |total| {
-        let [a, b] = mean_lengths(runs, total)?;
+        let [a, b] = mean_lengths(sides, total)?;
         ((a - b).abs() > LIKE_LENGTHS * a.max(b)).then(|| [a, b].map(|mean| format!("{mean:.1}")))
     };
     let ramp =
@@ -31,7 +39,7 @@ pub fn differences(runs: &[RunResult; 2]) -> Vec<String> {
         ("the ramp's first rate", both(&|run| number(ramp(run).map(|ramp| ramp.start)))),
         ("the ramp's last rate", both(&|run| number(ramp(run).map(|ramp| ramp.end)))),
         ("dataset", own(|run| format!("{:?}", run.facts.dataset))),
-        ("seed", own(|run| run.facts.seed.to_string())),
+        ("seed", own(|run| run.facts.seed.to_string()).filter(|_| a.repeats() + b.repeats() == 2)),
         ("mean input length", lengths(Total::InputTokens)),
         ("mean output length", lengths(Total::OutputTokens)),
     ];
@@ -46,7 +54,7 @@ pub fn differences(runs: &[RunResult; 2]) -> Vec<String> {
         values.filter(|[a, b]| a != b).map(|[a, b]| format!("differ in {what}: {a} against {b}."))
     };
     let mut of_work = Vec::from_iter(workload.into_iter().filter_map(contrast));
-    if let [Some(a), Some(b)] = runs.each_ref().map(|run| Workload::of(&run.facts)) {
+    if let [Some(a), Some(b)] = runs.map(|run| Workload::of(&run.facts)) {
         of_work.extend(a.differences(&b).filter_map(|it| contrast((it.name, Some(it.values)))));
     }
     let of_tools = tools.into_iter().filter_map(contrast);
@@ -57,12 +65,4 @@ pub fn differences(runs: &[RunResult; 2]) -> Vec<String> {
 
 fn quoted(name: &str) -> Option<String> {
     (!name.is_empty()).then(|| format!("{name:?}"))
-}
-
-/// Each run's mean tokens for a request, where `total` counts its input or its output.
-pub fn mean_lengths(runs: &[RunResult; 2], total: Total) -> Option<[f64; 2]> {
-    let [a, b] = runs.each_ref().map(|run| {
-        Some(run.total(total)? / run.counts().completed as f64).filter(|mean| mean.is_finite())
-    });
-    Some([a?, b?])
 }

@@ -5,20 +5,18 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::Tolerance;
+use super::read::files_of;
 use crate::analysis::{Exports, Format};
-use crate::metrics::limits;
 use crate::render::files::{OutputError, Paths};
-use crate::run::cluster::record_files;
 
 #[derive(Args)]
 pub struct CompareSettings {
-    /// The baseline: a result, ours or vLLM's, or a file or folder of records
+    /// The baseline: records, results of ours or of another tool, a sweep, or a folder of such files
     pub a: PathBuf,
-    /// The run to judge
+    /// The run or runs to judge
     pub b: PathBuf,
     /// Exit with status 4 if B is worse by more than this, beyond the noise: ttft.p99:5%
     #[arg(long, value_name = "FIGURE:PERCENT", value_delimiter = ',', num_args = 1..)]
-    #[arg(value_parser = tolerance)]
     pub max_regression: Vec<Tolerance>,
     /// Write the comparison as JSON
     #[arg(long, value_name = "FILE")]
@@ -34,8 +32,7 @@ pub struct CompareSettings {
 impl CompareSettings {
     /// Claims the files to write. None may be one of the files that are read.
     pub fn claim_exports(&self) -> Result<Exports, OutputError> {
-        let mut paths =
-            Paths::default().reading(record_files(&self.a)).reading(record_files(&self.b));
+        let mut paths = Paths::default().reading(files_of(&self.a)).reading(files_of(&self.b));
         let wanted = [
             (Format::Json, &self.json),
             (Format::Html, &self.html),
@@ -43,8 +40,4 @@ impl CompareSettings {
         ];
         Exports::claim(&mut paths, &wanted)
     }
-}
-
-fn tolerance(text: &str) -> Result<Tolerance, String> {
-    limits::tolerance(text).map(|(figure, share)| Tolerance { figure, share })
 }

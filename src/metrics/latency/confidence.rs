@@ -4,8 +4,9 @@
 //! stretches of a run nearly are. So a run is cut into batches, and the spread between the batches
 //! gives the standard error.
 
-use std::f64::consts::PI;
 use std::ops::Range;
+
+use statrs::distribution::{ContinuousCDF, Normal, StudentsT};
 
 use crate::record::Nanos;
 
@@ -40,30 +41,22 @@ impl Confidence {
     pub fn critical_value(self, batches: usize) -> f64 {
         let degrees = batches.saturating_sub(1).max(1);
         match self {
-            Self::Single => student(0.975, 1.959_964, degrees),
-            Self::Compared => student(0.995, NORMAL_99, 2 * degrees),
+            Self::Single => student_bound(0.05, degrees),
+            Self::Compared => student_bound(0.01, 2 * degrees),
         }
     }
 }
 
-/// The quantile `p` of Student's t distribution, given the normal quantile `z`. It is exact for one
-/// and two degrees of freedom. For more it is a series expansion, good to 1%.
-fn student(p: f64, z: f64, degrees: usize) -> f64 {
-    let series = [
-        z,
-        (z.powi(3) + z) / 4.0,
-        (5.0 * z.powi(5) + 16.0 * z.powi(3) + 3.0 * z) / 96.0,
-        (3.0 * z.powi(7) + 19.0 * z.powi(5) + 17.0 * z.powi(3) - 15.0 * z) / 384.0,
-        (79.0 * z.powi(9) + 776.0 * z.powi(7) + 1482.0 * z.powi(5)
-            - 1920.0 * z.powi(3)
-            - 945.0 * z)
-            / 92160.0,
-    ];
-    match degrees {
-        1 => (PI * (p - 0.5)).tan(),
-        2 => (2.0 * p - 1.0) / (2.0 * p * (1.0 - p)).sqrt(),
-        _ => series.iter().rev().fold(0.0, |sum, term| sum / degrees as f64 + term),
-    }
+/// The distance from zero beyond which the share `outside` of Student's t distribution lies. It is
+/// infinite without a degree of freedom.
+pub fn student_bound(outside: f64, degrees: usize) -> f64 {
+    let distribution = StudentsT::new(0.0, 1.0, degrees as f64);
+    distribution.map_or(f64::INFINITY, |it| it.inverse_cdf(1.0 - outside / 2.0))
+}
+
+/// The same for the standard normal distribution.
+pub fn normal_bound(outside: f64) -> f64 {
+    Normal::standard().inverse_cdf(1.0 - outside / 2.0)
 }
 
 /// One batch's numerator and denominator in a ratio of sums. For a mean, they are the sum and the
@@ -107,6 +100,14 @@ impl Estimate {
         Some(Self { value, low: value - margin, high: value + margin })
     }
 
+    /// The relative change between two values, where `margin` is on a log scale. Returns `None` if it
+    /// has no bounds.
+    pub fn of_change([before, after]: [f64; 2], margin: f64) -> Option<Self> {
+        let growth = (after / before).ln();
+        let [value, low, high] = [growth, growth - margin, growth + margin].map(f64::exp_m1);
+        (growth.is_finite() && high.is_finite()).then_some(Self { value, low, high })
+    }
+
     /// A ratio of sums. It cannot be negative, so its interval is symmetric on a log scale.
     pub fn of_ratio(batches: &[BatchSums], level: Confidence) -> Option<Self> {
         let (value, error) = ratio(batches).filter(|(value, _)| *value > 0.0)?;
@@ -138,7 +139,7 @@ impl Estimate {
         let move_together = a.len() == BATCHES
             && b.len() == BATCHES
             && paired < PAIRED * error(&a)?.hypot(error(&b)?);
-        let factor = (paired * student(0.995, NORMAL_99, BATCHES - 1)).exp();
+        let factor = (paired * student_bound(0.01, BATCHES - 1)).exp();
         move_together.then_some(Self {
             value: share,
             low: (1.0 + share) / factor - 1.0,
@@ -198,6 +199,14 @@ mod tests {
                 "{batches}"
             );
         }
+    }
+
+    #[test]
+    fn bounds_far_in_the_tails_agree_with_the_tables() {
+        for (degrees, bound) in [(1, 636.62), (2, 31.599), (5, 6.869), (30, 3.646)] {
+            assert!((student_bound(0.001, degrees) / bound - 1.0).abs() < 0.001, "{degrees}");
+        }
+        assert!((normal_bound(0.01) - NORMAL_99).abs() < 1e-5);
     }
 
     #[test]

@@ -13,7 +13,7 @@ mod time_series;
 mod timeline;
 
 pub use self::backlog::Backlog;
-pub use self::confidence::{Estimate, NORMAL_99};
+pub use self::confidence::{Estimate, NORMAL_99, normal_bound, student_bound};
 pub use self::distribution::{Distribution, Latencies, latency_keys};
 pub use self::extras::ExtraSamples;
 pub use self::recent::{ProgressSnapshot, RecentRequests};

@@ -54,6 +54,24 @@ impl Samples {
         Self::Pooled { batches, all }
     }
 
+    /// The samples of several runs together. They must all be listed, or all be pooled.
+    pub fn joined(parts: impl Iterator<Item = Self>) -> Self {
+        let (mut listed, mut pooled) = (Vec::new(), Vec::new());
+        for part in parts {
+            match part {
+                Self::Listed(list) => listed.extend(list),
+                Self::Pooled { all, .. } => pooled.push(all),
+            }
+        }
+        if pooled.is_empty() { Self::of_list(listed) } else { Self::pooled(pooled) }
+    }
+
+    /// Whether at least one sample lies beyond the statistic. A percentile has no bound otherwise.
+    pub fn reach_beyond(&self, statistic: Statistic) -> bool {
+        let tail = statistic.percent().map_or(1.0, |percent| percent.min(100.0 - percent) / 100.0);
+        self.count() as f64 * tail >= 1.0 - 1e-9
+    }
+
     pub fn count(&self) -> u64 {
         match self {
             Self::Listed(list) => list.len() as u64,
@@ -181,9 +199,12 @@ fn counts_up_to(list: &[Nanos], limit: Nanos) -> impl Iterator<Item = (u64, u64)
     })
 }
 
-/// The sample at `rank`, counted from zero. Bisecting on the value spares a sorted copy of the
-/// whole list.
+/// The sample at `rank`, counted from zero. In a long list, bisecting on the value spares a copy.
 fn at_rank(list: &[Nanos], rank: u64) -> Nanos {
+    const SHORT: usize = 256;
+    if list.len() <= SHORT && rank < list.len() as u64 {
+        return *list.to_vec().select_nth_unstable(rank as usize).1;
+    }
     let ends = batch_ranges(list.len()).map(|range| list[range.end - 1].0);
     let (mut low, mut high) = (0, ends.max().unwrap_or(0));
     while low < high {

@@ -16,6 +16,7 @@ mod target;
 mod tests;
 
 use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
 
 pub use self::client::LoopPlan;
 pub use self::dataset::fixed_count;
@@ -25,11 +26,11 @@ pub use self::note::FlagNote;
 pub use self::output::{Output, select, with_label};
 use super::config::Config;
 use crate::engine::Policy;
-use crate::metrics::{PcmFormat, Selection};
+use crate::metrics::{Pair, PcmFormat, Selection};
 use crate::net::{Secrets, Target, Trust};
 use crate::protocol::{BodyOptions, Dialect};
 use crate::record::{Given, Shard, Slice, WallTime};
-use crate::workload::{ChosenDataset, Models, Scenario, Seeds};
+use crate::workload::{ChosenDataset, Models, Scenario, Seeds, Tokenizer};
 
 /// A config with its defaults filled in and its settings checked against each other.
 #[derive(Clone)]
@@ -50,6 +51,7 @@ pub struct Plan {
     pub body: BodyOptions,
     pub request_id_prefix: String,
     pub tokenizer: TokenizerChoice,
+    pub tokenizer_cache: TokenizerCache,
     /// The dataset. A mix uses those of its classes instead.
     pub dataset: ChosenDataset,
     /// The classes of a mixed workload. Empty for any other.
@@ -64,6 +66,8 @@ pub struct Plan {
     pub fresh_text: bool,
     pub load: Load,
     pub shard: Option<Shard>,
+    /// The pair that this run is a block of, in `tokenwire ab`.
+    pub pair: Option<Pair>,
     /// A digest that all ranks of one distributed run share, and that other runs do not have.
     pub workload_digest: Option<String>,
     pub start_at: Option<WallTime>,
@@ -88,6 +92,9 @@ pub struct Plan {
     /// What the user should know about how the flags were read.
     pub notes: Vec<FlagNote>,
 }
+
+/// The tokenizer and its name, once a run has looked for it. Plans that share this load it only once.
+pub type TokenizerCache = Arc<OnceLock<Option<(String, Tokenizer)>>>;
 
 /// One class of a mixed workload.
 #[derive(Clone)]

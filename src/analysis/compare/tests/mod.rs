@@ -1,14 +1,23 @@
 //! Comparisons of simulated runs.
 
+mod several_runs;
+
 use rand::rngs::Xoshiro256PlusPlus as Rng;
 use rand::{RngExt, SeedableRng};
 use rand_distr::{Exp1, StandardNormal};
 
 use super::change::{Change, ChangeVerdict};
+use super::gate::GateFailure;
+use super::methods::Method;
 use super::unequal_work::UnequalWork;
-use super::{Comparison, GateFailure, Tolerance};
+use super::{Comparison, Side, Tolerance};
 use crate::metrics::{Columns, Figure, RunResult, Stop, Total};
 use crate::record::Nanos;
+
+fn change(name: &str, runs: &[RunResult; 2]) -> Change {
+    let sides = runs.clone().map(|run| Side::from_iter([run]));
+    Method::of(&sides).change(Figure::named(name).unwrap(), 1).unwrap()
+}
 
 /// A closed loop with these latencies, in seconds.
 fn run(latencies: &[f64], failed: u64, totals: &[(Total, f64)]) -> RunResult {
@@ -34,9 +43,10 @@ fn steady(count: u32, seconds: f64) -> Vec<f64> {
 fn gate(runs: [RunResult; 2], names: &[&str]) -> (Option<ChangeVerdict>, Vec<GateFailure>) {
     let tolerance = |name: &&str| Tolerance { figure: Figure::named(name).unwrap(), share: 0.05 };
     let tolerances: Vec<_> = names.iter().map(tolerance).collect();
-    let found = Comparison::of(runs, &tolerances, Vec::new()).unwrap();
+    let sides = runs.map(|run| Side::from_iter([run]));
+    let found = Comparison::of(sides, &tolerances).unwrap().points.remove(0);
     let last = found.changes.iter().find(|it| it.figure == tolerances[names.len() - 1].figure);
-    (last.map(Change::verdict), found.gate_failures)
+    (last.map(Change::verdict), found.gate.failures)
 }
 
 #[test]
@@ -53,7 +63,7 @@ fn too_few_samples_give_no_verdict_and_excuse_nothing() {
         (100, "e2el.p99", ChangeVerdict::Worse),
     ] {
         let (found, gate_failures) =
-            gate([run(&steady(2000, 1.0), 0, &[]), run(&steady(count, 2.0), 0, &[])], &[name]);
+            gate([run(&steady(2000, 1.0), 0, &[]), run(&steady(count, 1.8), 0, &[])], &[name]);
         assert_eq!((found, gate_failures.len()), (Some(verdict), 1), "{name} of {count}");
     }
 }
@@ -150,7 +160,7 @@ fn alarms(latencies: fn(&mut Rng) -> Vec<f64>, shift: f64) -> [f64; 3] {
         });
         for (name, alarms) in ["e2el.mean", "e2el.median", "e2el.p99"].into_iter().zip(&mut alarms)
         {
-            let change = Change::of(Figure::named(name).unwrap(), &sides).unwrap();
+            let change = change(name, &sides);
             *alarms +=
                 f64::from(change.verdict() != ChangeVerdict::NoClearChange) / f64::from(PAIRS);
         }
@@ -167,19 +177,20 @@ fn like_runs_seldom_raise_an_alarm_though_their_requests_are_correlated() {
 }
 
 #[test]
-fn a_shift_of_ten_percent_is_found() {
-    let [mean, median, _] = alarms(drifting, 1.1);
+fn one_run_a_side_finds_a_shift_of_a_quarter_but_not_of_a_tenth() {
+    assert!(alarms(drifting, 1.1).iter().all(|share| *share < 0.05));
+    let [mean, median, _] = alarms(drifting, 1.25);
     assert!(mean > 0.9 && median > 0.9);
 }
 
 #[test]
 fn a_queue_that_grows_alike_in_both_runs_is_no_noise() {
-    let sides = [0.9, 1.0].map(|pace: f64| {
+    let sides = [0.7, 1.0].map(|pace: f64| {
         let latencies: Vec<_> = (0..500).map(|nth| pace * f64::from(1 + nth / 16)).collect();
         run(&latencies, 0, &[(Total::OutputThroughput, pace.recip())])
     });
     for name in ["e2el.mean", "e2el.median", "e2el.p99", "output_throughput"] {
-        assert!(Change::of(Figure::named(name).unwrap(), &sides).unwrap().exceeds(0.05), "{name}");
+        assert!(change(name, &sides).is_real == Some(true), "{name}");
     }
 }
 
@@ -194,8 +205,7 @@ fn failures_that_fall_by_chance_change_nothing() {
                 &[(Total::RequestThroughput, completed.into())],
             )
         });
-        ["failed", "request_throughput"]
-            .map(|name| Change::of(Figure::named(name).unwrap(), &sides).unwrap().verdict())
+        ["failed", "request_throughput"].map(|name| change(name, &sides).verdict())
     };
     assert_eq!(
         [verdicts([98, 77]), verdicts([0, 60])],

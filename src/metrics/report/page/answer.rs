@@ -78,7 +78,10 @@ fn catch(kind: ConcernKind) -> Option<String> {
         ConcernKind::LoadNotReached => "the load was lower than asked for",
         ConcernKind::FellBehind => "the server fell behind",
         ConcernKind::MissedGoodput => "requests missed their limits",
-        ConcernKind::NoSuccess | ConcernKind::Failures | ConcernKind::CutFile => return None,
+        ConcernKind::NoSuccess
+        | ConcernKind::UndecidedLimit
+        | ConcernKind::Failures
+        | ConcernKind::CutFile => return None,
     };
     Some(words.to_owned())
 }
