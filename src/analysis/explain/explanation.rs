@@ -92,6 +92,12 @@ impl Explanation {
         Self { started, engines: engines.collect(), findings, tails, overruled }
     }
 
+    pub fn has_busy_prefill_worker(&self) -> bool {
+        self.findings
+            .iter()
+            .any(|it| matches!(it.diagnosis.evidence, Evidence::PrefillWorker { .. }))
+    }
+
     /// Returns the sum of all engines' breakdowns.
     pub fn breakdown(&self) -> Breakdown {
         self.engines.iter().map(|engine| &engine.breakdown).sum()

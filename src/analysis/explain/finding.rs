@@ -12,6 +12,9 @@ use super::tail::TailMetric;
 use crate::record::{Nanos, Tokens};
 use crate::render::{counted, percent, rounded};
 
+const SLOTS_OR_CACHE: &str = " All requests are alike, so the limit may be the KV cache instead, and more slots \
+    would then not help. A run with --random-range-ratio 0.5 or --server-metrics tells which.";
+
 /// How many moments a finding gives the user to look at.
 const SHOWN_MOMENTS: usize = 3;
 
@@ -140,10 +143,13 @@ pub enum Evidence {
     },
     #[error(
         "The server is full at a batch of {full_at}, and {requests} requests began only when another had ended, \
-         after a median of {median_wait}."
+         after a median of {median_wait}.{}",
+        if *may_be_cache { SLOTS_OR_CACHE } else { "" }
     )]
     Queue {
         full_at: u32,
+        /// The requests were so alike that a full KV cache would look the same.
+        may_be_cache: bool,
         requests: usize,
         #[serde(rename = "median_wait_ms", serialize_with = "millis")]
         median_wait: Nanos,

@@ -57,19 +57,15 @@ impl StepCost {
         {
             return Self {
                 constant: Some(fit.constant).filter(is_shown),
-                per_stream: fit.per_stream.filter(is_shown),
+                per_stream: Some(fit.per_stream).filter(is_shown),
                 per_context_token: fit.per_context_token,
                 ..Self::default()
             };
         }
-        let Some(fit) = drift_proof_fit(steps, Terms::Streams) else {
-            // With one batch size, the growth of the contexts still shows, but not what the rest is for.
-            let fit = drift_proof_fit(steps, Terms::Context);
-            let per_context_token = fit.and_then(|fit| fit.per_context_token).filter(is_shown);
-            return Self { per_context_token, ..Self::default() };
-        };
-        let apart = both.and_then(|fit| fit.per_stream).filter(is_shown);
-        let per_stream = fit.per_stream.filter(is_shown).map(|it| match apart {
+        // With one batch size, the contexts grow only with time, so any drift would pass for their cost.
+        let Some(fit) = drift_proof_fit(steps, Terms::Streams) else { return Self::default() };
+        let apart = both.map(|fit| fit.per_stream).filter(is_shown);
+        let per_stream = Some(fit.per_stream).filter(is_shown).map(|it| match apart {
             Some(apart) => {
                 Estimate { low: it.low.min(apart.low), high: it.high.max(apart.high), ..it }
             }
@@ -120,7 +116,7 @@ fn drift_proof_fit(steps: &[DecodeStep], terms: Terms) -> Option<Fit> {
             (whole.value - local.value).abs() <= DISAGREEMENT * (local.high - local.value)
         })
     };
-    let is_steady = agrees(whole.per_stream, local.per_stream)
+    let is_steady = agrees(Some(whole.per_stream), Some(local.per_stream))
         && agrees(whole.per_context_token, local.per_context_token);
     Some(if is_steady { whole } else { local })
 }

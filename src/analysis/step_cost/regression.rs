@@ -25,7 +25,6 @@ const COLLINEAR: f64 = 0.9999;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Terms {
     Streams,
-    Context,
     Both,
 }
 
@@ -33,7 +32,7 @@ pub enum Terms {
 #[derive(Clone, Copy)]
 pub struct Fit {
     pub constant: Estimate,
-    pub per_stream: Option<Estimate>,
+    pub per_stream: Estimate,
     pub per_context_token: Option<Estimate>,
 }
 
@@ -70,7 +69,7 @@ pub fn fit(steps: &[DecodeStep], terms: Terms, window: usize) -> Option<Fit> {
     });
     Some(Fit {
         constant,
-        per_stream: (terms != Terms::Context).then_some(per_stream),
+        per_stream,
         per_context_token: (terms != Terms::Streams).then_some(per_context_token),
     })
 }
@@ -112,7 +111,6 @@ fn solve(rows: &[Row], weights: &[f64], terms: Terms, window: usize) -> Option<[
     // A variable that never changes by one has a sum of squares below one.
     let (per_stream, per_token) = match terms {
         Terms::Streams if ss > 0.5 => (st / ss, 0.0),
-        Terms::Context if cc > 0.5 => (0.0, ct / cc),
         Terms::Both if ss > 0.5 && cc > 0.5 && sc * sc < COLLINEAR * ss * cc => {
             let determinant = ss * cc - sc * sc;
             ((st * cc - ct * sc) / determinant, (ct * ss - st * sc) / determinant)

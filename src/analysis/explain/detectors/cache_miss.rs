@@ -23,12 +23,20 @@ pub struct CacheMisses {
 /// Finds misses from the server's count of cached tokens or, without that, from what repeated tokens
 /// cost. `has_steps` says whether `cost` was fitted to steps rather than to TTFTs.
 pub fn detect(streams: &[Stream], cost: &PrefillCost, has_steps: bool) -> Option<CacheMisses> {
-    // Requests that started before any had been served found the cache empty.
+    // Requests that started before any had been served may have found the cache empty, so a server's
+    // count of their misses says nothing. An inferred cost is of all repeated tokens alike.
     let served = streams.iter().map(Stream::first).min()?;
-    let repeats = || streams.iter().filter(|it| it.repeated >= MIN_MISS && it.start >= served);
+    let could_hit = |it: &Stream| {
+        it.start >= served || (it.cached.is_none() && has_steps && it.first() > served)
+    };
+    let repeats = || streams.iter().filter(|it| it.repeated >= MIN_MISS && could_hit(it));
     // The fixed part of TTFT makes a hit look like part of a miss, so without steps the bar is higher.
     let least = if has_steps { 0.5 } else { 0.85 };
-    let inferred = cost.repeat_share.filter(|share| *share >= least && !cost.is_upper_bound);
+    // If only the opening burst repeats, a server with a cache may have computed all of that too.
+    let has_later_repeats = repeats().any(|it| it.start >= served);
+    let inferred = cost
+        .repeat_share
+        .filter(|share| *share >= least && !cost.is_upper_bound && has_later_repeats);
     let missed = |it: &Stream| match it.cached {
         Some(cached) => Some(it.repeated - cached).filter(|it| *it >= MIN_MISS).unwrap_or_default(),
         None => Tokens((it.repeated.as_f64() * inferred.unwrap_or(0.0)) as u64),

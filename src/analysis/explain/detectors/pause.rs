@@ -12,6 +12,8 @@ const MIN_RECURRING_SHARE: f64 = 0.01;
 const MIN_IRREGULAR_SHARE: f64 = 0.05;
 /// Pauses without a period count as recurring only if they are this long.
 const MIN_RECURRING_LENGTH: Nanos = Nanos::from_millis(40);
+/// Pauses have a period only if they are spread over this share of the run.
+const MIN_RECURRING_SPAN: f64 = 0.15;
 /// At least this many distances between pauses must fit a period.
 const MIN_PERIODS: usize = 2;
 /// A distance fits if it is within this share of a period from a whole number of periods.
@@ -53,7 +55,11 @@ pub fn judge(seen: &Observations<'_>) -> Option<Diagnosis> {
     // Weighted by length, the median is the pause in which the middle of all paused time lies.
     let seconds = pauses.iter().map(|pause| pause.duration.as_secs_f64());
     let median = Nanos::from_secs_f64(weighted_median(seconds.map(|it| (it, it)))?);
-    let period = period(pauses, median);
+    // A few stalls in one short spell have even distances by chance, or because a neighbour was busy then.
+    let run = seen.streams.iter().map(Stream::last).max()? - seen.streams.first()?.start;
+    let long = || pauses.iter().filter(|it| it.duration > median / 2);
+    let spell = long().next_back()?.end() - long().next()?.start;
+    let period = period(pauses, median).filter(|_| spell >= run.times(MIN_RECURRING_SPAN));
     // The stalls of a busy machine do not repeat with one length.
     let alike = pauses.iter().filter(|it| it.duration.distance_to(median) < median / 10);
     let recur = period.is_some() || (median >= MIN_RECURRING_LENGTH && alike.count() > 1);
@@ -64,7 +70,7 @@ pub fn judge(seen: &Observations<'_>) -> Option<Diagnosis> {
     };
     let confidence = Confidence::inferred(period.is_some() && seen.steps.is_ok());
     // Far shorter pauses cost little, and the evidence must not give them the typical length.
-    let count = pauses.iter().filter(|it| it.duration > median / 2).count();
+    let count = long().count();
     let evidence = Evidence::Pause { count, median, period };
     let is_costly = seen.share_lost_to(Cause::Pause, phase) >= least;
     Some(Diagnosis::new(phase, confidence, evidence, pauses.iter().copied()).costly_if(is_costly))

@@ -14,8 +14,12 @@ use crate::analysis::explain::steps::Steps;
 use crate::analysis::explain::{
     Cause, Confidence, Diagnosis, Evidence, IntervalSet, Phase, Stream,
 };
-use crate::record::Nanos;
+use crate::record::{Nanos, Tokens};
 
+/// If the short requests have this share of the long ones' tokens, a full cache always holds as many.
+const ALIKE_LENGTHS: f64 = 0.8;
+/// No server has a smaller KV cache.
+const SMALLEST_CACHE: Tokens = Tokens(1000);
 /// A queue is reported if it takes this share of all time.
 const MIN_TIME_SHARE: f64 = 0.1;
 /// At least this many requests must have waited.
@@ -103,11 +107,20 @@ pub fn judge(seen: &Observations<'_>) -> Option<Diagnosis> {
     let waits = seen.streams.iter().zip(&queue.waits).filter(|(_, wait)| **wait > Nanos::ZERO);
     let waits = Vec::from_iter(waits.map(|(stream, wait)| stream.interval(stream.start, *wait)));
     let median_wait = median(waits.iter().map(|it| it.duration))?;
-    let evidence =
-        Evidence::Queue { full_at: queue.slots as u32, requests: waits.len(), median_wait };
-    let confidence = match queue.is_counted && queue.is_sharp {
-        true => Confidence::Measured,
-        false => Confidence::inferred(queue.is_sharp),
+    let lengths = || seen.streams.iter().map(|it| it.input + it.output);
+    let (short, long) = (quantile(lengths(), 0.1)?.as_f64(), quantile(lengths(), 0.9)?.as_f64());
+    let may_be_cache = short > ALIKE_LENGTHS * long
+        && long * (queue.slots + 1) as f64 >= SMALLEST_CACHE.as_f64()
+        && !seen.server.has_cache_room;
+    let evidence = Evidence::Queue {
+        full_at: queue.slots as u32,
+        may_be_cache,
+        requests: waits.len(),
+        median_wait,
+    };
+    let confidence = match queue.is_sharp && !may_be_cache {
+        true if queue.is_counted => Confidence::Measured,
+        is_sure => Confidence::inferred(is_sure),
     };
     let is_costly = seen.share_lost_to(Cause::Queue, Phase::Whole) >= MIN_TIME_SHARE;
     Some(Diagnosis::new(Phase::Whole, confidence, evidence, waits).costly_if(is_costly))

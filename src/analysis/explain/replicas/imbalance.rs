@@ -18,6 +18,11 @@ const MIN_REQUEST_RATIO: f64 = 1.3;
 const MIN_DEVIATIONS: f64 = 3.5;
 /// Its requests would have taken at least this share less time on a peer.
 const MIN_EXCESS: f64 = 0.12;
+/// A replica that takes this many times as long as any one peer is named, even if most are as slow.
+const FAR_SLOWER: f64 = 1.6;
+/// Over this many requests, equal replicas with equal work do not drift this many times apart.
+const MIN_PILED_REQUESTS: usize = 30;
+const PILED_UP: f64 = 3.0;
 const MOMENTS: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,6 +81,17 @@ impl Totals {
         }
     }
 
+    /// Whether this replica's tokens come far later than `peer`'s, although it was sent no more work. Where
+    /// each stream slows a step much, as on a CPU, a slower replica collects so many that they hide the cause.
+    fn piles_up_against(&self, peer: &Self) -> bool {
+        let is_no_more = |own: f64, other: f64| own < MIN_REQUEST_RATIO * other;
+        self.requests >= MIN_PILED_REQUESTS
+            && self.pace > peer.pace.times(PILED_UP)
+            && is_no_more(self.requests as f64, peer.requests as f64)
+            && is_no_more(self.mean_input, peer.mean_input)
+            && is_no_more(self.gaps.share_of(self.mean_gap), peer.gaps.share_of(peer.mean_gap))
+    }
+
     /// Whether this replica got more requests than `peer`, by more than chance.
     fn is_busier_than(&self, peer: &Self) -> bool {
         let (own, other) = (self.requests as f64, peer.requests as f64);
@@ -84,7 +100,7 @@ impl Totals {
 }
 
 /// Compares replicas whose streams are all on one time axis. A replica is named only if it does worse than
-/// most of its peers, so one fast replica does not make the others slow.
+/// most of its peers, or far worse than one.
 pub fn imbalances(engines: &[&[Stream]]) -> Vec<Imbalance> {
     if engines.len() < 2 {
         return Vec::new();
@@ -101,7 +117,15 @@ pub fn imbalances(engines: &[&[Stream]]) -> Vec<Imbalance> {
             let better = peers.iter().filter(|it| is_better(**it)).map(|it| &totals[*it]);
             Some(Vec::from_iter(better)).filter(|better| 2 * better.len() > peers.len())
         };
-        let (kind, better) = match majority(&|peer| speeds.is_slower(engine, peer)) {
+        let is_far_faster = |peer: &&usize| {
+            let other = &totals[**peer];
+            (own.pace > other.pace.times(FAR_SLOWER) && speeds.is_slower(engine, **peer))
+                || own.piles_up_against(other)
+        };
+        let far_faster = Vec::from_iter(peers.iter().filter(is_far_faster).map(|it| &totals[*it]));
+        let faster = majority(&|peer| speeds.is_slower(engine, peer))
+            .or(Some(far_faster).filter(|it| !it.is_empty()));
+        let (kind, better) = match faster {
             Some(faster) => (ImbalanceKind::Slower, faster),
             None => (ImbalanceKind::Overloaded, majority(&|it| own.is_busier_than(&totals[it]))?),
         };

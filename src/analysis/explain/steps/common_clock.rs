@@ -31,6 +31,9 @@ const FEW_STEPS: usize = 64;
 const MANY_STEPS: usize = 200;
 /// Less variation than this is a timer's jitter, and not drift.
 const MIN_DRIFT: Nanos = Nanos::from_micros(30);
+/// At most this share of the gaps may be this many times as long as their steps. A busy machine makes some.
+const MAX_LONGER_SHARE: f64 = 0.27;
+const LONGER_GAP: f64 = 1.2;
 /// A writer's pace is averaged over this many bursts, which evens out its sleeping and waking.
 const WRITER_WINDOW: usize = 8;
 
@@ -49,7 +52,11 @@ pub fn check(candidates: &Candidates<'_>) -> Result<(), NoSteps> {
     let drifts = drift_together(candidates);
     if is_clustered {
         if drifts || joiners_align(candidates) || stalls_for_joiners(candidates) {
-            return Ok(());
+            return if has_slower_streams(candidates) {
+                Err(NoSteps::SeveralEngines(2))
+            } else {
+                Ok(())
+            };
         }
         let is_short = shared.len() < FEW_STEPS || drift_window(candidates.streams) < MIN_WINDOW;
         return Err(if is_short { NoSteps::TooFewTogether } else { NoSteps::OwnTime });
@@ -63,6 +70,25 @@ pub fn check(candidates: &Candidates<'_>) -> Result<(), NoSteps> {
         engines @ 2.. if drifts => NoSteps::SeveralEngines(engines),
         _ => NoSteps::OwnTime,
     })
+}
+
+/// Whether many gaps are longer than the steps in which they end. The streams of one engine all have its
+/// steps as their gaps, whereas those of a second, slower engine only fall among them.
+fn has_slower_streams(candidates: &Candidates<'_>) -> bool {
+    let (mut all, mut longer) = (0, 0);
+    for (nth, [before, step]) in candidates.steps.array_windows().enumerate() {
+        // A step with only prompts in it lengthens the next gap of every stream.
+        if before.streams == before.first_tokens || step.count > 1 {
+            continue;
+        }
+        for burst in candidates.bursts_of(nth + 1).iter().filter(|burst| burst.nth > 0) {
+            let gap = burst.at
+                - candidates.streams[burst.stream as usize].bursts[burst.nth as usize - 1].at;
+            all += 1;
+            longer += usize::from(gap > step.duration().times(LONGER_GAP));
+        }
+    }
+    longer as f64 > MAX_LONGER_SHARE * all as f64
 }
 
 /// Returns the times between consecutive bursts, whichever streams they belong to.

@@ -71,6 +71,13 @@ pub enum NoSteps {
     NoStartTimes,
 }
 
+impl NoSteps {
+    /// Whether the times still describe one batching engine, and only too few streams showed its steps.
+    pub fn leaves_the_times_sound(self) -> bool {
+        self == Self::TooFewTogether
+    }
+}
+
 /// One iteration of a batching engine.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Step {

@@ -83,11 +83,23 @@ pub fn prefill_samples(
     firsts: &FirstTokens<'_>,
 ) -> Vec<PrefillSample> {
     let (mut samples, mut open, mut first_steps) = (Vec::new(), PrefillSample::default(), 0);
+    let is_chunk = |nth: usize, step: &Step| {
+        firsts.at(nth).next().is_none()
+            && !step.has_resumption
+            && decode.is_long(step)
+            && firsts.is_pending(nth, step)
+    };
+    let chunks =
+        steps.iter().enumerate().filter(|(nth, step)| step.count == 1 && is_chunk(*nth, step));
+    let witnessed = steps.iter().filter(|step| step.decoding > 0 && decode.is_long(step));
+    let chunk = full_chunk(
+        chunks.map(|(_, it)| decode.excess(it)).collect(),
+        witnessed.map(|it| decode.excess(it)),
+    );
     for (nth, step) in steps.iter().enumerate() {
         if firsts.at(nth).next().is_none() {
-            let is_chunk =
-                !step.has_resumption && decode.is_long(step) && firsts.is_pending(nth, step);
-            open.time = if is_chunk { open.time + decode.excess(step) } else { Nanos::ZERO };
+            open.time =
+                if is_chunk(nth, step) { open.time + decode.excess(step) } else { Nanos::ZERO };
             continue;
         }
         // Several steps that were read at once do not show how long any of them took, and a resumed
@@ -96,7 +108,11 @@ pub fn prefill_samples(
             (open, first_steps) = Default::default();
             continue;
         }
-        open.time += decode.excess(step);
+        // Each silent chunk also took the time of a step, which is no cost of its tokens.
+        let (excess, normal) = (decode.excess(step), decode.time(step));
+        let hidden =
+            chunk.filter(|_| step.decoding == 0).map(|it| steps_in(excess, it, normal) - 1.0);
+        open.time += excess - normal.times(hidden.unwrap_or_default().max(0.0));
         firsts.at(nth).for_each(|stream| open.add_prompt(stream));
         first_steps += 1;
         let goes_on = steps
@@ -205,18 +221,12 @@ pub fn count_silent_chunks(
 ) -> Option<Nanos> {
     let with_prefill = || steps.iter().filter(|step| step.prefill > Nanos::ZERO);
     let chunks = with_prefill().filter(|step| step.first_tokens == 0 && step.count == 1);
-    let chunks = Vec::from_iter(chunks.map(|step| step.prefill));
-    let chunk = median(chunks.iter().copied())?;
     let witnessed = with_prefill().filter(|step| step.decoding > 0).map(|step| step.prefill);
-    let is_full = quantile(witnessed, 0.9).is_some_and(|longest| is_similar(longest, chunk));
-    if chunks.len() < MIN_CHUNKS || median_deviation(chunks)? > chunk / 10 || !is_full {
-        return None;
-    }
+    let chunk = full_chunk(chunks.map(|step| step.prefill).collect(), witnessed)?;
     let unwitnessed =
         steps.iter_mut().enumerate().filter(|(_, it)| it.decoding == 0 && it.count == 1);
     for (nth, step) in unwitnessed {
-        let normal = decode.time(step);
-        let count = ((step.prefill + normal).share_of(chunk + normal) - 0.05).ceil();
+        let count = steps_in(step.prefill, chunk, decode.time(step));
         let predicted: Nanos = firsts.at(nth).map(|stream| cost.of_prompt(stream)).sum();
         // A first step is often slow for other reasons, so the prompts must be long enough too.
         if count > 1.0 && count <= predicted.share_of(chunk) + 1.5 {
@@ -225,6 +235,19 @@ pub fn count_silent_chunks(
         }
     }
     Some(chunk)
+}
+
+/// The time of a full chunk, if the `chunks` all have one length and no `witnessed` step prefilled for longer.
+fn full_chunk(chunks: Vec<Nanos>, witnessed: impl Iterator<Item = Nanos>) -> Option<Nanos> {
+    let chunk = median(chunks.iter().copied())?;
+    let is_full = quantile(witnessed, 0.9).is_some_and(|longest| is_similar(longest, chunk));
+    (chunks.len() >= MIN_CHUNKS && median_deviation(chunks)? <= chunk / 10 && is_full)
+        .then_some(chunk)
+}
+
+/// How many steps of a `normal` time and a `chunk` each make one that seems `excess` longer than normal.
+fn steps_in(excess: Nanos, chunk: Nanos, normal: Nanos) -> f64 {
+    ((excess + normal).share_of(chunk + normal) - 0.05).ceil()
 }
 
 /// The streams, indexed by the step that made their first token.

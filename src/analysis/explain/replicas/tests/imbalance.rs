@@ -56,8 +56,9 @@ fn a_replica_that_gets_too_many_requests_is_named_only_if_they_take_longer() {
 }
 
 #[test]
-fn one_fast_replica_does_not_make_the_others_slow() {
-    assert_named(&[Fleet { steps: &[10.0, 20.0, 20.0], ..FLEET }], &[]);
+fn one_fast_replica_makes_the_others_slow_only_if_it_is_far_faster() {
+    assert_named(&[Fleet { steps: &[10.0, 13.0, 13.0], ..FLEET }], &[]);
+    assert_named(&[Fleet { steps: &[10.0, 20.0, 20.0], ..FLEET }], &[(1, Slower), (2, Slower)]);
 }
 
 #[test]
