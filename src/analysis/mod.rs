@@ -5,6 +5,7 @@ pub mod compare;
 pub mod explain;
 mod findings;
 pub mod judge;
+pub mod predict;
 mod real_load;
 pub mod rows;
 pub mod step_cost;

@@ -11,6 +11,7 @@ use crate::render::{Cell, Flag, Point, Title};
 
 /// The marks of a point whose run is in doubt.
 pub const UNSOUND: Flag = Flag::Cross("had failures, or was cut short");
+pub const PREDICTED: Flag = Flag::Hollow("predicted, not measured");
 pub const LIMITED: Flag = Flag::Asterisk("client-limited");
 
 /// The value of one figure in a row.

@@ -37,6 +37,8 @@ pub struct StoredPoint {
     pub outcome: Option<String>,
     /// Whether the study ended before it had made all its runs.
     pub is_of_partial_study: bool,
+    /// Whether `predict` made the point, so that it is no measurement.
+    pub is_predicted: bool,
 }
 
 impl StoredPoint {
@@ -121,7 +123,7 @@ pub fn read_points(path: &Path) -> Result<Vec<StoredPoint>, ReadError> {
                 points.push(StoredPoint { result, classes, ..StoredPoint::default() });
                 continue;
             }
-            Some("sweep") => "points",
+            Some("sweep" | "predict") => "points",
             Some("capacity") => "trials",
             Some(_) => {
                 let cause = "it holds the findings of neither a sweep nor a capacity search";
@@ -227,6 +229,7 @@ fn point_of_row(mut result: RunResult, entry: &JsonObject, row: Row, study: &Stu
         evidence: row.evidence,
         outcome: row.outcome,
         is_of_partial_study: study.partial,
+        is_predicted: study.study.as_deref() == Some("predict"),
         classes: Vec::new(),
         result,
     }

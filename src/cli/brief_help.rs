@@ -25,9 +25,11 @@ const COMMON: [(&str, &str); 18] = [
     ("html", "Write a page with charts"),
     ("dry-run", "Show what would be sent, and send nothing"),
 ];
-const OF_STUDIES: [(&str, &str); 7] = [
+const OF_STUDIES: [(&str, &str); 9] = [
+    ("target-rate", "Size a fleet for this many requests/s"),
+    ("verify", "Measure the recommended point"),
     ("max-regression", "Fail if B is worse by more"),
-    ("json", "Write the comparison as JSON"),
+    ("json", "Write the findings as JSON"),
     ("repeat", "Run each point this often"),
     ("search", "Raise rate or concurrency"),
     ("attainment", "The share that must meet the limits"),
@@ -42,6 +44,7 @@ const IN_AB: [(&str, &str); 4] = [
     ("records", "The folder for both sides' records"),
     ("model-b", "Also --header-b, --extra-body-b, and all with -a"),
 ];
+const NOT_IN_PREDICT: [&str; 4] = ["save-result", "dry-run", "api-key", "dataset-path"];
 const NOT_IN_AB: [&str; 7] =
     ["base-url", "num-prompts", "save-result", "goodput", "dataset-path", "api-key", "dry-run"];
 
@@ -56,6 +59,7 @@ pub fn shortened(full: clap::Command, study: Option<Command>) -> clap::Command {
         Some(Command::Sweep) => &["--max-concurrency 1,8,64 --duration 30"],
         Some(Command::Capacity) => &["--goodput ttft:500 tpot:50"],
         Some(Command::Rounds) => &["--concurrent 16"],
+        Some(Command::Predict) => &["--input-len 512 --max-concurrency 1,8,64"],
         Some(Command::Ab) => &["--max-concurrency 8 --max-regression tpot.median:2%"],
     };
     let command = study.map_or("run".to_owned(), |study| study.to_string());
@@ -73,8 +77,12 @@ pub fn shortened(full: clap::Command, study: Option<Command>) -> clap::Command {
             return flag;
         }
         let shown = OF_STUDIES.iter().chain(if is_of_ab { &IN_AB[..] } else { &[] }).chain(&COMMON);
-        let mut shown =
-            shown.enumerate().filter(|(_, (name, _))| !(is_of_ab && NOT_IN_AB.contains(name)));
+        let hidden: &[&str] = match study {
+            Some(Command::Ab) => &NOT_IN_AB,
+            Some(Command::Predict) => &NOT_IN_PREDICT,
+            _ => &[],
+        };
+        let mut shown = shown.enumerate().filter(|(_, (name, _))| !hidden.contains(name));
         match shown.find(|(_, (name, _))| flag.get_long() == Some(*name)) {
             Some((nth, (_, help))) => flag
                 .help(help)

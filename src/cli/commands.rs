@@ -13,7 +13,7 @@ use crate::record::Nanos;
 use crate::run::config::{Config, config_file};
 use crate::run::plan::{self, Output, Plan};
 use crate::run::{self, Caller, cluster, preview_text};
-use crate::studies::{Ab, Command, Study, StudyConfig};
+use crate::studies::{Ab, Command, Predict, Study, StudyConfig};
 
 const DEMO_TTFT: Nanos = Nanos::from_millis(50);
 const DEMO_ITL: Nanos = Nanos::from_millis(10);
@@ -63,6 +63,17 @@ pub fn ab(urls: [String; 2], flags: &ConfigFlags, given: GivenFlags) -> Result<(
         return Ok(());
     }
     Ok(ab.run(&config, &interrupt_flag()?, &Terminal)?)
+}
+
+pub fn predict(files: Vec<PathBuf>, flags: &ConfigFlags, given: GivenFlags) -> Result<(), Error> {
+    let mut config = given.over_files(StudyConfig::new(Command::Predict), &flags.config)?;
+    config.own.predict.files = files;
+    let predict = Predict::new(&config)?;
+    if flags.print_config {
+        show(config_file(config, predict.secrets()));
+        return Ok(());
+    }
+    Ok(predict.run(&interrupt_flag()?, &Terminal)?)
 }
 
 pub fn demo(html: Option<PathBuf>) -> Result<(), Error> {

@@ -61,9 +61,15 @@ impl Error {
                 RunError::Unmet(_) => UNMET,
                 _ => FAILED,
             },
-            Self::Study(OtherModel { .. } | Running(_) | Mock(_) | StudyError::Compare(_)) => {
-                FAILED
-            }
+            Self::Study(
+                OtherModel { .. }
+                | Running(_)
+                | Mock(_)
+                | StudyError::Compare(_)
+                | StudyError::Predict(_)
+                | StudyError::ProbeFailed(_)
+                | StudyError::ProbeTooShort,
+            ) => FAILED,
             Self::Compare(_) | Self::Chart(ChartError::Read(_)) | Self::Mock { .. } => FAILED,
             _ => USAGE,
         }

@@ -31,9 +31,10 @@ pub fn settings_in<T: Args>() -> Vec<&'static Setting> {
 
 /// Adds a flag for each setting to a subcommand.
 pub fn with_settings(subcommand: clap::Command, settings: &[&Setting]) -> clap::Command {
-    let is_sweep = subcommand.get_name() == studies::Command::Sweep.to_string();
+    let mut with_lists = studies::Command::VARIANTS.iter().filter(|it| it.takes_lists());
+    let takes_lists = with_lists.any(|it| it.to_string() == subcommand.get_name());
     let flags = settings.iter().map(|setting| match unchecked_flag(setting) {
-        flag if is_sweep && setting.is_axis() => flag.num_args(1..).value_name("LIST"),
+        flag if takes_lists && setting.is_axis() => flag.num_args(1..).value_name("LIST"),
         flag => flag,
     });
     subcommand.args(flags).args_override_self(true)

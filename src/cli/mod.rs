@@ -50,6 +50,14 @@ enum Command {
     Sweep(ConfigFlags),
     /// Find the highest load at which requests meet the --goodput limits
     Capacity(ConfigFlags),
+    /// Predict other loads and lengths from a short probe, or from earlier runs
+    Predict {
+        /// Records or detailed results of one server. Without any, --base-url is probed
+        #[arg(value_name = "FILE")]
+        files: Vec<PathBuf>,
+        #[command(flatten)]
+        flags: ConfigFlags,
+    },
     /// Score a server by rounds of simultaneous requests
     Rounds(ConfigFlags),
     /// Test whether a change helped, by sending two servers the same load in turns
@@ -160,6 +168,7 @@ fn dispatch(arguments: impl IntoIterator<Item = OsString>) -> Result<(), Error> 
         (Command::Capacity(flags), _) => commands::study(studies::Command::Capacity, &flags, given),
         (Command::Rounds(flags), _) => commands::study(studies::Command::Rounds, &flags, given),
         (Command::Ab { url_a, url_b, flags }, _) => commands::ab([url_a, url_b], &flags, given),
+        (Command::Predict { files, flags }, _) => commands::predict(files, &flags, given),
         (_, Some(flag)) => Err(Error::NoJson(flag)),
         (Command::Report { path }, _) => commands::report(&path, &given.only::<ReportSettings>()?),
         (Command::Calibrate(settings), _) => {

@@ -86,6 +86,12 @@ pub struct ReportSettings {
 }
 
 impl ReportSettings {
+    /// For a run inside a study whose own files these settings name.
+    pub fn leave_out_files(&mut self) {
+        (self.result_dir, self.result_filename, self.html, self.markdown) = Default::default();
+        (self.save_result, self.append_result, self.save_detailed) = Default::default();
+    }
+
     pub fn saves_result(&self) -> bool {
         self.save_result || self.append_result
     }

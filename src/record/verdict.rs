@@ -44,6 +44,8 @@ pub enum ConcernKind {
     BrokenLimit,
     /// A `--max-regression` passed, but the interval of the change reaches past its limit.
     UndecidedLimit,
+    /// The figures were predicted, and not measured.
+    Predicted,
     /// Some requests failed.
     Failures,
     /// The client itself may have moved the figures or lowered the load.
@@ -141,7 +143,10 @@ const CLEAN: &str = "the figures describe the server, not the client.";
 
 /// What the self-audit has to say, unless a concern has said it.
 fn on_the_audit(verdict: &Verdict) -> Option<String> {
-    if verdict.has(ConcernKind::ClientLimited) || verdict.has(ConcernKind::NoSuccess) {
+    if [ConcernKind::ClientLimited, ConcernKind::NoSuccess, ConcernKind::Predicted]
+        .into_iter()
+        .any(|kind| verdict.has(kind))
+    {
         return None;
     }
     let found = match verdict.concerns() {

@@ -50,7 +50,12 @@ impl From<&Verdict> for Statement {
     fn from(verdict: &Verdict) -> Self {
         let tone = match verdict.concerns() {
             [] if verdict.is_good() => Tone::Good,
-            all if all.iter().all(|it| it.kind == ConcernKind::UndecidedLimit) => Tone::Doubt,
+            all if all.iter().all(|it| {
+                matches!(it.kind, ConcernKind::UndecidedLimit | ConcernKind::Predicted)
+            }) =>
+            {
+                Tone::Doubt
+            }
             _ => Tone::Bad,
         };
         Self::new(tone, verdict.to_string())

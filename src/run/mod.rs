@@ -10,6 +10,7 @@ mod fingerprint;
 mod loops;
 mod measure;
 mod note;
+mod outline;
 mod output;
 pub mod plan;
 mod pool_size;
@@ -23,7 +24,8 @@ mod server;
 mod verdict;
 
 pub use self::error::RunError;
+pub use self::outline::{Outline, Turn, due_times};
 pub use self::preview::preview;
 pub use self::sequence::{Caller, Finished, Listener, check_paths, inputs, run};
-pub use self::server::{ListedModels, Served, served};
+pub use self::server::{ListedModels, Served, context_length, served};
 pub use self::verdict::{check_limits, check_verdict};

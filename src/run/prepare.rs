@@ -157,7 +157,7 @@ fn planned_facts(plan: &Plan) -> Facts {
 
 /// Builds the renderer of `plan`, which is the `run` itself or one of its classes. `served` is the
 /// run's model, which is sent unless `plan` names its own.
-fn renderer(plan: &Plan, run: &Plan, served: &str) -> Renderer {
+pub fn renderer(plan: &Plan, run: &Plan, served: &str) -> Renderer {
     let own_name = plan.served_model_name.as_ref().or(plan.model.as_ref());
     let names = vec![own_name.map_or(served, String::as_str).to_owned()];
     let cancelling = |(share, after)| Cancellation { share, after, seed: plan.seeds.shape };

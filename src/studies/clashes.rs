@@ -15,6 +15,8 @@ pub fn refuse_clashes(given: &StudyConfig) -> Result<(), StudyError> {
     let not_here = "It is for `run` and `sweep`";
     let own_load = if is_rounds { by_rounds } else { "It sets the load itself" };
     let is_ab = command == Command::Ab;
+    let is_predict = command == Command::Predict;
+    let not_modelled = "The model leaves that out; measure it with `tokenwire sweep`";
     let sets_load = is_capacity || is_rounds || is_ab;
     let in_a_run = "Its blocks are too short for that; make a `tokenwire run` of each side";
     let raises_concurrency = given.own.capacity.search == Search::Concurrency;
@@ -40,9 +42,38 @@ pub fn refuse_clashes(given: &StudyConfig) -> Result<(), StudyError> {
             "assert",
             "Give the limits to --max-regression",
         ),
+        (is_predict && !config.report.assert.is_empty(), "assert", "A prediction passes no gate"),
+        (
+            is_predict && config.recording.dry_run,
+            "dry-run",
+            "With files to fit, it sends nothing anyway",
+        ),
+        (
+            is_predict && config.server.base_url.len() > 1,
+            "base-url with several servers",
+            "Give one replica",
+        ),
+        (
+            is_predict && config.client.connections.is_some(),
+            "connections",
+            "Give --max-concurrency",
+        ),
+        (is_predict && load.warmup_overlap, "warmup-overlap", not_modelled),
+        (is_predict && load.cancel_share.is_some(), "cancel-share", not_modelled),
+        (is_predict && config.dataset_flags.weka.scenario.is_some(), "scenario", not_modelled),
+        (
+            is_predict && config.dataset_flags.sessions.system_idle_gap_cap_seconds.is_some(),
+            "system-idle-gap-cap-seconds",
+            not_modelled,
+        ),
+        (is_predict && config.report.hdr_log.is_some(), "hdr-log", not_here),
         (is_ab && load.profile, "profile", in_a_run),
         (is_ab && config.report.hdr_log.is_some(), "hdr-log", in_a_run),
-        (is_ab && config.recording.output_file.is_some(), "output-file", "Give the file to --json"),
+        (
+            (is_ab || is_predict) && config.recording.output_file.is_some(),
+            "output-file",
+            "Give the file to --json",
+        ),
         (
             raises_concurrency && load.request_rate.is_some(),
             "request-rate",

@@ -7,6 +7,7 @@ mod clashes;
 mod ending;
 mod model_watch;
 mod point_files;
+mod predict;
 mod preview;
 mod resume_file;
 mod rounds;
@@ -20,11 +21,13 @@ mod tests;
 use std::path::PathBuf;
 
 pub use self::ab::Ab;
+pub use self::predict::Predict;
 pub use self::settings::{Command, StudyConfig};
 pub use self::study::Study;
 use self::sweep::MAX_CELLS;
 use crate::analysis::MeasuredRun;
 use crate::analysis::compare::CompareError;
+use crate::analysis::predict::PredictError;
 use crate::metrics::Observer;
 use crate::run::RunError;
 use crate::run::config::Config;
@@ -51,6 +54,16 @@ pub enum StudyError {
     Run(RunError),
     #[error(transparent)]
     Compare(#[from] CompareError),
+    #[error(transparent)]
+    Predict(#[from] PredictError),
+    #[error("{0}")]
+    Incomplete(&'static str),
+    #[error(
+        "the probe's first requests failed: {0}. Try the same flags with `tokenwire run --num-prompts 1`"
+    )]
+    ProbeFailed(String),
+    #[error("the probe had no time for any load on this server. Raise --probe-time")]
+    ProbeTooShort,
     #[error(
         "the server went from the model {before} to {now}, so the study ends here. Start it again"
     )]

@@ -1,6 +1,7 @@
 //! The settings of a study: its own, and those of the runs that it makes.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use clap::Args;
@@ -9,9 +10,11 @@ use serde_json::Value;
 
 use super::ab::AbSettings;
 use super::capacity::CapacitySettings;
+use super::predict::PredictSettings;
 use super::rounds::RoundsSettings;
 use super::sweep::{Axis, SweepSettings};
 use crate::record::Given;
+use crate::record::values::write;
 use crate::run::config::{Config, ConfigError, Configurable, Schema, Setting, defaults};
 
 static SCHEMA: LazyLock<Schema> = LazyLock::new(|| Schema::of(&defaults::<StudySettings>()));
@@ -24,6 +27,14 @@ pub enum Command {
     Capacity,
     Rounds,
     Ab,
+    Predict,
+}
+
+impl Command {
+    /// Whether the flags of the load and the lengths take lists.
+    pub fn takes_lists(self) -> bool {
+        matches!(self, Self::Sweep | Self::Predict)
+    }
 }
 
 /// The studies' own settings. Each command takes only its own part.
@@ -41,6 +52,22 @@ pub struct StudySettings {
     #[command(flatten)]
     #[serde(flatten)]
     pub ab: AbSettings,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub predict: PredictSettings,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub output: JsonSettings,
+}
+
+/// For the studies that write JSON only if they are asked to.
+#[derive(Clone, Default, Args, Serialize)]
+#[command(next_help_heading = "Output")]
+pub struct JsonSettings {
+    /// Write the findings as JSON
+    #[arg(long, value_name = "FILE")]
+    #[serde(serialize_with = "write::path")]
+    pub json: Option<PathBuf>,
 }
 
 /// All that the user asked of a study.
@@ -78,7 +105,12 @@ impl Configurable for StudyConfig {
             Command::Sweep => setting.is_in::<SweepSettings>(),
             Command::Capacity => setting.is_in::<CapacitySettings>(),
             Command::Rounds => setting.is_in::<RoundsSettings>(),
-            Command::Ab => setting.is_in::<AbSettings>(),
+            Command::Ab => setting.is_in::<AbSettings>() || setting.is_in::<JsonSettings>(),
+            Command::Predict => {
+                setting.is_in::<PredictSettings>()
+                    || setting.is_in::<JsonSettings>()
+                    || setting.name == "paired"
+            }
         });
         own.chain(self.run.settings()).collect()
     }
@@ -87,7 +119,7 @@ impl Configurable for StudyConfig {
         if SCHEMA.settings.iter().any(|own| own.name == setting.name) {
             self.run.explicit.insert(setting.name.clone());
             SCHEMA.set(&mut self.own, setting, values)
-        } else if self.command == Command::Sweep && setting.is_axis() {
+        } else if self.command.takes_lists() && setting.is_axis() {
             self.set_axis(&setting.name, values)
         } else {
             self.run.apply(setting, values)

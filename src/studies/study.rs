@@ -70,8 +70,8 @@ impl Study {
                 Kind::Capacity(Goal::new(&given.own.capacity, &given.run, &sample)?)
             }
             Command::Rounds => Kind::Rounds,
-            // `ab` has no points, and is an `Ab` instead.
-            Command::Sweep | Command::Ab => {
+            // `ab` and `predict` have types of their own, and never come here.
+            Command::Sweep | Command::Ab | Command::Predict => {
                 let sweep = Sweep::new(&given.axes, &given.own.sweep)?;
                 for cell in &sweep.cells {
                     Plan::new(&cell.config(&base)?)?;

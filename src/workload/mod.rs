@@ -47,6 +47,7 @@ use self::reuse::Reuse;
 #[cfg(test)]
 pub use self::reuse::{Caches, Destination};
 use self::sessions::Script;
+pub use self::sessions::{Cue, Gate};
 pub use self::tokenizer::{Tokenizer, TokenizerError, Words};
 use crate::protocol::{Input, Prompt, Text};
 use crate::record::{Lengths, Nanos, PrefixUse, Tokens, digest};

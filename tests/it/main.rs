@@ -43,6 +43,7 @@ mod network;
 mod openai_batch;
 mod other_tools;
 mod output;
+mod predicting;
 mod properties;
 mod proxies;
 mod real_server;

@@ -66,6 +66,8 @@ impl Line {
 /// All configurations on one chart.
 pub struct Lines {
     pub all: Vec<Line>,
+    /// The lines that `predict` made. They are drawn, but never judged or chosen.
+    pub predicted: Vec<Line>,
     pub limits: Option<GoodputLimits>,
     /// What was wrong with the files.
     pub notes: Vec<Note>,
@@ -73,7 +75,7 @@ pub struct Lines {
 
 impl Lines {
     fn read(sources: &[Source], limits: Option<GoodputLimits>) -> Result<Self, ReadError> {
-        let (mut labelled, mut notes) = (Vec::new(), Vec::new());
+        let (mut labelled, mut predicted, mut notes) = (Vec::new(), Vec::new(), Vec::new());
         let mut paths_by_stem = HashMap::<_, HashSet<_>>::new();
         for Source { path, .. } in sources {
             paths_by_stem.entry(path.file_stem()).or_default().insert(path);
@@ -87,12 +89,16 @@ impl Lines {
                 let label = label.clone().or(own).unwrap_or_else(|| name.display().to_string());
                 let flaws = stored.result.flaws.iter().cloned();
                 notes.extend(flaws.map(|flaw| Note::from(ReadNote::FlawedShard(flaw))));
-                points.push((label, Point::new(stored, *hardware, limits)));
+                match stored.is_predicted {
+                    true => predicted
+                        .push((format!("{label}, predicted"), Point::new(stored, *hardware, None))),
+                    false => points.push((label, Point::new(stored, *hardware, limits))),
+                }
             }
             notes.extend(name_deployments(&mut points).into_iter().map(Note::from));
             labelled.extend(points);
         }
-        Ok(Self { notes, ..Self::of(labelled, limits) })
+        Ok(Self { notes, predicted: Self::of(predicted, None).all, ..Self::of(labelled, limits) })
     }
 
     /// Points of one label that differ only in load make a line.
@@ -120,15 +126,20 @@ impl Lines {
                 Line { label: label.clone(), settings, points }
             })
         });
-        Self { all: lines.collect(), limits, notes: Vec::new() }
+        Self { all: lines.collect(), predicted: Vec::new(), limits, notes: Vec::new() }
     }
 
     pub fn points(&self) -> impl Iterator<Item = &Point> {
         self.all.iter().flat_map(|line| &line.points)
     }
 
+    /// The measured points, and the predicted ones.
+    pub fn drawn_points(&self) -> impl Iterator<Item = &Point> {
+        self.all.iter().chain(&self.predicted).flat_map(|line| &line.points)
+    }
+
     pub fn is_per_gpu(&self) -> bool {
-        self.points().all(|point| point.hardware.gpus.is_some())
+        self.drawn_points().all(|point| point.hardware.gpus.is_some())
     }
 
     /// What a point's output throughput is divided by: its GPUs, or 1 unless every point has a number of GPUs.

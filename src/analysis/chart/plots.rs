@@ -3,11 +3,11 @@
 use super::choice::Choice;
 use super::point::{Point, WithinLimits};
 use super::{Line, Lines};
-use crate::analysis::rows::{LIMITED, UNSOUND, with_figures};
+use crate::analysis::rows::{LIMITED, PREDICTED, UNSOUND, with_figures};
 use crate::metrics::names::{self, label};
 use crate::metrics::{Figure, Metric, Statistic, Total};
 use crate::record::capitalised;
-use crate::render::{self, Axis, Chart, Flag, Look, Series, Size};
+use crate::render::{self, Axis, Chart, Flag, Look, Paint, Series, Size};
 
 struct Plots<'a> {
     lines: &'a Lines,
@@ -28,7 +28,12 @@ impl Plots<'_> {
             let drawn = |point: &Point| Some(self.describe(position(point)?.into(), line, point));
             Series::line(line.name(), line.points.iter().filter_map(drawn))
         };
-        self.lines.all.iter().map(line).collect()
+        let predicted = self.lines.predicted.iter().map(|it| {
+            let mut series = line(it).painted(Paint::Grey);
+            series.points.iter_mut().for_each(|point| point.flag = Some(PREDICTED));
+            series
+        });
+        self.lines.all.iter().map(line).chain(predicted).collect()
     }
 
     /// Gives a point its flag, and a tooltip with its load and its figures.
@@ -85,8 +90,10 @@ impl Plots<'_> {
     fn against_load(&self, metric: Metric) -> Chart {
         let lines = self.lines;
         let varies = |load: fn(&Point) -> Option<f64>| {
-            lines.points().all(|it| load(it).is_some())
-                && lines.points().any(|it| load(it) != lines.points().next().and_then(load))
+            lines.drawn_points().all(|it| load(it).is_some())
+                && lines
+                    .drawn_points()
+                    .any(|it| load(it) != lines.drawn_points().next().and_then(load))
         };
         let (x, load): (_, fn(&Point) -> _) =
             match (varies(Point::concurrency), varies(Point::rate)) {
@@ -99,13 +106,13 @@ impl Plots<'_> {
         let tail = Statistic::Percentile(99.0);
         let mut series = self.series(|point| load(point).zip(point.latency(metric, tail)));
         let limit = lines.limits.and_then(|limits| limits.all().find(|it| it.0 == metric)?.1);
-        let ends = limit.zip(lines.points().filter_map(load).reduce(f64::max));
+        let ends = limit.zip(lines.drawn_points().filter_map(load).reduce(f64::max));
         series.extend(
             ends.map(|(limit, until)| Series::level("limit", limit.as_millis_f64(), until)),
         );
         let title = format!("{} against load", names::names(metric).1);
         let figure = Figure::Of(metric, tail);
-        let has_rates = lines.points().any(|point| point.rate().is_some());
+        let has_rates = lines.drawn_points().any(|point| point.rate().is_some());
         let figure = figure.counted_from_schedule().filter(|_| has_rates).unwrap_or(figure);
         Chart::new(title, x, Axis::new(label(figure)), series)
     }

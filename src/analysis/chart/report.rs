@@ -15,9 +15,10 @@ use crate::analysis::{Findings, Invocation, RealLoad, StudyNotes};
 use crate::metrics::names::{self, COSTS};
 use crate::metrics::{Figure, GoodputLimits, Metric, Statistic, Total, verdict_of_runs};
 use crate::record::{Concern, ConcernKind, Notable, Verdict};
-use crate::render::{Columns, Document, Grid, Title, Tone, amount};
+use crate::render::{Columns, Document, Grid, Statement, Title, Tone, amount};
 
 const SERVES_THE_MOST: &str = "serves the most";
+const ONLY_PREDICTIONS: &str = "all lines are predicted, and only a measured one can be chosen";
 const MEETING_RULE: &str = " A point meets the limits if 99% of the requests of each class keep them \
     all, and the server does not fall behind.";
 
@@ -39,6 +40,10 @@ enum ChartNote {
         "Throughput is each server's whole. --gpus makes it per GPU, and a cost needs that too."
     )]
     ChartWithoutGpus,
+    #[error(
+        "Predicted lines are drawn in grey. They are not in the table, and are never judged or chosen."
+    )]
+    PredictedLines,
 }
 
 impl Notable for ChartNote {}
@@ -99,8 +104,8 @@ pub struct PointRow {
 }
 
 pub fn findings(lines: &Lines) -> Findings<Answer, PointRow> {
-    let [choice, by_cost] =
-        [RankBy::Throughput, RankBy::Cost].map(|rank_by| choose(lines, rank_by));
+    let [choice, by_cost] = [RankBy::Throughput, RankBy::Cost]
+        .map(|rank_by| choose(lines, rank_by).filter(|_| !lines.all.is_empty()));
     let leader = |choice: &Choice<'_>| choice.leader.map(|(nth, _)| lines.all[nth].name());
     let winner = |choice: &Choice<'_>| leader(choice).filter(|_| choice.doubt.is_none());
     let obstacle = obstacle(lines);
@@ -118,6 +123,7 @@ pub fn findings(lines: &Lines) -> Findings<Answer, PointRow> {
         doubt: lead.rivals.as_ref().map(|(_, rivalry)| *rivalry),
     };
     let statement = match &choice {
+        _ if lines.all.is_empty() => Statement::of_clause(Tone::Doubt, ONLY_PREDICTIONS),
         Some(choice) => answer::of_choice(lines, choice, SERVES_THE_MOST),
         None => answer::of_ranges(lines, &ranges, obstacle),
     };
@@ -251,6 +257,9 @@ fn notes(lines: &Lines) -> StudyNotes {
     });
     if lines.points().any(|point| point.is_judged_by_figures && point.ruling.is_some()) {
         notes.add(ChartNote::JudgedByFigures);
+    }
+    if !lines.predicted.is_empty() {
+        notes.add(ChartNote::PredictedLines);
     }
     if !lines.is_per_gpu() {
         notes.add(ChartNote::ChartWithoutGpus);

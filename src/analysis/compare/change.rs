@@ -7,6 +7,8 @@ use crate::record::Nanos;
 /// If a figure changed by this factor and its interval still includes zero, the interval is too wide
 /// to show anything, and the verdict is unknown.
 const BEYOND_NOISE: f64 = 5.0;
+/// An interval that includes zero and a rise by this share rules out nothing.
+const WIDEST: f64 = 9.0;
 /// A change of less than this share counts as no change, however sure it is.
 pub const NEGLIGIBLE: f64 = 0.01;
 
@@ -97,11 +99,17 @@ impl Change {
             }
             _ if self.share().abs() < NEGLIGIBLE => ChangeVerdict::NoClearChange,
             None => ChangeVerdict::Unknown,
+            Some(false) if self.is_too_wide() => ChangeVerdict::Unknown,
             Some(false) => ChangeVerdict::NoClearChange,
             _ if self.may_be_hollow => ChangeVerdict::Unknown,
             _ if self.worsening() > 0.0 => ChangeVerdict::Worse,
             _ => ChangeVerdict::Better,
         }
+    }
+
+    /// Whether the interval spans so much that it says nothing.
+    pub fn is_too_wide(&self) -> bool {
+        self.interval.is_ok_and(|it| it.low < 0.0 && it.high > WIDEST)
     }
 
     /// The change as a share that is positive if the figure got worse.

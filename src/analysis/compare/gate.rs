@@ -19,8 +19,8 @@ pub struct Gate {
 /// Why side B does not pass.
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
 pub enum GateFailure {
-    #[error("{} changed by {}, past the {} allowed", tolerance.figure, signed(*change), percent_as_given(tolerance.share))]
-    Regression { tolerance: Tolerance, change: f64 },
+    #[error("{} changed by {}, past the {} allowed{}", tolerance.figure, signed(*change), percent_as_given(tolerance.share), if *is_sure { "" } else { ", with no interval to tell that from noise" })]
+    Regression { tolerance: Tolerance, change: f64, is_sure: bool },
     #[error(transparent)]
     UnequalWork(UnequalWork),
     /// `side` is 0 for A, and 1 for B.
@@ -35,6 +35,8 @@ pub enum Undecided {
     WideInterval { tolerance: Tolerance, change: f64, worst: f64 },
     #[error("{} changed by {}, but the runs cannot show whether that holds", tolerance.figure, signed(*change))]
     NoEvidence { tolerance: Tolerance, change: f64 },
+    #[error("B fell behind the rate, so {} would be worse in a long run than in a block", tolerance.figure)]
+    FellBehind { tolerance: Tolerance },
 }
 
 impl Gate {
@@ -56,6 +58,9 @@ impl Gate {
             change_in(tolerance.figure)
                 .is_some_and(|it| it.counts_requests() && it.worsening() <= tolerance.share)
         });
+        // A block ends before a growing queue has shown how bad it gets.
+        let fell_behind =
+            sides[1].runs().any(|run| run.facts.pair.is_some() && run.backlog.is_some());
         for &tolerance in tolerances {
             let found = change_in(tolerance.figure).ok_or(tolerance.figure)?;
             let mut unequal = unequal_work([&sides[0], &sides[1]], tolerance.figure);
@@ -64,13 +69,19 @@ impl Gate {
             let change = found.share();
             let worst = found.worsening_bounds().map_or(found.worsening(), |[_, most]| most);
             if found.worsening() > tolerance.share && found.is_real != Some(false) {
-                gate.failures.push(GateFailure::Regression { tolerance, change });
+                gate.failures.push(GateFailure::Regression {
+                    tolerance,
+                    change,
+                    is_sure: found.is_real.is_some(),
+                });
             } else if !unequal.is_empty() {
                 add_new(&mut gate.failures, unequal.into_iter().map(GateFailure::UnequalWork));
-            } else if worst > tolerance.share && found.interval.is_ok() {
+            } else if fell_behind {
+                gate.undecided.push(Undecided::FellBehind { tolerance });
+            } else if worst > tolerance.share && found.interval.is_ok() && !found.is_too_wide() {
                 gate.undecided.push(Undecided::WideInterval { tolerance, change, worst });
             } else if worst > tolerance.share
-                || found.interval == Err(NoInterval::FewPairs)
+                || matches!(found.interval, Err(NoInterval::FewPairs | NoInterval::FewSamples))
                 || (found.may_be_hollow && found.worsening() < 0.0 && !is_excused)
             {
                 gate.undecided.push(Undecided::NoEvidence { tolerance, change });

@@ -65,7 +65,7 @@ fn bounds(change: &Change) -> Option<[f64; 2]> {
 impl fmt::Display for Look {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let words = self.changes.iter().map(|change| {
-            let interval = change.interval.ok().filter(|it| it.high < 10.0);
+            let interval = change.interval.ok().filter(|_| !change.is_too_wide());
             let interval =
                 interval.map(|it| format!(" ({} to {})", signed(it.low), signed(it.high)));
             format!("{} {}{}", change.figure, signed(change.share()), interval.unwrap_or_default())

@@ -62,7 +62,10 @@ fn group(mut runs: Vec<StoredPoint>) -> Vec<Group> {
     for run in runs {
         let (settings, lengths) = (settings(&run), LENGTHS.map(|(_, it)| mean_length(&run, it)));
         let is_repeat = |it: &Group| {
-            it.settings == settings && (0..2).all(|nth| are_alike(it.lengths[nth], lengths[nth]))
+            // The blocks of `ab` are so short that their mean lengths vary widely.
+            let has_like_lengths = run.result.facts.pair.is_some()
+                || (0..2).all(|nth| are_alike(it.lengths[nth], lengths[nth]));
+            it.settings == settings && has_like_lengths
         };
         let place = groups.iter().position(is_repeat).unwrap_or_else(|| {
             groups.push(Group { settings, lengths, side: Side::default() });

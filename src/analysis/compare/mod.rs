@@ -59,6 +59,8 @@ pub enum CompareError {
 /// The comparison at each load that both sides have.
 pub struct Comparison {
     points: Vec<Point>,
+    /// Whether a gate could not be checked at some of A's loads, since B has no run of them.
+    lacks_loads: bool,
     notes: Vec<Note>,
 }
 
@@ -79,12 +81,17 @@ impl Comparison {
         let count = common.len();
         let points =
             common.into_iter().map(|(load, sides)| Point::of(load, sides, tolerances, count));
-        Ok(Self { points: points.collect::<Result<_, _>>()?, notes })
+        let lacks_loads = !(tolerances.is_empty() || unmatched[0].is_empty());
+        Ok(Self { points: points.collect::<Result<_, _>>()?, lacks_loads, notes })
     }
 
     /// Compares runs that all had the same load.
     pub fn of(sides: [Side; 2], tolerances: &[Tolerance]) -> Result<Self, CompareError> {
-        Ok(Self { points: vec![Point::of(Vec::new(), sides, tolerances, 1)?], notes: Vec::new() })
+        Ok(Self {
+            points: vec![Point::of(Vec::new(), sides, tolerances, 1)?],
+            lacks_loads: false,
+            notes: Vec::new(),
+        })
     }
 }
 

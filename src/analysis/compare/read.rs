@@ -46,6 +46,11 @@ pub fn read_runs(
             false => read_points(file),
         });
         match read {
+            Ok(points) if points.iter().any(|point| point.is_predicted) => {
+                let cause =
+                    "it holds predictions, which pass no gate. `tokenwire chart` draws them";
+                errors.push(ReadError::bad_result(file, cause));
+            }
             Ok(points) => runs.extend(points),
             Err(error) => errors.push(error),
         }

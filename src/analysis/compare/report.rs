@@ -70,7 +70,8 @@ pub struct ChangeRow {
 
 impl ChangeRow {
     fn of(change: &Change, point: &Point) -> Self {
-        let (interval, verdict) = (change.interval.ok(), change.verdict());
+        let (interval, verdict) =
+            (change.interval.ok().filter(|_| !change.is_too_wide()), change.verdict());
         let unclear = Some(change).filter(|_| verdict == ChangeVerdict::NoClearChange);
         Self {
             point: (!point.settings.is_empty()).then(|| as_flags(&point.settings)),
@@ -83,7 +84,7 @@ impl ChangeRow {
             change_share_low: interval.map(|it| it.low),
             change_share_high: interval.map(|it| it.high),
             verdict,
-            rules_out_share: unclear.and_then(Change::reach),
+            rules_out_share: unclear.filter(|it| !it.is_too_wide()).and_then(Change::reach),
             seconds_to_halve: unclear
                 .and_then(|it| it.outlook?.time_to_halve)
                 .map(Nanos::as_secs_f64),
@@ -100,24 +101,24 @@ pub fn findings(comparison: &Comparison, sources: Sources) -> Findings<Sides, Ch
         add_new(&mut warnings, warnings_at(point));
         rows.extend(point.changes.iter().map(|change| ChangeRow::of(change, point)));
     }
-    let sides = Sides { a, b, records, warnings, gate: gate_outcome(points) };
+    let sides = Sides { a, b, records, warnings, gate: gate_outcome(comparison) };
     Findings {
         kind: "compare",
         document: document(&sides, &rows, points),
         summary: sides,
         rows_key: "changes",
         rows,
-        verdict: verdict(points),
+        verdict: verdict(comparison),
         notes: notes(comparison).notes,
         invocation: Invocation::default(),
     }
 }
 
-fn gate_outcome(points: &[Point]) -> Option<GateOutcome> {
+fn gate_outcome(Comparison { points, lacks_loads, .. }: &Comparison) -> Option<GateOutcome> {
     let gates = || points.iter().map(|point| &point.gate);
     let outcomes = [
         (GateOutcome::Failed, gates().any(|it| !it.failures.is_empty())),
-        (GateOutcome::Undecided, gates().any(|it| !it.undecided.is_empty())),
+        (GateOutcome::Undecided, *lacks_loads || gates().any(|it| !it.undecided.is_empty())),
         (GateOutcome::Kept, gates().any(|it| !it.kept.is_empty())),
     ];
     outcomes.into_iter().find_map(|(outcome, applies)| applies.then_some(outcome))
@@ -242,7 +243,7 @@ fn warnings_at(point: &Point) -> Vec<String> {
     warnings
 }
 
-fn notes(Comparison { points, notes }: &Comparison) -> StudyNotes {
+fn notes(Comparison { points, notes, .. }: &Comparison) -> StudyNotes {
     let mut distinct = Vec::new();
     add_new(&mut distinct, notes.iter().cloned());
     add_new(&mut distinct, points.iter().flat_map(|point| &point.notes).cloned().map(Note::from));
@@ -259,7 +260,7 @@ fn notes(Comparison { points, notes }: &Comparison) -> StudyNotes {
     all
 }
 
-fn verdict(points: &[Point]) -> Verdict {
+fn verdict(Comparison { points, lacks_loads, .. }: &Comparison) -> Verdict {
     let runs = points.iter().flat_map(|point| {
         let place = move |name| match point.basis {
             Basis::SingleRuns => format!("{}in run {name}", at(point)),
@@ -285,6 +286,11 @@ fn verdict(points: &[Point]) -> Verdict {
             let text = format!("--max-regression is undecided: {}{open}. {remedy}.", at(point));
             Concern::new(ConcernKind::UndecidedLimit, text)
         }));
+    }
+    if *lacks_loads {
+        let text = "--max-regression is undecided: B lacks some of A's loads. Run B at those too.";
+        verdict.extend([Concern::new(ConcernKind::UndecidedLimit, text)]);
+        return verdict;
     }
     let kept = points.iter().take(1).flat_map(|point| &point.gate.kept);
     let kept = kept.filter(|limit| points.iter().all(|point| point.gate.kept.contains(limit)));

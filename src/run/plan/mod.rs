@@ -113,6 +113,16 @@ impl Plan {
         build::plan(config)
     }
 
+    /// For one of many short runs. Reading the server's metrics around each would take time, and nothing
+    /// would show them.
+    #[must_use]
+    pub fn without_default_metrics(mut self) -> Self {
+        if std::mem::take(&mut self.server_metrics_are_implied) {
+            self.server_metrics.clear();
+        }
+        self
+    }
+
     /// Returns the run's dataset, or those of its classes.
     pub fn datasets(&self) -> impl Iterator<Item = &ChosenDataset> {
         let own = self.classes.is_empty().then_some(&self.dataset);

@@ -15,7 +15,7 @@ mod sampler;
 pub use self::client::{ServerClient, without_secrets};
 pub use self::default_read::DefaultRead;
 pub use self::flush::flush_caches;
-pub use self::model_list::{ListedModels, Served, find_model, served};
+pub use self::model_list::{ListedModels, Served, context_length, find_model, served};
 pub use self::page_call::monitored;
 pub use self::power::meter_power;
 pub use self::profiler::Profilers;

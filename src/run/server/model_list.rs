@@ -10,7 +10,7 @@ use super::client::{Answer, ServerClient};
 use super::model_choice::ModelList;
 use crate::net::Secrets;
 use crate::net::redaction::mask_urls;
-use crate::record::{Failure, FailureKind, Nanos, digest};
+use crate::record::{Failure, FailureKind, Nanos, Tokens, digest};
 use crate::run::error::RunError;
 use crate::run::plan::{FlagNote, Plan};
 
@@ -55,6 +55,19 @@ fn fetch_list(server: &mut ServerClient<'_>, timeout: Nanos) -> Answer {
 pub fn served(plan: &Plan, interrupt: &Arc<AtomicBool>) -> Result<Served, RunError> {
     let (served, _) = find_model(&mut ServerClient::new(plan, &plan.targets[0], interrupt)?)?;
     Ok(Served { model_id: mask_urls(&served.model_id, &mut Secrets::default()), ..served })
+}
+
+/// The most tokens that a request may have, if the server's list says so, as those of vLLM, SGLang and
+/// llama.cpp do. Of several models the least counts, unless the plan names one of them.
+pub fn context_length(plan: &Plan, interrupt: &Arc<AtomicBool>) -> Option<Tokens> {
+    let mut server = ServerClient::new(plan, plan.targets.first()?, interrupt).ok()?;
+    let list: Value = serde_json::from_slice(&fetch_list(&mut server, CHECK_TIMEOUT).ok()?).ok()?;
+    let (models, name) =
+        (list["data"].as_array()?, plan.served_model_name.as_ref().or(plan.model.as_ref()));
+    let length =
+        |model: &Value| model["max_model_len"].as_u64().or(model["meta"]["n_ctx"].as_u64());
+    let named = models.iter().find(|model| model["id"].as_str() == name.map(String::as_str));
+    named.and_then(length).or(models.iter().filter_map(length).min()).map(Tokens)
 }
 
 /// Returns the model that the user named, or else chooses one from the server's list. A note comes

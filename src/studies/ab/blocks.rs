@@ -6,17 +6,21 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Measurer;
-use super::schedule::Timing;
+use super::schedule::{Schedule, Timing};
 use crate::analysis::compare::{Tolerance, needed_figures};
 use crate::metrics::{Metric, Pair, RunResult, Statistic, Stop};
 use crate::record::{Instant, Nanos, digest};
 use crate::render::files::Paths;
 use crate::run::config::Config;
 use crate::run::plan::{Plan, TokenizerCache, with_label};
-use crate::run::{self, Caller, Listener, RunError};
+use crate::run::{self, Caller, Listener, Outline, RunError, Turn};
 use crate::studies::StudyError;
 use crate::studies::runner::FirstNotes;
 use crate::sys;
+
+/// A block's requests may take this many times as long as the block should, and at least this long.
+const PATIENCE: (f64, Nanos) = (10.0, Nanos::from_secs(10));
+const LENGTH_SAMPLES: u64 = 200;
 
 /// The [`Measurer`] of real servers. Each array has an item for A and one for B.
 pub struct Blocks<'a> {
@@ -37,7 +41,6 @@ pub struct Blocks<'a> {
 /// What the runs so far have left for the next.
 #[derive(Default)]
 pub struct State {
-    runs: u64,
     tokenizers: [TokenizerCache; 2],
     /// The model that each side had in its first run.
     models: [Option<String>; 2],
@@ -45,33 +48,47 @@ pub struct State {
 
 impl Blocks<'_> {
     /// `pair` is absent for a warm-up.
-    fn plan(&self, side: usize, requests: u64, pair: Option<u64>) -> Result<Plan, StudyError> {
-        let mut config = self.configs[side].clone();
+    fn plan(
+        &self,
+        mut config: Config,
+        side: usize,
+        requests: u64,
+        pair: Option<u64>,
+    ) -> Result<Plan, StudyError> {
+        let requests = requests.max(fewest_requests(&config));
         let (load, source) = (&mut config.load, &mut config.source);
         load.num_prompts = Some(requests.cast_signed());
         if self.state.models[side].is_some() {
             (load.num_warmups, load.ready_check_timeout_sec) = (None, Nanos::ZERO);
         }
-        // Both blocks of a pair have the same lengths and arrivals. Every run has text of its own,
-        // so that none finds its prompts in a cache.
-        let seed_of = |parts: (u64, u64)| Some(u64::from(digest(parts) as u32));
-        let text_seed = source.text_seed.or(source.seed).unwrap_or_else(rand::random);
-        source.text_seed = seed_of((text_seed, self.state.runs));
-        source.seed = seed_of((source.seed.unwrap_or_default(), pair.unwrap_or_default()));
+        // Both blocks of a pair have the same lengths and arrivals. The text is new even under a seed,
+        // since one side may have cached that of an earlier study.
+        let shape = digest((source.seed.unwrap_or_default(), pair.unwrap_or_default()));
+        (source.seed, source.text_seed) =
+            (Some(u64::from(shape as u32)), Some(rand::random::<u32>().into()));
         source.fresh_text = true;
         let records = self.records[side].as_ref().zip(pair);
         config.recording.records =
             records.map(|(path, it)| with_label(path, &format!("pair-{it}")));
 
-        let mut plan = Plan::new(&config)?;
+        let mut plan = Plan::new(&config)?.without_default_metrics();
         needed_figures(self.tolerances).for_each(|figure| plan.selection.include(figure));
         plan.pair = pair.map(|number| Pair { study: self.study.clone(), number });
         plan.tokenizer_cache = self.state.tokenizers[side].clone();
-        // Reading the metrics around every block would take time, and nothing would show them.
-        if std::mem::take(&mut plan.server_metrics_are_implied) {
-            plan.server_metrics.clear();
-        }
         Ok(plan)
+    }
+
+    /// How many times the mean the dataset's long replies are, if they have limits.
+    fn length_ratio(&self, side: usize, model: &str) -> Option<f64> {
+        let plan = self.plan(self.configs[side].clone(), side, LENGTH_SAMPLES, None).ok()?;
+        let samples = Outline::of(&plan, model, LENGTH_SAMPLES).ok()?.samples;
+        let length =
+            |turns: &Vec<Turn>| turns.iter().map(|turn| turn.lengths.output.0).sum::<u64>();
+        let mut lengths = Vec::from_iter(samples.iter().map(length));
+        lengths.sort_unstable();
+        let mean = lengths.iter().sum::<u64>() as f64 / lengths.len() as f64;
+        Some(*lengths.get(lengths.len() * 98 / 100)? as f64 / mean)
+            .filter(|ratio| ratio.is_finite())
     }
 
     fn run(
@@ -83,7 +100,6 @@ impl Blocks<'_> {
         if self.interrupt.load(Relaxed) {
             return Err(RunError::Interrupted.into());
         }
-        self.state.runs += 1;
         let caller = Caller {
             interrupt: Arc::clone(self.interrupt),
             listener: shows_notes.then_some(&self.first_notes as &dyn Listener),
@@ -106,20 +122,45 @@ impl Blocks<'_> {
 impl Measurer for Blocks<'_> {
     fn warm_up(&mut self, side: usize, requests: u64) -> Result<Timing, StudyError> {
         let (before, is_first) = (sys::now(), self.state.models[side].is_none());
-        let result = self.run(side, &self.plan(side, requests, None)?, is_first)?;
+        let result = self.run(
+            side,
+            &self.plan(self.configs[side].clone(), side, requests, None)?,
+            is_first,
+        )?;
         let summary = &result.summary;
         let of_a_request = summary.samples(Metric::E2el).statistic(Statistic::Mean);
         let of_a_request = of_a_request.filter(|_| !result.facts.is_multi_turn);
         // The first run also loads the tokenizer, which no later one does.
         let setup = if is_first { Nanos::ZERO } else { sys::now() - before - summary.duration };
-        Ok(Timing { request: of_a_request.unwrap_or(summary.duration), setup })
+        let length_ratio =
+            if is_first { self.length_ratio(side, &result.facts.model_id) } else { None };
+        let request = of_a_request.unwrap_or(summary.duration);
+        Ok(Timing { request, setup, length_ratio: length_ratio.unwrap_or(1.0) })
     }
 
-    fn block(&mut self, side: usize, requests: u64, pair: u64) -> Result<RunResult, StudyError> {
-        self.run(side, &self.plan(side, requests, Some(pair))?, false)
+    fn block(
+        &mut self,
+        side: usize,
+        schedule: &Schedule,
+        pair: u64,
+    ) -> Result<RunResult, StudyError> {
+        // A side that stalls must not hold the study up for hours. Its requests time out, and so fail.
+        let patience = schedule.block_time.times(PATIENCE.0).max(PATIENCE.1);
+        let mut config = self.configs[side].clone();
+        (config.client.timeout, config.load.duration) =
+            (config.client.timeout.min(patience), Some(patience));
+        self.run(side, &self.plan(config, side, schedule.requests, Some(pair))?, false)
     }
 
     fn time_spent(&self) -> Nanos {
         sys::now() - self.began
     }
+}
+
+/// `prefix_repetition` needs a request for each of its prefixes, and repeats one only with more.
+fn fewest_requests(config: &Config) -> u64 {
+    let prefixes = config.dataset_flags.prefix_repetition.prefix_repetition_num_prefixes;
+    let is_used =
+        config.source.dataset_name.is_some_and(|kind| kind.to_string() == "prefix_repetition");
+    prefixes.filter(|_| is_used).map_or(1, |prefixes| 4 * prefixes as u64)
 }

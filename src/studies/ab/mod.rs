@@ -27,7 +27,12 @@ trait Measurer {
     /// Sends requests that count for nothing, and times them.
     fn warm_up(&mut self, side: usize, requests: u64) -> Result<Timing, StudyError>;
     /// Measures one side's block of a pair. Pairs are numbered from 1.
-    fn block(&mut self, side: usize, requests: u64, pair: u64) -> Result<RunResult, StudyError>;
+    fn block(
+        &mut self,
+        side: usize,
+        schedule: &Schedule,
+        pair: u64,
+    ) -> Result<RunResult, StudyError>;
     fn time_spent(&self) -> Nanos;
 }
 
@@ -60,8 +65,8 @@ impl Question {
             for pair in [pairs, pairs + 1] {
                 let [first, second] = order(self.seed, pair);
                 let blocks = (
-                    measurer.block(first, requests, pair + 1)?,
-                    measurer.block(second, requests, pair + 1)?,
+                    measurer.block(first, &schedule, pair + 1)?,
+                    measurer.block(second, &schedule, pair + 1)?,
                 );
                 sides[first].push(blocks.0);
                 sides[second].push(blocks.1);
@@ -82,6 +87,7 @@ impl Question {
         let mut slower = Timing::default();
         for side in [0, 1] {
             let mut timing = measurer.warm_up(side, self.load.warm_up())?;
+            slower.length_ratio = slower.length_ratio.max(timing.length_ratio);
             if timing.request < QUICK_WARM_UP {
                 timing = measurer.warm_up(side, self.load.warm_up())?;
             }

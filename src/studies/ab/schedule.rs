@@ -8,9 +8,9 @@ const USUAL_BUDGET: Nanos = Nanos::from_secs(120);
 /// The shorter a block is, the less a machine drifts within a pair. Much shorter ones would consist
 /// mostly of setting up.
 const SHORTEST_BLOCK: Nanos = Nanos::from_millis(500);
-/// A block has at least this many waves of requests: one for the load to build up, one for it to drain,
-/// and those that count. A tight budget allows the lower number.
-const WAVES: [u64; 2] = [3, 4];
+/// A block has a wave of requests in which the load builds up, and as many in which it drains as its long
+/// replies take. In between come this many times as many that count, or the lower number on a tight budget.
+const SETTLED: [f64; 2] = [1.0, 2.0];
 /// A larger budget makes the blocks longer, so that the files and the memory stay within bounds.
 const MOST_PAIRS: u64 = 100;
 
@@ -19,7 +19,8 @@ const MOST_PAIRS: u64 = 100;
 pub enum Load {
     /// A closed loop with this many requests or sessions at once.
     Slots(u64),
-    Rate(Rate),
+    /// A rate, with its limit on concurrency.
+    Rate(Rate, Option<u64>),
 }
 
 /// What `--duration` and `--num-prompts` allow. The requests are those of each side.
@@ -36,6 +37,8 @@ pub struct Timing {
     pub request: Nanos,
     /// How long a block takes to set up, as for reading its dataset.
     pub setup: Nanos,
+    /// How many times the mean a long reply is.
+    pub length_ratio: f64,
 }
 
 /// The size of each block, and the limits of the whole.
@@ -53,9 +56,10 @@ impl Load {
     fn wave(self, request: Nanos) -> (u64, Nanos) {
         match self {
             Self::Slots(slots) => (slots, request),
-            Self::Rate(Rate(rate)) => {
-                let requests = (rate * request.as_secs_f64()).ceil().max(1.0);
-                (requests as u64, Nanos::from_secs_f64(requests / rate))
+            Self::Rate(Rate(rate), limit) => {
+                let requests = ((rate * request.as_secs_f64()).ceil() as u64)
+                    .clamp(1, limit.unwrap_or(u64::MAX).max(1));
+                (requests, Nanos::from_secs_f64(requests as f64 / rate).max(request))
             }
         }
     }
@@ -76,12 +80,14 @@ impl Schedule {
             let by_count = budget.requests.map(|requests| requests / pairs / wave.max(1));
             by_time.into_iter().chain(by_count).min()
         };
-        let wanted = (waves_in(SHORTEST_BLOCK.max(timing.setup)) + 1).max(WAVES[1]);
+        let [least, usual] =
+            SETTLED.map(|it| 1 + ((1.0 + it) * timing.length_ratio.max(1.0)).round() as u64);
+        let wanted = (waves_in(SHORTEST_BLOCK.max(timing.setup)) + 1).max(usual);
         // The budget should last a little beyond the first look, since the warm-up takes some of it.
         let waves = wanted
             .min(affordable(FIRST_LOOK as u64 + 2).unwrap_or(wanted))
             .max(affordable(MOST_PAIRS).unwrap_or_default())
-            .max(WAVES[0]);
+            .max(least);
         let (requests, block_time) = (waves.saturating_mul(wave), wave_time.times(waves as f64));
         let first_look = (block_time + timing.setup).times(2.0 * (FIRST_LOOK + 2) as f64);
         Self {
@@ -119,7 +125,7 @@ mod tests {
         seconds: Option<u64>,
         requests: Option<u64>,
     ) -> Schedule {
-        let timing = Timing { request: Nanos::from_millis(request_ms), setup: Nanos::ZERO };
+        let timing = Timing { request: Nanos::from_millis(request_ms), ..Timing::default() };
         Schedule::new(load, timing, Budget { time: seconds.map(Nanos::from_secs), requests })
     }
 
@@ -133,11 +139,19 @@ mod tests {
             (schedule(eight, 50, Some(7), None), 40),
             (schedule(eight, 50, None, Some(560)), 40),
             (schedule(eight, 100, Some(3600), None), 1440),
-            (schedule(Load::Rate(Rate(10.0)), 2000, None, None), 80),
-            (schedule(Load::Rate(Rate(0.5)), 100, None, None), 4),
+            (schedule(Load::Rate(Rate(10.0), None), 2000, None, None), 80),
+            (schedule(Load::Rate(Rate(0.5), None), 100, None, None), 4),
+            (schedule(Load::Rate(Rate(200.0), Some(2)), 500, None, None), 8),
         ] {
             assert_eq!(found.requests, requests, "{found:?}");
         }
+    }
+
+    #[test]
+    fn a_block_is_several_times_as_long_as_its_long_replies() {
+        let timing =
+            Timing { request: Nanos::from_secs(1), setup: Nanos::ZERO, length_ratio: 10.0 };
+        assert_eq!(Schedule::new(Load::Slots(2), timing, Budget::default()).requests, 62);
     }
 
     #[test]

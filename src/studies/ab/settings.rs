@@ -1,13 +1,11 @@
 //! The settings of `tokenwire ab`.
 
-use std::path::PathBuf;
-
 use clap::Args;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
 use crate::analysis::compare::Tolerance;
-use crate::record::values::{self, Tag, write};
+use crate::record::values::{self, Tag};
 use crate::run::config::Config;
 
 /// The gate, and what may differ between the two sides.
@@ -17,10 +15,6 @@ pub struct AbSettings {
     /// Exit with status 4 if B is worse by more than this, beyond the noise: tpot.median:2%
     #[arg(long, value_name = "FIGURE:PERCENT", value_delimiter = ',', num_args = 1..)]
     pub max_regression: Vec<Tolerance>,
-    /// Write the comparison as JSON
-    #[arg(long, value_name = "FILE")]
-    #[serde(serialize_with = "write::path")]
-    pub json: Option<PathBuf>,
     /// A's model, in place of --model
     #[arg(long, value_name = "NAME")]
     pub model_a: Option<String>,

@@ -32,6 +32,10 @@ enum AbNote {
         "No flag sets the load, so {USUAL_CONCURRENCY} requests run at once. Give --max-concurrency or --request-rate."
     )]
     UsualConcurrency,
+    #[error(
+        "Each block starts with a cold prefix cache, so a gain from prefixes that recur only over many requests does not show. Compare repeats of whole runs for that."
+    )]
+    ColdCache,
 }
 
 impl Notable for AbNote {}
@@ -59,11 +63,7 @@ impl Ab {
         }
         // The ramps of every block are left out anyway.
         load.warmup_overlap = false;
-        // These settings name the study's own files, which a block must not write.
-        let report = &mut common.report;
-        (report.result_dir, report.result_filename, report.html, report.markdown) =
-            Default::default();
-        (report.save_result, report.append_result, report.save_detailed) = Default::default();
+        common.report.leave_out_files();
         common.recording.disable_tqdm = true;
 
         let configs = own.sides(&common);
@@ -73,11 +73,11 @@ impl Ab {
             _ if samples[0].dataset.properties.is_timed => {
                 return clash("self-timed", "It sets the load itself; add --no-self-timed");
             }
-            (Some(rate), _) => Load::Rate(rate),
+            (Some(rate), limit) => Load::Rate(rate, limit.map(|it| it as u64)),
             (None, slots) => Load::Slots(slots.unwrap_or(USUAL_CONCURRENCY) as u64),
         };
         let tolerances = own.max_regression.clone();
-        if matches!(load, Load::Rate(_))
+        if matches!(load, Load::Rate(..))
             && tolerances.iter().any(|it| is_set_by_the_rate(it.figure))
         {
             let instead = "The rate would set the throughput that --max-regression limits; give --max-concurrency alone";
@@ -123,7 +123,8 @@ impl Ab {
         }
         let (began, study, report) = (sys::now(), stamp(), &given.run.report);
         let mut paths = Paths::new(interrupt).reading(self.samples.iter().flat_map(run::inputs));
-        let json = given.own.ab.json.clone().or(report.result_path(&format!("ab-{study}.json")));
+        let json =
+            given.own.output.json.clone().or(report.result_path(&format!("ab-{study}.json")));
         let wanted = [
             (Format::Json, &json),
             (Format::Html, &report.html),
@@ -166,6 +167,12 @@ impl Ab {
         let mut findings =
             compare::findings(&comparison, Sources { names: urls.clone(), records: names });
         findings.kind = "ab";
+        findings.notes.extend(
+            self.samples[0]
+                .datasets()
+                .any(|it| it.name != "random")
+                .then(|| AbNote::ColdCache.into()),
+        );
         findings.verdict.extend(early_end(&ended));
         findings.verdict.extend((!has_success && tolerances.is_empty()).then(|| Concern {
             text: "no request of one side succeeded, so there is nothing to compare.".to_owned(),

@@ -11,22 +11,31 @@ use crate::metrics::{Figure, Metric, Row, RunResult, Samples, Statistic, Total};
 #[derive(Clone, Copy)]
 pub struct Block<'a> {
     pub run: &'a RunResult,
-    /// How many requests at each end belong to the ramps.
-    ramp: u64,
+    /// The places of the first request that counts, and of the first after it that does not.
+    settled: [u64; 2],
 }
 
 impl<'a> Block<'a> {
-    /// A ramp is as many requests as were ever in flight at once, but at most a third of a block.
+    /// Each ramp has as many requests as were ever in flight at once, but at most a third of a block. The
+    /// last one begins sooner if a long reply was still running when the load began to drain.
     pub fn pair(runs: [&'a RunResult; 2]) -> [Self; 2] {
         let [a, b] = runs.map(|run| &run.summary);
-        let most = a.rows.places().min(b.rows.places()) / 3;
-        let ramp = a.peak_concurrency.max(b.peak_concurrency).min(most);
-        runs.map(|run| Self { run, ramp })
+        let places = a.rows.places().min(b.rows.places());
+        let ramp = a.peak_concurrency.max(b.peak_concurrency).min(places / 3);
+        let first_in_the_drain = |run: &RunResult| {
+            let rows = &run.summary.rows;
+            let last_start =
+                rows.iter().filter_map(Row::start).max().filter(|_| !run.facts.is_multi_turn)?;
+            rows.with_places()
+                .find(|(place, row)| *place >= ramp && row.end > last_start)
+                .map(|(place, _)| place)
+        };
+        let end = runs.into_iter().filter_map(first_in_the_drain).fold(places - ramp, u64::min);
+        runs.map(|run| Self { run, settled: [ramp, end] })
     }
 
     fn settled(self) -> impl Iterator<Item = &'a Row> {
-        let rows = &self.run.summary.rows;
-        (self.ramp..rows.places() - self.ramp).filter_map(|place| rows.get(place))
+        (self.settled[0]..self.settled[1]).filter_map(move |place| self.run.summary.rows.get(place))
     }
 
     /// Gaps are not kept for each request, so those of the ramps count too.
@@ -75,7 +84,11 @@ pub fn value_of<'a>(
             return Some((value.as_millis_f64(), is_enough));
         }
     }
-    Some((mean(&Vec::from_iter(blocks.filter_map(|block| block.value(figure))))?, true))
+    // If no request lay between the ramps, the figure of the whole blocks is shown, but is no evidence.
+    let is_enough = blocks.clone().any(|block| block.settled().next().is_some());
+    let whole = blocks.clone().filter_map(|block| value_in(block.run, figure));
+    let values = Vec::from_iter(blocks.filter_map(|block| block.value(figure)));
+    Some((mean(&values).or_else(|| mean(&Vec::from_iter(whole)))?, is_enough))
 }
 
 pub fn is_throughput(total: Total) -> bool {

@@ -53,7 +53,11 @@ impl<'a> Pairs<'a> {
         if is_set_by_the_rate(figure) && self.0[0][0].run.facts.is_scheduled() {
             return None;
         }
-        let Some((size, units)) = self.units(figure) else {
+        let is_goodput = matches!(figure, Figure::Total(total) if is_throughput(total));
+        let fell_behind = self.0.iter().flatten().any(|block| block.run.backlog.is_some());
+        // A queue that grows would miss the limits only after the short block has ended.
+        let Some((size, units)) = self.units(figure).filter(|_| !(is_goodput && fell_behind))
+        else {
             let [a, b] = values_of(&self.0, figure)?.map(|(value, _)| value);
             return Some(Change::new(figure, [a, b], Err(NoInterval::FewPairs)));
         };

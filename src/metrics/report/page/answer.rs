@@ -80,6 +80,7 @@ fn catch(kind: ConcernKind) -> Option<String> {
         ConcernKind::MissedGoodput => "requests missed their limits",
         ConcernKind::NoSuccess
         | ConcernKind::UndecidedLimit
+        | ConcernKind::Predicted
         | ConcernKind::Failures
         | ConcernKind::CutFile => return None,
     };

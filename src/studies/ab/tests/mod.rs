@@ -7,7 +7,7 @@ use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
 use serde_json::Value;
 
-use super::schedule::{Budget, Load, Timing};
+use super::schedule::{Budget, Load, Schedule, Timing};
 use super::{Measurer, Question};
 use crate::analysis::compare::{Comparison, Side, Sources, findings};
 use crate::metrics::{Columns, Figure, Pair, RunResult};
@@ -63,6 +63,12 @@ impl Machine {
         }
     }
 
+    fn numbered(&mut self, side: usize, requests: u64, number: u64) -> RunResult {
+        let mut run = self.run(side, requests);
+        run.facts.pair = Some(Pair { study: "simulated".to_owned(), number });
+        run
+    }
+
     fn run(&mut self, side: usize, requests: u64) -> RunResult {
         let (mut columns, began) = (Columns::default(), self.now);
         for _ in 0..requests / SLOTS {
@@ -96,13 +102,16 @@ impl Machine {
 
 impl Measurer for Machine {
     fn warm_up(&mut self, side: usize, requests: u64) -> Result<Timing, StudyError> {
-        Ok(Timing { request: self.run(side, requests).summary.duration, setup: Nanos::ZERO })
+        Ok(Timing { request: self.run(side, requests).summary.duration, ..Timing::default() })
     }
 
-    fn block(&mut self, side: usize, requests: u64, number: u64) -> Result<RunResult, StudyError> {
-        let mut run = self.run(side, requests);
-        run.facts.pair = Some(Pair { study: "simulated".to_owned(), number });
-        Ok(run)
+    fn block(
+        &mut self,
+        side: usize,
+        schedule: &Schedule,
+        number: u64,
+    ) -> Result<RunResult, StudyError> {
+        Ok(self.numbered(side, schedule.requests, number))
     }
 
     fn time_spent(&self) -> Nanos {
@@ -185,7 +194,7 @@ fn a_clear_answer_ends_the_study_early() {
 fn a_side_that_is_quick_only_in_the_ramps_is_not_better() {
     let mut machine = Machine::new(Drift::Swing, 0.0, 1);
     let mut block = |side: usize, number| {
-        let mut run = machine.block(side, 4 * SLOTS, number).unwrap();
+        let mut run = machine.numbered(side, 4 * SLOTS, number);
         let in_ramps = Nanos::from_millis([250, 50][side]);
         let e2els = [in_ramps, Nanos::from_millis(250 + number % 3), in_ramps];
         let e2els = [0, 1, 1, 2].into_iter().flat_map(|wave| [e2els[wave]; SLOTS as usize]);
