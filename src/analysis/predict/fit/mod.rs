@@ -10,9 +10,11 @@ use super::error::PredictError;
 use super::model::Model;
 use super::observed::Load;
 
-/// A model is refused if it misses a typical load by more than these shares, although it was fitted to
-/// that load. Each comes with the place of its figure in [`CHECKED`]: throughput, TPOT and TTFT.
-const MAX_OWN_ERRORS: [(usize, f64); 3] = [(0, 0.2), (1, 0.2), (3, 0.5)];
+/// A model is refused if it misses a typical load by more than these shares. Each comes with the place
+/// of its figure in [`CHECKED`]: throughput, TPOT and TTFT.
+const MAX_ERRORS: [(usize, f64); 3] = [(0, 0.2), (1, 0.2), (3, 0.5)];
+/// With fewer loads than this, leaving some out takes so much from the fit that its misses prove nothing.
+const TELLING_CHECKS: usize = 5;
 /// The loads are dealt into at most this many parts, each of which is left out in turn.
 const MAX_FOLDS: usize = 4;
 
@@ -37,13 +39,11 @@ impl Fit {
         let model = model_of(&Vec::from_iter(loads))?;
         let mut own = Errors::default();
         loads.iter().for_each(|load| own.add(&model, load));
-        let missed = MAX_OWN_ERRORS
-            .into_iter()
-            .find_map(|(nth, most)| Some((nth, own.median(nth).filter(|it| *it > most)?)));
-        if let Some((nth, error)) = missed {
-            return Err(PredictError::Unlike { figure: CHECKED[nth], error });
-        }
+        refuse_if_unlike(&own)?;
         let errors = cross_check(loads, loads.len().min(MAX_FOLDS));
+        if errors.checks() >= TELLING_CHECKS {
+            refuse_if_unlike(&errors)?;
+        }
         if errors.checks() > 1 {
             return Ok(Self { model, errors, held_out: HeldOut::Loads });
         }
@@ -53,6 +53,15 @@ impl Fit {
             _ => Ok(Self { model, errors, held_out: HeldOut::Halves }),
         }
     }
+}
+
+fn refuse_if_unlike(errors: &Errors) -> Result<(), PredictError> {
+    for (nth, most) in MAX_ERRORS {
+        if let Some(error) = errors.median(nth).filter(|error| *error > most) {
+            return Err(PredictError::Unlike { figure: CHECKED[nth], error });
+        }
+    }
+    Ok(())
 }
 
 fn model_of(loads: &[&Load]) -> Result<Model, PredictError> {
