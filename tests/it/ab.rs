@@ -27,7 +27,7 @@ fn assert_compare_agrees(ran: &Ran, flags: &str) {
 
 #[test]
 fn a_slower_side_fails_the_gate_and_its_records_say_the_same() {
-    let [a, b] = ["--ttft-ms 10 --itl-ms 1", "--ttft-ms 60 --itl-ms 1"].map(Mock::start);
+    let [a, b] = ["--ttft-ms 40 --itl-ms 1", "--ttft-ms 240 --itl-ms 1"].map(Mock::start);
     let gate = "--max-regression ttft.median:20%";
     let ran = ab([&a.url, &b.url], &format!("--num-prompts 120 {gate} --html p.html")).finish();
     ran.assert_status(4).assert_says("12 pairs in");
