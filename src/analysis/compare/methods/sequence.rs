@@ -1,7 +1,7 @@
 //! An interval for a mean that stays valid however often it is looked at: a confidence sequence.
 //!
 //! An ordinary interval that is checked after every new value misses the truth sooner or later. This
-//! one is Lai's t sequence, in the form of Wang and Ramdas, "Anytime-valid t-tests and confidence
+//! one is the Gaussian-mixture t sequence of Wang and Ramdas, "Anytime-valid t-tests and confidence
 //! sequences for Gaussian means with unknown variance" (2023).
 
 use crate::analysis::compare::side::mean;
