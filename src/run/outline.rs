@@ -8,7 +8,8 @@ use super::schedule::{arrivals, request_count};
 use crate::record::{Lengths, Nanos, Note, Tokens};
 use crate::workload::{Gate, Request};
 
-/// Of a run that only its duration ends, this many samples are drawn. They then repeat.
+/// A closed loop with only `--duration` has no count of samples. This many are drawn for it, and a
+/// simulation that needs more uses them again.
 const OPEN_ENDED_SAMPLES: u64 = 2000;
 
 /// One request of a prompt or a session.

@@ -117,7 +117,7 @@ impl Model {
         from_millis(decoding + self.costs.of_prompts(work.prompts))
     }
 
-    /// The same server, if all its work took `factor` times as long.
+    /// Returns the model with every cost of decoding and of prefill multiplied by `factor`.
     pub fn slowed(mut self, factor: f64) -> Self {
         let costs = &mut self.costs;
         let decoding = [&mut costs.constant, &mut costs.per_stream, &mut costs.per_context_token];

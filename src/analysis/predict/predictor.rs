@@ -35,7 +35,8 @@ pub struct Predictor {
 /// What one run is expected to give.
 pub struct Prediction {
     pub(super) run: Simulated,
-    /// The same run on a server that is as much faster, and as much slower, as the model may err.
+    /// The run simulated again with all costs raised, and then lowered, by the throughput's margin of
+    /// error. It is empty for a closed loop.
     variants: Vec<Simulated>,
     pub beyond: Option<Beyond>,
     /// Whether requests come faster than the server can ever serve them.

@@ -54,7 +54,7 @@ pub fn student_bound(outside: f64, degrees: usize) -> f64 {
     distribution.map_or(f64::INFINITY, |it| it.inverse_cdf(1.0 - outside / 2.0))
 }
 
-/// The same for the standard normal distribution.
+/// The distance from zero beyond which the share `outside` of the standard normal distribution lies.
 pub fn normal_bound(outside: f64) -> f64 {
     Normal::standard().inverse_cdf(1.0 - outside / 2.0)
 }

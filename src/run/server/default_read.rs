@@ -54,8 +54,7 @@ impl DefaultRead {
     fn sample(&self, phase: SamplePhase, latest: Instant, interrupt: &AtomicBool) -> Option<()> {
         let (calls, deadline) = (Arc::clone(&self.calls), latest.min(sys::now() + TIMEOUT));
         let is_in_time = move || sys::now() < deadline;
-        // Once the time is up, the thread must stop loading the servers and this machine. A late
-        // page may also have been cut off by the call's own timeout.
+        // Once the time is up, the thread must stop loading the servers and this machine.
         let page = move |call: &Call| {
             let body = is_in_time().then(|| call.make())?.ok().filter(|_| is_in_time())?;
             Some(read_server_page(&String::from_utf8_lossy(&body)))

@@ -29,7 +29,7 @@ impl Spread {
         (count > 1).then(|| Self { count, deviation: (squares / (count - 1) as f64).sqrt() })
     }
 
-    /// The same spread in `factor` times as many values.
+    /// Multiplies the count by `factor` and keeps the deviation, to foresee the margin of a longer study.
     pub fn with_more(self, factor: f64) -> Self {
         Self { count: (self.count as f64 * factor) as usize, ..self }
     }
