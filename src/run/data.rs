@@ -1,5 +1,7 @@
 //! Loads a plan's tokenizer and its dataset, or those of each class of a mix.
 
+use std::convert::identity;
+
 use super::error::RunError;
 use super::note::RunNote;
 use super::plan::{Plan, TokenizerChoice};
@@ -26,12 +28,24 @@ impl LoadedData {
         };
         plan.tokenizer_cache.get_or_init(|| tokenizer.clone());
         let shared = tokenizer.as_ref().map(|(_, tokenizer)| tokenizer);
-        let workload = match plan.classes.is_empty() {
-            true => workload(plan, plan.load.wanted, shared)?,
-            false => mixed(plan, shared)?,
+        let workload = match (&plan.pieces, plan.load.wanted) {
+            (Some(pieces), Wanted::Count(count)) => pieces.next(count, shared)?,
+            _ => load_workload(plan, shared, identity)?,
         };
         notes.extend(workload.notes.iter().cloned().map(Note::from));
         Ok(Self { tokenizer, workload, notes })
+    }
+}
+
+/// Loads the plan's dataset or its mix. Each dataset's workload goes through `adjust` first.
+pub(super) fn load_workload(
+    plan: &Plan,
+    tokenizer: Option<&Tokenizer>,
+    adjust: fn(Workload) -> Workload,
+) -> Result<Workload, RunError> {
+    match plan.classes.is_empty() {
+        true => workload(plan, plan.load.wanted, tokenizer).map(adjust),
+        false => mixed(plan, tokenizer, adjust),
     }
 }
 
@@ -47,7 +61,11 @@ fn workload(
 }
 
 /// Loads each class and mixes them. `shared` is the run's tokenizer, for classes without their own.
-fn mixed(plan: &Plan, shared: Option<&Tokenizer>) -> Result<Workload, RunError> {
+fn mixed(
+    plan: &Plan,
+    shared: Option<&Tokenizer>,
+    adjust: fn(Workload) -> Workload,
+) -> Result<Workload, RunError> {
     let mix = Mix::new(plan.classes.iter().map(|class| class.weight), plan.seeds);
     let (mut workloads, mut notes) = (Vec::new(), Vec::new());
     for (class, wanted) in plan.classes.iter().zip(mix.demands(plan.load.wanted)) {
@@ -73,7 +91,7 @@ fn mixed(plan: &Plan, shared: Option<&Tokenizer>) -> Result<Workload, RunError> 
         }
         let named = |note| WorkloadNote::InClass { name: name.clone(), note: Box::new(note) };
         notes.extend(workload.notes.drain(..).map(named));
-        workloads.push(workload);
+        workloads.push(adjust(workload));
     }
     let mut workload = mix.of(workloads);
     workload.notes = notes;

@@ -12,6 +12,7 @@ mod measure;
 mod note;
 mod outline;
 mod output;
+mod pieces;
 pub mod plan;
 mod pool_size;
 mod prepare;
@@ -25,6 +26,7 @@ mod verdict;
 
 pub use self::error::RunError;
 pub use self::outline::{Outline, Turn, due_times};
+pub use self::pieces::Pieces;
 pub use self::preview::preview;
 pub use self::sequence::{Caller, Finished, Listener, check_paths, inputs, run};
 pub use self::server::{ListedModels, Served, context_length, served};

@@ -62,7 +62,8 @@ pub fn due_times(plan: &Plan, count: u64) -> Vec<Nanos> {
     arrivals(plan, count).into_iter().flatten().take(count as usize).collect()
 }
 
-fn turns(first: &Request) -> Vec<Turn> {
+/// Returns the turns of the sample whose first request is `first`.
+pub(super) fn turns(first: &Request) -> Vec<Turn> {
     let repeated = first.tags.prefix.map_or(Tokens::ZERO, |it| it.repeated);
     let mut turns = vec![Turn { lengths: first.asked, repeated, gate: Gate::default() }];
     if let Some(script) = first.session.as_ref().map(|session| session.script()) {

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use super::error::RunError;
+use super::outline::{Turn, turns};
 use super::plan::Plan;
 use super::prepare::Prepared;
 use super::sequence::{Listener, check_paths};
@@ -60,7 +61,8 @@ fn draw(plan: &Plan, prepared: Prepared<'_>) -> Preview {
         if preview.requests == 0 {
             preview.first_request = request.payload.to_vec();
         }
-        for (lengths, repeated) in preview.add_sample(&request) {
+        preview.count_sample(&request);
+        for Turn { lengths, repeated, .. } in turns(&request) {
             inputs.push(lengths.input.as_f64());
             outputs.extend(Some(lengths.output.as_f64()).filter(|limit| *limit > 0.0));
             preview.totals.input += lengths.input;
@@ -78,20 +80,16 @@ fn draw(plan: &Plan, prepared: Prepared<'_>) -> Preview {
 }
 
 impl Preview {
-    /// Counts the sample whose first request is `first`. Returns the lengths and the repeated input of
-    /// each of its requests.
-    fn add_sample(&mut self, first: &Request) -> Vec<(Lengths, Tokens)> {
+    /// Counts the sample whose first request is `first`.
+    fn count_sample(&mut self, first: &Request) {
         self.last_due = first.due_after;
         if let Some(count) = self.of_classes.get_mut(usize::from(first.tags.class)) {
             *count += 1;
         }
-        let mut all = vec![(first.asked, first.tags.prefix.map_or(Tokens::ZERO, |it| it.repeated))];
         if let Some(script) = first.session.as_ref().map(|session| session.script()) {
             let agents = HashSet::<_>::from_iter(script.steps.iter().map(|step| step.agent));
             self.sessions += 1;
             self.sub_agents += agents.into_iter().filter(|agent| *agent > 0).count() as u64;
-            all.extend(script.expected_lengths().into_iter().skip(1));
         }
-        all
     }
 }

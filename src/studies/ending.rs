@@ -1,11 +1,14 @@
 //! How every study ends: its findings are saved and shown, even if it was cut short.
 
+use std::path::PathBuf;
+
 use serde::Serialize;
 
 use super::StudyError;
-use crate::analysis::{Exports, Findings};
+use crate::analysis::{Exports, Findings, Format};
+use crate::metrics::settings::ReportSettings;
 use crate::record::{Concern, ConcernKind};
-use crate::render::files::OutputError;
+use crate::render::files::{OutputError, Paths};
 use crate::render::vllm_date;
 use crate::run::Listener;
 use crate::sys;
@@ -13,6 +16,17 @@ use crate::sys;
 /// The date and a random number, which name a study's files.
 pub fn stamp() -> String {
     format!("{}-{:04x}", vllm_date(sys::wall_time()), rand::random::<u16>())
+}
+
+/// Claims the JSON file, and the page and the Markdown that `report` asks for.
+pub fn claim_exports(
+    paths: &mut Paths,
+    json: &Option<PathBuf>,
+    report: &ReportSettings,
+) -> Result<Exports, OutputError> {
+    let wanted =
+        [(Format::Json, json), (Format::Html, &report.html), (Format::Markdown, &report.markdown)];
+    Exports::claim(paths, &wanted)
 }
 
 /// The concern of a study that `ended` with an error.

@@ -78,8 +78,9 @@ enum Purpose {
 }
 
 impl Seeds {
-    /// Derives the seeds of a mix's `nth` class, so that no two classes draw the same values.
-    pub fn of_class(self, nth: usize) -> Self {
+    /// Derives the seeds of the `nth` class of a mix or pass through a dataset, so that no two draw the
+    /// same values.
+    pub fn of_part(self, nth: usize) -> Self {
         Self { shape: digest((self.shape, nth)), text: digest((self.text, nth)) }
     }
 
@@ -224,6 +225,24 @@ impl Workload {
             width: 1,
             notes: Vec::new(),
             ranges,
+        }
+    }
+
+    /// Ends the samples before any prompt comes for a second time.
+    #[must_use]
+    pub fn without_repeats(self) -> Self {
+        let most = self.distinct.filter(|_| !self.renews_text).unwrap_or(u64::MAX);
+        let samples = (0..most).zip(self.samples).map(|(_, sample)| sample);
+        Self { samples: Box::new(samples), may_repeat: false, ..self }
+    }
+
+    /// Returns a like workload that has only `samples`.
+    pub fn with_samples(&self, samples: Vec<Sample>) -> Self {
+        Self {
+            most_requests: self.most_requests,
+            width: self.width,
+            notes: self.notes.clone(),
+            ..Self::endless(samples.into_iter(), self.ranges)
         }
     }
 }

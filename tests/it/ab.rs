@@ -67,6 +67,54 @@ fn each_side_gets_its_own_model_header_and_fields_with_like_lengths_but_other_te
 }
 
 #[test]
+fn a_side_s_prefixes_recur_across_its_blocks_but_no_prompt_does() {
+    let server = Server::start(|_| good());
+    let row = |nth: u32| format!("{}\n", json!({ "prompt": format!("topic {}|{nth}", nth % 20) }));
+    let flags = "--dataset-name custom --dataset-path rows.jsonl --skip-chat-template";
+    let ran = Client::new(&format!(
+        "ab {0} {0} --model a --model-b b --max-concurrency 2 --num-prompts 84 --records r {flags}",
+        server.url
+    ))
+    .with_file("rows.jsonl", &String::from_iter((0..60).map(row)))
+    .finish();
+    ran.assert_status(0);
+    let seen = server.seen();
+    let prompts = |model: &str| {
+        let own = seen.iter().filter(|it| it.body["model"] == model);
+        Vec::from_iter(own.map(|it| it.body["prompt"].as_str().unwrap()))
+    };
+    let distinct = |prompts: &[&str], part: fn(&str) -> &str| {
+        BTreeSet::from_iter(prompts.iter().map(|it| part(it).to_owned()))
+    };
+    let prefix: fn(&str) -> &str = |it| it.split('|').next().unwrap();
+    let row_number: fn(&str) -> &str = |it| it.rsplit('|').next().unwrap();
+    let (a, b) = (prompts("a"), prompts("b"));
+    let both = [&a[..], &b[..]].concat();
+    assert_eq!(distinct(&both, |it| it).len(), both.len());
+    assert!(distinct(&a, prefix).is_disjoint(&distinct(&b, prefix)));
+    // A block has six requests, and the first pass through the rows ends within one.
+    assert!(a.len() > 60 && distinct(&a[..58], prefix).len() == 20, "{a:?}");
+    assert_eq!(distinct(&a[..58], row_number), distinct(&b[..58], row_number));
+}
+
+#[test]
+fn the_blocks_of_a_pair_overlap_only_if_that_is_asked_for() {
+    let mock = Mock::start("--ttft-ms 300 --itl-ms 1");
+    for (flag, overlap) in [("", false), ("--simultaneous", true)] {
+        let ran = ab([&mock.url; 2], &format!("--num-prompts 1 {flag}")).finish();
+        ran.assert_status(0);
+        let [a, b] = ["a", "b"].map(|side| {
+            let text = ran.text(&format!("r/{side}/records.pair-1.jsonl"));
+            let lines = text.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+            let start = |it: Value| Some(it["run_unix_ns"].as_u64()? + it["start_ns"].as_u64()?);
+            let starts = BTreeSet::from_iter(lines.filter_map(start));
+            *starts.first().unwrap()..*starts.last().unwrap()
+        });
+        assert_eq!(a.start < b.end && b.start < a.end, overlap, "{a:?} and {b:?}");
+    }
+}
+
+#[test]
 fn a_side_that_fails_is_not_called_faster() {
     let slow = Mock::start("--ttft-ms 40 --itl-ms 1");
     for (fault, status) in [("status-500:0.5", 0), ("status-500", 1)] {

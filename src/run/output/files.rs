@@ -1,11 +1,13 @@
 //! All the files of one run, from their claim until they are written.
 
+use std::cell::LazyCell;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use super::live::LiveOutput;
 use crate::metrics::{Observer, Report};
 use crate::record::Pace;
+use crate::render::Document;
 use crate::render::files::{Earlier, OutputError, OutputFile, Paths, RESULT_FLAGS, Written};
 use crate::run::plan::Output;
 
@@ -76,7 +78,8 @@ impl<'a> OutputFiles<'a> {
     ) -> (Vec<(Content, Written)>, Result<(), OutputError>) {
         let Self { live, output, whole, interrupt } = self;
         let (mut saved, mut trouble) = (Vec::new(), Vec::new());
-        let mut write = |(content, file)| match write(content, file, output, report, observer) {
+        let page = LazyCell::new(|| report.page(observer));
+        let mut write = |(content, file)| match write(content, file, output, report, &page) {
             Ok(written) => saved.push((content, written)),
             Err(error) => trouble.push(error),
         };
@@ -93,7 +96,7 @@ fn write(
     mut file: OutputFile,
     output: &Output,
     report: &Report<'_>,
-    observer: &mut dyn Observer,
+    page: &LazyCell<Document, impl FnOnce() -> Document>,
 ) -> Result<Written, OutputError> {
     let is_detailed = output.report.save_detailed;
     match content {
@@ -107,14 +110,8 @@ fn write(
             }
             file.write(|out| report.write_json(out, is_detailed))
         }
-        Content::Html => {
-            let page = report.page(observer);
-            file.write(|out| page.write_html(out))
-        }
-        Content::Markdown => {
-            let page = report.page(observer);
-            file.write(|out| page.write_markdown(out))
-        }
+        Content::Html => file.write(|out| page.write_html(out)),
+        Content::Markdown => file.write(|out| page.write_markdown(out)),
     }
 }
 

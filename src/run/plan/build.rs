@@ -102,6 +102,7 @@ fn of_filled(
         load,
         shard: machines.shard,
         pair: None,
+        pieces: None,
         workload_digest: None,
         start_at: machines.start_at,
         policy: client::policy(config, dialect),

@@ -39,7 +39,7 @@ pub fn plan(
             return Err(in_class(PlanError::ClassBackend));
         }
         if !class.own.source.has_seed() {
-            plan.seeds = plan.seeds.of_class(nth);
+            plan.seeds = plan.seeds.of_part(nth);
         }
         // Classes that read the same file get fresh text, or else one would warm the cache for
         // another without either counting that as a repeat.

@@ -25,6 +25,7 @@ pub use self::load::Load;
 pub use self::note::FlagNote;
 pub use self::output::{Output, select, with_label};
 use super::config::Config;
+use super::pieces::Pieces;
 use crate::engine::Policy;
 use crate::metrics::{Pair, PcmFormat, Selection};
 use crate::net::{Secrets, Target, Trust};
@@ -68,6 +69,8 @@ pub struct Plan {
     pub shard: Option<Shard>,
     /// The pair that this run is a block of, in `tokenwire ab`.
     pub pair: Option<Pair>,
+    /// Where the samples come from, if this run continues the workload of earlier ones.
+    pub pieces: Option<Pieces>,
     /// A digest that all ranks of one distributed run share, and that other runs do not have.
     pub workload_digest: Option<String>,
     pub start_at: Option<WallTime>,

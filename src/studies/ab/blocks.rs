@@ -1,9 +1,10 @@
 //! Runs the blocks of `ab`, each as `tokenwire run` would, and saves their records.
 
+use std::panic::resume_unwind;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
 
 use super::Measurer;
 use super::schedule::{Schedule, Timing};
@@ -13,7 +14,7 @@ use crate::record::{Instant, Nanos, digest};
 use crate::render::files::Paths;
 use crate::run::config::Config;
 use crate::run::plan::{Plan, TokenizerCache, with_label};
-use crate::run::{self, Caller, Listener, Outline, RunError, Turn};
+use crate::run::{self, Caller, Listener, Outline, Pieces, RunError, Turn};
 use crate::studies::StudyError;
 use crate::studies::runner::FirstNotes;
 use crate::sys;
@@ -25,6 +26,8 @@ const LENGTH_SAMPLES: u64 = 200;
 /// The [`Measurer`] of real servers. Each array has an item for A and one for B.
 pub struct Blocks<'a> {
     pub configs: &'a [Config; 2],
+    /// Each side's workload, of which each run sends the next piece.
+    pub pieces: [Pieces; 2],
     pub tolerances: &'a [Tolerance],
     /// The path into which each block puts its name. Without one, no records are saved.
     pub records: [Option<PathBuf>; 2],
@@ -32,7 +35,7 @@ pub struct Blocks<'a> {
     pub study: String,
     /// The study's own files, which no block may write.
     pub paths: &'a Paths,
-    pub interrupt: &'a Arc<AtomicBool>,
+    pub is_simultaneous: bool,
     pub first_notes: FirstNotes<'a>,
     pub began: Instant,
     pub state: State,
@@ -55,18 +58,14 @@ impl Blocks<'_> {
         requests: u64,
         pair: Option<u64>,
     ) -> Result<Plan, StudyError> {
-        let requests = requests.max(fewest_requests(&config));
         let (load, source) = (&mut config.load, &mut config.source);
         load.num_prompts = Some(requests.cast_signed());
         if self.state.models[side].is_some() {
             (load.num_warmups, load.ready_check_timeout_sec) = (None, Nanos::ZERO);
         }
-        // Both blocks of a pair have the same lengths and arrivals. The text is new even under a seed,
-        // since one side may have cached that of an earlier study.
+        // Both blocks of a pair have the same arrivals.
         let shape = digest((source.seed.unwrap_or_default(), pair.unwrap_or_default()));
-        (source.seed, source.text_seed) =
-            (Some(u64::from(shape as u32)), Some(rand::random::<u32>().into()));
-        source.fresh_text = true;
+        (source.seed, source.text_seed) = (Some(u64::from(shape as u32)), Some(new_text_seed()));
         let records = self.records[side].as_ref().zip(pair);
         config.recording.records =
             records.map(|(path, it)| with_label(path, &format!("pair-{it}")));
@@ -74,13 +73,15 @@ impl Blocks<'_> {
         let mut plan = Plan::new(&config)?.without_default_metrics();
         needed_figures(self.tolerances).for_each(|figure| plan.selection.include(figure));
         plan.pair = pair.map(|number| Pair { study: self.study.clone(), number });
+        plan.pieces = Some(self.pieces[side].clone());
         plan.tokenizer_cache = self.state.tokenizers[side].clone();
         Ok(plan)
     }
 
     /// How many times the mean the dataset's long replies are, if they have limits.
     fn length_ratio(&self, side: usize, model: &str) -> Option<f64> {
-        let plan = self.plan(self.configs[side].clone(), side, LENGTH_SAMPLES, None).ok()?;
+        let mut plan = self.plan(self.configs[side].clone(), side, LENGTH_SAMPLES, None).ok()?;
+        plan.pieces = None;
         let samples = Outline::of(&plan, model, LENGTH_SAMPLES).ok()?.samples;
         let length =
             |turns: &Vec<Turn>| turns.iter().map(|turn| turn.lengths.output.0).sum::<u64>();
@@ -91,46 +92,40 @@ impl Blocks<'_> {
             .filter(|ratio| ratio.is_finite())
     }
 
-    fn run(
-        &mut self,
-        side: usize,
-        plan: &Plan,
-        shows_notes: bool,
-    ) -> Result<RunResult, StudyError> {
-        if self.interrupt.load(Relaxed) {
-            return Err(RunError::Interrupted.into());
-        }
-        let caller = Caller {
-            interrupt: Arc::clone(self.interrupt),
-            listener: shows_notes.then_some(&self.first_notes as &dyn Listener),
-            paths: Some(self.paths),
-            ..Caller::default()
-        };
-        let finished = run::run(plan, caller)?;
-        // A side that refuses every request is a finding.
-        if !matches!(finished.result.stop, Some(Stop::AllFailed(_))) {
-            finished.check_stop()?;
-        }
-        let now = &finished.result.facts.model_id;
+    /// Returns the result, unless the side's model has changed since its first run.
+    fn of_same_model(&mut self, side: usize, result: RunResult) -> Result<RunResult, StudyError> {
+        let now = &result.facts.model_id;
         match self.state.models[side].get_or_insert_with(|| now.clone()) {
-            before if before == now => Ok(finished.result),
+            before if before == now => Ok(result),
             before => Err(StudyError::OtherModel { before: before.clone(), now: now.clone() }),
         }
     }
 }
 
+fn run(plan: &Plan, paths: &Paths, listener: Option<&dyn Listener>) -> Result<RunResult, RunError> {
+    let interrupt = Arc::clone(&paths.interrupt);
+    if interrupt.load(Relaxed) {
+        return Err(RunError::Interrupted);
+    }
+    let finished =
+        run::run(plan, Caller { interrupt, listener, paths: Some(paths), ..Caller::default() })?;
+    // A side that refuses every request is a finding.
+    if !matches!(finished.result.stop, Some(Stop::AllFailed(_))) {
+        finished.check_stop()?;
+    }
+    Ok(finished.result)
+}
+
 impl Measurer for Blocks<'_> {
     fn warm_up(&mut self, side: usize, requests: u64) -> Result<Timing, StudyError> {
         let (before, is_first) = (sys::now(), self.state.models[side].is_none());
-        let result = self.run(
-            side,
-            &self.plan(self.configs[side].clone(), side, requests, None)?,
-            is_first,
-        )?;
+        let plan = self.plan(self.configs[side].clone(), side, requests, None)?;
+        let listener = is_first.then_some(&self.first_notes as &dyn Listener);
+        let result = self.of_same_model(side, run(&plan, self.paths, listener)?)?;
         let summary = &result.summary;
         let of_a_request = summary.samples(Metric::E2el).statistic(Statistic::Mean);
         let of_a_request = of_a_request.filter(|_| !result.facts.is_multi_turn);
-        // The first run also loads the tokenizer, which no later one does.
+        // The first run also loads the tokenizer and the dataset, which no later one does.
         let setup = if is_first { Nanos::ZERO } else { sys::now() - before - summary.duration };
         let length_ratio =
             if is_first { self.length_ratio(side, &result.facts.model_id) } else { None };
@@ -138,18 +133,30 @@ impl Measurer for Blocks<'_> {
         Ok(Timing { request, setup, length_ratio: length_ratio.unwrap_or(1.0) })
     }
 
-    fn block(
+    fn pair(
         &mut self,
-        side: usize,
+        order: [usize; 2],
         schedule: &Schedule,
-        pair: u64,
-    ) -> Result<RunResult, StudyError> {
+        number: u64,
+    ) -> Result<[RunResult; 2], StudyError> {
         // A side that stalls must not hold the study up for hours. Its requests time out, and so fail.
         let patience = schedule.block_time.times(PATIENCE.0).max(PATIENCE.1);
-        let mut config = self.configs[side].clone();
-        (config.client.timeout, config.load.duration) =
-            (config.client.timeout.min(patience), Some(patience));
-        self.run(side, &self.plan(config, side, schedule.requests, Some(pair))?, false)
+        let [first, second] = order.map(|side| {
+            let mut config = self.configs[side].clone();
+            (config.client.timeout, config.load.duration) =
+                (config.client.timeout.min(patience), Some(patience));
+            self.plan(config, side, schedule.requests, Some(number))
+        });
+        let (first, second, paths) = (first?, second?, self.paths);
+        let (first, second) = match self.is_simultaneous {
+            true => thread::scope(|scope| {
+                let other = scope.spawn(|| run(&second, paths, None));
+                let own = run(&first, paths, None);
+                (own, other.join().unwrap_or_else(|panic| resume_unwind(panic)))
+            }),
+            false => (Ok(run(&first, paths, None)?), run(&second, paths, None)),
+        };
+        Ok([self.of_same_model(order[0], first?)?, self.of_same_model(order[1], second?)?])
     }
 
     fn time_spent(&self) -> Nanos {
@@ -157,10 +164,16 @@ impl Measurer for Blocks<'_> {
     }
 }
 
-/// `prefix_repetition` needs a request for each of its prefixes, and repeats one only with more.
-fn fewest_requests(config: &Config) -> u64 {
-    let prefixes = config.dataset_flags.prefix_repetition.prefix_repetition_num_prefixes;
-    let is_used =
-        config.source.dataset_name.is_some_and(|kind| kind.to_string() == "prefix_repetition");
-    prefixes.filter(|_| is_used).map_or(1, |prefixes| 4 * prefixes as u64)
+/// Returns a side's workload. Both sides get the same lengths, but each has text of its own. That text is
+/// new even under a seed, since a server may have cached that of an earlier study.
+pub fn pieces(config: &Config) -> Result<Pieces, StudyError> {
+    let mut config = config.clone();
+    let source = &mut config.source;
+    source.seed.get_or_insert_default();
+    (source.text_seed, source.fresh_text) = (Some(new_text_seed()), true);
+    Ok(Pieces::of(Plan::new(&config)?))
+}
+
+fn new_text_seed() -> u64 {
+    rand::random::<u32>().into()
 }

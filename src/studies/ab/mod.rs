@@ -26,13 +26,14 @@ const QUICK_WARM_UP: Nanos = Nanos::from_secs(2);
 trait Measurer {
     /// Sends requests that count for nothing, and times them.
     fn warm_up(&mut self, side: usize, requests: u64) -> Result<Timing, StudyError>;
-    /// Measures one side's block of a pair. Pairs are numbered from 1.
-    fn block(
+    /// Measures the blocks of a pair, and returns them in the given `order` of the sides. Pairs are
+    /// numbered from 1.
+    fn pair(
         &mut self,
-        side: usize,
+        order: [usize; 2],
         schedule: &Schedule,
-        pair: u64,
-    ) -> Result<RunResult, StudyError>;
+        number: u64,
+    ) -> Result<[RunResult; 2], StudyError>;
     fn time_spent(&self) -> Nanos;
 }
 
@@ -58,18 +59,14 @@ impl Question {
         let Schedule { requests, block_time, time, .. } = schedule;
         let limit = time.map(|time| format!(", for at most {time}")).unwrap_or_default();
         listener.handle_progress(&format_args!(
-            "A and B take turns in blocks of {requests} requests, each about {block_time} long{limit}."
+            "A and B get blocks of {requests} requests, each about {block_time} long{limit}."
         ));
         let (first_began, mut pairs) = (measurer.time_spent(), 0);
         loop {
             for pair in [pairs, pairs + 1] {
-                let [first, second] = order(self.seed, pair);
-                let blocks = (
-                    measurer.block(first, &schedule, pair + 1)?,
-                    measurer.block(second, &schedule, pair + 1)?,
-                );
-                sides[first].push(blocks.0);
-                sides[second].push(blocks.1);
+                let order = order(self.seed, pair);
+                let blocks = measurer.pair(order, &schedule, pair + 1)?;
+                order.into_iter().zip(blocks).for_each(|(side, block)| sides[side].push(block));
             }
             pairs += 2;
             if sides.iter().any(|side| !side.has_success()) {
@@ -83,17 +80,16 @@ impl Question {
         }
     }
 
+    /// Both sides get as many requests, so that their blocks go on from the same place in the workload.
     fn warm_up(&self, measurer: &mut dyn Measurer) -> Result<Timing, StudyError> {
-        let mut slower = Timing::default();
-        for side in [0, 1] {
-            let mut timing = measurer.warm_up(side, self.load.warm_up())?;
-            slower.length_ratio = slower.length_ratio.max(timing.length_ratio);
-            if timing.request < QUICK_WARM_UP {
-                timing = measurer.warm_up(side, self.load.warm_up())?;
-            }
-            (slower.request, slower.setup) =
-                (slower.request.max(timing.request), slower.setup.max(timing.setup));
+        let mut warm_both = || {
+            let requests = self.load.warm_up();
+            Ok::<_, StudyError>(measurer.warm_up(0, requests)?.max(measurer.warm_up(1, requests)?))
+        };
+        let first = warm_both()?;
+        match first.request < QUICK_WARM_UP {
+            true => Ok(Timing { length_ratio: first.length_ratio, ..warm_both()? }),
+            false => Ok(first),
         }
-        Ok(slower)
     }
 }

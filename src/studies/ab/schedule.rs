@@ -35,7 +35,7 @@ pub struct Budget {
 pub struct Timing {
     /// How long a request or a session takes.
     pub request: Nanos,
-    /// How long a block takes to set up, as for reading its dataset.
+    /// How long a block takes to set up, as for opening its connections.
     pub setup: Nanos,
     /// How many times the mean a long reply is.
     pub length_ratio: f64,
@@ -49,6 +49,17 @@ pub struct Schedule {
     /// It is absent if only `--num-prompts` limits the study.
     pub time: Option<Nanos>,
     most_pairs: u64,
+}
+
+impl Timing {
+    /// Returns the larger of each part.
+    pub fn max(self, other: Self) -> Self {
+        Self {
+            request: self.request.max(other.request),
+            setup: self.setup.max(other.setup),
+            length_ratio: self.length_ratio.max(other.length_ratio),
+        }
+    }
 }
 
 impl Load {

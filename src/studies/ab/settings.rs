@@ -15,6 +15,9 @@ pub struct AbSettings {
     /// Exit with status 4 if B is worse by more than this, beyond the noise: tpot.median:2%
     #[arg(long, value_name = "FIGURE:PERCENT", value_delimiter = ',', num_args = 1..)]
     pub max_regression: Vec<Tolerance>,
+    /// Load both sides at the same time, if they share no hardware
+    #[arg(long)]
+    pub simultaneous: bool,
     /// A's model, in place of --model
     #[arg(long, value_name = "NAME")]
     pub model_a: Option<String>,

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use super::Question;
-use super::blocks::{Blocks, State};
+use super::blocks::{Blocks, State, pieces};
 use super::schedule::{Budget, Load};
+use crate::analysis::Invocation;
 use crate::analysis::compare::{self, Comparison, Sources, is_set_by_the_rate};
-use crate::analysis::{Exports, Format, Invocation};
 use crate::net::{Secrets, masked_url, redaction};
 use crate::record::{self, Concern, Given, Notable};
 use crate::render::files::Paths;
@@ -16,7 +16,7 @@ use crate::run::config::{Config, Configurable};
 use crate::run::plan::{Plan, with_label};
 use crate::run::{self, Listener, preview_text};
 use crate::studies::clashes::refuse_clashes;
-use crate::studies::ending::{early_end, publish, stamp};
+use crate::studies::ending::{claim_exports, early_end, publish, stamp};
 use crate::studies::point_files::{PointFiles, move_aside};
 use crate::studies::runner::FirstNotes;
 use crate::studies::{Command, StudyConfig, StudyError};
@@ -32,10 +32,6 @@ enum AbNote {
         "No flag sets the load, so {USUAL_CONCURRENCY} requests run at once. Give --max-concurrency or --request-rate."
     )]
     UsualConcurrency,
-    #[error(
-        "Each block starts with a cold prefix cache, so a gain from prefixes that recur only over many requests does not show. Compare repeats of whole runs for that."
-    )]
-    ColdCache,
 }
 
 impl Notable for AbNote {}
@@ -102,7 +98,7 @@ impl Ab {
         for (config, name) in self.configs.iter().zip(compare::SIDE_NAMES) {
             let mut config = config.clone();
             config.load.num_prompts = Some(self.question.load.warm_up().cast_signed());
-            let plan = Plan::new(&config)?;
+            let plan = Plan { pieces: Some(pieces(&config)?), ..Plan::new(&config)? };
             let text = preview_text::text(&plan, &run::preview(&plan, &first_notes)?);
             listener.handle_answer(&format_args!("The warm-up of {name}:\n{text}\n"));
         }
@@ -125,12 +121,7 @@ impl Ab {
         let mut paths = Paths::new(interrupt).reading(self.samples.iter().flat_map(run::inputs));
         let json =
             given.own.output.json.clone().or(report.result_path(&format!("ab-{study}.json")));
-        let wanted = [
-            (Format::Json, &json),
-            (Format::Html, &report.html),
-            (Format::Markdown, &report.markdown),
-        ];
-        let exports = Exports::claim(&mut paths, &wanted)?;
+        let exports = claim_exports(&mut paths, &json, report)?;
         let folders = record_folders(&given.run, &study);
         let records = [0, 1].map(|side| Some(folders.as_ref()?[side].join("records.jsonl")));
         let earlier = PointFiles::at(records.iter().flatten()).existing("pair");
@@ -143,11 +134,12 @@ impl Ab {
         let tolerances = &self.question.tolerances;
         let mut blocks = Blocks {
             configs: &self.configs,
+            pieces: [pieces(&self.configs[0])?, pieces(&self.configs[1])?],
             tolerances,
             records,
             study,
             paths: &paths,
-            interrupt,
+            is_simultaneous: given.own.ab.simultaneous,
             first_notes: FirstNotes::to(listener),
             began,
             state: State::default(),
@@ -167,12 +159,6 @@ impl Ab {
         let mut findings =
             compare::findings(&comparison, Sources { names: urls.clone(), records: names });
         findings.kind = "ab";
-        findings.notes.extend(
-            self.samples[0]
-                .datasets()
-                .any(|it| it.name != "random")
-                .then(|| AbNote::ColdCache.into()),
-        );
         findings.verdict.extend(early_end(&ended));
         findings.verdict.extend((!has_success && tolerances.is_empty()).then(|| Concern {
             text: "no request of one side succeeded, so there is nothing to compare.".to_owned(),

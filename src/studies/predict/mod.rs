@@ -21,12 +21,12 @@ use self::probe_file::ProbeFile;
 use self::server::RealServer;
 pub use self::settings::PredictSettings;
 use super::clashes::refuse_clashes;
-use super::ending::{early_end, publish, stamp};
+use super::ending::{claim_exports, early_end, publish, stamp};
 use super::runner::own_flags;
 use super::sweep::{Cell, Sweep};
 use super::{Command, Point, StudyConfig, StudyError};
 use crate::analysis::predict::{Forecast, Predictor, Verification};
-use crate::analysis::{Exports, Format, Invocation, Setting};
+use crate::analysis::{Invocation, Setting};
 use crate::metrics::{Figure, Metric, Statistic};
 use crate::net::{Secrets, redaction};
 use crate::protocol::Input;
@@ -107,12 +107,7 @@ impl Predict {
         let inputs = own.predict.files.iter().flat_map(|path| record_files(path));
         let mut paths = Paths::new(interrupt).reading(inputs).reading(run::inputs(&self.sample));
         let json = own.output.json.clone().or(report.result_path("predict.json"));
-        let wanted = [
-            (Format::Json, &json),
-            (Format::Html, &report.html),
-            (Format::Markdown, &report.markdown),
-        ];
-        let exports = Exports::claim(&mut paths, &wanted)?;
+        let exports = claim_exports(&mut paths, &json, report)?;
         let spec = redaction::masked_settings(self.given.given(), self.secrets());
         let names =
             own.predict.files.iter().map(|path| {

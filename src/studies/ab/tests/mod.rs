@@ -105,13 +105,13 @@ impl Measurer for Machine {
         Ok(Timing { request: self.run(side, requests).summary.duration, ..Timing::default() })
     }
 
-    fn block(
+    fn pair(
         &mut self,
-        side: usize,
+        order: [usize; 2],
         schedule: &Schedule,
         number: u64,
-    ) -> Result<RunResult, StudyError> {
-        Ok(self.numbered(side, schedule.requests, number))
+    ) -> Result<[RunResult; 2], StudyError> {
+        Ok(order.map(|side| self.numbered(side, schedule.requests, number)))
     }
 
     fn time_spent(&self) -> Nanos {
