@@ -8,6 +8,7 @@ pub mod judge;
 pub mod predict;
 mod real_load;
 pub mod rows;
+mod stats;
 pub mod step_cost;
 mod study_file;
 mod study_notes;

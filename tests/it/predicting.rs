@@ -137,3 +137,20 @@ fn a_server_that_the_model_does_not_fit_gets_a_reason_and_no_figures() {
     }
     Client::new("predict").finish().assert_status(2).assert_says("needs record files");
 }
+
+#[test]
+fn prompts_that_seem_to_have_been_cached_say_nothing_of_new_ones() {
+    // Only the load is recorded here, so the lengths of its prompts can be made to look longer.
+    let with_prompts_of = |tokens: u64, flags: &str| {
+        let mock = Mock::start("--step-ms 20 --stream-ms 1 --prefill-ms-per-token 0.1");
+        let load = "--num-prompts 40 --max-concurrency 6 --input-len 100 --output-len 16";
+        let mut result = run(&mock.url, &format!("{load} --random-range-ratio 0.5")).result;
+        let lengths = result["input_lens"].as_array_mut().unwrap();
+        lengths.iter_mut().for_each(|it| *it = (it.as_u64().unwrap() * tokens / 100).into());
+        let client = Client::new(&format!("predict detailed.json --max-concurrency 4 {flags}"));
+        client.with_file("detailed.json", &result.to_string()).finish()
+    };
+    with_prompts_of(100, "--input-len 100").assert_status(0);
+    with_prompts_of(5000, "--input-len 5000").assert_status(1).assert_says("--fresh-text");
+    with_prompts_of(5000, "").assert_status(0).assert_says("only for prompts that are cached");
+}

@@ -6,8 +6,8 @@ use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::sync::Arc;
 
 use super::replicas;
-use super::stats::{median, sorted};
 use super::stream::Stream;
+use crate::analysis::stats::{median, sorted};
 use crate::record::Nanos;
 
 /// A header with more values than this names something other than replicas.

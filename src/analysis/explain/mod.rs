@@ -32,7 +32,6 @@ mod replicas;
 mod report;
 mod serialize;
 mod settings;
-mod stats;
 mod steps;
 mod stream;
 mod tail;

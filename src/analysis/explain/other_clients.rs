@@ -4,8 +4,8 @@
 //! stall of the client shows all the same: the events that waited are then read in a pile, whereas a server
 //! that stalled goes on at its usual pace. So each pile gets the whole wait before it as its error bound.
 
-use super::stats::median;
 use super::stream::{CompactBurst, Stream};
+use crate::analysis::stats::median;
 use crate::metrics::DetailedRequest;
 use crate::record::Nanos;
 

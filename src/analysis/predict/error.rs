@@ -31,6 +31,10 @@ pub enum PredictError {
     #[error("too few prompts were seen to show what prefill costs. {PROBE}, or give longer runs")]
     TooFewPrompts,
     #[error(
+        "the measured prompts seem to have come from the server's prefix cache, so the cost of new prompts is unknown. {PROBE}, or measure with --fresh-text"
+    )]
+    CachedPrompts,
+    #[error(
         "the server is unlike the model, or its speed changed while it was measured: the best fit misses the measured {figure} by {}. {MEASURE}", percent(*error)
     )]
     Unlike { figure: Figure, error: f64 },

@@ -6,6 +6,7 @@
 mod capacity;
 mod error;
 mod fit;
+mod hidden_hits;
 mod model;
 mod observed;
 mod predictor;

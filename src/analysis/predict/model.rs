@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
+use crate::analysis::step_cost::unit_for;
 use crate::record::{Nanos, Tokens};
 use crate::render::rounded;
 
@@ -191,11 +192,7 @@ pub fn from_millis(millis: f64) -> Nanos {
 /// Such as "8.00 ms + 120 µs a stream". Terms that are zero are left out.
 fn sum_in_words(terms: &[(f64, &str)]) -> String {
     let term = |(millis, name): &(f64, &str)| {
-        let (factor, unit) = match millis {
-            1.0.. => (1.0, "ms"),
-            0.001.. => (1e3, "µs"),
-            _ => (1e6, "ns"),
-        };
+        let (factor, unit) = unit_for(*millis);
         format!("{} {unit}{name}", rounded(millis * factor))
     };
     let words = Vec::from_iter(terms.iter().filter(|(millis, _)| *millis > 1e-11).map(term));

@@ -156,14 +156,19 @@ impl fmt::Display for StepCost {
         ];
         let term = |(term, name): (Option<Estimate>, &str)| {
             let Estimate { value, low, high } = term?;
-            let (factor, unit) = match value {
-                1.0.. => (1.0, "ms"),
-                0.001.. => (1e3, "µs"),
-                _ => (1e6, "ns"),
-            };
+            let (factor, unit) = unit_for(value);
             let [value, low, high] = [value, low, high].map(|millis| rounded(millis * factor));
             Some(format!("{value} {unit} ({low} to {high}){name}"))
         };
         f.write_str(&Vec::from_iter(terms.into_iter().filter_map(term)).join(" + "))
+    }
+}
+
+/// Returns the unit that suits a cost of this many milliseconds, after the factor that converts to it.
+pub fn unit_for(millis: f64) -> (f64, &'static str) {
+    match millis {
+        1.0.. => (1.0, "ms"),
+        0.001.. => (1e3, "µs"),
+        _ => (1e6, "ns"),
     }
 }

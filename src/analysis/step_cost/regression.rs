@@ -4,6 +4,7 @@
 //! fit is repeated with each stretch of the run left out, so they allow for noise that lasts a while.
 
 use super::DecodeStep;
+use crate::analysis::stats::median;
 use crate::metrics::Estimate;
 
 const MIN_STEPS: usize = 24;
@@ -80,16 +81,16 @@ fn largest(rows: &[Row], column: usize) -> f64 {
 
 fn robust_weights(rows: &[Row], terms: Terms, window: usize) -> Option<Vec<f64>> {
     let mut weights = vec![1.0; rows.len()];
-    let least_cutoff = LEAST_CUTOFF * median(rows.iter().map(|row| row[2]));
+    let least_cutoff = LEAST_CUTOFF * median(rows.iter().map(|row| row[2]))?;
     for _ in 0..REWEIGHTINGS {
         let [_, per_stream, per_token] = solve(rows, &weights, terms, window)?;
         let level =
             |[streams, context, time]: &Row| time - per_stream * streams - per_token * context;
         let residuals = Vec::from_iter(rows.chunks(window).flat_map(|rows| {
-            let usual = median(rows.iter().map(level));
+            let usual = median(rows.iter().map(level)).unwrap_or_default();
             rows.iter().map(move |row| (level(row) - usual).abs())
         }));
-        let cutoff = (CUTOFF * median(residuals.iter().copied())).max(least_cutoff);
+        let cutoff = (CUTOFF * median(residuals.iter().copied())?).max(least_cutoff);
         let biweight = |residual: &f64| (1.0 - (residual / cutoff).powi(2)).max(0.0).powi(2);
         weights = residuals.iter().map(biweight).collect();
     }
@@ -126,11 +127,4 @@ fn weighted_mean(rows: &[Row], weights: &[f64]) -> Option<Row> {
     let sum =
         |nth: usize| rows.iter().zip(weights).map(|(row, weight)| row[nth] * weight).sum::<f64>();
     (total > 0.0).then(|| [0, 1, 2].map(|nth| sum(nth) / total))
-}
-
-/// `values` must not be empty.
-fn median(values: impl Iterator<Item = f64>) -> f64 {
-    let mut values = Vec::from_iter(values);
-    let middle = values.len() / 2;
-    *values.select_nth_unstable_by(middle, f64::total_cmp).1
 }

@@ -31,6 +31,10 @@ enum PointNote {
     )]
     MeasuredLengths,
     #[error(
+        "The measured prompts seem to have come from the server's prefix cache. The predictions hold only for prompts that are cached too; new ones take longer."
+    )]
+    CachedPrompts,
+    #[error(
         "The model may end replies of this dataset early, but the prediction takes each to its limit. --ignore-eos makes a run do the same."
     )]
     RepliesMayStopEarly,
@@ -181,6 +185,12 @@ impl<'a> Points<'a> {
             .is_some_and(|model| runs.iter().all(|run| run.facts.model_id != *model))
         {
             self.note(PointNote::OtherModel.into());
+        }
+        if self.predictor.has_hidden_hits {
+            if has_lengths(&config) {
+                return Err(PredictError::CachedPrompts.into());
+            }
+            self.note(PointNote::CachedPrompts.into());
         }
         if !has_lengths(&config) {
             self.note(PointNote::MeasuredLengths.into());

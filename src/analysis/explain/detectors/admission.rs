@@ -5,9 +5,9 @@
 //! the next prompt never fits beside the tokens that they hold, the limit is the cache.
 
 use super::preemption::Stalls;
-use crate::analysis::explain::stats::{median, quantile};
 use crate::analysis::explain::steps::{Step, Steps};
 use crate::analysis::explain::{IntervalSet, Stream};
+use crate::analysis::stats::{median, quantile};
 use crate::record::{Nanos, Tokens};
 
 const MIN_WAITING_REQUESTS: usize = 3;

@@ -2,8 +2,8 @@
 
 use super::Observations;
 use super::client::is_uncertain;
-use crate::analysis::explain::stats::{median, quantile};
 use crate::analysis::explain::{Confidence, Diagnosis, Evidence, Phase, Stream};
+use crate::analysis::stats::{median, quantile};
 use crate::metrics::FASTEST_TOKEN;
 use crate::record::Nanos;
 

@@ -1,9 +1,9 @@
 //! The server's front end is slow to write each step's events to the connections.
 
 use super::Observations;
-use crate::analysis::explain::stats::{median, quantile};
 use crate::analysis::explain::steps::{NoSteps, Step};
 use crate::analysis::explain::{Confidence, Diagnosis, Evidence, Interval, Phase, Stream};
+use crate::analysis::stats::{median, quantile};
 use crate::record::Nanos;
 
 /// The share of a step's duration that writing may take before it is reported.

@@ -36,11 +36,11 @@ use super::cause::Cause;
 use super::finding::{Diagnosis, Finding};
 use super::interval::{Interval, IntervalSet};
 use super::replicas::Imbalance;
-use super::stats::median;
 use super::steps::{
     Candidates, NoSteps, PrefillCost, PrefillSample, Steps, common_clock, event_size, writing_share,
 };
 use super::stream::{AbandonedRequest, Stream};
+use crate::analysis::stats::median;
 use crate::metrics::{Row, RunResult, Stop};
 use crate::record::Nanos;
 

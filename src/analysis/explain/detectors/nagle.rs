@@ -3,8 +3,8 @@
 
 use super::Observations;
 use super::client::NEGLIGIBLE;
-use crate::analysis::explain::stats::median;
 use crate::analysis::explain::{Confidence, Diagnosis, Evidence, Interval, Phase, Stream};
+use crate::analysis::stats::median;
 use crate::metrics::DELAYED_ACK;
 use crate::record::Nanos;
 

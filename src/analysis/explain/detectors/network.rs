@@ -1,8 +1,8 @@
 //! The network delays tokens, by a long round trip or by losing TCP segments.
 
 use super::Observations;
-use crate::analysis::explain::stats::median;
 use crate::analysis::explain::{Cause, Confidence, Diagnosis, Evidence, Interval, Phase, Stream};
+use crate::analysis::stats::median;
 use crate::record::Nanos;
 
 /// The round trip is reported if it is this long, and takes this share of TTFT.

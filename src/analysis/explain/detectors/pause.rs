@@ -1,9 +1,9 @@
 //! Every stream stands still, and no prompt explains it, as during a garbage collection.
 
 use super::Observations;
-use crate::analysis::explain::stats::{is_similar, median, quantile, sorted, weighted_median};
 use crate::analysis::explain::steps::{BurstRef, Candidates, is_pause};
 use crate::analysis::explain::{Cause, Confidence, Diagnosis, Evidence, Interval, Phase, Stream};
+use crate::analysis::stats::{is_similar, median, quantile, sorted, weighted_median};
 use crate::record::Nanos;
 
 /// Pauses that recur are reported if they take this share of all time.

@@ -7,11 +7,11 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use super::Observations;
-use crate::analysis::explain::stats::{median, quantile};
 use crate::analysis::explain::steps::{BurstRef, Resumption};
 use crate::analysis::explain::{
     Cause, Confidence, Diagnosis, Evidence, FullCache, Interval, Phase, Stream,
 };
+use crate::analysis::stats::{median, quantile};
 use crate::record::{Nanos, Tokens};
 
 /// A full cache is reported if it takes this share of all time.

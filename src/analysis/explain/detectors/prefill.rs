@@ -1,9 +1,9 @@
 //! Prefill of new prompts stalls the streams that are decoding. `steps` has already found that time.
 
 use super::Observations;
-use crate::analysis::explain::stats::median;
 use crate::analysis::explain::steps::Step;
 use crate::analysis::explain::{Cause, Confidence, Diagnosis, Evidence, Phase};
+use crate::analysis::stats::median;
 use crate::record::Nanos;
 
 /// Prefill is reported if it takes this share of the gaps, or else this share of all time.

@@ -4,9 +4,9 @@
 //! A worker takes prompts one after another. So each first token follows the one before, or the request's
 //! own start, by a time that grows with the length of the prompt.
 
-use crate::analysis::explain::stats::{is_similar, median};
 use crate::analysis::explain::steps::Steps;
 use crate::analysis::explain::{Confidence, Diagnosis, Evidence, Interval, Phase, Stream};
+use crate::analysis::stats::{is_similar, median};
 use crate::record::Nanos;
 
 const MIN_WAITING_REQUESTS: usize = 5;

@@ -9,11 +9,11 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use super::Observations;
-use crate::analysis::explain::stats::{median, quantile, sorted};
 use crate::analysis::explain::steps::Steps;
 use crate::analysis::explain::{
     Cause, Confidence, Diagnosis, Evidence, IntervalSet, Phase, Stream,
 };
+use crate::analysis::stats::{median, quantile, sorted};
 use crate::record::{Nanos, Tokens};
 
 /// If the short requests have this share of the long ones' tokens, a full cache always holds as many.

@@ -3,7 +3,7 @@
 use super::clock::{Clock, Fit, MIN_PAIRS, usual_gap};
 use super::thinned;
 use crate::analysis::explain::Stream;
-use crate::analysis::explain::stats::{median, quantile};
+use crate::analysis::stats::{median, quantile};
 use crate::record::Nanos;
 
 /// With more clocks than this at once, the streams are taken to keep their own time.

@@ -1,7 +1,7 @@
 //! The times at which an engine's steps ended, and how well two such series agree.
 
 use crate::analysis::explain::Stream;
-use crate::analysis::explain::stats::{median, quantile};
+use crate::analysis::stats::{median, quantile};
 use crate::record::Nanos;
 
 /// Fewer ticks than this may agree by chance.

@@ -1,7 +1,7 @@
 //! Measures how fast one clock gets ahead of another. All distances are in steps.
 
 use super::clock::{Clock, HOLE, usual_gap};
-use crate::analysis::explain::stats::median;
+use crate::analysis::stats::median;
 use crate::record::Nanos;
 
 /// The fewest and the most steps over which drift is measured.

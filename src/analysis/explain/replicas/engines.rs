@@ -6,7 +6,7 @@
 use super::chains::{Chain, Scale};
 use super::clock::{Clock, Fit, MIN_PAIRS, usual_gap};
 use super::drift::Drift;
-use crate::analysis::explain::stats::median;
+use crate::analysis::stats::median;
 use crate::record::Nanos;
 
 /// Two chains are one engine's if their error is within this many tolerances. Noise starts such twins.

@@ -8,7 +8,7 @@ use std::f64::consts::TAU;
 use super::chains::Scale;
 use super::clock::{Clock, short_gap};
 use super::thinned;
-use crate::analysis::explain::stats::is_similar;
+use crate::analysis::stats::is_similar;
 use crate::record::Nanos;
 
 /// The longest stream interval that is looked for, in steps.

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 
 use super::speed::Speeds;
 use super::thinned;
-use crate::analysis::explain::stats::median;
 use crate::analysis::explain::{Interval, Stream};
+use crate::analysis::stats::median;
 use crate::record::Nanos;
 
 /// A replica with fewer requests than this is neither judged nor anyone's peer.

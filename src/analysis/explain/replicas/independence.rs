@@ -11,7 +11,7 @@ use super::drift::Drift;
 use super::grid::Phases;
 use super::thinned;
 use crate::analysis::explain::Stream;
-use crate::analysis::explain::stats::quantile;
+use crate::analysis::stats::quantile;
 use crate::record::Nanos;
 
 /// A long run is thinned to about this many ticks.

@@ -6,8 +6,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::analysis::explain::stats::{median, quantile, sorted};
 use crate::analysis::explain::{Interval, IntervalSet, Stream};
+use crate::analysis::stats::{median, quantile, sorted};
 use crate::record::Nanos;
 
 const PERIODS: usize = 12;

@@ -4,8 +4,8 @@
 //! the candidates really are the steps of a batching engine.
 
 use super::Step;
-use crate::analysis::explain::stats::quantile;
 use crate::analysis::explain::{CompactBurst, Stream};
+use crate::analysis::stats::quantile;
 use crate::record::Nanos;
 
 /// A silence may separate two steps if it is longer than a short gap (the 25th percentile) divided by this.

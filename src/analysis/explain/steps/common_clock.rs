@@ -8,7 +8,7 @@ use std::f64::consts::TAU;
 use super::NoSteps;
 use super::candidates::{BurstRef, Candidates};
 use crate::analysis::explain::Stream;
-use crate::analysis::explain::stats::{median, median_deviation, quantile};
+use crate::analysis::stats::{median, median_deviation, quantile};
 use crate::record::Nanos;
 
 /// At least this many candidates must hold more than one stream.

@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::Step;
 use crate::analysis::explain::Stream;
 use crate::analysis::explain::serialize::millis;
-use crate::analysis::explain::stats::{median, quantile, weighted_median};
+use crate::analysis::stats::{median, quantile, weighted_median};
 use crate::analysis::step_cost::StepCost;
 use crate::record::Nanos;
 

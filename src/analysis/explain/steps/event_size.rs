@@ -3,7 +3,7 @@
 
 use super::candidates::{BurstRef, Candidates};
 use crate::analysis::explain::Stream;
-use crate::analysis::explain::stats::{median, quantile};
+use crate::analysis::stats::{median, quantile};
 use crate::record::Nanos;
 
 /// The share of the replies whose number of events must follow from one interval.

@@ -21,8 +21,8 @@ use self::stalls::FirstTokens;
 pub use self::stalls::{Resumption, is_pause};
 use super::interval::{Interval, IntervalSet};
 use super::serialize::millis;
-use super::stats::{median, weighted_median};
 use super::stream::AbandonedRequest;
+use crate::analysis::stats::{median, weighted_median};
 use crate::analysis::step_cost::{DecodeStep, StepCost};
 use crate::record::{Nanos, Tokens};
 

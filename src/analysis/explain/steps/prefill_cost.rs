@@ -1,7 +1,7 @@
 //! Fits what one prompt token costs, and whether a repeated token costs less than a new one.
 
 use crate::analysis::explain::Stream;
-use crate::analysis::explain::stats::{median, quantile, weighted_median};
+use crate::analysis::stats::{median, quantile, weighted_median};
 use crate::record::{Nanos, Tokens};
 
 /// A sample is an outlier if it costs this many times the 90th percentile of the cost per new token.

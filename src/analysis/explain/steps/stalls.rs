@@ -10,8 +10,8 @@ use std::collections::binary_heap::PeekMut;
 use super::Step;
 use super::decode_cost::DecodeCost;
 use super::prefill_cost::{PrefillCost, PrefillSample};
-use crate::analysis::explain::stats::{is_similar, median, median_deviation, quantile};
 use crate::analysis::explain::{AbandonedRequest, Stream};
+use crate::analysis::stats::{is_similar, median, median_deviation, quantile};
 use crate::record::{Nanos, Tokens};
 
 /// If prefill never stops, a sample of its cost ends after this many steps that give first tokens.

@@ -108,7 +108,7 @@ pub fn simulate(rules: Stepping, load: Load) -> Simulated {
 
 impl Simulated {
     pub fn step_time(&self, share: f64) -> Nanos {
-        crate::analysis::explain::stats::quantile(
+        crate::analysis::stats::quantile(
             self.log.windows(2).map(|pair| pair[1].0 - pair[0].0),
             share,
         )
