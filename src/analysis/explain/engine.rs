@@ -5,16 +5,14 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::sync::Arc;
 
-use super::replicas;
+use super::replicas::{self, Arrivals, Closeness};
 use super::stream::Stream;
-use crate::analysis::stats::{median, sorted};
 use crate::record::Nanos;
 
 /// A header with more values than this names something other than replicas.
 const MAX_HEADER_VALUES: usize = 64;
-/// Two groups of streams are on one engine if this share of their events arrive within a tenth of a gap
-/// of each other. By chance, a fifth would.
-const MIN_SHARED_STEPS: f64 = 0.85;
+/// Two groups of streams are on one engine if their events are this close. By chance, a fifth would be.
+const SHARED_STEPS: Closeness = Closeness { share_of_events: 0.85, share_of_gap: 0.1 };
 
 /// Names one engine.
 #[derive(Clone, Debug, Default)]
@@ -61,28 +59,13 @@ fn by_header(streams: Vec<Stream>) -> BTreeMap<Option<Arc<str>>, Vec<Stream>> {
     largest.sort_by_key(|group| Reverse(group.len()));
     // A header may also split the replies of one engine. Each part would then take the prompts of the
     // others for pauses.
-    if move_together(largest[0], largest[1]) && move_together(largest[1], largest[0]) {
+    let [one, other] = [0, 1].map(|nth| Arrivals::of(largest[nth].iter()));
+    if one.move_with(&other, SHARED_STEPS) && other.move_with(&one, SHARED_STEPS) {
         let mut all = groups.into_values().flatten().collect::<Vec<_>>();
         all.sort_unstable_by_key(|stream| (stream.start, stream.index, stream.sequence));
         return BTreeMap::from([(None, all)]);
     }
     groups
-}
-
-/// Whether the events of `one` arrive with those of `other`, whenever both groups are running.
-fn move_together(one: &[Stream], other: &[Stream]) -> bool {
-    let times =
-        |streams: &[Stream]| sorted(streams.iter().flat_map(|it| &it.bursts).map(|it| it.at));
-    let gaps = one.iter().flat_map(|stream| stream.waits().skip(1)).map(|(gap, _)| gap);
-    let (gap, others) = (median(gaps).unwrap_or_default(), times(other));
-    let distance = |at: Nanos| {
-        let next = others.partition_point(|other| *other < at);
-        let &[before, after] = others[next.checked_sub(1)?..].first_chunk()?;
-        (after - before < gap + gap).then(|| (at - before).min(after - at))
-    };
-    let distances = Vec::from_iter(times(one).into_iter().filter_map(distance));
-    let close = distances.iter().filter(|distance| **distance < gap / 10).count();
-    close > 0 && close as f64 >= MIN_SHARED_STEPS * distances.len() as f64
 }
 
 /// Gives each stream the lowest slot number that is free at its start.

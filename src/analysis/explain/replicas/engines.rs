@@ -36,9 +36,8 @@ struct Engine {
     latest: usize,
 }
 
-/// Returns the engine of each chain, counted from 0, or `None` if one engine can have run them all.
-pub fn assign(chains: &[Chain], scale: Scale) -> Option<Vec<usize>> {
-    let count = count(chains, scale).filter(|count| *count > 1)?;
+/// Returns which of `count` engines ran each chain, counted from 0, or `None` if one engine ran them all.
+pub fn assign(chains: &[Chain], count: usize, scale: Scale) -> Option<Vec<usize>> {
     let mut engines = Vec::<Engine>::new();
     let mut owners = vec![None; chains.len()];
     for (chain, owner) in chains.iter().zip(&mut owners).filter(|(it, _)| has_clock(it)) {
@@ -68,7 +67,7 @@ pub fn assign(chains: &[Chain], scale: Scale) -> Option<Vec<usize>> {
 }
 
 /// Returns how many engines the chains need, if each takes the first engine that is free.
-fn count(chains: &[Chain], scale: Scale) -> Option<usize> {
+pub fn count(chains: &[Chain], scale: Scale) -> Option<usize> {
     let mut engines = Vec::<Engine>::new();
     for chain in chains.iter().filter(|it| has_clock(it)) {
         let nth = free_engines(&engines, chain, scale).first().copied().unwrap_or(engines.len());

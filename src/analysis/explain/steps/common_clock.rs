@@ -31,8 +31,9 @@ const FEW_STEPS: usize = 64;
 const MANY_STEPS: usize = 200;
 /// Less variation than this is a timer's jitter, and not drift.
 const MIN_DRIFT: Nanos = Nanos::from_micros(30);
-/// At most this share of the gaps may be this many times as long as their steps. A busy machine makes some.
-const MAX_LONGER_SHARE: f64 = 0.27;
+/// At most this share of the gaps may be this many times as long as their steps. One engine on an
+/// overloaded machine has up to 5% of such gaps, and two equal engines have 11% or more.
+const MAX_LONGER_SHARE: f64 = 0.08;
 const LONGER_GAP: f64 = 1.2;
 /// A writer's pace is averaged over this many bursts, which evens out its sleeping and waking.
 const WRITER_WINDOW: usize = 8;
@@ -52,7 +53,7 @@ pub fn check(candidates: &Candidates<'_>) -> Result<(), NoSteps> {
     let drifts = drift_together(candidates);
     if is_clustered {
         if drifts || joiners_align(candidates) || stalls_for_joiners(candidates) {
-            return if has_slower_streams(candidates) {
+            return if has_streams_out_of_step(candidates) {
                 Err(NoSteps::SeveralEngines(2))
             } else {
                 Ok(())
@@ -73,19 +74,19 @@ pub fn check(candidates: &Candidates<'_>) -> Result<(), NoSteps> {
 }
 
 /// Whether many gaps are longer than the steps in which they end. The streams of one engine all have its
-/// steps as their gaps, whereas those of a second, slower engine only fall among them.
-fn has_slower_streams(candidates: &Candidates<'_>) -> bool {
-    let (mut all, mut longer) = (0, 0);
-    for (nth, [before, step]) in candidates.steps.array_windows().enumerate() {
-        // A step with only prompts in it lengthens the next gap of every stream.
-        if before.streams == before.first_tokens || step.count > 1 {
-            continue;
-        }
-        for burst in candidates.bursts_of(nth + 1).iter().filter(|burst| burst.nth > 0) {
-            let gap = burst.at
-                - candidates.streams[burst.stream as usize].bursts[burst.nth as usize - 1].at;
+/// steps as their gaps, whereas those of a second engine skip some.
+pub fn has_streams_out_of_step(candidates: &Candidates<'_>) -> bool {
+    let (mut all, mut longer, mut previous_end) = (0, 0, Nanos::ZERO);
+    // A step with only prompts in it lengthens the next gap of every stream, so it counts with the next.
+    let decoding =
+        candidates.steps.iter().enumerate().filter(|(_, it)| it.streams > it.first_tokens);
+    for (nth, step) in decoding {
+        let duration = step.ended - std::mem::replace(&mut previous_end, step.ended);
+        for burst in candidates.bursts_of(nth).iter().filter(|it| it.nth > 0 && step.count == 1) {
+            let own = &candidates.streams[burst.stream as usize].bursts;
+            let gap = burst.at - own[burst.nth as usize - 1].at;
             all += 1;
-            longer += usize::from(gap > step.duration().times(LONGER_GAP));
+            longer += usize::from(gap > duration.times(LONGER_GAP));
         }
     }
     longer as f64 > MAX_LONGER_SHARE * all as f64

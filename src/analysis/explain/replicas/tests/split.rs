@@ -1,5 +1,8 @@
 use super::fleet::{FLEET, Fleet, Routing, Simulated};
+use crate::analysis::explain::engine::engines_at;
+use crate::analysis::explain::replicas::overlap::are_distinct;
 use crate::analysis::explain::replicas::split;
+use crate::analysis::explain::steps::{Candidates, common_clock};
 use crate::analysis::explain::{CompactBurst, Stream};
 use crate::record::Nanos;
 
@@ -121,4 +124,32 @@ fn streams_without_gaps_are_not_split() {
         let bursts = vec![CompactBurst::new(at, 1, Nanos::ZERO); events];
         assert_eq!(split(&vec![Stream { bursts, ..Stream::default() }; 50]), None);
     }
+}
+
+#[test]
+fn two_engines_with_short_replies_never_pass_for_one_or_for_three() {
+    let short = Fleet { per_prompt_token: 0.005, input: 300.0, is_closed: true, ..FLEET };
+    for (output, jitter) in [(8.0, 0.05), (12.0, 0.3), (16.0, 0.5)] {
+        for seed in 0..SEEDS {
+            let run = Fleet { output, jitter, load: 6.0, requests: 300, ..short }.run(seed);
+            let found = engines_at(0, run.streams, true);
+            assert!(found.len() <= 2, "{} engines, with seed {seed}", found.len());
+            if let [(_, streams)] = &found[..] {
+                let candidates = Candidates::of(streams, Nanos::from_millis(10), |_| false);
+                assert!(common_clock::check(&candidates).is_err(), "{output} tokens, seed {seed}");
+            }
+        }
+    }
+}
+
+#[test]
+fn pieces_of_one_engine_are_not_distinct() {
+    let one = ONE.run(0).streams;
+    let dealt = |owner: fn(usize) -> usize| {
+        [0, 1].map(|group| Vec::from_iter((0..one.len()).filter(|nth| owner(*nth) == group)))
+    };
+    assert!(!are_distinct(&one, &dealt(|nth| nth % 2)));
+    assert!(!are_distinct(&one, &dealt(|nth| usize::from(nth < 60))));
+    let two = FLEET.run(0).streams;
+    assert!(are_distinct(&two, &dealt(|nth| nth % 2)));
 }
