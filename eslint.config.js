@@ -6,6 +6,7 @@ export default [
   js.configs.recommended,
   // A page holds its scripts one after another, so they share their top-level names.
   { files: ["src/**/*.js"], languageOptions: { sourceType: "script", globals: globals.browser } },
+  { files: ["examples/**/*.mjs"], languageOptions: { globals: globals.node } },
   // Parts of the tests run inside the page.
   { files: ["tests/**/*.js"], languageOptions: { globals: { ...globals.node, ...globals.browser } } },
 ];

@@ -25,7 +25,8 @@ const COMMON: [(&str, &str); 18] = [
     ("html", "Write a page with charts"),
     ("dry-run", "Show what would be sent, and send nothing"),
 ];
-const OF_STUDIES: [(&str, &str); 9] = [
+const OF_STUDIES: [(&str, &str); 10] = [
+    ("upstream-port", "The port that the gateway forwards to"),
     ("target-rate", "Size a fleet for this many requests/s"),
     ("verify", "Measure the recommended point"),
     ("max-regression", "Fail if B is worse by more"),
@@ -44,6 +45,24 @@ const IN_AB: [(&str, &str); 4] = [
     ("records", "The folder for both sides' records"),
     ("model-b", "Also --header-b, --extra-body-b, and all with -a"),
 ];
+/// The flags that have another meaning or default in `overhead`.
+const IN_OVERHEAD: [(&str, &str); 6] = [
+    ("base-url", "The gateway"),
+    ("backend", "openai-chat (default), anthropic and more"),
+    ("duration", "The time of each load [default: 4]"),
+    ("max-concurrency", "[default: 1 to 256, until it falls behind]"),
+    ("input-len", "Tokens in each prompt [default: 64]"),
+    ("output-len", "Tokens in each reply [default: 32]"),
+];
+const NOT_IN_OVERHEAD: [&str; 7] = [
+    "tokenizer",
+    "num-prompts",
+    "dataset-name",
+    "dataset-path",
+    "goodput",
+    "save-result",
+    "records",
+];
 const NOT_IN_PREDICT: [&str; 4] = ["save-result", "dry-run", "api-key", "dataset-path"];
 const NOT_IN_AB: [&str; 7] =
     ["base-url", "num-prompts", "save-result", "goodput", "dataset-path", "api-key", "dry-run"];
@@ -60,6 +79,7 @@ pub fn shortened(full: clap::Command, study: Option<Command>) -> clap::Command {
         Some(Command::Capacity) => &["--goodput ttft:500 tpot:50"],
         Some(Command::Rounds) => &["--concurrent 16"],
         Some(Command::Predict) => &["--input-len 512 --max-concurrency 1,8,64"],
+        Some(Command::Overhead) => &["--upstream-port 8001 --model m"],
         Some(Command::Ab) => &["--max-concurrency 8 --max-regression tpot.median:2%"],
     };
     let command = study.map_or("run".to_owned(), |study| study.to_string());
@@ -72,16 +92,16 @@ pub fn shortened(full: clap::Command, study: Option<Command>) -> clap::Command {
         // text to a line of its own.
         let is_list = flag.get_value_names().is_some_and(|names| names == ["LIST"]);
         let flag = if is_list { flag.num_args(1) } else { flag };
-        let is_of_ab = study == Some(Command::Ab);
         if flag.is_positional() {
             return flag;
         }
-        let shown = OF_STUDIES.iter().chain(if is_of_ab { &IN_AB[..] } else { &[] }).chain(&COMMON);
-        let hidden: &[&str] = match study {
-            Some(Command::Ab) => &NOT_IN_AB,
-            Some(Command::Predict) => &NOT_IN_PREDICT,
-            _ => &[],
+        let (own, hidden): (&[_], &[&str]) = match study {
+            Some(Command::Ab) => (&IN_AB, &NOT_IN_AB),
+            Some(Command::Predict) => (&[], &NOT_IN_PREDICT),
+            Some(Command::Overhead) => (&IN_OVERHEAD, &NOT_IN_OVERHEAD),
+            _ => (&[], &[]),
         };
+        let shown = OF_STUDIES.iter().chain(own).chain(&COMMON);
         let mut shown = shown.enumerate().filter(|(_, (name, _))| !hidden.contains(name));
         match shown.find(|(_, (name, _))| flag.get_long() == Some(*name)) {
             Some((nth, (_, help))) => flag

@@ -13,7 +13,7 @@ use crate::record::Nanos;
 use crate::run::config::{Config, config_file};
 use crate::run::plan::{self, Output, Plan};
 use crate::run::{self, Caller, cluster, preview_text};
-use crate::studies::{Ab, Command, Predict, Study, StudyConfig};
+use crate::studies::{Ab, Command, Overhead, Predict, Study, StudyConfig};
 
 const DEMO_TTFT: Nanos = Nanos::from_millis(50);
 const DEMO_ITL: Nanos = Nanos::from_millis(10);
@@ -74,6 +74,16 @@ pub fn predict(files: Vec<PathBuf>, flags: &ConfigFlags, given: GivenFlags) -> R
         return Ok(());
     }
     Ok(predict.run(&interrupt_flag()?, &Terminal)?)
+}
+
+pub fn overhead(flags: &ConfigFlags, given: GivenFlags) -> Result<(), Error> {
+    let config = given.over_files(StudyConfig::new(Command::Overhead), &flags.config)?;
+    let overhead = Overhead::new(&config)?;
+    if flags.print_config {
+        show(config_file(config, overhead.secrets()));
+        return Ok(());
+    }
+    Ok(overhead.run(&interrupt_flag()?, &Terminal)?)
 }
 
 pub fn demo(html: Option<PathBuf>) -> Result<(), Error> {

@@ -65,6 +65,10 @@ impl Error {
                 OtherModel { .. }
                 | Running(_)
                 | Mock(_)
+                | StudyError::Listen { .. }
+                | StudyError::NoAdapter { .. }
+                | StudyError::NoSavedStream { .. }
+                | StudyError::NotForwarded { .. }
                 | StudyError::Compare(_)
                 | StudyError::Predict(_)
                 | StudyError::ProbeFailed(_)

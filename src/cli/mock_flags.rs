@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::error::Error;
 use super::terminal::show;
-use crate::mock::{Fault, MODEL, Mock, Options, Replica, Stepping};
+use crate::mock::{Choice, Fault, Feature, MODEL, Mock, Options, Replica, Stepping};
 use crate::record::{Nanos, Tokens, values};
 use crate::render::files::{OutputError, Paths};
 
@@ -52,7 +52,7 @@ pub struct MockFlags {
     #[arg(long)]
     no_usage: bool,
     /// Break a share of the replies, all by default: status-CODE, error-event, malformed,
-    /// truncate, reset or stall
+    /// truncate, early-end, reset or stall
     #[arg(long, value_name = "KIND[:SHARE]", num_args = 1.., value_parser = fault)]
     fault: Vec<(Fault, f64)>,
     /// Close each connection after its reply, without saying so
@@ -68,6 +68,10 @@ pub struct MockFlags {
     /// events. --fault adds broken ones
     #[arg(long, value_name = "SEED", conflicts_with = "seed")]
     chaos: Option<u64>,
+    /// Give every reply these features of --chaos, and no others
+    #[arg(long, value_name = "FEATURE", num_args = 1.., value_delimiter = ',')]
+    #[arg(value_parser = values::choice::<Feature>())]
+    chaos_features: Vec<Feature>,
     /// Write one JSON line per reply: what it should be read as, and when each token event was sent
     #[arg(long, value_name = "FILE")]
     log: Option<PathBuf>,
@@ -196,6 +200,7 @@ impl MockFlags {
         };
         let replica = |&(step, weight): &(Nanos, u64)| Replica { stepping: stepping(step), weight };
         Ok(Options {
+            host: None,
             port: self.port,
             ttft: self.ttft_ms,
             itl: self.itl_ms,
@@ -213,7 +218,11 @@ impl MockFlags {
             closes_after_reply: self.close_after_reply,
             idle_close: self.idle_close_ms,
             seed: self.chaos.unwrap_or(self.seed),
-            is_chaotic: self.chaos.is_some(),
+            chaos: match self.chaos_features[..] {
+                [] => self.chaos.map(|_| Choice::any()),
+                _ => Some(Choice::Always(self.chaos_features.iter().copied().collect())),
+            },
+            numbers_tokens: false,
             logs_events: self.log_events,
         })
     }
@@ -229,13 +238,13 @@ fn replica(text: &str) -> Result<(Nanos, u64), String> {
 fn fault(text: &str) -> Result<(Fault, f64), String> {
     let (kind, share) = text.split_once(':').unwrap_or((text, "1"));
     let status = kind.strip_prefix("status-").and_then(|code| code.parse().ok());
-    let expected =
-        "give status-400 to status-599, error-event, malformed, truncate, reset or stall";
+    let expected = "give status-400 to status-599, error-event, malformed, truncate, early-end, reset or stall";
     let fault = match (kind, status) {
         (_, Some(code @ 400..600)) => Fault::Status(code),
         ("error-event", _) => Fault::ErrorEvent,
         ("malformed", _) => Fault::Malformed,
         ("truncate", _) => Fault::Truncate,
+        ("early-end", _) => Fault::EarlyEnd,
         ("reset", _) => Fault::Reset,
         ("stall", _) => Fault::Stall,
         _ => return Err(expected.to_owned()),

@@ -29,6 +29,7 @@ use crate::net::Secrets;
 use crate::net::redaction::mask_urls;
 use crate::run::config::{Config, Configurable};
 use crate::studies::calibrate::{self, CalibrateSettings};
+use crate::studies::conform::{self, ConformSettings};
 use crate::studies::{self, StudyConfig};
 
 /// A benchmark client for LLM inference servers, with kernel-stamped token timing.
@@ -75,6 +76,10 @@ enum Command {
     Chart(ChartSettings),
     /// Say why the server was slow, from a run's records
     Explain(ExplainSettings),
+    /// Test how a gateway or a client handles awkward and broken streams
+    Conform(Box<ConformSettings>),
+    /// Measure the delay that a gateway adds to each token
+    Overhead(ConfigFlags),
     /// Rebuild a run's summary from its records
     Report {
         /// A file that --records wrote, or the folder of a distributed run
@@ -169,7 +174,11 @@ fn dispatch(arguments: impl IntoIterator<Item = OsString>) -> Result<(), Error> 
         (Command::Rounds(flags), _) => commands::study(studies::Command::Rounds, &flags, given),
         (Command::Ab { url_a, url_b, flags }, _) => commands::ab([url_a, url_b], &flags, given),
         (Command::Predict { files, flags }, _) => commands::predict(files, &flags, given),
+        (Command::Overhead(flags), _) => commands::overhead(&flags, given),
         (_, Some(flag)) => Err(Error::NoJson(flag)),
+        (Command::Conform(settings), _) => {
+            Ok(conform::run(&settings, &terminal::interrupt_flag()?, &terminal::Terminal)?)
+        }
         (Command::Report { path }, _) => commands::report(&path, &given.only::<ReportSettings>()?),
         (Command::Calibrate(settings), _) => {
             Ok(calibrate::run(&settings, given.only::<LoopSettings>()?, &terminal::Terminal)?)

@@ -37,7 +37,8 @@ pub fn read(
     let names = flag_names(root, &arguments);
     let mut arguments = arguments.into_iter().peekable();
     let (mut kept, mut spelling) = (Vec::new(), Spelling::default());
-    while let Some(argument) = arguments.next() {
+    // What follows `--` is another program's command line.
+    while let Some(argument) = arguments.next_if(|argument| argument != "--") {
         let Some(word) = argument.to_str().and_then(|text| text.strip_prefix("--")) else {
             kept.push(argument);
             continue;
@@ -59,6 +60,7 @@ pub fn read(
         // The flag does not go to clap, so neither does its value.
         arguments.next_if(|_| attached.is_none());
     }
+    kept.extend(arguments);
     Ok((kept, spelling))
 }
 

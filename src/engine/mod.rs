@@ -83,6 +83,8 @@ pub struct LoopConfig {
     pub policy: Policy,
     /// The reply header whose value goes into each record.
     pub group_header: Option<Arc<str>>,
+    /// Whether each record says when each piece of its answer arrived.
+    pub times_answer: bool,
 }
 
 /// One loop's share of a batch of requests, such as the warm-up or the measured run.

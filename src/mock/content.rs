@@ -16,9 +16,47 @@ const BYTES_PER_TOKEN: usize = 3_840;
 /// The most tokens of audio in a reply, which keeps the reply within what a client accepts.
 pub const MAX_SPOKEN: Tokens = Tokens(1 << 13);
 
-/// Returns the text of the tokens at these positions of a reply.
-pub fn words(tokens: Range<u64>) -> String {
-    tokens.map(|n| WORDS[n as usize % WORDS.len()]).collect()
+/// What the tokens of a reply say.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wording {
+    Words,
+    /// Each token names its reply and its position, as in ` 17.3;`, so that it is known wherever it arrives.
+    Numbered {
+        reply: u64,
+    },
+}
+
+impl Wording {
+    /// Returns the text of the tokens at these positions of a reply.
+    pub fn text(self, tokens: Range<u64>) -> String {
+        match self {
+            Self::Words => tokens.map(|n| WORDS[n as usize % WORDS.len()]).collect(),
+            Self::Numbered { reply } => tokens.map(|n| format!(" {reply}.{n};")).collect(),
+        }
+    }
+}
+
+/// A token of [`Wording::Numbered`], as it was found in a text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NumberedToken {
+    pub reply: u64,
+    pub position: usize,
+    /// The length of the text up to the token's end.
+    pub end: usize,
+}
+
+/// Finds the numbered tokens in `text`, and skips whatever else it holds.
+pub fn numbered_tokens(text: &[u8]) -> impl Iterator<Item = NumberedToken> {
+    memchr::memchr_iter(b';', text).filter_map(|at| {
+        let start = text[..at].iter().rposition(|byte| matches!(byte, b' ' | b';'));
+        let word = str::from_utf8(&text[start.map_or(0, |start| start + 1)..at]).ok()?;
+        let (reply, position) = word.split_once('.')?;
+        Some(NumberedToken {
+            reply: reply.parse().ok()?,
+            position: position.parse().ok()?,
+            end: at + 1,
+        })
+    })
 }
 
 pub fn pcm(tokens: Tokens) -> Vec<u8> {

@@ -1,9 +1,14 @@
 //! Frames the mock's events as SSE or NDJSON inside an HTTP response, plainly or with [`Chaos`].
 
-use std::io::Write;
+use std::borrow::Cow;
 
 use super::SentEvent;
 use super::chaos::Chaos;
+use super::feature::{Feature, Features, Scope};
+use super::forms::{self, BYTE_ORDER_MARK, BodyEnd};
+
+/// The features that a line of NDJSON can have.
+const OF_JSON_LINES: [Feature; 3] = [Feature::Crlf, Feature::SpacedJson, Feature::EscapedText];
 
 /// Frames one streamed response.
 pub struct Framer {
@@ -14,6 +19,9 @@ pub struct Framer {
     pub is_chunked: bool,
     /// The events so far, or `None` if events are not logged.
     pub events: Option<Vec<SentEvent>>,
+    is_http_10: bool,
+    /// The features of the response as a whole.
+    features: Features,
 }
 
 pub fn error_json(message: &str) -> String {
@@ -35,18 +43,34 @@ pub fn write_whole(out: &mut Vec<u8>, status: u16, content_type: &str, headers: 
 }
 
 impl Framer {
-    /// Writes the response's head. A reply whose API has no end marker is always chunked, since nothing
-    /// else would let a client notice that it was cut short.
+    pub fn new(chaos: Option<Chaos>, is_http_10: bool, logs_events: bool) -> Self {
+        let (headers, events) = (String::new(), logs_events.then(Vec::new));
+        Self {
+            chaos,
+            headers,
+            is_chunked: !is_http_10,
+            events,
+            is_http_10,
+            features: Features::new(),
+        }
+    }
+
+    /// Writes the response's head. Chaos leaves a reply chunked if its API has no end marker, since
+    /// nothing else would let a client notice that it was cut short.
     pub fn begin(&mut self, out: &mut Vec<u8>, content_type: &str, has_end_marker: bool) {
-        let Some(chaos) = &mut self.chaos else {
-            let head =
-                format!("HTTP/1.1 200 OK\r\ncontent-type: {content_type}\r\n{}", self.headers);
-            return out.extend((head + "transfer-encoding: chunked\r\n\r\n").as_bytes());
+        let is_possible = |feature| match feature {
+            Feature::CloseDelimited => has_end_marker,
+            Feature::ByteOrderMark | Feature::Charset => content_type == "text/event-stream",
+            _ => !(self.is_http_10 && feature.needs_http_11()),
         };
-        self.is_chunked = !(has_end_marker && chaos.one_in(50));
-        out.extend(chaos.head(content_type, self.is_chunked, &self.headers).as_bytes());
-        if content_type == "text/event-stream" && chaos.one_in(8) {
-            self.bytes(out, &["\u{feff}".as_bytes()]);
+        if let Some(chaos) = &mut self.chaos {
+            self.features = chaos.draw(Scope::Response, is_possible);
+        }
+        self.is_chunked &= !self.features.contains(&Feature::CloseDelimited);
+        let end = if self.is_chunked { BodyEnd::LastChunk } else { BodyEnd::Close };
+        out.extend(forms::head(content_type, &self.headers, end, &self.features).as_bytes());
+        if self.features.contains(&Feature::ByteOrderMark) {
+            self.bytes(out, &[BYTE_ORDER_MARK.as_bytes()]);
         }
     }
 
@@ -63,17 +87,20 @@ impl Framer {
             return self
                 .bytes(out, &[opening.as_bytes(), field.as_bytes(), data.as_bytes(), b"\n\n"]);
         };
-        let data = chaos.vary_json(data, true);
-        let text = chaos.event(name, &data);
+        let features = chaos.draw_for_event(|_| true);
+        let data = forms::json(data, chaos.padding(), &features);
         self.log_event(name, &data);
-        self.bytes(out, &[text.as_bytes()]);
+        self.bytes(out, &[forms::event(name, &data, &features).as_bytes()]);
     }
 
     /// Writes a line of NDJSON.
     pub fn json_line(&mut self, out: &mut Vec<u8>, json: &str) {
-        let json =
-            self.chaos.as_mut().map_or_else(|| json.to_owned(), |it| it.vary_json(json, false));
-        let ending = self.chaos.as_mut().map_or("\n", Chaos::json_line_ending);
+        let (mut json, mut ending) = (Cow::Borrowed(json), "\n");
+        if let Some(chaos) = &mut self.chaos {
+            let features = chaos.draw_for_event(|feature| OF_JSON_LINES.contains(&feature));
+            json = forms::json(&json, chaos.padding(), &features).into();
+            ending = if features.contains(&Feature::Crlf) { "\r\n" } else { ending };
+        }
         self.log_event(None, &json);
         self.bytes(out, &[json.as_bytes(), ending.as_bytes()]);
     }
@@ -82,16 +109,13 @@ impl Framer {
     pub fn bytes(&mut self, out: &mut Vec<u8>, parts: &[&[u8]]) {
         match &mut self.chaos {
             _ if !self.is_chunked => out.extend(parts.concat()),
-            None => {
-                // Writing to a vector cannot fail.
-                let _ = write!(out, "{:x}\r\n", parts.iter().map(|part| part.len()).sum::<usize>());
-                parts.iter().for_each(|part| out.extend_from_slice(part));
-                out.extend(b"\r\n");
-            }
+            None => forms::write_chunk(out, parts, &self.features),
             Some(chaos) => {
                 let mut rest = &parts.concat()[..];
-                while let Some(piece @ [_, ..]) = rest.split_off(..chaos.piece_len(rest.len())) {
-                    out.extend([chaos.size_line(piece.len()).as_bytes(), piece, b"\r\n"].concat());
+                while let Some(piece @ [_, ..]) =
+                    rest.split_off(..chaos.piece_len(rest.len(), Feature::SplitChunks))
+                {
+                    forms::write_chunk(out, &[piece], &chaos.draw(Scope::Chunk, |_| true));
                 }
             }
         }
@@ -99,8 +123,7 @@ impl Framer {
 
     pub fn end(&mut self, out: &mut Vec<u8>) {
         if self.is_chunked {
-            let trailer = self.chaos.as_mut().map_or("", Chaos::trailer);
-            out.extend(format!("0\r\n{trailer}\r\n").as_bytes());
+            forms::write_last_chunk(out, &self.features);
         }
     }
 

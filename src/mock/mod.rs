@@ -1,15 +1,19 @@
-//! A mock inference server with known timing and chosen faults. It listens on loopback only.
+//! A mock inference server with known timing and chosen faults.
 //!
 //! `server` is the event loop. It parses a `request`, finds its `route`, and asks one of two timing
 //! models when the tokens are due: `fixed_timing`, or `replicas` of a batching `step_engine`. `reply`
 //! and `native` write the events, and `framing` puts them into HTTP, with `chaos` if that is asked for.
+//! `conform` writes its streams with the same `feature`s and `forms`.
 
 mod chaos;
 mod content;
+mod feature;
 mod fixed_timing;
-mod form;
+pub mod forms;
 mod framing;
+mod http_request;
 mod metrics_page;
+mod multipart;
 mod native;
 mod replicas;
 mod reply;
@@ -19,12 +23,17 @@ mod server;
 mod step_engine;
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::thread::{self, JoinHandle};
 
 use crossbeam_channel::Sender;
 use serde::Serialize;
 
+pub use self::chaos::{AWKWARD_TOKENS, Chaos, Choice};
+pub use self::content::{NumberedToken, numbered_tokens};
+pub use self::feature::{Feature, Features, Scope};
+pub use self::framing::{error_json, write_whole};
+pub use self::http_request::HttpRequest;
 pub use self::replicas::Replica;
 use self::server::Server;
 #[cfg(test)]
@@ -46,6 +55,8 @@ pub enum Fault {
     Malformed,
     /// Closes the connection.
     Truncate,
+    /// Ends the body cleanly, as if the reply were complete.
+    EarlyEnd,
     /// Resets the connection.
     Reset,
     /// Sends nothing more, and leaves the connection open.
@@ -56,6 +67,8 @@ pub enum Fault {
 /// `events_per_write` must be at least 1.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
+    /// The address to listen on, if it is not 127.0.0.1.
+    pub host: Option<IpAddr>,
     /// The port to listen on. Zero picks a free one.
     pub port: u16,
     pub ttft: Nanos,
@@ -84,7 +97,9 @@ pub struct Options {
     pub idle_close: Option<Nanos>,
     pub seed: u64,
     /// Writes replies in forms that are legal but hard to parse.
-    pub is_chaotic: bool,
+    pub chaos: Option<Choice>,
+    /// Sends tokens that name their reply and their position, in place of words.
+    pub numbers_tokens: bool,
     /// Adds every event of a reply to its [`Truth`].
     pub logs_events: bool,
 }
@@ -109,6 +124,8 @@ pub struct Truth {
     pub request_id: Option<String>,
     /// How the request should fail, or `None` if it should succeed.
     pub failure: Option<FailureClass>,
+    /// Whether the client left before the reply's end.
+    pub hung_up: bool,
     /// The text that was sent before any fault. The next two counts also stop at a fault.
     pub text: String,
     pub token_events: usize,
@@ -120,6 +137,9 @@ pub struct Truth {
     pub sent_after_ns: Vec<Nanos>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub events: Option<Vec<SentEvent>>,
+    /// What chaos did to the reply.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub features: Option<Features>,
 }
 
 /// An event as a correct parser of the stream should return it.
@@ -137,8 +157,8 @@ pub struct Mock {
 }
 
 impl Mock {
-    /// Starts serving. `log` receives the truth about each reply whose client stayed to its end. If
-    /// `cpus` is not empty, the thread is pinned to them.
+    /// Starts serving. `log` receives the truth about each reply. If `cpus` is not empty, the thread is
+    /// pinned to them.
     pub fn start(
         options: Options,
         log: Option<Sender<Truth>>,

@@ -5,7 +5,6 @@ use std::ops::Range;
 use serde_json::{Value, json};
 
 use super::MODEL;
-use super::content::words;
 use super::request::Generation;
 use super::route::Native;
 use crate::record::Nanos;
@@ -46,7 +45,7 @@ impl NativeReply<'_> {
 
     /// Returns the event that carries the tokens at these positions.
     pub fn event(&self, tokens: Range<u64>) -> Value {
-        let (so_far, text) = (tokens.end, words(tokens));
+        let (so_far, text) = (tokens.end, self.asked.wording.text(tokens));
         match self.api {
             Native::Responses => json!({"type": "response.output_text.delta", "delta": text}),
             Native::Anthropic => {
@@ -70,7 +69,7 @@ impl NativeReply<'_> {
         let output = self.asked.output;
         match self.api {
             Native::Responses => vec![
-                json!({"type": "response.output_text.done", "text": words(0..output.0)}),
+                json!({"type": "response.output_text.done", "text": self.asked.wording.text(0..output.0)}),
                 json!({"type": "response.incomplete", "response": self.whole()}),
             ],
             Native::Anthropic => {
@@ -90,7 +89,7 @@ impl NativeReply<'_> {
     /// Returns the body of a reply that is not streamed.
     pub fn whole(&self) -> Value {
         let Generation { input, output, sequences, .. } = *self.asked;
-        let text = words(0..output.0);
+        let text = self.asked.wording.text(0..output.0);
         let usage = json!({"usage": {"input_tokens": input, "output_tokens": output}});
         let input_usage = json!({"usage": {"prompt_tokens": input, "total_tokens": input}});
         match self.api {
@@ -136,6 +135,11 @@ impl NativeReply<'_> {
                 self.with_usage(json!({"results": results}), input_usage)
             }
         }
+    }
+
+    /// Returns the name of the events that carry tokens, if the API names its events.
+    pub fn token_event_name(&self) -> Option<String> {
+        self.event(0..0)["type"].as_str().map(str::to_owned)
     }
 
     pub fn error(&self, message: &str) -> Value {
@@ -185,7 +189,7 @@ impl NativeReply<'_> {
     fn sglang_event(&self, so_far: u64) -> Value {
         let finish = (so_far == self.asked.output.0).then(|| json!({"type": "length"}));
         let meta = json!({"finish_reason": finish, "prompt_tokens": self.asked.input, "completion_tokens": so_far});
-        json!({"text": words(0..so_far), "meta_info": meta})
+        json!({"text": self.asked.wording.text(0..so_far), "meta_info": meta})
     }
 
     /// Adds the fields of `counts` to `event`, unless the mock is set to send no usage.

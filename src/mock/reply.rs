@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::chaos::Chaos;
-use super::content::{self, words};
+use super::content;
 use super::fixed_timing::Timing;
 use super::framing::{Framer, error_json};
 use super::native::NativeReply;
@@ -20,6 +20,7 @@ use crate::record::{EscapedText, FailureClass, FailureKind, Instant, Nanos, Toke
 const PIECE_SECONDS: u64 = 30;
 /// The fields of a chat's first event, which names the role and holds no token.
 const CHAT_OPENING: &str = r#""choices":[{"index":0,"delta":{"role":"assistant","content":""}}]"#;
+const BROKEN_JSON: &str = r#"{"choices":[{"te"#;
 
 /// What the connection does after a write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,12 +84,7 @@ impl Reply {
         Self {
             options: Arc::clone(options),
             truth,
-            framer: Framer {
-                chaos,
-                headers: String::new(),
-                is_chunked: true,
-                events: options.logs_events.then(Vec::new),
-            },
+            framer: Framer::new(chaos, asked.is_http_10, options.logs_events),
             text: EscapedText::default(),
             asked,
             fault,
@@ -109,7 +105,8 @@ impl Reply {
     }
 
     pub fn into_truth(self) -> Truth {
-        Truth { text: self.text.unescape(), events: self.framer.events, ..self.truth }
+        let features = self.framer.chaos.map(|chaos| chaos.used);
+        Truth { text: self.text.unescape(), events: self.framer.events, features, ..self.truth }
     }
 
     /// Returns when the last token of the next write is ready, or `None` if the engine has yet to generate it.
@@ -150,12 +147,7 @@ impl Reply {
             }
             self.truth.output_tokens = Tokens(tokens.end);
             self.truth.token_events += 1;
-            let may_be_chaotic =
-                matches!(self.asked.route, Route::Completions | Route::Chat) && self.asked.streams;
-            let text = match self.chaos().filter(|_| may_be_chaotic) {
-                Some(chaos) => tokens.clone().map(|_| chaos.token()).collect(),
-                None => words(tokens.clone()),
-            };
+            let text = self.escaped_text(tokens.clone());
             if self.asked.wants_text && self.asked.route.has_text() {
                 self.text.push(text.as_bytes());
             }
@@ -181,6 +173,19 @@ impl Reply {
         self.done()
     }
 
+    /// Returns the text of these tokens, escaped for a JSON string.
+    fn escaped_text(&mut self, tokens: Range<u64>) -> String {
+        let Generation { route, streams, wording, .. } = self.asked;
+        let may_be_awkward = matches!(route, Route::Completions | Route::Chat) && streams;
+        let chaos = self.chaos().filter(|_| may_be_awkward);
+        let awkward =
+            chaos.and_then(|it| tokens.clone().map(|_| it.token()).collect::<Option<String>>());
+        match awkward.map(|text| Value::from(text).to_string()) {
+            Some(quoted) => quoted[1..quoted.len() - 1].to_owned(),
+            None => wording.text(tokens),
+        }
+    }
+
     fn done(&self) -> Next {
         if self.framer.is_chunked { Next::Done } else { Next::Close }
     }
@@ -196,8 +201,7 @@ impl Reply {
             _ if route.is_ollama() => "application/x-ndjson",
             _ => "text/event-stream",
         };
-        let has_end_marker = !matches!(route, Route::Speech | Route::Native(Native::Triton));
-        self.framer.begin(out, kind, has_end_marker);
+        self.framer.begin(out, kind, route.has_end_marker());
         match route {
             Route::Chat => self.write_event(out, CHAT_OPENING),
             Route::Native(api) => self.write_native(out, self.native(api).opening()),
@@ -252,7 +256,7 @@ impl Reply {
 
     fn write_whole_choice(&self, out: &mut Vec<u8>) {
         let Generation { route, output, wants_audio, wants_text, .. } = self.asked;
-        let text = wants_text.then(|| words(0..output.0));
+        let text = wants_text.then(|| self.asked.wording.text(0..output.0));
         let mut choice = match route {
             Route::Chat => json!({"index": 0, "message": {"role": "assistant", "content": text}}),
             _ => json!({"index": 0, "text": text}),
@@ -327,18 +331,29 @@ impl Reply {
             _ => FailureKind::Truncated,
         };
         self.truth.failure = Some(FailureClass { kind, status: None });
-        let data = match (fault, self.asked.route) {
-            (Fault::Truncate, _) => return Next::Close,
+        // Anthropic's SDK skips an event that has no name.
+        let (name, data) = match (fault, self.asked.route) {
+            (Fault::EarlyEnd, route) if self.asked.streams && route.has_end_marker() => {
+                self.framer.end(out);
+                return self.done();
+            }
+            (Fault::Truncate | Fault::EarlyEnd, _) => return Next::Close,
             (Fault::Reset, _) => return Next::Reset,
             (Fault::Stall, _) => return Next::Stall,
             // Raw audio has no way to say that something went wrong.
             _ if is_raw_stream => return Next::Close,
-            (Fault::Malformed, _) => r#"{"choices":[{"te"#.to_owned(),
-            (_, Route::Native(api)) => self.native(api).error(MESSAGE).to_string(),
-            (Fault::ErrorEvent | Fault::Status(_), _) => error_json(MESSAGE),
+            (Fault::Malformed, Route::Native(api)) => {
+                (self.native(api).token_event_name(), BROKEN_JSON.to_owned())
+            }
+            (Fault::Malformed, _) => (None, BROKEN_JSON.to_owned()),
+            (_, Route::Native(api)) => {
+                let error = self.native(api).error(MESSAGE);
+                (error["type"].as_str().map(str::to_owned), error.to_string())
+            }
+            (Fault::ErrorEvent | Fault::Status(_), _) => (None, error_json(MESSAGE)),
         };
         if self.asked.streams {
-            self.write_framed(out, None, &data);
+            self.write_framed(out, name.as_deref(), &data);
             self.framer.end(out);
         } else {
             self.framer.whole(out, &data)

@@ -1,14 +1,14 @@
-//! Parses the HTTP requests that the mock receives.
+//! Works out what a request asks of the mock.
 
 use serde_json::{Value, json};
 
 use super::MODEL;
-use super::content::MAX_SPOKEN;
+use super::content::{MAX_SPOKEN, Wording};
 use super::framing::error_json;
+use super::http_request::HttpRequest;
 use super::route::{Native, Route};
 use crate::record::Tokens;
 
-const MAX_REQUEST_BYTES: usize = 256 << 20;
 const DEFAULT_OUTPUT: Tokens = Tokens(16);
 const MAX_OUTPUT: Tokens = Tokens(1 << 24);
 
@@ -25,6 +25,8 @@ pub struct Generation {
     /// The `X-Request-Id` header.
     pub id: Option<String>,
     pub route: Route,
+    pub is_http_10: bool,
+    pub wording: Wording,
     pub streams: bool,
     pub wants_usage: bool,
     /// Whether every event should hold the usage so far.
@@ -50,30 +52,15 @@ pub struct Request {
 
 /// Parses the request at the front of `bytes`. Returns `None` until all of it has arrived.
 pub fn parse(bytes: &[u8]) -> Option<Request> {
-    let unreadable = |status, why: &str| {
-        let action = Action::Answer(status, error_json(why));
-        Some(Request { action, len: bytes.len(), closes: true })
-    };
-    let mut headers = [httparse::EMPTY_HEADER; 64];
-    let mut head = httparse::Request::new(&mut headers);
-    let head_len = match head.parse(bytes) {
-        Ok(httparse::Status::Complete(len)) => len,
-        Ok(httparse::Status::Partial) if bytes.len() < 1 << 20 => return None,
-        _ => return unreadable(400, "the request is not HTTP/1.1"),
-    };
-    let header = |name: &str| {
-        let found = head.headers.iter().find(|header| header.name.eq_ignore_ascii_case(name))?;
-        str::from_utf8(found.value).ok()
-    };
-    let len = match header("content-length").map_or(Ok(0), str::parse::<usize>) {
-        _ if header("transfer-encoding").is_some() => {
-            return unreadable(411, "send Content-Length");
+    let request = match HttpRequest::parse(bytes) {
+        Ok(request) => request?,
+        Err(error) => {
+            let action = Action::Answer(error.status(), error_json(&error.to_string()));
+            return Some(Request { action, len: bytes.len(), closes: true });
         }
-        Ok(body_len) if body_len <= MAX_REQUEST_BYTES => head_len + body_len,
-        _ => return unreadable(413, "the request is too long"),
     };
-    let body = bytes.get(head_len..len)?;
-    let action = match (head.method?, head.path?.split('?').next()?) {
+    let body = &*request.body;
+    let action = match (request.method, request.path) {
         ("GET", "/v1/models") => {
             let model = json!({"id": MODEL, "object": "model"});
             Action::Answer(200, json!({"object": "list", "data": [model]}).to_string())
@@ -84,20 +71,21 @@ pub fn parse(bytes: &[u8]) -> Option<Request> {
         }
         ("POST", path) if Route::at(path, false).is_some() => {
             let body = match Route::at(path, false) {
-                Some(Route::Transcription) => super::form::as_json(body, header("content-type")),
+                Some(Route::Transcription) => {
+                    super::multipart::as_json(body, request.header("content-type"))
+                }
                 _ => serde_json::from_slice(body).map_err(|error| format!("invalid body: {error}")),
             };
-            let asked = body.and_then(|body| generation(path, &body, header("x-request-id")));
+            let asked = body.and_then(|body| generation(&request, &body));
             asked.map_or_else(|why| Action::Answer(400, error_json(&why)), Action::Generation)
         }
         _ => Action::Answer(404, error_json("no such route")),
     };
-    let closes = head.version == Some(0)
-        || header("connection").is_some_and(|v| v.eq_ignore_ascii_case("close"));
-    Some(Request { action, len, closes })
+    Some(Request { action, len: request.len, closes: request.closes() })
 }
 
-fn generation(path: &str, body: &Value, id: Option<&str>) -> Result<Generation, String> {
+fn generation(request: &HttpRequest<'_>, body: &Value) -> Result<Generation, String> {
+    let path = request.path;
     let route = Route::at(path, body.get("inputs").is_some()).ok_or("no such route")?;
     let (prompt_field, limit_fields) = route.fields();
     let prompt = body.get(prompt_field).ok_or_else(|| format!("the body has no {prompt_field}"))?;
@@ -122,8 +110,10 @@ fn generation(path: &str, body: &Value, id: Option<&str>) -> Result<Generation, 
     }
     let streams = route.streams(path, body["stream"].as_bool());
     Ok(Generation {
-        id: id.map(str::to_owned),
+        id: request.header("x-request-id").map(str::to_owned),
         route,
+        is_http_10: request.is_http_10,
+        wording: Wording::Words,
         streams,
         wants_usage: !streams || body["stream_options"]["include_usage"] == true,
         wants_running_usage: body["stream_options"]["continuous_usage_stats"] == true,

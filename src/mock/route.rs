@@ -89,6 +89,11 @@ impl Route {
         !matches!(self, Self::Speech | Self::Native(Native::Embeddings | Native::Rerank))
     }
 
+    /// Whether a stream says that it is complete, and does not just end.
+    pub fn has_end_marker(self) -> bool {
+        !matches!(self, Self::Speech | Self::Native(Native::Triton))
+    }
+
     pub fn is_ollama(self) -> bool {
         matches!(self, Self::Native(Native::OllamaChat | Native::OllamaGenerate))
     }

@@ -15,6 +15,8 @@ use rand::{RngExt, SeedableRng};
 use socket2::{Domain, SockRef, Socket, Type};
 
 use super::chaos::Chaos;
+use super::content::Wording;
+use super::feature::Feature;
 use super::fixed_timing::Scheduler;
 use super::framing::{error_json, write_json, write_whole};
 use super::replicas::Replicas;
@@ -59,6 +61,8 @@ pub struct Server {
     pub listener: TcpListener,
     clients: HashMap<Token, Client>,
     last_token: Token,
+    /// How many replies have begun.
+    replies: u64,
     alarms: BinaryHeap<Reverse<(Instant, Token)>>,
     buffer: Vec<u8>,
     options: Arc<Options>,
@@ -71,12 +75,14 @@ pub struct Server {
 impl Server {
     pub fn bind(options: Options, log: Option<Sender<Truth>>) -> io::Result<(Self, Waker)> {
         sys::reserve_files(1 << 17);
+        let host = options.host.unwrap_or(Ipv4Addr::LOCALHOST.into());
+        let address = SocketAddr::new(host, options.port);
         // The standard library's listen backlog is too short for thousands of connections at once.
-        let socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
+        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
         socket.set_reuse_address(true)?;
         socket.set_nonblocking(true)?;
         sys::enable_stamps(&socket);
-        socket.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, options.port)).into())?;
+        socket.bind(&address.into())?;
         socket.listen(u16::MAX.into())?;
         let mut listener = TcpListener::from_std(socket.into());
         let poll = Poll::new()?;
@@ -88,6 +94,7 @@ impl Server {
             listener,
             clients: HashMap::new(),
             last_token: STOP,
+            replies: 0,
             alarms: BinaryHeap::new(),
             buffer: vec![0; 256 << 10],
             rng: Xoshiro256PlusPlus::seed_from_u64(options.seed),
@@ -180,18 +187,18 @@ impl Server {
         let Some(mut client) = self.clients.remove(&token) else { return };
         match work(self, &mut client) {
             Ok(()) => drop(self.clients.insert(token, client)),
-            // A client may leave as soon as it has seen a fault, before the last bytes.
             Err(_) => {
-                self.log_if_ended(&mut client);
+                // A client may leave as soon as it has seen a fault, before the last bytes. Its reply
+                // had ended then, so that is no hang-up.
+                self.log_reply(&mut client);
                 self.replicas.abort(token);
             }
         }
     }
 
-    fn log_if_ended(&self, client: &mut Client) {
-        let ended = client.reply.take_if(|_| client.next != Next::More);
-        if let Some((reply, log)) = ended.zip(self.log.as_ref()) {
-            let _ = log.send(reply.into_truth());
+    fn log_reply(&self, client: &mut Client) {
+        if let Some((reply, log)) = client.reply.take().zip(self.log.as_ref()) {
+            let _ = log.send(Truth { hung_up: client.next == Next::More, ..reply.into_truth() });
         }
     }
 
@@ -232,7 +239,9 @@ impl Server {
     /// Writes what is waiting, then does whatever comes next on this connection.
     fn advance(&mut self, token: Token, client: &mut Client) -> io::Result<()> {
         while !client.is_pausing && self.flush(token, client)? {
-            self.log_if_ended(client);
+            if client.next != Next::More {
+                self.log_reply(client);
+            }
             let alarm = match (client.next, &client.reply) {
                 (Next::Close, _) => return hang_up(),
                 (Next::Reset, _) => {
@@ -268,7 +277,8 @@ impl Server {
         while !client.output.is_empty() {
             let (mut chaos, len) =
                 (client.reply.as_mut().and_then(Reply::chaos), client.output.len());
-            let piece = chaos.as_mut().map_or(len, |chaos| chaos.piece_len(len));
+            let piece =
+                chaos.as_mut().map_or(len, |chaos| chaos.piece_len(len, Feature::SplitWrites));
             match client.socket.write(&client.output[..piece]) {
                 Ok(len) => drop(client.output.drain(..len)),
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(false),
@@ -309,7 +319,11 @@ impl Server {
         true
     }
 
-    fn begin_generation(&mut self, token: Token, client: &mut Client, asked: Generation) {
+    fn begin_generation(&mut self, token: Token, client: &mut Client, mut asked: Generation) {
+        self.replies += 1;
+        if self.options.numbers_tokens {
+            asked.wording = Wording::Numbered { reply: self.replies };
+        }
         let (fault, out, arrived_unix_ns) =
             (self.draw_fault(), &mut client.output, client.received_at);
         if let Some(Fault::Status(status)) = fault {
@@ -329,7 +343,7 @@ impl Server {
         let cached = timing.cached.unwrap_or_default();
         let job = Job { input: asked.input, cached, output: asked.output };
         let replica = self.replicas.submit(token, job, sys::now());
-        let chaos = self.options.is_chaotic.then(|| Chaos::new(self.rng.random()));
+        let chaos = self.options.chaos.clone().map(|choice| Chaos::new(self.rng.random(), choice));
         let mut reply = Reply::new(asked, fault, timing, arrived_unix_ns, chaos, &self.options);
         replica.into_iter().for_each(|replica| reply.name_replica(replica));
         reply.write_opening(out);

@@ -12,7 +12,7 @@ mod url;
 mod vendor;
 
 pub use self::proxy::{Proxy, ProxyError};
-pub use self::route::Route;
+pub use self::route::{Connection, Route};
 pub use self::secrets::{MASK, Secrets};
 pub use self::target::{Target, TargetError};
 pub use self::tls::{TlsClient, Trust, TrustError};

@@ -26,6 +26,35 @@ pub struct Route {
     pub tls: Option<TlsClient>,
 }
 
+/// A blocking connection, plain or with TLS.
+pub struct Connection {
+    pub socket: TcpStream,
+    tls: Option<rustls::ClientConnection>,
+}
+
+impl Read for Connection {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        match &mut self.tls {
+            Some(tls) => rustls::Stream::new(tls, &mut self.socket).read(out),
+            None => self.socket.read(out),
+        }
+    }
+}
+
+impl Write for Connection {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match &mut self.tls {
+            Some(tls) => rustls::Stream::new(tls, &mut self.socket).write(bytes),
+            None => self.socket.write(bytes),
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        let Some(tls) = &mut self.tls else { return Ok(()) };
+        rustls::Stream::new(tls, &mut self.socket).flush()
+    }
+}
+
 impl Route {
     /// Sends a request without a body, and returns the body of a reply with status 200. `timeout` limits
     /// the wait for the reply, and the shorter of the two timeouts limits each attempt to connect.
@@ -35,18 +64,18 @@ impl Route {
         connect_timeout: Nanos,
         timeout: Nanos,
     ) -> Result<Vec<u8>, Failure> {
+        let request = head.render(None, &Body::default()).to_vec();
+        exchange(self.open(connect_timeout, timeout)?, &request, timeout)
+    }
+
+    /// Opens a connection, on which `timeout` limits each read and write.
+    pub fn open(&self, connect_timeout: Nanos, timeout: Nanos) -> Result<Connection, Failure> {
         let socket = self.connect(connect_timeout.min(timeout), timeout);
         let mut socket = socket.map_err(|error| Failure::new(FailureKind::Connect, error))?;
         if let Some(tunnel) = &self.tunnel {
             open_tunnel(&mut socket, tunnel)?;
         }
-        let request = head.render(None, &Body::default()).to_vec();
-        match &self.tls {
-            None => exchange(socket, &request, timeout),
-            Some(tls) => {
-                exchange(rustls::StreamOwned::new(tls.session()?, socket), &request, timeout)
-            }
-        }
+        Ok(Connection { socket, tls: self.tls.as_ref().map(TlsClient::session).transpose()? })
     }
 
     /// Connects to the first of the addresses that accepts. `timeout` then limits each read and write.

@@ -212,6 +212,8 @@ pub struct Reply {
     pub usage: Usage,
     /// The answer of the first sequence, without reasoning.
     pub answer: EscapedText,
+    /// The length of `answer` after each token event, with the event's time. It is kept only on request.
+    pub answer_times: Vec<(usize, Instant)>,
     /// The text of reasoning, tool calls and further sequences.
     pub other_text: EscapedText,
     /// Whether some of `other_text` was reasoning, or a summary of it.

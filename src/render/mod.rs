@@ -8,6 +8,7 @@ mod csv;
 pub mod files;
 mod grid;
 mod html;
+mod junit;
 mod markdown;
 mod statement;
 mod template;
@@ -23,10 +24,11 @@ pub use self::columns::{Cell, Columns};
 pub use self::console::Table;
 pub use self::csv::write_csv;
 pub use self::grid::{Grid, GridRow, Title};
+pub use self::junit::{TestCase, TestResult, write_junit};
 pub use self::statement::{Statement, Tone};
 pub use self::text::{
     MISSING, amount, counted, listed, local_time, percent, percent_as_given, printable, rounded,
-    signed, two_decimals, utc_time, vllm_date,
+    shortened, signed, two_decimals, utc_time, vllm_date,
 };
 
 /// The version of the result, record and study formats.

@@ -29,5 +29,5 @@ pub use self::outline::{Outline, Turn, due_times};
 pub use self::pieces::Pieces;
 pub use self::preview::preview;
 pub use self::sequence::{Caller, Finished, Listener, check_paths, inputs, run};
-pub use self::server::{ListedModels, Served, context_length, served};
+pub use self::server::{ListedModels, Served, context_length, route_to, served};
 pub use self::verdict::{check_limits, check_verdict};

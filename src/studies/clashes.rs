@@ -16,6 +16,7 @@ pub fn refuse_clashes(given: &StudyConfig) -> Result<(), StudyError> {
     let own_load = if is_rounds { by_rounds } else { "It sets the load itself" };
     let is_ab = command == Command::Ab;
     let is_predict = command == Command::Predict;
+    let is_overhead = command == Command::Overhead;
     let not_modelled = "The model leaves that out; measure it with `tokenwire sweep`";
     let sets_load = is_capacity || is_rounds || is_ab;
     let in_a_run = "Its blocks are too short for that; make a `tokenwire run` of each side";
@@ -49,10 +50,13 @@ pub fn refuse_clashes(given: &StudyConfig) -> Result<(), StudyError> {
             "With files to fit, it sends nothing anyway",
         ),
         (
-            is_predict && config.server.base_url.len() > 1,
+            (is_predict || is_overhead) && config.server.base_url.len() > 1,
             "base-url with several servers",
-            "Give one replica",
+            "Give one of them",
         ),
+        (is_overhead && !config.report.assert.is_empty(), "assert", "Read the figures from --json"),
+        (is_overhead && config.recording.records.is_some(), "records", not_here),
+        (is_overhead && load.profile, "profile", not_here),
         (
             is_predict && config.client.connections.is_some(),
             "connections",
@@ -66,11 +70,11 @@ pub fn refuse_clashes(given: &StudyConfig) -> Result<(), StudyError> {
             "system-idle-gap-cap-seconds",
             not_modelled,
         ),
-        (is_predict && config.report.hdr_log.is_some(), "hdr-log", not_here),
+        ((is_predict || is_overhead) && config.report.hdr_log.is_some(), "hdr-log", not_here),
         (is_ab && load.profile, "profile", in_a_run),
         (is_ab && config.report.hdr_log.is_some(), "hdr-log", in_a_run),
         (
-            (is_ab || is_predict) && config.recording.output_file.is_some(),
+            (is_ab || is_predict || is_overhead) && config.recording.output_file.is_some(),
             "output-file",
             "Give the file to --json",
         ),

@@ -4,8 +4,10 @@ mod ab;
 pub mod calibrate;
 mod capacity;
 mod clashes;
+pub mod conform;
 mod ending;
 mod model_watch;
+mod overhead;
 mod point_files;
 mod predict;
 mod preview;
@@ -17,10 +19,13 @@ mod study;
 mod sweep;
 #[cfg(test)]
 mod tests;
+mod upstream_settings;
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
 pub use self::ab::Ab;
+pub use self::overhead::Overhead;
 pub use self::predict::Predict;
 pub use self::settings::{Command, StudyConfig};
 pub use self::study::Study;
@@ -70,6 +75,20 @@ pub enum StudyError {
     OtherModel { before: String, now: String },
     #[error("the mock cannot start: {0}")]
     Mock(std::io::Error),
+    #[error(
+        "cannot listen on {address}: {cause}. tokenwire is the upstream itself, so stop any server there, or check --upstream-port and --upstream-host"
+    )]
+    Listen { address: SocketAddr, cause: std::io::Error },
+    #[error("cannot start the adapter {program}: {cause}. Check the command after `--`")]
+    NoAdapter { program: String, cause: std::io::Error },
+    #[error("no case matches {pattern}. Give an id, or one of the families {families}")]
+    NoSuchCase { pattern: String, families: String },
+    #[error("cannot replay {}: {cause}. Give a file that --fuzz has saved", path.display())]
+    NoSavedStream { path: PathBuf, cause: String },
+    #[error(
+        "no reply came through the gateway from the upstream: {cause}. Check that it forwards the model in --model to {address}, and --api-key"
+    )]
+    NotForwarded { address: SocketAddr, cause: String },
 }
 
 impl<E: Into<RunError>> From<E> for StudyError {

@@ -13,6 +13,7 @@ use super::capacity::CapacitySettings;
 use super::predict::PredictSettings;
 use super::rounds::RoundsSettings;
 use super::sweep::{Axis, SweepSettings};
+use super::upstream_settings::UpstreamSettings;
 use crate::record::Given;
 use crate::record::values::write;
 use crate::run::config::{Config, ConfigError, Configurable, Schema, Setting, defaults};
@@ -28,12 +29,13 @@ pub enum Command {
     Rounds,
     Ab,
     Predict,
+    Overhead,
 }
 
 impl Command {
     /// Whether the flags of the load and the lengths take lists.
     pub fn takes_lists(self) -> bool {
-        matches!(self, Self::Sweep | Self::Predict)
+        matches!(self, Self::Sweep | Self::Predict | Self::Overhead)
     }
 }
 
@@ -55,6 +57,9 @@ pub struct StudySettings {
     #[command(flatten)]
     #[serde(flatten)]
     pub predict: PredictSettings,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub upstream: UpstreamSettings,
     #[command(flatten)]
     #[serde(flatten)]
     pub output: JsonSettings,
@@ -108,6 +113,11 @@ impl Configurable for StudyConfig {
             Command::Ab => setting.is_in::<AbSettings>() || setting.is_in::<JsonSettings>(),
             Command::Predict => {
                 setting.is_in::<PredictSettings>()
+                    || setting.is_in::<JsonSettings>()
+                    || setting.name == "paired"
+            }
+            Command::Overhead => {
+                setting.is_in::<UpstreamSettings>()
                     || setting.is_in::<JsonSettings>()
                     || setting.name == "paired"
             }

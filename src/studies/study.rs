@@ -10,7 +10,7 @@ use super::resume_file::ResumeFile;
 use super::rounds::{self, Rounds};
 use super::runner::{StudyRunner, shared_settings};
 use super::settings::{Command, StudyConfig};
-use super::sweep::{self, MAX_CELLS, Sweep, unused_list};
+use super::sweep::{self, MAX_CELLS, Sweep};
 use super::{StudyError, preview};
 use crate::record::values::List;
 use crate::run::config::{Config, Configurable};
@@ -70,17 +70,7 @@ impl Study {
                 Kind::Capacity(Goal::new(&given.own.capacity, &given.run, &sample)?)
             }
             Command::Rounds => Kind::Rounds,
-            // `ab` and `predict` have types of their own, and never come here.
-            Command::Sweep | Command::Ab | Command::Predict => {
-                let sweep = Sweep::new(&given.axes, &given.own.sweep)?;
-                for cell in &sweep.cells {
-                    Plan::new(&cell.config(&base)?)?;
-                }
-                if let Some(flag) = unused_list(&sweep, &base) {
-                    return Err(StudyError::UnusedList(flag.to_owned()));
-                }
-                Kind::Sweep(sweep)
-            }
+            _ => Kind::Sweep(Sweep::checked(&given.axes, &given.own.sweep, &base)?),
         };
         Ok(Self { given: given.clone(), base, sample, kind })
     }

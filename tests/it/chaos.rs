@@ -89,3 +89,55 @@ fn the_chaos_mocks_streams_are_unusual_but_valid() {
         assert!(all.contains(form), "{form:?}");
     }
 }
+
+/// Sends one request on a connection of its own, and returns all that came.
+fn raw_reply(mock: &Mock, path: &str, version: &str) -> String {
+    let body = r#"{"prompt":"a","messages":["a"],"input":"a","max_tokens":4,"stream":true}"#;
+    let (mut socket, mut reply) = (mock.connect(), String::new());
+    write!(
+        socket,
+        "POST {path} HTTP/{version}\r\nconnection: close\r\ncontent-length: {}\r\n\r\n{body}",
+        body.len()
+    )
+    .unwrap();
+    socket.read_to_string(&mut reply).unwrap();
+    reply
+}
+
+#[test]
+fn chosen_features_are_the_only_ones_and_stand_in_the_log() {
+    let mock = Mock::instant("--chaos-features cr,no-space early-hints --log log");
+    let reply = raw_reply(&mock, "/v1/completions", "1.1");
+    assert!(reply.starts_with("HTTP/1.1 103") && reply.contains("data:[DONE]\r\r"), "{reply}");
+    assert_eq!(mock.log(1)[0]["features"], json!(["early-hints", "cr", "no-space"]));
+}
+
+#[test]
+fn http_10_gets_neither_chunks_nor_an_interim_response() {
+    let reply = raw_reply(&Mock::instant("--chaos-features continue"), "/v1/completions", "1.0");
+    assert!(reply.starts_with("HTTP/1.1 200") && !reply.contains("chunked"), "{reply}");
+    assert!(reply.contains("\r\n\r\ndata: {") && reply.ends_with("data: [DONE]\n\n"), "{reply}");
+}
+
+#[test]
+fn faults_keep_the_form_of_their_api() {
+    for (fault, path, words) in [
+        ("error-event", "/v1/messages", "event: error\ndata: {"),
+        ("malformed", "/v1/messages", "event: content_block_delta\ndata: {\"choices"),
+        ("error-event", "/v1/responses", "event: error\ndata: {"),
+        ("early-end", "/v1/completions", "null}]}\n\n\r\n0\r\n\r\n"),
+    ] {
+        let reply = raw_reply(&Mock::instant(&format!("--fault {fault}")), path, "1.1");
+        assert!(reply.contains(words), "{fault} {path}: {reply}");
+    }
+    let ran = run(&Mock::instant("--fault early-end").url, "--num-prompts 1");
+    assert_eq!(ran.outcomes(), ["truncated"]);
+}
+
+#[test]
+fn a_hang_up_is_logged() {
+    let mock = Mock::start("--ttft-ms 0 --itl-ms 600000 --log log");
+    run(&mock.url, "--num-prompts 1 --idle-timeout 0.5");
+    let truth = &mock.log(1)[0];
+    assert_eq!((&truth["hung_up"], &truth["token_events"]), (&json!(true), &json!(1)));
+}

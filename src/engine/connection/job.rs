@@ -71,8 +71,9 @@ impl Job {
     pub fn new(request: Request, sending: Sending, config: &LoopConfig, now: Instant) -> Self {
         let reply =
             ReplyReader::with_limits(config.dialect, request.asked.output, config.policy.limits);
+        let reply = reply.expecting(request.choices).timing_answer(config.times_answer);
         Self {
-            reply: reply.expecting(request.choices).keeping_header(config.group_header.clone()),
+            reply: reply.keeping_header(config.group_header.clone()),
             active_at: now,
             cadence: Cadence::default(),
             written: 0,

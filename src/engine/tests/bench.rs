@@ -31,7 +31,7 @@ pub const POLICY: Policy = Policy {
 
 pub fn config(policy: Policy) -> LoopConfig {
     let route = Route { addresses: vec![address(1)], tunnel: None, tls: None };
-    LoopConfig { route, dialect: DIALECTS[0], policy, group_header: None }
+    LoopConfig { route, dialect: DIALECTS[0], policy, group_header: None, times_answer: false }
 }
 
 /// The setup of one simulated run.

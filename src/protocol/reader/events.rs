@@ -66,9 +66,10 @@ pub struct EventReader {
     pattern: Pattern,
     pub decode: Decode,
     pub limits: Limits,
-    /// Whether the fast path is used. It is off only in tests that compare it with the general
-    /// path.
+    /// Whether the fast path is used.
     pub learns_patterns: bool,
+    /// Whether [`Reply::answer_times`] is filled in. Only the general path does that.
+    pub times_answer: bool,
     token_events: u64,
     /// The request's output limit for each choice, or zero if it has none.
     expected: Tokens,
@@ -95,6 +96,7 @@ impl EventReader {
             decode,
             limits,
             learns_patterns: true,
+            times_answer: false,
             token_events: 0,
             expected,
         }
@@ -392,6 +394,9 @@ impl EventReader {
         };
         let was_finished = sequence.is_finished;
         sequence.add_fragments(delta, kind, stamp.at);
+        if self.times_answer && kind == EventKind::Token {
+            self.reply.answer_times.push((self.first.answer_len(), stamp.at));
+        }
         self.add_timings(delta, kind == EventKind::Token);
         if kind != EventKind::Other {
             self.count_event()?;

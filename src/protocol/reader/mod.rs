@@ -155,6 +155,12 @@ impl ReplyReader {
         self
     }
 
+    /// Sets whether to keep [`Reply::answer_times`]. That costs the fast path.
+    pub fn timing_answer(mut self, is_wanted: bool) -> Self {
+        (self.body.events.times_answer, self.body.events.learns_patterns) = (is_wanted, !is_wanted);
+        self
+    }
+
     pub fn kept_header(&self) -> Option<Arc<str>> {
         self.http.kept_header()
     }

@@ -75,6 +75,10 @@ impl Sequence {
         self.events > self.blanks.len() as u64
     }
 
+    pub fn answer_len(&self) -> usize {
+        self.answer.text().len()
+    }
+
     pub fn blanks(&self) -> u64 {
         self.blanks.len() as u64
     }

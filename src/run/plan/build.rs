@@ -82,6 +82,7 @@ fn of_filled(
         secrets,
         session_header: session_header(server, &dataset, &targets)?,
         group_header: server.group_by_header.clone(),
+        times_answer: false,
         targets,
         trust: Trust { ca_file: server.ca_cert.clone(), insecure: server.insecure },
         backend,

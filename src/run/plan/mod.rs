@@ -62,6 +62,8 @@ pub struct Plan {
     pub session_header: Option<String>,
     /// The reply header by whose values the figures are broken down.
     pub group_header: Option<String>,
+    /// Whether each record says when each piece of its answer arrived.
+    pub times_answer: bool,
     pub scenario: Option<Scenario>,
     pub seeds: Seeds,
     pub fresh_text: bool,

@@ -63,7 +63,7 @@ impl<'a> ServerClient<'a> {
 
     /// Returns what an event loop needs to reach the server. The first call resolves its name.
     pub fn loop_config(&mut self) -> Result<LoopConfig, Failure> {
-        let (target, Plan { dialect, policy, .. }) = (self.target, self.plan);
+        let (target, Plan { dialect, policy, times_answer, .. }) = (self.target, self.plan);
         if self.addresses.is_empty() {
             let proxy = target.proxy.as_ref().map(|proxy| (proxy.host.clone(), proxy.port));
             let first_hop = proxy.unwrap_or((target.host.clone(), target.port));
@@ -82,7 +82,13 @@ impl<'a> ServerClient<'a> {
             tls: self.tls.clone(),
         };
         let group_header = self.plan.group_header.as_deref().map(Arc::from);
-        Ok(LoopConfig { route, dialect, policy: *policy, group_header })
+        Ok(LoopConfig {
+            route,
+            dialect,
+            policy: *policy,
+            group_header,
+            times_answer: *times_answer,
+        })
     }
 
     /// Prepares a call that can be made later, on any thread.
@@ -151,6 +157,17 @@ impl<'a> ServerClient<'a> {
             }
         }
     }
+}
+
+/// Resolves the name of one of the plan's servers, and returns the way to it.
+pub fn route_to(
+    plan: &Plan,
+    target: &Target,
+    interrupt: &Arc<AtomicBool>,
+) -> Result<Route, RunError> {
+    let config = ServerClient::new(plan, target, interrupt)?.loop_config();
+    let unreachable = |failure| RunError::Unreachable { origin: target.origin(), failure };
+    Ok(config.map_err(unreachable)?.route)
 }
 
 /// Masks the secrets in a failure's message.

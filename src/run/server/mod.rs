@@ -12,7 +12,7 @@ mod profiler;
 mod ready_check;
 mod sampler;
 
-pub use self::client::{ServerClient, without_secrets};
+pub use self::client::{ServerClient, route_to, without_secrets};
 pub use self::default_read::DefaultRead;
 pub use self::flush::flush_caches;
 pub use self::model_list::{ListedModels, Served, context_length, find_model, served};

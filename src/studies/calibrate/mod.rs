@@ -202,7 +202,8 @@ fn measure(
     let caller = Caller { observer: Some(&mut measured), ..Caller::default() };
     let summary = run::run(&plan, caller)?.result.summary;
 
-    let logged = (0..summary.counts.completed).map_while(|_| logged.recv_timeout(LOG_TIMEOUT).ok());
+    let logged = std::iter::from_fn(|| logged.recv_timeout(LOG_TIMEOUT).ok());
+    let logged = logged.filter(|reply| !reply.hung_up).take(summary.counts.completed as usize);
     let truth: HashMap<_, _> =
         logged.filter_map(|reply| Some((reply.request_id?, reply.sent_after_ns))).collect();
     let (mut ttft_error, mut gap_error) = (SpanHistogram::fine(), SpanHistogram::fine());

@@ -12,11 +12,12 @@ use std::collections::BTreeMap;
 
 pub use self::report::findings;
 pub use self::settings::{Axis, SweepSettings};
-pub use self::unused_list::unused_list;
+use self::unused_list::unused_list;
 use super::{Point, Runner, StudyError};
 use crate::analysis::{MeasuredRun, RealLoad, Setting};
 use crate::metrics::{Estimate, Figure, Metric, Statistic, Total};
 use crate::run::config::{Config, ConfigError};
+use crate::run::plan::Plan;
 
 pub const MAX_CELLS: usize = 10_000;
 /// The flags that set the load. The first of them that varies is the one that has a knee.
@@ -63,6 +64,22 @@ impl Sweep {
         };
         let varied = lists.iter().map(|(flag, _)| flag.clone()).collect();
         Ok(Self { cells: (0..count).map(cell).collect(), varied, is_paired, repeats })
+    }
+
+    /// Also checks the settings of every cell, and that each list has an effect.
+    pub fn checked(
+        axes: &[Axis],
+        settings: &SweepSettings,
+        base: &Config,
+    ) -> Result<Self, StudyError> {
+        let sweep = Self::new(axes, settings)?;
+        for cell in &sweep.cells {
+            Plan::new(&cell.config(base)?)?;
+        }
+        match unused_list(&sweep, base) {
+            Some(flag) => Err(StudyError::UnusedList(flag.to_owned())),
+            None => Ok(sweep),
+        }
     }
 
     /// One point for each cell, without the repeats.

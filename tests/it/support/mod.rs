@@ -8,6 +8,7 @@ mod deadline;
 mod process;
 pub mod proxy;
 pub mod script;
+pub mod subjects;
 pub mod tls;
 pub mod tokenizer;
 
