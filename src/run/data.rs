@@ -28,8 +28,8 @@ impl LoadedData {
         };
         plan.tokenizer_cache.get_or_init(|| tokenizer.clone());
         let shared = tokenizer.as_ref().map(|(_, tokenizer)| tokenizer);
-        let workload = match (&plan.pieces, plan.load.wanted) {
-            (Some(pieces), Wanted::Count(count)) => pieces.next(count, shared)?,
+        let workload = match (&plan.shared_workload, plan.load.wanted) {
+            (Some(shared_workload), Wanted::Count(count)) => shared_workload.next(count, shared)?,
             _ => load_workload(plan, shared, identity)?,
         };
         notes.extend(workload.notes.iter().cloned().map(Note::from));

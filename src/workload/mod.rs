@@ -236,7 +236,7 @@ impl Workload {
         Self { samples: Box::new(samples), may_repeat: false, ..self }
     }
 
-    /// Returns a like workload that has only `samples`.
+    /// Returns a copy of this workload that holds only `samples`.
     pub fn with_samples(&self, samples: Vec<Sample>) -> Self {
         Self {
             most_requests: self.most_requests,

@@ -151,6 +151,21 @@ fn prompts_that_seem_to_have_been_cached_say_nothing_of_new_ones() {
         client.with_file("detailed.json", &result.to_string()).finish()
     };
     with_prompts_of(100, "--input-len 100").assert_status(0);
-    with_prompts_of(5000, "--input-len 5000").assert_status(1).assert_says("--fresh-text");
+    with_prompts_of(5000, "--input-len 5000").assert_status(1).assert_says("another --seed");
     with_prompts_of(5000, "").assert_status(0).assert_says("only for prompts that are cached");
+}
+
+#[test]
+fn a_run_that_repeats_the_prompts_of_an_earlier_one_says_nothing_of_new_ones() {
+    for reporting in ["", "--no-usage"] {
+        let mock = Mock::start(&format!(
+            "--step-ms 20 --stream-ms 1 --prefill-ms-per-token 0.02 --prefix-cache {reporting}"
+        ));
+        let load = "--num-prompts 40 --max-concurrency 6 --input-len 3000 --output-len 16 \
+                    --random-range-ratio 0.5 --seed 1";
+        run(&mock.url, load);
+        let refused =
+            run(&mock.url, load).then("predict records.jsonl --max-concurrency 4 --input-len 3000");
+        assert!(refused.assert_status(1).stdout.is_empty(), "{reporting}");
+    }
 }

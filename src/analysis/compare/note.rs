@@ -26,8 +26,8 @@ pub enum CompareNote {
     )]
     FewSamples,
     #[error(
-        "An interval needs two pairs of blocks, and for P99 over 200 requests a side outside the \
-         blocks' ramps. Raise --duration."
+        "Too few requests ran outside the blocks' ramps to give every figure an interval. P99 needs \
+         over 200 a side. Raise --duration."
     )]
     FewPairs,
     #[error(

@@ -31,7 +31,7 @@ pub enum PredictError {
     #[error("too few prompts were seen to show what prefill costs. {PROBE}, or give longer runs")]
     TooFewPrompts,
     #[error(
-        "the measured prompts seem to have come from the server's prefix cache, so the cost of new prompts is unknown. {PROBE}, or measure with --fresh-text"
+        "the measured prompts seem to have come from the server's prefix cache, so only the measured requests can be predicted. {PROBE}, or measure again with another --seed"
     )]
     CachedPrompts,
     #[error(

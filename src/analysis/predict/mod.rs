@@ -3,10 +3,10 @@
 //! `observed` reads the measured loads, and `fit` makes a `model` of them and checks it. The
 //! `predictor` then runs the `simulation` for any traffic, and `reach` marks what lies far from the data.
 
+mod cached_prompts;
 mod capacity;
 mod error;
 mod fit;
-mod hidden_hits;
 mod model;
 mod observed;
 mod predictor;

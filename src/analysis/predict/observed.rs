@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use super::cached_prompts::Prompts;
 use super::error::PredictError;
 use super::model::Model;
 use super::simulation::{Served, Traffic, simulate};
@@ -45,11 +46,14 @@ pub struct Observed {
     pub loads: Vec<Load>,
     /// Each file's run, without its requests.
     pub runs: Vec<RunResult>,
+    /// The prompts of each of those runs.
+    pub prompts: Vec<Prompts>,
 }
 
 impl Observed {
     pub fn read(paths: &[PathBuf]) -> Result<Self, PredictError> {
         let (mut loads, mut runs, mut no_steps) = (Vec::new(), Vec::<RunResult>::new(), None);
+        let mut prompts = Vec::new();
         for path in paths {
             let (run, explanation) = explain::read(path)?;
             // A copy would pass for data that the fit has not seen.
@@ -84,7 +88,9 @@ impl Observed {
                 Ok(_) => {}
             }
             let is_closed = !(run.facts.is_scheduled() || run.facts.is_multi_turn);
-            loads.extend(loads_of(engine, is_closed));
+            let own_loads = loads_of(engine, is_closed);
+            prompts.push(Prompts::of(own_loads.iter().flat_map(|load| &load.requests)));
+            loads.extend(own_loads);
             runs.push(run);
         }
         if let Some(error) = no_steps.filter(|_| loads.iter().all(|it| it.steps.is_empty())) {
@@ -93,7 +99,7 @@ impl Observed {
         loads.retain(|load| load.requests.len() >= MIN_REQUESTS);
         loads.sort_by_key(|load| std::cmp::Reverse(load.requests.len()));
         loads.truncate(MAX_LOADS);
-        Ok(Self { loads, runs })
+        Ok(Self { loads, runs, prompts })
     }
 
     pub fn requests(&self) -> impl Iterator<Item = &Request> {

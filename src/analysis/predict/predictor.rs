@@ -6,9 +6,9 @@ use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::SliceRandom;
 
+use super::cached_prompts::were_prompts_cached;
 use super::error::PredictError;
 use super::fit::Fit;
-use super::hidden_hits;
 use super::observed::{Load, Observed};
 use super::reach::{Beyond, Reach};
 use super::simulation::{Simulated, Traffic, simulate};
@@ -30,7 +30,7 @@ pub struct Predictor {
     /// The measured requests in a random but fixed order, for predictions without lengths of their own.
     pub own_samples: Vec<Vec<Turn>>,
     /// Whether the measured prompts seem to have been cached, so that the cost of new ones is unknown.
-    pub has_hidden_hits: bool,
+    pub had_cached_prompts: bool,
     /// The run of each file.
     pub runs: Vec<RunResult>,
 }
@@ -57,9 +57,9 @@ impl Predictor {
         let refill = observed.loads.iter().filter_map(Load::refill).min().unwrap_or(USUAL_REFILL);
         let mut own_samples = Vec::from_iter(observed.requests().map(|it| vec![it.turn()]));
         own_samples.shuffle(&mut Xoshiro256PlusPlus::seed_from_u64(0));
-        let has_hidden_hits = hidden_hits::are_likely(&observed, &fit.model.costs);
+        let had_cached_prompts = were_prompts_cached(&observed, &fit.model.costs);
         let refill = refill.max(Nanos(1));
-        Ok(Self { fit, reach, refill, own_samples, has_hidden_hits, runs: observed.runs })
+        Ok(Self { fit, reach, refill, own_samples, had_cached_prompts, runs: observed.runs })
     }
 
     pub fn largest_batch(&self) -> usize {

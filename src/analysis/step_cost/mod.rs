@@ -164,7 +164,7 @@ impl fmt::Display for StepCost {
     }
 }
 
-/// Returns the unit that suits a cost of this many milliseconds, after the factor that converts to it.
+/// Chooses a unit for a cost of this many milliseconds. Returns the factor to that unit, and its name.
 pub fn unit_for(millis: f64) -> (f64, &'static str) {
     match millis {
         1.0.. => (1.0, "ms"),

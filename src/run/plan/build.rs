@@ -103,7 +103,7 @@ fn of_filled(
         load,
         shard: machines.shard,
         pair: None,
-        pieces: None,
+        shared_workload: None,
         workload_digest: None,
         start_at: machines.start_at,
         policy: client::policy(config, dialect),

@@ -25,7 +25,7 @@ pub use self::load::Load;
 pub use self::note::FlagNote;
 pub use self::output::{Output, select, with_label};
 use super::config::Config;
-use super::pieces::Pieces;
+use super::shared_workload::SharedWorkload;
 use crate::engine::Policy;
 use crate::metrics::{Pair, PcmFormat, Selection};
 use crate::net::{Secrets, Target, Trust};
@@ -72,7 +72,7 @@ pub struct Plan {
     /// The pair that this run is a block of, in `tokenwire ab`.
     pub pair: Option<Pair>,
     /// Where the samples come from, if this run continues the workload of earlier ones.
-    pub pieces: Option<Pieces>,
+    pub shared_workload: Option<SharedWorkload>,
     /// A digest that all ranks of one distributed run share, and that other runs do not have.
     pub workload_digest: Option<String>,
     pub start_at: Option<WallTime>,

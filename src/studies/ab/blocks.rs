@@ -14,7 +14,7 @@ use crate::record::{Instant, Nanos, digest};
 use crate::render::files::Paths;
 use crate::run::config::Config;
 use crate::run::plan::{Plan, TokenizerCache, with_label};
-use crate::run::{self, Caller, Listener, Outline, Pieces, RunError, Turn};
+use crate::run::{self, Caller, Listener, Outline, RunError, SharedWorkload, Turn};
 use crate::studies::StudyError;
 use crate::studies::runner::FirstNotes;
 use crate::sys;
@@ -27,7 +27,7 @@ const LENGTH_SAMPLES: u64 = 200;
 pub struct Blocks<'a> {
     pub configs: &'a [Config; 2],
     /// Each side's workload, of which each run sends the next piece.
-    pub pieces: [Pieces; 2],
+    pub workloads: [SharedWorkload; 2],
     pub tolerances: &'a [Tolerance],
     /// The path into which each block puts its name. Without one, no records are saved.
     pub records: [Option<PathBuf>; 2],
@@ -73,7 +73,7 @@ impl Blocks<'_> {
         let mut plan = Plan::new(&config)?.without_default_metrics();
         needed_figures(self.tolerances).for_each(|figure| plan.selection.include(figure));
         plan.pair = pair.map(|number| Pair { study: self.study.clone(), number });
-        plan.pieces = Some(self.pieces[side].clone());
+        plan.shared_workload = Some(self.workloads[side].clone());
         plan.tokenizer_cache = self.state.tokenizers[side].clone();
         Ok(plan)
     }
@@ -81,7 +81,7 @@ impl Blocks<'_> {
     /// How many times the mean the dataset's long replies are, if they have limits.
     fn length_ratio(&self, side: usize, model: &str) -> Option<f64> {
         let mut plan = self.plan(self.configs[side].clone(), side, LENGTH_SAMPLES, None).ok()?;
-        plan.pieces = None;
+        plan.shared_workload = None;
         let samples = Outline::of(&plan, model, LENGTH_SAMPLES).ok()?.samples;
         let length =
             |turns: &Vec<Turn>| turns.iter().map(|turn| turn.lengths.output.0).sum::<u64>();
@@ -166,12 +166,12 @@ impl Measurer for Blocks<'_> {
 
 /// Returns a side's workload. Both sides get the same lengths, but each has text of its own. That text is
 /// new even under a seed, since a server may have cached that of an earlier study.
-pub fn pieces(config: &Config) -> Result<Pieces, StudyError> {
+pub fn shared_workload(config: &Config) -> Result<SharedWorkload, StudyError> {
     let mut config = config.clone();
     let source = &mut config.source;
     source.seed.get_or_insert_default();
     (source.text_seed, source.fresh_text) = (Some(new_text_seed()), true);
-    Ok(Pieces::of(Plan::new(&config)?))
+    Ok(SharedWorkload::of(Plan::new(&config)?))
 }
 
 fn new_text_seed() -> u64 {

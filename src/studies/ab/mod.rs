@@ -80,7 +80,7 @@ impl Question {
         }
     }
 
-    /// Both sides get as many requests, so that their blocks go on from the same place in the workload.
+    /// Both sides get the same number of requests, so that their blocks go on from the same place in the workload.
     fn warm_up(&self, measurer: &mut dyn Measurer) -> Result<Timing, StudyError> {
         let mut warm_both = || {
             let requests = self.load.warm_up();

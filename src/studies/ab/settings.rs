@@ -45,6 +45,12 @@ pub struct AbSettings {
 }
 
 impl AbSettings {
+    /// Whether both sides have the same address, and are sent nothing that could route them apart.
+    pub fn are_sides_alike(&self) -> bool {
+        (&self.urls[0], &self.model_a, &self.header_a)
+            == (&self.urls[1], &self.model_b, &self.header_b)
+    }
+
     /// The settings of each side: the `common` ones, with that side's own on top.
     pub fn sides(&self, common: &Config) -> [Config; 2] {
         let own = [

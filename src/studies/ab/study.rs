@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use super::Question;
-use super::blocks::{Blocks, State, pieces};
+use super::blocks::{Blocks, State, shared_workload};
 use super::schedule::{Budget, Load};
 use crate::analysis::Invocation;
 use crate::analysis::compare::{self, Comparison, Sources, is_set_by_the_rate};
@@ -72,6 +72,12 @@ impl Ab {
             (Some(rate), limit) => Load::Rate(rate, limit.map(|it| it as u64)),
             (None, slots) => Load::Slots(slots.unwrap_or(USUAL_CONCURRENCY) as u64),
         };
+        if own.simultaneous && own.are_sides_alike() {
+            return clash(
+                "simultaneous",
+                "A and B are the same server, which would get both loads",
+            );
+        }
         let tolerances = own.max_regression.clone();
         if matches!(load, Load::Rate(..))
             && tolerances.iter().any(|it| is_set_by_the_rate(it.figure))
@@ -98,7 +104,8 @@ impl Ab {
         for (config, name) in self.configs.iter().zip(compare::SIDE_NAMES) {
             let mut config = config.clone();
             config.load.num_prompts = Some(self.question.load.warm_up().cast_signed());
-            let plan = Plan { pieces: Some(pieces(&config)?), ..Plan::new(&config)? };
+            let plan =
+                Plan { shared_workload: Some(shared_workload(&config)?), ..Plan::new(&config)? };
             let text = preview_text::text(&plan, &run::preview(&plan, &first_notes)?);
             listener.handle_answer(&format_args!("The warm-up of {name}:\n{text}\n"));
         }
@@ -134,7 +141,7 @@ impl Ab {
         let tolerances = &self.question.tolerances;
         let mut blocks = Blocks {
             configs: &self.configs,
-            pieces: [pieces(&self.configs[0])?, pieces(&self.configs[1])?],
+            workloads: [shared_workload(&self.configs[0])?, shared_workload(&self.configs[1])?],
             tolerances,
             records,
             study,

@@ -186,7 +186,7 @@ impl<'a> Points<'a> {
         {
             self.note(PointNote::OtherModel.into());
         }
-        if self.predictor.has_hidden_hits {
+        if self.predictor.had_cached_prompts {
             if has_lengths(&config) {
                 return Err(PredictError::CachedPrompts.into());
             }

@@ -1,5 +1,6 @@
 //! The three ways to find the interval of a change, from the weakest evidence to the strongest.
 
+mod average;
 mod block;
 mod pairs;
 mod repeats;

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 
+use super::average::Average;
 use super::block::{Block, is_price, is_throughput, value_of};
 use super::sequence::{FIRST_LOOK, Spread};
 use crate::analysis::compare::change::{Change, NoInterval, Outlook};
@@ -61,9 +62,7 @@ impl<'a> Pairs<'a> {
             let [a, b] = values_of(&self.0, figure)?.map(|(value, _)| value);
             return Some(Change::new(figure, [a, b], Err(NoInterval::FewPairs)));
         };
-        let logs = |side: usize| Vec::from_iter(units.iter().map(|unit| unit[side].ln()));
-        let values = [mean(&logs(0))?.exp(), mean(&logs(1))?.exp()];
-        let ratios = Vec::from_iter(units.iter().map(|[a, b]| (b / a).ln()));
+        let (values, ratios) = Average::of(figure).combine(&units)?;
         let spreads = Spreads::of(&ratios, size == 1)?;
         let margin = spreads.margin(1.0, alarms);
         // The margin falls roughly with the root of the time, and faster while the values are few.

@@ -9,8 +9,8 @@ use crate::analysis::stats::{median, sorted};
 use crate::record::Nanos;
 
 const SAMPLED_EVENTS: usize = 4096;
-/// Two groups are pieces of one engine if this share of one's events lie within this share of a gap of the
-/// other's. By chance, a twelfth would.
+/// Two groups are one engine if half of one group's events nearly coincide with events of the other. On
+/// separate clocks, only one event in twelve would.
 const TWINS: Closeness = Closeness { share_of_events: 0.5, share_of_gap: 0.04 };
 /// All groups must run at once for this share of the time in which the least busy one runs.
 const MIN_SHARE_TOGETHER: f64 = 0.15;

@@ -32,7 +32,7 @@ use crate::record::{Nanos, Tokens};
 pub enum NoSteps {
     #[error("Too few streams ran together, or too briefly, to show a common clock.")]
     TooFewTogether,
-    #[error("The streams keep their own time.")]
+    #[error("No clock could be seen that the streams share.")]
     OwnTime,
     /// The streams form about this many groups, and each group moves together.
     #[error(

@@ -13,8 +13,10 @@ use super::observed::Load;
 /// A model is refused if it misses a typical load by more than these shares. Each comes with the place
 /// of its figure in [`CHECKED`]: throughput, TPOT and TTFT.
 const MAX_ERRORS: [(usize, f64); 3] = [(0, 0.2), (1, 0.2), (3, 0.5)];
-/// With fewer loads than this, leaving some out takes so much from the fit that its misses prove nothing.
+/// With fewer loads than this, leaving some out takes so much from the fit that its misses may be larger by
+/// [`LENIENCY`].
 const TELLING_CHECKS: usize = 5;
+const LENIENCY: f64 = 4.0;
 /// The loads are dealt into at most this many parts, each of which is left out in turn.
 const MAX_FOLDS: usize = 4;
 
@@ -39,12 +41,13 @@ impl Fit {
         let model = model_of(&Vec::from_iter(loads))?;
         let mut own = Errors::default();
         loads.iter().for_each(|load| own.add(&model, load));
-        refuse_if_unlike(&own)?;
+        refuse_if_unlike(&own, 1.0)?;
         let errors = cross_check(loads, loads.len().min(MAX_FOLDS));
-        if errors.checks() >= TELLING_CHECKS {
-            refuse_if_unlike(&errors)?;
-        }
         if errors.checks() > 1 {
+            refuse_if_unlike(
+                &errors,
+                if errors.checks() < TELLING_CHECKS { LENIENCY } else { 1.0 },
+            )?;
             return Ok(Self { model, errors, held_out: HeldOut::Loads });
         }
         let errors = cross_check(&Vec::from_iter(loads.iter().flat_map(Load::halves)), 2);
@@ -55,9 +58,9 @@ impl Fit {
     }
 }
 
-fn refuse_if_unlike(errors: &Errors) -> Result<(), PredictError> {
+fn refuse_if_unlike(errors: &Errors, leniency: f64) -> Result<(), PredictError> {
     for (nth, most) in MAX_ERRORS {
-        if let Some(error) = errors.median(nth).filter(|error| *error > most) {
+        if let Some(error) = errors.median(nth).filter(|error| *error > most * leniency) {
             return Err(PredictError::Unlike { figure: CHECKED[nth], error });
         }
     }

@@ -207,3 +207,20 @@ fn a_side_that_is_quick_only_in_the_ramps_is_not_better() {
     let e2el = rows.as_array().unwrap().iter().find(|row| row["figure"] == "mean_e2el_ms").unwrap();
     assert_eq!((&e2el["change_share"], &e2el["verdict"]), (&0.0.into(), &"no clear change".into()));
 }
+
+#[test]
+fn a_few_slow_blocks_count_in_full_in_a_mean() {
+    let mut machine = Machine::new(Drift::Swing, 0.0, 1);
+    let mut block = |side: usize, number| {
+        let mut run = machine.numbered(side, 4 * SLOTS, number);
+        let e2el = Nanos::from_millis(if side == 1 && number <= 3 { 500 } else { 100 });
+        Columns { e2els: vec![e2el; 4 * SLOTS as usize], ..Columns::default() }
+            .add_to(&mut run.summary);
+        run
+    };
+    let sides = [0, 1].map(|side| Side::from_iter((1..=12).map(|number| block(side, number))));
+    let sources = Sources { names: Default::default(), records: None };
+    let rows = serde_json::json!(findings(&Comparison::of(sides, &[]).unwrap(), sources).rows);
+    let e2el = rows.as_array().unwrap().iter().find(|row| row["figure"] == "mean_e2el_ms").unwrap();
+    assert_eq!(e2el["change_share"], 1.0);
+}

@@ -12,17 +12,18 @@ use crate::workload::{Tokenizer, Wanted, Workload, WorkloadNote};
 
 /// A long run's samples. Each plan that shares this takes the next ones.
 #[derive(Clone)]
-pub struct Pieces(Arc<Mutex<Passes>>);
+pub struct SharedWorkload(Arc<Mutex<Passes>>);
 
 struct Passes {
     plan: Plan,
     /// What is left of the current pass through the dataset.
     current: Option<Workload>,
+    /// How many passes have begun.
     begun: usize,
 }
 
-impl Pieces {
-    /// Nothing is loaded until the first piece is taken.
+impl SharedWorkload {
+    /// Nothing is loaded until the first samples are taken.
     pub fn of(mut plan: Plan) -> Self {
         plan.load.wanted = Wanted::OpenEnded;
         Self(Arc::new(Mutex::new(Passes { plan, current: None, begun: 0 })))
